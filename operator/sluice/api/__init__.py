@@ -1,0 +1,1 @@
+"""The wire objects: their models, version conversion and CRDs."""

@@ -1,0 +1,1 @@
+"""The running operator: watches, the mirror, reconcilers, webhooks and metrics."""

@@ -1,0 +1,66 @@
+"""What the engine answers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sluice.engine.model import Admission, FlavorResource, Inactive, Key
+
+
+@dataclass(frozen=True, slots=True)
+class Admit:
+    """The engine already counts this. If it cannot be written, submit or remove the workload."""
+
+    key: Key
+    admission: Admission
+
+
+@dataclass(frozen=True, slots=True)
+class Preempt:
+    """The engine already counts the victim as evicting, and charges it until told otherwise."""
+
+    key: Key  # the victim
+    preemptor: Key
+    reason: str  # InClusterQueue, InCohortReclamation, InCohortFairSharing or InCohortReclaimWhileBorrowing
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """Why a workload is not admitted: the reason and message of its QuotaReserved condition."""
+
+    key: Key
+    reason: str
+    message: str
+
+
+Decision = Admit | Preempt | Wait
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """The counters of a ClusterQueue or a LocalQueue."""
+
+    pending: int
+    inadmissible: int  # those of `pending` that were tried and wait for a change
+    reserving: int
+    admitted: int
+    reserved: Mapping[FlavorResource, int]
+    used: Mapping[FlavorResource, int]  # by admitted workloads alone
+
+
+@dataclass(frozen=True, slots=True)
+class QueueReport:
+    inactive: Inactive | None
+    usage: Usage
+    pending_requests: Mapping[str, int]
+    share: float  # fair-sharing share in thousandths, divided by weight; may be infinite
+    path: tuple[str, ...]  # its cohorts, nearest first
+
+
+@dataclass(frozen=True, slots=True)
+class CohortReport:
+    path: tuple[str, ...]  # its ancestors, nearest first
+    cycle: bool
+    quota: Mapping[FlavorResource, int]  # of the subtree
+    reserved: Mapping[FlavorResource, int]
+    admitted: int
+    share: float

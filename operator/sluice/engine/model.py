@@ -1,0 +1,167 @@
+"""The facts that the engine is told.
+
+Amounts are exact integers: millicores for cpu, whole units for the rest. Times are seconds since the epoch.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from sluice.engine.constraints import Labels, Selector, Taint, Toleration
+from sluice.engine.shape import PodShape
+
+Resources = Mapping[str, int]
+
+
+class Key(NamedTuple):
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class FlavorResource(NamedTuple):
+    flavor: str
+    resource: str
+
+
+@dataclass(frozen=True, slots=True)
+class Flavor:
+    name: str
+    node_labels: Labels = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    nominal: int
+    borrowing_limit: int | None = None
+    lending_limit: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ResourceGroup:
+    resources: tuple[str, ...]
+    flavors: Mapping[str, Mapping[str, Quota]]  # flavor -> resource -> quota, in the order they are tried
+
+
+@dataclass(frozen=True, slots=True)
+class Cohort:
+    name: str
+    parent: str | None = None
+    groups: tuple[ResourceGroup, ...] = ()
+    weight: float = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class PreemptionPolicy:
+    within_queue: Literal["Never", "LowerPriority", "LowerOrNewerEqualPriority"] = "Never"
+    reclaim: Literal["Never", "LowerPriority", "Any"] = "Never"
+    while_borrowing: Literal["Never", "LowerPriority"] = "Never"
+    max_priority_threshold: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Fungibility:
+    when_can_borrow: Literal["MayStopSearch", "TryNextFlavor"] = "MayStopSearch"
+    when_can_preempt: Literal["MayStopSearch", "TryNextFlavor"] = "TryNextFlavor"
+    preference: Literal["BorrowingOverPreemption", "PreemptionOverBorrowing"] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterQueue:
+    name: str
+    groups: tuple[ResourceGroup, ...] = ()
+    cohort: str | None = None
+    strict_fifo: bool = False
+    namespace_selector: Selector | None = ()  # None matches no namespace
+    preemption: PreemptionPolicy = PreemptionPolicy()
+    fungibility: Fungibility = Fungibility()
+    weight: float = 1.0
+    usage_based_order: bool = False  # admission fair sharing between its LocalQueues
+    inactive: "Inactive | None" = None  # a cause that only the caller can know, such as a stop policy
+
+
+@dataclass(frozen=True, slots=True)
+class Inactive:
+    """Why a ClusterQueue admits nothing: the reason and message of its Active condition."""
+
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class LocalQueue:
+    key: Key
+    queue: str
+    weight: float = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class PodSet:
+    name: str
+    count: int  # reclaimable pods are already left out
+    requests: Resources  # the charge for one pod, without `pods`
+    shape: PodShape = field(default_factory=PodShape)
+    min_count: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    key: Key
+    uid: str
+    queue: str
+    local_queue: str  # in the workload's namespace
+    pod_sets: tuple[PodSet, ...]
+    priority: int = 0
+    queued_at: float = 0.0
+    sequence: int = 0  # orders workloads queued in the same second
+
+
+@dataclass(frozen=True, slots=True)
+class Assignment:
+    """One pod set's part of an admission."""
+
+    name: str
+    count: int
+    flavors: Mapping[str, str]  # resource -> flavor
+    usage: Resources  # of the whole set
+
+
+@dataclass(frozen=True, slots=True)
+class Admission:
+    queue: str
+    assignments: tuple[Assignment, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    """Quota that a workload holds."""
+
+    admission: Admission
+    reserved_at: float
+    admitted: bool = True  # False while admission checks are outstanding
+    evicting: bool = False  # on its way out, and charged until it is removed or submitted again
+    ready: bool = True  # False while waitForPodsReady waits for its pods
+
+
+FairStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
+
+
+@dataclass(frozen=True, slots=True)
+class UsageDecay:
+    """How admission fair sharing forgets."""
+
+    half_life: float
+    sampling_interval: float
+    resource_weights: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    fair_strategies: tuple[FairStrategy, ...] = ()  # empty turns fair sharing off
+    usage_decay: UsageDecay | None = None
+    ignore_undeclared: bool = False  # resources that a queue does not cover are free
+    block_until_ready: bool = False  # admit nothing while an admitted workload is not ready

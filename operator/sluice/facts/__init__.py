@@ -1,0 +1,1 @@
+"""Translation between Kubernetes objects and the engine's facts and decisions."""

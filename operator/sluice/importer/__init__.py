@@ -1,0 +1,1 @@
+"""Gives pods that already run an admitted Workload."""
