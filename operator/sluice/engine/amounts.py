@@ -1,0 +1,28 @@
+"""Amounts as people read them."""
+
+_BINARY = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
+_DECIMAL = ("", "k", "M", "G", "T", "P", "E")
+
+
+def format_amount(resource: str, amount: int) -> str:
+    """The exact Kubernetes quantity, in the form that the API server would give back."""
+    if resource == "cpu":
+        if amount % 1000:
+            return f"{amount}m"
+        amount //= 1000
+    elif _counts_bytes(resource) and amount % 1024 == 0:
+        # A round decimal size such as 128G is a multiple of 1024 too, so the shorter form wins.
+        return min(_scaled(amount, 1024, _BINARY), _scaled(amount, 1000, _DECIMAL), key=len)
+    return _scaled(amount, 1000, _DECIMAL)
+
+
+def _counts_bytes(resource: str) -> bool:
+    return resource in ("memory", "storage", "ephemeral-storage") or resource.startswith("hugepages-")
+
+
+def _scaled(amount: int, base: int, suffixes: tuple[str, ...]) -> str:
+    power = 0
+    while amount and amount % base == 0 and power < len(suffixes) - 1:
+        amount //= base
+        power += 1
+    return f"{amount}{suffixes[power]}"
