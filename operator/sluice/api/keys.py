@@ -1,0 +1,53 @@
+"""The labels, annotations, gates and finalizers that Sluice reads and writes."""
+
+import hashlib
+
+_KUEUE = "kueue.x-k8s.io/"
+
+# Set by users on a job or a pod.
+QUEUE = _KUEUE + "queue-name"
+PRIORITY_CLASS = _KUEUE + "priority-class"
+MAX_EXECUTION_TIME = _KUEUE + "max-exec-time-seconds"
+PREBUILT_WORKLOAD = _KUEUE + "prebuilt-workload-name"
+ADMISSION_GATED_BY = _KUEUE + "admission-gated-by"
+MIN_PARALLELISM = _KUEUE + "job-min-parallelism"
+COMPLETIONS_EQUAL_PARALLELISM = _KUEUE + "job-completions-equal-parallelism"
+PROVISIONING_PREFIX = "provreq.kueue.x-k8s.io/"
+
+GROUP_NAME = _KUEUE + "pod-group-name"
+GROUP_TOTAL = _KUEUE + "pod-group-total-count"
+GROUP_FAST_ADMISSION = _KUEUE + "pod-group-fast-admission"
+GROUP_SERVING = _KUEUE + "pod-group-serving"
+GROUP_RETRIABLE = _KUEUE + "retriable-in-group"
+GROUP_POD_INDEX = _KUEUE + "pod-group-pod-index"
+GROUP_POD_INDEX_LABEL = _KUEUE + "pod-group-pod-index-label"
+
+# Set by Sluice on pods and templates.
+MANAGED = _KUEUE + "managed"  # a label, and the finalizer of a group's members
+ROLE = _KUEUE + "role-hash"
+SUSPENDING_PARENT = _KUEUE + "pod-suspending-parent"
+WORKLOAD = _KUEUE + "workload"
+POD_SET = _KUEUE + "podset"
+LOCAL_QUEUE = _KUEUE + "local-queue-name"
+CLUSTER_QUEUE = _KUEUE + "cluster-queue-name"
+STOPPING = _KUEUE + "stopping"
+ADMISSION_GATE = _KUEUE + "admission"
+TOPOLOGY_GATE = _KUEUE + "topology"
+
+# Set by Sluice on Workloads and queues.
+JOB_UID = _KUEUE + "job-uid"
+IS_GROUP = _KUEUE + "is-group-workload"
+OWNER_KIND = _KUEUE + "job-owner-gvk"
+OWNER_NAME = _KUEUE + "job-owner-name"
+IN_USE = _KUEUE + "resource-in-use"
+
+DEFAULT = "default"  # the name that makes a LocalQueue or a WorkloadPriorityClass the default
+MAIN = "main"  # the pod set of work that has only one
+
+
+def workload_name(kind: str, group: str, name: str, uid: str) -> str:
+    """Kueue's name for an owner's Workload, so that either operator finds the other's."""
+    digest = hashlib.sha1(f"{kind}\n{group}\n{name}\n{uid}".encode(), usedforsecurity=False).hexdigest()
+    # A cut just after a dot would start a DNS label with the dash.
+    prefix = f"{kind.lower()}-{name}"[:247].rstrip(".")
+    return f"{prefix}-{digest[:5]}"

@@ -1,0 +1,99 @@
+"""ValidatingAdmissionPolicies. The API server enforces them itself, so they hold while Sluice is down."""
+
+from collections.abc import Sequence
+
+from sluice.api import keys
+from sluice.api.base import Obj
+from sluice.api.resources import DEPLOYMENTS, JOBS, PODS, POLICIES, POLICY_BINDINGS, STATEFUL_SETS, Resource
+
+
+def manifests() -> list[Obj]:
+    return [
+        *_policy("sluice-pod-resize", PODS, keys.POD_SET, [_resize()], subresource="resize"),
+        *_policy("sluice-imported-pod-resize", PODS, keys.MANAGED, [_resize()], subresource="resize"),
+        *_policy("sluice-jobs", JOBS, keys.QUEUE, _job()),
+        *_policy("sluice-deployments", DEPLOYMENTS, keys.QUEUE, _serving("Deployment")),
+        *_policy("sluice-statefulsets", STATEFUL_SETS, keys.QUEUE, _serving("StatefulSet")),
+    ]
+
+
+def _label(obj: str, key: str) -> str:
+    return f"{obj}.metadata.?labels[?'{key}'].orValue('')"
+
+
+def _same_label(key: str) -> str:
+    return f"{_label('object', key)} == {_label('oldObject', key)}"
+
+
+def _resize() -> tuple[str, str]:
+    def within(new: str, old: str) -> str:
+        return (
+            f"{new}.?resources.?requests.orValue({{}}).all(name, quantity({new}.resources.requests[name])"
+            f".compareTo(quantity({old}.?resources.?requests[?name].orValue('0'))) <= 0)"
+        )
+
+    def containers(field: str) -> str:
+        return (
+            f"object.spec.?{field}.orValue([]).all(new, oldObject.spec.{field}"
+            f".exists(old, old.name == new.name && {within('new', 'old')}))"
+        )
+
+    return (
+        f"{containers('containers')} && {containers('initContainers')} && {within('object.spec', 'oldObject.spec')}",
+        "this pod runs on a queue's quota, so its requests cannot grow: submit a larger pod instead",
+    )
+
+
+def _job() -> list[tuple[str, str]]:
+    suspended = "oldObject.spec.?suspend.orValue(false) || object.spec.?suspend.orValue(false)"
+    had, has = (f"{_label(obj, keys.PRIORITY_CLASS)} != ''" for obj in ("oldObject", "object"))
+    return [
+        *(
+            (
+                f"{suspended} || {_same_label(key)}",
+                f"the label {key} can change only while the Job is suspended",
+            )
+            for key in (keys.QUEUE, keys.MAX_EXECUTION_TIME)
+        ),
+        (f"{has} || !({had})", f"the label {keys.PRIORITY_CLASS} can be changed but not removed"),
+        (
+            f"{suspended} || {had} || !({has})",
+            f"the label {keys.PRIORITY_CLASS} can be added only while the Job is suspended",
+        ),
+    ]
+
+
+def _serving(kind: str) -> list[tuple[str, str]]:
+    return [
+        (f"{_label('object', keys.QUEUE)} != ''", f"the label {keys.QUEUE} cannot be removed"),
+        (
+            f"oldObject.?status.?readyReplicas.orValue(0) == 0 || {_same_label(keys.QUEUE)}",
+            f"the label {keys.QUEUE} can change only while the {kind} has no ready replicas",
+        ),
+    ]
+
+
+def _policy(
+    name: str, resource: Resource, label: str, rules: Sequence[tuple[str, str]], subresource: str = ""
+) -> list[Obj]:
+    """Rules on updates of objects that have this label, before or after."""
+    match = {
+        "objectSelector": {"matchExpressions": [{"key": label, "operator": "Exists"}]},
+        "resourceRules": [
+            {
+                "apiGroups": [resource.group],
+                "apiVersions": [resource.version],
+                "operations": ["UPDATE"],
+                "resources": [f"{resource.plural}/{subresource}" if subresource else resource.plural],
+            }
+        ],
+    }
+    validations = [{"expression": expression, "message": message} for expression, message in rules]
+    specs = {
+        POLICIES: {"failurePolicy": "Fail", "matchConstraints": match, "validations": validations},
+        POLICY_BINDINGS: {"policyName": name, "validationActions": ["Deny"]},
+    }
+    return [
+        {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": name}, "spec": spec}
+        for kind, spec in specs.items()
+    ]

@@ -1,0 +1,72 @@
+"""The kinds that Sluice talks about, and where the API server keeps them."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+KUEUE_GROUP = "kueue.x-k8s.io"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Resource:
+    group: str
+    version: str
+    kind: str
+    plural: str
+    namespaced: bool = True
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def root(self) -> str:
+        return f"/apis/{self.api_version}" if self.group else f"/api/{self.version}"
+
+    def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
+        """Without a namespace, the path covers all of them."""
+        parts = ["namespaces", namespace] if namespace and self.namespaced else []
+        parts += [self.plural, name, subresource]
+        return "/".join([self.root, *(quote(part, safe="") for part in parts if part)])
+
+
+def _kueue(kind: str, plural: str, *, namespaced: bool = False) -> Resource:
+    return Resource(KUEUE_GROUP, "v1beta2", kind, plural, namespaced)
+
+
+FLAVORS = _kueue("ResourceFlavor", "resourceflavors")
+CLUSTER_QUEUES = _kueue("ClusterQueue", "clusterqueues")
+LOCAL_QUEUES = _kueue("LocalQueue", "localqueues", namespaced=True)
+WORKLOADS = _kueue("Workload", "workloads", namespaced=True)
+COHORTS = _kueue("Cohort", "cohorts")
+WORKLOAD_PRIORITY_CLASSES = _kueue("WorkloadPriorityClass", "workloadpriorityclasses")
+ADMISSION_CHECKS = _kueue("AdmissionCheck", "admissionchecks")
+PROVISIONING_CONFIGS = _kueue("ProvisioningRequestConfig", "provisioningrequestconfigs")
+TOPOLOGIES = _kueue("Topology", "topologies")
+POD_GROUPS = Resource("scheduling.x-k8s.io", "v1alpha1", "PodGroup", "podgroups")
+PROVISIONING_REQUESTS = Resource("autoscaling.x-k8s.io", "v1", "ProvisioningRequest", "provisioningrequests")
+
+PODS = Resource("", "v1", "Pod", "pods")
+NODES = Resource("", "v1", "Node", "nodes", False)
+NAMESPACES = Resource("", "v1", "Namespace", "namespaces", False)
+LIMIT_RANGES = Resource("", "v1", "LimitRange", "limitranges")
+EVENTS = Resource("", "v1", "Event", "events")
+SECRETS = Resource("", "v1", "Secret", "secrets")
+JOBS = Resource("batch", "v1", "Job", "jobs")
+DEPLOYMENTS = Resource("apps", "v1", "Deployment", "deployments")
+REPLICA_SETS = Resource("apps", "v1", "ReplicaSet", "replicasets")
+STATEFUL_SETS = Resource("apps", "v1", "StatefulSet", "statefulsets")
+PRIORITY_CLASSES = Resource("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses", False)
+RUNTIME_CLASSES = Resource("node.k8s.io", "v1", "RuntimeClass", "runtimeclasses", False)
+LEASES = Resource("coordination.k8s.io", "v1", "Lease", "leases")
+CRDS = Resource("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions", False)
+SELF_REVIEWS = Resource("authentication.k8s.io", "v1", "SelfSubjectReview", "selfsubjectreviews", False)
+
+
+def _admission(kind: str, plural: str) -> Resource:
+    return Resource("admissionregistration.k8s.io", "v1", kind, plural, False)
+
+
+MUTATING_WEBHOOKS = _admission("MutatingWebhookConfiguration", "mutatingwebhookconfigurations")
+VALIDATING_WEBHOOKS = _admission("ValidatingWebhookConfiguration", "validatingwebhookconfigurations")
+POLICIES = _admission("ValidatingAdmissionPolicy", "validatingadmissionpolicies")
+POLICY_BINDINGS = _admission("ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings")

@@ -1,0 +1,45 @@
+"""Log lines for people, or JSON for collectors."""
+
+import enum
+import json
+import logging
+from datetime import UTC, datetime
+
+
+class Format(enum.StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+class _Text(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        # Messages quote users' text, which must not start a line of its own or steer the terminal.
+        message = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in record.message)
+        return f"{_time(record)} {record.levelname:<7} {message}"
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": _time(record),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            entry["error"] = self.formatException(record.exc_info)
+        return json.dumps(entry)
+
+
+def _time(record: logging.LogRecord) -> str:
+    return (
+        datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    )
+
+
+def configure(style: Format, *, verbose: bool) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Json() if style is Format.JSON else _Text())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    logging.getLogger("sluice").setLevel(logging.DEBUG if verbose else logging.INFO)

@@ -1,0 +1,158 @@
+"""A JSON client for the API server. It builds no models, since most replies are read in part or not at all."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from typing import Self
+
+import aiohttp
+import orjson
+
+from sluice.api.base import Obj
+from sluice.api.resources import Resource
+from sluice.errors import UserError
+from sluice.kube.credentials import Credentials
+
+_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
+_PAGE = 500
+_THROTTLED_TRIES = 5
+_MANAGER = {"fieldManager": "sluice"}
+
+
+class ApiError(UserError):
+    """A refusal, or with status 0 no answer, in which case a write may have happened all the same."""
+
+    def __init__(self, status: int, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.reason = status, reason
+
+    @property
+    def stale(self) -> bool:
+        """The object has changed, gone or appeared since we read it."""
+        return self.status in (404, 409)
+
+    @property
+    def transient(self) -> bool:
+        return self.status in (0, 429) or self.status >= 500
+
+
+class Client:
+    def __init__(self, credentials: Credentials) -> None:
+        self.credentials = credentials
+        self._http = self.session()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._http.close()
+
+    def session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=self.credentials.tls, limit=0, keepalive_timeout=60),
+            headers={"User-Agent": "sluice", "Accept": "application/json"},
+            proxy=self.credentials.proxy,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=_TIMEOUT,
+            middlewares=(*middlewares, self.credentials.sign),
+        )
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        params: Mapping[str, str] | None = None,
+        media: str = "application/json",
+    ) -> Obj:
+        data = None if body is None else orjson.dumps(body)
+        url, headers = self.credentials.server + path, {"Content-Type": media}
+        for tries_left in reversed(range(_THROTTLED_TRIES)):
+            try:
+                async with self._http.request(
+                    method, url, data=data, params=params, headers=headers
+                ) as reply:
+                    raw = await reply.read()
+            except (aiohttp.ClientError, TimeoutError) as error:
+                cause = getattr(error, "os_error", None) or str(error) or "timed out"
+                message = f"cannot reach the API server at {self.credentials.server}: {cause}"
+                raise ApiError(0, "Unreachable", message) from error
+            if reply.status != 429 or not tries_left:
+                break
+            delay = reply.headers.get("Retry-After", "")
+            await asyncio.sleep(min(int(delay), 10) if delay.isdigit() else 1)
+        return _decode(reply.status, raw)
+
+    async def get(self, resource: Resource, namespace: str, name: str) -> Obj | None:
+        try:
+            return await self.request("GET", resource.path(namespace, name))
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def list(self, resource: Resource, namespace: str = "", **selectors: str) -> AsyncIterator[Obj]:
+        params = {"limit": str(_PAGE), **selectors}
+        while True:
+            page = await self.request("GET", resource.path(namespace), params=params)
+            for item in page.get("items") or ():
+                yield {"apiVersion": resource.api_version, "kind": resource.kind, **item}
+            if not (token := page["metadata"].get("continue")):
+                return
+            params["continue"] = token
+
+    async def serves(self, resource: Resource) -> bool:
+        try:
+            found = await self.request("GET", resource.root)
+        except ApiError as error:
+            if error.status == 404:
+                return False
+            raise
+        return any(item["name"] == resource.plural for item in found["resources"])
+
+    async def require(self, *resources: Resource) -> None:
+        if missing := [r.kind for r in resources if not await self.serves(r)]:
+            raise UserError(
+                f"the cluster lacks the CRDs for {', '.join(missing)}: "
+                "install the Helm chart, or run `kubectl apply --server-side -f crds/`"
+            )
+
+    async def create(self, resource: Resource, obj: Obj, *, dry_run: bool = False) -> Obj:
+        body = {"apiVersion": resource.api_version, "kind": resource.kind, **obj}
+        path = resource.path(obj.get("metadata", {}).get("namespace", ""))
+        return await self.request(
+            "POST", path, body, params=_MANAGER | ({"dryRun": "All"} if dry_run else {})
+        )
+
+    async def patch(
+        self, resource: Resource, namespace: str, name: str, patch: Obj, subresource: str = ""
+    ) -> Obj:
+        """A merge patch. `metadata.uid` and `metadata.resourceVersion` in it are preconditions."""
+        path = resource.path(namespace, name, subresource)
+        return await self.request("PATCH", path, patch, params=_MANAGER, media="application/merge-patch+json")
+
+    async def apply(self, resource: Resource, obj: Obj) -> Obj:
+        path = resource.path(obj["metadata"].get("namespace", ""), obj["metadata"]["name"])
+        params = _MANAGER | {"force": "true"}
+        return await self.request("PATCH", path, obj, params=params, media="application/apply-patch+yaml")
+
+    async def delete(self, resource: Resource, namespace: str, name: str, uid: str) -> Obj:
+        options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
+        return await self.request("DELETE", resource.path(namespace, name), options)
+
+
+def _decode(status: int, raw: bytes) -> Obj:
+    try:
+        body = orjson.loads(raw)
+    except orjson.JSONDecodeError:
+        body = None
+    if not isinstance(body, dict):
+        text = " ".join(raw[:200].decode(errors="replace").split())
+        raise ApiError(status if status >= 400 else 502, "", f"the API server answered {status}: {text}")
+    if status == 401:
+        raise ApiError(status, "Unauthorized", "the API server does not accept these credentials")
+    if status >= 400:
+        raise ApiError(
+            status, body.get("reason", ""), body.get("message") or f"the API server answered {status}"
+        )
+    return body

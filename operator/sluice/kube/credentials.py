@@ -1,0 +1,87 @@
+"""Where the API server is and who we are, from a kubeconfig or the pod's ServiceAccount."""
+
+import asyncio
+import os
+import ssl
+import time
+from pathlib import Path
+
+import aiohttp
+import yaml
+from kubernetes import client, config
+
+from sluice.errors import UserError
+
+_TOKEN_LIFE = 60.0  # seconds before the token is read again; ServiceAccount tokens rotate on disk
+
+
+class Credentials:
+    def __init__(self, kubeconfig: Path | None = None, context: str | None = None) -> None:
+        self._kubeconfig = str(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG", "")
+        self._context = context
+        loaded = self._load()
+        self.server: str = loaded.host.rstrip("/")
+        self.proxy: str | None = loaded.proxy
+        self._server_name: str | None = loaded.tls_server_name
+        self.tls = _tls(loaded)
+        self._token = _token(loaded)
+        self._read_at = time.monotonic()
+
+    def _load(self) -> client.Configuration:
+        loaded = client.Configuration()
+        in_cluster = not self._kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ
+        paths = self._kubeconfig or str(Path("~/.kube/config").expanduser())
+        if not in_cluster and not any(Path(p).expanduser().is_file() for p in paths.split(os.pathsep)):
+            raise UserError(f"no kubeconfig at {paths}: set KUBECONFIG, or try `sluice sandbox`")
+        try:
+            if in_cluster:
+                config.load_incluster_config(loaded)
+            else:
+                config.load_kube_config(paths, self._context, loaded, persist_config=False)
+        except (
+            config.ConfigException,
+            yaml.YAMLError,
+            OSError,
+            ValueError,
+            TypeError,
+            AttributeError,
+        ) as error:
+            source = "the ServiceAccount" if in_cluster else f"the kubeconfig {paths}"
+            raise UserError(f"cannot use {source}: {' '.join(str(error).split())}") from error
+        return loaded
+
+    async def sign(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """An aiohttp middleware. A 401 makes the next request read the token again."""
+        if time.monotonic() - self._read_at > _TOKEN_LIFE:
+            # Stamped first, so that requests under way keep the old token instead of all reloading.
+            self._read_at = time.monotonic()
+            self._token = _token(await asyncio.to_thread(self._load))
+        if self._token:
+            request.headers["Authorization"] = self._token
+        request.server_hostname = self._server_name
+        response = await send(request)
+        if response.status == 401:
+            self._read_at = -_TOKEN_LIFE
+        return response
+
+
+def _token(loaded: client.Configuration) -> str | None:
+    token: str | None = loaded.api_key.get("BearerToken") or loaded.api_key.get("authorization")
+    return token.strip() if token else None
+
+
+def _tls(loaded: client.Configuration) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=loaded.ssl_ca_cert)
+        if loaded.cert_file:
+            context.load_cert_chain(loaded.cert_file, loaded.key_file)
+    except OSError as error:
+        raise UserError(f"cannot use the kubeconfig's certificates: {error}") from error
+    # Python 3.13 turns this on, and many clusters' authorities lack the extensions that it wants.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if not loaded.verify_ssl:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return context
