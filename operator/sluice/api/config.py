@@ -1,0 +1,296 @@
+"""The configuration file: Kueue's `Configuration`, plus a `sluice` section."""
+
+import re
+from collections.abc import Iterable
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, field_validator, model_validator
+
+from sluice.api import config_file
+from sluice.api.base import LabelSelector, Model, empty
+from sluice.api.labels import selector_problems
+from sluice.api.parse_errors import describe
+from sluice.api.quantity import parse_quantity
+from sluice.errors import UserError
+
+_SECONDS = {
+    "ns": Fraction(1, 10**9),
+    **dict.fromkeys(["us", "\u00b5s", "\u03bcs"], Fraction(1, 10**6)),
+    "ms": Fraction(1, 1000),
+    "s": Fraction(1),
+    "m": Fraction(60),
+    "h": Fraction(3600),
+}
+_DURATION_PART = re.compile(rf"([0-9]{{1,19}}(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_SECONDS)})")
+
+
+def _parse_duration(value: Any) -> float:
+    text = str(value).removeprefix("+")
+    if text == "0":
+        return 0.0
+    if text.startswith("-"):
+        raise ValueError(f"must not be negative, but is {value!r}")
+    if not text or _DURATION_PART.sub("", text):
+        raise ValueError(f"{value!r} is not a duration, such as 90s, 5m or 1h30m (the largest unit is h)")
+    return float(sum(Fraction(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text)))
+
+
+def _check_amount(value: Any) -> Any:
+    if parse_quantity(value) < 0:
+        raise ValueError(f"must not be negative, but is {value!r}")
+    return str(value) if isinstance(value, float) else value
+
+
+def _check_address(value: Any) -> str:
+    match = re.fullmatch(r"0|(?:\[[0-9A-Fa-f:.]+\]|[\w.-]*):([0-9]{1,5})", str(value))
+    if match is None or int(match[1] or 0) > 65535:
+        raise ValueError(
+            f'{value!r} is not an address, such as ":8080" or "127.0.0.1:8080" ("0" turns it off)'
+        )
+    return str(value)
+
+
+def _check_namespace(name: str) -> str:
+    if not re.fullmatch("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
+        raise ValueError(
+            f"{name!r} is not a namespace's name: use up to 63 lower-case letters, digits and '-'"
+        )
+    return name
+
+
+def _check_selector(selector: LabelSelector) -> LabelSelector:
+    for problem in selector_problems(selector, ""):
+        raise ValueError(problem.removeprefix("."))
+    return selector
+
+
+def _check_unique(what: str, names: Iterable[str]) -> None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise ValueError(f"the {what} {name!r} is listed twice")
+        seen.add(name)
+
+
+# Seconds. The file has Go's notation, such as "1h30m".
+Duration = Annotated[float, BeforeValidator(_parse_duration)]
+_Amount = Annotated[str | int, BeforeValidator(_check_amount)]
+_Address = Annotated[str, BeforeValidator(_check_address)]
+_Selector = Annotated[LabelSelector, AfterValidator(_check_selector)]
+_Count = Annotated[int, Field(strict=True, ge=0)]
+
+PreemptionStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
+_BOTH_STRATEGIES: list[PreemptionStrategy] = ["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
+
+
+class ControllerWebhook(Model):
+    port: Annotated[_Count, Field(le=65535)] = Field(9443, description="The port that serves the webhooks.")
+    host: str = Field("", description="The address to listen on. Empty means all.")
+
+
+class LocalQueueMetrics(Model):
+    enable: bool = Field(True, description="Whether each LocalQueue gets series of its own.")
+    local_queue_selector: _Selector | None = Field(None, description="Which LocalQueues do. Unset means all.")
+
+
+class ControllerMetrics(Model):
+    bind_address: _Address = Field(":8443", description='Where metrics are served, as host:port. "0" is off.')
+    enable_cluster_queue_resources: bool = Field(False, description="Report quota and usage by resource.")
+    local_queue_metrics: LocalQueueMetrics = empty(LocalQueueMetrics, "Series by LocalQueue.")
+
+
+class ControllerHealth(Model):
+    health_probe_bind_address: _Address = Field(
+        ":8081", description='Where the probes are served, as host:port. "0" is off.'
+    )
+    readiness_endpoint_name: str = Field(
+        "readyz", description="The readiness path, without its leading slash."
+    )
+    liveness_endpoint_name: str = Field(
+        "healthz", description="The liveness path, without its leading slash."
+    )
+
+    @field_validator("readiness_endpoint_name", "liveness_endpoint_name")
+    @classmethod
+    def _bare_path(cls, name: str) -> str:
+        if not re.fullmatch(r"/?[\w.-][\w./-]*", name):
+            raise ValueError(f"{name!r} is not a URL path, such as readyz")
+        return name.removeprefix("/")
+
+
+class Integrations(Model):
+    frameworks: list[str] = Field(
+        default_factory=lambda: list(config_file.FRAMEWORKS), description="The kinds of work to queue."
+    )
+    label_keys_to_copy: list[str] = empty(list, "Labels to copy from a job or pod to its Workload.")
+
+
+class RequeuingStrategy(Model):
+    timestamp: Literal["Eviction", "Creation"] = Field(
+        "Eviction", description="The time by which a workload that timed out is ordered in its queue."
+    )
+    backoff_limit_count: _Count | None = Field(
+        None, description="Requeues before deactivation. Unset: no limit."
+    )
+    backoff_base_seconds: _Count = Field(60, description="The first delay. It doubles each time.")
+    backoff_max_seconds: _Count = Field(3600, description="The longest delay.")
+
+
+class WaitForPodsReady(Model):
+    timeout: Duration = Field(
+        1800.0, description="How long an admitted workload's pods have to become ready."
+    )
+    recovery_timeout: Duration = Field(
+        0.0, description="How long they have to become ready again. Unset follows timeout; 0 means no limit."
+    )
+    block_admission: bool = Field(False, description="Admit nothing while an admitted workload is not ready.")
+    requeuing_strategy: RequeuingStrategy = empty(RequeuingStrategy, "What follows a timeout.")
+
+    @model_validator(mode="after")
+    def _resolve(self) -> Self:
+        self.timeout = self.timeout or WaitForPodsReady.model_fields["timeout"].default
+        if "recovery_timeout" not in self.model_fields_set:
+            self.recovery_timeout = self.timeout
+        return self
+
+
+class FairSharing(Model):
+    preemption_strategies: list[PreemptionStrategy] = Field(
+        default_factory=_BOTH_STRATEGIES.copy,
+        description="The tests that allow a preemption, tried in order.",
+    )
+
+    @field_validator("preemption_strategies")
+    @classmethod
+    def _in_order(cls, strategies: list[PreemptionStrategy]) -> list[PreemptionStrategy]:
+        if len(strategies) > 1 and strategies != _BOTH_STRATEGIES:
+            raise ValueError(f"must be one strategy, or {' followed by '.join(_BOTH_STRATEGIES)}")
+        return strategies or _BOTH_STRATEGIES.copy()
+
+
+class AdmissionFairSharing(Model):
+    usage_half_life_time: Duration = Field(0.0, description="The time in which past usage fades to a half.")
+    usage_sampling_interval: Duration = Field(300.0, description="How often usage is sampled. Never 0.")
+    resource_weights: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = empty(
+        dict, "What a unit of each resource counts for. Those not listed count 1."
+    )
+
+    @field_validator("usage_sampling_interval")
+    @classmethod
+    def _zero_is_unset(cls, interval: float) -> float:
+        return interval or float(cls.model_fields["usage_sampling_interval"].default)
+
+
+class ResourceTransformation(Model):
+    input: str = Field(description="The resource that pods request.")
+    strategy: Literal["Retain", "Replace"] = Field(
+        "Retain", description="Whether the input is still charged."
+    )
+    multiply_by: str | None = Field(None, description="A resource whose amount multiplies the input's first.")
+    outputs: dict[str, _Amount] = empty(dict, "What is charged for each unit of the input.")
+
+
+class DeviceClassMapping(Model):
+    name: str = Field(description="The resource that quotas use for these devices.")
+    device_class_names: list[str] = Field(description="The DeviceClasses that count as that resource.")
+
+
+class Resources(Model):
+    exclude_resource_prefixes: list[str] = empty(
+        list, "Resources that start with one of these cost no quota."
+    )
+    transformations: list[ResourceTransformation] = empty(list, "Charge some resources as others.")
+    quota_check_strategy: Literal["BlockUndeclared", "IgnoreUndeclared"] = Field(
+        "BlockUndeclared", description="What to do with a request that the ClusterQueue has no quota for."
+    )
+    device_class_mappings: list[DeviceClassMapping] = empty(list, "Charge DRA devices as resources.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        mappings = self.device_class_mappings
+        _check_unique("transformations input", (each.input for each in self.transformations))
+        _check_unique("deviceClassMappings name", (each.name for each in mappings))
+        _check_unique("device class", (name for each in mappings for name in each.device_class_names))
+        if "" in self.exclude_resource_prefixes:
+            raise ValueError(
+                "an empty entry in excludeResourcePrefixes would exempt every resource from quota"
+            )
+        if self.exclude_resource_prefixes and self.quota_check_strategy == "IgnoreUndeclared":
+            raise ValueError("excludeResourcePrefixes cannot be combined with IgnoreUndeclared")
+        return self
+
+
+class WorkloadRetentionPolicy(Model):
+    after_finished: Duration | None = Field(
+        None, description="When to delete a finished Workload. Unset: never."
+    )
+    after_deactivated_by_kueue: Duration | None = Field(
+        None, description="When to delete the job of a Workload that Sluice deactivated. Unset: never."
+    )
+
+
+class ObjectRetentionPolicies(Model):
+    workloads: WorkloadRetentionPolicy = empty(WorkloadRetentionPolicy, "How long Workloads are kept.")
+
+
+class PodGroups(Model):
+    enabled: bool = Field(True, description="Whether PodGroups are started as gangs.")
+    default_timeout: Annotated[Duration, Field(gt=0)] = Field(
+        60.0, description="How long a released gang has to bind, unless its PodGroup says."
+    )
+    backoff: Duration = Field(0.0, description="How long a gang that timed out waits before its next try.")
+    scheduler_names: list[str] = empty(list, "Scheduler names to rewrite to default-scheduler.")
+    delete_stranded_pods: bool = Field(
+        False, description="Delete the pods of a half-bound gang even though nothing would recreate them."
+    )
+    request_capacity: bool = Field(
+        False, description="Ask the autoscaler for nodes when a gang fits nowhere."
+    )
+
+
+class Provisioning(Model):
+    enabled: bool = Field(True, description="Whether Sluice answers ProvisioningRequests.")
+    processor_instance: str = Field("", description="Answer only the requests addressed to this instance.")
+
+
+class Sluice(Model):
+    pod_groups: PodGroups = empty(PodGroups, "Gang scheduling.")
+    provisioning: Provisioning = empty(Provisioning, "Answering ProvisioningRequests.")
+
+
+class Configuration(Model):
+    namespace: Annotated[str, AfterValidator(_check_namespace)] | None = Field(
+        None, description="Sluice's own namespace. Unset means the one that it runs in."
+    )
+    manage_jobs_without_queue_name: bool = Field(False, description="Hold work that names no queue too.")
+    managed_jobs_namespace_selector: _Selector | None = Field(
+        None, description="The namespaces whose work is queued. Unset means all but kube-system and Sluice's."
+    )
+    webhook: ControllerWebhook = empty(ControllerWebhook, "The webhook server.")
+    metrics: ControllerMetrics = empty(ControllerMetrics, "Prometheus metrics.")
+    health: ControllerHealth = empty(ControllerHealth, "Liveness and readiness probes.")
+    integrations: Integrations = empty(Integrations, "The kinds of work to queue.")
+    wait_for_pods_ready: WaitForPodsReady | None = Field(
+        None, description="Evict work that does not come up."
+    )
+    fair_sharing: FairSharing | None = Field(None, description="Share borrowed quota by weight.")
+    admission_fair_sharing: AdmissionFairSharing | None = Field(None, description="Order by recent usage.")
+    resources: Resources = empty(Resources, "How requests become charges against quota.")
+    object_retention_policies: ObjectRetentionPolicies = empty(ObjectRetentionPolicies, "Cleaning up.")
+    sluice: Sluice = empty(Sluice, "Settings that Kueue does not have.")
+
+
+def load_configuration(path: Path | None) -> tuple[Configuration, list[str]]:
+    """The settings in a file, and warnings about those without effect. No file gives the defaults."""
+    if path is None:
+        return Configuration(), []
+    try:
+        settings, warnings = config_file.read(path, Configuration)
+        return Configuration.model_validate(settings), [f"{path}: {warning}" for warning in warnings]
+    except ValidationError as error:
+        cause = "; ".join(describe(error))
+    except ValueError as error:
+        cause = str(error)
+    raise UserError(" ".join(f"{path}: {cause}".splitlines()))

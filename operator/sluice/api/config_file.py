@@ -1,0 +1,176 @@
+"""Turns a configuration file of either version into the v1beta2 settings that take effect."""
+
+import difflib
+import typing
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sluice.api.base import Model, Obj
+from sluice.api.parse_errors import field_path
+
+FRAMEWORKS = ("batch/job", "pod", "deployment", "statefulset")
+
+_V1BETA1 = "config.kueue.x-k8s.io/v1beta1"
+_V1BETA2 = "config.kueue.x-k8s.io/v1beta2"
+
+_OTHER_FRAMEWORKS = (
+    "jobset.x-k8s.io/jobset",
+    *(f"kubeflow.org/{kind}job" for kind in ("jax", "mpi", "mx", "paddle", "pytorch", "tf", "xgboost")),
+    "leaderworkerset.x-k8s.io/leaderworkerset",
+    *(f"ray.io/ray{kind}" for kind in ("cluster", "job", "service")),
+    "sparkoperator.k8s.io/sparkapplication",
+    "trainer.kubeflow.org/trainjob",
+    "workload.codeflare.dev/appwrapper",
+)
+
+# Kueue's fields that do nothing here, by section. Each lists its own keys, where those are fixed.
+_INERT: dict[str, dict[str, str]] = {
+    "": {
+        "clientConnection": "qps burst",
+        "controller": "groupKindConcurrency cacheSyncTimeout",
+        "featureGates": "",
+        "internalCertManagement": "enable webhookServiceName webhookSecretName",
+        "leaderElection": "leaderElect leaseDuration renewDeadline retryPeriod resourceLock resourceName "
+        "resourceNamespace",
+        "multiKueue": "gcInterval origin workerLostTimeout dispatcherName externalFrameworks clusterProfile "
+        "incrementalDispatcherConfig",
+        "pprofBindAddress": "",
+        "queueVisibility": "clusterQueues updateIntervalSeconds",
+        "tls": "minVersion cipherSuites curvePreferences",
+        "visibilityServer": "bindAddress bindPort",
+    },
+    "webhook": {"certDir": ""},
+    "metrics": {"customLabels": ""},
+    "integrations": {"externalFrameworks": "", "podOptions": "namespaceSelector podSelector"},
+    "resources.deviceClassMappings": {"sources": ""},
+}
+
+_Steps = tuple[str | int, ...]
+
+
+def read(path: Path, model: type[Model]) -> tuple[Obj, list[str]]:
+    """The settings that `model` has fields for, and warnings about the rest. A bad file raises ValueError."""
+    settings = _parse(path)
+    kind = settings.pop("kind", "Configuration")
+    if kind == "ConfigMap":
+        raise ValueError(
+            "this is a ConfigMap; give the Configuration that is inside its data, as a file of its own"
+        )
+    if kind != "Configuration":
+        raise ValueError(f"kind: must be Configuration, not {kind!r}")
+    version = settings.pop("apiVersion", _V1BETA2)
+    if version not in (_V1BETA1, _V1BETA2):
+        raise ValueError(f"apiVersion: must be {_V1BETA2} or {_V1BETA1}, not {version!r}")
+    switched_off = _take_switches(settings, version)
+    warnings = [*_sift(settings, model, ()), *_sift_frameworks(settings.get("integrations"))]
+    return {key: value for key, value in settings.items() if key not in switched_off}, warnings
+
+
+class _Loader(yaml.SafeLoader):
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        """PyYAML would let the last of two equal keys win in silence."""
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(
+                    problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
+                )
+            seen.add(str(key.value))
+        return node
+
+
+def _parse(path: Path) -> Obj:
+    try:
+        documents = [each for each in yaml.load_all(path.read_bytes(), _Loader) if each is not None]
+    except OSError as error:
+        raise ValueError(f"cannot be read: {error.strerror}") from error
+    except yaml.MarkedYAMLError as error:
+        where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        since = f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""
+        raise ValueError(f"{where}invalid YAML: {error.problem}{since}") from error
+    except yaml.reader.ReaderError as error:
+        raise ValueError(f"is not UTF-8 text: {error.reason} at offset {error.position}") from error
+    if len(documents) > 1:
+        raise ValueError(f"holds {len(documents)} YAML documents; give the Configuration alone")
+    if documents and not isinstance(documents[0], dict):
+        raise ValueError("must be a map of settings, such as 'namespace: sluice-system'")
+    return documents[0] if documents else {}
+
+
+def _take_switches(settings: Obj, version: str) -> list[str]:
+    """Removes v1beta1's `enable` switches and applies its defaults. Returns the sections that are off."""
+    off = []
+    for name in ("waitForPodsReady", "fairSharing"):
+        section = settings.get(name)
+        if not isinstance(section, dict):
+            continue
+        if version == _V1BETA2:
+            if "enable" in section:
+                raise ValueError(
+                    f"{name}.enable: exists only in {_V1BETA1}; in v1beta2 the section turns it on"
+                )
+            continue
+        enable = section.pop("enable", None)
+        if not isinstance(enable, bool | None):
+            raise ValueError(f"{name}.enable: must be true or false, not {enable!r}")
+        if not enable:
+            off.append(name)
+        elif name == "waitForPodsReady":
+            defaults = {"timeout": "5m", "blockAdmission": True}
+            section.update({key: value for key, value in defaults.items() if section.get(key) is None})
+    return off
+
+
+def _sift(value: Any, model: type[Model], steps: _Steps) -> Iterator[str]:
+    """Refuses unknown fields and warns of inert ones. Wrong types are left for the model to report."""
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            if isinstance(item, dict):
+                yield from _sift(item, model, (*steps, index))
+    if not isinstance(value, dict):
+        return
+    fields = {field.alias or name: field.annotation for name, field in model.model_fields.items()}
+    inert = _INERT.get(".".join(step for step in steps if isinstance(step, str)), {})
+    _refuse_unknown(value, [*fields, *inert], steps)
+    for key, item in value.items():
+        if key in inert:
+            if inert[key] and isinstance(item, dict):
+                _refuse_unknown(item, inert[key].split(), (*steps, key))
+            yield f"{field_path((*steps, key))}: has no effect in Sluice"
+        elif inner := _model_in(fields[key]):
+            yield from _sift(item, inner, (*steps, key))
+
+
+def _model_in(annotation: Any) -> type[Model] | None:
+    if isinstance(annotation, type) and issubclass(annotation, Model):
+        return annotation
+    return next(filter(None, map(_model_in, typing.get_args(annotation))), None)
+
+
+def _refuse_unknown(section: Obj, known: Collection[str], steps: _Steps) -> None:
+    for key in section:
+        if key not in known:
+            raise ValueError(f"{field_path((*steps, str(key)))}: unknown field{_suggestion(str(key), known)}")
+
+
+def _suggestion(word: str, known: Collection[str]) -> str:
+    by_lower_case = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7)
+    return f"; did you mean {by_lower_case[close[0]]}?" if close else f"; expected one of {', '.join(known)}"
+
+
+def _sift_frameworks(integrations: Any) -> Iterator[str]:
+    if not isinstance(integrations, dict) or not isinstance(names := integrations.get("frameworks"), list):
+        return
+    for name in names:
+        if name not in FRAMEWORKS + _OTHER_FRAMEWORKS:
+            hint = _suggestion(str(name), FRAMEWORKS + _OTHER_FRAMEWORKS)
+            raise ValueError(f"integrations.frameworks: unknown framework {name!r}{hint}")
+    if others := [name for name in names if name in _OTHER_FRAMEWORKS]:
+        yield f"integrations.frameworks: not supported yet, and so not queued: {', '.join(others)}"
+    # As in Kueue, an empty list asks for the default.
+    integrations["frameworks"] = [name for name in FRAMEWORKS if name in names] if names else None

@@ -1,0 +1,41 @@
+"""pydantic's errors, reworded as "field.path: cause" for people who write YAML."""
+
+import reprlib
+from collections.abc import Iterable
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+_EXPECTED = {
+    "model": "a map",
+    "dict": "a map",
+    "list": "a list",
+    "string": "a string",
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+}
+
+
+def field_path(steps: Iterable[str | int]) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).removeprefix(".")
+
+
+def describe(error: ValidationError, within: str = "") -> list[str]:
+    """One line for each field at fault. `within` is the path of the value that was parsed."""
+    causes: dict[str, str] = {}
+    for detail in error.errors():
+        # A quantity fails once for each member of its union, and pydantic adds the member to the path.
+        steps = [step for step in detail["loc"] if step not in ("str", "int", "[key]")]
+        causes.setdefault(field_path([within, *steps] if within else steps), _cause(detail))
+    return [f"{path}: {cause}" if path else cause for path, cause in causes.items()]
+
+
+def _cause(detail: ErrorDetails) -> str:
+    if detail["type"] == "missing":
+        return "is required"
+    if detail["type"] == "value_error":
+        return str(detail["ctx"]["error"])
+    expected = _EXPECTED.get(detail["type"].partition("_")[0])
+    cause = f"must be {expected}" if expected else detail["msg"].replace("Input should", "must", 1)
+    return f"{cause}, not {reprlib.repr(detail['input'])}"

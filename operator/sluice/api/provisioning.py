@@ -1,0 +1,51 @@
+"""ProvisioningRequest, the cluster autoscaler's way to ask for room for a group of pods."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from sluice.api.base import Condition, Model, Object, empty
+from sluice.api.schema import IMMUTABLE, REQUIRED, Name, Positive, Schema, keyed
+
+Parameters = Annotated[dict[str, Annotated[str, Schema(maxLength=255)]], Schema(maxProperties=100)]
+
+
+class Reference(Model):
+    name: Name = Field("", description="The name of a PodTemplate in the request's namespace.")
+
+
+class PodSet(Model):
+    pod_template_ref: Reference = Field(description="What each pod looks like.")
+    count: Positive = Field(description="How many such pods need room.")
+
+
+class ProvisioningRequestSpec(Model):
+    pod_sets: Annotated[list[PodSet], REQUIRED, IMMUTABLE, Schema(minItems=1, maxItems=32)] = empty(
+        list, "The pods that need room, all at once. Immutable."
+    )
+    provisioning_class_name: Annotated[Name, REQUIRED, IMMUTABLE] = Field(
+        "",
+        description="check-capacity.autoscaling.x-k8s.io books room on the present nodes; "
+        "best-effort-atomic-scale-up.autoscaling.x-k8s.io adds nodes. Immutable.",
+    )
+    parameters: Annotated[Parameters, IMMUTABLE] = empty(
+        dict, "Settings that the class understands, such as noRetry or ValidUntilSeconds. Immutable."
+    )
+
+
+class ProvisioningRequestStatus(Model):
+    conditions: Annotated[list[Condition], keyed("type")] = empty(
+        list, "Accepted, then Provisioned or Failed. BookingExpired once the room is no longer held."
+    )
+    provisioning_class_details: Annotated[
+        dict[str, Annotated[str, Schema(maxLength=32768)]], Schema(maxProperties=64)
+    ] = empty(dict, "Whatever else the class has to report.")
+
+
+class ProvisioningRequest(Object):
+    """A request for enough nodes to hold a group of pods, answered for all of them or none."""
+
+    api_version: str = "autoscaling.x-k8s.io/v1"
+    kind: str = "ProvisioningRequest"
+    spec: Annotated[ProvisioningRequestSpec, REQUIRED] = empty(ProvisioningRequestSpec, "The room to find.")
+    status: ProvisioningRequestStatus = empty(ProvisioningRequestStatus, "The answer.")
