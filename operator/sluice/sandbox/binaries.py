@@ -1,0 +1,113 @@
+"""Pinned Kubernetes programs, fetched from conda-forge into the user's cache on first use."""
+
+import asyncio
+import fcntl
+import os
+import platform
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from sluice.errors import UserError
+
+OVERRIDE = "SLUICE_BINARIES"
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    version: str
+    builds: dict[str, str]
+    """The build that each platform runs."""
+
+
+_KUBERNETES_BUILDS = {"linux-64": "linux-64", "osx-arm64": "osx-arm64"}
+_ALL_BUILDS = {name: name for name in ("linux-64", "linux-aarch64", "osx-64", "osx-arm64")}
+_SERVER = Package("kubernetes-server", "1.34.3", _KUBERNETES_BUILDS)
+
+PACKAGES = {
+    "kube-apiserver": _SERVER,
+    "kube-controller-manager": _SERVER,
+    "kube-scheduler": _SERVER,
+    "kubectl": Package("kubernetes-client", "1.34.3", _KUBERNETES_BUILDS),
+    # There is no etcd for Apple silicon, which runs Intel's under Rosetta.
+    "etcd": Package("etcd", "3.4.16", {"linux-64": "linux-64", "osx-64": "osx-64", "osx-arm64": "osx-64"}),
+    "helm": Package("kubernetes-helm", "4.2.0", _ALL_BUILDS),
+    "actionlint": Package("actionlint", "1.7.12", _ALL_BUILDS),
+}
+
+
+def executable(program: str) -> Path:
+    """Where `program` is, after fetching it if need be."""
+    if search_path := os.environ.get(OVERRIDE):
+        if found := shutil.which(program, path=search_path):
+            return Path(found).absolute()
+    package = PACKAGES[program]
+    host = host_platform()
+    if host not in package.builds:
+        raise UserError(
+            f"conda-forge has no {package.name} {package.version} for {host}: "
+            f"install {program} yourself and set {OVERRIDE} to its directory"
+        )
+    prefix = cache_directory() / f"{package.name}-{package.version}-{package.builds[host]}"
+    try:
+        _ensure_installed(package, package.builds[host], prefix)
+    except OSError as error:
+        raise UserError(f"cannot use the cache {prefix.parent} (XDG_CACHE_HOME moves it): {error}") from error
+    return prefix / "bin" / program
+
+
+def host_platform() -> str:
+    """This machine under conda's name for it."""
+    system = {"darwin": "osx"}.get(sys.platform, sys.platform)
+    # An Intel Python under Rosetta reports x86_64, but the kernel's version string tells the truth.
+    machine = "arm64" if system == "osx" and "ARM64" in platform.version() else platform.machine()
+    return f"{system}-{'64' if machine == 'x86_64' else machine}"
+
+
+def cache_directory() -> Path:
+    default = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
+    return Path(os.environ.get("XDG_CACHE_HOME") or default).absolute() / "sluice"
+
+
+def _ensure_installed(package: Package, build: str, prefix: Path) -> None:
+    complete = prefix / ".complete"
+    if complete.exists():
+        return
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with open(f"{prefix}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if complete.exists():  # whoever held the lock fetched it
+            return
+        shutil.rmtree(prefix, ignore_errors=True)  # what an interrupted fetch left
+        print(f"Fetching {package.name} {package.version} into {prefix.parent}", file=sys.stderr, flush=True)
+        _fetch(package, build, prefix)
+        complete.touch()
+
+
+def _fetch(package: Package, build: str, prefix: Path) -> None:
+    try:
+        import rattler
+    except ImportError as error:
+        raise UserError("the sandbox needs py-rattler, which the operator's image leaves out") from error
+
+    downloads = prefix / ".downloads"
+
+    async def install() -> None:
+        subdir = rattler.Subdir(build)
+        records = await rattler.solve(
+            ["conda-forge"],
+            [f"{package.name} =={package.version}"],
+            gateway=rattler.Gateway(cache_dir=downloads / "index"),
+            platforms=[subdir, "noarch"],
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, downloads / "packages", platform=subdir, show_progress=False)
+
+    try:
+        asyncio.run(install())
+    except Exception as error:  # rattler's errors share no base class
+        cause = " ".join(str(error).split())
+        raise UserError(f"cannot fetch {package.name} {package.version} from conda-forge: {cause}") from error
+    shutil.rmtree(downloads)

@@ -1,0 +1,98 @@
+"""A stand-in for every node's kubelet. It writes the status of bound pods and runs nothing."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import AsyncIterator
+
+import aiohttp
+import orjson
+
+from sluice.api.base import Obj
+from sluice.api.resources import PODS
+from sluice.kube.client import ApiError, Client
+from sluice.kube.credentials import Credentials
+from sluice.sandbox.lifecycle import Step, next_step
+
+logger = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 0.5
+_CONCURRENT_WRITES = 16
+
+
+class Kubelet:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._writes = asyncio.Semaphore(_CONCURRENT_WRITES)
+
+    async def run(self) -> None:
+        while True:
+            await self._follow()
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _follow(self) -> None:
+        """Tend each pod's latest version for as long as one watch lasts. A watch opens with all pods."""
+        tending: dict[str, asyncio.Task[None]] = {}
+        async with asyncio.TaskGroup() as tasks:
+            async for change, pod in self._watch():
+                if outdated := tending.pop(pod["metadata"]["uid"], None):
+                    outdated.cancel()
+                if change != "DELETED":
+                    tending[pod["metadata"]["uid"]] = tasks.create_task(self._tend(pod))
+            for task in tending.values():
+                task.cancel()
+
+    async def _watch(self) -> AsyncIterator[tuple[str, Obj]]:
+        url = self._client.credentials.server + PODS.path()
+        params = {"watch": "true", "fieldSelector": "spec.nodeName!="}
+        try:
+            async with (
+                self._client.session() as http,
+                # A line is one pod, which etcd keeps under 1.5 MiB.
+                http.get(url, params=params, timeout=aiohttp.ClientTimeout(), read_bufsize=2**22) as reply,
+            ):
+                reply.raise_for_status()
+                async for line in reply.content:
+                    event = orjson.loads(line)
+                    if event["type"] == "ERROR":
+                        return
+                    yield event["type"], event["object"]
+        except (aiohttp.ClientError, orjson.JSONDecodeError) as error:
+            logger.warning("The watch on pods broke: %s", error)
+
+    async def _tend(self, pod: Obj) -> None:
+        while True:
+            step = next_step(pod, time.time())
+            if step.status or step.delete:
+                try:
+                    async with self._writes:
+                        await self._write(pod, step)
+                    return  # the watch brings the result
+                except ApiError as error:
+                    if error.stale:
+                        return
+                    logger.warning("Cannot update pod %s: %s", pod["metadata"]["name"], error)
+                    await asyncio.sleep(_RETRY_SECONDS)
+            elif step.again_at == math.inf:
+                return
+            else:
+                await asyncio.sleep(step.again_at - time.time())
+
+    async def _write(self, pod: Obj, step: Step) -> None:
+        metadata = pod["metadata"]
+        namespace, name = metadata["namespace"], metadata["name"]
+        if step.delete:
+            options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
+            await self._client.request("DELETE", PODS.path(namespace, name), options)
+        else:
+            patch = {"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": step.status}
+            await self._client.patch(PODS, namespace, name, patch, "status")
+
+
+def main() -> None:
+    async def run() -> None:
+        async with Client(Credentials()) as client:
+            await Kubelet(client).run()
+
+    asyncio.run(run())

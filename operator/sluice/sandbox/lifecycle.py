@@ -1,0 +1,157 @@
+"""What a pod's status would be if its containers ran as its annotations describe."""
+
+import math
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from sluice.api.base import Obj
+
+PREFIX = "sandbox.sluice.dev/"
+RUN_SECONDS = PREFIX + "run-seconds"
+EXIT_CODE = PREFIX + "exit-code"
+READY_SECONDS = PREFIX + "ready-seconds"
+STOP_SECONDS = PREFIX + "stop-seconds"
+
+_TERMINATED = 143  # the exit code after SIGTERM
+
+
+@dataclass(frozen=True)
+class Step:
+    """What to do about a pod now, and when to look again. Times are seconds since the epoch."""
+
+    status: Obj | None = None
+    delete: bool = False
+    again_at: float = math.inf
+
+
+def next_step(pod: Obj, now: float) -> Step:
+    metadata, status = pod["metadata"], pod.get("status", {})
+    deleting = "deletionTimestamp" in metadata
+    if status.get("phase") in ("Succeeded", "Failed"):
+        return Step(delete=deleting and metadata.get("deletionGracePeriodSeconds") != 0)
+    try:
+        run = _seconds(pod, RUN_SECONDS, math.inf)
+        warm_up = _seconds(pod, READY_SECONDS, 0)
+        stop = _seconds(pod, STOP_SECONDS, 0)
+        exit_code = _exit_code(pod)
+    except ValueError as error:
+        return Step(ended(pod, _TERMINATED, now) if deleting else _news(pod, _refused(pod, str(error))))
+    started = _parse(status["startTime"]) if "startTime" in status else math.floor(now)
+    stops_at = math.inf
+    if deleting:
+        stops_at = (
+            _parse(metadata["deletionTimestamp"]) - metadata.get("deletionGracePeriodSeconds", 0) + stop
+        )
+    if now >= stops_at:
+        return Step(ended(pod, _TERMINATED, now))
+    if now >= started + run and status.get("phase") == "Running":
+        return Step(ended(pod, exit_code, now))
+    ready = now >= started + warm_up
+    again_at = min(started + run, stops_at, math.inf if ready else started + warm_up)
+    state = {"running": {"startedAt": _format(started)}}
+    return Step(_news(pod, _status(pod, "Running", state, ready, now)), again_at=again_at)
+
+
+def ended(pod: Obj, exit_code: int, now: float) -> Obj:
+    """The status of a pod whose containers have all exited."""
+    terminated = {
+        "exitCode": exit_code,
+        "reason": "Error" if exit_code else "Completed",
+        "startedAt": pod.get("status", {}).get("startTime", _format(now)),
+        "finishedAt": _format(now),
+    }
+    return _status(pod, "Failed" if exit_code else "Succeeded", {"terminated": terminated}, False, now)
+
+
+def _refused(pod: Obj, message: str) -> Obj:
+    state = {"waiting": {"reason": "CreateContainerConfigError", "message": message}}
+    containers = [_container(container, state, False) for container in pod["spec"]["containers"]]
+    return {"message": message, "containerStatuses": containers}
+
+
+def _status(pod: Obj, phase: str, state: Obj, ready: bool, now: float) -> Obj:
+    spec, status = pod["spec"], pod.get("status", {})
+    conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
+    gates = [
+        conditions.get(gate["conditionType"], {}).get("status") for gate in spec.get("readinessGates", ())
+    ]
+    facts = {
+        "Initialized": True,
+        "ContainersReady": ready,
+        "Ready": ready and all(g == "True" for g in gates),
+    }
+    for kind, holds in facts.items():
+        if conditions.get(kind, {}).get("status") != str(holds):
+            conditions[kind] = {"type": kind, "status": str(holds), "lastTransitionTime": _format(now)}
+    done = {"terminated": {"exitCode": 0, "reason": "Completed"}}
+    return {
+        "phase": phase,
+        "message": None,
+        "startTime": status.get("startTime", _format(now)),
+        "conditions": list(conditions.values()),
+        "containerStatuses": [_container(container, state, ready) for container in spec["containers"]],
+        "initContainerStatuses": [
+            _container(init, state, ready)
+            if init.get("restartPolicy") == "Always"
+            else _container(init, done, True)
+            for init in spec.get("initContainers", ())
+        ],
+    }
+
+
+def _container(container: Obj, state: Obj, ready: bool) -> Obj:
+    resources = {
+        kind: amounts for kind, amounts in container.get("resources", {}).items() if kind != "claims"
+    }
+    return {
+        "name": container["name"],
+        "image": container["image"],
+        "imageID": "",
+        "restartCount": 0,
+        "state": state,
+        "ready": ready,
+        "started": "running" in state,
+        "resources": resources,  # a resize takes effect at once
+        "allocatedResources": resources.get("requests", {}),
+    }
+
+
+def _news(pod: Obj, wanted: Obj) -> Obj | None:
+    """`wanted`, unless the pod says so already."""
+
+    def gist(status: Obj) -> object:
+        containers = [
+            (c["ready"], list(c["state"]), c.get("resources", {}))
+            for c in (*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ()))
+        ]
+        conditions = {c["type"]: c["status"] for c in status.get("conditions", ())}
+        return status.get("phase"), status.get("message"), containers, conditions
+
+    current = pod.get("status", {})
+    return None if gist(current | wanted) == gist(current) else wanted
+
+
+def _seconds(pod: Obj, key: str, default: float) -> float:
+    text = pod["metadata"].get("annotations", {}).get(key)
+    if text is None:
+        return default
+    if text == "never":
+        return math.inf
+    if not (text.isdecimal() and len(text) < 10):
+        raise ValueError(f'{key} must be a whole number of seconds or "never", not {text[:40]!r}')
+    return int(text)
+
+
+def _exit_code(pod: Obj) -> int:
+    text = pod["metadata"].get("annotations", {}).get(EXIT_CODE, "0")
+    if not (text.isdecimal() and len(text) < 4 and int(text) < 256):
+        raise ValueError(f"{EXIT_CODE} must be a number from 0 to 255, not {text[:40]!r}")
+    return int(text)
+
+
+def _parse(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp).timestamp()
+
+
+def _format(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,21 @@
+"""Sluice as a child process, beside a sandbox's control plane."""
+
+from pathlib import Path
+
+from sluice.sandbox.controlplane import NAMESPACE, ControlPlane
+from sluice.sandbox.processes import LOOPBACK, answers, free_ports, python
+
+NAME = "sluice"
+SLUICE = python("sluice.cli.main")
+
+
+def start_operator(plane: ControlPlane, config: Path | None, *flags: str) -> str:
+    """Wait until it is ready, and return the URL of its metrics."""
+    health, metrics = free_ports(2)
+    argv = [*SLUICE, "run", "--local", f"--namespace={NAMESPACE}", *flags]
+    argv += [f"--health-port={health}", f"--metrics-port={metrics}"]
+    if config:
+        argv.append(f"--config={config.absolute()}")
+    child = plane.supervisor.start(NAME, argv, {"KUBECONFIG": str(plane.operator_kubeconfig)})
+    plane.supervisor.wait_for(child, lambda: answers(f"http://{LOOPBACK}:{health}/readyz"))
+    return f"http://{LOOPBACK}:{metrics}/metrics"

@@ -1,0 +1,156 @@
+"""Child processes that never outlive their parent."""
+
+import errno
+import os
+import signal
+import socket
+import ssl
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from sluice.errors import UserError
+
+LOOPBACK = "127.0.0.1"
+_LOG_LINES = 15
+
+# Leads the children's process group. Its input closes however the parent ends, SIGKILL included.
+_REAPER = 'read -r _; rm -rf -- "$1"; kill -KILL 0'
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
+        for listener in sockets:
+            listener.bind((LOOPBACK, 0))
+        return [listener.getsockname()[1] for listener in sockets]
+
+
+def python(module: str) -> list[str]:
+    """The command that runs a module's `main` from this very installation, whatever PATH holds."""
+    return [sys.executable, "-P", "-c", f"import sys, {module}; sys.argv[0] = 'sluice'; {module}.main()"]
+
+
+def http_get(url: str, authority: Path | None = None) -> str:
+    """Read a local URL, never through the user's proxy. Raises OSError unless it succeeds."""
+    tls = ssl.create_default_context(cafile=authority) if authority else None
+    handlers = [urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)]
+    with urllib.request.build_opener(*handlers).open(url, timeout=5) as reply:
+        return str(reply.read().decode())
+
+
+def answers(url: str, authority: Path | None = None) -> bool:
+    try:
+        http_get(url, authority)
+    except OSError:
+        return False
+    return True
+
+
+class Child:
+    def __init__(self, name: str, process: subprocess.Popen[bytes], log: Path) -> None:
+        self.name = name
+        self.process = process
+        self.log = log
+
+    def log_tail(self) -> str:
+        return "\n".join(self.log.read_text(errors="replace").splitlines()[-_LOG_LINES:])
+
+    def check(self) -> None:
+        status = self.process.poll()
+        if status is not None:
+            how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+            raise UserError(f"{self.name} {how}. Its log ends:\n{self.log_tail()}")
+
+
+class Supervisor:
+    """Owns a private directory and the children that work in it, and removes both on exit.
+
+    The children have a process group of their own, so Ctrl-C reaches only the parent.
+    """
+
+    def __enter__(self) -> Self:
+        self.directory = Path(tempfile.mkdtemp(prefix="sluice-sandbox-"))
+        self.children: dict[str, Child] = {}
+        self._reaper = subprocess.Popen(
+            ["/bin/sh", "-c", _REAPER, "sluice-reaper", self.directory],
+            stdin=subprocess.PIPE,
+            process_group=0,
+        )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            for name in reversed(list(self.children)):
+                self.stop(name, signal.SIGKILL)  # nothing that they hold is kept
+        finally:
+            self._reaper.communicate()
+
+    def write(self, name: str, content: str | bytes) -> Path:
+        """Write a file that only this user can read."""
+        path = self.directory / name
+        path.touch(mode=0o600)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    def start(self, name: str, argv: Sequence[str | Path], env: Mapping[str, str] | None = None) -> Child:
+        """Start a child with `env` added to its environment. A namesake's log is continued."""
+        log = self.directory / f"{name}.log"
+        log.touch(mode=0o600)
+        with log.open("ab") as output:
+            try:
+                process = subprocess.Popen(
+                    argv,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    env={**local_environment(), **(env or {})},
+                    cwd=self.directory,
+                    process_group=self._reaper.pid,
+                )
+            except OSError as error:
+                intel_only = error.errno == getattr(errno, "EBADARCH", None)
+                hint = " (`softwareupdate --install-rosetta` lets it run)" if intel_only else ""
+                raise UserError(f"cannot start {argv[0]}: {error.strerror}{hint}") from error
+        self.children[name] = Child(name, process, log)
+        return self.children[name]
+
+    def stop(self, name: str, how: signal.Signals = signal.SIGTERM, seconds: float = 30) -> int:
+        """End a child and return its exit status. One that outstays `seconds` is killed."""
+        process = self.children.pop(name).process
+        process.send_signal(how)
+        try:
+            return process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            return process.wait()
+
+    def check(self) -> None:
+        """Raise if a child has died, with the end of its log."""
+        for child in self.children.values():
+            child.check()
+
+    def wait_for(self, child: Child, ready: Callable[[], bool], seconds: float = 120) -> None:
+        deadline = time.monotonic() + seconds
+        while not ready():
+            self.check()
+            if time.monotonic() > deadline:
+                raise UserError(
+                    f"{child.name} is not ready after {seconds:g} s. Its log ends:\n{child.log_tail()}"
+                )
+            time.sleep(0.1)
+
+
+def local_environment() -> dict[str, str]:
+    """The environment without what could lead a program to another cluster or through a proxy."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.upper().endswith("_PROXY") and not name.startswith(("KUBE", "ETCD_", "HELM_KUBE"))
+    }
