@@ -87,7 +87,7 @@ def flavor(name="default", *, annotations=None, **spec):
 
 
 def resource_group(flavors):
-    """From each flavor's name to its quotas: `{"spot": {"cpu": 4}, "reserved": {"cpu": {"nominalQuota": 2}}}`."""
+    """Quotas by flavor: `{"spot": {"cpu": 4}, "reserved": {"cpu": {"nominalQuota": 2}}}`."""
 
     def entry(resource, quota):
         [name] = amounts(**{resource: 0})

@@ -40,9 +40,8 @@ PACKAGES = {
 
 def executable(program: str) -> Path:
     """Where `program` is, after fetching it if need be."""
-    if search_path := os.environ.get(OVERRIDE):
-        if found := shutil.which(program, path=search_path):
-            return Path(found).absolute()
+    if found := shutil.which(program, path=os.environ.get(OVERRIDE, "")):
+        return Path(found).absolute()
     package = PACKAGES[program]
     host = host_platform()
     if host not in package.builds:

@@ -123,7 +123,7 @@ class ControlPlane:
             "allow-privileged": "true",
             "disable-admission-plugins": "TaintNodesByCondition",  # nothing would lift its not-ready taint
         }
-        argv = [executable("kube-apiserver"), *(f"--{k}={v}" for k, v in flags.items())]
+        argv = [str(executable("kube-apiserver")), *(f"--{k}={v}" for k, v in flags.items())]
         server = self.supervisor.start("kube-apiserver", argv)
         self.supervisor.wait_for(server, lambda: answers(f"{self.url}/readyz", self._authority))
 

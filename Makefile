@@ -1,0 +1,45 @@
+PYTHON ?= python3
+WORKERS ?= 2
+IMAGE ?= sluice-operator:dev
+BIN := .venv/bin
+
+.PHONY: help demo sandbox test lint generate image e2e-kind
+
+help: ## List the targets
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-10s%s\n", $$1, $$2}'
+
+demo: .venv/.installed ## Show example work wait, start and finish on a throwaway control plane
+	@$(BIN)/sluice sandbox --demo
+
+sandbox: .venv/.installed ## Keep such a control plane up
+	@$(BIN)/sluice sandbox
+
+test: .venv/.installed-dev ## Run tests/ and e2e/
+	$(BIN)/pytest --numprocesses $(WORKERS) --maxschedchunk 4
+
+lint: .venv/.installed-dev ## Check style, types and layers
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+generate: .venv/.installed ## Rewrite crds/, the chart's generated files and the plain manifests
+	$(BIN)/python -m deploy.generate
+
+image: ## Build the operator's image (IMAGE names it)
+	docker build --tag $(IMAGE) .
+
+e2e-kind: .venv/.installed-dev ## Build the image and run e2e/ on kind (needs Docker and kind)
+	deploy/e2e-kind.sh
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Sluice needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/.installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch .venv/.installed $@
