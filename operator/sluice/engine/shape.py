@@ -1,8 +1,54 @@
 """What one pod asks of a node."""
 
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from sluice.engine.constraints import Selector, Toleration
+
+# Stands for the field `metadata.name` in node selector terms. No label can have this key.
+NODE_NAME = "@name"
+
+
+class HostPort(NamedTuple):
+    port: int
+    protocol: str = "TCP"
+    ip: str = "0.0.0.0"
+
+    def conflicts(self, other: "HostPort") -> bool:
+        if self.port != other.port or self.protocol != other.protocol:
+            return False
+        return self.ip == other.ip or "0.0.0.0" in (self.ip, other.ip)
+
+
+class PodTerm(NamedTuple):
+    """A required pod affinity or anti-affinity term. Its matchLabelKeys are already in the selector."""
+
+    topology_key: str
+    selector: Selector | None  # None matches no pod
+    namespaces: tuple[str, ...]
+    namespace_selector: Selector | None = None  # adds to `namespaces`
+
+
+class Spread(NamedTuple):
+    """A topology spread constraint with DoNotSchedule. It counts pods of the pod's own namespace."""
+
+    topology_key: str
+    selector: Selector | None  # None matches no pod
+    max_skew: int = 1
+    min_domains: int = 1
+    honor_affinity: bool = True
+    honor_taints: bool = False
+
+
+class ClaimRef(NamedTuple):
+    """A ResourceClaim, which pods may share, or a ResourceClaimTemplate, which makes one for each pod.
+
+    With both, the claim is the one that was made from the template.
+    """
+
+    claim: str = ""
+    template: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,3 +59,24 @@ class PodShape:
     node_selector: tuple[tuple[str, str], ...] = ()  # sorted by key
     node_affinity: tuple[Selector, ...] | None = None  # required terms, of which one must hold
     tolerations: tuple[Toleration, ...] = ()
+    namespace: str = ""
+    labels: tuple[tuple[str, str], ...] = ()  # sorted by key
+    node_name: str = ""
+    host_ports: tuple[HostPort, ...] = ()
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    spread: tuple[Spread, ...] = ()
+    volumes: tuple[str, ...] = ()  # names of PersistentVolumeClaims
+    claims: tuple[ClaimRef, ...] = ()
+    unjudged: tuple[str, ...] = ()  # hard constraints that none of the above expresses, in plain words
+
+    def label_keys(self) -> set[str]:
+        """The pod labels that this pod's own constraints look at."""
+        selectors = [term.selector for term in self.affinity + self.anti_affinity]
+        selectors += [spread.selector for spread in self.spread]
+        return {requirement.key for selector in selectors for requirement in selector or ()}
+
+    def seen_through(self, keys: Container[str]) -> "PodShape":
+        """The shape with only these labels, which makes pods that differ by, say, an index equal."""
+        labels = tuple(label for label in self.labels if label[0] in keys)
+        return self if len(labels) == len(self.labels) else replace(self, labels=labels)
