@@ -2,7 +2,7 @@ import copy
 
 import pytest
 
-from sluice.api.config import Resources
+from sluice.api.config import Resources, ResourceTransformation
 from sluice.facts.requests import charge, held_requests, pod_requests, range_problems, with_defaults
 
 GI = 2**30
@@ -180,7 +180,6 @@ def rule(name, outputs, **fields):
         ([rule("cpu", {"c": 1}), rule("a/gpu", {"c": "250m"})], {"cpu": 1500, "a/gpu": 2, "c": 2}),
         ([rule("a/gpu", {"c": 2}, multiplyBy="cpu")], {"cpu": 1500, "a/gpu": 2, "c": 6}),
         ([rule("a/gpu", {"c": 2}, multiplyBy="absent")], {"cpu": 1500, "a/gpu": 2, "c": 4}),
-        ([rule("a/gpu", {"cpu": -1})], {"cpu": 1500, "a/gpu": 2}),
         ([rule("a/gpu", {"c": 1}), rule("c", {"d": 1})], {"cpu": 1500, "a/gpu": 2, "c": 2}),
         ([rule("free/nic", {"c": 1})], {"cpu": 1500, "a/gpu": 2}),
     ],
@@ -188,3 +187,16 @@ def rule(name, outputs, **fields):
 def test_charge(rules, expected):
     settings = Resources.model_validate({"excludeResourcePrefixes": ["free/"], "transformations": rules})
     assert charge({"cpu": 1500, "a/gpu": 2, "free/nic": 1}, settings) == expected
+
+
+def test_an_allowance_offsets_other_outputs_but_never_a_request():
+    allowance = ResourceTransformation.model_construct(input="a/gpu", outputs={"cpu": -1, "c": -1})
+    rules = [allowance, ResourceTransformation(input="cpu", outputs={"c": 2})]
+    settings = Resources.model_construct(transformations=rules)
+    assert charge({"cpu": 1500, "a/gpu": 2}, settings) == {"cpu": 1500, "a/gpu": 2, "c": 1}
+
+
+def test_a_resize_that_the_node_refused_holds_nothing():
+    refused = {"type": "PodResizePending", "reason": "Infeasible"}
+    status = {"containerStatuses": [cpu(1)], "conditions": [refused]}
+    assert held_requests({"containers": [cpu(900)]}, status) == {"cpu": 1000}

@@ -70,14 +70,30 @@ def _peak(stages: Sequence[tuple[Thousandths, bool]]) -> Thousandths:
     return peak
 
 
-def _pod_total(spec: Obj, resized: Mapping[str, Thousandths]) -> Thousandths:
+def _actual_requests(status: Obj) -> dict[str, Thousandths]:
+    """By container, what the kubelet has granted it."""
+    granted = {}
+    for key in ("initContainerStatuses", "containerStatuses"):
+        for container in entries(status, key, "status"):
+            requests, _ = _stated(container, f"status.{key}")
+            for name, amount in _amounts(container, "allocatedResources", f"status.{key}").items():
+                requests[name] = max(requests.get(name, 0), amount)
+            granted[container.get("name", "")] = requests
+    return granted
+
+
+def _pod_total(spec: Obj, status: Obj) -> Thousandths:
+    actual = _actual_requests(status)
+    refused = any(
+        condition.get("reason") == "Infeasible" for condition in entries(status, "conditions", "status")
+    )
     stages = []
     for path, container, lasts in containers(spec):
         requests, limits = _stated(container, path)
         requests = limits | requests
-        if resized and lasts:
-            for name, amount in resized.get(container.get("name", ""), {}).items():
-                requests[name] = max(requests.get(name, 0), amount)
+        if actual and lasts:
+            for name, amount in actual.get(container.get("name", ""), {}).items():
+                requests[name] = amount if refused else max(requests.get(name, 0), amount)
         stages.append((requests, lasts))
     total = _peak(stages)
     if spec.get("resources") is not None:
@@ -96,14 +112,7 @@ def pod_requests(spec: Obj) -> dict[str, int]:
 
 def held_requests(spec: Obj, status: Obj) -> dict[str, int]:
     """As `pod_requests`, but while a pod is resized in place it holds the larger of its old and new size."""
-    resized = {}
-    for key in ("initContainerStatuses", "containerStatuses"):
-        for container in entries(status, key, "status"):
-            actual, _ = _stated(container, f"status.{key}")
-            for name, amount in _amounts(container, "allocatedResources", f"status.{key}").items():
-                actual[name] = max(actual.get(name, 0), amount)
-            resized[container.get("name", "")] = actual
-    total = _pod_total(spec, resized)
+    total = _pod_total(spec, status)
     for name, amount in _amounts(spec, "overhead", "spec").items():
         total[name] = total.get(name, 0) + amount
     return {name: _whole(name, amount) for name, amount in total.items()}
