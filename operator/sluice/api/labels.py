@@ -1,9 +1,10 @@
-"""The syntax of label keys, label values and label selectors. Each check yields "field.path: cause"."""
+"""The syntax of labels, and of what matches them. Each check yields "field.path: cause"."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from sluice.api.base import SELECTOR_OPERATORS, LabelSelector
+from sluice.api.flavor import Toleration
 from sluice.api.schema import LABEL_KEY, LABEL_VALUE
 
 _WORD = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
@@ -38,3 +39,16 @@ def selector_problems(selector: LabelSelector | None, path: str) -> Iterator[str
             yield f"{at}.values: In and NotIn need values; Exists and DoesNotExist take none"
         for value in requirement.values:
             yield from value_problems(value, f"{at}.values")
+
+
+def toleration_problems(tolerations: Sequence[Toleration], path: str) -> Iterator[str]:
+    for index, toleration in enumerate(tolerations):
+        at = f"{path}[{index}]"
+        if toleration.key:
+            yield from key_problems(toleration.key, f"{at}.key")
+        elif toleration.operator != "Exists":
+            yield f"{at}.operator: must be Exists when there is no key"
+        if toleration.operator == "Exists" and toleration.value:
+            yield f"{at}.value: must be empty when the operator is Exists"
+        if toleration.toleration_seconds is not None and toleration.effect != "NoExecute":
+            yield f"{at}.effect: must be NoExecute when tolerationSeconds is set"

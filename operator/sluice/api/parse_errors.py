@@ -34,6 +34,8 @@ def describe(error: ValidationError, within: str = "") -> list[str]:
 def _cause(detail: ErrorDetails) -> str:
     if detail["type"] == "missing":
         return "is required"
+    if detail["type"] == "extra_forbidden":
+        return "unknown field"
     if detail["type"] == "value_error":
         return str(detail["ctx"]["error"])
     expected = _EXPECTED.get(detail["type"].partition("_")[0])

@@ -4,7 +4,9 @@ import functools
 import math
 import re
 import reprlib
+from collections.abc import Iterator
 from fractions import Fraction
+from typing import Any
 
 _SUFFIXES = {
     "": Fraction(1),
@@ -48,3 +50,13 @@ def parse_amount(resource: str, value: str | int | float) -> int:
 @functools.lru_cache(maxsize=4096, typed=True)
 def _scaled(value: str | int | float, scale: int) -> int:
     return math.ceil(parse_quantity(value) * scale)
+
+
+def quantity_problems(value: Any, path: str) -> Iterator[str]:
+    """Says "path: cause" unless the value is a quantity of zero or more."""
+    try:
+        # The cached amount settles the usual case; it rounds a tiny negative up to zero.
+        if parse_amount("", value) <= 0 and parse_quantity(value) < 0:
+            yield f"{path}: must not be negative, but is {value}"
+    except ValueError as error:
+        yield f"{path}: {error}"

@@ -258,7 +258,7 @@ class ClusterQueue(Object):
         # Parsing quantities would exceed the cost budget, so the webhook compares those with a suffix.
         Rule(
             _every_quota(
-                "!has(r.lendingLimit) || type(r.lendingLimit) != int || type(r.nominalQuota) != int"
+                "!has(r.lendingLimit) || type(r.lendingLimit) in [string] || type(r.nominalQuota) in [string]"
                 " || int(r.lendingLimit) <= int(r.nominalQuota)"
             ),
             "a lendingLimit cannot exceed its nominalQuota",

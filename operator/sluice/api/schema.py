@@ -54,11 +54,12 @@ Quantity = Annotated[str | int, Schema(pattern=f"^{_QUANTITY}$")]
 
 # The server prices a rule by the longest string that a field could hold, and before 1.33 a quantity has no
 # such bound. So these look at its ends only: the pattern is what refuses, and they explain the usual slips.
+# `type(self) == int` is priced as unbounded too, hence `in`.
 NonNegativeQuantity = Annotated[
     Quantity,
-    Rule("type(self) == int ? self >= 0 : !self.startsWith('-')", "must not be negative"),
+    Rule("type(self) in [int] ? self >= 0 : !self.startsWith('-')", "must not be negative"),
     Rule(
-        "type(self) == int || !(self.endsWith('B') || self.endsWith('b') || self.endsWith('K')"
+        "type(self) in [int] || !(self.endsWith('B') || self.endsWith('b') || self.endsWith('K')"
         " || self.endsWith('g') || self.endsWith('gi') || self.endsWith('mi'))",
         "is not a quantity: the suffixes are m, k, M, G, T, P, E, Ki, Mi, Gi, Ti, Pi and Ei, as in 4Gi",
     ),

@@ -55,7 +55,7 @@ class PodSet(Model):
     )
     count: Count = Field(1, description="How many such pods there are.")
     min_count: Positive | None = Field(
-        None, description="The fewest pods worth starting when not all fit. One pod set at most has it."
+        None, description="The fewest pods worth starting. One pod set at most may have it."
     )
     topology_request: PodSetTopologyRequest | None = Field(None, description="How close the pods must be.")
 
@@ -118,7 +118,7 @@ class PodSetUpdate(Model):
 class AdmissionCheckState(Model):
     name: CheckName = Field(description="The AdmissionCheck.")
     state: CheckState = Field(
-        description="Ready lets the workload start. Retry sends it back to the queue. Rejected deactivates it."
+        description="Ready lets the workload start, Retry requeues it, and Rejected deactivates it."
     )
     last_transition_time: Annotated[Timestamp, REQUIRED] = Field(
         "", description="When the state last changed."

@@ -1,0 +1,243 @@
+"""Conversion between v1beta1 and v1beta2.
+
+Each direction first translates, which loses whatever only the source version can say. What a translation
+back would get wrong is noted in an annotation. The way back takes a note only if it still agrees with the
+object, so an edit in between always wins.
+
+Server-side apply converts fragments of objects, so any field may be missing.
+"""
+
+import copy
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from sluice.api.base import KUEUE_V1BETA1, KUEUE_V1BETA2, Obj
+from sluice.api.topology_assignment import TopologyAssignment, decode, encode
+from sluice.api.v1beta1 import RETRY_DELAY_MINUTES
+
+# On an object of one version, what the other version had.
+_NOTES = {KUEUE_V1BETA1: "sluice.dev/v1beta1-fields", KUEUE_V1BETA2: "sluice.dev/v1beta2-fields"}
+# The server refuses an object whose annotations exceed 256 KiB, and that would fail every list it is in.
+_ANNOTATION_BYTES = 256 * 1024
+
+_PRIORITY_SOURCES = {
+    "kueue.x-k8s.io/workloadpriorityclass": {"group": "kueue.x-k8s.io", "kind": "WorkloadPriorityClass"},
+    "scheduling.k8s.io/priorityclass": {"group": "scheduling.k8s.io", "kind": "PriorityClass"},
+}
+_TOPOLOGY_ASSIGNMENTS = "status.admission.podSetAssignments.topologyAssignment"
+
+
+@dataclass(frozen=True)
+class _Version:
+    """One version of a kind."""
+
+    # Rewrites the other version into this one, in place.
+    adopt: Callable[[Obj], None]
+    # Fields that the other version lacks.
+    own: tuple[str, ...] = ()
+    # Fields that the other version says differently. Those joined by "+" only make sense together.
+    reworded: tuple[str, ...] = ()
+
+
+def convert(obj: Obj, api_version: str) -> Obj:
+    """A copy of the object in that version. Raises ValueError if the version is not one of its kind's."""
+    source = obj.get("apiVersion", "")
+    if source.partition("/")[0] != api_version.partition("/")[0]:
+        raise ValueError(f"cannot convert {source} to {api_version}: the groups differ")
+    versions = _KINDS.get(obj.get("kind", ""))
+    if versions is None or source == api_version:
+        return copy.deepcopy(obj) | {"apiVersion": api_version}
+    if {source, api_version} != versions.keys():
+        raise ValueError(f"cannot convert {source} to {api_version}: only v1beta1 and v1beta2 are served")
+    here, there = versions[source], versions[api_version]
+    converted = _translate(obj, here, there) | {"apiVersion": api_version}
+    notes = _take_annotation(converted, _NOTES[api_version])
+    _take_annotation(converted, _NOTES[source])
+    plain = _translate(converted, there, here)
+    for label, fields in _read_notes(notes).items():
+        candidate = copy.deepcopy(converted)
+        if _restore(candidate, there, label, fields) and _means(plain, candidate, there, here):
+            converted = candidate
+    _write_notes(converted, _NOTES[source], _lost(obj, plain, here))
+    return converted
+
+
+def _translate(obj: Obj, source: _Version, target: _Version) -> Obj:
+    obj = copy.deepcopy(obj)
+    for _, holder, keys in _places(obj, source.own):
+        holder.pop(keys[0], None)
+    target.adopt(obj)
+    return obj
+
+
+def _means(plain: Obj, candidate: Obj, version: _Version, other: _Version) -> bool:
+    """Whether the candidate still translates to `plain`. Anyone can edit a note, so it may be nonsense."""
+    try:
+        return _translate(candidate, version, other) == plain
+    except (ValueError, TypeError, AttributeError, KeyError):
+        return False
+
+
+def _holders(obj: Obj, path: str) -> list[tuple[str, Obj]]:
+    """The maps at a dotted path, each with a label. The path passes through lists of named items."""
+    found = [("", obj)]
+    for step in path.split("."):
+        parents, found = found, []
+        for label, parent in parents:
+            child = parent.get(step)
+            if isinstance(child, dict):
+                found.append((f"{label}{step}.", child))
+            elif isinstance(child, list):
+                found.extend((f"{label}{step}[{item.get('name')}].", item) for item in child)
+    return found
+
+
+def _places(obj: Obj, fields: tuple[str, ...]) -> Iterator[tuple[str, Obj, list[str]]]:
+    for field in fields:
+        path, _, keys = field.rpartition(".")
+        for label, holder in _holders(obj, path):
+            yield label + keys, holder, keys.split("+")
+
+
+def _lost(original: Obj, returned: Obj, version: _Version) -> dict[str, Obj]:
+    def values(obj: Obj) -> dict[str, Obj]:
+        places = _places(obj, version.own + version.reworded)
+        return {label: {key: holder[key] for key in keys if key in holder} for label, holder, keys in places}
+
+    kept = values(returned)
+    return {label: fields for label, fields in values(original).items() if fields != kept.get(label)}
+
+
+def _restore(obj: Obj, version: _Version, label: str, fields: Obj) -> bool:
+    for place, holder, keys in _places(obj, version.own + version.reworded):
+        if place == label:
+            for key in keys:
+                holder.pop(key, None)
+            holder.update({key: fields[key] for key in keys if key in fields})
+            return True
+    return False
+
+
+def _take_annotation(obj: Obj, key: str) -> str:
+    annotations = obj.get("metadata", {}).get("annotations") or {}
+    if key not in annotations:
+        return ""
+    if len(annotations) == 1:
+        del obj["metadata"]["annotations"]
+    return str(annotations.pop(key))
+
+
+def _read_notes(text: str) -> dict[str, Obj]:
+    try:
+        notes = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return {k: v for k, v in notes.items() if isinstance(v, dict)} if isinstance(notes, dict) else {}
+
+
+def _write_notes(obj: Obj, key: str, notes: dict[str, Obj]) -> None:
+    """Drops the largest notes if they do not all fit. Only the layout of a huge placement grows that big."""
+    annotations = obj.get("metadata", {}).get("annotations") or {}
+    room = _ANNOTATION_BYTES - len(key) - sum(len(f"{k}{v}".encode()) for k, v in annotations.items())
+    while notes:
+        text = json.dumps(notes, sort_keys=True, separators=(",", ":"))
+        if len(text) <= room:
+            obj.setdefault("metadata", {})["annotations"] = annotations | {key: text}
+            return
+        del notes[max(notes, key=lambda label: len(str(notes[label])))]
+
+
+def _rename(obj: Obj, section: str, old: str, new: str) -> None:
+    if old in obj.get(section, {}):
+        obj[section][new] = obj[section].pop(old)
+
+
+def _cluster_queue_up(obj: Obj) -> None:
+    _rename(obj, "spec", "cohort", "cohortName")
+    spec = obj.get("spec", {})
+    rules = spec.pop("admissionChecksStrategy", {}).get("admissionChecks", [])
+    # A check in both lists applies to every flavor: skipping a check is worse than running it.
+    by_name = {rule.get("name"): rule for rule in rules}
+    by_name |= {name: {"name": name} for name in spec.pop("admissionChecks", [])}
+    if by_name:
+        spec["admissionChecksStrategy"] = {"admissionChecks": list(by_name.values())}
+    fungibility = spec.get("flavorFungibility", {})
+    for field, synonym in (("whenCanBorrow", "Borrow"), ("whenCanPreempt", "Preempt")):
+        if fungibility.get(field) == synonym:
+            fungibility[field] = "MayStopSearch"
+
+
+def _workload_up(obj: Obj) -> None:
+    _rename(obj, "status", "accumulatedPastExexcutionTimeSeconds", "accumulatedPastExecutionTimeSeconds")
+    spec = obj.get("spec", {})
+    name, source = spec.pop("priorityClassName", ""), spec.pop("priorityClassSource", "")
+    if name and source in _PRIORITY_SOURCES:
+        spec["priorityClassRef"] = _PRIORITY_SOURCES[source] | {"name": name}
+    for _, assignment in _holders(obj, _TOPOLOGY_ASSIGNMENTS):
+        if "domains" in assignment:
+            domains = [(tuple(domain["values"]), domain["count"]) for domain in assignment.pop("domains")]
+            levels = assignment.get("levels") or (domains[0][0] if domains else [])
+            assignment["slices"] = encode(levels, domains).wire()["slices"]
+
+
+def _workload_down(obj: Obj) -> None:
+    _rename(obj, "status", "accumulatedPastExecutionTimeSeconds", "accumulatedPastExexcutionTimeSeconds")
+    for _, spec in _holders(obj, "spec"):
+        reference = spec.pop("priorityClassRef", {})
+        sources = (source for source, of in _PRIORITY_SOURCES.items() if of["kind"] == reference.get("kind"))
+        spec["priorityClassSource"] = next(sources, "")
+        if "name" in reference:
+            spec["priorityClassName"] = reference["name"]
+    for _, assignment in _holders(obj, _TOPOLOGY_ASSIGNMENTS):
+        if "slices" in assignment:
+            try:
+                domains = decode(TopologyAssignment.model_validate(assignment))
+            except ValueError:
+                # One malformed Workload must not fail the whole list. A note keeps its slices.
+                domains = []
+            assignment["domains"] = [{"values": list(values), "count": count} for values, count in domains]
+            del assignment["slices"]
+
+
+def _admission_check_down(obj: Obj) -> None:
+    for _, spec in _holders(obj, "spec"):
+        spec["retryDelayMinutes"] = RETRY_DELAY_MINUTES
+
+
+_KINDS = {
+    "ClusterQueue": {
+        KUEUE_V1BETA1: _Version(
+            lambda obj: _rename(obj, "spec", "cohortName", "cohort"),
+            own=("status.pendingWorkloadsStatus", "status.fairSharing.admissionFairSharingStatus"),
+            reworded=(
+                "spec.admissionChecks+admissionChecksStrategy",
+                "spec.flavorFungibility.whenCanBorrow",
+                "spec.flavorFungibility.whenCanPreempt",
+            ),
+        ),
+        KUEUE_V1BETA2: _Version(_cluster_queue_up, own=("spec.concurrentAdmissionPolicy",)),
+    },
+    "LocalQueue": {
+        KUEUE_V1BETA1: _Version(
+            lambda obj: _rename(obj, "status", "flavorsUsage", "flavorUsage"), own=("status.flavors",)
+        ),
+        KUEUE_V1BETA2: _Version(lambda obj: _rename(obj, "status", "flavorUsage", "flavorsUsage")),
+    },
+    "Workload": {
+        KUEUE_V1BETA1: _Version(_workload_down, reworded=("spec.priorityClassName+priorityClassSource",)),
+        KUEUE_V1BETA2: _Version(
+            _workload_up,
+            own=(
+                "spec.preemptionGates",
+                "status.preemptionGates",
+                "spec.podSets.topologyRequest.podsetSliceRequiredTopologyConstraints",
+            ),
+            reworded=("spec.priorityClassRef", f"{_TOPOLOGY_ASSIGNMENTS}.slices"),
+        ),
+    },
+    "AdmissionCheck": {
+        KUEUE_V1BETA1: _Version(_admission_check_down, own=("spec.retryDelayMinutes",)),
+        KUEUE_V1BETA2: _Version(lambda obj: None),
+    },
+}

@@ -1,0 +1,174 @@
+"""The CustomResourceDefinitions. `python -m sluice.api.crds DIR` writes them out."""
+
+import argparse
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from sluice.api import resources, v1beta1
+from sluice.api.base import Obj
+from sluice.api.kinds import MODELS
+from sluice.api.openapi import kind_schema
+
+_HEADER = "# Generated from the models by `python -m sluice.api.crds crds`. Do not edit.\n"
+
+
+@dataclass(frozen=True)
+class _Kind:
+    resource: resources.Resource
+    short_names: Sequence[str]
+    columns: Sequence[Obj] = ()
+    selectable: Sequence[str] = ()
+
+    @property
+    def name(self) -> str:
+        return f"{self.resource.plural}.{self.resource.group}"
+
+
+def _column(name: str, path: str, of: str = "string", *, wide: bool = False) -> Obj:
+    return {"name": name, "type": of, "jsonPath": path} | ({"priority": 1} if wide else {})
+
+
+_AGE = _column("Age", ".metadata.creationTimestamp", "date")
+_PENDING = _column("Pending Workloads", ".status.pendingWorkloads", "integer")
+
+_KINDS = (
+    _Kind(resources.FLAVORS, ["flavor", "flavors", "rf"]),
+    _Kind(
+        resources.CLUSTER_QUEUES,
+        ["cq"],
+        [
+            _column("Cohort", ".spec.cohortName"),
+            _column("Strategy", ".spec.queueingStrategy", wide=True),
+            _PENDING,
+            _column("Admitted Workloads", ".status.admittedWorkloads", "integer", wide=True),
+        ],
+    ),
+    _Kind(
+        resources.LOCAL_QUEUES,
+        ["queue", "queues", "lq"],
+        [
+            _column("ClusterQueue", ".spec.clusterQueue"),
+            _PENDING,
+            _column("Admitted Workloads", ".status.admittedWorkloads", "integer"),
+        ],
+    ),
+    _Kind(
+        resources.WORKLOADS,
+        ["kwl", "kueueworkload", "kueueworkloads"],
+        [
+            _column("Queue", ".spec.queueName"),
+            _column("Reserved in", ".status.admission.clusterQueue"),
+            _column("Admitted", ".status.conditions[?(@.type=='Admitted')].status"),
+            _column("Finished", ".status.conditions[?(@.type=='Finished')].status"),
+            _AGE,
+        ],
+        selectable=[".status.admission.clusterQueue"],
+    ),
+    _Kind(resources.COHORTS, ["co"]),
+    _Kind(resources.WORKLOAD_PRIORITY_CLASSES, ["wpc"], [_column("Value", ".value", "integer")]),
+    _Kind(resources.ADMISSION_CHECKS, ["ac"]),
+    _Kind(resources.PROVISIONING_CONFIGS, ["prc"]),
+    _Kind(resources.TOPOLOGIES, ["topo"]),
+    _Kind(
+        resources.POD_GROUPS,
+        ["pg", "pgs"],
+        [
+            _column("Phase", ".status.phase"),
+            _column("MinMember", ".spec.minMember", "integer"),
+            _column("Running", ".status.running", "integer"),
+            _column("Succeeded", ".status.succeeded", "integer"),
+            _column("Failed", ".status.failed", "integer"),
+            _AGE,
+        ],
+    ),
+    _Kind(resources.PROVISIONING_REQUESTS, ["provreq", "provreqs"], [_AGE]),
+)
+
+# The CRDs that need the conversion webhook. The operator points them at itself when it starts.
+CONVERTED: tuple[str, ...] = tuple(
+    kind.name for kind in _KINDS if kind.resource.kind in v1beta1.DIFFERING_KINDS
+)
+
+
+def definitions() -> list[Obj]:
+    return [_definition(kind) for kind in _KINDS]
+
+
+def _definition(kind: _Kind) -> Obj:
+    resource = kind.resource
+    spec: Obj = {
+        "group": resource.group,
+        "scope": "Namespaced" if resource.namespaced else "Cluster",
+        "names": {
+            "kind": resource.kind,
+            "listKind": f"{resource.kind}List",
+            "plural": resource.plural,
+            "singular": resource.kind.lower(),
+            "shortNames": list(kind.short_names),
+        },
+    }
+    if kind.name in CONVERTED:
+        service = {"name": "sluice-webhook", "namespace": "sluice-system", "path": "/convert", "port": 443}
+        webhook = {"conversionReviewVersions": ["v1"], "clientConfig": {"service": service}}
+        spec["conversion"] = {"strategy": "Webhook", "webhook": webhook}
+    stored = _stored_version(kind)
+    spec["versions"] = [stored] if resource is resources.POD_GROUPS else [stored, _v1beta1(resource, stored)]
+    return {
+        "apiVersion": resources.CRDS.api_version,
+        "kind": resources.CRDS.kind,
+        "metadata": {"name": kind.name},
+        "spec": spec,
+    }
+
+
+def _stored_version(kind: _Kind) -> Obj:
+    schema = kind_schema(MODELS[kind.resource.kind])
+    version: Obj = {"name": kind.resource.version, "served": True, "storage": True}
+    if kind.columns:
+        version["additionalPrinterColumns"] = [dict(column) for column in kind.columns]
+    if kind.selectable:
+        version["selectableFields"] = [{"jsonPath": path} for path in kind.selectable]
+    if "status" in schema["properties"]:
+        version["subresources"] = {"status": {}}
+    return version | {"schema": {"openAPIV3Schema": schema}}
+
+
+def _v1beta1(resource: resources.Resource, stored: Obj) -> Obj:
+    version = copy.deepcopy(stored)
+    # The server refuses selectable fields that are the same in versions whose schemas differ.
+    version.pop("selectableFields", None)
+    for column in version.get("additionalPrinterColumns", []):
+        column["jsonPath"] = column["jsonPath"].replace("cohortName", "cohort")
+    schema = v1beta1.schema(resource.kind, version.pop("schema")["openAPIV3Schema"])
+    return version | {
+        "name": "v1beta1",
+        "storage": False,
+        "deprecated": True,
+        "deprecationWarning": f"v1beta1 {resource.kind} is deprecated; use {resource.api_version}",
+        "schema": {"openAPIV3Schema": schema},
+    }
+
+
+def files() -> dict[str, str]:
+    """Each definition as YAML, by file name."""
+    return {
+        f"{crd['metadata']['name']}.yaml": _HEADER + yaml.safe_dump(crd, sort_keys=False, width=110)
+        for crd in definitions()
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Write Sluice's CRDs, one YAML file each.")
+    parser.add_argument("directory", type=Path)
+    directory = parser.parse_args().directory
+    directory.mkdir(parents=True, exist_ok=True)
+    for name, text in files().items():
+        (directory / name).write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
