@@ -13,6 +13,7 @@ from e2e.support.api import Api  # noqa: E402
 from e2e.support.cleanup import Cleanup  # noqa: E402
 from e2e.support.cluster import Cluster  # noqa: E402
 from e2e.support.operator import InstalledOperator, LocalOperator  # noqa: E402
+from sluice.api import crds  # noqa: E402
 from sluice.sandbox.controlplane import ControlPlane  # noqa: E402
 from sluice.sandbox.processes import Supervisor  # noqa: E402
 
@@ -73,8 +74,6 @@ def _forbid_tracebacks(log):
 @pytest.fixture(scope="session")
 def control_plane():
     """The session's sandbox, with the CRDs and one roomy node."""
-    from sluice.api import crds
-
     with Supervisor() as supervisor:
         plane = ControlPlane(supervisor)
         plane.start(crds.definitions())

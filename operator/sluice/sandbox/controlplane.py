@@ -128,7 +128,8 @@ class ControlPlane:
         self.supervisor.wait_for(server, lambda: answers(f"{self.url}/readyz", self._authority))
 
     def create(self, *objects: Obj) -> None:
-        self.kubectl("create", "--validate=false", "-f", "-", stdin=_as_list(objects))
+        if objects:
+            self.kubectl("create", "--validate=false", "-f", "-", stdin=_as_list(objects))
 
     def kubectl(self, *args: str, stdin: str = "") -> str:
         cache = self.supervisor.directory / "kubectl-cache"

@@ -1,0 +1,18 @@
+FROM python:3.11-slim-bookworm AS build
+WORKDIR /src
+COPY pyproject.toml README.md LICENSE ./
+COPY examples examples
+COPY operator operator
+# py-rattler only fetches the sandbox's programs, and nothing is installed at run time.
+RUN python -m venv /opt/sluice \
+    && /opt/sluice/bin/pip install --no-cache-dir . \
+    && /opt/sluice/bin/pip uninstall --yes py-rattler setuptools pip
+
+FROM python:3.11-slim-bookworm
+COPY --from=build /opt/sluice /opt/sluice
+RUN useradd --uid 65532 --user-group --no-create-home --shell /usr/sbin/nologin sluice
+ENV PATH=/opt/sluice/bin:$PATH PYTHONUNBUFFERED=1
+# A number, so that the kubelet can verify runAsNonRoot.
+USER 65532
+ENTRYPOINT ["sluice"]
+CMD ["--help"]

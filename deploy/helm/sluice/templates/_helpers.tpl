@@ -1,0 +1,71 @@
+{{/* Names are fixed, since the operator looks its objects up by them. A cluster has one release. */}}
+
+{{- define "sluice.labels" -}}
+app.kubernetes.io/name: sluice
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{- define "sluice.selector" -}}
+app.kubernetes.io/name: sluice
+app.kubernetes.io/component: operator
+{{- end }}
+
+{{/* Takes the root context and a name. */}}
+{{- define "sluice.metadata" -}}
+{{- $root := first . -}}
+name: {{ last . }}
+namespace: {{ $root.Release.Namespace | quote }}
+labels: {{- include "sluice.labels" $root | nindent 2 }}
+{{- end }}
+
+{{- define "sluice.config" -}}
+{{- $header := dict "apiVersion" "config.kueue.x-k8s.io/v1beta2" "kind" "Configuration" -}}
+{{- toYaml (mergeOverwrite $header .Values.config) -}}
+{{- end }}
+
+{{/* What the operator's and the importer's pods share. */}}
+{{- define "sluice.pod" -}}
+enableServiceLinks: false
+securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
+{{- range $field, $value := dict "imagePullSecrets" .Values.image.pullSecrets "nodeSelector" .Values.nodeSelector "tolerations" .Values.tolerations "priorityClassName" .Values.priorityClassName }}
+{{- if $value }}
+{{ toYaml (dict $field $value) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "sluice.container" -}}
+{{- with .Values.image -}}
+image: "{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}"
+imagePullPolicy: {{ .pullPolicy }}
+{{- end }}
+securityContext: {{- toYaml .Values.securityContext | nindent 2 }}
+terminationMessagePolicy: FallbackToLogsOnError
+volumeMounts:
+  - { name: config, mountPath: /etc/sluice, readOnly: true }
+  - { name: tmp, mountPath: /tmp }
+{{- end }}
+
+{{/* Takes the name of the ConfigMap. */}}
+{{- define "sluice.volumes" -}}
+- name: config
+  configMap: { name: {{ . }} }
+- name: tmp
+  emptyDir: { medium: Memory, sizeLimit: 16Mi }
+{{- end }}
+
+{{/* Takes the root context, a ServiceAccount's name (its role's too) and Role or ClusterRole. */}}
+{{- define "sluice.binding" -}}
+{{- $root := index . 0 }}{{ $name := index . 1 }}{{ $kind := index . 2 -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ $name }}
+  {{- if eq $kind "Role" }}
+  namespace: {{ $root.Release.Namespace | quote }}
+  {{- end }}
+  labels: {{- include "sluice.labels" $root | nindent 4 }}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }} }
+subjects:
+  - { kind: ServiceAccount, name: {{ $name }}, namespace: {{ $root.Release.Namespace | quote }} }
+{{- end }}

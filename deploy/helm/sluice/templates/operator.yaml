@@ -1,0 +1,88 @@
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "sluice.metadata" (list . "sluice-config") | nindent 2 }}
+data:
+  config.yaml: | {{- include "sluice.config" . | nindent 4 }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "sluice.metadata" (list . "sluice") | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
+  selector:
+    matchLabels: {{- include "sluice.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- toYaml (merge (include "sluice.selector" . | fromYaml) .Values.podLabels) | nindent 8 }}
+      annotations:
+        sluice.dev/config-checksum: {{ include "sluice.config" . | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      serviceAccountName: sluice
+      {{- include "sluice.pod" . | nindent 6 }}
+      {{- range $field, $value := pick .Values "affinity" "topologySpreadConstraints" "hostNetwork" }}
+      {{- if $value }}
+      {{- toYaml (dict $field $value) | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: sluice
+          {{- include "sluice.container" . | nindent 10 }}
+          args:
+            - run
+            - --namespace={{ .Release.Namespace }}
+            - --config=/etc/sluice/config.yaml
+            - --health-port={{ .Values.ports.health }}
+            - --metrics-port={{ .Values.ports.metrics }}
+            - --webhook-port={{ .Values.ports.webhook }}
+            - --log-format={{ .Values.logFormat }}
+            {{- if .Values.verbose }}
+            - --verbose
+            {{- end }}
+          ports:
+            {{- range $name, $port := .Values.ports }}
+            - { name: {{ $name }}, containerPort: {{ $port }}, protocol: TCP }
+            {{- end }}
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          startupProbe:
+            httpGet: { path: /healthz, port: health }
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 90
+          livenessProbe:
+            httpGet: { path: /healthz, port: health }
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: { path: /readyz, port: health }
+            periodSeconds: 5
+            timeoutSeconds: 5
+          lifecycle:
+            # The API server keeps calling a pod's webhooks until it sees the pod leave the Service.
+            preStop:
+              sleep: { seconds: 5 }
+      volumes: {{- include "sluice.volumes" "sluice-config" | nindent 8 }}
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "sluice.metadata" (list . "sluice-metrics") | nindent 2 }}
+spec:
+  selector: {{- include "sluice.selector" . | nindent 4 }}
+  ports:
+    - { name: metrics, port: 8080, targetPort: metrics, protocol: TCP }
+{{- if gt (int .Values.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "sluice.metadata" (list . "sluice") | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "sluice.selector" . | nindent 6 }}
+{{- end }}

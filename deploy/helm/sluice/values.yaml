@@ -1,0 +1,79 @@
+image:
+  # No image is published: build the Dockerfile, push it, and name it here.
+  repository: sluice-operator
+  # Empty means the chart's appVersion. A digest, if given, wins.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Every replica serves the webhooks, and the one that holds the Lease decides.
+replicas: 1
+
+# The operator's file, in Kueue's Configuration format. A change restarts the pods.
+config: {}
+
+# text or json
+logFormat: text
+verbose: false
+
+# Change these if hostNetwork is on and they are taken.
+ports:
+  webhook: 9443
+  metrics: 8080
+  health: 8081
+
+resources:
+  requests:
+    cpu: 500m
+    memory: 512Mi
+  limits:
+    memory: 2Gi
+
+nodeSelector: {}
+tolerations: []
+affinity: {}
+topologySpreadConstraints: []
+priorityClassName: ""
+# For clusters whose API server cannot reach the pod network.
+hostNetwork: false
+podLabels: {}
+podAnnotations: {}
+
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+# A CRD that exists already, and that this release did not install, is left as it is.
+crds:
+  install: true
+  # Turn these off if cluster-autoscaler, a cloud provider or scheduler-plugins will install its own.
+  provisioningRequest: true
+  podGroup: true
+
+# A Job that runs `sluice import`, to give pods that are already running their Workloads.
+importer:
+  enabled: false
+  dryRun: true
+  namespaces: []
+  # Either a pod label and the LocalQueue for each of its values ...
+  queueLabel: ""
+  queueMapping: {}
+  # ... or the rules of a mapping file.
+  rules: []
+  addLabels: {}
+  concurrency: 8
+  qps: 50
+  burst: 50
+  resources:
+    requests:
+      cpu: 200m
+      memory: 256Mi
+    limits:
+      memory: 2Gi

@@ -1,0 +1,55 @@
+"""A release of the chart on a sandbox, whose containers run as local processes."""
+
+import json
+from pathlib import Path
+
+from deploy.generate import CHART
+from sluice.sandbox.binaries import executable
+from sluice.sandbox.local import SLUICE
+from sluice.sandbox.processes import LOOPBACK, answers, free_ports
+
+
+class Release:
+    def __init__(self, plane, cluster, namespace):
+        self._plane = plane
+        self._cluster = cluster
+        self.namespace = namespace
+
+    def helm(self, verb, values=None):
+        """`install`, `upgrade` or `uninstall`."""
+        argv = [executable("helm"), verb, "sluice", f"--namespace={self.namespace}"]
+        argv += [] if verb == "uninstall" else [CHART, "--values=-"]
+        return self._cluster.run(argv, stdin=json.dumps(values or {}))
+
+    def get(self, ref):
+        return self._cluster.get(ref, namespace=self.namespace)
+
+    def start_operator(self):
+        """Only the addresses differ from the Deployment's: no Service leads to a local process."""
+        argv, env = self.command("Deployment/sluice")
+        health, metrics, webhook = free_ports(3)
+        argv += [f"--health-port={health}", f"--metrics-port={metrics}", f"--webhook-port={webhook}"]
+        child = self._plane.supervisor.start(
+            "sluice", [*argv, f"--webhook-url=https://{LOOPBACK}:{webhook}"], env
+        )
+        [container] = self.get("Deployment/sluice")["spec"]["template"]["spec"]["containers"]
+        for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+            assert container[probe]["httpGet"]["port"] == "health"
+            url = f"http://{LOOPBACK}:{health}{container[probe]['httpGet']['path']}"
+            self._plane.supervisor.wait_for(child, lambda url=url: answers(url))
+        return child
+
+    def command(self, ref):
+        """The arguments and environment that give a process its pod's ConfigMap and ServiceAccount."""
+        pod = self.get(ref)["spec"]["template"]["spec"]
+        [container] = pod["containers"]
+        args = container["args"]
+        volumes = {volume["name"]: volume for volume in pod["volumes"]}
+        for mount in container["volumeMounts"]:
+            if source := volumes[mount["name"]].get("configMap"):
+                for name, text in self.get(f"ConfigMap/{source['name']}")["data"].items():
+                    local = self._plane.supervisor.write(f"{source['name']}-{name}", text)
+                    args = [arg.replace(str(Path(mount["mountPath"], name)), str(local)) for arg in args]
+        account = pod["serviceAccountName"]
+        token = self._plane.kubectl("create", "token", account, f"--namespace={self.namespace}").strip()
+        return [*SLUICE, *args], {"KUBECONFIG": str(self._plane.write_kubeconfig(account, token))}

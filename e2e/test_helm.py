@@ -1,0 +1,193 @@
+"""Installing Sluice as users do, each time on a control plane of its own."""
+
+import base64
+
+import pytest
+
+from deploy.generate import ROOT
+from e2e.support.api import Api
+from e2e.support.builders import job, manifest, node, pod, queues
+from e2e.support.chart import Release
+from e2e.support.cluster import Cluster, is_true
+from e2e.support.waits import eventually
+from sluice.api import crds
+from sluice.kube.client import ApiError
+from sluice.sandbox.controlplane import ControlPlane
+from sluice.sandbox.processes import Supervisor
+
+pytestmark = pytest.mark.sandbox
+
+WEBHOOKS = ["MutatingWebhookConfiguration/sluice", "ValidatingWebhookConfiguration/sluice"]
+ALL_CRDS = {crd["metadata"]["name"] for crd in crds.definitions()}
+
+
+@pytest.fixture
+def plane():
+    with Supervisor() as supervisor:
+        plane = ControlPlane(supervisor)
+        plane.start(crds=[])
+        plane.create(node("only", cpu=64))
+        yield plane
+        for log in supervisor.directory.glob("sluice*.log"):
+            print(log.read_text())  # shown if the test failed
+
+
+@pytest.fixture
+def cluster(plane, tmp_path):
+    with Api(plane.kubeconfig) as api:
+        yield Cluster(api, tmp_path)
+
+
+@pytest.fixture
+def release(plane, cluster):
+    """Not yet installed, in a namespace of any name that admits only restricted pods."""
+    return Release(
+        plane, cluster, cluster.create_namespace({"pod-security.kubernetes.io/enforce": "restricted"})
+    )
+
+
+def crd_specs(cluster):
+    return {crd["metadata"]["name"]: crd["spec"] for crd in cluster.list("CustomResourceDefinition")}
+
+
+def await_crds(cluster):
+    eventually(lambda: all(is_true(crd, "Established") for crd in cluster.list("CustomResourceDefinition")))
+
+
+def await_webhooks(cluster):
+    """Ready in a cluster means that they are served, not yet that the API server calls them."""
+
+    def gated():
+        try:
+            return cluster.create(pod("probe"), dry_run=True)["spec"]["schedulingGates"]
+        except ApiError as error:
+            raise AssertionError(error) from error
+
+    eventually(gated)
+
+
+def filled_in(cluster, release):
+    """Everything of the chart's that the operator writes."""
+    return {
+        "certificate": release.get("Secret/sluice-webhook-cert")["data"],
+        "webhooks": [cluster.get(ref)["webhooks"] for ref in WEBHOOKS],
+        "conversion": [crd_specs(cluster)[name]["conversion"] for name in crds.CONVERTED],
+    }
+
+
+def queue_work_through_its_life(cluster):
+    cluster.create(queues(cpu=2), pod("first", cpu=2))
+    eventually(lambda: cluster.phase("first"), "Running")
+    cluster.create(job("second", cpu=2))
+    eventually(lambda: cluster.get("LocalQueue/lq")["status"]["pendingWorkloads"], 1)
+    eventually(lambda: cluster.get("ClusterQueue/cq")["status"]["pendingWorkloads"], 1)
+    eventually(lambda: cluster.events("Job/second"))
+    cluster.finish("first")
+    [started] = eventually(lambda: cluster.owned("Pod", "Job/second"))
+    cluster.finish(started)
+    eventually(lambda: is_true(cluster.workload("Job/second"), "Finished"))
+
+    cluster.create(pod("third"))
+    eventually(lambda: cluster.phase("third"), "Running")
+    cluster.patch(cluster.workload("Pod/third"), {"spec": {"active": False}})
+    eventually(lambda: cluster.find("Pod/third"), None)
+    assert cluster.get("ClusterQueue/cq", api_version="kueue.x-k8s.io/v1beta1")["spec"]["resourceGroups"]
+
+
+def test_the_chart_gives_the_operator_all_it_needs_through_install_upgrade_and_uninstall(
+    plane, cluster, release
+):
+    values = {"verbose": True, "config": {"resources": {"excludeResourcePrefixes": ["example.com/"]}}}
+    release.helm("install", values)
+    await_crds(cluster)
+    eventually(lambda: cluster.list("Pod", namespace=release.namespace))  # past Pod Security
+    operator = release.start_operator()
+    await_webhooks(cluster)
+
+    queue_work_through_its_life(cluster)
+    cluster.create(pod("excluded", **{"cpu": 1, "example.com/licence": 1}))
+    eventually(lambda: cluster.gated("excluded"), False)
+    assert release.get("Lease/sluice")["spec"]["holderIdentity"]
+    before = filled_in(cluster, release)
+    assert any(b"CERTIFICATE" in base64.b64decode(value) for value in before["certificate"].values())
+
+    release.helm("upgrade", values | {"replicas": 2})
+    assert filled_in(cluster, release) == before
+
+    assert plane.supervisor.stop("sluice") == 0
+    log = operator.log.read_text()
+    assert "forbidden" not in log.lower()
+    assert "Traceback" not in log
+
+    release.helm("uninstall")
+    assert [cluster.find(ref) for ref in WEBHOOKS] == [None, None]
+    assert cluster.list("ValidatingAdmissionPolicy") == []
+    assert crd_specs(cluster).keys() == ALL_CRDS
+    assert "deletionTimestamp" not in cluster.get("ClusterQueue/cq")["metadata"]
+
+    release.helm("install")
+    assert [crd_specs(cluster)[name]["conversion"] for name in crds.CONVERTED] == before["conversion"]
+
+
+def test_crds_that_are_already_there_are_left_alone(cluster, release):
+    cluster.kubectl("apply", "--server-side", "-f", ROOT / "crds")
+    theirs = {"spec": {"names": {"shortNames": ["theirs"]}}}
+    cluster.patch("CustomResourceDefinition/provisioningrequests.autoscaling.x-k8s.io", theirs)
+    cluster.delete("CustomResourceDefinition/topologies.kueue.x-k8s.io")
+    eventually(lambda: len(crd_specs(cluster)), len(ALL_CRDS) - 1)
+    before = crd_specs(cluster)
+
+    for verb in ("install", "upgrade", "uninstall"):
+        release.helm(verb)
+        after = crd_specs(cluster)
+        assert after.keys() == ALL_CRDS
+        assert {name: after[name] for name in before} == before
+
+
+def test_the_importers_job_works_before_any_operator(plane, cluster, release):
+    rules = [{"match": {"labels": {"team": "vision"}}, "toLocalQueue": "lq"}]
+    importer = {"enabled": True, "dryRun": False, "namespaces": [cluster.namespace], "rules": rules}
+    release.helm("install", {"replicas": 0, "importer": importer | {"addLabels": {"imported": "yes"}}})
+    await_crds(cluster)
+    cluster.create(queues(cpu=2), pod("old", queue=None, labels={"team": "vision"}))
+    eventually(lambda: cluster.phase("old"), "Running")
+    eventually(lambda: cluster.list("Pod", namespace=release.namespace))  # past Pod Security
+
+    job_process = plane.supervisor.start("sluice-importer", *release.command("Job/sluice-importer-1")).process
+
+    assert job_process.wait(120) == 0
+    assert is_true(cluster.workload("Pod/old"), "Admitted")
+    assert cluster.get("Pod/old")["metadata"]["labels"]["imported"] == "yes"
+
+
+def test_the_plain_manifests_apply_and_their_roles_keep_quota_from_users(plane, cluster):
+    plane.kubectl(
+        "apply", "--server-side", f"--filename={ROOT / 'crds'}", f"--filename={ROOT / 'deploy/manifests'}"
+    )
+    for role in ("sluice-user", "sluice-admin", "admin"):
+        cluster.kubectl(
+            "create", "clusterrolebinding", f"as-{role}", f"--clusterrole={role}", f"--user={role}"
+        )
+    operator = "system:serviceaccount:sluice-system:sluice"
+
+    def allowed(verb, group, resource, subresource=""):
+        def may(user):
+            request = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
+            spec = {"user": user, "resourceAttributes": request | {"namespace": cluster.namespace}}
+            review = manifest("authorization.k8s.io/v1", "SubjectAccessReview", "", spec=spec)
+            return cluster.create(review)["status"]["allowed"]
+
+        return set(filter(may, ("sluice-user", "sluice-admin", "admin", operator)))
+
+    kueue = "kueue.x-k8s.io"
+    eventually(
+        lambda: allowed("list", kueue, "workloads"), {"sluice-user", "sluice-admin", "admin", operator}
+    )
+    eventually(lambda: allowed("create", "scheduling.x-k8s.io", "podgroups"), {"sluice-user", "admin"})
+    eventually(lambda: allowed("create", kueue, "clusterqueues"), {"sluice-admin"})
+    assert allowed("create", kueue, "localqueues") == {"sluice-admin"}
+    assert allowed("patch", kueue, "workloads") == {"sluice-admin", operator}
+    assert allowed("patch", kueue, "workloads", "status") == {"sluice-admin", operator}
+    assert allowed("create", "batch", "jobs") == {"sluice-user", "admin"}
+    assert allowed("create", "", "pods") == {"sluice-user", "admin"}
+    assert allowed("get", "", "secrets") == {"admin"}

@@ -1,0 +1,96 @@
+"""`sluice sandbox`, run as a user runs it."""
+
+import contextlib
+import os
+import re
+import signal
+import socket
+import subprocess
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+import yaml
+
+from e2e.support.waits import eventually
+from sluice.sandbox.local import SLUICE
+from sluice.sandbox.processes import local_environment
+
+pytestmark = pytest.mark.sandbox
+
+
+@pytest.fixture
+def scratch(tmp_path_factory):
+    """Where the sandbox keeps its files, and must leave none."""
+    return tmp_path_factory.mktemp("tmp")
+
+
+@contextlib.contextmanager
+def sandbox(scratch, *args):
+    env = local_environment() | {"TMPDIR": str(scratch)}
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen([*SLUICE, "sandbox", *args], env=env, text=True, **streams) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def read_until_ready(process):
+    printed = ""
+    while "The sandbox is ready" not in printed:
+        line = process.stdout.readline()
+        assert line, printed
+        printed += line
+    return printed
+
+
+def test_the_demo_shows_work_wait_start_and_finish(scratch):
+    with sandbox(scratch, "--demo") as process:
+        printed, _ = process.communicate(timeout=240)
+
+    assert process.returncode == 0, printed
+    assert "containers are not run" in printed
+    story = re.findall(r"\d s +(\S+) +(\w+)", printed)
+    everything = {"pod/prepare-images", "pod/prepare-text", "job/train", "job/finetune", "job/evaluate"}
+    assert {title for title, stage in story if stage == "finished"} == everything
+    assert re.search(r"job/finetune +waiting .*nvidia\.com/gpu", printed)
+    assert story.index(("job/finetune", "waiting")) < story.index(("job/finetune", "finished"))
+    assert os.listdir(scratch) == []
+
+
+def test_the_printed_commands_get_a_job_admitted_and_ctrl_c_removes_everything(scratch):
+    with sandbox(scratch, "--gpu-nodes=1") as process:
+        printed = read_until_ready(process)
+        *commands, watch = re.findall(r"^  (\S.*)", printed, re.MULTILINE)
+        assert watch == "kubectl get workloads --watch"
+        exports = [command for command in commands if command.startswith("export")]
+
+        def shell(*lines):
+            env = local_environment() | {"HOME": str(scratch.parent)}  # kubectl keeps a cache there
+            script = "\n".join(["set -e", *lines])
+            return subprocess.run(
+                script, shell=True, env=env, text=True, stdout=subprocess.PIPE, check=True
+            ).stdout
+
+        shell(*commands)
+        eventually(lambda: "gpu-0" in shell(*exports, "kubectl get pods -o wide"))
+        kubeconfig = yaml.safe_load(Path(shell(*exports, 'printf %s "$KUBECONFIG"')).read_text())
+        server = urlsplit(kubeconfig["clusters"][0]["cluster"]["server"])
+        assert server.hostname == "127.0.0.1"
+
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 0
+
+    assert os.listdir(scratch) == []
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection((server.hostname, server.port)).close()
+
+
+def test_a_bad_config_is_refused_before_anything_starts(scratch, tmp_path):
+    (config := tmp_path / "config.yaml").write_text("noSuchSetting: true")
+    with sandbox(scratch, f"--config={config}") as process:
+        printed, _ = process.communicate(timeout=60)
+    assert process.returncode == 1
+    [line] = printed.splitlines()
+    assert "noSuchSetting" in line

@@ -1,0 +1,132 @@
+"""What the chart renders. e2e/test_helm.py installs it."""
+
+import json
+import subprocess
+from importlib import metadata
+
+import pytest
+import yaml
+
+from deploy.generate import CHART, ROOT
+from sluice.api import crds
+from sluice.api.config import load_configuration
+from sluice.sandbox.binaries import executable
+
+
+def template(values):
+    argv = [executable("helm"), "template", "any", CHART, "--namespace=batch", "--values=-"]
+    return subprocess.run(argv, input=json.dumps(values), text=True, capture_output=True)
+
+
+def render(**values):
+    done = template(values)
+    assert done.returncode == 0, done.stderr
+    objects = filter(None, yaml.load_all(done.stdout, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+    return {f"{obj['kind']}/{obj['metadata']['name']}": obj for obj in objects}
+
+
+@pytest.fixture(scope="module")
+def defaults():
+    return render()
+
+
+def of_kind(objects, kind):
+    return {obj["metadata"]["name"]: obj for obj in objects.values() if obj["kind"] == kind}
+
+
+def test_the_chart_and_the_package_have_one_version():
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == metadata.version("sluice-operator")
+
+
+def test_every_crd_is_kept_and_converts_in_the_releases_namespace(defaults):
+    rendered = of_kind(defaults, "CustomResourceDefinition")
+    assert rendered.keys() == {crd["metadata"]["name"] for crd in crds.definitions()}
+    assert {crd["metadata"]["annotations"]["helm.sh/resource-policy"] for crd in rendered.values()} == {
+        "keep"
+    }
+    for name in crds.CONVERTED:
+        assert (
+            rendered[name]["spec"]["conversion"]["webhook"]["clientConfig"]["service"]["namespace"] == "batch"
+        )
+
+
+@pytest.mark.parametrize(
+    ("switch", "name"),
+    [
+        ("provisioningRequest", "provisioningrequests.autoscaling.x-k8s.io"),
+        ("podGroup", "podgroups.scheduling.x-k8s.io"),
+    ],
+)
+def test_another_projects_crd_can_be_left_out(defaults, switch, name):
+    assert defaults.keys() - render(crds={switch: False}).keys() == {f"CustomResourceDefinition/{name}"}
+
+
+def test_the_operator_may_patch_only_the_crds_that_it_converts(defaults):
+    rules = defaults["ClusterRole/sluice"]["rules"]
+    [rule] = [r for r in rules if r["resources"] == ["customresourcedefinitions"] and r["verbs"] != ["get"]]
+    assert sorted(rule["resourceNames"]) == sorted(crds.CONVERTED)
+
+
+def test_a_config_change_restarts_the_pods(defaults, tmp_path):
+    changed = render(config={"manageJobsWithoutQueueName": True})
+    assert (
+        changed["Deployment/sluice"]["spec"]["template"] != defaults["Deployment/sluice"]["spec"]["template"]
+    )
+    (path := tmp_path / "config.yaml").write_text(changed["ConfigMap/sluice-config"]["data"]["config.yaml"])
+    configuration, warnings = load_configuration(path)
+    assert configuration.manage_jobs_without_queue_name
+    assert warnings == []
+
+
+def test_values_reach_the_pod():
+    digest = "sha256:" + "0" * 64
+    scheduling = {
+        "nodeSelector": {"pool": "system"},
+        "tolerations": [{"operator": "Exists"}],
+        "affinity": {"podAntiAffinity": {}},
+        "priorityClassName": "critical",
+        "hostNetwork": True,
+    }
+    image = {"repository": "example.com/sluice", "digest": digest, "pullSecrets": [{"name": "pull"}]}
+    objects = render(image=image, replicas=2, podLabels={"app.kubernetes.io/name": "other"}, **scheduling)
+    deployment = objects["Deployment/sluice"]["spec"]
+    pod = deployment["template"]["spec"]
+    assert {field: pod[field] for field in scheduling} == scheduling
+    assert pod["imagePullSecrets"] == [{"name": "pull"}]
+    assert pod["containers"][0]["image"] == f"example.com/sluice@{digest}"
+    assert deployment["selector"]["matchLabels"] == deployment["template"]["metadata"]["labels"]
+    assert objects["PodDisruptionBudget/sluice"]["spec"]["selector"] == deployment["selector"]
+
+
+def test_the_importer_is_off_by_default_and_then_a_dry_run(defaults):
+    assert not [name for name in defaults if "importer" in name]
+    importer = {"enabled": True, "namespaces": ["a", "b"], "queueLabel": "team", "queueMapping": {"x": "lq"}}
+    [container] = render(importer=importer)["Job/sluice-importer-1"]["spec"]["template"]["spec"]["containers"]
+    wanted = ["--namespace=a", "--namespace=b", "--queuelabel=team", "--queuemapping=x=lq", "--dry-run=true"]
+    assert container["args"][:6] == ["import", *wanted]
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"replicaCount": 2}, "replicaCount"),
+        ({"logFormat": "xml"}, "logFormat"),
+        ({"ports": {"webhook": 443}}, "webhook"),
+        ({"importer": {"enabled": True}}, "importer.namespaces"),
+        ({"importer": {"enabled": True, "namespaces": ["a"], "queueLabel": "team"}}, "importer.queueMapping"),
+        ({"importer": {"enabled": True, "namespaces": ["a"], "queueLabel": "team", "rules": [{}]}}, "either"),
+    ],
+)
+def test_bad_values_are_refused_with_the_cause(values, cause):
+    done = template(values)
+    assert done.returncode != 0
+    assert cause in done.stderr
+
+
+def test_the_chart_passes_helms_lint():
+    subprocess.run([executable("helm"), "lint", "--strict", CHART], check=True)
+
+
+def test_the_workflows_pass_actionlint():
+    subprocess.run([executable("actionlint"), *ROOT.glob(".github/workflows/*.yaml")], check=True, cwd=ROOT)
