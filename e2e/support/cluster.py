@@ -14,7 +14,7 @@ from sluice.sandbox import lifecycle
 from sluice.sandbox.binaries import executable
 from sluice.sandbox.local import SLUICE
 
-_STRICT = {"fieldValidation": "Strict"}
+_WRITE = {"fieldValidation": "Strict", "fieldManager": "e2e"}
 
 
 def condition(obj, kind):
@@ -50,7 +50,7 @@ class Cluster:
     def create(self, *objects, dry_run=False):
         """Create objects, or lists of them, in order. Returns the last as the server stored it."""
         __tracebackhide__ = True
-        params = _STRICT | ({"dryRun": "All"} if dry_run else {})
+        params = _WRITE | ({"dryRun": "All"} if dry_run else {})
         for obj in _flatten(objects):
             resource = self.api.resource(obj["kind"], obj["apiVersion"])
             path = resource.path(obj["metadata"].get("namespace", self.namespace))
@@ -62,7 +62,7 @@ class Cluster:
     def apply(self, *objects):
         """Like `create`, by server-side apply. Takes YAML text too."""
         __tracebackhide__ = True
-        params = _STRICT | {"fieldManager": "e2e", "force": "true"}
+        params = _WRITE | {"force": "true"}
         for obj in _flatten(objects):
             existed = self.find(obj)
             media = "application/apply-patch+yaml"
@@ -96,7 +96,7 @@ class Cluster:
         __tracebackhide__ = True
         style = "json" if isinstance(patch, list) else "strategic-merge" if strategic else "merge"
         path = self._path(ref, namespace, subresource)
-        return self.api.request("PATCH", path, patch, params=_STRICT, media=f"application/{style}-patch+json")
+        return self.api.request("PATCH", path, patch, params=_WRITE, media=f"application/{style}-patch+json")
 
     def delete(self, ref, *, namespace=None, **options):
         """Does not wait. `options` are DeleteOptions, such as `gracePeriodSeconds=0`."""

@@ -40,7 +40,7 @@ def holds(probe, expected=_TRUTHY, *, seconds=1):
 def _require(value, expected, when):
     __tracebackhide__ = True
     if expected is _TRUTHY:
-        assert value, f"got {value!r} {when}"
+        assert value, f"not true {when}"
     else:
-        assert value == expected, f"got {value!r} {when}"
+        assert value == expected, f"not as expected {when}"
     return value

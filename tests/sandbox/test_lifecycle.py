@@ -64,9 +64,11 @@ def test_a_deleted_pod_ends_before_it_is_removed(stop, elapsed, gone):
     assert next_step(pod, START + elapsed).delete == gone
 
 
-def test_a_pod_that_only_a_finalizer_holds_is_not_deleted_again():
+def test_a_half_finished_deletion_is_repeated_unless_a_finalizer_holds_it():
     pod = deleted_after_ten_seconds(settled(bound({RUN_SECONDS: "0"}), START))
     pod["metadata"]["deletionGracePeriodSeconds"] = 0
+    assert next_step(pod, START + 10) == Step(delete=True)
+    pod["metadata"]["finalizers"] = ["example.com/hold"]
     assert next_step(pod, START + 10) == Step()
 
 

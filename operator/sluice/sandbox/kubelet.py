@@ -65,29 +65,34 @@ class Kubelet:
         while True:
             step = next_step(pod, time.time())
             if step.status or step.delete:
-                try:
-                    async with self._writes:
-                        await self._write(pod, step)
-                    return  # the watch brings the result
-                except ApiError as error:
-                    if error.stale:
-                        return
-                    logger.warning("Cannot update pod %s: %s", pod["metadata"]["name"], error)
-                    await asyncio.sleep(_RETRY_SECONDS)
+                # The write's own echo on the watch cancels this task, and must not cut the request off.
+                if await asyncio.shield(self._write(pod, step)):
+                    return
+                await asyncio.sleep(_RETRY_SECONDS)
             elif step.again_at == math.inf:
                 return
             else:
                 await asyncio.sleep(step.again_at - time.time())
 
-    async def _write(self, pod: Obj, step: Step) -> None:
+    async def _write(self, pod: Obj, step: Step) -> bool:
+        """Whether this version of the pod is dealt with: written to, or out of date."""
         metadata = pod["metadata"]
         namespace, name = metadata["namespace"], metadata["name"]
-        if step.delete:
-            options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
-            await self._client.request("DELETE", PODS.path(namespace, name), options)
-        else:
-            patch = {"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": step.status}
-            await self._client.patch(PODS, namespace, name, patch, "status")
+        try:
+            async with self._writes:
+                if step.delete:
+                    options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
+                    await self._client.request("DELETE", PODS.path(namespace, name), options)
+                else:
+                    unchanged = {"metadata": {"resourceVersion": metadata["resourceVersion"]}}
+                    await self._client.patch(
+                        PODS, namespace, name, unchanged | {"status": step.status}, "status"
+                    )
+        except ApiError as error:
+            if not error.stale:
+                logger.warning("Cannot update pod %s/%s: %s", namespace, name, error)
+                return False
+        return True
 
 
 def main() -> None:

@@ -28,7 +28,9 @@ def next_step(pod: Obj, now: float) -> Step:
     metadata, status = pod["metadata"], pod.get("status", {})
     deleting = "deletionTimestamp" in metadata
     if status.get("phase") in ("Succeeded", "Failed"):
-        return Step(delete=deleting and metadata.get("deletionGracePeriodSeconds") != 0)
+        # The API server zeroes the grace period first. If the request is cut off there, the pod remains.
+        held = metadata.get("deletionGracePeriodSeconds") == 0 and bool(metadata.get("finalizers"))
+        return Step(delete=deleting and not held)
     try:
         run = _seconds(pod, RUN_SECONDS, math.inf)
         warm_up = _seconds(pod, READY_SECONDS, 0)
