@@ -25,6 +25,17 @@ def edit(obj, path, value):
     return obj
 
 
+def paths(value, path=""):
+    """Every path that `edit` can take."""
+    children = (
+        value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    )
+    for key, child in children:
+        if "." not in str(key):
+            yield f"{path}{key}"
+            yield from paths(child, f"{path}{key}.")
+
+
 def group(flavors=("default",), resources=("cpu",), **quota):
     def quotas():
         return [{"name": name, "nominalQuota": 4, **quota} for name in resources]

@@ -10,7 +10,7 @@ from sluice.api.base import KUEUE_V1BETA1 as V1
 from sluice.api.base import KUEUE_V1BETA2 as V2
 from sluice.api.conversion import convert
 from sluice.api.topology_assignment import encode
-from tests.api.builders import ABSENT, admitted, edit, manifest, pod_set, workload
+from tests.api.builders import ABSENT, admitted, edit, manifest, paths, pod_set, workload
 
 SCHEMAS = {
     (crd["spec"]["names"]["kind"], f"{crd['spec']['group']}/{version['name']}"): version["schema"][
@@ -36,10 +36,7 @@ def values(schema):
                 {"values": st.tuples(WORDS, WORDS).map(list), "count": st.integers(1, 2)}
             )
             fields |= {"levels": st.just(["rack", "host"]), "domains": st.lists(domain, max_size=3)}
-        chosen = {
-            name: field if name in sure else field | field.map(copy.copy) | st.none()
-            for name, field in fields.items()
-        }
+        chosen = {name: field if name in sure else field | st.none() for name, field in fields.items()}
         return st.fixed_dictionaries(chosen).map(lambda obj: {k: v for k, v in obj.items() if v is not None})
     if "items" in schema:
         keys = schema.get("x-kubernetes-list-map-keys")
@@ -82,6 +79,7 @@ def test_any_object_survives_the_other_version(kind, version):
 
 DOMAINS = [{"values": ["n1"], "count": 1}, {"values": ["n2"], "count": 1}]
 SLICED = encode(["host"], [(("n1",), 1), (("n2",), 1)]).wire()
+PLACED = edit(admitted(workload(priority=1, preemptionGates=[{"name": "g"}])), PLACEMENT, SLICED)
 
 
 @pytest.mark.parametrize(
@@ -194,6 +192,18 @@ def test_a_note_never_takes_the_annotations_over_the_servers_limit():
     annotations = stored["metadata"]["annotations"]
     assert sum(len(key + value) for key, value in annotations.items()) <= 256 * 1024
     assert "admissionChecksStrategy" in stored["spec"]
+
+
+@pytest.mark.parametrize("hole", [None, ABSENT])
+@pytest.mark.parametrize(
+    "obj", [OLD_QUEUE, convert(OLD_QUEUE, V2), PLACED, convert(PLACED, V1)], ids=["cq1", "cq2", "wl2", "wl1"]
+)
+def test_the_fragments_of_server_side_apply_convert(obj, hole):
+    other = V1 if obj["apiVersion"] == V2 else V2
+    # A list that has no keys is owned whole, so a fragment has all of it or none.
+    for path in paths(obj):
+        if path not in ("apiVersion", "kind") and ".domains." not in path:
+            assert strays(convert(edit(obj, path, hole), other), SCHEMAS[obj["kind"], other]) == []
 
 
 def test_a_provisioning_request_only_changes_its_version():

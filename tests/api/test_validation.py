@@ -15,6 +15,7 @@ from tests.api.builders import (
     flavor,
     group,
     manifest,
+    paths,
     pod_set,
     workload,
 )
@@ -250,16 +251,6 @@ def test_an_object_that_slipped_in_can_lose_its_finalizer_but_not_get_worse():
     assert problems(edit(bad, "metadata.finalizers", []), bad) == []
     (found,) = problems(edit(bad, "spec.fairSharing.weight", -1), bad)
     assert found.startswith("spec.fairSharing.weight")
-
-
-def paths(value, path=""):
-    children = (
-        value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    )
-    for key, child in children:
-        if "." not in str(key):
-            yield f"{path}{key}"
-            yield from paths(child, f"{path}{key}.")
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=500)

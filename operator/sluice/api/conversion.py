@@ -4,13 +4,14 @@ Each direction first translates, which loses whatever only the source version ca
 back would get wrong is noted in an annotation. The way back takes a note only if it still agrees with the
 object, so an edit in between always wins.
 
-Server-side apply converts fragments of objects, so any field may be missing.
+Server-side apply converts fragments of objects, so any field may be missing or null.
 """
 
 import copy
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from sluice.api.base import KUEUE_V1BETA1, KUEUE_V1BETA2, Obj
 from sluice.api.topology_assignment import TopologyAssignment, decode, encode
@@ -50,6 +51,7 @@ def convert(obj: Obj, api_version: str) -> Obj:
         return copy.deepcopy(obj) | {"apiVersion": api_version}
     if {source, api_version} != versions.keys():
         raise ValueError(f"cannot convert {source} to {api_version}: only v1beta1 and v1beta2 are served")
+    obj = {key: _without_nulls(value) for key, value in obj.items() if value is not None}
     here, there = versions[source], versions[api_version]
     converted = _translate(obj, here, there) | {"apiVersion": api_version}
     notes = _take_annotation(converted, _NOTES[api_version])
@@ -61,6 +63,13 @@ def convert(obj: Obj, api_version: str) -> Obj:
             converted = candidate
     _write_notes(converted, _NOTES[source], _lost(obj, plain, here))
     return converted
+
+
+def _without_nulls(value: Any) -> Any:
+    """The server drops them too, except from the opaque pod templates."""
+    if isinstance(value, dict):
+        return {k: v if k == "template" else _without_nulls(v) for k, v in value.items() if v is not None}
+    return [_without_nulls(item) for item in value if item is not None] if isinstance(value, list) else value
 
 
 def _translate(obj: Obj, source: _Version, target: _Version) -> Obj:
@@ -176,7 +185,8 @@ def _workload_up(obj: Obj) -> None:
         spec["priorityClassRef"] = _PRIORITY_SOURCES[source] | {"name": name}
     for _, assignment in _holders(obj, _TOPOLOGY_ASSIGNMENTS):
         if "domains" in assignment:
-            domains = [(tuple(domain["values"]), domain["count"]) for domain in assignment.pop("domains")]
+            listed = assignment.pop("domains")
+            domains = [(tuple(domain.get("values", ())), domain.get("count", 0)) for domain in listed]
             levels = assignment.get("levels") or (domains[0][0] if domains else [])
             assignment["slices"] = encode(levels, domains).wire()["slices"]
 
