@@ -83,7 +83,9 @@ class ControlPlane:
             self.supervisor.wait_for(self.supervisor.children["kube-apiserver"], self._crds_established)
         self._start_component("kube-scheduler")
         controllers = ",".join(f"{name}-controller" for name in _CONTROLLERS)
-        self._start_component("kube-controller-manager", f"--controllers={controllers}")
+        self._start_component(
+            "kube-controller-manager", f"--controllers={controllers}", "--feature-gates=WatchListClient=false"
+        )
         kubelet = python("sluice.sandbox.kubelet")
         self.supervisor.start("kubelet", kubelet, {"KUBECONFIG": str(self._own_kubeconfig)})
         # Pods are refused until their namespace has this ServiceAccount.
@@ -121,6 +123,7 @@ class ControlPlane:
             "service-account-signing-key-file": "accounts.key",
             "service-account-issuer": self.url,
             "allow-privileged": "true",
+            "feature-gates": "WatchList=false",  # with etcd 3.4 it fails every watch that names no version
             "disable-admission-plugins": "TaintNodesByCondition",  # nothing would lift its not-ready taint
         }
         argv = [str(executable("kube-apiserver")), *(f"--{k}={v}" for k, v in flags.items())]

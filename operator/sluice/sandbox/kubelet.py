@@ -56,6 +56,7 @@ class Kubelet:
                 async for line in reply.content:
                     event = orjson.loads(line)
                     if event["type"] == "ERROR":
+                        logger.warning("The watch on pods ended: %s", event["object"].get("message"))
                         return
                     yield event["type"], event["object"]
         except (aiohttp.ClientError, orjson.JSONDecodeError) as error:
