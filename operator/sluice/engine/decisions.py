@@ -1,7 +1,7 @@
 """What the engine answers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sluice.engine.model import Admission, FlavorResource, Inactive, Key
 
@@ -64,3 +64,12 @@ class CohortReport:
     reserved: Mapping[FlavorResource, int]
     admitted: int
     share: float
+
+
+@dataclass(slots=True)
+class Changes:
+    """The objects whose reports may have changed."""
+
+    queues: set[str] = field(default_factory=set)
+    local_queues: set[Key] = field(default_factory=set)
+    cohorts: set[str] = field(default_factory=set)

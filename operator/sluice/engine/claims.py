@@ -1,0 +1,115 @@
+"""Keeps quota for a preemptor from the moment its victims are chosen until it starts.
+
+A claim starts out *fresh*. For a short window the tree pretends that no victim has left yet, and then lets
+all leave at once, so that the outcome does not depend on which of them was quickest.
+
+A claim whose victims outlast the window becomes a *pledge*: the tree's cells count the preemptor instead
+of its victims, and everything else carries on around it. `Tree.pledged` leads back to the real usage.
+"""
+
+from sluice.engine import quota
+from sluice.engine.ledger import Ledger, note_borrowing
+from sluice.engine.reasons import Reporter
+from sluice.engine.state import Claim, Holder, Tree
+
+WINDOW_SECONDS = 2.0
+
+
+class Claims:
+    def __init__(self, ledger: Ledger, reporter: Reporter) -> None:
+        self._ledger = ledger
+        self._reporter = reporter
+
+    def open(self, tree: Tree, claim: Claim) -> None:
+        entry = claim.entry
+        entry.claim, entry.resume = claim, None
+        for victim in claim.victims:
+            victim.claim = claim
+        tree.fresh[claim] = None
+        if not entry.queue.spec.strict_fifo:
+            entry.queue.line.favoured = {entry: None}
+        self._reporter.tell(entry)
+
+    def close(self, tree: Tree, claim: Claim) -> None:
+        """Gives up the promise. A preemptor that still waits is the next that its queue tries."""
+        if claim in tree.pledges:
+            self.set_pledged(tree, claim, False)
+        tree.fresh.pop(claim, None)
+        self._let_go(tree, claim)
+        for victim in claim.victims:
+            victim.claim = None
+        entry, line = claim.entry, claim.entry.queue.line
+        entry.claim = None
+        if self._ledger.is_pending(entry):
+            self._ledger.line_up(entry)
+            if entry.batch is not None:
+                line.set_parked(entry.batch, False)
+            if not entry.queue.spec.strict_fifo:
+                line.favoured[entry] = None
+            self._reporter.tell(entry)
+
+    def close_all(self, tree: Tree) -> None:
+        for claim in [*tree.fresh, *tree.pledges]:
+            self.close(tree, claim)
+        self._line_up_returned(tree)
+
+    def victim_left(self, tree: Tree, claim: Claim) -> None:
+        self._reporter.tell(claim.entry, refresh=True)
+        if claim in tree.pledges:
+            self.set_pledged(tree, claim, False)
+            self._let_go(tree, claim)
+            self.set_pledged(tree, claim, True)
+
+    @staticmethod
+    def window_is_over(tree: Tree, now: float) -> bool:
+        if tree.fresh_until is None or now >= tree.fresh_until:
+            return True
+        return all(victim.gone for claim in tree.fresh for victim in claim.victims)
+
+    def end_window(self, tree: Tree) -> None:
+        tree.fresh_until = None
+        for claim in list(tree.fresh):
+            if not claim.victims:
+                self.close(tree, claim)
+                continue
+            self._let_go(tree, claim)
+            del tree.fresh[claim]
+            self.set_pledged(tree, claim, True)
+            tree.review_pledges = True
+            queue = claim.entry.queue
+            if not queue.spec.strict_fifo:
+                queue.line.discard(claim.entry)
+                tree.ready[queue] = None
+        self._line_up_returned(tree)
+
+    @staticmethod
+    def set_pledged(tree: Tree, claim: Claim, pledged: bool) -> None:
+        sign = 1 if pledged else -1
+        quota.add(claim.charge, sign)
+        quota.merge(tree.pledged, claim.charge, sign)
+        for victim in claim.victims:
+            quota.add(victim.charge, -sign)
+            quota.merge(tree.pledged, victim.charge, -sign)
+            note_borrowing(victim.queue)
+        note_borrowing(claim.entry.queue)
+        if pledged:
+            tree.pledges[claim] = None
+        else:
+            del tree.pledges[claim]
+
+    def _let_go(self, tree: Tree, claim: Claim) -> None:
+        staying: list[Holder] = []
+        for victim in claim.victims:
+            if victim.gone:
+                self._ledger.vacate(victim)
+                tree.freed = True
+            else:
+                staying.append(victim)
+        claim.victims = staying
+
+    def _line_up_returned(self, tree: Tree) -> None:
+        returned, tree.returned = tree.returned, []
+        for entry in returned:
+            if self._ledger.is_pending(entry):
+                self._ledger.line_up(entry)
+                self._reporter.tell(entry)

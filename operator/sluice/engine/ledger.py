@@ -1,0 +1,178 @@
+"""Who waits and who holds quota, with every counter that follows from it."""
+
+from bisect import bisect_left, insort
+from operator import attrgetter
+
+from sluice.engine import quota
+from sluice.engine.accounts import Account, accumulate
+from sluice.engine.constraints import Labels, selects
+from sluice.engine.decisions import Changes
+from sluice.engine.model import Admission, FlavorResource, Key, Reservation, Settings, Workload
+from sluice.engine.state import Entry, Holder, Ousters, Queue
+
+_rank = attrgetter("rank")
+
+
+def usage_of(admission: Admission) -> dict[FlavorResource, int]:
+    usage: dict[FlavorResource, int] = {}
+    for assignment in admission.assignments:
+        for resource, flavor in assignment.flavors.items():
+            if amount := assignment.usage.get(resource):
+                key = FlavorResource(flavor, resource)
+                usage[key] = usage.get(key, 0) + amount
+    return usage
+
+
+class Ledger:
+    def __init__(self, settings: Settings, changes: Changes) -> None:
+        self.settings = settings
+        self.entries: dict[Key, Entry] = {}
+        self.holders: dict[Key, Holder] = {}
+        self.accounts: dict[Key, Account] = {}
+        self.namespaces: dict[str, Labels] = {}
+        self._changes = changes
+        self._unready = 0
+
+    @property
+    def blocked(self) -> bool:
+        """Whether admissions wait for the pods of an earlier one."""
+        return self.settings.block_until_ready and self._unready > 0
+
+    def account(self, key: Key) -> Account:
+        account = self.accounts.get(key)
+        if account is None:
+            account = self.accounts[key] = Account(key, self.settings.usage_decay)
+        return account
+
+    def forget_if_unused(self, account: Account) -> None:
+        if not (account.spec or account.tally.pending or account.tally.reserving or account.restored):
+            self.accounts.pop(account.key, None)
+
+    def add_entry(self, workload: Workload, queue: Queue, ousted_by: Ousters) -> Entry:
+        """Counts it as pending. It takes part in scheduling once it is lined up."""
+        account = self.account(Key(workload.key.namespace, workload.local_queue))
+        entry = self.entries[workload.key] = Entry(workload, queue, account, ousted_by)
+        queue.entries[entry] = None
+        self._count_entry(entry, 1)
+        return entry
+
+    def drop_entry(self, entry: Entry) -> None:
+        del self.entries[entry.workload.key], entry.queue.entries[entry]
+        entry.queue.line.discard(entry)
+        self._count_entry(entry, -1)
+
+    def is_pending(self, entry: Entry) -> bool:
+        return entry in entry.queue.entries
+
+    def line_up(self, entry: Entry) -> None:
+        queue = entry.queue
+        queue.line.discard(entry)
+        queue.line.add(entry, entry.account if queue.usage_based else None, self.is_barred(entry))
+        self.touch(queue, entry.account)
+        if queue.tree is not None:
+            queue.tree.ready[queue] = None
+
+    def is_barred(self, entry: Entry) -> bool:
+        selector = entry.queue.spec.namespace_selector
+        if not selector:
+            return selector is None
+        return not selects(selector, self.namespaces.get(entry.workload.key.namespace, {}))
+
+    def add_holder(
+        self, workload: Workload, reservation: Reservation, queue: Queue, ousted_by: Ousters
+    ) -> Holder:
+        account = self.account(Key(workload.key.namespace, workload.local_queue))
+        holder = Holder(workload, reservation, queue, account, usage_of(reservation.admission), ousted_by)
+        self.holders[workload.key] = holder
+        self._count_holder(holder, 1)
+        self._list(holder)
+        if queue.tree is not None:
+            holder.charge = {queue.cell(key): amount for key, amount in holder.usage.items()}
+            quota.add(holder.charge)
+            note_borrowing(queue)
+        return holder
+
+    def update_holder(self, holder: Holder, workload: Workload, reservation: Reservation) -> None:
+        """For changes that leave its queues and its usage as they are."""
+        old = holder.reservation
+        recount = (old.admitted, old.ready) != (reservation.admitted, reservation.ready)
+        move = _rank_of(workload, reservation) != holder.rank
+        if recount:
+            self._count_holder(holder, -1)
+        if move:
+            self._unlist(holder)
+        holder.workload, holder.reservation = workload, reservation
+        if move:
+            self._list(holder)
+        if recount:
+            self._count_holder(holder, 1)
+
+    def drop_holder(self, holder: Holder) -> None:
+        """Stops counting it. Its quota stays taken until `vacate`."""
+        del self.holders[holder.workload.key]
+        holder.gone = True
+        self._count_holder(holder, -1)
+        self.set_entering(holder, False)
+
+    def vacate(self, holder: Holder) -> None:
+        self._unlist(holder)
+        if holder.queue.tree is not None:
+            quota.add(holder.charge, -1)
+            note_borrowing(holder.queue)
+            self.touch(holder.queue)
+
+    @staticmethod
+    def set_entering(holder: Holder, entering: bool) -> None:
+        if holder.entering != entering:
+            holder.entering = entering
+            holder.account.enter(holder.usage, 1 if entering else -1)
+
+    def touch(self, queue: Queue, *accounts: Account) -> None:
+        changes = self._changes
+        changes.queues.add(queue.name)
+        for branch in queue.branches:
+            changes.cohorts.add(branch.name)
+        for account in accounts:
+            changes.local_queues.add(account.key)
+
+    def _count_entry(self, entry: Entry, sign: int) -> None:
+        queue = entry.queue
+        queue.tally.pending += sign
+        entry.account.tally.pending += sign
+        for pod_set in entry.workload.pod_sets:
+            accumulate(queue.pending_requests, pod_set.requests, sign * pod_set.count)
+        self._changes.queues.add(queue.name)
+        self._changes.local_queues.add(entry.account.key)
+
+    def _count_holder(self, holder: Holder, sign: int) -> None:
+        queue, admitted = holder.queue, holder.reservation.admitted
+        queue.tally.count(holder.usage, admitted, sign)
+        holder.account.tally.count(holder.usage, admitted, sign)
+        if queue.tree is not None:
+            for branch in queue.branches:
+                branch.tally.admitted += sign * admitted
+                accumulate(branch.tally.reserved, holder.usage, sign)
+        self._unready += sign * (not holder.reservation.ready)
+        self.touch(queue, holder.account)
+
+    @staticmethod
+    def _list(holder: Holder) -> None:
+        holder.rank = _rank_of(holder.workload, holder.reservation)
+        insort(holder.queue.holders, holder, key=_rank)
+
+    @staticmethod
+    def _unlist(holder: Holder) -> None:
+        holders = holder.queue.holders
+        del holders[holders.index(holder, bisect_left(holders, holder.rank, key=_rank))]
+
+
+def note_borrowing(queue: Queue) -> None:
+    if queue.tree is not None and queue.parent is not None:
+        if queue.borrows():
+            queue.tree.borrowers[queue] = None
+        else:
+            queue.tree.borrowers.pop(queue, None)
+
+
+def _rank_of(workload: Workload, reservation: Reservation) -> tuple[bool, int, float, str]:
+    return not reservation.evicting, workload.priority, -reservation.reserved_at, workload.uid

@@ -1,0 +1,128 @@
+"""The order of a ClusterQueue's pending workloads."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+from sluice.engine.accounts import Account, Tally
+from sluice.engine.heap import LazyHeap
+
+if TYPE_CHECKING:
+    from sluice.engine.flavors import Demand
+    from sluice.engine.state import Entry
+
+
+class Batch:
+    """Pending workloads that would all get the same verdict, so that one refusal parks them all."""
+
+    __slots__ = ("accounts", "barred", "demand", "entries", "key", "lane", "parked", "reason")
+
+    def __init__(self, key: Hashable, lane: Account | None, barred: bool) -> None:
+        self.key = key
+        self.lane = lane  # its LocalQueue, where usage decides the order
+        self.barred = barred  # by the namespace selector; such a batch stays parked
+        self.parked = barred
+        self.entries: LazyHeap[Entry] = LazyHeap()
+        self.accounts: dict[Account, int] = {}
+        self.demand: Demand | None = None
+        self.reason: str | None = None  # the last reason code found for it
+
+
+class Line:
+    """Each batch is either parked or active, and is ranked by its first entry."""
+
+    __slots__ = ("active", "batches", "favoured", "parked", "tally")
+
+    def __init__(self, tally: Tally) -> None:
+        self.tally = tally
+        self.batches: dict[Hashable, Batch] = {}
+        self.active: dict[Account | None, LazyHeap[Batch]] = {}
+        self.parked: LazyHeap[Batch] = LazyHeap()
+        self.favoured: dict[Entry, None] = {}  # preemptors, which stay ahead until they start
+
+    def add(self, entry: Entry, lane: Account | None, barred: bool) -> Batch:
+        workload = entry.workload
+        shape = [
+            (s.name, s.count, s.min_count, s.shape, *sorted(s.requests.items())) for s in workload.pod_sets
+        ]
+        key = (workload.priority, lane, barred, frozenset(entry.ousted_by), *shape)
+        batch = self.batches.get(key)
+        if batch is None:
+            batch = self.batches[key] = Batch(key, lane, barred)
+        entry.batch = batch
+        batch.entries.put(entry, entry.rank)
+        batch.accounts[entry.account] = batch.accounts.get(entry.account, 0) + 1
+        if batch.parked:
+            self._count_parked(entry.account, 1)
+        if batch.entries.first() is entry:
+            self._list(batch)
+        return batch
+
+    def discard(self, entry: Entry) -> None:
+        self.favoured.pop(entry, None)
+        batch, entry.batch = entry.batch, None
+        if batch is None:
+            return
+        was_first = batch.entries.first() is entry
+        batch.entries.discard(entry)
+        batch.accounts[entry.account] -= 1
+        if not batch.accounts[entry.account]:
+            del batch.accounts[entry.account]
+        if batch.parked:
+            self._count_parked(entry.account, -1)
+        if not batch.entries:
+            self._unlist(batch)
+            del self.batches[batch.key]
+        elif was_first:
+            self._list(batch)
+
+    def head(self) -> Entry | None:
+        for entry in self.favoured:
+            if entry.batch is not None and not entry.batch.parked:
+                return entry
+        if not self.active:
+            return None
+        if (batches := self.active.get(None)) is not None:
+            return batches.first().entries.first()
+        return min((batches.first().entries.first() for batches in self.active.values()), key=_place)
+
+    def front(self, limit: int) -> list[Entry]:
+        """The first few in order, parked or not."""
+        heaps = (self.parked, *self.active.values())
+        entries = [
+            e for heap in heaps for batch in heap.smallest(limit) for e in batch.entries.smallest(limit)
+        ]
+        return sorted(entries, key=_place)[:limit]
+
+    def set_parked(self, batch: Batch, parked: bool) -> None:
+        if batch.parked == parked or batch.barred:
+            return
+        self._unlist(batch)
+        batch.parked = parked
+        self._list(batch)
+        for account, count in batch.accounts.items():
+            self._count_parked(account, count if parked else -count)
+
+    def _count_parked(self, account: Account, count: int) -> None:
+        self.tally.parked += count
+        account.tally.parked += count
+
+    def _list(self, batch: Batch) -> None:
+        heap = self.parked if batch.parked else self.active.get(batch.lane)
+        if heap is None:
+            heap = self.active[batch.lane] = LazyHeap()
+        heap.put(batch, batch.entries.first().rank)
+
+    def _unlist(self, batch: Batch) -> None:
+        if batch.parked:
+            self.parked.discard(batch)
+            return
+        heap = self.active[batch.lane]
+        heap.discard(batch)
+        if not heap:
+            del self.active[batch.lane]
+
+
+def _place(entry: Entry) -> tuple[float, tuple[int, float, int, str]]:
+    return entry.account.share if entry.queue.usage_based else 0.0, entry.rank

@@ -1,0 +1,187 @@
+"""The best way to admit one workload as things stand: its flavors, its pod counts and its victims."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+from sluice.engine import classic_preemption, fair_preemption, quota
+from sluice.engine.flavors import Need, demand_of
+from sluice.engine.model import Admission, Assignment, FlavorResource, Settings
+from sluice.engine.quota import Cell, Charge
+from sluice.engine.state import Entry, Option, Resume, Tree
+from sluice.engine.trial import Trial, Victim
+
+
+class Outlook(IntEnum):
+    """How a request could be met, best first."""
+
+    FITS = 0
+    RECLAIMS = 1  # by preempting in other queues only
+    PREEMPTS = 2
+    NO_VICTIMS = 3  # preemption would be in order, but nobody may be preempted
+    NO_FIT = 4
+
+
+class _Rating(NamedTuple):
+    rank: tuple[bool, int, int]  # of its worst resource; lower is better
+    outlook: Outlook  # of that resource
+    height: int  # of the subtree that lends that resource; 0 is no borrowing
+    borrowing: int  # the greatest height of any resource
+    short: list[FlavorResource]
+
+
+@dataclass(slots=True, eq=False)
+class Nomination:
+    entry: Entry
+    counts: list[int]
+    possible: bool = True
+    borrowing: int = 0
+    charge: Charge = field(default_factory=dict)
+    short: set[FlavorResource] = field(default_factory=set)  # what has to be freed first
+    chosen: list[tuple[Need, Option]] = field(default_factory=list)
+    resume: Resume = field(default_factory=dict)
+    victims: list[Victim] = field(default_factory=list)
+
+    @property
+    def fits(self) -> bool:
+        return self.possible and not self.short
+
+    def admission(self) -> Admission:
+        workload = self.entry.workload
+        flavors: list[dict[str, str]] = [{} for _ in self.counts]
+        usage: list[dict[str, int]] = [{} for _ in self.counts]
+        for ((index, _), requests, _), option in self.chosen:
+            for resource, amount in requests.items():
+                flavors[index][resource] = option.flavor.name
+                usage[index][resource] = amount * self.counts[index]
+        names = [pod_set.name for pod_set in workload.pod_sets]
+        return Admission(workload.queue, tuple(map(Assignment, names, self.counts, flavors, usage)))
+
+
+@dataclass(slots=True)
+class Nominator:
+    tree: Tree
+    entry: Entry
+    settings: Settings
+    may_preempt: bool = True
+    # Given when the victims that it first chose went to another preemptor: it keeps to these flavors.
+    earlier: Nomination | None = None
+
+    def nominate(self) -> Nomination:
+        pod_sets = self.entry.workload.pod_sets
+        full = self._with_counts([pod_set.count for pod_set in pod_sets])
+        if full.fits or full.victims:
+            return full
+        spare = [0 if s.min_count is None else max(0, s.count - s.min_count) for s in pod_sets]
+        best, total = full, sum(spare)
+        low, high = 1, total
+        while low <= high:  # finds the fewest pods to give up
+            cut = (low + high) // 2
+            partial = self._with_counts(
+                [s.count - n * cut // total for s, n in zip(pod_sets, spare, strict=True)]
+            )
+            if partial.fits or partial.victims:
+                best, high = partial, cut - 1
+            else:
+                low = cut + 1
+        return best
+
+    def _with_counts(self, counts: list[int]) -> Nomination:
+        demand = demand_of(self.entry, self.settings)
+        nomination = Nomination(self.entry, counts)
+        nomination.possible = not demand.uncovered and all(self._choose(nomination, n) for n in demand.needs)
+        if nomination.possible and nomination.short:
+            nomination.victims = self._victims(nomination.charge, nomination.short)
+        return nomination
+
+    def _choose(self, nomination: Nomination, need: Need) -> bool:
+        """Searches the flavors in order, until one is good enough for the queue's fungibility policy."""
+        slot, requests, options = need
+        count = nomination.counts[slot[0]]
+        start = self.entry.resume.get(slot, 0) if self.entry.resume and not self.earlier else 0
+        best: tuple[_Rating, Option] | None = None
+        for index in range(start, len(options)):
+            option, mismatch = options[index]
+            if mismatch or (self.earlier and not self._chose(self.earlier, slot, option)):
+                continue
+            rating = self._rate(option, requests, count, nomination.charge)
+            if rating is None:
+                continue
+            if self._good_enough(rating):
+                best = rating, option
+                if index + 1 < len(options):
+                    nomination.resume[slot] = index + 1
+                break
+            if best is None or rating.rank < best[0].rank:
+                best = rating, option
+        if best is None:
+            for other in [other for other in nomination.resume if other[0] == slot[0]]:
+                del nomination.resume[other]
+            return False
+        rating, option = best
+        nomination.chosen.append((need, option))
+        nomination.borrowing = max(nomination.borrowing, rating.borrowing)
+        nomination.short.update(rating.short)
+        quota.merge(nomination.charge, {option.cells[r]: amount for r, amount in requests.items()}, count)
+        return True
+
+    @staticmethod
+    def _chose(nomination: Nomination, slot: tuple[int, int], option: Option) -> bool:
+        return any(need.slot == slot and chosen is option for need, chosen in nomination.chosen)
+
+    def _good_enough(self, rating: _Rating) -> bool:
+        policy = self.entry.queue.spec.fungibility
+        if rating.height and policy.when_can_borrow == "TryNextFlavor":
+            return False
+        if rating.outlook is Outlook.FITS:
+            return True
+        return rating.outlook is not Outlook.NO_VICTIMS and policy.when_can_preempt == "MayStopSearch"
+
+    def _rate(self, option: Option, requests: dict[str, int], count: int, taken: Charge) -> _Rating | None:
+        avoid_borrowing = self.entry.queue.spec.fungibility.preference == "PreemptionOverBorrowing"
+        worst, worst_outlook, worst_height, borrowing = (False, 0, 0), Outlook.FITS, 0, 0
+        short: list[FlavorResource] = []
+        for resource, amount in requests.items():
+            cell = option.cells[resource]
+            outlook, height = self._outlook(cell, taken.get(cell, 0) + amount * count)
+            if outlook:
+                if outlook is Outlook.NO_FIT:
+                    return None
+                short.append(cell.key)
+            hopeless = outlook is Outlook.NO_VICTIMS
+            rank = (hopeless, height, outlook) if avoid_borrowing else (hopeless, outlook, height)
+            if rank > worst:
+                worst, worst_outlook, worst_height = rank, outlook, height
+            borrowing = max(borrowing, height)
+        return _Rating(worst, worst_outlook, worst_height, borrowing, short)
+
+    def _outlook(self, cell: Cell, amount: int) -> tuple[Outlook, int]:
+        if amount > cell.potential:
+            return Outlook.NO_FIT, 0
+        lender = cell.lender(amount)
+        if amount <= cell.available() or not amount:
+            return Outlook.FITS, lender.node.height
+        if not (self.may_preempt and (amount <= cell.quota or lender.parent or self._preempts_to_borrow())):
+            return Outlook.NO_FIT, 0
+        victims = self._victims({cell: amount}, {cell.key})
+        if not victims:
+            return Outlook.NO_VICTIMS, lender.node.height
+        with quota.without(*(victim.holder.charge for victim in victims)):
+            height = cell.lender(amount).node.height
+        own = any(victim.holder.queue is self.entry.queue for victim in victims)
+        return Outlook.PREEMPTS if own else Outlook.RECLAIMS, height
+
+    def _preempts_to_borrow(self) -> bool:
+        policy = self.entry.queue.spec.preemption
+        return policy.while_borrowing != "Never" or bool(
+            self.settings.fair_strategies and policy.reclaim != "Never"
+        )
+
+    def _victims(self, charge: Charge, short: set[FlavorResource]) -> list[Victim]:
+        policy = self.entry.queue.spec.preemption
+        if policy.within_queue == "Never" and (policy.reclaim == "Never" or not self.tree.borrowers):
+            return []
+        trial = Trial(self.tree, self.entry, charge, short, unclaimed=self.earlier is not None)
+        if self.settings.fair_strategies:
+            return fair_preemption.find_victims(trial, self.settings.fair_strategies)
+        return classic_preemption.find_victims(trial)

@@ -1,0 +1,175 @@
+"""Says why workloads wait: once each, again when the reason changes, and with fresh numbers near the head."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from sluice.engine import quota
+from sluice.engine.amounts import format_amount
+from sluice.engine.decisions import Decision, Wait
+from sluice.engine.flavors import Need, demand_of
+from sluice.engine.ledger import Ledger
+from sluice.engine.line import Batch
+from sluice.engine.quota import Cell, Charge
+from sluice.engine.state import Claim, Entry, Queue
+
+FRONT = 3  # how many at the head of a queue have their numbers kept fresh
+_NAMED = 5  # how many victims, or queues of victims, a message names
+
+Verdict = tuple[str, str]  # a reason code and a message
+
+
+class Reporter:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._entries: dict[Entry, bool] = {}  # whether a new message alone is worth telling
+        self._batches: dict[Batch, None] = {}
+        self._queues: dict[Queue, None] = {}
+        self._verdicts: dict[Batch, Verdict] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._entries or self._batches or self._queues)
+
+    def tell(self, entry: Entry, refresh: bool = False) -> None:
+        self._entries[entry] = refresh or self._entries.get(entry, False)
+
+    def forget(self, entry: Entry) -> None:
+        self._entries.pop(entry, None)
+
+    def refresh(self, queue: Queue) -> None:
+        """Its numbers may have changed."""
+        self._queues[queue] = None
+
+    def reconsider(self, queue: Queue) -> None:
+        """Its reason codes may have changed too."""
+        self._queues[queue] = None
+        self._batches.update(dict.fromkeys(queue.line.batches.values()))
+
+    def report(self, decisions: list[Decision], budget: int) -> None:
+        for _ in range(budget):
+            if self._entries:
+                self._report_entry(decisions, *self._entries.popitem())
+            elif self._batches:
+                batch, _ = self._batches.popitem()
+                if batch.entries:
+                    self._batch_verdict(batch)
+            elif self._queues:
+                queue, _ = self._queues.popitem()
+                self._entries.update(dict.fromkeys(queue.line.front(FRONT), True))
+                if self._ledger.settings.block_until_ready:  # whether they fit decides the reason
+                    self._batches.update(dict.fromkeys(queue.line.batches.values()))
+            else:
+                break
+        self._verdicts.clear()
+
+    def _report_entry(self, decisions: list[Decision], entry: Entry, refresh: bool) -> None:
+        if entry.claim is not None:
+            verdict = "WaitingForPreemptedWorkloads", _awaited(entry.claim)
+        elif entry.batch is not None:
+            verdict = self._batch_verdict(entry.batch)
+        else:
+            return
+        if entry.told is None or entry.told[0] != verdict[0] or (refresh and entry.told != verdict):
+            entry.told = verdict
+            decisions.append(Wait(entry.workload.key, *verdict))
+
+    def _batch_verdict(self, batch: Batch) -> Verdict:
+        verdict = self._verdicts.get(batch)
+        if verdict is None:
+            verdict = self._verdicts[batch] = self._explain(batch.entries.first(), batch.barred)
+            if batch.reason not in (None, verdict[0]):
+                for entry in batch.entries:
+                    self.tell(entry)
+            batch.reason = verdict[0]
+        return verdict
+
+    def _explain(self, entry: Entry, barred: bool) -> Verdict:
+        queue = entry.queue
+        if queue.inactive and not queue.exists:
+            return "Misconfigured", queue.inactive.message
+        if queue.inactive:
+            return "Suspended", f"ClusterQueue {queue.name} is inactive: {queue.inactive.message}"
+        if barred:
+            return (
+                "Misconfigured",
+                f"the namespaceSelector of ClusterQueue {queue.name} excludes this namespace",
+            )
+        demand = demand_of(entry, self._ledger.settings)
+        if demand.uncovered:
+            return (
+                "NoMatchingFlavor",
+                f"ClusterQueue {queue.name} has no quota for {', '.join(demand.uncovered)}",
+            )
+        if unmatched := [need for need in demand.needs if all(mismatch for _, mismatch in need.options)]:
+            causes = _refusals(entry, unmatched, _potential)
+            return "NoMatchingFlavor", f"no flavor of ClusterQueue {queue.name} suits it: {causes}"
+        if causes := _refusals(entry, demand.needs, _potential):
+            return "ExceedsMaxQuota", f"can never fit in ClusterQueue {queue.name}: {causes}"
+        if causes := _refusals(entry, demand.needs, Cell.available):
+            return "WaitingForQuota", f"must wait for quota in ClusterQueue {queue.name}: {causes}"
+        if self._ledger.blocked:
+            return "WaitingForPodsReady", "must wait until the pods of all admitted workloads are ready"
+        return "WaitingForQuota", f"must wait its turn in ClusterQueue {queue.name}: other workloads go first"
+
+
+def _potential(cell: Cell) -> int:
+    return cell.potential
+
+
+def _refusals(entry: Entry, needs: list[Need], room: Callable[[Cell], int]) -> str:
+    """Why each flavor is refused, for every need that none has room for, even at the fewest pods."""
+    pod_sets = entry.workload.pod_sets
+    taken: Charge = {}
+    refusals: list[str] = []
+    for (index, _), requests, options in needs:
+        pod_set = pod_sets[index]
+        count = min(pod_set.count, pod_set.min_count or pod_set.count)
+        causes: list[str] = []
+        for (flavor, cells), mismatch in options:
+            charge = {cells[resource]: amount * count for resource, amount in requests.items()}
+            cause = mismatch or _shortfall(charge, taken, room)
+            if not cause:
+                quota.merge(taken, charge)
+                break
+            causes.append(f"flavor {flavor.name} {cause}")
+        else:
+            subject = f"for pod set {pod_set.name}, " if len(pod_sets) > 1 else ""
+            refusals.append(subject + ("; ".join(causes) or "its resource group lists no flavor"))
+    return "; ".join(refusals)
+
+
+def _shortfall(charge: Charge, taken: Charge, room: Callable[[Cell], int]) -> str:
+    lacks: list[str] = []
+    for cell, amount in charge.items():
+        before = taken.get(cell, 0)
+        if not amount or before + amount <= room(cell):
+            continue
+        resource = cell.key.resource
+        needs = format_amount(resource, amount)
+        if before:
+            needs += f" besides {format_amount(resource, before)} for earlier pod sets"
+        if before + amount > cell.potential:
+            lacks.append(
+                f"{resource}: needs {needs}, at most {format_amount(resource, cell.potential)} possible"
+            )
+        else:
+            lacks.append(
+                f"{resource}: needs {needs}, {format_amount(resource, max(0, cell.available()))} free"
+            )
+    return f"lacks {' and '.join(lacks)}" if lacks else ""
+
+
+def _awaited(claim: Claim) -> str:
+    """Names the victims in the preemptor's namespace, and only counts the others."""
+    namespace = claim.entry.workload.key.namespace
+    victims = [victim for victim in claim.victims if not victim.gone]
+    near = sorted(v.workload.key.name for v in victims if v.workload.key.namespace == namespace)
+    far = Counter(v.queue.name for v in victims if v.workload.key.namespace != namespace)
+    parts = near[:_NAMED]
+    parts += [f"{count} in ClusterQueue {name}" for name, count in sorted(far.items())[:_NAMED]]
+    if rest := len(near[_NAMED:]) + sum(count for _, count in sorted(far.items())[_NAMED:]):
+        parts.append(f"{rest} more")
+    if not parts:
+        return "waiting for workloads that others preempted to stop"
+    subject = "1 preempted workload" if len(victims) == 1 else f"{len(victims)} preempted workloads"
+    return f"waiting for {subject} to stop: {', '.join(parts)}"

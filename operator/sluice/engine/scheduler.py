@@ -1,0 +1,171 @@
+"""When each tree gets its rounds, and when its parked workloads get another try.
+
+A pass runs rounds until they change nothing. Quota that was freed goes first to the heads that never
+stopped asking: preemptors, their victims and the heads of StrictFIFO queues. Then the parked are woken.
+"""
+
+from collections.abc import Hashable, Iterator
+from itertools import islice
+
+from sluice.engine import quota
+from sluice.engine.decisions import Decision
+from sluice.engine.heap import Rank
+from sluice.engine.rounds import Context, Round
+from sluice.engine.state import Tree
+
+# The longest that a pass which never comes to rest can put off waking the parked.
+_PATIENCE_SECONDS = 2.0
+
+# Waking costs in proportion to what is parked. A tree with much parked therefore rests in that proportion
+# and takes the releases of that time together, which keeps the cost of each of them constant.
+_FREE_WAKES = 200
+_REST_SECONDS_PER_BATCH = 0.0002
+_LONGEST_REST_SECONDS = 1.0
+
+
+class Scheduler:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._running: dict[Tree, None] = {}
+        self._timers: dict[Tree, float] = {}
+
+    @property
+    def busy(self) -> bool:
+        context = self._context
+        return bool(
+            self._running or context.reporter.busy or (context.blocked_trees and not context.ledger.blocked)
+        )
+
+    @property
+    def wake_at(self) -> float | None:
+        return min(self._timers.values(), default=None)
+
+    def stir(self, tree: Tree) -> None:
+        tree.stirred = True
+        self._running[tree] = None
+
+    def free(self, tree: Tree) -> None:
+        tree.freed = tree.review_pledges = True
+        self.stir(tree)
+
+    def abandon(self, tree: Tree) -> None:
+        self._running.pop(tree, None)
+        self._timers.pop(tree, None)
+        self._context.blocked_trees.pop(tree, None)
+        tree.task = None
+
+    def schedule(self, now: float, budget: int) -> list[Decision]:
+        context = self._context
+        context.now, context.decisions = now, []
+        for tree in [tree for tree, due in self._timers.items() if due <= now]:
+            self._running[tree] = None
+        if context.ledger.settings.block_until_ready and not context.ledger.blocked:
+            self._unblock()
+        budget = max(budget, 1)
+        for tree in list(islice(self._running, budget)):
+            budget -= self._advance(tree, budget)
+            if budget <= 0:
+                break
+        if not self._running:
+            context.reporter.report(context.decisions, budget)
+        return context.decisions
+
+    def _unblock(self) -> None:
+        """Only one workload can start at a time, so trees go in the order of their heads."""
+        blocked = self._context.blocked_trees
+        for tree in blocked:
+            tree.review_pledges = True
+            self.stir(tree)
+        blocked.clear()
+        self._running = dict.fromkeys(sorted(self._running, key=_best_head))
+
+    def _advance(self, tree: Tree, budget: int) -> int:
+        """Returns the steps taken. A pass that is not finished goes to the back."""
+        del self._running[tree]
+        if tree.task is None:
+            self._timers.pop(tree, None)
+            tree.task = self._pass(tree)
+        quota.add(tree.holds)
+        steps = 0
+        for _ in tree.task:
+            steps += 1
+            if steps >= budget:
+                quota.add(tree.holds, -1)  # between calls the cells hold facts only
+                self._running[tree] = None
+                return steps
+        tree.task = None
+        return max(steps, 1)
+
+    def _pass(self, tree: Tree) -> Iterator[None]:
+        context = self._context
+        resting = self._is_resting(tree)
+        while not resting:
+            yield from self._rounds(tree)
+            if tree.fresh or tree.fresh_until is not None:
+                if not context.claims.window_is_over(tree, context.now):
+                    break
+                context.claims.end_window(tree)
+            elif tree.freed and not (resting := self._is_resting(tree)):
+                yield from self._wake(tree)
+            else:
+                break
+        if resting:
+            self._timers[tree] = tree.quiet_until
+        elif tree.fresh_until is not None:
+            self._timers[tree] = tree.fresh_until
+
+    def _is_resting(self, tree: Tree) -> bool:
+        return tree.freed and 0 < tree.quiet_until - self._context.now <= _LONGEST_REST_SECONDS
+
+    def _rounds(self, tree: Tree) -> Iterator[None]:
+        """Ends when the heads are back at flavor searches that have already led to nothing."""
+        context = self._context
+        fruitless: set[frozenset[Hashable]] = set()
+        while True:
+            if (tree.fresh or tree.fresh_until) and context.now >= (tree.fresh_until or context.now):
+                context.claims.end_window(tree)
+            current = Round(context, tree)
+            if tree.review_pledges:
+                tree.review_pledges = False
+                yield from current.review_pledges()
+            if self._must_wake(tree):
+                yield from self._wake(tree)
+            tree.stirred = tree.newcomers = False
+            yield from current.run()
+            if current.progressed or tree.stirred:
+                fruitless.clear()
+                continue
+            fruitless.add(frozenset(current.searches_before))
+            if frozenset(current.searches_after()) in fruitless:
+                for entry in current.heads:
+                    entry.resume = None
+                return
+
+    def _must_wake(self, tree: Tree) -> bool:
+        """Newcomers must not get freed quota ahead of the parked, nor may a long pass starve those."""
+        if not tree.freed or self._is_resting(tree):
+            return False
+        now = self._context.now
+        if tree.wake_by is None:
+            tree.wake_by = now + _PATIENCE_SECONDS
+        return tree.fresh_until is None and (tree.newcomers or now >= tree.wake_by)
+
+    def _wake(self, tree: Tree) -> Iterator[None]:
+        queues, tree.parked = tree.parked, {}
+        tree.freed, tree.wake_by = False, None
+        woken = 0
+        for queue in queues:
+            for batch in list(queue.line.parked):
+                if batch.entries and not batch.barred:
+                    queue.line.set_parked(batch, False)
+                    self._context.ledger.touch(queue, *batch.accounts)
+                    tree.ready[queue] = None
+                    woken += 1
+                    yield
+        if woken > _FREE_WAKES:
+            tree.quiet_until = self._context.now + min(woken * _REST_SECONDS_PER_BATCH, _LONGEST_REST_SECONDS)
+
+
+def _best_head(tree: Tree) -> Rank:
+    heads = [claim.entry for claim in tree.pledges] or [queue.line.head() for queue in tree.ready]
+    return min((head.rank for head in heads if head is not None), default=())

@@ -1,0 +1,177 @@
+"""The records that the engine keeps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import NamedTuple
+
+from sluice.engine.accounts import Account, Tally
+from sluice.engine.line import Batch, Line
+from sluice.engine.model import ClusterQueue, Cohort, Flavor, FlavorResource, Inactive, Reservation, Workload
+from sluice.engine.quota import Cell, Charge, Node
+
+# The workloads that displaced one, directly or through others: uid -> (their queue, the epoch then).
+Ousters = Mapping[str, tuple["Queue", int]]
+NO_OUSTERS: Ousters = MappingProxyType({})
+
+# (pod set, resource group) -> the flavor at which an interrupted search goes on.
+Resume = dict[tuple[int, int], int]
+
+
+class Option(NamedTuple):
+    """One flavor of a resource group, as one queue offers it."""
+
+    flavor: Flavor
+    cells: Mapping[str, Cell]  # by resource
+
+
+class Branch(Node):
+    """A cohort. Without a spec it is implicit, and lasts as long as something names it."""
+
+    __slots__ = ("branches", "cycle", "queues", "spec", "tally", "tree")
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.spec: Cohort | None = None
+        self.tree: Tree | None = None
+        self.branches: dict[Branch, None] = {}
+        self.queues: dict[Queue, None] = {}
+        self.cycle: tuple[str, ...] = ()  # the cycle that it is in or under
+        self.tally = Tally()
+
+
+class Queue(Node):
+    """A ClusterQueue. It outlives the object for as long as workloads name it."""
+
+    __slots__ = (
+        "branches",
+        "entries",
+        "epoch",
+        "exists",
+        "holders",
+        "inactive",
+        "line",
+        "options",
+        "pending_requests",
+        "spec",
+        "tally",
+        "tree",
+        "usage_based",
+    )
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.spec = ClusterQueue(name)
+        self.exists = False
+        self.inactive: Inactive | None = None
+        self.usage_based = False
+        self.tree: Tree | None = None  # None from an edit until the tree is rebuilt
+        self.branches: tuple[Branch, ...] = ()  # its cohorts, nearest first
+        self.options: list[list[Option]] = []  # by resource group
+        self.tally = Tally()
+        self.pending_requests: dict[str, int] = {}
+        self.entries: dict[Entry, None] = {}
+        self.line = Line(self.tally)
+        self.holders: list[Holder] = []  # sorted by rank
+        self.epoch = 0  # counts the changes that preemption did not cause
+
+
+class Entry:
+    """A pending workload."""
+
+    __slots__ = (
+        "account",
+        "batch",
+        "claim",
+        "has_preempted",
+        "ousted_by",
+        "queue",
+        "rank",
+        "resume",
+        "told",
+        "workload",
+    )
+
+    def __init__(self, workload: Workload, queue: Queue, account: Account, ousted_by: Ousters) -> None:
+        self.workload = workload
+        self.queue = queue
+        self.account = account
+        self.ousted_by = ousted_by
+        self.rank = (-workload.priority, workload.queued_at, workload.sequence, workload.uid)
+        self.batch: Batch | None = None  # None while it is out of the line
+        self.claim: Claim | None = None
+        self.has_preempted = False
+        self.resume: Resume | None = None
+        self.told: tuple[str, str] | None = None  # its last reason and message
+
+    def ousters(self) -> dict[str, Queue]:
+        """Whom it may not preempt: taking quota straight back would start a loop.
+
+        The ban ends when something other than preemption changes either queue.
+        """
+        return _current(self.ousted_by, self.queue)
+
+
+def _current(ousters: Ousters, queue: Queue) -> dict[str, Queue]:
+    return {uid: theirs for uid, (theirs, then) in ousters.items() if theirs.epoch + queue.epoch == then}
+
+
+@dataclass(slots=True, eq=False)
+class Holder:
+    """A workload that holds quota."""
+
+    workload: Workload
+    reservation: Reservation
+    queue: Queue
+    account: Account
+    usage: dict[FlavorResource, int]
+    ousted_by: Ousters
+    charge: Charge = field(default_factory=dict)
+    rank: tuple[bool, int, float, str] = (True, 0, 0.0, "")  # lower is preempted first
+    claim: Claim | None = None
+    entering: bool = False  # its entry penalty is not yet part of its LocalQueue's history
+    gone: bool = False
+
+    def remember(self, ousters: dict[str, Queue]) -> None:
+        known = _current(self.ousted_by, self.queue) | ousters
+        self.ousted_by = {uid: (queue, queue.epoch + self.queue.epoch) for uid, queue in known.items()}
+
+
+@dataclass(slots=True, eq=False)
+class Claim:
+    """Quota promised to a preemptor, and the victims that must leave first."""
+
+    entry: Entry
+    counts: list[int]
+    charge: Charge
+    victims: list[Holder]
+
+
+@dataclass(slots=True, eq=False)
+class Tree:
+    """A root cohort and all below it, or a lone queue: those that compete for quota."""
+
+    queues: list[Queue]
+    branches: list[Branch]
+    borrowers: dict[Queue, None] = field(default_factory=dict)
+    ready: dict[Queue, None] = field(default_factory=dict)  # may have a head to try
+    parked: dict[Queue, None] = field(default_factory=dict)  # may have batches to wake
+
+    # A pass over the tree; see scheduler.py.
+    task: Iterator[None] | None = None
+    stirred: bool = False  # changed since the current round began
+    newcomers: bool = False  # some were submitted and have not been tried
+    freed: bool = False  # parked batches are owed another try
+    wake_by: float | None = None
+    quiet_until: float = 0.0
+    holds: Charge = field(default_factory=dict)  # set aside for the current round
+
+    # Preemptions under way; see claims.py.
+    fresh: dict[Claim, None] = field(default_factory=dict)
+    fresh_until: float | None = None
+    returned: list[Entry] = field(default_factory=list)
+    pledges: dict[Claim, None] = field(default_factory=dict)
+    pledged: Charge = field(default_factory=dict)  # the cells' usage less the real usage
+    review_pledges: bool = False

@@ -1,0 +1,110 @@
+"""The what-if behind every preemption: would the workload fit if these victims were gone?"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from sluice.engine import quota
+from sluice.engine.heap import Rank
+from sluice.engine.model import FlavorResource
+from sluice.engine.quota import Charge
+from sluice.engine.state import Entry, Holder, Queue, Tree
+
+
+class Victim(NamedTuple):
+    holder: Holder
+    reason: str
+
+
+class Trial:
+    """Takes victims out of the tree one by one. Whoever starts a trial ends it with `undo` or `conclude`."""
+
+    __slots__ = ("charge", "entry", "may_borrow", "ousters", "queue", "short", "tree", "unclaimed", "victims")
+
+    def __init__(
+        self, tree: Tree, entry: Entry, charge: Charge, short: set[FlavorResource], unclaimed: bool
+    ) -> None:
+        self.tree = tree
+        self.entry = entry
+        self.queue = entry.queue
+        self.charge = charge
+        self.short = short  # what it lacks; only users of these are candidates
+        self.unclaimed = unclaimed  # whether the victims of fresh claims are out of the tree already
+        self.ousters = entry.ousters()
+        self.may_borrow = True
+        self.victims: list[Victim] = []
+
+    def fits(self) -> bool:
+        if not self.may_borrow and any(
+            cell.used + amount > cell.quota for cell, amount in self.charge.items()
+        ):
+            return False
+        return quota.has_room(self.charge)
+
+    def take(self, holder: Holder, reason: str) -> None:
+        self._vacate(holder)
+        self.victims.append(Victim(holder, reason))
+
+    def undo(self) -> list[Victim]:
+        victims, self.victims = self.victims, []
+        for victim in victims:
+            self._restore(victim.holder)
+        return victims
+
+    def conclude(self) -> list[Victim]:
+        """Spares, last taken first, each victim without which the workload still fits."""
+        needed = self.victims[-1:]
+        for victim in reversed(self.victims[:-1]):
+            self._restore(victim.holder)
+            if not self.fits():
+                self._vacate(victim.holder)
+                needed.append(victim)
+        self.victims = needed[::-1]
+        return self.undo()
+
+    def _vacate(self, holder: Holder) -> None:
+        quota.add(holder.charge, -1)
+
+    def _restore(self, holder: Holder) -> None:
+        quota.add(holder.charge)
+
+    def rivals(self) -> list[Queue]:
+        """The other queues that borrow what the workload lacks."""
+        if self.queue.spec.preemption.reclaim == "Never":
+            return []
+        return [
+            queue
+            for queue in self.tree.borrowers
+            if queue is not self.queue and not queue.inactive and queue.borrows_any(self.short)
+        ]
+
+    def candidates(self, queue: Queue) -> Iterator[Holder]:
+        """The holders in `queue` that the workload's policy lets it preempt, first victim first."""
+        policies = self.queue.spec.preemption
+        policy = policies.within_queue if queue is self.queue else policies.reclaim
+        if policy == "Never":
+            return iter(())
+        allowed = self._allowed(queue.holders, policy)
+        return iter(sorted(allowed, key=_heaviest_first)) if queue.usage_based else allowed
+
+    def _allowed(self, holders: Iterable[Holder], policy: str) -> Iterator[Holder]:
+        mine = self.entry.workload
+        ceiling = mine.priority - (policy == "LowerPriority")
+        for holder in holders:
+            theirs = holder.workload
+            if policy != "Any":
+                if theirs.priority > ceiling:
+                    if holder.reservation.evicting:
+                        continue
+                    return
+                if theirs.priority == mine.priority and (
+                    (theirs.queued_at, theirs.sequence) <= (mine.queued_at, mine.sequence)
+                ):
+                    continue
+            if holder.claim is not None and (self.unclaimed or holder.claim in self.tree.pledges):
+                continue
+            if theirs.uid not in self.ousters and not self.short.isdisjoint(holder.usage):
+                yield holder
+
+
+def _heaviest_first(holder: Holder) -> Rank:
+    return holder.rank[0], -holder.account.share, holder.rank
