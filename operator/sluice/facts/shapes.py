@@ -52,8 +52,33 @@ def pod_shape(namespace: str, template: Obj) -> PodShape:
         anti_affinity=_shared(tuple(_pod_terms(affinity, "podAntiAffinity", namespace, dict(labels)))),
         spread=_shared(tuple(_spread(spec, dict(labels)))),
         volumes=volumes,
-        claims=tuple(_claims(spec)),
+        claims=tuple(_claims(spec, {})),
         unjudged=unjudged,
+    )
+    return _shared(shape)
+
+
+def resident_shape(pod: Obj) -> PodShape:
+    """Of a bound pod: only what it denies to others, so that replicas on different nodes share one shape."""
+    metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
+    namespace, labels = metadata.get("namespace", ""), metadata.get("labels") or {}
+    requests = held_requests(spec, status)
+    claims = list(_claims(spec, status))
+    if served := status.get("extendedResourceClaimStatus"):
+        # Devices met these requests, and the claim now stands for them.
+        claims.append(ClaimRef(served["resourceClaimName"]))
+        for mapping in served.get("requestMappings") or ():
+            requests.pop(mapping["resourceName"], None)
+    shape = PodShape(
+        requests=_shared(tuple(sorted(item for item in requests.items() if item[1]))),
+        namespace=_shared(namespace),
+        labels=tuple(map(_shared, sorted(labels.items()))),
+        host_ports=tuple(_host_ports(spec)),
+        anti_affinity=_shared(
+            tuple(_pod_terms(spec.get("affinity") or {}, "podAntiAffinity", namespace, labels))
+        ),
+        volumes=_volumes(spec)[0],
+        claims=tuple(claims),
     )
     return _shared(shape)
 
@@ -133,12 +158,17 @@ def _volumes(spec: Obj) -> tuple[tuple[str, ...], tuple[str, ...]]:
     return tuple(sorted(names)), tuple(unjudged)
 
 
-def _claims(spec: Obj) -> Iterator[ClaimRef]:
+def _claims(spec: Obj, status: Obj) -> Iterator[ClaimRef]:
+    made = {
+        entry["name"]: entry.get("resourceClaimName") for entry in status.get("resourceClaimStatuses") or ()
+    }
     for index, claim in enumerate(entries(spec, "resourceClaims", "spec")):
         at = f"spec.resourceClaims[{index}]"
         if name := text(claim, "resourceClaimName", at):
             yield ClaimRef(name)
         elif name := text(claim, "resourceClaimTemplateName", at):
-            yield ClaimRef(template=name)
+            # An entry in the status that names no claim says that none is needed.
+            if (claim_name := made.get(text(claim, "name", at), "")) is not None:
+                yield ClaimRef(claim_name, name)
         else:
             raise ValueError(f"{at} needs resourceClaimName or resourceClaimTemplateName")

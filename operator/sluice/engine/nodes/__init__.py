@@ -1,0 +1,57 @@
+"""The node model, and the placement of gangs on it.
+
+`NodeModel` holds the nodes and their occupants, each under a key that the caller chooses:
+
+    model.set_node(name, Node(...) | None)
+    model.occupy(key, Occupant(node, shape))    a bound pod, a planned pod or a booking; replaces that key
+    model.vacate(key)
+    model.occupant(key), model.state(node).occupants, model.state(node).free(resource), model.states()
+    model.what_if()                             a cheap, independent copy; `evict(key)` takes a victim from it
+
+A bound pod's key is its UID. Give a planned pod the same key, and binding replaces the plan with the fact,
+so the pod never counts twice. Where the pod does not exist yet, use any other key, and vacate that when it
+comes.
+
+Placement never changes the model. To keep a plan, occupy its nodes with `effective_shape(demand)`.
+
+    place(model, demands) -> Plan | Refusal             a `Demand` is a pod set in its flavors
+    find_plan(model, demands) -> Plan | None            the same, without the cost of explaining
+    find_victims(model, demands, candidates)            a minimal set to evict, and the plan after that
+    replace_nodes(model, demands, plan.nodes, failed)   moves only the ranks that lost their node
+    room_version(model, demands)                        retry a refused gang only when this has changed
+
+`Plan.nodes[demand][rank]` is a node's name. Once pinned there, the pods can be bound in any order. If
+`Plan.unjudged[demand]` is not empty, report it and do not pin that demand's pods. Equal facts give equal
+plans, in whatever order they came. Packing is a heuristic: a tight gang of many different shapes may be
+refused although some arrangement exists.
+
+To preempt for quota and nodes together, `evict` the quota's victims from a what-if, and give that to
+`find_victims`. To play the future forward, `evict` from a what-if what will have ended. A reservation is a
+plan that occupies such a what-if. Copies share their caches, so keep a model and its copies on one thread.
+"""
+
+from sluice.engine.nodes.cluster import Node, Occupant
+from sluice.engine.nodes.demand import Demand, Plan, Refusal, Slices, TopologyRequest
+from sluice.engine.nodes.model import NodeModel
+from sluice.engine.nodes.needs import effective_shape
+from sluice.engine.nodes.placement import find_plan, place, room_version
+from sluice.engine.nodes.replacement import replace_nodes
+from sluice.engine.nodes.victims import Eviction, find_victims
+
+__all__ = [
+    "Demand",
+    "Eviction",
+    "Node",
+    "NodeModel",
+    "Occupant",
+    "Plan",
+    "Refusal",
+    "Slices",
+    "TopologyRequest",
+    "effective_shape",
+    "find_plan",
+    "find_victims",
+    "place",
+    "replace_nodes",
+    "room_version",
+]

@@ -1,0 +1,119 @@
+"""Every constraint on one pod set, and the filling of nodes with it."""
+
+import heapq
+from collections import Counter, deque
+from collections.abc import Collection, Iterable
+
+from sluice.engine.model import Key
+from sluice.engine.nodes.allocation import Allocator
+from sluice.engine.nodes.cluster import NodeState
+from sluice.engine.nodes.demand import Demand
+from sluice.engine.nodes.model import NodeModel
+from sluice.engine.nodes.needs import Needs, Room, effective_shape
+from sluice.engine.nodes.neighbours import Neighbours
+
+
+class Fit:
+    """The room for one demand on the nodes of `scope`, or on all. It counts the pods that `fill` places."""
+
+    def __init__(self, model: NodeModel, demand: Demand, scope: Collection[str] | None = None) -> None:
+        self.model = model
+        self.shape = shape = effective_shape(demand)
+        self.needs = Needs.of(model, demand)
+        self.neighbours = Neighbours(model, shape)
+        self.allocator = Allocator(model, shape) if shape.claims or self.needs.served else None
+        self._unjudged = list(shape.unjudged)
+        self.blocker = (
+            (demand.topology and demand.topology.problem())
+            or (self.allocator and self.allocator.blocker())
+            or self._check_volumes(demand.count)
+        )
+        # Whether a pod on one node can change the room on another, or needs more than amounts and ports.
+        self.interacts = bool(shape.affinity or shape.anti_affinity or shape.spread or self.allocator)
+        self.ruled_out: Counter[str] = Counter()  # nodes that had room, by what took it
+        # Exact unless `interacts`; then each is an upper bound.
+        self.rooms: dict[str, Room] = {} if self.blocker else self._rooms(scope)
+
+    @property
+    def unjudged(self) -> list[str]:
+        return self._unjudged + sorted(self.allocator.unjudged if self.allocator else ())
+
+    def _check_volumes(self, count: int) -> str | None:
+        for name in self.shape.volumes:
+            key = Key(self.shape.namespace, name)
+            claim = self.model.volume_claims.get(key)
+            if claim is None:
+                self._unjudged.append(f"PersistentVolumeClaim {name}, which does not exist")
+            elif claim.deleting:
+                return f"PersistentVolumeClaim {name} is being deleted"
+            elif claim.exclusive and (users := count + self._users(key)) > 1:
+                return f"PersistentVolumeClaim {name} is ReadWriteOncePod, and {users} pods want it"
+            elif self.model.volumes.get(claim.volume) is None:
+                self._unjudged.append(f"PersistentVolumeClaim {name}, which is not bound")
+        return None
+
+    def _users(self, key: Key) -> int:
+        def count(state: NodeState) -> int:
+            shapes = (occupant.shape for occupant in state.occupants.values())
+            return sum(key.name in shape.volumes and shape.namespace == key.namespace for shape in shapes)
+
+        return sum(self.model.table(("volume users", key), count).values())
+
+    def _rooms(self, scope: Collection[str] | None) -> dict[str, Room]:
+        table = self.needs.rooms(self.model)
+        rooms = dict(table) if scope is None else {node: table[node] for node in scope if node in table}
+        if not self.neighbours.rules_out_nodes and not self.allocator:
+            return rooms
+        narrowed = {}
+        for node, room in rooms.items():
+            state = self.model.state(node)
+            pods = 1 if self.neighbours.alone_on(state.labels) else room.pods
+            obstacle = self.neighbours.obstacle(state.labels)
+            if self.allocator and not obstacle:
+                if not self.allocator.reachable(state):
+                    obstacle = "a claim whose devices are elsewhere"
+                elif not (pods := self.allocator.room(state, pods)):
+                    obstacle = "too few free devices"
+            if obstacle:
+                self.ruled_out[obstacle] += 1
+            else:
+                narrowed[node] = (
+                    room if pods == room.pods else Room(room.strands, room.free_share, pods, node)
+                )
+        return narrowed
+
+    def fill(self, rooms: Iterable[Room], count: int, *, evenly: bool = False) -> list[str]:
+        """A node for each of as many pods as fit, up to `count`: tightest first, or each node in turn."""
+        if self.interacts or evenly:
+            return self._fill_one_by_one(rooms, count, evenly)
+        nodes: list[str] = []
+        for room in heapq.nsmallest(count, rooms):
+            nodes += [room.node] * min(room.pods, count - len(nodes))
+        return nodes
+
+    def _fill_one_by_one(self, rooms: Iterable[Room], count: int, evenly: bool) -> list[str]:
+        # Spread allows or refuses all nodes of a queue together, so a turn need look only at its head.
+        queues: dict[tuple[str, ...], deque[tuple[NodeState, int]]] = {}
+        for room in sorted(rooms, key=lambda r: (r.strands, -r.pods, r.node)) if evenly else sorted(rooms):
+            state = self.model.state(room.node)
+            domains = tuple(state.labels[spread.topology_key] for spread in self.shape.spread)
+            queues.setdefault(domains, deque()).append((state, room.pods))
+        nodes: list[str] = []
+        waiting, before = list(queues.values()), -1
+        while before < len(nodes) < count:
+            before = len(nodes)
+            for queue in waiting:
+                while queue and len(nodes) < count and self.neighbours.balanced(queue[0][0].labels):
+                    state, pods = queue.popleft()
+                    if self._take(state):
+                        nodes.append(state.name)
+                        if pods > 1:
+                            queue.insert(len(queue) if evenly else 0, (state, pods - 1))
+            waiting = [queue for queue in waiting if queue]
+        return nodes
+
+    def _take(self, state: NodeState) -> bool:
+        if self.neighbours.obstacle(state.labels) or (self.allocator and not self.allocator.take(state)):
+            return False
+        self.neighbours.record(state.labels)
+        return True

@@ -1,0 +1,112 @@
+"""Keeps a node model true from the cluster's objects."""
+
+from collections.abc import Callable
+from typing import Any
+
+import orjson
+
+from sluice.api.base import Obj
+from sluice.api.quantity import parse_amount
+from sluice.engine.model import Key
+from sluice.engine.nodes import Node, NodeModel, Occupant
+from sluice.facts import devices, volumes
+from sluice.facts.selectors import taints
+from sluice.facts.shapes import resident_shape
+
+
+def node(obj: Obj) -> Node:
+    spec, status = obj.get("spec") or {}, obj.get("status") or {}
+    return Node(
+        obj["metadata"]["name"],
+        {name: parse_amount(name, amount) for name, amount in (status.get("allocatable") or {}).items()},
+        _labels(obj),
+        taints(spec.get("taints")),
+        cordoned=bool(spec.get("unschedulable")),
+        ready=all(c["status"] == "True" for c in status.get("conditions") or () if c["type"] == "Ready"),
+    )
+
+
+def _labels(obj: Obj) -> dict[str, str]:
+    return dict(obj["metadata"].get("labels") or {})
+
+
+def _name(obj: Obj) -> str:
+    return str(obj["metadata"]["name"])
+
+
+def _key(obj: Obj) -> Key:
+    return Key(obj["metadata"]["namespace"], obj["metadata"]["name"])
+
+
+# For each kind but Pod: how it is named, what it means, and where that goes.
+_KINDS: dict[str, tuple[Callable[[Obj], Any], Callable[[Obj], Any], Callable[..., None]]] = {
+    "Node": (_name, node, NodeModel.set_node),
+    "Namespace": (_name, _labels, NodeModel.set_namespace),
+    "PersistentVolumeClaim": (_key, volumes.volume_claim, NodeModel.set_volume_claim),
+    "PersistentVolume": (_name, volumes.volume, NodeModel.set_volume),
+    "DeviceClass": (_name, devices.device_class, NodeModel.set_device_class),
+    "ResourceSlice": (_name, devices.device_slice, NodeModel.set_slice),
+    "ResourceClaim": (_key, devices.claim, NodeModel.set_claim),
+    "ResourceClaimTemplate": (_key, devices.claim_template, NodeModel.set_claim_template),
+}
+KINDS = ("Pod", *_KINDS)
+
+
+class NodeFeed:
+    """Takes objects of the `KINDS`, each with its `kind` set, in any order. It keeps none of them.
+
+    A pod occupies its node under its UID. A plan made under that key stays while the pod is unbound, gives
+    way to the binding, and goes when the pod ends or is deleted.
+    """
+
+    def __init__(self, model: NodeModel) -> None:
+        self.model = model
+        self._digests: dict[str, int] = {}  # of bound pods, by UID
+
+    def apply(self, obj: Obj) -> None:
+        if obj["kind"] == "Pod":
+            self._apply_pod(obj)
+        else:
+            identify, translate, store = _KINDS[obj["kind"]]
+            store(self.model, identify(obj), translate(obj))
+
+    def delete(self, obj: Obj) -> None:
+        """Needs only the kind, and the name, namespace and UID in the metadata."""
+        if obj["kind"] == "Pod":
+            self._digests.pop(obj["metadata"]["uid"], None)
+            self.model.vacate(obj["metadata"]["uid"])
+        else:
+            identify, _, store = _KINDS[obj["kind"]]
+            store(self.model, identify(obj), None)
+
+    def _apply_pod(self, pod: Obj) -> None:
+        metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
+        if status.get("phase") in ("Succeeded", "Failed"):
+            self.delete(pod)
+        elif spec.get("nodeName"):
+            uid, digest = metadata["uid"], _digest(metadata, spec, status)
+            if self._digests.get(uid) != digest or self.model.occupant(uid) is None:
+                terminating = bool(metadata.get("deletionTimestamp"))
+                self.model.occupy(uid, Occupant(spec["nodeName"], resident_shape(pod), terminating))
+                self._digests[uid] = digest
+
+
+def _digest(metadata: Obj, spec: Obj, status: Obj) -> int:
+    """Of what can change about a bound pod's room. Most of a pod's events change none of it."""
+    parts = [
+        metadata.get("labels"),
+        metadata.get("deletionTimestamp"),
+        spec.get("resources"),
+        status.get("resourceClaimStatuses"),
+        status.get("extendedResourceClaimStatus"),
+        [c.get("reason") for c in status.get("conditions") or () if c["type"] == "PodResizePending"],
+    ]
+    for listed in (
+        spec.get("initContainers"),
+        spec.get("containers"),
+        status.get("initContainerStatuses"),
+        status.get("containerStatuses"),
+    ):
+        for container in listed or ():
+            parts += container.get("resources"), container.get("allocatedResources")
+    return hash(orjson.dumps(parts))
