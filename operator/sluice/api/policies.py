@@ -6,6 +6,8 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.resources import DEPLOYMENTS, JOBS, PODS, POLICIES, POLICY_BINDINGS, STATEFUL_SETS, Resource
 
+KINDS = {resource.kind: resource for resource in (POLICIES, POLICY_BINDINGS)}
+
 
 def manifests() -> list[Obj]:
     return [

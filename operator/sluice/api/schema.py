@@ -36,13 +36,13 @@ ATOMIC = extension("map-type", "atomic")
 IMMUTABLE = Rule("self == oldSelf", "cannot be changed; delete the object and create it again")
 
 _DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_SUBDOMAIN = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"
+SUBDOMAIN = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"
 _LABEL_WORD = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-LABEL_KEY = f"({_SUBDOMAIN}/)?{_LABEL_WORD}"
+LABEL_KEY = f"({SUBDOMAIN}/)?{_LABEL_WORD}"
 LABEL_VALUE = f"({_LABEL_WORD})?"
 _QUANTITY = r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?"
 
-Name = Annotated[str, Schema(maxLength=253, pattern=f"^{_SUBDOMAIN}$")]
+Name = Annotated[str, Schema(maxLength=253, pattern=f"^{SUBDOMAIN}$")]
 DnsLabel = Annotated[str, Schema(maxLength=63, pattern=f"^{_DNS_LABEL}$")]
 LabelKey = Annotated[str, Schema(maxLength=317, pattern=f"^{LABEL_KEY}$")]
 LabelValue = Annotated[str, Schema(maxLength=63, pattern=f"^{LABEL_VALUE}$")]

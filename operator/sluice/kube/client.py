@@ -91,15 +91,19 @@ class Client:
                 return None
             raise
 
-    async def list(self, resource: Resource, namespace: str = "", **selectors: str) -> AsyncIterator[Obj]:
+    async def pages(self, resource: Resource, namespace: str = "", **selectors: str) -> AsyncIterator[Obj]:
         params = {"limit": str(_PAGE), **selectors}
         while True:
             page = await self.request("GET", resource.path(namespace), params=params)
-            for item in page.get("items") or ():
-                yield {"apiVersion": resource.api_version, "kind": resource.kind, **item}
+            yield page
             if not (token := page["metadata"].get("continue")):
                 return
             params["continue"] = token
+
+    async def list(self, resource: Resource, namespace: str = "", **selectors: str) -> AsyncIterator[Obj]:
+        async for page in self.pages(resource, namespace, **selectors):
+            for item in page.get("items") or ():
+                yield {"apiVersion": resource.api_version, "kind": resource.kind, **item}
 
     async def serves(self, resource: Resource) -> bool:
         try:

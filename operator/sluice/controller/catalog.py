@@ -1,0 +1,233 @@
+"""The objects that workloads refer to: parsed once, told to the engine, and traced to whoever used them."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Generic, TypeVar
+
+from sluice.api import conditions, keys
+from sluice.api import resources as kinds
+from sluice.api.base import Obj, Object
+from sluice.api.checks import AdmissionCheck
+from sluice.api.flavor import ResourceFlavor
+from sluice.api.queues import ClusterQueue, Cohort, LocalQueue
+from sluice.api.resources import Resource
+from sluice.api.validation import problems
+from sluice.controller.mirror import Mirror
+from sluice.engine import model
+from sluice.engine.constraints import Labels, Selector, selects
+from sluice.engine.engine import Engine
+from sluice.engine.model import Inactive, Key
+from sluice.facts import queues as facts
+from sluice.facts.records import Record, labels_of
+
+logger = logging.getLogger(__name__)
+
+# Something that a workload looked up, whether or not it was there.
+Topic = tuple[Resource, Key]
+M = TypeVar("M", bound=Object)
+
+_MODELS: dict[Resource, type[Object]] = {
+    kinds.FLAVORS: ResourceFlavor,
+    kinds.CLUSTER_QUEUES: ClusterQueue,
+    kinds.LOCAL_QUEUES: LocalQueue,
+    kinds.COHORTS: Cohort,
+    kinds.ADMISSION_CHECKS: AdmissionCheck,
+}
+_PLAIN = (kinds.WORKLOAD_PRIORITY_CLASSES, kinds.PRIORITY_CLASSES, kinds.RUNTIME_CLASSES, kinds.LIMIT_RANGES)
+RESOURCES = (*_MODELS, *_PLAIN, kinds.NAMESPACES)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry(Generic[M]):
+    """An object as of its last change of spec. Its status may be older than the mirror's."""
+
+    wire: M
+    problem: str  # why it is invalid, if it was stored while the webhook was away
+
+
+class Catalog:
+    def __init__(self, mirror: Mirror, engine: Engine, managed_namespaces: Selector) -> None:
+        self._mirror, self._engine, self._managed_namespaces = mirror, engine, managed_namespaces
+        self.flavors: dict[str, Entry[ResourceFlavor]] = {}
+        self.cluster_queues: dict[str, Entry[ClusterQueue]] = {}
+        self.local_queues: dict[Key, Entry[LocalQueue]] = {}
+        self.cohorts: dict[str, Entry[Cohort]] = {}
+        self.checks: dict[str, Entry[AdmissionCheck]] = {}
+        self.namespaces: dict[str, Labels] = {}
+        self.limit_ranges: dict[str, dict[str, Obj]] = defaultdict(dict)
+        self.default_priority_class: Obj | None = None
+        self._revisions: dict[Topic, object] = {}
+        self._subscribers: list[Callable[[Topic], None]] = []
+        for resource in RESOURCES:
+            mirror.listen(resource, partial(self._take, resource))
+
+    def subscribe(self, subscriber: Callable[[Topic], None]) -> None:
+        self._subscribers.append(subscriber)
+
+    def manages(self, namespace: str) -> bool:
+        return namespace in self.namespaces and selects(self._managed_namespaces, self.namespaces[namespace])
+
+    def load(self, resource: Resource, name: str) -> Obj | None:
+        record = self._mirror.get(resource, Key("", name))
+        return record.load() if record else None
+
+    def default_queue_namespaces(self) -> list[str]:
+        return sorted(key.namespace for key in self.local_queues if key.name == keys.DEFAULT)
+
+    def queues_using(self, resource: Resource, name: str) -> list[str]:
+        used = flavors_of if resource is kinds.FLAVORS else checks_of
+        return [queue for queue, entry in self.cluster_queues.items() if name in used(entry.wire)]
+
+    def _take(
+        self, resource: Resource, key: Key, old: Record | None, new: Record | None, obj: Obj | None
+    ) -> None:
+        if resource in _MODELS and not self._revised(resource, key, obj):
+            return
+        topic = (resource, key)
+        match resource:
+            case kinds.FLAVORS:
+                self._take_flavor(key.name, _entry(ResourceFlavor, obj))
+            case kinds.CLUSTER_QUEUES:
+                _store(self.cluster_queues, key.name, _entry(ClusterQueue, obj))
+                self._tell_queue(key.name)
+            case kinds.LOCAL_QUEUES:
+                self._take_local_queue(key, _entry(LocalQueue, obj))
+            case kinds.COHORTS:
+                self._take_cohort(key.name, _entry(Cohort, obj))
+            case kinds.ADMISSION_CHECKS:
+                _store(self.checks, key.name, _entry(AdmissionCheck, obj))
+                for queue in self.queues_using(resource, key.name):
+                    self._tell_queue(queue)
+            case kinds.NAMESPACES:
+                if not self._take_namespace(key.name, obj):
+                    return
+            case kinds.LIMIT_RANGES:
+                _store(self.limit_ranges[key.namespace], key.name, obj)
+                if not self.limit_ranges[key.namespace]:
+                    del self.limit_ranges[key.namespace]
+                topic = (kinds.NAMESPACES, Key("", key.namespace))
+            case kinds.PRIORITY_CLASSES:
+                self._take_priority_classes()
+        self._publish(topic)
+
+    def _publish(self, topic: Topic) -> None:
+        for subscriber in self._subscribers:
+            subscriber(topic)
+
+    def _revised(self, resource: Resource, key: Key, obj: Obj | None) -> bool:
+        """Most events on queues are our own status writes."""
+        if obj is None:
+            self._revisions.pop((resource, key), None)
+            return True
+        parts = ("uid", "generation", "deletionTimestamp", "annotations", "labels")
+        revision = [obj["metadata"].get(part) for part in parts]
+        if resource is kinds.ADMISSION_CHECKS:
+            revision.append(obj.get("status"))
+        before, self._revisions[resource, key] = self._revisions.get((resource, key)), revision
+        return before != revision
+
+    def _take_flavor(self, name: str, entry: Entry[ResourceFlavor] | None) -> None:
+        _store(self.flavors, name, entry)
+        if entry:
+            self._engine.set_flavor(facts.resource_flavor(entry.wire))
+        else:
+            self._engine.remove_flavor(name)
+        for queue in self.queues_using(kinds.FLAVORS, name):
+            self._tell_queue(queue)
+
+    def _take_local_queue(self, key: Key, entry: Entry[LocalQueue] | None) -> None:
+        _store(self.local_queues, key, entry)
+        if entry and not entry.problem:
+            self._engine.set_local_queue(facts.local_queue(entry.wire))
+        else:
+            self._engine.remove_local_queue(key)
+
+    def _take_cohort(self, name: str, entry: Entry[Cohort] | None) -> None:
+        _store(self.cohorts, name, entry)
+        if entry is None:
+            self._engine.remove_cohort(name)
+        elif entry.problem:
+            self._engine.set_cohort(model.Cohort(name))  # lends nothing of its own and joins no parent
+        else:
+            self._engine.set_cohort(facts.cohort(entry.wire))
+
+    def _take_namespace(self, name: str, obj: Obj | None) -> bool:
+        labels = labels_of(obj) if obj else None
+        if labels == self.namespaces.get(name):
+            return False
+        _store(self.namespaces, name, labels)
+        if labels is None:
+            self._engine.remove_namespace(name)
+        else:
+            self._engine.set_namespace(name, labels)
+        return True
+
+    def _take_priority_classes(self) -> None:
+        classes = (record.load() for record in self._mirror.all(kinds.PRIORITY_CLASSES))
+        default = min(
+            (c for c in classes if c.get("globalDefault")), key=lambda c: int(c["value"]), default=None
+        )
+        if default != self.default_priority_class:
+            self.default_priority_class = default
+            self._publish((kinds.PRIORITY_CLASSES, Key("", "")))
+
+    def _tell_queue(self, name: str) -> None:
+        entry = self.cluster_queues.get(name)
+        if entry is None:
+            self._engine.remove_queue(name)
+        elif entry.problem:
+            self._engine.set_queue(model.ClusterQueue(name, inactive=Inactive("Unknown", entry.problem)))
+        else:
+            self._engine.set_queue(facts.cluster_queue(entry.wire, self._inactive(entry.wire)))
+
+    def _inactive(self, queue: ClusterQueue) -> Inactive | None:
+        if queue.metadata.deletion_timestamp:
+            return Inactive(
+                "Terminating", "It is being deleted, once its workloads have given back their quota"
+            )
+        if stopped(queue):
+            return Inactive("Stopped", f"Its stopPolicy is {queue.spec.stop_policy}")
+        for name in flavors_of(queue):
+            if (flavor := self.flavors.get(name)) and flavor.problem:
+                return Inactive("Unknown", f"ResourceFlavor {name} is invalid: {flavor.problem}")
+        for name in checks_of(queue):
+            if name not in self.checks:
+                return Inactive("AdmissionCheckNotFound", f"AdmissionCheck {name} does not exist")
+            if not conditions.holding(self.checks[name].wire.status.conditions, conditions.ACTIVE):
+                return Inactive("AdmissionCheckInactive", f"AdmissionCheck {name} is not active")
+        return None
+
+
+def stopped(queue: ClusterQueue | LocalQueue) -> bool:
+    return queue.spec.stop_policy in ("Hold", "HoldAndDrain")
+
+
+def flavors_of(queue: ClusterQueue) -> list[str]:
+    return [flavor.name for group in queue.spec.resource_groups for flavor in group.flavors]
+
+
+def checks_of(queue: ClusterQueue) -> list[str]:
+    strategy = queue.spec.admission_checks_strategy
+    return [rule.name for rule in strategy.admission_checks] if strategy else []
+
+
+def _entry(kind: type[M], obj: Obj | None) -> Entry[M] | None:
+    if obj is None:
+        return None
+    if problem := "; ".join(problems(obj)):
+        logger.warning("%s %s is invalid: %s", obj["kind"], obj["metadata"]["name"], problem)
+    return Entry(kind.model_validate(obj), problem)
+
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+def _store(into: dict[K, V], key: K, value: V | None) -> None:
+    if value is None:
+        into.pop(key, None)
+    else:
+        into[key] = value

@@ -1,0 +1,110 @@
+"""The part of the operator that only one replica runs: the engine, and the reconcilers around it."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+
+from prometheus_client import CollectorRegistry
+
+from sluice.api import keys
+from sluice.api.base import Obj
+from sluice.api.config import Configuration
+from sluice.api.resources import NODES, PODS, WORKLOADS, Resource
+from sluice.controller import catalog
+from sluice.controller.catalog import Catalog
+from sluice.controller.cluster import Cluster
+from sluice.controller.events import Events
+from sluice.controller.metrics.gauges import Gauges
+from sluice.controller.metrics.transitions import Transitions
+from sluice.controller.mirror import Mirror
+from sluice.controller.options import Options
+from sluice.controller.queues import Queues, sample_usage
+from sluice.controller.webhooks.configurations import managed_namespaces
+from sluice.controller.webhooks.registration import Registration
+from sluice.controller.workloads.reconciler import Workloads
+from sluice.engine.engine import Engine
+from sluice.engine.model import Key
+from sluice.facts import queues as facts
+from sluice.facts.records import Record
+from sluice.facts.selectors import label_selector
+from sluice.integrations import kinds
+from sluice.kube.client import Client
+
+
+def new_mirror(configuration: Configuration) -> Mirror:
+    readers: dict[Resource, Callable[[Obj], Record]] = dict.fromkeys(
+        (*catalog.RESOURCES, NODES, WORKLOADS), Record
+    )
+    for resource in kinds.enabled(configuration):
+        if resource in kinds.OWNERS:
+            readers[resource] = partial(kinds.owner_record, resource, configuration=configuration)
+    return Mirror(readers | {PODS: kinds.pod_record})
+
+
+class Decider:
+    """It follows the mirror from the start, so a standby is warm, and writes nothing until it is run."""
+
+    def __init__(
+        self,
+        configuration: Configuration,
+        options: Options,
+        *,
+        client: Client,
+        mirror: Mirror,
+        registration: Registration,
+        registry: CollectorRegistry,
+        leading: Callable[[], bool],
+    ) -> None:
+        self._settings, self._registration, self._registry = (
+            facts.settings(configuration),
+            registration,
+            registry,
+        )
+        self._engine = engine = Engine(self._settings)
+        self._catalog = Catalog(
+            mirror, engine, label_selector(managed_namespaces(configuration, options.namespace))
+        )
+        self._events = Events(client)
+        cluster, role = (
+            Cluster(client, mirror, self._events, leading),
+            "standalone" if options.local else "leader",
+        )
+        self._workloads = Workloads(
+            configuration,
+            mirror=mirror,
+            catalog=self._catalog,
+            engine=engine,
+            cluster=cluster,
+            events=self._events,
+            transitions=Transitions(registry, configuration.metrics, role, self._catalog, engine),
+        )
+        tally = self._workloads.ledger.tally
+        self._queues = Queues(
+            self._settings,
+            mirror=mirror,
+            catalog=self._catalog,
+            engine=engine,
+            tally=tally,
+            cluster=cluster,
+            defaults_to=lambda namespace: namespace in (registration.covered or ()),
+        )
+        self._workloads.after_pass.append(self._queues.collect)
+        self._gauges = Gauges(configuration, role, self._catalog, engine, tally, self._queues.statuses)
+        self.running = False
+
+    async def run(self) -> None:
+        """The mirror must be synced."""
+        await self._workloads.load()
+        self._registry.register(self._gauges)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._workloads.run())
+            tasks.create_task(self._queues.run())
+            tasks.create_task(self._events.run())
+            tasks.create_task(
+                self._registration.maintain(
+                    self._catalog, lambda ns: self._queues.refresh(Key(ns, keys.DEFAULT))
+                )
+            )
+            if decay := self._settings.usage_decay:
+                tasks.create_task(sample_usage(self._engine, decay.sampling_interval, self._workloads.wake))
+            self.running = True

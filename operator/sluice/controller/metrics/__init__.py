@@ -1,0 +1,1 @@
+"""Prometheus metrics, under Kueue's names and labels."""

@@ -1,0 +1,113 @@
+"""The cluster as last seen, from watches, listings and the replies to our own writes.
+
+Those three arrive in any order, so resource versions decide what is news.
+"""
+
+import asyncio
+import logging
+import time
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Collection, Mapping
+
+from sluice.api.base import Obj
+from sluice.api.resources import Resource
+from sluice.engine.model import Key
+from sluice.facts.records import Record, key_of
+
+logger = logging.getLogger(__name__)
+
+# The key, the record before, the record after, and the object behind the latter.
+Listener = Callable[[Key, Record | None, Record | None, Obj | None], None]
+
+_TOMBSTONE_LIFE = 600.0  # seconds; longer than any reply or listing that could bring the object back
+
+
+class Mirror:
+    def __init__(self, readers: Mapping[Resource, Callable[[Obj], Record]]) -> None:
+        self._readers = readers
+        self._records: dict[Resource, dict[Key, Record]] = {resource: {} for resource in readers}
+        self._listeners: dict[Resource, list[Listener]] = defaultdict(list)
+        self._listed_at: dict[Resource, int] = {}
+        self._tombstones: OrderedDict[str, float] = OrderedDict()
+        self.synced = asyncio.Event()
+
+    @property
+    def resources(self) -> Collection[Resource]:
+        return self._readers.keys()
+
+    def listen(self, resource: Resource, listener: Listener) -> None:
+        self._listeners[resource].append(listener)
+
+    def get(self, resource: Resource, key: Key) -> Record | None:
+        return self._records[resource].get(key)
+
+    def all(self, resource: Resource) -> Collection[Record]:
+        return self._records[resource].values()
+
+    def has_listed(self, resource: Resource) -> bool:
+        return resource in self._listed_at
+
+    def deleted(self, uid: str) -> bool:
+        """Known for certain, from a recent deletion."""
+        return uid in self._tombstones
+
+    def observe(self, resource: Resource, obj: Obj) -> None:
+        metadata, records = obj["metadata"], self._records[resource]
+        key, version = key_of(obj), int(metadata["resourceVersion"])
+        old = records.get(key)
+        # What a later listing did not hold has been deleted since.
+        if version <= (old.version if old else self._listed_at.get(resource, 0)) or self.deleted(
+            metadata["uid"]
+        ):
+            return
+        if old and old.uid != metadata["uid"]:
+            self.forget(resource, key, old.uid)
+            old = None
+        records[key] = new = self._readers[resource](obj)
+        if old:
+            new.sequence = old.sequence
+        self._tell(resource, key, old, new, obj)
+
+    def forget(self, resource: Resource, key: Key, uid: str) -> None:
+        now = time.monotonic()
+        self._tombstones.setdefault(uid, now)
+        while next(iter(self._tombstones.values())) < now - _TOMBSTONE_LIFE:
+            self._tombstones.popitem(last=False)
+        old = self.get(resource, key)
+        if old and old.uid == uid:
+            del self._records[resource][key]
+            self._tell(resource, key, old, None, None)
+
+    def listed(self, resource: Resource, uids: Collection[str], version: int) -> None:
+        """A whole listing has been observed. No watch reports what was deleted before it."""
+        for record in [r for r in self.all(resource) if r.version <= version and r.uid not in uids]:
+            self.forget(resource, record.key, record.uid)
+        self._listed_at[resource] = max(version, self._listed_at.get(resource, 0))
+        if len(self._listed_at) == len(self._records):
+            self.synced.set()
+
+    def _tell(
+        self, resource: Resource, key: Key, old: Record | None, new: Record | None, obj: Obj | None
+    ) -> None:
+        for listener in self._listeners[resource]:
+            try:
+                listener(key, old, new, obj)
+            except Exception:
+                # One bad object must not hide the rest of a listing.
+                logger.exception("Cannot take in %s %s", resource.kind, key)
+
+
+class Listing:
+    """One pass over the pages of a list request."""
+
+    def __init__(self, mirror: Mirror, resource: Resource) -> None:
+        self._mirror, self._resource = mirror, resource
+        self._uids: set[str] = set()
+
+    def take(self, page: Obj) -> None:
+        kind = {"apiVersion": self._resource.api_version, "kind": self._resource.kind}
+        for item in page.get("items") or ():
+            self._uids.add(item["metadata"]["uid"])
+            self._mirror.observe(self._resource, kind | item)
+        if not page["metadata"].get("continue"):
+            self._mirror.listed(self._resource, self._uids, int(page["metadata"]["resourceVersion"]))

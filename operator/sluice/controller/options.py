@@ -1,0 +1,63 @@
+"""Where the operator runs and listens: flags first, then the configuration file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+from urllib.parse import urlsplit
+
+from sluice.api.config import Configuration
+from sluice.errors import UserError
+
+LOOPBACK = "127.0.0.1"
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+Address = tuple[str | None, int]  # no host means every interface
+
+
+@dataclass(frozen=True)
+class Options:
+    local: bool
+    namespace: str
+    health: Address | None
+    metrics: Address | None
+    webhook: Address
+    webhook_url: str | None
+
+    @classmethod
+    def resolve(
+        cls,
+        configuration: Configuration,
+        *,
+        local: bool,
+        namespace: str | None,
+        health_port: int | None,
+        metrics_port: int | None,
+        webhook_port: int | None,
+        webhook_url: str | None,
+    ) -> Self:
+        host = LOOPBACK if local else None
+        if webhook_url:
+            url = urlsplit(webhook_url)
+            if url.scheme != "https" or not url.hostname or url.path.strip("/"):
+                raise UserError(f"--webhook-url must look like https://HOST:PORT, not {webhook_url!r}")
+            host = LOOPBACK if url.hostname in (LOOPBACK, "localhost") else None
+            webhook_port = webhook_port or url.port
+        if webhook_port is None:
+            webhook_port = 0 if local else configuration.webhook.port
+        mounted = _OWN_NAMESPACE.read_text().strip() if not local and _OWN_NAMESPACE.exists() else None
+        return cls(
+            local=local,
+            namespace=namespace or configuration.namespace or mounted or "sluice-system",
+            health=_address(configuration.health.health_probe_bind_address, health_port, host),
+            metrics=_address(configuration.metrics.bind_address, metrics_port, host),
+            webhook=(host or configuration.webhook.host or None, webhook_port),
+            webhook_url=webhook_url and webhook_url.rstrip("/"),
+        )
+
+
+def _address(configured: str, port: int | None, host: str | None) -> Address | None:
+    """The configured address "0" turns a server off."""
+    configured_host, _, configured_port = configured.rpartition(":")
+    if port is None and configured in ("", "0"):
+        return None
+    return host or configured_host.strip("[]") or None, int(configured_port) if port is None else port

@@ -1,0 +1,59 @@
+"""The operator's HTTP servers."""
+
+import contextlib
+import ssl
+from collections.abc import AsyncIterator, Callable
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+
+from sluice.api.config import ControllerHealth
+from sluice.controller.options import Address
+from sluice.errors import UserError
+
+
+@contextlib.asynccontextmanager
+async def serve(
+    name: str, app: web.Application, address: Address, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[int]:
+    """Gives the port that it listens on."""
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, keepalive_timeout=3600)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, *address, ssl_context=tls, backlog=1024).start()
+        except OSError as error:
+            raise UserError(f"cannot serve {name} on port {address[1]}: {error.strerror}") from error
+        yield runner.addresses[0][1]
+    finally:
+        await runner.cleanup()
+
+
+def health(settings: ControllerHealth, unready: Callable[[], str]) -> web.Application:
+    """`unready` says what is still missing."""
+
+    async def live(_: web.Request) -> web.Response:
+        return web.Response(text="ok")
+
+    async def ready(_: web.Request) -> web.Response:
+        missing = unready()
+        return web.Response(status=503 if missing else 200, text=missing or "ok")
+
+    app = web.Application()
+    for handler, names in (
+        (live, {"healthz", settings.liveness_endpoint_name}),
+        (ready, {"readyz", settings.readiness_endpoint_name}),
+    ):
+        app.add_routes(web.get(f"/{name}", handler) for name in {name.strip("/") for name in names if name})
+    return app
+
+
+def metrics(registry: CollectorRegistry) -> web.Application:
+    async def scrape(_: web.Request) -> web.Response:
+        return web.Response(
+            body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
+        )
+
+    app = web.Application()
+    app.add_routes([web.get("/metrics", scrape)])
+    return app

@@ -1,0 +1,1 @@
+"""What the API server asks Sluice before it stores an object. Every replica answers."""

@@ -1,0 +1,106 @@
+"""Holds new work back: the gate on a pod, `suspend` on a Job, the marks on a template."""
+
+import re
+
+from sluice.api import keys
+from sluice.api.base import Obj
+from sluice.api.config import Configuration
+from sluice.api.resources import (
+    DEPLOYMENTS,
+    JOBS,
+    LOCAL_QUEUES,
+    PODS,
+    STATEFUL_SETS,
+    WORKLOAD_PRIORITY_CLASSES,
+    Resource,
+)
+from sluice.api.schema import SUBDOMAIN
+from sluice.controller.mirror import Mirror
+from sluice.engine.model import Key
+from sluice.facts.records import annotations_of, controller_of, is_gated, labels_of
+from sluice.integrations import batch_job, gates, group, kinds, serving
+from sluice.integrations.compose import execution_limit
+from sluice.kube.client import Client
+
+_STATIC_POD = "kubernetes.io/config.mirror"
+
+
+class Holding:
+    def __init__(self, configuration: Configuration, mirror: Mirror, client: Client) -> None:
+        self._configuration, self._mirror, self._client = configuration, mirror, client
+        self._enabled = kinds.enabled(configuration)
+
+    async def hold(self, resource: Resource, namespace: str, obj: Obj, old: Obj | None) -> None:
+        """Changes `obj`. Raises ValueError with what is wrong with it."""
+        if resource is PODS and not await self._holds_pod(namespace, obj):
+            return
+        labels = labels_of(obj)
+        if old is None:
+            labels = await self._defaults(namespace, labels) | labels
+        if keys.QUEUE not in labels and not self._configuration.manage_jobs_without_queue_name:
+            return
+        obj["metadata"]["labels"] = labels
+        if old is None or labels_of(old) != labels:
+            _check_labels(obj)
+        if resource is PODS:
+            gates.gate(obj)
+            group.prepare(obj)
+        elif resource is JOBS:
+            batch_job.suspend(obj)
+        elif resource in (DEPLOYMENTS, STATEFUL_SETS) and (old is None or keys.QUEUE in labels):
+            serving.mark_template(obj)
+
+    async def _holds_pod(self, namespace: str, pod: Obj) -> bool:
+        annotations = annotations_of(pod)
+        if _STATIC_POD in annotations or (
+            is_gated(pod["spec"]) and labels_of(pod).get(keys.MANAGED) == "true"
+        ):
+            return False
+        if keys.SUSPENDING_PARENT in annotations:
+            return True
+        return PODS in self._enabled and not await self._charged_to_owner(namespace, pod)
+
+    async def _charged_to_owner(self, namespace: str, pod: Obj) -> bool:
+        owner = controller_of(pod)
+        if (
+            not owner
+            or JOBS not in self._enabled
+            or (owner["apiVersion"], owner["kind"]) != (JOBS.api_version, JOBS.kind)
+        ):
+            return False
+        record = self._mirror.get(JOBS, Key(namespace, owner["name"]))
+        if record and record.uid == owner["uid"] and record.workload:
+            return True
+        job = await self._client.get(JOBS, namespace, owner["name"])
+        if job is None or job["metadata"]["uid"] != owner["uid"]:
+            return False
+        return kinds.owner_record(JOBS, job, self._configuration).workload is not None
+
+    async def _defaults(self, namespace: str, labels: dict[str, str]) -> dict[str, str]:
+        defaults = {}
+        if keys.QUEUE not in labels and await self._exists(LOCAL_QUEUES, Key(namespace, keys.DEFAULT)):
+            defaults[keys.QUEUE] = keys.DEFAULT
+        if keys.PRIORITY_CLASS not in labels and await self._exists(
+            WORKLOAD_PRIORITY_CLASSES, Key("", keys.DEFAULT)
+        ):
+            defaults[keys.PRIORITY_CLASS] = keys.DEFAULT
+        return defaults
+
+    async def _exists(self, resource: Resource, key: Key) -> bool:
+        if self._mirror.has_listed(resource):
+            return self._mirror.get(resource, key) is not None
+        return await self._client.get(resource, *key) is not None
+
+
+def _check_labels(obj: Obj) -> None:
+    labels = labels_of(obj)
+    for key in (keys.QUEUE, keys.PRIORITY_CLASS, keys.PREBUILT_WORKLOAD):
+        if key in labels and not re.fullmatch(SUBDOMAIN, labels[key]):
+            raise ValueError(
+                f"the label {key} names an object, so {labels[key]!r} must be lower case letters, digits, - or ."
+            )
+    if keys.MAX_EXECUTION_TIME in labels and execution_limit(obj) is None:
+        given = labels[keys.MAX_EXECUTION_TIME]
+        raise ValueError(
+            f"the label {keys.MAX_EXECUTION_TIME} must be a whole number of seconds from 1, not {given!r}"
+        )

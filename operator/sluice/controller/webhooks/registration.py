@@ -1,0 +1,136 @@
+"""Tells the API server where the webhooks are, and checks that it calls them."""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+from collections.abc import Callable, Sequence
+
+import orjson
+
+from sluice.api import keys
+from sluice.api.config import Configuration
+from sluice.api.crds import CONVERTED
+from sluice.api.resources import (
+    CRDS,
+    LOCAL_QUEUES,
+    MUTATING_WEBHOOKS,
+    SELF_REVIEWS,
+    VALIDATING_WEBHOOKS,
+    WORKLOADS,
+    Resource,
+)
+from sluice.controller.catalog import Catalog
+from sluice.controller.webhooks import configurations
+from sluice.controller.webhooks.configurations import Endpoint
+from sluice.controller.webhooks.server import PROBE, PROBE_ANSWER
+from sluice.kube.client import ApiError, Client
+
+logger = logging.getLogger(__name__)
+
+NAME = "sluice"
+_CHECK_EVERY, _PROBE_EVERY, _PATIENCE = 30.0, 0.05, 10.0  # seconds
+_OLD_WORKLOADS = Resource(WORKLOADS.group, "v1beta1", WORKLOADS.kind, WORKLOADS.plural)
+
+
+class Registration:
+    def __init__(self, client: Client, configuration: Configuration, endpoint: Endpoint) -> None:
+        self._client, self._configuration, self._endpoint = client, configuration, endpoint
+        self._user = ""
+        self.covered: Sequence[str] | None = (
+            None  # the namespaces with a default queue that are known to be served
+        )
+
+    async def register(self) -> None:
+        """Before anything is listed, since that may need conversion."""
+        review = await self._client.create(SELF_REVIEWS, {})
+        self._user = review["status"]["userInfo"]["username"]
+        await self._point_conversion()
+        selected = self._client.list(LOCAL_QUEUES, fieldSelector=f"metadata.name={keys.DEFAULT}")
+        defaulted: list[str] = []
+        with contextlib.suppress(ApiError):  # stored as v1beta1, they wait for this replica to be ready
+            defaulted = sorted([queue["metadata"]["namespace"] async for queue in selected])
+            await self._write(defaulted)
+
+    async def maintain(self, catalog: Catalog, covered: Callable[[str], None]) -> None:
+        """Follows the default LocalQueues, and undoes whatever else changes the configurations."""
+        changed = asyncio.Event()
+        catalog.subscribe(
+            lambda topic: (
+                changed.set() if topic[0] is LOCAL_QUEUES and topic[1].name == keys.DEFAULT else None
+            )
+        )
+        while True:
+            changed.clear()
+            defaulted = catalog.default_queue_namespaces()
+            try:
+                await self._point_conversion()
+                token = await self._write(defaulted)
+                if defaulted != self.covered:
+                    await self._probe(token)
+            except ApiError as error:
+                logger.warning("The webhooks are not in force yet: %s", error)
+                await asyncio.sleep(1)
+                continue
+            fresh, self.covered = set(defaulted).difference(self.covered or ()), defaulted
+            for namespace in fresh:
+                covered(namespace)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), _CHECK_EVERY)
+
+    async def _point_conversion(self) -> None:
+        wanted = self._endpoint.client("/convert")
+        for name in CONVERTED:
+            crd = await self._client.get(CRDS, "", name)
+            if crd and crd["spec"].get("conversion", {}).get("webhook", {}).get("clientConfig") != wanted:
+                webhook = {
+                    "conversionReviewVersions": ["v1"],
+                    "clientConfig": {"url": None, "service": None} | wanted,
+                }
+                await self._client.patch(
+                    CRDS, "", name, {"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}}
+                )
+
+    async def _write(self, defaulted: Sequence[str]) -> str:
+        """Returns a token that only these very configurations answer to."""
+        mutating = configurations.mutating(self._configuration, self._endpoint, defaulted)
+        validating = configurations.validating(self._endpoint, self._user)
+        token = hashlib.sha256(orjson.dumps([mutating, validating])).hexdigest()[:16]
+        first, second = configurations.probes(self._endpoint, token)
+        for resource, hooks in (
+            (VALIDATING_WEBHOOKS, [*validating, second]),
+            (MUTATING_WEBHOOKS, [*mutating, first]),
+        ):
+            stored = await self._client.get(resource, "", NAME)
+            if stored is None:
+                await self._client.create(resource, {"metadata": {"name": NAME}, "webhooks": hooks})
+            elif not _contains(stored.get("webhooks"), hooks):
+                await self._client.patch(resource, "", NAME, {"webhooks": hooks})
+        return token
+
+    async def _probe(self, token: str) -> None:
+        """A dry run in the old version needs conversion, mutation and validation."""
+        template = {"spec": {"containers": [{"name": "probe"}]}}
+        workload = {
+            "metadata": {"namespace": "default", "name": f"sluice-probe-{token}", "labels": {PROBE: token}},
+            "spec": {"podSets": [{"name": keys.MAIN, "count": 1, "template": template}]},
+        }
+        cause = "the API server does not call them"
+        for _ in range(int(_PATIENCE / _PROBE_EVERY)):
+            try:
+                await self._client.create(_OLD_WORKLOADS, workload, dry_run=True)
+            except ApiError as error:
+                if PROBE_ANSWER in str(error):
+                    return
+                cause = str(error)
+            await asyncio.sleep(_PROBE_EVERY)
+        raise ApiError(0, "Unregistered", cause)
+
+
+def _contains(stored: object, wanted: object) -> bool:
+    """Equal, but for the fields that the API server defaults."""
+    if isinstance(stored, dict) and isinstance(wanted, dict):
+        return all(_contains(stored.get(key), value) for key, value in wanted.items())
+    if isinstance(stored, list) and isinstance(wanted, list):
+        return len(stored) == len(wanted) and all(map(_contains, stored, wanted))
+    return stored == wanted or not (stored or wanted)

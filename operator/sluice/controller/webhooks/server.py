@@ -1,0 +1,118 @@
+"""The webhooks' HTTP routes."""
+
+import base64
+
+import orjson
+from aiohttp import web
+
+from sluice.api.base import Obj
+from sluice.api.conversion import convert
+from sluice.api.validation import problems
+from sluice.controller.webhooks.holding import Holding
+from sluice.integrations.kinds import FRAMEWORKS
+from sluice.kube.client import ApiError
+
+PROBE = "sluice.dev/probe"
+PROBE_ANSWER = "Sluice's webhooks answer"
+
+_LARGEST_BODY = 256 * 2**20  # a conversion may carry a whole list
+_KINDS = {resource.kind: resource for resource in FRAMEWORKS.values()}
+
+
+def application(holding: Holding) -> web.Application:
+    async def mutate(request: web.Request) -> web.Response:
+        raw = await request.read()
+        review = _review(raw)
+        asked = review["request"]
+        obj = asked["object"]
+        try:
+            await holding.hold(_KINDS[asked["kind"]["kind"]], asked["namespace"], obj, asked.get("oldObject"))
+        except ValueError as error:
+            return _refuse(review, 422, str(error))
+        except ApiError as error:
+            return _refuse(review, 503, f"Sluice cannot tell whether this is queued work: {error}")
+        return _allow(review, _json_patch(orjson.loads(raw)["request"]["object"], obj))
+
+    app = web.Application(client_max_size=_LARGEST_BODY)
+    app.add_routes(
+        [
+            web.post("/mutate", mutate),
+            web.post("/validate", _validate),
+            web.post("/convert", _convert),
+            web.post("/probe/mutate", _probe_mutation),
+            web.post("/probe/validate", _probe_validation),
+        ]
+    )
+    return app
+
+
+async def _validate(request: web.Request) -> web.Response:
+    review = _review(await request.read())
+    found = problems(review["request"]["object"], review["request"].get("oldObject"))
+    return _refuse(review, 422, "; ".join(found)) if found else _allow(review, [])
+
+
+async def _convert(request: web.Request) -> web.Response:
+    review = _review(await request.read())
+    asked = review["request"]
+    try:
+        converted = [convert(obj, asked["desiredAPIVersion"]) for obj in asked["objects"]]
+    except ValueError as error:
+        return _answer(review, {"result": {"status": "Failure", "message": str(error)}})
+    return _answer(review, {"result": {"status": "Success"}, "convertedObjects": converted})
+
+
+async def _probe_mutation(request: web.Request) -> web.Response:
+    review = _review(await request.read())
+    labels = review["request"]["object"]["metadata"]["labels"]
+    return _allow(
+        review, [{"op": "add", "path": "/metadata/labels", "value": labels | {f"{PROBE}d": labels[PROBE]}}]
+    )
+
+
+async def _probe_validation(request: web.Request) -> web.Response:
+    return _refuse(_review(await request.read()), 422, PROBE_ANSWER)
+
+
+def _review(raw: bytes) -> Obj:
+    try:
+        review: Obj = orjson.loads(raw)
+        review["request"]["uid"]
+    except (ValueError, KeyError, TypeError):
+        raise web.HTTPBadRequest(text="not a review from the API server") from None
+    return review
+
+
+def _json_patch(old: Obj, new: Obj, path: str = "") -> list[Obj]:
+    patch: list[Obj] = [{"op": "remove", "path": _pointer(path, key)} for key in old if key not in new]
+    for key, value in new.items():
+        if (before := old.get(key)) != value:
+            if isinstance(before, dict) and isinstance(value, dict):
+                patch += _json_patch(before, value, _pointer(path, key))
+            else:
+                patch.append({"op": "add", "path": _pointer(path, key), "value": value})
+    return patch
+
+
+def _pointer(path: str, key: str) -> str:
+    return f"{path}/{key.replace('~', '~0').replace('/', '~1')}"
+
+
+def _allow(review: Obj, patch: list[Obj]) -> web.Response:
+    encoded = (
+        {"patchType": "JSONPatch", "patch": base64.b64encode(orjson.dumps(patch)).decode()} if patch else {}
+    )
+    return _answer(review, {"allowed": True, **encoded})
+
+
+def _refuse(review: Obj, code: int, message: str) -> web.Response:
+    return _answer(review, {"allowed": False, "status": {"code": code, "message": message}})
+
+
+def _answer(review: Obj, response: Obj) -> web.Response:
+    body = {
+        "apiVersion": review["apiVersion"],
+        "kind": review["kind"],
+        "response": {"uid": review["request"]["uid"], **response},
+    }
+    return web.Response(body=orjson.dumps(body), content_type="application/json")

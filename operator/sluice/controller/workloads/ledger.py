@@ -1,0 +1,194 @@
+"""Keeps the engine's accounts equal to the cluster's, plus the decisions that are not written yet."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from sluice.api import conditions
+from sluice.api.workload import Workload
+from sluice.controller.catalog import Topic
+from sluice.controller.workloads import strays
+from sluice.controller.workloads.demand import Hold, demand, described
+from sluice.controller.workloads.tally import Standing, State, Tally
+from sluice.controller.workloads.view import Sources, View
+from sluice.engine import model
+from sluice.engine.decisions import Admit, Decision, Preempt, Wait
+from sluice.engine.engine import Engine
+from sluice.engine.model import Key, Reservation
+from sluice.facts import admissions
+
+_REFUSAL_HOLD = 10.0  # seconds that others get the quota of a Workload whose admission was refused
+_CREATION_PATIENCE = 1.0  # seconds that later Workloads wait for an earlier one to be created
+
+
+@dataclass(slots=True)
+class Account:
+    """What is known of one key beyond what the cluster stores."""
+
+    topics: tuple[Topic, ...] = ()
+    demand: model.Workload | Hold | None = None
+    wait: Wait | None = None
+    admit: Admit | None = None
+    # The Workload's version when its admission was sent. Until that moves on, the write may still land.
+    sent_at_version: int | None = None
+    preempt: Preempt | None = None
+    refusal: str = ""
+
+
+class Ledger:
+    def __init__(self, sources: Sources, engine: Engine, changed: Callable[[Key], None]) -> None:
+        self._sources, self._engine, self._changed = sources, engine, changed
+        self._accounts: dict[Key, Account] = {}
+        self._dependents: dict[Topic, set[Key]] = {}
+        self._creating: OrderedDict[Key, bool] = OrderedDict()  # True once the request has returned
+        self.tally = Tally()
+        sources.catalog.subscribe(self._topic_changed)
+
+    def account(self, key: Key) -> Account:
+        return self._accounts.get(key) or Account()
+
+    def _topic_changed(self, topic: Topic) -> None:
+        for key in self._dependents.get(topic, ()):
+            self._changed(key)
+
+    def settle(self, key: Key) -> View:
+        """Tells the engine where this key stands now."""
+        view = View(self._sources, key)
+        account = self._accounts.setdefault(key, Account())
+        if not (view.record and view.record.version == account.sent_at_version):
+            account.sent_at_version = None
+            self.tally.set(key, self._tell_engine(view, account))
+        self.follow(view, keep=account.sent_at_version is not None)
+        if view.record is None and not view.owners and not view.work.pods:
+            self._subscribe(key, account, ())
+            del self._accounts[key]
+        return view
+
+    def follow(self, view: View, *, keep: bool = True) -> None:
+        """From now on, a change to anything that the view looked up wakes its key."""
+        if account := self._accounts.get(view.key):
+            topics = view.topics | set(account.topics) if keep else view.topics
+            if len(topics) != len(account.topics) or not topics.issuperset(account.topics):
+                self._subscribe(view.key, account, tuple(topics))
+
+    def _subscribe(self, key: Key, account: Account, topics: tuple[Topic, ...]) -> None:
+        for topic in account.topics:
+            self._dependents[topic].discard(key)
+            if not self._dependents[topic]:
+                del self._dependents[topic]
+        for topic in topics:
+            self._dependents.setdefault(topic, set()).add(key)
+        account.topics = topics
+
+    def _tell_engine(self, view: View, account: Account) -> Standing | None:
+        workload, finished = view.workload, view.holding(conditions.FINISHED)
+        if workload and workload.status.admission and (not finished or view.work.active):
+            self._reserve(view, workload, account)
+            unchecked = not finished and not view.holding(conditions.ADMITTED)
+            return _standing(view, "reserved", "UnsatisfiedAdmissionChecks") if unchecked else None
+        if any(pod.may_run for pod in view.work.pods):
+            self._reserve_strays(view, account)
+            return None
+        account.preempt = account.preempt if account.admit else None
+        if workload is None or finished:
+            self._withdraw(view.key, account, None)
+            return _standing(view, "finished") if finished else None
+        wanted = Hold("Misconfigured", account.refusal) if account.refusal else demand(view, workload)
+        if isinstance(wanted, Hold):
+            self._withdraw(view.key, account, wanted)
+            return _standing(view, wanted.state, wanted.reason or "PendingEvaluation")
+        if view.key in self._creating:
+            return None
+        if not (account.admit and wanted == account.demand):
+            account.demand, account.admit, account.preempt = wanted, None, None
+            self._engine.submit(wanted)
+        return _standing(view, "queued", account.wait.reason if account.wait else "PendingEvaluation")
+
+    def _withdraw(self, key: Key, account: Account, hold: Hold | None) -> None:
+        account.demand, account.wait, account.admit, account.preempt = hold, None, None, None
+        self._engine.remove(key)
+
+    def _reserve(self, view: View, workload: Workload, account: Account) -> None:
+        assert workload.status.admission
+        reserved = view.holding(conditions.QUOTA_RESERVED)
+        reserved_at = conditions.seconds(reserved.last_transition_time) if reserved else 0.0
+        # Conditions count whole seconds; the engine may know which of two came first.
+        if (known := self._engine.reservation(view.key)) and abs(known.reserved_at - reserved_at) < 1:
+            reserved_at = known.reserved_at
+        leaving = view.holding(conditions.EVICTED) or view.holding(conditions.FINISHED)
+        account.demand, account.wait, account.admit = None, None, None
+        if leaving:
+            account.preempt = None
+        reservation = Reservation(
+            admissions.held(workload, workload.status.admission),
+            reserved_at,
+            admitted=bool(view.holding(conditions.ADMITTED)),
+            evicting=bool(leaving or account.preempt) or _ending(view),
+            ready=not view.configuration.wait_for_pods_ready or bool(view.holding(conditions.PODS_READY)),
+        )
+        self._engine.reserve(described(view, workload), reservation)
+
+    def _reserve_strays(self, view: View, account: Account) -> None:
+        known = None if account.admit else self._engine.reservation(view.key)
+        admission = strays.charged(view) or (known.admission if known else None)
+        if admission is None:
+            self._withdraw(view.key, account, None)
+            return
+        account.demand, account.wait, account.admit = None, None, None
+        oldest = view.work.pods[0]
+        if view.workload:
+            workload = replace(described(view, view.workload), queue=admission.queue)
+        else:
+            # Its priority is unknown until its Workload is back, and a guess must not get it preempted.
+            workload = model.Workload(
+                view.key, oldest.uid, admission.queue, strays.local_queue_name(view), (), 2**31
+            )
+        evicting = bool(account.preempt) or _ending(view)
+        self._engine.reserve(workload, Reservation(admission, oldest.created, evicting=evicting))
+
+    def take(self, decision: Decision) -> None:
+        account = self._accounts[decision.key]
+        match decision:
+            case Admit():
+                account.admit, account.wait = decision, None
+            case Preempt():
+                account.preempt = decision
+            case Wait():
+                account.wait = decision
+                if standing := self.tally.get(decision.key):
+                    self.tally.set(decision.key, standing._replace(reason=decision.reason))
+
+    def refuse(self, key: Key, message: str) -> None:
+        """Takes back an admission that the API server would not store."""
+        account = self._accounts[key]
+        account.sent_at_version, account.admit, account.refusal = None, None, message
+
+        def retry() -> None:
+            account.refusal = ""
+            self._changed(key)
+
+        asyncio.get_running_loop().call_later(_REFUSAL_HOLD, retry)
+        self._changed(key)
+
+    def creating(self, key: Key) -> None:
+        """Workloads are created concurrently, and reach the engine in the order that their work arrived."""
+        self._creating[key] = False
+        asyncio.get_running_loop().call_later(_CREATION_PATIENCE, self.created, key)
+
+    def created(self, key: Key) -> None:
+        if key in self._creating:
+            self._creating[key] = True
+        while self._creating and self._creating[next(iter(self._creating))]:
+            self._changed(self._creating.popitem(last=False)[0])
+
+
+def _ending(view: View) -> bool:
+    """Its quota is about to come back without anyone being preempted."""
+    unwanted = view.orphaned or bool(view.job and view.job.on_hold())
+    return unwanted and all(pod.deleting for pod in view.work.pods if pod.may_run)
+
+
+def _standing(view: View, state: State, reason: str = "") -> Standing:
+    assert view.workload
+    return Standing(view.queue_name, Key(view.key.namespace, view.workload.spec.queue_name), state, reason)

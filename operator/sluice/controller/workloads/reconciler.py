@@ -1,0 +1,199 @@
+"""Runs the engine over what has changed, and writes what it and the planner decide."""
+
+import asyncio
+import logging
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+
+from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED
+from sluice.api.config import Configuration
+from sluice.api.resources import WORKLOADS
+from sluice.api.writes import Create, Event
+from sluice.controller.catalog import Catalog
+from sluice.controller.cluster import Cluster
+from sluice.controller.events import Events
+from sluice.controller.metrics.transitions import Transitions
+from sluice.controller.mirror import Mirror
+from sluice.controller.workloads.claims import Claims
+from sluice.controller.workloads.ledger import Account, Ledger
+from sluice.controller.workloads.steps import Planner, Step
+from sluice.controller.workloads.view import Sources, View
+from sluice.controller.workqueue import Lane, WorkQueue
+from sluice.engine.decisions import Admit, Wait
+from sluice.engine.engine import Engine
+from sluice.engine.model import Key
+from sluice.kube.client import ApiError
+
+logger = logging.getLogger(__name__)
+
+_SLICE = 0.005  # seconds of work between two turns for the webhooks
+_REFRESH_DELAY = 1.0  # seconds over which new numbers for the same reason are gathered
+_MOST_STEPS = 32
+
+
+class Workloads:
+    def __init__(
+        self,
+        configuration: Configuration,
+        *,
+        mirror: Mirror,
+        catalog: Catalog,
+        engine: Engine,
+        cluster: Cluster,
+        events: Events,
+        transitions: Transitions,
+    ) -> None:
+        self._engine, self._cluster, self._events, self._transitions = engine, cluster, events, transitions
+        self._sources = Sources(configuration, mirror, catalog, Claims(mirror, self.changed))
+        self.ledger = Ledger(self._sources, engine, self.changed)
+        self._queue = WorkQueue(self._reconcile, workers=48, reporters=8)
+        self._unsettled: OrderedDict[Key, None] = OrderedDict()
+        self._wake = asyncio.Event()
+        self._deciding = False
+        self.after_pass: list[Callable[[], None]] = []
+        catalog.subscribe(lambda _: self.wake())
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def changed(self, key: Key) -> None:
+        self._unsettled[key] = None
+        if self._deciding:
+            self._queue.add(key)
+        self.wake()
+
+    async def load(self) -> None:
+        """Gives the engine all that the mirror holds. Nothing is decided or written before this returns."""
+        for key in sorted(self._unsettled, key=self._sources.claims.first_seen):
+            self._queue.add(key)
+        self._deciding = True
+        await self._settle_all()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._queue.run())
+            while True:
+                await self._settle_all()
+                self._wake.clear()
+                self._decide()
+                for listener in self.after_pass:
+                    listener()
+                await (asyncio.sleep(0) if self._engine.busy else self._wake.wait())
+
+    async def _settle_all(self) -> None:
+        pause_at = time.monotonic() + _SLICE
+        while self._unsettled:
+            key, _ = self._unsettled.popitem(last=False)
+            try:
+                self.ledger.settle(key)
+            except Exception:
+                logger.exception("%s: cannot account for this Workload; its charge stays as it was", key)
+            if time.monotonic() > pause_at:
+                await asyncio.sleep(0)
+                pause_at = time.monotonic() + _SLICE
+
+    def _decide(self) -> None:
+        started = time.monotonic()
+        decisions = self._engine.schedule(time.time())
+        for decision in decisions:
+            before = self.ledger.account(decision.key).wait
+            self.ledger.take(decision)
+            if not isinstance(decision, Wait):
+                self._queue.add(decision.key, Lane.DECISIONS)
+            elif before and before.reason == decision.reason:
+                self._queue.add_after(decision.key, _REFRESH_DELAY, Lane.REPORTS)
+            else:
+                self._queue.add(decision.key, Lane.REPORTS)
+        if decisions:
+            self._transitions.attempted(
+                any(isinstance(d, Admit) for d in decisions), time.monotonic() - started
+            )
+
+    async def _reconcile(self, key: Key, lane: Lane) -> None:
+        confirmed = False
+        for _ in range(_MOST_STEPS):
+            view, step = self._plan(key)
+            if step is None:
+                return
+            if step.report and lane is not Lane.REPORTS:
+                self._queue.add(key, Lane.REPORTS)
+                return
+            if step.confirm and not confirmed:
+                for resource, other in step.confirm:
+                    await self._cluster.refresh(resource, other)
+                confirmed = True
+            else:
+                await self._perform(view, step)
+                confirmed = False
+        raise ApiError(409, "Conflict", f"it has not settled after {_MOST_STEPS} writes")
+
+    def _plan(self, key: Key) -> tuple[View, Step | None]:
+        if self._unsettled.pop(key, False) is None:
+            self.wake()
+        view, now = self.ledger.settle(key), time.time()
+        account = self.ledger.account(key)
+        planner = Planner(view, account, self._preemptor(key, account), now)
+        step = planner.next_step()
+        self.ledger.follow(view)
+        for problem in planner.problems:
+            self._events.record(problem)
+        if planner.wake_at is not None:
+            self._queue.add_after(key, planner.wake_at - now)
+        elif view.record is None:
+            self._queue.cancel_timer(key)
+        return view, step
+
+    def _preemptor(self, key: Key, account: Account) -> tuple[str, str]:
+        """In words for the victim, who may not learn names in other namespaces, and its ClusterQueue."""
+        if account.preempt is None:
+            return "", ""
+        other = account.preempt.preemptor
+        record, standing = self._sources.mirror.get(WORKLOADS, other), self.ledger.tally.get(other)
+        queue = standing.queue if standing else ""
+        name = (
+            f"Workload {other.name}"
+            if other.namespace == key.namespace
+            else "a Workload of another namespace"
+        )
+        details = [f"ClusterQueue {queue}"] * bool(queue) + ([f"UID {record.uid}"] if record else [])
+        return f"{name} ({', '.join(details)})" if details else name, queue
+
+    async def _perform(self, view: View, step: Step) -> None:
+        key, account = view.key, self.ledger.account(view.key)
+        creating = isinstance(step.writes[0], Create)
+        admitting = bool(account.admit and step.status and QUOTA_RESERVED in step.status.reached)
+        resent = account.sent_at_version is not None
+        if creating:
+            self.ledger.creating(key)
+        if admitting and view.record:
+            account.sent_at_version = view.record.version
+        try:
+            done = await self._cluster.write(step.writes, step.events)
+        except ApiError as error:
+            if not error.transient:
+                self._complain(view, step, error)
+                if admitting and (not resent or await self._unchanged(view)):
+                    self.ledger.refuse(key, f"The API server refused its admission: {error}")
+            raise
+        finally:
+            if creating:
+                self.ledger.created(key)
+        if done and step.status:
+            self._transitions.record(step.status)
+            for kind in (ADMITTED, EVICTED, FINISHED):
+                if kind in step.status.reached and (condition := step.status.find(kind)):
+                    logger.info("%s: %s: %s", key, kind, condition.message)
+        if done and not step.status:
+            self._transitions.performed(view, step.writes)
+
+    async def _unchanged(self, view: View) -> bool:
+        """After a write that got no answer, only a live read tells whether it landed."""
+        await self._cluster.refresh(WORKLOADS, view.key)
+        return self._sources.mirror.get(WORKLOADS, view.key) is view.record
+
+    def _complain(self, view: View, step: Step, error: ApiError) -> None:
+        if about := view.job.obj if view.job else view.obj:
+            verb, kind = type(step.writes[0]).__name__, step.writes[0].resource.kind
+            message = f"Cannot {verb.lower()} its {kind}: {error}"
+            self._events.record(Event(about, f"Failed{verb}", message, warning=True, routine=False))

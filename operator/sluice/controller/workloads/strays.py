@@ -1,0 +1,71 @@
+"""Pods that run with no admission: imported ones, and those whose Workload was deleted or edited."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from sluice.api import keys
+from sluice.api.resources import NODES
+from sluice.api.workload import Workload
+from sluice.controller.catalog import flavors_of
+from sluice.controller.workloads.view import View
+from sluice.engine.model import Admission, Assignment, Key
+from sluice.facts import queues
+from sluice.facts.adoption import adopt
+from sluice.facts.records import Pod, labels_of
+from sluice.facts.requests import charge, pod_requests
+
+
+def local_queue_name(view: View) -> str:
+    labels = labels_of(next(pod for pod in view.work.pods if pod.may_run).load())
+    return labels.get(keys.LOCAL_QUEUE) or labels.get(keys.QUEUE, "")
+
+
+def charged(view: View) -> Admission | None:
+    """What the running pods use. None if their ClusterQueue is not there."""
+    running = [pod for pod in view.work.pods if pod.may_run]
+    if (found := _assignments(view, running)) is None:
+        return None
+    merged: dict[tuple[object, ...], list[Assignment]] = {}
+    for assignment in found.assignments:
+        merged.setdefault((assignment.name, *assignment.flavors.items()), []).append(assignment)
+    return Admission(found.queue, tuple(_sum(alike[0].name, alike) for alike in merged.values()))
+
+
+def adopted(view: View, workload: Workload) -> Admission | None:
+    """An admission for the whole Workload, on the flavors where its pods are."""
+    sets = workload.spec.pod_sets
+    by_role = {pod.role: pod for pod in sorted(view.work.pods, key=lambda pod: pod.may_run)}
+    samples = (
+        [by_role.get(s.name) for s in sets] if len(by_role) > 1 or len(sets) > 1 else [*by_role.values()]
+    )
+    if None in samples or (found := _assignments(view, [pod for pod in samples if pod])) is None:
+        return None
+    assignments = zip(sets, found.assignments, strict=True)
+    return Admission(found.queue, tuple(_sum(s.name, [one] * s.count) for s, one in assignments))
+
+
+def _assignments(view: View, pods: Sequence[Pod]) -> Admission | None:
+    """One for each pod."""
+    objs = [pod.load() for pod in pods]
+    name = labels_of(objs[0]).get(keys.CLUSTER_QUEUE)
+    if not name and (entry := view.local_queue(local_queue_name(view))):
+        name = entry.wire.spec.cluster_queue
+    if not name or (wire := view.cluster_queue(name)) is None:
+        return None
+    queue = queues.cluster_queue(wire)
+    flavors = {f.metadata.name: queues.resource_flavor(f) for f in map(view.flavor, flavors_of(wire)) if f}
+    assignments = []
+    for pod, obj in zip(pods, objs, strict=True):
+        node = view.mirror.get(NODES, Key("", pod.node))
+        cost = charge(pod_requests(obj["spec"]), view.configuration.resources)
+        assignments.append(
+            adopt(pod.role, obj, cost, labels_of(node.load()) if node else None, queue, flavors).assignment
+        )
+    return Admission(name, tuple(assignments))
+
+
+def _sum(name: str, alike: Sequence[Assignment]) -> Assignment:
+    usage: Counter[str] = Counter()
+    for assignment in alike:
+        usage.update(assignment.usage)
+    return Assignment(name, len(alike), alike[0].flavors if alike else {}, dict(usage))

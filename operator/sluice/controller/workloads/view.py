@@ -1,0 +1,115 @@
+"""Everything that bears on one Workload, read from the mirror at one moment."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from sluice.api import conditions
+from sluice.api import resources as kinds
+from sluice.api.base import Condition, Obj
+from sluice.api.config import Configuration
+from sluice.api.flavor import ResourceFlavor
+from sluice.api.queues import ClusterQueue, LocalQueue
+from sluice.api.resources import Resource
+from sluice.api.workload import Workload
+from sluice.controller.catalog import Catalog, Entry, Topic
+from sluice.controller.mirror import Mirror
+from sluice.controller.workloads.claims import Claims
+from sluice.engine.model import Key
+from sluice.integrations.kinds import made_for_work, work_of
+from sluice.integrations.work import Job
+
+
+@dataclass(frozen=True, slots=True)
+class Sources:
+    configuration: Configuration
+    mirror: Mirror
+    catalog: Catalog
+    claims: Claims
+
+
+class View:
+    """Look-ups in the catalog go through here, and are noted so that a change to them wakes this Workload."""
+
+    def __init__(self, sources: Sources, key: Key) -> None:
+        self.key, self.configuration = key, sources.configuration
+        self.mirror, self._catalog = sources.mirror, sources.catalog
+        self.topics: set[Topic] = set()
+        self.record = sources.mirror.get(kinds.WORKLOADS, key)
+        self.obj: Obj = self.record.load() if self.record else {}
+        self.workload = Workload.model_validate(self.obj) if self.record else None
+        self.owners, pods = sources.claims.of(key)
+        self.work = work_of(self.workload, self.owners, pods)
+        self.job = self.work if isinstance(self.work, Job) else None
+
+    def holding(self, kind: str) -> Condition | None:
+        return conditions.holding(self.workload.status.conditions, kind) if self.workload else None
+
+    def _note(self, resource: Resource, name: str, namespace: str = "") -> None:
+        self.topics.add((resource, Key(namespace, name)))
+
+    def load(self, resource: Resource, name: str) -> Obj | None:
+        self._note(resource, name)
+        return self._catalog.load(resource, name)
+
+    def flavor(self, name: str) -> ResourceFlavor | None:
+        self._note(kinds.FLAVORS, name)
+        entry = self._catalog.flavors.get(name)
+        return entry.wire if entry else None
+
+    def local_queue(self, name: str) -> Entry[LocalQueue] | None:
+        self._note(kinds.LOCAL_QUEUES, name, self.key.namespace)
+        return self._catalog.local_queues.get(Key(self.key.namespace, name))
+
+    def cluster_queue(self, name: str) -> ClusterQueue | None:
+        self._note(kinds.CLUSTER_QUEUES, name)
+        entry = self._catalog.cluster_queues.get(name)
+        return entry.wire if entry and not entry.problem else None
+
+    def default_priority_class(self) -> Obj | None:
+        self._note(kinds.PRIORITY_CLASSES, "")
+        return self._catalog.default_priority_class
+
+    def limit_ranges(self) -> list[Obj]:
+        self._note(kinds.NAMESPACES, self.key.namespace)
+        return list(self._catalog.limit_ranges.get(self.key.namespace, {}).values())
+
+    def in_scope(self) -> bool:
+        self._note(kinds.NAMESPACES, self.key.namespace)
+        return self._catalog.manages(self.key.namespace)
+
+    @cached_property
+    def queue_name(self) -> str:
+        """The ClusterQueue that it holds quota in or waits for; empty if there is none."""
+        if self.workload is None:
+            return ""
+        if admission := self.workload.status.admission:
+            return admission.cluster_queue
+        entry = self.local_queue(self.workload.spec.queue_name)
+        return entry.wire.spec.cluster_queue if entry else ""
+
+    @cached_property
+    def references(self) -> list[tuple[Resource | None, Key, str]]:
+        """Each of the Workload's owners: its kind if Sluice watches that, its key and its UID."""
+        watched = {(r.api_version, r.kind): r for r in self.mirror.resources if r.namespaced}
+        return [
+            (watched.get((owner.api_version, owner.kind)), Key(self.key.namespace, owner.name), owner.uid)
+            for owner in (self.workload.metadata.owner_references if self.workload else ())
+        ]
+
+    @cached_property
+    def external(self) -> bool:
+        """Another controller starts and stops its work, and gives the quota back after an eviction."""
+        if self.job or self.workload is None:
+            return False
+        owners = zip(self.workload.metadata.owner_references, self.references, strict=True)
+        return any(owner.controller and resource is None for owner, (resource, _, _) in owners)
+
+    @cached_property
+    def orphaned(self) -> bool:
+        """The work that it was made for is gone, as far as the mirror knows."""
+        if self.job or self.workload is None or any(resource is None for resource, _, _ in self.references):
+            return False
+        if made_for_work(self.workload):
+            return True
+        found = ((self.mirror.get(resource, key), uid) for resource, key, uid in self.references if resource)
+        return bool(self.references) and not any(record and record.uid == uid for record, uid in found)

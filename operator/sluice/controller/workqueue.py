@@ -1,0 +1,93 @@
+"""Keys that need reconciling. A key is never reconciled twice at once, and marking it again costs nothing."""
+
+import asyncio
+import enum
+import logging
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Generic, TypeVar
+
+from sluice.kube.client import ApiError
+
+logger = logging.getLogger(__name__)
+
+K = TypeVar("K", bound=Hashable)
+
+_FIRST_RETRY, _OUTAGE_RETRY, _LAST_RETRY = 0.1, 3.0, 60.0  # seconds
+
+
+class Lane(enum.IntEnum):
+    DECISIONS = 0
+    CHANGES = 1
+    REPORTS = 2  # what only informs people goes last, and a few at a time
+
+
+class WorkQueue(Generic[K]):
+    def __init__(
+        self, reconcile: Callable[[K, Lane], Awaitable[None]], *, workers: int, reporters: int
+    ) -> None:
+        self._reconcile = reconcile
+        self._limits = {Lane.DECISIONS: workers, Lane.CHANGES: workers, Lane.REPORTS: reporters}
+        self._lanes: dict[Lane, OrderedDict[K, None]] = {lane: OrderedDict() for lane in Lane}
+        self._wanted: dict[K, Lane] = {}  # a running key is here, and in no lane, until it returns
+        self._running: set[K] = set()
+        self._failures: dict[K, int] = {}
+        self._timers: dict[K, asyncio.TimerHandle] = {}
+        self._wake = asyncio.Event()
+
+    def add(self, key: K, lane: Lane = Lane.CHANGES) -> None:
+        if (current := self._wanted.get(key)) is not None:
+            if current <= lane:
+                return
+            self._lanes[current].pop(key, None)
+        self._wanted[key] = lane
+        if key not in self._running:
+            self._lanes[lane][key] = None
+            self._wake.set()
+
+    def add_after(self, key: K, delay: float, lane: Lane = Lane.CHANGES) -> None:
+        """Only a key's earliest timer is kept, so each reconcile must ask again for what it still waits on."""
+        loop = asyncio.get_running_loop()
+        if timer := self._timers.get(key):
+            if timer.when() <= loop.time() + delay:
+                return
+            timer.cancel()
+        self._timers[key] = loop.call_later(delay, self._ring, key, lane)
+
+    def cancel_timer(self, key: K) -> None:
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
+
+    def _ring(self, key: K, lane: Lane) -> None:
+        del self._timers[key]
+        self.add(key, lane)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                self._wake.clear()
+                for lane, keys in self._lanes.items():
+                    while keys and len(self._running) < self._limits[lane]:
+                        key, _ = keys.popitem(last=False)
+                        del self._wanted[key]
+                        self._running.add(key)
+                        tasks.create_task(self._attempt(key, lane))
+                await self._wake.wait()
+
+    async def _attempt(self, key: K, lane: Lane) -> None:
+        try:
+            await self._reconcile(key, lane)
+            self._failures.pop(key, None)
+        except Exception as error:
+            failures = self._failures[key] = self._failures.get(key, 0) + 1
+            outage = isinstance(error, ApiError) and error.transient
+            delay = min(_FIRST_RETRY * 2 ** min(failures - 1, 10), _OUTAGE_RETRY if outage else _LAST_RETRY)
+            logger.warning(
+                "%s: %s; trying again in %.1f s", key, error, delay, exc_info=not isinstance(error, ApiError)
+            )
+            self.add_after(key, delay, lane)
+        finally:
+            self._running.discard(key)
+            if (again := self._wanted.get(key)) is not None:
+                self._lanes[again][key] = None
+            self._wake.set()

@@ -1,0 +1,102 @@
+"""Objects as the mirror keeps them: a few fields at hand, and the rest as JSON bytes, a fifth the size of dicts."""
+
+import sys
+
+import orjson
+
+from sluice.api import keys
+from sluice.api.base import Obj
+from sluice.api.conditions import seconds
+from sluice.engine.model import Key
+
+_GATES = (keys.ADMISSION_GATE, keys.TOPOLOGY_GATE)
+
+
+def key_of(obj: Obj) -> Key:
+    metadata = obj["metadata"]
+    return Key(sys.intern(metadata.get("namespace", "")), metadata["name"])
+
+
+def labels_of(obj: Obj) -> dict[str, str]:
+    return (obj.get("metadata") or {}).get("labels") or {}
+
+
+def annotations_of(obj: Obj) -> dict[str, str]:
+    return (obj.get("metadata") or {}).get("annotations") or {}
+
+
+def marked(obj: Obj, key: str) -> str:
+    """A value that may be an annotation or a label. The annotation wins."""
+    return annotations_of(obj).get(key) or labels_of(obj).get(key, "")
+
+
+def controller_of(obj: Obj) -> Obj | None:
+    owners: list[Obj] = obj["metadata"].get("ownerReferences") or []
+    return next((owner for owner in owners if owner.get("controller")), None)
+
+
+def is_gated(spec: Obj) -> bool:
+    return any(gate["name"] in _GATES for gate in spec.get("schedulingGates") or ())
+
+
+class Record:
+    __slots__ = ("_json", "created", "deleting", "key", "sequence", "uid", "version", "workload")
+
+    def __init__(self, obj: Obj, workload: str | None = None) -> None:
+        metadata = obj["metadata"]
+        self.key = key_of(obj)
+        self.uid: str = metadata["uid"]
+        self.version = int(metadata["resourceVersion"])
+        # The first version seen, which orders objects that were created in the same second.
+        self.sequence = self.version
+        self.created = seconds(metadata.get("creationTimestamp"))
+        self.deleting = "deletionTimestamp" in metadata
+        self.workload = workload  # the name of the Workload that it belongs to
+        self._json = self._dump(obj)
+
+    def _dump(self, obj: Obj) -> bytes:
+        obj["metadata"].pop("managedFields", None)
+        # orjson's buffer is sized for growth; the copy is sized for keeping.
+        return bytes(memoryview(orjson.dumps(obj)))
+
+    def load(self) -> Obj:
+        """A copy that the caller may change."""
+        obj: Obj = orjson.loads(self._json)
+        return obj
+
+
+class Pod(Record):
+    """Of a pod that belongs to no Workload, only these fields are kept."""
+
+    __slots__ = ("finalizer", "gated", "gone", "managed", "node", "phase", "ready", "role")
+
+    def __init__(self, obj: Obj, workload: str | None = None, role: str = "", managed: bool = False) -> None:
+        super().__init__(obj, workload)
+        metadata, spec, status = obj["metadata"], obj["spec"], obj.get("status", {})
+        self.role = sys.intern(role)  # its pod set
+        self.managed = managed  # gated and ungated by Sluice, rather than started by a suspendable owner
+        self.gated = is_gated(spec)
+        self.node: str = sys.intern(spec.get("nodeName", ""))
+        self.phase: str = sys.intern(status.get("phase", "Pending"))
+        self.ready = any(
+            c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions") or ()
+        )
+        self.finalizer = keys.MANAGED in metadata.get("finalizers", ())
+        # Past its grace period, or never bound: only finalizers keep the object.
+        self.gone = self.deleting and not (self.node and metadata.get("deletionGracePeriodSeconds"))
+
+    def _dump(self, obj: Obj) -> bytes:
+        return super()._dump(obj) if self.workload else b""
+
+    @property
+    def ended(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def may_run(self) -> bool:
+        """Such a pod is charged, whatever becomes of its Workload."""
+        return not (self.gated or self.ended or self.gone)
+
+    @property
+    def waits(self) -> bool:
+        return self.gated and not (self.ended or self.deleting)

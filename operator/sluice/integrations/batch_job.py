@@ -1,0 +1,206 @@
+"""A batch/v1 Job, held by `suspend`."""
+
+from collections.abc import Mapping, Sequence
+
+from sluice.api import keys
+from sluice.api.base import Obj
+from sluice.api.resources import JOBS
+from sluice.api.workload import PodSet, Workload
+from sluice.api.writes import Event, Update, merge_patch
+from sluice.facts.admissions import held_counts
+from sluice.facts.pod_sets import pod_set
+from sluice.facts.records import Pod, Record, annotations_of, labels_of, marked
+from sluice.integrations.injection import Injection, unmark
+from sluice.integrations.work import Actions, Cause, Job, within
+
+_UID_LABELS = ("batch.kubernetes.io/controller-uid", "controller-uid")
+_NAME_LABELS = ("batch.kubernetes.io/job-name", "job-name")
+_INJECTED = ("nodeSelector", "tolerations", "schedulingGates")
+
+
+def suspend(job: Obj) -> None:
+    """Checks and holds a Job that is being created. Raises ValueError."""
+    spec, annotations = job["spec"], annotations_of(job)
+    count = _count(spec)
+    if keys.MIN_PARALLELISM in annotations and _min_count(job, count) is None:
+        given = annotations[keys.MIN_PARALLELISM]
+        raise ValueError(
+            f"{keys.MIN_PARALLELISM} must be at least 1 and below the Job's {count} pods, not {given!r}"
+        )
+    equal = annotations.get(keys.COMPLETIONS_EQUAL_PARALLELISM, "false").lower()
+    if equal not in ("true", "false"):
+        raise ValueError(f"{keys.COMPLETIONS_EQUAL_PARALLELISM} must be true or false, not {equal!r}")
+    if equal == "true" and (
+        spec.get("completionMode") != "Indexed" or spec.get("completions") != spec.get("parallelism", 1)
+    ):
+        raise ValueError(
+            f"{keys.COMPLETIONS_EQUAL_PARALLELISM} needs an Indexed Job whose completions equal its parallelism"
+        )
+    spec["suspend"] = True
+    unmark(spec["template"].get("metadata") or {})
+
+
+def _count(spec: Obj) -> int:
+    parallelism: int = spec.get("parallelism", 1)
+    completions: int = spec.get("completions", parallelism)
+    return min(parallelism, completions)
+
+
+def _min_count(job: Obj, count: int) -> int | None:
+    text = annotations_of(job).get(keys.MIN_PARALLELISM, "")
+    return (
+        int(text) if text.isascii() and text.isdigit() and len(text) < 10 and 0 < int(text) < count else None
+    )
+
+
+def _index_count(ranges: str) -> int:
+    """The size of a list such as `1,3-5`."""
+    bounds = [part.split("-") for part in ranges.split(",") if part]
+    return sum(int(pair[-1]) - int(pair[0]) + 1 for pair in bounds)
+
+
+class BatchJob(Job):
+    resource = JOBS
+    suspendable = True
+
+    def __init__(self, record: Record, pods: Sequence[Pod]) -> None:
+        super().__init__(record, pods)
+        self._spec, self._status = self.obj["spec"], self.obj.get("status", {})
+        self._conditions = {
+            condition["type"]: condition for condition in self._status.get("conditions") or ()
+        }
+        self._injected = keys.WORKLOAD in annotations_of(self._spec["template"])
+
+    @staticmethod
+    def workload_name(obj: Obj) -> str:
+        metadata = obj["metadata"]
+        own = keys.workload_name(JOBS.kind, JOBS.group, metadata["name"], metadata["uid"])
+        return marked(obj, keys.PREBUILT_WORKLOAD) or own
+
+    @property
+    def started(self) -> bool:
+        return not self._spec.get("suspend") or self._injected
+
+    @property
+    def holds_back(self) -> bool:
+        return bool(self._spec.get("suspend")) or not self._injected
+
+    @property
+    def active(self) -> bool:
+        if self.outcome(None):
+            return super().active
+        # Until the Job controller has seen the suspension, it may still create pods.
+        unseen = self._conditions.get("Suspended", {}).get("status") == "False"
+        return not self._spec.get("suspend") or unseen or bool(self._status.get("active")) or super().active
+
+    def pod_sets(self) -> list[PodSet]:
+        template, count = self.record.load()["spec"]["template"], _count(self._spec)
+        for label in _UID_LABELS:
+            labels_of(template).pop(label, None)
+        return [pod_set(keys.MAIN, template, count, _min_count(self.obj, count))]
+
+    def describes(self, workload: Workload) -> bool:
+        if not self.prebuilt:
+            return self._injected or [s.wire() for s in workload.spec.pod_sets] == [
+                s.wire() for s in self.pod_sets()
+            ]
+        return self._same_pods(workload) and (
+            self._injected or workload.spec.pod_sets[0].count == _count(self._spec)
+        )
+
+    def _same_pods(self, workload: Workload) -> bool:
+        sets = workload.spec.pod_sets
+        return len(sets) == 1 and within(self._spec["template"]["spec"], sets[0].template.get("spec") or {})
+
+    def outgrew(self, workload: Workload) -> bool:
+        too_many = self._needed() > sum(held_counts(workload).values())
+        if self._injected:
+            return too_many or not self._same_pods(workload)
+        return (too_many and not workload.spec.pod_sets[0].min_count) or not self.describes(workload)
+
+    def _needed(self) -> int:
+        """The most pods that it will still run at once."""
+        done: int = self._status.get("succeeded", 0)
+        if self._spec.get("completionMode") == "Indexed":
+            done = sum(
+                _index_count(self._status.get(name, "")) for name in ("completedIndexes", "failedIndexes")
+            )
+        parallelism: int = self._spec.get("parallelism", 1)
+        completions: int = self._spec.get("completions", parallelism)
+        return max(0, min(parallelism, completions - done))
+
+    def reclaimable(self, workload: Workload) -> dict[str, int]:
+        first = workload.spec.pod_sets[0]
+        needed = max(self._needed(), sum(pod.may_run for pod in self.pods))
+        # Pods that a partial admission left out were never held, and the last pod's quota returns as the Job ends.
+        if first.min_count and self._injected and needed == self._spec.get("parallelism"):
+            return {}
+        return {first.name: first.count - needed} if 0 < needed < first.count else {}
+
+    def outcome(self, workload: Workload | None) -> Cause | None:
+        for kind, reason in (("Complete", "Succeeded"), ("Failed", "Failed")):
+            if (condition := self._conditions.get(kind, {})).get("status") == "True":
+                return Cause(reason, condition.get("message") or f"The Job {reason.lower()}")
+        return None
+
+    def ready(self, workload: Workload) -> bool:
+        uncounted = (self._status.get("uncountedTerminatedPods") or {}).get("succeeded") or ()
+        ready: int = self._status.get("ready", 0) + self._status.get("succeeded", 0) + len(uncounted)
+        return ready >= _count(self._spec)
+
+    def start(self, workload: Workload, injections: Mapping[str, Injection]) -> Actions:
+        if not self._injected and (writes := self._make_editable()):
+            return Actions(writes)
+        job = self.record.load()
+        job["spec"]["suspend"] = False
+        if not self._injected:
+            (injection,) = injections.values()
+            injection.apply(job["spec"]["template"])
+            if workload.spec.pod_sets[0].min_count and injection.count < self._needed():
+                self._resize(job, injection.count)
+        return Actions([Update(JOBS, self.obj, merge_patch(self.obj, job))], [self.started_event(workload)])
+
+    def stop(self, workload: Workload | None, cause: Cause, now: float) -> Actions:
+        if self.outcome(workload):
+            return Actions()
+        if not self._spec.get("suspend"):
+            return Actions(self._make_editable(), [Event(self.obj, "Stopped", cause.message, routine=False)])
+        if not self._injected:
+            return Actions()
+        return Actions(
+            self._make_editable() or [Update(JOBS, self.obj, merge_patch(self.obj, self._restored(workload)))]
+        )
+
+    def _make_editable(self) -> list[Update]:
+        """The API server lets a template change only while the Job is suspended and has no start time."""
+        if not self._spec.get("suspend"):
+            return [Update(JOBS, self.obj, {"spec": {"suspend": True}})]
+        if self._status.get("startTime"):
+            return [Update(JOBS, self.obj, {"status": {"startTime": None}}, "status")]
+        return []
+
+    def _restored(self, workload: Workload | None) -> Obj:
+        job = self.record.load()
+        template = job["spec"]["template"]
+        annotations_of(job).pop(keys.STOPPING, None)
+        if workload:
+            original = workload.spec.pod_sets[0]
+            selected = (*_UID_LABELS, *_NAME_LABELS, *self._spec["selector"].get("matchLabels", ()))
+            kept = {key: value for key, value in labels_of(template).items() if key in selected}
+            template["metadata"]["labels"] = labels_of(original.template) | kept
+            template["metadata"]["annotations"] = dict(annotations_of(original.template))
+            for name in _INJECTED:
+                template["spec"][name] = (original.template.get("spec") or {}).get(name)
+            # A parallelism that is not the admitted one is the user's own edit.
+            admission = workload.status.admission
+            admitted = admission.pod_set_assignments[0].count if admission else self._spec.get("parallelism")
+            if original.min_count and self._spec.get("parallelism") == admitted:
+                self._resize(job, original.count)
+        unmark(template["metadata"])
+        return job
+
+    @staticmethod
+    def _resize(job: Obj, count: int) -> None:
+        job["spec"]["parallelism"] = count
+        if annotations_of(job).get(keys.COMPLETIONS_EQUAL_PARALLELISM, "").lower() == "true":
+            job["spec"]["completions"] = count

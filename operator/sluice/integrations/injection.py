@@ -1,0 +1,82 @@
+"""What an admission adds to the pods that it starts."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from sluice.api import keys
+from sluice.api.base import Obj
+from sluice.api.flavor import ResourceFlavor
+from sluice.api.schema import LABEL_VALUE
+from sluice.api.workload import Workload
+from sluice.facts.admissions import held_counts
+
+MARK_LABELS = (keys.POD_SET, keys.LOCAL_QUEUE, keys.CLUSTER_QUEUE)
+
+
+class ConflictError(Exception):
+    """The pod already has another value for something that the admission sets. Trying again cannot help."""
+
+
+@dataclass(slots=True)
+class Injection:
+    count: int
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    node_selector: dict[str, str] = field(default_factory=dict)
+    tolerations: list[Obj] = field(default_factory=list)
+
+    def apply(self, template: Obj) -> None:
+        """Adds all this to a pod or a pod template."""
+        metadata, spec = template.setdefault("metadata", {}), template["spec"]
+        # Sluice's own marks may be left over from a copied manifest.
+        unmark(metadata)
+        _merge("label", metadata.setdefault("labels", {}), self.labels)
+        _merge("annotation", metadata.setdefault("annotations", {}), self.annotations)
+        if self.node_selector:
+            _merge("node selector", spec.setdefault("nodeSelector", {}), self.node_selector)
+        for toleration in self.tolerations:
+            if _plain(toleration) not in map(_plain, spec.get("tolerations") or ()):
+                spec["tolerations"] = [*(spec.get("tolerations") or ()), toleration]
+
+
+def injections(workload: Workload, flavors: Mapping[str, ResourceFlavor]) -> dict[str, Injection]:
+    """By pod set. Every flavor of the admission must be given."""
+    admission = workload.status.admission
+    assert admission
+    queues = {keys.LOCAL_QUEUE: workload.spec.queue_name, keys.CLUSTER_QUEUE: admission.cluster_queue}
+    marks = {key: name for key, name in queues.items() if name and re.fullmatch(LABEL_VALUE, name)}
+    found, counts = {}, held_counts(workload)
+    for entry in admission.pod_set_assignments:
+        found[entry.name] = injection = Injection(
+            counts[entry.name], {keys.POD_SET: entry.name, **marks}, {keys.WORKLOAD: workload.metadata.name}
+        )
+        for name in dict.fromkeys(entry.flavors.values()):
+            _merge("node selector", injection.node_selector, flavors[name].spec.node_labels)
+            injection.tolerations += [toleration.wire() for toleration in flavors[name].spec.tolerations]
+    for check in workload.status.admission_checks:
+        for update in check.pod_set_updates:
+            if updated := found.get(update.name):
+                _merge("label", updated.labels, update.labels)
+                _merge("annotation", updated.annotations, update.annotations)
+                _merge("node selector", updated.node_selector, update.node_selector)
+                updated.tolerations += [toleration.wire() for toleration in update.tolerations]
+    return found
+
+
+def unmark(metadata: Obj) -> None:
+    for label in MARK_LABELS:
+        (metadata.get("labels") or {}).pop(label, None)
+    (metadata.get("annotations") or {}).pop(keys.WORKLOAD, None)
+
+
+def _merge(what: str, into: dict[str, str], values: Mapping[str, str]) -> None:
+    for key, value in values.items():
+        if into.setdefault(key, value) != value:
+            raise ConflictError(f"the admission needs {what} {key}={value}, but it is already {into[key]}")
+
+
+def _plain(toleration: Obj) -> Obj:
+    return {"operator": "Equal"} | {
+        key: value for key, value in toleration.items() if value not in ("", None)
+    }

@@ -1,0 +1,88 @@
+"""Which Workload an object belongs to, and which kind of work stands behind a Workload."""
+
+from collections.abc import Sequence
+
+from sluice.api import keys
+from sluice.api.base import Obj
+from sluice.api.config import Configuration
+from sluice.api.resources import DEPLOYMENTS, JOBS, PODS, STATEFUL_SETS, Resource
+from sluice.api.workload import Workload
+from sluice.facts.records import Pod, Record, annotations_of, is_gated, labels_of, marked
+from sluice.integrations import serving
+from sluice.integrations.batch_job import BatchJob
+from sluice.integrations.gates import role_hash
+from sluice.integrations.group import Group
+from sluice.integrations.pod import LonePod
+from sluice.integrations.work import Job, Work
+
+FRAMEWORKS = {"pod": PODS, "batch/job": JOBS, "deployment": DEPLOYMENTS, "statefulset": STATEFUL_SETS}
+# The kinds that have one Workload for all their pods.
+OWNERS: dict[Resource, type[BatchJob | serving.StatefulSet]] = {
+    JOBS: BatchJob,
+    STATEFUL_SETS: serving.StatefulSet,
+}
+_OWNER_KINDS = {resource.kind for resource in (PODS, *OWNERS)}
+
+
+def enabled(configuration: Configuration) -> list[Resource]:
+    return [
+        resource for name, resource in FRAMEWORKS.items() if name in configuration.integrations.frameworks
+    ]
+
+
+def owner_record(resource: Resource, obj: Obj, configuration: Configuration) -> Record:
+    queued = keys.QUEUE in labels_of(obj) or configuration.manage_jobs_without_queue_name
+    return Record(obj, OWNERS[resource].workload_name(obj) if queued else None)
+
+
+def pod_record(pod: Obj) -> Pod:
+    labels, annotations = labels_of(pod), annotations_of(pod)
+    gates = pod["spec"].get("schedulingGates") or ()
+    if labels.get(keys.MANAGED) != "true" and not (
+        keys.QUEUE in labels and {"name": keys.ADMISSION_GATE} in gates
+    ):
+        # A pod that a suspendable owner started carries the marks of its admission.
+        role = labels.get(keys.POD_SET, "")
+        return Pod(pod, annotations.get(keys.WORKLOAD) if role else None, role)
+    if shared := serving.workload_of_member(pod):
+        return Pod(pod, shared, keys.MAIN, managed=True)
+    prebuilt = marked(pod, keys.PREBUILT_WORKLOAD)
+    if group := marked(pod, keys.GROUP_NAME):
+        # Ungating changes what the hash covers, so from then on the label tells.
+        role = "" if is_gated(pod["spec"]) else labels.get(keys.POD_SET, "")
+        role = role or annotations.get(keys.ROLE) or role_hash(pod["spec"])
+        return Pod(pod, prebuilt or group, role, managed=True)
+    own = keys.workload_name(PODS.kind, PODS.group, pod["metadata"]["name"], pod["metadata"]["uid"])
+    return Pod(pod, prebuilt or own, keys.MAIN, managed=True)
+
+
+def work_of(
+    workload: Workload | None, owners: Sequence[tuple[Resource, Record]], pods: Sequence[Pod]
+) -> Work:
+    """From the objects that name this Workload, oldest first. Of several, the one that owns it wins."""
+    references = workload.metadata.owner_references if workload else ()
+    owned_by = {owner.uid for owner in references if owner.controller or owner.kind in _OWNER_KINDS}
+    for resource, record in owners:
+        if not record.deleting and (record.uid in owned_by or not owned_by):
+            return _or_bare(OWNERS[resource](record, pods), workload, owned_by)
+    managed = [pod for pod in pods if pod.managed]
+    first = next(
+        (pod for pod in managed if pod.uid in owned_by), managed[0] if managed and not owned_by else None
+    )
+    if first is None:
+        return Work(pods)
+    obj = first.load()
+    if serving.workload_of_member(obj):
+        return Work(pods)
+    job = Group(managed) if marked(obj, keys.GROUP_NAME) else LonePod(first)
+    return _or_bare(job, workload, owned_by)
+
+
+def _or_bare(job: Job, workload: Workload | None, owned_by: set[str]) -> Work:
+    """A Workload that someone else wrote is taken over only by work that names it as prebuilt."""
+    ours = workload is None or bool(owned_by) or job.prebuilt or made_for_work(workload)
+    return job if ours else Work(job.pods)
+
+
+def made_for_work(workload: Workload) -> bool:
+    return keys.JOB_UID in workload.metadata.labels or keys.IS_GROUP in workload.metadata.annotations

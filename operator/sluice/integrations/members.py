@@ -1,0 +1,50 @@
+"""Several gated pods under one Workload, each in the pod set of its role."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from sluice.api.workload import Workload
+from sluice.api.writes import Event, Write
+from sluice.facts.admissions import held_counts
+from sluice.facts.records import Pod, Record
+from sluice.integrations.gates import ungate
+from sluice.integrations.injection import Injection
+from sluice.integrations.work import Actions, Job, within
+
+
+class Members(Job):
+    def __init__(self, record: Record, pods: Sequence[Pod]) -> None:
+        super().__init__(record, pods)
+        self.roles: dict[str, list[Pod]] = defaultdict(list)  # each oldest first, as `pods` is
+        for pod in pods:
+            self.roles[pod.role].append(pod)
+
+    @property
+    def adoptable(self) -> bool:
+        return self.active and not any(pod.waits or pod.deleting for pod in self.pods)
+
+    def start(self, workload: Workload, injections: Mapping[str, Injection]) -> Actions:
+        """Lets members go while their pod set has room. One that is still terminating takes up its place."""
+        room = held_counts(workload)
+        specs = {pod_set.name: pod_set.template.get("spec") or {} for pod_set in workload.spec.pod_sets}
+        writes: list[Write] = []
+        events = []
+        for role, members in self.roles.items():
+            free = room.get(role, 0) - sum(pod.may_run for pod in members)
+            for pod in (pod for pod in members if pod.waits):
+                obj = pod.load()
+                if role not in injections or not within(obj["spec"], specs.get(role, {})):
+                    message = (
+                        f"The pod stays gated: Workload {workload.metadata.name} has no pod set of its size"
+                    )
+                    events.append(Event(obj, "ErrWorkloadCompose", message, warning=True))
+                elif free > 0:
+                    free -= 1
+                    writes.append(ungate(pod, injections[role]))
+        if writes and not self.active:
+            events.append(self.started_event(workload))
+        return Actions(writes, events)
+
+    def ready(self, workload: Workload) -> bool:
+        wanted = sum(pod_set.count for pod_set in workload.spec.pod_sets)
+        return sum(pod.phase == "Succeeded" or (pod.ready and pod.may_run) for pod in self.pods) >= wanted

@@ -1,0 +1,96 @@
+"""Deployments and StatefulSets. Their pods are gated one by one as their controllers create them."""
+
+from collections.abc import Mapping, Sequence
+
+from sluice.api import keys
+from sluice.api.base import Obj
+from sluice.api.resources import STATEFUL_SETS
+from sluice.api.workload import PodSet, Workload
+from sluice.api.writes import Event
+from sluice.facts.pod_sets import pod_set_of_pod
+from sluice.facts.records import Pod, Record, annotations_of, controller_of, labels_of
+from sluice.integrations.injection import Injection
+from sluice.integrations.members import Members
+from sluice.integrations.work import Actions, Cause, owner_reference, within
+
+_STATEFUL_SET = "statefulset"
+
+
+def mark_template(owner: Obj) -> None:
+    """Makes the pods of a Deployment or a StatefulSet join its queue."""
+    template, labels = owner["spec"]["template"], labels_of(owner)
+    inherited = {key: labels[key] for key in (keys.QUEUE, keys.PRIORITY_CLASS) if key in labels}
+    metadata = template.setdefault("metadata", {})
+    metadata["labels"] = labels_of(template) | inherited | {keys.MANAGED: "true"}
+    metadata["annotations"] = annotations_of(template) | {keys.SUSPENDING_PARENT: owner["kind"].lower()}
+
+
+def stateful_set_workload(name: str, uid: str) -> str:
+    return keys.workload_name(STATEFUL_SETS.kind, STATEFUL_SETS.group, name, uid)
+
+
+def workload_of_member(pod: Obj) -> str | None:
+    """The Workload that a StatefulSet's pod shares with the others."""
+    if annotations_of(pod).get(keys.SUSPENDING_PARENT) != _STATEFUL_SET:
+        return None
+    owner = controller_of(pod)
+    if owner and owner["kind"] == STATEFUL_SETS.kind:
+        return stateful_set_workload(owner["name"], owner["uid"])
+    return annotations_of(pod).get(keys.WORKLOAD)  # orphaned, and still charged where it was
+
+
+class StatefulSet(Members):
+    resource = STATEFUL_SETS
+
+    def __init__(self, record: Record, pods: Sequence[Pod]) -> None:
+        super().__init__(record, pods)
+        self._replicas: int = self.obj["spec"].get("replicas", 1)
+
+    @staticmethod
+    def workload_name(obj: Obj) -> str | None:
+        if annotations_of(obj["spec"]["template"]).get(keys.SUSPENDING_PARENT) != _STATEFUL_SET:
+            return None
+        return stateful_set_workload(obj["metadata"]["name"], obj["metadata"]["uid"])
+
+    def owners(self) -> list[Obj]:
+        return [owner_reference(self.resource, self.record)]
+
+    def workload_metadata(self) -> Obj:
+        annotations = {keys.OWNER_KIND: "apps/v1, Kind=StatefulSet", keys.OWNER_NAME: self.record.key.name}
+        return super().workload_metadata() | {"annotations": annotations}
+
+    def _newest(self) -> Obj | None:
+        """A real pod shows what webhooks and defaults make of the template."""
+        return next((pod.load() for pod in reversed(self.pods) if not (pod.ended or pod.deleting)), None)
+
+    def pod_sets(self) -> list[PodSet] | None:
+        pod = self._newest()
+        return [pod_set_of_pod(keys.MAIN, pod, self._replicas)] if pod and self._replicas else None
+
+    def describes(self, workload: Workload) -> bool:
+        pod, sets = self._newest(), workload.spec.pod_sets
+        if pod is None or not self._replicas:
+            return True
+        described = sets[0].template.get("spec") or {}
+        same_size = within(pod["spec"], described) and within(described, pod["spec"])
+        return len(sets) == 1 and sets[0].count == self._replicas and same_size
+
+    def outgrew(self, workload: Workload) -> bool:
+        """Running replicas are never stopped for it; those that do not fit stay gated meanwhile."""
+        return not self.active and not self.describes(workload)
+
+    def on_hold(self) -> Cause | None:
+        return None if self._replicas else Cause("OnHold", "The StatefulSet is scaled to zero")
+
+    def ready(self, workload: Workload) -> bool:
+        wanted = min(self._replicas, workload.spec.pod_sets[0].count)
+        return sum(pod.ready and pod.may_run for pod in self.pods) >= wanted
+
+    def start(self, workload: Workload, injections: Mapping[str, Injection]) -> Actions:
+        actions = super().start(workload, injections)
+        if self._replicas <= (admitted := workload.spec.pod_sets[0].count):
+            return actions
+        message = f"Only {admitted} replicas are admitted: scale to zero first, then to {self._replicas}"
+        return Actions(
+            actions.writes, [*actions.events, Event(self.obj, "ErrWorkloadCompose", message, warning=True)]
+        )
