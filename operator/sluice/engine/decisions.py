@@ -24,6 +24,15 @@ class Preempt:
 
 
 @dataclass(frozen=True, slots=True)
+class Displace:
+    """Pods that belong to no workload must go, to make room for a gang of higher priority."""
+
+    pods: tuple[Key, ...]
+    uids: tuple[str, ...]
+    preemptor: Key
+
+
+@dataclass(frozen=True, slots=True)
 class Wait:
     """Why a workload is not admitted: the reason and message of its QuotaReserved condition."""
 

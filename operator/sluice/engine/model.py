@@ -12,6 +12,9 @@ from sluice.engine.shape import PodShape
 
 Resources = Mapping[str, int]
 
+# The queue of work that needs no quota, only room on nodes. It exists only in the engine.
+UNQUEUED = "unqueued.sluice.dev"
+
 
 class Key(NamedTuple):
     namespace: str
@@ -32,6 +35,8 @@ class Flavor:
     node_labels: Labels = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
+    node_fit: bool = False  # admit only what the nodes can hold now
+    levels: tuple[str, ...] = ()  # its Topology's node labels, widest first; implies `node_fit`
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,12 +105,25 @@ class LocalQueue:
 
 
 @dataclass(frozen=True, slots=True)
+class Closeness:
+    """How near to each other a pod set's pods must run, in whichever topology its flavor has."""
+
+    level: str | None = None  # None is unconstrained
+    required: bool = False  # otherwise `level` is preferred
+    slices: tuple[tuple[str, int], ...] = ()  # level and size, widest first
+    group: str = ""  # pod sets of one group share their domain
+
+
+@dataclass(frozen=True, slots=True)
 class PodSet:
     name: str
     count: int  # reclaimable pods are already left out
     requests: Resources  # the charge for one pod, without `pods`
     shape: PodShape = field(default_factory=PodShape)
     min_count: int | None = None
+    shared: Resources = field(default_factory=dict)  # charged once for the set: devices of shared claims
+    closeness: Closeness | None = None  # needs a flavor with a topology
+    members: tuple[PodShape, ...] = ()  # by rank, where the pods exist and differ in their volumes, claims or labels
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +136,9 @@ class Workload:
     priority: int = 0
     queued_at: float = 0.0
     sequence: int = 0  # orders workloads queued in the same second
+    node_fit: bool = False  # whatever its flavors say
+    min_resources: Resources = field(default_factory=dict)  # what must be free on all nodes together
+    preempts_pods: bool = False  # in UNQUEUED: pods of lower priority may be deleted to make room for it
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,12 +149,22 @@ class Assignment:
     count: int
     flavors: Mapping[str, str]  # resource -> flavor
     usage: Resources  # of the whole set
+    nodes: tuple[str, ...] = ()  # by rank, if it was placed
+    unjudged: tuple[str, ...] = ()  # constraints that placement could not judge; if any, `nodes` is only a guess
 
 
 @dataclass(frozen=True, slots=True)
 class Admission:
     queue: str
     assignments: tuple[Assignment, ...]
+
+
+class Slot(NamedTuple):
+    """Room on a node that is promised to a pod which is not bound yet, and may not exist yet."""
+
+    pod_set: str
+    rank: int
+    node: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,6 +176,8 @@ class Reservation:
     admitted: bool = True  # False while admission checks are outstanding
     evicting: bool = False  # on its way out, and charged until it is removed or submitted again
     ready: bool = True  # False while waitForPodsReady waits for its pods
+    slots: tuple[Slot, ...] = ()  # their shapes come from the workload's pod sets and the admission's flavors
+    pods: tuple[str, ...] = ()  # the UIDs of its bound pods, which are their keys in the node model
 
 
 FairStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
