@@ -40,6 +40,7 @@ class World:
         self.residents = []
         cluster.create(
             list(random_cluster.volumes(self.dice, cluster.namespace)),
+            list(random_cluster.attach_limits(self.dice)),
             list(random_cluster.device_pools(self.dice)),
             list(random_cluster.claims(cluster.namespace)),
         )

@@ -70,6 +70,12 @@ def volumes(dice, namespace):
         )
 
 
+def attach_limits(dice):
+    for name in dice.sample(NODES, 4):
+        driver = {"name": "example.com", "nodeID": name, "allocatable": {"count": dice.randint(0, 1)}}
+        yield manifest("storage.k8s.io/v1", "CSINode", name, spec={"drivers": [driver]})
+
+
 def _selectors(text):
     return [{"cel": {"expression": text}}]
 

@@ -57,6 +57,8 @@ class Toleration:
     def tolerates(self, taint: Taint) -> bool:
         if (self.effect and self.effect != taint.effect) or (self.key and self.key != taint.key):
             return False
+        if self.operator in ("Gt", "Lt"):
+            return Requirement(taint.key, self.operator, (self.value,)).matches({taint.key: taint.value})
         return self.operator == "Exists" or self.value == taint.value
 
 

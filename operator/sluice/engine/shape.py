@@ -70,6 +70,11 @@ class PodShape:
     claims: tuple[ClaimRef, ...] = ()
     unjudged: tuple[str, ...] = ()  # hard constraints that none of the above expresses, in plain words
 
+    @property
+    def watches_others(self) -> bool:
+        """Whether it has constraints on other pods."""
+        return bool(self.affinity or self.anti_affinity or self.spread)
+
     def label_keys(self) -> set[str]:
         """The pod labels that this pod's own constraints look at."""
         selectors = [term.selector for term in self.affinity + self.anti_affinity]

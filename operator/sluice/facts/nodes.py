@@ -44,6 +44,7 @@ _KINDS: dict[str, tuple[Callable[[Obj], Any], Callable[[Obj], Any], Callable[...
     "Namespace": (_name, _labels, NodeModel.set_namespace),
     "PersistentVolumeClaim": (_key, volumes.volume_claim, NodeModel.set_volume_claim),
     "PersistentVolume": (_name, volumes.volume, NodeModel.set_volume),
+    "CSINode": (_name, volumes.attach_limits, NodeModel.set_attach_limits),
     "DeviceClass": (_name, devices.device_class, NodeModel.set_device_class),
     "ResourceSlice": (_name, devices.device_slice, NodeModel.set_slice),
     "ResourceClaim": (_key, devices.claim, NodeModel.set_claim),

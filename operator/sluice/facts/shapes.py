@@ -64,6 +64,7 @@ def resident_shape(pod: Obj) -> PodShape:
     namespace, labels = metadata.get("namespace", ""), metadata.get("labels") or {}
     requests = held_requests(spec, status)
     claims = list(_claims(spec, status))
+    generated = [f"{metadata['name']}-{v['name']}" for v in spec.get("volumes") or () if v.get("ephemeral")]
     if served := status.get("extendedResourceClaimStatus"):
         # Devices met these requests, and the claim now stands for them.
         claims.append(ClaimRef(served["resourceClaimName"]))
@@ -77,7 +78,7 @@ def resident_shape(pod: Obj) -> PodShape:
         anti_affinity=_shared(
             tuple(_pod_terms(spec.get("affinity") or {}, "podAntiAffinity", namespace, labels))
         ),
-        volumes=_volumes(spec)[0],
+        volumes=(*_volumes(spec)[0], *generated),
         claims=tuple(claims),
     )
     return _shared(shape)

@@ -30,7 +30,13 @@ def volume(obj: Obj) -> Volume:
     reach = [node_terms(required)] if required else []
     labels = obj["metadata"].get("labels") or {}
     reach += [_zone_terms(key, labels[key]) for key in _ZONE_LABELS if labels.get(key)]
-    return Volume(tuple(reach))
+    csi = (obj.get("spec") or {}).get("csi") or {}
+    return Volume(tuple(reach), csi.get("driver", ""), csi.get("volumeHandle", ""))
+
+
+def attach_limits(csi_node: Obj) -> dict[str, int]:
+    drivers = (csi_node.get("spec") or {}).get("drivers") or ()
+    return {d["name"]: d["allocatable"]["count"] for d in drivers if "count" in (d.get("allocatable") or {})}
 
 
 def _zone_terms(key: str, value: str) -> NodeTerms:

@@ -41,6 +41,8 @@ class VolumeClaim(NamedTuple):
 
 class Volume(NamedTuple):
     reach: tuple[NodeTerms, ...] = ()  # all must hold
+    driver: str = ""  # of CSI
+    handle: str = ""
 
 
 class NodeState(NamedTuple):

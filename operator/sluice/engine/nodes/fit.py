@@ -4,11 +4,11 @@ import heapq
 from collections import Counter, deque
 from collections.abc import Collection, Iterable
 
-from sluice.engine.model import Key
 from sluice.engine.nodes.allocation import Allocator
 from sluice.engine.nodes.cluster import NodeState
 from sluice.engine.nodes.demand import Demand
 from sluice.engine.nodes.model import NodeModel
+from sluice.engine.nodes.mounts import Mounts
 from sluice.engine.nodes.needs import Needs, Room, effective_shape
 from sluice.engine.nodes.neighbours import Neighbours
 
@@ -22,53 +22,35 @@ class Fit:
         self.needs = Needs.of(model, demand)
         self.neighbours = Neighbours(model, shape)
         self.allocator = Allocator(model, shape) if shape.claims or self.needs.served else None
-        self._unjudged = list(shape.unjudged)
+        self._mounts = Mounts(model, shape, demand.count)
         self.blocker = (
             (demand.topology and demand.topology.problem())
             or (self.allocator and self.allocator.blocker())
-            or self._check_volumes(demand.count)
+            or self._mounts.blocker
         )
         # Whether a pod on one node can change the room on another, or needs more than amounts and ports.
-        self.interacts = bool(shape.affinity or shape.anti_affinity or shape.spread or self.allocator)
+        self.interacts = shape.watches_others or self.allocator is not None
         self.ruled_out: Counter[str] = Counter()  # nodes that had room, by what took it
         # Exact unless `interacts`; then each is an upper bound.
         self.rooms: dict[str, Room] = {} if self.blocker else self._rooms(scope)
 
     @property
     def unjudged(self) -> list[str]:
-        return self._unjudged + sorted(self.allocator.unjudged if self.allocator else ())
-
-    def _check_volumes(self, count: int) -> str | None:
-        for name in self.shape.volumes:
-            key = Key(self.shape.namespace, name)
-            claim = self.model.volume_claims.get(key)
-            if claim is None:
-                self._unjudged.append(f"PersistentVolumeClaim {name}, which does not exist")
-            elif claim.deleting:
-                return f"PersistentVolumeClaim {name} is being deleted"
-            elif claim.exclusive and (users := count + self._users(key)) > 1:
-                return f"PersistentVolumeClaim {name} is ReadWriteOncePod, and {users} pods want it"
-            elif self.model.volumes.get(claim.volume) is None:
-                self._unjudged.append(f"PersistentVolumeClaim {name}, which is not bound")
-        return None
-
-    def _users(self, key: Key) -> int:
-        def count(state: NodeState) -> int:
-            shapes = (occupant.shape for occupant in state.occupants.values())
-            return sum(key.name in shape.volumes and shape.namespace == key.namespace for shape in shapes)
-
-        return sum(self.model.table(("volume users", key), count).values())
+        devices = sorted(self.allocator.unjudged) if self.allocator else []
+        return [*self.shape.unjudged, *self._mounts.unjudged, *devices]
 
     def _rooms(self, scope: Collection[str] | None) -> dict[str, Room]:
         table = self.needs.rooms(self.model)
         rooms = dict(table) if scope is None else {node: table[node] for node in scope if node in table}
-        if not self.neighbours.rules_out_nodes and not self.allocator:
+        if not (self.neighbours.rules_out_nodes or self.allocator or self._mounts.attachments):
             return rooms
         narrowed = {}
         for node, room in rooms.items():
             state = self.model.state(node)
             pods = 1 if self.neighbours.alone_on(state.labels) else room.pods
             obstacle = self.neighbours.obstacle(state.labels)
+            if self._mounts.attachments and not self._mounts.attachable(state):
+                obstacle = "the limit on attached volumes"
             if self.allocator and not obstacle:
                 if not self.allocator.reachable(state):
                     obstacle = "a claim whose devices are elsewhere"
@@ -81,6 +63,10 @@ class Fit:
                     room if pods == room.pods else Room(room.strands, room.free_share, pods, node)
                 )
         return narrowed
+
+    @property
+    def room(self) -> int:
+        return sum(room.pods for room in self.rooms.values())
 
     def fill(self, rooms: Iterable[Room], count: int, *, evenly: bool = False) -> list[str]:
         """A node for each of as many pods as fit, up to `count`: tightest first, or each node in turn."""

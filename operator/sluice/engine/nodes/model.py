@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from itertools import count
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from sluice.engine.constraints import Labels
 from sluice.engine.model import Key
@@ -20,6 +20,12 @@ _stamps = count(1)
 _VACANT = NodeState.unknown("")
 
 
+class _Derived(Generic[T]):
+    """Worked out once for a model and all its what-ifs. One whose facts change takes a new holder."""
+
+    value: T | None = None
+
+
 class NodeModel:
     """Takes facts in any order. Each `set_` method takes None for a deletion, and ignores a repeat.
 
@@ -30,6 +36,7 @@ class NodeModel:
         self.namespaces: ForkableDict[str, Labels] = ForkableDict()
         self.volume_claims: ForkableDict[Key, VolumeClaim] = ForkableDict()
         self.volumes: ForkableDict[str, Volume] = ForkableDict()
+        self.attach_limits: ForkableDict[str, Mapping[str, int]] = ForkableDict()  # node -> driver -> volumes
         self.device_classes: ForkableDict[str, DeviceClass] = ForkableDict()
         self.slices: ForkableDict[str, DeviceSlice] = ForkableDict()
         self.claims: ForkableDict[Key, Claim] = ForkableDict()
@@ -41,8 +48,8 @@ class NodeModel:
         self._stamps: list[int] = []
         self._vacant_slots: list[int] = []
         self._tables = Tables()
-        self._device_index: DeviceIndex | None = None
-        self._bare: NodeModel | None = None
+        self._device_index: _Derived[DeviceIndex] = _Derived()
+        self._bare: _Derived[NodeModel] = _Derived()
         self._all_evicted = False
         self.grown = 0  # changes whenever room may have grown
         self.changed = 0  # changes with every fact
@@ -60,11 +67,11 @@ class NodeModel:
 
     def emptied(self) -> "NodeModel":
         """A what-if with no occupants and no device in use."""
-        if self._bare is None:
-            self._bare = NodeModel()
+        if self._bare.value is None:
+            self._bare.value = NodeModel()
             for state in self.states():
-                self._bare.set_node(state.name, state.node)
-        other, bare = self.what_if(), self._bare.what_if()
+                self._bare.value.set_node(state.name, state.node)
+        other, bare = self.what_if(), self._bare.value.what_if()
         other._slots, other._states, other._stamps = bare._slots, bare._states, bare._stamps
         other._occupants, other._vacant_slots, other._tables = bare._occupants, [], bare._tables
         other._all_evicted = True
@@ -76,7 +83,7 @@ class NodeModel:
         state = self.state(name)
         if state.node != node:
             self._store(state.with_node(node))
-            self._bare = None
+            self._bare = _Derived()
             self.grown = self.changed
 
     def occupy(self, key: Hashable, occupant: Occupant) -> None:
@@ -153,12 +160,15 @@ class NodeModel:
     def set_volume(self, name: str, volume: Volume | None) -> None:
         self._set(self.volumes, name, volume)
 
+    def set_attach_limits(self, node: str, limits: Mapping[str, int] | None) -> None:
+        self._set(self.attach_limits, node, limits)
+
     def set_device_class(self, name: str, device_class: DeviceClass | None) -> None:
         self._set(self.device_classes, name, device_class)
 
     def set_slice(self, name: str, device_slice: DeviceSlice | None) -> None:
         if self._set(self.slices, name, device_slice):
-            self._device_index = None
+            self._device_index = _Derived()
 
     def set_claim(self, key: Key, claim: Claim | None) -> None:
         self._set(self.claims, key, claim)
@@ -173,9 +183,9 @@ class NodeModel:
         return changed
 
     def device_index(self) -> DeviceIndex:
-        if self._device_index is None:
-            self._device_index = DeviceIndex(self.slices.items())
-        return self._device_index
+        if self._device_index.value is None:
+            self._device_index.value = DeviceIndex(self.slices.items())
+        return self._device_index.value
 
     def holds_devices(self, claim: Claim) -> bool:
         if claim.allocated is None or self._all_evicted:

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from sluice.engine.constraints import Labels, Taint, Toleration, untolerated
-from sluice.engine.model import Key
 from sluice.engine.nodes.cluster import NodeState, NodeTerms, reaches
 from sluice.engine.nodes.demand import Demand
 from sluice.engine.nodes.model import NodeModel
+from sluice.engine.nodes.mounts import bound_volumes
 from sluice.engine.shape import HostPort, PodShape
 
 _CORDON = (Taint("node.kubernetes.io/unschedulable"),)
@@ -62,8 +62,6 @@ class Needs(NamedTuple):
     @staticmethod
     def of(model: NodeModel, demand: Demand) -> "Needs":
         shape = effective_shape(demand)
-        claims = (model.volume_claims.get(Key(shape.namespace, name)) for name in shape.volumes)
-        volumes = (model.volumes.get(claim.volume) for claim in claims if claim)
         served = served_resources(model)
         return Needs(
             shape.requests,
@@ -72,7 +70,7 @@ class Needs(NamedTuple):
             shape.tolerations,
             shape.node_name,
             shape.host_ports,
-            tuple(terms for volume in volumes if volume for terms in volume.reach),
+            tuple(terms for volume in bound_volumes(model, shape) for terms in volume.reach),
             demand.topology.levels if demand.topology else (),
             tuple(resource for resource, _ in shape.requests if resource in served),
         )

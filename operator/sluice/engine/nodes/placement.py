@@ -100,5 +100,5 @@ def _fits_when_empty(model: NodeModel, demands: Sequence[Demand]) -> bool:
 
 def room_version(model: NodeModel, demands: Sequence[Demand]) -> int:
     """A refusal of these demands stands for as long as this number stays the same."""
-    # A new pod can meet an affinity, or fill the emptiest domain of a spread.
-    return model.changed if any(d.shape.affinity or d.shape.spread for d in demands) else model.grown
+    # A new or relabelled pod can meet an affinity, lift an anti-affinity or even out a spread.
+    return model.changed if any(demand.shape.watches_others for demand in demands) else model.grown

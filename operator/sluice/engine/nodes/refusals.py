@@ -64,9 +64,9 @@ def _alone(model: NodeModel, demand: Demand) -> str | None:
     wish = _wish(demand, fit.shape.requests, fit)
     request = demand.topology
     if request and request.constrains and fit.rooms:
-        most = Tree(model, request, fit.rooms.values()).most()
-        if most < demand.count or demand.count % max((layer.size for layer in request.slices), default=1):
-            return f"{wish}{_confinement(request, most)}{_ruled_out(obstacles)}"
+        tree = Tree(model, request, fit.rooms.values())
+        if not any(tree.candidates(demand.count)):
+            return f"{wish}{_confinement(request, tree.most())}{_ruled_out(obstacles)}"
     placed = len(fit.fill(fit.rooms.values(), demand.count))
     if placed < demand.count:
         return f"{wish}; {_limits(fit)} room for {placed or 'none'}{_ruled_out(obstacles)}"
@@ -110,6 +110,7 @@ def _limits(fit: Fit) -> str:
         "pod affinity": shape.affinity,
         "pod anti-affinity": shape.anti_affinity or fit.ruled_out["pod anti-affinity"],
         "topology spread": shape.spread,
+        "the limit on attached volumes": fit.ruled_out["the limit on attached volumes"],
     }
     limits = [name for name, there in present.items() if there]
     return f"{_listed(limits)} {'leaves' if len(limits) == 1 and not fit.allocator else 'leave'}"

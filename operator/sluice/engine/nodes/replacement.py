@@ -41,7 +41,9 @@ def replace_nodes(
                 if isinstance(outcome := place(world, [confined]), Plan):
                     break
             if isinstance(outcome, Refusal):
-                return replace(outcome, demand=index)
+                where = ", ".join(f"{key}={value}" for key, value in confined.node_labels.items())
+                message = f"on nodes with {where}: {outcome.message}" if where else outcome.message
+                return replace(outcome, demand=index, message=message)
             unjudged[index].update(dict.fromkeys(outcome.unjudged[0]))
             for rank, node in zip(run, outcome.nodes[0], strict=True):
                 kept[index][rank] = node

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 
 from sluice.engine.model import Key
@@ -11,16 +12,15 @@ from sluice.engine.nodes.draft import Draft, Step
 from sluice.engine.nodes.fit import Fit
 from sluice.engine.nodes.model import NodeModel
 from sluice.engine.nodes.needs import Needs
-from sluice.engine.nodes.neighbours import Matcher
+from sluice.engine.nodes.neighbours import Matcher, resident_terms
 from sluice.engine.nodes.topology import Tree, domains
 from sluice.engine.shape import NODE_NAME
 
 # Packing is NP-hard. These bound the time spent on a gang that passes every count and still does not fit.
 _MAX_ORDERS = 4
-_MAX_DOMAINS_TRIED = 128
+_MAX_DOMAINS_TRIED = 128  # of each level
 _MAX_PODS_FOR_EXHAUSTIVE = 12
 _EXHAUSTIVE_BUDGET = 30_000  # in nodes looked at
-_COST_OF_A_STEP = 50  # likewise
 
 Unit = tuple[int, ...]  # demands that may have to share a domain
 Scope = Collection[str] | None
@@ -30,7 +30,7 @@ def _topology(demand: Demand) -> TopologyRequest | None:
     return demand.topology if demand.topology and demand.topology.constrains else None
 
 
-def total_requests(demands: Iterable[Demand]) -> Counter[str]:
+def _total_requests(demands: Iterable[Demand]) -> Counter[str]:
     total: Counter[str] = Counter()
     for demand in demands:
         for resource, amount in (*demand.shape.requests, ("pods", 1)):
@@ -113,13 +113,16 @@ class Search:
         served = {resource for index in unit for resource in self._needs[index].served}
         return all(
             resource in served or amount <= sum(state.free(resource) for state in states)
-            for resource, amount in total_requests(self._demands[index] for index in unit).items()
+            for resource, amount in _total_requests(self._demands[index] for index in unit).items()
         )
 
     def _worth_more_attempts(self) -> bool:
         if len(self._demands) == 1 and not self._demands[0].shape.spread:
             return False  # identical pods, for which the order of nodes changes nothing
-        return self._enough(tuple(range(len(self._demands))), None)
+        if not self._enough(tuple(range(len(self._demands))), None):
+            return False
+        # The room of pods with affinity may come only with the rest of the gang.
+        return all(d.shape.affinity or Fit(self._model, d).room >= d.count for d in self._demands)
 
     # Which demands go together, and in what order
 
@@ -174,7 +177,7 @@ class Search:
         return draft
 
     def _place_unit(self, draft: Draft, unit: Unit, evenly: bool) -> Draft | None:
-        for scope in islice(self._scopes(draft, unit), _MAX_DOMAINS_TRIED):
+        for scope in self._scopes(draft, unit):
             for order in dict.fromkeys((unit, unit[::-1])):
                 trial: Draft | None = draft
                 for index in order:
@@ -189,8 +192,9 @@ class Search:
         if len(unit) > 1 and (request := _topology(main)):
             tree = Tree(draft.world, request, Fit(draft.world, main).rooms.values())
             members = {depth: domains(draft.world, request.levels[:depth]) for depth in tree.depths()}
-            scopes = (members[len(domain.path)][domain.path] for domain in tree.candidates(main.count))
-            yield from (scope for scope in scopes if self._enough(unit, scope))
+            for level in tree.candidates(main.count):
+                scopes = (members[len(domain.path)][domain.path] for domain in level)
+                yield from islice((s for s in scopes if self._enough(unit, s)), _MAX_DOMAINS_TRIED)
             return
         yield None
         if keys := tuple(sorted({key for one, _, key in self._ties if one in unit})):
@@ -200,7 +204,7 @@ class Search:
                 if self._enough(unit, nodes)
             ]
             roomy.sort(key=lambda domain: (self._room(unit[0], domain[1]), domain[0]))
-            yield from (nodes for _, nodes in roomy)
+            yield from (nodes for _, nodes in roomy[:_MAX_DOMAINS_TRIED])
 
     def _place_demand(self, draft: Draft, index: int, scope: Scope, evenly: bool) -> Draft | None:
         world, demand = draft.world, self._demands[index]
@@ -210,7 +214,9 @@ class Search:
             nodes = fit.fill(fit.rooms.values(), demand.count, evenly=evenly)
             return draft.then(Step(index, fit, nodes)) if len(nodes) == demand.count else None
         tree = Tree(world, request, fit.rooms.values())
-        for domain in islice(tree.candidates(demand.count), _MAX_DOMAINS_TRIED):
+        for domain in (
+            each for level in tree.candidates(demand.count) for each in level[:_MAX_DOMAINS_TRIED]
+        ):
             choices = [tree.share_out(domain, demand.count)]
             if (fit.interacts or evenly) and not request.slices:
                 choices.insert(0 if evenly else 1, domain.rooms())
@@ -242,17 +248,29 @@ class Search:
             if likeness in tried or outcome in seen:
                 continue
             tried.add(likeness)
-            self._budget -= _COST_OF_A_STEP
+            self._budget -= self._cost_of_a_step
             fit = Fit(world, demand, (room.node,))
             if fit.fill((room,), 1):
                 seen.add(outcome)
                 yield from self._exhaust(draft.then(Step(index, fit, [room.node])), left[1:], seen)
 
+    @cached_property
+    def _by_amounts_alone(self) -> bool:
+        shapes = [demand.shape for demand in self._demands]
+        devices = any(shape.claims for shape in shapes) or any(needs.served for needs in self._needs)
+        others = any(shape.watches_others or shape.volumes for shape in shapes) or resident_terms(self._model)
+        return not (devices or others)
+
+    @cached_property
+    def _cost_of_a_step(self) -> int:
+        """In nodes looked at. Copying the model is quick; other constraints go through all of it."""
+        nodes = sum(1 for _ in self._model.states())
+        return 50 + (nodes // 20 if self._by_amounts_alone else nodes)
+
     def _likeness(self, world: NodeModel, node: str) -> Hashable:
         """Equal for nodes that are interchangeable to these demands."""
-        shapes = (demand.shape for demand in self._demands)
-        if any(s.affinity or s.anti_affinity or s.spread or s.claims for s in shapes):
+        if not self._by_amounts_alone:
             return node
         state = world.state(node)
-        free = tuple(state.free(resource) for resource in total_requests(self._demands))
+        free = tuple(state.free(resource) for resource in _total_requests(self._demands))
         return free, state.ports, tuple(needs.obstacle(state) for needs in self._needs)

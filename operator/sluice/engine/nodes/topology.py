@@ -83,11 +83,11 @@ class Tree:
         depth = request.depth(request.level)
         return (depth,) if request.required else range(depth, -1, -1)
 
-    def candidates(self, count: int) -> Iterator[Domain]:
-        """The domains that may hold the whole set: the narrowest level first, and in it the tightest."""
+    def candidates(self, count: int) -> Iterator[list[Domain]]:
+        """The domains that may hold the whole set, by level: the narrowest first, and in it the tightest."""
         for depth in self.depths():
             roomy = (domain for domain in self._layers[depth] if domain.pods >= self._whole(count))
-            yield from sorted(roomy, key=Domain.tightness)
+            yield sorted(roomy, key=Domain.tightness)
 
     def most(self) -> int:
         """The most pods that any one candidate has room for."""
