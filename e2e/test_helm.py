@@ -122,6 +122,7 @@ def test_the_chart_gives_the_operator_all_it_needs_through_install_upgrade_and_u
     release.helm("uninstall")
     assert [cluster.find(ref) for ref in WEBHOOKS] == [None, None]
     assert cluster.list("ValidatingAdmissionPolicy") == []
+    assert cluster.list("ClusterRole", labels="app.kubernetes.io/name=sluice") == []
     assert crd_specs(cluster).keys() == ALL_CRDS
     assert "deletionTimestamp" not in cluster.get("ClusterQueue/cq")["metadata"]
 

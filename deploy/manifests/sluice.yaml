@@ -121,6 +121,14 @@ rules:
     resources: [workloads]
     verbs: [create, patch, delete]
 
+  # A Workload blocks its owner's deletion. Clusters such as OpenShift require this to say so.
+  - apiGroups: [""]
+    resources: [pods/finalizers]
+    verbs: [update]
+  - apiGroups: [batch]
+    resources: [jobs/finalizers]
+    verbs: [update]
+
   # Its own webhooks, and no one else's.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
@@ -139,32 +147,6 @@ rules:
     verbs: [patch]
 ---
 # Source: sluice/templates/rbac-people.yaml
-# Kubernetes gathers its rules from the roles that carry the label.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: sluice-admin
-  labels:
-    app.kubernetes.io/name: sluice
-    app.kubernetes.io/version: "0.1.0"
-aggregationRule:
-  clusterRoleSelectors:
-    - matchLabels: { sluice.dev/aggregate-to-admin: "true" }
----
-# Source: sluice/templates/rbac-people.yaml
-# Kubernetes gathers its rules from the roles that carry the label.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: sluice-user
-  labels:
-    app.kubernetes.io/name: sluice
-    app.kubernetes.io/version: "0.1.0"
-aggregationRule:
-  clusterRoleSelectors:
-    - matchLabels: { sluice.dev/aggregate-to-user: "true" }
----
-# Source: sluice/templates/rbac-people.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -173,20 +155,9 @@ metadata:
     app.kubernetes.io/name: sluice
     app.kubernetes.io/version: "0.1.0"
     rbac.authorization.k8s.io/aggregate-to-view: "true"
-    sluice.dev/aggregate-to-user: "true"
-    sluice.dev/aggregate-to-admin: "true"
 rules:
   - apiGroups: [kueue.x-k8s.io]
-    resources:
-      - admissionchecks
-      - clusterqueues
-      - cohorts
-      - localqueues
-      - provisioningrequestconfigs
-      - resourceflavors
-      - topologies
-      - workloadpriorityclasses
-      - workloads
+    resources: ["*"]
     verbs: [get, list, watch]
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
@@ -205,13 +176,27 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: sluice-submitter
+  name: sluice-user
   labels:
     app.kubernetes.io/name: sluice
     app.kubernetes.io/version: "0.1.0"
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
-    sluice.dev/aggregate-to-user: "true"
 rules:
+  - apiGroups: [kueue.x-k8s.io]
+    resources: ["*"]
+    verbs: [get, list, watch]
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [get, list, watch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods, events]
+    verbs: [get, list, watch]
+  - apiGroups: [batch]
+    resources: [jobs, cronjobs]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [create, update, patch, delete]
@@ -227,15 +212,29 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: sluice-queue-editor
+  name: sluice-admin
   labels:
     app.kubernetes.io/name: sluice
     app.kubernetes.io/version: "0.1.0"
-    sluice.dev/aggregate-to-admin: "true"
 rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: ["*"]
-    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+    verbs: [get, list, watch]
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [get, list, watch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods, events]
+    verbs: [get, list, watch]
+  - apiGroups: [batch]
+    resources: [jobs, cronjobs]
+    verbs: [get, list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: ["*"]
+    verbs: [create, update, patch, delete, deletecollection]
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
     verbs: [create, update, patch, delete]

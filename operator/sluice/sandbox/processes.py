@@ -110,7 +110,7 @@ class Supervisor:
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
-                    env={**local_environment(), **(env or {})},
+                    env={**local_environment(), "TMPDIR": str(self.directory), **(env or {})},
                     cwd=self.directory,
                     process_group=self._reaper.pid,
                 )

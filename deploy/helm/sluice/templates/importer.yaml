@@ -20,6 +20,9 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, patch]
+  - apiGroups: [""] # for the Workloads' owner references, on clusters such as OpenShift
+    resources: [pods/finalizers]
+    verbs: [update]
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
     verbs: [get, list, create, patch]

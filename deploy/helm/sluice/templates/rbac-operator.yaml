@@ -80,6 +80,14 @@ rules:
     resources: [workloads]
     verbs: [create, patch, delete]
 
+  # A Workload blocks its owner's deletion. Clusters such as OpenShift require this to say so.
+  - apiGroups: [""]
+    resources: [pods/finalizers]
+    verbs: [update]
+  - apiGroups: [batch]
+    resources: [jobs/finalizers]
+    verbs: [update]
+
   # Its own webhooks, and no one else's.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]

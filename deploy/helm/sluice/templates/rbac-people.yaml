@@ -1,58 +1,39 @@
-{{- range list "admin" "user" }}
----
-# Kubernetes gathers its rules from the roles that carry the label.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: sluice-{{ . }}
-  labels: {{- include "sluice.labels" $ | nindent 4 }}
-aggregationRule:
-  clusterRoleSelectors:
-    - matchLabels: { sluice.dev/aggregate-to-{{ . }}: "true" }
-{{- end }}
----
+{{/*
+These add to Kubernetes' roles, but have no aggregationRule of their own: the controller
+that follows those can recreate a role while it is being uninstalled, which blocks the next install.
+*/}}
+{{- define "sluice.reading" -}}
+- apiGroups: [kueue.x-k8s.io]
+  resources: ["*"]
+  verbs: [get, list, watch]
+- apiGroups: [scheduling.x-k8s.io]
+  resources: [podgroups]
+  verbs: [get, list, watch]
+- apiGroups: [autoscaling.x-k8s.io]
+  resources: [provisioningrequests]
+  verbs: [get, list, watch]
+- apiGroups: [""]
+  resources: [pods, events]
+  verbs: [get, list, watch]
+- apiGroups: [batch]
+  resources: [jobs, cronjobs]
+  verbs: [get, list, watch]
+{{- end -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: sluice-viewer
   labels: {{- include "sluice.labels" . | nindent 4 }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
-    sluice.dev/aggregate-to-user: "true"
-    sluice.dev/aggregate-to-admin: "true"
-rules:
-  - apiGroups: [kueue.x-k8s.io]
-    resources:
-      - admissionchecks
-      - clusterqueues
-      - cohorts
-      - localqueues
-      - provisioningrequestconfigs
-      - resourceflavors
-      - topologies
-      - workloadpriorityclasses
-      - workloads
-    verbs: [get, list, watch]
-  - apiGroups: [scheduling.x-k8s.io]
-    resources: [podgroups]
-    verbs: [get, list, watch]
-  - apiGroups: [autoscaling.x-k8s.io]
-    resources: [provisioningrequests]
-    verbs: [get, list, watch]
-  - apiGroups: [""]
-    resources: [pods, events]
-    verbs: [get, list, watch]
-  - apiGroups: [batch]
-    resources: [jobs, cronjobs]
-    verbs: [get, list, watch]
+rules: {{- include "sluice.reading" . | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: sluice-submitter
+  name: sluice-user
   labels: {{- include "sluice.labels" . | nindent 4 }}
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
-    sluice.dev/aggregate-to-user: "true"
-rules:
+rules: {{- include "sluice.reading" . | nindent 2 }}
   - apiGroups: [""]
     resources: [pods]
     verbs: [create, update, patch, delete]
@@ -67,13 +48,12 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: sluice-queue-editor
+  name: sluice-admin
   labels: {{- include "sluice.labels" . | nindent 4 }}
-    sluice.dev/aggregate-to-admin: "true"
-rules:
+rules: {{- include "sluice.reading" . | nindent 2 }}
   - apiGroups: [kueue.x-k8s.io]
     resources: ["*"]
-    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+    verbs: [create, update, patch, delete, deletecollection]
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
     verbs: [create, update, patch, delete]
