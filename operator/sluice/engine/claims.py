@@ -51,6 +51,7 @@ class Claims:
     def close_all(self, tree: Tree) -> None:
         for claim in [*tree.fresh, *tree.pledges]:
             self.close(tree, claim)
+            claim.entry.interrupted = True
         self._line_up_returned(tree)
 
     def victim_left(self, tree: Tree, claim: Claim) -> None:
@@ -60,11 +61,23 @@ class Claims:
             self._let_go(tree, claim)
             self.set_pledged(tree, claim, True)
 
+    def add_victim(self, tree: Tree, claim: Claim, victim: Holder) -> None:
+        pledged = claim in tree.pledges
+        if pledged:
+            self.set_pledged(tree, claim, False)
+        claim.victims.append(victim)
+        victim.claim = claim
+        if pledged:
+            self.set_pledged(tree, claim, True)
+
     @staticmethod
-    def window_is_over(tree: Tree, now: float) -> bool:
-        if tree.fresh_until is None or now >= tree.fresh_until:
-            return True
-        return all(victim.gone for claim in tree.fresh for victim in claim.victims)
+    def window_expired(tree: Tree, now: float) -> bool:
+        """Claims that opened no window expire at once."""
+        return bool(tree.fresh) if tree.fresh_until is None else now >= tree.fresh_until
+
+    @staticmethod
+    def awaits_victims(tree: Tree) -> bool:
+        return tree.fresh_until is not None and any(not v.gone for claim in tree.fresh for v in claim.victims)
 
     def end_window(self, tree: Tree) -> None:
         tree.fresh_until = None
@@ -85,8 +98,8 @@ class Claims:
     @staticmethod
     def set_pledged(tree: Tree, claim: Claim, pledged: bool) -> None:
         sign = 1 if pledged else -1
-        quota.add(claim.charge, sign)
-        quota.merge(tree.pledged, claim.charge, sign)
+        quota.add(claim.nomination.charge, sign)
+        quota.merge(tree.pledged, claim.nomination.charge, sign)
         for victim in claim.victims:
             quota.add(victim.charge, -sign)
             quota.merge(tree.pledged, victim.charge, -sign)

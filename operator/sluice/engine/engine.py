@@ -103,9 +103,8 @@ class Engine:
         tree = old.queue.tree if old else None
         held_back = isinstance(same, Holder) and tree is not None and same.claim in tree.fresh
         self._withdraw(old)
-        entry = ledger.add_entry(
-            workload, self._forest.queue(workload.queue), same.ousted_by if same else NO_OUSTERS
-        )
+        ousted_by = same.ousted_by if same and same.workload.priority == workload.priority else NO_OUSTERS
+        entry = ledger.add_entry(workload, self._forest.queue(workload.queue), ousted_by)
         if isinstance(same, Entry):
             entry.told = same.told
         if held_back and tree is not None and tree is entry.queue.tree:
@@ -288,7 +287,7 @@ class Engine:
         ):
             queue.line.set_parked(batch, False)  # being older, it may preempt where the others could not
             self._ledger.touch(queue, *batch.accounts)
-        if not batch.parked:
+        if not batch.parked or queue.nested:
             queue.tree.newcomers |= is_new
             self._stir(queue)
 
@@ -300,7 +299,7 @@ class Engine:
             self._drop_claim(old)
             if old.queue.entries:
                 self._reporter.refresh(old.queue)
-            if was_active:
+            if was_active or old.queue.nested:
                 self._stir(old.queue)
         elif old is not None:
             self._release(old)
@@ -337,12 +336,17 @@ class Engine:
     ) -> Holder:
         same = old if old and old.workload.uid == workload.uid else None
         entering = isinstance(same, Holder) and same.entering
-        if old is not None:
-            self._drop_claim(old)
-        self._withdraw(old)
         queue = self._forest.queue(reservation.admission.queue)
+        # A victim whose usage shrinks as its pods stop still owes the rest to its preemptor.
+        still_victim = isinstance(same, Holder) and same.queue is queue and reservation.evicting
+        if old is not None and not still_victim:
+            self._drop_claim(old)
+        claim = old.claim if old else None
+        self._withdraw(old)
         holder = self._ledger.add_holder(workload, reservation, queue, same.ousted_by if same else NO_OUSTERS)
         self._ledger.set_entering(holder, entering)
+        if claim is not None and queue.tree is not None:
+            self._claims.add_victim(queue.tree, claim, holder)
         if queue.tree is not None and queue.tree.ready:  # a blocked head may now have a victim
             self._scheduler.stir(queue.tree)
         if queue.entries:

@@ -148,6 +148,7 @@ class Forest:
             queue.find_potential()
             queue.tree = tree
             queue.branches = tuple(self.branches[node.name] for node in queue.ancestors())
+            queue.nested = any(branch.spec for branch in queue.branches[:-1])
             queue.inactive = self._inactive(queue, cycle)
             queue.options = [] if queue.inactive else self._options(queue)
             self._charge(tree, queue)

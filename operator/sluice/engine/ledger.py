@@ -138,6 +138,8 @@ class Ledger:
     def _count_entry(self, entry: Entry, sign: int) -> None:
         queue = entry.queue
         queue.tally.pending += sign
+        if queue.nested and queue.tree is not None:
+            queue.tree.shifted = True  # Kueue retries parked workloads after this in nested cohorts alone
         entry.account.tally.pending += sign
         for pod_set in entry.workload.pod_sets:
             accumulate(queue.pending_requests, pod_set.requests, sign * pod_set.count)

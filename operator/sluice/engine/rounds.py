@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from sluice.engine import quota
 from sluice.engine.claims import WINDOW_SECONDS, Claims
@@ -41,6 +42,7 @@ class Round:
         """Yields after each step. Facts may change between steps, so each turn checks its fit again."""
         tree = self._tree
         order = ByShare() if self._settings.fair_strategies and tree.branches else ByBorrowing()
+        interrupted = ByBorrowing()
         for queue in list(tree.ready):
             entry = None if queue.inactive else queue.line.head()
             if entry is None or entry.claim is not None:
@@ -49,11 +51,13 @@ class Round:
             self.heads.append(entry)
             if entry.resume:
                 self.searches_before.append(_search(entry))
-            order.add(Nominator(tree, entry, self._settings).nominate())
+            nomination = Nominator(tree, entry, self._settings).nominate()
+            (interrupted if entry.interrupted else order).add(nomination)
+            entry.interrupted = False
             yield
         for claim in tree.fresh:
-            self._hold(claim.charge)
-        for nomination in order:
+            self._hold(claim.nomination.charge)
+        for nomination in chain(interrupted, order):
             if nomination.entry.batch is not None:
                 self._context.reporter.refresh(nomination.entry.queue)
                 self._take_turn(nomination)
@@ -70,22 +74,32 @@ class Round:
         for claim in list(tree.pledges):
             if claim not in tree.pledges:
                 continue
-            entry = claim.entry
             claims.set_pledged(tree, claim, False)
-            nomination = Nominator(tree, entry, self._settings, may_preempt=False).nominate()
-            in_turn = not entry.queue.spec.strict_fifo or entry.queue.line.head() is entry
-            fits = in_turn and nomination.fits and sum(nomination.counts) >= sum(claim.counts)
-            if fits and self._really_fits(nomination.charge) and not self._blocked():
+            nomination = self._redemption(claim)
+            if nomination and self._really_fits(nomination.charge) and not self._blocked():
                 self._admit(nomination)
                 claims.close(tree, claim)
-                tree.ready[entry.queue] = None
-                tree.freed |= bool(claim.victims) or nomination.charge != claim.charge
-            elif fits or claim.victims:
+                tree.ready[claim.entry.queue] = None
+                tree.freed |= nomination is not claim.nomination
+            elif nomination or claim.victims:
                 claims.set_pledged(tree, claim, True)
             else:
                 claims.close(tree, claim)
                 tree.freed = True
             yield
+
+    def _redemption(self, claim: Claim) -> Nomination | None:
+        """What it claimed, if that is free; else other room, if it would not now preempt instead."""
+        entry = claim.entry
+        if entry.queue.spec.strict_fifo and entry.queue.line.head() is not entry:
+            return None
+        if quota.has_room(claim.nomination.charge):
+            return claim.nomination
+        for may_preempt in (False, True):  # the first is cheap, and nearly always settles it
+            nomination = Nominator(self._tree, entry, self._settings, may_preempt).nominate()
+            if not nomination.fits:
+                return None
+        return nomination
 
     def _take_turn(self, nomination: Nomination) -> None:
         tree, entry = self._tree, nomination.entry
@@ -189,9 +203,9 @@ class Round:
 
     def _claim(self, nomination: Nomination) -> None:
         victims = [victim.holder for victim in nomination.victims]
-        claim = Claim(nomination.entry, nomination.counts, nomination.charge, victims)
+        claim = Claim(nomination.entry, nomination, victims)
         self._context.claims.open(self._tree, claim)
-        self._hold(claim.charge)
+        self._hold(nomination.charge)
         self.progressed = True
 
 

@@ -98,14 +98,14 @@ class Scheduler:
 
     def _pass(self, tree: Tree) -> Iterator[None]:
         context = self._context
-        resting = self._is_resting(tree)
+        resting = tree.freed and self._is_resting(tree)  # newcomers wait too, or they would jump the queue
         while not resting:
             yield from self._rounds(tree)
+            if context.claims.awaits_victims(tree):
+                break
             if tree.fresh or tree.fresh_until is not None:
-                if not context.claims.window_is_over(tree, context.now):
-                    break
                 context.claims.end_window(tree)
-            elif tree.freed and not (resting := self._is_resting(tree)):
+            elif (tree.freed or tree.shifted) and not (resting := self._is_resting(tree)):
                 yield from self._wake(tree)
             else:
                 break
@@ -115,14 +115,14 @@ class Scheduler:
             self._timers[tree] = tree.fresh_until
 
     def _is_resting(self, tree: Tree) -> bool:
-        return tree.freed and 0 < tree.quiet_until - self._context.now <= _LONGEST_REST_SECONDS
+        return 0 < tree.quiet_until - self._context.now <= _LONGEST_REST_SECONDS
 
     def _rounds(self, tree: Tree) -> Iterator[None]:
         """Ends when the heads are back at flavor searches that have already led to nothing."""
         context = self._context
         fruitless: set[frozenset[Hashable]] = set()
         while True:
-            if (tree.fresh or tree.fresh_until) and context.now >= (tree.fresh_until or context.now):
+            if context.claims.window_expired(tree, context.now):
                 context.claims.end_window(tree)
             current = Round(context, tree)
             if tree.review_pledges:
@@ -152,7 +152,7 @@ class Scheduler:
 
     def _wake(self, tree: Tree) -> Iterator[None]:
         queues, tree.parked = tree.parked, {}
-        tree.freed, tree.wake_by = False, None
+        tree.freed, tree.shifted, tree.wake_by = False, False, None
         woken = 0
         for queue in queues:
             for batch in list(queue.line.parked):
@@ -167,5 +167,5 @@ class Scheduler:
 
 
 def _best_head(tree: Tree) -> Rank:
-    heads = [claim.entry for claim in tree.pledges] or [queue.line.head() for queue in tree.ready]
+    heads = [*(claim.entry for claim in tree.pledges), *(queue.line.head() for queue in tree.ready)]
     return min((head.rank for head in heads if head is not None), default=())

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from sluice.engine.accounts import Account, Tally
 from sluice.engine.line import Batch, Line
 from sluice.engine.model import ClusterQueue, Cohort, Flavor, FlavorResource, Inactive, Reservation, Workload
 from sluice.engine.quota import Cell, Charge, Node
+
+if TYPE_CHECKING:
+    from sluice.engine.nomination import Nomination
 
 # The workloads that displaced one, directly or through others: uid -> (their queue, the epoch then).
 Ousters = Mapping[str, tuple["Queue", int]]
@@ -53,6 +56,7 @@ class Queue(Node):
         "holders",
         "inactive",
         "line",
+        "nested",
         "options",
         "pending_requests",
         "spec",
@@ -67,6 +71,7 @@ class Queue(Node):
         self.exists = False
         self.inactive: Inactive | None = None
         self.usage_based = False
+        self.nested = False  # under a declared cohort that is not the root
         self.tree: Tree | None = None  # None from an edit until the tree is rebuilt
         self.branches: tuple[Branch, ...] = ()  # its cohorts, nearest first
         self.options: list[list[Option]] = []  # by resource group
@@ -86,6 +91,7 @@ class Entry:
         "batch",
         "claim",
         "has_preempted",
+        "interrupted",
         "ousted_by",
         "queue",
         "rank",
@@ -103,6 +109,7 @@ class Entry:
         self.batch: Batch | None = None  # None while it is out of the line
         self.claim: Claim | None = None
         self.has_preempted = False
+        self.interrupted = False  # an edit of the tree undid its claim, so its next turn comes first
         self.resume: Resume | None = None
         self.told: tuple[str, str] | None = None  # its last reason and message
 
@@ -144,8 +151,7 @@ class Claim:
     """Quota promised to a preemptor, and the victims that must leave first."""
 
     entry: Entry
-    counts: list[int]
-    charge: Charge
+    nomination: Nomination
     victims: list[Holder]
 
 
@@ -164,6 +170,7 @@ class Tree:
     stirred: bool = False  # changed since the current round began
     newcomers: bool = False  # some were submitted and have not been tried
     freed: bool = False  # parked batches are owed another try
+    shifted: bool = False  # so they are, less urgently: shares moved in a nested cohort
     wake_by: float | None = None
     quiet_until: float = 0.0
     holds: Charge = field(default_factory=dict)  # set aside for the current round
