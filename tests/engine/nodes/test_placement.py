@@ -168,3 +168,15 @@ def test_gangs_are_retried_only_when_that_may_help(change, grows, changes):
         changes,
         changes,
     ]
+
+
+def test_cached_room_follows_changes_anywhere_in_a_large_cluster():
+    model = sized(*[1] * 200)
+    for index in range(200):
+        put(model, index, f"n{index}")
+    for index in (0, 63, 64, 199):
+        assert find_plan(model, [pods(1)]) is None
+        copy = model.what_if()
+        copy.vacate(index)
+        copy.set_node("extra", node("extra", 1))
+        assert where(copy, pods(2)) == {f"n{index}": 1, "extra": 1}

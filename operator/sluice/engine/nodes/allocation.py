@@ -127,21 +127,16 @@ class Allocator:
     def room(self, state: NodeState, most: int) -> int:
         """At most how many pods the node's free devices serve."""
         wants = list(self._wants(self._shape, state))
-        each: Counter[tuple[DeviceRequest, ...]] = Counter()
-        for want in wants:
-            for options in want.spec.requests:
-                if not self._servings(options, state):
-                    return 0
-                if want.shared is None:
-                    each[options] += 1
-        for options, times in each.items():
-            if not any(r.admin or any(d.shareable for d in self._free(r, state)) for r in options):
-                most = min(most, self._servings(options, state) // times)
+        private = [options for want in wants if want.shared is None for options in want.spec.requests]
+        for options in (options for want in wants for options in want.spec.requests):
+            picks = [pick for request in options if (pick := self._pick(0, request, state))]
+            if not picks:
+                return 0
+            endless = any(pick.admin or any(device.shareable for device in pick.candidates) for pick in picks)
+            if options in private and not endless:
+                servings = sum(len(pick.candidates) // pick.count for pick in picks)
+                most = min(most, servings // private.count(options))
         return most
-
-    def _servings(self, options: Sequence[DeviceRequest], state: NodeState) -> int:
-        picks = (self._pick(0, request, state) for request in options)
-        return sum(len(pick.candidates) // pick.count for pick in picks if pick)
 
     def take(self, state: NodeState) -> bool:
         wants = list(self._wants(self._shape, state))

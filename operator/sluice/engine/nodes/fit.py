@@ -3,6 +3,7 @@
 import heapq
 from collections import Counter, deque
 from collections.abc import Collection, Iterable
+from functools import cached_property
 
 from sluice.engine.nodes.allocation import Allocator
 from sluice.engine.nodes.cluster import NodeState
@@ -32,36 +33,45 @@ class Fit:
         self.interacts = shape.watches_others or self.allocator is not None
         self.ruled_out: Counter[str] = Counter()  # nodes that had room, by what took it
         # Exact unless `interacts`; then each is an upper bound.
-        self.rooms: dict[str, Room] = {} if self.blocker else self._rooms(scope)
+        self.candidates = {} if self.blocker else self._candidates(scope)
 
     @property
     def unjudged(self) -> list[str]:
         devices = sorted(self.allocator.unjudged) if self.allocator else []
         return [*self.shape.unjudged, *self._mounts.unjudged, *devices]
 
-    def _rooms(self, scope: Collection[str] | None) -> dict[str, Room]:
+    def _candidates(self, scope: Collection[str] | None) -> dict[str, Room]:
         table = self.needs.rooms(self.model)
         rooms = dict(table) if scope is None else {node: table[node] for node in scope if node in table}
-        if not (self.neighbours.rules_out_nodes or self.allocator or self._mounts.attachments):
+        if not self.neighbours.rules_out_nodes and not self._mounts.attachments:
             return rooms
         narrowed = {}
         for node, room in rooms.items():
             state = self.model.state(node)
-            pods = 1 if self.neighbours.alone_on(state.labels) else room.pods
-            obstacle = self.neighbours.obstacle(state.labels)
-            if self._mounts.attachments and not self._mounts.attachable(state):
-                obstacle = "the limit on attached volumes"
-            if self.allocator and not obstacle:
-                if not self.allocator.reachable(state):
-                    obstacle = "a claim whose devices are elsewhere"
-                elif not (pods := self.allocator.room(state, pods)):
-                    obstacle = "too few free devices"
-            if obstacle:
+            if obstacle := self.neighbours.obstacle(state.labels):
                 self.ruled_out[obstacle] += 1
+            elif self._mounts.attachments and not self._mounts.attachable(state):
+                self.ruled_out["the limit on attached volumes"] += 1
+            elif room.pods > 1 and self.neighbours.alone_on(state.labels):
+                narrowed[node] = Room(room.strands, room.free_share, 1, node)
             else:
-                narrowed[node] = (
-                    room if pods == room.pods else Room(room.strands, room.free_share, pods, node)
-                )
+                narrowed[node] = room
+        return narrowed
+
+    @cached_property
+    def rooms(self) -> dict[str, Room]:
+        """The candidates as far as their devices allow, which is slow to tell. Read it before `fill`."""
+        if self.allocator is None:
+            return self.candidates
+        narrowed = {}
+        for node, room in self.candidates.items():
+            state = self.model.state(node)
+            if not self.allocator.reachable(state):
+                self.ruled_out["a claim whose devices are elsewhere"] += 1
+            elif pods := self.allocator.room(state, room.pods):
+                narrowed[node] = Room(room.strands, room.free_share, pods, node)
+            else:
+                self.ruled_out["too few free devices"] += 1
         return narrowed
 
     @property

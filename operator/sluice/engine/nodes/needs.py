@@ -111,7 +111,8 @@ class Needs(NamedTuple):
             free = total - requested.get(resource, 0)
             if free < amount:
                 return None
-            pods = min(pods, free // amount)
+            if free < amount * pods:
+                pods = free // amount
             shares += free / total
             if "/" in resource:
                 extended_shares += free / total

@@ -52,6 +52,7 @@ def _alone(model: NodeModel, demand: Demand) -> str | None:
         return "the cluster has no nodes"
     rooms = fit.needs.rooms(model)
     nodes, room = len(rooms), sum(room.pods for room in rooms.values())
+    narrowed = fit.rooms.values()
     obstacles += fit.ruled_out
     if room < demand.count:
         wish = _wish(demand, _scarce(fit, eligible, demand.count))
@@ -63,11 +64,11 @@ def _alone(model: NodeModel, demand: Demand) -> str | None:
         return f"{wish}; {supply}{_ruled_out(obstacles)}"
     wish = _wish(demand, fit.shape.requests, fit)
     request = demand.topology
-    if request and request.constrains and fit.rooms:
-        tree = Tree(model, request, fit.rooms.values())
+    if request and request.constrains and narrowed:
+        tree = Tree(model, request, narrowed)
         if not any(tree.candidates(demand.count)):
             return f"{wish}{_confinement(request, tree.most())}{_ruled_out(obstacles)}"
-    placed = len(fit.fill(fit.rooms.values(), demand.count))
+    placed = len(fit.fill(narrowed, demand.count))
     if placed < demand.count:
         return f"{wish}; {_limits(fit)} room for {placed or 'none'}{_ruled_out(obstacles)}"
     return None

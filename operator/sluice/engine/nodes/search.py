@@ -211,7 +211,7 @@ class Search:
         fit = Fit(world, demand, scope)
         request = _topology(demand)
         if request is None:
-            nodes = fit.fill(fit.rooms.values(), demand.count, evenly=evenly)
+            nodes = fit.fill((fit.rooms if evenly else fit.candidates).values(), demand.count, evenly=evenly)
             return draft.then(Step(index, fit, nodes)) if len(nodes) == demand.count else None
         tree = Tree(world, request, fit.rooms.values())
         for domain in (

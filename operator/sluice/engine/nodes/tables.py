@@ -14,6 +14,7 @@ T = TypeVar("T")
 _MAX_CELLS = 400_000
 _MIN_TABLES = 16
 _MAX_TABLES = 1024
+_CHUNK = 64
 
 
 @dataclass(slots=True)
@@ -46,11 +47,21 @@ class Tables:
         return table.values
 
 
+def _differences(old: list[int], new: list[int]) -> list[int]:
+    """Lists compare far faster than their items do, so go through only the chunks that differ."""
+    slots: list[int] = []
+    for start in range(0, len(old), _CHUNK):
+        before, after = old[start : start + _CHUNK], new[start : start + _CHUNK]
+        if before != after:
+            slots += compress(count(start), map(ne, before, after))
+    return slots
+
+
 def _refresh(
     table: _Table, compute: Callable[[NodeState], Any], states: Sequence[NodeState], stamps: list[int]
 ) -> None:
     names, values = table.names, table.values
-    changed = list(compress(count(), map(ne, table.stamps, stamps)))
+    changed = _differences(table.stamps, stamps)
     # A name may have moved to another slot, so forget all before computing any.
     for slot in (*changed, *range(len(stamps), len(names))):
         values.pop(names[slot], None)
