@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from sluice.api import yaml_file
 from sluice.api.base import Model, Obj
 from sluice.api.parse_errors import field_path
 
@@ -69,31 +68,8 @@ def read(path: Path, model: type[Model]) -> tuple[Obj, list[str]]:
     return {key: value for key, value in settings.items() if key not in switched_off}, warnings
 
 
-class _Loader(yaml.SafeLoader):
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        """PyYAML would let the last of two equal keys win in silence."""
-        node = super().compose_mapping_node(anchor)
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
-                )
-            seen.add(str(key.value))
-        return node
-
-
 def _parse(path: Path) -> Obj:
-    try:
-        documents = [each for each in yaml.load_all(path.read_bytes(), _Loader) if each is not None]
-    except OSError as error:
-        raise ValueError(f"cannot be read: {error.strerror}") from error
-    except yaml.MarkedYAMLError as error:
-        where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        since = f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""
-        raise ValueError(f"{where}invalid YAML: {error.problem}{since}") from error
-    except yaml.reader.ReaderError as error:
-        raise ValueError(f"is not UTF-8 text: {error.reason} at offset {error.position}") from error
+    documents = yaml_file.documents(path)
     if len(documents) > 1:
         raise ValueError(f"holds {len(documents)} YAML documents; give the Configuration alone")
     if documents and not isinstance(documents[0], dict):

@@ -41,6 +41,8 @@ OWNER_KIND = _KUEUE + "job-owner-gvk"
 OWNER_NAME = _KUEUE + "job-owner-name"
 IN_USE = _KUEUE + "resource-in-use"
 
+STATIC_POD = "kubernetes.io/config.mirror"  # the kubelet's annotation
+
 DEFAULT = "default"  # the name that makes a LocalQueue or a WorkloadPriorityClass the default
 MAIN = "main"  # the pod set of work that has only one
 

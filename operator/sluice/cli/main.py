@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
-from sluice.cli import run, sandbox
+from sluice.cli import importer, run, sandbox
 from sluice.errors import UserError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(run.run)
+app.command("import", cls=importer.GoFlags)(importer.import_pods)
 app.command()(sandbox.sandbox)
 
 

@@ -8,6 +8,8 @@ from sluice.engine.constraints import Labels, selects
 from sluice.engine.model import Assignment, ClusterQueue, Flavor, Resources
 from sluice.facts.shapes import pod_shape
 
+IMPORTED = "Imported"  # the reason in the conditions of such an admission
+
 
 @dataclass(frozen=True, slots=True)
 class Adoption:

@@ -14,6 +14,7 @@ metadata: {{- include "sluice.metadata" (list . "sluice-importer") | nindent 2 }
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  config.yaml: | {{- include "sluice.config" . | nindent 4 }}
   name: sluice-importer
   labels: {{- include "sluice.labels" . | nindent 4 }}
 rules:
@@ -38,6 +39,9 @@ rules:
   - apiGroups: [""]
     resources: [nodes, namespaces]
     verbs: [get, list]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list]
 ---
 {{ include "sluice.binding" (list . "sluice-importer" "ClusterRole") }}
 ---
@@ -45,6 +49,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "sluice.metadata" (list . "sluice-importer") | nindent 2 }}
 data:
+  config.yaml: | {{- include "sluice.config" . | nindent 4 }}
   mapping.yaml: | {{- toYaml $importer.rules | nindent 4 }}
 ---
 # A Job's template cannot change, so each revision of the release runs a Job of its own.
@@ -55,6 +60,7 @@ spec:
   backoffLimit: 2
   template:
     metadata:
+  config.yaml: | {{- include "sluice.config" . | nindent 4 }}
       labels:
         app.kubernetes.io/name: sluice
         app.kubernetes.io/component: importer
@@ -82,6 +88,7 @@ spec:
             - {{ printf "--add-labels=%s=%s" $label $value | quote }}
             {{- end }}
             - --dry-run={{ $importer.dryRun }}
+            - --config=/etc/sluice/config.yaml
             - --concurrent-workers={{ int $importer.concurrency }}
             - --qps={{ $importer.qps }}
             - --burst={{ int $importer.burst }}

@@ -22,8 +22,6 @@ from sluice.integrations import batch_job, gates, group, kinds, serving
 from sluice.integrations.compose import execution_limit
 from sluice.kube.client import Client
 
-_STATIC_POD = "kubernetes.io/config.mirror"
-
 
 class Holding:
     def __init__(self, configuration: Configuration, mirror: Mirror, client: Client) -> None:
@@ -52,7 +50,7 @@ class Holding:
 
     async def _holds_pod(self, namespace: str, pod: Obj) -> bool:
         annotations = annotations_of(pod)
-        if _STATIC_POD in annotations or (
+        if keys.STATIC_POD in annotations or (
             is_gated(pod["spec"]) and labels_of(pod).get(keys.MANAGED) == "true"
         ):
             return False
