@@ -76,6 +76,8 @@ def _check_unique(what: str, names: Iterable[str]) -> None:
 
 # Seconds. The file has Go's notation, such as "1h30m".
 Duration = Annotated[float, BeforeValidator(_parse_duration)]
+_Span = Annotated[Duration, Field(gt=0)]
+_WEEK = 7 * 24 * 3600.0
 _Amount = Annotated[str | int, BeforeValidator(_check_amount)]
 _Address = Annotated[str, BeforeValidator(_check_address)]
 _Selector = Annotated[LabelSelector, AfterValidator(_check_selector)]
@@ -253,6 +255,29 @@ class PodGroups(Model):
 class Provisioning(Model):
     enabled: bool = Field(True, description="Whether Sluice answers ProvisioningRequests.")
     processor_instance: str = Field("", description="Answer only the requests addressed to this instance.")
+    initial_backoff: _Span = Field(60.0, description="The wait after a first refusal. It doubles each time.")
+    max_backoff: _Span = Field(600.0, description="The longest such wait.")
+    scale_up_timeout: _Span = Field(900.0, description="How long one try waits for its new nodes.")
+    booking_time: _Span = Field(600.0, description="How long provisioned room is held for its pods.")
+    expiration_time: _Span = Field(_WEEK, description="A request that is still unmet at this age fails.")
+    retention_time: _Span = Field(_WEEK, description="How long a request is kept after its answer.")
+    batch_processing: bool = Field(False, description="Check several requests in one simulation.")
+    max_batch_size: Annotated[_Count, Field(ge=1)] = Field(10, description="The most requests in a batch.")
+    batch_timebox: _Span = Field(10.0, description="A batch takes on no more requests after this long.")
+    max_pods: Annotated[_Count, Field(ge=1)] = Field(5000, description="A request for more pods fails.")
+    placeholder_image: Annotated[str, Field(pattern=r"^\S+$")] = Field(
+        "registry.k8s.io/pause:3.10", description="The pause image that placeholder pods run."
+    )
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if "max_backoff" not in self.model_fields_set:
+            self.max_backoff = max(self.max_backoff, self.initial_backoff)
+        elif "initial_backoff" not in self.model_fields_set:
+            self.initial_backoff = min(self.initial_backoff, self.max_backoff)
+        if self.max_backoff < self.initial_backoff:
+            raise ValueError("maxBackoff must not be shorter than initialBackoff")
+        return self
 
 
 class Sluice(Model):

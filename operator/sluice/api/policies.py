@@ -1,22 +1,59 @@
-"""ValidatingAdmissionPolicies. The API server enforces them itself, so they hold while Sluice is down."""
+"""ValidatingAdmissionPolicies and a PriorityClass. The API server enforces them, even while Sluice is down."""
 
 from collections.abc import Sequence
 
 from sluice.api import keys
 from sluice.api.base import Obj
-from sluice.api.resources import DEPLOYMENTS, JOBS, PODS, POLICIES, POLICY_BINDINGS, STATEFUL_SETS, Resource
+from sluice.api.provisioning import PLACEHOLDER_CLASS, PLACEHOLDER_FOR, PLACEHOLDER_PRIORITY, PLACEHOLDER_SET
+from sluice.api.resources import (
+    DEPLOYMENTS,
+    JOBS,
+    PODS,
+    POLICIES,
+    POLICY_BINDINGS,
+    PRIORITY_CLASSES,
+    STATEFUL_SETS,
+    Resource,
+)
 
-KINDS = {resource.kind: resource for resource in (POLICIES, POLICY_BINDINGS)}
+KINDS = {resource.kind: resource for resource in (POLICIES, POLICY_BINDINGS, PRIORITY_CLASSES)}
 
 
 def manifests() -> list[Obj]:
     return [
-        *_policy("sluice-pod-resize", PODS, keys.POD_SET, [_resize()], subresource="resize"),
-        *_policy("sluice-imported-pod-resize", PODS, keys.MANAGED, [_resize()], subresource="resize"),
+        *_policy("sluice-pod-resize", PODS, keys.POD_SET, [_resize()], parts=("resize",)),
+        *_policy("sluice-imported-pod-resize", PODS, keys.MANAGED, [_resize()], parts=("resize",)),
         *_policy("sluice-jobs", JOBS, keys.QUEUE, _job()),
         *_policy("sluice-deployments", DEPLOYMENTS, keys.QUEUE, _serving("Deployment")),
         *_policy("sluice-statefulsets", STATEFUL_SETS, keys.QUEUE, _serving("StatefulSet")),
+        *_policy(
+            "sluice-placeholders",
+            PODS,
+            PLACEHOLDER_FOR,
+            _placeholder(),
+            parts=("", "resize", "ephemeralcontainers"),
+        ),
+        _placeholder_class(),
     ]
+
+
+def _placeholder_class() -> Obj:
+    return {
+        "apiVersion": PRIORITY_CLASSES.api_version,
+        "kind": PRIORITY_CLASSES.kind,
+        "metadata": {"name": PLACEHOLDER_CLASS},
+        "value": PLACEHOLDER_PRIORITY,
+        "preemptionPolicy": "Never",
+        "description": "Pods that Sluice makes to hold nodes for a ProvisioningRequest.",
+    }
+
+
+def _placeholder() -> list[tuple[str, str]]:
+    """A placeholder costs no queue quota, so it must not be turned into a pod that does work."""
+    parts = ("containers", "initContainers", "ephemeralContainers")
+    fixed = [f"object.spec.?{part} == oldObject.spec.?{part}" for part in parts]
+    fixed += map(_same_label, (PLACEHOLDER_FOR, PLACEHOLDER_SET))
+    return [(" && ".join(fixed), "this pod holds room for a ProvisioningRequest, and cannot be changed")]
 
 
 def _label(obj: str, key: str) -> str:
@@ -76,9 +113,9 @@ def _serving(kind: str) -> list[tuple[str, str]]:
 
 
 def _policy(
-    name: str, resource: Resource, label: str, rules: Sequence[tuple[str, str]], subresource: str = ""
+    name: str, resource: Resource, label: str, rules: Sequence[tuple[str, str]], parts: Sequence[str] = ("",)
 ) -> list[Obj]:
-    """Rules on updates of objects that have this label, before or after."""
+    """Rules on updates of objects that have this label, before or after. `parts` are subresources."""
     match = {
         "objectSelector": {"matchExpressions": [{"key": label, "operator": "Exists"}]},
         "resourceRules": [
@@ -86,7 +123,7 @@ def _policy(
                 "apiGroups": [resource.group],
                 "apiVersions": [resource.version],
                 "operations": ["UPDATE"],
-                "resources": [f"{resource.plural}/{subresource}" if subresource else resource.plural],
+                "resources": [f"{resource.plural}/{part}" if part else resource.plural for part in parts],
             }
         ],
     }

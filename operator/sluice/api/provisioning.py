@@ -1,11 +1,40 @@
 """ProvisioningRequest, the cluster autoscaler's way to ask for room for a group of pods."""
 
+from collections.abc import Mapping
 from typing import Annotated
 
 from pydantic import Field
 
 from sluice.api.base import Condition, Model, Object, empty
 from sluice.api.schema import IMMUTABLE, REQUIRED, Name, Positive, Schema, keyed
+
+CHECK_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
+
+CHECK_CAPACITY = "check-capacity.autoscaling.x-k8s.io"
+ATOMIC_SCALE_UP = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"
+
+ACCEPTED = "Accepted"
+PROVISIONED = "Provisioned"
+FAILED = "Failed"
+BOOKING_EXPIRED = "BookingExpired"
+CAPACITY_REVOKED = "CapacityRevoked"
+
+# The annotations of a pod that consumes a request, as pairs of name and class. The second is the older.
+CONSUMES = "autoscaling.x-k8s.io/consume-provisioning-request"
+CLASS_NAME = "autoscaling.x-k8s.io/provisioning-class-name"
+CONSUMER_ANNOTATIONS = (
+    (CONSUMES, CLASS_NAME),
+    (
+        "cluster-autoscaler.kubernetes.io/consume-provisioning-request",
+        "cluster-autoscaler.kubernetes.io/provisioning-class-name",
+    ),
+)
+
+PLACEHOLDER_FOR = "sluice.dev/placeholder-for"  # a label with the request's UID
+PLACEHOLDER_SET = "sluice.dev/placeholder-set"  # a label with the index of its pod set
+PLACEHOLDER_REQUEST = "sluice.dev/provisioning-request"  # an annotation with the request's name
+PLACEHOLDER_CLASS = "sluice-placeholder"
+PLACEHOLDER_PRIORITY = -10  # the lowest that autoscalers still add nodes for
 
 Parameters = Annotated[dict[str, Annotated[str, Schema(maxLength=255)]], Schema(maxProperties=100)]
 
@@ -49,3 +78,11 @@ class ProvisioningRequest(Object):
     kind: str = "ProvisioningRequest"
     spec: Annotated[ProvisioningRequestSpec, REQUIRED] = empty(ProvisioningRequestSpec, "The room to find.")
     status: ProvisioningRequestStatus = empty(ProvisioningRequestStatus, "The answer.")
+
+
+def consumed_request(annotations: Mapping[str, str]) -> str:
+    """The name of the request whose room a pod with these annotations is to use, or nothing."""
+    for name, class_name in CONSUMER_ANNOTATIONS:
+        if name in annotations and class_name in annotations:
+            return annotations[name]
+    return ""

@@ -46,6 +46,8 @@ POD_GROUPS = Resource("scheduling.x-k8s.io", "v1alpha1", "PodGroup", "podgroups"
 PROVISIONING_REQUESTS = Resource("autoscaling.x-k8s.io", "v1", "ProvisioningRequest", "provisioningrequests")
 
 PODS = Resource("", "v1", "Pod", "pods")
+POD_TEMPLATES = Resource("", "v1", "PodTemplate", "podtemplates")
+RESOURCE_QUOTAS = Resource("", "v1", "ResourceQuota", "resourcequotas")
 NODES = Resource("", "v1", "Node", "nodes", False)
 NAMESPACES = Resource("", "v1", "Namespace", "namespaces", False)
 LIMIT_RANGES = Resource("", "v1", "LimitRange", "limitranges")

@@ -189,3 +189,49 @@ spec:
   policyName: sluice-statefulsets
   validationActions:
   - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sluice-placeholders
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    objectSelector:
+      matchExpressions:
+      - key: sluice.dev/placeholder-for
+        operator: Exists
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - pods
+      - pods/resize
+      - pods/ephemeralcontainers
+  validations:
+  - expression: object.spec.?containers == oldObject.spec.?containers && object.spec.?initContainers == oldObject.spec.?initContainers
+      && object.spec.?ephemeralContainers == oldObject.spec.?ephemeralContainers && object.metadata.?labels[?'sluice.dev/placeholder-for'].orValue('')
+      == oldObject.metadata.?labels[?'sluice.dev/placeholder-for'].orValue('') && object.metadata.?labels[?'sluice.dev/placeholder-set'].orValue('')
+      == oldObject.metadata.?labels[?'sluice.dev/placeholder-set'].orValue('')
+    message: this pod holds room for a ProvisioningRequest, and cannot be changed
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-placeholders
+spec:
+  policyName: sluice-placeholders
+  validationActions:
+  - Deny
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: sluice-placeholder
+value: -10
+preemptionPolicy: Never
+description: Pods that Sluice makes to hold nodes for a ProvisioningRequest.
