@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from sluice.engine.accounts import Account, Tally
 from sluice.engine.heap import LazyHeap
+from sluice.engine.model import PodSet
 
 if TYPE_CHECKING:
     from sluice.engine.flavors import Demand
@@ -43,10 +44,13 @@ class Line:
 
     def add(self, entry: Entry, lane: Account | None, barred: bool) -> Batch:
         workload = entry.workload
-        shape = [
-            (s.name, s.count, s.min_count, s.shape, *sorted(s.requests.items())) for s in workload.pod_sets
-        ]
-        key = (workload.priority, lane, barred, frozenset(entry.ousted_by), *shape)
+        key = (
+            workload.priority,
+            lane,
+            barred,
+            frozenset(entry.ousted_by),
+            *map(_likeness, workload.pod_sets),
+        )
         batch = self.batches.get(key)
         if batch is None:
             batch = self.batches[key] = Batch(key, lane, barred)
@@ -122,6 +126,13 @@ class Line:
         heap.discard(batch)
         if not heap:
             del self.active[batch.lane]
+
+
+def _likeness(pod_set: PodSet) -> Hashable:
+    """All of a pod set that a verdict depends on."""
+    shape = pod_set.shape
+    constraints = shape.node_selector, shape.node_affinity, shape.tolerations
+    return pod_set.name, pod_set.count, pod_set.min_count, frozenset(pod_set.requests.items()), constraints
 
 
 def _place(entry: Entry) -> tuple[float, tuple[int, float, int, str]]:

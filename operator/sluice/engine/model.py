@@ -123,7 +123,9 @@ class PodSet:
     min_count: int | None = None
     shared: Resources = field(default_factory=dict)  # charged once for the set: devices of shared claims
     closeness: Closeness | None = None  # needs a flavor with a topology
-    members: tuple[PodShape, ...] = ()  # by rank, where the pods exist and differ in their volumes, claims or labels
+    members: tuple[
+        PodShape, ...
+    ] = ()  # by rank, where the pods exist and differ in their volumes, claims or labels
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,7 +152,9 @@ class Assignment:
     flavors: Mapping[str, str]  # resource -> flavor
     usage: Resources  # of the whole set
     nodes: tuple[str, ...] = ()  # by rank, if it was placed
-    unjudged: tuple[str, ...] = ()  # constraints that placement could not judge; if any, `nodes` is only a guess
+    unjudged: tuple[
+        str, ...
+    ] = ()  # constraints that placement could not judge; if any, `nodes` is only a guess
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,12 +1,12 @@
 """The best way to admit one workload as things stand: its flavors, its pod counts and its victims."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import NamedTuple
 
 from sluice.engine import classic_preemption, fair_preemption, quota
-from sluice.engine.flavors import Need, demand_of
-from sluice.engine.model import Admission, Assignment, FlavorResource, Settings
+from sluice.engine.flavors import Demand, Need, demand_of
+from sluice.engine.model import Admission, Assignment, FlavorResource, Fungibility, Settings
 from sluice.engine.quota import Cell, Charge
 from sluice.engine.state import Entry, Option, Resume, Tree
 from sluice.engine.trial import Trial, Victim
@@ -88,13 +88,22 @@ class Nominator:
 
     def _with_counts(self, counts: list[int]) -> Nomination:
         demand = demand_of(self.entry, self.settings)
-        nomination = Nomination(self.entry, counts)
-        nomination.possible = not demand.uncovered and all(self._choose(nomination, n) for n in demand.needs)
+        policy = self.entry.queue.spec.fungibility
+        nomination = self._assign(demand, counts, policy)
+        if not nomination.possible and len(counts) > 1 and policy.when_can_borrow == "TryNextFlavor":
+            # To avoid borrowing, one pod set may have taken the only flavor that could hold a later one.
+            nomination = self._assign(demand, counts, replace(policy, when_can_borrow="MayStopSearch"))
         if nomination.possible and nomination.short:
             nomination.victims = self._victims(nomination.charge, nomination.short)
         return nomination
 
-    def _choose(self, nomination: Nomination, need: Need) -> bool:
+    def _assign(self, demand: Demand, counts: list[int], policy: Fungibility) -> Nomination:
+        nomination = Nomination(self.entry, counts, possible=not demand.uncovered)
+        for need in demand.needs:
+            nomination.possible = nomination.possible and self._choose(nomination, need, policy)
+        return nomination
+
+    def _choose(self, nomination: Nomination, need: Need, policy: Fungibility) -> bool:
         """Searches the flavors in order, until one is good enough for the queue's fungibility policy."""
         slot, requests, options = need
         count = nomination.counts[slot[0]]
@@ -107,7 +116,7 @@ class Nominator:
             rating = self._rate(option, requests, count, nomination.charge)
             if rating is None:
                 continue
-            if self._good_enough(rating):
+            if self._good_enough(rating, policy):
                 best = rating, option
                 if index + 1 < len(options):
                     nomination.resume[slot] = index + 1
@@ -129,8 +138,8 @@ class Nominator:
     def _chose(nomination: Nomination, slot: tuple[int, int], option: Option) -> bool:
         return any(need.slot == slot and chosen is option for need, chosen in nomination.chosen)
 
-    def _good_enough(self, rating: _Rating) -> bool:
-        policy = self.entry.queue.spec.fungibility
+    @staticmethod
+    def _good_enough(rating: _Rating, policy: Fungibility) -> bool:
         if rating.height and policy.when_can_borrow == "TryNextFlavor":
             return False
         if rating.outlook is Outlook.FITS:

@@ -9,11 +9,13 @@ from sluice.engine.decisions import Decision, Wait
 from sluice.engine.flavors import Need, demand_of
 from sluice.engine.ledger import Ledger
 from sluice.engine.line import Batch
+from sluice.engine.model import PodSet
 from sluice.engine.quota import Cell, Charge
 from sluice.engine.state import Claim, Entry, Queue
 
 FRONT = 3  # how many at the head of a queue have their numbers kept fresh
 _NAMED = 5  # how many victims, or queues of victims, a message names
+_MOST_CHOICES = 1000
 
 Verdict = tuple[str, str]  # a reason code and a message
 
@@ -103,7 +105,8 @@ class Reporter:
         if unmatched := [need for need in demand.needs if all(mismatch for _, mismatch in need.options)]:
             causes = _refusals(entry, unmatched, _potential)
             return "NoMatchingFlavor", f"no flavor of ClusterQueue {queue.name} suits it: {causes}"
-        if causes := _refusals(entry, demand.needs, _potential):
+        if not _could_ever_fit(entry, demand.needs):
+            causes = _refusals(entry, demand.needs, _potential)
             return "ExceedsMaxQuota", f"can never fit in ClusterQueue {queue.name}: {causes}"
         if causes := _refusals(entry, demand.needs, Cell.available):
             return "WaitingForQuota", f"must wait for quota in ClusterQueue {queue.name}: {causes}"
@@ -116,6 +119,28 @@ def _potential(cell: Cell) -> int:
     return cell.potential
 
 
+def _fewest(pod_set: PodSet) -> int:
+    return min(pod_set.count, pod_set.min_count or pod_set.count)
+
+
+def _could_ever_fit(entry: Entry, needs: list[Need]) -> bool:
+    """Whether some choice of flavors fits an empty tree. With too many choices to try, it is assumed."""
+    choices: list[tuple[int, Charge]] = [(0, {})]  # needs met so far, and what they take
+    for _ in range(_MOST_CHOICES):
+        if not choices:
+            return False
+        met, taken = choices.pop()
+        if met == len(needs):
+            return True
+        (index, _), requests, options = needs[met]
+        count = _fewest(entry.workload.pod_sets[index])
+        for (_, cells), mismatch in reversed(options):
+            total = {cells[r]: taken.get(cells[r], 0) + amount * count for r, amount in requests.items()}
+            if not mismatch and all(amount <= cell.potential for cell, amount in total.items()):
+                choices.append((met + 1, taken | total))
+    return True
+
+
 def _refusals(entry: Entry, needs: list[Need], room: Callable[[Cell], int]) -> str:
     """Why each flavor is refused, for every need that none has room for, even at the fewest pods."""
     pod_sets = entry.workload.pod_sets
@@ -123,7 +148,7 @@ def _refusals(entry: Entry, needs: list[Need], room: Callable[[Cell], int]) -> s
     refusals: list[str] = []
     for (index, _), requests, options in needs:
         pod_set = pod_sets[index]
-        count = min(pod_set.count, pod_set.min_count or pod_set.count)
+        count = _fewest(pod_set)
         causes: list[str] = []
         for (flavor, cells), mismatch in options:
             charge = {cells[resource]: amount * count for resource, amount in requests.items()}

@@ -18,8 +18,8 @@ _PATIENCE_SECONDS = 2.0
 
 # Waking costs in proportion to what is parked. A tree with much parked therefore rests in that proportion
 # and takes the releases of that time together, which keeps the cost of each of them constant.
-_FREE_WAKES = 200
-_REST_SECONDS_PER_BATCH = 0.0002
+_FREE_WAKES = 32
+_REST_SECONDS_PER_BATCH = 0.001
 _LONGEST_REST_SECONDS = 1.0
 
 

@@ -1,0 +1,201 @@
+"""What must hold for any quota tree and any series of events, however late victims leave."""
+
+from collections import Counter
+from dataclasses import replace
+
+from hypothesis import given, settings
+
+from sluice.engine.decisions import Admit, Preempt
+from sluice.engine.engine import Engine
+from sluice.engine.model import ClusterQueue, Flavor, LocalQueue, Settings
+from tests.engine import scenarios
+from tests.engine.builders import World, key
+from tests.engine.scenarios import FLAVORS, PARENTS, QUEUES, exceeded, randoms
+
+quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
+
+
+class Play(World):
+    """Random events. Victims stay until an event lets them go, and the engine gets small budgets."""
+
+    def __init__(self, rng, config=None):
+        self.rng = rng
+        self.config = config or rng.choice(scenarios.SETTINGS)
+        self.specs = {name: scenarios.random_cohort(rng, name) for name in PARENTS}
+        self.specs |= {name: scenarios.random_queue(rng, name) for name in QUEUES}
+        self.count = 0
+        super().__init__(*self.specs.values(), settings=self.config)
+
+    @property
+    def reservations(self):
+        return {name: self.engine.reservation(key(name)) for name in sorted(self.running)}
+
+    @property
+    def evicting(self):
+        return [name for name, reservation in self.reservations.items() if reservation.evicting]
+
+    def arrive(self, settle=False):
+        self.count += 1
+        name, rng = f"w{self.count}", self.rng
+        self.stuck.add(name)
+        pod_sets = scenarios.random_pod_sets(rng)
+        self.submit(name, rng.choice(QUEUES), priority=rng.randint(0, 3), pod_sets=pod_sets, settle=settle)
+        return name
+
+    def event(self, edits):
+        rng, roll = self.rng, self.rng.random()
+        if roll < 0.4 and self.evicting:
+            name = rng.choice(self.evicting)
+            if roll < 0.04:
+                self.update(name, evicting=False)
+            else:
+                self.engine.submit(self.workloads[name])
+        elif roll < 0.8 or not self.workloads:
+            self.arrive()
+        elif roll < 0.92 or not edits:
+            self.engine.remove(self.workloads.pop(rng.choice(sorted(self.workloads))).key)
+        else:
+            self.edit(rng.choice(sorted(self.specs)))
+
+    def edit(self, name):
+        if name in PARENTS:
+            self.engine.remove_cohort(name)
+            self.specs[name] = scenarios.random_cohort(self.rng, name)
+            self.engine.set_cohort(self.specs[name])
+        else:
+            self.engine.remove_queue(name)
+            self.step(2)
+            self.specs[name] = scenarios.random_queue(self.rng, name)
+            self.engine.set_queue(self.specs[name])
+
+    def run(self, edits):
+        """Yields after each call of the engine."""
+        for _ in range(45):
+            self.event(edits)
+            for _ in range(self.rng.randint(0, 3)):
+                self.now += self.rng.choice([0, 0, 0, 0.5, 3])
+                yield self.step(self.rng.choice([1, 3, 500]))
+
+    def drain(self):
+        """Lets victims go, one at a time, until there are no more."""
+        for _ in range(200):
+            self.settle()
+            if not self.evicting:
+                return
+            self.engine.submit(self.workloads[self.rng.choice(self.evicting)])
+        raise AssertionError("preemption loops")
+
+    def finished(self, edits=True):
+        list(self.run(edits))
+        self.drain()
+        return self
+
+
+def reports(engine):
+    def counted(usage):
+        return replace(usage, inadmissible=0)  # whether one was tried yet is history, not state
+
+    queues = [replace(report, usage=counted(report.usage)) for report in map(engine.queue_report, QUEUES)]
+    local_queues = [counted(engine.local_queue_usage(key(name))) for name in QUEUES]
+    return queues, local_queues, {name: engine.cohort_report(name) for name in engine.cohort_names()}
+
+
+@quick
+@given(randoms)
+def test_usage_never_passes_a_limit(rng):
+    play = Play(rng)
+    for _ in play.run(edits=False):
+        assert not exceeded(play.specs, [r.admission for r in play.reservations.values()])
+
+
+@quick
+@given(randoms)
+def test_incremental_state_equals_a_rebuild(rng):
+    play = Play(rng).finished()
+    fresh, reservations = Engine(play.config), play.reservations
+    facts = [(fresh.set_flavor, Flavor(name)) for name in FLAVORS]
+    facts += [(fresh.set_local_queue, LocalQueue(key(name), name)) for name in QUEUES]
+    facts += [
+        (fresh.set_queue if isinstance(s, ClusterQueue) else fresh.set_cohort, s) for s in play.specs.values()
+    ]
+    for name, workload in play.workloads.items():
+        facts.append(
+            (fresh.reserve, workload, reservations[name])
+            if name in reservations
+            else (fresh.submit, workload)
+        )
+    rng.shuffle(facts)
+    for tell, *arguments in facts:
+        tell(*arguments)
+    assert reports(play.engine) == reports(fresh)
+    reserved = {(q, *cell): n for q in QUEUES for cell, n in fresh.queue_report(q).usage.reserved.items()}
+    assert reserved == scenarios.usage_of(r.admission for r in reservations.values())
+
+
+def borrows(specs, admission, others):
+    usage = scenarios.usage_of([admission, *others])
+    flavors = specs[admission.queue].groups[0].flavors
+    return any(usage[q, f, r] > flavors[f][r].nominal for q, f, r in scenarios.usage_of([admission]))
+
+
+@quick
+@given(randoms)
+def test_each_victim_was_needed(rng):
+    play = Play(rng)
+    for _ in range(25):
+        before, start = play.reservations, len(play.log)
+        name = play.arrive(settle=True)
+        decisions = [d for d in play.log[start:] if isinstance(d, Admit | Preempt)]
+        victims = [d.key.name for d in decisions if isinstance(d, Preempt) and d.preemptor.name == name]
+        alone = len(victims) == len(decisions)
+        for victim in victims:
+            play.engine.submit(play.workloads[victim])
+        start = len(play.log)
+        play.drain()
+        if not (victims and alone):
+            continue
+        first = next(d for d in play.log[start:] if isinstance(d, Admit))
+        assert first.key.name == name
+        for spared in victims:
+            others = [r.admission for other, r in before.items() if other == spared or other not in victims]
+            # Without fair sharing, some victims may be taken only by a preemptor that does not borrow.
+            would_borrow = not play.config.fair_strategies and borrows(play.specs, first.admission, others)
+            assert exceeded(play.specs, [first.admission, *others]) or would_borrow
+
+
+@quick
+@given(randoms)
+def test_a_pass_with_no_new_event_changes_nothing(rng):
+    play = Play(rng)
+    list(play.run(edits=True))
+    play.settle()
+    before = reports(play.engine)
+    play.engine.take_changes()
+    for name, workload in play.workloads.items():
+        play.update(name) if name in play.running else play.engine.submit(workload)
+    for name in QUEUES:
+        play.engine.set_queue(play.specs[name])
+    assert (play.engine.busy, play.engine.schedule(play.now + 60)) == (False, [])
+    assert (reports(play.engine), play.engine.take_changes().queues) == (before, set())
+
+
+@quick
+@given(randoms)
+def test_preemption_reaches_a_fixed_point(rng):
+    play = Play(rng).finished()
+    waiting = set(play.workloads) - play.running
+    assert {play.reason(name) for name in waiting} <= {"WaitingForQuota", "ExceedsMaxQuota"}
+    pending = Counter(play.workloads[name].queue for name in waiting)
+    assert Counter({name: play.engine.queue_report(name).usage.pending for name in QUEUES}) == pending
+
+
+@quick
+@given(randoms)
+def test_everything_that_can_ever_fit_runs_in_the_end(rng):
+    play = Play(rng, Settings()).finished()
+    while hopeless_or_done := [
+        n for n in play.workloads if n in play.running or play.reason(n) == "ExceedsMaxQuota"
+    ]:
+        play.finish(*hopeless_or_done)
+        play.drain()
+    assert not play.workloads
