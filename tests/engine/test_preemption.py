@@ -146,17 +146,17 @@ def test_fair_sharing_takes_from_the_highest_share():
     assert world.victims == ["a2"]
 
 
-def test_a_victim_does_not_take_its_quota_straight_back():
-    """Each queue owns one resource and borrows the other, so each could reclaim from the other for ever."""
-
-    def owner(name, cpu, gpu):
-        group = ResourceGroup(("cpu", "gpu"), {"default": {"cpu": Quota(cpu), "gpu": Quota(gpu)}})
-        return queue(name, (group,), "all", reclaim="Any")
-
-    world = World(owner("a", 2, 0), owner("b", 0, 4), cohort("all"), settings=FAIR)
-    world.submit("a", "a", pod_sets=(PodSet("main", 1, {"cpu": 2, "gpu": 3}),))
-    world.submit("b", "b", pod_sets=(PodSet("main", 1, {"cpu": 1, "gpu": 2}),))
-    assert len(world.victims) == len(set(world.victims)) <= 1
+def test_a_ring_of_reclaims_comes_to_rest():
+    """Each queue owns one resource and borrows the next one's, so each may always reclaim from another."""
+    ring = {"a": "b", "b": "c", "c": "a"}
+    world = World(settings=FAIR)
+    for name in ring:
+        quotas = {resource: Quota(int(resource == name)) for resource in ring}
+        world.apply(queue(name, (ResourceGroup(tuple(ring), {"default": quotas}),), "all", reclaim="Any"))
+    for name, borrowed in ring.items():
+        world.submit(name, name, pod_sets=(PodSet("main", 1, {name: 1, borrowed: 1}),))
+    assert len(world.running) == 1
+    assert 2 <= len(world.victims) <= 4
 
 
 def stuck_preemption(**fields):
