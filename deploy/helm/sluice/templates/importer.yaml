@@ -14,7 +14,6 @@ metadata: {{- include "sluice.metadata" (list . "sluice-importer") | nindent 2 }
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  config.yaml: | {{- include "sluice.config" . | nindent 4 }}
   name: sluice-importer
   labels: {{- include "sluice.labels" . | nindent 4 }}
 rules:
@@ -60,7 +59,6 @@ spec:
   backoffLimit: 2
   template:
     metadata:
-  config.yaml: | {{- include "sluice.config" . | nindent 4 }}
       labels:
         app.kubernetes.io/name: sluice
         app.kubernetes.io/component: importer
