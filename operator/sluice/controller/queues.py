@@ -7,6 +7,7 @@ from functools import partial
 
 from sluice.api import keys
 from sluice.api.base import Obj
+from sluice.api.queues import LocalQueue
 from sluice.api.resources import ADMISSION_CHECKS, CLUSTER_QUEUES, COHORTS, FLAVORS, LOCAL_QUEUES, Resource
 from sluice.api.writes import Event, Update, Write, merge_patch, with_finalizer
 from sluice.controller.catalog import Catalog, Topic
@@ -17,6 +18,7 @@ from sluice.controller.workloads.tally import Tally
 from sluice.controller.workqueue import Lane, WorkQueue
 from sluice.engine.engine import Engine
 from sluice.engine.model import Inactive, Key, Settings
+from sluice.facts.records import Record
 
 # Seconds. A quiet queue's counters follow at once, and a busy one's ever less often.
 _FIRST_PAUSE, _PAUSE_FACTOR, _LONGEST_PAUSE = 0.1, 5, 4.0
@@ -45,9 +47,12 @@ class Queues:
         self._inactive: dict[str, Inactive | None] = {}
         self._members: dict[str, list[Key]] | None = None  # LocalQueues by ClusterQueue
         self._reconfigured = False
+        self._running = False
         catalog.subscribe(self._configured)
         for resource in _KINDS:
             mirror.listen(resource, partial(self._seen, resource))
+        if settings.usage_decay:
+            mirror.listen(LOCAL_QUEUES, self._restore_history)
 
     def _seen(self, resource: Resource, key: Key, *_: object) -> None:
         self._soon((resource, key))
@@ -63,7 +68,6 @@ class Queues:
         self._reconfigured = True
         if resource is LOCAL_QUEUES:
             self._members = None
-            self._restore_history(key)
         elif resource is CLUSTER_QUEUES:
             self._inactive.pop(key.name, None)
             for kind in _REFERRED:
@@ -71,10 +75,9 @@ class Queues:
                     if record.deleting:
                         self._queue.add((kind, record.key))
 
-    def _restore_history(self, key: Key) -> None:
-        entry = self._catalog.local_queues.get(key)
-        wanted = self._settings.usage_decay and not self._engine.consumed(key)
-        if entry and wanted and (history := stored_consumption(entry.wire)):
+    def _restore_history(self, key: Key, _: Record | None, __: Record | None, obj: Obj | None) -> None:
+        """A standby follows what the leader stores. Once it runs, its own engine knows better."""
+        if obj and not self._running and (history := stored_consumption(LocalQueue.model_validate(obj))):
             self._engine.restore_consumed(key, *history)
 
     def collect(self) -> None:
@@ -98,6 +101,7 @@ class Queues:
         self._queue.add((LOCAL_QUEUES, key))
 
     async def run(self) -> None:
+        self._running = True
         await self._queue.run()
 
     async def _reconcile(self, topic: Topic, _: Lane) -> None:

@@ -135,7 +135,8 @@ class BatchJob(Job):
         # Pods that a partial admission left out were never held, and the last pod's quota returns as the Job ends.
         if first.min_count and self._injected and needed == self._spec.get("parallelism"):
             return {}
-        return {first.name: first.count - needed} if 0 < needed < first.count else {}
+        ending = not needed and self._spec.get("parallelism") != 0
+        return {first.name: first.count - needed} if needed < first.count and not ending else {}
 
     def outcome(self, workload: Workload | None) -> Cause | None:
         for kind, reason in (("Complete", "Succeeded"), ("Failed", "Failed")):
@@ -146,7 +147,8 @@ class BatchJob(Job):
     def ready(self, workload: Workload) -> bool:
         uncounted = (self._status.get("uncountedTerminatedPods") or {}).get("succeeded") or ()
         ready: int = self._status.get("ready", 0) + self._status.get("succeeded", 0) + len(uncounted)
-        return ready >= _count(self._spec)
+        # An index that has failed for good will have no more pods.
+        return ready + _index_count(self._status.get("failedIndexes", "")) >= _count(self._spec)
 
     def start(self, workload: Workload, injections: Mapping[str, Injection]) -> Actions:
         if not self._injected and (writes := self._make_editable()):

@@ -12,7 +12,16 @@ from sluice.api.writes import Delete, Event, Write
 from sluice.facts.pod_sets import pod_set_of_pod
 from sluice.facts.records import Pod, annotations_of, labels_of, marked
 from sluice.integrations.members import Members
-from sluice.integrations.work import Actions, Cause, ComposeError, owner_reference, release, terminate, within
+from sluice.integrations.work import (
+    Actions,
+    Cause,
+    ComposeError,
+    owner_reference,
+    release,
+    targeted,
+    terminate,
+    within,
+)
 
 _MOST_ROLES = 18
 
@@ -93,6 +102,11 @@ class Group(Members):
             )
         return [pod_set_of_pod(role, first[role], counts[role]) for role in sorted(first)]
 
+    def shortfall(self) -> str:
+        if not self.holds_back:
+            return ""
+        return f"group {self.record.workload} has {len(self._filling(self.pods))} of its {self._total} pods"
+
     def _check_agreement(self, pod: Obj, first_of_role: Obj) -> None:
         name, other = pod["metadata"]["name"], self.record.key.name
         if total_count(pod) != self._total:
@@ -110,6 +124,14 @@ class Group(Members):
             return all(pod.role in names for pod in self._filling(self.pods))
         # A complete group that leaves places of the Workload empty has been replaced by pods of other shapes.
         return not self.absent(workload) or len(self._filling(self.pods)) < (1 if self._fast else self._total)
+
+    def outgrew(self, workload: Workload) -> bool:
+        return not self.active and not self.describes(workload)
+
+    def ready(self, workload: Workload) -> bool:
+        if self._serving:
+            return sum(pod.ready and pod.may_run for pod in self.pods) >= self._total
+        return super().ready(workload)
 
     def outcome(self, workload: Workload | None) -> Cause | None:
         if self._serving:
@@ -169,10 +191,9 @@ class Group(Members):
 
     def _ended(self, workload: Workload) -> bool:
         """It finished, or its user deleted all of it. Pods deleted by an eviction wait to be replaced."""
-        held = workload.status.conditions
-        if conditions.holding(held, conditions.FINISHED):
+        if conditions.holding(workload.status.conditions, conditions.FINISHED):
             return True
-        return all(pod.deleting for pod in self.pods) and not conditions.holding(held, conditions.EVICTED)
+        return all(pod.deleting for pod in self.pods) and not any(targeted(pod.load()) for pod in self.pods)
 
     def abandon(self, workload: Workload, cause: Cause, now: float) -> Actions:
         """Pods that never joined this Workload are the start of another group of the same name."""

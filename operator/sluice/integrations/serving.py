@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from sluice.api import keys
 from sluice.api.base import Obj
-from sluice.api.resources import STATEFUL_SETS
+from sluice.api.resources import PODS, STATEFUL_SETS
 from sluice.api.workload import PodSet, Workload
-from sluice.api.writes import Event
+from sluice.api.writes import Delete, Event
 from sluice.facts.pod_sets import pod_set_of_pod
 from sluice.facts.records import Pod, Record, annotations_of, controller_of, labels_of
 from sluice.integrations.injection import Injection
@@ -14,12 +14,17 @@ from sluice.integrations.members import Members
 from sluice.integrations.work import Actions, Cause, owner_reference, within
 
 _STATEFUL_SET = "statefulset"
+_REVISION = "controller-revision-hash"
+# Besides its size, what decides a pod's flavors and its place in the queue.
+_DECISIVE = ("nodeSelector", "affinity", "tolerations", "priorityClassName")
 
 
 def mark_template(owner: Obj) -> None:
     """Makes the pods of a Deployment or a StatefulSet join its queue."""
     template, labels = owner["spec"]["template"], labels_of(owner)
-    inherited = {key: labels[key] for key in (keys.QUEUE, keys.PRIORITY_CLASS) if key in labels}
+    # A StatefulSet's Workload reads the priority from the set, and a change of template would restart its pods.
+    wanted = (keys.QUEUE,) if owner["kind"] == STATEFUL_SETS.kind else (keys.QUEUE, keys.PRIORITY_CLASS)
+    inherited = {key: labels[key] for key in wanted if key in labels}
     metadata = template.setdefault("metadata", {})
     metadata["labels"] = labels_of(template) | inherited | {keys.MANAGED: "true"}
     metadata["annotations"] = annotations_of(template) | {keys.SUSPENDING_PARENT: owner["kind"].lower()}
@@ -73,11 +78,27 @@ class StatefulSet(Members):
             return True
         described = sets[0].template.get("spec") or {}
         same_size = within(pod["spec"], described) and within(described, pod["spec"])
-        return len(sets) == 1 and sets[0].count == self._replicas and same_size
+        alike = same_size and all(described.get(name) == pod["spec"].get(name) for name in _DECISIVE)
+        return len(sets) == 1 and sets[0].count == self._replicas and alike
 
     def outgrew(self, workload: Workload) -> bool:
         """Running replicas are never stopped for it; those that do not fit stay gated meanwhile."""
         return not self.active and not self.describes(workload)
+
+    def tidy(self, workload: Workload | None) -> Actions:
+        """Its controller updates only pods that are ready, so an edit would never reach those that wait."""
+        status, rolling = self.obj.get("status", {}), self.obj["spec"].get("updateStrategy", {})
+        # Only then is a deleted pod sure to come back as the latest revision.
+        renewing = (rolling.get("rollingUpdate") or {}).get("partition") == 0
+        if (
+            self.active
+            or not renewing
+            or status.get("observedGeneration") != self.obj["metadata"]["generation"]
+        ):
+            return super().tidy(workload)
+        waiting = (pod.load() for pod in self.pods if pod.waits)
+        outdated = [pod for pod in waiting if labels_of(pod).get(_REVISION) != status.get("updateRevision")]
+        return Actions([Delete(PODS, pod) for pod in outdated]) if outdated else super().tidy(workload)
 
     def on_hold(self) -> Cause | None:
         return None if self._replicas else Cause("OnHold", "The StatefulSet is scaled to zero")

@@ -106,6 +106,10 @@ class Job(Work):
         """None until there is enough to describe. Raises ComposeError."""
         raise NotImplementedError
 
+    def shortfall(self) -> str:
+        """What its user has yet to create before there are pod sets, in words."""
+        return ""
+
     def describes(self, workload: Workload) -> bool:
         """Whether a Workload with no reservation still asks for the right thing."""
         return True
@@ -184,16 +188,21 @@ def release(pods: Sequence[Pod]) -> list[Write]:
     ]
 
 
+def targeted(pod: Obj) -> bool:
+    """Whether it was Sluice that set out to delete this pod."""
+    return any(c["type"] == _TERMINATION_TARGET for c in pod.get("status", {}).get("conditions") or ())
+
+
 def terminate(pods: Sequence[Pod], cause: Cause, now: float) -> Actions:
     """First the condition that tells each pod's owner why, and on the next call the deletion."""
     writes: list[Write] = []
     events = []
     for obj in (pod.load() for pod in pods if not pod.deleting):
-        conditions = obj.get("status", {}).get("conditions") or []
-        if any(condition["type"] == _TERMINATION_TARGET for condition in conditions):
+        if targeted(obj):
             writes.append(Delete(PODS, obj))
             events.append(Event(obj, "Stopped", cause.message, routine=False))
         else:
+            conditions = obj.get("status", {}).get("conditions") or []
             target = {"type": _TERMINATION_TARGET, "status": "True", "lastTransitionTime": timestamp(now)}
             patch = {"status": {"conditions": [*conditions, target | cause._asdict()]}}
             writes.append(Update(PODS, obj, patch, "status"))

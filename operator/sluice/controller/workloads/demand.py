@@ -128,7 +128,8 @@ def _unqueued(view: View, workload: Workload) -> Hold | None:
 def _not_yet(view: View, workload: Workload) -> Hold | None:
     status = workload.status
     if view.job and (absent := view.job.absent(workload)):
-        return Hold("PendingEvaluation", f"Waiting for {absent} of its pods to be created again", "withdrawn")
+        message = f"Waiting for {absent} of its pods to be replaced; deleting this Workload ends the group"
+        return Hold("PendingEvaluation", message, "withdrawn")
     if status.requeue_state and status.requeue_state.requeue_at:
         return Hold(
             "PendingEvaluation", f"Backing off after an eviction, until {status.requeue_state.requeue_at}"
@@ -152,6 +153,11 @@ def _out_of_step(view: View, job: Job, workload: Workload) -> Hold | None:
         except ComposeError as error:
             return Hold("Misconfigured", str(error))
         return Hold()
+    if stored := workload.status.reclaimable_pods:
+        # Counts from before a change of size would have it ask for too little.
+        counted = job.reclaimable(workload)
+        if any(entry.count > counted.get(entry.name, 0) for entry in stored):
+            return Hold()
     if not job.prebuilt and isinstance(missing := priority_of(view, job, workload.spec.pod_sets), str):
         # A class that was deleted after the Workload took its value is no obstacle.
         taken, named = workload.spec.priority_class_ref, labels_of(job.obj).get(keys.PRIORITY_CLASS)

@@ -120,12 +120,15 @@ class Ledger:
         account.demand, account.wait, account.admit = None, None, None
         if leaving:
             account.preempt = None
+        evicting = bool(leaving or account.preempt) or _ending(view)
+        # Pods that are on their way out will never be ready, and nobody must wait for that.
+        awaited = view.configuration.wait_for_pods_ready and not evicting
         reservation = Reservation(
             admissions.held(workload, workload.status.admission),
             reserved_at,
             admitted=bool(view.holding(conditions.ADMITTED)),
-            evicting=bool(leaving or account.preempt) or _ending(view),
-            ready=not view.configuration.wait_for_pods_ready or bool(view.holding(conditions.PODS_READY)),
+            evicting=evicting,
+            ready=not awaited or bool(view.holding(conditions.PODS_READY)),
         )
         self._engine.reserve(described(view, workload), reservation)
 

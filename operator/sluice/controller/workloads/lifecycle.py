@@ -125,7 +125,7 @@ def _look_for_eviction(status: Status, account: Account, preemptor: tuple[str, s
         status.tell(PREEMPTED, message, routine=False)
         status.evict(PREEMPTED, message)
         status.preempting_queue = preemptor[1]
-    elif job and (job.outgrew(status.workload) or (_moved(status, job) and not job.active)):
+    elif job and (job.outgrew(status.workload) or _moved(status, job)):
         status.evict(
             "NoMatchingWorkload", f"The {job.resource.kind} has changed since its quota was reserved"
         )
@@ -139,7 +139,9 @@ def _look_for_eviction(status: Status, account: Account, preemptor: tuple[str, s
 
 
 def _moved(status: Status, job: Job) -> bool:
-    return not job.prebuilt and job.queue != status.workload.spec.queue_name
+    """A Job changes queue only by being suspended. Pods that run stay where they were admitted."""
+    movable = not job.prebuilt and (job.suspendable or not job.active)
+    return movable and job.queue != status.workload.spec.queue_name
 
 
 def _missing_flavor(status: Status) -> str | None:

@@ -110,6 +110,9 @@ class Status:
     def evict(self, reason: str, message: str, underlying_cause: str = "") -> None:
         counted = self.holding(EVICTED)
         named = f"{reason}DueTo{underlying_cause}" if reason == "Deactivated" and underlying_cause else reason
+        if not self.draft.admission:
+            # Retention and the order in the queue count from this eviction, not from one that is over.
+            conditions.remove(self.draft.conditions, EVICTED)
         self.put(EVICTED, True, named, message)
         self.tell(
             f"EvictedDueTo{reason}" + (f"DueTo{underlying_cause}" if underlying_cause else ""),

@@ -18,6 +18,8 @@ from sluice.integrations.compose import Priority, new_workload
 from sluice.integrations.injection import ConflictError, injections
 from sluice.integrations.work import Actions, Cause, ComposeError, Job
 
+_ARRIVAL_PATIENCE = 5.0  # seconds after its latest pod until an incomplete group is worth a warning
+
 
 @dataclass(frozen=True, slots=True)
 class Step:
@@ -72,7 +74,12 @@ class Planner:
             return step
         if self._account.preempt and not (job and job.adoptable):
             return self._stop_strays(None)
-        if job is None or job.outcome(None) or not view.in_scope():
+        if job is None or not view.in_scope():
+            return None
+        if job.outcome(None):
+            message = f"Workload {view.key.name} has finished: delete its pods, or use another name"
+            late = (pod.load() for pod in job.pods if pod.waits)
+            self.problems += [Event(pod, "WorkloadNameConflict", message, warning=True) for pod in late]
             return None
         if job.suspendable and job.started:
             cause = Cause("NoMatchingWorkload", "Suspended, since it has no admitted Workload")
@@ -90,6 +97,7 @@ class Planner:
             self._problem(job, f"No Workload can be made: {error}")
             return None
         if pod_sets is None:
+            self._name_shortfall(job)
             return None
         # With a class that does not exist it is made all the same, to say so in its condition.
         priority = priority_of(self._view, job, pod_sets)
@@ -99,6 +107,14 @@ class Planner:
         )
         created = Event(job.obj, "CreatedWorkload", f"Created Workload {self._view.key.name}")
         return Step([Create(WORKLOADS, workload)], [created])
+
+    def _name_shortfall(self, job: Job) -> None:
+        if shortfall := job.shortfall():
+            overdue_at = max(pod.created for pod in job.pods) + _ARRIVAL_PATIENCE
+            if overdue_at <= self._now:
+                self._problem(job, f"No Workload is made yet: {shortfall}")
+            else:
+                self.wake_at = overdue_at
 
     def _while_deleted(self, workload: Workload) -> Step | None:
         view, job = self._view, self._view.job
@@ -202,11 +218,13 @@ class Planner:
 
     def _retire(self, status: Status) -> Step | None:
         view, retention = self._view, self._view.configuration.object_retention_policies.workloads
-        if view.holding(FINISHED):
+        if finished := view.holding(FINISHED):
             if view.work.active:
                 return None
             if unheld := with_finalizer(WORKLOADS, view.obj, keys.IN_USE, False):
                 return Step(unheld)
+            if view.job and finished.reason not in ("Succeeded", "Failed") and not view.job.outcome(None):
+                return None  # it would be made again, and fail again
             if retention.after_finished is not None and status.due(
                 status.since(FINISHED) + retention.after_finished
             ):
