@@ -23,6 +23,7 @@ def manifests() -> list[Obj]:
     return [
         *_policy("sluice-pod-resize", PODS, keys.POD_SET, [_resize()], parts=("resize",)),
         *_policy("sluice-imported-pod-resize", PODS, keys.MANAGED, [_resize()], parts=("resize",)),
+        *_policy("sluice-pods", PODS, keys.MANAGED, [_stays_managed()]),
         *_policy("sluice-jobs", JOBS, keys.QUEUE, _job()),
         *_policy("sluice-deployments", DEPLOYMENTS, keys.QUEUE, _serving("Deployment")),
         *_policy("sluice-statefulsets", STATEFUL_SETS, keys.QUEUE, _serving("StatefulSet")),
@@ -80,6 +81,15 @@ def _resize() -> tuple[str, str]:
     return (
         f"{containers('containers')} && {containers('initContainers')} && {within('object.spec', 'oldObject.spec')}",
         "this pod runs on a queue's quota, so its requests cannot grow: submit a larger pod instead",
+    )
+
+
+def _stays_managed() -> tuple[str, str]:
+    """Without the label, a pod would run on and its quota would go to another."""
+    return (
+        f"{_label('oldObject', keys.MANAGED)} != 'true' || {_same_label(keys.MANAGED)} "
+        "|| oldObject.?status.?phase.orValue('') in ['Succeeded', 'Failed']",
+        f"the label {keys.MANAGED} ties this pod to its quota, and must stay until the pod has ended",
     )
 
 

@@ -78,6 +78,41 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: sluice-pods
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/managed
+        operator: Exists
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - pods
+  validations:
+  - expression: oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].orValue('') != 'true' || object.metadata.?labels[?'kueue.x-k8s.io/managed'].orValue('')
+      == oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].orValue('') || oldObject.?status.?phase.orValue('')
+      in ['Succeeded', 'Failed']
+    message: the label kueue.x-k8s.io/managed ties this pod to its quota, and must stay until the pod has ended
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-pods
+spec:
+  policyName: sluice-pods
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: sluice-jobs
 spec:
   failurePolicy: Fail
