@@ -56,6 +56,7 @@ def test_files_saved_on_windows_read_alike(tmp_path, encoding):
         ),
         ("- skip: maybe", "rule 1: skip: must be true or false"),
         ("- toLocalQueue: a\n  toLocalQueue: b", "line 2: invalid YAML: 'toLocalQueue' is given twice"),
+        ("- {match: {priorityClassName: High}, skip: true}", "'High' cannot name a PriorityClass"),
         ("- lq", "rule 1: must be a map"),
     ],
 )

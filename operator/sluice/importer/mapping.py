@@ -72,6 +72,8 @@ def from_file(path: Path) -> list[Rule]:
 
 def _rule_problems(rule: Rule) -> Iterator[str]:
     yield from label_problems(rule.match.labels, "match.labels")
+    if (name := rule.match.priority_class_name) and not re.fullmatch(SUBDOMAIN, name):
+        yield f"match.priorityClassName: {name!r} cannot name a PriorityClass"
     if rule.skip:
         return
     if rule.to_local_queue:

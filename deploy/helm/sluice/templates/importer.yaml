@@ -20,6 +20,9 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, patch]
+  - apiGroups: [""] # a Workload blocks its pod's deletion, which some clusters want permission for
+    resources: [pods/finalizers]
+    verbs: [update]
   - apiGroups: [""] # for the Workloads' owner references, on clusters such as OpenShift
     resources: [pods/finalizers]
     verbs: [update]
