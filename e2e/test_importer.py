@@ -5,6 +5,7 @@ import json
 import pytest
 
 from e2e.support import builders as make
+from e2e.support.admission import counts, usage
 from e2e.support.cluster import condition, is_true
 from e2e.support.waits import eventually
 
@@ -23,11 +24,6 @@ def run_import(cluster, *flags, check=True):
 
 def await_running(cluster, count):
     eventually(lambda: len(cluster.list("Pod", fields="status.phase=Running")), count)
-
-
-def counts(cluster):
-    status = cluster.get("ClusterQueue/cq")["status"]
-    return status["admittedWorkloads"], status["pendingWorkloads"]
 
 
 def versions(cluster, kind):
@@ -110,9 +106,5 @@ def test_racing_the_operator_charges_each_pod_once_in_the_flavor_of_its_node(clu
     ]
     assert [len(cluster.list(kind, labels="a=1,b=2")) for kind in ("Pod", "Workload")] == [12, 12]
     eventually(lambda: counts(cluster), (14, 1))
-    usage = cluster.get("ClusterQueue/cq")["status"]["flavorsUsage"]
-    assert {flavor["name"]: flavor["resources"][0]["total"] for flavor in usage} == {
-        "reserved": "0",
-        "spot": "14",
-    }
+    assert usage(cluster) == {"spot/cpu": "14"}
     await_running(cluster, 15)

@@ -68,7 +68,7 @@ class LocalOperator:
             self._plane.kubectl("delete", kinds, "sluice", "--ignore-not-found")
             self._registered = False
 
-    def samples(self, name, **labels):
+    def samples(self, name, /, **labels):
         """Every sample of a series that has these labels. Counters carry over from earlier tests."""
         return [
             sample
@@ -77,7 +77,7 @@ class LocalOperator:
             if sample.name == name and labels.items() <= sample.labels.items()
         ]
 
-    def metric(self, name, **labels):
+    def metric(self, name, /, **labels):
         """The sum of those samples, or None if there are none."""
         samples = self.samples(name, **labels)
         return sum(sample.value for sample in samples) if samples else None

@@ -1,0 +1,66 @@
+import pytest
+
+from sluice.api.resources import NODES
+from sluice.controller.mirror import Listing, Mirror
+from sluice.engine.model import Key
+from sluice.facts.records import Record
+
+
+def node(name, version, uid=None):
+    return {"metadata": {"name": name, "uid": uid or name, "resourceVersion": str(version)}}
+
+
+def page(version, *items, more=""):
+    return {"metadata": {"resourceVersion": str(version), "continue": more}, "items": items}
+
+
+def held(mirror):
+    return {record.uid: record.version for record in mirror.all(NODES)}
+
+
+@pytest.fixture
+def mirror():
+    return Mirror({NODES: Record})
+
+
+def test_an_older_version_never_replaces_a_newer(mirror):
+    for version in (9, 10, 9):
+        mirror.observe(NODES, node("a", version))
+    assert held(mirror) == {"a": 10}
+    assert mirror.get(NODES, Key("", "a")).sequence == 9
+
+
+def test_a_late_reply_does_not_bring_back_what_was_deleted(mirror):
+    mirror.forget(NODES, Key("", "a"), "a")
+    mirror.observe(NODES, node("a", 5))
+    assert held(mirror) == {}
+
+
+def test_a_namesake_is_a_deletion_and_a_creation_whichever_is_heard_first(mirror):
+    heard = []
+    mirror.listen(NODES, lambda _, old, new, __: heard.append((old and old.uid, new and new.uid)))
+    mirror.observe(NODES, node("a", 1, "old"))
+    mirror.observe(NODES, node("a", 3, "new"))
+    mirror.forget(NODES, Key("", "a"), "old")
+    assert heard == [(None, "old"), ("old", None), (None, "new")]
+
+
+def test_a_whole_listing_drops_what_it_lacks_but_not_what_is_newer(mirror):
+    for obj in (node("gone", 1), node("second-page", 2), node("newer", 11)):
+        mirror.observe(NODES, obj)
+    listing = Listing(mirror, NODES)
+    listing.take(page(10, node("first-page", 3), more="token"))
+    assert ("gone" in held(mirror), mirror.synced.is_set()) == (True, False)
+
+    listing.take(page(10, node("second-page", 2)))
+    mirror.observe(NODES, node("came-and-went", 7))
+    assert held(mirror) == {"first-page": 3, "second-page": 2, "newer": 11}
+    assert mirror.synced.is_set()
+
+
+def test_a_failing_listener_hides_nothing_from_the_others(mirror):
+    heard = []
+    mirror.listen(NODES, lambda *_: 1 / 0)
+    mirror.listen(NODES, lambda key, *_: heard.append(key.name))
+    Listing(mirror, NODES).take(page(2, node("a", 1), node("b", 2)))
+    assert heard == ["a", "b"]

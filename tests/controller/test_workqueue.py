@@ -1,0 +1,58 @@
+import asyncio
+
+from sluice.controller.workqueue import Lane, WorkQueue
+from sluice.kube.client import ApiError
+
+
+def calls_of(marks, count, react=lambda *_: None, workers=1):
+    """The first `count` reconciles after these marks. `react` runs inside each."""
+
+    async def scenario():
+        calls, running, enough = [], set(), asyncio.Event()
+
+        async def reconcile(key, lane):
+            calls.append("overlap" if key in running else (key, lane))
+            if len(calls) == count:
+                enough.set()
+            react(queue, len(calls))
+            running.add(key)
+            for _ in range(5):
+                await asyncio.sleep(0)
+            running.discard(key)
+
+        queue = WorkQueue(reconcile, workers=workers, reporters=1)
+        for mark in marks:
+            queue.add(*mark)
+        task = asyncio.create_task(queue.run())
+        await asyncio.wait_for(enough.wait(), 30)
+        task.cancel()
+        return calls
+
+    return asyncio.run(scenario())
+
+
+def test_marks_coalesce_into_the_most_urgent_lane():
+    marks = [
+        ("a", Lane.REPORTS),
+        ("b", Lane.CHANGES),
+        ("c", Lane.REPORTS),
+        ("c", Lane.DECISIONS),
+        ("b", Lane.REPORTS),
+    ]
+    assert calls_of(marks, 3) == [("c", Lane.DECISIONS), ("b", Lane.CHANGES), ("a", Lane.REPORTS)]
+
+
+def test_a_key_marked_while_it_runs_runs_again_afterwards():
+    def mark_again(queue, call):
+        if call == 1:
+            queue.add("a", Lane.DECISIONS)
+
+    assert calls_of([("a",)], 2, mark_again, workers=4) == [("a", Lane.CHANGES), ("a", Lane.DECISIONS)]
+
+
+def test_a_failure_is_retried_without_holding_up_other_keys():
+    def fail_once(_, call):
+        if call == 1:
+            raise ApiError(500, "InternalError", "try later")
+
+    assert [key for key, _ in calls_of([("a",), ("b",)], 3, fail_once)] == ["a", "b", "a"]
