@@ -14,6 +14,7 @@ REQUEUED = "Requeued"
 DEACTIVATION_TARGET = "DeactivationTarget"
 PODS_READY = "PodsReady"
 WAITING_FOR_REPLACEMENTS = "WaitingForReplacementPods"
+PODS_SCHEDULED = "PodsScheduled"
 FINISHED = "Finished"
 
 _LONGEST_MESSAGE = 4096  # characters; the schema allows more, but nobody reads it

@@ -38,8 +38,7 @@ def _parse_duration(value: Any) -> float:
 
 
 def _check_amount(value: Any) -> Any:
-    if parse_quantity(value) < 0:
-        raise ValueError(f"must not be negative, but is {value!r}")
+    parse_quantity(value)  # a negative one is an allowance
     return str(value) if isinstance(value, float) else value
 
 

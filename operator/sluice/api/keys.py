@@ -22,6 +22,10 @@ GROUP_RETRIABLE = _KUEUE + "retriable-in-group"
 GROUP_POD_INDEX = _KUEUE + "pod-group-pod-index"
 GROUP_POD_INDEX_LABEL = _KUEUE + "pod-group-pod-index-label"
 
+POD_GROUP = "scheduling.x-k8s.io/pod-group"
+HOSTNAME = "kubernetes.io/hostname"
+NODE_FIT = "sluice.dev/node-fit"  # on a ResourceFlavor
+
 # Set by Sluice on pods and templates.
 MANAGED = _KUEUE + "managed"  # a label, and the finalizer of a group's members
 ROLE = _KUEUE + "role-hash"
@@ -33,6 +37,11 @@ CLUSTER_QUEUE = _KUEUE + "cluster-queue-name"
 STOPPING = _KUEUE + "stopping"
 ADMISSION_GATE = _KUEUE + "admission"
 TOPOLOGY_GATE = _KUEUE + "topology"
+FOLLOWER = "sluice.dev/gang-follower"  # a PodGroup's member that is admitted on its own
+CHARGED_TO = "sluice.dev/charged-to"  # the Workload of the Job that pays for a PodGroup's member
+PLANNED_NODE = "sluice.dev/planned-node"
+PLANNED_AT = "sluice.dev/planned-at"
+RESTARTING = "sluice.dev/restarting"  # on a Job that is suspended only until its pods have gone
 
 # Set by Sluice on Workloads and queues.
 JOB_UID = _KUEUE + "job-uid"

@@ -32,7 +32,7 @@ def run(
     import uvloop
 
     from sluice.api.config import load_configuration
-    from sluice.controller import operator
+    from sluice.controller.operator import run as run_operator
     from sluice.controller.options import Options
 
     logs.configure(log_format, verbose=verbose)
@@ -48,4 +48,4 @@ def run(
         webhook_port=webhook_port,
         webhook_url=webhook_url,
     )
-    uvloop.run(operator.run(configuration, options))
+    uvloop.run(run_operator(configuration, options))

@@ -11,7 +11,7 @@ from sluice.api import conditions, keys
 from sluice.api import resources as kinds
 from sluice.api.base import Obj, Object
 from sluice.api.checks import AdmissionCheck
-from sluice.api.flavor import ResourceFlavor
+from sluice.api.flavor import ResourceFlavor, Topology
 from sluice.api.queues import ClusterQueue, Cohort, LocalQueue
 from sluice.api.resources import Resource
 from sluice.api.validation import problems
@@ -34,6 +34,7 @@ _MODELS: dict[Resource, type[Object]] = {
     kinds.CLUSTER_QUEUES: ClusterQueue,
     kinds.LOCAL_QUEUES: LocalQueue,
     kinds.COHORTS: Cohort,
+    kinds.TOPOLOGIES: Topology,
     kinds.ADMISSION_CHECKS: AdmissionCheck,
 }
 _PLAIN = (kinds.WORKLOAD_PRIORITY_CLASSES, kinds.PRIORITY_CLASSES, kinds.RUNTIME_CLASSES, kinds.LIMIT_RANGES)
@@ -56,6 +57,7 @@ class Catalog:
         self.local_queues: dict[Key, Entry[LocalQueue]] = {}
         self.cohorts: dict[str, Entry[Cohort]] = {}
         self.checks: dict[str, Entry[AdmissionCheck]] = {}
+        self.topologies: dict[str, Entry[Topology]] = {}
         self.namespaces: dict[str, Labels] = {}
         self.limit_ranges: dict[str, dict[str, Obj]] = defaultdict(dict)
         self.default_priority_class: Obj | None = None
@@ -76,6 +78,14 @@ class Catalog:
 
     def default_queue_namespaces(self) -> list[str]:
         return sorted(key.namespace for key in self.local_queues if key.name == keys.DEFAULT)
+
+    def flavors_using(self, topology: str) -> list[str]:
+        return [name for name, entry in self.flavors.items() if entry.wire.spec.topology_name == topology]
+
+    def levels(self, flavor: str) -> list[str]:
+        entry = self.flavors.get(flavor)
+        topology = self.topologies.get(entry.wire.spec.topology_name or "") if entry else None
+        return [level.node_label for level in topology.wire.spec.levels] if topology else []
 
     def queues_using(self, resource: Resource, name: str) -> list[str]:
         used = flavors_of if resource is kinds.FLAVORS else checks_of
@@ -101,6 +111,10 @@ class Catalog:
                 _store(self.checks, key.name, _entry(AdmissionCheck, obj))
                 for queue in self.queues_using(resource, key.name):
                     self._tell_queue(queue)
+            case kinds.TOPOLOGIES:
+                _store(self.topologies, key.name, _entry(Topology, obj))
+                for name in self.flavors_using(key.name):
+                    self._take_flavor(name, self.flavors[name])
             case kinds.NAMESPACES:
                 if not self._take_namespace(key.name, obj):
                     return
@@ -111,9 +125,9 @@ class Catalog:
                 topic = (kinds.NAMESPACES, Key("", key.namespace))
             case kinds.PRIORITY_CLASSES:
                 self._take_priority_classes()
-        self._publish(topic)
+        self.publish(topic)
 
-    def _publish(self, topic: Topic) -> None:
+    def publish(self, topic: Topic) -> None:
         for subscriber in self._subscribers:
             subscriber(topic)
 
@@ -132,7 +146,7 @@ class Catalog:
     def _take_flavor(self, name: str, entry: Entry[ResourceFlavor] | None) -> None:
         _store(self.flavors, name, entry)
         if entry:
-            self._engine.set_flavor(facts.resource_flavor(entry.wire))
+            self._engine.set_flavor(facts.resource_flavor(entry.wire, self.levels(name)))
         else:
             self._engine.remove_flavor(name)
         for queue in self.queues_using(kinds.FLAVORS, name):
@@ -172,7 +186,7 @@ class Catalog:
         )
         if default != self.default_priority_class:
             self.default_priority_class = default
-            self._publish((kinds.PRIORITY_CLASSES, Key("", "")))
+            self.publish((kinds.PRIORITY_CLASSES, Key("", "")))
 
     def _tell_queue(self, name: str) -> None:
         entry = self.cluster_queues.get(name)
@@ -193,6 +207,8 @@ class Catalog:
         for name in flavors_of(queue):
             if (flavor := self.flavors.get(name)) and flavor.problem:
                 return Inactive("Unknown", f"ResourceFlavor {name} is invalid: {flavor.problem}")
+            if flavor and (topology := flavor.wire.spec.topology_name) and topology not in self.topologies:
+                return Inactive("TopologyNotFound", f"Topology {topology} of flavor {name} does not exist")
         for name in checks_of(queue):
             if name not in self.checks:
                 return Inactive("AdmissionCheckNotFound", f"AdmissionCheck {name} does not exist")

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Sequence
 
+from sluice.api.base import Obj
 from sluice.api.resources import Resource
 from sluice.api.writes import Event, Write
 from sluice.controller.events import Events
@@ -23,13 +24,14 @@ class Cluster:
         self._client, self._mirror, self._events, self._leading = client, mirror, events, leading
         self._slots = asyncio.Semaphore(_WRITES_AT_ONCE)
 
-    async def refresh(self, resource: Resource, key: Key) -> None:
+    async def refresh(self, resource: Resource, key: Key) -> Obj | None:
         """A live read."""
         known = self._mirror.get(resource, key)
         if obj := await self._client.get(resource, *key):
             self._mirror.observe(resource, obj)
         elif known:
             self._mirror.forget(resource, key, known.uid)
+        return obj
 
     async def write(self, writes: Sequence[Write], events: Sequence[Event] = ()) -> bool:
         """False if one was decided on an old view, which the mirror has since left. Raises ApiError."""

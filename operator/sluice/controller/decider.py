@@ -1,6 +1,7 @@
 """The part of the operator that only one replica runs: the engine, and the reconcilers around it."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from functools import partial
 
@@ -9,8 +10,8 @@ from prometheus_client import CollectorRegistry
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
-from sluice.api.resources import NODES, PODS, WORKLOADS, Resource
-from sluice.controller import catalog
+from sluice.api.resources import KUEUE_GROUP, POD_GROUPS, PODS, WORKLOADS, Resource
+from sluice.controller import catalog, nodes
 from sluice.controller.catalog import Catalog
 from sluice.controller.cluster import Cluster
 from sluice.controller.events import Events
@@ -19,26 +20,37 @@ from sluice.controller.metrics.transitions import Transitions
 from sluice.controller.mirror import Mirror
 from sluice.controller.options import Options
 from sluice.controller.queues import Queues, sample_usage
+from sluice.controller.restarts import Restarts
 from sluice.controller.webhooks.configurations import managed_namespaces
 from sluice.controller.webhooks.registration import Registration
 from sluice.controller.workloads.reconciler import Workloads
 from sluice.engine.engine import Engine
 from sluice.engine.model import Key
+from sluice.engine.nodes import NodeModel
 from sluice.facts import queues as facts
-from sluice.facts.records import Record
+from sluice.facts.records import Record, Stub
 from sluice.facts.selectors import label_selector
 from sluice.integrations import kinds
 from sluice.kube.client import Client
 
+logger = logging.getLogger(__name__)
 
-def new_mirror(configuration: Configuration) -> Mirror:
-    readers: dict[Resource, Callable[[Obj], Record]] = dict.fromkeys(
-        (*catalog.RESOURCES, NODES, WORKLOADS), Record
-    )
-    for resource in kinds.enabled(configuration):
-        if resource in kinds.OWNERS:
-            readers[resource] = partial(kinds.owner_record, resource, configuration=configuration)
-    return Mirror(readers | {PODS: kinds.pod_record})
+
+async def new_mirror(configuration: Configuration, client: Client) -> Mirror:
+    """Of the kinds that the configuration needs and the cluster has. Raises UserError if Sluice's own are missing."""
+    readers: dict[Resource, Callable[[Obj], Record]] = dict.fromkeys((*catalog.RESOURCES, WORKLOADS), Record)
+    await client.require(*(resource for resource in readers if resource.group == KUEUE_GROUP))
+    readers |= {resource: Stub for resource in nodes.RESOURCES if await client.serves(resource)}
+    owners = [resource for resource in kinds.enabled(configuration) if resource in kinds.OWNERS]
+    if configuration.sluice.pod_groups.enabled:
+        if await client.serves(POD_GROUPS):
+            owners.append(POD_GROUPS)
+        else:
+            logger.warning(
+                "PodGroups are off, since the cluster lacks their CRD: install it and restart Sluice"
+            )
+    readers |= {owner: partial(kinds.owner_record, owner, configuration=configuration) for owner in owners}
+    return Mirror(readers | {PODS: partial(kinds.pod_record, gangs=POD_GROUPS in owners)})
 
 
 class Decider:
@@ -55,25 +67,22 @@ class Decider:
         registry: CollectorRegistry,
         leading: Callable[[], bool],
     ) -> None:
-        self._settings, self._registration, self._registry = (
-            facts.settings(configuration),
-            registration,
-            registry,
-        )
+        self._settings = facts.settings(configuration)
+        self._registration, self._registry = registration, registry
         self._engine = engine = Engine(self._settings)
         self._catalog = Catalog(
             mirror, engine, label_selector(managed_namespaces(configuration, options.namespace))
         )
         self._events = Events(client)
-        cluster, role = (
-            Cluster(client, mirror, self._events, leading),
-            "standalone" if options.local else "leader",
-        )
+        cluster = Cluster(client, mirror, self._events, leading)
+        role = "standalone" if options.local else "leader"
+        self._restarts = Restarts(mirror, cluster)
         self._workloads = Workloads(
             configuration,
             mirror=mirror,
             catalog=self._catalog,
             engine=engine,
+            nodes=nodes.Nodes(mirror, self._catalog, NodeModel()),
             cluster=cluster,
             events=self._events,
             transitions=Transitions(registry, configuration.metrics, role, self._catalog, engine),
@@ -100,6 +109,7 @@ class Decider:
             tasks.create_task(self._workloads.run())
             tasks.create_task(self._queues.run())
             tasks.create_task(self._events.run())
+            tasks.create_task(self._restarts.run())
             tasks.create_task(
                 self._registration.maintain(
                     self._catalog, lambda ns: self._queues.refresh(Key(ns, keys.DEFAULT))

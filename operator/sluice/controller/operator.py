@@ -11,10 +11,11 @@ from prometheus_client import CollectorRegistry, ProcessCollector, disable_creat
 
 from sluice.api import policies
 from sluice.api.config import Configuration
-from sluice.api.resources import KUEUE_GROUP
+from sluice.api.resources import POD_GROUPS
 from sluice.controller import servers
 from sluice.controller.decider import Decider, new_mirror
 from sluice.controller.metrics.gauges import BuildInfo
+from sluice.controller.mirror import Mirror
 from sluice.controller.options import LOOPBACK, Options
 from sluice.controller.watches import Watches
 from sluice.controller.webhooks import server
@@ -37,7 +38,8 @@ async def run(configuration: Configuration, options: Options) -> None:
     try:
         async with contextlib.AsyncExitStack() as stack:
             client = await stack.enter_async_context(Client(Credentials()))
-            await _Operator(configuration, options, client).run(stack)
+            mirror = await new_mirror(configuration, client)
+            await _Operator(configuration, options, client, mirror).run(stack)
     except ExceptionGroup as group:
         cause: Exception = group
         while isinstance(cause, ExceptionGroup):
@@ -48,15 +50,16 @@ async def run(configuration: Configuration, options: Options) -> None:
 
 
 class _Operator:
-    def __init__(self, configuration: Configuration, options: Options, client: Client) -> None:
+    def __init__(
+        self, configuration: Configuration, options: Options, client: Client, mirror: Mirror
+    ) -> None:
         self._configuration, self._options, self._client = configuration, options, client
-        self._mirror = new_mirror(configuration)
+        self._mirror = mirror
         self._watches = Watches(client, self._mirror)
         self._lease = None if options.local else Lease(client, options.namespace)
         self._stop = asyncio.Event()
 
     async def run(self, stack: contextlib.AsyncExitStack) -> None:
-        await self._client.require(*(r for r in self._mirror.resources if r.group == KUEUE_GROUP))
         if self._options.local:
             for manifest in policies.manifests():
                 await self._client.apply(policies.KINDS[manifest["kind"]], manifest)
@@ -107,7 +110,10 @@ class _Operator:
         if options.local and not url:
             url = f"https://{LOOPBACK}:{port}"
         return Registration(
-            self._client, self._configuration, Endpoint(options.namespace, url, certificate.authority)
+            self._client,
+            self._configuration,
+            Endpoint(options.namespace, url, certificate.authority),
+            gangs=POD_GROUPS in self._mirror.resources,
         )
 
     async def _watch_and_decide(self, decider: Decider) -> None:

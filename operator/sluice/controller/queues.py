@@ -8,7 +8,15 @@ from functools import partial
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.queues import LocalQueue
-from sluice.api.resources import ADMISSION_CHECKS, CLUSTER_QUEUES, COHORTS, FLAVORS, LOCAL_QUEUES, Resource
+from sluice.api.resources import (
+    ADMISSION_CHECKS,
+    CLUSTER_QUEUES,
+    COHORTS,
+    FLAVORS,
+    LOCAL_QUEUES,
+    TOPOLOGIES,
+    Resource,
+)
 from sluice.api.writes import Event, Update, Write, merge_patch, with_finalizer
 from sluice.controller.catalog import Catalog, Topic
 from sluice.controller.cluster import Cluster
@@ -22,7 +30,7 @@ from sluice.facts.records import Record
 
 # Seconds. A quiet queue's counters follow at once, and a busy one's ever less often.
 _FIRST_PAUSE, _PAUSE_FACTOR, _LONGEST_PAUSE = 0.1, 5, 4.0
-_REFERRED = (FLAVORS, ADMISSION_CHECKS)
+_REFERRED = (FLAVORS, ADMISSION_CHECKS, TOPOLOGIES)
 _KINDS = (*_REFERRED, CLUSTER_QUEUES, LOCAL_QUEUES, COHORTS)
 
 
@@ -68,8 +76,9 @@ class Queues:
         self._reconfigured = True
         if resource is LOCAL_QUEUES:
             self._members = None
-        elif resource is CLUSTER_QUEUES:
+        if resource is CLUSTER_QUEUES:
             self._inactive.pop(key.name, None)
+        if resource in (CLUSTER_QUEUES, FLAVORS):
             for kind in _REFERRED:
                 for record in self._mirror.all(kind):
                     if record.deleting:
@@ -146,6 +155,8 @@ class Queues:
             return with_finalizer(resource, obj, keys.IN_USE, True)
         if resource is CLUSTER_QUEUES:
             in_use = bool(self._engine.queue_report(name).usage.reserving)
+        elif resource is TOPOLOGIES:
+            in_use = bool(self._catalog.flavors_using(name))
         else:
             in_use = bool(self._catalog.queues_using(resource, name))
         return [] if in_use else with_finalizer(resource, obj, keys.IN_USE, False)

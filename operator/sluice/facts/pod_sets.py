@@ -1,16 +1,23 @@
 """A Workload's pod sets, from the pods and templates that they stand for."""
 
+import contextlib
+
 from sluice.api.base import Obj
 from sluice.api.workload import PodSet
+from sluice.facts.closeness import ANNOTATIONS, topology_request
+from sluice.facts.records import annotations_of
 
 
 def pod_set(name: str, template: Obj, count: int, min_count: int | None = None) -> PodSet:
     metadata = template.get("metadata") or {}
     kept = {part: metadata[part] for part in ("labels", "annotations") if metadata.get(part)}
-    return PodSet(
-        name=name, count=count, min_count=min_count, template={"metadata": kept, "spec": template["spec"]}
-    )
+    request = None
+    with contextlib.suppress(ValueError):  # the Workload is then held, with the cause
+        request = topology_request(annotations_of(template))
+    template = {"metadata": kept, "spec": template["spec"]}
+    return PodSet(name=name, count=count, min_count=min_count, template=template, topology_request=request)
 
 
 def pod_set_of_pod(name: str, pod: Obj, count: int) -> PodSet:
-    return pod_set(name, {"spec": pod["spec"]}, count)
+    annotations = {key: value for key, value in annotations_of(pod).items() if key in ANNOTATIONS}
+    return pod_set(name, {"metadata": {"annotations": annotations}, "spec": pod["spec"]}, count)

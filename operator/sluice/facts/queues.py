@@ -1,6 +1,8 @@
 """Flavors, queues, cohorts and the configuration, as the engine takes them."""
 
-from sluice.api import config, flavor, queues
+from collections.abc import Sequence
+
+from sluice.api import config, flavor, keys, queues
 from sluice.api.quantity import parse_amount, parse_quantity
 from sluice.engine import model
 from sluice.facts import selectors
@@ -21,12 +23,18 @@ def settings(configuration: config.Configuration) -> model.Settings:
     )
 
 
-def resource_flavor(wire: flavor.ResourceFlavor) -> model.Flavor:
+def node_fit(wire: flavor.ResourceFlavor) -> bool:
+    return wire.metadata.annotations.get(keys.NODE_FIT, "").lower() == "true" or bool(wire.spec.topology_name)
+
+
+def resource_flavor(wire: flavor.ResourceFlavor, levels: Sequence[str] = ()) -> model.Flavor:
     return model.Flavor(
         name=wire.metadata.name,
         node_labels=wire.spec.node_labels,
         taints=selectors.taints([taint.wire() for taint in wire.spec.node_taints]),
         tolerations=selectors.tolerations([toleration.wire() for toleration in wire.spec.tolerations]),
+        node_fit=node_fit(wire),
+        levels=tuple(levels),
     )
 
 

@@ -8,8 +8,11 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.conditions import seconds
 from sluice.engine.model import Key
+from sluice.engine.shape import PodShape
+from sluice.facts.shapes import pod_shape
 
 _GATES = (keys.ADMISSION_GATE, keys.TOPOLOGY_GATE)
+_INDEXES = (keys.GROUP_POD_INDEX, "batch.kubernetes.io/job-completion-index", "apps.kubernetes.io/pod-index")
 
 
 def key_of(obj: Obj) -> Key:
@@ -39,6 +42,18 @@ def is_gated(spec: Obj) -> bool:
     return any(gate["name"] in _GATES for gate in spec.get("schedulingGates") or ())
 
 
+def _rank(pod: Obj) -> int | None:
+    index = next(filter(None, (marked(pod, key) for key in _INDEXES)), "")
+    return int(index) if index.isascii() and index.isdigit() and len(index) < 10 else None
+
+
+def _moment(text: str | None) -> float:
+    try:
+        return seconds(text)
+    except ValueError:  # anyone may edit an annotation
+        return 0.0
+
+
 class Record:
     __slots__ = ("_json", "created", "deleting", "key", "sequence", "uid", "version", "workload")
 
@@ -54,6 +69,11 @@ class Record:
         self.workload = workload  # the name of the Workload that it belongs to
         self._json = self._dump(obj)
 
+    @property
+    def claims(self) -> tuple[str, ...]:
+        """The Workloads that a change to it concerns."""
+        return (self.workload,) if self.workload else ()
+
     def _dump(self, obj: Obj) -> bytes:
         obj["metadata"].pop("managedFields", None)
         # orjson's buffer is sized for growth; the copy is sized for keeping.
@@ -65,17 +85,57 @@ class Record:
         return obj
 
 
+class Stub(Record):
+    """Of an object whose content is kept elsewhere."""
+
+    __slots__ = ()
+
+    def _dump(self, obj: Obj) -> bytes:
+        return b""
+
+
 class Pod(Record):
     """Of a pod that belongs to no Workload, only these fields are kept."""
 
-    __slots__ = ("finalizer", "gated", "gone", "managed", "node", "phase", "ready", "role")
+    __slots__ = (
+        "_shape",
+        "blocked",
+        "charged_to",
+        "finalizer",
+        "gang",
+        "gated",
+        "gone",
+        "managed",
+        "node",
+        "phase",
+        "planned_node",
+        "rank",
+        "ready",
+        "released_at",
+        "role",
+    )
 
-    def __init__(self, obj: Obj, workload: str | None = None, role: str = "", managed: bool = False) -> None:
+    def __init__(
+        self,
+        obj: Obj,
+        workload: str | None = None,
+        role: str = "",
+        managed: bool = False,
+        gang: str | None = None,
+    ) -> None:
+        self.gang = gang  # the Workload of its PodGroup
         super().__init__(obj, workload)
         metadata, spec, status = obj["metadata"], obj["spec"], obj.get("status", {})
         self.role = sys.intern(role)  # its pod set
         self.managed = managed  # gated and ungated by Sluice, rather than started by a suspendable owner
         self.gated = is_gated(spec)
+        self.blocked = any(gate["name"] not in _GATES for gate in spec.get("schedulingGates") or ())
+        annotations = annotations_of(obj)
+        self.charged_to = annotations.get(keys.CHARGED_TO) if gang else None
+        self.planned_node = sys.intern(annotations.get(keys.PLANNED_NODE, ""))
+        self.released_at = _moment(annotations.get(keys.PLANNED_AT)) or self.created
+        self.rank = _rank(obj) if workload else None
+        self._shape: PodShape | None = None
         self.node: str = sys.intern(spec.get("nodeName", ""))
         self.phase: str = sys.intern(status.get("phase", "Pending"))
         self.ready = any(
@@ -86,7 +146,16 @@ class Pod(Record):
         self.gone = self.deleting and not (self.node and metadata.get("deletionGracePeriodSeconds"))
 
     def _dump(self, obj: Obj) -> bytes:
-        return super()._dump(obj) if self.workload else b""
+        return super()._dump(obj) if self.workload or self.gang else b""
+
+    @property
+    def claims(self) -> tuple[str, ...]:
+        return tuple({name for name in (self.workload, self.gang, self.charged_to) if name})
+
+    @property
+    def shape(self) -> PodShape:
+        self._shape = self._shape or pod_shape(self.key.namespace, self.load())
+        return self._shape
 
     @property
     def ended(self) -> bool:

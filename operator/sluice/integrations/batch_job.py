@@ -8,13 +8,16 @@ from sluice.api.resources import JOBS
 from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Event, Update, merge_patch
 from sluice.facts.admissions import held_counts
+from sluice.facts.closeness import topology_request
 from sluice.facts.pod_sets import pod_set
 from sluice.facts.records import Pod, Record, annotations_of, labels_of, marked
+from sluice.integrations.gates import ungate
 from sluice.integrations.injection import Injection, unmark
 from sluice.integrations.work import Actions, Cause, Job, within
 
 _UID_LABELS = ("batch.kubernetes.io/controller-uid", "controller-uid")
 _NAME_LABELS = ("batch.kubernetes.io/job-name", "job-name")
+_TOPOLOGY_GATE = {"name": keys.TOPOLOGY_GATE}
 _INJECTED = ("nodeSelector", "tolerations", "schedulingGates")
 
 
@@ -36,6 +39,7 @@ def suspend(job: Obj) -> None:
         raise ValueError(
             f"{keys.COMPLETIONS_EQUAL_PARALLELISM} needs an Indexed Job whose completions equal its parallelism"
         )
+    topology_request(annotations_of(spec["template"]), count)
     spec["suspend"] = True
     unmark(spec["template"].get("metadata") or {})
 
@@ -83,7 +87,15 @@ class BatchJob(Job):
 
     @property
     def holds_back(self) -> bool:
-        return bool(self._spec.get("suspend")) or not self._injected
+        if keys.RESTARTING in annotations_of(self.obj):
+            return False
+        return bool(self._spec.get("suspend")) or not self._injected or bool(self._unpinned())
+
+    def _unpinned(self) -> list[Pod]:
+        return [pod for pod in self.pods if pod.waits and not pod.managed]
+
+    def candidates(self, workload: Workload) -> Sequence[Pod]:
+        return self._unpinned()
 
     @property
     def active(self) -> bool:
@@ -151,13 +163,21 @@ class BatchJob(Job):
         return ready + _index_count(self._status.get("failedIndexes", "")) >= _count(self._spec)
 
     def start(self, workload: Workload, injections: Mapping[str, Injection]) -> Actions:
+        (injection,) = injections.values()
+        if self._injected and not self._spec.get("suspend"):
+            return Actions([ungate(pod, injection) for pod in self._unpinned() if injection.lets_go(pod.uid)])
         if not self._injected and (writes := self._make_editable()):
             return Actions(writes)
         job = self.record.load()
         job["spec"]["suspend"] = False
         if not self._injected:
-            (injection,) = injections.values()
-            injection.apply(job["spec"]["template"])
+            injection.apply(template := job["spec"]["template"])
+            if injection.pins is not None and _TOPOLOGY_GATE not in template["spec"].setdefault(
+                "schedulingGates", []
+            ):
+                template["spec"]["schedulingGates"].append(
+                    _TOPOLOGY_GATE
+                )  # its pods are pinned as they appear
             if workload.spec.pod_sets[0].min_count and injection.count < self._needed():
                 self._resize(job, injection.count)
         return Actions([Update(JOBS, self.obj, merge_patch(self.obj, job))], [self.started_event(workload)])

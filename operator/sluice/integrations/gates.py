@@ -8,6 +8,7 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.resources import PODS
 from sluice.api.writes import Update, merge_patch
+from sluice.facts.closeness import topology_request
 from sluice.facts.records import Pod, annotations_of, labels_of
 from sluice.integrations.injection import Injection, unmark
 
@@ -34,7 +35,10 @@ def gate(pod: Obj) -> None:
             "a queued pod cannot set spec.nodeName, which would start it without admission: "
             "use a nodeSelector on kubernetes.io/hostname"
         )
+    topology_request(annotations_of(pod))
     unmark(metadata)
+    for key in (keys.FOLLOWER, keys.CHARGED_TO, keys.PLANNED_NODE, keys.PLANNED_AT):
+        annotations_of(pod).pop(key, None)
     metadata["labels"] = labels_of(pod) | {keys.MANAGED: "true"}
     metadata["annotations"] = {keys.ROLE: role_hash(spec)} | annotations_of(pod)
     gates = spec.setdefault("schedulingGates", [])
@@ -46,6 +50,8 @@ def ungate(pod: Pod, injection: Injection) -> Update:
     """Other controllers' gates stay. Raises ConflictError."""
     old, new = pod.load(), pod.load()
     injection.apply(new)
+    if injection.pins:
+        injection.pins[pod.uid].apply(new)
     if pod.managed:
         new["metadata"]["labels"][keys.MANAGED] = "true"
     own = (keys.ADMISSION_GATE, keys.TOPOLOGY_GATE)

@@ -11,7 +11,7 @@ from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Delete, Event, Write
 from sluice.facts.pod_sets import pod_set_of_pod
 from sluice.facts.records import Pod, annotations_of, labels_of, marked
-from sluice.integrations.members import Members
+from sluice.integrations.members import MOST_ROLES, Members
 from sluice.integrations.work import (
     Actions,
     Cause,
@@ -22,8 +22,6 @@ from sluice.integrations.work import (
     terminate,
     within,
 )
-
-_MOST_ROLES = 18
 
 
 def total_count(pod: Obj) -> int:
@@ -96,9 +94,9 @@ class Group(Members):
             obj = pod.load()
             self._check_agreement(obj, first.setdefault(pod.role, obj))
             counts[pod.role] = self._total if self._fast else counts.get(pod.role, 0) + 1
-        if len(first) > _MOST_ROLES:
+        if len(first) > MOST_ROLES:
             raise ComposeError(
-                f"the group has {len(first)} different shapes of pod, and {_MOST_ROLES} is the limit"
+                f"the group has {len(first)} different shapes of pod, and {MOST_ROLES} is the limit"
             )
         return [pod_set_of_pod(role, first[role], counts[role]) for role in sorted(first)]
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sluice.api import keys
 from sluice.api.base import Obj
@@ -18,6 +19,28 @@ class ConflictError(Exception):
     """The pod already has another value for something that the admission sets. Trying again cannot help."""
 
 
+class Pin(NamedTuple):
+    """Where one pod is to run."""
+
+    node: str  # empty if only a wider domain is chosen
+    selector: dict[str, str]
+    at: str
+
+    def apply(self, pod: Obj) -> None:
+        spec = pod["spec"]
+        _merge("node selector", spec.setdefault("nodeSelector", {}), self.selector)
+        pod["metadata"]["annotations"] |= {keys.PLANNED_AT: self.at, keys.PLANNED_NODE: self.node}
+        if self.node and keys.HOSTNAME not in self.selector:
+            affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
+            required = affinity.setdefault(
+                "requiredDuringSchedulingIgnoredDuringExecution", {"nodeSelectorTerms": [{}]}
+            )
+            for term in required["nodeSelectorTerms"]:
+                term.setdefault("matchFields", []).append(
+                    {"key": "metadata.name", "operator": "In", "values": [self.node]}
+                )
+
+
 @dataclass(slots=True)
 class Injection:
     count: int
@@ -25,6 +48,10 @@ class Injection:
     annotations: dict[str, str] = field(default_factory=dict)
     node_selector: dict[str, str] = field(default_factory=dict)
     tolerations: list[Obj] = field(default_factory=list)
+    pins: dict[str, Pin] | None = None  # by UID, if the pod set is placed
+
+    def lets_go(self, uid: str) -> bool:
+        return self.pins is None or uid in self.pins
 
     def apply(self, template: Obj) -> None:
         """Adds all this to a pod or a pod template."""

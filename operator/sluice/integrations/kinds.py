@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
-from sluice.api.resources import DEPLOYMENTS, JOBS, PODS, STATEFUL_SETS, Resource
+from sluice.api.resources import DEPLOYMENTS, JOBS, POD_GROUPS, PODS, STATEFUL_SETS, Resource
 from sluice.api.workload import Workload
 from sluice.facts.records import Pod, Record, annotations_of, is_gated, labels_of, marked
 from sluice.integrations import serving
 from sluice.integrations.batch_job import BatchJob
+from sluice.integrations.gang import Follower, Gang, gang_workload
 from sluice.integrations.gates import role_hash
 from sluice.integrations.group import Group
 from sluice.integrations.pod import LonePod
@@ -17,7 +18,8 @@ from sluice.integrations.work import Job, Work
 
 FRAMEWORKS = {"pod": PODS, "batch/job": JOBS, "deployment": DEPLOYMENTS, "statefulset": STATEFUL_SETS}
 # The kinds that have one Workload for all their pods.
-OWNERS: dict[Resource, type[BatchJob | serving.StatefulSet]] = {
+OWNERS: dict[Resource, type[BatchJob | serving.StatefulSet | Gang]] = {
+    POD_GROUPS: Gang,
     JOBS: BatchJob,
     STATEFUL_SETS: serving.StatefulSet,
 }
@@ -31,41 +33,57 @@ def enabled(configuration: Configuration) -> list[Resource]:
 
 
 def owner_record(resource: Resource, obj: Obj, configuration: Configuration) -> Record:
-    queued = keys.QUEUE in labels_of(obj) or configuration.manage_jobs_without_queue_name
+    queued = (
+        keys.QUEUE in labels_of(obj) or configuration.manage_jobs_without_queue_name or resource is POD_GROUPS
+    )
     return Record(obj, OWNERS[resource].workload_name(obj) if queued else None)
 
 
-def pod_record(pod: Obj) -> Pod:
+def pod_record(pod: Obj, *, gangs: bool = False) -> Pod:
+    """`gangs` tells whether PodGroups are Sluice's to run."""
     labels, annotations = labels_of(pod), annotations_of(pod)
+    gang = gang_workload(labels[keys.POD_GROUP]) if gangs and labels.get(keys.POD_GROUP) else None
     gates = pod["spec"].get("schedulingGates") or ()
     if labels.get(keys.MANAGED) != "true" and not (
         keys.QUEUE in labels and {"name": keys.ADMISSION_GATE} in gates
     ):
         # A pod that a suspendable owner started carries the marks of its admission.
         role = labels.get(keys.POD_SET, "")
-        return Pod(pod, annotations.get(keys.WORKLOAD) if role else None, role)
+        return Pod(pod, annotations.get(keys.WORKLOAD) if role else None, role, gang=gang)
     if shared := serving.workload_of_member(pod):
-        return Pod(pod, shared, keys.MAIN, managed=True)
+        return Pod(pod, shared, keys.MAIN, managed=True, gang=gang)
+    # Ungating changes what a role's hash covers, so from then on the label tells.
+    role = "" if is_gated(pod["spec"]) else labels.get(keys.POD_SET, "")
     prebuilt = marked(pod, keys.PREBUILT_WORKLOAD)
     if group := marked(pod, keys.GROUP_NAME):
-        # Ungating changes what the hash covers, so from then on the label tells.
-        role = "" if is_gated(pod["spec"]) else labels.get(keys.POD_SET, "")
         role = role or annotations.get(keys.ROLE) or role_hash(pod["spec"])
-        return Pod(pod, prebuilt or group, role, managed=True)
+        return Pod(pod, prebuilt or group, role, managed=True, gang=gang)
     own = keys.workload_name(PODS.kind, PODS.group, pod["metadata"]["name"], pod["metadata"]["uid"])
-    return Pod(pod, prebuilt or own, keys.MAIN, managed=True)
+    # An imported member was never let go by its gang's Workload, and keeps the one that it was given.
+    joined = is_gated(pod["spec"]) or annotations.get(keys.WORKLOAD) == gang
+    if gang and joined and not prebuilt and keys.FOLLOWER not in annotations:
+        # Members are placed by their own claims, so those need not split them into roles.
+        return Pod(
+            pod, gang, role or role_hash(pod["spec"] | {"resourceClaims": None}), managed=True, gang=gang
+        )
+    return Pod(pod, prebuilt or own, keys.MAIN, managed=True, gang=gang)
 
 
 def work_of(
-    workload: Workload | None, owners: Sequence[tuple[Resource, Record]], pods: Sequence[Pod]
+    name: str, workload: Workload | None, owners: Sequence[tuple[Resource, Record]], claimants: Sequence[Pod]
 ) -> Work:
     """From the objects that name this Workload, oldest first. Of several, the one that owns it wins."""
+    pods = [pod for pod in claimants if name in (pod.workload, pod.charged_to)]
     references = workload.metadata.owner_references if workload else ()
     owned_by = {owner.uid for owner in references if owner.controller or owner.kind in _OWNER_KINDS}
     for resource, record in owners:
         if not record.deleting and (record.uid in owned_by or not owned_by):
+            if resource is POD_GROUPS:
+                return _or_bare(
+                    Gang(record, pods, [p for p in claimants if p.workload != name]), workload, owned_by
+                )
             return _or_bare(OWNERS[resource](record, pods), workload, owned_by)
-    managed = [pod for pod in pods if pod.managed]
+    managed = [pod for pod in pods if pod.managed and pod.workload == name != pod.gang]
     first = next(
         (pod for pod in managed if pod.uid in owned_by), managed[0] if managed and not owned_by else None
     )
@@ -74,8 +92,11 @@ def work_of(
     obj = first.load()
     if serving.workload_of_member(obj):
         return Work(pods)
-    job = Group(managed) if marked(obj, keys.GROUP_NAME) else LonePod(first)
-    return _or_bare(job, workload, owned_by)
+    if marked(obj, keys.GROUP_NAME):
+        return _or_bare(Group(managed), workload, owned_by)
+    return _or_bare(
+        (Follower if keys.FOLLOWER in annotations_of(obj) else LonePod)(first), workload, owned_by
+    )
 
 
 def _or_bare(job: Job, workload: Workload | None, owned_by: set[str]) -> Work:

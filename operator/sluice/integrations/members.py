@@ -11,6 +11,8 @@ from sluice.integrations.gates import ungate
 from sluice.integrations.injection import Injection
 from sluice.integrations.work import Actions, Job, within
 
+MOST_ROLES = 18
+
 
 class Members(Job):
     def __init__(self, record: Record, pods: Sequence[Pod]) -> None:
@@ -27,18 +29,21 @@ class Members(Job):
         """Lets members go while their pod set has room. One that is still terminating takes up its place."""
         room = held_counts(workload)
         specs = {pod_set.name: pod_set.template.get("spec") or {} for pod_set in workload.spec.pod_sets}
+        eligible = set(self.candidates(workload))
         writes: list[Write] = []
         events = []
         for role, members in self.roles.items():
             free = room.get(role, 0) - sum(pod.may_run for pod in members)
             for pod in (pod for pod in members if pod.waits):
                 obj = pod.load()
+                if role not in injections and self.node_fit:
+                    continue  # a PodGroup's member of another shape follows on its own
                 if role not in injections or not within(obj["spec"], specs.get(role, {})):
                     message = (
                         f"The pod stays gated: Workload {workload.metadata.name} has no pod set of its size"
                     )
                     events.append(Event(obj, "ErrWorkloadCompose", message, warning=True))
-                elif free > 0:
+                elif free > 0 and pod in eligible and injections[role].lets_go(pod.uid):
                     free -= 1
                     writes.append(ungate(pod, injections[role]))
         if writes and not self.active:

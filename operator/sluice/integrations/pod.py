@@ -55,6 +55,8 @@ class LonePod(Job):
 
     def start(self, workload: Workload, injections: Mapping[str, Injection]) -> Actions:
         (injection,) = injections.values()
+        if not injection.lets_go(self.pod.uid):
+            return Actions()
         return Actions([ungate(self.pod, injection)], [self.started_event(workload)])
 
     def abandon(self, workload: Workload, cause: Cause, now: float) -> Actions:

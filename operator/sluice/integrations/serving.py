@@ -46,6 +46,7 @@ def workload_of_member(pod: Obj) -> str | None:
 
 class StatefulSet(Members):
     resource = STATEFUL_SETS
+    all_or_nothing = False
 
     def __init__(self, record: Record, pods: Sequence[Pod]) -> None:
         super().__init__(record, pods)

@@ -10,6 +10,7 @@ from sluice.api.conditions import timestamp
 from sluice.api.resources import PODS, Resource
 from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Delete, Event, Update, Write, with_finalizer
+from sluice.engine.model import Resources
 from sluice.facts.records import Pod, Record, labels_of, marked
 from sluice.facts.requests import pod_requests, with_defaults
 from sluice.integrations.injection import Injection
@@ -60,6 +61,10 @@ class Job(Work):
     suspendable: ClassVar[bool] = False
     # Its Workload remembers something that deleting it at once would lose.
     needs_finalizer: ClassVar[bool] = True
+    # It is placed on nodes whatever its flavors say, and so has something to wait for even without a queue.
+    node_fit: ClassVar[bool] = False
+    # Some of its pods are no use without the rest.
+    all_or_nothing: ClassVar[bool] = True
 
     def __init__(self, record: Record, pods: Sequence[Pod]) -> None:
         super().__init__(pods)
@@ -93,6 +98,24 @@ class Job(Work):
     def adoptable(self) -> bool:
         """It runs and cannot be held again, so a missing admission is written after the fact."""
         return False
+
+    @property
+    def min_resources(self) -> Resources:
+        """What must be free on all nodes together."""
+        return {}
+
+    @property
+    def bind_timeout(self) -> float | None:
+        """In seconds, if it has one of its own."""
+        return None
+
+    def candidates(self, workload: Workload) -> Sequence[Pod]:
+        """The gated pods that this Workload is to let go."""
+        return [pod for pod in self.pods if pod.waits]
+
+    def report(self) -> Actions:
+        """Brings a status of its own up to date."""
+        return Actions()
 
     def owners(self) -> list[Obj]:
         return [

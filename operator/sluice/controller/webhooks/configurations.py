@@ -47,7 +47,9 @@ def managed_namespaces(configuration: Configuration, own_namespace: str) -> Obj:
     return _narrowed(given.wire() if given else {}, _NAMESPACE_NAME, "NotIn", "kube-system", own_namespace)
 
 
-def mutating(configuration: Configuration, endpoint: Endpoint, defaulted: Sequence[str]) -> list[Obj]:
+def mutating(
+    configuration: Configuration, endpoint: Endpoint, defaulted: Sequence[str], *, gangs: bool
+) -> list[Obj]:
     """`defaulted` are the namespaces that have a default LocalQueue."""
     namespaces, resources = managed_namespaces(configuration, endpoint.namespace), enabled(configuration)
     serving = [resource for resource in resources if resource in (kinds.DEPLOYMENTS, kinds.STATEFUL_SETS)]
@@ -73,6 +75,18 @@ def mutating(configuration: Configuration, endpoint: Endpoint, defaulted: Sequen
                 _narrowed(namespaces, _NAMESPACE_NAME, "In", *defaulted),
             )
         )
+    return hooks + (_gang_hooks(configuration, endpoint, namespaces) if gangs else [])
+
+
+def _gang_hooks(configuration: Configuration, endpoint: Endpoint, namespaces: Obj) -> list[Obj]:
+    def hook(name: str, path: str, **selection: object) -> Obj:
+        return _hook(name, endpoint, path, "Fail", [_rule(kinds.PODS, "CREATE")], **selection)
+
+    members = _narrowed({}, keys.POD_GROUP, "Exists")
+    hooks = [hook("gangs", "/mutate", objectSelector=members, namespaceSelector=namespaces)]
+    if names := configuration.sluice.pod_groups.scheduler_names:
+        named = [{"name": "named", "expression": f"object.spec.schedulerName in {json.dumps(names)}"}]
+        hooks.append(hook("schedulers", "/reschedule", matchConditions=named))
     return hooks
 
 

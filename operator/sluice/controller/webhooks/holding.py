@@ -6,11 +6,10 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.api.resources import (
-    DEPLOYMENTS,
     JOBS,
     LOCAL_QUEUES,
+    POD_GROUPS,
     PODS,
-    STATEFUL_SETS,
     WORKLOAD_PRIORITY_CLASSES,
     Resource,
 )
@@ -30,49 +29,59 @@ class Holding:
 
     async def hold(self, resource: Resource, namespace: str, obj: Obj, old: Obj | None) -> None:
         """Changes `obj`. Raises ValueError with what is wrong with it."""
-        if resource is PODS and not await self._holds_pod(namespace, obj):
+        if resource is PODS:
+            await self._hold_pod(namespace, obj)
+        elif not await self._queued(namespace, obj, old):
             return
+        elif resource is JOBS:
+            batch_job.suspend(obj)
+        elif old is None or keys.QUEUE in labels_of(obj):
+            serving.mark_template(obj)
+
+    async def _queued(self, namespace: str, obj: Obj, old: Obj | None) -> bool:
+        """Gives it the default labels, if it is."""
         labels = labels_of(obj)
         if old is None:
             labels = await self._defaults(namespace, labels) | labels
         if keys.QUEUE not in labels and not self._configuration.manage_jobs_without_queue_name:
-            return
+            return False
         obj["metadata"]["labels"] = labels
         if old is None or labels_of(old) != labels:
             _check_labels(obj)
-        if resource is PODS:
-            gates.gate(obj)
-            group.prepare(obj)
-        elif resource is JOBS:
-            batch_job.suspend(obj)
-        elif resource in (DEPLOYMENTS, STATEFUL_SETS) and (old is None or keys.QUEUE in labels):
-            serving.mark_template(obj)
+        return True
 
-    async def _holds_pod(self, namespace: str, pod: Obj) -> bool:
-        annotations = annotations_of(pod)
-        if keys.STATIC_POD in annotations or (
-            is_gated(pod["spec"]) and labels_of(pod).get(keys.MANAGED) == "true"
-        ):
-            return False
-        if keys.SUSPENDING_PARENT in annotations:
-            return True
-        return PODS in self._enabled and not await self._charged_to_owner(namespace, pod)
+    async def _hold_pod(self, namespace: str, pod: Obj) -> None:
+        labels, annotations = labels_of(pod), annotations_of(pod)
+        in_gang = bool(labels.get(keys.POD_GROUP)) and POD_GROUPS in self._mirror.resources
+        held = is_gated(pod["spec"]) and labels.get(keys.MANAGED) == "true"
+        if keys.STATIC_POD in annotations or (held and not in_gang):
+            return
+        if payer := await self._owner_workload(namespace, pod):
+            # A Job that was placed whole pins its own pods.
+            if in_gang and (held or not is_gated(pod["spec"])):
+                gates.gate(pod)
+                pod["metadata"]["annotations"][keys.CHARGED_TO] = payer
+            return
+        wanted = in_gang or PODS in self._enabled or keys.SUSPENDING_PARENT in annotations
+        if wanted and (await self._queued(namespace, pod, None) or in_gang):
+            gates.gate(pod)
+            group.prepare(pod)
 
-    async def _charged_to_owner(self, namespace: str, pod: Obj) -> bool:
+    async def _owner_workload(self, namespace: str, pod: Obj) -> str | None:
         owner = controller_of(pod)
         if (
             not owner
             or JOBS not in self._enabled
             or (owner["apiVersion"], owner["kind"]) != (JOBS.api_version, JOBS.kind)
         ):
-            return False
+            return None
         record = self._mirror.get(JOBS, Key(namespace, owner["name"]))
         if record and record.uid == owner["uid"] and record.workload:
-            return True
+            return record.workload
         job = await self._client.get(JOBS, namespace, owner["name"])
         if job is None or job["metadata"]["uid"] != owner["uid"]:
-            return False
-        return kinds.owner_record(JOBS, job, self._configuration).workload is not None
+            return None
+        return kinds.owner_record(JOBS, job, self._configuration).workload
 
     async def _defaults(self, namespace: str, labels: dict[str, str]) -> dict[str, str]:
         defaults = {}

@@ -34,9 +34,11 @@ _OLD_WORKLOADS = Resource(WORKLOADS.group, "v1beta1", WORKLOADS.kind, WORKLOADS.
 
 
 class Registration:
-    def __init__(self, client: Client, configuration: Configuration, endpoint: Endpoint) -> None:
+    def __init__(
+        self, client: Client, configuration: Configuration, endpoint: Endpoint, *, gangs: bool
+    ) -> None:
         self._client, self._configuration, self._endpoint = client, configuration, endpoint
-        self._user = ""
+        self._gangs, self._user = gangs, ""
         self.covered: Sequence[str] | None = (
             None  # the namespaces with a default queue that are known to be served
         )
@@ -93,7 +95,7 @@ class Registration:
 
     async def _write(self, defaulted: Sequence[str]) -> str:
         """Returns a token that only these very configurations answer to."""
-        mutating = configurations.mutating(self._configuration, self._endpoint, defaulted)
+        mutating = configurations.mutating(self._configuration, self._endpoint, defaulted, gangs=self._gangs)
         validating = configurations.validating(self._endpoint, self._user)
         token = hashlib.sha256(orjson.dumps([mutating, validating])).hexdigest()[:16]
         first, second = configurations.probes(self._endpoint, token)

@@ -37,6 +37,7 @@ def application(holding: Holding) -> web.Application:
     app.add_routes(
         [
             web.post("/mutate", mutate),
+            web.post("/reschedule", _reschedule),
             web.post("/validate", _validate),
             web.post("/convert", _convert),
             web.post("/probe/mutate", _probe_mutation),
@@ -44,6 +45,12 @@ def application(holding: Holding) -> web.Application:
         ]
     )
     return app
+
+
+async def _reschedule(request: web.Request) -> web.Response:
+    """For pods that name a scheduler which Sluice has replaced."""
+    patch = [{"op": "add", "path": "/spec/schedulerName", "value": "default-scheduler"}]
+    return _allow(_review(await request.read()), patch)
 
 
 async def _validate(request: web.Request) -> web.Response:

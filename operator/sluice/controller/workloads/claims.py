@@ -35,13 +35,13 @@ class Claims:
     def _take(
         self, resource: Resource, key: Key, old: Record | None, new: Record | None, _: Obj | None
     ) -> None:
-        if old and old.workload:
-            claimed = Key(key.namespace, old.workload)
+        for claimed in (Key(key.namespace, name) for name in (old.claims if old else ())):
+            assert old
             del self._claims[claimed][old.uid]
             if not self._claims[claimed]:
                 del self._claims[claimed]
             self._changed(claimed)
-        if new and new.workload:
-            claimed = Key(key.namespace, new.workload)
+        for claimed in (Key(key.namespace, name) for name in (new.claims if new else ())):
+            assert new
             self._claims.setdefault(claimed, {})[new.uid] = (resource, new)
             self._changed(claimed)

@@ -1,6 +1,8 @@
 """What a Workload asks of the engine, or why it asks for nothing yet."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from sluice.api import conditions, keys
 from sluice.api.base import Obj
@@ -8,12 +10,16 @@ from sluice.api.resources import RUNTIME_CLASSES
 from sluice.api.validation import problems
 from sluice.api.workload import PodSet, Workload
 from sluice.controller.catalog import stopped
+from sluice.controller.workloads.seating import Seating, by_rank, waiting
 from sluice.controller.workloads.spec import priority_of, spec_patch
 from sluice.controller.workloads.tally import State
 from sluice.controller.workloads.view import View
 from sluice.engine import model
+from sluice.engine.shape import PodShape
 from sluice.facts.admissions import needed_counts
-from sluice.facts.records import labels_of
+from sluice.facts.closeness import closeness, topology_request
+from sluice.facts.devices import device_charge, device_counts
+from sluice.facts.records import Pod, annotations_of, labels_of
 from sluice.facts.requests import charge, pod_requests, range_problems, with_defaults
 from sluice.facts.shapes import pod_shape
 from sluice.integrations.work import ComposeError, Job
@@ -38,7 +44,7 @@ def demand(view: View, workload: Workload) -> model.Workload | Hold:
     pod_sets = []
     for pod_set in workload.spec.pod_sets:
         try:
-            pod_sets.append(_pod_set(view, pod_set, counts[pod_set.name]))
+            pod_sets.append(_pod_set(view, workload, pod_set, counts[pod_set.name]))
         except ValueError as error:
             return Hold("Misconfigured", f"Pod set {pod_set.name}: {error}")
     return described(view, workload, tuple(pod_sets))
@@ -71,15 +77,67 @@ def described(view: View, workload: Workload, pod_sets: tuple[model.PodSet, ...]
         spec.priority or 0,
         queued_at,
         first.sequence,
+        node_fit=bool(view.job and view.job.node_fit),
+        min_resources=view.job.min_resources if view.job else {},
+        preempts_pods=view.queue_name == model.UNQUEUED
+        and all(s.template.get("spec", {}).get("preemptionPolicy") != "Never" for s in spec.pod_sets),
     )
 
 
-def _pod_set(view: View, pod_set: PodSet, count: int) -> model.PodSet:
-    spec = effective_spec(view, pod_set)
-    requests = charge(pod_requests(spec), view.configuration.resources)
+def _pod_set(view: View, workload: Workload, pod_set: PodSet, count: int) -> model.PodSet:
+    spec, resources = effective_spec(view, pod_set), view.configuration.resources
+    topology_request(annotations_of(pod_set.template))
     shape = pod_shape(view.key.namespace, pod_set.template | {"spec": spec})
+    pods = (
+        by_rank(waiting(view, workload, pod_set.name), range(count))
+        if view.may_be_placed or shape.claims
+        else {}
+    )
+    members = _members(pods, count, shape)
+    requests, shared = charge(pod_requests(spec), resources), Counter[str]()
+    if shape.claims and resources.device_class_mappings:
+        per_pod, shared = device_charges(view, members or (shape,))
+        requests = dict(Counter(requests) + per_pod)
     min_count = pod_set.min_count if pod_set.min_count and pod_set.min_count < count else None
-    return model.PodSet(pod_set.name, count, requests, shape, min_count)
+    near = closeness(pod_set.topology_request)
+    return model.PodSet(pod_set.name, count, requests, shape, min_count, dict(shared), near, members)
+
+
+def _members(pods: Mapping[int, Pod], count: int, shape: PodShape) -> tuple[PodShape, ...]:
+    """A pod that is not there yet is taken to be like those that are."""
+    if not pods:
+        return ()
+    usual = replace(shape, labels=next(iter(pods.values())).shape.labels)
+    return tuple(pods[rank].shape if rank in pods else usual for rank in range(count))
+
+
+def device_charges(view: View, shapes: Sequence[PodShape]) -> tuple[Counter[str], Counter[str]]:
+    """What the dearest pod's own claims cost, and what the shared claims do. Raises ValueError."""
+    resources, per_pod = view.configuration.resources, Counter[str]()
+    claims: dict[str, Mapping[str, int]] = {}
+    for shape in {shape.claims: shape for shape in shapes}.values():
+        view.note_claims(shape)
+        counts = device_counts(view.nodes.model, shape)
+        per_pod |= Counter(device_charge(counts.per_pod, resources))
+        claims |= counts.shared
+    return per_pod, sum((Counter(device_charge(counts, resources)) for counts in claims.values()), Counter())
+
+
+def placed_workload(view: View, workload: Workload, seatings: Mapping[str, Seating]) -> model.Workload:
+    """A Workload that holds quota, with the shapes of the pods that its planned nodes are kept for."""
+    pod_sets = []
+    for pod_set in workload.spec.pod_sets:
+        try:
+            spec = effective_spec(view, pod_set)
+        except ValueError:  # a LimitRange or RuntimeClass has changed since the admission
+            spec = with_defaults(pod_set.template.get("spec") or {}, (), None)
+        shape = pod_shape(view.key.namespace, pod_set.template | {"spec": spec})
+        seating = seatings.get(pod_set.name)
+        count = len(seating.domains) if seating else pod_set.count
+        members = _members(seating.offers, count, shape) if seating else ()
+        near = closeness(pod_set.topology_request)
+        pod_sets.append(model.PodSet(pod_set.name, count, {}, shape, closeness=near, members=members))
+    return described(view, workload, tuple(pod_sets))
 
 
 def effective_spec(view: View, pod_set: PodSet) -> Obj:
@@ -113,6 +171,8 @@ def _withdrawn(view: View, workload: Workload) -> Hold | None:
 
 def _unqueued(view: View, workload: Workload) -> Hold | None:
     name = workload.spec.queue_name
+    if view.queue_name == model.UNQUEUED:
+        return None
     if not name:
         return Hold("Misconfigured", f"It names no queue: add the label {keys.QUEUE}")
     entry = view.local_queue(name)
@@ -128,7 +188,9 @@ def _unqueued(view: View, workload: Workload) -> Hold | None:
 def _not_yet(view: View, workload: Workload) -> Hold | None:
     status = workload.status
     if view.job and (absent := view.job.absent(workload)):
-        message = f"Waiting for {absent} of its pods to be replaced; deleting this Workload ends the group"
+        message = f"Waiting for {absent} of its pods to be replaced"
+        if view.job.needs_finalizer:
+            message += "; deleting this Workload ends the group"
         return Hold("PendingEvaluation", message, "withdrawn")
     if status.requeue_state and status.requeue_state.requeue_at:
         return Hold(

@@ -2,20 +2,21 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from sluice.api import conditions
 from sluice.api.workload import Workload
 from sluice.controller.catalog import Topic
 from sluice.controller.workloads import strays
-from sluice.controller.workloads.demand import Hold, demand, described
+from sluice.controller.workloads.demand import Hold, demand, described, placed_workload
+from sluice.controller.workloads.seating import Seating, seatings
 from sluice.controller.workloads.tally import Standing, State, Tally
 from sluice.controller.workloads.view import Sources, View
 from sluice.engine import model
-from sluice.engine.decisions import Admit, Decision, Preempt, Wait
+from sluice.engine.decisions import Admit, Preempt, Wait
 from sluice.engine.engine import Engine
-from sluice.engine.model import Key, Reservation
+from sluice.engine.model import Key, Reservation, Slot
 from sluice.facts import admissions
 
 _REFUSAL_HOLD = 10.0  # seconds that others get the quota of a Workload whose admission was refused
@@ -34,6 +35,8 @@ class Account:
     sent_at_version: int | None = None
     preempt: Preempt | None = None
     refusal: str = ""
+    # By pod set, where pods that could not be pinned are expected to go. Too unsure to be worth storing.
+    unpinned: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
 class Ledger:
@@ -123,14 +126,21 @@ class Ledger:
         evicting = bool(leaving or account.preempt) or _ending(view)
         # Pods that are on their way out will never be ready, and nobody must wait for that.
         awaited = view.configuration.wait_for_pods_ready and not evicting
+        plans = seatings(view, workload)
+        # An evicted workload starts no more pods, so only those already on their way keep a place.
+        slots = tuple(_slots(view, plans, account.unpinned, leaving=bool(leaving)))
         reservation = Reservation(
             admissions.held(workload, workload.status.admission),
             reserved_at,
             admitted=bool(view.holding(conditions.ADMITTED)),
             evicting=evicting,
             ready=not awaited or bool(view.holding(conditions.PODS_READY)),
+            slots=slots,
+            pods=_bound(view),
         )
-        self._engine.reserve(described(view, workload), reservation)
+        self._engine.reserve(
+            placed_workload(view, workload, plans) if slots else described(view, workload), reservation
+        )
 
     def _reserve_strays(self, view: View, account: Account) -> None:
         known = None if account.admit else self._engine.reservation(view.key)
@@ -148,13 +158,16 @@ class Ledger:
                 view.key, oldest.uid, admission.queue, strays.local_queue_name(view), (), 2**31
             )
         evicting = bool(account.preempt) or _ending(view)
-        self._engine.reserve(workload, Reservation(admission, oldest.created, evicting=evicting))
+        self._engine.reserve(
+            workload, Reservation(admission, oldest.created, evicting=evicting, pods=_bound(view))
+        )
 
-    def take(self, decision: Decision) -> None:
+    def take(self, decision: Admit | Preempt | Wait) -> None:
         account = self._accounts[decision.key]
         match decision:
             case Admit():
                 account.admit, account.wait = decision, None
+                account.unpinned = {e.name: e.nodes for e in decision.admission.assignments if e.unjudged}
             case Preempt():
                 account.preempt = decision
             case Wait():
@@ -184,6 +197,32 @@ class Ledger:
             self._creating[key] = True
         while self._creating and self._creating[next(iter(self._creating))]:
             self._changed(self._creating.popitem(last=False)[0])
+
+
+def _bound(view: View) -> tuple[str, ...]:
+    return tuple(
+        pod.uid for pod in view.work.pods if pod.node and pod.may_run and pod.workload == view.key.name
+    )
+
+
+def _slots(
+    view: View, plans: Mapping[str, Seating], unpinned: Mapping[str, Sequence[str]], *, leaving: bool
+) -> Iterator[Slot]:
+    for name, seating in plans.items():
+        if seating.nodes:
+            unbound = [rank for rank, pod in seating.seated.items() if not pod.node]
+            yield from (
+                Slot(name, rank, seating.nodes[rank])
+                for rank in sorted(unbound + ([] if leaving else seating.vacant))
+            )
+    for name, nodes in unpinned.items():
+        if (
+            not leaving
+            and not view.holding(conditions.PODS_SCHEDULED)
+            and not (name in plans and plans[name].nodes)
+        ):
+            bound = sum(pod.role == name and bool(pod.node) for pod in view.work.pods)
+            yield from (Slot(name, rank, nodes[rank]) for rank in range(bound, len(nodes)))
 
 
 def _ending(view: View) -> bool:

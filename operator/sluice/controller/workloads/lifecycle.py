@@ -12,7 +12,7 @@ from sluice.api.conditions import (
 )
 from sluice.api.workload import PodSetRequest, ReclaimablePod
 from sluice.controller.catalog import stopped
-from sluice.controller.workloads import checks, deadlines, strays
+from sluice.controller.workloads import binding, checks, deadlines, placement, strays
 from sluice.controller.workloads.demand import Hold
 from sluice.controller.workloads.ledger import Account
 from sluice.controller.workloads.status import Status
@@ -21,8 +21,9 @@ from sluice.facts.admissions import quantities
 from sluice.integrations.work import Cause, Job
 
 # After these evictions a Workload goes straight back to its place in the queue.
-_REQUEUED_AT_ONCE = ("Preempted", "NodeFailures", "NoMatchingWorkload")
+_REQUEUED_AT_ONCE = ("Preempted", "NodeFailures", "NoMatchingWorkload", placement.PLACEMENT_FAILED)
 _RULES = {
+    "ByPodPriority": "the higher priority of its pods",
     "InClusterQueue": "its higher priority in the ClusterQueue",
     "InCohortReclamation": "reclaiming its queue's quota in the cohort",
     "InCohortFairSharing": "fair sharing in the cohort",
@@ -113,6 +114,10 @@ def _while_reserved(status: Status, account: Account, preemptor: tuple[str, str]
             status.release(*hold)
     elif not status.holding(ADMITTED) and not status.holding(DEACTIVATION_TARGET):
         checks.admit_when_ready(status)
+    elif view.job and not status.holding(DEACTIVATION_TARGET):
+        placement.keep(status)
+        if not status.holding(EVICTED):
+            binding.track(status, view.job)
 
 
 def _look_for_eviction(status: Status, account: Account, preemptor: tuple[str, str]) -> None:
@@ -154,6 +159,8 @@ def _missing_flavor(status: Status) -> str | None:
 def _obey_queues(status: Status) -> bool:
     """Draining evicts. Any other stop, and a deleted queue, drop only reservations that have started nothing."""
     view, name = status.view, status.workload.spec.queue_name
+    if view.queue_name == model.UNQUEUED:
+        return False
     entry = view.local_queue(name)
     queues = {
         "LocalQueue": (name, entry.wire if entry else None),
@@ -182,6 +189,7 @@ def _while_pending(status: Status, account: Account) -> None:
             status.evict("Deactivated", "Deactivated: spec.active is false")
     elif account.admit:
         status.reserve(account.admit.admission)
+        placement.record(status, account.admit.admission)
         checks.admit_when_ready(status)
     elif job and job.prebuilt and not job.started and not job.describes(status.workload):
         status.finish(Cause("OutOfSync", f"The {job.resource.kind} does not match this prebuilt Workload"))
@@ -236,6 +244,13 @@ def _count_pods(status: Status, job: Job) -> None:
             if evicted
             else ("PodsFailed", "Failed pods are not replaced yet")
         )
-        status.put(kind, True, *cause)
+        if status.put(kind, True, *cause) and job.node_fit and job.active and not evicted:
+            status.tell(
+                cause[0],
+                "The gang runs with fewer than its minimum of pods",
+                warning=True,
+                routine=False,
+                job=True,
+            )
     elif status.find(kind):
         status.put(kind, False, "PodsReady", "No pod needs replacing")

@@ -1,6 +1,7 @@
 """Runs the engine over what has changed, and writes what it and the planner decide."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections import OrderedDict
@@ -12,15 +13,17 @@ from sluice.api.resources import WORKLOADS
 from sluice.api.writes import Create, Event
 from sluice.controller.catalog import Catalog
 from sluice.controller.cluster import Cluster
+from sluice.controller.displacement import Displacement
 from sluice.controller.events import Events
 from sluice.controller.metrics.transitions import Transitions
 from sluice.controller.mirror import Mirror
+from sluice.controller.nodes import Nodes
 from sluice.controller.workloads.claims import Claims
 from sluice.controller.workloads.ledger import Account, Ledger
 from sluice.controller.workloads.steps import Planner, Step
 from sluice.controller.workloads.view import Sources, View
 from sluice.controller.workqueue import Lane, WorkQueue
-from sluice.engine.decisions import Admit, Wait
+from sluice.engine.decisions import Admit, Displace, Wait
 from sluice.engine.engine import Engine
 from sluice.engine.model import Key
 from sluice.kube.client import ApiError
@@ -40,12 +43,14 @@ class Workloads:
         mirror: Mirror,
         catalog: Catalog,
         engine: Engine,
+        nodes: Nodes,
         cluster: Cluster,
         events: Events,
         transitions: Transitions,
     ) -> None:
         self._engine, self._cluster, self._events, self._transitions = engine, cluster, events, transitions
-        self._sources = Sources(configuration, mirror, catalog, Claims(mirror, self.changed))
+        self._sources = Sources(configuration, mirror, catalog, Claims(mirror, self.changed), engine, nodes)
+        self._displacement = Displacement(cluster)
         self.ledger = Ledger(self._sources, engine, self.changed)
         self._queue = WorkQueue(self._reconcile, workers=48, reporters=8)
         self._unsettled: OrderedDict[Key, None] = OrderedDict()
@@ -53,6 +58,7 @@ class Workloads:
         self._deciding = False
         self.after_pass: list[Callable[[], None]] = []
         catalog.subscribe(lambda _: self.wake())
+        nodes.listeners.append(self.wake)
 
     def wake(self) -> None:
         self._wake.set()
@@ -73,13 +79,23 @@ class Workloads:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._queue.run())
+            tasks.create_task(self._displacement.run())
             while True:
                 await self._settle_all()
                 self._wake.clear()
                 self._decide()
                 for listener in self.after_pass:
                     listener()
-                await (asyncio.sleep(0) if self._engine.busy else self._wake.wait())
+                await self._rest()
+
+    async def _rest(self) -> None:
+        if self._engine.busy:
+            await asyncio.sleep(0)
+            return
+        due = self._engine.wake_at
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None if due is None else due - time.time()):
+                await self._wake.wait()
 
     async def _settle_all(self) -> None:
         pause_at = time.monotonic() + _SLICE
@@ -97,6 +113,9 @@ class Workloads:
         started = time.monotonic()
         decisions = self._engine.schedule(time.time())
         for decision in decisions:
+            if isinstance(decision, Displace):
+                self._displacement.take(decision)
+                continue
             before = self.ledger.account(decision.key).wait
             self.ledger.take(decision)
             if not isinstance(decision, Wait):

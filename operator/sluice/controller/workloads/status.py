@@ -1,5 +1,7 @@
 """The changes that a Workload's status can go through, each with its Events."""
 
+from collections.abc import Sequence
+
 from sluice.api import conditions
 from sluice.api.base import Condition
 from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, PODS_READY, PREEMPTED, QUOTA_RESERVED, REQUEUED
@@ -9,6 +11,7 @@ from sluice.api.writes import Event, Update, merge_patch
 from sluice.controller.workloads.view import View
 from sluice.engine.model import Admission
 from sluice.facts import admissions
+from sluice.facts.records import Pod
 from sluice.integrations.work import Cause
 
 
@@ -25,6 +28,8 @@ class Status:
         self.eviction: WorkloadSchedulingStatsEviction | None = None
         self.preempting_queue = ""
         self.wake_at: float | None = None
+        self.no_room = ""  # why its gated pods cannot be pinned just now
+        self.stranded: Sequence[Pod] = ()  # unbound pods to delete, so that they are created again
 
     def update(self) -> Update | None:
         patch = merge_patch(self._stored.wire(), self.draft.wire()) if self.draft != self._stored else {}
@@ -101,6 +106,7 @@ class Status:
             self.draft.accumulated_past_execution_time_seconds = past + int(self.now - self.since(ADMITTED))
         self.draft.admission = None
         self._reset_checks()
+        conditions.remove(self.draft.conditions, conditions.PODS_SCHEDULED)
         if self.draft.unhealthy_nodes:
             self.draft.unhealthy_nodes = []
         if self.find(PODS_READY):

@@ -8,15 +8,16 @@ from sluice.api.conditions import ADMITTED, EVICTED, FINISHED
 from sluice.api.resources import WORKLOADS, Resource
 from sluice.api.workload import Workload
 from sluice.api.writes import Create, Delete, Event, Update, Write, with_finalizer
-from sluice.controller.workloads import lifecycle
+from sluice.controller.workloads import binding, lifecycle, placement
 from sluice.controller.workloads.ledger import Account
 from sluice.controller.workloads.spec import priority_of, spec_patch
 from sluice.controller.workloads.status import Status
 from sluice.controller.workloads.view import View
 from sluice.engine.model import Key
+from sluice.facts.records import labels_of
 from sluice.integrations.compose import Priority, new_workload
 from sluice.integrations.injection import ConflictError, injections
-from sluice.integrations.work import Actions, Cause, ComposeError, Job
+from sluice.integrations.work import Actions, Cause, ComposeError, Job, terminate
 
 _ARRIVAL_PATIENCE = 5.0  # seconds after its latest pod until an incomplete group is worth a warning
 
@@ -39,6 +40,12 @@ class Planner:
         self.wake_at: float | None = None
 
     def next_step(self) -> Step | None:
+        step, job = self._workload_step(), self._view.job
+        if step is None and job and (writes := job.report().writes):
+            return Step(writes, report=True)
+        return step
+
+    def _workload_step(self) -> Step | None:
         workload = self._view.workload
         if workload is None:
             return self._without_workload()
@@ -53,6 +60,9 @@ class Planner:
             or self._follow_work(workload)
             or self._advance(status)
             or self._step(self._view.work.tidy(workload))
+            or self._step(
+                terminate(status.stranded, Cause("Stranded", "Its planned node had no room"), self._now)
+            )
             or self._start(status)
             or self._retire(status)
             or self._report(status)
@@ -74,6 +84,10 @@ class Planner:
             return step
         if self._account.preempt and not (job and job.adoptable):
             return self._stop_strays(None)
+        for pod in view.work.pods if job is None else ():
+            if pod.waits and pod.gang == view.key.name:
+                message = f"Waiting for PodGroup {labels_of(pod.load())[keys.POD_GROUP]} to be created"
+                self.problems.append(Event(pod.load(), "PodGroupNotFound", message, warning=True))
         if job is None or not view.in_scope():
             return None
         if job.outcome(None):
@@ -155,7 +169,9 @@ class Planner:
             served = {owner.uid for owner in workload.metadata.owner_references}
             message = f"Workload {view.key.name} has finished: delete its pods, or use another name"
         members = bool(job and not finished and job.record not in view.work.pods)
-        waiting = [pod for pod in view.work.pods if pod.waits and pod.managed and not members]
+        waiting = [
+            pod for pod in view.work.pods if pod.waits and pod.managed and not members and not pod.gang
+        ]
         for record in (*(record for _, record in view.owners if not record.deleting), *waiting):
             if record.uid not in served and not view.orphaned:
                 self.problems.append(Event(record.load(), "WorkloadNameConflict", message, warning=True))
@@ -165,6 +181,9 @@ class Planner:
         reserved = workload.status.admission is not None
         if reserved and (evicted := view.holding(EVICTED)):
             cause = Cause(f"WorkloadEvictedDueTo{evicted.reason}", evicted.message)
+            by_owners = evicted.reason == placement.PLACEMENT_FAILED and job and not job.suspendable
+            if by_owners and (writes := binding.suspend_owners(view)) is not None:
+                return self._step(Actions(writes))
             return self._step(view.work.stop(workload, cause, self._now))
         admitted = reserved and view.holding(ADMITTED)
         if job and job.suspendable and job.started and not admitted:
@@ -208,7 +227,9 @@ class Planner:
             self._problem(job, f"No more pods can start until ResourceFlavor {min(missing)} exists again")
             return None
         try:
-            return self._step(job.start(workload, injections(workload, flavors)))
+            added = injections(workload, flavors)
+            placement.pin(view, workload, added, self._now)
+            return None if status.no_room else self._step(job.start(workload, added))
         except ConflictError as error:
             if job.active:
                 self._problem(job, f"A pod cannot start: {error}")

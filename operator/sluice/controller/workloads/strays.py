@@ -1,14 +1,15 @@
 """Pods that run with no admission: imported ones, and those whose Workload was deleted or edited."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Sequence
 
 from sluice.api import keys
-from sluice.api.resources import NODES
 from sluice.api.workload import Workload
 from sluice.controller.catalog import flavors_of
+from sluice.controller.workloads.demand import device_charges
 from sluice.controller.workloads.view import View
-from sluice.engine.model import Admission, Assignment, Key
+from sluice.engine.model import UNQUEUED, Admission, Assignment
 from sluice.facts import queues
 from sluice.facts.adoption import adopt
 from sluice.facts.records import Pod, labels_of
@@ -48,6 +49,8 @@ def _assignments(view: View, pods: Sequence[Pod]) -> Admission | None:
     """One for each pod."""
     objs = [pod.load() for pod in pods]
     name = labels_of(objs[0]).get(keys.CLUSTER_QUEUE)
+    if name == UNQUEUED:
+        return Admission(name, tuple(Assignment(pod.role, 1, {}, {}) for pod in pods))
     if not name and (entry := view.local_queue(local_queue_name(view))):
         name = entry.wire.spec.cluster_queue
     if not name or (wire := view.cluster_queue(name)) is None:
@@ -56,11 +59,11 @@ def _assignments(view: View, pods: Sequence[Pod]) -> Admission | None:
     flavors = {f.metadata.name: queues.resource_flavor(f) for f in map(view.flavor, flavors_of(wire)) if f}
     assignments = []
     for pod, obj in zip(pods, objs, strict=True):
-        node = view.mirror.get(NODES, Key("", pod.node))
         cost = charge(pod_requests(obj["spec"]), view.configuration.resources)
-        assignments.append(
-            adopt(pod.role, obj, cost, labels_of(node.load()) if node else None, queue, flavors).assignment
-        )
+        if "resourceClaims" in obj["spec"]:
+            with contextlib.suppress(ValueError):  # its claims are gone, and so are their devices
+                cost = dict(sum(device_charges(view, [pod.shape]), Counter(cost)))
+        assignments.append(adopt(pod.role, obj, cost, view.nodes.labels(pod.node), queue, flavors).assignment)
     return Admission(name, tuple(assignments))
 
 

@@ -1,5 +1,6 @@
 """Everything that bears on one Workload, read from the mirror at one moment."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,10 +12,14 @@ from sluice.api.flavor import ResourceFlavor
 from sluice.api.queues import ClusterQueue, LocalQueue
 from sluice.api.resources import Resource
 from sluice.api.workload import Workload
-from sluice.controller.catalog import Catalog, Entry, Topic
+from sluice.controller.catalog import Catalog, Entry, Topic, flavors_of
 from sluice.controller.mirror import Mirror
+from sluice.controller.nodes import Nodes
 from sluice.controller.workloads.claims import Claims
-from sluice.engine.model import Key
+from sluice.engine.engine import Engine
+from sluice.engine.model import UNQUEUED, Key
+from sluice.engine.shape import PodShape
+from sluice.facts.queues import node_fit
 from sluice.integrations.kinds import made_for_work, work_of
 from sluice.integrations.work import Job
 
@@ -25,6 +30,8 @@ class Sources:
     mirror: Mirror
     catalog: Catalog
     claims: Claims
+    engine: Engine
+    nodes: Nodes
 
 
 class View:
@@ -33,12 +40,13 @@ class View:
     def __init__(self, sources: Sources, key: Key) -> None:
         self.key, self.configuration = key, sources.configuration
         self.mirror, self._catalog = sources.mirror, sources.catalog
+        self.engine, self.nodes = sources.engine, sources.nodes
         self.topics: set[Topic] = set()
         self.record = sources.mirror.get(kinds.WORKLOADS, key)
         self.obj: Obj = self.record.load() if self.record else {}
         self.workload = Workload.model_validate(self.obj) if self.record else None
         self.owners, pods = sources.claims.of(key)
-        self.work = work_of(self.workload, self.owners, pods)
+        self.work = work_of(key.name, self.workload, self.owners, pods)
         self.job = self.work if isinstance(self.work, Job) else None
 
     def holding(self, kind: str) -> Condition | None:
@@ -55,6 +63,28 @@ class View:
         self._note(kinds.FLAVORS, name)
         entry = self._catalog.flavors.get(name)
         return entry.wire if entry else None
+
+    def levels(self, flavors: Iterable[str]) -> list[str]:
+        """Of the topology that one of these flavors has."""
+        return next(filter(None, map(self._catalog.levels, flavors)), [])
+
+    def node_healthy(self, name: str) -> bool:
+        self._note(kinds.NODES, name)
+        return self.nodes.healthy(name)
+
+    def note_claims(self, shape: PodShape) -> None:
+        for reference in shape.claims:
+            self._note(kinds.RESOURCE_CLAIMS, reference.claim, self.key.namespace)
+            self._note(kinds.CLAIM_TEMPLATES, reference.template, self.key.namespace)
+
+    @cached_property
+    def may_be_placed(self) -> bool:
+        if self.job and self.job.node_fit:
+            return True
+        queue = self.cluster_queue(self.queue_name)
+        return any(
+            flavor and node_fit(flavor) for flavor in map(self.flavor, flavors_of(queue) if queue else ())
+        )
 
     def local_queue(self, name: str) -> Entry[LocalQueue] | None:
         self._note(kinds.LOCAL_QUEUES, name, self.key.namespace)
@@ -84,6 +114,10 @@ class View:
             return ""
         if admission := self.workload.status.admission:
             return admission.cluster_queue
+        if not self.workload.spec.queue_name and self.job and self.job.node_fit:
+            # Where all work must have a queue, that goes for gangs too, unless their Job has one.
+            paid = any(pod.charged_to for pod in self.work.pods)
+            return UNQUEUED if paid or not self.configuration.manage_jobs_without_queue_name else ""
         entry = self.local_queue(self.workload.spec.queue_name)
         return entry.wire.spec.cluster_queue if entry else ""
 
