@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: workloadpriorityclasses.kueue.x-k8s.io
+  labels:
+    app.kubernetes.io/name: sluice
 spec:
   group: kueue.x-k8s.io
   scope: Cluster

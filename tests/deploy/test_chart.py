@@ -62,6 +62,28 @@ def test_another_projects_crd_can_be_left_out(defaults, switch, name):
     assert defaults.keys() - render(crds={switch: False}).keys() == {f"CustomResourceDefinition/{name}"}
 
 
+@pytest.mark.parametrize(
+    ("values", "answers", "installs"),
+    [
+        ({}, True, True),
+        ({"provisioning": {"answer": False}}, False, False),
+        ({"crds": {"provisioningRequest": False}}, False, False),
+        ({"crds": {"provisioningRequest": False}, "provisioning": {"answer": True}}, True, False),
+        ({"config": {"sluice": {"provisioning": {"enabled": False}}}}, False, True),
+    ],
+)
+def test_sluice_can_leave_requests_to_another_autoscaler_and_still_ask(values, answers, installs, tmp_path):
+    objects = render(**values)
+    (path := tmp_path / "config.yaml").write_text(objects["ConfigMap/sluice-config"]["data"]["config.yaml"])
+    rules = objects["ClusterRole/sluice"]["rules"]
+    creates = {resource for rule in rules if "create" in rule["verbs"] for resource in rule["resources"]}
+
+    assert load_configuration(path)[0].sluice.provisioning.enabled == answers
+    assert ("pods" in creates) == answers
+    assert {"provisioningrequests", "podtemplates"} <= creates
+    assert ("CustomResourceDefinition/provisioningrequests.autoscaling.x-k8s.io" in objects) == installs
+
+
 def test_the_operator_may_patch_only_the_crds_that_it_converts(defaults):
     rules = defaults["ClusterRole/sluice"]["rules"]
     [rule] = [r for r in rules if r["resources"] == ["customresourcedefinitions"] and r["verbs"] != ["get"]]

@@ -57,6 +57,12 @@ crds:
   provisioningRequest: true
   podGroup: true
 
+provisioning:
+  # Whether Sluice answers ProvisioningRequests. It can ask for capacity either way.
+  # false: cluster-autoscaler or a cloud provider answers them, and brings the CRD.
+  # auto: true, unless crds.provisioningRequest is off or the cluster has another project's CRD.
+  answer: auto
+
 # A Job that runs `sluice import`, to give pods that are already running their Workloads.
 importer:
   enabled: false

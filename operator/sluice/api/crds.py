@@ -120,7 +120,7 @@ def _definition(kind: _Kind) -> Obj:
     return {
         "apiVersion": resources.CRDS.api_version,
         "kind": resources.CRDS.kind,
-        "metadata": {"name": kind.name},
+        "metadata": {"name": kind.name, "labels": {"app.kubernetes.io/name": "sluice"}},
         "spec": spec,
     }
 

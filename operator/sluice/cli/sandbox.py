@@ -22,6 +22,9 @@ def sandbox(
     config: Annotated[Path | None, typer.Option(help="Sluice's configuration file.")] = None,
     cpu_nodes: Annotated[int, typer.Option(min=0, max=2000, help="Nodes with 16 CPUs.")] = 2,
     gpu_nodes: Annotated[int, typer.Option(min=0, max=2000, help="Nodes with 32 CPUs and 4 GPUs.")] = 2,
+    autoscale: Annotated[
+        int, typer.Option(min=0, max=2000, help="Add up to this many more nodes, for pods that fit nowhere.")
+    ] = 0,
 ) -> None:
     """Try Sluice on a real control plane with simulated nodes. Containers are not run."""
     from sluice.api import crds
@@ -40,6 +43,8 @@ def sandbox(
             plane = ControlPlane(supervisor)
             plane.start(crds.definitions())
             plane.create(*map(nodes.cpu_node, range(cpu_nodes)), *map(nodes.gpu_node, range(gpu_nodes)))
+            if autoscale:
+                local.start_autoscaler(plane, autoscale)
             typer.echo(f"Starting Sluice, with {cpu_nodes} CPU nodes and {gpu_nodes} GPU nodes.")
             metrics = local.start_operator(plane, config)
             typer.secho("The nodes are simulated: pods are scheduled, but containers are not run.", bold=True)

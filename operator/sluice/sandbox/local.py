@@ -1,4 +1,4 @@
-"""Sluice as a child process, beside a sandbox's control plane."""
+"""Sluice and the stand-in autoscaler as child processes, beside a sandbox's control plane."""
 
 from pathlib import Path
 
@@ -19,3 +19,8 @@ def start_operator(plane: ControlPlane, config: Path | None, *flags: str) -> str
     child = plane.supervisor.start(NAME, argv, {"KUBECONFIG": str(plane.operator_kubeconfig)})
     plane.supervisor.wait_for(child, lambda: answers(f"http://{LOOPBACK}:{health}/readyz"))
     return f"http://{LOOPBACK}:{metrics}/metrics"
+
+
+def start_autoscaler(plane: ControlPlane, most_nodes: int) -> None:
+    argv = [*python("sluice.sandbox.autoscaler"), str(most_nodes)]
+    plane.supervisor.start("autoscaler", argv, {"KUBECONFIG": str(plane.kubeconfig)})

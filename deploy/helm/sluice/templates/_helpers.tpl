@@ -20,7 +20,27 @@ labels: {{- include "sluice.labels" $root | nindent 2 }}
 
 {{- define "sluice.config" -}}
 {{- $header := dict "apiVersion" "config.kueue.x-k8s.io/v1beta2" "kind" "Configuration" -}}
+{{- if not (include "sluice.answers" .) -}}
+{{- $_ := set $header "sluice" (dict "provisioning" (dict "enabled" false)) -}}
+{{- end -}}
 {{- toYaml (mergeOverwrite $header .Values.config) -}}
+{{- end }}
+
+{{/* Not empty if Sluice answers ProvisioningRequests. A processor instance competes with nobody. */}}
+{{- define "sluice.answers" -}}
+{{- $settings := (.Values.config.sluice | default dict).provisioning | default dict -}}
+{{- $answer := .Values.provisioning.answer -}}
+{{- if kindIs "bool" $settings.enabled -}}
+  {{- if and (kindIs "bool" $answer) (ne $answer $settings.enabled) -}}
+    {{- fail "provisioning.answer contradicts config.sluice.provisioning.enabled: set only one" -}}
+  {{- end -}}
+  {{- $answer = $settings.enabled -}}
+{{- else if not (kindIs "bool" $answer) -}}
+  {{- $live := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "provisioningrequests.autoscaling.x-k8s.io" -}}
+  {{- $ours := or (not $live) (eq (dig "metadata" "labels" "app.kubernetes.io/name" "" $live) "sluice") -}}
+  {{- $answer = or $settings.processorInstance (and .Values.crds.provisioningRequest $ours) -}}
+{{- end -}}
+{{- if $answer }}true{{ end -}}
 {{- end }}
 
 {{/* What the operator's and the importer's pods share. */}}

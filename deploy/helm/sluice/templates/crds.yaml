@@ -3,7 +3,8 @@ Templates, not Helm's crds/ directory, which has no switches and is never upgrad
 Deleting a CRD deletes all its objects, so each is marked to be kept.
 */}}
 {{- if .Values.crds.install }}
-{{- $switches := dict "ProvisioningRequest" .Values.crds.provisioningRequest "PodGroup" .Values.crds.podGroup }}
+{{- $requests := and .Values.crds.provisioningRequest (ne (toString .Values.provisioning.answer) "false") }}
+{{- $switches := dict "ProvisioningRequest" $requests "PodGroup" .Values.crds.podGroup }}
 {{- range $path, $_ := .Files.Glob "generated/crds/*.yaml" }}
   {{- $crd := $.Files.Get $path | fromYaml }}
   {{- $live := lookup $crd.apiVersion $crd.kind "" $crd.metadata.name }}

@@ -1,0 +1,180 @@
+"""Answers ProvisioningRequests, and sees each through to its end: placeholders, booking, expiry, deletion."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from itertools import islice
+
+from sluice.api.base import Obj
+from sluice.api.config import Provisioning
+from sluice.api.provisioning import BOOKING_EXPIRED, PROVISIONED
+from sluice.api.resources import NODES, PODS
+from sluice.api.writes import Create, Update, Write
+from sluice.controller.catalog import Catalog
+from sluice.controller.cluster import Cluster
+from sluice.controller.mirror import Mirror
+from sluice.controller.provisioning.docket import Case, Docket
+from sluice.controller.provisioning.intake import Intake, Parts, events_for
+from sluice.controller.provisioning.processor import NOT_FOUND, Processor, failure, simulation
+from sluice.controller.provisioning.requests import Answer, Needs, Request
+from sluice.controller.provisioning.scale_up import ScaleUp, removal
+from sluice.controller.workqueue import Lane, WorkQueue
+from sluice.engine.model import Key
+from sluice.engine.nodes import Node, NodeModel
+from sluice.engine.nodes.bookings import Bookings
+from sluice.facts import nodes
+from sluice.facts.records import Record
+from sluice.kube.client import ApiError, Client
+
+_GATHER = 0.1  # seconds over which news of pods and nodes is gathered
+_REPAIR_EVERY = 1.0  # seconds
+_PODS_AT_ONCE = 32  # leaves the rest of the cluster's writes their share
+
+
+class Answering:
+    def __init__(
+        self,
+        settings: Provisioning,
+        *,
+        client: Client,
+        mirror: Mirror,
+        catalog: Catalog,
+        cluster: Cluster,
+        model: NodeModel,
+        bookings: Bookings,
+        room_changed: Callable[[], None],
+    ) -> None:
+        self._settings, self._mirror, self._cluster = settings, mirror, cluster
+        self._model, self._bookings, self._room_changed = model, bookings, room_changed
+        self._processor = Processor(settings)
+        self._docket = Docket(
+            self._processor, mirror=mirror, catalog=catalog, bookings=bookings, changed=self._changed
+        )
+        self._intake = Intake(
+            Parts(settings, self._processor, self._docket, model, bookings, cluster), client
+        )
+        self._queue: WorkQueue[Key] = WorkQueue(self._reconcile, workers=8, reporters=8)
+        self._nodes: dict[str, Node] = {}
+        self._running = False
+        mirror.listen(NODES, self._node_seen)
+
+    def load(self) -> None:
+        """Books again what was booked. The engine must not plan before this."""
+        for case in self._docket.open.values():
+            if case.request.booked or case.request.scaling:
+                with contextlib.suppress(ValueError):  # its turn in the queue fails it
+                    self._docket.restore(case)
+        newest = max((record.created for record in self._mirror.all(NODES)), default=0.0)
+        requests = (case.request for case in self._docket.open.values())
+        self._processor.hasten(request for request in requests if request.since(PROVISIONED) <= newest)
+        self._running = True
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._queue.run())
+            tasks.create_task(self._intake.run())
+            while True:
+                await asyncio.sleep(_REPAIR_EVERY)
+                version = self._model.changed
+                self._bookings.repair()
+                if self._model.changed != version:
+                    self._room_changed()
+                booked = self._bookings.nodes()
+                for key, present in self._docket.pods.placeholders.items():
+                    if any(pod.outdated(booked) for pod in present.values()):
+                        self._queue.add(key)
+
+    def _changed(self, key: Key, itself: bool) -> None:
+        if itself:
+            self._queue.add(key)
+            self._intake.wake.set()
+        else:
+            self._queue.add_after(key, _GATHER)
+        self._room_changed()
+
+    def _node_seen(self, key: Key, _old: Record | None, _new: Record | None, obj: Obj | None) -> None:
+        before = self._nodes.pop(key.name, None)
+        if obj:
+            # A new node becomes useful in steps: it turns ready, loses its taints, reports its GPUs.
+            self._nodes[key.name] = node = nodes.node(obj)
+            if self._running and node != before and node.ready and not node.cordoned:
+                self._processor.hasten(case.request for case in self._docket.open.values())
+                asyncio.get_running_loop().call_later(_GATHER, self._intake.wake.set)
+
+    async def _reconcile(self, key: Key, _: Lane) -> None:
+        case = self._docket.cases.get(key)
+        writes = self._next_writes(key, case)[:_PODS_AT_ONCE]
+        if not writes:
+            return
+        try:
+            await self._write(case, writes)
+        except ApiError as error:
+            if not (case and isinstance(writes[0], Create) and error.status in (400, 403, 422)):
+                raise
+            if case.request.scaling:
+                await self._write(case, [_refusal(case.request, error)])
+        self._queue.add(key)
+
+    async def _write(self, case: Case | None, writes: list[Write]) -> None:
+        first = writes[0]
+        events = events_for(first, case.request) if case and isinstance(first, Update) else []
+        await self._cluster.write(writes, events)
+
+    def _next_writes(self, key: Key, case: Case | None) -> list[Write]:
+        now = time.time()
+        holding = case.request.uid if case and (case.request.scaling or case.request.booked) else None
+        present = self._docket.pods.placeholders.get(key, {}).values()
+        if strays := [pod for pod in present if pod.request_uid != holding]:
+            return removal(strays)
+        if not holding and not (case and case.answering) and key in self._bookings:
+            self._bookings.release(key)
+            self._room_changed()
+        if case is None or (timed := self._processor.next_in_time(case.request, now)) is None:
+            self._queue.cancel_timer(key)
+            return []
+        if timed[0] <= now:
+            return [timed[1]]
+        self._queue.add_after(key, timed[0] - now)
+        if not holding:
+            return []
+        try:
+            needs = self._docket.restore(case)
+        except ValueError as error:
+            reason = "FailedToBookCapacity" if case.request.booked else "FailedToCreatePods"
+            return [failure(case.request, reason, str(error), now)]
+        return self._hold(case, needs, now)
+
+    def _hold(self, case: Case, needs: Needs, now: float) -> list[Write]:
+        request, consumers = case.request, self._docket.consumers(case)
+        if request.booked and len(case.arrived) >= request.total:
+            consumed = Answer(
+                BOOKING_EXPIRED, True, "CapacityBookingConsumed", "All its pods have been bound"
+            )
+            return [request.answer(now, consumed)]
+        if not request.atomic:
+            return []
+        scale_up = ScaleUp(
+            request, needs, self._docket.pods.placeholders.get(request.key, {}).values(), consumers
+        )
+        booked = self._bookings.nodes()
+        if surplus := scale_up.surplus(booked):
+            return surplus
+        if scale_up.lacking():
+            creations = scale_up.creations(
+                simulation(self._model, self._docket.pods.waiting(self._bookings)) if booked else self._model,
+                booked,
+                self._settings.placeholder_image,
+                lambda name: self._mirror.get(PODS, Key(request.key.namespace, name)) is not None,
+            )
+            return list(islice(creations, _PODS_AT_ONCE))
+        answer = scale_up.answer()
+        return [request.answer(now, answer)] if answer else []
+
+
+def _refusal(request: Request, error: ApiError) -> Update:
+    """An invalid pod stays invalid, but a quota or a policy may allow tomorrow what it forbids today."""
+    message = f"A placeholder pod was refused: {error}"
+    if error.status == 403:
+        return request.answer(time.time(), Answer(PROVISIONED, False, NOT_FOUND, message))
+    return failure(request, "FailedToCreatePods", message, time.time())

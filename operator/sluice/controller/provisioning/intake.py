@@ -1,0 +1,189 @@
+"""Takes up requests one after another, so that each verdict sees the room that the last one booked."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sluice.api.config import Provisioning
+from sluice.api.provisioning import FAILED, PLACEHOLDER_CLASS, PROVISIONED
+from sluice.api.resources import POD_TEMPLATES, RESOURCE_QUOTAS
+from sluice.api.writes import Event, Update
+from sluice.controller.cluster import Cluster
+from sluice.controller.provisioning import processor as rules
+from sluice.controller.provisioning.docket import Case, Docket
+from sluice.controller.provisioning.processor import ACCEPT, NOT_FOUND, Processor
+from sluice.controller.provisioning.requests import Answer, Needs, Request
+from sluice.controller.provisioning.scale_up import ScaleUp, progress
+from sluice.engine.nodes import NodeModel
+from sluice.engine.nodes.bookings import Bookings
+from sluice.facts import resource_quotas
+from sluice.kube.client import ApiError, Client
+
+logger = logging.getLogger(__name__)
+
+# Seconds. `kubectl apply` may create a request just before its template.
+_TEMPLATE_PATIENCE, _TEMPLATE_POLL, _AFTER_ERROR = 3.0, 0.25, 3.0
+
+
+@dataclass(frozen=True, slots=True)
+class Parts:
+    settings: Provisioning
+    processor: Processor
+    docket: Docket
+    model: NodeModel
+    bookings: Bookings
+    cluster: Cluster
+
+
+def events_for(update: Update, request: Request) -> list[Event]:
+    """One for each verdict that is news."""
+    before = {(c["type"], c["reason"]) for c in request.obj.get("status", {}).get("conditions") or ()}
+    news = [c for c in update.patch["status"]["conditions"] if (c["type"], c["reason"]) not in before]
+    failed = [condition for condition in news if condition["type"] == FAILED]
+    return [
+        Event(request.obj, c["reason"], c["message"], bool(failed) or c["reason"] == NOT_FOUND, not failed)
+        for c in failed or news
+        if c["type"] != ACCEPT.kind
+    ]
+
+
+class Intake:
+    def __init__(self, parts: Parts, client: Client) -> None:
+        self._parts, self._client = parts, client
+        self._docket, self._processor = parts.docket, parts.processor
+        self.wake = asyncio.Event()
+
+    async def run(self) -> None:
+        while True:
+            self.wake.clear()
+            now, cases = time.time(), self._docket.open
+            if picked := self._processor.pick(
+                (c.request for c in cases.values() if c.not_before <= now), now
+            ):
+                await self._take_up([cases[request.key] for request in picked])
+                continue
+            due = ((self._processor.due_at(case.request), case.not_before) for case in cases.values())
+            soonest = min((max(at, held) - now for at, held in due if at is not None), default=None)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self.wake.wait(), soonest)
+
+    async def _take_up(self, cases: Sequence[Case]) -> None:
+        prepared = await asyncio.gather(*map(self._prepare, cases), return_exceptions=True)
+        ready = [
+            case
+            for case, outcome in zip(cases, prepared, strict=True)
+            if self._went_well(case, outcome) and outcome and self._docket.open.get(case.request.key) is case
+        ]
+        try:
+            verdicts = self._check(ready)
+        except Exception as error:
+            verdicts = []
+            for case in ready:
+                self._went_well(case, error)
+        results = await asyncio.gather(
+            *(self._deliver(*verdict) for verdict in verdicts), return_exceptions=True
+        )
+        for (case, _), result in zip(verdicts, results, strict=True):
+            self._went_well(case, result)
+
+    def _went_well(self, case: Case, outcome: object) -> bool:
+        """A request that cannot be answered now must not hold up the others."""
+        if isinstance(outcome, BaseException):
+            case.not_before = time.time() + _AFTER_ERROR
+            trace = None if isinstance(outcome, ApiError) else outcome
+            logger.warning(
+                "Cannot answer ProvisioningRequest %s: %s", case.request.key, outcome, exc_info=trace
+            )
+        return not isinstance(outcome, BaseException)
+
+    async def _prepare(self, case: Case) -> bool:
+        """Whether it goes on to be checked against the nodes."""
+        request = case.request
+        try:
+            if fault := self._processor.fault(request):
+                raise ValueError(fault)
+            if not await self._templates_settled(case):
+                return False
+            case.needs = self._docket.read_needs(request)
+        except ValueError as error:
+            await self._write(request, ACCEPT, Answer(FAILED, True, "FailedToCreatePods", str(error)))
+            return False
+        if request.atomic:
+            shortage = await self._quota_shortage(case, case.needs)
+            started = (
+                Answer(PROVISIONED, False, NOT_FOUND, shortage) if shortage else progress(0, request.total)
+            )
+            self._processor.tried(request, time.time())
+            await self._write(request, ACCEPT, started)
+            return False
+        return not self._processor.accepted_first(request) or await self._write(request, ACCEPT)
+
+    async def _templates_settled(self, case: Case) -> bool:
+        absent, now = self._docket.absent_templates(case.request), time.time()
+        if absent and case.request.created <= now < case.request.created + _TEMPLATE_PATIENCE:
+            case.not_before = now + _TEMPLATE_POLL
+            return False
+        for key in absent:
+            await self._parts.cluster.refresh(POD_TEMPLATES, key)
+        return True
+
+    async def _quota_shortage(self, case: Case, needs: Needs) -> str:
+        """A quota on the real pods' priority class would miss the placeholders, so Sluice counts them there."""
+        namespace = case.request.key.namespace
+        quotas = [quota async for quota in self._client.list(RESOURCE_QUOTAS, namespace)]
+        own = ScaleUp(case.request, needs, (), self._docket.consumers(case)).wanted
+        held = [
+            pods
+            for other in (self._docket.open.values() if quotas else ())
+            if other.needs and other.request.key.namespace == namespace and other.request.atomic
+            if other.request.scaling or other.request.booked
+            for pods in zip(
+                other.needs.specs,
+                ScaleUp(other.request, other.needs, (), self._docket.consumers(other)).wanted,
+                strict=True,
+            )
+        ]
+        disguise = {"priorityClassName": PLACEHOLDER_CLASS, "activeDeadlineSeconds": None}
+        for quota in quotas:
+            uncounted = [(spec, n) for spec, n in held if not resource_quotas.covers(quota, spec | disguise)]
+            if cause := resource_quotas.shortage(quota, [*zip(needs.specs, own, strict=True), *uncounted]):
+                return cause
+        return ""
+
+    def _check(self, cases: Sequence[Case]) -> list[tuple[Case, Answer]]:
+        """Without a pause, so that the engine plans nothing between the simulation and the booking."""
+        if not cases:
+            return []
+        parts, verdicts, started = self._parts, [], time.monotonic()
+        parts.bookings.repair()
+        future = rules.simulation(parts.model, self._docket.pods.waiting(parts.bookings))
+        for case in cases:
+            if case.needs and (case.request.new or case.request.refused):
+                self._processor.tried(case.request, time.time())
+                answer, plan = rules.check(case.request, case.needs.demands, future)
+                if plan:
+                    parts.bookings.book(case.request.key, case.needs.demands, plan)
+                    self._docket.consumers(case)
+                case.answering = True
+                verdicts.append((case, answer))
+            if time.monotonic() - started > parts.settings.batch_timebox:
+                break
+        return verdicts
+
+    async def _deliver(self, case: Case, answer: Answer) -> None:
+        try:
+            await self._write(case.request, ACCEPT, answer)
+        finally:
+            case.answering = False
+            # If a write that got no reply did land, its echo books the room again.
+            if not case.request.booked:
+                self._parts.bookings.release(case.request.key)
+
+    async def _write(self, request: Request, *answers: Answer) -> bool:
+        update = request.answer(time.time(), *answers)
+        if update.patch["status"]["conditions"] == request.obj.get("status", {}).get("conditions"):
+            return True  # the same answer within one second
+        return await self._parts.cluster.write([update], events_for(update, request))

@@ -1,0 +1,167 @@
+"""The ProvisioningRequest and the PodTemplates that ask for a Workload's nodes."""
+
+import copy
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import orjson
+
+from sluice.api import keys
+from sluice.api.base import Obj
+from sluice.api.checks import ProvisioningRequestConfigSpec
+from sluice.api.flavor import ResourceFlavor
+from sluice.api.resources import POD_TEMPLATES, PROVISIONING_REQUESTS, WORKLOADS, Resource
+from sluice.api.workload import Workload
+from sluice.facts.records import annotations_of, controller_of, labels_of
+from sluice.facts.requests import containers, pod_requests, with_defaults
+from sluice.integrations.injection import Injection, injections
+
+# Annotations. A name comes round again after a preemption, so the stamp tells one reservation from the next.
+_FOR_WORKLOAD, _STAMP = "sluice.dev/workload", "sluice.dev/reservation"
+_LONGEST_STEM = 247
+_SCHEDULING = ("nodeSelector", "tolerations", "affinity", "resourceClaims", "topologySpreadConstraints")
+
+
+@dataclass(slots=True)
+class Item:
+    """One pod set of the request, and the Workload's pod sets that it stands for."""
+
+    template: Obj
+    count: int
+    pod_sets: list[str] = field(default_factory=list)
+
+
+def object_name(text: str) -> str:
+    if len(text) <= _LONGEST_STEM:
+        return text
+    digest = hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
+    return f"{text[:_LONGEST_STEM].rstrip('.')}-{digest[:5]}"
+
+
+def asker(obj: Obj) -> str | None:
+    """The name of the Workload that this request or template was made for, by Sluice or by Kueue."""
+    if labels_of(obj).get(keys.MANAGED) != "true":
+        return None
+    owner = controller_of(obj)
+    by_workload = (
+        owner and owner["kind"] == WORKLOADS.kind and owner["apiVersion"].startswith(WORKLOADS.group)
+    )
+    return owner["name"] if owner and by_workload else annotations_of(obj).get(_FOR_WORKLOAD)
+
+
+def items(
+    workload: Workload, flavors: Mapping[str, ResourceFlavor], config: ProvisioningRequestConfigSpec
+) -> list[Item]:
+    """What to ask for. Raises ConflictError, and ValueError on a malformed template."""
+    injected = injections(workload, flavors) if workload.status.admission else {}
+    found: list[Item] = []
+    for pod_set in workload.spec.pod_sets:
+        injection = injected.get(pod_set.name) or Injection(pod_set.count)
+        requested = pod_requests(pod_set.template.get("spec") or {})
+        if not injection.count or (
+            config.managed_resources and not requested.keys() & config.managed_resources
+        ):
+            continue
+        template = _template(pod_set.template, injection)
+        # Compared with the flavors applied, so that sets bound for different nodes stay apart.
+        item = next((i for i in found if _alike(i.template, template, config.pod_set_merge_policy)), None)
+        if item is None:
+            found.append(item := Item(template, 0))
+        item.count += injection.count
+        item.pod_sets.append(pod_set.name)
+    return found
+
+
+def _template(original: Obj, injection: Injection) -> Obj:
+    template: Obj = copy.deepcopy(original | {"spec": original.get("spec") or {}})
+    Injection(0, node_selector=injection.node_selector, tolerations=injection.tolerations).apply(template)
+    template["spec"] = spec = with_defaults(template["spec"], (), None)
+    # A pod has these, but they say nothing of its room, and an autoscaler ignores what is gated.
+    for name in ("schedulingGates", "ephemeralContainers"):
+        spec.pop(name, None)
+    return template
+
+
+def _alike(first: Obj, second: Obj, policy: str | None) -> bool:
+    def requirements(spec: Obj) -> object:
+        sizes = [(pod_requests({"containers": [one]}), lasts) for _, one, lasts in containers(spec)]
+        return sizes, pod_requests(spec), [spec.get(name) or None for name in _SCHEDULING]
+
+    if policy == "IdenticalWorkloadSchedulingRequirements":
+        return requirements(first["spec"]) == requirements(second["spec"])
+    return policy == "IdenticalPodTemplates" and first == second
+
+
+class Order:
+    """One request of one Workload."""
+
+    def __init__(self, workload: Workload, name: str, config: ProvisioningRequestConfigSpec) -> None:
+        self.name, self._workload, self._config = object_name(name), workload, config
+        self._parameters = config.parameters | {
+            key.removeprefix(keys.PROVISIONING_PREFIX): value
+            for key, value in workload.metadata.annotations.items()
+            if key.startswith(keys.PROVISIONING_PREFIX)
+        }
+        admission, stats = workload.status.admission, workload.status.scheduling_stats
+        identity = [
+            workload.metadata.uid,
+            sum(entry.count for entry in stats.evictions) if stats else 0,
+            [(a.name, a.count, a.flavors) for a in admission.pod_set_assignments]
+            if admission
+            else workload.metadata.generation,
+        ]
+        self._stamp = hashlib.sha256(orjson.dumps(identity, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
+
+    def current(self, obj: Obj) -> bool:
+        """Whether a request or a template is of this reservation. Kueue's carry no stamp."""
+        return annotations_of(obj).get(_STAMP, self._stamp) == self._stamp
+
+    def describes(self, request: Obj) -> bool:
+        spec = request["spec"]
+        given = spec.get("parameters") or {}
+        return (
+            self.current(request)
+            and spec["provisioningClassName"] == self._config.provisioning_class_name
+            and all(given.get(name) == self._parameters[name] for name in self._config.parameters)
+        )
+
+    def templates(self, asked: Sequence[Item]) -> list[Obj]:
+        return [
+            self._object(POD_TEMPLATES, self._template_name(item)) | {"template": item.template}
+            for item in asked
+        ]
+
+    def request(self, asked: Sequence[Item]) -> Obj:
+        spec = {
+            "provisioningClassName": self._config.provisioning_class_name,
+            "parameters": self._parameters,
+            "podSets": [
+                {"podTemplateRef": {"name": self._template_name(i)}, "count": i.count} for i in asked
+            ],
+        }
+        return self._object(PROVISIONING_REQUESTS, self.name) | {"spec": spec}
+
+    def _template_name(self, item: Item) -> str:
+        return object_name(f"ppt-{self.name}-{item.pod_sets[0]}")
+
+    def _object(self, resource: Resource, name: str) -> Obj:
+        owner = self._workload.metadata
+        metadata = {
+            "namespace": owner.namespace,
+            "name": name,
+            "labels": {keys.MANAGED: "true"},
+            "annotations": {_FOR_WORKLOAD: owner.name, _STAMP: self._stamp},
+            "ownerReferences": [controlled_by(WORKLOADS, owner.name, owner.uid)],
+        }
+        return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata}
+
+
+def controlled_by(resource: Resource, name: str, uid: str) -> Obj:
+    return {
+        "apiVersion": resource.api_version,
+        "kind": resource.kind,
+        "name": name,
+        "uid": uid,
+        "controller": True,
+    }

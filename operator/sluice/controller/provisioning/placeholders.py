@@ -1,0 +1,204 @@
+"""Placeholder pods: they need what a request's pods need of a node, and can do nothing there.
+
+Each is built from an allow-list, so nothing of the user's reaches it by oversight. It has none of the user's
+labels, since Services and disruption budgets would select it; constraints among a request's own pods are
+restated in its own labels.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+from sluice.api.base import Obj
+from sluice.api.provisioning import (
+    PLACEHOLDER_AVOIDS,
+    PLACEHOLDER_CLASS,
+    PLACEHOLDER_FOR,
+    PLACEHOLDER_REQUEST,
+    PLACEHOLDER_SET,
+)
+from sluice.api.resources import PODS, PROVISIONING_REQUESTS
+from sluice.controller.provisioning.orders import controlled_by
+from sluice.controller.provisioning.requests import Needs, Request
+from sluice.engine.constraints import Requirement, Selector, selects
+from sluice.engine.model import Key
+from sluice.engine.nodes import NodeModel
+from sluice.engine.shape import NODE_NAME, PodShape, PodTerm
+
+_COPIED = ("nodeSelector", "tolerations", "runtimeClassName", "resourceClaims", "resources")
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_HOSTNAME = "kubernetes.io/hostname"
+_NOBODY = 65535  # the pause image's own user
+# Without these, an autoscaler would remove the new nodes as idle.
+_STAY = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
+
+
+def name_of(request: Request, pod_set: int, number: int) -> str:
+    """Always the same, so a creation whose reply was lost is not made twice."""
+    return f"{request.key.name[:200].rstrip('.')}-{request.uid[:5]}-placeholder-{pod_set}-{number}"
+
+
+def placeholder(
+    request: Request,
+    needs: Needs,
+    pod_set: int,
+    name: str,
+    *,
+    model: NodeModel,
+    image: str,
+    avoided: Sequence[str],
+) -> Obj:
+    annotations = {PLACEHOLDER_REQUEST: request.key.name, **_STAY}
+    metadata = {
+        "namespace": request.key.namespace,
+        "name": name,
+        "labels": {PLACEHOLDER_FOR: request.uid, PLACEHOLDER_SET: str(pod_set)},
+        "annotations": annotations | ({PLACEHOLDER_AVOIDS: " ".join(avoided)} if avoided else {}),
+        "ownerReferences": [controlled_by(PROVISIONING_REQUESTS, request.key.name, request.uid)],
+    }
+    spec = _spec(request, needs, pod_set, _node_selector(needs.demands[pod_set].shape, model, avoided), image)
+    return {"apiVersion": PODS.api_version, "kind": PODS.kind, "metadata": metadata, "spec": spec}
+
+
+def _spec(request: Request, needs: Needs, pod_set: int, node_selector: Obj | None, image: str) -> Obj:
+    original, shape = needs.specs[pod_set], needs.demands[pod_set].shape
+    siblings = _Siblings(request.uid, [demand.shape for demand in needs.demands])
+    affinity = {
+        "nodeAffinity": node_selector,
+        "podAffinity": [
+            _pod_term(siblings.restated(term) or term, shape.namespace) for term in shape.affinity
+        ],
+        "podAntiAffinity": [_pod_term(term, shape.namespace) for term in siblings.keeping_apart(shape)],
+    }
+    spec = {name: original.get(name) for name in _COPIED} | {
+        # One for each of the user's, so that LimitRanges and ResourceQuotas see the same pod.
+        "initContainers": [
+            _container(f"init-{index}", container, image) | _lifetime(container)
+            for index, container in enumerate(original.get("initContainers") or ())
+        ],
+        "containers": [_container(f"pause-{i}", one, image) for i, one in enumerate(original["containers"])],
+        "affinity": {kind: {_REQUIRED: terms} for kind, terms in affinity.items() if terms},
+        "topologySpreadConstraints": list(siblings.spread(shape)),
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _NOBODY,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+    return {name: value for name, value in spec.items() if value} | {
+        "priorityClassName": PLACEHOLDER_CLASS,
+        "terminationGracePeriodSeconds": 0,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+    }
+
+
+def _container(name: str, original: Obj, image: str) -> Obj:
+    security = {
+        "allowPrivilegeEscalation": False,
+        "readOnlyRootFilesystem": True,
+        "capabilities": {"drop": ["ALL"]},
+    }
+    return {
+        "name": name,
+        "image": image,
+        "resources": original.get("resources") or {},
+        "securityContext": security,
+    }
+
+
+def _lifetime(init_container: Obj) -> Obj:
+    """`pause -v` prints its version and ends, as an init container must."""
+    return (
+        {"restartPolicy": "Always"} if init_container.get("restartPolicy") == "Always" else {"args": ["-v"]}
+    )
+
+
+def _node_selector(shape: PodShape, model: NodeModel, avoided: Sequence[str]) -> Obj | None:
+    """The pod's node affinity, narrowed to where its volumes are. The volumes themselves stay unattached."""
+    clauses = [] if shape.node_affinity is None else [shape.node_affinity]
+    if shape.node_name:
+        clauses.append(((Requirement(NODE_NAME, "In", (shape.node_name,)),),))
+    if avoided:
+        hostnames = tuple(model.state(node).labels.get(_HOSTNAME, node[:63]) for node in avoided)
+        clauses.append(((Requirement(_HOSTNAME, "NotIn", hostnames),),))
+    for name in shape.volumes:
+        claim = model.volume_claims.get(Key(shape.namespace, name))
+        if claim and (volume := model.volumes.get(claim.volume)):
+            clauses += volume.reach
+    if not clauses:
+        return None
+    terms = [sum(choice, ()) for choice in product(*dict.fromkeys(clauses))]
+    return {"nodeSelectorTerms": list(map(_node_term, terms)) or [{}]}
+
+
+def _node_term(term: Selector) -> Obj:
+    names = [_expression(r) | {"key": "metadata.name"} for r in term if r.key == NODE_NAME]
+    return {"matchExpressions": [_expression(r) for r in term if r.key != NODE_NAME], "matchFields": names}
+
+
+def _expression(requirement: Requirement) -> Obj:
+    return {"key": requirement.key, "operator": requirement.operator, "values": list(requirement.values)}
+
+
+def _selector(selector: Selector | None) -> Obj | None:
+    return None if selector is None else {"matchExpressions": list(map(_expression, selector))}
+
+
+def _pod_term(term: PodTerm, namespace: str) -> Obj:
+    # Naming even its own namespace would put the pod in the quota scope CrossNamespacePodAffinity.
+    implied = term.namespaces == (namespace,) and term.namespace_selector is None
+    return {
+        "topologyKey": term.topology_key,
+        "labelSelector": _selector(term.selector),
+        "namespaces": [] if implied else list(term.namespaces),
+        "namespaceSelector": _selector(term.namespace_selector),
+    }
+
+
+class _Siblings:
+    """The pod sets of one request, as a placeholder's constraints must name them."""
+
+    def __init__(self, uid: str, shapes: Sequence[PodShape]) -> None:
+        self._uid, self._shapes, self._namespace = uid, shapes, shapes[0].namespace
+
+    def _of_sets(self, indexes: Sequence[int]) -> Selector | None:
+        sets = Requirement(PLACEHOLDER_SET, "In", tuple(map(str, indexes)))
+        return (Requirement(PLACEHOLDER_FOR, "In", (self._uid,)), sets) if indexes else None
+
+    def _matching(self, selector: Selector | None) -> Selector | None:
+        shapes = enumerate(self._shapes if selector is not None else ())
+        return self._of_sets(
+            [index for index, shape in shapes if selects(selector or (), dict(shape.labels))]
+        )
+
+    def restated(self, term: PodTerm) -> PodTerm | None:
+        """None if it is not about the request's own pods."""
+        local = self._namespace in term.namespaces or term.namespace_selector is not None
+        selector = self._matching(term.selector) if local else None
+        return PodTerm(term.topology_key, selector, ()) if selector else None
+
+    def keeping_apart(self, shape: PodShape) -> Iterator[PodTerm]:
+        for term in shape.anti_affinity:
+            yield term
+            if restated := self.restated(term):
+                yield restated
+        # The restricted Pod Security level forbids host ports, whose effect is one such pod on a node.
+        clashing = [
+            index
+            for index, other in enumerate(self._shapes)
+            if any(mine.conflicts(theirs) for mine in shape.host_ports for theirs in other.host_ports)
+        ]
+        if selector := self._of_sets(clashing):
+            yield PodTerm(_HOSTNAME, selector, ())
+
+    def spread(self, shape: PodShape) -> Iterator[Obj]:
+        for spread in shape.spread:
+            yield {
+                "topologyKey": spread.topology_key,
+                "labelSelector": _selector(self._matching(spread.selector) or spread.selector),
+                "whenUnsatisfiable": "DoNotSchedule",
+                "maxSkew": spread.max_skew,
+                "minDomains": spread.min_domains,
+                "nodeAffinityPolicy": "Honor" if spread.honor_affinity else "Ignore",
+                "nodeTaintsPolicy": "Honor" if spread.honor_taints else "Ignore",
+            }

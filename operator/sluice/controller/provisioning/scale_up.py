@@ -1,0 +1,95 @@
+"""The placeholders that an atomic request should have, and what their nodes say about it."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence, Set
+from dataclasses import replace
+from functools import partial
+from itertools import count, filterfalse, islice, zip_longest
+
+from sluice.api.provisioning import PROVISIONED
+from sluice.api.resources import PODS
+from sluice.api.writes import Create, Delete, Write
+from sluice.controller.provisioning import placeholders
+from sluice.controller.provisioning.pods import Consumer, Placeholder
+from sluice.controller.provisioning.requests import SCALING_UP, Answer, Needs, Request
+from sluice.engine.nodes import Demand, NodeModel
+from sluice.engine.nodes.bookings import Shares, place_most
+
+
+def progress(bound: int, total: int) -> Answer:
+    return Answer(PROVISIONED, False, SCALING_UP, f"Waiting for nodes: {bound} of {total} pods have room")
+
+
+def removal(pods: Collection[Placeholder]) -> list[Write]:
+    return [Delete(PODS, pod.reference) for pod in pods]
+
+
+class ScaleUp:
+    """Each consumer stands in for one placeholder from the moment that kube-scheduler can see it."""
+
+    def __init__(
+        self,
+        request: Request,
+        needs: Needs,
+        present: Collection[Placeholder],
+        consumers: Collection[Consumer],
+    ) -> None:
+        self._request, self._needs, self._present, self._consumers = request, needs, present, consumers
+        shares = Shares(needs.demands)
+        for consumer in consumers:
+            shares.take(consumer.uid, consumer.shape)
+        self.wanted = [shares.left(index) for index in range(len(needs.demands))]
+
+    def surplus(self, booked_nodes: Set[str]) -> list[Write]:
+        """Those without a node go first, then those that share one with a consumer."""
+        shared = {consumer.node for consumer in self._consumers}
+        kept: Counter[int] = Counter()
+        spare = []
+        for pod in sorted(
+            self._present, key=lambda pod: (not pod.node, pod.node in shared, pod.node, pod.key)
+        ):
+            if (
+                pod.outdated(booked_nodes)
+                or pod.pod_set >= len(self.wanted)
+                or kept[pod.pod_set] >= self.wanted[pod.pod_set]
+            ):
+                spare.append(pod)
+            else:
+                kept[pod.pod_set] += 1
+        return removal(spare)
+
+    def lacking(self) -> list[Demand]:
+        """None once it is provisioned: by then, one may have gone to make way for a consumer."""
+        present = Counter(pod.pod_set for pod in self._present)
+        counts = [max(0, wanted - present[index]) for index, wanted in enumerate(self.wanted)]
+        lacking = [replace(demand, count=n) for demand, n in zip(self._needs.demands, counts, strict=True)]
+        return lacking if self._request.scaling and any(counts) else []
+
+    def creations(
+        self, future: NodeModel, booked_nodes: Set[str], image: str, name_taken: Callable[[str], bool]
+    ) -> Iterator[Write]:
+        """kube-scheduler would bind them to booked room, so each may use a booked node only if it fits beside that."""
+        request, lacking = self._request, self.lacking()
+        planned = place_most(future, lacking) if booked_nodes else [() for _ in lacking]
+        for index, (demand, nodes) in enumerate(zip(lacking, planned, strict=True)):
+            names = filterfalse(name_taken, map(partial(placeholders.name_of, request, index), count()))
+            for name, node in zip_longest(islice(names, demand.count), nodes):
+                avoided = sorted(booked_nodes - {node})
+                pod = placeholders.placeholder(
+                    request, self._needs, index, name, model=future, image=image, avoided=avoided
+                )
+                yield Create(PODS, pod)
+
+    def answer(self) -> Answer | None:
+        """None if the request says so already."""
+        request = self._request
+        pods: Sequence[Placeholder | Consumer] = [*self._present, *self._consumers]
+        bound = sum(bool(pod.node) for pod in pods)
+        if not request.scaling or request.verdict is None:
+            return None
+        if bound < request.total:
+            news = progress(bound, request.total)
+            return None if news.message == request.verdict.message else news
+        if any(pod.waited for pod in self._present):
+            return Answer(PROVISIONED, True, "CapacityIsProvisioned", "Nodes have come for all its pods")
+        return Answer(PROVISIONED, True, "CapacityIsFound", "The present nodes have room for all its pods")

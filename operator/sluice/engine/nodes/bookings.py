@@ -1,0 +1,156 @@
+"""Room on the node model that is held for a ProvisioningRequest's pods until they come."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+from sluice.engine.model import Key
+from sluice.engine.nodes.cluster import Occupant
+from sluice.engine.nodes.demand import Demand, Plan
+from sluice.engine.nodes.model import NodeModel
+from sluice.engine.nodes.placement import find_plan
+from sluice.engine.shape import PodShape
+
+
+class Shares:
+    """Which of a request's pod sets each consumer stands in for. A pod does not say, so the likest gets it."""
+
+    def __init__(self, demands: Sequence[Demand]) -> None:
+        self.demands = demands
+        self._sets: dict[Hashable, int] = {}
+        self._taken: Counter[int] = Counter()
+
+    def left(self, index: int) -> int:
+        return max(0, self.demands[index].count - self._taken[index])
+
+    def take(self, consumer: Hashable, shape: PodShape) -> int:
+        def likeness(index: int) -> tuple[bool, ...]:
+            own = self.demands[index].shape
+            size = own.requests == shape.requests
+            return self.left(index) > 0, size, set(own.node_selector) <= set(shape.node_selector)
+
+        if consumer not in self._sets:
+            self._sets[consumer] = index = max(range(len(self.demands)), key=likeness)
+            self._taken[index] += 1
+        return self._sets[consumer]
+
+    def give_back(self, consumer: Hashable) -> None:
+        if (index := self._sets.pop(consumer, None)) is not None:
+            self._taken[index] -= 1
+
+
+@dataclass(slots=True)
+class _Booking:
+    shares: Shares
+    places: list[dict[Hashable, str]] = field(default_factory=list)  # by pod set: occupants' keys and nodes
+    tried_at: int = -1  # the model's `grown` when it last came up short
+
+
+class Bookings:
+    """By the request's key. A booking occupies nodes, so it holds against whatever else is placed."""
+
+    def __init__(self, model: NodeModel) -> None:
+        self._model = model
+        self._bookings: dict[Key, _Booking] = {}
+        self._serial = count()
+        self.placeholders: dict[Key, Collection[str]] = {}  # the UIDs of real pods that hold a request's room
+
+    def __contains__(self, request: object) -> bool:
+        return request in self._bookings
+
+    def book(self, request: Key, demands: Sequence[Demand], plan: Plan | None = None) -> None:
+        """Without a plan, `repair` finds the nodes."""
+        self.release(request)
+        self._bookings[request] = booking = _Booking(Shares(demands), [{} for _ in demands])
+        self._occupy(booking, plan.nodes if plan else ())
+
+    def release(self, request: Key) -> None:
+        if booking := self._bookings.pop(request, None):
+            self._vacate(booking)
+
+    def consume(self, request: Key, consumer: Hashable, shape: PodShape, node: str) -> None:
+        """A consumer, bound or planned, occupies this node in its own right, so the booking shrinks."""
+        if (booking := self._bookings.get(request)) is None:
+            return
+        index = booking.shares.take(consumer, shape)
+        places = booking.places[index]
+        if len(places) > booking.shares.left(index):
+            here = (key for key in self._model.state(node).occupants if key in places)
+            key = next(here, next(iter(places)))
+            del places[key]
+            self._model.vacate(key)
+
+    def give_back(self, request: Key, consumer: Hashable) -> None:
+        """A planned consumer no longer occupies a node."""
+        if booking := self._bookings.get(request):
+            booking.shares.give_back(consumer)
+            booking.tried_at = -1
+
+    def lent(self, request: Key) -> list[Hashable]:
+        """The occupants that give way to this request's consumers."""
+        booking = self._bookings.get(request)
+        booked = [key for places in booking.places for key in places] if booking else []
+        return [*booked, *sorted(self.placeholders.get(request, ()))]
+
+    def nodes(self) -> set[str]:
+        """Those with booked room."""
+        return {node for b in self._bookings.values() for places in b.places for node in places.values()}
+
+    def repair(self) -> None:
+        """Finds new nodes for bookings that have lost theirs. kube-scheduler knows nothing of bookings."""
+        for booking in self._bookings.values():
+            wanted = [replace(d, count=booking.shares.left(i)) for i, d in enumerate(booking.shares.demands)]
+            short = any(len(places) < d.count for places, d in zip(booking.places, wanted, strict=True))
+            nodes = {node for places in booking.places for node in places.values()}
+            if (short and booking.tried_at != self._model.grown) or not all(map(self._sound, nodes)):
+                self._vacate(booking)
+                self._occupy(booking, place_most(self._model, wanted))
+                booking.tried_at = self._model.grown
+
+    def _sound(self, name: str) -> bool:
+        state = self._model.state(name)
+        usable = state.node is not None and state.node.ready and not state.node.cordoned
+        return usable and all(
+            n <= state.allocatable.get(resource, n) for resource, n in state.requested.items()
+        )
+
+    def _occupy(self, booking: _Booking, nodes: Sequence[Sequence[str]]) -> None:
+        for places, demand, planned in zip(booking.places, booking.shares.demands, nodes, strict=False):
+            for node in planned:
+                key = ("booking", next(self._serial))
+                places[key] = node
+                self._model.occupy(key, Occupant(node, demand.shape))
+
+    def _vacate(self, booking: _Booking) -> None:
+        for places in booking.places:
+            for key in places:
+                self._model.vacate(key)
+            places.clear()
+
+
+def place_most(model: NodeModel, demands: Sequence[Demand]) -> Sequence[Sequence[str]]:
+    """By demand, nodes for as many of its pods as fit. The model is left as it is."""
+    if plan := find_plan(model, demands):
+        return plan.nodes
+    trial, found = model.what_if(), []
+    for demand in demands:
+        nodes: Sequence[str] = ()
+        refused = demand.count + 1
+        while refused - len(nodes) > 1:
+            # Mostly none fits, which one pod shows.
+            tried = (len(nodes) + refused) // 2 if nodes else 1
+            if plan := find_plan(trial, [replace(demand, count=tried)]):
+                nodes = plan.nodes[0]
+            else:
+                refused = tried
+        inject(trial, [demand], [nodes])
+        found.append(nodes)
+    return found
+
+
+def inject(simulation: NodeModel, demands: Sequence[Demand], nodes: Iterable[Sequence[str]]) -> None:
+    """Puts these pods on a what-if."""
+    for demand, planned in zip(demands, nodes, strict=True):
+        for node in planned:
+            simulation.occupy(object(), Occupant(node, demand.shape))

@@ -1,0 +1,98 @@
+"""A stand-in autoscaler. Like the real ones, it sees only pods that kube-scheduler has found no node for."""
+
+import asyncio
+import logging
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from itertools import count
+
+from sluice.api.base import Obj
+from sluice.api.resources import NODES, PODS
+from sluice.engine.nodes import Demand, NodeModel
+from sluice.engine.nodes.bookings import inject, place_most
+from sluice.facts.nodes import NodeFeed
+from sluice.facts.records import labels_of
+from sluice.facts.shapes import pod_shape
+from sluice.kube.client import ApiError, Client
+from sluice.kube.credentials import Credentials
+from sluice.sandbox import nodes
+
+logger = logging.getLogger(__name__)
+
+ADDED = "sandbox.sluice.dev/autoscaled"  # a label on the nodes that it added, and so may remove
+
+_POOLS: Sequence[Callable[[int], Obj]] = (nodes.cpu_node, nodes.gpu_node)  # the cheaper first
+_EXPENDABLE_BELOW = -10
+_LOOK_EVERY, _IDLE_FOR = 1.0, 30.0  # seconds
+
+
+def nodes_to_add(present: Sequence[Obj], pods: Sequence[Obj], most: int) -> list[Obj]:
+    """Just enough for the unschedulable pods, up to `most` added nodes in all."""
+    feed = NodeFeed(NodeModel())
+    for obj in (*present, *pods):
+        feed.apply(obj)
+    shapes = Counter(pod_shape(pod["metadata"]["namespace"], pod) for pod in pods if _unschedulable(pod))
+    waiting = _left_over(feed.model, [Demand(shape, number) for shape, number in shapes.items()])
+    room, added = most - sum(ADDED in labels_of(node) for node in present), list[Obj]()
+    for pool in _POOLS:
+        while waiting and len(added) < room:
+            node = next(n for n in map(pool, count()) if feed.model.state(n["metadata"]["name"]).node is None)
+            node["metadata"]["labels"][ADDED] = "true"
+            feed.apply(node)
+            before, waiting = waiting, _left_over(feed.model, waiting)
+            if waiting == before:
+                feed.delete(node)
+                break
+            added.append(node)
+    return added
+
+
+def _unschedulable(pod: Obj) -> bool:
+    refused = any(c.get("reason") == "Unschedulable" for c in pod.get("status", {}).get("conditions") or ())
+    return refused and not pod["spec"].get("nodeName") and pod["spec"].get("priority", 0) >= _EXPENDABLE_BELOW
+
+
+def _left_over(model: NodeModel, demands: Sequence[Demand]) -> list[Demand]:
+    """Puts on the model those that fit."""
+    placed = place_most(model, demands) if demands else ()
+    inject(model, demands, placed)
+    return [
+        Demand(d.shape, d.count - len(on)) for d, on in zip(demands, placed, strict=True) if len(on) < d.count
+    ]
+
+
+def idle(present: Iterable[Obj], pods: Iterable[Obj]) -> dict[str, str]:
+    """The UIDs and names of the added nodes on which nothing runs."""
+    used = {
+        pod["spec"].get("nodeName") for pod in pods if pod["status"]["phase"] not in ("Succeeded", "Failed")
+    }
+    added = (node["metadata"] for node in present if ADDED in labels_of(node))
+    return {metadata["uid"]: metadata["name"] for metadata in added if metadata["name"] not in used}
+
+
+async def run(client: Client, most: int) -> None:
+    idle_since: dict[str, float] = {}
+    while True:
+        try:
+            present = [node async for node in client.list(NODES)]
+            pods = [pod async for pod in client.list(PODS)]
+            for node in nodes_to_add(present, pods, most):
+                await client.create(NODES, node)
+            unused, now = idle(present, pods), time.monotonic()
+            idle_since = {uid: idle_since.get(uid, now) for uid in unused}
+            for uid, since in idle_since.items():
+                if now - since > _IDLE_FOR:
+                    await client.delete(NODES, "", unused[uid], uid)
+        except ApiError as error:
+            logger.warning("Cannot scale the nodes: %s", error)
+        await asyncio.sleep(_LOOK_EVERY)
+
+
+def main() -> None:
+    async def connect() -> None:
+        async with Client(Credentials()) as client:
+            await run(client, int(sys.argv[1]))
+
+    asyncio.run(connect())

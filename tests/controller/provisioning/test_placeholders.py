@@ -1,0 +1,155 @@
+import json
+
+import pytest
+
+from sluice.api.provisioning import PLACEHOLDER_FOR, PROVISIONED
+from sluice.controller.provisioning.pods import Consumer, Placeholder
+from sluice.controller.provisioning.scale_up import ScaleUp
+from sluice.engine.constraints import Requirement
+from sluice.engine.model import Key
+from sluice.engine.nodes import Demand, Node, find_plan
+from sluice.engine.nodes.cluster import Volume, VolumeClaim
+from sluice.facts.requests import pod_requests
+from sluice.facts.shapes import pod_shape
+from tests.controller.provisioning.builders import ATOMIC, condition, needs, request, template
+from tests.engine.nodes.builders import cluster, put, shape
+
+HOST = "kubernetes.io/hostname"
+SCALING = condition(PROVISIONED, "False", reason="ScalingUp")
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+def hosts(*zones):
+    return cluster(
+        *(
+            Node(f"n{i}", {"cpu": 8000, "pods": 99}, {HOST: f"n{i}", "zone": zone})
+            for i, zone in enumerate(zones)
+        )
+    )
+
+
+def made(given, count=1, model=None, booked=frozenset(), taken=()):
+    asked = request(ATOMIC, count, SCALING)
+    scale_up = ScaleUp(asked, needs(asked, given), (), ())
+    creations = scale_up.creations(model or hosts(), booked, "pause", lambda name: name.endswith(taken))
+    return [write.obj for write in creations]
+
+
+def landing(pods, model):
+    plan = find_plan(model, [Demand(pod_shape("ns", pod)) for pod in pods])
+    return plan and sorted(node for nodes in plan.nodes for node in nodes)
+
+
+def test_nothing_of_the_users_but_its_scheduling_needs_is_copied():
+    sized = {"resources": {"limits": {"cpu": "2", "nvidia.com/gpu": "1"}}}
+    private = {"name": "private", "image": "private", "command": ["private"], "env": [{"name": "private"}]}
+    given = template(
+        labels={"app": "private"},
+        containers=[
+            private | sized | {"securityContext": {"privileged": True}, "ports": [{"containerPort": 1}]}
+        ],
+        initContainers=[private | sized | {"restartPolicy": "Always"}, private | sized],
+        volumes=[{"name": "private", "secret": {"secretName": "private"}}],
+        imagePullSecrets=[{"name": "private"}],
+        serviceAccountName="private",
+        priorityClassName="private",
+        schedulerName="private",
+        schedulingGates=[{"name": "private"}],
+        hostPID=True,
+        nodeSelector={"pool": "gpu"},
+        tolerations=[{"key": "gpu", "operator": "Exists"}],
+    )
+    [pod] = made(given)
+    spec = pod["spec"]
+    assert not [word for word in ("private", "privileged", "hostPID", "ports") if word in json.dumps(pod)]
+    assert pod_requests(spec) == pod_requests(given["spec"]) == {"cpu": 4000, "nvidia.com/gpu": 2}
+    assert (spec["nodeSelector"], spec["tolerations"]) == ({"pool": "gpu"}, given["spec"]["tolerations"])
+    assert (spec["priorityClassName"], spec["automountServiceAccountToken"]) == ("sluice-placeholder", False)
+
+
+def term(key):
+    return {REQUIRED: [{"topologyKey": key, "labelSelector": {"matchLabels": {"app": "train"}}}]}
+
+
+SPREAD = {"topologyKey": "zone", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+
+
+@pytest.mark.parametrize(
+    ("spec", "most"),
+    [
+        ({}, 6),
+        ({"affinity": {"podAntiAffinity": term(HOST)}}, 3),
+        ({"affinity": {"podAntiAffinity": term("zone")}}, 2),
+        ({"affinity": {"podAffinity": term("zone")}}, 4),
+        ({"topologySpreadConstraints": [SPREAD | {"labelSelector": {"matchLabels": {"app": "train"}}}]}, 5),
+        ({"nodeName": "n1"}, 2),
+        ({"initContainers": [{"name": "side", "restartPolicy": "Always", "ports": [{"hostPort": 80}]}]}, 3),
+        ({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}, 2),
+    ],
+)
+def test_as_many_placeholders_fit_as_real_pods_would(spec, most):
+    model = hosts("a", "a", "b")
+    model.set_volume_claim(Key("ns", "data"), VolumeClaim("disk"))
+    model.set_volume("disk", Volume((((Requirement("zone", "In", ("b",)),),),)))
+    given = template(4, {"app": "train"}, **spec)
+    for count, fits in ((most, True), (most + 1, False)):
+        assert bool(landing([given] * count, model)) is fits
+        assert bool(landing(made(given, count, model), model)) is fits
+
+
+def test_placeholders_leave_booked_room_alone():
+    model = hosts("a")
+    put(model, "booking", "n0", cpu=4)
+    beside, elsewhere = made(template(4), 2, model, booked={"n0"})
+    assert landing([beside], hosts("a")) == ["n0"]
+    assert landing([elsewhere], hosts("a")) is None
+    assert landing([elsewhere], hosts("a", "b")) == ["n1"]
+
+
+def test_a_name_that_is_taken_is_passed_over():
+    pods = made(template(), 2, taken=("-0",))
+    assert [pod["metadata"]["name"][-4:] for pod in pods] == ["-0-1", "-0-2"]
+    assert {pod["metadata"]["labels"][PLACEHOLDER_FOR] for pod in pods} == {
+        pods[0]["metadata"]["ownerReferences"][0]["uid"]
+    }
+
+
+def standing(name, node="", pod_set=0, **fields):
+    return Placeholder(Key("ns", name), name, "uid", pod_set, node=node, **fields)
+
+
+@pytest.mark.parametrize(
+    ("present", "consumers", "removed"),
+    [
+        ([standing("a", "n0"), standing("b", "n1"), standing("big", "n2", 1)], [], []),
+        ([standing("a", "n0"), standing("b", "n1")], [Consumer("c", shape(1), "n0")], ["a"]),
+        ([standing("a"), standing("b", "n1")], [Consumer("c", shape(1))], ["a"]),
+        (
+            [standing("a", "n0"), standing("b", "n1"), standing("big", "n2", 1)],
+            [Consumer("c", shape(4))],
+            ["big"],
+        ),
+        ([standing("a", "n0")], [Consumer("c", shape(1))], []),  # its placeholder has been preempted already
+        ([standing("a", "n0", ended=True), standing("b", avoids=frozenset({"n9"}))], [], ["a", "b"]),
+    ],
+)
+def test_one_placeholder_gives_way_to_each_consumer(present, consumers, removed):
+    asked = request(ATOMIC, [2, 1], condition(PROVISIONED))
+    scale_up = ScaleUp(asked, needs(asked, template(1), template(4)), present, consumers)
+    assert [write.obj["metadata"]["name"] for write in scale_up.surplus(set())] == removed
+    assert scale_up.lacking() == []
+
+
+@pytest.mark.parametrize(
+    ("present", "consumers", "reason"),
+    [
+        ([standing("a", "n0"), standing("b")], [], "ScalingUp"),
+        ([standing("a", "n0")], [Consumer("c", shape(1))], "ScalingUp"),
+        ([standing("a", "n0")], [Consumer("c", shape(1), "n0")], "CapacityIsFound"),
+        ([standing("a", "n0"), standing("b", "n1", waited=True)], [], "CapacityIsProvisioned"),
+    ],
+)
+def test_it_is_provisioned_once_every_pod_has_a_node(present, consumers, reason):
+    asked = request(ATOMIC, 2, SCALING)
+    answer = ScaleUp(asked, needs(asked), present, consumers).answer()
+    assert (answer.reason, answer.holds) == (reason, reason != "ScalingUp")

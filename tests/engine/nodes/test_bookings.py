@@ -1,0 +1,77 @@
+from sluice.engine.model import Key
+from sluice.engine.nodes import find_plan
+from sluice.engine.nodes.bookings import Bookings, place_most
+from tests.engine.nodes.builders import pods, put, shape, sized
+
+REQUEST = Key("ns", "request")
+
+
+def booked(model, *demands):
+    bookings = Bookings(model)
+    bookings.book(REQUEST, demands, find_plan(model, demands))
+    return bookings
+
+
+def free(model):
+    return {state.name: state.free("cpu") // 1000 for state in model.states()}
+
+
+def test_booked_room_is_held_until_it_is_released():
+    model = sized(10)
+    bookings = booked(model, pods(4, cpu=2))
+    assert find_plan(model, [pods(2, cpu=2)]) is None
+    bookings.release(REQUEST)
+    assert free(model) == {"n0": 10}
+
+
+def test_arriving_consumers_are_never_counted_twice():
+    model = sized(20)
+    bookings = booked(model, pods(2, cpu=1), pods(2, cpu=4))
+    for uid, cpu in (("a", 4), ("b", 1), ("b", 1), ("c", 1), ("d", 4)):
+        put(model, uid, "n0", cpu)
+        bookings.consume(REQUEST, uid, shape(cpu), "n0")
+        bookings.repair()
+        assert free(model) == {"n0": 10}
+    assert bookings.lent(REQUEST) == []
+
+
+def test_a_consumer_takes_the_place_on_its_own_node():
+    model = sized(4, 4, 4)
+    bookings = booked(model, pods(3, cpu=4))
+    put(model, "a", "n1", 4)
+    bookings.consume(REQUEST, "a", shape(4), "n1")
+    assert bookings.nodes() == {"n0", "n2"}
+
+
+def test_a_plan_that_falls_through_is_booked_again():
+    model = sized(8)
+    bookings = booked(model, pods(2, cpu=4))
+    bookings.consume(REQUEST, "planned", shape(4), "n0")
+    bookings.give_back(REQUEST, "planned")
+    bookings.repair()
+    assert free(model) == {"n0": 0}
+
+
+def test_a_booking_moves_when_its_room_is_taken_and_returns_when_there_is_room_again():
+    model = sized(4, 4)
+    bookings = booked(model, pods(1, cpu=4))
+    [first] = bookings.nodes()
+    put(model, "intruder", first, 1)
+    bookings.repair()
+    [second] = bookings.nodes()
+    assert second != first
+
+    model.set_node(second, None)
+    bookings.repair()
+    assert bookings.nodes() == set()
+    model.vacate("intruder")
+    bookings.repair()
+    assert bookings.nodes() == {first}
+
+
+def test_as_many_as_fit_are_placed():
+    assert [len(nodes) for nodes in place_most(sized(7, 7), [pods(9, cpu=2), pods(1, cpu=2), pods(5)])] == [
+        6,
+        0,
+        2,
+    ]
