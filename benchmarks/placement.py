@@ -12,13 +12,13 @@ from dataclasses import replace
 
 from sluice.engine.constraints import Requirement
 from sluice.engine.nodes import (
+    Clearing,
     Demand,
     Node,
     NodeModel,
     Occupant,
     Plan,
     TopologyRequest,
-    find_victims,
     place,
 )
 from sluice.engine.shape import PodShape, PodTerm, Spread
@@ -84,8 +84,9 @@ def time_victims(size):
     """Half of the nodes are wanted whole, and every resident is a candidate."""
     model = cluster(size)
     candidates = [[key] for state in model.states() for key in state.occupants]
-    took, eviction = milliseconds(find_victims, model, [Demand(shape(8, "gang"), size // 2)], candidates)
-    return took, len(eviction.victims), len(candidates)
+    demands = [Demand(shape(8, "gang"), size // 2)]
+    took, victims = milliseconds(lambda: Clearing(model, demands).clear(candidates))
+    return took, len(victims), len(candidates)
 
 
 def main():

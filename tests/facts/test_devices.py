@@ -1,7 +1,7 @@
 import pytest
 
 from sluice.api.config import Resources
-from sluice.engine.nodes import Occupant, Plan, find_victims, place
+from sluice.engine.nodes import Clearing, Occupant, Plan, place
 from sluice.facts.devices import device_charge, device_counts
 from tests.facts.objects import (
     DRIVER,
@@ -106,8 +106,8 @@ def test_a_claim_is_freed_only_by_evicting_all_its_pods():
     feed = cluster(
         template("t", request(BIG)), held, *(pod(name, "a", **uses("c")) for name in "pq"), pod("r", "a")
     )
-    assert find_victims(feed.model, [demand(**T)], [["p"], ["r"]]) is None
-    assert find_victims(feed.model, [demand(**T)], [["p"], ["r"], ["q"]]).victims == (0, 2)
+    assert Clearing(feed.model, [demand(**T)]).clear([["p"], ["r"]]) is None
+    assert Clearing(feed.model, [demand(**T)]).clear([["p"], ["r"], ["q"]]) == [0, 2]
     assert placed(feed, **T).fits_when_empty
 
 

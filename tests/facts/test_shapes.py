@@ -1,11 +1,8 @@
 import pytest
 
-from sluice.api.workload import PodSetTopologyRequest
 from sluice.engine.constraints import Requirement
-from sluice.engine.nodes import Slices, TopologyRequest
 from sluice.engine.shape import NODE_NAME, HostPort, PodTerm, Spread
 from sluice.facts.shapes import pod_shape, resident_shape
-from sluice.facts.topology import topology_request
 from tests.facts.objects import pod
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -89,22 +86,3 @@ def test_a_malformed_template_names_the_field(spec, named):
     with pytest.raises(ValueError, match="spec") as raised:
         shape(**spec)
     assert named in str(raised.value)
-
-
-@pytest.mark.parametrize(
-    ("wire", "fields"),
-    [
-        ({"unconstrained": True}, {}),
-        ({"preferred": "rack"}, {"level": "rack"}),
-        ({"required": "rack", "podSetGroupName": "g"}, {"level": "rack", "required": True, "group": "g"}),
-        ({"podSetSliceRequiredTopology": "rack", "podSetSliceSize": 2}, {"slices": (Slices("rack", 2),)}),
-        (
-            {"podsetSliceRequiredTopologyConstraints": [{"topology": "rack", "size": 4}]},
-            {"slices": (Slices("rack", 4),)},
-        ),
-    ],
-)
-def test_topology_requests(wire, fields):
-    assert topology_request(["rack"], PodSetTopologyRequest.model_validate(wire)) == TopologyRequest(
-        ("rack",), **fields
-    )

@@ -82,7 +82,7 @@ class Claims:
     def end_window(self, tree: Tree) -> None:
         tree.fresh_until = None
         for claim in list(tree.fresh):
-            if not claim.victims:
+            if not (claim.victims or claim.nomination.awaited):
                 self.close(tree, claim)
                 continue
             self._let_go(tree, claim)

@@ -20,7 +20,8 @@ class Preempt:
 
     key: Key  # the victim
     preemptor: Key
-    reason: str  # InClusterQueue, InCohortReclamation, InCohortFairSharing or InCohortReclaimWhileBorrowing
+    # InClusterQueue, InCohortReclamation, InCohortFairSharing, InCohortReclaimWhileBorrowing or ByPodPriority
+    reason: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +42,7 @@ class Wait:
     message: str
 
 
-Decision = Admit | Preempt | Wait
+Decision = Admit | Preempt | Displace | Wait
 
 
 @dataclass(frozen=True, slots=True)

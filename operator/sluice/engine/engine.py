@@ -1,6 +1,6 @@
 """The engine's one entrance. Every call is idempotent, and facts may arrive in any order."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from sluice.engine.accounts import Account, Tally
 from sluice.engine.claims import Claims
@@ -8,7 +8,22 @@ from sluice.engine.constraints import Labels
 from sluice.engine.decisions import Changes, CohortReport, Decision, QueueReport, Usage
 from sluice.engine.forest import Forest, absent
 from sluice.engine.ledger import Ledger, usage_of
-from sluice.engine.model import ClusterQueue, Cohort, Flavor, Key, LocalQueue, Reservation, Settings, Workload
+from sluice.engine.model import (
+    UNQUEUED,
+    Admission,
+    ClusterQueue,
+    Cohort,
+    Flavor,
+    Key,
+    LocalQueue,
+    Reservation,
+    Settings,
+    Workload,
+)
+from sluice.engine.nodes import NodeModel
+from sluice.engine.placing.replanning import Replanning
+from sluice.engine.placing.tenancy import Tenancy
+from sluice.engine.placing.watch import RoomWatch
 from sluice.engine.reasons import Reporter
 from sluice.engine.rounds import Context
 from sluice.engine.scheduler import Scheduler
@@ -22,9 +37,12 @@ class Engine:
         self._settings = settings
         self._changes = Changes()
         self._ledger = Ledger(settings, self._changes)
-        self._reporter = Reporter(self._ledger)
+        self._tenancy = tenancy = Tenancy()
+        self._reporter = Reporter(self._ledger, tenancy)
         self._claims = Claims(self._ledger, self._reporter)
-        self._scheduler = Scheduler(Context(self._ledger, self._claims, self._reporter, {}, []))
+        self._scheduler = Scheduler(
+            Context(self._ledger, self._claims, self._reporter, tenancy, RoomWatch(tenancy), {}, [])
+        )
         self._forest = Forest(self._changes, self._on_fell, self._on_grow)
         self._accounts_of: dict[str, dict[Account, None]] = {}  # by the ClusterQueue that they point to
 
@@ -45,7 +63,23 @@ class Engine:
         """When `schedule` will have more to do, even if no fact changes."""
         return self._scheduler.wake_at
 
+    def replan(
+        self, workload: Workload, admission: Admission, movable: Mapping[str, Collection[int]]
+    ) -> Admission | str:
+        """The admission with a good place for each `movable` rank, or why there is none. Changes nothing.
+
+        `movable` has, by pod set, the ranks that no pod is pinned to or whose node has failed.
+        """
+        reservation = self.reservation(workload.key)
+        replanning = Replanning(self._tenancy, self._forest.flavors, workload, admission, movable)
+        return replanning.run(reservation.pods if reservation else ())
+
     # Configuration
+
+    @property
+    def nodes(self) -> NodeModel:
+        """Feed it like any other fact. `busy` and `wake_at` tell whether a change concerns anybody."""
+        return self._tenancy.model
 
     def set_flavor(self, flavor: Flavor) -> None:
         self._forest.set_flavor(flavor.name, flavor)
@@ -60,6 +94,8 @@ class Engine:
         self._forest.set_cohort(name, None)
 
     def set_queue(self, spec: ClusterQueue) -> None:
+        if spec.name == UNQUEUED:
+            return
         queue = self._forest.queue(spec.name)
         # Mappings compare equal in any order, but the order of flavors matters.
         if not queue.exists or queue.spec != spec or _flavor_order(queue.spec) != _flavor_order(spec):
@@ -67,7 +103,7 @@ class Engine:
 
     def remove_queue(self, name: str) -> None:
         queue = self._forest.queues.get(name)
-        if queue is not None and queue.exists:
+        if queue is not None and queue.exists and name != UNQUEUED:
             self._edit_queue(queue, None)
             self._forest.forget_if_unused(queue)
 
@@ -103,6 +139,7 @@ class Engine:
         tree = old.queue.tree if old else None
         held_back = isinstance(same, Holder) and tree is not None and same.claim in tree.fresh
         self._withdraw(old)
+        self._tenancy.release(workload.key)
         ousted_by = same.ousted_by if same and same.workload.priority == workload.priority else NO_OUSTERS
         entry = ledger.add_entry(workload, self._forest.queue(workload.queue), ousted_by)
         if isinstance(same, Entry):
@@ -122,6 +159,7 @@ class Engine:
             self._update_holder(holder, workload, reservation)
         else:
             holder = self._replace_holder(old, workload, reservation)
+        self._tenancy.hold(holder)
         if holder.entering and reservation.admitted:
             ledger.set_entering(holder, False)
             holder.account.consume(holder.usage)
@@ -131,6 +169,7 @@ class Engine:
         if isinstance(old, Holder) and not old.reservation.evicting:
             old.queue.epoch += 1
         self._withdraw(old)
+        self._tenancy.release(key)
         self._tidy(old)
 
     def reservation(self, key: Key) -> Reservation | None:
@@ -142,7 +181,7 @@ class Engine:
     def queue_report(self, name: str) -> QueueReport:
         self._forest.grow()
         queue = self._forest.queues.get(name)
-        if queue is None:
+        if queue is None or name == UNQUEUED:
             return QueueReport(absent(name), Tally().report(False), {}, 0.0, ())
         usage = queue.tally.report(active=queue.inactive is None)
         path = tuple(branch.name for branch in queue.branches) or tuple(filter(None, [queue.spec.cohort]))
@@ -175,6 +214,9 @@ class Engine:
     def take_changes(self) -> Changes:
         self._forest.grow()
         changes = self._changes
+        if UNQUEUED in changes.queues:
+            changes.queues.remove(UNQUEUED)
+            changes.local_queues = {key for key in changes.local_queues if key.name}
         taken = Changes(changes.queues, changes.local_queues, changes.cohorts)
         changes.queues, changes.local_queues, changes.cohorts = set(), set(), set()
         return taken
@@ -216,6 +258,7 @@ class Engine:
         for queue in tree.queues:
             queue.epoch += 1
             self._ledger.touch(queue, *self._accounts_of.get(queue.name, ()))
+            self._note_placement(queue)
             if queue.entries:
                 for batch in queue.line.batches.values():
                     batch.demand = None
@@ -224,6 +267,16 @@ class Engine:
                 tree.ready[queue] = None
                 self._reporter.reconsider(queue)
                 self._scheduler.stir(tree)
+
+    def _note_placement(self, queue: Queue) -> None:
+        """Workloads that are alike to the quota may differ to the nodes."""
+        flavors = [option.flavor for options in queue.options for option in options]
+        places = queue.name == UNQUEUED or any(flavor.node_fit or flavor.levels for flavor in flavors)
+        if places != queue.places:
+            queue.places = places
+            for entry in queue.entries:
+                self._ledger.line_up(entry)
+                self._reporter.tell(entry)
 
     def _edit_queue(self, queue: Queue, spec: ClusterQueue | None) -> None:
         before = queue.usage_based, queue.spec.namespace_selector, queue.spec.strict_fifo
@@ -296,6 +349,7 @@ class Engine:
             was_active = old.batch is not None and not old.batch.parked
             self._ledger.drop_entry(old)
             self._reporter.forget(old)
+            self._tenancy.revoke(old)
             self._drop_claim(old)
             if old.queue.entries:
                 self._reporter.refresh(old.queue)

@@ -1,10 +1,11 @@
 """What a workload asks of a queue's resource groups, and which flavors its pods could run on."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sluice.engine.constraints import untolerated
-from sluice.engine.model import Flavor, PodSet, Settings
+from sluice.engine.model import UNQUEUED, Flavor, PodSet, Resources, Settings
 from sluice.engine.shape import PodShape
 from sluice.engine.state import Entry, Option
 
@@ -15,12 +16,30 @@ class Need(NamedTuple):
     slot: tuple[int, int]  # the indexes of the pod set and of the group
     requests: dict[str, int]  # for one pod
     options: list[tuple[Option, str | None]]  # each with the reason, if any, why the pods cannot run there
+    shared: Resources  # once for the set
+
+    def amounts(self, count: int) -> dict[str, int]:
+        amounts = {resource: amount * count for resource, amount in self.requests.items()}
+        if self.shared and count:
+            for resource in amounts:
+                amounts[resource] += self.shared.get(resource, 0)
+        return amounts
 
 
 @dataclass(slots=True)
 class Demand:
     needs: list[Need]
     uncovered: list[str]  # requested resources that the queue has no quota for
+    unlevelled: list[str] = field(
+        default_factory=list
+    )  # pod sets that ask for a topology, which no flavor has
+    # What the nodes last answered, each with the version of the facts that it holds for.
+    hopeless: tuple[int, bool] | None = None
+    refusals: tuple[Hashable, str] | None = None
+
+    @property
+    def unmet(self) -> bool:
+        return bool(self.uncovered or self.unlevelled)
 
 
 def demand_of(entry: Entry, settings: Settings) -> Demand:
@@ -30,7 +49,9 @@ def demand_of(entry: Entry, settings: Settings) -> Demand:
     demand = Demand([], [])
     for index, pod_set in enumerate(entry.workload.pod_sets):
         _add_needs(demand, entry, index, pod_set)
-    if settings.ignore_undeclared:
+        if pod_set.closeness:
+            _require_levels(demand, index, pod_set)
+    if settings.ignore_undeclared or entry.queue.name == UNQUEUED:
         demand.uncovered.clear()
     if batch is not None:
         batch.demand = demand
@@ -38,17 +59,34 @@ def demand_of(entry: Entry, settings: Settings) -> Demand:
 
 
 def _add_needs(demand: Demand, entry: Entry, index: int, pod_set: PodSet) -> None:
-    left = {**pod_set.requests, "pods": 1}
+    left = {**dict.fromkeys(pod_set.shared, 0), **pod_set.requests, "pods": 1}
     for position, (group, options) in enumerate(
         zip(entry.queue.spec.groups, entry.queue.options, strict=True)
     ):
         if requests := {resource: left.pop(resource) for resource in group.resources if resource in left}:
             judged = [(option, mismatch(option.flavor, pod_set.shape)) for option in options]
-            demand.needs.append(Need((index, position), requests, judged))
+            demand.needs.append(Need((index, position), requests, judged, pod_set.shared))
     left.pop("pods", None)
     demand.uncovered += sorted(
-        r for r, amount in left.items() if amount * pod_set.count and r not in demand.uncovered
+        resource
+        for resource, amount in left.items()
+        if pod_set.count and (amount or pod_set.shared.get(resource)) and resource not in demand.uncovered
     )
+
+
+def _require_levels(demand: Demand, index: int, pod_set: PodSet) -> None:
+    """One flavor with a topology is enough, so the others are ruled out only where no other group has one."""
+    levelled = [
+        need
+        for need in demand.needs
+        if need.slot[0] == index and any(o.flavor.levels for o, _ in need.options)
+    ]
+    if not levelled:
+        demand.unlevelled.append(pod_set.name)
+    elif len(levelled) == 1:
+        options = levelled[0].options
+        lack = "has no topology, which the pods ask for"
+        options[:] = [(option, why or (None if option.flavor.levels else lack)) for option, why in options]
 
 
 def mismatch(flavor: Flavor, shape: PodShape) -> str | None:

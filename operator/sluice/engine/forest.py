@@ -9,7 +9,7 @@ from collections.abc import Callable
 from sluice.engine import quota
 from sluice.engine.accounts import Tally, accumulate
 from sluice.engine.decisions import Changes
-from sluice.engine.model import ClusterQueue, Cohort, Flavor, FlavorResource, Inactive
+from sluice.engine.model import UNQUEUED, ClusterQueue, Cohort, Flavor, FlavorResource, Inactive
 from sluice.engine.state import Branch, Option, Queue, Tree
 
 
@@ -34,6 +34,7 @@ class Forest:
         queue = self.queues.get(name)
         if queue is None:
             queue = self.queues[name] = Queue(name)
+            queue.exists = name == UNQUEUED
             self._loose[queue] = None
         return queue
 

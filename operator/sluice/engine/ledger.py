@@ -7,7 +7,7 @@ from sluice.engine import quota
 from sluice.engine.accounts import Account, accumulate
 from sluice.engine.constraints import Labels, selects
 from sluice.engine.decisions import Changes
-from sluice.engine.model import Admission, FlavorResource, Key, Reservation, Settings, Workload
+from sluice.engine.model import UNQUEUED, Admission, FlavorResource, Key, Reservation, Settings, Workload
 from sluice.engine.state import Entry, Holder, Ousters, Queue
 
 _rank = attrgetter("rank")
@@ -143,6 +143,8 @@ class Ledger:
         entry.account.tally.pending += sign
         for pod_set in entry.workload.pod_sets:
             accumulate(queue.pending_requests, pod_set.requests, sign * pod_set.count)
+            if pod_set.shared and pod_set.count:
+                accumulate(queue.pending_requests, pod_set.shared, sign)
         self._changes.queues.add(queue.name)
         self._changes.local_queues.add(entry.account.key)
 
@@ -154,7 +156,7 @@ class Ledger:
             for branch in queue.branches:
                 branch.tally.admitted += sign * admitted
                 accumulate(branch.tally.reserved, holder.usage, sign)
-        self._unready += sign * (not holder.reservation.ready)
+        self._unready += sign * (not holder.reservation.ready and queue.name != UNQUEUED)
         self.touch(queue, holder.account)
 
     @staticmethod

@@ -17,13 +17,14 @@ if TYPE_CHECKING:
 class Batch:
     """Pending workloads that would all get the same verdict, so that one refusal parks them all."""
 
-    __slots__ = ("accounts", "barred", "demand", "entries", "key", "lane", "parked", "reason")
+    __slots__ = ("accounts", "barred", "demand", "entries", "hopeless", "key", "lane", "parked", "reason")
 
     def __init__(self, key: Hashable, lane: Account | None, barred: bool) -> None:
         self.key = key
         self.lane = lane  # its LocalQueue, where usage decides the order
         self.barred = barred  # by the namespace selector; such a batch stays parked
         self.parked = barred
+        self.hopeless = False  # it could not fit on the present nodes even if they were empty
         self.entries: LazyHeap[Entry] = LazyHeap()
         self.accounts: dict[Account, int] = {}
         self.demand: Demand | None = None
@@ -50,6 +51,7 @@ class Line:
             barred,
             frozenset(entry.ousted_by),
             *map(_likeness, workload.pod_sets),
+            entry.may_be_placed and _likeness_on_nodes(entry),
         )
         batch = self.batches.get(key)
         if batch is None:
@@ -129,10 +131,21 @@ class Line:
 
 
 def _likeness(pod_set: PodSet) -> Hashable:
-    """All of a pod set that a verdict depends on."""
+    """All of a pod set that the quota's verdict depends on."""
     shape = pod_set.shape
     constraints = shape.node_selector, shape.node_affinity, shape.tolerations
-    return pod_set.name, pod_set.count, pod_set.min_count, frozenset(pod_set.requests.items()), constraints
+    amounts = frozenset(pod_set.requests.items()), tuple(pod_set.shared.items())
+    return pod_set.name, pod_set.count, pod_set.min_count, amounts, constraints, pod_set.closeness
+
+
+def _likeness_on_nodes(entry: Entry) -> Hashable:
+    """What placement depends on besides. Most pod labels, such as a Job's name, are nothing to it."""
+    workload = entry.workload
+    keys = workload.label_keys() | entry.visible
+    shapes = tuple(shape.seen_through(keys) for shape in workload.shapes())
+    sizes = tuple(len(pod_set.members) for pod_set in workload.pod_sets)
+    rights = workload.preempts_pods and workload.priority_of_pods, workload.preempts_pods, workload.bookings
+    return shapes, sizes, entry.visible, workload.node_fit, frozenset(workload.min_resources.items()), rights
 
 
 def _place(entry: Entry) -> tuple[float, tuple[int, float, int, str]]:

@@ -3,7 +3,7 @@
 Amounts are exact integers: millicores for cpu, whole units for the rest. Times are seconds since the epoch.
 """
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -87,6 +87,7 @@ class ClusterQueue:
     weight: float = 1.0
     usage_based_order: bool = False  # admission fair sharing between its LocalQueues
     inactive: "Inactive | None" = None  # a cause that only the caller can know, such as a stop policy
+    deferred: frozenset[str] = frozenset()  # flavors whose quota is reserved first, and placed later
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,9 +124,15 @@ class PodSet:
     min_count: int | None = None
     shared: Resources = field(default_factory=dict)  # charged once for the set: devices of shared claims
     closeness: Closeness | None = None  # needs a flavor with a topology
-    members: tuple[
-        PodShape, ...
-    ] = ()  # by rank, where the pods exist and differ in their volumes, claims or labels
+    # By rank, where the pods exist and differ in their volumes, claims or labels.
+    members: tuple[PodShape, ...] = ()
+
+    @property
+    def fewest(self) -> int:
+        return min(self.count, self.min_count or self.count)
+
+    def shape_of(self, rank: int) -> PodShape:
+        return self.members[rank] if rank < len(self.members) else self.shape
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +148,19 @@ class Workload:
     node_fit: bool = False  # whatever its flavors say
     min_resources: Resources = field(default_factory=dict)  # what must be free on all nodes together
     preempts_pods: bool = False  # in UNQUEUED: pods of lower priority may be deleted to make room for it
+    pod_priority: int | None = None  # where it is not `priority`
+    bookings: tuple[Hashable, ...] = ()  # keys in the node model of room that it may use
+
+    @property
+    def priority_of_pods(self) -> int:
+        return self.priority if self.pod_priority is None else self.pod_priority
+
+    def shapes(self) -> list[PodShape]:
+        return [shape for pod_set in self.pod_sets for shape in (pod_set.shape, *pod_set.members)]
+
+    def label_keys(self) -> set[str]:
+        """The pod labels that its own pods' constraints look at."""
+        return {key for shape in self.shapes() if shape.watches_others for key in shape.label_keys()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,9 +172,7 @@ class Assignment:
     flavors: Mapping[str, str]  # resource -> flavor
     usage: Resources  # of the whole set
     nodes: tuple[str, ...] = ()  # by rank, if it was placed
-    unjudged: tuple[
-        str, ...
-    ] = ()  # constraints that placement could not judge; if any, `nodes` is only a guess
+    unjudged: tuple[str, ...] = ()  # what placement could not judge; if any, `nodes` is only a guess
 
 
 @dataclass(frozen=True, slots=True)

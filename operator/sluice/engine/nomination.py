@@ -1,5 +1,6 @@
 """The best way to admit one workload as things stand: its flavors, its pod counts and its victims."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import NamedTuple
@@ -7,9 +8,12 @@ from typing import NamedTuple
 from sluice.engine import classic_preemption, fair_preemption, quota
 from sluice.engine.flavors import Demand, Need, demand_of
 from sluice.engine.model import Admission, Assignment, FlavorResource, Fungibility, Settings
+from sluice.engine.placing.request import Placement
 from sluice.engine.quota import Cell, Charge
-from sluice.engine.state import Entry, Option, Resume, Tree
+from sluice.engine.state import Entry, Holder, Option, Resume, Tree
 from sluice.engine.trial import Trial, Victim
+
+Ban = tuple[tuple[int, int], str]  # a need's slot, and a flavor that it must not take
 
 
 class Outlook(IntEnum):
@@ -42,20 +46,37 @@ class Nomination:
     resume: Resume = field(default_factory=dict)
     victims: list[Victim] = field(default_factory=list)
 
+    # For a workload that may be placed on nodes.
+    stamp: Hashable = None  # of the nodes as they were judged
+    placement: Placement | None = None
+    awaited: Sequence[Hashable] = ()  # the occupants that must leave first
+    outranked: Sequence[Holder] = ()  # victims by pod priority, from any tree
+    displaced: Sequence[Hashable] = ()  # the same, of pods that belong to no workload
+    crowded: bool = False  # refused, and more room on the nodes might change that
+    hopeless: bool = False  # refused, and only other nodes could change that
+
     @property
     def fits(self) -> bool:
-        return self.possible and not self.short
+        return self.possible and not self.short and not self.awaited
+
+    @property
+    def preempts(self) -> bool:
+        return bool(self.victims or self.awaited)
 
     def admission(self) -> Admission:
         workload = self.entry.workload
         flavors: list[dict[str, str]] = [{} for _ in self.counts]
         usage: list[dict[str, int]] = [{} for _ in self.counts]
-        for ((index, _), requests, _), option in self.chosen:
-            for resource, amount in requests.items():
+        for need, option in self.chosen:
+            index = need.slot[0]
+            for resource, amount in need.amounts(self.counts[index]).items():
                 flavors[index][resource] = option.flavor.name
-                usage[index][resource] = amount * self.counts[index]
+                usage[index][resource] = amount
         names = [pod_set.name for pod_set in workload.pod_sets]
-        return Admission(workload.queue, tuple(map(Assignment, names, self.counts, flavors, usage)))
+        assignments = list(map(Assignment, names, self.counts, flavors, usage))
+        for index, (nodes, unjudged) in (self.placement or {}).items():
+            assignments[index] = replace(assignments[index], nodes=nodes, unjudged=unjudged)
+        return Admission(workload.queue, tuple(assignments))
 
 
 @dataclass(slots=True)
@@ -66,11 +87,12 @@ class Nominator:
     may_preempt: bool = True
     # Given when the victims that it first chose went to another preemptor: it keeps to these flavors.
     earlier: Nomination | None = None
+    banned: frozenset[Ban] = frozenset()
 
     def nominate(self) -> Nomination:
         pod_sets = self.entry.workload.pod_sets
         full = self._with_counts([pod_set.count for pod_set in pod_sets])
-        if full.fits or full.victims:
+        if full.fits or full.preempts:
             return full
         spare = [0 if s.min_count is None else max(0, s.count - s.min_count) for s in pod_sets]
         best, total = full, sum(spare)
@@ -80,7 +102,7 @@ class Nominator:
             partial = self._with_counts(
                 [s.count - n * cut // total for s, n in zip(pod_sets, spare, strict=True)]
             )
-            if partial.fits or partial.victims:
+            if partial.fits or partial.preempts:
                 best, high = partial, cut - 1
             else:
                 low = cut + 1
@@ -98,22 +120,24 @@ class Nominator:
         return nomination
 
     def _assign(self, demand: Demand, counts: list[int], policy: Fungibility) -> Nomination:
-        nomination = Nomination(self.entry, counts, possible=not demand.uncovered)
+        nomination = Nomination(self.entry, counts, possible=not demand.unmet)
         for need in demand.needs:
             nomination.possible = nomination.possible and self._choose(nomination, need, policy)
         return nomination
 
     def _choose(self, nomination: Nomination, need: Need, policy: Fungibility) -> bool:
         """Searches the flavors in order, until one is good enough for the queue's fungibility policy."""
-        slot, requests, options = need
-        count = nomination.counts[slot[0]]
+        slot, options = need.slot, need.options
+        amounts = need.amounts(nomination.counts[slot[0]])
         start = self.entry.resume.get(slot, 0) if self.entry.resume and not self.earlier else 0
         best: tuple[_Rating, Option] | None = None
         for index in range(start, len(options)):
             option, mismatch = options[index]
             if mismatch or (self.earlier and not self._chose(self.earlier, slot, option)):
                 continue
-            rating = self._rate(option, requests, count, nomination.charge)
+            if self.banned and (slot, option.flavor.name) in self.banned:
+                continue
+            rating = self._rate(option, amounts, nomination.charge)
             if rating is None:
                 continue
             if self._good_enough(rating, policy):
@@ -131,7 +155,7 @@ class Nominator:
         nomination.chosen.append((need, option))
         nomination.borrowing = max(nomination.borrowing, rating.borrowing)
         nomination.short.update(rating.short)
-        quota.merge(nomination.charge, {option.cells[r]: amount for r, amount in requests.items()}, count)
+        quota.merge(nomination.charge, {option.cells[r]: amount for r, amount in amounts.items()})
         return True
 
     @staticmethod
@@ -146,13 +170,13 @@ class Nominator:
             return True
         return rating.outlook is not Outlook.NO_VICTIMS and policy.when_can_preempt == "MayStopSearch"
 
-    def _rate(self, option: Option, requests: dict[str, int], count: int, taken: Charge) -> _Rating | None:
+    def _rate(self, option: Option, amounts: dict[str, int], taken: Charge) -> _Rating | None:
         avoid_borrowing = self.entry.queue.spec.fungibility.preference == "PreemptionOverBorrowing"
         worst, worst_outlook, worst_height, borrowing = (False, 0, 0), Outlook.FITS, 0, 0
         short: list[FlavorResource] = []
-        for resource, amount in requests.items():
+        for resource, amount in amounts.items():
             cell = option.cells[resource]
-            outlook, height = self._outlook(cell, taken.get(cell, 0) + amount * count)
+            outlook, height = self._outlook(cell, taken.get(cell, 0) + amount)
             if outlook:
                 if outlook is Outlook.NO_FIT:
                     return None
@@ -190,7 +214,9 @@ class Nominator:
         policy = self.entry.queue.spec.preemption
         if policy.within_queue == "Never" and (policy.reclaim == "Never" or not self.tree.borrowers):
             return []
-        trial = Trial(self.tree, self.entry, charge, short, unclaimed=self.earlier is not None)
+        return self._run(Trial(self.tree, self.entry, charge, short, unclaimed=self.earlier is not None))
+
+    def _run(self, trial: Trial) -> list[Victim]:
         if self.settings.fair_strategies:
             return fair_preemption.find_victims(trial, self.settings.fair_strategies)
         return classic_preemption.find_victims(trial)

@@ -9,20 +9,24 @@ from sluice.engine.decisions import Decision, Wait
 from sluice.engine.flavors import Need, demand_of
 from sluice.engine.ledger import Ledger
 from sluice.engine.line import Batch
-from sluice.engine.model import PodSet
+from sluice.engine.model import UNQUEUED
+from sluice.engine.placing.prospects import why_never, why_not_now
+from sluice.engine.placing.tenancy import Tenancy
 from sluice.engine.quota import Cell, Charge
 from sluice.engine.state import Claim, Entry, Queue
 
 FRONT = 3  # how many at the head of a queue have their numbers kept fresh
 _NAMED = 5  # how many victims, or queues of victims, a message names
 _MOST_CHOICES = 1000
+_WAITS_FOR_ROOM = "must wait for room on the nodes"
 
 Verdict = tuple[str, str]  # a reason code and a message
 
 
 class Reporter:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, tenancy: Tenancy) -> None:
         self._ledger = ledger
+        self._tenancy = tenancy
         self._entries: dict[Entry, bool] = {}  # whether a new message alone is worth telling
         self._batches: dict[Batch, None] = {}
         self._queues: dict[Queue, None] = {}
@@ -41,6 +45,10 @@ class Reporter:
     def refresh(self, queue: Queue) -> None:
         """Its numbers may have changed."""
         self._queues[queue] = None
+
+    def recheck(self, batch: Batch) -> None:
+        """Its reason code may have changed."""
+        self._batches[batch] = None
 
     def reconsider(self, queue: Queue) -> None:
         """Its reason codes may have changed too."""
@@ -71,7 +79,7 @@ class Reporter:
             verdict = self._batch_verdict(entry.batch)
         else:
             return
-        if entry.told is None or entry.told[0] != verdict[0] or (refresh and entry.told != verdict):
+        if entry.told is None or _kind(entry.told) != _kind(verdict) or (refresh and entry.told != verdict):
             entry.told = verdict
             decisions.append(Wait(entry.workload.key, *verdict))
 
@@ -79,10 +87,10 @@ class Reporter:
         verdict = self._verdicts.get(batch)
         if verdict is None:
             verdict = self._verdicts[batch] = self._explain(batch.entries.first(), batch.barred)
-            if batch.reason not in (None, verdict[0]):
+            if batch.reason not in (None, _kind(verdict)):
                 for entry in batch.entries:
                     self.tell(entry)
-            batch.reason = verdict[0]
+            batch.reason = _kind(verdict)
         return verdict
 
     def _explain(self, entry: Entry, barred: bool) -> Verdict:
@@ -102,14 +110,32 @@ class Reporter:
                 "NoMatchingFlavor",
                 f"ClusterQueue {queue.name} has no quota for {', '.join(demand.uncovered)}",
             )
+        if demand.unlevelled:
+            lack = (
+                "it has no queue" if queue.name == UNQUEUED else f"ClusterQueue {queue.name} has none for it"
+            )
+            return (
+                "NoMatchingFlavor",
+                f"pod set {demand.unlevelled[0]} needs a flavor with a topology, and {lack}",
+            )
         if unmatched := [need for need in demand.needs if all(mismatch for _, mismatch in need.options)]:
             causes = _refusals(entry, unmatched, _potential)
             return "NoMatchingFlavor", f"no flavor of ClusterQueue {queue.name} suits it: {causes}"
         if not _could_ever_fit(entry, demand.needs):
             causes = _refusals(entry, demand.needs, _potential)
             return "ExceedsMaxQuota", f"can never fit in ClusterQueue {queue.name}: {causes}"
-        if causes := _refusals(entry, demand.needs, Cell.available):
+        return self._explain_wait(entry, demand.needs)
+
+    def _explain_wait(self, entry: Entry, needs: list[Need]) -> Verdict:
+        queue, settings = entry.queue, self._ledger.settings
+        if entry.may_be_placed and (causes := why_never(self._tenancy, entry, settings)):
+            return "TopologyPlacementFailed", f"can never fit on the present nodes: {causes}"
+        if causes := _refusals(entry, needs, Cell.available):
             return "WaitingForQuota", f"must wait for quota in ClusterQueue {queue.name}: {causes}"
+        if entry.may_be_placed and (causes := why_not_now(self._tenancy, entry, settings)):
+            return "TopologyPlacementFailed", f"{_WAITS_FOR_ROOM}: {causes}"
+        if queue.name == UNQUEUED:
+            return "TopologyPlacementFailed", f"{_WAITS_FOR_ROOM}: other workloads go first"
         if self._ledger.blocked:
             return "WaitingForPodsReady", "must wait until the pods of all admitted workloads are ready"
         return "WaitingForQuota", f"must wait its turn in ClusterQueue {queue.name}: other workloads go first"
@@ -119,8 +145,10 @@ def _potential(cell: Cell) -> int:
     return cell.potential
 
 
-def _fewest(pod_set: PodSet) -> int:
-    return min(pod_set.count, pod_set.min_count or pod_set.count)
+def _kind(verdict: Verdict) -> str:
+    """Quota and nodes take turns at being short. That is no news to those far down a deep queue."""
+    reason, message = verdict
+    return "WaitingForQuota" if message.startswith(_WAITS_FOR_ROOM) else reason
 
 
 def _could_ever_fit(entry: Entry, needs: list[Need]) -> bool:
@@ -132,10 +160,10 @@ def _could_ever_fit(entry: Entry, needs: list[Need]) -> bool:
         met, taken = choices.pop()
         if met == len(needs):
             return True
-        (index, _), requests, options = needs[met]
-        count = _fewest(entry.workload.pod_sets[index])
-        for (_, cells), mismatch in reversed(options):
-            total = {cells[r]: taken.get(cells[r], 0) + amount * count for r, amount in requests.items()}
+        need = needs[met]
+        amounts = need.amounts(entry.workload.pod_sets[need.slot[0]].fewest)
+        for (_, cells), mismatch in reversed(need.options):
+            total = {cells[r]: taken.get(cells[r], 0) + amount for r, amount in amounts.items()}
             if not mismatch and all(amount <= cell.potential for cell, amount in total.items()):
                 choices.append((met + 1, taken | total))
     return True
@@ -146,12 +174,12 @@ def _refusals(entry: Entry, needs: list[Need], room: Callable[[Cell], int]) -> s
     pod_sets = entry.workload.pod_sets
     taken: Charge = {}
     refusals: list[str] = []
-    for (index, _), requests, options in needs:
-        pod_set = pod_sets[index]
-        count = _fewest(pod_set)
+    for need in needs:
+        pod_set = pod_sets[need.slot[0]]
+        amounts = need.amounts(pod_set.fewest)
         causes: list[str] = []
-        for (flavor, cells), mismatch in options:
-            charge = {cells[resource]: amount * count for resource, amount in requests.items()}
+        for (flavor, cells), mismatch in need.options:
+            charge = {cells[resource]: amount for resource, amount in amounts.items()}
             cause = mismatch or _shortfall(charge, taken, room)
             if not cause:
                 quota.merge(taken, charge)
@@ -194,6 +222,8 @@ def _awaited(claim: Claim) -> str:
     parts += [f"{count} in ClusterQueue {name}" for name, count in sorted(far.items())[:_NAMED]]
     if rest := len(near[_NAMED:]) + sum(count for _, count in sorted(far.items())[_NAMED:]):
         parts.append(f"{rest} more")
+    if not parts and claim.nomination.awaited:
+        return "waiting for pods that are being stopped to leave its nodes"
     if not parts:
         return "waiting for workloads that others preempted to stop"
     subject = "1 preempted workload" if len(victims) == 1 else f"{len(victims)} preempted workloads"

@@ -6,14 +6,18 @@ from itertools import chain
 
 from sluice.engine import quota
 from sluice.engine.claims import WINDOW_SECONDS, Claims
-from sluice.engine.decisions import Admit, Decision, Preempt
+from sluice.engine.decisions import Admit, Decision, Displace, Preempt
 from sluice.engine.ledger import Ledger
-from sluice.engine.model import Reservation
+from sluice.engine.model import UNQUEUED, Key, Reservation
+from sluice.engine.nodes import repelling_terms
 from sluice.engine.nomination import Nomination, Nominator
 from sluice.engine.ordering import ByBorrowing, ByShare
+from sluice.engine.placing.nominator import NodeNominator, is_lost, redeemed
+from sluice.engine.placing.tenancy import Tenancy, slots_of
+from sluice.engine.placing.watch import RoomWatch
 from sluice.engine.quota import Charge
 from sluice.engine.reasons import Reporter
-from sluice.engine.state import Claim, Entry, Tree
+from sluice.engine.state import Claim, Entry, Holder, Tree
 
 
 @dataclass(slots=True)
@@ -23,6 +27,8 @@ class Context:
     ledger: Ledger
     claims: Claims
     reporter: Reporter
+    tenancy: Tenancy
+    watch: RoomWatch
     blocked_trees: dict[Tree, None]  # those with a head that only waits for another workload's pods
     decisions: list[Decision]
     now: float = 0.0
@@ -33,6 +39,7 @@ class Round:
         self._context = context
         self._ledger = context.ledger
         self._settings = context.ledger.settings
+        self._tenancy = context.tenancy
         self._tree = tree
         self.heads: list[Entry] = []
         self.progressed = False
@@ -51,7 +58,7 @@ class Round:
             self.heads.append(entry)
             if entry.resume:
                 self.searches_before.append(_search(entry))
-            nomination = Nominator(tree, entry, self._settings).nominate()
+            nomination = self._nominate(entry)
             (interrupted if entry.interrupted else order).add(nomination)
             entry.interrupted = False
             yield
@@ -65,6 +72,15 @@ class Round:
         quota.add(tree.holds, -1)
         tree.holds = {}
 
+    def _nominate(
+        self, entry: Entry, may_preempt: bool = True, earlier: Nomination | None = None
+    ) -> Nomination:
+        if entry.may_be_placed:
+            return NodeNominator(
+                self._tenancy, self._tree, entry, self._settings, may_preempt, earlier
+            ).nominate()
+        return Nominator(self._tree, entry, self._settings, may_preempt, earlier).nominate()
+
     def searches_after(self) -> list[Hashable]:
         return [_search(entry) for entry in self.heads if entry.resume]
 
@@ -76,17 +92,25 @@ class Round:
                 continue
             claims.set_pledged(tree, claim, False)
             nomination = self._redemption(claim)
-            if nomination and self._really_fits(nomination.charge) and not self._blocked():
+            if nomination and self._really_fits(nomination.charge) and not self._blocked(claim.entry):
                 self._admit(nomination)
                 claims.close(tree, claim)
                 tree.ready[claim.entry.queue] = None
                 tree.freed |= nomination is not claim.nomination
-            elif nomination or claim.victims:
+            elif nomination or self._is_worth_waiting(claim):
                 claims.set_pledged(tree, claim, True)
+                if claim.nomination.placement:
+                    self._context.watch.add(claim, claim.entry, crowded=True)
             else:
                 claims.close(tree, claim)
                 tree.freed = True
             yield
+
+    def _is_worth_waiting(self, claim: Claim) -> bool:
+        nomination = claim.nomination
+        if not (claim.victims or any(map(self._tenancy.is_leaving, nomination.awaited))):
+            return False
+        return not (nomination.placement and is_lost(self._tenancy, nomination))
 
     def _redemption(self, claim: Claim) -> Nomination | None:
         """What it claimed, if that is free; else other room, if it would not now preempt instead."""
@@ -94,37 +118,45 @@ class Round:
         if entry.queue.spec.strict_fifo and entry.queue.line.head() is not entry:
             return None
         if quota.has_room(claim.nomination.charge):
-            return claim.nomination
+            if not claim.nomination.placement:
+                return claim.nomination
+            if placed := redeemed(self._tenancy, claim.nomination):
+                return placed
         for may_preempt in (False, True):  # the first is cheap, and nearly always settles it
-            nomination = Nominator(self._tree, entry, self._settings, may_preempt).nominate()
+            nomination = self._nominate(entry, may_preempt)
             if not nomination.fits:
                 return None
         return nomination
 
     def _take_turn(self, nomination: Nomination) -> None:
         tree, entry = self._tree, nomination.entry
-        if nomination.victims and tree.stirred:  # they may be gone or no longer needed
+        moved = nomination.stamp is not None and nomination.stamp != self._tenancy.stamp
+        if moved or (nomination.victims and tree.stirred):  # its nodes may be taken, or its victims gone
+            borrowing = nomination.borrowing
             with quota.without(tree.holds):
-                nomination = Nominator(tree, entry, self._settings).nominate()
+                nomination = self._nominate(entry)
+            if moved and nomination.borrowing > borrowing:  # its turn would have come later
+                self.progressed = True
+                return
         if any(victim.holder.claim for victim in nomination.victims):
             with quota.without(*self._leaving()):
-                nomination = Nominator(tree, entry, self._settings, earlier=nomination).nominate()
+                nomination = self._nominate(entry, earlier=nomination)
             if nomination.fits:  # in what the other preemptions leave over
                 self._claim(nomination)
                 return
         entry.resume = nomination.resume or None
-        if not (nomination.fits or nomination.victims):
+        if not (nomination.fits or nomination.preempts):
             if nomination.possible and entry.queue.spec.preemption.reclaim != "Any":
                 self._hold(_unreclaimable(nomination))
-            self._refuse(entry)
+            self._refuse(nomination)
         elif not self._will_fit(nomination):
             return  # an earlier turn took the room; it stays at the head
-        elif nomination.victims:
+        elif nomination.preempts:
             self._preempt(nomination)
         elif not self._really_fits(nomination.charge):
             if not tree.fresh:
-                self._refuse(entry)
-        elif self._blocked():
+                self._refuse(nomination)
+        elif self._blocked(entry):
             entry.resume = None
             self._hold(nomination.charge)
         else:
@@ -151,7 +183,9 @@ class Round:
         with quota.without(tree.holds, tree.pledged):
             return quota.has_room(charge)
 
-    def _blocked(self) -> bool:
+    def _blocked(self, entry: Entry) -> bool:
+        if entry.queue.name == UNQUEUED:
+            return False
         if self._ledger.blocked:
             self._context.blocked_trees[self._tree] = None
         return self._ledger.blocked
@@ -160,9 +194,20 @@ class Round:
         quota.add(charge)
         quota.merge(self._tree.holds, charge)
 
-    def _refuse(self, entry: Entry) -> None:
+    def _refuse(self, nomination: Nomination) -> None:
+        entry = nomination.entry
         queue, batch = entry.queue, entry.batch
-        if queue.spec.strict_fifo or entry.resume or batch is None:
+        if entry.resume or batch is None:
+            return
+        if nomination.crowded and self._single_out(entry):
+            self.progressed = True
+            return
+        if nomination.stamp is not None:
+            self._context.watch.add(batch, entry, nomination.crowded and not nomination.hopeless)
+        if batch.hopeless != nomination.hopeless:
+            batch.hopeless = nomination.hopeless
+            self._context.reporter.recheck(batch)
+        if queue.spec.strict_fifo and not batch.hopeless:
             return
         # One that came in ahead of it since the round began may have more right to preempt.
         if batch.entries.first() is entry or entry in queue.line.favoured:
@@ -171,16 +216,29 @@ class Round:
             self._ledger.touch(queue, *batch.accounts)
         self.progressed = True
 
+    def _single_out(self, entry: Entry) -> bool:
+        """Takes it out of its batch if others' anti-affinity repels labels that the rest may not have."""
+        terms = repelling_terms(self._tenancy.model, entry.workload.shapes())
+        keys = entry.visible.union(*(term.label_keys() for term in terms))
+        if keys == entry.visible:
+            return False
+        entry.visible = keys
+        self._ledger.line_up(entry)
+        return True
+
     def _admit(self, nomination: Nomination) -> None:
         entry, ledger = nomination.entry, self._ledger
         admission = nomination.admission()
         ready = not self._settings.block_until_ready
-        reservation = Reservation(admission, self._context.now, admitted=False, ready=ready)
+        slots = slots_of(entry.workload, nomination.placement) if nomination.placement else ()
+        reservation = Reservation(admission, self._context.now, admitted=False, ready=ready, slots=slots)
         if not (entry.ousted_by or entry.has_preempted):
             entry.queue.epoch += 1
         ledger.drop_entry(entry)
         holder = ledger.add_holder(entry.workload, reservation, entry.queue, entry.ousted_by)
         ledger.set_entering(holder, entry.queue.usage_based)
+        self._tenancy.revoke(entry)
+        self._tenancy.hold(holder)
         self._context.reporter.forget(entry)
         self._context.reporter.refresh(entry.queue)
         self._context.decisions.append(Admit(entry.workload.key, admission))
@@ -193,18 +251,33 @@ class Round:
         for holder, reason in nomination.victims:
             if holder.reservation.evicting:
                 continue
-            self._ledger.update_holder(holder, holder.workload, replace(holder.reservation, evicting=True))
+            self._evict(holder, entry, reason)
             holder.remember(ousters)
-            self._context.decisions.append(Preempt(holder.workload.key, entry.workload.key, reason))
             # Where victims are known to be slow, a window would only delay the queue.
             if tree.fresh_until is None and not tree.pledges:
                 tree.fresh_until = self._context.now + WINDOW_SECONDS
+        for holder in nomination.outranked:
+            self._evict(holder, entry, "ByPodPriority")
+        if nomination.displaced:
+            self._displace(nomination)
         self._claim(nomination)
+
+    def _evict(self, holder: Holder, preemptor: Entry, reason: str) -> None:
+        self._ledger.update_holder(holder, holder.workload, replace(holder.reservation, evicting=True))
+        self._tenancy.hold(holder)
+        self._context.decisions.append(Preempt(holder.workload.key, preemptor.workload.key, reason))
+
+    def _displace(self, nomination: Nomination) -> None:
+        model, uids = self._tenancy.model, nomination.displaced
+        pods = tuple(Key(pod.shape.namespace, pod.name) for uid in uids if (pod := model.occupant(uid)))
+        self._tenancy.expect_to_go(uids)
+        self._context.decisions.append(Displace(pods, tuple(map(str, uids)), nomination.entry.workload.key))
 
     def _claim(self, nomination: Nomination) -> None:
         victims = [victim.holder for victim in nomination.victims]
         claim = Claim(nomination.entry, nomination, victims)
         self._context.claims.open(self._tree, claim)
+        self._tenancy.promise(nomination.entry, nomination.placement or {})
         self._hold(nomination.charge)
         self.progressed = True
 

@@ -10,6 +10,7 @@ from itertools import islice
 from sluice.engine import quota
 from sluice.engine.decisions import Decision
 from sluice.engine.heap import Rank
+from sluice.engine.line import Batch
 from sluice.engine.rounds import Context, Round
 from sluice.engine.state import Tree
 
@@ -28,17 +29,23 @@ class Scheduler:
         self._context = context
         self._running: dict[Tree, None] = {}
         self._timers: dict[Tree, float] = {}
+        self._layout = 0  # of the nodes, when their waiters were last woken
 
     @property
     def busy(self) -> bool:
         context = self._context
         return bool(
-            self._running or context.reporter.busy or (context.blocked_trees and not context.ledger.blocked)
+            self._running
+            or context.reporter.busy
+            or context.watch.busy
+            or (context.blocked_trees and not context.ledger.blocked)
         )
 
     @property
     def wake_at(self) -> float | None:
-        return min(self._timers.values(), default=None)
+        for_room = self._context.watch.wake_at
+        soonest = min(self._timers.values(), default=for_room)
+        return soonest if for_room is None or soonest is None else min(soonest, for_room)
 
     def stir(self, tree: Tree) -> None:
         tree.stirred = True
@@ -59,6 +66,8 @@ class Scheduler:
         context.now, context.decisions = now, []
         for tree in [tree for tree, due in self._timers.items() if due <= now]:
             self._running[tree] = None
+        context.tenancy.tick(now)
+        self._wake_for_room(now)
         if context.ledger.settings.block_until_ready and not context.ledger.blocked:
             self._unblock()
         budget = max(budget, 1)
@@ -68,7 +77,28 @@ class Scheduler:
                 break
         if not self._running:
             context.reporter.report(context.decisions, budget)
+        context.tenancy.tick(now)
         return context.decisions
+
+    def _wake_for_room(self, now: float) -> None:
+        """All trees compete for the same nodes, so they go in the order of their heads."""
+        context = self._context
+        due = context.watch.take_due(now)
+        if not due:
+            return
+        for waiter, queue in due.items():
+            assert queue.tree is not None
+            if isinstance(waiter, Batch):
+                queue.line.set_parked(waiter, False)
+                context.ledger.touch(queue, *waiter.accounts)
+                queue.tree.ready[queue] = None
+            else:
+                queue.tree.review_pledges = True
+            if queue.spec.strict_fifo and self._layout != context.tenancy.model.layout:
+                context.reporter.reconsider(queue)  # those behind the head get no turn to find out
+            self.stir(queue.tree)
+        self._layout = context.tenancy.model.layout
+        self._running = dict.fromkeys(sorted(self._running, key=_best_head))
 
     def _unblock(self) -> None:
         """Only one workload can start at a time, so trees go in the order of their heads."""
@@ -98,6 +128,9 @@ class Scheduler:
 
     def _pass(self, tree: Tree) -> Iterator[None]:
         context = self._context
+        if context.watch.owes(tree.queues):  # newcomers would take the room ahead of those who waited for it
+            self._timers[tree] = context.watch.quiet_until
+            return
         resting = tree.freed and self._is_resting(tree)  # newcomers wait too, or they would jump the queue
         while not resting:
             yield from self._rounds(tree)
@@ -111,8 +144,10 @@ class Scheduler:
                 break
         if resting:
             self._timers[tree] = tree.quiet_until
-        elif tree.fresh_until is not None:
+            return
+        if tree.fresh_until is not None:
             self._timers[tree] = tree.fresh_until
+        context.tenancy.revoke_unclaimed(tree)
 
     def _is_resting(self, tree: Tree) -> bool:
         return 0 < tree.quiet_until - self._context.now <= _LONGEST_REST_SECONDS
@@ -156,7 +191,7 @@ class Scheduler:
         woken = 0
         for queue in queues:
             for batch in list(queue.line.parked):
-                if batch.entries and not batch.barred:
+                if batch.entries and not (batch.barred or batch.hopeless):
                     queue.line.set_parked(batch, False)
                     self._context.ledger.touch(queue, *batch.accounts)
                     tree.ready[queue] = None

@@ -4,7 +4,7 @@ from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from sluice.engine.constraints import Selector, Toleration
+from sluice.engine.constraints import Requirement, Selector, Toleration
 
 # Stands for the field `metadata.name` in node selector terms. No label can have this key.
 NODE_NAME = "@name"
@@ -28,6 +28,9 @@ class PodTerm(NamedTuple):
     selector: Selector | None  # None matches no pod
     namespaces: tuple[str, ...]
     namespace_selector: Selector | None = None  # adds to `namespaces`
+
+    def label_keys(self) -> set[str]:
+        return {requirement.key for requirement in self.selector or ()}
 
 
 class Spread(NamedTuple):
@@ -80,6 +83,11 @@ class PodShape:
         selectors = [term.selector for term in self.affinity + self.anti_affinity]
         selectors += [spread.selector for spread in self.spread]
         return {requirement.key for selector in selectors for requirement in selector or ()}
+
+    def requiring(self, requirement: Requirement) -> "PodShape":
+        """The shape with one more condition on its node."""
+        terms = ((),) if self.node_affinity is None else self.node_affinity
+        return replace(self, node_affinity=tuple((*term, requirement) for term in terms))
 
     def seen_through(self, keys: Container[str]) -> "PodShape":
         """The shape with only these labels, which makes pods that differ by, say, an index equal."""

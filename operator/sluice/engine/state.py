@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # The workloads that displaced one, directly or through others: uid -> (their queue, the epoch then).
 Ousters = Mapping[str, tuple["Queue", int]]
 NO_OUSTERS: Ousters = MappingProxyType({})
+_NO_LABELS: frozenset[str] = frozenset()
 
 # (pod set, resource group) -> the flavor at which an interrupted search goes on.
 Resume = dict[tuple[int, int], int]
@@ -59,6 +60,7 @@ class Queue(Node):
         "nested",
         "options",
         "pending_requests",
+        "places",
         "spec",
         "tally",
         "tree",
@@ -71,6 +73,7 @@ class Queue(Node):
         self.exists = False
         self.inactive: Inactive | None = None
         self.usage_based = False
+        self.places = False  # some of its flavors admit only what the nodes can hold
         self.nested = False  # under a declared cohort that is not the root
         self.tree: Tree | None = None  # None from an edit until the tree is rebuilt
         self.branches: tuple[Branch, ...] = ()  # its cohorts, nearest first
@@ -97,6 +100,7 @@ class Entry:
         "rank",
         "resume",
         "told",
+        "visible",
         "workload",
     )
 
@@ -112,6 +116,11 @@ class Entry:
         self.interrupted = False  # an edit of the tree undid its claim, so its next turn comes first
         self.resume: Resume | None = None
         self.told: tuple[str, str] | None = None  # its last reason and message
+        self.visible: frozenset[str] = _NO_LABELS  # its pod labels that others' anti-affinity has looked at
+
+    @property
+    def may_be_placed(self) -> bool:
+        return self.queue.places or self.workload.node_fit
 
     def ousters(self) -> dict[str, Queue]:
         """Whom it may not preempt: taking quota straight back would start a loop.

@@ -102,8 +102,11 @@ class Trial:
                     continue
             if holder.claim is not None and (self.unclaimed or holder.claim in self.tree.pledges):
                 continue
-            if theirs.uid not in self.ousters and not self.short.isdisjoint(holder.usage):
+            if theirs.uid not in self.ousters and self._is_in_the_way(holder):
                 yield holder
+
+    def _is_in_the_way(self, holder: Holder) -> bool:
+        return not self.short.isdisjoint(holder.usage)
 
 
 def _heaviest_first(holder: Holder) -> Rank:

@@ -1,5 +1,6 @@
 """Keeps a node model true from the cluster's objects."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,9 +9,9 @@ import orjson
 from sluice.api.base import Obj
 from sluice.api.quantity import parse_amount
 from sluice.engine.model import Key
-from sluice.engine.nodes import Node, NodeModel, Occupant
+from sluice.engine.nodes import Budget, Node, NodeModel, Occupant
 from sluice.facts import devices, volumes
-from sluice.facts.selectors import taints
+from sluice.facts.selectors import label_selector, taints
 from sluice.facts.shapes import resident_shape
 
 
@@ -24,6 +25,15 @@ def node(obj: Obj) -> Node:
         cordoned=bool(spec.get("unschedulable")),
         ready=all(c["status"] == "True" for c in status.get("conditions") or () if c["type"] == "Ready"),
     )
+
+
+def budget(obj: Obj) -> Budget | None:
+    """None for one without a selector, which covers no pod."""
+    selector, status = (obj.get("spec") or {}).get("selector"), obj.get("status") or {}
+    if selector is None:
+        return None
+    disrupted = frozenset(status.get("disruptedPods") or ())
+    return Budget(label_selector(selector, "spec.selector"), status.get("disruptionsAllowed", 0), disrupted)
 
 
 def _labels(obj: Obj) -> dict[str, str]:
@@ -49,6 +59,7 @@ _KINDS: dict[str, tuple[Callable[[Obj], Any], Callable[[Obj], Any], Callable[...
     "ResourceSlice": (_name, devices.device_slice, NodeModel.set_slice),
     "ResourceClaim": (_key, devices.claim, NodeModel.set_claim),
     "ResourceClaimTemplate": (_key, devices.claim_template, NodeModel.set_claim_template),
+    "PodDisruptionBudget": (_key, budget, NodeModel.set_budget),
 }
 KINDS = ("Pod", *_KINDS)
 
@@ -87,9 +98,21 @@ class NodeFeed:
         elif spec.get("nodeName"):
             uid, digest = metadata["uid"], _digest(metadata, spec, status)
             if self._digests.get(uid) != digest or self.model.occupant(uid) is None:
-                terminating = bool(metadata.get("deletionTimestamp"))
-                self.model.occupy(uid, Occupant(spec["nodeName"], resident_shape(pod), terminating))
+                self.model.occupy(uid, _occupant(pod))
                 self._digests[uid] = digest
+
+
+def _occupant(pod: Obj) -> Occupant:
+    metadata, spec = pod["metadata"], pod["spec"]
+    # Deleting the mirror of a static pod does not stop the pod.
+    static = "kubernetes.io/config.mirror" in (metadata.get("annotations") or ())
+    return Occupant(
+        sys.intern(spec["nodeName"]),
+        resident_shape(pod),
+        terminating=bool(metadata.get("deletionTimestamp")),
+        name="" if static else metadata["name"],
+        priority=spec.get("priority") or 0,
+    )
 
 
 def _digest(metadata: Obj, spec: Obj, status: Obj) -> int:

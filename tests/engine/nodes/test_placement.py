@@ -161,9 +161,12 @@ def test_gangs_are_retried_only_when_that_may_help(change, grows, changes):
     model = sized(8)
     put(model, "old", "n0", 2)
     gangs = [pods(1)], [pods(1, affinity=term("host", "db"))], [pods(1, spread=spread("host", "db"))]
-    before = [room_version(model, gang) for gang in gangs]
+    watching = [demand.shape.watches_others for [demand] in gangs]
+    before = [room_version(model, watches_others=each) for each in watching]
     change(model)
-    assert [room_version(model, gang) != old for gang, old in zip(gangs, before, strict=True)] == [
+    assert [
+        room_version(model, watches_others=each) != old for each, old in zip(watching, before, strict=True)
+    ] == [
         grows,
         changes,
         changes,

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from sluice.engine.constraints import selects
 from sluice.engine.nodes import (
+    Clearing,
     Demand,
     NodeModel,
     Occupant,
@@ -14,7 +15,6 @@ from sluice.engine.nodes import (
     Slices,
     TopologyRequest,
     find_plan,
-    find_victims,
     place,
     room_version,
 )
@@ -122,10 +122,11 @@ def pods_of(demands, plan):
 @quick
 @given(models(), events, gangs)
 def test_incremental_equals_rebuilt(model, history, demands):
+    watching = any(demand.shape.watches_others for demand in demands)
     for event in history:
-        refused, version = find_plan(model, demands) is None, room_version(model, demands)
+        refused, version = find_plan(model, demands) is None, room_version(model, watches_others=watching)
         apply(model, [event])
-        if refused and room_version(model, demands) == version and len(demands) == 1:
+        if refused and room_version(model, watches_others=watching) == version and len(demands) == 1:
             assert find_plan(model, demands) is None
     assert contents(model) == contents(rebuilt(model))
     assert place(model, demands) == place(rebuilt(model), demands)
@@ -175,10 +176,11 @@ def test_victims_are_enough_and_none_is_spare(model, demands):
     def without(indexes):
         return apply(model.what_if(), [("pod", key, None) for index in indexes for key in candidates[index]])
 
-    eviction = find_victims(model, demands, candidates)
-    if eviction is None:
+    clearing = Clearing(model, demands)
+    victims = clearing.clear(candidates)
+    if victims is None:
         assert find_plan(without(range(4)), demands) is None
         return
-    assert holds(without(eviction.victims), pods_of(demands, eviction.plan))
-    for spared in eviction.victims:
-        assert find_plan(without(set(eviction.victims) - {spared}), demands) is None
+    assert holds(without(victims), pods_of(demands, clearing.plan()))
+    for spared in victims:
+        assert find_plan(without(set(victims) - {spared}), demands) is None

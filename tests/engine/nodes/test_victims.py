@@ -1,4 +1,4 @@
-from sluice.engine.nodes import TopologyRequest, find_victims
+from sluice.engine.nodes import Clearing, TopologyRequest
 from sluice.engine.shape import HostPort
 from tests.engine.nodes.builders import contents, pods, put, sized, term, zoned
 
@@ -6,9 +6,9 @@ from tests.engine.nodes.builders import contents, pods, put, sized, term, zoned
 def victims(model, demand, *candidates):
     """Each candidate is a string, with a letter for each occupant."""
     before = contents(model)
-    eviction = find_victims(model, [demand], map(list, candidates))
+    chosen = Clearing(model, [demand]).clear(map(list, candidates))
     assert contents(model) == before
-    return eviction and [candidates[index] for index in eviction.victims]
+    return chosen and [candidates[index] for index in chosen]
 
 
 def two_full_nodes():
@@ -57,5 +57,6 @@ def test_victims_come_from_one_domain():
 
 def test_candidates_are_read_only_as_far_as_needed():
     candidates = iter([["a"], ["b"], ["c"]])
-    assert find_victims(two_full_nodes(), [pods(1, 2)], candidates).plan.nodes == (("n0",),)
+    clearing = Clearing(two_full_nodes(), [pods(1, 2)])
+    assert (clearing.clear(candidates), clearing.plan().nodes) == ([0], (("n0",),))
     assert list(candidates) == [["b"], ["c"]]

@@ -16,33 +16,38 @@ Placement never changes the model. To keep a plan, occupy its nodes with `effect
 
     place(model, demands) -> Plan | Refusal             a `Demand` is a pod set in its flavors
     find_plan(model, demands) -> Plan | None            the same, without the cost of explaining
-    find_victims(model, demands, candidates)            a minimal set to evict, and the plan after that
+    Clearing(model, demands).clear(candidates)          a minimal set to evict; `plan()` is the plan after that
+    unseated(model, demands, plan.nodes)                the ranks whose node would no longer take them
     replace_nodes(model, demands, plan.nodes, failed)   moves only the ranks that lost their node
-    room_version(model, demands)                        retry a refused gang only when this has changed
+    room_version(model, ...)                            retry a refused gang only when this has changed
 
 `Plan.nodes[demand][rank]` is a node's name. Once pinned there, the pods can be bound in any order. If
 `Plan.unjudged[demand]` is not empty, report it and do not pin that demand's pods. Equal facts give equal
 plans, in whatever order they came. Packing is a heuristic: a tight gang of many different shapes may be
 refused although some arrangement exists.
 
-To preempt for quota and nodes together, `evict` the quota's victims from a what-if, and give that to
-`find_victims`. To play the future forward, `evict` from a what-if what will have ended. A reservation is a
-plan that occupies such a what-if. Copies share their caches, so keep a model and its copies on one thread.
+To play the future forward, `evict` from a what-if what will have ended. A reservation is a plan that occupies
+such a what-if. Copies share their caches, so keep a model and its copies on one thread.
 """
 
-from sluice.engine.nodes.cluster import Node, Occupant
+from sluice.engine.nodes.cluster import Budget, Node, NodeState, Occupant
 from sluice.engine.nodes.demand import Demand, Plan, Refusal, Slices, TopologyRequest
 from sluice.engine.nodes.model import NodeModel
-from sluice.engine.nodes.needs import effective_shape
-from sluice.engine.nodes.placement import find_plan, place, room_version
-from sluice.engine.nodes.replacement import replace_nodes
-from sluice.engine.nodes.victims import Eviction, find_victims
+from sluice.engine.nodes.needs import Needs, effective_shape
+from sluice.engine.nodes.neighbours import repelling_terms, resident_label_keys
+from sluice.engine.nodes.placement import find_plan, fits_when_empty, place, room_version
+from sluice.engine.nodes.replacement import replace_nodes, unseated
+from sluice.engine.nodes.victims import Clearing, Evicted
 
 __all__ = [
+    "Budget",
+    "Clearing",
     "Demand",
-    "Eviction",
+    "Evicted",
+    "Needs",
     "Node",
     "NodeModel",
+    "NodeState",
     "Occupant",
     "Plan",
     "Refusal",
@@ -50,8 +55,11 @@ __all__ = [
     "TopologyRequest",
     "effective_shape",
     "find_plan",
-    "find_victims",
+    "fits_when_empty",
     "place",
+    "repelling_terms",
     "replace_nodes",
+    "resident_label_keys",
     "room_version",
+    "unseated",
 ]

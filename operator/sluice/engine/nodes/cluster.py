@@ -31,6 +31,16 @@ class Occupant(NamedTuple):
     node: str
     shape: PodShape
     terminating: bool = False  # holds its room, but no longer counts towards topology spread
+    name: str = ""  # of a pod that may be preempted; empty for a static pod, and for what is no pod yet
+    priority: int = 0
+
+
+class Budget(NamedTuple):
+    """A PodDisruptionBudget."""
+
+    selector: Selector
+    allowed: int
+    disrupted: frozenset[str] = frozenset()  # the names of pods that `allowed` has counted already
 
 
 class VolumeClaim(NamedTuple):
@@ -62,6 +72,10 @@ class NodeState(NamedTuple):
     @property
     def allocatable(self) -> Mapping[str, int]:
         return self.node.allocatable if self.node else {}
+
+    @property
+    def ready(self) -> bool:
+        return self.node is not None and self.node.ready
 
     def free(self, resource: str) -> int:
         return max(0, self.allocatable.get(resource, 0) - self.requested.get(resource, 0))

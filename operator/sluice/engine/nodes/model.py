@@ -1,12 +1,12 @@
 """The nodes, what occupies them, and the volumes and devices that tie pods to them."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from itertools import count
 from typing import Generic, TypeVar
 
 from sluice.engine.constraints import Labels
 from sluice.engine.model import Key
-from sluice.engine.nodes.cluster import Node, NodeState, Occupant, Volume, VolumeClaim
+from sluice.engine.nodes.cluster import Budget, Node, NodeState, Occupant, Volume, VolumeClaim
 from sluice.engine.nodes.devices import Claim, ClaimSpec, DeviceClass, DeviceIndex, DeviceSlice
 from sluice.engine.nodes.forkable import ForkableDict
 from sluice.engine.nodes.tables import Tables
@@ -41,6 +41,7 @@ class NodeModel:
         self.slices: ForkableDict[str, DeviceSlice] = ForkableDict()
         self.claims: ForkableDict[Key, Claim] = ForkableDict()
         self.claim_templates: ForkableDict[Key, ClaimSpec] = ForkableDict()
+        self.budgets: ForkableDict[Key, Budget] = ForkableDict()
         self._occupants: ForkableDict[Hashable, Occupant] = ForkableDict()
         self._evicted: ForkableDict[Hashable, bool] = ForkableDict()
         self._slots: ForkableDict[str, int] = ForkableDict()
@@ -51,6 +52,7 @@ class NodeModel:
         self._device_index: _Derived[DeviceIndex] = _Derived()
         self._bare: _Derived[NodeModel] = _Derived()
         self._all_evicted = False
+        self.layout = 0  # changes with the nodes, volumes and devices, but not with occupants
         self.grown = 0  # changes whenever room may have grown
         self.changed = 0  # changes with every fact
 
@@ -63,6 +65,13 @@ class NodeModel:
             elif isinstance(value, list):
                 value = value.copy()
             setattr(other, name, value)
+        return other
+
+    def without(self, keys: Iterable[Hashable]) -> "NodeModel":
+        """A what-if from which these occupants are evicted."""
+        other = self.what_if()
+        for key in keys:
+            other.evict(key)
         return other
 
     def emptied(self) -> "NodeModel":
@@ -84,7 +93,7 @@ class NodeModel:
         if state.node != node:
             self._store(state.with_node(node))
             self._bare = _Derived()
-            self.grown = self.changed
+            self.layout = self.grown = self.changed
 
     def occupy(self, key: Hashable, occupant: Occupant) -> None:
         """Replaces whatever had this key. The node may be unknown or full: facts are not judged."""
@@ -124,6 +133,15 @@ class NodeModel:
     def states(self) -> Iterator[NodeState]:
         """Of the nodes that exist, in no particular order."""
         return (state for state in self._states if state.node is not None)
+
+    @property
+    def size(self) -> int:
+        """About how many nodes there are."""
+        return len(self._states) - len(self._vacant_slots)
+
+    def free(self, resource: str) -> int:
+        """On all nodes together, whatever their state."""
+        return sum(self.table(("free", resource), lambda state: state.free(resource)).values())
 
     def table(self, key: Hashable, compute: Callable[[NodeState], T | None]) -> Mapping[str, T]:
         """By node, the results of `compute` that are not empty, in no particular order.
@@ -176,10 +194,14 @@ class NodeModel:
     def set_claim_template(self, key: Key, spec: ClaimSpec | None) -> None:
         self._set(self.claim_templates, key, spec)
 
+    def set_budget(self, key: Key, budget: Budget | None) -> None:
+        """Budgets only order victims, so they change no version."""
+        self.budgets.put(key, budget)
+
     def _set(self, facts: ForkableDict[K, T], key: K, value: T | None) -> bool:
         changed = facts.put(key, value)
         if changed:
-            self.grown = self.changed = next(_stamps)
+            self.layout = self.grown = self.changed = next(_stamps)
         return changed
 
     def device_index(self) -> DeviceIndex:

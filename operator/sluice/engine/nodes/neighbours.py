@@ -1,7 +1,7 @@
 """Pod affinity, anti-affinity and topology spread, as kube-scheduler judges them."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -63,6 +63,20 @@ def _repelling(state: NodeState) -> frozenset[PodTerm]:
 def resident_terms(model: NodeModel) -> Mapping[str, frozenset[PodTerm]]:
     """By node, the anti-affinity terms of its occupants."""
     return model.table("repelling", _repelling)
+
+
+def resident_label_keys(model: NodeModel) -> set[str]:
+    """The pod labels that occupants' anti-affinity looks at."""
+    return {key for term in _distinct_terms(model) for key in term.label_keys()}
+
+
+def repelling_terms(model: NodeModel, shapes: Collection[PodShape]) -> list[PodTerm]:
+    """The anti-affinity terms of occupants that match any of these pods."""
+    return [term for term in _distinct_terms(model) if any(map(Matcher.of(model, term).matches, shapes))]
+
+
+def _distinct_terms(model: NodeModel) -> set[PodTerm]:
+    return {term for on_node in set(resident_terms(model).values()) for term in on_node}
 
 
 def spread_matcher(shape: PodShape, spread: Spread) -> Matcher:

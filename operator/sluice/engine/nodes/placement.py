@@ -8,7 +8,7 @@ from sluice.engine.nodes.demand import Demand, Plan, Refusal
 from sluice.engine.nodes.draft import Draft
 from sluice.engine.nodes.model import NodeModel
 from sluice.engine.nodes.needs import effective_shape
-from sluice.engine.nodes.neighbours import Matcher, resident_terms
+from sluice.engine.nodes.neighbours import Matcher, resident_label_keys
 from sluice.engine.nodes.refusals import explain
 from sluice.engine.nodes.search import Search
 
@@ -57,9 +57,7 @@ class Gang:
 
 
 def _visible_labels(model: NodeModel, demands: Sequence[Demand]) -> set[str]:
-    terms = {term for on_node in set(resident_terms(model).values()) for term in on_node}
-    keys = {requirement.key for term in terms for requirement in term.selector or ()}
-    return keys.union(*(demand.shape.label_keys() for demand in demands))
+    return resident_label_keys(model).union(*(demand.shape.label_keys() for demand in demands))
 
 
 def _by_rank(model: NodeModel, demand: Demand, nodes: list[str]) -> list[str]:
@@ -88,6 +86,10 @@ def place(model: NodeModel, demands: Sequence[Demand]) -> Plan | Refusal:
     return Refusal(gang.members[at][0], message, _fits_when_empty(model, gang.demands))
 
 
+def fits_when_empty(model: NodeModel, demands: Sequence[Demand]) -> bool:
+    return _fits_when_empty(model, Gang(model, demands).demands)
+
+
 def _fits_when_empty(model: NodeModel, demands: Sequence[Demand]) -> bool:
     hopeful = []
     for demand in demands:
@@ -98,7 +100,7 @@ def _fits_when_empty(model: NodeModel, demands: Sequence[Demand]) -> bool:
     return Search(model.emptied(), hopeful).run() is not None
 
 
-def room_version(model: NodeModel, demands: Sequence[Demand]) -> int:
-    """A refusal of these demands stands for as long as this number stays the same."""
+def room_version(model: NodeModel, *, watches_others: bool) -> int:
+    """A refusal stands for as long as this number stays the same."""
     # A new or relabelled pod can meet an affinity, lift an anti-affinity or even out a spread.
-    return model.changed if any(demand.shape.watches_others for demand in demands) else model.grown
+    return model.changed if watches_others else model.grown

@@ -8,11 +8,29 @@ from sluice.engine.constraints import Labels, Requirement
 from sluice.engine.nodes.cluster import Occupant
 from sluice.engine.nodes.demand import Demand, Plan, Refusal, TopologyRequest
 from sluice.engine.nodes.model import NodeModel
-from sluice.engine.nodes.needs import effective_shape
+from sluice.engine.nodes.needs import Needs, effective_shape
 from sluice.engine.nodes.placement import place
 from sluice.engine.shape import NODE_NAME
 
 Ranks = list[str | None]  # None where the pod has lost its node
+
+
+def unseated(
+    model: NodeModel, demands: Sequence[Demand], nodes: Sequence[Sequence[str]]
+) -> set[tuple[int, int]]:
+    """The demand and position of each pod whose node would not take it now, beside those before it.
+
+    The model should not hold these pods. Each node is judged by itself, so not by what is on the others.
+    """
+    world, tag, found = model.what_if(), object(), set()
+    for index, (demand, ranks) in enumerate(zip(demands, nodes, strict=True)):
+        needs = Needs.of(world, demand)
+        for position, node in enumerate(ranks):
+            if needs.room(world.state(node)):
+                world.occupy((tag, index, position), Occupant(node, demand.shape))
+            else:
+                found.add((index, position))
+    return found
 
 
 def replace_nodes(
@@ -60,10 +78,7 @@ def _lost_runs(ranks: Ranks, request: TopologyRequest) -> list[list[int]]:
 
 def _avoiding(demand: Demand, failed: Collection[str]) -> Demand:
     elsewhere = Requirement(NODE_NAME, "NotIn", tuple(sorted(failed)))
-    terms = ((),) if demand.shape.node_affinity is None else demand.shape.node_affinity
-    return replace(
-        demand, shape=replace(demand.shape, node_affinity=tuple((*term, elsewhere) for term in terms))
-    )
+    return replace(demand, shape=demand.shape.requiring(elsewhere))
 
 
 def _domain(model: NodeModel, peers: Sequence[str | None], levels: Sequence[str]) -> Labels:

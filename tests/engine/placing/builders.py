@@ -1,0 +1,137 @@
+"""A stand-in for the controller, kube-scheduler and the kubelets. Cpu is in whole cores."""
+
+from collections import Counter
+from dataclasses import replace
+
+from sluice.engine.decisions import Admit, Displace, Preempt
+from sluice.engine.model import UNQUEUED, Flavor, PodSet, Slot
+from sluice.engine.nodes import Node, Occupant
+from sluice.engine.placing.pod_priority import GANG_LABEL
+from tests.engine.builders import World, key
+from tests.engine.nodes.builders import node, shape
+
+FIT = Flavor("default", node_fit=True)
+
+
+def pods(count, cpu=1, name="main", min_count=None, closeness=None, **shape_fields):
+    return PodSet(
+        name, count, {"cpu": cpu * 1000}, shape(cpu, **shape_fields), min_count, closeness=closeness
+    )
+
+
+def pool(name, **fields):
+    return Flavor(name, {"pool": name}, **{"node_fit": True, **fields})
+
+
+def pooled(name, cpu, **labels):
+    """A node of the pool that its name starts with, such as `spot-1`."""
+    return node(name, cpu, labels={"pool": name.split("-")[0], **labels})
+
+
+def in_gang(name):
+    return ((GANG_LABEL, name),)
+
+
+class Site(World):
+    """Pods bind as planned while `binds` is set, and those told to go do so at once unless named in `stuck`."""
+
+    def __init__(self, *objects, **options):
+        self.binds = True
+        self.displaced = []
+        super().__init__(FIT, *objects, **options)
+
+    @property
+    def model(self):
+        return self.engine.nodes
+
+    def apply(self, *objects):
+        for each in objects:
+            if isinstance(each, Node):
+                self.model.set_node(each.name, each)
+        super().apply(*(each for each in objects if not isinstance(each, Node)))
+
+    def start(self, name, queue, *pod_sets, **fields):
+        self.submit(name, queue, pod_sets=pod_sets, **fields)
+
+    def gang(self, name, *pod_sets, **fields):
+        self.start(name, UNQUEUED, *pod_sets, **{"local_queue": "", "node_fit": True, **fields})
+
+    def foreign(self, name, on, cpu=1, priority=0, terminating=False, static=False, **shape_fields):
+        occupant = Occupant(on, shape(cpu, **shape_fields), terminating, "" if static else name, priority)
+        self.model.occupy(name, occupant)
+
+    def delete(self, *names):
+        for name in names:
+            self.model.vacate(name)
+        self.settle()
+
+    def bind(self, name):
+        workload, reservation = self.workloads[name], self.engine.reservation(key(name))
+        sets, uids = {each.name: each for each in workload.pod_sets}, []
+        for pod_set, rank, on in reservation.slots:
+            uids.append(f"{name}-{pod_set}-{rank}-{len(self.log)}")
+            pod = Occupant(on, sets[pod_set].shape_of(rank), False, uids[-1], workload.priority_of_pods)
+            self.model.occupy(uids[-1], pod)
+        self.update(name, slots=(), pods=(*reservation.pods, *uids))
+
+    def pods_of(self, name):
+        reservation = self.engine.reservation(key(name))
+        return reservation.pods if reservation else ()
+
+    def stop(self, name):
+        for uid in self.pods_of(name):
+            self.model.vacate(uid)
+
+    def finish(self, *names):
+        for name in names:
+            self.stop(name)
+        super().finish(*names)
+
+    def requeue(self, name):
+        self.stop(name)
+        super().requeue(name)
+
+    def settle(self, seconds=30):
+        """Timers that lie further ahead are left alone."""
+        end = self.now + seconds
+        for _ in range(2000):
+            if not self.engine.busy:
+                if self.engine.wake_at is None or self.engine.wake_at > end:
+                    return
+                self.now = max(self.now, self.engine.wake_at)
+            self.step()
+        raise AssertionError("the engine does not come to rest")
+
+    def step(self, budget=500):
+        decisions = self.engine.schedule(self.now, budget)
+        self.log += decisions
+        for decision in decisions:
+            if isinstance(decision, Admit):
+                self.update(decision.key.name, **self.confirmation)
+                if self.binds:
+                    self.bind(decision.key.name)
+            elif isinstance(decision, Preempt) and decision.key.name not in self.stuck:
+                self.stop(decision.key.name)
+                self.engine.submit(self.workloads[decision.key.name])
+            elif isinstance(decision, Displace):
+                self.displaced += [pod.name for pod in decision.pods]
+                for uid in set(decision.uids) - self.stuck:
+                    self.model.vacate(uid)
+        return decisions
+
+    def rewrite(self, name, admission):
+        """Records a new plan for a workload none of whose pods is bound."""
+        slots = [Slot(a.name, rank, on) for a in admission.assignments for rank, on in enumerate(a.nodes)]
+        self.update(name, admission=admission, slots=tuple(slots))
+
+    def edit_node(self, name, **changes):
+        self.model.set_node(name, replace(self.model.state(name).node, **changes))
+
+    def nodes(self, name):
+        return [on for assignment in self.assignments(name) for on in assignment.nodes]
+
+    def spread(self, name):
+        return dict(Counter(self.nodes(name)))
+
+    def message(self, name):
+        return self.waits(name)[-1][1]
