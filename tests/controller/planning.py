@@ -2,23 +2,26 @@
 
 import copy
 import itertools
+from functools import partial
 
 from e2e.support import builders
 from sluice.api import conditions, keys
 from sluice.api.config import Configuration
-from sluice.api.resources import WORKLOADS
+from sluice.api.resources import PODS, WORKLOADS
 from sluice.api.writes import Create
-from sluice.controller.catalog import Catalog
-from sluice.controller.decider import new_mirror
+from sluice.controller import catalog, nodes
+from sluice.controller.mirror import Mirror
 from sluice.controller.workloads.claims import Claims
 from sluice.controller.workloads.ledger import Ledger
 from sluice.controller.workloads.steps import Planner
 from sluice.controller.workloads.view import Sources
 from sluice.engine.engine import Engine
 from sluice.engine.model import Key
+from sluice.engine.nodes import NodeModel
 from sluice.facts import queues
+from sluice.facts.records import Record, Stub
 from sluice.facts.selectors import label_selector
-from sluice.integrations import gates, group
+from sluice.integrations import gates, group, kinds
 
 NOW = 1_800_000_000
 NAMESPACE = "team"
@@ -28,16 +31,24 @@ def ago(seconds):
     return conditions.timestamp(NOW - seconds)
 
 
+def _mirror(configuration):
+    readers = dict.fromkeys((*catalog.RESOURCES, WORKLOADS), Record) | dict.fromkeys(nodes.RESOURCES, Stub)
+    readers |= {kind: partial(kinds.owner_record, kind, configuration=configuration) for kind in kinds.OWNERS}
+    return Mirror(readers | {PODS: partial(kinds.pod_record, gangs=True)})
+
+
 class Scene:
     """Starts with the usual queues, of 8 CPUs. Objects are a minute old unless they say otherwise."""
 
     def __init__(self, config=None):
         configuration = Configuration.model_validate(config or {})
-        self.mirror, self.engine = new_mirror(configuration), Engine(queues.settings(configuration))
-        self.catalog = Catalog(self.mirror, self.engine, label_selector({}))
+        self.mirror, self.engine = _mirror(configuration), Engine(queues.settings(configuration))
+        self.catalog = catalog.Catalog(self.mirror, self.engine, label_selector({}))
         self._keys, self._versions = {}, itertools.count(1)
         claims = Claims(self.mirror, self._keys.setdefault)
-        self.ledger = Ledger(Sources(configuration, self.mirror, self.catalog, claims), self.engine, id)
+        known_nodes = nodes.Nodes(self.mirror, self.catalog, NodeModel())
+        sources = Sources(configuration, self.mirror, self.catalog, claims, self.engine, known_nodes)
+        self.ledger = Ledger(sources, self.engine, self._keys.setdefault)
         self.show(builders.manifest("v1", "Namespace", NAMESPACE), *builders.queues(cpu=8))
 
     def show(self, *objects):
