@@ -1,13 +1,18 @@
 """`sluice import`, before the operator starts and while it runs."""
 
+import asyncio
 import json
 
 import pytest
 
 from e2e.support import builders as make
-from e2e.support.admission import counts, usage
+from e2e.support.admission import await_admitted, counts, relabel, usage
 from e2e.support.cluster import condition, is_true
 from e2e.support.waits import eventually
+from sluice.api.config import Configuration
+from sluice.importer import mapping, run, survey
+from sluice.kube.client import Client
+from sluice.kube.credentials import Credentials
 
 MANAGED = "kueue.x-k8s.io/managed"
 BY_TEAM = ("--queuelabel=team", "--queuemapping=vision=lq")
@@ -108,3 +113,33 @@ def test_racing_the_operator_charges_each_pod_once_in_the_flavor_of_its_node(clu
     eventually(lambda: counts(cluster), (14, 1))
     assert usage(cluster) == {"spot/cpu": "14"}
     await_running(cluster, 15)
+
+
+def test_pods_that_change_between_the_check_and_the_import(cluster, capsys):
+    names = ("vanishes", "replaced", "ends", "edited", "overtaken")
+    cluster.create(make.queues(cpu=9), [old_pod(name) for name in names])
+    await_running(cluster, 5)
+    rules = mapping.from_flags("team", {"vision": "lq"})
+    options = run.Options([cluster.namespace], rules, {"batch": "1"}, Configuration(), False, 8, False)
+
+    def meanwhile():
+        for name in ("vanishes", "replaced"):
+            cluster.delete(f"Pod/{name}", gracePeriodSeconds=0)
+        cluster.create(old_pod("replaced", "other"))
+        cluster.finish("ends")
+        relabel(cluster, "Pod/edited", {"unrelated": "label"})
+        relabel(cluster, "Pod/overtaken", {make.QUEUE_LABEL: "lq", MANAGED: "true", "batch": "1"})
+        await_admitted(cluster, "Pod/overtaken")
+
+    async def scenario():
+        async with Client(Credentials(cluster.api.kubeconfig)) as client:
+            found = await survey.take(client, options.namespaces, options.configuration)
+            await asyncio.to_thread(meanwhile)
+            await run.Import(client, options, found).run()
+
+    asyncio.run(scenario())
+
+    assert "Left 3 pods: ended, terminating or gone" in capsys.readouterr().out
+    assert [pod["metadata"]["name"] for pod in cluster.list("Pod", labels=MANAGED)] == ["edited", "overtaken"]
+    assert len(cluster.list("Workload")) == len(cluster.list("Workload", labels="batch=1")) == 2
+    eventually(lambda: counts(cluster), (2, 0))

@@ -49,7 +49,10 @@ def planner(*objects, settings=None):
         (pod(labels=LABELLED | {keys.POD_SET: "main"}), Left.QUEUED),
         (pod(labels=LABELLED | {keys.GROUP_NAME: "group"}), Left.QUEUED),
         (pod(labels={keys.POD_SET: "main"}, annotations={keys.WORKLOAD: "job-a"}), Left.QUEUED),
-        (pod({"ownerReferences": [{"uid": "queued-job", "kind": "Job", "controller": True}]}), Left.QUEUED),
+        (
+            pod({"ownerReferences": [{"uid": "queued-job", "kind": "Job", "controller": True}]}),
+            Left.OF_QUEUED_JOB,
+        ),
         (pod(labels={keys.GROUP_NAME: "group"}), Left.SHARED),
     ],
 )

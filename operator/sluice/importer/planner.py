@@ -29,6 +29,7 @@ class Left(enum.Enum):
 
     IMPORTED = "imported before"
     QUEUED = "already in a queue"
+    OF_QUEUED_JOB = "of a queued Job, which the operator suspends until it is admitted"
     SKIPPED = "skipped by a rule"
     OVER = "ended, terminating or gone"
     SHARED = "part of a group or of a prebuilt Workload"
@@ -94,10 +95,10 @@ class Planner:
         if keys.STATIC_POD in annotations_of(pod):
             return Left.STATIC
         released = keys.POD_SET in labels_of(pod) and record.workload
-        if record.gated or released or (owner and owner["uid"] in self._survey.queued_jobs):
+        if record.gated or released or record.workload not in (None, workload_name(pod)):
             return Left.QUEUED
-        if record.workload not in (None, workload_name(pod)):
-            return Left.QUEUED
+        if owner and owner["uid"] in self._survey.queued_jobs:
+            return Left.OF_QUEUED_JOB
         if workload and _beyond_import(Workload.model_validate(workload)):
             return Left.QUEUED
         return None
