@@ -28,7 +28,9 @@ SELECTED = {"managedJobsNamespaceSelector": {"matchLabels": {"kubernetes.io/meta
     ],
 )
 def test_only_work_that_opted_in_reaches_a_webhook(settings, namespace, plural, labelled, calls):
-    hooks = configurations.mutating(Configuration.model_validate(settings), ENDPOINT, ["defaulted"])
+    hooks = configurations.mutating(
+        Configuration.model_validate(settings), ENDPOINT, ["defaulted"], "sluice", gangs=False
+    )
     reached = [
         hook["failurePolicy"]
         for hook in hooks

@@ -1,5 +1,6 @@
 """ProvisioningRequest, the cluster autoscaler's way to ask for room for a group of pods."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import Annotated
 
@@ -36,6 +37,8 @@ PLACEHOLDER_REQUEST = "sluice.dev/provisioning-request"  # an annotation with th
 PLACEHOLDER_AVOIDS = "sluice.dev/avoided-nodes"  # an annotation: those where others have booked room
 PLACEHOLDER_CLASS = "sluice-placeholder"
 PLACEHOLDER_PRIORITY = -10  # the lowest that autoscalers still add nodes for
+
+_LONGEST_STEM = 247
 
 Parameters = Annotated[dict[str, Annotated[str, Schema(maxLength=255)]], Schema(maxProperties=100)]
 
@@ -87,3 +90,16 @@ def consumed_request(annotations: Mapping[str, str]) -> str:
         if name in annotations and class_name in annotations:
             return annotations[name]
     return ""
+
+
+def object_name(text: str) -> str:
+    """Shortened as Kueue does it, so that either operator finds the other's requests and templates."""
+    if len(text) <= _LONGEST_STEM:
+        return text
+    digest = hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
+    return f"{text[:_LONGEST_STEM].rstrip('.')}-{digest[:5]}"
+
+
+def gang_request(workload: str) -> str:
+    """The name of the request that asks for nodes for a PodGroup which fits nowhere."""
+    return object_name(f"{workload}-nodes")

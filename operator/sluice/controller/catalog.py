@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -12,6 +12,7 @@ from sluice.api import resources as kinds
 from sluice.api.base import Obj, Object
 from sluice.api.checks import AdmissionCheck
 from sluice.api.flavor import ResourceFlavor, Topology
+from sluice.api.provisioning import CHECK_CONTROLLER
 from sluice.api.queues import ClusterQueue, Cohort, LocalQueue
 from sluice.api.resources import Resource
 from sluice.api.validation import problems
@@ -195,7 +196,18 @@ class Catalog:
         elif entry.problem:
             self._engine.set_queue(model.ClusterQueue(name, inactive=Inactive("Unknown", entry.problem)))
         else:
-            self._engine.set_queue(facts.cluster_queue(entry.wire, self._inactive(entry.wire)))
+            queue = facts.cluster_queue(entry.wire, self._inactive(entry.wire))
+            self._engine.set_queue(replace(queue, deferred=self._provisioned_flavors(entry.wire)))
+
+    def _provisioned_flavors(self, queue: ClusterQueue) -> frozenset[str]:
+        """Their nodes are asked for once quota is reserved, so quota must not wait for nodes."""
+        strategy = queue.spec.admission_checks_strategy
+        return frozenset(
+            flavor
+            for rule in (strategy.admission_checks if strategy else ())
+            if (check := self.checks.get(rule.name)) and check.wire.spec.controller_name == CHECK_CONTROLLER
+            for flavor in rule.on_flavors or flavors_of(queue)
+        )
 
     def _inactive(self, queue: ClusterQueue) -> Inactive | None:
         if queue.metadata.deletion_timestamp:

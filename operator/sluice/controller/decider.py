@@ -10,7 +10,16 @@ from prometheus_client import CollectorRegistry
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
-from sluice.api.resources import KUEUE_GROUP, POD_GROUPS, PODS, WORKLOADS, Resource
+from sluice.api.resources import (
+    KUEUE_GROUP,
+    POD_GROUPS,
+    POD_TEMPLATES,
+    PODS,
+    PROVISIONING_CONFIGS,
+    PROVISIONING_REQUESTS,
+    WORKLOADS,
+    Resource,
+)
 from sluice.controller import catalog, nodes
 from sluice.controller.catalog import Catalog
 from sluice.controller.cluster import Cluster
@@ -19,6 +28,8 @@ from sluice.controller.metrics.gauges import Gauges
 from sluice.controller.metrics.transitions import Transitions
 from sluice.controller.mirror import Mirror
 from sluice.controller.options import Options
+from sluice.controller.provisioning.answering import Answering
+from sluice.controller.provisioning.asking import Asking
 from sluice.controller.queues import Queues, sample_usage
 from sluice.controller.restarts import Restarts
 from sluice.controller.webhooks.configurations import managed_namespaces
@@ -26,7 +37,6 @@ from sluice.controller.webhooks.registration import Registration
 from sluice.controller.workloads.reconciler import Workloads
 from sluice.engine.engine import Engine
 from sluice.engine.model import Key
-from sluice.engine.nodes import NodeModel
 from sluice.facts import queues as facts
 from sluice.facts.records import Record, Stub
 from sluice.facts.selectors import label_selector
@@ -38,9 +48,17 @@ logger = logging.getLogger(__name__)
 
 async def new_mirror(configuration: Configuration, client: Client) -> Mirror:
     """Of the kinds that the configuration needs and the cluster has. Raises UserError if Sluice's own are missing."""
-    readers: dict[Resource, Callable[[Obj], Record]] = dict.fromkeys((*catalog.RESOURCES, WORKLOADS), Record)
+    readers: dict[Resource, Callable[[Obj], Record]] = dict.fromkeys(
+        (*catalog.RESOURCES, WORKLOADS, PROVISIONING_CONFIGS), Record
+    )
     await client.require(*(resource for resource in readers if resource.group == KUEUE_GROUP))
     readers |= {resource: Stub for resource in nodes.RESOURCES if await client.serves(resource)}
+    if await client.serves(PROVISIONING_REQUESTS):
+        readers |= dict.fromkeys((PROVISIONING_REQUESTS, POD_TEMPLATES), Record)
+    elif configuration.sluice.provisioning.enabled:
+        logger.warning(
+            "ProvisioningRequests are off, since the cluster lacks their CRD: install it and restart Sluice"
+        )
     owners = [resource for resource in kinds.enabled(configuration) if resource in kinds.OWNERS]
     if configuration.sluice.pod_groups.enabled:
         if await client.serves(POD_GROUPS):
@@ -77,15 +95,33 @@ class Decider:
         cluster = Cluster(client, mirror, self._events, leading)
         role = "standalone" if options.local else "leader"
         self._restarts = Restarts(mirror, cluster)
+        fed = nodes.Nodes(mirror, self._catalog, engine.nodes)
         self._workloads = Workloads(
             configuration,
             mirror=mirror,
             catalog=self._catalog,
             engine=engine,
-            nodes=nodes.Nodes(mirror, self._catalog, NodeModel()),
+            nodes=fed,
             cluster=cluster,
             events=self._events,
             transitions=Transitions(registry, configuration.metrics, role, self._catalog, engine),
+        )
+        self._asking = Asking(
+            configuration.sluice,
+            claims=self._workloads.claims,
+            mirror=mirror,
+            catalog=self._catalog,
+            cluster=cluster,
+            events=self._events,
+        )
+        self._answering = Answering(
+            configuration.sluice.provisioning,
+            client=client,
+            mirror=mirror,
+            catalog=self._catalog,
+            cluster=cluster,
+            model=fed.model,
+            bookings=fed.bookings,
         )
         tally = self._workloads.ledger.tally
         self._queues = Queues(
@@ -104,12 +140,15 @@ class Decider:
     async def run(self) -> None:
         """The mirror must be synced."""
         await self._workloads.load()
+        self._answering.load()
         self._registry.register(self._gauges)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._workloads.run())
             tasks.create_task(self._queues.run())
             tasks.create_task(self._events.run())
             tasks.create_task(self._restarts.run())
+            tasks.create_task(self._asking.run())
+            tasks.create_task(self._answering.run())
             tasks.create_task(
                 self._registration.maintain(
                     self._catalog, lambda ns: self._queues.refresh(Key(ns, keys.DEFAULT))

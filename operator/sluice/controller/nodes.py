@@ -12,6 +12,7 @@ from sluice.controller.mirror import Mirror
 from sluice.engine.constraints import Labels
 from sluice.engine.model import Key
 from sluice.engine.nodes import NodeModel
+from sluice.engine.nodes.bookings import Bookings
 from sluice.facts.nodes import NodeFeed
 from sluice.facts.records import Record
 
@@ -32,6 +33,7 @@ RESOURCES = (
 class Nodes:
     def __init__(self, mirror: Mirror, catalog: Catalog, model: NodeModel) -> None:
         self.model, self._feed, self._catalog = model, NodeFeed(model), catalog
+        self.bookings = Bookings(model)
         self._names: dict[str, str] = {}  # by hostname label
         self.listeners: list[Callable[[], None]] = []
         for resource in (*RESOURCES, kinds.PODS, kinds.NAMESPACES):

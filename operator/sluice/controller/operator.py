@@ -20,6 +20,7 @@ from sluice.controller.options import LOOPBACK, Options
 from sluice.controller.watches import Watches
 from sluice.controller.webhooks import server
 from sluice.controller.webhooks.configurations import SERVICE, Endpoint
+from sluice.controller.webhooks.giving_way import GivingWay
 from sluice.controller.webhooks.holding import Holding
 from sluice.controller.webhooks.identity import shared_certificate
 from sluice.controller.webhooks.registration import Registration
@@ -103,7 +104,9 @@ class _Operator:
             if options.local
             else await shared_certificate(self._client, options.namespace, hosts)
         )
-        app = server.application(Holding(self._configuration, self._mirror, self._client))
+        app = server.application(
+            Holding(self._configuration, self._mirror, self._client), GivingWay(self._mirror, self._client)
+        )
         port = await stack.enter_async_context(
             servers.serve("webhooks", app, options.webhook, certificate.server_context())
         )

@@ -11,6 +11,7 @@ from sluice.api.quantity import parse_amount
 from sluice.engine.model import Key
 from sluice.engine.nodes import Budget, Node, NodeModel, Occupant
 from sluice.facts import devices, volumes
+from sluice.facts.placeholders import stands_in_for
 from sluice.facts.selectors import label_selector, taints
 from sluice.facts.shapes import resident_shape
 
@@ -110,7 +111,7 @@ def _occupant(pod: Obj) -> Occupant:
         sys.intern(spec["nodeName"]),
         resident_shape(pod),
         terminating=bool(metadata.get("deletionTimestamp")),
-        name="" if static else metadata["name"],
+        name="" if static or stands_in_for(pod) else metadata["name"],  # booked room is no gang's to take
         priority=spec.get("priority") or 0,
     )
 

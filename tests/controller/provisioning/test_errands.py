@@ -4,11 +4,10 @@ import pytest
 
 from sluice.api.checks import ProvisioningRequestConfigSpec
 from sluice.api.flavor import ResourceFlavor
-from sluice.api.provisioning import CLASS_NAME, CONSUMES
+from sluice.api.provisioning import CLASS_NAME, CONSUMES, object_name
 from sluice.api.resources import POD_TEMPLATES, WORKLOADS
 from sluice.api.writes import Create, Delete
 from sluice.controller.provisioning.errands import Errands, Situation
-from sluice.controller.provisioning.orders import object_name
 from tests.controller.provisioning.builders import NOW, condition, template
 
 FLAVORS = {

@@ -32,7 +32,7 @@ def test_arriving_consumers_are_never_counted_twice():
         bookings.consume(REQUEST, uid, shape(cpu), "n0")
         bookings.repair()
         assert free(model) == {"n0": 10}
-    assert bookings.lent(REQUEST) == []
+    assert bookings.nodes() == set()
 
 
 def test_a_consumer_takes_the_place_on_its_own_node():
@@ -46,8 +46,13 @@ def test_a_consumer_takes_the_place_on_its_own_node():
 def test_a_plan_that_falls_through_is_booked_again():
     model = sized(8)
     bookings = booked(model, pods(2, cpu=4))
-    bookings.consume(REQUEST, "planned", shape(4), "n0")
-    bookings.give_back(REQUEST, "planned")
+    assert find_plan(model.without(bookings.lent(REQUEST)), [pods(2, cpu=4)])
+    put(model, "planned", "n0", 4)
+    bookings.plan(Key("ns", "gang"), [REQUEST], ["planned"])
+    assert model.state("n0").requested["cpu"] == 8000
+
+    model.vacate("planned")
+    bookings.plan(Key("ns", "gang"), [], [])
     bookings.repair()
     assert free(model) == {"n0": 0}
 

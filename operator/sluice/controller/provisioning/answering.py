@@ -3,13 +3,12 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
 from itertools import islice
 
 from sluice.api.base import Obj
 from sluice.api.config import Provisioning
 from sluice.api.provisioning import BOOKING_EXPIRED, PROVISIONED
-from sluice.api.resources import NODES, PODS
+from sluice.api.resources import NODES, PODS, PROVISIONING_REQUESTS
 from sluice.api.writes import Create, Update, Write
 from sluice.controller.catalog import Catalog
 from sluice.controller.cluster import Cluster
@@ -43,10 +42,9 @@ class Answering:
         cluster: Cluster,
         model: NodeModel,
         bookings: Bookings,
-        room_changed: Callable[[], None],
     ) -> None:
         self._settings, self._mirror, self._cluster = settings, mirror, cluster
-        self._model, self._bookings, self._room_changed = model, bookings, room_changed
+        self._model, self._bookings, self._catalog = model, bookings, catalog
         self._processor = Processor(settings)
         self._docket = Docket(
             self._processor, mirror=mirror, catalog=catalog, bookings=bookings, changed=self._changed
@@ -79,7 +77,7 @@ class Answering:
                 version = self._model.changed
                 self._bookings.repair()
                 if self._model.changed != version:
-                    self._room_changed()
+                    self._room_changed(Key("", ""))
                 booked = self._bookings.nodes()
                 for key, present in self._docket.pods.placeholders.items():
                     if any(pod.outdated(booked) for pod in present.values()):
@@ -91,7 +89,11 @@ class Answering:
             self._intake.wake.set()
         else:
             self._queue.add_after(key, _GATHER)
-        self._room_changed()
+        self._room_changed(key)
+
+    def _room_changed(self, key: Key) -> None:
+        """Wakes the engine, and the Workloads that consume this request."""
+        self._catalog.publish((PROVISIONING_REQUESTS, key))
 
     def _node_seen(self, key: Key, _old: Record | None, _new: Record | None, obj: Obj | None) -> None:
         before = self._nodes.pop(key.name, None)
@@ -129,7 +131,7 @@ class Answering:
             return removal(strays)
         if not holding and not (case and case.answering) and key in self._bookings:
             self._bookings.release(key)
-            self._room_changed()
+            self._room_changed(key)
         if case is None or (timed := self._processor.next_in_time(case.request, now)) is None:
             self._queue.cancel_timer(key)
             return []

@@ -1,4 +1,4 @@
-"""The admission check that asks for a Workload's nodes, whoever answers."""
+"""Asks for a Workload's nodes, whoever answers: as an admission check, or for a PodGroup that fits nowhere."""
 
 import time
 from functools import partial
@@ -6,6 +6,7 @@ from functools import partial
 from sluice.api import conditions
 from sluice.api.base import Obj
 from sluice.api.checks import AdmissionCheck, ProvisioningRequestConfig, ProvisioningRequestConfigSpec
+from sluice.api.config import Sluice
 from sluice.api.provisioning import CHECK_CONTROLLER
 from sluice.api.resources import (
     ADMISSION_CHECKS,
@@ -22,17 +23,29 @@ from sluice.controller.cluster import Cluster
 from sluice.controller.events import Events
 from sluice.controller.mirror import Mirror
 from sluice.controller.provisioning import orders
-from sluice.controller.provisioning.errands import Errand, Errands, Situation, with_checks
+from sluice.controller.provisioning.errands import Errand, Errands, Gang, Situation, lacks_nodes, with_checks
+from sluice.controller.workloads.claims import Claims
 from sluice.controller.workqueue import Lane, WorkQueue
 from sluice.engine.model import Key
-from sluice.facts.records import Record, key_of
+from sluice.facts.records import Record, key_of, labels_of
 from sluice.kube.client import ApiError
 
 _MOST_STEPS = 32
 
 
 class Asking:
-    def __init__(self, *, mirror: Mirror, catalog: Catalog, cluster: Cluster, events: Events) -> None:
+    def __init__(
+        self,
+        settings: Sluice,
+        *,
+        mirror: Mirror,
+        catalog: Catalog,
+        claims: Claims,
+        cluster: Cluster,
+        events: Events,
+    ) -> None:
+        self._settings, self._claims = settings, claims
+        self._for_gangs = settings.pod_groups.request_capacity and PROVISIONING_REQUESTS in mirror.resources
         self._mirror, self._catalog, self._cluster, self._events = mirror, catalog, cluster, events
         self._queue: WorkQueue[Topic] = WorkQueue(self._reconcile, workers=16, reporters=4)
         self._checked: set[Key] = set()  # Workloads that hold quota and have admission checks
@@ -54,7 +67,7 @@ class Asking:
             self._checked.add(key)
         else:
             self._checked.discard(key)
-        if key in self._checked or key in self._made:
+        if key in self._checked or key in self._made or (self._for_gangs and obj and lacks_nodes(obj)):
             self._queue.add((WORKLOADS, key))
 
     def _made_seen(
@@ -98,7 +111,7 @@ class Asking:
                 if not await self._cluster.write(errand.writes, errand.events):
                     self._forbid_squatters(key, errand)
             except ApiError as error:
-                if errand.check and not error.transient:
+                if isinstance(errand.writes[0], Create) and not error.transient:
                     await self._complain(key, errand, error)
                 raise
         raise ApiError(409, "Conflict", f"its requests have not settled after {_MOST_STEPS} writes")
@@ -129,21 +142,34 @@ class Asking:
             for name, entry in self._catalog.checks.items()
             if entry.wire.spec.controller_name == CHECK_CONTROLLER
         }
-        if not configs and key not in self._made:
+        if not (configs or self._for_gangs or key in self._made):
             return None
         made: dict[Resource, dict[str, Obj]] = {PROVISIONING_REQUESTS: {}, POD_TEMPLATES: {}}
         for resource, other in self._made.get(key, ()):
             if record := self._mirror.get(resource, other):
                 made[resource][other.name] = record.load()
-        workload = self._mirror.get(WORKLOADS, key)
+        record = self._mirror.get(WORKLOADS, key)
+        obj = record.load() if record else None
+        pods = {pod.role: pod for pod in self._claims.of(key)[1] if pod.waits}
         situation = Situation(
-            workload.load() if workload else None,
+            obj,
             configs,
             {name: entry.wire for name, entry in self._catalog.flavors.items()},
             made[PROVISIONING_REQUESTS],
             made[POD_TEMPLATES],
+            {role: labels_of(pod.load()) for role, pod in pods.items()},
+            self._gang(obj) if self._for_gangs and obj and any(pod.gang for pod in pods.values()) else None,
         )
-        return Errands(situation, time.time()).next()
+        errands = Errands(situation, now := time.time())
+        if errands.wake_at:
+            self._queue.add_after((WORKLOADS, key), errands.wake_at - now)
+        return errands.next()
+
+    def _gang(self, workload: Obj) -> Gang:
+        name = workload["spec"].get("queueName", "")
+        local = self._catalog.local_queues.get(Key(key_of(workload).namespace, name))
+        queue = self._catalog.cluster_queues.get(local.wire.spec.cluster_queue) if local else None
+        return Gang(queue.wire if queue else None, self._settings.provisioning.max_backoff)
 
     def _forbid_squatters(self, key: Key, errand: Errand) -> None:
         """Someone else's object of the same name may describe other pods, so it is neither used nor removed."""

@@ -66,7 +66,7 @@ class Docket:
             self._bookings.placeholders.pop(key, None)
         if (case := self.open.get(key)) and (consumer := self.pods.consumers.get(key, {}).get(uid)):
             self._note(case, consumer)
-        if case or present:
+        if case or present or key in self.cases:
             self._changed(key, False)
 
     def _note(self, case: Case, consumer: Consumer) -> None:
@@ -105,6 +105,7 @@ class Docket:
             self._bookings.book(request.key, case.needs.demands)
             self.consumers(case)
             self._bookings.repair()
+            self._changed(request.key, False)
         return case.needs
 
 

@@ -7,7 +7,15 @@ from sluice.api import conditions
 from sluice.api.base import Obj
 from sluice.api.checks import ProvisioningRequestConfigSpec
 from sluice.api.flavor import ResourceFlavor
-from sluice.api.provisioning import CONSUMES, ProvisioningRequest
+from sluice.api.provisioning import (
+    ATOMIC_SCALE_UP,
+    BOOKING_EXPIRED,
+    CONSUMES,
+    FAILED,
+    ProvisioningRequest,
+    gang_request,
+)
+from sluice.api.queues import ClusterQueue
 from sluice.api.resources import POD_TEMPLATES, PROVISIONING_REQUESTS, WORKLOADS
 from sluice.api.workload import AdmissionCheckState, Workload
 from sluice.api.writes import Create, Delete, Event, Update, Write
@@ -15,6 +23,14 @@ from sluice.controller.provisioning import check_states, orders
 from sluice.controller.provisioning.orders import Item, Order
 from sluice.facts.records import controller_of
 from sluice.integrations.injection import ConflictError
+
+
+@dataclass(frozen=True, slots=True)
+class Gang:
+    """The Workload is a PodGroup's, and is to ask for nodes if it fits on none."""
+
+    queue: ClusterQueue | None
+    pause: float  # seconds between a request that came to nothing and the next
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +42,9 @@ class Situation:
     # Those that were made for this Workload, by name.
     requests: Mapping[str, Obj] = field(default_factory=dict)
     templates: Mapping[str, Obj] = field(default_factory=dict)
+    # By pod set, where its pods exist. A Workload leaves their labels out, and affinities need them.
+    labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    gang: Gang | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +60,17 @@ class Errands:
         self._states: dict[str, AdmissionCheckState] = {}
         self._kept: list[Obj] = []
         self._missing: list[tuple[str, Order, list[Item]]] = []
+        self.wake_at: float | None = None
         if situation.obj:
-            self._consider(Workload.model_validate(situation.obj))
+            workload = Workload.model_validate(situation.obj)
+            for pod_set in workload.spec.pod_sets:
+                if labels := situation.labels.get(pod_set.name):
+                    metadata = {"labels": labels} | (pod_set.template.get("metadata") or {})
+                    pod_set.template = pod_set.template | {"metadata": metadata}
+            if workload.status.admission:
+                self._consider(workload)
+            elif situation.gang and lacks_nodes(situation.obj):
+                self._consider_gang(workload, situation.gang)
 
     def next(self) -> Errand | None:
         # A verdict is stored before its request goes, and an old request goes before its name is used again.
@@ -53,7 +81,7 @@ class Errands:
             return conditions.holding(workload.status.conditions, kind) is not None
 
         over = holds(conditions.FINISHED) or holds(conditions.EVICTED) or workload.metadata.deletion_timestamp
-        if over or workload.status.admission is None:
+        if over:
             return
         if holds(conditions.ADMITTED):
             # Some providers take the nodes back with the request, so no change of settings removes it now.
@@ -101,6 +129,21 @@ class Errands:
             )
         pod_sets = [name for item in asked for name in item.pod_sets]
         return check_states.following(check, request, config, pod_sets, admitted=False, now=self._now)
+
+    def _consider_gang(self, workload: Workload, gang: Gang) -> None:
+        config = ProvisioningRequestConfigSpec(provisioning_class_name=ATOMIC_SCALE_UP)
+        try:
+            workload = orders.foreseen(workload, gang.queue, self._situation.flavors)
+            asked = orders.items(workload, self._situation.flavors, config)
+        except (ConflictError, ValueError):
+            return  # it could not start on any node
+        order = Order(workload, gang_request(workload.metadata.name), config)
+        if asked and (request := self._pursue(order, asked, "")):
+            found = request.status.conditions
+            if ended := conditions.holding(found, FAILED) or conditions.holding(found, BOOKING_EXPIRED):
+                self.wake_at = conditions.seconds(ended.last_transition_time) + gang.pause
+                if self.wake_at <= self._now:
+                    self._kept.clear()
 
     def _pursue(self, order: Order, asked: list[Item], check: str) -> ProvisioningRequest | None:
         obj = self._situation.requests.get(order.name)
@@ -163,6 +206,19 @@ class Errands:
                 if template and _controller_kind(template) == WORKLOADS.kind:
                     writes.append(Update(POD_TEMPLATES, template, {"metadata": {"ownerReferences": [owner]}}))
         return Errand(writes) if writes else None
+
+
+def lacks_nodes(workload: Obj) -> bool:
+    found = (workload.get("status") or {}).get("conditions") or ()
+    reasons = {
+        c["type"]: c["reason"]
+        for c in found
+        if c["status"] == "True" or c["type"] == conditions.QUOTA_RESERVED
+    }
+    return (
+        reasons.get(conditions.QUOTA_RESERVED) == "TopologyPlacementFailed"
+        and conditions.FINISHED not in reasons
+    )
 
 
 def with_checks(workload: Obj, changes: Mapping[str, Obj]) -> Update:

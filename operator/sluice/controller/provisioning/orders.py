@@ -11,15 +11,19 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.checks import ProvisioningRequestConfigSpec
 from sluice.api.flavor import ResourceFlavor
+from sluice.api.provisioning import object_name
+from sluice.api.queues import ClusterQueue
 from sluice.api.resources import POD_TEMPLATES, PROVISIONING_REQUESTS, WORKLOADS, Resource
-from sluice.api.workload import Workload
+from sluice.api.workload import Admission, PodSetAssignment, Workload
+from sluice.engine.flavors import mismatch
+from sluice.facts.queues import resource_flavor
 from sluice.facts.records import annotations_of, controller_of, labels_of
 from sluice.facts.requests import containers, pod_requests, with_defaults
+from sluice.facts.shapes import pod_shape
 from sluice.integrations.injection import Injection, injections
 
 # Annotations. A name comes round again after a preemption, so the stamp tells one reservation from the next.
 _FOR_WORKLOAD, _STAMP = "sluice.dev/workload", "sluice.dev/reservation"
-_LONGEST_STEM = 247
 _SCHEDULING = ("nodeSelector", "tolerations", "affinity", "resourceClaims", "topologySpreadConstraints")
 
 
@@ -30,13 +34,6 @@ class Item:
     template: Obj
     count: int
     pod_sets: list[str] = field(default_factory=list)
-
-
-def object_name(text: str) -> str:
-    if len(text) <= _LONGEST_STEM:
-        return text
-    digest = hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
-    return f"{text[:_LONGEST_STEM].rstrip('.')}-{digest[:5]}"
 
 
 def asker(obj: Obj) -> str | None:
@@ -54,10 +51,10 @@ def items(
     workload: Workload, flavors: Mapping[str, ResourceFlavor], config: ProvisioningRequestConfigSpec
 ) -> list[Item]:
     """What to ask for. Raises ConflictError, and ValueError on a malformed template."""
-    injected = injections(workload, flavors) if workload.status.admission else {}
+    injected = injections(workload, flavors)
     found: list[Item] = []
     for pod_set in workload.spec.pod_sets:
-        injection = injected.get(pod_set.name) or Injection(pod_set.count)
+        injection = injected.get(pod_set.name) or Injection(0)
         requested = pod_requests(pod_set.template.get("spec") or {})
         if not injection.count or (
             config.managed_resources and not requested.keys() & config.managed_resources
@@ -71,6 +68,23 @@ def items(
         item.count += injection.count
         item.pod_sets.append(pod_set.name)
     return found
+
+
+def foreseen(
+    workload: Workload, queue: ClusterQueue | None, flavors: Mapping[str, ResourceFlavor]
+) -> Workload:
+    """A waiting Workload with the admission that it is likely to get: the first flavors that suit its pods."""
+    assignments = []
+    for pod_set in workload.spec.pod_sets:
+        shape, chosen = pod_shape(workload.metadata.namespace, pod_set.template), dict[str, str]()
+        for group in queue.spec.resource_groups if queue else ():
+            known = (flavors[entry.name] for entry in group.flavors if entry.name in flavors)
+            if suitable := next((f for f in known if not mismatch(resource_flavor(f), shape)), None):
+                used = {"pods", *dict(shape.requests)}.intersection(group.covered_resources)
+                chosen |= dict.fromkeys(sorted(used), suitable.metadata.name)
+        assignments.append(PodSetAssignment(name=pod_set.name, count=pod_set.count, flavors=chosen))
+    status = workload.status.model_copy(update={"admission": Admission(pod_set_assignments=assignments)})
+    return workload.model_copy(update={"status": status})
 
 
 def _template(original: Obj, injection: Injection) -> Obj:
@@ -107,9 +121,7 @@ class Order:
         identity = [
             workload.metadata.uid,
             sum(entry.count for entry in stats.evictions) if stats else 0,
-            [(a.name, a.count, a.flavors) for a in admission.pod_set_assignments]
-            if admission
-            else workload.metadata.generation,
+            [(a.name, a.count, a.flavors) for a in admission.pod_set_assignments] if admission else [],
         ]
         self._stamp = hashlib.sha256(orjson.dumps(identity, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
 

@@ -18,6 +18,7 @@ from sluice.api.provisioning import (
 from sluice.engine.model import Key
 from sluice.engine.nodes import Demand
 from sluice.engine.shape import PodShape
+from sluice.facts.placeholders import stands_in_for
 from sluice.facts.records import Pod, Record, annotations_of, labels_of
 from sluice.facts.shapes import pod_shape
 
@@ -52,14 +53,6 @@ class Consumer:
     node: str = ""
     created: float = 0.0
     leaving: bool = False
-
-
-def stands_in_for(pod: Obj) -> str:
-    """The name of the request, if the pod is a placeholder."""
-    labels = labels_of(pod)
-    marked = PLACEHOLDER_FOR in labels and labels.get(PLACEHOLDER_SET, "").isdecimal()
-    genuine = marked and pod["spec"].get("priorityClassName") == PLACEHOLDER_CLASS
-    return annotations_of(pod).get(PLACEHOLDER_REQUEST, "") if genuine else ""
 
 
 def _placeholder(pod: Pod, obj: Obj, waited: bool) -> Placeholder:
@@ -107,7 +100,8 @@ class Pods:
     def _file(self, pod: Pod, obj: Obj, waited: bool) -> None:
         spec, namespace = obj["spec"], pod.key.namespace
         gated, leaving = bool(spec.get("schedulingGates")), pod.ended or pod.deleting
-        if not (pod.node or gated or leaving):
+        # A planned pod occupies its node in the model already.
+        if not (pod.node or pod.planned_node or gated or leaving):
             self._unbound[pod.uid] = orjson.dumps(
                 [namespace, {"metadata": {"labels": labels_of(obj)}, "spec": spec}]
             )

@@ -9,7 +9,9 @@ from sluice.api import keys
 from sluice.api import resources as kinds
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
+from sluice.api.provisioning import ATOMIC_SCALE_UP, CONSUMER_ANNOTATIONS, PLACEHOLDER_FOR
 from sluice.api.resources import Resource
+from sluice.controller.webhooks import giving_way
 from sluice.controller.webhooks.server import PROBE
 from sluice.integrations.kinds import enabled
 
@@ -48,7 +50,7 @@ def managed_namespaces(configuration: Configuration, own_namespace: str) -> Obj:
 
 
 def mutating(
-    configuration: Configuration, endpoint: Endpoint, defaulted: Sequence[str], *, gangs: bool
+    configuration: Configuration, endpoint: Endpoint, defaulted: Sequence[str], own_user: str, *, gangs: bool
 ) -> list[Obj]:
     """`defaulted` are the namespaces that have a default LocalQueue."""
     namespaces, resources = managed_namespaces(configuration, endpoint.namespace), enabled(configuration)
@@ -58,10 +60,9 @@ def mutating(
     updated = [_rule(resource, "UPDATE") for resource in serving]
 
     def hook(name: str, rules: list[Obj], labelled: str, where: Obj) -> Obj:
-        objects = _narrowed({}, keys.QUEUE, labelled)
-        return _hook(
-            name, endpoint, "/mutate", "Fail", rules, objectSelector=objects, namespaceSelector=where
-        )
+        selection = {"objectSelector": _narrowed({}, keys.QUEUE, labelled), "namespaceSelector": where}
+        exempt = {"matchConditions": [_not_a_placeholder(own_user)]} if labelled == "DoesNotExist" else {}
+        return _hook(name, endpoint, "/mutate", "Fail", rules, **selection, **exempt)
 
     hooks = [hook("queued", created + of_serving + updated, "Exists", namespaces)]
     if configuration.manage_jobs_without_queue_name:
@@ -78,6 +79,15 @@ def mutating(
     return hooks + (_gang_hooks(configuration, endpoint, namespaces) if gangs else [])
 
 
+def _not_a_placeholder(own_user: str) -> Obj:
+    """Anyone can copy the label, but not Sluice's identity."""
+    labelled = f"object.metadata.?labels[?{json.dumps(PLACEHOLDER_FOR)}].hasValue()"
+    return {
+        "name": "not-a-placeholder",
+        "expression": f"request.userInfo.username != {json.dumps(own_user)} || !{labelled}",
+    }
+
+
 def _gang_hooks(configuration: Configuration, endpoint: Endpoint, namespaces: Obj) -> list[Obj]:
     def hook(name: str, path: str, **selection: object) -> Obj:
         return _hook(name, endpoint, path, "Fail", [_rule(kinds.PODS, "CREATE")], **selection)
@@ -90,7 +100,7 @@ def _gang_hooks(configuration: Configuration, endpoint: Endpoint, namespaces: Ob
     return hooks
 
 
-def validating(endpoint: Endpoint, own_user: str) -> list[Obj]:
+def validating(configuration: Configuration, endpoint: Endpoint, own_user: str) -> list[Obj]:
     """These fail open: an invalid object that slips by stops only itself."""
     rules = [_rule(resource, "CREATE", "UPDATE") for resource in _VALIDATED]
     rules.append(_rule(kinds.WORKLOADS, "UPDATE") | {"resources": ["workloads/status"]})
@@ -101,9 +111,31 @@ def validating(endpoint: Endpoint, own_user: str) -> list[Obj]:
         "|| object.?spec != oldObject.?spec",
     }
     matching = [{"name": name, "expression": expression} for name, expression in conditions.items()]
-    return [
+    hooks = [
         _hook("objects", endpoint, "/validate", "Ignore", rules, matchConditions=matching, timeoutSeconds=5)
     ]
+    settings = configuration.sluice.provisioning
+    return hooks + (
+        [_consumer_hook(endpoint)] if settings.enabled and not settings.processor_instance else []
+    )
+
+
+def _consumer_hook(endpoint: Endpoint) -> Obj:
+    annotations = "object.metadata.?annotations"
+    consumes = " || ".join(
+        f"({annotations}[?'{name}'].hasValue() && {annotations}[?'{kind}'].orValue('') == '{ATOMIC_SCALE_UP}')"
+        for name, kind in CONSUMER_ANNOTATIONS
+    )
+    return _hook(
+        "consumers",
+        endpoint,
+        "/make-room",
+        "Ignore",
+        [_rule(kinds.PODS, "CREATE")],
+        matchConditions=[{"name": "consumes", "expression": consumes}],
+        sideEffects="NoneOnDryRun",
+        timeoutSeconds=2 * giving_way.PATIENCE,
+    )
 
 
 def probes(endpoint: Endpoint, token: str) -> tuple[Obj, Obj]:

@@ -12,7 +12,7 @@ from sluice.api.base import Obj
 from sluice.api.provisioning import PLACEHOLDER_FOR, consumed_request
 from sluice.api.resources import PODS, PROVISIONING_REQUESTS, RESOURCE_QUOTAS
 from sluice.controller.mirror import Mirror
-from sluice.controller.provisioning.pods import stands_in_for
+from sluice.facts.placeholders import stands_in_for
 from sluice.controller.provisioning.requests import Request
 from sluice.engine.model import Key
 from sluice.facts import resource_quotas

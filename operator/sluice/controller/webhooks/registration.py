@@ -95,8 +95,10 @@ class Registration:
 
     async def _write(self, defaulted: Sequence[str]) -> str:
         """Returns a token that only these very configurations answer to."""
-        mutating = configurations.mutating(self._configuration, self._endpoint, defaulted, gangs=self._gangs)
-        validating = configurations.validating(self._endpoint, self._user)
+        mutating = configurations.mutating(
+            self._configuration, self._endpoint, defaulted, self._user, gangs=self._gangs
+        )
+        validating = configurations.validating(self._configuration, self._endpoint, self._user)
         token = hashlib.sha256(orjson.dumps([mutating, validating])).hexdigest()[:16]
         first, second = configurations.probes(self._endpoint, token)
         for resource, hooks in (

@@ -8,6 +8,7 @@ from aiohttp import web
 from sluice.api.base import Obj
 from sluice.api.conversion import convert
 from sluice.api.validation import problems
+from sluice.controller.webhooks.giving_way import GivingWay
 from sluice.controller.webhooks.holding import Holding
 from sluice.integrations.kinds import FRAMEWORKS
 from sluice.kube.client import ApiError
@@ -19,7 +20,7 @@ _LARGEST_BODY = 256 * 2**20  # a conversion may carry a whole list
 _KINDS = {resource.kind: resource for resource in FRAMEWORKS.values()}
 
 
-def application(holding: Holding) -> web.Application:
+def application(holding: Holding, giving_way: GivingWay) -> web.Application:
     async def mutate(request: web.Request) -> web.Response:
         raw = await request.read()
         review = _review(raw)
@@ -33,12 +34,20 @@ def application(holding: Holding) -> web.Application:
             return _refuse(review, 503, f"Sluice cannot tell whether this is queued work: {error}")
         return _allow(review, _json_patch(orjson.loads(raw)["request"]["object"], obj))
 
+    async def make_room(request: web.Request) -> web.Response:
+        review = _review(await request.read())
+        asked = review["request"]
+        if not asked.get("dryRun"):
+            await giving_way.make_room(asked["namespace"], asked["object"])
+        return _allow(review, [])
+
     app = web.Application(client_max_size=_LARGEST_BODY)
     app.add_routes(
         [
             web.post("/mutate", mutate),
             web.post("/reschedule", _reschedule),
             web.post("/validate", _validate),
+            web.post("/make-room", make_room),
             web.post("/convert", _convert),
             web.post("/probe/mutate", _probe_mutation),
             web.post("/probe/validate", _probe_validation),

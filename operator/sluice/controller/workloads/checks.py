@@ -4,6 +4,7 @@ from sluice.api import conditions
 from sluice.api.conditions import ADMITTED, DEACTIVATION_TARGET
 from sluice.api.workload import AdmissionCheckState, RequeueState
 from sluice.controller.catalog import flavors_of
+from sluice.controller.workloads import placement
 from sluice.controller.workloads.status import Status
 
 
@@ -13,6 +14,8 @@ def admit_when_ready(status: Status) -> None:
         status.put(
             ADMITTED, False, "UnsatisfiedAdmissionChecks", f"Waiting for the checks {', '.join(waiting)}"
         )
+    elif cause := placement.place_delayed(status):
+        status.put(ADMITTED, False, "PendingDelayedTopologyRequests", f"Its nodes have no room yet: {cause}")
     else:
         status.admit()
 

@@ -10,6 +10,7 @@ from sluice.api.resources import RUNTIME_CLASSES
 from sluice.api.validation import problems
 from sluice.api.workload import PodSet, Workload
 from sluice.controller.catalog import stopped
+from sluice.controller.workloads import loans
 from sluice.controller.workloads.seating import Seating, by_rank, waiting
 from sluice.controller.workloads.spec import priority_of, spec_patch
 from sluice.controller.workloads.tally import State
@@ -78,6 +79,7 @@ def described(view: View, workload: Workload, pod_sets: tuple[model.PodSet, ...]
         queued_at,
         first.sequence,
         node_fit=bool(view.job and view.job.node_fit),
+        bookings=loans.lent(view, workload) if pod_sets else (),
         min_resources=view.job.min_resources if view.job else {},
         preempts_pods=view.queue_name == model.UNQUEUED
         and all(s.template.get("spec", {}).get("preemptionPolicy") != "Never" for s in spec.pod_sets),

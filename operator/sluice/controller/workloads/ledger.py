@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from sluice.api import conditions
 from sluice.api.workload import Workload
 from sluice.controller.catalog import Topic
-from sluice.controller.workloads import strays
+from sluice.controller.workloads import loans, strays
 from sluice.controller.workloads.demand import Hold, demand, described, placed_workload
 from sluice.controller.workloads.seating import Seating, seatings
 from sluice.controller.workloads.tally import Standing, State, Tally
@@ -62,6 +62,7 @@ class Ledger:
         if not (view.record and view.record.version == account.sent_at_version):
             account.sent_at_version = None
             self.tally.set(key, self._tell_engine(view, account))
+            loans.draw(view)
         self.follow(view, keep=account.sent_at_version is not None)
         if view.record is None and not view.owners and not view.work.pods:
             self._subscribe(key, account, ())

@@ -14,6 +14,7 @@ from sluice.controller.workloads.status import Status
 from sluice.controller.workloads.view import View
 from sluice.engine.model import Admission, Assignment
 from sluice.facts import admissions
+from sluice.facts.queues import node_fit
 from sluice.integrations.injection import Injection, Pin
 
 PLACEMENT_FAILED = "PlacementFailed"
@@ -22,6 +23,7 @@ _RETRY_EVERY = 3.0  # seconds between tries to find room for ranks that have los
 
 def record(status: Status, admission: Admission) -> None:
     """Adds the plan to a reservation that was just drafted."""
+    _mark_delayed(status, admission)
     if not any(entry.nodes for entry in admission.assignments):
         return
     _write(status, admission)
@@ -31,6 +33,46 @@ def record(status: Status, admission: Admission) -> None:
         status.tell("UnjudgedConstraint", message, warning=True, routine=False)
         status.tell("UnjudgedConstraint", message, warning=True, routine=False, job=True)
     status.put(PODS_SCHEDULED, False, "UnjudgedConstraint" if unjudged else "Planned", message)
+
+
+def _mark_delayed(status: Status, admission: Admission) -> None:
+    """A pod set that needs a plan and has none is on a flavor whose nodes are yet to be asked for."""
+    view, stored = status.view, status.draft.admission
+    if stored is None or not view.may_be_placed:
+        return
+    unplanned = {entry.name for entry in admission.assignments if entry.count and not entry.nodes}
+    for entry in stored.pod_set_assignments:
+        flavors = filter(None, map(view.flavor, entry.flavors.values()))
+        if entry.name in unplanned and ((view.job and view.job.node_fit) or any(map(node_fit, flavors))):
+            entry.delayed_topology_request = "Pending"
+
+
+def place_delayed(status: Status) -> str:
+    """Plans the pod sets that have waited for their nodes. Returns why it cannot, if it cannot."""
+    view, workload = status.view, status.workload
+    assert workload.status.admission
+    delayed = [
+        e for e in workload.status.admission.pod_set_assignments if e.delayed_topology_request == "Pending"
+    ]
+    if not delayed:
+        return ""
+    plans, held = seatings(view, workload), admissions.held(workload, workload.status.admission)
+    assignments = (
+        replace(e, nodes=tuple(plans[e.name].nodes)) if e.name in plans else e for e in held.assignments
+    )
+    counts = admissions.held_counts(workload)
+    answer = view.engine.replan(
+        placed_workload(view, workload, plans),
+        replace(held, assignments=tuple(assignments)),
+        {entry.name: range(counts[entry.name]) for entry in delayed},
+    )
+    if isinstance(answer, str):
+        status.due(status.now + _RETRY_EVERY)
+        return answer
+    record(status, answer)
+    for entry in delayed:
+        entry.delayed_topology_request = "Ready"
+    return ""
 
 
 def _write(status: Status, admission: Admission) -> None:

@@ -49,7 +49,8 @@ class Workloads:
         transitions: Transitions,
     ) -> None:
         self._engine, self._cluster, self._events, self._transitions = engine, cluster, events, transitions
-        self._sources = Sources(configuration, mirror, catalog, Claims(mirror, self.changed), engine, nodes)
+        self.claims = Claims(mirror, self.changed)
+        self._sources = Sources(configuration, mirror, catalog, self.claims, engine, nodes)
         self._displacement = Displacement(cluster)
         self.ledger = Ledger(self._sources, engine, self.changed)
         self._queue = WorkQueue(self._reconcile, workers=48, reporters=8)

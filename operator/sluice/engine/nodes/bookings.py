@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
+from typing import NamedTuple
 
 from sluice.engine.model import Key
 from sluice.engine.nodes.cluster import Occupant
@@ -11,6 +11,14 @@ from sluice.engine.nodes.demand import Demand, Plan
 from sluice.engine.nodes.model import NodeModel
 from sluice.engine.nodes.placement import find_plan
 from sluice.engine.shape import PodShape
+
+
+class Place(NamedTuple):
+    """The key in the node model of one pod's booked room."""
+
+    request: Key
+    pod_set: int
+    number: int
 
 
 class Shares:
@@ -42,6 +50,7 @@ class Shares:
 
 @dataclass(slots=True)
 class _Booking:
+    request: Key
     shares: Shares
     places: list[dict[Hashable, str]] = field(default_factory=list)  # by pod set: occupants' keys and nodes
     tried_at: int = -1  # the model's `grown` when it last came up short
@@ -53,7 +62,7 @@ class Bookings:
     def __init__(self, model: NodeModel) -> None:
         self._model = model
         self._bookings: dict[Key, _Booking] = {}
-        self._serial = count()
+        self._planned: dict[Key, tuple[Sequence[Key], set[Hashable]]] = {}  # by workload: requests, occupants
         self.placeholders: dict[Key, Collection[str]] = {}  # the UIDs of real pods that hold a request's room
 
     def __contains__(self, request: object) -> bool:
@@ -62,8 +71,11 @@ class Bookings:
     def book(self, request: Key, demands: Sequence[Demand], plan: Plan | None = None) -> None:
         """Without a plan, `repair` finds the nodes."""
         self.release(request)
-        self._bookings[request] = booking = _Booking(Shares(demands), [{} for _ in demands])
+        self._bookings[request] = booking = _Booking(request, Shares(demands), [{} for _ in demands])
         self._occupy(booking, plan.nodes if plan else ())
+        for workload, (requests, occupants) in list(self._planned.items()):
+            if request in requests:
+                self.plan(workload, requests, occupants)
 
     def release(self, request: Key) -> None:
         if booking := self._bookings.pop(request, None):
@@ -81,16 +93,28 @@ class Bookings:
             del places[key]
             self._model.vacate(key)
 
-    def give_back(self, request: Key, consumer: Hashable) -> None:
-        """A planned consumer no longer occupies a node."""
-        if booking := self._bookings.get(request):
-            booking.shares.give_back(consumer)
-            booking.tried_at = -1
+    def plan(self, workload: Key, requests: Sequence[Key], occupants: Collection[Hashable]) -> None:
+        """These are now the planned pods of a workload that consumes these requests."""
+        earlier, before = self._planned.pop(workload, ((), set()))
+        for request in earlier:
+            if booking := self._bookings.get(request):
+                for key in before.difference(occupants) if request in requests else before:
+                    booking.shares.give_back(key)
+                    booking.tried_at = -1
+        if occupants:
+            self._planned[workload] = requests, set(occupants)
+        for request in [request for request in requests if request in self._bookings][:1]:
+            for key in occupants:
+                if occupant := self._model.occupant(key):
+                    self.consume(request, key, occupant.shape, occupant.node)
 
     def lent(self, request: Key) -> list[Hashable]:
-        """The occupants that give way to this request's consumers."""
+        """The occupants that give way to this request's consumers. The list stays the same as a booking moves."""
         booking = self._bookings.get(request)
-        booked = [key for places in booking.places for key in places] if booking else []
+        demands = enumerate(booking.shares.demands if booking else ())
+        booked = [
+            Place(request, index, number) for index, demand in demands for number in range(demand.count)
+        ]
         return [*booked, *sorted(self.placeholders.get(request, ()))]
 
     def nodes(self) -> set[str]:
@@ -116,11 +140,11 @@ class Bookings:
         )
 
     def _occupy(self, booking: _Booking, nodes: Sequence[Sequence[str]]) -> None:
-        for places, demand, planned in zip(booking.places, booking.shares.demands, nodes, strict=False):
-            for node in planned:
-                key = ("booking", next(self._serial))
-                places[key] = node
-                self._model.occupy(key, Occupant(node, demand.shape))
+        for index, planned in enumerate(nodes):
+            for number, node in enumerate(planned):
+                key = Place(booking.request, index, number)
+                booking.places[index][key] = node
+                self._model.occupy(key, Occupant(node, booking.shares.demands[index].shape))
 
     def _vacate(self, booking: _Booking) -> None:
         for places in booking.places:
