@@ -45,7 +45,7 @@ def table(cluster, *arguments):
 def test_the_files_apply(cluster):
     directory = Path(__file__).parents[1] / "crds"
     done = cluster.kubectl("apply", "--server-side", "--force-conflicts", "--dry-run=server", "-f", directory)
-    assert (len(done.stdout.splitlines()), done.stderr) == (11, "")
+    assert (len(done.stdout.splitlines()), done.stderr) == (12, "")
 
 
 def test_defaults(cluster):

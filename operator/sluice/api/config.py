@@ -26,7 +26,7 @@ _SECONDS = {
 _DURATION_PART = re.compile(rf"([0-9]{{1,19}}(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_SECONDS)})")
 
 
-def _parse_duration(value: Any) -> float:
+def parse_duration(value: Any) -> float:
     text = str(value).removeprefix("+")
     if text == "0":
         return 0.0
@@ -74,7 +74,7 @@ def _check_unique(what: str, names: Iterable[str]) -> None:
 
 
 # Seconds. The file has Go's notation, such as "1h30m".
-Duration = Annotated[float, BeforeValidator(_parse_duration)]
+Duration = Annotated[float, BeforeValidator(parse_duration)]
 _Span = Annotated[Duration, Field(gt=0)]
 _WEEK = 7 * 24 * 3600.0
 _Amount = Annotated[str | int, BeforeValidator(_check_amount)]
@@ -279,9 +279,24 @@ class Provisioning(Model):
         return self
 
 
+class Applications(Model):
+    enabled: bool = Field(False, description="Whether Sluice runs YuniKorn's pods and queues.")
+    config_namespace: Annotated[str, AfterValidator(_check_namespace)] | None = Field(
+        None, description="Where YuniKorn's ConfigMaps are. Unset means Sluice's own namespace."
+    )
+    namespace_selector: _Selector | None = Field(
+        None, description="Namespaces whose pods are all taken, marked for YuniKorn or not. Unset means none."
+    )
+    unique_ids: bool = Field(False, description="Each pod without an application id gets one of its own.")
+    trusted_users: list[str] = empty(list, "Users who may submit on behalf of others.")
+    node_fit: bool = Field(True, description="Let a task go only when a node has room for it.")
+    retention_time: Duration = Field(3 * 24 * 3600.0, description="How long a finished application is kept.")
+
+
 class Sluice(Model):
     pod_groups: PodGroups = empty(PodGroups, "Gang scheduling.")
     provisioning: Provisioning = empty(Provisioning, "Answering ProvisioningRequests.")
+    applications: Applications = empty(Applications, "YuniKorn's applications.")
 
 
 class Configuration(Model):

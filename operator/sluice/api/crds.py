@@ -86,6 +86,22 @@ _KINDS = (
         ],
     ),
     _Kind(resources.PROVISIONING_REQUESTS, ["provreq", "provreqs"], [_AGE]),
+    _Kind(
+        resources.BATCH_APPLICATIONS,
+        ["bapp", "bapps"],
+        [
+            _column("Queue", ".spec.queue"),
+            _column("User", ".spec.user"),
+            _column("State", ".status.state"),
+            _column("Tasks", ".status.counts.total", "integer"),
+            _column("Running", ".status.counts.running", "integer"),
+            _column("Waiting", ".status.counts.waiting", "integer"),
+            _column("CPU", ".status.usage.cpu"),
+            _column("Memory", ".status.usage.memory"),
+            _column("Message", ".status.message", wide=True),
+            _AGE,
+        ],
+    ),
 )
 
 # The CRDs that need the conversion webhook. The operator points them at itself when it starts.
@@ -116,7 +132,7 @@ def _definition(kind: _Kind) -> Obj:
         webhook = {"conversionReviewVersions": ["v1"], "clientConfig": {"service": service}}
         spec["conversion"] = {"strategy": "Webhook", "webhook": webhook}
     stored = _stored_version(kind)
-    spec["versions"] = [stored] if resource is resources.POD_GROUPS else [stored, _v1beta1(resource, stored)]
+    spec["versions"] = [stored] if resource.version == "v1alpha1" else [stored, _v1beta1(resource, stored)]
     return {
         "apiVersion": resources.CRDS.api_version,
         "kind": resources.CRDS.kind,

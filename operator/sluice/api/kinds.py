@@ -1,5 +1,6 @@
 """The model of each kind that Sluice defines."""
 
+from sluice.api.application import BatchApplication
 from sluice.api.base import Object
 from sluice.api.checks import AdmissionCheck, ProvisioningRequestConfig
 from sluice.api.flavor import ResourceFlavor, Topology
@@ -22,5 +23,6 @@ MODELS: dict[str, type[Object]] = {
         Topology,
         PodGroup,
         ProvisioningRequest,
+        BatchApplication,
     )
 }

@@ -30,13 +30,28 @@ for _tag in ("bool", "int", "float", "timestamp"):
 
 def documents(path: Path, loader: type[Loader] = Loader) -> list[Any]:
     """Those that are not empty. A bad file raises ValueError."""
+    return parse(text(path), loader)
+
+
+def text(path: Path) -> str:
+    """Decoded as YAML prescribes. A bad file raises ValueError."""
     try:
-        return [each for each in yaml.load_all(path.read_bytes(), loader) if each is not None]
+        content = path.read_bytes()
+        return content.decode(yaml.reader.Reader(content).encoding).removeprefix("\ufeff")
     except OSError as error:
         raise ValueError(f"cannot be read: {error.strerror}") from error
+    except yaml.reader.ReaderError as error:
+        raise ValueError(f"is not UTF-8 text: {error.reason} at offset {error.position}") from error
+
+
+def parse(content: str, loader: type[Loader] = Loader) -> list[Any]:
+    try:
+        return [each for each in yaml.load_all(content, loader) if each is not None]
+    except RecursionError:
+        raise ValueError("is nested too deeply") from None
     except yaml.MarkedYAMLError as error:
         where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         since = f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""
         raise ValueError(f"{where}invalid YAML: {error.problem}{since}") from error
     except yaml.reader.ReaderError as error:
-        raise ValueError(f"is not UTF-8 text: {error.reason} at offset {error.position}") from error
+        raise ValueError(f"invalid YAML: {error.reason} at offset {error.position}") from error

@@ -1,0 +1,96 @@
+"""`sluice queues`: YuniKorn's queues.yaml."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sluice.errors import UserError
+
+if TYPE_CHECKING:
+    from sluice.facts.yunikorn.tree import Tree
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Work with YuniKorn's queues.yaml.")
+
+_File = Annotated[Path, typer.Argument(metavar="FILE", help="A queues.yaml, or a ConfigMap that holds one.")]
+
+
+@app.command()
+def check(file: _File) -> None:
+    """Validate a queues.yaml. Needs no cluster."""
+    _, tree = _read(file)
+    leaves = sum(not queue.parent for queue in tree.queues.values())
+    print(
+        f"{file} is valid. Queues: {len(tree.queues)}, leaves: {leaves}, placement rules: {len(tree.rules)}."
+    )
+
+
+@app.command()
+def convert(file: _File) -> None:
+    """Print a queues.yaml as Cohorts and ClusterQueues, and list what has no equivalent."""
+    import yaml
+
+    from sluice.facts.yunikorn import quotas
+
+    _, tree = _read(file)
+    print(yaml.safe_dump_all(quotas.converted(tree), sort_keys=False), end="")
+    for note in quotas.without_equivalent(tree):
+        print(f"no equivalent: {note}", file=sys.stderr)
+
+
+@app.command()
+def save(
+    file: _File,
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", help="Where the ConfigMap is.")
+    ] = "sluice-system",
+) -> None:
+    """Write a queues.yaml to the ConfigMap yunikorn-configs. Refuses while hot refresh is on."""
+    import asyncio
+
+    text, _ = _read(file)
+    asyncio.run(_save(text, namespace))
+    print(f"Saved {file} to the ConfigMap {namespace}/yunikorn-configs.")
+
+
+async def _save(text: str, namespace: str) -> None:
+    from sluice.api.resources import CONFIG_MAPS
+    from sluice.api.writes import Update
+    from sluice.facts.yunikorn import configmaps
+    from sluice.kube.client import Client
+    from sluice.kube.credentials import Credentials
+    from sluice.kube.writer import perform
+
+    async with Client(Credentials()) as client:
+        maps = [
+            found for name in configmaps.NAMES if (found := await client.get(CONFIG_MAPS, namespace, name))
+        ]
+        try:
+            target, patch = configmaps.saving(maps, text)
+        except ValueError as error:
+            raise UserError(f"cannot save in namespace {namespace}: {error}") from None
+        await perform(client, Update(CONFIG_MAPS, target, patch))
+
+
+def _read(file: Path) -> "tuple[str, Tree]":
+    from sluice.api import yaml_file
+    from sluice.facts.yunikorn import checks, configmaps
+
+    where = str(file)
+    try:
+        text = yaml_file.text(file)
+        documents = [each for each in yaml_file.parse(text, yaml_file.TextLoader) if isinstance(each, dict)]
+        if maps := [each for each in documents if each.get("kind") == "ConfigMap"]:
+            settings = configmaps.settings_of(maps)
+            if not settings.text:
+                raise ValueError(
+                    f"no ConfigMap named {' or '.join(configmaps.NAMES)} has the key {settings.key}"
+                )
+            text, where = settings.text, f"{file}: {settings.key}"
+        tree, warnings = checks.load(text)
+    except ValueError as error:
+        raise UserError(f"{where}: {error}") from None
+    for warning in warnings:
+        print(f"warning: {where}: {warning}", file=sys.stderr)
+    return text, tree

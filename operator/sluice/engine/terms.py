@@ -1,0 +1,24 @@
+"""The terms on which an application's workloads run in a YuniKorn queue."""
+
+from dataclasses import dataclass
+
+Amounts = tuple[tuple[str, int], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    """Shared by all workloads that have one of this name. They must be in one quota tree."""
+
+    name: str
+    resources: Amounts = ()
+    applications: int = 0  # how many may hold quota at once; 0 is unlimited
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    application: str
+    limits: tuple[Limit, ...] = ()
+    fair_scale: Amounts = ()  # if given, the application that uses least of these goes first in its queue
+    preemptible: bool = True
+    preempts: bool = True  # only up to its queue's nominal quota, and never work of higher priority
+    fence: str = ""  # the queue or cohort outside of which it preempts nothing

@@ -1,0 +1,1 @@
+"""YuniKorn's queues and pods, in Sluice's terms."""
