@@ -106,3 +106,9 @@ def exceeded(specs, admissions):
             for resource in RESOURCES:
                 lent_and_drawn(root, flavor, resource)
     return found
+
+
+def borrows(specs, admission, others):
+    usage = usage_of([admission, *others])
+    flavors = specs[admission.queue].groups[0].flavors
+    return any(usage[q, f, r] > flavors[f][r].nominal for q, f, r in usage_of([admission]))

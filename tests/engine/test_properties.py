@@ -132,12 +132,6 @@ def test_incremental_state_equals_a_rebuild(rng):
     assert reserved == scenarios.usage_of(r.admission for r in reservations.values())
 
 
-def borrows(specs, admission, others):
-    usage = scenarios.usage_of([admission, *others])
-    flavors = specs[admission.queue].groups[0].flavors
-    return any(usage[q, f, r] > flavors[f][r].nominal for q, f, r in scenarios.usage_of([admission]))
-
-
 @quick
 @given(randoms)
 def test_each_victim_was_needed(rng):
@@ -159,7 +153,9 @@ def test_each_victim_was_needed(rng):
         for spared in victims:
             others = [r.admission for other, r in before.items() if other == spared or other not in victims]
             # Without fair sharing, some victims may be taken only by a preemptor that does not borrow.
-            would_borrow = not play.config.fair_strategies and borrows(play.specs, first.admission, others)
+            would_borrow = not play.config.fair_strategies and scenarios.borrows(
+                play.specs, first.admission, others
+            )
             assert exceeded(play.specs, [first.admission, *others]) or would_borrow
 
 

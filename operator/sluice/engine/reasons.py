@@ -56,7 +56,7 @@ class Reporter:
         self._batches.update(dict.fromkeys(queue.line.batches.values()))
 
     def report(self, decisions: list[Decision], budget: int) -> None:
-        for _ in range(budget):
+        while budget > 0:
             if self._entries:
                 self._report_entry(decisions, *self._entries.popitem())
             elif self._batches:
@@ -70,6 +70,7 @@ class Reporter:
                     self._batches.update(dict.fromkeys(queue.line.batches.values()))
             else:
                 break
+            budget -= 1 + self._tenancy.take_effort()
         self._verdicts.clear()
 
     def _report_entry(self, decisions: list[Decision], entry: Entry, refresh: bool) -> None:

@@ -116,9 +116,9 @@ class Scheduler:
             self._timers.pop(tree, None)
             tree.task = self._pass(tree)
         quota.add(tree.holds)
-        steps = 0
+        steps, tenancy = 0, self._context.tenancy
         for _ in tree.task:
-            steps += 1
+            steps += 1 + tenancy.take_effort() if tenancy.effort else 1
             if steps >= budget:
                 quota.add(tree.holds, -1)  # between calls the cells hold facts only
                 self._running[tree] = None
@@ -167,7 +167,7 @@ class Scheduler:
                 yield from self._wake(tree)
             tree.stirred = tree.newcomers = False
             yield from current.run()
-            if current.progressed or tree.stirred:
+            if current.progressed or tree.stirred or tree.review_pledges:
                 fruitless.clear()
                 continue
             fruitless.add(frozenset(current.searches_before))

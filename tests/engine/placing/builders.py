@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from sluice.engine.decisions import Admit, Displace, Preempt
-from sluice.engine.model import UNQUEUED, Flavor, PodSet, Slot
+from sluice.engine.model import UNQUEUED, Flavor, PodSet
 from sluice.engine.nodes import Node, Occupant
 from sluice.engine.placing.pod_priority import GANG_LABEL
 from tests.engine.builders import World, key
@@ -118,11 +118,6 @@ class Site(World):
                 for uid in set(decision.uids) - self.stuck:
                     self.model.vacate(uid)
         return decisions
-
-    def rewrite(self, name, admission):
-        """Records a new plan for a workload none of whose pods is bound."""
-        slots = [Slot(a.name, rank, on) for a in admission.assignments for rank, on in enumerate(a.nodes)]
-        self.update(name, admission=admission, slots=tuple(slots))
 
     def edit_node(self, name, **changes):
         self.model.set_node(name, replace(self.model.state(name).node, **changes))

@@ -238,3 +238,10 @@ def test_work_without_a_queue_is_in_no_report():
     changes = site.engine.take_changes()
     assert (changes.queues, changes.local_queues - {key(UNQUEUED)}) == (set(), set())
     assert site.engine.queue_report(UNQUEUED).usage.reserving == 0
+
+
+def test_an_earlier_pod_set_gives_up_the_only_flavor_for_a_later_one():
+    site = Site(pool("spot"), pool("reserved"), queue("q", {"spot": 6, "reserved": 3}))
+    site.apply(pooled("spot-1", 9), pooled("reserved-1", 9))
+    site.start("w", "q", pods(1, 3, "a"), pods(1, 4, "b"))
+    assert site.nodes("w") == ["reserved-1", "spot-1"]

@@ -51,9 +51,13 @@ class NodeNominator(Nominator):
             self.banned = bans.pop()
             nomination = super()._with_counts(counts)
             choice = tuple((need.slot, option.flavor.name) for need, option in nomination.chosen)
-            if not nomination.possible or choice in tried:
+            if choice in tried:
                 continue
             tried.add(choice)
+            if not nomination.possible:  # an earlier pod set may have taken the only flavor for a later one
+                bans += (self.banned | {ban} for ban in choice)
+                continue
+            self._tenancy.count_search()
             request = _request(self._world, nomination)
             if nomination.fits and self._place(nomination, request):
                 return nomination

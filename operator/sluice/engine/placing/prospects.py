@@ -7,7 +7,7 @@ from sluice.engine import quota
 from sluice.engine.amounts import format_amount
 from sluice.engine.flavors import demand_of
 from sluice.engine.model import Settings
-from sluice.engine.nodes import NodeModel, Refusal, fits_when_empty, place
+from sluice.engine.nodes import NodeModel, Refusal, fits_when_empty, place, room_version
 from sluice.engine.placing.request import Request
 from sluice.engine.placing.tenancy import Tenancy
 from sluice.engine.quota import Cell, Charge
@@ -15,6 +15,7 @@ from sluice.engine.state import Entry
 
 MAX_CHOICES = 64  # combinations of flavors that are tried on the nodes
 _NAMED = 3  # and how many of them a message names
+_SEARCHES_PER_EXPLANATION = 5  # in cost
 
 Choice = tuple[list[str], Request]  # the names of the flavors, and what is asked of the nodes with them
 
@@ -84,11 +85,14 @@ def _refusals(tenancy: Tenancy, entry: Entry, settings: Settings, room: Callable
     world, demand = tenancy.view(entry), demand_of(entry, settings)
     choices = list(_choices(world, entry, settings, room))
     # Explaining goes through every node, and each newcomer to the batch asks again.
-    key = tenancy.model.changed, tuple(tuple(names) for names, _ in choices)
+    watching = any(shape.watches_others for shape in entry.workload.shapes())
+    key = room_version(tenancy.model, watches_others=watching), tuple(tuple(names) for names, _ in choices)
     if demand.refusals is None or demand.refusals[0] != key:
-        refused = all(request.demands and request.find(world, ()) is None for _, request in choices)
-        causes = [_cause(world, *choice) for choice in choices[:_NAMED]] if refused else []
-        demand.refusals = key, "; ".join(causes)
+        tenancy.count_search(len(choices))
+        if not all(request.demands and request.find(world, ()) is None for _, request in choices):
+            return ""
+        tenancy.count_search(_SEARCHES_PER_EXPLANATION * len(choices[:_NAMED]))
+        demand.refusals = key, "; ".join(_cause(world, *choice) for choice in choices[:_NAMED])
     return demand.refusals[1]
 
 

@@ -14,6 +14,10 @@ from sluice.engine.state import Entry, Holder, Tree
 DEPARTURE_SECONDS = 60.0
 REPRIEVE_SECONDS = 600.0
 
+# A search of the nodes, in the steps that bound how long one call of the engine takes.
+_STEPS_PER_SEARCH = 4
+_NODES_PER_STEP = 100
+
 
 class Spot(NamedTuple):
     """The key in the node model of a pod that is planned."""
@@ -36,6 +40,7 @@ class Tenancy:
     def __init__(self) -> None:
         self.model = NodeModel()
         self.version = 0  # changes when a preemptor may have other victims than before
+        self.effort = 0  # what searches of the nodes have cost and no budget has paid, in steps
         self._tenants: dict[Key, _Tenant] = {}
         self._owners: dict[Hashable, _Tenant] = {}  # of bound pods
         self._evicting: dict[_Tenant, None] = {}
@@ -49,6 +54,13 @@ class Tenancy:
     def stamp(self) -> tuple[int, int]:
         """A placement, or a refusal, stands for as long as this stays the same."""
         return self.model.changed, self.version
+
+    def count_search(self, times: int = 1) -> None:
+        self.effort += times * (_STEPS_PER_SEARCH + self.model.size // _NODES_PER_STEP)
+
+    def take_effort(self) -> int:
+        effort, self.effort = self.effort, 0
+        return effort
 
     # Holders
 
