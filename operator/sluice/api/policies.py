@@ -26,7 +26,9 @@ def manifests() -> list[Obj]:
         *_policy("sluice-pods", PODS, keys.MANAGED, [_stays_managed()]),
         *_policy("sluice-jobs", JOBS, keys.QUEUE, _job()),
         *_policy("sluice-deployments", DEPLOYMENTS, keys.QUEUE, _serving("Deployment")),
-        *_policy("sluice-statefulsets", STATEFUL_SETS, keys.QUEUE, _serving("StatefulSet")),
+        *_policy("sluice-statefulsets", STATEFUL_SETS, keys.QUEUE, _serving("StatefulSet") + _stateful_set()),
+        *_stateful_set_scale(),
+        *_policy("sluice-pod-groups", PODS, keys.GROUP_NAME, _group_member()),
         *_policy(
             "sluice-placeholders",
             PODS,
@@ -65,6 +67,10 @@ def _same_label(key: str) -> str:
     return f"{_label('object', key)} == {_label('oldObject', key)}"
 
 
+def _annotation(obj: str, key: str) -> str:
+    return f"{obj}.metadata.?annotations[?'{key}'].orValue('')"
+
+
 def _resize() -> tuple[str, str]:
     def within(new: str, old: str) -> str:
         return (
@@ -95,7 +101,6 @@ def _stays_managed() -> tuple[str, str]:
 
 def _job() -> list[tuple[str, str]]:
     suspended = "oldObject.spec.?suspend.orValue(false) || object.spec.?suspend.orValue(false)"
-    had, has = (f"{_label(obj, keys.PRIORITY_CLASS)} != ''" for obj in ("oldObject", "object"))
     return [
         *(
             (
@@ -104,10 +109,24 @@ def _job() -> list[tuple[str, str]]:
             )
             for key in (keys.QUEUE, keys.MAX_EXECUTION_TIME)
         ),
+        *_priority(suspended, "the Job is suspended"),
+        (
+            # Applying its manifest again would undo a partial admission, and so evict it.
+            f"{suspended} || {_annotation('oldObject', keys.MIN_PARALLELISM)} == '' "
+            "|| object.spec.?parallelism == oldObject.spec.?parallelism",
+            f"with {keys.MIN_PARALLELISM}, parallelism can change only while the Job is suspended",
+        ),
+    ]
+
+
+def _priority(stopped: str, in_words: str) -> list[tuple[str, str]]:
+    """A reservation fixes whether its Workload has a class."""
+    had, has = (f"{_label(obj, keys.PRIORITY_CLASS)} != ''" for obj in ("oldObject", "object"))
+    return [
         (f"{has} || !({had})", f"the label {keys.PRIORITY_CLASS} can be changed but not removed"),
         (
-            f"{suspended} || {had} || !({has})",
-            f"the label {keys.PRIORITY_CLASS} can be added only while the Job is suspended",
+            f"{stopped} || {had} || !({has})",
+            f"the label {keys.PRIORITY_CLASS} can be added only while {in_words}",
         ),
     ]
 
@@ -119,6 +138,88 @@ def _serving(kind: str) -> list[tuple[str, str]]:
             f"oldObject.?status.?readyReplicas.orValue(0) == 0 || {_same_label(keys.QUEUE)}",
             f"the label {keys.QUEUE} can change only while the {kind} has no ready replicas",
         ),
+    ]
+
+
+def _replicas(obj: str) -> str:
+    return f"{obj}.?spec.?replicas.orValue(0)"
+
+
+def _scaling(stateful_set: str) -> list[tuple[str, str]]:
+    """For a StatefulSet or its Scale. Only the former, `stateful_set`, tells whether replicas are ready."""
+    new, old = _replicas("object"), _replicas("oldObject")
+    return [
+        (
+            f"{new} == {old} || {new} == 0 || {old} == 0 || {stateful_set}.?status.?readyReplicas.orValue(0) == 0",
+            "a queued StatefulSet is admitted as a whole: scale it to 0 first, then to the new size",
+        ),
+        (
+            f"{new} == 0 || {old} != 0 || oldObject.?status.?replicas.orValue(0) == 0",
+            "this StatefulSet is still scaling to 0: scale it up once its pods are gone",
+        ),
+    ]
+
+
+def _stateful_set() -> list[tuple[str, str]]:
+    def request(holder: str) -> str:
+        return f"{holder}.?resources.?requests[?name].or({holder}.?resources.?limits[?name]).orValue('0')"
+
+    def each_request(holder: str, test: str) -> str:
+        return " && ".join(
+            f"{holder}.?resources.?{part}.orValue({{}}).all(name, {test})" for part in ("requests", "limits")
+        )
+
+    def repeated(spec: str, other: str) -> str:
+        """Whatever the first pod spec requests, the other does too."""
+        tests = [each_request(spec, f"{request(spec)} == {request(other)}")]
+        for field in ("containers", "initContainers"):
+            twin = f"{other}.?{field}.orValue([]).exists(b, b.name == a.name && {request('a')} == {request('b')})"
+            tests.append(f"{spec}.?{field}.orValue([]).all(a, {each_request('a', twin)})")
+        return " && ".join(tests)
+
+    new, old = (f"{obj}.spec.template.spec" for obj in ("object", "oldObject"))
+    stopped = f"{_replicas('object')} == 0 || oldObject.?status.?readyReplicas.orValue(0) == 0"
+    return [
+        *_scaling("oldObject"),
+        *_priority(stopped, "the StatefulSet has no ready replicas"),
+        (
+            f"{stopped} || {repeated(new, old)} && {repeated(old, new)}",
+            "a queued StatefulSet's requests cannot change while it runs: scale it to 0, edit it, and scale it up",
+        ),
+    ]
+
+
+def _stateful_set_scale() -> list[Obj]:
+    """A Scale has no labels, so the queued StatefulSets of its namespace are the policy's parameters."""
+    rules = [
+        (f"params.metadata.uid != oldObject.metadata.uid || {test}", text)
+        for test, text in _scaling("params")
+    ]
+    policy, binding = _policy("sluice-statefulset-scale", STATEFUL_SETS, keys.QUEUE, rules, parts=("scale",))
+    selector = policy["spec"]["matchConstraints"].pop("objectSelector")
+    policy["spec"]["paramKind"] = {"apiVersion": STATEFUL_SETS.api_version, "kind": STATEFUL_SETS.kind}
+    policy["spec"]["failurePolicy"] = (
+        "Ignore"  # it sees unqueued StatefulSets too, and must never block those
+    )
+    binding["spec"]["paramRef"] = {"selector": selector, "parameterNotFoundAction": "Allow"}
+    return [policy, binding]
+
+
+def _group_member() -> list[tuple[str, str]]:
+    def kept(key: str) -> str:
+        return f"{_annotation('object', key)} == {_annotation('oldObject', key)}"
+
+    fixed = (keys.GROUP_NAME, keys.GROUP_TOTAL, keys.GROUP_FAST_ADMISSION, keys.GROUP_SERVING, keys.ROLE)
+    retriable = (_annotation(obj, keys.GROUP_RETRIABLE) for obj in ("oldObject", "object"))
+    rules = [
+        (_same_label(keys.GROUP_NAME), f"the label {keys.GROUP_NAME}"),
+        *((kept(key), f"the annotation {key}") for key in fixed),
+        ("{} != 'false' || {} == 'false'".format(*retriable), f"{keys.GROUP_RETRIABLE}: false"),
+    ]
+    unmanaged = f"{_label('oldObject', keys.MANAGED)} != 'true'"
+    return [
+        (f"{unmanaged} || {test}", f"{what} cannot change on a pod in a group: create another pod instead")
+        for test, what in rules
     ]
 
 

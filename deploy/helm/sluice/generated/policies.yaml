@@ -143,6 +143,9 @@ spec:
   - expression: oldObject.spec.?suspend.orValue(false) || object.spec.?suspend.orValue(false) || oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('')
       != '' || !(object.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('') != '')
     message: the label kueue.x-k8s.io/priority-class can be added only while the Job is suspended
+  - expression: oldObject.spec.?suspend.orValue(false) || object.spec.?suspend.orValue(false) || oldObject.metadata.?annotations[?'kueue.x-k8s.io/job-min-parallelism'].orValue('')
+      == '' || object.spec.?parallelism == oldObject.spec.?parallelism
+    message: with kueue.x-k8s.io/job-min-parallelism, parallelism can change only while the Job is suspended
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -215,6 +218,47 @@ spec:
   - expression: oldObject.?status.?readyReplicas.orValue(0) == 0 || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
     message: the label kueue.x-k8s.io/queue-name can change only while the StatefulSet has no ready replicas
+  - expression: object.?spec.?replicas.orValue(0) == oldObject.?spec.?replicas.orValue(0) || object.?spec.?replicas.orValue(0)
+      == 0 || oldObject.?spec.?replicas.orValue(0) == 0 || oldObject.?status.?readyReplicas.orValue(0) == 0
+    message: 'a queued StatefulSet is admitted as a whole: scale it to 0 first, then to the new size'
+  - expression: object.?spec.?replicas.orValue(0) == 0 || oldObject.?spec.?replicas.orValue(0) != 0 || oldObject.?status.?replicas.orValue(0)
+      == 0
+    message: 'this StatefulSet is still scaling to 0: scale it up once its pods are gone'
+  - expression: object.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('') != '' || !(oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('')
+      != '')
+    message: the label kueue.x-k8s.io/priority-class can be changed but not removed
+  - expression: object.?spec.?replicas.orValue(0) == 0 || oldObject.?status.?readyReplicas.orValue(0) == 0 || oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('')
+      != '' || !(object.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('') != '')
+    message: the label kueue.x-k8s.io/priority-class can be added only while the StatefulSet has no ready replicas
+  - expression: object.?spec.?replicas.orValue(0) == 0 || oldObject.?status.?readyReplicas.orValue(0) == 0 || object.spec.template.spec.?resources.?requests.orValue({}).all(name,
+      object.spec.template.spec.?resources.?requests[?name].or(object.spec.template.spec.?resources.?limits[?name]).orValue('0')
+      == oldObject.spec.template.spec.?resources.?requests[?name].or(oldObject.spec.template.spec.?resources.?limits[?name]).orValue('0'))
+      && object.spec.template.spec.?resources.?limits.orValue({}).all(name, object.spec.template.spec.?resources.?requests[?name].or(object.spec.template.spec.?resources.?limits[?name]).orValue('0')
+      == oldObject.spec.template.spec.?resources.?requests[?name].or(oldObject.spec.template.spec.?resources.?limits[?name]).orValue('0'))
+      && object.spec.template.spec.?containers.orValue([]).all(a, a.?resources.?requests.orValue({}).all(name, oldObject.spec.template.spec.?containers.orValue([]).exists(b,
+      b.name == a.name && a.?resources.?requests[?name].or(a.?resources.?limits[?name]).orValue('0') == b.?resources.?requests[?name].or(b.?resources.?limits[?name]).orValue('0')))
+      && a.?resources.?limits.orValue({}).all(name, oldObject.spec.template.spec.?containers.orValue([]).exists(b,
+      b.name == a.name && a.?resources.?requests[?name].or(a.?resources.?limits[?name]).orValue('0') == b.?resources.?requests[?name].or(b.?resources.?limits[?name]).orValue('0'))))
+      && object.spec.template.spec.?initContainers.orValue([]).all(a, a.?resources.?requests.orValue({}).all(name,
+      oldObject.spec.template.spec.?initContainers.orValue([]).exists(b, b.name == a.name && a.?resources.?requests[?name].or(a.?resources.?limits[?name]).orValue('0')
+      == b.?resources.?requests[?name].or(b.?resources.?limits[?name]).orValue('0'))) && a.?resources.?limits.orValue({}).all(name,
+      oldObject.spec.template.spec.?initContainers.orValue([]).exists(b, b.name == a.name && a.?resources.?requests[?name].or(a.?resources.?limits[?name]).orValue('0')
+      == b.?resources.?requests[?name].or(b.?resources.?limits[?name]).orValue('0')))) && oldObject.spec.template.spec.?resources.?requests.orValue({}).all(name,
+      oldObject.spec.template.spec.?resources.?requests[?name].or(oldObject.spec.template.spec.?resources.?limits[?name]).orValue('0')
+      == object.spec.template.spec.?resources.?requests[?name].or(object.spec.template.spec.?resources.?limits[?name]).orValue('0'))
+      && oldObject.spec.template.spec.?resources.?limits.orValue({}).all(name, oldObject.spec.template.spec.?resources.?requests[?name].or(oldObject.spec.template.spec.?resources.?limits[?name]).orValue('0')
+      == object.spec.template.spec.?resources.?requests[?name].or(object.spec.template.spec.?resources.?limits[?name]).orValue('0'))
+      && oldObject.spec.template.spec.?containers.orValue([]).all(a, a.?resources.?requests.orValue({}).all(name,
+      object.spec.template.spec.?containers.orValue([]).exists(b, b.name == a.name && a.?resources.?requests[?name].or(a.?resources.?limits[?name]).orValue('0')
+      == b.?resources.?requests[?name].or(b.?resources.?limits[?name]).orValue('0'))) && a.?resources.?limits.orValue({}).all(name,
+      object.spec.template.spec.?containers.orValue([]).exists(b, b.name == a.name && a.?resources.?requests[?name].or(a.?resources.?limits[?name]).orValue('0')
+      == b.?resources.?requests[?name].or(b.?resources.?limits[?name]).orValue('0')))) && oldObject.spec.template.spec.?initContainers.orValue([]).all(a,
+      a.?resources.?requests.orValue({}).all(name, object.spec.template.spec.?initContainers.orValue([]).exists(b,
+      b.name == a.name && a.?resources.?requests[?name].or(a.?resources.?limits[?name]).orValue('0') == b.?resources.?requests[?name].or(b.?resources.?limits[?name]).orValue('0')))
+      && a.?resources.?limits.orValue({}).all(name, object.spec.template.spec.?initContainers.orValue([]).exists(b,
+      b.name == a.name && a.?resources.?requests[?name].or(a.?resources.?limits[?name]).orValue('0') == b.?resources.?requests[?name].or(b.?resources.?limits[?name]).orValue('0'))))
+    message: 'a queued StatefulSet''s requests cannot change while it runs: scale it to 0, edit it, and scale it
+      up'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -222,6 +266,105 @@ metadata:
   name: sluice-statefulsets
 spec:
   policyName: sluice-statefulsets
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sluice-statefulset-scale
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - statefulsets/scale
+  validations:
+  - expression: params.metadata.uid != oldObject.metadata.uid || object.?spec.?replicas.orValue(0) == oldObject.?spec.?replicas.orValue(0)
+      || object.?spec.?replicas.orValue(0) == 0 || oldObject.?spec.?replicas.orValue(0) == 0 || params.?status.?readyReplicas.orValue(0)
+      == 0
+    message: 'a queued StatefulSet is admitted as a whole: scale it to 0 first, then to the new size'
+  - expression: params.metadata.uid != oldObject.metadata.uid || object.?spec.?replicas.orValue(0) == 0 || oldObject.?spec.?replicas.orValue(0)
+      != 0 || oldObject.?status.?replicas.orValue(0) == 0
+    message: 'this StatefulSet is still scaling to 0: scale it up once its pods are gone'
+  paramKind:
+    apiVersion: apps/v1
+    kind: StatefulSet
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-statefulset-scale
+spec:
+  policyName: sluice-statefulset-scale
+  validationActions:
+  - Deny
+  paramRef:
+    selector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/queue-name
+        operator: Exists
+    parameterNotFoundAction: Allow
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sluice-pod-groups
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/pod-group-name
+        operator: Exists
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - pods
+  validations:
+  - expression: oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].orValue('') != 'true' || object.metadata.?labels[?'kueue.x-k8s.io/pod-group-name'].orValue('')
+      == oldObject.metadata.?labels[?'kueue.x-k8s.io/pod-group-name'].orValue('')
+    message: 'the label kueue.x-k8s.io/pod-group-name cannot change on a pod in a group: create another pod instead'
+  - expression: oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].orValue('') != 'true' || object.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name'].orValue('')
+      == oldObject.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name'].orValue('')
+    message: 'the annotation kueue.x-k8s.io/pod-group-name cannot change on a pod in a group: create another pod
+      instead'
+  - expression: oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].orValue('') != 'true' || object.metadata.?annotations[?'kueue.x-k8s.io/pod-group-total-count'].orValue('')
+      == oldObject.metadata.?annotations[?'kueue.x-k8s.io/pod-group-total-count'].orValue('')
+    message: 'the annotation kueue.x-k8s.io/pod-group-total-count cannot change on a pod in a group: create another
+      pod instead'
+  - expression: oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].orValue('') != 'true' || object.metadata.?annotations[?'kueue.x-k8s.io/pod-group-fast-admission'].orValue('')
+      == oldObject.metadata.?annotations[?'kueue.x-k8s.io/pod-group-fast-admission'].orValue('')
+    message: 'the annotation kueue.x-k8s.io/pod-group-fast-admission cannot change on a pod in a group: create another
+      pod instead'
+  - expression: oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].orValue('') != 'true' || object.metadata.?annotations[?'kueue.x-k8s.io/pod-group-serving'].orValue('')
+      == oldObject.metadata.?annotations[?'kueue.x-k8s.io/pod-group-serving'].orValue('')
+    message: 'the annotation kueue.x-k8s.io/pod-group-serving cannot change on a pod in a group: create another
+      pod instead'
+  - expression: oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].orValue('') != 'true' || object.metadata.?annotations[?'kueue.x-k8s.io/role-hash'].orValue('')
+      == oldObject.metadata.?annotations[?'kueue.x-k8s.io/role-hash'].orValue('')
+    message: 'the annotation kueue.x-k8s.io/role-hash cannot change on a pod in a group: create another pod instead'
+  - expression: oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].orValue('') != 'true' || oldObject.metadata.?annotations[?'kueue.x-k8s.io/retriable-in-group'].orValue('')
+      != 'false' || object.metadata.?annotations[?'kueue.x-k8s.io/retriable-in-group'].orValue('') == 'false'
+    message: 'kueue.x-k8s.io/retriable-in-group: false cannot change on a pod in a group: create another pod instead'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-pod-groups
+spec:
+  policyName: sluice-pod-groups
   validationActions:
   - Deny
 ---
