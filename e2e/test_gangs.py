@@ -1,0 +1,163 @@
+"""PodGroups under the stock kube-scheduler."""
+
+import pytest
+
+from e2e.support import builders as b
+from e2e.support.gangs import EXAMPLES, GROUP, bound, live, members, pod_group, reasons, said, ungated
+from e2e.support.waits import eventually, holds
+
+# Nothing binds a pod that names this scheduler, so its plan can be spoilt at leisure.
+UNBINDABLE = {"schedulerName": "absent"}
+
+
+def status(cluster, name):
+    return cluster.get(f"PodGroup/{name}").get("status", {})
+
+
+def pod_priority(name, value):
+    return b.manifest("scheduling.k8s.io/v1", "PriorityClass", name, value=value)
+
+
+def test_a_gang_starts_whole_once_it_fits_and_reports_its_phases(cluster, nodes):
+    nodes([b.node(f"n{index}", cpu=cpu) for index, cpu in enumerate((4, 4, 2, 2))])
+    cluster.apply((EXAMPLES / "pod-group.yaml").read_text())
+    eventually(lambda: "3 pods need 3 cpu each" in said(cluster, "PodGroup/training"))
+    eventually(lambda: status(cluster, "training").get("phase"), "Scheduling")
+    assert ungated(cluster) == set()
+
+    nodes(b.node("new", cpu=3))
+    eventually(lambda: sorted(bound(cluster).values()), ["n0", "n1", "new"])
+    occupied_by = f"{cluster.namespace}/training"
+    running = {"phase": "Running", "running": 3, "succeeded": 0, "failed": 0, "occupiedBy": occupied_by}
+    eventually(lambda: status(cluster, "training"), running)
+    eventually(lambda: said(cluster, "PodGroup/training", "PodsScheduled").startswith("Bound"))
+
+    for pod in live(cluster):
+        cluster.finish(pod)
+    eventually(lambda: status(cluster, "training")["phase"], "Finished")
+    eventually(lambda: said(cluster, "PodGroup/training", "Finished").startswith("Succeeded"))
+
+
+def test_incomplete_impossible_and_missing_groups_hold_nothing(cluster, nodes):
+    nodes(b.node("n", cpu=4))
+    cluster.create(
+        pod_group("short", 3), members("short", 2), pod_group("huge", 2), members("huge", 2, cpu=3)
+    )
+    cluster.create(
+        members("late", 2), pod_group("greedy", 1, minResources={"cpu": "5"}), members("greedy", 1)
+    )
+    cluster.create(pod_group("small", 2), members("small", 2))
+    eventually(lambda: set(bound(cluster)), {"small-0", "small-1"})
+    eventually(lambda: "PodGroupNotFound" in reasons(cluster, "Pod/late-0"))
+    assert status(cluster, "short")["phase"] == "Pending"
+
+    cluster.create(pod_group("late", 2))
+    eventually(lambda: set(bound(cluster)), {"small-0", "small-1", "late-0", "late-1"})
+    assert ungated(cluster) == set(bound(cluster))
+
+
+def test_mixed_shapes_land_where_planned_and_later_members_follow_singly(cluster, nodes):
+    nodes(b.node("n0", cpu=4), b.node("n1", cpu=4))
+    cluster.create(pod_group("g", 5), members("g", 4), members("g", 1, first=4, cpu=4))
+    eventually(lambda: len(bound(cluster)), 5)
+
+    cluster.create(members("g", 2, first=5, cpu=2))
+    eventually(lambda: said(cluster, "Pod/g-5").startswith("TopologyPlacementFailed"))
+    nodes(b.node("n2", cpu=2))
+    eventually(lambda: len(bound(cluster)), 6)
+    holds(lambda: len(ungated(cluster)), 6)
+
+
+def test_a_failed_member_keeps_its_place_for_its_replacement(cluster, nodes):
+    nodes(b.node("n", cpu=2))
+    cluster.create(pod_group("g", 2), members("g", 2))
+    eventually(lambda: len(bound(cluster)), 2)
+    cluster.delete("Pod/g-1")
+    eventually(lambda: "PodsFailed" in reasons(cluster, "PodGroup/g"))
+    cluster.create(pod_group("other", 1), members("other", 1))
+    eventually(lambda: said(cluster, "PodGroup/other").startswith("TopologyPlacementFailed"))
+    cluster.create(members("g", 1, first=2))
+    eventually(lambda: set(bound(cluster)), {"g-0", "g-2"})
+
+    for name in ("g-0", "g-2"):
+        cluster.fail(name)
+    eventually(lambda: set(bound(cluster)), {"other-0"})
+    cluster.finish("other-0")
+    cluster.create(members("g", 2, first=3))
+    eventually(lambda: set(bound(cluster)), {"g-3", "g-4"})
+
+
+@pytest.mark.parametrize("labelled", ["group", "pods"])
+def test_a_queued_gang_needs_quota_too(cluster, nodes, labelled):
+    nodes(b.node("n", cpu=16))
+    cluster.create(b.queues(cpu=3), b.pod("first"))
+    eventually(lambda: set(bound(cluster)), {"first"})
+    labels = {"kueue.x-k8s.io/queue-name": "lq"} if labelled == "group" else None
+    cluster.create(pod_group("g", 3, labels=labels), members("g", 4, queue=None if labels else "lq"))
+    eventually(lambda: said(cluster, "PodGroup/g").startswith("WaitingForQuota"))
+    cluster.finish("first")
+    eventually(lambda: set(bound(cluster)), {"g-0", "g-1", "g-2"})
+    eventually(lambda: said(cluster, "Pod/g-3").startswith("WaitingForQuota"))
+
+
+def test_a_queued_job_pays_once_for_its_gang(cluster, nodes):
+    nodes(b.node("n0", cpu=1))
+    job = b.job("j", pods=2)
+    job["spec"]["template"]["metadata"]["labels"] = {GROUP: "g"}
+    cluster.create(b.queues(cpu=2), pod_group("g", 2), job)
+    eventually(lambda: said(cluster, "PodGroup/g").startswith("TopologyPlacementFailed"))
+    nodes(b.node("n1", cpu=1))
+    eventually(lambda: len(bound(cluster)), 2)
+    assert cluster.get("ClusterQueue/cq")["status"]["admittedWorkloads"] == 1
+
+
+def test_a_gang_preempts_by_pod_priority_and_takes_a_gang_whole(cluster, nodes):
+    nodes(b.node("n", cpu=4))
+    cluster.create(
+        pod_priority("low", 1),
+        pod_priority("high", 9),
+        pod_priority("polite", 9) | {"preemptionPolicy": "Never"},
+    )
+    cluster.create(
+        b.pod("plain", queue=None), pod_group("low", 2), members("low", 3, spec={"priorityClassName": "low"})
+    )
+    eventually(lambda: len(bound(cluster)), 4)
+
+    cluster.create(pod_group("polite", 1), members("polite", 1, spec={"priorityClassName": "polite"}))
+    eventually(lambda: said(cluster, "PodGroup/polite").startswith("TopologyPlacementFailed"))
+    assert len(bound(cluster)) == 4
+    cluster.delete("Pod/polite-0")
+
+    high = {"priorityClassName": "high"}
+    cluster.create(pod_group("one", 1), members("one", 1, spec=high))
+    eventually(lambda: set(bound(cluster)), {"one-0", "low-0", "low-1", "low-2"})
+    cluster.create(pod_group("two", 2), members("two", 2, spec=high))
+    eventually(lambda: set(bound(cluster)), {"one-0", "two-0", "two-1"})
+    assert "pods" in said(cluster, "PodGroup/low", "Preempted")
+
+
+def test_pods_that_nothing_recreates_wait_aloud_and_a_job_starts_over(cluster, nodes):
+    nodes(b.node("n", cpu=4))
+    cluster.create(pod_group("bare", 2, scheduleTimeoutSeconds=1), members("bare", 2, spec=UNBINDABLE))
+    eventually(
+        lambda: said(cluster, "PodGroup/bare", "PodsScheduled").startswith("Stranded: Not bound within 1 s")
+    )
+    eventually(lambda: "Stranded" in reasons(cluster, "PodGroup/bare"))
+    assert ungated(cluster) == {"bare-0", "bare-1"}
+
+    job = b.job("j", pods=2, queue=None)
+    job["spec"]["template"]["metadata"]["labels"] = {GROUP: "owned"}
+    job["spec"]["template"]["spec"] |= UNBINDABLE
+    cluster.create(pod_group("owned", 2, scheduleTimeoutSeconds=2), job)
+    first = eventually(lambda: len(names := ungated(cluster) - {"bare-0", "bare-1"}) == 2 and names)
+    eventually(lambda: len(ungated(cluster) - {"bare-0", "bare-1"} - first), 2)
+    assert not cluster.get("Job/j")["status"].get("failed"), "with backoffLimit 0, one failure would end it"
+
+
+@pytest.mark.config({"sluice": {"podGroups": {"schedulerNames": ["cosched"], "deleteStrandedPods": True}}})
+def test_the_settings_rename_the_scheduler_and_delete_stranded_pods(cluster):
+    spec = {"schedulerName": "cosched"}
+    cluster.create(pod_group("g", 2), members("g", 2, spec=spec), b.pod("plain", queue=None, spec=spec))
+    cluster.create(pod_group("stuck", 2, scheduleTimeoutSeconds=1), members("stuck", 2, spec=UNBINDABLE))
+    eventually(lambda: {pod["metadata"]["name"] for pod in live(cluster)}, {"g-0", "g-1", "plain"})
+    eventually(lambda: len(bound(cluster)), 3)
