@@ -1,8 +1,9 @@
 import pytest
 
 from sluice.engine.model import Key
-from sluice.engine.nodes import Occupant, Plan
+from sluice.engine.nodes import Budget, NodeModel, Occupant, Plan
 from sluice.facts.nodes import NodeFeed
+from tests.engine.nodes.builders import app_is
 from tests.facts.objects import claim, demand, fed, node, obj, placed, pod, request, resource_slice, uses
 
 NODE = node("test-node", cpu="1000m", memory="1024")
@@ -180,3 +181,37 @@ def test_a_node_attaches_only_so_many_volumes():
     feed.apply(pod(on="n", **mounting("a")))
     assert isinstance(placed(feed, 2, **mounting("a")), Plan)
     assert "the limit on attached volumes leaves room for none" in placed(feed, **mounting("b")).message
+
+
+@pytest.mark.parametrize(("annotations", "name"), [({}, "p"), ({"kubernetes.io/config.mirror": "hash"}, "")])
+def test_a_pod_brings_its_priority_and_a_static_one_cannot_be_named_as_a_victim(annotations, name):
+    feed = NodeFeed(NodeModel())
+    metadata = {"namespace": "ns", "name": "p", "uid": "u", "annotations": annotations}
+    feed.apply(
+        {"kind": "Pod", "metadata": metadata, "spec": {"nodeName": "n", "priority": 7, "containers": []}}
+    )
+    occupant = feed.model.occupant("u")
+    assert (occupant.name, occupant.priority) == (name, 7)
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        ({"selector": {"matchLabels": {"app": "db"}}}, Budget(app_is("db"), 2, frozenset({"db-0"}))),
+        ({"selector": {}}, Budget((), 2, frozenset({"db-0"}))),
+        ({}, None),
+    ],
+)
+def test_disruption_budgets(spec, expected):
+    feed = NodeFeed(NodeModel())
+    status = {"disruptionsAllowed": 2, "disruptedPods": {"db-0": "2026-01-01T00:00:00Z"}}
+    obj = {
+        "kind": "PodDisruptionBudget",
+        "metadata": {"namespace": "ns", "name": "db"},
+        "spec": spec,
+        "status": status,
+    }
+    feed.apply(obj)
+    assert feed.model.budgets.get(Key("ns", "db")) == expected
+    feed.delete(obj)
+    assert not list(feed.model.budgets.items())

@@ -18,7 +18,9 @@ class Need(NamedTuple):
     options: list[tuple[Option, str | None]]  # each with the reason, if any, why the pods cannot run there
     shared: Resources  # once for the set
 
-    def amounts(self, count: int) -> dict[str, int]:
+    def amounts(self, count: int) -> Resources:
+        if count == 1 and not self.shared:
+            return self.requests
         amounts = {resource: amount * count for resource, amount in self.requests.items()}
         if self.shared and count:
             for resource in amounts:
@@ -36,10 +38,6 @@ class Demand:
     # What the nodes last answered, each with the version of the facts that it holds for.
     hopeless: tuple[int, bool] | None = None
     refusals: tuple[Hashable, str] | None = None
-
-    @property
-    def unmet(self) -> bool:
-        return bool(self.uncovered or self.unlevelled)
 
 
 def demand_of(entry: Entry, settings: Settings) -> Demand:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sluice.engine import classic_preemption, fair_preemption, quota
 from sluice.engine.flavors import Demand, Need, demand_of
-from sluice.engine.model import Admission, Assignment, FlavorResource, Fungibility, Settings
+from sluice.engine.model import Admission, Assignment, FlavorResource, Fungibility, Resources, Settings
 from sluice.engine.placing.request import Placement
 from sluice.engine.quota import Cell, Charge
 from sluice.engine.state import Entry, Holder, Option, Resume, Tree
@@ -120,7 +120,7 @@ class Nominator:
         return nomination
 
     def _assign(self, demand: Demand, counts: list[int], policy: Fungibility) -> Nomination:
-        nomination = Nomination(self.entry, counts, possible=not demand.unmet)
+        nomination = Nomination(self.entry, counts, possible=not (demand.uncovered or demand.unlevelled))
         for need in demand.needs:
             nomination.possible = nomination.possible and self._choose(nomination, need, policy)
         return nomination
@@ -170,7 +170,7 @@ class Nominator:
             return True
         return rating.outlook is not Outlook.NO_VICTIMS and policy.when_can_preempt == "MayStopSearch"
 
-    def _rate(self, option: Option, amounts: dict[str, int], taken: Charge) -> _Rating | None:
+    def _rate(self, option: Option, amounts: Resources, taken: Charge) -> _Rating | None:
         avoid_borrowing = self.entry.queue.spec.fungibility.preference == "PreemptionOverBorrowing"
         worst, worst_outlook, worst_height, borrowing = (False, 0, 0), Outlook.FITS, 0, 0
         short: list[FlavorResource] = []

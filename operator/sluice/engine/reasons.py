@@ -70,7 +70,7 @@ class Reporter:
                     self._batches.update(dict.fromkeys(queue.line.batches.values()))
             else:
                 break
-            budget -= 1 + self._tenancy.take_effort()
+            budget -= 1 + self._tenancy.take_effort() if self._tenancy.effort else 1
         self._verdicts.clear()
 
     def _report_entry(self, decisions: list[Decision], entry: Entry, refresh: bool) -> None:
@@ -80,7 +80,8 @@ class Reporter:
             verdict = self._batch_verdict(entry.batch)
         else:
             return
-        if entry.told is None or _kind(entry.told) != _kind(verdict) or (refresh and entry.told != verdict):
+        told = entry.told
+        if told != verdict and (refresh or told is None or _kind(told) != _kind(verdict)):
             entry.told = verdict
             decisions.append(Wait(entry.workload.key, *verdict))
 
@@ -88,10 +89,11 @@ class Reporter:
         verdict = self._verdicts.get(batch)
         if verdict is None:
             verdict = self._verdicts[batch] = self._explain(batch.entries.first(), batch.barred)
-            if batch.reason not in (None, _kind(verdict)):
+            kind = _kind(verdict)
+            if batch.reason not in (None, kind):
                 for entry in batch.entries:
                     self.tell(entry)
-            batch.reason = _kind(verdict)
+            batch.reason = kind
         return verdict
 
     def _explain(self, entry: Entry, barred: bool) -> Verdict:
@@ -128,12 +130,12 @@ class Reporter:
         return self._explain_wait(entry, demand.needs)
 
     def _explain_wait(self, entry: Entry, needs: list[Need]) -> Verdict:
-        queue, settings = entry.queue, self._ledger.settings
-        if entry.may_be_placed and (causes := why_never(self._tenancy, entry, settings)):
+        queue, settings, placed = entry.queue, self._ledger.settings, entry.may_be_placed
+        if placed and (causes := why_never(self._tenancy, entry, settings)):
             return "TopologyPlacementFailed", f"can never fit on the present nodes: {causes}"
         if causes := _refusals(entry, needs, Cell.available):
             return "WaitingForQuota", f"must wait for quota in ClusterQueue {queue.name}: {causes}"
-        if entry.may_be_placed and (causes := why_not_now(self._tenancy, entry, settings)):
+        if placed and (causes := why_not_now(self._tenancy, entry, settings)):
             return "TopologyPlacementFailed", f"{_WAITS_FOR_ROOM}: {causes}"
         if queue.name == UNQUEUED:
             return "TopologyPlacementFailed", f"{_WAITS_FOR_ROOM}: other workloads go first"
@@ -149,7 +151,8 @@ def _potential(cell: Cell) -> int:
 def _kind(verdict: Verdict) -> str:
     """Quota and nodes take turns at being short. That is no news to those far down a deep queue."""
     reason, message = verdict
-    return "WaitingForQuota" if message.startswith(_WAITS_FOR_ROOM) else reason
+    waits_for_room = reason == "TopologyPlacementFailed" and message.startswith(_WAITS_FOR_ROOM)
+    return "WaitingForQuota" if waits_for_room else reason
 
 
 def _could_ever_fit(entry: Entry, needs: list[Need]) -> bool:

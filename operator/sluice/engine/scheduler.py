@@ -29,6 +29,7 @@ class Scheduler:
         self._context = context
         self._running: dict[Tree, None] = {}
         self._timers: dict[Tree, float] = {}
+        self._woken: list[Tree] = []  # for room on the nodes, and not through with that
         self._layout = 0  # of the nodes, when their waiters were last woken
 
     @property
@@ -77,6 +78,9 @@ class Scheduler:
                 break
         if not self._running:
             context.reporter.report(context.decisions, budget)
+        if self._woken:
+            context.watch.rest_from(now)
+            self._woken = [tree for tree in self._woken if tree in self._running]
         context.tenancy.tick(now)
         return context.decisions
 
@@ -99,6 +103,7 @@ class Scheduler:
             self.stir(queue.tree)
         self._layout = context.tenancy.model.layout
         self._running = dict.fromkeys(sorted(self._running, key=_best_head))
+        self._woken = list(self._running)
 
     def _unblock(self) -> None:
         """Only one workload can start at a time, so trees go in the order of their heads."""
@@ -128,7 +133,8 @@ class Scheduler:
 
     def _pass(self, tree: Tree) -> Iterator[None]:
         context = self._context
-        if context.watch.owes(tree.queues):  # newcomers would take the room ahead of those who waited for it
+        # Newcomers would take the room ahead of those who waited for it.
+        if context.watch.quiet_until and context.watch.owes(tree.queues):
             self._timers[tree] = context.watch.quiet_until
             return
         resting = tree.freed and self._is_resting(tree)  # newcomers wait too, or they would jump the queue
@@ -147,7 +153,8 @@ class Scheduler:
             return
         if tree.fresh_until is not None:
             self._timers[tree] = tree.fresh_until
-        context.tenancy.revoke_unclaimed(tree)
+        if context.tenancy.promises:
+            context.tenancy.revoke_unclaimed(tree)
 
     def _is_resting(self, tree: Tree) -> bool:
         return 0 < tree.quiet_until - self._context.now <= _LONGEST_REST_SECONDS

@@ -137,3 +137,16 @@ def test_a_long_grace_period_is_waited_out():
     assert (site.displaced, site.engine.busy, site.engine.wake_at) == (["a"], False, None)
     site.delete("a")
     assert site.nodes("g") == ["a"]
+
+
+def test_min_resources_may_need_a_victim_on_a_node_that_the_gang_does_not_use():
+    site = nodes(2)
+    site.foreign("elsewhere", "b", 3)
+    site.gang(
+        "g",
+        pods(1, 4, node_selector=(("host", "a"),)),
+        priority=1,
+        preempts_pods=True,
+        min_resources={"cpu": 6000},
+    )
+    assert (site.displaced, site.nodes("g")) == (["elsewhere"], ["a"])

@@ -121,3 +121,18 @@ def test_all_are_told_when_they_could_fit_after_all(strict):
     site.foreign("early", "b", 3)
     site.apply(node("b", 5))
     assert site.message("w5").startswith("must wait")
+
+
+def test_churn_does_not_keep_the_end_of_a_long_line_from_its_turn():
+    site = crowded()
+    site.foreign("other", "a", 2)
+    for index in range(60):
+        site.start(f"w{index}", "q", pods(1, 4), priority=-index, settle=False)
+    site.start("last", "q", pods(1, 2), priority=-99)
+    site.model.vacate("other")
+    for _ in range(200):
+        site.now += 0.01
+        site.step(budget=10)
+        site.foreign("brief", "a", 0)
+        site.model.vacate("brief")
+    assert site.running == {"last"}

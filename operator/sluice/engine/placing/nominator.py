@@ -123,8 +123,8 @@ class NodeNominator(Nominator):
         return True
 
     def _outrank_pods(self, nomination: Nomination, request: Request) -> bool:
-        tenancy, priority = self._tenancy, self.entry.workload.priority_of_pods
-        candidates = Candidates(tenancy, self._world, request.demands, priority)
+        tenancy = self._tenancy
+        candidates = Candidates(tenancy, self._world, request)
         if not (self.entry.has_preempted or candidates.exist):
             return False
         clearing, leaving = self._clearing(request)
@@ -142,7 +142,10 @@ class NodeNominator(Nominator):
     def _clearing(self, request: Request) -> tuple[Clearing, list[Evicted]]:
         """Starts from the nodes without those who are leaving anyway, so that nobody goes in their stead."""
         clearing = Clearing(self._world, request.demands, self.entry.workload.min_resources)
-        return clearing, [clearing.take([key]) for key in self._tenancy.leaving()]
+        leaving = [clearing.take([key]) for key in self._tenancy.leaving()]
+        self._tenancy.count_search()
+        self._tenancy.effort += len(leaving)
+        return clearing, leaving
 
     @staticmethod
     def _settle(

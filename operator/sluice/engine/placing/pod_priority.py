@@ -1,12 +1,14 @@
 """Preemption by pod priority, as kube-scheduler does it, for work that has no queue."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from itertools import repeat
 
 from sluice.engine.constraints import selects
 from sluice.engine.model import Key
-from sluice.engine.nodes import Clearing, Demand, Needs, NodeModel, NodeState, Occupant
+from sluice.engine.nodes import Clearing, Needs, NodeModel, NodeState, Occupant, repelling_terms
+from sluice.engine.placing.request import Request
 from sluice.engine.placing.tenancy import Tenancy
 from sluice.engine.state import Holder
 
@@ -31,7 +33,8 @@ class Unit:
 class Candidates:
     """All that a gang of this priority may preempt."""
 
-    def __init__(self, tenancy: Tenancy, world: NodeModel, demands: Sequence[Demand], priority: int) -> None:
+    def __init__(self, tenancy: Tenancy, world: NodeModel, request: Request) -> None:
+        priority = request.workload.priority_of_pods
         self._tenancy, self._world, self._priority = tenancy, world, priority
         self._gangs: dict[Key, list[Hashable]] | None = None
         self._budgets: dict[str, list[Key]] = {}
@@ -43,11 +46,28 @@ class Candidates:
         for budget, _ in world.budgets.items():
             self._budgets.setdefault(budget.namespace, []).append(budget)
         seen: set[Hashable] = set()
-        for node in _useful(world, demands, nodes):
+        for node in self._useful(request, nodes):
             for key, occupant in world.state(node).occupants.items():
                 if occupant.priority < priority and key not in seen and self._is_pod(key, occupant):
                     self._consider(key, seen)
         self.units.sort(key=Unit.rank)
+        tenancy.effort += len(seen) + len(nodes) // 4
+
+    def _useful(self, request: Request, nodes: list[str]) -> list[str]:
+        """Those on which an eviction could help."""
+        if not _is_local(self._world, request):
+            return nodes
+        needs = {Needs.of(self._world, demand) for demand in request.demands}
+        return [node for node in nodes if any(map(Needs.room, needs, repeat(self._cleared(node))))]
+
+    def _cleared(self, node: str) -> NodeState:
+        """As far as amounts go, the node without all that might be taken from it."""
+        state, requested = self._world.state(node), Counter[str]()
+        for key, occupant in state.occupants.items():
+            if occupant.priority >= self._priority and not self._tenancy.is_leaving(key):
+                for resource, amount in (*occupant.shape.requests, ("pods", 1)):
+                    requested[resource] += amount
+        return state._replace(requested=requested, ports=())
 
     def _is_pod(self, key: Hashable, occupant: Occupant) -> bool:
         """Static pods, bookings and promises are nobody's to take."""
@@ -149,17 +169,16 @@ class Candidates:
         return sorted(self.units, key=lambda unit: unit not in within)
 
 
-def _useful(world: NodeModel, demands: Sequence[Demand], nodes: list[str]) -> list[str]:
-    """Those on which an eviction could help."""
-    if any(demand.shape.watches_others or demand.shape.claims or demand.shape.volumes for demand in demands):
-        return nodes
-    needs = {Needs.of(world, demand)._replace(host_ports=()) for demand in demands}
-    return [
-        state.name
-        for state in map(world.state, nodes)
-        if any(not each.obstacle(state) for each in needs)
-        or any(occupant.shape.anti_affinity for occupant in state.occupants.values())
-    ]
+def _is_local(world: NodeModel, request: Request) -> bool:
+    """Whether an eviction can help only on a node that the gang then uses."""
+    shapes = [(demand.shape, demand.count) for demand in request.demands]
+    if any(shape.watches_others or shape.claims or shape.volumes for shape, _ in shapes):
+        return False
+    for resource, amount in request.workload.min_resources.items():
+        asked = sum(count * {**dict(shape.requests), "pods": 1}.get(resource, 0) for shape, count in shapes)
+        if amount > asked:
+            return False
+    return not repelling_terms(world, request.workload.shapes())
 
 
 def _lowest(state: NodeState) -> tuple[int] | None:

@@ -71,7 +71,7 @@ def _choices(
         ]
         for need in demand.needs
     ]
-    for options in islice(product(*suitable), 0 if demand.unmet else MAX_CHOICES):
+    for options in islice(product(*suitable), 0 if demand.uncovered or demand.unlevelled else MAX_CHOICES):
         charge: Charge = {}
         for need, option in zip(demand.needs, options, strict=True):
             quota.merge(charge, {option.cells[r]: n for r, n in need.amounts(counts[need.slot[0]]).items()})

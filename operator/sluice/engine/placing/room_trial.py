@@ -33,6 +33,7 @@ class RoomTrial(Trial):
 
     def take(self, holder: Holder, reason: str) -> None:
         super().take(holder, reason)
+        self._tenancy.effort += 1
         self._evicted[holder] = self._clearing.take(self._tenancy.keys_of(holder))
 
     def undo(self) -> list[Victim]:

@@ -43,6 +43,7 @@ class RoomWatch:
         self._tenancy = tenancy
         self._groups: dict[_Cue, _Group] = {}
         self.quiet_until = 0.0  # zero while it does not rest
+        self._rest = 0.0
 
     def add(self, waiter: Waiter, entry: Entry, crowded: bool) -> None:
         """Unless the nodes were `crowded`, it matters only whether they could ever hold the workload."""
@@ -74,14 +75,12 @@ class RoomWatch:
         return self._tenancy.wake_at if any(cue.victims for cue in self._groups) else None
 
     def owes(self, queues: list[Queue]) -> bool:
-        """Whether a rest keeps some in these queues from a try that they are due."""
-        if not self.quiet_until:
-            return False
+        """Whether some in these queues are due a try."""
         return any(not self._groups[cue].queues.isdisjoint(queues) for cue in self._due())
 
     def take_due(self, now: float) -> dict[Waiter, Queue]:
         if self.quiet_until:
-            if 0 < self.quiet_until - now <= _LONGEST_REST_SECONDS:
+            if now < self.quiet_until <= now + self._rest:  # a clock that jumps back ends it
                 return {}
             self.quiet_until = 0.0
         due: dict[Waiter, Queue] = {}
@@ -89,9 +88,14 @@ class RoomWatch:
             due.update((w, queue) for w, queue in self._groups.pop(cue).waiters.items() if _waits(w))
         if due:
             cost = len(due) * (_SECONDS_PER_TRY + _SECONDS_PER_TRY_AND_NODE * self._tenancy.model.size)
-            if cost >= _SHORTEST_REST_SECONDS:
-                self.quiet_until = now + min(cost, _LONGEST_REST_SECONDS)
+            self._rest = min(cost, _LONGEST_REST_SECONDS) if cost >= _SHORTEST_REST_SECONDS else 0.0
+            self.rest_from(now)
         return due
+
+    def rest_from(self, now: float) -> None:
+        """The rest counts from the last try, or churn would keep the end of a long line from its turn."""
+        if self._rest:
+            self.quiet_until = now + self._rest
 
     def _due(self) -> list[_Cue]:
         self._prune()
