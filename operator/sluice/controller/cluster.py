@@ -1,8 +1,10 @@
 """Reads and writes that keep the mirror up to date, so that the next decision sees the last write."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
 
 from sluice.api.base import Obj
 from sluice.api.resources import Resource
@@ -17,12 +19,36 @@ from sluice.kube.writer import perform
 logger = logging.getLogger(__name__)
 
 _WRITES_AT_ONCE = 64
+_CROWD = 12  # writes under way that make a moment crowded
+_CROWDED_FOR, _CALM_AFTER = 0.5, 0.7  # seconds
 
 
 class Cluster:
     def __init__(self, client: Client, mirror: Mirror, events: Events, leading: Callable[[], bool]) -> None:
         self._client, self._mirror, self._events, self._leading = client, mirror, events, leading
         self._slots = asyncio.Semaphore(_WRITES_AT_ONCE)
+        self._under_way = 0
+        self._crowded_since = self._crowded_at = 0.0
+
+    @property
+    def loaded(self) -> bool:
+        """Admissions keep the API server busy, so what only informs should wait or go."""
+        lasting = self._crowded_at - self._crowded_since > _CROWDED_FOR
+        return lasting and (self._under_way >= _CROWD or time.monotonic() - self._crowded_at < _CALM_AFTER)
+
+    @contextlib.asynccontextmanager
+    async def _slot(self) -> AsyncIterator[None]:
+        async with self._slots:
+            self._under_way += 1
+            if self._under_way >= _CROWD:
+                now = time.monotonic()
+                if now - self._crowded_at > _CALM_AFTER:
+                    self._crowded_since = now
+                self._crowded_at = now
+            try:
+                yield
+            finally:
+                self._under_way -= 1
 
     async def refresh(self, resource: Resource, key: Key) -> Obj | None:
         """A live read."""
@@ -43,12 +69,13 @@ class Cluster:
                 raise error
             done = all(results)
         for event in events if done else ():
-            self._events.record(event)
+            if not (event.routine and self.loaded):
+                self._events.record(event)
         return done
 
     async def _write(self, write: Write) -> bool:
         resource, key = write.resource, key_of(write.obj)
-        async with self._slots:
+        async with self._slot():
             if not self._leading():
                 raise ApiError(0, "NotLeader", "this replica no longer holds the Lease")
             try:

@@ -30,6 +30,7 @@ from sluice.facts.records import Record
 
 # Seconds. A quiet queue's counters follow at once, and a busy one's ever less often.
 _FIRST_PAUSE, _PAUSE_FACTOR, _LONGEST_PAUSE = 0.1, 5, 4.0
+_LONGEST_DELAY = 10.0  # seconds that counters give way to admissions under load
 _REFERRED = (FLAVORS, ADMISSION_CHECKS, TOPOLOGIES)
 _KINDS = (*_REFERRED, CLUSTER_QUEUES, LOCAL_QUEUES, COHORTS)
 
@@ -52,6 +53,7 @@ class Queues:
         self.statuses = Statuses(engine, settings, catalog, tally)
         self._queue: WorkQueue[Topic] = WorkQueue(self._reconcile, workers=4, reporters=4)
         self._pauses: dict[Topic, float] = {}
+        self._delayed_since: dict[Topic, float] = {}
         self._inactive: dict[str, Inactive | None] = {}
         self._members: dict[str, list[Key]] | None = None  # LocalQueues by ClusterQueue
         self._reconfigured = False
@@ -113,8 +115,14 @@ class Queues:
         self._running = True
         await self._queue.run()
 
-    async def _reconcile(self, topic: Topic, _: Lane) -> None:
+    async def _reconcile(self, topic: Topic, lane: Lane) -> None:
         resource, key = topic
+        if lane is Lane.REPORTS and self._cluster.loaded:
+            now = time.monotonic()
+            if now - self._delayed_since.setdefault(topic, now) < _LONGEST_DELAY:
+                self._queue.add_after(topic, 0.5, lane)
+                return
+        self._delayed_since.pop(topic, None)
         if resource is CLUSTER_QUEUES:
             self._tell_members(key.name)
         self._queue.cancel_timer(topic)

@@ -54,6 +54,10 @@ class WorkQueue(Generic[K]):
             timer.cancel()
         self._timers[key] = loop.call_later(delay, self._ring, key, lane)
 
+    def caught_up(self, key: K) -> None:
+        """The running reconcile is about to read all that the key was marked for."""
+        self._wanted.pop(key, None)
+
     def cancel_timer(self, key: K) -> None:
         if timer := self._timers.pop(key, None):
             timer.cancel()

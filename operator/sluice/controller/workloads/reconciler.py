@@ -33,6 +33,7 @@ logger = logging.getLogger(__name__)
 _SLICE = 0.005  # seconds of work between two turns for the webhooks
 _REFRESH_DELAY = 1.0  # seconds over which new numbers for the same reason are gathered
 _MOST_STEPS = 32
+_KEPT_VIEWS = 256
 
 
 class Workloads:
@@ -55,6 +56,7 @@ class Workloads:
         self.ledger = Ledger(self._sources, engine, self.changed)
         self._queue = WorkQueue(self._reconcile, workers=48, reporters=8)
         self._unsettled: OrderedDict[Key, None] = OrderedDict()
+        self._views: OrderedDict[Key, View] = OrderedDict()  # the latest few, until their key changes
         self._wake = asyncio.Event()
         self._deciding = False
         self.after_pass: list[Callable[[], None]] = []
@@ -66,6 +68,7 @@ class Workloads:
 
     def changed(self, key: Key) -> None:
         self._unsettled[key] = None
+        self._views.pop(key, None)
         if self._deciding:
             self._queue.add(key)
         self.wake()
@@ -103,12 +106,18 @@ class Workloads:
         while self._unsettled:
             key, _ = self._unsettled.popitem(last=False)
             try:
-                self.ledger.settle(key)
+                self._settle(key)
             except Exception:
                 logger.exception("%s: cannot account for this Workload; its charge stays as it was", key)
             if time.monotonic() > pause_at:
                 await asyncio.sleep(0)
                 pause_at = time.monotonic() + _SLICE
+
+    def _settle(self, key: Key) -> View:
+        view = self._views[key] = self.ledger.settle(key)
+        if len(self._views) > _KEPT_VIEWS:
+            self._views.popitem(last=False)
+        return view
 
     def _decide(self) -> None:
         started = time.monotonic()
@@ -149,9 +158,10 @@ class Workloads:
         raise ApiError(409, "Conflict", f"it has not settled after {_MOST_STEPS} writes")
 
     def _plan(self, key: Key) -> tuple[View, Step | None]:
+        self._queue.caught_up(key)
         if self._unsettled.pop(key, False) is None:
             self.wake()
-        view, now = self.ledger.settle(key), time.time()
+        view, now = self._views.get(key) or self._settle(key), time.time()
         account = self.ledger.account(key)
         planner = Planner(view, account, self._preemptor(key, account), now)
         step = planner.next_step()
