@@ -6,9 +6,13 @@ from sluice.sandbox.autoscaler import idle, nodes_to_add
 GPU = {"tolerations": [{"operator": "Exists"}], "containers": [{"resources": {"limits": {nodes.GPU: "4"}}}]}
 
 
-def pods(count, cpu=8, reason="Unschedulable", phase="Pending", **spec):
+def pods(count, cpu=8, reason="Unschedulable", phase="Pending", nominated="", **spec):
     spec = {"containers": [{"resources": {"requests": {"cpu": cpu}}}]} | spec
-    status = {"phase": phase, "conditions": [{"type": "PodScheduled", "reason": reason}]}
+    status = {
+        "phase": phase,
+        "nominatedNodeName": nominated,
+        "conditions": [{"type": "PodScheduled", "reason": reason}],
+    }
     return [
         {"kind": "Pod", "metadata": {"namespace": "ns", "uid": str(i)}, "spec": spec, "status": status}
         for i in range(count)
@@ -25,6 +29,7 @@ def pods(count, cpu=8, reason="Unschedulable", phase="Pending", **spec):
         (pods(1, cpu=64), []),
         (pods(3, priority=-10), ["cpu-1"]),
         (pods(3, priority=-11), []),
+        (pods(3, nominated="cpu-0"), []),
         (pods(3, reason="SchedulingGated"), []),
     ],
 )

@@ -51,7 +51,9 @@ def nodes_to_add(present: Sequence[Obj], pods: Sequence[Obj], most: int) -> list
 
 def _unschedulable(pod: Obj) -> bool:
     refused = any(c.get("reason") == "Unschedulable" for c in pod.get("status", {}).get("conditions") or ())
-    return refused and not pod["spec"].get("nodeName") and pod["spec"].get("priority", 0) >= _EXPENDABLE_BELOW
+    # A nominated pod has preempted another, and is about to get its node.
+    placed = pod["spec"].get("nodeName") or pod["status"].get("nominatedNodeName")
+    return refused and not placed and pod["spec"].get("priority", 0) >= _EXPENDABLE_BELOW
 
 
 def _left_over(model: NodeModel, demands: Sequence[Demand]) -> list[Demand]:

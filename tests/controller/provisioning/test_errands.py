@@ -5,9 +5,10 @@ import pytest
 from sluice.api.checks import ProvisioningRequestConfigSpec
 from sluice.api.flavor import ResourceFlavor
 from sluice.api.provisioning import CLASS_NAME, CONSUMES, object_name
+from sluice.api.queues import ClusterQueue
 from sluice.api.resources import POD_TEMPLATES, WORKLOADS
 from sluice.api.writes import Create, Delete
-from sluice.controller.provisioning.errands import Errands, Situation
+from sluice.controller.provisioning.errands import Errands, Gang, Situation
 from tests.controller.provisioning.builders import NOW, condition, template
 
 FLAVORS = {
@@ -199,6 +200,37 @@ def test_the_answer_to_an_earlier_reservation_is_not_used_for_the_next():
     story.settle()
     assert story.done[:2] == ["Delete w-ac-1", "Delete ppt-w-ac-1-main"]
     assert (story.check["state"], list(story.requests)) == ("Pending", ["w-ac-1"])
+
+
+def test_a_gang_asks_only_while_it_lacks_nodes_and_pauses_after_a_failure():
+    story = Story()
+    del story.workload["status"]["admission"]
+    queue = ClusterQueue.model_validate(
+        {
+            "spec": {
+                "resourceGroups": [
+                    {"coveredResources": ["cpu"], "flavors": [{"name": "reserved", "resources": []}]}
+                ]
+            }
+        }
+    )
+    story.situation = replace(story.situation, gang=Gang(queue, 600), labels={"main": {"app": "train"}})
+    story.workload["status"]["conditions"] = [
+        waiting := condition("QuotaReserved", "False", reason="WaitingForQuota")
+    ]
+    story.settle()
+    assert story.requests == {}
+
+    waiting["reason"] = "TopologyPlacementFailed"
+    story.settle()
+    asked = story.templates["ppt-w-nodes-main"]["template"]
+    assert (asked["metadata"]["labels"], asked["spec"]["nodeSelector"]) == (
+        {"app": "train"},
+        {"pool": "reserved"},
+    )
+    story.answer("Failed")
+    assert (story.done, Errands(story.situation, NOW).wake_at) == ([], NOW + 600)
+    assert [type(write) for write in Errands(story.situation, NOW + 600).next().writes] == [Delete]
 
 
 def test_long_names_stay_valid_and_distinct():

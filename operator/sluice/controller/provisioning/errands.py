@@ -65,7 +65,7 @@ class Errands:
             workload = Workload.model_validate(situation.obj)
             for pod_set in workload.spec.pod_sets:
                 if labels := situation.labels.get(pod_set.name):
-                    metadata = {"labels": labels} | (pod_set.template.get("metadata") or {})
+                    metadata = (pod_set.template.get("metadata") or {}) | {"labels": dict(labels)}
                     pod_set.template = pod_set.template | {"metadata": metadata}
             if workload.status.admission:
                 self._consider(workload)

@@ -18,7 +18,7 @@ from sluice.controller.provisioning.processor import ACCEPT, NOT_FOUND, Processo
 from sluice.controller.provisioning.requests import Answer, Needs, Request
 from sluice.controller.provisioning.scale_up import ScaleUp, progress
 from sluice.engine.nodes import NodeModel
-from sluice.engine.nodes.bookings import Bookings
+from sluice.engine.nodes.bookings import Bookings, Shares
 from sluice.facts import resource_quotas
 from sluice.kube.client import ApiError, Client
 
@@ -159,11 +159,15 @@ class Intake:
             return []
         parts, verdicts, started = self._parts, [], time.monotonic()
         parts.bookings.repair()
-        future = rules.simulation(parts.model, self._docket.pods.waiting(parts.bookings))
+        waiting = self._docket.pods.waiting(parts.bookings, {case.request.key for case in cases})
+        future = rules.simulation(parts.model, waiting)
         for case in cases:
             if case.needs and (case.request.new or case.request.refused):
                 self._processor.tried(case.request, time.time())
-                answer, plan = rules.check(case.request, case.needs.demands, future)
+                early = [(pod.uid, pod.shape) for pod in self._docket.consumers(case) if pod.node]
+                answer, plan = rules.check(
+                    case.request, Shares(case.needs.demands, early).unclaimed(), future
+                )
                 if plan:
                     parts.bookings.book(case.request.key, case.needs.demands, plan)
                     self._docket.consumers(case)

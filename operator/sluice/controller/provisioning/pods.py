@@ -9,9 +9,7 @@ import orjson
 from sluice.api.base import Obj
 from sluice.api.provisioning import (
     PLACEHOLDER_AVOIDS,
-    PLACEHOLDER_CLASS,
     PLACEHOLDER_FOR,
-    PLACEHOLDER_REQUEST,
     PLACEHOLDER_SET,
     consumed_request,
 )
@@ -115,11 +113,11 @@ class Pods:
             self._filed[pod.uid] = request = Key(namespace, name)
             self.consumers.setdefault(request, {})[pod.uid] = consumer
 
-    def waiting(self, booked: Container[Key]) -> list[Demand]:
-        """The pods that wait to bind, but for those whose room a booking holds already."""
+    def waiting(self, booked: Container[Key], checked: Container[Key] = ()) -> list[Demand]:
+        """The pods that wait to bind, but for the consumers of these requests, which count them already."""
         shapes: Counter[PodShape] = Counter()
         for uid, raw in self._unbound.items():
-            if (request := self._filed.get(uid)) is None or request not in booked:
+            if (request := self._filed.get(uid)) is None or not (request in booked or request in checked):
                 shapes[pod_shape(*orjson.loads(raw))] += 1
         seen = {key for shape in shapes for key in shape.label_keys()}
         alike: Counter[PodShape] = Counter()

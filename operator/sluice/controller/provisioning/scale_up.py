@@ -35,10 +35,8 @@ class ScaleUp:
         consumers: Collection[Consumer],
     ) -> None:
         self._request, self._needs, self._present, self._consumers = request, needs, present, consumers
-        shares = Shares(needs.demands)
-        for consumer in consumers:
-            shares.take(consumer.uid, consumer.shape)
-        self.wanted = [shares.left(index) for index in range(len(needs.demands))]
+        shares = Shares(needs.demands, ((consumer.uid, consumer.shape) for consumer in consumers))
+        self.wanted = [demand.count for demand in shares.unclaimed()]
 
     def surplus(self, booked_nodes: Set[str]) -> list[Write]:
         """Those without a node go first, then those that share one with a consumer."""

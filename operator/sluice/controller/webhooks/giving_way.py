@@ -12,10 +12,10 @@ from sluice.api.base import Obj
 from sluice.api.provisioning import PLACEHOLDER_FOR, consumed_request
 from sluice.api.resources import PODS, PROVISIONING_REQUESTS, RESOURCE_QUOTAS
 from sluice.controller.mirror import Mirror
-from sluice.facts.placeholders import stands_in_for
 from sluice.controller.provisioning.requests import Request
 from sluice.engine.model import Key
 from sluice.facts import resource_quotas
+from sluice.facts.placeholders import stands_in_for
 from sluice.facts.records import annotations_of
 from sluice.facts.requests import pod_requests
 from sluice.kube.client import ApiError, Client
@@ -38,7 +38,7 @@ class GivingWay:
         key = Key(namespace, consumed_request(annotations_of(pod)))
         served = PROVISIONING_REQUESTS in self._mirror.resources
         record = self._mirror.get(PROVISIONING_REQUESTS, key) if served else None
-        if record is None or not (request := Request(record.load())).atomic or request.over:
+        if record is None or not (request := Request(record.load())).atomic or not request.booked:
             return
         self._arriving[ticket := object()] = (namespace, pod["spec"])
         try:

@@ -24,13 +24,20 @@ class Place(NamedTuple):
 class Shares:
     """Which of a request's pod sets each consumer stands in for. A pod does not say, so the likest gets it."""
 
-    def __init__(self, demands: Sequence[Demand]) -> None:
+    def __init__(
+        self, demands: Sequence[Demand], consumers: Iterable[tuple[Hashable, PodShape]] = ()
+    ) -> None:
         self.demands = demands
         self._sets: dict[Hashable, int] = {}
         self._taken: Counter[int] = Counter()
+        for consumer, shape in consumers:
+            self.take(consumer, shape)
 
     def left(self, index: int) -> int:
         return max(0, self.demands[index].count - self._taken[index])
+
+    def unclaimed(self) -> list[Demand]:
+        return [replace(demand, count=self.left(index)) for index, demand in enumerate(self.demands)]
 
     def take(self, consumer: Hashable, shape: PodShape) -> int:
         def likeness(index: int) -> tuple[bool, ...]:
@@ -61,6 +68,7 @@ class Bookings:
 
     def __init__(self, model: NodeModel) -> None:
         self._model = model
+        self._repaired_at = -1  # the model's `changed`
         self._bookings: dict[Key, _Booking] = {}
         self._planned: dict[Key, tuple[Sequence[Key], set[Hashable]]] = {}  # by workload: requests, occupants
         self.placeholders: dict[Key, Collection[str]] = {}  # the UIDs of real pods that hold a request's room
@@ -71,6 +79,7 @@ class Bookings:
     def book(self, request: Key, demands: Sequence[Demand], plan: Plan | None = None) -> None:
         """Without a plan, `repair` finds the nodes."""
         self.release(request)
+        self._repaired_at = -1
         self._bookings[request] = booking = _Booking(request, Shares(demands), [{} for _ in demands])
         self._occupy(booking, plan.nodes if plan else ())
         for workload, (requests, occupants) in list(self._planned.items()):
@@ -100,7 +109,7 @@ class Bookings:
             if booking := self._bookings.get(request):
                 for key in before.difference(occupants) if request in requests else before:
                     booking.shares.give_back(key)
-                    booking.tried_at = -1
+                    booking.tried_at = self._repaired_at = -1
         if occupants:
             self._planned[workload] = requests, set(occupants)
         for request in [request for request in requests if request in self._bookings][:1]:
@@ -123,14 +132,17 @@ class Bookings:
 
     def repair(self) -> None:
         """Finds new nodes for bookings that have lost theirs. kube-scheduler knows nothing of bookings."""
+        if self._repaired_at == self._model.changed:
+            return
         for booking in self._bookings.values():
-            wanted = [replace(d, count=booking.shares.left(i)) for i, d in enumerate(booking.shares.demands)]
+            wanted = booking.shares.unclaimed()
             short = any(len(places) < d.count for places, d in zip(booking.places, wanted, strict=True))
             nodes = {node for places in booking.places for node in places.values()}
             if (short and booking.tried_at != self._model.grown) or not all(map(self._sound, nodes)):
                 self._vacate(booking)
                 self._occupy(booking, place_most(self._model, wanted))
                 booking.tried_at = self._model.grown
+        self._repaired_at = self._model.changed
 
     def _sound(self, name: str) -> bool:
         state = self._model.state(name)
