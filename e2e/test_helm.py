@@ -7,9 +7,10 @@ import pytest
 from deploy.generate import ROOT
 from e2e.support.api import Api
 from e2e.support.builders import job, manifest, node, pod, queues
+from e2e.support.capacity import ATOMIC, answer, checked_queues, placeholders, provisioning_check, request
 from e2e.support.chart import Release
-from e2e.support.cluster import Cluster, is_true
-from e2e.support.waits import eventually
+from e2e.support.cluster import Cluster, condition, is_true
+from e2e.support.waits import eventually, holds
 from sluice.api import crds
 from sluice.kube.client import ApiError
 from sluice.sandbox.controlplane import ControlPlane
@@ -107,6 +108,8 @@ def test_the_chart_gives_the_operator_all_it_needs_through_install_upgrade_and_u
     queue_work_through_its_life(cluster)
     cluster.create(pod("excluded", **{"cpu": 1, "example.com/licence": 1}))
     eventually(lambda: cluster.gated("excluded"), False)
+    cluster.create(request("room", ATOMIC, 1))
+    eventually(lambda: answer(cluster, "room")[0], "True")
     assert release.get("Lease/sluice")["spec"]["holderIdentity"]
     before = filled_in(cluster, release)
     assert any(b"CERTIFICATE" in base64.b64decode(value) for value in before["certificate"].values())
@@ -143,6 +146,33 @@ def test_crds_that_are_already_there_are_left_alone(cluster, release):
         after = crd_specs(cluster)
         assert after.keys() == ALL_CRDS
         assert {name: after[name] for name in before} == before
+
+
+def test_sluice_runs_without_the_request_crd_and_only_asks_once_another_autoscaler_brings_it(
+    plane, cluster, release
+):
+    release.helm("install", {"provisioning": {"answer": False}})
+    await_crds(cluster)
+    release.start_operator()
+    await_webhooks(cluster)
+    cluster.create(provisioning_check(ATOMIC), checked_queues("capacity", cpu=1), job("j"))
+    eventually(lambda: condition(cluster.get("AdmissionCheck/capacity"), "Active")["reason"], "MissingCRD")
+    assert plane.supervisor.stop("sluice") == 0
+
+    [theirs] = [crd for crd in crds.definitions() if crd["spec"]["group"] == "autoscaling.x-k8s.io"]
+    cluster.create(theirs | {"metadata": {"name": theirs["metadata"]["name"]}})
+    await_crds(cluster)
+    release.helm("upgrade", {"provisioning": {"answer": "auto"}})
+    operator = release.start_operator()
+    eventually(
+        lambda: cluster.list("PodTemplate")[0]["metadata"]["ownerReferences"][0]["kind"],
+        "ProvisioningRequest",
+    )
+    holds(
+        lambda: (["status" in r for r in cluster.list("ProvisioningRequest")], placeholders(cluster)),
+        ([False], []),
+    )
+    assert "forbidden" not in operator.log.read_text().lower()
 
 
 def test_the_importers_job_works_before_any_operator(plane, cluster, release):

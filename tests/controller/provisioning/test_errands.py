@@ -13,7 +13,7 @@ from tests.controller.provisioning.builders import NOW, condition, template
 
 FLAVORS = {
     name: ResourceFlavor.model_validate(
-        {"spec": {"nodeLabels": {"pool": name}, "tolerations": [{"key": name}]}}
+        {"metadata": {"name": name}, "spec": {"nodeLabels": {"pool": name}, "tolerations": [{"key": name}]}}
     )
     for name in ("spot", "reserved")
 }
