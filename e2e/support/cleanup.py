@@ -54,6 +54,11 @@ class Cleanup:
     def _remove(self, resource, metadata):
         path = resource.path(metadata.get("namespace", ""), metadata["name"])
         with _unless_gone():
+            if (
+                resource.kind == "BatchApplication"
+            ):  # its status may still count the pods that were just removed
+                patch = {"status": {"counts": None}}
+                self._api.request("PATCH", f"{path}/status", patch, media="application/merge-patch+json")
             self._api.request("DELETE", path, {"gracePeriodSeconds": 0, "propagationPolicy": "Background"})
             # A CRD's finalizer is what deletes its objects.
             if metadata.get("finalizers") and resource.kind != "CustomResourceDefinition":

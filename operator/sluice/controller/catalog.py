@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic, TypeVar
@@ -23,6 +23,7 @@ from sluice.engine.engine import Engine
 from sluice.engine.model import Inactive, Key
 from sluice.facts import queues as facts
 from sluice.facts.records import Record, labels_of
+from sluice.facts.yunikorn.terms import Enrolment
 
 logger = logging.getLogger(__name__)
 
@@ -62,6 +63,8 @@ class Catalog:
         self.namespaces: dict[str, Labels] = {}
         self.limit_ranges: dict[str, dict[str, Obj]] = defaultdict(dict)
         self.default_priority_class: Obj | None = None
+        self.applications: dict[Key, Enrolment] = {}  # the unfinished ones
+        self._declared: dict[Topic, Obj] = {}
         self._revisions: dict[Topic, object] = {}
         self._subscribers: list[Callable[[Topic], None]] = []
         for resource in RESOURCES:
@@ -92,6 +95,35 @@ class Catalog:
         used = flavors_of if resource is kinds.FLAVORS else checks_of
         return [queue for queue, entry in self.cluster_queues.items() if name in used(entry.wire)]
 
+    def declare(self, objects: Iterable[Obj]) -> None:
+        """Replaces the flavors, cohorts and queues that exist only here. A stored one of the same name wins."""
+        by_kind = {resource.kind: resource for resource in _MODELS}
+        before = self._declared
+        self._declared = {(by_kind[obj["kind"]], Key("", obj["metadata"]["name"])): obj for obj in objects}
+        for topic in self._declared | before:
+            if self._declared.get(topic) == before.get(topic):
+                continue
+            if self._mirror.get(*topic) is None:
+                self._take(*topic, None, None, None)
+            elif topic not in before:
+                logger.warning(
+                    "%s %s takes the place of YuniKorn's queue of that name", topic[0].kind, topic[1]
+                )
+
+    def only_declared(self, queue: str) -> bool:
+        topic = (kinds.CLUSTER_QUEUES, Key("", queue))
+        return topic in self._declared and self._mirror.get(*topic) is None
+
+    def enrol(self, application: Key, enrolment: Enrolment | None) -> None:
+        if self.applications.get(application) != enrolment:
+            _store(self.applications, application, enrolment)
+            self.publish((kinds.BATCH_APPLICATIONS, application))
+
+    def _stored_or_declared(self, kind: type[M], topic: Topic, obj: Obj | None) -> Entry[M] | None:
+        if obj is None and topic in self._declared:
+            return Entry(kind.model_validate(self._declared[topic]), "")
+        return _entry(kind, obj)
+
     def _take(
         self, resource: Resource, key: Key, old: Record | None, new: Record | None, obj: Obj | None
     ) -> None:
@@ -100,14 +132,14 @@ class Catalog:
         topic = (resource, key)
         match resource:
             case kinds.FLAVORS:
-                self._take_flavor(key.name, _entry(ResourceFlavor, obj))
+                self._take_flavor(key.name, self._stored_or_declared(ResourceFlavor, topic, obj))
             case kinds.CLUSTER_QUEUES:
-                _store(self.cluster_queues, key.name, _entry(ClusterQueue, obj))
+                _store(self.cluster_queues, key.name, self._stored_or_declared(ClusterQueue, topic, obj))
                 self._tell_queue(key.name)
             case kinds.LOCAL_QUEUES:
                 self._take_local_queue(key, _entry(LocalQueue, obj))
             case kinds.COHORTS:
-                self._take_cohort(key.name, _entry(Cohort, obj))
+                self._take_cohort(key.name, self._stored_or_declared(Cohort, topic, obj))
             case kinds.ADMISSION_CHECKS:
                 _store(self.checks, key.name, _entry(AdmissionCheck, obj))
                 for queue in self.queues_using(resource, key.name):

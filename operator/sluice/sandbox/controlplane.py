@@ -52,7 +52,9 @@ class ControlPlane:
         supervisor.write("tls.key", serving.key)
         supervisor.write("accounts.key", certificates.issue([LOOPBACK]).key)
         tokens = {user: secrets.token_urlsafe(32) for user in ("admin", "sluice", "control-plane")}
-        rows = [f"{token},{user},{user},system:masters\n" for user, token in tokens.items()]
+        # As in a real cluster, where this name is trusted to create pods on behalf of others.
+        names = {"control-plane": "system:kube-controller-manager"}
+        rows = [f"{token},{names.get(user, user)},{user},system:masters\n" for user, token in tokens.items()]
         supervisor.write("tokens.csv", "".join(rows))
         self.kubeconfig, self.operator_kubeconfig, self._own_kubeconfig = (
             self.write_kubeconfig(user, token) for user, token in tokens.items()

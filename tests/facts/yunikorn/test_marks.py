@@ -10,24 +10,8 @@ from sluice.facts.yunikorn.tree import User
 Y = "yunikorn.apache.org/"
 
 
-def pod(labels=None, annotations=None, scheduler="default-scheduler"):
-    return {"metadata": {"labels": labels, "annotations": annotations}, "spec": {"schedulerName": scheduler}}
-
-
-@pytest.mark.parametrize(
-    ("given", "taken"),
-    [
-        (pod(), False),
-        (pod(scheduler="yunikorn"), True),
-        (pod({"applicationId": "a"}, scheduler="yunikorn"), True),
-        (pod({"spark-app-selector": "a"}), True),
-        (pod(annotations={Y + "queue": "root.a"}), True),
-        (pod({"queue": "emails"}), False),
-        (pod({"applicationId": "a"}, scheduler="volcano"), False),
-    ],
-)
-def test_case_5_which_pods_are_taken(given, taken):
-    assert marks.opts_in(given) == taken
+def pod(labels=None, annotations=None):
+    return {"metadata": {"labels": labels, "annotations": annotations}}
 
 
 def test_ids_and_queues_are_looked_for_in_yunikorns_order():

@@ -19,6 +19,7 @@ from sluice.engine.decisions import QueueReport, Usage
 from sluice.engine.engine import Engine
 from sluice.engine.model import FlavorResource, Key
 from sluice.facts import queues as facts
+from sluice.facts.yunikorn.quotas import UNLIMITED
 
 _FOR_BOTH = {
     "pending_workloads": "Workloads that wait: active ones are about to be tried, inadmissible ones await a change.",
@@ -210,6 +211,8 @@ class BuildInfo(Collector):
 
 
 def _units(resource: str, amount: int) -> float:
+    if amount >= UNLIMITED:
+        return math.inf
     return amount / 1000 if resource == "cpu" else amount
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter, ValidationError
 
-from sluice.api.application import SCHEDULER, TASK_GROUPS, USER_INFO, YUNIKORN, TaskGroup
+from sluice.api.application import TASK_GROUPS, USER_INFO, YUNIKORN, TaskGroup
 from sluice.api.base import Obj
 from sluice.api.parse_errors import describe
 from sluice.api.quantity import parse_amount, quantity_problems
@@ -16,7 +16,7 @@ from sluice.facts.yunikorn.names import dns_label
 from sluice.facts.yunikorn.tree import User
 
 DEFAULT_SCHEDULER = "default-scheduler"
-_APP_ID, _QUEUE, _USERNAME = YUNIKORN + "app-id", YUNIKORN + "queue", YUNIKORN + "username"
+_APP_ID, _QUEUE, USERNAME = YUNIKORN + "app-id", YUNIKORN + "queue", YUNIKORN + "username"
 _PARAMETERS, _ALLOW_PREEMPTION = YUNIKORN + "schedulingPolicyParameters", YUNIKORN + "allow-preemption"
 # Where each is looked for, in order.
 _ID_KEYS = (
@@ -36,12 +36,6 @@ _GROUPS = TypeAdapter(list[TaskGroup])
 def _values(pod: Obj, places: tuple[tuple[str, str], ...]) -> list[str]:
     metadata = pod.get("metadata") or {}
     return list(dict.fromkeys(filter(None, ((metadata.get(part) or {}).get(key) for part, key in places))))
-
-
-def opts_in(pod: Obj) -> bool:
-    """Application labels alone do not take a pod away from a third scheduler."""
-    scheduler = pod["spec"].get("schedulerName") or DEFAULT_SCHEDULER
-    return scheduler == SCHEDULER or (scheduler == DEFAULT_SCHEDULER and bool(_values(pod, OPTING_IN)))
 
 
 def application_id(pod: Obj, namespace: str, unique: str = "") -> str:
@@ -68,7 +62,7 @@ def user_of(pod: Obj) -> User | None:
         info = json.loads(annotations_of(pod).get(USER_INFO, ""))
         name, groups = info["user"], info.get("groups") or []
     except (ValueError, TypeError, KeyError, RecursionError):
-        name, groups = labels_of(pod).get(_USERNAME), []
+        name, groups = labels_of(pod).get(USERNAME), []
     sound = name and isinstance(groups, list) and all(isinstance(each, str) for each in (name, *groups))
     return User(name, tuple(groups)) if sound else None
 
