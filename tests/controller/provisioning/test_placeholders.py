@@ -7,7 +7,7 @@ from sluice.controller.provisioning.pods import Consumer, Placeholder
 from sluice.controller.provisioning.scale_up import ScaleUp
 from sluice.engine.constraints import Requirement
 from sluice.engine.model import Key
-from sluice.engine.nodes import Demand, Node, find_plan
+from sluice.engine.nodes import Demand, Node, Occupant, find_plan
 from sluice.engine.nodes.cluster import Volume, VolumeClaim
 from sluice.facts.requests import pod_requests
 from sluice.facts.shapes import pod_shape
@@ -95,6 +95,15 @@ def test_as_many_placeholders_fit_as_real_pods_would(spec, most):
     for count, fits in ((most, True), (most + 1, False)):
         assert bool(landing([given] * count, model)) is fits
         assert bool(landing(made(given, count, model), model)) is fits
+
+
+def test_anti_affinity_keeps_a_placeholder_from_other_pods_but_never_repels_its_consumer():
+    model, given = hosts("a", "b"), template(1, {"app": "train"}, affinity={"podAntiAffinity": term("zone")})
+    put(model, "earlier", "n0", app="train")
+    [pod] = made(given, 1, model)
+    assert landing([pod], model) == ["n1"]
+    model.occupy("placeholder", Occupant("n1", pod_shape("ns", pod)))
+    assert landing([given], model) == ["n1"]
 
 
 def test_placeholders_leave_booked_room_alone():

@@ -22,6 +22,7 @@ from sluice.controller.provisioning.requests import Needs, Request
 from sluice.engine.constraints import Requirement, Selector, selects
 from sluice.engine.model import Key
 from sluice.engine.nodes import NodeModel
+from sluice.engine.nodes.neighbours import Matcher, matching
 from sluice.engine.shape import NODE_NAME, PodShape, PodTerm
 
 _COPIED = ("nodeSelector", "tolerations", "runtimeClassName", "resourceClaims", "resources")
@@ -55,13 +56,17 @@ def placeholder(
         "annotations": annotations | ({PLACEHOLDER_AVOIDS: " ".join(avoided)} if avoided else {}),
         "ownerReferences": [controlled_by(PROVISIONING_REQUESTS, request.key.name, request.uid)],
     }
-    spec = _spec(request, needs, pod_set, _node_selector(needs.demands[pod_set].shape, model, avoided), image)
+    shape, siblings = needs.demands[pod_set].shape, _Siblings(request.uid, [d.shape for d in needs.demands])
+    excluded = tuple(siblings.shunned(shape, model))
+    if hostnames := tuple(model.state(node).labels.get(_HOSTNAME, node[:63]) for node in avoided):
+        excluded += (Requirement(_HOSTNAME, "NotIn", hostnames),)
+    spec = _spec(needs.specs[pod_set], shape, siblings, _node_selector(shape, model, excluded), image)
     return {"apiVersion": PODS.api_version, "kind": PODS.kind, "metadata": metadata, "spec": spec}
 
 
-def _spec(request: Request, needs: Needs, pod_set: int, node_selector: Obj | None, image: str) -> Obj:
-    original, shape = needs.specs[pod_set], needs.demands[pod_set].shape
-    siblings = _Siblings(request.uid, [demand.shape for demand in needs.demands])
+def _spec(
+    original: Obj, shape: PodShape, siblings: "_Siblings", node_selector: Obj | None, image: str
+) -> Obj:
     affinity = {
         "nodeAffinity": node_selector,
         "podAffinity": [
@@ -113,14 +118,13 @@ def _lifetime(init_container: Obj) -> Obj:
     )
 
 
-def _node_selector(shape: PodShape, model: NodeModel, avoided: Sequence[str]) -> Obj | None:
+def _node_selector(shape: PodShape, model: NodeModel, excluded: Selector) -> Obj | None:
     """The pod's node affinity, narrowed to where its volumes are. The volumes themselves stay unattached."""
     clauses = [] if shape.node_affinity is None else [shape.node_affinity]
     if shape.node_name:
         clauses.append(((Requirement(NODE_NAME, "In", (shape.node_name,)),),))
-    if avoided:
-        hostnames = tuple(model.state(node).labels.get(_HOSTNAME, node[:63]) for node in avoided)
-        clauses.append(((Requirement(_HOSTNAME, "NotIn", hostnames),),))
+    if excluded:
+        clauses.append((excluded,))
     for name in shape.volumes:
         claim = model.volume_claims.get(Key(shape.namespace, name))
         if claim and (volume := model.volumes.get(claim.volume)):
@@ -177,11 +181,21 @@ class _Siblings:
         selector = self._matching(term.selector) if local else None
         return PodTerm(term.topology_key, selector, ()) if selector else None
 
+    def shunned(self, shape: PodShape, model: NodeModel) -> Iterator[Requirement]:
+        """The domains of other pods that a restated term would have kept it from.
+
+        The term itself would repel the consumers too, and kube-scheduler does not try those again when a
+        placeholder goes.
+        """
+        for term in filter(self.restated, shape.anti_affinity):
+            hosts = matching(model, (Matcher.of(model, term),), terminating=False)
+            domains = {model.state(node).labels.get(term.topology_key) for node in hosts}
+            if values := tuple(sorted(filter(None, domains))):
+                yield Requirement(term.topology_key, "NotIn", values)
+
     def keeping_apart(self, shape: PodShape) -> Iterator[PodTerm]:
         for term in shape.anti_affinity:
-            yield term
-            if restated := self.restated(term):
-                yield restated
+            yield self.restated(term) or term
         # The restricted Pod Security level forbids host ports, whose effect is one such pod on a node.
         clashing = [
             index
