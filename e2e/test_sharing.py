@@ -2,10 +2,10 @@
 
 import pytest
 
-from e2e.support.builders import job, pod, priority_class, queues
+from e2e.support.builders import job, node, pod, priority_class, queues
 from e2e.support.cluster import condition
 from e2e.support.waits import eventually
-from e2e.support.workloads import cpu_usage, reaches, running, runs
+from e2e.support.workloads import cpu_usage, has_events, reaches, running, runs
 from sluice.sandbox.examples import load
 
 pytestmark = pytest.mark.sandbox
@@ -13,6 +13,39 @@ pytestmark = pytest.mark.sandbox
 [FAIR] = load("config/fair-sharing.yaml")
 FAIR["admissionFairSharing"]["usageSamplingInterval"] = "1s"
 STOP_SECONDS = "sandbox.sluice.dev/stop-seconds"
+
+
+def test_a_preempted_job_gets_its_template_back_and_restarts_on_another_flavor(cluster, operator, nodes):
+    nodes(*(node(pool, labels={"pool": pool}) for pool in ("reserved", "spot")))
+    cluster.apply(load("sharing/preemption.yaml"))
+    cluster.create(job("low", queue="training", pods=2, cpu=2))
+    assert cluster.get(f"Pod/{runs(cluster, 'low', 2)[0]}")["spec"]["nodeName"] == "reserved"
+
+    cluster.create(job("high", queue="training", priority="urgent", cpu=4))
+    assert cluster.get(f"Pod/{runs(cluster, 'high')[0]}")["spec"]["nodeName"] == "reserved"
+    victim = reaches(cluster, cluster.workload("Job/low"), "Evicted", False, "QuotaReserved")
+    assert [cluster.get(f"Pod/{name}")["spec"]["nodeName"] for name in runs(cluster, "low", 2)] == [
+        "spot"
+    ] * 2
+    restarted = cluster.get("Job/low")
+    assert "tolerations" not in restarted["spec"]["template"]["spec"]
+    assert not restarted["status"].get("failed")
+
+    assert condition(victim, "Requeued")["reason"] == "Preempted"
+    assert cluster.workload("Job/high")["metadata"]["name"] in condition(victim, "Preempted")["message"]
+    assert victim["status"]["schedulingStats"]["evictions"] == [
+        {"reason": "Preempted", "underlyingCause": "", "count": 1}
+    ]
+    has_events(cluster, victim, "Preempted", "EvictedDueToPreempted")
+    has_events(cluster, "Job/low", "Stopped")
+    preemptions = {"preempting_cluster_queue": "training", "reason": "InClusterQueue"}
+    assert operator.metric("kueue_preempted_workloads_total", **preemptions) == 1
+    for name in (
+        "evicted_workloads_total",
+        "evicted_workloads_once_total",
+        "workload_eviction_latency_seconds_count",
+    ):
+        assert operator.metric(f"kueue_{name}", cluster_queue="training", reason="Preempted") == 1
 
 
 def test_a_victim_that_is_stuck_terminating_is_named_and_holds_up_nobody_else(cluster, operator):
