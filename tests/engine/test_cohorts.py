@@ -45,6 +45,19 @@ def test_a_cycle_stops_only_its_own_queues():
     assert world.running == {"x", "y"}
 
 
+def test_a_queue_under_too_many_cohorts_stops_only_itself():
+    world = World(*(cohort(f"c{level}", parent=f"c{level - 1}") for level in range(2, 2001)))
+    world.apply(queue("deepest", 1, "c2000"), queue("deep", 1, "c65"), queue("fine", 1, "c64"))
+    for name in ("deepest", "deep", "fine"):
+        world.submit(name, name)
+    assert world.running == {"fine"}
+    assert world.engine.queue_report("deep").inactive == Inactive(
+        "CohortTooDeep", "it is under more than 64 levels of cohorts"
+    )
+    world.apply(cohort("c2"))
+    assert world.running == {"fine", "deep"}
+
+
 def test_a_deleted_queue_lends_nothing_and_takes_its_implicit_cohort_along():
     world = World(queue("q", 2, "all"), queue("lender", 2, "all"), queue("lone", 1, "own"))
     assert world.engine.cohort_names() == ["all", "own"]

@@ -3,6 +3,7 @@
 import hashlib
 
 _KUEUE = "kueue.x-k8s.io/"
+OWN_PREFIX = "sluice.dev/"
 
 # Set by users on a job or a pod.
 QUEUE = _KUEUE + "queue-name"
@@ -24,6 +25,7 @@ GROUP_POD_INDEX_LABEL = _KUEUE + "pod-group-pod-index-label"
 
 POD_GROUP = "scheduling.x-k8s.io/pod-group"
 HOSTNAME = "kubernetes.io/hostname"
+REQUIRE_QUEUE = "sluice.dev/require-queue"  # a label on a Namespace
 NODE_FIT = "sluice.dev/node-fit"  # on a ResourceFlavor
 
 # Set by Sluice on pods and templates.

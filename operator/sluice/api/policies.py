@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from sluice.api import keys
+from sluice.api import guards, keys
 from sluice.api.base import Obj
+from sluice.api.cel import Rule, annotation, label, policy, requests, same_label
 from sluice.api.provisioning import PLACEHOLDER_CLASS, PLACEHOLDER_FOR, PLACEHOLDER_PRIORITY, PLACEHOLDER_SET
 from sluice.api.resources import (
     DEPLOYMENTS,
@@ -23,7 +24,9 @@ def manifests() -> list[Obj]:
     return [
         *_policy("sluice-pod-resize", PODS, keys.POD_SET, [_resize()], parts=("resize",)),
         *_policy("sluice-imported-pod-resize", PODS, keys.MANAGED, [_resize()], parts=("resize",)),
-        *_policy("sluice-pods", PODS, keys.MANAGED, [_stays_managed()]),
+        *_policy(
+            "sluice-pods", PODS, keys.MANAGED, [_stays_managed()], when=f"!({same_label(keys.MANAGED)})"
+        ),
         *_policy("sluice-jobs", JOBS, keys.QUEUE, _job()),
         *_policy("sluice-deployments", DEPLOYMENTS, keys.QUEUE, _serving("Deployment")),
         *_policy("sluice-statefulsets", STATEFUL_SETS, keys.QUEUE, _serving("StatefulSet") + _stateful_set()),
@@ -36,6 +39,7 @@ def manifests() -> list[Obj]:
             _placeholder(),
             parts=("", "resize", "ephemeralcontainers"),
         ),
+        *guards.manifests(),
         _placeholder_class(),
     ]
 
@@ -51,27 +55,15 @@ def _placeholder_class() -> Obj:
     }
 
 
-def _placeholder() -> list[tuple[str, str]]:
+def _placeholder() -> list[Rule]:
     """A placeholder costs no queue quota, so it must not be turned into a pod that does work."""
     parts = ("containers", "initContainers", "ephemeralContainers")
     fixed = [f"object.spec.?{part} == oldObject.spec.?{part}" for part in parts]
-    fixed += map(_same_label, (PLACEHOLDER_FOR, PLACEHOLDER_SET))
+    fixed += map(same_label, (PLACEHOLDER_FOR, PLACEHOLDER_SET))
     return [(" && ".join(fixed), "this pod holds room for a ProvisioningRequest, and cannot be changed")]
 
 
-def _label(obj: str, key: str) -> str:
-    return f"{obj}.metadata.?labels[?'{key}'].orValue('')"
-
-
-def _same_label(key: str) -> str:
-    return f"{_label('object', key)} == {_label('oldObject', key)}"
-
-
-def _annotation(obj: str, key: str) -> str:
-    return f"{obj}.metadata.?annotations[?'{key}'].orValue('')"
-
-
-def _resize() -> tuple[str, str]:
+def _resize() -> Rule:
     def within(new: str, old: str) -> str:
         return (
             f"{new}.?resources.?requests.orValue({{}}).all(name, quantity({new}.resources.requests[name])"
@@ -90,21 +82,21 @@ def _resize() -> tuple[str, str]:
     )
 
 
-def _stays_managed() -> tuple[str, str]:
+def _stays_managed() -> Rule:
     """Without the label, a pod would run on and its quota would go to another."""
     return (
-        f"{_label('oldObject', keys.MANAGED)} != 'true' || {_same_label(keys.MANAGED)} "
+        f"{label('oldObject', keys.MANAGED)} != 'true' || {same_label(keys.MANAGED)} "
         "|| oldObject.?status.?phase.orValue('') in ['Succeeded', 'Failed']",
         f"the label {keys.MANAGED} ties this pod to its quota, and must stay until the pod has ended",
     )
 
 
-def _job() -> list[tuple[str, str]]:
+def _job() -> list[Rule]:
     suspended = "oldObject.spec.?suspend.orValue(false) || object.spec.?suspend.orValue(false)"
     return [
         *(
             (
-                f"{suspended} || {_same_label(key)}",
+                f"{suspended} || {same_label(key)}",
                 f"the label {key} can change only while the Job is suspended",
             )
             for key in (keys.QUEUE, keys.MAX_EXECUTION_TIME)
@@ -112,16 +104,16 @@ def _job() -> list[tuple[str, str]]:
         *_priority(suspended, "the Job is suspended"),
         (
             # Applying its manifest again would undo a partial admission, and so evict it.
-            f"{suspended} || {_annotation('oldObject', keys.MIN_PARALLELISM)} == '' "
+            f"{suspended} || {annotation('oldObject', keys.MIN_PARALLELISM)} == '' "
             "|| object.spec.?parallelism == oldObject.spec.?parallelism",
             f"with {keys.MIN_PARALLELISM}, parallelism can change only while the Job is suspended",
         ),
     ]
 
 
-def _priority(stopped: str, in_words: str) -> list[tuple[str, str]]:
+def _priority(stopped: str, in_words: str) -> list[Rule]:
     """A reservation fixes whether its Workload has a class."""
-    had, has = (f"{_label(obj, keys.PRIORITY_CLASS)} != ''" for obj in ("oldObject", "object"))
+    had, has = (f"{label(obj, keys.PRIORITY_CLASS)} != ''" for obj in ("oldObject", "object"))
     return [
         (f"{has} || !({had})", f"the label {keys.PRIORITY_CLASS} can be changed but not removed"),
         (
@@ -131,11 +123,11 @@ def _priority(stopped: str, in_words: str) -> list[tuple[str, str]]:
     ]
 
 
-def _serving(kind: str) -> list[tuple[str, str]]:
+def _serving(kind: str) -> list[Rule]:
     return [
-        (f"{_label('object', keys.QUEUE)} != ''", f"the label {keys.QUEUE} cannot be removed"),
+        (f"{label('object', keys.QUEUE)} != ''", f"the label {keys.QUEUE} cannot be removed"),
         (
-            f"oldObject.?status.?readyReplicas.orValue(0) == 0 || {_same_label(keys.QUEUE)}",
+            f"oldObject.?status.?readyReplicas.orValue(0) == 0 || {same_label(keys.QUEUE)}",
             f"the label {keys.QUEUE} can change only while the {kind} has no ready replicas",
         ),
     ]
@@ -145,7 +137,7 @@ def _replicas(obj: str) -> str:
     return f"{obj}.?spec.?replicas.orValue(0)"
 
 
-def _scaling(stateful_set: str) -> list[tuple[str, str]]:
+def _scaling(stateful_set: str) -> list[Rule]:
     """For a StatefulSet or its Scale. Only the former, `stateful_set`, tells whether replicas are ready."""
     new, old = _replicas("object"), _replicas("oldObject")
     return [
@@ -160,7 +152,7 @@ def _scaling(stateful_set: str) -> list[tuple[str, str]]:
     ]
 
 
-def _stateful_set() -> list[tuple[str, str]]:
+def _stateful_set() -> list[Rule]:
     def request(holder: str) -> str:
         return f"{holder}.?resources.?requests[?name].or({holder}.?resources.?limits[?name]).orValue('0')"
 
@@ -195,28 +187,26 @@ def _stateful_set_scale() -> list[Obj]:
         (f"params.metadata.uid != oldObject.metadata.uid || {test}", text)
         for test, text in _scaling("params")
     ]
-    policy, binding = _policy("sluice-statefulset-scale", STATEFUL_SETS, keys.QUEUE, rules, parts=("scale",))
-    selector = policy["spec"]["matchConstraints"].pop("objectSelector")
-    policy["spec"]["paramKind"] = {"apiVersion": STATEFUL_SETS.api_version, "kind": STATEFUL_SETS.kind}
-    policy["spec"]["failurePolicy"] = (
-        "Ignore"  # it sees unqueued StatefulSets too, and must never block those
-    )
+    scale, binding = _policy("sluice-statefulset-scale", STATEFUL_SETS, keys.QUEUE, rules, parts=("scale",))
+    selector = scale["spec"]["matchConstraints"].pop("objectSelector")
+    scale["spec"]["paramKind"] = {"apiVersion": STATEFUL_SETS.api_version, "kind": STATEFUL_SETS.kind}
+    scale["spec"]["failurePolicy"] = "Ignore"  # it sees unqueued StatefulSets too, and must never block those
     binding["spec"]["paramRef"] = {"selector": selector, "parameterNotFoundAction": "Allow"}
-    return [policy, binding]
+    return [scale, binding]
 
 
-def _group_member() -> list[tuple[str, str]]:
+def _group_member() -> list[Rule]:
     def kept(key: str) -> str:
-        return f"{_annotation('object', key)} == {_annotation('oldObject', key)}"
+        return f"{annotation('object', key)} == {annotation('oldObject', key)}"
 
     fixed = (keys.GROUP_NAME, keys.GROUP_TOTAL, keys.GROUP_FAST_ADMISSION, keys.GROUP_SERVING, keys.ROLE)
-    retriable = (_annotation(obj, keys.GROUP_RETRIABLE) for obj in ("oldObject", "object"))
+    retriable = (annotation(obj, keys.GROUP_RETRIABLE) for obj in ("oldObject", "object"))
     rules = [
-        (_same_label(keys.GROUP_NAME), f"the label {keys.GROUP_NAME}"),
+        (same_label(keys.GROUP_NAME), f"the label {keys.GROUP_NAME}"),
         *((kept(key), f"the annotation {key}") for key in fixed),
         ("{} != 'false' || {} == 'false'".format(*retriable), f"{keys.GROUP_RETRIABLE}: false"),
     ]
-    unmanaged = f"{_label('oldObject', keys.MANAGED)} != 'true'"
+    unmanaged = f"{label('oldObject', keys.MANAGED)} != 'true'"
     return [
         (f"{unmanaged} || {test}", f"{what} cannot change on a pod in a group: create another pod instead")
         for test, what in rules
@@ -224,26 +214,16 @@ def _group_member() -> list[tuple[str, str]]:
 
 
 def _policy(
-    name: str, resource: Resource, label: str, rules: Sequence[tuple[str, str]], parts: Sequence[str] = ("",)
+    name: str,
+    resource: Resource,
+    key: str,
+    rules: Sequence[Rule],
+    parts: Sequence[str] = ("",),
+    when: str = "",
 ) -> list[Obj]:
     """Rules on updates of objects that have this label, before or after. `parts` are subresources."""
     match = {
-        "objectSelector": {"matchExpressions": [{"key": label, "operator": "Exists"}]},
-        "resourceRules": [
-            {
-                "apiGroups": [resource.group],
-                "apiVersions": [resource.version],
-                "operations": ["UPDATE"],
-                "resources": [f"{resource.plural}/{part}" if part else resource.plural for part in parts],
-            }
-        ],
+        "objectSelector": {"matchExpressions": [{"key": key, "operator": "Exists"}]},
+        "resourceRules": requests([resource], "UPDATE", parts=parts),
     }
-    validations = [{"expression": expression, "message": message} for expression, message in rules]
-    specs = {
-        POLICIES: {"failurePolicy": "Fail", "matchConstraints": match, "validations": validations},
-        POLICY_BINDINGS: {"policyName": name, "validationActions": ["Deny"]},
-    }
-    return [
-        {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": name}, "spec": spec}
-        for kind, spec in specs.items()
-    ]
+    return policy(name, match, rules, when=when)

@@ -12,6 +12,8 @@ from sluice.engine.decisions import Changes
 from sluice.engine.model import UNQUEUED, ClusterQueue, Cohort, Flavor, FlavorResource, Inactive
 from sluice.engine.state import Branch, Option, Queue, Tree
 
+_MOST_DEPTH = 64  # cohorts above a queue
+
 
 class Forest:
     def __init__(
@@ -24,7 +26,7 @@ class Forest:
         self._on_fell = on_fell
         self._on_grow = on_grow
         self._loose: dict[Queue | Branch, None] = {}  # in no tree since an edit
-        self._cyclic: dict[Queue | Branch, None] = {}
+        self._rootless: dict[Queue | Branch, None] = {}
 
     @property
     def edited(self) -> bool:
@@ -67,14 +69,14 @@ class Forest:
         branch.spec = spec
         if spec and spec.parent:
             self._touch(spec.parent).branches[branch] = None
-        while self._cyclic:
-            self._fell(self._cyclic.popitem()[0])
+        while self._rootless:
+            self._fell(self._rootless.popitem()[0])
 
     def forget_if_unused(self, queue: Queue) -> None:
         if not (queue.exists or queue.entries or queue.tally.reserving):
             self._fell(queue)
             del self._loose[queue], self.queues[queue.name]
-            self._cyclic.pop(queue, None)
+            self._rootless.pop(queue, None)
 
     def grow(self) -> None:
         """Gives every loose node a tree."""
@@ -84,7 +86,7 @@ class Forest:
                 self._changes.cohorts.add(node.name)
                 if not (node.spec or node.queues or node.branches):
                     del self.branches[node.name]
-                    self._cyclic.pop(node, None)
+                    self._rootless.pop(node, None)
                     continue
             if node.tree is None:
                 self._place(node)
@@ -108,29 +110,30 @@ class Forest:
     def _place(self, node: Queue | Branch) -> None:
         path: list[str] = []
         name = node.spec.cohort if isinstance(node, Queue) else node.name
-        while name and name not in path:
+        while name and name not in path and len(path) < _MOST_DEPTH:
             path.append(name)
             spec = self.branches[name].spec
             name = spec.parent if spec else None
-        cycle = _rotated(path[path.index(name) :]) if name else ()
-        if cycle:
-            self._cyclic[node] = None
-        if path and not cycle:
-            self._build(self._descend(self.branches[path[-1]]), ())
+        cycle = _rotated(path[path.index(name) :]) if name in path else ()
+        if name:
+            self._rootless[node] = None
+        if path and not name:
+            self._build(self._descend(self.branches[path[-1]]), None)
         elif isinstance(node, Queue):
             node.reset(None, node.spec.weight)
-            self._build(Tree([node], []), cycle)
+            self._build(Tree([node], []), _rootless(cycle) if name else None)
         else:
             node.reset(None, 1.0)
             node.cycle, node.tally = cycle, Tally()
 
     @staticmethod
     def _descend(root: Branch) -> Tree:
-        tree = Tree([], [root])
+        tree, depths = Tree([], [root]), {root: 1}
         root.reset(None, root.spec.weight if root.spec else 1.0)
         for branch in tree.branches:  # grows as it goes, parents first
             branch.cycle, branch.tally, branch.tree = (), Tally(), tree
-            for child in branch.branches:
+            for child in branch.branches if depths[branch] < _MOST_DEPTH else ():
+                depths[child] = depths[branch] + 1
                 child.reset(branch, child.spec.weight if child.spec else 1.0)
                 tree.branches.append(child)
             for queue in branch.queues:
@@ -138,7 +141,7 @@ class Forest:
                 tree.queues.append(queue)
         return tree
 
-    def _build(self, tree: Tree, cycle: tuple[str, ...]) -> None:
+    def _build(self, tree: Tree, rootless: Inactive | None) -> None:
         for queue in tree.queues:
             queue.lend(queue.spec.groups)
         for branch in reversed(tree.branches):
@@ -150,7 +153,7 @@ class Forest:
             queue.tree = tree
             queue.branches = tuple(self.branches[node.name] for node in queue.ancestors())
             queue.nested = any(branch.spec for branch in queue.branches[:-1])
-            queue.inactive = self._inactive(queue, cycle)
+            queue.inactive = self._inactive(queue, rootless)
             queue.options = [] if queue.inactive else self._options(queue)
             self._charge(tree, queue)
         self._on_grow(tree)
@@ -175,7 +178,7 @@ class Forest:
             for group in queue.spec.groups
         ]
 
-    def _inactive(self, queue: Queue, cycle: tuple[str, ...]) -> Inactive | None:
+    def _inactive(self, queue: Queue, rootless: Inactive | None) -> Inactive | None:
         if not queue.exists:
             return absent(queue.name)
         causes = [queue.spec.inactive] if queue.spec.inactive else []
@@ -186,13 +189,19 @@ class Forest:
             # Stopped and Terminating outrank a missing flavor, which outranks the caller's other causes.
             outranked = causes and causes[0].reason in ("Stopped", "Terminating")
             causes.insert(1 if outranked else 0, cause)
-        if cycle:
-            causes.append(Inactive("CohortCycle", f"cohorts form a cycle: {' -> '.join((*cycle, cycle[0]))}"))
+        if rootless:
+            causes.append(rootless)
         return Inactive(causes[0].reason, "; ".join(cause.message for cause in causes)) if causes else None
 
 
 def absent(name: str) -> Inactive:
     return Inactive("ClusterQueueDoesNotExist", f"ClusterQueue {name} does not exist")
+
+
+def _rootless(cycle: tuple[str, ...]) -> Inactive:
+    if cycle:
+        return Inactive("CohortCycle", f"cohorts form a cycle: {' -> '.join((*cycle, cycle[0]))}")
+    return Inactive("CohortTooDeep", f"it is under more than {_MOST_DEPTH} levels of cohorts")
 
 
 def _rotated(cycle: list[str]) -> tuple[str, ...]:

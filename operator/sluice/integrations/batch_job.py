@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 
 from sluice.api import keys
 from sluice.api.base import Obj
+from sluice.api.limits import check_pod_count
 from sluice.api.resources import JOBS
 from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Event, Update, merge_patch
 from sluice.facts.admissions import held_counts
 from sluice.facts.closeness import topology_request
 from sluice.facts.pod_sets import pod_set
-from sluice.facts.records import Pod, Record, annotations_of, labels_of, marked
+from sluice.facts.records import Pod, Record, annotations_of, controller_of, labels_of, marked
 from sluice.integrations.gates import ungate
 from sluice.integrations.injection import Injection, unmark
 from sluice.integrations.work import Actions, Cause, Job, within
@@ -25,6 +26,7 @@ def suspend(job: Obj) -> None:
     """Checks and holds a Job that is being created. Raises ValueError."""
     spec, annotations = job["spec"], annotations_of(job)
     count = _count(spec)
+    check_pod_count("the Job", count)
     if keys.MIN_PARALLELISM in annotations and _min_count(job, count) is None:
         given = annotations[keys.MIN_PARALLELISM]
         raise ValueError(
@@ -42,6 +44,9 @@ def suspend(job: Obj) -> None:
     topology_request(annotations_of(spec["template"]), count)
     spec["suspend"] = True
     unmark(spec["template"].get("metadata") or {})
+    labels_of(spec["template"]).pop(keys.MANAGED, None)
+    if keys.QUEUE not in labels_of(job):
+        job["metadata"]["labels"] = labels_of(job) | {keys.MANAGED: "true"}  # so that the policies guard it
 
 
 def _count(spec: Obj) -> int:
@@ -125,10 +130,29 @@ class BatchJob(Job):
         return len(sets) == 1 and within(self._spec["template"]["spec"], sets[0].template.get("spec") or {})
 
     def outgrew(self, workload: Workload) -> bool:
-        too_many = self._needed() > sum(held_counts(workload).values())
-        if self._injected:
-            return too_many or not self._same_pods(workload)
+        held = sum(held_counts(workload).values())
+        too_many = self._needed() > held
+        if self.started:
+            return too_many or not self._same_pods(workload) or self._escaped(held)
         return (too_many and not workload.spec.pod_sets[0].min_count) or not self.describes(workload)
+
+    def _escaped(self, held: int) -> bool:
+        """Pods were relabelled out of the Job's selector, and it has made others in their place."""
+        running = [pod for pod in self.pods if pod.may_run and not pod.deleting]
+        owners = (controller_of(pod.load()) for pod in running)
+        return len(running) > held and any(not owner or owner["uid"] != self.record.uid for owner in owners)
+
+    def tidy(self, workload: Workload | None) -> Actions:
+        """A Job replaces a pod that is still terminating. Once that has happened twice over, it must wait."""
+        held = sum(held_counts(workload).values()) if workload else 0
+        piling = 0 < held < sum(pod.may_run and pod.deleting for pod in self.pods)
+        if not piling or self._spec.get("podReplacementPolicy") == "Failed":
+            return super().tidy(workload)
+        message = "More pods are terminating than its quota holds: from now on, a replacement waits for its pod to end"
+        patch = {"spec": {"podReplacementPolicy": "Failed"}}
+        return Actions(
+            [Update(JOBS, self.obj, patch)], [Event(self.obj, "ReplacementDelayed", message, routine=False)]
+        )
 
     def _needed(self) -> int:
         """The most pods that it will still run at once."""
@@ -166,6 +190,9 @@ class BatchJob(Job):
         (injection,) = injections.values()
         if self._injected and not self._spec.get("suspend"):
             return Actions([ungate(pod, injection) for pod in self._unpinned() if injection.lets_go(pod.uid)])
+        selector = self._spec["template"]["spec"].get("nodeSelector") or {}
+        if not self._spec.get("suspend") and injection.node_selector.items() <= selector.items():
+            return Actions()  # an older Kueue started it, and left no marks
         if not self._injected and (writes := self._make_editable()):
             return Actions(writes)
         job = self.record.load()

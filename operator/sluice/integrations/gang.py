@@ -107,7 +107,13 @@ class Gang(Members):
         return f"the gang has {self._minimum - self._short + len(self._waiting)} of its {self._minimum} pods"
 
     def candidates(self, workload: Workload) -> Sequence[Pod]:
-        return self._waiting if workload.status.admission else self._chosen()
+        if not workload.status.admission:
+            return self._chosen()
+        if workload.spec.queue_name:
+            return self._waiting
+        # A reservation that costs nothing has no place for a pod that must pay.
+        group = self.record.load()
+        return [pod for pod in self._waiting if keys.QUEUE not in _queue_labels(pod.load(), group)]
 
     def pod_sets(self) -> list[PodSet] | None:
         chosen = self._chosen()
@@ -116,11 +122,13 @@ class Gang(Members):
             raise ComposeError(
                 f"the gang has {len(counts)} different shapes of pod, and {MOST_ROLES} is the limit"
             )
-        if keys.QUEUE not in labels_of(self.record.load()):
-            queues = {_queue_labels(pod.load()).get(keys.QUEUE, "no queue") for pod in chosen}
-            if len(queues) > 1:
-                raise ComposeError(f"its pods disagree on {keys.QUEUE}: {', '.join(sorted(queues))}")
+        if len(queues := self._queues(chosen)) > 1:
+            raise ComposeError(f"its pods disagree on {keys.QUEUE}: {', '.join(sorted(queues))}")
         return [pod_set_of_pod(role, samples[role].load(), counts[role]) for role in sorted(counts)] or None
+
+    def _queues(self, pods: Sequence[Pod]) -> set[str]:
+        group = self.record.load()
+        return {_queue_labels(pod.load(), group).get(keys.QUEUE, "no queue") for pod in pods}
 
     def describes(self, workload: Workload) -> bool:
         counts = Counter(pod.role for pod in self._chosen())

@@ -9,7 +9,7 @@ from sluice.api.base import Obj
 from sluice.api.resources import PODS
 from sluice.api.writes import Update, merge_patch
 from sluice.facts.closeness import topology_request
-from sluice.facts.records import Pod, annotations_of, labels_of
+from sluice.facts.records import Pod, annotations_of, is_gated, labels_of, marked
 from sluice.integrations.injection import Injection, unmark
 
 _SHAPE = (
@@ -39,8 +39,11 @@ def gate(pod: Obj) -> None:
     unmark(metadata)
     for key in (keys.FOLLOWER, keys.CHARGED_TO, keys.PLANNED_NODE, keys.PLANNED_AT):
         annotations_of(pod).pop(key, None)
+    if spec.get("resourceClaims") and not marked(pod, keys.PREBUILT_WORKLOAD):
+        annotations_of(pod).pop(keys.ROLE, None)  # only the hash tells its devices from another member's
+    ready_made = is_gated(spec) and labels_of(pod).get(keys.MANAGED) == "true"
     metadata["labels"] = labels_of(pod) | {keys.MANAGED: "true"}
-    metadata["annotations"] = {keys.ROLE: role_hash(spec)} | annotations_of(pod)
+    metadata["annotations"] = ({} if ready_made else {keys.ROLE: role_hash(spec)}) | annotations_of(pod)
     gates = spec.setdefault("schedulingGates", [])
     if all(entry["name"] != keys.ADMISSION_GATE for entry in gates):
         gates.append({"name": keys.ADMISSION_GATE})

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from sluice.api import conditions, keys
 from sluice.api.base import Obj
+from sluice.api.limits import check_pod_count
 from sluice.api.resources import PODS
 from sluice.api.schema import SUBDOMAIN
 from sluice.api.workload import PodSet, Workload
@@ -46,6 +47,7 @@ def prepare(pod: Obj) -> None:
         raise ValueError(
             f"a pod in a group needs the annotation {keys.GROUP_TOTAL}, a whole number from 1{given}"
         )
+    check_pod_count(f"the group {name}", total_count(pod))
     if index := labels_of(pod).get(annotations.get(keys.GROUP_POD_INDEX_LABEL, "")):
         pod["metadata"]["labels"][keys.GROUP_POD_INDEX] = index
     # Without it, a member that succeeded and was deleted would look like one that failed.

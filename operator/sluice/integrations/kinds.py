@@ -105,5 +105,15 @@ def _or_bare(job: Job, workload: Workload | None, owned_by: set[str]) -> Work:
     return job if ours else Work(job.pods)
 
 
+def usual_name(workload: Obj) -> str | None:
+    """The name that Sluice would have given a Workload that was made for one pod, Job or StatefulSet."""
+    uid = labels_of(workload).get(keys.JOB_UID)
+    for owner in workload["metadata"].get("ownerReferences") or ():
+        for resource in (PODS, JOBS, STATEFUL_SETS) if owner["uid"] == uid else ():
+            if (owner["apiVersion"], owner["kind"]) == (resource.api_version, resource.kind):
+                return keys.workload_name(resource.kind, resource.group, owner["name"], owner["uid"])
+    return None
+
+
 def made_for_work(workload: Workload) -> bool:
     return keys.JOB_UID in workload.metadata.labels or keys.IS_GROUP in workload.metadata.annotations

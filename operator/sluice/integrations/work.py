@@ -190,6 +190,8 @@ def owner_reference(resource: Resource, record: Record) -> Obj:
 
 def within(spec: Obj, limit: Obj) -> bool:
     """Whether a pod spec asks for no more of anything than another does."""
+    if len(spec.get("resourceClaims") or ()) > len(limit.get("resourceClaims") or ()):
+        return False
     if all(
         spec.get(part) == limit.get(part)
         for part in ("containers", "initContainers", "resources", "overhead")

@@ -95,6 +95,9 @@ spec:
       - UPDATE
       resources:
       - pods
+  matchConditions:
+  - name: applies
+    expression: '!(object.metadata.?labels[?''kueue.x-k8s.io/managed''].orValue('''') == oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].orValue(''''))'
   validations:
   - expression: oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].orValue('') != 'true' || object.metadata.?labels[?'kueue.x-k8s.io/managed'].orValue('')
       == oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].orValue('') || oldObject.?status.?phase.orValue('')
@@ -403,6 +406,643 @@ metadata:
   name: sluice-placeholders
 spec:
   policyName: sluice-placeholders
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sluice-guard-new-pods
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - pods
+  matchConditions:
+  - name: applies
+    expression: (!(!object.metadata.?labels[?'kueue.x-k8s.io/managed'].hasValue() || object.spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == 'kueue.x-k8s.io/admission')) || !(!(object.metadata.?labels[?'kueue.x-k8s.io/podset'].hasValue()
+      || object.metadata.?labels[?'kueue.x-k8s.io/cluster-queue-name'].hasValue() || object.metadata.?labels[?'kueue.x-k8s.io/local-queue-name'].hasValue())
+      || authorizer.group('batch').resource('jobs').subresource('status').namespace(request.namespace).check('update').allowed())
+      || !(!object.metadata.?labels[?'sluice.dev/placeholder-for'].hasValue())) && !authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed()
+  validations:
+  - expression: '!object.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue() || object.spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == ''kueue.x-k8s.io/admission'')'
+    message: 'the label kueue.x-k8s.io/managed is Sluice''s to set: remove it, and name a queue with kueue.x-k8s.io/queue-name'
+  - expression: '!(object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue() || object.metadata.?labels[?''kueue.x-k8s.io/cluster-queue-name''].hasValue()
+      || object.metadata.?labels[?''kueue.x-k8s.io/local-queue-name''].hasValue()) || authorizer.group(''batch'').resource(''jobs'').subresource(''status'').namespace(request.namespace).check(''update'').allowed()'
+    message: 'these labels record an admission, and are Sluice''s to set: kueue.x-k8s.io/podset, kueue.x-k8s.io/cluster-queue-name,
+      kueue.x-k8s.io/local-queue-name'
+  - expression: '!object.metadata.?labels[?''sluice.dev/placeholder-for''].hasValue()'
+    message: the label sluice.dev/placeholder-for is Sluice's to set
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-guard-new-pods
+spec:
+  policyName: sluice-guard-new-pods
+  validationActions:
+  - Deny
+  matchResources:
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/managed
+        operator: Exists
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-guard-new-pods-podset
+spec:
+  policyName: sluice-guard-new-pods
+  validationActions:
+  - Deny
+  matchResources:
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/podset
+        operator: Exists
+      - key: kueue.x-k8s.io/managed
+        operator: DoesNotExist
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-guard-new-pods-cluster-queue-name
+spec:
+  policyName: sluice-guard-new-pods
+  validationActions:
+  - Deny
+  matchResources:
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/cluster-queue-name
+        operator: Exists
+      - key: kueue.x-k8s.io/managed
+        operator: DoesNotExist
+      - key: kueue.x-k8s.io/podset
+        operator: DoesNotExist
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-guard-new-pods-local-queue-name
+spec:
+  policyName: sluice-guard-new-pods
+  validationActions:
+  - Deny
+  matchResources:
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/local-queue-name
+        operator: Exists
+      - key: kueue.x-k8s.io/managed
+        operator: DoesNotExist
+      - key: kueue.x-k8s.io/podset
+        operator: DoesNotExist
+      - key: kueue.x-k8s.io/cluster-queue-name
+        operator: DoesNotExist
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-guard-new-pods-placeholder-for
+spec:
+  policyName: sluice-guard-new-pods
+  validationActions:
+  - Deny
+  matchResources:
+    objectSelector:
+      matchExpressions:
+      - key: sluice.dev/placeholder-for
+        operator: Exists
+      - key: kueue.x-k8s.io/managed
+        operator: DoesNotExist
+      - key: kueue.x-k8s.io/podset
+        operator: DoesNotExist
+      - key: kueue.x-k8s.io/cluster-queue-name
+        operator: DoesNotExist
+      - key: kueue.x-k8s.io/local-queue-name
+        operator: DoesNotExist
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sluice-guard-pods
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - pods
+  matchConditions:
+  - name: applies
+    expression: '!authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()'
+  validations:
+  - expression: object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/admission') ||
+      !oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/admission')
+    message: only Sluice removes the gate kueue.x-k8s.io/admission, once the pod is admitted
+  - expression: object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/topology') ||
+      !oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/topology')
+    message: only Sluice removes the gate kueue.x-k8s.io/topology, once the pod is admitted
+  - expression: object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      || oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].hasValue() && oldObject.spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == 'kueue.x-k8s.io/admission') && object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '' || !oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].hasValue() && !(oldObject.metadata.?labels[?'kueue.x-k8s.io/podset'].hasValue()
+      && !oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].hasValue() || oldObject.metadata.?annotations[?'sluice.dev/charged-to'].orValue('')
+      != '') && !oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/admission')
+      && object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') == ''
+    message: the label kueue.x-k8s.io/queue-name can change only while the pod waits in a queue, and cannot be removed
+  - expression: object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'].orValue('') == oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'].orValue('')
+      || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/admission')
+    message: the label kueue.x-k8s.io/max-exec-time-seconds can change only while the pod waits
+  - expression: object.metadata.?labels.orValue({}).all(key, !(key in ["kueue.x-k8s.io/managed", "scheduling.x-k8s.io/pod-group",
+      "kueue.x-k8s.io/podset", "kueue.x-k8s.io/cluster-queue-name", "kueue.x-k8s.io/local-queue-name", "kueue.x-k8s.io/pod-group-name",
+      "kueue.x-k8s.io/prebuilt-workload-name"] || key.startsWith('sluice.dev/')) || oldObject.metadata.?labels.orValue({})[?key]
+      == object.metadata.?labels.orValue({})[?key]) && oldObject.metadata.?labels.orValue({}).all(key, !(key in
+      ["kueue.x-k8s.io/managed", "scheduling.x-k8s.io/pod-group", "kueue.x-k8s.io/podset", "kueue.x-k8s.io/cluster-queue-name",
+      "kueue.x-k8s.io/local-queue-name", "kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/prebuilt-workload-name"]
+      || key.startsWith('sluice.dev/')) || object.metadata.?labels.orValue({})[?key] == oldObject.metadata.?labels.orValue({})[?key])
+    message: 'Sluice accounts by these labels, so they cannot change: kueue.x-k8s.io/managed, scheduling.x-k8s.io/pod-group,
+      kueue.x-k8s.io/podset, kueue.x-k8s.io/cluster-queue-name, kueue.x-k8s.io/local-queue-name, kueue.x-k8s.io/pod-group-name,
+      kueue.x-k8s.io/prebuilt-workload-name, sluice.dev/*'
+  - expression: object.metadata.?annotations.orValue({}).all(key, !(key in ["kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/prebuilt-workload-name",
+      "kueue.x-k8s.io/workload", "kueue.x-k8s.io/role-hash", "kueue.x-k8s.io/pod-suspending-parent", "kueue.x-k8s.io/pod-group-total-count",
+      "kueue.x-k8s.io/pod-group-fast-admission", "kueue.x-k8s.io/pod-group-serving"] || key.startsWith('sluice.dev/'))
+      || oldObject.metadata.?annotations.orValue({})[?key] == object.metadata.?annotations.orValue({})[?key]) &&
+      oldObject.metadata.?annotations.orValue({}).all(key, !(key in ["kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/prebuilt-workload-name",
+      "kueue.x-k8s.io/workload", "kueue.x-k8s.io/role-hash", "kueue.x-k8s.io/pod-suspending-parent", "kueue.x-k8s.io/pod-group-total-count",
+      "kueue.x-k8s.io/pod-group-fast-admission", "kueue.x-k8s.io/pod-group-serving"] || key.startsWith('sluice.dev/'))
+      || object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])
+    message: 'Sluice accounts by these annotations, so they cannot change: kueue.x-k8s.io/pod-group-name, kueue.x-k8s.io/prebuilt-workload-name,
+      kueue.x-k8s.io/workload, kueue.x-k8s.io/role-hash, kueue.x-k8s.io/pod-suspending-parent, kueue.x-k8s.io/pod-group-total-count,
+      kueue.x-k8s.io/pod-group-fast-admission, kueue.x-k8s.io/pod-group-serving, sluice.dev/*'
+  - expression: '!(oldObject.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue() && !oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()
+      || oldObject.metadata.?annotations[?''sluice.dev/charged-to''].orValue('''') != '''') || object.metadata.?labels[?''batch.kubernetes.io/controller-uid''].orValue('''')
+      == oldObject.metadata.?labels[?''batch.kubernetes.io/controller-uid''].orValue('''') && object.metadata.?labels[?''controller-uid''].orValue('''')
+      == oldObject.metadata.?labels[?''controller-uid''].orValue('''') && object.metadata.?ownerReferences.orValue([]).filter(o,
+      o.?controller.orValue(false)) == oldObject.metadata.?ownerReferences.orValue([]).filter(o, o.?controller.orValue(false))
+      || authorizer.group(''batch'').resource(''jobs'').subresource(''status'').namespace(request.namespace).check(''update'').allowed()'
+    message: this pod runs on its Job's quota, and cannot be taken from the Job
+  - expression: '!(oldObject.metadata.?annotations[?''kueue.x-k8s.io/pod-suspending-parent''].orValue('''') == ''statefulset'')
+      || object.metadata.?ownerReferences.orValue([]).filter(o, o.?controller.orValue(false)) == oldObject.metadata.?ownerReferences.orValue([]).filter(o,
+      o.?controller.orValue(false)) || authorizer.group(''apps'').resource(''statefulsets'').subresource(''status'').namespace(request.namespace).check(''update'').allowed()'
+    message: this pod runs on its StatefulSet's quota, and cannot be taken from the StatefulSet
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-guard-pods
+spec:
+  policyName: sluice-guard-pods
+  validationActions:
+  - Deny
+  matchResources:
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/managed
+        operator: Exists
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-guard-pods-podset
+spec:
+  policyName: sluice-guard-pods
+  validationActions:
+  - Deny
+  matchResources:
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/podset
+        operator: Exists
+      - key: kueue.x-k8s.io/managed
+        operator: DoesNotExist
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-guard-pods-cluster-queue-name
+spec:
+  policyName: sluice-guard-pods
+  validationActions:
+  - Deny
+  matchResources:
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/cluster-queue-name
+        operator: Exists
+      - key: kueue.x-k8s.io/managed
+        operator: DoesNotExist
+      - key: kueue.x-k8s.io/podset
+        operator: DoesNotExist
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-guard-pods-local-queue-name
+spec:
+  policyName: sluice-guard-pods
+  validationActions:
+  - Deny
+  matchResources:
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/local-queue-name
+        operator: Exists
+      - key: kueue.x-k8s.io/managed
+        operator: DoesNotExist
+      - key: kueue.x-k8s.io/podset
+        operator: DoesNotExist
+      - key: kueue.x-k8s.io/cluster-queue-name
+        operator: DoesNotExist
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-guard-pods-queue-name
+spec:
+  policyName: sluice-guard-pods
+  validationActions:
+  - Deny
+  matchResources:
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/queue-name
+        operator: Exists
+      - key: kueue.x-k8s.io/managed
+        operator: DoesNotExist
+      - key: kueue.x-k8s.io/podset
+        operator: DoesNotExist
+      - key: kueue.x-k8s.io/cluster-queue-name
+        operator: DoesNotExist
+      - key: kueue.x-k8s.io/local-queue-name
+        operator: DoesNotExist
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sluice-guard-jobs
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - jobs
+  matchConditions:
+  - name: applies
+    expression: '!authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()'
+  validations:
+  - expression: oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') == '' || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != ''
+    message: the label kueue.x-k8s.io/queue-name ties this to a queue, and cannot be removed
+  - expression: object.spec.?suspend.orValue(false) || !oldObject.spec.?suspend.orValue(false)
+    message: only Sluice resumes a queued Job, once it is admitted
+  - expression: object.spec.?suspend.orValue(false) || object.spec.?parallelism.orValue(0) <= oldObject.spec.?parallelism.orValue(0)
+      && object.spec.?completions.orValue(0) <= oldObject.spec.?completions.orValue(0)
+    message: a queued Job can grow only while it is suspended, and then queues again
+  - expression: object.spec.?suspend.orValue(false) || object.spec.?podReplacementPolicy == oldObject.spec.?podReplacementPolicy
+    message: the podReplacementPolicy of a queued Job can change only while it is suspended
+  - expression: 'oldObject.spec.template.?metadata.?annotations[?''kueue.x-k8s.io/workload''].hasValue() ? object.spec.template
+      == oldObject.spec.template : !object.spec.template.?metadata.?annotations[?''kueue.x-k8s.io/workload''].hasValue()'
+    message: Sluice records an admission in the Job's template, which cannot be edited until it is taken back
+  - expression: object.metadata.?labels.orValue({}).all(key, !(key in ["kueue.x-k8s.io/managed", "kueue.x-k8s.io/prebuilt-workload-name"]
+      || key.startsWith('sluice.dev/')) || oldObject.metadata.?labels.orValue({})[?key] == object.metadata.?labels.orValue({})[?key])
+      && oldObject.metadata.?labels.orValue({}).all(key, !(key in ["kueue.x-k8s.io/managed", "kueue.x-k8s.io/prebuilt-workload-name"]
+      || key.startsWith('sluice.dev/')) || object.metadata.?labels.orValue({})[?key] == oldObject.metadata.?labels.orValue({})[?key])
+    message: 'Sluice accounts by these labels, so they cannot change: kueue.x-k8s.io/managed, kueue.x-k8s.io/prebuilt-workload-name,
+      sluice.dev/*'
+  - expression: object.metadata.?annotations.orValue({}).all(key, !(key in ["kueue.x-k8s.io/prebuilt-workload-name"]
+      || key.startsWith('sluice.dev/')) || oldObject.metadata.?annotations.orValue({})[?key] == object.metadata.?annotations.orValue({})[?key])
+      && oldObject.metadata.?annotations.orValue({}).all(key, !(key in ["kueue.x-k8s.io/prebuilt-workload-name"]
+      || key.startsWith('sluice.dev/')) || object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])
+    message: 'Sluice accounts by these annotations, so they cannot change: kueue.x-k8s.io/prebuilt-workload-name,
+      sluice.dev/*'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-guard-jobs
+spec:
+  policyName: sluice-guard-jobs
+  validationActions:
+  - Deny
+  matchResources:
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/queue-name
+        operator: Exists
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-guard-jobs-managed
+spec:
+  policyName: sluice-guard-jobs
+  validationActions:
+  - Deny
+  matchResources:
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/managed
+        operator: Exists
+      - key: kueue.x-k8s.io/queue-name
+        operator: DoesNotExist
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sluice-guard-podgroups
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - scheduling.x-k8s.io
+      apiVersions:
+      - v1alpha1
+      operations:
+      - UPDATE
+      resources:
+      - podgroups
+  matchConditions:
+  - name: applies
+    expression: '!authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()'
+  validations:
+  - expression: oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') == '' || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != ''
+    message: the label kueue.x-k8s.io/queue-name ties this to a queue, and cannot be removed
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-guard-podgroups
+spec:
+  policyName: sluice-guard-podgroups
+  validationActions:
+  - Deny
+  matchResources:
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/queue-name
+        operator: Exists
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sluice-guard-workloads
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - kueue.x-k8s.io
+      apiVersions:
+      - v1beta2
+      operations:
+      - UPDATE
+      resources:
+      - workloads
+  matchConditions:
+  - name: applies
+    expression: '!authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()'
+  validations:
+  - expression: '!(oldObject.metadata.?ownerReferences.hasValue() || oldObject.?status.?admission.hasValue()) ||
+      object.?spec.orValue({}).all(field, field == ''active'' || oldObject.?spec[?field] == object.?spec[?field])
+      && oldObject.?spec.orValue({}).all(field, field == ''active'' || object.?spec[?field] == oldObject.?spec[?field])'
+    message: 'of this Workload''s spec only `active` can change: edit its Job or pod'
+  - expression: ('kueue.x-k8s.io/resource-in-use' in object.metadata.?finalizers.orValue([])) == ('kueue.x-k8s.io/resource-in-use'
+      in oldObject.metadata.?finalizers.orValue([])) && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+    message: a Workload's owners and its finalizer kueue.x-k8s.io/resource-in-use are Sluice's to change
+  - expression: object.metadata.?labels.orValue({}).all(key, !(key in ["kueue.x-k8s.io/job-uid"] || key.startsWith('sluice.dev/'))
+      || oldObject.metadata.?labels.orValue({})[?key] == object.metadata.?labels.orValue({})[?key]) && oldObject.metadata.?labels.orValue({}).all(key,
+      !(key in ["kueue.x-k8s.io/job-uid"] || key.startsWith('sluice.dev/')) || object.metadata.?labels.orValue({})[?key]
+      == oldObject.metadata.?labels.orValue({})[?key])
+    message: 'Sluice accounts by these labels, so they cannot change: kueue.x-k8s.io/job-uid, sluice.dev/*'
+  - expression: object.metadata.?annotations.orValue({}).all(key, !(key in ["kueue.x-k8s.io/is-group-workload"]
+      || key.startsWith('sluice.dev/')) || oldObject.metadata.?annotations.orValue({})[?key] == object.metadata.?annotations.orValue({})[?key])
+      && oldObject.metadata.?annotations.orValue({}).all(key, !(key in ["kueue.x-k8s.io/is-group-workload"] || key.startsWith('sluice.dev/'))
+      || object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])
+    message: 'Sluice accounts by these annotations, so they cannot change: kueue.x-k8s.io/is-group-workload, sluice.dev/*'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-guard-workloads
+spec:
+  policyName: sluice-guard-workloads
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sluice-guard-templates
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - jobs
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - deployments
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - replicasets
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - statefulsets
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - daemonsets
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - cronjobs
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - replicationcontrollers
+  matchConditions:
+  - name: applies
+    expression: '(!(["kueue.x-k8s.io/podset", "kueue.x-k8s.io/cluster-queue-name", "kueue.x-k8s.io/local-queue-name",
+      "sluice.dev/placeholder-for"].all(key, !(key in dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({}))
+      || (oldObject == null ? {} : dyn(oldObject).?spec.?jobTemplate.?spec.?template.or(dyn(oldObject).?spec.?template).?metadata.?labels.orValue({}))[?key]
+      == dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({})[?key]))
+      || !(request.resource.resource != ''replicasets'' || !(''kueue.x-k8s.io/managed'' in (oldObject == null ?
+      {} : dyn(oldObject).?spec.?jobTemplate.?spec.?template.or(dyn(oldObject).?spec.?template).?metadata.?labels.orValue({})))
+      || (oldObject == null ? {} : dyn(oldObject).?spec.?jobTemplate.?spec.?template.or(dyn(oldObject).?spec.?template).?metadata.?labels.orValue({}))[?''kueue.x-k8s.io/queue-name'']
+      == dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({})[?''kueue.x-k8s.io/queue-name'']
+      && ''kueue.x-k8s.io/managed'' in dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({})))
+      && !authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()'
+  validations:
+  - expression: '["kueue.x-k8s.io/podset", "kueue.x-k8s.io/cluster-queue-name", "kueue.x-k8s.io/local-queue-name",
+      "sluice.dev/placeholder-for"].all(key, !(key in dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({}))
+      || (oldObject == null ? {} : dyn(oldObject).?spec.?jobTemplate.?spec.?template.or(dyn(oldObject).?spec.?template).?metadata.?labels.orValue({}))[?key]
+      == dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({})[?key])'
+    message: 'these labels are Sluice''s to set, so remove them from the pod template: kueue.x-k8s.io/podset, kueue.x-k8s.io/cluster-queue-name,
+      kueue.x-k8s.io/local-queue-name, sluice.dev/placeholder-for'
+  - expression: 'request.resource.resource != ''replicasets'' || !(''kueue.x-k8s.io/managed'' in (oldObject == null
+      ? {} : dyn(oldObject).?spec.?jobTemplate.?spec.?template.or(dyn(oldObject).?spec.?template).?metadata.?labels.orValue({})))
+      || (oldObject == null ? {} : dyn(oldObject).?spec.?jobTemplate.?spec.?template.or(dyn(oldObject).?spec.?template).?metadata.?labels.orValue({}))[?''kueue.x-k8s.io/queue-name'']
+      == dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({})[?''kueue.x-k8s.io/queue-name'']
+      && ''kueue.x-k8s.io/managed'' in dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({})'
+    message: 'this ReplicaSet''s pods are queued: change the label of its Deployment instead'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-guard-templates
+spec:
+  policyName: sluice-guard-templates
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sluice-require-queue-pods
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels:
+        sluice.dev/require-queue: 'true'
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - pods
+  validations:
+  - expression: object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/admission') &&
+      object.metadata.?labels[?'kueue.x-k8s.io/managed'].hasValue() && (object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '' || object.metadata.?annotations[?'sluice.dev/charged-to'].orValue('') != '') || object.metadata.?labels[?'kueue.x-k8s.io/podset'].hasValue()
+      || object.metadata.?labels[?'sluice.dev/placeholder-for'].hasValue() || object.metadata.?ownerReferences.orValue([]).filter(o,
+      o.?controller.orValue(false)).exists(o, o.kind == 'Node') && authorizer.group('').resource('nodes').subresource('status').name(object.spec.?nodeName.orValue('')).check('patch').allowed()
+      || size(object.metadata.?ownerReferences.orValue([]).filter(o, o.?controller.orValue(false))) == 0 && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed()
+    message: 'this namespace requires a queue: add the label kueue.x-k8s.io/queue-name'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-require-queue-pods
+spec:
+  policyName: sluice-require-queue-pods
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sluice-require-queue-owners
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels:
+        sluice.dev/require-queue: 'true'
+    resourceRules:
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - jobs
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - deployments
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - statefulsets
+  validations:
+  - expression: object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != '' || 'kueue.x-k8s.io/queue-name'
+      in dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({})
+    message: 'this namespace requires a queue: add the label kueue.x-k8s.io/queue-name'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-require-queue-owners
+spec:
+  policyName: sluice-require-queue-owners
   validationActions:
   - Deny
 ---

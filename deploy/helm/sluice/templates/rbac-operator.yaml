@@ -77,6 +77,14 @@ rules:
     resources: [workloads]
     verbs: [create, patch, delete]
 
+  # Whether a pod comes from the Job controller, and who reads the metrics.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+
   # A Workload blocks its owner's deletion. Clusters such as OpenShift require this to say so.
   - apiGroups: [""]
     resources: [pods/finalizers]

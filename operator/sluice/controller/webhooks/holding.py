@@ -5,9 +5,11 @@ import re
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
+from sluice.api.limits import check_pod_count
 from sluice.api.resources import (
     JOBS,
     LOCAL_QUEUES,
+    NODES,
     POD_GROUPS,
     PODS,
     WORKLOAD_PRIORITY_CLASSES,
@@ -20,22 +22,24 @@ from sluice.facts.records import annotations_of, controller_of, is_gated, labels
 from sluice.integrations import batch_job, gates, group, kinds, serving
 from sluice.integrations.compose import execution_limit
 from sluice.kube.client import Client
+from sluice.kube.reviews import Reviews, action
 
 
 class Holding:
     def __init__(self, configuration: Configuration, mirror: Mirror, client: Client) -> None:
         self._configuration, self._mirror, self._client = configuration, mirror, client
-        self._enabled = kinds.enabled(configuration)
+        self._enabled, self._reviews = kinds.enabled(configuration), Reviews(client)
 
-    async def hold(self, resource: Resource, namespace: str, obj: Obj, old: Obj | None) -> None:
-        """Changes `obj`. Raises ValueError with what is wrong with it."""
+    async def hold(self, resource: Resource, namespace: str, obj: Obj, old: Obj | None, sender: Obj) -> None:
+        """Changes `obj`. `sender` is a UserInfo. Raises ValueError with what is wrong with it."""
         if resource is PODS:
-            await self._hold_pod(namespace, obj)
+            await self._hold_pod(namespace, obj, sender)
         elif not await self._queued(namespace, obj, old):
             return
         elif resource is JOBS:
             batch_job.suspend(obj)
         elif old is None or keys.QUEUE in labels_of(obj):
+            check_pod_count(f"the {resource.kind}", obj["spec"].get("replicas", 1))
             serving.mark_template(obj)
 
     async def _queued(self, namespace: str, obj: Obj, old: Obj | None) -> bool:
@@ -50,22 +54,36 @@ class Holding:
             _check_labels(obj)
         return True
 
-    async def _hold_pod(self, namespace: str, pod: Obj) -> None:
+    async def _hold_pod(self, namespace: str, pod: Obj, sender: Obj) -> None:
         labels, annotations = labels_of(pod), annotations_of(pod)
         in_gang = bool(labels.get(keys.POD_GROUP)) and POD_GROUPS in self._mirror.resources
         held = is_gated(pod["spec"]) and labels.get(keys.MANAGED) == "true"
-        if keys.STATIC_POD in annotations or (held and not in_gang):
+        if keys.STATIC_POD in annotations and await self._mirrored(pod, sender):
             return
-        if payer := await self._owner_workload(namespace, pod):
+        payer = await self._owner_workload(namespace, pod)
+        # Anyone can write an owner reference, so it counts only from whoever runs Jobs.
+        if payer and await self._reviews.allows(sender, action("update", JOBS, "status", namespace)):
             # A Job that was placed whole pins its own pods.
             if in_gang and (held or not is_gated(pod["spec"])):
                 gates.gate(pod)
                 pod["metadata"]["annotations"][keys.CHARGED_TO] = payer
             return
-        wanted = in_gang or PODS in self._enabled or keys.SUSPENDING_PARENT in annotations
+        wanted = (
+            in_gang
+            or PODS in self._enabled
+            or keys.SUSPENDING_PARENT in annotations
+            or keys.MANAGED in labels
+        )
         if wanted and (await self._queued(namespace, pod, None) or in_gang):
             gates.gate(pod)
             group.prepare(pod)
+
+    async def _mirrored(self, pod: Obj, sender: Obj) -> bool:
+        """Whether it stands for a static pod, which its kubelet runs whatever the cluster says."""
+        owner, node = controller_of(pod), pod["spec"].get("nodeName")
+        if not node or (owner and owner["kind"] != NODES.kind):
+            return False
+        return await self._reviews.allows(sender, action("patch", NODES, "status", name=node))
 
     async def _owner_workload(self, namespace: str, pod: Obj) -> str | None:
         owner = controller_of(pod)

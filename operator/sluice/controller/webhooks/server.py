@@ -27,7 +27,8 @@ def application(holding: Holding, giving_way: GivingWay) -> web.Application:
         asked = review["request"]
         obj = asked["object"]
         try:
-            await holding.hold(_KINDS[asked["kind"]["kind"]], asked["namespace"], obj, asked.get("oldObject"))
+            resource, old = _KINDS[asked["kind"]["kind"]], asked.get("oldObject")
+            await holding.hold(resource, asked["namespace"], obj, old, asked["userInfo"])
         except ValueError as error:
             return _refuse(review, 422, str(error))
         except ApiError as error:

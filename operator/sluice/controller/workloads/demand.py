@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from sluice.api import conditions, keys
 from sluice.api.base import Obj
+from sluice.api.limits import check_pod_count
 from sluice.api.resources import RUNTIME_CLASSES
 from sluice.api.validation import problems
 from sluice.api.workload import PodSet, Workload
@@ -42,6 +43,10 @@ def demand(view: View, workload: Workload) -> model.Workload | Hold:
     if (view.job is None or view.job.prebuilt) and (found := problems(view.obj)):
         return Hold("Misconfigured", "; ".join(found))
     counts = needed_counts(workload)
+    try:
+        check_pod_count("It", sum(counts.values()))
+    except ValueError as error:
+        return Hold("Misconfigured", str(error))
     pod_sets = []
     for pod_set in workload.spec.pod_sets:
         try:

@@ -131,7 +131,7 @@ class Ledger:
         # An evicted workload starts no more pods, so only those already on their way keep a place.
         slots = tuple(_slots(view, plans, account.unpinned, leaving=bool(leaving)))
         reservation = Reservation(
-            admissions.held(workload, workload.status.admission),
+            strays.with_surplus(view, admissions.held(workload, workload.status.admission)),
             reserved_at,
             admitted=bool(view.holding(conditions.ADMITTED)),
             evicting=evicting,

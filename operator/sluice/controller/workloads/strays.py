@@ -33,7 +33,7 @@ def charged(view: View) -> Admission | None:
 
 
 def adopted(view: View, workload: Workload) -> Admission | None:
-    """An admission for the whole Workload, on the flavors where its pods are."""
+    """An admission for the pods that have been let go, on the flavors where they are. It has no spare places."""
     sets = workload.spec.pod_sets
     by_role = {pod.role: pod for pod in sorted(view.work.pods, key=lambda pod: pod.may_run)}
     samples = (
@@ -41,8 +41,21 @@ def adopted(view: View, workload: Workload) -> Admission | None:
     )
     if None in samples or (found := _assignments(view, [pod for pod in samples if pod])) is None:
         return None
-    assignments = zip(sets, found.assignments, strict=True)
-    return Admission(found.queue, tuple(_sum(s.name, [one] * s.count) for s, one in assignments))
+    there = Counter(pod.role for pod in view.work.pods if not pod.gated)
+    counts = (min(s.count, there[pod.role]) for s, pod in zip(sets, samples, strict=True) if pod)
+    assignments = zip(sets, found.assignments, counts, strict=True)
+    return Admission(found.queue, tuple(_sum(s.name, [one] * count) for s, one, count in assignments))
+
+
+def with_surplus(view: View, held: Admission) -> Admission:
+    """A Job's controller makes pods without asking, such as replacements for those that are still terminating."""
+    if not (view.job and view.job.suspendable):
+        return held
+    surplus = [pod for pod in view.work.pods if pod.may_run][sum(entry.count for entry in held.assignments) :]
+    found = _assignments(view, surplus) if surplus else None
+    if found is None or found.queue != held.queue:
+        return held
+    return Admission(held.queue, held.assignments + found.assignments)
 
 
 def _assignments(view: View, pods: Sequence[Pod]) -> Admission | None:

@@ -1,0 +1,74 @@
+"""The parts that admission policies are written from."""
+
+from collections.abc import Sequence
+
+from sluice.api.base import Obj
+from sluice.api.resources import POLICIES, POLICY_BINDINGS, Resource
+
+Rule = tuple[str, str]  # an expression that must hold, and what the user is told if it does not
+
+
+def label(obj: str, key: str) -> str:
+    return f"{obj}.metadata.?labels[?'{key}'].orValue('')"
+
+
+def annotation(obj: str, key: str) -> str:
+    return f"{obj}.metadata.?annotations[?'{key}'].orValue('')"
+
+
+def has_label(obj: str, key: str) -> str:
+    return f"{obj}.metadata.?labels[?'{key}'].hasValue()"
+
+
+def same_label(key: str) -> str:
+    return f"{label('object', key)} == {label('oldObject', key)}"
+
+
+def may(verb: str, resource: Resource, subresource: str) -> str:
+    """Whether the sender has this permission in the request's namespace."""
+    return (
+        f"authorizer.group('{resource.group}').resource('{resource.plural}').subresource('{subresource}')"
+        f".namespace(request.namespace).check('{verb}').allowed()"
+    )
+
+
+def requests(resources: Sequence[Resource], *operations: str, parts: Sequence[str] = ("",)) -> list[Obj]:
+    """`parts` are subresources."""
+    return [
+        {
+            "apiGroups": [resource.group],
+            "apiVersions": [resource.version],
+            "operations": list(operations),
+            "resources": [f"{resource.plural}/{part}" if part else resource.plural for part in parts],
+        }
+        for resource in resources
+    ]
+
+
+def policy(
+    name: str, match: Obj, rules: Sequence[Rule], *, when: str = "", labels: Sequence[str] = ()
+) -> list[Obj]:
+    """A policy and its bindings. With `labels`, it is for objects that have any of them, before or after.
+
+    The API server converts the object once for `when`, and three more times if that holds.
+    """
+    spec: Obj = {"failurePolicy": "Fail", "matchConstraints": match}
+    if when:
+        spec["matchConditions"] = [{"name": "applies", "expression": when}]
+    spec["validations"] = [{"expression": expression, "message": message} for expression, message in rules]
+    binding: Obj = {"policyName": name, "validationActions": ["Deny"]}
+    bindings = {} if labels else {name: binding}
+    # A selector has no "or". These exclude each other, so that an object is judged once.
+    for index, key in enumerate(labels):
+        tests = [{"key": earlier, "operator": "DoesNotExist"} for earlier in labels[:index]]
+        selector = {"matchExpressions": [{"key": key, "operator": "Exists"}, *tests]}
+        own = f"{name}-{key.rpartition('/')[2]}" if index else name
+        bindings[own] = binding | {"matchResources": {"objectSelector": selector}}
+    return [
+        _manifest(POLICIES, name, spec),
+        *(_manifest(POLICY_BINDINGS, *item) for item in bindings.items()),
+    ]
+
+
+def _manifest(kind: Resource, name: str, spec: Obj) -> Obj:
+    return {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": name}, "spec": spec}

@@ -1,0 +1,256 @@
+"""Admission policies that keep a namespace's users within their quota.
+
+They spare whoever may write a Workload's status, and so could hand out the quota anyway: Sluice, the importer,
+administrators, the garbage collector, and a Kueue that takes over again.
+"""
+
+import json
+from collections.abc import Sequence
+
+from sluice.api import keys
+from sluice.api.base import Obj
+from sluice.api.cel import Rule, annotation, has_label, label, may, policy, requests, same_label
+from sluice.api.provisioning import PLACEHOLDER_FOR
+from sluice.api.resources import (
+    DEPLOYMENTS,
+    JOBS,
+    POD_GROUPS,
+    PODS,
+    REPLICA_SETS,
+    STATEFUL_SETS,
+    WORKLOADS,
+    Resource,
+)
+
+_TRUSTED = may("patch", WORKLOADS, "status")
+_RUNS_JOBS = may("update", JOBS, "status")
+_RUNS_STATEFUL_SETS = may("update", STATEFUL_SETS, "status")
+
+_ADMISSION_MARKS = (keys.POD_SET, keys.CLUSTER_QUEUE, keys.LOCAL_QUEUE)
+_MARKS = (*_ADMISSION_MARKS, PLACEHOLDER_FOR)
+_MEMBERSHIP = (keys.GROUP_NAME, keys.PREBUILT_WORKLOAD)  # each may be a label or an annotation
+_POD_LABELS = (keys.MANAGED, keys.POD_GROUP, *_ADMISSION_MARKS, *_MEMBERSHIP)
+_POD_ANNOTATIONS = (
+    *_MEMBERSHIP,
+    keys.WORKLOAD,
+    keys.ROLE,
+    keys.SUSPENDING_PARENT,
+    keys.GROUP_TOTAL,
+    keys.GROUP_FAST_ADMISSION,
+    keys.GROUP_SERVING,
+)
+_JOB_SELECTORS = ("batch.kubernetes.io/controller-uid", "controller-uid")
+_WITH_TEMPLATES = (
+    JOBS,
+    DEPLOYMENTS,
+    REPLICA_SETS,
+    STATEFUL_SETS,
+    Resource("apps", "v1", "DaemonSet", "daemonsets"),
+    Resource("batch", "v1", "CronJob", "cronjobs"),
+    Resource("", "v1", "ReplicationController", "replicationcontrollers"),
+)
+
+
+def manifests() -> list[Obj]:
+    return [
+        *_new_pods(),
+        *_guard("pods", PODS, _pod(), (keys.MANAGED, *_ADMISSION_MARKS, keys.QUEUE)),
+        *_guard("jobs", JOBS, _job(), (keys.QUEUE, keys.MANAGED)),
+        *_guard("podgroups", POD_GROUPS, [_kept(keys.QUEUE)], (keys.QUEUE,)),
+        *_guard("workloads", WORKLOADS, _workload(), ()),
+        *_templates(),
+        *_queue_required(),
+    ]
+
+
+def _guard(name: str, resource: Resource, rules: Sequence[Rule], labels: Sequence[str]) -> list[Obj]:
+    match = {"resourceRules": requests([resource], "UPDATE")}
+    return policy(f"sluice-guard-{name}", match, rules, when=f"!{_TRUSTED}", labels=labels)
+
+
+def _gated(obj: str, gate: str = keys.ADMISSION_GATE) -> str:
+    return f"{obj}.spec.?schedulingGates.orValue([]).exists(gate, gate.name == '{gate}')"
+
+
+def _controllers(obj: str) -> str:
+    return f"{obj}.metadata.?ownerReferences.orValue([]).filter(o, o.?controller.orValue(false))"
+
+
+def _kept(key: str) -> Rule:
+    return (
+        f"{label('oldObject', key)} == '' || {label('object', key)} != ''",
+        f"the label {key} ties this to a queue, and cannot be removed",
+    )
+
+
+def _fixed(part: str, names: Sequence[str]) -> Rule:
+    """Covers all of Sluice's own prefix too. `part` is labels or annotations."""
+    new, old = (f"{obj}.metadata.?{part}.orValue({{}})" for obj in ("object", "oldObject"))
+    fixed = f"(key in {json.dumps(names)} || key.startsWith('{keys.OWN_PREFIX}'))"
+    return (
+        " && ".join(
+            f"{one}.all(key, !{fixed} || {other}[?key] == {one}[?key])"
+            for one, other in ((new, old), (old, new))
+        ),
+        f"Sluice accounts by these {part}, so they cannot change: {', '.join(names)}, {keys.OWN_PREFIX}*",
+    )
+
+
+def _new_pods() -> list[Obj]:
+    """The webhook removes the marks of an admission, but sees only pods that name a queue."""
+    marked = " || ".join(has_label("object", key) for key in _ADMISSION_MARKS)
+    rules = [
+        (
+            f"!{has_label('object', keys.MANAGED)} || {_gated('object')}",
+            f"the label {keys.MANAGED} is Sluice's to set: remove it, and name a queue with {keys.QUEUE}",
+        ),
+        (
+            f"!({marked}) || {_RUNS_JOBS}",
+            f"these labels record an admission, and are Sluice's to set: {', '.join(_ADMISSION_MARKS)}",
+        ),
+        (f"!{has_label('object', PLACEHOLDER_FOR)}", f"the label {PLACEHOLDER_FOR} is Sluice's to set"),
+    ]
+    broken = " || ".join(f"!({test})" for test, _ in rules)
+    match = {"resourceRules": requests([PODS], "CREATE")}
+    when = f"({broken}) && !{_TRUSTED}"
+    return policy("sluice-guard-new-pods", match, rules, when=when, labels=(keys.MANAGED, *_MARKS))
+
+
+def _pod() -> list[Rule]:
+    managed, of_job = (has_label("oldObject", key) for key in (keys.MANAGED, keys.POD_SET))
+    of_job = f"({of_job} && !{managed} || {annotation('oldObject', keys.CHARGED_TO)} != '')"
+    of_set = f"{annotation('oldObject', keys.SUSPENDING_PARENT)} == 'statefulset'"
+    same_owner = f"{_controllers('object')} == {_controllers('oldObject')}"
+    movable = f"{managed} && {_gated('oldObject')} && {label('object', keys.QUEUE)} != ''"
+    never_queued = f"!{managed} && !{of_job} && !{_gated('oldObject')} && {label('object', keys.QUEUE)} == ''"
+    return [
+        *(
+            (
+                f"{_gated('object', gate)} || !{_gated('oldObject', gate)}",
+                f"only Sluice removes the gate {gate}, once the pod is admitted",
+            )
+            for gate in (keys.ADMISSION_GATE, keys.TOPOLOGY_GATE)
+        ),
+        (
+            f"{same_label(keys.QUEUE)} || {movable} || {never_queued}",
+            f"the label {keys.QUEUE} can change only while the pod waits in a queue, and cannot be removed",
+        ),
+        (
+            f"{same_label(keys.MAX_EXECUTION_TIME)} || {_gated('oldObject')}",
+            f"the label {keys.MAX_EXECUTION_TIME} can change only while the pod waits",
+        ),
+        _fixed("labels", _POD_LABELS),
+        _fixed("annotations", _POD_ANNOTATIONS),
+        (
+            f"!{of_job} || {' && '.join(map(same_label, _JOB_SELECTORS))} && {same_owner} || {_RUNS_JOBS}",
+            "this pod runs on its Job's quota, and cannot be taken from the Job",
+        ),
+        (
+            f"!({of_set}) || {same_owner} || {_RUNS_STATEFUL_SETS}",
+            "this pod runs on its StatefulSet's quota, and cannot be taken from the StatefulSet",
+        ),
+    ]
+
+
+def _job() -> list[Rule]:
+    was_held, held = (f"{obj}.spec.?suspend.orValue(false)" for obj in ("oldObject", "object"))
+    was_started, started = (
+        f"{obj}.spec.template.?metadata.?annotations[?'{keys.WORKLOAD}']" for obj in ("oldObject", "object")
+    )
+    no_larger = " && ".join(
+        f"object.spec.?{field}.orValue(0) <= oldObject.spec.?{field}.orValue(0)"
+        for field in ("parallelism", "completions")
+    )
+    return [
+        _kept(keys.QUEUE),
+        (f"{held} || !{was_held}", "only Sluice resumes a queued Job, once it is admitted"),
+        (f"{held} || {no_larger}", "a queued Job can grow only while it is suspended, and then queues again"),
+        (
+            f"{held} || object.spec.?podReplacementPolicy == oldObject.spec.?podReplacementPolicy",
+            "the podReplacementPolicy of a queued Job can change only while it is suspended",
+        ),
+        (
+            f"{was_started}.hasValue() ? object.spec.template == oldObject.spec.template : !{started}.hasValue()",
+            "Sluice records an admission in the Job's template, which cannot be edited until it is taken back",
+        ),
+        _fixed("labels", (keys.MANAGED, keys.PREBUILT_WORKLOAD)),
+        _fixed("annotations", (keys.PREBUILT_WORKLOAD,)),
+    ]
+
+
+def _workload() -> list[Rule]:
+    """For clusters that let users edit Workloads. The chart's roles do not."""
+    in_use = "oldObject.metadata.?ownerReferences.hasValue() || oldObject.?status.?admission.hasValue()"
+    same_spec = " && ".join(
+        f"{one}.?spec.orValue({{}}).all(field, field == 'active' || {other}.?spec[?field] == {one}.?spec[?field])"
+        for one, other in (("object", "oldObject"), ("oldObject", "object"))
+    )
+    held = " == ".join(
+        f"('{keys.IN_USE}' in {obj}.metadata.?finalizers.orValue([]))" for obj in ("object", "oldObject")
+    )
+    return [
+        (
+            f"!({in_use}) || {same_spec}",
+            "of this Workload's spec only `active` can change: edit its Job or pod",
+        ),
+        (
+            f"{held} && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences",
+            f"a Workload's owners and its finalizer {keys.IN_USE} are Sluice's to change",
+        ),
+        _fixed("labels", (keys.JOB_UID,)),
+        _fixed("annotations", (keys.IS_GROUP,)),
+    ]
+
+
+def _template_labels(obj: str) -> str:
+    template = f"dyn({obj}).?spec.?jobTemplate.?spec.?template.or(dyn({obj}).?spec.?template)"
+    return f"{template}.?metadata.?labels.orValue({{}})"
+
+
+def _templates() -> list[Obj]:
+    """Controllers copy a template's labels to pods, and may be trusted where their user is not."""
+    new, old = _template_labels("object"), f"(oldObject == null ? {{}} : {_template_labels('oldObject')})"
+    rules = [
+        (
+            f"{json.dumps(_MARKS)}.all(key, !(key in {new}) || {old}[?key] == {new}[?key])",
+            f"these labels are Sluice's to set, so remove them from the pod template: {', '.join(_MARKS)}",
+        ),
+        (
+            f"request.resource.resource != '{REPLICA_SETS.plural}' || !('{keys.MANAGED}' in {old}) "
+            f"|| {old}[?'{keys.QUEUE}'] == {new}[?'{keys.QUEUE}'] && '{keys.MANAGED}' in {new}",
+            "this ReplicaSet's pods are queued: change the label of its Deployment instead",
+        ),
+    ]
+    broken = " || ".join(f"!({test})" for test, _ in rules)
+    match = {"resourceRules": requests(_WITH_TEMPLATES, "CREATE", "UPDATE")}
+    return policy("sluice-guard-templates", match, rules, when=f"({broken}) && !{_TRUSTED}")
+
+
+def _queue_required() -> list[Obj]:
+    """A pod that a controller makes is never spared, since the controller acts for someone else."""
+    where = {"matchLabels": {keys.REQUIRE_QUEUE: "true"}}
+    message = f"this namespace requires a queue: add the label {keys.QUEUE}"
+    paid = f"{label('object', keys.QUEUE)} != '' || {annotation('object', keys.CHARGED_TO)} != ''"
+    static = (
+        f"{_controllers('object')}.exists(o, o.kind == 'Node') && authorizer.group('').resource('nodes')"
+        ".subresource('status').name(object.spec.?nodeName.orValue('')).check('patch').allowed()"
+    )
+    own = f"size({_controllers('object')}) == 0"
+    pod = (
+        f"{_gated('object')} && {has_label('object', keys.MANAGED)} && ({paid}) "
+        f"|| {has_label('object', keys.POD_SET)} || {has_label('object', PLACEHOLDER_FOR)} "
+        f"|| {static} || {own} && {_TRUSTED}"
+    )
+    owner = f"{label('object', keys.QUEUE)} != '' || '{keys.QUEUE}' in {_template_labels('object')}"
+    return [
+        manifest
+        for name, kinds, test in (
+            ("pods", [PODS], pod),
+            ("owners", [JOBS, DEPLOYMENTS, STATEFUL_SETS], owner),
+        )
+        for manifest in policy(
+            f"sluice-require-queue-{name}",
+            {"namespaceSelector": where, "resourceRules": requests(kinds, "CREATE")},
+            [(test, message)],
+        )
+    ]

@@ -1,0 +1,51 @@
+"""Asks the API server who someone is, and what they may do."""
+
+import time
+from collections import OrderedDict
+
+import orjson
+
+from sluice.api.base import Obj
+from sluice.api.resources import Resource
+from sluice.kube.client import Client
+
+_TOKENS = Resource("authentication.k8s.io", "v1", "TokenReview", "tokenreviews", False)
+_ACCESS = Resource("authorization.k8s.io", "v1", "SubjectAccessReview", "subjectaccessreviews", False)
+_MEMORY = 60.0  # seconds that a yes is believed; a no is asked again, so a new grant works at once
+_MOST_REMEMBERED = 4096
+
+
+def action(verb: str, resource: Resource, subresource: str = "", namespace: str = "", name: str = "") -> Obj:
+    where = {"group": resource.group, "resource": resource.plural, "subresource": subresource}
+    return {"resourceAttributes": {"verb": verb, **where, "namespace": namespace, "name": name}}
+
+
+class Reviews:
+    """Its methods raise ApiError."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._granted: OrderedDict[bytes, tuple[float, Obj]] = OrderedDict()
+
+    async def bearer(self, token: str) -> Obj | None:
+        """The UserInfo of a token that the cluster accepts."""
+        status = await self._review(_TOKENS, {"token": token}, "authenticated")
+        return status["user"] if status else None
+
+    async def allows(self, user: Obj, attributes: Obj) -> bool:
+        """`user` is a UserInfo, and `attributes` the rest of a SubjectAccessReview's spec."""
+        subject = {"user": user.get("username"), **{k: user.get(k) for k in ("uid", "groups", "extra")}}
+        return await self._review(_ACCESS, subject | attributes, "allowed") is not None
+
+    async def _review(self, resource: Resource, spec: Obj, verdict: str) -> Obj | None:
+        key, now = orjson.dumps(spec), time.monotonic()
+        if (known := self._granted.get(key)) and now < known[0]:
+            return known[1]
+        status: Obj = (await self._client.create(resource, {"spec": spec})).get("status", {})
+        self._granted.pop(key, None)
+        if not status.get(verdict):
+            return None
+        self._granted[key] = now + _MEMORY, status
+        if len(self._granted) > _MOST_REMEMBERED:
+            self._granted.popitem(last=False)
+        return status
