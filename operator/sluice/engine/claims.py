@@ -95,8 +95,8 @@ class Claims:
                 tree.ready[queue] = None
         self._line_up_returned(tree)
 
-    @staticmethod
-    def set_pledged(tree: Tree, claim: Claim, pledged: bool) -> None:
+    def set_pledged(self, tree: Tree, claim: Claim, pledged: bool) -> None:
+        self._ledger.version += 1
         sign = 1 if pledged else -1
         quota.add(claim.nomination.charge, sign)
         quota.merge(tree.pledged, claim.nomination.charge, sign)

@@ -6,6 +6,7 @@ from sluice.engine.accounts import Account, Tally
 from sluice.engine.claims import Claims
 from sluice.engine.constraints import Labels
 from sluice.engine.decisions import Changes, CohortReport, Decision, QueueReport, Usage
+from sluice.engine.diagnosis import Diagnosis, diagnose
 from sluice.engine.forest import Forest, absent
 from sluice.engine.ledger import Ledger, usage_of
 from sluice.engine.model import (
@@ -18,6 +19,7 @@ from sluice.engine.model import (
     LocalQueue,
     Reservation,
     Settings,
+    Timing,
     Workload,
 )
 from sluice.engine.nodes import NodeModel
@@ -28,21 +30,26 @@ from sluice.engine.reasons import Reporter
 from sluice.engine.rounds import Context
 from sluice.engine.scheduler import Scheduler
 from sluice.engine.state import NO_OUSTERS, Entry, Holder, Queue, Tree
+from sluice.engine.timing.ageing import Ager
+from sluice.engine.timing.backfill import Backfill
 
 
 class Engine:
     """Tell it facts, then call `schedule`. Call that again while `busy`, and when `wake_at` has come."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self.settings = settings
         self._changes = Changes()
         self._ledger = Ledger(settings, self._changes)
         self._tenancy = tenancy = Tenancy()
         self._reporter = Reporter(self._ledger, tenancy)
         self._claims = Claims(self._ledger, self._reporter)
-        self._scheduler = Scheduler(
-            Context(self._ledger, self._claims, self._reporter, tenancy, RoomWatch(tenancy), {}, [])
+        self._backfill, self._ager = Backfill(self._ledger, tenancy), Ager()
+        watch = RoomWatch(tenancy, rests=not settings.virtual)
+        self._context = Context(
+            self._ledger, self._claims, self._reporter, tenancy, watch, self._backfill, self._ager, {}, []
         )
+        self._scheduler = Scheduler(self._context)
         self._forest = Forest(self._changes, self._on_fell, self._on_grow)
         self._accounts_of: dict[str, dict[Account, None]] = {}  # by the ClusterQueue that they point to
 
@@ -107,6 +114,10 @@ class Engine:
             self._edit_queue(queue, None)
             self._forest.forget_if_unused(queue)
 
+    def timing(self, queue: str) -> Timing:
+        found = self._forest.queues.get(queue)
+        return found.spec.timing if found else Timing()
+
     def set_local_queue(self, spec: LocalQueue) -> None:
         account = self._ledger.account(spec.key)
         if account.spec != spec:
@@ -144,6 +155,7 @@ class Engine:
         entry = ledger.add_entry(workload, self._forest.queue(workload.queue), ousted_by)
         if isinstance(same, Entry):
             entry.told = same.told
+        self._ager.track(entry)
         if held_back and tree is not None and tree is entry.queue.tree:
             tree.returned.append(entry)
         else:
@@ -176,7 +188,27 @@ class Engine:
         holder = self._ledger.holders.get(key)
         return holder.reservation if holder else None
 
+    def workload(self, key: Key) -> Workload | None:
+        party = self._ledger.entries.get(key) or self._ledger.holders.get(key)
+        return party.workload if party else None
+
     # Reports
+
+    def holdings(self) -> list[tuple[Workload, float]]:
+        """The workloads that hold quota, each with the time by which it will have ended."""
+        return [(holder.workload, holder.ends_at) for holder in self._ledger.holders.values()]
+
+    def verdict(self, key: Key) -> tuple[str, str] | None:
+        """The reason and message of a pending workload, as they are now."""
+        self._forest.grow()
+        entry = self._ledger.entries.get(key)
+        return self._reporter.verdict(entry) if entry else None
+
+    def diagnose(self, key: Key) -> Diagnosis | None:
+        """Of a pending workload."""
+        self._forest.grow()
+        entry = self._ledger.entries.get(key)
+        return diagnose(self._context, entry) if entry else None
 
     def queue_report(self, name: str) -> QueueReport:
         self._forest.grow()
@@ -259,7 +291,10 @@ class Engine:
             queue.epoch += 1
             self._ledger.touch(queue, *self._accounts_of.get(queue.name, ()))
             self._note_placement(queue)
+            self._backfill.note(queue)
             if queue.entries:
+                for entry in queue.entries:
+                    self._ager.track(entry)
                 for batch in queue.line.batches.values():
                     batch.demand = None
                     queue.line.set_parked(batch, False)
@@ -281,9 +316,10 @@ class Engine:
     def _edit_queue(self, queue: Queue, spec: ClusterQueue | None) -> None:
         before = queue.usage_based, queue.spec.namespace_selector, queue.spec.strict_fifo
         self._forest.set_queue(queue, spec)
+        self._backfill.note(queue)
         self._changes.queues.add(queue.name)
         self._changes.local_queues.update(account.key for account in self._accounts_of.get(queue.name, ()))
-        queue.usage_based = queue.spec.usage_based_order and self._settings.usage_decay is not None
+        queue.usage_based = queue.spec.usage_based_order and self.settings.usage_decay is not None
         if before != (queue.usage_based, queue.spec.namespace_selector, queue.spec.strict_fifo):
             for entry in queue.entries:
                 self._ledger.line_up(entry)
@@ -349,6 +385,7 @@ class Engine:
             was_active = old.batch is not None and not old.batch.parked
             self._ledger.drop_entry(old)
             self._reporter.forget(old)
+            self._ager.forget(old)
             self._tenancy.revoke(old)
             self._drop_claim(old)
             if old.queue.entries:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sluice.engine.constraints import untolerated
 from sluice.engine.model import UNQUEUED, Flavor, PodSet, Resources, Settings
+from sluice.engine.quota import Cell
 from sluice.engine.shape import PodShape
 from sluice.engine.state import Entry, Option
 
@@ -38,6 +39,7 @@ class Demand:
     # What the nodes last answered, each with the version of the facts that it holds for.
     hopeless: tuple[int, bool] | None = None
     refusals: tuple[Hashable, str] | None = None
+    least: list[list[list[tuple[Cell, int]]]] | None = None  # by need and suitable flavor, at the fewest pods
 
 
 def demand_of(entry: Entry, settings: Settings) -> Demand:
@@ -54,6 +56,40 @@ def demand_of(entry: Entry, settings: Settings) -> Demand:
     if batch is not None:
         batch.demand = demand
     return demand
+
+
+def has_quota(entry: Entry, settings: Settings) -> bool:
+    """False if it surely does not fit without preempting. Much cheaper than a nomination."""
+    for flavors in _least(entry, settings):
+        for amounts in flavors:
+            for cell, amount in amounts:
+                if amount > cell.available():
+                    break
+            else:
+                break
+        else:
+            return False
+    return True
+
+
+def could_have_quota(entry: Entry, settings: Settings) -> bool:
+    """The same, in an empty tree."""
+    demand = demand_of(entry, settings)
+    return not (demand.uncovered or demand.unlevelled) and all(
+        any(all(amount <= cell.potential for cell, amount in amounts) for amounts in flavors)
+        for flavors in _least(entry, settings)
+    )
+
+
+def _least(entry: Entry, settings: Settings) -> list[list[list[tuple[Cell, int]]]]:
+    demand = demand_of(entry, settings)
+    if demand.least is None:
+        demand.least = []
+        for need in demand.needs:
+            amounts = need.amounts(entry.workload.pod_sets[need.slot[0]].fewest)
+            suitable = (option.cells for option, mismatch in need.options if not mismatch)
+            demand.least.append([[(cells[r], n) for r, n in amounts.items() if n] for cells in suitable])
+    return demand.least
 
 
 def _add_needs(demand: Demand, entry: Entry, index: int, pod_set: PodSet) -> None:

@@ -30,6 +30,7 @@ class Ledger:
         self.holders: dict[Key, Holder] = {}
         self.accounts: dict[Key, Account] = {}
         self.namespaces: dict[str, Labels] = {}
+        self.version = 0  # changes with the holders
         self._changes = changes
         self._unready = 0
 
@@ -84,6 +85,7 @@ class Ledger:
         account = self.account(Key(workload.key.namespace, workload.local_queue))
         holder = Holder(workload, reservation, queue, account, usage_of(reservation.admission), ousted_by)
         self.holders[workload.key] = holder
+        self.version += 1
         self._count_holder(holder, 1)
         self._list(holder)
         if queue.tree is not None:
@@ -94,6 +96,7 @@ class Ledger:
 
     def update_holder(self, holder: Holder, workload: Workload, reservation: Reservation) -> None:
         """For changes that leave its queues and its usage as they are."""
+        self.version += 1
         old = holder.reservation
         recount = (old.admitted, old.ready) != (reservation.admitted, reservation.ready)
         move = _rank_of(workload, reservation) != holder.rank
@@ -115,6 +118,7 @@ class Ledger:
         self.set_entering(holder, False)
 
     def vacate(self, holder: Holder) -> None:
+        self.version += 1
         self._unlist(holder)
         if holder.queue.tree is not None:
             quota.add(holder.charge, -1)

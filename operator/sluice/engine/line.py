@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING
 
 from sluice.engine.accounts import Account, Tally
@@ -17,7 +17,18 @@ if TYPE_CHECKING:
 class Batch:
     """Pending workloads that would all get the same verdict, so that one refusal parks them all."""
 
-    __slots__ = ("accounts", "barred", "demand", "entries", "hopeless", "key", "lane", "parked", "reason")
+    __slots__ = (
+        "accounts",
+        "barred",
+        "demand",
+        "entries",
+        "held_for",
+        "hopeless",
+        "key",
+        "lane",
+        "parked",
+        "reason",
+    )
 
     def __init__(self, key: Hashable, lane: Account | None, barred: bool) -> None:
         self.key = key
@@ -25,6 +36,7 @@ class Batch:
         self.barred = barred  # by the namespace selector; such a batch stays parked
         self.parked = barred
         self.hopeless = False  # it could not fit on the present nodes even if they were empty
+        self.held_for = ""  # the queue whose booking last refused it
         self.entries: LazyHeap[Entry] = LazyHeap()
         self.accounts: dict[Account, int] = {}
         self.demand: Demand | None = None
@@ -50,6 +62,7 @@ class Line:
             lane,
             barred,
             frozenset(entry.ousted_by),
+            entry.timed and (workload.run_limit,),
             *map(_likeness, workload.pod_sets),
             entry.may_be_placed and _likeness_on_nodes(entry),
         )
@@ -82,6 +95,26 @@ class Line:
             del self.batches[batch.key]
         elif was_first:
             self._list(batch)
+
+    def move(self, entry: Entry) -> None:
+        """Its rank has changed."""
+        if entry.batch is not None:
+            entry.batch.entries.put(entry, entry.rank)
+            self._list(entry.batch)
+
+    def leaders(self) -> Iterator[Entry]:
+        """The first of each batch in order, parked or not. The very first is cheap."""
+        heaps = [heap for heap in (self.parked, *self.active.values()) if heap]
+        first = None
+        if heaps and heaps[0].first().lane is None:
+            first = min((heap.first().entries.first() for heap in heaps), key=_place)
+            yield first
+        firsts = sorted((batch.entries.first() for batch in self.batches.values()), key=_place)
+        yield from (entry for entry in firsts if entry is not first)
+
+    def position(self, entry: Entry) -> int:
+        place = _place(entry)
+        return sum(_place(other) < place for other in entry.queue.entries)
 
     def head(self) -> Entry | None:
         for entry in self.favoured:

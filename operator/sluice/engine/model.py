@@ -76,6 +76,31 @@ class Fungibility:
 
 
 @dataclass(frozen=True, slots=True)
+class Ageing:
+    """For each `interval` that a workload has waited, it ranks `step` higher, up to `cap` above its priority."""
+
+    interval: float
+    step: int
+    cap: int
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """A queue's rules about time, in seconds."""
+
+    backfill: bool = False
+    default_run: int | None = None
+    max_run: int | None = None
+    min_run: float = 0.0  # before it may be preempted
+    ageing: Ageing | None = None
+
+    def limit(self, own: int | None) -> int | None:
+        """How long work that asks for `own` may run."""
+        limit = own or self.default_run or self.max_run
+        return min(limit, self.max_run) if limit and self.max_run else limit
+
+
+@dataclass(frozen=True, slots=True)
 class ClusterQueue:
     name: str
     groups: tuple[ResourceGroup, ...] = ()
@@ -87,6 +112,7 @@ class ClusterQueue:
     weight: float = 1.0
     usage_based_order: bool = False  # admission fair sharing between its LocalQueues
     inactive: "Inactive | None" = None  # a cause that only the caller can know, such as a stop policy
+    timing: Timing = Timing()
     deferred: frozenset[str] = frozenset()  # flavors whose quota is reserved first, and placed later
 
 
@@ -150,6 +176,8 @@ class Workload:
     preempts_pods: bool = False  # in UNQUEUED: pods of lower priority may be deleted to make room for it
     pod_priority: int | None = None  # where it is not `priority`
     bookings: tuple[Hashable, ...] = ()  # keys in the node model of room that it may use
+    run_limit: float | None = None  # seconds from its start until something is sure to stop it
+    waiting_since: float | None = None  # where an eviction makes that later than `queued_at`
 
     @property
     def priority_of_pods(self) -> int:
@@ -200,6 +228,7 @@ class Reservation:
     ready: bool = True  # False while waitForPodsReady waits for its pods
     slots: tuple[Slot, ...] = ()  # their shapes come from the workload's pod sets and the admission's flavors
     pods: tuple[str, ...] = ()  # the UIDs of its bound pods, which are their keys in the node model
+    started_at: float | None = None  # where admission checks make that later than `reserved_at`
 
 
 FairStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
@@ -220,3 +249,4 @@ class Settings:
     usage_decay: UsageDecay | None = None
     ignore_undeclared: bool = False  # resources that a queue does not cover are free
     block_until_ready: bool = False  # admit nothing while an admitted workload is not ready
+    virtual: bool = False  # time is simulated, so the engine takes no rests and gives no `Wait`

@@ -56,6 +56,9 @@ class Reporter:
         self._batches.update(dict.fromkeys(queue.line.batches.values()))
 
     def report(self, decisions: list[Decision], budget: int) -> None:
+        if self._ledger.settings.virtual:
+            self._entries, self._batches, self._queues = {}, {}, {}
+            return
         while budget > 0:
             if self._entries:
                 self._report_entry(decisions, *self._entries.popitem())
@@ -73,9 +76,14 @@ class Reporter:
             budget -= 1 + self._tenancy.take_effort() if self._tenancy.effort else 1
         self._verdicts.clear()
 
+    def verdict(self, entry: Entry) -> Verdict:
+        if entry.claim is not None:
+            return "WaitingForPreemptedWorkloads", _awaited(entry.claim)
+        return self._explain(entry, self._ledger.is_barred(entry))
+
     def _report_entry(self, decisions: list[Decision], entry: Entry, refresh: bool) -> None:
         if entry.claim is not None:
-            verdict = "WaitingForPreemptedWorkloads", _awaited(entry.claim)
+            verdict = self.verdict(entry)
         elif entry.batch is not None:
             verdict = self._batch_verdict(entry.batch)
         else:
@@ -137,11 +145,19 @@ class Reporter:
             return "WaitingForQuota", f"must wait for quota in ClusterQueue {queue.name}: {causes}"
         if placed and (causes := why_not_now(self._tenancy, entry, settings)):
             return "TopologyPlacementFailed", f"{_WAITS_FOR_ROOM}: {causes}"
+        if entry.batch is not None and entry.batch.held_for:
+            return "WaitingForQuota", _held(entry, entry.batch.held_for)
         if queue.name == UNQUEUED:
             return "TopologyPlacementFailed", f"{_WAITS_FOR_ROOM}: other workloads go first"
         if self._ledger.blocked:
             return "WaitingForPodsReady", "must wait until the pods of all admitted workloads are ready"
         return "WaitingForQuota", f"must wait its turn in ClusterQueue {queue.name}: other workloads go first"
+
+
+def _held(entry: Entry, queue: str) -> str:
+    limit = entry.workload.run_limit
+    how = "without a time limit" if limit is None else f"with a time limit of {limit:.0f} s"
+    return f"must wait: room is reserved for the head of ClusterQueue {queue}, and {how} it could delay that"
 
 
 def _potential(cell: Cell) -> int:

@@ -18,6 +18,9 @@ from sluice.engine.placing.watch import RoomWatch
 from sluice.engine.quota import Charge
 from sluice.engine.reasons import Reporter
 from sluice.engine.state import Claim, Entry, Holder, Tree
+from sluice.engine.timing.ageing import Ager
+from sluice.engine.timing.backfill import Backfill
+from sluice.engine.timing.booking import Booking
 
 
 @dataclass(slots=True)
@@ -29,6 +32,8 @@ class Context:
     reporter: Reporter
     tenancy: Tenancy
     watch: RoomWatch
+    backfill: Backfill
+    ager: Ager
     blocked_trees: dict[Tree, None]  # those with a head that only waits for another workload's pods
     decisions: list[Decision]
     now: float = 0.0
@@ -144,6 +149,16 @@ class Round:
             if nomination.fits:  # in what the other preemptions leave over
                 self._claim(nomination)
                 return
+        if self._context.backfill.queues and (nomination.fits or nomination.preempts):
+            cleared = self._context.backfill.clear(nomination, self._context.now)
+            if isinstance(cleared, Booking):
+                self._hold_back(nomination, cleared)
+                return
+            nomination = cleared
+        self._carry_out(nomination)
+
+    def _carry_out(self, nomination: Nomination) -> None:
+        tree, entry = self._tree, nomination.entry
         entry.resume = nomination.resume or None
         if not (nomination.fits or nomination.preempts):
             if nomination.possible and entry.queue.spec.preemption.reclaim != "Any":
@@ -194,7 +209,20 @@ class Round:
         quota.add(charge)
         quota.merge(self._tree.holds, charge)
 
-    def _refuse(self, nomination: Nomination) -> None:
+    def _hold_back(self, nomination: Nomination, booking: Booking) -> None:
+        """Others in its batch may have a shorter limit, so they are told apart from now on."""
+        entry = nomination.entry
+        entry.resume = None
+        if entry.batch is not None and not entry.timed:
+            for other in list(entry.batch.entries):
+                other.timed = True
+                self._ledger.line_up(other)
+            self.progressed = True
+        else:
+            nomination.crowded = bool(nomination.placement)
+            self._refuse(nomination, booking.head.queue.name)
+
+    def _refuse(self, nomination: Nomination, held_for: str = "") -> None:
         entry = nomination.entry
         queue, batch = entry.queue, entry.batch
         if entry.resume or batch is None:
@@ -204,6 +232,7 @@ class Round:
             return
         if nomination.stamp is not None:
             self._context.watch.add(batch, entry, nomination.crowded and not nomination.hopeless)
+        batch.held_for = held_for
         if batch.hopeless != nomination.hopeless:
             batch.hopeless = nomination.hopeless
             self._context.reporter.recheck(batch)
@@ -239,6 +268,7 @@ class Round:
         ledger.set_entering(holder, entry.queue.usage_based)
         self._tenancy.revoke(entry)
         self._tenancy.hold(holder)
+        self._context.ager.forget(entry)
         self._context.reporter.forget(entry)
         self._context.reporter.refresh(entry.queue)
         self._context.decisions.append(Admit(entry.workload.key, admission))

@@ -4,11 +4,13 @@ A pass runs rounds until they change nothing. Quota that was freed goes first to
 stopped asking: preemptors, their victims and the heads of StrictFIFO queues. Then the parked are woken.
 """
 
+import math
 from collections.abc import Hashable, Iterator
 from itertools import islice
 
 from sluice.engine import quota
 from sluice.engine.decisions import Decision
+from sluice.engine.flavors import has_quota
 from sluice.engine.heap import Rank
 from sluice.engine.line import Batch
 from sluice.engine.rounds import Context, Round
@@ -30,6 +32,7 @@ class Scheduler:
         self._running: dict[Tree, None] = {}
         self._timers: dict[Tree, float] = {}
         self._woken: list[Tree] = []  # for room on the nodes, and not through with that
+        self._retries: dict[Tree, None] = {}  # those with a `retry_at`
         self._layout = 0  # of the nodes, when their waiters were last woken
 
     @property
@@ -39,14 +42,15 @@ class Scheduler:
             self._running
             or context.reporter.busy
             or context.watch.busy
+            or context.backfill.released()
             or (context.blocked_trees and not context.ledger.blocked)
         )
 
     @property
     def wake_at(self) -> float | None:
-        for_room = self._context.watch.wake_at
-        soonest = min(self._timers.values(), default=for_room)
-        return soonest if for_room is None or soonest is None else min(soonest, for_room)
+        times = [self._context.watch.wake_at, self._context.ager.wake_at, *self._timers.values()]
+        times += [tree.retry_at for tree in self._retries]
+        return min((time for time in times if time is not None), default=None)
 
     def stir(self, tree: Tree) -> None:
         tree.stirred = True
@@ -59,7 +63,9 @@ class Scheduler:
     def abandon(self, tree: Tree) -> None:
         self._running.pop(tree, None)
         self._timers.pop(tree, None)
+        self._retries.pop(tree, None)
         self._context.blocked_trees.pop(tree, None)
+        self._context.backfill.forget(tree)
         tree.task = None
 
     def schedule(self, now: float, budget: int) -> list[Decision]:
@@ -68,6 +74,7 @@ class Scheduler:
         for tree in [tree for tree, due in self._timers.items() if due <= now]:
             self._running[tree] = None
         context.tenancy.tick(now)
+        self._wake_for_time(now)
         self._wake_for_room(now)
         if context.ledger.settings.block_until_ready and not context.ledger.blocked:
             self._unblock()
@@ -83,6 +90,21 @@ class Scheduler:
             self._woken = [tree for tree in self._woken if tree in self._running]
         context.tenancy.tick(now)
         return context.decisions
+
+    def _wake_for_time(self, now: float) -> None:
+        context = self._context
+        for queue in context.ager.advance(now):
+            context.reporter.refresh(queue)
+            if queue.tree is not None:
+                queue.tree.ready[queue] = None
+                self.stir(queue.tree)
+        for tree in context.backfill.released():
+            context.backfill.forget(tree)
+            self.free(tree)
+        for tree in [tree for tree in self._retries if tree.retry_at <= now]:
+            del self._retries[tree]
+            tree.retry_at = math.inf
+            self.free(tree)
 
     def _wake_for_room(self, now: float) -> None:
         """All trees compete for the same nodes, so they go in the order of their heads."""
@@ -121,6 +143,7 @@ class Scheduler:
             self._timers.pop(tree, None)
             tree.task = self._pass(tree)
         quota.add(tree.holds)
+        tree.now = self._context.now
         steps, tenancy = 0, self._context.tenancy
         for _ in tree.task:
             steps += 1 + tenancy.take_effort() if tenancy.effort else 1
@@ -129,6 +152,8 @@ class Scheduler:
                 self._running[tree] = None
                 return steps
         tree.task = None
+        if tree.retry_at < math.inf:
+            self._retries[tree] = None
         return max(steps, 1)
 
     def _pass(self, tree: Tree) -> Iterator[None]:
@@ -195,16 +220,24 @@ class Scheduler:
     def _wake(self, tree: Tree) -> Iterator[None]:
         queues, tree.parked = tree.parked, {}
         tree.freed, tree.shifted, tree.wake_by = False, False, None
-        woken = 0
+        self._context.backfill.forget(tree)
+        settings, woken = self._context.ledger.settings, 0
         for queue in queues:
+            # Where a refusal has no effect on anybody else, a turn that is sure to end in one is saved.
+            alone = not tree.branches and queue.spec.preemption.within_queue == "Never"
             for batch in list(queue.line.parked):
-                if batch.entries and not (batch.barred or batch.hopeless):
-                    queue.line.set_parked(batch, False)
-                    self._context.ledger.touch(queue, *batch.accounts)
-                    tree.ready[queue] = None
-                    woken += 1
-                    yield
-        if woken > _FREE_WAKES:
+                if not batch.entries or batch.barred or batch.hopeless:
+                    continue
+                woken += 1
+                if alone and not has_quota(batch.entries.first(), settings):
+                    tree.parked[queue] = None
+                    self._context.reporter.refresh(queue)
+                    continue
+                queue.line.set_parked(batch, False)
+                self._context.ledger.touch(queue, *batch.accounts)
+                tree.ready[queue] = None
+                yield
+        if woken > _FREE_WAKES and not settings.virtual:
             tree.quiet_until = self._context.now + min(woken * _REST_SECONDS_PER_BATCH, _LONGEST_REST_SECONDS)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
@@ -99,6 +100,7 @@ class Entry:
         "queue",
         "rank",
         "resume",
+        "timed",
         "told",
         "visible",
         "workload",
@@ -115,8 +117,14 @@ class Entry:
         self.has_preempted = False
         self.interrupted = False  # an edit of the tree undid its claim, so its next turn comes first
         self.resume: Resume | None = None
+        self.timed = False  # a booking has been in its way, so its limit sets it apart
         self.told: tuple[str, str] | None = None  # its last reason and message
         self.visible: frozenset[str] = _NO_LABELS  # its pod labels that others' anti-affinity has looked at
+
+    @property
+    def boost(self) -> int:
+        """What ageing has added to its priority."""
+        return -self.rank[0] - self.workload.priority
 
     @property
     def may_be_placed(self) -> bool:
@@ -150,6 +158,24 @@ class Holder:
     entering: bool = False  # its entry penalty is not yet part of its LocalQueue's history
     gone: bool = False
 
+    @property
+    def started_at(self) -> float:
+        return self.reservation.started_at or self.reservation.reserved_at
+
+    @property
+    def ends_at(self) -> float:
+        """At the latest. It may be in the past."""
+        if self.reservation.evicting:
+            return -math.inf
+        limit = self.workload.run_limit
+        return math.inf if limit is None else self.started_at + limit
+
+    @property
+    def protected_until(self) -> float:
+        """From preemption, by its queue's minimum run time."""
+        minimum = self.queue.spec.timing.min_run
+        return self.started_at + minimum if minimum and not self.reservation.evicting else -math.inf
+
     def remember(self, ousters: dict[str, Queue]) -> None:
         known = _current(self.ousted_by, self.queue) | ousters
         self.ousted_by = {uid: (queue, queue.epoch + self.queue.epoch) for uid, queue in known.items()}
@@ -182,6 +208,8 @@ class Tree:
     shifted: bool = False  # so they are, less urgently: shares moved in a nested cohort
     wake_by: float | None = None
     quiet_until: float = 0.0
+    now: float = 0.0
+    retry_at: float = math.inf  # when a victim that was passed over has had its minimum run time
     holds: Charge = field(default_factory=dict)  # set aside for the current round
 
     # Preemptions under way; see claims.py.

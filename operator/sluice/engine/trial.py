@@ -102,7 +102,11 @@ class Trial:
                     continue
             if holder.claim is not None and (self.unclaimed or holder.claim in self.tree.pledges):
                 continue
-            if theirs.uid not in self.ousters and self._is_in_the_way(holder):
+            if theirs.uid in self.ousters or not self._is_in_the_way(holder):
+                continue
+            if holder.queue.spec.timing.min_run and holder.protected_until > self.tree.now:
+                self.tree.retry_at = min(self.tree.retry_at, holder.protected_until)
+            else:
                 yield holder
 
     def _is_in_the_way(self, holder: Holder) -> bool:

@@ -41,6 +41,11 @@ class NodeNominator(Nominator):
             nomination.possible &= not nomination.hopeless
         return nomination
 
+    def nominate_on(self, world: NodeModel) -> Nomination:
+        """A what-if, which says only whether and how it fits."""
+        self._world = world
+        return super().nominate()
+
     def _with_counts(self, counts: list[int]) -> Nomination:
         eager = self.entry.queue.spec.fungibility.when_can_preempt == "MayStopSearch"
         bans: list[frozenset[Ban]] = [frozenset()]

@@ -80,6 +80,8 @@ class Candidates:
             return
         unit = self._unit(first)
         seen.update(unit.occupants)
+        if any(map(tenancy.is_protected, unit.holders)):
+            return
         if all(
             o.priority < self._priority and not tenancy.is_reprieved(k) for k, o in unit.occupants.items()
         ):

@@ -49,6 +49,8 @@ class Tenancy:
         self._told: list[Hashable] = []
         self._doomed: dict[Hashable, float] = {}
         self._reprieved: dict[Hashable, float] = {}
+        self._now = 0.0
+        self._retry_at = math.inf  # when a holder that was passed over has had its minimum run time
 
     @property
     def stamp(self) -> tuple[int, int]:
@@ -179,6 +181,11 @@ class Tenancy:
     def is_reprieved(self, key: Hashable) -> bool:
         return key in self._reprieved
 
+    def is_protected(self, holder: Holder) -> bool:
+        if holder.protected_until > self._now:
+            self._retry_at = min(self._retry_at, holder.protected_until)
+        return holder.protected_until > self._now
+
     def leaving(self) -> list[Hashable]:
         """In an order that depends on the facts alone."""
         keys = {key for on_node in self.model.table("terminating", _terminating).values() for key in on_node}
@@ -187,6 +194,10 @@ class Tenancy:
         return [key for _, _, key in sorted(present, key=lambda item: item[:2])]
 
     def tick(self, now: float) -> None:
+        self._now = now
+        if self._retry_at <= now:
+            self._retry_at = math.inf
+            self.version += 1
         if not (self._doomed or self._reprieved):
             return
         for key in self._told:
@@ -204,7 +215,7 @@ class Tenancy:
     @property
     def wake_at(self) -> float | None:
         """When a pod that should have gone is given up on, or may be chosen again."""
-        times = []
+        times = [self._retry_at]
         for deadlines in (self._doomed, self._reprieved):
             while deadlines and not self._lingers(key := next(iter(deadlines))):
                 del deadlines[key]

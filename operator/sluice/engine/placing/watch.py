@@ -39,8 +39,8 @@ class _Group:
 
 
 class RoomWatch:
-    def __init__(self, tenancy: Tenancy) -> None:
-        self._tenancy = tenancy
+    def __init__(self, tenancy: Tenancy, rests: bool) -> None:
+        self._tenancy, self._rests = tenancy, rests
         self._groups: dict[_Cue, _Group] = {}
         self.quiet_until = 0.0  # zero while it does not rest
         self._rest = 0.0
@@ -86,7 +86,7 @@ class RoomWatch:
         due: dict[Waiter, Queue] = {}
         for cue in self._due() if self._groups else ():
             due.update((w, queue) for w, queue in self._groups.pop(cue).waiters.items() if _waits(w))
-        if due:
+        if due and self._rests:
             cost = len(due) * (_SECONDS_PER_TRY + _SECONDS_PER_TRY_AND_NODE * self._tenancy.model.size)
             self._rest = min(cost, _LONGEST_REST_SECONDS) if cost >= _SHORTEST_REST_SECONDS else 0.0
             self.rest_from(now)

@@ -1,0 +1,110 @@
+"""All that the engine knows about why one workload waits."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sluice.engine.flavors import Need, demand_of
+from sluice.engine.model import FlavorResource, Key, Resources
+from sluice.engine.placing.prospects import why_never, why_not_now
+from sluice.engine.rounds import Context
+from sluice.engine.state import Entry
+
+
+class Shortfall(NamedTuple):
+    resource: str
+    needs: int
+    free: int
+    possible: int  # with all that the queue could borrow
+
+
+class Refusal(NamedTuple):
+    pod_set: str
+    flavor: str
+    mismatch: str  # why the pods cannot run there; if empty, there are shortfalls
+    shortfalls: tuple[Shortfall, ...]
+
+
+class Holding(NamedTuple):
+    key: Key
+    queue: str
+    priority: int
+    usage: Resources  # of the quota that the workload could use
+    ends_at: float  # infinite without a limit
+    protected_until: float
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    reason: str
+    message: str
+    never: bool  # no amount of waiting helps
+    position: int  # from 0
+    pending: int  # in its queue, itself included
+    boost: int  # what ageing adds to its priority
+    refusals: tuple[Refusal, ...]
+    nodes: str  # what is missing on them
+    holdings: tuple[Holding, ...]  # in its cohort tree, soonest to end first
+    booked: bool  # it is the head for which its queue keeps room
+    head_starts_at: float | None  # if its queue keeps room for anyone
+    borrowers: tuple[str, ...]  # the other queues in its tree that borrow
+
+
+def diagnose(context: Context, entry: Entry) -> Diagnosis:
+    queue, settings = entry.queue, context.ledger.settings
+    reason, message = context.reporter.verdict(entry)
+    needs = [] if queue.inactive else demand_of(entry, settings).needs
+    never_placed = nodes = ""
+    if entry.may_be_placed and not queue.inactive:
+        never_placed = why_never(context.tenancy, entry, settings)
+        nodes = never_placed or why_not_now(context.tenancy, entry, settings)
+    booking = context.backfill.booking(queue) if queue in context.backfill.queues else None
+    return Diagnosis(
+        reason,
+        message,
+        never=reason in ("ExceedsMaxQuota", "NoMatchingFlavor") or bool(never_placed),
+        position=queue.line.position(entry),
+        pending=len(queue.entries),
+        boost=entry.boost,
+        refusals=tuple(refusal for need in needs for refusal in _refusals(entry, need)),
+        nodes=nodes,
+        holdings=_holdings(entry, needs),
+        booked=booking is not None and booking.head is entry,
+        head_starts_at=booking.start if booking else None,
+        borrowers=tuple(
+            other.name for other in (queue.tree.borrowers if queue.tree else ()) if other is not queue
+        ),
+    )
+
+
+def _refusals(entry: Entry, need: Need) -> list[Refusal]:
+    pod_set = entry.workload.pod_sets[need.slot[0]]
+    refusals = []
+    for (flavor, cells), mismatch in need.options:
+        shortfalls = tuple(
+            Shortfall(resource, amount, max(0, cells[resource].available()), cells[resource].potential)
+            for resource, amount in need.amounts(pod_set.fewest).items()
+            if not mismatch and amount > max(0, cells[resource].available())
+        )
+        if mismatch or shortfalls:
+            refusals.append(Refusal(pod_set.name, flavor.name, mismatch or "", shortfalls))
+    return refusals
+
+
+def _holdings(entry: Entry, needs: list[Need]) -> tuple[Holding, ...]:
+    wanted = {
+        FlavorResource(option.flavor.name, resource)
+        for need in needs
+        for option, mismatch in need.options
+        for resource in need.requests
+        if not mismatch
+    }
+    holdings = []
+    for queue in entry.queue.tree.queues if entry.queue.tree else ():
+        for holder in queue.holders:
+            usage: dict[str, int] = {}
+            for key in wanted & holder.usage.keys():
+                usage[key.resource] = usage.get(key.resource, 0) + holder.usage[key]
+            if usage and not holder.gone:
+                workload, times = holder.workload, (holder.ends_at, holder.protected_until)
+                holdings.append(Holding(workload.key, queue.name, workload.priority, usage, *times))
+    return tuple(sorted(holdings, key=lambda holding: (holding.ends_at, holding.key)))

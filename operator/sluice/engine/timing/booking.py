@@ -1,0 +1,151 @@
+"""A blocked head's earliest start, and the quota and nodes as they will be then."""
+
+import math
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from operator import itemgetter
+
+from sluice.engine import quota
+from sluice.engine.flavors import has_quota
+from sluice.engine.ledger import Ledger
+from sluice.engine.nodes import NodeModel, Occupant
+from sluice.engine.nomination import Nomination, Nominator
+from sluice.engine.placing.nominator import NodeNominator
+from sluice.engine.placing.tenancy import Spot, Tenancy
+from sluice.engine.quota import Charge
+from sluice.engine.state import Entry
+
+# When it ends, when it began, the quota that it frees in the head's tree, and its keys in the node model.
+_Lease = tuple[float, float, Charge, list[Hashable]]
+
+
+@dataclass(slots=True, eq=False)
+class Booking:
+    start: float  # infinite if the head needs the room of work that has no limit
+    nomination: Nomination  # of the head, then
+    released: Charge  # by then
+    world: NodeModel | None  # the nodes then, if the head may be placed
+
+    @property
+    def head(self) -> Entry:
+        return self.nomination.entry
+
+
+class Booker:
+    """The cells must hold facts and pledges only, and are left as they were."""
+
+    def __init__(self, ledger: Ledger, tenancy: Tenancy) -> None:
+        self._ledger, self._tenancy = ledger, tenancy
+
+    def book(self, head: Entry) -> Booking | None:
+        """None if it would not fit even after all admitted work has ended."""
+        leases = sorted(self._leases(head), key=itemgetter(0, 1))
+        low = self._fewest_for_quota(head, leases)
+        if low > len(leases):
+            return None
+        if booking := self._after(head, leases, low):
+            return booking
+        high = len(leases)
+        booking = self._after(head, leases, high)
+        while booking and high - low > 1:
+            middle = (low + high) // 2
+            if sooner := self._after(head, leases, middle):
+                booking, high = sooner, middle
+            else:
+                low = middle
+        return booking
+
+    def spares(self, booking: Booking, other: Nomination) -> bool:
+        """Whether the head still fits at its start if `other` is running then."""
+        head, world = booking.head, booking.world
+        if world is not None and other.placement:
+            world = world.without(other.awaited)
+            seat(world, other)
+        if other.entry.queue.tree is not head.queue.tree:
+            return self._spares(booking, world, {})
+        change = dict(other.charge)
+        for holder, _ in other.victims:
+            if holder.ends_at > booking.start:
+                quota.merge(change, holder.charge, -1)
+        return self._spares(booking, world, change)
+
+    def _spares(self, booking: Booking, world: NodeModel | None, change: Charge) -> bool:
+        with quota.without(booking.released), charged(change):
+            if world is booking.world and quota.has_room(booking.nomination.charge):
+                return True
+            return self._fit(booking.head, world) is not None
+
+    def _leases(self, head: Entry) -> Iterator[_Lease]:
+        tree, tenancy, placed = head.queue.tree, self._tenancy, head.may_be_placed
+        assert tree is not None
+        for queue in tree.queues:
+            for holder in queue.holders:
+                charge = {} if holder.claim in tree.pledges else holder.charge
+                keys = tenancy.keys_of(holder) if placed else []
+                yield holder.ends_at, holder.reservation.reserved_at, charge, keys
+        for claim in tree.pledges:
+            yield math.inf, math.inf, claim.nomination.charge, []
+        if placed:
+            for holder in self._ledger.holders.values():
+                if holder.queue.tree is not tree and (keys := tenancy.keys_of(holder)):
+                    yield holder.ends_at, holder.reservation.reserved_at, {}, keys
+            yield -math.inf, 0.0, {}, tenancy.leaving()
+            yield math.inf, math.inf, {}, list(tenancy.promised())
+
+    def _fewest_for_quota(self, head: Entry, leases: list[_Lease]) -> int:
+        """A lower bound on how many must end, which is cheap and nearly always exact."""
+        ended = 0
+        while not (found := has_quota(head, self._ledger.settings)) and ended < len(leases):
+            quota.add(leases[ended][2], -1)
+            ended += 1
+        for lease in leases[:ended]:
+            quota.add(lease[2])
+        return ended if found else ended + 1
+
+    def _after(self, head: Entry, leases: list[_Lease], count: int) -> Booking | None:
+        """Work with no limit is taken to end oldest first, so that newcomers cannot keep the head out."""
+        start = leases[count - 1][0] if count else -math.inf
+        while count < len(leases) and leases[count][0] == start != math.inf:
+            count += 1
+        released: Charge = {}
+        for lease in leases[:count]:
+            quota.merge(released, lease[2])
+        world = None
+        if head.may_be_placed:
+            world = self._tenancy.view(head).without(key for lease in leases[:count] for key in lease[3])
+        with quota.without(released):
+            nomination = self._fit(head, world)
+        return Booking(start, nomination, released, world) if nomination else None
+
+    def _fit(self, head: Entry, world: NodeModel | None) -> Nomination | None:
+        resume, head.resume = head.resume, None
+        nomination = self.nominate(head, world)
+        head.resume = resume
+        return nomination if nomination.fits else None
+
+    def nominate(self, entry: Entry, world: NodeModel | None) -> Nomination:
+        """Without preempting, on these nodes."""
+        tree, settings = entry.queue.tree, self._ledger.settings
+        assert tree is not None
+        if world is None:
+            return Nominator(tree, entry, settings, may_preempt=False).nominate()
+        return NodeNominator(self._tenancy, tree, entry, settings, may_preempt=False).nominate_on(world)
+
+
+def seat(world: NodeModel, nomination: Nomination) -> None:
+    workload = nomination.entry.workload
+    for index, placed in (nomination.placement or {}).items():
+        pod_set = workload.pod_sets[index]
+        for rank, node in enumerate(placed.nodes):
+            spot = Spot(workload.key, pod_set.name, rank, promised=True)
+            world.occupy(spot, Occupant(node, pod_set.shape_of(rank)))
+
+
+@contextmanager
+def charged(charge: Charge) -> Iterator[None]:
+    quota.add(charge)
+    try:
+        yield
+    finally:
+        quota.add(charge, -1)
