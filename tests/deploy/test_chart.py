@@ -152,3 +152,22 @@ def test_the_chart_passes_helms_lint():
 
 def test_the_workflows_pass_actionlint():
     subprocess.run([executable("actionlint"), *ROOT.glob(".github/workflows/*.yaml")], check=True, cwd=ROOT)
+
+
+def test_rights_to_config_maps_come_with_applications_and_only_by_name(defaults):
+    def rights(objects):
+        roles = [obj for obj in objects.values() if obj["kind"] in ("Role", "ClusterRole")]
+        return {
+            (role["metadata"].get("namespace"), *rule["resourceNames"]): rule["verbs"]
+            for role in roles
+            for rule in role["rules"]
+            if "configmaps" in rule.get("resources", ())
+        }
+
+    assert rights(defaults) == {}
+    assert rights(
+        render(config={"sluice": {"applications": {"enabled": True, "configNamespace": "yk"}}})
+    ) == {
+        ("batch", "sluice-queues"): ["get", "create", "patch"],
+        ("yk", "yunikorn-defaults", "yunikorn-configs"): ["get", "watch"],
+    }

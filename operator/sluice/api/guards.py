@@ -8,15 +8,19 @@ import json
 from collections.abc import Sequence
 
 from sluice.api import keys
+from sluice.api.application import TASK, TASK_GROUP_NAME, USER_INFO
 from sluice.api.base import Obj
 from sluice.api.cel import Rule, annotation, has_label, label, may, policy, requests, same_label
 from sluice.api.provisioning import PLACEHOLDER_FOR
 from sluice.api.resources import (
+    CRON_JOBS,
+    DAEMON_SETS,
     DEPLOYMENTS,
     JOBS,
     POD_GROUPS,
     PODS,
     REPLICA_SETS,
+    REPLICATION_CONTROLLERS,
     STATEFUL_SETS,
     WORKLOADS,
     Resource,
@@ -38,6 +42,8 @@ _POD_ANNOTATIONS = (
     keys.GROUP_TOTAL,
     keys.GROUP_FAST_ADMISSION,
     keys.GROUP_SERVING,
+    USER_INFO,
+    TASK_GROUP_NAME,
 )
 _JOB_SELECTORS = ("batch.kubernetes.io/controller-uid", "controller-uid")
 _WITH_TEMPLATES = (
@@ -45,16 +51,16 @@ _WITH_TEMPLATES = (
     DEPLOYMENTS,
     REPLICA_SETS,
     STATEFUL_SETS,
-    Resource("apps", "v1", "DaemonSet", "daemonsets"),
-    Resource("batch", "v1", "CronJob", "cronjobs"),
-    Resource("", "v1", "ReplicationController", "replicationcontrollers"),
+    DAEMON_SETS,
+    CRON_JOBS,
+    REPLICATION_CONTROLLERS,
 )
 
 
 def manifests() -> list[Obj]:
     return [
         *_new_pods(),
-        *_guard("pods", PODS, _pod(), (keys.MANAGED, *_ADMISSION_MARKS, keys.QUEUE)),
+        *_guard("pods", PODS, _pod(), (keys.MANAGED, *_ADMISSION_MARKS, keys.QUEUE, TASK)),
         *_guard("jobs", JOBS, _job(), (keys.QUEUE, keys.MANAGED)),
         *_guard("podgroups", POD_GROUPS, [_kept(keys.QUEUE)], (keys.QUEUE,)),
         *_guard("workloads", WORKLOADS, _workload(), ()),
@@ -237,11 +243,12 @@ def _queue_required() -> list[Obj]:
     )
     own = f"size({_controllers('object')}) == 0"
     pod = (
-        f"{_gated('object')} && {has_label('object', keys.MANAGED)} && ({paid}) "
+        f"{_gated('object')} && {has_label('object', keys.MANAGED)} && ({paid} || {has_label('object', TASK)}) "
         f"|| {has_label('object', keys.POD_SET)} || {has_label('object', PLACEHOLDER_FOR)} "
         f"|| {static} || {own} && {_TRUSTED}"
     )
     owner = f"{label('object', keys.QUEUE)} != '' || '{keys.QUEUE}' in {_template_labels('object')}"
+    owner += f" || object.spec.template.?metadata.?annotations[?'{USER_INFO}'].hasValue()"
     return [
         manifest
         for name, kinds, test in (

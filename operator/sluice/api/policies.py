@@ -7,6 +7,7 @@ from sluice.api.base import Obj
 from sluice.api.cel import Rule, annotation, label, policy, requests, same_label
 from sluice.api.provisioning import PLACEHOLDER_CLASS, PLACEHOLDER_FOR, PLACEHOLDER_PRIORITY, PLACEHOLDER_SET
 from sluice.api.resources import (
+    BATCH_APPLICATIONS,
     DEPLOYMENTS,
     JOBS,
     PODS,
@@ -40,8 +41,23 @@ def manifests() -> list[Obj]:
             parts=("", "resize", "ephemeralcontainers"),
         ),
         *guards.manifests(),
+        *_unfinished_applications(),
         _placeholder_class(),
     ]
+
+
+def _unfinished_applications() -> list[Obj]:
+    """A rejected application holds nothing, and gives way as soon as a queue takes one of its pods."""
+    count = " + ".join(f"oldObject.?status.?counts.?{state}.orValue(0)" for state in ("waiting", "running"))
+    test = f"{count} == 0 || oldObject.spec.?rejection.hasValue() || has(namespaceObject.metadata.deletionTimestamp)"
+    match = {"resourceRules": requests([BATCH_APPLICATIONS], "DELETE")}
+    manifests = policy("sluice-applications", match, [(test, "the application has unfinished tasks")])
+    names = "oldObject.status.tasks.filter(t, t.state != 'Completed').map(t, string(t.name)).join(', ')"
+    manifests[0]["spec"]["validations"][0]["messageExpression"] = (
+        f"'the application has unfinished tasks, so delete these pods first (' + string({count}) + ' in all): ' "
+        f"+ (size({names}) > 2000 ? {names}.substring(0, 2000) + '...' : {names})"
+    )
+    return manifests
 
 
 def _placeholder_class() -> Obj:

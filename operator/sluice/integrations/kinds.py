@@ -5,7 +5,15 @@ from collections.abc import Sequence
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
-from sluice.api.resources import DEPLOYMENTS, JOBS, POD_GROUPS, PODS, STATEFUL_SETS, Resource
+from sluice.api.resources import (
+    BATCH_APPLICATIONS,
+    DEPLOYMENTS,
+    JOBS,
+    POD_GROUPS,
+    PODS,
+    STATEFUL_SETS,
+    Resource,
+)
 from sluice.api.workload import Workload
 from sluice.facts.records import Pod, Record, annotations_of, is_gated, labels_of, marked
 from sluice.integrations import serving
@@ -14,11 +22,13 @@ from sluice.integrations.gang import Follower, Gang, gang_workload
 from sluice.integrations.gates import role_hash
 from sluice.integrations.group import Group
 from sluice.integrations.pod import LonePod
+from sluice.integrations.task import Task, TaskGroups, TaskPod, is_task
 from sluice.integrations.work import Job, Work
 
 FRAMEWORKS = {"pod": PODS, "batch/job": JOBS, "deployment": DEPLOYMENTS, "statefulset": STATEFUL_SETS}
 # The kinds that have one Workload for all their pods.
-OWNERS: dict[Resource, type[BatchJob | serving.StatefulSet | Gang]] = {
+OWNERS: dict[Resource, type[BatchJob | serving.StatefulSet | Gang | TaskGroups]] = {
+    BATCH_APPLICATIONS: TaskGroups,
     POD_GROUPS: Gang,
     JOBS: BatchJob,
     STATEFUL_SETS: serving.StatefulSet,
@@ -34,13 +44,17 @@ def enabled(configuration: Configuration) -> list[Resource]:
 
 def owner_record(resource: Resource, obj: Obj, configuration: Configuration) -> Record:
     queued = (
-        keys.QUEUE in labels_of(obj) or configuration.manage_jobs_without_queue_name or resource is POD_GROUPS
+        keys.QUEUE in labels_of(obj)
+        or configuration.manage_jobs_without_queue_name
+        or resource in (POD_GROUPS, BATCH_APPLICATIONS)
     )
     return Record(obj, OWNERS[resource].workload_name(obj) if queued else None)
 
 
-def pod_record(pod: Obj, *, gangs: bool = False) -> Pod:
-    """`gangs` tells whether PodGroups are Sluice's to run."""
+def pod_record(pod: Obj, *, gangs: bool = False, tasks: bool = False) -> Pod:
+    """`gangs` and `tasks` tell whether PodGroups and YuniKorn's pods are Sluice's to run."""
+    if tasks and is_task(pod):
+        return TaskPod(pod)
     labels, annotations = labels_of(pod), annotations_of(pod)
     gang = gang_workload(labels[keys.POD_GROUP]) if gangs and labels.get(keys.POD_GROUP) else None
     gates = pod["spec"].get("schedulingGates") or ()
@@ -89,6 +103,8 @@ def work_of(
     )
     if first is None:
         return Work(pods)
+    if isinstance(first, TaskPod):  # members of task groups wait for their BatchApplication
+        return Work(pods) if first.member else _or_bare(Task(first), workload, owned_by)
     obj = first.load()
     if serving.workload_of_member(obj):
         return Work(pods)

@@ -66,6 +66,9 @@ class Job(Work):
     # Some of its pods are no use without the rest.
     all_or_nothing: ClassVar[bool] = True
 
+    application = ""  # the BatchApplication that has chosen its queue
+    preemptible: bool | None = None  # in an application; None leaves it to the PriorityClass
+
     def __init__(self, record: Record, pods: Sequence[Pod]) -> None:
         super().__init__(pods)
         self.record = record

@@ -582,15 +582,18 @@ spec:
       kueue.x-k8s.io/prebuilt-workload-name, sluice.dev/*'
   - expression: object.metadata.?annotations.orValue({}).all(key, !(key in ["kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/prebuilt-workload-name",
       "kueue.x-k8s.io/workload", "kueue.x-k8s.io/role-hash", "kueue.x-k8s.io/pod-suspending-parent", "kueue.x-k8s.io/pod-group-total-count",
-      "kueue.x-k8s.io/pod-group-fast-admission", "kueue.x-k8s.io/pod-group-serving"] || key.startsWith('sluice.dev/'))
-      || oldObject.metadata.?annotations.orValue({})[?key] == object.metadata.?annotations.orValue({})[?key]) &&
-      oldObject.metadata.?annotations.orValue({}).all(key, !(key in ["kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/prebuilt-workload-name",
-      "kueue.x-k8s.io/workload", "kueue.x-k8s.io/role-hash", "kueue.x-k8s.io/pod-suspending-parent", "kueue.x-k8s.io/pod-group-total-count",
-      "kueue.x-k8s.io/pod-group-fast-admission", "kueue.x-k8s.io/pod-group-serving"] || key.startsWith('sluice.dev/'))
-      || object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])
+      "kueue.x-k8s.io/pod-group-fast-admission", "kueue.x-k8s.io/pod-group-serving", "yunikorn.apache.org/user.info",
+      "yunikorn.apache.org/task-group-name"] || key.startsWith('sluice.dev/')) || oldObject.metadata.?annotations.orValue({})[?key]
+      == object.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).all(key,
+      !(key in ["kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/prebuilt-workload-name", "kueue.x-k8s.io/workload",
+      "kueue.x-k8s.io/role-hash", "kueue.x-k8s.io/pod-suspending-parent", "kueue.x-k8s.io/pod-group-total-count",
+      "kueue.x-k8s.io/pod-group-fast-admission", "kueue.x-k8s.io/pod-group-serving", "yunikorn.apache.org/user.info",
+      "yunikorn.apache.org/task-group-name"] || key.startsWith('sluice.dev/')) || object.metadata.?annotations.orValue({})[?key]
+      == oldObject.metadata.?annotations.orValue({})[?key])
     message: 'Sluice accounts by these annotations, so they cannot change: kueue.x-k8s.io/pod-group-name, kueue.x-k8s.io/prebuilt-workload-name,
       kueue.x-k8s.io/workload, kueue.x-k8s.io/role-hash, kueue.x-k8s.io/pod-suspending-parent, kueue.x-k8s.io/pod-group-total-count,
-      kueue.x-k8s.io/pod-group-fast-admission, kueue.x-k8s.io/pod-group-serving, sluice.dev/*'
+      kueue.x-k8s.io/pod-group-fast-admission, kueue.x-k8s.io/pod-group-serving, yunikorn.apache.org/user.info,
+      yunikorn.apache.org/task-group-name, sluice.dev/*'
   - expression: '!(oldObject.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue() && !oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()
       || oldObject.metadata.?annotations[?''sluice.dev/charged-to''].orValue('''') != '''') || object.metadata.?labels[?''batch.kubernetes.io/controller-uid''].orValue('''')
       == oldObject.metadata.?labels[?''batch.kubernetes.io/controller-uid''].orValue('''') && object.metadata.?labels[?''controller-uid''].orValue('''')
@@ -691,6 +694,30 @@ spec:
       - key: kueue.x-k8s.io/cluster-queue-name
         operator: DoesNotExist
       - key: kueue.x-k8s.io/local-queue-name
+        operator: DoesNotExist
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-guard-pods-task
+spec:
+  policyName: sluice-guard-pods
+  validationActions:
+  - Deny
+  matchResources:
+    objectSelector:
+      matchExpressions:
+      - key: sluice.dev/task
+        operator: Exists
+      - key: kueue.x-k8s.io/managed
+        operator: DoesNotExist
+      - key: kueue.x-k8s.io/podset
+        operator: DoesNotExist
+      - key: kueue.x-k8s.io/cluster-queue-name
+        operator: DoesNotExist
+      - key: kueue.x-k8s.io/local-queue-name
+        operator: DoesNotExist
+      - key: kueue.x-k8s.io/queue-name
         operator: DoesNotExist
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -982,9 +1009,10 @@ spec:
   validations:
   - expression: object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/admission') &&
       object.metadata.?labels[?'kueue.x-k8s.io/managed'].hasValue() && (object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
-      != '' || object.metadata.?annotations[?'sluice.dev/charged-to'].orValue('') != '') || object.metadata.?labels[?'kueue.x-k8s.io/podset'].hasValue()
-      || object.metadata.?labels[?'sluice.dev/placeholder-for'].hasValue() || object.metadata.?ownerReferences.orValue([]).filter(o,
-      o.?controller.orValue(false)).exists(o, o.kind == 'Node') && authorizer.group('').resource('nodes').subresource('status').name(object.spec.?nodeName.orValue('')).check('patch').allowed()
+      != '' || object.metadata.?annotations[?'sluice.dev/charged-to'].orValue('') != '' || object.metadata.?labels[?'sluice.dev/task'].hasValue())
+      || object.metadata.?labels[?'kueue.x-k8s.io/podset'].hasValue() || object.metadata.?labels[?'sluice.dev/placeholder-for'].hasValue()
+      || object.metadata.?ownerReferences.orValue([]).filter(o, o.?controller.orValue(false)).exists(o, o.kind ==
+      'Node') && authorizer.group('').resource('nodes').subresource('status').name(object.spec.?nodeName.orValue('')).check('patch').allowed()
       || size(object.metadata.?ownerReferences.orValue([]).filter(o, o.?controller.orValue(false))) == 0 && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed()
     message: 'this namespace requires a queue: add the label kueue.x-k8s.io/queue-name'
 ---
@@ -1035,6 +1063,7 @@ spec:
   validations:
   - expression: object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != '' || 'kueue.x-k8s.io/queue-name'
       in dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({})
+      || object.spec.template.?metadata.?annotations[?'yunikorn.apache.org/user.info'].hasValue()
     message: 'this namespace requires a queue: add the label kueue.x-k8s.io/queue-name'
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -1043,6 +1072,41 @@ metadata:
   name: sluice-require-queue-owners
 spec:
   policyName: sluice-require-queue-owners
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sluice-applications
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - sluice.dev
+      apiVersions:
+      - v1alpha1
+      operations:
+      - DELETE
+      resources:
+      - batchapplications
+  validations:
+  - expression: oldObject.?status.?counts.?waiting.orValue(0) + oldObject.?status.?counts.?running.orValue(0) ==
+      0 || oldObject.spec.?rejection.hasValue() || has(namespaceObject.metadata.deletionTimestamp)
+    message: the application has unfinished tasks
+    messageExpression: '''the application has unfinished tasks, so delete these pods first ('' + string(oldObject.?status.?counts.?waiting.orValue(0)
+      + oldObject.?status.?counts.?running.orValue(0)) + '' in all): '' + (size(oldObject.status.tasks.filter(t,
+      t.state != ''Completed'').map(t, string(t.name)).join('', '')) > 2000 ? oldObject.status.tasks.filter(t, t.state
+      != ''Completed'').map(t, string(t.name)).join('', '').substring(0, 2000) + ''...'' : oldObject.status.tasks.filter(t,
+      t.state != ''Completed'').map(t, string(t.name)).join('', ''))'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-applications
+spec:
+  policyName: sluice-applications
   validationActions:
   - Deny
 ---

@@ -113,6 +113,20 @@ rules:
     resources: [resourcequotas]
     verbs: [list]
   {{- end }}
+  {{- $applications := (.Values.config.sluice | default dict).applications | default dict }}
+  {{- if $applications.enabled }}
+
+  # YuniKorn's applications.
+  - apiGroups: [sluice.dev]
+    resources: [batchapplications]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [sluice.dev]
+    resources: [batchapplications/status]
+    verbs: [patch]
+  - apiGroups: [sluice.dev]
+    resources: [batchapplications/finalizers]
+    verbs: [update]
+  {{- end }}
 
   # Its own webhooks, and no one else's.
   - apiGroups: [admissionregistration.k8s.io]
@@ -150,5 +164,36 @@ rules:
   - apiGroups: [coordination.k8s.io] # RBAC cannot narrow a create to one name
     resources: [leases]
     verbs: [create]
+  {{- if $applications.enabled }}
+  - apiGroups: [""] # the last good queues.yaml. It is applied, which unlike a plain create has a name
+    resources: [configmaps]
+    resourceNames: [sluice-queues]
+    verbs: [get, create, patch]
+  {{- end }}
 ---
 {{ include "sluice.binding" (list . "sluice" "Role") }}
+{{- if $applications.enabled }}
+{{- $namespace := $applications.configNamespace | default .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: sluice-yunikorn
+  namespace: {{ $namespace | quote }}
+  labels: {{- include "sluice.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [yunikorn-defaults, yunikorn-configs]
+    verbs: [get, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: sluice-yunikorn
+  namespace: {{ $namespace | quote }}
+  labels: {{- include "sluice.labels" . | nindent 4 }}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: sluice-yunikorn }
+subjects:
+  - { kind: ServiceAccount, name: sluice, namespace: {{ .Release.Namespace | quote }} }
+{{- end }}

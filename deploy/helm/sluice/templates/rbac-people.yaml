@@ -12,6 +12,9 @@ that follows those can recreate a role while it is being uninstalled, which bloc
 - apiGroups: [autoscaling.x-k8s.io]
   resources: [provisioningrequests]
   verbs: [get, list, watch]
+- apiGroups: [sluice.dev]
+  resources: [batchapplications]
+  verbs: [get, list, watch]
 - apiGroups: [""]
   resources: [pods, events]
   verbs: [get, list, watch]
@@ -43,6 +46,9 @@ rules: {{- include "sluice.reading" . | nindent 2 }}
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [create, update, patch, delete]
+  - apiGroups: [sluice.dev] # whoever could write one could choose any queue and user
+    resources: [batchapplications]
+    verbs: [delete]
 ---
 # Not part of Kubernetes' `admin`: a namespace's owner must not hand out quota.
 apiVersion: rbac.authorization.k8s.io/v1

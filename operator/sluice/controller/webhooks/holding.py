@@ -1,8 +1,10 @@
 """Holds new work back: the gate on a pod, `suspend` on a Job, the marks on a template."""
 
 import re
+import uuid
 
 from sluice.api import keys
+from sluice.api.application import SCHEDULER, TASK
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.api.limits import check_pod_count
@@ -17,9 +19,11 @@ from sluice.api.resources import (
 )
 from sluice.api.schema import SUBDOMAIN
 from sluice.controller.mirror import Mirror
+from sluice.controller.webhooks import submitters
 from sluice.engine.model import Key
 from sluice.facts.records import annotations_of, controller_of, is_gated, labels_of
-from sluice.integrations import batch_job, gates, group, kinds, serving
+from sluice.facts.yunikorn import marks
+from sluice.integrations import batch_job, gates, group, kinds, serving, task
 from sluice.integrations.compose import execution_limit
 from sluice.kube.client import Client
 from sluice.kube.reviews import Reviews, action
@@ -42,6 +46,42 @@ class Holding:
             check_pod_count(f"the {resource.kind}", obj["spec"].get("replicas", 1))
             serving.mark_template(obj)
 
+    async def hold_task(self, request: Obj) -> None:
+        """Changes the request's object, which is a pod for YuniKorn or makes such pods. Raises ValueError."""
+        settings, namespace, obj = (
+            self._configuration.sluice.applications,
+            request["namespace"],
+            request["object"],
+        )
+        if request["kind"]["kind"] != PODS.kind:
+            submitters.sign_template(request, settings.trusted_users)
+            return
+        if obj["spec"].get("schedulerName") == SCHEDULER:
+            obj["spec"]["schedulerName"] = marks.DEFAULT_SCHEDULER
+        labels_of(obj).pop(TASK, None)
+        if await self._charged_otherwise(namespace, obj, request["userInfo"]):
+            return
+        submitters.sign_pod(request, settings.trusted_users)
+        task.gate(obj, marks.application_id(obj, namespace, str(uuid.uuid4()) if settings.unique_ids else ""))
+
+    async def _charged_otherwise(self, namespace: str, pod: Obj, sender: Obj) -> bool:
+        labels, annotations = labels_of(pod), annotations_of(pod)
+        return bool(
+            (labels.get(keys.POD_GROUP) and POD_GROUPS in self._mirror.resources)
+            or (keys.QUEUE in labels and (PODS in self._enabled or keys.SUSPENDING_PARENT in annotations))
+            or (keys.STATIC_POD in annotations and await self._mirrored(pod, sender))
+            or await self._payer(namespace, pod, sender)
+        )
+
+    async def _payer(self, namespace: str, pod: Obj, sender: Obj) -> str | None:
+        """The Workload of its Job. Anyone can write an owner reference, so it counts only from whoever runs Jobs."""
+        payer = await self._owner_workload(namespace, pod)
+        return (
+            payer
+            if payer and await self._reviews.allows(sender, action("update", JOBS, "status", namespace))
+            else None
+        )
+
     async def _queued(self, namespace: str, obj: Obj, old: Obj | None) -> bool:
         """Gives it the default labels, if it is."""
         labels = labels_of(obj)
@@ -60,9 +100,9 @@ class Holding:
         held = is_gated(pod["spec"]) and labels.get(keys.MANAGED) == "true"
         if keys.STATIC_POD in annotations and await self._mirrored(pod, sender):
             return
-        payer = await self._owner_workload(namespace, pod)
-        # Anyone can write an owner reference, so it counts only from whoever runs Jobs.
-        if payer and await self._reviews.allows(sender, action("update", JOBS, "status", namespace)):
+        if held and TASK in labels and self._configuration.sluice.applications.enabled:
+            return  # `hold_task` came first, and leaves the label on nothing else
+        if payer := await self._payer(namespace, pod, sender):
             # A Job that was placed whole pins its own pods.
             if in_gang and (held or not is_gated(pod["spec"])):
                 gates.gate(pod)

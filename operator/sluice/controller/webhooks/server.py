@@ -1,6 +1,8 @@
 """The webhooks' HTTP routes."""
 
 import base64
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 import orjson
 from aiohttp import web
@@ -21,19 +23,9 @@ _KINDS = {resource.kind: resource for resource in FRAMEWORKS.values()}
 
 
 def application(holding: Holding, giving_way: GivingWay) -> web.Application:
-    async def mutate(request: web.Request) -> web.Response:
-        raw = await request.read()
-        review = _review(raw)
-        asked = review["request"]
-        obj = asked["object"]
-        try:
-            resource, old = _KINDS[asked["kind"]["kind"]], asked.get("oldObject")
-            await holding.hold(resource, asked["namespace"], obj, old, asked["userInfo"])
-        except ValueError as error:
-            return _refuse(review, 422, str(error))
-        except ApiError as error:
-            return _refuse(review, 503, f"Sluice cannot tell whether this is queued work: {error}")
-        return _allow(review, _json_patch(orjson.loads(raw)["request"]["object"], obj))
+    async def hold(asked: Obj) -> None:
+        resource, old = _KINDS[asked["kind"]["kind"]], asked.get("oldObject")
+        await holding.hold(resource, asked["namespace"], asked["object"], old, asked["userInfo"])
 
     async def make_room(request: web.Request) -> web.Response:
         review = _review(await request.read())
@@ -45,7 +37,8 @@ def application(holding: Holding, giving_way: GivingWay) -> web.Application:
     app = web.Application(client_max_size=_LARGEST_BODY)
     app.add_routes(
         [
-            web.post("/mutate", mutate),
+            web.post("/mutate", partial(_mutate, hold)),
+            web.post("/tasks", partial(_mutate, holding.hold_task)),
             web.post("/reschedule", _reschedule),
             web.post("/validate", _validate),
             web.post("/make-room", make_room),
@@ -55,6 +48,18 @@ def application(holding: Holding, giving_way: GivingWay) -> web.Application:
         ]
     )
     return app
+
+
+async def _mutate(change: Callable[[Obj], Awaitable[None]], request: web.Request) -> web.Response:
+    raw = await request.read()
+    review = _review(raw)
+    try:
+        await change(review["request"])
+    except ValueError as error:
+        return _refuse(review, 422, str(error))
+    except ApiError as error:
+        return _refuse(review, 503, f"Sluice cannot tell whether this is queued work: {error}")
+    return _allow(review, _json_patch(orjson.loads(raw)["request"]["object"], review["request"]["object"]))
 
 
 async def _reschedule(request: web.Request) -> web.Response:

@@ -50,8 +50,8 @@ def _usable(tree: Tree, path: str, user: User) -> str:
     nearest = tree.above(path)[0]
     if nearest.path == path and nearest.parent:
         raise _UnusableError(f"queue {path} is a parent, and only leaves take applications")
-    if nearest.draining or path == RECOVERY:
-        raise _UnusableError(f"queue {nearest.path} is draining")
+    if path == RECOVERY or any(queue.draining for queue in tree.above(path)):
+        raise _UnusableError(f"queue {path} is draining")
     if nearest.path != path and not nearest.parent:
         raise _UnusableError(f"queue {path} cannot be created under the leaf {nearest.path}")
     if not tree.allows(path, user):

@@ -1,0 +1,1 @@
+"""YuniKorn's applications: their queues, their records and their ends."""

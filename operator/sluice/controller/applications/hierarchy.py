@@ -1,0 +1,158 @@
+"""The queues as they stand: those of the file, those that drain, and those that placement rules have made."""
+
+from dataclasses import replace
+
+from sluice.api import conditions
+from sluice.api.application import BatchApplication
+from sluice.api.base import Obj
+from sluice.api.config import Configuration
+from sluice.api.queues_yaml import in_engine_units
+from sluice.api.resources import BATCH_APPLICATIONS, NAMESPACES, PODS
+from sluice.controller.catalog import Catalog
+from sluice.controller.mirror import Mirror
+from sluice.engine.model import Key
+from sluice.facts.records import Record
+from sluice.facts.requests import charge
+from sluice.facts.yunikorn import marks, quotas, terms
+from sluice.facts.yunikorn.marks import NamespaceTerms
+from sluice.facts.yunikorn.tree import RECOVERY, ROOT, Queue, Tree, User, lineage
+from sluice.integrations.task import TaskPod
+
+
+class Hierarchy:
+    """Tells the catalog of the queues, and of where each unfinished application stands in them."""
+
+    def __init__(self, configuration: Configuration, mirror: Mirror, catalog: Catalog) -> None:
+        self._configuration, self._catalog = configuration, catalog
+        self._file: Tree | None = None
+        self.tree: Tree | None = None  # None until there is a good file
+        self.draining: dict[str, Queue] = {}
+        self._occupants: dict[str, dict[Key, BatchApplication]] = {}  # by queue
+        self._open: dict[Key, BatchApplication] = {}
+        self._namespaces: dict[str, NamespaceTerms] = {}  # those with YuniKorn's annotations
+        # Every queue covers all that any task asks for, so that a limit added later finds it counted.
+        self._resources = {"pods", *(each.name for each in configuration.resources.device_class_mappings)}
+        mirror.listen(BATCH_APPLICATIONS, self._take_application)
+        mirror.listen(NAMESPACES, self._take_namespace)
+        mirror.listen(PODS, self._take_pod)
+
+    def namespace_terms(self, namespace: str) -> NamespaceTerms:
+        return self._namespaces.get(namespace) or NamespaceTerms()
+
+    def configure(self, file: Tree) -> None:
+        earlier = self.draining | dict(self._file.queues if self._file else {})
+        self.draining = {
+            path: replace(queue, draining=True) for path, queue in earlier.items() if path not in file.queues
+        }
+        self._file = file
+        self._rebuild(reenrol=True)
+
+    def drop_drained(self) -> None:
+        used = {name for path in self._occupants for name in lineage(path)}
+        if self.draining.keys() - used:
+            self.draining = {path: queue for path, queue in self.draining.items() if path in used}
+            self._rebuild()
+
+    def _take_pod(self, key: Key, old: Record | None, new: Record | None, _: Obj | None) -> None:
+        if old is None and isinstance(new, TaskPod) and new.unfinished:
+            self._cover(new.requests)
+
+    def _cover(self, requests: dict[str, int]) -> None:
+        if fresh := charge(requests, self._configuration.resources).keys() - self._resources:
+            self._resources |= fresh
+            self._rebuild()
+
+    def _take_namespace(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
+        before, now = self._namespaces.pop(key.name, NamespaceTerms()), marks.namespace_terms(obj)
+        if now != NamespaceTerms():
+            self._namespaces[key.name] = now
+        if now != before:
+            self._rebuild()
+
+    def _take_application(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
+        application = _if_open(obj) if obj else None
+        if (before := self._open.get(key)) == application:
+            return
+        if before:
+            del self._open[key], self._occupants[before.spec.queue][key]
+            if not self._occupants[before.spec.queue]:
+                del self._occupants[before.spec.queue]
+        if application:
+            self._open[key] = application
+            self._occupants.setdefault(application.spec.queue, {})[key] = application
+            for group in application.spec.task_groups:
+                self._cover(marks.member_requests(group))
+        if any(self._reshapes(each.spec.queue) for each in (before, application) if each):
+            self._rebuild()
+        self._enrol(key)
+
+    def _reshapes(self, path: str) -> bool:
+        """Whether the tree is out of date, now that an application has come to this queue or left it."""
+        if self.tree is None:
+            return False
+        queue = self.tree.queues.get(path)
+        if queue is None or queue.parent:
+            return True
+        return queue.dynamic and (path not in self._occupants or self._dynamic(self.tree, path) != queue)
+
+    def _dynamic(self, tree: Tree, path: str) -> Queue:
+        """A leaf from its template, and the annotations of the newest application's namespace that has any."""
+        if path == RECOVERY:
+            return Queue(path, dynamic=True)
+        leaf = tree.new_leaf(path)
+        annotated = [
+            (app.spec.sequence, key)
+            for key, app in self._occupants[path].items()
+            if key.namespace in self._namespaces
+        ]
+        given = self._namespaces[max(annotated)[1].namespace] if annotated else NamespaceTerms()
+        return replace(
+            leaf,
+            max=given.max or leaf.max,
+            guaranteed=given.guaranteed or leaf.guaranteed,
+            max_applications=given.max_applications or leaf.max_applications,
+        )
+
+    def _rebuild(self, *, reenrol: bool = False) -> None:
+        if self._file is None:
+            return
+        before, queues = self.tree, {**self._file.queues, **self.draining}
+        self.tree = tree = replace(self._file, queues=queues)
+        for path in sorted(self._occupants.keys() - queues.keys()):
+            queues |= {
+                name: Queue(name, parent=True, dynamic=True) for name in lineage(path) if name not in queues
+            }
+            queues[path] = self._dynamic(tree, path)
+        limited = (in_engine_units(limit.maxresources) for queue in queues.values() for limit in queue.limits)
+        resources = self._resources.union(quotas.resources_of(tree), *limited)
+        node_fit = self._configuration.sluice.applications.node_fit
+        self._catalog.declare(quotas.live_objects(tree, resources, self._occupants, node_fit))
+        for path, occupants in self._occupants.items():
+            if reenrol or before is None or before.queues.get(path) != queues[path]:
+                for key in occupants:
+                    self._enrol(key)
+
+    def _enrol(self, key: Key) -> None:
+        application, enrolment = self._open.get(key), None
+        if application and self.tree:
+            spec = application.spec
+            enrolment = terms.Enrolment(
+                quotas.engine_name(spec.queue),
+                terms.terms(self.tree, spec.queue, str(key), User(spec.user, tuple(spec.groups))),
+                conditions.seconds(spec.submitted_at or application.metadata.creation_timestamp),
+                spec.sequence,
+                terms.preemption_delay(self.tree.queues[spec.queue]),
+                reserving=bool(spec.task_groups)
+                and application.status.reservation not in ("Held", "Released"),
+            )
+        self._catalog.enrol(key, enrolment)
+
+
+def _if_open(obj: Obj) -> BatchApplication | None:
+    """Without what changes from task to task."""
+    status = obj.get("status") or {}
+    if status.get("finishedAt") or not obj.get("spec", {}).get("queue", "").startswith(f"{ROOT}."):
+        return None
+    metadata = {"creationTimestamp": obj["metadata"]["creationTimestamp"]}
+    kept = {"metadata": metadata, "spec": obj["spec"], "status": {"reservation": status.get("reservation")}}
+    return BatchApplication.model_validate(kept)

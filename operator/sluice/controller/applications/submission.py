@@ -1,0 +1,61 @@
+"""What an application's first pod fixes: its queue, its user and its task groups."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from sluice.api.application import TASK_GROUPS, BatchApplicationSpec, TaskGroup
+from sluice.api.conditions import timestamp
+from sluice.engine.amounts import format_amount
+from sluice.facts.yunikorn import marks
+from sluice.facts.yunikorn.marks import NamespaceTerms
+from sluice.facts.yunikorn.rules import RejectedError, Submission, place
+from sluice.facts.yunikorn.tree import RECOVERY, Tree, User
+from sluice.integrations.task import TaskPod
+
+
+def submit(tree: Tree, first: TaskPod, namespace: NamespaceTerms) -> tuple[BatchApplicationSpec, list[str]]:
+    """The spec, and warnings. An application that is found running reserves nothing, and is never rejected."""
+    pod = first.load()
+    user = marks.user_of(pod) or User("nobody")
+    parameters, warnings = marks.gang_parameters(pod)
+    spec = BatchApplicationSpec(
+        application_id=first.application_id,
+        user=user.name,
+        groups=list(user.groups),
+        submitted_at=timestamp(first.created),
+        sequence=first.sequence,
+    )
+    try:
+        groups = [] if first.may_run else marks.task_groups(pod)
+    except ValueError as error:
+        groups = []
+        warnings.append(f"Nothing is reserved, since the annotation {TASK_GROUPS} is invalid: {error}")
+    tags = {"namespace": first.key.namespace, "namespace.parentqueue": namespace.parent_queue}
+    try:
+        queue = place(tree, Submission(user, marks.queue_of(pod), tags))
+        _check_size(tree, queue, groups, namespace)
+        spec.queue = queue
+    except RejectedError as error:
+        if first.may_run:
+            spec.queue = RECOVERY
+        else:
+            spec.rejection = f"No queue takes the application: {error}"
+    if groups and spec.queue:
+        fields = {"taskGroups": groups, "preemptible": marks.preemptible(pod), **parameters}
+        fields |= {name: pod["spec"].get(name) for name in ("priority", "priorityClassName")}
+        spec = BatchApplicationSpec.model_validate(spec.wire() | fields)
+    return spec, [*marks.disagreements(pod), *namespace.warnings, *warnings]
+
+
+def _check_size(tree: Tree, path: str, groups: Sequence[TaskGroup], namespace: NamespaceTerms) -> None:
+    needed: Counter[str] = Counter()
+    for group in groups:
+        each = marks.member_requests(group) | {"pods": 1}
+        needed.update({name: amount * group.min_member for name, amount in each.items()})
+    own = {} if path in tree.queues else namespace.max or tree.new_leaf(path).max
+    for name, most in (*tree.ceiling(path).items(), *own.items()):
+        if needed[name] > most:
+            raise RejectedError(
+                f"its task groups need {name} {format_amount(name, needed[name])}, "
+                f"and queue {path} can hold at most {format_amount(name, most)}"
+            )
