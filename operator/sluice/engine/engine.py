@@ -413,7 +413,10 @@ class Engine:
 
     def _update_holder(self, holder: Holder, workload: Workload, reservation: Reservation) -> None:
         before = holder.workload.priority, holder.workload.queued_at, holder.reservation.evicting
+        new_terms = holder.workload.terms != workload.terms
         self._ledger.update_holder(holder, workload, reservation)
+        if new_terms and holder.queue.tree is not None:
+            self._scheduler.free(holder.queue.tree)
         if before != (workload.priority, workload.queued_at, reservation.evicting):
             if not reservation.evicting:
                 self._drop_claim(holder)

@@ -7,6 +7,7 @@ from sluice.engine import quota
 from sluice.engine.accounts import Account, accumulate
 from sluice.engine.constraints import Labels, selects
 from sluice.engine.decisions import Changes
+from sluice.engine.limits import FairLane, Limits
 from sluice.engine.model import UNQUEUED, Admission, FlavorResource, Key, Reservation, Settings, Workload
 from sluice.engine.state import Entry, Holder, Ousters, Queue
 
@@ -31,6 +32,7 @@ class Ledger:
         self.accounts: dict[Key, Account] = {}
         self.namespaces: dict[str, Labels] = {}
         self.version = 0  # changes with the holders
+        self.limits = Limits()
         self._changes = changes
         self._unready = 0
 
@@ -68,7 +70,9 @@ class Ledger:
     def line_up(self, entry: Entry) -> None:
         queue = entry.queue
         queue.line.discard(entry)
-        queue.line.add(entry, entry.account if queue.usage_based else None, self.is_barred(entry))
+        terms = entry.workload.terms
+        fair = FairLane(self.limits, terms) if terms and terms.fair_scale else None
+        queue.line.add(entry, entry.account if queue.usage_based else fair, self.is_barred(entry))
         self.touch(queue, entry.account)
         if queue.tree is not None:
             queue.tree.ready[queue] = None
@@ -99,6 +103,7 @@ class Ledger:
         self.version += 1
         old = holder.reservation
         recount = (old.admitted, old.ready) != (reservation.admitted, reservation.ready)
+        recount |= holder.workload.terms != workload.terms
         move = _rank_of(workload, reservation) != holder.rank
         if recount:
             self._count_holder(holder, -1)
@@ -160,6 +165,7 @@ class Ledger:
             for branch in queue.branches:
                 branch.tally.admitted += sign * admitted
                 accumulate(branch.tally.reserved, holder.usage, sign)
+        self.limits.count(holder.workload.terms, holder.usage, sign)
         self._unready += sign * (not holder.reservation.ready and queue.name != UNQUEUED)
         self.touch(queue, holder.account)
 

@@ -7,11 +7,15 @@ from typing import TYPE_CHECKING
 
 from sluice.engine.accounts import Account, Tally
 from sluice.engine.heap import LazyHeap
+from sluice.engine.limits import FairLane
 from sluice.engine.model import PodSet
 
 if TYPE_CHECKING:
     from sluice.engine.flavors import Demand
     from sluice.engine.state import Entry
+
+# Where usage decides the order: a LocalQueue, or an application.
+Lane = Account | FairLane | None
 
 
 class Batch:
@@ -30,9 +34,9 @@ class Batch:
         "reason",
     )
 
-    def __init__(self, key: Hashable, lane: Account | None, barred: bool) -> None:
+    def __init__(self, key: Hashable, lane: Lane, barred: bool) -> None:
         self.key = key
-        self.lane = lane  # its LocalQueue, where usage decides the order
+        self.lane = lane
         self.barred = barred  # by the namespace selector; such a batch stays parked
         self.parked = barred
         self.hopeless = False  # it could not fit on the present nodes even if they were empty
@@ -51,11 +55,11 @@ class Line:
     def __init__(self, tally: Tally) -> None:
         self.tally = tally
         self.batches: dict[Hashable, Batch] = {}
-        self.active: dict[Account | None, LazyHeap[Batch]] = {}
+        self.active: dict[Lane, LazyHeap[Batch]] = {}
         self.parked: LazyHeap[Batch] = LazyHeap()
         self.favoured: dict[Entry, None] = {}  # preemptors, which stay ahead until they start
 
-    def add(self, entry: Entry, lane: Account | None, barred: bool) -> Batch:
+    def add(self, entry: Entry, lane: Lane, barred: bool) -> Batch:
         workload = entry.workload
         key = (
             workload.priority,
@@ -63,6 +67,7 @@ class Line:
             barred,
             frozenset(entry.ousted_by),
             entry.timed and (workload.run_limit,),
+            workload.terms and workload.terms.likeness,
             *map(_likeness, workload.pod_sets),
             entry.may_be_placed and _likeness_on_nodes(entry),
         )
@@ -181,5 +186,7 @@ def _likeness_on_nodes(entry: Entry) -> Hashable:
     return shapes, sizes, entry.visible, workload.node_fit, frozenset(workload.min_resources.items()), rights
 
 
-def _place(entry: Entry) -> tuple[float, tuple[int, float, int, str]]:
-    return entry.account.share if entry.queue.usage_based else 0.0, entry.rank
+def _place(entry: Entry) -> tuple[int, float, tuple[int, float, int, str]]:
+    if entry.batch and isinstance(lane := entry.batch.lane, FairLane):
+        return -entry.workload.priority, lane.share, entry.rank
+    return 0, entry.account.share if entry.queue.usage_based else 0.0, entry.rank

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from sluice.engine.constraints import Labels, Selector, Taint, Toleration
 from sluice.engine.shape import PodShape
+from sluice.engine.terms import Terms
 
 Resources = Mapping[str, int]
 
@@ -178,6 +179,7 @@ class Workload:
     bookings: tuple[Hashable, ...] = ()  # keys in the node model of room that it may use
     run_limit: float | None = None  # seconds from its start until something is sure to stop it
     waiting_since: float | None = None  # where an eviction makes that later than `queued_at`
+    terms: Terms | None = None  # if it belongs to an application
 
     @property
     def priority_of_pods(self) -> int:

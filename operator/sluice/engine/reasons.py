@@ -135,7 +135,7 @@ class Reporter:
         if not _could_ever_fit(entry, demand.needs):
             causes = _refusals(entry, demand.needs, _potential)
             return "ExceedsMaxQuota", f"can never fit in ClusterQueue {queue.name}: {causes}"
-        return self._explain_wait(entry, demand.needs)
+        return self._ledger.limits.refusal(entry.workload) or self._explain_wait(entry, demand.needs)
 
     def _explain_wait(self, entry: Entry, needs: list[Need]) -> Verdict:
         queue, settings, placed = entry.queue, self._ledger.settings, entry.may_be_placed

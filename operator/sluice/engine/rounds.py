@@ -80,11 +80,19 @@ class Round:
     def _nominate(
         self, entry: Entry, may_preempt: bool = True, earlier: Nomination | None = None
     ) -> Nomination:
+        if self._over_limit(entry):
+            return Nomination(entry, [], possible=False)
         if entry.may_be_placed:
             return NodeNominator(
                 self._tenancy, self._tree, entry, self._settings, may_preempt, earlier
             ).nominate()
         return Nominator(self._tree, entry, self._settings, may_preempt, earlier).nominate()
+
+    def _over_limit(self, entry: Entry) -> bool:
+        if entry.workload.terms is None:
+            return False
+        promised = (claim.entry.workload for claim in chain(self._tree.fresh, self._tree.pledges))
+        return self._ledger.limits.refusal(entry.workload, promised) is not None
 
     def searches_after(self) -> list[Hashable]:
         return [_search(entry) for entry in self.heads if entry.resume]
@@ -122,7 +130,7 @@ class Round:
         entry = claim.entry
         if entry.queue.spec.strict_fifo and entry.queue.line.head() is not entry:
             return None
-        if quota.has_room(claim.nomination.charge):
+        if quota.has_room(claim.nomination.charge) and not self._over_limit(entry):
             if not claim.nomination.placement:
                 return claim.nomination
             if placed := redeemed(self._tenancy, claim.nomination):
@@ -135,6 +143,9 @@ class Round:
 
     def _take_turn(self, nomination: Nomination) -> None:
         tree, entry = self._tree, nomination.entry
+        if entry.workload.terms and (not nomination.counts or self._over_limit(entry)):
+            with quota.without(tree.holds):  # its limits may have filled or emptied since
+                nomination = self._nominate(entry)
         moved = nomination.stamp is not None and nomination.stamp != self._tenancy.stamp
         if moved or (nomination.victims and tree.stirred):  # its nodes may be taken, or its victims gone
             borrowing = nomination.borrowing

@@ -1,5 +1,6 @@
 """The terms on which an application's workloads run in a YuniKorn queue."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 Amounts = tuple[tuple[str, int], ...]
@@ -22,3 +23,9 @@ class Terms:
     preemptible: bool = True
     preempts: bool = True  # only up to its queue's nominal quota, and never work of higher priority
     fence: str = ""  # the queue or cohort outside of which it preempts nothing
+
+    @property
+    def likeness(self) -> Hashable:
+        """All of it that the verdict on a waiting workload depends on."""
+        counted = any(limit.applications for limit in self.limits)
+        return self.limits, self.preempts, self.fence, counted and self.application

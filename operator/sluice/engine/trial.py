@@ -69,13 +69,28 @@ class Trial:
 
     def rivals(self) -> list[Queue]:
         """The other queues that borrow what the workload lacks."""
-        if self.queue.spec.preemption.reclaim == "Never":
+        if self.queue.spec.preemption.reclaim == "Never" or not self._entitled():
             return []
         return [
             queue
             for queue in self.tree.borrowers
             if queue is not self.queue and not queue.inactive and queue.borrows_any(self.short)
         ]
+
+    def _entitled(self) -> bool:
+        """An application takes back only what its queue is guaranteed, or the queues above one without a guarantee."""
+        terms = self.entry.workload.terms
+        within = (not cell.quota or cell.used + amount <= cell.quota for cell, amount in self.charge.items())
+        return terms is None or (terms.preempts and all(within))
+
+    def _is_shielded(self, holder: Holder) -> bool:
+        mine, theirs = self.entry.workload, holder.workload
+        if theirs.terms and not theirs.terms.preemptible:
+            return True
+        if mine.terms is None:
+            return False
+        inside = (holder.queue.name, *(branch.name for branch in holder.queue.branches), "")
+        return theirs.priority > mine.priority or mine.terms.fence not in inside
 
     def candidates(self, queue: Queue) -> Iterator[Holder]:
         """The holders in `queue` that the workload's policy lets it preempt, first victim first."""
@@ -102,7 +117,7 @@ class Trial:
                     continue
             if holder.claim is not None and (self.unclaimed or holder.claim in self.tree.pledges):
                 continue
-            if theirs.uid in self.ousters or not self._is_in_the_way(holder):
+            if theirs.uid in self.ousters or not self._is_in_the_way(holder) or self._is_shielded(holder):
                 continue
             if holder.queue.spec.timing.min_run and holder.protected_until > self.tree.now:
                 self.tree.retry_at = min(self.tree.retry_at, holder.protected_until)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from sluice.api import conditions, keys
 from sluice.api.base import Obj
 from sluice.api.limits import check_pod_count
-from sluice.api.resources import RUNTIME_CLASSES
+from sluice.api.resources import PODS, RUNTIME_CLASSES
 from sluice.api.validation import problems
 from sluice.api.workload import PodSet, Workload
 from sluice.controller.catalog import stopped
@@ -64,6 +64,11 @@ def described(view: View, workload: Workload, pod_sets: tuple[model.PodSet, ...]
     if view.job and view.job.queued_at is not None:
         # The order of submission, however long the Workloads took to be made.
         first, queued_at = view.job.record, view.job.queued_at
+    sequence = first.sequence
+    if view.enrolment:
+        # Applications go in their order of submission, and the tasks of each in theirs.
+        sequence += (view.enrolment.sequence << 128) + (int(queued_at) << 64)
+        queued_at = view.enrolment.submitted_at
     ready = view.configuration.wait_for_pods_ready
     if (evicted := view.holding(conditions.EVICTED)) and (
         evicted.reason == "AdmissionCheck"
@@ -82,7 +87,8 @@ def described(view: View, workload: Workload, pod_sets: tuple[model.PodSet, ...]
         pod_sets,
         spec.priority or 0,
         queued_at,
-        first.sequence,
+        sequence,
+        terms=view.terms,
         node_fit=bool(view.job and view.job.node_fit),
         bookings=loans.lent(view, workload) if pod_sets else (),
         min_resources=view.job.min_resources if view.job else {},
@@ -180,6 +186,8 @@ def _unqueued(view: View, workload: Workload) -> Hold | None:
     name = workload.spec.queue_name
     if view.queue_name == model.UNQUEUED:
         return None
+    if view.job and view.job.application:
+        return _unenrolled(view, view.job)
     if not name:
         return Hold("Misconfigured", f"It names no queue: add the label {keys.QUEUE}")
     entry = view.local_queue(name)
@@ -189,6 +197,20 @@ def _unqueued(view: View, workload: Workload) -> Hold | None:
         return Hold("Misconfigured", f"LocalQueue {name} is invalid: {entry.problem}", "set aside")
     if stopped(entry.wire):
         return Hold("Suspended", f"LocalQueue {name} is stopped", "set aside")
+    if view.only_declared(view.queue_name):
+        return Hold(
+            "Misconfigured", f"LocalQueue {name} points to a queue that takes only YuniKorn's applications"
+        )
+    return None
+
+
+def _unenrolled(view: View, job: Job) -> Hold | None:
+    if view.enrolment is None:
+        return Hold()  # its application is about to be placed, or tells the pod why it is not
+    if view.enrolment.reserving and job.resource is PODS:
+        return Hold(
+            "PendingEvaluation", f"Waiting until the task groups of application {job.application} have room"
+        )
     return None
 
 

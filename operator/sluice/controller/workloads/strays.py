@@ -61,7 +61,7 @@ def with_surplus(view: View, held: Admission) -> Admission:
 def _assignments(view: View, pods: Sequence[Pod]) -> Admission | None:
     """One for each pod."""
     objs = [pod.load() for pod in pods]
-    name = labels_of(objs[0]).get(keys.CLUSTER_QUEUE)
+    name = view.enrolment.queue if view.enrolment else labels_of(objs[0]).get(keys.CLUSTER_QUEUE)
     if name == UNQUEUED:
         return Admission(name, tuple(Assignment(pod.role, 1, {}, {}) for pod in pods))
     if not name and (entry := view.local_queue(local_queue_name(view))):

@@ -1,7 +1,8 @@
 """Everything that bears on one Workload, read from the mirror at one moment."""
 
+import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from sluice.api import conditions
@@ -19,8 +20,12 @@ from sluice.controller.workloads.claims import Claims
 from sluice.engine.engine import Engine
 from sluice.engine.model import UNQUEUED, Key
 from sluice.engine.shape import PodShape
+from sluice.engine.terms import Terms
 from sluice.facts.queues import node_fit
+from sluice.facts.yunikorn.marks import preemptible
+from sluice.facts.yunikorn.terms import Enrolment
 from sluice.integrations.kinds import made_for_work, work_of
+from sluice.integrations.task import TaskPod
 from sluice.integrations.work import Job
 
 
@@ -107,6 +112,44 @@ class View:
         self._note(kinds.NAMESPACES, self.key.namespace)
         return self._catalog.manages(self.key.namespace)
 
+    def only_declared(self, queue: str) -> bool:
+        self._note(kinds.CLUSTER_QUEUES, queue)
+        return self._catalog.only_declared(queue)
+
+    @cached_property
+    def enrolment(self) -> Enrolment | None:
+        """Where its application stands, if it has one that is placed and has not ended."""
+        name = self.job.application if self.job else ""
+        if not name and self.work.pods and isinstance(first := self.work.pods[0], TaskPod):
+            name = first.application
+        if not name:
+            return None
+        self._note(kinds.BATCH_APPLICATIONS, name, self.key.namespace)
+        return self._catalog.applications.get(Key(self.key.namespace, name))
+
+    @cached_property
+    def preempts_from(self) -> float | None:
+        """While its queue's preemption delay lasts, when that ends."""
+        if not (self.job and self.enrolment and self.enrolment.preemption_delay):
+            return None
+        moment = self.job.record.created + self.enrolment.preemption_delay + 1  # timestamps are rounded down
+        return moment if moment > time.time() else None
+
+    @cached_property
+    def terms(self) -> Terms | None:
+        if self.enrolment is None or self.workload is None:
+            return None
+        terms, allowed = self.enrolment.terms, self.job.preemptible if self.job else None
+        if allowed is None and (reference := self.workload.spec.priority_class_ref):
+            allowed = preemptible(self.load(kinds.PRIORITY_CLASSES, reference.name) or {})
+        specs = (pod_set.template.get("spec") or {} for pod_set in self.workload.spec.pod_sets)
+        waits = self.preempts_from or any(spec.get("preemptionPolicy") == "Never" for spec in specs)
+        return replace(
+            terms,
+            preemptible=terms.preemptible and allowed is not False,
+            preempts=terms.preempts and not waits,
+        )
+
     @cached_property
     def queue_name(self) -> str:
         """The ClusterQueue that it holds quota in or waits for; empty if there is none."""
@@ -114,6 +157,8 @@ class View:
             return ""
         if admission := self.workload.status.admission:
             return admission.cluster_queue
+        if self.job and self.job.application:
+            return self.enrolment.queue if self.enrolment else ""
         if not self.workload.spec.queue_name and self.job and self.job.node_fit:
             # Where all work must have a queue, that goes for gangs too, unless their Job has one.
             paid = any(pod.charged_to for pod in self.work.pods)
