@@ -48,11 +48,11 @@ def topology_request(
         raise ValueError(
             f'{_SLICE_LAYERS} must be a JSON list such as [{{"topology": "rack", "size": 4}}]'
         ) from None
-    whole = count
+    whole = None
     for level, size in _slices(request):
         if size < 1 or (count is not None and size > count):
             raise ValueError(f"the slice size for {level} must be from 1 to the number of pods, not {size}")
-        if whole is not None and whole != count and whole % size:
+        if whole and whole % size:
             raise ValueError(f"the slice size for {level}, {size}, must divide the one before it, {whole}")
         whole = size
     return request

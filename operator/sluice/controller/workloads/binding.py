@@ -32,8 +32,9 @@ def track(status: Status, job: Job) -> None:
     if not late:
         bound = sum(bool(pod.node) and pod.may_run for pod in pods)
         if was_whole or (not unbound and bound >= sum(held_counts(status.workload).values())):
-            unjudged = condition.message if "cannot judge" in condition.message else "All its pods are bound"
-            status.put(PODS_SCHEDULED, True, "Bound", unjudged)
+            # What could not be judged stays on record.
+            kept = condition.reason in ("UnjudgedConstraint", "Bound")
+            status.put(PODS_SCHEDULED, True, "Bound", condition.message if kept else "All its pods are bound")
         return
     names = ", ".join(pod.key.name for pod in late[:3]) + (
         f" and {len(late) - 3} more" if len(late) > 3 else ""

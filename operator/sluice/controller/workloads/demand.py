@@ -13,7 +13,7 @@ from sluice.api.workload import PodSet, Workload
 from sluice.controller.catalog import stopped
 from sluice.controller.workloads import loans
 from sluice.controller.workloads.seating import Seating, by_rank, waiting
-from sluice.controller.workloads.spec import priority_of, spec_patch
+from sluice.controller.workloads.spec import pod_priority, priority_of, spec_patch
 from sluice.controller.workloads.tally import State
 from sluice.controller.workloads.view import View
 from sluice.engine import model
@@ -24,6 +24,7 @@ from sluice.facts.devices import device_charge, device_counts
 from sluice.facts.records import Pod, annotations_of, labels_of
 from sluice.facts.requests import charge, pod_requests, range_problems, with_defaults
 from sluice.facts.shapes import pod_shape
+from sluice.integrations.compose import Priority
 from sluice.integrations.work import ComposeError, Job
 
 
@@ -78,7 +79,9 @@ def described(view: View, workload: Workload, pod_sets: tuple[model.PodSet, ...]
         )
     ):
         queued_at = conditions.seconds(evicted.last_transition_time)
-    spec = workload.spec
+    spec, of_pods = workload.spec, None
+    if view.job and pod_sets and view.may_be_placed:
+        of_pods = pod_priority(view, spec.pod_sets, resolved=not view.job.suspendable)
     return model.Workload(
         view.key,
         view.record.uid,
@@ -89,6 +92,7 @@ def described(view: View, workload: Workload, pod_sets: tuple[model.PodSet, ...]
         queued_at,
         sequence,
         terms=view.terms,
+        pod_priority=of_pods.value if isinstance(of_pods, Priority) else None,
         node_fit=bool(view.job and view.job.node_fit),
         bookings=loans.lent(view, workload) if pod_sets else (),
         min_resources=view.job.min_resources if view.job else {},

@@ -22,11 +22,16 @@ def priority_of(view: View, job: Job, pod_sets: Sequence[PodSet]) -> Priority | 
             if found
             else f"WorkloadPriorityClass {name} does not exist"
         )
+    return pod_priority(view, pod_sets, resolved=not job.suspendable)
+
+
+def pod_priority(view: View, pod_sets: Sequence[PodSet], *, resolved: bool) -> Priority | str:
+    """What kube-scheduler goes by. Only in the spec of a real pod is it `resolved`."""
     specs = [pod_set.template.get("spec") or {} for pod_set in pod_sets]
     spec = next((spec for spec in specs if spec.get("priorityClassName")), specs[0])
     name = spec.get("priorityClassName", "")
-    if not job.suspendable:
-        return Priority(spec.get("priority", 0), pod_class=name)  # resolved when the pod was created
+    if resolved:
+        return Priority(spec.get("priority", 0), pod_class=name)
     if found := view.load(PRIORITY_CLASSES, name) if name else view.default_priority_class():
         return Priority(found["value"], pod_class=found["metadata"]["name"])
     return f"PriorityClass {name} does not exist" if name else Priority()
