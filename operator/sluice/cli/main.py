@@ -6,12 +6,15 @@ from typing import Annotated
 
 import typer
 
-from sluice.cli import importer, queues, run, sandbox
+from sluice.cli import admin, importer, queues, run, sandbox
 from sluice.errors import UserError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(run.run)
 app.command("import", cls=importer.GoFlags)(importer.import_pods)
+app.command()(admin.migrate)
+app.command()(admin.doctor)
+app.command()(admin.release)
 app.command()(sandbox.sandbox)
 app.add_typer(queues.app, name="queues")
 

@@ -1,0 +1,1 @@
+"""What administrators run against a cluster: taking over from Kueue, checking an installation, and leaving."""

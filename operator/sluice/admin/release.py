@@ -1,0 +1,138 @@
+"""Frees what an operator that is gone has left gated, suspended or held by a finalizer."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+
+from sluice.admin import survey
+from sluice.admin.survey import everything, name_of
+from sluice.admin.unsupported import has_condition
+from sluice.api import keys
+from sluice.api import resources as kinds
+from sluice.api.base import Obj
+from sluice.api.provisioning import PLACEHOLDER_FOR
+from sluice.api.resources import Resource
+from sluice.api.writes import Delete, Update, Write, with_finalizer
+from sluice.facts.records import annotations_of, is_gated, key_of, labels_of
+from sluice.kube.client import ApiError, Client
+from sluice.kube.writer import perform
+
+_GATES = (keys.ADMISSION_GATE, keys.TOPOLOGY_GATE)
+_SHARED = (kinds.CLUSTER_QUEUES, kinds.FLAVORS, kinds.ADMISSION_CHECKS, kinds.TOPOLOGIES)
+_TRIES = 8
+
+# What is done, in words, and the write that does it. None if nothing is left to do.
+Remedy = Callable[[Resource, Obj], tuple[str, Write] | None]
+
+
+@dataclass
+class Outcome:
+    done: Counter[str] = field(default_factory=Counter)
+    remarks: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+
+
+async def decider(client: Client) -> str | None:
+    """The Lease of a Sluice or a Kueue that is running."""
+    leases = [*await survey.sluice_leases(client), *(await survey.find_kueue(client)).leases]
+    return next((name_of(lease) for lease in leases if survey.held(lease)), None)
+
+
+class Release:
+    def __init__(self, client: Client, *, apply: bool) -> None:
+        self._client, self._apply = client, apply
+        self.outcome = Outcome()
+
+    async def run(self, namespaces: Sequence[str]) -> Outcome:
+        """Without namespaces, the whole cluster, and its queues too."""
+        for namespace in namespaces or [""]:
+            workloads = await self._list(kinds.WORKLOADS, namespace)
+            await self._treat(kinds.JOBS, await self._held_jobs(namespace, workloads), [self._resume])
+            pods = await self._list(kinds.PODS, namespace)
+            await self._treat(kinds.PODS, pods, [_unpark, _ungate, _unfinalize])
+            await self._treat(kinds.WORKLOADS, workloads, [_unfinalize])
+        for resource in () if namespaces else _SHARED:
+            await self._treat(resource, await self._list(resource, ""), [_unfinalize])
+        return self.outcome
+
+    async def _list(self, resource: Resource, namespace: str) -> list[Obj]:
+        found = (
+            await everything(self._client, resource, namespace) if await self._client.serves(resource) else []
+        )
+        return sorted(found, key=lambda obj: obj["metadata"]["creationTimestamp"])
+
+    async def _held_jobs(self, namespace: str, workloads: Collection[Obj]) -> list[Obj]:
+        inactive = {
+            owner["uid"]
+            for workload in workloads
+            if workload.get("spec", {}).get("active") is False
+            for owner in workload["metadata"].get("ownerReferences", ())
+        }
+        held = []
+        for job in await self._list(kinds.JOBS, namespace):
+            ours = {keys.QUEUE, keys.MANAGED} & labels_of(job).keys() or keys.RESTARTING in annotations_of(
+                job
+            )
+            if not ours or has_condition(job, "Complete") or has_condition(job, "Failed"):
+                continue
+            if job["metadata"]["uid"] in inactive:
+                self.outcome.remarks.append(
+                    f"Job {name_of(job)} stays suspended: its Workload is deactivated"
+                )
+                continue
+            if is_gated(job["spec"]["template"]["spec"]):
+                self.outcome.remarks.append(
+                    f"Job {name_of(job)} gates each pod that it makes: run this again, or create the Job anew"
+                )
+            held.append(job)
+        return held
+
+    @staticmethod
+    def _resume(resource: Resource, job: Obj) -> tuple[str, Write] | None:
+        if not job["spec"].get("suspend"):
+            return None
+        return "Jobs resumed", Update(resource, job, {"spec": {"suspend": False}})
+
+    async def _treat(self, resource: Resource, objects: Sequence[Obj], remedies: Sequence[Remedy]) -> None:
+        for obj in objects:
+            try:
+                for remedy in remedies:
+                    await self._mend(resource, obj, remedy)
+            except ApiError as error:
+                self.outcome.failures.append(f"{resource.kind} {name_of(obj)}: {error}")
+
+    async def _mend(self, resource: Resource, obj: Obj, remedy: Remedy) -> None:
+        for tries_left in reversed(range(_TRIES)):
+            if (needed := remedy(resource, obj)) is None:
+                return
+            try:
+                if self._apply:
+                    await perform(self._client, needed[1])
+            except ApiError as error:
+                if not (error.stale and tries_left):
+                    raise
+                current = await self._client.get(resource, *key_of(obj))
+                if current is None or current["metadata"]["uid"] != obj["metadata"]["uid"]:
+                    return
+                obj = current
+            else:
+                self.outcome.done[needed[0]] += 1
+                return
+
+
+def _unpark(resource: Resource, pod: Obj) -> tuple[str, Write] | None:
+    if PLACEHOLDER_FOR not in labels_of(pod) or "deletionTimestamp" in pod["metadata"]:
+        return None
+    return "placeholder pods deleted", Delete(resource, pod)
+
+
+def _ungate(resource: Resource, pod: Obj) -> tuple[str, Write] | None:
+    if not is_gated(pod["spec"]):
+        return None
+    others = [gate for gate in pod["spec"]["schedulingGates"] if gate["name"] not in _GATES]
+    return "pods ungated", Update(resource, pod, {"spec": {"schedulingGates": others}})
+
+
+def _unfinalize(resource: Resource, obj: Obj) -> tuple[str, Write] | None:
+    writes = with_finalizer(resource, obj, keys.MANAGED if resource is kinds.PODS else keys.IN_USE, False)
+    return (f"finalizers taken off {resource.plural}", writes[0]) if writes else None

@@ -1,0 +1,150 @@
+"""`sluice migrate`, `sluice doctor` and `sluice release`."""
+
+import json
+from collections.abc import Awaitable, Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from sluice.errors import UserError
+
+if TYPE_CHECKING:
+    from sluice.admin.migration import Migration
+    from sluice.kube.client import Client
+
+_Result = TypeVar("_Result")
+_Apply = Annotated[bool, typer.Option("--apply", help="Make the changes. Without it, they are only listed.")]
+_DRY_RUN = "This was a dry run. Add --apply to do it."
+
+
+class Output(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def _connected(work: Callable[["Client"], Awaitable[_Result]]) -> _Result:
+    import asyncio
+
+    from sluice.kube.client import Client
+    from sluice.kube.credentials import Credentials
+
+    async def run() -> _Result:
+        async with Client(Credentials()) as client:
+            return await work(client)
+
+    return asyncio.run(run())
+
+
+def migrate(
+    apply: _Apply = False,
+    backup_dir: Annotated[Path, typer.Option(help="Where a new directory for the backup is made.")] = Path(),
+    allow_unsupported: Annotated[
+        bool,
+        typer.Option("--allow-unsupported", help="Go on although features that Sluice lacks are in use."),
+    ] = False,
+    timeout: Annotated[
+        float, typer.Option(min=0, help="Seconds to wait for Kueue to stop or Sluice to start.")
+    ] = 600,
+) -> None:
+    """Take over from a live Kueue. Nothing that runs is disturbed."""
+    from sluice.admin.migration import Migration
+
+    async def run(client: "Client") -> None:
+        migration = await Migration.survey(client, timeout)
+        if not migration.definitions:
+            raise UserError("this cluster has none of Kueue's CRDs, so there is nothing to take over")
+        if not (steps := migration.steps()):
+            print("Nothing is left to do.")
+            return
+        obstacles = _describe(migration, allow_unsupported)
+        if apply and not obstacles:
+            print(f"Saved a backup in {migration.save(backup_dir)}")
+        for number, step in enumerate(steps, 1):
+            print(f"{number}. {step.words}", flush=True)
+            if apply and not obstacles:
+                try:
+                    await step.run()
+                except UserError as error:
+                    raise UserError(
+                        f"step {number} failed, and a rerun goes on from there: {error}"
+                    ) from error
+        if obstacles:
+            raise UserError(f"nothing was changed: {'; '.join(obstacles)}")
+        print("Sluice has taken over. Check it with `sluice doctor`." if apply else _DRY_RUN)
+
+    _connected(run)
+
+
+def _describe(migration: "Migration", allow_unsupported: bool) -> list[str]:
+    """Returns what stands in the way."""
+    from sluice.admin.unsupported import in_configuration
+
+    counts = ", ".join(f"{len(found)} {kind}" for kind, found in migration.objects.items() if found)
+    print(f"Objects that stay as they are: {counts or 'none'}")
+    for text in migration.kueue.configurations:
+        print("Kueue has a Configuration. Give Sluice the same one, as the chart's `config`.")
+        for remark in in_configuration(text):
+            print(f"  {remark}")
+    obstacles, unsupported = list(migration.obstacles()), migration.unsupported()
+    for feature in unsupported:
+        print(f"Not supported: {feature}")
+    if unsupported and not allow_unsupported:
+        obstacles.append("features that Sluice does not support are in use (--allow-unsupported goes on)")
+    return obstacles
+
+
+def doctor(
+    namespace: Annotated[
+        str | None,
+        typer.Option("--namespace", "-n", help="Sluice's own. By default, where its webhooks are."),
+    ] = None,
+    stuck_after: Annotated[
+        float, typer.Option(min=0, help="Seconds after which an object counts as stuck.")
+    ] = 300,
+    output: Annotated[Output, typer.Option("--output", "-o", help="How findings are printed.")] = Output.TEXT,
+) -> None:
+    """Check an installation, and say how to fix what is wrong. Exits with 1 on an error."""
+    from sluice.admin.doctor import Doctor
+
+    results = _connected(lambda client: Doctor(client, namespace, stuck_after).examine())
+    rows = [{"check": check, **finding._asdict()} for check, found in results.items() for finding in found]
+    if output is Output.JSON:
+        print(json.dumps({"checks": list(results), "findings": rows}, indent=2))
+    else:
+        for check, found in results.items():
+            lines = [f"{f.level:<8} {check}: {f.problem}\n{'':<8} fix: {f.fix}" for f in found]
+            print("\n".join(lines) or f"{'ok':<8} {check}")
+    if any(row["level"] == "error" for row in rows):
+        raise typer.Exit(1)
+
+
+def release(
+    apply: _Apply = False,
+    namespaces: Annotated[
+        list[str] | None, typer.Option("--namespace", "-n", help="Only here, and no queues. May be repeated.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Even while Sluice or Kueue is running.")] = False,
+) -> None:
+    """Start all waiting work regardless of quota, and remove Sluice's finalizers. For after an uninstall."""
+    from sluice.admin.release import Outcome, Release, decider
+
+    async def run(client: "Client") -> Outcome:
+        if apply and not force and (lease := await decider(client)):
+            raise UserError(f"a controller holds the Lease {lease}: uninstall it first, or add --force")
+        return await Release(client, apply=apply).run(namespaces or ())
+
+    outcome = _connected(run)
+    for line in (
+        *(f"{what}: {count}" for what, count in outcome.done.items()),
+        *outcome.remarks,
+        *outcome.failures,
+    ):
+        print(line)
+    if outcome.failures:
+        raise UserError(f"{len(outcome.failures)} objects could not be freed")
+    if not outcome.done:
+        print("Nothing is held.")
+    elif not apply:
+        print(_DRY_RUN)
