@@ -832,7 +832,9 @@ spec:
       gate.name == 'kueue.x-k8s.io/admission')) || !(!(object.metadata.?labels[?'kueue.x-k8s.io/podset'].hasValue()
       || object.metadata.?labels[?'kueue.x-k8s.io/cluster-queue-name'].hasValue() || object.metadata.?labels[?'kueue.x-k8s.io/local-queue-name'].hasValue())
       || authorizer.group('batch').resource('jobs').subresource('status').namespace(request.namespace).check('update').allowed())
-      || !(!object.metadata.?labels[?'sluice.dev/placeholder-for'].hasValue())) && !authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed()
+      || !(!object.metadata.?labels[?'sluice.dev/task'].hasValue() || object.spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == 'kueue.x-k8s.io/admission')) || !(!object.metadata.?labels[?'sluice.dev/placeholder-for'].hasValue()))
+      && !authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed()
   validations:
   - expression: '!object.metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue() || object.spec.?schedulingGates.orValue([]).exists(gate,
       gate.name == ''kueue.x-k8s.io/admission'')'
@@ -841,6 +843,9 @@ spec:
       || object.metadata.?labels[?''kueue.x-k8s.io/local-queue-name''].hasValue()) || authorizer.group(''batch'').resource(''jobs'').subresource(''status'').namespace(request.namespace).check(''update'').allowed()'
     message: 'these labels record an admission, and are Sluice''s to set: kueue.x-k8s.io/podset, kueue.x-k8s.io/cluster-queue-name,
       kueue.x-k8s.io/local-queue-name'
+  - expression: '!object.metadata.?labels[?''sluice.dev/task''].hasValue() || object.spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == ''kueue.x-k8s.io/admission'')'
+    message: the label sluice.dev/task is Sluice's to set
   - expression: '!object.metadata.?labels[?''sluice.dev/placeholder-for''].hasValue()'
     message: the label sluice.dev/placeholder-for is Sluice's to set
 ---
@@ -1104,7 +1109,7 @@ spec:
   matchConditions:
   - name: applies
     expression: '(!(["kueue.x-k8s.io/podset", "kueue.x-k8s.io/cluster-queue-name", "kueue.x-k8s.io/local-queue-name",
-      "sluice.dev/placeholder-for"].all(key, !(key in dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({}))
+      "sluice.dev/placeholder-for", "sluice.dev/task"].all(key, !(key in dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({}))
       || (oldObject == null ? {} : dyn(oldObject).?spec.?jobTemplate.?spec.?template.or(dyn(oldObject).?spec.?template).?metadata.?labels.orValue({}))[?key]
       == dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({})[?key]))
       || !(request.resource.resource != ''replicasets'' || !(''kueue.x-k8s.io/managed'' in (oldObject == null ?
@@ -1115,11 +1120,11 @@ spec:
       && !authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()'
   validations:
   - expression: '["kueue.x-k8s.io/podset", "kueue.x-k8s.io/cluster-queue-name", "kueue.x-k8s.io/local-queue-name",
-      "sluice.dev/placeholder-for"].all(key, !(key in dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({}))
+      "sluice.dev/placeholder-for", "sluice.dev/task"].all(key, !(key in dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({}))
       || (oldObject == null ? {} : dyn(oldObject).?spec.?jobTemplate.?spec.?template.or(dyn(oldObject).?spec.?template).?metadata.?labels.orValue({}))[?key]
       == dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({})[?key])'
     message: 'these labels are Sluice''s to set, so remove them from the pod template: kueue.x-k8s.io/podset, kueue.x-k8s.io/cluster-queue-name,
-      kueue.x-k8s.io/local-queue-name, sluice.dev/placeholder-for'
+      kueue.x-k8s.io/local-queue-name, sluice.dev/placeholder-for, sluice.dev/task'
   - expression: 'request.resource.resource != ''replicasets'' || !(''kueue.x-k8s.io/managed'' in (oldObject == null
       ? {} : dyn(oldObject).?spec.?jobTemplate.?spec.?template.or(dyn(oldObject).?spec.?template).?metadata.?labels.orValue({})))
       || (oldObject == null ? {} : dyn(oldObject).?spec.?jobTemplate.?spec.?template.or(dyn(oldObject).?spec.?template).?metadata.?labels.orValue({}))[?''kueue.x-k8s.io/queue-name'']
@@ -1415,6 +1420,31 @@ spec:
       - key: kueue.x-k8s.io/cluster-queue-name
         operator: DoesNotExist
       - key: kueue.x-k8s.io/local-queue-name
+        operator: DoesNotExist
+---
+# Source: sluice/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-guard-new-pods-task
+spec:
+  policyName: sluice-guard-new-pods
+  validationActions:
+  - Deny
+  matchResources:
+    objectSelector:
+      matchExpressions:
+      - key: sluice.dev/task
+        operator: Exists
+      - key: kueue.x-k8s.io/managed
+        operator: DoesNotExist
+      - key: kueue.x-k8s.io/podset
+        operator: DoesNotExist
+      - key: kueue.x-k8s.io/cluster-queue-name
+        operator: DoesNotExist
+      - key: kueue.x-k8s.io/local-queue-name
+        operator: DoesNotExist
+      - key: sluice.dev/placeholder-for
         operator: DoesNotExist
 ---
 # Source: sluice/templates/policies.yaml

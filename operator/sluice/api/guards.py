@@ -31,7 +31,7 @@ _RUNS_JOBS = may("update", JOBS, "status")
 _RUNS_STATEFUL_SETS = may("update", STATEFUL_SETS, "status")
 
 _ADMISSION_MARKS = (keys.POD_SET, keys.CLUSTER_QUEUE, keys.LOCAL_QUEUE)
-_MARKS = (*_ADMISSION_MARKS, PLACEHOLDER_FOR)
+_MARKS = (*_ADMISSION_MARKS, PLACEHOLDER_FOR, TASK)
 _MEMBERSHIP = (keys.GROUP_NAME, keys.PREBUILT_WORKLOAD)  # each may be a label or an annotation
 _POD_LABELS = (keys.MANAGED, keys.POD_GROUP, *_ADMISSION_MARKS, *_MEMBERSHIP)
 _POD_ANNOTATIONS = (
@@ -114,6 +114,7 @@ def _new_pods() -> list[Obj]:
             f"!({marked}) || {_RUNS_JOBS}",
             f"these labels record an admission, and are Sluice's to set: {', '.join(_ADMISSION_MARKS)}",
         ),
+        (f"!{has_label('object', TASK)} || {_gated('object')}", f"the label {TASK} is Sluice's to set"),
         (f"!{has_label('object', PLACEHOLDER_FOR)}", f"the label {PLACEHOLDER_FOR} is Sluice's to set"),
     ]
     broken = " || ".join(f"!({test})" for test, _ in rules)

@@ -161,7 +161,7 @@ class View:
             return self.enrolment.queue if self.enrolment else ""
         if not self.workload.spec.queue_name and self.job and self.job.node_fit:
             # Where all work must have a queue, that goes for gangs too, unless their Job has one.
-            paid = any(pod.charged_to for pod in self.work.pods)
+            paid = bool(self.work.pods) and all(pod.charged_to for pod in self.work.pods)
             return UNQUEUED if paid or not self.configuration.manage_jobs_without_queue_name else ""
         entry = self.local_queue(self.workload.spec.queue_name)
         return entry.wire.spec.cluster_queue if entry else ""
