@@ -157,7 +157,7 @@ JOBS = st.tuples(
 
 
 @pytest.mark.parametrize("kind", WORLDS)
-@settings(max_examples=30, derandomize=True, deadline=None)
+@settings(max_examples=30, derandomize=True, deadline=None, database=None)
 @given(st.lists(JOBS, min_size=8, max_size=25))
 def test_the_head_never_starts_later_than_its_reservation(kind, jobs):
     engine, at, arrivals, durations = WORLDS[kind]().engine, 0, [], {}

@@ -23,6 +23,7 @@ from sluice.api.parse_errors import describe
 from sluice.api.podgroup import PodGroup
 from sluice.api.quantity import parse_quantity, quantity_problems
 from sluice.api.queues import ClusterQueue, Cohort, FairSharing, LocalQueue, ResourceGroup, ResourceQuota
+from sluice.api.timing import read_timing
 from sluice.api.workload_validation import workload_problems, workload_update_problems
 
 _MAX_NAMES = 256
@@ -83,6 +84,7 @@ def _topology(topology: Topology) -> Iterator[str]:
 
 def _cluster_queue(queue: ClusterQueue) -> Iterator[str]:
     spec = queue.spec
+    yield from read_timing(queue.metadata.annotations)[1]
     yield from _resource_groups(spec.resource_groups)
     yield from _size(spec.resource_groups)
     for path, quota in _quotas(spec.resource_groups):

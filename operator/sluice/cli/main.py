@@ -6,11 +6,14 @@ from typing import Annotated
 
 import typer
 
-from sluice.cli import admin, importer, queues, run, sandbox
+from sluice.cli import admin, explain, importer, queues, run, sandbox, simulate
 from sluice.errors import UserError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(run.run)
+app.command()(explain.explain)
+app.command()(simulate.simulate)
+app.command()(simulate.snapshot)
 app.command("import", cls=importer.GoFlags)(importer.import_pods)
 app.command()(admin.migrate)
 app.command()(admin.doctor)

@@ -74,23 +74,9 @@ async def _save(text: str, namespace: str) -> None:
 
 
 def _read(file: Path) -> "tuple[str, Tree]":
-    from sluice.api import yaml_file
-    from sluice.facts.yunikorn import checks, configmaps
+    from sluice.facts.yunikorn.files import read_file
 
-    where = str(file)
-    try:
-        text = yaml_file.text(file)
-        documents = [each for each in yaml_file.parse(text, yaml_file.TextLoader) if isinstance(each, dict)]
-        if maps := [each for each in documents if each.get("kind") == "ConfigMap"]:
-            settings = configmaps.settings_of(maps)
-            if not settings.text:
-                raise ValueError(
-                    f"no ConfigMap named {' or '.join(configmaps.NAMES)} has the key {settings.key}"
-                )
-            text, where = settings.text, f"{file}: {settings.key}"
-        tree, warnings = checks.load(text)
-    except ValueError as error:
-        raise UserError(f"{where}: {error}") from None
+    text, tree, warnings = read_file(file)
     for warning in warnings:
-        print(f"warning: {where}: {warning}", file=sys.stderr)
+        print(f"warning: {warning}", file=sys.stderr)
     return text, tree

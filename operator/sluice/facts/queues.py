@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from sluice.api import config, flavor, keys, queues
 from sluice.api.quantity import parse_amount, parse_quantity
+from sluice.api.timing import read_timing
 from sluice.engine import model
 from sluice.facts import selectors
 
@@ -41,12 +42,12 @@ def resource_flavor(wire: flavor.ResourceFlavor, levels: Sequence[str] = ()) -> 
 def cluster_queue(wire: queues.ClusterQueue, inactive: model.Inactive | None = None) -> model.ClusterQueue:
     spec = wire.spec
     preemption, fungibility, selector = spec.preemption, spec.flavor_fungibility, spec.namespace_selector
-    scope = spec.admission_scope
+    scope, (timing, _) = spec.admission_scope, read_timing(wire.metadata.annotations)
     return model.ClusterQueue(
         name=wire.metadata.name,
         groups=_groups(spec.resource_groups),
         cohort=spec.cohort_name or None,
-        strict_fifo=spec.queueing_strategy == "StrictFIFO",
+        strict_fifo=spec.queueing_strategy == "StrictFIFO" and not timing.backfill,
         namespace_selector=None if selector is None else selectors.label_selector(selector.wire()),
         preemption=model.PreemptionPolicy(
             preemption.within_cluster_queue,
@@ -60,6 +61,7 @@ def cluster_queue(wire: queues.ClusterQueue, inactive: model.Inactive | None = N
         weight=_weight(spec.fair_sharing),
         usage_based_order=bool(scope and scope.admission_mode == "UsageBasedAdmissionFairSharing"),
         inactive=inactive,
+        timing=timing,
     )
 
 

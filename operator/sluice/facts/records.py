@@ -101,6 +101,7 @@ class Pod(Record):
         "_shape",
         "blocked",
         "charged_to",
+        "deadline",
         "finalizer",
         "gang",
         "gated",
@@ -141,6 +142,7 @@ class Pod(Record):
         self.ready = any(
             c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions") or ()
         )
+        self.deadline: int | None = spec.get("activeDeadlineSeconds")
         self.finalizer = keys.MANAGED in metadata.get("finalizers", ())
         # Past its grace period, or never bound: only finalizers keep the object.
         self.gone = self.deleting and not (self.node and metadata.get("deletionGracePeriodSeconds"))

@@ -27,6 +27,18 @@ class Credentials:
         self._token = _token(loaded)
         self._read_at = time.monotonic()
 
+    def namespace(self) -> str:
+        """The one that kubectl would use."""
+        if not self._kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
+            return (
+                (Path(config.incluster_config.SERVICE_TOKEN_FILENAME).parent / "namespace")
+                .read_text()
+                .strip()
+            )
+        contexts, current = config.list_kube_config_contexts(self._kubeconfig or None)
+        chosen = next((each for each in contexts if each["name"] == self._context), current)
+        return str(chosen["context"].get("namespace") or "default")
+
     def _load(self) -> client.Configuration:
         loaded = client.Configuration()
         in_cluster = not self._kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ

@@ -1,7 +1,6 @@
 """Answers ProvisioningRequests, and sees each through to its end: placeholders, booking, expiry, deletion."""
 
 import asyncio
-import contextlib
 import time
 from itertools import islice
 
@@ -59,10 +58,7 @@ class Answering:
 
     def load(self) -> None:
         """Books again what was booked. The engine must not plan before this."""
-        for case in self._docket.open.values():
-            if case.request.booked or case.request.scaling:
-                with contextlib.suppress(ValueError):  # its turn in the queue fails it
-                    self._docket.restore(case)
+        self._docket.restore_all()
         newest = max((record.created for record in self._mirror.all(NODES)), default=0.0)
         requests = (case.request for case in self._docket.open.values())
         self._processor.hasten(request for request in requests if request.since(PROVISIONED) <= newest)

@@ -1,5 +1,6 @@
 """The requests that Sluice answers, and what it knows of each beyond its status."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -96,6 +97,12 @@ class Docket:
             lambda name: self._catalog.load(RUNTIME_CLASSES, name),
             default["metadata"]["name"] if default else "",
         )
+
+    def restore_all(self) -> None:
+        for case in self.open.values():
+            if case.request.booked or case.request.scaling:
+                with contextlib.suppress(ValueError):  # its turn in the queue fails it
+                    self.restore(case)
 
     def restore(self, case: Case) -> Needs:
         """Books a provisioned request's room again, as after a restart. Raises ValueError."""

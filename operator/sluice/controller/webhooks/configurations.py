@@ -108,7 +108,9 @@ def validating(configuration: Configuration, endpoint: Endpoint, own_user: str) 
         "not-sluice": f"request.userInfo.username != {json.dumps(own_user)}",
         # The garbage collector's edits of metadata must pass, even on an invalid object.
         "changed": "oldObject == null || request.?subResource.orValue('') == 'status' "
-        "|| object.?spec != oldObject.?spec",
+        "|| object.?spec != oldObject.?spec "
+        "|| (request.kind.kind == 'ClusterQueue' "
+        "&& object.metadata.?annotations != oldObject.metadata.?annotations)",
     }
     matching = [{"name": name, "expression": expression} for name, expression in conditions.items()]
     hooks = [

@@ -12,8 +12,9 @@ from sluice.api.validation import problems
 from sluice.api.workload import PodSet, Workload
 from sluice.controller.catalog import stopped
 from sluice.controller.workloads import loans
+from sluice.controller.workloads.limits import run_limit
 from sluice.controller.workloads.seating import Seating, by_rank, waiting
-from sluice.controller.workloads.spec import pod_priority, priority_of, spec_patch
+from sluice.controller.workloads.spec import limited, pod_priority, priority_of, spec_patch
 from sluice.controller.workloads.tally import State
 from sluice.controller.workloads.view import View
 from sluice.engine import model
@@ -43,6 +44,13 @@ def demand(view: View, workload: Workload) -> model.Workload | Hold:
         return hold
     if (view.job is None or view.job.prebuilt) and (found := problems(view.obj)):
         return Hold("Misconfigured", "; ".join(found))
+    if view.job is None and limited(view, workload) != workload.spec.maximum_execution_time_seconds:
+        return Hold()
+    return asked(view, workload)
+
+
+def asked(view: View, workload: Workload) -> model.Workload | Hold:
+    """What its pod sets come to, whether or not it may ask for that now."""
     counts = needed_counts(workload)
     try:
         check_pod_count("It", sum(counts.values()))
@@ -93,6 +101,8 @@ def described(view: View, workload: Workload, pod_sets: tuple[model.PodSet, ...]
         sequence,
         terms=view.terms,
         pod_priority=of_pods.value if isinstance(of_pods, Priority) else None,
+        run_limit=run_limit(view, workload),
+        waiting_since=conditions.seconds(evicted.last_transition_time) if evicted else None,
         node_fit=bool(view.job and view.job.node_fit),
         bookings=loans.lent(view, workload) if pod_sets else (),
         min_resources=view.job.min_resources if view.job else {},

@@ -130,13 +130,15 @@ class Ledger:
         plans = seatings(view, workload)
         # An evicted workload starts no more pods, so only those already on their way keep a place.
         slots = tuple(_slots(view, plans, account.unpinned, leaving=bool(leaving)))
+        admitted = view.holding(conditions.ADMITTED)
         reservation = Reservation(
             strays.with_surplus(view, admissions.held(workload, workload.status.admission)),
             reserved_at,
-            admitted=bool(view.holding(conditions.ADMITTED)),
+            admitted=bool(admitted),
             evicting=evicting,
             ready=not awaited or bool(view.holding(conditions.PODS_READY)),
             slots=slots,
+            started_at=conditions.seconds(admitted.last_transition_time) if admitted else None,
             pods=_bound(view),
         )
         self._engine.reserve(

@@ -7,10 +7,13 @@ from sluice.api.base import Obj
 from sluice.api.resources import PRIORITY_CLASSES, WORKLOAD_PRIORITY_CLASSES
 from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import merge_patch
+from sluice.controller.workloads.limits import execution_time
 from sluice.controller.workloads.view import View
 from sluice.facts.records import annotations_of, labels_of
 from sluice.integrations.compose import CLASS_VALUE, Priority, execution_limit
 from sluice.integrations.work import ComposeError, Job
+
+_LIMIT = "maximumExecutionTimeSeconds"
 
 
 def priority_of(view: View, job: Job, pod_sets: Sequence[PodSet]) -> Priority | str:
@@ -47,11 +50,19 @@ def spec_patch(view: View, workload: Workload) -> Obj:
         _follow_owners(view.job, workload, wanted["metadata"])
         if not view.job.prebuilt:
             _follow_job(view, view.job, workload, wanted)
+    if (view.job is None or view.job.prebuilt) and workload.status.admission is None:
+        _put(wanted["spec"], _LIMIT, limited(view, workload))
     _follow_class(view, wanted)
     if view.holding(conditions.DEACTIVATION_TARGET):
         wanted["spec"]["active"] = False
     current = {"metadata": metadata | {"annotations": workload.metadata.annotations}, "spec": spec}
     return merge_patch(current, wanted)
+
+
+def limited(view: View, workload: Workload) -> int | None:
+    """The time limit that its queue leaves a Workload which somebody else wrote."""
+    spec = workload.spec
+    return execution_time(view, spec.queue_name, spec.maximum_execution_time_seconds)
 
 
 def _follow_owners(job: Job, workload: Workload, metadata: Obj) -> None:
@@ -74,7 +85,7 @@ def _follow_job(view: View, job: Job, workload: Workload, wanted: Obj) -> None:
     reserved = workload.status.admission is not None
     _put(annotations, keys.ADMISSION_GATED_BY, annotations_of(job.obj).get(keys.ADMISSION_GATED_BY))
     if not view.holding(conditions.ADMITTED):
-        _put(spec, "maximumExecutionTimeSeconds", execution_limit(job.obj))
+        _put(spec, _LIMIT, execution_time(view, job.queue, execution_limit(job.obj)))
     pod_sets = workload.spec.pod_sets
     if not reserved:
         _put(spec, "queueName", job.queue or None)

@@ -121,8 +121,7 @@ class Backfill:
             for booking in bookings:
                 seat(world, booking.nomination)
         with charged(aside):
-            nomination = self._booker.nominate(entry, world)
-        return nomination if nomination.fits else None
+            return self._booker.nominate(entry, world)
 
     def _leader(self, queue: Queue) -> Entry | None:
         return next(self._contenders(queue), None) if queue in self.queues else None

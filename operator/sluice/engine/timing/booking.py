@@ -122,15 +122,19 @@ class Booker:
         resume, head.resume = head.resume, None
         nomination = self.nominate(head, world)
         head.resume = resume
-        return nomination if nomination.fits else None
+        return nomination
 
-    def nominate(self, entry: Entry, world: NodeModel | None) -> Nomination:
-        """Without preempting, on these nodes."""
+    def nominate(self, entry: Entry, world: NodeModel | None) -> Nomination | None:
+        """How it fits without preempting, on these nodes."""
         tree, settings = entry.queue.tree, self._ledger.settings
         assert tree is not None
+        if not has_quota(entry, settings):
+            return None
         if world is None:
-            return Nominator(tree, entry, settings, may_preempt=False).nominate()
-        return NodeNominator(self._tenancy, tree, entry, settings, may_preempt=False).nominate_on(world)
+            found = Nominator(tree, entry, settings, may_preempt=False).nominate()
+        else:
+            found = NodeNominator(self._tenancy, tree, entry, settings, may_preempt=False).nominate_on(world)
+        return found if found.fits else None
 
 
 def seat(world: NodeModel, nomination: Nomination) -> None:

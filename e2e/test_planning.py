@@ -1,0 +1,123 @@
+"""Backfill, a queue's run times, and the commands that explain and record a cluster."""
+
+import json
+
+import pytest
+import yaml
+
+from e2e.support import builders as make
+from e2e.support.admission import await_waiting, released
+from e2e.support.waits import eventually
+from sluice.kube.client import ApiError
+
+RBAC = "rbac.authorization.k8s.io"
+
+
+def limit(seconds):
+    return {"kueue.x-k8s.io/max-exec-time-seconds": str(seconds)}
+
+
+def queues(spec=None, **annotations):
+    named = {f"sluice.dev/{name.replace('_', '-')}": value for name, value in annotations.items()}
+    return [make.flavor(), make.cluster_queue(cpu=4, annotations=named, spec=spec), make.local_queue()]
+
+
+def explain(cluster, *args, stdin=""):
+    return json.loads(
+        cluster.sluice("explain", *args, "-n", cluster.namespace, "-o", "json", stdin=stdin).stdout
+    )
+
+
+def tenant_kubeconfig(cluster, path):
+    """Of a ServiceAccount that may read its own namespace."""
+    rules = [
+        {"apiGroups": ["", "kueue.x-k8s.io"], "resources": ["pods", "workloads"], "verbs": ["get", "list"]}
+    ]
+    subjects = [{"kind": "ServiceAccount", "name": "tenant", "namespace": cluster.namespace}]
+    role = {"apiGroup": RBAC, "kind": "Role", "name": "tenant"}
+    cluster.create(
+        make.manifest("v1", "ServiceAccount", "tenant"),
+        make.manifest(f"{RBAC}/v1", "Role", "tenant", rules=rules),
+        make.manifest(f"{RBAC}/v1", "RoleBinding", "tenant", subjects=subjects, roleRef=role),
+    )
+    token = cluster.api.request(
+        "POST", f"/api/v1/namespaces/{cluster.namespace}/serviceaccounts/tenant/token", {}
+    )
+    config = json.loads(cluster.kubectl("config", "view", "--minify", "--flatten", "-o", "json").stdout)
+    config["users"][0]["user"] = {"token": token["status"]["token"]}
+    path.write_text(json.dumps(config))
+    return str(path)
+
+
+def test_a_blocked_head_is_reserved_for_explained_and_recorded(cluster, tmp_path):
+    running = make.pod("running", cpu=3, spec={"activeDeadlineSeconds": 600})
+    running["spec"]["containers"][0]["env"] = [{"name": "TOKEN", "value": "hunter2"}]
+    cluster.create(queues(backfill="true"), running)
+    eventually(lambda: released(cluster), {"running"})
+    cluster.create(make.pod("big", cpu=4, labels=limit(1000)))
+    await_waiting(cluster, "Pod/big", "WaitingForQuota")
+    cluster.create(make.pod("long", labels=limit(900)))
+    await_waiting(cluster, "Pod/long", "WaitingForQuota", "room is reserved for the head")
+    cluster.create(make.pod("short", labels=limit(300)))
+    eventually(lambda: released(cluster), {"running", "short"})
+
+    big = explain(cluster, "pod/big")
+    assert (big["reason"], big["position"], big["canNeverFit"]) == ("WaitingForQuota", 0, False)
+    assert 300 < big["startsInSeconds"] <= 600
+    assert [holder["usage"] for holder in big["holders"]] == [{"cpu": "1"}, {"cpu": "3"}]
+
+    drafts = [make.job("later", pods=2, cpu=2), make.pod("big", cpu=5), make.pod("free", queue=None)]
+    later, huge, free = explain(cluster, "-f", "-", stdin=yaml.safe_dump_all(drafts))
+    assert later["position"] == 2 and 2200 < later["startsInSeconds"] <= 2500
+    assert (huge["reason"], huge["canNeverFit"], huge["startsInSeconds"]) == ("ExceedsMaxQuota", True, None)
+    assert free["state"] == "NotQueued" and cluster.list("Job") == [] and len(cluster.list("Workload")) == 4
+
+    own = explain(cluster, "pod/big", "--kubeconfig", tenant_kubeconfig(cluster, tmp_path / "kubeconfig"))
+    assert (own["reason"], own["position"], own["holders"]) == ("WaitingForQuota", None, [])
+    assert "only what its own namespace holds" in own["notes"][0]
+
+    snapshot, more = tmp_path / "snapshot.json", tmp_path / "more.yaml"
+    cluster.sluice("snapshot", "-o", str(snapshot))
+    more.write_text(yaml.safe_dump(make.cluster_queue(cpu=9)))
+    compared = [f"--jobs={snapshot}", f"--queues={snapshot}", f"--queues={more}", "-o", "json"]
+    now, raised = json.loads(cluster.sluice("simulate", *compared).stdout)["results"]
+    assert (now["jobs"], raised["wait"]["longest"]) == (4, 0) and now["wait"]["longest"] > 1000
+    assert "hunter2" not in snapshot.read_text()
+
+    cluster.finish("short")
+    cluster.finish("running")
+    eventually(lambda: "big" in released(cluster))
+    assert cluster.gated("long")
+
+
+def test_a_queues_run_times_are_checked_and_enforced(cluster):
+    cluster.create(queues(default_run_time="1s", max_run_time="1h"))
+    with pytest.raises(ApiError, match=r"max-run-time.*'soon' is not a duration"):
+        cluster.patch("ClusterQueue/cq", {"metadata": {"annotations": {"sluice.dev/max-run-time": "soon"}}})
+    cluster.create(
+        make.job("default"),
+        make.pod("capped", labels=limit(9000)),
+        make.pod("own", spec={"activeDeadlineSeconds": 900}),
+        make.workload("written", spec={"maximumExecutionTimeSeconds": 9000}),
+    )
+    eventually(lambda: cluster.workload("Job/default")["spec"]["active"], False)
+    eventually(lambda: {"capped", "own"} <= released(cluster))
+    eventually(lambda: cluster.get("Workload/written")["status"]["admission"])
+    workloads = [cluster.workload("Pod/capped"), cluster.workload("Pod/own"), cluster.get("Workload/written")]
+    assert [each["spec"].get("maximumExecutionTimeSeconds") for each in workloads] == [3600] * 3
+
+
+def test_evicted_work_names_its_preemptor_and_the_rule(cluster):
+    preemption = {"preemption": {"withinClusterQueue": "LowerPriority"}}
+    cluster.create(
+        queues(preemption, min_run_time="1s"), make.priority_class("high", 9), make.job("low", cpu=4)
+    )
+    eventually(lambda: cluster.get("Job/low")["spec"]["suspend"], False)
+    cluster.create(make.pod("urgent", cpu=4, priority="high"))
+    eventually(lambda: "urgent" in released(cluster))
+
+    low = explain(cluster, "job/low")
+    preemptor = f"{cluster.namespace}/{cluster.workload('Pod/urgent')['metadata']['name']}"
+    assert (low["eviction"]["preemptor"], low["eviction"]["rule"]) == (preemptor, "InClusterQueue")
+    assert (low["reason"], low["startsInSeconds"]) == ("WaitingForQuota", None)
+    assert "no time limit" in low["estimate"]

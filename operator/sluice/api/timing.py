@@ -1,0 +1,75 @@
+"""A ClusterQueue's annotations about time."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from sluice.api.durations import parse_span
+from sluice.engine.model import Ageing, Timing
+
+BACKFILL = "sluice.dev/backfill"
+DEFAULT_RUN_TIME = "sluice.dev/default-run-time"
+MAX_RUN_TIME = "sluice.dev/max-run-time"
+MIN_RUN_TIME = "sluice.dev/min-run-time"
+AGEING_INTERVAL = "sluice.dev/ageing-interval"
+AGEING_STEP = "sluice.dev/ageing-step"
+AGEING_CAP = "sluice.dev/ageing-cap"
+ANNOTATIONS = (
+    BACKFILL,
+    DEFAULT_RUN_TIME,
+    MAX_RUN_TIME,
+    MIN_RUN_TIME,
+    AGEING_INTERVAL,
+    AGEING_STEP,
+    AGEING_CAP,
+)
+
+_LARGEST_INT32 = 2**31 - 1
+T = TypeVar("T")
+
+
+def read_timing(annotations: Mapping[str, str]) -> tuple[Timing, list[str]]:
+    """What the annotations set, and what is wrong with them, each as "field.path: cause"."""
+    problems: list[str] = []
+
+    def complain(key: str, cause: object) -> None:
+        problems.append(f"metadata.annotations[{key}]: {cause}")
+
+    def read(key: str, parse: Callable[[str], T]) -> T | None:
+        try:
+            return parse(annotations[key]) if key in annotations else None
+        except ValueError as error:
+            complain(key, error)
+            return None
+
+    default, most = read(DEFAULT_RUN_TIME, _seconds), read(MAX_RUN_TIME, _seconds)
+    if default and most and default > most:
+        complain(DEFAULT_RUN_TIME, f"{default} s is more than the {most} s of {MAX_RUN_TIME}")
+    interval, step, cap = read(AGEING_INTERVAL, _seconds), read(AGEING_STEP, _count), read(AGEING_CAP, _count)
+    if any(key in annotations for key in (AGEING_INTERVAL, AGEING_STEP, AGEING_CAP)):
+        for key in (AGEING_INTERVAL, AGEING_CAP):
+            if key not in annotations:
+                complain(key, "is missing, and ageing needs it")
+    ageing = Ageing(interval, step or 1, cap) if interval and cap else None
+    timing = Timing(
+        bool(read(BACKFILL, _truth)), default, most, read(MIN_RUN_TIME, parse_span) or 0.0, ageing
+    )
+    return timing, problems
+
+
+def _truth(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise ValueError(f"must be true or false, not {text!r}")
+    return text.lower() == "true"
+
+
+def _seconds(text: str) -> int:
+    seconds = parse_span(text)
+    if not 1 <= seconds <= _LARGEST_INT32:
+        raise ValueError(f"must be from 1 to {_LARGEST_INT32} seconds, not {text!r}")
+    return round(seconds)
+
+
+def _count(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and 1 <= int(text[:11]) <= _LARGEST_INT32):
+        raise ValueError(f"must be a whole number from 1 to {_LARGEST_INT32}, not {text!r}")
+    return int(text)

@@ -1,0 +1,1 @@
+"""Says why work waits and when it will start."""

@@ -1,0 +1,104 @@
+"""What the engine says of a pending Workload, given the whole cluster."""
+
+import math
+
+from sluice.api.durations import format_span
+from sluice.controller.workloads.demand import Hold
+from sluice.engine import diagnosis
+from sluice.engine.amounts import format_amount
+from sluice.engine.diagnosis import Diagnosis
+from sluice.engine.model import UNQUEUED, Key
+from sluice.engine.timing.forecast import Forecast, Forecaster
+from sluice.explain.advice import advise
+from sluice.explain.answer import Answer, FlavorRefusal, Holder, Shortfall
+from sluice.replica import Replica
+
+
+def complete(answers: dict[Key, Answer], replica: Replica, now: float) -> None:
+    """Fills in answers about Workloads that hold no quota. This uses the replica's engine up."""
+    engine = replica.engine
+    before = {key: found for key in answers if (found := engine.diagnose(key))}
+    for key in answers.keys() - before.keys():
+        hold = replica.ledger.account(key).demand
+        if isinstance(hold, Hold) and hold.reason:
+            answers[key].reason, answers[key].message = hold.reason, hold.message
+        answers[key].estimate = "it is not in line"
+    asked = {key: engine.workload(key) for key in before}
+    forecaster = Forecaster(engine, before, now)
+    # Ageing and backfill show only once the engine has had its turn.
+    after = {key: engine.diagnose(key) for key in before}
+    for key, forecast in forecaster.run().items():
+        answer, workload, found = answers[key], asked[key], after[key] or before[key]
+        assert workload
+        answer.cluster_queue = None if workload.queue == UNQUEUED else workload.queue
+        answer.time_limit_seconds = workload.run_limit
+        _describe(answer, found, now)
+        _estimate(answer, found, forecast, now)
+        if after[key] is None and not forecast.victims:
+            answer.reason, answer.message, answer.estimate = "PendingEvaluation", "fits now", ""
+        if answer.starts_in_seconds != 0:
+            answer.advice = list(advise(found, workload, replica.catalog, now))
+
+
+def _describe(answer: Answer, found: Diagnosis, now: float) -> None:
+    answer.reason, answer.message, answer.can_never_fit = found.reason, found.message, found.never
+    answer.position, answer.pending, answer.ageing_boost = found.position, found.pending, found.boost
+    answer.flavors, answer.nodes = [_refusal(refusal) for refusal in found.refusals], found.nodes
+    answer.holders = [
+        Holder(
+            workload=str(holding.key),
+            cluster_queue=holding.queue,
+            priority=holding.priority,
+            usage={r: format_amount(r, amount) for r, amount in sorted(holding.usage.items())},
+            ends_in_seconds=None if holding.ends_at == math.inf else round(max(0.0, holding.ends_at - now)),
+        )
+        for holding in (() if found.never else found.holdings)
+    ]
+    if found.booked:
+        answer.notes.append("Its queue reserves room for it: others pass only if they cannot delay it.")
+
+
+def _refusal(refusal: diagnosis.Refusal) -> FlavorRefusal:
+    shortfalls = [
+        Shortfall(
+            resource=resource,
+            needs=format_amount(resource, needs),
+            free=format_amount(resource, free),
+            possible=format_amount(resource, possible),
+        )
+        for resource, needs, free, possible in refusal.shortfalls
+    ]
+    lacks = (f"needs {s.needs} {s.resource}, with {s.free} free of at most {s.possible}" for s in shortfalls)
+    message = refusal.mismatch or "; ".join(lacks)
+    return FlavorRefusal(
+        pod_set=refusal.pod_set, flavor=refusal.flavor, message=message, shortfalls=shortfalls
+    )
+
+
+def _estimate(answer: Answer, found: Diagnosis, forecast: Forecast, now: float) -> None:
+    answer.preempts = [str(victim) for victim in forecast.victims]
+    if forecast.starts_at is None:
+        answer.estimate = _why_unknown(found)
+        return
+    answer.starts_in_seconds = math.ceil(forecast.starts_at - now)
+    if forecast.starts_at > now:
+        answer.estimate = "if running work uses its whole time limit, and nothing more urgent arrives"
+        if protected := [h for h in found.holdings if h.key in forecast.victims and h.protected_until > now]:
+            left = format_span(max(holding.protected_until for holding in protected) - now)
+            answer.notes.append(f"What it may preempt has {left} of its minimum run time left.")
+    elif forecast.victims:
+        answer.reason = "WaitingForPreemptedWorkloads"
+        answer.message = (
+            f"fits by preempting {len(forecast.victims)} workload{'s' * (len(forecast.victims) > 1)}"
+        )
+        answer.estimate = "once they have stopped"
+    else:
+        answer.estimate = "once work that is stopping, or past its limit, has gone"
+
+
+def _why_unknown(found: Diagnosis) -> str:
+    if found.never:
+        return "waiting does not help"
+    if found.reason in ("Misconfigured", "Suspended"):
+        return "its queue does not admit it"
+    return "the work that is in its way, running or waiting, has no time limit"

@@ -1,0 +1,70 @@
+"""What a Workload's own conditions say, which anyone with rights in its namespace can read."""
+
+import re
+
+from sluice.api import conditions
+from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED
+from sluice.api.resources import WORKLOADS
+from sluice.api.workload import Workload
+from sluice.controller.mirror import Mirror
+from sluice.explain.answer import Answer, Eviction
+
+_NEVER = ("ExceedsMaxQuota", "NoMatchingFlavor")
+
+
+def from_conditions(subject: str, workload: Workload, mirror: Mirror) -> Answer:
+    status, metadata = workload.status, workload.metadata
+    answer = Answer(
+        subject=subject,
+        namespace=metadata.namespace,
+        state="Waiting",
+        reason="PendingEvaluation",
+        message="Sluice has not looked at it yet",
+        workload=metadata.name,
+        local_queue=workload.spec.queue_name or None,
+        cluster_queue=status.admission.cluster_queue if status.admission else None,
+        priority=workload.spec.priority or 0,
+        time_limit_seconds=workload.spec.maximum_execution_time_seconds,
+        eviction=_eviction(workload, mirror),
+    )
+    if told := conditions.holding(status.conditions, FINISHED):
+        answer.state = "Finished"
+    elif status.admission and (told := conditions.holding(status.conditions, EVICTED)):
+        answer.state = "Evicted"
+    elif told := conditions.holding(status.conditions, ADMITTED):
+        answer.state = "Admitted"
+        if (
+            bound := conditions.find(status.conditions, conditions.PODS_SCHEDULED)
+        ) and bound.status != "True":
+            answer.nodes = bound.message
+    elif status.admission:
+        open_checks = [check for check in status.admission_checks if check.state != "Ready"]
+        states = "; ".join(f"{c.name} is {c.state}{f' ({c.message})' * bool(c.message)}" for c in open_checks)
+        answer.state, answer.reason = "Reserved", "UnsatisfiedAdmissionChecks"
+        answer.message = "holds its quota, and waits to be admitted" + f": {states}" * bool(states)
+        answer.estimate = "it depends on the admission checks"
+    elif told := conditions.find(status.conditions, QUOTA_RESERVED):
+        answer.can_never_fit = told.reason in _NEVER or told.message.startswith("can never fit")
+    if told:
+        answer.reason, answer.message = told.reason, told.message
+    return answer
+
+
+def preemptor_in(message: str, mirror: Mirror) -> str | None:
+    """A message names nothing in other namespaces, but its UID means something to whoever may list them."""
+    uid = re.search(r"UID ([\w-]+)", message)
+    return next((str(record.key) for record in mirror.all(WORKLOADS) if uid and record.uid == uid[1]), None)
+
+
+def _eviction(workload: Workload, mirror: Mirror) -> Eviction | None:
+    evicted, preempted = (
+        conditions.holding(workload.status.conditions, kind) for kind in (EVICTED, PREEMPTED)
+    )
+    if evicted is None:
+        return None
+    return Eviction(
+        reason=evicted.reason,
+        message=evicted.message,
+        rule=preempted.reason if preempted else None,
+        preemptor=preemptor_in(evicted.message, mirror),
+    )

@@ -1,0 +1,130 @@
+"""The operator's picture of a cluster, built by its own translation, on an engine in virtual time.
+
+Nothing here writes to a cluster.
+"""
+
+import uuid
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import count
+from typing import Self
+
+from sluice.api.base import Obj
+from sluice.api.config import Configuration
+from sluice.api.queues import LocalQueue
+from sluice.api.resources import BATCH_APPLICATIONS, CONFIG_MAPS, LOCAL_QUEUES, PODS, WORKLOADS, Resource
+from sluice.controller import catalog, nodes
+from sluice.controller.applications.hierarchy import Hierarchy
+from sluice.controller.applications.source import Source
+from sluice.controller.catalog import Catalog
+from sluice.controller.events import Events
+from sluice.controller.mirror import Listing, Mirror
+from sluice.controller.provisioning.docket import Docket
+from sluice.controller.provisioning.processor import Processor
+from sluice.controller.queue_status import stored_consumption
+from sluice.controller.webhooks.configurations import managed_namespaces
+from sluice.controller.workloads.claims import Claims
+from sluice.controller.workloads.ledger import Ledger
+from sluice.controller.workloads.view import Sources, View
+from sluice.engine.engine import Engine
+from sluice.engine.model import Key
+from sluice.facts import queues as facts
+from sluice.facts.records import Record, Stub
+from sluice.facts.selectors import label_selector
+from sluice.integrations.kinds import pod_record
+from sluice.kube.client import ApiError, Client
+
+OWN_NAMESPACE = "sluice-system"
+FILE_KINDS = {resource.kind: resource for resource in (*catalog.RESOURCES, *nodes.RESOURCES, PODS, WORKLOADS)}
+
+
+class Replica:
+    def __init__(self, configuration: Configuration, mirror: Mirror) -> None:
+        self.configuration, self.mirror = configuration, mirror
+        self.engine = engine = Engine(replace(facts.settings(configuration), virtual=True))
+        managed = managed_namespaces(configuration, configuration.namespace or OWN_NAMESPACE)
+        self.catalog = Catalog(mirror, engine, label_selector(managed))
+        self._unsettled: dict[Key, None] = {}
+        self._claims = Claims(mirror, self._changed)
+        fed = nodes.Nodes(mirror, self.catalog, engine.nodes)
+        self._docket = Docket(
+            Processor(configuration.sluice.provisioning),
+            mirror=mirror,
+            catalog=self.catalog,
+            bookings=fed.bookings,
+            changed=lambda *_: None,
+        )
+        applications = configuration.sluice.applications.enabled and BATCH_APPLICATIONS in mirror.resources
+        self._hierarchy = Hierarchy(configuration, mirror, self.catalog) if applications else None
+        self._sources = Sources(configuration, mirror, self.catalog, self._claims, engine, fed)
+        self.ledger = Ledger(self._sources, engine, self._changed)
+        mirror.listen(LOCAL_QUEUES, self._restore_history)
+        self._versions = count(2**62)  # later than any that a cluster has given out
+
+    @classmethod
+    def of_objects(cls, configuration: Configuration, objects: Iterable[Obj]) -> Self:
+        """They are valid, and of the `FILE_KINDS`."""
+        readers: dict[Resource, Callable[[Obj], Record]] = dict.fromkeys(FILE_KINDS.values(), Record)
+        readers |= dict.fromkeys(nodes.RESOURCES, Stub)
+        replica = cls(configuration, Mirror(readers | {PODS: pod_record}))
+        for obj in objects:
+            replica.add(FILE_KINDS[obj["kind"]], obj)
+        return replica
+
+    async def take_in(self, client: Client) -> list[Resource]:
+        """Lists the cluster. Returns the kinds that the caller may not list."""
+        forbidden = []
+        for resource in self.mirror.resources:
+            listing = Listing(self.mirror, resource)
+            try:
+                async for page in client.pages(resource):
+                    listing.take(page)
+            except ApiError as error:
+                if error.status != 403:
+                    raise
+                forbidden.append(resource)
+        if self._hierarchy and not await self._take_hierarchy(client, self._hierarchy):
+            forbidden.append(CONFIG_MAPS)
+        return forbidden
+
+    async def _take_hierarchy(self, client: Client, hierarchy: Hierarchy) -> bool:
+        own = self.configuration.namespace or OWN_NAMESPACE
+        namespace = self.configuration.sluice.applications.config_namespace or own
+        # Neither the source nor its Events are run, so they only read.
+        source = Source(client, Events(client), hierarchy, namespace=namespace, own_namespace=own)
+        try:
+            await source.load()
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            return False
+        return True
+
+    def add(self, resource: Resource, obj: Obj) -> None:
+        """An object that no cluster stores."""
+        name = f"{resource.kind}/{obj['metadata'].get('namespace')}/{obj['metadata']['name']}"
+        metadata = {"uid": str(uuid.uuid5(uuid.NAMESPACE_URL, name)), **obj["metadata"]}
+        metadata["resourceVersion"] = str(next(self._versions))
+        kind = {"apiVersion": resource.api_version, "kind": resource.kind}
+        self.mirror.observe(resource, obj | kind | {"metadata": metadata})
+
+    def unsettled(self) -> list[Key]:
+        """The keys of the work that has come in, oldest first."""
+        return sorted(self._unsettled, key=self._claims.first_seen)
+
+    def settle(self) -> None:
+        """Tells the engine of the work that has come in."""
+        self._docket.restore_all()
+        keys, self._unsettled = self.unsettled(), {}
+        for key in keys:
+            self.ledger.settle(key)
+
+    def view(self, key: Key) -> View:
+        return View(self._sources, key)
+
+    def _restore_history(self, key: Key, _: Record | None, __: Record | None, obj: Obj | None) -> None:
+        if obj and (history := stored_consumption(LocalQueue.model_validate(obj))):
+            self.engine.restore_consumed(key, *history)
+
+    def _changed(self, key: Key) -> None:
+        self._unsettled[key] = None

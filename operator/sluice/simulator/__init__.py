@@ -1,0 +1,1 @@
+"""Runs the engine over a trace of jobs in virtual time."""

@@ -1,0 +1,122 @@
+"""From the files on a command line to a trace and the scenarios that it is played in."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sluice.api import keys
+from sluice.api.base import Obj
+from sluice.api.config import Configuration
+from sluice.errors import UserError
+from sluice.facts.yunikorn import quotas
+from sluice.facts.yunikorn.files import read_file
+from sluice.simulator import csv_files, manifests, snapshot, swf
+from sluice.simulator.scenario import Scenario
+from sluice.simulator.trace import Trace, read_text
+
+
+@dataclass(frozen=True)
+class Inputs:
+    jobs: Path
+    queues: Sequence[Path]
+    configurations: Sequence[Configuration]  # one for all, or one for each of `queues`
+    nodes: Path | None
+    columns: Mapping[str, str]
+    node_columns: Mapping[str, str]
+    routes: Mapping[str, str]
+    runtime_as_limit: bool
+    default_runtime: float | None
+
+
+def load(inputs: Inputs) -> tuple[Trace, list[Scenario]]:
+    trace, recorded = _trace(inputs)
+    _complete(trace, inputs)
+    if not (inputs.queues or trace.recorded):
+        raise UserError("give the queues to try with --queues FILE")
+    paths = list(inputs.queues or [inputs.jobs])
+    paths *= len(inputs.configurations) if len(paths) == 1 else 1
+    if len(inputs.configurations) not in (1, len(paths)):
+        raise UserError("give --config once, or once for each --queues")
+    nodes = _nodes(inputs.nodes, inputs.node_columns, trace) if inputs.nodes else []
+    scenarios = []
+    for index, (path, name) in enumerate(zip(paths, _names(paths), strict=True)):
+        own, notes = ([], []) if path == inputs.jobs else _queues(path, bool(nodes))
+        objects = [obj for obj in recorded if obj["kind"] != "Workload"]
+        objects += [obj for obj in own if obj["kind"] not in ("Workload", "Pod")]
+        if nodes:
+            objects = [obj for obj in objects if obj["kind"] != "Node"] + nodes
+        latest = {(o["kind"], o["metadata"].get("namespace"), o["metadata"]["name"]): o for o in objects}
+        configuration = inputs.configurations[index % len(inputs.configurations)]
+        scenarios.append(Scenario(name, list(latest.values()), configuration, trace, inputs.routes))
+        scenarios[-1].notes += notes
+    return trace, scenarios
+
+
+def _trace(inputs: Inputs) -> tuple[Trace, list[Obj]]:
+    """With the objects of a snapshot."""
+    path = inputs.jobs
+    text = read_text(path)
+    if _holds_objects(path, text):
+        objects = manifests.objects(path, manifests.documents(path))
+        try:
+            return snapshot.read_snapshot(objects, inputs.configurations[0]), objects
+        except ValueError as error:
+            raise UserError(f"{path}: is not a snapshot: {' '.join(str(error).split())}") from None
+    if ".swf" in map(str.lower, path.suffixes) or swf.looks_like_swf(text):
+        return swf.read_swf(path, text, inputs.columns), []
+    return csv_files.read_jobs(path, text, inputs.columns), []
+
+
+def _complete(trace: Trace, inputs: Inputs) -> None:
+    jobs, trace.jobs = trace.jobs, []
+    for job in jobs:
+        run_time = inputs.default_runtime if job.run_time is None else job.run_time
+        if run_time is None:
+            trace.skipped["no run time (--default-runtime gives one)"] += 1
+        else:
+            trace.jobs.append(
+                replace(job, run_time=run_time, limit=run_time if inputs.runtime_as_limit else job.limit)
+            )
+    if not trace.jobs:
+        causes = "; ".join(f"{count} with {cause}" for cause, count in trace.skipped.items())
+        raise UserError(f"{inputs.jobs}: holds no job to simulate" + f": skipped {causes}" * bool(causes))
+
+
+def _nodes(path: Path, columns: Mapping[str, str], trace: Trace) -> list[Obj]:
+    if path.is_dir() or _holds_objects(path, text := read_text(path)):
+        nodes = [obj for obj in manifests.objects(path, manifests.documents(path)) if obj["kind"] == "Node"]
+    else:
+        nodes, note = csv_files.read_nodes(path, text, columns)
+        trace.notes.append(note)
+    if not nodes:
+        raise UserError(f"{path}: holds no node")
+    return nodes
+
+
+def _queues(path: Path, has_nodes: bool) -> tuple[list[Obj], list[str]]:
+    """With notes on what is left out."""
+    found = manifests.documents(path)
+    maps = [each for each in found if isinstance(each, dict)]
+    kinds = {str(each.get("kind")) for each in maps}
+    if not any("partitions" in each for each in maps) and (
+        "ConfigMap" not in kinds or "ClusterQueue" in kinds
+    ):
+        return manifests.objects(path, found), []
+    _, tree, warnings = read_file(path)
+    flavor, *queues = quotas.converted(tree)
+    flavor["metadata"]["annotations"] = {keys.NODE_FIT: str(has_nodes).lower()}
+    left_out = (
+        "It is simulated as `sluice queues convert` prints it; that command lists what has no equivalent"
+    )
+    return [flavor, *queues], [*warnings, left_out]
+
+
+def _holds_objects(path: Path, text: str) -> bool:
+    return path.suffix.lower() in manifests.SUFFIXES or text.lstrip().startswith(("{", "apiVersion:", "---"))
+
+
+def _names(paths: Sequence[Path]) -> list[str]:
+    for names in ([path.stem for path in paths], [str(path) for path in paths]):
+        if len(set(names)) == len(paths):
+            return names
+    return [f"{path.stem} #{number}" for number, path in enumerate(paths, 1)]

@@ -1,0 +1,81 @@
+"""Kubernetes objects from files, checked as the API server and the webhook would check them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from sluice.api import yaml_file
+from sluice.api.base import KUEUE_V1BETA2, Obj
+from sluice.api.conversion import convert
+from sluice.api.quantity import quantity_problems
+from sluice.api.resources import KUEUE_GROUP
+from sluice.api.validation import problems
+from sluice.errors import UserError
+from sluice.replica import FILE_KINDS
+from sluice.simulator.trace import read_text
+
+SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def documents(path: Path) -> list[Any]:
+    """Of a file, or of the manifests in a directory. Lists are unpacked."""
+    if path.is_dir():
+        files = sorted(file for file in path.iterdir() if file.suffix.lower() in SUFFIXES)
+        return [document for file in files for document in documents(file)]
+    text = read_text(path)
+    try:
+        found = [orjson.loads(text)]  # a snapshot is large, and YAML is slow to read
+    except orjson.JSONDecodeError:
+        try:
+            found = yaml_file.documents(path)
+        except ValueError as error:
+            raise UserError(f"{path}: {error}") from None
+    return list(_unpacked(found))
+
+
+def _unpacked(found: list[Any]) -> Iterator[Any]:
+    for each in found:
+        if isinstance(each, dict) and isinstance(each.get("items"), list):
+            yield from each["items"]
+        else:
+            yield each
+
+
+def objects(path: Path, found: list[Any]) -> list[Obj]:
+    """Those of the kinds that bear on admission, in their stored version."""
+    checked = []
+    for number, obj in enumerate(found, 1):
+        if not (isinstance(obj, dict) and isinstance(obj.get("kind"), str)):
+            raise UserError(f"{path}: document {number} is not a Kubernetes object: it has no kind")
+        if obj["kind"] not in FILE_KINDS:
+            continue
+        metadata = obj.get("metadata")
+        if not (isinstance(metadata, dict) and isinstance(metadata.get("name"), str)):
+            raise UserError(f"{path}: document {number}, a {obj['kind']}, has no metadata.name")
+        try:
+            checked.append(_checked(obj))
+        except ValueError as error:
+            raise UserError(f"{path}: {obj['kind']} {metadata['name']}: {error}") from None
+    return checked
+
+
+def _checked(obj: Obj) -> Obj:
+    resource = FILE_KINDS[obj["kind"]]
+    if resource.group == KUEUE_GROUP:
+        obj = convert(obj | {"apiVersion": str(obj.get("apiVersion", KUEUE_V1BETA2))}, KUEUE_V1BETA2)
+    if resource.namespaced:
+        obj["metadata"].setdefault("namespace", "default")
+    found = [] if obj["kind"] == "Workload" else problems(obj)
+    if obj["kind"] == "Node":
+        status = obj["status"] = obj.get("status") or {}
+        amounts = status.get("allocatable") or status.get("capacity")
+        if not isinstance(amounts, dict):
+            raise ValueError("has no status.allocatable")
+        status["allocatable"] = {"pods": "110"} | amounts
+        for name, value in amounts.items():
+            found += quantity_problems(value, f"status.allocatable[{name}]")
+    if found:
+        raise ValueError("; ".join(found))
+    return obj

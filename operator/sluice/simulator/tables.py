@@ -1,0 +1,177 @@
+"""Delimited text as spreadsheets save it: finds the delimiter, the header row and what each column holds."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from sluice.errors import UserError
+from sluice.simulator.cells import AMOUNT_UNITS, TIME_UNITS, amount, amount_suffix
+from sluice.simulator.trace import GPU
+
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN = 50  # rows
+_TIMES = ("submit", "start", "end", "runtime", "limit")
+RESOURCE_NAMES = {
+    "cpu": "cpu cpus cores ncpus num_cpu num_cpus vcpu vcpus procs processors alloccpus reqcpus",
+    "memory": "memory mem ram reqmem",
+    GPU: "gpu gpus num_gpu num_gpus ngpus gpu_num gpu_count",
+}
+T = TypeVar("T")
+
+
+class Column(NamedTuple):
+    at: int
+    header: str
+    unit: str
+
+
+class Table:
+    """`names` has the usual headers of each field. `chosen` has HEADER or HEADER:UNIT by field, and outranks them."""
+
+    def __init__(self, path: Path, text: str, names: Mapping[str, str], chosen: Mapping[str, str]) -> None:
+        self.path, self._names = path, {field: aliases.split() for field, aliases in names.items()}
+        self._chosen = {GPU if field == "gpu" else field: value for field, value in chosen.items()}
+        for field in self._chosen:
+            if field not in names and not is_resource(field):
+                fields = ", ".join("gpu" if name == GPU else name for name in names)
+                raise UserError(f"there is no field {field!r}: use {fields} or a name like example.com/fpga")
+        self._text, self._delimiter = text, _DELIMITERS[0]
+        self.line = 0
+        self._row: list[str] = []
+        self._header_line, self.headers = self._find_header()
+        self.columns = self._match(self.headers)
+        self._check_columns()
+
+    def _rows(self, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+        reader = csv.reader(io.StringIO(self._text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        try:
+            for row in reader:
+                if any(cells := [cell.strip() for cell in row]):
+                    yield reader.line_num, cells
+        except csv.Error as error:
+            raise UserError(f"{self.path}: line {reader.line_num}: {error}") from None
+
+    def _find_header(self) -> tuple[int, list[str]]:
+        candidates = [
+            (len(self._match(cells)), -line, len(cells), delimiter, cells)
+            for delimiter in _DELIMITERS
+            for line, cells in islice(self._rows(delimiter), _HEADER_WITHIN)
+        ]
+        if not candidates:
+            raise UserError(f"{self.path}: is empty")
+        _, line, _, self._delimiter, cells = max(candidates)
+        return -line, cells
+
+    def _match(self, headers: Sequence[str]) -> dict[str, Column]:
+        plain = [_plain(header) for header in headers]
+        columns = {}
+        for field, choice in self._chosen.items():
+            header, _, unit = (choice, "", "") if _plain(choice) in plain else choice.partition(":")
+            if _plain(header) in plain:
+                at = plain.index(_plain(header))
+                implied = plain[at].rpartition("_")[2]
+                columns[field] = Column(at, headers[at], unit or implied * (implied in _units(field)))
+        for field, aliases in self._names.items():
+            taken = {column.at for column in columns.values()}
+            spellings = ((alias, unit) for unit in sorted(_units(field), key=len) for alias in aliases)
+            for alias, unit in spellings if field not in self._chosen else ():
+                name = f"{alias}_{unit}".rstrip("_")
+                if name in plain and (at := plain.index(name)) not in taken:
+                    columns[field] = Column(at, headers[at], unit)
+                    break
+        taken = {column.at for column in columns.values()}
+        for at, header in enumerate(headers):
+            if at not in taken and is_resource(header.lower()) and header.lower() not in self._chosen:
+                columns.setdefault(header.lower(), Column(at, header, ""))
+        return columns
+
+    def _check_columns(self) -> None:
+        for field, choice in self._chosen.items():
+            if field not in self.columns:
+                raise self.lacks(f"the column {choice.partition(':')[0]!r}, given for {field}")
+        for field, column in self.columns.items():
+            if [*map(_plain, self.headers)].count(_plain(column.header)) > 1:
+                raise UserError(f"{self.path}: line {self._header_line}: two columns are {column.header!r}")
+            if is_resource(field):
+                known = amount_suffix(column.unit) is not None
+            else:
+                known = column.unit in _units(field) or ("%" in column.unit and field in _TIMES[:3])
+            if not known:
+                units = "m, k, M, G, Ki, Mi or Gi" if is_resource(field) else "ms, s, min, h or d for times"
+                raise UserError(f"{column.unit!r} is no unit for {field}: use {units}")
+
+    def lacks(self, what: str) -> UserError:
+        found = ", ".join(repr(header[:40]) for header in self.headers[:20])
+        return UserError(f"{self.path}: cannot find {what}. Line {self._header_line} has: {found}")
+
+    def __iter__(self) -> Iterator[None]:
+        """Steps through the rows, for `read`. A header that is repeated, as in joined files, is passed over."""
+        width = max((column.at for column in self.columns.values()), default=0) + 1
+        for line, row in self._rows(self._delimiter):
+            self.line, self._row = line, row
+            if self.line <= self._header_line or self._row == self.headers or self._row[0].startswith("#"):
+                continue
+            if len(self._row) < width and sum(map(bool, self._row)) == 1:
+                raise UserError(
+                    f"{self.path}: line {self.line}: {self._row[0][:40]!r} is not a row of the table"
+                )
+            if any(self._row[len(self.headers) :]):
+                counts = f"{len(self._row)} cells, but the header has {len(self.headers)}"
+                raise UserError(f"{self.path}: line {self.line}: has {counts}")
+            yield
+
+    def text(self, field: str) -> str:
+        column = self.columns.get(field)
+        return self._row[column.at] if column and column.at < len(self._row) else ""
+
+    def read(self, field: str, parse: Callable[[str, str], T | None]) -> T | None:
+        """`parse` takes the cell and the column's unit."""
+        if (column := self.columns.get(field)) is None:
+            return None
+        try:
+            return parse(self.text(field), column.unit)
+        except ValueError as error:
+            cell = f"{column.header} {self.text(field)[:40]!r}"
+            raise UserError(f"{self.path}: line {self.line}: {cell} {error}") from None
+
+    def amounts(self) -> dict[str, int]:
+        found = {field: self._amount(field) for field in self.columns if is_resource(field)}
+        return {resource: value for resource, value in found.items() if value}
+
+    def _amount(self, resource: str) -> int | None:
+        return self.read(resource, lambda text, unit: amount(resource, text, unit))
+
+    def others(self) -> dict[str, str]:
+        """The row's cells in columns that are no field, by header."""
+        return {
+            self.headers[at]: self._row[at] for at in self._spare() if at < len(self._row) and self._row[at]
+        }
+
+    def summary(self, fate_of_others: str) -> str:
+        used = ", ".join(
+            f"{field}={c.header}{f':{c.unit}' * bool(c.unit)}" for field, c in self.columns.items()
+        )
+        spare = ", ".join(self.headers[at] for at in self._spare())
+        return f"{self.path.name}: read {used}" + f"; {fate_of_others}: {spare}" * bool(spare)
+
+    def _spare(self) -> list[int]:
+        taken = {column.at for column in self.columns.values()}
+        return [at for at, header in enumerate(self.headers) if header and at not in taken]
+
+
+def is_resource(field: str) -> bool:
+    return field in (*RESOURCE_NAMES, "ephemeral-storage") or bool(
+        re.fullmatch(r"[\w-]+\.[\w.-]+/[\w.-]+", field)
+    )
+
+
+def _units(field: str) -> Mapping[str, object]:
+    return AMOUNT_UNITS if is_resource(field) else TIME_UNITS if field in _TIMES else {"": None}
+
+
+def _plain(header: str) -> str:
+    return re.sub(r"[\W_]+", "_", header.lower()).strip("_")
