@@ -3,7 +3,7 @@ WORKERS ?= 2
 IMAGE ?= sluice-operator:dev
 BIN := .venv/bin
 
-.PHONY: help demo sandbox test lint generate image e2e-kind
+.PHONY: help demo sandbox test soak lint generate image e2e-kind
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-10s%s\n", $$1, $$2}'
@@ -16,6 +16,10 @@ sandbox: .venv/.installed ## Keep such a control plane up
 
 test: .venv/.installed-dev ## Run tests/ and e2e/
 	$(BIN)/pytest --numprocesses $(WORKERS) --maxschedchunk 4
+
+soak: .venv/.installed ## Run 5,000 workloads through 100 faults, after proving the checker on a broken build
+	$(BIN)/python -m soak --broken --workloads 60 --faults 0 --patience 15
+	$(BIN)/python -m soak $(SOAK)
 
 lint: .venv/.installed-dev ## Check style, types and layers
 	$(BIN)/ruff check

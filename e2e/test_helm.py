@@ -114,7 +114,7 @@ def test_the_chart_gives_the_operator_all_it_needs_through_install_upgrade_and_u
     before = filled_in(cluster, release)
     assert any(b"CERTIFICATE" in base64.b64decode(value) for value in before["certificate"].values())
 
-    release.helm("upgrade", values | {"replicas": 2})
+    release.helm("upgrade", values | {"replicas": 3})
     assert filled_in(cluster, release) == before
 
     assert plane.supervisor.stop("sluice") == 0
@@ -133,19 +133,28 @@ def test_the_chart_gives_the_operator_all_it_needs_through_install_upgrade_and_u
     assert [crd_specs(cluster)[name]["conversion"] for name in crds.CONVERTED] == before["conversion"]
 
 
-def test_crds_that_are_already_there_are_left_alone(cluster, release):
+def test_crds_that_were_there_before_are_upgraded_unless_they_are_another_projects(cluster, release):
     cluster.kubectl("apply", "--server-side", "-f", ROOT / "crds")
-    theirs = {"spec": {"names": {"shortNames": ["theirs"]}}}
-    cluster.patch("CustomResourceDefinition/provisioningrequests.autoscaling.x-k8s.io", theirs)
+    current, theirs = crd_specs(cluster), "provisioningrequests.autoscaling.x-k8s.io"
+    outdated = ["resourceflavors.kueue.x-k8s.io", "podgroups.scheduling.x-k8s.io"]
+    for name in (theirs, *outdated):
+        older = {"op": "add", "path": "/spec/versions/0/schema/openAPIV3Schema/description", "value": "Old"}
+        cluster.patch(f"CustomResourceDefinition/{name}", [older])
+    for name in (theirs, outdated[0]):
+        cluster.patch(f"CustomResourceDefinition/{name}", {"metadata": {"labels": None}})
     cluster.delete("CustomResourceDefinition/topologies.kueue.x-k8s.io")
     eventually(lambda: len(crd_specs(cluster)), len(ALL_CRDS) - 1)
     before = crd_specs(cluster)
 
-    for verb in ("install", "upgrade", "uninstall"):
-        release.helm(verb)
-        after = crd_specs(cluster)
-        assert after.keys() == ALL_CRDS
-        assert {name: after[name] for name in before} == before
+    release.helm("install")
+    release.helm("upgrade")
+    await_crds(cluster)
+    release.start_operator()
+    eventually(lambda: [crd_specs(cluster)[name] for name in outdated], [current[name] for name in outdated])
+
+    release.helm("uninstall")
+    assert crd_specs(cluster).keys() == ALL_CRDS
+    assert crd_specs(cluster)[theirs] == before[theirs] != current[theirs]
 
 
 def test_sluice_runs_without_the_request_crd_and_only_asks_once_another_autoscaler_brings_it(

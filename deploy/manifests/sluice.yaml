@@ -15,6 +15,24 @@ description: Pods that Sluice makes to hold nodes for a ProvisioningRequest.
 
 
 ---
+# Source: sluice/templates/operator.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: sluice
+  namespace: "sluice-system"
+  labels:
+    app.kubernetes.io/name: sluice
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: sluice
+      app.kubernetes.io/component: operator
+
+---
 # Source: sluice/templates/rbac-operator.yaml
 apiVersion: v1
 kind: ServiceAccount
@@ -164,6 +182,13 @@ rules:
     resources: [resourcequotas]
     verbs: [list]
 
+  # Whether a Kueue is running.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames:
+      - c1f6bfd2.kueue.x-k8s.io
+    verbs: [list]
+
   # Its own webhooks, and no one else's.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
@@ -174,7 +199,7 @@ rules:
     verbs: [get]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: # those with a conversion webhook
+    resourceNames: # those with a conversion webhook, and those that Helm cannot upgrade
       - admissionchecks.kueue.x-k8s.io
       - clusterqueues.kueue.x-k8s.io
       - localqueues.kueue.x-k8s.io
@@ -350,7 +375,6 @@ spec:
     app.kubernetes.io/component: operator
   ports:
     - { name: metrics, port: 8080, targetPort: metrics, protocol: TCP }
-
 ---
 # Source: sluice/templates/webhooks.yaml
 apiVersion: v1
@@ -378,7 +402,7 @@ metadata:
     app.kubernetes.io/name: sluice
     app.kubernetes.io/version: "0.1.0"
 spec:
-  replicas: 1
+  replicas: 2
   strategy:
     rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
   selector:
@@ -399,6 +423,14 @@ spec:
         runAsNonRoot: true
         seccompProfile:
           type: RuntimeDefault
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: sluice
+              app.kubernetes.io/component: operator
       containers:
         - name: sluice
           image: "sluice-operator:0.1.0"

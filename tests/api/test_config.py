@@ -97,7 +97,7 @@ def test_kueues_other_fields_warn(load):
     )
     assert config.integrations.frameworks == ["pod"]
     assert [warning.split(": ", 1)[1] for warning in warnings] == [
-        "leaderElection: has no effect in Sluice",
+        "leaderElection.leaderElect: has no effect in Sluice",
         "featureGates: has no effect in Sluice",
         "webhook.certDir: has no effect in Sluice",
         "integrations.frameworks: not supported yet, and so not queued: ray.io/rayjob",

@@ -43,6 +43,16 @@ def test_an_eviction_suspends_clears_restores_and_only_then_releases():
     assert patch(job | {"status": suspension(seen=True)})["status"]["admission"] is None
 
 
+@pytest.mark.parametrize("ending", ["SuccessCriteriaMet", "FailureTarget"])
+def test_a_job_that_ends_as_it_is_evicted_gets_the_start_time_that_it_needs_to_finish(ending):
+    scene, job = Scene(), held_job()
+    workload = having(admitted(scene.compose(job)), "Evicted", "Preempted")
+    status = {"active": 1, "conditions": [{"type": ending, "status": "True"}]}
+    [write] = scene.show(workload, job | {"status": status}).step().writes
+    assert write.patch == {"status": {"startTime": ago(0)}}
+    assert scene.show(started(job, workload, status | write.patch["status"], suspend=True)).step() is None
+
+
 @pytest.mark.parametrize(
     ("spec", "status", "reclaimable"),
     [

@@ -64,3 +64,35 @@ def test_a_failing_listener_hides_nothing_from_the_others(mirror):
     mirror.listen(NODES, lambda key, *_: heard.append(key.name))
     Listing(mirror, NODES).take(page(2, node("a", 1), node("b", 2)))
     assert heard == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("listing", "rewound"),
+    [
+        (page(20, node("a", 12)), False),
+        (page(30, node("a", 25), node("new", 21)), False),
+        (page(15, node("a", 12)), True),
+        (page(30, node("a", 5)), True),
+        (page(30, node("a", 12), node("deleted", 6)), True),
+        (page(30, node("a", 12), node("deleted-long-ago", 3)), True),
+    ],
+)
+def test_a_cluster_that_went_back_in_time_is_noticed(mirror, listing, rewound):
+    Listing(mirror, NODES).take(page(10, node("a", 5), node("deleted", 6)))
+    Listing(mirror, NODES).take(page(20, node("a", 12)))
+    Listing(mirror, NODES).take(listing)
+    assert mirror.rewound.is_set() == rewound
+
+    mirror.reset()
+    Listing(mirror, NODES).take(listing)
+    assert held(mirror).keys() == {item["metadata"]["uid"] for item in listing["items"]}
+    assert not mirror.rewound.is_set()
+
+
+def test_a_listing_that_a_watch_overtook_is_no_sign_of_that(mirror):
+    Listing(mirror, NODES).take(page(10, node("a", 5), node("b", 6)))
+    slow = Listing(mirror, NODES)
+    mirror.observe(NODES, node("a", 20))
+    mirror.forget(NODES, Key("", "b"), "b")
+    slow.take(page(15, node("a", 5), node("b", 6)))
+    assert (held(mirror), mirror.rewound.is_set()) == ({"a": 20}, False)

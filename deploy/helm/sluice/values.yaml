@@ -8,7 +8,7 @@ image:
   pullSecrets: []
 
 # Every replica serves the webhooks, and the one that holds the Lease decides.
-replicas: 1
+replicas: 2
 
 # The operator's file, in Kueue's Configuration format. A change restarts the pods.
 config: {}
@@ -50,7 +50,7 @@ securityContext:
   capabilities:
     drop: [ALL]
 
-# A CRD that exists already, and that this release did not install, is left as it is.
+# Every upgrade brings the CRDs up to date. Another project's PodGroup or ProvisioningRequest is left as it is.
 crds:
   install: true
   # Turn these off if cluster-autoscaler, a cloud provider or scheduler-plugins will install its own.

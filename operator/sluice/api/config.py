@@ -121,6 +121,21 @@ class ControllerHealth(Model):
         return name.removeprefix("/")
 
 
+class LeaderElection(Model):
+    lease_duration: _Span = Field(15.0, description="How long a standby waits for a silent leader.")
+    renew_deadline: _Span = Field(10.0, description="A leader that cannot renew for this long stops writing.")
+    retry_period: _Span = Field(2.0, description="How often the leader renews.")
+    resource_name: Annotated[str, Field(pattern=r"^[a-z0-9.-]{0,253}$")] = Field(
+        "", description="Kueue's Lease, if not named as by default. Sluice decides nothing while it is held."
+    )
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if not self.retry_period < self.renew_deadline < self.lease_duration <= 3600:
+            raise ValueError("needs retryPeriod < renewDeadline < leaseDuration <= 1h")
+        return self
+
+
 class Integrations(Model):
     frameworks: list[str] = Field(
         default_factory=lambda: list(config_file.FRAMEWORKS), description="The kinds of work to queue."
@@ -294,6 +309,7 @@ class Applications(Model):
 
 
 class Sluice(Model):
+    audit_interval: _Span = Field(600.0, description="How often to compare what is known with the cluster.")
     pod_groups: PodGroups = empty(PodGroups, "Gang scheduling.")
     provisioning: Provisioning = empty(Provisioning, "Answering ProvisioningRequests.")
     applications: Applications = empty(Applications, "YuniKorn's applications.")
@@ -310,6 +326,7 @@ class Configuration(Model):
     webhook: ControllerWebhook = empty(ControllerWebhook, "The webhook server.")
     metrics: ControllerMetrics = empty(ControllerMetrics, "Prometheus metrics.")
     health: ControllerHealth = empty(ControllerHealth, "Liveness and readiness probes.")
+    leader_election: LeaderElection = empty(LeaderElection, "Which replica decides.")
     integrations: Integrations = empty(Integrations, "The kinds of work to queue.")
     wait_for_pods_ready: WaitForPodsReady | None = Field(
         None, description="Evict work that does not come up."

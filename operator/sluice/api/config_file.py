@@ -32,8 +32,6 @@ _INERT: dict[str, dict[str, str]] = {
         "controller": "groupKindConcurrency cacheSyncTimeout",
         "featureGates": "",
         "internalCertManagement": "enable webhookServiceName webhookSecretName",
-        "leaderElection": "leaderElect leaseDuration renewDeadline retryPeriod resourceLock resourceName "
-        "resourceNamespace",
         "multiKueue": "gcInterval origin workerLostTimeout dispatcherName externalFrameworks clusterProfile "
         "incrementalDispatcherConfig",
         "pprofBindAddress": "",
@@ -41,6 +39,7 @@ _INERT: dict[str, dict[str, str]] = {
         "tls": "minVersion cipherSuites curvePreferences",
         "visibilityServer": "bindAddress bindPort",
     },
+    "leaderElection": {"leaderElect": "", "resourceLock": "", "resourceNamespace": ""},
     "webhook": {"certDir": ""},
     "metrics": {"customLabels": ""},
     "integrations": {"externalFrameworks": "", "podOptions": "namespaceSelector podSelector"},

@@ -25,6 +25,10 @@ def run(
     webhook_url: Annotated[
         str | None, typer.Option(help="Where the API server reaches the webhooks, if not by their Service.")
     ] = None,
+    upgrade_crd: Annotated[
+        list[str] | None,
+        typer.Option(help="Bring this CRD up to date, if it is Sluice's or Kueue's. Repeatable."),
+    ] = None,
     log_format: Annotated[logs.Format, typer.Option(help="How log lines look.")] = logs.Format.TEXT,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log every write.")] = False,
 ) -> None:
@@ -47,5 +51,6 @@ def run(
         metrics_port=metrics_port,
         webhook_port=webhook_port,
         webhook_url=webhook_url,
+        upgraded_crds=upgrade_crd or (),
     )
     uvloop.run(run_operator(configuration, options))

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 
 from sluice.api.base import Obj
 from sluice.api.resources import Resource
@@ -24,8 +24,8 @@ _CROWDED_FOR, _CALM_AFTER = 0.5, 0.7  # seconds
 
 
 class Cluster:
-    def __init__(self, client: Client, mirror: Mirror, events: Events, leading: Callable[[], bool]) -> None:
-        self._client, self._mirror, self._events, self._leading = client, mirror, events, leading
+    def __init__(self, client: Client, mirror: Mirror, events: Events) -> None:
+        self._client, self._mirror, self._events = client, mirror, events
         self._slots = asyncio.Semaphore(_WRITES_AT_ONCE)
         self._under_way = 0
         self._crowded_since = self._crowded_at = 0.0
@@ -54,6 +54,8 @@ class Cluster:
         """A live read."""
         known = self._mirror.get(resource, key)
         if obj := await self._client.get(resource, *key):
+            if known and int(obj["metadata"]["resourceVersion"]) < known.version:
+                self._mirror.rewound.set()
             self._mirror.observe(resource, obj)
         elif known:
             self._mirror.forget(resource, key, known.uid)
@@ -76,8 +78,6 @@ class Cluster:
     async def _write(self, write: Write) -> bool:
         resource, key = write.resource, key_of(write.obj)
         async with self._slot():
-            if not self._leading():
-                raise ApiError(0, "NotLeader", "this replica no longer holds the Lease")
             try:
                 stored = await perform(self._client, write)
             except ApiError as error:

@@ -83,16 +83,15 @@ class Decider:
         mirror: Mirror,
         registration: Registration,
         registry: CollectorRegistry,
-        leading: Callable[[], bool],
     ) -> None:
         self._settings = facts.settings(configuration)
-        self._registration, self._registry = registration, registry
+        self._mirror, self._registration, self._registry = mirror, registration, registry
         self._engine = engine = Engine(self._settings)
         self._catalog = Catalog(
             mirror, engine, label_selector(managed_namespaces(configuration, options.namespace))
         )
         self._events = Events(client)
-        cluster = Cluster(client, mirror, self._events, leading)
+        cluster = Cluster(client, mirror, self._events)
         role = "standalone" if options.local else "leader"
         self._restarts = Restarts(mirror, cluster)
         fed = nodes.Nodes(mirror, self._catalog, engine.nodes)
@@ -136,6 +135,10 @@ class Decider:
         self._workloads.after_pass.append(self._queues.collect)
         self._gauges = Gauges(configuration, role, self._catalog, engine, tally, self._queues.statuses)
         self.running = False
+
+    async def stand_by(self) -> None:
+        await self._mirror.synced.wait()
+        await self._workloads.follow()
 
     async def run(self) -> None:
         """The mirror must be synced."""

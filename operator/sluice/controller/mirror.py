@@ -10,7 +10,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Mapping
 
 from sluice.api.base import Obj
-from sluice.api.resources import Resource
+from sluice.api.resources import POD_GROUPS, PROVISIONING_REQUESTS, Resource
 from sluice.engine.model import Key
 from sluice.facts.records import Record, key_of
 
@@ -29,7 +29,35 @@ class Mirror:
         self._listeners: dict[Resource, list[Listener]] = defaultdict(list)
         self._listed_at: dict[Resource, int] = {}
         self._tombstones: OrderedDict[str, float] = OrderedDict()
+        self._unreadable: set[str] = set()
+        self._newest: dict[Resource, int] = {}
         self.synced = asyncio.Event()
+        # The cluster is older than the mirror, as after a restore of etcd. Versions then decide nothing.
+        self.rewound = asyncio.Event()
+
+    def reset(self) -> None:
+        """Forgets everything, listeners too."""
+        self._records = {resource: {} for resource in self._readers}
+        for known in (self._listeners, self._listed_at, self._tombstones, self._newest):
+            known.clear()
+        self.synced.clear()
+        self.rewound.clear()
+
+    def newest(self, resource: Resource) -> int:
+        """The cluster has been at this version, so no read that starts from now on is older."""
+        return self._newest.get(resource, 0)
+
+    def contradicts(self, resource: Resource, obj: Obj, read_at: float, newest: int) -> bool:
+        """Whether an object is older than what was known when its read began, at this time and version."""
+        metadata, known = obj["metadata"], self.get(resource, key_of(obj))
+        version = int(metadata["resourceVersion"])
+        if known:
+            return version < known.version <= newest
+        if deleted_at := self._tombstones.get(metadata["uid"]):
+            return deleted_at < read_at and "deletionTimestamp" not in metadata
+        return (
+            version <= self._listed_at.get(resource, 0) <= newest and metadata["uid"] not in self._unreadable
+        )
 
     @property
     def resources(self) -> Collection[Resource]:
@@ -55,6 +83,7 @@ class Mirror:
         metadata, records = obj["metadata"], self._records[resource]
         key, version = key_of(obj), int(metadata["resourceVersion"])
         old = records.get(key)
+        self._newest[resource] = max(version, self.newest(resource))
         # What a later listing did not hold has been deleted since.
         if version <= (old.version if old else self._listed_at.get(resource, 0)) or self.deleted(
             metadata["uid"]
@@ -63,7 +92,12 @@ class Mirror:
         if old and old.uid != metadata["uid"]:
             self.forget(resource, key, old.uid)
             old = None
-        records[key] = new = self._readers[resource](obj)
+        try:
+            records[key] = new = self._readers[resource](obj)
+        except Exception:
+            logger.exception("Cannot read %s %s", resource.kind, key)
+            self._unreadable.add(metadata["uid"])
+            return
         if old:
             new.sequence = old.sequence
         self._tell(resource, key, old, new, obj)
@@ -71,6 +105,7 @@ class Mirror:
     def forget(self, resource: Resource, key: Key, uid: str) -> None:
         now = time.monotonic()
         self._tombstones.setdefault(uid, now)
+        self._unreadable.discard(uid)
         while next(iter(self._tombstones.values())) < now - _TOMBSTONE_LIFE:
             self._tombstones.popitem(last=False)
         old = self.get(resource, key)
@@ -83,6 +118,7 @@ class Mirror:
         for record in [r for r in self.all(resource) if r.version <= version and r.uid not in uids]:
             self.forget(resource, record.key, record.uid)
         self._listed_at[resource] = max(version, self._listed_at.get(resource, 0))
+        self._newest[resource] = max(version, self.newest(resource))
         if len(self._listed_at) == len(self._records):
             self.synced.set()
 
@@ -98,16 +134,30 @@ class Mirror:
 
 
 class Listing:
-    """One pass over the pages of a list request."""
+    """One pass over the pages of a list request. Make it before the request is sent."""
 
     def __init__(self, mirror: Mirror, resource: Resource) -> None:
         self._mirror, self._resource = mirror, resource
         self._uids: set[str] = set()
+        self._began, self._newest = time.monotonic(), mirror.newest(resource)
+        self.complete = False
+
+    def take_absence(self) -> bool:
+        """For a 404. Whether the kind is another project's, whose CRD may leave with that project."""
+        if self._resource not in (POD_GROUPS, PROVISIONING_REQUESTS):
+            return False
+        self._mirror.listed(self._resource, (), self._newest)
+        return True
 
     def take(self, page: Obj) -> None:
         kind = {"apiVersion": self._resource.api_version, "kind": self._resource.kind}
+        if int(page["metadata"]["resourceVersion"]) < self._newest:
+            self._mirror.rewound.set()
         for item in page.get("items") or ():
+            if self._mirror.contradicts(self._resource, item, self._began, self._newest):
+                self._mirror.rewound.set()
             self._uids.add(item["metadata"]["uid"])
             self._mirror.observe(self._resource, kind | item)
         if not page["metadata"].get("continue"):
+            self.complete = True
             self._mirror.listed(self._resource, self._uids, int(page["metadata"]["resourceVersion"]))

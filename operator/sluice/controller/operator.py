@@ -2,44 +2,49 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import signal
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeVar
 from urllib.parse import urlsplit
 
+from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
 
 from sluice.api import policies
 from sluice.api.config import Configuration
 from sluice.api.resources import POD_GROUPS
 from sluice.controller import servers
-from sluice.controller.decider import Decider, new_mirror
+from sluice.controller.decider import new_mirror
+from sluice.controller.leadership import Leadership
 from sluice.controller.metrics.gauges import BuildInfo
 from sluice.controller.mirror import Mirror
 from sluice.controller.options import LOOPBACK, Options
+from sluice.controller.race import first
 from sluice.controller.watches import Watches
 from sluice.controller.webhooks import server
-from sluice.controller.webhooks.configurations import SERVICE, Endpoint
+from sluice.controller.webhooks.configurations import SERVICE
 from sluice.controller.webhooks.giving_way import GivingWay
 from sluice.controller.webhooks.holding import Holding
-from sluice.controller.webhooks.identity import shared_certificate
+from sluice.controller.webhooks.identity import Identity
 from sluice.controller.webhooks.registration import Registration
 from sluice.errors import UserError
-from sluice.kube.certificates import issue
-from sluice.kube.client import ApiError, Client
+from sluice.kube.client import ApiError, Client, patiently
 from sluice.kube.credentials import Credentials
-from sluice.kube.lease import Lease
 
 logger = logging.getLogger(__name__)
 
-_AUDIT_EVERY = 600.0  # seconds
+T = TypeVar("T")
+
+_DRAIN = 2.0  # seconds that the webhooks are served after the Lease is handed over
 
 
 async def run(configuration: Configuration, options: Options) -> None:
     try:
         async with contextlib.AsyncExitStack() as stack:
             client = await stack.enter_async_context(Client(Credentials()))
-            mirror = await new_mirror(configuration, client)
+            mirror = await _starting(options, partial(new_mirror, configuration, client))
             await _Operator(configuration, options, client, mirror).run(stack)
     except ExceptionGroup as group:
         cause: Exception = group
@@ -50,6 +55,17 @@ async def run(configuration: Configuration, options: Options) -> None:
         raise
 
 
+async def _starting(options: Options, attempt: Callable[[], Awaitable[T]]) -> T:
+    """In a cluster, an outage is waited out: exiting would only add the kubelet's backoff to it."""
+    try:
+        return await attempt()
+    except ApiError as error:
+        if options.local or not error.transient:
+            raise
+        logger.warning("Waiting for the API server: %s", error)
+    return await patiently(attempt)
+
+
 class _Operator:
     def __init__(
         self, configuration: Configuration, options: Options, client: Client, mirror: Mirror
@@ -57,106 +73,83 @@ class _Operator:
         self._configuration, self._options, self._client = configuration, options, client
         self._mirror = mirror
         self._watches = Watches(client, self._mirror)
-        self._lease = None if options.local else Lease(client, options.namespace)
+        url = options.webhook_url
+        host = LOOPBACK if options.local else f"{SERVICE}.{options.namespace}.svc"
+        self._identity = Identity(client, options.namespace, [str(urlsplit(url).hostname) if url else host])
         self._stop = asyncio.Event()
 
     async def run(self, stack: contextlib.AsyncExitStack) -> None:
-        if self._options.local:
+        options, registry = self._options, _registry()
+        if options.local:
             for manifest in policies.manifests():
                 await self._client.apply(policies.KINDS[manifest["kind"]], manifest)
-        registration = await self._serve_webhooks(stack)
-        registry = _registry()
-        decider = Decider(
+        registration = partial(
+            Registration,
+            configuration=self._configuration,
+            identity=self._identity,
+            namespace=options.namespace,
+            url=await self._serve_webhooks(stack),
+            gangs=POD_GROUPS in self._mirror.resources,
+        )
+        self._leadership = Leadership(
             self._configuration,
-            self._options,
+            options,
             client=self._client,
             mirror=self._mirror,
+            watches=self._watches,
             registration=registration,
             registry=registry,
-            leading=lambda: self._lease is None or self._lease.held,
         )
-
-        def unready() -> str:
-            # In a cluster, the Service must route to this replica before conversion lets it list anything.
-            if self._options.local and not decider.running:
-                return "the cluster is not listed yet"
-            return (
-                "the webhooks are not called yet"
-                if self._options.local and registration.covered is None
-                else ""
-            )
-
-        if address := self._options.health:
-            await stack.enter_async_context(
-                servers.serve("probes", servers.health(self._configuration.health, unready), address)
-            )
-        if address := self._options.metrics:
+        if address := options.health:
+            probes = servers.health(self._configuration.health, self._unready, self._unwell)
+            await stack.enter_async_context(servers.serve("probes", probes, address))
+        if address := options.metrics:
             await stack.enter_async_context(servers.serve("metrics", servers.metrics(registry), address))
-        await registration.register()
-        await self._watch_and_decide(decider)
+        # Kopf goes last, since it takes with it every task that began after it did.
+        await first(self._watches.run(), self._serve())
+        logger.info("Stopped")
 
-    async def _serve_webhooks(self, stack: contextlib.AsyncExitStack) -> Registration:
-        options, url = self._options, self._options.webhook_url
-        default_host = LOOPBACK if options.local else f"{SERVICE}.{options.namespace}.svc"
-        hosts = [str(urlsplit(url).hostname) if url else default_host]
-        certificate = (
-            issue(hosts)
-            if options.local
-            else await shared_certificate(self._client, options.namespace, hosts)
-        )
+    def _unready(self) -> str:
+        if self._stop.is_set():
+            return "it is stopping"
+        # In a cluster, the Service must route to this replica before conversion lets it list anything.
+        return self._leadership.obstacle() if self._options.local else ""
+
+    def _unwell(self) -> str:
+        stuck = self._watches.streams.stuck()
+        return f"the watches on {', '.join(stuck)} are stuck" if stuck else ""
+
+    async def _serve_webhooks(self, stack: contextlib.AsyncExitStack) -> str | None:
+        """Returns their URL, unless they are reached through their Service."""
+        options = self._options
+        if options.local:
+            self._identity.make_private()
+        else:
+            await _starting(options, self._identity.load)
         app = server.application(
             Holding(self._configuration, self._mirror, self._client), GivingWay(self._mirror, self._client)
         )
+        app.on_response_prepare.append(self._hang_up_when_stopping)
         port = await stack.enter_async_context(
-            servers.serve("webhooks", app, options.webhook, certificate.server_context())
+            servers.serve("webhooks", app, options.webhook, self._identity.context)
         )
-        if options.local and not url:
-            url = f"https://{LOOPBACK}:{port}"
-        return Registration(
-            self._client,
-            self._configuration,
-            Endpoint(options.namespace, url, certificate.authority),
-            gangs=POD_GROUPS in self._mirror.resources,
-        )
+        return options.webhook_url or (f"https://{LOOPBACK}:{port}" if options.local else None)
 
-    async def _watch_and_decide(self, decider: Decider) -> None:
-        watching = asyncio.create_task(self._watches.run())
-        deciding = asyncio.create_task(self._decide(decider))
-        stopping = asyncio.create_task(self._stop.wait())
-        try:
-            done, _ = await asyncio.wait((watching, deciding, stopping), return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            deciding.cancel()
-            await asyncio.wait([deciding])
-            if self._lease:
-                await self._lease.release()
-            watching.cancel()
-            await asyncio.wait([watching])
-        for task in done:
-            task.result()
-        logger.info("Stopped")
+    async def _hang_up_when_stopping(self, _: web.Request, response: web.StreamResponse) -> None:
+        """The API server keeps its connections to a pod that has left the Service, and retries no call."""
+        if self._stop.is_set():
+            response.headers["Connection"] = "close"
+            response.force_close()
 
-    async def _decide(self, decider: Decider) -> None:
+    async def _serve(self) -> None:
         await self._watches.started.wait()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
-        await self._mirror.synced.wait()
-        # What is loaded by now lives long, and the collector need not walk it again and again.
-        gc.freeze()
-        async with asyncio.TaskGroup() as tasks:
-            if self._lease:
-                logger.info("Serving the webhooks, and waiting for the Lease")
-                await self._lease.acquire()
-                tasks.create_task(self._lease.keep())
-                await self._watches.catch_up()  # the last holder's final writes may not have arrived yet
-            logger.info("Admitting work")
-            tasks.create_task(decider.run())
-            while True:
-                await asyncio.sleep(_AUDIT_EVERY)
-                try:
-                    await self._watches.catch_up()
-                except ApiError as error:
-                    logger.warning("Cannot compare the mirror with the cluster: %s", error)
+        if self._options.local:
+            await first(self._stop.wait(), self._leadership.run())
+        else:
+            await first(self._stop.wait(), self._leadership.run(), self._identity.follow())
+            await asyncio.sleep(_DRAIN)
 
 
 def _registry() -> CollectorRegistry:

@@ -1,5 +1,6 @@
 """Where the operator runs and listens: flags first, then the configuration file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -22,6 +23,7 @@ class Options:
     metrics: Address | None
     webhook: Address
     webhook_url: str | None
+    upgraded_crds: Sequence[str]
 
     @classmethod
     def resolve(
@@ -34,6 +36,7 @@ class Options:
         metrics_port: int | None,
         webhook_port: int | None,
         webhook_url: str | None,
+        upgraded_crds: Sequence[str] = (),
     ) -> Self:
         host = LOOPBACK if local else None
         if webhook_url:
@@ -52,6 +55,7 @@ class Options:
             metrics=_address(configuration.metrics.bind_address, metrics_port, host),
             webhook=(host or configuration.webhook.host or None, webhook_port),
             webhook_url=webhook_url and webhook_url.rstrip("/"),
+            upgraded_crds=upgraded_crds,
         )
 
 

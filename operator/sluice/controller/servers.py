@@ -29,11 +29,14 @@ async def serve(
         await runner.cleanup()
 
 
-def health(settings: ControllerHealth, unready: Callable[[], str]) -> web.Application:
-    """`unready` says what is still missing."""
+def health(
+    settings: ControllerHealth, unready: Callable[[], str], unwell: Callable[[], str]
+) -> web.Application:
+    """`unready` and `unwell` say what is wrong. A stuck event loop fails both probes by not answering."""
 
     async def live(_: web.Request) -> web.Response:
-        return web.Response(text="ok")
+        wrong = unwell()
+        return web.Response(status=503 if wrong else 200, text=wrong or "ok")
 
     async def ready(_: web.Request) -> web.Response:
         missing = unready()

@@ -1,23 +1,19 @@
-"""Kopf's watches, feeding the mirror.
-
-Kopf tells handlers neither where a listing ends nor what was deleted while a watch was broken. Its HTTP session
-is ours, so listings are read there, whole, and the handlers take the watch events that follow.
-"""
+"""Kopf's watches, feeding the mirror."""
 
 import asyncio
 import itertools
+import logging
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
-from urllib.parse import urlsplit
 
-import aiohttp
 import kopf
-import orjson
 
 from sluice.api.resources import Resource
 from sluice.controller.mirror import Listing, Mirror
+from sluice.controller.streams import WATCH_SECONDS, Streams
 from sluice.facts.records import key_of
-from sluice.kube.client import Client
+from sluice.kube.client import ApiError, Client, patiently
 
 
 class _NoEssence(kopf.DiffBaseStorage):
@@ -45,8 +41,9 @@ def _settings() -> kopf.OperatorSettings:
     settings.posting.enabled = False
     settings.scanning.disabled = True
     settings.watching.chunk_size = 500
-    settings.watching.server_timeout = 300
-    settings.watching.client_timeout = 330
+    settings.watching.server_timeout = WATCH_SECONDS
+    settings.watching.client_timeout = WATCH_SECONDS + 5
+    settings.networking.request_timeout = 60
     settings.networking.connect_timeout = 5
     settings.networking.error_backoffs = _EndlessBackoff()
     settings.queueing.idle_timeout = 1
@@ -59,12 +56,15 @@ def _settings() -> kopf.OperatorSettings:
 class Watches:
     def __init__(self, client: Client, mirror: Mirror) -> None:
         self._client, self._mirror = client, mirror
-        prefix = urlsplit(client.credentials.server).path  # a proxy may serve the API under one
-        self._by_path = {prefix + resource.path(): resource for resource in mirror.resources}
-        self._listings: dict[Resource, Listing] = {}
+        self.streams = Streams(client.credentials.server, mirror)
         self.started = asyncio.Event()  # from then on, Kopf leaves the signal handlers alone
 
     async def run(self) -> None:
+        # Kopf logs each retry for each kind. The streams say when an outage starts, and when it ends.
+        for name in ("kopf._cogs.clients.watching", "kopf._core.reactor.observation"):
+            logging.getLogger(name).addFilter(
+                lambda line: not line.getMessage().startswith("Request attempt")
+            )
         registry = kopf.OperatorRegistry()
         kopf.on.login(registry=registry)(self._login)
         for resource in self._mirror.resources:
@@ -78,7 +78,7 @@ class Watches:
         )
 
     async def _login(self, **_: Any) -> kopf.AiohttpSession:
-        session = self._client.session(self._read_listings)
+        session = self._client.session(self.streams.intercept)
         return kopf.AiohttpSession(server=self._client.credentials.server, aiohttp_session=session)
 
     def _watch(self, registry: kopf.OperatorRegistry, resource: Resource) -> None:
@@ -94,23 +94,18 @@ class Watches:
             observe
         )
 
-    async def _read_listings(
-        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-    ) -> aiohttp.ClientResponse:
-        response = await send(request)
-        resource = self._by_path.get(request.url.path)
-        if resource and response.status == 200 and "watch" not in request.url.query:
-            if "continue" not in request.url.query:
-                self._listings[resource] = Listing(self._mirror, resource)
-            page = orjson.loads(await response.read())
-            self._listings[resource].take(page)
-            if not page["metadata"].get("continue"):
-                del self._listings[resource]
-        return response
-
     async def catch_up(self) -> None:
         """Makes the mirror at least as new as the cluster is now, however far the watches lag."""
-        for resource in self._mirror.resources:
-            listing = Listing(self._mirror, resource)
+        async with asyncio.TaskGroup() as tasks:
+            for resource in self._mirror.resources:
+                tasks.create_task(patiently(partial(self._list, resource)))
+
+    async def _list(self, resource: Resource) -> None:
+        listing = Listing(self._mirror, resource)
+        try:
             async for page in self._client.pages(resource):
                 listing.take(page)
+        except ApiError as error:
+            if not (error.status == 404 and listing.take_absence()):
+                # An API server that is starting refuses everyone for a moment.
+                raise ApiError(0, error.reason, str(error)) from error

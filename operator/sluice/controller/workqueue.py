@@ -67,6 +67,13 @@ class WorkQueue(Generic[K]):
         self.add(key, lane)
 
     async def run(self) -> None:
+        try:
+            await self._dispatch()
+        finally:
+            for key in list(self._timers):
+                self.cancel_timer(key)
+
+    async def _dispatch(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             while True:
                 self._wake.clear()
@@ -84,11 +91,13 @@ class WorkQueue(Generic[K]):
             self._failures.pop(key, None)
         except Exception as error:
             failures = self._failures[key] = self._failures.get(key, 0) + 1
-            outage = isinstance(error, ApiError) and error.transient
+            outage = isinstance(error, ApiError) and (error.transient or error.status == 409)
             delay = min(_FIRST_RETRY * 2 ** min(failures - 1, 10), _OUTAGE_RETRY if outage else _LAST_RETRY)
-            logger.warning(
-                "%s: %s; trying again in %.1f s", key, error, delay, exc_info=not isinstance(error, ApiError)
-            )
+            # An outage is logged once, by the watches. Any other failure is, ever less often.
+            unreachable = isinstance(error, ApiError) and error.status == 0
+            level = logging.DEBUG if unreachable or failures.bit_count() > 1 else logging.WARNING
+            unexpected = not isinstance(error, ApiError)
+            logger.log(level, "%s: %s; trying again in %.1f s", key, error, delay, exc_info=unexpected)
             self.add_after(key, delay, lane)
         finally:
             self._running.discard(key)

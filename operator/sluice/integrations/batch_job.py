@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from sluice.api import keys
 from sluice.api.base import Obj
+from sluice.api.conditions import timestamp
 from sluice.api.limits import check_pod_count
 from sluice.api.resources import JOBS
 from sluice.api.workload import PodSet, Workload
@@ -214,11 +215,20 @@ class BatchJob(Job):
             return Actions()
         if not self._spec.get("suspend"):
             return Actions(self._make_editable(), [Event(self.obj, "Stopped", cause.message, routine=False)])
+        if self._concluding():
+            # The API server refuses to mark a Job finished while it has no start time, so it is given one back.
+            restored = Update(JOBS, self.obj, {"status": {"startTime": timestamp(now)}}, "status")
+            return Actions([] if self._status.get("startTime") else [restored])
         if not self._injected:
             return Actions()
         return Actions(
             self._make_editable() or [Update(JOBS, self.obj, merge_patch(self.obj, self._restored(workload)))]
         )
+
+    def _concluding(self) -> bool:
+        """Its last pods ended as it was being suspended, and the Job controller is about to say so."""
+        kinds = ("SuccessCriteriaMet", "FailureTarget")
+        return any(self._conditions.get(kind, {}).get("status") == "True" for kind in kinds)
 
     def _make_editable(self) -> list[Update]:
         """The API server lets a template change only while the Job is suspended and has no start time."""

@@ -28,17 +28,25 @@ class Certificate:
         try:
             leaf = x509.load_pem_x509_certificate(self.certificate)
             names = leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-        except (ValueError, x509.ExtensionNotFound):
+            key = serialization.load_pem_private_key(self.key, None)
+            x509.load_pem_x509_certificates(self.authority)
+        except (ValueError, TypeError, x509.ExtensionNotFound):
+            return False
+        if key.public_key() != leaf.public_key():
             return False
         return leaf.not_valid_after_utc > until and all(_name(host) in names for host in hosts)
 
     def server_context(self) -> ssl.SSLContext:
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        self.load_into(context)
+        return context
+
+    def load_into(self, context: ssl.SSLContext) -> None:
+        """Connections that are open keep the certificate that they began with."""
         with tempfile.NamedTemporaryFile() as file:  # ssl reads keys from files only
             file.write(self.certificate + self.key)
             file.flush()
             context.load_cert_chain(file.name)
-        return context
 
 
 def issue(hosts: Sequence[str]) -> Certificate:

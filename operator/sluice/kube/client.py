@@ -1,8 +1,9 @@
 """A JSON client for the API server. It builds no models, since most replies are read in part or not at all."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
-from typing import Self
+import copy
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Self, TypeVar
 
 import aiohttp
 import orjson
@@ -16,6 +17,10 @@ _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
 _PAGE = 500
 _THROTTLED_TRIES = 5
 _MANAGER = {"fieldManager": "sluice"}
+# How etcd and its client refuse an object. The API server passes these on as errors of its own.
+_TOO_LARGE = ("request is too large", "message larger than max")
+
+T = TypeVar("T")
 
 
 class ApiError(UserError):
@@ -32,13 +37,26 @@ class ApiError(UserError):
 
     @property
     def transient(self) -> bool:
-        return self.status in (0, 429) or self.status >= 500
+        """Not a verdict on the request itself. A token that was rotated is read again after a 401."""
+        return self.status in (0, 401, 429) or self.status >= 500
+
+    @property
+    def refused(self) -> bool:
+        """Nothing was written, and asking again at once would not help. A webhook that is down may stay so."""
+        return not (self.transient or self.status == 409) or "failed calling webhook" in str(self)
 
 
 class Client:
     def __init__(self, credentials: Credentials) -> None:
         self.credentials = credentials
         self._http = self.session()
+        self._may_write: Callable[[], bool] = lambda: True
+
+    def guarded(self, may_write: Callable[[], bool]) -> Self:
+        """The same connections, with a check just before each try at a write."""
+        guarded = copy.copy(self)
+        guarded._may_write = may_write
+        return guarded
 
     async def __aenter__(self) -> Self:
         return self
@@ -68,6 +86,8 @@ class Client:
         data = None if body is None else orjson.dumps(body)
         url, headers = self.credentials.server + path, {"Content-Type": media}
         for tries_left in reversed(range(_THROTTLED_TRIES)):
+            if method != "GET" and not self._may_write():
+                raise ApiError(0, "NotLeader", "this replica no longer decides")
             try:
                 async with self._http.request(
                     method, url, data=data, params=params, headers=headers
@@ -145,18 +165,38 @@ class Client:
         return await self.request("DELETE", resource.path(namespace, name), options)
 
 
-def _decode(status: int, raw: bytes) -> Obj:
+async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Tries again for as long as the API server is down or overloaded."""
+    while True:
+        try:
+            return await attempt()
+        except ApiError as error:
+            if not (error.transient or error.status in (409, 410)):
+                raise
+        await asyncio.sleep(0.5)
+
+
+def _parse(raw: bytes) -> Obj | None:
     try:
         body = orjson.loads(raw)
     except orjson.JSONDecodeError:
-        body = None
-    if not isinstance(body, dict):
-        text = " ".join(raw[:200].decode(errors="replace").split())
-        raise ApiError(status if status >= 400 else 502, "", f"the API server answered {status}: {text}")
-    if status == 401:
-        raise ApiError(status, "Unauthorized", "the API server does not accept these credentials")
-    if status >= 400:
-        raise ApiError(
-            status, body.get("reason", ""), body.get("message") or f"the API server answered {status}"
-        )
+        return None
+    return body if isinstance(body, dict) else None
+
+
+def _decode(status: int, raw: bytes) -> Obj:
+    if status >= 400 or (body := _parse(raw)) is None:
+        raise refusal(status, raw)
     return body
+
+
+def refusal(status: int, raw: bytes) -> ApiError:
+    if (body := _parse(raw)) is None:
+        text = " ".join(raw[:200].decode(errors="replace").split())
+        return ApiError(status if status >= 400 else 502, "", f"the API server answered {status}: {text}")
+    if status == 401:
+        return ApiError(status, "Unauthorized", "the API server does not accept these credentials")
+    message = body.get("message") or f"the API server answered {status}"
+    if status == 500 and any(words in message for words in _TOO_LARGE):
+        return ApiError(413, "RequestEntityTooLarge", f"it is too large for etcd to store ({message})")
+    return ApiError(status, body.get("reason", ""), message)

@@ -1,6 +1,7 @@
 """Where the API server is and who we are, from a kubeconfig or the pod's ServiceAccount."""
 
 import asyncio
+import contextlib
 import os
 import ssl
 import time
@@ -26,6 +27,7 @@ class Credentials:
         self.tls = _tls(loaded)
         self._token = _token(loaded)
         self._read_at = time.monotonic()
+        self._reading = asyncio.Lock()
 
     def namespace(self) -> str:
         """The one that kubectl would use."""
@@ -65,18 +67,31 @@ class Credentials:
     async def sign(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        """An aiohttp middleware. A 401 makes the next request read the token again."""
+        """An aiohttp middleware. After a 401 it reads the token again, and tries a new one at once."""
         if time.monotonic() - self._read_at > _TOKEN_LIFE:
-            # Stamped first, so that requests under way keep the old token instead of all reloading.
-            self._read_at = time.monotonic()
-            self._token = _token(await asyncio.to_thread(self._load))
-        if self._token:
-            request.headers["Authorization"] = self._token
+            await self._reread(self._token)
         request.server_hostname = self._server_name
-        response = await send(request)
+        response = await send(_signed(request, token := self._token))
         if response.status == 401:
-            self._read_at = -_TOKEN_LIFE
+            await self._reread(token)
+            if self._token != token:
+                response.close()
+                return await send(_signed(request, self._token))
         return response
+
+    async def _reread(self, outdated: str | None) -> None:
+        asked_at = time.monotonic()
+        async with self._reading:  # requests that are refused together share one reading
+            if self._token == outdated and self._read_at < asked_at:
+                with contextlib.suppress(UserError):  # a file that is being replaced; the old token may still do
+                    self._token = _token(await asyncio.to_thread(self._load))
+                self._read_at = time.monotonic()
+
+
+def _signed(request: aiohttp.ClientRequest, token: str | None) -> aiohttp.ClientRequest:
+    if token:
+        request.headers["Authorization"] = token
+    return request
 
 
 def _token(loaded: client.Configuration) -> str | None:

@@ -3,26 +3,26 @@
 import asyncio
 import contextlib
 import logging
+import math
 import socket
 import time
 import uuid
 from datetime import UTC, datetime
 
 from sluice.api.base import Obj
+from sluice.api.config import LeaderElection
 from sluice.api.resources import LEASES
-from sluice.errors import UserError
 from sluice.kube.client import ApiError, Client
 
 logger = logging.getLogger(__name__)
 
 NAME = "sluice"
-# Seconds. The holder gives up 5 s before anyone may take over, which covers writes still under way.
-_DURATION, _RENEW_DEADLINE, _RENEW_EVERY, _POLL_EVERY = 15, 10.0, 2.0, 1.0
+_POLL_EVERY, _RELEASE_PATIENCE = 0.25, 2.0  # seconds
 
 
 class Lease:
-    def __init__(self, client: Client, namespace: str) -> None:
-        self._client, self._namespace = client, namespace
+    def __init__(self, client: Client, namespace: str, settings: LeaderElection) -> None:
+        self._client, self._namespace, self._settings = client, namespace, settings
         self._identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
         self._held: Obj = {}
         self._deadline = 0.0
@@ -33,34 +33,52 @@ class Lease:
         return time.monotonic() < self._deadline
 
     async def acquire(self) -> None:
-        version, since = None, 0.0
-        while True:
+        version, since, complaint = None, 0.0, ""
+        while not self.held:
             try:
-                lease = await self._client.get(LEASES, self._namespace, NAME)
-                # Expiry is timed on our own clock, from when we last saw the Lease change.
-                if lease and lease["metadata"]["resourceVersion"] != version:
-                    version, since = lease["metadata"]["resourceVersion"], time.monotonic()
-                spec = lease.get("spec", {}) if lease else {}
-                expired = time.monotonic() - since > spec.get("leaseDurationSeconds", _DURATION)
-                if expired or spec.get("holderIdentity", "") in ("", self._identity):
-                    transitions = spec.get("leaseTransitions", -1) + 1
-                    await self._write(lease, {"acquireTime": _now(), "leaseTransitions": transitions})
-                    return
+                async with asyncio.timeout(self._settings.renew_deadline):
+                    lease = await self._client.get(LEASES, self._namespace, NAME)
+                    # Expiry is timed on our own clock, from when we last saw the Lease change.
+                    if (seen := lease["metadata"]["resourceVersion"] if lease else None) != version:
+                        version, since = seen, time.monotonic()
+                    if self._free(lease, since):
+                        transitions = (lease or {}).get("spec", {}).get("leaseTransitions", -1) + 1
+                        await self._write(lease, {"acquireTime": _now(), "leaseTransitions": transitions})
+                        continue
+            except TimeoutError:
+                continue
             except ApiError as error:
-                if error.status != 409:
-                    logger.warning("Cannot take the Lease: %s", error)
+                if not (error.transient or error.status == 409 or str(error) == complaint):
+                    logger.warning("Cannot take the Lease: %s", complaint := str(error))
             await asyncio.sleep(_POLL_EVERY)
 
-    async def keep(self) -> None:
-        """Renews until that fails for too long, and then raises."""
+    def _free(self, lease: Obj | None, unchanged_since: float) -> bool:
+        """A Lease that vanished may have had a holder, who does not know yet."""
+        spec = (lease or {}).get("spec", {})
+        if lease and spec.get("holderIdentity", "") in ("", self._identity):
+            return True
+        duration: float = spec.get("leaseDurationSeconds", self._settings.lease_duration)
+        return (lease is None and not unchanged_since) or time.monotonic() - unchanged_since > duration
+
+    async def keep(self) -> str:
+        """Renews until that fails for too long. Returns why."""
+        cause, pause = "this replica was paused or too busy to renew it", self._settings.retry_period
         while self.held:
-            await asyncio.sleep(_RENEW_EVERY)
+            await asyncio.sleep(min(pause, self._deadline - time.monotonic()))
+            if not self.held:
+                break
             try:
-                async with asyncio.timeout(self._deadline - time.monotonic()):
+                async with asyncio.timeout(min(self._deadline - time.monotonic(), self._patience)):
                     await self._renew()
+                pause = self._settings.retry_period
             except (ApiError, TimeoutError) as error:
-                logger.warning("Cannot renew the Lease: %s", str(error) or "timed out")
-        raise UserError(f"lost the Lease {self._namespace}/{NAME}: stopping, so that another replica decides")
+                cause, pause = str(error) or "the API server does not answer", _POLL_EVERY
+        return cause
+
+    @property
+    def _patience(self) -> float:
+        """One hung connection must leave time for another try."""
+        return self._settings.renew_deadline / 2
 
     async def _renew(self) -> None:
         try:
@@ -69,27 +87,35 @@ class Lease:
             if not error.stale:
                 raise
             # A renewal that timed out may have been stored.
-            lease = await self._client.get(LEASES, self._namespace, NAME)
-            if lease and lease["spec"].get("holderIdentity") == self._identity:
+            if lease := await self._own():
                 await self._write(lease, {})
             else:
                 self._deadline = 0.0
+                raise ApiError(409, "Conflict", "it was taken or deleted") from error
+
+    async def _own(self) -> Obj | None:
+        lease = await self._client.get(LEASES, self._namespace, NAME)
+        return lease if lease and lease.get("spec", {}).get("holderIdentity") == self._identity else None
 
     async def release(self) -> None:
-        if self.held:
-            self._deadline = 0.0
-            with contextlib.suppress(ApiError, TimeoutError):
-                async with asyncio.timeout(_RENEW_EVERY):
-                    lease = await self._client.get(LEASES, self._namespace, NAME)
-                    if lease and lease["spec"].get("holderIdentity") == self._identity:
-                        lease["spec"]["holderIdentity"] = ""
-                        await self._client.request("PUT", LEASES.path(self._namespace, NAME), lease)
+        if not self.held:
+            return
+        self._deadline = 0.0
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_RELEASE_PATIENCE):
+                while True:
+                    with contextlib.suppress(ApiError):
+                        if lease := await self._own():
+                            lease["spec"]["holderIdentity"] = ""
+                            await self._client.request("PUT", LEASES.path(self._namespace, NAME), lease)
+                        return
+                    await asyncio.sleep(_POLL_EVERY)
 
     async def _write(self, lease: Obj | None, changes: Obj) -> None:
         started = time.monotonic()
         spec = {
             "holderIdentity": self._identity,
-            "leaseDurationSeconds": _DURATION,
+            "leaseDurationSeconds": math.ceil(self._settings.lease_duration),
             "renewTime": _now(),
         } | changes
         if lease is None:
@@ -98,7 +124,7 @@ class Lease:
         else:
             body = lease | {"spec": lease.get("spec", {}) | spec}
             self._held = await self._client.request("PUT", LEASES.path(self._namespace, NAME), body)
-        self._deadline = started + _RENEW_DEADLINE
+        self._deadline = started + self._settings.renew_deadline
 
 
 def _now() -> str:

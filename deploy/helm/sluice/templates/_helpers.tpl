@@ -43,6 +43,23 @@ labels: {{- include "sluice.labels" $root | nindent 2 }}
 {{- if $answer }}true{{ end -}}
 {{- end }}
 
+{{/* Takes the root context and a CRD. Gives who keeps it up to date: "helm", "operator" or nobody.
+Helm refuses objects that a release did not create, so the operator upgrades those. */}}
+{{- define "sluice.crdKeeper" -}}
+{{- $root := first . }}{{ $crd := last . }}
+{{- $answers := ne (toString $root.Values.provisioning.answer) "false" }}
+{{- $switches := dict "ProvisioningRequest" (and $root.Values.crds.provisioningRequest $answers) "PodGroup" $root.Values.crds.podGroup }}
+{{- if and $root.Values.crds.install (dig $crd.spec.names.kind true $switches) }}
+  {{- $live := lookup $crd.apiVersion $crd.kind "" $crd.metadata.name }}
+  {{- $owner := dig "metadata" "annotations" dict $live }}
+  {{- if or (not $live) (and (eq (get $owner "meta.helm.sh/release-name") $root.Release.Name) (eq (get $owner "meta.helm.sh/release-namespace") $root.Release.Namespace)) -}}
+helm
+  {{- else if or (eq $crd.spec.group "kueue.x-k8s.io") (eq (dig "metadata" "labels" "app.kubernetes.io/name" "" $live) "sluice") -}}
+operator
+  {{- end }}
+{{- end }}
+{{- end }}
+
 {{/* What the operator's and the importer's pods share. */}}
 {{- define "sluice.pod" -}}
 enableServiceLinks: false

@@ -24,6 +24,14 @@ spec:
     spec:
       serviceAccountName: sluice
       {{- include "sluice.pod" . | nindent 6 }}
+      {{- if not (or .Values.affinity .Values.topologySpreadConstraints) }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "sluice.selector" . | nindent 14 }}
+      {{- end }}
       {{- range $field, $value := pick .Values "affinity" "topologySpreadConstraints" "hostNetwork" }}
       {{- if $value }}
       {{- toYaml (dict $field $value) | nindent 6 }}
@@ -40,6 +48,12 @@ spec:
             - --metrics-port={{ .Values.ports.metrics }}
             - --webhook-port={{ .Values.ports.webhook }}
             - --log-format={{ .Values.logFormat }}
+            {{- range $path, $_ := .Files.Glob "generated/crds/*.yaml" }}
+            {{- $crd := $.Files.Get $path | fromYaml }}
+            {{- if eq (include "sluice.crdKeeper" (list $ $crd)) "operator" }}
+            - --upgrade-crd={{ $crd.metadata.name }}
+            {{- end }}
+            {{- end }}
             {{- if .Values.verbose }}
             - --verbose
             {{- end }}

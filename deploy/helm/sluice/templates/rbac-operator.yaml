@@ -128,6 +128,16 @@ rules:
     verbs: [update]
   {{- end }}
 
+  # Whether a Kueue is running.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames:
+      - c1f6bfd2.kueue.x-k8s.io
+      {{- with dig "leaderElection" "resourceName" "" .Values.config }}
+      - {{ quote . }}
+      {{- end }}
+    verbs: [list]
+
   # Its own webhooks, and no one else's.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
@@ -138,10 +148,10 @@ rules:
     verbs: [get]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: # those with a conversion webhook
+    resourceNames: # those with a conversion webhook, and those that Helm cannot upgrade
       {{- range $path, $_ := .Files.Glob "generated/crds/*.yaml" }}
       {{- $crd := $.Files.Get $path | fromYaml }}
-      {{- if $crd.spec.conversion }}
+      {{- if or $crd.spec.conversion (eq (include "sluice.crdKeeper" (list $ $crd)) "operator") }}
       - {{ $crd.metadata.name }}
       {{- end }}
       {{- end }}

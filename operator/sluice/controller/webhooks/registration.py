@@ -23,6 +23,7 @@ from sluice.api.resources import (
 from sluice.controller.catalog import Catalog
 from sluice.controller.webhooks import configurations
 from sluice.controller.webhooks.configurations import Endpoint
+from sluice.controller.webhooks.identity import Identity
 from sluice.controller.webhooks.server import PROBE, PROBE_ANSWER
 from sluice.kube.client import ApiError, Client
 
@@ -35,18 +36,30 @@ _OLD_WORKLOADS = Resource(WORKLOADS.group, "v1beta1", WORKLOADS.kind, WORKLOADS.
 
 class Registration:
     def __init__(
-        self, client: Client, configuration: Configuration, endpoint: Endpoint, *, gangs: bool
+        self,
+        client: Client,
+        *,
+        configuration: Configuration,
+        identity: Identity,
+        namespace: str,
+        url: str | None,
+        gangs: bool,
     ) -> None:
-        self._client, self._configuration, self._endpoint = client, configuration, endpoint
+        self._client, self._configuration, self._identity = client, configuration, identity
+        self._namespace, self._url = namespace, url
+        self._changed = asyncio.Event()
+        identity.listeners.append(self._changed.set)
         self._gangs, self._user = gangs, ""
         self.covered: Sequence[str] | None = (
             None  # the namespaces with a default queue that are known to be served
         )
 
+    @property
+    def _endpoint(self) -> Endpoint:
+        return Endpoint(self._namespace, self._url, self._identity.authority)
+
     async def register(self) -> None:
         """Before anything is listed, since that may need conversion."""
-        review = await self._client.create(SELF_REVIEWS, {})
-        self._user = review["status"]["userInfo"]["username"]
         await self._point_conversion()
         selected = self._client.list(LOCAL_QUEUES, fieldSelector=f"metadata.name={keys.DEFAULT}")
         defaulted: list[str] = []
@@ -56,7 +69,7 @@ class Registration:
 
     async def maintain(self, catalog: Catalog, covered: Callable[[str], None]) -> None:
         """Follows the default LocalQueues, and undoes whatever else changes the configurations."""
-        changed = asyncio.Event()
+        changed, complaint = self._changed, ""
         catalog.subscribe(
             lambda topic: (
                 changed.set() if topic[0] is LOCAL_QUEUES and topic[1].name == keys.DEFAULT else None
@@ -64,14 +77,18 @@ class Registration:
         )
         while True:
             changed.clear()
-            defaulted = catalog.default_queue_namespaces()
+            defaulted, authority = catalog.default_queue_namespaces(), self._identity.authority
             try:
                 await self._point_conversion()
                 token = await self._write(defaulted)
+                self._identity.published(authority)
                 if defaulted != self.covered:
                     await self._probe(token)
             except ApiError as error:
-                logger.warning("The webhooks are not in force yet: %s", error)
+                if error.reason not in ("Unreachable", "NotLeader") and str(error) != complaint:
+                    logger.warning(
+                        "Cannot confirm that the webhooks are in force: %s", complaint := str(error)
+                    )
                 await asyncio.sleep(1)
                 continue
             fresh, self.covered = set(defaulted).difference(self.covered or ()), defaulted
@@ -95,6 +112,8 @@ class Registration:
 
     async def _write(self, defaulted: Sequence[str]) -> str:
         """Returns a token that only these very configurations answer to."""
+        if not self._user:
+            self._user = (await self._client.create(SELF_REVIEWS, {}))["status"]["userInfo"]["username"]
         mutating = configurations.mutating(
             self._configuration, self._endpoint, defaulted, self._user, gangs=self._gangs
         )

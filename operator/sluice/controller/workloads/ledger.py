@@ -1,16 +1,18 @@
 """Keeps the engine's accounts equal to the cluster's, plus the decisions that are not written yet."""
 
 import asyncio
+import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from sluice.api import conditions
-from sluice.api.workload import Workload
+from sluice.api.workload import Admission, Workload
 from sluice.controller.catalog import Topic
 from sluice.controller.workloads import loans, strays
 from sluice.controller.workloads.demand import Hold, demand, described, placed_workload
 from sluice.controller.workloads.seating import Seating, seatings
+from sluice.controller.workloads.status import reservation_message
 from sluice.controller.workloads.tally import Standing, State, Tally
 from sluice.controller.workloads.view import Sources, View
 from sluice.engine import model
@@ -18,8 +20,11 @@ from sluice.engine.decisions import Admit, Preempt, Wait
 from sluice.engine.engine import Engine
 from sluice.engine.model import Key, Reservation, Slot
 from sluice.facts import admissions
+from sluice.integrations.work import Cause
 
-_REFUSAL_HOLD = 10.0  # seconds that others get the quota of a Workload whose admission was refused
+# Seconds that others get the quota of a Workload whose admission or start was refused. It doubles each time.
+_REFUSAL_HOLD, _LONGEST_HOLD = 10.0, 300.0
+_START_PATIENCE = 3.0  # seconds of refusals until a Workload that cannot start gives its quota back
 _CREATION_PATIENCE = 1.0  # seconds that later Workloads wait for an earlier one to be created
 
 
@@ -35,6 +40,9 @@ class Account:
     sent_at_version: int | None = None
     preempt: Preempt | None = None
     refusal: str = ""
+    refusals: int = 0
+    unstartable_since: float | None = None
+    revoked: Cause | None = None  # why a reservation that has started nothing is to be given back
     # By pod set, where pods that could not be pinned are expected to go. Too unsure to be worth storing.
     unpinned: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
@@ -46,7 +54,12 @@ class Ledger:
         self._dependents: dict[Topic, set[Key]] = {}
         self._creating: OrderedDict[Key, bool] = OrderedDict()  # True once the request has returned
         self.tally = Tally()
+        self.deciding = False  # from then on, every admission is this replica's own
         sources.catalog.subscribe(self._topic_changed)
+
+    @property
+    def keys(self) -> Collection[Key]:
+        return self._accounts.keys()
 
     def account(self, key: Key) -> Account:
         return self._accounts.get(key) or Account()
@@ -91,6 +104,7 @@ class Ledger:
             self._reserve(view, workload, account)
             unchecked = not finished and not view.holding(conditions.ADMITTED)
             return _standing(view, "reserved", "UnsatisfiedAdmissionChecks") if unchecked else None
+        account.revoked = None
         if any(pod.may_run for pod in view.work.pods):
             self._reserve_strays(view, account)
             return None
@@ -121,10 +135,16 @@ class Ledger:
         if (known := self._engine.reservation(view.key)) and abs(known.reserved_at - reserved_at) < 1:
             reserved_at = known.reserved_at
         leaving = view.holding(conditions.EVICTED) or view.holding(conditions.FINISHED)
+        if view.work.active or (view.job and view.job.started):
+            account.revoked, account.unstartable_since, account.refusals = None, None, 0
+        elif self.deciding and _from_former_leader(view, workload, account):
+            account.revoked = Cause(
+                "PendingEvaluation", "A former leader's admission arrived too late to count"
+            )
         account.demand, account.wait, account.admit = None, None, None
         if leaving:
             account.preempt = None
-        evicting = bool(leaving or account.preempt) or _ending(view)
+        evicting = bool(leaving or account.preempt or account.revoked) or _ending(view)
         # Pods that are on their way out will never be ready, and nobody must wait for that.
         awaited = view.configuration.wait_for_pods_ready and not evicting
         plans = seatings(view, workload)
@@ -187,8 +207,21 @@ class Ledger:
             account.refusal = ""
             self._changed(key)
 
-        asyncio.get_running_loop().call_later(_REFUSAL_HOLD, retry)
+        asyncio.get_running_loop().call_later(min(_REFUSAL_HOLD * 2**account.refusals, _LONGEST_HOLD), retry)
+        account.refusals = min(account.refusals + 1, 10)
         self._changed(key)
+
+    def cannot_start(self, key: Key, message: str) -> None:
+        """Another webhook or a policy may refuse for good, and the quota must not be idle for good."""
+        account, now = self.account(key), time.monotonic()
+        account.unstartable_since = account.unstartable_since or now
+        if (
+            key in self._accounts
+            and not account.refusal
+            and now - account.unstartable_since > _START_PATIENCE
+        ):
+            account.revoked = Cause("Misconfigured", message)
+            self.refuse(key, message)
 
     def creating(self, key: Key) -> None:
         """Workloads are created concurrently, and reach the engine in the order that their work arrived."""
@@ -200,6 +233,23 @@ class Ledger:
             self._creating[key] = True
         while self._creating and self._creating[next(iter(self._creating))]:
             self._changed(self._creating.popitem(last=False)[0])
+
+
+def _from_former_leader(view: View, workload: Workload, account: Account) -> bool:
+    """A write can be under way for any time, and the quota that it counted on may have gone to others."""
+    reserved, stored = view.holding(conditions.QUOTA_RESERVED), workload.status.admission
+    if not (
+        account.demand and view.job and reserved and stored and reserved.reason == conditions.QUOTA_RESERVED
+    ):
+        return False
+    if reserved.message != reservation_message(stored.cluster_queue):
+        return False  # an administrator's
+    own = admissions.written(account.admit.admission) if account.admit else None
+    return own is None or _charges(own) != _charges(stored)
+
+
+def _charges(admission: Admission) -> object:
+    return admission.cluster_queue, [(e.name, e.count, e.flavors) for e in admission.pod_set_assignments]
 
 
 def _bound(view: View) -> tuple[str, ...]:

@@ -109,7 +109,7 @@ def _while_reserved(status: Status, account: Account, preemptor: tuple[str, str]
                 status.draft.accumulated_past_execution_time_seconds = None
             reason = "Deactivated" if evicted.reason.startswith("Deactivated") else evicted.reason
             status.requeue(reason in _REQUEUED_AT_ONCE, reason, evicted.message)
-    elif view.job and (hold := view.job.on_hold()):
+    elif view.job and (hold := account.revoked or view.job.on_hold()):
         if not busy:
             status.release(*hold)
     elif not status.holding(ADMITTED) and not status.holding(DEACTIVATION_TARGET):

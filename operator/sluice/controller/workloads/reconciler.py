@@ -32,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 _SLICE = 0.005  # seconds of work between two turns for the webhooks
 _REFRESH_DELAY = 1.0  # seconds over which new numbers for the same reason are gathered
+_FOLLOW_PAUSE = 0.2  # seconds over which a standby gathers changes
 _MOST_STEPS = 32
 _KEPT_VIEWS = 256
 
@@ -58,7 +59,6 @@ class Workloads:
         self._unsettled: OrderedDict[Key, None] = OrderedDict()
         self._views: OrderedDict[Key, View] = OrderedDict()  # the latest few, until their key changes
         self._wake = asyncio.Event()
-        self._deciding = False
         self.after_pass: list[Callable[[], None]] = []
         catalog.subscribe(lambda _: self.wake())
         nodes.listeners.append(self.wake)
@@ -69,16 +69,24 @@ class Workloads:
     def changed(self, key: Key) -> None:
         self._unsettled[key] = None
         self._views.pop(key, None)
-        if self._deciding:
+        if self.ledger.deciding:
             self._queue.add(key)
         self.wake()
 
+    async def follow(self) -> None:
+        """Keeps a standby's accounts current, so that it has little to do when it takes over."""
+        while True:
+            self._wake.clear()
+            await self._settle_all()
+            await self._wake.wait()
+            await asyncio.sleep(_FOLLOW_PAUSE)
+
     async def load(self) -> None:
         """Gives the engine all that the mirror holds. Nothing is decided or written before this returns."""
-        for key in sorted(self._unsettled, key=self._sources.claims.first_seen):
-            self._queue.add(key)
-        self._deciding = True
         await self._settle_all()
+        for key in sorted(self.ledger.keys, key=self._sources.claims.first_seen):
+            self._queue.add(key)
+        self.ledger.deciding = True
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -201,9 +209,11 @@ class Workloads:
         try:
             done = await self._cluster.write(step.writes, step.events)
         except ApiError as error:
-            if not error.transient:
+            if step.starts and error.refused:
+                self.ledger.cannot_start(key, f"The API server refuses to let it start: {error}")
+            if error.refused:
                 self._complain(view, step, error)
-                if admitting and (not resent or await self._unchanged(view)):
+                if admitting and (not (resent or error.transient) or await self._unchanged(view)):
                     self.ledger.refuse(key, f"The API server refused its admission: {error}")
             raise
         finally:

@@ -15,6 +15,10 @@ from sluice.facts.records import Pod
 from sluice.integrations.work import Cause
 
 
+def reservation_message(queue: str) -> str:
+    return f"Quota reserved in ClusterQueue {queue}"
+
+
 class Status:
     """A draft of the next status. The view keeps the stored one."""
 
@@ -78,7 +82,7 @@ class Status:
 
     def reserve(self, admission: Admission, reason: str = QUOTA_RESERVED) -> None:
         self.draft.admission = admissions.written(admission)
-        message = f"Quota reserved in ClusterQueue {admission.queue}"
+        message = reservation_message(admission.queue)
         self.put(QUOTA_RESERVED, True, reason, message)
         for kind in (EVICTED, PREEMPTED):
             if earlier := self.holding(kind):

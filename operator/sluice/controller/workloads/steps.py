@@ -1,7 +1,7 @@
 """The next write that a Workload and its work need. Called again after each, until there is none."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sluice.api import conditions, keys
 from sluice.api.conditions import ADMITTED, EVICTED, FINISHED
@@ -30,6 +30,7 @@ class Step:
     confirm: Sequence[tuple[Resource, Key]] = ()
     status: Status | None = None  # the change of status that it writes
     report: bool = False  # it only says why the Workload waits
+    starts: bool = False  # it lets the work run
 
 
 class Planner:
@@ -229,7 +230,8 @@ class Planner:
         try:
             added = injections(workload, flavors)
             placement.pin(view, workload, added, self._now)
-            return None if status.no_room else self._step(job.start(workload, added))
+            step = None if status.no_room else self._step(job.start(workload, added))
+            return replace(step, starts=True) if step else None
         except ConflictError as error:
             if job.active:
                 self._problem(job, f"A pod cannot start: {error}")

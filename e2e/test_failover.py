@@ -1,0 +1,281 @@
+"""Two replicas with the chart's permissions, on a control plane of their own, while things go wrong."""
+
+import base64
+import contextlib
+import shutil
+import ssl
+import threading
+import time
+from datetime import UTC, datetime
+
+import pytest
+
+from e2e.support import builders as make
+from e2e.support.admission import released
+from e2e.support.api import Api
+from e2e.support.cluster import Cluster, condition, is_true
+from e2e.support.waits import eventually, holds
+from sluice.api import crds
+from sluice.kube.client import ApiError
+from sluice.sandbox.controlplane import NAMESPACE, ControlPlane
+from sluice.sandbox.processes import LOOPBACK, Supervisor
+from soak.rig import Rig
+from soak.traffic import REFUSED_LABEL, refusing_policy
+
+pytestmark = pytest.mark.sandbox
+
+CONFIG = {
+    "leaderElection": {"leaseDuration": "5s", "renewDeadline": "4s", "retryPeriod": "500ms"},
+    "sluice": {"auditInterval": "5s"},
+}
+WORKLOADS_CRD = "CustomResourceDefinition/workloads.kueue.x-k8s.io"
+
+
+@pytest.fixture(scope="module")
+def rig():
+    with Supervisor() as supervisor:
+        plane = ControlPlane(supervisor)
+        plane.start(crds.definitions())
+        plane.create(make.node("only", cpu=64), make.flavor(), *refusing_policy())
+        with Rig(plane, CONFIG) as rig:
+            for replica in rig.replicas:
+                replica.start()
+            yield rig
+
+
+@pytest.fixture
+def cluster(rig, tmp_path):
+    """With a queue of one CPU that is the test's own, and is named as its namespace is."""
+    with Api(rig.plane.kubeconfig) as api:
+        cluster = Cluster(api, tmp_path)
+        cluster.create(
+            make.cluster_queue(cluster.namespace, cpu=1), make.local_queue("lq", cluster.namespace)
+        )
+        await_webhooks(cluster)
+        yield cluster
+    for replica in rig.replicas:
+        print(replica.name, replica.log()[-6000:])  # shown if the test failed
+        assert "Traceback" not in replica.log()
+    rig.plane.supervisor.check()
+
+
+def gates(cluster):
+    try:
+        return cluster.create(make.pod("probe"), dry_run=True)["spec"].get("schedulingGates")
+    except ApiError as error:
+        raise AssertionError(error) from error
+
+
+def await_webhooks(cluster):
+    eventually(lambda: gates(cluster), seconds=90)
+
+
+def await_released(cluster, *names):
+    eventually(lambda: released(cluster), set(names), seconds=90)
+
+
+def leader(rig):
+    return eventually(rig.leader, seconds=90)
+
+
+def reason(cluster, pod):
+    return condition(cluster.workload(f"Pod/{pod}"), "QuotaReserved").get("reason")
+
+
+@contextlib.contextmanager
+def no_pod_refused(cluster):
+    stop, outcomes = threading.Event(), []
+
+    def submit():
+        while not stop.wait(0.1):
+            try:
+                outcomes.append(bool(gates(cluster)))
+            except AssertionError as error:
+                outcomes.append(str(error))
+
+    (thread := threading.Thread(target=submit)).start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+    assert set(outcomes) == {True}
+
+
+def served(replica):
+    return ssl.get_server_certificate((LOOPBACK, replica.webhook_port))
+
+
+def test_a_rolling_upgrade_and_a_new_certificate_refuse_no_pod(rig, cluster):
+    old = leader(rig)
+    certificate = served(old)
+    with no_pod_refused(cluster):
+        cluster.patch("Secret/sluice-webhook-cert", {"data": None}, namespace=NAMESPACE)
+        eventually(lambda: all(served(replica) != certificate for replica in rig.replicas), seconds=90)
+        assert old.stop() == 0
+        hooks = cluster.get("MutatingWebhookConfiguration/sluice")
+        old.start()
+    stored = cluster.get("Secret/sluice-webhook-cert", namespace=NAMESPACE)["data"]
+    assert {served(replica) for replica in rig.replicas} == {base64.b64decode(stored["tls.crt"]).decode()}
+    assert cluster.get("MutatingWebhookConfiguration/sluice") == hooks
+
+    cluster.create(make.pod("a"))
+    await_released(cluster, "a")
+    standby = rig.other(leader(rig))
+    assert standby.metric("sluice_replica_info", replica_role="follower") == 1
+    assert standby.metric("kueue_cluster_queue_status") == 0
+    assert standby.metric("sluice_event_loop_lag_seconds_count") > 0
+
+
+def test_the_late_admission_of_a_frozen_leader_starts_nothing(rig, cluster):
+    for replica in rig.replicas:
+        replica.proxy.holding = lambda _, body: b'"podSetAssignments"' in body
+    cluster.create(make.pod("late"))
+    old = eventually(lambda: next((replica for replica in rig.replicas if replica.proxy.held), None))
+    new = rig.other(old)
+    # The successor must not write to the Workload, which would void the write that is under way.
+    new.proxy.holding = lambda path, _: "pod-late" in path
+    cluster.create(make.workload("first", spec={"priority": 10}))
+    with old.frozen():
+        eventually(lambda: is_true(cluster.get("Workload/first"), "Admitted"), seconds=90)
+        old.proxy.holding = None
+        eventually(lambda: is_true(cluster.workload("Pod/late"), "Admitted"))
+    eventually(lambda: old.metric("sluice_fresh_starts_total", cause="LeaseLost"))
+    new.proxy.holding = None
+    eventually(lambda: reason(cluster, "late"), "WaitingForQuota")
+    assert cluster.gated("late")
+
+    cluster.delete("Workload/first")
+    await_released(cluster, "late")
+
+
+def test_broken_watches_and_refused_requests_are_survived(rig, cluster):
+    cluster.create([make.pod(name) for name in "abcd"])
+    await_released(cluster, "a")
+    proxies = [replica.proxy for replica in rig.replicas]
+
+    watches = {proxy: eventually(lambda p=proxy: p.watching("pods")) for proxy in proxies}
+    for proxy, [watch, *_] in watches.items():
+        watch.mute = proxy.expiring_pages = True
+    cluster.delete("Pod/a", gracePeriodSeconds=0)
+    for replica in rig.replicas:
+        replica.rotate_token()
+        replica.proxy.end(watches[replica.proxy], 500)
+    eventually(lambda: all(proxy.injected[410] and proxy.injected[401] for proxy in proxies))
+    for proxy in proxies:
+        proxy.expiring_pages, proxy.losing_replies = False, True
+    await_released(cluster, "b")
+
+    for proxy in proxies:
+        proxy.losing_replies, proxy.refusing = False, 503
+    cluster.finish("b")
+    await_released(cluster, "c")
+    for proxy in proxies:
+        proxy.refusing = None
+    assert len(cluster.list("Workload")) == 3
+
+
+def test_the_audit_repairs_and_counts_a_lost_event(rig, cluster):
+    def drift():
+        return sum(
+            replica.metric("sluice_audit_drift_total", kind="WorkloadPriorityClass")
+            for replica in rig.replicas
+        )
+
+    def lose_one():
+        # A relisting, or a watch that resumes from before the event, would make up for it without an audit.
+        for replica in rig.replicas:
+            replica.proxy.lose = b'"name":"lost'
+        lost, seen = (f"{name}-{time.time_ns()}" for name in ("lost", "seen"))
+        cluster.create(make.priority_class(lost, 1), make.priority_class(seen, 1))
+        eventually(drift, seconds=30)
+        return lost
+
+    cluster.create(make.pod("a", priority=eventually(lose_one, seconds=120)))
+    await_released(cluster, "a")
+
+
+def test_work_that_cannot_start_gives_its_quota_back(cluster):
+    cluster.create(make.pod("refused", labels={REFUSED_LABEL: "true"}), make.pod("next"))
+    await_released(cluster, "next")
+    eventually(
+        lambda: any("not on my cluster" in event["message"] for event in cluster.events("Pod/refused"))
+    )
+
+    cluster.patch("Pod/refused", {"metadata": {"labels": {REFUSED_LABEL: None}}})
+    cluster.finish("next")
+    await_released(cluster, "refused")
+
+
+def test_a_full_resource_quota_and_an_oversized_workload_stop_only_themselves(cluster):
+    hard = {"hard": {"count/workloads.kueue.x-k8s.io": "0"}}
+    cluster.create(make.manifest("v1", "ResourceQuota", "full", spec=hard), make.pod("blocked"))
+    eventually(lambda: any("quota: full" in event["message"] for event in cluster.events("Pod/blocked")))
+    cluster.delete("ResourceQuota/full")
+    await_released(cluster, "blocked")
+
+    group = {"labels": {"kueue.x-k8s.io/pod-group-name": "huge"}}
+    group["annotations"] = {"kueue.x-k8s.io/pod-group-total-count": "2"}
+    for number in (1, 2):  # each role has a template of its own in the Workload
+        pod = make.pod(f"huge-{number}", cpu=f"{number}00m", **group)
+        pod["spec"]["containers"][0]["args"] = ["x" * 900_000]
+        cluster.create(pod)
+    eventually(lambda: any("too large" in event["message"] for event in cluster.list("Event")))
+    cluster.create(make.pod("small"))
+    cluster.finish("blocked")
+    await_released(cluster, "small")
+    for number in (1, 2):
+        cluster.delete(f"Pod/huge-{number}")
+        eventually(lambda n=number: cluster.find(f"Pod/huge-{n}"), None)
+
+
+def test_nothing_is_decided_or_repointed_while_a_kueue_holds_its_lease(rig, cluster):
+    name = "c1f6bfd2.kueue.x-k8s.io"
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    spec = {"holderIdentity": "kueue", "leaseDurationSeconds": 3600, "renewTime": now}
+    cluster.create(make.manifest("coordination.k8s.io/v1", "Lease", name, spec=spec))
+    eventually(lambda: all(replica.metric("sluice_blocked_by_kueue") for replica in rig.replicas))
+    eventually(rig.leader, None)
+    assert all(f"a Kueue holds the Lease {cluster.namespace}/{name}" in r.log() for r in rig.replicas)
+
+    ours = cluster.get(WORKLOADS_CRD)["spec"]["conversion"]
+    theirs = {"spec": {"conversion": {"webhook": {"clientConfig": {"url": f"{rig.service.url}/kueue"}}}}}
+    theirs = cluster.patch(WORKLOADS_CRD, theirs)["spec"]["conversion"]
+    cluster.create(make.pod("a"))
+    holds(lambda: (cluster.list("Workload"), cluster.get(WORKLOADS_CRD)["spec"]["conversion"]), ([], theirs))
+
+    cluster.patch(f"Lease/{name}", {"spec": {"leaseDurationSeconds": 1}})
+    await_released(cluster, "a")
+    eventually(lambda: cluster.get(WORKLOADS_CRD)["spec"]["conversion"], ours)
+
+
+def test_both_replicas_serve_through_an_outage_and_follow_a_restored_etcd(rig, cluster, tmp_path):
+    cluster.create(make.pod("a"), make.pod("b"))
+    await_released(cluster, "a")
+    with rig.stopped_storage() as data:
+        backup = shutil.copytree(data, tmp_path / "backup")
+    eventually(lambda: cluster.delete("Pod/a", gracePeriodSeconds=0))
+    await_released(cluster, "b")
+    for _ in range(200):  # the restored cluster will not soon reach these versions again
+        cluster.patch("LocalQueue/lq", {"metadata": {"annotations": {"at": str(time.time_ns())}}})
+
+    logged = [len(replica.log()) for replica in rig.replicas]
+    with rig.stopped_storage() as data:
+        shutil.rmtree(data)
+        shutil.copytree(backup, data)
+        eventually(lambda: all(replica.metric("sluice_failing_watches") for replica in rig.replicas))
+        assert all(
+            served(replica) and replica.answers("healthz") and replica.answers("readyz")
+            for replica in rig.replicas
+        )
+    eventually(lambda: all(replica.metric("sluice_failing_watches") == 0 for replica in rig.replicas))
+    assert all(
+        "ERROR" not in replica.log()[start:] for replica, start in zip(rig.replicas, logged, strict=True)
+    )
+
+    await_webhooks(cluster)
+    cluster.create(make.pod("c"))
+    eventually(lambda: reason(cluster, "c"), "WaitingForQuota", seconds=90)
+    assert released(cluster) == {"a"}
+    cluster.finish("a")
+    await_released(cluster, "b")

@@ -1,0 +1,69 @@
+"""Whether a Kueue is running. Two controllers would each hand out the same quota."""
+
+import asyncio
+import logging
+import time
+from datetime import datetime
+
+from sluice.api.base import Obj
+from sluice.api.config import LeaderElection
+from sluice.api.resources import LEASES
+from sluice.kube import lease
+from sluice.kube.client import ApiError, Client
+
+logger = logging.getLogger(__name__)
+
+KUEUE_LEASE = "c1f6bfd2.kueue.x-k8s.io"
+_POLL_EVERY = 2.0  # seconds
+
+
+class Rival:
+    def __init__(self, client: Client, settings: LeaderElection) -> None:
+        self._client = client
+        self._names = {KUEUE_LEASE, settings.resource_name} - {"", lease.NAME}
+        # By UID: the last renewal as written, and when that was by our own clock.
+        self._renewals: dict[str, tuple[str, float]] = {}
+        self.obstacle = ""  # in words, once known
+        self.absent, self.present = asyncio.Event(), asyncio.Event()
+
+    async def run(self) -> None:
+        while True:
+            try:
+                self._conclude(await self._holder())
+            except ApiError as error:
+                # What was last seen stands, but nothing is decided before a first answer.
+                if not self.absent.is_set() and not error.transient:
+                    self._conclude(f"cannot tell whether a Kueue is running: {error}")
+            await asyncio.sleep(_POLL_EVERY)
+
+    async def _holder(self) -> str:
+        found = [
+            item
+            for name in sorted(self._names)
+            async for item in self._client.list(LEASES, fieldSelector=f"metadata.name={name}")
+        ]
+        self._renewals = {item["metadata"]["uid"]: self._renewal(item) for item in found}
+        for item in found:
+            metadata, spec = item["metadata"], item.get("spec", {})
+            age = time.monotonic() - self._renewals[metadata["uid"]][1]
+            if spec.get("holderIdentity") and age < spec.get("leaseDurationSeconds", 15):
+                return f"a Kueue holds the Lease {metadata['namespace']}/{metadata['name']}"
+        return ""
+
+    def _renewal(self, item: Obj) -> tuple[str, float]:
+        """Kueue's clock is trusted only for a Lease that we have not seen change."""
+        written = item.get("spec", {}).get("renewTime") or item["metadata"]["creationTimestamp"]
+        if known := self._renewals.get(item["metadata"]["uid"]):
+            return known if known[0] == written else (written, time.monotonic())
+        return written, time.monotonic() - max(0.0, time.time() - datetime.fromisoformat(written).timestamp())
+
+    def _conclude(self, obstacle: str) -> None:
+        if obstacle and obstacle != self.obstacle:
+            logger.warning(
+                "Not deciding: %s. Sluice starts once no Kueue runs; see `sluice migrate`", obstacle
+            )
+        elif self.obstacle and not obstacle:
+            logger.info("No Kueue holds its Lease any more")
+        self.obstacle = obstacle
+        (self.absent if obstacle else self.present).clear()
+        (self.present if obstacle else self.absent).set()

@@ -1,0 +1,166 @@
+"""What goes wrong. Each fault blocks until it is over."""
+
+import asyncio
+import contextlib
+import random
+import signal
+import time
+
+from sluice.errors import UserError
+from sluice.sandbox.controlplane import NAMESPACE
+
+LEASE_SECONDS = 8
+_BUSY = ("pods", "workloads", "jobs", "podgroups")
+# The costly ones come once in a round, and the others twice.
+_ONCE = ("restart_api_server", "restart_etcd", "long_outage", "silent_watch", "freeze", "cut_off", "kill")
+_ONCE += ("terminate", "late_writes", "delete_namespace", "renew_certificate", "lost_event")
+_TWICE = ("conflicts", "throttling", "server_errors", "lost_replies", "expired_watch", "expired_pages")
+_TWICE += ("broken_watch", "rotate_token", "recreate", "refuse_patch", "fill_resource_quota")
+
+
+def schedule(seed, count):
+    """A run of 23 or more has every kind."""
+    chance, names = random.Random(seed), []
+    while len(names) < count:
+        for part in ([*_ONCE, *_TWICE], list(_TWICE), list(_TWICE)):
+            chance.shuffle(part)
+            names += part
+    return names[:count]
+
+
+class Faults:
+    """The first replica is never restarted, so that a leak in it shows."""
+
+    def __init__(self, rig, traffic, loop):
+        self._rig, self._traffic, self._loop = rig, traffic, loop
+        self._mortal = rig.replicas[1]
+        self.pending = []  # the faults that users cause go on beside the others
+
+    def inject(self, name):
+        if hasattr(self._traffic, name):
+            self.pending.append(asyncio.run_coroutine_threadsafe(getattr(self._traffic, name)(), self._loop))
+        else:
+            getattr(self, name)()
+
+    def _await(self, found, what):
+        deadline = time.monotonic() + 180
+        while not (result := found()):
+            if time.monotonic() > deadline:
+                raise UserError(f"no {what} after 180 s")
+            time.sleep(0.2)
+        return result
+
+    def _leader(self):
+        return self._await(self._rig.leader, "leader")
+
+    def _succession(self, old):
+        self._await(lambda: self._rig.other(old).leads, "new leader")
+
+    @contextlib.contextmanager
+    def _switched(self, switch, value):
+        for replica in self._rig.replicas:
+            setattr(replica.proxy, switch, value)
+        yield
+        for replica in self._rig.replicas:
+            setattr(replica.proxy, switch, None)
+
+    def _for_a_while(self, switch, value):
+        self._leader()
+        with self._switched(switch, value):
+            time.sleep(1.5)
+
+    def conflicts(self):
+        self._for_a_while("refusing", 409)
+
+    def throttling(self):
+        self._for_a_while("refusing", 429)
+
+    def server_errors(self):
+        self._for_a_while("refusing", 503)
+
+    def lost_replies(self):
+        self._for_a_while("losing_replies", True)
+
+    def expired_watch(self):
+        proxy = self._leader().proxy
+        watches = proxy.watching(*_BUSY)
+        for watch in watches:
+            watch.mute = True
+        time.sleep(1)  # deletions fall in the gap
+        proxy.end(watches, 410)
+
+    def expired_pages(self):
+        with self._switched("expiring_pages", True):
+            self.broken_watch()
+            time.sleep(1)
+
+    def broken_watch(self):
+        for replica in self._rig.replicas:
+            replica.proxy.end(replica.proxy.watching(*_BUSY), 500)
+
+    def silent_watch(self):
+        for watch in self._leader().proxy.watching("workloads", "jobs", "podgroups"):
+            watch.mute = True
+
+    def lost_event(self):
+        self._leader().proxy.lose = b'"type":"DELETED"'
+
+    def rotate_token(self):
+        for replica in self._rig.replicas:
+            replica.rotate_token()
+
+    def renew_certificate(self):
+        patch = ["--type=merge", '--patch={"data": null}']
+        self._rig.plane.kubectl("patch", "secret", "sluice-webhook-cert", f"--namespace={NAMESPACE}", *patch)
+
+    def freeze(self):
+        with (leader := self._leader()).frozen():
+            self._succession(leader)
+
+    def cut_off(self):
+        (leader := self._leader()).proxy.cut(True)
+        self._succession(leader)
+        leader.proxy.cut(False)
+
+    def late_writes(self):
+        """A leader's admissions arrive after its successor has handed out the same quota."""
+        proxy = self._leader().proxy
+        proxy.holding = lambda path, body: path.endswith("/status") and b'"podSetAssignments"' in body
+        time.sleep(1)
+        self.freeze()
+        time.sleep(1)
+        proxy.holding = None
+
+    def long_outage(self):
+        for replica in self._rig.replicas:
+            replica.proxy.cut(True)
+        time.sleep(LEASE_SECONDS + 1)
+        for replica in self._rig.replicas:
+            replica.proxy.cut(False)
+
+    def _replace_leader(self, how):
+        if self._leader() is not self._mortal:
+            self.cut_off()
+        status = self._mortal.stop(how)
+        if how == signal.SIGTERM and status != 0:
+            raise UserError(f"SIGTERM ended a replica with status {status}")
+        self._mortal.start()
+
+    def kill(self):
+        self._replace_leader(signal.SIGKILL)
+
+    def terminate(self):
+        self._replace_leader(signal.SIGTERM)
+
+    def restart_api_server(self):
+        self._rig.restart_api_server()
+
+    def restart_etcd(self):
+        self._rig.plane.supervisor.stop("etcd")  # a kill would lose data: the sandbox's etcd does not sync
+        self._rig.plane.start_etcd()
+        self._await(self._stores, "etcd")
+
+    def _stores(self):
+        with contextlib.suppress(UserError):
+            return self._rig.plane.kubectl("get", "--raw=/readyz/etcd")
+        return None

@@ -1,0 +1,228 @@
+"""The users: they submit a seeded mix of work, wait for each piece to end, and delete it."""
+
+import asyncio
+import itertools
+import random
+from collections import Counter
+
+import aiohttp
+
+from e2e.support import builders as make
+from soak.checker import Quota
+from soak.history import QUEUE_LABEL, SIZE_LABEL, Job, Pod
+
+NAMESPACE = "soak"
+QUOTAS = {"a": Quota(16, 8), "b": Quota(16, 8), "c": Quota(12, 0)}
+REFUSED_LABEL = "soak/refused"
+_AT_ONCE = 60
+# A cancelled pod is never bound: its user deletes it once it is let go. That costs the API server a third as much.
+_MIX = {"cancelled pod": 86, "pod": 6, "job": 2, "podgroup": 4, "group": 2}
+_NOBODY = "nobody"
+_RUN = "sandbox.sluice.dev/run-seconds"
+
+
+def fixtures():
+    preemption = {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"}
+    return [
+        *(make.node(f"node-{n}", cpu=256, memory="1Ti", pods=500) for n in range(4)),
+        make.flavor(),
+        make.priority_class("low", 0),
+        make.priority_class("high", 10),
+        *(
+            make.cluster_queue(
+                name,
+                spec={"cohortName": "all", "preemption": preemption},
+                cpu={"nominalQuota": quota.nominal, "borrowingLimit": quota.borrowing},
+            )
+            for name, quota in QUOTAS.items()
+        ),
+        *_namespace(NAMESPACE),
+        *refusing_policy(),
+    ]
+
+
+def refusing_policy():
+    """Someone else's rule, under which pods with the label keep their gates."""
+    api, kind = "admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy"
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods"]}
+    spec = {
+        "matchConstraints": {
+            "resourceRules": [rule],
+            "objectSelector": {"matchLabels": {REFUSED_LABEL: "true"}},
+        },
+        "validations": [{"expression": "has(object.spec.schedulingGates)", "message": "not on my cluster"}],
+    }
+    binding = {"policyName": "refuse", "validationActions": ["Deny"]}
+    return [
+        make.manifest(api, kind, "refuse", spec=spec),
+        make.manifest(api, f"{kind}Binding", "refuse", spec=binding),
+    ]
+
+
+def _namespace(name):
+    return [make.manifest("v1", "Namespace", name), *(make.local_queue(q, q, namespace=name) for q in QUOTAS)]
+
+
+def _path(obj):
+    root = "/api/v1" if obj["apiVersion"] == "v1" else f"/apis/{obj['apiVersion']}"
+    scope = f"/namespaces/{obj['metadata']['namespace']}" if "namespace" in obj["metadata"] else ""
+    return f"{root}{scope}/{obj['kind'].lower()}s"
+
+
+def _objects(item, kind, chance, namespace=NAMESPACE):
+    queue, priority = chance.choice(list(QUOTAS)), chance.choices(["low", "high"], [92, 8])[0]
+    labels, run = {QUEUE_LABEL: queue}, {_RUN: chance.choices(["0", "2"], [4, 1])[0]}
+    common = {
+        "queue": queue,
+        "priority": priority,
+        "namespace": namespace,
+        "cpu": chance.choice([1, 1, 2, 3]),
+    }
+    if kind == "cancelled pod":
+        return [make.pod(item, labels=labels, spec={"schedulerName": _NOBODY}, **common)]
+    if kind == "pod":
+        return [make.pod(item, labels=labels, annotations=run, **common)]
+    size = chance.choice([2, 2, 3])
+    if kind == "job":
+        job = make.job(item, pods=size, pod_annotations=run, spec={"backoffLimit": 1000}, **common)
+        job["spec"]["template"]["metadata"]["labels"] = labels
+        return [job]
+    labels[SIZE_LABEL], owners = str(size), []
+    if kind == "group":
+        labels["kueue.x-k8s.io/pod-group-name"] = item
+        run["kueue.x-k8s.io/pod-group-total-count"] = str(size)
+    else:
+        labels["scheduling.x-k8s.io/pod-group"] = item
+        spec = {"minMember": size, "scheduleTimeoutSeconds": 3600}  # the scheduler has outages too
+        queued = {make.QUEUE_LABEL: queue, make.PRIORITY_LABEL: priority}
+        api = "scheduling.x-k8s.io/v1alpha1"
+        owners = [make.manifest(api, "PodGroup", item, namespace=namespace, labels=queued, spec=spec)]
+    return [
+        *owners,
+        *(make.pod(f"{item}-{n}", labels=labels, annotations=run, **common) for n in range(size)),
+    ]
+
+
+class Traffic:
+    def __init__(self, http, history, seed):
+        self._http, self._history, self._seed = http, history, seed
+        self._numbers = itertools.count(900_000)  # for the work that faults submit
+        self.done = Counter()
+        self.excused = set()
+
+    async def run(self, count):
+        numbers = iter(range(count))
+
+        async def user():
+            for number in numbers:
+                chance = random.Random(f"{self._seed}/{number}")
+                [kind], item = chance.choices(list(_MIX), list(_MIX.values())), f"w{number:06}"
+                await self._see_through(item, _objects(item, kind, chance))
+                if kind == "group":  # a preempted group's Workload waits for replacement pods
+                    await self._delete(make.workload(item, namespace=NAMESPACE))
+                self.done[kind] += 1
+
+        await asyncio.gather(*(user() for _ in range(_AT_ONCE)))
+
+    async def _see_through(self, item, objects, meanwhile=None):
+        awaited = Job if objects[0]["kind"] == "Job" else Pod
+        cancelled = objects[0]["spec"].get("schedulerName") == _NOBODY
+        over, changed = set(), asyncio.Event()
+
+        def listen(change):
+            state = change.state
+            if isinstance(state, awaited) and (
+                change.gone or state.ended or getattr(state, "deleting", False)
+            ):
+                over.add(change.uid)
+                changed.set()
+            elif cancelled and isinstance(state, Pod) and not state.gated:
+                self.excused.add(item)
+                over.add(change.uid)
+                changed.set()
+
+        self._history.listeners[item] = listen
+        made = [await self._create(obj) for obj in objects]
+        uids = {obj["metadata"]["uid"] for obj in made if obj and obj["kind"] == awaited.__name__}
+        if meanwhile:
+            await meanwhile()
+        while not uids <= over:
+            changed.clear()
+            try:
+                await asyncio.wait_for(changed.wait(), 15)
+            except TimeoutError:  # it may have come and gone while the history had a gap
+                if not any([await self._get(obj) for obj in objects if obj["kind"] == awaited.__name__]):
+                    break
+        del self._history.listeners[item]
+        for obj in reversed(objects):
+            await self._delete(obj)
+
+    async def call(self, method, path, body=None, *, accept=(), **headers):
+        """Tries until it succeeds, as a patient user would. None for a status in `accept`."""
+        while True:
+            try:
+                async with self._http.request(method, path, json=body, headers=headers) as reply:
+                    if reply.status in accept:
+                        return None
+                    if reply.ok:
+                        return await reply.json()
+                    if reply.status in (400, 422):
+                        raise RuntimeError(f"{method} {path}: {await reply.text()}")
+            except (aiohttp.ClientError, TimeoutError):
+                pass
+            await asyncio.sleep(0.3)
+
+    async def _create(self, obj):
+        return await self.call("POST", _path(obj), obj, accept=[409]) or await self._get(obj)
+
+    async def _get(self, obj):
+        return await self.call("GET", f"{_path(obj)}/{obj['metadata']['name']}", accept=[404])
+
+    async def _delete(self, obj, **options):
+        options["propagationPolicy"] = "Background"
+        await self.call("DELETE", f"{_path(obj)}/{obj['metadata']['name']}", options, accept=[404])
+
+    def _extra(self, kind="pod", namespace=NAMESPACE):
+        item = f"w{next(self._numbers)}"
+        return item, _objects(item, kind, random.Random(f"{self._seed}/{item}"), namespace)
+
+    async def recreate(self):
+        item, [pod] = self._extra()
+        self.excused.add(item)
+        for pause in (0, 0.1, 1):
+            await self._create(pod)
+            await asyncio.sleep(pause)
+            await self._delete(pod, gracePeriodSeconds=0)
+        await self._see_through(item, [pod])
+
+    async def delete_namespace(self):
+        name = f"doomed-{next(self._numbers)}"
+        namespace, *queues = _namespace(name)
+        for obj in (namespace, *queues):
+            await self._create(obj)
+        for item, objects in [self._extra(kind, name) for kind in _MIX]:
+            self.excused.add(item)
+            for obj in objects:
+                await self._create(obj)
+        await self._delete(namespace)
+        while await self._get(namespace):  # noqa: ASYNC110
+            await asyncio.sleep(1)
+
+    async def refuse_patch(self):
+        item, [pod] = self._extra()
+        pod["metadata"]["labels"][REFUSED_LABEL] = "true"
+
+        async def relent():
+            await asyncio.sleep(8)
+            patch, media = {"metadata": {"labels": {REFUSED_LABEL: None}}}, "application/merge-patch+json"
+            await self.call("PATCH", f"{_path(pod)}/{item}", patch, accept=[404], **{"Content-Type": media})
+
+        await self._see_through(item, [pod], relent)
+
+    async def fill_resource_quota(self):
+        hard = {"hard": {"count/workloads.kueue.x-k8s.io": "0"}}
+        name = f"full-{next(self._numbers)}"
+        quota = make.manifest("v1", "ResourceQuota", name, namespace=NAMESPACE, spec=hard)
+        await self._create(quota)
+        await asyncio.sleep(1.5)
+        await self._delete(quota)

@@ -1,0 +1,29 @@
+import asyncio
+import time
+from types import SimpleNamespace
+
+import aiohttp
+import pytest
+from yarl import URL
+
+from sluice.api.resources import NODES, PODS
+from sluice.controller import streams
+from sluice.controller.mirror import Mirror
+from sluice.facts.records import Record
+
+
+def test_a_watch_that_fails_is_alive_and_one_that_does_nothing_is_stuck(monkeypatch, caplog):
+    followed = streams.Streams("https://cluster", Mirror({NODES: Record, PODS: Record}))
+    assert followed.stuck() == []
+
+    async def down(_):
+        raise aiohttp.ClientConnectionError("refused")
+
+    monkeypatch.setattr(streams, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 100))
+    for _ in range(3):
+        request = SimpleNamespace(url=URL("https://cluster/api/v1/pods?watch=true"))
+        with pytest.raises(aiohttp.ClientConnectionError):
+            asyncio.run(followed.intercept(request, down))
+
+    assert followed.stuck() == ["Node"]
+    assert caplog.messages == ["Cannot follow the cluster, and will keep trying: pods: refused"]
