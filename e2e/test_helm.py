@@ -6,6 +6,7 @@ import pytest
 
 from deploy.generate import ROOT
 from e2e.support.api import Api
+from e2e.support.applications import driver
 from e2e.support.builders import job, manifest, node, pod, queues
 from e2e.support.capacity import ATOMIC, answer, checked_queues, placeholders, provisioning_check, request
 from e2e.support.chart import Release
@@ -99,6 +100,7 @@ def test_the_chart_gives_the_operator_all_it_needs_through_install_upgrade_and_u
     plane, cluster, release
 ):
     values = {"verbose": True, "config": {"resources": {"excludeResourcePrefixes": ["example.com/"]}}}
+    values["config"]["sluice"] = {"applications": {"enabled": True}}
     release.helm("install", values)
     await_crds(cluster)
     eventually(lambda: cluster.list("Pod", namespace=release.namespace))  # past Pod Security
@@ -110,6 +112,13 @@ def test_the_chart_gives_the_operator_all_it_needs_through_install_upgrade_and_u
     eventually(lambda: cluster.gated("excluded"), False)
     cluster.create(request("room", ATOMIC, 1))
     eventually(lambda: answer(cluster, "room")[0], "True")
+    cluster.create(driver("spark"))
+    eventually(lambda: cluster.get("BatchApplication/spark")["status"]["state"], "Running")
+    broken = manifest(
+        "v1", "ConfigMap", "yunikorn-configs", namespace=release.namespace, data={"queues.yaml": "["}
+    )
+    cluster.create(broken)
+    eventually(lambda: "line 1" in release.get("ConfigMap/sluice-queues")["data"]["problem"])
     assert release.get("Lease/sluice")["spec"]["holderIdentity"]
     before = filled_in(cluster, release)
     assert any(b"CERTIFICATE" in base64.b64decode(value) for value in before["certificate"].values())

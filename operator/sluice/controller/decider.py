@@ -11,6 +11,7 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.api.resources import (
+    BATCH_APPLICATIONS,
     KUEUE_GROUP,
     POD_GROUPS,
     POD_TEMPLATES,
@@ -21,6 +22,7 @@ from sluice.api.resources import (
     Resource,
 )
 from sluice.controller import catalog, nodes
+from sluice.controller.applications.reconciler import Applications
 from sluice.controller.catalog import Catalog
 from sluice.controller.cluster import Cluster
 from sluice.controller.events import Events
@@ -67,8 +69,11 @@ async def new_mirror(configuration: Configuration, client: Client) -> Mirror:
             logger.warning(
                 "PodGroups are off, since the cluster lacks their CRD: install it and restart Sluice"
             )
+    if tasks := configuration.sluice.applications.enabled:
+        await client.require(BATCH_APPLICATIONS)
+        owners.append(BATCH_APPLICATIONS)
     readers |= {owner: partial(kinds.owner_record, owner, configuration=configuration) for owner in owners}
-    return Mirror(readers | {PODS: partial(kinds.pod_record, gangs=POD_GROUPS in owners)})
+    return Mirror(readers | {PODS: partial(kinds.pod_record, gangs=POD_GROUPS in owners, tasks=tasks)})
 
 
 class Decider:
@@ -122,6 +127,17 @@ class Decider:
             model=fed.model,
             bookings=fed.bookings,
         )
+        self._applications = None
+        if configuration.sluice.applications.enabled:
+            self._applications = Applications(
+                configuration,
+                options.namespace,
+                client=client,
+                mirror=mirror,
+                catalog=self._catalog,
+                cluster=cluster,
+                events=self._events,
+            )
         tally = self._workloads.ledger.tally
         self._queues = Queues(
             self._settings,
@@ -142,6 +158,8 @@ class Decider:
 
     async def run(self) -> None:
         """The mirror must be synced."""
+        if self._applications:
+            await self._applications.load()
         await self._workloads.load()
         self._answering.load()
         self._registry.register(self._gauges)
@@ -157,6 +175,8 @@ class Decider:
                     self._catalog, lambda ns: self._queues.refresh(Key(ns, keys.DEFAULT))
                 )
             )
+            if self._applications:
+                tasks.create_task(self._applications.run())
             if decay := self._settings.usage_decay:
                 tasks.create_task(sample_usage(self._engine, decay.sampling_interval, self._workloads.wake))
             self.running = True

@@ -7,12 +7,15 @@ from dataclasses import dataclass
 
 from sluice.api import keys
 from sluice.api import resources as kinds
+from sluice.api.application import SCHEDULER, TASK, USER_INFO
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.api.provisioning import ATOMIC_SCALE_UP, CONSUMER_ANNOTATIONS, PLACEHOLDER_FOR
 from sluice.api.resources import Resource
 from sluice.controller.webhooks import giving_way
 from sluice.controller.webhooks.server import PROBE
+from sluice.controller.webhooks.submitters import TEMPLATES
+from sluice.facts.yunikorn import marks
 from sluice.integrations.kinds import enabled
 
 SERVICE = "sluice-webhook"
@@ -64,7 +67,9 @@ def mutating(
         exempt = {"matchConditions": [_not_a_placeholder(own_user)]} if labelled == "DoesNotExist" else {}
         return _hook(name, endpoint, "/mutate", "Fail", rules, **selection, **exempt)
 
-    hooks = [hook("queued", created + of_serving + updated, "Exists", namespaces)]
+    # Tasks come first: a namespace's default LocalQueue is not for pods that are meant for YuniKorn's queues.
+    hooks = _task_hooks(configuration, endpoint, namespaces, own_user)
+    hooks.append(hook("queued", created + of_serving + updated, "Exists", namespaces))
     if configuration.manage_jobs_without_queue_name:
         hooks.append(hook("unlabelled", created + of_serving, "DoesNotExist", namespaces))
     elif defaulted:
@@ -85,6 +90,68 @@ def _not_a_placeholder(own_user: str) -> Obj:
     return {
         "name": "not-a-placeholder",
         "expression": f"request.userInfo.username != {json.dumps(own_user)} || !{labelled}",
+    }
+
+
+def _task_hooks(
+    configuration: Configuration, endpoint: Endpoint, namespaces: Obj, own_user: str
+) -> list[Obj]:
+    settings = configuration.sluice.applications
+    if not settings.enabled:
+        return []
+    hooks = []
+
+    def add(name: str, rules: list[Obj], taken: str, rest: str, also: Obj) -> None:
+        """`taken` is what opts in anywhere. In the namespaces that are taken whole, `rest` does too."""
+        scopes = [(name, namespaces, taken)]
+        if (whole := settings.namespace_selector) is not None:
+            scopes.append((f"all-{name}", _both(namespaces, whole.wire()), f"!({taken}) && {rest}"))
+        for scope, where, expression in scopes:
+            conditions = [{"name": "for-yunikorn", "expression": expression}, also]
+            hooks.append(
+                _hook(
+                    scope,
+                    endpoint,
+                    "/tasks",
+                    "Fail",
+                    rules,
+                    namespaceSelector=where,
+                    matchConditions=conditions,
+                )
+            )
+
+    add("tasks", [_rule(kinds.PODS, "CREATE")], *_for_yunikorn("object"), _not_a_placeholder(own_user))
+    for index, steps in enumerate(dict.fromkeys(TEMPLATES.values())):
+        rules = [_rule(kind, "CREATE", "UPDATE") for kind, own in TEMPLATES.items() if own == steps]
+        path = ".?".join(steps)
+        changed = {
+            "name": "changed",
+            "expression": f"oldObject == null || object.?{path} != oldObject.?{path}",
+        }
+        # A template that names a user is checked before it opts in, or that name would be believed later.
+        named = (("annotations", USER_INFO), ("labels", marks.USERNAME))
+        add(f"task-templates-{index}", rules, *_for_yunikorn(f"object.?{path}", *named), changed)
+    return hooks
+
+
+def _for_yunikorn(pod: str, *more: tuple[str, str]) -> tuple[str, str]:
+    """In CEL: whether a pod opts in, and whether it is the default scheduler's."""
+
+    def marked(places: Sequence[tuple[str, str]]) -> str:
+        return " || ".join(f"{pod}.?metadata.?{part}[?{json.dumps(key)}].hasValue()" for part, key in places)
+
+    scheduler = f"{pod}.?spec.?schedulerName.orValue('{marks.DEFAULT_SCHEDULER}')"
+    plain = f"{scheduler} == '{marks.DEFAULT_SCHEDULER}'"
+    # Application labels alone do not take a pod away from a third scheduler.
+    always = marked((("labels", TASK), *more))
+    return f"{scheduler} == '{SCHEDULER}' || {always} || ({plain} && ({marked(marks.OPTING_IN)}))", plain
+
+
+def _both(selector: Obj, other: Obj) -> Obj:
+    for key, value in other.get("matchLabels", {}).items():
+        selector = _narrowed(selector, key, "In", value)
+    return selector | {
+        "matchExpressions": [*selector["matchExpressions"], *other.get("matchExpressions", ())]
     }
 
 

@@ -159,7 +159,7 @@ def _missing_flavor(status: Status) -> str | None:
 def _obey_queues(status: Status) -> bool:
     """Draining evicts. Any other stop, and a deleted queue, drop only reservations that have started nothing."""
     view, name = status.view, status.workload.spec.queue_name
-    if view.queue_name == model.UNQUEUED:
+    if view.queue_name == model.UNQUEUED or (view.job and view.job.application):
         return False
     entry = view.local_queue(name)
     queues = {
@@ -202,6 +202,8 @@ def _while_pending(status: Status, account: Account) -> None:
         if status.workload.spec.active:
             checks.while_pending(status)
             _requeue(status)
+        if view.preempts_from:
+            status.wake_at = min(view.preempts_from, status.wake_at or view.preempts_from)
 
 
 def _requeue(status: Status) -> None:

@@ -1,0 +1,41 @@
+# A driver that reserves room for its executor before it starts. Apply yunikorn-queues.yaml first.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: report-driver
+  labels:
+    applicationId: report
+    queue: root.spark
+  annotations:
+    yunikorn.apache.org/task-group-name: driver
+    yunikorn.apache.org/schedulingPolicyParameters: placeholderTimeoutInSeconds=600 gangSchedulingStyle=Hard
+    yunikorn.apache.org/task-groups: |
+      [{"name": "driver", "minMember": 1, "minResource": {"cpu": "1", "memory": "1Gi"}},
+       {"name": "executor", "minMember": 1, "minResource": {"cpu": "2", "memory": "2Gi"}}]
+spec:
+  schedulerName: yunikorn
+  restartPolicy: Never
+  containers:
+    - name: main
+      image: busybox:1.37
+      command: [sleep, "60"]
+      resources:
+        requests: {cpu: "1", memory: 1Gi}
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: report-executor
+  labels:
+    applicationId: report
+  annotations:
+    yunikorn.apache.org/task-group-name: executor
+spec:
+  schedulerName: yunikorn
+  restartPolicy: Never
+  containers:
+    - name: main
+      image: busybox:1.37
+      command: [sleep, "30"]
+      resources:
+        requests: {cpu: "2", memory: 2Gi}
