@@ -122,9 +122,24 @@ class Traffic:
                     await self._delete(make.workload(item, namespace=NAMESPACE))
                 self.done[kind] += 1
 
+        await self._crowd()
         await asyncio.gather(*(user() for _ in range(_AT_ONCE)))
 
-    async def _see_through(self, item, objects, meanwhile=None):
+    async def _crowd(self):
+        """Twice what one queue holds, and slow to leave, so that even a short run puts quota to the test."""
+        options = {
+            "queue": "c",
+            "namespace": NAMESPACE,
+            "labels": {QUEUE_LABEL: "c"},
+            "cpu": QUOTAS["c"].nominal // 3,
+        }
+        items = [f"w{800_000 + number}" for number in range(6)]
+        pods = [make.pod(item, spec={"schedulerName": _NOBODY}, **options) for item in items]
+        await asyncio.gather(
+            *(self._see_through(i, [pod], linger=3) for i, pod in zip(items, pods, strict=True))
+        )
+
+    async def _see_through(self, item, objects, meanwhile=None, linger=0):
         awaited = Job if objects[0]["kind"] == "Job" else Pod
         cancelled = objects[0]["spec"].get("schedulerName") == _NOBODY
         over, changed = set(), asyncio.Event()
@@ -154,6 +169,7 @@ class Traffic:
                 if not any([await self._get(obj) for obj in objects if obj["kind"] == awaited.__name__]):
                     break
         del self._history.listeners[item]
+        await asyncio.sleep(linger)
         for obj in reversed(objects):
             await self._delete(obj)
 
