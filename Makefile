@@ -3,7 +3,7 @@ WORKERS ?= 2
 IMAGE ?= sluice-operator:dev
 BIN := .venv/bin
 
-.PHONY: help demo sandbox test soak lint generate image e2e-kind
+.PHONY: help demo sandbox test soak bench lint generate image e2e-kind
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-10s%s\n", $$1, $$2}'
@@ -20,6 +20,9 @@ test: .venv/.installed-dev ## Run tests/ and e2e/
 soak: .venv/.installed ## Run 5,000 workloads through 100 faults, after proving the checker on a broken build
 	$(BIN)/python -m soak --broken --workloads 60 --faults 0 --patience 15
 	$(BIN)/python -m soak $(SOAK)
+
+bench: .venv/.installed ## Measure the operator and the engine, on an otherwise idle machine
+	for name in admission engine placement node_fit; do $(BIN)/python benchmarks/$$name.py || failed=1; done; exit $${failed:-0}
 
 lint: .venv/.installed-dev ## Check style, types and layers
 	$(BIN)/ruff check
