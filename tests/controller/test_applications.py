@@ -223,3 +223,30 @@ def test_a_removed_parent_drains_the_queues_that_rules_made_under_it():
     stage.submit(task("t2"), task("t3"), task("late", "late", "root.teams.x"))
     assert stage.released() == {"t1", "t2"}
     assert stage.status("late")["message"].endswith("queue root.teams.x is draining")
+
+
+@pytest.mark.parametrize(
+    ("victim", "preemptor", "delay", "runs"),
+    [
+        ({}, {}, "0s", "owed"),
+        ({"annotations": {Y + "allow-preemption": "false"}}, {}, "0s", "over"),
+        ({"spec": {"priorityClassName": "safe"}}, {}, "0s", "over"),
+        (
+            {"spec": {"priorityClassName": "safe"}, "annotations": {Y + "allow-preemption": "true"}},
+            {},
+            "0s",
+            "owed",
+        ),
+        ({}, {"spec": {"preemptionPolicy": "Never"}}, "0s", "over"),
+        ({}, {}, "876000h", "over"),
+    ],
+)
+def test_a_guarantee_is_taken_back_on_full_nodes_unless_a_mark_forbids_it(victim, preemptor, delay, runs):
+    owed = leaf("b", guaranteed=1, properties={"preemption.delay": delay})
+    stage = Stage(queues_yaml(leaf("a"), owed), nodes={"node": 1})
+    safe = {Y + "allow-preemption": "false"}
+    stage.show(builders.manifest("scheduling.k8s.io/v1", "PriorityClass", "safe", annotations=safe, value=0))
+    stage.submit(task("over", **victim))
+    stage.edit("over", {"spec": {"nodeName": "node"}})
+    stage.submit(task("owed", "two", "root.b", **preemptor))
+    assert stage.released() == {runs}
