@@ -87,7 +87,7 @@ def migrate(cluster, release, backups):
     flags = ["migrate", f"--backup-dir={backups}"]
     refused = cluster.sluice(*flags, "--apply", check=False)
     assert (refused.returncode, "Sluice is not installed" in refused.stderr) == (1, True)
-    release.helm("install")
+    release.helm("install", {"replicas": 1})
     plan = cluster.sluice(*flags).stdout
     assert all(words in plan for words in ("ray.io/rayjob", "Delete the APIService", "dry run"))
     assert not backups.exists()
@@ -95,13 +95,21 @@ def migrate(cluster, release, backups):
 
     # Sluice cannot start on these CRDs, so the first run gets only as far as upgrading them.
     stalled = cluster.sluice(*flags, "--apply", "--timeout=0", check=False)
-    assert "Sluice has not registered its webhooks" in stalled.stderr
-    assert cluster.get("MutatingWebhookConfiguration/kueue-mutating")
+    assert "Sluice has not started" in stalled.stderr
+    assert (
+        cluster.get("Deployment/kueue-controller-manager", namespace=kueue.NAMESPACE)["spec"]["replicas"] == 1
+    )
     [backup] = backups.iterdir()
     assert len(json.loads((backup / "objects.json").read_text())["items"]) == 10
     assert (backup / "config.yaml").read_text() == kueue.CONFIGURATION
     release.start_operator()
-    assert "Sluice has taken over" in cluster.sluice(*flags, "--apply").stdout
+    done = cluster.sluice(*flags, "--apply", "--timeout=100").stdout
+    assert (
+        done.index("Confine")
+        < done.index("Scale")
+        < done.index("register")
+        < done.index("Delete the Mutating")
+    )
     assert cluster.sluice(*flags, "--apply").stdout == "Nothing is left to do.\n"
     return backup
 

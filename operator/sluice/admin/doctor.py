@@ -171,7 +171,7 @@ class Doctor:
     async def _certificates(self) -> AsyncIterator[Finding]:
         if self._address is None:
             return
-        fix = f"empty the Secret {self._namespace}/sluice-webhook-cert and restart Sluice, which issues a new one"
+        fix = f"empty the Secret {self._namespace}/{survey.CERTIFICATE} and restart Sluice, which issues a new one"
         try:
             bundle = x509.load_pem_x509_certificates(base64.b64decode(self._address.get("caBundle", "")))
         except ValueError:

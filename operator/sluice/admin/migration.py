@@ -1,6 +1,7 @@
 """Takes a cluster over from Kueue. The steps follow from what is there now, so a rerun does what is left."""
 
 import asyncio
+import re
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import NamedTuple, Self, TypeVar
 
 from sluice.admin import backup, helm, survey, unsupported
 from sluice.admin.survey import API_SERVICES, SLUICE, Kueue, everything, name_of
-from sluice.api import cel, crds, policies
+from sluice.api import cel, crds, keys, policies
 from sluice.api import resources as kinds
 from sluice.api.base import Obj
 from sluice.api.resources import CRDS, KUEUE_GROUP, Resource
@@ -22,7 +23,8 @@ from sluice.kube.client import ApiError, Client
 PROTECTED = "sluice.dev/protected"  # a label on a CRD
 
 _Answer = TypeVar("_Answer")
-_POLL_EVERY = 0.25  # seconds
+_VERSION = kinds.WORKLOADS.version
+_POLL_EVERY, _CRD_DELAY = 0.25, 2.0  # seconds; the latter for every API server to take up a changed CRD
 _NO_CONVERSION = {"strategy": "None", "webhook": None}
 _OURS = {crd["metadata"]["name"]: crd for crd in crds.definitions() if crd["spec"]["group"] == KUEUE_GROUP}
 
@@ -40,22 +42,14 @@ class Migration:
     definitions: list[Obj]  # the CRDs of Kueue's group
     objects: dict[str, list[Obj]]  # by kind
     helm_secrets: list[Obj]
-    installed: bool  # Sluice is, though it may not have started
-    address: Obj | None
+    home: str | None  # the namespace of Sluice's Deployment
+    address: Obj | None  # of its conversion webhook, which it registers only once no Kueue runs
 
     @classmethod
     async def survey(cls, client: Client, patience: float) -> Self:
         kueue = await survey.find_kueue(client)
         definitions = [crd for crd in await everything(client, CRDS) if crd["spec"]["group"] == KUEUE_GROUP]
-        objects = {}
-        for resource in map(survey.stored_resource, definitions):
-            try:
-                objects[resource.kind] = await everything(client, resource)
-            except ApiError as error:
-                hint = "if their conversion webhook is down, start Kueue or restart Sluice"
-                raise UserError(
-                    f"cannot read the {resource.plural} to back them up ({hint}): {error}"
-                ) from error
+        objects = {crd["spec"]["names"]["kind"]: await _read(client, crd) for crd in definitions}
         secrets = [
             secret
             for namespace, name in sorted(kueue.releases | survey.releases_of(definitions))
@@ -63,16 +57,15 @@ class Migration:
                 client, kinds.SECRETS, namespace, labelSelector=f"owner=helm,name={name}"
             )
         ]
-        installed = await client.get(kinds.MUTATING_WEBHOOKS, "", SLUICE) is not None
+        deployments = await everything(client, kinds.DEPLOYMENTS, fieldSelector=f"metadata.name={SLUICE}")
+        home = deployments[0]["metadata"]["namespace"] if deployments else None
         address = await survey.sluice_address(client)
-        return cls(client, patience, kueue, definitions, objects, secrets, installed, address)
+        return cls(client, patience, kueue, definitions, objects, secrets, home, address)
 
     def unsupported(self) -> list[str]:
         return unsupported.in_use(self.objects)
 
     def obstacles(self) -> Iterator[str]:
-        if not self.installed:
-            yield "Sluice is not installed: install its chart first, which is safe beside Kueue"
         if not self.kueue.deployments and any(map(survey.held, self.kueue.leases)):
             yield "a Kueue holds its Lease, but its Deployment was not found: stop it yourself"
         for crd in self.definitions:
@@ -95,8 +88,8 @@ class Migration:
         return backup.save(parent, files)
 
     def steps(self) -> list[Step]:
-        """At no point between them is queued work unguarded, or a webhook left without its server."""
-        return [*self._protect(), *self._upgrade(), *self._retire(), *self._convert()]
+        """Kueue works until Sluice is ready to, and queued work is held or refused throughout."""
+        return [*self._protect(), *self._prepare(), *self._hand_over(), *self._clear(), *self._convert()]
 
     def _protect(self) -> Iterator[Step]:
         bare = [crd for crd in self.definitions if not helm.KEEP.items() <= annotations_of(crd).items()]
@@ -118,52 +111,77 @@ class Migration:
             patch = {"metadata": {"annotations": helm.KEEP, "labels": labels}}
             await self.client.patch(CRDS, "", name_of(crd), patch)
 
-    def _upgrade(self) -> Iterator[Step]:
-        live = {name_of(crd): crd for crd in self.definitions}
-        outdated = [
-            crd
-            for name, crd in _OURS.items()
-            if name not in live or survey.stored_resource(live[name]).version != kinds.WORKLOADS.version
-        ]
-        if outdated:
-            yield Step(
-                f"Bring {len(outdated)} CRDs to {kinds.WORKLOADS.version}", partial(self._define, outdated)
-            )
-        if outdated or self.address is None:
-            yield Step("Wait for Sluice to register its webhooks", self._await_sluice)
+    def _prepare(self) -> Iterator[Step]:
+        served = {
+            name_of(crd): [v["name"] for v in crd["spec"]["versions"] if v["served"]]
+            for crd in self.definitions
+        }
+        if outdated := [crd for name, crd in _OURS.items() if _VERSION not in served.get(name, ())]:
+            yield Step(f"Add {_VERSION} to {len(outdated)} CRDs", partial(self._define, outdated))
+        if self.home and self.address is None:
+            complaint = "Sluice has not started, so Kueue runs on: see Sluice's log"
+            yield Step("Wait for Sluice to stand by", partial(self._until, self._standing_by, complaint))
 
     async def _define(self, definitions: list[Obj]) -> None:
+        """The stored version stays for now, so that Kueue needs no conversion."""
         for crd in definitions:
-            name = name_of(crd)
-            if await self.client.get(CRDS, "", name) is None:
-                await self.client.create(
-                    CRDS, crd | {"metadata": crd["metadata"] | {"annotations": helm.KEEP}}
-                )
+            if (live := await self.client.get(CRDS, "", name_of(crd))) is None:
+                metadata = crd["metadata"] | {"annotations": helm.KEEP}
+                await self.client.create(CRDS, crd | {"metadata": metadata})
                 continue
-            spec = {"conversion": _NO_CONVERSION} | crd["spec"]
-            if name in crds.CONVERTED and self.address:
-                spec["conversion"] = _conversion(self.address)
-            await self.client.patch(CRDS, "", name, {"spec": spec})
+            stored = survey.stored_resource(live).version
+            versions = [entry | {"storage": entry["name"] == stored} for entry in crd["spec"]["versions"]]
+            spec = {"conversion": _NO_CONVERSION} | crd["spec"] | {"versions": versions}
+            await self.client.patch(CRDS, "", name_of(crd), {"spec": spec})
+
+    async def _standing_by(self) -> bool | None:
+        assert self.home
+        deployment = await self.client.get(kinds.DEPLOYMENTS, self.home, SLUICE) or {}
+        secret = await self.client.get(kinds.SECRETS, self.home, survey.CERTIFICATE) or {}
+        return True if deployment.get("status", {}).get("readyReplicas") and secret.get("data") else None
 
     async def _await_sluice(self) -> Obj:
         advice = "Sluice has not registered its webhooks: see its log, and `sluice doctor`"
         return await self._until(partial(survey.sluice_address, self.client), advice)
 
-    def _retire(self) -> Iterator[Step]:
+    def _hand_over(self) -> Iterator[Step]:
         kueue = self.kueue
-        for resource, obj in (*kueue.webhooks, *((API_SERVICES, service) for service in kueue.api_services)):
-            yield Step(f"Delete the {resource.kind} {name_of(obj)}", partial(self._delete, resource, obj))
         running = [
             d for d in kueue.deployments if d["spec"].get("replicas", 1) or d["status"].get("replicas")
         ]
+        if kueue.webhooks and not self._queues_unlabelled_work():
+            yield Step("Confine Kueue's webhooks to work that names a queue", self._confine)
         for deployment in running:
             words = f"Scale the Deployment {name_of(deployment)} to zero, and wait for its pods to go"
             yield Step(words, partial(self._stop, deployment))
-        # While it runs, Kueue puts its own certificate back into the CRDs.
-        if running or any(self._conversion_patch(crd, self.address) for crd in self.definitions):
-            yield Step("Point the CRDs' conversion at Sluice", self._point_conversion)
         for lease in kueue.leases:
             yield Step(f"Delete the Lease {name_of(lease)}", partial(self._delete, kinds.LEASES, lease))
+        if self.address is None:
+            yield Step("Wait for Sluice to register its webhooks", self._await_sluice)
+
+    def _queues_unlabelled_work(self) -> bool:
+        always = any(
+            re.search(r"^manageJobsWithoutQueueName: *true", t, re.M) for t in self.kueue.configurations
+        )
+        return always or any(
+            q["metadata"]["name"] == keys.DEFAULT for q in self.objects.get("LocalQueue", ())
+        )
+
+    async def _confine(self) -> None:
+        """They outlive Kueue by a moment, in which they would refuse nearly every pod."""
+        queued = {"objectSelector": {"matchExpressions": [{"key": keys.QUEUE, "operator": "Exists"}]}}
+        for resource, name in ((resource, name_of(obj)) for resource, obj in self.kueue.webhooks):
+            if live := await self.client.get(resource, "", name):
+                await self.client.patch(
+                    resource, "", name, {"webhooks": [h | queued for h in live["webhooks"]]}
+                )
+
+    def _clear(self) -> Iterator[Step]:
+        kueue = self.kueue
+        for resource, obj in (*kueue.webhooks, *((API_SERVICES, service) for service in kueue.api_services)):
+            yield Step(f"Delete the {resource.kind} {name_of(obj)}", partial(self._delete, resource, obj))
+        if any(self._conversion_patch(crd, self.address) for crd in self.definitions):
+            yield Step("Point the CRDs' conversion at Sluice", self._point_conversion)
 
     async def _delete(self, resource: Resource, obj: Obj) -> None:
         try:
@@ -207,13 +225,19 @@ class Migration:
 
     def _convert(self) -> Iterator[Step]:
         """What stays in the old version can be read only while a conversion webhook runs."""
-        for crd in self.definitions:
-            ours = _OURS.get(name_of(crd))
-            if ours and crd["status"]["storedVersions"] != [
-                (resource := survey.stored_resource(ours)).version
-            ]:
-                words = f"Store the {resource.plural} as {resource.version}"
-                yield Step(words, partial(self._rewrite, name_of(crd), resource))
+        old = [
+            c for c in self.definitions if name_of(c) in _OURS and c["status"]["storedVersions"] != [_VERSION]
+        ]
+        if old:
+            words = f"Store the objects of {len(old)} CRDs as {_VERSION}"
+            yield Step(words, partial(self._store, [_OURS[name_of(crd)] for crd in old]))
+
+    async def _store(self, definitions: list[Obj]) -> None:
+        for crd in definitions:
+            await self.client.patch(CRDS, "", name_of(crd), {"spec": {"versions": crd["spec"]["versions"]}})
+        await asyncio.sleep(_CRD_DELAY)
+        for crd in definitions:
+            await self._rewrite(name_of(crd), survey.stored_resource(crd))
 
     async def _rewrite(self, crd: str, resource: Resource) -> None:
         complaint = f"the {resource.plural} cannot be converted: see `sluice doctor`"
@@ -240,6 +264,15 @@ class Migration:
             if time.monotonic() > deadline:
                 raise UserError(f"after {self.patience:g} s, {complaint}")
             await asyncio.sleep(_POLL_EVERY)
+
+
+async def _read(client: Client, crd: Obj) -> list[Obj]:
+    resource = survey.stored_resource(crd)
+    try:
+        return await everything(client, resource)
+    except ApiError as error:
+        hint = "if their conversion webhook is down, start Kueue or restart Sluice"
+        raise UserError(f"cannot read the {resource.plural} to back them up ({hint}): {error}") from error
 
 
 def _conversion(address: Obj) -> Obj:

@@ -12,6 +12,7 @@ from sluice.facts.records import annotations_of, labels_of
 from sluice.kube.client import Client
 
 SLUICE = "sluice"  # the name of its Deployment, its Lease and its webhook configurations
+CERTIFICATE = "sluice-webhook-cert"  # a Secret
 API_SERVICES = Resource("apiregistration.k8s.io", "v1", "APIService", "apiservices", False)
 CONFIG_MAPS = Resource("", "v1", "ConfigMap", "configmaps")
 WEBHOOKS = (kinds.MUTATING_WEBHOOKS, kinds.VALIDATING_WEBHOOKS)

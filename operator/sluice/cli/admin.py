@@ -44,6 +44,10 @@ def migrate(
         bool,
         typer.Option("--allow-unsupported", help="Go on although features that Sluice lacks are in use."),
     ] = False,
+    local: Annotated[
+        bool,
+        typer.Option("--local", help="Sluice runs outside the cluster, so do not look for its Deployment."),
+    ] = False,
     timeout: Annotated[
         float, typer.Option(min=0, help="Seconds to wait for Kueue to stop or Sluice to start.")
     ] = 600,
@@ -59,6 +63,8 @@ def migrate(
             print("Nothing is left to do.")
             return
         obstacles = _describe(migration, allow_unsupported)
+        if not (migration.home or migration.address or local):
+            obstacles.append("Sluice is not installed: install its chart first, which is safe beside Kueue")
         if apply and not obstacles:
             print(f"Saved a backup in {migration.save(backup_dir)}")
         for number, step in enumerate(steps, 1):
