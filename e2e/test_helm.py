@@ -1,6 +1,8 @@
 """Installing Sluice as users do, each time on a control plane of its own."""
 
 import base64
+import http.client
+import ssl
 
 import pytest
 
@@ -11,11 +13,12 @@ from e2e.support.builders import job, manifest, node, pod, queues
 from e2e.support.capacity import ATOMIC, answer, checked_queues, placeholders, provisioning_check, request
 from e2e.support.chart import Release
 from e2e.support.cluster import Cluster, condition, is_true
+from e2e.support.tenant import token_of
 from e2e.support.waits import eventually, holds
 from sluice.api import crds
 from sluice.kube.client import ApiError
 from sluice.sandbox.controlplane import ControlPlane
-from sluice.sandbox.processes import Supervisor
+from sluice.sandbox.processes import LOOPBACK, Supervisor
 
 pytestmark = pytest.mark.sandbox
 
@@ -140,6 +143,26 @@ def test_the_chart_gives_the_operator_all_it_needs_through_install_upgrade_and_u
 
     release.helm("install")
     assert [crd_specs(cluster)[name]["conversion"] for name in crds.CONVERTED] == before["conversion"]
+
+
+def test_secure_metrics_are_for_those_with_the_readers_role(cluster, release):
+    release.helm("install", {"metrics": {"secure": True}})
+    await_crds(cluster)
+    flags = dict(str(arg).split("=", 1) for arg in release.start_operator().process.args if "=" in str(arg))
+    authority = base64.b64decode(release.get("Secret/sluice-webhook-cert")["data"]["ca.crt"]).decode()
+    tls = ssl.create_default_context(cadata=authority)
+
+    def scrape(token):
+        connection = http.client.HTTPSConnection(LOOPBACK, int(flags["--metrics-port"]), context=tls)
+        connection.request("GET", "/metrics", headers={"Authorization": f"Bearer {token}"} if token else {})
+        with connection.getresponse() as reply:
+            return reply.status, b"kueue_build_info" in reply.read()
+
+    token = token_of(cluster, "default")
+    assert [scrape(given) for given in ("", "nonsense", token)] == [(401, False), (401, False), (403, False)]
+    account = f"--serviceaccount={cluster.namespace}:default"
+    cluster.kubectl("create", "clusterrolebinding", "reader", "--clusterrole=sluice-metrics-reader", account)
+    eventually(lambda: scrape(token), (200, True))
 
 
 def test_crds_that_were_there_before_are_upgraded_unless_they_are_another_projects(cluster, release):

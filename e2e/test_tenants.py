@@ -163,6 +163,10 @@ def test_forged_marks_and_owners_are_refused_or_queued(cluster, tenant):
     )
     for ref in ("Pod/owned", "Pod/premarked", "Pod/follower", "PodGroup/gang"):
         await_waiting(cluster, ref, FULL)
+    for ref in ("Pod/prebuilt", "Pod/grouped"):
+        eventually(
+            lambda ref=ref: "WorkloadNameConflict" in {event["reason"] for event in cluster.events(ref)}
+        )
     assert released(cluster) == {member["metadata"]["name"]}
 
 

@@ -23,6 +23,17 @@ ports:
   metrics: 8080
   health: 8081
 
+metrics:
+  # Over TLS, to accounts that are bound to the ClusterRole sluice-metrics-reader.
+  secure: false
+  # These two need the Prometheus Operator.
+  serviceMonitor: false
+  alerts: false
+  # A ConfigMap for Grafana's sidecar.
+  dashboard: false
+  # Put on those three, for your Prometheus to select them by.
+  labels: {}
+
 resources:
   requests:
     cpu: 500m

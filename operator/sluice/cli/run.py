@@ -21,6 +21,9 @@ def run(
         int | None, typer.Option(min=0, max=65535, help="Serves /healthz and /readyz.")
     ] = None,
     metrics_port: Annotated[int | None, typer.Option(min=0, max=65535, help="Serves /metrics.")] = None,
+    metrics_secure: Annotated[
+        bool, typer.Option("--metrics-secure", help="Serve /metrics over TLS, to those who may get it.")
+    ] = False,
     webhook_port: Annotated[int | None, typer.Option(min=0, max=65535, help="Serves the webhooks.")] = None,
     webhook_url: Annotated[
         str | None, typer.Option(help="Where the API server reaches the webhooks, if not by their Service.")
@@ -49,6 +52,7 @@ def run(
         namespace=namespace,
         health_port=health_port,
         metrics_port=metrics_port,
+        secure_metrics=metrics_secure,
         webhook_port=webhook_port,
         webhook_url=webhook_url,
         upgraded_crds=upgrade_crd or (),

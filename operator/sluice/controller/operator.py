@@ -18,6 +18,7 @@ from sluice.api.resources import POD_GROUPS
 from sluice.controller import servers
 from sluice.controller.decider import new_mirror
 from sluice.controller.leadership import Leadership
+from sluice.controller.metrics.access import authorized
 from sluice.controller.metrics.gauges import BuildInfo
 from sluice.controller.mirror import Mirror
 from sluice.controller.options import LOOPBACK, Options
@@ -32,6 +33,7 @@ from sluice.controller.webhooks.registration import Registration
 from sluice.errors import UserError
 from sluice.kube.client import ApiError, Client, patiently
 from sluice.kube.credentials import Credentials
+from sluice.kube.reviews import Reviews
 
 logger = logging.getLogger(__name__)
 
@@ -104,7 +106,11 @@ class _Operator:
             probes = servers.health(self._configuration.health, self._unready, self._unwell)
             await stack.enter_async_context(servers.serve("probes", probes, address))
         if address := options.metrics:
-            await stack.enter_async_context(servers.serve("metrics", servers.metrics(registry), address))
+            app, tls = servers.metrics(registry), None
+            if options.secure_metrics:
+                app.middlewares.append(authorized(Reviews(self._client)))
+                tls = self._identity.context
+            await stack.enter_async_context(servers.serve("metrics", app, address, tls))
         # Kopf goes last, since it takes with it every task that began after it did.
         await first(self._watches.run(), self._serve())
         logger.info("Stopped")

@@ -21,6 +21,7 @@ class Options:
     namespace: str
     health: Address | None
     metrics: Address | None
+    secure_metrics: bool
     webhook: Address
     webhook_url: str | None
     upgraded_crds: Sequence[str]
@@ -36,6 +37,7 @@ class Options:
         metrics_port: int | None,
         webhook_port: int | None,
         webhook_url: str | None,
+        secure_metrics: bool = False,
         upgraded_crds: Sequence[str] = (),
     ) -> Self:
         host = LOOPBACK if local else None
@@ -53,6 +55,7 @@ class Options:
             namespace=namespace or configuration.namespace or mounted or "sluice-system",
             health=_address(configuration.health.health_probe_bind_address, health_port, host),
             metrics=_address(configuration.metrics.bind_address, metrics_port, host),
+            secure_metrics=secure_metrics,
             webhook=(host or configuration.webhook.host or None, webhook_port),
             webhook_url=webhook_url and webhook_url.rstrip("/"),
             upgraded_crds=upgraded_crds,

@@ -54,6 +54,9 @@ spec:
             - --upgrade-crd={{ $crd.metadata.name }}
             {{- end }}
             {{- end }}
+            {{- if .Values.metrics.secure }}
+            - --metrics-secure
+            {{- end }}
             {{- if .Values.verbose }}
             - --verbose
             {{- end }}

@@ -169,7 +169,7 @@ class Planner:
         if (finished := view.holding(FINISHED)) and finished.reason in ("Succeeded", "Failed"):
             served = {owner.uid for owner in workload.metadata.owner_references}
             message = f"Workload {view.key.name} has finished: delete its pods, or use another name"
-        members = bool(job and not finished and job.record not in view.work.pods)
+        members = bool(job and not (finished or job.suspendable) and job.record not in view.work.pods)
         waiting = [
             pod for pod in view.work.pods if pod.waits and pod.managed and not members and not pod.gang
         ]
