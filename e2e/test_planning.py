@@ -7,10 +7,9 @@ import yaml
 
 from e2e.support import builders as make
 from e2e.support.admission import await_waiting, released
+from e2e.support.tenant import tenant_of
 from e2e.support.waits import eventually
 from sluice.kube.client import ApiError
-
-RBAC = "rbac.authorization.k8s.io"
 
 
 def limit(seconds):
@@ -26,27 +25,6 @@ def explain(cluster, *args, stdin=""):
     return json.loads(
         cluster.sluice("explain", *args, "-n", cluster.namespace, "-o", "json", stdin=stdin).stdout
     )
-
-
-def tenant_kubeconfig(cluster, path):
-    """Of a ServiceAccount that may read its own namespace."""
-    rules = [
-        {"apiGroups": ["", "kueue.x-k8s.io"], "resources": ["pods", "workloads"], "verbs": ["get", "list"]}
-    ]
-    subjects = [{"kind": "ServiceAccount", "name": "tenant", "namespace": cluster.namespace}]
-    role = {"apiGroup": RBAC, "kind": "Role", "name": "tenant"}
-    cluster.create(
-        make.manifest("v1", "ServiceAccount", "tenant"),
-        make.manifest(f"{RBAC}/v1", "Role", "tenant", rules=rules),
-        make.manifest(f"{RBAC}/v1", "RoleBinding", "tenant", subjects=subjects, roleRef=role),
-    )
-    token = cluster.api.request(
-        "POST", f"/api/v1/namespaces/{cluster.namespace}/serviceaccounts/tenant/token", {}
-    )
-    config = json.loads(cluster.kubectl("config", "view", "--minify", "--flatten", "-o", "json").stdout)
-    config["users"][0]["user"] = {"token": token["status"]["token"]}
-    path.write_text(json.dumps(config))
-    return str(path)
 
 
 def test_a_blocked_head_is_reserved_for_explained_and_recorded(cluster, tmp_path):
@@ -72,7 +50,8 @@ def test_a_blocked_head_is_reserved_for_explained_and_recorded(cluster, tmp_path
     assert (huge["reason"], huge["canNeverFit"], huge["startsInSeconds"]) == ("ExceedsMaxQuota", True, None)
     assert free["state"] == "NotQueued" and cluster.list("Job") == [] and len(cluster.list("Workload")) == 4
 
-    own = explain(cluster, "pod/big", "--kubeconfig", tenant_kubeconfig(cluster, tmp_path / "kubeconfig"))
+    with tenant_of(cluster, tmp_path) as tenant:
+        own = explain(tenant, "pod/big")
     assert (own["reason"], own["position"], own["holders"]) == ("WaitingForQuota", None, [])
     assert "only what its own namespace holds" in own["notes"][0]
 

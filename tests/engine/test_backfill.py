@@ -1,16 +1,18 @@
 """Who may pass a blocked head, and that the head never pays for it."""
 
+import random
 from dataclasses import replace
+from itertools import islice
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sluice.engine.model import Flavor, PodSet, Settings, Timing, Workload
+from sluice.engine.model import Ageing, Flavor, PodSet, Settings, Timing, Workload
 from sluice.engine.nodes import Node, Occupant
 from sluice.engine.shape import PodShape
-from sluice.engine.timing.playback import Playback, Started
-from tests.engine.builders import World, key, queue
+from sluice.engine.timing.playback import Playback, Started, Stopped
+from tests.engine.builders import FAIR, World, key, queue
 
 BACKFILL = Timing(backfill=True)
 
@@ -177,3 +179,35 @@ def test_the_head_never_starts_later_than_its_reservation(kind, jobs):
                 promised[workload.key] = min(start, promised.get(workload.key, start))
     assert len(started) == len(arrivals)
     assert {name: start for name, start in promised.items() if started[name] > start} == {}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_with_preemption_ageing_and_several_heads_all_work_ends(seed):
+    rng = random.Random(seed)
+    queues = [
+        queue(
+            name,
+            rng.randint(2, 5),
+            "c",
+            rng.choice(["Never", "LowerPriority"]),
+            rng.choice(["Never", "LowerPriority", "Any"]),
+            timing=Timing(
+                backfill=name == "a" or rng.random() < 0.5,
+                min_run=rng.choice([0, 5]),
+                ageing=rng.choice([None, Ageing(7, 1, 3)]),
+            ),
+        )
+        for name in "abc"
+    ]
+    rules = replace(FAIR if seed % 3 == 0 else Settings(), virtual=True)
+    world = on_nodes(*queues, settings=rules) if seed % 2 else World(*queues, settings=rules)
+    arrivals = []
+    for index in range(40):
+        where, sets = rng.choice("abc"), pods(rng.randint(1, 2), rng.randint(1, 3))
+        workload = Workload(key(str(index)), str(index), where, where, sets, rng.randint(0, 2), index, index)
+        arrivals.append(replace(workload, run_limit=rng.choice([None, 20, 40])))
+    events = islice(
+        Playback(world.engine, 0, lambda workload: 10 + workload.sequence % 7).play(arrivals), 999
+    )
+    ended = [event.workload.key for event in events if isinstance(event, Stopped) and not event.preemptor]
+    assert sorted(ended) == sorted(workload.key for workload in arrivals)

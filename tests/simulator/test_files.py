@@ -24,6 +24,7 @@ SWF = "; Version: 2\n1 0 -1 90 3 {0}\n\n2 30 -1 1800 2 {0}\n".format(" ".join(["
         ("submit,runtime,pods,cpu\n0,90,3,1\nsubmit,runtime,pods,cpu\n30,1800,4,0.5\n", ()),
         ("a,b,c\n0,1.5,3000\n30000,30,2000\n", ("submit=A:ms", "runtime=b:min", "cpu=c:m")),
         ("at,runtime,cpu\n2/3/26 9:00:00,90,3\n2/3/26 9:00:30,1800,2\n", ("submit=at:%d/%m/%y %H:%M:%S",)),
+        ("name,submit,runtime,cpu\na,0,90,3\nb,30,1800,2\nTotal,30,1890,5\n", ()),
         (SWF, ()),
     ],
 )
@@ -39,6 +40,7 @@ def test_what_a_trace_does_not_know_is_skipped_and_counted(runs):
     report = runs.report(gzip.compress(text.encode()), suffix=".swf.gz")
     assert (report["jobs"], sorted(report["skipped"].values())) == (2, [1, 1, 1])
     assert runs.report(text, "--default-runtime=1m", suffix=".swf")["jobs"] == 3
+    assert "default: pods in 1" in runs.text("submit,runtime,cpu,pods\n0,1,1,N/A\n")
     assert "Skipped 1 job: no processors" in runs.text(text, suffix=".swf")
 
 
@@ -50,6 +52,8 @@ def test_what_a_trace_does_not_know_is_skipped_and_counted(runs):
         ("when,runtime,cpu\n0,1,1\n", (), "cannot find the submit time"),
         (PLAIN + "01/02/2026,1,1\n", (), "line 4: submit '01/02/2026' is neither a number nor a date"),
         (PLAIN + '0,"1,234",1\n', (), "line 4: runtime '1,234' has a comma that may mark"),
+        ("submit;runtime;cpu\n0;1.800;2\n", (), "line 2: runtime '1.800' has a point that may mark"),
+        ("submit,runtime,cpu\n46083.375,1,1\n", (), "may hold a spreadsheet's day numbers"),
         (PLAIN + "0,1,lots\n", (), "line 4: cpu 'lots' is not an amount"),
         (PLAIN + "0,1,5,1\n", (), "line 4: has 4 cells, but the header has 3"),
         ("submit,runtime,cpu,CPU\n0,1,1,2\n", (), "two columns are 'cpu'"),

@@ -43,13 +43,27 @@ def read_jobs(path: Path, text: str, columns: Mapping[str, str]) -> Trace:
         raise table.lacks("the run time: name it with --column runtime=HEADER, or end=HEADER")
     if not any(map(is_resource, table.columns)):
         raise table.lacks("any resource: name one with --column cpu=HEADER")
-    trace = Trace(notes=[table.summary("unused")])
+    trace = Trace()
     for _ in table:
         if isinstance(job := _job(table), str):
             trace.skipped[job] += 1
         else:
             trace.jobs.append(job)
+    trace.notes.append(table.summary("unused"))
+    column = table.columns["submit"]
+    if not column.unit and _are_day_numbers([job.submit for job in trace.jobs]):
+        choice = f"--column 'submit={column.header}"
+        raise UserError(
+            f"{path}: {column.header} may hold a spreadsheet's day numbers: give {choice}:d', or :s"
+        )
     return trace
+
+
+def _are_day_numbers(times: list[float]) -> bool:
+    """Spreadsheets count days from 1900, so this century's dates would pass for half a day of seconds."""
+    return any(time % 1 for time in times) and 36526 <= min(times) <= max(times) < min(
+        73051, min(times) + 3660
+    )
 
 
 def _job(table: Table) -> Job | str:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -20,6 +21,9 @@ RESOURCE_NAMES = {
     "memory": "memory mem ram reqmem",
     GPU: "gpu gpus num_gpu num_gpus ngpus gpu_num gpu_count",
 }
+_TOTALS = ("total", "totals", "grand total", "sum")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")  # 1.200, where the decimal mark is a comma
+_DECIMAL_POINT = re.compile(r"[0-9]\.(?:[0-9]{1,2}|[0-9]{4,})(?![0-9.])|\b0\.[0-9]")
 T = TypeVar("T")
 
 
@@ -45,6 +49,8 @@ class Table:
         self._header_line, self.headers = self._find_header()
         self.columns = self._match(self.headers)
         self._check_columns()
+        self._points_in_doubt = self._delimiter == ";" and not _DECIMAL_POINT.search(text)
+        self._blanks = Counter[str]()  # by header, the amounts and counts that are not given
 
     def _rows(self, delimiter: str) -> Iterator[tuple[int, list[str]]]:
         reader = csv.reader(io.StringIO(self._text, newline=""), delimiter=delimiter, skipinitialspace=True)
@@ -109,11 +115,13 @@ class Table:
         return UserError(f"{self.path}: cannot find {what}. Line {self._header_line} has: {found}")
 
     def __iter__(self) -> Iterator[None]:
-        """Steps through the rows, for `read`. A header that is repeated, as in joined files, is passed over."""
+        """Steps through the rows, for `read`. Totals and repeated headers are left out."""
         width = max((column.at for column in self.columns.values()), default=0) + 1
         for line, row in self._rows(self._delimiter):
             self.line, self._row = line, row
             if self.line <= self._header_line or self._row == self.headers or self._row[0].startswith("#"):
+                continue
+            if self._row[0].lower().rstrip(":") in _TOTALS:
                 continue
             if len(self._row) < width and sum(map(bool, self._row)) == 1:
                 raise UserError(
@@ -133,10 +141,15 @@ class Table:
         if (column := self.columns.get(field)) is None:
             return None
         try:
-            return parse(self.text(field), column.unit)
+            if self._points_in_doubt and _GROUPED.fullmatch(self.text(field)):
+                raise ValueError("has a point that may mark decimals or thousands: write it without one")
+            value = parse(self.text(field), column.unit)
         except ValueError as error:
             cell = f"{column.header} {self.text(field)[:40]!r}"
             raise UserError(f"{self.path}: line {self.line}: {cell} {error}") from None
+        if value is None and (is_resource(field) or field in ("pods", "count")):
+            self._blanks[column.header] += 1
+        return value
 
     def amounts(self) -> dict[str, int]:
         found = {field: self._amount(field) for field in self.columns if is_resource(field)}
@@ -156,7 +169,13 @@ class Table:
             f"{field}={c.header}{f':{c.unit}' * bool(c.unit)}" for field, c in self.columns.items()
         )
         spare = ", ".join(self.headers[at] for at in self._spare())
-        return f"{self.path.name}: read {used}" + f"; {fate_of_others}: {spare}" * bool(spare)
+        blanks = ", ".join(f"{header} in {count:,}" for header, count in self._blanks.items())
+        parts = {
+            "read": used,
+            f"{fate_of_others}:": spare,
+            "rows with no value, so 0 or the default:": blanks,
+        }
+        return f"{self.path.name}: " + "; ".join(f"{label} {part}" for label, part in parts.items() if part)
 
     def _spare(self) -> list[int]:
         taken = {column.at for column in self.columns.values()}
