@@ -83,11 +83,12 @@ class Replica:
                 if error.status != 403:
                     raise
                 forbidden.append(resource)
-        if self._hierarchy and not await self._take_hierarchy(client, self._hierarchy):
-            forbidden.append(CONFIG_MAPS)
-        return forbidden
+        return forbidden if await self.take_hierarchy(client) else [*forbidden, CONFIG_MAPS]
 
-    async def _take_hierarchy(self, client: Client, hierarchy: Hierarchy) -> bool:
+    async def take_hierarchy(self, client: Client) -> bool:
+        """Reads YuniKorn's queues, if they are on. False if the caller may not."""
+        if (hierarchy := self._hierarchy) is None:
+            return True
         own = self.configuration.namespace or OWN_NAMESPACE
         namespace = self.configuration.sluice.applications.config_namespace or own
         # Neither the source nor its Events are run, so they only read.

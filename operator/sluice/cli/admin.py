@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
+from sluice.cli.connection import Context, Kubeconfig
 from sluice.errors import UserError
 
 if TYPE_CHECKING:
@@ -24,14 +25,16 @@ class Output(StrEnum):
     JSON = "json"
 
 
-def _connected(work: Callable[["Client"], Awaitable[_Result]]) -> _Result:
+def _connected(
+    work: Callable[["Client"], Awaitable[_Result]], kubeconfig: Kubeconfig, context: Context
+) -> _Result:
     import asyncio
 
     from sluice.kube.client import Client
     from sluice.kube.credentials import Credentials
 
     async def run() -> _Result:
-        async with Client(Credentials()) as client:
+        async with Client(Credentials(kubeconfig, context)) as client:
             return await work(client)
 
     return asyncio.run(run())
@@ -51,6 +54,8 @@ def migrate(
     timeout: Annotated[
         float, typer.Option(min=0, help="Seconds to wait for Kueue to stop or Sluice to start.")
     ] = 600,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
 ) -> None:
     """Take over from a live Kueue. Nothing that runs is disturbed."""
     from sluice.admin.migration import Migration
@@ -80,7 +85,7 @@ def migrate(
             raise UserError(f"nothing was changed: {'; '.join(obstacles)}")
         print("Sluice has taken over. Check it with `sluice doctor`." if apply else _DRY_RUN)
 
-    _connected(run)
+    _connected(run, kubeconfig, context)
 
 
 def _describe(migration: "Migration", allow_unsupported: bool) -> list[str]:
@@ -110,11 +115,13 @@ def doctor(
         float, typer.Option(min=0, help="Seconds after which an object counts as stuck.")
     ] = 300,
     output: Annotated[Output, typer.Option("--output", "-o", help="How findings are printed.")] = Output.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
 ) -> None:
     """Check an installation, and say how to fix what is wrong. Exits with 1 on an error."""
     from sluice.admin.doctor import Doctor
 
-    results = _connected(lambda client: Doctor(client, namespace, stuck_after).examine())
+    results = _connected(lambda client: Doctor(client, namespace, stuck_after).examine(), kubeconfig, context)
     rows = [{"check": check, **finding._asdict()} for check, found in results.items() for finding in found]
     if output is Output.JSON:
         print(json.dumps({"checks": list(results), "findings": rows}, indent=2))
@@ -132,6 +139,8 @@ def release(
         list[str] | None, typer.Option("--namespace", "-n", help="Only here, and no queues. May be repeated.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Even while Sluice or Kueue is running.")] = False,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
 ) -> None:
     """Start all waiting work regardless of quota, and remove Sluice's finalizers. For after an uninstall."""
     from sluice.admin.release import Outcome, Release, decider
@@ -141,7 +150,7 @@ def release(
             raise UserError(f"a controller holds the Lease {lease}: uninstall it first, or add --force")
         return await Release(client, apply=apply).run(namespaces or ())
 
-    outcome = _connected(run)
+    outcome = _connected(run, kubeconfig, context)
     for line in (
         *(f"{what}: {count}" for what, count in outcome.done.items()),
         *outcome.remarks,

@@ -2,14 +2,12 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from sluice.cli.connection import OperatorConfig, Session, on_cluster
 from sluice.errors import UserError
-
-if TYPE_CHECKING:
-    from sluice.explain.answer import Answer
 
 
 class Output(StrEnum):
@@ -17,7 +15,9 @@ class Output(StrEnum):
     JSON = "json"
 
 
-def explain(
+@on_cluster
+async def explain(
+    session: Session,
     target: Annotated[
         list[str] | None, typer.Argument(metavar="[KIND/NAME]", help="Such as job/train.")
     ] = None,
@@ -25,16 +25,10 @@ def explain(
         Path | None,
         typer.Option("--filename", "-f", help="Work that is not submitted yet; - is standard input."),
     ] = None,
-    namespace: Annotated[
-        str | None, typer.Option("--namespace", "-n", help="Instead of the context's.")
-    ] = None,
     output: Annotated[Output, typer.Option("--output", "-o", help="What to print.")] = Output.TEXT,
-    config: Annotated[Path | None, typer.Option(help="The operator's Configuration.")] = None,
-    kubeconfig: Annotated[Path | None, typer.Option(help="Instead of $KUBECONFIG.")] = None,
-    context: Annotated[str | None, typer.Option(help="Instead of the kubeconfig's current one.")] = None,
+    config: OperatorConfig = None,
 ) -> None:
     """Say why work waits and when it will start. Changes nothing."""
-    import asyncio
     import json
     import time
 
@@ -43,24 +37,17 @@ def explain(
     from sluice.explain.inquiry import Inquiry
     from sluice.explain.targets import parse_target
     from sluice.explain.text import as_text
-    from sluice.kube.client import Client
-    from sluice.kube.credentials import Credentials
 
     if bool(target) == bool(filename):
         raise UserError("give either KIND/NAME or -f FILE")
     named = parse_target("/".join(target)) if target else None
-
-    async def ask() -> "list[Answer]":
-        credentials = Credentials(kubeconfig, context)
-        where = namespace or credentials.namespace()
-        async with Client(credentials) as client:
-            inquiry = await Inquiry.open(client, await of_operator(client, config), time.time())
-            if named:
-                return [await inquiry.about(named[0], Key(where, named[1]))]
-            assert filename
-            return await inquiry.about_file(Path("/dev/stdin") if str(filename) == "-" else filename, where)
-
-    answers = asyncio.run(ask())
+    client, where = session.client, session.namespace
+    inquiry = await Inquiry.open(client, await of_operator(client, config), time.time())
+    if named:
+        answers = [await inquiry.about(named[0], Key(where, named[1]))]
+    else:
+        assert filename
+        answers = await inquiry.about_file(Path("/dev/stdin") if str(filename) == "-" else filename, where)
     if output is Output.JSON:
         dumped = [answer.model_dump(by_alias=True) for answer in answers]
         print(json.dumps(dumped[0] if len(dumped) == 1 else dumped, indent=2))

@@ -10,6 +10,7 @@ import typer
 from typer.core import TyperCommand
 
 from sluice.cli import logs
+from sluice.cli.connection import Context, Kubeconfig
 from sluice.errors import UserError
 
 if TYPE_CHECKING:
@@ -66,8 +67,8 @@ def import_pods(
     ] = 8,
     qps: Annotated[float, typer.Option(help="Requests a second. Below 0 means no limit.")] = 50,
     burst: Annotated[int, typer.Option(min=1, help="Requests that may go ahead of that rate.")] = 50,
-    kubeconfig: Annotated[Path | None, typer.Option(help="Instead of $KUBECONFIG.")] = None,
-    context: Annotated[str | None, typer.Option(help="Instead of the kubeconfig's current one.")] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
     verbose: Annotated[
         int, typer.Option("--verbose", "-v", count=True, help="Log each pod; twice, each write.")
     ] = 0,
@@ -75,6 +76,7 @@ def import_pods(
     """Charge running pods to queues, without disturbing them."""
     import uvloop
 
+    from sluice.ctl.specs import items, pairs
     from sluice.importer import run
     from sluice.importer.throttle import ThrottledClient, TokenBucket
     from sluice.kube.credentials import Credentials
@@ -86,13 +88,13 @@ def import_pods(
         raise UserError(f"--dry-run must be true or false, not {dry_run!r}")
     if not qps or math.isnan(qps):
         raise UserError("--qps must be above 0, or below 0 for no limit")
-    if not (namespaces := _items(namespace)):
+    if not (namespaces := items(namespace)):
         raise UserError("--namespace must name at least one namespace")
     options = run.Options(
         namespaces=namespaces,
-        rules=_rules(queuelabel, _pairs("--queuemapping", queuemapping), queuemapping_file),
+        rules=_rules(queuelabel, pairs("--queuemapping", queuemapping), queuemapping_file),
         extra_labels=_extra_labels(add_labels),
-        configuration=_configuration(config, _items(exclude_resource_prefixes)),
+        configuration=_configuration(config, items(exclude_resource_prefixes)),
         dry_run=_TRUTH[dry_run.lower()],
         workers=concurrent_workers,
         verbose=verbose > 0,
@@ -103,23 +105,6 @@ def import_pods(
         await run.run(ThrottledClient(credentials, bucket), options)
 
     uvloop.run(connect_and_run())
-
-
-def _items(given: list[str] | None) -> list[str]:
-    """A flag may be repeated, and each value may be a list."""
-    items = (item.strip() for value in given or () for item in value.split(","))
-    return list(dict.fromkeys(filter(None, items)))
-
-
-def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for item in _items(given):
-        key, equals, value = item.partition("=")
-        if not equals:
-            raise UserError(f"{flag} takes pairs such as a=b, not {item!r}")
-        if pairs.setdefault(key, value) != value:
-            raise UserError(f"{flag} gives {key!r} twice: {pairs[key]!r} and {value!r}")
-    return pairs
 
 
 def _rules(label: str, queues: dict[str, str], path: Path | None) -> "list[Rule]":
@@ -135,9 +120,10 @@ def _rules(label: str, queues: dict[str, str], path: Path | None) -> "list[Rule]
 def _extra_labels(given: list[str] | None) -> dict[str, str]:
     from sluice.api import keys
     from sluice.api.labels import label_problems
+    from sluice.ctl.specs import pairs
     from sluice.integrations.injection import MARK_LABELS
 
-    labels = _pairs("--add-labels", given)
+    labels = pairs("--add-labels", given)
     own = (keys.QUEUE, keys.MANAGED, keys.JOB_UID, *MARK_LABELS)
     problems = [f"--add-labels: {key} is Sluice's to set" for key in own if key in labels]
     if problems := [*problems, *label_problems(labels, "--add-labels")]:

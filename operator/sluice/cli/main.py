@@ -6,12 +6,33 @@ from typing import Annotated
 
 import typer
 
-from sluice.cli import admin, explain, importer, queues, run, sandbox, simulate
+from sluice.cli import (
+    admin,
+    control,
+    create,
+    describe,
+    explain,
+    importer,
+    kubectl,
+    listing,
+    overview,
+    queues,
+    run,
+    sandbox,
+    simulate,
+)
+from sluice.cli.connection import FlagsAnywhere
 from sluice.errors import UserError
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(run.run)
+app = typer.Typer(
+    cls=FlagsAnywhere, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+app.command()(create.init)
+app.command()(overview.tree)
 app.command()(explain.explain)
+app.command()(control.wait)
+app.command()(overview.dashboard)
+app.command()(run.run)
 app.command()(simulate.simulate)
 app.command()(simulate.snapshot)
 app.command("import", cls=importer.GoFlags)(importer.import_pods)
@@ -19,12 +40,28 @@ app.command()(admin.migrate)
 app.command()(admin.doctor)
 app.command()(admin.release)
 app.command()(sandbox.sandbox)
+app.command()(kubectl.completion)
+for _verb in ("edit", "patch"):
+    app.command(_verb, context_settings=kubectl.UNPARSED)(kubectl.passed_on(_verb))
+app.add_typer(create.app, name="create")
+app.add_typer(listing.app, name="list")
+app.add_typer(listing.app, name="get", hidden=True)
+app.add_typer(describe.app, name="describe")
+app.add_typer(control.stop, name="stop")
+app.add_typer(control.resume, name="resume")
+app.add_typer(control.delete, name="delete")
 app.add_typer(queues.app, name="queues")
+
+
+@app.command()
+def version() -> None:
+    """Print the version."""
+    print(f"sluice {metadata.version('sluice-operator')}")
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"sluice {metadata.version('sluice-operator')}")
+        version()
         raise typer.Exit
 
 
@@ -37,9 +74,17 @@ def _root(
     """Admit batch work on Kubernetes against quota."""
 
 
-def main() -> None:
+def main(name: str = "sluice") -> None:
     try:
-        app()
+        app(prog_name=name)
     except UserError as error:
         print(f"sluice: {error}", file=sys.stderr)
         sys.exit(1)
+
+
+def plugin() -> None:
+    main("kubectl sluice")
+
+
+def plugin_completion() -> None:
+    kubectl.complete_plugin(app)

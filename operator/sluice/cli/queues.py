@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sluice.cli.connection import Context, Kubeconfig
 from sluice.errors import UserError
 
 if TYPE_CHECKING:
@@ -45,16 +46,18 @@ def save(
     namespace: Annotated[
         str, typer.Option("--namespace", "-n", help="Where the ConfigMap is.")
     ] = "sluice-system",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
 ) -> None:
     """Write a queues.yaml to the ConfigMap yunikorn-configs. Refuses while hot refresh is on."""
     import asyncio
 
     text, _ = _read(file)
-    asyncio.run(_save(text, namespace))
+    asyncio.run(_save(text, namespace, kubeconfig, context))
     print(f"Saved {file} to the ConfigMap {namespace}/yunikorn-configs.")
 
 
-async def _save(text: str, namespace: str) -> None:
+async def _save(text: str, namespace: str, kubeconfig: Kubeconfig, context: Context) -> None:
     from sluice.api.resources import CONFIG_MAPS
     from sluice.api.writes import Update
     from sluice.facts.yunikorn import configmaps
@@ -62,7 +65,7 @@ async def _save(text: str, namespace: str) -> None:
     from sluice.kube.credentials import Credentials
     from sluice.kube.writer import perform
 
-    async with Client(Credentials()) as client:
+    async with Client(Credentials(kubeconfig, context)) as client:
         maps = [
             found for name in configmaps.NAMES if (found := await client.get(CONFIG_MAPS, namespace, name))
         ]

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
+from sluice.cli.connection import Context, Kubeconfig
 from sluice.errors import UserError
 
 _QUIET_SECONDS = 2.0  # before a run shows its progress
@@ -81,8 +82,8 @@ def simulate(
 def snapshot(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Instead of standard output.")] = None,
     config: Annotated[Path | None, typer.Option(help="The operator's Configuration.")] = None,
-    kubeconfig: Annotated[Path | None, typer.Option(help="Instead of $KUBECONFIG.")] = None,
-    context: Annotated[str | None, typer.Option(help="Instead of the kubeconfig's current one.")] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
 ) -> None:
     """Save a cluster's queues, nodes and work for `sluice simulate`."""
     import asyncio

@@ -1,9 +1,11 @@
 """All that the engine knows about why one workload waits."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from sluice.engine.flavors import Need, demand_of
+from sluice.engine.line import in_order
 from sluice.engine.model import FlavorResource, Key, Resources
 from sluice.engine.placing.prospects import why_never, why_not_now
 from sluice.engine.rounds import Context
@@ -41,30 +43,44 @@ class Diagnosis:
     position: int  # from 0
     pending: int  # in its queue, itself included
     boost: int  # what ageing adds to its priority
-    refusals: tuple[Refusal, ...]
-    nodes: str  # what is missing on them
-    holdings: tuple[Holding, ...]  # in its cohort tree, soonest to end first
-    booked: bool  # it is the head for which its queue keeps room
-    head_starts_at: float | None  # if its queue keeps room for anyone
-    borrowers: tuple[str, ...]  # the other queues in its tree that borrow
+    refusals: tuple[Refusal, ...] = ()
+    nodes: str = ""  # what is missing on them
+    holdings: tuple[Holding, ...] = ()  # in its cohort tree, soonest to end first
+    booked: bool = False  # it is the head for which its queue keeps room
+    head_starts_at: float | None = None  # if its queue keeps room for anyone
+    borrowers: tuple[str, ...] = ()  # the other queues in its tree that borrow
+
+
+def outline(context: Context, entry: Entry, position: int) -> Diagnosis:
+    """The part that is cheap enough to give for every workload in a long queue."""
+    reason, message = context.reporter.verdict(entry)
+    never = reason in ("ExceedsMaxQuota", "NoMatchingFlavor") or message.startswith("can never fit")
+    return Diagnosis(reason, message, never, position, len(entry.queue.entries), entry.boost)
+
+
+def outlines(context: Context, keys: Collection[Key]) -> dict[Key, Diagnosis]:
+    """Of those that are pending. Each queue is sorted once."""
+    entries = context.ledger.entries
+    return {
+        entry.workload.key: outline(context, entry, position)
+        for queue in {entries[key].queue for key in keys if key in entries}
+        for position, entry in enumerate(in_order(queue.entries))
+        if entry.workload.key in keys
+    }
 
 
 def diagnose(context: Context, entry: Entry) -> Diagnosis:
     queue, settings = entry.queue, context.ledger.settings
-    reason, message = context.reporter.verdict(entry)
+    found = outline(context, entry, queue.line.position(entry))
     needs = [] if queue.inactive else demand_of(entry, settings).needs
     never_placed = nodes = ""
     if entry.may_be_placed and not queue.inactive:
         never_placed = why_never(context.tenancy, entry, settings)
         nodes = never_placed or why_not_now(context.tenancy, entry, settings)
     booking = context.backfill.booking(queue) if queue in context.backfill.queues else None
-    return Diagnosis(
-        reason,
-        message,
-        never=reason in ("ExceedsMaxQuota", "NoMatchingFlavor") or bool(never_placed),
-        position=queue.line.position(entry),
-        pending=len(queue.entries),
-        boost=entry.boost,
+    return replace(
+        found,
+        never=found.never or bool(never_placed),
         refusals=tuple(refusal for need in needs for refusal in _refusals(entry, need)),
         nodes=nodes,
         holdings=_holdings(entry, needs),

@@ -6,7 +6,7 @@ from sluice.engine.accounts import Account, Tally
 from sluice.engine.claims import Claims
 from sluice.engine.constraints import Labels
 from sluice.engine.decisions import Changes, CohortReport, Decision, QueueReport, Usage
-from sluice.engine.diagnosis import Diagnosis, diagnose
+from sluice.engine.diagnosis import Diagnosis, diagnose, outlines
 from sluice.engine.forest import Forest, absent
 from sluice.engine.ledger import Ledger, usage_of
 from sluice.engine.model import (
@@ -209,6 +209,10 @@ class Engine:
         self._forest.grow()
         entry = self._ledger.entries.get(key)
         return diagnose(self._context, entry) if entry else None
+
+    def outline(self, keys: Collection[Key]) -> dict[Key, Diagnosis]:
+        self._forest.grow()
+        return outlines(self._context, keys)
 
     def queue_report(self, name: str) -> QueueReport:
         self._forest.grow()

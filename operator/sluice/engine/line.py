@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from sluice.engine.accounts import Account, Tally
@@ -184,6 +184,10 @@ def _likeness_on_nodes(entry: Entry) -> Hashable:
     sizes = tuple(len(pod_set.members) for pod_set in workload.pod_sets)
     rights = workload.preempts_pods and workload.priority_of_pods, workload.preempts_pods, workload.bookings
     return shapes, sizes, entry.visible, workload.node_fit, frozenset(workload.min_resources.items()), rights
+
+
+def in_order(entries: Iterable[Entry]) -> list[Entry]:
+    return sorted(entries, key=_place)
 
 
 def _place(entry: Entry) -> tuple[int, float, tuple[int, float, int, str]]:

@@ -6,6 +6,8 @@ from pydantic import Field
 
 from sluice.api.base import Model
 
+BLIND = "your rights do not show enough"  # in place of an estimate
+
 
 class Shortfall(Model):
     resource: str
@@ -60,3 +62,9 @@ class Answer(Model):
     eviction: Eviction | None = None
     advice: list[str] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
+
+
+def order_of(answer: Answer) -> tuple[int, bool, int]:
+    """For lists: what waits comes first, from the head of each line, and what is over comes last."""
+    stage = {"Waiting": 0, "Admitted": 2, "Finished": 3}.get(answer.state, 1)
+    return stage, answer.position is None, answer.position or 0

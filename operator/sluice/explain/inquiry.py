@@ -1,7 +1,7 @@
 """Reads what the caller may read, and gives the best answer that it allows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence, Set
 from pathlib import Path
 
 from sluice.api.base import Obj
@@ -14,8 +14,8 @@ from sluice.controller.workloads.steps import Planner
 from sluice.engine.model import Key
 from sluice.errors import UserError
 from sluice.explain import drafts, live, stored, targets
-from sluice.explain.answer import Answer, Eviction
-from sluice.facts.records import Record
+from sluice.explain.answer import BLIND, Answer, Eviction
+from sluice.facts.records import Record, key_of
 from sluice.kube.client import ApiError, Client
 from sluice.replica import Replica
 
@@ -65,9 +65,19 @@ class Inquiry:
             answer.notes.append("It has not been submitted: this is what would happen if it were, now.")
         return answers
 
-    def _answers(self, subjects: Sequence[_Subject]) -> list[Answer]:
+    def about_workloads(self, workloads: Sequence[Obj], detailed: Collection[Key]) -> dict[Key, Answer]:
+        """Of any number at once. Only those in `detailed` get more than a reason, a position and an estimate."""
+        keys, mirror = [key_of(obj) for obj in workloads], self._replica.mirror
+        for obj in workloads:
+            mirror.observe(WORKLOADS, obj)
+        subjects = [
+            (f"workload/{key.name}", WORKLOADS, obj) for key, obj in zip(keys, workloads, strict=True)
+        ]
+        return dict(zip(keys, self._answers(subjects, {*keys}.difference(detailed)), strict=True))
+
+    def _answers(self, subjects: Sequence[_Subject], brief: Set[Key] = frozenset()) -> list[Answer]:
         replica = self._replica
-        if self._sees_queues:
+        if self.sees_queues:
             drafts.make_workloads(replica, self._now)
             replica.settle()
         answers: list[Answer] = []
@@ -80,15 +90,15 @@ class Inquiry:
             elif key not in by_key:
                 answer = by_key[key] = self._stored(subject, key)
                 answers.append(answer)
-                if not self._sees_queues or (self._forbidden and replica.view(key).may_be_placed):
+                if not self.sees_queues or (self._forbidden and replica.view(key).may_be_placed):
                     self._admit_blindness(answer)
                 elif answer.state == "Waiting" and answer.workload:
                     pending[key] = answer
-        live.complete(pending, replica, self._now)
+        live.complete(pending, replica, self._now, brief)
         return answers
 
     @property
-    def _sees_queues(self) -> bool:
+    def sees_queues(self) -> bool:
         """All but the nodes, which matter only to work that is placed on them."""
         return all(resource in nodes.RESOURCES for resource in self._forbidden)
 
@@ -97,7 +107,7 @@ class Inquiry:
         if view.workload:
             return stored.from_conditions(subject, view.workload, view.mirror)
         message = "it has no Workload yet"
-        if self._sees_queues:
+        if self.sees_queues:
             planner = Planner(view, Account(), ("", ""), math.inf)  # with no patience for what is missing
             planner.next_step()
             message = planner.problems[0].message if planner.problems else message
@@ -117,7 +127,7 @@ class Inquiry:
             return
         names = [resource.plural for resource in self._forbidden]
         hidden = ", ".join(names[:3]) + f" and {len(names) - 3} more kinds" * (len(names) > 3)
-        answer.estimate = "your rights do not show enough"
+        answer.estimate = BLIND
         answer.notes.append(
             f"You may not list {hidden} in the whole cluster, so this is only what its own namespace holds: "
             "its Workload's condition, with no position and no estimate."

@@ -1,6 +1,7 @@
 """What the engine says of a pending Workload, given the whole cluster."""
 
 import math
+from collections.abc import Set
 
 from sluice.api.durations import format_span
 from sluice.controller.workloads.demand import Hold
@@ -14,10 +15,18 @@ from sluice.explain.answer import Answer, FlavorRefusal, Holder, Shortfall
 from sluice.replica import Replica
 
 
-def complete(answers: dict[Key, Answer], replica: Replica, now: float) -> None:
-    """Fills in answers about Workloads that hold no quota. This uses the replica's engine up."""
+def complete(answers: dict[Key, Answer], replica: Replica, now: float, brief: Set[Key]) -> None:
+    """Fills in answers about Workloads that hold no quota. This uses the replica's engine up.
+
+    Those in `brief` get no flavors, holders or advice, which take time in proportion to the queue's length.
+    """
     engine = replica.engine
-    before = {key: found for key in answers if (found := engine.diagnose(key))}
+
+    def diagnoses(keys: Set[Key]) -> dict[Key, Diagnosis]:
+        full = {key: found for key in keys - brief if (found := engine.diagnose(key))}
+        return engine.outline(keys & brief) | full
+
+    before = diagnoses(answers.keys())
     for key in answers.keys() - before.keys():
         hold = replica.ledger.account(key).demand
         if isinstance(hold, Hold) and hold.reason:
@@ -26,17 +35,17 @@ def complete(answers: dict[Key, Answer], replica: Replica, now: float) -> None:
     asked = {key: engine.workload(key) for key in before}
     forecaster = Forecaster(engine, before, now)
     # Ageing and backfill show only once the engine has had its turn.
-    after = {key: engine.diagnose(key) for key in before}
+    after = diagnoses(before.keys())
     for key, forecast in forecaster.run().items():
-        answer, workload, found = answers[key], asked[key], after[key] or before[key]
+        answer, workload, found = answers[key], asked[key], after.get(key, before[key])
         assert workload
         answer.cluster_queue = None if workload.queue == UNQUEUED else workload.queue
         answer.time_limit_seconds = workload.run_limit
         _describe(answer, found, now)
         _estimate(answer, found, forecast, now)
-        if after[key] is None and not forecast.victims:
+        if key not in after and not forecast.victims:
             answer.reason, answer.message, answer.estimate = "PendingEvaluation", "fits now", ""
-        if answer.starts_in_seconds != 0:
+        if answer.starts_in_seconds != 0 and key not in brief:
             answer.advice = list(advise(found, workload, replica.catalog, now))
 
 

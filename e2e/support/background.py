@@ -1,0 +1,20 @@
+"""A `sluice` command that keeps running while a test goes on."""
+
+import contextlib
+import subprocess
+
+from sluice.sandbox.local import SLUICE
+
+
+@contextlib.contextmanager
+def background(cluster, log, *args):
+    """Gives the process, and a function that returns all that it has printed."""
+    with (
+        log.open("w") as output,
+        subprocess.Popen([*SLUICE, *args], env=cluster.env, stdout=output, stderr=output) as process,
+    ):
+        try:
+            yield process, lambda: log.read_text(errors="replace")
+        finally:
+            process.kill()
+            print(log.read_text(errors="replace"))  # pytest shows it if the test fails

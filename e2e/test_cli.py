@@ -1,0 +1,133 @@
+"""The commands about queues and workloads. Most run in this process, which spares each the imports."""
+
+import json
+import re
+import signal
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from e2e.support import builders as make
+from e2e.support.background import background
+from e2e.support.cluster import is_true
+from e2e.support.waits import eventually
+from sluice.cli.main import app
+from sluice.errors import UserError
+from sluice.sandbox import examples
+from sluice.sandbox import nodes as simulated
+
+HOUR = {"kueue.x-k8s.io/max-exec-time-seconds": "3600"}
+
+
+@pytest.fixture
+def sluice(cluster):
+    def run(line, stdin="", status=0, kubeconfig=cluster.api.kubeconfig):
+        args = ["-n", cluster.namespace, f"--kubeconfig={kubeconfig}", *line.split()]
+        result = CliRunner().invoke(app, args, input=stdin, catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result.output
+
+    return run
+
+
+def rows(printed):
+    head, *lines = (re.split(" {3,}", line) for line in printed.splitlines())
+    return [dict(zip(head, line, strict=True)) for line in lines]
+
+
+def test_queues_are_created_stopped_resumed_and_deleted(cluster, sluice):
+    assert "(server dry run)" in sluice("create rf default --dry-run server")
+    assert cluster.find("ResourceFlavor/default") is None
+    with pytest.raises(UserError, match="ClusterQueue cq does not exist"):
+        sluice("create lq lq -c cq")
+    for line in ("rf default", "cq cq --cohort all --nominal-quota default:cpu=2;memory=1Gi", "lq lq -c cq"):
+        cluster.created.append(json.loads(sluice(f"create {line} -o json")))
+    assert sluice("wait lq/lq --for active --timeout 30s") == "localqueue.kueue.x-k8s.io/lq active\n"
+    assert [(row["NAME"], row["COHORT"]) for row in rows(sluice("list cq --active true"))] == [("cq", "all")]
+    assert "No localqueues found" in sluice("list localqueues -c other")
+    assert yaml.safe_load(sluice("get lq/lq -o=yaml"))["spec"]["clusterQueue"] == "cq"
+    assert "nominalQuota: 1Gi" in sluice("describe cq cq")
+
+    for line, policy in (
+        ("stop cq cq --keep-already-running", "Hold"),
+        ("resume cq cq --dry-run server", "Hold"),
+        ("stop cq cq", "HoldAndDrain"),
+        ("resume cq cq", "None"),
+    ):
+        sluice(line)
+        assert cluster.get("ClusterQueue/cq")["spec"]["stopPolicy"] == policy
+    with pytest.raises(UserError, match="LocalQueue typo does not exist"):
+        sluice("delete lq lq typo")
+    sluice("delete lq --all --dry-run server")
+    assert "deletionTimestamp" not in cluster.get("LocalQueue/lq")["metadata"]
+    sluice("delete lq lq")
+    eventually(lambda: cluster.find("LocalQueue/lq") is None)
+
+
+def test_workloads_are_listed_awaited_stopped_and_deleted(cluster, sluice):
+    cluster.create(make.queues(cpu=2), make.job("a", pods=2, labels=HOUR))
+    sluice("wait job a --timeout 30s")
+    names = {
+        name: cluster.workload(cluster.create(make.job(name, cpu=cpu)))["metadata"]["name"]
+        for name, cpu in (("b", 2), ("c", 2), ("huge", 3))
+    }
+    assert "must wait for quota" in eventually(
+        lambda: (said := sluice("wait job/b --timeout 0", status=124)) and "looked" not in said and said
+    )
+
+    b, c, huge, a = rows(sluice("list workloads"))
+    told = json.loads(sluice("explain job/b -o json"))
+    assert (b["JOB NAME"], b["POSITION"], b["REASON"]) == ("b", str(told["position"]), told["reason"])
+    assert re.fullmatch(r"1h|5\dm(\d+s)?", b["STARTS IN"])
+    assert (c["POSITION"], c["STARTS IN"], huge["STARTS IN"], a["STATUS"]) == (
+        "1",
+        "unknown",
+        "never",
+        "ADMITTED",
+    )
+    assert len(json.loads(sluice("list wl -A --status pending -c cq -q lq -o json"))["items"]) == 3
+    assert sluice("list wl --for job.batch/c -o name") == f"workload.kueue.x-k8s.io/{names['c']}\n"
+    assert re.search(r"History:.*Quota is held by", sluice(f"describe wl {names['b']}"), re.DOTALL)
+    eventually(lambda: len(cluster.owned("Pod", "Job/a")), 2)
+    pod, _ = rows(sluice("list pods --for job/a"))
+    assert rows(sluice(f"list wl --for pod/{pod['NAME']}"))[0]["NAME"] == a["NAME"]
+
+    with pytest.raises(UserError, match="nothing was deleted"):
+        sluice(f"delete wl {names['c']}", stdin="\n")
+    assert "job.batch/c deleted" in sluice(f"delete wl {names['c']}", stdin="y\n")
+    assert cluster.find("Job/c") is None
+    sluice(f"stop wl {a['NAME']}")
+    sluice("wait job/b --for condition=Admitted --timeout 60s")
+    sluice(f"resume wl {a['NAME']}")
+    [running] = eventually(
+        lambda: [p for p in cluster.owned("Pod", "Job/b") if p["status"]["phase"] == "Running"]
+    )
+    cluster.fail(running)
+    with pytest.raises(UserError, match=r"job\.batch/b will not be succeeded"):
+        sluice("wait job/b --for succeeded --timeout 60s")
+    sluice("wait job/b --for finished --timeout 0")
+
+
+def test_what_init_prints_runs_the_first_jobs(cluster, nodes, sluice):
+    nodes(simulated.cpu_node(0), simulated.gpu_node(0), simulated.gpu_node(1))
+    first, second = examples.load("first-jobs.yaml")
+    cluster.apply(sluice("init"), first)
+    sluice("wait job/first --timeout 30s")
+    cluster.workload(cluster.create(second))
+    eventually(lambda: {pod["spec"].get("nodeName") for pod in cluster.list("Pod")}, {"gpu-0", "gpu-1"})
+    assert json.loads(sluice("explain job/second -o json"))["startsInSeconds"] > 600
+
+
+def test_the_tree_follows_borrowing_in_a_pipe(cluster, tmp_path):
+    cohort = {"cohortName": "all"}
+    cluster.create(make.queues(cohort, cpu=2), make.cluster_queue("lender", spec=cohort, cpu=2))
+    with background(cluster, tmp_path / "printed", "tree", "--watch") as (process, printed):
+        eventually(lambda: printed().startswith("all (cohort)  0 admitted, 0 waiting\n"), seconds=60)
+        cluster.create(make.workload("a", cpu=3))
+        eventually(lambda: is_true(cluster.get("Workload/a"), "Admitted"))
+        cluster.create(make.workload("b", cpu=3))
+        eventually(lambda: re.search(r"cq  1 admitted, 1 waiting\n.*█+▒+  3 / 2  borrows 1", printed()))
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 130
+    assert not re.search("\x1b|Traceback", printed())

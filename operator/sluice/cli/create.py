@@ -1,0 +1,159 @@
+"""`sluice create` and `sluice init`."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sluice.api import resources as kinds
+from sluice.api.resources import Resource
+from sluice.cli import nouns
+from sluice.cli.connection import Selector, Session, on_cluster
+from sluice.cli.printing import DryRun, DryRunOption, Format, Output, confirm, print_objects
+from sluice.errors import UserError
+
+if TYPE_CHECKING:
+    from sluice.api.base import Obj
+
+app = nouns.verb("Create a queue or a flavor.")
+
+_Name = Annotated[str, typer.Argument(metavar="NAME")]
+_QUOTAS = "FLAVOR:RESOURCE=AMOUNT;..."
+_Many = list[str] | None
+
+
+def _many(metavar: str, summary: str) -> Any:
+    return typer.Option(metavar=metavar, help=f"{summary} Repeat it, or separate with commas.")
+
+
+def _one_of(choices: str, summary: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar=f"[{choices}]", help=summary)
+
+
+@app.command()
+@on_cluster
+async def clusterqueue(
+    session: Session,
+    name: _Name,
+    cohort: Annotated[str, typer.Option(help="The cohort in which it borrows and lends.")] = "",
+    strategy: Annotated[
+        str, _one_of("BestEffortFIFO|StrictFIFO", "Its order.", "--queuing-strategy", "--queueing-strategy")
+    ] = "",
+    namespace_selector: Annotated[_Many, _many("KEY=VALUE", "Who may use it; by default, all.")] = None,
+    nominal_quota: Annotated[_Many, _many(_QUOTAS, "Its own quota.")] = None,
+    borrowing_limit: Annotated[_Many, _many(_QUOTAS, "The most that it borrows.")] = None,
+    lending_limit: Annotated[_Many, _many(_QUOTAS, "The most that it lends.")] = None,
+    reclaim_within_cohort: Annotated[str, _one_of("Never|LowerPriority|Any", "Which borrowers yield.")] = "",
+    preemption_within_cluster_queue: Annotated[
+        str, _one_of("Never|LowerPriority|LowerOrNewerEqualPriority", "Which of its own workloads yield.")
+    ] = "",
+    dry_run: DryRunOption = DryRun.NONE,
+    output: Output = None,
+) -> None:
+    """Create a ClusterQueue."""
+    from sluice.ctl import specs
+
+    labels = specs.pairs("--namespace-selector", namespace_selector)
+    policy = {
+        "reclaimWithinCohort": reclaim_within_cohort,
+        "withinClusterQueue": preemption_within_cluster_queue,
+    }
+    spec = {
+        "cohortName": cohort,
+        "queueingStrategy": strategy,
+        "preemption": specs.present(policy),
+        "resourceGroups": specs.resource_groups(nominal_quota, borrowing_limit, lending_limit),
+    }
+    spec = specs.present(spec) | {"namespaceSelector": specs.present({"matchLabels": labels})}
+    await _create(session, kinds.CLUSTER_QUEUES, name, spec, dry_run, output)
+
+
+@app.command()
+@on_cluster
+async def localqueue(
+    session: Session,
+    name: _Name,
+    clusterqueue: Annotated[
+        str,
+        typer.Option(
+            "--clusterqueue",
+            "-c",
+            help="Whose quota it uses.",
+            autocompletion=nouns.completer(kinds.CLUSTER_QUEUES),
+        ),
+    ],
+    ignore_unknown_cq: Annotated[
+        bool, typer.Option("--ignore-unknown-cq", "-i", help="Do not check that the ClusterQueue exists.")
+    ] = False,
+    dry_run: DryRunOption = DryRun.NONE,
+    output: Output = None,
+) -> None:
+    """Create a LocalQueue."""
+    checked = clusterqueue and not ignore_unknown_cq and dry_run is not DryRun.CLIENT
+    if checked and await session.client.get(kinds.CLUSTER_QUEUES, "", clusterqueue) is None:
+        raise UserError(f"ClusterQueue {clusterqueue} does not exist: create it, or add --ignore-unknown-cq")
+    await _create(session, kinds.LOCAL_QUEUES, name, {"clusterQueue": clusterqueue}, dry_run, output)
+
+
+@app.command()
+@on_cluster
+async def resourceflavor(
+    session: Session,
+    name: _Name,
+    node_labels: Annotated[_Many, _many("KEY=VALUE", "The labels of its nodes.")] = None,
+    node_taints: Annotated[_Many, _many("KEY[=VALUE]:EFFECT", "What work must tolerate.")] = None,
+    tolerations: Annotated[_Many, _many("KEY[=VALUE][:EFFECT]", "Added to admitted pods.")] = None,
+    dry_run: DryRunOption = DryRun.NONE,
+    output: Output = None,
+) -> None:
+    """Create a ResourceFlavor."""
+    from sluice.ctl import specs
+
+    spec = {
+        "nodeLabels": specs.pairs("--node-labels", node_labels),
+        "nodeTaints": specs.taints(node_taints),
+        "tolerations": specs.tolerations(tolerations),
+    }
+    await _create(session, kinds.FLAVORS, name, specs.present(spec), dry_run, output)
+
+
+async def _create(
+    session: Session, resource: Resource, name: str, spec: "Obj", dry_run: DryRun, output: Format | None
+) -> None:
+    from sluice.ctl import specs
+
+    obj = specs.manifest(resource, name, spec, session.namespace)
+    if dry_run is not DryRun.CLIENT:
+        await session.client.require(resource)
+        obj = await session.client.create(resource, obj, dry_run=dry_run is DryRun.SERVER)
+    confirm(obj, "created", dry_run, output)
+
+
+@on_cluster
+async def init(
+    session: Session,
+    name: Annotated[str, typer.Option(help="Of the ClusterQueue and the LocalQueue.")] = "main",
+    selector: Selector = "",
+    output: Output = None,
+) -> None:
+    """Print first flavors and queues that suit the nodes. Pipe it to `kubectl apply -f -`."""
+    import yaml
+
+    from sluice.ctl import starter
+    from sluice.kube.client import ApiError
+
+    nodes = [node async for node in session.client.list(kinds.NODES, labelSelector=selector)]
+    notes, daemons = [], []
+    try:
+        daemons = [pod async for pod in session.client.list(kinds.PODS) if starter.is_daemon(pod)]
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        notes.append("You may not list pods, so the quota includes what DaemonSets use.")
+    objects, remarks = starter.propose(nodes, daemons, name, session.namespace)
+    if output in (Format.JSON, Format.NAME):
+        print_objects(objects, output)
+        print(*notes, *remarks, sep="\n", file=sys.stderr)
+    else:
+        print(*(f"# {note}" for note in (*notes, *remarks)), sep="\n")
+        print(yaml.safe_dump_all(objects, sort_keys=False), end="")

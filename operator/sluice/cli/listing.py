@@ -1,0 +1,212 @@
+"""`sluice list`, which is also `sluice get`."""
+
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sluice.api import resources as kinds
+from sluice.api.resources import Resource
+from sluice.cli import nouns
+from sluice.cli.connection import AllNamespaces, OperatorConfig, Selector, Session, on_cluster
+from sluice.cli.printing import Format, Output, print_objects, table
+from sluice.errors import UserError
+
+if TYPE_CHECKING:
+    from sluice.api.base import Obj
+    from sluice.ctl.rows import Row
+
+app = nouns.verb("List queues, flavors, workloads or a job's pods.")
+
+_STAGES = ("all", "pending", "quotareserved", "admitted", "finished")
+_Names = list[str] | None
+_Fields = Annotated[str, typer.Option("--field-selector", help="By fields, such as metadata.name=a.")]
+_NoHeaders = Annotated[bool, typer.Option("--no-headers", help="Leave out the first line.")]
+_ClusterQueue = Annotated[
+    str,
+    typer.Option(
+        "--clusterqueue",
+        "-c",
+        help="Only those of this ClusterQueue.",
+        autocompletion=nouns.completer(kinds.CLUSTER_QUEUES),
+    ),
+]
+_LocalQueue = Annotated[
+    str,
+    typer.Option(
+        "--localqueue",
+        "-q",
+        help="Only those of this LocalQueue.",
+        autocompletion=nouns.completer(kinds.LOCAL_QUEUES),
+    ),
+]
+_For = Annotated[str, typer.Option("--for", metavar="TYPE[.GROUP]/NAME", help="Only those of this object.")]
+
+
+class _Listing:
+    def __init__(self, session: Session, resource: Resource, names: _Names, everywhere: bool = False) -> None:
+        self._session, self._resource, self._names, self._everywhere = (
+            session,
+            resource,
+            names or [],
+            everywhere,
+        )
+        self.namespace = session.scope(everywhere) if resource.namespaced else ""
+
+    async def fetch(self, labels: str, fields: str) -> list["Obj"]:
+        return await nouns.chosen(
+            self._session, self._resource, self._names, labels, self._everywhere, fields
+        )
+
+    def show(
+        self,
+        objects: Sequence["Obj"],
+        row: Callable[["Obj", float, bool], "Row"],
+        output: Format | None,
+        bare: bool,
+    ) -> None:
+        if output and output is not Format.WIDE:
+            print_objects(objects, output, single=len(self._names) == len(objects) == 1)
+        elif objects:
+            now, shown = time.time(), ("namespace", "name") if self._everywhere else ("name",)
+            rows = [
+                {key: obj["metadata"][key] for key in shown} | row(obj, now, bool(output)) for obj in objects
+            ]
+            print(*table(rows, headers=not bare), sep="\n")
+        else:
+            where = f" in namespace {self.namespace}" * bool(self.namespace)
+            print(f"No {self._resource.plural} found{where}.", file=sys.stderr)
+
+
+@app.command()
+@on_cluster
+async def clusterqueue(
+    session: Session,
+    names: Annotated[_Names, nouns.names_of(kinds.CLUSTER_QUEUES)] = None,
+    active: Annotated[
+        str, typer.Option(metavar="[true|false]", help="Only those that admit, or do not.")
+    ] = "",
+    selector: Selector = "",
+    field_selector: _Fields = "",
+    output: Output = None,
+    no_headers: _NoHeaders = False,
+) -> None:
+    """List ClusterQueues."""
+    from sluice.ctl import rows
+
+    if active.lower() not in ("", "true", "false"):
+        raise UserError(f"--active must be true or false, not {active!r}")
+    listing = _Listing(session, kinds.CLUSTER_QUEUES, names)
+    found = await listing.fetch(selector, field_selector)
+    found = [obj for obj in found if active.lower() in ("", str(rows.holds(obj, "Active")).lower())]
+    listing.show(found, rows.cluster_queue, output, no_headers)
+
+
+@app.command()
+@on_cluster
+async def localqueue(
+    session: Session,
+    names: Annotated[_Names, nouns.names_of(kinds.LOCAL_QUEUES)] = None,
+    clusterqueue: _ClusterQueue = "",
+    all_namespaces: AllNamespaces = False,
+    selector: Selector = "",
+    field_selector: _Fields = "",
+    output: Output = None,
+    no_headers: _NoHeaders = False,
+) -> None:
+    """List LocalQueues."""
+    from sluice.ctl import rows
+
+    listing = _Listing(session, kinds.LOCAL_QUEUES, names, all_namespaces)
+    found = await listing.fetch(selector, field_selector)
+    found = [obj for obj in found if clusterqueue in ("", obj.get("spec", {}).get("clusterQueue"))]
+    listing.show(found, rows.local_queue, output, no_headers)
+
+
+@app.command()
+@on_cluster
+async def resourceflavor(
+    session: Session,
+    names: Annotated[_Names, nouns.names_of(kinds.FLAVORS)] = None,
+    selector: Selector = "",
+    field_selector: _Fields = "",
+    output: Output = None,
+    no_headers: _NoHeaders = False,
+) -> None:
+    """List ResourceFlavors."""
+    from sluice.ctl import rows
+
+    listing = _Listing(session, kinds.FLAVORS, names)
+    listing.show(await listing.fetch(selector, field_selector), rows.flavor, output, no_headers)
+
+
+@app.command()
+@on_cluster
+async def workload(
+    session: Session,
+    names: Annotated[_Names, nouns.names_of(kinds.WORKLOADS)] = None,
+    clusterqueue: _ClusterQueue = "",
+    localqueue: _LocalQueue = "",
+    status: Annotated[_Names, typer.Option(metavar=f"[{'|'.join(_STAGES)}]", help="Repeatable.")] = None,
+    target: _For = "",
+    all_namespaces: AllNamespaces = False,
+    selector: Selector = "",
+    field_selector: _Fields = "",
+    output: Output = None,
+    no_headers: _NoHeaders = False,
+    config: OperatorConfig = None,
+) -> None:
+    """List Workloads, with the position, reason and estimated start of those that wait."""
+    from sluice.cli.configuration import of_operator
+    from sluice.ctl import rows, specs, workloads
+    from sluice.ctl.kinship import Kinship
+    from sluice.explain.answer import BLIND, order_of
+    from sluice.facts.records import key_of
+
+    stages = {stage.lower() for stage in specs.items(status)} or {"all"}
+    if unknown := stages.difference(_STAGES):
+        raise UserError(f"--status must be one of {', '.join(_STAGES)}, not {min(unknown)!r}")
+    client, listing = session.client, _Listing(session, kinds.WORKLOADS, names, all_namespaces)
+    found = [
+        obj
+        for obj in await listing.fetch(selector, field_selector)
+        if stages & {"all", rows.stage(obj).lower()}
+    ]
+    found = [obj for obj in found if localqueue in ("", obj["spec"].get("queueName"))]
+    if target:
+        kinship = Kinship(client)
+        found = await kinship.related(target, listing.namespace, found, kinship.workloads)
+    queues = await workloads.cluster_queues(client, found, listing.namespace)
+    found = [obj for obj in found if clusterqueue in ("", queues[key_of(obj)])]
+    answers = {}
+    if output in (None, Format.WIDE):
+        answers = await workloads.answers(client, await of_operator(client, config), found)
+        for key, answer in answers.items():
+            answer.cluster_queue = queues[key] or answer.cluster_queue
+        found.sort(key=lambda obj: order_of(answers[key_of(obj)]))
+        if any(answer.estimate == BLIND for answer in answers.values()):
+            print("Positions and estimates need the right to list the whole cluster.", file=sys.stderr)
+    listing.show(found, lambda obj, *how: rows.workload(obj, answers[key_of(obj)], *how), output, no_headers)
+
+
+@app.command()
+@on_cluster
+async def pod(
+    session: Session,
+    target: _For,
+    all_namespaces: AllNamespaces = False,
+    selector: Selector = "",
+    field_selector: _Fields = "",
+    output: Output = None,
+    no_headers: _NoHeaders = False,
+) -> None:
+    """List the pods of a job of any kind, or of a Workload."""
+    from sluice.ctl import rows
+    from sluice.ctl.kinship import Kinship
+
+    kinship, listing = Kinship(session.client), _Listing(session, kinds.PODS, None, all_namespaces)
+    pods = await listing.fetch(selector, field_selector)
+    found = await kinship.related(target, listing.namespace, pods, kinship.pods)
+    listing.show(found, rows.pod, output, no_headers)

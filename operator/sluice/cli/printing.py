@@ -1,0 +1,74 @@
+"""Tables, objects and confirmations, in kubectl's formats."""
+
+import json
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from sluice.api.base import Obj
+
+
+class Format(StrEnum):
+    WIDE = "wide"
+    JSON = "json"
+    YAML = "yaml"
+    NAME = "name"
+
+
+class DryRun(StrEnum):
+    NONE = "none"
+    CLIENT = "client"
+    SERVER = "server"
+
+    @property
+    def params(self) -> dict[str, str]:
+        return {"dryRun": "All"} if self is DryRun.SERVER else {}
+
+
+Output = Annotated[Format | None, typer.Option("--output", "-o", help="What to print.")]
+DryRunOption = Annotated[
+    DryRun, typer.Option("--dry-run", help="Change nothing: only print, or let the server check it too.")
+]
+
+
+def harmless(text: str) -> str:
+    """Other people's text must not drive the terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+def table(rows: Sequence[Mapping[str, object]], *, headers: bool = True) -> list[str]:
+    """The first row's keys are the columns. No cell is blank, so that awk can count them."""
+    cells = [[key.upper() for key in rows[0]]] if headers and rows else []
+    cells += [["-" if cell in (None, "") else harmless(str(cell)) for cell in row.values()] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["   ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
+
+
+def reference(obj: "Obj") -> str:
+    group = obj["apiVersion"].rpartition("/")[0]
+    return f"{obj['kind'].lower()}{'.' * bool(group)}{group}/{obj['metadata']['name']}"
+
+
+def print_objects(objects: Sequence["Obj"], output: Format, *, single: bool = False) -> None:
+    import yaml
+
+    for obj in objects:
+        obj["metadata"].pop("managedFields", None)
+    document = objects[0] if single else {"apiVersion": "v1", "kind": "List", "items": list(objects)}
+    if output is Format.JSON:
+        print(json.dumps(document, indent=2))
+    elif output is Format.YAML:
+        print(yaml.safe_dump(document), end="")
+    else:
+        for obj in objects:
+            print(reference(obj))
+
+
+def confirm(obj: "Obj", done: str, dry_run: DryRun, output: Format | None = None) -> None:
+    if output and output is not Format.WIDE:
+        print_objects([obj], output, single=True)
+    else:
+        print(f"{reference(obj)} {done}" + f" ({dry_run} dry run)" * (dry_run is not DryRun.NONE))

@@ -1,0 +1,1 @@
+"""The cluster at a glance, for `sluice tree` and the dashboard."""
