@@ -7,7 +7,7 @@ import yaml
 
 from e2e.support import builders as make
 from e2e.support.admission import await_waiting, released
-from e2e.support.tenant import tenant_of
+from e2e.support.tenant import RBAC, await_right, chart_rules, tenant_of
 from e2e.support.waits import eventually
 from sluice.kube.client import ApiError
 
@@ -25,6 +25,17 @@ def explain(cluster, *args, stdin=""):
     return json.loads(
         cluster.sluice("explain", *args, "-n", cluster.namespace, "-o", "json", stdin=stdin).stdout
     )
+
+
+def make_planner(cluster, account):
+    name, version = f"planner-{cluster.namespace}", f"{RBAC}/v1"
+    subjects = [{"kind": "ServiceAccount", "name": account, "namespace": cluster.namespace}]
+    role = {"apiGroup": RBAC, "kind": "ClusterRole", "name": name}
+    cluster.create(
+        make.manifest(version, "ClusterRole", name, rules=chart_rules("sluice-planner")),
+        make.manifest(version, "ClusterRoleBinding", name, subjects=subjects, roleRef=role),
+    )
+    await_right(cluster, account, "list", "", "nodes")
 
 
 def test_a_blocked_head_is_reserved_for_explained_and_recorded(cluster, tmp_path):
@@ -52,11 +63,12 @@ def test_a_blocked_head_is_reserved_for_explained_and_recorded(cluster, tmp_path
 
     with tenant_of(cluster, tmp_path) as tenant:
         own = explain(tenant, "pod/big")
+        make_planner(cluster, "tenant")
+        tenant.sluice("snapshot", "-o", str(snapshot := tmp_path / "snapshot.json"))
     assert (own["reason"], own["position"], own["holders"]) == ("WaitingForQuota", None, [])
     assert "only what its own namespace holds" in own["notes"][0]
 
-    snapshot, more = tmp_path / "snapshot.json", tmp_path / "more.yaml"
-    cluster.sluice("snapshot", "-o", str(snapshot))
+    more = tmp_path / "more.yaml"
     more.write_text(yaml.safe_dump(make.cluster_queue(cpu=9)))
     compared = [f"--jobs={snapshot}", f"--queues={snapshot}", f"--queues={more}", "-o", "json"]
     now, raised = json.loads(cluster.sluice("simulate", *compared).stdout)["results"]

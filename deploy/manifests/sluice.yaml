@@ -310,6 +310,51 @@ rules:
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
     verbs: [create, update, patch, delete]
+---
+# Source: sluice/templates/rbac-people.yaml
+# Bound in the whole cluster, it gives `sluice explain` its full answer and allows `sluice snapshot`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sluice-planner
+  labels:
+    app.kubernetes.io/name: sluice
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [kueue.x-k8s.io]
+    resources: ["*"]
+    verbs: [get, list, watch]
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [get, list, watch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [get, list, watch]
+  - apiGroups: [sluice.dev]
+    resources: [batchapplications]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods, events]
+    verbs: [get, list, watch]
+  - apiGroups: [batch]
+    resources: [jobs, cronjobs]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [namespaces, nodes, limitranges, podtemplates, persistentvolumeclaims, persistentvolumes]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [get, list]
+  - apiGroups: [storage.k8s.io, node.k8s.io, scheduling.k8s.io, policy]
+    resources: [csinodes, runtimeclasses, priorityclasses, poddisruptionbudgets]
+    verbs: [list]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [sluice-config, sluice-queues, yunikorn-configs, yunikorn-defaults]
+    verbs: [get, list]
 
 ---
 # Source: sluice/templates/rbac-operator.yaml

@@ -9,7 +9,7 @@ from sluice.api.resources import CONFIG_MAPS
 from sluice.kube.client import ApiError, Client
 from sluice.replica import OWN_NAMESPACE
 
-_LABEL, _KEY = "app.kubernetes.io/name=sluice", "config.yaml"
+_NAME, _KEY = "sluice-config", "config.yaml"
 
 
 def read(path: Path | None) -> Configuration:
@@ -25,7 +25,10 @@ async def of_operator(client: Client, path: Path | None) -> Configuration:
         return read(path)
     for namespace in (OWN_NAMESPACE, ""):
         try:
-            maps = [each async for each in client.list(CONFIG_MAPS, namespace, labelSelector=_LABEL)]
+            maps = [
+                each
+                async for each in client.list(CONFIG_MAPS, namespace, fieldSelector=f"metadata.name={_NAME}")
+            ]
         except ApiError as error:
             if error.status != 403:
                 raise

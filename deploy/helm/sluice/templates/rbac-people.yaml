@@ -63,3 +63,27 @@ rules: {{- include "sluice.reading" . | nindent 2 }}
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
     verbs: [create, update, patch, delete]
+---
+# Bound in the whole cluster, it gives `sluice explain` its full answer and allows `sluice snapshot`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sluice-planner
+  labels: {{- include "sluice.labels" . | nindent 4 }}
+rules: {{- include "sluice.reading" . | nindent 2 }}
+  - apiGroups: [""]
+    resources: [namespaces, nodes, limitranges, podtemplates, persistentvolumeclaims, persistentvolumes]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [get, list]
+  - apiGroups: [storage.k8s.io, node.k8s.io, scheduling.k8s.io, policy]
+    resources: [csinodes, runtimeclasses, priorityclasses, poddisruptionbudgets]
+    verbs: [list]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [sluice-config, sluice-queues, yunikorn-configs, yunikorn-defaults]
+    verbs: [get, list]
