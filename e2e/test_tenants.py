@@ -287,6 +287,14 @@ def test_the_job_controller_needs_no_more_than_its_own_role(cluster, tenant, tmp
     eventually(lambda: usage(cluster), {"default/cpu": "2"})
 
 
+def test_kueues_lease_cannot_be_forged_to_stop_sluice(tenant):
+    def lease(name):
+        return make.manifest("coordination.k8s.io/v1", "Lease", name, spec={"holderIdentity": "me"})
+
+    eventually(lambda: "only Kueue" in refusal(tenant.create, lease(keys.KUEUE_LEASE), dry_run=True))
+    assert not refusal(tenant.create, lease("own"), dry_run=True)
+
+
 def test_a_namespace_can_require_a_queue(cluster, tenant):
     cluster.create(make.queues(cpu=2))
     relabel(cluster, f"Namespace/{cluster.namespace}", {keys.REQUIRE_QUEUE: "true"})

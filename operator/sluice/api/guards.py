@@ -17,6 +17,7 @@ from sluice.api.resources import (
     DAEMON_SETS,
     DEPLOYMENTS,
     JOBS,
+    LEASES,
     POD_GROUPS,
     PODS,
     REPLICA_SETS,
@@ -66,12 +67,21 @@ def manifests() -> list[Obj]:
         *_guard("workloads", WORKLOADS, _workload(), ()),
         *_templates(),
         *_queue_required(),
+        *_kueue_lease(),
     ]
 
 
 def _guard(name: str, resource: Resource, rules: Sequence[Rule], labels: Sequence[str]) -> list[Obj]:
     match = {"resourceRules": requests([resource], "UPDATE")}
     return policy(f"sluice-guard-{name}", match, rules, when=f"!{_TRUSTED}", labels=labels)
+
+
+def _kueue_lease() -> list[Obj]:
+    """Sluice stops for this Lease in any namespace, and Kubernetes' `edit` role may write Leases."""
+    [rule] = requests([LEASES], "CREATE", "UPDATE")
+    match = {"resourceRules": [rule | {"resourceNames": [keys.KUEUE_LEASE]}]}
+    message = "only Kueue may hold this Lease, since Sluice admits nothing while it is held"
+    return policy("sluice-guard-kueue-lease", match, [(_TRUSTED, message)])
 
 
 def _gated(obj: str, gate: str = keys.ADMISSION_GATE) -> str:

@@ -4,6 +4,7 @@ import hashlib
 
 _KUEUE = "kueue.x-k8s.io/"
 OWN_PREFIX = "sluice.dev/"
+KUEUE_LEASE = "c1f6bfd2.kueue.x-k8s.io"
 
 # Set by users on a job or a pod.
 QUEUE = _KUEUE + "queue-name"

@@ -7,13 +7,13 @@ from datetime import datetime
 
 from sluice.api.base import Obj
 from sluice.api.config import LeaderElection
+from sluice.api.keys import KUEUE_LEASE
 from sluice.api.resources import LEASES
 from sluice.kube import lease
 from sluice.kube.client import ApiError, Client
 
 logger = logging.getLogger(__name__)
 
-KUEUE_LEASE = "c1f6bfd2.kueue.x-k8s.io"
 _POLL_EVERY = 2.0  # seconds
 
 

@@ -1107,6 +1107,38 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: sluice-guard-kueue-lease
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - coordination.k8s.io
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - leases
+      resourceNames:
+      - c1f6bfd2.kueue.x-k8s.io
+  validations:
+  - expression: authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed()
+    message: only Kueue may hold this Lease, since Sluice admits nothing while it is held
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-guard-kueue-lease
+spec:
+  policyName: sluice-guard-kueue-lease
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: sluice-applications
 spec:
   failurePolicy: Fail
