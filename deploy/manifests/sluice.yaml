@@ -351,10 +351,6 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates]
     verbs: [list]
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [sluice-config, sluice-queues, yunikorn-configs, yunikorn-defaults]
-    verbs: [get, list]
 
 ---
 # Source: sluice/templates/rbac-operator.yaml

@@ -83,7 +83,3 @@ rules: {{- include "sluice.reading" . | nindent 2 }}
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates]
     verbs: [list]
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [sluice-config, sluice-queues, yunikorn-configs, yunikorn-defaults]
-    verbs: [get, list]
