@@ -7,7 +7,6 @@ from functools import cached_property
 from sluice.api.base import Obj
 from sluice.dashboard.usage import Usage
 from sluice.engine.nodes.cluster import NodeState
-from sluice.explain.answer import Answer
 from sluice.overview.history import Moment
 from sluice.overview.quota_tree import Bar, Branch, readable, walk
 from sluice.overview.survey import Overview, Work
@@ -69,11 +68,12 @@ class Views:
 
     @cached_property
     def _searchable(self) -> list[tuple[str, Work]]:
-        def words(answer: Answer) -> str:
+        def words(work: Work) -> str:
+            answer = work.answer
             queues = f"{answer.local_queue or ''} {answer.cluster_queue or ''}"
-            return f"{answer.namespace}/{answer.workload} {queues} {answer.reason} {answer.message}"
+            return f"{work.record.key} {queues} {answer.reason} {answer.message}"
 
-        return [(words(work.answer).lower(), work) for work in self._overview.work.values()]
+        return [(words(work).lower(), work) for work in self._overview.work.values()]
 
     def _work(self, query: Mapping[str, str], queues: Collection[str] | None) -> Obj:
         found = self._searchable

@@ -29,7 +29,7 @@ class Bar:
 
     @property
     def label(self) -> str:
-        return self.resource if self.flavor == OWN_NAME else f"{self.flavor}: {self.resource}"
+        return self.resource if self.flavor == OWN_NAME else f"{self.resource} ({self.flavor})"
 
     @property
     def figures(self) -> str:

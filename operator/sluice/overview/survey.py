@@ -131,6 +131,9 @@ class Surveyor:
         overview = Overview(now, tree, [] if PODS in forbidden else nodes, forbidden)
         if self.with_work:
             answers = inquiry.about_workloads([record.load() for record in mirror.all(WORKLOADS)], detailed)
+            for key, answer in answers.items():  # one that is held back is in no line, but has a queue
+                if local := replica.catalog.local_queues.get(Key(key.namespace, answer.local_queue or "")):
+                    answer.cluster_queue = answer.cluster_queue or local.wire.spec.cluster_queue
             work = [Work(record, answers[record.key]) for record in mirror.all(WORKLOADS)]
             work.sort(key=lambda each: (order_of(each.answer), -each.record.created, each.record.key))
             overview.work = {each.record.key: each for each in work}
