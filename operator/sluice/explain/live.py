@@ -14,6 +14,14 @@ from sluice.explain.advice import advise
 from sluice.explain.answer import Answer, FlavorRefusal, Holder, Shortfall
 from sluice.replica import Replica
 
+_IN_LINE = (
+    "WaitingForQuota",
+    "WaitingForPreemptedWorkloads",
+    "WaitingForPodsReady",
+    "TopologyPlacementFailed",
+)
+_OUT_OF_LINE = ("Misconfigured", "NoMatchingFlavor", "ExceedsMaxQuota")
+
 
 def complete(answers: dict[Key, Answer], replica: Replica, now: float, brief: Set[Key]) -> None:
     """Fills in answers about Workloads that hold no quota. This uses the replica's engine up.
@@ -29,9 +37,9 @@ def complete(answers: dict[Key, Answer], replica: Replica, now: float, brief: Se
     before = diagnoses(answers.keys())
     for key in answers.keys() - before.keys():
         hold = replica.ledger.account(key).demand
-        if isinstance(hold, Hold) and hold.reason:
-            answers[key].reason, answers[key].message = hold.reason, hold.message
         answers[key].estimate = "it is not in line"
+        if isinstance(hold, Hold) and hold.reason and not _overruled(answers[key], hold.reason):
+            answers[key].reason, answers[key].message = hold.reason, hold.message
     asked = {key: engine.workload(key) for key in before}
     forecaster = Forecaster(engine, before, now)
     # Ageing and backfill show only once the engine has had its turn.
@@ -39,6 +47,8 @@ def complete(answers: dict[Key, Answer], replica: Replica, now: float, brief: Se
     for key, forecast in forecaster.run().items():
         answer, workload, found = answers[key], asked[key], after.get(key, before[key])
         assert workload
+        if _overruled(answer, found.reason):
+            continue
         answer.cluster_queue = None if workload.queue == UNQUEUED else workload.queue
         answer.time_limit_seconds = workload.run_limit
         _describe(answer, found, now)
@@ -47,6 +57,18 @@ def complete(answers: dict[Key, Answer], replica: Replica, now: float, brief: Se
             answer.reason, answer.message, answer.estimate = "PendingEvaluation", "fits now", ""
         if answer.starts_in_seconds != 0 and key not in brief:
             answer.advice = list(advise(found, workload, replica.catalog, now))
+
+
+def _overruled(answer: Answer, reason: str) -> bool:
+    """Whether the operator has in line what the replica turns away. If so, the answer stays the operator's."""
+    if answer.reason not in _IN_LINE or reason not in _OUT_OF_LINE:
+        return False
+    answer.estimate = "the operator judges it differently"
+    answer.notes.append(
+        f"This is the operator's verdict; worked out here it would be {reason}. Either that is out of date, "
+        "or the operator has another Configuration: give it with --config."
+    )
+    return True
 
 
 def _describe(answer: Answer, found: Diagnosis, now: float) -> None:

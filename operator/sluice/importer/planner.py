@@ -20,7 +20,7 @@ from sluice.facts.requests import charge, pod_requests
 from sluice.importer.mapping import Rule, first_match
 from sluice.importer.survey import Survey
 from sluice.integrations import kinds
-from sluice.integrations.compose import Priority, new_workload
+from sluice.integrations.compose import Priority, execution_limit, new_workload
 from sluice.integrations.pod import LonePod
 
 
@@ -121,7 +121,9 @@ class Planner:
             return Refusal(found + target.problems)
         admission, uncovered = self._admission(pod, target)
         copied = [*self._configuration.integrations.label_keys_to_copy, *self._extra_labels]
-        workload = new_workload(job, job.pod_sets() or [], self._priority(job.obj), copied)
+        workload = new_workload(
+            job, job.pod_sets() or [], self._priority(job.obj), copied, execution_limit(job.obj)
+        )
         kind = {"apiVersion": resources.WORKLOADS.api_version, "kind": resources.WORKLOADS.kind}
         found += uncovered + [f"the Workload would be invalid: {p}" for p in problems(kind | workload)]
         return Refusal(found) if found else Plan(labels, self._extra_labels, workload, admission)

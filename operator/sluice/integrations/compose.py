@@ -36,7 +36,9 @@ def execution_limit(obj: Obj) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and 0 < int(text) <= _LARGEST_INT32 else None
 
 
-def new_workload(job: Job, pod_sets: list[PodSet], priority: Priority, copied_labels: Collection[str]) -> Obj:
+def new_workload(
+    job: Job, pod_sets: list[PodSet], priority: Priority, copied_labels: Collection[str], limit: int | None
+) -> Obj:
     metadata = job.workload_metadata()
     labels = {key: value for key, value in labels_of(job.obj).items() if key in copied_labels}
     annotations = {
@@ -51,7 +53,7 @@ def new_workload(job: Job, pod_sets: list[PodSet], priority: Priority, copied_la
         "podSets": [pod_set.wire() for pod_set in pod_sets],
         "priority": priority.value,
         "priorityClassRef": priority.reference,
-        "maximumExecutionTimeSeconds": execution_limit(job.obj),
+        "maximumExecutionTimeSeconds": limit,
     }
     return {
         "metadata": {

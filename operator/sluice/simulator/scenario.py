@@ -33,7 +33,7 @@ class Scenario:
         self._replica = Replica.of_objects(configuration, map(self._adapted, objects))
         self.engine, self._catalog = self._replica.engine, self._replica.catalog
         self._queues = {name: entry.wire for name, entry in self._catalog.cluster_queues.items()}
-        if not self._queues and not trace.recorded:
+        if not self._queues and not any(job.node_fit for job in trace.jobs):
             raise UserError(f"{name}: holds no ClusterQueue")
         self._on_nodes = Counter[str]()
         for state in self.engine.nodes.states():

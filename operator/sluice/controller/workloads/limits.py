@@ -9,6 +9,8 @@ _DEADLINE = "activeDeadlineSeconds"
 
 def execution_time(view: View, local_queue: str, own: int | None) -> int | None:
     """The maximumExecutionTimeSeconds of work that asks for `own`. A deadline spares it the default."""
+    if view.job and view.job.adoptable:  # it was started under no such rule
+        return own
     entry = view.local_queue(local_queue)
     if entry is None or view.cluster_queue(name := entry.wire.spec.cluster_queue) is None:
         return own

@@ -10,12 +10,13 @@ from sluice.api.workload import Workload
 from sluice.api.writes import Create, Delete, Event, Update, Write, with_finalizer
 from sluice.controller.workloads import binding, lifecycle, placement
 from sluice.controller.workloads.ledger import Account
+from sluice.controller.workloads.limits import execution_time
 from sluice.controller.workloads.spec import priority_of, spec_patch
 from sluice.controller.workloads.status import Status
 from sluice.controller.workloads.view import View
 from sluice.engine.model import Key
 from sluice.facts.records import labels_of
-from sluice.integrations.compose import Priority, new_workload
+from sluice.integrations.compose import Priority, execution_limit, new_workload
 from sluice.integrations.injection import ConflictError, injections
 from sluice.integrations.work import Actions, Cause, ComposeError, Job, terminate
 
@@ -117,8 +118,9 @@ class Planner:
         # With a class that does not exist it is made all the same, to say so in its condition.
         priority = priority_of(self._view, job, pod_sets)
         copied = self._view.configuration.integrations.label_keys_to_copy
+        limit = execution_time(self._view, job.queue, execution_limit(job.obj))
         workload = new_workload(
-            job, pod_sets, priority if isinstance(priority, Priority) else Priority(), copied
+            job, pod_sets, priority if isinstance(priority, Priority) else Priority(), copied, limit
         )
         created = Event(job.obj, "CreatedWorkload", f"Created Workload {self._view.key.name}")
         return Step([Create(WORKLOADS, workload)], [created])
