@@ -5,7 +5,8 @@ from pathlib import Path
 
 import yaml
 
-from sluice.api import crds, policies
+from sluice.api import crds, frameworks, policies
+from sluice.api.resources import Resource
 from sluice.sandbox.binaries import executable
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -22,8 +23,22 @@ class _Dumper(yaml.SafeDumper):
 
 def chart_files() -> dict[str, str]:
     """What the chart takes from the Python source."""
-    text = yaml.dump_all(policies.manifests(), Dumper=_Dumper, sort_keys=False, width=110)
-    return {"policies.yaml": _HEADER + text} | {f"crds/{name}": crd for name, crd in crds.files().items()}
+    described = {
+        name: {"apiVersion": f.api_version, "kind": f.kind, "plural": f.plural, "suspend": f.suspend}
+        for name, f in frameworks.SUSPENDABLE.items()
+    }
+    documents = {
+        "policies.yaml": policies.manifests(),
+        "frameworks.yaml": [described],
+        # The chart fills these in, once for each framework of the config.
+        "framework-policies.yaml": policies.for_framework(
+            Resource("__GROUP__", "__VERSION__", "__KIND__", "__PLURAL__"), "__SUSPEND__"
+        ),
+    }
+    return {
+        name: _HEADER + yaml.dump_all(parts, Dumper=_Dumper, sort_keys=False, width=110)
+        for name, parts in documents.items()
+    } | {f"crds/{name}": crd for name, crd in crds.files().items()}
 
 
 def manifest_files() -> dict[str, str]:

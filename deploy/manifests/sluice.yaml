@@ -662,19 +662,19 @@ spec:
       resources:
       - jobs
   validations:
-  - expression: oldObject.spec.?suspend.orValue(false) || object.spec.?suspend.orValue(false) || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+  - expression: oldObject.?spec.?suspend.orValue(false) || object.?spec.?suspend.orValue(false) || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
     message: the label kueue.x-k8s.io/queue-name can change only while the Job is suspended
-  - expression: oldObject.spec.?suspend.orValue(false) || object.spec.?suspend.orValue(false) || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'].orValue('')
+  - expression: oldObject.?spec.?suspend.orValue(false) || object.?spec.?suspend.orValue(false) || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'].orValue('')
       == oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'].orValue('')
     message: the label kueue.x-k8s.io/max-exec-time-seconds can change only while the Job is suspended
   - expression: object.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('') != '' || !(oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('')
       != '')
     message: the label kueue.x-k8s.io/priority-class can be changed but not removed
-  - expression: oldObject.spec.?suspend.orValue(false) || object.spec.?suspend.orValue(false) || oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('')
+  - expression: oldObject.?spec.?suspend.orValue(false) || object.?spec.?suspend.orValue(false) || oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('')
       != '' || !(object.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('') != '')
     message: the label kueue.x-k8s.io/priority-class can be added only while the Job is suspended
-  - expression: oldObject.spec.?suspend.orValue(false) || object.spec.?suspend.orValue(false) || oldObject.metadata.?annotations[?'kueue.x-k8s.io/job-min-parallelism'].orValue('')
+  - expression: oldObject.?spec.?suspend.orValue(false) || object.?spec.?suspend.orValue(false) || oldObject.metadata.?annotations[?'kueue.x-k8s.io/job-min-parallelism'].orValue('')
       == '' || object.spec.?parallelism == oldObject.spec.?parallelism
     message: with kueue.x-k8s.io/job-min-parallelism, parallelism can change only while the Job is suspended
 ---
@@ -808,6 +808,34 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: sluice-leaderworkersets
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/queue-name
+        operator: Exists
+    resourceRules:
+    - apiGroups:
+      - leaderworkerset.x-k8s.io
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - leaderworkersets
+  validations:
+  - expression: object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != ''
+    message: the label kueue.x-k8s.io/queue-name cannot be removed
+  - expression: oldObject.?status.?readyReplicas.orValue(0) == 0 || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+    message: the label kueue.x-k8s.io/queue-name can change only while the LeaderWorkerSet has no ready replicas
+---
+# Source: sluice/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: sluice-pod-groups
 spec:
   failurePolicy: Fail
@@ -904,7 +932,7 @@ spec:
     expression: (!(!object.metadata.?labels[?'kueue.x-k8s.io/managed'].hasValue() || object.spec.?schedulingGates.orValue([]).exists(gate,
       gate.name == 'kueue.x-k8s.io/admission')) || !(!(object.metadata.?labels[?'kueue.x-k8s.io/podset'].hasValue()
       || object.metadata.?labels[?'kueue.x-k8s.io/cluster-queue-name'].hasValue() || object.metadata.?labels[?'kueue.x-k8s.io/local-queue-name'].hasValue())
-      || authorizer.group('batch').resource('jobs').subresource('status').namespace(request.namespace).check('update').allowed())
+      || object.metadata.?labels[?'sluice.dev/child'].hasValue() || authorizer.group('batch').resource('jobs').subresource('status').namespace(request.namespace).check('update').allowed())
       || !(!object.metadata.?labels[?'sluice.dev/task'].hasValue() || object.spec.?schedulingGates.orValue([]).exists(gate,
       gate.name == 'kueue.x-k8s.io/admission')) || !(!object.metadata.?labels[?'sluice.dev/placeholder-for'].hasValue()))
       && !authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed()
@@ -913,7 +941,8 @@ spec:
       gate.name == ''kueue.x-k8s.io/admission'')'
     message: 'the label kueue.x-k8s.io/managed is Sluice''s to set: remove it, and name a queue with kueue.x-k8s.io/queue-name'
   - expression: '!(object.metadata.?labels[?''kueue.x-k8s.io/podset''].hasValue() || object.metadata.?labels[?''kueue.x-k8s.io/cluster-queue-name''].hasValue()
-      || object.metadata.?labels[?''kueue.x-k8s.io/local-queue-name''].hasValue()) || authorizer.group(''batch'').resource(''jobs'').subresource(''status'').namespace(request.namespace).check(''update'').allowed()'
+      || object.metadata.?labels[?''kueue.x-k8s.io/local-queue-name''].hasValue()) || object.metadata.?labels[?''sluice.dev/child''].hasValue()
+      || authorizer.group(''batch'').resource(''jobs'').subresource(''status'').namespace(request.namespace).check(''update'').allowed()'
     message: 'these labels record an admission, and are Sluice''s to set: kueue.x-k8s.io/podset, kueue.x-k8s.io/cluster-queue-name,
       kueue.x-k8s.io/local-queue-name'
   - expression: '!object.metadata.?labels[?''sluice.dev/task''].hasValue() || object.spec.?schedulingGates.orValue([]).exists(gate,
@@ -1020,16 +1049,12 @@ spec:
   - expression: oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') == '' || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       != ''
     message: the label kueue.x-k8s.io/queue-name ties this to a queue, and cannot be removed
-  - expression: object.spec.?suspend.orValue(false) || !oldObject.spec.?suspend.orValue(false)
+  - expression: object.?spec.?suspend.orValue(false) || !oldObject.?spec.?suspend.orValue(false)
     message: only Sluice resumes a queued Job, once it is admitted
-  - expression: object.spec.?suspend.orValue(false) || object.spec.?parallelism.orValue(0) <= oldObject.spec.?parallelism.orValue(0)
-      && object.spec.?completions.orValue(0) <= oldObject.spec.?completions.orValue(0)
-    message: a queued Job can grow only while it is suspended, and then queues again
-  - expression: object.spec.?suspend.orValue(false) || object.spec.?podReplacementPolicy == oldObject.spec.?podReplacementPolicy
-    message: the podReplacementPolicy of a queued Job can change only while it is suspended
-  - expression: 'oldObject.spec.template.?metadata.?annotations[?''kueue.x-k8s.io/workload''].hasValue() ? object.spec.template
-      == oldObject.spec.template : !object.spec.template.?metadata.?annotations[?''kueue.x-k8s.io/workload''].hasValue()'
-    message: Sluice records an admission in the Job's template, which cannot be edited until it is taken back
+  - expression: oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].hasValue() || size(object.metadata.?ownerReferences.orValue([]).filter(o,
+      o.?controller.orValue(false))) == 0 || object.metadata.?ownerReferences.orValue([]).filter(o, o.?controller.orValue(false))
+      == oldObject.metadata.?ownerReferences.orValue([]).filter(o, o.?controller.orValue(false))
+    message: a queued Job cannot be given another controller
   - expression: object.metadata.?labels.orValue({}).all(key, !(key in ["kueue.x-k8s.io/managed", "kueue.x-k8s.io/prebuilt-workload-name"]
       || key.startsWith('sluice.dev/')) || oldObject.metadata.?labels.orValue({})[?key] == object.metadata.?labels.orValue({})[?key])
       && oldObject.metadata.?labels.orValue({}).all(key, !(key in ["kueue.x-k8s.io/managed", "kueue.x-k8s.io/prebuilt-workload-name"]
@@ -1042,6 +1067,14 @@ spec:
       || key.startsWith('sluice.dev/')) || object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])
     message: 'Sluice accounts by these annotations, so they cannot change: kueue.x-k8s.io/prebuilt-workload-name,
       sluice.dev/*'
+  - expression: object.?spec.?suspend.orValue(false) || object.spec.?parallelism.orValue(0) <= oldObject.spec.?parallelism.orValue(0)
+      && object.spec.?completions.orValue(0) <= oldObject.spec.?completions.orValue(0)
+    message: a queued Job can grow only while it is suspended, and then queues again
+  - expression: object.?spec.?suspend.orValue(false) || object.spec.?podReplacementPolicy == oldObject.spec.?podReplacementPolicy
+    message: the podReplacementPolicy of a queued Job can change only while it is suspended
+  - expression: 'oldObject.spec.template.?metadata.?annotations[?''kueue.x-k8s.io/workload''].hasValue() ? object.spec.template
+      == oldObject.spec.template : !object.spec.template.?metadata.?annotations[?''kueue.x-k8s.io/workload''].hasValue()'
+    message: Sluice records an admission in the Job's template, which cannot be edited until it is taken back
 ---
 # Source: sluice/templates/policies.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -1184,9 +1217,10 @@ spec:
     expression: '(!(["kueue.x-k8s.io/podset", "kueue.x-k8s.io/cluster-queue-name", "kueue.x-k8s.io/local-queue-name",
       "sluice.dev/placeholder-for", "sluice.dev/task"].all(key, !(key in dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({}))
       || (oldObject == null ? {} : dyn(oldObject).?spec.?jobTemplate.?spec.?template.or(dyn(oldObject).?spec.?template).?metadata.?labels.orValue({}))[?key]
-      == dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({})[?key]))
-      || !(request.resource.resource != ''replicasets'' || !(''kueue.x-k8s.io/managed'' in (oldObject == null ?
-      {} : dyn(oldObject).?spec.?jobTemplate.?spec.?template.or(dyn(oldObject).?spec.?template).?metadata.?labels.orValue({})))
+      == dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({})[?key]
+      || key != ''sluice.dev/placeholder-for'' && request.resource.resource in ["jobs", "deployments", "replicasets",
+      "statefulsets"] && object.metadata.?labels[?''sluice.dev/child''].hasValue())) || !(request.resource.resource
+      != ''replicasets'' || !(''kueue.x-k8s.io/managed'' in (oldObject == null ? {} : dyn(oldObject).?spec.?jobTemplate.?spec.?template.or(dyn(oldObject).?spec.?template).?metadata.?labels.orValue({})))
       || (oldObject == null ? {} : dyn(oldObject).?spec.?jobTemplate.?spec.?template.or(dyn(oldObject).?spec.?template).?metadata.?labels.orValue({}))[?''kueue.x-k8s.io/queue-name'']
       == dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({})[?''kueue.x-k8s.io/queue-name'']
       && ''kueue.x-k8s.io/managed'' in dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({})))
@@ -1195,7 +1229,9 @@ spec:
   - expression: '["kueue.x-k8s.io/podset", "kueue.x-k8s.io/cluster-queue-name", "kueue.x-k8s.io/local-queue-name",
       "sluice.dev/placeholder-for", "sluice.dev/task"].all(key, !(key in dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({}))
       || (oldObject == null ? {} : dyn(oldObject).?spec.?jobTemplate.?spec.?template.or(dyn(oldObject).?spec.?template).?metadata.?labels.orValue({}))[?key]
-      == dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({})[?key])'
+      == dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({})[?key]
+      || key != ''sluice.dev/placeholder-for'' && request.resource.resource in ["jobs", "deployments", "replicasets",
+      "statefulsets"] && object.metadata.?labels[?''sluice.dev/child''].hasValue())'
     message: 'these labels are Sluice''s to set, so remove them from the pod template: kueue.x-k8s.io/podset, kueue.x-k8s.io/cluster-queue-name,
       kueue.x-k8s.io/local-queue-name, sluice.dev/placeholder-for, sluice.dev/task'
   - expression: 'request.resource.resource != ''replicasets'' || !(''kueue.x-k8s.io/managed'' in (oldObject == null
@@ -1272,8 +1308,8 @@ spec:
       resources:
       - statefulsets
   validations:
-  - expression: object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != '' || 'kueue.x-k8s.io/queue-name'
-      in dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({})
+  - expression: object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != '' || object.metadata.?labels[?'sluice.dev/child'].hasValue()
+      || 'kueue.x-k8s.io/queue-name' in dyn(object).?spec.?jobTemplate.?spec.?template.or(dyn(object).?spec.?template).?metadata.?labels.orValue({})
       || object.spec.template.?metadata.?annotations[?'yunikorn.apache.org/user.info'].hasValue()
     message: 'this namespace requires a queue: add the label kueue.x-k8s.io/queue-name'
 ---
@@ -1403,6 +1439,16 @@ spec:
       - key: kueue.x-k8s.io/queue-name
         operator: Exists
     parameterNotFoundAction: Allow
+---
+# Source: sluice/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sluice-leaderworkersets
+spec:
+  policyName: sluice-leaderworkersets
+  validationActions:
+  - Deny
 ---
 # Source: sluice/templates/policies.yaml
 apiVersion: admissionregistration.k8s.io/v1

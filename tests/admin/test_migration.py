@@ -55,7 +55,7 @@ def test_only_unsupported_features_that_are_in_use_are_named():
     objects = {
         "Workload": [
             owned("job", "batch/v1", "Job"),
-            owned("ray", "ray.io/v1", "RayJob"),
+            owned("ray", "ray.io/v1", "RayService"),
             owned("over", "jobset.x-k8s.io/v1alpha2", "JobSet", "Finished"),
             owned("elastic", "batch/v1", "Job"),
         ],
@@ -70,7 +70,7 @@ def test_only_unsupported_features_that_are_in_use_are_named():
     objects["Workload"][3]["metadata"]["annotations"] = {"kueue.x-k8s.io/elastic-job": "true"}
     assert unsupported.in_use(objects) == [
         "MultiKueue (AdmissionCheck): multikueue",
-        "Workloads of a RayJob (ray.io/v1), which nothing would start or stop: team/ray",
+        "Workloads of a RayService (ray.io/v1), which nothing would start or stop: team/ray",
         "Workloads of elastic jobs: team/elastic",
     ]
 

@@ -93,19 +93,19 @@ def test_fractional_outputs_stay_exact(load):
 def test_kueues_other_fields_warn(load):
     config, warnings = load(
         "leaderElection: {leaderElect: true}\nfeatureGates: {Anything: true}\nwebhook: {certDir: /c}\n"
-        "integrations: {frameworks: [pod, ray.io/rayjob]}"
+        "integrations: {frameworks: [pod, ray.io/rayservice]}"
     )
     assert config.integrations.frameworks == ["pod"]
     assert [warning.split(": ", 1)[1] for warning in warnings] == [
         "leaderElection.leaderElect: has no effect in Sluice",
         "featureGates: has no effect in Sluice",
         "webhook.certDir: has no effect in Sluice",
-        "integrations.frameworks: not supported yet, and so not queued: ray.io/rayjob",
+        "integrations.frameworks: not supported yet, and so not queued: ray.io/rayservice",
     ]
 
 
 def test_listing_only_unsupported_frameworks_does_not_turn_the_others_on(load):
-    assert load("integrations: {frameworks: [ray.io/rayjob]}")[0].integrations.frameworks == []
+    assert load("integrations: {frameworks: [ray.io/rayservice]}")[0].integrations.frameworks == []
 
 
 @pytest.mark.parametrize(
@@ -188,3 +188,26 @@ def test_the_manuals_examples_load(load):
     assert examples
     for example in examples:
         assert load(example)[1] == []
+
+
+CUSTOM = "sluice: {customFrameworks: [{apiVersion: %s, kind: %s, plural: things, podSets: [{template: %s}]}]}"
+
+
+def test_frameworks_are_named_or_described(load):
+    text = "integrations: {frameworks: [ray.io/rayjob]}\n" + CUSTOM % ("example.com/v1", "Thing", "spec.pod")
+    config, warnings = load(text)
+    assert ([f.name for f in config.suspendable], warnings) == (["ray.io/rayjob", "example.com/thing"], [])
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        (("v1", "Thing", "spec.pod"), "not a CRD's group and version"),
+        (("kueue.x-k8s.io/v1", "Thing", "spec.pod"), "not a framework's"),
+        (("ray.io/v1", "RayJob", "spec.pod"), "is built in"),
+        (("example.com/v1", "Thing", ".spec"), "not a path"),
+    ],
+)
+def test_a_custom_framework_is_checked(load, fields, message):
+    with pytest.raises(UserError, match=message):
+        load(CUSTOM % fields)

@@ -8,8 +8,10 @@ import pytest
 import yaml
 
 from deploy.generate import CHART, ROOT
-from sluice.api import crds
-from sluice.api.config import load_configuration
+from e2e.support import frameworks
+from sluice.api import crds, policies
+from sluice.api.config import Configuration, load_configuration
+from sluice.controller.decider import awaited_kinds
 from sluice.sandbox.binaries import executable
 
 
@@ -171,3 +173,21 @@ def test_rights_to_config_maps_come_with_applications_and_only_by_name(defaults)
         ("batch", "sluice-queues"): ["get", "create", "patch"],
         ("yk", "yunikorn-defaults", "yunikorn-configs"): ["get", "watch"],
     }
+
+
+def test_the_frameworks_of_the_config_get_their_rights_and_their_policies(defaults):
+    objects = render(config=frameworks.CONFIG)
+    configuration = Configuration.model_validate(frameworks.CONFIG)
+
+    def verbs(chart, resource):
+        rules = chart["ClusterRole/sluice"]["rules"]
+        named = (r for r in rules if resource.group in r["apiGroups"] and resource.plural in r["resources"])
+        return {verb for rule in named for verb in rule["verbs"]}
+
+    assert len(awaited_kinds(configuration)) == len(configuration.suspendable) + 5
+    assert all({"get", "list", "watch"} <= verbs(objects, kind) for kind in awaited_kinds(configuration))
+    for framework in configuration.suspendable:
+        assert "patch" in verbs(objects, framework.resource)
+        assert not verbs(defaults, framework.resource)
+        for policy in policies.for_framework(framework.resource, framework.suspend):
+            assert objects[f"{policy['kind']}/{policy['metadata']['name']}"] == policy

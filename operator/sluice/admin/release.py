@@ -10,6 +10,7 @@ from sluice.admin.unsupported import has_condition
 from sluice.api import keys
 from sluice.api import resources as kinds
 from sluice.api.base import Obj
+from sluice.api.frameworks import SUSPENDABLE, put_at, value_at
 from sluice.api.provisioning import PLACEHOLDER_FOR
 from sluice.api.resources import Resource
 from sluice.api.writes import Delete, Update, Write, with_finalizer
@@ -18,6 +19,7 @@ from sluice.kube.client import ApiError, Client
 from sluice.kube.writer import perform
 
 _GATES = (keys.ADMISSION_GATE, keys.TOPOLOGY_GATE)
+_FLAGS = {kinds.JOBS: "spec.suspend"} | {f.resource: f.suspend for f in SUSPENDABLE.values()}
 _SHARED = (kinds.CLUSTER_QUEUES, kinds.FLAVORS, kinds.ADMISSION_CHECKS, kinds.TOPOLOGIES)
 _TRIES = 8
 
@@ -38,6 +40,20 @@ async def decider(client: Client) -> str | None:
     return next((name_of(lease) for lease in leases if survey.held(lease)), None)
 
 
+def _ended(resource: Resource, job: Obj) -> bool:
+    if resource is kinds.JOBS:
+        return has_condition(job, "Complete") or has_condition(job, "Failed")
+    framework = next(f for f in SUSPENDABLE.values() if f.resource is resource)
+    return any(sign.shown_by(job) is not None for sign in (*framework.succeeded, *framework.failed))
+
+
+def _has_gate(part: object) -> bool:
+    """In any of the pod templates that it holds."""
+    if isinstance(part, dict):
+        return is_gated(part) or any(map(_has_gate, part.values()))
+    return isinstance(part, list) and any(map(_has_gate, part))
+
+
 class Release:
     def __init__(self, client: Client, *, apply: bool) -> None:
         self._client, self._apply = client, apply
@@ -47,7 +63,8 @@ class Release:
         """Without namespaces, the whole cluster, and its queues too."""
         for namespace in namespaces or [""]:
             workloads = await self._list(kinds.WORKLOADS, namespace)
-            await self._treat(kinds.JOBS, await self._held_jobs(namespace, workloads), [self._resume])
+            for resource in _FLAGS:
+                await self._treat(resource, await self._held(resource, namespace, workloads), [self._resume])
             pods = await self._list(kinds.PODS, namespace)
             await self._treat(kinds.PODS, pods, [_unpark, _ungate, _unfinalize])
             await self._treat(kinds.WORKLOADS, workloads, [_unfinalize])
@@ -61,7 +78,7 @@ class Release:
         )
         return sorted(found, key=lambda obj: obj["metadata"]["creationTimestamp"])
 
-    async def _held_jobs(self, namespace: str, workloads: Collection[Obj]) -> list[Obj]:
+    async def _held(self, resource: Resource, namespace: str, workloads: Collection[Obj]) -> list[Obj]:
         inactive = {
             owner["uid"]
             for workload in workloads
@@ -69,29 +86,32 @@ class Release:
             for owner in workload["metadata"].get("ownerReferences", ())
         }
         held = []
-        for job in await self._list(kinds.JOBS, namespace):
+        for job in await self._list(resource, namespace):
             ours = {keys.QUEUE, keys.MANAGED} & labels_of(job).keys() or keys.RESTARTING in annotations_of(
                 job
             )
-            if not ours or has_condition(job, "Complete") or has_condition(job, "Failed"):
+            if not ours or _ended(resource, job):
                 continue
             if job["metadata"]["uid"] in inactive:
                 self.outcome.remarks.append(
-                    f"Job {name_of(job)} stays suspended: its Workload is deactivated"
+                    f"{resource.kind} {name_of(job)} stays suspended: its Workload is deactivated"
                 )
                 continue
-            if is_gated(job["spec"]["template"]["spec"]):
+            if _has_gate(job.get("spec")):
                 self.outcome.remarks.append(
-                    f"Job {name_of(job)} gates each pod that it makes: run this again, or create the Job anew"
+                    f"{resource.kind} {name_of(job)} gates each pod that it makes: "
+                    f"run this again, or create the {resource.kind} anew"
                 )
             held.append(job)
         return held
 
     @staticmethod
     def _resume(resource: Resource, job: Obj) -> tuple[str, Write] | None:
-        if not job["spec"].get("suspend"):
+        if not value_at(job, _FLAGS[resource]):
             return None
-        return "Jobs resumed", Update(resource, job, {"spec": {"suspend": False}})
+        patch: Obj = {}
+        put_at(patch, _FLAGS[resource], False)
+        return f"{resource.kind}s resumed", Update(resource, job, patch)
 
     async def _treat(self, resource: Resource, objects: Sequence[Obj], remedies: Sequence[Remedy]) -> None:
         for obj in objects:

@@ -20,6 +20,10 @@ def has_label(obj: str, key: str) -> str:
     return f"{obj}.metadata.?labels[?'{key}'].hasValue()"
 
 
+def flag(obj: str, path: str) -> str:
+    return f"{obj}.?{path.replace('.', '.?')}.orValue(false)"
+
+
 def same_label(key: str) -> str:
     return f"{label('object', key)} == {label('oldObject', key)}"
 

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, fi
 
 from sluice.api import config_file
 from sluice.api.base import LabelSelector, Model, empty
+from sluice.api.frameworks import LEADER_WORKER_SET, SUSPENDABLE, Framework
 from sluice.api.labels import selector_problems
 from sluice.api.parse_errors import describe
 from sluice.api.quantity import parse_quantity
@@ -313,6 +314,20 @@ class Sluice(Model):
     pod_groups: PodGroups = empty(PodGroups, "Gang scheduling.")
     provisioning: Provisioning = empty(Provisioning, "Answering ProvisioningRequests.")
     applications: Applications = empty(Applications, "YuniKorn's applications.")
+    custom_frameworks: list[Framework] = empty(list, "More kinds of work that can be suspended.")
+
+    @field_validator("custom_frameworks")
+    @classmethod
+    def _new_kinds(cls, frameworks: list[Framework]) -> list[Framework]:
+        _check_unique("kind", (framework.name for framework in frameworks))
+        for framework in frameworks:
+            if framework.name in (*SUSPENDABLE, LEADER_WORKER_SET):
+                raise ValueError(f"{framework.name} is built in: name it in integrations.frameworks")
+            if not framework.resource.foreign:
+                raise ValueError(
+                    f"{framework.api_version} is Kubernetes' or Sluice's own, and not a framework's"
+                )
+        return frameworks
 
 
 class Configuration(Model):
@@ -336,6 +351,12 @@ class Configuration(Model):
     resources: Resources = empty(Resources, "How requests become charges against quota.")
     object_retention_policies: ObjectRetentionPolicies = empty(ObjectRetentionPolicies, "Cleaning up.")
     sluice: Sluice = empty(Sluice, "Settings that Kueue does not have.")
+
+    @property
+    def suspendable(self) -> list[Framework]:
+        """The frameworks that are queued by a suspend flag."""
+        named = [SUSPENDABLE[name] for name in self.integrations.frameworks if name in SUSPENDABLE]
+        return named + self.sluice.custom_frameworks
 
 
 def load_configuration(path: Path | None) -> tuple[Configuration, list[str]]:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from sluice.api import yaml_file
+from sluice.api import frameworks, yaml_file
 from sluice.api.base import Model, Obj
 from sluice.api.parse_errors import field_path
 
@@ -15,15 +15,8 @@ FRAMEWORKS = ("batch/job", "pod", "deployment", "statefulset")
 _V1BETA1 = "config.kueue.x-k8s.io/v1beta1"
 _V1BETA2 = "config.kueue.x-k8s.io/v1beta2"
 
-_OTHER_FRAMEWORKS = (
-    "jobset.x-k8s.io/jobset",
-    *(f"kubeflow.org/{kind}job" for kind in ("jax", "mpi", "mx", "paddle", "pytorch", "tf", "xgboost")),
-    "leaderworkerset.x-k8s.io/leaderworkerset",
-    *(f"ray.io/ray{kind}" for kind in ("cluster", "job", "service")),
-    "sparkoperator.k8s.io/sparkapplication",
-    "trainer.kubeflow.org/trainjob",
-    "workload.codeflare.dev/appwrapper",
-)
+_SUPPORTED = (*FRAMEWORKS, *frameworks.SUSPENDABLE, frameworks.LEADER_WORKER_SET)
+_OTHER_FRAMEWORKS = ("kubeflow.org/mxjob", "ray.io/rayservice", "workload.codeflare.dev/appwrapper")
 
 # Kueue's fields that do nothing here, by section. Each lists its own keys, where those are fixed.
 _INERT: dict[str, dict[str, str]] = {
@@ -142,10 +135,10 @@ def _sift_frameworks(integrations: Any) -> Iterator[str]:
     if not isinstance(integrations, dict) or not isinstance(names := integrations.get("frameworks"), list):
         return
     for name in names:
-        if name not in FRAMEWORKS + _OTHER_FRAMEWORKS:
-            hint = _suggestion(str(name), FRAMEWORKS + _OTHER_FRAMEWORKS)
+        if name not in _SUPPORTED + _OTHER_FRAMEWORKS:
+            hint = _suggestion(str(name), _SUPPORTED + _OTHER_FRAMEWORKS)
             raise ValueError(f"integrations.frameworks: unknown framework {name!r}{hint}")
     if others := [name for name in names if name in _OTHER_FRAMEWORKS]:
         yield f"integrations.frameworks: not supported yet, and so not queued: {', '.join(others)}"
     # As in Kueue, an empty list asks for the default.
-    integrations["frameworks"] = [name for name in FRAMEWORKS if name in names] if names else None
+    integrations["frameworks"] = [name for name in _SUPPORTED if name in names] if names else None

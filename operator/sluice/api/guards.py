@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from sluice.api import keys
 from sluice.api.application import TASK, TASK_GROUP_NAME, USER_INFO
 from sluice.api.base import Obj
-from sluice.api.cel import Rule, annotation, has_label, label, may, policy, requests, same_label
+from sluice.api.cel import Rule, annotation, flag, has_label, label, may, policy, requests, same_label
+from sluice.api.frameworks import GO_BETWEENS
 from sluice.api.provisioning import PLACEHOLDER_FOR
 from sluice.api.resources import (
     CRON_JOBS,
@@ -30,6 +31,7 @@ from sluice.api.resources import (
 _TRUSTED = may("patch", WORKLOADS, "status")
 _RUNS_JOBS = may("update", JOBS, "status")
 _RUNS_STATEFUL_SETS = may("update", STATEFUL_SETS, "status")
+_CHILD = has_label("object", keys.CHILD)  # the webhook takes it off whatever is not one
 
 _ADMISSION_MARKS = (keys.POD_SET, keys.CLUSTER_QUEUE, keys.LOCAL_QUEUE)
 _MARKS = (*_ADMISSION_MARKS, PLACEHOLDER_FOR, TASK)
@@ -121,7 +123,7 @@ def _new_pods() -> list[Obj]:
             f"the label {keys.MANAGED} is Sluice's to set: remove it, and name a queue with {keys.QUEUE}",
         ),
         (
-            f"!({marked}) || {_RUNS_JOBS}",
+            f"!({marked}) || {_CHILD} || {_RUNS_JOBS}",
             f"these labels record an admission, and are Sluice's to set: {', '.join(_ADMISSION_MARKS)}",
         ),
         (f"!{has_label('object', TASK)} || {_gated('object')}", f"the label {TASK} is Sluice's to set"),
@@ -169,8 +171,34 @@ def _pod() -> list[Rule]:
     ]
 
 
+def _suspendable(kind: str, suspend: str) -> list[Rule]:
+    was_held, held = (flag(obj, suspend) for obj in ("oldObject", "object"))
+    return [
+        _kept(keys.QUEUE),
+        (f"{held} || !{was_held}", f"only Sluice resumes a queued {kind}, once it is admitted"),
+        (
+            # With a framework's object as its controller, it would pass for a child that is paid for.
+            f"{has_label('oldObject', keys.MANAGED)} || size({_controllers('object')}) == 0 "
+            f"|| {_controllers('object')} == {_controllers('oldObject')}",
+            f"a queued {kind} cannot be given another controller",
+        ),
+        _fixed("labels", (keys.MANAGED, keys.PREBUILT_WORKLOAD)),
+        _fixed("annotations", (keys.PREBUILT_WORKLOAD,)),
+    ]
+
+
+def framework(resource: Resource, suspend: str) -> list[Obj]:
+    """For a kind that is held by the flag at this path."""
+    fixed = (
+        f"{flag('object', suspend)} || object.spec == oldObject.spec || {may('update', resource, 'status')}",
+        f"the spec of a queued {resource.kind} can change only while it is suspended, and it then queues again",
+    )
+    name, rules = f"{resource.plural}.{resource.group}", [*_suspendable(resource.kind, suspend), fixed]
+    return _guard(name, resource, rules, (keys.QUEUE, keys.MANAGED))
+
+
 def _job() -> list[Rule]:
-    was_held, held = (f"{obj}.spec.?suspend.orValue(false)" for obj in ("oldObject", "object"))
+    held = flag("object", "spec.suspend")
     was_started, started = (
         f"{obj}.spec.template.?metadata.?annotations[?'{keys.WORKLOAD}']" for obj in ("oldObject", "object")
     )
@@ -179,8 +207,7 @@ def _job() -> list[Rule]:
         for field in ("parallelism", "completions")
     )
     return [
-        _kept(keys.QUEUE),
-        (f"{held} || !{was_held}", "only Sluice resumes a queued Job, once it is admitted"),
+        *_suspendable(JOBS.kind, "spec.suspend"),
         (f"{held} || {no_larger}", "a queued Job can grow only while it is suspended, and then queues again"),
         (
             f"{held} || object.spec.?podReplacementPolicy == oldObject.spec.?podReplacementPolicy",
@@ -190,8 +217,6 @@ def _job() -> list[Rule]:
             f"{was_started}.hasValue() ? object.spec.template == oldObject.spec.template : !{started}.hasValue()",
             "Sluice records an admission in the Job's template, which cannot be edited until it is taken back",
         ),
-        _fixed("labels", (keys.MANAGED, keys.PREBUILT_WORKLOAD)),
-        _fixed("annotations", (keys.PREBUILT_WORKLOAD,)),
     ]
 
 
@@ -227,9 +252,11 @@ def _template_labels(obj: str) -> str:
 def _templates() -> list[Obj]:
     """Controllers copy a template's labels to pods, and may be trusted where their user is not."""
     new, old = _template_labels("object"), f"(oldObject == null ? {{}} : {_template_labels('oldObject')})"
+    labelled = json.dumps([resource.plural for resource in GO_BETWEENS])
     rules = [
         (
-            f"{json.dumps(_MARKS)}.all(key, !(key in {new}) || {old}[?key] == {new}[?key])",
+            f"{json.dumps(_MARKS)}.all(key, !(key in {new}) || {old}[?key] == {new}[?key] "
+            f"|| key != '{PLACEHOLDER_FOR}' && request.resource.resource in {labelled} && {_CHILD})",
             f"these labels are Sluice's to set, so remove them from the pod template: {', '.join(_MARKS)}",
         ),
         (
@@ -258,7 +285,9 @@ def _queue_required() -> list[Obj]:
         f"|| {has_label('object', keys.POD_SET)} || {has_label('object', PLACEHOLDER_FOR)} "
         f"|| {static} || {own} && {_TRUSTED}"
     )
-    owner = f"{label('object', keys.QUEUE)} != '' || '{keys.QUEUE}' in {_template_labels('object')}"
+    owner = (
+        f"{label('object', keys.QUEUE)} != '' || {_CHILD} || '{keys.QUEUE}' in {_template_labels('object')}"
+    )
     owner += f" || object.spec.template.?metadata.?annotations[?'{USER_INFO}'].hasValue()"
     return [
         manifest

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from sluice.api import guards, keys
 from sluice.api.base import Obj
-from sluice.api.cel import Rule, annotation, label, policy, requests, same_label
+from sluice.api.cel import Rule, annotation, flag, label, policy, requests, same_label
+from sluice.api.frameworks import LEADER_WORKER_SETS
 from sluice.api.provisioning import PLACEHOLDER_CLASS, PLACEHOLDER_FOR, PLACEHOLDER_PRIORITY, PLACEHOLDER_SET
 from sluice.api.resources import (
     BATCH_APPLICATIONS,
@@ -32,6 +33,9 @@ def manifests() -> list[Obj]:
         *_policy("sluice-deployments", DEPLOYMENTS, keys.QUEUE, _serving("Deployment")),
         *_policy("sluice-statefulsets", STATEFUL_SETS, keys.QUEUE, _serving("StatefulSet") + _stateful_set()),
         *_stateful_set_scale(),
+        *_policy(
+            "sluice-leaderworkersets", LEADER_WORKER_SETS, keys.QUEUE, _serving(LEADER_WORKER_SETS.kind)
+        ),
         *_policy("sluice-pod-groups", PODS, keys.GROUP_NAME, _group_member()),
         *_policy(
             "sluice-placeholders",
@@ -58,6 +62,13 @@ def _unfinished_applications() -> list[Obj]:
         f"+ (size({names}) > 2000 ? {names}.substring(0, 2000) + '...' : {names})"
     )
     return manifests
+
+
+def for_framework(resource: Resource, suspend: str) -> list[Obj]:
+    """What Jobs have, for a kind that is held by the flag at this path."""
+    rules = _queue_labels(resource.kind, suspend)
+    own = _policy(f"sluice-{resource.plural}.{resource.group}", resource, keys.QUEUE, rules)
+    return own + guards.framework(resource, suspend)
 
 
 def _placeholder_class() -> Obj:
@@ -107,17 +118,25 @@ def _stays_managed() -> Rule:
     )
 
 
-def _job() -> list[Rule]:
-    suspended = "oldObject.spec.?suspend.orValue(false) || object.spec.?suspend.orValue(false)"
+def _suspended(suspend: str) -> str:
+    return f"{flag('oldObject', suspend)} || {flag('object', suspend)}"
+
+
+def _queue_labels(kind: str, suspend: str) -> list[Rule]:
+    suspended, in_words = _suspended(suspend), f"the {kind} is suspended"
     return [
         *(
-            (
-                f"{suspended} || {same_label(key)}",
-                f"the label {key} can change only while the Job is suspended",
-            )
+            (f"{suspended} || {same_label(key)}", f"the label {key} can change only while {in_words}")
             for key in (keys.QUEUE, keys.MAX_EXECUTION_TIME)
         ),
-        *_priority(suspended, "the Job is suspended"),
+        *_priority(suspended, in_words),
+    ]
+
+
+def _job() -> list[Rule]:
+    suspended = _suspended("spec.suspend")
+    return [
+        *_queue_labels(JOBS.kind, "spec.suspend"),
         (
             # Applying its manifest again would undo a partial admission, and so evict it.
             f"{suspended} || {annotation('oldObject', keys.MIN_PARALLELISM)} == '' "

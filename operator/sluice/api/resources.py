@@ -4,6 +4,20 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 KUEUE_GROUP = "kueue.x-k8s.io"
+# Those of the kinds below. The suffix does not tell, since Spark's operator has it too.
+_KUBERNETES_GROUPS = tuple(
+    f"{name}.k8s.io"
+    for name in (
+        "admissionregistration",
+        "apiextensions",
+        "authentication",
+        "coordination",
+        "node",
+        "resource",
+        "scheduling",
+        "storage",
+    )
+)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -17,6 +31,11 @@ class Resource:
     @property
     def api_version(self) -> str:
         return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def foreign(self) -> bool:
+        """Its CRD is another project's, and may come and go with that project."""
+        return "." in self.group and self.group not in (KUEUE_GROUP, "sluice.dev", *_KUBERNETES_GROUPS)
 
     @property
     def root(self) -> str:

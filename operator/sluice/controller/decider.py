@@ -10,6 +10,7 @@ from prometheus_client import CollectorRegistry
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
+from sluice.api.frameworks import RUNTIMES, TRAIN_JOB
 from sluice.api.resources import (
     BATCH_APPLICATIONS,
     KUEUE_GROUP,
@@ -28,7 +29,7 @@ from sluice.controller.cluster import Cluster
 from sluice.controller.events import Events
 from sluice.controller.metrics.gauges import Gauges
 from sluice.controller.metrics.transitions import Transitions
-from sluice.controller.mirror import Mirror
+from sluice.controller.mirror import Mirror, Readers
 from sluice.controller.options import Options
 from sluice.controller.provisioning.answering import Answering
 from sluice.controller.provisioning.asking import Asking
@@ -48,32 +49,43 @@ from sluice.kube.client import Client
 logger = logging.getLogger(__name__)
 
 
-async def new_mirror(configuration: Configuration, client: Client) -> Mirror:
+def awaited_kinds(configuration: Configuration) -> list[Resource]:
+    """Those that are followed as soon as the cluster has their CRD."""
+    kinds_of_work = [resource for resource in kinds.enabled(configuration) if resource.foreign]
+    runtimes = RUNTIMES.values() if TRAIN_JOB.resource in kinds_of_work else ()
+    gangs = [POD_GROUPS] if configuration.sluice.pod_groups.enabled else []
+    return [PROVISIONING_REQUESTS, *gangs, *kinds_of_work, *runtimes]
+
+
+async def served_readers(configuration: Configuration, client: Client) -> Readers:
     """Of the kinds that the configuration needs and the cluster has. Raises UserError if Sluice's own are missing."""
     readers: dict[Resource, Callable[[Obj], Record]] = dict.fromkeys(
         (*catalog.RESOURCES, WORKLOADS, PROVISIONING_CONFIGS), Record
     )
     await client.require(*(resource for resource in readers if resource.group == KUEUE_GROUP))
     readers |= {resource: Stub for resource in nodes.RESOURCES if await client.serves(resource)}
-    if await client.serves(PROVISIONING_REQUESTS):
-        readers |= dict.fromkeys((PROVISIONING_REQUESTS, POD_TEMPLATES), Record)
-    elif configuration.sluice.provisioning.enabled:
-        logger.warning(
-            "ProvisioningRequests are off, since the cluster lacks their CRD: install it and restart Sluice"
-        )
-    owners = [resource for resource in kinds.enabled(configuration) if resource in kinds.OWNERS]
-    if configuration.sluice.pod_groups.enabled:
-        if await client.serves(POD_GROUPS):
-            owners.append(POD_GROUPS)
-        else:
-            logger.warning(
-                "PodGroups are off, since the cluster lacks their CRD: install it and restart Sluice"
-            )
+    readers |= {
+        resource: Record for resource in awaited_kinds(configuration) if await client.serves(resource)
+    }
+    if PROVISIONING_REQUESTS in readers:
+        readers[POD_TEMPLATES] = Record
+    owners = [
+        resource
+        for resource in (*kinds.enabled(configuration), POD_GROUPS)
+        if (resource in readers if resource.foreign else resource in kinds.OWNERS)
+    ]
     if tasks := configuration.sluice.applications.enabled:
         await client.require(BATCH_APPLICATIONS)
         owners.append(BATCH_APPLICATIONS)
     readers |= {owner: partial(kinds.owner_record, owner, configuration=configuration) for owner in owners}
-    return Mirror(readers | {PODS: partial(kinds.pod_record, gangs=POD_GROUPS in owners, tasks=tasks)})
+    return readers | {PODS: partial(kinds.pod_record, gangs=POD_GROUPS in owners, tasks=tasks)}
+
+
+async def new_mirror(configuration: Configuration, client: Client) -> Mirror:
+    readers = await served_readers(configuration, client)
+    if absent := [resource.kind for resource in awaited_kinds(configuration) if resource not in readers]:
+        logger.info("These kinds are followed as soon as their CRDs are installed: %s", ", ".join(absent))
+    return Mirror(readers)
 
 
 class Decider:
@@ -95,6 +107,8 @@ class Decider:
         self._catalog = Catalog(
             mirror, engine, label_selector(managed_namespaces(configuration, options.namespace))
         )
+        for runtime in RUNTIMES.values():
+            mirror.listen(runtime, partial(self._announce, runtime))
         self._events = Events(client)
         cluster = Cluster(client, mirror, self._events)
         role = "standalone" if options.local else "leader"
@@ -151,6 +165,9 @@ class Decider:
         self._workloads.after_pass.append(self._queues.collect)
         self._gauges = Gauges(configuration, role, self._catalog, engine, tally, self._queues.statuses)
         self.running = False
+
+    def _announce(self, resource: Resource, key: Key, *_: object) -> None:
+        self._catalog.publish((resource, key))
 
     async def stand_by(self) -> None:
         await self._mirror.synced.wait()

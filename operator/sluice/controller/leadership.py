@@ -1,6 +1,7 @@
 """A replica's terms: it stands by, decides while it may, and then starts afresh. Its webhooks never stop."""
 
 import asyncio
+import contextlib
 import gc
 import logging
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from prometheus_client import CollectorRegistry
 
 from sluice.api.config import Configuration
 from sluice.controller.audit import Audit
-from sluice.controller.decider import Decider
+from sluice.controller.decider import Decider, awaited_kinds, served_readers
 from sluice.controller.metrics.replica import ReplicaMetrics
 from sluice.controller.mirror import Mirror
 from sluice.controller.options import Options
@@ -18,10 +19,13 @@ from sluice.controller.rival import Rival
 from sluice.controller.upgrades import upgrade_crds
 from sluice.controller.watches import Watches
 from sluice.controller.webhooks.registration import Registration
+from sluice.errors import UserError
 from sluice.kube.client import ApiError, Client, patiently
 from sluice.kube.lease import Lease
 
 logger = logging.getLogger(__name__)
+
+_LOOK_FOR_CRDS = 2.0  # seconds between two looks, while a kind is missing
 
 
 class Leadership:
@@ -78,7 +82,9 @@ class Leadership:
             tasks.create_task(self._metrics.measure_lag())
             while True:
                 try:
-                    cause = await first(self._term(), self._rewind(), self._check_mirror())
+                    cause = await first(
+                        self._term(), self._rewind(), self._check_mirror(), self._await_kinds()
+                    )
                 finally:
                     self._metrics.become("follower")
                     if self._lease:
@@ -105,6 +111,17 @@ class Leadership:
         await self._mirror.rewound.wait()
         logger.warning("The cluster has gone back in time, as after a restore of etcd: listing it anew")
         return "Rewound"
+
+    async def _await_kinds(self) -> str:
+        """Returns when a CRD has appeared. Nothing may be decided until its objects are listed too."""
+        absent = [kind for kind in awaited_kinds(self._configuration) if kind not in self._mirror.resources]
+        while True:
+            await asyncio.sleep(_LOOK_FOR_CRDS)
+            with contextlib.suppress(UserError):  # the watches report an outage
+                if new := [resource.kind for resource in absent if await self._client.serves(resource)]:
+                    await self._watches.extend(await served_readers(self._configuration, self._client))
+                    logger.info("The cluster now has %s: listing it anew", ", ".join(new))
+                    return "NewKind"
 
     async def _term(self) -> str | None:
         await first(self._win(), self.decider.stand_by())

@@ -10,7 +10,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Mapping
 
 from sluice.api.base import Obj
-from sluice.api.resources import POD_GROUPS, PROVISIONING_REQUESTS, Resource
+from sluice.api.resources import Resource
 from sluice.engine.model import Key
 from sluice.facts.records import Record, key_of
 
@@ -19,11 +19,13 @@ logger = logging.getLogger(__name__)
 # The key, the record before, the record after, and the object behind the latter.
 Listener = Callable[[Key, Record | None, Record | None, Obj | None], None]
 
+Readers = Mapping[Resource, Callable[[Obj], Record]]
+
 _TOMBSTONE_LIFE = 600.0  # seconds; longer than any reply or listing that could bring the object back
 
 
 class Mirror:
-    def __init__(self, readers: Mapping[Resource, Callable[[Obj], Record]]) -> None:
+    def __init__(self, readers: Readers) -> None:
         self._readers = readers
         self._records: dict[Resource, dict[Key, Record]] = {resource: {} for resource in readers}
         self._listeners: dict[Resource, list[Listener]] = defaultdict(list)
@@ -42,6 +44,11 @@ class Mirror:
             known.clear()
         self.synced.clear()
         self.rewound.clear()
+
+    def extend(self, readers: Readers) -> None:
+        """Adds kinds, or reads them another way. What it holds stays as it was read, until a reset."""
+        self._readers = {**self._readers, **readers}
+        self._records = {resource: self._records.get(resource, {}) for resource in self._readers}
 
     def newest(self, resource: Resource) -> int:
         """The cluster has been at this version, so no read that starts from now on is older."""
@@ -144,7 +151,7 @@ class Listing:
 
     def take_absence(self) -> bool:
         """For a 404. Whether the kind is another project's, whose CRD may leave with that project."""
-        if self._resource not in (POD_GROUPS, PROVISIONING_REQUESTS):
+        if not self._resource.foreign:
             return False
         self._mirror.listed(self._resource, (), self._newest)
         return True

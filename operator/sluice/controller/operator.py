@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import signal
 from collections.abc import Awaitable, Callable
@@ -83,7 +84,8 @@ class _Operator:
     async def run(self, stack: contextlib.AsyncExitStack) -> None:
         options, registry = self._options, _registry()
         if options.local:
-            for manifest in policies.manifests():
+            guards = (policies.for_framework(f.resource, f.suspend) for f in self._configuration.suspendable)
+            for manifest in itertools.chain(policies.manifests(), *guards):
                 await self._client.apply(policies.KINDS[manifest["kind"]], manifest)
         registration = partial(
             Registration,
@@ -91,7 +93,7 @@ class _Operator:
             identity=self._identity,
             namespace=options.namespace,
             url=await self._serve_webhooks(stack),
-            gangs=POD_GROUPS in self._mirror.resources,
+            gangs=lambda: POD_GROUPS in self._mirror.resources,
         )
         self._leadership = Leadership(
             self._configuration,

@@ -28,14 +28,20 @@ _EXPIRED = b'{"type":"ERROR","object":{"code":410}}\n'
 class Streams:
     def __init__(self, server: str, mirror: Mirror) -> None:
         self._mirror = mirror
-        prefix = urlsplit(server).path  # a proxy may serve the API under one
-        self._by_path = {prefix + resource.path(): resource for resource in mirror.resources}
+        self._prefix = urlsplit(server).path  # a proxy may serve the API under one
+        self._by_path: dict[str, Resource] = {}
         self._listings: dict[Resource, Listing] = {}
         self._open: dict[Resource, aiohttp.ClientResponse] = {}
         self._to_relist: set[Resource] = set()
-        self._heard = dict.fromkeys(mirror.resources, time.monotonic())
+        self._heard: dict[Resource, float] = {}
         self._failing_since = 0.0
         self.failing: set[Resource] = set()
+        for resource in mirror.resources:
+            self.follow(resource)
+
+    def follow(self, resource: Resource) -> None:
+        self._by_path[self._prefix + resource.path()] = resource
+        self._heard[resource] = time.monotonic()
 
     def stuck(self) -> list[str]:
         """The kinds whose watch has neither news nor failures to report. An outage is a series of failures."""

@@ -8,9 +8,10 @@ from functools import partial
 from typing import Any
 
 import kopf
+from kopf._cogs.structs.references import Insights
 
 from sluice.api.resources import Resource
-from sluice.controller.mirror import Listing, Mirror
+from sluice.controller.mirror import Listing, Mirror, Readers
 from sluice.controller.streams import WATCH_SECONDS, Streams
 from sluice.facts.records import key_of
 from sluice.kube.client import ApiError, Client, patiently
@@ -57,6 +58,7 @@ class Watches:
     def __init__(self, client: Client, mirror: Mirror) -> None:
         self._client, self._mirror = client, mirror
         self.streams = Streams(client.credentials.server, mirror)
+        self._registry, self._insights = kopf.OperatorRegistry(), Insights()
         self.started = asyncio.Event()  # from then on, Kopf leaves the signal handlers alone
 
     async def run(self) -> None:
@@ -65,23 +67,36 @@ class Watches:
             logging.getLogger(name).addFilter(
                 lambda line: not line.getMessage().startswith("Request attempt")
             )
-        registry = kopf.OperatorRegistry()
-        kopf.on.login(registry=registry)(self._login)
+        kopf.on.login(registry=self._registry)(self._login)
         for resource in self._mirror.resources:
-            self._watch(registry, resource)
+            self._watch(resource)
         await kopf.operator(
-            registry=registry,
+            registry=self._registry,
+            insights=self._insights,
             settings=_settings(),
             standalone=True,
             clusterwide=True,
             ready_flag=self.started,
         )
 
+    async def extend(self, readers: Readers) -> None:
+        """Kopf would find new kinds only by watching every CRD of the cluster, so it is told of them."""
+        await self._insights.ready_resources.wait()
+        async with self._insights.revised:
+            for new in readers.keys() - self._mirror.resources:
+                self._watch(new)
+                self.streams.follow(new)
+                self._insights.watched_resources.add(
+                    kopf.Resource(new.group, new.version, new.plural, new.kind, namespaced=new.namespaced)
+                )
+            self._mirror.extend(readers)
+            self._insights.revised.notify_all()
+
     async def _login(self, **_: Any) -> kopf.AiohttpSession:
         session = self._client.session(self.streams.intercept)
         return kopf.AiohttpSession(server=self._client.credentials.server, aiohttp_session=session)
 
-    def _watch(self, registry: kopf.OperatorRegistry, resource: Resource) -> None:
+    def _watch(self, resource: Resource) -> None:
         # Returns None, since Kopf would write anything else into the object's status.
         async def observe(event: Any, **_: Any) -> None:
             obj = event["object"]
@@ -90,9 +105,9 @@ class Watches:
             elif event["type"] is not None:
                 self._mirror.observe(resource, obj)
 
-        kopf.on.event(resource.group, resource.version, resource.plural, id=resource.kind, registry=registry)(
-            observe
-        )
+        kopf.on.event(
+            resource.group, resource.version, resource.plural, id=resource.kind, registry=self._registry
+        )(observe)
 
     async def catch_up(self) -> None:
         """Makes the mirror at least as new as the cluster is now, however far the watches lag."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from sluice.api import conditions, yaml_file
 from sluice.api.base import KUEUE_V1BETA2, Obj
+from sluice.api.config import Configuration
 from sluice.api.conversion import convert
 from sluice.api.resources import DEPLOYMENTS, JOBS, POD_GROUPS, PODS, STATEFUL_SETS, WORKLOADS, Resource
 from sluice.api.writes import Create
@@ -12,31 +13,33 @@ from sluice.controller.workloads.ledger import Account
 from sluice.controller.workloads.steps import Planner
 from sluice.engine.model import Key
 from sluice.errors import UserError
+from sluice.integrations.kinds import enabled
 from sluice.integrations.work import owner_reference
 from sluice.kube.client import ApiError, Client
 from sluice.replica import Replica
 
-_KINDS = {r.kind: r for r in (PODS, JOBS, DEPLOYMENTS, STATEFUL_SETS, POD_GROUPS, WORKLOADS)}
+_KINDS = (PODS, JOBS, DEPLOYMENTS, STATEFUL_SETS, POD_GROUPS, WORKLOADS)
 _SERVER_SET = ("uid", "resourceVersion", "creationTimestamp", "managedFields", "generation")
 
 
-def read_drafts(path: Path, namespace: str) -> list[tuple[Resource, Obj]]:
+def read_drafts(path: Path, namespace: str, configuration: Configuration) -> list[tuple[Resource, Obj]]:
     """The work in a file. `namespace` is for that which names none."""
+    known = {resource.kind: resource for resource in (*_KINDS, *enabled(configuration))}
     try:
         found = yaml_file.documents(path)
         objects = [o for each in found if isinstance(each, dict) for o in each.get("items") or [each]]
-        work = [obj for obj in objects if isinstance(obj, dict) and str(obj.get("kind")) in _KINDS]
+        work = [obj for obj in objects if isinstance(obj, dict) and str(obj.get("kind")) in known]
         work = [convert(obj, KUEUE_V1BETA2) if obj["kind"] == WORKLOADS.kind else obj for obj in work]
     except ValueError as error:
         raise UserError(f"{path}: {error}") from None
     if not work:
-        raise UserError(f"{path}: holds no {', '.join(_KINDS)}")
+        raise UserError(f"{path}: holds no {', '.join(known)}")
     for obj in work:
         if not isinstance(obj.get("metadata"), dict):
             raise UserError(f"{path}: a {obj['kind']} has no metadata")
         obj["metadata"] = {key: value for key, value in obj["metadata"].items() if key not in _SERVER_SET}
         obj["metadata"]["namespace"] = str(obj["metadata"].get("namespace") or namespace)
-    return [(_KINDS[obj["kind"]], obj) for obj in work]
+    return [(known[obj["kind"]], obj) for obj in work]
 
 
 async def dry_run(client: Client, resource: Resource, obj: Obj) -> Obj:

@@ -51,7 +51,7 @@ class Inquiry:
 
     async def about_file(self, path: Path, namespace: str) -> list[Answer]:
         subjects: list[_Subject] = []
-        for resource, draft in drafts.read_drafts(path, namespace):
+        for resource, draft in drafts.read_drafts(path, namespace, self._replica.configuration):
             obj = await drafts.dry_run(self._client, resource, draft)
             subject = f"{resource.kind.lower()}/{draft['metadata'].get('name') or obj['metadata']['name']}"
             subjects.append(

@@ -2,6 +2,7 @@
 
 from sluice.api import resources as kinds
 from sluice.api.base import Obj
+from sluice.api.frameworks import LEADER_WORKER_SETS, SUSPENDABLE
 from sluice.api.resources import Resource
 from sluice.controller.mirror import Mirror
 from sluice.engine.constraints import selects
@@ -9,6 +10,7 @@ from sluice.engine.model import Key
 from sluice.errors import UserError
 from sluice.facts.records import Pod, controller_of, is_gated, key_of, labels_of
 from sluice.facts.selectors import label_selector
+from sluice.integrations.frameworks.leader_worker_set import Groups
 from sluice.kube.client import Client
 
 _SHORT_NAMES = {
@@ -20,7 +22,8 @@ _SHORT_NAMES = {
     kinds.WORKLOADS: "wl",
     kinds.PROVISIONING_REQUESTS: "provreq",
     kinds.BATCH_APPLICATIONS: "app",
-}
+    LEADER_WORKER_SETS: "lws",
+} | {framework.resource: framework.kind.lower() for framework in SUSPENDABLE.values()}
 
 
 def parse_target(text: str) -> tuple[Resource, str]:
@@ -33,7 +36,7 @@ def parse_target(text: str) -> tuple[Resource, str]:
         if kind in (resource.kind.lower(), resource.plural, short):
             return resource, name
     known = ", ".join(resource.kind.lower() for resource in _SHORT_NAMES)
-    raise UserError(f"cannot explain the kind {kind!r}: use one of {known}")
+    raise UserError(f"cannot explain the kind {kind!r}: name its Workload, or use one of {known}")
 
 
 async def representative(client: Client, resource: Resource, obj: Obj) -> tuple[Resource, Obj, str]:
@@ -61,12 +64,20 @@ def _belongs(pod: Obj, resource: Resource, owner: Obj) -> bool:
     )
 
 
+def _holds_quota(mirror: Mirror, key: Key) -> bool:
+    record = mirror.get(kinds.WORKLOADS, key)
+    return bool(record and record.load().get("status", {}).get("admission"))
+
+
 def workload_key(mirror: Mirror, resource: Resource, obj: Obj) -> Key | None:
     """The mirror must have seen the object. None if it is not queued."""
     key = key_of(obj)
     if resource is kinds.WORKLOADS:
         return key
     record = mirror.get(resource, key) if resource in mirror.resources else None
+    if isinstance(record, Groups):  # the first that waits, if any does
+        groups = (Key(key.namespace, name) for name in record.claims)
+        return min(groups, key=lambda group: _holds_quota(mirror, group), default=None)
     name = record and record.workload
     if isinstance(record, Pod) and record.gang and (record.gated or not name):
         name = name if record.managed and name else record.gang

@@ -12,7 +12,13 @@ from sluice.engine.shape import PodShape
 from sluice.facts.shapes import pod_shape
 
 _GATES = (keys.ADMISSION_GATE, keys.TOPOLOGY_GATE)
-_INDEXES = (keys.GROUP_POD_INDEX, "batch.kubernetes.io/job-completion-index", "apps.kubernetes.io/pod-index")
+_INDEXES = (
+    keys.GROUP_POD_INDEX,
+    "batch.kubernetes.io/job-completion-index",
+    "training.kubeflow.org/replica-index",
+    "apps.kubernetes.io/pod-index",
+)
+_JOB_INDEX = "jobset.sigs.k8s.io/job-index"
 
 
 def key_of(obj: Obj) -> Key:
@@ -42,9 +48,15 @@ def is_gated(spec: Obj) -> bool:
     return any(gate["name"] in _GATES for gate in spec.get("schedulingGates") or ())
 
 
+def _number(text: str) -> int | None:
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
+
+
 def _rank(pod: Obj) -> int | None:
-    index = next(filter(None, (marked(pod, key) for key in _INDEXES)), "")
-    return int(index) if index.isascii() and index.isdigit() and len(index) < 10 else None
+    index = _number(next(filter(None, (marked(pod, key) for key in _INDEXES)), ""))
+    if index is not None and (per_job := _number(marked(pod, keys.PODS_PER_JOB))):
+        return index + per_job * (_number(marked(pod, _JOB_INDEX)) or 0)
+    return index
 
 
 def _moment(text: str | None) -> float:

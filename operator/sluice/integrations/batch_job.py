@@ -14,13 +14,11 @@ from sluice.facts.closeness import topology_request
 from sluice.facts.pod_sets import pod_set
 from sluice.facts.records import Pod, Record, annotations_of, controller_of, labels_of, marked
 from sluice.integrations.gates import ungate
-from sluice.integrations.injection import Injection, unmark
+from sluice.integrations.injection import Injection, restore, unmark
 from sluice.integrations.work import Actions, Cause, Job, within
 
 _UID_LABELS = ("batch.kubernetes.io/controller-uid", "controller-uid")
 _NAME_LABELS = ("batch.kubernetes.io/job-name", "job-name")
-_TOPOLOGY_GATE = {"name": keys.TOPOLOGY_GATE}
-_INJECTED = ("nodeSelector", "tolerations", "schedulingGates")
 
 
 def suspend(job: Obj) -> None:
@@ -46,8 +44,6 @@ def suspend(job: Obj) -> None:
     spec["suspend"] = True
     unmark(spec["template"].get("metadata") or {})
     labels_of(spec["template"]).pop(keys.MANAGED, None)
-    if keys.QUEUE not in labels_of(job):
-        job["metadata"]["labels"] = labels_of(job) | {keys.MANAGED: "true"}  # so that the policies guard it
 
 
 def _count(spec: Obj) -> int:
@@ -199,13 +195,7 @@ class BatchJob(Job):
         job = self.record.load()
         job["spec"]["suspend"] = False
         if not self._injected:
-            injection.apply(template := job["spec"]["template"])
-            if injection.pins is not None and _TOPOLOGY_GATE not in template["spec"].setdefault(
-                "schedulingGates", []
-            ):
-                template["spec"]["schedulingGates"].append(
-                    _TOPOLOGY_GATE
-                )  # its pods are pinned as they appear
+            injection.apply_to_template(job["spec"]["template"])
             if workload.spec.pod_sets[0].min_count and injection.count < self._needed():
                 self._resize(job, injection.count)
         return Actions([Update(JOBS, self.obj, merge_patch(self.obj, job))], [self.started_event(workload)])
@@ -242,20 +232,20 @@ class BatchJob(Job):
         job = self.record.load()
         template = job["spec"]["template"]
         annotations_of(job).pop(keys.STOPPING, None)
+        selected = (*_UID_LABELS, *_NAME_LABELS, *self._spec["selector"].get("matchLabels", ()))
+        kept = {key: value for key, value in labels_of(template).items() if key in selected}
+        restore(template, workload.spec.pod_sets[0].template if workload else None)
+        template["metadata"] = template.get("metadata", {}) | {
+            "labels": labels_of(template) | kept,
+            "annotations": annotations_of(template),
+        }
         if workload:
             original = workload.spec.pod_sets[0]
-            selected = (*_UID_LABELS, *_NAME_LABELS, *self._spec["selector"].get("matchLabels", ()))
-            kept = {key: value for key, value in labels_of(template).items() if key in selected}
-            template["metadata"]["labels"] = labels_of(original.template) | kept
-            template["metadata"]["annotations"] = dict(annotations_of(original.template))
-            for name in _INJECTED:
-                template["spec"][name] = (original.template.get("spec") or {}).get(name)
             # A parallelism that is not the admitted one is the user's own edit.
             admission = workload.status.admission
             admitted = admission.pod_set_assignments[0].count if admission else self._spec.get("parallelism")
             if original.min_count and self._spec.get("parallelism") == admitted:
                 self._resize(job, original.count)
-        unmark(template["metadata"])
         return job
 
     @staticmethod

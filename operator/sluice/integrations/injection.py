@@ -1,5 +1,6 @@
 """What an admission adds to the pods that it starts."""
 
+import copy
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,6 +14,10 @@ from sluice.api.workload import Workload
 from sluice.facts.admissions import held_counts
 
 MARK_LABELS = (keys.POD_SET, keys.LOCAL_QUEUE, keys.CLUSTER_QUEUE)
+_INJECTED = {
+    "metadata": ("labels", "annotations"),
+    "spec": ("nodeSelector", "tolerations", "schedulingGates"),
+}
 
 
 class ConflictError(Exception):
@@ -65,6 +70,31 @@ class Injection:
         for toleration in self.tolerations:
             if _plain(toleration) not in map(_plain, spec.get("tolerations") or ()):
                 spec["tolerations"] = [*(spec.get("tolerations") or ()), toleration]
+
+    def apply_to_template(self, template: Obj) -> None:
+        """The pods of a placed pod set start behind a gate, and are pinned as they appear."""
+        self.apply(template)
+        if self.pins is not None:
+            add_topology_gate(template["spec"])
+
+
+def add_topology_gate(spec: Obj) -> None:
+    gates = spec.get("schedulingGates") or []
+    if {"name": keys.TOPOLOGY_GATE} not in gates:
+        spec["schedulingGates"] = [*gates, {"name": keys.TOPOLOGY_GATE}]
+
+
+def restore(template: Obj, original: Obj | None) -> None:
+    """Takes an admission out of a template. Without the `original`, only its marks can be told apart."""
+    for part, names in _INJECTED.items() if original else ():
+        holder, before = template.setdefault(part, {}), (original or {}).get(part) or {}
+        for name in names:
+            holder.pop(name, None)
+            if before.get(name):
+                holder[name] = copy.deepcopy(before[name])
+        if not holder:
+            del template[part]
+    unmark(template.get("metadata") or {})
 
 
 def injections(workload: Workload, flavors: Mapping[str, ResourceFlavor]) -> dict[str, Injection]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sluice.api import keys
+from sluice.api import frameworks, keys
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.api.resources import (
@@ -15,9 +15,12 @@ from sluice.api.resources import (
     Resource,
 )
 from sluice.api.workload import Workload
-from sluice.facts.records import Pod, Record, annotations_of, is_gated, labels_of, marked
+from sluice.facts.records import Pod, Record, annotations_of, controller_of, is_gated, labels_of, marked
 from sluice.integrations import serving
 from sluice.integrations.batch_job import BatchJob
+from sluice.integrations.frameworks.layout import Lookup
+from sluice.integrations.frameworks.leader_worker_set import Groups, LeaderWorkerGroup
+from sluice.integrations.frameworks.suspendable import Owner, Suspendable
 from sluice.integrations.gang import Follower, Gang, gang_workload
 from sluice.integrations.gates import role_hash
 from sluice.integrations.group import Group
@@ -25,7 +28,13 @@ from sluice.integrations.pod import LonePod
 from sluice.integrations.task import Task, TaskGroups, TaskPod, is_task
 from sluice.integrations.work import Job, Work
 
-FRAMEWORKS = {"pod": PODS, "batch/job": JOBS, "deployment": DEPLOYMENTS, "statefulset": STATEFUL_SETS}
+FRAMEWORKS = {
+    "pod": PODS,
+    "batch/job": JOBS,
+    "deployment": DEPLOYMENTS,
+    "statefulset": STATEFUL_SETS,
+    frameworks.LEADER_WORKER_SET: frameworks.LEADER_WORKER_SETS,
+} | {name: framework.resource for name, framework in frameworks.SUSPENDABLE.items()}
 # The kinds that have one Workload for all their pods.
 OWNERS: dict[Resource, type[BatchJob | serving.StatefulSet | Gang | TaskGroups]] = {
     BATCH_APPLICATIONS: TaskGroups,
@@ -33,13 +42,25 @@ OWNERS: dict[Resource, type[BatchJob | serving.StatefulSet | Gang | TaskGroups]]
     JOBS: BatchJob,
     STATEFUL_SETS: serving.StatefulSet,
 }
+_NAMED_BY_UID = (PODS, JOBS, STATEFUL_SETS, *(f.resource for f in frameworks.SUSPENDABLE.values()))
 _OWNER_KINDS = {resource.kind for resource in (PODS, *OWNERS)}
 
 
 def enabled(configuration: Configuration) -> list[Resource]:
-    return [
+    named = [
         resource for name, resource in FRAMEWORKS.items() if name in configuration.integrations.frameworks
     ]
+    return named + [framework.resource for framework in configuration.sluice.custom_frameworks]
+
+
+def of_framework(obj: Obj, configuration: Configuration) -> bool:
+    """Whether its controller is a framework's object."""
+    owner = controller_of(obj) or {}
+    kind, makers = (
+        (owner.get("apiVersion"), owner.get("kind")),
+        frameworks.go_betweens(configuration.suspendable),
+    )
+    return any(kind == (r.api_version, r.kind) for r in makers if r not in frameworks.GO_BETWEENS)
 
 
 def owner_record(resource: Resource, obj: Obj, configuration: Configuration) -> Record:
@@ -48,6 +69,16 @@ def owner_record(resource: Resource, obj: Obj, configuration: Configuration) -> 
         or configuration.manage_jobs_without_queue_name
         or resource in (POD_GROUPS, BATCH_APPLICATIONS)
     )
+    if resource is frameworks.LEADER_WORKER_SETS:
+        return Groups(obj, queued=queued)
+    framework = next((f for f in configuration.suspendable if f.resource is resource), None)
+    if framework or resource is JOBS:
+        # A child may have its owner's labels. The webhook marks one that is queued in its own right.
+        labels = labels_of(obj)
+        child = keys.CHILD in labels or of_framework(obj, configuration)
+        queued = queued and (keys.MANAGED in labels or not child)
+    if framework:
+        return Owner(framework, obj, queued=queued)
     return Record(obj, OWNERS[resource].workload_name(obj) if queued else None)
 
 
@@ -84,7 +115,11 @@ def pod_record(pod: Obj, *, gangs: bool = False, tasks: bool = False) -> Pod:
 
 
 def work_of(
-    name: str, workload: Workload | None, owners: Sequence[tuple[Resource, Record]], claimants: Sequence[Pod]
+    name: str,
+    workload: Workload | None,
+    owners: Sequence[tuple[Resource, Record]],
+    claimants: Sequence[Pod],
+    lookup: Lookup,
 ) -> Work:
     """From the objects that name this Workload, oldest first. Of several, the one that owns it wins."""
     pods = [pod for pod in claimants if name in (pod.workload, pod.charged_to)]
@@ -92,6 +127,10 @@ def work_of(
     owned_by = {owner.uid for owner in references if owner.controller or owner.kind in _OWNER_KINDS}
     for resource, record in owners:
         if not record.deleting and (record.uid in owned_by or not owned_by):
+            if isinstance(record, Owner):
+                return _or_bare(Suspendable(record, pods, lookup), workload, owned_by)
+            if isinstance(record, Groups):
+                return _or_bare(LeaderWorkerGroup(record, name, pods), workload, owned_by)
             if resource is POD_GROUPS:
                 return _or_bare(
                     Gang(record, pods, [p for p in claimants if p.workload != name]), workload, owned_by
@@ -122,10 +161,10 @@ def _or_bare(job: Job, workload: Workload | None, owned_by: set[str]) -> Work:
 
 
 def usual_name(workload: Obj) -> str | None:
-    """The name that Sluice would have given a Workload that was made for one pod, Job or StatefulSet."""
+    """The name that Sluice would have given a Workload that was made for one object."""
     uid = labels_of(workload).get(keys.JOB_UID)
     for owner in workload["metadata"].get("ownerReferences") or ():
-        for resource in (PODS, JOBS, STATEFUL_SETS) if owner["uid"] == uid else ():
+        for resource in _NAMED_BY_UID if owner["uid"] == uid else ():
             if (owner["apiVersion"], owner["kind"]) == (resource.api_version, resource.kind):
                 return keys.workload_name(resource.kind, resource.group, owner["name"], owner["uid"])
     return None

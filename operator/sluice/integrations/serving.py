@@ -16,7 +16,7 @@ from sluice.integrations.work import Actions, Cause, owner_reference, within
 _STATEFUL_SET = "statefulset"
 _REVISION = "controller-revision-hash"
 # Besides its size, what decides a pod's flavors and its place in the queue.
-_DECISIVE = ("nodeSelector", "affinity", "tolerations", "priorityClassName")
+DECISIVE = ("nodeSelector", "affinity", "tolerations", "priorityClassName")
 
 
 def mark_template(owner: Obj) -> None:
@@ -24,10 +24,15 @@ def mark_template(owner: Obj) -> None:
     template, labels = owner["spec"]["template"], labels_of(owner)
     # A StatefulSet's Workload reads the priority from the set, and a change of template would restart its pods.
     wanted = (keys.QUEUE,) if owner["kind"] == STATEFUL_SETS.kind else (keys.QUEUE, keys.PRIORITY_CLASS)
+    mark_pods(template, labels, wanted, owner["kind"].lower())
+
+
+def mark_pods(template: Obj, labels: Mapping[str, str], wanted: Sequence[str], parent: str) -> None:
+    """Passes on those of an owner's labels that are `wanted`."""
     inherited = {key: labels[key] for key in wanted if key in labels}
     metadata = template.setdefault("metadata", {})
     metadata["labels"] = labels_of(template) | inherited | {keys.MANAGED: "true"}
-    metadata["annotations"] = annotations_of(template) | {keys.SUSPENDING_PARENT: owner["kind"].lower()}
+    metadata["annotations"] = annotations_of(template) | {keys.SUSPENDING_PARENT: parent}
 
 
 def stateful_set_workload(name: str, uid: str) -> str:
@@ -79,7 +84,7 @@ class StatefulSet(Members):
             return True
         described = sets[0].template.get("spec") or {}
         same_size = within(pod["spec"], described) and within(described, pod["spec"])
-        alike = same_size and all(described.get(name) == pod["spec"].get(name) for name in _DECISIVE)
+        alike = same_size and all(described.get(name) == pod["spec"].get(name) for name in DECISIVE)
         return len(sets) == 1 and sets[0].count == self._replicas and alike
 
     def outgrew(self, workload: Workload) -> bool:

@@ -56,7 +56,7 @@ class Work:
 class Job(Work):
     """Work that Sluice keeps a Workload for. `obj` carries its labels and gets its Events."""
 
-    resource: ClassVar[Resource]
+    resource: Resource
     # It makes pods from a template, and can be held again. Otherwise its pod sets are taken from real pods.
     suspendable: ClassVar[bool] = False
     # Its Workload remembers something that deleting it at once would lose.
@@ -81,6 +81,11 @@ class Job(Work):
     @property
     def prebuilt(self) -> bool:
         return bool(marked(self.obj, keys.PREBUILT_WORKLOAD))
+
+    @property
+    def priority_class(self) -> str:
+        """A PriorityClass that it goes by, whatever its pod sets say."""
+        return ""
 
     @property
     def queued_at(self) -> float | None:

@@ -60,6 +60,21 @@ operator
 {{- end }}
 {{- end }}
 
+{{/* The suspendable kinds of other projects that the config names or describes, as a JSON list. */}}
+{{- define "sluice.frameworks" -}}
+{{- $known := .Files.Get "generated/frameworks.yaml" | fromYaml -}}
+{{- $found := (.Values.config.sluice | default dict).customFrameworks | default list -}}
+{{- range $found -}}
+  {{- if not (and .apiVersion .kind .plural (regexMatch "^[a-z][a-z0-9]*$" (toString .plural))) -}}
+    {{- fail "each of config.sluice.customFrameworks needs apiVersion, kind, and a plural in lower case" -}}
+  {{- end -}}
+{{- end -}}
+{{- range (.Values.config.integrations | default dict).frameworks | default list | uniq -}}
+  {{- with get $known . }}{{ $found = append $found . }}{{ end -}}
+{{- end -}}
+{{- toJson $found -}}
+{{- end }}
+
 {{/* What the operator's and the importer's pods share. */}}
 {{- define "sluice.pod" -}}
 enableServiceLinks: false

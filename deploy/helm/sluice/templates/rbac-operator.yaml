@@ -53,6 +53,44 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  {{- $named := (.Values.config.integrations | default dict).frameworks | default list }}
+  {{- with include "sluice.frameworks" . | fromJsonArray }}
+
+  # The frameworks of the config, and what they make their pods through.
+  {{- range . }}
+  {{- $group := splitList "/" .apiVersion | first | quote }}
+  - apiGroups: [{{ $group }}]
+    resources: [{{ .plural }}]
+    verbs: [get, list, watch, patch, delete]
+  - apiGroups: [{{ $group }}]
+    resources: [{{ .plural }}/finalizers]
+    verbs: [update]
+  {{- end }}
+  - apiGroups: [apps]
+    resources: [deployments, replicasets]
+    verbs: [get]
+  {{- end }}
+  {{- if has "trainer.kubeflow.org/trainjob" $named }}
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [clustertrainingruntimes, trainingruntimes]
+    verbs: [get, list, watch]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [get]
+  {{- end }}
+  {{- if has "ray.io/rayjob" $named }}
+  - apiGroups: [ray.io]
+    resources: [rayclusters]
+    verbs: [get]
+  {{- end }}
+  {{- if has "leaderworkerset.x-k8s.io/leaderworkerset" $named }}
+  - apiGroups: [leaderworkerset.x-k8s.io]
+    resources: [leaderworkersets]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [leaderworkerset.x-k8s.io]
+    resources: [leaderworkersets/finalizers]
+    verbs: [update]
+  {{- end }}
 
   # Queues and Workloads.
   - apiGroups: [kueue.x-k8s.io]

@@ -5,11 +5,12 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sluice.api import keys
+from sluice.api import cel, keys
 from sluice.api import resources as kinds
 from sluice.api.application import SCHEDULER, TASK, USER_INFO
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
+from sluice.api.frameworks import GO_BETWEENS, LEADER_WORKER_SETS, go_betweens
 from sluice.api.provisioning import ATOMIC_SCALE_UP, CONSUMER_ANNOTATIONS, PLACEHOLDER_FOR
 from sluice.api.resources import Resource
 from sluice.controller.webhooks import giving_way
@@ -20,6 +21,7 @@ from sluice.integrations.kinds import enabled
 
 SERVICE = "sluice-webhook"
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
+_SERVING = (kinds.DEPLOYMENTS, kinds.STATEFUL_SETS, LEADER_WORKER_SETS)
 _VALIDATED = (
     kinds.FLAVORS,
     kinds.CLUSTER_QUEUES,
@@ -57,7 +59,7 @@ def mutating(
 ) -> list[Obj]:
     """`defaulted` are the namespaces that have a default LocalQueue."""
     namespaces, resources = managed_namespaces(configuration, endpoint.namespace), enabled(configuration)
-    serving = [resource for resource in resources if resource in (kinds.DEPLOYMENTS, kinds.STATEFUL_SETS)]
+    serving = [resource for resource in resources if resource in _SERVING]
     created = [_rule(resource, "CREATE") for resource in resources]
     of_serving = [_rule(kinds.PODS, "CREATE")] if serving and kinds.PODS not in resources else []
     updated = [_rule(resource, "UPDATE") for resource in serving]
@@ -81,7 +83,57 @@ def mutating(
                 _narrowed(namespaces, _NAMESPACE_NAME, "In", *defaulted),
             )
         )
+    hooks += _child_hooks(configuration, endpoint, namespaces)
     return hooks + (_gang_hooks(configuration, endpoint, namespaces) if gangs else [])
+
+
+def _child_hooks(configuration: Configuration, endpoint: Endpoint, namespaces: Obj) -> list[Obj]:
+    """The guards let by what has the label of a child, so whatever comes with that label must pass through here."""
+
+    def hook(name: str, failure_policy: str, rules: list[Obj], when: str, **selection: object) -> Obj:
+        conditions = [{"name": "applies", "expression": when}]
+        return _hook(
+            name, endpoint, "/children", failure_policy, rules, matchConditions=conditions, **selection
+        )
+
+    frameworks, pods = configuration.suspendable, [_rule(kinds.PODS, "CREATE")]
+    owners = [_rule(r, "CREATE", "UPDATE") for r in go_betweens(frameworks)]
+    parts = ("?spec", "metadata.?labels", "metadata.?ownerReferences")
+    changed = " || ".join(["oldObject == null", *(f"object.{part} != oldObject.{part}" for part in parts)])
+    labelled = {
+        "objectSelector": _narrowed({}, keys.CHILD, "Exists"),
+        "namespaceSelector": managed_namespaces(Configuration(), endpoint.namespace),
+    }
+    hooks = [hook("children", "Fail", pods + owners, changed, **labelled)]
+    if not frameworks:
+        return hooks
+    marked = f"object.?spec.?template.?metadata.?labels[?'{keys.POD_SET}'].hasValue()"
+    makers = [r.kind for r in go_betweens(frameworks) if r not in GO_BETWEENS]
+    owned = (
+        "object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) "
+        f"&& (o.kind in {json.dumps(makers)} || {marked}))"
+    )
+    return [
+        *hooks,
+        # These may belong to work that is not queued. One that is missed gets its label with its marks.
+        hook(
+            "owned",
+            "Ignore",
+            owners,
+            f"({changed}) && {owned}",
+            objectSelector=_narrowed({}, keys.CHILD, "DoesNotExist"),
+            namespaceSelector=namespaces,
+            timeoutSeconds=5,
+        ),
+        hook(
+            "marked",
+            "Fail",
+            pods,
+            f"!{cel.may('update', kinds.JOBS, 'status')}",
+            objectSelector=_narrowed(_narrowed({}, keys.POD_SET, "Exists"), keys.CHILD, "DoesNotExist"),
+            namespaceSelector=namespaces,
+        ),
+    ]
 
 
 def _not_a_placeholder(own_user: str) -> Obj:

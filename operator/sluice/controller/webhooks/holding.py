@@ -7,6 +7,7 @@ from sluice.api import keys
 from sluice.api.application import SCHEDULER, TASK
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
+from sluice.api.frameworks import LEADER_WORKER_SETS
 from sluice.api.limits import check_pod_count
 from sluice.api.resources import (
     JOBS,
@@ -14,17 +15,20 @@ from sluice.api.resources import (
     NODES,
     POD_GROUPS,
     PODS,
+    STATEFUL_SETS,
     WORKLOAD_PRIORITY_CLASSES,
     Resource,
 )
 from sluice.api.schema import SUBDOMAIN
 from sluice.controller.mirror import Mirror
 from sluice.controller.webhooks import submitters
+from sluice.controller.webhooks.lineage import Lineage
 from sluice.engine.model import Key
 from sluice.facts.records import annotations_of, controller_of, is_gated, labels_of
 from sluice.facts.yunikorn import marks
 from sluice.integrations import batch_job, gates, group, kinds, serving, task
 from sluice.integrations.compose import execution_limit
+from sluice.integrations.frameworks import leader_worker_set, suspendable
 from sluice.kube.client import Client
 from sluice.kube.reviews import Reviews, action
 
@@ -33,18 +37,54 @@ class Holding:
     def __init__(self, configuration: Configuration, mirror: Mirror, client: Client) -> None:
         self._configuration, self._mirror, self._client = configuration, mirror, client
         self._enabled, self._reviews = kinds.enabled(configuration), Reviews(client)
+        self._kinds = {(resource.group, resource.kind): resource for resource in (PODS, *self._enabled)}
+        self._frameworks = {framework.resource: framework for framework in configuration.suspendable}
+        self._lineage = Lineage(configuration, mirror, client, self._reviews)
 
-    async def hold(self, resource: Resource, namespace: str, obj: Obj, old: Obj | None, sender: Obj) -> None:
-        """Changes `obj`. `sender` is a UserInfo. Raises ValueError with what is wrong with it."""
+    async def hold(self, request: Obj) -> None:
+        """Changes the request's object. Raises ValueError with what is wrong with it."""
+        namespace, obj, old = request["namespace"], request["object"], request.get("oldObject")
+        resource = self._kinds[request["kind"]["group"], request["kind"]["kind"]]
         if resource is PODS:
-            await self._hold_pod(namespace, obj, sender)
-        elif not await self._queued(namespace, obj, old):
+            await self._hold_pod(namespace, obj, request["userInfo"])
+        elif await self._paid_for(resource, request) or not await self._queued(namespace, obj, old):
             return
-        elif resource is JOBS:
-            batch_job.suspend(obj)
+        elif resource is JOBS or resource in self._frameworks:
+            self._suspend(resource, obj)
         elif old is None or keys.QUEUE in labels_of(obj):
-            check_pod_count(f"the {resource.kind}", obj["spec"].get("replicas", 1))
-            serving.mark_template(obj)
+            if resource is LEADER_WORKER_SETS:
+                leader_worker_set.mark_templates(obj)
+            else:
+                check_pod_count(f"the {resource.kind}", obj["spec"].get("replicas", 1))
+                serving.mark_template(obj)
+
+    async def claim(self, request: Obj) -> None:
+        """Only tells a framework's children from what claims to be one. Raises ValueError."""
+        namespace, obj, sender = request["namespace"], request["object"], request["userInfo"]
+        if request["kind"]["kind"] == PODS.kind:
+            await self._lineage.claim_pod(namespace, obj, await self._lineage.payer(namespace, obj, sender))
+        else:
+            await self._lineage.claim(namespace, obj, request.get("oldObject"), sender)
+
+    async def _paid_for(self, resource: Resource, request: Obj) -> bool:
+        obj, framework = request["object"], self._frameworks.get(resource)
+        if resource is STATEFUL_SETS and leader_worker_set.is_member(template := obj["spec"]["template"]):
+            # Its pods are gated by their own labels.
+            return keys.QUEUE in labels_of(template) or self._configuration.manage_jobs_without_queue_name
+        if framework and suspendable.layout_of(framework).exempt(obj):
+            return True
+        return await self._lineage.claim(
+            request["namespace"], obj, request.get("oldObject"), request["userInfo"]
+        )
+
+    def _suspend(self, resource: Resource, obj: Obj) -> None:
+        if resource is JOBS:
+            batch_job.suspend(obj)
+        else:
+            suspendable.suspend(self._frameworks[resource], obj)
+        # By this label the policies guard it, and it is known not to be its owner's to pay for.
+        if keys.QUEUE not in labels_of(obj) or kinds.of_framework(obj, self._configuration):
+            obj["metadata"]["labels"] = labels_of(obj) | {keys.MANAGED: "true"}
 
     async def hold_task(self, request: Obj) -> None:
         """Changes the request's object, which is a pod for YuniKorn or makes such pods. Raises ValueError."""
@@ -70,16 +110,8 @@ class Holding:
             (labels.get(keys.POD_GROUP) and POD_GROUPS in self._mirror.resources)
             or (keys.QUEUE in labels and (PODS in self._enabled or keys.SUSPENDING_PARENT in annotations))
             or (keys.STATIC_POD in annotations and await self._mirrored(pod, sender))
-            or await self._payer(namespace, pod, sender)
-        )
-
-    async def _payer(self, namespace: str, pod: Obj, sender: Obj) -> str | None:
-        """The Workload of its Job. Anyone can write an owner reference, so it counts only from whoever runs Jobs."""
-        payer = await self._owner_workload(namespace, pod)
-        return (
-            payer
-            if payer and await self._reviews.allows(sender, action("update", JOBS, "status", namespace))
-            else None
+            or (payer := await self._lineage.payer(namespace, pod, sender))
+            or await self._lineage.claim_pod(namespace, pod, payer)
         )
 
     async def _queued(self, namespace: str, obj: Obj, old: Obj | None) -> bool:
@@ -102,11 +134,12 @@ class Holding:
             return
         if held and TASK in labels and self._configuration.sluice.applications.enabled:
             return  # `hold_task` came first, and leaves the label on nothing else
-        if payer := await self._payer(namespace, pod, sender):
+        payer = await self._lineage.payer(namespace, pod, sender)
+        if await self._lineage.claim_pod(namespace, pod, payer) or payer:
             # A Job that was placed whole pins its own pods.
-            if in_gang and (held or not is_gated(pod["spec"])):
+            if payer and in_gang and (held or not is_gated(pod["spec"])):
                 gates.gate(pod)
-                pod["metadata"]["annotations"][keys.CHARGED_TO] = payer
+                pod["metadata"]["annotations"][keys.CHARGED_TO] = payer.workload
             return
         wanted = (
             in_gang
@@ -116,7 +149,14 @@ class Holding:
         )
         if wanted and (await self._queued(namespace, pod, None) or in_gang):
             gates.gate(pod)
+            await self._join_leader(namespace, pod)
             group.prepare(pod)
+
+    async def _join_leader(self, namespace: str, pod: Obj) -> None:
+        name = labels_of(pod).get(leader_worker_set.SET_NAME)
+        member = LEADER_WORKER_SETS in self._enabled and leader_worker_set.is_member(pod)
+        if member and name and (owner := await self._lineage.find(LEADER_WORKER_SETS, namespace, name)):
+            leader_worker_set.join(pod, owner)
 
     async def _mirrored(self, pod: Obj, sender: Obj) -> bool:
         """Whether it stands for a static pod, which its kubelet runs whatever the cluster says."""
@@ -124,22 +164,6 @@ class Holding:
         if not node or (owner and owner["kind"] != NODES.kind):
             return False
         return await self._reviews.allows(sender, action("patch", NODES, "status", name=node))
-
-    async def _owner_workload(self, namespace: str, pod: Obj) -> str | None:
-        owner = controller_of(pod)
-        if (
-            not owner
-            or JOBS not in self._enabled
-            or (owner["apiVersion"], owner["kind"]) != (JOBS.api_version, JOBS.kind)
-        ):
-            return None
-        record = self._mirror.get(JOBS, Key(namespace, owner["name"]))
-        if record and record.uid == owner["uid"] and record.workload:
-            return record.workload
-        job = await self._client.get(JOBS, namespace, owner["name"])
-        if job is None or job["metadata"]["uid"] != owner["uid"]:
-            return None
-        return kinds.owner_record(JOBS, job, self._configuration).workload
 
     async def _defaults(self, namespace: str, labels: dict[str, str]) -> dict[str, str]:
         defaults = {}

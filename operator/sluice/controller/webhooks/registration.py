@@ -43,7 +43,7 @@ class Registration:
         identity: Identity,
         namespace: str,
         url: str | None,
-        gangs: bool,
+        gangs: Callable[[], bool],
     ) -> None:
         self._client, self._configuration, self._identity = client, configuration, identity
         self._namespace, self._url = namespace, url
@@ -115,7 +115,7 @@ class Registration:
         if not self._user:
             self._user = (await self._client.create(SELF_REVIEWS, {}))["status"]["userInfo"]["username"]
         mutating = configurations.mutating(
-            self._configuration, self._endpoint, defaulted, self._user, gangs=self._gangs
+            self._configuration, self._endpoint, defaulted, self._user, gangs=self._gangs()
         )
         validating = configurations.validating(self._configuration, self._endpoint, self._user)
         token = hashlib.sha256(orjson.dumps([mutating, validating])).hexdigest()[:16]

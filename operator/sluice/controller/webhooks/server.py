@@ -12,21 +12,15 @@ from sluice.api.conversion import convert
 from sluice.api.validation import problems
 from sluice.controller.webhooks.giving_way import GivingWay
 from sluice.controller.webhooks.holding import Holding
-from sluice.integrations.kinds import FRAMEWORKS
 from sluice.kube.client import ApiError
 
 PROBE = "sluice.dev/probe"
 PROBE_ANSWER = "Sluice's webhooks answer"
 
 _LARGEST_BODY = 256 * 2**20  # a conversion may carry a whole list
-_KINDS = {resource.kind: resource for resource in FRAMEWORKS.values()}
 
 
 def application(holding: Holding, giving_way: GivingWay) -> web.Application:
-    async def hold(asked: Obj) -> None:
-        resource, old = _KINDS[asked["kind"]["kind"]], asked.get("oldObject")
-        await holding.hold(resource, asked["namespace"], asked["object"], old, asked["userInfo"])
-
     async def make_room(request: web.Request) -> web.Response:
         review = _review(await request.read())
         asked = review["request"]
@@ -37,7 +31,8 @@ def application(holding: Holding, giving_way: GivingWay) -> web.Application:
     app = web.Application(client_max_size=_LARGEST_BODY)
     app.add_routes(
         [
-            web.post("/mutate", partial(_mutate, hold)),
+            web.post("/mutate", partial(_mutate, holding.hold)),
+            web.post("/children", partial(_mutate, holding.claim)),
             web.post("/tasks", partial(_mutate, holding.hold_task)),
             web.post("/reschedule", _reschedule),
             web.post("/validate", _validate),

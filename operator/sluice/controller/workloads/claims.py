@@ -19,7 +19,7 @@ class Claims:
         # Workloads that Kueue named otherwise, such as with its short names: by the usual name, and back.
         self._aliases: dict[Key, str] = {}
         self._usual: dict[Key, str] = {}
-        for resource in (PODS, *kinds.OWNERS):
+        for resource in mirror.resources:  # records of kinds that are not work claim nothing
             mirror.listen(resource, partial(self._take, resource))
         mirror.listen(WORKLOADS, self._take_workload)
 

@@ -25,6 +25,8 @@ def priority_of(view: View, job: Job, pod_sets: Sequence[PodSet]) -> Priority | 
             if found
             else f"WorkloadPriorityClass {name} does not exist"
         )
+    if job.priority_class:
+        return _class_priority(view, job.priority_class)
     return pod_priority(view, pod_sets, resolved=not job.suspendable)
 
 
@@ -35,6 +37,10 @@ def pod_priority(view: View, pod_sets: Sequence[PodSet], *, resolved: bool) -> P
     name = spec.get("priorityClassName", "")
     if resolved:
         return Priority(spec.get("priority", 0), pod_class=name)
+    return _class_priority(view, name)
+
+
+def _class_priority(view: View, name: str) -> Priority | str:
     if found := view.load(PRIORITY_CLASSES, name) if name else view.default_priority_class():
         return Priority(found["value"], pod_class=found["metadata"]["name"])
     return f"PriorityClass {name} does not exist" if name else Priority()

@@ -51,7 +51,7 @@ class View:
         self.obj: Obj = self.record.load() if self.record else {}
         self.workload = Workload.model_validate(self.obj) if self.record else None
         self.owners, pods = sources.claims.of(key)
-        self.work = work_of(key.name, self.workload, self.owners, pods)
+        self.work = work_of(key.name, self.workload, self.owners, pods, self._related)
         self.job = self.work if isinstance(self.work, Job) else None
 
     def holding(self, kind: str) -> Condition | None:
@@ -63,6 +63,12 @@ class View:
     def load(self, resource: Resource, name: str) -> Obj | None:
         self._note(resource, name)
         return self._catalog.load(resource, name)
+
+    def _related(self, resource: Resource, name: str) -> Obj | None:
+        key = Key(self.key.namespace if resource.namespaced else "", name)
+        self.topics.add((resource, key))
+        record = self.mirror.get(resource, key) if resource in self.mirror.resources else None
+        return record.load() if record else None
 
     def flavor(self, name: str) -> ResourceFlavor | None:
         self._note(kinds.FLAVORS, name)

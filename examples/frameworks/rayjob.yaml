@@ -1,0 +1,32 @@
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: train
+  labels:
+    kueue.x-k8s.io/queue-name: lq
+spec:
+  entrypoint: python train.py
+  shutdownAfterJobFinishes: true
+  rayClusterSpec:
+    headGroupSpec:
+      rayStartParams: {}
+      template:
+        spec:
+          containers:
+            - name: ray-head
+              image: rayproject/ray:2.46.0
+              resources:
+                requests: {cpu: "1", memory: 1Gi}
+    workerGroupSpecs:
+      - groupName: small-group
+        replicas: 2
+        minReplicas: 1
+        maxReplicas: 5
+        rayStartParams: {}
+        template:
+          spec:
+            containers:
+              - name: ray-worker
+                image: rayproject/ray:2.46.0
+                resources:
+                  requests: {cpu: "1", memory: 1Gi}

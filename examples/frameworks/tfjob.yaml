@@ -1,0 +1,48 @@
+apiVersion: kubeflow.org/v1
+kind: TFJob
+metadata:
+  name: train
+  labels:
+    kueue.x-k8s.io/queue-name: lq
+spec:
+  tfReplicaSpecs:
+    Chief:
+      replicas: 1
+      restartPolicy: OnFailure
+      template:
+        spec:
+          containers:
+            - name: tensorflow
+              image: registry.example.com/team/mnist:1
+              resources:
+                requests: {cpu: "1", memory: 1Gi}
+    PS:
+      replicas: 1
+      restartPolicy: OnFailure
+      template:
+        spec:
+          containers:
+            - name: tensorflow
+              image: registry.example.com/team/mnist:1
+              resources:
+                requests: {cpu: "1", memory: 1Gi}
+    Worker:
+      replicas: 2
+      restartPolicy: OnFailure
+      template:
+        spec:
+          containers:
+            - name: tensorflow
+              image: registry.example.com/team/mnist:1
+              resources:
+                requests: {cpu: "1", memory: 1Gi}
+    Evaluator:
+      replicas: 1
+      restartPolicy: OnFailure
+      template:
+        spec:
+          containers:
+            - name: tensorflow
+              image: registry.example.com/team/mnist:1
+              resources:
+                requests: {cpu: "1", memory: 1Gi}

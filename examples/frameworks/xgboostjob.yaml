@@ -1,0 +1,28 @@
+apiVersion: kubeflow.org/v1
+kind: XGBoostJob
+metadata:
+  name: train
+  labels:
+    kueue.x-k8s.io/queue-name: lq
+spec:
+  xgbReplicaSpecs:
+    Master:
+      replicas: 1
+      restartPolicy: OnFailure
+      template:
+        spec:
+          containers:
+            - name: xgboost
+              image: registry.example.com/team/iris:1
+              resources:
+                requests: {cpu: "1", memory: 1Gi}
+    Worker:
+      replicas: 2
+      restartPolicy: OnFailure
+      template:
+        spec:
+          containers:
+            - name: xgboost
+              image: registry.example.com/team/iris:1
+              resources:
+                requests: {cpu: "1", memory: 1Gi}

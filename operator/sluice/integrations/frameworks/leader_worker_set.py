@@ -1,0 +1,152 @@
+"""LeaderWorkerSet. It cannot be suspended, so its pods are gated, and each of its groups has a Workload."""
+
+import copy
+from collections.abc import Sequence
+
+from sluice.api import keys
+from sluice.api.base import Obj
+from sluice.api.frameworks import LEADER_WORKER_SET, LEADER_WORKER_SETS, value_at, values_at
+from sluice.api.limits import check_pod_count
+from sluice.api.workload import PodSet, Workload
+from sluice.facts.closeness import topology_request
+from sluice.facts.pod_sets import pod_set_of_pod
+from sluice.facts.records import Pod, Record, annotations_of, labels_of
+from sluice.integrations.frameworks.layout import whole_number
+from sluice.integrations.members import Members
+from sluice.integrations.serving import DECISIVE, mark_pods
+from sluice.integrations.work import ComposeError, within
+
+_PREFIX = "leaderworkerset.sigs.k8s.io/"
+SET_NAME, _GROUP_INDEX, _WORKER_INDEX = (_PREFIX + key for key in ("name", "group-index", "worker-index"))
+_MOST_GROUPS = 10_000
+
+
+def _roles(obj: Obj) -> list[tuple[str, int, Obj]]:
+    """Each one's name, count and template. Raises ComposeError."""
+    group = value_at(obj, "spec.leaderWorkerTemplate", {})
+    size, leader, worker = (
+        whole_number(group, "size"),
+        *(value_at(group, f"{r}Template") for r in ("leader", "worker")),
+    )
+    if not size or not all(value_at(template, "spec.containers") for template in (leader or worker, worker)):
+        raise ComposeError("spec.leaderWorkerTemplate needs a size from 1, and templates with containers")
+    return [("leader", 1, leader), ("worker", size - 1, worker)] if leader else [(keys.MAIN, size, worker)]
+
+
+def _workload_name(obj: Obj, index: int | str) -> str:
+    metadata, resource = obj["metadata"], LEADER_WORKER_SETS
+    return keys.workload_name(resource.kind, resource.group, f"{metadata['name']}-{index}", metadata["uid"])
+
+
+def is_member(template: Obj) -> bool:
+    """Of a pod, or of the template of one of its StatefulSets."""
+    return annotations_of(template).get(keys.SUSPENDING_PARENT) == LEADER_WORKER_SET
+
+
+def mark_templates(obj: Obj) -> None:
+    """Makes its pods join its queue. Raises ValueError."""
+    try:
+        roles, replicas = _roles(obj), whole_number(obj, "spec.replicas")
+    except ComposeError as error:
+        raise ValueError(f"this LeaderWorkerSet cannot be queued: {error}") from None
+    if replicas > _MOST_GROUPS:
+        raise ValueError(f"the LeaderWorkerSet has {replicas} groups, and {_MOST_GROUPS} is the limit")
+    check_pod_count("each group", sum(count for _, count, _ in roles))
+    for _, count, template in roles:
+        topology_request(annotations_of(template), count)
+        mark_pods(template, labels_of(obj), (keys.QUEUE,), LEADER_WORKER_SET)
+
+
+def join(pod: Obj, owner: Obj) -> None:
+    """Makes a pod that is being created a member of its group's Workload, which lets no more go than it holds."""
+    labels = labels_of(pod)
+    index, worker = labels.get(_GROUP_INDEX), labels.get(_WORKER_INDEX)
+    # The project's own webhook, which may run after this one, takes a missing index from the pod's name.
+    ordinal = pod["metadata"].get("name", "").rpartition("-")[2]
+    index, worker = index or ordinal, worker or ordinal
+    try:
+        roles = _roles(owner)
+    except ComposeError:
+        return
+    if not all(text.isascii() and text.isdigit() and len(text) < 10 for text in (index, worker)):
+        return
+    name = roles[0 if int(worker) == 0 else -1][0]
+    pod["metadata"]["annotations"] |= {
+        keys.GROUP_NAME: _workload_name(owner, int(index)),
+        keys.GROUP_TOTAL: str(sum(count for _, count, _ in roles)),
+        keys.GROUP_SERVING: "true",
+        keys.GROUP_POD_INDEX: str(int(worker) - (name == "worker")),
+        keys.ROLE: name,
+    }
+
+
+class Groups(Record):
+    __slots__ = ("_names",)
+
+    def __init__(self, obj: Obj, *, queued: bool) -> None:
+        super().__init__(obj)
+        queued = queued and is_member(value_at(obj, "spec.leaderWorkerTemplate.workerTemplate", {}))
+        replicas = min(whole_number(obj, "spec.replicas"), _MOST_GROUPS) if queued else 0
+        self._names = tuple(_workload_name(obj, index) for index in range(replicas))
+
+    @property
+    def claims(self) -> tuple[str, ...]:
+        return self._names
+
+
+class LeaderWorkerGroup(Members):
+    resource = LEADER_WORKER_SETS
+    # A leader may have to run before its workers are created.
+    all_or_nothing = False
+
+    def __init__(self, record: Groups, name: str, pods: Sequence[Pod]) -> None:
+        super().__init__(copy.copy(record), pods)
+        self.record.workload = name
+
+    @property
+    def adoptable(self) -> bool:
+        whole = len(self.pods) >= value_at(self.obj, "spec.leaderWorkerTemplate.size", 1)
+        return whole and super().adoptable
+
+    @property
+    def priority_class(self) -> str:
+        named = values_at(self.obj, "spec.leaderWorkerTemplate.*.spec.priorityClassName")
+        return str(next(filter(None, named), ""))
+
+    def _newest(self, role: str) -> Obj | None:
+        """A real pod shows what webhooks and defaults make of the template."""
+        live = (pod for pod in reversed(self.roles.get(role, ())) if not (pod.ended or pod.deleting))
+        return next((pod.load() for pod in live), None)
+
+    def pod_sets(self) -> list[PodSet]:
+        roles = _roles(self.obj)
+        return [pod_set_of_pod(name, self._newest(name) or template, n) for name, n, template in roles if n]
+
+    def describes(self, workload: Workload) -> bool:
+        try:
+            wanted, sets = self.pod_sets(), workload.spec.pod_sets
+        except ComposeError:
+            return False
+        if [(s.name, s.count) for s in wanted] != [(s.name, s.count) for s in sets]:
+            return False
+        for new, old in zip(wanted, sets, strict=True):
+            spec, described = new.template["spec"], old.template.get("spec") or {}
+            if not within(spec, described):
+                return False
+            # What an earlier pod showed stays true for the next, so only a real pod can ask for less.
+            if self._newest(new.name) and not (
+                within(described, spec) and all(spec.get(name) == described.get(name) for name in DECISIVE)
+            ):
+                return False
+        return True
+
+    def outgrew(self, workload: Workload) -> bool:
+        """A group that runs is left to its rolling update. Only a new pod that has no place ends its reservation."""
+        sets = {s.name: s for s in workload.spec.pod_sets}
+        total = str(sum(s.count for s in sets.values()))
+        for pod in (pod for pod in self.pods if pod.waits):
+            obj, place = pod.load(), sets.get(pod.role)
+            fits = place and within(obj["spec"], place.template.get("spec") or {})
+            if not (fits and annotations_of(obj).get(keys.GROUP_TOTAL) == total):
+                return not self.describes(workload)
+        return False
