@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+from pathlib import Path
 
 import pytest
 import yaml
@@ -107,6 +108,37 @@ def test_workloads_are_listed_awaited_stopped_and_deleted(cluster, sluice):
     with pytest.raises(UserError, match=r"job\.batch/b will not be succeeded"):
         sluice("wait job/b --for succeeded --timeout 60s")
     sluice("wait job/b --for finished --timeout 0")
+
+
+@pytest.mark.sandbox
+def test_a_tenant_sees_reasons_but_no_positions(cluster, sluice, tmp_path):
+    cluster.create(make.queues(cpu=1), make.workload("a"))
+    sluice("wait workload/a --timeout 30s")
+    cluster.create(make.workload("b"))
+    eventually(lambda: cluster.get("Workload/b")["status"]["conditions"])
+    cluster.kubectl("create", "role", "reader", "--verb=get,list,watch", "--resource=workloads,localqueues")
+    cluster.kubectl(
+        "create", "rolebinding", "reader", "--role=reader", f"--serviceaccount={cluster.namespace}:default"
+    )
+    # An exec plugin supplies the token, in a context that is not the current one.
+    token = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential"}
+    token["status"] = {"token": cluster.kubectl("create", "token", "default").stdout.strip()}
+    plugin = {"apiVersion": token["apiVersion"], "command": "echo", "args": [json.dumps(token)]}
+    config = yaml.safe_load(Path(cluster.api.kubeconfig).read_text())
+    config["users"].append({"name": "tenant", "user": {"exec": plugin}})
+    config["contexts"].append(
+        {"name": "tenant", "context": config["contexts"][0]["context"] | {"user": "tenant"}}
+    )
+    (kubeconfig := tmp_path / "kubeconfig").write_text(json.dumps(config))
+
+    printed = sluice("list wl --status pending --context tenant", kubeconfig=kubeconfig)
+    table, notes = re.subn("Positions and estimates need the right.*\n", "", printed)
+    assert notes == 1
+    assert [(row["POSITION"], row["REASON"], row["CLUSTERQUEUE"]) for row in rows(table)] == [
+        ("-", "WaitingForQuota", "cq")
+    ]
+    with pytest.raises(UserError, match="may not list ClusterQueues"):
+        sluice("tree --context tenant", kubeconfig=kubeconfig)
 
 
 def test_what_init_prints_runs_the_first_jobs(cluster, nodes, sluice):

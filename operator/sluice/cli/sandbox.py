@@ -51,7 +51,7 @@ def sandbox(
             if demo:
                 _demonstrate(plane)
             else:
-                _serve(plane, metrics)
+                _serve(plane, metrics, local.start_dashboard(plane, config))
     except KeyboardInterrupt:
         typer.echo("\nThe sandbox is stopped and removed.")
         raise typer.Exit(130 if demo else 0) from None
@@ -69,7 +69,7 @@ def _demonstrate(plane: "ControlPlane") -> None:
     demo.run(plane, narrate)
 
 
-def _serve(plane: "ControlPlane", metrics: str) -> None:
+def _serve(plane: "ControlPlane", metrics: str, dashboard: str) -> None:
     from sluice.sandbox import examples, local
     from sluice.sandbox.binaries import executable
 
@@ -85,6 +85,7 @@ In another terminal:
   kubectl apply -f {quoted(examples.DIRECTORY / "jobs.yaml")}
   kubectl get workloads --watch
 
+Dashboard:    {dashboard}
 Sluice's log: {plane.supervisor.children[local.NAME].log}
 Its metrics:  {metrics}
 

@@ -1,4 +1,4 @@
-"""Sluice and the stand-in autoscaler as child processes, beside a sandbox's control plane."""
+"""Sluice, its dashboard and the stand-in autoscaler as child processes, beside a sandbox's control plane."""
 
 from pathlib import Path
 
@@ -19,6 +19,16 @@ def start_operator(plane: ControlPlane, config: Path | None, *flags: str) -> str
     child = plane.supervisor.start(NAME, argv, {"KUBECONFIG": str(plane.operator_kubeconfig)})
     plane.supervisor.wait_for(child, lambda: answers(f"http://{LOOPBACK}:{health}/readyz"))
     return f"http://{LOOPBACK}:{metrics}/metrics"
+
+
+def start_dashboard(plane: ControlPlane, config: Path | None) -> str:
+    """Wait until it is served, and return its URL."""
+    [port] = free_ports(1)
+    argv = [*SLUICE, "dashboard", f"--port={port}", *([f"--config={config.absolute()}"] if config else [])]
+    child = plane.supervisor.start("dashboard", argv, {"KUBECONFIG": str(plane.kubeconfig)})
+    url = f"http://{LOOPBACK}:{port}/"
+    plane.supervisor.wait_for(child, lambda: answers(url))
+    return url
 
 
 def start_autoscaler(plane: ControlPlane, most_nodes: int) -> None:
