@@ -58,7 +58,7 @@ def test_the_dashboard(cluster, nodes, page, tmp_path):
         check_markup_stays_text(page, cluster, waiting)
 
         cluster.create(make.priority_class("urgent", 10), make.job("urgent", gpu=4, priority="urgent"))
-        expect(page.locator("#preemptions tbody tr", has_text=cluster.namespace)).to_contain_text(
+        expect(page.locator("#preemptions li", has_text=cluster.namespace)).to_contain_text(
             re.compile("job-running.*job-urgent")
         )
 

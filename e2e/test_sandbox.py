@@ -14,7 +14,7 @@ import yaml
 
 from e2e.support.waits import eventually
 from sluice.sandbox.local import SLUICE
-from sluice.sandbox.processes import local_environment
+from sluice.sandbox.processes import answers, local_environment
 
 pytestmark = pytest.mark.sandbox
 
@@ -75,6 +75,8 @@ def test_the_printed_commands_get_a_job_admitted_and_ctrl_c_removes_everything(s
 
         shell(*commands)
         eventually(lambda: "gpu-0" in shell(*exports, "kubectl get pods -o wide"))
+        assert shell(*exports, "command -v sluice")
+        assert answers(re.search(r"Dashboard: +(\S+)", printed)[1])
         kubeconfig = yaml.safe_load(Path(shell(*exports, 'printf %s "$KUBECONFIG"')).read_text())
         server = urlsplit(kubeconfig["clusters"][0]["cluster"]["server"])
         assert server.hostname == "127.0.0.1"

@@ -76,3 +76,16 @@ def test_a_list_says_what_explain_says_of_each():
     brief = answers(detailed=False)
     assert brief == answers(detailed=True)
     assert len({answer[3] for answer in brief.values()}) > 3
+
+
+def test_advice_passes_over_a_flavor_that_has_none_of_what_is_missing():
+    groups = [make.resource_group({"default": {"gpu": 0}, "gpus": {"gpu": 4}})]
+    queues = [
+        make.flavor("gpus"),
+        make.cluster_queue(spec={"resourceGroups": groups}),
+        make.local_queue(namespace="n"),
+    ]
+    made = replica(*queues, make.workload("w", namespace="n", spec={"priority": 0}, gpu=6))
+    [record] = made.mirror.all(WORKLOADS)
+    answer = Inquiry(None, made, [], 0.0).about_workloads([record.load()], [record.key])[record.key]
+    assert "flavor gpus in ClusterQueue cq raised by 2" in " ".join(answer.advice)

@@ -2,6 +2,7 @@
 
 import shlex
 import signal
+import sysconfig
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -80,7 +81,7 @@ def _serve(plane: "ControlPlane", metrics: str, dashboard: str) -> None:
 In another terminal:
 
   export KUBECONFIG={quoted(plane.kubeconfig)}
-  export PATH={quoted(executable("kubectl").parent)}:"$PATH"
+  export PATH={quoted(executable("kubectl").parent)}:"$PATH":{quoted(Path(sysconfig.get_path("scripts")))}
   kubectl apply -f {quoted(examples.DIRECTORY / "queues.yaml")}
   kubectl apply -f {quoted(examples.DIRECTORY / "jobs.yaml")}
   kubectl get workloads --watch

@@ -7,7 +7,7 @@ from sluice.api import keys, timing
 from sluice.api.durations import format_span
 from sluice.controller.catalog import Catalog
 from sluice.engine.amounts import format_amount
-from sluice.engine.diagnosis import Diagnosis
+from sluice.engine.diagnosis import Diagnosis, Refusal
 from sluice.engine.model import Workload
 
 
@@ -33,7 +33,11 @@ def advise(found: Diagnosis, workload: Workload, catalog: Catalog, now: float) -
 
 
 def _on_quota(found: Diagnosis, workload: Workload) -> Iterator[str]:
-    nearest = min((r for r in found.refusals if r.shortfalls), key=lambda r: len(r.shortfalls), default=None)
+    def distance(refusal: Refusal) -> tuple[bool, int]:
+        """A flavor that has none of a resource, such as GPUs on CPU nodes, is the last to ask more of."""
+        return not all(each.possible for each in refusal.shortfalls), len(refusal.shortfalls)
+
+    nearest = min((refusal for refusal in found.refusals if refusal.shortfalls), key=distance, default=None)
     if nearest is None:
         return
     room = {s.resource: (s.needs, s.possible if found.never else s.free) for s in nearest.shortfalls}

@@ -71,7 +71,7 @@ export function usage({ usage: { times, series, waiting, quota }, resource, reso
     heading(queue ? `Usage of ${queue}` : "Usage", html("nav", { "aria-label": "Resource" }, choices)),
     chart,
     html("p", { class: "legend" }, series.map(({ name }, i) => key(`series-${i}`, name)),
-      key("queued", "waiting workloads"), Boolean(quota) && html("span", {}, "- - quota")),
+      key("queued", "waiting"), Boolean(quota) && html("span", {}, "- - quota")),
   ];
 }
 

@@ -44,12 +44,10 @@ export function work({ work: { state, counts, page, pages, rows } }) {
 }
 
 export function preemptions({ preemptions: all }) {
-  const cells = all.map(({ at, victim, preemptor, message }) =>
-    [`${ago(at)} ago`, workloadLink(victim), preemptor ? workloadLink(preemptor) : "", quiet(message)]);
-  return [
-    heading("Recent preemptions"),
-    all.length ? html("div", { class: "scroll" }, table(["When", "Victim", "By", "Why"], cells)) : empty("None lately."),
-  ];
+  const items = all.map(({ at, victim, preemptor, message }) =>
+    html("li", {}, workloadLink(victim), " ", quiet(`${ago(at)} ago`),
+      preemptor && html("p", {}, "for ", workloadLink(preemptor)), html("p", { class: "quiet" }, message)));
+  return [heading("Recent preemptions"), all.length ? html("ul", {}, items) : empty("None lately.")];
 }
 
 const listing = (title, items, tag = "ul") =>
