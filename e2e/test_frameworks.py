@@ -45,6 +45,9 @@ def _stand_in_crds(control_plane):
         yield
         for name in names:
             api.request("DELETE", CRDS.path(name=name))
+        # The next test's discovery would stumble over a group that is half gone.
+        groups = {resource.group for resource in resources}
+        eventually(lambda: groups & {group["name"] for group in api.request("GET", "/apis")["groups"]}, set())
 
 
 @pytest.fixture(autouse=True)
@@ -52,8 +55,8 @@ def _owners_go_first(cluster):
     """Otherwise their Workloads would come back as fast as the cleanup removes them."""
     yield
     for obj in cluster.created:
-        if obj["kind"] in (*FLAGS, "LeaderWorkerSet", "Simulation") and cluster.find(obj):
-            cluster.delete(obj)
+        if obj["kind"] in (*FLAGS, "LeaderWorkerSet", "Simulation"):
+            eventually(lambda obj=obj: cluster.find(obj) and cluster.delete(obj), None)
 
 
 def suspended(cluster, obj):

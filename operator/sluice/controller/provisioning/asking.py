@@ -93,7 +93,7 @@ class Asking:
     def _config(self, check: AdmissionCheck) -> ProvisioningRequestConfigSpec | str:
         """The settings of a provisioning check, or why it cannot run."""
         if PROVISIONING_REQUESTS not in self._mirror.resources:
-            return "the cluster has no ProvisioningRequest CRD; install it, then restart Sluice"
+            return "the cluster has no ProvisioningRequest CRD; install it"
         reference, kind = check.spec.parameters, PROVISIONING_CONFIGS
         if reference is None or (reference.api_group, reference.kind) != (kind.group, kind.kind):
             return f"spec.parameters must name a {kind.kind} of the API group {kind.group}"
