@@ -11,5 +11,3 @@ def stands_in_for(pod: Obj) -> str:
     marked = PLACEHOLDER_FOR in labels and labels.get(PLACEHOLDER_SET, "").isdecimal()
     genuine = marked and pod["spec"].get("priorityClassName") == PLACEHOLDER_CLASS
     return annotations_of(pod).get(PLACEHOLDER_REQUEST, "") if genuine else ""
-
-

@@ -83,7 +83,8 @@ class Credentials:
         asked_at = time.monotonic()
         async with self._reading:  # requests that are refused together share one reading
             if self._token == outdated and self._read_at < asked_at:
-                with contextlib.suppress(UserError):  # a file that is being replaced; the old token may still do
+                # A file that is being replaced; the old token may still do.
+                with contextlib.suppress(UserError):
                     self._token = _token(await asyncio.to_thread(self._load))
                 self._read_at = time.monotonic()
 
