@@ -5,7 +5,7 @@ import pytest
 from e2e.support import builders
 from sluice.api import keys
 from sluice.controller.workloads.demand import Hold
-from tests.controller.planning import NOW, Scene, admitted, ago, having, held_job, started
+from tests.controller.planning import NOW, Scene, admitted, ago, having, held_job, ran, started
 
 READINESS = {
     "waitForPodsReady": {
@@ -181,3 +181,29 @@ def test_stop_policies(queue, policy, is_admitted, change):
     stopped["spec"]["stopPolicy"] = policy
     found = scene.show(stopped, workload, started(job, workload) if is_admitted else job).change()
     assert change in found.items() if change else not found
+
+
+def pod_of(workload, name, cpu, **options):
+    labels = {keys.POD_SET: "main", keys.CLUSTER_QUEUE: "cq"}
+    annotations = {keys.WORKLOAD: workload["metadata"]["name"]}
+    return ran(builders.pod(name, queue=None, labels=labels, annotations=annotations, cpu=cpu, **options))
+
+
+def reserved_cpu(scene):
+    scene.step()
+    return sum(scene.engine.queue_report("cq").usage.reserved.values())
+
+
+def test_pods_larger_than_their_template_are_charged_as_they_are():
+    scene, job = Scene(), held_job(pods=3)
+    workload = admitted(scene.compose(job))
+    scene.show(workload, started(job, workload), pod_of(workload, "plain", 1))
+    assert reserved_cpu(scene) == 3000
+    scene.show(pod_of(workload, "with-sidecar", "1500m"))
+    assert reserved_cpu(scene) == 3500
+
+
+@pytest.mark.parametrize(("namespace", "charged"), [({}, 2000), ({"namespace": "unmanaged"}, 0)])
+def test_marks_on_a_pod_count_only_in_a_managed_namespace(namespace, charged):
+    scene = Scene().show(pod_of({"metadata": {"name": "gone"}}, "stray", 2, **namespace))
+    assert reserved_cpu(scene) == charged

@@ -3,6 +3,7 @@
 import contextlib
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from sluice.api import keys
 from sluice.api.workload import Workload
@@ -24,7 +25,8 @@ def local_queue_name(view: View) -> str:
 def charged(view: View) -> Admission | None:
     """What the running pods use. None if their ClusterQueue is not there."""
     running = [pod for pod in view.work.pods if pod.may_run]
-    if (found := _assignments(view, running)) is None:
+    # Where no webhook looks at pods, their marks are only their author's word.
+    if not view.in_scope() or (found := _assignments(view, running)) is None:
         return None
     merged: dict[tuple[object, ...], list[Assignment]] = {}
     for assignment in found.assignments:
@@ -51,11 +53,25 @@ def with_surplus(view: View, held: Admission) -> Admission:
     """A Job's controller makes pods without asking, such as replacements for those that are still terminating."""
     if not (view.job and view.job.suspendable):
         return held
-    surplus = [pod for pod in view.work.pods if pod.may_run][sum(entry.count for entry in held.assignments) :]
+    running, places = [pod for pod in view.work.pods if pod.may_run], sum(e.count for e in held.assignments)
+    held = replace(
+        held, assignments=tuple(_grown(view, entry, running[:places]) for entry in held.assignments)
+    )
+    surplus = running[places:]
     found = _assignments(view, surplus) if surplus else None
     if found is None or found.queue != held.queue:
         return held
     return Admission(held.queue, held.assignments + found.assignments)
+
+
+def _grown(view: View, entry: Assignment, pods: Sequence[Pod]) -> Assignment:
+    """Pods can be larger than their template, as when another webhook gives them a sidecar."""
+    usage = dict(entry.usage)
+    for requests, count in Counter(pod.shape.requests for pod in pods if pod.role == entry.name).items():
+        for resource, amount in charge(dict(requests), view.configuration.resources).items():
+            if resource in usage and entry.count:
+                usage[resource] += max(0, amount - entry.usage[resource] // entry.count) * count
+    return entry if usage == entry.usage else replace(entry, usage=usage)
 
 
 def _assignments(view: View, pods: Sequence[Pod]) -> Admission | None:
