@@ -1,10 +1,12 @@
 """What the CRDs do by themselves, with no operator running."""
 
+import json
 from pathlib import Path
 
 import pytest
 
 from e2e.support import builders
+from sluice.api import crds
 from sluice.api.base import KUEUE_V1BETA1
 from sluice.kube.client import ApiError
 from tests.api.builders import NOW, admitted, cluster_queue, cohort, edit, flavor, group, manifest, workload
@@ -43,6 +45,12 @@ def table(cluster, *arguments):
 
 
 def test_the_files_apply(cluster):
+    # An earlier test's local operator has pointed conversion at a URL, which cannot stand beside a Service.
+    for crd in crds.definitions():
+        if (name := crd["metadata"]["name"]) in crds.CONVERTED:
+            client = crd["spec"]["conversion"]["webhook"]["clientConfig"] | {"url": None}
+            patch = {"spec": {"conversion": {"webhook": {"clientConfig": client}}}}
+            cluster.kubectl("patch", "crd", name, "--type=merge", f"--patch={json.dumps(patch)}")
     directory = Path(__file__).parents[1] / "crds"
     done = cluster.kubectl("apply", "--server-side", "--force-conflicts", "--dry-run=server", "-f", directory)
     assert (len(done.stdout.splitlines()), done.stderr) == (12, "")

@@ -108,7 +108,8 @@ def test_a_queued_job_pays_once_for_its_gang(cluster, nodes):
     eventually(lambda: said(cluster, "PodGroup/g").startswith("TopologyPlacementFailed"))
     nodes(b.node("n1", cpu=1))
     eventually(lambda: len(bound(cluster)), 2)
-    assert cluster.get("ClusterQueue/cq")["status"]["admittedWorkloads"] == 1
+    assert cluster.workload("PodGroup/g")["status"]["admission"]["clusterQueue"] == "unqueued.sluice.dev"
+    eventually(lambda: cluster.get("ClusterQueue/cq")["status"]["admittedWorkloads"], 1)
 
 
 def test_a_gang_preempts_by_pod_priority_and_takes_a_gang_whole(cluster, nodes):

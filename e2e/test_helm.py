@@ -261,5 +261,5 @@ def test_the_plain_manifests_apply_and_their_roles_keep_quota_from_users(plane, 
     assert allowed("patch", kueue, "workloads") == {"sluice-admin", operator}
     assert allowed("patch", kueue, "workloads", "status") == {"sluice-admin", operator}
     assert allowed("create", "batch", "jobs") == {"sluice-user", "admin"}
-    assert allowed("create", "", "pods") == {"sluice-user", "admin"}
+    assert allowed("create", "", "pods") == {"sluice-user", "admin", operator}  # its placeholders
     assert allowed("get", "", "secrets") == {"admin"}

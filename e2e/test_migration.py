@@ -89,7 +89,7 @@ def migrate(cluster, release, backups):
     assert (refused.returncode, "Sluice is not installed" in refused.stderr) == (1, True)
     release.helm("install", {"replicas": 1})
     plan = cluster.sluice(*flags).stdout
-    assert all(words in plan for words in ("ray.io/rayjob", "Delete the APIService", "dry run"))
+    assert all(words in plan for words in ("ray.io/rayservice", "Delete the APIService", "dry run"))
     assert not backups.exists()
     assert "Kueue is running" in findings(cluster)
 

@@ -11,7 +11,7 @@ NAMESPACE = "kueue-system"
 LEASE = "c1f6bfd2.kueue.x-k8s.io"
 CONFIGURATION = """apiVersion: config.kueue.x-k8s.io/v1beta1
 kind: Configuration
-integrations: {frameworks: [batch/job, pod, ray.io/rayjob]}
+integrations: {frameworks: [batch/job, pod, ray.io/rayservice]}
 """
 POOL = {"pool": "a"}
 
