@@ -1,4 +1,5 @@
 import asyncio
+import logging
 import time
 from types import SimpleNamespace
 
@@ -13,6 +14,7 @@ from sluice.facts.records import Record
 
 
 def test_a_watch_that_fails_is_alive_and_one_that_does_nothing_is_stuck(monkeypatch, caplog):
+    caplog.set_level(logging.WARNING, "sluice")  # a command run by an earlier test may have raised it
     followed = streams.Streams("https://cluster", Mirror({NODES: Record, PODS: Record}))
     assert followed.stuck() == []
 
