@@ -153,6 +153,9 @@ class Faults:
         self._replace_leader(signal.SIGTERM)
 
     def restart_api_server(self):
+        # A starting API server lists its CRDs late, and a namespace that is emptied just then can lose its
+        # custom objects for good. That is not Sluice's to clean up, so the two faults do not overlap.
+        self._await(lambda: all(future.done() for future in self.pending), "end to the users' faults")
         self._rig.restart_api_server()
 
     def restart_etcd(self):

@@ -4,6 +4,7 @@ import pytest
 
 from e2e.support import builders
 from sluice.api import keys
+from sluice.api.resources import JOBS, NAMESPACES
 from sluice.controller.workloads.demand import Hold
 from tests.controller.planning import NOW, Scene, admitted, ago, having, held_job, ran, started
 
@@ -206,4 +207,14 @@ def test_pods_larger_than_their_template_are_charged_as_they_are():
 @pytest.mark.parametrize(("namespace", "charged"), [({}, 2000), ({"namespace": "unmanaged"}, 0)])
 def test_marks_on_a_pod_count_only_in_a_managed_namespace(namespace, charged):
     scene = Scene().show(pod_of({"metadata": {"name": "gone"}}, "stray", 2, **namespace))
+    assert reserved_cpu(scene) == charged
+
+
+@pytest.mark.parametrize(("namespace_left", "charged"), [(True, 1000), (False, 0)])
+def test_a_workload_that_outlives_its_job_and_its_namespace_holds_no_quota(namespace_left, charged):
+    scene = Scene()
+    scene.show(admitted(scene.compose(held_job())))
+    for resource in (JOBS,) if namespace_left else (JOBS, NAMESPACES):
+        [record] = scene.mirror.all(resource)
+        scene.mirror.forget(resource, record.key, record.uid)
     assert reserved_cpu(scene) == charged

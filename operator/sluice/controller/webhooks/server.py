@@ -6,6 +6,7 @@ from functools import partial
 
 import orjson
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from sluice.api.base import Obj
 from sluice.api.conversion import convert
@@ -28,7 +29,7 @@ def application(holding: Holding, giving_way: GivingWay) -> web.Application:
             await giving_way.make_room(asked["namespace"], asked["object"])
         return _allow(review, [])
 
-    app = web.Application(client_max_size=_LARGEST_BODY)
+    app = web.Application(client_max_size=_LARGEST_BODY, middlewares=[_unless_abandoned])
     app.add_routes(
         [
             web.post("/mutate", partial(_mutate, holding.hold)),
@@ -43,6 +44,16 @@ def application(holding: Holding, giving_way: GivingWay) -> web.Application:
         ]
     )
     return app
+
+
+@web.middleware
+async def _unless_abandoned(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """An API server that goes away in the middle of a request is no fault of ours."""
+    try:
+        await request.read()
+    except ConnectionError:
+        raise web.HTTPBadRequest(text="the request was cut short") from None
+    return await handler(request)
 
 
 async def _mutate(change: Callable[[Obj], Awaitable[None]], request: web.Request) -> web.Response:

@@ -100,6 +100,10 @@ class Ledger:
 
     def _tell_engine(self, view: View, account: Account) -> Standing | None:
         workload, finished = view.workload, view.holding(conditions.FINISHED)
+        if view.orphaned and not view.work.active and not view.namespace_exists():
+            # It outlived its namespace, so the API server refuses the writes that would end it.
+            self._withdraw(view.key, account, None)
+            return None
         if workload and workload.status.admission and (not finished or view.work.active):
             self._reserve(view, workload, account)
             unchecked = not finished and not view.holding(conditions.ADMITTED)

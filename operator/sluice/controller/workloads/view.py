@@ -118,6 +118,10 @@ class View:
         self._note(kinds.NAMESPACES, self.key.namespace)
         return self._catalog.manages(self.key.namespace)
 
+    def namespace_exists(self) -> bool:
+        self._note(kinds.NAMESPACES, self.key.namespace)
+        return self.key.namespace in self._catalog.namespaces
+
     def only_declared(self, queue: str) -> bool:
         self._note(kinds.CLUSTER_QUEUES, queue)
         return self._catalog.only_declared(queue)
