@@ -105,6 +105,7 @@ class Leadership:
         await self._mirror.synced.wait()
         # What is loaded by now lives long, and the collector need not walk it again and again.
         gc.freeze()
+        gc.set_threshold(50_000)  # a burst makes objects far faster than it makes cycles
         await self._audit.run(self._configuration.sluice.audit_interval)
 
     async def _rewind(self) -> str:

@@ -16,6 +16,7 @@ import orjson
 
 from sluice.api.resources import Resource
 from sluice.controller.mirror import Listing, Mirror
+from sluice.facts.records import key_of
 from sluice.kube.client import refusal
 
 logger = logging.getLogger(__name__)
@@ -131,8 +132,17 @@ class Streams:
                 if resource in self._to_relist or _is_error(line):
                     self._to_relist.add(resource)
                     break
-                yield line + b"\n"
+                if not self._is_echo(resource, line):
+                    yield line + b"\n"
         yield _EXPIRED
+
+    def _is_echo(self, resource: Resource, line: bytes) -> bool:
+        """The reply to one of our own writes has told the mirror already, so Kopf is spared the event."""
+        event = orjson.loads(line)
+        if event.get("type") not in ("ADDED", "MODIFIED"):
+            return False
+        known = self._mirror.get(resource, key_of(event["object"]))
+        return known is not None and str(known.version) == event["object"]["metadata"]["resourceVersion"]
 
     def _failed(self, resource: Resource, cause: str) -> None:
         self._heard[resource] = time.monotonic()
