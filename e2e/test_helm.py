@@ -16,6 +16,7 @@ from e2e.support.cluster import Cluster, condition, is_true
 from e2e.support.tenant import token_of
 from e2e.support.waits import eventually, holds
 from sluice.api import crds
+from sluice.api.resources import LEASES, PODS
 from sluice.kube.client import ApiError
 from sluice.sandbox.controlplane import ControlPlane
 from sluice.sandbox.processes import LOOPBACK, Supervisor
@@ -99,11 +100,51 @@ def queue_work_through_its_life(cluster):
     assert cluster.get("ClusterQueue/cq", api_version="kueue.x-k8s.io/v1beta1")["spec"]["resourceGroups"]
 
 
+def assert_requests_reach_their_flow_schemas(cluster, release):
+    names = {schema["metadata"]["uid"]: schema["metadata"]["name"] for schema in cluster.list("FlowSchema")}
+    lease, pods = LEASES.path(release.namespace, "sluice"), PODS.path(cluster.namespace)
+    expected = {
+        ("GET", lease): "sluice-lease",
+        ("PUT", lease): "sluice-lease",
+        ("GET", f"{pods}/first"): "sluice-lookups",
+        ("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews"): "sluice-lookups",
+        ("PATCH", f"{pods}/first"): "sluice",
+        ("GET", f"{PODS.path()}?watch=true&timeoutSeconds=1"): "sluice",
+        ("GET", "/apis"): "sluice",
+    }
+
+    def schema(account, method, path):
+        return names[release.send_as(account, method, path).headers["X-Kubernetes-PF-FlowSchema-UID"]]
+
+    assert {call: schema("sluice", *call) for call in expected} == expected
+    assert schema("default", "PUT", lease) == "service-accounts"
+
+
+def assert_it_may_create_only_placeholders(cluster, release):
+    [real] = placeholders(cluster)
+    spec = {name: value for name, value in real["spec"].items() if name != "nodeName"}
+    copy = {"metadata": {"name": "copy", "labels": real["metadata"]["labels"]}, "spec": spec}
+
+    def status(changes):
+        path = PODS.path(cluster.namespace) + "?dryRun=All"
+        return release.send_as("sluice", "POST", path, copy | changes).status
+
+    assert status({}) == 201
+    assert status({"metadata": {"name": "copy"}}) == 422
+    for part in (
+        {"volumes": [{"name": "scratch", "emptyDir": {}}]},
+        {"automountServiceAccountToken": True},
+        {"containers": [spec["containers"][0] | {"command": ["sh"]}]},
+    ):
+        assert status({"spec": spec | part}) == 422
+
+
 def test_the_chart_gives_the_operator_all_it_needs_through_install_upgrade_and_uninstall(
     plane, cluster, release
 ):
     values = {"verbose": True, "config": {"resources": {"excludeResourcePrefixes": ["example.com/"]}}}
     values["config"]["sluice"] = {"applications": {"enabled": True}}
+    values["provisioning"] = {"placeholdersOnly": True}
     release.helm("install", values)
     await_crds(cluster)
     eventually(lambda: cluster.list("Pod", namespace=release.namespace))  # past Pod Security
@@ -115,6 +156,8 @@ def test_the_chart_gives_the_operator_all_it_needs_through_install_upgrade_and_u
     eventually(lambda: cluster.gated("excluded"), False)
     cluster.create(request("room", ATOMIC, 1))
     eventually(lambda: answer(cluster, "room")[0], "True")
+    assert_it_may_create_only_placeholders(cluster, release)
+    assert_requests_reach_their_flow_schemas(cluster, release)
     cluster.create(driver("spark"))
     eventually(lambda: cluster.get("BatchApplication/spark")["status"]["state"], "Running")
     broken = manifest(
@@ -137,7 +180,8 @@ def test_the_chart_gives_the_operator_all_it_needs_through_install_upgrade_and_u
     release.helm("uninstall")
     assert [cluster.find(ref) for ref in WEBHOOKS] == [None, None]
     assert cluster.list("ValidatingAdmissionPolicy") == []
-    assert cluster.list("ClusterRole", labels="app.kubernetes.io/name=sluice") == []
+    for kind in ("ClusterRole", "FlowSchema", "PriorityLevelConfiguration"):
+        assert cluster.list(kind, labels="app.kubernetes.io/name=sluice") == []
     assert crd_specs(cluster).keys() == ALL_CRDS
     assert "deletionTimestamp" not in cluster.get("ClusterQueue/cq")["metadata"]
 

@@ -1,6 +1,9 @@
 """A release of the chart on a sandbox, whose containers run as local processes."""
 
+import contextlib
+import http.client
 import json
+import ssl
 from pathlib import Path
 
 from deploy.generate import CHART
@@ -14,10 +17,12 @@ class Release:
         self._plane = plane
         self._cluster = cluster
         self.namespace = namespace
+        self._tokens = {}
 
     def helm(self, verb, values=None):
         """`install`, `upgrade` or `uninstall`."""
         argv = [executable("helm"), verb, "sluice", f"--namespace={self.namespace}"]
+        self._tokens.clear()  # they end with their ServiceAccounts
         argv += [] if verb == "uninstall" else [CHART, "--values=-"]
         return self._cluster.run(argv, stdin=json.dumps(values or {}))
 
@@ -51,5 +56,21 @@ class Release:
                     local = self._plane.supervisor.write(f"{source['name']}-{name}", text)
                     args = [arg.replace(str(Path(mount["mountPath"], name)), str(local)) for arg in args]
         account = pod["serviceAccountName"]
-        token = self._plane.kubectl("create", "token", account, f"--namespace={self.namespace}").strip()
-        return [*SLUICE, *args], {"KUBECONFIG": str(self._plane.write_kubeconfig(account, token))}
+        kubeconfig = self._plane.write_kubeconfig(account, self._token(account))
+        return [*SLUICE, *args], {"KUBECONFIG": str(kubeconfig)}
+
+    def send_as(self, account, method, path, body=None):
+        """The status and headers that a ServiceAccount of the release's namespace gets."""
+        tls = ssl.create_default_context(cafile=self._plane.supervisor.directory / "ca.crt")
+        headers = {"Authorization": f"Bearer {self._token(account)}", "Content-Type": "application/json"}
+        server = self._plane.url.removeprefix("https://")
+        with contextlib.closing(http.client.HTTPSConnection(server, context=tls)) as connection:
+            connection.request(method, path, body and json.dumps(body), headers)
+            with connection.getresponse() as reply:
+                return reply
+
+    def _token(self, account):
+        if account not in self._tokens:
+            made = self._plane.kubectl("create", "token", account, f"--namespace={self.namespace}")
+            self._tokens[account] = made.strip()
+        return self._tokens[account]

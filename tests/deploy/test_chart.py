@@ -86,6 +86,33 @@ def test_sluice_can_leave_requests_to_another_autoscaler_and_still_ask(values, a
     assert ("CustomResourceDefinition/provisioningrequests.autoscaling.x-k8s.io" in objects) == installs
 
 
+def test_flow_control_can_be_sized_or_left_out(defaults):
+    assert defaults.keys() - render(flowControl={"enabled": False}).keys() == {
+        "PriorityLevelConfiguration/sluice",
+        "FlowSchema/sluice",
+        "FlowSchema/sluice-lease",
+        "FlowSchema/sluice-lookups",
+    }
+    level = render(flowControl={"shares": 5})["PriorityLevelConfiguration/sluice"]
+    assert level["spec"]["limited"]["nominalConcurrencyShares"] == 5
+
+
+def test_the_lease_has_another_level_than_the_writes_and_is_matched_first(defaults):
+    schemas = sorted(of_kind(defaults, "FlowSchema").values(), key=lambda s: s["spec"]["matchingPrecedence"])
+    assert [(s["metadata"]["name"], s["spec"]["priorityLevelConfiguration"]["name"]) for s in schemas] == [
+        ("sluice-lease", "leader-election"),
+        ("sluice-lookups", "sluice"),
+        ("sluice", "sluice"),
+    ]
+
+
+def test_the_policy_on_its_own_pods_is_there_only_when_asked_for_and_needed(defaults):
+    name = "ValidatingAdmissionPolicy/sluice-placeholders-only"
+    assert name not in defaults
+    assert name in render(provisioning={"placeholdersOnly": True})
+    assert name not in render(provisioning={"placeholdersOnly": True, "answer": False})
+
+
 def test_the_operator_may_patch_only_the_crds_that_it_converts(defaults):
     rules = defaults["ClusterRole/sluice"]["rules"]
     [rule] = [r for r in rules if r["resources"] == ["customresourcedefinitions"] and r["verbs"] != ["get"]]

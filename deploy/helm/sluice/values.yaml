@@ -41,6 +41,12 @@ resources:
   limits:
     memory: 2Gi
 
+# API Priority and Fairness: seats of its own for the operator, and the leader-election level for its Lease.
+flowControl:
+  enabled: true
+  # Kubernetes' own levels have 245 shares of 600 seats, so this is 66 seats: one for each write under way.
+  shares: 30
+
 nodeSelector: {}
 tolerations: []
 affinity: {}
@@ -73,6 +79,9 @@ provisioning:
   # false: cluster-autoscaler or a cloud provider answers them, and brings the CRD.
   # auto: true, unless crds.provisioningRequest is off or the cluster has another project's CRD.
   answer: auto
+  # Answering needs the right to create pods. This adds a policy that narrows it to placeholders,
+  # at the cost of one check on every new pod of the cluster.
+  placeholdersOnly: false
 
 # A Job that runs `sluice import`, to give pods that are already running their Workloads.
 importer:

@@ -23,9 +23,6 @@ rules:
   - apiGroups: [""] # a Workload blocks its pod's deletion, which some clusters want permission for
     resources: [pods/finalizers]
     verbs: [update]
-  - apiGroups: [""] # for the Workloads' owner references, on clusters such as OpenShift
-    resources: [pods/finalizers]
-    verbs: [update]
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
     verbs: [get, list, create, patch]
