@@ -1,51 +1,78 @@
-"""How long the dashboard takes over 10,000 Workloads, without a cluster: python -m benchmarks.dashboard"""
+"""What `explain`, `list` and the dashboard cost over a deep queue, without a cluster.
 
+python -m benchmarks.dashboard [PODS]
+"""
+
+import gc
+import sys
 import time
+from contextlib import contextmanager
 
 import orjson
 
 from e2e.support import builders as make
+from sluice.api import conditions, keys
 from sluice.api.config import Configuration
 from sluice.api.resources import WORKLOADS
+from sluice.cli.connection import YOUNG_OBJECTS
 from sluice.dashboard.usage import Usage
 from sluice.dashboard.views import Views
-from sluice.explain.inquiry import Inquiry
-from sluice.overview import quota_tree
-from sluice.overview.survey import Overview, Work
-from sluice.replica import Replica
+from sluice.explain.drafts import make_workloads
+from sluice.explain.examiner import Examiner
+from sluice.overview.survey import survey
+from sluice.replica import FILE_KINDS, Replica
 
-QUEUES, WORKLOAD_COUNT = 10, 10_000
+QUEUES = 10
 
 
-def cluster():
+def cluster(pods):
     yield make.manifest("v1", "Namespace", "n")
     yield make.flavor()
     for index in range(QUEUES):
         yield make.cluster_queue(f"q{index}", spec={"cohortName": "all"}, cpu=100)
         yield make.local_queue(f"q{index}", f"q{index}", namespace="n")
-    for index in range(WORKLOAD_COUNT):
-        spec = {"priority": 0, "maximumExecutionTimeSeconds": 600 + index % 7 * 300}
-        yield make.workload(
-            f"w{index}", queue=f"q{index % QUEUES}", namespace="n", spec=spec, cpu=1 + index % 4
-        )
+    for index in range(pods):
+        labels = {keys.MANAGED: "true", keys.MAX_EXECUTION_TIME: str(600 + index % 7 * 300)}
+        spec = {"schedulingGates": [{"name": keys.ADMISSION_GATE}]}
+        queue = f"q{index % QUEUES}"
+        pod = make.pod(f"p{index}", queue=queue, namespace="n", labels=labels, spec=spec, cpu=1 + index % 4)
+        pod["metadata"]["creationTimestamp"] = conditions.timestamp(time.time())
+        yield pod
 
 
-def main():
-    objects, started = list(cluster()), time.process_time()
-    replica = Replica.of_objects(Configuration(), objects)
-    replica.settle()
-    overview = Overview(time.time(), quota_tree.counted(replica), [], [])
-    records = replica.mirror.all(WORKLOADS)
-    answers = Inquiry(None, replica, [], overview.at).about_workloads([r.load() for r in records], ())
-    overview.work = {record.key: Work(record, answers[record.key]) for record in records}
-    estimated = sum(answer.starts_in_seconds is not None for answer in answers.values())
-    print(f"overview, with {estimated:,} estimates: {time.process_time() - started:.1f} s of CPU")
+def as_stored(pods):
+    """By kind, as JSON. Each pod has the Workload that the operator would make."""
+    replica = Replica.of_objects(Configuration(), cluster(pods))
+    make_workloads(replica, time.time())
+    return {kind: [orjson.dumps(r.load()) for r in replica.mirror.all(kind)] for kind in FILE_KINDS.values()}
+
+
+@contextmanager
+def timed(title):
+    gc.collect()
+    started = time.process_time()
+    yield
+    print(f"{title}: {time.process_time() - started:.2f} s of CPU")
+
+
+def main(pods):
+    gc.set_threshold(YOUNG_OBJECTS)
+    stored = as_stored(pods)
+    with timed(f"explain the last of {pods:,} pods"):
+        objects = (orjson.loads(packed) for found in stored.values() for packed in found)
+        replica = Replica.of_objects(Configuration(), objects)
+        *_, last = (record.key for record in replica.mirror.all(WORKLOADS))
+        answer = Examiner(replica, [], time.time()).about_workloads({last}, [last])[last]
+    assert answer.starts_in_seconds, answer
+    with timed("the tree"):
+        survey(Replica.of_objects(Configuration(), []), stored, [], None)
+    with timed("an overview, or a list of them all"):
+        overview = survey(Replica.of_objects(Configuration(), []), stored, [], ())
     views = Views(overview, Usage())
-    for title, query in (("first page", {}), ("later page", {"page": "100"}), ("search", {"q": "w99 q9"})):
-        started = time.process_time()
-        size = len(orjson.dumps(views.page(query)))
-        print(f"{title}: {(time.process_time() - started) * 1000:.0f} ms, {size // 1000} kB")
+    for title, query in (("first page", {}), ("later page", {"page": "100"}), ("search", {"q": "p99 q9"})):
+        with timed(title):
+            orjson.dumps(views.page(query))
 
 
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]) if sys.argv[1:] else 30_000)

@@ -20,7 +20,7 @@ from sluice.sandbox.processes import Supervisor  # noqa: E402
 EXTERNAL = os.environ.get("SLUICE_E2E_KUBECONFIG")
 
 _SANDBOX_MARKS = {"sandbox", "config", "no_operator"}
-_SANDBOX_FIXTURES = {"operator", "nodes", "control_plane"}
+_SANDBOX_FIXTURES = {"operator", "nodes", "control_plane", "plane"}
 _ROOMY_NODE = builders.node("roomy", cpu=1000, memory="4Ti", gpu=100, pods=2000)
 _OPERATOR = pytest.StashKey()
 
@@ -79,6 +79,17 @@ def control_plane():
         plane.start(crds.definitions())
         plane.create(_ROOMY_NODE)
         yield plane
+
+
+@pytest.fixture
+def plane():
+    """A control plane of the test's own, with no CRDs, no nodes and no Sluice."""
+    with Supervisor() as supervisor:
+        plane = ControlPlane(supervisor)
+        plane.start(crds=[])
+        yield plane
+        for log in supervisor.directory.glob("sluice*.log"):
+            print(log.read_text())  # shown if the test failed
 
 
 @pytest.fixture(scope="session")

@@ -45,13 +45,30 @@ def told(cluster, ref, reason):
     return eventually(lambda: [e["message"] for e in cluster.events(ref) if e["reason"] == reason])
 
 
-def test_two_spark_applications_run_one_whole_after_the_other(cluster):
+def explain_and_replay(cluster, directory):
+    """One application holds the whole queue, and the other waits."""
+    config, snapshot = directory / "config.yaml", directory / "snapshot.json"
+    config.write_text("sluice: {applications: {enabled: true}}")
+    options = ("-n", cluster.namespace, f"--config={config}", "-o", "json")
+    answer = json.loads(cluster.sluice("explain", "pod/two-driver", *options).stdout)
+    assert (answer["reason"], answer["clusterQueue"], answer["position"]) == ("WaitingForQuota", "root.a", 0)
+    assert answer["advice"] == [
+        "Have the max of queue root.a, or of one above it, raised by 1 cpu in queues.yaml."
+    ]
+    cluster.sluice("snapshot", f"--config={config}", f"--output={snapshot}")
+    replay = cluster.sluice("simulate", f"--jobs={snapshot}", "--default-runtime=1m", "-o", "json")
+    [result] = json.loads(replay.stdout)["results"]
+    assert result["waitByQueue"]["root.a"]["jobs"] == 2
+
+
+def test_two_spark_applications_run_one_whole_after_the_other(cluster, tmp_path):
     configure(cluster, queues_yaml(leaf("a", 3)))
     cluster.create(driver("one"))
     eventually(lambda: running(cluster), {"one-driver"})
     cluster.create(driver("two"))
     waits(cluster, "BatchApplication/two", "must wait for quota")
     eventually(lambda: status(cluster, "two")["state"], "Reserving")
+    explain_and_replay(cluster, tmp_path)
 
     cluster.create(executor("one"))
     eventually(lambda: running(cluster), {"one-driver", "one-executor"})

@@ -238,7 +238,7 @@ def test_each_group_of_a_leader_worker_set_is_admitted_and_preempted_on_its_own(
     eventually(lambda: cluster.owned("Workload", owner), [])
 
 
-def test_a_custom_kind_is_queued_once_its_crd_appears(cluster, operator):
+def test_a_custom_kind_is_queued_explained_and_released_once_its_crd_appears(cluster, operator):
     process, resource = operator.process, Resource("example.com", "v1", "Simulation", "simulations")
     cluster.create(b.queues(cpu=3), stand_in_crd(resource))
     eventually(lambda: cluster.api.resource(resource.kind, resource.api_version))
@@ -247,6 +247,9 @@ def test_a_custom_kind_is_queued_once_its_crd_appears(cluster, operator):
     eventually(lambda: cluster.get(first)["spec"]["control"], {"paused": False})
     second = cluster.create(simulation("second"))
     reaches(cluster, cluster.workload(second), "QuotaReserved", False, "WaitingForQuota")
+    options = ("-n", cluster.namespace, "--config", EXAMPLES / "config/frameworks.yaml")
+    assert "waits (WaitingForQuota)" in cluster.sluice("explain", "simulation/second", *options).stdout
+    assert "Simulations resumed: 1" in cluster.sluice("release", *options).stdout
     report(cluster, first, {"phase": "Done"})
     eventually(lambda: cluster.get(second)["spec"]["control"], {"paused": False})
     assert operator.process is process

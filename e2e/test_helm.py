@@ -18,8 +18,7 @@ from e2e.support.waits import eventually, holds
 from sluice.api import crds
 from sluice.api.resources import LEASES, PODS
 from sluice.kube.client import ApiError
-from sluice.sandbox.controlplane import ControlPlane
-from sluice.sandbox.processes import LOOPBACK, Supervisor
+from sluice.sandbox.processes import LOOPBACK
 
 pytestmark = pytest.mark.sandbox
 
@@ -28,18 +27,8 @@ ALL_CRDS = {crd["metadata"]["name"] for crd in crds.definitions()}
 
 
 @pytest.fixture
-def plane():
-    with Supervisor() as supervisor:
-        plane = ControlPlane(supervisor)
-        plane.start(crds=[])
-        plane.create(node("only", cpu=64))
-        yield plane
-        for log in supervisor.directory.glob("sluice*.log"):
-            print(log.read_text())  # shown if the test failed
-
-
-@pytest.fixture
 def cluster(plane, tmp_path):
+    plane.create(node("only", cpu=64))
     with Api(plane.kubeconfig) as api:
         yield Cluster(api, tmp_path)
 

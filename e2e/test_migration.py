@@ -13,8 +13,7 @@ from e2e.support.cluster import Cluster, is_true
 from e2e.support.waits import eventually, holds
 from sluice.api import keys
 from sluice.sandbox.binaries import executable
-from sluice.sandbox.controlplane import NAMESPACE, ControlPlane
-from sluice.sandbox.processes import Supervisor
+from sluice.sandbox.controlplane import NAMESPACE
 
 pytestmark = pytest.mark.sandbox
 
@@ -22,18 +21,8 @@ KUEUE_HELM = ["kueue", f"--namespace={kueue.NAMESPACE}"]
 
 
 @pytest.fixture
-def plane():
-    with Supervisor() as supervisor:
-        plane = ControlPlane(supervisor)
-        plane.start(crds=[])
-        plane.create(make.node("only", cpu=64, labels=kueue.POOL))
-        yield plane
-        for log in supervisor.directory.glob("sluice*.log"):
-            print(log.read_text())  # shown if the test failed
-
-
-@pytest.fixture
 def cluster(plane, tmp_path):
+    plane.create(make.node("only", cpu=64, labels=kueue.POOL))
     with Api(plane.kubeconfig) as api:
         for kind in ("Pod", "APIService", "Lease", "CustomResourceDefinition"):
             api.resource(kind)  # discovery fails once an APIService has no server

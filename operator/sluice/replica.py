@@ -3,6 +3,7 @@
 Nothing here writes to a cluster.
 """
 
+import asyncio
 import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -11,6 +12,7 @@ from typing import Self
 
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
+from sluice.api.keys import USUAL_NAMESPACE
 from sluice.api.queues import LocalQueue
 from sluice.api.resources import BATCH_APPLICATIONS, CONFIG_MAPS, LOCAL_QUEUES, PODS, WORKLOADS, Resource
 from sluice.controller import catalog, nodes
@@ -31,10 +33,11 @@ from sluice.engine.model import Key
 from sluice.facts import queues as facts
 from sluice.facts.records import Record, Stub
 from sluice.facts.selectors import label_selector
+from sluice.facts.yunikorn.tree import Tree
 from sluice.integrations.kinds import pod_record
 from sluice.kube.client import ApiError, Client
+from sluice.kube.reading import if_allowed
 
-OWN_NAMESPACE = "sluice-system"
 FILE_KINDS = {resource.kind: resource for resource in (*catalog.RESOURCES, *nodes.RESOURCES, PODS, WORKLOADS)}
 
 
@@ -42,7 +45,7 @@ class Replica:
     def __init__(self, configuration: Configuration, mirror: Mirror) -> None:
         self.configuration, self.mirror = configuration, mirror
         self.engine = engine = Engine(replace(facts.settings(configuration), virtual=True))
-        managed = managed_namespaces(configuration, configuration.namespace or OWN_NAMESPACE)
+        managed = managed_namespaces(configuration, configuration.namespace or USUAL_NAMESPACE)
         self.catalog = Catalog(mirror, engine, label_selector(managed))
         self._unsettled: dict[Key, None] = {}
         self._claims = Claims(mirror, self._changed)
@@ -73,23 +76,24 @@ class Replica:
 
     async def take_in(self, client: Client) -> list[Resource]:
         """Lists the cluster. Returns the kinds that the caller may not list."""
-        forbidden = []
-        for resource in self.mirror.resources:
+
+        async def take(resource: Resource) -> Listing:
             listing = Listing(self.mirror, resource)
-            try:
-                async for page in client.pages(resource):
-                    listing.take(page)
-            except ApiError as error:
-                if error.status != 403:
-                    raise
-                forbidden.append(resource)
+            async for page in client.pages(resource):
+                listing.take(page)
+            return listing
+
+        # All at once, so that the API server prepares a page of one kind while another's is taken in.
+        kinds = list(self.mirror.resources)
+        listings = await asyncio.gather(*(if_allowed(take(resource)) for resource in kinds))
+        forbidden = [resource for resource, listing in zip(kinds, listings, strict=True) if listing is None]
         return forbidden if await self.take_hierarchy(client) else [*forbidden, CONFIG_MAPS]
 
     async def take_hierarchy(self, client: Client) -> bool:
         """Reads YuniKorn's queues, if they are on. False if the caller may not."""
         if (hierarchy := self._hierarchy) is None:
             return True
-        own = self.configuration.namespace or OWN_NAMESPACE
+        own = self.configuration.namespace or USUAL_NAMESPACE
         namespace = self.configuration.sluice.applications.config_namespace or own
         # Neither the source nor its Events are run, so they only read.
         source = Source(client, Events(client), hierarchy, namespace=namespace, own_namespace=own)
@@ -100,6 +104,10 @@ class Replica:
                 raise
             return False
         return True
+
+    @property
+    def yunikorn_queues(self) -> Tree | None:
+        return self._hierarchy.tree if self._hierarchy else None
 
     def add(self, resource: Resource, obj: Obj) -> None:
         """An object that no cluster stores."""
@@ -113,12 +121,12 @@ class Replica:
         """The keys of the work that has come in, oldest first."""
         return sorted(self._unsettled, key=self._claims.first_seen)
 
-    def settle(self) -> None:
-        """Tells the engine of the work that has come in."""
+    def settle(self, seen: Callable[[View], None] = lambda _: None) -> None:
+        """Tells the engine of the work that has come in. A view is dear, so `seen` may use each too."""
         self._docket.restore_all()
         keys, self._unsettled = self.unsettled(), {}
         for key in keys:
-            self.ledger.settle(key)
+            seen(self.ledger.settle(key))
 
     def view(self, key: Key) -> View:
         return View(self._sources, key)

@@ -1,4 +1,4 @@
-"""What a migration makes of Helm's record and of Kueue's objects."""
+"""What moving in and out makes of Helm's record and of Kueue's objects."""
 
 import base64
 import gzip
@@ -8,7 +8,9 @@ import pytest
 import yaml
 
 from e2e.support import builders as make
-from sluice.admin import helm, unsupported
+from e2e.support.frameworks import CONFIG
+from sluice.admin import helm, release, unsupported
+from sluice.api.config import Configuration
 from sluice.errors import UserError
 
 MANIFEST = """---
@@ -47,7 +49,7 @@ def test_a_damaged_record_is_named():
 
 def owned(name, api_version, kind, *conditions):
     workload = make.workload(name, namespace="team")
-    workload["metadata"]["ownerReferences"] = [{"apiVersion": api_version, "kind": kind}]
+    workload["metadata"]["ownerReferences"] = [{"apiVersion": api_version, "kind": kind, "controller": True}]
     return workload | {"status": {"conditions": [{"type": c, "status": "True"} for c in conditions]}}
 
 
@@ -58,6 +60,8 @@ def test_only_unsupported_features_that_are_in_use_are_named():
             owned("ray", "ray.io/v1", "RayService"),
             owned("over", "jobset.x-k8s.io/v1alpha2", "JobSet", "Finished"),
             owned("elastic", "batch/v1", "Job"),
+            owned("gang", "scheduling.x-k8s.io/v1alpha1", "PodGroup"),
+            owned("custom", "example.com/v1", "Simulation"),
         ],
         "AdmissionCheck": [
             make.manifest(
@@ -68,13 +72,25 @@ def test_only_unsupported_features_that_are_in_use_are_named():
         "MultiKueueConfig": [],
     }
     objects["Workload"][3]["metadata"]["annotations"] = {"kueue.x-k8s.io/elastic-job": "true"}
-    assert unsupported.in_use(objects) == [
+    assert unsupported.in_use(objects, Configuration.model_validate(CONFIG)) == [
         "MultiKueue (AdmissionCheck): multikueue",
         "Workloads of a RayService (ray.io/v1), which nothing would start or stop: team/ray",
         "Workloads of elastic jobs: team/elastic",
     ]
 
 
+def test_release_names_the_waiting_work_that_it_has_no_description_of():
+    workloads = [
+        owned("job", "batch/v1", "Job"),
+        owned("waits", "example.com/v1", "Simulation"),
+        owned("runs", "example.com/v1", "Simulation", "Admitted"),
+    ]
+    [remark] = release.unknown_owners(workloads, [])
+    assert remark.startswith("Simulation (example.com/v1): 1 stay held") and "--config" in remark
+    described = Configuration.model_validate(CONFIG).sluice.custom_frameworks
+    assert release.unknown_owners(workloads, [framework.resource for framework in described]) == []
+
+
 def test_a_configuration_that_sluice_would_refuse_is_reported():
     [remark] = unsupported.in_configuration("nonsense: 1")
-    assert remark.startswith("nonsense: unknown field")
+    assert remark.startswith("Kueue's Configuration: nonsense: unknown field")

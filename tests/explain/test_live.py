@@ -6,7 +6,7 @@ from e2e.support import builders as make
 from sluice.api.conditions import timestamp
 from sluice.api.config import Configuration
 from sluice.engine.model import Key
-from sluice.explain import live, stored
+from sluice.explain.examiner import Examiner
 from sluice.explain.text import as_text
 from sluice.replica import Replica
 
@@ -50,11 +50,8 @@ def answer(*workloads, annotations=None):
     replica = Replica.of_objects(
         Configuration(), [make.manifest("v1", "Namespace", "ns"), *queues, *workloads]
     )
-    replica.settle()
     key = Key("ns", "mine")
-    found = stored.from_conditions("workload/mine", replica.view(key).workload, replica.mirror)
-    live.complete({key: found}, replica, NOW, brief=set())
-    return found
+    return Examiner(replica, [], NOW).about_workloads({key}, [key])[key]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import pytest
 from e2e.support import builders as make
 from sluice.api.config import Configuration
 from sluice.api.resources import WORKLOADS
-from sluice.explain.inquiry import Inquiry
+from sluice.explain.examiner import Examiner
 from sluice.overview import quota_tree
 from sluice.replica import Replica
 
@@ -65,8 +65,8 @@ def test_a_list_says_what_explain_says_of_each():
         ]
         made = replica(make.cluster_queue(cpu=3), make.local_queue(namespace="n"), *work)
         records = made.mirror.all(WORKLOADS)
-        found = Inquiry(None, made, [], 1000.0).about_workloads(
-            [r.load() for r in records], [r.key for r in records if detailed]
+        found = Examiner(made, [], 1000.0).about_workloads(
+            {r.key for r in records}, [r.key for r in records if detailed]
         )
         return {
             key: (a.position, a.reason, a.message, a.starts_in_seconds, a.can_never_fit)
@@ -87,5 +87,5 @@ def test_advice_passes_over_a_flavor_that_has_none_of_what_is_missing():
     ]
     made = replica(*queues, make.workload("w", namespace="n", spec={"priority": 0}, gpu=6))
     [record] = made.mirror.all(WORKLOADS)
-    answer = Inquiry(None, made, [], 0.0).about_workloads([record.load()], [record.key])[record.key]
+    answer = Examiner(made, [], 0.0).about_workloads({record.key}, [record.key])[record.key]
     assert "flavor gpus in ClusterQueue cq raised by 2" in " ".join(answer.advice)

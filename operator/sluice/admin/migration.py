@@ -9,16 +9,19 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
-from sluice.admin import backup, helm, survey, unsupported
-from sluice.admin.survey import API_SERVICES, SLUICE, Kueue, everything, name_of
+from sluice.admin import backup, helm, installation, unsupported
+from sluice.admin.installation import API_SERVICES, SLUICE, Kueue
+from sluice.admin.names import name_of
 from sluice.api import cel, crds, keys, policies
 from sluice.api import resources as kinds
 from sluice.api.base import Obj
+from sluice.api.config import Configuration
 from sluice.api.resources import CRDS, KUEUE_GROUP, Resource
 from sluice.api.writes import merge_patch
 from sluice.errors import UserError
 from sluice.facts.records import annotations_of, key_of
 from sluice.kube.client import ApiError, Client
+from sluice.kube.reading import everything
 
 PROTECTED = "sluice.dev/protected"  # a label on a CRD
 
@@ -47,26 +50,26 @@ class Migration:
 
     @classmethod
     async def survey(cls, client: Client, patience: float) -> Self:
-        kueue = await survey.find_kueue(client)
+        kueue = await installation.find_kueue(client)
         definitions = [crd for crd in await everything(client, CRDS) if crd["spec"]["group"] == KUEUE_GROUP]
         objects = {crd["spec"]["names"]["kind"]: await _read(client, crd) for crd in definitions}
         secrets = [
             secret
-            for namespace, name in sorted(kueue.releases | survey.releases_of(definitions))
+            for namespace, name in sorted(kueue.releases | installation.releases_of(definitions))
             for secret in await everything(
                 client, kinds.SECRETS, namespace, labelSelector=f"owner=helm,name={name}"
             )
         ]
         deployments = await everything(client, kinds.DEPLOYMENTS, fieldSelector=f"metadata.name={SLUICE}")
         home = deployments[0]["metadata"]["namespace"] if deployments else None
-        address = await survey.sluice_address(client)
+        address = await installation.sluice_address(client)
         return cls(client, patience, kueue, definitions, objects, secrets, home, address)
 
-    def unsupported(self) -> list[str]:
-        return unsupported.in_use(self.objects)
+    def unsupported(self, configuration: Configuration) -> list[str]:
+        return unsupported.in_use(self.objects, configuration)
 
     def obstacles(self) -> Iterator[str]:
-        if not self.kueue.deployments and any(map(survey.held, self.kueue.leases)):
+        if not self.kueue.deployments and any(map(installation.held, self.kueue.leases)):
             yield "a Kueue holds its Lease, but its Deployment was not found: stop it yourself"
         for crd in self.definitions:
             ours = _OURS.get(crd["metadata"]["name"], crd)
@@ -129,7 +132,7 @@ class Migration:
                 metadata = crd["metadata"] | {"annotations": helm.KEEP}
                 await self.client.create(CRDS, crd | {"metadata": metadata})
                 continue
-            stored = survey.stored_resource(live).version
+            stored = _stored_resource(live).version
             versions = [entry | {"storage": entry["name"] == stored} for entry in crd["spec"]["versions"]]
             spec = {"conversion": _NO_CONVERSION} | crd["spec"] | {"versions": versions}
             await self.client.patch(CRDS, "", name_of(crd), {"spec": spec})
@@ -137,12 +140,12 @@ class Migration:
     async def _standing_by(self) -> bool | None:
         assert self.home
         deployment = await self.client.get(kinds.DEPLOYMENTS, self.home, SLUICE) or {}
-        secret = await self.client.get(kinds.SECRETS, self.home, survey.CERTIFICATE) or {}
+        secret = await self.client.get(kinds.SECRETS, self.home, installation.CERTIFICATE) or {}
         return True if deployment.get("status", {}).get("readyReplicas") and secret.get("data") else None
 
     async def _await_sluice(self) -> Obj:
         advice = "Sluice has not registered its webhooks: see its log, and `sluice doctor`"
-        return await self._until(partial(survey.sluice_address, self.client), advice)
+        return await self._until(partial(installation.sluice_address, self.client), advice)
 
     def _hand_over(self) -> Iterator[Step]:
         kueue = self.kueue
@@ -237,7 +240,7 @@ class Migration:
             await self.client.patch(CRDS, "", name_of(crd), {"spec": {"versions": crd["spec"]["versions"]}})
         await asyncio.sleep(_CRD_DELAY)
         for crd in definitions:
-            await self._rewrite(name_of(crd), survey.stored_resource(crd))
+            await self._rewrite(name_of(crd), _stored_resource(crd))
 
     async def _rewrite(self, crd: str, resource: Resource) -> None:
         complaint = f"the {resource.plural} cannot be converted: see `sluice doctor`"
@@ -267,12 +270,19 @@ class Migration:
 
 
 async def _read(client: Client, crd: Obj) -> list[Obj]:
-    resource = survey.stored_resource(crd)
+    resource = _stored_resource(crd)
     try:
         return await everything(client, resource)
     except ApiError as error:
         hint = "if their conversion webhook is down, start Kueue or restart Sluice"
         raise UserError(f"cannot read the {resource.plural} to back them up ({hint}): {error}") from error
+
+
+def _stored_resource(crd: Obj) -> Resource:
+    spec = crd["spec"]
+    version = next(entry["name"] for entry in spec["versions"] if entry["storage"])
+    names = spec["names"]
+    return Resource(spec["group"], version, names["kind"], names["plural"], spec["scope"] == "Namespaced")
 
 
 def _conversion(address: Obj) -> Obj:

@@ -1,25 +1,28 @@
 """Frees what an operator that is gone has left gated, suspended or held by a finalizer."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from sluice.admin import survey
-from sluice.admin.survey import everything, name_of
-from sluice.admin.unsupported import has_condition
+from sluice.admin import installation
+from sluice.admin.names import name_of
 from sluice.api import keys
 from sluice.api import resources as kinds
 from sluice.api.base import Obj
-from sluice.api.frameworks import SUSPENDABLE, put_at, value_at
+from sluice.api.conditions import ADMITTED, FINISHED
+from sluice.api.config import Configuration
+from sluice.api.frameworks import SUSPENDABLE, Framework, put_at, value_at
 from sluice.api.provisioning import PLACEHOLDER_FOR
 from sluice.api.resources import Resource
 from sluice.api.writes import Delete, Update, Write, with_finalizer
-from sluice.facts.records import annotations_of, is_gated, key_of, labels_of
+from sluice.facts.records import annotations_of, controller_of, is_gated, key_of, labels_of
+from sluice.facts.status import holds
+from sluice.integrations.kinds import FRAMEWORKS, OWNERS
 from sluice.kube.client import ApiError, Client
+from sluice.kube.reading import everything
 from sluice.kube.writer import perform
 
 _GATES = (keys.ADMISSION_GATE, keys.TOPOLOGY_GATE)
-_FLAGS = {kinds.JOBS: "spec.suspend"} | {f.resource: f.suspend for f in SUSPENDABLE.values()}
 _SHARED = (kinds.CLUSTER_QUEUES, kinds.FLAVORS, kinds.ADMISSION_CHECKS, kinds.TOPOLOGIES)
 _TRIES = 8
 
@@ -36,14 +39,28 @@ class Outcome:
 
 async def decider(client: Client) -> str | None:
     """The Lease of a Sluice or a Kueue that is running."""
-    leases = [*await survey.sluice_leases(client), *(await survey.find_kueue(client)).leases]
-    return next((name_of(lease) for lease in leases if survey.held(lease)), None)
+    leases = [*await installation.sluice_leases(client), *(await installation.find_kueue(client)).leases]
+    return next((name_of(lease) for lease in leases if installation.held(lease)), None)
 
 
-def _ended(resource: Resource, job: Obj) -> bool:
-    if resource is kinds.JOBS:
-        return has_condition(job, "Complete") or has_condition(job, "Failed")
-    framework = next(f for f in SUSPENDABLE.values() if f.resource is resource)
+def unknown_owners(workloads: Iterable[Obj], frameworks: Iterable[Resource]) -> list[str]:
+    """Remarks on waiting work of kinds that only an administrator's configuration describes."""
+    known = {(r.api_version, r.kind) for r in (*FRAMEWORKS.values(), *OWNERS, *frameworks)}
+    owners = Counter(
+        (owner["apiVersion"], owner["kind"])
+        for workload in workloads
+        if (owner := controller_of(workload)) and not (holds(workload, ADMITTED) or holds(workload, FINISHED))
+    )
+    return [
+        f"{kind} ({version}): {count} stay held. Give the configuration that describes this kind with --config"
+        for (version, kind), count in sorted(owners.items())
+        if (version, kind) not in known
+    ]
+
+
+def _ended(framework: Framework | None, job: Obj) -> bool:
+    if framework is None:
+        return holds(job, "Complete") or holds(job, "Failed")
     return any(sign.shown_by(job) is not None for sign in (*framework.succeeded, *framework.failed))
 
 
@@ -55,15 +72,19 @@ def _has_gate(part: object) -> bool:
 
 
 class Release:
-    def __init__(self, client: Client, *, apply: bool) -> None:
+    def __init__(self, client: Client, configuration: Configuration, *, apply: bool) -> None:
         self._client, self._apply = client, apply
+        # Built-in frameworks count whether or not they are on: the configuration may have gone with the chart.
+        frameworks = (*SUSPENDABLE.values(), *configuration.sluice.custom_frameworks)
+        self._frameworks = {framework.resource: framework for framework in frameworks}
         self.outcome = Outcome()
 
     async def run(self, namespaces: Sequence[str]) -> Outcome:
         """Without namespaces, the whole cluster, and its queues too."""
         for namespace in namespaces or [""]:
             workloads = await self._list(kinds.WORKLOADS, namespace)
-            for resource in _FLAGS:
+            self.outcome.remarks += unknown_owners(workloads, self._frameworks)
+            for resource in (kinds.JOBS, *self._frameworks):
                 await self._treat(resource, await self._held(resource, namespace, workloads), [self._resume])
             pods = await self._list(kinds.PODS, namespace)
             await self._treat(kinds.PODS, pods, [_unpark, _ungate, _unfinalize])
@@ -87,10 +108,10 @@ class Release:
         }
         held = []
         for job in await self._list(resource, namespace):
-            ours = {keys.QUEUE, keys.MANAGED} & labels_of(job).keys() or keys.RESTARTING in annotations_of(
-                job
-            )
-            if not ours or _ended(resource, job):
+            labelled = {keys.QUEUE, keys.MANAGED} & labels_of(job).keys()
+            if not (labelled or keys.RESTARTING in annotations_of(job)) or _ended(
+                self._frameworks.get(resource), job
+            ):
                 continue
             if job["metadata"]["uid"] in inactive:
                 self.outcome.remarks.append(
@@ -105,12 +126,12 @@ class Release:
             held.append(job)
         return held
 
-    @staticmethod
-    def _resume(resource: Resource, job: Obj) -> tuple[str, Write] | None:
-        if not value_at(job, _FLAGS[resource]):
+    def _resume(self, resource: Resource, job: Obj) -> tuple[str, Write] | None:
+        flag = self._frameworks[resource].suspend if resource in self._frameworks else "spec.suspend"
+        if not value_at(job, flag):
             return None
         patch: Obj = {}
-        put_at(patch, _FLAGS[resource], False)
+        put_at(patch, flag, False)
         return f"{resource.kind}s resumed", Update(resource, job, patch)
 
     async def _treat(self, resource: Resource, objects: Sequence[Obj], remedies: Sequence[Remedy]) -> None:

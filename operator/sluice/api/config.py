@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, field_validator, model_validator
 
-from sluice.api import config_file
+from sluice.api import config_file, yaml_file
 from sluice.api.base import LabelSelector, Model, empty
 from sluice.api.frameworks import LEADER_WORKER_SET, SUSPENDABLE, Framework
 from sluice.api.labels import selector_problems
@@ -364,10 +364,19 @@ def load_configuration(path: Path | None) -> tuple[Configuration, list[str]]:
     if path is None:
         return Configuration(), []
     try:
-        settings, warnings = config_file.read(path, Configuration)
-        return Configuration.model_validate(settings), [f"{path}: {warning}" for warning in warnings]
+        text = yaml_file.text(path)
+    except ValueError as error:
+        raise UserError(f"{path}: {error}") from None
+    return parse_configuration(text, str(path))
+
+
+def parse_configuration(text: str, source: str) -> tuple[Configuration, list[str]]:
+    """Each warning, and any error, starts with `source`."""
+    try:
+        settings, warnings = config_file.read(text, Configuration)
+        return Configuration.model_validate(settings), [f"{source}: {warning}" for warning in warnings]
     except ValidationError as error:
         cause = "; ".join(describe(error))
     except ValueError as error:
         cause = str(error)
-    raise UserError(" ".join(f"{path}: {cause}".splitlines()))
+    raise UserError(" ".join(f"{source}: {cause}".splitlines()))

@@ -3,7 +3,6 @@
 import difflib
 import typing
 from collections.abc import Collection, Iterator
-from pathlib import Path
 from typing import Any
 
 from sluice.api import frameworks, yaml_file
@@ -42,9 +41,9 @@ _INERT: dict[str, dict[str, str]] = {
 _Steps = tuple[str | int, ...]
 
 
-def read(path: Path, model: type[Model]) -> tuple[Obj, list[str]]:
+def read(text: str, model: type[Model]) -> tuple[Obj, list[str]]:
     """The settings that `model` has fields for, and warnings about the rest. A bad file raises ValueError."""
-    settings = _parse(path)
+    settings = _parse(text)
     kind = settings.pop("kind", "Configuration")
     if kind == "ConfigMap":
         raise ValueError(
@@ -60,8 +59,8 @@ def read(path: Path, model: type[Model]) -> tuple[Obj, list[str]]:
     return {key: value for key, value in settings.items() if key not in switched_off}, warnings
 
 
-def _parse(path: Path) -> Obj:
-    documents = yaml_file.documents(path)
+def _parse(text: str) -> Obj:
+    documents = yaml_file.parse(text)
     if len(documents) > 1:
         raise ValueError(f"holds {len(documents)} YAML documents; give the Configuration alone")
     if documents and not isinstance(documents[0], dict):

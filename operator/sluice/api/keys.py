@@ -4,6 +4,7 @@ import hashlib
 
 _KUEUE = "kueue.x-k8s.io/"
 OWN_PREFIX = "sluice.dev/"
+USUAL_NAMESPACE = "sluice-system"  # Sluice's own, where nothing says otherwise
 KUEUE_LEASE = "c1f6bfd2.kueue.x-k8s.io"
 
 # Set by users on a job or a pod.

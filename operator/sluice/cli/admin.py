@@ -1,46 +1,27 @@
 """`sluice migrate`, `sluice doctor` and `sluice release`."""
 
 import json
-from collections.abc import Awaitable, Callable
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sluice.cli.connection import Context, Kubeconfig
+from sluice.cli.connection import OperatorConfig, Session, on_whole_cluster
+from sluice.cli.printing import Style, StyleOption
 from sluice.errors import UserError
+from sluice.terminal import harmless
 
 if TYPE_CHECKING:
     from sluice.admin.migration import Migration
-    from sluice.kube.client import Client
+    from sluice.api.config import Configuration
 
-_Result = TypeVar("_Result")
 _Apply = Annotated[bool, typer.Option("--apply", help="Make the changes. Without it, they are only listed.")]
 _DRY_RUN = "This was a dry run. Add --apply to do it."
 
 
-class Output(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
-def _connected(
-    work: Callable[["Client"], Awaitable[_Result]], kubeconfig: Kubeconfig, context: Context
-) -> _Result:
-    import asyncio
-
-    from sluice.kube.client import Client
-    from sluice.kube.credentials import Credentials
-
-    async def run() -> _Result:
-        async with Client(Credentials(kubeconfig, context)) as client:
-            return await work(client)
-
-    return asyncio.run(run())
-
-
-def migrate(
+@on_whole_cluster
+async def migrate(
+    session: Session,
     apply: _Apply = False,
     backup_dir: Annotated[Path, typer.Option(help="Where a new directory for the backup is made.")] = Path(),
     allow_unsupported: Annotated[
@@ -51,44 +32,39 @@ def migrate(
         bool,
         typer.Option("--local", help="Sluice runs outside the cluster, so do not look for its Deployment."),
     ] = False,
-    timeout: Annotated[
-        float, typer.Option(min=0, help="Seconds to wait for Kueue to stop or Sluice to start.")
+    patience: Annotated[
+        float, typer.Option("--timeout", min=0, help="Seconds to wait for Kueue to stop or Sluice to start.")
     ] = 600,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
+    config: OperatorConfig = None,
 ) -> None:
     """Take over from a live Kueue. Nothing that runs is disturbed."""
     from sluice.admin.migration import Migration
+    from sluice.cli.configuration import of_operator
 
-    async def run(client: "Client") -> None:
-        migration = await Migration.survey(client, timeout)
-        if not migration.definitions:
-            raise UserError("this cluster has none of Kueue's CRDs, so there is nothing to take over")
-        if not (steps := migration.steps()):
-            print("Nothing is left to do.")
-            return
-        obstacles = _describe(migration, allow_unsupported)
-        if not (migration.home or migration.address or local):
-            obstacles.append("Sluice is not installed: install its chart first, which is safe beside Kueue")
+    migration = await Migration.survey(session.client, patience)
+    if not migration.definitions:
+        raise UserError("this cluster has none of Kueue's CRDs, so there is nothing to take over")
+    if not (steps := migration.steps()):
+        print("Nothing is left to do.")
+        return
+    obstacles = _describe(migration, await of_operator(session.client, config), allow_unsupported)
+    if not (migration.home or migration.address or local):
+        obstacles.append("Sluice is not installed: install its chart first, which is safe beside Kueue")
+    if apply and not obstacles:
+        print(f"Saved a backup in {migration.save(backup_dir)}")
+    for number, step in enumerate(steps, 1):
+        print(f"{number}. {step.words}", flush=True)
         if apply and not obstacles:
-            print(f"Saved a backup in {migration.save(backup_dir)}")
-        for number, step in enumerate(steps, 1):
-            print(f"{number}. {step.words}", flush=True)
-            if apply and not obstacles:
-                try:
-                    await step.run()
-                except UserError as error:
-                    raise UserError(
-                        f"step {number} failed, and a rerun goes on from there: {error}"
-                    ) from error
-        if obstacles:
-            raise UserError(f"nothing was changed: {'; '.join(obstacles)}")
-        print("Sluice has taken over. Check it with `sluice doctor`." if apply else _DRY_RUN)
-
-    _connected(run, kubeconfig, context)
+            try:
+                await step.run()
+            except UserError as error:
+                raise UserError(f"step {number} failed, and a rerun goes on from there: {error}") from error
+    if obstacles:
+        raise UserError(f"nothing was changed: {'; '.join(obstacles)}")
+    print("Sluice has taken over. Check it with `sluice doctor`." if apply else _DRY_RUN)
 
 
-def _describe(migration: "Migration", allow_unsupported: bool) -> list[str]:
+def _describe(migration: "Migration", configuration: "Configuration", allow_unsupported: bool) -> list[str]:
     """Returns what stands in the way."""
     from sluice.admin.unsupported import in_configuration
 
@@ -98,15 +74,17 @@ def _describe(migration: "Migration", allow_unsupported: bool) -> list[str]:
         print("Kueue has a Configuration. Give Sluice the same one, as the chart's `config`.")
         for remark in in_configuration(text):
             print(f"  {remark}")
-    obstacles, unsupported = list(migration.obstacles()), migration.unsupported()
+    obstacles, unsupported = list(migration.obstacles()), migration.unsupported(configuration)
     for feature in unsupported:
-        print(f"Not supported: {feature}")
+        print(harmless(f"Not supported: {feature}"))
     if unsupported and not allow_unsupported:
         obstacles.append("features that Sluice does not support are in use (--allow-unsupported goes on)")
     return obstacles
 
 
-def doctor(
+@on_whole_cluster
+async def doctor(
+    session: Session,
     namespace: Annotated[
         str | None,
         typer.Option("--namespace", "-n", help="Sluice's own. By default, where its webhooks are."),
@@ -114,52 +92,50 @@ def doctor(
     stuck_after: Annotated[
         float, typer.Option(min=0, help="Seconds after which an object counts as stuck.")
     ] = 300,
-    output: Annotated[Output, typer.Option("--output", "-o", help="How findings are printed.")] = Output.TEXT,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
+    output: StyleOption = Style.TEXT,
 ) -> None:
     """Check an installation, and say how to fix what is wrong. Exits with 1 on an error."""
     from sluice.admin.doctor import Doctor
 
-    results = _connected(lambda client: Doctor(client, namespace, stuck_after).examine(), kubeconfig, context)
+    results = await Doctor(session.client, namespace, stuck_after).examine()
     rows = [{"check": check, **finding._asdict()} for check, found in results.items() for finding in found]
-    if output is Output.JSON:
+    if output is Style.JSON:
         print(json.dumps({"checks": list(results), "findings": rows}, indent=2))
     else:
         for check, found in results.items():
-            lines = [f"{f.level:<8} {check}: {f.problem}\n{'':<8} fix: {f.fix}" for f in found]
+            lines = [f"{f.level:<8} {check}: {harmless(f.problem)}\n{'':<8} fix: {f.fix}" for f in found]
             print("\n".join(lines) or f"{'ok':<8} {check}")
     if any(row["level"] == "error" for row in rows):
         raise typer.Exit(1)
 
 
-def release(
+@on_whole_cluster
+async def release(
+    session: Session,
     apply: _Apply = False,
     namespaces: Annotated[
         list[str] | None, typer.Option("--namespace", "-n", help="Only here, and no queues. May be repeated.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Even while Sluice or Kueue is running.")] = False,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
+    config: OperatorConfig = None,
 ) -> None:
     """Start all waiting work regardless of quota, and remove Sluice's finalizers. For after an uninstall."""
-    from sluice.admin.release import Outcome, Release, decider
+    from sluice.admin.release import Release, decider
+    from sluice.cli.configuration import of_operator
 
-    async def run(client: "Client") -> Outcome:
-        if apply and not force and (lease := await decider(client)):
-            raise UserError(f"a controller holds the Lease {lease}: uninstall it first, or add --force")
-        return await Release(client, apply=apply).run(namespaces or ())
-
-    outcome = _connected(run, kubeconfig, context)
+    client = session.client
+    if apply and not force and (lease := await decider(client)):
+        raise UserError(f"a controller holds the Lease {lease}: uninstall it first, or add --force")
+    outcome = await Release(client, await of_operator(client, config), apply=apply).run(namespaces or ())
     for line in (
         *(f"{what}: {count}" for what, count in outcome.done.items()),
         *outcome.remarks,
         *outcome.failures,
     ):
-        print(line)
+        print(harmless(line))
     if outcome.failures:
         raise UserError(f"{len(outcome.failures)} objects could not be freed")
     if not outcome.done:
-        print("Nothing is held.")
+        print("Nothing else is held." if outcome.remarks else "Nothing is held.")
     elif not apply:
         print(_DRY_RUN)

@@ -1,8 +1,9 @@
 """kubectl's flags for choosing a cluster and a namespace, defined once for every command."""
 
+import gc
 import inspect
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -23,8 +24,10 @@ OperatorConfig = Annotated[
     typer.Option("--config", help="The operator's Configuration, if the cluster does not show it."),
 ]
 
-_SHARED = {"namespace": Namespace, "kubeconfig": Kubeconfig, "context": Context}
+_CLUSTER_FLAGS = {"kubeconfig": Kubeconfig, "context": Context}
 _FLAGS = ("-n", "--namespace", "--kubeconfig", "--context")
+# Between collections. A deep queue makes millions of objects that last, and few cycles.
+YOUNG_OBJECTS = 200_000
 
 
 @dataclass
@@ -41,25 +44,39 @@ class Session:
 
 
 def on_cluster(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
-    """Makes a command of a coroutine that takes a Session first. It may define its own `namespace`."""
-    _, *own = inspect.signature(command).parameters.values()
-    names = {parameter.name for parameter in own}
-    shared = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-        for name, annotation in _SHARED.items()
-        if name not in names
-    ]
+    """Makes a command of a coroutine that takes a Session first, and gives it -n and the cluster's flags."""
+    return _connected(command, {"namespace": Namespace, **_CLUSTER_FLAGS})
+
+
+def on_whole_cluster(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+    """The same without kubectl's -n, for a command that has no use for it or gives it another meaning."""
+    return _connected(command, _CLUSTER_FLAGS)
+
+
+def _connected(command: Callable[..., Awaitable[None]], flags: dict[str, Any]) -> Callable[..., None]:
+    """A parameter whose type is a dataclass stands for that class's fields, which commands share."""
+    _, *declared = inspect.signature(command).parameters.values()
+    groups: dict[str, Any] = {
+        each.name: each.annotation for each in declared if is_dataclass(each.annotation)
+    }
+    own = [each for each in declared if each.name not in groups]
+    shared = [_flag(field.name, field.type, field.default) for g in groups.values() for field in fields(g)]
+    shared += [_flag(name, annotation, None) for name, annotation in flags.items()]
 
     async def connect(given: dict[str, Any]) -> None:
         from sluice.kube.client import Client
         from sluice.kube.credentials import Credentials
 
-        async with Client(Credentials(given["kubeconfig"], given["context"])) as client:
-            await command(Session(client, given["namespace"]), **{name: given[name] for name in names})
+        taken = {name: given.pop(name) for name in flags}
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+        async with Client(Credentials(taken["kubeconfig"], taken["context"])) as client:
+            await command(Session(client, taken.get("namespace")), **given)
 
     def run(**given: Any) -> None:
         import asyncio
 
+        gc.set_threshold(YOUNG_OBJECTS)
         asyncio.run(connect(given))
 
     run.__name__, run.__doc__ = command.__name__, command.__doc__
@@ -68,12 +85,16 @@ def on_cluster(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
     return run
 
 
+def _flag(name: str, annotation: Any, default: object) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
 class FlagsAnywhere(TyperGroup):
-    """As with kubectl, the shared flags may come before the command's name, and `-n=a` means `-n a`."""
+    """As with kubectl, the shared flags may come before the command's name."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)
-        words = [part for arg in args[:end] for part in _respelt(arg)]
+        words = [part for arg in args[:end] for part in respelt(arg)]
         leading: list[str] = []
         while words and words[0].partition("=")[0] in _FLAGS:
             taken = 1 if "=" in words[0] else 2
@@ -85,5 +106,6 @@ class FlagsAnywhere(TyperGroup):
         return super().parse_args(ctx, [*words[:at], *leading, *words[at:], *args[end:]])
 
 
-def _respelt(arg: str) -> list[str]:
+def respelt(arg: str) -> list[str]:
+    """Go's flags take `-n=a` for `-n a`."""
     return arg.split("=", 1) if arg[:3] in ("-n=", "-o=", "-l=", "-c=", "-q=", "-f=") else [arg]

@@ -1,4 +1,4 @@
-"""`sluice stop`, `resume`, `delete` and `wait`."""
+"""`sluice stop`, `resume` and `delete`."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated
@@ -8,7 +8,7 @@ import typer
 from sluice.api.resources import CLUSTER_QUEUES, LOCAL_QUEUES, WORKLOADS, Resource
 from sluice.cli import nouns
 from sluice.cli.connection import AllNamespaces, Selector, Session, on_cluster
-from sluice.cli.printing import DryRun, DryRunOption, Format, Output, confirm, harmless, reference
+from sluice.cli.printing import Change, DryRun, DryRunOption, confirm, reference
 from sluice.errors import UserError
 
 if TYPE_CHECKING:
@@ -18,7 +18,6 @@ stop = nouns.verb("Stop a queue or a workload.")
 resume = nouns.verb("Let a stopped queue or workload go on.")
 delete = nouns.verb("Delete a queue, a flavor, or a workload with its job.")
 
-_TIMED_OUT = 124  # as timeout(1) exits
 _Target = tuple[Resource, "Obj"]
 
 
@@ -28,12 +27,9 @@ def _add_resume(resource: Resource) -> None:
     @resume.command(nouns.noun(resource), help=f"Resume {resource.kind}s.")
     @on_cluster
     async def resume_objects(
-        session: Session,
-        names: Annotated[list[str], nouns.names_of(resource)],
-        dry_run: DryRunOption = DryRun.NONE,
-        output: Output = None,
+        session: Session, change: Change, names: Annotated[list[str], nouns.names_of(resource)]
     ) -> None:
-        await _switch(session, resource, names, resumed, "resumed", dry_run, output)
+        await _switch(session, resource, names, resumed, "resumed", change)
 
 
 def _add_stop(resource: Resource) -> None:
@@ -41,45 +37,37 @@ def _add_stop(resource: Resource) -> None:
     @on_cluster
     async def stop_queue(
         session: Session,
+        change: Change,
         names: Annotated[list[str], nouns.names_of(resource)],
         keep: Annotated[
             bool, typer.Option("--keep-already-running", help="Let admitted work finish.")
         ] = False,
-        dry_run: DryRunOption = DryRun.NONE,
-        output: Output = None,
     ) -> None:
         spec = {"stopPolicy": "Hold" if keep else "HoldAndDrain"}
-        await _switch(session, resource, names, spec, "stopped", dry_run, output)
+        await _switch(session, resource, names, spec, "stopped", change)
 
 
 @stop.command("workload")
 @on_cluster
 async def stop_workload(
-    session: Session,
-    names: Annotated[list[str], nouns.names_of(WORKLOADS)],
-    dry_run: DryRunOption = DryRun.NONE,
-    output: Output = None,
+    session: Session, change: Change, names: Annotated[list[str], nouns.names_of(WORKLOADS)]
 ) -> None:
     """Evict Workloads, and keep them out of their queue. Running pods are deleted."""
-    await _switch(session, WORKLOADS, names, {"active": False}, "stopped", dry_run, output)
+    await _switch(session, WORKLOADS, names, {"active": False}, "stopped", change)
 
 
 async def _switch(
-    session: Session,
-    resource: Resource,
-    names: list[str],
-    spec: "Obj",
-    done: str,
-    dry_run: DryRun,
-    output: Format | None,
+    session: Session, resource: Resource, names: list[str], spec: "Obj", done: str, change: Change
 ) -> None:
     for obj in await nouns.chosen(session, resource, names):
         changed = obj | {"spec": obj.get("spec", {}) | spec}
-        if dry_run is not DryRun.CLIENT:
+        if change.dry_run is not DryRun.CLIENT:
             patch = {"metadata": {"uid": obj["metadata"]["uid"]}, "spec": spec}
             path, media = _path(resource, obj), "application/merge-patch+json"
-            changed = await session.client.request("PATCH", path, patch, params=dry_run.params, media=media)
-        confirm(changed, done, dry_run, output)
+            changed = await session.client.request(
+                "PATCH", path, patch, params=change.dry_run.params, media=media
+            )
+        confirm(changed, done, change)
 
 
 def _add_delete(resource: Resource) -> None:
@@ -146,58 +134,11 @@ async def _delete(session: Session, resource: Resource, obj: "Obj", dry_run: Dry
     except ApiError as error:
         if not error.stale:
             raise
-    confirm(obj, "deleted", dry_run)
+    confirm(obj, "deleted", Change(dry_run))
 
 
 def _path(resource: Resource, obj: "Obj") -> str:
     return resource.path(obj["metadata"].get("namespace", ""), obj["metadata"]["name"])
-
-
-@on_cluster
-async def wait(
-    session: Session,
-    targets: Annotated[list[str], typer.Argument(metavar="TYPE/NAME", help="Such as job/train.")],
-    goal: Annotated[
-        str,
-        typer.Option(
-            "--for",
-            metavar="STATE",
-            help="quotareserved, admitted, podsready, evicted, finished or succeeded; for a queue, active.",
-        ),
-    ] = "admitted",
-    patience: Annotated[
-        str, typer.Option("--timeout", metavar="DURATION", help="Such as 90s or 2h. By default, none.")
-    ] = "",
-) -> None:
-    """Wait for work to be admitted or to finish. Exits with 1 if it never will, and 124 on a timeout."""
-    import asyncio
-
-    from sluice.api.durations import parse_span
-    from sluice.ctl.kinship import Kinship
-    from sluice.ctl.waiting import GOALS, Waiter
-
-    if (state := goal.lower().removeprefix("condition=")) not in GOALS:
-        raise UserError(f"--for must be one of {', '.join(GOALS)}, not {goal!r}")
-    try:
-        deadline = asyncio.get_running_loop().time() + parse_span(patience) if patience else None
-    except ValueError as error:
-        raise UserError(f"--timeout: {error}") from None
-    if "/" not in targets[0] and len(targets) > 1:
-        targets = [f"{targets[0]}/{name}" for name in targets[1:]]
-    kinship = Kinship(session.client)
-    for resource, obj in [await kinship.find(target, session.namespace) for target in targets]:
-        waiter = Waiter(session.client, resource, obj, state)
-        try:
-            met = await waiter.wait(deadline)
-        except UserError as error:
-            raise UserError(harmless(f"{reference(obj)} will not be {state}: {error}")) from None
-        if not met:
-            print(
-                harmless(f"sluice: timed out, and {reference(obj)} is not {state}: {waiter.standing}"),
-                file=sys.stderr,
-            )
-            raise typer.Exit(_TIMED_OUT)
-        print(f"{reference(obj)} {state}", flush=True)
 
 
 for _resource in (CLUSTER_QUEUES, LOCAL_QUEUES):

@@ -9,7 +9,7 @@ from sluice.api import resources as kinds
 from sluice.api.resources import Resource
 from sluice.cli import nouns
 from sluice.cli.connection import Selector, Session, on_cluster
-from sluice.cli.printing import DryRun, DryRunOption, Format, Output, confirm, print_objects
+from sluice.cli.printing import Change, DryRun, Format, Output, confirm, print_objects
 from sluice.errors import UserError
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ def _one_of(choices: str, summary: str, *flags: str) -> Any:
 @on_cluster
 async def clusterqueue(
     session: Session,
+    change: Change,
     name: _Name,
     cohort: Annotated[str, typer.Option(help="The cohort in which it borrows and lends.")] = "",
     strategy: Annotated[
@@ -47,8 +48,6 @@ async def clusterqueue(
     preemption_within_cluster_queue: Annotated[
         str, _one_of("Never|LowerPriority|LowerOrNewerEqualPriority", "Which of its own workloads yield.")
     ] = "",
-    dry_run: DryRunOption = DryRun.NONE,
-    output: Output = None,
 ) -> None:
     """Create a ClusterQueue."""
     from sluice.ctl import specs
@@ -65,13 +64,14 @@ async def clusterqueue(
         "resourceGroups": specs.resource_groups(nominal_quota, borrowing_limit, lending_limit),
     }
     spec = specs.present(spec) | {"namespaceSelector": specs.present({"matchLabels": labels})}
-    await _create(session, kinds.CLUSTER_QUEUES, name, spec, dry_run, output)
+    await _create(session, kinds.CLUSTER_QUEUES, name, spec, change)
 
 
 @app.command()
 @on_cluster
 async def localqueue(
     session: Session,
+    change: Change,
     name: _Name,
     clusterqueue: Annotated[
         str,
@@ -85,26 +85,23 @@ async def localqueue(
     ignore_unknown_cq: Annotated[
         bool, typer.Option("--ignore-unknown-cq", "-i", help="Do not check that the ClusterQueue exists.")
     ] = False,
-    dry_run: DryRunOption = DryRun.NONE,
-    output: Output = None,
 ) -> None:
     """Create a LocalQueue."""
-    checked = clusterqueue and not ignore_unknown_cq and dry_run is not DryRun.CLIENT
+    checked = clusterqueue and not ignore_unknown_cq and change.dry_run is not DryRun.CLIENT
     if checked and await session.client.get(kinds.CLUSTER_QUEUES, "", clusterqueue) is None:
         raise UserError(f"ClusterQueue {clusterqueue} does not exist: create it, or add --ignore-unknown-cq")
-    await _create(session, kinds.LOCAL_QUEUES, name, {"clusterQueue": clusterqueue}, dry_run, output)
+    await _create(session, kinds.LOCAL_QUEUES, name, {"clusterQueue": clusterqueue}, change)
 
 
 @app.command()
 @on_cluster
 async def resourceflavor(
     session: Session,
+    change: Change,
     name: _Name,
     node_labels: Annotated[_Many, _many("KEY=VALUE", "The labels of its nodes.")] = None,
     node_taints: Annotated[_Many, _many("KEY[=VALUE]:EFFECT", "What work must tolerate.")] = None,
     tolerations: Annotated[_Many, _many("KEY[=VALUE][:EFFECT]", "Added to admitted pods.")] = None,
-    dry_run: DryRunOption = DryRun.NONE,
-    output: Output = None,
 ) -> None:
     """Create a ResourceFlavor."""
     from sluice.ctl import specs
@@ -114,19 +111,17 @@ async def resourceflavor(
         "nodeTaints": specs.taints(node_taints),
         "tolerations": specs.tolerations(tolerations),
     }
-    await _create(session, kinds.FLAVORS, name, specs.present(spec), dry_run, output)
+    await _create(session, kinds.FLAVORS, name, specs.present(spec), change)
 
 
-async def _create(
-    session: Session, resource: Resource, name: str, spec: "Obj", dry_run: DryRun, output: Format | None
-) -> None:
+async def _create(session: Session, resource: Resource, name: str, spec: "Obj", change: Change) -> None:
     from sluice.ctl import specs
 
     obj = specs.manifest(resource, name, spec, session.namespace)
-    if dry_run is not DryRun.CLIENT:
+    if change.dry_run is not DryRun.CLIENT:
         await session.client.require(resource)
-        obj = await session.client.create(resource, obj, dry_run=dry_run is DryRun.SERVER)
-    confirm(obj, "created", dry_run, output)
+        obj = await session.client.create(resource, obj, dry_run=change.dry_run is DryRun.SERVER)
+    confirm(obj, "created", change)
 
 
 @on_cluster
@@ -140,20 +135,19 @@ async def init(
     import yaml
 
     from sluice.ctl import starter
-    from sluice.kube.client import ApiError
+    from sluice.kube.reading import everything, if_allowed
 
-    nodes = [node async for node in session.client.list(kinds.NODES, labelSelector=selector)]
-    notes, daemons = [], []
-    try:
-        daemons = [pod async for pod in session.client.list(kinds.PODS) if starter.is_daemon(pod)]
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        notes.append("You may not list pods, so the quota includes what DaemonSets use.")
-    objects, remarks = starter.propose(nodes, daemons, name, session.namespace)
+    async def find_daemons() -> list["Obj"]:
+        return [pod async for pod in session.client.list(kinds.PODS) if starter.is_daemon(pod)]
+
+    nodes = await everything(session.client, kinds.NODES, labelSelector=selector)
+    daemons = await if_allowed(find_daemons())
+    objects, remarks = starter.propose(nodes, daemons or [], name, session.namespace)
+    if daemons is None:
+        remarks.insert(0, "You may not list pods, so the quota includes what DaemonSets use.")
     if output in (Format.JSON, Format.NAME):
         print_objects(objects, output)
-        print(*notes, *remarks, sep="\n", file=sys.stderr)
+        print(*remarks, sep="\n", file=sys.stderr)
     else:
-        print(*(f"# {note}" for note in (*notes, *remarks)), sep="\n")
+        print(*(f"# {note}" for note in remarks), sep="\n")
         print(yaml.safe_dump_all(objects, sort_keys=False), end="")

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 from sluice.api.resources import WORKLOADS, Resource
 from sluice.cli import nouns
 from sluice.cli.connection import AllNamespaces, OperatorConfig, Selector, Session, on_cluster
-from sluice.cli.printing import harmless, table
+from sluice.cli.printing import table
 from sluice.errors import UserError
+from sluice.terminal import harmless
 
 if TYPE_CHECKING:
     from sluice.api.base import Obj

@@ -1,18 +1,13 @@
 """`sluice explain`."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from sluice.cli.connection import OperatorConfig, Session, on_cluster
+from sluice.cli.printing import Style, StyleOption
 from sluice.errors import UserError
-
-
-class Output(StrEnum):
-    TEXT = "text"
-    JSON = "json"
 
 
 @on_cluster
@@ -25,7 +20,7 @@ async def explain(
         Path | None,
         typer.Option("--filename", "-f", help="Work that is not submitted yet; - is standard input."),
     ] = None,
-    output: Annotated[Output, typer.Option("--output", "-o", help="What to print.")] = Output.TEXT,
+    output: StyleOption = Style.TEXT,
     config: OperatorConfig = None,
 ) -> None:
     """Say why work waits and when it will start. Changes nothing."""
@@ -40,15 +35,16 @@ async def explain(
 
     if bool(target) == bool(filename):
         raise UserError("give either KIND/NAME or -f FILE")
-    named = parse_target("/".join(target)) if target else None
     client, where = session.client, session.namespace
-    inquiry = await Inquiry.open(client, await of_operator(client, config), time.time())
+    configuration = await of_operator(client, config)
+    named = parse_target("/".join(target), configuration) if target else None
+    inquiry = await Inquiry.open(client, configuration, time.time())
     if named:
         answers = [await inquiry.about(named[0], Key(where, named[1]))]
     else:
         assert filename
         answers = await inquiry.about_file(Path("/dev/stdin") if str(filename) == "-" else filename, where)
-    if output is Output.JSON:
+    if output is Style.JSON:
         dumped = [answer.model_dump(by_alias=True) for answer in answers]
         print(json.dumps(dumped[0] if len(dumped) == 1 else dumped, indent=2))
     else:

@@ -10,7 +10,7 @@ import typer
 from typer.core import TyperCommand
 
 from sluice.cli import logs
-from sluice.cli.connection import Context, Kubeconfig
+from sluice.cli.connection import Context, Kubeconfig, respelt
 from sluice.errors import UserError
 
 if TYPE_CHECKING:
@@ -26,15 +26,15 @@ class GoFlags(TyperCommand):
     """Go's flags can be spelt in ways that Typer's cannot."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, [part for arg in args for part in _respelt(arg)])
+        return super().parse_args(ctx, [part for arg in args for part in _from_go(arg)])
 
 
-def _respelt(arg: str) -> list[str]:
+def _from_go(arg: str) -> list[str]:
     if arg == "--dry-run":
         return ["--dry-run=true"]
     if level := re.fullmatch(r"(?:-v|--verbose)=([0-9])", arg):
         return ["-v"] * int(level[1])
-    return arg.split("=", 1) if re.match(r"-[nc]=", arg) else [arg]
+    return respelt(arg)
 
 
 def _list(*names: str, metavar: str, help: str) -> Any:

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -22,8 +23,6 @@ app = nouns.verb("List queues, flavors, workloads or a job's pods.")
 
 _STAGES = ("all", "pending", "quotareserved", "admitted", "finished")
 _Names = list[str] | None
-_Fields = Annotated[str, typer.Option("--field-selector", help="By fields, such as metadata.name=a.")]
-_NoHeaders = Annotated[bool, typer.Option("--no-headers", help="Leave out the first line.")]
 _ClusterQueue = Annotated[
     str,
     typer.Option(
@@ -45,117 +44,114 @@ _LocalQueue = Annotated[
 _For = Annotated[str, typer.Option("--for", metavar="TYPE[.GROUP]/NAME", help="Only those of this object.")]
 
 
+@dataclass(frozen=True)
+class _Flags:
+    """Those that every noun has."""
+
+    selector: Selector = ""
+    field_selector: Annotated[str, typer.Option(help="By fields, such as metadata.name=a.")] = ""
+    output: Output = None
+    no_headers: Annotated[bool, typer.Option("--no-headers", help="Leave out the first line.")] = False
+
+    @property
+    def tabular(self) -> bool:
+        return self.output in (None, Format.WIDE)
+
+
+@dataclass(frozen=True)
 class _Listing:
-    def __init__(self, session: Session, resource: Resource, names: _Names, everywhere: bool = False) -> None:
-        self._session, self._resource, self._names, self._everywhere = (
-            session,
-            resource,
-            names or [],
-            everywhere,
-        )
-        self.namespace = session.scope(everywhere) if resource.namespaced else ""
+    session: Session
+    flags: _Flags
+    resource: Resource
+    names: _Names
+    everywhere: bool = False
 
-    async def fetch(self, labels: str, fields: str) -> list["Obj"]:
-        return await nouns.chosen(
-            self._session, self._resource, self._names, labels, self._everywhere, fields
-        )
+    @property
+    def namespace(self) -> str:
+        return self.session.scope(self.everywhere) if self.resource.namespaced else ""
 
-    def show(
-        self,
-        objects: Sequence["Obj"],
-        row: Callable[["Obj", float, bool], "Row"],
-        output: Format | None,
-        bare: bool,
-    ) -> None:
-        if output and output is not Format.WIDE:
-            print_objects(objects, output, single=len(self._names) == len(objects) == 1)
+    async def fetch(self) -> list["Obj"]:
+        labels, fields = self.flags.selector, self.flags.field_selector
+        return await nouns.chosen(self.session, self.resource, self.names, labels, self.everywhere, fields)
+
+    def show(self, objects: Sequence["Obj"], row: Callable[["Obj", float, bool], "Row"]) -> None:
+        output = self.flags.output
+        if output and not self.flags.tabular:
+            print_objects(objects, output, single=len(self.names or ()) == len(objects) == 1)
         elif objects:
-            now, shown = time.time(), ("namespace", "name") if self._everywhere else ("name",)
+            now, shown = time.time(), ("namespace", "name") if self.everywhere else ("name",)
             rows = [
                 {key: obj["metadata"][key] for key in shown} | row(obj, now, bool(output)) for obj in objects
             ]
-            print(*table(rows, headers=not bare), sep="\n")
+            print(*table(rows, headers=not self.flags.no_headers), sep="\n")
         else:
             where = f" in namespace {self.namespace}" * bool(self.namespace)
-            print(f"No {self._resource.plural} found{where}.", file=sys.stderr)
+            print(f"No {self.resource.plural} found{where}.", file=sys.stderr)
 
 
 @app.command()
 @on_cluster
 async def clusterqueue(
     session: Session,
+    flags: _Flags,
     names: Annotated[_Names, nouns.names_of(kinds.CLUSTER_QUEUES)] = None,
     active: Annotated[
         str, typer.Option(metavar="[true|false]", help="Only those that admit, or do not.")
     ] = "",
-    selector: Selector = "",
-    field_selector: _Fields = "",
-    output: Output = None,
-    no_headers: _NoHeaders = False,
 ) -> None:
     """List ClusterQueues."""
     from sluice.ctl import rows
+    from sluice.facts.status import holds
 
     if active.lower() not in ("", "true", "false"):
         raise UserError(f"--active must be true or false, not {active!r}")
-    listing = _Listing(session, kinds.CLUSTER_QUEUES, names)
-    found = await listing.fetch(selector, field_selector)
-    found = [obj for obj in found if active.lower() in ("", str(rows.holds(obj, "Active")).lower())]
-    listing.show(found, rows.cluster_queue, output, no_headers)
+    listing = _Listing(session, flags, kinds.CLUSTER_QUEUES, names)
+    found = await listing.fetch()
+    found = [obj for obj in found if active.lower() in ("", str(holds(obj, "Active")).lower())]
+    listing.show(found, rows.cluster_queue)
 
 
 @app.command()
 @on_cluster
 async def localqueue(
     session: Session,
+    flags: _Flags,
     names: Annotated[_Names, nouns.names_of(kinds.LOCAL_QUEUES)] = None,
     clusterqueue: _ClusterQueue = "",
     all_namespaces: AllNamespaces = False,
-    selector: Selector = "",
-    field_selector: _Fields = "",
-    output: Output = None,
-    no_headers: _NoHeaders = False,
 ) -> None:
     """List LocalQueues."""
     from sluice.ctl import rows
 
-    listing = _Listing(session, kinds.LOCAL_QUEUES, names, all_namespaces)
-    found = await listing.fetch(selector, field_selector)
+    listing = _Listing(session, flags, kinds.LOCAL_QUEUES, names, all_namespaces)
+    found = await listing.fetch()
     found = [obj for obj in found if clusterqueue in ("", obj.get("spec", {}).get("clusterQueue"))]
-    listing.show(found, rows.local_queue, output, no_headers)
+    listing.show(found, rows.local_queue)
 
 
 @app.command()
 @on_cluster
 async def resourceflavor(
-    session: Session,
-    names: Annotated[_Names, nouns.names_of(kinds.FLAVORS)] = None,
-    selector: Selector = "",
-    field_selector: _Fields = "",
-    output: Output = None,
-    no_headers: _NoHeaders = False,
+    session: Session, flags: _Flags, names: Annotated[_Names, nouns.names_of(kinds.FLAVORS)] = None
 ) -> None:
     """List ResourceFlavors."""
     from sluice.ctl import rows
 
-    listing = _Listing(session, kinds.FLAVORS, names)
-    listing.show(await listing.fetch(selector, field_selector), rows.flavor, output, no_headers)
+    listing = _Listing(session, flags, kinds.FLAVORS, names)
+    listing.show(await listing.fetch(), rows.flavor)
 
 
 @app.command()
 @on_cluster
 async def workload(
     session: Session,
+    flags: _Flags,
     names: Annotated[_Names, nouns.names_of(kinds.WORKLOADS)] = None,
     clusterqueue: _ClusterQueue = "",
     localqueue: _LocalQueue = "",
     status: Annotated[_Names, typer.Option(metavar=f"[{'|'.join(_STAGES)}]", help="Repeatable.")] = None,
     target: _For = "",
     all_namespaces: AllNamespaces = False,
-    selector: Selector = "",
-    field_selector: _Fields = "",
-    output: Output = None,
-    no_headers: _NoHeaders = False,
     config: OperatorConfig = None,
 ) -> None:
     """List Workloads, with the position, reason and estimated start of those that wait."""
@@ -168,12 +164,8 @@ async def workload(
     stages = {stage.lower() for stage in specs.items(status)} or {"all"}
     if unknown := stages.difference(_STAGES):
         raise UserError(f"--status must be one of {', '.join(_STAGES)}, not {min(unknown)!r}")
-    client, listing = session.client, _Listing(session, kinds.WORKLOADS, names, all_namespaces)
-    found = [
-        obj
-        for obj in await listing.fetch(selector, field_selector)
-        if stages & {"all", rows.stage(obj).lower()}
-    ]
+    client, listing = session.client, _Listing(session, flags, kinds.WORKLOADS, names, all_namespaces)
+    found = [obj for obj in await listing.fetch() if stages & {"all", rows.stage(obj).lower()}]
     found = [obj for obj in found if localqueue in ("", obj["spec"].get("queueName"))]
     if target:
         kinship = Kinship(client)
@@ -181,32 +173,24 @@ async def workload(
     queues = await workloads.cluster_queues(client, found, listing.namespace)
     found = [obj for obj in found if clusterqueue in ("", queues[key_of(obj)])]
     answers = {}
-    if output in (None, Format.WIDE):
+    if flags.tabular:
         answers = await workloads.answers(client, await of_operator(client, config), found)
         for key, answer in answers.items():
             answer.cluster_queue = queues[key] or answer.cluster_queue
         found.sort(key=lambda obj: order_of(answers[key_of(obj)]))
         if any(answer.estimate == BLIND for answer in answers.values()):
             print("Positions and estimates need the right to list the whole cluster.", file=sys.stderr)
-    listing.show(found, lambda obj, *how: rows.workload(obj, answers[key_of(obj)], *how), output, no_headers)
+    listing.show(found, lambda obj, *how: rows.workload(obj, answers[key_of(obj)], *how))
 
 
 @app.command()
 @on_cluster
-async def pod(
-    session: Session,
-    target: _For,
-    all_namespaces: AllNamespaces = False,
-    selector: Selector = "",
-    field_selector: _Fields = "",
-    output: Output = None,
-    no_headers: _NoHeaders = False,
-) -> None:
+async def pod(session: Session, flags: _Flags, target: _For, all_namespaces: AllNamespaces = False) -> None:
     """List the pods of a job of any kind, or of a Workload."""
     from sluice.ctl import rows
     from sluice.ctl.kinship import Kinship
 
-    kinship, listing = Kinship(session.client), _Listing(session, kinds.PODS, None, all_namespaces)
-    pods = await listing.fetch(selector, field_selector)
+    kinship, listing = Kinship(session.client), _Listing(session, flags, kinds.PODS, None, all_namespaces)
+    pods = await listing.fetch()
     found = await kinship.related(target, listing.namespace, pods, kinship.pods)
-    listing.show(found, rows.pod, output, no_headers)
+    listing.show(found, rows.pod)

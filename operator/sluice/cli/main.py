@@ -20,6 +20,7 @@ from sluice.cli import (
     run,
     sandbox,
     simulate,
+    wait,
 )
 from sluice.cli.connection import FlagsAnywhere
 from sluice.errors import UserError
@@ -30,7 +31,7 @@ app = typer.Typer(
 app.command()(create.init)
 app.command()(overview.tree)
 app.command()(explain.explain)
-app.command()(control.wait)
+app.command()(wait.wait)
 app.command()(overview.dashboard)
 app.command()(run.run)
 app.command()(simulate.simulate)

@@ -56,6 +56,7 @@ async def chosen(
 ) -> list["Obj"]:
     """The named objects, all of which must exist, or else those that the selectors match."""
     from sluice.ctl.kinship import fetch
+    from sluice.kube.reading import everything
 
     if names and (labels or fields or everywhere):
         raise UserError("names cannot be combined with a selector or with -A")
@@ -63,7 +64,7 @@ async def chosen(
     await client.require(resource)
     if names:
         return [await fetch(client, resource, namespace, name) for name in dict.fromkeys(names)]
-    return [obj async for obj in client.list(resource, namespace, labelSelector=labels, fieldSelector=fields)]
+    return await everything(client, resource, namespace, labelSelector=labels, fieldSelector=fields)
 
 
 def names_of(resource: Resource) -> Any:

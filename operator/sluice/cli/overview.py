@@ -8,21 +8,22 @@ import typer
 
 from sluice.api.resources import CLUSTER_QUEUES
 from sluice.cli.connection import OperatorConfig, Session, on_cluster
-from sluice.cli.printing import harmless
 from sluice.errors import UserError
+from sluice.terminal import harmless
 
 if TYPE_CHECKING:
     from rich.text import Text
 
     from sluice.overview.quota_tree import Bar, Branch
-    from sluice.overview.survey import Overview, Surveyor
+    from sluice.overview.survey import Overview
+    from sluice.overview.surveyor import Surveyor
 
 _BAR = 20  # characters
 
 
 async def _surveyor(session: Session, config: OperatorConfig) -> "Surveyor":
     from sluice.cli.configuration import of_operator
-    from sluice.overview.survey import Surveyor
+    from sluice.overview.surveyor import Surveyor
 
     # Each overview would repeat what the operator logs once, and shows what matters of it.
     logging.getLogger("sluice").setLevel(logging.ERROR)

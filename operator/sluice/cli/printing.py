@@ -2,10 +2,13 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from sluice.terminal import harmless
 
 if TYPE_CHECKING:
     from sluice.api.base import Obj
@@ -16,6 +19,13 @@ class Format(StrEnum):
     JSON = "json"
     YAML = "yaml"
     NAME = "name"
+
+
+class Style(StrEnum):
+    """How a command prints what it has worked out."""
+
+    TEXT = "text"
+    JSON = "json"
 
 
 class DryRun(StrEnum):
@@ -29,14 +39,18 @@ class DryRun(StrEnum):
 
 
 Output = Annotated[Format | None, typer.Option("--output", "-o", help="What to print.")]
+StyleOption = Annotated[Style, typer.Option("--output", "-o", help="What to print.")]
 DryRunOption = Annotated[
     DryRun, typer.Option("--dry-run", help="Change nothing: only print, or let the server check it too.")
 ]
 
 
-def harmless(text: str) -> str:
-    """Other people's text must not drive the terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+@dataclass(frozen=True)
+class Change:
+    """The flags of commands that write an object."""
+
+    dry_run: DryRunOption = DryRun.NONE
+    output: Output = None
 
 
 def table(rows: Sequence[Mapping[str, object]], *, headers: bool = True) -> list[str]:
@@ -67,8 +81,10 @@ def print_objects(objects: Sequence["Obj"], output: Format, *, single: bool = Fa
             print(reference(obj))
 
 
-def confirm(obj: "Obj", done: str, dry_run: DryRun, output: Format | None = None) -> None:
-    if output and output is not Format.WIDE:
-        print_objects([obj], output, single=True)
+def confirm(obj: "Obj", done: str, change: Change) -> None:
+    if change.output and change.output is not Format.WIDE:
+        print_objects([obj], change.output, single=True)
     else:
-        print(f"{reference(obj)} {done}" + f" ({dry_run} dry run)" * (dry_run is not DryRun.NONE))
+        print(
+            f"{reference(obj)} {done}" + f" ({change.dry_run} dry run)" * (change.dry_run is not DryRun.NONE)
+        )

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sluice.cli.connection import Context, Kubeconfig
+from sluice.api.keys import USUAL_NAMESPACE
+from sluice.cli.connection import Session, on_whole_cluster
 from sluice.errors import UserError
 
 if TYPE_CHECKING:
@@ -41,39 +42,28 @@ def convert(file: _File) -> None:
 
 
 @app.command()
-def save(
+@on_whole_cluster
+async def save(
+    session: Session,
     file: _File,
     namespace: Annotated[
         str, typer.Option("--namespace", "-n", help="Where the ConfigMap is.")
-    ] = "sluice-system",
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
+    ] = USUAL_NAMESPACE,
 ) -> None:
     """Write a queues.yaml to the ConfigMap yunikorn-configs. Refuses while hot refresh is on."""
-    import asyncio
-
-    text, _ = _read(file)
-    asyncio.run(_save(text, namespace, kubeconfig, context))
-    print(f"Saved {file} to the ConfigMap {namespace}/yunikorn-configs.")
-
-
-async def _save(text: str, namespace: str, kubeconfig: Kubeconfig, context: Context) -> None:
     from sluice.api.resources import CONFIG_MAPS
     from sluice.api.writes import Update
     from sluice.facts.yunikorn import configmaps
-    from sluice.kube.client import Client
-    from sluice.kube.credentials import Credentials
     from sluice.kube.writer import perform
 
-    async with Client(Credentials(kubeconfig, context)) as client:
-        maps = [
-            found for name in configmaps.NAMES if (found := await client.get(CONFIG_MAPS, namespace, name))
-        ]
-        try:
-            target, patch = configmaps.saving(maps, text)
-        except ValueError as error:
-            raise UserError(f"cannot save in namespace {namespace}: {error}") from None
-        await perform(client, Update(CONFIG_MAPS, target, patch))
+    client, (text, _) = session.client, _read(file)
+    maps = [found for name in configmaps.NAMES if (found := await client.get(CONFIG_MAPS, namespace, name))]
+    try:
+        target, patch = configmaps.saving(maps, text)
+    except ValueError as error:
+        raise UserError(f"cannot save in namespace {namespace}: {error}") from None
+    await perform(client, Update(CONFIG_MAPS, target, patch))
+    print(f"Saved {file} to the ConfigMap {namespace}/{configmaps.CONFIGS}.")
 
 
 def _read(file: Path) -> "tuple[str, Tree]":

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sluice.cli.connection import Context, Kubeconfig
+from sluice.cli.connection import OperatorConfig, Session, on_whole_cluster
 from sluice.errors import UserError
 
 _QUIET_SECONDS = 2.0  # before a run shows its progress
@@ -79,26 +79,20 @@ def simulate(
         _write(html, page.as_html(report, curves, jobs.name))
 
 
-def snapshot(
+@on_whole_cluster
+async def snapshot(
+    session: Session,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Instead of standard output.")] = None,
-    config: Annotated[Path | None, typer.Option(help="The operator's Configuration.")] = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
+    config: OperatorConfig = None,
 ) -> None:
     """Save a cluster's queues, nodes and work for `sluice simulate`."""
-    import asyncio
     import json
 
     from sluice.cli.configuration import of_operator
-    from sluice.kube.client import Client
-    from sluice.kube.credentials import Credentials
     from sluice.simulator.snapshot import take
 
-    async def run() -> str:
-        async with Client(Credentials(kubeconfig, context)) as client:
-            return json.dumps(await take(client, await of_operator(client, config), time.time()), indent=1)
-
-    text = asyncio.run(run())
+    client = session.client
+    text = json.dumps(await take(client, await of_operator(client, config), time.time()), indent=1)
     if output:
         _write(output, text + "\n")
     else:

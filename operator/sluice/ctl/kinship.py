@@ -1,5 +1,6 @@
 """Which pods and Workloads belong to an object of any kind, by their owners."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 
 from sluice.api import keys
@@ -7,9 +8,12 @@ from sluice.api.base import Obj
 from sluice.api.resources import POD_GROUPS, PODS, WORKLOADS, Resource
 from sluice.errors import UserError
 from sluice.facts.records import labels_of, marked
-from sluice.kube.client import ApiError, Client
+from sluice.kube.client import Client
 from sluice.kube.discovery import Discovery
+from sluice.kube.reading import if_allowed
 
+_MOST_SINGLE_READS = 20
+_IDENTITY = ("namespace", "name", "uid", "ownerReferences")
 _Relation = Callable[[Obj, Sequence[Obj]], Awaitable[list[Obj]]]
 
 
@@ -30,6 +34,8 @@ class Kinship:
     def __init__(self, client: Client) -> None:
         self._client, self._discovery = client, Discovery(client)
         self._lineages: dict[str, set[str]] = {}
+        self._reads = Counter[str]()
+        self._listings: dict[str, dict[str, Obj]] = {}
 
     async def find(self, target: str, namespace: str) -> tuple[Resource, Obj]:
         resource, name = await self._parse(target)
@@ -55,14 +61,29 @@ class Kinship:
         return await self._discovery.named(kind), name
 
     async def owner(self, obj: Obj, reference: Obj) -> tuple[Resource, Obj] | None:
-        """None if it has gone, even if another has taken its name."""
+        """None if it has gone, even if another has taken its name. Only its identity is sure to be there."""
         resource = await self._discovery.of(reference)
-        found = resource and await self._client.get(
-            resource, obj["metadata"].get("namespace", ""), reference["name"]
-        )
-        return (
-            (resource, found) if resource and found and found["metadata"]["uid"] == reference["uid"] else None
-        )
+        if resource is None:
+            return None
+        namespace = obj["metadata"].get("namespace", "")
+        found = (await self._listed(resource, namespace)).get(reference["uid"])
+        found = found or await self._client.get(resource, namespace, reference["name"])
+        return (resource, found) if found and found["metadata"]["uid"] == reference["uid"] else None
+
+    async def _listed(self, resource: Resource, namespace: str) -> dict[str, Obj]:
+        """By UID, and empty until it is asked for often: in a deep queue, each Workload has its own owner."""
+
+        async def identities() -> dict[str, Obj]:
+            return {
+                obj["metadata"]["uid"]: {key: obj[key] for key in ("apiVersion", "kind")}
+                | {"metadata": {key: value for key, value in obj["metadata"].items() if key in _IDENTITY}}
+                async for obj in self._client.list(resource, namespace)
+            }
+
+        self._reads[path := resource.path(namespace)] += 1
+        if self._reads[path] == _MOST_SINGLE_READS:
+            self._listings[path] = await if_allowed(identities()) or {}
+        return self._listings.get(path, {})
 
     async def pods(self, obj: Obj, among: Sequence[Obj]) -> list[Obj]:
         name, roots = obj["metadata"]["name"], {obj["metadata"]["uid"]}
@@ -96,11 +117,7 @@ class Kinship:
         for reference in owners_of(obj):
             if (uid := reference["uid"]) not in self._lineages:
                 self._lineages[uid] = {uid}  # at once, since owners can form a cycle
-                try:
-                    if owner := await self.owner(obj, reference):
-                        self._lineages[uid] = await self._lineage(owner[1])
-                except ApiError as error:
-                    if error.status != 403:
-                        raise
+                if owner := await if_allowed(self.owner(obj, reference)):
+                    self._lineages[uid] = await self._lineage(owner[1])
             uids |= self._lineages[uid]
         return uids

@@ -6,16 +6,9 @@ from sluice.api.base import Obj
 from sluice.api.conditions import seconds
 from sluice.api.durations import format_span
 from sluice.explain.answer import Answer
+from sluice.facts.status import condition, holds
 
 Row = dict[str, object]
-
-
-def condition(obj: Obj, kind: str) -> Obj:
-    return next((each for each in obj.get("status", {}).get("conditions") or () if each["type"] == kind), {})
-
-
-def holds(obj: Obj, kind: str) -> bool:
-    return condition(obj, kind).get("status") == "True"
 
 
 def stage(workload: Obj) -> str:

@@ -13,6 +13,7 @@ from sluice.engine.amounts import format_amount
 from sluice.errors import UserError
 from sluice.facts.records import annotations_of, controller_of, labels_of
 from sluice.facts.shapes import pod_shape
+from sluice.facts.status import holds
 
 # Labels that name a model of accelerator, a way of paying or a processor: such nodes are not interchangeable.
 _HARDWARE = (
@@ -86,10 +87,8 @@ def propose(
 
 
 def _usable(node: Obj) -> bool:
-    told = node.get("status", {}).get("conditions") or ()
-    ready = any(each["type"] == "Ready" and each["status"] == "True" for each in told)
     reserved = any(key in _CONTROL_PLANE for key, _, _ in _taints(node))
-    return ready and not reserved and not node.get("spec", {}).get("unschedulable")
+    return holds(node, "Ready") and not reserved and not node.get("spec", {}).get("unschedulable")
 
 
 def _taints(node: Obj) -> frozenset[tuple[str, str, str]]:

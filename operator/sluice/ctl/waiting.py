@@ -2,12 +2,14 @@
 
 import asyncio
 
+from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.resources import CLUSTER_QUEUES, KUEUE_GROUP, LOCAL_QUEUES, WORKLOADS, Resource
 from sluice.ctl.kinship import Kinship
-from sluice.ctl.rows import condition, holds
 from sluice.errors import UserError
+from sluice.facts.status import condition, holds
 from sluice.kube.client import ApiError, Client
+from sluice.kube.reading import everything
 
 GOALS = ("quotareserved", "admitted", "podsready", "evicted", "finished", "succeeded", "active")
 _CONDITIONS = {"quotareserved": "QuotaReserved", "podsready": "PodsReady"}
@@ -84,8 +86,12 @@ class Waiter:
             raise UserError("it has been deleted")
         if self._itself:
             return [obj]
+        # Most work has a Workload with this label, which spares reading all of a deep queue.
+        own = f"{keys.JOB_UID}={metadata['uid']}"
         found = await self._kinship.workloads(
-            obj, [each async for each in self._client.list(WORKLOADS, namespace)]
+            obj,
+            await everything(self._client, WORKLOADS, namespace, labelSelector=own)
+            or await everything(self._client, WORKLOADS, namespace),
         )
         owners = found[0]["metadata"].get("ownerReferences", ()) if len(found) == 1 else ()
         self._only = found[0]["metadata"]["name"] if any(o["uid"] == metadata["uid"] for o in owners) else ""

@@ -18,7 +18,8 @@ from sluice.engine.model import Key
 from sluice.errors import UserError
 from sluice.kube.client import Client
 from sluice.overview.history import history
-from sluice.overview.survey import Overview, Surveyor
+from sluice.overview.survey import Overview
+from sluice.overview.surveyor import Surveyor
 
 _LOOPBACK = "127.0.0.1"
 # Any port, since a tunnel may change it. Any other name could be one that a hostile site points at us.
@@ -47,7 +48,7 @@ def listen(port: int) -> socket.socket:
 async def serve(
     listener: socket.socket, client: Client, surveyor: Surveyor, ready: Callable[[str], None]
 ) -> None:
-    surveyor.with_work = True
+    surveyor.detailed = ()
     board = _Board(client, surveyor, first := await surveyor.take())
     app = web.Application(middlewares=[_guard])
     app.on_response_prepare.append(_secure)

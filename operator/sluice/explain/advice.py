@@ -8,10 +8,12 @@ from sluice.api.durations import format_span
 from sluice.controller.catalog import Catalog
 from sluice.engine.amounts import format_amount
 from sluice.engine.diagnosis import Diagnosis, Refusal
-from sluice.engine.model import Workload
+from sluice.engine.model import UNQUEUED, Workload
 
 
 def advise(found: Diagnosis, workload: Workload, catalog: Catalog, now: float) -> Iterator[str]:
+    # YuniKorn's queues are no objects, and its tasks heed none of Kueue's labels.
+    in_file = catalog.only_declared(workload.queue)
     if found.reason in ("Misconfigured", "Suspended"):
         yield f"Use another queue, or ask an administrator about ClusterQueue {workload.queue}."
         return
@@ -19,10 +21,14 @@ def advise(found: Diagnosis, workload: Workload, catalog: Catalog, now: float) -
         yield "Change its requests, node selector or tolerations to suit a flavor, or use another queue."
         return
     if found.reason in ("WaitingForQuota", "ExceedsMaxQuota"):
-        yield from _on_quota(found, workload)
+        yield from _on_quota(found, workload, in_file)
     if found.nodes:
         yield "Make its pods smaller or fewer, loosen their constraints, or add nodes that suit them."
     if found.never:
+        return
+    if in_file or workload.queue == UNQUEUED:
+        if found.position:
+            yield f"Give its pods a higher priorityClassName to pass the {found.position} ahead."
         return
     gap = 0.0 if found.booked or found.head_starts_at is None else found.head_starts_at - now
     if 1 <= gap < (workload.run_limit or math.inf):
@@ -32,7 +38,7 @@ def advise(found: Diagnosis, workload: Workload, catalog: Catalog, now: float) -
     yield from _on_policy(found, workload, catalog)
 
 
-def _on_quota(found: Diagnosis, workload: Workload) -> Iterator[str]:
+def _on_quota(found: Diagnosis, workload: Workload, in_file: bool) -> Iterator[str]:
     def distance(refusal: Refusal) -> tuple[bool, int]:
         """A flavor that has none of a resource, such as GPUs on CPU nodes, is the last to ask more of."""
         return not all(each.possible for each in refusal.shortfalls), len(refusal.shortfalls)
@@ -46,7 +52,10 @@ def _on_quota(found: Diagnosis, workload: Workload) -> Iterator[str]:
         yield f"Ask for at most {_amounts({r: has for r, (_, has) in room.items()})} in all."
     if room:
         more = _amounts({resource: needs - has for resource, (needs, has) in room.items()})
-        yield f"Have the quota of flavor {nearest.flavor} in ClusterQueue {workload.queue} raised by {more}."
+        if in_file:
+            yield f"Have the max of queue {workload.queue}, or of one above it, raised by {more} in queues.yaml."
+        else:
+            yield f"Have the quota of flavor {nearest.flavor} in ClusterQueue {workload.queue} raised by {more}."
 
 
 def _on_policy(found: Diagnosis, workload: Workload, catalog: Catalog) -> Iterator[str]:

@@ -1,21 +1,38 @@
 """What a Workload's own conditions say, which anyone with rights in its namespace can read."""
 
 import re
+from functools import cached_property
 
 from sluice.api import conditions
 from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED
 from sluice.api.resources import WORKLOADS
 from sluice.api.workload import Workload
 from sluice.controller.mirror import Mirror
+from sluice.engine.model import Key
 from sluice.explain.answer import Answer, Eviction
 
 _NEVER = ("ExceedsMaxQuota", "NoMatchingFlavor")
 
 
-def from_conditions(subject: str, workload: Workload, mirror: Mirror) -> Answer:
+class Preemptors:
+    """A message names nothing in other namespaces, but its UID means something to whoever may list them."""
+
+    def __init__(self, mirror: Mirror) -> None:
+        self._mirror = mirror
+
+    @cached_property
+    def _by_uid(self) -> dict[str, Key]:
+        return {record.uid: record.key for record in self._mirror.all(WORKLOADS)}
+
+    def named_in(self, message: str) -> str | None:
+        uid = re.search(r"UID ([\w-]+)", message)
+        return str(self._by_uid[uid[1]]) if uid and uid[1] in self._by_uid else None
+
+
+def from_conditions(workload: Workload, preemptors: Preemptors | None = None) -> Answer:
     status, metadata = workload.status, workload.metadata
     answer = Answer(
-        subject=subject,
+        subject=f"workload/{metadata.name}",
         namespace=metadata.namespace,
         state="Waiting",
         reason="PendingEvaluation",
@@ -25,7 +42,7 @@ def from_conditions(subject: str, workload: Workload, mirror: Mirror) -> Answer:
         cluster_queue=status.admission.cluster_queue if status.admission else None,
         priority=workload.spec.priority or 0,
         time_limit_seconds=workload.spec.maximum_execution_time_seconds,
-        eviction=_eviction(workload, mirror),
+        eviction=_eviction(workload, preemptors),
     )
     if told := conditions.holding(status.conditions, FINISHED):
         answer.state = "Finished"
@@ -50,13 +67,7 @@ def from_conditions(subject: str, workload: Workload, mirror: Mirror) -> Answer:
     return answer
 
 
-def preemptor_in(message: str, mirror: Mirror) -> str | None:
-    """A message names nothing in other namespaces, but its UID means something to whoever may list them."""
-    uid = re.search(r"UID ([\w-]+)", message)
-    return next((str(record.key) for record in mirror.all(WORKLOADS) if uid and record.uid == uid[1]), None)
-
-
-def _eviction(workload: Workload, mirror: Mirror) -> Eviction | None:
+def _eviction(workload: Workload, preemptors: Preemptors | None) -> Eviction | None:
     evicted, preempted = (
         conditions.holding(workload.status.conditions, kind) for kind in (EVICTED, PREEMPTED)
     )
@@ -66,5 +77,5 @@ def _eviction(workload: Workload, mirror: Mirror) -> Eviction | None:
         reason=evicted.reason,
         message=evicted.message,
         rule=preempted.reason if preempted else None,
-        preemptor=preemptor_in(evicted.message, mirror),
+        preemptor=preemptors.named_in(evicted.message) if preemptors else None,
     )

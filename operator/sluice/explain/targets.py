@@ -2,6 +2,7 @@
 
 from sluice.api import resources as kinds
 from sluice.api.base import Obj
+from sluice.api.config import Configuration
 from sluice.api.frameworks import LEADER_WORKER_SETS, SUSPENDABLE
 from sluice.api.resources import Resource
 from sluice.controller.mirror import Mirror
@@ -23,20 +24,27 @@ _SHORT_NAMES = {
     kinds.PROVISIONING_REQUESTS: "provreq",
     kinds.BATCH_APPLICATIONS: "app",
     LEADER_WORKER_SETS: "lws",
-} | {framework.resource: framework.kind.lower() for framework in SUSPENDABLE.values()}
+}
 
 
-def parse_target(text: str) -> tuple[Resource, str]:
-    """KIND/NAME as kubectl takes and prints it."""
+def parse_target(text: str, configuration: Configuration) -> tuple[Resource, str]:
+    """KIND[.GROUP]/NAME as kubectl takes and prints it."""
     kind, _, name = text.partition("/")
-    kind = kind.lower().partition(".")[0]
+    kind, _, group = kind.lower().partition(".")
     if not name or "/" in name or name in (".", ".."):
         raise UserError(f"name the work as KIND/NAME, such as job/train, not {text!r}")
-    for resource, short in _SHORT_NAMES.items():
-        if kind in (resource.kind.lower(), resource.plural, short):
+    frameworks = (*configuration.suspendable, *SUSPENDABLE.values())
+    known = dict.fromkeys((*_SHORT_NAMES, *(framework.resource for framework in frameworks)))
+    for resource in known:
+        named = kind in (resource.kind.lower(), resource.plural, _SHORT_NAMES.get(resource))
+        # Several groups have a kind called Job.
+        if named and resource.group.startswith(group.removeprefix(f"{resource.version}.")):
             return resource, name
-    known = ", ".join(resource.kind.lower() for resource in _SHORT_NAMES)
-    raise UserError(f"cannot explain the kind {kind!r}: name its Workload, or use one of {known}")
+    choices = ", ".join(resource.kind.lower() for resource in known)
+    raise UserError(
+        f"cannot explain the kind {text.partition('/')[0]!r}: use one of {choices}; "
+        "for a kind of your own, give the operator's --config"
+    )
 
 
 async def representative(client: Client, resource: Resource, obj: Obj) -> tuple[Resource, Obj, str]:
@@ -52,7 +60,7 @@ async def representative(client: Client, resource: Resource, obj: Obj) -> tuple[
         return resource, obj, ""
     pod = min(pods, key=lambda p: (not is_gated(p["spec"]), p["metadata"]["creationTimestamp"]))
     waiting = sum(is_gated(each["spec"]) for each in pods)
-    note = f"Its pods queue one by one, and {waiting} of {len(pods)} wait. This is pod/{pod['metadata']['name']}."
+    note = f"Of its {len(pods)} pods, {waiting} wait. This is about pod/{pod['metadata']['name']}."
     return kinds.PODS, pod, note
 
 

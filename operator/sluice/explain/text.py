@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from sluice.api.durations import format_span
 from sluice.explain.answer import Answer, Holder
+from sluice.terminal import harmless
 
 _MOST_HOLDERS = 10
 _STATES = {
@@ -40,8 +41,7 @@ def as_text(answer: Answer) -> str:
     ):
         lines += ["", f"{title}:", *(f"  {item}" for item in items)] if items else []
     lines += ["", *answer.notes] if answer.notes else []
-    # Messages carry other people's text, which must not drive the terminal.
-    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
+    return "\n".join(map(harmless, lines))
 
 
 def _facts(answer: Answer) -> Iterator[tuple[str, str | None]]:

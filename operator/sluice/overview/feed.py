@@ -84,9 +84,11 @@ class Feed:
         while store.namespace is not None:
             try:
                 if not store.version:
+                    before = store.objects
                     await self._list(store)
-                    self._problems.pop(store.resource, None)
-                    self.changed.set()
+                    # A kind that has gone, or may not be watched, is listed again and again.
+                    if self._problems.pop(store.resource, None) or store.objects != before:
+                        self.changed.set()
                 if store.version:
                     await self._watch(store, http)
             except UserError as error:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from sluice.api.base import Obj
 from sluice.api.conditions import seconds
 from sluice.api.resources import EVENTS
+from sluice.facts.status import conditions_of
 from sluice.kube.client import ApiError, Client
 
 
@@ -33,7 +34,7 @@ async def history(client: Client, obj: Obj) -> list[Moment]:
         events = []
     moments = [Moment(seconds(metadata["creationTimestamp"]), "Created", ""), *map(moment_of, events)]
     told = {moment.message for moment in moments}
-    for each in obj.get("status", {}).get("conditions") or ():
+    for each in conditions_of(obj):
         if each["status"] == "True" and each["message"] not in told:
             moments.append(Moment(seconds(each["lastTransitionTime"]), each["type"], each["message"]))
     return sorted(moments, key=lambda moment: moment.at)

@@ -15,6 +15,7 @@ from sluice.engine.nodes.bookings import inject, place_most
 from sluice.facts.nodes import NodeFeed
 from sluice.facts.records import labels_of
 from sluice.facts.shapes import pod_shape
+from sluice.facts.status import conditions_of
 from sluice.kube.client import ApiError, Client
 from sluice.kube.credentials import Credentials
 from sluice.sandbox import nodes
@@ -50,7 +51,7 @@ def nodes_to_add(present: Sequence[Obj], pods: Sequence[Obj], most: int) -> list
 
 
 def _unschedulable(pod: Obj) -> bool:
-    refused = any(c.get("reason") == "Unschedulable" for c in pod.get("status", {}).get("conditions") or ())
+    refused = any(c.get("reason") == "Unschedulable" for c in conditions_of(pod))
     # A nominated pod has preempted another, and is about to get its node.
     placed = pod["spec"].get("nodeName") or pod["status"].get("nominatedNodeName")
     return refused and not placed and pod["spec"].get("priority", 0) >= _EXPENDABLE_BELOW

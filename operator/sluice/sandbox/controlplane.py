@@ -7,13 +7,15 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.errors import UserError
+from sluice.facts.status import holds
 from sluice.kube import certificates
 from sluice.sandbox.binaries import executable
 from sluice.sandbox.processes import LOOPBACK, Supervisor, answers, free_ports, local_environment, python
 
-NAMESPACE = "sluice-system"
+NAMESPACE = keys.USUAL_NAMESPACE
 
 # Sockets in the private directory, where every child runs: etcd has no passwords.
 _ETCD, _ETCD_PEER = "unix://etcd:2379", "unix://etcd:2380"
@@ -151,13 +153,8 @@ class ControlPlane:
         self.supervisor.start(name, [executable(name), *common, *limits, *flags])
 
     def _crds_established(self) -> bool:
-        return all(
-            any(
-                c["type"] == "Established" and c["status"] == "True"
-                for c in crd["status"]["conditions"] or ()
-            )
-            for crd in json.loads(self.kubectl("get", "customresourcedefinitions", "-o", "json"))["items"]
-        )
+        found = json.loads(self.kubectl("get", "customresourcedefinitions", "-o", "json"))["items"]
+        return all(holds(crd, "Established") for crd in found)
 
 
 def _as_list(objects: Sequence[Obj]) -> str:

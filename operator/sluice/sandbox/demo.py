@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from sluice.api.base import Obj
 from sluice.errors import UserError
+from sluice.facts.status import condition, holds
 from sluice.sandbox import examples
 from sluice.sandbox.controlplane import ControlPlane
 
@@ -70,20 +71,20 @@ def progress(work: Obj, objects: Sequence[Obj]) -> Progress:
     uid = work["metadata"]["uid"]
     owned = [o for o in objects if any(r["uid"] == uid for r in o["metadata"].get("ownerReferences", ()))]
     pods = [obj for obj in (work, *owned) if obj["kind"] == "Pod"]
-    status: Obj = next((obj.get("status", {}) for obj in owned if obj["kind"] == "Workload"), {})
-    conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
+    workload: Obj = next((obj for obj in owned if obj["kind"] == "Workload"), {})
+    status, reserved = workload.get("status", {}), condition(workload, "QuotaReserved")
     phases = {pod["status"]["phase"] for pod in pods}
     if "Failed" in phases:
         return Progress(Stage.FAILED, "has a failed pod")
     if phases - {"Pending"} and "admission" not in status:
         return Progress(Stage.FAILED, "started without quota")
-    if conditions.get("Finished", {}).get("status") == "True":
+    if holds(workload, "Finished"):
         return Progress(Stage.FINISHED, "its quota is free again")
     if phases == {"Running"}:
         nodes = ", ".join(sorted({pod["spec"]["nodeName"] for pod in pods}))
         return Progress(Stage.RUNNING, f"on {nodes}, with the quota of {status['admission']['clusterQueue']}")
-    if conditions.get("QuotaReserved", {}).get("status") == "False":
-        return Progress(Stage.WAITING, conditions["QuotaReserved"]["message"])
+    if reserved.get("status") == "False":
+        return Progress(Stage.WAITING, reserved["message"])
     return Progress(Stage.SUBMITTED)
 
 

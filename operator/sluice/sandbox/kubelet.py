@@ -6,13 +6,11 @@ import math
 import time
 from collections.abc import AsyncIterator
 
-import aiohttp
-import orjson
-
 from sluice.api.base import Obj
 from sluice.api.resources import PODS
 from sluice.kube.client import ApiError, Client
 from sluice.kube.credentials import Credentials
+from sluice.kube.watch import watch
 from sluice.sandbox.lifecycle import Step, next_step
 
 logger = logging.getLogger(__name__)
@@ -45,22 +43,13 @@ class Kubelet:
 
     async def _watch(self) -> AsyncIterator[tuple[str, Obj]]:
         url = self._client.credentials.server + PODS.path()
-        params = {"watch": "true", "fieldSelector": "spec.nodeName!="}
         try:
-            async with (
-                self._client.session() as http,
-                # A line is one pod, which etcd keeps under 1.5 MiB.
-                http.get(url, params=params, timeout=aiohttp.ClientTimeout(), read_bufsize=2**22) as reply,
-            ):
-                reply.raise_for_status()
-                async for line in reply.content:
-                    event = orjson.loads(line)
-                    if event["type"] == "ERROR":
-                        logger.warning("The watch on pods ended: %s", event["object"].get("message"))
-                        return
-                    yield event["type"], event["object"]
-        except (aiohttp.ClientError, orjson.JSONDecodeError) as error:
-            logger.warning("The watch on pods broke: %s", error)
+            async with self._client.session() as http:
+                async for change, pod in watch(http, url, {"fieldSelector": "spec.nodeName!="}):
+                    if change != "BOOKMARK":
+                        yield change, pod
+        except ApiError as error:
+            logger.warning("The watch on pods ended: %s", error)
 
     async def _tend(self, pod: Obj) -> None:
         while True:

@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from sluice.api.base import Obj
+from sluice.api.conditions import seconds, timestamp
 
 PREFIX = "sandbox.sluice.dev/"
 RUN_SECONDS = PREFIX + "run-seconds"
@@ -32,17 +32,17 @@ def next_step(pod: Obj, now: float) -> Step:
         held = metadata.get("deletionGracePeriodSeconds") == 0 and bool(metadata.get("finalizers"))
         return Step(delete=deleting and not held)
     try:
-        run = _seconds(pod, RUN_SECONDS, math.inf)
-        warm_up = _seconds(pod, READY_SECONDS, 0)
-        stop = _seconds(pod, STOP_SECONDS, 0)
+        run = _span(pod, RUN_SECONDS, math.inf)
+        warm_up = _span(pod, READY_SECONDS, 0)
+        stop = _span(pod, STOP_SECONDS, 0)
         exit_code = _exit_code(pod)
     except ValueError as error:
         return Step(ended(pod, _TERMINATED, now) if deleting else _news(pod, _refused(pod, str(error))))
-    started = _parse(status["startTime"]) if "startTime" in status else math.floor(now)
+    started = seconds(status["startTime"]) if "startTime" in status else math.floor(now)
     stops_at = math.inf
     if deleting:
         stops_at = (
-            _parse(metadata["deletionTimestamp"]) - metadata.get("deletionGracePeriodSeconds", 0) + stop
+            seconds(metadata["deletionTimestamp"]) - metadata.get("deletionGracePeriodSeconds", 0) + stop
         )
     if now >= stops_at:
         return Step(ended(pod, _TERMINATED, now))
@@ -50,7 +50,7 @@ def next_step(pod: Obj, now: float) -> Step:
         return Step(ended(pod, exit_code, now))
     ready = now >= started + warm_up
     again_at = min(started + run, stops_at, math.inf if ready else started + warm_up)
-    state = {"running": {"startedAt": _format(started)}}
+    state = {"running": {"startedAt": timestamp(started)}}
     return Step(_news(pod, _status(pod, "Running", state, ready, now)), again_at=again_at)
 
 
@@ -59,8 +59,8 @@ def ended(pod: Obj, exit_code: int, now: float) -> Obj:
     terminated = {
         "exitCode": exit_code,
         "reason": "Error" if exit_code else "Completed",
-        "startedAt": pod.get("status", {}).get("startTime", _format(now)),
-        "finishedAt": _format(now),
+        "startedAt": pod.get("status", {}).get("startTime", timestamp(now)),
+        "finishedAt": timestamp(now),
     }
     return _status(pod, "Failed" if exit_code else "Succeeded", {"terminated": terminated}, False, now)
 
@@ -84,12 +84,12 @@ def _status(pod: Obj, phase: str, state: Obj, ready: bool, now: float) -> Obj:
     }
     for kind, holds in facts.items():
         if conditions.get(kind, {}).get("status") != str(holds):
-            conditions[kind] = {"type": kind, "status": str(holds), "lastTransitionTime": _format(now)}
+            conditions[kind] = {"type": kind, "status": str(holds), "lastTransitionTime": timestamp(now)}
     done = {"terminated": {"exitCode": 0, "reason": "Completed"}}
     return {
         "phase": phase,
         "message": None,
-        "startTime": status.get("startTime", _format(now)),
+        "startTime": status.get("startTime", timestamp(now)),
         "conditions": list(conditions.values()),
         "containerStatuses": [_container(container, state, ready) for container in spec["containers"]],
         "initContainerStatuses": [
@@ -133,7 +133,7 @@ def _news(pod: Obj, wanted: Obj) -> Obj | None:
     return None if gist(current | wanted) == gist(current) else wanted
 
 
-def _seconds(pod: Obj, key: str, default: float) -> float:
+def _span(pod: Obj, key: str, default: float) -> float:
     text = pod["metadata"].get("annotations", {}).get(key)
     if text is None:
         return default
@@ -149,11 +149,3 @@ def _exit_code(pod: Obj) -> int:
     if not (text.isdecimal() and len(text) < 4 and int(text) < 256):
         raise ValueError(f"{EXIT_CODE} must be a number from 0 to 255, not {text[:40]!r}")
     return int(text)
-
-
-def _parse(timestamp: str) -> float:
-    return datetime.fromisoformat(timestamp).timestamp()
-
-
-def _format(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

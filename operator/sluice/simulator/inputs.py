@@ -4,11 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.errors import UserError
-from sluice.facts.yunikorn import quotas
 from sluice.facts.yunikorn.files import read_file
 from sluice.simulator import csv_files, manifests, snapshot, swf
 from sluice.simulator.scenario import Scenario
@@ -40,7 +38,11 @@ def load(inputs: Inputs) -> tuple[Trace, list[Scenario]]:
     nodes = _nodes(inputs.nodes, inputs.node_columns, trace) if inputs.nodes else []
     scenarios = []
     for index, (path, name) in enumerate(zip(paths, _names(paths), strict=True)):
-        own, notes = ([], []) if path == inputs.jobs else _queues(path, bool(nodes))
+        own, notes = (
+            ([], [])
+            if path == inputs.jobs
+            else _queues(path, bool(nodes) or any(obj["kind"] == "Node" for obj in recorded))
+        )
         objects = [obj for obj in recorded if obj["kind"] != "Workload"]
         objects += [obj for obj in own if obj["kind"] not in ("Workload", "Pod")]
         if nodes:
@@ -103,12 +105,10 @@ def _queues(path: Path, has_nodes: bool) -> tuple[list[Obj], list[str]]:
     ):
         return manifests.objects(path, found), []
     _, tree, warnings = read_file(path)
-    flavor, *queues = quotas.converted(tree)
-    flavor["metadata"]["annotations"] = {keys.NODE_FIT: str(has_nodes).lower()}
     left_out = (
         "It is simulated as `sluice queues convert` prints it; that command lists what has no equivalent"
     )
-    return [flavor, *queues], [*warnings, left_out]
+    return manifests.of_yunikorn(tree, node_fit=has_nodes), [*warnings, left_out]
 
 
 def _holds_objects(path: Path, text: str) -> bool:

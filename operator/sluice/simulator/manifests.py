@@ -6,13 +6,16 @@ from typing import Any
 
 import orjson
 
-from sluice.api import yaml_file
+from sluice.api import keys, yaml_file
 from sluice.api.base import KUEUE_V1BETA2, Obj
 from sluice.api.conversion import convert
+from sluice.api.frameworks import values_at
 from sluice.api.quantity import quantity_problems
 from sluice.api.resources import KUEUE_GROUP
 from sluice.api.validation import problems
 from sluice.errors import UserError
+from sluice.facts.yunikorn import quotas
+from sluice.facts.yunikorn.tree import Tree
 from sluice.replica import FILE_KINDS
 from sluice.simulator.trace import read_text
 
@@ -59,6 +62,17 @@ def objects(path: Path, found: list[Any]) -> list[Obj]:
         except ValueError as error:
             raise UserError(f"{path}: {obj['kind']} {metadata['name']}: {error}") from None
     return checked
+
+
+def of_yunikorn(tree: Tree, *, node_fit: bool) -> list[Obj]:
+    flavor, *queues = quotas.converted(tree)
+    flavor["metadata"]["annotations"] = {keys.NODE_FIT: str(node_fit).lower()}
+    for queue in queues:
+        for quota in values_at(queue, "spec.resourceGroups.*.flavors.*.resources.*"):
+            # Leaves that rules create can be guaranteed more than a max allows, which no manifest can say.
+            if quota.get("borrowingLimit", "").startswith("-"):
+                quota["borrowingLimit"] = "0"
+    return [flavor, *queues]
 
 
 def _checked(obj: Obj) -> Obj:

@@ -12,6 +12,7 @@ from sluice.engine.model import UNQUEUED, Key, LocalQueue, PodSet, Workload
 from sluice.errors import UserError
 from sluice.facts import queues as facts
 from sluice.facts.requests import charge
+from sluice.facts.yunikorn.quotas import OWN_NAME
 from sluice.replica import Replica
 from sluice.simulator.trace import Job, Trace
 
@@ -40,6 +41,12 @@ class Scenario:
             self._on_nodes.update(state.allocatable)
         self._check()
         self._covered = {key.resource for queue in self._queues.values() for key in facts.quotas(queue)}
+        # YuniKorn's queues do not limit what their file does not name, where a ClusterQueue refuses it.
+        self._yunikorn_limits = {
+            name: limited
+            for name, queue in self._queues.items()
+            if (limited := {key.resource for key in facts.quotas(queue) if key.flavor == OWN_NAME})
+        }
         self._places: dict[tuple[str, str], tuple[Key, str] | None] = {}
         self._ignored: set[str] = set()
         self.skipped = Counter[str]()
@@ -125,7 +132,7 @@ class Scenario:
             f"{index:09}",
             queue,
             local_queue,
-            job.pod_sets if self._trace.recorded else tuple(map(self._charged, job.pod_sets)),
+            tuple(self._charged(pod_set, queue) for pod_set in job.pod_sets),
             job.priority,
             job.submit,
             index,
@@ -133,8 +140,12 @@ class Scenario:
             run_limit=self.engine.timing(queue).limit(own),
         )
 
-    def _charged(self, pod_set: PodSet) -> PodSet:
+    def _charged(self, pod_set: PodSet, queue: str) -> PodSet:
         """A trace may record more resources than the queues and nodes that it is tried on."""
+        if self._trace.recorded:
+            if (limited := self._yunikorn_limits.get(queue)) is None:
+                return pod_set
+            return replace(pod_set, requests={r: n for r, n in pod_set.requests.items() if r in limited})
         asked = charge(pod_set.requests, self._configuration.resources)
         self._ignored.update(asked.keys() - self._covered)
         requests = {resource: amount for resource, amount in asked.items() if resource in self._covered}

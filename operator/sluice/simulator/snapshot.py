@@ -13,11 +13,12 @@ from sluice.controller.decider import new_mirror
 from sluice.controller.workloads.demand import Hold, asked, described
 from sluice.controller.workloads.limits import deadline
 from sluice.controller.workloads.view import View
-from sluice.engine.model import Key
+from sluice.engine.model import UNQUEUED, Key
 from sluice.errors import UserError
 from sluice.facts.records import Pod, Record, annotations_of
 from sluice.kube.client import Client
 from sluice.replica import FILE_KINDS, Replica
+from sluice.simulator import manifests
 from sluice.simulator.trace import Job, Trace
 
 _TAKEN_AT = "sluice.dev/snapshot-time"  # on each Workload
@@ -45,6 +46,10 @@ async def take(client: Client, configuration: Configuration, now: float) -> Obj:
     if forbidden := await replica.take_in(client):
         kinds = ", ".join(resource.plural for resource in forbidden)
         raise UserError(f"a snapshot needs the right to list these in the whole cluster: {kinds}")
+    items.sort(key=lambda obj: obj["kind"])  # kinds are listed at the same time
+    if tree := replica.yunikorn_queues:
+        # First, since a stored object of the same name takes a queue's place.
+        items[:0] = manifests.of_yunikorn(tree, node_fit=configuration.sluice.applications.node_fit)
     views = sorted((replica.view(record.key) for record in replica.mirror.all(WORKLOADS)), key=_arrival)
     items += [_workload(view, now) for view in views]
     return {"apiVersion": "v1", "kind": "List", "items": items}
@@ -66,6 +71,8 @@ def _workload(view: View, now: float) -> Obj:
     metadata["annotations"] = {_TAKEN_AT: conditions.timestamp(now)}
     if job and job.node_fit:
         metadata["annotations"][keys.NODE_FIT] = "true"
+    if not spec.get("queueName") and view.queue_name not in ("", UNQUEUED):  # a YuniKorn task
+        spec["queueName"] = view.queue_name
     if job and job.queued_at is not None:
         metadata["creationTimestamp"] = conditions.timestamp(job.queued_at)
     if seconds := deadline(job):

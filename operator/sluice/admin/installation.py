@@ -4,21 +4,24 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sluice.admin.names import name_of
 from sluice.api import resources as kinds
 from sluice.api.base import Obj
 from sluice.api.conditions import seconds
-from sluice.api.resources import KUEUE_GROUP, Resource
+from sluice.api.config import Configuration, parse_configuration
+from sluice.api.keys import USUAL_NAMESPACE
+from sluice.api.resources import CONFIG_MAPS, KUEUE_GROUP, Resource
 from sluice.facts.records import annotations_of, labels_of
 from sluice.kube.client import Client
+from sluice.kube.reading import everything, if_allowed
 
 SLUICE = "sluice"  # the name of its Deployment, its Lease and its webhook configurations
 CERTIFICATE = "sluice-webhook-cert"  # a Secret
 API_SERVICES = Resource("apiregistration.k8s.io", "v1", "APIService", "apiservices", False)
-CONFIG_MAPS = Resource("", "v1", "ConfigMap", "configmaps")
 WEBHOOKS = (kinds.MUTATING_WEBHOOKS, kinds.VALIDATING_WEBHOOKS)
 
 _APP = "app.kubernetes.io/name"
-_NAMES_SHOWN = 5
+_CONFIG_MAP, _CONFIG_KEY = "sluice-config", "config.yaml"
 
 Found = tuple[Resource, Obj]
 
@@ -37,10 +40,6 @@ class Kueue:
     def releases(self) -> set[tuple[str, str]]:
         """The namespace and name of each Helm release that these belong to."""
         return releases_of([*self.deployments, *self.api_services, *(obj for _, obj in self.webhooks)])
-
-
-async def everything(client: Client, resource: Resource, namespace: str = "", **selectors: str) -> list[Obj]:
-    return [obj async for obj in client.list(resource, namespace, **selectors)]
 
 
 async def find_kueue(client: Client) -> Kueue:
@@ -94,6 +93,25 @@ async def sluice_address(client: Client) -> Obj | None:
     return address | {"service": address["service"] | {"path": "/convert"}}
 
 
+def namespace_at(address: Obj | None) -> str | None:
+    """Sluice's own, unless it runs outside the cluster."""
+    service: Obj = (address or {}).get("service") or {}
+    return service.get("namespace")
+
+
+async def sluice_configuration(client: Client) -> Configuration | None:
+    """From the chart's ConfigMap, if there is one that the caller may read."""
+    # Any tenant can make a ConfigMap of that name, so a search of all namespaces is the last resort.
+    known = namespace_at(await if_allowed(sluice_address(client)))
+    for namespace in [known] if known else [USUAL_NAMESPACE, ""]:
+        named = everything(client, CONFIG_MAPS, namespace, fieldSelector=f"metadata.name={_CONFIG_MAP}")
+        for found in await if_allowed(named) or ():
+            if (text := found.get("data", {}).get(_CONFIG_KEY)) is not None:
+                configuration, _ = parse_configuration(text, f"ConfigMap {name_of(found)}")
+                return configuration.model_copy(update={"namespace": found["metadata"]["namespace"]})
+    return None
+
+
 async def sluice_leases(client: Client) -> list[Obj]:
     return await everything(client, kinds.LEASES, fieldSelector=f"metadata.name={SLUICE}")
 
@@ -108,19 +126,3 @@ def releases_of(objects: Sequence[Obj]) -> set[tuple[str, str]]:
     marks = (annotations_of(obj) for obj in objects)
     name, namespace = "meta.helm.sh/release-name", "meta.helm.sh/release-namespace"
     return {(mark[namespace], mark[name]) for mark in marks if name in mark and namespace in mark}
-
-
-def stored_resource(crd: Obj) -> Resource:
-    spec = crd["spec"]
-    version = next(entry["name"] for entry in spec["versions"] if entry["storage"])
-    names = spec["names"]
-    return Resource(spec["group"], version, names["kind"], names["plural"], spec["scope"] == "Namespaced")
-
-
-def name_of(obj: Obj) -> str:
-    return "/".join(filter(None, (obj["metadata"].get("namespace"), obj["metadata"]["name"])))
-
-
-def listed(objects: Sequence[Obj]) -> str:
-    more = f" and {len(objects) - _NAMES_SHOWN} more" if len(objects) > _NAMES_SHOWN else ""
-    return ", ".join(map(name_of, objects[:_NAMES_SHOWN])) + more
