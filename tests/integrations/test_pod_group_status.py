@@ -3,7 +3,7 @@
 import pytest
 
 from sluice.facts.records import Pod
-from sluice.integrations.gang import group_status
+from sluice.integrations.pod_group_status import group_status
 
 PHASES = {"P": "Pending", "R": "Running", "S": "Succeeded", "F": "Failed"}
 

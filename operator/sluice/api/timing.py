@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from sluice.api.durations import parse_span
+from sluice.api.scalars import LARGEST_INT32, parse_count, parse_flag
 from sluice.engine.model import Ageing, Timing
 
 BACKFILL = "sluice.dev/backfill"
@@ -23,7 +24,6 @@ ANNOTATIONS = (
     AGEING_CAP,
 )
 
-_LARGEST_INT32 = 2**31 - 1
 T = TypeVar("T")
 
 
@@ -57,19 +57,19 @@ def read_timing(annotations: Mapping[str, str]) -> tuple[Timing, list[str]]:
 
 
 def _truth(text: str) -> bool:
-    if text.lower() not in ("true", "false"):
+    if (flag := parse_flag(text)) is None:
         raise ValueError(f"must be true or false, not {text!r}")
-    return text.lower() == "true"
+    return flag
 
 
 def _seconds(text: str) -> int:
     seconds = parse_span(text)
-    if not 1 <= seconds <= _LARGEST_INT32:
-        raise ValueError(f"must be from 1 to {_LARGEST_INT32} seconds, not {text!r}")
+    if not 1 <= seconds <= LARGEST_INT32:
+        raise ValueError(f"must be from 1 to {LARGEST_INT32} seconds, not {text!r}")
     return round(seconds)
 
 
 def _count(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and 1 <= int(text[:11]) <= _LARGEST_INT32):
-        raise ValueError(f"must be a whole number from 1 to {_LARGEST_INT32}, not {text!r}")
-    return int(text)
+    if not (count := parse_count(text)):
+        raise ValueError(f"must be a whole number from 1 to {LARGEST_INT32}, not {text!r}")
+    return count

@@ -6,6 +6,7 @@ import orjson
 from pydantic import ValidationError
 
 from sluice.api.base import Obj
+from sluice.api.scalars import parse_count, parse_flag
 from sluice.api.workload import PodSetTopologyRequest
 from sluice.engine.model import Closeness
 
@@ -28,7 +29,7 @@ def topology_request(
         return None
     if len(given := [key for key in (_REQUIRED, _PREFERRED, _UNCONSTRAINED) if key in annotations]) > 1:
         raise ValueError(f"only one of the annotations {' and '.join(given)} may be set")
-    if (unconstrained := annotations.get(_UNCONSTRAINED, "true").lower()) not in ("true", "false"):
+    if (unconstrained := parse_flag(annotations.get(_UNCONSTRAINED, "true"))) is None:
         raise ValueError(f"{_UNCONSTRAINED} must be true or false, not {annotations[_UNCONSTRAINED]!r}")
     for key in (_REQUIRED, _PREFERRED, _SLICE_LEVEL):
         if annotations.get(key) == "":
@@ -38,7 +39,7 @@ def topology_request(
     fields = {
         "required": annotations.get(_REQUIRED),
         "preferred": annotations.get(_PREFERRED),
-        "unconstrained": unconstrained == "true" if _UNCONSTRAINED in annotations else None,
+        "unconstrained": unconstrained if _UNCONSTRAINED in annotations else None,
         "podSetGroupName": annotations.get(_GROUP),
         **_slice_fields(annotations),
     }
@@ -64,10 +65,9 @@ def _slice_fields(annotations: Mapping[str, str]) -> Obj:
     if _SLICE_LEVEL in annotations:
         if _SLICE_LAYERS in annotations:
             raise ValueError(f"{_SLICE_LAYERS} cannot be combined with {_SLICE_LEVEL}")
-        size = annotations[_SLICE_SIZE]
-        if not (size.isascii() and size.isdigit() and len(size) < 10):
-            raise ValueError(f"{_SLICE_SIZE} must be a whole number, not {size!r}")
-        return {"podSetSliceRequiredTopology": annotations[_SLICE_LEVEL], "podSetSliceSize": int(size)}
+        if (size := parse_count(annotations[_SLICE_SIZE])) is None:
+            raise ValueError(f"{_SLICE_SIZE} must be a whole number, not {annotations[_SLICE_SIZE]!r}")
+        return {"podSetSliceRequiredTopology": annotations[_SLICE_LEVEL], "podSetSliceSize": size}
     if _SLICE_LAYERS not in annotations:
         return {}
     try:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from sluice.api import config, flavor, keys, queues
 from sluice.api.quantity import parse_amount, parse_quantity
+from sluice.api.scalars import parse_flag
 from sluice.api.timing import read_timing
 from sluice.engine import model
 from sluice.facts import selectors
@@ -25,7 +26,7 @@ def settings(configuration: config.Configuration) -> model.Settings:
 
 
 def node_fit(wire: flavor.ResourceFlavor) -> bool:
-    return wire.metadata.annotations.get(keys.NODE_FIT, "").lower() == "true" or bool(wire.spec.topology_name)
+    return bool(parse_flag(wire.metadata.annotations.get(keys.NODE_FIT, "")) or wire.spec.topology_name)
 
 
 def resource_flavor(wire: flavor.ResourceFlavor, levels: Sequence[str] = ()) -> model.Flavor:

@@ -7,6 +7,7 @@ from sluice.api.base import Obj
 from sluice.api.conditions import timestamp
 from sluice.api.limits import check_pod_count
 from sluice.api.resources import JOBS
+from sluice.api.scalars import parse_count, parse_flag
 from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Event, Update, merge_patch
 from sluice.facts.admissions import held_counts
@@ -31,10 +32,10 @@ def suspend(job: Obj) -> None:
         raise ValueError(
             f"{keys.MIN_PARALLELISM} must be at least 1 and below the Job's {count} pods, not {given!r}"
         )
-    equal = annotations.get(keys.COMPLETIONS_EQUAL_PARALLELISM, "false").lower()
-    if equal not in ("true", "false"):
+    equal = annotations.get(keys.COMPLETIONS_EQUAL_PARALLELISM, "false")
+    if parse_flag(equal) is None:
         raise ValueError(f"{keys.COMPLETIONS_EQUAL_PARALLELISM} must be true or false, not {equal!r}")
-    if equal == "true" and (
+    if parse_flag(equal) and (
         spec.get("completionMode") != "Indexed" or spec.get("completions") != spec.get("parallelism", 1)
     ):
         raise ValueError(
@@ -53,10 +54,7 @@ def _count(spec: Obj) -> int:
 
 
 def _min_count(job: Obj, count: int) -> int | None:
-    text = annotations_of(job).get(keys.MIN_PARALLELISM, "")
-    return (
-        int(text) if text.isascii() and text.isdigit() and len(text) < 10 and 0 < int(text) < count else None
-    )
+    return parse_count(annotations_of(job).get(keys.MIN_PARALLELISM, ""), count - 1) or None
 
 
 def _index_count(ranges: str) -> int:
@@ -251,5 +249,5 @@ class BatchJob(Job):
     @staticmethod
     def _resize(job: Obj, count: int) -> None:
         job["spec"]["parallelism"] = count
-        if annotations_of(job).get(keys.COMPLETIONS_EQUAL_PARALLELISM, "").lower() == "true":
+        if parse_flag(annotations_of(job).get(keys.COMPLETIONS_EQUAL_PARALLELISM, "")):
             job["spec"]["completions"] = count

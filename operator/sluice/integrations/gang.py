@@ -11,14 +11,15 @@ from sluice.api import conditions, keys
 from sluice.api.base import Obj
 from sluice.api.quantity import parse_amount
 from sluice.api.resources import POD_GROUPS, PODS, WORKLOADS
-from sluice.api.workload import PodSet, Workload
+from sluice.api.workload import MAX_POD_SETS, PodSet, Workload
 from sluice.api.writes import Delete, Update, Write, merge_patch
 from sluice.engine.model import Resources
 from sluice.facts.admissions import held_counts
 from sluice.facts.pod_sets import pod_set_of_pod
 from sluice.facts.records import Pod, Record, annotations_of, labels_of
-from sluice.integrations.members import MOST_ROLES, Members
+from sluice.integrations.members import Members
 from sluice.integrations.pod import LonePod
+from sluice.integrations.pod_group_status import group_status
 from sluice.integrations.work import Actions, Cause, ComposeError, terminate
 
 _INHERITED = (keys.QUEUE, keys.PRIORITY_CLASS, keys.MAX_EXECUTION_TIME)
@@ -118,9 +119,9 @@ class Gang(Members):
     def pod_sets(self) -> list[PodSet] | None:
         chosen = self._chosen()
         counts, samples = Counter(pod.role for pod in chosen), {pod.role: pod for pod in reversed(chosen)}
-        if len(counts) > MOST_ROLES:
+        if len(counts) > MAX_POD_SETS:
             raise ComposeError(
-                f"the gang has {len(counts)} different shapes of pod, and {MOST_ROLES} is the limit"
+                f"the gang has {len(counts)} different shapes of pod, and {MAX_POD_SETS} is the limit"
             )
         if len(queues := self._queues(chosen)) > 1:
             raise ComposeError(f"its pods disagree on {keys.QUEUE}: {', '.join(sorted(queues))}")
@@ -220,25 +221,3 @@ def _size(pod: Pod) -> tuple[int, ...]:
     cpu, memory = requests.pop("cpu", 0), requests.pop("memory", 0)
     devices = sum(amount for name, amount in requests.items() if "/" in name)
     return -pod.load()["spec"].get("priority", 0), devices, cpu, memory
-
-
-def group_status(stored: Obj, minimum: int, pods: Sequence[Pod]) -> Obj:
-    """A PodGroup's phase and counters, by coscheduling's rules."""
-    if stored.get("phase") in ("Finished", "Failed"):
-        return stored
-    phases = Counter(pod.phase for pod in pods if pod.ended or not pod.gone)
-    running, succeeded, failed = phases["Running"], phases["Succeeded"], phases["Failed"]
-    if phases.total() < minimum:
-        phase = "Pending"
-    elif succeeded >= minimum:
-        phase = "Finished"
-    elif failed and failed + running + succeeded >= minimum:
-        phase = "Failed"
-    else:
-        phase = "Running" if running + succeeded >= minimum else "Scheduling"
-    status = stored | {"phase": phase, "running": running, "succeeded": succeeded, "failed": failed}
-    if phase != "Pending" and not stored.get("occupiedBy"):
-        owners = pods[0].load()["metadata"].get("ownerReferences") or ()
-        if names := sorted(f"{pods[0].key.namespace}/{owner['name']}" for owner in owners):
-            status["occupiedBy"] = ",".join(names)
-    return status

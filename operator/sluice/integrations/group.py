@@ -7,12 +7,13 @@ from sluice.api import conditions, keys
 from sluice.api.base import Obj
 from sluice.api.limits import check_pod_count
 from sluice.api.resources import PODS
+from sluice.api.scalars import parse_count
 from sluice.api.schema import SUBDOMAIN
-from sluice.api.workload import PodSet, Workload
+from sluice.api.workload import MAX_POD_SETS, PodSet, Workload
 from sluice.api.writes import Delete, Event, Write
 from sluice.facts.pod_sets import pod_set_of_pod
 from sluice.facts.records import Pod, annotations_of, labels_of, marked
-from sluice.integrations.members import MOST_ROLES, Members
+from sluice.integrations.members import Members
 from sluice.integrations.work import (
     Actions,
     Cause,
@@ -27,8 +28,7 @@ from sluice.integrations.work import (
 
 def total_count(pod: Obj) -> int:
     """0 if it is missing or no count."""
-    text = annotations_of(pod).get(keys.GROUP_TOTAL, "")
-    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else 0
+    return parse_count(annotations_of(pod).get(keys.GROUP_TOTAL, "")) or 0
 
 
 def prepare(pod: Obj) -> None:
@@ -96,9 +96,9 @@ class Group(Members):
             obj = pod.load()
             self._check_agreement(obj, first.setdefault(pod.role, obj))
             counts[pod.role] = self._total if self._fast else counts.get(pod.role, 0) + 1
-        if len(first) > MOST_ROLES:
+        if len(first) > MAX_POD_SETS:
             raise ComposeError(
-                f"the group has {len(first)} different shapes of pod, and {MOST_ROLES} is the limit"
+                f"the group has {len(first)} different shapes of pod, and {MAX_POD_SETS} is the limit"
             )
         return [pod_set_of_pod(role, first[role], counts[role]) for role in sorted(first)]
 

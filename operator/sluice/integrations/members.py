@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from sluice.api.base import Obj
 from sluice.api.workload import Workload
 from sluice.api.writes import Event, Write
 from sluice.facts.admissions import held_counts
@@ -10,8 +11,6 @@ from sluice.facts.records import Pod, Record
 from sluice.integrations.gates import ungate
 from sluice.integrations.injection import Injection
 from sluice.integrations.work import Actions, Job, within
-
-MOST_ROLES = 18
 
 
 class Members(Job):
@@ -39,10 +38,7 @@ class Members(Job):
                 if role not in injections and self.node_fit:
                     continue  # a PodGroup's member of another shape follows on its own
                 if role not in injections or not within(obj["spec"], specs.get(role, {})):
-                    message = (
-                        f"The pod stays gated: Workload {workload.metadata.name} has no pod set of its size"
-                    )
-                    events.append(Event(obj, "ErrWorkloadCompose", message, warning=True))
+                    events.append(misfit_event(obj, workload))
                 elif free > 0 and pod in eligible and injections[role].lets_go(pod.uid):
                     free -= 1
                     writes.append(ungate(pod, injections[role]))
@@ -51,5 +47,20 @@ class Members(Job):
         return Actions(writes, events)
 
     def ready(self, workload: Workload) -> bool:
-        wanted = sum(pod_set.count for pod_set in workload.spec.pod_sets)
-        return sum(pod.phase == "Succeeded" or (pod.ready and pod.may_run) for pod in self.pods) >= wanted
+        return all_up(self.pods, workload)
+
+
+def all_up(pods: Sequence[Pod], workload: Workload) -> bool:
+    """Whether as many are ready, or have succeeded, as the Workload has places."""
+    wanted = sum(pod_set.count for pod_set in workload.spec.pod_sets)
+    return sum(pod.phase == "Succeeded" or (pod.ready and pod.may_run) for pod in pods) >= wanted
+
+
+def newest(pods: Sequence[Pod]) -> Obj | None:
+    """Of those that have not ended. A real pod shows what webhooks and defaults make of a template."""
+    return next((pod.load() for pod in reversed(pods) if not (pod.ended or pod.deleting)), None)
+
+
+def misfit_event(pod: Obj, workload: Workload) -> Event:
+    message = f"The pod stays gated: Workload {workload.metadata.name} has no pod set of its size"
+    return Event(pod, "ErrWorkloadCompose", message, warning=True)

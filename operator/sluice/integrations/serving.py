@@ -10,7 +10,7 @@ from sluice.api.writes import Delete, Event
 from sluice.facts.pod_sets import pod_set_of_pod
 from sluice.facts.records import Pod, Record, annotations_of, controller_of, labels_of
 from sluice.integrations.injection import Injection
-from sluice.integrations.members import Members
+from sluice.integrations.members import Members, newest
 from sluice.integrations.work import Actions, Cause, owner_reference, within
 
 _STATEFUL_SET = "statefulset"
@@ -70,16 +70,12 @@ class StatefulSet(Members):
         annotations = {keys.OWNER_KIND: "apps/v1, Kind=StatefulSet", keys.OWNER_NAME: self.record.key.name}
         return super().workload_metadata() | {"annotations": annotations}
 
-    def _newest(self) -> Obj | None:
-        """A real pod shows what webhooks and defaults make of the template."""
-        return next((pod.load() for pod in reversed(self.pods) if not (pod.ended or pod.deleting)), None)
-
     def pod_sets(self) -> list[PodSet] | None:
-        pod = self._newest()
+        pod = newest(self.pods)
         return [pod_set_of_pod(keys.MAIN, pod, self._replicas)] if pod and self._replicas else None
 
     def describes(self, workload: Workload) -> bool:
-        pod, sets = self._newest(), workload.spec.pod_sets
+        pod, sets = newest(self.pods), workload.spec.pod_sets
         if pod is None or not self._replicas:
             return True
         described = sets[0].template.get("spec") or {}

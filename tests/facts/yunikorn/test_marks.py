@@ -5,6 +5,7 @@ import pytest
 from sluice.api.schema import SUBDOMAIN
 from sluice.facts.yunikorn import marks
 from sluice.facts.yunikorn.names import dns_label, object_name
+from sluice.facts.yunikorn.namespaces import NamespaceTerms, namespace_terms
 from sluice.facts.yunikorn.tree import User
 
 Y = "yunikorn.apache.org/"
@@ -77,18 +78,13 @@ def test_unknown_gang_parameters_are_named():
 
 
 def terms(**annotations):
-    return marks.namespace_terms({"metadata": {"annotations": {Y + k: v for k, v in annotations.items()}}})
+    return namespace_terms({"metadata": {"annotations": {Y + k: v for k, v in annotations.items()}}})
 
 
 def test_case_18_namespace_annotations():
-    assert (
-        marks.namespace_terms(None)
-        == marks.namespace_terms({"metadata": {"name": ""}})
-        == terms()
-        == marks.NamespaceTerms()
-    )
+    assert namespace_terms(None) == namespace_terms({"metadata": {"name": ""}}) == terms() == NamespaceTerms()
     found = terms(**{"namespace.max.memory": "256M", "parentqueue": "root.test"})
-    assert found == marks.NamespaceTerms(max={"memory": 256_000_000}, parent_queue="root.test")
+    assert found == NamespaceTerms(max={"memory": 256_000_000}, parent_queue="root.test")
 
 
 def test_a_namespaces_quota_replaces_the_older_keys_even_if_it_is_bad():

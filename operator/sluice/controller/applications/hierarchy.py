@@ -14,7 +14,7 @@ from sluice.engine.model import Key
 from sluice.facts.records import Record
 from sluice.facts.requests import charge
 from sluice.facts.yunikorn import marks, quotas, terms
-from sluice.facts.yunikorn.marks import NamespaceTerms
+from sluice.facts.yunikorn.namespaces import NamespaceTerms, namespace_terms
 from sluice.facts.yunikorn.tree import RECOVERY, ROOT, Queue, Tree, User, lineage
 from sluice.integrations.task import TaskPod
 
@@ -63,7 +63,7 @@ class Hierarchy:
             self._rebuild()
 
     def _take_namespace(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
-        before, now = self._namespaces.pop(key.name, NamespaceTerms()), marks.namespace_terms(obj)
+        before, now = self._namespaces.pop(key.name, NamespaceTerms()), namespace_terms(obj)
         if now != NamespaceTerms():
             self._namespaces[key.name] = now
         if now != before:

@@ -14,7 +14,7 @@ from sluice.controller.applications.submission import submit
 from sluice.controller.mirror import Mirror
 from sluice.engine.model import Key
 from sluice.facts.records import controller_of, key_of
-from sluice.facts.yunikorn.marks import NamespaceTerms
+from sluice.facts.yunikorn.namespaces import NamespaceTerms
 from sluice.facts.yunikorn.tree import Tree
 from sluice.integrations.task import TaskPod, groups_workload
 

@@ -7,7 +7,7 @@ from sluice.api.application import TASK_GROUPS, BatchApplicationSpec, TaskGroup
 from sluice.api.conditions import timestamp
 from sluice.engine.amounts import format_amount
 from sluice.facts.yunikorn import marks
-from sluice.facts.yunikorn.marks import NamespaceTerms
+from sluice.facts.yunikorn.namespaces import NamespaceTerms
 from sluice.facts.yunikorn.rules import RejectedError, Submission, place
 from sluice.facts.yunikorn.tree import RECOVERY, Tree, User
 from sluice.integrations.task import TaskPod

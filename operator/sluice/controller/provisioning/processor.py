@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from sluice.api.config import Provisioning
 from sluice.api.provisioning import ACCEPTED, BOOKING_EXPIRED, CHECK_CAPACITY, FAILED, PROVISIONED
 from sluice.api.resources import PROVISIONING_REQUESTS
+from sluice.api.scalars import parse_count
 from sluice.api.writes import Delete, Update, Write
 from sluice.controller.provisioning.requests import Answer, Request
 from sluice.engine.nodes import Demand, NodeModel, Plan, place
@@ -105,8 +106,7 @@ class Processor:
 
 
 def _validity(request: Request) -> int | None:
-    text = request.spec.parameters.get(_VALID_UNTIL, "")
-    return (int(text) or None) if text.isascii() and text.isdecimal() else None
+    return parse_count(request.spec.parameters.get(_VALID_UNTIL, ""), most=2**63 - 1) or None
 
 
 def failure(request: Request, reason: str, message: str, now: float) -> Update:

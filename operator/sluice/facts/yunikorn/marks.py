@@ -1,15 +1,16 @@
-"""What the labels and annotations of pods and namespaces say to YuniKorn."""
+"""What the labels and annotations of a pod say to YuniKorn."""
 
 import json
-import re
-from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter, ValidationError
 
 from sluice.api.application import TASK_GROUPS, USER_INFO, YUNIKORN, TaskGroup
 from sluice.api.base import Obj
+from sluice.api.limits import MOST_PODS
 from sluice.api.parse_errors import describe
 from sluice.api.quantity import parse_amount, quantity_problems
+from sluice.api.scalars import parse_count, parse_flag
+from sluice.api.workload import MAX_POD_SETS
 from sluice.facts.records import annotations_of, labels_of
 from sluice.facts.shapes import pod_shape
 from sluice.facts.yunikorn.names import dns_label
@@ -29,7 +30,6 @@ _QUEUE_KEYS = (("labels", _QUEUE), ("annotations", _QUEUE), ("labels", "queue"))
 # A bare `queue` label is too common to mean YuniKorn.
 OPTING_IN = (*_ID_KEYS, *_QUEUE_KEYS[:2])
 
-_MOST_GROUPS, _MOST_MEMBERS = 18, 100_000
 _GROUPS = TypeAdapter(list[TaskGroup])
 
 
@@ -73,7 +73,7 @@ def user_info(user: User) -> str:
 
 def preemptible(obj: Obj) -> bool | None:
     """Of a pod or a PriorityClass. None if it does not say."""
-    return {"true": True, "false": False}.get(annotations_of(obj).get(_ALLOW_PREEMPTION, "").lower())
+    return parse_flag(annotations_of(obj).get(_ALLOW_PREEMPTION, ""))
 
 
 def task_groups(pod: Obj) -> list[TaskGroup]:
@@ -86,15 +86,13 @@ def task_groups(pod: Obj) -> list[TaskGroup]:
         raise ValueError("; ".join(describe(error)[:3])) from None
     except (ValueError, RecursionError) as error:
         raise ValueError(f"it is not JSON: {error}") from None
-    if len(groups) > _MOST_GROUPS:
-        raise ValueError(f"it has {len(groups)} groups, and {_MOST_GROUPS} is the limit")
+    if len(groups) > MAX_POD_SETS:
+        raise ValueError(f"it has {len(groups)} groups, and {MAX_POD_SETS} is the limit")
     for index, group in enumerate(groups):
         if not group.name or group.name in (earlier.name for earlier in groups[:index]):
             raise ValueError(f"[{index}].name: each group needs a name of its own")
-        if not 0 < group.min_member <= _MOST_MEMBERS:
-            raise ValueError(
-                f"[{index}].minMember: must be from 1 to {_MOST_MEMBERS}, not {group.min_member}"
-            )
+        if not 0 < group.min_member <= MOST_PODS:
+            raise ValueError(f"[{index}].minMember: must be from 1 to {MOST_PODS}, not {group.min_member}")
         for name, amount in group.min_resource.items():
             for problem in quantity_problems(amount, f"[{index}].minResource.{name}"):
                 raise ValueError(problem)
@@ -125,63 +123,11 @@ def gang_parameters(pod: Obj) -> tuple[Obj, list[str]]:
         key, _, value = pair.partition("=")
         if key == "gangSchedulingStyle" and value in ("Soft", "Hard"):
             fields["gangStyle"] = value
-        elif key == "placeholderTimeoutInSeconds" and re.fullmatch("[0-9]{1,9}", value):
-            fields |= {"gangTimeoutSeconds": int(value)} if int(value) else {}
+        elif key == "placeholderTimeoutInSeconds" and (timeout := parse_count(value)) is not None:
+            fields |= {"gangTimeoutSeconds": timeout} if timeout else {}
         else:
             warnings.append(
                 f"{pair!r} in {_PARAMETERS} is ignored: the parameters are "
                 "gangSchedulingStyle (Soft or Hard) and placeholderTimeoutInSeconds (a whole number)"
             )
     return fields, warnings
-
-
-@dataclass(frozen=True, slots=True)
-class NamespaceTerms:
-    """All but `parent_queue` apply to dynamic queues only."""
-
-    max: dict[str, int] = field(default_factory=dict)
-    guaranteed: dict[str, int] = field(default_factory=dict)
-    max_applications: int = 0
-    parent_queue: str = ""
-    warnings: tuple[str, ...] = ()
-
-
-def namespace_terms(namespace: Obj | None) -> NamespaceTerms:
-    given = {
-        key.removeprefix(YUNIKORN): value
-        for key, value in annotations_of(namespace or {}).items()
-        if key.startswith(YUNIKORN) and value
-    }
-    warnings: list[str] = []
-
-    def amounts(key: str, text: str) -> dict[str, int]:
-        try:
-            return _amounts(json.loads(text))
-        except (ValueError, RecursionError) as error:
-            warnings.append(f"The annotation {YUNIKORN}{key} is ignored: {error}")
-            return {}
-
-    older = {name: given.pop(key) for name in ("cpu", "memory") if (key := f"namespace.max.{name}") in given}
-    quota = given.pop("namespace.quota", "")
-    most = amounts("namespace.quota", quota) if quota else amounts("namespace.max.*", json.dumps(older))
-    guaranteed = amounts("namespace.guaranteed", given.pop("namespace.guaranteed", "{}"))
-    if not re.fullmatch("[0-9]{1,9}", count := given.pop("namespace.maxApps", "0")):
-        warnings.append(
-            f"The annotation {YUNIKORN}namespace.maxApps is ignored: {count!r} is not a whole number"
-        )
-        count = "0"
-    parent = given.pop("parentqueue", "")
-    warnings += [f"The annotation {YUNIKORN}{key} has no effect in Sluice" for key in given]
-    return NamespaceTerms(most, guaranteed, int(count), parent, tuple(warnings))
-
-
-def _amounts(given: object) -> dict[str, int]:
-    if not isinstance(given, dict):
-        raise ValueError('it must be a JSON map, as in {"cpu": "8", "memory": "32Gi"}')
-    for name, amount in given.items():
-        for problem in quantity_problems(amount, name):
-            raise ValueError(problem)
-    amounts = {name: parse_amount(name, amount) for name, amount in given.items()}
-    if amounts and not any(amounts.values()):
-        raise ValueError("all its amounts are zero")
-    return amounts

@@ -9,8 +9,9 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.frameworks import Framework, PodSource, Sign, value_at, values_at
 from sluice.api.resources import Resource
+from sluice.api.scalars import LARGEST_INT32
+from sluice.api.workload import MAX_POD_SETS
 from sluice.facts.records import annotations_of
-from sluice.integrations.members import MOST_ROLES
 from sluice.integrations.work import Cause, ComposeError
 
 # Finds another object of the same namespace, or of none.
@@ -38,7 +39,7 @@ class Role:
 
 def whole_number(holder: Obj, path: str, default: int = 1) -> int:
     value = value_at(holder, path, default)
-    if type(value) is not int or not 0 <= value < 2**31:
+    if type(value) is not int or not 0 <= value <= LARGEST_INT32:
         raise ComposeError(f"{path} must be a whole number from 0, not {value!r}")
     return value
 
@@ -69,10 +70,10 @@ class Layout:
             # A webhook sees an object before its schema is checked, and a CRD need not have one.
             raise ComposeError(f"it is not shaped like a {self.framework.kind}: {error!r}") from None
         names = [role.name for role in roles]
-        if twice := {name for name in names if names.count(name) > 1} if len(names) <= MOST_ROLES else ():
+        if twice := {name for name in names if names.count(name) > 1} if len(names) <= MAX_POD_SETS else ():
             raise ComposeError(f"two of its pod sets would be named {min(twice)}")
-        if not 0 < len(roles) <= MOST_ROLES:
-            raise ComposeError(f"it has {len(roles)} kinds of pod, and must have 1 to {MOST_ROLES}")
+        if not 0 < len(roles) <= MAX_POD_SETS:
+            raise ComposeError(f"it has {len(roles)} kinds of pod, and must have 1 to {MAX_POD_SETS}")
         return roles
 
     def _roles(self, obj: Obj) -> Iterator[Role]:
@@ -133,7 +134,7 @@ def _check_role(role: Role) -> None:
     containers = value_at(role.template, "spec.containers")
     if not (containers and isinstance(containers, list) and all(isinstance(c, dict) for c in containers)):
         raise ComposeError(f"its {role.name} pods have no template with containers")
-    if role.count >= 2**31:
+    if role.count > LARGEST_INT32:
         raise ComposeError(f"{role.count} {role.name} pods are more than a pod set can hold")
     for path in ("metadata.labels", "metadata.annotations", "spec.nodeSelector"):
         if not all(isinstance(value, str) for value in value_at(role.template, path, {}).values()):

@@ -7,12 +7,13 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.frameworks import LEADER_WORKER_SET, LEADER_WORKER_SETS, value_at, values_at
 from sluice.api.limits import check_pod_count
+from sluice.api.scalars import parse_count
 from sluice.api.workload import PodSet, Workload
 from sluice.facts.closeness import topology_request
 from sluice.facts.pod_sets import pod_set_of_pod
 from sluice.facts.records import Pod, Record, annotations_of, labels_of
 from sluice.integrations.frameworks.layout import whole_number
-from sluice.integrations.members import Members
+from sluice.integrations.members import Members, newest
 from sluice.integrations.serving import DECISIVE, mark_pods
 from sluice.integrations.work import ComposeError, within
 
@@ -33,7 +34,7 @@ def _roles(obj: Obj) -> list[tuple[str, int, Obj]]:
     return [("leader", 1, leader), ("worker", size - 1, worker)] if leader else [(keys.MAIN, size, worker)]
 
 
-def _workload_name(obj: Obj, index: int | str) -> str:
+def _workload_name(obj: Obj, index: int) -> str:
     metadata, resource = obj["metadata"], LEADER_WORKER_SETS
     return keys.workload_name(resource.kind, resource.group, f"{metadata['name']}-{index}", metadata["uid"])
 
@@ -60,22 +61,21 @@ def mark_templates(obj: Obj) -> None:
 def join(pod: Obj, owner: Obj) -> None:
     """Makes a pod that is being created a member of its group's Workload, which lets no more go than it holds."""
     labels = labels_of(pod)
-    index, worker = labels.get(_GROUP_INDEX), labels.get(_WORKER_INDEX)
     # The project's own webhook, which may run after this one, takes a missing index from the pod's name.
     ordinal = pod["metadata"].get("name", "").rpartition("-")[2]
-    index, worker = index or ordinal, worker or ordinal
+    index, worker = (parse_count(labels.get(key) or ordinal) for key in (_GROUP_INDEX, _WORKER_INDEX))
     try:
         roles = _roles(owner)
     except ComposeError:
         return
-    if not all(text.isascii() and text.isdigit() and len(text) < 10 for text in (index, worker)):
+    if index is None or worker is None:
         return
-    name = roles[0 if int(worker) == 0 else -1][0]
+    name = roles[0 if worker == 0 else -1][0]
     pod["metadata"]["annotations"] |= {
-        keys.GROUP_NAME: _workload_name(owner, int(index)),
+        keys.GROUP_NAME: _workload_name(owner, index),
         keys.GROUP_TOTAL: str(sum(count for _, count, _ in roles)),
         keys.GROUP_SERVING: "true",
-        keys.GROUP_POD_INDEX: str(int(worker) - (name == "worker")),
+        keys.GROUP_POD_INDEX: str(worker - (name == "worker")),
         keys.ROLE: name,
     }
 
@@ -114,9 +114,7 @@ class LeaderWorkerGroup(Members):
         return str(next(filter(None, named), ""))
 
     def _newest(self, role: str) -> Obj | None:
-        """A real pod shows what webhooks and defaults make of the template."""
-        live = (pod for pod in reversed(self.roles.get(role, ())) if not (pod.ended or pod.deleting))
-        return next((pod.load() for pod in live), None)
+        return newest(self.roles.get(role, ()))
 
     def pod_sets(self) -> list[PodSet]:
         roles = _roles(self.obj)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from sluice.api.base import Obj
 from sluice.api.frameworks import put_at, value_at, values_at
+from sluice.api.scalars import parse_count
 from sluice.integrations.frameworks.layout import Layout, Role, whole_number
 from sluice.integrations.work import Cause, ComposeError
 
@@ -95,9 +96,9 @@ def _template(spec: Obj, role: str) -> Obj:
 
 def _executors(spec: Obj) -> int:
     text = str((spec.get("sparkConf") or {}).get("spark.executor.instances", _DEFAULT_EXECUTORS))
-    if not re.fullmatch("[0-9]{1,9}", text):
+    if (count := parse_count(text)) is None:
         raise ComposeError(f"spark.executor.instances must be a whole number, not {text!r}")
-    return whole_number(spec, "executor.instances", int(text))
+    return whole_number(spec, "executor.instances", count)
 
 
 class Spark(Layout):

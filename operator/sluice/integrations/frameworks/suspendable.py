@@ -19,6 +19,7 @@ from sluice.integrations.frameworks import jobset, ray, spark
 from sluice.integrations.frameworks.layout import Layout, Lookup, Role
 from sluice.integrations.gates import ungate
 from sluice.integrations.injection import Injection, restore, unmark
+from sluice.integrations.members import all_up, misfit_event
 from sluice.integrations.work import Actions, Cause, ComposeError, Job, terminate, within
 
 _LAYOUTS: dict[str, type[Layout]] = {
@@ -156,8 +157,7 @@ class Suspendable(Job):
         with contextlib.suppress(ComposeError):
             if (told := self._layout.ready(self.obj)) is not None:
                 return told
-        wanted = sum(s.count for s in workload.spec.pod_sets)
-        return sum(pod.phase == "Succeeded" or (pod.ready and pod.may_run) for pod in self.pods) >= wanted
+        return all_up(self.pods, workload)
 
     def start(self, workload: Workload, injections: Mapping[str, Injection]) -> Actions:
         if not self._suspended:
@@ -184,11 +184,8 @@ class Suspendable(Job):
             if room[pod.role] > 0 and injections[pod.role].lets_go(pod.uid):
                 room[pod.role] -= 1
                 writes.append(ungate(pod, injections[pod.role]))
-        message = f"The pod stays gated: Workload {workload.metadata.name} has no pod set of its size"
         misfits = set(self._waiting()).difference(fitting)
-        return Actions(
-            writes, [Event(p.load(), "ErrWorkloadCompose", message, warning=True) for p in misfits]
-        )
+        return Actions(writes, [misfit_event(pod.load(), workload) for pod in misfits])
 
     def stop(self, workload: Workload | None, cause: Cause, now: float) -> Actions:
         if self.outcome(workload):
