@@ -100,7 +100,7 @@ class Stage:
     def settle(self):
         for _ in range(100):
             before = self.version
-            self._step_applications()
+            self.step_applications()
             for key in list(self._keys):
                 self._ledger.settle(key)
             while self._engine.busy:
@@ -114,7 +114,7 @@ class Stage:
                 return
         raise AssertionError("the writes do not end")
 
-    def _step_applications(self):
+    def step_applications(self):
         pods = sorted(self.mirror.all(PODS), key=lambda pod: pod.sequence)
         names = [
             *(pod.application for pod in pods),

@@ -1,6 +1,8 @@
 """Applications and their tasks. "Case N" is that of YuniKorn's own tests of its context, in Sluice's terms."""
 
+import asyncio
 import copy
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +11,7 @@ from e2e.support.applications import Y, driver, executor, leaf, queues_yaml, tas
 from sluice.api import keys
 from sluice.api.application import MOST_TASKS_LISTED
 from sluice.api.resources import BATCH_APPLICATIONS, PODS
+from sluice.controller.applications.leftovers import Leftovers
 from sluice.engine.model import Key
 from tests.controller.applications import Stage
 from tests.controller.planning import NAMESPACE, ran
@@ -142,6 +145,67 @@ def test_a_rejected_deployment_waits_for_its_queue(stage):
     assert (stage.status()["state"], stage.tasks()) == ("Rejected", {"replica": ("New", None)})
     stage.configure(queues_yaml(leaf("later")))
     assert stage.charged() == {"replica": "root.later"}
+
+
+def test_a_large_rejected_application_fails_a_few_pods_at_a_time(stage):
+    stage.submit(*(task(f"t{index}", queue="root.gone") for index in range(70)), settle=False)
+    stage.step_applications()
+    stage.step_applications()
+    assert sum(pod.ended for pod in stage.mirror.all(PODS)) == 32
+    stage.settle()
+    assert all(pod.ended for pod in stage.mirror.all(PODS))
+
+
+def test_an_edit_above_a_leaf_reaches_the_applications_in_it():
+    def queues(most):
+        return queues_yaml(
+            leaf("a", maxapplications=most, queues=[leaf("child", maxapplications=1)]), leaf("b")
+        )
+
+    stage = Stage(queues(2))
+    stage.submit(task("t1", "one", "root.a.child"), task("t2", "two", "root.b"))
+    stage.configure(queues(3))
+    limits = stage.catalog.applications[Key(NAMESPACE, "one")].terms.limits
+    assert [limit.applications for limit in limits] == [1, 3]
+
+
+def test_a_dynamic_queue_of_two_namespaces_follows_that_of_its_newest_application():
+    stage = Stage(queues_yaml(rules=[{"name": "provided", "create": True}]))
+    for sequence, (namespace, most) in enumerate((("first", "5"), ("second", "7"), ("plain", ""))):
+        spec = {"queue": "root.shared", "sequence": sequence}
+        stage.show(
+            builders.manifest("v1", "Namespace", namespace, annotations={Y + "namespace.maxApps": most}),
+            builders.manifest(
+                "sluice.dev/v1alpha1", "BatchApplication", "app", namespace=namespace, spec=spec
+            ),
+        )
+
+    def limits():
+        return {each.terms.limits[0].applications for each in stage.catalog.applications.values()}
+
+    assert limits() == {7}
+    newest = stage.mirror.get(BATCH_APPLICATIONS, Key("second", "app"))
+    stage.mirror.forget(BATCH_APPLICATIONS, newest.key, newest.uid)
+    assert limits() == {5}
+
+
+def test_a_pod_that_yunikorn_left_unbound_is_told_so(stage):
+    recorded = []
+    leftovers = Leftovers(stage.mirror, stage.catalog, SimpleNamespace(record=recorded.append))
+    stage.show(task("bound-since"), ran(task("bound")), ran(task("bound-since")))
+    stage.submit(task("taken"), settle=False)
+    stage.show(task("left"))
+
+    async def until_warned():
+        running = asyncio.create_task(leftovers.run())
+        for _ in range(20):
+            await asyncio.sleep(0)
+        running.cancel()
+
+    asyncio.run(until_warned())
+    assert [(e.about["metadata"]["name"], e.reason, e.warning) for e in recorded] == [
+        ("left", "NoScheduler", True)
+    ]
 
 
 def test_a_leaf_that_becomes_a_parent_keeps_its_applications(stage):

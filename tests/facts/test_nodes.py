@@ -215,3 +215,34 @@ def test_disruption_budgets(spec, expected):
     assert feed.model.budgets.get(Key("ns", "db")) == expected
     feed.delete(obj)
     assert not list(feed.model.budgets.items())
+
+
+def nominee(on=None, metadata=None, **status):
+    built = pod("p", on, {"cpu": "5"}, status={"nominatedNodeName": "n"} | status)
+    return built | {"metadata": built["metadata"] | (metadata or {})}
+
+
+def test_the_room_of_a_nominated_pod_is_nobody_elses():
+    feed = fed(node(), nominee())
+    assert isinstance(placed(feed, 3), Plan)
+    assert not isinstance(placed(feed, 4), Plan)
+    assert [occupant.name for occupant in feed.model.state("n").occupants.values()] == [""]  # nor a victim
+    feed.delete(nominee())
+    assert isinstance(placed(feed, 8), Plan)
+
+
+@pytest.mark.parametrize(
+    ("later", "cpu"),
+    [
+        (nominee(), 5000),
+        (nominee(on="n"), 5000),
+        (nominee(on="other"), 0),
+        (nominee(nominatedNodeName="other"), 0),
+        (nominee(nominatedNodeName=None), 0),
+        (nominee(phase="Failed"), 0),
+        (nominee(metadata={"deletionTimestamp": "2026-01-01T00:00:00Z"}), 0),
+        (nominee(metadata={"annotations": {"sluice.dev/planned-node": "n"}}), 0),  # its plan has the room
+    ],
+)
+def test_a_nomination_counts_once_and_only_while_it_lasts(later, cpu):
+    assert fed(node(), nominee(), later).model.state("n").requested.get("cpu", 0) == cpu

@@ -53,3 +53,8 @@ def of_class(operator, *values):
 )
 def test_scopes(spec, covered):
     assert covers({"spec": spec}, POD) is covered
+
+
+def test_kubernetes_counts_no_limits_of_extended_resources():
+    quota = {"metadata": {"name": "q"}, "spec": {"hard": {"limits.nvidia.com/gpu": "1"}}}
+    assert shortage(quota, [(POD, 2)]) == ""

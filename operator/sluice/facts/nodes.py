@@ -2,16 +2,17 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
+from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.quantity import parse_amount
-from sluice.engine.model import Key
 from sluice.engine.nodes import Budget, Node, NodeModel, Occupant
 from sluice.facts import devices, volumes
 from sluice.facts.placeholders import stands_in_for
+from sluice.facts.records import annotations_of, key_of, labels_of
 from sluice.facts.selectors import label_selector, taints
 from sluice.facts.shapes import resident_shape
 
@@ -38,43 +39,49 @@ def budget(obj: Obj) -> Budget | None:
 
 
 def _labels(obj: Obj) -> dict[str, str]:
-    return dict(obj["metadata"].get("labels") or {})
+    return dict(labels_of(obj))
 
 
 def _name(obj: Obj) -> str:
     return str(obj["metadata"]["name"])
 
 
-def _key(obj: Obj) -> Key:
-    return Key(obj["metadata"]["namespace"], obj["metadata"]["name"])
-
-
 # For each kind but Pod: how it is named, what it means, and where that goes.
 _KINDS: dict[str, tuple[Callable[[Obj], Any], Callable[[Obj], Any], Callable[..., None]]] = {
     "Node": (_name, node, NodeModel.set_node),
     "Namespace": (_name, _labels, NodeModel.set_namespace),
-    "PersistentVolumeClaim": (_key, volumes.volume_claim, NodeModel.set_volume_claim),
+    "PersistentVolumeClaim": (key_of, volumes.volume_claim, NodeModel.set_volume_claim),
     "PersistentVolume": (_name, volumes.volume, NodeModel.set_volume),
     "CSINode": (_name, volumes.attach_limits, NodeModel.set_attach_limits),
     "DeviceClass": (_name, devices.device_class, NodeModel.set_device_class),
     "ResourceSlice": (_name, devices.device_slice, NodeModel.set_slice),
-    "ResourceClaim": (_key, devices.claim, NodeModel.set_claim),
-    "ResourceClaimTemplate": (_key, devices.claim_template, NodeModel.set_claim_template),
-    "PodDisruptionBudget": (_key, budget, NodeModel.set_budget),
+    "ResourceClaim": (key_of, devices.claim, NodeModel.set_claim),
+    "ResourceClaimTemplate": (key_of, devices.claim_template, NodeModel.set_claim_template),
+    "PodDisruptionBudget": (key_of, budget, NodeModel.set_budget),
 }
 KINDS = ("Pod", *_KINDS)
+
+
+def nominated_node(pod: Obj) -> str:
+    return str((pod.get("status") or {}).get("nominatedNodeName") or "")
+
+
+class _Nominee(NamedTuple):
+    uid: str
 
 
 class NodeFeed:
     """Takes objects of the `KINDS`, each with its `kind` set, in any order. It keeps none of them.
 
     A pod occupies its node under its UID. A plan made under that key stays while the pod is unbound, gives
-    way to the binding, and goes when the pod ends or is deleted.
+    way to the binding, and goes when the pod ends or is deleted. A pod that has preempted others occupies the
+    node that it is nominated to, since kube-scheduler keeps that room for it.
     """
 
     def __init__(self, model: NodeModel) -> None:
         self.model = model
         self._digests: dict[str, int] = {}  # of bound pods, by UID
+        self._nominees: set[str] = set()
 
     def apply(self, obj: Obj) -> None:
         if obj["kind"] == "Pod":
@@ -88,6 +95,7 @@ class NodeFeed:
         if obj["kind"] == "Pod":
             self._digests.pop(obj["metadata"]["uid"], None)
             self.model.vacate(obj["metadata"]["uid"])
+            self._unnominate(obj["metadata"]["uid"])
         else:
             identify, _, store = _KINDS[obj["kind"]]
             store(self.model, identify(obj), None)
@@ -101,12 +109,26 @@ class NodeFeed:
             if self._digests.get(uid) != digest or self.model.occupant(uid) is None:
                 self.model.occupy(uid, _occupant(pod))
                 self._digests[uid] = digest
+                self._unnominate(uid)
+        elif (name := nominated_node(pod)) and not (
+            metadata.get("deletionTimestamp") or annotations_of(pod).get(keys.PLANNED_NODE)
+        ):
+            self._nominees.add(metadata["uid"])
+            nominee = Occupant(name, resident_shape(pod), priority=spec.get("priority") or 0)
+            self.model.occupy(_Nominee(metadata["uid"]), nominee)
+        elif self._nominees:
+            self._unnominate(metadata["uid"])
+
+    def _unnominate(self, uid: str) -> None:
+        if uid in self._nominees:
+            self._nominees.remove(uid)
+            self.model.vacate(_Nominee(uid))
 
 
 def _occupant(pod: Obj) -> Occupant:
     metadata, spec = pod["metadata"], pod["spec"]
     # Deleting the mirror of a static pod does not stop the pod.
-    static = "kubernetes.io/config.mirror" in (metadata.get("annotations") or ())
+    static = keys.STATIC_POD in annotations_of(pod)
     return Occupant(
         sys.intern(spec["nodeName"]),
         resident_shape(pod),

@@ -9,7 +9,8 @@ from sluice.engine.amounts import format_amount
 from sluice.engine.constraints import Requirement
 from sluice.facts.requests import containers, pod_requests
 
-_UNPREFIXED = ("cpu", "memory", "ephemeral-storage", "hugepages-")  # `cpu` is short for `requests.cpu`
+_OVERCOMMITTED = ("cpu", "memory", "ephemeral-storage")  # Kubernetes counts the limits of no others
+_UNPREFIXED = (*_OVERCOMMITTED, "hugepages-")  # `cpu` is short for `requests.cpu`
 
 
 def usage(spec: Obj) -> Counter[str]:
@@ -25,7 +26,9 @@ def usage(spec: Obj) -> Counter[str]:
         if resource.startswith(_UNPREFIXED):
             added[resource] = amount
     limits = pod_requests(only_limits(spec) | lists) | pod_requests({"containers": [only_limits(spec)]})
-    added.update({f"limits.{resource}": amount for resource, amount in limits.items()})
+    added.update(
+        {f"limits.{resource}": limits[resource] for resource in _OVERCOMMITTED if resource in limits}
+    )
     return added
 
 

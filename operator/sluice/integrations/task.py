@@ -5,7 +5,7 @@ all of them before most exist. A pod that this has no place for is marked as a f
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from sluice.api import conditions, keys
 from sluice.api.application import (
@@ -14,7 +14,6 @@ from sluice.api.application import (
     TASK,
     TASK_GROUP_NAME,
     BatchApplication,
-    TaskGroup,
 )
 from sluice.api.base import Obj
 from sluice.api.resources import BATCH_APPLICATIONS, PODS
@@ -22,7 +21,7 @@ from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Update
 from sluice.facts.admissions import held_counts
 from sluice.facts.pod_sets import pod_set
-from sluice.facts.records import Pod, Record, annotations_of, labels_of
+from sluice.facts.records import Pod, Record, annotations_of, controller_of, labels_of
 from sluice.facts.requests import pod_requests
 from sluice.facts.yunikorn import marks
 from sluice.facts.yunikorn.names import dns_label, object_name
@@ -54,7 +53,16 @@ def is_task(pod: Obj) -> bool:
 
 
 class TaskPod(Pod):
-    __slots__ = ("application", "application_id", "group", "has_claims", "member", "requests")
+    __slots__ = (
+        "application",
+        "application_id",
+        "comes_back",
+        "group",
+        "has_claims",
+        "member",
+        "requests",
+        "unfinished",
+    )
 
     def __init__(self, obj: Obj) -> None:
         metadata = obj["metadata"]
@@ -67,19 +75,17 @@ class TaskPod(Pod):
         self.member = bool(self.group) and keys.FOLLOWER not in annotations
         self.requests = pod_requests(obj["spec"])
         self.has_claims = bool(obj["spec"].get("resourceClaims"))
+        # Its controller would replace it at once and without end, if it were failed.
+        self.comes_back = obj["spec"].get("restartPolicy") == "Always" and controller_of(obj) is not None
         if self.member:
             super().__init__(obj, groups_workload(self.application), dns_label(self.group), managed=True)
         else:
             own = keys.workload_name(PODS.kind, PODS.group, metadata["name"], metadata["uid"])
             super().__init__(obj, own, keys.MAIN, managed=True)
+        self.unfinished = self.waits or self.may_run
 
-    @property
-    def unfinished(self) -> bool:
-        return self.waits or self.may_run
-
-    def fits(self, group: TaskGroup) -> bool:
-        """A task group cannot reserve the devices of claims."""
-        reserved = marks.member_requests(group)
+    def fits(self, reserved: Mapping[str, int]) -> bool:
+        """In one place of a task group, which cannot reserve the devices of claims."""
         return not self.has_claims and all(
             amount <= reserved.get(name, 0) for name, amount in self.requests.items()
         )
@@ -105,6 +111,7 @@ class TaskGroups(Members):
         application = BatchApplication.model_validate(self.obj)
         self._spec, self._status = application.spec, application.status
         self._groups = {dns_label(group.name): group for group in self._spec.task_groups}
+        self._reserved = {name: marks.member_requests(group) for name, group in self._groups.items()}
         self._over = not self._groups or self._status.reservation in ("Released", "Failed")
         self.application, self.preemptible = record.key.name, self._spec.preemptible
 
@@ -133,7 +140,7 @@ class TaskGroups(Members):
         return sets
 
     def _has_place(self, pod: Pod) -> bool:
-        return isinstance(pod, TaskPod) and pod.role in self._groups and pod.fits(self._groups[pod.role])
+        return isinstance(pod, TaskPod) and pod.role in self._groups and pod.fits(self._reserved[pod.role])
 
     def candidates(self, workload: Workload) -> Sequence[Pod]:
         return [] if self._over else [pod for pod in self.pods if pod.waits and self._has_place(pod)]

@@ -4,14 +4,15 @@ import pytest
 
 from sluice.api.provisioning import PLACEHOLDER_FOR, PROVISIONED
 from sluice.controller.provisioning.pods import Consumer, Placeholder
-from sluice.controller.provisioning.scale_up import ScaleUp
+from sluice.controller.provisioning.scale_up import ScaleUp, refusal
 from sluice.engine.constraints import Requirement
 from sluice.engine.model import Key
 from sluice.engine.nodes import Demand, Node, Occupant, find_plan
 from sluice.engine.nodes.cluster import Volume, VolumeClaim
 from sluice.facts.requests import pod_requests
 from sluice.facts.shapes import pod_shape
-from tests.controller.provisioning.builders import ATOMIC, condition, needs, request, template
+from sluice.kube.client import ApiError
+from tests.controller.provisioning.builders import ATOMIC, NOW, condition, needs, request, stated, template
 from tests.engine.nodes.builders import cluster, put, shape
 
 HOST = "kubernetes.io/hostname"
@@ -113,6 +114,33 @@ def test_placeholders_leave_booked_room_alone():
     assert landing([beside], hosts("a")) == ["n0"]
     assert landing([elsewhere], hosts("a")) is None
     assert landing([elsewhere], hosts("a", "b")) == ["n1"]
+
+
+def test_placeholders_leave_booked_room_on_a_node_without_a_hostname_label():
+    def bare():
+        return cluster(Node("n0", {"cpu": 8000, "pods": 99}))
+
+    put(model := bare(), "booking", "n0", cpu=8)
+    assert landing(made(template(4), 1, model, booked={"n0"}), bare()) is None
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "final"),
+    [
+        (403, 'pods "p" is forbidden: exceeded quota: q', False),
+        (400, 'admission webhook "labels.example.com" denied the request: no team', False),
+        (
+            422,
+            "pods \"p\" is forbidden: ValidatingAdmissionPolicy 'a' with binding 'b' denied request: no",
+            False,
+        ),
+        (422, 'Pod "p" is invalid: spec.containers[0].resources.requests: Invalid value', True),
+    ],
+)
+def test_only_an_invalid_placeholder_fails_its_request(status, message, final):
+    answers = stated(refusal(request(ATOMIC, 1, SCALING), ApiError(status, "", message), NOW))
+    assert answers[PROVISIONED] == ("False", "CapacityIsNotFound")
+    assert ("Failed" in answers) is final
 
 
 def test_a_name_that_is_taken_is_passed_over():

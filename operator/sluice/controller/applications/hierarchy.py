@@ -1,6 +1,8 @@
 """The queues as they stand: those of the file, those that drain, and those that placement rules have made."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 
 from sluice.api import conditions
 from sluice.api.application import BatchApplication
@@ -27,7 +29,7 @@ class Hierarchy:
         self._file: Tree | None = None
         self.tree: Tree | None = None  # None until there is a good file
         self.draining: dict[str, Queue] = {}
-        self._occupants: dict[str, dict[Key, BatchApplication]] = {}  # by queue
+        self._occupants: dict[str, dict[str, set[Key]]] = {}  # by queue, then by namespace
         self._open: dict[Key, BatchApplication] = {}
         self._namespaces: dict[str, NamespaceTerms] = {}  # those with YuniKorn's annotations
         # Every queue covers all that any task asks for, so that a limit added later finds it counted.
@@ -45,10 +47,10 @@ class Hierarchy:
             path: replace(queue, draining=True) for path, queue in earlier.items() if path not in file.queues
         }
         self._file = file
-        self._rebuild(reenrol=True)
+        self._rebuild()
 
     def drop_drained(self) -> None:
-        used = {name for path in self._occupants for name in lineage(path)}
+        used = {name for path in self._occupants for name in lineage(path)} if self.draining else set()
         if self.draining.keys() - used:
             self.draining = {path: queue for path, queue in self.draining.items() if path in used}
             self._rebuild()
@@ -74,17 +76,24 @@ class Hierarchy:
         if (before := self._open.get(key)) == application:
             return
         if before:
-            del self._open[key], self._occupants[before.spec.queue][key]
-            if not self._occupants[before.spec.queue]:
-                del self._occupants[before.spec.queue]
+            self._leave(key)
         if application:
             self._open[key] = application
-            self._occupants.setdefault(application.spec.queue, {})[key] = application
+            self._occupants.setdefault(application.spec.queue, {}).setdefault(key.namespace, set()).add(key)
             for group in application.spec.task_groups:
                 self._cover(marks.member_requests(group))
         if any(self._reshapes(each.spec.queue) for each in (before, application) if each):
             self._rebuild()
         self._enrol(key)
+
+    def _leave(self, key: Key) -> None:
+        path = self._open.pop(key).spec.queue
+        namespaces = self._occupants[path]
+        namespaces[key.namespace].remove(key)
+        if not namespaces[key.namespace]:
+            del namespaces[key.namespace]
+        if not namespaces:
+            del self._occupants[path]
 
     def _reshapes(self, path: str) -> bool:
         """Whether the tree is out of date, now that an application has come to this queue or left it."""
@@ -100,12 +109,7 @@ class Hierarchy:
         if path == RECOVERY:
             return Queue(path, dynamic=True)
         leaf = tree.new_leaf(path)
-        annotated = [
-            (app.spec.sequence, key)
-            for key, app in self._occupants[path].items()
-            if key.namespace in self._namespaces
-        ]
-        given = self._namespaces[max(annotated)[1].namespace] if annotated else NamespaceTerms()
+        given = self._given(self._occupants[path])
         return replace(
             leaf,
             max=given.max or leaf.max,
@@ -113,7 +117,15 @@ class Hierarchy:
             max_applications=given.max_applications or leaf.max_applications,
         )
 
-    def _rebuild(self, *, reenrol: bool = False) -> None:
+    def _given(self, occupants: Mapping[str, set[Key]]) -> NamespaceTerms:
+        annotated = {name: self._namespaces[name] for name in occupants.keys() & self._namespaces.keys()}
+        first = next(iter(annotated.values()), NamespaceTerms())
+        if all(each == first for each in annotated.values()):
+            return first  # as is usual, and it spares a look at every application
+        _, newest = max((self._open[key].spec.sequence, key) for name in annotated for key in occupants[name])
+        return annotated[newest.namespace]
+
+    def _rebuild(self) -> None:
         if self._file is None:
             return
         before, queues = self.tree, {**self._file.queues, **self.draining}
@@ -128,8 +140,8 @@ class Hierarchy:
         node_fit = self._configuration.sluice.applications.node_fit
         self._catalog.declare(quotas.live_objects(tree, resources, self._occupants, node_fit))
         for path, occupants in self._occupants.items():
-            if reenrol or before is None or before.queues.get(path) != queues[path]:
-                for key in occupants:
+            if before is None or before.above(path) != tree.above(path):
+                for key in chain(*occupants.values()):
                     self._enrol(key)
 
     def _enrol(self, key: Key) -> None:

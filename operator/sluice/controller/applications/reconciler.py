@@ -2,14 +2,15 @@
 
 import asyncio
 import time
+from operator import attrgetter
 
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.api.resources import BATCH_APPLICATIONS, NAMESPACES, PODS, WORKLOADS
-from sluice.api.writes import Event
 from sluice.controller.applications.hierarchy import Hierarchy
+from sluice.controller.applications.leftovers import Leftovers
 from sluice.controller.applications.source import Source
-from sluice.controller.applications.steps import Situation, Step, groups_of, next_step
+from sluice.controller.applications.steps import Situation, Step, groups_of, next_step, without_queues
 from sluice.controller.catalog import Catalog
 from sluice.controller.cluster import Cluster
 from sluice.controller.events import Events
@@ -37,12 +38,13 @@ class Applications:
         events: Events,
     ) -> None:
         self._settings = configuration.sluice.applications
-        self._mirror, self._catalog, self._cluster, self._events = mirror, catalog, cluster, events
+        self._mirror, self._catalog, self._cluster = mirror, catalog, cluster
         self._hierarchy = Hierarchy(configuration, mirror, catalog)
         namespace = self._settings.config_namespace or own_namespace
         self._source = Source(
             client, events, self._hierarchy, namespace=namespace, own_namespace=own_namespace
         )
+        self._leftovers = Leftovers(mirror, catalog, events)
         self._pods: dict[Key, dict[str, TaskPod]] = {}
         self._queue = WorkQueue(self._reconcile, workers=16, reporters=4)
         mirror.listen(PODS, self._take_pod)
@@ -58,6 +60,7 @@ class Applications:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._source.run())
             tasks.create_task(self._queue.run())
+            tasks.create_task(self._leftovers.run())
 
     def _take_pod(self, key: Key, old: Record | None, new: Record | None, _: Obj | None) -> None:
         if isinstance(old, TaskPod):
@@ -106,18 +109,13 @@ class Applications:
         elif self._mirror.get(BATCH_APPLICATIONS, key) is None:
             self._queue.cancel_timer(key)
         await self._cluster.write(step.writes, step.events)
+        if step.final and step.writes:
+            self._queue.add(key)  # there may be more pods to fail
 
     def _plan(self, key: Key) -> Step:
-        pods = sorted(self._pods.get(key, {}).values(), key=lambda pod: (pod.created, pod.sequence))
+        pods = sorted(self._pods.get(key, {}).values(), key=attrgetter("created", "sequence"))
         if (tree := self._hierarchy.tree) is None:
-            message = (
-                "The pod waits, since YuniKorn's queues.yaml is invalid and there was no good one before it"
-            )
-            return Step(
-                events=[
-                    Event(pod.load(), "InvalidQueues", message, warning=True) for pod in pods if pod.waits
-                ]
-            )
+            return without_queues(pods)
         record = self._mirror.get(BATCH_APPLICATIONS, key)
         if record is None and not self._catalog.manages(key.namespace):
             return Step(final=any(pod.waits for pod in pods))  # the namespace may only be too new

@@ -9,7 +9,6 @@ import logging
 import time
 from collections.abc import Callable
 
-import aiohttp
 from pydantic import TypeAdapter
 
 from sluice.api.base import Obj
@@ -17,16 +16,16 @@ from sluice.api.resources import CONFIG_MAPS
 from sluice.api.writes import Event
 from sluice.controller.applications.hierarchy import Hierarchy
 from sluice.controller.events import Events
-from sluice.errors import UserError
 from sluice.facts.yunikorn import checks, configmaps
 from sluice.facts.yunikorn.tree import Queue
-from sluice.kube.client import ApiError, Client
+from sluice.kube.client import ApiError, Client, patiently
+from sluice.kube.watch import watch
 
 logger = logging.getLogger(__name__)
 
 _STORE, _FILE, _DRAINING, _PROBLEM = "sluice-queues", "queues.yaml", "draining.json", "problem"
 _PAUSE = 1.0  # seconds
-_WATCH_TIMEOUT = aiohttp.ClientTimeout(total=70, sock_connect=5)
+_WATCH_SECONDS = 60
 _QUEUES = TypeAdapter(list[Queue])
 
 
@@ -46,15 +45,8 @@ class Source:
         self.listeners: list[Callable[[], None]] = []
 
     async def load(self) -> None:
-        while True:
-            try:
-                self._restore(await self._client.get(CONFIG_MAPS, self._own_namespace, _STORE))
-                return await self.refresh()
-            except ApiError as error:
-                if not error.transient:
-                    raise
-                logger.warning("Cannot read the queues yet: %s", error)
-                await asyncio.sleep(_PAUSE)
+        self._restore(await patiently(lambda: self._client.get(CONFIG_MAPS, self._own_namespace, _STORE)))
+        await patiently(self.refresh)
 
     def _restore(self, store: Obj | None) -> None:
         try:
@@ -83,19 +75,15 @@ class Source:
     async def _watch(self, name: str) -> None:
         """Only tells that there is something to read."""
         url = self._client.credentials.server + CONFIG_MAPS.path(self._namespace)
-        params = {"watch": "true", "fieldSelector": f"metadata.name={name}", "timeoutSeconds": "60"}
-        while True:
-            with contextlib.suppress(
-                aiohttp.ClientError, TimeoutError, UserError
-            ):  # the read that follows reports it
-                async with (
-                    self._client.session() as http,
-                    http.get(url, params=params, timeout=_WATCH_TIMEOUT) as reply,
-                ):
-                    async for _ in reply.content.iter_any():
-                        self._changed.set()
-            await asyncio.sleep(_PAUSE)
-            self._changed.set()
+        params = {"fieldSelector": f"metadata.name={name}", "timeoutSeconds": str(_WATCH_SECONDS)}
+        async with self._client.session() as http:
+            while True:
+                with contextlib.suppress(ApiError, TimeoutError):  # the read that follows reports it
+                    async with asyncio.timeout(_WATCH_SECONDS + 10):
+                        async for _ in watch(http, url, params):
+                            self._changed.set()
+                await asyncio.sleep(_PAUSE)
+                self._changed.set()
 
     async def _follow(self) -> None:
         try:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain, islice
 from typing import Literal
 
 from sluice.api import conditions
@@ -15,6 +16,7 @@ from sluice.api.application import (
 from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED, seconds
 from sluice.api.workload import Workload
 from sluice.facts.admissions import quantities
+from sluice.facts.yunikorn.marks import member_requests
 from sluice.integrations.task import TaskPod
 
 _State = Literal["New", "Accepted", "Reserving", "Running", "Completed", "Rejected", "Failed"]
@@ -25,29 +27,35 @@ def status_of(
 ) -> tuple[BatchApplicationStatus, float | None]:
     """And when time alone will change it. `pods` are oldest first."""
     spec, stored = application.spec, application.status
-    waiting, running = sum(pod.waits for pod in pods), sum(pod.may_run for pod in pods)
+    unfinished = [pod for pod in pods if pod.unfinished]
+    running = [pod for pod in unfinished if not pod.gated]
     usage: Counter[str] = Counter()
-    for pod in pods:
-        usage.update(pod.requests if pod.may_run else ())
+    for pod in running:
+        usage.update(pod.requests)
+    listed = islice(chain(unfinished, (pod for pod in pods if not pod.unfinished)), MOST_TASKS_LISTED)
     status = BatchApplicationStatus(
         message=spec.rejection or stored.message,
         counts=TaskCounts(
-            total=len(pods), waiting=waiting, running=running, completed=len(pods) - waiting - running
+            total=len(pods),
+            waiting=len(unfinished) - len(running),
+            running=len(running),
+            completed=len(pods) - len(unfinished),
         ),
         usage=quantities(usage),
-        tasks=[_task(pod) for pod in sorted(pods, key=lambda pod: not pod.unfinished)[:MOST_TASKS_LISTED]],
+        tasks=list(map(_task, listed)),
         reservation=stored.reservation,
     )
     # One that was written by hand is new until it has had a pod.
-    if not (waiting or running) and (pods or spec.submitted_at or stored.state not in (None, "New")):
+    if not unfinished and (pods or spec.submitted_at or stored.state not in (None, "New")):
         status.finished_at = stored.finished_at or conditions.timestamp(now)
     due = None
     if spec.task_groups and stored.reservation not in ("Released", "Failed"):
         due = _follow_reservation(application, status, groups, now)
     if status.reservation == "Held":
-        by_name = {group.name: group for group in spec.task_groups}
-        current = (pod for pod in pods if pod.group in by_name and pod.created >= seconds(spec.submitted_at))
-        status.outgrown = dict(Counter(pod.group for pod in current if not pod.fits(by_name[pod.group])))
+        places = {group.name: member_requests(group) for group in spec.task_groups}
+        since = seconds(spec.submitted_at)
+        current = (pod for pod in pods if pod.group in places and pod.created >= since)
+        status.outgrown = dict(Counter(pod.group for pod in current if not pod.fits(places[pod.group])))
     status.state = _state(application, status)
     return status, due
 

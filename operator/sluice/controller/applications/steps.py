@@ -1,7 +1,8 @@
 """The next writes that an application needs. Called again after each, until there are none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from sluice.api.application import BatchApplication
 from sluice.api.base import Obj
@@ -19,6 +20,7 @@ from sluice.facts.yunikorn.tree import Tree
 from sluice.integrations.task import TaskPod, groups_workload
 
 _REJOIN_WITHIN = 30.0  # seconds after its last task ended in which a new pod still continues an application
+_PODS_AT_ONCE = 32  # judged, failed or warned in one step, so that a large application holds up nothing else
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +67,7 @@ def next_step(situation: Situation, now: float) -> Step:
         events += step.events
     elif unfinished and application.status.finished_at and not _goes_on(situation, application, now):
         return Step([Delete(BATCH_APPLICATIONS, stored)])
-    elif application.status.reservation == "Failed" and (waiting := [pod for pod in unfinished if pod.waits]):
+    elif application.status.reservation == "Failed" and (waiting := _first_waiting(unfinished)):
         return _fail([(pod, application.status.message) for pod in waiting], "ResourceReservationTimeout")
     status, due = status_of(application, situation.pods, situation.groups, now)
     if patch := merge_patch(stored.get("status") or {}, status.wire()):
@@ -78,8 +80,19 @@ def next_step(situation: Situation, now: float) -> Step:
     return Step(events=events, wake_at=due)
 
 
+def without_queues(pods: Sequence[TaskPod]) -> Step:
+    message = "The pod waits, since YuniKorn's queues.yaml is invalid and there was no good one before it"
+    return Step(
+        events=[Event(pod.load(), "InvalidQueues", message, warning=True) for pod in _first_waiting(pods)]
+    )
+
+
+def _first_waiting(pods: Sequence[TaskPod]) -> list[TaskPod]:
+    return list(islice((pod for pod in pods if pod.waits), _PODS_AT_ONCE))
+
+
 def _create(situation: Situation, unfinished: Sequence[TaskPod]) -> Step:
-    first = next((pod for pod in unfinished if pod.may_run), unfinished[0])
+    first = next((pod for pod in unfinished if not pod.gated), unfinished[0])
     spec, warnings = submit(situation.tree, first, situation.namespace)
     obj = {"metadata": {"namespace": first.key.namespace, "name": first.application}, "spec": spec.wire()}
     events = [
@@ -99,22 +112,22 @@ def _goes_on(situation: Situation, application: BatchApplication, now: float) ->
 
 def _while_rejected(situation: Situation, stored: Obj, unfinished: Sequence[TaskPod]) -> Step:
     """Each pod is judged for itself, since it may come from another user, or after the queues were mended."""
-    verdicts = [(pod, submit(situation.tree, pod, situation.namespace)[0].rejection) for pod in unfinished]
-    if doomed := [(pod, rejection) for pod, rejection in verdicts if rejection and not _comes_back(pod)]:
+
+    def judged(pods: Iterable[TaskPod]) -> list[tuple[TaskPod, str]]:
+        first = islice(pods, _PODS_AT_ONCE)
+        return [(pod, submit(situation.tree, pod, situation.namespace)[0].rejection) for pod in first]
+
+    verdicts = judged(pod for pod in unfinished if not pod.comes_back)
+    if doomed := [(pod, rejection) for pod, rejection in verdicts if rejection]:
         return _fail(doomed, "ApplicationRejected")
-    if verdicts and (not verdicts[0][1] or any(pod.may_run for pod in unfinished)):
+    verdicts = judged(unfinished)
+    if verdicts and (not verdicts[0][1] or not all(pod.gated for pod in unfinished)):
         return Step([Delete(BATCH_APPLICATIONS, stored)], final=True)
     return Step(
         events=[
             Event(pod.load(), "ApplicationRejected", text, warning=True) for pod, text in verdicts if text
         ]
     )
-
-
-def _comes_back(task: TaskPod) -> bool:
-    """Its controller would replace it at once and without end, so it stays gated instead of failing."""
-    pod = task.load()
-    return pod["spec"].get("restartPolicy") == "Always" and controller_of(pod) is not None
 
 
 def _fail(pods: Sequence[tuple[TaskPod, str]], reason: str) -> Step:

@@ -14,9 +14,9 @@ from sluice.controller.cluster import Cluster
 from sluice.controller.mirror import Mirror
 from sluice.controller.provisioning.docket import Case, Docket
 from sluice.controller.provisioning.intake import Intake, Parts, events_for
-from sluice.controller.provisioning.processor import NOT_FOUND, Processor, failure, simulation
-from sluice.controller.provisioning.requests import Answer, Needs, Request
-from sluice.controller.provisioning.scale_up import ScaleUp, removal
+from sluice.controller.provisioning.processor import Processor, failure, simulation
+from sluice.controller.provisioning.requests import Answer, Needs
+from sluice.controller.provisioning.scale_up import ScaleUp, refusal, removal
 from sluice.controller.workqueue import Lane, WorkQueue
 from sluice.engine.model import Key
 from sluice.engine.nodes import Node, NodeModel
@@ -101,6 +101,8 @@ class Answering:
                 asyncio.get_running_loop().call_later(_GATHER, self._intake.wake.set)
 
     async def _reconcile(self, key: Key, _: Lane) -> None:
+        if (case := self._docket.open.get(key)) and case.request.scaling and self._bookings.nodes():
+            await self._docket.pods.unbound.catch_up()
         case = self._docket.cases.get(key)
         writes = self._next_writes(key, case)[:_PODS_AT_ONCE]
         if not writes:
@@ -111,7 +113,7 @@ class Answering:
             if not (case and isinstance(writes[0], Create) and error.status in (400, 403, 422)):
                 raise
             if case.request.scaling:
-                await self._write(case, [_refusal(case.request, error)])
+                await self._write(case, [refusal(case.request, error, time.time())])
         self._queue.add(key)
 
     async def _write(self, case: Case | None, writes: list[Write]) -> None:
@@ -160,7 +162,9 @@ class Answering:
             return surplus
         if scale_up.lacking():
             creations = scale_up.creations(
-                simulation(self._model, self._docket.pods.waiting(self._bookings)) if booked else self._model,
+                simulation(self._model, self._docket.pods.unbound.demands(self._bookings))
+                if booked
+                else self._model,
                 booked,
                 self._settings.placeholder_image,
                 lambda name: self._mirror.get(PODS, Key(request.key.namespace, name)) is not None,
@@ -168,11 +172,3 @@ class Answering:
             return list(islice(creations, _PODS_AT_ONCE))
         answer = scale_up.answer()
         return [request.answer(now, answer)] if answer else []
-
-
-def _refusal(request: Request, error: ApiError) -> Update:
-    """An invalid pod stays invalid, but a quota or a policy may allow tomorrow what it forbids today."""
-    message = f"A placeholder pod was refused: {error}"
-    if error.status == 403:
-        return request.answer(time.time(), Answer(PROVISIONED, False, NOT_FOUND, message))
-    return failure(request, "FailedToCreatePods", message, time.time())

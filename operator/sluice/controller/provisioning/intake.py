@@ -72,6 +72,8 @@ class Intake:
 
     async def _take_up(self, cases: Sequence[Case]) -> None:
         prepared = await asyncio.gather(*map(self._prepare, cases), return_exceptions=True)
+        if any(outcome is True for outcome in prepared):
+            await self._docket.pods.unbound.catch_up()
         ready = [
             case
             for case, outcome in zip(cases, prepared, strict=True)
@@ -159,7 +161,7 @@ class Intake:
             return []
         parts, verdicts, started = self._parts, [], time.monotonic()
         parts.bookings.repair()
-        waiting = self._docket.pods.waiting(parts.bookings, {case.request.key for case in cases})
+        waiting = self._docket.pods.unbound.demands(parts.bookings, {case.request.key for case in cases})
         future = rules.simulation(parts.model, waiting)
         for case in cases:
             if case.needs and (case.request.new or case.request.refused):

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 
 from sluice.api.base import Obj
+from sluice.api.keys import HOSTNAME
 from sluice.api.provisioning import (
     PLACEHOLDER_AVOIDS,
     PLACEHOLDER_CLASS,
@@ -27,7 +28,6 @@ from sluice.engine.shape import NODE_NAME, PodShape, PodTerm
 
 _COPIED = ("nodeSelector", "tolerations", "runtimeClassName", "resourceClaims", "resources")
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_HOSTNAME = "kubernetes.io/hostname"
 _NOBODY = 65535  # the pause image's own user
 # Without these, an autoscaler would remove the new nodes as idle.
 _STAY = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
@@ -57,11 +57,17 @@ def placeholder(
         "ownerReferences": [controlled_by(PROVISIONING_REQUESTS, request.key.name, request.uid)],
     }
     shape, siblings = needs.demands[pod_set].shape, _Siblings(request.uid, [d.shape for d in needs.demands])
-    excluded = tuple(siblings.shunned(shape, model))
-    if hostnames := tuple(model.state(node).labels.get(_HOSTNAME, node[:63]) for node in avoided):
-        excluded += (Requirement(_HOSTNAME, "NotIn", hostnames),)
+    excluded = (*siblings.shunned(shape, model), *_avoiding(avoided, model))
     spec = _spec(needs.specs[pod_set], shape, siblings, _node_selector(shape, model, excluded), image)
     return {"apiVersion": PODS.api_version, "kind": PODS.kind, "metadata": metadata, "spec": spec}
+
+
+def _avoiding(nodes: Sequence[str], model: NodeModel) -> Iterator[Requirement]:
+    """By label where there is one, since a requirement on the name takes only one node."""
+    hostnames = {node: model.state(node).labels.get(HOSTNAME) for node in nodes}
+    if labelled := tuple(filter(None, hostnames.values())):
+        yield Requirement(HOSTNAME, "NotIn", labelled)
+    yield from (Requirement(NODE_NAME, "NotIn", (node,)) for node in nodes if not hostnames[node])
 
 
 def _spec(
@@ -203,7 +209,7 @@ class _Siblings:
             if any(mine.conflicts(theirs) for mine in shape.host_ports for theirs in other.host_ports)
         ]
         if selector := self._of_sets(clashing):
-            yield PodTerm(_HOSTNAME, selector, ())
+            yield PodTerm(HOSTNAME, selector, ())
 
     def spread(self, shape: PodShape) -> Iterator[Obj]:
         for spread in shape.spread:

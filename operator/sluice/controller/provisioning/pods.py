@@ -1,10 +1,7 @@
 """The pods that bear on ProvisioningRequests: placeholders, consumers, and those that wait to bind."""
 
-from collections import Counter
-from collections.abc import Callable, Container, Set
+from collections.abc import Callable, Set
 from dataclasses import dataclass
-
-import orjson
 
 from sluice.api.base import Obj
 from sluice.api.provisioning import (
@@ -13,9 +10,10 @@ from sluice.api.provisioning import (
     PLACEHOLDER_SET,
     consumed_request,
 )
+from sluice.controller.provisioning.unbound import Unbound
 from sluice.engine.model import Key
-from sluice.engine.nodes import Demand
 from sluice.engine.shape import PodShape
+from sluice.facts.nodes import nominated_node
 from sluice.facts.placeholders import stands_in_for
 from sluice.facts.records import Pod, Record, annotations_of, labels_of
 from sluice.facts.shapes import pod_shape
@@ -77,11 +75,11 @@ class Pods:
         self.placeholders: dict[Key, dict[str, Placeholder]] = {}
         self.consumers: dict[Key, dict[str, Consumer]] = {}
         self._filed: dict[str, Key] = {}
-        self._unbound: dict[str, bytes] = {}  # most bind at once, so shapes are worked out only on demand
+        self.unbound = Unbound()
 
     def take(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
         uid = old.uid if old else new.uid if new else ""
-        self._unbound.pop(uid, None)
+        self.unbound.discard(uid)
         waited = False
         if before := self._filed.pop(uid, None):
             waited = bool((gone := self.placeholders.get(before, {}).pop(uid, None)) and gone.waited)
@@ -91,6 +89,10 @@ class Pods:
                     index.pop(before, None)
         if obj and isinstance(new, Pod):
             self._file(new, obj, waited)
+            # A planned or nominated pod occupies its node in the model already.
+            placed = new.node or new.planned_node or nominated_node(obj)
+            if not (placed or new.ended or new.deleting or obj["spec"].get("schedulingGates")):
+                self.unbound.add(obj, self._filed.get(uid))
         for request in {before, self._filed.get(uid)}:
             if request:
                 self._changed(request, uid)
@@ -98,11 +100,6 @@ class Pods:
     def _file(self, pod: Pod, obj: Obj, waited: bool) -> None:
         spec, namespace = obj["spec"], pod.key.namespace
         gated, leaving = bool(spec.get("schedulingGates")), pod.ended or pod.deleting
-        # A planned pod occupies its node in the model already.
-        if not (pod.node or pod.planned_node or gated or leaving):
-            self._unbound[pod.uid] = orjson.dumps(
-                [namespace, {"metadata": {"labels": labels_of(obj)}, "spec": spec}]
-            )
         if name := stands_in_for(obj):
             if pod.deleting or gated:
                 return
@@ -112,15 +109,3 @@ class Pods:
             consumer = Consumer(pod.uid, pod_shape(namespace, obj), pod.node, pod.created, leaving)
             self._filed[pod.uid] = request = Key(namespace, name)
             self.consumers.setdefault(request, {})[pod.uid] = consumer
-
-    def waiting(self, booked: Container[Key], checked: Container[Key] = ()) -> list[Demand]:
-        """The pods that wait to bind, but for the consumers of these requests, which count them already."""
-        shapes: Counter[PodShape] = Counter()
-        for uid, raw in self._unbound.items():
-            if (request := self._filed.get(uid)) is None or not (request in booked or request in checked):
-                shapes[pod_shape(*orjson.loads(raw))] += 1
-        seen = {key for shape in shapes for key in shape.label_keys()}
-        alike: Counter[PodShape] = Counter()
-        for shape, count in shapes.items():
-            alike[shape.seen_through(seen)] += count
-        return [Demand(shape, count) for shape, count in alike.items()]

@@ -1,5 +1,6 @@
 """The placeholders that an atomic request should have, and what their nodes say about it."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence, Set
 from dataclasses import replace
@@ -8,12 +9,17 @@ from itertools import count, filterfalse, islice, zip_longest
 
 from sluice.api.provisioning import PROVISIONED
 from sluice.api.resources import PODS
-from sluice.api.writes import Create, Delete, Write
+from sluice.api.writes import Create, Delete, Update, Write
 from sluice.controller.provisioning import placeholders
 from sluice.controller.provisioning.pods import Consumer, Placeholder
+from sluice.controller.provisioning.processor import NOT_FOUND, failure
 from sluice.controller.provisioning.requests import SCALING_UP, Answer, Needs, Request
 from sluice.engine.nodes import Demand, NodeModel
 from sluice.engine.nodes.bookings import Shares, place_most
+from sluice.kube.client import ApiError
+
+# Unless they choose a status, webhooks answer 400 and admission policies 422, as if the pod were malformed.
+_DENIED = re.compile("(admission webhook|ValidatingAdmissionPolicy) .* denied (the )?request")
 
 
 def progress(bound: int, total: int) -> Answer:
@@ -22,6 +28,14 @@ def progress(bound: int, total: int) -> Answer:
 
 def removal(pods: Collection[Placeholder]) -> list[Write]:
     return [Delete(PODS, pod.reference) for pod in pods]
+
+
+def refusal(request: Request, error: ApiError, now: float) -> Update:
+    """An invalid pod stays invalid, but a quota or a policy may allow tomorrow what it forbids today."""
+    message = f"A placeholder pod was refused: {error}"
+    if error.status == 403 or _DENIED.search(message):
+        return request.answer(now, Answer(PROVISIONED, False, NOT_FOUND, message))
+    return failure(request, "FailedToCreatePods", message, now)
 
 
 class ScaleUp:
