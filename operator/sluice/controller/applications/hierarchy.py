@@ -17,7 +17,7 @@ from sluice.facts.records import Record
 from sluice.facts.requests import charge
 from sluice.facts.yunikorn import marks, quotas, terms
 from sluice.facts.yunikorn.namespaces import NamespaceTerms, namespace_terms
-from sluice.facts.yunikorn.tree import RECOVERY, ROOT, Queue, Tree, User, lineage
+from sluice.facts.yunikorn.tree import RECOVERY, ROOT, Queue, Tree, User, lineage, parent_of
 from sluice.integrations.task import TaskPod
 
 
@@ -82,8 +82,9 @@ class Hierarchy:
             self._occupants.setdefault(application.spec.queue, {}).setdefault(key.namespace, set()).add(key)
             for group in application.spec.task_groups:
                 self._cover(marks.member_requests(group))
-        if any(self._reshapes(each.spec.queue) for each in (before, application) if each):
-            self._rebuild()
+        paths = {each.spec.queue for each in (before, application) if each}
+        if self.tree and any(map(self._reshapes, paths)):
+            self._rebuild({path: queue for path, queue in self.tree.queues.items() if path not in paths})
         self._enrol(key)
 
     def _leave(self, key: Key) -> None:
@@ -125,22 +126,26 @@ class Hierarchy:
         _, newest = max((self._open[key].spec.sequence, key) for name in annotated for key in occupants[name])
         return annotated[newest.namespace]
 
-    def _rebuild(self) -> None:
+    def _rebuild(self, unchanged: Mapping[str, Queue] | None = None) -> None:
+        """`unchanged` spares working out those dynamic leaves again."""
         if self._file is None:
             return
         before, queues = self.tree, {**self._file.queues, **self.draining}
         self.tree = tree = replace(self._file, queues=queues)
         for path in sorted(self._occupants.keys() - queues.keys()):
-            queues |= {
-                name: Queue(name, parent=True, dynamic=True) for name in lineage(path) if name not in queues
-            }
-            queues[path] = self._dynamic(tree, path)
+            above = lineage(parent_of(path))
+            queues |= {name: Queue(name, parent=True, dynamic=True) for name in above if name not in queues}
+            queues[path] = (unchanged or {}).get(path) or self._dynamic(tree, path)
         limited = (in_engine_units(limit.maxresources) for queue in queues.values() for limit in queue.limits)
         resources = self._resources.union(quotas.resources_of(tree), *limited)
         node_fit = self._configuration.sluice.applications.node_fit
         self._catalog.declare(quotas.live_objects(tree, resources, self._occupants, node_fit))
+        earlier = before.queues if before else {}
+        changed = {
+            path for path, new in queues.items() if (old := earlier.get(path)) is not new and old != new
+        }
         for path, occupants in self._occupants.items():
-            if before is None or before.above(path) != tree.above(path):
+            if not changed.isdisjoint(lineage(path)):
                 for key in chain(*occupants.values()):
                     self._enrol(key)
 
