@@ -18,7 +18,7 @@ from e2e.support.random_cluster import HOST, NODES, REQUIRED, expression, random
 from e2e.support.waits import eventually
 from sluice.engine.nodes import Demand, NodeModel, Plan, place
 from sluice.engine.nodes.fit import Fit
-from sluice.facts.nodes import KINDS, NodeFeed
+from sluice.facts.nodes import NodeFeed
 from sluice.facts.requests import pod_requests, range_problems, with_defaults
 from sluice.facts.shapes import pod_shape
 from sluice.kube.client import ApiError
@@ -26,6 +26,8 @@ from sluice.kube.client import ApiError
 pytestmark = pytest.mark.no_operator
 
 SEEDS = [int(seed) for seed in os.environ.get("SLUICE_AGREEMENT_SEEDS", "1,2").split(",")]
+KINDS = ["Pod", "Node", "Namespace", "PersistentVolumeClaim", "PersistentVolume", "CSINode"]
+KINDS += ["DeviceClass", "ResourceSlice", "ResourceClaim", "ResourceClaimTemplate"]
 PODS, GANGS, MOST_RESIDENTS = 30, 3, 9
 
 

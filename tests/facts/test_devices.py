@@ -2,7 +2,7 @@ import pytest
 
 from sluice.api.config import Resources
 from sluice.engine.nodes import Clearing, Occupant, Plan, place
-from sluice.facts.devices import device_charge, device_counts
+from sluice.facts.device_charges import device_charge, device_counts
 from tests.facts.objects import (
     DRIVER,
     allocated,
@@ -70,6 +70,41 @@ def most(feed, **spec):
 )
 def test_how_many_pods_the_devices_serve(requests, others, expected):
     assert most(cluster(template("t", *requests), *others), **T) == expected
+
+
+def rule(selector, effect="NoSchedule"):
+    spec = {"deviceSelector": selector, "taint": {"key": "broken", "effect": effect}}
+    return obj("DeviceTaintRule", "rule", spec=spec)
+
+
+@pytest.mark.parametrize(
+    ("given", "left"),
+    [
+        (rule({}), 0),
+        (rule(None), 5),
+        (rule({}, "None"), 5),
+        (rule({"driver": "another"}), 5),
+        (rule({"driver": DRIVER, "pool": "b"}, "NoExecute"), 2),
+        (rule({"device": "b1"}), 4),
+    ],
+)
+def test_a_taint_rule_keeps_all_but_tolerant_claims_from_its_devices(given, left):
+    tolerant = template("tolerant", request(tolerations=[{"key": "broken", "operator": "Exists"}]))
+    feed = cluster(template("t", request()), tolerant, given)
+    assert (most(feed, **T), most(feed, **uses(templates=["tolerant"]))) == (left, 5)
+    feed.delete(given)
+    assert most(feed, **T) == 5
+
+
+def test_a_taint_rule_reaches_later_slices_and_follows_its_edits():
+    feed = cluster(template("t", request()), rule({"pool": "later"}))
+    feed.apply(later := resource_slice("later", [gpu("x")], nodeName="a"))
+    assert most(feed, **T) == 5
+    feed.apply(rule({"pool": "b"}))
+    assert most(feed, **T) == 3
+    feed.delete(later)
+    feed.delete(rule({"pool": "b"}))
+    assert most(feed, **T) == 5
 
 
 def test_a_refusal_counts_the_devices():

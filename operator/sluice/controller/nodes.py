@@ -25,6 +25,7 @@ RESOURCES = (
     kinds.DISRUPTION_BUDGETS,
     kinds.DEVICE_CLASSES,
     kinds.RESOURCE_SLICES,
+    kinds.DEVICE_TAINT_RULES,
     kinds.RESOURCE_CLAIMS,
     kinds.CLAIM_TEMPLATES,
 )

@@ -1,13 +1,9 @@
-"""DRA objects as the node model's facts, and the devices that a pod is charged for."""
+"""DRA objects as the node model's facts."""
 
-from collections import Counter
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from sluice.api.base import Obj
-from sluice.api.config import Resources
-from sluice.engine.model import Key
-from sluice.engine.nodes import NodeModel
+from sluice.engine.constraints import Taint
 from sluice.engine.nodes.cluster import NodeTerms
 from sluice.engine.nodes.devices import (
     Claim,
@@ -18,7 +14,6 @@ from sluice.engine.nodes.devices import (
     DeviceRequest,
     DeviceSlice,
 )
-from sluice.engine.shape import PodShape
 from sluice.facts.device_selectors import CelSelector, traits
 from sluice.facts.selectors import node_terms, taints, tolerations
 
@@ -37,6 +32,11 @@ def _selectors(parent: Obj) -> tuple[CelSelector, ...]:
 
 def _reach(parent: Obj) -> NodeTerms | None:
     return node_terms(parent["nodeSelector"]) if parent.get("nodeSelector") else None
+
+
+def device_taints(listed: Sequence[Obj] | None) -> tuple[Taint, ...]:
+    """Any other effect is only for information."""
+    return tuple(taint for taint in taints(listed) if taint.effect in ("NoSchedule", "NoExecute"))
 
 
 def device_class(obj: Obj) -> DeviceClass:
@@ -58,9 +58,7 @@ def device_slice(obj: Obj) -> DeviceSlice:
                 traits(driver, device),
                 node=location.get("nodeName") or "",
                 reach=_reach(location),
-                taints=tuple(
-                    t for t in taints(device.get("taints")) if t.effect in ("NoSchedule", "NoExecute")
-                ),
+                taints=device_taints(device.get("taints")),
                 shareable=bool(device.get("allowMultipleAllocations")),
                 unjudged=" and ".join(words for key, words in _UNJUDGED_DEVICES.items() if device.get(key)),
             )
@@ -113,49 +111,3 @@ def claim(obj: Obj) -> Claim:
         reserved_for=frozenset(consumer["uid"] for consumer in status.get("reservedFor") or ()),
         deleting=bool(obj["metadata"].get("deletionTimestamp")),
     )
-
-
-class DeviceCounts(NamedTuple):
-    """Devices by the name of their class."""
-
-    per_pod: Mapping[str, int]  # from templates
-    shared: Mapping[str, Mapping[str, int]]  # by ResourceClaim; each counts once, however many pods name it
-
-
-def device_counts(model: NodeModel, shape: PodShape) -> DeviceCounts:
-    """Raises ValueError if a claim or template does not exist, or does not say how many devices it takes."""
-    per_pod: Counter[str] = Counter()
-    shared = {}
-    for ref in shape.claims:
-        if ref.template:
-            spec = model.claim_templates.get(Key(shape.namespace, ref.template))
-            per_pod += _count(spec, f"ResourceClaimTemplate {ref.template}")
-        else:
-            found = model.claims.get(Key(shape.namespace, ref.claim))
-            shared[ref.claim] = _count(found.spec if found else None, f"ResourceClaim {ref.claim}")
-    return DeviceCounts(per_pod, shared)
-
-
-def _count(spec: ClaimSpec | None, source: str) -> Counter[str]:
-    if spec is None:
-        raise ValueError(f"{source} does not exist")
-    counts: Counter[str] = Counter()
-    for options in spec.requests:
-        most: Counter[str] = Counter()  # any of the alternatives may be the one that is given
-        for option in options:
-            if option.admin:
-                continue
-            if option.count is None:
-                raise ValueError(f"{source} has allocationMode All, so quota cannot count its devices")
-            most |= Counter({option.device_class: option.count})
-        counts += most
-    return counts
-
-
-def device_charge(counts: Mapping[str, int], resources: Resources) -> dict[str, int]:
-    """Devices by class as quota resources. A class that no mapping names costs nothing."""
-    totals = {
-        mapping.name: sum(counts.get(name, 0) for name in mapping.device_class_names)
-        for mapping in resources.device_class_mappings
-    }
-    return {name: total for name, total in totals.items() if total}

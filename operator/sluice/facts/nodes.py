@@ -11,6 +11,7 @@ from sluice.api.base import Obj
 from sluice.api.quantity import parse_amount
 from sluice.engine.nodes import Budget, Node, NodeModel, Occupant
 from sluice.facts import devices, volumes
+from sluice.facts.device_taints import TaintedSlices, taint_rule
 from sluice.facts.placeholders import stands_in_for
 from sluice.facts.records import annotations_of, key_of, labels_of
 from sluice.facts.selectors import label_selector, taints
@@ -46,20 +47,26 @@ def _name(obj: Obj) -> str:
     return str(obj["metadata"]["name"])
 
 
-# For each kind but Pod: how it is named, what it means, and where that goes.
-_KINDS: dict[str, tuple[Callable[[Obj], Any], Callable[[Obj], Any], Callable[..., None]]] = {
-    "Node": (_name, node, NodeModel.set_node),
-    "Namespace": (_name, _labels, NodeModel.set_namespace),
-    "PersistentVolumeClaim": (key_of, volumes.volume_claim, NodeModel.set_volume_claim),
-    "PersistentVolume": (_name, volumes.volume, NodeModel.set_volume),
-    "CSINode": (_name, volumes.attach_limits, NodeModel.set_attach_limits),
-    "DeviceClass": (_name, devices.device_class, NodeModel.set_device_class),
-    "ResourceSlice": (_name, devices.device_slice, NodeModel.set_slice),
-    "ResourceClaim": (key_of, devices.claim, NodeModel.set_claim),
-    "ResourceClaimTemplate": (key_of, devices.claim_template, NodeModel.set_claim_template),
-    "PodDisruptionBudget": (key_of, budget, NodeModel.set_budget),
-}
-KINDS = ("Pod", *_KINDS)
+# How an object is named, what it means, and where that goes.
+_Route = tuple[Callable[[Obj], Any], Callable[[Obj], Any], Callable[[Any, Any], None]]
+
+
+def _routes(model: NodeModel) -> dict[str, _Route]:
+    """For each kind but Pod."""
+    slices = TaintedSlices(model)
+    return {
+        "Node": (_name, node, model.set_node),
+        "Namespace": (_name, _labels, model.set_namespace),
+        "PersistentVolumeClaim": (key_of, volumes.volume_claim, model.set_volume_claim),
+        "PersistentVolume": (_name, volumes.volume, model.set_volume),
+        "CSINode": (_name, volumes.attach_limits, model.set_attach_limits),
+        "DeviceClass": (_name, devices.device_class, model.set_device_class),
+        "ResourceSlice": (_name, devices.device_slice, slices.set_slice),
+        "DeviceTaintRule": (_name, taint_rule, slices.set_rule),
+        "ResourceClaim": (key_of, devices.claim, model.set_claim),
+        "ResourceClaimTemplate": (key_of, devices.claim_template, model.set_claim_template),
+        "PodDisruptionBudget": (key_of, budget, model.set_budget),
+    }
 
 
 def nominated_node(pod: Obj) -> str:
@@ -71,7 +78,7 @@ class _Nominee(NamedTuple):
 
 
 class NodeFeed:
-    """Takes objects of the `KINDS`, each with its `kind` set, in any order. It keeps none of them.
+    """Takes pods and the kinds of `_routes`, each with its `kind` set, in any order. It keeps none of them.
 
     A pod occupies its node under its UID. A plan made under that key stays while the pod is unbound, gives
     way to the binding, and goes when the pod ends or is deleted. A pod that has preempted others occupies the
@@ -79,7 +86,7 @@ class NodeFeed:
     """
 
     def __init__(self, model: NodeModel) -> None:
-        self.model = model
+        self.model, self._routes = model, _routes(model)
         self._digests: dict[str, int] = {}  # of bound pods, by UID
         self._nominees: set[str] = set()
 
@@ -87,8 +94,8 @@ class NodeFeed:
         if obj["kind"] == "Pod":
             self._apply_pod(obj)
         else:
-            identify, translate, store = _KINDS[obj["kind"]]
-            store(self.model, identify(obj), translate(obj))
+            identify, translate, store = self._routes[obj["kind"]]
+            store(identify(obj), translate(obj))
 
     def delete(self, obj: Obj) -> None:
         """Needs only the kind, and the name, namespace and UID in the metadata."""
@@ -97,8 +104,8 @@ class NodeFeed:
             self.model.vacate(obj["metadata"]["uid"])
             self._unnominate(obj["metadata"]["uid"])
         else:
-            identify, _, store = _KINDS[obj["kind"]]
-            store(self.model, identify(obj), None)
+            identify, _, store = self._routes[obj["kind"]]
+            store(identify(obj), None)
 
     def _apply_pod(self, pod: Obj) -> None:
         metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}

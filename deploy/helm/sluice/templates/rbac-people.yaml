@@ -81,5 +81,5 @@ rules: {{- include "sluice.reading" . | nindent 2 }}
     resources: [csinodes, runtimeclasses, priorityclasses, poddisruptionbudgets]
     verbs: [list]
   - apiGroups: [resource.k8s.io]
-    resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates]
+    resources: [deviceclasses, devicetaintrules, resourceslices, resourceclaims, resourceclaimtemplates]
     verbs: [list]

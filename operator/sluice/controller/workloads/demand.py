@@ -21,7 +21,7 @@ from sluice.engine import model
 from sluice.engine.shape import PodShape
 from sluice.facts.admissions import needed_counts
 from sluice.facts.closeness import closeness, topology_request
-from sluice.facts.devices import device_charge, device_counts
+from sluice.facts.device_charges import device_charge, device_counts
 from sluice.facts.records import Pod, annotations_of, labels_of
 from sluice.facts.requests import charge, pod_requests, range_problems, with_defaults
 from sluice.facts.shapes import pod_shape
