@@ -1,6 +1,7 @@
 """The cluster autoscaler's rules for ProvisioningRequests: whose they are, when they are tried, when they end."""
 
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 from sluice.api.config import Provisioning
 from sluice.api.provisioning import ACCEPTED, BOOKING_EXPIRED, CHECK_CAPACITY, FAILED, PROVISIONED
@@ -56,7 +57,7 @@ class Processor:
     def pick(self, requests: Iterable[Request], now: float) -> list[Request]:
         """The next request, or in batch mode the next several checks. The oldest go first."""
         due = [r for r in requests if (at := self.due_at(r)) is not None and at <= now]
-        due.sort(key=lambda request: (request.created, int(request.obj["metadata"]["resourceVersion"])))
+        due.sort(key=attrgetter("arrival"))
         if due and self._settings.batch_processing and not due[0].atomic:
             return [request for request in due if not request.atomic][: self._settings.max_batch_size]
         return due[:1]

@@ -36,6 +36,10 @@ class Request:
         self.obj, self.key, self.uid, self.spec = obj, key_of(obj), wire.metadata.uid, wire.spec
         self._conditions = found = wire.status.conditions
         self.created = conditions.seconds(wire.metadata.creation_timestamp)
+        self.arrival = self.created, int(obj["metadata"]["resourceVersion"])
+        self._since = {
+            condition.type: conditions.seconds(condition.last_transition_time) for condition in found
+        }
         self.total = sum(pod_set.count for pod_set in wire.spec.pod_sets)
         self.atomic = wire.spec.provisioning_class_name == ATOMIC_SCALE_UP
         self.verdict = conditions.find(found, PROVISIONED)
@@ -50,8 +54,7 @@ class Request:
         self.new = not self.over and self.verdict is None
 
     def since(self, kind: str) -> float:
-        condition = conditions.find(self._conditions, kind)
-        return conditions.seconds(condition.last_transition_time) if condition else self.created
+        return self._since.get(kind, self.created)
 
     def answer(self, now: float, *answers: Answer) -> Update:
         """Each condition's time is renewed even if its status stays, since the backoff counts from it."""
