@@ -19,6 +19,7 @@ from sluice.dashboard.usage import Usage
 from sluice.dashboard.views import Views
 from sluice.explain.drafts import make_workloads
 from sluice.explain.examiner import Examiner
+from sluice.explain.recall import Recall
 from sluice.overview.survey import survey
 from sluice.replica import FILE_KINDS, Replica
 
@@ -28,13 +29,13 @@ QUEUES = 10
 def cluster(pods):
     yield make.manifest("v1", "Namespace", "n")
     yield make.flavor()
-    for index in range(QUEUES):
-        yield make.cluster_queue(f"q{index}", spec={"cohortName": "all"}, cpu=100)
+    for index in range(QUEUES + 1):
+        yield make.cluster_queue(f"q{index}", spec={"cohortName": "all" if index else "apart"}, cpu=100)
         yield make.local_queue(f"q{index}", f"q{index}", namespace="n")
     for index in range(pods):
         labels = {keys.MANAGED: "true", keys.MAX_EXECUTION_TIME: str(600 + index % 7 * 300)}
         spec = {"schedulingGates": [{"name": keys.ADMISSION_GATE}]}
-        queue = f"q{index % QUEUES}"
+        queue = f"q{1 + index % QUEUES}" if index else "q0"
         pod = make.pod(f"p{index}", queue=queue, namespace="n", labels=labels, spec=spec, cpu=1 + index % 4)
         pod["metadata"]["creationTimestamp"] = conditions.timestamp(time.time())
         yield pod
@@ -58,16 +59,17 @@ def timed(title):
 def main(pods):
     gc.set_threshold(YOUNG_OBJECTS)
     stored = as_stored(pods)
-    with timed(f"explain the last of {pods:,} pods"):
-        objects = (orjson.loads(packed) for found in stored.values() for packed in found)
-        replica = Replica.of_objects(Configuration(), objects)
-        *_, last = (record.key for record in replica.mirror.all(WORKLOADS))
-        answer = Examiner(replica, [], time.time()).about_workloads({last}, [last])[last]
-    assert answer.starts_in_seconds, answer
-    with timed("the tree"):
-        survey(Replica.of_objects(Configuration(), []), stored, [], None)
-    with timed("an overview, or a list of them all"):
-        overview = survey(Replica.of_objects(Configuration(), []), stored, [], ())
+    for title, place in ((f"explain the last of {pods:,} pods", -1), ("explain one in another cohort", 0)):
+        with timed(title):
+            objects = (orjson.loads(packed) for found in stored.values() for packed in found)
+            replica = Replica.of_objects(Configuration(), objects)
+            key = [record.key for record in replica.mirror.all(WORKLOADS)][place]
+            answer = Examiner(replica, [], time.time()).about_workloads({key}, [key])[key]
+        assert answer.starts_in_seconds is not None, answer
+    recall = Recall()
+    for title in ("the first overview, or a list of them all", "a later overview"):
+        with timed(title):
+            overview = survey(Replica.of_objects(Configuration(), []), stored, [], (), recall)
     views = Views(overview, Usage())
     for title, query in (("first page", {}), ("later page", {"page": "100"}), ("search", {"q": "p99 q9"})):
         with timed(title):

@@ -141,6 +141,20 @@ def test_a_tenant_sees_reasons_but_no_positions(cluster, sluice, tmp_path):
         sluice("tree --context tenant", kubeconfig=kubeconfig)
 
 
+def test_the_work_of_a_deployment_is_found_among_many_owners(cluster, sluice):
+    """More than are looked up one by one."""
+    labels = {"app": "serve"}
+    template = {"metadata": {"labels": labels}, "spec": make.pod_spec({"restartPolicy": "Always"})}
+    spec = {"replicas": 22, "selector": {"matchLabels": labels}, "template": template}
+    cluster.create(
+        make.manifest("apps/v1", "Deployment", "serve", labels={make.QUEUE_LABEL: "lq"}, spec=spec)
+    )
+    cluster.create(make.pod("other"))
+    eventually(lambda: len(cluster.list("Workload")), 23)
+    found = sluice("list wl --for deploy/serve -o name").split()
+    assert (len(found), all("/pod-serve-" in name for name in found)) == (22, True)
+
+
 def test_what_init_prints_runs_the_first_jobs(cluster, nodes, sluice):
     nodes(simulated.cpu_node(0), simulated.gpu_node(0), simulated.gpu_node(1))
     first, second = examples.load("first-jobs.yaml")

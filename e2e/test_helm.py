@@ -265,6 +265,18 @@ def test_the_importers_job_works_before_any_operator(plane, cluster, release):
     assert cluster.get("Pod/old")["metadata"]["labels"]["imported"] == "yes"
 
 
+def commands_take_the_configuration_from_beside_the_webhooks(cluster):
+    """Not from a namesake in another namespace. Both are broken, so that the error tells which was read."""
+    service = {"namespace": cluster.namespace, "name": "sluice-webhook"}
+    hook = {"name": "a.sluice.dev", "clientConfig": {"service": service}, "sideEffects": "None"}
+    cluster.patch(WEBHOOKS[0], {"webhooks": [hook | {"admissionReviewVersions": ["v1"]}]})
+    for namespace in ("default", cluster.namespace):
+        data = {"config.yaml": "typo: 1"}
+        cluster.create(manifest("v1", "ConfigMap", "sluice-config", namespace=namespace, data=data))
+    said = cluster.sluice("tree", check=False).stderr
+    assert said.startswith(f"sluice: ConfigMap {cluster.namespace}/sluice-config: typo: unknown field")
+
+
 def test_the_plain_manifests_apply_and_their_roles_keep_quota_from_users(plane, cluster):
     plane.kubectl(
         "apply", "--server-side", f"--filename={ROOT / 'crds'}", f"--filename={ROOT / 'deploy/manifests'}"
@@ -296,3 +308,4 @@ def test_the_plain_manifests_apply_and_their_roles_keep_quota_from_users(plane, 
     assert allowed("create", "batch", "jobs") == {"sluice-user", "admin"}
     assert allowed("create", "", "pods") == {"sluice-user", "admin", operator}  # its placeholders
     assert allowed("get", "", "secrets") == {"admin"}
+    commands_take_the_configuration_from_beside_the_webhooks(cluster)

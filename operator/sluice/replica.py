@@ -121,12 +121,22 @@ class Replica:
         """The keys of the work that has come in, oldest first."""
         return sorted(self._unsettled, key=self._claims.first_seen)
 
-    def settle(self, seen: Callable[[View], None] = lambda _: None) -> None:
-        """Tells the engine of the work that has come in. A view is dear, so `seen` may use each too."""
+    def pass_over(self, keys: Iterable[Key]) -> None:
+        """The engine is not to hear of this unsettled work."""
+        for key in keys:
+            del self._unsettled[key]
+
+    def arrivals(self) -> list[Key]:
+        """Hands over the unsettled keys, of which the caller is to tell the engine."""
         self._docket.restore_all()
         keys, self._unsettled = self.unsettled(), {}
-        for key in keys:
-            seen(self.ledger.settle(key))
+        return keys
+
+    def versions(self, key: Key) -> tuple[int, ...]:
+        """Of a Workload, its owners and its pods."""
+        owners, pods = self._claims.of(key)
+        records = (self.mirror.get(WORKLOADS, key), *(record for _, record in owners), *pods)
+        return tuple(record.version for record in records if record)
 
     def view(self, key: Key) -> View:
         return View(self._sources, key)

@@ -5,8 +5,9 @@ import pytest
 from e2e.support import builders as make
 from sluice.api.conditions import timestamp
 from sluice.api.config import Configuration
+from sluice.api.resources import PROVISIONING_REQUESTS
 from sluice.engine.model import Key
-from sluice.explain.examiner import Examiner
+from sluice.explain.examiner import Examiner, Subject
 from sluice.explain.text import as_text
 from sluice.replica import Replica
 
@@ -80,3 +81,24 @@ def test_the_operators_verdict_outranks_one_from_another_configuration():
     found = answer(pending("mine", 6, told="WaitingForQuota"))
     assert (found.reason, found.message, found.can_never_fit) == ("WaitingForQuota", "as stored", False)
     assert "--config" in found.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("conditions", "state", "reason"),
+    [
+        ([], "Waiting", "PendingEvaluation"),
+        ([("Accepted", "True", "Accepted"), ("Provisioned", "False", "ScalingUp")], "Waiting", "ScalingUp"),
+        ([("Provisioned", "True", "CapacityIsFound")], "Admitted", "CapacityIsFound"),
+        (
+            [("Provisioned", "True", "CapacityIsFound"), ("BookingExpired", "True", "Used")],
+            "Finished",
+            "Used",
+        ),
+    ],
+)
+def test_a_request_for_capacity_is_explained_by_its_conditions(conditions, state, reason):
+    request = {"metadata": {"namespace": "ns", "name": "r"}}
+    request["status"] = {"conditions": [condition(*each) for each in conditions]}
+    examiner = Examiner(Replica.of_objects(Configuration(), []), [], NOW)
+    [found] = examiner.about([Subject("provisioningrequest/r", PROVISIONING_REQUESTS, request)])
+    assert (found.state, found.reason) == (state, reason)

@@ -12,7 +12,7 @@ def replica(*objects):
     made = Replica.of_objects(
         Configuration(), [make.manifest("v1", "Namespace", "n"), make.flavor(), *objects]
     )
-    made.settle()
+    Examiner(made, [], 0.0).settle(set())
     return made
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from sluice.api.resources import WORKLOADS, Resource
 from sluice.cli import nouns
 from sluice.cli.connection import AllNamespaces, OperatorConfig, Selector, Session, on_cluster
-from sluice.cli.printing import table
+from sluice.cli.printing import long_read, table
 from sluice.errors import UserError
 from sluice.terminal import harmless
 
@@ -40,9 +40,9 @@ def _add(resource: Resource) -> None:
             raise UserError(f"no {resource.plural} found")
         answers = {}
         if resource is WORKLOADS:
-            answers = await workloads.answers(
-                client, await of_operator(client, config), found, set(map(key_of, found))
-            )
+            configuration = await of_operator(client, config)
+            with long_read():
+                answers = await workloads.answers(client, configuration, found, set(map(key_of, found)))
         pages = []
         for obj in found:
             answer = answers.get(key_of(obj))

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from sluice.cli.connection import OperatorConfig, Session, on_cluster
-from sluice.cli.printing import Style, StyleOption
+from sluice.cli.printing import Style, StyleOption, long_read
 from sluice.errors import UserError
 
 
@@ -39,11 +39,14 @@ async def explain(
     configuration = await of_operator(client, config)
     named = parse_target("/".join(target), configuration) if target else None
     inquiry = await Inquiry.open(client, configuration, time.time())
-    if named:
-        answers = [await inquiry.about(named[0], Key(where, named[1]))]
-    else:
-        assert filename
-        answers = await inquiry.about_file(Path("/dev/stdin") if str(filename) == "-" else filename, where)
+    with long_read():
+        if named:
+            answers = [await inquiry.about(named[0], Key(where, named[1]))]
+        else:
+            assert filename
+            answers = await inquiry.about_file(
+                Path("/dev/stdin") if str(filename) == "-" else filename, where
+            )
     if output is Style.JSON:
         dumped = [answer.model_dump(by_alias=True) for answer in answers]
         print(json.dumps(dumped[0] if len(dumped) == 1 else dumped, indent=2))

@@ -12,7 +12,7 @@ from sluice.api import resources as kinds
 from sluice.api.resources import Resource
 from sluice.cli import nouns
 from sluice.cli.connection import AllNamespaces, OperatorConfig, Selector, Session, on_cluster
-from sluice.cli.printing import Format, Output, print_objects, table
+from sluice.cli.printing import Format, Output, long_read, print_objects, table
 from sluice.errors import UserError
 
 if TYPE_CHECKING:
@@ -174,7 +174,8 @@ async def workload(
     found = [obj for obj in found if clusterqueue in ("", queues[key_of(obj)])]
     answers = {}
     if flags.tabular:
-        answers = await workloads.answers(client, await of_operator(client, config), found)
+        with long_read():
+            answers = await workloads.answers(client, await of_operator(client, config), found)
         for key, answer in answers.items():
             answer.cluster_queue = queues[key] or answer.cluster_queue
         found.sort(key=lambda obj: order_of(answers[key_of(obj)]))

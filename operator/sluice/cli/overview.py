@@ -8,6 +8,7 @@ import typer
 
 from sluice.api.resources import CLUSTER_QUEUES
 from sluice.cli.connection import OperatorConfig, Session, on_cluster
+from sluice.cli.printing import long_read
 from sluice.errors import UserError
 from sluice.terminal import harmless
 
@@ -43,10 +44,12 @@ async def tree(
     from rich.console import Console
     from rich.live import Live
 
-    surveyor, console = await _surveyor(session, config), Console()
+    with long_read():
+        surveyor, console = await _surveyor(session, config), Console()
+        first = await surveyor.take()
     if CLUSTER_QUEUES in surveyor.feed.forbidden:
         raise UserError("you may not list ClusterQueues; `sluice list localqueues` shows your own queues")
-    shown = _page(first := await surveyor.take(), root, "")
+    shown = _page(first, root, "")
     if not (watch and console.is_terminal):
         console.print(shown, soft_wrap=True)
     if not watch:

@@ -1,7 +1,10 @@
 """Tables, objects and confirmations, in kubectl's formats."""
 
 import json
-from collections.abc import Mapping, Sequence
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
@@ -12,6 +15,8 @@ from sluice.terminal import harmless
 
 if TYPE_CHECKING:
     from sluice.api.base import Obj
+
+_QUIET_SECONDS = 3
 
 
 class Format(StrEnum):
@@ -51,6 +56,19 @@ class Change:
 
     dry_run: DryRunOption = DryRun.NONE
     output: Output = None
+
+
+@contextmanager
+def long_read() -> Iterator[None]:
+    """Tells someone at a terminal why nothing is printed yet. It takes a thread, since the engine never yields."""
+    words = "Working through the whole cluster, which takes a while when many workloads wait.\n"
+    timer = threading.Timer(_QUIET_SECONDS, sys.stderr.write, [words])
+    if sys.stderr.isatty():
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def table(rows: Sequence[Mapping[str, object]], *, headers: bool = True) -> list[str]:

@@ -13,6 +13,8 @@ from sluice.controller.workloads.view import View
 from sluice.engine.model import Key
 from sluice.explain import live, stored, targets
 from sluice.explain.answer import BLIND, Answer
+from sluice.explain.bystanders import bystanders
+from sluice.explain.recall import Recall
 from sluice.facts.status import condition, holds
 from sluice.replica import Replica
 
@@ -43,17 +45,24 @@ class Examiner:
         """All but the nodes, which matter only to work that is placed on them."""
         return all(resource in nodes.RESOURCES for resource in self._forbidden)
 
-    def settle(self, asked: Set[Key]) -> None:
+    def settle(self, asked: Set[Key], recall: Recall | None = None) -> None:
         """Until the answers are given, the engine then stands as the operator's does."""
-
-        def note(view: View) -> None:
-            if view.key in asked:
-                self._answers[view.key] = self._as_stored(view)
-
-        if self.sees_queues:
-            self._replica.settle(note)
+        replica = self._replica
+        if recall:
+            recall.begin(replica)
+        for key in replica.arrivals() if self.sees_queues else ():
+            if recall and (known := recall.take(replica, key)):
+                demand, answer = known
+                replica.engine.submit(demand)
+            else:
+                view = replica.ledger.settle(key)
+                answer = self._as_stored(view) if key in asked else None
+                if recall:
+                    recall.keep(replica, view, answer)
+            if answer:
+                self._answers[key] = answer
         for key in asked - self._answers.keys():
-            note(self._replica.view(key))
+            self._answers[key] = self._as_stored(replica.view(key))
 
     def about(self, subjects: Sequence[Subject]) -> list[Answer]:
         """Subjects that share a Workload get one answer."""
@@ -70,6 +79,7 @@ class Examiner:
 
     def about_workloads(self, keys: Set[Key], detailed: Collection[Key]) -> dict[Key, Answer]:
         """Of any number at once. Only those in `detailed` get more than a reason, a position and an estimate."""
+        self._replica.pass_over(bystanders(self._replica, keys))
         self.settle(keys)
         answers = {key: self._answers[key] for key in keys}
         pending = {

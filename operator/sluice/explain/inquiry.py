@@ -6,11 +6,13 @@ from typing import Self
 
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
+from sluice.api.frameworks import LEADER_WORKER_SETS
 from sluice.api.resources import EVENTS, LOCAL_QUEUES, PODS, WORKLOADS, Resource
+from sluice.api.workload import Workload
 from sluice.controller.decider import new_mirror
 from sluice.engine.model import Key
 from sluice.errors import UserError
-from sluice.explain import drafts, targets
+from sluice.explain import drafts, stored, targets
 from sluice.explain.answer import BLIND, Answer, Eviction
 from sluice.explain.examiner import Examiner, Subject
 from sluice.facts.records import Record, key_of
@@ -20,7 +22,7 @@ from sluice.replica import Replica
 
 
 class Inquiry:
-    """Good for one question. The cluster is listed only once that is known to be about something."""
+    """Good for one question. The whole cluster is listed only if the answer depends on it."""
 
     def __init__(self, client: Client, replica: Replica, now: float) -> None:
         self._client, self._replica, self._now = client, replica, now
@@ -35,15 +37,13 @@ class Inquiry:
         if obj is None:
             return await self._departed(name, resource, key)
         resource, obj, note = await targets.representative(self._client, resource, obj)
-        examiner, mirror = await self._list(), self._replica.mirror
-        # A caller who may not list these may still read them.
-        if resource in mirror.resources:
-            mirror.observe(resource, obj)
-        behind = targets.workload_key(mirror, resource, obj)
-        if behind and (workload := await self._client.get(WORKLOADS, *behind)):
-            mirror.observe(WORKLOADS, workload)
-        self._anticipate(examiner)
-        (answer,) = examiner.about([Subject(name, resource, obj)])
+        workload = await self._read(resource, obj)
+        answer = stored.from_conditions(Workload.model_validate(workload)) if workload else None
+        if answer is None or answer.state == "Waiting" or answer.eviction or resource is LEADER_WORKER_SETS:
+            examiner = await self._list()
+            self._anticipate(examiner)
+            (answer,) = examiner.about([Subject(name, resource, obj)])
+        answer.subject = name
         answer.notes += [note] * bool(note)
         return answer
 
@@ -74,6 +74,17 @@ class Inquiry:
         self._anticipate(examiner)
         present = {key for key in map(key_of, workloads) if mirror.get(WORKLOADS, key)}
         return examiner.about_workloads(present, detailed)
+
+    async def _read(self, resource: Resource, obj: Obj) -> Obj | None:
+        """Its Workload. Both go into the replica, since a caller who may not list them may still read them."""
+        mirror = self._replica.mirror
+        if resource in mirror.resources:
+            mirror.observe(resource, obj)
+        key = targets.workload_key(mirror, resource, obj)
+        workload = await self._client.get(WORKLOADS, *key) if key else None
+        if workload:
+            mirror.observe(WORKLOADS, workload)
+        return workload
 
     async def _list(self) -> Examiner:
         return Examiner(self._replica, await self._replica.take_in(self._client), self._now)

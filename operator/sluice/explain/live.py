@@ -14,6 +14,7 @@ from sluice.explain.advice import advise
 from sluice.explain.answer import Answer, FlavorRefusal, Holder, Shortfall
 from sluice.replica import Replica
 
+HORIZON = 1000  # places in each ClusterQueue that get an estimate in a list
 _IN_LINE = (
     "WaitingForQuota",
     "WaitingForPreemptedWorkloads",
@@ -26,7 +27,8 @@ _OUT_OF_LINE = ("Misconfigured", "NoMatchingFlavor", "ExceedsMaxQuota")
 def complete(answers: dict[Key, Answer], replica: Replica, now: float, brief: Set[Key]) -> None:
     """Fills in answers about Workloads that hold no quota. This uses the replica's engine up.
 
-    Those in `brief` get no flavors, holders or advice, which take time in proportion to the queue's length.
+    Those in `brief` get no flavors, holders or advice, which take time in proportion to the queue's length,
+    and no estimate beyond the `HORIZON`.
     """
     engine = replica.engine
 
@@ -41,11 +43,15 @@ def complete(answers: dict[Key, Answer], replica: Replica, now: float, brief: Se
         if isinstance(hold, Hold) and hold.reason and not _overruled(answers[key], hold.reason):
             answers[key].reason, answers[key].message = hold.reason, hold.message
     asked = {key: engine.workload(key) for key in before}
-    forecaster = Forecaster(engine, before, now)
+    # The forecast goes on until all these have started.
+    near = [key for key, found in before.items() if key not in brief or _worth_a_forecast(found)]
+    forecaster = Forecaster(engine, near, now)
     # Ageing and backfill show only once the engine has had its turn.
     after = diagnoses(before.keys())
-    for key, forecast in forecaster.run().items():
-        answer, workload, found = answers[key], asked[key], after.get(key, before[key])
+    forecasts = forecaster.run()
+    for key, workload in asked.items():
+        answer, found = answers[key], after.get(key, before[key])
+        forecast = forecasts.get(key) or Forecast(None if key in after else now, ())
         assert workload
         if _overruled(answer, found.reason):
             continue
@@ -53,10 +59,16 @@ def complete(answers: dict[Key, Answer], replica: Replica, now: float, brief: Se
         answer.time_limit_seconds = workload.run_limit
         _describe(answer, found, now)
         _estimate(answer, found, forecast, now)
+        if key not in forecasts and key in after and not found.never:
+            answer.estimate = "it is far back in line; `sluice explain` works it out"
         if key not in after and not forecast.victims:
             answer.reason, answer.message, answer.estimate = "PendingEvaluation", "fits now", ""
         if answer.starts_in_seconds != 0 and key not in brief:
             answer.advice = list(advise(found, workload, replica.catalog, now))
+
+
+def _worth_a_forecast(found: Diagnosis) -> bool:
+    return found.position < HORIZON and not found.never
 
 
 def _overruled(answer: Answer, reason: str) -> bool:

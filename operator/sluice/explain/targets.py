@@ -60,7 +60,7 @@ async def representative(client: Client, resource: Resource, obj: Obj) -> tuple[
         return resource, obj, ""
     pod = min(pods, key=lambda p: (not is_gated(p["spec"]), p["metadata"]["creationTimestamp"]))
     waiting = sum(is_gated(each["spec"]) for each in pods)
-    note = f"Of its {len(pods)} pods, {waiting} wait. This is about pod/{pod['metadata']['name']}."
+    note = f"Pods that wait: {waiting} of {len(pods)}. This is about pod/{pod['metadata']['name']}."
     return kinds.PODS, pod, note
 
 

@@ -15,6 +15,7 @@ from sluice.engine.model import Key
 from sluice.engine.nodes.cluster import NodeState
 from sluice.explain.answer import Answer, order_of
 from sluice.explain.examiner import Examiner, hidden
+from sluice.explain.recall import Recall
 from sluice.explain.stored import Preemptors
 from sluice.facts.records import Record
 from sluice.overview import quota_tree
@@ -55,6 +56,7 @@ def survey(
     stored: Mapping[Resource, Iterable[bytes]],
     forbidden: list[Resource],
     detailed: Collection[Key] | None,
+    recall: Recall,
 ) -> Overview:
     """Uses up a replica that is still empty. `detailed` are explained in full; with None, no work is listed."""
     now, mirror = time.time(), replica.mirror
@@ -64,7 +66,7 @@ def survey(
             mirror.observe(resource, kind | orjson.loads(packed))
     records = () if detailed is None else mirror.all(WORKLOADS)
     examiner = Examiner(replica, [each for each in forbidden if each is not EVENTS], now)
-    examiner.settle(keys := {record.key for record in records})
+    examiner.settle(keys := {record.key for record in records}, recall)
     tree = quota_tree.counted(replica) if examiner.sees_queues else quota_tree.reported(replica)
     nodes = sorted(
         replica.engine.nodes.states(),

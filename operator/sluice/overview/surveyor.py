@@ -12,6 +12,7 @@ from sluice.controller.decider import new_mirror
 from sluice.controller.mirror import Mirror
 from sluice.engine.model import Key
 from sluice.errors import UserError
+from sluice.explain.recall import Recall
 from sluice.kube.client import Client
 from sluice.overview.feed import Feed
 from sluice.overview.survey import Overview, survey
@@ -24,7 +25,7 @@ _SHORTEST_REST, _LONGEST_REST = 0.5, 15.0  # seconds between overviews; estimate
 class Surveyor:
     def __init__(self, client: Client, configuration: Configuration, mirror: Mirror, feed: Feed) -> None:
         self._client, self._configuration, self._mirror, self.feed = client, configuration, mirror, feed
-        self._failure = ""
+        self._failure, self._recall = "", Recall()
         self.detailed: Collection[Key] | None = None  # the workloads to explain in full; None lists no work
 
     @classmethod
@@ -45,7 +46,7 @@ class Surveyor:
             raise UserError("the API server does not answer") from None
         forbidden = [*self.feed.forbidden, *hidden]
         detailed = None if self.detailed is None else set(self.detailed)
-        return await asyncio.to_thread(survey, replica, self.feed.copy(), forbidden, detailed)
+        return await asyncio.to_thread(survey, replica, self.feed.copy(), forbidden, detailed, self._recall)
 
     async def overviews(self, overview: Overview) -> AsyncIterator[Overview]:
         """Those after this one. While the cluster is away, the last is repeated. Something must follow the feed."""
