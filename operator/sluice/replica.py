@@ -78,13 +78,14 @@ class Replica:
         """Lists the cluster. Returns the kinds that the caller may not list."""
 
         async def take(resource: Resource) -> Listing:
-            listing = Listing(self.mirror, resource)
-            async for page in client.pages(resource):
-                listing.take(page)
-            return listing
+            async with lanes:
+                listing = Listing(self.mirror, resource)
+                async for page in client.pages(resource):
+                    listing.take(page)
+                return listing
 
-        # All at once, so that the API server prepares a page of one kind while another's is taken in.
-        kinds = list(self.mirror.resources)
+        # Two, so that the API server prepares one page while another is taken in. Each costs a TLS handshake.
+        kinds, lanes = list(self.mirror.resources), asyncio.Semaphore(2)
         listings = await asyncio.gather(*(if_allowed(take(resource)) for resource in kinds))
         forbidden = [resource for resource, listing in zip(kinds, listings, strict=True) if listing is None]
         return forbidden if await self.take_hierarchy(client) else [*forbidden, CONFIG_MAPS]
