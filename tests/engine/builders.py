@@ -1,5 +1,6 @@
 """Short ways to describe queues and workloads, and a stand-in for the controller. Cpu is in whole cores."""
 
+import math
 from dataclasses import replace
 
 from sluice.engine.decisions import Admit, Preempt, Wait
@@ -49,6 +50,8 @@ def key(name, namespace="ns"):
 class World:
     """Confirms admissions at once. Victims leave at once too, unless they are named in `stuck`."""
 
+    patience = math.inf  # `settle` leaves alone the timers that lie more seconds ahead
+
     def __init__(self, *objects, settings=None, stuck=()):
         self.engine = Engine(settings or Settings())
         self.now = 100.0
@@ -92,10 +95,11 @@ class World:
         workload = self.workloads[name]
         self.engine.reserve(workload, replace(self.engine.reservation(workload.key), **changes))
 
-    def settle(self):
+    def settle(self, seconds=None):
+        end = self.now + (self.patience if seconds is None else seconds)
         for _ in range(2000):
             if not self.engine.busy:
-                if self.engine.wake_at is None:
+                if self.engine.wake_at is None or self.engine.wake_at > end:
                     return
                 self.now = max(self.now, self.engine.wake_at)
             self.step()
@@ -105,11 +109,14 @@ class World:
         decisions = self.engine.schedule(self.now, budget)
         self.log += decisions
         for decision in decisions:
-            if isinstance(decision, Admit):
-                self.update(decision.key.name, **self.confirmation)
-            elif isinstance(decision, Preempt) and decision.key.name not in self.stuck:
-                self.engine.submit(self.workloads[decision.key.name])
+            self.carry_out(decision)
         return decisions
+
+    def carry_out(self, decision):
+        if isinstance(decision, Admit):
+            self.update(decision.key.name, **self.confirmation)
+        elif isinstance(decision, Preempt) and decision.key.name not in self.stuck:
+            self.engine.submit(self.workloads[decision.key.name])
 
     def assignments(self, name):
         return self.engine.reservation(self.workloads[name].key).admission.assignments

@@ -4,6 +4,7 @@ from collections import Counter
 
 from hypothesis import strategies as st
 
+from sluice.engine.engine import Engine
 from sluice.engine.model import (
     ClusterQueue,
     Cohort,
@@ -14,7 +15,7 @@ from sluice.engine.model import (
     ResourceGroup,
     Settings,
 )
-from tests.engine.builders import FINAL, INITIAL
+from tests.engine.builders import FINAL, INITIAL, key
 
 RESOURCES = ("cpu", "gpu")
 FLAVORS = ("spot", "reserved")
@@ -112,3 +113,60 @@ def borrows(specs, admission, others):
     usage = usage_of([admission, *others])
     flavors = specs[admission.queue].groups[0].flavors
     return any(usage[q, f, r] > flavors[f][r].nominal for q, f, r in usage_of([admission]))
+
+
+class RandomPlay:
+    """For a `World` that has an `event` and can `release_one`. The engine gets small budgets."""
+
+    def draw_tree(self, rng, config):
+        self.rng, self.count = rng, 0
+        self.config = config or rng.choice(SETTINGS)
+        self.specs = {name: random_cohort(rng, name) for name in PARENTS}
+        self.specs |= {name: random_queue(rng, name) for name in QUEUES}
+
+    @property
+    def reservations(self):
+        return {name: self.engine.reservation(key(name)) for name in sorted(self.running)}
+
+    @property
+    def evicting(self):
+        return [name for name, reservation in self.reservations.items() if reservation.evicting]
+
+    def run(self, edits):
+        """Yields after each call of the engine."""
+        for _ in range(self.events):
+            self.event(edits)
+            for _ in range(self.rng.randint(0, 3)):
+                self.now += self.rng.choice([0, 0, 0, 0.5, 3])
+                yield self.step(self.rng.choice([1, 3, 500]))
+
+    def drain(self):
+        """Lets victims go, one at a time, until there are no more."""
+        for _ in range(300):
+            self.settle()
+            if not self.release_one():
+                return
+        raise AssertionError("preemption loops")
+
+    def finished(self, edits=True):
+        list(self.run(edits))
+        self.drain()
+        return self
+
+    def rebuilt(self):
+        """A new engine that is told the same facts in another order."""
+        fresh, reservations = Engine(self.config), self.reservations
+        facts = self.setting(fresh)
+        for spec in self.specs.values():
+            facts.append((fresh.set_queue if isinstance(spec, ClusterQueue) else fresh.set_cohort, spec))
+        for name, workload in self.workloads.items():
+            held = reservations.get(name)
+            facts.append((fresh.reserve, workload, held) if held else (fresh.submit, workload))
+        self.rng.shuffle(facts)
+        for tell, *arguments in facts:
+            tell(*arguments)
+        return fresh
+
+    def repeat_workloads(self):
+        for name, workload in self.workloads.items():
+            self.update(name) if name in self.running else self.engine.submit(workload)

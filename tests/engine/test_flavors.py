@@ -139,3 +139,29 @@ def test_an_early_pod_set_gives_way_to_a_later_one_that_has_no_choice(policy, fl
     assert world.reason("a") == "WaitingForQuota"
     world.finish("busy")
     assert [assignment.flavors["cpu"] for assignment in world.assignments("a")] == ["spot", "reserved"]
+
+
+def test_an_earlier_pod_set_leaves_the_only_flavor_that_could_hold_a_later_one():
+    world = World(queue("q", {"spot": 3, "reserved": 1}))
+    world.submit("a", "q", pod_sets=(pods(name="driver"), pods(3, name="workers")))
+    assert [each.flavors["cpu"] for each in world.assignments("a")] == ["reserved", "spot"]
+
+
+def zoned(cpu_zones, gpu_zone):
+    cpu = ResourceGroup(("cpu",), {f"cpu-{zone}": {"cpu": Quota(9000)} for zone in cpu_zones})
+    gpu = ResourceGroup(("gpu",), {"gpu": {"gpu": Quota(9)}})
+    flavors = [Flavor(f"cpu-{zone}", {"zone": zone}) for zone in cpu_zones]
+    world = World(*flavors, Flavor("gpu", {"zone": gpu_zone}), queue("q", (cpu, gpu)))
+    world.submit("a", "q", pod_sets=(pods(gpu=1),))
+    return world
+
+
+def test_the_flavors_of_one_pod_set_agree_on_node_labels():
+    assert zoned("ab", "b").assignments("a")[0].flavors == {"cpu": "cpu-b", "gpu": "gpu"}
+
+
+def test_a_workload_waits_if_no_flavors_agree():
+    cause = "flavor gpu has zone=c, but flavor cpu-a has zone=a"
+    assert zoned("ab", "c").waits("a") == [
+        ("NoMatchingFlavor", f"no flavor of ClusterQueue q suits it: {cause}")
+    ]

@@ -157,12 +157,15 @@ def test_a_small_budget_splits_the_work_and_changes_nothing():
     assert world.admissions == [f"w{index}" for index in range(20)]
 
 
-def test_a_tree_with_much_parked_takes_releases_together():
-    world = World(queue("q", 2))
-    for index in range(300):
-        world.submit(f"w{index}", "q", priority=-index, settle=False)
+def test_a_tree_with_many_queues_to_try_takes_releases_together():
+    world = World(cohort("all", 2), *(queue(f"q{index}", 0, "all") for index in range(100)))
+    for index in range(100):
+        world.submit(f"w{index}", f"q{index}", settle=False)
     world.settle()
-    world.finish("w0")
+    world.now += 1
+    world.engine.remove(key("w0"))
+    while world.engine.busy:
+        world.step()
     world.engine.remove(key("w1"))
     world.step()
     assert world.running == {"w2"}

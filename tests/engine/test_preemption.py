@@ -267,3 +267,26 @@ def test_two_preemptors_do_not_count_on_one_victim(settings, together):
     assert world.running == {"a2", "c1"}
     world.requeue("a2")
     assert world.running == {"b1", "c1"}
+
+
+@pytest.mark.parametrize(("reclaim", "victims"), [("Any", set()), ("Never", {"owed", "extra"})])
+def test_a_borrower_takes_no_victim_that_would_reclaim_its_quota_at_once(reclaim, victims):
+    def quotas(cpu, gpu):
+        return (ResourceGroup(("cpu", "gpu"), {"default": {"cpu": Quota(cpu), "gpu": Quota(gpu)}}),)
+
+    ours, theirs = (
+        queue("a", quotas(7, 4), "all", reclaim="Any", weight=2),
+        queue("b", quotas(8, 7), "all", reclaim=reclaim),
+    )
+    world = World(ours, theirs, settings=FAIR, stuck={"owed", "extra"})
+    for name, cpu, gpu in [
+        ("mine", 2, 2),
+        ("first", 1, 3),
+        ("owed", 1, 2),
+        ("third", 2, 2),
+        ("extra", 6, 2),
+        ("new", 3, 3),
+    ]:
+        sets = (PodSet("main", 1, {"cpu": cpu, "gpu": gpu}),)
+        world.submit(name, "a" if name in ("mine", "new") else "b", pod_sets=sets)
+    assert set(world.victims) == victims

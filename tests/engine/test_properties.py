@@ -6,8 +6,7 @@ from dataclasses import replace
 from hypothesis import given, settings
 
 from sluice.engine.decisions import Admit, Preempt
-from sluice.engine.engine import Engine
-from sluice.engine.model import ClusterQueue, Flavor, LocalQueue, Settings
+from sluice.engine.model import Flavor, LocalQueue, Settings
 from tests.engine import scenarios
 from tests.engine.builders import World, key
 from tests.engine.scenarios import FLAVORS, PARENTS, QUEUES, exceeded, randoms
@@ -15,24 +14,14 @@ from tests.engine.scenarios import FLAVORS, PARENTS, QUEUES, exceeded, randoms
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 
 
-class Play(World):
-    """Random events. Victims stay until an event lets them go, and the engine gets small budgets."""
+class Play(scenarios.RandomPlay, World):
+    """Random events. Victims stay until an event lets them go."""
+
+    events = 45
 
     def __init__(self, rng, config=None):
-        self.rng = rng
-        self.config = config or rng.choice(scenarios.SETTINGS)
-        self.specs = {name: scenarios.random_cohort(rng, name) for name in PARENTS}
-        self.specs |= {name: scenarios.random_queue(rng, name) for name in QUEUES}
-        self.count = 0
+        self.draw_tree(rng, config)
         super().__init__(*self.specs.values(), settings=self.config)
-
-    @property
-    def reservations(self):
-        return {name: self.engine.reservation(key(name)) for name in sorted(self.running)}
-
-    @property
-    def evicting(self):
-        return [name for name, reservation in self.reservations.items() if reservation.evicting]
 
     def arrive(self, settle=False):
         self.count += 1
@@ -68,27 +57,14 @@ class Play(World):
             self.specs[name] = scenarios.random_queue(self.rng, name)
             self.engine.set_queue(self.specs[name])
 
-    def run(self, edits):
-        """Yields after each call of the engine."""
-        for _ in range(45):
-            self.event(edits)
-            for _ in range(self.rng.randint(0, 3)):
-                self.now += self.rng.choice([0, 0, 0, 0.5, 3])
-                yield self.step(self.rng.choice([1, 3, 500]))
+    def release_one(self):
+        if evicting := self.evicting:
+            self.engine.submit(self.workloads[self.rng.choice(evicting)])
+        return bool(evicting)
 
-    def drain(self):
-        """Lets victims go, one at a time, until there are no more."""
-        for _ in range(200):
-            self.settle()
-            if not self.evicting:
-                return
-            self.engine.submit(self.workloads[self.rng.choice(self.evicting)])
-        raise AssertionError("preemption loops")
-
-    def finished(self, edits=True):
-        list(self.run(edits))
-        self.drain()
-        return self
+    def setting(self, fresh):
+        facts = [(fresh.set_flavor, Flavor(name)) for name in FLAVORS]
+        return facts + [(fresh.set_local_queue, LocalQueue(key(name), name)) for name in QUEUES]
 
 
 def reports(engine):
@@ -112,21 +88,7 @@ def test_usage_never_passes_a_limit(rng):
 @given(randoms)
 def test_incremental_state_equals_a_rebuild(rng):
     play = Play(rng).finished()
-    fresh, reservations = Engine(play.config), play.reservations
-    facts = [(fresh.set_flavor, Flavor(name)) for name in FLAVORS]
-    facts += [(fresh.set_local_queue, LocalQueue(key(name), name)) for name in QUEUES]
-    facts += [
-        (fresh.set_queue if isinstance(s, ClusterQueue) else fresh.set_cohort, s) for s in play.specs.values()
-    ]
-    for name, workload in play.workloads.items():
-        facts.append(
-            (fresh.reserve, workload, reservations[name])
-            if name in reservations
-            else (fresh.submit, workload)
-        )
-    rng.shuffle(facts)
-    for tell, *arguments in facts:
-        tell(*arguments)
+    fresh, reservations = play.rebuilt(), play.reservations
     assert reports(play.engine) == reports(fresh)
     reserved = {(q, *cell): n for q in QUEUES for cell, n in fresh.queue_report(q).usage.reserved.items()}
     assert reserved == scenarios.usage_of(r.admission for r in reservations.values())
@@ -167,8 +129,7 @@ def test_a_pass_with_no_new_event_changes_nothing(rng):
     play.settle()
     before = reports(play.engine)
     play.engine.take_changes()
-    for name, workload in play.workloads.items():
-        play.update(name) if name in play.running else play.engine.submit(workload)
+    play.repeat_workloads()
     for name in QUEUES:
         play.engine.set_queue(play.specs[name])
     assert (play.engine.busy, play.engine.schedule(play.now + 60)) == (False, [])

@@ -3,7 +3,7 @@ import pytest
 from sluice.engine.constraints import Requirement, Taint
 from sluice.engine.decisions import Wait
 from sluice.engine.model import Flavor, Inactive, PodSet, Quota, ResourceGroup
-from sluice.engine.reasons import FRONT
+from sluice.engine.reporter import DEEP, FRONT
 from tests.engine.builders import World, queue
 
 TAINTED = Flavor("spot", taints=(Taint("spot", "true"),))
@@ -58,14 +58,44 @@ def test_all_are_told_once_and_only_the_front_is_refreshed(strict):
     world = World(queue("q", 4, strict_fifo=strict))
     world.submit("a", "q", 1)
     world.submit("b", "q", 3)
-    names = [f"w{index}" for index in range(20)]
+    names = [f"w{index}" for index in range(DEEP)]
     for name in names:
         world.submit(name, "q", 4)
     world.finish("a")
-    assert [len(world.waits(name)) for name in names] == [2] * FRONT + [1] * (20 - FRONT)
+    assert [len(world.waits(name)) for name in names] == [2] * FRONT + [1] * (DEEP - FRONT)
     assert world.waits("w0")[-1][1].endswith("needs 4, 1 free")
     world.apply(queue("q", 3, strict_fifo=strict))
     assert {world.reason(name) for name in names} == {"ExceedsMaxQuota"}
+
+
+def deep_queue(running):
+    world = World(queue("q", 4))
+    world.submit("running", "q", running)
+    for index in range(3 * DEEP):
+        world.submit(f"w{index}", "q", 4, settle=False)
+    world.settle()
+    return world
+
+
+def test_far_down_a_deep_queue_the_words_do_not_depend_on_what_runs():
+    words = ("WaitingForQuota", "must wait for quota in ClusterQueue q, among many others: needs 4 cpu")
+    for running in (1, 2):
+        world = deep_queue(running)
+        assert all(world.waits(f"w{index}") == [words] for index in range(FRONT, 3 * DEEP))
+        assert [message[-6:] for _, message in world.waits("w0")] == [f"{4 - running} free"]
+
+
+def test_a_quick_drain_rewrites_no_messages_and_the_front_gets_figures_when_it_stalls():
+    world = deep_queue(1)
+    world.log.clear()
+    for _ in range(DEEP):
+        world.now += 0.1
+        world.engine.remove(world.workloads.pop(world.running.pop()).key)
+        world.step()
+    assert len(world.admissions) == DEEP
+    assert sum(isinstance(decision, Wait) for decision in world.log) <= FRONT
+    world.settle()
+    assert world.waits(f"w{DEEP}")[-1][1].endswith("needs 4, 0 free")
 
 
 def test_those_behind_a_strict_head_wait_their_turn():

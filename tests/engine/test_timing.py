@@ -104,3 +104,12 @@ def test_virtual_time_has_no_rests():
         world.submit(str(size), "q", size, run_limit=1, settle=False)
     forecast = Forecaster(world.engine, [key("200")], 1000).run()[key("200")]
     assert forecast.starts_at == 1099
+
+
+def test_an_aged_victim_does_not_overtake_its_preemptor_in_a_strict_queue():
+    timing = Timing(ageing=Ageing(interval=10, step=5, cap=5))
+    world = World(queue("q", 1, within="LowerPriority", strict_fifo=True, timing=timing))
+    world.submit("old", "q")
+    world.now += 100
+    world.submit("urgent", "q", priority=1)
+    assert (world.running, world.victims) == ({"urgent"}, ["old"])

@@ -28,13 +28,6 @@ class Tally:
     reserved: dict[FlavorResource, int] = field(default_factory=dict)
     used: dict[FlavorResource, int] = field(default_factory=dict)
 
-    def count(self, usage: Mapping[FlavorResource, int], admitted: bool, sign: int) -> None:
-        self.reserving += sign
-        accumulate(self.reserved, usage, sign)
-        if admitted:
-            self.admitted += sign
-            accumulate(self.used, usage, sign)
-
     def report(self, active: bool) -> Usage:
         parked = self.parked if active else self.pending
         return Usage(

@@ -9,7 +9,7 @@ of its victims, and everything else carries on around it. `Tree.pledged` leads b
 
 from sluice.engine import quota
 from sluice.engine.ledger import Ledger, note_borrowing
-from sluice.engine.reasons import Reporter
+from sluice.engine.reporter import Reporter
 from sluice.engine.state import Claim, Holder, Tree
 
 WINDOW_SECONDS = 2.0
@@ -26,8 +26,7 @@ class Claims:
         for victim in claim.victims:
             victim.claim = claim
         tree.fresh[claim] = None
-        if not entry.queue.spec.strict_fifo:
-            entry.queue.line.favoured = {entry: None}
+        entry.queue.line.favoured = {entry: None}
         self._reporter.tell(entry)
 
     def close(self, tree: Tree, claim: Claim) -> None:
@@ -43,9 +42,8 @@ class Claims:
         if self._ledger.is_pending(entry):
             self._ledger.line_up(entry)
             if entry.batch is not None:
-                line.set_parked(entry.batch, False)
-            if not entry.queue.spec.strict_fifo:
-                line.favoured[entry] = None
+                self._ledger.set_parked(entry.queue, entry.batch, False)
+            line.favoured[entry] = None
             self._reporter.tell(entry)
 
     def close_all(self, tree: Tree) -> None:

@@ -4,11 +4,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from sluice.engine.context import Context
 from sluice.engine.flavors import Need, demand_of
 from sluice.engine.line import in_order
 from sluice.engine.model import FlavorResource, Key, Resources
 from sluice.engine.placing.prospects import why_never, why_not_now
-from sluice.engine.rounds import Context
 from sluice.engine.state import Entry
 
 
@@ -87,7 +87,7 @@ def diagnose(context: Context, entry: Entry) -> Diagnosis:
         booked=booking is not None and booking.head is entry,
         head_starts_at=booking.start if booking else None,
         borrowers=tuple(
-            other.name for other in (queue.tree.borrowers if queue.tree else ()) if other is not queue
+            other.name for other in (queue.tree.borrowers.queues if queue.tree else ()) if other is not queue
         ),
     )
 

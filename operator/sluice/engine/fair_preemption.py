@@ -1,9 +1,10 @@
 """Chooses victims from whoever borrows the largest share, when fair sharing is on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from sluice.engine import quota
-from sluice.engine.heap import LazyHeap, Rank
+from sluice.engine.borrowers import standing
+from sluice.engine.heap import LazyHeap, Ranking
 from sluice.engine.model import FairStrategy
 from sluice.engine.quota import Node, Share
 from sluice.engine.state import Holder, Queue
@@ -11,12 +12,49 @@ from sluice.engine.trial import Trial, Victim
 
 
 def find_victims(trial: Trial, strategies: tuple[FairStrategy, ...]) -> list[Victim]:
-    candidates = {queue: trial.candidates(queue) for queue in (trial.queue, *trial.rivals())}
+    while victims := _search(trial, strategies):
+        holder = _would_reclaim(trial, victims)
+        if holder is None:
+            break
+        trial.restart_without(holder.queue)
+    return victims
+
+
+def _would_reclaim(trial: Trial, victims: list[Victim]) -> Holder | None:
+    """A victim that, with the others gone, would be within its queue's quota and may take that from borrowers.
+
+    It would preempt in turn as soon as it was back in line, so the borrower would have gained nothing.
+    """
+    if len(victims) < 2:
+        return None
+    with quota.without(*(victim.holder.charge for victim in victims)):
+        for holder, reason in victims:
+            policy, outranks = (
+                holder.queue.spec.preemption,
+                holder.workload.priority > trial.entry.workload.priority,
+            )
+            if (
+                reason == "InCohortFairSharing"
+                and (policy.reclaim == "Any" or (policy.reclaim == "LowerPriority" and outranks))
+                and not holder.reservation.evicting
+                and all(cell.used + amount <= cell.quota for cell, amount in holder.charge.items())
+            ):
+                return holder
+    return None
+
+
+def _search(trial: Trial, strategies: tuple[FairStrategy, ...]) -> list[Victim]:
+    queues: list[Queue] = [trial.queue]
+    unopened: Mapping[Node, Ranking[Node]] = {}
+    if trial.unclaimed:  # the shares are not those of the facts
+        queues += trial.rivals()
+    elif trial.may_reclaim():
+        unopened = trial.tree.borrowers.by_share()
     quota.add(trial.charge)  # shares count the preemptor as if it ran
-    spared: dict[Queue, list[Holder]] = {}
-    found = _first_pass(_Targets(trial, candidates), strategies[0], spared)
-    if not found and len(strategies) > 1:
-        found = _second_pass(_Targets(trial, {queue: iter(holders) for queue, holders in spared.items()}))
+    targets = _Targets(trial, {queue: trial.candidates(queue) for queue in queues}, unopened)
+    found = _first_pass(targets, strategies[0])
+    if not found and targets.spared and len(strategies) > 1:
+        found = _second_pass(_Targets(trial, {q: iter(holders) for q, holders in targets.spared.items()}, {}))
     quota.add(trial.charge, -1)
     if found:
         return trial.conclude()
@@ -25,18 +63,28 @@ def find_victims(trial: Trial, strategies: tuple[FairStrategy, ...]) -> list[Vic
 
 
 class _Targets:
-    """Leads from the root to the queue with candidates, through the highest share at each level."""
+    """Leads from the root to the queue with candidates, through the highest share at each level.
 
-    def __init__(self, trial: Trial, candidates: dict[Queue, Iterator[Holder]]) -> None:
+    The `unopened` children of a cohort are looked into only once they could be the next.
+    """
+
+    def __init__(
+        self, trial: Trial, candidates: dict[Queue, Iterator[Holder]], unopened: Mapping[Node, Ranking[Node]]
+    ) -> None:
         self.trial = trial
+        self.entitled = not trial.queue.borrows_any(trial.short)
+        self.spared: dict[Queue, list[Holder]] = {}
         self._path: list[Node] = [trial.queue, *trial.queue.ancestors()]
-        self._rest = candidates
+        self._rest = dict(candidates)
         self._next: dict[Node, Holder] = {}
         self._children: dict[Node, LazyHeap[Node]] = {}
+        self._unopened = unopened
+        self._opened: dict[Node, int] = {}  # how many of them, by cohort
         for queue, holders in candidates.items():
             if (holder := next(holders, None)) is not None:
                 self._next[queue] = holder
-                self._rank(queue)
+            if holder is not None or queue is trial.queue:
+                self._rank_upwards(queue)
 
     def __iter__(self) -> Iterator[Queue]:
         """The caller pops from or drops each queue that it is given."""
@@ -46,7 +94,7 @@ class _Targets:
             while not isinstance(node, Queue):
                 node = self._children[node].first()
             yield node
-            self._rank(node)
+            self._rank_upwards(node)
 
     def pop(self, queue: Queue) -> Holder | None:
         holder = self._next.pop(queue, None)
@@ -72,29 +120,56 @@ class _Targets:
         with quota.without(self.trial.charge):
             return self.trial.fits()
 
-    def _rank(self, node: Node) -> None:
+    def _rank_upwards(self, node: Node) -> None:
         while (parent := node.parent) is not None:
-            siblings = self._children.get(parent)
-            if siblings is None:
-                siblings = self._children[parent] = LazyHeap()
-            if (node in self._next or self._children.get(node)) and (node in self._path or node.borrows()):
-                infinite, share = node.share()
-                siblings.put(node, (not infinite, -share, self._tie_break(node)))
-            else:
-                siblings.discard(node)
+            self._rank(node, parent)
+            self._open(parent)
             node = parent
 
-    def _tie_break(self, node: Node) -> Rank:
-        """Cohorts go before queues, and queues go by their next victim."""
-        holder = self._next.get(node)
-        if holder is None:
-            return (0, node in self._path, node.name)
-        return (1, holder.rank[0], node is self.trial.queue, holder.rank)
+    def _rank(self, node: Node, parent: Node) -> None:
+        siblings = self._children.get(parent)
+        if siblings is None:
+            siblings = self._children[parent] = LazyHeap()
+        ours = node in self._path
+        if (node in self._next or self._children.get(node)) and (ours or node.borrows()):
+            siblings.put(node, standing(node, self._next.get(node), ours))
+        else:
+            siblings.discard(node)
+
+    def _open(self, cohort: Node) -> None:
+        """Until none of the unopened children could go before the first of the others."""
+        unopened = self._unopened.get(cohort)
+        if unopened is None:
+            return
+        lowest = self._lowest_share(cohort)
+        for position in range(self._opened.get(cohort, 0), len(unopened.items)):
+            child, bound, opened = (
+                unopened.items[position],
+                unopened.ranks[position],
+                self._children.get(cohort),
+            )
+            if (opened and opened.rank(opened.first()) < bound) or (not bound[0], -bound[1]) < lowest:
+                return
+            self._opened[cohort] = position + 1
+            if child in self._path:
+                continue
+            if not isinstance(child, Queue):
+                self._open(child)
+            elif self.trial.is_rival(child):
+                self._rest[child] = self.trial.candidates(child)
+                self.pop(child)
+            self._rank(child, cohort)
+
+    def _lowest_share(self, cohort: Node) -> Share:
+        """No strategy takes from a child with less. A second pass could lower the share of our cohort."""
+        if self.entitled or cohort not in self._path:
+            return quota.NO_SHARE
+        ours = self._path[self._path.index(cohort) - 1]
+        return ours.share() if ours is self.trial.queue or not self.spared else quota.NO_SHARE
 
 
-def _first_pass(targets: _Targets, strategy: FairStrategy, spared: dict[Queue, list[Holder]]) -> bool:
-    trial = targets.trial
-    entitled = not trial.queue.borrows_any(trial.short)
+def _first_pass(targets: _Targets, strategy: FairStrategy) -> bool:
+    trial, entitled, spared = targets.trial, targets.entitled, targets.spared
     for queue in targets:
         if queue is trial.queue or entitled:
             reason = "InClusterQueue" if queue is trial.queue else "InCohortReclamation"

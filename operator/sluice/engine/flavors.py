@@ -1,7 +1,7 @@
 """What a workload asks of a queue's resource groups, and which flavors its pods could run on."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from sluice.engine.constraints import untolerated
@@ -31,11 +31,12 @@ class Need(NamedTuple):
 
 @dataclass(slots=True)
 class Demand:
+    offer: list[list[Option]]  # the queue's options that it was worked out for
     needs: list[Need]
-    uncovered: list[str]  # requested resources that the queue has no quota for
-    unlevelled: list[str] = field(
-        default_factory=list
-    )  # pod sets that ask for a topology, which no flavor has
+    uncovered: tuple[str, ...] = ()  # requested resources that the queue has no quota for
+    unlevelled: tuple[str, ...] = ()  # pod sets that ask for a topology, which no flavor has
+    may_clash: bool = False  # flavors of two resource groups set the same node label
+    verdict: tuple[str, str] | None = None  # as far as it follows from the queue's definition
     # What the nodes last answered, each with the version of the facts that it holds for.
     hopeless: tuple[int, bool] | None = None
     refusals: tuple[Hashable, str] | None = None
@@ -44,15 +45,17 @@ class Demand:
 
 def demand_of(entry: Entry, settings: Settings) -> Demand:
     batch = entry.batch
-    if batch is not None and batch.demand is not None:
+    if batch is not None and batch.demand is not None and batch.demand.offer is entry.queue.options:
         return batch.demand
-    demand = Demand([], [])
+    demand = Demand(entry.queue.options, [])
     for index, pod_set in enumerate(entry.workload.pod_sets):
         _add_needs(demand, entry, index, pod_set)
         if pod_set.closeness:
             _require_levels(demand, index, pod_set)
     if settings.ignore_undeclared or entry.queue.name == UNQUEUED:
-        demand.uncovered.clear()
+        demand.uncovered = ()
+    if len(entry.queue.options) > 1:
+        demand.may_clash = _share_a_label(entry.queue.options)
     if batch is not None:
         batch.demand = demand
     return demand
@@ -101,9 +104,9 @@ def _add_needs(demand: Demand, entry: Entry, index: int, pod_set: PodSet) -> Non
             judged = [(option, mismatch(option.flavor, pod_set.shape)) for option in options]
             demand.needs.append(Need((index, position), requests, judged, pod_set.shared))
     left.pop("pods", None)
-    demand.uncovered += sorted(
+    demand.uncovered += tuple(
         resource
-        for resource, amount in left.items()
+        for resource, amount in sorted(left.items())
         if pod_set.count and (amount or pod_set.shared.get(resource)) and resource not in demand.uncovered
     )
 
@@ -116,11 +119,26 @@ def _require_levels(demand: Demand, index: int, pod_set: PodSet) -> None:
         if need.slot[0] == index and any(o.flavor.levels for o, _ in need.options)
     ]
     if not levelled:
-        demand.unlevelled.append(pod_set.name)
+        demand.unlevelled += (pod_set.name,)
     elif len(levelled) == 1:
         options = levelled[0].options
         lack = "has no topology, which the pods ask for"
         options[:] = [(option, why or (None if option.flavor.levels else lack)) for option, why in options]
+
+
+def _share_a_label(groups: list[list[Option]]) -> bool:
+    keys = [{key for option in options for key in option.flavor.node_labels} for options in groups]
+    return sum(map(len, keys)) > len(set().union(*keys))
+
+
+def clash(need: Need, option: Option, chosen: Iterable[tuple[Need, Option]]) -> str | None:
+    """Why no node can be of this flavor and of those that the same pods have from other resource groups."""
+    labels = option.flavor.node_labels
+    for other, (flavor, _) in chosen:
+        for key, value in flavor.node_labels.items() if other.slot[0] == need.slot[0] else ():
+            if labels.get(key, value) != value:
+                return f"has {key}={labels[key]}, but flavor {flavor.name} has {key}={value}"
+    return None
 
 
 def mismatch(flavor: Flavor, shape: PodShape) -> str | None:

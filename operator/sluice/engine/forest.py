@@ -163,8 +163,7 @@ class Forest:
         for holder in queue.holders:
             holder.charge = {queue.cell(key): amount for key, amount in holder.usage.items()}
         quota.add({queue.cell(key): amount for key, amount in queue.tally.reserved.items()})
-        if queue.borrows():
-            tree.borrowers[queue] = None
+        tree.borrowers.note(queue)
         for branch in queue.branches:
             branch.tally.admitted += queue.tally.admitted
             accumulate(branch.tally.reserved, queue.tally.reserved, 1)

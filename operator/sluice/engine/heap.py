@@ -1,6 +1,7 @@
-"""A priority queue whose items can be removed or moved."""
+"""Ordered collections whose items can be removed or moved."""
 
 import heapq
+from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import count
 from typing import Any, Generic, TypeVar
@@ -26,14 +27,21 @@ class LazyHeap(Generic[T]):
     def __iter__(self) -> Iterator[T]:
         return iter(self._tickets)
 
+    def __contains__(self, item: T) -> bool:
+        return item in self._tickets
+
+    def rank(self, item: T) -> Rank:
+        return self._tickets[item][0]
+
     def put(self, item: T, rank: Rank) -> None:
         self._tickets[item] = ticket = (rank, next(_serials), item)
         heapq.heappush(self._heap, ticket)
-        self._compact()
+        if len(self._heap) > 2 * len(self._tickets) + 8:
+            self._compact()
 
     def discard(self, item: T) -> None:
-        self._tickets.pop(item, None)
-        self._compact()
+        if self._tickets.pop(item, None) and len(self._heap) > 2 * len(self._tickets) + 8:
+            self._compact()
 
     def first(self) -> T:
         heap, tickets = self._heap, self._tickets
@@ -55,6 +63,54 @@ class LazyHeap(Generic[T]):
         return [ticket[2] for ticket in found]
 
     def _compact(self) -> None:
-        if len(self._heap) > 2 * len(self._tickets) + 8:
-            self._heap = list(self._tickets.values())
-            heapq.heapify(self._heap)
+        self._heap = list(self._tickets.values())
+        heapq.heapify(self._heap)
+
+
+class Timers(LazyHeap[T]):
+    """A time for each item."""
+
+    __slots__ = ()
+
+    def set(self, item: T, due: float) -> None:
+        self.put(item, (due,))
+
+    @property
+    def earliest(self) -> float | None:
+        return self.rank(self.first())[0] if self._tickets else None
+
+    def take(self, now: float) -> T | None:
+        """Removes the earliest, if it is due."""
+        if not self._tickets or self.rank(item := self.first())[0] > now:
+            return None
+        self.discard(item)
+        return item
+
+
+class Ranking(Generic[T]):
+    """A sorted list, for what is read in order again and again. A change moves memory, which is quick."""
+
+    __slots__ = ("_rank_of", "items", "ranks")
+
+    def __init__(self) -> None:
+        self.items: list[T] = []
+        self.ranks: list[Rank] = []
+        self._rank_of: dict[T, Rank] = {}
+
+    def put(self, item: T, rank: Rank) -> int:
+        """Returns the first position that has changed."""
+        vacated = self.discard(item)
+        position = bisect_left(self.ranks, rank)
+        self.items.insert(position, item)
+        self.ranks.insert(position, rank)
+        self._rank_of[item] = rank
+        return min(vacated, position)
+
+    def discard(self, item: T) -> int:
+        """Returns the first position that has changed."""
+        rank = self._rank_of.pop(item, None)
+        if rank is None:
+            return len(self.items)
+        position = self.items.index(item, bisect_left(self.ranks, rank))
+        del self.items[position], self.ranks[position]
+        return position

@@ -7,7 +7,9 @@ from sluice.engine import quota
 from sluice.engine.accounts import Account, accumulate
 from sluice.engine.constraints import Labels, selects
 from sluice.engine.decisions import Changes
+from sluice.engine.heap import Rank
 from sluice.engine.limits import FairLane, Limits
+from sluice.engine.line import Batch
 from sluice.engine.model import UNQUEUED, Admission, FlavorResource, Key, Reservation, Settings, Workload
 from sluice.engine.state import Entry, Holder, Ousters, Queue
 
@@ -77,6 +79,12 @@ class Ledger:
         if queue.tree is not None:
             queue.tree.ready[queue] = None
 
+    def set_parked(self, queue: Queue, batch: Batch, parked: bool) -> None:
+        if queue.line.set_parked(batch, parked):
+            self.touch(queue, *batch.accounts)
+        if parked and queue.tree is not None:
+            queue.tree.parked[queue] = None
+
     def is_barred(self, entry: Entry) -> bool:
         selector = entry.queue.spec.namespace_selector
         if not selector:
@@ -102,8 +110,9 @@ class Ledger:
         """For changes that leave its queues and its usage as they are."""
         self.version += 1
         old = holder.reservation
-        recount = (old.admitted, old.ready) != (reservation.admitted, reservation.ready)
-        recount |= holder.workload.terms != workload.terms
+        recount = old.ready != reservation.ready or holder.workload.terms != workload.terms
+        if old.admitted != reservation.admitted and not recount:
+            self._count_admitted(holder, 1 if reservation.admitted else -1)
         move = _rank_of(workload, reservation) != holder.rank
         if recount:
             self._count_holder(holder, -1)
@@ -112,6 +121,9 @@ class Ledger:
         holder.workload, holder.reservation = workload, reservation
         if move:
             self._list(holder)
+            note_borrowing(holder.queue)
+        else:
+            self._note_ending(holder)
         if recount:
             self._count_holder(holder, 1)
 
@@ -158,34 +170,57 @@ class Ledger:
         self._changes.local_queues.add(entry.account.key)
 
     def _count_holder(self, holder: Holder, sign: int) -> None:
-        queue, admitted = holder.queue, holder.reservation.admitted
-        queue.tally.count(holder.usage, admitted, sign)
-        holder.account.tally.count(holder.usage, admitted, sign)
+        queue, usage = holder.queue, holder.usage
+        for tally in (queue.tally, holder.account.tally):
+            tally.reserving += sign
+            accumulate(tally.reserved, usage, sign)
         if queue.tree is not None:
             for branch in queue.branches:
-                branch.tally.admitted += sign * admitted
-                accumulate(branch.tally.reserved, holder.usage, sign)
-        self.limits.count(holder.workload.terms, holder.usage, sign)
-        self._unready += sign * (not holder.reservation.ready and queue.name != UNQUEUED)
+                accumulate(branch.tally.reserved, usage, sign)
+        if holder.workload.terms is not None:
+            self.limits.count(holder.workload.terms, usage, sign)
+        if not holder.reservation.ready and queue.name != UNQUEUED:
+            self._unready += sign
+        if holder.reservation.admitted:
+            self._count_admitted(holder, sign)
+        else:
+            self.touch(queue, holder.account)
+
+    def _count_admitted(self, holder: Holder, sign: int) -> None:
+        queue = holder.queue
+        for tally in (queue.tally, holder.account.tally):
+            tally.admitted += sign
+            accumulate(tally.used, holder.usage, sign)
+        if queue.tree is not None:
+            for branch in queue.branches:
+                branch.tally.admitted += sign
         self.touch(queue, holder.account)
 
-    @staticmethod
-    def _list(holder: Holder) -> None:
+    def _list(self, holder: Holder) -> None:
         holder.rank = _rank_of(holder.workload, holder.reservation)
         insort(holder.queue.holders, holder, key=_rank)
+        self._note_ending(holder)
+
+    @staticmethod
+    def _note_ending(holder: Holder) -> None:
+        if (tree := holder.queue.tree) is not None and tree.endings is not None:
+            tree.endings.put(holder, ending_of(holder))
 
     @staticmethod
     def _unlist(holder: Holder) -> None:
         holders = holder.queue.holders
         del holders[holders.index(holder, bisect_left(holders, holder.rank, key=_rank))]
+        if (tree := holder.queue.tree) is not None and tree.endings is not None:
+            tree.endings.discard(holder)
 
 
 def note_borrowing(queue: Queue) -> None:
-    if queue.tree is not None and queue.parent is not None:
-        if queue.borrows():
-            queue.tree.borrowers[queue] = None
-        else:
-            queue.tree.borrowers.pop(queue, None)
+    if queue.tree is not None:
+        queue.tree.borrowers.note(queue)
+
+
+def ending_of(holder: Holder) -> Rank:
+    return holder.ends_at, holder.reservation.reserved_at, holder.queue.name, holder.rank
 
 
 def _rank_of(workload: Workload, reservation: Reservation) -> tuple[bool, int, float, str]:

@@ -22,9 +22,7 @@ class Limits:
         self._meters: dict[str, _Meter] = {}
         self._applications: dict[str, _Meter] = {}
 
-    def count(self, terms: Terms | None, usage: Mapping[FlavorResource, int], sign: int) -> None:
-        if terms is None:
-            return
+    def count(self, terms: Terms, usage: Mapping[FlavorResource, int], sign: int) -> None:
         names = [(self._meters, limit.name) for limit in terms.limits]
         for meters, name in (*names, (self._applications, terms.application)):
             meter = meters.setdefault(name, _Meter())

@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from sluice.engine import classic_preemption, fair_preemption, quota
-from sluice.engine.flavors import Demand, Need, demand_of
+from sluice.engine.flavors import Demand, Need, clash, demand_of
 from sluice.engine.model import Admission, Assignment, FlavorResource, Fungibility, Resources, Settings
 from sluice.engine.placing.request import Placement
 from sluice.engine.quota import Cell, Charge
@@ -14,6 +14,7 @@ from sluice.engine.state import Entry, Holder, Option, Resume, Tree
 from sluice.engine.trial import Trial, Victim
 
 Ban = tuple[tuple[int, int], str]  # a need's slot, and a flavor that it must not take
+MAX_CHOICES = 64  # combinations of flavors that are tried for one workload
 
 
 class Outlook(IntEnum):
@@ -63,6 +64,10 @@ class Nomination:
     def preempts(self) -> bool:
         return bool(self.victims or self.awaited)
 
+    @property
+    def choice(self) -> tuple[Ban, ...]:
+        return tuple((need.slot, option.flavor.name) for need, option in self.chosen)
+
     def admission(self) -> Admission:
         workload = self.entry.workload
         flavors: list[dict[str, str]] = [{} for _ in self.counts]
@@ -109,6 +114,32 @@ class Nominator:
         return best
 
     def _with_counts(self, counts: list[int]) -> Nomination:
+        """An earlier choice may have left no flavor for a later need. Then other choices are tried."""
+        first = self._attempt(counts)
+        if first.fits or first.preempts or not self._chose_badly(first):
+            return first
+        bans = [frozenset([ban]) for ban in first.choice]
+        tried: set[frozenset[Ban]] = set()
+        while bans and len(tried) < MAX_CHOICES:
+            self.banned = bans.pop()
+            tried.add(self.banned)
+            other = self._attempt(counts)
+            if other.fits or other.preempts:
+                first = other
+                break
+            bans += (more for ban in other.choice if (more := self.banned | {ban}) not in tried)
+        self.banned = frozenset()
+        return first
+
+    def _chose_badly(self, nomination: Nomination) -> bool:
+        """Whether it stopped at a need which, but for the choices before it, could have been met."""
+        demand, met = demand_of(self.entry, self.settings), len(nomination.chosen)
+        if not 0 < met < len(demand.needs) or all(len(need.options) == 1 for need in demand.needs[:met]):
+            return False
+        alone = Nomination(self.entry, nomination.counts)
+        return self._choose(alone, demand.needs[met], self.entry.queue.spec.fungibility, demand)
+
+    def _attempt(self, counts: list[int]) -> Nomination:
         demand = demand_of(self.entry, self.settings)
         policy = self.entry.queue.spec.fungibility
         nomination = self._assign(demand, counts, policy)
@@ -122,10 +153,10 @@ class Nominator:
     def _assign(self, demand: Demand, counts: list[int], policy: Fungibility) -> Nomination:
         nomination = Nomination(self.entry, counts, possible=not (demand.uncovered or demand.unlevelled))
         for need in demand.needs:
-            nomination.possible = nomination.possible and self._choose(nomination, need, policy)
+            nomination.possible = nomination.possible and self._choose(nomination, need, policy, demand)
         return nomination
 
-    def _choose(self, nomination: Nomination, need: Need, policy: Fungibility) -> bool:
+    def _choose(self, nomination: Nomination, need: Need, policy: Fungibility, demand: Demand) -> bool:
         """Searches the flavors in order, until one is good enough for the queue's fungibility policy."""
         slot, options = need.slot, need.options
         amounts = need.amounts(nomination.counts[slot[0]])
@@ -136,6 +167,8 @@ class Nominator:
             if mismatch or (self.earlier and not self._chose(self.earlier, slot, option)):
                 continue
             if self.banned and (slot, option.flavor.name) in self.banned:
+                continue
+            if demand.may_clash and clash(need, option, nomination.chosen):
                 continue
             rating = self._rate(option, amounts, nomination.charge)
             if rating is None:
@@ -212,7 +245,7 @@ class Nominator:
 
     def _victims(self, charge: Charge, short: set[FlavorResource]) -> list[Victim]:
         policy = self.entry.queue.spec.preemption
-        if policy.within_queue == "Never" and (policy.reclaim == "Never" or not self.tree.borrowers):
+        if policy.within_queue == "Never" and (policy.reclaim == "Never" or not self.tree.borrowers.queues):
             return []
         return self._run(Trial(self.tree, self.entry, charge, short, unclaimed=self.earlier is not None))
 

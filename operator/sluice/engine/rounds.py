@@ -1,42 +1,22 @@
 """One round over a tree: every queue's head is judged against the same state, then they take turns."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 
 from sluice.engine import quota
-from sluice.engine.claims import WINDOW_SECONDS, Claims
-from sluice.engine.decisions import Admit, Decision, Displace, Preempt
-from sluice.engine.ledger import Ledger
+from sluice.engine.claims import WINDOW_SECONDS
+from sluice.engine.context import Context
+from sluice.engine.decisions import Admit, Displace, Preempt
 from sluice.engine.model import UNQUEUED, Key, Reservation
 from sluice.engine.nodes import repelling_terms
 from sluice.engine.nomination import Nomination, Nominator
 from sluice.engine.ordering import ByBorrowing, ByShare
 from sluice.engine.placing.nominator import NodeNominator, is_lost, redeemed
-from sluice.engine.placing.tenancy import Tenancy, slots_of
-from sluice.engine.placing.watch import RoomWatch
+from sluice.engine.placing.tenancy import slots_of
 from sluice.engine.quota import Charge
-from sluice.engine.reasons import Reporter
 from sluice.engine.state import Claim, Entry, Holder, Tree
-from sluice.engine.timing.ageing import Ager
-from sluice.engine.timing.backfill import Backfill
 from sluice.engine.timing.booking import Booking
-
-
-@dataclass(slots=True)
-class Context:
-    """What all rounds share. A round may span several calls of `schedule`, which sets the last two."""
-
-    ledger: Ledger
-    claims: Claims
-    reporter: Reporter
-    tenancy: Tenancy
-    watch: RoomWatch
-    backfill: Backfill
-    ager: Ager
-    blocked_trees: dict[Tree, None]  # those with a head that only waits for another workload's pods
-    decisions: list[Decision]
-    now: float = 0.0
 
 
 class Round:
@@ -48,17 +28,26 @@ class Round:
         self._tree = tree
         self.heads: list[Entry] = []
         self.progressed = False
+        self._to_tell_apart: list[Entry] = []
         self.searches_before: list[Hashable] = []
 
-    def run(self) -> Iterator[None]:
-        """Yields after each step. Facts may change between steps, so each turn checks its fit again."""
+    def run(self, futile: bool) -> Iterator[None]:
+        """Yields after each step. Facts may change between steps, so each turn checks its fit again.
+
+        In a `futile` round nobody can start, so the heads that a refusal would not park are left out.
+        """
         tree = self._tree
-        order = ByShare() if self._settings.fair_strategies and tree.branches else ByBorrowing()
+        order = ByShare() if self._settings.fair_strategies and len(tree.ready) > 1 else ByBorrowing()
         interrupted = ByBorrowing()
         for queue in list(tree.ready):
             entry = None if queue.inactive else queue.line.head()
             if entry is None or entry.claim is not None:
                 del tree.ready[queue]
+                continue
+            if futile and queue.spec.strict_fifo and not entry.may_be_placed:
+                entry.resume, entry.interrupted = None, False
+                self._context.reporter.refresh(queue)
+                tree.effort += 1
                 continue
             self.heads.append(entry)
             if entry.resume:
@@ -76,6 +65,11 @@ class Round:
                 yield
         quota.add(tree.holds, -1)
         tree.holds = {}
+        for entry in self._to_tell_apart:
+            if entry.batch is not None:
+                entry.timed = True
+                self._ledger.line_up(entry)
+                yield
 
     def _nominate(
         self, entry: Entry, may_preempt: bool = True, earlier: Nomination | None = None
@@ -171,12 +165,14 @@ class Round:
     def _carry_out(self, nomination: Nomination) -> None:
         tree, entry = self._tree, nomination.entry
         entry.resume = nomination.resume or None
+        if entry.resume and entry.batch is not None:  # a search that has begun is not given up
+            self._ledger.set_parked(entry.queue, entry.batch, False)
         if not (nomination.fits or nomination.preempts):
             if nomination.possible and entry.queue.spec.preemption.reclaim != "Any":
                 self._hold(_unreclaimable(nomination))
             self._refuse(nomination)
         elif not self._will_fit(nomination):
-            return  # an earlier turn took the room; it stays at the head
+            tree.tries += 1  # an earlier turn took the room; it stays at the head
         elif nomination.preempts:
             self._preempt(nomination)
         elif not self._really_fits(nomination.charge):
@@ -225,9 +221,7 @@ class Round:
         entry = nomination.entry
         entry.resume = None
         if entry.batch is not None and not entry.timed:
-            for other in list(entry.batch.entries):
-                other.timed = True
-                self._ledger.line_up(other)
+            self._to_tell_apart += entry.batch.entries
             self.progressed = True
         else:
             nomination.crowded = bool(nomination.placement)
@@ -236,6 +230,7 @@ class Round:
     def _refuse(self, nomination: Nomination, held_for: str = "") -> None:
         entry = nomination.entry
         queue, batch = entry.queue, entry.batch
+        self._tree.tries += 1
         if entry.resume or batch is None:
             return
         if nomination.crowded and self._single_out(entry):
@@ -251,9 +246,7 @@ class Round:
             return
         # One that came in ahead of it since the round began may have more right to preempt.
         if batch.entries.first() is entry or entry in queue.line.favoured:
-            queue.line.set_parked(batch, True)
-            self._tree.parked[queue] = None
-            self._ledger.touch(queue, *batch.accounts)
+            self._ledger.set_parked(queue, batch, True)
         self.progressed = True
 
     def _single_out(self, entry: Entry) -> bool:

@@ -9,6 +9,8 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
 from sluice.engine.accounts import Account, Tally
+from sluice.engine.borrowers import Borrowers
+from sluice.engine.heap import Ranking
 from sluice.engine.line import Batch, Line
 from sluice.engine.model import ClusterQueue, Cohort, Flavor, FlavorResource, Inactive, Reservation, Workload
 from sluice.engine.quota import Cell, Charge, Node
@@ -62,6 +64,7 @@ class Queue(Node):
         "options",
         "pending_requests",
         "places",
+        "refreshed_at",
         "spec",
         "tally",
         "tree",
@@ -84,6 +87,7 @@ class Queue(Node):
         self.entries: dict[Entry, None] = {}
         self.line = Line(self.tally)
         self.holders: list[Holder] = []  # sorted by rank
+        self.refreshed_at = -math.inf  # when those at its front last had their numbers refreshed
         self.epoch = 0  # counts the changes that preemption did not cause
 
 
@@ -96,6 +100,7 @@ class Entry:
         "claim",
         "has_preempted",
         "interrupted",
+        "leads",
         "ousted_by",
         "queue",
         "rank",
@@ -116,6 +121,7 @@ class Entry:
         self.claim: Claim | None = None
         self.has_preempted = False
         self.interrupted = False  # an edit of the tree undid its claim, so its next turn comes first
+        self.leads = False  # it has been seen at the front of its queue
         self.resume: Resume | None = None
         self.timed = False  # a booking has been in its way, so its limit sets it apart
         self.told: tuple[str, str] | None = None  # its last reason and message
@@ -135,7 +141,7 @@ class Entry:
 
         The ban ends when something other than preemption changes either queue.
         """
-        return _current(self.ousted_by, self.queue)
+        return _current(self.ousted_by, self.queue) if self.ousted_by else {}
 
 
 def _current(ousters: Ousters, queue: Queue) -> dict[str, Queue]:
@@ -196,9 +202,11 @@ class Tree:
 
     queues: list[Queue]
     branches: list[Branch]
-    borrowers: dict[Queue, None] = field(default_factory=dict)
+    borrowers: Borrowers = field(default_factory=Borrowers)
+    endings: Ranking[Holder] | None = None  # kept from when a booking first asks for it
     ready: dict[Queue, None] = field(default_factory=dict)  # may have a head to try
     parked: dict[Queue, None] = field(default_factory=dict)  # may have batches to wake
+    waking: dict[Queue, None] = field(default_factory=dict)  # may have batches that are owed a try
 
     # A pass over the tree; see scheduler.py.
     task: Iterator[None] | None = None
@@ -207,6 +215,8 @@ class Tree:
     freed: bool = False  # parked batches are owed another try
     shifted: bool = False  # so they are, less urgently: shares moved in a nested cohort
     wake_by: float | None = None
+    tries: int = 0  # in vain, since the pass began or the parked were woken
+    effort: int = 0  # queues and victims that were looked at, and that no budget has paid for
     quiet_until: float = 0.0
     now: float = 0.0
     retry_at: float = math.inf  # when a victim that was passed over has had its minimum run time

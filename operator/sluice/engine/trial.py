@@ -18,7 +18,7 @@ class Victim(NamedTuple):
 class Trial:
     """Takes victims out of the tree one by one. Whoever starts a trial ends it with `undo` or `conclude`."""
 
-    __slots__ = ("charge", "entry", "may_borrow", "ousters", "queue", "short", "tree", "unclaimed", "victims")
+    __slots__ = ("charge", "entry", "immune", "may_borrow", "queue", "short", "tree", "unclaimed", "victims")
 
     def __init__(
         self, tree: Tree, entry: Entry, charge: Charge, short: set[FlavorResource], unclaimed: bool
@@ -29,7 +29,7 @@ class Trial:
         self.charge = charge
         self.short = short  # what it lacks; only users of these are candidates
         self.unclaimed = unclaimed  # whether the victims of fresh claims are out of the tree already
-        self.ousters = entry.ousters()
+        self.immune = set(entry.ousters())  # by uid
         self.may_borrow = True
         self.victims: list[Victim] = []
 
@@ -41,6 +41,7 @@ class Trial:
         return quota.has_room(self.charge)
 
     def take(self, holder: Holder, reason: str) -> None:
+        self.tree.effort += 1
         self._vacate(holder)
         self.victims.append(Victim(holder, reason))
 
@@ -61,21 +62,28 @@ class Trial:
         self.victims = needed[::-1]
         return self.undo()
 
+    def restart_without(self, queue: Queue) -> None:
+        """After `conclude`, for a search that leaves this queue alone."""
+        self.immune.update(holder.workload.uid for holder in queue.holders)
+        self.undo()
+
     def _vacate(self, holder: Holder) -> None:
         quota.add(holder.charge, -1)
 
     def _restore(self, holder: Holder) -> None:
         quota.add(holder.charge)
 
-    def rivals(self) -> list[Queue]:
-        """The other queues that borrow what the workload lacks."""
-        if self.queue.spec.preemption.reclaim == "Never" or not self._entitled():
-            return []
-        return [
-            queue
-            for queue in self.tree.borrowers
-            if queue is not self.queue and not queue.inactive and queue.borrows_any(self.short)
-        ]
+    def may_reclaim(self) -> bool:
+        policy = self.queue.spec.preemption
+        return policy.reclaim != "Never" and self.tree.borrowers.besides(self.queue) and self._entitled()
+
+    def is_rival(self, queue: Queue) -> bool:
+        """Whether it is another queue that borrows what the workload lacks."""
+        self.tree.effort += 1
+        return queue is not self.queue and not queue.inactive and queue.borrows_any(self.short)
+
+    def rivals(self) -> Iterator[Queue]:
+        return filter(self.is_rival, self.tree.borrowers.queues if self.may_reclaim() else ())
 
     def _entitled(self) -> bool:
         """An application takes back only what its queue is guaranteed, or the queues above one without a guarantee."""
@@ -117,7 +125,7 @@ class Trial:
                     continue
             if holder.claim is not None and (self.unclaimed or holder.claim in self.tree.pledges):
                 continue
-            if theirs.uid in self.ousters or not self._is_in_the_way(holder) or self._is_shielded(holder):
+            if theirs.uid in self.immune or not self._is_in_the_way(holder) or self._is_shielded(holder):
                 continue
             if holder.queue.spec.timing.min_run and holder.protected_until > self.tree.now:
                 self.tree.retry_at = min(self.tree.retry_at, holder.protected_until)

@@ -35,6 +35,8 @@ def in_gang(name):
 class Site(World):
     """Pods bind as planned while `binds` is set, and those told to go do so at once unless named in `stuck`."""
 
+    patience = 30
+
     def __init__(self, *objects, **options):
         self.binds = True
         self.displaced = []
@@ -91,33 +93,16 @@ class Site(World):
         self.stop(name)
         super().requeue(name)
 
-    def settle(self, seconds=30):
-        """Timers that lie further ahead are left alone."""
-        end = self.now + seconds
-        for _ in range(2000):
-            if not self.engine.busy:
-                if self.engine.wake_at is None or self.engine.wake_at > end:
-                    return
-                self.now = max(self.now, self.engine.wake_at)
-            self.step()
-        raise AssertionError("the engine does not come to rest")
-
-    def step(self, budget=500):
-        decisions = self.engine.schedule(self.now, budget)
-        self.log += decisions
-        for decision in decisions:
-            if isinstance(decision, Admit):
-                self.update(decision.key.name, **self.confirmation)
-                if self.binds:
-                    self.bind(decision.key.name)
-            elif isinstance(decision, Preempt) and decision.key.name not in self.stuck:
-                self.stop(decision.key.name)
-                self.engine.submit(self.workloads[decision.key.name])
-            elif isinstance(decision, Displace):
-                self.displaced += [pod.name for pod in decision.pods]
-                for uid in set(decision.uids) - self.stuck:
-                    self.model.vacate(uid)
-        return decisions
+    def carry_out(self, decision):
+        if isinstance(decision, Preempt) and decision.key.name not in self.stuck:
+            self.stop(decision.key.name)
+        super().carry_out(decision)
+        if isinstance(decision, Admit) and self.binds:
+            self.bind(decision.key.name)
+        elif isinstance(decision, Displace):
+            self.displaced += [pod.name for pod in decision.pods]
+            for uid in set(decision.uids) - self.stuck:
+                self.model.vacate(uid)
 
     def edit_node(self, name, **changes):
         self.model.set_node(name, replace(self.model.state(name).node, **changes))

@@ -5,29 +5,28 @@ from dataclasses import replace
 from hypothesis import Phase, given, settings
 
 from sluice.engine.decisions import Admit, Displace, Preempt
-from sluice.engine.engine import Engine
-from sluice.engine.model import UNQUEUED, Closeness, ClusterQueue, Flavor, Settings
+from sluice.engine.model import UNQUEUED, Closeness, Flavor, Settings
 from sluice.engine.nodes import Demand, Occupant, find_plan
 from sluice.engine.shape import PodShape
 from tests.engine import scenarios
 from tests.engine.builders import key
 from tests.engine.nodes.builders import contents, node, term
 from tests.engine.placing.builders import Site
-from tests.engine.scenarios import PARENTS, QUEUES, exceeded, randoms
+from tests.engine.scenarios import QUEUES, exceeded, randoms
 
 # A scenario is one seed, so shrinking would only cost time.
 quick = settings(max_examples=30, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 NODES = ("n0", "n1", "n2", "n3")
 
 
-class Play(Site):
+class Play(scenarios.RandomPlay, Site):
     """Random events. Victims and their pods stay until an event lets them go."""
 
+    events = 40
+
     def __init__(self, rng, config=None, plain=False):
-        self.rng, self.plain, self.count = rng, plain, 0
-        self.config = config or rng.choice(scenarios.SETTINGS)
-        self.specs = {name: scenarios.random_cohort(rng, name) for name in PARENTS}
-        self.specs |= {name: scenarios.random_queue(rng, name) for name in QUEUES}
+        self.draw_tree(rng, config)
+        self.plain = plain
         self.flavors = [
             Flavor("spot", node_fit=True),
             Flavor("reserved", {} if plain else {"rack": "x"}, levels=("rack",)),
@@ -52,14 +51,6 @@ class Play(Site):
             return replace(pod_set, shape=shape, closeness=close)
 
         return tuple(map(placed, scenarios.random_pod_sets(self.rng)[: 1 if self.plain else 2]))
-
-    @property
-    def reservations(self):
-        return {name: self.engine.reservation(key(name)) for name in sorted(self.running)}
-
-    @property
-    def evicting(self):
-        return [name for name, reservation in self.reservations.items() if reservation.evicting]
 
     def arrive(self, settle=False):
         self.count += 1
@@ -113,46 +104,21 @@ class Play(Site):
             self.specs[name] = scenarios.random_queue(rng, name)
             self.engine.set_queue(self.specs[name])
 
-    def run(self, edits):
-        """Yields after each call of the engine."""
-        for _ in range(40):
-            self.event(edits)
-            for _ in range(self.rng.randint(0, 3)):
-                self.now += self.rng.choice([0, 0, 0, 0.5, 3])
-                yield self.step(self.rng.choice([1, 3, 500]))
+    def release_one(self):
+        if self.going:
+            self.model.vacate(self.going.pop())
+        elif self.evicting:
+            self.let_go(self.rng.choice(self.evicting))
+        else:
+            return False
+        return True
 
-    def drain(self):
-        for _ in range(300):
-            self.settle()
-            if self.going:
-                self.model.vacate(self.going.pop())
-            elif self.evicting:
-                self.let_go(self.rng.choice(self.evicting))
-            else:
-                return
-        raise AssertionError("preemption loops")
-
-    def finished(self, edits=True):
-        list(self.run(edits))
-        self.drain()
-        return self
-
-    def rebuilt(self):
-        """A new engine that is told the same facts in another order."""
-        fresh, reservations = Engine(self.config), self.reservations
+    def setting(self, fresh):
         facts = [(fresh.set_flavor, flavor) for flavor in self.flavors]
-        for spec in self.specs.values():
-            facts.append((fresh.set_queue if isinstance(spec, ClusterQueue) else fresh.set_cohort, spec))
         for state in map(self.model.state, NODES):
             facts.append((fresh.nodes.set_node, state.name, state.node))
             facts += [(fresh.nodes.occupy, uid, pod) for uid, pod in state.occupants.items() if pod.name]
-        for name, workload in self.workloads.items():
-            held = reservations.get(name)
-            facts.append((fresh.reserve, workload, held) if held else (fresh.submit, workload))
-        self.rng.shuffle(facts)
-        for tell, *arguments in facts:
-            tell(*arguments)
-        return fresh
+        return facts
 
 
 def overfull(model):
@@ -235,8 +201,7 @@ def test_a_pass_with_no_new_event_changes_nothing(rng):
     list(play.run(edits=True))
     play.settle()
     version = play.model.changed
-    for name, workload in play.workloads.items():
-        play.update(name) if name in play.running else play.engine.submit(workload)
+    play.repeat_workloads()
     for state in list(play.model.states()):
         play.model.set_node(state.name, state.node)
     assert (play.engine.busy, play.engine.schedule(play.now), play.model.changed) == (False, [], version)

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from sluice.engine.model import UNQUEUED, Settings
 from sluice.engine.nodes import Clearing, Evicted, Needs, NodeModel, repelling_terms, unseated
-from sluice.engine.nomination import Ban, Nomination, Nominator
+from sluice.engine.nomination import MAX_CHOICES, Ban, Nomination, Nominator
 from sluice.engine.placing.pod_priority import Candidates
-from sluice.engine.placing.prospects import MAX_CHOICES, can_never_fit
+from sluice.engine.placing.prospects import can_never_fit
 from sluice.engine.placing.request import Request
 from sluice.engine.placing.room_trial import RoomTrial
 from sluice.engine.placing.tenancy import Tenancy
@@ -54,8 +54,8 @@ class NodeNominator(Nominator):
         refused = None
         while bans and len(tried) < MAX_CHOICES:
             self.banned = bans.pop()
-            nomination = super()._with_counts(counts)
-            choice = tuple((need.slot, option.flavor.name) for need, option in nomination.chosen)
+            nomination = self._attempt(counts)
+            choice = nomination.choice
             if choice in tried:
                 continue
             tried.add(choice)
@@ -130,7 +130,7 @@ class NodeNominator(Nominator):
     def _outrank_pods(self, nomination: Nomination, request: Request) -> bool:
         tenancy = self._tenancy
         candidates = Candidates(tenancy, self._world, request)
-        if not (self.entry.has_preempted or candidates.exist):
+        if not (self.entry.has_preempted or candidates.might_do()):
             return False
         clearing, leaving = self._clearing(request)
         units = candidates.choose(clearing)

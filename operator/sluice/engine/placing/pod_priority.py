@@ -1,10 +1,11 @@
 """Preemption by pod priority, as kube-scheduler does it, for work that has no queue."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import repeat
+from itertools import chain, starmap
 
+from sluice.engine.accounts import accumulate
 from sluice.engine.constraints import selects
 from sluice.engine.model import Key
 from sluice.engine.nodes import Clearing, Needs, NodeModel, NodeState, Occupant, repelling_terms
@@ -21,7 +22,7 @@ class Unit:
 
     occupants: dict[Hashable, Occupant] = field(default_factory=dict)
     holders: dict[Holder, None] = field(default_factory=dict)
-    disruptions: Counter[Key] = field(default_factory=Counter)  # by PodDisruptionBudget
+    disruptions: dict[Key, int] = field(default_factory=dict)  # by PodDisruptionBudget
 
     def rank(self) -> tuple[int, int, str, str]:
         """The lowest priority and the fewest pods go first. Then nodes are cleared one after another."""
@@ -31,64 +32,103 @@ class Unit:
 
 
 class Candidates:
-    """All that a gang of this priority may preempt."""
+    """All that a gang of this priority may preempt. They are found in order, and only as far as they are read."""
 
     def __init__(self, tenancy: Tenancy, world: NodeModel, request: Request) -> None:
-        priority = request.workload.priority_of_pods
-        self._tenancy, self._world, self._priority = tenancy, world, priority
+        self._tenancy, self._world, self._priority = tenancy, world, request.workload.priority_of_pods
         self._gangs: dict[Key, list[Hashable]] | None = None
         self._budgets: dict[str, list[Key]] = {}
-        self.units: list[Unit] = []
-        self.exist = False  # counting those who are leaving already
-        nodes = [node for node, (low,) in world.table("lowest priority", _lowest).items() if low < priority]
-        if not nodes:
-            return
         for budget, _ in world.budgets.items():
             self._budgets.setdefault(budget.namespace, []).append(budget)
+        self._nodes: dict[int, list[str]] = {}  # by the lower priorities that are on them
+        for node, priorities in world.table("priorities", _priorities).items():
+            for priority in priorities:
+                if priority < self._priority:
+                    self._nodes.setdefault(priority, []).append(node)
+        self._wanted: dict[Needs, int] = {}  # pods of the gang, if only its own nodes matter
+        for demand in request.demands if self._nodes and _is_local(world, request) else ():
+            self._wanted[Needs.of(world, demand)] = demand.count
+        self._useful: dict[str, bool] = {}
+        self._any_leaving = False
+        self._found: list[Unit] = []
+        self._search = self._in_order()
+
+    def might_do(self) -> bool:
+        """False if there are none, counting those who are leaving already, or surely too few."""
+        if not self._nodes or not all(starmap(self._could_hold, self._wanted.items())):
+            return False
+        return any(self._units()) or self._any_leaving
+
+    def _could_hold(self, needs: Needs, count: int) -> bool:
+        """Whether the nodes would have the room if all of lower priority were gone."""
+        for state in self._world.states():
+            if room := needs.room(self._cleared(state)):
+                count -= room.pods
+                if count <= 0:
+                    return True
+        return False
+
+    def _units(self) -> Iterator[Unit]:
+        yield from self._found
+        while unit := next(self._search, None):
+            self._found.append(unit)
+            yield unit
+
+    def _in_order(self) -> Iterator[Unit]:
+        """By `Unit.rank`. Within a priority, lone pods come out in that order, and the others follow."""
         seen: set[Hashable] = set()
-        for node in self._useful(request, nodes):
-            for key, occupant in world.state(node).occupants.items():
-                if occupant.priority < priority and key not in seen and self._is_pod(key, occupant):
-                    self._consider(key, seen)
-        self.units.sort(key=Unit.rank)
-        tenancy.effort += len(seen) + len(nodes) // 4
+        later: list[Unit] = []
+        for priority in sorted(self._nodes):
+            for node in filter(self._is_useful, sorted(self._nodes[priority])):
+                occupants = self._world.state(node).occupants
+                for key in sorted((k for k, each in occupants.items() if each.priority == priority), key=str):
+                    unit = None if key in seen else self._consider(key, occupants[key], seen)
+                    if unit and len(unit.occupants) == 1:
+                        yield unit
+                    elif unit:
+                        later.append(unit)
+            later.sort(key=Unit.rank, reverse=True)
+            while later and later[-1].rank()[0] <= priority:
+                yield later.pop()
+        yield from reversed(later)
 
-    def _useful(self, request: Request, nodes: list[str]) -> list[str]:
-        """Those on which an eviction could help."""
-        if not _is_local(self._world, request):
-            return nodes
-        needs = {Needs.of(self._world, demand) for demand in request.demands}
-        return [node for node in nodes if any(map(Needs.room, needs, repeat(self._cleared(node))))]
+    def _is_useful(self, node: str) -> bool:
+        """Whether an eviction there could help."""
+        if node not in self._useful:
+            cleared = self._cleared(self._world.state(node))
+            self._useful[node] = not self._wanted or any(needs.room(cleared) for needs in self._wanted)
+        return self._useful[node]
 
-    def _cleared(self, node: str) -> NodeState:
+    def _cleared(self, state: NodeState) -> NodeState:
         """As far as amounts go, the node without all that might be taken from it."""
-        state, requested = self._world.state(node), Counter[str]()
+        requested: dict[str, int] = {}
         for key, occupant in state.occupants.items():
             if occupant.priority >= self._priority and not self._tenancy.is_leaving(key):
                 for resource, amount in (*occupant.shape.requests, ("pods", 1)):
-                    requested[resource] += amount
-        return state._replace(requested=requested, ports=())
+                    requested[resource] = requested.get(resource, 0) + amount
+        return NodeState(state.name, state.node, state.labels, state.occupants, requested, ())
 
     def _is_pod(self, key: Hashable, occupant: Occupant) -> bool:
         """Static pods, bookings and promises are nobody's to take."""
         return bool(occupant.name) or self._tenancy.owner(key) is not None
 
-    def _consider(self, first: Hashable, seen: set[Hashable]) -> None:
+    def _consider(self, first: Hashable, occupant: Occupant, seen: set[Hashable]) -> Unit | None:
         tenancy = self._tenancy
+        if not self._is_pod(first, occupant):
+            return None
         if tenancy.is_leaving(first):
-            self.exist = True
-            return
+            self._any_leaving = True
+            return None
         unit = self._unit(first)
         seen.update(unit.occupants)
+        tenancy.effort += len(unit.occupants)
         if any(map(tenancy.is_protected, unit.holders)):
-            return
-        if all(
-            o.priority < self._priority and not tenancy.is_reprieved(k) for k, o in unit.occupants.items()
-        ):
-            for occupant in unit.occupants.values():
-                unit.disruptions.update(self._budgets_of(occupant))
-            self.units.append(unit)
-            self.exist = True
+            return None
+        if any(o.priority >= self._priority or tenancy.is_reprieved(k) for k, o in unit.occupants.items()):
+            return None
+        for each in unit.occupants.values():
+            accumulate(unit.disruptions, dict.fromkeys(self._budgets_of(each), 1), 1)
+        return unit
 
     def _unit(self, first: Hashable) -> Unit:
         tenancy, unit = self._tenancy, Unit()
@@ -135,21 +175,35 @@ class Candidates:
         Budgets are first weighed against each unit alone, since most units are on nodes that are of no use.
         If the choice then breaks one, those within the budgets in sum are tried first.
         """
-        alone = sorted(self.units, key=lambda unit: self._excess([unit]) > 0)
-        first = self._clear(clearing, alone)
+        first = self._clear(clearing, self._harmless_first())
         if first is None or not self._excess(first):
             return first
         clearing.give_back({key: occupant for unit in first for key, occupant in unit.occupants.items()})
-        second = self._clear(clearing, self._within_budgets_first([*first, *alone]))
+        second = self._clear(clearing, self._within_budgets_first(chain(first, self._harmless_first())))
         if second is not None and self._excess(second) < self._excess(first):
             return second
         clearing.give_back({key: o for unit in second or () for key, o in unit.occupants.items()})
-        return self._clear(clearing, alone)
+        return self._clear(clearing, self._harmless_first())
+
+    def _harmless_first(self) -> Iterator[Unit]:
+        harmful = []
+        for unit in self._units():
+            if unit.disruptions and self._excess([unit]):
+                harmful.append(unit)
+            else:
+                yield unit
+        yield from harmful
 
     @staticmethod
-    def _clear(clearing: Clearing, units: list[Unit]) -> list[Unit] | None:
-        chosen = clearing.clear(unit.occupants for unit in units)
-        return None if chosen is None else [units[index] for index in chosen]
+    def _clear(clearing: Clearing, units: Iterable[Unit]) -> list[Unit] | None:
+        offered: list[Unit] = []
+
+        def offer(unit: Unit) -> Collection[Hashable]:
+            offered.append(unit)
+            return unit.occupants
+
+        chosen = clearing.clear(map(offer, units))
+        return None if chosen is None else [offered[index] for index in chosen]
 
     def _allowed(self, key: Key) -> int:
         budget = self._world.budgets.get(key)
@@ -161,14 +215,14 @@ class Candidates:
             total.update(unit.disruptions)
         return sum(max(0, count - self._allowed(key)) for key, count in total.items())
 
-    def _within_budgets_first(self, units: list[Unit]) -> list[Unit]:
+    def _within_budgets_first(self, units: Iterable[Unit]) -> list[Unit]:
         spent: Counter[Key] = Counter()
         within = set()
         for unit in dict.fromkeys(units):
             if all(spent[key] + count <= self._allowed(key) for key, count in unit.disruptions.items()):
                 spent.update(unit.disruptions)
                 within.add(unit)
-        return sorted(self.units, key=lambda unit: unit not in within)
+        return sorted(self._units(), key=lambda unit: unit not in within)
 
 
 def _is_local(world: NodeModel, request: Request) -> bool:
@@ -183,8 +237,8 @@ def _is_local(world: NodeModel, request: Request) -> bool:
     return not repelling_terms(world, request.workload.shapes())
 
 
-def _lowest(state: NodeState) -> tuple[int] | None:
-    return (min(occupant.priority for occupant in state.occupants.values()),) if state.occupants else None
+def _priorities(state: NodeState) -> tuple[int, ...]:
+    return tuple({occupant.priority for occupant in state.occupants.values()})
 
 
 def _gang(occupant: Occupant) -> Key | None:

@@ -5,16 +5,16 @@ from itertools import islice, product
 
 from sluice.engine import quota
 from sluice.engine.amounts import format_amount
-from sluice.engine.flavors import demand_of
+from sluice.engine.flavors import clash, demand_of
 from sluice.engine.model import Settings
 from sluice.engine.nodes import NodeModel, Refusal, fits_when_empty, place, room_version
+from sluice.engine.nomination import MAX_CHOICES
 from sluice.engine.placing.request import Request
 from sluice.engine.placing.tenancy import Tenancy
 from sluice.engine.quota import Cell, Charge
 from sluice.engine.state import Entry
 
-MAX_CHOICES = 64  # combinations of flavors that are tried on the nodes
-_NAMED = 3  # and how many of them a message names
+_NAMED = 3  # how many combinations of flavors a message names
 _SEARCHES_PER_EXPLANATION = 5  # in cost
 
 Choice = tuple[list[str], Request]  # the names of the flavors, and what is asked of the nodes with them
@@ -73,10 +73,13 @@ def _choices(
     ]
     for options in islice(product(*suitable), 0 if demand.uncovered or demand.unlevelled else MAX_CHOICES):
         charge: Charge = {}
-        for need, option in zip(demand.needs, options, strict=True):
+        pairs = list(zip(demand.needs, options, strict=True))
+        if demand.may_clash and any(clash(need, option, pairs) for need, option in pairs):
+            continue
+        for need, option in pairs:
             quota.merge(charge, {option.cells[r]: n for r, n in need.amounts(counts[need.slot[0]]).items()})
         if all(amount <= room(cell) for cell, amount in charge.items()):
-            chosen = [(need.slot[0], o.flavor) for need, o in zip(demand.needs, options, strict=True)]
+            chosen = [(need.slot[0], option.flavor) for need, option in pairs]
             request = Request.for_admission(model, workload, counts, chosen, entry.queue.spec.deferred)
             yield list(dict.fromkeys(option.flavor.name for option in options)), request
 

@@ -1,6 +1,7 @@
 """Preemption by a queue's policies, for a workload that needs room on nodes as well as quota."""
 
 from collections.abc import Hashable
+from itertools import chain
 
 from sluice.engine.model import FlavorResource
 from sluice.engine.nodes import Clearing, Evicted
@@ -23,7 +24,7 @@ class RoomTrial(Trial):
         self._evicted: dict[Holder, Evicted] = {}
 
     def has_candidates(self) -> bool:
-        return any(any(self.candidates(queue)) for queue in (self.queue, *self.rivals()))
+        return any(any(self.candidates(queue)) for queue in chain([self.queue], self.rivals()))
 
     def begin(self, tenancy: Tenancy, clearing: Clearing) -> None:
         self._tenancy, self._clearing = tenancy, clearing
@@ -37,6 +38,7 @@ class RoomTrial(Trial):
         self._evicted[holder] = self._clearing.take(self._tenancy.keys_of(holder))
 
     def undo(self) -> list[Victim]:
+        """Also gives back to the nodes those that `conclude` left out."""
         while self._evicted:
             self._clearing.give_back(self._evicted.popitem()[1])
         return super().undo()

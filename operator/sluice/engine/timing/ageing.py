@@ -2,32 +2,32 @@
 
 from collections.abc import Iterator
 
-from sluice.engine.heap import LazyHeap
+from sluice.engine.heap import Timers
 from sluice.engine.state import Entry, Queue
 
 
 class Ager:
     def __init__(self) -> None:
-        self._due: LazyHeap[Entry] = LazyHeap()
-        self._times: dict[Entry, float] = {}
+        self._timers: Timers[Entry] = Timers()
 
     def track(self, entry: Entry) -> None:
         """Its place is worked out anew before the next round."""
         if entry.queue.spec.timing.ageing or entry.boost:
-            self._set(entry, 0.0)
+            self._timers.set(entry, 0.0)
 
     def forget(self, entry: Entry) -> None:
-        if self._times.pop(entry, None) is not None:
-            self._due.discard(entry)
+        self._timers.discard(entry)
 
     @property
     def wake_at(self) -> float | None:
-        return self._times[self._due.first()] if self._times else None
+        return self._timers.earliest
 
-    def advance(self, now: float) -> Iterator[Queue]:
-        """Yields the queue of each workload that has moved."""
-        while self._times and self._times[entry := self._due.first()] <= now:
-            self.forget(entry)
+    def is_due(self, now: float) -> bool:
+        return (due := self._timers.earliest) is not None and due <= now
+
+    def advance(self, now: float) -> Iterator[Queue | None]:
+        """Yields for each workload that is due: its queue, if it has moved."""
+        while entry := self._timers.take(now):
             workload, ageing, boost = entry.workload, entry.queue.spec.timing.ageing, 0
             if ageing:
                 since = workload.queued_at if workload.waiting_since is None else workload.waiting_since
@@ -35,12 +35,9 @@ class Ager:
                 steps += since + (steps + 1) * ageing.interval <= now  # the division may have rounded down
                 boost = min(steps * ageing.step, ageing.cap)
                 if boost < ageing.cap:
-                    self._set(entry, since + (steps + 1) * ageing.interval)
-            if boost != entry.boost:
+                    self._timers.set(entry, since + (steps + 1) * ageing.interval)
+            moved = boost != entry.boost
+            if moved:
                 entry.rank = (-workload.priority - boost, *entry.rank[1:])
                 entry.queue.line.move(entry)
-                yield entry.queue
-
-    def _set(self, entry: Entry, due: float) -> None:
-        self._times[entry] = due
-        self._due.put(entry, (due,))
+            yield entry.queue if moved else None

@@ -29,10 +29,14 @@ class Backfill:
         self._booked_at: Hashable = None  # the version of the facts behind those
         # By tree, the heads that keep some of its work waiting, each with who led its queue then.
         self._held: dict[Tree, dict[Entry, Entry | None]] = {}
+        self._holding: dict[Tree, dict[Tree, None]] = {}  # by the tree of such a head, those that wait
+        self._doubtful: dict[Tree, bool] = {}  # of those that wait; True if they are surely released
+        self._by_tree: dict[Tree, list[Queue]] = {}
 
     def note(self, queue: Queue) -> None:
         """Its tree has been rebuilt."""
         self._booked_at = None
+        self._by_tree.clear()
         if queue.spec.timing.backfill and not queue.inactive:
             self.queues[queue] = None
         else:
@@ -46,7 +50,7 @@ class Backfill:
         if entry.has_preempted:  # it was cleared then, and its victims must not have gone for nothing
             return nomination
         with quota.without(tree.holds):
-            bookings = list(self._binding(entry, now))
+            bookings = list(self._binding(tree, entry, now))
             blocker = self._blocker(nomination, bookings)
             if blocker is None:
                 return nomination
@@ -54,6 +58,9 @@ class Backfill:
             if detour and self._blocker(detour, bookings) is None:
                 return detour
         self._held.setdefault(tree, {})[blocker.head] = self._leader(blocker.head.queue)
+        assert blocker.head.queue.tree is not None
+        self._holding.setdefault(blocker.head.queue.tree, {})[tree] = None
+        self._doubtful.setdefault(tree, False)
         return blocker
 
     def booking(self, queue: Queue, before: Entry | None = None) -> Booking | None:
@@ -70,22 +77,45 @@ class Backfill:
                 return booking
         return None
 
+    def review(self, tree: Tree | None) -> None:
+        """Its queues may have other heads by the time that `released` is next asked."""
+        if tree in self._holding:
+            waiting = self._holding[tree] = {
+                other: None for other in self._holding[tree] if other in self._held
+            }
+            for other in waiting:
+                self._doubtful.setdefault(other, False)
+
     def released(self) -> list[Tree]:
         """The trees with work that waits for a head which has gone or been overtaken."""
-        return [
-            tree
-            for tree, heads in self._held.items()
-            if any(head.batch is None or self._leader(head.queue) is not led for head, led in heads.items())
-        ]
+        if self._doubtful:
+            self._doubtful = {t: True for t, sure in self._doubtful.items() if sure or self._is_released(t)}
+        return list(self._doubtful)
+
+    def _is_released(self, tree: Tree) -> bool:
+        heads = self._held[tree]
+        return any(head.batch is None or self._leader(head.queue) is not led for head, led in heads.items())
 
     def forget(self, tree: Tree) -> None:
         """Its parked work gets another try."""
         self._held.pop(tree, None)
+        self._doubtful.pop(tree, None)
 
-    def _binding(self, entry: Entry, now: float) -> Iterator[Booking]:
+    def abandon(self, tree: Tree) -> None:
+        self.forget(tree)
+        self._doubtful.update((other, True) for other in self._holding.pop(tree, ()) if other in self._held)
+
+    def _queues_in(self, tree: Tree) -> list[Queue]:
+        if not self._by_tree:
+            for queue in self.queues:
+                if queue.tree is not None:
+                    self._by_tree.setdefault(queue.tree, []).append(queue)
+        return self._by_tree.get(tree, [])
+
+    def _binding(self, tree: Tree, entry: Entry, now: float) -> Iterator[Booking]:
         limit = entry.workload.run_limit
-        for queue in self.queues:
-            if queue.tree is None or not (queue.tree is entry.queue.tree or entry.may_be_placed):
+        for queue in self.queues if entry.may_be_placed else self._queues_in(tree):
+            if queue.tree is None:
                 continue
             booking = self.booking(queue, before=entry)
             if booking is None or (limit is not None and now + limit <= booking.start < math.inf):

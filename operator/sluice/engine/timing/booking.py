@@ -4,17 +4,19 @@ import math
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from operator import itemgetter
 
 from sluice.engine import quota
 from sluice.engine.flavors import has_quota
-from sluice.engine.ledger import Ledger
+from sluice.engine.heap import Ranking
+from sluice.engine.ledger import Ledger, ending_of
 from sluice.engine.nodes import NodeModel, Occupant
 from sluice.engine.nomination import Nomination, Nominator
 from sluice.engine.placing.nominator import NodeNominator
 from sluice.engine.placing.tenancy import Spot, Tenancy
 from sluice.engine.quota import Charge
-from sluice.engine.state import Entry
+from sluice.engine.state import Entry, Holder, Tree
 
 # When it ends, when it began, the quota that it frees in the head's tree, and its keys in the node model.
 _Lease = tuple[float, float, Charge, list[Hashable]]
@@ -40,12 +42,18 @@ class Booker:
 
     def book(self, head: Entry) -> Booking | None:
         """None if it would not fit even after all admitted work has ended."""
-        leases = sorted(self._leases(head), key=itemgetter(0, 1))
-        low = self._fewest_for_quota(head, leases)
-        if low > len(leases):
+        later = self._leases(head)
+        leases = self._fewest_for_quota(head, later)
+        if leases is None:
             return None
+        low = len(leases)
+        for lease in later:  # as far as the first that ends later than those
+            leases.append(lease)
+            if not low or lease[0] != leases[low - 1][0] or lease[0] == math.inf:
+                break
         if booking := self._after(head, leases, low):
             return booking
+        leases += later
         high = len(leases)
         booking = self._after(head, leases, high)
         while booking and high - low > 1:
@@ -77,31 +85,41 @@ class Booker:
             return self._fit(booking.head, world) is not None
 
     def _leases(self, head: Entry) -> Iterator[_Lease]:
-        tree, tenancy, placed = head.queue.tree, self._tenancy, head.may_be_placed
+        """Soonest to end first. For quota alone, they cost only as far as they are read."""
+        tree = head.queue.tree
         assert tree is not None
-        for queue in tree.queues:
-            for holder in queue.holders:
-                charge = {} if holder.claim in tree.pledges else holder.charge
-                keys = tenancy.keys_of(holder) if placed else []
-                yield holder.ends_at, holder.reservation.reserved_at, charge, keys
+        if not head.may_be_placed:
+            return self._in_tree(tree, placed=False)
+        return iter(
+            sorted(chain(self._in_tree(tree, placed=True), self._elsewhere(tree)), key=itemgetter(0, 1))
+        )
+
+    def _in_tree(self, tree: Tree, placed: bool) -> Iterator[_Lease]:
+        for holder in _endings(tree).items:
+            charge = {} if holder.claim in tree.pledges else holder.charge
+            keys = self._tenancy.keys_of(holder) if placed else []
+            tree.effort += 1
+            yield holder.ends_at, holder.reservation.reserved_at, charge, keys
         for claim in tree.pledges:
             yield math.inf, math.inf, claim.nomination.charge, []
-        if placed:
-            for holder in self._ledger.holders.values():
-                if holder.queue.tree is not tree and (keys := tenancy.keys_of(holder)):
-                    yield holder.ends_at, holder.reservation.reserved_at, {}, keys
-            yield -math.inf, 0.0, {}, tenancy.leaving()
-            yield math.inf, math.inf, {}, list(tenancy.promised())
 
-    def _fewest_for_quota(self, head: Entry, leases: list[_Lease]) -> int:
-        """A lower bound on how many must end, which is cheap and nearly always exact."""
-        ended = 0
-        while not (found := has_quota(head, self._ledger.settings)) and ended < len(leases):
-            quota.add(leases[ended][2], -1)
-            ended += 1
-        for lease in leases[:ended]:
+    def _elsewhere(self, tree: Tree) -> Iterator[_Lease]:
+        tenancy = self._tenancy
+        for holder in self._ledger.holders.values():
+            if holder.queue.tree is not tree and (keys := tenancy.keys_of(holder)):
+                yield holder.ends_at, holder.reservation.reserved_at, {}, keys
+        yield -math.inf, 0.0, {}, tenancy.leaving()
+        yield math.inf, math.inf, {}, list(tenancy.promised())
+
+    def _fewest_for_quota(self, head: Entry, leases: Iterator[_Lease]) -> list[_Lease] | None:
+        """Those that must end at least, which is cheap to tell and nearly always enough."""
+        ended: list[_Lease] = []
+        while not (found := has_quota(head, self._ledger.settings)) and (lease := next(leases, None)):
+            quota.add(lease[2], -1)
+            ended.append(lease)
+        for lease in ended:
             quota.add(lease[2])
-        return ended if found else ended + 1
+        return ended if found else None
 
     def _after(self, head: Entry, leases: list[_Lease], count: int) -> Booking | None:
         """Work with no limit is taken to end oldest first, so that newcomers cannot keep the head out."""
@@ -135,6 +153,14 @@ class Booker:
         else:
             found = NodeNominator(self._tenancy, tree, entry, settings, may_preempt=False).nominate_on(world)
         return found if found.fits else None
+
+
+def _endings(tree: Tree) -> Ranking[Holder]:
+    if tree.endings is None:
+        tree.endings = Ranking()
+        for holder in sorted((holder for queue in tree.queues for holder in queue.holders), key=ending_of):
+            tree.endings.put(holder, ending_of(holder))
+    return tree.endings
 
 
 def seat(world: NodeModel, nomination: Nomination) -> None:
