@@ -271,6 +271,7 @@ spec:
                   - reason
                   - message
                   - lastTransitionTime
+                  x-kubernetes-map-type: atomic
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
@@ -415,6 +416,7 @@ spec:
                     x-kubernetes-list-map-keys:
                     - name
                     maxItems: 18
+                x-kubernetes-map-type: atomic
               admissionChecks:
                 description: The state of each check that must pass, written by the check's controller.
                 type: array
@@ -872,6 +874,7 @@ spec:
                   - reason
                   - message
                   - lastTransitionTime
+                  x-kubernetes-map-type: atomic
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
@@ -968,6 +971,7 @@ spec:
                     x-kubernetes-list-map-keys:
                     - name
                     maxItems: 18
+                x-kubernetes-map-type: atomic
               admissionChecks:
                 description: The state of each check that must pass, written by the check's controller.
                 type: array

@@ -32,10 +32,13 @@ class Model(BaseModel):
         An empty string, list or map appears only if it was given or is required. So an explicit `[]` clears
         a field in a merge patch, and a field that nobody set is left alone.
         """
-        obj = {}
+        obj, values, given = {}, self.__dict__, self.model_fields_set
         for name, alias, required in _layout(type(self)):
-            value = _wire(getattr(self, name))
-            if value is not None and (value not in ("", [], {}) or required or name in self.model_fields_set):
+            if (value := values[name]) is None:
+                continue
+            if not isinstance(value, str | int):
+                value = _wire(value)
+            if value not in ("", [], {}) or required or name in given:
                 obj[alias] = value
         return obj
 
@@ -46,6 +49,8 @@ def _layout(model: type[Model]) -> list[tuple[str, str, bool]]:
 
 
 def _wire(value: Any) -> Any:
+    if isinstance(value, str):
+        return value
     if isinstance(value, dict):
         return {key: _wire(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -106,7 +111,8 @@ class Condition(Model):
     )
 
 
-Conditions = Annotated[list[Condition], keyed("type", maxItems=16)]
+# Each is atomic, so that the server records one owner for it instead of one for each of its fields.
+Conditions = Annotated[list[Annotated[Condition, ATOMIC]], keyed("type", maxItems=16)]
 
 SELECTOR_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 

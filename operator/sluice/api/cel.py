@@ -28,6 +28,10 @@ def same_label(key: str) -> str:
     return f"{label('object', key)} == {label('oldObject', key)}"
 
 
+def broken(rules: Sequence[Rule]) -> str:
+    return "(" + " || ".join(f"!({test})" for test, _ in rules) + ")"
+
+
 def may(verb: str, resource: Resource, subresource: str) -> str:
     """Whether the sender has this permission in the request's namespace."""
     return (
@@ -56,18 +60,20 @@ def policy(
 
     The API server converts the object once for `when`, and three more times if that holds.
     """
-    spec: Obj = {"failurePolicy": "Fail", "matchConstraints": match}
+    # The API server parses a policy's selectors for every request, and a binding's only once its rules match.
+    selectors = {part: value for part, value in match.items() if part.endswith("Selector")}
+    spec: Obj = {"failurePolicy": "Fail", "matchConstraints": {"resourceRules": match["resourceRules"]}}
     if when:
         spec["matchConditions"] = [{"name": "applies", "expression": when}]
     spec["validations"] = [{"expression": expression, "message": message} for expression, message in rules]
     binding: Obj = {"policyName": name, "validationActions": ["Deny"]}
-    bindings = {} if labels else {name: binding}
+    bindings = {} if labels else {name: binding | ({"matchResources": selectors} if selectors else {})}
     # A selector has no "or". These exclude each other, so that an object is judged once.
     for index, key in enumerate(labels):
         tests = [{"key": earlier, "operator": "DoesNotExist"} for earlier in labels[:index]]
         selector = {"matchExpressions": [{"key": key, "operator": "Exists"}, *tests]}
         own = f"{name}-{key.rpartition('/')[2]}" if index else name
-        bindings[own] = binding | {"matchResources": {"objectSelector": selector}}
+        bindings[own] = binding | {"matchResources": selectors | {"objectSelector": selector}}
     return [
         _manifest(POLICIES, name, spec),
         *(_manifest(POLICY_BINDINGS, *item) for item in bindings.items()),

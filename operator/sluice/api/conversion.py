@@ -8,8 +8,10 @@ Server-side apply converts fragments of objects, so any field may be missing or 
 """
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import orjson
@@ -41,6 +43,12 @@ class _Version:
     # Fields that the other version says differently. Those joined by "+" only make sense together.
     reworded: tuple[str, ...] = ()
 
+    @cached_property
+    def telltales(self) -> re.Pattern[bytes]:
+        """Found in the JSON of any object that has one of those fields, or a note."""
+        names = [key for field in self.own + self.reworded for key in field.rpartition(".")[2].split("+")]
+        return re.compile("|".join(map(re.escape, [*names, *_NOTES.values()])).encode())
+
 
 def convert(obj: Obj, api_version: str) -> Obj:
     """A copy of the object in that version. Raises ValueError if the version is not one of its kind's."""
@@ -52,8 +60,14 @@ def convert(obj: Obj, api_version: str) -> Obj:
         return _copy(obj) | {"apiVersion": api_version}
     if {source, api_version} != versions.keys():
         raise ValueError(f"cannot convert {source} to {api_version}: only v1beta1 and v1beta2 are served")
-    obj = {key: _without_nulls(value) for key, value in obj.items() if value is not None}
-    here, there = versions[source], versions[api_version]
+    here, there, text = versions[source], versions[api_version], orjson.dumps(obj)
+    if b"null" in text:
+        obj = _without_nulls(obj)
+    elif source == KUEUE_V1BETA2 and not here.telltales.search(text):
+        # The API server asks for this after every write, for its cache. Most objects have nothing to lose.
+        converted: Obj = orjson.loads(text)
+        there.adopt(converted)
+        return converted | {"apiVersion": api_version}
     converted = _translate(obj, here, there) | {"apiVersion": api_version}
     notes = _take_annotation(converted, _NOTES[api_version])
     _take_annotation(converted, _NOTES[source])
@@ -67,7 +81,7 @@ def convert(obj: Obj, api_version: str) -> Obj:
 
 
 def _copy(obj: Obj) -> Obj:
-    """Ten times quicker than deepcopy. The API server has every write of a Workload converted, for its caches."""
+    """Ten times quicker than deepcopy."""
     copied: Obj = orjson.loads(orjson.dumps(obj))
     return copied
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from sluice.api import keys
 from sluice.api.application import TASK, TASK_GROUP_NAME, USER_INFO
 from sluice.api.base import Obj
-from sluice.api.cel import Rule, annotation, flag, has_label, label, may, policy, requests, same_label
+from sluice.api.cel import Rule, annotation, broken, flag, has_label, label, may, policy, requests, same_label
 from sluice.api.frameworks import GO_BETWEENS
 from sluice.api.provisioning import PLACEHOLDER_FOR
 from sluice.api.resources import (
@@ -63,7 +63,7 @@ _WITH_TEMPLATES = (
 def manifests() -> list[Obj]:
     return [
         *_new_pods(),
-        *_guard("pods", PODS, _pod(), (keys.MANAGED, *_ADMISSION_MARKS, keys.QUEUE, TASK)),
+        *_changed_pods(),
         *_guard("jobs", JOBS, _job(), (keys.QUEUE, keys.MANAGED)),
         *_guard("podgroups", POD_GROUPS, [_kept(keys.QUEUE)], (keys.QUEUE,)),
         *_guard("workloads", WORKLOADS, _workload(), ()),
@@ -129,10 +129,51 @@ def _new_pods() -> list[Obj]:
         (f"!{has_label('object', TASK)} || {_gated('object')}", f"the label {TASK} is Sluice's to set"),
         (f"!{has_label('object', PLACEHOLDER_FOR)}", f"the label {PLACEHOLDER_FOR} is Sluice's to set"),
     ]
-    broken = " || ".join(f"!({test})" for test, _ in rules)
     match = {"resourceRules": requests([PODS], "CREATE")}
-    when = f"({broken}) && !{_TRUSTED}"
+    when = f"{broken(rules)} && !{_TRUSTED}"
     return policy("sluice-guard-new-pods", match, rules, when=when, labels=(keys.MANAGED, *_MARKS))
+
+
+def _changed_pods() -> list[Obj]:
+    """One policy for the trusted and the rest, since each that matches costs every ungating a conversion."""
+    managed = f"{label('oldObject', keys.MANAGED)} == 'true'"
+    grouped = " || ".join(has_label(obj, keys.GROUP_NAME) for obj in ("oldObject", "object"))
+    # Without the label, a pod would run on and its quota would go to another.
+    stays_managed = (
+        f"!({managed}) || {same_label(keys.MANAGED)} "
+        "|| oldObject.?status.?phase.orValue('') in ['Succeeded', 'Failed']",
+        f"the label {keys.MANAGED} ties this pod to its quota, and must stay until the pod has ended",
+    )
+    member = _group_member()
+    rules = [
+        stays_managed,
+        *((f"!({managed} && ({grouped})) || {test}", message) for test, message in member),
+        *((f"{test} || {_TRUSTED}", message) for test, message in _pod()),
+    ]
+    return policy(
+        "sluice-guard-pods",
+        {"resourceRules": requests([PODS], "UPDATE")},
+        rules,
+        when=f"!{_TRUSTED} || !({same_label(keys.MANAGED)}) || ({grouped}) && {broken(member)}",
+        labels=(keys.MANAGED, *_ADMISSION_MARKS, keys.QUEUE, TASK),
+    )
+
+
+def _group_member() -> list[Rule]:
+    def kept(key: str) -> str:
+        return f"{annotation('object', key)} == {annotation('oldObject', key)}"
+
+    fixed = (keys.GROUP_NAME, keys.GROUP_TOTAL, keys.GROUP_FAST_ADMISSION, keys.GROUP_SERVING, keys.ROLE)
+    retriable = (annotation(obj, keys.GROUP_RETRIABLE) for obj in ("oldObject", "object"))
+    rules = [
+        (same_label(keys.GROUP_NAME), f"the label {keys.GROUP_NAME}"),
+        *((kept(key), f"the annotation {key}") for key in fixed),
+        ("{} != 'false' || {} == 'false'".format(*retriable), f"{keys.GROUP_RETRIABLE}: false"),
+    ]
+    return [
+        (test, f"{what} cannot change on a pod in a group: create another pod instead")
+        for test, what in rules
+    ]
 
 
 def _pod() -> list[Rule]:
@@ -265,9 +306,8 @@ def _templates() -> list[Obj]:
             "this ReplicaSet's pods are queued: change the label of its Deployment instead",
         ),
     ]
-    broken = " || ".join(f"!({test})" for test, _ in rules)
     match = {"resourceRules": requests(_WITH_TEMPLATES, "CREATE", "UPDATE")}
-    return policy("sluice-guard-templates", match, rules, when=f"({broken}) && !{_TRUSTED}")
+    return policy("sluice-guard-templates", match, rules, when=f"{broken(rules)} && !{_TRUSTED}")
 
 
 def _queue_required() -> list[Obj]:

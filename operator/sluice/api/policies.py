@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sluice.api import guards, keys
 from sluice.api.base import Obj
-from sluice.api.cel import Rule, annotation, flag, label, policy, requests, same_label
+from sluice.api.cel import Rule, annotation, broken, flag, label, policy, requests, same_label
 from sluice.api.frameworks import LEADER_WORKER_SETS
 from sluice.api.provisioning import PLACEHOLDER_CLASS, PLACEHOLDER_FOR, PLACEHOLDER_PRIORITY, PLACEHOLDER_SET
 from sluice.api.resources import (
@@ -26,17 +26,13 @@ def manifests() -> list[Obj]:
     return [
         *_policy("sluice-pod-resize", PODS, keys.POD_SET, [_resize()], parts=("resize",)),
         *_policy("sluice-imported-pod-resize", PODS, keys.MANAGED, [_resize()], parts=("resize",)),
-        *_policy(
-            "sluice-pods", PODS, keys.MANAGED, [_stays_managed()], when=f"!({same_label(keys.MANAGED)})"
-        ),
-        *_policy("sluice-jobs", JOBS, keys.QUEUE, _job()),
+        *_policy("sluice-jobs", JOBS, keys.QUEUE, _job(), when=broken(_job())),
         *_policy("sluice-deployments", DEPLOYMENTS, keys.QUEUE, _serving("Deployment")),
         *_policy("sluice-statefulsets", STATEFUL_SETS, keys.QUEUE, _serving("StatefulSet") + _stateful_set()),
         *_stateful_set_scale(),
         *_policy(
             "sluice-leaderworkersets", LEADER_WORKER_SETS, keys.QUEUE, _serving(LEADER_WORKER_SETS.kind)
         ),
-        *_policy("sluice-pod-groups", PODS, keys.GROUP_NAME, _group_member()),
         *_policy(
             "sluice-placeholders",
             PODS,
@@ -106,15 +102,6 @@ def _resize() -> Rule:
     return (
         f"{containers('containers')} && {containers('initContainers')} && {within('object.spec', 'oldObject.spec')}",
         "this pod runs on a queue's quota, so its requests cannot grow: submit a larger pod instead",
-    )
-
-
-def _stays_managed() -> Rule:
-    """Without the label, a pod would run on and its quota would go to another."""
-    return (
-        f"{label('oldObject', keys.MANAGED)} != 'true' || {same_label(keys.MANAGED)} "
-        "|| oldObject.?status.?phase.orValue('') in ['Succeeded', 'Failed']",
-        f"the label {keys.MANAGED} ties this pod to its quota, and must stay until the pod has ended",
     )
 
 
@@ -223,29 +210,11 @@ def _stateful_set_scale() -> list[Obj]:
         for test, text in _scaling("params")
     ]
     scale, binding = _policy("sluice-statefulset-scale", STATEFUL_SETS, keys.QUEUE, rules, parts=("scale",))
-    selector = scale["spec"]["matchConstraints"].pop("objectSelector")
+    selector = binding["spec"].pop("matchResources")["objectSelector"]
     scale["spec"]["paramKind"] = {"apiVersion": STATEFUL_SETS.api_version, "kind": STATEFUL_SETS.kind}
     scale["spec"]["failurePolicy"] = "Ignore"  # it sees unqueued StatefulSets too, and must never block those
     binding["spec"]["paramRef"] = {"selector": selector, "parameterNotFoundAction": "Allow"}
     return [scale, binding]
-
-
-def _group_member() -> list[Rule]:
-    def kept(key: str) -> str:
-        return f"{annotation('object', key)} == {annotation('oldObject', key)}"
-
-    fixed = (keys.GROUP_NAME, keys.GROUP_TOTAL, keys.GROUP_FAST_ADMISSION, keys.GROUP_SERVING, keys.ROLE)
-    retriable = (annotation(obj, keys.GROUP_RETRIABLE) for obj in ("oldObject", "object"))
-    rules = [
-        (same_label(keys.GROUP_NAME), f"the label {keys.GROUP_NAME}"),
-        *((kept(key), f"the annotation {key}") for key in fixed),
-        ("{} != 'false' || {} == 'false'".format(*retriable), f"{keys.GROUP_RETRIABLE}: false"),
-    ]
-    unmanaged = f"{label('oldObject', keys.MANAGED)} != 'true'"
-    return [
-        (f"{unmanaged} || {test}", f"{what} cannot change on a pod in a group: create another pod instead")
-        for test, what in rules
-    ]
 
 
 def _policy(

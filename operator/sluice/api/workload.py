@@ -10,7 +10,18 @@ from pydantic import Field
 from sluice.api.base import Conditions, Model, Obj, Object, empty
 from sluice.api.flavor import Toleration
 from sluice.api.queues import CheckName
-from sluice.api.schema import REQUIRED, Count, DnsLabel, Name, Positive, Quantity, Schema, Timestamp, keyed
+from sluice.api.schema import (
+    ATOMIC,
+    REQUIRED,
+    Count,
+    DnsLabel,
+    Name,
+    Positive,
+    Quantity,
+    Schema,
+    Timestamp,
+    keyed,
+)
 from sluice.api.topology_assignment import TopologyAssignment
 
 MAX_POD_SETS = 18
@@ -182,7 +193,9 @@ class WorkloadStatus(Model):
         list,
         "QuotaReserved says what a waiting workload lacks. Admitted, Evicted and Finished follow its life.",
     )
-    admission: Admission | None = Field(None, description="The reserved quota. Set or cleared, never edited.")
+    admission: Annotated[Admission, ATOMIC] | None = Field(
+        None, description="The reserved quota. Set or cleared, never edited."
+    )
     admission_checks: Annotated[list[AdmissionCheckState], keyed("name", maxItems=8)] = empty(
         list, "The state of each check that must pass, written by the check's controller."
     )

@@ -6,10 +6,6 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
-    objectSelector:
-      matchExpressions:
-      - key: kueue.x-k8s.io/queue-name
-        operator: Exists
     resourceRules:
     - apiGroups:
       - __GROUP__
@@ -41,6 +37,11 @@ spec:
   policyName: sluice-__PLURAL__.__GROUP__
   validationActions:
   - Deny
+  matchResources:
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/queue-name
+        operator: Exists
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -6,10 +6,6 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
-    objectSelector:
-      matchExpressions:
-      - key: kueue.x-k8s.io/podset
-        operator: Exists
     resourceRules:
     - apiGroups:
       - ''
@@ -36,6 +32,11 @@ spec:
   policyName: sluice-pod-resize
   validationActions:
   - Deny
+  matchResources:
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/podset
+        operator: Exists
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -44,10 +45,6 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
-    objectSelector:
-      matchExpressions:
-      - key: kueue.x-k8s.io/managed
-        operator: Exists
     resourceRules:
     - apiGroups:
       - ''
@@ -74,44 +71,11 @@ spec:
   policyName: sluice-imported-pod-resize
   validationActions:
   - Deny
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: sluice-pods
-spec:
-  failurePolicy: Fail
-  matchConstraints:
+  matchResources:
     objectSelector:
       matchExpressions:
       - key: kueue.x-k8s.io/managed
         operator: Exists
-    resourceRules:
-    - apiGroups:
-      - ''
-      apiVersions:
-      - v1
-      operations:
-      - UPDATE
-      resources:
-      - pods
-  matchConditions:
-  - name: applies
-    expression: '!(object.metadata.?labels[?''kueue.x-k8s.io/managed''].orValue('''') == oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].orValue(''''))'
-  validations:
-  - expression: oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].orValue('') != 'true' || object.metadata.?labels[?'kueue.x-k8s.io/managed'].orValue('')
-      == oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].orValue('') || oldObject.?status.?phase.orValue('')
-      in ['Succeeded', 'Failed']
-    message: the label kueue.x-k8s.io/managed ties this pod to its quota, and must stay until the pod has ended
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: sluice-pods
-spec:
-  policyName: sluice-pods
-  validationActions:
-  - Deny
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -120,10 +84,6 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
-    objectSelector:
-      matchExpressions:
-      - key: kueue.x-k8s.io/queue-name
-        operator: Exists
     resourceRules:
     - apiGroups:
       - batch
@@ -133,6 +93,17 @@ spec:
       - UPDATE
       resources:
       - jobs
+  matchConditions:
+  - name: applies
+    expression: (!(oldObject.?spec.?suspend.orValue(false) || object.?spec.?suspend.orValue(false) || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')) || !(oldObject.?spec.?suspend.orValue(false)
+      || object.?spec.?suspend.orValue(false) || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'].orValue('')
+      == oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'].orValue('')) || !(object.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('')
+      != '' || !(oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('') != '')) || !(oldObject.?spec.?suspend.orValue(false)
+      || object.?spec.?suspend.orValue(false) || oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('')
+      != '' || !(object.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('') != '')) || !(oldObject.?spec.?suspend.orValue(false)
+      || object.?spec.?suspend.orValue(false) || oldObject.metadata.?annotations[?'kueue.x-k8s.io/job-min-parallelism'].orValue('')
+      == '' || object.spec.?parallelism == oldObject.spec.?parallelism))
   validations:
   - expression: oldObject.?spec.?suspend.orValue(false) || object.?spec.?suspend.orValue(false) || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
@@ -158,6 +129,11 @@ spec:
   policyName: sluice-jobs
   validationActions:
   - Deny
+  matchResources:
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/queue-name
+        operator: Exists
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -166,10 +142,6 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
-    objectSelector:
-      matchExpressions:
-      - key: kueue.x-k8s.io/queue-name
-        operator: Exists
     resourceRules:
     - apiGroups:
       - apps
@@ -194,6 +166,11 @@ spec:
   policyName: sluice-deployments
   validationActions:
   - Deny
+  matchResources:
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/queue-name
+        operator: Exists
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -202,10 +179,6 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
-    objectSelector:
-      matchExpressions:
-      - key: kueue.x-k8s.io/queue-name
-        operator: Exists
     resourceRules:
     - apiGroups:
       - apps
@@ -271,6 +244,11 @@ spec:
   policyName: sluice-statefulsets
   validationActions:
   - Deny
+  matchResources:
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/queue-name
+        operator: Exists
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -322,10 +300,6 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
-    objectSelector:
-      matchExpressions:
-      - key: kueue.x-k8s.io/queue-name
-        operator: Exists
     resourceRules:
     - apiGroups:
       - leaderworkerset.x-k8s.io
@@ -350,62 +324,11 @@ spec:
   policyName: sluice-leaderworkersets
   validationActions:
   - Deny
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: sluice-pod-groups
-spec:
-  failurePolicy: Fail
-  matchConstraints:
+  matchResources:
     objectSelector:
       matchExpressions:
-      - key: kueue.x-k8s.io/pod-group-name
+      - key: kueue.x-k8s.io/queue-name
         operator: Exists
-    resourceRules:
-    - apiGroups:
-      - ''
-      apiVersions:
-      - v1
-      operations:
-      - UPDATE
-      resources:
-      - pods
-  validations:
-  - expression: oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].orValue('') != 'true' || object.metadata.?labels[?'kueue.x-k8s.io/pod-group-name'].orValue('')
-      == oldObject.metadata.?labels[?'kueue.x-k8s.io/pod-group-name'].orValue('')
-    message: 'the label kueue.x-k8s.io/pod-group-name cannot change on a pod in a group: create another pod instead'
-  - expression: oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].orValue('') != 'true' || object.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name'].orValue('')
-      == oldObject.metadata.?annotations[?'kueue.x-k8s.io/pod-group-name'].orValue('')
-    message: 'the annotation kueue.x-k8s.io/pod-group-name cannot change on a pod in a group: create another pod
-      instead'
-  - expression: oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].orValue('') != 'true' || object.metadata.?annotations[?'kueue.x-k8s.io/pod-group-total-count'].orValue('')
-      == oldObject.metadata.?annotations[?'kueue.x-k8s.io/pod-group-total-count'].orValue('')
-    message: 'the annotation kueue.x-k8s.io/pod-group-total-count cannot change on a pod in a group: create another
-      pod instead'
-  - expression: oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].orValue('') != 'true' || object.metadata.?annotations[?'kueue.x-k8s.io/pod-group-fast-admission'].orValue('')
-      == oldObject.metadata.?annotations[?'kueue.x-k8s.io/pod-group-fast-admission'].orValue('')
-    message: 'the annotation kueue.x-k8s.io/pod-group-fast-admission cannot change on a pod in a group: create another
-      pod instead'
-  - expression: oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].orValue('') != 'true' || object.metadata.?annotations[?'kueue.x-k8s.io/pod-group-serving'].orValue('')
-      == oldObject.metadata.?annotations[?'kueue.x-k8s.io/pod-group-serving'].orValue('')
-    message: 'the annotation kueue.x-k8s.io/pod-group-serving cannot change on a pod in a group: create another
-      pod instead'
-  - expression: oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].orValue('') != 'true' || object.metadata.?annotations[?'kueue.x-k8s.io/role-hash'].orValue('')
-      == oldObject.metadata.?annotations[?'kueue.x-k8s.io/role-hash'].orValue('')
-    message: 'the annotation kueue.x-k8s.io/role-hash cannot change on a pod in a group: create another pod instead'
-  - expression: oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].orValue('') != 'true' || oldObject.metadata.?annotations[?'kueue.x-k8s.io/retriable-in-group'].orValue('')
-      != 'false' || object.metadata.?annotations[?'kueue.x-k8s.io/retriable-in-group'].orValue('') == 'false'
-    message: 'kueue.x-k8s.io/retriable-in-group: false cannot change on a pod in a group: create another pod instead'
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: sluice-pod-groups
-spec:
-  policyName: sluice-pod-groups
-  validationActions:
-  - Deny
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -414,10 +337,6 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
-    objectSelector:
-      matchExpressions:
-      - key: sluice.dev/placeholder-for
-        operator: Exists
     resourceRules:
     - apiGroups:
       - ''
@@ -444,6 +363,11 @@ spec:
   policyName: sluice-placeholders
   validationActions:
   - Deny
+  matchResources:
+    objectSelector:
+      matchExpressions:
+      - key: sluice.dev/placeholder-for
+        operator: Exists
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -617,13 +541,59 @@ spec:
       - pods
   matchConditions:
   - name: applies
-    expression: '!authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()'
+    expression: '!authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()
+      || !(object.metadata.?labels[?''kueue.x-k8s.io/managed''].orValue('''') == oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].orValue(''''))
+      || (oldObject.metadata.?labels[?''kueue.x-k8s.io/pod-group-name''].hasValue() || object.metadata.?labels[?''kueue.x-k8s.io/pod-group-name''].hasValue())
+      && (!(object.metadata.?labels[?''kueue.x-k8s.io/pod-group-name''].orValue('''') == oldObject.metadata.?labels[?''kueue.x-k8s.io/pod-group-name''].orValue(''''))
+      || !(object.metadata.?annotations[?''kueue.x-k8s.io/pod-group-name''].orValue('''') == oldObject.metadata.?annotations[?''kueue.x-k8s.io/pod-group-name''].orValue(''''))
+      || !(object.metadata.?annotations[?''kueue.x-k8s.io/pod-group-total-count''].orValue('''') == oldObject.metadata.?annotations[?''kueue.x-k8s.io/pod-group-total-count''].orValue(''''))
+      || !(object.metadata.?annotations[?''kueue.x-k8s.io/pod-group-fast-admission''].orValue('''') == oldObject.metadata.?annotations[?''kueue.x-k8s.io/pod-group-fast-admission''].orValue(''''))
+      || !(object.metadata.?annotations[?''kueue.x-k8s.io/pod-group-serving''].orValue('''') == oldObject.metadata.?annotations[?''kueue.x-k8s.io/pod-group-serving''].orValue(''''))
+      || !(object.metadata.?annotations[?''kueue.x-k8s.io/role-hash''].orValue('''') == oldObject.metadata.?annotations[?''kueue.x-k8s.io/role-hash''].orValue(''''))
+      || !(oldObject.metadata.?annotations[?''kueue.x-k8s.io/retriable-in-group''].orValue('''') != ''false'' ||
+      object.metadata.?annotations[?''kueue.x-k8s.io/retriable-in-group''].orValue('''') == ''false''))'
   validations:
+  - expression: '!(oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].orValue('''') == ''true'') || object.metadata.?labels[?''kueue.x-k8s.io/managed''].orValue('''')
+      == oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].orValue('''') || oldObject.?status.?phase.orValue('''')
+      in [''Succeeded'', ''Failed'']'
+    message: the label kueue.x-k8s.io/managed ties this pod to its quota, and must stay until the pod has ended
+  - expression: '!(oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].orValue('''') == ''true'' && (oldObject.metadata.?labels[?''kueue.x-k8s.io/pod-group-name''].hasValue()
+      || object.metadata.?labels[?''kueue.x-k8s.io/pod-group-name''].hasValue())) || object.metadata.?labels[?''kueue.x-k8s.io/pod-group-name''].orValue('''')
+      == oldObject.metadata.?labels[?''kueue.x-k8s.io/pod-group-name''].orValue('''')'
+    message: 'the label kueue.x-k8s.io/pod-group-name cannot change on a pod in a group: create another pod instead'
+  - expression: '!(oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].orValue('''') == ''true'' && (oldObject.metadata.?labels[?''kueue.x-k8s.io/pod-group-name''].hasValue()
+      || object.metadata.?labels[?''kueue.x-k8s.io/pod-group-name''].hasValue())) || object.metadata.?annotations[?''kueue.x-k8s.io/pod-group-name''].orValue('''')
+      == oldObject.metadata.?annotations[?''kueue.x-k8s.io/pod-group-name''].orValue('''')'
+    message: 'the annotation kueue.x-k8s.io/pod-group-name cannot change on a pod in a group: create another pod
+      instead'
+  - expression: '!(oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].orValue('''') == ''true'' && (oldObject.metadata.?labels[?''kueue.x-k8s.io/pod-group-name''].hasValue()
+      || object.metadata.?labels[?''kueue.x-k8s.io/pod-group-name''].hasValue())) || object.metadata.?annotations[?''kueue.x-k8s.io/pod-group-total-count''].orValue('''')
+      == oldObject.metadata.?annotations[?''kueue.x-k8s.io/pod-group-total-count''].orValue('''')'
+    message: 'the annotation kueue.x-k8s.io/pod-group-total-count cannot change on a pod in a group: create another
+      pod instead'
+  - expression: '!(oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].orValue('''') == ''true'' && (oldObject.metadata.?labels[?''kueue.x-k8s.io/pod-group-name''].hasValue()
+      || object.metadata.?labels[?''kueue.x-k8s.io/pod-group-name''].hasValue())) || object.metadata.?annotations[?''kueue.x-k8s.io/pod-group-fast-admission''].orValue('''')
+      == oldObject.metadata.?annotations[?''kueue.x-k8s.io/pod-group-fast-admission''].orValue('''')'
+    message: 'the annotation kueue.x-k8s.io/pod-group-fast-admission cannot change on a pod in a group: create another
+      pod instead'
+  - expression: '!(oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].orValue('''') == ''true'' && (oldObject.metadata.?labels[?''kueue.x-k8s.io/pod-group-name''].hasValue()
+      || object.metadata.?labels[?''kueue.x-k8s.io/pod-group-name''].hasValue())) || object.metadata.?annotations[?''kueue.x-k8s.io/pod-group-serving''].orValue('''')
+      == oldObject.metadata.?annotations[?''kueue.x-k8s.io/pod-group-serving''].orValue('''')'
+    message: 'the annotation kueue.x-k8s.io/pod-group-serving cannot change on a pod in a group: create another
+      pod instead'
+  - expression: '!(oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].orValue('''') == ''true'' && (oldObject.metadata.?labels[?''kueue.x-k8s.io/pod-group-name''].hasValue()
+      || object.metadata.?labels[?''kueue.x-k8s.io/pod-group-name''].hasValue())) || object.metadata.?annotations[?''kueue.x-k8s.io/role-hash''].orValue('''')
+      == oldObject.metadata.?annotations[?''kueue.x-k8s.io/role-hash''].orValue('''')'
+    message: 'the annotation kueue.x-k8s.io/role-hash cannot change on a pod in a group: create another pod instead'
+  - expression: '!(oldObject.metadata.?labels[?''kueue.x-k8s.io/managed''].orValue('''') == ''true'' && (oldObject.metadata.?labels[?''kueue.x-k8s.io/pod-group-name''].hasValue()
+      || object.metadata.?labels[?''kueue.x-k8s.io/pod-group-name''].hasValue())) || oldObject.metadata.?annotations[?''kueue.x-k8s.io/retriable-in-group''].orValue('''')
+      != ''false'' || object.metadata.?annotations[?''kueue.x-k8s.io/retriable-in-group''].orValue('''') == ''false'''
+    message: 'kueue.x-k8s.io/retriable-in-group: false cannot change on a pod in a group: create another pod instead'
   - expression: object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/admission') ||
-      !oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/admission')
+      !oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/admission') || authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed()
     message: only Sluice removes the gate kueue.x-k8s.io/admission, once the pod is admitted
   - expression: object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/topology') ||
-      !oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/topology')
+      !oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/topology') || authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed()
     message: only Sluice removes the gate kueue.x-k8s.io/topology, once the pod is admitted
   - expression: object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       || oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].hasValue() && oldObject.spec.?schedulingGates.orValue([]).exists(gate,
@@ -631,10 +601,10 @@ spec:
       != '' || !oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].hasValue() && !(oldObject.metadata.?labels[?'kueue.x-k8s.io/podset'].hasValue()
       && !oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].hasValue() || oldObject.metadata.?annotations[?'sluice.dev/charged-to'].orValue('')
       != '') && !oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/admission')
-      && object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') == ''
+      && object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') == '' || authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed()
     message: the label kueue.x-k8s.io/queue-name can change only while the pod waits in a queue, and cannot be removed
   - expression: object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'].orValue('') == oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'].orValue('')
-      || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/admission')
+      || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/admission') || authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed()
     message: the label kueue.x-k8s.io/max-exec-time-seconds can change only while the pod waits
   - expression: object.metadata.?labels.orValue({}).all(key, !(key in ["kueue.x-k8s.io/managed", "scheduling.x-k8s.io/pod-group",
       "kueue.x-k8s.io/podset", "kueue.x-k8s.io/cluster-queue-name", "kueue.x-k8s.io/local-queue-name", "kueue.x-k8s.io/pod-group-name",
@@ -643,6 +613,7 @@ spec:
       ["kueue.x-k8s.io/managed", "scheduling.x-k8s.io/pod-group", "kueue.x-k8s.io/podset", "kueue.x-k8s.io/cluster-queue-name",
       "kueue.x-k8s.io/local-queue-name", "kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/prebuilt-workload-name"]
       || key.startsWith('sluice.dev/')) || object.metadata.?labels.orValue({})[?key] == oldObject.metadata.?labels.orValue({})[?key])
+      || authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed()
     message: 'Sluice accounts by these labels, so they cannot change: kueue.x-k8s.io/managed, scheduling.x-k8s.io/pod-group,
       kueue.x-k8s.io/podset, kueue.x-k8s.io/cluster-queue-name, kueue.x-k8s.io/local-queue-name, kueue.x-k8s.io/pod-group-name,
       kueue.x-k8s.io/prebuilt-workload-name, sluice.dev/*'
@@ -655,7 +626,7 @@ spec:
       "kueue.x-k8s.io/role-hash", "kueue.x-k8s.io/pod-suspending-parent", "kueue.x-k8s.io/pod-group-total-count",
       "kueue.x-k8s.io/pod-group-fast-admission", "kueue.x-k8s.io/pod-group-serving", "yunikorn.apache.org/user.info",
       "yunikorn.apache.org/task-group-name"] || key.startsWith('sluice.dev/')) || object.metadata.?annotations.orValue({})[?key]
-      == oldObject.metadata.?annotations.orValue({})[?key])
+      == oldObject.metadata.?annotations.orValue({})[?key]) || authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed()
     message: 'Sluice accounts by these annotations, so they cannot change: kueue.x-k8s.io/pod-group-name, kueue.x-k8s.io/prebuilt-workload-name,
       kueue.x-k8s.io/workload, kueue.x-k8s.io/role-hash, kueue.x-k8s.io/pod-suspending-parent, kueue.x-k8s.io/pod-group-total-count,
       kueue.x-k8s.io/pod-group-fast-admission, kueue.x-k8s.io/pod-group-serving, yunikorn.apache.org/user.info,
@@ -665,11 +636,13 @@ spec:
       == oldObject.metadata.?labels[?''batch.kubernetes.io/controller-uid''].orValue('''') && object.metadata.?labels[?''controller-uid''].orValue('''')
       == oldObject.metadata.?labels[?''controller-uid''].orValue('''') && object.metadata.?ownerReferences.orValue([]).filter(o,
       o.?controller.orValue(false)) == oldObject.metadata.?ownerReferences.orValue([]).filter(o, o.?controller.orValue(false))
-      || authorizer.group(''batch'').resource(''jobs'').subresource(''status'').namespace(request.namespace).check(''update'').allowed()'
+      || authorizer.group(''batch'').resource(''jobs'').subresource(''status'').namespace(request.namespace).check(''update'').allowed()
+      || authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()'
     message: this pod runs on its Job's quota, and cannot be taken from the Job
   - expression: '!(oldObject.metadata.?annotations[?''kueue.x-k8s.io/pod-suspending-parent''].orValue('''') == ''statefulset'')
       || object.metadata.?ownerReferences.orValue([]).filter(o, o.?controller.orValue(false)) == oldObject.metadata.?ownerReferences.orValue([]).filter(o,
-      o.?controller.orValue(false)) || authorizer.group(''apps'').resource(''statefulsets'').subresource(''status'').namespace(request.namespace).check(''update'').allowed()'
+      o.?controller.orValue(false)) || authorizer.group(''apps'').resource(''statefulsets'').subresource(''status'').namespace(request.namespace).check(''update'').allowed()
+      || authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()'
     message: this pod runs on its StatefulSet's quota, and cannot be taken from the StatefulSet
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -1067,9 +1040,6 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
-    namespaceSelector:
-      matchLabels:
-        sluice.dev/require-queue: 'true'
     resourceRules:
     - apiGroups:
       - ''
@@ -1097,6 +1067,10 @@ spec:
   policyName: sluice-require-queue-pods
   validationActions:
   - Deny
+  matchResources:
+    namespaceSelector:
+      matchLabels:
+        sluice.dev/require-queue: 'true'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -1105,9 +1079,6 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
-    namespaceSelector:
-      matchLabels:
-        sluice.dev/require-queue: 'true'
     resourceRules:
     - apiGroups:
       - batch
@@ -1147,6 +1118,10 @@ spec:
   policyName: sluice-require-queue-owners
   validationActions:
   - Deny
+  matchResources:
+    namespaceSelector:
+      matchLabels:
+        sluice.dev/require-queue: 'true'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
