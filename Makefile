@@ -21,8 +21,8 @@ soak: .venv/.installed ## Run 5,000 workloads through 100 faults, after proving 
 	$(BIN)/python -m soak --broken --workloads 60 --faults 0 --patience 15
 	$(BIN)/python -m soak $(SOAK)
 
-bench: .venv/.installed ## Measure the operator and the engine, on an otherwise idle machine
-	for name in admission engine placement node_fit; do $(BIN)/python benchmarks/$$name.py || failed=1; done; exit $${failed:-0}
+bench: .venv/.installed-dev ## Measure the operator and the engine, on an otherwise idle machine (40 minutes)
+	for name in admission depth engine placement node_fit; do $(BIN)/python benchmarks/$$name.py || failed=1; done; exit $${failed:-0}
 
 lint: .venv/.installed-dev ## Check style, types and layers
 	$(BIN)/ruff check

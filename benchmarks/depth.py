@@ -1,0 +1,119 @@
+"""The operator with a deep queue, and with a tenth of it: `python benchmarks/depth.py [PODS]`.
+
+Pods wait in 10 queues with quota for 10 in all. At each depth it measures memory, an idle spell, a restart, how
+soon a raised quota takes effect, and the rate at which pods go when each ends as soon as it is ungated.
+"""
+
+import asyncio
+import sys
+import time
+
+import uvloop
+from rig import QUEUES, pod, quota, rig, samples, verdict
+
+from sluice.api.resources import CLUSTER_QUEUES
+from sluice.sandbox import local
+from sluice.sandbox.processes import http_get
+
+IDLE_SECONDS, DRAINED = 40, 500
+
+
+async def fill(run, waiting):
+    have = len(run.created_at)
+    wanted = waiting + max(QUEUES, len(run.ungated_at))
+    writes, start = await run.writes(), time.monotonic()
+    await run.submit(pod(index, index % QUEUES) for index in range(have, wanted))
+    rate = (wanted - have) / (time.monotonic() - start)
+    written = (await run.settled_writes() - writes) / (wanted - have)
+    return {
+        "pods/s taken in": rate,
+        "writes a pod": written,
+        "MB": run.megabytes(),
+        "s of lag": longest_lag(run),
+    }
+
+
+def longest_lag(run):
+    """The smallest bucket that holds every sample of the event loop's lag since the operator started."""
+    buckets = samples(http_get(run.metrics_url), "sluice_event_loop_lag_seconds_bucket")
+    return min(float(bucket.labels["le"]) for bucket in buckets if bucket.value == buckets[-1].value)
+
+
+async def idle(run):
+    writes, cpu = await run.writes(), run.cpu()
+    await asyncio.sleep(IDLE_SECONDS)
+    return {
+        "% of a core idle": (run.cpu() - cpu) * 100 / IDLE_SECONDS,
+        "writes idle": await run.writes() - writes,
+    }
+
+
+async def restart(run):
+    """The webhook is timed from its first answer, since no other replica stands in until then."""
+    writes, longest, answered_at = await run.writes(), 0, None
+    run.plane.supervisor.stop(local.NAME)
+    start, starting = time.monotonic(), asyncio.create_task(asyncio.to_thread(run.start_sluice))
+    while not starting.done():
+        if await run.webhook_answers():
+            longest, answered_at = (
+                max(longest, time.monotonic() - (answered_at or time.monotonic())),
+                time.monotonic(),
+            )
+        await asyncio.sleep(0.1)
+    await starting
+    figures = {"s to restart": time.monotonic() - start, "s between two webhook answers": longest}
+    while await busy(run):
+        pass
+    return figures | {
+        "writes for the restart": await run.writes() - writes,
+        "MB after it": run.megabytes(),
+        "s of lag in it": longest_lag(run),
+    }
+
+
+async def busy(run):
+    cpu = run.cpu()
+    await asyncio.sleep(3)
+    return run.cpu() - cpu > 0.3
+
+
+async def raise_quota(run):
+    admitted, start = len(run.ungated_at), time.monotonic()
+    await run.client.patch(CLUSTER_QUEUES, "", "q0", {"spec": quota(2)})
+    while len(run.ungated_at) == admitted:  # noqa: ASYNC110
+        await asyncio.sleep(0.01)
+    took = time.monotonic() - start
+    await run.client.patch(CLUSTER_QUEUES, "", "q0", {"spec": quota(1)})
+    return {"s until a raised quota admits": took}
+
+
+async def at_depth(run, waiting):
+    figures = {}
+    print(f"{waiting:,} waiting")
+    for step in (lambda run: fill(run, waiting), idle, restart, raise_quota):
+        figures |= (found := await step(run))
+        print(" ", ", ".join(f"{value:.2f} {unit}" for unit, value in found.items()), flush=True)
+    figures["pods/s drained"] = await run.drain(min(DRAINED, waiting // 2))
+    print(f"  {figures['pods/s drained']:.2f} pods/s drained", flush=True)
+    await run.settled_writes()
+    return figures
+
+
+async def main(pods=30_000):
+    async with rig() as run:
+        few, many = await at_depth(run, pods // 10), await at_depth(run, pods)
+    print("targets")
+    met = [
+        verdict("writes a pod", max(few["writes a pod"], many["writes a pod"]), most=2.2),
+        verdict("MB with a tenth", few["MB"], most=190),
+        verdict("KB for each further pod", (many["MB"] - few["MB"]) * 1024 / (pods * 0.9), most=10),
+        verdict("restart, to that with a tenth", many["s to restart"] / few["s to restart"], most=12),
+        verdict("drain, to that with a tenth", many["pods/s drained"] / few["pods/s drained"], least=0.9),
+        verdict("% of a core idle", many["% of a core idle"], most=2),
+        verdict("writes idle", many["writes idle"], most=0),
+    ]
+    return not all(met)
+
+
+if __name__ == "__main__":
+    sys.exit(uvloop.run(main(*map(int, sys.argv[1:]))))
