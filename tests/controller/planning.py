@@ -66,6 +66,15 @@ class Scene:
         [key] = self._keys
         return key
 
+    def woken_by(self, *objects):
+        """Whether showing these has the Workload looked at again."""
+        key = self.key
+        self.ledger.settle(key)
+        del self._keys[key]
+        woken = key in self.show(*objects)._keys
+        self._keys[key] = None
+        return woken
+
     def step(self):
         """Leaves the planner's `problems` and `wake_at` in `self.planner`."""
         view = self.ledger.settle(self.key)

@@ -16,7 +16,7 @@ def still_clock(monkeypatch):
     monkeypatch.setattr(events, "time", clock)
 
 
-def posted(recorded):
+def posted(recorded, loaded=False):
     """The messages that go out with no time passing."""
 
     async def scenario():
@@ -28,7 +28,7 @@ def posted(recorded):
         recorder = events.Events(SimpleNamespace(create=create))
         for event in recorded:
             recorder.record(event)
-        task = asyncio.create_task(recorder.run())
+        task = asyncio.create_task(recorder.run(lambda: loaded))
         await asyncio.sleep(0)
         task.cancel()
         return messages
@@ -45,3 +45,8 @@ def test_a_quiet_cluster_gets_every_event_and_a_lasting_warning_once():
 def test_a_burst_loses_only_routine_events():
     burst = [Event(POD, "Any", "routine" if n % 2 else "eviction", routine=bool(n % 2)) for n in range(1000)]
     assert posted(burst) == ["eviction"] * 500 + ["routine"] * 48
+
+
+def test_routine_events_wait_while_admissions_keep_the_api_server_busy():
+    recorded = [Event(POD, "Started", "routine"), Event(POD, "Preempted", "eviction", routine=False)]
+    assert posted(recorded, loaded=True) == ["eviction"]

@@ -1,10 +1,11 @@
 import asyncio
 
+from sluice.controller import workqueue
 from sluice.controller.workqueue import Lane, WorkQueue
 from sluice.kube.client import ApiError
 
 
-def calls_of(marks, count, react=lambda *_: None, workers=1):
+def calls_of(marks, count, react=lambda *_: None, workers=1, loaded=False):
     """The first `count` reconciles after these marks. `react` runs inside each."""
 
     async def scenario():
@@ -20,7 +21,7 @@ def calls_of(marks, count, react=lambda *_: None, workers=1):
                 await asyncio.sleep(0)
             running.discard(key)
 
-        queue = WorkQueue(reconcile, workers=workers, reporters=1)
+        queue = WorkQueue(reconcile, workers=workers, reporters=1, loaded=lambda: loaded)
         for mark in marks:
             queue.add(*mark)
         task = asyncio.create_task(queue.run())
@@ -56,3 +57,19 @@ def test_a_failure_is_retried_without_holding_up_other_keys():
             raise ApiError(500, "InternalError", "try later")
 
     assert [key for key, _ in calls_of([("a",), ("b",)], 3, fail_once)] == ["a", "b", "a"]
+
+
+def test_under_load_reports_trickle_and_hold_up_nothing_else(monkeypatch):
+    monkeypatch.setattr(workqueue, "_TRICKLE", 3600)
+
+    def change_later(queue, call):
+        if call == 1:
+            queue.add_after("change", 0.01)
+
+    reports = [("a", Lane.REPORTS), ("b", Lane.REPORTS)]
+    assert [key for key, _ in calls_of(reports, 2, change_later, loaded=True)] == ["a", "change"]
+
+
+def test_under_load_every_report_is_made_in_the_end(monkeypatch):
+    monkeypatch.setattr(workqueue, "_TRICKLE", 0.001)
+    assert [key for key, _ in calls_of([(key, Lane.REPORTS) for key in "abc"], 3, loaded=True)] == list("abc")

@@ -78,8 +78,9 @@ def import_pods(
 
     from sluice.ctl.specs import items, pairs
     from sluice.importer import run
-    from sluice.importer.throttle import ThrottledClient, TokenBucket
+    from sluice.importer.throttle import ThrottledClient
     from sluice.kube.credentials import Credentials
+    from sluice.kube.rate import TokenBucket
 
     logs.configure(logs.Format.TEXT, verbose=verbose > 1)
     if not verbose:

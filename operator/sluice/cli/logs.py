@@ -14,7 +14,9 @@ class Format(enum.StrEnum):
 class _Text(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         # Messages quote users' text, which must not start a line of its own or steer the terminal.
-        message = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in record.message)
+        message = record.message
+        if not message.isprintable():
+            message = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
         return f"{_time(record)} {record.levelname:<7} {message}"
 
 

@@ -40,6 +40,7 @@ _MODELS: dict[Resource, type[Object]] = {
     kinds.ADMISSION_CHECKS: AdmissionCheck,
 }
 _PLAIN = (kinds.WORKLOAD_PRIORITY_CLASSES, kinds.PRIORITY_CLASSES, kinds.RUNTIME_CLASSES, kinds.LIMIT_RANGES)
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 RESOURCES = (*_MODELS, *_PLAIN, kinds.NAMESPACES)
 
 
@@ -66,12 +67,13 @@ class Catalog:
         self.applications: dict[Key, Enrolment] = {}  # the unfinished ones
         self._declared: dict[Topic, Obj] = {}
         self._revisions: dict[Topic, object] = {}
-        self._subscribers: list[Callable[[Topic], None]] = []
+        self._subscribers: list[tuple[Callable[[Topic], None], bool]] = []
         for resource in RESOURCES:
             mirror.listen(resource, partial(self._take, resource))
 
-    def subscribe(self, subscriber: Callable[[Topic], None]) -> None:
-        self._subscribers.append(subscriber)
+    def subscribe(self, subscriber: Callable[[Topic], None], *, quotas: bool = True) -> None:
+        """Without `quotas`, it is spared those changes to a ClusterQueue that concern only the engine."""
+        self._subscribers.append((subscriber, quotas))
 
     def manages(self, namespace: str) -> bool:
         return namespace in self.namespaces and selects(self._managed_namespaces, self.namespaces[namespace])
@@ -129,13 +131,12 @@ class Catalog:
     ) -> None:
         if resource in _MODELS and not self._revised(resource, key, obj):
             return
-        topic = (resource, key)
+        topic, only_quotas = (resource, key), False
         match resource:
             case kinds.FLAVORS:
                 self._take_flavor(key.name, self._stored_or_declared(ResourceFlavor, topic, obj))
             case kinds.CLUSTER_QUEUES:
-                _store(self.cluster_queues, key.name, self._stored_or_declared(ClusterQueue, topic, obj))
-                self._tell_queue(key.name)
+                only_quotas = self._take_queue(key.name, self._stored_or_declared(ClusterQueue, topic, obj))
             case kinds.LOCAL_QUEUES:
                 self._take_local_queue(key, _entry(LocalQueue, obj))
             case kinds.COHORTS:
@@ -158,11 +159,12 @@ class Catalog:
                 topic = (kinds.NAMESPACES, Key("", key.namespace))
             case kinds.PRIORITY_CLASSES:
                 self._take_priority_classes()
-        self.publish(topic)
+        self.publish(topic, only_quotas=only_quotas)
 
-    def publish(self, topic: Topic) -> None:
-        for subscriber in self._subscribers:
-            subscriber(topic)
+    def publish(self, topic: Topic, *, only_quotas: bool = False) -> None:
+        for subscriber, quotas in self._subscribers:
+            if quotas or not only_quotas:
+                subscriber(topic)
 
     def _revised(self, resource: Resource, key: Key, obj: Obj | None) -> bool:
         """Most events on queues are our own status writes."""
@@ -184,6 +186,13 @@ class Catalog:
             self._engine.remove_flavor(name)
         for queue in self.queues_using(kinds.FLAVORS, name):
             self._tell_queue(queue)
+
+    def _take_queue(self, name: str, entry: Entry[ClusterQueue] | None) -> bool:
+        """Whether only its quotas, or how it shares them, have changed."""
+        before = self.cluster_queues.get(name)
+        _store(self.cluster_queues, name, entry)
+        self._tell_queue(name)
+        return bool(before and entry and _outline(before) == _outline(entry))
 
     def _take_local_queue(self, key: Key, entry: Entry[LocalQueue] | None) -> None:
         _store(self.local_queues, key, entry)
@@ -272,6 +281,15 @@ def flavors_of(queue: ClusterQueue) -> list[str]:
 def checks_of(queue: ClusterQueue) -> list[str]:
     strategy = queue.spec.admission_checks_strategy
     return [rule.name for rule in strategy.admission_checks] if strategy else []
+
+
+def _outline(entry: Entry[ClusterQueue]) -> object:
+    """All of a queue that its workloads look up. Looking at each of a deep queue's again takes seconds."""
+    metadata, spec = entry.wire.metadata, entry.wire.spec
+    groups = [(g.covered_resources, [flavor.name for flavor in g.flavors]) for g in spec.resource_groups]
+    rest = spec.model_dump(exclude={"resource_groups", "preemption", "fair_sharing", "queueing_strategy"})
+    annotations = {key: value for key, value in metadata.annotations.items() if key != _LAST_APPLIED}
+    return entry.problem, metadata.uid, metadata.deletion_timestamp, annotations, groups, rest
 
 
 def _entry(kind: type[M], obj: Obj | None) -> Entry[M] | None:

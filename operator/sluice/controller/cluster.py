@@ -1,15 +1,15 @@
 """Reads and writes that keep the mirror up to date, so that the next decision sees the last write."""
 
 import asyncio
-import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 
 from sluice.api.base import Obj
 from sluice.api.resources import Resource
 from sluice.api.writes import Event, Write
 from sluice.controller.events import Events
+from sluice.controller.load import Load
 from sluice.controller.mirror import Mirror
 from sluice.engine.model import Key
 from sluice.facts.records import key_of
@@ -19,36 +19,16 @@ from sluice.kube.writer import perform
 logger = logging.getLogger(__name__)
 
 _WRITES_AT_ONCE = 64
-_CROWD = 12  # writes under way that make a moment crowded
-_CROWDED_FOR, _CALM_AFTER = 0.5, 0.7  # seconds
 
 
 class Cluster:
     def __init__(self, client: Client, mirror: Mirror, events: Events) -> None:
         self._client, self._mirror, self._events = client, mirror, events
+        self._load = Load()
         self._slots = asyncio.Semaphore(_WRITES_AT_ONCE)
-        self._under_way = 0
-        self._crowded_since = self._crowded_at = 0.0
 
-    @property
     def loaded(self) -> bool:
-        """Admissions keep the API server busy, so what only informs should wait or go."""
-        lasting = self._crowded_at - self._crowded_since > _CROWDED_FOR
-        return lasting and (self._under_way >= _CROWD or time.monotonic() - self._crowded_at < _CALM_AFTER)
-
-    @contextlib.asynccontextmanager
-    async def _slot(self) -> AsyncIterator[None]:
-        async with self._slots:
-            self._under_way += 1
-            if self._under_way >= _CROWD:
-                now = time.monotonic()
-                if now - self._crowded_at > _CALM_AFTER:
-                    self._crowded_since = now
-                self._crowded_at = now
-            try:
-                yield
-            finally:
-                self._under_way -= 1
+        return self._load.high(time.monotonic())
 
     async def refresh(self, resource: Resource, key: Key) -> Obj | None:
         """A live read."""
@@ -61,23 +41,32 @@ class Cluster:
             self._mirror.forget(resource, key, known.uid)
         return obj
 
-    async def write(self, writes: Sequence[Write], events: Sequence[Event] = ()) -> bool:
-        """False if one was decided on an old view, which the mirror has since left. Raises ApiError."""
-        if len(writes) == 1:
-            done = await self._write(writes[0])
-        else:
-            results = await asyncio.gather(*map(self._write, writes), return_exceptions=True)
-            if error := next((result for result in results if isinstance(result, BaseException)), None):
-                raise error
-            done = all(results)
+    async def write(
+        self, writes: Sequence[Write], events: Sequence[Event] = (), *, report: bool = False
+    ) -> bool:
+        """False if one was decided on an old view, which the mirror has since left. Raises ApiError.
+
+        A `report` only informs people, and does not count as load.
+        """
+        urgent = 0 if report else len(writes)
+        self._load.add(urgent, time.monotonic())
+        try:
+            done = await (self._write(writes[0]) if len(writes) == 1 else self._write_all(writes))
+        finally:
+            self._load.add(-urgent, time.monotonic())
         for event in events if done else ():
-            if not (event.routine and self.loaded):
-                self._events.record(event)
+            self._events.record(event)
         return done
+
+    async def _write_all(self, writes: Sequence[Write]) -> bool:
+        results = await asyncio.gather(*map(self._write, writes), return_exceptions=True)
+        if error := next((result for result in results if isinstance(result, BaseException)), None):
+            raise error
+        return all(results)
 
     async def _write(self, write: Write) -> bool:
         resource, key = write.resource, key_of(write.obj)
-        async with self._slot():
+        async with self._slots:
             try:
                 stored = await perform(self._client, write)
             except ApiError as error:

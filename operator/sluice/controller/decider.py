@@ -110,7 +110,7 @@ class Decider:
         for runtime in RUNTIMES.values():
             mirror.listen(runtime, partial(self._announce, runtime))
         self._events = Events(client)
-        cluster = Cluster(client, mirror, self._events)
+        self._cluster = cluster = Cluster(client, mirror, self._events)
         role = "standalone" if options.local else "leader"
         self._restarts = Restarts(mirror, cluster)
         fed = nodes.Nodes(mirror, self._catalog, engine.nodes)
@@ -169,6 +169,10 @@ class Decider:
     def _announce(self, resource: Resource, key: Key, *_: object) -> None:
         self._catalog.publish((resource, key))
 
+    async def read_gauges(self) -> None:
+        if self.running:
+            await self._gauges.read()
+
     async def stand_by(self) -> None:
         await self._mirror.synced.wait()
         await self._workloads.follow()
@@ -183,7 +187,7 @@ class Decider:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._workloads.run())
             tasks.create_task(self._queues.run())
-            tasks.create_task(self._events.run())
+            tasks.create_task(self._events.run(self._cluster.loaded))
             tasks.create_task(self._restarts.run())
             tasks.create_task(self._asking.run())
             tasks.create_task(self._answering.run())

@@ -3,14 +3,17 @@
 import asyncio
 import logging
 import time
-import uuid
+import zlib
 from collections import OrderedDict, deque
+from collections.abc import Callable
+from typing import NamedTuple
 
 from sluice.api.base import Obj
 from sluice.api.conditions import timestamp
 from sluice.api.resources import EVENTS
 from sluice.api.writes import Event
 from sluice.kube.client import ApiError, Client
+from sluice.kube.rate import TokenBucket
 
 logger = logging.getLogger(__name__)
 
@@ -20,20 +23,31 @@ _REPEAT_AFTER, _REMEMBERED = 600.0, 4096  # a lasting problem is reported again 
 _LONGEST_MESSAGE = 1024
 
 
+class _Note(NamedTuple):
+    """An Event that waits its turn, without the object that it is about."""
+
+    reference: Obj
+    reason: str
+    message: str
+    warning: bool
+    at: int  # nanoseconds
+
+
 class Events:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._routine: deque[Obj] = deque()
-        self._important: deque[Obj] = deque(maxlen=_BACKLOG)
+        self._routine: deque[_Note] = deque()
+        self._important: deque[_Note] = deque(maxlen=_BACKLOG)
         self._warned: OrderedDict[tuple[str, str, str], float] = OrderedDict()
-        self._tokens, self._counted_at = float(_BURST), time.monotonic()
+        self._budget = TokenBucket(_PER_SECOND, _BURST)
         self._wake = asyncio.Event()
 
     def record(self, event: Event) -> None:
         if event.warning and self._repeats(event):
             return
-        (self._routine if event.routine else self._important).append(_body(event))
-        while len(self._routine) > self._refill() + _ROUTINE_BACKLOG:
+        note = _Note(_reference(event.about), event.reason, event.message, event.warning, time.time_ns())
+        (self._routine if event.routine else self._important).append(note)
+        while len(self._routine) > self._budget.spare(time.monotonic()) + _ROUTINE_BACKLOG:
             self._routine.popleft()
         self._wake.set()
 
@@ -46,51 +60,51 @@ class Events:
             self._warned.popitem(last=False)
         return False
 
-    def _refill(self) -> float:
-        now = time.monotonic()
-        self._tokens = min(_BURST, self._tokens + (now - self._counted_at) * _PER_SECOND)
-        self._counted_at = now
-        return self._tokens
-
-    async def run(self) -> None:
+    async def run(self, loaded: Callable[[], bool]) -> None:
+        """While the API server is `loaded`, routine Events wait, and newer ones push them out."""
         while True:
             self._wake.clear()
             if self._important:
-                if not await self._post(body := self._important.popleft()):
-                    self._important.appendleft(body)
+                if not await self._post(note := self._important.popleft()):
+                    self._important.appendleft(note)
                     await asyncio.sleep(1)
             elif not self._routine:
                 await self._wake.wait()
-            elif self._refill() >= 1:
-                self._tokens -= 1
+            elif not loaded() and self._budget.take(time.monotonic()):
                 await self._post(self._routine.popleft())
             else:
                 await asyncio.sleep(1 / _PER_SECOND)
 
-    async def _post(self, body: Obj) -> bool:
+    async def _post(self, note: _Note) -> bool:
         """False if it is worth trying again."""
         try:
-            await self._client.create(EVENTS, body)
+            await self._client.create(EVENTS, _body(note))
         except ApiError as error:
-            logger.debug("Cannot record the Event %s: %s", body["reason"], error)
+            logger.debug("Cannot record the Event %s: %s", note.reason, error)
             return not error.transient
         return True
 
 
-def _body(event: Event) -> Obj:
-    metadata, now = event.about["metadata"], timestamp(time.time())
-    reference = {name: metadata[name] for name in ("namespace", "name", "uid") if name in metadata}
-    # kubectl lists Events of the same second by name.
-    name = f"{metadata['name'][:220].rstrip('.-')}.{time.time_ns():x}{uuid.uuid4().hex[:4]}"
+def _reference(obj: Obj) -> Obj:
+    metadata = obj["metadata"]
+    names = {name: metadata[name] for name in ("namespace", "name", "uid") if name in metadata}
+    return {"apiVersion": obj["apiVersion"], "kind": obj["kind"], **names}
+
+
+def _body(note: _Note) -> Obj:
+    moment = timestamp(note.at / 1e9)
+    # kubectl lists Events of the same second by name. A retry has the same name, and so adds no twin.
+    digest = zlib.crc32(f"{note.reason} {note.message}".encode()) % 2**16
+    name = f"{note.reference['name'][:220].rstrip('.-')}.{note.at:x}{digest:04x}"
     return {
-        "metadata": {"namespace": metadata.get("namespace", "default"), "name": name},
-        "involvedObject": {"apiVersion": event.about["apiVersion"], "kind": event.about["kind"], **reference},
-        "type": "Warning" if event.warning else "Normal",
-        "reason": event.reason,
-        "message": event.message[:_LONGEST_MESSAGE],
+        "metadata": {"namespace": note.reference.get("namespace", "default"), "name": name},
+        "involvedObject": note.reference,
+        "type": "Warning" if note.warning else "Normal",
+        "reason": note.reason,
+        "message": note.message[:_LONGEST_MESSAGE],
         "source": {"component": "sluice"},
         "reportingComponent": "sluice",
-        "firstTimestamp": now,
-        "lastTimestamp": now,
+        "firstTimestamp": moment,
+        "lastTimestamp": moment,
         "count": 1,
     }

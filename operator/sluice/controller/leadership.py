@@ -75,6 +75,9 @@ class Leadership:
             return self._rival.obstacle or "the cluster is not listed yet"
         return "the webhooks are not called yet" if self._registration.covered is None else ""
 
+    async def read_gauges(self) -> None:
+        await self.decider.read_gauges()
+
     async def run(self) -> None:
         """The Lease is given up when this is cancelled."""
         async with asyncio.TaskGroup() as tasks:
@@ -105,7 +108,6 @@ class Leadership:
         await self._mirror.synced.wait()
         # What is loaded by now lives long, and the collector need not walk it again and again.
         gc.freeze()
-        gc.set_threshold(50_000)  # a burst makes objects far faster than it makes cycles
         await self._audit.run(self._configuration.sluice.audit_interval)
 
     async def _rewind(self) -> str:

@@ -86,6 +86,14 @@ class Mirror:
         """Known for certain, from a recent deletion."""
         return uid in self._tombstones
 
+    def take(self, resource: Resource, event: Obj) -> None:
+        """An event of a watch."""
+        obj = event["object"]
+        if event["type"] == "DELETED":
+            self.forget(resource, key_of(obj), obj["metadata"]["uid"])
+        else:
+            self.observe(resource, obj)
+
     def observe(self, resource: Resource, obj: Obj) -> None:
         metadata, records = obj["metadata"], self._records[resource]
         key, version = key_of(obj), int(metadata["resourceVersion"])

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import itertools
 import logging
 import signal
@@ -15,7 +16,6 @@ from prometheus_client import CollectorRegistry, ProcessCollector, disable_creat
 
 from sluice.api import policies
 from sluice.api.config import Configuration
-from sluice.api.resources import POD_GROUPS
 from sluice.controller import servers
 from sluice.controller.decider import new_mirror
 from sluice.controller.leadership import Leadership
@@ -44,6 +44,7 @@ _DRAIN = 2.0  # seconds that the webhooks are served after the Lease is handed o
 
 
 async def run(configuration: Configuration, options: Options) -> None:
+    gc.set_threshold(20_000)  # listings and bursts make objects far faster than they make cycles
     try:
         async with contextlib.AsyncExitStack() as stack:
             client = await stack.enter_async_context(Client(Credentials()))
@@ -93,7 +94,7 @@ class _Operator:
             identity=self._identity,
             namespace=options.namespace,
             url=await self._serve_webhooks(stack),
-            gangs=lambda: POD_GROUPS in self._mirror.resources,
+            mirror=self._mirror,
         )
         self._leadership = Leadership(
             self._configuration,
@@ -108,7 +109,7 @@ class _Operator:
             probes = servers.health(self._configuration.health, self._unready, self._unwell)
             await stack.enter_async_context(servers.serve("probes", probes, address))
         if address := options.metrics:
-            app, tls = servers.metrics(registry), None
+            app, tls = servers.metrics(registry, self._leadership.read_gauges), None
             if options.secure_metrics:
                 app.middlewares.append(authorized(Reviews(self._client)))
                 tls = self._identity.context

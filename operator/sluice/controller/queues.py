@@ -27,10 +27,12 @@ from sluice.controller.workqueue import Lane, WorkQueue
 from sluice.engine.engine import Engine
 from sluice.engine.model import Inactive, Key, Settings
 from sluice.facts.records import Record
+from sluice.kube.rate import TokenBucket
 
 # Seconds. A quiet queue's counters follow at once, and a busy one's ever less often.
 _FIRST_PAUSE, _PAUSE_FACTOR, _LONGEST_PAUSE = 0.1, 5, 4.0
-_LONGEST_DELAY = 10.0  # seconds that counters give way to admissions under load
+_PER_SECOND, _BURST = 2.0, 40  # prompt writes of counters, for all queues together
+_LONGEST_DELAY = 20.0  # seconds that counters give way to admissions under load
 _REFERRED = (FLAVORS, ADMISSION_CHECKS, TOPOLOGIES)
 _KINDS = (*_REFERRED, CLUSTER_QUEUES, LOCAL_QUEUES, COHORTS)
 
@@ -53,6 +55,7 @@ class Queues:
         self.statuses = Statuses(engine, settings, catalog, tally)
         self._queue: WorkQueue[Topic] = WorkQueue(self._reconcile, workers=4, reporters=4)
         self._pauses: dict[Topic, float] = {}
+        self._budget = TokenBucket(_PER_SECOND, _BURST)
         self._delayed_since: dict[Topic, float] = {}
         self._inactive: dict[str, Inactive | None] = {}
         self._members: dict[str, list[Key]] | None = None  # LocalQueues by ClusterQueue
@@ -68,7 +71,9 @@ class Queues:
         self._soon((resource, key))
 
     def _soon(self, topic: Topic) -> None:
-        self._queue.add_after(topic, self._pauses.get(topic, _FIRST_PAUSE), Lane.REPORTS)
+        prompt = self._budget.spare(time.monotonic())
+        pause = self._pauses.get(topic, _FIRST_PAUSE) if prompt else _LONGEST_PAUSE
+        self._queue.add_after(topic, pause, Lane.REPORTS)
 
     def _configured(self, topic: Topic) -> None:
         resource, key = topic
@@ -117,7 +122,7 @@ class Queues:
 
     async def _reconcile(self, topic: Topic, lane: Lane) -> None:
         resource, key = topic
-        if lane is Lane.REPORTS and self._cluster.loaded:
+        if lane is Lane.REPORTS and self._cluster.loaded():
             now = time.monotonic()
             if now - self._delayed_since.setdefault(topic, now) < _LONGEST_DELAY:
                 self._queue.add_after(topic, 0.5, lane)
@@ -136,9 +141,10 @@ class Queues:
                 return
             if patch := merge_patch(obj.get("status", {}), status):
                 self._pauses[topic] = min(pause * _PAUSE_FACTOR, _LONGEST_PAUSE)
-                await self._cluster.write(
-                    [Update(resource, obj, {"status": patch}, "status")], _warnings(obj, patch)
-                )
+                if lane is Lane.REPORTS:
+                    self._budget.take(time.monotonic())
+                update = Update(resource, obj, {"status": patch}, "status")
+                await self._cluster.write([update], _warnings(obj, patch), report=True)
             return
 
     def _tell_members(self, name: str) -> None:

@@ -1,8 +1,9 @@
 """The operator's HTTP servers."""
 
+import asyncio
 import contextlib
 import ssl
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
@@ -51,11 +52,11 @@ def health(
     return app
 
 
-def metrics(registry: CollectorRegistry) -> web.Application:
+def metrics(registry: CollectorRegistry, read_gauges: Callable[[], Awaitable[None]]) -> web.Application:
     async def scrape(_: web.Request) -> web.Response:
-        return web.Response(
-            body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
-        )
+        await read_gauges()
+        body = await asyncio.to_thread(generate_latest, registry)  # seconds, with thousands of queues
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     app = web.Application()
     app.add_routes([web.get("/metrics", scrape)])

@@ -1,10 +1,13 @@
 """Stands between Kopf and the API server, as a middleware of its HTTP session.
 
 Kopf tells handlers neither where a listing ends nor what was deleted while a watch was broken, so listings are
-read here, whole. It also stops at a 401, an expired page token or an error in a watch. Here each of those
-becomes one of the failures that it recovers from: by asking again, or by listing again.
+read here, whole. So are the events of the two kinds that come by the thousand.
+
+Kopf stops at a 401, an expired page token or an error in a watch. Here each of those becomes one of the failures
+that it recovers from: by asking again, or by listing again.
 """
 
+import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator
@@ -14,15 +17,17 @@ from urllib.parse import urlsplit
 import aiohttp
 import orjson
 
-from sluice.api.resources import Resource
+from sluice.api.base import Obj
+from sluice.api.resources import PODS, WORKLOADS, Resource
 from sluice.controller.mirror import Listing, Mirror
-from sluice.facts.records import key_of
-from sluice.kube.client import refusal
+from sluice.kube.client import refusal, retry_after
 
 logger = logging.getLogger(__name__)
 
 WATCH_SECONDS = 20  # a watch is renewed this often, so a silent one is soon noticed
 _STUCK_AFTER = 90.0  # seconds
+# Kopf spends more on handing over one of their events than the mirror does on taking it in.
+_NUMEROUS = (PODS, WORKLOADS)
 _EXPIRED = b'{"type":"ERROR","object":{"code":410}}\n'
 
 
@@ -93,13 +98,17 @@ class Streams:
         if listing is None or listing is not self._listings.get(resource) or response.status == 410:
             raise _StartOver
         if response.status != 200:
+            await _heed(response)
             if response.status == 404:
                 listing.take_absence()
             raise _Refused(refusal(response.status, raw))
         try:
-            listing.take(orjson.loads(raw))
+            page = orjson.loads(raw)
         except orjson.JSONDecodeError:
             raise _Refused("the answer is not JSON") from None
+        listing.take(page)
+        # Kopf would start a task for each item, and remember it. It needs only to know where to go on from.
+        response._body = orjson.dumps(page | {"items": []})
         self._heard[resource] = time.monotonic()
         if listing.complete:
             del self._listings[resource]
@@ -111,6 +120,7 @@ class Streams:
         response = await send(request)
         if response.status != 200:
             raw = await _body(response)
+            await _heed(response)
             if response.status not in (404, 410, 504):  # these may be about the version that it resumes from
                 raise _Refused(refusal(response.status, raw))
             self._to_relist.add(resource)
@@ -121,28 +131,27 @@ class Streams:
         return response
 
     async def _lines(self, resource: Resource, content: aiohttp.StreamReader) -> AsyncIterator[bytes]:
-        rest = b""
+        rest, version = b"", ""
         while resource not in self._to_relist:
             chunk = await content.readany()
             self._heard[resource] = time.monotonic()
             if not chunk:
+                if version:  # for Kopf to resume from
+                    yield orjson.dumps(
+                        {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": version}}}
+                    )
                 return
             *lines, rest = (rest + chunk).split(b"\n")
             for line in filter(bytes.strip, lines):
-                if resource in self._to_relist or _is_error(line):
+                if resource in self._to_relist or (event := _event(line)) is None:
                     self._to_relist.add(resource)
                     break
-                if not self._is_echo(resource, line):
+                version = event["object"]["metadata"].get("resourceVersion", version)
+                if resource in _NUMEROUS and event["type"] != "BOOKMARK":
+                    self._mirror.take(resource, event)
+                else:
                     yield line + b"\n"
         yield _EXPIRED
-
-    def _is_echo(self, resource: Resource, line: bytes) -> bool:
-        """The reply to one of our own writes has told the mirror already, so Kopf is spared the event."""
-        event = orjson.loads(line)
-        if event.get("type") not in ("ADDED", "MODIFIED"):
-            return False
-        known = self._mirror.get(resource, key_of(event["object"]))
-        return known is not None and str(known.version) == event["object"]["metadata"]["resourceVersion"]
 
     def _failed(self, resource: Resource, cause: str) -> None:
         self._heard[resource] = time.monotonic()
@@ -178,6 +187,11 @@ class _Content:
         return getattr(self._content, name)
 
 
+async def _heed(response: aiohttp.ClientResponse) -> None:
+    if response.status == 429:
+        await asyncio.sleep(min(retry_after(response), WATCH_SECONDS / 2))  # within the request's timeout
+
+
 async def _body(response: aiohttp.ClientResponse) -> bytes:
     try:
         return await response.read()
@@ -185,11 +199,10 @@ async def _body(response: aiohttp.ClientResponse) -> bytes:
         raise aiohttp.ClientConnectionError("the answer was cut off") from error
 
 
-def _is_error(line: bytes) -> bool:
-    """The API server writes the type first, which spares parsing every line twice."""
-    if line.startswith((b'{"type":"MODIFIED"', b'{"type":"ADDED"', b'{"type":"DELETED"')):
-        return False
+def _event(line: bytes) -> Obj | None:
+    """None for an error, or for what is no event at all."""
     try:
-        return bool(orjson.loads(line)["type"] == "ERROR")
+        event: Obj = orjson.loads(line)
+        return None if event["type"] == "ERROR" or "metadata" not in event["object"] else event
     except (ValueError, KeyError, TypeError):
-        return True
+        return None

@@ -13,8 +13,7 @@ from kopf._cogs.structs.references import Insights
 from sluice.api.resources import Resource
 from sluice.controller.mirror import Listing, Mirror, Readers
 from sluice.controller.streams import WATCH_SECONDS, Streams
-from sluice.facts.records import key_of
-from sluice.kube.client import ApiError, Client, patiently
+from sluice.kube.client import PAGE, ApiError, Client, patiently
 
 
 class _NoEssence(kopf.DiffBaseStorage):
@@ -41,7 +40,7 @@ def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.posting.enabled = False
     settings.scanning.disabled = True
-    settings.watching.chunk_size = 500
+    settings.watching.chunk_size = PAGE
     settings.watching.server_timeout = WATCH_SECONDS
     settings.watching.client_timeout = WATCH_SECONDS + 5
     settings.networking.request_timeout = 60
@@ -99,11 +98,7 @@ class Watches:
     def _watch(self, resource: Resource) -> None:
         # Returns None, since Kopf would write anything else into the object's status.
         async def observe(event: Any, **_: Any) -> None:
-            obj = event["object"]
-            if event["type"] == "DELETED":
-                self._mirror.forget(resource, key_of(obj), obj["metadata"]["uid"])
-            elif event["type"] is not None:
-                self._mirror.observe(resource, obj)
+            self._mirror.take(resource, event)
 
         kopf.on.event(
             resource.group, resource.version, resource.plural, id=resource.kind, registry=self._registry

@@ -14,6 +14,7 @@ logger = logging.getLogger(__name__)
 K = TypeVar("K", bound=Hashable)
 
 _FIRST_RETRY, _OUTAGE_RETRY, _LAST_RETRY = 0.1, 3.0, 60.0  # seconds
+_TRICKLE = 0.5  # seconds between two reports under load
 
 
 class Lane(enum.IntEnum):
@@ -24,9 +25,16 @@ class Lane(enum.IntEnum):
 
 class WorkQueue(Generic[K]):
     def __init__(
-        self, reconcile: Callable[[K, Lane], Awaitable[None]], *, workers: int, reporters: int
+        self,
+        reconcile: Callable[[K, Lane], Awaitable[None]],
+        *,
+        workers: int,
+        reporters: int,
+        loaded: Callable[[], bool] = lambda: False,
     ) -> None:
-        self._reconcile = reconcile
+        """While the API server is `loaded`, reports only trickle."""
+        self._reconcile, self._loaded = reconcile, loaded
+        self._trickle: asyncio.TimerHandle | None = None
         self._limits = {Lane.DECISIONS: workers, Lane.CHANGES: workers, Lane.REPORTS: reporters}
         self._lanes: dict[Lane, OrderedDict[K, None]] = {lane: OrderedDict() for lane in Lane}
         self._wanted: dict[K, Lane] = {}  # a running key is here, and in no lane, until it returns
@@ -78,12 +86,24 @@ class WorkQueue(Generic[K]):
             while True:
                 self._wake.clear()
                 for lane, keys in self._lanes.items():
-                    while keys and len(self._running) < self._limits[lane]:
+                    while keys and len(self._running) < self._limits[lane] and self._may_start(lane):
                         key, _ = keys.popitem(last=False)
                         del self._wanted[key]
                         self._running.add(key)
                         tasks.create_task(self._attempt(key, lane))
                 await self._wake.wait()
+
+    def _may_start(self, lane: Lane) -> bool:
+        if lane is not Lane.REPORTS or not self._loaded():
+            return True
+        if self._trickle:
+            return False
+        self._trickle = asyncio.get_running_loop().call_later(_TRICKLE, self._drip)
+        return True
+
+    def _drip(self) -> None:
+        self._trickle = None
+        self._wake.set()
 
     async def _attempt(self, key: K, lane: Lane) -> None:
         try:

@@ -7,17 +7,7 @@ from typing import Any
 from sluice.api.base import Obj
 from sluice.kube.client import Client
 from sluice.kube.credentials import Credentials
-
-
-class TokenBucket:
-    def __init__(self, rate: float, burst: int) -> None:
-        self._rate, self._burst = rate, burst
-        self._full_at = float("-inf")
-
-    def reserve(self, now: float) -> float:
-        """Takes a token, and returns the seconds until it may be used."""
-        self._full_at = max(self._full_at, now) + 1 / self._rate
-        return max(0.0, self._full_at - now - self._burst / self._rate)
+from sluice.kube.rate import TokenBucket
 
 
 class ThrottledClient(Client):

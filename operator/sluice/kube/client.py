@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Self, TypeVar
 
@@ -14,9 +15,10 @@ from sluice.errors import UserError
 from sluice.kube.credentials import Credentials
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
-_PAGE = 500
-_THROTTLED_TRIES = 5
-_MANAGER = {"fieldManager": "sluice"}
+PAGE = 200  # objects. Each page is parsed and taken in without a pause
+_THROTTLED_TRIES, _LONGEST_WAIT = 5, 32  # the API server asks for up to that many seconds
+# Nobody reads warnings about unknown fields, and looking for them costs the API server a stricter parse.
+_WRITING = {"fieldManager": "sluice", "fieldValidation": "Ignore"}
 # How etcd and its client refuse an object. The API server passes these on as errors of its own.
 _TOO_LARGE = ("request is too large", "message larger than max")
 
@@ -99,8 +101,7 @@ class Client:
                 raise ApiError(0, "Unreachable", message) from error
             if reply.status != 429 or not tries_left:
                 break
-            delay = reply.headers.get("Retry-After", "")
-            await asyncio.sleep(min(int(delay), 10) if delay.isdigit() else 1)
+            await asyncio.sleep(retry_after(reply))
         return _decode(reply.status, raw)
 
     async def get(self, resource: Resource, namespace: str, name: str) -> Obj | None:
@@ -112,7 +113,7 @@ class Client:
             raise
 
     async def pages(self, resource: Resource, namespace: str = "", **selectors: str) -> AsyncIterator[Obj]:
-        params = {"limit": str(_PAGE), **selectors}
+        params = {"limit": str(PAGE), **selectors}
         while True:
             page = await self.request("GET", resource.path(namespace), params=params)
             yield page
@@ -145,7 +146,7 @@ class Client:
         body = {"apiVersion": resource.api_version, "kind": resource.kind, **obj}
         path = resource.path(obj.get("metadata", {}).get("namespace", ""))
         return await self.request(
-            "POST", path, body, params=_MANAGER | ({"dryRun": "All"} if dry_run else {})
+            "POST", path, body, params=_WRITING | ({"dryRun": "All"} if dry_run else {})
         )
 
     async def patch(
@@ -153,11 +154,11 @@ class Client:
     ) -> Obj:
         """A merge patch. `metadata.uid` and `metadata.resourceVersion` in it are preconditions."""
         path = resource.path(namespace, name, subresource)
-        return await self.request("PATCH", path, patch, params=_MANAGER, media="application/merge-patch+json")
+        return await self.request("PATCH", path, patch, params=_WRITING, media="application/merge-patch+json")
 
     async def apply(self, resource: Resource, obj: Obj) -> Obj:
         path = resource.path(obj["metadata"].get("namespace", ""), obj["metadata"]["name"])
-        params = _MANAGER | {"force": "true"}
+        params = _WRITING | {"force": "true"}
         return await self.request("PATCH", path, obj, params=params, media="application/apply-patch+yaml")
 
     async def delete(self, resource: Resource, namespace: str, name: str, uid: str) -> Obj:
@@ -174,6 +175,12 @@ async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
             if not (error.transient or error.status in (409, 410)):
                 raise
         await asyncio.sleep(0.5)
+
+
+def retry_after(reply: aiohttp.ClientResponse) -> float:
+    """Seconds to wait after a 429, spread so that those refused together do not return together."""
+    asked = reply.headers.get("Retry-After", "")
+    return (min(int(asked), _LONGEST_WAIT) if asked.isdecimal() else 1) * random.uniform(1, 1.25)
 
 
 def _parse(raw: bytes) -> Obj | None:

@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 from sluice.api.config import Configuration
 from sluice.controller.catalog import Catalog
 from sluice.controller.metrics.transitions import exposed
+from sluice.controller.pacing import paced
 from sluice.controller.queue_status import Statuses
 from sluice.controller.workloads.tally import Tally
 from sluice.engine.decisions import QueueReport, Usage
@@ -83,17 +84,24 @@ class Gauges(Collector):
     ) -> None:
         self._configuration, self._role, self._catalog, self._engine = configuration, role, catalog, engine
         self._tally, self._statuses = tally, statuses
+        self._families: list[GaugeMetricFamily] = []
+
+    async def read(self) -> None:
+        """Call before each scrape. A queue may be deleted in the middle."""
+        samples, catalog = _Samples(self._role), self._catalog
+        async for name in paced(list(catalog.cluster_queues)):
+            if name in catalog.cluster_queues:
+                self._cluster_queue(samples, name)
+        async for key in paced(list(catalog.local_queues)):
+            if exposed(self._configuration.metrics, catalog, key):
+                self._local_queue(samples, key)
+        async for name in paced(self._engine.cohort_names()):
+            self._cohort(samples, name)
+        self._families = list(samples.families.values())
 
     def collect(self) -> Iterable[GaugeMetricFamily]:
-        samples = _Samples(self._role)
-        for name in self._catalog.cluster_queues:
-            self._cluster_queue(samples, name)
-        for key in self._catalog.local_queues:
-            if exposed(self._configuration.metrics, self._catalog, key):
-                self._local_queue(samples, key)
-        for name in self._engine.cohort_names():
-            self._cohort(samples, name)
-        return samples.families.values()
+        """Runs in another thread, which must not touch the engine."""
+        return self._families
 
     def _counts(
         self, samples: _Samples, queue: str | Key, usage: Usage, labels: dict[str, str], parent: str

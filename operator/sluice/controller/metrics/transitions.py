@@ -124,17 +124,20 @@ class Transitions:
             else Counter(f"kueue_{name}", text, (*labels, "replica_role"), registry=registry)
             for name, labels, buckets, text in definitions
         }
+        self._series: dict[tuple[str, tuple[str, ...]], Counter | Histogram] = {}  # spares a slow look-up
         self._cohorts: set[str] = set()
         catalog.subscribe(self._drop_deleted)
 
     def _add(self, name: str, *labels: str, value: float = 1) -> None:
-        series = self._metrics[name].labels(*labels, self._role)
+        if (series := self._series.get((name, labels))) is None:
+            series = self._series[name, labels] = self._metrics[name].labels(*labels, self._role)
         if isinstance(series, Counter):
             series.inc()
         else:
             series.observe(max(0.0, value))
 
     def _drop(self, **labels: str) -> None:
+        self._series.clear()
         for name, metric in self._metrics.items():
             if labels.keys() <= set(self._labels[name]):
                 metric.remove_by_labels(labels)

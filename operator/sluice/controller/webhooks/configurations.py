@@ -219,25 +219,33 @@ def _gang_hooks(configuration: Configuration, endpoint: Endpoint, namespaces: Ob
     return hooks
 
 
-def validating(configuration: Configuration, endpoint: Endpoint, own_user: str) -> list[Obj]:
-    """These fail open: an invalid object that slips by stops only itself."""
-    rules = [_rule(resource, "CREATE", "UPDATE") for resource in _VALIDATED]
-    rules.append(_rule(kinds.WORKLOADS, "UPDATE") | {"resources": ["workloads/status"]})
-    conditions = {
-        "not-sluice": f"request.userInfo.username != {json.dumps(own_user)}",
-        # The garbage collector's edits of metadata must pass, even on an invalid object.
-        "changed": "oldObject == null || request.?subResource.orValue('') == 'status' "
+def validating(
+    configuration: Configuration, endpoint: Endpoint, own_user: str, *, requests: bool
+) -> list[Obj]:
+    """These fail open: an invalid object that slips by stops only itself.
+
+    The hook for consumers costs the API server a look at every new pod, so it needs `requests` to exist.
+    """
+    plurals = [*(resource.plural for resource in _VALIDATED), "workloads/status"]
+    rules = [_rule(kinds.WORKLOADS, "CREATE", "UPDATE") | {"resources": plurals}]
+    # The garbage collector's edits of metadata must pass, even on an invalid object.
+    changed = (
+        "oldObject == null || request.?subResource.orValue('') == 'status' "
         "|| object.?spec != oldObject.?spec "
         "|| (request.kind.kind == 'ClusterQueue' "
-        "&& object.metadata.?annotations != oldObject.metadata.?annotations)",
-    }
-    matching = [{"name": name, "expression": expression} for name, expression in conditions.items()]
+        "&& object.metadata.?annotations != oldObject.metadata.?annotations)"
+    )
+    # One expression, since the API server would evaluate a second for Sluice's own writes too.
+    others = f"request.userInfo.username != {json.dumps(own_user)}"
+    matching = [{"name": "changed-by-others", "expression": f"{others} && ({changed})"}]
     hooks = [
         _hook("objects", endpoint, "/validate", "Ignore", rules, matchConditions=matching, timeoutSeconds=5)
     ]
     settings = configuration.sluice.provisioning
     return hooks + (
-        [_consumer_hook(endpoint)] if settings.enabled and not settings.processor_instance else []
+        [_consumer_hook(endpoint)]
+        if requests and settings.enabled and not settings.processor_instance
+        else []
     )
 
 

@@ -15,12 +15,15 @@ from sluice.api.resources import (
     CRDS,
     LOCAL_QUEUES,
     MUTATING_WEBHOOKS,
+    POD_GROUPS,
+    PROVISIONING_REQUESTS,
     SELF_REVIEWS,
     VALIDATING_WEBHOOKS,
     WORKLOADS,
     Resource,
 )
 from sluice.controller.catalog import Catalog
+from sluice.controller.mirror import Mirror
 from sluice.controller.webhooks import configurations
 from sluice.controller.webhooks.configurations import Endpoint
 from sluice.controller.webhooks.identity import Identity
@@ -43,13 +46,14 @@ class Registration:
         identity: Identity,
         namespace: str,
         url: str | None,
-        gangs: Callable[[], bool],
+        mirror: Mirror,
     ) -> None:
         self._client, self._configuration, self._identity = client, configuration, identity
         self._namespace, self._url = namespace, url
         self._changed = asyncio.Event()
         identity.listeners.append(self._changed.set)
-        self._gangs, self._user = gangs, ""
+        self._mirror, self._user = mirror, ""
+        self._requests = False  # whether the webhooks were last written for ProvisioningRequests
         self.covered: Sequence[str] | None = (
             None  # the namespaces with a default queue that are known to be served
         )
@@ -75,6 +79,7 @@ class Registration:
                 changed.set() if topic[0] is LOCAL_QUEUES and topic[1].name == keys.DEFAULT else None
             )
         )
+        self._mirror.listen(PROVISIONING_REQUESTS, lambda *_: None if self._requests else changed.set())
         while True:
             changed.clear()
             defaulted, authority = catalog.default_queue_namespaces(), self._identity.authority
@@ -115,9 +120,16 @@ class Registration:
         if not self._user:
             self._user = (await self._client.create(SELF_REVIEWS, {}))["status"]["userInfo"]["username"]
         mutating = configurations.mutating(
-            self._configuration, self._endpoint, defaulted, self._user, gangs=self._gangs()
+            self._configuration,
+            self._endpoint,
+            defaulted,
+            self._user,
+            gangs=POD_GROUPS in self._mirror.resources,
         )
-        validating = configurations.validating(self._configuration, self._endpoint, self._user)
+        self._requests = self._may_have_requests()
+        validating = configurations.validating(
+            self._configuration, self._endpoint, self._user, requests=self._requests
+        )
         token = hashlib.sha256(orjson.dumps([mutating, validating])).hexdigest()[:16]
         first, second = configurations.probes(self._endpoint, token)
         for resource, hooks in (
@@ -130,6 +142,10 @@ class Registration:
             elif not _contains(stored.get("webhooks"), hooks):
                 await self._client.patch(resource, "", NAME, {"webhooks": hooks})
         return token
+
+    def _may_have_requests(self) -> bool:
+        mirror, kind = self._mirror, PROVISIONING_REQUESTS
+        return kind in mirror.resources and (not mirror.has_listed(kind) or bool(mirror.all(kind)))
 
     async def _probe(self, token: str) -> None:
         """A dry run in the old version needs conversion, mutation and validation."""

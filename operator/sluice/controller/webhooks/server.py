@@ -11,6 +11,7 @@ from aiohttp.typedefs import Handler
 from sluice.api.base import Obj
 from sluice.api.conversion import convert
 from sluice.api.validation import problems
+from sluice.controller.pacing import paced
 from sluice.controller.webhooks.giving_way import GivingWay
 from sluice.controller.webhooks.holding import Holding
 from sluice.kube.client import ApiError
@@ -84,7 +85,11 @@ async def _convert(request: web.Request) -> web.Response:
     review = _review(await request.read())
     asked = review["request"]
     try:
-        converted = [convert(obj, asked["desiredAPIVersion"]) for obj in asked["objects"]]
+        converted = []
+        async for obj in paced(asked["objects"]):
+            # The API server keeps the original's metadata, but for labels and annotations. These are half of it.
+            (obj.get("metadata") or {}).pop("managedFields", None)
+            converted.append(convert(obj, asked["desiredAPIVersion"]))
     except ValueError as error:
         return _answer(review, {"result": {"status": "Failure", "message": str(error)}})
     return _answer(review, {"result": {"status": "Success"}, "convertedObjects": converted})

@@ -2,30 +2,28 @@
 
 import asyncio
 import time
-from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 
 from sluice.api import conditions
 from sluice.api.workload import Admission, Workload
 from sluice.controller.catalog import Topic
-from sluice.controller.workloads import loans, strays
-from sluice.controller.workloads.demand import Hold, demand, described, placed_workload
-from sluice.controller.workloads.seating import Seating, seatings
+from sluice.controller.workloads import loans, reservations, strays
+from sluice.controller.workloads.arrivals import Arrivals
+from sluice.controller.workloads.demand import Hold, demand
 from sluice.controller.workloads.status import reservation_message
 from sluice.controller.workloads.tally import Standing, State, Tally
 from sluice.controller.workloads.view import Sources, View
 from sluice.engine import model
 from sluice.engine.decisions import Admit, Preempt, Wait
 from sluice.engine.engine import Engine
-from sluice.engine.model import Key, Reservation, Slot
+from sluice.engine.model import Key
 from sluice.facts import admissions
 from sluice.integrations.work import Cause
 
 # Seconds that others get the quota of a Workload whose admission or start was refused. It doubles each time.
 _REFUSAL_HOLD, _LONGEST_HOLD = 10.0, 300.0
 _START_PATIENCE = 3.0  # seconds of refusals until a Workload that cannot start gives its quota back
-_CREATION_PATIENCE = 1.0  # seconds that later Workloads wait for an earlier one to be created
 
 
 @dataclass(slots=True)
@@ -43,8 +41,7 @@ class Account:
     refusals: int = 0
     unstartable_since: float | None = None
     revoked: Cause | None = None  # why a reservation that has started nothing is to be given back
-    # By pod set, where pods that could not be pinned are expected to go. Too unsure to be worth storing.
-    unpinned: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    unpinned: reservations.Unpinned = field(default_factory=dict)  # too unsure to be worth storing
 
 
 class Ledger:
@@ -52,10 +49,10 @@ class Ledger:
         self._sources, self._engine, self._changed = sources, engine, changed
         self._accounts: dict[Key, Account] = {}
         self._dependents: dict[Topic, set[Key]] = {}
-        self._creating: OrderedDict[Key, bool] = OrderedDict()  # True once the request has returned
+        self.arrivals = Arrivals(changed)
         self.tally = Tally()
         self.deciding = False  # from then on, every admission is this replica's own
-        sources.catalog.subscribe(self._topic_changed)
+        sources.catalog.subscribe(self._topic_changed, quotas=False)
 
     @property
     def keys(self) -> Collection[Key]:
@@ -116,12 +113,12 @@ class Ledger:
         if workload is None or finished:
             self._withdraw(view.key, account, None)
             return _standing(view, "finished") if finished else None
+        if view.key in self.arrivals:
+            return None
         wanted = Hold("Misconfigured", account.refusal) if account.refusal else demand(view, workload)
         if isinstance(wanted, Hold):
             self._withdraw(view.key, account, wanted)
             return _standing(view, wanted.state, wanted.reason or "PendingEvaluation")
-        if view.key in self._creating:
-            return None
         if not (account.admit and wanted == account.demand):
             account.demand, account.admit, account.preempt = wanted, None, None
             self._engine.submit(wanted)
@@ -132,13 +129,6 @@ class Ledger:
         self._engine.remove(key)
 
     def _reserve(self, view: View, workload: Workload, account: Account) -> None:
-        assert workload.status.admission
-        reserved = view.holding(conditions.QUOTA_RESERVED)
-        reserved_at = conditions.seconds(reserved.last_transition_time) if reserved else 0.0
-        # Conditions count whole seconds; the engine may know which of two came first.
-        if (known := self._engine.reservation(view.key)) and abs(known.reserved_at - reserved_at) < 1:
-            reserved_at = known.reserved_at
-        leaving = view.holding(conditions.EVICTED) or view.holding(conditions.FINISHED)
         if view.work.active or (view.job and view.job.started):
             account.revoked, account.unstartable_since, account.refusals = None, None, 0
         elif self.deciding and _from_former_leader(view, workload, account):
@@ -146,28 +136,10 @@ class Ledger:
                 "PendingEvaluation", "A former leader's admission arrived too late to count"
             )
         account.demand, account.wait, account.admit = None, None, None
-        if leaving:
+        if reservations.is_leaving(view):
             account.preempt = None
-        evicting = bool(leaving or account.preempt or account.revoked) or _ending(view)
-        # Pods that are on their way out will never be ready, and nobody must wait for that.
-        awaited = view.configuration.wait_for_pods_ready and not evicting
-        plans = seatings(view, workload)
-        # An evicted workload starts no more pods, so only those already on their way keep a place.
-        slots = tuple(_slots(view, plans, account.unpinned, leaving=bool(leaving)))
-        admitted = view.holding(conditions.ADMITTED)
-        reservation = Reservation(
-            strays.with_surplus(view, admissions.held(workload, workload.status.admission)),
-            reserved_at,
-            admitted=bool(admitted),
-            evicting=evicting,
-            ready=not awaited or bool(view.holding(conditions.PODS_READY)),
-            slots=slots,
-            started_at=conditions.seconds(admitted.last_transition_time) if admitted else None,
-            pods=_bound(view),
-        )
-        self._engine.reserve(
-            placed_workload(view, workload, plans) if slots else described(view, workload), reservation
-        )
+        doomed = bool(account.preempt or account.revoked)
+        self._engine.reserve(*reservations.of_admitted(view, workload, account.unpinned, doomed=doomed))
 
     def _reserve_strays(self, view: View, account: Account) -> None:
         known = None if account.admit else self._engine.reservation(view.key)
@@ -176,18 +148,7 @@ class Ledger:
             self._withdraw(view.key, account, None)
             return
         account.demand, account.wait, account.admit = None, None, None
-        oldest = view.work.pods[0]
-        if view.workload:
-            workload = replace(described(view, view.workload), queue=admission.queue)
-        else:
-            # Its priority is unknown until its Workload is back, and a guess must not get it preempted.
-            workload = model.Workload(
-                view.key, oldest.uid, admission.queue, strays.local_queue_name(view), (), 2**31
-            )
-        evicting = bool(account.preempt) or _ending(view)
-        self._engine.reserve(
-            workload, Reservation(admission, oldest.created, evicting=evicting, pods=_bound(view))
-        )
+        self._engine.reserve(*reservations.of_strays(view, admission, doomed=bool(account.preempt)))
 
     def take(self, decision: Admit | Preempt | Wait) -> None:
         account = self._accounts[decision.key]
@@ -227,17 +188,6 @@ class Ledger:
             account.revoked = Cause("Misconfigured", message)
             self.refuse(key, message)
 
-    def creating(self, key: Key) -> None:
-        """Workloads are created concurrently, and reach the engine in the order that their work arrived."""
-        self._creating[key] = False
-        asyncio.get_running_loop().call_later(_CREATION_PATIENCE, self.created, key)
-
-    def created(self, key: Key) -> None:
-        if key in self._creating:
-            self._creating[key] = True
-        while self._creating and self._creating[next(iter(self._creating))]:
-            self._changed(self._creating.popitem(last=False)[0])
-
 
 def _from_former_leader(view: View, workload: Workload, account: Account) -> bool:
     """A write can be under way for any time, and the quota that it counted on may have gone to others."""
@@ -254,38 +204,6 @@ def _from_former_leader(view: View, workload: Workload, account: Account) -> boo
 
 def _charges(admission: Admission) -> object:
     return admission.cluster_queue, [(e.name, e.count, e.flavors) for e in admission.pod_set_assignments]
-
-
-def _bound(view: View) -> tuple[str, ...]:
-    return tuple(
-        pod.uid for pod in view.work.pods if pod.node and pod.may_run and pod.workload == view.key.name
-    )
-
-
-def _slots(
-    view: View, plans: Mapping[str, Seating], unpinned: Mapping[str, Sequence[str]], *, leaving: bool
-) -> Iterator[Slot]:
-    for name, seating in plans.items():
-        if seating.nodes:
-            unbound = [rank for rank, pod in seating.seated.items() if not pod.node]
-            yield from (
-                Slot(name, rank, seating.nodes[rank])
-                for rank in sorted(unbound + ([] if leaving else seating.vacant))
-            )
-    for name, nodes in unpinned.items():
-        if (
-            not leaving
-            and not view.holding(conditions.PODS_SCHEDULED)
-            and not (name in plans and plans[name].nodes)
-        ):
-            bound = sum(pod.role == name and bool(pod.node) for pod in view.work.pods)
-            yield from (Slot(name, rank, nodes[rank]) for rank in range(bound, len(nodes)))
-
-
-def _ending(view: View) -> bool:
-    """Its quota is about to come back without anyone being preempted."""
-    unwanted = view.orphaned or bool(view.job and view.job.on_hold())
-    return unwanted and all(pod.deleting for pod in view.work.pods if pod.may_run)
 
 
 def _standing(view: View, state: State, reason: str = "") -> Standing:

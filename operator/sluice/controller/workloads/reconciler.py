@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED
 from sluice.api.config import Configuration
@@ -18,6 +18,7 @@ from sluice.controller.events import Events
 from sluice.controller.metrics.transitions import Transitions
 from sluice.controller.mirror import Mirror
 from sluice.controller.nodes import Nodes
+from sluice.controller.pacing import paced
 from sluice.controller.workloads.claims import Claims
 from sluice.controller.workloads.ledger import Account, Ledger
 from sluice.controller.workloads.steps import Planner, Step
@@ -30,7 +31,6 @@ from sluice.kube.client import ApiError
 
 logger = logging.getLogger(__name__)
 
-_SLICE = 0.005  # seconds of work between two turns for the webhooks
 _REFRESH_DELAY = 1.0  # seconds over which new numbers for the same reason are gathered
 _FOLLOW_PAUSE = 0.2  # seconds over which a standby gathers changes
 _MOST_STEPS = 32
@@ -51,12 +51,13 @@ class Workloads:
         transitions: Transitions,
     ) -> None:
         self._engine, self._cluster, self._events, self._transitions = engine, cluster, events, transitions
-        self.claims = Claims(mirror, self.changed)
+        self.claims = Claims(mirror, self._work_changed)
         self._sources = Sources(configuration, mirror, catalog, self.claims, engine, nodes)
         self._displacement = Displacement(cluster)
-        self.ledger = Ledger(self._sources, engine, self.changed)
-        self._queue = WorkQueue(self._reconcile, workers=48, reporters=8)
-        self._unsettled: OrderedDict[Key, None] = OrderedDict()
+        self.ledger = Ledger(self._sources, engine, self._recheck)
+        self._queue = WorkQueue(self._reconcile, workers=32, reporters=8, loaded=cluster.loaded)
+        self._changed: OrderedDict[Key, None] = OrderedDict()  # its Workload or its work has
+        self._stale: OrderedDict[Key, None] = OrderedDict()  # only something that it refers to has
         self._views: OrderedDict[Key, View] = OrderedDict()  # the latest few, until their key changes
         self._wake = asyncio.Event()
         self.after_pass: list[Callable[[], None]] = []
@@ -66,11 +67,14 @@ class Workloads:
     def wake(self) -> None:
         self._wake.set()
 
-    def changed(self, key: Key) -> None:
-        self._unsettled[key] = None
+    def _work_changed(self, key: Key) -> None:
+        self._changed[key] = None
         self._views.pop(key, None)
-        if self.ledger.deciding:
-            self._queue.add(key)
+        self.wake()
+
+    def _recheck(self, key: Key) -> None:
+        self._stale[key] = None
+        self._views.pop(key, None)
         self.wake()
 
     async def follow(self) -> None:
@@ -85,7 +89,7 @@ class Workloads:
         """Gives the engine all that the mirror holds. Nothing is decided or written before this returns."""
         await self._settle_all()
         for key in sorted(self.ledger.keys, key=self._sources.claims.first_seen):
-            self._queue.add(key)
+            self._queue.add(key, self._lane(key))
         self.ledger.deciding = True
 
     async def run(self) -> None:
@@ -110,16 +114,26 @@ class Workloads:
                 await self._wake.wait()
 
     async def _settle_all(self) -> None:
-        pause_at = time.monotonic() + _SLICE
-        while self._unsettled:
-            key, _ = self._unsettled.popitem(last=False)
+        """The engine decides before the queue's next turn, so one plan covers a change and its decision."""
+        async for key, changed in paced(self._unsettled()):
             try:
                 self._settle(key)
             except Exception:
                 logger.exception("%s: cannot account for this Workload; its charge stays as it was", key)
-            if time.monotonic() > pause_at:
-                await asyncio.sleep(0)
-                pause_at = time.monotonic() + _SLICE
+            if self.ledger.deciding and key not in self.ledger.arrivals:
+                self._queue.add(key, Lane.CHANGES if changed else self._lane(key))
+
+    def _unsettled(self) -> Iterator[tuple[Key, bool]]:
+        """Each with whether it has changed itself. Those go first, since the rest can be a whole deep queue."""
+        while keys := self._changed or self._stale:
+            key, _ = keys.popitem(last=False)
+            self._stale.pop(key, None)
+            yield key, keys is self._changed
+
+    def _lane(self, key: Key) -> Lane:
+        """Of a key that has not changed. If it waits in the engine, it can only need a report."""
+        standing = self.ledger.tally.get(key)
+        return Lane.REPORTS if standing and standing.state == "queued" else Lane.CHANGES
 
     def _settle(self, key: Key) -> View:
         view = self._views[key] = self.ledger.settle(key)
@@ -162,13 +176,15 @@ class Workloads:
                 confirmed = True
             else:
                 await self._perform(view, step)
+                if isinstance(step.writes[0], Create):
+                    return  # it is queued again when its turn comes
                 confirmed = False
         raise ApiError(409, "Conflict", f"it has not settled after {_MOST_STEPS} writes")
 
     def _plan(self, key: Key) -> tuple[View, Step | None]:
         self._queue.caught_up(key)
-        if self._unsettled.pop(key, False) is None:
-            self.wake()
+        for unsettled in (self._changed, self._stale):
+            unsettled.pop(key, None)  # the engine's pass is due all the same
         view, now = self._views.get(key) or self._settle(key), time.time()
         account = self.ledger.account(key)
         planner = Planner(view, account, self._preemptor(key, account), now)
@@ -203,11 +219,11 @@ class Workloads:
         admitting = bool(account.admit and step.status and QUOTA_RESERVED in step.status.reached)
         resent = account.sent_at_version is not None
         if creating:
-            self.ledger.creating(key)
+            self.ledger.arrivals.creating(key)
         if admitting and view.record:
             account.sent_at_version = view.record.version
         try:
-            done = await self._cluster.write(step.writes, step.events)
+            done = await self._cluster.write(step.writes, step.events, report=step.report)
         except ApiError as error:
             if step.starts and error.refused:
                 self.ledger.cannot_start(key, f"The API server refuses to let it start: {error}")
@@ -218,7 +234,7 @@ class Workloads:
             raise
         finally:
             if creating:
-                self.ledger.created(key)
+                self.ledger.arrivals.created(key)
         if done and step.status:
             self._transitions.record(step.status)
             for kind in (ADMITTED, EVICTED, FINISHED):

@@ -6,7 +6,7 @@ from sluice.api import conditions
 from sluice.api.base import Condition
 from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, PODS_READY, PREEMPTED, QUOTA_RESERVED, REQUEUED
 from sluice.api.resources import WORKLOADS
-from sluice.api.workload import SchedulingStats, Workload, WorkloadSchedulingStatsEviction
+from sluice.api.workload import SchedulingStats, Workload, WorkloadSchedulingStatsEviction, WorkloadStatus
 from sluice.api.writes import Event, Update, merge_patch
 from sluice.controller.workloads.view import View
 from sluice.engine.model import Admission
@@ -24,8 +24,8 @@ class Status:
 
     def __init__(self, view: View, workload: Workload, now: float) -> None:
         self.view, self.now = view, now
-        self.workload = workload.model_copy(update={"status": workload.status.model_copy(deep=True)})
-        self.draft = self.workload.status
+        self.draft = WorkloadStatus.model_validate(view.obj.get("status") or {})  # quicker than a deep copy
+        self.workload = workload.model_copy(update={"status": self.draft})
         self._stored = workload.status
         self.events: list[Event] = []
         self.reached: list[str] = []  # the conditions that this change makes True

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from sluice.api import conditions
 from sluice.api import resources as kinds
@@ -22,6 +22,7 @@ from sluice.engine.model import UNQUEUED, Key
 from sluice.engine.shape import PodShape
 from sluice.engine.terms import Terms
 from sluice.facts.queues import node_fit
+from sluice.facts.records import Record
 from sluice.facts.yunikorn.marks import preemptible
 from sluice.facts.yunikorn.terms import Enrolment
 from sluice.integrations.kinds import made_for_work, work_of
@@ -39,6 +40,19 @@ class Sources:
     nodes: Nodes
 
 
+@lru_cache(maxsize=256)
+def _parsed(record: Record | None) -> tuple[Obj, Workload | None]:
+    """Shared by the views of one version, so neither may be changed."""
+    obj = record.load() if record else {}
+    return obj, Workload.model_validate(obj) if record else None
+
+
+@lru_cache(maxsize=4096)
+def _topic(resource: Resource, namespace: str, name: str) -> Topic:
+    """One object for all the Workloads that remember it."""
+    return resource, Key(namespace, name)
+
+
 class View:
     """Look-ups in the catalog go through here, and are noted so that a change to them wakes this Workload."""
 
@@ -48,8 +62,7 @@ class View:
         self.engine, self.nodes = sources.engine, sources.nodes
         self.topics: set[Topic] = set()
         self.record = sources.mirror.get(kinds.WORKLOADS, key)
-        self.obj: Obj = self.record.load() if self.record else {}
-        self.workload = Workload.model_validate(self.obj) if self.record else None
+        self.obj, self.workload = _parsed(self.record)
         self.owners, pods = sources.claims.of(key)
         self.work = work_of(key.name, self.workload, self.owners, pods, self._related)
         self.job = self.work if isinstance(self.work, Job) else None
@@ -58,7 +71,7 @@ class View:
         return conditions.holding(self.workload.status.conditions, kind) if self.workload else None
 
     def _note(self, resource: Resource, name: str, namespace: str = "") -> None:
-        self.topics.add((resource, Key(namespace, name)))
+        self.topics.add(_topic(resource, namespace, name))
 
     def load(self, resource: Resource, name: str) -> Obj | None:
         self._note(resource, name)

@@ -1,0 +1,20 @@
+"""Long passes, cut into slices so that the webhooks and the Lease get their turns."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_SLICE = 0.005  # seconds
+
+
+async def paced(items: Iterable[T]) -> AsyncIterator[T]:
+    """Other tasks run between two items, never between taking one and handling it."""
+    pause_at = time.monotonic() + _SLICE
+    for item in items:
+        yield item
+        if time.monotonic() > pause_at:
+            await asyncio.sleep(0)
+            pause_at = time.monotonic() + _SLICE

@@ -1,0 +1,91 @@
+"""What the engine is told of a Workload that holds quota, and of pods that run without one."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from sluice.api import conditions
+from sluice.api.workload import Workload
+from sluice.controller.workloads import strays
+from sluice.controller.workloads.demand import described, placed_workload
+from sluice.controller.workloads.seating import Seating, seatings
+from sluice.controller.workloads.view import View
+from sluice.engine import model
+from sluice.engine.model import Admission, Reservation, Slot
+from sluice.facts import admissions
+
+Unpinned = Mapping[str, Sequence[str]]  # by pod set, where pods that could not be pinned are expected to go
+
+
+def is_leaving(view: View) -> bool:
+    return bool(view.holding(conditions.EVICTED) or view.holding(conditions.FINISHED))
+
+
+def of_admitted(
+    view: View, workload: Workload, unpinned: Unpinned, *, doomed: bool
+) -> tuple[model.Workload, Reservation]:
+    """`doomed` tells of a decision to take its quota that is not written yet."""
+    assert workload.status.admission
+    reserved, admitted = view.holding(conditions.QUOTA_RESERVED), view.holding(conditions.ADMITTED)
+    reserved_at = conditions.seconds(reserved.last_transition_time) if reserved else 0.0
+    # Conditions count whole seconds; the engine may know which of two came first.
+    if (known := view.engine.reservation(view.key)) and abs(known.reserved_at - reserved_at) < 1:
+        reserved_at = known.reserved_at
+    evicting = is_leaving(view) or doomed or _ending(view)
+    # Pods that are on their way out will never be ready, and nobody must wait for that.
+    awaited = view.configuration.wait_for_pods_ready and not evicting
+    plans = seatings(view, workload)
+    slots = tuple(_slots(view, plans, unpinned))
+    return placed_workload(view, workload, plans) if slots else described(view, workload), Reservation(
+        strays.with_surplus(view, admissions.held(workload, workload.status.admission)),
+        reserved_at,
+        admitted=bool(admitted),
+        evicting=evicting,
+        ready=not awaited or bool(view.holding(conditions.PODS_READY)),
+        slots=slots,
+        started_at=conditions.seconds(admitted.last_transition_time) if admitted else None,
+        pods=_bound(view),
+    )
+
+
+def of_strays(view: View, admission: Admission, *, doomed: bool) -> tuple[model.Workload, Reservation]:
+    oldest = view.work.pods[0]
+    if view.workload:
+        workload = replace(described(view, view.workload), queue=admission.queue)
+    else:
+        # Its priority is unknown until its Workload is back, and a guess must not get it preempted.
+        workload = model.Workload(
+            view.key, oldest.uid, admission.queue, strays.local_queue_name(view), (), 2**31
+        )
+    return workload, Reservation(
+        admission, oldest.created, evicting=doomed or _ending(view), pods=_bound(view)
+    )
+
+
+def _bound(view: View) -> tuple[str, ...]:
+    return tuple(
+        pod.uid for pod in view.work.pods if pod.node and pod.may_run and pod.workload == view.key.name
+    )
+
+
+def _slots(view: View, plans: Mapping[str, Seating], unpinned: Unpinned) -> Iterator[Slot]:
+    # An evicted workload starts no more pods, so only those already on their way keep a place.
+    leaving = is_leaving(view)
+    for name, seating in plans.items():
+        if seating.nodes:
+            unbound = [rank for rank, pod in seating.seated.items() if not pod.node]
+            yield from (
+                Slot(name, rank, seating.nodes[rank])
+                for rank in sorted(unbound + ([] if leaving else seating.vacant))
+            )
+    if leaving or view.holding(conditions.PODS_SCHEDULED):
+        return
+    for name, nodes in unpinned.items():
+        if not (name in plans and plans[name].nodes):
+            bound = sum(pod.role == name and bool(pod.node) for pod in view.work.pods)
+            yield from (Slot(name, rank, nodes[rank]) for rank in range(bound, len(nodes)))
+
+
+def _ending(view: View) -> bool:
+    """Its quota is about to come back without anyone being preempted."""
+    unwanted = view.orphaned or bool(view.job and view.job.on_hold())
+    return unwanted and all(pod.deleting for pod in view.work.pods if pod.may_run)
