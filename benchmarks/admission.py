@@ -1,4 +1,4 @@
-"""Sluice beside the speed limit, in alternating runs: `python benchmarks/admission.py [SHAPE...]`.
+"""Sluice beside the speed limit, in alternating runs: `python -m benchmarks.admission [SHAPE...]`.
 
 burst    16 clients create 1,000 pods for 10 queues with ample quota
 gangs    the same, in groups of 50
@@ -11,7 +11,8 @@ import time
 from typing import NamedTuple
 
 import uvloop
-from rig import CLIENTS, QUEUES, pod, rig, verdict
+
+from benchmarks.rig import CLIENTS, QUEUES, pod, rig, verdict
 
 PAIRS = 3
 RATE, WAIT, WRITES = "pods/s", "ms median wait", "writes a pod"

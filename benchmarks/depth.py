@@ -1,4 +1,4 @@
-"""The operator with a deep queue, and with a tenth of it: `python benchmarks/depth.py [PODS]`.
+"""The operator with a deep queue, and with a tenth of it: `python -m benchmarks.depth [PODS]`.
 
 Pods wait in 10 queues with quota for 10 in all. At each depth it measures memory, an idle spell, a restart, how
 soon a raised quota takes effect, and the rate at which pods go when each ends as soon as it is ungated.
@@ -9,8 +9,8 @@ import sys
 import time
 
 import uvloop
-from rig import QUEUES, pod, quota, rig, samples, verdict
 
+from benchmarks.rig import QUEUES, pod, quota, rig, samples, verdict
 from sluice.api.resources import CLUSTER_QUEUES
 from sluice.sandbox import local
 from sluice.sandbox.processes import http_get

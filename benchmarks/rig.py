@@ -5,10 +5,10 @@ import contextlib
 import sys
 import time
 
-import limit
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks import limit
 from sluice.api import crds, keys
 from sluice.api.resources import CLUSTER_QUEUES, FLAVORS, LOCAL_QUEUES, PODS
 from sluice.facts.records import is_gated

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from sluice.api import resources, v1beta1
+from sluice.api import keys, resources, v1beta1
 from sluice.api.base import Obj
 from sluice.api.kinds import MODELS
 from sluice.api.openapi import kind_schema
@@ -128,8 +128,14 @@ def _definition(kind: _Kind) -> Obj:
         },
     }
     if kind.name in CONVERTED:
-        service = {"name": "sluice-webhook", "namespace": "sluice-system", "path": "/convert", "port": 443}
-        webhook = {"conversionReviewVersions": ["v1"], "clientConfig": {"service": service}}
+        service = {
+            "name": "sluice-webhook",
+            "namespace": keys.USUAL_NAMESPACE,
+            "path": "/convert",
+            "port": 443,
+        }
+        # The null takes the place of the URL that `sluice run --local` may have left.
+        webhook = {"conversionReviewVersions": ["v1"], "clientConfig": {"url": None, "service": service}}
         spec["conversion"] = {"strategy": "Webhook", "webhook": webhook}
     stored = _stored_version(kind)
     spec["versions"] = [stored] if resource.version == "v1alpha1" else [stored, _v1beta1(resource, stored)]

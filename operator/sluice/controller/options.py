@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
+from sluice.api import keys
 from sluice.api.config import Configuration
 from sluice.errors import UserError
 
@@ -52,7 +53,7 @@ class Options:
         mounted = _OWN_NAMESPACE.read_text().strip() if not local and _OWN_NAMESPACE.exists() else None
         return cls(
             local=local,
-            namespace=namespace or configuration.namespace or mounted or "sluice-system",
+            namespace=namespace or configuration.namespace or mounted or keys.USUAL_NAMESPACE,
             health=_address(configuration.health.health_probe_bind_address, health_port, host),
             metrics=_address(configuration.metrics.bind_address, metrics_port, host),
             secure_metrics=secure_metrics,

@@ -21,6 +21,7 @@ spec:
       conversionReviewVersions:
       - v1
       clientConfig:
+        url: null
         service:
           name: sluice-webhook
           namespace: sluice-system
