@@ -172,3 +172,12 @@ def test_a_tree_with_many_queues_to_try_takes_releases_together():
     assert 0 < world.engine.wake_at - world.now <= 1
     world.settle()
     assert world.running == {"w2", "w3"}
+
+
+def test_a_victim_with_less_usage_does_not_overtake_its_preemptor_in_a_strict_queue():
+    strict = queue("q", 1, within="LowerPriority", strict_fifo=True, usage_based_order=True)
+    world = World(strict, LocalQueue(key("heavy"), "q"), settings=Settings(usage_decay=UsageDecay(600, 10)))
+    world.engine.restore_consumed(key("heavy"), {"cpu": 10**9}, world.now)
+    world.submit("low", "q")
+    world.submit("high", "q", priority=1, local_queue="heavy")
+    assert (world.running, world.victims) == ({"high"}, ["low"])

@@ -113,3 +113,13 @@ def test_an_aged_victim_does_not_overtake_its_preemptor_in_a_strict_queue():
     world.now += 100
     world.submit("urgent", "q", priority=1)
     assert (world.running, world.victims) == ({"urgent"}, ["old"])
+
+
+def test_ageing_that_is_always_due_does_not_hold_up_admission():
+    world = World(queue("q", 1, timing=Timing(ageing=Ageing(interval=1, step=1, cap=1000))))
+    for index in range(5):
+        world.submit(f"w{index}", "q", settle=False)
+    for _ in range(20):
+        world.now += 1
+        world.step(budget=3)
+    assert world.running == {"w0"}

@@ -15,12 +15,15 @@ from sluice.engine.quota import Node
 if TYPE_CHECKING:
     from sluice.engine.state import Holder, Queue
 
+_MOST_COMPARED = 64  # holders of one queue
+
 
 class Borrowers:
-    __slots__ = ("_by_share", "_by_victim", "_moved", "queues")
+    __slots__ = ("_by_share", "_by_victim", "_moved", "queues", "uniform")
 
     def __init__(self) -> None:
         self.queues: dict[Queue, None] = {}
+        self.uniform: set[Node] = set()  # queues whose share any victim would lower, as of `by_share`
         self._moved: dict[Queue, None] = {}
         self._by_victim: Ranking[Queue] = Ranking()
         self._by_share: dict[Node, Ranking[Node]] = {}
@@ -55,6 +58,10 @@ class Borrowers:
             queue, _ = self._moved.popitem()
             cohorts.update(dict.fromkeys(queue.branches))
             self._rank(queue, bool(queue.holders) and queue.borrows(), next(iter(queue.holders), None))
+            if _is_uniform(queue):
+                self.uniform.add(queue)
+            else:
+                self.uniform.discard(queue)
         for cohort in cohorts:
             self._rank(cohort, cohort.borrows(), None)
         return self._by_share
@@ -69,6 +76,13 @@ class Borrowers:
             siblings.put(node, standing(node, first, ours=False))
         else:
             siblings.discard(node)
+
+
+def _is_uniform(queue: Queue) -> bool:
+    if len(queue.holders) > _MOST_COMPARED:
+        return False
+    borrowed = {cell for cell in queue.cells.values() if cell.used > cell.quota}
+    return all(borrowed <= holder.charge.keys() for holder in queue.holders)
 
 
 def standing(node: Node, victim: Holder | None, ours: bool) -> Rank:

@@ -141,17 +141,21 @@ class _Targets:
         unopened = self._unopened.get(cohort)
         if unopened is None:
             return
-        lowest = self._lowest_share(cohort)
+        lowest, queue = self._lowest_share(cohort), self.trial.queue
+        # At our own share, a queue yields only a victim that would leave its share as it is.
+        settled = cohort is queue.parent and not self.entitled and queue not in self._next
+        uniform = self.trial.tree.borrowers.uniform if settled else ()
         for position in range(self._opened.get(cohort, 0), len(unopened.items)):
             child, bound, opened = (
                 unopened.items[position],
                 unopened.ranks[position],
                 self._children.get(cohort),
             )
-            if (opened and opened.rank(opened.first()) < bound) or (not bound[0], -bound[1]) < lowest:
+            share = not bound[0], -bound[1]
+            if share < lowest or (opened and opened.rank(opened.first()) < bound):
                 return
             self._opened[cohort] = position + 1
-            if child in self._path:
+            if child in self._path or (share == lowest and child in uniform):
                 continue
             if not isinstance(child, Queue):
                 self._open(child)

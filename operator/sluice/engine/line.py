@@ -280,9 +280,9 @@ class Line:
 
 
 def _overrules(first: Entry, preemptor: Entry) -> bool:
-    """Age alone does not, or it would take the room and be preempted for it again and again."""
-    own = [(-entry.workload.priority, *entry.rank[1:]) for entry in (first, preemptor)]
-    return not first.boost or own[0] < own[1]
+    """Ageing or low usage does not, or it would take the room and be preempted for it again and again."""
+    theirs, ours = ((-entry.workload.priority, *entry.rank[1:]) for entry in (first, preemptor))
+    return theirs < ours
 
 
 def _likeness(pod_set: PodSet) -> Hashable:

@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import NamedTuple
 
 from sluice.engine import classic_preemption, fair_preemption, quota
 from sluice.engine.flavors import Demand, Need, clash, demand_of
@@ -27,7 +26,11 @@ class Outlook(IntEnum):
     NO_FIT = 4
 
 
-class _Rating(NamedTuple):
+_FITS, _RECLAIMS, _PREEMPTS, _NO_VICTIMS, _NO_FIT = Outlook  # a member is slow to look up in its class
+
+
+@dataclass(slots=True)
+class _Rating:
     rank: tuple[bool, int, int]  # of its worst resource; lower is better
     outlook: Outlook  # of that resource
     height: int  # of the subtree that lends that resource; 0 is no borrowing
@@ -97,7 +100,7 @@ class Nominator:
     def nominate(self) -> Nomination:
         pod_sets = self.entry.workload.pod_sets
         full = self._with_counts([pod_set.count for pod_set in pod_sets])
-        if full.fits or full.preempts:
+        if full.fits or full.preempts or (len(pod_sets) == 1 and pod_sets[0].min_count is None):
             return full
         spare = [0 if s.min_count is None else max(0, s.count - s.min_count) for s in pod_sets]
         best, total = full, sum(spare)
@@ -116,7 +119,7 @@ class Nominator:
     def _with_counts(self, counts: list[int]) -> Nomination:
         """An earlier choice may have left no flavor for a later need. Then other choices are tried."""
         first = self._attempt(counts)
-        if first.fits or first.preempts or not self._chose_badly(first):
+        if first.possible or not self._chose_badly(first):
             return first
         bans = [frozenset([ban]) for ban in first.choice]
         tried: set[frozenset[Ban]] = set()
@@ -188,7 +191,10 @@ class Nominator:
         nomination.chosen.append((need, option))
         nomination.borrowing = max(nomination.borrowing, rating.borrowing)
         nomination.short.update(rating.short)
-        quota.merge(nomination.charge, {option.cells[r]: amount for r, amount in amounts.items()})
+        charge, cells = nomination.charge, option.cells
+        for resource, amount in amounts.items():
+            if amount:
+                charge[cells[resource]] = charge.get(cells[resource], 0) + amount
         return True
 
     @staticmethod
@@ -199,43 +205,46 @@ class Nominator:
     def _good_enough(rating: _Rating, policy: Fungibility) -> bool:
         if rating.height and policy.when_can_borrow == "TryNextFlavor":
             return False
-        if rating.outlook is Outlook.FITS:
+        if rating.outlook is _FITS:
             return True
-        return rating.outlook is not Outlook.NO_VICTIMS and policy.when_can_preempt == "MayStopSearch"
+        return rating.outlook is not _NO_VICTIMS and policy.when_can_preempt == "MayStopSearch"
 
     def _rate(self, option: Option, amounts: Resources, taken: Charge) -> _Rating | None:
         avoid_borrowing = self.entry.queue.spec.fungibility.preference == "PreemptionOverBorrowing"
-        worst, worst_outlook, worst_height, borrowing = (False, 0, 0), Outlook.FITS, 0, 0
+        worst, worst_outlook, worst_height, borrowing = (False, 0, 0), _FITS, 0, 0
         short: list[FlavorResource] = []
         for resource, amount in amounts.items():
             cell = option.cells[resource]
             outlook, height = self._outlook(cell, taken.get(cell, 0) + amount)
             if outlook:
-                if outlook is Outlook.NO_FIT:
+                if outlook is _NO_FIT:
                     return None
                 short.append(cell.key)
-            hopeless = outlook is Outlook.NO_VICTIMS
+            elif not height:
+                continue
+            hopeless = outlook is _NO_VICTIMS
             rank = (hopeless, height, outlook) if avoid_borrowing else (hopeless, outlook, height)
             if rank > worst:
                 worst, worst_outlook, worst_height = rank, outlook, height
-            borrowing = max(borrowing, height)
+            if height > borrowing:
+                borrowing = height
         return _Rating(worst, worst_outlook, worst_height, borrowing, short)
 
     def _outlook(self, cell: Cell, amount: int) -> tuple[Outlook, int]:
         if amount > cell.potential:
-            return Outlook.NO_FIT, 0
+            return _NO_FIT, 0
         lender = cell.lender(amount)
         if amount <= cell.available() or not amount:
-            return Outlook.FITS, lender.node.height
+            return _FITS, lender.node.height
         if not (self.may_preempt and (amount <= cell.quota or lender.parent or self._preempts_to_borrow())):
-            return Outlook.NO_FIT, 0
+            return _NO_FIT, 0
         victims = self._victims({cell: amount}, {cell.key})
         if not victims:
-            return Outlook.NO_VICTIMS, lender.node.height
+            return _NO_VICTIMS, lender.node.height
         with quota.without(*(victim.holder.charge for victim in victims)):
             height = cell.lender(amount).node.height
         own = any(victim.holder.queue is self.entry.queue for victim in victims)
-        return Outlook.PREEMPTS if own else Outlook.RECLAIMS, height
+        return _PREEMPTS if own else _RECLAIMS, height
 
     def _preempts_to_borrow(self) -> bool:
         policy = self.entry.queue.spec.preemption

@@ -37,6 +37,7 @@ class Scheduler:
         self._context = context
         self._running: dict[Tree, None] = {}
         self._chores: deque[Iterator[None]] = deque()
+        self._ageing = False  # it is among the chores
         self._timers: Timers[Tree] = Timers()
         self._retries: Timers[Tree] = Timers()  # at their `retry_at`
         self._woken: list[Tree] = []  # for room on the nodes, and not through with that
@@ -90,8 +91,10 @@ class Scheduler:
     def schedule(self, now: float, budget: int) -> list[Decision]:
         context = self._context
         context.now, context.decisions = now, []
+        was_ageing = self._ageing  # ageing that is due again by the time it ends must not starve the rounds
         budget = self._do_chores(max(budget, 1))
-        if not self._chores and context.ager.is_due(now):
+        if not (self._chores or was_ageing) and context.ager.is_due(now):
+            self._ageing = True
             self._chores.append(self._age())
             budget = self._do_chores(budget)
         if self._chores:
@@ -128,6 +131,7 @@ class Scheduler:
                 context.reporter.refresh(moved)
                 self.stir_queue(moved)
             yield
+        self._ageing = False
 
     def _wake_for_time(self, now: float) -> None:
         backfill = self._context.backfill
@@ -245,7 +249,7 @@ class Scheduler:
             if tree.freed and self._must_wake(tree):
                 self._wake(tree)
             tree.stirred = tree.newcomers = False
-            futile = self._give_up(tree)
+            futile = bool(tree.ready) and self._give_up(tree)
             if not tree.ready and not tree.review_pledges:
                 break
             if tree.waking and not futile:

@@ -14,6 +14,7 @@ from sluice.engine.placing.tenancy import Tenancy
 from sluice.engine.state import Holder
 
 GANG_LABEL = "scheduling.x-k8s.io/pod-group"
+_NODES_PER_STEP = 8
 
 
 @dataclass(slots=True, eq=False)
@@ -61,12 +62,16 @@ class Candidates:
 
     def _could_hold(self, needs: Needs, count: int) -> bool:
         """Whether the nodes would have the room if all of lower priority were gone."""
-        for state in self._world.states():
-            if room := needs.room(self._cleared(state)):
-                count -= room.pods
-                if count <= 0:
-                    return True
-        return False
+        rooms = needs.rooms(self._world)
+        count -= sum(room.pods for room in rooms.values())
+        leaving = (pod.node for key in self._tenancy.leaving() if (pod := self._world.occupant(key)))
+        for looked_at, node in enumerate(dict.fromkeys(chain(*self._nodes.values(), leaving))):
+            if count <= 0:
+                break
+            self._tenancy.effort += not looked_at % _NODES_PER_STEP
+            if cleared := needs.room(self._cleared(self._world.state(node))):
+                count -= cleared.pods - (rooms[node].pods if node in rooms else 0)
+        return count <= 0
 
     def _units(self) -> Iterator[Unit]:
         yield from self._found
