@@ -1,94 +1,118 @@
 """The engine's cost when nodes decide: admitting, waiting through churn, and preempting.
 
-Run it as `python benchmarks/node_fit.py`. Times are processor time.
+Run it as `python benchmarks/node_fit.py`. Each row is measured on 5,000 nodes with 15,000 pods, and on a tenth of
+both. A placement looks at every node that has room, so these costs are expected to grow with the nodes.
 """
 
 import time
-from collections.abc import Callable
 
-from sluice.engine.decisions import Admit, Decision, Displace
-from sluice.engine.engine import Engine
-from sluice.engine.model import UNQUEUED, Key, PodSet, Settings, Workload
+from engine_load import LONGEST_CALL_MS, Load, Targets, collect_as_the_operator_does
+
+from sluice.engine.decisions import Admit, Displace, Preempt
+from sluice.engine.model import UNQUEUED, ClusterQueue, Flavor, PodSet, PreemptionPolicy, Quota, ResourceGroup
 from sluice.engine.nodes import Node, Occupant
 from sluice.engine.shape import PodShape
 
 NODES = 5000
-WAITING = 5000
+POOL = 100  # nodes that the queue's workloads select, and fill
+WAITING = 2000
 PRIORITIES = 100  # workloads of one priority are tried as one
-EVENTS = 2000
+EVENTS = 500
 EVENT_SECONDS = 0.001  # in the engine's virtual time
 
 
-def shape(cores: int, job: str = "") -> PodShape:
-    return PodShape((("cpu", cores * 1000),), namespace="team", labels=(("job-name", job),))
+def shape(cores, job="", **fields):
+    return PodShape((("cpu", cores * 1000),), namespace="team", labels=(("job-name", job),), **fields)
 
 
-class Load:
-    """Nodes of 8 cores, each with 6 taken."""
+class Cluster(Load):
+    """Nodes of 8 cores, each with 6 taken. Every method returns how many things it did."""
 
-    def __init__(self) -> None:
-        self.engine = Engine(Settings())
-        self.now = 0.0
-        self.longest_call = 0.0
-        for name in (f"n{index}" for index in range(NODES)):
-            self.engine.nodes.set_node(name, Node(name, {"cpu": 8000, "pods": 110}))
+    def __init__(self, size):
+        super().__init__()
+        for number in range(size):
+            name, labels = f"n{number}", {"pool": "a" if number < POOL else "b"}
+            self.engine.nodes.set_node(name, Node(name, {"cpu": 8000, "pods": 110}, labels))
             for pod in (f"{name}-{index}" for index in range(3)):
                 self.engine.nodes.occupy(pod, Occupant(name, shape(2), name=pod, priority=PRIORITIES))
+        self.engine.set_flavor(Flavor("default", node_fit=True))
+        groups = (ResourceGroup(("cpu",), {"default": {"cpu": Quota(10**9)}}),)
+        self.engine.set_queue(ClusterQueue("q", groups, preemption=PreemptionPolicy("LowerPriority")))
 
-    def submit(self, name: str, pods: int, cores: int, priority: int = 0) -> None:
-        pod_sets = (PodSet("main", pods, {}, shape(cores, name)),)
-        self.engine.submit(
-            Workload(Key("team", name), name, UNQUEUED, "", pod_sets, priority, preempts_pods=True)
-        )
+    def gang(self, pods, cores, priority=0, queue=UNQUEUED, **fields):
+        each = shape(cores, f"job-{self.dice.random()}", **fields)
+        sets = (PodSet("main", pods, {"cpu": cores * 1000}, each),)
+        self.submit(queue, sets, priority, preempts_pods=True)
 
-    def schedule(self) -> list[Decision]:
-        decisions: list[Decision] = []
-        while self.engine.busy or ((due := self.engine.wake_at) is not None and due <= self.now):
-            start = time.process_time()
-            decisions += self.engine.schedule(self.now)
-            self.longest_call = max(self.longest_call, time.process_time() - start)
-        return decisions
+    def decide(self, kind):
+        self.now += 10
+        return [decision for decision in self.schedule(timed=True) if isinstance(decision, kind)]
 
-    def admit(self) -> int:
-        for index in range(1000):
-            self.submit(f"small{index}", 1, 2)
-        return sum(isinstance(decision, Admit) for decision in self.schedule())
+    def admit(self):
+        for _ in range(POOL):
+            self.gang(1, 2, queue="q", node_selector=(("pool", "a"),))
+        return len(self.decide(Admit))
 
-    def churn(self) -> int:
+    def admit_anywhere(self):
+        for _ in range(POOL):
+            self.gang(1, 1)
+        return len(self.decide(Admit))
+
+    def churn(self):
         for index in range(EVENTS):
             self.now += EVENT_SECONDS
             pod = f"n{index}-0"
             if occupant := self.engine.nodes.vacate(pod):
                 self.engine.nodes.occupy(pod, occupant)
-            self.schedule()
+            self.schedule(timed=True)
         return EVENTS
 
-    def wait(self) -> int:
+    def preempt_in_queue(self):
+        self.gang(20, 2, 1, queue="q", node_selector=(("pool", "a"),))
+        return len(self.decide(Preempt))
+
+    def wait(self):
         for index in range(WAITING):
-            self.submit(f"large{index}", 4, 8, index % PRIORITIES)
-        self.schedule()
+            self.gang(4, 8, index % PRIORITIES)
+        self.decide(Admit)
         return WAITING
 
-    def preempt(self) -> int:
-        self.submit("urgent", 100, 8, PRIORITIES + 1)
-        self.now += 10
-        return sum(len(decision.pods) for decision in self.schedule() if isinstance(decision, Displace))
+    def displace(self, pods):
+        self.gang(pods, 8, PRIORITIES + 1)
+        return sum(len(decision.pods) for decision in self.decide(Displace))
 
-    def report(self, title: str, run: Callable[[], int]) -> None:
+    def measure(self, run):
         self.longest_call, start = 0.0, time.process_time()
-        count = run()
-        each = (time.process_time() - start) / count
-        print(f"{title:<36}{count:>7,}{each * 1000:>10.3f}{self.longest_call * 1000:>18.0f}", flush=True)
+        count = run(self)
+        return count, (time.process_time() - start) / count * 1000, self.longest_call * 1000
 
 
-def main() -> None:
-    load = Load()
-    print(f"{f'On {NODES:,} nodes':<36}{'Count':>7}{'ms each':>10}{'Longest call, ms':>18}")
-    load.report("Admissions", load.admit)
-    load.report("Pods replaced, nobody waiting", load.churn)
-    load.report("Gangs refused and told why", load.wait)
-    load.report("Pods replaced, all those waiting", load.churn)
-    load.report("Victims of a gang of 100", load.preempt)
+ROWS = {
+    "Admissions to a pool of 100 nodes": Cluster.admit,
+    "Admissions to any node": Cluster.admit_anywhere,
+    "Pods replaced, nobody waiting": Cluster.churn,
+    "Victims in a queue, of a gang of 20": Cluster.preempt_in_queue,
+    "Victims by pod priority, gang of 10": lambda cluster: cluster.displace(10),
+    "Victims by pod priority, gang of 100": lambda cluster: cluster.displace(100),
+    "Gangs refused and told why": Cluster.wait,
+    "Pods replaced, all those waiting": Cluster.churn,
+}
+
+
+def main():
+    collect_as_the_operator_does()
+    small, large = Cluster(NODES // 10), Cluster(NODES)
+    title = f"On {NODES:,} nodes"
+    print(
+        f"{title:<38}{'Count':>7}{'ms each':>9}{'A tenth':>9}{'Ratio':>7}{'Longest call':>14} (aim: {LONGEST_CALL_MS})"
+    )
+    for title, run in ROWS.items():
+        (_, tenth, _), (count, each, longest) = small.measure(run), large.measure(run)
+        verdict = Targets.aim(longest <= LONGEST_CALL_MS)
+        print(
+            f"{title:<38}{count:>7,}{each:>9.3f}{tenth:>9.3f}{each / tenth:>7.1f}{longest:>14.0f} {verdict}",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -1,0 +1,128 @@
+"""An engine under steady load, with a stand-in for the controller. The benchmarks of the engine share it."""
+
+import gc
+import itertools
+import random
+import time
+from collections import Counter
+
+from sluice.engine.decisions import Admit, Preempt
+from sluice.engine.engine import Engine
+from sluice.engine.model import (
+    ClusterQueue,
+    Cohort,
+    Flavor,
+    Key,
+    LocalQueue,
+    PodSet,
+    Quota,
+    Reservation,
+    ResourceGroup,
+    Settings,
+    Workload,
+)
+
+GI = 2**30
+CLASSIC = Settings()
+FAIR = Settings(fair_strategies=("LessThanOrEqualToFinalShare", "LessThanInitialShare"))
+LONGEST_CALL_MS = 50
+
+
+def pod_sets(cores, gibibytes=None):
+    return (PodSet("main", 1, {"cpu": cores * 1000, "memory": (gibibytes or cores) * GI}),)
+
+
+ONE_CORE = pod_sets(1)
+
+
+def groups(cores):
+    quotas = {"cpu": Quota(cores * 1000), "memory": Quota(cores * GI)}
+    return (ResourceGroup(tuple(quotas), {"default": quotas}),)
+
+
+class Load:
+    """Confirms admissions and requeues victims at once. Times are processor time; `now` is virtual."""
+
+    def __init__(self, settings=CLASSIC):
+        self.engine = Engine(settings)
+        self.engine.set_flavor(Flavor("default"))
+        self.dice = random.Random(0)
+        self.now = 0.0
+        self.longest_call = 0.0
+        self.decisions = Counter()  # by type
+        self.started = []  # admitted, until the benchmark takes them out
+        self._serials = itertools.count()
+
+    def add_queue(self, name, cores, *cohorts, **fields):
+        """`cohorts` are nearest first."""
+        for cohort, parent in itertools.pairwise(cohorts):
+            self.engine.set_cohort(Cohort(cohort, parent))
+        self.engine.set_queue(ClusterQueue(name, groups(cores), next(iter(cohorts), None), **fields))
+        self.engine.set_local_queue(LocalQueue(Key("team", name), name))
+
+    def workload(self, queue, sets=ONE_CORE, priority=0, **fields):
+        serial = next(self._serials)
+        key = Key("team", f"w{serial}")
+        return Workload(key, key.name, queue, queue, sets, priority, self.now, serial, **fields)
+
+    def submit(self, *arguments, **fields):
+        workload = self.workload(*arguments, **fields)
+        self.engine.submit(workload)
+        return workload
+
+    def call(self, method, *arguments):
+        start = time.thread_time()
+        result = method(*arguments)
+        self.longest_call = max(self.longest_call, time.thread_time() - start)
+        return result
+
+    def step(self, timed=False):
+        engine = self.engine
+        decisions = self.call(engine.schedule, self.now) if timed else engine.schedule(self.now)
+        for decision in decisions:
+            self.decisions[type(decision)] += 1
+            if isinstance(decision, Admit):
+                self._confirm(decision)
+            elif isinstance(decision, Preempt):
+                self.evict(engine.workload(decision.key))
+        return decisions
+
+    def schedule(self, timed=False):
+        """Until the engine has no more to do now. Returns its decisions."""
+        decisions = self.step(timed)
+        while self.engine.busy:
+            decisions += self.step(timed)
+        return decisions
+
+    def _confirm(self, decision):
+        workload, slots = self.engine.workload(decision.key), self.engine.reservation(decision.key).slots
+        self.engine.reserve(workload, Reservation(decision.admission, self.now, slots=slots))
+        self.started.append(workload)
+
+    def evict(self, victim):
+        self.engine.submit(victim)
+
+    def finish_one(self):
+        started, index = self.started, self.dice.randrange(len(self.started))
+        started[index], started[-1] = started[-1], started[index]
+        self.engine.remove(started[-1].key)
+        return started.pop()
+
+
+def collect_as_the_operator_does():
+    """It freezes what it has loaded, and collects seldom."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+class Targets:
+    def __init__(self):
+        self.missed = False
+
+    def firm(self, met):
+        self.missed |= not met
+        return "ok" if met else "MISSED"
+
+    @staticmethod
+    def aim(met):
+        return "ok" if met else "short"
