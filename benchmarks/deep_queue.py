@@ -1,6 +1,6 @@
 """The engine with one deep queue: its longest call, a steady drain, and its memory.
 
-Run it as `python benchmarks/deep_queue.py`. Exits 1 if the drain is slower in the deeper queue.
+Run it as `python -m benchmarks.deep_queue`. Exits 1 if the drain is slower in the deeper queue.
 """
 
 import statistics
@@ -8,8 +8,14 @@ import sys
 import time
 import tracemalloc
 
-from engine_load import LONGEST_CALL_MS, Load, Targets, collect_as_the_operator_does, groups, pod_sets
-
+from benchmarks.engine_load import (
+    LONGEST_CALL_MS,
+    Load,
+    Targets,
+    collect_as_the_operator_does,
+    groups,
+    pod_sets,
+)
 from sluice.engine.constraints import Requirement
 from sluice.engine.decisions import Admit, Wait
 from sluice.engine.model import Ageing, ClusterQueue, Flavor, PodSet, Timing

@@ -1,6 +1,6 @@
 """The engine's cost per admission with 100,000 waiting in 2,000 queues, against that with a tenth of both.
 
-Run it as `python benchmarks/engine.py`. Workloads finish one at a time, at a steady rate for each queue, and a
+Run it as `python -m benchmarks.engine`. Workloads finish one at a time, at a steady rate for each queue, and a
 new one is submitted for each. So a figure includes submit, remove, the decision, its confirmation and the waiting
 reasons. With ample quota nothing stays waiting, so there the figure is for admitting the backlog.
 The two sizes take turns, which cancels the machine's drift, and figures are medians of the turns.
@@ -12,8 +12,16 @@ import statistics
 import sys
 import time
 
-from engine_load import CLASSIC, FAIR, ONE_CORE, Load, Targets, collect_as_the_operator_does, groups, pod_sets
-
+from benchmarks.engine_load import (
+    CLASSIC,
+    FAIR,
+    ONE_CORE,
+    Load,
+    Targets,
+    collect_as_the_operator_does,
+    groups,
+    pod_sets,
+)
 from sluice.engine.decisions import Admit
 from sluice.engine.model import ClusterQueue
 

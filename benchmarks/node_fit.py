@@ -1,13 +1,12 @@
 """The engine's cost when nodes decide: admitting, waiting through churn, and preempting.
 
-Run it as `python benchmarks/node_fit.py`. Each row is measured on 5,000 nodes with 15,000 pods, and on a tenth of
+Run it as `python -m benchmarks.node_fit`. Each row is measured on 5,000 nodes with 15,000 pods, and on a tenth of
 both. A placement looks at every node that has room, so these costs are expected to grow with the nodes.
 """
 
 import time
 
-from engine_load import LONGEST_CALL_MS, Load, Targets, collect_as_the_operator_does
-
+from benchmarks.engine_load import LONGEST_CALL_MS, Load, Targets, collect_as_the_operator_does
 from sluice.engine.decisions import Admit, Displace, Preempt
 from sluice.engine.model import UNQUEUED, ClusterQueue, Flavor, PodSet, PreemptionPolicy, Quota, ResourceGroup
 from sluice.engine.nodes import Node, Occupant

@@ -1,4 +1,4 @@
-"""Times the placement of a large gang on partly filled nodes: `python benchmarks/placement.py`.
+"""Times the placement of a large gang on partly filled nodes: `python -m benchmarks.placement`.
 
 "First" is a shape that the model has not seen before. "Again" is the same shape once 1% of the nodes have
 changed. Each figure is the best of three runs, in CPU time. Exits 1 if the plain gang misses its targets.

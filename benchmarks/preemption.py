@@ -1,14 +1,13 @@
 """What a preemption or a backfill decision costs in a cluster, against one a tenth of its size.
 
-Run it as `python benchmarks/preemption.py`. Each event has the same number of victims or candidates at both sizes,
+Run it as `python -m benchmarks.preemption`. Each event has the same number of victims or candidates at both sizes,
 and all queues are in one cohort unless the row says otherwise. Exits 1 if a ratio is over its target.
 """
 
 import sys
 import time
 
-from engine_load import CLASSIC, FAIR, Load, Targets, collect_as_the_operator_does, pod_sets
-
+from benchmarks.engine_load import CLASSIC, FAIR, Load, Targets, collect_as_the_operator_does, pod_sets
 from sluice.engine.decisions import Admit, Preempt
 from sluice.engine.model import PreemptionPolicy, Timing
 
