@@ -211,3 +211,14 @@ def test_with_preemption_ageing_and_several_heads_all_work_ends(seed):
     )
     ended = [event.workload.key for event in events if isinstance(event, Stopped) and not event.preemptor]
     assert sorted(ended) == sorted(workload.key for workload in arrivals)
+
+
+def test_an_edit_that_moves_a_booking_frees_what_it_held_back_in_another_tree():
+    world = World(Flavor("default", node_fit=True), queue("q", 8, timing=BACKFILL), queue("other", 8))
+    world.engine.nodes.set_node("n", Node("n", {"cpu": 6000, "pods": 9}))
+    for name, cpu, limit in [("short", 2, 100), ("long", 2, 600), ("head", 4, None)]:
+        world.submit(name, "q", pod_sets=pods(1, cpu), run_limit=limit)
+    world.submit("guest", "other", pod_sets=pods(1, 2), run_limit=300)
+    assert world.running == {"short", "long"}
+    world.apply(queue("q", 4, timing=BACKFILL))
+    assert world.running == {"short", "long", "guest"}
