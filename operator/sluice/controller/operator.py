@@ -44,7 +44,8 @@ _DRAIN = 2.0  # seconds that the webhooks are served after the Lease is handed o
 
 
 async def run(configuration: Configuration, options: Options) -> None:
-    gc.set_threshold(20_000)  # listings and bursts make objects far faster than they make cycles
+    # The first exceeds the objects in a page of a listing. A full collection stops the loop for long, so is rare.
+    gc.set_threshold(40_000, 1, 200)
     try:
         async with contextlib.AsyncExitStack() as stack:
             client = await stack.enter_async_context(Client(Credentials()))

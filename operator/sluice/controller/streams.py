@@ -93,6 +93,7 @@ class Streams:
             self._to_relist.discard(resource)
             self._listings[resource] = Listing(self._mirror, resource)
         listing = self._listings.get(resource)
+        request.headers["Accept-Encoding"] = "identity"  # within a cluster, CPU is scarcer than bandwidth
         response = await send(request)
         raw = await _body(response)
         if listing is None or listing is not self._listings.get(resource) or response.status == 410:

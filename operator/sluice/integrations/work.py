@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 from sluice.api import keys
@@ -78,7 +79,7 @@ class Job(Work):
     def queue(self) -> str:
         return labels_of(self.obj).get(keys.QUEUE, "")
 
-    @property
+    @cached_property
     def prebuilt(self) -> bool:
         return bool(marked(self.obj, keys.PREBUILT_WORKLOAD))
 

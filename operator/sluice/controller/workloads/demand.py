@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from sluice.api import conditions, keys
 from sluice.api.base import Obj
@@ -127,7 +128,22 @@ def _pod_set(view: View, workload: Workload, pod_set: PodSet, count: int) -> mod
         requests = dict(Counter(requests) + per_pod)
     min_count = pod_set.min_count if pod_set.min_count and pod_set.min_count < count else None
     near = closeness(pod_set.topology_request)
-    return model.PodSet(pod_set.name, count, requests, shape, min_count, dict(shared), near, members)
+    if members or shared:
+        return model.PodSet(pod_set.name, count, requests, shape, min_count, dict(shared), near, members)
+    return _plain_pod_set(pod_set.name, count, tuple(requests.items()), shape, min_count, near)
+
+
+@lru_cache(maxsize=1024)
+def _plain_pod_set(
+    name: str,
+    count: int,
+    requests: tuple[tuple[str, int], ...],
+    shape: PodShape,
+    min_count: int | None,
+    near: model.Closeness | None,
+) -> model.PodSet:
+    """One object for the thousands of a sweep that ask for the same."""
+    return model.PodSet(name, count, dict(requests), shape, min_count, closeness=near)
 
 
 def _members(pods: Mapping[int, Pod], count: int, shape: PodShape) -> tuple[PodShape, ...]:
