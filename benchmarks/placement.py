@@ -1,7 +1,7 @@
 """Times the placement of a large gang on partly filled nodes: `python -m benchmarks.placement`.
 
 "First" is a shape that the model has not seen before. "Again" is the same shape once 1% of the nodes have
-changed. Each figure is the best of three runs, in CPU time. Exits 1 if the plain gang misses its targets.
+changed. Each figure is the best of five runs, in CPU time. Exits 1 if the plain gang misses its targets.
 """
 
 import gc
@@ -69,7 +69,7 @@ def milliseconds(action, *arguments):
 
 def time_gang(size, demands):
     firsts, agains = [], []
-    for _ in range(3):
+    for _ in range(5):
         model = cluster(size)
         first, plan = milliseconds(place, model, demands)
         assert isinstance(plan, Plan), plan
