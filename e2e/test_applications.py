@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 
 from e2e.support import builders
 from e2e.support.applications import Y, driver, executor, leaf, queues_yaml, task
@@ -237,7 +238,11 @@ def test_an_application_stays_until_its_tasks_end_or_its_namespace_goes(cluster)
 
 def test_a_queue_takes_back_its_guarantee_from_a_namespaces_queue(cluster, nodes):
     nodes(builders.node("only", cpu=3, memory="8Gi"))
-    cluster.apply(*examples.load("yunikorn-queues.yaml"))
+    [example] = examples.load("yunikorn-queues.yaml")
+    file = yaml.safe_load(example["data"]["queues.yaml"])
+    [spark] = [queue for queue in file["partitions"][0]["queues"][0]["queues"] if queue["name"] == "spark"]
+    spark.setdefault("properties", {})["preemption.delay"] = "2s"  # only a timer tells that it is over
+    configure(cluster, yaml.safe_dump(file))
     cluster.patch(
         f"Namespace/{cluster.namespace}", {"metadata": {"annotations": {Y + "namespace.max.cpu": "2"}}}
     )

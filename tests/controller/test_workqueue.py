@@ -73,3 +73,24 @@ def test_under_load_reports_trickle_and_hold_up_nothing_else(monkeypatch):
 def test_under_load_every_report_is_made_in_the_end(monkeypatch):
     monkeypatch.setattr(workqueue, "_TRICKLE", 0.001)
     assert [key for key, _ in calls_of([(key, Lane.REPORTS) for key in "abc"], 3, loaded=True)] == list("abc")
+
+
+def test_a_timer_for_a_report_does_not_swallow_a_deadline(monkeypatch):
+    monkeypatch.setattr(workqueue, "_TRICKLE", 3600)
+
+    def set_timers(queue, call):
+        if call == 1:
+            queue.add_after("a", 0.001, Lane.REPORTS)
+            queue.add_after("a", 0.002)
+
+    assert calls_of([("a", Lane.REPORTS)], 2, set_timers, loaded=True)[1] == ("a", Lane.CHANGES)
+
+
+def test_a_decision_that_a_report_took_over_is_retried_as_a_decision():
+    def take_over_and_fail(queue, call):
+        if call == 1:
+            queue.add("a", Lane.DECISIONS)
+            queue.caught_up("a")
+            raise ApiError(500, "InternalError", "try later")
+
+    assert calls_of([("a", Lane.REPORTS)], 2, take_over_and_fail)[1] == ("a", Lane.DECISIONS)

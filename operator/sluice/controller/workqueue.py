@@ -38,9 +38,9 @@ class WorkQueue(Generic[K]):
         self._limits = {Lane.DECISIONS: workers, Lane.CHANGES: workers, Lane.REPORTS: reporters}
         self._lanes: dict[Lane, OrderedDict[K, None]] = {lane: OrderedDict() for lane in Lane}
         self._wanted: dict[K, Lane] = {}  # a running key is here, and in no lane, until it returns
-        self._running: set[K] = set()
+        self._running: dict[K, Lane] = {}  # with the most urgent lane that it stands in for
         self._failures: dict[K, int] = {}
-        self._timers: dict[K, asyncio.TimerHandle] = {}
+        self._timers: dict[tuple[K, Lane], asyncio.TimerHandle] = {}
         self._wake = asyncio.Event()
 
     def add(self, key: K, lane: Lane = Lane.CHANGES) -> None:
@@ -54,32 +54,33 @@ class WorkQueue(Generic[K]):
             self._wake.set()
 
     def add_after(self, key: K, delay: float, lane: Lane = Lane.CHANGES) -> None:
-        """Only a key's earliest timer is kept, so each reconcile must ask again for what it still waits on."""
+        """Only a key's earliest timer in a lane is kept, so each reconcile must ask again for what it waits on."""
         loop = asyncio.get_running_loop()
-        if timer := self._timers.get(key):
+        if timer := self._timers.get((key, lane)):
             if timer.when() <= loop.time() + delay:
                 return
             timer.cancel()
-        self._timers[key] = loop.call_later(delay, self._ring, key, lane)
+        self._timers[key, lane] = loop.call_later(delay, self._ring, key, lane)
 
     def caught_up(self, key: K) -> None:
         """The running reconcile is about to read all that the key was marked for."""
-        self._wanted.pop(key, None)
+        self._running[key] = min(self._running[key], self._wanted.pop(key, Lane.REPORTS))
 
     def cancel_timer(self, key: K) -> None:
-        if timer := self._timers.pop(key, None):
-            timer.cancel()
+        for lane in Lane:
+            if timer := self._timers.pop((key, lane), None):
+                timer.cancel()
 
     def _ring(self, key: K, lane: Lane) -> None:
-        del self._timers[key]
+        del self._timers[key, lane]
         self.add(key, lane)
 
     async def run(self) -> None:
         try:
             await self._dispatch()
         finally:
-            for key in list(self._timers):
-                self.cancel_timer(key)
+            while self._timers:
+                self._timers.popitem()[1].cancel()
 
     async def _dispatch(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -89,7 +90,7 @@ class WorkQueue(Generic[K]):
                     while keys and len(self._running) < self._limits[lane] and self._may_start(lane):
                         key, _ = keys.popitem(last=False)
                         del self._wanted[key]
-                        self._running.add(key)
+                        self._running[key] = lane
                         tasks.create_task(self._attempt(key, lane))
                 await self._wake.wait()
 
@@ -118,9 +119,9 @@ class WorkQueue(Generic[K]):
             level = logging.DEBUG if unreachable or failures.bit_count() > 1 else logging.WARNING
             unexpected = not isinstance(error, ApiError)
             logger.log(level, "%s: %s; trying again in %.1f s", key, error, delay, exc_info=unexpected)
-            self.add_after(key, delay, lane)
+            self.add_after(key, delay, self._running[key])
         finally:
-            self._running.discard(key)
+            del self._running[key]
             if (again := self._wanted.get(key)) is not None:
                 self._lanes[again][key] = None
             self._wake.set()

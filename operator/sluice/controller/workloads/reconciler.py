@@ -24,6 +24,7 @@ from sluice.controller.workloads.ledger import Account, Ledger
 from sluice.controller.workloads.steps import Planner, Step
 from sluice.controller.workloads.view import Sources, View
 from sluice.controller.workqueue import Lane, WorkQueue
+from sluice.engine import model
 from sluice.engine.decisions import Admit, Displace, Wait
 from sluice.engine.engine import Engine
 from sluice.engine.model import Key
@@ -131,9 +132,11 @@ class Workloads:
             yield key, keys is self._changed
 
     def _lane(self, key: Key) -> Lane:
-        """Of a key that has not changed. If it waits in the engine, it can only need a report."""
-        standing = self.ledger.tally.get(key)
-        return Lane.REPORTS if standing and standing.state == "queued" else Lane.CHANGES
+        """Of a key that has not changed. What waits in the engine needs only a report, or else a timer too."""
+        asked = self.ledger.account(key).demand
+        if not isinstance(asked, model.Workload) or (asked.terms and not asked.terms.preempts):
+            return Lane.CHANGES
+        return Lane.REPORTS
 
     def _settle(self, key: Key) -> View:
         view = self._views[key] = self.ledger.settle(key)
@@ -185,7 +188,11 @@ class Workloads:
         self._queue.caught_up(key)
         for unsettled in (self._changed, self._stale):
             unsettled.pop(key, None)  # the engine's pass is due all the same
-        view, now = self._views.get(key) or self._settle(key), time.time()
+        view, now = self._views.get(key), time.time()
+        if view is None or view.expired(now):
+            view = self._settle(key)
+            if self._engine.busy:
+                self.wake()
         account = self.ledger.account(key)
         planner = Planner(view, account, self._preemptor(key, account), now)
         step = planner.next_step()

@@ -158,6 +158,10 @@ class View:
         moment = self.job.record.created + self.enrolment.preemption_delay + 1  # timestamps are rounded down
         return moment if moment > time.time() else None
 
+    def expired(self, now: float) -> bool:
+        """Time alone has changed what it says."""
+        return self.preempts_from is not None and self.preempts_from <= now
+
     @cached_property
     def terms(self) -> Terms | None:
         if self.enrolment is None or self.workload is None:
