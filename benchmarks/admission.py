@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import uvloop
 
-from benchmarks.rig import CLIENTS, QUEUES, pod, rig, verdict
+from benchmarks.rig import CLIENTS, QUEUES, pod, rig
+from benchmarks.targets import Targets
 
 PAIRS = 3
 RATE, WAIT, WRITES = "pods/s", "ms median wait", "writes a pod"
@@ -57,16 +58,23 @@ async def measure(shape, sluice):
     return figures
 
 
-def compare(name):
+def compare(targets, name):
     shape = SHAPES[name]
     print(name, flush=True)
     pairs = [[uvloop.run(measure(shape, sluice)) for sluice in (False, True)] for _ in range(PAIRS)]
     ratio = statistics.median(ours[shape.figure] / limit[shape.figure] for limit, ours in pairs)
-    fast = verdict(f"{shape.figure}, to the limit's", ratio, **shape.target)
-    return verdict(WRITES, max(ours[WRITES] for _, ours in pairs), most=shape.most_writes) and fast
+    targets.show(f"{shape.figure}, to the limit's", ratio, **shape.target)
+    targets.show(WRITES, max(ours[WRITES] for _, ours in pairs), most=shape.most_writes)
+
+
+def main(names):
+    if unknown := set(names) - SHAPES.keys():
+        return f"no shape {min(unknown)}: choose from {', '.join(SHAPES)}"
+    targets = Targets()
+    for name in names or SHAPES:
+        compare(targets, name)
+    return int(targets.missed)
 
 
 if __name__ == "__main__":
-    if unknown := set(sys.argv[1:]) - SHAPES.keys():
-        sys.exit(f"no shape {min(unknown)}: choose from {', '.join(SHAPES)}")
-    sys.exit(sum(not compare(name) for name in sys.argv[1:] or SHAPES))
+    sys.exit(main(sys.argv[1:]))

@@ -11,11 +11,11 @@ import tracemalloc
 from benchmarks.engine_load import (
     LONGEST_CALL_MS,
     Load,
-    Targets,
     collect_as_the_operator_does,
     groups,
     pod_sets,
 )
+from benchmarks.targets import Targets
 from sluice.engine.constraints import Requirement
 from sluice.engine.decisions import Admit, Wait
 from sluice.engine.model import Ageing, ClusterQueue, Flavor, PodSet, Timing

@@ -10,7 +10,8 @@ import time
 
 import uvloop
 
-from benchmarks.rig import QUEUES, pod, quota, rig, samples, verdict
+from benchmarks.rig import QUEUES, pod, quota, rig, samples
+from benchmarks.targets import Targets
 from sluice.api.resources import CLUSTER_QUEUES
 from sluice.sandbox import local
 from sluice.sandbox.processes import http_get
@@ -103,16 +104,15 @@ async def main(pods=30_000):
     async with rig() as run:
         few, many = await at_depth(run, pods // 10), await at_depth(run, pods)
     print("targets")
-    met = [
-        verdict("writes a pod", max(few["writes a pod"], many["writes a pod"]), most=2.2),
-        verdict("MB with a tenth", few["MB"], most=190),
-        verdict("KB for each further pod", (many["MB"] - few["MB"]) * 1024 / (pods * 0.9), most=10),
-        verdict("restart, to that with a tenth", many["s to restart"] / few["s to restart"], most=12),
-        verdict("drain, to that with a tenth", many["pods/s drained"] / few["pods/s drained"], least=0.9),
-        verdict("% of a core idle", many["% of a core idle"], most=2),
-        verdict("writes idle", many["writes idle"], most=0),
-    ]
-    return not all(met)
+    targets = Targets()
+    targets.show("writes a pod", max(few["writes a pod"], many["writes a pod"]), most=2.2)
+    targets.show("MB with a tenth", few["MB"], most=190)
+    targets.show("KB for each further pod", (many["MB"] - few["MB"]) * 1024 / (pods * 0.9), most=10)
+    targets.show("restart, to that with a tenth", many["s to restart"] / few["s to restart"], most=12)
+    targets.show("drain, to that with a tenth", many["pods/s drained"] / few["pods/s drained"], least=0.9)
+    targets.show("% of a core idle", many["% of a core idle"], most=2)
+    targets.show("writes idle", many["writes idle"], most=0)
+    return int(targets.missed)
 
 
 if __name__ == "__main__":

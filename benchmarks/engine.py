@@ -17,11 +17,11 @@ from benchmarks.engine_load import (
     FAIR,
     ONE_CORE,
     Load,
-    Targets,
     collect_as_the_operator_does,
     groups,
     pod_sets,
 )
+from benchmarks.targets import Targets
 from sluice.engine.decisions import Admit
 from sluice.engine.model import ClusterQueue
 

@@ -6,6 +6,7 @@ import random
 import time
 from collections import Counter
 
+from sluice.controller.pacing import GC_THRESHOLDS
 from sluice.engine.decisions import Admit, Preempt
 from sluice.engine.engine import Engine
 from sluice.engine.model import (
@@ -112,17 +113,4 @@ class Load:
 def collect_as_the_operator_does():
     """It freezes what it has loaded, and collects seldom."""
     gc.freeze()
-    gc.set_threshold(50_000)
-
-
-class Targets:
-    def __init__(self):
-        self.missed = False
-
-    def firm(self, met):
-        self.missed |= not met
-        return "ok" if met else "MISSED"
-
-    @staticmethod
-    def aim(met):
-        return "ok" if met else "short"
+    gc.set_threshold(*GC_THRESHOLDS)

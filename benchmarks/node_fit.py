@@ -6,7 +6,8 @@ both. A placement looks at every node that has room, so these costs are expected
 
 import time
 
-from benchmarks.engine_load import LONGEST_CALL_MS, Load, Targets, collect_as_the_operator_does
+from benchmarks.engine_load import LONGEST_CALL_MS, Load, collect_as_the_operator_does
+from benchmarks.targets import Targets
 from sluice.engine.decisions import Admit, Displace, Preempt
 from sluice.engine.model import UNQUEUED, ClusterQueue, Flavor, PodSet, PreemptionPolicy, Quota, ResourceGroup
 from sluice.engine.nodes import Node, Occupant

@@ -7,7 +7,8 @@ and all queues are in one cohort unless the row says otherwise. Exits 1 if a rat
 import sys
 import time
 
-from benchmarks.engine_load import CLASSIC, FAIR, Load, Targets, collect_as_the_operator_does, pod_sets
+from benchmarks.engine_load import CLASSIC, FAIR, Load, collect_as_the_operator_does, pod_sets
+from benchmarks.targets import Targets
 from sluice.engine.decisions import Admit, Preempt
 from sluice.engine.model import PreemptionPolicy, Timing
 

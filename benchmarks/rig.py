@@ -41,14 +41,6 @@ def samples(text, name):
     return [s for family in text_string_to_metric_families(text) for s in family.samples if s.name == name]
 
 
-def verdict(what, value, *, least=None, most=None):
-    """Prints a figure beside its target, and tells whether it meets it."""
-    met = (least is None or value >= least) and (most is None or value <= most)
-    target = f"at least {least:g}" if most is None else f"at most {most:g}"
-    print(f"  {what}: {value:.2f} (target: {target}){'' if met else ' MISSED'}", flush=True)
-    return met
-
-
 class Rig:
     def __init__(self, plane, client):
         self.plane, self.client = plane, client

@@ -23,6 +23,7 @@ from sluice.controller.metrics.access import authorized
 from sluice.controller.metrics.gauges import BuildInfo
 from sluice.controller.mirror import Mirror
 from sluice.controller.options import LOOPBACK, Options
+from sluice.controller.pacing import GC_THRESHOLDS
 from sluice.controller.race import first
 from sluice.controller.watches import Watches
 from sluice.controller.webhooks import server
@@ -44,8 +45,7 @@ _DRAIN = 2.0  # seconds that the webhooks are served after the Lease is handed o
 
 
 async def run(configuration: Configuration, options: Options) -> None:
-    # The first exceeds the objects in a page of a listing. A full collection stops the loop for long, so is rare.
-    gc.set_threshold(40_000, 1, 200)
+    gc.set_threshold(*GC_THRESHOLDS)
     try:
         async with contextlib.AsyncExitStack() as stack:
             client = await stack.enter_async_context(Client(Credentials()))

@@ -8,6 +8,8 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _SLICE = 0.005  # seconds
+# The first exceeds the objects in a page of a listing. A full collection cannot be sliced, so it is made rare.
+GC_THRESHOLDS = (40_000, 1, 200)
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
