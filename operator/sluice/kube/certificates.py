@@ -36,11 +36,6 @@ class Certificate:
             return False
         return leaf.not_valid_after_utc > until and all(_name(host) in names for host in hosts)
 
-    def server_context(self) -> ssl.SSLContext:
-        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        self.load_into(context)
-        return context
-
     def load_into(self, context: ssl.SSLContext) -> None:
         """Connections that are open keep the certificate that they began with."""
         with tempfile.NamedTemporaryFile() as file:  # ssl reads keys from files only
