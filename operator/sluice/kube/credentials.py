@@ -6,10 +6,12 @@ import os
 import ssl
 import time
 from pathlib import Path
+from urllib.request import getproxies
 
 import aiohttp
 import yaml
 from kubernetes import client, config
+from kubernetes.client.rest import should_bypass_proxies
 
 from sluice.errors import UserError
 
@@ -22,7 +24,7 @@ class Credentials:
         self._context = context
         loaded = self._load()
         self.server: str = loaded.host.rstrip("/")
-        self.proxy: str | None = loaded.proxy
+        self.proxy = _proxy(loaded)
         self._server_name: str | None = loaded.tls_server_name
         self.tls = _tls(loaded)
         self._token = _token(loaded)
@@ -83,9 +85,9 @@ class Credentials:
         asked_at = time.monotonic()
         async with self._reading:  # requests that are refused together share one reading
             if self._token == outdated and self._read_at < asked_at:
-                # A file that is being replaced; the old token may still do.
+                # A file is being replaced, or a plugin has failed: the old token may still do.
                 with contextlib.suppress(UserError):
-                    self._token = _token(await asyncio.to_thread(self._load))
+                    self._token = _token(await asyncio.to_thread(self._load)) or self._token
                 self._read_at = time.monotonic()
 
 
@@ -98,6 +100,13 @@ def _signed(request: aiohttp.ClientRequest, token: str | None) -> aiohttp.Client
 def _token(loaded: client.Configuration) -> str | None:
     token: str | None = loaded.api_key.get("BearerToken") or loaded.api_key.get("authorization")
     return token.strip() if token else None
+
+
+def _proxy(loaded: client.Configuration) -> str | None:
+    """As kubectl chooses. The library takes one from the environment, and leaves NO_PROXY to its own client."""
+    proxy: str | None = loaded.proxy
+    spared = f"localhost,127.0.0.0/8,::1,{loaded.no_proxy or ''}"
+    return None if proxy in getproxies().values() and should_bypass_proxies(loaded.host, spared) else proxy
 
 
 def _tls(loaded: client.Configuration) -> ssl.SSLContext:
