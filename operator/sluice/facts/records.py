@@ -7,6 +7,7 @@ import orjson
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.conditions import seconds
+from sluice.api.scalars import parse_count
 from sluice.engine.model import Key
 from sluice.engine.shape import PodShape
 from sluice.facts.shapes import pod_shape
@@ -48,14 +49,10 @@ def is_gated(spec: Obj) -> bool:
     return any(gate["name"] in _GATES for gate in spec.get("schedulingGates") or ())
 
 
-def _number(text: str) -> int | None:
-    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
-
-
 def _rank(pod: Obj) -> int | None:
-    index = _number(next(filter(None, (marked(pod, key) for key in _INDEXES)), ""))
-    if index is not None and (per_job := _number(marked(pod, keys.PODS_PER_JOB))):
-        return index + per_job * (_number(marked(pod, _JOB_INDEX)) or 0)
+    index = parse_count(next(filter(None, (marked(pod, key) for key in _INDEXES)), ""))
+    if index is not None and (per_job := parse_count(marked(pod, keys.PODS_PER_JOB))):
+        return index + per_job * (parse_count(marked(pod, _JOB_INDEX)) or 0)
     return index
 
 

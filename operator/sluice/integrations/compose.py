@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.resources import KUEUE_GROUP
+from sluice.api.scalars import parse_count
 from sluice.api.workload import PodSet
 from sluice.facts.records import annotations_of, labels_of
 from sluice.integrations.work import Job
 
 # The class's value when the Workload last took it, so that a priority edited by hand stays until the class changes.
 CLASS_VALUE = "sluice.dev/priority-class-value"
-_LARGEST_INT32 = 2**31 - 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,8 +32,7 @@ class Priority:
 
 def execution_limit(obj: Obj) -> int | None:
     """In seconds; None if the label is missing or no limit."""
-    text = labels_of(obj).get(keys.MAX_EXECUTION_TIME, "")
-    return int(text) if text.isascii() and text.isdigit() and 0 < int(text) <= _LARGEST_INT32 else None
+    return parse_count(labels_of(obj).get(keys.MAX_EXECUTION_TIME, "")) or None
 
 
 def new_workload(

@@ -52,6 +52,14 @@ class Follower(LonePod):
         _relabel(self.obj, _queue_labels(self.obj))
 
 
+class PodGroup(Record):
+    __slots__ = ("needs_queue",)
+
+    def __init__(self, obj: Obj, *, needs_queue: bool) -> None:
+        super().__init__(obj, Gang.workload_name(obj))
+        self.needs_queue = needs_queue  # all work must be paid for, whether or not it names a queue
+
+
 class Gang(Members):
     resource = POD_GROUPS
     needs_finalizer = False
@@ -61,6 +69,7 @@ class Gang(Members):
         """`others` are its followers, and members that Sluice does not hold."""
         super().__init__(record, pods)
         self._others = others
+        self._needs_queue = isinstance(record, PodGroup) and record.needs_queue
         self._spec = self.obj.get("spec") or {}
         self._minimum: int = self._spec.get("minMember") or 1
         self._waiting = [pod for pod in pods if pod.waits and not pod.blocked]
@@ -113,6 +122,8 @@ class Gang(Members):
         if workload.spec.queue_name:
             return self._waiting
         # A reservation that costs nothing has no place for a pod that must pay.
+        if self._needs_queue:
+            return [pod for pod in self._waiting if pod.charged_to]
         group = self.record.load()
         return [pod for pod in self._waiting if keys.QUEUE not in _queue_labels(pod.load(), group)]
 
@@ -193,7 +204,7 @@ class Gang(Members):
         """Members that the reservation has no place for. They wait until those that it has are let go."""
         free = Counter(held_counts(workload))
         free.subtract(pod.role for pod in self.pods if pod.may_run and not pod.deleting)
-        return [] if any(free[pod.role] > 0 for pod in self._waiting) else self._waiting
+        return [] if any(free[pod.role] > 0 for pod in self.candidates(workload)) else self._waiting
 
     def _follow(self, pods: Sequence[Pod]) -> list[Write]:
         labels = {key: value for key, value in labels_of(self.obj).items() if key in _INHERITED}

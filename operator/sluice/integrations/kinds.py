@@ -21,7 +21,7 @@ from sluice.integrations.batch_job import BatchJob
 from sluice.integrations.frameworks.layout import Lookup
 from sluice.integrations.frameworks.leader_worker_set import Groups, LeaderWorkerGroup
 from sluice.integrations.frameworks.suspendable import Owner, Suspendable
-from sluice.integrations.gang import Follower, Gang, gang_workload
+from sluice.integrations.gang import Follower, Gang, PodGroup, gang_workload
 from sluice.integrations.gates import role_hash
 from sluice.integrations.group import Group
 from sluice.integrations.pod import LonePod
@@ -64,10 +64,12 @@ def of_framework(obj: Obj, configuration: Configuration) -> bool:
 
 
 def owner_record(resource: Resource, obj: Obj, configuration: Configuration) -> Record:
+    if resource is POD_GROUPS:
+        return PodGroup(obj, needs_queue=configuration.manage_jobs_without_queue_name)
     queued = (
         keys.QUEUE in labels_of(obj)
         or configuration.manage_jobs_without_queue_name
-        or resource in (POD_GROUPS, BATCH_APPLICATIONS)
+        or resource is BATCH_APPLICATIONS
     )
     if resource is frameworks.LEADER_WORKER_SETS:
         return Groups(obj, queued=queued)
