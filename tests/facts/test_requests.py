@@ -200,3 +200,16 @@ def test_a_resize_that_the_node_refused_holds_nothing():
     refused = {"type": "PodResizePending", "reason": "Infeasible"}
     status = {"containerStatuses": [cpu(1)], "conditions": [refused]}
     assert held_requests({"containers": [cpu(900)]}, status) == {"cpu": 1000}
+
+
+@pytest.mark.parametrize(
+    ("wanted", "status", "held"),
+    [
+        (1, {"resources": {"requests": {"cpu": 3}}}, 3000),
+        (1, {"resources": {"requests": {"cpu": 1}}, "allocatedResources": {"cpu": 2, "memory": 1}}, 2000),
+        (4, {"resources": {"requests": {"cpu": 3}}}, 4000),
+    ],
+)
+def test_a_pod_being_resized_as_a_whole_holds_its_larger_size(wanted, status, held):
+    spec = {"resources": {"requests": {"cpu": wanted}}, "containers": [cpu(1)]}
+    assert held_requests(spec, status) == {"cpu": held}

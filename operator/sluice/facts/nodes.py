@@ -151,6 +151,8 @@ def _digest(metadata: Obj, spec: Obj, status: Obj) -> int:
         metadata.get("labels"),
         metadata.get("deletionTimestamp"),
         spec.get("resources"),
+        status.get("resources"),
+        status.get("allocatedResources"),
         status.get("resourceClaimStatuses"),
         status.get("extendedResourceClaimStatus"),
         [c.get("reason") for c in status.get("conditions") or () if c["type"] == "PodResizePending"],

@@ -70,15 +70,20 @@ def _peak(stages: Sequence[tuple[Thousandths, bool]]) -> Thousandths:
     return peak
 
 
+def _granted(status: Obj, path: str) -> Thousandths:
+    """Of a container, or of the pod as a whole: the larger of what it has and what it has been allotted."""
+    requests, _ = _stated(status, path)
+    for name, amount in _amounts(status, "allocatedResources", path).items():
+        requests[name] = max(requests.get(name, 0), amount)
+    return requests
+
+
 def _actual_requests(status: Obj) -> dict[str, Thousandths]:
     """By container, what the kubelet has granted it."""
     granted = {}
     for key in ("initContainerStatuses", "containerStatuses"):
         for container in entries(status, key, "status"):
-            requests, _ = _stated(container, f"status.{key}")
-            for name, amount in _amounts(container, "allocatedResources", f"status.{key}").items():
-                requests[name] = max(requests.get(name, 0), amount)
-            granted[container.get("name", "")] = requests
+            granted[container.get("name", "")] = _granted(container, f"status.{key}")
     return granted
 
 
@@ -101,6 +106,9 @@ def _pod_total(spec: Obj, status: Obj) -> Thousandths:
         for name, limit in limits.items():
             if name not in total or name.startswith("hugepages-"):
                 requests.setdefault(name, limit)
+        for name, amount in _granted(status, "status").items():
+            if name in requests:
+                requests[name] = amount if refused else max(requests[name], amount)
         total.update((name, amount) for name, amount in requests.items() if _is_pod_level(name))
     return total
 

@@ -13,7 +13,16 @@ from sluice.facts.selectors import label_selector, node_terms, tolerations
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 # kube-scheduler keeps pods that mount one of these disks apart, and counts them against attach limits.
-_INLINE_DISKS = ("awsElasticBlockStore", "azureDisk", "cinder", "gcePersistentDisk", "iscsi", "rbd")
+_INLINE_DISKS = (
+    "awsElasticBlockStore",
+    "azureDisk",
+    "cinder",
+    "gcePersistentDisk",
+    "iscsi",
+    "portworxVolume",
+    "rbd",
+    "vsphereVolume",
+)
 
 T = TypeVar("T", bound=Hashable)
 
