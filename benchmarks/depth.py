@@ -16,7 +16,7 @@ from sluice.api.resources import CLUSTER_QUEUES
 from sluice.sandbox import local
 from sluice.sandbox.processes import http_get
 
-IDLE_SECONDS, DRAINED = 40, 500
+IDLE_SECONDS, PATIENCE_SECONDS, DRAINED = 40, 120, 500
 
 
 async def fill(run, waiting):
@@ -29,6 +29,7 @@ async def fill(run, waiting):
     return {
         "pods/s taken in": rate,
         "writes a pod": written,
+        "s more of conversions": await calm_down(run),
         "MB": run.megabytes(),
         "s of lag": longest_lag(run),
     }
@@ -63,19 +64,23 @@ async def restart(run):
         await asyncio.sleep(0.1)
     await starting
     figures = {"s to restart": time.monotonic() - start, "s between two webhook answers": longest}
-    while await busy(run):
-        pass
     return figures | {
+        "s more of work": await calm_down(run),
         "writes for the restart": await run.writes() - writes,
         "MB after it": run.megabytes(),
         "s of lag in it": longest_lag(run),
     }
 
 
-async def busy(run):
-    cpu = run.cpu()
-    await asyncio.sleep(3)
-    return run.cpu() - cpu > 0.3
+async def calm_down(run):
+    """Seconds until the operator uses under a tenth of a core, or until patience ends."""
+    start = time.monotonic()
+    while (waited := time.monotonic() - start) < PATIENCE_SECONDS:
+        cpu = run.cpu()
+        await asyncio.sleep(3)
+        if run.cpu() - cpu < 0.3:
+            break
+    return waited
 
 
 async def raise_quota(run):

@@ -10,7 +10,7 @@ from sluice.api.resources import Resource
 from sluice.controller.mirror import Mirror
 from sluice.engine.model import Key
 from sluice.facts.records import key_of
-from sluice.kube.client import ApiError, Client
+from sluice.kube.client import ONLY_METADATA, ApiError, Client
 
 logger = logging.getLogger(__name__)
 
@@ -48,12 +48,13 @@ class Audit:
         unlisted = {record.uid: record for record in self._mirror.all(resource)}
         found: list[tuple[Key, str, int | None]] = []
         try:
-            async for obj in self._client.list(resource):
-                uid, version = obj["metadata"]["uid"], int(obj["metadata"]["resourceVersion"])
-                if (known := unlisted.pop(uid, None)) and version < known.version:
-                    self._mirror.rewound.set()
-                elif self._behind(resource, key_of(obj), uid, version):
-                    found.append((key_of(obj), uid, version))
+            async for page in self._client.pages(resource, accept=ONLY_METADATA):
+                for obj in page.get("items") or ():
+                    uid, version = obj["metadata"]["uid"], int(obj["metadata"]["resourceVersion"])
+                    if (known := unlisted.pop(uid, None)) and version < known.version:
+                        self._mirror.rewound.set()
+                    elif self._behind(resource, key_of(obj), uid, version):
+                        found.append((key_of(obj), uid, version))
         except ApiError as error:
             logger.debug("Cannot audit %s: %s", resource.plural, error)
             return []

@@ -35,7 +35,7 @@ class WorkQueue(Generic[K]):
         """While the API server is `loaded`, reports only trickle."""
         self._reconcile, self._loaded = reconcile, loaded
         self._trickle: asyncio.TimerHandle | None = None
-        self._limits = {Lane.DECISIONS: workers, Lane.CHANGES: workers, Lane.REPORTS: reporters}
+        self._workers, self._reporters = workers, reporters
         self._lanes: dict[Lane, OrderedDict[K, None]] = {lane: OrderedDict() for lane in Lane}
         self._wanted: dict[K, Lane] = {}  # a running key is here, and in no lane, until it returns
         self._running: dict[K, Lane] = {}  # with the most urgent lane that it stands in for
@@ -87,7 +87,7 @@ class WorkQueue(Generic[K]):
             while True:
                 self._wake.clear()
                 for lane, keys in self._lanes.items():
-                    while keys and len(self._running) < self._limits[lane] and self._may_start(lane):
+                    while keys and len(self._running) < self._workers and self._may_start(lane):
                         key, _ = keys.popitem(last=False)
                         del self._wanted[key]
                         self._running[key] = lane
@@ -95,7 +95,11 @@ class WorkQueue(Generic[K]):
                 await self._wake.wait()
 
     def _may_start(self, lane: Lane) -> bool:
-        if lane is not Lane.REPORTS or not self._loaded():
+        if lane is not Lane.REPORTS:
+            return True
+        if sum(running is Lane.REPORTS for running in self._running.values()) >= self._reporters:
+            return False
+        if not self._loaded():
             return True
         if self._trickle:
             return False

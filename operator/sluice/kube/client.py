@@ -16,6 +16,7 @@ from sluice.kube.credentials import Credentials
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
 PAGE = 200  # objects. Each page is parsed and taken in without a pause
+ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _THROTTLED_TRIES, _LONGEST_WAIT = 5, 32  # the API server asks for up to that many seconds
 # Nobody reads warnings about unknown fields, and looking for them costs the API server a stricter parse.
 _WRITING = {"fieldManager": "sluice", "fieldValidation": "Ignore"}
@@ -84,9 +85,10 @@ class Client:
         *,
         params: Mapping[str, str] | None = None,
         media: str = "application/json",
+        accept: str = "application/json",
     ) -> Obj:
         data = None if body is None else orjson.dumps(body)
-        url, headers = self.credentials.server + path, {"Content-Type": media}
+        url, headers = self.credentials.server + path, {"Content-Type": media, "Accept": accept}
         for tries_left in reversed(range(_THROTTLED_TRIES)):
             if method != "GET" and not self._may_write():
                 raise ApiError(0, "NotLeader", "this replica no longer decides")
@@ -112,10 +114,12 @@ class Client:
                 return None
             raise
 
-    async def pages(self, resource: Resource, namespace: str = "", **selectors: str) -> AsyncIterator[Obj]:
+    async def pages(
+        self, resource: Resource, namespace: str = "", *, accept: str = "application/json", **selectors: str
+    ) -> AsyncIterator[Obj]:
         params = {"limit": str(PAGE), **selectors}
         while True:
-            page = await self.request("GET", resource.path(namespace), params=params)
+            page = await self.request("GET", resource.path(namespace), params=params, accept=accept)
             yield page
             if not (token := page["metadata"].get("continue")):
                 return

@@ -34,6 +34,8 @@ logger = logging.getLogger(__name__)
 
 _REFRESH_DELAY = 1.0  # seconds over which new numbers for the same reason are gathered
 _FOLLOW_PAUSE = 0.2  # seconds over which a standby gathers changes
+# The API server has each write converted for its v1beta1 cache, one at a time. More would leave that far behind.
+_REPORTERS = 2
 _MOST_STEPS = 32
 _KEPT_VIEWS = 256
 
@@ -56,7 +58,7 @@ class Workloads:
         self._sources = Sources(configuration, mirror, catalog, self.claims, engine, nodes)
         self._displacement = Displacement(cluster)
         self.ledger = Ledger(self._sources, engine, self._recheck)
-        self._queue = WorkQueue(self._reconcile, workers=32, reporters=8, loaded=cluster.loaded)
+        self._queue = WorkQueue(self._reconcile, workers=32, reporters=_REPORTERS, loaded=cluster.loaded)
         self._changed: OrderedDict[Key, None] = OrderedDict()  # its Workload or its work has
         self._stale: OrderedDict[Key, None] = OrderedDict()  # only something that it refers to has
         self._views: OrderedDict[Key, View] = OrderedDict()  # the latest few, until their key changes
