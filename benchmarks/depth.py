@@ -1,6 +1,6 @@
 """The operator with a deep queue, and with a tenth of it: `python -m benchmarks.depth [PODS]`.
 
-Pods wait in 10 queues with quota for 10 in all. At each depth it measures memory, an idle spell, a restart, how
+Pods wait in 10 queues with quota for 10 in all. At each depth it measures memory, a restart, an idle spell, how
 soon a raised quota takes effect, and the rate at which pods go when each ends as soon as it is ungated.
 """
 
@@ -16,7 +16,7 @@ from sluice.api.resources import CLUSTER_QUEUES
 from sluice.sandbox import local
 from sluice.sandbox.processes import http_get
 
-IDLE_SECONDS, PATIENCE_SECONDS, DRAINED = 40, 120, 500
+IDLE_SECONDS, PATIENCE_SECONDS, DRAINED = 40, 150, 1000
 
 
 async def fill(run, waiting):
@@ -96,7 +96,8 @@ async def raise_quota(run):
 async def at_depth(run, waiting):
     figures = {}
     print(f"{waiting:,} waiting")
-    for step in (lambda run: fill(run, waiting), idle, restart, raise_quota):
+    # Idle follows the restart, so that the audit, which comes every ten minutes, cannot fall into it by chance.
+    for step in (lambda run: fill(run, waiting), restart, idle, raise_quota):
         figures |= (found := await step(run))
         print(" ", ", ".join(f"{value:.2f} {unit}" for unit, value in found.items()), flush=True)
     figures["pods/s drained"] = await run.drain(min(DRAINED, waiting // 2))
