@@ -124,7 +124,7 @@ def test_a_rolling_upgrade_and_a_new_certificate_refuse_no_pod(rig, cluster):
     standby = rig.other(leader(rig))
     assert standby.metric("sluice_replica_info", replica_role="follower") == 1
     assert standby.metric("kueue_cluster_queue_status") == 0
-    assert standby.metric("sluice_event_loop_lag_seconds_count") > 0
+    eventually(lambda: standby.metric("sluice_event_loop_lag_seconds_count") > 0)
 
 
 def test_the_late_admission_of_a_frozen_leader_starts_nothing(rig, cluster):
