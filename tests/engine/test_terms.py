@@ -14,7 +14,7 @@ from tests.engine.builders import World
 class Queues(World):
     def __init__(self, *queues):
         self.tree = checks.load(queues_yaml(*queues))[0]
-        _, *objects = quotas.live_objects(self.tree, {"cpu", "memory", "pods", "gpu"}, (), node_fit=False)
+        objects = quotas.Quotas(self.tree, {"cpu", "memory", "pods", "gpu"}, (), live=True).of_all()
         read = {"Cohort": (facts.cohort, Cohort), "ClusterQueue": (facts.cluster_queue, ClusterQueue)}
         specs = [read[obj["kind"]][0](read[obj["kind"]][1].model_validate(obj)) for obj in objects]
         super().__init__(Flavor(quotas.OWN_NAME), *specs)

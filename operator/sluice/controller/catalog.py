@@ -97,13 +97,24 @@ class Catalog:
         used = flavors_of if resource is kinds.FLAVORS else checks_of
         return [queue for queue, entry in self.cluster_queues.items() if name in used(entry.wire)]
 
-    def declare(self, objects: Iterable[Obj]) -> None:
-        """Replaces the flavors, cohorts and queues that exist only here. A stored one of the same name wins."""
+    def declare(self, objects: Iterable[Obj], names: Iterable[str] | None = None) -> None:
+        """Replaces the flavors, cohorts and queues that exist only here. A stored one of the same name wins.
+
+        With `names`, it replaces only the cohorts and queues of those names.
+        """
         by_kind = {resource.kind: resource for resource in _MODELS}
-        before = self._declared
-        self._declared = {(by_kind[obj["kind"]], Key("", obj["metadata"]["name"])): obj for obj in objects}
-        for topic in self._declared | before:
-            if self._declared.get(topic) == before.get(topic):
+        after: dict[Topic, Obj] = {
+            (by_kind[obj["kind"]], Key("", obj["metadata"]["name"])): obj for obj in objects
+        }
+        replaced: list[Topic] = (
+            list(self._declared)
+            if names is None
+            else [(kind, Key("", name)) for name in names for kind in (kinds.COHORTS, kinds.CLUSTER_QUEUES)]
+        )
+        before = {topic: self._declared.pop(topic) for topic in replaced if topic in self._declared}
+        self._declared |= after
+        for topic in after | before:
+            if after.get(topic) == before.get(topic):
                 continue
             if self._mirror.get(*topic) is None:
                 self._take(*topic, None, None, None)

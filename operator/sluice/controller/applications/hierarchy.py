@@ -1,6 +1,7 @@
 """The queues as they stand: those of the file, those that drain, and those that placement rules have made."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from itertools import chain
 
@@ -12,6 +13,7 @@ from sluice.api.queues_yaml import in_engine_units
 from sluice.api.resources import BATCH_APPLICATIONS, NAMESPACES, PODS
 from sluice.controller.catalog import Catalog
 from sluice.controller.mirror import Mirror
+from sluice.controller.pacing import paced
 from sluice.engine.model import Key
 from sluice.facts.records import Record
 from sluice.facts.requests import charge
@@ -29,6 +31,9 @@ class Hierarchy:
         self._file: Tree | None = None
         self.tree: Tree | None = None  # None until there is a good file
         self.draining: dict[str, Queue] = {}
+        self._queues: dict[str, Queue] = {}  # the tree's
+        self._quotas: quotas.Quotas | None = None
+        self._deferred: set[str] = set()  # occupied queues that `loading` has yet to come to
         self._occupants: dict[str, dict[str, set[Key]]] = {}  # by queue, then by namespace
         self._open: dict[Key, BatchApplication] = {}
         self._namespaces: dict[str, NamespaceTerms] = {}  # those with YuniKorn's annotations
@@ -40,6 +45,21 @@ class Hierarchy:
 
     def namespace_terms(self, namespace: str) -> NamespaceTerms:
         return self._namespaces.get(namespace) or NamespaceTerms()
+
+    @asynccontextmanager
+    async def loading(self) -> AsyncIterator[None]:
+        """Around the first `configure`. The applications that were there are taken in afterwards, in slices.
+
+        The engine must decide nothing until it ends.
+        """
+        self._deferred = set(self._occupants)
+        try:
+            yield
+        finally:
+            async for path in paced(sorted(self._deferred)):
+                self._revise(path)
+            async for key in paced(list(self._open)):
+                self._enrol(key)
 
     def configure(self, file: Tree) -> None:
         earlier = self.draining | dict(self._file.queues if self._file else {})
@@ -69,7 +89,8 @@ class Hierarchy:
         if now != NamespaceTerms():
             self._namespaces[key.name] = now
         if now != before:
-            self._rebuild()
+            for path in [path for path, occupants in self._occupants.items() if key.name in occupants]:
+                self._follow(path)
 
     def _take_application(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
         application = _if_open(obj) if obj else None
@@ -82,9 +103,8 @@ class Hierarchy:
             self._occupants.setdefault(application.spec.queue, {}).setdefault(key.namespace, set()).add(key)
             for group in application.spec.task_groups:
                 self._cover(marks.member_requests(group))
-        paths = {each.spec.queue for each in (before, application) if each}
-        if self.tree and any(map(self._reshapes, paths)):
-            self._rebuild({path: queue for path, queue in self.tree.queues.items() if path not in paths})
+        for path in {each.spec.queue for each in (before, application) if each}:
+            self._follow(path)
         self._enrol(key)
 
     def _leave(self, key: Key) -> None:
@@ -96,14 +116,42 @@ class Hierarchy:
         if not namespaces:
             del self._occupants[path]
 
-    def _reshapes(self, path: str) -> bool:
-        """Whether the tree is out of date, now that an application has come to this queue or left it."""
-        if self.tree is None:
+    def _follow(self, path: str) -> None:
+        if path not in self._deferred and self._revise(path):
+            for key in chain(*self._occupants.get(path, {}).values()):
+                self._enrol(key)
+
+    def _revise(self, path: str) -> bool:
+        """Brings one queue and those above it in line with its applications. Whether the queue has changed."""
+        self._deferred.discard(path)
+        if self.tree is None or self._quotas is None:
             return False
-        queue = self.tree.queues.get(path)
-        if queue is None or queue.parent:
+        before = queue = self._queues.get(path)
+        if before is None or before.dynamic:
+            queue = self._dynamic(self.tree, path) if path in self._occupants else self._implied(path)
+        if queue == before and not (queue and queue.parent):  # a parent's objects say whether it is occupied
+            return False
+        uncovered = queue and {*queue.guaranteed, *queue.max}.difference(self._quotas.resources)
+        if uncovered or (queue != before and self._quotas.has_children(path)):
+            self._rebuild()
             return True
-        return queue.dynamic and (path not in self._occupants or self._dynamic(self.tree, path) != queue)
+        objects, names = [], list(lineage(path))
+        for name in names:
+            known = self._queues.get(name)
+            if name != path:
+                queue = self._implied(name) if known is None or (known.dynamic and known.parent) else known
+            if queue:
+                self._queues[name] = queue
+            elif known:
+                del self._queues[name]
+            objects += self._quotas.of(name)
+        self._catalog.declare(reversed(objects), map(quotas.engine_name, names))
+        return self._queues.get(path) != before
+
+    def _implied(self, path: str) -> Queue | None:
+        """The parent that stands here for the sake of dynamic queues below."""
+        needed = self._quotas and self._quotas.has_children(path)
+        return Queue(path, parent=True, dynamic=True) if needed else None
 
     def _dynamic(self, tree: Tree, path: str) -> Queue:
         """A leaf from its template, and the annotations of the newest application's namespace that has any."""
@@ -126,21 +174,21 @@ class Hierarchy:
         _, newest = max((self._open[key].spec.sequence, key) for name in annotated for key in occupants[name])
         return annotated[newest.namespace]
 
-    def _rebuild(self, unchanged: Mapping[str, Queue] | None = None) -> None:
-        """`unchanged` spares working out those dynamic leaves again."""
+    def _rebuild(self) -> None:
         if self._file is None:
             return
-        before, queues = self.tree, {**self._file.queues, **self.draining}
+        earlier, queues = self._queues, {**self._file.queues, **self.draining}
         self.tree = tree = replace(self._file, queues=queues)
-        for path in sorted(self._occupants.keys() - queues.keys()):
+        self._queues = queues
+        for path in sorted(self._occupants.keys() - queues.keys() - self._deferred):
             above = lineage(parent_of(path))
             queues |= {name: Queue(name, parent=True, dynamic=True) for name in above if name not in queues}
-            queues[path] = (unchanged or {}).get(path) or self._dynamic(tree, path)
+            queues[path] = self._dynamic(tree, path)
         limited = (in_engine_units(limit.maxresources) for queue in queues.values() for limit in queue.limits)
         resources = self._resources.union(quotas.resources_of(tree), *limited)
-        node_fit = self._configuration.sluice.applications.node_fit
-        self._catalog.declare(quotas.live_objects(tree, resources, self._occupants, node_fit))
-        earlier = before.queues if before else {}
+        self._quotas = quotas.Quotas(tree, resources, self._occupants, live=True)
+        flavor = quotas.live_flavor(self._configuration.sluice.applications.node_fit)
+        self._catalog.declare([flavor, *self._quotas.of_all()])
         changed = {
             path for path, new in queues.items() if (old := earlier.get(path)) is not new and old != new
         }
@@ -151,7 +199,7 @@ class Hierarchy:
 
     def _enrol(self, key: Key) -> None:
         application, enrolment = self._open.get(key), None
-        if application and self.tree:
+        if application and self.tree and application.spec.queue not in self._deferred:
             spec = application.spec
             enrolment = terms.Enrolment(
                 quotas.engine_name(spec.queue),

@@ -17,7 +17,7 @@ from sluice.api.writes import Event
 from sluice.controller.applications.hierarchy import Hierarchy
 from sluice.controller.events import Events
 from sluice.facts.yunikorn import checks, configmaps
-from sluice.facts.yunikorn.tree import Queue
+from sluice.facts.yunikorn.tree import Queue, Tree
 from sluice.kube.client import ApiError, Client, patiently
 from sluice.kube.watch import watch
 
@@ -27,6 +27,11 @@ _STORE, _FILE, _DRAINING, _PROBLEM = "sluice-queues", "queues.yaml", "draining.j
 _PAUSE = 1.0  # seconds
 _WATCH_SECONDS = 60
 _QUEUES = TypeAdapter(list[Queue])
+
+
+async def _parse(text: str) -> tuple[Tree, list[str]]:
+    """In a thread, since a long file cannot be read in slices."""
+    return await asyncio.to_thread(checks.load, text)
 
 
 class Source:
@@ -45,17 +50,20 @@ class Source:
         self.listeners: list[Callable[[], None]] = []
 
     async def load(self) -> None:
-        self._restore(await patiently(lambda: self._client.get(CONFIG_MAPS, self._own_namespace, _STORE)))
-        await patiently(self.refresh)
+        store = await patiently(lambda: self._client.get(CONFIG_MAPS, self._own_namespace, _STORE))
+        async with self._hierarchy.loading():
+            await self._restore(store)
+            await patiently(self.refresh)
 
-    def _restore(self, store: Obj | None) -> None:
+    async def _restore(self, store: Obj | None) -> None:
         try:
             entries = configmaps.entries(store or {})
             if entries.get(_FILE):
+                tree, _ = await _parse(entries[_FILE])
                 self._hierarchy.draining = {
                     q.path: q for q in _QUEUES.validate_json(entries.get(_DRAINING, "[]"))
                 }
-                self._hierarchy.configure(checks.load(entries[_FILE])[0])
+                self._hierarchy.configure(tree)
                 self._text = entries[_FILE]
         except ValueError as error:
             logger.warning("Cannot use the queues kept in the ConfigMap %s: %s", _STORE, error)
@@ -107,9 +115,9 @@ class Source:
             self._read_at, maps = started, [each for each in found if each]
             if (versions := [each["metadata"]["resourceVersion"] for each in maps]) != self._versions:
                 self._versions = versions
-                self._take(maps)
+                await self._take(maps)
 
-    def _take(self, maps: list[Obj]) -> None:
+    async def _take(self, maps: list[Obj]) -> None:
         about, where = maps[-1] if maps else None, ""
         try:
             settings = configmaps.settings_of(maps)
@@ -123,7 +131,7 @@ class Source:
                 )
                 return
             text = settings.text if settings.text.strip() else checks.DEFAULT_FILE
-            tree, warnings = checks.load(text)
+            tree, warnings = await _parse(text)
         except ValueError as error:
             self.problem = f"{where}{error}"
             outcome = (

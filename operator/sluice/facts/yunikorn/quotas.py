@@ -4,7 +4,7 @@ A guarantee is nominal quota. A max is that plus a borrowing limit. The root len
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 
 from sluice.api import keys
 from sluice.api.base import KUEUE_V1BETA2, Obj
@@ -26,58 +26,79 @@ def resources_of(tree: Tree) -> set[str]:
     return {"cpu", "memory", *named}
 
 
-def live_objects(
-    tree: Tree, resources: Collection[str], occupied: Collection[str], node_fit: bool
-) -> list[Obj]:
-    """`occupied` are the queues that hold applications, which an edit may have turned into parents."""
-    # A leaf is under its guarantee whatever it uses of resources that the guarantee leaves out.
-    free = {
-        path: dict.fromkeys(resources, UNLIMITED) | tree.ceiling(path)
-        for path, queue in tree.queues.items()
-        if not queue.parent and any(above.guaranteed for above in tree.above(path))
-    }
-    for path, amounts in free.items():
-        for name in (name for above in tree.above(path) for name in above.guaranteed):
-            amounts.pop(name, None)
+def live_flavor(node_fit: bool) -> Obj:
     flavor = _manifest("ResourceFlavor", OWN_NAME, {})
     flavor["metadata"]["annotations"] = {keys.NODE_FIT: str(node_fit).lower()}
-    return [flavor, *_objects(tree, sorted(resources), occupied, free)]
+    return flavor
 
 
 def converted(tree: Tree) -> list[Obj]:
     """Objects that Kueue would accept too."""
-    resources = sorted(resources_of(tree) | {"ephemeral-storage"})
-    return [_manifest("ResourceFlavor", OWN_NAME, {}), *_objects(tree, resources, (), {})]
+    quotas = Quotas(tree, resources_of(tree) | {"ephemeral-storage"}, (), live=False)
+    return [_manifest("ResourceFlavor", OWN_NAME, {}), *quotas.of_all()]
 
 
-def _objects(
-    tree: Tree,
-    resources: list[str],
-    occupied: Collection[str],
-    free: Mapping[str, Mapping[str, int]],
-) -> list[Obj]:
-    objects = []
-    lent: dict[str, Counter[str]] = {}  # by parent, the nominal quota under it
-    for path in sorted(tree.queues, key=lambda path: path.split("."), reverse=True):  # children first
-        queue, below = tree.queues[path], lent.get(path, Counter())
-        wanted = (
-            dict.fromkeys(resources, UNLIMITED)
-            if path == ROOT
-            else {**free.get(path, {}), **queue.guaranteed}
-        )
+class Quotas:
+    """Remembers what each queue lends to its parent, so one can come or go without a look at its siblings."""
+
+    def __init__(
+        self, tree: Tree, resources: Collection[str], occupied: Container[str], *, live: bool
+    ) -> None:
+        """`occupied` are the queues that hold applications, which an edit may have turned into parents."""
+        self._tree, self._occupied, self._live = tree, occupied, live
+        self.resources = sorted(resources)
+        self._totals: dict[str, dict[str, int]] = {}  # the nominal quota in and under each queue
+        self._lent: dict[str, Counter[str]] = {}  # by parent, the totals of its children
+        self._children: Counter[str] = Counter()
+
+    def has_children(self, path: str) -> bool:
+        return path in self._lent
+
+    def of_all(self) -> list[Obj]:
+        """Parents first."""
+        paths = sorted(self._tree.queues, key=lambda path: path.split("."), reverse=True)
+        return [obj for path in paths for obj in self.of(path)][::-1]
+
+    def of(self, path: str) -> list[Obj]:
+        """None if it has left the tree. After a change, ask for that queue, then for each above it."""
+        if (queue := self._tree.queues.get(path)) is None:
+            self._lend(path, None)
+            return []
+        resources, below = self.resources, self._lent.get(path, Counter())
+        wanted = dict.fromkeys(resources, UNLIMITED) if path == ROOT else self._free(path) | queue.guaranteed
         own = {name: wanted.get(name, 0) - (0 if path == ROOT else below[name]) for name in resources}
         total = {name: max(0, own[name]) + below[name] for name in resources}
-        lent.setdefault(parent_of(path), Counter()).update(total)
+        self._lend(path, total)
         groups = _groups(own, {name: most - total[name] for name, most in queue.max.items()})
         name, parent = engine_name(path), engine_name(parent_of(path)) if path != ROOT else ""
-        if queue.parent or path in lent:
-            if path in occupied or not queue.parent:
-                objects.append(_leaf(tree, name, name, _groups(dict.fromkeys(resources, 0), {})))
-            spec = {"parentName": parent} if parent else {}
-            objects.append(_manifest("Cohort", name, spec | {"resourceGroups": groups}))
-        else:
-            objects.append(_leaf(tree, name, parent, groups))
-    return objects[::-1]
+        if not (queue.parent or self.has_children(path)):
+            return [_leaf(self._tree, name, parent, groups)]
+        spec = {"parentName": parent} if parent else {}
+        cohort = _manifest("Cohort", name, spec | {"resourceGroups": groups})
+        if queue.parent and path not in self._occupied:
+            return [cohort]
+        return [_leaf(self._tree, name, name, _groups(dict.fromkeys(resources, 0), {})), cohort]
+
+    def _free(self, path: str) -> dict[str, int]:
+        """A leaf is under its guarantee whatever it uses of resources that the guarantee leaves out."""
+        guaranteed = {name for above in self._tree.above(path) for name in above.guaranteed}
+        if not (self._live and guaranteed) or self._tree.queues[path].parent:
+            return {}
+        amounts = dict.fromkeys(self.resources, UNLIMITED) | self._tree.ceiling(path)
+        return {name: amount for name, amount in amounts.items() if name not in guaranteed}
+
+    def _lend(self, path: str, total: dict[str, int] | None) -> None:
+        parent = parent_of(path)
+        lent = self._lent.setdefault(parent, Counter())
+        if path in self._totals:
+            lent.subtract(self._totals.pop(path))
+            self._children[parent] -= 1
+        if total is not None:
+            self._totals[path] = total
+            lent.update(total)
+            self._children[parent] += 1
+        if not self._children[parent]:
+            del self._lent[parent], self._children[parent]
 
 
 def _leaf(tree: Tree, name: str, cohort: str, groups: list[Obj]) -> Obj:
