@@ -1,7 +1,7 @@
 import pytest
 
 from sluice.api.config import Resources
-from sluice.engine.nodes import Clearing, Occupant, Plan, place
+from sluice.engine.nodes import Clearing, Occupant, Plan, fits_when_empty, place
 from sluice.facts.device_charges import device_charge, device_counts
 from tests.facts.objects import (
     DRIVER,
@@ -143,7 +143,8 @@ def test_a_claim_is_freed_only_by_evicting_all_its_pods():
     )
     assert Clearing(feed.model, [demand(**T)]).clear([["p"], ["r"]]) is None
     assert Clearing(feed.model, [demand(**T)]).clear([["p"], ["r"], ["q"]]) == [0, 2]
-    assert placed(feed, **T).fits_when_empty
+    assert not isinstance(placed(feed, **T), Plan)
+    assert fits_when_empty(feed.model, [demand(**T)])
 
 
 @pytest.mark.parametrize(

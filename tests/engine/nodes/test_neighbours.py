@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from sluice.engine.constraints import Requirement, Taint
-from sluice.engine.nodes import Occupant, find_plan, place
+from sluice.engine.nodes import Occupant, find_plan, fits_when_empty, place
 from sluice.engine.shape import PodTerm, Spread
 from tests.engine.nodes.builders import app_is, node, pods, put, shape, spread, term, where, zoned
 
@@ -46,7 +46,8 @@ def test_affinity_looks_in_the_namespaces_that_it_names(namespaces, selector, fi
 
 
 def test_affinity_to_a_pod_that_may_yet_come_is_not_hopeless():
-    assert place(zoned(a=[8]), [pods(1, affinity=term("zone", "db"))]).fits_when_empty
+    model, demands = zoned(a=[8]), [pods(1, affinity=term("zone", "db"))]
+    assert (find_plan(model, demands), fits_when_empty(model, demands)) == (None, True)
 
 
 def test_pods_with_affinity_to_each_other_start_in_a_domain_that_holds_them_all():

@@ -2,7 +2,16 @@ import pytest
 
 from sluice.engine.constraints import Requirement, Taint, Toleration
 from sluice.engine.model import Key
-from sluice.engine.nodes import Demand, Occupant, Plan, Refusal, find_plan, place, room_version
+from sluice.engine.nodes import (
+    Demand,
+    Occupant,
+    Plan,
+    Refusal,
+    find_plan,
+    fits_when_empty,
+    place,
+    room_version,
+)
 from sluice.engine.nodes.cluster import Volume, VolumeClaim
 from sluice.engine.nodes.placement import Gang
 from sluice.engine.shape import NODE_NAME, HostPort, PodTerm
@@ -97,8 +106,9 @@ def test_refusals_say_what_is_missing():
     model = cluster(*(node(f"n{i}", 64, gpu=8) for i in range(3)))
     put(model, "resident", "n0", gpu=1)
     message = "3 pods need 8 nvidia.com/gpu each; 2 nodes have that free"
-    assert place(model, [pods(1), pods(3, gpu=8)]) == Refusal(1, message, fits_when_empty=True)
-    assert not place(model, [pods(4, gpu=8)]).fits_when_empty
+    assert place(model, [pods(1), pods(3, gpu=8)]) == Refusal(1, message)
+    assert fits_when_empty(model, [pods(1), pods(3, gpu=8)])
+    assert not fits_when_empty(model, [pods(4, gpu=8)])
     assert (
         where(sized(4, 4, 2), pods(6, 2)) == "6 pods need 2 cpu each; 3 nodes have that free, with room for 5"
     )
@@ -136,8 +146,9 @@ def test_volumes():
     assert place(model, [demand]) == Plan((("n1",),), ((),))
     put(model, "user", "n1", volumes=("data",))
     assert place(model, [demand]) == Refusal(
-        0, "PersistentVolumeClaim data is ReadWriteOncePod, and 2 pods want it", True
+        0, "PersistentVolumeClaim data is ReadWriteOncePod, and 2 pods want it"
     )
+    assert fits_when_empty(model, [demand])
     model.set_volume_claim(Key("ns", "data"), VolumeClaim("pv", deleting=True))
     assert where(model, demand) == "PersistentVolumeClaim data is being deleted"
 

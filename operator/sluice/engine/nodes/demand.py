@@ -68,4 +68,3 @@ class Plan:
 class Refusal:
     demand: int  # the index of the one that did not fit
     message: str
-    fits_when_empty: bool  # False: no amount of waiting or preemption helps on the present nodes

@@ -79,7 +79,7 @@ class NodeModel:
         if self._bare.value is None:
             self._bare.value = NodeModel()
             for state in self.states():
-                self._bare.value.set_node(state.name, state.node)
+                self._bare.value._store(NodeState(state.name, state.node, state.labels, {}, {}, ()))
         other, bare = self.what_if(), self._bare.value.what_if()
         other._slots, other._states, other._stamps = bare._slots, bare._states, bare._stamps
         other._occupants, other._vacant_slots, other._tables = bare._occupants, [], bare._tables

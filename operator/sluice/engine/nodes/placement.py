@@ -83,15 +83,12 @@ def place(model: NodeModel, demands: Sequence[Demand]) -> Plan | Refusal:
     if draft := search.run():
         return gang.plan(model, draft)
     at, message = explain(model, gang.demands, search.stuck)
-    return Refusal(gang.members[at][0], message, _fits_when_empty(model, gang.demands))
+    return Refusal(gang.members[at][0], message)
 
 
 def fits_when_empty(model: NodeModel, demands: Sequence[Demand]) -> bool:
-    return _fits_when_empty(model, Gang(model, demands).demands)
-
-
-def _fits_when_empty(model: NodeModel, demands: Sequence[Demand]) -> bool:
-    hopeful = []
+    """If not, no amount of waiting or preemption helps on the present nodes."""
+    demands, hopeful = Gang(model, demands).demands, []
     for demand in demands:
         # Affinity to pods outside the gang may be met some day, though no empty node meets it.
         matchers = [Matcher.of(model, term) for term in demand.shape.affinity]

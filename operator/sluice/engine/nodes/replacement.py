@@ -47,7 +47,7 @@ def replace_nodes(
     for index, demand in enumerate(demands):
         request = demand.topology or TopologyRequest(())
         if problem := request.problem():
-            return Refusal(index, problem, fits_when_empty=False)
+            return Refusal(index, problem)
         group = [
             ranks
             for ranks, other in zip(kept, demands, strict=True)
