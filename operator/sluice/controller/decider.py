@@ -182,7 +182,7 @@ class Decider:
         if self._applications:
             await self._applications.load()
         await self._workloads.load()
-        self._answering.load()
+        await self._answering.load()
         self._registry.register(self._gauges)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._workloads.run())

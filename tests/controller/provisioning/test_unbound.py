@@ -1,5 +1,6 @@
 import asyncio
 
+from sluice.controller import pacing
 from sluice.controller.provisioning.unbound import Unbound
 from sluice.engine.model import Key
 from tests.facts.objects import pod
@@ -48,7 +49,8 @@ def test_a_pod_that_cannot_be_read_is_left_out():
     assert counts(unbound) == {(): 1}
 
 
-def test_others_run_and_pods_leave_while_it_catches_up():
+def test_others_run_and_pods_leave_while_it_catches_up(monkeypatch):
+    monkeypatch.setattr(pacing, "_SLICE", -1)
     unbound = Unbound()
     for index in range(500):
         unbound.add(pod(f"p{index}"), None)

@@ -74,6 +74,28 @@ def test_a_booking_moves_when_its_room_is_taken_and_returns_when_there_is_room_a
     assert bookings.nodes() == {first}
 
 
+def test_what_changes_between_the_steps_of_a_repair_is_not_lost():
+    model, other = sized(4, 4, 4, 4), Key("ns", "other")
+    bookings = booked(model, pods(1, cpu=4))
+    bookings.book(other, [pods(1, cpu=4)])
+    steps = bookings.repairs()
+    next(steps)
+    model.set_node("n0", None)  # under the one that has had its step
+    bookings.release(other)
+    list(steps)
+    assert set(free(model).values()) == {4}
+    bookings.repair()
+    assert free(model) == {"n1": 0, "n2": 4, "n3": 4}
+
+    put(model, "small", "n3", 1)
+    steps = bookings.repairs()
+    next(steps)
+    bookings.book(other, [pods(1, cpu=4)])  # the model shows nothing of this
+    list(steps)
+    bookings.repair()
+    assert bookings.nodes() == {"n1", "n2"}
+
+
 def test_as_many_as_fit_are_placed():
     assert [len(nodes) for nodes in place_most(sized(7, 7), [pods(9, cpu=2), pods(1, cpu=2), pods(5)])] == [
         6,

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Iterable
 from itertools import islice
 
 from sluice.api.base import Obj
@@ -12,6 +13,7 @@ from sluice.api.writes import Create, Update, Write
 from sluice.controller.catalog import Catalog
 from sluice.controller.cluster import Cluster
 from sluice.controller.mirror import Mirror
+from sluice.controller.pacing import paced
 from sluice.controller.provisioning.docket import Case, Docket
 from sluice.controller.provisioning.intake import Intake, Parts, events_for
 from sluice.controller.provisioning.processor import Processor, failure, simulation
@@ -56,9 +58,11 @@ class Answering:
         self._running = False
         mirror.listen(NODES, self._node_seen)
 
-    def load(self) -> None:
+    async def load(self) -> None:
         """Books again what was booked. The engine must not plan before this."""
-        self._docket.restore_all()
+        async for key in paced(list(self._docket.open)):
+            self._docket.resume(key)
+        self._docket.restore_all()  # those that came meanwhile
         newest = max((record.created for record in self._mirror.all(NODES)), default=0.0)
         requests = (case.request for case in self._docket.open.values())
         self._processor.hasten(request for request in requests if request.since(PROVISIONED) <= newest)
@@ -70,14 +74,20 @@ class Answering:
             tasks.create_task(self._intake.run())
             while True:
                 await asyncio.sleep(_REPAIR_EVERY)
+                await self._repair()
+
+    async def _repair(self) -> None:
+        version = self._model.changed
+        async for _ in paced(self._bookings.repairs()):
+            if self._model.changed != version:
                 version = self._model.changed
-                self._bookings.repair()
-                if self._model.changed != version:
-                    self._room_changed(Key("", ""))
-                booked = self._bookings.nodes()
-                for key, present in self._docket.pods.placeholders.items():
-                    if any(pod.outdated(booked) for pod in present.values()):
-                        self._queue.add(key)
+                self._room_changed(Key("", ""))
+        booked, placeholders = self._bookings.nodes(), self._docket.pods.placeholders
+        async for key, pod in paced(
+            [(key, pod) for key, pods in placeholders.items() for pod in pods.values()]
+        ):
+            if pod.outdated(booked):
+                self._queue.add(key)
 
     def _changed(self, key: Key, itself: bool) -> None:
         if itself:
@@ -104,7 +114,7 @@ class Answering:
         if (case := self._docket.open.get(key)) and case.request.scaling and self._bookings.nodes():
             await self._docket.pods.unbound.catch_up()
         case = self._docket.cases.get(key)
-        writes = self._next_writes(key, case)[:_PODS_AT_ONCE]
+        writes = [write async for write in paced(islice(self._next_writes(key, case), _PODS_AT_ONCE))]
         if not writes:
             return
         try:
@@ -121,7 +131,7 @@ class Answering:
         events = events_for(first, case.request) if case and isinstance(first, Update) else []
         await self._cluster.write(writes, events)
 
-    def _next_writes(self, key: Key, case: Case | None) -> list[Write]:
+    def _next_writes(self, key: Key, case: Case | None) -> Iterable[Write]:
         now = time.time()
         holding = case.request.uid if case and (case.request.scaling or case.request.booked) else None
         present = self._docket.pods.placeholders.get(key, {}).values()
@@ -145,7 +155,7 @@ class Answering:
             return [failure(case.request, reason, str(error), now)]
         return self._hold(case, needs, now)
 
-    def _hold(self, case: Case, needs: Needs, now: float) -> list[Write]:
+    def _hold(self, case: Case, needs: Needs, now: float) -> Iterable[Write]:
         request, consumers = case.request, self._docket.consumers(case)
         if request.booked and len(case.arrived) >= request.total:
             consumed = Answer(
@@ -161,7 +171,7 @@ class Answering:
         if surplus := scale_up.surplus(booked):
             return surplus
         if scale_up.lacking():
-            creations = scale_up.creations(
+            return scale_up.creations(
                 simulation(self._model, self._docket.pods.unbound.demands(self._bookings))
                 if booked
                 else self._model,
@@ -169,6 +179,5 @@ class Answering:
                 self._settings.placeholder_image,
                 lambda name: self._mirror.get(PODS, Key(request.key.namespace, name)) is not None,
             )
-            return list(islice(creations, _PODS_AT_ONCE))
         answer = scale_up.answer()
         return [request.answer(now, answer)] if answer else []

@@ -99,10 +99,14 @@ class Docket:
         )
 
     def restore_all(self) -> None:
-        for case in self.open.values():
-            if case.request.booked or case.request.scaling:
-                with contextlib.suppress(ValueError):  # its turn in the queue fails it
-                    self.restore(case)
+        for key in self.open:
+            self.resume(key)
+
+    def resume(self, key: Key) -> None:
+        """Restores a request if it is still open, and holds room or is about to."""
+        if (case := self.open.get(key)) and (case.request.booked or case.request.scaling):
+            with contextlib.suppress(ValueError):  # its turn in the queue fails it
+                self.restore(case)
 
     def restore(self, case: Case) -> Needs:
         """Books a provisioned request's room again, as after a restart. Raises ValueError."""

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from sluice.api.config import Provisioning
@@ -12,6 +13,7 @@ from sluice.api.provisioning import FAILED, PLACEHOLDER_CLASS, PROVISIONED
 from sluice.api.resources import POD_TEMPLATES, RESOURCE_QUOTAS
 from sluice.api.writes import Event, Update
 from sluice.controller.cluster import Cluster
+from sluice.controller.pacing import paced
 from sluice.controller.provisioning import processor as rules
 from sluice.controller.provisioning.docket import Case, Docket
 from sluice.controller.provisioning.processor import ACCEPT, NOT_FOUND, Processor
@@ -72,24 +74,24 @@ class Intake:
 
     async def _take_up(self, cases: Sequence[Case]) -> None:
         prepared = await asyncio.gather(*map(self._prepare, cases), return_exceptions=True)
-        if any(outcome is True for outcome in prepared):
-            await self._docket.pods.unbound.catch_up()
-        ready = [
+        left = deque(
             case
             for case, outcome in zip(cases, prepared, strict=True)
-            if self._went_well(case, outcome) and outcome and self._docket.open.get(case.request.key) is case
-        ]
-        try:
-            verdicts = self._check(ready)
-        except Exception as error:
-            verdicts = []
-            for case in ready:
-                self._went_well(case, error)
-        results = await asyncio.gather(
-            *(self._deliver(*verdict) for verdict in verdicts), return_exceptions=True
+            if self._went_well(case, outcome) and outcome
         )
-        for (case, _), result in zip(verdicts, results, strict=True):
-            self._went_well(case, result)
+        if not left:
+            return
+        async with asyncio.TaskGroup() as tasks:
+            try:
+                async for _ in paced(self._parts.bookings.repairs()):
+                    pass
+                await self._docket.pods.unbound.catch_up()
+                async for verdicts in paced(self._turns(left)):
+                    for verdict in verdicts:
+                        tasks.create_task(self._deliver(*verdict))
+            except Exception as error:
+                for case in left:
+                    self._went_well(case, error)
 
     def _went_well(self, case: Case, outcome: object) -> bool:
         """A request that cannot be answered now must not hold up the others."""
@@ -155,33 +157,56 @@ class Intake:
                 return cause
         return ""
 
-    def _check(self, cases: Sequence[Case]) -> list[tuple[Case, Answer]]:
-        """Without a pause, so that the engine plans nothing between the simulation and the booking."""
-        if not cases:
+    def _turns(self, left: deque[Case]) -> Iterator[list[tuple[Case, Answer]]]:
+        """The verdicts of a batch, a few at a time. Within a turn nobody else can take the room that it finds.
+
+        A turn simulates afresh if anything has changed since the last. It then goes on checking for as long
+        as that took, so that constant change at most doubles the cost of a batch.
+        """
+        parts, batch = self._parts, {case.request.key for case in left}
+        ends_at, future, basis = time.monotonic() + parts.settings.batch_timebox, parts.model, None
+        while left:
+            started = time.monotonic()
+            parts.bookings.repair()
+            waiting = self._docket.pods.unbound.demands(parts.bookings, batch)
+            if basis != (parts.model.changed, waiting):
+                future = rules.simulation(parts.model, waiting)
+            now, verdicts = time.monotonic(), []
+            pause_at = min(now + (now - started), ends_at)
+            while left:
+                verdicts += self._check(left.popleft(), future)
+                if time.monotonic() > pause_at:
+                    break
+            basis = parts.model.changed, waiting
+            yield verdicts
+            if time.monotonic() > ends_at:
+                return
+
+    def _check(self, case: Case, future: NodeModel) -> list[tuple[Case, Answer]]:
+        """No verdict if it no longer needs one."""
+        request = case.request
+        if not (
+            self._docket.open.get(request.key) is case and case.needs and (request.new or request.refused)
+        ):
             return []
-        parts, verdicts, started = self._parts, [], time.monotonic()
-        parts.bookings.repair()
-        waiting = self._docket.pods.unbound.demands(parts.bookings, {case.request.key for case in cases})
-        future = rules.simulation(parts.model, waiting)
-        for case in cases:
-            if case.needs and (case.request.new or case.request.refused):
-                self._processor.tried(case.request, time.time())
-                early = [(pod.uid, pod.shape) for pod in self._docket.consumers(case) if pod.node]
-                answer, plan = rules.check(
-                    case.request, Shares(case.needs.demands, early).unclaimed(), future
-                )
-                if plan:
-                    parts.bookings.book(case.request.key, case.needs.demands, plan)
-                    self._docket.consumers(case)
-                case.answering = True
-                verdicts.append((case, answer))
-            if time.monotonic() - started > parts.settings.batch_timebox:
-                break
-        return verdicts
+        try:
+            self._processor.tried(request, time.time())
+            early = [(pod.uid, pod.shape) for pod in self._docket.consumers(case) if pod.node]
+            answer, plan = rules.check(request, Shares(case.needs.demands, early).unclaimed(), future)
+        except Exception as error:
+            self._went_well(case, error)
+            return []
+        if plan:
+            self._parts.bookings.book(request.key, case.needs.demands, plan)
+            self._docket.consumers(case)
+        case.answering = True
+        return [(case, answer)]
 
     async def _deliver(self, case: Case, answer: Answer) -> None:
         try:
             await self._write(case.request, ACCEPT, answer)
+        except Exception as error:
+            self._went_well(case, error)
         finally:
             case.answering = False
             # If a write that got no reply did land, its echo books the room again.

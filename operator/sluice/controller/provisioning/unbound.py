@@ -1,21 +1,19 @@
 """The pods that kube-scheduler has yet to bind, by shape. They have first call on the nodes' room."""
 
-import asyncio
 import contextlib
 from collections import Counter, OrderedDict
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from dataclasses import replace
 
 import orjson
 
 from sluice.api.base import Obj
+from sluice.controller.pacing import paced
 from sluice.engine.model import Key
 from sluice.engine.nodes import Demand
 from sluice.engine.shape import PodShape
 from sluice.facts.records import labels_of
 from sluice.facts.shapes import pod_shape
-
-_READ_AT_ONCE = 100  # pods; about 10 ms
 
 # The request that such pods consume or stand in for, and their shape without labels.
 _Kind = tuple[Key | None, PodShape]
@@ -42,21 +40,24 @@ class Unbound:
 
     async def catch_up(self) -> None:
         """Leaves `demands` little to do, without holding the event loop."""
-        while len(self._unread) > _READ_AT_ONCE:
-            self._read(_READ_AT_ONCE)
-            await asyncio.sleep(0)
+        async for uid in paced(self._backlog()):
+            self._read(uid)
 
-    def _read(self, count: int) -> None:
-        for _ in range(count):
-            uid, (request, raw) = self._unread.popitem(last=False)
-            with contextlib.suppress(ValueError):  # one pod must not fail every request
-                shape = pod_shape(*orjson.loads(raw))
-                self._kinds[uid] = kind = request, replace(shape, labels=())
-                self._labels.setdefault(kind, {})[uid] = shape.labels
+    def _backlog(self) -> Iterator[str]:
+        while self._unread:
+            yield next(iter(self._unread))
+
+    def _read(self, uid: str) -> None:
+        request, raw = self._unread.pop(uid)
+        with contextlib.suppress(ValueError):  # one pod must not fail every request
+            shape = pod_shape(*orjson.loads(raw))
+            self._kinds[uid] = kind = request, replace(shape, labels=())
+            self._labels.setdefault(kind, {})[uid] = shape.labels
 
     def demands(self, booked: Container[Key], checked: Container[Key] = ()) -> list[Demand]:
         """But for the consumers of these requests, which count them already."""
-        self._read(len(self._unread))
+        for uid in self._backlog():
+            self._read(uid)
         kinds = [
             (shape, pods)
             for (request, shape), pods in self._labels.items()

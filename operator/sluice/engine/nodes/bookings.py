@@ -1,12 +1,12 @@
 """Room on the node model that is held for a ProvisioningRequest's pods until they come."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from sluice.engine.model import Key
-from sluice.engine.nodes.cluster import Occupant
+from sluice.engine.nodes.cluster import NodeState, Occupant
 from sluice.engine.nodes.demand import Demand, Plan
 from sluice.engine.nodes.model import NodeModel
 from sluice.engine.nodes.placement import find_plan
@@ -68,7 +68,8 @@ class Bookings:
 
     def __init__(self, model: NodeModel) -> None:
         self._model = model
-        self._repaired_at = -1  # the model's `changed`
+        self._edits = 0  # counts the changes to bookings that the model may not show
+        self._repaired_at = (-1, -1)  # a `_version`
         self._bookings: dict[Key, _Booking] = {}
         self._planned: dict[Key, tuple[Sequence[Key], set[Hashable]]] = {}  # by workload: requests, occupants
         self.placeholders: dict[Key, Collection[str]] = {}  # the UIDs of real pods that hold a request's room
@@ -79,7 +80,7 @@ class Bookings:
     def book(self, request: Key, demands: Sequence[Demand], plan: Plan | None = None) -> None:
         """Without a plan, `repair` finds the nodes."""
         self.release(request)
-        self._repaired_at = -1
+        self._edits += 1
         self._bookings[request] = booking = _Booking(request, Shares(demands), [{} for _ in demands])
         self._occupy(booking, plan.nodes if plan else ())
         for workload, (requests, occupants) in list(self._planned.items()):
@@ -109,7 +110,8 @@ class Bookings:
             if booking := self._bookings.get(request):
                 for key in before.difference(occupants) if request in requests else before:
                     booking.shares.give_back(key)
-                    booking.tried_at = self._repaired_at = -1
+                    booking.tried_at = -1
+                    self._edits += 1
         if occupants:
             self._planned[workload] = requests, set(occupants)
         for request in [request for request in requests if request in self._bookings][:1]:
@@ -132,24 +134,35 @@ class Bookings:
 
     def repair(self) -> None:
         """Finds new nodes for bookings that have lost theirs. kube-scheduler knows nothing of bookings."""
-        if self._repaired_at == self._model.changed:
-            return
-        for booking in self._bookings.values():
-            wanted = booking.shares.unclaimed()
-            short = any(len(places) < d.count for places, d in zip(booking.places, wanted, strict=True))
-            nodes = {node for places in booking.places for node in places.values()}
-            if (short and booking.tried_at != self._model.grown) or not all(map(self._sound, nodes)):
-                self._vacate(booking)
-                self._occupy(booking, place_most(self._model, wanted))
-                booking.tried_at = self._model.grown
-        self._repaired_at = self._model.changed
+        for _ in self.repairs():
+            pass
 
-    def _sound(self, name: str) -> bool:
-        state = self._model.state(name)
-        usable = state.node is not None and state.node.ready and not state.node.cordoned
-        return usable and all(
-            n <= state.allocatable.get(resource, n) for resource, n in state.requested.items()
-        )
+    def repairs(self) -> Iterator[None]:
+        """`repair`, with a step for each booking. What changes between two steps is left to the next pass."""
+        if self._repaired_at == self._version:
+            return
+        undisturbed = True
+        for booking in list(self._bookings.values()):
+            if self._bookings.get(booking.request) is booking:
+                self._repair(booking)
+            version = self._version
+            yield
+            undisturbed = undisturbed and version == self._version
+        if undisturbed:
+            self._repaired_at = self._version
+
+    @property
+    def _version(self) -> tuple[int, int]:
+        return self._model.changed, self._edits
+
+    def _repair(self, booking: _Booking) -> None:
+        wanted, sound = booking.shares.unclaimed(), self._model.table("sound", _is_sound)
+        short = any(len(places) < d.count for places, d in zip(booking.places, wanted, strict=True))
+        lost = any(not sound.keys() >= set(places.values()) for places in booking.places)
+        if (short and booking.tried_at != self._model.grown) or lost:
+            self._vacate(booking)
+            self._occupy(booking, place_most(self._model, wanted))
+            booking.tried_at = self._model.grown
 
     def _occupy(self, booking: _Booking, nodes: Sequence[Sequence[str]]) -> None:
         for index, planned in enumerate(nodes):
@@ -163,6 +176,11 @@ class Bookings:
             for key in places:
                 self._model.vacate(key)
             places.clear()
+
+
+def _is_sound(state: NodeState) -> bool:
+    usable = state.node is not None and state.node.ready and not state.node.cordoned
+    return usable and all(n <= state.allocatable.get(resource, n) for resource, n in state.requested.items())
 
 
 def place_most(model: NodeModel, demands: Sequence[Demand]) -> Sequence[Sequence[str]]:
