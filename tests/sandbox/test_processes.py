@@ -1,5 +1,6 @@
 import os
 import signal
+import socket
 import stat
 import subprocess
 import sys
@@ -7,7 +8,7 @@ import sys
 import pytest
 
 from sluice.errors import UserError
-from sluice.sandbox.processes import Supervisor, local_environment
+from sluice.sandbox.processes import LOOPBACK, Supervisor, free_ports, local_environment
 
 # The child holds the FIFO open, so reading it to its end waits for that child's death.
 PARENT = """
@@ -56,6 +57,13 @@ def test_a_child_that_is_never_ready_is_reported():
 def test_a_missing_program_is_named(tmp_path):
     with Supervisor() as supervisor, pytest.raises(UserError, match=r"cannot start .*absent: No such file"):
         supervisor.start("server", [tmp_path / "absent"])
+
+
+def test_a_chosen_port_is_kept_for_its_server():
+    [port] = free_ports(1)
+    with socket.socket() as stranger, pytest.raises(OSError, match="in use"):
+        stranger.bind((LOOPBACK, port))
+    socket.create_server((LOOPBACK, port)).close()
 
 
 def test_files_are_private():

@@ -11,7 +11,6 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
@@ -25,11 +24,14 @@ _REAPER = 'read -r _; rm -rf -- "$1"; kill -KILL 0'
 
 
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
-        for listener in sockets:
-            listener.bind((LOOPBACK, 0))
-        return [listener.getsockname()[1] for listener in sockets]
+    return [_reserve_port() for _ in range(count)]
+
+
+def _reserve_port() -> int:
+    """Leaves it in TIME_WAIT: for a minute the kernel gives it to nobody, but a server may ask for it by number."""
+    with socket.create_server((LOOPBACK, 0)) as listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()  # the side that closes first is the one that waits
+        return int(listener.getsockname()[1])
 
 
 def python(module: str) -> list[str]:
