@@ -13,6 +13,7 @@ from e2e.support.api import Api  # noqa: E402
 from e2e.support.cleanup import Cleanup  # noqa: E402
 from e2e.support.cluster import Cluster  # noqa: E402
 from e2e.support.operator import InstalledOperator, LocalOperator  # noqa: E402
+from e2e.support.policies import Policies  # noqa: E402
 from sluice.api import crds  # noqa: E402
 from sluice.sandbox.controlplane import ControlPlane  # noqa: E402
 from sluice.sandbox.processes import Supervisor  # noqa: E402
@@ -110,13 +111,20 @@ def _cleanup(_api):
     return Cleanup(_api)
 
 
+@pytest.fixture(scope="session")
+def _policies():
+    return Policies()
+
+
 @pytest.fixture
-def cluster(request, _api, _session_operator, _cleanup, tmp_path_factory):
+def cluster(request, _api, _session_operator, _cleanup, _policies, tmp_path_factory):
     """A fresh namespace, in a cluster where Sluice runs and no queue exists."""
     operator = _session_operator
     operator.begin_test(**_operator_needs(request.node))
     request.node.stash[_OPERATOR] = operator
     cluster = Cluster(_api, tmp_path_factory.getbasetemp())
+    if not EXTERNAL:
+        _policies.await_in_force(cluster)
     yield cluster
     logged = len(operator.log())
     operator.end_test()

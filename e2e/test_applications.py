@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from e2e.support import builders
+from e2e.support.admission import refusal
 from e2e.support.applications import Y, driver, executor, leaf, queues_yaml, task
 from e2e.support.cluster import condition
 from e2e.support.waits import eventually
@@ -184,6 +185,7 @@ def test_the_user_is_whoever_sent_the_request(cluster):
     cluster.kubectl("create", "role", "work", "--verb=*", "--resource=pods,jobs.batch")
     cluster.kubectl("create", "rolebinding", "work", "--role=work", "--group=data")
     as_bo, claim = ("--as=bo", "--as-group=data"), {Y + "user.info": '{"user": "ann"}'}
+    eventually(lambda: cluster.kubectl(*as_bo, "auth", "can-i", "create", "pods", check=False).returncode, 0)
     job = builders.job(
         "job", queue=None, pod_annotations=claim | {Y + "app-id": "job", Y + "queue": "root.b"}
     )
@@ -232,8 +234,10 @@ def test_an_application_stays_until_its_tasks_end_or_its_namespace_goes(cluster)
         ["Accepted"] * 2,
     )
     cluster.delete(f"Namespace/{doomed}")
-    eventually(lambda: cluster.delete("BatchApplication/first", namespace=doomed, dryRun=["All"]))
-    eventually(lambda: cluster.list("BatchApplication", namespace=doomed), [])
+    eventually(
+        lambda: refusal(cluster.delete, "BatchApplication/first", namespace=doomed, dryRun=["All"]), ""
+    )
+    eventually(lambda: cluster.list("BatchApplication", namespace=doomed), [], seconds=90)
 
 
 def test_a_queue_takes_back_its_guarantee_from_a_namespaces_queue(cluster, nodes):

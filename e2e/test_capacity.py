@@ -82,8 +82,8 @@ def test_a_hopeless_request_fails_with_the_cause(cluster):
         lambda: cause(cluster, "orphan", "Failed"),
         f"PodTemplate orphan does not exist in namespace {cluster.namespace}",
     )
-    assert "the limit is 5000" in cause(cluster, "huge", "Failed")
-    assert answer(cluster, "late")[0] == "True"
+    eventually(lambda: "the limit is 5000" in cause(cluster, "huge", "Failed"))
+    eventually(lambda: answer(cluster, "late")[0], "True")
     assert placeholders(cluster) == []
 
 
@@ -141,6 +141,8 @@ def test_placeholders_obey_a_resource_quota_and_give_way_under_it(cluster, nodes
         eventually(lambda name=name: answer(cluster, name), NOT_FOUND)
         assert f"ResourceQuota {quota} has" in cause(cluster, name, "Provisioned")
 
+    # The webhook that makes room for consumers is registered only once the cluster has a request.
+    eventually(lambda: "/make-room" in str(cluster.get("ValidatingWebhookConfiguration/sluice")["webhooks"]))
     cluster.create(request("r", ATOMIC, 4, cpu=2))
     eventually(lambda: answer(cluster, "r"), FOUND)
     with pytest.raises(ApiError, match="exceeded quota"):

@@ -10,8 +10,10 @@ import yaml
 from typer.testing import CliRunner
 
 from e2e.support import builders as make
+from e2e.support.admission import await_active
 from e2e.support.background import background
 from e2e.support.cluster import is_true
+from e2e.support.tenant import await_right
 from e2e.support.waits import eventually
 from sluice.cli.main import app
 from sluice.errors import UserError
@@ -45,6 +47,7 @@ def test_queues_are_created_stopped_resumed_and_deleted(cluster, sluice):
     for line in ("rf default", "cq cq --cohort all --nominal-quota default:cpu=2;memory=1Gi", "lq lq -c cq"):
         cluster.created.append(json.loads(sluice(f"create {line} -o json")))
     assert sluice("wait lq/lq --for active --timeout 30s") == "localqueue.kueue.x-k8s.io/lq active\n"
+    await_active(cluster, "ClusterQueue/cq")
     assert [(row["NAME"], row["COHORT"]) for row in rows(sluice("list cq --active true"))] == [("cq", "all")]
     assert "No localqueues found" in sluice("list localqueues -c other")
     assert yaml.safe_load(sluice("get lq/lq -o=yaml"))["spec"]["clusterQueue"] == "cq"
@@ -120,6 +123,7 @@ def test_a_tenant_sees_reasons_but_no_positions(cluster, sluice, tmp_path):
     cluster.kubectl(
         "create", "rolebinding", "reader", "--role=reader", f"--serviceaccount={cluster.namespace}:default"
     )
+    await_right(cluster, "default", "list", "kueue.x-k8s.io", "workloads")
     # An exec plugin supplies the token, in a context that is not the current one.
     token = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential"}
     token["status"] = {"token": cluster.kubectl("create", "token", "default").stdout.strip()}

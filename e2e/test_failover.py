@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 import pytest
 
 from e2e.support import builders as make
-from e2e.support.admission import released
+from e2e.support.admission import refusal, released
 from e2e.support.api import Api
 from e2e.support.cluster import Cluster, condition, is_true
 from e2e.support.waits import eventually, holds
@@ -172,7 +172,7 @@ def test_broken_watches_and_refused_requests_are_survived(rig, cluster):
     await_released(cluster, "c")
     for proxy in proxies:
         proxy.refusing = None
-    assert len(cluster.list("Workload")) == 3
+    eventually(lambda: len(cluster.list("Workload")), 3)
 
 
 def test_the_audit_repairs_and_counts_a_lost_event(rig, cluster):
@@ -209,7 +209,10 @@ def test_work_that_cannot_start_gives_its_quota_back(cluster):
 
 def test_a_full_resource_quota_and_an_oversized_workload_stop_only_themselves(cluster):
     hard = {"hard": {"count/workloads.kueue.x-k8s.io": "0"}}
-    cluster.create(make.manifest("v1", "ResourceQuota", "full", spec=hard), make.pod("blocked"))
+    cluster.create(make.manifest("v1", "ResourceQuota", "full", spec=hard))
+    # A quota counts only once its controller has written its status.
+    eventually(lambda: "quota: full" in refusal(cluster.create, make.workload("probe"), dry_run=True))
+    cluster.create(make.pod("blocked"))
     eventually(lambda: any("quota: full" in event["message"] for event in cluster.events("Pod/blocked")))
     cluster.delete("ResourceQuota/full")
     await_released(cluster, "blocked")

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from e2e.support import builders as b
+from e2e.support.admission import await_admitted
 from e2e.support.api import Api
 from e2e.support.cluster import condition, is_true
 from e2e.support.frameworks import (
@@ -273,7 +274,8 @@ def test_pod_groups_start_once_their_crd_appears(cluster, operator):
 
 
 def test_explain_and_release_know_the_frameworks(cluster):
-    work = cluster.create(b.queues(cpu=3, memory="64Gi"), b.pod("first"), example("PyTorchJob"))
+    await_admitted(cluster, cluster.create(b.queues(cpu=3, memory="64Gi"), b.pod("first")))
+    work = cluster.create(example("PyTorchJob"))
     cluster.create(example("LeaderWorkerSet"))
     reaches(cluster, cluster.workload(work), "QuotaReserved", False, "WaitingForQuota")
     options = ("-n", cluster.namespace, "-o", "json", "--config", EXAMPLES / "config/frameworks.yaml")

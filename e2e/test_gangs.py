@@ -3,6 +3,7 @@
 import pytest
 
 from e2e.support import builders as b
+from e2e.support.admission import refusal
 from e2e.support.gangs import EXAMPLES, GROUP, bound, live, members, pod_group, reasons, said, ungated
 from e2e.support.waits import eventually, holds
 
@@ -49,7 +50,7 @@ def test_incomplete_impossible_and_missing_groups_hold_nothing(cluster, nodes):
     cluster.create(pod_group("small", 2), members("small", 2))
     eventually(lambda: set(bound(cluster)), {"small-0", "small-1"})
     eventually(lambda: "PodGroupNotFound" in reasons(cluster, "Pod/late-0"))
-    assert status(cluster, "short")["phase"] == "Pending"
+    eventually(lambda: status(cluster, "short")["phase"], "Pending")
 
     cluster.create(pod_group("late", 2))
     eventually(lambda: set(bound(cluster)), {"small-0", "small-1", "late-0", "late-1"})
@@ -119,6 +120,9 @@ def test_a_gang_preempts_by_pod_priority_and_takes_a_gang_whole(cluster, nodes):
         pod_priority("high", 9),
         pod_priority("polite", 9) | {"preemptionPolicy": "Never"},
     )
+    # The API server looks a pod's class up in a cache.
+    probe = b.pod("probe", queue=None, spec={"priorityClassName": "polite"})
+    eventually(lambda: refusal(cluster.create, probe, dry_run=True), "")
     cluster.create(
         b.pod("plain", queue=None), pod_group("low", 2), members("low", 3, spec={"priorityClassName": "low"})
     )

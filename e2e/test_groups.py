@@ -127,7 +127,7 @@ def test_deleting_the_workload_the_pods_or_the_namespace_leaves_nothing_behind(c
     second = start(cluster)
     for name in NAMES:
         cluster.delete(f"Pod/{name}")
-    eventually(lambda: cluster.list("Pod"), [])
+    eventually(lambda: leftovers(cluster), [])
     assert start(cluster)["metadata"]["uid"] != second["metadata"]["uid"]
 
     eventually(lambda: leftovers(cluster, doomed), [], seconds=60)

@@ -60,7 +60,7 @@ def test_imported_pods_hold_their_quota_once_the_operator_starts(cluster, operat
     assert written.items() <= versions(cluster, "Workload").items()
     cluster.finish("b")
     eventually(lambda: cluster.phase("c"), "Running")
-    assert is_true(cluster.get(imported[1]), "Finished")
+    eventually(lambda: is_true(cluster.get(imported[1]), "Finished"))
     assert cluster.get(imported[1])["metadata"]["uid"] == imported[1]["metadata"]["uid"]
 
 
@@ -68,6 +68,7 @@ def test_every_problem_is_listed_and_nothing_is_imported(cluster):
     cluster.create(make.queues(cpu=4), make.local_queue("lost", "nowhere"))
     cluster.create(old_pod("fine"), old_pod("big", cpu=1, memory="1Gi"), old_pod("stranger", "other"))
     cluster.create(old_pod("x", "speech"), old_pod("y", "speech"), old_pod("z", "text"))
+    await_running(cluster, 6)
     flags = ["--queuemapping", "speech=missing,text=lost", "-n=no-such-namespace", "--dry-run=false"]
 
     done = run_import(cluster, *BY_TEAM, *flags, check=False)

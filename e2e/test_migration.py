@@ -51,6 +51,8 @@ def leave_work_as_kueue_does(cluster):
     kueue.add_workload(cluster, cluster.create(kueue.running_job("unmarked")), admitted=True)
     kueue.add_workload(cluster, cluster.create(kueue.pod("z-first", running=False)), name="short-too")
     kueue.add_workload(cluster, cluster.create(make.job("m-second", spec={"suspend": True})))
+    # Work of the same second is found in the order of its last writes, and the Job controller has one to make.
+    eventually(lambda: is_true(cluster.get("Job/m-second"), "Suspended"))
     kueue.add_workload(cluster, cluster.create(kueue.pod("a-third", running=False)))
     eventually(lambda: sum(pod["status"]["phase"] == "Running" for pod in cluster.list("Pod")), 5)
 
@@ -111,7 +113,7 @@ def admit_the_first_in_line(cluster):
     eventually(lambda: cluster.get("Pod/running")["metadata"].get("finalizers"), None)
     cluster.finish(*await_pods(cluster, "Job/marked", 1))
     await_pods(cluster, "Job/m-second", 1)
-    assert is_true(cluster.get("Workload/short"), "Finished")
+    eventually(lambda: is_true(cluster.get("Workload/short"), "Finished"))
     assert cluster.gated("a-third")
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from e2e.support import builders as b
+from e2e.support.admission import await_waiting
 from e2e.support.cluster import condition
 from e2e.support.gangs import EXAMPLES, bound, live, node_fit_queues, reasons, said, ungated
 from e2e.support.waits import eventually, holds
@@ -32,8 +33,7 @@ def test_work_waits_without_quota_until_the_nodes_can_hold_it(cluster, nodes, op
     )
     eventually(lambda: len(bound(cluster)), 2)
     assert len(set(bound(cluster).values())) == 1, "small pods are packed"
-    assert said(cluster, "Job/wide").startswith("TopologyPlacementFailed")
-    assert "3 pods need 8 " in said(cluster, "Job/wide")
+    await_waiting(cluster, "Job/wide", "TopologyPlacementFailed", "3 pods need 8 ")
 
     nodes(b.node("n2", gpu=8, cpu=8), b.node("n3", gpu=8, cpu=8))
     eventually(lambda: len(bound(cluster)), 5)

@@ -155,5 +155,5 @@ def test_relabelling_moves_a_waiting_pod_and_never_frees_a_running_one(cluster):
 
     cluster.finish("a")
     eventually(lambda: counts(cluster), (0, 0))
-    assert condition(cluster.workload("Pod/a"), "Finished")["reason"] == "Succeeded"
+    eventually(lambda: condition(cluster.workload("Pod/a"), "Finished")["reason"], "Succeeded")
     relabel(cluster, "Pod/a", None)

@@ -98,8 +98,8 @@ def test_a_stateful_set_changes_size_only_while_it_does_not_run(cluster):
     oversized["spec"]["replicas"] = 9
     workload = cluster.workload(cluster.apply(oversized))
     reaches(cluster, workload, "QuotaReserved", False, "ExceedsMaxQuota")
-    scale(cluster, DB, 2)
     edit_container(cluster, DB, resources={"requests": {"cpu": "2"}})
+    scale(cluster, DB, 2)
     is_ready(cluster, DB, 2)
 
     with pytest.raises(ApiError, match="scale it to 0 first"):

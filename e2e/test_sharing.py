@@ -79,8 +79,9 @@ def test_a_victim_that_is_stuck_terminating_is_named_and_holds_up_nobody_else(cl
 
 def test_a_cohort_lends_and_reclaims_and_a_cycle_stops_only_its_own_queues(cluster):
     cluster.apply(load("sharing/cohort.yaml"))
-    cluster.create(job("wide", queue="vision", cpu=9), pod("beyond", queue="vision", cpu=1))
+    cluster.create(job("wide", queue="vision", cpu=9))
     runs(cluster, "wide")
+    cluster.create(pod("beyond", queue="vision", cpu=1))
     eventually(lambda: cpu_usage(cluster, "vision"), ("9", "5"))
     reaches(cluster, cluster.workload("Pod/beyond"), "QuotaReserved", False, "WaitingForQuota")
     cluster.delete("Pod/beyond")

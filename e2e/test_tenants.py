@@ -8,6 +8,7 @@ from e2e.support.admission import (
     await_admitted,
     await_pods,
     await_waiting,
+    refusal,
     relabel,
     released,
     usage,
@@ -18,7 +19,6 @@ from e2e.support.waits import eventually
 from sluice.api import keys
 from sluice.api.application import TASK
 from sluice.api.provisioning import PLACEHOLDER_FOR
-from sluice.kube.client import ApiError
 
 pytestmark = pytest.mark.sandbox
 
@@ -34,17 +34,6 @@ def tenant(cluster, tmp_path):
         forged = serving("ReplicaSet", "probe", pod_labels=FORGED)
         eventually(lambda: refusal(tenant.create, forged, dry_run=True))
         yield tenant
-
-
-def refusal(write, *args, **options):
-    """The message, or nothing if it was allowed."""
-    try:
-        write(*args, **options)
-    except ApiError as error:
-        if error.status not in (400, 403, 422):
-            raise
-        return str(error)
-    return ""
 
 
 def labels(values):

@@ -2,6 +2,7 @@
 
 from e2e.support.cluster import condition, is_true
 from e2e.support.waits import eventually
+from sluice.kube.client import ApiError
 
 # The one Configuration that these tests use besides the default, since each costs a restart.
 TUNED = {
@@ -84,6 +85,17 @@ def await_pods(cluster, job, count):
         return [pods]
 
     return eventually(running)[0]
+
+
+def refusal(write, *args, **options):
+    """The message, or nothing if it was allowed."""
+    try:
+        write(*args, **options)
+    except ApiError as error:
+        if error.status not in (400, 403, 422):
+            raise
+        return str(error)
+    return ""
 
 
 def relabel(cluster, ref, labels):
