@@ -47,8 +47,8 @@ class Scene:
         self._keys, self._versions = {}, itertools.count(1)
         claims = Claims(self.mirror, self._keys.setdefault)
         known_nodes = nodes.Nodes(self.mirror, self.catalog, NodeModel())
-        sources = Sources(configuration, self.mirror, self.catalog, claims, self.engine, known_nodes)
-        self.ledger = Ledger(sources, self.engine, self._keys.setdefault)
+        self.sources = Sources(configuration, self.mirror, self.catalog, claims, self.engine, known_nodes)
+        self.ledger = Ledger(self.sources, self.engine, self._keys.setdefault)
         self.show(builders.manifest("v1", "Namespace", NAMESPACE), *builders.queues(cpu=8))
 
     def show(self, *objects):

@@ -79,6 +79,11 @@ class Ledger:
             del self._accounts[key]
         return view
 
+    def still_asks(self, key: Key) -> bool:
+        """Whether a waiting Workload asks for what the engine was last told. Changes nothing."""
+        view = View(self._sources, key)
+        return view.workload is not None and demand(view, view.workload) == self.account(key).demand
+
     def follow(self, view: View, *, keep: bool = True) -> None:
         """From now on, a change to anything that the view looked up wakes its key."""
         if account := self._accounts.get(view.key):

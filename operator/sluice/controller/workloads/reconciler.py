@@ -4,8 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED
 from sluice.api.config import Configuration
@@ -19,10 +18,10 @@ from sluice.controller.metrics.transitions import Transitions
 from sluice.controller.mirror import Mirror
 from sluice.controller.nodes import Nodes
 from sluice.controller.pacing import paced
-from sluice.controller.workloads.claims import Claims
-from sluice.controller.workloads.ledger import Account, Ledger
+from sluice.controller.workloads.accountant import Accountant
+from sluice.controller.workloads.ledger import Account
 from sluice.controller.workloads.steps import Planner, Step
-from sluice.controller.workloads.view import Sources, View
+from sluice.controller.workloads.view import View
 from sluice.controller.workqueue import Lane, WorkQueue
 from sluice.engine import model
 from sluice.engine.decisions import Admit, Displace, Wait
@@ -37,7 +36,6 @@ _FOLLOW_PAUSE = 0.2  # seconds over which a standby gathers changes
 # The API server has each write converted for its v1beta1 cache, one at a time. More would leave that far behind.
 _REPORTERS = 2
 _MOST_STEPS = 32
-_KEPT_VIEWS = 256
 
 
 class Workloads:
@@ -54,14 +52,13 @@ class Workloads:
         transitions: Transitions,
     ) -> None:
         self._engine, self._cluster, self._events, self._transitions = engine, cluster, events, transitions
-        self.claims = Claims(mirror, self._work_changed)
-        self._sources = Sources(configuration, mirror, catalog, self.claims, engine, nodes)
+        self._mirror = mirror
+        self._accountant = Accountant(
+            configuration, mirror=mirror, catalog=catalog, engine=engine, nodes=nodes, wake=self.wake
+        )
+        self.claims, self.ledger = self._accountant.claims, self._accountant.ledger
         self._displacement = Displacement(cluster)
-        self.ledger = Ledger(self._sources, engine, self._recheck)
         self._queue = WorkQueue(self._reconcile, workers=32, reporters=_REPORTERS, loaded=cluster.loaded)
-        self._changed: OrderedDict[Key, None] = OrderedDict()  # its Workload or its work has
-        self._stale: OrderedDict[Key, None] = OrderedDict()  # only something that it refers to has
-        self._views: OrderedDict[Key, View] = OrderedDict()  # the latest few, until their key changes
         self._wake = asyncio.Event()
         self.after_pass: list[Callable[[], None]] = []
         catalog.subscribe(lambda _: self.wake())
@@ -69,16 +66,6 @@ class Workloads:
 
     def wake(self) -> None:
         self._wake.set()
-
-    def _work_changed(self, key: Key) -> None:
-        self._changed[key] = None
-        self._views.pop(key, None)
-        self.wake()
-
-    def _recheck(self, key: Key) -> None:
-        self._stale[key] = None
-        self._views.pop(key, None)
-        self.wake()
 
     async def follow(self) -> None:
         """Keeps a standby's accounts current, so that it has little to do when it takes over."""
@@ -91,7 +78,7 @@ class Workloads:
     async def load(self) -> None:
         """Gives the engine all that the mirror holds. Nothing is decided or written before this returns."""
         await self._settle_all()
-        for key in sorted(self.ledger.keys, key=self._sources.claims.first_seen):
+        for key in sorted(self.ledger.keys, key=self.claims.first_seen):
             self._queue.add(key, self._lane(key))
         self.ledger.deciding = True
 
@@ -108,7 +95,7 @@ class Workloads:
                 await self._rest()
 
     async def _rest(self) -> None:
-        if self._engine.busy:
+        if self._engine.busy or self._accountant.behind:
             await asyncio.sleep(0)
             return
         due = self._engine.wake_at
@@ -118,20 +105,9 @@ class Workloads:
 
     async def _settle_all(self) -> None:
         """The engine decides before the queue's next turn, so one plan covers a change and its decision."""
-        async for key, changed in paced(self._unsettled()):
-            try:
-                self._settle(key)
-            except Exception:
-                logger.exception("%s: cannot account for this Workload; its charge stays as it was", key)
+        async for key, changed in paced(self._accountant.catch_up()):
             if self.ledger.deciding and key not in self.ledger.arrivals:
                 self._queue.add(key, Lane.CHANGES if changed else self._lane(key))
-
-    def _unsettled(self) -> Iterator[tuple[Key, bool]]:
-        """Each with whether it has changed itself. Those go first, since the rest can be a whole deep queue."""
-        while keys := self._changed or self._stale:
-            key, _ = keys.popitem(last=False)
-            self._stale.pop(key, None)
-            yield key, keys is self._changed
 
     def _lane(self, key: Key) -> Lane:
         """Of a key that has not changed. What waits in the engine needs only a report, or else a timer too."""
@@ -140,15 +116,9 @@ class Workloads:
             return Lane.CHANGES
         return Lane.REPORTS
 
-    def _settle(self, key: Key) -> View:
-        view = self._views[key] = self.ledger.settle(key)
-        if len(self._views) > _KEPT_VIEWS:
-            self._views.popitem(last=False)
-        return view
-
     def _decide(self) -> None:
         started = time.monotonic()
-        decisions = self._engine.schedule(time.time())
+        decisions = self._accountant.decide(time.time())
         for decision in decisions:
             if isinstance(decision, Displace):
                 self._displacement.take(decision)
@@ -188,13 +158,8 @@ class Workloads:
 
     def _plan(self, key: Key) -> tuple[View, Step | None]:
         self._queue.caught_up(key)
-        for unsettled in (self._changed, self._stale):
-            unsettled.pop(key, None)  # the engine's pass is due all the same
-        view, now = self._views.get(key), time.time()
-        if view is None or view.expired(now):
-            view = self._settle(key)
-            if self._engine.busy:
-                self.wake()
+        now = time.time()
+        view = self._accountant.view(key, now)
         account = self.ledger.account(key)
         planner = Planner(view, account, self._preemptor(key, account), now)
         step = planner.next_step()
@@ -212,7 +177,7 @@ class Workloads:
         if account.preempt is None:
             return "", ""
         other = account.preempt.preemptor
-        record, standing = self._sources.mirror.get(WORKLOADS, other), self.ledger.tally.get(other)
+        record, standing = self._mirror.get(WORKLOADS, other), self.ledger.tally.get(other)
         queue = standing.queue if standing else ""
         name = (
             f"Workload {other.name}"
@@ -255,7 +220,7 @@ class Workloads:
     async def _unchanged(self, view: View) -> bool:
         """After a write that got no answer, only a live read tells whether it landed."""
         await self._cluster.refresh(WORKLOADS, view.key)
-        return self._sources.mirror.get(WORKLOADS, view.key) is view.record
+        return self._mirror.get(WORKLOADS, view.key) is view.record
 
     def _complain(self, view: View, step: Step, error: ApiError) -> None:
         if about := view.job.obj if view.job else view.obj:

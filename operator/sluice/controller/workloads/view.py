@@ -79,7 +79,7 @@ class View:
 
     def _related(self, resource: Resource, name: str) -> Obj | None:
         key = Key(self.key.namespace if resource.namespaced else "", name)
-        self.topics.add((resource, key))
+        self._note(resource, key.name, key.namespace)
         record = self.mirror.get(resource, key) if resource in self.mirror.resources else None
         return record.load() if record else None
 

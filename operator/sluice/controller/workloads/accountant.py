@@ -1,0 +1,113 @@
+"""When each account is brought up to date: before the engine's next pass, or in turn between passes."""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+
+from sluice.api.config import Configuration
+from sluice.controller.catalog import Catalog
+from sluice.controller.mirror import Mirror
+from sluice.controller.nodes import Nodes
+from sluice.controller.workloads.claims import Claims
+from sluice.controller.workloads.ledger import Ledger
+from sluice.controller.workloads.view import Sources, View
+from sluice.engine.decisions import Decision, Displace, Preempt
+from sluice.engine.engine import Engine
+from sluice.engine.model import Key
+
+logger = logging.getLogger(__name__)
+
+_DEFERRED_AT_ONCE = 100  # between two passes of the engine; each takes about a millisecond
+_KEPT_VIEWS = 256
+
+
+class Accountant:
+    """An edit to a queue concerns all that wait in it, and other work must not wait until each has been looked at.
+
+    So the engine may decide on an older picture of a waiting Workload. That starts nothing, since a write is
+    planned on a fresh view, and it stops nothing, since `decide` looks at a preemptor first.
+    """
+
+    def __init__(
+        self,
+        configuration: Configuration,
+        *,
+        mirror: Mirror,
+        catalog: Catalog,
+        engine: Engine,
+        nodes: Nodes,
+        wake: Callable[[], None],
+    ) -> None:
+        self._engine, self._wake = engine, wake
+        self.claims = Claims(mirror, self._work_changed)
+        sources = Sources(configuration, mirror, catalog, self.claims, engine, nodes)
+        self.ledger = Ledger(sources, engine, self._recheck)
+        self._changed: OrderedDict[Key, None] = OrderedDict()  # its Workload or its work has
+        self._stale: OrderedDict[Key, None] = OrderedDict()  # only something that it refers to has
+        self._deferred: OrderedDict[Key, None] = OrderedDict()  # the same, and it waits in the engine
+        self._views: OrderedDict[Key, View] = OrderedDict()  # the latest few, until their key changes
+
+    @property
+    def behind(self) -> bool:
+        return bool(self._deferred)
+
+    def _work_changed(self, key: Key) -> None:
+        self._mark(key, self._changed)
+
+    def _recheck(self, key: Key) -> None:
+        waits = self.ledger.deciding and self._engine.workload(key) and not self._engine.reservation(key)
+        self._mark(key, self._deferred if waits else self._stale)
+
+    def _mark(self, key: Key, among: OrderedDict[Key, None]) -> None:
+        among[key] = None
+        self._views.pop(key, None)
+        self._wake()
+
+    def catch_up(self) -> Iterator[tuple[Key, bool]]:
+        """Settles what the engine's next pass needs. Yields each key, with whether it has changed itself."""
+        spare = _DEFERRED_AT_ONCE
+        while keys := self._changed or self._stale or (self._deferred if spare else None):
+            key, spare = next(iter(keys)), spare - (keys is self._deferred)
+            try:
+                self._settle(key)
+            except Exception:
+                logger.exception("%s: cannot account for this Workload; its charge stays as it was", key)
+            yield key, keys is self._changed
+
+    def view(self, key: Key, now: float) -> View:
+        """As things are now, and as the engine has been told."""
+        view = self._views.get(key)
+        if view is None or view.expired(now):
+            view = self._settle(key)
+            if self._engine.busy:
+                self._wake()
+        return view
+
+    def _settle(self, key: Key) -> View:
+        for unsettled in (self._changed, self._stale, self._deferred):
+            unsettled.pop(key, None)  # the engine's pass is due all the same
+        view = self._views[key] = self.ledger.settle(key)
+        if len(self._views) > _KEPT_VIEWS:
+            self._views.popitem(last=False)
+        return view
+
+    def decide(self, now: float) -> list[Decision]:
+        """One pass of the engine, without its evictions for a Workload that now asks for something else."""
+        decisions = self._engine.schedule(now)
+        preemptors = {d.preemptor for d in decisions if isinstance(d, Preempt | Displace)}
+        outdated = {key for key in preemptors if key in self._deferred and not self._still_asks(key)}
+        standing = []
+        for decision in decisions:
+            if not (isinstance(decision, Preempt | Displace) and decision.preemptor in outdated):
+                standing.append(decision)
+                continue
+            self._mark(decision.preemptor, self._stale)
+            if isinstance(decision, Preempt):
+                self._mark(decision.key, self._stale)  # which tells the engine that it stays
+        return standing
+
+    def _still_asks(self, key: Key) -> bool:
+        try:
+            return self.ledger.still_asks(key)
+        except Exception:
+            return False  # settling it is next, and logs the cause
