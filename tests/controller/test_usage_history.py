@@ -4,6 +4,7 @@ import asyncio
 
 from e2e.support.builders import local_queue
 from sluice.api.config import Configuration
+from sluice.controller.cluster import Cluster
 from sluice.controller.queues import Queues
 from sluice.engine.model import Key
 from sluice.facts import queues as facts
@@ -19,7 +20,7 @@ async def _follow(scene):
         catalog=scene.catalog,
         engine=scene.engine,
         tally=scene.ledger.tally,
-        cluster=None,
+        cluster=Cluster(None, scene.mirror, None),
         defaults_to=bool,
     )
     for cpu, age in (("1", 600), ("3", 0)):

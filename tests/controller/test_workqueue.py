@@ -5,7 +5,7 @@ from sluice.controller.workqueue import Lane, WorkQueue
 from sluice.kube.client import ApiError
 
 
-def calls_of(marks, count, react=lambda *_: None, workers=1, loaded=False):
+def calls_of(marks, count, react=lambda *_: None, workers=1, loaded=False, **options):
     """The first `count` reconciles after these marks. `react` runs inside each."""
 
     async def scenario():
@@ -21,7 +21,7 @@ def calls_of(marks, count, react=lambda *_: None, workers=1, loaded=False):
                 await asyncio.sleep(0)
             running.discard(key)
 
-        queue = WorkQueue(reconcile, workers=workers, reporters=1, loaded=lambda: loaded)
+        queue = WorkQueue(reconcile, workers=workers, reporters=1, loaded=lambda: loaded, **options)
         for mark in marks:
             queue.add(*mark)
         task = asyncio.create_task(queue.run())
@@ -73,6 +73,12 @@ def test_under_load_reports_trickle_and_hold_up_nothing_else(monkeypatch):
 def test_under_load_every_report_is_made_in_the_end(monkeypatch):
     monkeypatch.setattr(workqueue, "_TRICKLE", 0.001)
     assert [key for key, _ in calls_of([(key, Lane.REPORTS) for key in "abc"], 3, loaded=True)] == list("abc")
+
+
+def test_under_load_reports_that_have_waited_long_enough_all_go(monkeypatch):
+    monkeypatch.setattr(workqueue, "_TRICKLE", 3600)
+    reports = [(key, Lane.REPORTS) for key in "abc"]
+    assert calls_of(reports, 3, loaded=True, patience=0) == reports
 
 
 def test_a_timer_for_a_report_does_not_swallow_a_deadline(monkeypatch):

@@ -53,10 +53,11 @@ class Queues:
         self._settings, self._mirror, self._catalog, self._engine = settings, mirror, catalog, engine
         self._tally, self._cluster, self._defaults_to = tally, cluster, defaults_to
         self.statuses = Statuses(engine, settings, catalog, tally)
-        self._queue: WorkQueue[Topic] = WorkQueue(self._reconcile, workers=4, reporters=4)
+        self._queue: WorkQueue[Topic] = WorkQueue(
+            self._reconcile, workers=4, reporters=4, loaded=cluster.loaded, patience=_LONGEST_DELAY
+        )
         self._pauses: dict[Topic, float] = {}
         self._budget = TokenBucket(_PER_SECOND, _BURST)
-        self._delayed_since: dict[Topic, float] = {}
         self._inactive: dict[str, Inactive | None] = {}
         self._members: dict[str, list[Key]] | None = None  # LocalQueues by ClusterQueue
         self._reconfigured = False
@@ -122,12 +123,6 @@ class Queues:
 
     async def _reconcile(self, topic: Topic, lane: Lane) -> None:
         resource, key = topic
-        if lane is Lane.REPORTS and self._cluster.loaded():
-            now = time.monotonic()
-            if now - self._delayed_since.setdefault(topic, now) < _LONGEST_DELAY:
-                self._queue.add_after(topic, 0.5, lane)
-                return
-        self._delayed_since.pop(topic, None)
         if resource is CLUSTER_QUEUES:
             self._tell_members(key.name)
         self._queue.cancel_timer(topic)

@@ -3,6 +3,8 @@
 import asyncio
 import enum
 import logging
+import math
+import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
@@ -31,12 +33,14 @@ class WorkQueue(Generic[K]):
         workers: int,
         reporters: int,
         loaded: Callable[[], bool] = lambda: False,
+        patience: float = math.inf,
     ) -> None:
-        """While the API server is `loaded`, reports only trickle."""
-        self._reconcile, self._loaded = reconcile, loaded
+        """While the API server is `loaded`, reports only trickle, until they have waited `patience` seconds."""
+        self._reconcile, self._loaded, self._patience = reconcile, loaded, patience
         self._trickle: asyncio.TimerHandle | None = None
         self._workers, self._reporters = workers, reporters
-        self._lanes: dict[Lane, OrderedDict[K, None]] = {lane: OrderedDict() for lane in Lane}
+        # Each key with the time at which it joined.
+        self._lanes: dict[Lane, OrderedDict[K, float]] = {lane: OrderedDict() for lane in Lane}
         self._wanted: dict[K, Lane] = {}  # a running key is here, and in no lane, until it returns
         self._running: dict[K, Lane] = {}  # with the most urgent lane that it stands in for
         self._failures: dict[K, int] = {}
@@ -50,7 +54,7 @@ class WorkQueue(Generic[K]):
             self._lanes[current].pop(key, None)
         self._wanted[key] = lane
         if key not in self._running:
-            self._lanes[lane][key] = None
+            self._lanes[lane][key] = time.monotonic()
             self._wake.set()
 
     def add_after(self, key: K, delay: float, lane: Lane = Lane.CHANGES) -> None:
@@ -99,7 +103,7 @@ class WorkQueue(Generic[K]):
             return True
         if sum(running is Lane.REPORTS for running in self._running.values()) >= self._reporters:
             return False
-        if not self._loaded():
+        if not self._loaded() or time.monotonic() - next(iter(self._lanes[lane].values())) >= self._patience:
             return True
         if self._trickle:
             return False
@@ -127,5 +131,5 @@ class WorkQueue(Generic[K]):
         finally:
             del self._running[key]
             if (again := self._wanted.get(key)) is not None:
-                self._lanes[again][key] = None
+                self._lanes[again][key] = time.monotonic()
             self._wake.set()
