@@ -1,7 +1,8 @@
 """The operator with a deep queue, and with a tenth of it: `python -m benchmarks.depth [PODS]`.
 
-Pods wait in 10 queues with quota for 10 in all. At each depth it measures memory, a restart, an idle spell, how
-soon a raised quota takes effect, and the rate at which pods go when each ends as soon as it is ungated.
+Pods wait in 10 queues with quota for 10 in all. At each depth it measures memory, a restart, how soon a raised quota
+takes effect, alone and after an edit that concerns every pod, and the rate at which pods go when each ends as soon
+as it is ungated. At the greater depth it also measures an idle spell.
 """
 
 import asyncio
@@ -12,11 +13,11 @@ import uvloop
 
 from benchmarks.rig import QUEUES, pod, quota, rig, samples
 from benchmarks.targets import Targets
-from sluice.api.resources import CLUSTER_QUEUES
+from sluice.api.resources import CLUSTER_QUEUES, FLAVORS
 from sluice.sandbox import local
 from sluice.sandbox.processes import http_get
 
-IDLE_SECONDS, PATIENCE_SECONDS, DRAINED = 40, 150, 1000
+PATIENCE_SECONDS, DRAINED = 150, 1000
 
 
 async def fill(run, waiting):
@@ -41,11 +42,19 @@ def longest_lag(run):
     return min(float(bucket.labels["le"]) for bucket in buckets if bucket.value == buckets[-1].value)
 
 
+def audits(run):
+    return samples(http_get(run.metrics_url), "sluice_audits_total")[0].value
+
+
 async def idle(run):
-    writes, cpu = await run.writes(), run.cpu()
-    await asyncio.sleep(IDLE_SECONDS)
+    """Lasts until an audit has ended. That comes every ten minutes, so it counts for at least its share."""
+    writes, cpu, start, before = await run.writes(), run.cpu(), time.monotonic(), audits(run)
+    while audits(run) == before:  # noqa: ASYNC110
+        await asyncio.sleep(30)
+    lasted = time.monotonic() - start
     return {
-        "% of a core idle": (run.cpu() - cpu) * 100 / IDLE_SECONDS,
+        "s idle": lasted,
+        "% of a core idle": (run.cpu() - cpu) * 100 / lasted,
         "writes idle": await run.writes() - writes,
     }
 
@@ -83,21 +92,34 @@ async def calm_down(run):
     return waited
 
 
-async def raise_quota(run):
+async def time_to_admit(run, more):
+    """From raising a quota by `more`, which must leave room for one pod. Lowering it again stops nothing."""
     admitted, start = len(run.ungated_at), time.monotonic()
-    await run.client.patch(CLUSTER_QUEUES, "", "q0", {"spec": quota(2)})
+    await run.client.patch(CLUSTER_QUEUES, "", "q0", {"spec": quota(1 + more)})
     while len(run.ungated_at) == admitted:  # noqa: ASYNC110
         await asyncio.sleep(0.01)
     took = time.monotonic() - start
     await run.client.patch(CLUSTER_QUEUES, "", "q0", {"spec": quota(1)})
-    return {"s until a raised quota admits": took}
+    return took
 
 
-async def at_depth(run, waiting):
+async def edit(run):
+    plain = await time_to_admit(run, 1)
+    await run.client.patch(
+        FLAVORS, "", "default", {"metadata": {"annotations": {"edited": str(time.time())}}}
+    )
+    await asyncio.sleep(0.2)  # watches are not ordered, and the flavor must come first
+    return {
+        "s until a raised quota admits": plain,
+        "s after an edit of the flavor": await time_to_admit(run, 2),
+        "s more of work for that": await calm_down(run),
+    }
+
+
+async def at_depth(run, waiting, *more):
     figures = {}
     print(f"{waiting:,} waiting")
-    # Idle follows the restart, so that the audit, which comes every ten minutes, cannot fall into it by chance.
-    for step in (lambda run: fill(run, waiting), restart, idle, raise_quota):
+    for step in (lambda run: fill(run, waiting), restart, *more, edit):
         figures |= (found := await step(run))
         print(" ", ", ".join(f"{value:.2f} {unit}" for unit, value in found.items()), flush=True)
     figures["pods/s drained"] = await run.drain(min(DRAINED, waiting // 2))
@@ -108,7 +130,7 @@ async def at_depth(run, waiting):
 
 async def main(pods=30_000):
     async with rig() as run:
-        few, many = await at_depth(run, pods // 10), await at_depth(run, pods)
+        few, many = await at_depth(run, pods // 10), await at_depth(run, pods, idle)
     print("targets")
     targets = Targets()
     targets.show("writes a pod", max(few["writes a pod"], many["writes a pod"]), most=2.2)
