@@ -9,7 +9,7 @@ from collections.abc import Callable
 from sluice.engine import quota
 from sluice.engine.accounts import Tally, accumulate
 from sluice.engine.decisions import Changes
-from sluice.engine.model import UNQUEUED, ClusterQueue, Cohort, Flavor, FlavorResource, Inactive
+from sluice.engine.model import UNQUEUED, ClusterQueue, Cohort, Flavor, Inactive
 from sluice.engine.state import Branch, Option, Queue, Tree
 
 _MOST_DEPTH = 64  # cohorts above a queue
@@ -146,13 +146,14 @@ class Forest:
             queue.lend(queue.spec.groups)
         for branch in reversed(tree.branches):
             branch.lend(branch.spec.groups if branch.spec else ())
+        lineages: dict[quota.Node | None, tuple[Branch, ...]] = {None: ()}
         for branch in tree.branches:
             branch.find_potential()
+            lineages[branch] = (branch, *lineages[branch.parent])
         for queue in tree.queues:
             queue.find_potential()
-            queue.tree = tree
-            queue.branches = tuple(self.branches[node.name] for node in queue.ancestors())
-            queue.nested = any(branch.spec for branch in queue.branches[:-1])
+            queue.tree, queue.branches = tree, lineages[queue.parent]
+            queue.nested = len(queue.branches) > 1 and any(branch.spec for branch in queue.branches[:-1])
             queue.inactive = self._inactive(queue, rootless)
             queue.options = [] if queue.inactive else self._options(queue)
             self._charge(tree, queue)
@@ -162,7 +163,8 @@ class Forest:
     def _charge(tree: Tree, queue: Queue) -> None:
         for holder in queue.holders:
             holder.charge = {queue.cell(key): amount for key, amount in holder.usage.items()}
-        quota.add({queue.cell(key): amount for key, amount in queue.tally.reserved.items()})
+        for key, amount in queue.tally.reserved.items():
+            queue.cell(key).add(amount)
         tree.borrowers.note(queue)
         for branch in queue.branches:
             branch.tally.admitted += queue.tally.admitted
@@ -171,7 +173,7 @@ class Forest:
     def _options(self, queue: Queue) -> list[list[Option]]:
         return [
             [
-                Option(self.flavors[name], {r: queue.cell(FlavorResource(name, r)) for r in group.resources})
+                Option(self.flavors[name], {r: queue.cell(quota.cell_key(name, r)) for r in group.resources})
                 for name in group.flavors
             ]
             for group in queue.spec.groups

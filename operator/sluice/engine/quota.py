@@ -3,12 +3,16 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
 from sluice.engine.model import FlavorResource, ResourceGroup
 
 # Lower is more deserving. Borrowers of weight zero come after all others, and then compare unweighted.
 Share = tuple[bool, float]
 NO_SHARE: Share = (False, 0.0)
+
+# One key for all the cells of a flavor and resource, since a wide tree grows in one call.
+cell_key = lru_cache(maxsize=4096)(FlavorResource)
 
 
 class Cell:
@@ -121,7 +125,7 @@ class Node:
         for group in groups:
             for flavor, quotas in group.flavors.items():
                 for resource, quota in quotas.items():
-                    cell = self.cell(FlavorResource(flavor, resource))
+                    cell = self.cell(cell_key(flavor, resource))
                     cell.quota += quota.nominal
                     cell.borrowing_limit = quota.borrowing_limit
                     if quota.lending_limit is not None:
