@@ -1,6 +1,6 @@
 """What a BatchApplication's status should say, from its pods and the Workload of its task groups."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import chain, islice
 from typing import Literal
@@ -29,9 +29,10 @@ def status_of(
     spec, stored = application.spec, application.status
     unfinished = [pod for pod in pods if pod.unfinished]
     running = [pod for pod in unfinished if not pod.gated]
-    usage: Counter[str] = Counter()
+    usage: dict[str, int] = defaultdict(int)
     for pod in running:
-        usage.update(pod.requests)
+        for name, amount in pod.requests.items():  # several times faster than a Counter
+            usage[name] += amount
     listed = islice(chain(unfinished, (pod for pod in pods if not pod.unfinished)), MOST_TASKS_LISTED)
     status = BatchApplicationStatus(
         message=spec.rejection or stored.message,
