@@ -19,7 +19,7 @@ from sluice.controller.provisioning.docket import Case, Docket
 from sluice.controller.provisioning.processor import ACCEPT, NOT_FOUND, Processor
 from sluice.controller.provisioning.requests import Answer, Needs, Request
 from sluice.controller.provisioning.scale_up import ScaleUp, progress
-from sluice.engine.nodes import NodeModel
+from sluice.engine.nodes import NodeModel, measure_rooms
 from sluice.engine.nodes.bookings import Bookings, Shares
 from sluice.facts import resource_quotas
 from sluice.kube.client import ApiError, Client
@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 # Seconds. `kubectl apply` may create a request just before its template.
 _TEMPLATE_PATIENCE, _TEMPLATE_POLL, _AFTER_ERROR = 3.0, 0.25, 3.0
+_MOST_WARMED = 50  # shapes; the node model would not remember many more
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,9 +84,7 @@ class Intake:
             return
         async with asyncio.TaskGroup() as tasks:
             try:
-                async for _ in paced(self._parts.bookings.repairs()):
-                    pass
-                await self._docket.pods.unbound.catch_up()
+                await self._warm_up()
                 async for verdicts in paced(self._turns(left)):
                     for verdict in verdicts:
                         tasks.create_task(self._deliver(*verdict))
@@ -156,6 +155,15 @@ class Intake:
             if cause := resource_quotas.shortage(quota, [*zip(needs.specs, own, strict=True), *uncounted]):
                 return cause
         return ""
+
+    async def _warm_up(self) -> None:
+        """Does in slices what it can of the first turn's work. No verdict depends on this."""
+        parts, unbound = self._parts, self._docket.pods.unbound
+        async for _ in paced(parts.bookings.repairs()):
+            pass
+        await unbound.catch_up()
+        async for demand in paced(unbound.demands(parts.bookings)[:_MOST_WARMED]):
+            measure_rooms(parts.model, demand)
 
     def _turns(self, left: deque[Case]) -> Iterator[list[tuple[Case, Answer]]]:
         """The verdicts of a batch, a few at a time. Within a turn nobody else can take the room that it finds.

@@ -16,6 +16,7 @@ Placement never changes the model. To keep a plan, occupy its nodes with `effect
 
     place(model, demands) -> Plan | Refusal             a `Demand` is a pod set in its flavors
     find_plan(model, demands) -> Plan | None            the same, without the cost of explaining
+    fits_when_empty(model, demands)                     whether any waiting or preemption could help
     Clearing(model, demands).clear(candidates)          a minimal set to evict; `plan()` is the plan after that
     unseated(model, demands, plan.nodes)                the ranks whose node would no longer take them
     replace_nodes(model, demands, plan.nodes, failed)   moves only the ranks that lost their node
@@ -35,7 +36,7 @@ from sluice.engine.nodes.demand import Demand, Plan, Refusal, Slices, TopologyRe
 from sluice.engine.nodes.model import NodeModel
 from sluice.engine.nodes.needs import Needs, effective_shape
 from sluice.engine.nodes.neighbours import repelling_terms, resident_label_keys
-from sluice.engine.nodes.placement import find_plan, fits_when_empty, place, room_version
+from sluice.engine.nodes.placement import find_plan, fits_when_empty, measure_rooms, place, room_version
 from sluice.engine.nodes.replacement import replace_nodes, unseated
 from sluice.engine.nodes.victims import Clearing, Evicted
 
@@ -56,6 +57,7 @@ __all__ = [
     "effective_shape",
     "find_plan",
     "fits_when_empty",
+    "measure_rooms",
     "place",
     "repelling_terms",
     "replace_nodes",

@@ -7,7 +7,7 @@ from itertools import islice
 from sluice.engine.nodes.demand import Demand, Plan, Refusal
 from sluice.engine.nodes.draft import Draft
 from sluice.engine.nodes.model import NodeModel
-from sluice.engine.nodes.needs import effective_shape
+from sluice.engine.nodes.needs import Needs, effective_shape
 from sluice.engine.nodes.neighbours import Matcher, resident_label_keys
 from sluice.engine.nodes.refusals import explain
 from sluice.engine.nodes.search import Search
@@ -84,6 +84,11 @@ def place(model: NodeModel, demands: Sequence[Demand]) -> Plan | Refusal:
         return gang.plan(model, draft)
     at, message = explain(model, gang.demands, search.stuck)
     return Refusal(gang.members[at][0], message)
+
+
+def measure_rooms(model: NodeModel, demand: Demand) -> None:
+    """The model remembers them, so placing such pods then looks again only at the nodes that have changed."""
+    Needs.of(model, demand).rooms(model)
 
 
 def fits_when_empty(model: NodeModel, demands: Sequence[Demand]) -> bool:
