@@ -113,3 +113,13 @@ def test_a_new_queue_is_told_alone_unless_it_limits_a_new_resource():
     site.application(Key("two", "2"), "z")
     for entry in site.catalog.cluster_queues.values():
         assert "example.com/fpga" in entry.wire.spec.resource_groups[0].covered_resources
+
+
+def test_a_dynamic_queue_that_changes_takes_those_under_it_along():
+    site = Site()
+    site.hierarchy.configure(FILE)
+    site.application(Key("one", "0"), "x")
+    site.application(Key("two", "1"), "x.below")
+    assert not site.catalog.applications[Key("two", "1")].terms.preempts
+    site.annotate("one", guaranteed={"cpu": 1})
+    assert site.catalog.applications[Key("two", "1")].terms.preempts
