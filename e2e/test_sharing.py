@@ -4,7 +4,7 @@ import pytest
 
 from e2e.support.builders import job, node, pod, priority_class, queues
 from e2e.support.cluster import condition
-from e2e.support.waits import eventually
+from e2e.support.waits import eventually, holds
 from e2e.support.workloads import cpu_usage, has_events, reaches, running, runs
 from sluice.sandbox.examples import load
 
@@ -75,6 +75,20 @@ def test_a_victim_that_is_stuck_terminating_is_named_and_holds_up_nobody_else(cl
     eventually(lambda: running(cluster), ["bystander", "urgent"])
     assert cluster.gated("rival")
     eventually(lambda: cluster.find(victim), None)
+
+
+def test_nobody_else_is_preempted_when_a_victims_workload_goes_before_its_pod(cluster):
+    cluster.create(queues({"preemption": {"withinClusterQueue": "LowerPriority"}}, cpu=2))
+    cluster.create(priority_class("high", 9), priority_class("middle", 5), pod("other", priority="middle"))
+    cluster.create(pod("victim", annotations={STOP_SECONDS: "never"}))
+    eventually(lambda: running(cluster), ["other", "victim"])
+    cluster.create(pod("urgent", priority="high"))
+    eventually(lambda: running(cluster), ["other"])
+
+    cluster.delete(cluster.workload("Pod/victim"))
+    holds(lambda: running(cluster), ["other"], seconds=0.5)
+    cluster.delete("Pod/victim", gracePeriodSeconds=0)
+    eventually(lambda: running(cluster), ["other", "urgent"])
 
 
 def test_a_cohort_lends_and_reclaims_and_a_cycle_stops_only_its_own_queues(cluster):

@@ -48,17 +48,17 @@ def of_admitted(
 
 
 def of_strays(view: View, admission: Admission, *, doomed: bool) -> tuple[model.Workload, Reservation]:
-    oldest = view.work.pods[0]
+    oldest, evicting = view.work.pods[0], doomed or _ending(view)
     if view.workload:
         workload = replace(described(view, view.workload), queue=admission.queue)
     else:
-        # Its priority is unknown until its Workload is back, and a guess must not get it preempted.
+        # Its priority is unknown until its Workload is back, and a guess must not get it preempted. One that is
+        # leaving anyway ranks last, so that nobody else is preempted for the quota that it is about to return.
+        priority = -(2**31) - 1 if evicting else 2**31
         workload = model.Workload(
-            view.key, oldest.uid, admission.queue, strays.local_queue_name(view), (), 2**31
+            view.key, oldest.uid, admission.queue, strays.local_queue_name(view), (), priority
         )
-    return workload, Reservation(
-        admission, oldest.created, evicting=doomed or _ending(view), pods=_bound(view)
-    )
+    return workload, Reservation(admission, oldest.created, evicting=evicting, pods=_bound(view))
 
 
 def _bound(view: View) -> tuple[str, ...]:
