@@ -1,7 +1,7 @@
 """A sweep that fills its own priority level on the API server: `python -m benchmarks.saturation [CLIENTS]`.
 
-Two replicas run with the chart's permissions and FlowSchemas. One ServiceAccount creates 2,000 pods from 800
-clients at once, which is more than its level has seats for.
+Two replicas run with the chart's permissions and FlowSchemas. One ServiceAccount creates 3,000 pods from 800
+clients, which is more than its level has seats for.
 """
 
 import asyncio
@@ -24,7 +24,8 @@ from sluice.sandbox.controlplane import NAMESPACE, ControlPlane
 from sluice.sandbox.processes import Supervisor
 from soak.rig import Rig
 
-COUNT, RENEW_DEADLINE = 2000, 10  # pods, seconds
+COUNT, RENEW_DEADLINE = 3000, 10  # pods, seconds
+STAGGER = 0.015  # seconds between two clients; all their TLS handshakes at once would time out
 
 
 async def sweep(kubeconfig, clients):
@@ -40,12 +41,13 @@ async def sweep(kubeconfig, clients):
                     return None
                 refusals[str(error)[:160]] += error.status != 429
 
-    async def one_by_one():
+    async def one_by_one(delay):
+        await asyncio.sleep(delay)
         for obj in pods:
             await create(obj)
 
     async with Client(Credentials(kubeconfig)) as client:
-        await asyncio.gather(*(one_by_one() for _ in range(clients)))
+        await asyncio.gather(*(one_by_one(n * STAGGER) for n in range(clients)))
     return +refusals
 
 
