@@ -3,9 +3,10 @@
 import pytest
 
 from e2e.support import builders as b
-from e2e.support.admission import refusal
+from e2e.support.admission import await_waiting, refusal, relabel
 from e2e.support.gangs import EXAMPLES, GROUP, bound, live, members, pod_group, reasons, said, ungated
 from e2e.support.waits import eventually, holds
+from soak.traffic import REFUSED_LABEL, refusing_policy
 
 # Nothing binds a pod that names this scheduler, so its plan can be spoilt at leisure.
 UNBINDABLE = {"schedulerName": "absent"}
@@ -55,6 +56,27 @@ def test_incomplete_impossible_and_missing_groups_hold_nothing(cluster, nodes):
     cluster.create(pod_group("late", 2))
     eventually(lambda: set(bound(cluster)), {"small-0", "small-1", "late-0", "late-1"})
     assert ungated(cluster) == set(bound(cluster))
+
+
+def test_a_gang_that_is_preempted_between_two_ungatings_waits_for_its_lost_member(cluster):
+    cluster.create(b.queues({"preemption": {"withinClusterQueue": "LowerPriority"}}, cpu=2))
+    cluster.create(refusing_policy(), b.priority_class("high", 9), members("g", 2, queue="lq"))
+    relabel(cluster, "Pod/g-1", {REFUSED_LABEL: "true"})
+    ungating = ("patch", "pod", "g-1", "--dry-run=server", "--patch", '{"spec": {"schedulingGates": null}}')
+    eventually(lambda: "not on my cluster" in cluster.kubectl(*ungating, check=False).stderr)
+    cluster.create(pod_group("g", 2))
+    eventually(lambda: ungated(cluster), {"g-0"})
+
+    cluster.create(b.pod("urgent", cpu=2, priority="high"))
+    eventually(lambda: ungated(cluster), {"urgent"})
+    await_waiting(cluster, "PodGroup/g", "PendingEvaluation", "1 of its pods to be replaced")
+    relabel(cluster, "Pod/g-1", {REFUSED_LABEL: None})
+    cluster.finish("urgent")
+    eventually(lambda: cluster.find("Pod/g-0"), None)
+    assert cluster.gated("g-1")
+
+    cluster.create(members("g", 1, queue="lq"))
+    eventually(lambda: ungated(cluster), {"g-0", "g-1"})
 
 
 def test_mixed_shapes_land_where_planned_and_later_members_follow_singly(cluster, nodes):

@@ -9,7 +9,7 @@ import aiohttp
 
 from e2e.support import builders as make
 from soak.checker import Quota
-from soak.history import QUEUE_LABEL, SIZE_LABEL, Job, Pod
+from soak.history import QUEUE_LABEL, SIZE_LABEL, Job, Pod, Workload
 
 NAMESPACE = "soak"
 QUOTAS = {"a": Quota(16, 8), "b": Quota(16, 8), "c": Quota(12, 0)}
@@ -103,6 +103,14 @@ def _objects(item, kind, chance, namespace=NAMESPACE):
     ]
 
 
+def _abandoned(changes):
+    """The members that stay gated when a gang is evicted between two ungatings. Nobody replaces the others."""
+    members = [change for change in changes if isinstance(change.state, Pod) and change.state.gang_size]
+    evicted = any(isinstance(change.state, Workload) and change.state.evictions for change in changes)
+    lost = any(not m.state.gated and (m.gone or m.state.deleting) for m in members)
+    return [m.uid for m in members if m.state.gated] if evicted and lost else []
+
+
 class Traffic:
     def __init__(self, http, history, seed):
         self._http, self._history, self._seed = http, history, seed
@@ -142,10 +150,13 @@ class Traffic:
     async def _see_through(self, item, objects, meanwhile=None, linger=0):
         awaited = Job if objects[0]["kind"] == "Job" else Pod
         cancelled = objects[0]["spec"].get("schedulerName") == _NOBODY
-        over, changed = set(), asyncio.Event()
+        over, latest, changed = set(), {}, asyncio.Event()
 
         def listen(change):
-            state = change.state
+            state, latest[change.uid] = change.state, change
+            if abandoned := _abandoned(latest.values()):
+                over.update(abandoned)
+                changed.set()
             if isinstance(state, awaited) and (
                 change.gone or state.ended or getattr(state, "deleting", False)
             ):
