@@ -91,7 +91,8 @@ def test_workloads_are_listed_awaited_stopped_and_deleted(cluster, sluice):
         "ADMITTED",
     )
     assert len(json.loads(sluice("list wl -A --status pending -c cq -q lq -o json"))["items"]) == 3
-    assert sluice("list wl --for job.batch/c -o name") == f"workload.kueue.x-k8s.io/{names['c']}\n"
+    for kind in ("job.batch", "jobs.v1.batch"):
+        assert sluice(f"list wl --for {kind}/c -o name") == f"workload.kueue.x-k8s.io/{names['c']}\n"
     assert re.search(r"History:.*Quota is held by", sluice(f"describe wl {names['b']}"), re.DOTALL)
     eventually(lambda: len(cluster.owned("Pod", "Job/a")), 2)
     pod, _ = rows(sluice("list pods --for job/a"))
@@ -157,6 +158,20 @@ def test_the_work_of_a_deployment_is_found_among_many_owners(cluster, sluice):
     eventually(lambda: len(cluster.list("Workload")), 23)
     found = sluice("list wl --for deploy/serve -o name").split()
     assert (len(found), all("/pod-serve-" in name for name in found)) == (22, True)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("tree typo", "no cohort or ClusterQueue is named 'typo'"),
+        ("list wl --for jobs.v9.batch/a", "the cluster has no kind 'jobs.v9.batch'"),
+        ("list wl -n a/b", "'a/b' cannot be the name of a namespace"),
+        ("delete lq --all -n ..", "'..' cannot be the name of a namespace"),
+    ],
+)
+def test_a_wrong_name_is_an_error(sluice, line, cause):
+    with pytest.raises(UserError, match=re.escape(cause)):
+        sluice(line)
 
 
 def test_what_init_prints_runs_the_first_jobs(cluster, nodes, sluice):

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from sluice.errors import UserError
+
 if TYPE_CHECKING:
     from sluice.kube.client import Client
 
@@ -37,7 +39,10 @@ class Session:
 
     @cached_property
     def namespace(self) -> str:
-        return self.given_namespace or self.client.credentials.namespace()
+        name = self.given_namespace or self.client.credentials.namespace()
+        if "/" in name or name in (".", ".."):  # as part of a path, these would mean something else
+            raise UserError(f"{name!r} cannot be the name of a namespace")
+        return name
 
     def scope(self, all_namespaces: bool) -> str:
         return "" if all_namespaces else self.namespace

@@ -49,6 +49,8 @@ async def tree(
         first = await surveyor.take()
     if CLUSTER_QUEUES in surveyor.feed.forbidden:
         raise UserError("you may not list ClusterQueues; `sluice list localqueues` shows your own queues")
+    if root and not watch and not _roots(first, root):
+        raise UserError(f"no cohort or ClusterQueue is named {root!r}")
     shown = _page(first, root, "")
     if not (watch and console.is_terminal):
         console.print(shown, soft_wrap=True)
@@ -67,12 +69,16 @@ async def tree(
                 console.print(shown := page, soft_wrap=True)
 
 
+def _roots(overview: "Overview", name: str) -> Sequence["Branch"]:
+    from sluice.overview.quota_tree import walk
+
+    return [branch for _, branch in walk(overview.tree) if branch.name == name] if name else overview.tree
+
+
 def _page(overview: "Overview", root: str, problem: str) -> "Text":
     from rich.text import Text
 
-    from sluice.overview.quota_tree import walk
-
-    roots = [branch for _, branch in walk(overview.tree) if branch.name == root] if root else overview.tree
+    roots = _roots(overview, root)
     rows = [row for branch in roots for row in _rows(branch, "", "")]
     width = max((len(left) for left, right in rows if right), default=0)
     lines = [

@@ -14,11 +14,14 @@ class Discovery:
         self._served: dict[str, list[Obj]] = {}
 
     async def named(self, text: str) -> Resource:
-        """TYPE[.GROUP], where TYPE is singular, plural or short."""
+        """TYPE[[.VERSION].GROUP], where TYPE is singular, plural or short."""
         word, _, group = text.lower().partition(".")
         groups = (await self._client.request("GET", "/apis"))["groups"]
         versions = [
-            each["preferredVersion"]["groupVersion"] for each in groups if each["name"].startswith(group)
+            each["preferredVersion"]["groupVersion"]
+            for each in groups
+            if each["name"].startswith(group)
+            or any(group == f"{served['version']}.{each['name']}" for served in each["versions"])
         ]
         for version in versions if group else ["v1", *versions]:
             try:
