@@ -48,6 +48,11 @@ class Resource:
         return "/".join([self.root, *(quote(part, safe="") for part in parts if part)])
 
 
+def is_path_segment(name: str) -> bool:
+    """Any other name would make a path lead somewhere else, quoted or not."""
+    return name not in ("", ".", "..") and "/" not in name
+
+
 def _kueue(kind: str, plural: str, *, namespaced: bool = False) -> Resource:
     return Resource(KUEUE_GROUP, "v1beta2", kind, plural, namespaced)
 

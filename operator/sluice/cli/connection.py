@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from sluice.api.resources import is_path_segment
 from sluice.errors import UserError
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class Session:
     @cached_property
     def namespace(self) -> str:
         name = self.given_namespace or self.client.credentials.namespace()
-        if "/" in name or name in (".", ".."):  # as part of a path, these would mean something else
+        if not is_path_segment(name):
             raise UserError(f"{name!r} cannot be the name of a namespace")
         return name
 

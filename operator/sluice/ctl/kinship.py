@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from sluice.api import keys
 from sluice.api.base import Obj
-from sluice.api.resources import POD_GROUPS, PODS, WORKLOADS, Resource
+from sluice.api.resources import POD_GROUPS, PODS, WORKLOADS, Resource, is_path_segment
 from sluice.errors import UserError
 from sluice.facts.records import labels_of, marked
 from sluice.kube.client import Client
@@ -22,7 +22,7 @@ def owners_of(obj: Obj) -> list[Obj]:
 
 
 async def fetch(client: Client, resource: Resource, namespace: str, name: str) -> Obj:
-    if name in ("", ".", ".."):  # such a path would lead somewhere else
+    if not is_path_segment(name):
         raise UserError(f"{name!r} is not the name of a {resource.kind}")
     if (obj := await client.get(resource, namespace, name)) is None:
         where = f" in namespace {namespace}" * resource.namespaced

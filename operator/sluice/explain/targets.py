@@ -4,7 +4,7 @@ from sluice.api import resources as kinds
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.api.frameworks import LEADER_WORKER_SETS, SUSPENDABLE
-from sluice.api.resources import Resource
+from sluice.api.resources import Resource, is_path_segment
 from sluice.controller.mirror import Mirror
 from sluice.engine.constraints import selects
 from sluice.engine.model import Key
@@ -31,7 +31,7 @@ def parse_target(text: str, configuration: Configuration) -> tuple[Resource, str
     """KIND[.GROUP]/NAME as kubectl takes and prints it."""
     kind, _, name = text.partition("/")
     kind, _, group = kind.lower().partition(".")
-    if not name or "/" in name or name in (".", ".."):
+    if not is_path_segment(name):
         raise UserError(f"name the work as KIND/NAME, such as job/train, not {text!r}")
     frameworks = (*configuration.suspendable, *SUSPENDABLE.values())
     known = dict.fromkeys((*_SHORT_NAMES, *(framework.resource for framework in frameworks)))
