@@ -302,6 +302,11 @@ def test_the_plain_manifests_apply_and_their_roles_keep_quota_from_users(plane, 
     )
     eventually(lambda: allowed("create", "scheduling.x-k8s.io", "podgroups"), {"sluice-user", "admin"})
     eventually(lambda: allowed("create", kueue, "clusterqueues"), {"sluice-admin"})
+    for queues_kind in ("localqueues", "clusterqueues"):
+        eventually(
+            lambda kind=queues_kind: allowed("get", f"visibility.{kueue}", kind, "pendingworkloads"),
+            {"sluice-user", "sluice-admin", "admin"},
+        )
     assert allowed("create", kueue, "localqueues") == {"sluice-admin"}
     assert allowed("patch", kueue, "workloads") == {"sluice-admin", operator}
     assert allowed("patch", kueue, "workloads", "status") == {"sluice-admin", operator}

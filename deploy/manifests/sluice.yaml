@@ -219,6 +219,9 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: ["*"]
     verbs: [get, list, watch]
+  - apiGroups: [visibility.kueue.x-k8s.io] # kueuectl asks for the positions of waiting Workloads
+    resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
+    verbs: [get]
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [get, list, watch]
@@ -248,6 +251,9 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: ["*"]
     verbs: [get, list, watch]
+  - apiGroups: [visibility.kueue.x-k8s.io] # kueuectl asks for the positions of waiting Workloads
+    resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
+    verbs: [get]
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [get, list, watch]
@@ -289,6 +295,9 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: ["*"]
     verbs: [get, list, watch]
+  - apiGroups: [visibility.kueue.x-k8s.io] # kueuectl asks for the positions of waiting Workloads
+    resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
+    verbs: [get]
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [get, list, watch]
@@ -324,6 +333,9 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: ["*"]
     verbs: [get, list, watch]
+  - apiGroups: [visibility.kueue.x-k8s.io] # kueuectl asks for the positions of waiting Workloads
+    resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
+    verbs: [get]
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [get, list, watch]

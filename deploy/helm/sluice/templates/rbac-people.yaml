@@ -6,6 +6,9 @@ that follows those can recreate a role while it is being uninstalled, which bloc
 - apiGroups: [kueue.x-k8s.io]
   resources: ["*"]
   verbs: [get, list, watch]
+- apiGroups: [visibility.kueue.x-k8s.io] # kueuectl asks for the positions of waiting Workloads
+  resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
+  verbs: [get]
 - apiGroups: [scheduling.x-k8s.io]
   resources: [podgroups]
   verbs: [get, list, watch]
