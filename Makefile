@@ -3,6 +3,10 @@ WORKERS ?= 2
 IMAGE ?= sluice-operator:dev
 BIN := .venv/bin
 
+ifdef KUBERNETES
+export SLUICE_KUBERNETES := $(KUBERNETES)
+endif
+
 .PHONY: help demo sandbox test soak bench lint generate image e2e-kind
 
 help: ## List the targets
@@ -14,7 +18,7 @@ demo: .venv/.installed ## Show example work wait, start and finish on a throwawa
 sandbox: .venv/.installed ## Keep such a control plane up
 	@$(BIN)/sluice sandbox
 
-test: .venv/.installed-dev ## Run tests/ and e2e/
+test: .venv/.installed-dev ## Run tests/ and e2e/ (KUBERNETES=1.30 picks the version)
 	$(BIN)/pytest --numprocesses $(WORKERS) --maxschedchunk 4
 
 soak: .venv/.installed ## Run 5,000 workloads through 100 faults, after proving the checker on a broken build

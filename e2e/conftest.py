@@ -15,6 +15,8 @@ from e2e.support.cluster import Cluster  # noqa: E402
 from e2e.support.operator import InstalledOperator, LocalOperator  # noqa: E402
 from e2e.support.policies import Policies  # noqa: E402
 from sluice.api import crds  # noqa: E402
+from sluice.errors import UserError  # noqa: E402
+from sluice.sandbox.binaries import kubernetes_version  # noqa: E402
 from sluice.sandbox.controlplane import ControlPlane  # noqa: E402
 from sluice.sandbox.processes import Supervisor  # noqa: E402
 
@@ -24,6 +26,14 @@ _SANDBOX_MARKS = {"sandbox", "config", "no_operator"}
 _SANDBOX_FIXTURES = {"operator", "nodes", "control_plane", "plane"}
 _ROOMY_NODE = builders.node("roomy", cpu=1000, memory="4Ti", gpu=100, pods=2000)
 _OPERATOR = pytest.StashKey()
+
+
+def pytest_configure():
+    """A mistyped version fails once, not in every test."""
+    try:
+        kubernetes_version()
+    except UserError as error:
+        raise pytest.UsageError(str(error)) from error
 
 
 def pytest_collection_modifyitems(config, items):

@@ -18,6 +18,7 @@ def fetches(monkeypatch, tmp_path):
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.delenv(binaries.OVERRIDE, raising=False)
+    monkeypatch.delenv(binaries.VERSION, raising=False)
     monkeypatch.setattr(binaries, "host_platform", lambda: "linux-64")
     monkeypatch.setattr(binaries, "_fetch", fetch)
     return calls
@@ -35,6 +36,25 @@ def test_concurrent_first_uses_fetch_once(fetches, tmp_path):
 
     assert paths == {tmp_path / "sluice/kubernetes-server-1.34.3-linux-64/bin/kube-scheduler"}
     assert fetches == [("kubernetes-server", "linux-64")]
+
+
+@pytest.mark.parametrize(
+    ("asked", "version"), [("1.30", "1.30.3"), ("v1.32", "1.32.3"), ("1.33.4", "1.33.4"), ("", "1.34.3")]
+)
+def test_every_kubernetes_program_has_the_version_asked_for(fetches, monkeypatch, asked, version):
+    monkeypatch.setenv(binaries.VERSION, asked)
+    programs = {"kube-apiserver": "server", "kubelet": "node", "kubectl": "client"}
+    assert [binaries.executable(program).parents[1].name for program in programs] == [
+        f"kubernetes-{package}-{version}-linux-64" for package in programs.values()
+    ]
+
+
+@pytest.mark.parametrize("asked", ["1.29", "1.3", "1.30.1", "latest"])
+def test_another_version_is_refused_with_the_choices(fetches, monkeypatch, asked):
+    monkeypatch.setenv(binaries.VERSION, asked)
+    with pytest.raises(UserError, match=rf"SLUICE_KUBERNETES asks for Kubernetes {asked},.* 1\.30\.3, 1\.31"):
+        binaries.executable("kube-apiserver")
+    assert fetches == []
 
 
 def test_an_interrupted_fetch_starts_over(fetches, monkeypatch):

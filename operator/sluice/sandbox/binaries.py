@@ -12,6 +12,8 @@ from pathlib import Path
 from sluice.errors import UserError
 
 OVERRIDE = "SLUICE_BINARIES"
+VERSION = "SLUICE_KUBERNETES"
+KUBERNETES_VERSIONS = ("1.30.3", "1.31.4", "1.32.3", "1.33.4", "1.34.3")
 
 
 @dataclass(frozen=True)
@@ -24,25 +26,44 @@ class Package:
 
 _KUBERNETES_BUILDS = {"linux-64": "linux-64", "osx-arm64": "osx-arm64"}
 _ALL_BUILDS = {name: name for name in ("linux-64", "linux-aarch64", "osx-64", "osx-arm64")}
-_SERVER = Package("kubernetes-server", "1.34.3", _KUBERNETES_BUILDS)
 
-PACKAGES = {
-    "kube-apiserver": _SERVER,
-    "kube-controller-manager": _SERVER,
-    "kube-scheduler": _SERVER,
-    "kubectl": Package("kubernetes-client", "1.34.3", _KUBERNETES_BUILDS),
-    # There is no etcd for Apple silicon, which runs Intel's under Rosetta.
-    "etcd": Package("etcd", "3.4.16", {"linux-64": "linux-64", "osx-64": "osx-64", "osx-arm64": "osx-64"}),
-    "helm": Package("kubernetes-helm", "4.2.0", _ALL_BUILDS),
-    "actionlint": Package("actionlint", "1.7.12", _ALL_BUILDS),
-}
+
+def kubernetes_version() -> str:
+    """The release that the environment asks for, as 1.32 or 1.32.3, or else the newest."""
+    asked = os.environ.get(VERSION, "").strip() or KUBERNETES_VERSIONS[-1]
+    for version in KUBERNETES_VERSIONS:
+        if asked.removeprefix("v") in (version, version.rpartition(".")[0]):
+            return version
+    raise UserError(
+        f"{VERSION} asks for Kubernetes {asked}, which is not one of {', '.join(KUBERNETES_VERSIONS)}. "
+        f"To run another, set {OVERRIDE} to the directory of its programs"
+    )
+
+
+def _package_of(program: str) -> Package:
+    match program:
+        case "kube-apiserver" | "kube-controller-manager" | "kube-scheduler":
+            return Package("kubernetes-server", kubernetes_version(), _KUBERNETES_BUILDS)
+        case "kubelet" | "kube-proxy":
+            return Package("kubernetes-node", kubernetes_version(), {"linux-64": "linux-64"})
+        case "kubectl":
+            return Package("kubernetes-client", kubernetes_version(), _KUBERNETES_BUILDS)
+        case "etcd":
+            # There is no etcd for Apple silicon, which runs Intel's under Rosetta.
+            builds = {"linux-64": "linux-64", "osx-64": "osx-64", "osx-arm64": "osx-64"}
+            return Package("etcd", "3.4.16", builds)
+        case "helm":
+            return Package("kubernetes-helm", "4.2.0", _ALL_BUILDS)
+        case "actionlint":
+            return Package("actionlint", "1.7.12", _ALL_BUILDS)
+    raise KeyError(program)
 
 
 def executable(program: str) -> Path:
     """Where `program` is, after fetching it if need be."""
     if found := shutil.which(program, path=os.environ.get(OVERRIDE, "")):
         return Path(found).absolute()
-    package = PACKAGES[program]
+    package = _package_of(program)
     host = host_platform()
     if host not in package.builds:
         raise UserError(
