@@ -12,6 +12,7 @@ from e2e.support.cluster import condition
 from e2e.support.waits import eventually
 from sluice.kube.client import ApiError
 from sluice.sandbox import examples
+from sluice.sandbox.lifecycle import STOP_EXIT_CODE
 from sluice.sandbox.local import NAMESPACE
 
 pytestmark = pytest.mark.config(
@@ -265,3 +266,21 @@ def test_a_queue_takes_back_its_guarantee_from_a_namespaces_queue(cluster, nodes
         cluster.delete(f"Pod/{pod}", gracePeriodSeconds=0)
     cluster.create(examples.load("yunikorn-application.yaml"))
     eventually(lambda: running(cluster), {"report-driver", "report-executor"})
+
+
+def test_a_drained_task_that_exits_cleanly_keeps_its_place_for_its_replacement(cluster):
+    configure(cluster, queues_yaml(leaf("a", 3)))
+    first = executor("app")
+    first["metadata"] |= {"finalizers": ["example.com/linger"]}
+    first["metadata"]["annotations"][STOP_EXIT_CODE] = "0"
+    cluster.create(driver("app"), first)
+    eventually(lambda: running(cluster), {"app-driver", "app-executor"})
+    cluster.create(task("other", "other"))
+    waits(cluster, "Pod/other", "must wait for quota")
+
+    path = f"/api/v1/namespaces/{cluster.namespace}/pods/app-executor/eviction"
+    cluster.api.request("POST", path, builders.manifest("policy/v1", "Eviction", "app-executor"))
+    eventually(lambda: cluster.phase("app-executor"), "Succeeded")
+    cluster.create(executor("app", "-2"))
+    eventually(lambda: running(cluster), {"app-driver", "app-executor-2"})
+    assert cluster.gated("other")

@@ -51,6 +51,27 @@ def test_an_evicted_group_keeps_only_the_pods_that_sluice_deleted(marks, release
     ] == released
 
 
+@pytest.mark.parametrize("mark", [keys.TERMINATION_TARGET, keys.DISRUPTION_TARGET])
+@pytest.mark.parametrize("phases", [("Succeeded", "Succeeded"), ("Succeeded", "Failed")])
+def test_stopped_members_need_replacing_whatever_their_exit_codes(mark, phases):
+    scene = Scene()
+    workload = admitted(scene.compose(A, B))
+    scene.show(workload, *(deleted(ran(pod, phase, mark)) for pod, phase in zip((A, B), phases, strict=True)))
+    assert scene.change() == {"WaitingForReplacementPods": ("True", "PodsFailed")}
+    assert scene.step().status.draft.reclaimable_pods == []
+
+
+@pytest.mark.parametrize(
+    "done",
+    [deleted(ran(B, "Succeeded")), ran(B, "Succeeded", keys.TERMINATION_TARGET)],
+    ids=["deleted by its user", "ended before its deletion"],
+)
+def test_a_member_that_was_not_interrupted_has_succeeded(done):
+    scene = Scene()
+    scene.show(admitted(scene.compose(A, B)), ran(A, "Succeeded"), done)
+    assert scene.change()["Finished"] == ("True", "Succeeded")
+
+
 def test_an_evicted_group_holds_its_quota_while_a_member_terminates():
     scene = Scene()
     workload = having(admitted(scene.compose(A, B)), "Evicted", "Preempted")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from sluice.api import keys
 from sluice.facts.records import Pod
 from sluice.integrations.pod_group_status import group_status
 
@@ -55,3 +56,12 @@ def test_a_final_phase_freezes_the_counters(phase):
 def test_a_complete_group_names_its_owners():
     assert "occupiedBy" not in group_status({}, 2, pods("P", ["b", "a"]))
     assert group_status({}, 2, pods("PP", ["b", "a"]))["occupiedBy"] == "ns/a,ns/b"
+
+
+@pytest.mark.parametrize("letters", ["SSS", "FFF", "SFR"])
+def test_members_that_end_on_being_deleted_leave_the_group_open(letters):
+    marks = {"deletionTimestamp": "2025-01-01T00:00:00Z", "labels": {keys.POD_GROUP: "g"}}
+    deleted = [
+        Pod(obj | {"metadata": obj["metadata"] | marks}, gang="g") for obj in map(Pod.load, pods(letters))
+    ]
+    assert group_status({}, 3, deleted) == {"phase": "Pending", "running": 0, "succeeded": 0, "failed": 0}

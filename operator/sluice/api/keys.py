@@ -50,6 +50,10 @@ PLANNED_NODE = "sluice.dev/planned-node"
 PLANNED_AT = "sluice.dev/planned-at"
 RESTARTING = "sluice.dev/restarting"  # on a Job that is suspended only until its pods have gone
 
+# Conditions of a pod that is about to be deleted: Kueue's, and that of a drain or a preemption by pod priority.
+TERMINATION_TARGET = "TerminationTarget"
+DISRUPTION_TARGET = "DisruptionTarget"
+
 # Set by Sluice on Workloads and queues.
 JOB_UID = _KUEUE + "job-uid"
 IS_GROUP = _KUEUE + "is-group-workload"

@@ -7,6 +7,7 @@ from sluice.api.base import Obj
 from sluice.api.resources import CLUSTER_QUEUES, KUEUE_GROUP, LOCAL_QUEUES, WORKLOADS, Resource
 from sluice.ctl.kinship import Kinship
 from sluice.errors import UserError
+from sluice.facts.records import phase_of
 from sluice.facts.status import condition, holds
 from sluice.kube.client import ApiError, Client
 from sluice.kube.reading import everything
@@ -32,7 +33,7 @@ def reached(obj: Obj, goal: str) -> bool:
 
 def _as_workload(obj: Obj) -> list[Obj]:
     """For a pod or a job that has ended, and whose Workload has been cleared away."""
-    phase = obj.get("status", {}).get("phase")
+    phase = phase_of(obj)
     succeeded = phase == "Succeeded" or any(
         holds(obj, kind) for kind in ("Complete", "Completed", "Succeeded")
     )

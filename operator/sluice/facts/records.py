@@ -11,6 +11,7 @@ from sluice.api.scalars import parse_count
 from sluice.engine.model import Key
 from sluice.engine.shape import PodShape
 from sluice.facts.shapes import pod_shape
+from sluice.facts.status import holds
 
 _GATES = (keys.ADMISSION_GATE, keys.TOPOLOGY_GATE)
 _INDEXES = (
@@ -47,6 +48,25 @@ def controller_of(obj: Obj) -> Obj | None:
 
 def is_gated(spec: Obj) -> bool:
     return any(gate["name"] in _GATES for gate in spec.get("schedulingGates") or ())
+
+
+def interrupted(pod: Obj) -> bool:
+    """Whether it was deleted before its work was done.
+
+    Training code that saves a checkpoint on SIGTERM often exits 0, and the kubelet then reports Succeeded.
+    """
+    if "deletionTimestamp" not in pod["metadata"]:
+        return False
+    # A suspended Job deletes its pods with no condition. A PodGroup's member counts only while it exists, so
+    # nothing is lost by doubting every one that is being deleted.
+    in_gang = keys.POD_GROUP in labels_of(pod) and not marked(pod, keys.GROUP_NAME)
+    return in_gang or holds(pod, keys.TERMINATION_TARGET) or holds(pod, keys.DISRUPTION_TARGET)
+
+
+def phase_of(pod: Obj) -> str:
+    """Its phase, except that an interrupted pod has failed whatever its exit code."""
+    phase: str = pod.get("status", {}).get("phase", "Pending")
+    return "Failed" if phase == "Succeeded" and interrupted(pod) else phase
 
 
 def _rank(pod: Obj) -> int | None:
@@ -115,6 +135,7 @@ class Pod(Record):
         "gang",
         "gated",
         "gone",
+        "interrupted",
         "managed",
         "node",
         "phase",
@@ -147,7 +168,7 @@ class Pod(Record):
         self.rank = _rank(obj) if workload else None
         self._shape: PodShape | None = None
         self.node: str = sys.intern(spec.get("nodeName", ""))
-        self.phase: str = sys.intern(status.get("phase", "Pending"))
+        self.phase, self.interrupted = sys.intern(phase_of(obj)), interrupted(obj)
         self.ready = any(
             c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions") or ()
         )

@@ -45,7 +45,8 @@ class LonePod(Job):
     def outcome(self, workload: Workload | None) -> Cause | None:
         if not self.pod.ended:
             return None
-        return Cause(self.pod.phase, self.obj["status"].get("message") or f"The pod {self.pod.phase.lower()}")
+        what = "was stopped" if self.pod.interrupted else self.pod.phase.lower()
+        return Cause(self.pod.phase, self.obj["status"].get("message") or f"The pod {what}")
 
     def on_hold(self) -> Cause | None:
         return Cause("OnHold", "The pod is being deleted") if self.pod.deleting else None

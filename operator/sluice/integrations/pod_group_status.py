@@ -11,7 +11,8 @@ def group_status(stored: Obj, minimum: int, pods: Sequence[Pod]) -> Obj:
     """A PodGroup's phase and counters, by coscheduling's rules."""
     if stored.get("phase") in ("Finished", "Failed"):
         return stored
-    phases = Counter(pod.phase for pod in pods if pod.ended or not pod.gone)
+    # An interrupted pod is replaced, and must not put the group in a final phase.
+    phases = Counter(pod.phase for pod in pods if not (pod.interrupted and (pod.ended or pod.gone)))
     running, succeeded, failed = phases["Running"], phases["Succeeded"], phases["Failed"]
     if phases.total() < minimum:
         phase = "Pending"

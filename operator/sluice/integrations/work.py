@@ -14,9 +14,8 @@ from sluice.api.writes import Delete, Event, Update, Write, with_finalizer
 from sluice.engine.model import Resources
 from sluice.facts.records import Pod, Record, labels_of, marked
 from sluice.facts.requests import pod_requests, with_defaults
+from sluice.facts.status import holds
 from sluice.integrations.injection import Injection
-
-_TERMINATION_TARGET = "TerminationTarget"
 
 
 class Cause(NamedTuple):
@@ -224,7 +223,7 @@ def release(pods: Sequence[Pod]) -> list[Write]:
 
 def targeted(pod: Obj) -> bool:
     """Whether it was Sluice that set out to delete this pod."""
-    return any(c["type"] == _TERMINATION_TARGET for c in pod.get("status", {}).get("conditions") or ())
+    return holds(pod, keys.TERMINATION_TARGET)
 
 
 def terminate(pods: Sequence[Pod], cause: Cause, now: float) -> Actions:
@@ -236,8 +235,9 @@ def terminate(pods: Sequence[Pod], cause: Cause, now: float) -> Actions:
             writes.append(Delete(PODS, obj))
             events.append(Event(obj, "Stopped", cause.message, routine=False))
         else:
-            conditions = obj.get("status", {}).get("conditions") or []
-            target = {"type": _TERMINATION_TARGET, "status": "True", "lastTransitionTime": timestamp(now)}
+            stored = obj.get("status", {}).get("conditions") or ()
+            conditions = [c for c in stored if c["type"] != keys.TERMINATION_TARGET]
+            target = {"type": keys.TERMINATION_TARGET, "status": "True", "lastTransitionTime": timestamp(now)}
             patch = {"status": {"conditions": [*conditions, target | cause._asdict()]}}
             writes.append(Update(PODS, obj, patch, "status"))
     return Actions(writes, events)

@@ -11,6 +11,7 @@ RUN_SECONDS = PREFIX + "run-seconds"
 EXIT_CODE = PREFIX + "exit-code"
 READY_SECONDS = PREFIX + "ready-seconds"
 STOP_SECONDS = PREFIX + "stop-seconds"
+STOP_EXIT_CODE = PREFIX + "stop-exit-code"
 
 _TERMINATED = 143  # the exit code after SIGTERM
 
@@ -35,7 +36,8 @@ def next_step(pod: Obj, now: float) -> Step:
         run = _span(pod, RUN_SECONDS, math.inf)
         warm_up = _span(pod, READY_SECONDS, 0)
         stop = _span(pod, STOP_SECONDS, 0)
-        exit_code = _exit_code(pod)
+        exit_code = _exit_code(pod, EXIT_CODE, 0)
+        stop_exit_code = _exit_code(pod, STOP_EXIT_CODE, _TERMINATED)
     except ValueError as error:
         return Step(ended(pod, _TERMINATED, now) if deleting else _news(pod, _refused(pod, str(error))))
     started = seconds(status["startTime"]) if "startTime" in status else math.floor(now)
@@ -45,7 +47,7 @@ def next_step(pod: Obj, now: float) -> Step:
             seconds(metadata["deletionTimestamp"]) - metadata.get("deletionGracePeriodSeconds", 0) + stop
         )
     if now >= stops_at:
-        return Step(ended(pod, _TERMINATED, now))
+        return Step(ended(pod, stop_exit_code, now))
     if now >= started + run and status.get("phase") == "Running":
         return Step(ended(pod, exit_code, now))
     ready = now >= started + warm_up
@@ -144,8 +146,8 @@ def _span(pod: Obj, key: str, default: float) -> float:
     return int(text)
 
 
-def _exit_code(pod: Obj) -> int:
-    text = pod["metadata"].get("annotations", {}).get(EXIT_CODE, "0")
+def _exit_code(pod: Obj, key: str, default: int) -> int:
+    text = pod["metadata"].get("annotations", {}).get(key, str(default))
     if not (text.isdecimal() and len(text) < 4 and int(text) < 256):
-        raise ValueError(f"{EXIT_CODE} must be a number from 0 to 255, not {text[:40]!r}")
+        raise ValueError(f"{key} must be a number from 0 to 255, not {text[:40]!r}")
     return int(text)
