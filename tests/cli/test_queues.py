@@ -43,3 +43,16 @@ def test_convert_prints_valid_objects_and_lists_the_rest(tmp_path):
         {"name": "cpu", "nominalQuota": "1", "borrowingLimit": "1"},
     ]
     assert "no equivalent: root.p.c_1: maxapplications\n" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("data: {queues.yaml: x}", "metadata: is required"),
+        ("metadata: {name: yunikorn-configs}\ndata:\n  queues.yaml:\n    partitions: []", "must be a string"),
+    ],
+)
+def test_a_mistyped_config_map_is_refused_with_the_cause(tmp_path, text, cause):
+    (file := tmp_path / "q.yaml").write_text(f"kind: ConfigMap\n{text}")
+    with pytest.raises(UserError, match=cause):
+        run("check", file)

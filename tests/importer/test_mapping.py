@@ -57,6 +57,11 @@ def test_files_saved_on_windows_read_alike(tmp_path, encoding):
         ("- skip: maybe", "rule 1: skip: must be true or false"),
         ("- toLocalQueue: a\n  toLocalQueue: b", "line 2: invalid YAML: 'toLocalQueue' is given twice"),
         ("- {match: {priorityClassName: High}, skip: true}", "'High' cannot name a PriorityClass"),
+        ("- match:\n    labels:\n  skip: true", "rule 1: match: labels is empty"),
+        ("- {match: {labels: {}, priorityClassName: high}, skip: true}", "labels is empty"),
+        ("- match:\n    priorityClassName:\n    labels: {a: b}\n  skip: true", "priorityClassName is empty"),
+        ("- {match: {priorityClassName: ''}, skip: true}", "priorityClassName is empty"),
+        ("- match:\n    labels:\n      team:\n  skip: true", "match.labels.team: must be a string"),
         ("- lq", "rule 1: must be a map"),
     ],
 )

@@ -1,13 +1,12 @@
 """Turns a configuration file of either version into the v1beta2 settings that take effect."""
 
-import difflib
 import typing
 from collections.abc import Collection, Iterator
 from typing import Any
 
 from sluice.api import frameworks, yaml_file
 from sluice.api.base import Model, Obj
-from sluice.api.parse_errors import field_path
+from sluice.api.parse_errors import field_path, suggestion
 
 FRAMEWORKS = ("batch/job", "pod", "deployment", "statefulset")
 
@@ -121,13 +120,9 @@ def _model_in(annotation: Any) -> type[Model] | None:
 def _refuse_unknown(section: Obj, known: Collection[str], steps: _Steps) -> None:
     for key in section:
         if key not in known:
-            raise ValueError(f"{field_path((*steps, str(key)))}: unknown field{_suggestion(str(key), known)}")
-
-
-def _suggestion(word: str, known: Collection[str]) -> str:
-    by_lower_case = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7)
-    return f"; did you mean {by_lower_case[close[0]]}?" if close else f"; expected one of {', '.join(known)}"
+            raise ValueError(
+                f"{field_path((*steps, str(key)))}: unknown field; {suggestion(str(key), known)}"
+            )
 
 
 def _sift_frameworks(integrations: Any) -> Iterator[str]:
@@ -135,8 +130,8 @@ def _sift_frameworks(integrations: Any) -> Iterator[str]:
         return
     for name in names:
         if name not in _SUPPORTED + _OTHER_FRAMEWORKS:
-            hint = _suggestion(str(name), _SUPPORTED + _OTHER_FRAMEWORKS)
-            raise ValueError(f"integrations.frameworks: unknown framework {name!r}{hint}")
+            hint = suggestion(str(name), _SUPPORTED + _OTHER_FRAMEWORKS)
+            raise ValueError(f"integrations.frameworks: unknown framework {name!r}; {hint}")
     if others := [name for name in names if name in _OTHER_FRAMEWORKS]:
         yield f"integrations.frameworks: not supported yet, and so not queued: {', '.join(others)}"
     # As in Kueue, an empty list asks for the default.

@@ -1,7 +1,8 @@
 """pydantic's errors, reworded as "field.path: cause" for people who write YAML."""
 
+import difflib
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -19,6 +20,18 @@ _EXPECTED = {
 
 def field_path(steps: Iterable[str | int]) -> str:
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).removeprefix(".")
+
+
+def closest(word: str, known: Collection[str], cutoff: float = 0.7) -> str | None:
+    """The known word that this may be a slip for. `cutoff` is difflib's, from 0 to 1."""
+    by_lower_case = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
+    return by_lower_case[close[0]] if close else None
+
+
+def suggestion(word: str, known: Collection[str]) -> str:
+    close = closest(word, known)
+    return f"did you mean {close}?" if close else f"expected one of {', '.join(known)}"
 
 
 def describe(error: ValidationError, within: str = "") -> list[str]:

@@ -1,6 +1,5 @@
 """YuniKorn's queues.yaml: its shape, its units, and errors that name the line."""
 
-import difflib
 import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
@@ -8,9 +7,10 @@ from typing import Annotated, Any, Literal, Self
 import yaml
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from sluice.api import yaml_file
+from sluice.api import files, yaml_file
 from sluice.api.base import Model
-from sluice.api.parse_errors import describe, field_path
+from sluice.api.limits import MOST_SETTINGS_BYTES
+from sluice.api.parse_errors import describe, field_path, suggestion
 from sluice.api.quantity import parse_amount
 
 Steps = tuple[str | int, ...]
@@ -57,9 +57,7 @@ class _Section(Model):
 
 class _UnknownKeyError(ValueError):
     def __init__(self, key: str, known: list[str]) -> None:
-        close = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.7)
-        hint = f"did you mean {close[0]}?" if close else f"expected one of {', '.join(known)}"
-        super().__init__(f"unknown key {key!r}; {hint}")
+        super().__init__(f"unknown key {key!r}; {suggestion(key, known)}")
         self.key = key
 
 
@@ -141,6 +139,8 @@ class Document:
     """A parsed file, which can say where each of its values stands. A bad one raises ValueError."""
 
     def __init__(self, text: str) -> None:
+        if len(text) > MOST_SETTINGS_BYTES:  # it may have come from a ConfigMap
+            raise ValueError(files.too_large(MOST_SETTINGS_BYTES))
         documents = yaml_file.parse(text, yaml_file.TextLoader)
         if len(documents) != 1:
             raise ValueError(

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from pydantic import ConfigDict, ValidationError
+from pydantic import ConfigDict, ValidationError, model_validator
 
 from sluice.api import yaml_file
 from sluice.api.base import Model, Obj, empty
@@ -21,6 +22,15 @@ class Match(Model):
 
     labels: dict[str, str] = empty(dict, "All must hold. An empty value matches a missing label too.")
     priority_class_name: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nothing_is_empty(cls, data: Any) -> Any:
+        """A field that a template or an edit left empty would widen its rule too."""
+        for key in ("labels", "priorityClassName") if isinstance(data, dict) else ():
+            if key in data and not data[key]:
+                raise ValueError(f"{key} is empty, so any pod would match it: fill it in, or leave it out")
+        return data
 
 
 class Rule(Model):
@@ -52,7 +62,7 @@ def from_flags(label: str, queues: Mapping[str, str]) -> list[Rule]:
 
 def from_file(path: Path) -> list[Rule]:
     try:
-        documents = yaml_file.documents(path, yaml_file.TextLoader)
+        documents = yaml_file.parse(yaml_file.text(path), yaml_file.TextLoader)
     except ValueError as error:
         raise UserError(f"{path}: {error}") from error
     if not all(isinstance(document, list) for document in documents):

@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from fractions import Fraction
 
@@ -23,6 +24,8 @@ _UNKNOWN = {
     "unknown",
     "unlimited",
     "infinite",
+    "partition_limit",  # this and the next are sacct's, for a time limit
+    "invalid",
 }
 TIME_UNITS = {
     **dict.fromkeys(("ns", "nanoseconds"), 1e-9),
@@ -48,6 +51,11 @@ AMOUNT_UNITS = {
 }
 _PLAIN = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?")
 _CLOCK = re.compile(r"(?:([0-9]{1,6})(?:-| days?,? ))?([0-9]{1,6}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)")
+_SHORT_CLOCK = re.compile(r"([0-9]{1,6}):([0-5][0-9](?:\.[0-9]+)?)")
+_DATE = re.compile(r"([0-9]{4})[-/]([0-9]{1,2})[-/]([0-9]{1,2})(?:[ T]+([0-9]{1,2})(?=:))?")
+_COMPACT_DATE = re.compile(
+    r"(?:19|20)[0-9]{2}(?:0[1-9]|1[0-2])(?:0[1-9]|[12][0-9]|3[01])((?:[0-5][0-9]){0,3})"
+)
 _WITH_UNIT = re.compile(r"([0-9.,]+) ?([A-Za-z]+)")
 
 
@@ -68,7 +76,12 @@ def number(text: str) -> str | None:
     return None
 
 
+def is_short_clock(text: str) -> bool:
+    return bool(_SHORT_CLOCK.fullmatch(text))
+
+
 def span(text: str, unit: str) -> float | None:
+    """30:00 is minutes and seconds, as in Slurm, unless `unit` is hours."""
     if is_unknown(text):
         return None
     if plain := number(text):
@@ -77,6 +90,8 @@ def span(text: str, unit: str) -> float | None:
         return float(plain) * TIME_UNITS[unit]
     if clock := _CLOCK.fullmatch(text):
         return sum(float(n or 0) * size for n, size in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
+    if clock := _SHORT_CLOCK.fullmatch(text):
+        return (int(clock[1]) * 60 + float(clock[2])) * (60 if TIME_UNITS[unit] == 3600 else 1)
     try:
         return parse_span(text.lower())
     except ValueError:
@@ -93,8 +108,7 @@ def moment(text: str, unit: str) -> float | None:
         if "%" in unit:
             date = datetime.strptime(text, unit)
         else:
-            iso = re.sub(r"^([0-9]{4})/([0-9]{2})/", r"\1-\2-", text.upper().removesuffix(" UTC"))
-            date = datetime.fromisoformat(iso)
+            date = datetime.fromisoformat(_padded(text.upper().removesuffix(" UTC")))
     except ValueError:
         raise ValueError(
             f"does not match {unit}"
@@ -103,6 +117,29 @@ def moment(text: str, unit: str) -> float | None:
             "as in --column 'submit=HEADER:%d/%m/%Y %H:%M'"
         ) from None
     return (date if date.tzinfo else date.replace(tzinfo=UTC)).timestamp()
+
+
+def _padded(text: str) -> str:
+    """People and spreadsheets write 2026/3/2 9:00."""
+    if not (parts := _DATE.match(text)):
+        return text
+    hour = f" {parts[4]:0>2}" if parts[4] else ""
+    return f"{parts[1]}-{parts[2]:0>2}-{parts[3]:0>2}{hour}{text[parts.end() :]}"
+
+
+def other_reading(moments: Sequence[float]) -> tuple[str, str] | None:
+    """What a column of bare numbers may hold instead of seconds, and the unit that would say so."""
+    first, last = min(moments), max(moments)
+    if all(time.is_integer() and _COMPACT_DATE.fullmatch(f"{time:.0f}") for time in moments):
+        return "dates without separators", "%Y%m%d%H%M%S"[: len(f"{last:.0f}") - 2]
+    # Spreadsheets count days from 1900, so this century's dates would pass for half a day of seconds.
+    if 36526 <= first <= last < min(73051, first + 3660) and any(time % 1 for time in moments):
+        return "a spreadsheet's day numbers", "d"
+    # As seconds, the least of these is over 3,000 years.
+    for least, name, unit in ((1e17, "nano", "ns"), (1e14, "micro", "us"), (1e11, "milli", "ms")):
+        if last >= least:
+            return f"{name}seconds", unit
+    return None
 
 
 def whole(text: str) -> int | None:
@@ -122,6 +159,9 @@ def amount(resource: str, text: str, unit: str) -> int | None:
     if plain := number(text):
         scaled = parse_quantity(plain) * parse_quantity(f"1{amount_suffix(unit)}")
         found = math.ceil(scaled * parse_amount(resource, 1))
+        # Kubernetes itself prints 1.1Gi as 1181116006400m, so only a tiny amount is a slip.
+        if amount_suffix(unit) == "m" and is_too_few_bytes(resource, found):
+            raise ValueError("is in thousandths of a byte: for megabytes, write M or Mi")
     else:
         parts = _WITH_UNIT.fullmatch(text)
         if not (parts and (plain := number(parts[1])) and amount_suffix(parts[2])):
@@ -130,6 +170,10 @@ def amount(resource: str, text: str, unit: str) -> int | None:
     if found < 0:
         raise ValueError("is negative")
     return found
+
+
+def is_too_few_bytes(resource: str, amount: float) -> bool:
+    return resource in ("memory", "ephemeral-storage") and 0 < amount < 10**6
 
 
 def amount_suffix(unit: str) -> str | None:

@@ -5,9 +5,11 @@ from pathlib import Path
 
 from sluice.api import keys
 from sluice.api.base import Obj
+from sluice.api.limits import MOST_NODES
 from sluice.engine.amounts import format_amount
 from sluice.errors import UserError
 from sluice.simulator import cells
+from sluice.simulator.sacct import Sacct
 from sluice.simulator.tables import RESOURCE_NAMES, Table, is_resource
 from sluice.simulator.trace import Job, Trace, pods
 
@@ -15,7 +17,7 @@ _JOB_NAMES = {
     "name": "name job job_id jobid job_name jobname id pod",
     "submit": "submit submit_time submittime submitted submitted_at submission_time arrival arrival_time "
     "creation_time creationtime created created_at",
-    "runtime": "runtime run_time duration elapsed",
+    "runtime": "runtime run_time duration elapsed elapsedraw",
     "start": "start start_time starttime started started_at scheduled_time scheduledtime",
     "end": "end end_time endtime finish finish_time finished finished_at deletion_time deletiontime",
     "limit": "limit time_limit timelimit walltime requested_time",
@@ -32,7 +34,6 @@ _NODE_NAMES = {
     **RESOURCE_NAMES,
 }
 _PODS_PER_NODE = 110  # the kubelet's default
-_MOST_NODES = 100_000
 
 
 def read_jobs(path: Path, text: str, columns: Mapping[str, str]) -> Trace:
@@ -44,30 +45,27 @@ def read_jobs(path: Path, text: str, columns: Mapping[str, str]) -> Trace:
     if not any(map(is_resource, table.columns)):
         raise table.lacks("any resource: name one with --column cpu=HEADER")
     trace = Trace()
+    sacct = Sacct(table)
     for _ in table:
-        if isinstance(job := _job(table), str):
+        if sacct.is_step():
+            continue
+        if isinstance(job := _job(table, sacct), str):
             trace.skipped[job] += 1
         else:
             trace.jobs.append(job)
+    table.check_moments()
     trace.notes.append(table.summary("unused"))
-    column = table.columns["submit"]
-    if not column.unit and _are_day_numbers([job.submit for job in trace.jobs]):
-        choice = f"--column 'submit={column.header}"
-        raise UserError(
-            f"{path}: {column.header} may hold a spreadsheet's day numbers: give {choice}:d', or :s"
-        )
+    if sacct.steps:
+        trace.notes.append(f"{path.name}: rows left out as steps of a job, such as 1.batch: {sacct.steps:,}")
     return trace
 
 
-def _are_day_numbers(times: list[float]) -> bool:
-    """Spreadsheets count days from 1900, so this century's dates would pass for half a day of seconds."""
-    return any(time % 1 for time in times) and 36526 <= min(times) <= max(times) < min(
-        73051, min(times) + 3660
+def _job(table: Table, sacct: Sacct) -> Job | str:
+    submit, requests, count = (
+        table.read("submit", cells.moment),
+        table.amounts(sacct.amount),
+        _whole(table, "pods"),
     )
-
-
-def _job(table: Table) -> Job | str:
-    submit, requests, count = table.read("submit", cells.moment), table.amounts(), _whole(table, "pods")
     run_time = table.read("runtime", cells.span)
     if submit is None:
         return "no submit time"
@@ -101,8 +99,8 @@ def read_nodes(path: Path, text: str, columns: Mapping[str, str]) -> tuple[list[
         amounts = {"pods": _whole(table, "pods") or _PODS_PER_NODE, **table.amounts()}
         status = {"allocatable": {name: format_amount(name, value) for name, value in amounts.items()}}
         stem, count = table.text("name") or f"node-{table.line}", _whole(table, "count")
-        if len(nodes) + (count or 1) > _MOST_NODES:
-            raise UserError(f"{path}: line {table.line}: that makes more than {_MOST_NODES:,} nodes")
+        if len(nodes) + (count or 1) > MOST_NODES:
+            raise UserError(f"{path}: line {table.line}: that makes more than {MOST_NODES:,} nodes")
         for name in [stem] if count is None else [f"{stem}-{index}" for index in range(count)]:
             if name in nodes:
                 raise UserError(f"{path}: line {table.line}: the node {name!r} is listed twice")

@@ -1,5 +1,6 @@
 """From the files on a command line to a trace and the scenarios that it is played in."""
 
+import codecs
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,9 +9,9 @@ from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.errors import UserError
 from sluice.facts.yunikorn.files import read_file
-from sluice.simulator import csv_files, manifests, snapshot, swf
+from sluice.simulator import csv_files, manifests, mistakes, snapshot, swf
 from sluice.simulator.scenario import Scenario
-from sluice.simulator.trace import Trace, read_text
+from sluice.simulator.trace import Trace, as_text, read_bytes
 
 
 @dataclass(frozen=True)
@@ -36,18 +37,20 @@ def load(inputs: Inputs) -> tuple[Trace, list[Scenario]]:
     if len(inputs.configurations) not in (1, len(paths)):
         raise UserError("give --config once, or once for each --queues")
     nodes = _nodes(inputs.nodes, inputs.node_columns, trace) if inputs.nodes else []
+    if unused := sorted(inputs.routes.keys() - {job.queue for job in trace.jobs} - {"*"}):
+        trace.notes.append(f"--queue-map has no effect for {', '.join(unused)}: no job names such a queue")
     scenarios = []
     for index, (path, name) in enumerate(zip(paths, _names(paths), strict=True)):
-        own, notes = (
-            ([], [])
-            if path == inputs.jobs
-            else _queues(path, bool(nodes) or any(obj["kind"] == "Node" for obj in recorded))
-        )
+        own: list[Obj] = []
+        notes: list[str] = []
+        if path != inputs.jobs:
+            own, notes = _queues(path, bool(nodes) or any(obj["kind"] == "Node" for obj in recorded))
+            notes += mistakes.unmatched(own, recorded) if trace.recorded else ()
         objects = [obj for obj in recorded if obj["kind"] != "Workload"]
         objects += [obj for obj in own if obj["kind"] not in ("Workload", "Pod")]
         if nodes:
             objects = [obj for obj in objects if obj["kind"] != "Node"] + nodes
-        latest = {(o["kind"], o["metadata"].get("namespace"), o["metadata"]["name"]): o for o in objects}
+        latest = {manifests.title(obj): obj for obj in objects}
         configuration = inputs.configurations[index % len(inputs.configurations)]
         scenarios.append(Scenario(name, list(latest.values()), configuration, trace, inputs.routes))
         scenarios[-1].notes += notes
@@ -57,16 +60,18 @@ def load(inputs: Inputs) -> tuple[Trace, list[Scenario]]:
 def _trace(inputs: Inputs) -> tuple[Trace, list[Obj]]:
     """With the objects of a snapshot."""
     path = inputs.jobs
-    text = read_text(path)
-    if _holds_objects(path, text):
+    content = read_bytes(path)
+    if _holds_objects(path, content):
         objects = manifests.objects(path, manifests.documents(path))
         try:
             return snapshot.read_snapshot(objects, inputs.configurations[0]), objects
         except ValueError as error:
             raise UserError(f"{path}: is not a snapshot: {' '.join(str(error).split())}") from None
+    # SWF is numbers, so the encoding of its comments does not matter.
+    text = as_text(path, content, errors="replace")
     if ".swf" in map(str.lower, path.suffixes) or swf.looks_like_swf(text):
         return swf.read_swf(path, text, inputs.columns), []
-    return csv_files.read_jobs(path, text, inputs.columns), []
+    return csv_files.read_jobs(path, as_text(path, content), inputs.columns), []
 
 
 def _complete(trace: Trace, inputs: Inputs) -> None:
@@ -85,10 +90,10 @@ def _complete(trace: Trace, inputs: Inputs) -> None:
 
 
 def _nodes(path: Path, columns: Mapping[str, str], trace: Trace) -> list[Obj]:
-    if path.is_dir() or _holds_objects(path, text := read_text(path)):
+    if path.is_dir() or _holds_objects(path, content := read_bytes(path)):
         nodes = [obj for obj in manifests.objects(path, manifests.documents(path)) if obj["kind"] == "Node"]
     else:
-        nodes, note = csv_files.read_nodes(path, text, columns)
+        nodes, note = csv_files.read_nodes(path, as_text(path, content), columns)
         trace.notes.append(note)
     if not nodes:
         raise UserError(f"{path}: holds no node")
@@ -103,7 +108,9 @@ def _queues(path: Path, has_nodes: bool) -> tuple[list[Obj], list[str]]:
     if not any("partitions" in each for each in maps) and (
         "ConfigMap" not in kinds or "ClusterQueue" in kinds
     ):
-        return manifests.objects(path, found), []
+        objects = manifests.objects(path, found)
+        mistakes.refuse_misspelt(path, found)
+        return objects, mistakes.without_effect(objects)
     _, tree, warnings = read_file(path)
     left_out = (
         "It is simulated as `sluice queues convert` prints it; that command lists what has no equivalent"
@@ -111,8 +118,9 @@ def _queues(path: Path, has_nodes: bool) -> tuple[list[Obj], list[str]]:
     return manifests.of_yunikorn(tree, node_fit=has_nodes), [*warnings, left_out]
 
 
-def _holds_objects(path: Path, text: str) -> bool:
-    return path.suffix.lower() in manifests.SUFFIXES or text.lstrip().startswith(("{", "apiVersion:", "---"))
+def _holds_objects(path: Path, content: bytes) -> bool:
+    start = content.removeprefix(codecs.BOM_UTF8).lstrip()
+    return path.suffix.lower() in manifests.SUFFIXES or start.startswith((b"{", b"apiVersion:", b"---"))
 
 
 def _names(paths: Sequence[Path]) -> list[str]:

@@ -1,15 +1,17 @@
 """Kubernetes objects from files, checked as the API server and the webhook would check them."""
 
+import codecs
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import orjson
 
-from sluice.api import keys, yaml_file
+from sluice.api import files, keys, yaml_file
 from sluice.api.base import KUEUE_V1BETA2, Obj
 from sluice.api.conversion import convert
 from sluice.api.frameworks import values_at
+from sluice.api.limits import MOST_MANIFEST_BYTES, MOST_TRACE_BYTES
 from sluice.api.quantity import quantity_problems
 from sluice.api.resources import KUEUE_GROUP
 from sluice.api.validation import problems
@@ -17,7 +19,6 @@ from sluice.errors import UserError
 from sluice.facts.yunikorn import quotas
 from sluice.facts.yunikorn.tree import Tree
 from sluice.replica import FILE_KINDS
-from sluice.simulator.trace import read_text
 
 SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -25,17 +26,20 @@ SUFFIXES = (".yaml", ".yml", ".json")
 def documents(path: Path) -> list[Any]:
     """Of a file, or of the manifests in a directory. Lists are unpacked."""
     if path.is_dir():
-        files = sorted(file for file in path.iterdir() if file.suffix.lower() in SUFFIXES)
-        return [document for file in files for document in documents(file)]
-    text = read_text(path)
+        paths = sorted(file for file in path.iterdir() if file.suffix.lower() in SUFFIXES)
+        return [document for file in paths for document in documents(file)]
     try:
-        found = [orjson.loads(text)]  # a snapshot is large, and YAML is slow to read
+        return list(_unpacked(_parsed(path)))
+    except ValueError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def _parsed(path: Path) -> list[Any]:
+    try:
+        # A snapshot is large, and YAML is slow to read.
+        return [orjson.loads(files.read(path, MOST_TRACE_BYTES).removeprefix(codecs.BOM_UTF8))]
     except orjson.JSONDecodeError:
-        try:
-            found = yaml_file.documents(path)
-        except ValueError as error:
-            raise UserError(f"{path}: {error}") from None
-    return list(_unpacked(found))
+        return yaml_file.parse(yaml_file.text(path, MOST_MANIFEST_BYTES))
 
 
 def _unpacked(found: list[Any]) -> Iterator[Any]:
@@ -59,9 +63,16 @@ def objects(path: Path, found: list[Any]) -> list[Obj]:
             raise UserError(f"{path}: document {number}, a {obj['kind']}, has no metadata.name")
         try:
             checked.append(_checked(obj))
-        except ValueError as error:
+        except (ValueError, orjson.JSONEncodeError) as error:
             raise UserError(f"{path}: {obj['kind']} {metadata['name']}: {error}") from None
     return checked
+
+
+def title(obj: Obj) -> str:
+    """Tells a checked object from any other."""
+    metadata = obj["metadata"]
+    namespace = f"{metadata['namespace']}/" if FILE_KINDS[obj["kind"]].namespaced else ""
+    return f"{obj['kind']} {namespace}{metadata['name']}"
 
 
 def of_yunikorn(tree: Tree, *, node_fit: bool) -> list[Obj]:
@@ -84,10 +95,13 @@ def _checked(obj: Obj) -> Obj:
     found = [] if obj["kind"] == "Workload" else problems(obj)
     if obj["kind"] == "Node":
         status = obj["status"] = obj.get("status") or {}
-        amounts = status.get("allocatable") or status.get("capacity")
+        amounts = isinstance(status, dict) and (status.get("allocatable") or status.get("capacity"))
         if not isinstance(amounts, dict):
             raise ValueError("has no status.allocatable")
         status["allocatable"] = {"pods": "110"} | amounts
+        labels = obj["metadata"].get("labels") or {}
+        if not (isinstance(labels, dict) and all(isinstance(value, str) for value in labels.values())):
+            found.append("metadata.labels: must be a map of strings: put numbers, true and false in quotes")
         for name, value in amounts.items():
             found += quantity_problems(value, f"status.allocatable[{name}]")
     if found:

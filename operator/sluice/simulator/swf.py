@@ -31,6 +31,8 @@ def read_swf(path: Path, text: str, columns: Mapping[str, str]) -> Trace:
         if not words or words[0].startswith("#"):
             continue
         values = [_number(word) for word in words]
+        if any("\ufffd" in word for word in words):
+            raise UserError(f"{path}: line {number} is not UTF-8 text: save the file as UTF-8")
         if bad := [word for word, value in zip(words, values, strict=True) if not math.isfinite(value)]:
             raise UserError(f"{path}: line {number}: {bad[0][:40]!r} is not a number (comments start with ;)")
         if len(values) != _FIELDS:
@@ -60,6 +62,7 @@ def _job(values: list[float], grouping: int) -> Job | str:
 
 def _number(word: str) -> float:
     try:
-        return float(word)
+        value = float(word)
     except ValueError:
         return math.nan
+    return value if abs(value) < 2**63 else math.nan

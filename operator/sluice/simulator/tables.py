@@ -3,14 +3,24 @@
 import csv
 import io
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from sluice.errors import UserError
-from sluice.simulator.cells import AMOUNT_UNITS, TIME_UNITS, amount, amount_suffix
+from sluice.simulator.cells import (
+    AMOUNT_UNITS,
+    TIME_UNITS,
+    amount,
+    amount_suffix,
+    is_short_clock,
+    is_too_few_bytes,
+    number,
+    other_reading,
+)
 from sluice.simulator.trace import GPU
 
 _DELIMITERS = ",;\t|"
@@ -51,6 +61,8 @@ class Table:
         self._check_columns()
         self._points_in_doubt = self._delimiter == ";" and not _DECIMAL_POINT.search(text)
         self._blanks = Counter[str]()  # by header, the amounts and counts that are not given
+        self._bare = defaultdict[str, list[float]](list)  # by field, the values of numbers with no unit
+        self._short_clocks: dict[str, None] = {}  # the headers of columns with no unit, and a cell like 30:00
 
     def _rows(self, delimiter: str) -> Iterator[tuple[int, list[str]]]:
         reader = csv.reader(io.StringIO(self._text, newline=""), delimiter=delimiter, skipinitialspace=True)
@@ -123,6 +135,10 @@ class Table:
                 continue
             if self._row[0].lower().rstrip(":") in _TOTALS:
                 continue
+            if any("\n" in cell and self._holds_a_row(cell) for cell in self._row):
+                raise UserError(
+                    f"{self.path}: line {self.line}: ends a quote that takes in the rows above it"
+                )
             if len(self._row) < width and sum(map(bool, self._row)) == 1:
                 raise UserError(
                     f"{self.path}: line {self.line}: {self._row[0][:40]!r} is not a row of the table"
@@ -132,9 +148,20 @@ class Table:
                 raise UserError(f"{self.path}: line {self.line}: has {counts}")
             yield
 
+    def _holds_a_row(self, cell: str) -> bool:
+        return cell.splitlines()[1].count(self._delimiter) == len(self.headers) - 1
+
+    def find(self, *headers: str) -> int | None:
+        """Where the first of these columns is that the table has, whether or not it is a field."""
+        plain = [*map(_plain, self.headers)]
+        return next((plain.index(header) for header in headers if header in plain), None)
+
+    def cell(self, at: int | None) -> str:
+        return self._row[at] if at is not None and at < len(self._row) else ""
+
     def text(self, field: str) -> str:
         column = self.columns.get(field)
-        return self._row[column.at] if column and column.at < len(self._row) else ""
+        return self.cell(column.at) if column else ""
 
     def read(self, field: str, parse: Callable[[str, str], T | None]) -> T | None:
         """`parse` takes the cell and the column's unit."""
@@ -149,14 +176,29 @@ class Table:
             raise UserError(f"{self.path}: line {self.line}: {cell} {error}") from None
         if value is None and (is_resource(field) or field in ("pods", "count")):
             self._blanks[column.header] += 1
+        elif isinstance(value, int | float) and not column.unit:
+            if number(self.text(field)):
+                self._bare[field].append(value)
+            elif is_short_clock(self.text(field)):
+                self._short_clocks[column.header] = None
         return value
 
-    def amounts(self) -> dict[str, int]:
-        found = {field: self._amount(field) for field in self.columns if is_resource(field)}
-        return {resource: value for resource, value in found.items() if value}
+    def check_moments(self) -> None:
+        """Once all rows are read: one number cannot tell that it is not seconds, but a whole column can."""
+        doubts = {f: doubt for f in _TIMES[:3] if self._bare[f] and (doubt := other_reading(self._bare[f]))}
+        if doubts:
+            what = " and ".join(
+                f"{self.columns[f].header} may hold {name}" for f, (name, _) in doubts.items()
+            )
+            flags = (f"--column '{f}={self.columns[f].header}:{unit}'" for f, (_, unit) in doubts.items())
+            raise UserError(f"{self.path}: {what}: give {' '.join(flags)}, or :s for seconds")
 
-    def _amount(self, resource: str) -> int | None:
-        return self.read(resource, lambda text, unit: amount(resource, text, unit))
+    def amounts(self, parse: Callable[[str, str, str], int | None] = amount) -> dict[str, int]:
+        """`parse` takes the resource, the cell and the column's unit."""
+        found = {
+            field: self.read(field, partial(parse, field)) for field in self.columns if is_resource(field)
+        }
+        return {resource: value for resource, value in found.items() if value}
 
     def others(self) -> dict[str, str]:
         """The row's cells in columns that are no field, by header."""
@@ -170,10 +212,13 @@ class Table:
         )
         spare = ", ".join(self.headers[at] for at in self._spare())
         blanks = ", ".join(f"{header} in {count:,}" for header, count in self._blanks.items())
+        tiny = (f for f, values in self._bare.items() if values and is_too_few_bytes(f, max(values)))
         parts = {
             "read": used,
             f"{fate_of_others}:": spare,
             "rows with no value, so 0 or the default:": blanks,
+            "30:00 is read as 30 minutes (the unit :h makes it hours) in": ", ".join(self._short_clocks),
+            "read as bytes, though all are under 1 MB (give a unit, such as :Mi):": ", ".join(tiny),
         }
         return f"{self.path.name}: " + "; ".join(f"{label} {part}" for label, part in parts.items() if part)
 

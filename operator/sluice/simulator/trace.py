@@ -1,11 +1,12 @@
 """Jobs to simulate, whatever file they came from."""
 
-import gzip
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sluice.api import files
+from sluice.api.limits import MOST_TRACE_BYTES, MOST_TRACE_LINES
 from sluice.engine.model import PodSet
 from sluice.engine.shape import PodShape
 from sluice.errors import UserError
@@ -39,12 +40,19 @@ def pods(count: int, requests: Mapping[str, int]) -> tuple[PodSet, ...]:
     return (PodSet("main", count, wanted, PodShape(tuple(sorted(wanted.items())))),)
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path) -> bytes:
     try:
-        content = path.read_bytes()
-        return (gzip.decompress(content) if path.suffix.lower() == ".gz" else content).decode("utf-8-sig")
-    except (OSError, EOFError) as error:
-        raise UserError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
+        return files.read(path, MOST_TRACE_BYTES)
+    except ValueError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def as_text(path: Path, content: bytes, errors: str = "strict") -> str:
+    """Of a file that has a job or a node on each line. `errors` is as for `bytes.decode`."""
+    if max(content.count(b"\n"), content.count(b"\r")) > MOST_TRACE_LINES:
+        raise UserError(f"{path}: has more than {MOST_TRACE_LINES:,} lines, which is the limit")
+    try:
+        return content.decode("utf-8-sig", errors)
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise UserError(f"{path}: line {line} is not UTF-8 text: save the file as UTF-8") from None

@@ -3,11 +3,14 @@
 import base64
 import gzip
 import hashlib
+import io
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sluice.api import files
 from sluice.api.base import Obj
+from sluice.api.limits import MOST_CONFIG_MAP_BYTES
 from sluice.facts.records import annotations_of
 
 DEFAULTS, CONFIGS = NAMES = "yunikorn-defaults", "yunikorn-configs"
@@ -48,14 +51,19 @@ def settings_of(maps: Sequence[Obj]) -> Settings:
 def entries(config_map: Obj) -> dict[str, str]:
     """A key of binaryData that ends in .gz stands for the key without that. Raises ValueError."""
     found: dict[str, str] = dict(config_map.get("data") or {})
+    room = MOST_CONFIG_MAP_BYTES
     for key, encoded in (config_map.get("binaryData") or {}).items():
         if key.endswith(".gz"):
+            where = f"{key} in {config_map['metadata']['name']}"
             try:
-                found[key.removesuffix(".gz")] = gzip.decompress(base64.b64decode(encoded)).decode()
+                with gzip.open(io.BytesIO(base64.b64decode(encoded))) as stream:
+                    content = stream.read(room + 1)
+                if (room := room - len(content)) >= 0:
+                    found[key.removesuffix(".gz")] = content.decode()
             except (OSError, EOFError, ValueError, zlib.error) as error:
-                raise ValueError(
-                    f"{key} in {config_map['metadata']['name']} is not gzipped text: {error}"
-                ) from None
+                raise ValueError(f"{where} is not gzipped text: {error}") from None
+            if room < 0:
+                raise ValueError(f"with {where}, the ConfigMap {files.too_large(MOST_CONFIG_MAP_BYTES)}")
     return found
 
 
