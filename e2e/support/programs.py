@@ -14,6 +14,7 @@ import pytest
 import yaml
 
 from e2e.support.builders import manifest
+from e2e.support.cluster import is_true
 from e2e.support.tenant import RBAC
 from sluice.kube import certificates
 from sluice.sandbox.processes import LOOPBACK, answers, free_ports
@@ -63,7 +64,12 @@ class Program(contextlib.ExitStack):
             "apply", "--server-side", "--validate=false", "--output=name", crds
         ).split()
         self.callback(self.plane.kubectl, "delete", "--ignore-not-found", *names)
-        self.plane.kubectl("wait", "--for=condition=Established", "--timeout=120s", *names)
+        server = self.plane.supervisor.children["kube-apiserver"]
+        for name in names:  # `kubectl wait` fails on a CRD that has no conditions yet
+            self.plane.supervisor.wait_for(server, lambda name=name: self._established(name))
+
+    def _established(self, crd):
+        return is_true(json.loads(self.plane.kubectl("get", crd, "--output=json")), "Established")
 
     def use_own_roles(self):
         """Runs it as a ServiceAccount with the rules in `rbac.yaml`, instead of as an administrator."""
@@ -78,9 +84,9 @@ class Program(contextlib.ExitStack):
         token = self.plane.kubectl("create", "token", self.name, f"--namespace={self.name}", "--duration=24h")
         self.kubeconfig = self.plane.write_kubeconfig(self.name, token.strip())
 
-    def register_webhooks(self):
+    def register_webhooks(self, host=LOOPBACK):
         """Issues its certificate, and points the configurations in `webhooks.yaml` at `webhook_port`."""
-        serving = certificates.issue([LOOPBACK])
+        serving = certificates.issue([host])
         (self.certificates / "tls.crt").write_bytes(serving.certificate)
         (self.certificates / "tls.key").write_bytes(serving.key)
         configurations = self.objects("webhooks.yaml")
@@ -89,7 +95,7 @@ class Program(contextlib.ExitStack):
             for webhook in configuration["webhooks"]:
                 path = webhook["clientConfig"]["service"]["path"]
                 webhook["clientConfig"] = {
-                    "url": f"https://{LOOPBACK}:{self.webhook_port}{path}",
+                    "url": f"https://{host}:{self.webhook_port}{path}",
                     "caBundle": base64.b64encode(serving.authority).decode(),
                 }
         self._apply(configurations)
