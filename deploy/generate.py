@@ -24,7 +24,13 @@ class _Dumper(yaml.SafeDumper):
 def chart_files() -> dict[str, str]:
     """What the chart takes from the Python source."""
     described = {
-        name: {"apiVersion": f.api_version, "kind": f.kind, "plural": f.plural, "suspend": f.suspend}
+        name: {
+            "apiVersion": f.api_version,
+            "kind": f.kind,
+            "plural": f.plural,
+            "suspend": f.suspend,
+            "controllerSubresource": frameworks.controller_subresource(f.resource),
+        }
         for name, f in frameworks.SUSPENDABLE.items()
     }
     documents = {
@@ -32,7 +38,7 @@ def chart_files() -> dict[str, str]:
         "frameworks.yaml": [described],
         # The chart fills these in, once for each framework of the config.
         "framework-policies.yaml": policies.for_framework(
-            Resource("__GROUP__", "__VERSION__", "__KIND__", "__PLURAL__"), "__SUSPEND__"
+            Resource("__GROUP__", "__VERSION__", "__KIND__", "__PLURAL__"), "__SUSPEND__", "__SUBRESOURCE__"
         ),
     }
     return {

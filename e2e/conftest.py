@@ -8,7 +8,7 @@ import pytest
 
 pytest.register_assert_rewrite("e2e.support")
 
-from e2e.support import builders  # noqa: E402
+from e2e.support import builders, frameworks  # noqa: E402
 from e2e.support.api import Api  # noqa: E402
 from e2e.support.cleanup import Cleanup  # noqa: E402
 from e2e.support.cluster import Cluster  # noqa: E402
@@ -158,3 +158,16 @@ def nodes(cluster):
     cluster.delete(_ROOMY_NODE)
     yield cluster.create
     cluster.api.request("POST", "/api/v1/nodes", _ROOMY_NODE)
+
+
+@pytest.fixture(scope="module")
+def _stand_in_crds(control_plane):
+    with Api(control_plane.kubeconfig) as api, frameworks.stand_in_crds(api):
+        yield
+
+
+@pytest.fixture
+def stand_in_frameworks(_stand_in_crds, cluster):
+    """The frameworks' kinds, with no controllers."""
+    yield
+    frameworks.delete_owners(cluster)

@@ -6,7 +6,6 @@ import pytest
 
 from e2e.support import builders as b
 from e2e.support.admission import await_admitted
-from e2e.support.api import Api
 from e2e.support.cluster import condition, is_true
 from e2e.support.frameworks import (
     CONFIG,
@@ -15,8 +14,11 @@ from e2e.support.frameworks import (
     example,
     jobs_of,
     pod_from,
+    report,
+    resumed,
     simulation,
     stand_in_crd,
+    suspended,
 )
 from e2e.support.gangs import EXAMPLES, bound, members, node_fit_queues, pod_group, reasons, ungated
 from e2e.support.tenant import grant, tenant_of
@@ -27,50 +29,11 @@ from sluice.api.resources import CRDS, Resource
 from sluice.api.topology_assignment import TopologyAssignment, decode
 from sluice.kube.client import ApiError
 
-pytestmark = [pytest.mark.config(CONFIG), pytest.mark.usefixtures("_stand_in_crds")]
+pytestmark = [pytest.mark.config(CONFIG), pytest.mark.usefixtures("stand_in_frameworks")]
 
-FLAGS = {framework.kind: framework.suspend for framework in frameworks.SUSPENDABLE.values()}
 TOLERATION = {"key": "spot", "operator": "Exists", "effect": "NoSchedule"}
 PREEMPTING = {"preemption": {"withinClusterQueue": "LowerPriority"}}
 LWS = "leaderworkerset.sigs.k8s.io/"
-
-
-@pytest.fixture(scope="module")
-def _stand_in_crds(control_plane):
-    resources = [framework.resource for framework in frameworks.SUSPENDABLE.values()]
-    resources += [frameworks.LEADER_WORKER_SETS, *frameworks.RUNTIMES.values()]
-    with Api(control_plane.kubeconfig) as api:
-        names = [api.request("POST", CRDS.path(), stand_in_crd(r))["metadata"]["name"] for r in resources]
-        for resource in resources:
-            eventually(lambda r=resource: api.resource(r.kind, r.api_version))
-        yield
-        for name in names:
-            api.request("DELETE", CRDS.path(name=name))
-        # The next test's discovery would stumble over a group that is half gone.
-        groups = {resource.group for resource in resources}
-        eventually(lambda: groups & {group["name"] for group in api.request("GET", "/apis")["groups"]}, set())
-
-
-@pytest.fixture(autouse=True)
-def _owners_go_first(cluster):
-    """Otherwise their Workloads would come back as fast as the cleanup removes them."""
-    yield
-    for obj in cluster.created:
-        if obj["kind"] in (*FLAGS, "LeaderWorkerSet", "Simulation"):
-            eventually(lambda obj=obj: cluster.find(obj) and cluster.delete(obj), None)
-
-
-def suspended(cluster, obj):
-    return frameworks.value_at(cluster.get(obj), FLAGS[obj["kind"]])
-
-
-def report(cluster, obj, status):
-    cluster.patch(obj, {"status": status}, subresource="status")
-
-
-def resumed(cluster, obj):
-    eventually(lambda: suspended(cluster, obj), False)
-    return cluster.get(obj)
 
 
 @pytest.mark.parametrize("kind", STORIES)

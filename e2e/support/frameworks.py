@@ -1,5 +1,6 @@
 """The frameworks' examples, and stand-ins for their CRDs and controllers."""
 
+import contextlib
 import copy
 from typing import NamedTuple
 
@@ -7,9 +8,13 @@ import yaml
 
 from e2e.support import builders as b
 from e2e.support.gangs import EXAMPLES
+from e2e.support.waits import eventually
+from sluice.api import frameworks
+from sluice.api.resources import CRDS
 
 _FILE = yaml.safe_load((EXAMPLES / "config/frameworks.yaml").read_text())
 CONFIG = {section: _FILE[section] for section in ("integrations", "sluice")}
+FLAGS = {framework.kind: framework.suspend for framework in frameworks.SUSPENDABLE.values()}
 
 
 class Story(NamedTuple):
@@ -82,14 +87,20 @@ def simulation(name, solvers=2):
     return b.manifest("example.com/v1", "Simulation", name, labels={b.QUEUE_LABEL: "lq"}, spec=spec)
 
 
+_SCALED = {"PyTorchJob": ".spec.pytorchReplicaSpecs.Worker.replicas"}
+
+
 def stand_in_crd(resource):
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     version = {"name": resource.version, "served": True, "storage": True, "schema": schema}
+    subresources = {"status": {}}
+    if path := _SCALED.get(resource.kind):
+        subresources["scale"] = {"specReplicasPath": path, "statusReplicasPath": ".status.replicas"}
     spec = {
         "group": resource.group,
         "scope": "Namespaced" if resource.namespaced else "Cluster",
         "names": {"kind": resource.kind, "plural": resource.plural},
-        "versions": [version | {"subresources": {"status": {}}}],
+        "versions": [version | {"subresources": subresources}],
     }
     # Groups under k8s.io need a word on their approval.
     approval = {"api-approved.kubernetes.io": "unapproved, a stand-in for tests"}
@@ -97,6 +108,41 @@ def stand_in_crd(resource):
     return b.manifest(
         "apiextensions.k8s.io/v1", "CustomResourceDefinition", name, annotations=approval, spec=spec
     )
+
+
+@contextlib.contextmanager
+def stand_in_crds(api):
+    resources = [framework.resource for framework in frameworks.SUSPENDABLE.values()]
+    resources += [frameworks.LEADER_WORKER_SETS, *frameworks.RUNTIMES.values()]
+    names = [api.request("POST", CRDS.path(), stand_in_crd(r))["metadata"]["name"] for r in resources]
+    for resource in resources:
+        eventually(lambda r=resource: api.resource(r.kind, r.api_version))
+    yield
+    for name in names:
+        api.request("DELETE", CRDS.path(name=name))
+    # The next test's discovery would stumble over a group that is half gone.
+    groups = {resource.group for resource in resources}
+    eventually(lambda: groups & {group["name"] for group in api.request("GET", "/apis")["groups"]}, set())
+
+
+def delete_owners(cluster):
+    """Before the cleanup, or their Workloads would come back as fast as it removes them."""
+    for obj in cluster.created:
+        if obj["kind"] in (*FLAGS, "LeaderWorkerSet", "Simulation"):
+            eventually(lambda obj=obj: cluster.find(obj) and cluster.delete(obj), None)
+
+
+def suspended(cluster, obj):
+    return frameworks.value_at(cluster.get(obj), FLAGS[obj["kind"]])
+
+
+def report(cluster, obj, status):
+    cluster.patch(obj, {"status": status}, subresource="status")
+
+
+def resumed(cluster, obj):
+    eventually(lambda: suspended(cluster, obj), False)
+    return cluster.get(obj)
 
 
 def child(owner, obj):
@@ -120,6 +166,32 @@ def jobs_of(job_set):
         for index in range(replicated.get("replicas", 1)):
             spec = copy.deepcopy(replicated["template"]["spec"])
             labels = spec["template"].setdefault("metadata", {}).setdefault("labels", {})
+            labels["jobset.sigs.k8s.io/jobset-name"] = job_set["metadata"]["name"]
             labels["jobset.sigs.k8s.io/job-index"] = str(index)
             spec["template"]["spec"] |= {"terminationGracePeriodSeconds": 1, "restartPolicy": "Never"}
             yield child(job_set, b.manifest("batch/v1", "Job", f"{replicated['name']}-{index}", spec=spec))
+
+
+def resume_jobs(cluster, job_set):
+    """As JobSet's controller does: it adds what its templates now have to the Jobs', and removes nothing."""
+
+    def resume(made):
+        job, wanted = cluster.patch(made, {"status": {"startTime": None}}, subresource="status"), made["spec"]
+        old, new = job["spec"]["template"]["spec"], wanted["template"]["spec"]
+        spec = {"nodeSelector": new.get("nodeSelector", {})}
+        for field in ("tolerations", "schedulingGates"):
+            kept = old.get(field, [])
+            spec[field] = kept + [entry for entry in new.get(field, []) if entry not in kept]
+        template = {"metadata": wanted["template"]["metadata"], "spec": spec}
+        return cluster.patch(job, {"spec": {"suspend": False, "template": template}})
+
+    return [resume(made) for made in jobs_of(job_set)]
+
+
+def workers_of(job):
+    """As Kubeflow's operators make them."""
+    [roles] = [value for field, value in job["spec"].items() if field.endswith("ReplicaSpecs")]
+    name = job["metadata"]["name"]
+    for index in range(roles["Worker"]["replicas"]):
+        labels = {"training.kubeflow.org/job-name": name, "training.kubeflow.org/replica-index": str(index)}
+        yield child(job, pod_from(roles["Worker"]["template"], f"{name}-worker-{index}", labels))

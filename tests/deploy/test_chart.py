@@ -11,6 +11,7 @@ from deploy.generate import CHART, ROOT
 from e2e.support import frameworks
 from sluice.api import crds, policies
 from sluice.api.config import Configuration, load_configuration
+from sluice.api.frameworks import controller_subresource
 from sluice.controller.decider import awaited_kinds
 from sluice.sandbox.binaries import executable
 
@@ -216,5 +217,6 @@ def test_the_frameworks_of_the_config_get_their_rights_and_their_policies(defaul
     for framework in configuration.suspendable:
         assert "patch" in verbs(objects, framework.resource)
         assert not verbs(defaults, framework.resource)
-        for policy in policies.for_framework(framework.resource, framework.suspend):
+        part = controller_subresource(framework.resource)
+        for policy in policies.for_framework(framework.resource, framework.suspend, part):
             assert objects[f"{policy['kind']}/{policy['metadata']['name']}"] == policy

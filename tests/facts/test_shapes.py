@@ -2,7 +2,7 @@ import pytest
 
 from sluice.engine.constraints import Requirement
 from sluice.engine.shape import NODE_NAME, HostPort, PodTerm, Spread
-from sluice.facts.shapes import pod_shape, resident_shape
+from sluice.facts.shapes import expected_shape, pod_shape, resident_shape
 from tests.facts.objects import pod
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -86,3 +86,22 @@ def test_a_malformed_template_names_the_field(spec, named):
     with pytest.raises(ValueError, match="spec") as raised:
         shape(**spec)
     assert named in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("term", "judged"),
+    [
+        ({"labelSelector": {"matchLabels": {"job": "train"}}}, True),
+        ({"labelSelector": {"matchLabels": {"other": "x"}}}, True),
+        ({"labelSelector": {"matchLabels": {"index": "0"}}}, False),
+        ({"labelSelector": {}, "matchLabelKeys": ["index"]}, False),
+    ],
+)
+def test_a_rule_on_a_label_that_is_not_known_in_advance_is_left_unjudged(term, judged):
+    rules = {"requiredDuringSchedulingIgnoredDuringExecution": [term | {"topologyKey": "rack"}]}
+    template = {"spec": {"containers": [], "affinity": {"podAffinity": rules}}}
+    shape = expected_shape("team", template, {"job": "train", "index": None}, ())
+    assert dict(shape.labels)["job"] == "train"
+    assert (len(shape.affinity), shape.unjudged) == (
+        (1, ()) if judged else (0, ("a rule on the pod label index",))
+    )

@@ -83,7 +83,7 @@ def test_an_admission_goes_into_every_template_and_comes_out_again(kind):
 
     obj = started(obj, workload)
     assert value_at(obj, FRAMEWORKS[kind].suspend) is False
-    for text in ("'pool'", "'spot'", keys.TOPOLOGY_GATE, keys.WORKLOAD):
+    for text in ("'pool'", "'spot'", repr(keys.TOPOLOGY_GATE), keys.WORKLOAD):
         assert str(obj["spec"]).count(text) == len(workload.spec.pod_sets)
     assert not work(obj).outgrew(workload)
 
@@ -141,6 +141,44 @@ def test_ray_counts_hosts_and_its_submitter():
     assert work(guest).record.workload is None
 
 
+@pytest.mark.parametrize(
+    ("group", "pods"),
+    [
+        ({"replicas": 10, "minReplicas": 1, "maxReplicas": 2}, 2),
+        ({"replicas": 0, "minReplicas": 3, "maxReplicas": 5}, 3),
+        ({"replicas": None, "minReplicas": 0}, 0),
+        ({"replicas": 2, "suspend": True}, 0),
+    ],
+)
+def test_ray_is_charged_for_the_workers_that_kuberay_starts(group, pods):
+    obj = held("RayCluster")
+    obj["spec"]["workerGroupSpecs"][0] |= group
+    assert asks(obj)["small-group"][0] == pods
+
+
+def test_an_mpi_job_has_no_workers_unless_it_says_so():
+    obj = held(
+        "MPIJob",
+        {"spec.mpiReplicaSpecs.Worker.replicas": None, "spec.mpiReplicaSpecs.Launcher.replicas": None},
+    )
+    assert {name: count for name, (count, _) in asks(obj).items()} == {"launcher": 1, "worker": 0}
+
+
+def test_spark_is_charged_for_the_devices_and_given_the_node_selector_of_its_conf():
+    conf = {
+        "spark.executor.resource.gpu.amount": "2",
+        "spark.executor.resource.gpu.vendor": "nvidia.com",
+        "spark.executor.resource.gpu.discoveryScript": "/find",
+        "spark.task.resource.gpu.amount": "0.5",
+        "spark.kubernetes.node.selector.zone": "a",
+        "spark.kubernetes.executor.node.selector.pool": "gpu",
+    }
+    obj = held("SparkApplication", {"spec.sparkConf": conf})
+    assert [requests.get("nvidia.com/gpu") for _, requests in asks(obj).values()] == [None, 2]
+    selectors = [s.template["spec"]["nodeSelector"] for s in work(obj).pod_sets()]
+    assert selectors == [{"zone": "a"}, {"zone": "a", "pool": "gpu"}]
+
+
 @pytest.mark.parametrize(("launcher_works", "nodes", "launcher_cpu"), [(False, 2, 2000), (True, 1, 2000)])
 def test_a_train_job_sizes_an_mpi_runtime(launcher_works, nodes, launcher_cpu):
     runtime = copy.deepcopy(RUNTIME)
@@ -184,6 +222,12 @@ def test_growth_ends_a_reservation_and_shrinking_does_not():
         ("SparkApplication", {"spec.mode": "client"}, "must be cluster"),
         ("SparkApplication", {"spec.dynamicAllocation.enabled": True}, "dynamic allocation must be off"),
         ("SparkApplication", {"spec.driver.memory": "1.5g"}, "'1.5g' is not a size"),
+        (
+            "SparkApplication",
+            {"spec.sparkConf": {"spark.driver.resource.gpu.amount": "1"}},
+            "needs .*gpu.vendor",
+        ),
+        ("SparkApplication", {"spec.sparkConf": {"spark.driver.resource.gpu.amount": "x"}}, "whole number"),
         ("PyTorchJob", {"spec.pytorchReplicaSpecs.Worker.replicas": -1}, "replicas must be a whole number"),
         ("PyTorchJob", {"spec.pytorchReplicaSpecs.Worker.replicas": 10**6}, "is the limit"),
         ("JobSet", {"spec.replicatedJobs": []}, "0 kinds of pod"),

@@ -203,21 +203,17 @@ SPARK = _framework(
     ready=_field(_SPARK_STATE, "RUNNING"),
     message="status.applicationState.errorMessage",
 )
+TRAINING_JOBS = (
+    _kubeflow("PyTorchJob", "pytorch", "master", "worker"),
+    _kubeflow("TFJob", "tf", "chief", "master", "ps", "worker", "evaluator"),
+    _kubeflow("XGBoostJob", "xgb", "master", "worker"),
+    _kubeflow("JAXJob", "jax", "worker"),
+    _kubeflow("PaddleJob", "paddle", "master", "worker"),
+)
+MPI_JOB = _kubeflow("MPIJob", "mpi", "launcher", "worker", version="v2beta1")
 SUSPENDABLE = {
     framework.name: framework
-    for framework in (
-        JOB_SET,
-        _kubeflow("PyTorchJob", "pytorch", "master", "worker"),
-        _kubeflow("TFJob", "tf", "chief", "master", "ps", "worker", "evaluator"),
-        _kubeflow("XGBoostJob", "xgb", "master", "worker"),
-        _kubeflow("JAXJob", "jax", "worker"),
-        _kubeflow("PaddleJob", "paddle", "master", "worker"),
-        _kubeflow("MPIJob", "mpi", "launcher", "worker", version="v2beta1"),
-        TRAIN_JOB,
-        RAY_JOB,
-        RAY_CLUSTER,
-        SPARK,
-    )
+    for framework in (JOB_SET, *TRAINING_JOBS, MPI_JOB, TRAIN_JOB, RAY_JOB, RAY_CLUSTER, SPARK)
 }
 
 # What a framework's controller may make its pods through, besides the objects of another framework.
@@ -226,6 +222,8 @@ RUNTIMES = {
     kind: Resource("trainer.kubeflow.org", "v1alpha1", kind, f"{kind.lower()}s", namespaced)
     for kind, namespaced in (("ClusterTrainingRuntime", False), ("TrainingRuntime", True))
 }
+# What a TrainJob's pods are read from.
+TRAIN_JOB_SOURCES = (*RUNTIMES.values(), JOB_SET.resource)
 LEADER_WORKER_SET = "leaderworkerset.x-k8s.io/leaderworkerset"
 LEADER_WORKER_SETS = Resource("leaderworkerset.x-k8s.io", "v1", "LeaderWorkerSet", "leaderworkersets")
 
@@ -235,3 +233,12 @@ def go_betweens(enabled: Sequence[Framework]) -> list[Resource]:
     made = {TRAIN_JOB.name: JOB_SET, RAY_JOB.name: RAY_CLUSTER}
     frameworks = (*enabled, *(made[f.name] for f in enabled if f.name in made))
     return list(dict.fromkeys((*GO_BETWEENS, *(f.resource for f in frameworks))))
+
+
+def controller_subresource(resource: Resource) -> str:
+    """The subresource that this kind's controller may update, and its users may not.
+
+    The roles that projects ship for users can include the status, as Kubeflow's for MPIJobs does, but never the
+    finalizers. Of other kinds' controllers, only the right to the status can be assumed.
+    """
+    return "finalizers" if any(f.resource == resource for f in SUSPENDABLE.values()) else "status"

@@ -48,6 +48,15 @@ _POD_ANNOTATIONS = (
     USER_INFO,
     TASK_GROUP_NAME,
 )
+# Of a framework's spec or runPolicy, what its controller reads while it runs and what leaves its pods as they are.
+_LIVE_FIELDS = (
+    "activeDeadlineSeconds",
+    "backoffLimit",
+    "cleanPodPolicy",
+    "jobId",
+    "timeToLiveSeconds",
+    "ttlSecondsAfterFinished",
+)
 _JOB_SELECTORS = ("batch.kubernetes.io/controller-uid", "controller-uid")
 _WITH_TEMPLATES = (
     JOBS,
@@ -228,10 +237,22 @@ def _suspendable(kind: str, suspend: str) -> list[Rule]:
     ]
 
 
-def framework(resource: Resource, suspend: str) -> list[Obj]:
-    """For a kind that is held by the flag at this path."""
+def _same_fields(path: str, but: Sequence[str]) -> str:
+    """Whether the map at this path is unchanged, but for these fields."""
+    new, old = (f"{obj}.?{path.replace('.', '.?')}" for obj in ("object", "oldObject"))
+    return " && ".join(
+        f"{one}.orValue({{}}).all(field, field in {json.dumps(but)} || {other}[?field] == {one}[?field])"
+        for one, other in ((new, old), (old, new))
+    )
+
+
+def framework(resource: Resource, suspend: str, controller_subresource: str) -> list[Obj]:
+    """For a kind that is held by the flag at this path. Its controller is known by its right to that subresource."""
+    same_pods = _same_fields("spec", (*_LIVE_FIELDS, "runPolicy"))
+    same_pods += f" && {_same_fields('spec.runPolicy', _LIVE_FIELDS)}"
     fixed = (
-        f"{flag('object', suspend)} || object.spec == oldObject.spec || {may('update', resource, 'status')}",
+        f"{flag('object', suspend)} || object.spec == oldObject.spec || {same_pods} "
+        f"|| {may('update', resource, controller_subresource)}",
         f"the spec of a queued {resource.kind} can change only while it is suspended, and it then queues again",
     )
     name, rules = f"{resource.plural}.{resource.group}", [*_suspendable(resource.kind, suspend), fixed]
@@ -264,16 +285,12 @@ def _job() -> list[Rule]:
 def _workload() -> list[Rule]:
     """For clusters that let users edit Workloads. The chart's roles do not."""
     in_use = "oldObject.metadata.?ownerReferences.hasValue() || oldObject.?status.?admission.hasValue()"
-    same_spec = " && ".join(
-        f"{one}.?spec.orValue({{}}).all(field, field == 'active' || {other}.?spec[?field] == {one}.?spec[?field])"
-        for one, other in (("object", "oldObject"), ("oldObject", "object"))
-    )
     held = " == ".join(
         f"('{keys.IN_USE}' in {obj}.metadata.?finalizers.orValue([]))" for obj in ("object", "oldObject")
     )
     return [
         (
-            f"!({in_use}) || {same_spec}",
+            f"!({in_use}) || {_same_fields('spec', ['active'])}",
             "of this Workload's spec only `active` can change: edit its Job or pod",
         ),
         (

@@ -46,6 +46,7 @@ CHARGED_TO = "sluice.dev/charged-to"  # the Workload of the Job that pays for a 
 CHILD = "sluice.dev/child"  # a label on what was made for a framework's queued object, which pays for it
 UNVERIFIED = "unverified"  # its value on a pod that only says so, and waits for a place in its pod set
 PODS_PER_JOB = "sluice.dev/pods-per-job"  # on a placed pod set of several Jobs, to rank their pods
+TEMPLATE_ENTRIES = "sluice.dev/template-entries"  # on a template that a controller merges into its Jobs
 PLANNED_NODE = "sluice.dev/planned-node"
 PLANNED_AT = "sluice.dev/planned-at"
 RESTARTING = "sluice.dev/restarting"  # on a Job that is suspended only until its pods have gone

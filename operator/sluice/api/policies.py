@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sluice.api import guards, keys
 from sluice.api.base import Obj
 from sluice.api.cel import Rule, annotation, broken, flag, label, policy, requests, same_label
-from sluice.api.frameworks import LEADER_WORKER_SETS
+from sluice.api.frameworks import LEADER_WORKER_SET, LEADER_WORKER_SETS
 from sluice.api.provisioning import PLACEHOLDER_CLASS, PLACEHOLDER_FOR, PLACEHOLDER_PRIORITY, PLACEHOLDER_SET
 from sluice.api.resources import (
     BATCH_APPLICATIONS,
@@ -28,7 +28,13 @@ def manifests() -> list[Obj]:
         *_policy("sluice-imported-pod-resize", PODS, keys.MANAGED, [_resize()], parts=("resize",)),
         *_policy("sluice-jobs", JOBS, keys.QUEUE, _job(), when=broken(_job())),
         *_policy("sluice-deployments", DEPLOYMENTS, keys.QUEUE, _serving("Deployment")),
-        *_policy("sluice-statefulsets", STATEFUL_SETS, keys.QUEUE, _serving("StatefulSet") + _stateful_set()),
+        *_policy(
+            "sluice-statefulsets",
+            STATEFUL_SETS,
+            keys.QUEUE,
+            _serving("StatefulSet") + _stateful_set(),
+            when=f"!({_of_leader_worker_set('oldObject')})",
+        ),
         *_stateful_set_scale(),
         *_policy(
             "sluice-leaderworkersets", LEADER_WORKER_SETS, keys.QUEUE, _serving(LEADER_WORKER_SETS.kind)
@@ -60,11 +66,11 @@ def _unfinished_applications() -> list[Obj]:
     return manifests
 
 
-def for_framework(resource: Resource, suspend: str) -> list[Obj]:
+def for_framework(resource: Resource, suspend: str, controller_subresource: str) -> list[Obj]:
     """What Jobs have, for a kind that is held by the flag at this path."""
     rules = _queue_labels(resource.kind, suspend)
     own = _policy(f"sluice-{resource.plural}.{resource.group}", resource, keys.QUEUE, rules)
-    return own + guards.framework(resource, suspend)
+    return own + guards.framework(resource, suspend, controller_subresource)
 
 
 def _placeholder_class() -> Obj:
@@ -155,6 +161,12 @@ def _serving(kind: str) -> list[Rule]:
     ]
 
 
+def _of_leader_worker_set(stateful_set: str) -> str:
+    """Such a StatefulSet has its owner's queue label, but its pods are admitted by the group."""
+    template = f"{stateful_set}.spec.template.?metadata"
+    return f"{template}.?annotations[?'{keys.SUSPENDING_PARENT}'].orValue('') == '{LEADER_WORKER_SET}'"
+
+
 def _replicas(obj: str) -> str:
     return f"{obj}.?spec.?replicas.orValue(0)"
 
@@ -206,7 +218,10 @@ def _stateful_set() -> list[Rule]:
 def _stateful_set_scale() -> list[Obj]:
     """A Scale has no labels, so the queued StatefulSets of its namespace are the policy's parameters."""
     rules = [
-        (f"params.metadata.uid != oldObject.metadata.uid || {test}", text)
+        (
+            f"params.metadata.uid != oldObject.metadata.uid || {_of_leader_worker_set('params')} || {test}",
+            text,
+        )
         for test, text in _scaling("params")
     ]
     scale, binding = _policy("sluice-statefulset-scale", STATEFUL_SETS, keys.QUEUE, rules, parts=("scale",))

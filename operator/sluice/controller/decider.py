@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
-from sluice.api.frameworks import RUNTIMES, TRAIN_JOB
+from sluice.api.frameworks import TRAIN_JOB, TRAIN_JOB_SOURCES
 from sluice.api.resources import (
     BATCH_APPLICATIONS,
     KUEUE_GROUP,
@@ -52,9 +52,9 @@ logger = logging.getLogger(__name__)
 def awaited_kinds(configuration: Configuration) -> list[Resource]:
     """Those that are followed as soon as the cluster has their CRD."""
     kinds_of_work = [resource for resource in kinds.enabled(configuration) if resource.foreign]
-    runtimes = RUNTIMES.values() if TRAIN_JOB.resource in kinds_of_work else ()
+    sources = TRAIN_JOB_SOURCES if TRAIN_JOB.resource in kinds_of_work else ()
     gangs = [POD_GROUPS] if configuration.sluice.pod_groups.enabled else []
-    return [PROVISIONING_REQUESTS, *gangs, *kinds_of_work, *runtimes]
+    return list(dict.fromkeys((PROVISIONING_REQUESTS, *gangs, *kinds_of_work, *sources)))
 
 
 async def served_readers(configuration: Configuration, client: Client) -> Readers:
@@ -107,8 +107,8 @@ class Decider:
         self._catalog = Catalog(
             mirror, engine, label_selector(managed_namespaces(configuration, options.namespace))
         )
-        for runtime in RUNTIMES.values():
-            mirror.listen(runtime, partial(self._announce, runtime))
+        for source in TRAIN_JOB_SOURCES:
+            mirror.listen(source, partial(self._announce, source))
         self._events = Events(client)
         self._cluster = cluster = Cluster(client, mirror, self._events)
         role = "standalone" if options.local else "leader"

@@ -16,6 +16,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, disable_creat
 
 from sluice.api import policies
 from sluice.api.config import Configuration
+from sluice.api.frameworks import controller_subresource
 from sluice.controller import servers
 from sluice.controller.decider import new_mirror
 from sluice.controller.leadership import Leadership
@@ -86,7 +87,10 @@ class _Operator:
     async def run(self, stack: contextlib.AsyncExitStack) -> None:
         options, registry = self._options, _registry()
         if options.local:
-            guards = (policies.for_framework(f.resource, f.suspend) for f in self._configuration.suspendable)
+            guards = (
+                policies.for_framework(f.resource, f.suspend, controller_subresource(f.resource))
+                for f in self._configuration.suspendable
+            )
             for manifest in itertools.chain(policies.manifests(), *guards):
                 await self._client.apply(policies.KINDS[manifest["kind"]], manifest)
         registration = partial(

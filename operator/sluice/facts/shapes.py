@@ -1,6 +1,7 @@
 """A pod or a pod template as the engine's PodShape."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import TypeVar, cast
 
@@ -25,6 +26,8 @@ _INLINE_DISKS = (
 )
 
 T = TypeVar("T", bound=Hashable)
+# What a controller labels its pods with. None is a value that differs between pods, or is not known before they exist.
+AddedLabels = Mapping[str, str | None]
 
 
 @lru_cache(maxsize=16384)
@@ -65,6 +68,28 @@ def pod_shape(namespace: str, template: Obj) -> PodShape:
         unjudged=unjudged,
     )
     return _shared(shape)
+
+
+def expected_shape(namespace: str, template: Obj, added: AddedLabels, unjudged: tuple[str, ...]) -> PodShape:
+    """Of the pods that a controller will make from this template. Raises ValueError.
+
+    A rule that selects pods by a label whose value is unknown cannot be judged, and is left to kube-scheduler.
+    """
+    own = section(section(template, "metadata", ""), "labels", "metadata")
+    labels = {key: value or "" for key, value in added.items()} | own
+    shape = pod_shape(namespace, template | {"metadata": {"labels": labels}})
+    unknown = {key for key in shape.label_keys() if key in added and added[key] is None and key not in own}
+
+    def judged(rule: PodTerm | Spread) -> bool:
+        return unknown.isdisjoint(requirement.key for requirement in rule.selector or ())
+
+    return replace(
+        shape,
+        affinity=tuple(filter(judged, shape.affinity)),
+        anti_affinity=tuple(filter(judged, shape.anti_affinity)),
+        spread=tuple(filter(judged, shape.spread)),
+        unjudged=(*shape.unjudged, *unjudged, *(f"a rule on the pod label {key}" for key in sorted(unknown))),
+    )
 
 
 def resident_shape(pod: Obj) -> PodShape:

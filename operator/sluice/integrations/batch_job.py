@@ -14,12 +14,16 @@ from sluice.facts.admissions import held_counts
 from sluice.facts.closeness import topology_request
 from sluice.facts.pod_sets import pod_set
 from sluice.facts.records import Pod, Record, annotations_of, controller_of, labels_of, marked
+from sluice.facts.shapes import AddedLabels
 from sluice.integrations.gates import ungate
 from sluice.integrations.injection import Injection, restore, unmark
 from sluice.integrations.work import Actions, Cause, Job, within
 
 _UID_LABELS = ("batch.kubernetes.io/controller-uid", "controller-uid")
 _NAME_LABELS = ("batch.kubernetes.io/job-name", "job-name")
+_INDEX_LABEL = "batch.kubernetes.io/job-completion-index"
+# Of the pods of a Job that is yet to be made.
+JOB_POD_LABELS: AddedLabels = dict.fromkeys((*_UID_LABELS, *_NAME_LABELS, _INDEX_LABEL))
 
 
 def suspend(job: Obj) -> None:
@@ -110,6 +114,10 @@ class BatchJob(Job):
         for label in _UID_LABELS:
             labels_of(template).pop(label, None)
         return [pod_set(keys.MAIN, template, count, _min_count(self.obj, count))]
+
+    def added_labels(self, pod_set: str) -> AddedLabels:
+        labels = labels_of(self._spec["template"])
+        return {_INDEX_LABEL: None, **{key: labels[key] for key in _UID_LABELS if key in labels}}
 
     def describes(self, workload: Workload) -> bool:
         if not self.prebuilt:

@@ -14,7 +14,7 @@ from sluice.api.workload import Workload
 from sluice.facts.admissions import held_counts
 
 MARK_LABELS = (keys.POD_SET, keys.LOCAL_QUEUE, keys.CLUSTER_QUEUE)
-_INJECTED = {
+INJECTED = {
     "metadata": ("labels", "annotations"),
     "spec": ("nodeSelector", "tolerations", "schedulingGates"),
 }
@@ -68,7 +68,7 @@ class Injection:
         if self.node_selector:
             _merge("node selector", spec.setdefault("nodeSelector", {}), self.node_selector)
         for toleration in self.tolerations:
-            if _plain(toleration) not in map(_plain, spec.get("tolerations") or ()):
+            if without_defaults(toleration) not in map(without_defaults, spec.get("tolerations") or ()):
                 spec["tolerations"] = [*(spec.get("tolerations") or ()), toleration]
 
     def apply_to_template(self, template: Obj) -> None:
@@ -86,7 +86,7 @@ def add_topology_gate(spec: Obj) -> None:
 
 def restore(template: Obj, original: Obj | None) -> None:
     """Takes an admission out of a template. Without the `original`, only its marks can be told apart."""
-    for part, names in _INJECTED.items() if original else ():
+    for part, names in INJECTED.items() if original else ():
         holder, before = template.setdefault(part, {}), (original or {}).get(part) or {}
         for name in names:
             holder.pop(name, None)
@@ -124,7 +124,8 @@ def injections(workload: Workload, flavors: Mapping[str, ResourceFlavor]) -> dic
 def unmark(metadata: Obj) -> None:
     for label in MARK_LABELS:
         (metadata.get("labels") or {}).pop(label, None)
-    (metadata.get("annotations") or {}).pop(keys.WORKLOAD, None)
+    for annotation in (keys.WORKLOAD, keys.TEMPLATE_ENTRIES):
+        (metadata.get("annotations") or {}).pop(annotation, None)
 
 
 def _merge(what: str, into: dict[str, str], values: Mapping[str, str]) -> None:
@@ -133,7 +134,7 @@ def _merge(what: str, into: dict[str, str], values: Mapping[str, str]) -> None:
             raise ConflictError(f"the admission needs {what} {key}={value}, but it is already {into[key]}")
 
 
-def _plain(toleration: Obj) -> Obj:
+def without_defaults(toleration: Obj) -> Obj:
     return {"operator": "Equal"} | {
         key: value for key, value in toleration.items() if value not in ("", None)
     }

@@ -14,6 +14,7 @@ from sluice.api.writes import Delete, Event, Update, Write, with_finalizer
 from sluice.engine.model import Resources
 from sluice.facts.records import Pod, Record, labels_of, marked
 from sluice.facts.requests import pod_requests, with_defaults
+from sluice.facts.shapes import AddedLabels
 from sluice.facts.status import holds
 from sluice.integrations.injection import Injection
 
@@ -108,6 +109,11 @@ class Job(Work):
         return False
 
     @property
+    def keeps_pods(self) -> bool:
+        """It has ended, and its user asked that the pods which still run be left alone."""
+        return False
+
+    @property
     def min_resources(self) -> Resources:
         """What must be free on all nodes together."""
         return {}
@@ -120,6 +126,14 @@ class Job(Work):
     def candidates(self, workload: Workload) -> Sequence[Pod]:
         """The gated pods that this Workload is to let go."""
         return [pod for pod in self.pods if pod.waits]
+
+    def added_labels(self, pod_set: str) -> AddedLabels:
+        """The labels that its pods will have, beyond those of the pod set's template."""
+        return {}
+
+    def unjudged(self, pod_set: str) -> tuple[str, ...]:
+        """In words, the hard constraints that its pods will get and that no template shows."""
+        return ()
 
     def report(self) -> Actions:
         """Brings a status of its own up to date."""

@@ -84,7 +84,15 @@ spec:
       || key.startsWith('sluice.dev/')) || object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])
     message: 'Sluice accounts by these annotations, so they cannot change: kueue.x-k8s.io/prebuilt-workload-name,
       sluice.dev/*'
-  - expression: object.?__SUSPEND__.orValue(false) || object.spec == oldObject.spec || authorizer.group('__GROUP__').resource('__PLURAL__').subresource('status').namespace(request.namespace).check('update').allowed()
+  - expression: object.?__SUSPEND__.orValue(false) || object.spec == oldObject.spec || object.?spec.orValue({}).all(field,
+      field in ["activeDeadlineSeconds", "backoffLimit", "cleanPodPolicy", "jobId", "timeToLiveSeconds", "ttlSecondsAfterFinished",
+      "runPolicy"] || oldObject.?spec[?field] == object.?spec[?field]) && oldObject.?spec.orValue({}).all(field,
+      field in ["activeDeadlineSeconds", "backoffLimit", "cleanPodPolicy", "jobId", "timeToLiveSeconds", "ttlSecondsAfterFinished",
+      "runPolicy"] || object.?spec[?field] == oldObject.?spec[?field]) && object.?spec.?runPolicy.orValue({}).all(field,
+      field in ["activeDeadlineSeconds", "backoffLimit", "cleanPodPolicy", "jobId", "timeToLiveSeconds", "ttlSecondsAfterFinished"]
+      || oldObject.?spec.?runPolicy[?field] == object.?spec.?runPolicy[?field]) && oldObject.?spec.?runPolicy.orValue({}).all(field,
+      field in ["activeDeadlineSeconds", "backoffLimit", "cleanPodPolicy", "jobId", "timeToLiveSeconds", "ttlSecondsAfterFinished"]
+      || object.?spec.?runPolicy[?field] == oldObject.?spec.?runPolicy[?field]) || authorizer.group('__GROUP__').resource('__PLURAL__').subresource('__SUBRESOURCE__').namespace(request.namespace).check('update').allowed()
     message: the spec of a queued __KIND__ can change only while it is suspended, and it then queues again
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -188,6 +188,10 @@ spec:
       - UPDATE
       resources:
       - statefulsets
+  matchConditions:
+  - name: applies
+    expression: '!(oldObject.spec.template.?metadata.?annotations[?''kueue.x-k8s.io/pod-suspending-parent''].orValue('''')
+      == ''leaderworkerset.x-k8s.io/leaderworkerset'')'
   validations:
   - expression: object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != ''
     message: the label kueue.x-k8s.io/queue-name cannot be removed
@@ -267,11 +271,13 @@ spec:
       resources:
       - statefulsets/scale
   validations:
-  - expression: params.metadata.uid != oldObject.metadata.uid || object.?spec.?replicas.orValue(0) == oldObject.?spec.?replicas.orValue(0)
+  - expression: params.metadata.uid != oldObject.metadata.uid || params.spec.template.?metadata.?annotations[?'kueue.x-k8s.io/pod-suspending-parent'].orValue('')
+      == 'leaderworkerset.x-k8s.io/leaderworkerset' || object.?spec.?replicas.orValue(0) == oldObject.?spec.?replicas.orValue(0)
       || object.?spec.?replicas.orValue(0) == 0 || oldObject.?spec.?replicas.orValue(0) == 0 || params.?status.?readyReplicas.orValue(0)
       == 0
     message: 'a queued StatefulSet is admitted as a whole: scale it to 0 first, then to the new size'
-  - expression: params.metadata.uid != oldObject.metadata.uid || object.?spec.?replicas.orValue(0) == 0 || oldObject.?spec.?replicas.orValue(0)
+  - expression: params.metadata.uid != oldObject.metadata.uid || params.spec.template.?metadata.?annotations[?'kueue.x-k8s.io/pod-suspending-parent'].orValue('')
+      == 'leaderworkerset.x-k8s.io/leaderworkerset' || object.?spec.?replicas.orValue(0) == 0 || oldObject.?spec.?replicas.orValue(0)
       != 0 || oldObject.?status.?replicas.orValue(0) == 0
     message: 'this StatefulSet is still scaling to 0: scale it up once its pods are gone'
   paramKind:
@@ -898,8 +904,8 @@ spec:
     expression: '!authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()'
   validations:
   - expression: '!(oldObject.metadata.?ownerReferences.hasValue() || oldObject.?status.?admission.hasValue()) ||
-      object.?spec.orValue({}).all(field, field == ''active'' || oldObject.?spec[?field] == object.?spec[?field])
-      && oldObject.?spec.orValue({}).all(field, field == ''active'' || object.?spec[?field] == oldObject.?spec[?field])'
+      object.?spec.orValue({}).all(field, field in ["active"] || oldObject.?spec[?field] == object.?spec[?field])
+      && oldObject.?spec.orValue({}).all(field, field in ["active"] || object.?spec[?field] == oldObject.?spec[?field])'
     message: 'of this Workload''s spec only `active` can change: edit its Job or pod'
   - expression: ('kueue.x-k8s.io/resource-in-use' in object.metadata.?finalizers.orValue([])) == ('kueue.x-k8s.io/resource-in-use'
       in oldObject.metadata.?finalizers.orValue([])) && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences

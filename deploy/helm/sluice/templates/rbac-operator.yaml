@@ -76,12 +76,15 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [jobset.x-k8s.io]
     resources: [jobsets]
-    verbs: [get]
+    verbs: [get, list, watch]
   {{- end }}
   {{- if has "ray.io/rayjob" $named }}
   - apiGroups: [ray.io]
     resources: [rayclusters]
     verbs: [get]
+  - apiGroups: [ray.io] # to stop an interactive job that waits for its user
+    resources: [rayjobs/status]
+    verbs: [patch]
   {{- end }}
   {{- if has "leaderworkerset.x-k8s.io/leaderworkerset" $named }}
   - apiGroups: [leaderworkerset.x-k8s.io]

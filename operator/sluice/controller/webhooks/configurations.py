@@ -241,6 +241,13 @@ def validating(
     hooks = [
         _hook("objects", endpoint, "/validate", "Ignore", rules, matchConditions=matching, timeoutSeconds=5)
     ]
+    if frameworks := configuration.suspendable:
+        # A Scale has no labels to select by. Work that grows while this fails open is evicted.
+        scales = cel.requests([f.resource for f in frameworks], "UPDATE", parts=("scale",))
+        where = managed_namespaces(configuration, endpoint.namespace)
+        hooks.append(
+            _hook("scale", endpoint, "/scale", "Ignore", scales, namespaceSelector=where, timeoutSeconds=5)
+        )
     settings = configuration.sluice.provisioning
     return hooks + (
         [_consumer_hook(endpoint)]

@@ -66,6 +66,14 @@ class Holding:
         else:
             await self._lineage.claim(namespace, obj, request.get("oldObject"), sender)
 
+    async def check_scale(self, request: Obj) -> None:
+        """Raises ValueError."""
+        scaled = request["resource"]["group"], request["resource"]["resource"]
+        for resource in (r for r in self._frameworks if (r.group, r.plural) == scaled):
+            await self._lineage.check_scale(
+                resource, request["object"], request["oldObject"], request["userInfo"]
+            )
+
     async def _paid_for(self, resource: Resource, request: Obj) -> bool:
         obj, framework = request["object"], self._frameworks.get(resource)
         if resource is STATEFUL_SETS and leader_worker_set.is_member(template := obj["spec"]["template"]):

@@ -1,6 +1,6 @@
 """Whether an object was made for queued work, which has paid for it.
 
-Anyone can write an owner reference, so one counts only from whoever may write that owner's status: its controller.
+Anyone can write an owner reference, so one counts only from that owner's controller, known by its rights.
 An object in between, such as a JobSet's Job, keeps the proof as a label that only this webhook gives.
 """
 
@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
-from sluice.api.frameworks import go_betweens, value_at
+from sluice.api.frameworks import controller_subresource, go_betweens, value_at
 from sluice.api.resources import DEPLOYMENTS, JOBS, WORKLOADS, Resource
 from sluice.controller.mirror import Mirror
 from sluice.engine.model import Key
 from sluice.facts.records import Record, annotations_of, controller_of, is_gated, labels_of
 from sluice.integrations import kinds
+from sluice.integrations.frameworks import child_jobs
+from sluice.integrations.frameworks.suspendable import Owner
 from sluice.integrations.injection import add_topology_gate
 from sluice.kube.client import Client
 from sluice.kube.reviews import Reviews, action
@@ -82,7 +84,24 @@ class Lineage:
         # Some controllers copy their object's labels, which would put the child under a queued object's guards.
         kept = {key: value for key, value in labels.items() if key not in (keys.QUEUE, keys.MANAGED)}
         obj["metadata"]["labels"] = kept | {keys.CHILD: "true"}
+        if obj["kind"] == JOBS.kind:
+            child_jobs.correct(obj, old)
         return True
+
+    async def check_scale(self, resource: Resource, scale: Obj, old: Obj, sender: Obj) -> None:
+        """The policies guard the spec, but cannot see whose Scale this is. Raises ValueError."""
+        namespace, name = scale["metadata"]["namespace"], scale["metadata"]["name"]
+        if scale.get("spec") == old.get("spec") or not (
+            obj := await self._client.get(resource, namespace, name)
+        ):
+            return
+        record = kinds.owner_record(resource, obj, self._configuration)
+        assert isinstance(record, Owner)
+        runs = record.workload and not value_at(obj, record.framework.suspend)
+        if (runs or keys.CHILD in labels_of(obj)) and not await self._trusted(namespace, sender):
+            raise ValueError(
+                f"a queued {resource.kind} can be scaled only while it is suspended, and it then queues again"
+            )
 
     async def find(self, resource: Resource, namespace: str, name: str) -> Obj | None:
         record = self._known(resource, namespace, name)
@@ -90,10 +109,13 @@ class Lineage:
 
     async def _runs_owner(self, namespace: str, obj: Obj, sender: Obj) -> bool:
         resource = self._owner_kind(obj)
-        return resource is not None and (
-            await self._reviews.allows(sender, action("update", resource, "status", namespace))
-            or await self._reviews.allows(sender, action("patch", resource, "status", namespace))
-        )
+        if resource is None:
+            return False
+        part = controller_subresource(resource)
+        for verb in ("update", "patch"):
+            if await self._reviews.allows(sender, action(verb, resource, part, namespace)):
+                return True
+        return False
 
     async def _trusted(self, namespace: str, sender: Obj) -> bool:
         """Whether it could hand out the quota anyway."""

@@ -35,6 +35,7 @@ def application(holding: Holding, giving_way: GivingWay) -> web.Application:
         [
             web.post("/mutate", partial(_mutate, holding.hold)),
             web.post("/children", partial(_mutate, holding.claim)),
+            web.post("/scale", partial(_mutate, holding.check_scale)),
             web.post("/tasks", partial(_mutate, holding.hold_task)),
             web.post("/reschedule", _reschedule),
             web.post("/validate", _validate),

@@ -25,7 +25,7 @@ from sluice.facts.closeness import closeness, topology_request
 from sluice.facts.device_charges import device_charge, device_counts
 from sluice.facts.records import Pod, annotations_of, labels_of
 from sluice.facts.requests import charge, pod_requests, range_problems, with_defaults
-from sluice.facts.shapes import pod_shape
+from sluice.facts.shapes import expected_shape, pod_shape
 from sluice.integrations.compose import Priority
 from sluice.integrations.work import ComposeError, Job
 
@@ -115,7 +115,7 @@ def described(view: View, workload: Workload, pod_sets: tuple[model.PodSet, ...]
 def _pod_set(view: View, workload: Workload, pod_set: PodSet, count: int) -> model.PodSet:
     spec, resources = effective_spec(view, pod_set), view.configuration.resources
     topology_request(annotations_of(pod_set.template))
-    shape = pod_shape(view.key.namespace, pod_set.template | {"spec": spec})
+    shape = _shape(view, pod_set, spec)
     pods = (
         by_rank(waiting(view, workload, pod_set.name), range(count))
         if view.may_be_placed or shape.claims
@@ -131,6 +131,13 @@ def _pod_set(view: View, workload: Workload, pod_set: PodSet, count: int) -> mod
     if members or shared:
         return model.PodSet(pod_set.name, count, requests, shape, min_count, dict(shared), near, members)
     return _plain_pod_set(pod_set.name, count, tuple(requests.items()), shape, min_count, near)
+
+
+def _shape(view: View, pod_set: PodSet, spec: Obj) -> PodShape:
+    template, job = pod_set.template | {"spec": spec}, view.job
+    if job and view.may_be_placed and (added := job.added_labels(pod_set.name)):
+        return expected_shape(view.key.namespace, template, added, job.unjudged(pod_set.name))
+    return pod_shape(view.key.namespace, template)
 
 
 @lru_cache(maxsize=1024)
@@ -174,7 +181,7 @@ def placed_workload(view: View, workload: Workload, seatings: Mapping[str, Seati
             spec = effective_spec(view, pod_set)
         except ValueError:  # a LimitRange or RuntimeClass has changed since the admission
             spec = with_defaults(pod_set.template.get("spec") or {}, (), None)
-        shape = pod_shape(view.key.namespace, pod_set.template | {"spec": spec})
+        shape = _shape(view, pod_set, spec)
         seating = seatings.get(pod_set.name)
         count = len(seating.domains) if seating else pod_set.count
         members = _members(seating.offers, count, shape) if seating else ()

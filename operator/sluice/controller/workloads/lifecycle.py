@@ -35,6 +35,8 @@ def advance(status: Status, account: Account, preemptor: tuple[str, str]) -> Non
     """`preemptor` is the description and the ClusterQueue of whoever preempts this Workload, if anyone does."""
     view, job = status.view, status.view.job
     if status.holding(FINISHED):
+        if job and job.keeps_pods and status.draft.admission:
+            _count_pods(status, job)
         return
     if job and (outcome := job.outcome(status.workload)):
         status.finish(outcome)

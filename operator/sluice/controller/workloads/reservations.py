@@ -17,7 +17,9 @@ Unpinned = Mapping[str, Sequence[str]]  # by pod set, where pods that could not 
 
 
 def is_leaving(view: View) -> bool:
-    return bool(view.holding(conditions.EVICTED) or view.holding(conditions.FINISHED))
+    """Its quota will come back without anyone preempting it."""
+    finished = view.holding(conditions.FINISHED) and not (view.job and view.job.keeps_pods)
+    return bool(finished or view.holding(conditions.EVICTED))
 
 
 def of_admitted(
@@ -32,7 +34,7 @@ def of_admitted(
         reserved_at = known.reserved_at
     evicting = is_leaving(view) or doomed or _ending(view)
     # Pods that are on their way out will never be ready, and nobody must wait for that.
-    awaited = view.configuration.wait_for_pods_ready and not evicting
+    awaited = view.configuration.wait_for_pods_ready and not (evicting or view.holding(conditions.FINISHED))
     plans = seatings(view, workload)
     slots = tuple(_slots(view, plans, unpinned))
     return placed_workload(view, workload, plans) if slots else described(view, workload), Reservation(

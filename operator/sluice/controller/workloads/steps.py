@@ -188,6 +188,8 @@ class Planner:
             if by_owners and (writes := binding.suspend_owners(view)) is not None:
                 return self._step(Actions(writes))
             return self._step(view.work.stop(workload, cause, self._now))
+        if job and job.suspendable and view.holding(FINISHED) and job.outcome(workload):
+            return self._stop_leftovers(workload, job)
         admitted = reserved and view.holding(ADMITTED)
         if job and job.suspendable and job.started and not admitted:
             cause = Cause("NotAdmitted", "Suspended, since its Workload is not admitted")
@@ -195,6 +197,13 @@ class Planner:
         if not reserved and not self._account.admit and self._account.preempt and not (job and job.adoptable):
             return self._stop_strays(workload)
         return None
+
+    def _stop_leftovers(self, workload: Workload, job: Job) -> Step | None:
+        """Workers and parameter servers never exit by themselves, and would hold the quota for ever."""
+        if job.keeps_pods:
+            return self._stop_strays(workload) if self._account.preempt else None
+        cause = Cause("WorkloadFinished", f"Deleted, since its {job.resource.kind} has ended")
+        return self._step(job.stop(workload, cause, self._now), [(job.resource, job.record.key)])
 
     def _stop_strays(self, workload: Workload | None) -> Step | None:
         cause = Cause("WorkloadEvictedDueToPreempted", f"Preempted by {self._preemptor[0]}")

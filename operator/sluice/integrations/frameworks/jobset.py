@@ -5,11 +5,26 @@ from typing import ClassVar
 
 from sluice.api import keys
 from sluice.api.base import Obj
-from sluice.api.frameworks import RUNTIMES, put_at, value_at, values_at
-from sluice.facts.records import annotations_of, labels_of
+from sluice.api.frameworks import JOB_SET, RUNTIMES, put_at, value_at, values_at
+from sluice.api.resources import WORKLOADS
+from sluice.facts.records import annotations_of, controller_of, labels_of
+from sluice.facts.shapes import AddedLabels
+from sluice.integrations.batch_job import JOB_POD_LABELS
 from sluice.integrations.frameworks.layout import Layout, Role, whole_number
+from sluice.integrations.injection import restore
 from sluice.integrations.work import ComposeError
 
+_PREFIX = "jobset.sigs.k8s.io/"
+_EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+_OTHER_LABELS = (
+    "jobset-uid",
+    "job-index",
+    "job-key",
+    "job-global-index",
+    "job-group-index",
+    "group-name",
+    "restart-attempt",
+)
 _MANAGER = "kueue.x-k8s.io/manager"  # of the runtime patch that carries an admission
 _PATCHED_JOBS = "trainingRuntimeSpec.template.spec.replicatedJobs"
 _STEP = "trainer.kubeflow.org/trainjob-ancestor-step"
@@ -18,6 +33,7 @@ _SCHEDULING = ("nodeSelector", "tolerations", "schedulingGates")
 
 
 class JobSet(Layout):
+    resumes_jobs = True
     _statuses: ClassVar[str] = "status.replicatedJobsStatus.*"
 
     def _roles(self, obj: Obj) -> Iterator[Role]:
@@ -46,6 +62,26 @@ class JobSet(Layout):
             return {}
         return {role.name: self._jobs(obj, role, "succeeded") * role.pods_per_job for role in self.roles(obj)}
 
+    def added_labels(self, obj: Obj, role: str) -> AddedLabels:
+        return {
+            **JOB_POD_LABELS,
+            **dict.fromkeys(_PREFIX + name for name in _OTHER_LABELS),
+            f"{_PREFIX}jobset-name": obj["metadata"]["name"],  # a TrainJob gives its own name
+            f"{_PREFIX}replicatedjob-name": role,
+        }
+
+    def unjudged(self, obj: Obj, role: str) -> tuple[str, ...]:
+        """JobSet's webhook keeps each Job in a domain of its own, by rules that it adds to the pods."""
+        job_set = self._job_set(obj)
+        jobs = [job for job in values_at(job_set, "spec.replicatedJobs.*") if job.get("name") == role]
+        parts = [
+            job_set,
+            *(value_at(job, at, {}) for job in jobs for at in ("template", "template.spec.template")),
+        ]
+        return (
+            (f"the annotation {_EXCLUSIVE}",) if any(_EXCLUSIVE in annotations_of(p) for p in parts) else ()
+        )
+
     def _job_set(self, obj: Obj) -> Obj:
         return obj
 
@@ -58,18 +94,37 @@ class TrainJob(JobSet):
         return super()._roles(self._job_set(obj))
 
     def _job_set(self, obj: Obj) -> Obj:
-        """As the Trainer makes it, in all that bears on scheduling, and without an admission."""
+        """Without an admission.
+
+        The Trainer builds from a copy of the runtime that it takes at its first look, so once its JobSet exists,
+        only that tells what will run.
+        """
+        made = self._lookup(JOB_SET.resource, obj["metadata"]["name"])
+        owner = controller_of(made) if made and keys.CHILD in labels_of(made) else None
+        if made is None or owner is None or owner["uid"] != obj["metadata"]["uid"]:
+            return self._from_runtime(obj)
+        for job in values_at(made, "spec.replicatedJobs.*"):
+            template = value_at(job, "template.spec.template", {})
+            if name := annotations_of(template).get(keys.WORKLOAD):
+                pod_sets = values_at(self._lookup(WORKLOADS, name), "spec.podSets.*")
+                restore(template, next((s["template"] for s in pod_sets if s["name"] == job["name"]), None))
+        return made
+
+    def _from_runtime(self, obj: Obj) -> Obj:
+        """As the Trainer will make it, in all that bears on scheduling."""
         reference = value_at(obj, "spec.runtimeRef", {})
         kind, name = reference.get("kind") or "ClusterTrainingRuntime", reference.get("name", "")
         if kind not in RUNTIMES or (runtime := self._lookup(RUNTIMES[kind], name)) is None:
             raise ComposeError(f"{kind} {name} does not exist")
         job_set: Obj = value_at(runtime, "spec.template", {})
-        patches = [
-            patch for other in _patches(obj, own=False) for patch in values_at(other, f"{_PATCHED_JOBS}.*")
-        ]
+        patches: list[Obj] = []
+        for other in _patches(obj, own=False):
+            _overlay(job_set, {"metadata": value_at(other, "trainingRuntimeSpec.template.metadata")})
+            patches += values_at(other, f"{_PATCHED_JOBS}.*")
         for job in values_at(job_set, "spec.replicatedJobs.*"):
             for patch in patches:
                 if patch.get("name") == job["name"]:
+                    _overlay(job["template"], {"metadata": value_at(patch, "template.metadata")})
                     _overlay(
                         job["template"]["spec"]["template"], value_at(patch, "template.spec.template", {})
                     )

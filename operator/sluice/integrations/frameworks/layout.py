@@ -12,6 +12,7 @@ from sluice.api.resources import Resource
 from sluice.api.scalars import LARGEST_INT32
 from sluice.api.workload import MAX_POD_SETS
 from sluice.facts.records import annotations_of
+from sluice.facts.shapes import AddedLabels
 from sluice.integrations.work import Cause, ComposeError
 
 # Finds another object of the same namespace, or of none.
@@ -47,6 +48,8 @@ def whole_number(holder: Obj, path: str, default: int = 1) -> int:
 class Layout:
     # Its pods are described by another object, which may change or go without affecting those that run.
     indirect: ClassVar[bool] = False
+    # Its controller keeps the Jobs that it has made through a suspension.
+    resumes_jobs: ClassVar[bool] = False
 
     def __init__(self, framework: Framework, lookup: Lookup) -> None:
         self.framework, self._lookup = framework, lookup
@@ -109,6 +112,26 @@ class Layout:
 
     def finished_pods(self, obj: Obj) -> dict[str, int]:
         """By pod set, the pods that will not be needed again."""
+        return {}
+
+    def added_labels(self, obj: Obj, role: str) -> AddedLabels:
+        """What its controller labels these pods with."""
+        return {}
+
+    def unjudged(self, obj: Obj, role: str) -> tuple[str, ...]:
+        """In words, the hard constraints that its controller gives these pods. Raises ComposeError."""
+        return ()
+
+    def status_to_suspend(self, obj: Obj) -> Obj:
+        """A patch of the status, if its controller is in a state where it ignores the flag."""
+        return {}
+
+    def keeps_pods(self, obj: Obj) -> bool:
+        """Whether its user asked that its pods run on after its end."""
+        return False
+
+    def spec_to_clean_up(self) -> Obj:
+        """A patch of the spec that takes that request back, if only its controller can remove the pods."""
         return {}
 
 

@@ -12,6 +12,7 @@ from sluice.api.workload import PodSet, Workload
 from sluice.facts.closeness import topology_request
 from sluice.facts.pod_sets import pod_set_of_pod
 from sluice.facts.records import Pod, Record, annotations_of, labels_of
+from sluice.facts.shapes import AddedLabels
 from sluice.integrations.frameworks.layout import whole_number
 from sluice.integrations.members import Members, newest
 from sluice.integrations.serving import DECISIVE, mark_pods
@@ -19,6 +20,8 @@ from sluice.integrations.work import ComposeError, within
 
 _PREFIX = "leaderworkerset.sigs.k8s.io/"
 SET_NAME, _GROUP_INDEX, _WORKER_INDEX = (_PREFIX + key for key in ("name", "group-index", "worker-index"))
+_OTHER_LABELS = ("group-key", "subgroup-index", "subgroup-key", "template-revision-hash")
+_EXCLUSIVE = (f"{_PREFIX}exclusive-topology", f"{_PREFIX}subgroup-exclusive-topology")
 _MOST_GROUPS = 10_000
 
 
@@ -119,6 +122,19 @@ class LeaderWorkerGroup(Members):
     def pod_sets(self) -> list[PodSet]:
         roles = _roles(self.obj)
         return [pod_set_of_pod(name, self._newest(name) or template, n) for name, n, template in roles if n]
+
+    def added_labels(self, pod_set: str) -> AddedLabels:
+        """Its pod sets are taken as those of real pods are, without any labels."""
+        role = "leader" if pod_set == "leader" else "worker"
+        return {
+            **dict.fromkeys((_GROUP_INDEX, _WORKER_INDEX, *(_PREFIX + name for name in _OTHER_LABELS))),
+            **labels_of(value_at(self.obj, f"spec.leaderWorkerTemplate.{role}Template", {})),
+            SET_NAME: self.record.key.name,
+        }
+
+    def unjudged(self, pod_set: str) -> tuple[str, ...]:
+        """Its webhook keeps each group in a domain of its own, by rules that it adds to the pods."""
+        return tuple(f"the annotation {key}" for key in _EXCLUSIVE if key in annotations_of(self.obj))
 
     def describes(self, workload: Workload) -> bool:
         try:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from sluice.api.base import Obj
 from sluice.api.frameworks import put_at, value_at, values_at
 from sluice.api.scalars import parse_count
+from sluice.facts.shapes import AddedLabels
 from sluice.integrations.frameworks.layout import Layout, Role, whole_number
 from sluice.integrations.work import Cause, ComposeError
 
@@ -53,6 +54,25 @@ def _memory(spec: Obj, role: str) -> int:
     return heap + overhead
 
 
+def _prefixed(conf: Obj, prefix: str) -> dict[str, str]:
+    return {key.removeprefix(prefix): value for key, value in conf.items() if key.startswith(prefix)}
+
+
+def _configured_devices(conf: Obj, role: str) -> Iterator[tuple[str, str]]:
+    """Spark's resource X, from vendor V, is the pod's resource V/X."""
+    settings = _prefixed(conf, prefix := f"spark.{role}.resource.")
+    for key, amount in settings.items():
+        name, _, setting = key.partition(".")
+        if setting != "amount":
+            continue
+        if (count := parse_count(str(amount))) is None:
+            raise ComposeError(f"{prefix}{key} must be a whole number, not {amount!r}")
+        if count and not settings.get(f"{name}.vendor"):
+            raise ComposeError(f"{prefix}{key} needs {prefix}{name}.vendor, such as nvidia.com")
+        if count:
+            yield f"{settings[f'{name}.vendor']}/{name}", str(count)
+
+
 def _resources(spec: Obj, role: str, base: Obj) -> Obj:
     own, conf = spec.get(role) or {}, spec.get("sparkConf") or {}
     cpu = (
@@ -63,8 +83,10 @@ def _resources(spec: Obj, role: str, base: Obj) -> Obj:
     )
     memory = f"{_memory(spec, role)}Mi"
     requests, limits = {"cpu": str(cpu), "memory": memory}, {"memory": memory}
-    if limit := own.get("coreLimit"):
+    if limit := own.get("coreLimit") or conf.get(f"spark.kubernetes.{role}.limit.cores"):
         limits["cpu"] = limit
+    for name, amount in _configured_devices(conf, role):
+        requests[name] = limits[name] = amount
     if (name := value_at(own, "gpu.name")) and (quantity := whole_number(own, "gpu.quantity", 0)):
         requests[name] = limits[name] = str(quantity)
     return {"requests": base.get("requests", {}) | requests, "limits": base.get("limits", {}) | limits}
@@ -78,8 +100,14 @@ def _template(spec: Obj, role: str) -> Obj:
     main = next((container for container in containers if container.get("name") == name), containers[0])
     main["resources"] = _resources(spec, role, main.get("resources") or {})
     pod["containers"] = [*containers, *own.get("sidecars", ())]
+    conf = spec.get("sparkConf") or {}
+    selector = (
+        _prefixed(conf, "spark.kubernetes.node.selector.")
+        | value_at(spec, "nodeSelector", {})
+        | _prefixed(conf, f"spark.kubernetes.{role}.node.selector.")
+    )
     for field, path in _MAPS.items():
-        shared = value_at(spec, field, {}) if field == "nodeSelector" else {}
+        shared = selector if field == "nodeSelector" else {}
         if merged := value_at(template, path, {}) | shared | value_at(own, field, {}):
             put_at(template, path, merged)
     for field in ("initContainers", "tolerations"):
@@ -130,6 +158,15 @@ class Spark(Layout):
                 own["template"]["spec"].setdefault("containers", [{"name": f"spark-kubernetes-{role.name}"}])
             else:
                 value_at(own, "template.spec", {}).pop("schedulingGates", None)
+
+    def added_labels(self, obj: Obj, role: str) -> AddedLabels:
+        return {
+            "spark-role": role,
+            "sparkoperator.k8s.io/app-name": obj["metadata"]["name"],
+            "sparkoperator.k8s.io/launched-by-spark-operator": "true",
+            "sparkoperator.k8s.io/submission-id": None,
+            **dict.fromkeys(("spark-app-selector", "spark-app-name", "spark-exec-id")),
+        }
 
     def outcome(self, obj: Obj) -> Cause | None:
         """A failed submission is the end unless the restart policy tries again."""

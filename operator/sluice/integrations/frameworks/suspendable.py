@@ -14,15 +14,19 @@ from sluice.api.writes import Event, Update, Write, merge_patch
 from sluice.facts.admissions import held_counts
 from sluice.facts.closeness import topology_request
 from sluice.facts.pod_sets import pod_set
-from sluice.facts.records import Pod, Record, annotations_of, labels_of, marked
-from sluice.integrations.frameworks import jobset, ray, spark
+from sluice.facts.records import Pod, Record, annotations_of, controller_of, labels_of, marked
+from sluice.facts.shapes import AddedLabels
+from sluice.integrations.frameworks import child_jobs, jobset, kubeflow, ray, spark
 from sluice.integrations.frameworks.layout import Layout, Lookup, Role
 from sluice.integrations.gates import ungate
 from sluice.integrations.injection import Injection, restore, unmark
 from sluice.integrations.members import all_up, misfit_event
+from sluice.integrations.serving import DECISIVE
 from sluice.integrations.work import Actions, Cause, ComposeError, Job, terminate, within
 
 _LAYOUTS: dict[str, type[Layout]] = {
+    **{framework.name: kubeflow.Kubeflow for framework in frameworks.TRAINING_JOBS},
+    frameworks.MPI_JOB.name: kubeflow.MPIJob,
     frameworks.JOB_SET.name: jobset.JobSet,
     frameworks.TRAIN_JOB.name: jobset.TrainJob,
     frameworks.RAY_CLUSTER.name: ray.RayCluster,
@@ -110,8 +114,22 @@ class Suspendable(Job):
             return super().active
         return not self._suspended or self._layout.active(self.obj) or super().active
 
+    @property
+    def keeps_pods(self) -> bool:
+        staying = any(pod.may_run and not pod.deleting for pod in self.pods)
+        return staying and bool(self.outcome(None)) and self._layout.keeps_pods(self.obj)
+
     def pod_sets(self) -> list[PodSet]:
         return [pod_set(role.name, role.whole, role.count) for role in self._roles]
+
+    def added_labels(self, pod_set: str) -> AddedLabels:
+        return self._layout.added_labels(self.obj, pod_set)
+
+    def unjudged(self, pod_set: str) -> tuple[str, ...]:
+        try:
+            return self._layout.unjudged(self.obj, pod_set)
+        except ComposeError:
+            return ()
 
     def describes(self, workload: Workload) -> bool:
         try:
@@ -135,13 +153,26 @@ class Suspendable(Job):
         if self._layout.indirect and not self._suspended:
             return False
         try:
-            return not self._covered(workload) or not (self.started or self.describes(workload))
+            return not self._covered(workload) or not (self.started or self._same_flavors(workload))
         except ComposeError:
             return True
 
+    def _same_flavors(self, workload: Workload) -> bool:
+        """Whether it would be given the flavors that it has."""
+        if self.prebuilt or not self._layout.indirect:
+            return self.describes(workload)
+        # Its controller fills in much of the templates, and may do so just after the reservation.
+        specs = {s.name: s.template.get("spec") or {} for s in workload.spec.pod_sets}
+        return all(
+            role.template["spec"].get(field) == specs[role.name].get(field)
+            for role in self._roles
+            for field in DECISIVE
+        )
+
     def reclaimable(self, workload: Workload) -> dict[str, int]:
         try:
-            finished = self._layout.finished_pods(self.obj)
+            whole = {s.name: s.count for s in workload.spec.pod_sets}
+            finished = whole if self.outcome(workload) else self._layout.finished_pods(self.obj)
         except ComposeError:
             return {}
         running = Counter(pod.role for pod in self.pods if pod.may_run)
@@ -168,8 +199,11 @@ class Suspendable(Job):
             (injection := injections[role.name]).apply_to_template(role.template)
             if injection.pins is not None and 0 < role.pods_per_job < role.count:
                 role.template["metadata"]["annotations"][keys.PODS_PER_JOB] = str(role.pods_per_job)
-        self._layout.store(obj, roles)
+            if self._layout.resumes_jobs:
+                child_jobs.list_entries(role.template)
         # The Trainer refuses a change of patches together with a resumption.
+        if not (self._layout.indirect and self._marked):
+            self._layout.store(obj, roles)
         if self._layout.indirect and not self._marked:
             return Actions(self._update(obj))
         put_at(obj, self._framework.suspend, False)
@@ -189,17 +223,32 @@ class Suspendable(Job):
 
     def stop(self, workload: Workload | None, cause: Cause, now: float) -> Actions:
         if self.outcome(workload):
-            return Actions()
+            return self._stop_leftovers(cause, now)
         obj, running = self.record.load(), self._layout.active(self.obj)
         if not self._suspended:
             put_at(obj, self._framework.suspend, True)
             return Actions(self._update(obj), [Event(self.obj, "Stopped", cause.message, routine=False)])
+        if status := self._layout.status_to_suspend(self.obj):
+            return Actions([Update(self.resource, self.obj, {"status": status}, "status")])
         # The Trainer refuses a change of patches while Jobs are active.
         if self._marked and not (self._layout.indirect and running):
             return Actions(self._update(self._restored(obj, workload)))
         # Nothing says that the controller knows of these, and they would hold the quota for ever.
         left = [] if running else [pod for pod in self.pods if pod.may_run and _unverified(pod.load())]
         return terminate(left, cause, now)
+
+    def _stop_leftovers(self, cause: Cause, now: float) -> Actions:
+        """Pods of a Job or a RayCluster in between would only be made again, so those are the controller's."""
+        if self.keeps_pods and (spec := self._layout.spec_to_clean_up()):
+            stopped = Event(self.obj, "Stopped", cause.message, routine=False)
+            return Actions([Update(self.resource, self.obj, {"spec": spec})], [stopped])
+        running = ((pod, pod.load()) for pod in self.pods if pod.may_run)
+        own = [
+            pod
+            for pod, obj in running
+            if _unverified(obj) or (controller_of(obj) or {}).get("uid") == self.record.uid
+        ]
+        return terminate(own, cause, now)
 
     def _restored(self, obj: Obj, workload: Workload | None) -> Obj:
         roles = [] if self._layout.indirect else self._layout.roles(obj)
