@@ -21,13 +21,13 @@ def pod_priority(name, value):
 
 
 def test_a_gang_starts_whole_once_it_fits_and_reports_its_phases(cluster, nodes):
-    nodes([b.node(f"n{index}", cpu=cpu) for index, cpu in enumerate((4, 4, 2, 2))])
+    nodes([b.node(f"n{index}", cpu=f"{cpu}m") for index, cpu in enumerate((400, 400, 200, 200))])
     cluster.apply((EXAMPLES / "pod-group.yaml").read_text())
-    eventually(lambda: "3 pods need 3 cpu each" in said(cluster, "PodGroup/training"))
+    eventually(lambda: "3 pods need 300m cpu each" in said(cluster, "PodGroup/training"))
     eventually(lambda: status(cluster, "training").get("phase"), "Scheduling")
     assert ungated(cluster) == set()
 
-    nodes(b.node("new", cpu=3))
+    nodes(b.node("new", cpu="300m"))
     eventually(lambda: sorted(bound(cluster).values()), ["n0", "n1", "new"])
     occupied_by = f"{cluster.namespace}/training"
     running = {"phase": "Running", "running": 3, "succeeded": 0, "failed": 0, "occupiedBy": occupied_by}

@@ -42,7 +42,7 @@ def _queues(cluster):
 
 
 def test_a_group_starts_whole_replaces_failures_drops_excess_and_finishes(cluster):
-    cluster.create(DRIVER, WORKERS[0], pod("later", queue="experiments"))
+    cluster.create(DRIVER, WORKERS[0], pod("later", queue="experiments", cpu="100m"))
     eventually(lambda: running(cluster), ["later"])
     assert cluster.find(WORKLOAD) is None
     cluster.delete("Pod/later")
@@ -63,7 +63,7 @@ def test_a_group_starts_whole_replaces_failures_drops_excess_and_finishes(cluste
 
     cluster.finish("worker-1")
     cluster.delete("Pod/worker-1")  # its success still counts
-    eventually(lambda: cpu_usage(cluster, "research"), ("4", "0"))
+    eventually(lambda: cpu_usage(cluster, "research"), ("400m", "0"))
     cluster.finish("worker-2"), cluster.finish("driver")
     finished = reaches(cluster, WORKLOAD, "Finished", True, "Succeeded")
     assert condition(finished, "Finished")["message"] == "Pods succeeded: 3/3."
@@ -93,7 +93,7 @@ def test_an_unretriable_group_ends_with_its_last_pod_and_membership_is_fixed(clu
 def test_a_preempted_group_keeps_its_workload_for_its_replacements(cluster):
     cluster.patch("ClusterQueue/research", {"spec": {"preemption": {"withinClusterQueue": "LowerPriority"}}})
     workload = start(cluster)
-    cluster.create(pod("urgent", queue="experiments", priority="urgent", cpu=10))
+    cluster.create(pod("urgent", queue="experiments", priority="urgent", cpu=1))
     eventually(lambda: running(cluster), ["urgent"])
     reaches(cluster, WORKLOAD, "WaitingForReplacementPods", True, "Preempted")
     for name in NAMES:
@@ -113,11 +113,17 @@ def test_a_preempted_group_keeps_its_workload_for_its_replacements(cluster):
 def test_deleting_the_workload_the_pods_or_the_namespace_leaves_nothing_behind(cluster):
     doomed = cluster.create_namespace()
     small = [
-        pod(name, namespace=doomed, labels={keys.GROUP_NAME: "g"}, annotations={keys.GROUP_TOTAL: "2"})
+        pod(
+            name,
+            namespace=doomed,
+            labels={keys.GROUP_NAME: "g"},
+            annotations={keys.GROUP_TOTAL: "2"},
+            cpu="100m",
+        )
         for name in "ab"
     ]
     cluster.create(small, local_queue("lq", "research", namespace=doomed))
-    eventually(lambda: cpu_usage(cluster, "research"), ("2", "0"))
+    eventually(lambda: cpu_usage(cluster, "research"), ("200m", "0"))
     cluster.delete(f"Namespace/{doomed}")
 
     start(cluster)
@@ -131,14 +137,14 @@ def test_deleting_the_workload_the_pods_or_the_namespace_leaves_nothing_behind(c
     assert start(cluster)["metadata"]["uid"] != second["metadata"]["uid"]
 
     eventually(lambda: leftovers(cluster, doomed), [], seconds=60)
-    eventually(lambda: cpu_usage(cluster, "research"), ("7", "0"))
+    eventually(lambda: cpu_usage(cluster, "research"), ("700m", "0"))
 
 
 def test_a_fast_serving_group_holds_quota_for_pods_to_come_and_never_finishes(cluster):
     [server] = load("groups/serving-group.yaml")
     cluster.create(server)
     eventually(lambda: running(cluster), ["server-0"])
-    eventually(lambda: cpu_usage(cluster, "research"), ("6", "0"))
+    eventually(lambda: cpu_usage(cluster, "research"), ("600m", "0"))
     cluster.create(like(server, f"server-{n}") for n in (1, 2))
     eventually(lambda: len(running(cluster)), 3)
 

@@ -26,12 +26,12 @@ def test_stop_policies_hold_or_drain_and_work_resumes_afterwards(cluster):
     def set_policy(queue, policy):
         cluster.patch(queue, {"spec": {"stopPolicy": policy}})
 
-    cluster.apply(load("queues.yaml"), job("old", queue="experiments"))
+    cluster.apply(load("queues.yaml"), job("old", queue="experiments", cpu="100m"))
     workload, pods = cluster.workload("Job/old"), runs(cluster, "old")
     for name, queue in (("a", "ClusterQueue/research"), ("b", "LocalQueue/experiments")):
         set_policy(queue, "Hold")
         reaches(cluster, queue, "Active", False, "Stopped")
-        cluster.create(pod(name, queue="experiments"))
+        cluster.create(pod(name, queue="experiments", cpu="100m"))
         reaches(cluster, cluster.workload(f"Pod/{name}"), "QuotaReserved", False, "Suspended")
         set_policy(queue, "None")
         eventually(lambda name=name: cluster.phase(name), "Running")
@@ -58,7 +58,7 @@ def test_a_partly_admitted_job_is_whole_again_when_deactivated(cluster):
     runs(cluster, "elastic", 3)
     workload = cluster.workload("Job/elastic")
     assert workload["status"]["admission"]["podSetAssignments"][0]["count"] == 3
-    eventually(lambda: cpu_usage(cluster, "research"), ("9", "0"))
+    eventually(lambda: cpu_usage(cluster, "research"), ("900m", "0"))
     with pytest.raises(ApiError, match="parallelism can change only while the Job is suspended"):
         cluster.apply(load("lifecycle/partial-admission.yaml"))
 
@@ -69,7 +69,7 @@ def test_a_partly_admitted_job_is_whole_again_when_deactivated(cluster):
     assert (stopped["suspend"], stopped["parallelism"]) == (True, 5)
     assert "kueue.x-k8s.io/podset" not in stopped["template"]["metadata"]["labels"]
 
-    cluster.create(pod("other", queue="experiments", cpu=4))
+    cluster.create(pod("other", queue="experiments", cpu="400m"))
     eventually(lambda: cluster.phase("other"), "Running")
     cluster.patch(workload, {"spec": {"active": True}})
     reaches(cluster, workload, "Requeued", True, "Reactivated")
@@ -90,8 +90,8 @@ def test_a_pod_that_succeeds_gives_its_quota_back_and_a_running_one_cannot_grow(
         cluster.patch(f"Pod/{second}", patch, subresource="resize", strategic=True)
 
     with pytest.raises(ApiError, match="its requests cannot grow"):
-        resize("6")
-    resize("4")
+        resize("600m")
+    resize("400m")
     assert runs(cluster, "shards") == [second]
 
 
@@ -107,7 +107,7 @@ def test_priority_follows_label_class_and_hand_and_only_growth_restarts_a_job(cl
     cluster.patch("Job/report", {"metadata": {"labels": {PRIORITY_LABEL: "urgent"}}})
     priority_becomes(1000)
     cluster.patch("ClusterQueue/research", {"spec": {"preemption": {"withinClusterQueue": "LowerPriority"}}})
-    cluster.create(job("big", queue="experiments", priority="routine", cpu=10, spec={"completions": 2}))
+    cluster.create(job("big", queue="experiments", priority="routine", cpu=1, spec={"completions": 2}))
     reaches(cluster, cluster.workload("Job/big"), "QuotaReserved", False, "WaitingForQuota")
     assert runs(cluster, "report") == pods
 
@@ -125,7 +125,7 @@ def test_priority_follows_label_class_and_hand_and_only_growth_restarts_a_job(cl
 def test_execution_time_and_retention_count_across_a_restart(cluster, operator):
     submit(cluster, "execution-time")
     limited = reaches(cluster, cluster.workload("Job/limited"), "PodsReady", True, "Started")
-    cluster.create(pod("done", queue="experiments"))
+    cluster.create(pod("done", queue="experiments", cpu="100m"))
     eventually(lambda: cluster.phase("done"), "Running")
     cluster.finish("done")
     done = reaches(cluster, cluster.workload("Pod/done"), "Finished", True, "Succeeded")
@@ -153,7 +153,7 @@ def test_execution_time_and_retention_count_across_a_restart(cluster, operator):
 def test_a_job_that_is_never_ready_blocks_others_backs_off_and_is_given_up(cluster):
     submit(cluster, "never-ready")
     workload = reaches(cluster, cluster.workload("Job/never-ready"), "PodsReady", False, "WaitForStart")
-    cluster.create(job("next", queue="experiments"))
+    cluster.create(job("next", queue="experiments", cpu="100m"))
     reaches(cluster, cluster.workload("Job/next"), "QuotaReserved", False, "WaitingForPodsReady")
 
     backdate(cluster, workload, "Admitted", 600 - 1)
@@ -181,7 +181,7 @@ def test_a_job_that_is_never_ready_blocks_others_backs_off_and_is_given_up(clust
 
 @pytest.mark.config(TIMERS)
 def test_a_job_that_loses_a_pod_has_a_while_to_recover(cluster):
-    cluster.apply(load("queues.yaml"), job("flaky", queue="experiments"))
+    cluster.apply(load("queues.yaml"), job("flaky", queue="experiments", cpu="100m"))
     workload = reaches(cluster, cluster.workload("Job/flaky"), "PodsReady", True, "Started")
     [name] = runs(cluster, "flaky")
 

@@ -77,11 +77,11 @@ def test_preemption_frees_the_right_node_and_only_when_that_helps(cluster, nodes
 
 def test_a_job_gets_the_tightest_rack_in_rank_order_and_survives_a_node(cluster, nodes):
     nodes(
-        racked("a1", "a", 4),
-        racked("a2", "a", 4),
-        racked("a3", "a", 4),
-        racked("b1", "b", 32),
-        racked("c1", "c", 4),
+        racked("a1", "a", "400m"),
+        racked("a2", "a", "400m"),
+        racked("a3", "a", "400m"),
+        racked("b1", "b", "3200m"),
+        racked("c1", "c", "400m"),
     )
     cluster.apply((EXAMPLES / "topology.yaml").read_text())
     eventually(lambda: len(bound(cluster)), 4)

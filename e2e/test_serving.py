@@ -44,13 +44,13 @@ def test_a_deployment_queues_pod_by_pod(cluster):
     web = cluster.apply(load("groups/deployment.yaml"))
     eventually(lambda: (len(running(cluster)), len(cluster.list("Workload"))), (2, 3))
     scale(cluster, web, 2)
-    edit_container(cluster, web, resources={"requests": {"cpu": "2"}})
+    edit_container(cluster, web, resources={"requests": {"cpu": "200m"}})
     is_ready(cluster, web, 2)
-    eventually(lambda: cpu_usage(cluster, "research"), ("4", "0"))
+    eventually(lambda: cpu_usage(cluster, "research"), ("400m", "0"))
     with pytest.raises(ApiError, match="only while the Deployment has no ready replicas"):
         cluster.patch(web, {"metadata": {"labels": {QUEUE_LABEL: "other"}}})
 
-    cluster.create(pod("urgent", queue="experiments", priority="urgent", cpu=8))
+    cluster.create(pod("urgent", queue="experiments", priority="urgent", cpu="800m"))
     eventually(lambda: cluster.phase("urgent"), "Running")
     assert len(running(cluster, "app=web")) == 1
     cluster.delete("Pod/urgent")
@@ -77,7 +77,7 @@ def test_a_stateful_set_keeps_its_admission_through_a_rollout_and_returns_from_a
     eventually(lambda: cluster.get(workload)["spec"]["priority"], 1000)
     cluster.patch(workload, {"spec": {"priority": 0}})
 
-    cluster.create(pod("urgent", queue="experiments", priority="urgent", cpu=5))
+    cluster.create(pod("urgent", queue="experiments", priority="urgent", cpu="500m"))
     eventually(lambda: running(cluster), ["urgent"])
     waiting = reaches(cluster, workload, "QuotaReserved", False, "WaitingForQuota")
     assert condition(waiting, "Evicted")["reason"] == "Preempted"
@@ -98,7 +98,7 @@ def test_a_stateful_set_changes_size_only_while_it_does_not_run(cluster):
     oversized["spec"]["replicas"] = 9
     workload = cluster.workload(cluster.apply(oversized))
     reaches(cluster, workload, "QuotaReserved", False, "ExceedsMaxQuota")
-    edit_container(cluster, DB, resources={"requests": {"cpu": "2"}})
+    edit_container(cluster, DB, resources={"requests": {"cpu": "200m"}})
     scale(cluster, DB, 2)
     is_ready(cluster, DB, 2)
 
@@ -109,10 +109,10 @@ def test_a_stateful_set_changes_size_only_while_it_does_not_run(cluster):
     eventually(lambda: "scale it to 0 first" in cluster.kubectl(*rehearsal, check=False).stderr)
     with pytest.raises(ApiError, match="can be added only while the StatefulSet has no ready replicas"):
         cluster.patch(DB, {"metadata": {"labels": {PRIORITY_LABEL: "urgent"}}})
-    for resources in ({"requests": {"cpu": "3"}}, {"limits": {"memory": "1Gi"}}, {"requests": None}):
+    for resources in ({"requests": {"cpu": "300m"}}, {"limits": {"memory": "1Gi"}}, {"requests": None}):
         with pytest.raises(ApiError, match="requests cannot change while it runs"):
             edit_container(cluster, DB, resources=resources)
-    edit_container(cluster, DB, resources={"requests": {"cpu": "2000m"}, "limits": {"cpu": "4"}})
+    edit_container(cluster, DB, resources={"requests": {"cpu": "0.2"}, "limits": {"cpu": "400m"}})
 
     is_ready(cluster, DB, 2)
     cluster.patch("Pod/db-1", {"metadata": {"annotations": {"sandbox.sluice.dev/stop-seconds": "never"}}})
@@ -123,8 +123,8 @@ def test_a_stateful_set_changes_size_only_while_it_does_not_run(cluster):
     reaches(cluster, workload, "QuotaReserved", False, "OnHold")
     is_ready(cluster, DB, 0)
     eventually(lambda: cpu_usage(cluster, "research"), ("0", "0"))
-    edit_container(cluster, DB, resources={"requests": {"cpu": "3"}})
+    edit_container(cluster, DB, resources={"requests": {"cpu": "300m"}})
     scale(cluster, DB, 3)
     is_ready(cluster, DB, 3)
-    eventually(lambda: cpu_usage(cluster, "research"), ("9", "0"))
+    eventually(lambda: cpu_usage(cluster, "research"), ("900m", "0"))
     assert cluster.workload(DB)["metadata"]["uid"] == workload["metadata"]["uid"]

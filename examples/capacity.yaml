@@ -84,5 +84,5 @@ spec:
           command: [sleep, "20"]
           resources:
             limits:
-              cpu: 8
+              cpu: 300m
               nvidia.com/gpu: 4

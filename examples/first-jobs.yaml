@@ -21,7 +21,7 @@ spec:
           image: busybox:1.37
           command: [sleep, "600"]
           resources:
-            requests: { cpu: 4, memory: 16Gi }
+            requests: { cpu: 400m, memory: 128Mi }
             limits: { nvidia.com/gpu: 4 }
 ---
 apiVersion: batch/v1
@@ -45,5 +45,5 @@ spec:
           image: busybox:1.37
           command: [sleep, "600"]
           resources:
-            requests: { cpu: 4, memory: 16Gi }
+            requests: { cpu: 400m, memory: 128Mi }
             limits: { nvidia.com/gpu: 4 }

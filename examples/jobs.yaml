@@ -1,4 +1,5 @@
 # Three Jobs that each want all 4 GPUs of queues.yaml. The urgent one overtakes the one that waits.
+# They need a node with GPUs and the label sandbox.sluice.dev/pool=gpu, as the sandbox has.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -19,7 +20,7 @@ spec:
           image: busybox:1.37
           command: [sleep, "8"]
           resources:
-            requests: { cpu: 1, memory: 8Gi }
+            requests: { cpu: 100m, memory: 128Mi }
             limits: { nvidia.com/gpu: 2 }
 ---
 apiVersion: batch/v1
@@ -42,7 +43,7 @@ spec:
           image: busybox:1.37
           command: [sleep, "4"]
           resources:
-            requests: { cpu: 1, memory: 8Gi }
+            requests: { cpu: 100m, memory: 128Mi }
             limits: { nvidia.com/gpu: 4 }
 ---
 apiVersion: batch/v1
@@ -66,5 +67,5 @@ spec:
           image: busybox:1.37
           command: [sleep, "4"]
           resources:
-            requests: { cpu: 1, memory: 8Gi }
+            requests: { cpu: 100m, memory: 128Mi }
             limits: { nvidia.com/gpu: 4 }

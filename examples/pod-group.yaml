@@ -26,4 +26,4 @@ spec:
           command: [sleep, "3600"]
           resources:
             requests:
-              cpu: 3
+              cpu: 300m

@@ -1,4 +1,4 @@
-# Two pods of 6 CPUs, for the 10 CPUs of queues.yaml: the second waits until the first has ended.
+# Two pods of 600m, for the one CPU of queues.yaml: the second waits until the first has ended.
 apiVersion: v1
 kind: Pod
 metadata:
@@ -14,7 +14,7 @@ spec:
       image: busybox:1.37
       command: [sleep, "8"]
       resources:
-        requests: { cpu: 6, memory: 8Gi }
+        requests: { cpu: 600m, memory: 128Mi }
 ---
 apiVersion: v1
 kind: Pod
@@ -31,4 +31,4 @@ spec:
       image: busybox:1.37
       command: [sleep, "4"]
       resources:
-        requests: { cpu: 6, memory: 8Gi }
+        requests: { cpu: 600m, memory: 128Mi }

@@ -1,4 +1,5 @@
 # What an administrator sets up once: kinds of hardware, a team's quota of them, and a queue to submit to.
+# The amounts are small so that the other examples run on a laptop.
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: ResourceFlavor
 metadata:
@@ -28,8 +29,8 @@ spec:
       flavors:
         - name: standard
           resources:
-            - { name: cpu, nominalQuota: 10 }
-            - { name: memory, nominalQuota: 64Gi }
+            - { name: cpu, nominalQuota: 1 }
+            - { name: memory, nominalQuota: 2Gi }
     - coveredResources: [nvidia.com/gpu]
       flavors:
         - name: gpu

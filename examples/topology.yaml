@@ -63,4 +63,4 @@ spec:
           command: [sleep, "3600"]
           resources:
             requests:
-              cpu: 2
+              cpu: 200m

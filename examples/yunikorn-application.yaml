@@ -10,8 +10,8 @@ metadata:
     yunikorn.apache.org/task-group-name: driver
     yunikorn.apache.org/schedulingPolicyParameters: placeholderTimeoutInSeconds=600 gangSchedulingStyle=Hard
     yunikorn.apache.org/task-groups: |
-      [{"name": "driver", "minMember": 1, "minResource": {"cpu": "1", "memory": "1Gi"}},
-       {"name": "executor", "minMember": 1, "minResource": {"cpu": "2", "memory": "2Gi"}}]
+      [{"name": "driver", "minMember": 1, "minResource": {"cpu": "100m", "memory": "128Mi"}},
+       {"name": "executor", "minMember": 1, "minResource": {"cpu": "200m", "memory": "256Mi"}}]
 spec:
   schedulerName: yunikorn
   restartPolicy: Never
@@ -20,7 +20,7 @@ spec:
       image: busybox:1.37
       command: [sleep, "60"]
       resources:
-        requests: {cpu: "1", memory: 1Gi}
+        requests: {cpu: 100m, memory: 128Mi}
 ---
 apiVersion: v1
 kind: Pod
@@ -38,4 +38,4 @@ spec:
       image: busybox:1.37
       command: [sleep, "30"]
       resources:
-        requests: {cpu: "2", memory: 2Gi}
+        requests: {cpu: 200m, memory: 256Mi}

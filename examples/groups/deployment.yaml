@@ -1,4 +1,4 @@
-# Each replica is admitted on its own. Two of these three fit the 10 CPUs of queues.yaml.
+# Each replica is admitted on its own. Two of these three fit the one CPU of queues.yaml.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -18,4 +18,4 @@ spec:
           image: busybox:1.37
           command: [sleep, "3600"]
           resources:
-            requests: { cpu: 4 }
+            requests: { cpu: 400m }

@@ -15,7 +15,7 @@ spec:
       image: busybox:1.37
       command: [sleep, "3600"]
       resources:
-        requests: { cpu: 1 }
+        requests: { cpu: 100m }
 ---
 apiVersion: v1
 kind: Pod
@@ -33,7 +33,7 @@ spec:
       image: busybox:1.37
       command: [sleep, "3600"]
       resources:
-        requests: { cpu: 3 }
+        requests: { cpu: 300m }
 ---
 apiVersion: v1
 kind: Pod
@@ -51,4 +51,4 @@ spec:
       image: busybox:1.37
       command: [sleep, "3600"]
       resources:
-        requests: { cpu: 3 }
+        requests: { cpu: 300m }

@@ -18,4 +18,4 @@ spec:
           image: busybox:1.37
           command: [sleep, "3600"]
           resources:
-            requests: { cpu: 3 }
+            requests: { cpu: 300m }

@@ -11,12 +11,14 @@ spec:
   template:
     metadata:
       annotations:
-        sandbox.sluice.dev/ready-seconds: never # the sandbox's stand-in for a probe that fails
+        sandbox.sluice.dev/ready-seconds: never # the sandbox runs no probes
     spec:
       restartPolicy: Never
       containers:
         - name: main
           image: busybox:1.37
           command: [sleep, "3600"]
+          readinessProbe:
+            exec: { command: ["false"] }
           resources:
-            requests: { cpu: 1 }
+            requests: { cpu: 100m }

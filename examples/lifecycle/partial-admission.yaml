@@ -1,4 +1,4 @@
-# Five pods of 3 CPUs exceed the 10 of queues.yaml, so the Job runs three at a time.
+# Five pods of 300m exceed the one CPU of queues.yaml, so the Job runs three at a time.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -18,4 +18,4 @@ spec:
           image: busybox:1.37
           command: [sleep, "3600"]
           resources:
-            requests: { cpu: 3 }
+            requests: { cpu: 300m }

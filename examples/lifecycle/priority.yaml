@@ -23,4 +23,4 @@ spec:
           image: busybox:1.37
           command: [sleep, "3600"]
           resources:
-            requests: { cpu: 1 }
+            requests: { cpu: 100m }

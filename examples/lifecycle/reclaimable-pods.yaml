@@ -1,4 +1,4 @@
-# The first Job takes all 10 CPUs of queues.yaml. The second starts as soon as one of its pods has succeeded.
+# The first Job takes the whole CPU of queues.yaml. The second starts as soon as one of its pods has succeeded.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -16,7 +16,7 @@ spec:
           image: busybox:1.37
           command: [sleep, "3600"]
           resources:
-            requests: { cpu: 5 }
+            requests: { cpu: 500m }
 ---
 apiVersion: batch/v1
 kind: Job
@@ -35,4 +35,4 @@ spec:
           image: busybox:1.37
           command: [sleep, "3600"]
           resources:
-            requests: { cpu: 5 }
+            requests: { cpu: 500m }
