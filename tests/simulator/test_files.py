@@ -114,13 +114,13 @@ def test_a_bad_file_is_refused_with_its_cause(runs, text, flags, message):
     [
         ("ReqMem", "4G", 4),
         ("ReqMem", "1024Mc", 4),
-        ("ReqMem", "3Gn", 6),
+        ("Req Mem", "3Gn", 6),
         ("mem", "4G", 4e9 / 2**30),
         ("mem", "1181116006400m", 1.1),
     ],
 )
 def test_memory_is_read_as_its_writer_means_it(runs, header, cell, gibibytes):
-    text = f"Submit|Elapsed|NCPUS|NNodes|{header}\n0|60|4|2|{cell}\n"
+    text = f"Submit|Elapsed|NCPUS|NNodes|{header}\n0|60|4.0|2|{cell}\n"
     result = runs.result(text, queues=[one_queue(memory="8Gi")])
     assert result["utilization"]["memory"] == pytest.approx(gibibytes / 8)
 

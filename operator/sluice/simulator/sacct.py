@@ -19,7 +19,7 @@ class Sacct:
         self._id, self._name = table.find("jobid", "jobidraw", "job_id"), table.find("jobname")
         self._nodes = table.find("nnodes", "allocnodes", "reqnodes")
         memory = table.columns.get("memory")
-        self._has_reqmem = memory is not None and memory.at == table.find("reqmem")
+        self._has_reqmem = memory is not None and memory.at == table.find("reqmem", "req_mem")
         self._jobs: set[str] = set()
         self.steps = 0
 
@@ -54,8 +54,8 @@ class Sacct:
             if parts[3] == "c"
             else (self._table.cell(self._nodes), "NNodes")
         )
-        if not cell.isdecimal():
+        if (count := cells.whole(cell)) is None or count < 0:
             raise ValueError(
                 f"must be multiplied by a whole number in {column}: add that to sacct's --format"
             )
-        return each * int(cell)
+        return each * count

@@ -28,7 +28,7 @@ _HEADER_WITHIN = 50  # rows
 _TIMES = ("submit", "start", "end", "runtime", "limit")
 RESOURCE_NAMES = {
     "cpu": "cpu cpus cores ncpus num_cpu num_cpus vcpu vcpus procs processors alloccpus reqcpus",
-    "memory": "memory mem ram reqmem",
+    "memory": "memory mem ram reqmem req_mem",
     GPU: "gpu gpus num_gpu num_gpus ngpus gpu_num gpu_count",
 }
 _TOTALS = ("total", "totals", "grand total", "sum")
