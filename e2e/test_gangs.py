@@ -163,6 +163,46 @@ def test_a_gang_preempts_by_pod_priority_and_takes_a_gang_whole(cluster, nodes):
     assert "pods" in said(cluster, "PodGroup/low", "Preempted")
 
 
+def keeping_policy():
+    """Someone else's rule, under which pods with the label cannot be deleted."""
+    policy, binding = refusing_policy()
+    policy["spec"]["matchConstraints"]["resourceRules"][0]["operations"] = ["DELETE"]
+    policy["spec"]["validations"][0]["expression"] = "false"
+    return policy, binding
+
+
+@pytest.mark.parametrize(
+    ("victims_are_a_gang", "withdrawn", "left"),
+    [(False, False, {"high-0", "high-1"}), (False, True, {"low-1"}), (True, True, set())],
+)
+def test_a_refused_deletion_of_a_victim_is_retried_while_it_is_needed(
+    cluster, nodes, operator, victims_are_a_gang, withdrawn, left
+):
+    nodes(b.node("n", cpu=2))
+    cluster.create(*keeping_policy(), pod_priority("high", 9))
+    high = members("high", 2, spec={"priorityClassName": "high"})
+    eventually(lambda: refusal(cluster.create, high[0], dry_run=True), "")
+    cluster.create([b.pod(f"low-{index}", queue=None) for index in range(2)])
+    eventually(lambda: set(bound(cluster)), {"low-0", "low-1"})
+    # Labelled only now, so that they have no Workload.
+    gang = {GROUP: "low"} if victims_are_a_gang else {}
+    relabel(cluster, "Pod/low-0", gang)
+    relabel(cluster, "Pod/low-1", gang | {REFUSED_LABEL: "true"})
+    deleting = ("delete", "pod", "low-1", "--dry-run=server")
+    eventually(lambda: "not on my cluster" in cluster.kubectl(*deleting, check=False).stderr)
+
+    cluster.create(pod_group("high", 2), high)
+    eventually(lambda: "not on my cluster" in operator.log() and set(bound(cluster)), {"low-1"})
+    if withdrawn:
+        for ref in ("PodGroup/high", "Pod/high-0", "Pod/high-1"):
+            cluster.delete(ref)
+        eventually(lambda: cluster.list("Workload"), [])
+    relabel(cluster, "Pod/low-1", {REFUSED_LABEL: None})
+    if "low-1" in left:
+        eventually(lambda: "low-1 is spared" in operator.log())
+    eventually(lambda: set(bound(cluster)), left)
+
+
 def test_pods_that_nothing_recreates_wait_aloud_and_a_job_starts_over(cluster, nodes):
     nodes(b.node("n", cpu=4))
     cluster.create(pod_group("bare", 2, scheduleTimeoutSeconds=1), members("bare", 2, spec=UNBINDABLE))

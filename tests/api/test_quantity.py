@@ -56,3 +56,12 @@ def test_anything_else_is_refused_by_name(value):
 )
 def test_amounts_round_up(resource, value, amount):
     assert parse_amount(resource, value) == amount
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("1e400", 10**100), ("-1e999", -(10**100)), ("9" * 500, 10**100)],
+    ids=["exponent", "negative", "digits"],
+)
+def test_a_quantity_is_capped_where_floats_can_still_hold_it(text, value):
+    assert parse_quantity(text) == value

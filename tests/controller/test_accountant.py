@@ -1,12 +1,17 @@
 """An edit that concerns a deep queue holds up no other work, and nothing is done on the older picture."""
 
+import math
+from itertools import islice
+
 import pytest
 
 from e2e.support import builders
 from sluice.controller.workloads import accountant
 from sluice.controller.workloads.demand import Hold
-from sluice.engine.decisions import Admit, Preempt
+from sluice.engine import rounds
+from sluice.engine.decisions import Admit, Displace, Failure, Preempt
 from sluice.engine.model import Key
+from sluice.engine.placing.tenancy import Tenancy
 from tests.controller.planning import NAMESPACE, NOW, Scene, admitted, held_job, started
 
 PREEMPTING = builders.cluster_queue(cpu=1, spec={"preemption": {"withinClusterQueue": "LowerPriority"}})
@@ -21,8 +26,8 @@ def bare(name, priority=0, cpu=1):
 
 
 class Books:
-    def __init__(self, *objects):
-        self.scene = scene = Scene()
+    def __init__(self, *objects, config=None):
+        self.scene = scene = Scene(config)
         self.accountant = accountant.Accountant(
             scene.sources.configuration,
             mirror=scene.mirror,
@@ -42,7 +47,8 @@ class Books:
     def decided(self, kind):
         decisions = self.accountant.decide(NOW)
         for decision in decisions:
-            self.ledger.take(decision)
+            if not isinstance(decision, Failure):
+                self.ledger.take(decision)
         return [decision.key.name for decision in decisions if isinstance(decision, kind)]
 
 
@@ -93,3 +99,78 @@ def test_nobody_is_evicted_for_what_an_edit_has_held(monkeypatch, edit, evicts):
 
     books.settled(builders.local_queue())
     assert books.decided(Preempt) == [name] * (not evicts)
+
+
+def test_changes_that_keep_coming_do_not_keep_the_engine_from_its_pass(monkeypatch):
+    monkeypatch.setattr(accountant, "_MOST_LATECOMERS", 3)
+    books, seen = Books(), []
+    books.scene.show(bare("w0"))
+    for key, _ in islice(books.accountant.catch_up(), 20):
+        seen.append(key.name)
+        books.scene.show(bare(f"w{len(seen)}"))
+    assert (seen, books.accountant.behind) == (["w0", "w1", "w2", "w3"], True)
+    assert books.decided(Admit) == seen
+    assert books.settled() == ["w4"]
+
+
+def test_nobody_is_evicted_for_a_preemptor_whose_latest_change_is_not_settled():
+    books = Books(PREEMPTING, *running_job(), urgent := bare("urgent", priority=10))
+    books.scene.show(urgent | {"spec": urgent["spec"] | {"active": False}})
+    assert books.decided(Preempt) == []
+
+
+def test_a_dropped_displacement_is_taken_back(monkeypatch):
+    books, key, spared = Books(bare("a")), Key(NAMESPACE, "a"), []
+    monkeypatch.setattr(books.scene.engine, "schedule", lambda _: [Displace((Key("", "p"),), ("uid",), key)])
+    monkeypatch.setattr(books.scene.engine, "spare", spared.extend)
+    books.scene.show(bare("a", cpu=2))
+    assert (books.accountant.decide(NOW), spared) == ([], ["uid"])
+
+
+def fail_after(monkeypatch, owner, function):
+    real = getattr(owner, function)
+
+    def broken(*args):
+        real(*args)
+        raise RuntimeError
+
+    monkeypatch.setattr(owner, function, broken)
+
+
+def test_nobody_is_evicted_by_a_pass_that_then_failed(monkeypatch):
+    victim, job = running_job()
+    books = Books(PREEMPTING, victim, job, bare("urgent", priority=10))
+    fail_after(monkeypatch, rounds.Round, "_preempt")
+    assert books.decided(Preempt) == []
+    books.settled()
+    assert not books.scene.engine.reservation(Key(NAMESPACE, victim["metadata"]["name"])).evicting
+
+
+def test_an_admission_that_a_failure_cut_short_holds_no_quota(monkeypatch):
+    books = Books(bare("a"))
+    fail_after(monkeypatch, Tenancy, "hold")
+    assert books.decided(Admit) == []
+    books.settled()
+    usage = books.scene.engine.queue_report("cq").usage
+    assert (usage.reserving, usage.pending) == (0, 1)
+
+
+@pytest.mark.parametrize("huge", ["quota", "weight", "local weight", "request"])
+def test_no_quantity_is_too_large_for_fair_sharing(huge, caplog):
+    def value(what, usual):
+        return "1e400" if what == huge else usual
+
+    shared = {"cohortName": "all", "fairSharing": {"weight": value("weight", 1)}}
+    scope = {"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}}
+    local = builders.local_queue()
+    local["spec"]["fairSharing"] = {"weight": value("local weight", 1)}
+    books = Books(
+        builders.cluster_queue(cpu=0, spec=shared | scope),
+        builders.cluster_queue("lender", cpu=value("quota", value("request", 2)), spec=shared),
+        local,
+        bare("a", cpu=value("request", 1)),
+        config={"fairSharing": {}, "admissionFairSharing": {"usageHalfLifeTime": "1h"}},
+    )
+    assert books.decided(Admit) == ["a"]
+    assert 0 < books.scene.engine.queue_report("cq").share < math.inf
+    assert not caplog.records

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from sluice.engine.decisions import Admit, Preempt, Wait
+from sluice.engine.decisions import Admit, Failure, Preempt, Wait
 from sluice.engine.engine import Engine
 from sluice.engine.model import (
     ClusterQueue,
@@ -113,6 +113,8 @@ class World:
         return decisions
 
     def carry_out(self, decision):
+        if isinstance(decision, Failure):
+            raise decision.error
         if isinstance(decision, Admit):
             self.update(decision.key.name, **self.confirmation)
         elif isinstance(decision, Preempt) and decision.key.name not in self.stuck:

@@ -21,20 +21,24 @@ _GRAMMAR = re.compile(
 # Both are far beyond any real amount. They bound the size of the integers that a value can make us build.
 _MAX_EXPONENT = 999
 _MAX_LENGTH = 1000
+# Shares and usage histories are floats, which end at 1e308. Sums and products of quantities must stay below that.
+_LARGEST = Fraction(10**100)
 
 
 def parse_quantity(value: str | int | float) -> Fraction:
-    """The exact value of a quantity. Anything else, whatever its type, raises ValueError."""
+    """The exact value of a quantity, capped at 1e100. Anything else, whatever its type, raises ValueError."""
     text = str(value).strip() if isinstance(value, str | int | float) else ""
     match = _GRAMMAR.fullmatch(text) if len(text) <= _MAX_LENGTH else None
     if match is None:
         raise ValueError(f"{reprlib.repr(value)} is not a quantity, such as 2, 500m, 4Gi or 4G")
     number, exponent, suffix = match.groups()
     if exponent is None:
-        return Fraction(number) * _SUFFIXES[suffix or ""]
-    if abs(int(exponent)) > _MAX_EXPONENT:
+        exact = Fraction(number) * _SUFFIXES[suffix or ""]
+    elif abs(int(exponent)) > _MAX_EXPONENT:
         raise ValueError(f"{reprlib.repr(value)} has an exponent beyond {_MAX_EXPONENT}")
-    return Fraction(number) * Fraction(10) ** int(exponent)
+    else:
+        exact = Fraction(number) * Fraction(10) ** int(exponent)
+    return max(-_LARGEST, min(exact, _LARGEST))
 
 
 def parse_amount(resource: str, value: str | int | float) -> int:

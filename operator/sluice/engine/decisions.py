@@ -42,7 +42,19 @@ class Wait:
     message: str
 
 
-Decision = Admit | Preempt | Displace | Wait
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """A pass raised an exception, and the queues of that cohort tree are inactive until it is retried.
+
+    A decision may have been half made, so tell the engine again where their workloads stand.
+    """
+
+    queues: tuple[str, ...]
+    error: BaseException
+    retry_in: float  # seconds
+
+
+Decision = Admit | Preempt | Displace | Wait | Failure
 
 
 @dataclass(frozen=True, slots=True)

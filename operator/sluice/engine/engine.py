@@ -8,6 +8,7 @@ from sluice.engine.context import Context
 from sluice.engine.decisions import Changes, CohortReport, Decision, QueueReport, Usage
 from sluice.engine.diagnosis import Diagnosis, diagnose, outlines
 from sluice.engine.edits import Edits
+from sluice.engine.failures import Failures
 from sluice.engine.forest import absent
 from sluice.engine.model import (
     UNQUEUED,
@@ -25,6 +26,7 @@ from sluice.engine.model import (
 from sluice.engine.nodes import NodeModel
 from sluice.engine.placing.replanning import Replanning
 from sluice.engine.scheduler import Scheduler
+from sluice.engine.state import TreeError
 
 
 class Engine:
@@ -36,13 +38,20 @@ class Engine:
         self._scheduler = Scheduler(context)
         self._edits = Edits(context, self._scheduler)
         self._ledger, self._forest, self._intake = context.ledger, self._edits.forest, self._edits.intake
+        self._failures = Failures(context, self._forest)
 
     # Decisions
 
     def schedule(self, now: float, budget: int = 250) -> list[Decision]:
         """Takes about `budget` steps at most. A workload may be admitted and preempted in one list."""
+        self._failures.retry(now)
         self._forest.grow()
-        return self._scheduler.schedule(now, budget)
+        try:
+            return self._scheduler.schedule(now, budget)
+        except TreeError as error:
+            if self.settings.virtual:  # a forecast with a cohort missing would be a wrong answer
+                raise
+            return [*self._context.decisions, self._failures.stop(error.tree, error.__cause__ or error, now)]
 
     @property
     def busy(self) -> bool:
@@ -52,7 +61,17 @@ class Engine:
     @property
     def wake_at(self) -> float | None:
         """When `schedule` will have more to do, even if no fact changes."""
-        return self._scheduler.wake_at
+        times = self._scheduler.wake_at, self._failures.wake_at
+        return min((time for time in times if time is not None), default=None)
+
+    def awaits(self, preemptor: Key, uid: str) -> bool:
+        """Whether this workload still waits for that pod to leave its node."""
+        entry = self._ledger.entries.get(preemptor)
+        return entry is not None and entry.claim is not None and uid in entry.claim.nomination.awaited
+
+    def spare(self, uids: Collection[str]) -> None:
+        """Takes back a `Displace`, or a part of one: nobody is going to delete these pods."""
+        self._context.tenancy.expect_to_stay(uids)
 
     def replan(
         self, workload: Workload, admission: Admission, movable: Mapping[str, Collection[int]]

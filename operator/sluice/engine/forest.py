@@ -27,6 +27,7 @@ class Forest:
         self._on_grow = on_grow
         self._loose: dict[Queue | Branch, None] = {}  # in no tree since an edit
         self._rootless: dict[Queue | Branch, None] = {}
+        self._failures: dict[str, Inactive] = {}  # by queue
 
     @property
     def edited(self) -> bool:
@@ -71,6 +72,14 @@ class Forest:
             self._touch(spec.parent).branches[branch] = None
         while self._rootless:
             self._fell(self._rootless.popitem()[0])
+
+    def set_failure(self, name: str, failure: Inactive | None) -> None:
+        if failure is None:
+            del self._failures[name]
+        else:
+            self._failures[name] = failure
+        if name in self.queues:
+            self._fell(self.queues[name])
 
     def forget_if_unused(self, queue: Queue) -> None:
         if not (queue.exists or queue.entries or queue.tally.reserving):
@@ -192,6 +201,8 @@ class Forest:
             causes.insert(1 if outranked else 0, cause)
         if rootless:
             causes.append(rootless)
+        if queue.name in self._failures:
+            causes.append(self._failures[queue.name])
         return Inactive(causes[0].reason, "; ".join(cause.message for cause in causes)) if causes else None
 
 

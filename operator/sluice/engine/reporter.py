@@ -10,7 +10,7 @@ from sluice.engine.ledger import Ledger
 from sluice.engine.line import Batch
 from sluice.engine.placing.tenancy import Tenancy
 from sluice.engine.reasons import Verdict, awaited, explain, kind
-from sluice.engine.state import Entry, Queue
+from sluice.engine.state import Entry, Queue, TreeError
 
 FRONT = 3  # how many at the head of a queue have their numbers kept fresh
 DEEP = 10  # a queue with more than this many waiting
@@ -63,6 +63,7 @@ class Reporter:
         if self._ledger.settings.virtual:
             self._entries, self._batches, self._queues = {}, {}, {}
             return
+        self._verdicts.clear()
         while budget > 0:
             if self._queues:  # first, or those at the front would be told twice
                 self._refresh_front(now, *self._queues.popitem())
@@ -75,7 +76,6 @@ class Reporter:
             else:
                 break
             budget -= 1 + self._tenancy.take_effort() if self._tenancy.effort else 1
-        self._verdicts.clear()
 
     def verdict(self, entry: Entry) -> Verdict:
         if entry.claim is not None:
@@ -126,5 +126,11 @@ class Reporter:
     def _shared_verdict(self, batch: Batch, entry: Entry, figures: bool) -> Verdict:
         verdict = self._verdicts.get((batch, figures))
         if verdict is None:
-            verdict = self._verdicts[batch, figures] = explain(self._ledger, self._tenancy, entry, figures)
+            try:
+                verdict = self._verdicts[batch, figures] = explain(
+                    self._ledger, self._tenancy, entry, figures
+                )
+            except Exception as error:
+                assert entry.queue.tree is not None
+                raise TreeError(entry.queue.tree) from error
         return verdict

@@ -17,7 +17,7 @@ from sluice.engine.flavors import has_quota
 from sluice.engine.heap import Rank, Timers
 from sluice.engine.line import Batch
 from sluice.engine.rounds import Round
-from sluice.engine.state import Queue, Tree
+from sluice.engine.state import Queue, Tree, TreeError
 
 # The longest that a pass which never comes to rest can put off waking the parked.
 _PATIENCE_SECONDS = 2.0
@@ -105,7 +105,10 @@ class Scheduler:
         if context.settings.block_until_ready and not context.ledger.blocked:
             self._unblock()
         for tree in list(islice(self._running, budget)):
-            budget -= self._advance(tree, budget)
+            try:
+                budget -= self._advance(tree, budget)
+            except Exception as error:
+                raise TreeError(tree) from error
             if budget <= 0:
                 break
         if not self._running:

@@ -229,3 +229,10 @@ class Tree:
     pledges: dict[Claim, None] = field(default_factory=dict)
     pledged: Charge = field(default_factory=dict)  # the cells' usage less the real usage
     review_pledges: bool = False
+
+
+class TreeError(Exception):
+    """Names the tree in which its `__cause__` was raised; see failures.py."""
+
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree

@@ -150,3 +150,33 @@ def test_min_resources_may_need_a_victim_on_a_node_that_the_gang_does_not_use():
         min_resources={"cpu": 6000},
     )
     assert (site.displaced, site.nodes("g")) == (["elsewhere"], ["a"])
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_a_victim_may_go_while_a_pass_is_suspended(replaced):
+    site = nodes(1)
+    site.apply(queue("q", 8))
+    site.start("job", "q", pods(1, 4))
+    uids, job = site.pods_of("job"), site.workloads.pop("job")
+    site.gang("g", pods(1, 4), priority=5, preempts_pods=True, settle=False)
+    assert site.step(1) == []
+    if replaced:
+        site.engine.submit(job)
+    else:
+        site.engine.remove(job.key)
+    site.settle()
+    assert (site.victims, site.displaced, site.nodes("g")) == ([], list(uids), ["a"])
+
+
+def test_a_pod_that_is_spared_is_no_longer_counted_on():
+    site = nodes(1, stuck={"a"})
+    site.foreign("a", "a", 4, 0)
+    preempt(site, pods(1, 4))
+    assert site.engine.awaits(key("g"), "a")
+    site.finish("g")
+    assert not site.engine.awaits(key("g"), "a")
+
+    site.engine.spare(["a"])
+    site.stuck.clear()
+    preempt(site, pods(1, 4))
+    assert (site.displaced, site.nodes("g")) == (["a", "a"], ["a"])

@@ -126,6 +126,9 @@ class Transitions:
         }
         self._series: dict[tuple[str, tuple[str, ...]], Counter | Histogram] = {}  # spares a slow look-up
         self._cohorts: set[str] = set()
+        self.failures = Counter(
+            "sluice_scheduling_failures", "Exceptions that stopped a cohort's scheduling.", registry=registry
+        )
         catalog.subscribe(self._drop_deleted)
 
     def _add(self, name: str, *labels: str, value: float = 1) -> None:

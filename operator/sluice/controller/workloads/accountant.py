@@ -3,6 +3,7 @@
 import logging
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 from sluice.api.config import Configuration
 from sluice.controller.catalog import Catalog
@@ -11,13 +12,14 @@ from sluice.controller.nodes import Nodes
 from sluice.controller.workloads.claims import Claims
 from sluice.controller.workloads.ledger import Ledger
 from sluice.controller.workloads.view import Sources, View
-from sluice.engine.decisions import Decision, Displace, Preempt
+from sluice.engine.decisions import Decision, Displace, Failure, Preempt
 from sluice.engine.engine import Engine
-from sluice.engine.model import Key
+from sluice.engine.model import Key, Workload
 
 logger = logging.getLogger(__name__)
 
 _DEFERRED_AT_ONCE = 100  # between two passes of the engine; each takes about a millisecond
+_MOST_LATECOMERS = 500  # keys that change during a catch-up, and still hold up the engine's pass
 _KEPT_VIEWS = 256
 
 
@@ -49,7 +51,7 @@ class Accountant:
 
     @property
     def behind(self) -> bool:
-        return bool(self._deferred)
+        return bool(self._changed or self._stale or self._deferred)
 
     def _work_changed(self, key: Key) -> None:
         self._mark(key, self._changed)
@@ -64,15 +66,31 @@ class Accountant:
         self._wake()
 
     def catch_up(self) -> Iterator[tuple[Key, bool]]:
-        """Settles what the engine's next pass needs. Yields each key, with whether it has changed itself."""
-        spare = _DEFERRED_AT_ONCE
-        while keys := self._changed or self._stale or (self._deferred if spare else None):
-            key, spare = next(iter(keys)), spare - (keys is self._deferred)
+        """Settles what the engine's next pass needs. Yields each key, with whether it has changed itself.
+
+        Keys change while the caller pauses. They are settled too, so that the engine sees the cluster as of one
+        moment, unless they keep coming: then nothing would ever be admitted.
+        """
+        for keys in (self._changed, self._stale):
+            yield from self._sweep(keys)
+        yield from self._sweep(self._deferred, _DEFERRED_AT_ONCE)
+        latecomers = 0
+        while (self._changed or self._stale) and latecomers < _MOST_LATECOMERS:
+            for keys in (self._changed, self._stale):
+                latecomers += len(keys)
+                yield from self._sweep(keys)
+
+    def _sweep(self, keys: OrderedDict[Key, None], most: int | None = None) -> Iterator[tuple[Key, bool]]:
+        """Settles those that are there now. What one edit marks is thus settled together, or not at all."""
+        for key in list(islice(keys, most)):
+            if key not in keys:
+                continue
+            changed = key in self._changed
             try:
                 self._settle(key)
             except Exception:
                 logger.exception("%s: cannot account for this Workload; its charge stays as it was", key)
-            yield key, keys is self._changed
+            yield key, changed
 
     def view(self, key: Key, now: float) -> View:
         """As things are now, and as the engine has been told."""
@@ -92,10 +110,14 @@ class Accountant:
         return view
 
     def decide(self, now: float) -> list[Decision]:
-        """One pass of the engine, without its evictions for a Workload that now asks for something else."""
+        """One pass of the engine, without its evictions for a Workload that may not start after all."""
         decisions = self._engine.schedule(now)
         preemptors = {d.preemptor for d in decisions if isinstance(d, Preempt | Displace)}
-        outdated = {key for key in preemptors if key in self._deferred and not self._still_asks(key)}
+        outdated = {key for key in preemptors if self._is_unsettled(key) and not self._still_asks(key)}
+        if failed := {queue for d in decisions if isinstance(d, Failure) for queue in d.queues}:
+            for key in [key for key in self.ledger.keys if self._queue_of(key) in failed]:
+                self._recheck(key)
+            outdated |= {key for key in preemptors if self._queue_of(key) in failed}
         standing = []
         for decision in decisions:
             if not (isinstance(decision, Preempt | Displace) and decision.preemptor in outdated):
@@ -104,7 +126,18 @@ class Accountant:
             self._mark(decision.preemptor, self._stale)
             if isinstance(decision, Preempt):
                 self._mark(decision.key, self._stale)  # which tells the engine that it stays
+            else:
+                self._engine.spare(decision.uids)
         return standing
+
+    def _is_unsettled(self, key: Key) -> bool:
+        return key in self._changed or key in self._stale or key in self._deferred
+
+    def _queue_of(self, key: Key) -> str | None:
+        if reservation := self._engine.reservation(key):
+            return reservation.admission.queue
+        asked = self.ledger.account(key).demand
+        return asked.queue if isinstance(asked, Workload) else None
 
     def _still_asks(self, key: Key) -> bool:
         try:

@@ -24,7 +24,7 @@ from sluice.controller.workloads.steps import Planner, Step
 from sluice.controller.workloads.view import View
 from sluice.controller.workqueue import Lane, WorkQueue
 from sluice.engine import model
-from sluice.engine.decisions import Admit, Displace, Wait
+from sluice.engine.decisions import Admit, Displace, Failure, Wait
 from sluice.engine.engine import Engine
 from sluice.engine.model import Key
 from sluice.kube.client import ApiError
@@ -57,7 +57,7 @@ class Workloads:
             configuration, mirror=mirror, catalog=catalog, engine=engine, nodes=nodes, wake=self.wake
         )
         self.claims, self.ledger = self._accountant.claims, self._accountant.ledger
-        self._displacement = Displacement(cluster)
+        self._displacement = Displacement(cluster, engine, self.wake)
         self._queue = WorkQueue(self._reconcile, workers=32, reporters=_REPORTERS, loaded=cluster.loaded)
         self._wake = asyncio.Event()
         self.after_pass: list[Callable[[], None]] = []
@@ -123,6 +123,9 @@ class Workloads:
             if isinstance(decision, Displace):
                 self._displacement.take(decision)
                 continue
+            if isinstance(decision, Failure):
+                self._report_failure(decision)
+                continue
             before = self.ledger.account(decision.key).wait
             self.ledger.take(decision)
             if not isinstance(decision, Wait):
@@ -136,8 +139,17 @@ class Workloads:
                 any(isinstance(d, Admit) for d in decisions), time.monotonic() - started
             )
 
+    def _report_failure(self, failure: Failure) -> None:
+        self._transitions.failures.inc()
+        logger.error(
+            "Scheduling failed in the cohort of ClusterQueue %s; trying again in %.0f s",
+            failure.queues[0],
+            failure.retry_in,
+            exc_info=failure.error,
+        )
+
     async def _reconcile(self, key: Key, lane: Lane) -> None:
-        confirmed = False
+        confirmed = None
         for _ in range(_MOST_STEPS):
             view, step = self._plan(key)
             if step is None:
@@ -145,15 +157,15 @@ class Workloads:
             if step.report and lane is not Lane.REPORTS:
                 self._queue.add(key, Lane.REPORTS)
                 return
-            if step.confirm and not confirmed:
+            if step.confirm and confirmed != _grounds(step):
                 for resource, other in step.confirm:
                     await self._cluster.refresh(resource, other)
-                confirmed = True
+                confirmed = _grounds(step)
             else:
                 await self._perform(view, step)
                 if isinstance(step.writes[0], Create):
                     return  # it is queued again when its turn comes
-                confirmed = False
+                confirmed = None
         raise ApiError(409, "Conflict", f"it has not settled after {_MOST_STEPS} writes")
 
     def _plan(self, key: Key) -> tuple[View, Step | None]:
@@ -227,3 +239,8 @@ class Workloads:
             verb, kind = type(step.writes[0]).__name__, step.writes[0].resource.kind
             message = f"Cannot {verb.lower()} its {kind}: {error}"
             self._events.record(Event(about, f"Failed{verb}", message, warning=True, routine=False))
+
+
+def _grounds(step: Step) -> object:
+    """A live read confirms only the step that asked for it. Another may rest on what was seen after the read."""
+    return list(step.confirm), [(type(write), write.resource, write.obj["metadata"]) for write in step.writes]

@@ -169,6 +169,11 @@ class Tenancy:
                 self._doomed[key] = math.inf
                 self._told.append(key)
 
+    def expect_to_stay(self, keys: Iterable[Hashable]) -> None:
+        for key in keys:
+            if self._doomed.pop(key, None) is not None:
+                self.version += 1
+
     def is_leaving(self, key: Hashable) -> bool:
         occupant = self.model.occupant(key)
         if occupant is None:

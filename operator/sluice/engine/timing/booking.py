@@ -114,11 +114,13 @@ class Booker:
     def _fewest_for_quota(self, head: Entry, leases: Iterator[_Lease]) -> list[_Lease] | None:
         """Those that must end at least, which is cheap to tell and nearly always enough."""
         ended: list[_Lease] = []
-        while not (found := has_quota(head, self._ledger.settings)) and (lease := next(leases, None)):
-            quota.add(lease[2], -1)
-            ended.append(lease)
-        for lease in ended:
-            quota.add(lease[2])
+        try:
+            while not (found := has_quota(head, self._ledger.settings)) and (lease := next(leases, None)):
+                quota.add(lease[2], -1)
+                ended.append(lease)
+        finally:  # another tree's pass may be asking, and a failure rebuilds only that tree
+            for lease in ended:
+                quota.add(lease[2])
         return ended if found else None
 
     def _after(self, head: Entry, leases: list[_Lease], count: int) -> Booking | None:
