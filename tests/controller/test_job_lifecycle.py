@@ -218,3 +218,31 @@ def test_a_workload_that_outlives_its_job_and_its_namespace_holds_no_quota(names
         [record] = scene.mirror.all(resource)
         scene.mirror.forget(resource, record.key, record.uid)
     assert reserved_cpu(scene) == charged
+
+
+def owner(api_version, kind, **more):
+    return {"ownerReferences": [{"apiVersion": api_version, "kind": kind, "name": "o", "uid": "o", **more}]}
+
+
+@pytest.mark.parametrize(
+    ("metadata", "external"),
+    [
+        ({}, True),
+        (owner("v1", "ConfigMap"), True),
+        (owner("example.com/v1", "Run", controller=True) | {"labels": {keys.JOB_UID: "o"}}, True),
+        # Sluice made these, for work that is gone or has been orphaned. No author would give their quota back.
+        (owner("v1", "Pod", controller=True) | {"labels": {keys.JOB_UID: "o"}}, False),
+        ({"labels": {keys.JOB_UID: "o"}}, False),
+        ({"annotations": {keys.IS_GROUP: "true"}}, False),
+    ],
+)
+def test_only_an_evicted_workload_that_someone_else_wrote_waits_for_its_author(metadata, external):
+    workload = having(admitted(builders.workload("w") | {"status": {}}), "Evicted", "Preempted")
+    workload["metadata"] |= metadata
+    assert bool(Scene().show(workload).writes()) is not external
+
+
+def test_an_imported_pod_that_is_evicted_is_stopped_without_any_author():
+    scene, pod = Scene(), ran(builders.pod("imported", labels={keys.MANAGED: "true"}))
+    workload = having(admitted(scene.compose(pod)), "Evicted", "Preempted")
+    assert scene.show(workload).writes() == ["Update imported"]

@@ -23,6 +23,8 @@ def workload_problems(workload: Workload) -> Iterator[str]:
     status = workload.status
     if _is(workload, "QuotaReserved"):
         yield from _admission(status.admission, counts)
+    for index, assignment in enumerate(status.admission.pod_set_assignments if status.admission else ()):
+        yield from _topology_assignment(assignment, f"status.admission.podSetAssignments[{index}]")
     for index, pods in enumerate(status.reclaimable_pods):
         path = f"status.reclaimablePods[{index}]"
         if pods.name not in counts:
@@ -82,6 +84,9 @@ def _assignment(assignment: PodSetAssignment, path: str) -> Iterator[str]:
             yield from faults
         elif assignment.count and parse_amount(resource, usage) % assignment.count:
             yield f"{at}: {usage} does not divide evenly among {assignment.count} pods"
+
+
+def _topology_assignment(assignment: PodSetAssignment, path: str) -> Iterator[str]:
     if assignment.topology_assignment:
         try:
             decode(assignment.topology_assignment)

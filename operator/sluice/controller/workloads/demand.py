@@ -216,6 +216,10 @@ def _withdrawn(view: View, workload: Workload) -> Hold | None:
         return Hold("AdmissionGated", f"Held until {gates} removes {keys.ADMISSION_GATED_BY}", "withdrawn")
     if view.job and (cause := view.job.on_hold()):
         return Hold(*cause, "withdrawn")
+    reserved = conditions.find(workload.status.conditions, conditions.QUOTA_RESERVED)
+    on_hold = reserved and reserved.reason == "OnHold"
+    if (on_hold or view.holding(conditions.WAITING_FOR_REPLACEMENTS)) and view.external:
+        return Hold(state="withdrawn")  # until its author changes that condition
     return None
 
 

@@ -10,7 +10,9 @@ from sluice.api.conditions import (
     QUOTA_RESERVED,
     REQUEUED,
 )
+from sluice.api.resources import WORKLOADS
 from sluice.api.workload import PodSetRequest, ReclaimablePod
+from sluice.api.writes import Event
 from sluice.controller.catalog import stopped
 from sluice.controller.workloads import binding, checks, deadlines, placement, strays
 from sluice.controller.workloads.demand import Hold
@@ -103,14 +105,17 @@ def _while_reserved(status: Status, account: Account, preemptor: tuple[str, str]
     if not status.draft.admission:
         return
     busy = view.work.active or bool(view.job and view.job.started)
+    given_back = _given_back(status)
     if evicted := status.holding(EVICTED):
         # The eviction is stored first: whoever stops the work, or ran its checks, must get to see it.
-        if view.holding(EVICTED) and not busy and not view.external:
+        if view.holding(EVICTED) and (given_back if view.external else not busy):
             status.release("PendingEvaluation", evicted.message)
             if evicted.reason.endswith("MaximumExecutionTimeExceeded"):
                 status.draft.accumulated_past_execution_time_seconds = None
             reason = "Deactivated" if evicted.reason.startswith("Deactivated") else evicted.reason
             status.requeue(reason in _REQUEUED_AT_ONCE, reason, evicted.message)
+    elif given_back:
+        status.release(*given_back)
     elif view.job and (hold := account.revoked or view.job.on_hold()):
         if not busy:
             status.release(*hold)
@@ -120,6 +125,18 @@ def _while_reserved(status: Status, account: Account, preemptor: tuple[str, str]
         placement.keep(status)
         if not status.holding(EVICTED):
             binding.track(status, view.job)
+
+
+def _given_back(status: Status) -> Cause | None:
+    """Why an external Workload's author has set QuotaReserved to False, if it has.
+
+    Kueue's library does that by server-side apply, and leaves `admission` out of the same request. That does
+    not remove a field which Sluice wrote, so the condition counts as the release.
+    """
+    reserved = status.find(QUOTA_RESERVED)
+    if status.view.external and reserved and reserved.status == "False":
+        return Cause(reserved.reason, reserved.message)
+    return None
 
 
 def _look_for_eviction(status: Status, account: Account, preemptor: tuple[str, str]) -> None:
@@ -132,6 +149,7 @@ def _look_for_eviction(status: Status, account: Account, preemptor: tuple[str, s
         status.tell(PREEMPTED, message, routine=False)
         status.evict(PREEMPTED, message)
         status.preempting_queue = preemptor[1]
+        _tell_preemptor(status, account.preempt.preemptor)
     elif job and (job.outgrew(status.workload) or _moved(status, job)):
         status.evict(
             "NoMatchingWorkload", f"The {job.resource.kind} has changed since its quota was reserved"
@@ -143,6 +161,16 @@ def _look_for_eviction(status: Status, account: Account, preemptor: tuple[str, s
             status.release(
                 "Misconfigured", f"ResourceFlavor {missing} was deleted before the work could start"
             )
+
+
+def _tell_preemptor(status: Status, key: model.Key) -> None:
+    """Its users may not learn names in other namespaces."""
+    view = status.view
+    if view.record and (preemptor := view.mirror.get(WORKLOADS, key)):
+        near = key.namespace == view.key.namespace
+        victim = f"Workload {view.key.name}" if near else "a Workload of another namespace"
+        message = f"Preempted {victim} (ClusterQueue {view.queue_name}, UID {view.record.uid})"
+        status.events.append(Event(preemptor.load(), "PreemptedWorkload", message, routine=False))
 
 
 def _moved(status: Status, job: Job) -> bool:

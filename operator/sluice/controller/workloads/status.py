@@ -82,6 +82,8 @@ class Status:
 
     def reserve(self, admission: Admission, reason: str = QUOTA_RESERVED) -> None:
         self.draft.admission = admissions.written(admission)
+        if self.draft.resource_requests:
+            self.draft.resource_requests = []
         message = reservation_message(admission.queue)
         self.put(QUOTA_RESERVED, True, reason, message)
         for kind in (EVICTED, PREEMPTED):

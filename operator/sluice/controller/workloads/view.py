@@ -204,9 +204,11 @@ class View:
 
     @cached_property
     def external(self) -> bool:
-        """Another controller starts and stops its work, and gives the quota back after an eviction."""
+        """Its author starts and stops its work, and gives the quota back after an eviction."""
         if self.job or self.workload is None:
             return False
+        if not made_for_work(self.workload):
+            return not self.orphaned
         owners = zip(self.workload.metadata.owner_references, self.references, strict=True)
         return any(owner.controller and resource is None for owner, (resource, _, _) in owners)
 
