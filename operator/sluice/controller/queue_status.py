@@ -1,7 +1,8 @@
 """What the status of a ClusterQueue, a LocalQueue or a Cohort should say."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 from sluice.api import conditions
 from sluice.api.base import Condition, Obj
@@ -27,11 +28,12 @@ class Statuses:
         name = obj["metadata"]["name"]
         report, entry = self._engine.queue_report(name), self._catalog.cluster_queues[name]
         quotas = {} if entry.problem else facts.quotas(entry.wire)
+        borrowed = partial(_borrowed, quotas, bool(entry.wire.spec.cohort_name))
         status = {
             "conditions": _active(obj, report.inactive, now),
             **_counters(report.usage, self._tally.held(name)),
-            "flavorsReservation": _by_flavor(quotas, report.usage.reserved, borrowed=True),
-            "flavorsUsage": _by_flavor(quotas, report.usage.used, borrowed=True),
+            "flavorsReservation": _by_flavor(quotas, report.usage.reserved, borrowed),
+            "flavorsUsage": _by_flavor(quotas, report.usage.used, borrowed),
         }
         if self._settings.fair_strategies:
             status["fairSharing"] = {"weightedShare": _whole_share(report.share)}
@@ -44,11 +46,14 @@ class Statuses:
         status = {
             "conditions": _active(obj, self.local_queue_inactive(key), now),
             **_counters(usage, self._tally.held(key)),
-            "flavorsReservation": _by_flavor(quotas, usage.reserved, borrowed=False),
-            "flavorsUsage": _by_flavor(quotas, usage.used, borrowed=False),
+            "flavorsReservation": _by_flavor(quotas, usage.reserved),
+            "flavorsUsage": _by_flavor(quotas, usage.used),
         }
+        if stopped(wire):
+            status["pendingWorkloads"] = 0  # as in Kueue, where a stopped LocalQueue queues nothing
         if history := self._engine.consumed(key):
             consumed, updated_at = history
+            consumed = {pair.resource: 0.0 for pair in quotas} | dict(consumed)
             status["fairSharing"] = {
                 "weightedShare": _whole_share(self._engine.local_queue_share(key)),
                 "admissionFairSharingStatus": {
@@ -92,7 +97,8 @@ def stored_consumption(queue: LocalQueue) -> tuple[dict[str, float], float] | No
 
 
 def _thousandths(resource: str, amount: float) -> str:
-    return f"{round(amount if resource == 'cpu' else amount * 1000)}m"
+    """A quantity, rounded to the thousandths in which CPUs are counted."""
+    return format_amount("cpu", round(amount if resource == "cpu" else amount * 1000))
 
 
 def _whole_share(share: float) -> int:
@@ -115,16 +121,25 @@ def _counters(usage: Usage, held: int) -> Obj:
     }
 
 
+def _borrowed(
+    quotas: Mapping[FlavorResource, Quota], in_cohort: bool, pair: FlavorResource, used: int
+) -> int:
+    """Outside a cohort nothing is borrowed, even if the quota was lowered below what is in use."""
+    nominal = quotas[pair].nominal if pair in quotas else 0
+    return max(0, used - nominal) if in_cohort else 0
+
+
 def _by_flavor(
-    quotas: Mapping[FlavorResource, Quota], usage: Mapping[FlavorResource, int], *, borrowed: bool
+    quotas: Mapping[FlavorResource, Quota],
+    usage: Mapping[FlavorResource, int],
+    borrowed: Callable[[FlavorResource, int], int] | None = None,
 ) -> list[Obj]:
-    """What is still held on a flavor that the queue no longer lists is shown too."""
-    flavors: dict[str, list[Obj]] = {}
+    """Flavors in the spec's order, then those that it no longer lists but that are still in use."""
+    flavors: dict[str, list[Obj]] = {pair.flavor: [] for pair in quotas}
     for pair in sorted(quotas.keys() | {pair for pair, amount in usage.items() if amount}):
         amount = usage.get(pair, 0)
         entry = {"name": pair.resource, "total": format_amount(pair.resource, amount)}
         if borrowed:
-            nominal = quotas[pair].nominal if pair in quotas else 0
-            entry["borrowed"] = format_amount(pair.resource, max(0, amount - nominal))
+            entry["borrowed"] = format_amount(pair.resource, borrowed(pair, amount))
         flavors.setdefault(pair.flavor, []).append(entry)
     return [{"name": name, "resources": resources} for name, resources in flavors.items()][:_MOST_FLAVORS]

@@ -84,6 +84,7 @@ class Queues:
         self._reconfigured = True
         if resource is LOCAL_QUEUES:
             self._members = None
+            self._begin_history(key)
         if resource is CLUSTER_QUEUES:
             self._inactive.pop(key.name, None)
         if resource in (CLUSTER_QUEUES, FLAVORS):
@@ -96,6 +97,12 @@ class Queues:
         """A standby follows what the leader stores. Once it runs, its own engine knows better."""
         if obj and not self._running and (history := stored_consumption(LocalQueue.model_validate(obj))):
             self._engine.restore_consumed(key, *history)
+
+    def _begin_history(self, key: Key) -> None:
+        """A new LocalQueue shows that it has consumed nothing, without waiting minutes for the next sample."""
+        new = key in self._catalog.local_queues and self._engine.consumed(key) is None
+        if new and self._running and self._settings.usage_decay:
+            self._engine.restore_consumed(key, {}, time.time())
 
     def collect(self) -> None:
         """Called after each pass of the engine."""

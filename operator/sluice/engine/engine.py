@@ -215,8 +215,7 @@ class Engine:
 
     def sample_usage(self, now: float) -> None:
         for account in self._ledger.accounts.values():
-            queue = self._edits.queue_of(account)
-            if queue is not None and queue.usage_based:
+            if self._edits.queue_of(account) is not None:
                 account.sample(now)
                 self._edits.note_share(account)
 

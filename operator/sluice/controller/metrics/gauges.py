@@ -11,12 +11,13 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from sluice.api.config import Configuration
-from sluice.controller.catalog import Catalog
+from sluice.api.resources import COHORTS
+from sluice.controller.catalog import Catalog, Topic
 from sluice.controller.metrics.transitions import exposed
 from sluice.controller.pacing import paced
 from sluice.controller.queue_status import Statuses
 from sluice.controller.workloads.tally import Tally
-from sluice.engine.decisions import QueueReport, Usage
+from sluice.engine.decisions import CohortReport, QueueReport, Usage
 from sluice.engine.engine import Engine
 from sluice.engine.model import FlavorResource, Key
 from sluice.facts import queues as facts
@@ -85,6 +86,16 @@ class Gauges(Collector):
         self._configuration, self._role, self._catalog, self._engine = configuration, role, catalog, engine
         self._tally, self._statuses = tally, statuses
         self._families: list[GaugeMetricFamily] = []
+        self._deleted: dict[str, CohortReport] = {}  # cohorts as they were when their Cohort was deleted
+        catalog.subscribe(self._note_deleted)
+
+    def _note_deleted(self, topic: Topic) -> None:
+        """A cohort lives on while a queue names it. As in Kueue, its series go until its figures change."""
+        resource, key = topic
+        if resource is COHORTS:
+            self._deleted.pop(key.name, None)
+            if key.name not in self._catalog.cohorts:
+                self._deleted[key.name] = self._engine.cohort_report(key.name)
 
     async def read(self) -> None:
         """Call before each scrape. A queue may be deleted in the middle."""
@@ -95,8 +106,15 @@ class Gauges(Collector):
         async for key in paced(list(catalog.local_queues)):
             if exposed(self._configuration.metrics, catalog, key):
                 self._local_queue(samples, key)
-        async for name in paced(self._engine.cohort_names()):
-            self._cohort(samples, name)
+        cohorts = self._engine.cohort_names()
+        self._deleted = {
+            name: report
+            for name, report in self._deleted.items()
+            if name in cohorts and report == self._engine.cohort_report(name)
+        }
+        async for name in paced(cohorts):
+            if name not in self._deleted:
+                self._cohort(samples, name)
         self._families = list(samples.families.values())
 
     def collect(self) -> Iterable[GaugeMetricFamily]:

@@ -152,6 +152,8 @@ class Transitions:
         if resource is CLUSTER_QUEUES and key.name not in self._catalog.cluster_queues:
             self._drop(cluster_queue=key.name)
             self._drop(preempting_cluster_queue=key.name)
+        if resource is COHORTS and key.name not in self._catalog.cohorts:
+            self._drop(cohort=key.name)
         if resource in (CLUSTER_QUEUES, COHORTS) and self._cohorts:
             for name in self._cohorts.difference(self._engine.cohort_names()):
                 self._drop(cohort=name)

@@ -84,6 +84,9 @@ def mutating(
             )
         )
     hooks += _child_hooks(configuration, endpoint, namespaces)
+    # This fails open, since the controller adds a finalizer that is missing.
+    protected = [_rule(resource, "CREATE") for resource in (kinds.FLAVORS, kinds.CLUSTER_QUEUES)]
+    hooks.append(_hook("finalizer", endpoint, "/finalizer", "Ignore", protected, timeoutSeconds=5))
     return hooks + (_gang_hooks(configuration, endpoint, namespaces) if gangs else [])
 
 

@@ -8,6 +8,7 @@ import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.conversion import convert
 from sluice.api.validation import problems
@@ -37,6 +38,7 @@ def application(holding: Holding, giving_way: GivingWay) -> web.Application:
             web.post("/children", partial(_mutate, holding.claim)),
             web.post("/scale", partial(_mutate, holding.check_scale)),
             web.post("/tasks", partial(_mutate, holding.hold_task)),
+            web.post("/finalizer", partial(_mutate, _add_finalizer)),
             web.post("/reschedule", _reschedule),
             web.post("/validate", _validate),
             web.post("/make-room", make_room),
@@ -68,6 +70,13 @@ async def _mutate(change: Callable[[Obj], Awaitable[None]], request: web.Request
     except ApiError as error:
         return _refuse(review, 503, f"Sluice cannot tell whether this is queued work: {error}")
     return _allow(review, _json_patch(orjson.loads(raw)["request"]["object"], review["request"]["object"]))
+
+
+async def _add_finalizer(asked: Obj) -> None:
+    """Without it, a flavor or ClusterQueue could be deleted while in use, until the controller has seen it."""
+    finalizers = asked["object"]["metadata"].setdefault("finalizers", [])
+    if keys.IN_USE not in finalizers:
+        finalizers.append(keys.IN_USE)
 
 
 async def _reschedule(request: web.Request) -> web.Response:
