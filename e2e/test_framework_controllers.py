@@ -25,6 +25,7 @@ from e2e.support.waits import eventually
 from e2e.support.workloads import cpu_usage, reaches, running
 from sluice.api import keys
 from sluice.api.frameworks import put_at
+from sluice.api.queue_policies import ON_TIME_LIMIT
 
 pytestmark = [pytest.mark.config(CONFIG), pytest.mark.usefixtures("stand_in_frameworks")]
 
@@ -275,3 +276,14 @@ def test_rays_redis_clean_up_runs_while_its_placed_cluster_is_deleted(cluster, n
         eventually(lambda: len(running(cluster, "job-name=clean-up")), 1)
     finally:
         cluster.patch(ray_cluster, {"metadata": {"finalizers": None}})
+
+
+def test_a_frameworks_workload_fails_at_its_time_limit_if_its_queue_says_so(cluster):
+    queue = b.cluster_queue(annotations={ON_TIME_LIMIT: "Fail"}, cpu=5)
+    obj = work("JobSet")
+    obj["metadata"]["labels"][keys.MAX_EXECUTION_TIME] = "1"
+    job_set = cluster.create(b.flavor(), queue, b.local_queue(), obj)
+    finished = reaches(cluster, cluster.workload(job_set), "Finished", True, "Failed")
+    assert "maximum execution time" in condition(finished, "Finished")["message"]
+    assert suspended(cluster, job_set)
+    eventually(lambda: cpu_usage(cluster, "cq")[0], "0")

@@ -4,11 +4,14 @@ import time
 
 import pytest
 
+from e2e.support import builders
 from e2e.support.builders import PRIORITY_LABEL, job, pod
 from e2e.support.cluster import condition
 from e2e.support.waits import eventually, holds
-from e2e.support.workloads import backdate, cpu_usage, has_events, reaches, runs
+from e2e.support.workloads import backdate, cpu_usage, has_events, reaches, running, runs
+from sluice.api import keys
 from sluice.api.conditions import seconds, timestamp
+from sluice.api.queue_policies import ON_TIME_LIMIT
 from sluice.kube.client import ApiError
 from sluice.sandbox.examples import load
 
@@ -197,3 +200,16 @@ def test_a_job_that_loses_a_pod_has_a_while_to_recover(cluster):
     backdate(cluster, workload, "PodsReady", 300)
     evicted = reaches(cluster, workload, "Requeued", False, "PodsReadyTimeout")
     assert evicted["status"]["schedulingStats"]["evictions"][0]["underlyingCause"] == "WaitForRecovery"
+
+
+@pytest.mark.parametrize("policy", ["Deactivate", "Fail"])
+def test_a_job_past_its_time_limit_is_not_taken_for_one_that_waits(cluster, policy):
+    queue = builders.cluster_queue(annotations={ON_TIME_LIMIT: policy}, cpu=1)
+    over = builders.job("over", labels={keys.MAX_EXECUTION_TIME: "2"})
+    cluster.create(builders.flavor(), queue, builders.local_queue(), over)
+    waited = cluster.sluice("wait", "job/over", "--for=succeeded", "-n", cluster.namespace, check=False)
+    assert waited.returncode == 1
+    assert ("DeadlineExceeded" in str(cluster.get(over)["status"])) == (policy == "Fail")
+    listed = cluster.sluice("list", "workloads", "-n", cluster.namespace).stdout
+    assert ("FINISHED" if policy == "Fail" else "DEACTIVATED") in listed
+    eventually(lambda: running(cluster), [])

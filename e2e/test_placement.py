@@ -123,7 +123,11 @@ def test_a_pod_with_an_unbound_volume_is_reported_and_left_unpinned(cluster, nod
     nodes(b.node("n", cpu=4))
     spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     volumes = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
-    cluster.create(b.manifest("v1", "PersistentVolumeClaim", "data", spec=spec))
+    delayed = {"provisioner": "example.com/disk", "volumeBindingMode": "WaitForFirstConsumer"}
+    cluster.create(b.manifest("storage.k8s.io/v1", "StorageClass", "delayed", **delayed))
+    cluster.create(
+        b.manifest("v1", "PersistentVolumeClaim", "data", spec=spec | {"storageClassName": "delayed"})
+    )
     cluster.create(node_fit_queues(cpu=9), b.pod("p", spec=volumes))
     eventually(lambda: ungated(cluster), {"p"})
     assert "nodeSelector" not in cluster.get("Pod/p")["spec"]

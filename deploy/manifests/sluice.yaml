@@ -83,7 +83,7 @@ rules:
     resources: [namespaces, nodes, limitranges, persistentvolumeclaims, persistentvolumes]
     verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
-    resources: [csinodes]
+    resources: [csinodes, storageclasses]
     verbs: [get, list, watch]
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
@@ -192,7 +192,7 @@ rules:
   # Its own webhooks, and no one else's.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
-    resourceNames: [sluice]
+    resourceNames: [sluice, zzzzzzzz-sluice]
     verbs: [get, patch]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -358,7 +358,7 @@ rules:
     resources: [deployments, statefulsets]
     verbs: [get, list]
   - apiGroups: [storage.k8s.io, node.k8s.io, scheduling.k8s.io, policy]
-    resources: [csinodes, runtimeclasses, priorityclasses, poddisruptionbudgets]
+    resources: [csinodes, storageclasses, runtimeclasses, priorityclasses, poddisruptionbudgets]
     verbs: [list]
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, devicetaintrules, resourceslices, resourceclaims, resourceclaimtemplates]
@@ -551,6 +551,17 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 ---
 # Source: sluice/templates/webhooks.yaml
+# Its name has it called last, for work that another product's webhook puts in a queue.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: zzzzzzzz-sluice
+  labels:
+    app.kubernetes.io/name: sluice
+    app.kubernetes.io/version: "0.1.0"
+
+---
+# Source: sluice/templates/webhooks.yaml
 # The operator fills in `webhooks` from its config. Shipping the object makes an uninstall remove them.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -559,7 +570,6 @@ metadata:
   labels:
     app.kubernetes.io/name: sluice
     app.kubernetes.io/version: "0.1.0"
-
 ---
 # Source: sluice/templates/flow-control.yaml
 # The level of the control plane's own Leases, which lends no seats.

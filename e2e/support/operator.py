@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from sluice.api import keys
 from sluice.sandbox import local
 from sluice.sandbox.binaries import executable
 from sluice.sandbox.controlplane import NAMESPACE
@@ -65,7 +66,7 @@ class LocalOperator:
         self.kill()
         if self._registered:
             kinds = "mutatingwebhookconfigurations,validatingwebhookconfigurations"
-            self._plane.kubectl("delete", kinds, "sluice", "--ignore-not-found")
+            self._plane.kubectl("delete", kinds, "sluice", keys.LAST_WEBHOOKS, "--ignore-not-found")
             self._registered = False
 
     def samples(self, name, /, **labels):

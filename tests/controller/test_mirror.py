@@ -96,3 +96,15 @@ def test_a_listing_that_a_watch_overtook_is_no_sign_of_that(mirror):
     mirror.forget(NODES, Key("", "b"), "b")
     slow.take(page(15, node("a", 5), node("b", 6)))
     assert (held(mirror), mirror.rewound.is_set()) == ({"a": 20}, False)
+
+
+def test_an_unreadable_version_is_reported_once_and_counts_as_seen(mirror):
+    heard, key = [], Key("", "a")
+    mirror.on_unreadable.append(lambda record, obj, cause: heard.append((record.version, cause)))
+    mirror.observe(NODES, node("a", 1))
+    for _ in range(2):
+        mirror.observe(NODES, {"metadata": node("a", 2)["metadata"] | {"creationTimestamp": "never"}})
+    assert heard == [(1, mirror.unreadable(["a"]))]
+    assert [mirror.has_seen(NODES, key, "a", version) for version in (2, 3)] == [True, False]
+    mirror.observe(NODES, node("a", 3))
+    assert mirror.unreadable(["a"]) == ""

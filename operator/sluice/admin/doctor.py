@@ -153,5 +153,6 @@ class Doctor:
         shared = [*await everything(client, kinds.CLUSTER_QUEUES), *await everything(client, kinds.FLAVORS)]
         return [
             *findings.of_held_work(pods, jobs, workloads, before),
+            *findings.of_placed_work(workloads, before),
             *findings.of_finalizers([*pods, *workloads, *shared], before),
         ]

@@ -12,6 +12,7 @@ from sluice.admin.installation import SLUICE, Kueue
 from sluice.admin.names import listed, name_of
 from sluice.api import conditions, crds, keys
 from sluice.api.base import Obj
+from sluice.api.queue_policies import ON_NODE_LOSS
 from sluice.api.resources import KUEUE_GROUP, Resource
 from sluice.facts.records import is_gated
 from sluice.facts.status import condition, holds
@@ -152,6 +153,20 @@ def of_held_work(
     if misfits:
         fix = "the condition QuotaReserved of each names what is missing, such as its LocalQueue"
         yield Finding("warning", f"Workloads that cannot be admitted as they are: {listed(misfits)}", fix)
+
+
+def of_placed_work(workloads: Sequence[Obj], before: float) -> Iterator[Finding]:
+    """Only what has been so since `before` counts."""
+    stranded = [
+        workload
+        for workload in workloads
+        if (bound := condition(workload, conditions.PODS_SCHEDULED)).get("status") == "False"
+        and conditions.seconds(bound["lastTransitionTime"]) <= before
+        and not (holds(workload, conditions.FINISHED) or holds(workload, conditions.EVICTED))
+    ]
+    if stranded:
+        fix = f"the condition PodsScheduled says why; bring the node back, or set {ON_NODE_LOSS} on the ClusterQueue"
+        yield Finding("warning", f"holds quota, but a pod of it has no node: {listed(stranded)}", fix)
 
 
 def of_finalizers(objects: Sequence[Obj], before: float) -> Iterator[Finding]:

@@ -311,6 +311,9 @@ class Applications(Model):
 
 class Sluice(Model):
     audit_interval: _Span = Field(600.0, description="How often to compare what is known with the cluster.")
+    stuck_terminating_after: _Span = Field(
+        30.0, description="How long past a victim's grace period a preemptor waits for it."
+    )
     pod_groups: PodGroups = empty(PodGroups, "Gang scheduling.")
     provisioning: Provisioning = empty(Provisioning, "Answering ProvisioningRequests.")
     applications: Applications = empty(Applications, "YuniKorn's applications.")

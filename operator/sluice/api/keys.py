@@ -5,6 +5,7 @@ import hashlib
 _KUEUE = "kueue.x-k8s.io/"
 OWN_PREFIX = "sluice.dev/"
 USUAL_NAMESPACE = "sluice-system"  # Sluice's own, where nothing says otherwise
+LAST_WEBHOOKS = "zzzzzzzz-sluice"  # the API server calls mutating webhooks in the order of such names
 KUEUE_LEASE = "c1f6bfd2.kueue.x-k8s.io"
 
 # Set by users on a job or a pod.
@@ -60,6 +61,7 @@ JOB_UID = _KUEUE + "job-uid"
 IS_GROUP = _KUEUE + "is-group-workload"
 OWNER_KIND = _KUEUE + "job-owner-gvk"
 OWNER_NAME = _KUEUE + "job-owner-name"
+POD_CHANGES = "sluice.dev/pod-changes"  # by pod set, what admission plugins and webhooks change in its pods
 IN_USE = _KUEUE + "resource-in-use"
 
 STATIC_POD = "kubernetes.io/config.mirror"  # the kubelet's annotation

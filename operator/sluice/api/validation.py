@@ -22,6 +22,7 @@ from sluice.api.labels import (
 from sluice.api.parse_errors import describe
 from sluice.api.podgroup import PodGroup
 from sluice.api.quantity import parse_quantity, quantity_problems
+from sluice.api.queue_policies import policy_problems
 from sluice.api.queues import ClusterQueue, Cohort, FairSharing, LocalQueue, ResourceGroup, ResourceQuota
 from sluice.api.timing import read_timing
 from sluice.api.workload_validation import workload_problems, workload_update_problems
@@ -85,6 +86,7 @@ def _topology(topology: Topology) -> Iterator[str]:
 def _cluster_queue(queue: ClusterQueue) -> Iterator[str]:
     spec = queue.spec
     yield from read_timing(queue.metadata.annotations)[1]
+    yield from policy_problems(queue.metadata.annotations)
     yield from _resource_groups(spec.resource_groups)
     yield from _size(spec.resource_groups)
     for path, quota in _quotas(spec.resource_groups):

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 app = nouns.verb("List queues, flavors, workloads or a job's pods.")
 
-_STAGES = ("all", "pending", "quotareserved", "admitted", "finished")
+_STAGES = ("all", "pending", "quotareserved", "admitted", "deactivated", "finished")
 _Names = list[str] | None
 _ClusterQueue = Annotated[
     str,

@@ -61,7 +61,7 @@ class Audit:
         return found + [(record.key, uid, None) for uid, record in unlisted.items()]
 
     def _behind(self, resource: Resource, key: Key, uid: str, version: int | None) -> bool:
+        if version is not None:
+            return not self._mirror.has_seen(resource, key, uid, version)
         record = self._mirror.get(resource, key)
-        if version is None:
-            return record is not None and record.uid == uid
-        return not self._mirror.deleted(uid) and (record is None or record.version < version)
+        return record is not None and record.uid == uid

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic, TypeVar
 
+from pydantic import ValidationError
+
 from sluice.api import conditions, keys
 from sluice.api import resources as kinds
 from sluice.api.base import Obj, Object
@@ -246,7 +248,9 @@ class Catalog:
         if entry is None:
             self._engine.remove_queue(name)
         elif entry.problem:
-            self._engine.set_queue(model.ClusterQueue(name, inactive=Inactive("Unknown", entry.problem)))
+            # It stays in its cohort with no quota of its own, so that nobody is lent what its work still uses.
+            cohort, inactive = entry.wire.spec.cohort_name, Inactive("Unknown", entry.problem)
+            self._engine.set_queue(model.ClusterQueue(name, cohort=cohort, inactive=inactive))
         else:
             queue = facts.cluster_queue(entry.wire, self._inactive(entry.wire))
             self._engine.set_queue(replace(queue, deferred=self._provisioned_flavors(entry.wire)))
@@ -308,7 +312,10 @@ def _entry(kind: type[M], obj: Obj | None) -> Entry[M] | None:
         return None
     if problem := "; ".join(problems(obj)):
         logger.warning("%s %s is invalid: %s", obj["kind"], obj["metadata"]["name"], problem)
-    return Entry(kind.model_validate(obj), problem)
+    try:
+        return Entry(kind.model_validate(obj), problem)
+    except ValidationError:  # it is then inactive, and its last readable version is no longer in force
+        return Entry(kind.model_validate({"metadata": obj["metadata"]}), problem)
 
 
 K = TypeVar("K")

@@ -22,6 +22,7 @@ from sluice.api.resources import (
     WORKLOADS,
     Resource,
 )
+from sluice.api.writes import Event
 from sluice.controller import catalog, nodes
 from sluice.controller.applications.reconciler import Applications
 from sluice.controller.catalog import Catalog
@@ -37,7 +38,9 @@ from sluice.controller.queues import Queues, sample_usage
 from sluice.controller.restarts import Restarts
 from sluice.controller.webhooks.configurations import managed_namespaces
 from sluice.controller.webhooks.registration import Registration
+from sluice.controller.workloads.dry_runs import DryRuns
 from sluice.controller.workloads.reconciler import Workloads
+from sluice.controller.workloads.unreadable import UNREADABLE
 from sluice.engine.engine import Engine
 from sluice.engine.model import Key
 from sluice.facts import queues as facts
@@ -114,8 +117,10 @@ class Decider:
         role = "standalone" if options.local else "leader"
         self._restarts = Restarts(mirror, cluster)
         fed = nodes.Nodes(mirror, self._catalog, engine.nodes)
+        mirror.on_unreadable.append(self._warn_of_unreadable)
         self._workloads = Workloads(
             configuration,
+            dry_runs=DryRuns(client),
             mirror=mirror,
             catalog=self._catalog,
             engine=engine,
@@ -165,6 +170,9 @@ class Decider:
         self._workloads.after_pass.append(self._queues.collect)
         self._gauges = Gauges(configuration, role, self._catalog, engine, tally, self._queues.statuses)
         self.running = False
+
+    def _warn_of_unreadable(self, _: Record | None, obj: Obj, problem: str) -> None:
+        self._events.record(Event(obj, UNREADABLE, problem, warning=True, routine=False))
 
     def _announce(self, resource: Resource, key: Key, *_: object) -> None:
         self._catalog.publish((resource, key))

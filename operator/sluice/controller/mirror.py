@@ -7,7 +7,7 @@ import asyncio
 import logging
 import time
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from sluice.api.base import Obj
 from sluice.api.resources import Resource
@@ -31,7 +31,9 @@ class Mirror:
         self._listeners: dict[Resource, list[Listener]] = defaultdict(list)
         self._listed_at: dict[Resource, int] = {}
         self._tombstones: OrderedDict[str, float] = OrderedDict()
-        self._unreadable: set[str] = set()
+        self._unreadable: dict[str, tuple[int, str]] = {}  # by UID, the version that cannot be read, and why
+        # These are given the record that stays in force, the object, and the cause.
+        self.on_unreadable: list[Callable[[Record | None, Obj, str], None]] = []
         self._newest: dict[Resource, int] = {}
         self.synced = asyncio.Event()
         # The cluster is older than the mirror, as after a restore of etcd. Versions then decide nothing.
@@ -40,8 +42,9 @@ class Mirror:
     def reset(self) -> None:
         """Forgets everything, listeners too."""
         self._records = {resource: {} for resource in self._readers}
-        for known in (self._listeners, self._listed_at, self._tombstones, self._newest):
+        for known in (self._listeners, self._listed_at, self._tombstones, self._newest, self._unreadable):
             known.clear()
+        self.on_unreadable.clear()
         self.synced.clear()
         self.rewound.clear()
 
@@ -86,6 +89,16 @@ class Mirror:
         """Known for certain, from a recent deletion."""
         return uid in self._tombstones
 
+    def unreadable(self, uids: Iterable[str]) -> str:
+        """Why the latest version of one of these could not be read. Empty if all could."""
+        known = self._unreadable
+        return next((known[uid][1] for uid in uids if uid in known), "") if known else ""
+
+    def has_seen(self, resource: Resource, key: Key, uid: str, version: int) -> bool:
+        """This version or a later one, whether or not it could be read."""
+        record, (unread, _) = self.get(resource, key), self._unreadable.get(uid, (0, ""))
+        return self.deleted(uid) or version <= max(unread, record.version if record else 0)
+
     def take(self, resource: Resource, event: Obj) -> None:
         """An event of a watch."""
         obj = event["object"]
@@ -104,15 +117,18 @@ class Mirror:
             metadata["uid"]
         ):
             return
+        if self._unreadable and self.has_seen(resource, key, metadata["uid"], version):
+            return
         if old and old.uid != metadata["uid"]:
             self.forget(resource, key, old.uid)
             old = None
         try:
             records[key] = new = self._readers[resource](obj)
-        except Exception:
-            logger.exception("Cannot read %s %s", resource.kind, key)
-            self._unreadable.add(metadata["uid"])
+        except Exception as error:
+            self._unreadable[metadata["uid"]] = version, _cause(resource, key, error)
+            self._report(resource, key, old, obj, error)
             return
+        self._unreadable.pop(metadata["uid"], None)
         if old:
             new.sequence = old.sequence
         self._tell(resource, key, old, new, obj)
@@ -120,7 +136,7 @@ class Mirror:
     def forget(self, resource: Resource, key: Key, uid: str) -> None:
         now = time.monotonic()
         self._tombstones.setdefault(uid, now)
-        self._unreadable.discard(uid)
+        self._unreadable.pop(uid, None)
         while next(iter(self._tombstones.values())) < now - _TOMBSTONE_LIFE:
             self._tombstones.popitem(last=False)
         old = self.get(resource, key)
@@ -143,9 +159,21 @@ class Mirror:
         for listener in self._listeners[resource]:
             try:
                 listener(key, old, new, obj)
-            except Exception:
-                # One bad object must not hide the rest of a listing.
-                logger.exception("Cannot take in %s %s", resource.kind, key)
+            except Exception as error:  # one bad object must not hide the rest of a listing
+                self._report(resource, key, new, obj, error)
+
+    def _report(
+        self, resource: Resource, key: Key, record: Record | None, obj: Obj | None, error: Exception
+    ) -> None:
+        cause = _cause(resource, key, error)
+        # A ValueError names what is wrong with the object. Anything else is a fault of Sluice's own.
+        logger.warning("%s", cause, exc_info=None if isinstance(error, ValueError) else error)
+        for listener in self.on_unreadable if obj else ():
+            listener(record, obj or {}, cause)
+
+
+def _cause(resource: Resource, key: Key, error: Exception) -> str:
+    return f"Sluice cannot read {resource.kind} {key}: {' '.join(str(error).split())}"
 
 
 class Listing:

@@ -12,10 +12,13 @@ Row = dict[str, object]
 
 
 def stage(workload: Obj) -> str:
-    """kueuectl's status."""
-    return next(
-        (kind for kind in ("Finished", "Admitted", "QuotaReserved") if holds(workload, kind)), "Pending"
+    """kueuectl's status, or Deactivated for what Sluice has taken out of the queue, as at its time limit."""
+    if reached := next((k for k in ("Finished", "Admitted", "QuotaReserved") if holds(workload, k)), None):
+        return reached
+    by_sluice = holds(workload, "Evicted") and condition(workload, "Evicted")["reason"].startswith(
+        "DeactivatedDueTo"
     )
+    return "Deactivated" if by_sluice and workload["spec"].get("active") is False else "Pending"
 
 
 def age(obj: Obj, now: float) -> str:

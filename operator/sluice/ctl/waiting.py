@@ -6,6 +6,7 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.resources import CLUSTER_QUEUES, KUEUE_GROUP, LOCAL_QUEUES, WORKLOADS, Resource
 from sluice.ctl.kinship import Kinship
+from sluice.ctl.rows import stage
 from sluice.errors import UserError
 from sluice.facts.records import phase_of
 from sluice.facts.status import condition, holds
@@ -28,6 +29,8 @@ def reached(obj: Obj, goal: str) -> bool:
         met = holds(obj, _CONDITIONS.get(goal, goal.capitalize())) and not leaving
     if end and not met:
         raise UserError(f"it has finished ({end['reason']}): {end['message']}")
+    if not (met or end) and stage(obj) == "Deactivated":
+        raise UserError(f"it will not run again by itself: {condition(obj, 'Evicted')['message']}")
     return met
 
 

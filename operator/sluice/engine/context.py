@@ -17,7 +17,7 @@ class Context:
         self.settings = settings
         self.changes = Changes()
         self.ledger = Ledger(settings, self.changes)
-        self.tenancy = Tenancy()
+        self.tenancy = Tenancy(settings.stuck_after)
         self.reporter = Reporter(self.ledger, self.tenancy)
         self.claims = Claims(self.ledger, self.reporter)
         self.watch = RoomWatch(self.tenancy, rests=not settings.virtual)

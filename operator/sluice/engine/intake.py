@@ -116,8 +116,11 @@ class Intake:
     def _update_holder(self, holder: Holder, workload: Workload, reservation: Reservation) -> None:
         before = holder.workload.priority, holder.workload.queued_at, holder.reservation.evicting
         new_terms = holder.workload.terms != workload.terms
+        now_stuck = reservation.stuck and not holder.reservation.stuck
         self._ledger.update_holder(holder, workload, reservation)
-        if new_terms and holder.queue.tree is not None:
+        if now_stuck:
+            self._drop_claim(holder)
+        if (new_terms or now_stuck) and holder.queue.tree is not None:
             self._scheduler.free(holder.queue.tree)
         if before != (workload.priority, workload.queued_at, reservation.evicting):
             if not reservation.evicting:
@@ -135,7 +138,7 @@ class Intake:
         queue = self._forest.queue(reservation.admission.queue)
         # A victim whose usage shrinks as its pods stop still owes the rest to its preemptor.
         still_victim = isinstance(same, Holder) and same.queue is queue and reservation.evicting
-        if old is not None and not still_victim:
+        if old is not None and (reservation.stuck or not still_victim):
             self._drop_claim(old)
         claim = old.claim if old else None
         self._withdraw(old)

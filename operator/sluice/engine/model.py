@@ -231,6 +231,9 @@ class Reservation:
     slots: tuple[Slot, ...] = ()  # their shapes come from the workload's pod sets and the admission's flavors
     pods: tuple[str, ...] = ()  # the UIDs of its bound pods, which are their keys in the node model
     started_at: float | None = None  # where admission checks make that later than `reserved_at`
+    stuck: bool = (
+        False  # evicting, but its pods are long past their grace period, so nobody counts on its room
+    )
 
 
 FairStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
@@ -251,4 +254,5 @@ class Settings:
     usage_decay: UsageDecay | None = None
     ignore_undeclared: bool = False  # resources that a queue does not cover are free
     block_until_ready: bool = False  # admit nothing while an admitted workload is not ready
+    stuck_after: float = 30.0  # seconds past its grace period until a terminating pod counts as stuck
     virtual: bool = False  # time is simulated, so the engine takes no rests and gives no `Wait`

@@ -172,7 +172,7 @@ class Holder:
     def ends_at(self) -> float:
         """At the latest. It may be in the past."""
         if self.reservation.evicting:
-            return -math.inf
+            return math.inf if self.reservation.stuck else -math.inf
         limit = self.workload.run_limit
         return math.inf if limit is None else self.started_at + limit
 

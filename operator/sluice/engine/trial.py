@@ -123,6 +123,8 @@ class Trial:
                     (theirs.queued_at, theirs.sequence) <= (mine.queued_at, mine.sequence)
                 ):
                     continue
+            if holder.reservation.stuck:
+                continue
             if holder.claim is not None and (self.unclaimed or holder.claim in self.tree.pledges):
                 continue
             if theirs.uid in self.immune or not self._is_in_the_way(holder) or self._is_shielded(holder):

@@ -1,5 +1,6 @@
 """Keeps a node model true from the cluster's objects."""
 
+import math
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import orjson
 
 from sluice.api import keys
 from sluice.api.base import Obj
+from sluice.api.conditions import seconds
 from sluice.api.quantity import parse_amount
 from sluice.engine.nodes import Budget, Node, NodeModel, Occupant
 from sluice.facts import devices, volumes
@@ -59,6 +61,7 @@ def _routes(model: NodeModel) -> dict[str, _Route]:
         "Namespace": (_name, _labels, model.set_namespace),
         "PersistentVolumeClaim": (key_of, volumes.volume_claim, model.set_volume_claim),
         "PersistentVolume": (_name, volumes.volume, model.set_volume),
+        "StorageClass": (_name, volumes.delayed_binding, model.set_delayed_binding),
         "CSINode": (_name, volumes.attach_limits, model.set_attach_limits),
         "DeviceClass": (_name, devices.device_class, model.set_device_class),
         "ResourceSlice": (_name, devices.device_slice, slices.set_slice),
@@ -95,7 +98,11 @@ class NodeFeed:
             self._apply_pod(obj)
         else:
             identify, translate, store = self._routes[obj["kind"]]
-            store(identify(obj), translate(obj))
+            fact = None  # what cannot be read counts as absent, rather than as it was before
+            try:
+                fact = translate(obj)
+            finally:
+                store(identify(obj), fact)
 
     def delete(self, obj: Obj) -> None:
         """Needs only the kind, and the name, namespace and UID in the metadata."""
@@ -142,6 +149,7 @@ def _occupant(pod: Obj) -> Occupant:
         terminating=bool(metadata.get("deletionTimestamp")),
         name="" if static or stands_in_for(pod) else metadata["name"],  # booked room is no gang's to take
         priority=spec.get("priority") or 0,
+        grace_ends_at=seconds(metadata.get("deletionTimestamp")) or math.inf,
     )
 
 

@@ -22,6 +22,7 @@ def settings(configuration: config.Configuration) -> model.Settings:
         ),
         ignore_undeclared=configuration.resources.quota_check_strategy == "IgnoreUndeclared",
         block_until_ready=bool(ready and ready.block_admission),
+        stuck_after=configuration.sluice.stuck_terminating_after,
     )
 
 

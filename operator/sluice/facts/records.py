@@ -1,5 +1,6 @@
 """Objects as the mirror keeps them: a few fields at hand, and the rest as JSON bytes, a fifth the size of dicts."""
 
+import math
 import sys
 
 import orjson
@@ -128,13 +129,14 @@ class Pod(Record):
 
     __slots__ = (
         "_shape",
-        "blocked",
         "charged_to",
         "deadline",
         "finalizer",
+        "foreign_gates",
         "gang",
         "gated",
         "gone",
+        "grace_ends_at",
         "interrupted",
         "managed",
         "node",
@@ -160,7 +162,8 @@ class Pod(Record):
         self.role = sys.intern(role)  # its pod set
         self.managed = managed  # gated and ungated by Sluice, rather than started by a suspendable owner
         self.gated = is_gated(spec)
-        self.blocked = any(gate["name"] not in _GATES for gate in spec.get("schedulingGates") or ())
+        gates = spec.get("schedulingGates") or ()
+        self.foreign_gates = tuple(gate["name"] for gate in gates if gate["name"] not in _GATES)
         annotations = annotations_of(obj)
         self.charged_to = annotations.get(keys.CHARGED_TO) if gang else None
         self.planned_node = sys.intern(annotations.get(keys.PLANNED_NODE, ""))
@@ -174,6 +177,7 @@ class Pod(Record):
         )
         self.deadline: int | None = spec.get("activeDeadlineSeconds")
         self.finalizer = keys.MANAGED in metadata.get("finalizers", ())
+        self.grace_ends_at = seconds(metadata.get("deletionTimestamp")) or math.inf
         # Past its grace period, or never bound: only finalizers keep the object.
         self.gone = self.deleting and not (self.node and metadata.get("deletionGracePeriodSeconds"))
 

@@ -17,12 +17,19 @@ _UNZONED = tuple(Requirement(key, "DoesNotExist") for key in _ZONE_LABELS)
 def volume_claim(obj: Obj) -> VolumeClaim:
     metadata, spec = obj["metadata"], obj.get("spec") or {}
     # A volumeName alone is only a wish; kube-scheduler waits for this annotation.
-    bound = "pv.kubernetes.io/bind-completed" in (metadata.get("annotations") or {})
+    annotations = metadata.get("annotations") or {}
+    bound = "pv.kubernetes.io/bind-completed" in annotations
+    storage_class = annotations.get("volume.beta.kubernetes.io/storage-class") or spec.get("storageClassName")
     return VolumeClaim(
         volume=spec.get("volumeName", "") if bound else "",
         exclusive="ReadWriteOncePod" in (spec.get("accessModes") or ()),
         deleting=bool(metadata.get("deletionTimestamp")),
+        storage_class="" if spec.get("volumeName") else storage_class or "",
     )
+
+
+def delayed_binding(storage_class: Obj) -> bool:
+    return storage_class.get("volumeBindingMode") == "WaitForFirstConsumer"
 
 
 def volume(obj: Obj) -> Volume:

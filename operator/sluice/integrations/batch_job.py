@@ -19,6 +19,7 @@ from sluice.integrations.gates import ungate
 from sluice.integrations.injection import Injection, restore, unmark
 from sluice.integrations.work import Actions, Cause, Job, within
 
+_JOB_CONTROLLER = "kubernetes.io/job-controller"
 _UID_LABELS = ("batch.kubernetes.io/controller-uid", "controller-uid")
 _NAME_LABELS = ("batch.kubernetes.io/job-name", "job-name")
 _INDEX_LABEL = "batch.kubernetes.io/job-completion-index"
@@ -220,6 +221,15 @@ class BatchJob(Job):
         return Actions(
             self._make_editable() or [Update(JOBS, self.obj, merge_patch(self.obj, self._restored(workload)))]
         )
+
+    def fail(self, workload: Workload, cause: Cause, now: float) -> Actions:
+        """By a deadline that has passed. The Job controller looks at that only while the Job is not suspended."""
+        if self._spec.get("suspend") or self._spec.get("managedBy", _JOB_CONTROLLER) != _JOB_CONTROLLER:
+            return self.stop(workload, cause, now)
+        if self.outcome(workload) or self._spec.get("activeDeadlineSeconds") == 1:
+            return Actions()
+        update = Update(JOBS, self.obj, {"spec": {"activeDeadlineSeconds": 1}})
+        return Actions([update], [Event(self.obj, "Stopped", cause.message, routine=False)])
 
     def _concluding(self) -> bool:
         """Its last pods ended as it was being suspended, and the Job controller is about to say so."""

@@ -72,7 +72,7 @@ class Gang(Members):
         self._needs_queue = isinstance(record, PodGroup) and record.needs_queue
         self._spec = self.obj.get("spec") or {}
         self._minimum: int = self._spec.get("minMember") or 1
-        self._waiting = [pod for pod in pods if pod.waits and not pod.blocked]
+        self._waiting = [pod for pod in pods if pod.waits and not pod.foreign_gates]
         first = next(iter(self._waiting or pods), None)
         _relabel(self.obj, _queue_labels(first.load() if first else {}, self.obj))
 
@@ -112,9 +112,11 @@ class Gang(Members):
         return sorted(self._waiting, key=lambda pod: sizes.get(pod.role, ()))[:short]
 
     def shortfall(self) -> str:
-        if not self._waiting:
+        gates = sorted({gate for pod in self.pods if pod.waits for gate in pod.foreign_gates})
+        if not (self._waiting or gates):
             return ""
-        return f"the gang has {self._minimum - self._short + len(self._waiting)} of its {self._minimum} pods"
+        count = f"the gang has {self._minimum - self._short + len(self._waiting)} of its {self._minimum} pods"
+        return count + f", not counting those behind the scheduling gate {', '.join(gates)}" * bool(gates)
 
     def candidates(self, workload: Workload) -> Sequence[Pod]:
         if not workload.status.admission:

@@ -1,6 +1,8 @@
 """A group of pods by Kueue's labels: admitted together, under a Workload named as the group."""
 
+import copy
 import re
+import zlib
 from collections.abc import Sequence
 
 from sluice.api import conditions, keys
@@ -13,6 +15,7 @@ from sluice.api.workload import MAX_POD_SETS, PodSet, Workload
 from sluice.api.writes import Delete, Event, Write
 from sluice.facts.pod_sets import pod_set_of_pod
 from sluice.facts.records import Pod, annotations_of, labels_of, marked
+from sluice.facts.shapes import pod_shape
 from sluice.integrations.members import Members
 from sluice.integrations.work import (
     Actions,
@@ -61,10 +64,39 @@ def _live(pod: Pod) -> bool:
     return pod.phase == "Succeeded" or not (pod.phase == "Failed" or pod.gone)
 
 
+def _size(of: Pod | Obj) -> tuple[tuple[str, int], ...]:
+    """The requests of a pod or of a pod spec."""
+    try:
+        return (of.shape if isinstance(of, Pod) else pod_shape("", {"spec": of})).requests
+    except ValueError:  # its Workload is held, with the cause
+        return ()
+
+
+def _split_roles(pods: Sequence[Pod], workload: Workload | None) -> list[Pod]:
+    """Gives each further size within a role a role of its own.
+
+    The role is named when a pod is gated, and a later webhook may then give only some members a sidecar.
+    """
+    specs = {s.name: s.template.get("spec") or {} for s in workload.spec.pod_sets} if workload else {}
+    sizes = {name: _size(spec) for name, spec in specs.items()}
+    split = []
+    for pod in pods:
+        # The label of a pod that was let go names its pod set already.
+        if (pod.gated or workload is None) and sizes.setdefault(pod.role, size := _size(pod)) != size:
+            own = f"{pod.role[:54]}-{zlib.crc32(repr(size).encode()):08x}"
+            if own in specs or not (pod.role in specs and within(pod.load()["spec"], specs[pod.role])):
+                pod = copy.copy(pod)
+                pod.role = own
+        split.append(pod)
+    return split
+
+
 class Group(Members):
     resource = PODS
 
-    def __init__(self, pods: Sequence[Pod]) -> None:
+    def __init__(self, pods: Sequence[Pod], workload: Workload | None) -> None:
+        if not marked(pods[0].load(), keys.PREBUILT_WORKLOAD):  # whose author has named the roles
+            pods = _split_roles(pods, workload)
         super().__init__(next((pod for pod in pods if _live(pod)), pods[0]), pods)
         annotations = annotations_of(self.obj)
         self._total = total_count(self.obj)

@@ -150,7 +150,7 @@ def work_of(
     if serving.workload_of_member(obj):
         return Work(pods)
     if marked(obj, keys.GROUP_NAME):
-        return _or_bare(Group(managed), workload, owned_by)
+        return _or_bare(Group(managed, workload), workload, owned_by)
     return _or_bare(
         (Follower if keys.FOLLOWER in annotations_of(obj) else LonePod)(first), workload, owned_by
     )

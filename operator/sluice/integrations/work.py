@@ -192,6 +192,10 @@ class Job(Work):
             self.obj, "Started", f"Admitted by ClusterQueue {workload.status.admission.cluster_queue}"
         )
 
+    def fail(self, workload: Workload, cause: Cause, now: float) -> Actions:
+        """Stops it for good, and where its controller can be made to, has that mark it as failed."""
+        return self.stop(workload, cause, now)
+
     def abandon(self, workload: Workload, cause: Cause, now: float) -> Actions:
         """Its Workload is being deleted."""
         return self.stop(workload, cause, now)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from sluice.api import keys, timing, v1beta1
+from sluice.api import keys, queue_policies, timing, v1beta1
 from sluice.api.base import KUEUE_V1BETA1, Obj, ObjectMeta
 from sluice.api.kinds import MODELS
 from sluice.api.openapi import kind_schema
@@ -24,7 +24,9 @@ _METADATA = [
     *("generateName", "selfLink", "deletionGracePeriodSeconds", "managedFields"),
 ]
 # The kind that each annotation is read from.
-_ANNOTATIONS = dict.fromkeys(timing.ANNOTATIONS, "ClusterQueue") | {keys.NODE_FIT: "ResourceFlavor"}
+_ANNOTATIONS = dict.fromkeys((*timing.ANNOTATIONS, *queue_policies.CHOICES), "ClusterQueue") | {
+    keys.NODE_FIT: "ResourceFlavor"
+}
 _NEARLY_EQUAL = 0.85  # as difflib rates two words
 _MOST_NAMED = 10
 

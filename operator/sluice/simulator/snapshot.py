@@ -68,7 +68,8 @@ def _workload(view: View, now: float) -> Obj:
     job = view.job
     metadata, spec = obj["metadata"], obj["spec"]
     metadata.pop("ownerReferences", None)
-    metadata["annotations"] = {_TAKEN_AT: conditions.timestamp(now)}
+    kept = {key: value for key, value in annotations_of(obj).items() if key == keys.POD_CHANGES}
+    metadata["annotations"] = kept | {_TAKEN_AT: conditions.timestamp(now)}
     if job and job.node_fit:
         metadata["annotations"][keys.NODE_FIT] = "true"
     if not spec.get("queueName") and view.queue_name not in ("", UNQUEUED):  # a YuniKorn task

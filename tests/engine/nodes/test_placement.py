@@ -138,9 +138,14 @@ def test_labels_set_pods_apart_only_if_a_constraint_sees_them():
 def test_volumes():
     model = sized(8, 8)
     demand = pods(1, volumes=("data",))
-    assert place(model, [demand]).unjudged == (("PersistentVolumeClaim data, which does not exist",),)
-    model.set_volume_claim(Key("ns", "data"), VolumeClaim())
-    assert place(model, [demand]).unjudged == (("PersistentVolumeClaim data, which is not bound",),)
+    assert where(model, demand) == "PersistentVolumeClaim data does not exist"
+    model.set_volume_claim(Key("ns", "data"), VolumeClaim(storage_class="local"))
+    for delayed in (None, False):
+        model.set_delayed_binding("local", delayed)
+        assert where(model, demand) == "PersistentVolumeClaim data is not bound to a volume"
+    model.set_delayed_binding("local", True)
+    [[doubt]] = place(model, [demand]).unjudged
+    assert doubt == "PersistentVolumeClaim data, which is bound once its pod has a node"
     model.set_volume_claim(Key("ns", "data"), VolumeClaim("pv", exclusive=True))
     model.set_volume("pv", Volume((((Requirement("host", "In", ("n1",)),),),)))
     assert place(model, [demand]) == Plan((("n1",),), ((),))

@@ -13,6 +13,9 @@ spec:
     # No selector can name a user, so this runs for every new pod.
     - name: by-sluice
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:sluice'
+    # Sluice tries out other pods, to see what webhooks make of them.
+    - name: for-real
+      expression: "!request.dryRun"
   variables:
     - name: containers
       expression: object.spec.containers + object.spec.?initContainers.orValue([])

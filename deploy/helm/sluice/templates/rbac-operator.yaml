@@ -13,7 +13,7 @@ rules:
     resources: [namespaces, nodes, limitranges, persistentvolumeclaims, persistentvolumes]
     verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
-    resources: [csinodes]
+    resources: [csinodes, storageclasses]
     verbs: [get, list, watch]
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
@@ -182,7 +182,7 @@ rules:
   # Its own webhooks, and no one else's.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
-    resourceNames: [sluice]
+    resourceNames: [sluice, zzzzzzzz-sluice]
     verbs: [get, patch]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

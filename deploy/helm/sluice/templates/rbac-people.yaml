@@ -81,7 +81,7 @@ rules: {{- include "sluice.reading" . | nindent 2 }}
     resources: [deployments, statefulsets]
     verbs: [get, list]
   - apiGroups: [storage.k8s.io, node.k8s.io, scheduling.k8s.io, policy]
-    resources: [csinodes, runtimeclasses, priorityclasses, poddisruptionbudgets]
+    resources: [csinodes, storageclasses, runtimeclasses, priorityclasses, poddisruptionbudgets]
     verbs: [list]
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, devicetaintrules, resourceslices, resourceclaims, resourceclaimtemplates]

@@ -20,3 +20,10 @@ metadata:
   name: sluice
   labels: {{- include "sluice.labels" $ | nindent 4 }}
 {{- end }}
+---
+# Its name has it called last, for work that another product's webhook puts in a queue.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: zzzzzzzz-sluice
+  labels: {{- include "sluice.labels" . | nindent 4 }}

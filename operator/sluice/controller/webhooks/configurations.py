@@ -20,6 +20,13 @@ from sluice.facts.yunikorn import marks
 from sluice.integrations.kinds import enabled
 
 SERVICE = "sluice-webhook"
+_HOLDING = {
+    "queued": "/mutate",
+    "gangs": "/mutate",
+    "tasks": "/tasks",
+    "all-tasks": "/tasks",
+}  # and their paths
+_AGAIN = {"reinvocationPolicy": "IfNeeded"}  # if a later webhook changes the object
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 _SERVING = (kinds.DEPLOYMENTS, kinds.STATEFUL_SETS, LEADER_WORKER_SETS)
 _VALIDATED = (
@@ -67,7 +74,7 @@ def mutating(
     def hook(name: str, rules: list[Obj], labelled: str, where: Obj) -> Obj:
         selection = {"objectSelector": _narrowed({}, keys.QUEUE, labelled), "namespaceSelector": where}
         exempt = {"matchConditions": [_not_a_placeholder(own_user)]} if labelled == "DoesNotExist" else {}
-        return _hook(name, endpoint, "/mutate", "Fail", rules, **selection, **exempt)
+        return _hook(name, endpoint, "/mutate", "Fail", rules, **selection, **exempt, **_AGAIN)
 
     # Tasks come first: a namespace's default LocalQueue is not for pods that are meant for YuniKorn's queues.
     hooks = _task_hooks(configuration, endpoint, namespaces, own_user)
@@ -88,6 +95,38 @@ def mutating(
     protected = [_rule(resource, "CREATE") for resource in (kinds.FLAVORS, kinds.CLUSTER_QUEUES)]
     hooks.append(_hook("finalizer", endpoint, "/finalizer", "Ignore", protected, timeoutSeconds=5))
     return hooks + (_gang_hooks(configuration, endpoint, namespaces) if gangs else [])
+
+
+def last(configuration: Configuration, hooks: Sequence[Obj]) -> list[Obj]:
+    """For a configuration that is called after other products', which may put work in a queue.
+
+    A webhook that did not match in the first round is not called in the second, so it takes hooks of its own.
+    They fail open, since `held_checks` refuse what they miss.
+    """
+    return [hook | {"failurePolicy": "Ignore"} for hook in _unheld(configuration, hooks)]
+
+
+def held_checks(configuration: Configuration, endpoint: Endpoint, hooks: Sequence[Obj]) -> list[Obj]:
+    """Validating hooks, which see the final object."""
+    return [
+        {key: value for key, value in hook.items() if key != "reinvocationPolicy"}
+        | {"clientConfig": endpoint.client(f"{_HOLDING[hook['name'].partition('.')[0]]}/check")}
+        for hook in _unheld(configuration, hooks)
+    ]
+
+
+def _unheld(configuration: Configuration, hooks: Sequence[Obj]) -> list[Obj]:
+    """Those of the mutating hooks that hold work, narrowed to what they have not held."""
+    flags = dict.fromkeys(["spec.suspend", *(framework.suspend for framework in configuration.suspendable)])
+    running = {"name": "not-suspended", "expression": " && ".join(f"!{cel.flag('object', f)}" for f in flags)}
+    narrowed = []
+    for hook in (hook for hook in hooks if hook["name"].partition(".")[0] in _HOLDING):
+        selector = hook.get("objectSelector", {})
+        for label in (keys.MANAGED, keys.POD_SET, keys.CHILD):
+            selector = _narrowed(selector, label, "DoesNotExist")
+        conditions = [*hook.get("matchConditions", ()), running]
+        narrowed.append(hook | {"objectSelector": selector, "matchConditions": conditions})
+    return narrowed
 
 
 def _child_hooks(configuration: Configuration, endpoint: Endpoint, namespaces: Obj) -> list[Obj]:
@@ -215,7 +254,7 @@ def _gang_hooks(configuration: Configuration, endpoint: Endpoint, namespaces: Ob
         return _hook(name, endpoint, path, "Fail", [_rule(kinds.PODS, "CREATE")], **selection)
 
     members = _narrowed({}, keys.POD_GROUP, "Exists")
-    hooks = [hook("gangs", "/mutate", objectSelector=members, namespaceSelector=namespaces)]
+    hooks = [hook("gangs", "/mutate", objectSelector=members, namespaceSelector=namespaces, **_AGAIN)]
     if names := configuration.sluice.pod_groups.scheduler_names:
         named = [{"name": "named", "expression": f"object.spec.schedulerName in {json.dumps(names)}"}]
         hooks.append(hook("schedulers", "/reschedule", matchConditions=named))

@@ -130,17 +130,19 @@ class Registration:
         validating = configurations.validating(
             self._configuration, self._endpoint, self._user, requests=self._requests
         )
+        validating += configurations.held_checks(self._configuration, self._endpoint, mutating)
         token = hashlib.sha256(orjson.dumps([mutating, validating])).hexdigest()[:16]
         first, second = configurations.probes(self._endpoint, token)
-        for resource, hooks in (
-            (VALIDATING_WEBHOOKS, [*validating, second]),
-            (MUTATING_WEBHOOKS, [*mutating, first]),
+        for resource, name, hooks in (
+            (MUTATING_WEBHOOKS, keys.LAST_WEBHOOKS, configurations.last(self._configuration, mutating)),
+            (VALIDATING_WEBHOOKS, NAME, [*validating, second]),
+            (MUTATING_WEBHOOKS, NAME, [*mutating, first]),
         ):
-            stored = await self._client.get(resource, "", NAME)
+            stored = await self._client.get(resource, "", name)
             if stored is None:
-                await self._client.create(resource, {"metadata": {"name": NAME}, "webhooks": hooks})
+                await self._client.create(resource, {"metadata": {"name": name}, "webhooks": hooks})
             elif not _contains(stored.get("webhooks"), hooks):
-                await self._client.patch(resource, "", NAME, {"webhooks": hooks})
+                await self._client.patch(resource, "", name, {"webhooks": hooks})
         return token
 
     def _may_have_requests(self) -> bool:

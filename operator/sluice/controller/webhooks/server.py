@@ -1,6 +1,7 @@
 """The webhooks' HTTP routes."""
 
 import base64
+import copy
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -39,6 +40,8 @@ def application(holding: Holding, giving_way: GivingWay) -> web.Application:
             web.post("/scale", partial(_mutate, holding.check_scale)),
             web.post("/tasks", partial(_mutate, holding.hold_task)),
             web.post("/finalizer", partial(_mutate, _add_finalizer)),
+            web.post("/mutate/check", partial(_mutate, partial(_check_held, holding.hold))),
+            web.post("/tasks/check", partial(_mutate, partial(_check_held, holding.hold_task))),
             web.post("/reschedule", _reschedule),
             web.post("/validate", _validate),
             web.post("/make-room", make_room),
@@ -77,6 +80,18 @@ async def _add_finalizer(asked: Obj) -> None:
     finalizers = asked["object"]["metadata"].setdefault("finalizers", [])
     if keys.IN_USE not in finalizers:
         finalizers.append(keys.IN_USE)
+
+
+async def _check_held(hold: Callable[[Obj], Awaitable[None]], request: Obj) -> None:
+    """Raises ValueError if the final object is queued work that has yet to be held."""
+    held = copy.deepcopy(request)
+    await hold(held)
+    if held["object"]["spec"] != request["object"]["spec"]:
+        raise ValueError(
+            f"another mutating webhook queued or released this {request['kind']['kind']} after Sluice had seen it, "
+            "so it would run without admission: give that webhook's configuration a name that sorts before "
+            f"{keys.LAST_WEBHOOKS}"
+        )
 
 
 async def _reschedule(request: web.Request) -> web.Response:

@@ -1,6 +1,6 @@
 """When each account is brought up to date: before the engine's next pass, or in turn between passes."""
 
-import logging
+import contextlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -15,8 +15,6 @@ from sluice.controller.workloads.view import Sources, View
 from sluice.engine.decisions import Decision, Displace, Failure, Preempt
 from sluice.engine.engine import Engine
 from sluice.engine.model import Key, Workload
-
-logger = logging.getLogger(__name__)
 
 _DEFERRED_AT_ONCE = 100  # between two passes of the engine; each takes about a millisecond
 _MOST_LATECOMERS = 500  # keys that change during a catch-up, and still hold up the engine's pass
@@ -86,10 +84,8 @@ class Accountant:
             if key not in keys:
                 continue
             changed = key in self._changed
-            try:
+            with contextlib.suppress(Exception):  # the ledger has charged it, and logged the cause
                 self._settle(key)
-            except Exception:
-                logger.exception("%s: cannot account for this Workload; its charge stays as it was", key)
             yield key, changed
 
     def view(self, key: Key, now: float) -> View:

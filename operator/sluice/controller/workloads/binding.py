@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from sluice.api import keys
 from sluice.api.conditions import ADMITTED, PODS_SCHEDULED
+from sluice.api.queue_policies import ON_NODE_LOSS, REQUEUE
 from sluice.api.resources import JOBS
 from sluice.api.writes import Update, Write
 from sluice.controller.workloads.placement import give_up
@@ -16,39 +17,61 @@ from sluice.integrations.work import Job
 
 _RECREATING = ("ReplicaSet", "ReplicationController", "StatefulSet")
 _STRANDED, _REPLACEMENT_STRANDED = "Stranded", "ReplacementStranded"
+_REPLACING = "ReplacementPending"
+_USUAL_BINDING = 5.0  # seconds in which a further pod of running work is bound without a word
 
 
 def track(status: Status, job: Job) -> None:
-    condition, pods = status.find(PODS_SCHEDULED), status.view.work.pods
+    view, condition, pods = status.view, status.find(PODS_SCHEDULED), status.view.work.pods
     if condition is None or not status.holding(ADMITTED):
         return
-    was_whole = condition.status == "True" or condition.reason == _REPLACEMENT_STRANDED
-    unbound = [pod for pod in pods if (pod.may_run and not pod.node) or (pod.waits and status.no_room)]
-    settings = status.view.configuration.sluice.pod_groups
-    timeout, admitted_at = job.bind_timeout or settings.default_timeout, status.since(ADMITTED)
-    late = [
-        pod for pod in unbound if not pod.blocked and status.due(max(pod.released_at, admitted_at) + timeout)
-    ]
-    if not late:
-        bound = sum(bool(pod.node) and pod.may_run for pod in pods)
-        if was_whole or (not unbound and bound >= sum(held_counts(status.workload).values())):
-            # What could not be judged stays on record.
-            kept = condition.reason in ("UnjudgedConstraint", "Bound")
-            status.put(PODS_SCHEDULED, True, "Bound", condition.message if kept else "All its pods are bound")
+    was_whole = condition.status == "True" or condition.reason in (_REPLACING, _REPLACEMENT_STRANDED)
+    obstacle = status.no_room or (_lost_pod(view) if was_whole else "")
+    unbound = [pod for pod in pods if (pod.may_run and not pod.node) or (pod.waits and obstacle)]
+    timeout = job.bind_timeout or view.configuration.sluice.pod_groups.default_timeout
+
+    def unbound_for(seconds: float) -> list[Pod]:
+        return [pod for pod in unbound if status.due(max(pod.released_at, status.since(ADMITTED)) + seconds)]
+
+    if late := [pod for pod in unbound_for(timeout) if not pod.foreign_gates]:
+        message = f"Not bound within {timeout:g} s: {_names(late)}" + f". {obstacle}" * bool(obstacle)
+        _time_out(status, job, late, message, was_whole=was_whole)
+    elif was_whole and (slow := unbound if obstacle else unbound_for(_USUAL_BINDING)):
+        message = f"Waiting for a node: {_names(slow)}" + f". {obstacle}" * bool(obstacle)
+        status.put(PODS_SCHEDULED, False, _REPLACING, message)
+    elif was_whole or (not unbound and _bound(pods) >= sum(held_counts(status.workload).values())):
+        # What could not be judged stays on record.
+        kept = condition.reason in ("UnjudgedConstraint", "Bound")
+        status.put(PODS_SCHEDULED, True, "Bound", condition.message if kept else "All its pods are bound")
+
+
+def _bound(pods: Sequence[Pod]) -> int:
+    return sum(bool(pod.node) and pod.may_run for pod in pods)
+
+
+def _names(pods: Sequence[Pod]) -> str:
+    return ", ".join(pod.key.name for pod in pods[:3]) + f" and {len(pods) - 3} more" * (len(pods) > 3)
+
+
+def _lost_pod(view: View) -> str:
+    """A pod that is deleted from a failed node keeps its place, since nothing confirms its end."""
+    for pod in view.work.pods:
+        if pod.deleting and pod.may_run and not view.node_healthy(pod.node):
+            return f"Pod {pod.key.name} is still terminating on node {pod.node}, which is not ready"
+    return ""
+
+
+def _time_out(status: Status, job: Job, late: Sequence[Pod], message: str, *, was_whole: bool) -> None:
+    view = status.view
+    if job.all_or_nothing and was_whole and view.queue_policy(ON_NODE_LOSS) == REQUEUE:
+        status.evict("NodeFailures", message)
         return
-    names = ", ".join(pod.key.name for pod in late[:3]) + (
-        f" and {len(late) - 3} more" if len(late) > 3 else ""
-    )
-    message = f"Not bound within {timeout:g} s: {names}" + (f". {status.no_room}" if status.no_room else "")
-    running = [pod for pod in pods if pod.may_run]
-    if (
-        job.all_or_nothing
-        and not was_whole
-        and (settings.delete_stranded_pods or _restartable(status.view, job, running))
-    ):
+    running = [pod for pod in view.work.pods if pod.may_run]
+    expendable = view.configuration.sluice.pod_groups.delete_stranded_pods
+    if job.all_or_nothing and not was_whole and (expendable or _restartable(view, job, running)):
         give_up(status, message)
         return
-    status.stranded = [pod for pod in late if pod.may_run and _expendable(status.view, pod)]
+    status.stranded = [pod for pod in late if pod.may_run and _expendable(view, pod)]
     if not status.stranded:
         message += ". They keep waiting, since Sluice deletes no pod that might not be created again"
     if status.put(PODS_SCHEDULED, False, _REPLACEMENT_STRANDED if was_whole else _STRANDED, message):

@@ -22,6 +22,7 @@ class Claims:
         for resource in mirror.resources:  # records of kinds that are not work claim nothing
             mirror.listen(resource, partial(self._take, resource))
         mirror.listen(WORKLOADS, self._take_workload)
+        mirror.on_unreadable.append(self._take_unreadable)
 
     def of(self, key: Key) -> tuple[list[tuple[Resource, Record]], list[Pod]]:
         """Owners and pods, each oldest first."""
@@ -45,6 +46,11 @@ class Claims:
             if new.workload and self._aliases:
                 new.workload = self._aliases.get(Key(key.namespace, new.workload), new.workload)
             self._add(resource, new)
+
+    def _take_unreadable(self, record: Record | None, *_: object) -> None:
+        if record:
+            for name in record.claims:
+                self._changed(Key(record.key.namespace, name))
 
     def _drop(self, record: Record) -> None:
         for claimed in (Key(record.key.namespace, name) for name in record.claims):

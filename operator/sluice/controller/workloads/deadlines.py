@@ -5,11 +5,24 @@ import random
 from sluice.api import conditions
 from sluice.api.conditions import ADMITTED, DEACTIVATION_TARGET, EVICTED, PODS_READY
 from sluice.api.config import WaitForPodsReady
+from sluice.api.queue_policies import FAIL, ON_TIME_LIMIT
 from sluice.api.workload import RequeueState
 from sluice.controller.workloads.status import Status
+from sluice.controller.workloads.view import View
 from sluice.integrations.work import Job
 
 _JITTER = 0.0001  # of the delay
+OUT_OF_TIME = "DeactivatedDueToMaximumExecutionTimeExceeded"  # the reason of such an eviction
+
+
+def must_fail(view: View) -> bool:
+    """Whether it was evicted at its time limit, from a queue that ends such work for good.
+
+    Work that cannot be suspended has its pods deleted, and so fails anyway.
+    """
+    evicted = view.holding(EVICTED)
+    out_of_time = evicted and evicted.reason == OUT_OF_TIME and view.job and view.job.suspendable
+    return bool(out_of_time) and view.queue_policy(ON_TIME_LIMIT) == FAIL
 
 
 def enforce(status: Status) -> None:

@@ -13,6 +13,7 @@ from sluice.api.validation import problems
 from sluice.api.workload import PodSet, Workload
 from sluice.controller.catalog import stopped
 from sluice.controller.workloads import loans
+from sluice.controller.workloads.dry_runs import stored_changes
 from sluice.controller.workloads.limits import run_limit
 from sluice.controller.workloads.seating import Seating, by_rank, waiting
 from sluice.controller.workloads.spec import limited, pod_priority, priority_of, spec_patch
@@ -123,6 +124,8 @@ def _pod_set(view: View, workload: Workload, pod_set: PodSet, count: int) -> mod
     )
     members = _members(pods, count, shape)
     requests, shared = charge(pod_requests(spec), resources), Counter[str]()
+    if keys.POD_CHANGES in workload.metadata.annotations:
+        requests = _without_uncovered(view, pod_set, requests)
     if shape.claims and resources.device_class_mappings:
         per_pod, shared = device_charges(view, members or (shape,))
         requests = dict(Counter(requests) + per_pod)
@@ -131,6 +134,16 @@ def _pod_set(view: View, workload: Workload, pod_set: PodSet, count: int) -> mod
     if members or shared:
         return model.PodSet(pod_set.name, count, requests, shape, min_count, dict(shared), near, members)
     return _plain_pod_set(pod_set.name, count, tuple(requests.items()), shape, min_count, near)
+
+
+def _without_uncovered(view: View, pod_set: PodSet, requests: dict[str, int]) -> dict[str, int]:
+    """A sidecar that its user did not ask for must not make it unfit for a queue that only counts, say, GPUs."""
+    queue = view.cluster_queue(view.queue_name)
+    counted = {
+        name for group in (queue.spec.resource_groups if queue else ()) for name in group.covered_resources
+    }
+    counted.update(charge(pod_requests(defaulted_spec(view, pod_set)), view.configuration.resources))
+    return {name: amount for name, amount in requests.items() if name in counted}
 
 
 def _shape(view: View, pod_set: PodSet, spec: Obj) -> PodShape:
@@ -191,7 +204,19 @@ def placed_workload(view: View, workload: Workload, seatings: Mapping[str, Seati
 
 
 def effective_spec(view: View, pod_set: PodSet) -> Obj:
-    """The spec that its pods have, or will have once the API server has filled it in. Raises ValueError."""
+    """The spec that its pods have, or will have once they are created. Raises ValueError."""
+    spec, workload = defaulted_spec(view, pod_set), view.workload
+    if (
+        workload
+        and keys.POD_CHANGES in workload.metadata.annotations
+        and not (view.job and view.job.prebuilt)
+    ):
+        return spec | stored_changes(workload).get(pod_set.name, {})
+    return spec
+
+
+def defaulted_spec(view: View, pod_set: PodSet) -> Obj:
+    """With what a LimitRange or a RuntimeClass adds. Raises ValueError."""
     spec: Obj = pod_set.template.get("spec") or {}
     if view.job and not view.job.suspendable and not view.job.prebuilt:
         return spec

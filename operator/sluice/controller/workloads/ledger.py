@@ -1,14 +1,16 @@
 """Keeps the engine's accounts equal to the cluster's, plus the decisions that are not written yet."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from sluice.api import conditions
+from sluice.api.resources import WORKLOADS
 from sluice.api.workload import Admission, Workload
 from sluice.controller.catalog import Topic
-from sluice.controller.workloads import loans, reservations, strays
+from sluice.controller.workloads import loans, reservations, strays, unreadable
 from sluice.controller.workloads.arrivals import Arrivals
 from sluice.controller.workloads.demand import Hold, demand
 from sluice.controller.workloads.status import reservation_message
@@ -20,6 +22,8 @@ from sluice.engine.engine import Engine
 from sluice.engine.model import Key
 from sluice.facts import admissions
 from sluice.integrations.work import Cause
+
+logger = logging.getLogger(__name__)
 
 # Seconds that others get the quota of a Workload whose admission or start was refused. It doubles each time.
 _REFUSAL_HOLD, _LONGEST_HOLD = 10.0, 300.0
@@ -37,6 +41,7 @@ class Account:
     # The Workload's version when its admission was sent. Until that moves on, the write may still land.
     sent_at_version: int | None = None
     preempt: Preempt | None = None
+    unreadable: str = ""  # why it or its work cannot be read
     refusal: str = ""
     refusals: int = 0
     unstartable_since: float | None = None
@@ -66,18 +71,41 @@ class Ledger:
             self._changed(key)
 
     def settle(self, key: Key) -> View:
-        """Tells the engine where this key stands now."""
-        view = View(self._sources, key)
+        """Tells the engine where this key stands now. If that raises, what its status holds is charged."""
         account = self._accounts.setdefault(key, Account())
+        try:
+            view = View(self._sources, key)
+        except Exception as error:
+            self._fall_back(key, account, error)
+            raise
         if not (view.record and view.record.version == account.sent_at_version):
             account.sent_at_version = None
-            self.tally.set(key, self._tell_engine(view, account))
-            loans.draw(view)
+            try:
+                self.tally.set(key, self._tell_engine(view, account))
+                loans.draw(view)
+                account.unreadable = view.unreadable
+            except Exception as error:
+                self._fall_back(key, account, error)
         self.follow(view, keep=account.sent_at_version is not None)
         if view.record is None and not view.owners and not view.work.pods:
             self._subscribe(key, account, ())
             del self._accounts[key]
         return view
+
+    def _fall_back(self, key: Key, account: Account, error: Exception) -> None:
+        """What cannot be read is charged what its admission says, and is given no more."""
+        if account.unreadable != (problem := unreadable.described(error)):
+            logger.warning("%s: %s", key, problem, exc_info=None if isinstance(error, ValueError) else error)
+        account.unreadable = problem
+        record = self._sources.mirror.get(WORKLOADS, key)
+        if record and record.version == account.sent_at_version:
+            return  # its admission may still land
+        self.tally.set(key, None)
+        if record and (stored := unreadable.stored_reservation(record, doomed=bool(account.preempt))):
+            account.demand, account.wait, account.admit = None, None, None
+            self._engine.reserve(*stored)
+        elif account.admit or not self._engine.reservation(key):
+            self._withdraw(key, account, Hold("Misconfigured", problem))
 
     def still_asks(self, key: Key) -> bool:
         """Whether a waiting Workload asks for what the engine was last told. Changes nothing."""
@@ -120,7 +148,8 @@ class Ledger:
             return _standing(view, "finished") if finished else None
         if view.key in self.arrivals:
             return None
-        wanted = Hold("Misconfigured", account.refusal) if account.refusal else demand(view, workload)
+        problem = account.refusal or view.unreadable
+        wanted = Hold("Misconfigured", problem) if problem else demand(view, workload)
         if isinstance(wanted, Hold):
             self._withdraw(view.key, account, wanted)
             return _standing(view, wanted.state, wanted.reason or "PendingEvaluation")

@@ -1,5 +1,9 @@
 """Which change of status a Workload is due for."""
 
+import math
+from collections import Counter
+from collections.abc import Mapping
+
 from sluice.api import conditions
 from sluice.api.conditions import (
     ADMITTED,
@@ -14,7 +18,7 @@ from sluice.api.resources import WORKLOADS
 from sluice.api.workload import PodSetRequest, ReclaimablePod
 from sluice.api.writes import Event
 from sluice.controller.catalog import stopped
-from sluice.controller.workloads import binding, checks, deadlines, placement, strays
+from sluice.controller.workloads import binding, checks, deadlines, placement, reservations, strays
 from sluice.controller.workloads.demand import Hold
 from sluice.controller.workloads.ledger import Account
 from sluice.controller.workloads.status import Status
@@ -36,9 +40,9 @@ _RULES = {
 def advance(status: Status, account: Account, preemptor: tuple[str, str]) -> None:
     """`preemptor` is the description and the ClusterQueue of whoever preempts this Workload, if anyone does."""
     view, job = status.view, status.view.job
+    if status.draft.admission and _only_leftovers_run(status):
+        _reclaim(status, _not_running(status))
     if status.holding(FINISHED):
-        if job and job.keeps_pods and status.draft.admission:
-            _count_pods(status, job)
         return
     if job and (outcome := job.outcome(status.workload)):
         status.finish(outcome)
@@ -110,8 +114,11 @@ def _while_reserved(status: Status, account: Account, preemptor: tuple[str, str]
         # The eviction is stored first: whoever stops the work, or ran its checks, must get to see it.
         if view.holding(EVICTED) and (given_back if view.external else not busy):
             status.release("PendingEvaluation", evicted.message)
-            if evicted.reason.endswith("MaximumExecutionTimeExceeded"):
+            if evicted.reason == deadlines.OUT_OF_TIME:
                 status.draft.accumulated_past_execution_time_seconds = None
+            if deadlines.must_fail(view):
+                status.finish(Cause("Failed", evicted.message))
+                return
             reason = "Deactivated" if evicted.reason.startswith("Deactivated") else evicted.reason
             status.requeue(reason in _REQUEUED_AT_ONCE, reason, evicted.message)
     elif given_back:
@@ -257,10 +264,29 @@ def _requeue(status: Status) -> None:
         status.requeue(True, "BackoffFinished", "Its backoff is over")
 
 
-def _count_pods(status: Status, job: Job) -> None:
+def _only_leftovers_run(status: Status) -> bool:
+    """It starts no more pods, and those that remain may stay for long, so the others' quota should not wait."""
+    view = status.view
+    if view.job and view.job.keeps_pods:
+        return bool(status.holding(FINISHED))
+    # Halfway to being stuck, so that a preemptor has this quota before it looks for other victims.
+    overdue_at = (view.grace_ends_at + view.stuck_at) / 2
+    leaving = overdue_at < math.inf and (reservations.is_leaving(view) or reservations.is_ending(view))
+    return leaving and status.due(overdue_at)
+
+
+def _not_running(status: Status) -> dict[str, int]:
+    counts = {pod_set.name: pod_set.count for pod_set in status.workload.spec.pod_sets}
+    running = Counter(pod.role for pod in status.view.work.pods if pod.may_run)
+    unknown = sum(
+        count for role, count in running.items() if role not in counts
+    )  # these may be of any pod set
+    return {name: max(0, count - running[name] - unknown) for name, count in counts.items()}
+
+
+def _reclaim(status: Status, counted: Mapping[str, int]) -> None:
     workload, draft = status.workload, status.draft
     stored = {entry.name: entry.count for entry in draft.reclaimable_pods}
-    counted = job.reclaimable(workload)
     # Quota that was given back cannot be taken again without a new admission.
     floor = stored if draft.admission else {}
     counts = {
@@ -269,6 +295,11 @@ def _count_pods(status: Status, job: Job) -> None:
     }
     if (counts := {name: count for name, count in counts.items() if count}) != stored:
         draft.reclaimable_pods = [ReclaimablePod(name=name, count=count) for name, count in counts.items()]
+
+
+def _count_pods(status: Status, job: Job) -> None:
+    workload = status.workload
+    _reclaim(status, job.reclaimable(workload))
     kind, evicted = conditions.WAITING_FOR_REPLACEMENTS, status.holding(EVICTED)
     if job.absent(workload):
         cause = (

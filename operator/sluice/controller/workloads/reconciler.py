@@ -18,7 +18,9 @@ from sluice.controller.metrics.transitions import Transitions
 from sluice.controller.mirror import Mirror
 from sluice.controller.nodes import Nodes
 from sluice.controller.pacing import paced
+from sluice.controller.workloads import unreadable
 from sluice.controller.workloads.accountant import Accountant
+from sluice.controller.workloads.dry_runs import DryRuns
 from sluice.controller.workloads.ledger import Account
 from sluice.controller.workloads.steps import Planner, Step
 from sluice.controller.workloads.view import View
@@ -50,9 +52,10 @@ class Workloads:
         cluster: Cluster,
         events: Events,
         transitions: Transitions,
+        dry_runs: DryRuns,
     ) -> None:
         self._engine, self._cluster, self._events, self._transitions = engine, cluster, events, transitions
-        self._mirror = mirror
+        self._mirror, self._dry_runs = mirror, dry_runs
         self._accountant = Accountant(
             configuration, mirror=mirror, catalog=catalog, engine=engine, nodes=nodes, wake=self.wake
         )
@@ -151,9 +154,18 @@ class Workloads:
     async def _reconcile(self, key: Key, lane: Lane) -> None:
         confirmed = None
         for _ in range(_MOST_STEPS):
-            view, step = self._plan(key)
+            try:
+                view, step = self._plan(key)
+            except Exception as error:
+                if record := self._mirror.get(WORKLOADS, key):
+                    report = unreadable.report(record.load(), unreadable.described(error), time.time())
+                    await self._cluster.write(report, report=True)
+                raise
             if step is None:
                 return
+            if step.dry_runs:
+                await asyncio.gather(*(self._dry_runs.create(pod, time.time()) for pod in step.dry_runs))
+                continue
             if step.report and lane is not Lane.REPORTS:
                 self._queue.add(key, Lane.REPORTS)
                 return
@@ -173,7 +185,7 @@ class Workloads:
         now = time.time()
         view = self._accountant.view(key, now)
         account = self.ledger.account(key)
-        planner = Planner(view, account, self._preemptor(key, account), now)
+        planner = Planner(view, account, self._preemptor(key, account), now, self._dry_runs)
         step = planner.next_step()
         self.ledger.follow(view)
         for problem in planner.problems:

@@ -32,7 +32,7 @@ def of_admitted(
     # Conditions count whole seconds; the engine may know which of two came first.
     if (known := view.engine.reservation(view.key)) and abs(known.reserved_at - reserved_at) < 1:
         reserved_at = known.reserved_at
-    evicting = is_leaving(view) or doomed or _ending(view)
+    evicting = is_leaving(view) or doomed or is_ending(view)
     # Pods that are on their way out will never be ready, and nobody must wait for that.
     awaited = view.configuration.wait_for_pods_ready and not (evicting or view.holding(conditions.FINISHED))
     plans = seatings(view, workload)
@@ -46,11 +46,12 @@ def of_admitted(
         slots=slots,
         started_at=conditions.seconds(admitted.last_transition_time) if admitted else None,
         pods=_bound(view),
+        stuck=evicting and view.stuck,
     )
 
 
 def of_strays(view: View, admission: Admission, *, doomed: bool) -> tuple[model.Workload, Reservation]:
-    oldest, evicting = view.work.pods[0], doomed or _ending(view)
+    oldest, evicting = view.work.pods[0], doomed or is_ending(view)
     if view.workload:
         workload = replace(described(view, view.workload), queue=admission.queue)
     else:
@@ -60,7 +61,8 @@ def of_strays(view: View, admission: Admission, *, doomed: bool) -> tuple[model.
         workload = model.Workload(
             view.key, oldest.uid, admission.queue, strays.local_queue_name(view), (), priority
         )
-    return workload, Reservation(admission, oldest.created, evicting=evicting, pods=_bound(view))
+    stuck = evicting and view.stuck
+    return workload, Reservation(admission, oldest.created, evicting=evicting, pods=_bound(view), stuck=stuck)
 
 
 def _bound(view: View) -> tuple[str, ...]:
@@ -87,7 +89,7 @@ def _slots(view: View, plans: Mapping[str, Seating], unpinned: Unpinned) -> Iter
             yield from (Slot(name, rank, nodes[rank]) for rank in range(bound, len(nodes)))
 
 
-def _ending(view: View) -> bool:
+def is_ending(view: View) -> bool:
     """Its quota is about to come back without anyone being preempted."""
     unwanted = view.orphaned or bool(view.job and view.job.on_hold())
     return unwanted and all(pod.deleting for pod in view.work.pods if pod.may_run)

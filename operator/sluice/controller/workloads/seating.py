@@ -62,7 +62,7 @@ def _seating(view: View, workload: Workload, entry: PodSetAssignment, held: int)
         for values, count in decode(entry.topology_assignment)
         for labels in [dict(zip(levels, values, strict=True))] * count
     ]
-    nodes = [view.nodes.named(labels[keys.HOSTNAME]) for labels in domains] if keys.HOSTNAME in levels else []
+    nodes = [view.node_named(labels[keys.HOSTNAME]) for labels in domains] if keys.HOSTNAME in levels else []
     seating = Seating(domains, nodes)
     pods = [pod for pod in view.work.pods if pod.role == entry.name or len(workload.spec.pod_sets) == 1]
     _seat(view, seating, [pod for pod in pods if pod.may_run])
@@ -98,6 +98,7 @@ def _seat(view: View, seating: Seating, pods: Sequence[Pod]) -> None:
             selector = dict(pod.shape.node_selector)
             present[tuple(selector.get(level) for level in levels)].append(pod)
         else:
-            present[pod.node or pod.planned_node].append(pod)
+            # The plan names hostnames, which an old Node and its replacement share.
+            present[view.nodes.named(view.nodes.hostname(pod.node or pod.planned_node))].append(pod)
     for place, there in present.items():
         seating.seated |= by_rank(there, ranks.get(place, ()))

@@ -1,14 +1,20 @@
 """The next write that a Workload and its work need. Called again after each, until there is none."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import orjson
+
 from sluice.api import conditions, keys
+from sluice.api.base import Obj
 from sluice.api.conditions import ADMITTED, EVICTED, FINISHED
 from sluice.api.resources import WORKLOADS, Resource
 from sluice.api.workload import Workload
 from sluice.api.writes import Create, Delete, Event, Update, Write, with_finalizer
-from sluice.controller.workloads import binding, lifecycle, placement
+from sluice.controller.workloads import binding, deadlines, lifecycle, placement, unreadable, warnings
+from sluice.controller.workloads.demand import defaulted_spec
+from sluice.controller.workloads.dry_runs import DryRuns, pod_of, stored_changes
 from sluice.controller.workloads.ledger import Account
 from sluice.controller.workloads.limits import execution_time
 from sluice.controller.workloads.spec import priority_of, spec_patch
@@ -32,10 +38,19 @@ class Step:
     status: Status | None = None  # the change of status that it writes
     report: bool = False  # it only says why the Workload waits
     starts: bool = False  # it lets the work run
+    dry_runs: Sequence[Obj] = ()  # pods to try out, in a step with no writes
 
 
 class Planner:
-    def __init__(self, view: View, account: Account, preemptor: tuple[str, str], now: float) -> None:
+    def __init__(
+        self,
+        view: View,
+        account: Account,
+        preemptor: tuple[str, str],
+        now: float,
+        dry_runs: DryRuns | None = None,
+    ) -> None:
+        self._dry_runs = dry_runs
         self._view, self._account, self._preemptor, self._now = view, account, preemptor, now
         self._itself = [(WORKLOADS, view.key)]
         self.problems: list[Event] = []  # lasting ones, found on the way
@@ -43,9 +58,22 @@ class Planner:
 
     def next_step(self) -> Step | None:
         step, job = self._workload_step(), self._view.job
-        if step is None and job and (writes := job.report().writes):
-            return Step(writes, report=True)
-        return step
+        for due_at, warning in warnings.of_pods(self._view):
+            if due_at <= self._now:
+                self.problems.append(warning)
+            else:
+                self._wake(due_at)
+        if step:
+            return step
+        writes = (
+            unreadable.report(self._view.obj, self._account.unreadable, self._now) if self._view.obj else []
+        )
+        writes = writes or list(job.report().writes if job else ())
+        return Step(writes, report=True) if writes else None
+
+    def _wake(self, moment: float | None) -> None:
+        if moment is not None:
+            self.wake_at = min(moment, self.wake_at or math.inf)
 
     def _workload_step(self) -> Step | None:
         workload = self._view.workload
@@ -60,6 +88,7 @@ class Planner:
         step = (
             self._stop(workload)
             or self._follow_work(workload)
+            or self._follow_dry_runs(workload)
             or self._advance(status)
             or self._step(self._view.work.tidy(workload))
             or self._step(
@@ -69,7 +98,7 @@ class Planner:
             or self._retire(status)
             or self._report(status)
         )
-        self.wake_at = status.wake_at
+        self._wake(status.wake_at)
         return step
 
     def _step(self, actions: Actions, confirm: Sequence[tuple[Resource, Key]] = ()) -> Step | None:
@@ -131,7 +160,7 @@ class Planner:
             if overdue_at <= self._now:
                 self._problem(job, f"No Workload is made yet: {shortfall}")
             else:
-                self.wake_at = overdue_at
+                self._wake(overdue_at)
 
     def _while_deleted(self, workload: Workload) -> Step | None:
         view, job = self._view, self._view.job
@@ -160,7 +189,7 @@ class Planner:
         if not view.holding(FINISHED):
             status.finish(Cause("OwnerNotFound", "The work that it was made for is gone"))
         step = _status_step(status) or self._retire(status)
-        self.wake_at = status.wake_at
+        self._wake(status.wake_at)
         return step
 
     def _name_outsiders(self, workload: Workload) -> None:
@@ -184,9 +213,13 @@ class Planner:
         reserved = workload.status.admission is not None
         if reserved and (evicted := view.holding(EVICTED)):
             cause = Cause(f"WorkloadEvictedDueTo{evicted.reason}", evicted.message)
-            by_owners = evicted.reason == placement.PLACEMENT_FAILED and job and not job.suspendable
+            by_owners = (
+                evicted.reason in (placement.PLACEMENT_FAILED, "NodeFailures") and job and not job.suspendable
+            )
             if by_owners and (writes := binding.suspend_owners(view)) is not None:
                 return self._step(Actions(writes))
+            if job and deadlines.must_fail(view):
+                return self._step(job.fail(workload, cause, self._now))
             return self._step(view.work.stop(workload, cause, self._now))
         if job and job.suspendable and view.holding(FINISHED) and job.outcome(workload):
             return self._stop_leftovers(workload, job)
@@ -220,6 +253,34 @@ class Planner:
             else []
         )
         return Step([Update(WORKLOADS, view.obj, patch)], events)
+
+    def _follow_dry_runs(self, workload: Workload) -> Step | None:
+        """Before any admission is written. Only where nodes or taints decide is it worth the requests."""
+        view, job, known = self._view, self._view.job, self._dry_runs
+        waits = not (workload.status.admission or view.holding(FINISHED))
+        if not (known and waits and job and job.suspendable and not job.prebuilt):
+            return None
+        if not (view.may_be_placed or any(flavor.spec.node_taints for flavor in view.queue_flavors)):
+            return None
+        try:
+            stored = stored_changes(workload)
+            pods = {
+                s.name: pod_of(view.key.namespace, s.template, defaulted_spec(view, s))
+                for s in workload.spec.pod_sets
+            }
+        except ValueError:  # the Workload is held, with this as its reason
+            return None
+        wanted = {}
+        for name, pod in pods.items():
+            if (result := known.get(pod, self._now)) is None:
+                return Step(dry_runs=[pod for pod in pods.values() if not known.get(pod, self._now)])
+            self._wake(result.expires_at if result.transient else None)
+            if changes := stored.get(name) if result.transient else result.changes:
+                wanted[name] = changes
+        patch = {
+            "metadata": {"annotations": {keys.POD_CHANGES: orjson.dumps(wanted).decode() if wanted else None}}
+        }
+        return None if wanted == stored else Step([Update(WORKLOADS, view.obj, patch)])
 
     def _advance(self, status: Status) -> Step | None:
         lifecycle.advance(status, self._account, self._preemptor)
@@ -257,8 +318,9 @@ class Planner:
                 return None
             if unheld := with_finalizer(WORKLOADS, view.obj, keys.IN_USE, False):
                 return Step(unheld)
-            if view.job and finished.reason not in ("Succeeded", "Failed") and not view.job.outcome(None):
-                return None  # it would be made again, and fail again
+            ran_its_course = finished.reason in ("Succeeded", "Failed")
+            if view.job and (view.job.suspendable or not ran_its_course) and not view.job.outcome(None):
+                return None  # it would be made again, and start or fail again
             if retention.after_finished is not None and status.due(
                 status.since(FINISHED) + retention.after_finished
             ):

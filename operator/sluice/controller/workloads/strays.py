@@ -50,28 +50,55 @@ def adopted(view: View, workload: Workload) -> Admission | None:
 
 
 def with_surplus(view: View, held: Admission) -> Admission:
-    """A Job's controller makes pods without asking, such as replacements for those that are still terminating."""
-    if not (view.job and view.job.suspendable):
+    """Adds what running pods use beyond their places. Raises ValueError.
+
+    A Job's controller makes pods without asking, such as replacements for those that are still terminating, and
+    another webhook may make them larger than their template.
+    """
+    running = [pod for pod in view.work.pods if pod.may_run]
+    # Pods that Sluice lets go itself have been measured.
+    measured = not (view.job and view.job.suspendable)
+    if view.job is None or (measured and len(running) <= sum(entry.count for entry in held.assignments)):
         return held
-    running, places = [pod for pod in view.work.pods if pod.may_run], sum(e.count for e in held.assignments)
-    held = replace(
-        held, assignments=tuple(_grown(view, entry, running[:places]) for entry in held.assignments)
-    )
-    surplus = running[places:]
+    placed, surplus = _in_places(held, running)
+    assignments = tuple(_grown(view, entry, placed[entry.name]) for entry in held.assignments)
     found = _assignments(view, surplus) if surplus else None
-    if found is None or found.queue != held.queue:
-        return held
-    return Admission(held.queue, held.assignments + found.assignments)
+    return Admission(
+        held.queue, assignments + (found.assignments if found and found.queue == held.queue else ())
+    )
+
+
+def _in_places(held: Admission, pods: Sequence[Pod]) -> tuple[dict[str, list[Pod]], list[Pod]]:
+    """By pod set the pods that have a place in it, and the rest.
+
+    A pod that its PodGroup has let go is not labelled with its Job's pod set, and takes any place that is free.
+    """
+    counts = {entry.name: entry.count for entry in held.assignments}
+    placed: dict[str, list[Pod]] = {name: [] for name in counts}
+    surplus: list[Pod] = []
+    for pod in sorted(pods, key=lambda pod: pod.role not in counts):
+        free = (
+            name
+            for name in ([pod.role] if pod.role in counts else counts)
+            if len(placed[name]) < counts[name]
+        )
+        placed.get(next(free, ""), surplus).append(pod)
+    return placed, surplus
 
 
 def _grown(view: View, entry: Assignment, pods: Sequence[Pod]) -> Assignment:
-    """Pods can be larger than their template, as when another webhook gives them a sidecar."""
-    usage = dict(entry.usage)
-    for requests, count in Counter(pod.shape.requests for pod in pods if pod.role == entry.name).items():
-        for resource, amount in charge(dict(requests), view.configuration.resources).items():
-            if resource in usage and entry.count:
-                usage[resource] += max(0, amount - entry.usage[resource] // entry.count) * count
-    return entry if usage == entry.usage else replace(entry, usage=usage)
+    usage, flavors = dict(entry.usage), dict(entry.flavors)
+    samples = {pod.shape.requests: pod for pod in pods}
+    for requests, count in Counter(pod.shape.requests for pod in pods).items():
+        cost = {name: n for name, n in charge(dict(requests), view.configuration.resources).items() if n}
+        # A sidecar may ask for a resource that the template does not.
+        if cost.keys() - flavors.keys() and (found := _assignments(view, [samples[requests]])):
+            flavors = {name: f for name, f in found.assignments[0].flavors.items() if name in cost} | flavors
+        for name in cost.keys() & flavors.keys():
+            usage[name] = (
+                usage.get(name, 0) + max(0, cost[name] - entry.usage.get(name, 0) // entry.count) * count
+            )
+    return entry if usage == entry.usage else replace(entry, flavors=flavors, usage=usage)
 
 
 def _assignments(view: View, pods: Sequence[Pod]) -> Admission | None:

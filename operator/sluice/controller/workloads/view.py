@@ -1,9 +1,11 @@
 """Everything that bears on one Workload, read from the mirror at one moment."""
 
+import math
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import chain
 
 from sluice.api import conditions
 from sluice.api import resources as kinds
@@ -61,6 +63,7 @@ class View:
         self.mirror, self._catalog = sources.mirror, sources.catalog
         self.engine, self.nodes = sources.engine, sources.nodes
         self.topics: set[Topic] = set()
+        self._made_at = time.time()
         self.record = sources.mirror.get(kinds.WORKLOADS, key)
         self.obj, self.workload = _parsed(self.record)
         self.owners, pods = sources.claims.of(key)
@@ -96,6 +99,10 @@ class View:
         self._note(kinds.NODES, name)
         return self.nodes.healthy(name)
 
+    def node_named(self, hostname: str) -> str:
+        self._note(kinds.NODES, hostname)
+        return self.nodes.named(hostname)
+
     def note_claims(self, shape: PodShape) -> None:
         for reference in shape.claims:
             self._note(kinds.RESOURCE_CLAIMS, reference.claim, self.key.namespace)
@@ -103,12 +110,12 @@ class View:
 
     @cached_property
     def may_be_placed(self) -> bool:
-        if self.job and self.job.node_fit:
-            return True
+        return bool(self.job and self.job.node_fit) or any(map(node_fit, self.queue_flavors))
+
+    @cached_property
+    def queue_flavors(self) -> list[ResourceFlavor]:
         queue = self.cluster_queue(self.queue_name)
-        return any(
-            flavor and node_fit(flavor) for flavor in map(self.flavor, flavors_of(queue) if queue else ())
-        )
+        return list(filter(None, map(self.flavor, flavors_of(queue) if queue else ())))
 
     def local_queue(self, name: str) -> Entry[LocalQueue] | None:
         self._note(kinds.LOCAL_QUEUES, name, self.key.namespace)
@@ -160,7 +167,32 @@ class View:
 
     def expired(self, now: float) -> bool:
         """Time alone has changed what it says."""
-        return self.preempts_from is not None and self.preempts_from <= now
+        if self.preempts_from is not None and self.preempts_from <= now:
+            return True
+        return self._made_at < self.stuck_at <= now
+
+    @cached_property
+    def grace_ends_at(self) -> float:
+        """When the last of its pods should be gone. Infinite unless some run, and all of those are terminating."""
+        return max((pod.grace_ends_at for pod in self.work.pods if pod.may_run), default=math.inf)
+
+    @property
+    def stuck_at(self) -> float:
+        return self.grace_ends_at + self.configuration.sluice.stuck_terminating_after
+
+    @property
+    def stuck(self) -> bool:
+        return self.stuck_at <= self._made_at
+
+    @property
+    def unreadable(self) -> str:
+        """Why the latest version of its work could not be read, so that the view holds an older one."""
+        uids = chain((record.uid for _, record in self.owners), (pod.uid for pod in self.work.pods))
+        return self.mirror.unreadable(uids)
+
+    def queue_policy(self, annotation: str) -> str | None:
+        queue = self.cluster_queue(self.queue_name)
+        return queue.metadata.annotations.get(annotation) if queue else None
 
     @cached_property
     def terms(self) -> Terms | None:
@@ -216,6 +248,8 @@ class View:
     def orphaned(self) -> bool:
         """The work that it was made for is gone, as far as the mirror knows."""
         if self.job or self.workload is None or any(resource is None for resource, _, _ in self.references):
+            return False
+        if self.mirror.unreadable(uid for _, _, uid in self.references):
             return False
         if made_for_work(self.workload):
             return True

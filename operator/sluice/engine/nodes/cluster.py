@@ -1,5 +1,6 @@
 """What the node model is told about nodes, pods and volumes."""
 
+import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -33,6 +34,7 @@ class Occupant(NamedTuple):
     terminating: bool = False  # holds its room, but no longer counts towards topology spread
     name: str = ""  # of a pod that may be preempted; empty for a static pod, and for what is no pod yet
     priority: int = 0
+    grace_ends_at: float = math.inf  # of a terminating pod
 
 
 class Budget(NamedTuple):
@@ -47,6 +49,7 @@ class VolumeClaim(NamedTuple):
     volume: str = ""  # empty until it is bound
     exclusive: bool = False  # ReadWriteOncePod
     deleting: bool = False
+    storage_class: str = ""  # that is to find it a volume; empty if it names its own
 
 
 class Volume(NamedTuple):

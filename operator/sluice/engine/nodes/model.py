@@ -36,6 +36,9 @@ class NodeModel:
         self.namespaces: ForkableDict[str, Labels] = ForkableDict()
         self.volume_claims: ForkableDict[Key, VolumeClaim] = ForkableDict()
         self.volumes: ForkableDict[str, Volume] = ForkableDict()
+        self.delayed_binding: ForkableDict[str, bool] = (
+            ForkableDict()
+        )  # by StorageClass: WaitForFirstConsumer
         self.attach_limits: ForkableDict[str, Mapping[str, int]] = ForkableDict()  # node -> driver -> volumes
         self.device_classes: ForkableDict[str, DeviceClass] = ForkableDict()
         self.slices: ForkableDict[str, DeviceSlice] = ForkableDict()
@@ -171,6 +174,9 @@ class NodeModel:
 
     def set_namespace(self, name: str, labels: Labels | None) -> None:
         self._set(self.namespaces, name, labels)
+
+    def set_delayed_binding(self, storage_class: str, delayed: bool | None) -> None:
+        self._set(self.delayed_binding, storage_class, delayed)
 
     def set_volume_claim(self, key: Key, claim: VolumeClaim | None) -> None:
         self._set(self.volume_claims, key, claim)

@@ -24,13 +24,15 @@ class Mounts:
             key = Key(shape.namespace, name)
             claim = model.volume_claims.get(key)
             if claim is None:
-                self.unjudged.append(f"PersistentVolumeClaim {name}, which does not exist")
+                self.blocker = f"PersistentVolumeClaim {name} does not exist"
             elif claim.deleting:
                 self.blocker = f"PersistentVolumeClaim {name} is being deleted"
             elif claim.exclusive and (users := count + self._users(key)) > 1:
                 self.blocker = f"PersistentVolumeClaim {name} is ReadWriteOncePod, and {users} pods want it"
+            elif not claim.volume and model.delayed_binding.get(claim.storage_class):
+                self.unjudged.append(f"PersistentVolumeClaim {name}, which is bound once its pod has a node")
             elif model.volumes.get(claim.volume) is None:
-                self.unjudged.append(f"PersistentVolumeClaim {name}, which is not bound")
+                self.blocker = f"PersistentVolumeClaim {name} is not bound to a volume"
 
     def _users(self, key: Key) -> int:
         def count(state: NodeState) -> int:

@@ -114,8 +114,9 @@ class Candidates:
         return NodeState(state.name, state.node, state.labels, state.occupants, requested, ())
 
     def _is_pod(self, key: Hashable, occupant: Occupant) -> bool:
-        """Static pods, bookings and promises are nobody's to take."""
-        return bool(occupant.name) or self._tenancy.owner(key) is not None
+        """Static pods, bookings and promises are nobody's to take, and taking a stuck pod frees nothing."""
+        tenancy = self._tenancy
+        return bool(occupant.name or tenancy.owner(key)) and not tenancy.is_stuck(key, occupant)
 
     def _consider(self, first: Hashable, occupant: Occupant, seen: set[Hashable]) -> Unit | None:
         tenancy = self._tenancy

@@ -37,8 +37,8 @@ class _Tenant:
 
 
 class Tenancy:
-    def __init__(self) -> None:
-        self.model = NodeModel()
+    def __init__(self, stuck_after: float) -> None:
+        self.model, self._stuck_after = NodeModel(), stuck_after
         self.version = 0  # changes when a preemptor may have other victims than before
         self.effort = 0  # what searches of the nodes have cost and no budget has paid, in steps
         self._tenants: dict[Key, _Tenant] = {}
@@ -77,9 +77,10 @@ class Tenancy:
         tenant.holder = holder
         self._set_slots(tenant, set(reservation.slots))
         self._set_pods(tenant, frozenset(reservation.pods))
-        if reservation.evicting != (tenant in self._evicting):
+        leaving = reservation.evicting and not reservation.stuck
+        if leaving != (tenant in self._evicting):
             self.version += 1
-            if reservation.evicting:
+            if leaving:
                 self._evicting[tenant] = None
             else:
                 del self._evicting[tenant]
@@ -176,12 +177,28 @@ class Tenancy:
 
     def is_leaving(self, key: Hashable) -> bool:
         occupant = self.model.occupant(key)
-        if occupant is None:
+        if occupant is None or self.is_stuck(key, occupant):
             return False
         if occupant.terminating or key in self._doomed:
             return True
         owner = self.owner(key)
         return owner is not None and owner.reservation.evicting
+
+    def is_stuck(self, key: Hashable, occupant: Occupant) -> bool:
+        """It was told to go, and is so late that nobody counts on its room."""
+        owner = self.owner(key)
+        if owner is not None and owner.reservation.evicting:
+            return owner.reservation.stuck
+        return occupant.grace_ends_at + self._stuck_after <= self._now
+
+    def _next_stuck_at(self) -> float:
+        """When the next terminating pod will count as stuck, if any preemptor may be waiting for it."""
+        pods = filter(None, map(self.model.occupant, self._terminating() if self.promises else ()))
+        times = (pod.grace_ends_at + self._stuck_after for pod in pods)
+        return min((time for time in times if time > self._now), default=math.inf)
+
+    def _terminating(self) -> Iterator[Hashable]:
+        return (key for on_node in self.model.table("terminating", _terminating).values() for key in on_node)
 
     def is_reprieved(self, key: Hashable) -> bool:
         return key in self._reprieved
@@ -193,12 +210,14 @@ class Tenancy:
 
     def leaving(self) -> list[Hashable]:
         """In an order that depends on the facts alone."""
-        keys = {key for on_node in self.model.table("terminating", _terminating).values() for key in on_node}
+        keys = set(filter(self.is_leaving, self._terminating()))
         keys.update(self._doomed, *map(_keys, self._evicting))
         present = [(occupant.node, str(key), key) for key in keys if (occupant := self.model.occupant(key))]
         return [key for _, _, key in sorted(present, key=lambda item: item[:2])]
 
     def tick(self, now: float) -> None:
+        if self.promises and self._next_stuck_at() <= now:
+            self.version += 1
         self._now = now
         if self._retry_at <= now:
             self._retry_at = math.inf
@@ -220,7 +239,7 @@ class Tenancy:
     @property
     def wake_at(self) -> float | None:
         """When a pod that should have gone is given up on, or may be chosen again."""
-        times = [self._retry_at]
+        times = [self._retry_at, self._next_stuck_at()]
         for deadlines in (self._doomed, self._reprieved):
             while deadlines and not self._lingers(key := next(iter(deadlines))):
                 del deadlines[key]

@@ -171,8 +171,7 @@ class Suspendable(Job):
 
     def reclaimable(self, workload: Workload) -> dict[str, int]:
         try:
-            whole = {s.name: s.count for s in workload.spec.pod_sets}
-            finished = whole if self.outcome(workload) else self._layout.finished_pods(self.obj)
+            finished = self._layout.finished_pods(self.obj)
         except ComposeError:
             return {}
         running = Counter(pod.role for pod in self.pods if pod.may_run)
