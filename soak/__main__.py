@@ -15,6 +15,7 @@ from pathlib import Path
 import aiohttp
 import uvloop
 
+from e2e.support.injector import Injector
 from sluice.api import crds
 from sluice.sandbox.controlplane import ControlPlane
 from sluice.sandbox.processes import Supervisor
@@ -158,10 +159,10 @@ def _options():
 def main():
     options = _options()
     os.environ.setdefault("GOGC", "400")  # the control plane is the bottleneck, and has memory to spare
-    with Supervisor() as supervisor:
+    with Supervisor() as supervisor, Injector() as injector:
         plane = ControlPlane(supervisor)
         plane.start(crds.definitions())
-        plane.create(*traffic.fixtures())
+        plane.create(*traffic.fixtures(), *traffic.injector_configurations(injector))
         env = broken_build(supervisor.directory) if options.broken else {}
         with Rig(plane, _CONFIG, env=env, seed=options.seed) as rig:
             try:

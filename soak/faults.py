@@ -11,15 +11,18 @@ from sluice.sandbox.controlplane import NAMESPACE
 
 LEASE_SECONDS = 8
 _BUSY = ("pods", "workloads", "jobs", "podgroups")
+_WRITES = [("POST", "workloads"), ("DELETE", "workloads"), ("DELETE", "pods")]
+_WRITES += [("PATCH", f"{kind}{part}") for kind in ("pods", "workloads", "jobs") for part in ("", "/status")]
 # The costly ones come once in a round, and the others twice.
 _ONCE = ("restart_api_server", "restart_etcd", "long_outage", "silent_watch", "freeze", "cut_off", "kill")
-_ONCE += ("terminate", "late_writes", "delete_namespace", "renew_certificate", "lost_event")
+_ONCE += ("terminate", "late_writes", "delete_namespace", "renew_certificate", "lost_event", "replace_node")
 _TWICE = ("conflicts", "throttling", "server_errors", "lost_replies", "expired_watch", "expired_pages")
 _TWICE += ("broken_watch", "rotate_token", "recreate", "refuse_patch", "fill_resource_quota")
+_TWICE += ("single_errors", "inject_sidecars")
 
 
 def schedule(seed, count):
-    """A run of 23 or more has every kind."""
+    """A run of 26 or more has every kind."""
     chance, names = random.Random(seed), []
     while len(names) < count:
         for part in ([*_ONCE, *_TWICE], list(_TWICE), list(_TWICE)):
@@ -80,6 +83,10 @@ class Faults:
 
     def lost_replies(self):
         self._for_a_while("losing_replies", True)
+
+    def single_errors(self):
+        """The next write of each kind fails, whenever it comes, and those around it succeed."""
+        self._leader().proxy.failing_once = set(_WRITES)
 
     def expired_watch(self):
         proxy = self._leader().proxy

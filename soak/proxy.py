@@ -44,6 +44,7 @@ class Proxy:
         self.refusing = None  # a status, for `share` of the requests
         self.losing_replies = False  # for `share` of the writes
         self.share = 0.3
+        self.failing_once = set()  # pairs of a method and a resource, such as "pods/status"
         self.expiring_pages = False
         self.holding = None  # tells by path and body which writes to keep back, until it is unset
         self.held = 0
@@ -100,6 +101,10 @@ class Proxy:
             return 401
         if self.expiring_pages and "continue" in request.query:
             return 410
+        plural, *named = request.path.partition("/namespaces/")[2].split("/")[1:] or [""]
+        if (write := (request.method, "/".join([plural, *named[1:]]))) in self.failing_once:
+            self.failing_once.discard(write)
+            return self._chance.choice([403, 500])
         if (status := self.refusing) and (status != 409 or request.method != "GET"):
             return status if self._chance.random() < self.share else None
         return None

@@ -3,28 +3,44 @@
 import asyncio
 import itertools
 import random
-from collections import Counter
+from collections import Counter, deque
 
 import aiohttp
 
 from e2e.support import builders as make
+from e2e.support.injector import LATE_QUEUE, SIDECAR
 from soak.checker import Quota
 from soak.history import QUEUE_LABEL, SIZE_LABEL, Job, Pod, Workload
 
 NAMESPACE = "soak"
 QUOTAS = {"a": Quota(16, 8), "b": Quota(16, 8), "c": Quota(12, 0)}
 REFUSED_LABEL = "soak/refused"
-_AT_ONCE = 60
+_AT_ONCE, _NODES = 60, 4
 # A cancelled pod is never bound: its user deletes it once it is let go. That costs the API server a third as much.
 _MIX = {"cancelled pod": 86, "pod": 6, "job": 2, "podgroup": 4, "group": 2}
 _NOBODY = "nobody"
+_GROUP = "kueue.x-k8s.io/pod-group-name"
 _RUN = "sandbox.sluice.dev/run-seconds"
+
+
+def _node(name, hostname):
+    return make.node(name, labels={"kubernetes.io/hostname": hostname}, cpu=256, memory="1Ti", pods=500)
+
+
+def injector_configurations(injector):
+    """They are called after Sluice's webhooks, and only for pods that ask for them."""
+    return [
+        injector.configuration(
+            f"vendor-{n}", objectSelector={"matchExpressions": [{"key": key, "operator": "Exists"}]}
+        )
+        for n, key in enumerate((SIDECAR, LATE_QUEUE))
+    ]
 
 
 def fixtures():
     preemption = {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"}
     return [
-        *(make.node(f"node-{n}", cpu=256, memory="1Ti", pods=500) for n in range(4)),
+        *(_node(f"node-{n}", f"node-{n}") for n in range(_NODES)),
         make.flavor(),
         make.priority_class("low", 0),
         make.priority_class("high", 10),
@@ -89,7 +105,7 @@ def _objects(item, kind, chance, namespace=NAMESPACE):
         return [job]
     labels[SIZE_LABEL], owners = str(size), []
     if kind == "group":
-        labels["kueue.x-k8s.io/pod-group-name"] = item
+        labels[_GROUP] = item
         run["kueue.x-k8s.io/pod-group-total-count"] = str(size)
     else:
         labels["scheduling.x-k8s.io/pod-group"] = item
@@ -115,6 +131,8 @@ class Traffic:
     def __init__(self, http, history, seed):
         self._http, self._history, self._seed = http, history, seed
         self._numbers = itertools.count(900_000)  # for the work that faults submit
+        self._nodes = deque((f"node-{n}", f"node-{n}") for n in range(_NODES))  # names and hostnames
+        self._replacing = asyncio.Lock()
         self.done = Counter()
         self.excused = set()
 
@@ -126,8 +144,6 @@ class Traffic:
                 chance = random.Random(f"{self._seed}/{number}")
                 [kind], item = chance.choices(list(_MIX), list(_MIX.values())), f"w{number:06}"
                 await self._see_through(item, _objects(item, kind, chance))
-                if kind == "group":  # a preempted group's Workload waits for replacement pods
-                    await self._delete(make.workload(item, namespace=NAMESPACE))
                 self.done[kind] += 1
 
         await self._crowd()
@@ -183,6 +199,10 @@ class Traffic:
         await asyncio.sleep(linger)
         for obj in reversed(objects):
             await self._delete(obj)
+        if (
+            _GROUP in objects[0]["metadata"]["labels"]
+        ):  # a preempted group's Workload waits for replacement pods
+            await self._delete(make.workload(item, namespace=NAMESPACE))
 
     async def call(self, method, path, body=None, *, accept=(), **headers):
         """Tries until it succeeds, as a patient user would. None for a status in `accept`."""
@@ -204,6 +224,10 @@ class Traffic:
 
     async def _get(self, obj):
         return await self.call("GET", f"{_path(obj)}/{obj['metadata']['name']}", accept=[404])
+
+    async def _patch(self, obj, patch):
+        media = {"Content-Type": "application/merge-patch+json"}
+        await self.call("PATCH", f"{_path(obj)}/{obj['metadata']['name']}", patch, accept=[404], **media)
 
     async def _delete(self, obj, **options):
         options["propagationPolicy"] = "Background"
@@ -241,8 +265,7 @@ class Traffic:
 
         async def relent():
             await asyncio.sleep(8)
-            patch, media = {"metadata": {"labels": {REFUSED_LABEL: None}}}, "application/merge-patch+json"
-            await self.call("PATCH", f"{_path(pod)}/{item}", patch, accept=[404], **{"Content-Type": media})
+            await self._patch(pod, {"metadata": {"labels": {REFUSED_LABEL: None}}})
 
         await self._see_through(item, [pod], relent)
 
@@ -253,3 +276,31 @@ class Traffic:
         await self._create(quota)
         await asyncio.sleep(1.5)
         await self._delete(quota)
+
+    async def inject_sidecars(self):
+        """One pod of each piece of work gets a sidecar, and a lone one its queue too, after Sluice has seen it."""
+        work = [self._extra(kind) for kind in ("pod", "group", "podgroup")]
+        for _, objects in work:
+            labels = objects[-1]["metadata"]["labels"]
+            labels[SIDECAR] = "2"
+            if len(objects) == 1:
+                labels[LATE_QUEUE] = labels.pop(make.QUEUE_LABEL)
+        await asyncio.gather(*(self._see_through(item, objects) for item, objects in work))
+
+    async def replace_node(self):
+        """Under its hostname, once its pods have ended. The new Node comes first, or last, in turns."""
+        async with self._replacing:
+            name, hostname = self._nodes.popleft()
+            old, new = _node(name, hostname), _node(f"{hostname}-{next(self._numbers)}", hostname)
+            await self._patch(old, {"spec": {"unschedulable": True}})
+            if int(hostname[-1]) % 2 == 0:
+                await self._create(new)
+            live = f"/api/v1/pods?fieldSelector=spec.nodeName={name},status.phase!=Succeeded,status.phase!=Failed"
+            await asyncio.sleep(2)  # for kube-scheduler to see the cordon
+            while (await self.call("GET", live))["items"]:  # noqa: ASYNC110
+                await asyncio.sleep(0.5)
+            await self._delete(old)
+            await self._create(new)
+            self._nodes.append((new["metadata"]["name"], hostname))
+            gangs = [self._extra("podgroup") for _ in range(_NODES)]
+            await asyncio.gather(*(self._see_through(item, objects) for item, objects in gangs))
