@@ -13,13 +13,17 @@ from e2e.support.capacity import (
     answer,
     bound_pods,
     cause,
+    checked_queues,
     checks,
     consumer,
+    job_with_defaults,
     placeholders,
+    provisioning_check,
     request,
 )
 from e2e.support.cluster import condition, is_true
 from e2e.support.waits import eventually, holds
+from sluice.facts.requests import pod_requests
 from sluice.kube.client import ApiError
 from sluice.sandbox import autoscaler, examples, local
 
@@ -179,6 +183,42 @@ def start_autoscaler(cluster, nodes, control_plane):
         control_plane.supervisor.stop("autoscaler")
     for added in cluster.list("Node", labels=autoscaler.ADDED):
         cluster.delete(added)
+
+
+def test_an_autoscaler_adds_nodes_for_placeholders_that_must_keep_off_booked_room(
+    cluster, nodes, start_autoscaler
+):
+    defaults = {"limits": [{"type": "Container", "defaultRequest": {"cpu": "1"}}]}  # not for a marker
+    cluster.create(manifest("v1", "LimitRange", "defaults", spec=defaults))
+    nodes(node("n0", cpu=8))
+    cluster.create(request("booking", CHECK, 1, cpu=8))
+    eventually(lambda: answer(cluster, "booking"), FOUND)
+    cluster.create(request("r", ATOMIC, 2, cpu=4))
+    eventually(lambda: unschedulable(cluster), 2)
+    assert not fits(cluster, "more", 1)
+    start_autoscaler()
+    eventually(lambda: answer(cluster, "r"), PROVISIONED)
+    eventually(lambda: [p["spec"]["nodeName"] for p in placeholders(cluster)], ["cpu-0"] * 2)
+
+
+def test_placeholders_keep_off_booked_room_where_markers_are_refused(cluster, nodes):
+    least = {"limits": [{"type": "Container", "min": {"cpu": "1"}}]}
+    cluster.create(manifest("v1", "LimitRange", "least", spec=least))
+    nodes(node("n0", cpu=8))
+    cluster.create(request("booking", CHECK, 1, cpu=8))
+    eventually(lambda: answer(cluster, "booking"), FOUND)
+    cluster.create(request("r", ATOMIC, 1, cpu=4))
+    eventually(lambda: unschedulable(cluster), 1)
+    assert len(placeholders(cluster)) == 1
+    nodes(node("n1", cpu=8))
+    eventually(lambda: answer(cluster, "r"), PROVISIONED)
+
+
+def test_a_template_has_the_defaults_and_the_overhead_that_its_pods_will_have(cluster):
+    cluster.create(provisioning_check("theirs.example.com"), checked_queues("capacity", cpu=9, memory="9Gi"))
+    cluster.create(job_with_defaults(cluster, "j", cpu=3, overhead=2, memory="1Gi"))
+    [asked] = eventually(lambda: cluster.list("PodTemplate"))
+    assert pod_requests(asked["template"]["spec"]) == {"cpu": 5000, "memory": 2**30}
 
 
 def test_the_example_goes_from_no_nodes_to_running_through_a_failed_try(cluster, start_autoscaler):

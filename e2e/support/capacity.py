@@ -2,7 +2,7 @@
 
 import time
 
-from e2e.support.builders import KUEUE, manifest, pod, pod_spec, queues
+from e2e.support.builders import KUEUE, job, manifest, pod, pod_spec, queues
 from e2e.support.cluster import condition
 from sluice.api.conditions import timestamp
 
@@ -62,6 +62,19 @@ def provisioning_check(kind, **config):
 def checked_queues(*checks, **quotas):
     rules = [{"name": check} if isinstance(check, str) else check for check in checks]
     return queues({"admissionChecksStrategy": {"admissionChecks": rules}}, **quotas)
+
+
+def job_with_defaults(cluster, name, *, cpu, overhead, **others):
+    """A Job whose pods get these CPUs from a new LimitRange and a new RuntimeClass. `others` are as for `job`."""
+    limits = [{"type": "Container", "defaultRequest": {"cpu": str(cpu)}}]
+    fixed = {"podFixed": {"cpu": str(overhead)}}
+    cluster.create(
+        manifest("v1", "LimitRange", name, spec={"limits": limits}),
+        manifest("node.k8s.io/v1", "RuntimeClass", cluster.namespace, handler="runc", overhead=fixed),
+    )
+    made = job(name, **others)
+    made["spec"]["template"]["spec"]["runtimeClassName"] = cluster.namespace
+    return made
 
 
 def answer(cluster, name, kind="Provisioned"):

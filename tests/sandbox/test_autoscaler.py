@@ -19,6 +19,11 @@ def pods(count, cpu=8, reason="Unschedulable", phase="Pending", nominated="", **
     ]
 
 
+def avoiding(kind, key):
+    terms = [{kind: [{"key": key, "operator": "NotIn", "values": ["other"]}]}]
+    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
+
+
 @pytest.mark.parametrize(
     ("waiting", "added"),
     [
@@ -31,6 +36,9 @@ def pods(count, cpu=8, reason="Unschedulable", phase="Pending", nominated="", **
         (pods(3, priority=-11), []),
         (pods(3, nominated="cpu-0"), []),
         (pods(3, reason="SchedulingGated"), []),
+        (pods(3, affinity=avoiding("matchExpressions", "rack")), ["cpu-1"]),
+        (pods(3, affinity=avoiding("matchExpressions", "kubernetes.io/hostname")), []),
+        (pods(3, affinity=avoiding("matchFields", "metadata.name")), []),
     ],
 )
 def test_just_enough_nodes_are_added(waiting, added):

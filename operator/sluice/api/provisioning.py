@@ -35,6 +35,7 @@ PLACEHOLDER_FOR = "sluice.dev/placeholder-for"  # a label with the request's UID
 PLACEHOLDER_SET = "sluice.dev/placeholder-set"  # a label with the index of its pod set
 PLACEHOLDER_REQUEST = "sluice.dev/provisioning-request"  # an annotation with the request's name
 PLACEHOLDER_AVOIDS = "sluice.dev/avoided-nodes"  # an annotation: those where others have booked room
+PLACEHOLDER_MARKS = "sluice.dev/marked-host"  # a label on a marker, with the hostname of its node
 PLACEHOLDER_CLASS = "sluice-placeholder"
 PLACEHOLDER_PRIORITY = -10  # the lowest that autoscalers still add nodes for
 

@@ -1,4 +1,4 @@
-"""A stand-in autoscaler. Like the real ones, it sees only pods that kube-scheduler has found no node for."""
+"""A stand-in autoscaler. It adds nodes only for pods that both cluster-autoscaler and Karpenter would act on."""
 
 import asyncio
 import logging
@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 
 from sluice.api.base import Obj
+from sluice.api.keys import HOSTNAME
 from sluice.api.resources import NODES, PODS
 from sluice.engine.nodes import Demand, NodeModel
 from sluice.engine.nodes.bookings import inject, place_most
+from sluice.engine.shape import NODE_NAME, PodShape
 from sluice.facts.nodes import NodeFeed
 from sluice.facts.records import labels_of
 from sluice.facts.shapes import pod_shape
@@ -35,7 +37,8 @@ def nodes_to_add(present: Sequence[Obj], pods: Sequence[Obj], most: int) -> list
     for obj in (*present, *pods):
         feed.apply(obj)
     shapes = Counter(pod_shape(pod["metadata"]["namespace"], pod) for pod in pods if _unschedulable(pod))
-    waiting = _left_over(feed.model, [Demand(shape, number) for shape, number in shapes.items()])
+    demands = [Demand(shape, number) for shape, number in shapes.items() if not _names_nodes(shape)]
+    waiting = _left_over(feed.model, demands)
     room, added = most - sum(ADDED in labels_of(node) for node in present), list[Obj]()
     for pool in _POOLS:
         while waiting and len(added) < room:
@@ -55,6 +58,14 @@ def _unschedulable(pod: Obj) -> bool:
     # A nominated pod has preempted another, and is about to get its node.
     placed = pod["spec"].get("nodeName") or pod["status"].get("nominatedNodeName")
     return refused and not placed and pod["spec"].get("priority", 0) >= _EXPENDABLE_BELOW
+
+
+def _names_nodes(shape: PodShape) -> bool:
+    """Karpenter ignores such a pod, even if it only excludes the nodes that it names."""
+    keys = {key for key, _ in shape.node_selector} | {
+        r.key for term in shape.node_affinity or () for r in term
+    }
+    return not keys.isdisjoint((HOSTNAME, NODE_NAME))
 
 
 def _left_over(model: NodeModel, demands: Sequence[Demand]) -> list[Demand]:

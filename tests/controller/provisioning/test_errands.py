@@ -9,6 +9,8 @@ from sluice.api.queues import ClusterQueue
 from sluice.api.resources import POD_TEMPLATES, WORKLOADS
 from sluice.api.writes import Create, Delete
 from sluice.controller.provisioning.errands import Errands, Gang, Situation
+from sluice.controller.provisioning.orders import Defaults
+from sluice.facts.requests import pod_requests
 from tests.controller.provisioning.builders import NOW, condition, template
 
 FLAVORS = {
@@ -29,7 +31,7 @@ GPU = {"containers": [{"name": "main", "image": "trainer", "resources": {"limits
 class Story:
     """Performs errands on plain dicts."""
 
-    def __init__(self, sets=None, retries=0, annotations=None, **config):
+    def __init__(self, sets=None, retries=0, annotations=None, defaults=None, **config):
         sets = sets or {"main": (template(), "spot")}
         assignments = [
             {"name": name, "count": 2, "flavors": {"cpu": flavor}} for name, (_, flavor) in sets.items()
@@ -43,7 +45,7 @@ class Story:
                 "admissionChecks": [OTHER | {"name": "ac", "retryCount": retries}, OTHER],
             },
         }
-        self.situation = Situation(self.workload, flavors=FLAVORS)
+        self.situation = Situation(self.workload, flavors=FLAVORS, defaults=defaults or Defaults())
         self.requests, self.templates, self.done = self.situation.requests, self.situation.templates, []
         self.configure(**config)
 
@@ -90,6 +92,19 @@ class Story:
         ours, theirs = self.workload["status"]["admissionChecks"]
         assert theirs == OTHER
         return ours
+
+
+def test_a_template_asks_for_what_the_api_server_will_add_to_its_pods():
+    limit_range = {"spec": {"limits": [{"type": "Container", "defaultRequest": {"memory": "3Gi"}}]}}
+    runtime_class = {"overhead": {"podFixed": {"cpu": "250m"}}, "scheduling": {"nodeSelector": {"vm": "yes"}}}
+    story = Story(
+        {"main": (template(runtimeClassName="kata"), "spot")},
+        defaults=Defaults([limit_range], {"kata": runtime_class}.get),
+        managedResources=["memory"],
+    )
+    [made] = story.templates.values()
+    assert pod_requests(made["template"]["spec"]) == {"cpu": 1250, "memory": 3 * 2**30}
+    assert made["template"]["spec"]["nodeSelector"] == {"pool": "spot", "vm": "yes"}
 
 
 def test_templates_come_first_and_then_belong_to_the_request():

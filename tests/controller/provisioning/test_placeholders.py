@@ -1,8 +1,10 @@
 import json
+from dataclasses import replace
+from functools import partial
 
 import pytest
 
-from sluice.api.provisioning import PLACEHOLDER_FOR, PROVISIONED
+from sluice.api.provisioning import PLACEHOLDER_FOR, PLACEHOLDER_MARKS, PROVISIONED
 from sluice.controller.provisioning.pods import Consumer, Placeholder
 from sluice.controller.provisioning.scale_up import ScaleUp, refusal
 from sluice.engine.constraints import Requirement
@@ -29,11 +31,32 @@ def hosts(*zones):
     )
 
 
-def made(given, count=1, model=None, booked=frozenset(), taken=()):
-    asked = request(ATOMIC, count, SCALING)
-    scale_up = ScaleUp(asked, needs(asked, given), (), ())
-    creations = scale_up.creations(model or hosts(), booked, "pause", lambda name: name.endswith(taken))
+def made(given, count=1, model=None, booked=frozenset(), taken=(), asked=None, present=(), may_mark=False):
+    asked = asked or request(ATOMIC, count, SCALING)
+    scale_up = ScaleUp(asked, needs(asked, given), present, ())
+    creations = scale_up.creations(
+        model or hosts(), booked, "pause", lambda name: name.endswith(taken), may_mark=may_mark
+    )
     return [write.obj for write in creations]
+
+
+def made_with_markers(given, count, model, booked=frozenset()):
+    """The markers by the node that each lands on, and the placeholders that follow them."""
+    make = partial(
+        made, given, model=model, booked=booked, asked=request(ATOMIC, count, SCALING), may_mark=True
+    )
+    markers = {landing([pod], model)[0]: pod for pod in make()}
+    unbound = [
+        standing(node, marks=pod["metadata"]["labels"][PLACEHOLDER_MARKS]) for node, pod in markers.items()
+    ]
+    assert make(present=unbound) == []
+    return markers, make(present=[replace(pod, node=pod.uid) for pod in unbound])
+
+
+def with_markers(model, markers):
+    for node, pod in markers.items():
+        model.occupy(pod["metadata"]["name"], Occupant(node, pod_shape("ns", pod)))
+    return model
 
 
 def landing(pods, model):
@@ -116,12 +139,54 @@ def test_placeholders_leave_booked_room_alone():
     assert landing([elsewhere], hosts("a", "b")) == ["n1"]
 
 
+def test_markers_keep_placeholders_off_booked_room_without_node_affinity():
+    model = hosts("a")
+    put(model, "booking", "n0", cpu=4)
+    markers, (beside, elsewhere) = made_with_markers(template(4), 2, model, {"n0"})
+    assert not any(pod_requests(markers["n0"]["spec"]).values())
+    assert "nodeAffinity" not in elsewhere["spec"]["affinity"]
+    assert landing([beside], with_markers(hosts("a"), markers)) == ["n0"]
+    assert landing([elsewhere], with_markers(hosts("a"), markers)) is None
+    assert landing([elsewhere], with_markers(hosts("a", "b"), markers)) == ["n1"]
+
+
+def test_markers_keep_placeholders_from_the_nodes_of_pods_that_repel_the_real_ones():
+    model, given = hosts("a", "a"), template(1, {"app": "train"}, affinity={"podAntiAffinity": term(HOST)})
+    put(model, "earlier", "n0", app="train")
+    markers, [pod] = made_with_markers(given, 1, model)
+    assert "nodeAffinity" not in pod["spec"]["affinity"]
+    assert landing([pod], with_markers(hosts("a"), markers)) is None
+    model.occupy("placeholder", Occupant("n1", pod_shape("ns", pod)))
+    assert landing([given], with_markers(model, markers)) == ["n1"]
+
+
+@pytest.mark.parametrize("given", [template(9), template(1, nodeSelector={"zone": "b"})])
+def test_a_booked_node_that_could_never_hold_the_pod_needs_no_avoiding(given):
+    [pod] = made(given, 1, hosts("a"), {"n0"}, may_mark=True)
+    assert PLACEHOLDER_MARKS not in pod["metadata"]["labels"]
+    assert "affinity" not in pod["spec"]
+
+
+def test_a_marker_counts_for_no_pod_and_goes_once_the_request_is_provisioned():
+    present = [standing("marker", "n0", 1, marks="n0", waited=True), standing("a", "n1")]
+
+    def scale_up(count, verdict):
+        asked = request(ATOMIC, count, verdict)
+        return ScaleUp(asked, needs(asked), present, ())
+
+    assert scale_up(2, SCALING).answer().message.endswith("1 of 2 pods have room")
+    assert scale_up(1, SCALING).answer().reason == "CapacityIsFound"
+    assert scale_up(1, SCALING).surplus(set()) == []
+    [removed] = scale_up(1, condition(PROVISIONED)).surplus(set())
+    assert removed.obj["metadata"]["name"] == "marker"
+
+
 def test_placeholders_leave_booked_room_on_a_node_without_a_hostname_label():
     def bare():
         return cluster(Node("n0", {"cpu": 8000, "pods": 99}))
 
     put(model := bare(), "booking", "n0", cpu=8)
-    assert landing(made(template(4), 1, model, booked={"n0"}), bare()) is None
+    assert landing(made(template(4), 1, model, booked={"n0"}, may_mark=True), bare()) is None
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,14 @@
 """Answers ProvisioningRequests, and sees each through to its end: placeholders, booking, expiry, deletion."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Iterable
 from itertools import islice
 
 from sluice.api.base import Obj
 from sluice.api.config import Provisioning
-from sluice.api.provisioning import BOOKING_EXPIRED, PROVISIONED
+from sluice.api.provisioning import BOOKING_EXPIRED, PLACEHOLDER_MARKS, PROVISIONED
 from sluice.api.resources import NODES, PODS, PROVISIONING_REQUESTS
 from sluice.api.writes import Create, Update, Write
 from sluice.controller.catalog import Catalog
@@ -24,8 +25,10 @@ from sluice.engine.model import Key
 from sluice.engine.nodes import Node, NodeModel
 from sluice.engine.nodes.bookings import Bookings
 from sluice.facts import nodes
-from sluice.facts.records import Record
+from sluice.facts.records import Record, labels_of
 from sluice.kube.client import ApiError, Client
+
+logger = logging.getLogger(__name__)
 
 _GATHER = 0.1  # seconds over which news of pods and nodes is gathered
 _REPAIR_EVERY = 1.0  # seconds
@@ -122,7 +125,12 @@ class Answering:
         except ApiError as error:
             if not (case and isinstance(writes[0], Create) and error.status in (400, 403, 422)):
                 raise
-            if case.request.scaling:
+            # Markers must not stop a request that an autoscaler could serve without them.
+            of_marker = PLACEHOLDER_MARKS in labels_of(writes[0].obj)
+            if of_marker or any(pod.marks for pod in self._docket.pods.placeholders.get(key, {}).values()):
+                logger.warning("ProvisioningRequest %s goes on without markers: %s", key, error)
+                case.may_mark = False
+            if case.request.scaling and not of_marker:
                 await self._write(case, [refusal(case.request, error, time.time())])
         self._queue.add(key)
 
@@ -178,6 +186,7 @@ class Answering:
                 booked,
                 self._settings.placeholder_image,
                 lambda name: self._mirror.get(PODS, Key(request.key.namespace, name)) is not None,
+                may_mark=case.may_mark,
             )
         answer = scale_up.answer()
         return [request.answer(now, answer)] if answer else []

@@ -10,10 +10,13 @@ from sluice.api.config import Sluice
 from sluice.api.provisioning import CHECK_CONTROLLER
 from sluice.api.resources import (
     ADMISSION_CHECKS,
+    BATCH_APPLICATIONS,
     FLAVORS,
+    POD_GROUPS,
     POD_TEMPLATES,
     PROVISIONING_CONFIGS,
     PROVISIONING_REQUESTS,
+    RUNTIME_CLASSES,
     WORKLOADS,
     Resource,
 )
@@ -31,6 +34,10 @@ from sluice.facts.records import Record, key_of, labels_of
 from sluice.kube.client import ApiError
 
 _MOST_STEPS = 32
+_NO_CRD = (
+    f"the cluster has no ProvisioningRequest CRD that serves {PROVISIONING_REQUESTS.version}; install it. "
+    "That of cluster-autoscaler 1.31.0 or older serves only v1beta1"
+)
 
 
 class Asking:
@@ -93,7 +100,7 @@ class Asking:
     def _config(self, check: AdmissionCheck) -> ProvisioningRequestConfigSpec | str:
         """The settings of a provisioning check, or why it cannot run."""
         if PROVISIONING_REQUESTS not in self._mirror.resources:
-            return "the cluster has no ProvisioningRequest CRD; install it"
+            return _NO_CRD
         reference, kind = check.spec.parameters, PROVISIONING_CONFIGS
         if reference is None or (reference.api_group, reference.kind) != (kind.group, kind.kind):
             return f"spec.parameters must name a {kind.kind} of the API group {kind.group}"
@@ -159,11 +166,20 @@ class Asking:
             made[POD_TEMPLATES],
             {role: labels_of(pod.load()) for role, pod in pods.items()},
             self._gang(obj) if self._for_gangs and obj and any(pod.gang for pod in pods.values()) else None,
+            self._defaults(key),
         )
         errands = Errands(situation, now := time.time())
         if errands.wake_at:
             self._queue.add_after((WORKLOADS, key), errands.wake_at - now)
         return errands.next()
+
+    def _defaults(self, key: Key) -> orders.Defaults:
+        """None for a Workload that was made from pods, which have theirs already."""
+        owners, pods = self._claims.of(key)
+        if pods and all(resource in (POD_GROUPS, BATCH_APPLICATIONS) for resource, _ in owners):
+            return orders.Defaults()
+        limit_ranges = self._catalog.limit_ranges.get(key.namespace, {})
+        return orders.Defaults(list(limit_ranges.values()), partial(self._catalog.load, RUNTIME_CLASSES))
 
     def _gang(self, workload: Obj) -> Gang:
         name = workload["spec"].get("queueName", "")

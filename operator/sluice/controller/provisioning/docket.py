@@ -23,6 +23,7 @@ class Case:
     arrived: dict[str, Consumer] = field(default_factory=dict)  # bound consumers, even if since deleted
     answering: bool = False  # a verdict is on its way, and its booking counts already
     not_before: float = 0.0
+    may_mark: bool = True  # false once markers were refused, or may have used up its namespace's quota
 
 
 class Docket:

@@ -20,7 +20,7 @@ from sluice.api.resources import POD_TEMPLATES, PROVISIONING_REQUESTS, WORKLOADS
 from sluice.api.workload import AdmissionCheckState, Workload
 from sluice.api.writes import Create, Delete, Event, Update, Write
 from sluice.controller.provisioning import check_states, orders
-from sluice.controller.provisioning.orders import Item, Order
+from sluice.controller.provisioning.orders import Defaults, Item, Order
 from sluice.facts.records import controller_of
 from sluice.integrations.injection import ConflictError
 
@@ -45,6 +45,7 @@ class Situation:
     # By pod set, where its pods exist. A Workload leaves their labels out, and affinities need them.
     labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     gang: Gang | None = None
+    defaults: Defaults = field(default_factory=Defaults)
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,7 +111,7 @@ class Errands:
         if isinstance(config, str):
             return check_states.moved(check, "Pending", f"The check is inactive: {config}", self._now)
         try:
-            asked = orders.items(workload, self._situation.flavors, config)
+            asked = orders.items(workload, self._situation.flavors, config, self._situation.defaults)
         except KeyError as missing:
             return check_states.moved(
                 check, "Pending", f"ResourceFlavor {missing.args[0]} is gone", self._now
@@ -134,7 +135,7 @@ class Errands:
         config = ProvisioningRequestConfigSpec(provisioning_class_name=ATOMIC_SCALE_UP)
         try:
             workload = orders.foreseen(workload, gang.queue, self._situation.flavors)
-            asked = orders.items(workload, self._situation.flavors, config)
+            asked = orders.items(workload, self._situation.flavors, config, self._situation.defaults)
         except (ConflictError, ValueError):
             return  # it could not start on any node
         order = Order(workload, gang_request(workload.metadata.name), config)

@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import orjson
@@ -47,20 +47,37 @@ def asker(obj: Obj) -> str | None:
     return owner["name"] if owner and by_workload else annotations_of(obj).get(_FOR_WORKLOAD)
 
 
+@dataclass(frozen=True, slots=True)
+class Defaults:
+    """What the API server will add to a Workload's pods. An autoscaler reads their template as it stands."""
+
+    limit_ranges: Sequence[Obj] = ()
+    runtime_class: Callable[[str], Obj | None] = lambda _: None
+
+    def applied(self, template: Obj) -> Obj:
+        spec = template.get("spec") or {}
+        runtime_class = self.runtime_class(name) if (name := spec.get("runtimeClassName")) else None
+        return template | {"spec": with_defaults(spec, self.limit_ranges, runtime_class)}
+
+
 def items(
-    workload: Workload, flavors: Mapping[str, ResourceFlavor], config: ProvisioningRequestConfigSpec
+    workload: Workload,
+    flavors: Mapping[str, ResourceFlavor],
+    config: ProvisioningRequestConfigSpec,
+    defaults: Defaults,
 ) -> list[Item]:
     """What to ask for. Raises ConflictError, and ValueError on a malformed template."""
     injected = injections(workload, flavors)
     found: list[Item] = []
     for pod_set in workload.spec.pod_sets:
         injection = injected.get(pod_set.name) or Injection(0)
-        requested = pod_requests(pod_set.template.get("spec") or {})
+        defaulted = defaults.applied(pod_set.template)
+        requested = pod_requests(defaulted["spec"])
         if not injection.count or (
             config.managed_resources and not requested.keys() & config.managed_resources
         ):
             continue
-        template = _template(pod_set.template, injection)
+        template = _template(defaulted, injection)
         # Compared with the flavors applied, so that sets bound for different nodes stay apart.
         item = next((i for i in found if _alike(i.template, template, config.pod_set_merge_policy)), None)
         if item is None:
@@ -88,12 +105,11 @@ def foreseen(
 
 
 def _template(original: Obj, injection: Injection) -> Obj:
-    template: Obj = copy.deepcopy(original | {"spec": original.get("spec") or {}})
+    template: Obj = copy.deepcopy(original)
     Injection(0, node_selector=injection.node_selector, tolerations=injection.tolerations).apply(template)
-    template["spec"] = spec = with_defaults(template["spec"], (), None)
     # A pod has these, but they say nothing of its room, and an autoscaler ignores what is gated.
     for name in ("schedulingGates", "ephemeralContainers"):
-        spec.pop(name, None)
+        template["spec"].pop(name, None)
     return template
 
 

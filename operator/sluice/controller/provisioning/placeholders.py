@@ -3,9 +3,13 @@
 Each is built from an allow-list, so nothing of the user's reaches it by oversight. It has none of the user's
 labels, since Services and disruption budgets would select it; constraints among a request's own pods are
 restated in its own labels.
+
+Karpenter adds no node for a pod whose node affinity names nodes, even only to exclude them. It does follow pod
+anti-affinity. So a node that placeholders must keep off gets a marker, which is a placeholder of no size, and
+the others have an anti-affinity to that. Node affinity remains for the nodes that have no marker.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from itertools import product
 
 from sluice.api.base import Obj
@@ -14,6 +18,7 @@ from sluice.api.provisioning import (
     PLACEHOLDER_AVOIDS,
     PLACEHOLDER_CLASS,
     PLACEHOLDER_FOR,
+    PLACEHOLDER_MARKS,
     PLACEHOLDER_REQUEST,
     PLACEHOLDER_SET,
 )
@@ -23,6 +28,7 @@ from sluice.controller.provisioning.requests import Needs, Request
 from sluice.engine.constraints import Requirement, Selector, selects
 from sluice.engine.model import Key
 from sluice.engine.nodes import NodeModel
+from sluice.engine.nodes.cluster import NodeState
 from sluice.engine.nodes.neighbours import Matcher, matching
 from sluice.engine.shape import NODE_NAME, PodShape, PodTerm
 
@@ -38,6 +44,24 @@ def name_of(request: Request, pod_set: int, number: int) -> str:
     return f"{request.key.name[:200].rstrip('.')}-{request.uid[:5]}-placeholder-{pod_set}-{number}"
 
 
+def hostname(model: NodeModel, node: str) -> str:
+    return model.state(node).labels.get(HOSTNAME, "")
+
+
+def nodes_to_avoid(
+    request: Request, needs: Needs, pod_set: int, model: NodeModel, booked: Set[str]
+) -> set[str]:
+    """The booked nodes, and those of pods that repel the real pod. Nodes that could never hold it are left out."""
+    shape = needs.demands[pod_set].shape
+    nodes = booked | _Siblings(request, needs).shunned_nodes(shape, model)
+    return {node for node in nodes if _could_hold(model.state(node), shape)}
+
+
+def _could_hold(state: NodeState, shape: PodShape) -> bool:
+    selected = all(state.labels.get(key) == value for key, value in shape.node_selector)
+    return selected and all(amount <= state.allocatable.get(name, amount) for name, amount in shape.requests)
+
+
 def placeholder(
     request: Request,
     needs: Needs,
@@ -46,39 +70,75 @@ def placeholder(
     *,
     model: NodeModel,
     image: str,
-    avoided: Sequence[str],
+    booked: Set[str],
+    marked: Set[str],
 ) -> Obj:
-    annotations = {PLACEHOLDER_REQUEST: request.key.name, **_STAY}
+    """`booked` are the booked nodes that it may not use, and `marked` the hostnames that have a marker."""
+    shape, siblings = needs.demands[pod_set].shape, _Siblings(request, needs)
+    avoided = nodes_to_avoid(request, needs, pod_set, model, booked)
+    by_marker = marked & {hostname(model, node) for node in avoided}
+    by_name = sorted(node for node in avoided if hostname(model, node) not in by_marker)
+    excluded = (*siblings.shunned(shape, model), *_avoiding(by_name, model))
+    apart = [*siblings.keeping_apart(shape), *siblings.avoiding_markers(by_marker)]
+    spec = _spec(needs.specs[pod_set], shape, siblings, _node_selector(shape, model, excluded), apart, image)
+    pod = _pod(request, pod_set, name, spec)
+    if booked & avoided:
+        pod["metadata"]["annotations"][PLACEHOLDER_AVOIDS] = " ".join(sorted(booked & avoided))
+    return pod
+
+
+def marker(request: Request, needs: Needs, name: str, *, node: str, model: NodeModel, image: str) -> Obj:
+    """It tolerates what the request's pods do, so a node that refuses it refuses their placeholders too.
+
+    Its pod set is the one after the request's last.
+    """
+    # Stated, so that no LimitRange gives it a default, and a ResourceQuota finds the amounts that it demands.
+    nothing = {"cpu": "0", "memory": "0"}
+    tolerations = [toleration for spec in needs.specs for toleration in spec.get("tolerations") or ()]
+    original = {
+        "containers": [{"resources": {"requests": nothing, "limits": nothing}}],
+        "tolerations": [each for index, each in enumerate(tolerations) if each not in tolerations[:index]],
+    }
+    shape = PodShape(namespace=request.key.namespace, node_name=node)
+    spec = _spec(original, shape, _Siblings(request, needs), _node_selector(shape, model, ()), (), image)
+    pod = _pod(request, len(needs.specs), name, spec)
+    pod["metadata"]["labels"][PLACEHOLDER_MARKS] = hostname(model, node)
+    return pod
+
+
+def _pod(request: Request, pod_set: int, name: str, spec: Obj) -> Obj:
     metadata = {
         "namespace": request.key.namespace,
         "name": name,
         "labels": {PLACEHOLDER_FOR: request.uid, PLACEHOLDER_SET: str(pod_set)},
-        "annotations": annotations | ({PLACEHOLDER_AVOIDS: " ".join(avoided)} if avoided else {}),
+        "annotations": {PLACEHOLDER_REQUEST: request.key.name, **_STAY},
         "ownerReferences": [controlled_by(PROVISIONING_REQUESTS, request.key.name, request.uid)],
     }
-    shape, siblings = needs.demands[pod_set].shape, _Siblings(request.uid, [d.shape for d in needs.demands])
-    excluded = (*siblings.shunned(shape, model), *_avoiding(avoided, model))
-    spec = _spec(needs.specs[pod_set], shape, siblings, _node_selector(shape, model, excluded), image)
     return {"apiVersion": PODS.api_version, "kind": PODS.kind, "metadata": metadata, "spec": spec}
 
 
 def _avoiding(nodes: Sequence[str], model: NodeModel) -> Iterator[Requirement]:
     """By label where there is one, since a requirement on the name takes only one node."""
-    hostnames = {node: model.state(node).labels.get(HOSTNAME) for node in nodes}
+    hostnames = {node: hostname(model, node) for node in nodes}
     if labelled := tuple(filter(None, hostnames.values())):
         yield Requirement(HOSTNAME, "NotIn", labelled)
     yield from (Requirement(NODE_NAME, "NotIn", (node,)) for node in nodes if not hostnames[node])
 
 
 def _spec(
-    original: Obj, shape: PodShape, siblings: "_Siblings", node_selector: Obj | None, image: str
+    original: Obj,
+    shape: PodShape,
+    siblings: "_Siblings",
+    node_selector: Obj | None,
+    anti_affinity: Sequence[PodTerm],
+    image: str,
 ) -> Obj:
     affinity = {
         "nodeAffinity": node_selector,
         "podAffinity": [
             _pod_term(siblings.restated(term) or term, shape.namespace) for term in shape.affinity
         ],
-        "podAntiAffinity": [_pod_term(term, shape.namespace) for term in siblings.keeping_apart(shape)],
+        "podAntiAffinity": [_pod_term(term, shape.namespace) for term in anti_affinity],
     }
     spec = {name: original.get(name) for name in _COPIED} | {
         # One for each of the user's, so that LimitRanges and ResourceQuotas see the same pod.
@@ -165,11 +225,16 @@ def _pod_term(term: PodTerm, namespace: str) -> Obj:
     }
 
 
+def _hosts(term: PodTerm, model: NodeModel) -> Iterable[str]:
+    return matching(model, (Matcher.of(model, term),), terminating=False)
+
+
 class _Siblings:
     """The pod sets of one request, as a placeholder's constraints must name them."""
 
-    def __init__(self, uid: str, shapes: Sequence[PodShape]) -> None:
-        self._uid, self._shapes, self._namespace = uid, shapes, shapes[0].namespace
+    def __init__(self, request: Request, needs: Needs) -> None:
+        self._uid, self._namespace = request.uid, request.key.namespace
+        self._shapes = [demand.shape for demand in needs.demands]
 
     def _of_sets(self, indexes: Sequence[int]) -> Selector | None:
         sets = Requirement(PLACEHOLDER_SET, "In", tuple(map(str, indexes)))
@@ -188,16 +253,20 @@ class _Siblings:
         return PodTerm(term.topology_key, selector, ()) if selector else None
 
     def shunned(self, shape: PodShape, model: NodeModel) -> Iterator[Requirement]:
-        """The domains of other pods that a restated term would have kept it from.
+        """The domains of other pods that a restated term would have kept it from, but for single nodes.
 
         The term itself would repel the consumers too, and kube-scheduler does not try those again when a
         placeholder goes.
         """
         for term in filter(self.restated, shape.anti_affinity):
-            hosts = matching(model, (Matcher.of(model, term),), terminating=False)
-            domains = {model.state(node).labels.get(term.topology_key) for node in hosts}
-            if values := tuple(sorted(filter(None, domains))):
+            domains = {model.state(node).labels.get(term.topology_key) for node in _hosts(term, model)}
+            if term.topology_key != HOSTNAME and (values := tuple(sorted(filter(None, domains)))):
                 yield Requirement(term.topology_key, "NotIn", values)
+
+    def shunned_nodes(self, shape: PodShape, model: NodeModel) -> set[str]:
+        """Those single nodes."""
+        terms = (term for term in filter(self.restated, shape.anti_affinity) if term.topology_key == HOSTNAME)
+        return {node for term in terms for node in _hosts(term, model) if hostname(model, node)}
 
     def keeping_apart(self, shape: PodShape) -> Iterator[PodTerm]:
         for term in shape.anti_affinity:
@@ -210,6 +279,11 @@ class _Siblings:
         ]
         if selector := self._of_sets(clashing):
             yield PodTerm(HOSTNAME, selector, ())
+
+    def avoiding_markers(self, hostnames: Set[str]) -> Iterator[PodTerm]:
+        if hostnames:
+            markers = Requirement(PLACEHOLDER_MARKS, "In", tuple(sorted(hostnames)))
+            yield PodTerm(HOSTNAME, (Requirement(PLACEHOLDER_FOR, "In", (self._uid,)), markers), ())
 
     def spread(self, shape: PodShape) -> Iterator[Obj]:
         for spread in shape.spread:

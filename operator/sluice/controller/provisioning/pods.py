@@ -7,6 +7,7 @@ from sluice.api.base import Obj
 from sluice.api.provisioning import (
     PLACEHOLDER_AVOIDS,
     PLACEHOLDER_FOR,
+    PLACEHOLDER_MARKS,
     PLACEHOLDER_SET,
     consumed_request,
 )
@@ -30,10 +31,11 @@ class Placeholder:
     avoids: frozenset[str] = frozenset()
     ended: bool = False
     waited: bool = False  # kube-scheduler has at some time found no node for it
+    marks: str = ""  # the hostname of its node, if it is a marker
 
     def outdated(self, booked_nodes: Set[str]) -> bool:
         """It holds no room, and never will or could do better as a new pod."""
-        return self.ended or (not self.node and not self.avoids <= booked_nodes)
+        return not self.marks and (self.ended or (not self.node and not self.avoids <= booked_nodes))
 
     @property
     def reference(self) -> Obj:
@@ -63,6 +65,7 @@ def _placeholder(pod: Pod, obj: Obj, waited: bool) -> Placeholder:
         frozenset(annotations_of(obj).get(PLACEHOLDER_AVOIDS, "").split()),
         pod.ended,
         waited or any(condition.get("reason") == "Unschedulable" for condition in found),
+        labels.get(PLACEHOLDER_MARKS, ""),
     )
 
 

@@ -48,7 +48,9 @@ class ScaleUp:
         present: Collection[Placeholder],
         consumers: Collection[Consumer],
     ) -> None:
-        self._request, self._needs, self._present, self._consumers = request, needs, present, consumers
+        self._request, self._needs, self._consumers = request, needs, consumers
+        self._present = [pod for pod in present if not pod.marks]
+        self._markers = [pod for pod in present if pod.marks]
         shares = Shares(needs.demands, ((consumer.uid, consumer.shape) for consumer in consumers))
         self.wanted = [demand.count for demand in shares.unclaimed()]
 
@@ -56,7 +58,7 @@ class ScaleUp:
         """Those without a node go first, then those that share one with a consumer."""
         shared = {consumer.node for consumer in self._consumers}
         kept: Counter[int] = Counter()
-        spare = []
+        spare = [] if self._request.scaling else list(self._markers)
         for pod in sorted(
             self._present, key=lambda pod: (not pod.node, pod.node in shared, pod.node, pod.key)
         ):
@@ -78,19 +80,50 @@ class ScaleUp:
         return lacking if self._request.scaling and any(counts) else []
 
     def creations(
-        self, future: NodeModel, booked_nodes: Set[str], image: str, name_taken: Callable[[str], bool]
+        self,
+        future: NodeModel,
+        booked_nodes: Set[str],
+        image: str,
+        name_taken: Callable[[str], bool],
+        *,
+        may_mark: bool = True,
     ) -> Iterator[Write]:
-        """kube-scheduler would bind them to booked room, so each may use a booked node only if it fits beside that."""
-        request, lacking = self._request, self.lacking()
+        """Markers first. Placeholders follow once kube-scheduler has bound each marker or found it no room."""
+
+        def names(pod_set: int) -> Iterator[str]:
+            return filterfalse(name_taken, map(partial(placeholders.name_of, request, pod_set), count()))
+
+        request, needs, lacking = self._request, self._needs, self.lacking()
+        marked = {pod.marks for pod in self._markers}
+        if may_mark and (unmarked := self._unmarked(future, booked_nodes, marked)):
+            for name, node in zip(names(len(lacking)), unmarked, strict=False):
+                yield Create(
+                    PODS, placeholders.marker(request, needs, name, node=node, model=future, image=image)
+                )
+            return
+        if not all(pod.node or pod.waited or pod.ended for pod in self._markers):
+            return
+        # kube-scheduler would bind them to booked room, so each may use a booked node only if it fits beside that.
         planned = place_most(future, lacking) if booked_nodes else [() for _ in lacking]
         for index, (demand, nodes) in enumerate(zip(lacking, planned, strict=True)):
-            names = filterfalse(name_taken, map(partial(placeholders.name_of, request, index), count()))
-            for name, node in zip_longest(islice(names, demand.count), nodes):
-                avoided = sorted(booked_nodes - {node})
+            for name, own in zip_longest(islice(names(index), demand.count), nodes):
+                booked = booked_nodes - {own}
                 pod = placeholders.placeholder(
-                    request, self._needs, index, name, model=future, image=image, avoided=avoided
+                    request, needs, index, name, model=future, image=image, booked=booked, marked=marked
                 )
                 yield Create(PODS, pod)
+
+    def _unmarked(self, model: NodeModel, booked_nodes: Set[str], marked: Set[str]) -> list[str]:
+        """The nodes that still need a marker. Anti-affinity cannot name one that has no hostname label."""
+        avoided = {
+            node
+            for index, demand in enumerate(self.lacking())
+            if demand.count
+            for node in placeholders.nodes_to_avoid(self._request, self._needs, index, model, booked_nodes)
+        }
+        return sorted(
+            node for node in avoided if (host := placeholders.hostname(model, node)) and host not in marked
+        )
 
     def answer(self) -> Answer | None:
         """None if the request says so already."""
