@@ -14,8 +14,21 @@ def pod_set(name: str, template: Obj, count: int, min_count: int | None = None) 
     request = None
     with contextlib.suppress(ValueError):  # the Workload is then held, with the cause
         request = topology_request(annotations_of(template))
-    template = {"metadata": kept, "spec": template["spec"]}
+    template = {"metadata": kept, "spec": without_repeated_variables(template["spec"])}
     return PodSet(name=name, count=count, min_count=min_count, template=template, topology_request=request)
+
+
+def without_repeated_variables(spec: Obj) -> Obj:
+    """Each environment variable once, in its first place and with its last value, as Kueue's Workloads have it."""
+
+    def once(container: Obj) -> Obj:
+        try:
+            return container | {"env": list({entry["name"]: entry for entry in container["env"]}.values())}
+        except (KeyError, TypeError):  # it has none, or a framework's schema let a malformed one by
+            return container
+
+    parts = (part for part in ("initContainers", "containers") if isinstance(spec.get(part), list))
+    return spec | {part: list(map(once, spec[part])) for part in parts}
 
 
 def pod_set_of_pod(name: str, pod: Obj, count: int) -> PodSet:

@@ -62,6 +62,14 @@ def _min_count(job: Obj, count: int) -> int | None:
     return parse_count(annotations_of(job).get(keys.MIN_PARALLELISM, ""), count - 1) or None
 
 
+def _essence(stored: PodSet) -> Obj:
+    """Without what Kueue writes otherwise for the same Job: the labels of its name, and of its pods' ranks."""
+    labels = {key: value for key, value in labels_of(stored.template).items() if key not in _NAME_LABELS}
+    metadata = {"labels": labels, "annotations": annotations_of(stored.template)}
+    template = {"metadata": metadata, "spec": stored.template.get("spec") or {}}
+    return pod_set(stored.name, template, stored.count, stored.min_count).wire()
+
+
 def _index_count(ranges: str) -> int:
     """The size of a list such as `1,3-5`."""
     bounds = [part.split("-") for part in ranges.split(",") if part]
@@ -122,8 +130,8 @@ class BatchJob(Job):
 
     def describes(self, workload: Workload) -> bool:
         if not self.prebuilt:
-            return self._injected or [s.wire() for s in workload.spec.pod_sets] == [
-                s.wire() for s in self.pod_sets()
+            return self._injected or [*map(_essence, workload.spec.pod_sets)] == [
+                *map(_essence, self.pod_sets())
             ]
         return self._same_pods(workload) and (
             self._injected or workload.spec.pod_sets[0].count == _count(self._spec)

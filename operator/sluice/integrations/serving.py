@@ -13,25 +13,32 @@ from sluice.integrations.injection import Injection
 from sluice.integrations.members import Members, newest
 from sluice.integrations.work import Actions, Cause, owner_reference, within
 
-_STATEFUL_SET = "statefulset"
+STATEFUL_SET, _DEPLOYMENT = "statefulset", "deployment"
 _REVISION = "controller-revision-hash"
 # Besides its size, what decides a pod's flavors and its place in the queue.
 DECISIVE = ("nodeSelector", "affinity", "tolerations", "priorityClassName")
 
 
-def mark_template(owner: Obj) -> None:
-    """Makes the pods of a Deployment or a StatefulSet join its queue."""
+def mark_template(owner: Obj, old: Obj | None = None) -> None:
+    """Makes the pods of a Deployment or a StatefulSet join its queue. `old` is the object, if it was queued already."""
     template, labels = owner["spec"]["template"], labels_of(owner)
     # A StatefulSet's Workload reads the priority from the set, and a change of template would restart its pods.
     wanted = (keys.QUEUE,) if owner["kind"] == STATEFUL_SETS.kind else (keys.QUEUE, keys.PRIORITY_CLASS)
-    mark_pods(template, labels, wanted, owner["kind"].lower())
+    mark_pods(template, labels, wanted, owner["kind"].lower(), old["spec"]["template"] if old else {})
 
 
-def mark_pods(template: Obj, labels: Mapping[str, str], wanted: Sequence[str], parent: str) -> None:
-    """Passes on those of an owner's labels that are `wanted`."""
-    inherited = {key: labels[key] for key in wanted if key in labels}
+def mark_pods(template: Obj, labels: Mapping[str, str], wanted: Sequence[str], parent: str, old: Obj) -> None:
+    """Passes on those of an owner's labels that are `wanted`. `old` is the template before this edit, or empty."""
+    marks = {key: labels[key] for key in wanted if key in labels}
+    # Whichever of Sluice and Kueue marked the template, it keeps its labels, since a change would restart the pods.
+    marked = annotations_of(old).get(keys.SUSPENDING_PARENT) == parent
+    if marked and parent == STATEFUL_SET and keys.QUEUE not in labels_of(old):
+        marks.pop(keys.QUEUE, None)  # each pod gets it from the webhook
+    # A Kueue that takes over would give a Workload of its own to each new pod that has this label.
+    if keys.MANAGED in labels_of(old) if marked else parent == _DEPLOYMENT:
+        marks[keys.MANAGED] = "true"
     metadata = template.setdefault("metadata", {})
-    metadata["labels"] = labels_of(template) | inherited | {keys.MANAGED: "true"}
+    metadata["labels"] = labels_of(template) | marks
     metadata["annotations"] = annotations_of(template) | {keys.SUSPENDING_PARENT: parent}
 
 
@@ -41,7 +48,7 @@ def stateful_set_workload(name: str, uid: str) -> str:
 
 def workload_of_member(pod: Obj) -> str | None:
     """The Workload that a StatefulSet's pod shares with the others."""
-    if annotations_of(pod).get(keys.SUSPENDING_PARENT) != _STATEFUL_SET:
+    if annotations_of(pod).get(keys.SUSPENDING_PARENT) != STATEFUL_SET:
         return None
     owner = controller_of(pod)
     if owner and owner["kind"] == STATEFUL_SETS.kind:
@@ -59,7 +66,7 @@ class StatefulSet(Members):
 
     @staticmethod
     def workload_name(obj: Obj) -> str | None:
-        if annotations_of(obj["spec"]["template"]).get(keys.SUSPENDING_PARENT) != _STATEFUL_SET:
+        if annotations_of(obj["spec"]["template"]).get(keys.SUSPENDING_PARENT) != STATEFUL_SET:
             return None
         return stateful_set_workload(obj["metadata"]["name"], obj["metadata"]["uid"])
 

@@ -18,6 +18,7 @@ from sluice.controller.webhooks.server import PROBE
 from sluice.controller.webhooks.submitters import TEMPLATES
 from sluice.facts.yunikorn import marks
 from sluice.integrations.kinds import enabled
+from sluice.integrations.serving import STATEFUL_SET
 
 SERVICE = "sluice-webhook"
 _HOLDING = {
@@ -28,6 +29,7 @@ _HOLDING = {
 }  # and their paths
 _AGAIN = {"reinvocationPolicy": "IfNeeded"}  # if a later webhook changes the object
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
+_REPLICA_NAME = "statefulset.kubernetes.io/pod-name"  # a label on each pod of a StatefulSet
 _SERVING = (kinds.DEPLOYMENTS, kinds.STATEFUL_SETS, LEADER_WORKER_SETS)
 _VALIDATED = (
     kinds.FLAVORS,
@@ -79,6 +81,8 @@ def mutating(
     # Tasks come first: a namespace's default LocalQueue is not for pods that are meant for YuniKorn's queues.
     hooks = _task_hooks(configuration, endpoint, namespaces, own_user)
     hooks.append(hook("queued", created + of_serving + updated, "Exists", namespaces))
+    if kinds.STATEFUL_SETS in resources:
+        hooks.append(_replica_hook(endpoint, namespaces))
     if configuration.manage_jobs_without_queue_name:
         hooks.append(hook("unlabelled", created + of_serving, "DoesNotExist", namespaces))
     elif defaulted:
@@ -127,6 +131,21 @@ def _unheld(configuration: Configuration, hooks: Sequence[Obj]) -> list[Obj]:
         conditions = [*hook.get("matchConditions", ()), running]
         narrowed.append(hook | {"objectSelector": selector, "matchConditions": conditions})
     return narrowed
+
+
+def _replica_hook(endpoint: Endpoint, namespaces: Obj) -> Obj:
+    """The pods of a StatefulSet that Kueue marked come with an annotation, and with no queue."""
+    parent = f"object.metadata.?annotations[?'{keys.SUSPENDING_PARENT}'].orValue('')"
+    return _hook(
+        "replicas",
+        endpoint,
+        "/mutate",
+        "Fail",
+        [_rule(kinds.PODS, "CREATE")],
+        objectSelector=_narrowed(_narrowed({}, keys.QUEUE, "DoesNotExist"), _REPLICA_NAME, "Exists"),
+        namespaceSelector=namespaces,
+        matchConditions=[{"name": "queued", "expression": f"{parent} == '{STATEFUL_SET}'"}],
+    )
 
 
 def _child_hooks(configuration: Configuration, endpoint: Endpoint, namespaces: Obj) -> list[Obj]:

@@ -52,11 +52,12 @@ class Holding:
         elif resource is JOBS or resource in self._frameworks:
             self._suspend(resource, obj)
         elif old is None or keys.QUEUE in labels_of(obj):
+            queued = old if old and keys.QUEUE in labels_of(old) else None
             if resource is LEADER_WORKER_SETS:
-                leader_worker_set.mark_templates(obj)
+                leader_worker_set.mark_templates(obj, queued)
             else:
                 check_pod_count(f"the {resource.kind}", obj["spec"].get("replicas", 1))
-                serving.mark_template(obj)
+                serving.mark_template(obj, queued)
 
     async def claim(self, request: Obj) -> None:
         """Only tells a framework's children from what claims to be one. Raises ValueError."""
@@ -149,6 +150,7 @@ class Holding:
                 gates.gate(pod)
                 pod["metadata"]["annotations"][keys.CHARGED_TO] = payer.workload
             return
+        await self._inherit_queue(namespace, pod)
         wanted = (
             in_gang
             or PODS in self._enabled
@@ -159,6 +161,19 @@ class Holding:
             gates.gate(pod)
             await self._join_leader(namespace, pod)
             group.prepare(pod)
+
+    async def _inherit_queue(self, namespace: str, pod: Obj) -> None:
+        """For the pod of a StatefulSet that Kueue marked, whose template names no queue."""
+        owner, parent = controller_of(pod), annotations_of(pod).get(keys.SUSPENDING_PARENT)
+        if (
+            keys.QUEUE in labels_of(pod)
+            or parent != serving.STATEFUL_SET
+            or not (owner and owner.get("name"))
+        ):
+            return
+        found = await self._lineage.find(STATEFUL_SETS, namespace, owner["name"])
+        if found and (queue := labels_of(found).get(keys.QUEUE)):
+            pod["metadata"]["labels"] = labels_of(pod) | {keys.QUEUE: queue}
 
     async def _join_leader(self, namespace: str, pod: Obj) -> None:
         name = labels_of(pod).get(leader_worker_set.SET_NAME)

@@ -47,8 +47,8 @@ def is_member(template: Obj) -> bool:
     return annotations_of(template).get(keys.SUSPENDING_PARENT) == LEADER_WORKER_SET
 
 
-def mark_templates(obj: Obj) -> None:
-    """Makes its pods join its queue. Raises ValueError."""
+def mark_templates(obj: Obj, old: Obj | None = None) -> None:
+    """Makes its pods join its queue. `old` is the object, if it was queued already. Raises ValueError."""
     try:
         roles, replicas = _roles(obj), whole_number(obj, "spec.replicas")
     except ComposeError as error:
@@ -56,9 +56,12 @@ def mark_templates(obj: Obj) -> None:
     if replicas > _MOST_GROUPS:
         raise ValueError(f"the LeaderWorkerSet has {replicas} groups, and {_MOST_GROUPS} is the limit")
     check_pod_count("each group", sum(count for _, count, _ in roles))
-    for _, count, template in roles:
+    for name, count, template in roles:
+        before = value_at(
+            old or {}, f"spec.leaderWorkerTemplate.{'leader' if name == 'leader' else 'worker'}Template", {}
+        )
         topology_request(annotations_of(template), count)
-        mark_pods(template, labels_of(obj), (keys.QUEUE,), LEADER_WORKER_SET)
+        mark_pods(template, labels_of(obj), (keys.QUEUE,), LEADER_WORKER_SET, before)
 
 
 def join(pod: Obj, owner: Obj) -> None:
