@@ -60,7 +60,14 @@ class Api:
         """Every kind that is served, in its preferred version. Core kinds come first."""
         groups = self.request("GET", "/apis")["groups"]
         versions = ["v1", *(group["preferredVersion"]["groupVersion"] for group in groups)]
-        return [resource for version in versions for resource in self._discover(version)]
+        found = []
+        for version in versions:
+            try:
+                found += self._discover(version)
+            except ApiError as error:
+                if error.status != 503:  # an aggregated API whose server is down
+                    raise
+        return found
 
     def _discover(self, api_version):
         group, _, version = api_version.rpartition("/")

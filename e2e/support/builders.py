@@ -75,6 +75,15 @@ def job(
     return manifest("batch/v1", "Job", name, **metadata, spec=spec)
 
 
+def serving(kind, name, *, replicas=2, queue="lq", pod_annotations=None):
+    """A Deployment or a StatefulSet."""
+    labels = {"app": name}
+    metadata = {"labels": labels, "annotations": pod_annotations or {}}
+    template = {"metadata": metadata, "spec": pod_spec({"restartPolicy": "Always"})}
+    spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
+    return manifest("apps/v1", kind, name, labels=_labels(queue, None, None), spec=spec)
+
+
 def workload(name, *, pods=1, queue="lq", namespace=None, spec=None, **resources):
     """A hand-written Workload."""
     pod_sets = [{"name": "main", "count": pods, "template": {"spec": pod_spec(**resources)}}]

@@ -12,7 +12,9 @@ from sluice.errors import UserError
 from sluice.terminal import harmless
 
 if TYPE_CHECKING:
-    from sluice.admin.migration import Migration
+    from collections.abc import Sequence
+
+    from sluice.admin.migration import Migration, Step
     from sluice.api.config import Configuration
 
 _Apply = Annotated[bool, typer.Option("--apply", help="Make the changes. Without it, they are only listed.")]
@@ -36,8 +38,15 @@ async def migrate(
         float, typer.Option("--timeout", min=0, help="Seconds to wait for Kueue to stop or Sluice to start.")
     ] = 600,
     config: OperatorConfig = None,
+    back: Annotated[
+        bool,
+        typer.Option("--back", help="The other way: prepare the work for Kueue, once Sluice is uninstalled."),
+    ] = False,
 ) -> None:
     """Take over from a live Kueue. Nothing that runs is disturbed."""
+    if back:
+        await _go_back(session, apply, allow_unsupported)
+        return
     from sluice.admin.migration import Migration
     from sluice.cli.configuration import of_operator
 
@@ -52,6 +61,27 @@ async def migrate(
         obstacles.append("Sluice is not installed: install its chart first, which is safe beside Kueue")
     if apply and not obstacles:
         print(f"Saved a backup in {migration.save(backup_dir)}")
+    await _take(steps, obstacles, apply)
+    print("Sluice has taken over. Check it with `sluice doctor`." if apply else _DRY_RUN)
+
+
+async def _go_back(session: Session, apply: bool, allow_unsupported: bool) -> None:
+    from sluice.admin.going_back import GoingBack
+
+    going_back = await GoingBack.survey(session.client)
+    obstacles, unsupported = [], list(going_back.unsupported())
+    for work in unsupported:
+        print(harmless(f"Kueue does not know, and may delete: {work}"))
+    if unsupported and not allow_unsupported:
+        obstacles.append("let that work finish first (--allow-unsupported goes on)")
+    if apply and going_back.installed:
+        obstacles.append("Sluice's webhooks are still registered: uninstall it first")
+    await _take(going_back.steps(), obstacles, apply)
+    print("The work is ready for Kueue. Start it now." if apply else _DRY_RUN)
+
+
+async def _take(steps: "Sequence[Step]", obstacles: list[str], apply: bool) -> None:
+    """Lists the steps, and runs each if nothing stands in the way."""
     for number, step in enumerate(steps, 1):
         print(f"{number}. {step.words}", flush=True)
         if apply and not obstacles:
@@ -61,7 +91,6 @@ async def migrate(
                 raise UserError(f"step {number} failed, and a rerun goes on from there: {error}") from error
     if obstacles:
         raise UserError(f"nothing was changed: {'; '.join(obstacles)}")
-    print("Sluice has taken over. Check it with `sluice doctor`." if apply else _DRY_RUN)
 
 
 def _describe(migration: "Migration", configuration: "Configuration", allow_unsupported: bool) -> list[str]:

@@ -1,0 +1,413 @@
+"""From a live Kueue, installed from its chart, to Sluice and back, by the commands of docs/migration.md."""
+
+import base64
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+
+from e2e.support import builders as make
+from e2e.support.admission import await_pods, counts
+from e2e.support.api import Api
+from e2e.support.capacity import apply_status, checks, stamped
+from e2e.support.chart import Release
+from e2e.support.cluster import Cluster, condition, is_true
+from e2e.support.local_deployment import HTTPS, STOPS_WITH_PROCESS, following, require_https_port
+from e2e.support.programs import folder_of
+from e2e.support.tenant import RBAC, await_right, signed_in
+from e2e.support.waits import eventually, holds
+from sluice.api import keys
+from sluice.api.conditions import seconds, timestamp
+from sluice.kube.client import ApiError
+from sluice.sandbox.binaries import executable
+from sluice.sandbox.controlplane import NAMESPACE
+from sluice.sandbox.processes import LOOPBACK, free_ports
+
+KUEUE_NAMESPACE = "kueue-system"
+POOL = {"pool": "a"}
+PATIENCE = 180  # seconds
+PODS, WORKLOADS = 9, 6  # of one `every_kind_of_work`. Each pod takes one CPU
+
+
+class Kueue:
+    """Its release. The process that stands for its pod has that pod's ConfigMap, Secret and ServiceAccount."""
+
+    def __init__(self, plane, cluster):
+        self._plane, self._cluster, self.folder = plane, cluster, folder_of("kueue")
+        self._certificates = plane.supervisor.directory / "kueue-certificates"
+        self._certificates.mkdir()
+        values = yaml.safe_load((self.folder / "chart/values.yaml").read_text())
+        self.config = yaml.safe_load(values["managerConfig"]["controllerManagerConfigYaml"])
+
+    def helm(self, *verb):
+        argv = [executable("helm"), *verb, "kueue", f"--namespace={KUEUE_NAMESPACE}"]
+        if verb != ("uninstall",):
+            argv += [self.folder / "chart", "--create-namespace", "--values=-"]
+        values = {"controllerManager": {"manager": {"podAnnotations": STOPS_WITH_PROCESS}}}
+        self._cluster.run(argv, stdin=json.dumps(values))
+
+    def _get(self, ref):
+        return self._cluster.get(ref, namespace=KUEUE_NAMESPACE)
+
+    def mount(self):
+        for name, content in self._get("Secret/kueue-webhook-server-cert").get("data", {}).items():
+            path, wanted = self._certificates / name, base64.b64decode(content)
+            if not path.exists() or path.read_bytes() != wanted:
+                path.write_bytes(wanted)
+
+    def command(self):
+        [text] = self._get("ConfigMap/kueue-manager-config")["data"].values()
+        address = self._get("Service/kueue-webhook-service")["spec"]["clusterIP"]
+        config, [health] = yaml.safe_load(text), free_ports(1)
+        config["leaderElection"]["resourceNamespace"] = KUEUE_NAMESPACE
+        config |= {
+            "webhook": {"host": address, "port": HTTPS, "certDir": str(self._certificates)},
+            "health": {"healthProbeBindAddress": f"{LOOPBACK}:{health}"},
+            "metrics": {"bindAddress": "0"},
+            "featureGates": {"VisibilityOnDemand": False},  # its server would write to /visibility
+        }
+        account = "kueue-controller-manager"
+        path = f"/api/v1/namespaces/{KUEUE_NAMESPACE}/serviceaccounts/{account}/token"
+        token = self._cluster.api.request("POST", path, {"spec": {}})["status"]["token"]
+        env = {"KUBECONFIG": str(self._plane.write_kubeconfig(account, token)), "NAMESPACE": KUEUE_NAMESPACE}
+        file = self._plane.supervisor.write("kueue.yaml", json.dumps(config))
+        return [self.folder / "kueue", f"--config={file}", "--zap-log-level=2"], env
+
+    def await_webhooks(self):
+        def gates():
+            try:
+                return self._cluster.create(make.pod("probe"), dry_run=True)["spec"]["schedulingGates"]
+            except ApiError:
+                return []
+
+        eventually(lambda: {"name": keys.TOPOLOGY_GATE} in gates(), seconds=PATIENCE)
+
+
+def sluice_command(release):
+    """The Deployment's, listening on its Service's address and otherwise on loopback."""
+    argv, env = release.command("Deployment/sluice")
+    file = Path(next(arg for arg in argv if arg.startswith("--config=")).removeprefix("--config="))
+    health, metrics = free_ports(2)
+    addresses = {
+        "webhook": {"host": release.get("Service/sluice-webhook")["spec"]["clusterIP"]},
+        "health": {"healthProbeBindAddress": f"{LOOPBACK}:{health}"},
+        "metrics": {"bindAddress": f"{LOOPBACK}:{metrics}"},
+    }
+    file.write_text(json.dumps(yaml.safe_load(file.read_text()) | addresses))
+    ports = [f"--health-port={health}", f"--metrics-port={metrics}", f"--webhook-port={HTTPS}"]
+    return [*argv, *ports, "--verbose"], env
+
+
+@pytest.fixture
+def cluster(plane, tmp_path):
+    require_https_port()
+    plane.create(make.node("only", cpu=200, memory="1Ti", labels=POOL))
+    with Api(plane.kubeconfig) as api:
+        yield Cluster(api, tmp_path)
+
+
+@pytest.fixture
+def kueue(plane, cluster):
+    """Installed and running."""
+    kueue = Kueue(plane, cluster)
+    where = {"namespace": KUEUE_NAMESPACE, "labels": "app.kubernetes.io/name=kueue"}
+    with following(cluster, plane.supervisor, "kueue", **where, command=kueue.command, mount=kueue.mount):
+        kueue.helm("install")
+        kueue.await_webhooks()
+        yield kueue
+
+
+@pytest.fixture
+def sluice(plane, cluster):
+    """Not installed yet."""
+    release = Release(plane, cluster, NAMESPACE)
+    log = plane.supervisor.write("sluice.log", "")
+    where = {"namespace": NAMESPACE, "labels": "app.kubernetes.io/component=operator"}
+    with following(cluster, plane.supervisor, "sluice", **where, command=lambda: sluice_command(release)):
+        yield release
+    assert "Traceback" not in log.read_text()
+
+
+def every_kind_of_work(cluster, queue, cpu):
+    """In a new ClusterQueue and LocalQueue of this name, which each pod's name starts with."""
+    cluster.create(make.cluster_queue(queue, cpu=cpu), make.local_queue(queue, queue))
+    group = {"labels": {keys.GROUP_NAME: f"{queue}-group"}, "annotations": {keys.GROUP_TOTAL: "2"}}
+    pod, job = make.pod(f"{queue}-pod", queue=queue), make.job(f"{queue}-job", pods=2, queue=queue)
+    for spec in (pod["spec"], job["spec"]["template"]["spec"]):
+        # Kubernetes lets a variable be set twice, and Kueue's Workloads do not.
+        spec["containers"][0]["env"] = [{"name": name, "value": value} for name, value in ("A1", "B2", "A3")]
+    cluster.create(pod, job, (make.pod(f"{queue}-group-{index}", queue=queue, **group) for index in range(2)))
+    cluster.create(
+        make.serving("Deployment", f"{queue}-web", queue=queue),
+        make.serving("StatefulSet", f"{queue}-set", queue=queue),
+    )
+    if cpu:
+        await_running(cluster, queue)
+    else:
+        await_counts(cluster, queue, 0, WORKLOADS)
+
+
+def running(cluster, prefix=""):
+    """The name of each pod by its UID."""
+    return {
+        pod["metadata"]["uid"]: pod["metadata"]["name"]
+        for pod in cluster.list("Pod", fields="status.phase=Running")
+        if pod["metadata"]["name"].startswith(prefix) and "deletionTimestamp" not in pod["metadata"]
+    }
+
+
+def await_counts(cluster, queue, admitted, pending):
+    eventually(lambda: counts(cluster, f"ClusterQueue/{queue}"), (admitted, pending), seconds=PATIENCE)
+
+
+def await_running(cluster, queue):
+    eventually(lambda: len(running(cluster, f"{queue}-")), PODS, seconds=PATIENCE)
+    await_counts(cluster, queue, WORKLOADS, 0)
+
+
+def set_quota(cluster, queue, cpu):
+    cluster.patch(f"ClusterQueue/{queue}", {"spec": make.cluster_queue(cpu=cpu)["spec"]})
+
+
+def reservations(cluster):
+    """The UID of each Workload that holds quota, by its name."""
+    return {
+        workload["metadata"]["name"]: workload["metadata"]["uid"]
+        for workload in cluster.list("Workload")
+        if is_true(workload, "QuotaReserved")
+        and not is_true(workload, "Evicted")
+        and not is_true(workload, "Finished")
+    }
+
+
+def undisturbed(cluster):
+    """A check that what runs now still runs, that what holds quota still does, and that no template has changed."""
+
+    def facts():
+        templates = {
+            owner["metadata"]["name"]: owner["spec"]["template"]
+            for kind in ("Deployment", "StatefulSet")
+            for owner in cluster.list(kind)
+        }
+        return running(cluster) | reservations(cluster) | templates
+
+    before = facts()
+
+    def changed():
+        now = facts()
+        return {key: fact for key, fact in before.items() if now.get(key) != fact}
+
+    return lambda: holds(changed, {}, seconds=3)
+
+
+def touch_serving_work(cluster, note):
+    """An edit that must not roll their pods, though it passes the mutating webhook."""
+    for kind in ("Deployment", "StatefulSet"):
+        for owner in cluster.list(kind):
+            cluster.patch(owner, {"metadata": {"annotations": {"note": note}}})
+
+
+def replace_a_replica(cluster, name):
+    """The new pod must get its flavor's node selector, which shows that it was admitted."""
+    old = cluster.get(f"Pod/{name}")["metadata"]["uid"]
+    cluster.delete(f"Pod/{name}")
+    eventually(lambda: running(cluster, name).keys() - {old}, seconds=PATIENCE)
+    assert cluster.get(f"Pod/{name}")["spec"].get("nodeSelector") == POOL
+
+
+def hold_for_approval(cluster, name):
+    job = cluster.create(make.job(name, queue="checked"))
+    eventually(
+        lambda: checks(cluster, job) and is_true(cluster.workload(job), "QuotaReserved"), seconds=PATIENCE
+    )
+
+
+def approve(cluster, name):
+    ready = stamped(name="approval", state="Ready")
+    apply_status(cluster, cluster.workload(f"Job/{name}"), "approver", admissionChecks=[ready])
+    eventually(lambda: running(cluster, name), seconds=PATIENCE)
+
+
+def add_checked_queue(cluster):
+    check = cluster.create(
+        make.manifest(make.KUEUE, "AdmissionCheck", "approval", spec={"controllerName": "example.com/a"})
+    )
+    apply_status(
+        cluster, check, "approver", conditions=[stamped(type="Active", status="True", reason="Active")]
+    )
+    strategy = {"admissionChecksStrategy": {"admissionChecks": [{"name": "approval"}]}}
+    cluster.create(
+        make.cluster_queue("checked", spec=strategy, cpu=9), make.local_queue("checked", "checked")
+    )
+
+
+def join_the_line(cluster, name):
+    """Kueue's order is by whole seconds, so this returns only in the next one."""
+    pod = cluster.create(make.pod(name, queue="old"))
+    created = seconds(cluster.workload(pod)["metadata"]["creationTimestamp"])
+    eventually(lambda: time.time() >= created + 1)
+    return pod
+
+
+def install_sluice(sluice, kueue):
+    sluice.helm("install", {"replicas": 1, "config": kueue.config, "podAnnotations": STOPS_WITH_PROCESS})
+    eventually(lambda: sluice.get("Secret/sluice-webhook-cert")["data"], seconds=PATIENCE)
+
+
+def migrate(cluster, backups):
+    """Returns the backup."""
+    assert "dry run" in cluster.sluice("migrate").stdout
+    print(cluster.sluice("migrate", "--apply", f"--backup-dir={backups}").stdout)
+    doctor = cluster.sluice("doctor", "--output=json", check=False)
+    assert json.loads(doctor.stdout)["findings"] == []
+    [backup] = backups.iterdir()
+    return backup
+
+
+def backdate_admissions(cluster):
+    """As if the work had run for longer than Kueue's waitForPodsReady timeout."""
+    for workload in cluster.list("Workload"):
+        if is_true(workload, "Admitted"):
+            condition(workload, "Admitted")["lastTransitionTime"] = timestamp(time.time() - 86400)
+            cluster.patch(
+                workload, {"status": {"conditions": workload["status"]["conditions"]}}, subresource="status"
+            )
+
+
+def go_back(cluster, sluice, kueue, backup):
+    """`backup` is None if Kueue's release is gone."""
+    sluice.helm("uninstall")
+    eventually(lambda: cluster.list("Pod", namespace=NAMESPACE), [], seconds=PATIENCE)
+    backdate_admissions(cluster)
+    print(cluster.sluice("migrate", "--back", "--apply").stdout)
+    if backup:
+        cluster.run(
+            [
+                executable("kubectl"),
+                "apply",
+                "--server-side",
+                "--force-conflicts",
+                "-f",
+                backup / "kueue.json",
+            ]
+        )
+    kueue.helm("upgrade", "--install", "--take-ownership", "--force-conflicts")
+    cluster.kubectl(
+        "delete", "validatingadmissionpolicy,validatingadmissionpolicybinding", "sluice-protected-crds"
+    )
+    kueue.await_webhooks()
+
+
+@pytest.mark.parametrize("uninstalled", [False, True], ids=["release-kept", "release-uninstalled"])
+def test_no_pod_restarts_on_the_way_to_sluice_and_back(cluster, kueue, sluice, tmp_path, uninstalled):
+    cluster.create(make.flavor(nodeLabels=POOL))
+    every_kind_of_work(cluster, "old", cpu=PODS)
+    every_kind_of_work(cluster, "held", cpu=0)
+    add_checked_queue(cluster)
+    hold_for_approval(cluster, "approved-later")
+    line = [join_the_line(cluster, name) for name in ("z-first", "m-second", "a-third")]
+    await_counts(cluster, "old", WORKLOADS, len(line))
+    install_sluice(sluice, kueue)
+    every_kind_of_work(cluster, "beside", cpu=PODS)  # Kueue works on, under Sluice's admission policies
+    check = undisturbed(cluster)
+
+    backup = migrate(cluster, tmp_path / "backups")
+    if uninstalled:
+        kueue.helm("uninstall")
+    touch_serving_work(cluster, "under Sluice")
+    set_quota(cluster, "held", PODS)
+    await_running(cluster, "held")
+    every_kind_of_work(cluster, "new", cpu=PODS)
+    every_kind_of_work(cluster, "last", cpu=0)
+    approve(cluster, "approved-later")
+    hold_for_approval(cluster, "approved-last")
+    check()
+    cluster.finish("old-pod")
+    eventually(lambda: [cluster.gated(pod) for pod in line], [False, True, True])
+    eventually(lambda: cluster.phase("z-first"), "Running")
+    replace_a_replica(cluster, "old-set-1")
+    check = undisturbed(cluster)
+
+    go_back(cluster, sluice, kueue, None if uninstalled else backup)
+    touch_serving_work(cluster, "under Kueue")
+    set_quota(cluster, "last", PODS)
+    await_running(cluster, "last")
+    approve(cluster, "approved-last")
+    every_kind_of_work(cluster, "back", cpu=PODS)
+    check()
+    cluster.finish("z-first")
+    eventually(lambda: [cluster.gated(pod) for pod in line], [False, False, True])
+    replace_a_replica(cluster, "new-set-1")
+    for name in running(cluster, "new-").values():
+        if name.startswith(("new-pod", "new-job", "new-group")):
+            cluster.finish(name)
+    await_counts(cluster, "new", 3, 0)  # the Deployment's two, and the StatefulSet's
+    assert len(cluster.list("Workload", api_version="kueue.x-k8s.io/v1beta1")) == len(
+        cluster.list("Workload")
+    )
+
+
+def test_kueuectl_works_with_the_charts_roles(cluster, sluice, tmp_path, monkeypatch):
+    program = folder_of("kueue") / "kueuectl"
+    monkeypatch.setenv("PATH", str(executable("kubectl").parent), prepend=os.pathsep)  # `describe` runs it
+    sluice.helm("install", {"replicas": 1, "podAnnotations": STOPS_WITH_PROCESS})
+    eventually(lambda: cluster.get("MutatingWebhookConfiguration/sluice")["webhooks"], seconds=PATIENCE)
+    for role in ("admin", "user", "viewer"):
+        cluster.create(make.manifest("v1", "ServiceAccount", role))
+        account = f"--serviceaccount={cluster.namespace}:{role}"
+        kind = "rolebinding" if role == "user" else "clusterrolebinding"
+        cluster.kubectl("create", kind, role, f"--clusterrole=sluice-{role}", account)
+        await_right(cluster, role, "list", "kueue.x-k8s.io", "workloads")
+
+    def kueuectl(role, command, check=True):
+        flags = [f"--namespace={cluster.namespace}", f"--cache-dir={tmp_path / 'kueuectl-cache'}"]
+        with signed_in(cluster, role, tmp_path) as theirs:
+            return theirs.run([program, *command.split(), *flags], check=check)
+
+    kueuectl("admin", "create resourceflavor default")
+    kueuectl("admin", "create clusterqueue cq --nominal-quota=default:cpu=1")
+    kueuectl("admin", "create localqueue lq --clusterqueue=cq")
+    first = cluster.create(make.job("first"))
+    [pod] = await_pods(cluster, first, 1)
+    second = cluster.create(make.job("second"))
+    await_counts(cluster, "cq", 1, 1)
+    admitted, waiting = (cluster.workload(job)["metadata"]["name"] for job in (first, second))
+
+    # As under Kueue, positions are asked of the ClusterQueue, which no RoleBinding can reach.
+    assert "clusterqueues/pendingworkloads" in kueuectl("user", "list workload", check=False).stderr
+    rule = {
+        "apiGroups": ["visibility.kueue.x-k8s.io"],
+        "resources": ["clusterqueues/pendingworkloads"],
+        "verbs": ["get"],
+    }
+    cluster.create(make.manifest(f"{RBAC}/v1", "ClusterRole", "positions", rules=[rule]))
+    account = f"--serviceaccount={cluster.namespace}:user"
+    cluster.kubectl("create", "clusterrolebinding", "positions", "--clusterrole=positions", account)
+    eventually(lambda: kueuectl("user", "list workload"))
+    for role in ("admin", "user", "viewer"):
+        rows = {line.split()[0]: line for line in kueuectl(role, "list workload").stdout.splitlines()}
+        assert ("ADMITTED" in rows[admitted], "PENDING" in rows[waiting]) == (True, True)
+        assert "lq" in kueuectl(role, "list localqueue").stdout
+        assert pod["metadata"]["name"] in kueuectl(role, "list pods --for=job/first").stdout
+        assert admitted in kueuectl(role, "list workload --for=job/first").stdout
+        assert "QuotaReserved" in kueuectl(role, f"describe workload {waiting}").stdout
+    for role in ("admin", "viewer"):
+        assert "cq" in kueuectl(role, "list clusterqueue").stdout
+        assert "default" in kueuectl(role, "list resourceflavor").stdout
+    assert "forbidden" in kueuectl("user", f"stop workload {admitted}", check=False).stderr
+
+    kueuectl("admin", f"stop workload {admitted}")
+    await_pods(cluster, second, 1)
+    kueuectl("admin", f"resume workload {admitted}")
+    await_counts(cluster, "cq", 1, 1)
+    for queue in ("localqueue lq", "clusterqueue cq"):
+        kueuectl("admin", f"stop {queue}")
+        eventually(lambda: running(cluster), {})
+        kueuectl("admin", f"resume {queue}")
+        eventually(lambda: len(running(cluster)), 1)
+
+    kueuectl("user", f"delete workload {waiting} --yes")
+    eventually(lambda: cluster.find(second), None)
