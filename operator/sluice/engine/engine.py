@@ -27,6 +27,7 @@ from sluice.engine.nodes import NodeModel
 from sluice.engine.placing.replanning import Replanning
 from sluice.engine.scheduler import Scheduler
 from sluice.engine.state import TreeError
+from sluice.engine.unsent import UnsentAdmissions
 
 
 class Engine:
@@ -39,24 +40,29 @@ class Engine:
         self._edits = Edits(context, self._scheduler)
         self._ledger, self._forest, self._intake = context.ledger, self._edits.forest, self._edits.intake
         self._failures = Failures(context, self._forest)
+        self._unsent = UnsentAdmissions(self._ledger, self._scheduler, self._forest, self._intake)
 
     # Decisions
 
     def schedule(self, now: float, budget: int = 250) -> list[Decision]:
-        """Takes about `budget` steps at most. A workload may be admitted and preempted in one list."""
+        """Takes about `budget` steps at most."""
         self._failures.retry(now)
         self._forest.grow()
         try:
-            return self._scheduler.schedule(now, budget)
+            decisions = self._scheduler.schedule(now, budget)
         except TreeError as error:
             if self.settings.virtual:  # a forecast with a cohort missing would be a wrong answer
                 raise
-            return [*self._context.decisions, self._failures.stop(error.tree, error.__cause__ or error, now)]
+            decisions = [
+                *self._context.decisions,
+                self._failures.stop(error.tree, error.__cause__ or error, now),
+            ]
+        return self._unsent.sift(decisions, now)
 
     @property
     def busy(self) -> bool:
         """Whether `schedule` has more to do right now."""
-        return self._scheduler.busy or self._forest.edited
+        return self._scheduler.busy or self._forest.edited or bool(self._unsent)
 
     @property
     def wake_at(self) -> float | None:
@@ -129,13 +135,17 @@ class Engine:
 
     def submit(self, workload: Workload) -> None:
         """It is pending. Quota that it held is released."""
-        self._intake.submit(workload)
+        if not self._unsent.has(workload):  # the caller cannot know of that admission yet
+            self._unsent.forget(workload.key)
+            self._intake.submit(workload)
 
     def reserve(self, workload: Workload, reservation: Reservation) -> None:
         """It holds this quota, whether or not there is room. Also confirms an `Admit`."""
+        self._unsent.forget(workload.key)
         self._intake.reserve(workload, reservation)
 
     def remove(self, key: Key) -> None:
+        self._unsent.forget(key)
         self._intake.remove(key)
 
     def reservation(self, key: Key) -> Reservation | None:

@@ -275,6 +275,10 @@ class Round:
         ledger.set_entering(holder, entry.queue.usage_based)
         self._tenancy.revoke(entry)
         self._tenancy.hold(holder)
+        if slots:
+            self._tenancy.version += (
+                1  # who waits for nodes finds this victim now, and not once its pods are bound
+            )
         self._context.ager.forget(entry)
         self._context.reporter.forget(entry)
         self._context.reporter.refresh(entry.queue)

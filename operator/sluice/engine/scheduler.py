@@ -80,6 +80,17 @@ class Scheduler:
         tree.freed = tree.review_pledges = True
         self.stir(tree)
 
+    def is_unfinished(self, tree: Tree) -> bool:
+        """Whether the next call will go on deciding in this tree, even if no fact changes."""
+        watch = self._context.watch
+        if tree in self._running or tree in self._context.backfill.released():
+            return True
+        return watch.busy and watch.owes(tree.queues)
+
+    def hurry(self, tree: Tree) -> None:
+        """An admission waits for the work that backfill has released, so no rest may come before its try."""
+        tree.hurried |= tree in self._context.backfill.released()
+
     def abandon(self, tree: Tree) -> None:
         self._running.pop(tree, None)
         self._timers.discard(tree)
@@ -231,7 +242,7 @@ class Scheduler:
             context.tenancy.revoke_unclaimed(tree)
 
     def _is_resting(self, tree: Tree) -> bool:
-        return 0 < tree.quiet_until - self._context.now <= _LONGEST_REST_SECONDS
+        return not tree.hurried and 0 < tree.quiet_until - self._context.now <= _LONGEST_REST_SECONDS
 
     def _earn_rest(self, tree: Tree) -> None:
         if tree.tries > _FREE_TRIES and not self._context.settings.virtual:
@@ -281,7 +292,7 @@ class Scheduler:
 
     def _wake(self, tree: Tree) -> bool:
         """Returns whether there is anybody to try."""
-        tree.freed, tree.shifted, tree.wake_by = False, False, None
+        tree.freed, tree.shifted, tree.hurried, tree.wake_by = False, False, False, None
         self._context.backfill.forget(tree)
         tree.parked = {queue: None for queue in tree.parked if queue.line.parked.items}
         for queue in tree.parked:

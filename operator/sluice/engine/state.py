@@ -218,6 +218,7 @@ class Tree:
     tries: int = 0  # in vain, since the pass began or the parked were woken
     effort: int = 0  # queues and victims that were looked at, and that no budget has paid for
     quiet_until: float = 0.0
+    hurried: bool = False  # it takes no rest until the parked have been woken
     now: float = 0.0
     retry_at: float = math.inf  # when a victim that was passed over has had its minimum run time
     holds: Charge = field(default_factory=dict)  # set aside for the current round
