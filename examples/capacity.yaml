@@ -78,6 +78,7 @@ spec:
         sandbox.sluice.dev/run-seconds: "20"
     spec:
       restartPolicy: Never
+      terminationGracePeriodSeconds: 1 # sleep ignores SIGTERM
       containers:
         - name: train
           image: busybox:1.37

@@ -16,6 +16,7 @@ spec:
         sandbox.sluice.dev/run-seconds: "600"
     spec:
       restartPolicy: Never
+      terminationGracePeriodSeconds: 1 # sleep ignores SIGTERM
       containers:
         - name: main
           image: busybox:1.37
@@ -40,6 +41,7 @@ spec:
         sandbox.sluice.dev/run-seconds: "600"
     spec:
       restartPolicy: Never
+      terminationGracePeriodSeconds: 1 # sleep ignores SIGTERM
       containers:
         - name: main
           image: busybox:1.37

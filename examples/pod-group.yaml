@@ -20,6 +20,7 @@ spec:
         scheduling.x-k8s.io/pod-group: training
     spec:
       restartPolicy: Never
+      terminationGracePeriodSeconds: 1 # sleep ignores SIGTERM
       containers:
         - name: main
           image: busybox:1.37

@@ -15,6 +15,7 @@ metadata:
 spec:
   schedulerName: yunikorn
   restartPolicy: Never
+  terminationGracePeriodSeconds: 1 # sleep ignores SIGTERM
   containers:
     - name: main
       image: busybox:1.37
@@ -33,6 +34,7 @@ metadata:
 spec:
   schedulerName: yunikorn
   restartPolicy: Never
+  terminationGracePeriodSeconds: 1 # sleep ignores SIGTERM
   containers:
     - name: main
       image: busybox:1.37

@@ -13,6 +13,7 @@ spec:
     metadata:
       labels: { app: web }
     spec:
+      terminationGracePeriodSeconds: 1 # sleep ignores SIGTERM
       containers:
         - name: main
           image: busybox:1.37

@@ -10,6 +10,7 @@ metadata:
     kueue.x-k8s.io/pod-group-total-count: "3"
 spec:
   restartPolicy: Never
+  terminationGracePeriodSeconds: 1 # sleep ignores SIGTERM
   containers:
     - name: main
       image: busybox:1.37
@@ -28,6 +29,7 @@ metadata:
     kueue.x-k8s.io/pod-group-total-count: "3"
 spec:
   restartPolicy: Never
+  terminationGracePeriodSeconds: 1 # sleep ignores SIGTERM
   containers:
     - name: main
       image: busybox:1.37
@@ -46,6 +48,7 @@ metadata:
     kueue.x-k8s.io/pod-group-total-count: "3"
 spec:
   restartPolicy: Never
+  terminationGracePeriodSeconds: 1 # sleep ignores SIGTERM
   containers:
     - name: main
       image: busybox:1.37

@@ -12,6 +12,7 @@ metadata:
     kueue.x-k8s.io/pod-group-serving: "true"
 spec:
   restartPolicy: Never
+  terminationGracePeriodSeconds: 1 # sleep ignores SIGTERM
   containers:
     - name: main
       image: busybox:1.37

@@ -14,6 +14,7 @@ spec:
         sandbox.sluice.dev/ready-seconds: never # the sandbox runs no probes
     spec:
       restartPolicy: Never
+      terminationGracePeriodSeconds: 1 # sleep ignores SIGTERM
       containers:
         - name: main
           image: busybox:1.37

@@ -13,6 +13,7 @@ spec:
   template:
     spec:
       restartPolicy: Never
+      terminationGracePeriodSeconds: 1 # sleep ignores SIGTERM
       containers:
         - name: main
           image: busybox:1.37

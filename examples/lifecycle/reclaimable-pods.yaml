@@ -11,6 +11,7 @@ spec:
   template:
     spec:
       restartPolicy: Never
+      terminationGracePeriodSeconds: 1 # sleep ignores SIGTERM
       containers:
         - name: main
           image: busybox:1.37
@@ -30,6 +31,7 @@ spec:
   template:
     spec:
       restartPolicy: Never
+      terminationGracePeriodSeconds: 1 # sleep ignores SIGTERM
       containers:
         - name: main
           image: busybox:1.37
