@@ -10,9 +10,10 @@ RUN python -m venv /opt/sluice \
 
 FROM python:3.11-slim-bookworm
 COPY --from=build /opt/sluice /opt/sluice
-RUN useradd --uid 65532 --user-group --no-create-home --shell /usr/sbin/nologin sluice
+RUN groupadd --gid 65532 sluice \
+    && useradd --uid 65532 --gid 65532 --no-create-home --shell /usr/sbin/nologin sluice
 ENV PATH=/opt/sluice/bin:$PATH PYTHONUNBUFFERED=1
-# A number, so that the kubelet can verify runAsNonRoot.
-USER 65532
+# Numbers, so that the kubelet can verify runAsNonRoot.
+USER 65532:65532
 ENTRYPOINT ["sluice"]
 CMD ["--help"]
