@@ -14,6 +14,7 @@ from e2e.support.cleanup import Cleanup  # noqa: E402
 from e2e.support.cluster import Cluster  # noqa: E402
 from e2e.support.operator import InstalledOperator, LocalOperator  # noqa: E402
 from e2e.support.policies import Policies  # noqa: E402
+from e2e.support.rbac import AuditLog  # noqa: E402
 from sluice.api import crds  # noqa: E402
 from sluice.errors import UserError  # noqa: E402
 from sluice.sandbox.binaries import kubernetes_version  # noqa: E402
@@ -21,6 +22,8 @@ from sluice.sandbox.controlplane import ControlPlane  # noqa: E402
 from sluice.sandbox.processes import Supervisor  # noqa: E402
 
 EXTERNAL = os.environ.get("SLUICE_E2E_KUBECONFIG")
+
+collect_ignore = ["node"]  # `make e2e-node` names it, once it has a real kubelet
 
 _SANDBOX_MARKS = {"sandbox", "config", "no_operator"}
 _SANDBOX_FIXTURES = {"operator", "nodes", "control_plane", "plane"}
@@ -83,20 +86,37 @@ def _forbid_tracebacks(log):
 
 
 @pytest.fixture(scope="session")
-def control_plane():
-    """The session's sandbox, with the CRDs and one roomy node."""
+def _supervisor():
     with Supervisor() as supervisor:
-        plane = ControlPlane(supervisor)
-        plane.start(crds.definitions())
-        plane.create(_ROOMY_NODE)
-        yield plane
+        yield supervisor
+
+
+@pytest.fixture(scope="session")
+def audit_log(_supervisor):
+    """What the session's operator asks of the API server."""
+    return AuditLog(_supervisor)
+
+
+@pytest.fixture(scope="session")
+def control_plane(_supervisor, audit_log):
+    """The session's sandbox, with the CRDs and one roomy node."""
+    plane = ControlPlane(_supervisor, audit_log.apiserver_flags)
+    plane.start(crds.definitions())
+    plane.create(_ROOMY_NODE)
+    return plane
 
 
 @pytest.fixture
-def plane():
+def apiserver_flags():
+    """More flags for `plane`. A module may override this."""
+    return {}
+
+
+@pytest.fixture
+def plane(apiserver_flags):
     """A control plane of the test's own, with no CRDs, no nodes and no Sluice."""
     with Supervisor() as supervisor:
-        plane = ControlPlane(supervisor)
+        plane = ControlPlane(supervisor, apiserver_flags)
         plane.start(crds=[])
         yield plane
         for log in supervisor.directory.glob("sluice*.log"):
@@ -135,15 +155,22 @@ def cluster(request, _api, _session_operator, _cleanup, _policies, tmp_path_fact
     cluster = Cluster(_api, tmp_path_factory.getbasetemp())
     if not EXTERNAL:
         _policies.await_in_force(cluster)
+        audit_log = request.getfixturevalue("audit_log")
     yield cluster
     logged = len(operator.log())
     operator.end_test()
-    _cleanup.after(cluster)
+    try:
+        # Before the cleanup, which may remove the CRD of an owner.
+        missing_rights = [] if EXTERNAL else audit_log.missing_rights(_api, operator.configs)
+    finally:
+        _cleanup.after(cluster)
     if EXTERNAL:  # a sandbox keeps its emptied namespaces, since deleting one takes a hundred requests
         for namespace in cluster.namespaces:
             if cluster.find(f"Namespace/{namespace}"):
                 cluster.delete(f"Namespace/{namespace}")
     _forbid_tracebacks(operator.log()[logged:])
+    if missing_rights:
+        pytest.fail(f"the chart's roles lack what the operator asked for: {missing_rights}", pytrace=False)
 
 
 @pytest.fixture

@@ -2,6 +2,8 @@
 
 import base64
 import http.client
+import json
+import signal
 import ssl
 
 import pytest
@@ -9,21 +11,29 @@ import pytest
 from deploy.generate import ROOT
 from e2e.support.api import Api
 from e2e.support.applications import driver
-from e2e.support.builders import job, manifest, node, pod, queues
+from e2e.support.builders import QUEUE_LABEL, job, manifest, node, pod, queues
 from e2e.support.capacity import ATOMIC, answer, checked_queues, placeholders, provisioning_check, request
 from e2e.support.chart import Release
 from e2e.support.cluster import Cluster, condition, is_true
+from e2e.support.gangs import members, pod_group
 from e2e.support.tenant import token_of
 from e2e.support.waits import eventually, holds
 from sluice.api import crds
 from sluice.api.resources import LEASES, PODS
 from sluice.kube.client import ApiError
+from sluice.sandbox import examples
 from sluice.sandbox.processes import LOOPBACK
 
 pytestmark = pytest.mark.sandbox
 
 WEBHOOKS = ["MutatingWebhookConfiguration/sluice", "ValidatingWebhookConfiguration/sluice"]
 ALL_CRDS = {crd["metadata"]["name"] for crd in crds.definitions()}
+
+
+@pytest.fixture
+def apiserver_flags():
+    """As on OpenShift, an owner reference takes rights of its own."""
+    return {"enable-admission-plugins": "OwnerReferencesPermissionEnforcement"}
 
 
 @pytest.fixture
@@ -143,6 +153,8 @@ def test_the_chart_gives_the_operator_all_it_needs_through_install_upgrade_and_u
     queue_work_through_its_life(cluster)
     cluster.create(pod("excluded", **{"cpu": 1, "example.com/licence": 1}))
     eventually(lambda: cluster.gated("excluded"), False)
+    cluster.create(pod_group("gang", 2), members("gang", 2))
+    eventually(lambda: [cluster.phase(f"gang-{index}") for index in range(2)], ["Running"] * 2)
     cluster.create(request("room", ATOMIC, 1))
     eventually(lambda: answer(cluster, "room")[0], "True")
     assert_it_may_create_only_placeholders(cluster, release)
@@ -176,6 +188,116 @@ def test_the_chart_gives_the_operator_all_it_needs_through_install_upgrade_and_u
 
     release.helm("install")
     assert [crd_specs(cluster)[name]["conversion"] for name in crds.CONVERTED] == before["conversion"]
+
+
+def test_an_upgrade_needs_no_spare_node_when_replicas_cannot_share_one(plane, cluster):
+    cluster.create(node("second", cpu=64))
+    release = Release(plane, cluster, cluster.namespace)
+    selector = {"matchLabels": {"app.kubernetes.io/name": "sluice"}}
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": selector}
+    apart = {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
+    for verb, values in (
+        ("install", {"hostNetwork": True}),
+        ("upgrade", {"hostNetwork": True, "verbose": True}),
+        ("upgrade", apart),
+    ):
+        release.helm(verb, values)
+        cluster.kubectl("rollout", "status", "deployment/sluice", "--timeout=100s")
+        eventually(lambda: sorted(p["spec"]["nodeName"] for p in cluster.list("Pod")), ["only", "second"])
+
+
+def unqueued_work(cluster):
+    found = json.loads(cluster.sluice("doctor", "--output=json", check=False).stdout)["findings"]
+    return [finding["problem"] for finding in found if finding["check"] == "unqueued work"]
+
+
+def old_queue(cluster):
+    return cluster.get("ClusterQueue/cq", api_version="kueue.x-k8s.io/v1beta1")["spec"]
+
+
+def eventually_reads(probe, expected):
+    """The API server takes up a changed CRD a moment after it stores it."""
+
+    def read():
+        try:
+            return probe()
+        except ApiError as error:
+            raise AssertionError(error) from error
+
+    eventually(read, expected)
+
+
+def uninstall_under_a_live_leader(plane, cluster, release):
+    """As in a cluster, where it loses its rights before it is stopped, and so cannot give up the Lease."""
+    with_long_lease = {"config": {"leaderElection": {"leaseDuration": "1h"}}}
+    release.helm("install", with_long_lease)
+    await_crds(cluster)
+    release.start_operator()
+    await_webhooks(cluster)
+    cluster.create(queues({"cohortName": "all"}, cpu=8), pod("waiting", cpu=9))
+    cluster.workload("Pod/waiting")
+    assert "holds the Lease" in cluster.sluice("release", "--apply", check=False).stderr
+    plane.supervisor.stop("sluice", signal.SIGKILL)
+    release.helm("uninstall")
+
+
+def test_an_uninstall_leaves_no_lease_and_release_makes_v1beta1_readable(plane, cluster, release):
+    uninstall_under_a_live_leader(plane, cluster, release)
+    assert "CRDs that stop calling the conversion webhook" in cluster.sluice("release").stdout
+    assert {crd_specs(cluster)[name]["conversion"]["strategy"] for name in crds.CONVERTED} == {"Webhook"}
+    cluster.sluice("release", "--apply")
+    assert not cluster.gated("waiting")
+    eventually(lambda: cluster.find("Lease/sluice", namespace=release.namespace), None)
+    eventually_reads(lambda: old_queue(cluster), cluster.get("ClusterQueue/cq")["spec"])
+    assert cluster.sluice("release").stdout == "Nothing is held.\n"
+
+    # Without the CRDs, as the plain manifests install it, the operator alone must bring conversion back.
+    release.helm("install", {"crds": {"install": False}})
+    release.start_operator()
+    eventually_reads(lambda: old_queue(cluster)["cohort"], "all")
+    assert plane.supervisor.stop("sluice") == 0
+    release.helm("uninstall")
+    cluster.sluice("release", "--apply")
+
+    release.helm("install")
+    release.start_operator()
+    eventually_reads(lambda: old_queue(cluster)["cohort"], "all")
+
+
+def test_an_install_is_ready_only_once_it_holds_work_and_doctor_finds_what_came_before(
+    cluster, release, tmp_path
+):
+    release.helm("install")
+    await_crds(cluster)
+    spec = {"holderIdentity": "an-earlier-install", "leaseDurationSeconds": 3600}
+    lease = cluster.create(
+        manifest(LEASES.api_version, "Lease", "sluice", namespace=release.namespace, spec=spec)
+    )
+    operator = release.start_operator(probes=["livenessProbe"])
+    eventually(lambda: "waiting for the Lease" in operator.log.read_text(), seconds=90)
+    holds(lambda: release.passes("readinessProbe"), False)
+
+    [web] = examples.load("groups/deployment.yaml")
+    cluster.create(queues(cpu=2), pod("early"), job("early", cpu=3), web, pod_group("g", 1), members("g", 1))
+    cluster.create(pod("not-managed", namespace="kube-system"), pod("not-labelled", queue=None))
+    eventually(lambda: cluster.phase("early"), "Running")
+    cluster.patch(lease, {"spec": {"holderIdentity": ""}})
+    eventually(lambda: release.passes("readinessProbe"), seconds=90)
+    assert all(cluster.get(ref)["webhooks"] for ref in WEBHOOKS)
+
+    await_webhooks(cluster)
+    cluster.create(pod("late"))
+    eventually(lambda: cluster.get("Job/early")["spec"]["suspend"])
+    here = cluster.namespace
+    assert unqueued_work(cluster) == [
+        f"pods that are labelled for Sluice, but use no quota: {here}/early, {here}/g-0",
+        f"Deployments that name a queue, but whose pods do not join it: {here}/web",
+    ]
+    cluster.delete("Pod/g-0"), cluster.delete(web)
+    rules = [{"match": {"labels": {QUEUE_LABEL: "lq"}}, "toLocalQueue": "lq"}, {"skip": True}]
+    (mapping := tmp_path / "mapping.yaml").write_text(json.dumps(rules))
+    cluster.sluice("import", "-n", here, f"--queuemapping-file={mapping}", "--dry-run=false")
+    assert unqueued_work(cluster) == []
 
 
 def test_secure_metrics_are_for_those_with_the_readers_role(cluster, release):
@@ -263,6 +385,10 @@ def test_the_importers_job_works_before_any_operator(plane, cluster, release):
     assert job_process.wait(120) == 0
     assert is_true(cluster.workload("Pod/old"), "Admitted")
     assert cluster.get("Pod/old")["metadata"]["labels"]["imported"] == "yes"
+    # Its other calls are made only after a conflict, or on a Workload that an operator created first.
+    account = f"--as=system:serviceaccount:{release.namespace}:sluice-importer"
+    for call in ("get pods", "get workloads", "patch workloads"):
+        assert cluster.kubectl("auth", "can-i", *call.split(), account).stdout == "yes\n"
 
 
 def commands_take_the_configuration_from_beside_the_webhooks(cluster):

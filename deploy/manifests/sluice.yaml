@@ -162,6 +162,9 @@ rules:
   - apiGroups: [batch]
     resources: [jobs/finalizers]
     verbs: [update]
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups/finalizers]
+    verbs: [update]
 
   # Asking for capacity.
   - apiGroups: [autoscaling.x-k8s.io]
@@ -394,7 +397,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [sluice]
-    verbs: [get, update]
+    verbs: [get, update, delete] # clusters such as OpenShift require `delete` of whoever gives it an owner
   - apiGroups: [coordination.k8s.io] # RBAC cannot narrow a create to one name
     resources: [leases]
     verbs: [create]
@@ -456,6 +459,8 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   replicas: 2
+  # Time for every API server to take up the webhooks and their endpoints, before an install counts as done.
+  minReadySeconds: 2
   strategy:
     rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
   selector:
@@ -528,8 +533,9 @@ spec:
             failureThreshold: 6
           readinessProbe:
             httpGet: { path: /readyz, port: health }
-            periodSeconds: 5
+            periodSeconds: 2
             timeoutSeconds: 5
+            failureThreshold: 5
           lifecycle:
             # The API server keeps calling a pod's webhooks until it sees the pod leave the Service.
             preStop:

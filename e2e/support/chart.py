@@ -29,7 +29,7 @@ class Release:
     def get(self, ref):
         return self._cluster.get(ref, namespace=self.namespace)
 
-    def start_operator(self):
+    def start_operator(self, probes=("startupProbe", "livenessProbe", "readinessProbe")):
         """Only the addresses differ from the Deployment's: no Service leads to a local process."""
         argv, env = self.command("Deployment/sluice")
         health, metrics, webhook = free_ports(3)
@@ -37,12 +37,16 @@ class Release:
         child = self._plane.supervisor.start(
             "sluice", [*argv, f"--webhook-url=https://{LOOPBACK}:{webhook}"], env
         )
-        [container] = self.get("Deployment/sluice")["spec"]["template"]["spec"]["containers"]
-        for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
-            assert container[probe]["httpGet"]["port"] == "health"
-            url = f"http://{LOOPBACK}:{health}{container[probe]['httpGet']['path']}"
-            self._plane.supervisor.wait_for(child, lambda url=url: answers(url))
+        self._health_port = health
+        for probe in probes:
+            self._plane.supervisor.wait_for(child, lambda probe=probe: self.passes(probe))
         return child
+
+    def passes(self, probe):
+        """Whether the operator passes one of its container's probes now."""
+        [container] = self.get("Deployment/sluice")["spec"]["template"]["spec"]["containers"]
+        assert container[probe]["httpGet"]["port"] == "health"
+        return answers(f"http://{LOOPBACK}:{self._health_port}{container[probe]['httpGet']['path']}")
 
     def command(self, ref):
         """The arguments and environment that give a process its pod's ConfigMap and ServiceAccount."""

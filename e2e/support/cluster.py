@@ -172,10 +172,12 @@ class Cluster:
         }
         return ambient | {"KUBECONFIG": str(self.api.kubeconfig), "COLUMNS": "200"}
 
-    def run(self, argv, *, stdin="", check=True):
+    def run(self, argv, *, stdin="", check=True, seconds=120):
         __tracebackhide__ = True
         argv = [str(arg) for arg in argv]
-        done = subprocess.run(argv, input=stdin, env=self.env, text=True, capture_output=True, timeout=120)
+        done = subprocess.run(
+            argv, input=stdin, env=self.env, text=True, capture_output=True, timeout=seconds
+        )
         if check and done.returncode:
             raise AssertionError(f"{argv} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
         return done

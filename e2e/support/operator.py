@@ -27,6 +27,7 @@ class LocalOperator:
         self._log = plane.supervisor.write(f"{local.NAME}.log", "")
         self._log_start = 0
         self._config = {}
+        self.configs = []  # each that it has run with during this test
         self._registered = False
 
     @property
@@ -41,6 +42,7 @@ class LocalOperator:
         """Start it and wait until it is ready. Without `config` it keeps the test's."""
         assert not self.running
         self._config = self._config if config is None else config
+        self.configs.append(self._config)
         self._registered = True
         path = self._supervisor.write("config.yaml", json.dumps(_HEADER | self._config))
         try:
@@ -91,6 +93,7 @@ class LocalOperator:
 
     def begin_test(self, config, absent):
         self._log_start = self._log.stat().st_size
+        self.configs = self.configs[-1:]
         if absent:
             self.uninstall()
         elif not self.running or config != self._config or self.process.poll() is not None:

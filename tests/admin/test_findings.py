@@ -6,7 +6,7 @@ import time
 import pytest
 
 from e2e.support import builders as make
-from sluice.admin import findings
+from sluice.admin import findings, unqueued
 from sluice.admin.installation import Kueue
 from sluice.api import crds, keys
 from sluice.api.application import TASK_GROUP_NAME
@@ -38,11 +38,18 @@ def lease(age):
 
 def test_crds():
     established = {"status": {"conditions": [{"type": "Established", "status": "True"}]}}
+    established["status"]["storedVersions"] = ["v1beta2"]
     present = {crd["metadata"]["name"]: crd | established for crd in crds.definitions()}
     address = present[WORKLOADS]["spec"]["conversion"]["webhook"]["clientConfig"]
     assert said(findings.of_crds(present, address)) == []
     assert said(findings.of_crds(present | {POD_GROUPS: None}, address)) == [
         f"warning: missing: {POD_GROUPS}"
+    ]
+    mixed = present[WORKLOADS] | {
+        "status": established["status"] | {"storedVersions": ["v1beta1", "v1beta2"]}
+    }
+    assert said(findings.of_crds(present | {WORKLOADS: mixed}, address)) == [
+        f"warning: may hold objects stored as v1beta1, which an uninstall makes unreadable: {WORKLOADS}"
     ]
     present[WORKLOADS]["spec"]["conversion"] = {"strategy": "None"}
     assert said(findings.of_crds(present, address)) == [f"error: not converted by Sluice: {WORKLOADS}"]
@@ -111,6 +118,33 @@ def test_held_work_counts_as_stuck_only_without_a_workload_and_after_a_while():
     assert said(findings.of_held_work(pods, jobs, workloads, before=99)) == []
     assert said(findings.of_held_work(pods, jobs, workloads, before=100)) == [
         "warning: held, but in no queue: n/job, n/lost"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("labels", "switch"),
+    [({keys.QUEUE: "lq"}, "queues"), ({keys.POD_GROUP: "g"}, "gangs"), ({"applicationId": "app"}, "tasks")],
+)
+def test_a_label_asks_for_a_pod_to_be_held_only_if_its_feature_is_on(labels, switch):
+    pod, switches = make.pod("a", queue=None, labels=labels), ("queues", "gangs", "tasks")
+    asking = [on for on in switches if unqueued.asks_to_be_held(pod, **{s: s == on for s in switches})]
+    assert asking == [switch]
+
+
+def test_a_labelled_pod_is_unqueued_unless_something_pays_for_it():
+    marks = {"labels": {keys.POD_SET: "main"}, "annotations": {keys.WORKLOAD: "w"}}
+    pods = [
+        stored(make.pod("slipped")),
+        stored(make.pod("gated", spec={"schedulingGates": [{"name": keys.ADMISSION_GATE}]})),
+        stored(make.pod("marked", **marks)),
+        stored(make.pod("child", labels={keys.CHILD: "true"})),
+        stored(make.pod("of-queued-job"), ownerReferences=[{"uid": "queued", "controller": True}]),
+        stored(make.pod("of-other-job"), ownerReferences=[{"uid": "other", "controller": True}]),
+        stored(make.pod("leaving"), deletionTimestamp=timestamp(100)),
+    ]
+    workloads = [stored(make.workload("w"), ownerReferences=[{"uid": "queued"}])]
+    assert said(unqueued.of_pods(pods, workloads)) == [
+        "warning: pods that are labelled for Sluice, but use no quota: n/slipped, n/of-other-job"
     ]
 
 

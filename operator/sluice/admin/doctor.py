@@ -3,7 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable, Iterable
 
-from sluice.admin import findings, installation
+from sluice.admin import findings, installation, unqueued
 from sluice.admin.findings import REINSTALL, Finding
 from sluice.admin.installation import SLUICE
 from sluice.admin.names import listed, name_of
@@ -52,6 +52,7 @@ class Doctor:
             "rival controllers": self._rivals,
             "queues": self._queues,
             "stuck objects": self._stuck,
+            "unqueued work": self._unqueued,
         }
         results: dict[str, list[Finding]] = {}
         for name, check in checks.items():
@@ -143,6 +144,10 @@ class Doctor:
             for resource in (kinds.CLUSTER_QUEUES, kinds.LOCAL_QUEUES)
             for finding in findings.of_queues(resource, await everything(self._client, resource))
         ]
+
+    async def _unqueued(self) -> Iterable[Finding]:
+        configuration = await self._client.get(kinds.MUTATING_WEBHOOKS, "", SLUICE) or {}
+        return await unqueued.find(self._client, configuration.get("webhooks") or ())
 
     async def _stuck(self) -> Iterable[Finding]:
         client, before = self._client, time.time() - self._patience

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from cryptography import x509
 
-from sluice.admin import installation
+from sluice.admin import conversion, installation
 from sluice.admin.installation import SLUICE, Kueue
 from sluice.admin.names import listed, name_of
 from sluice.api import conditions, crds, keys
@@ -54,6 +54,10 @@ def of_crds(present: Mapping[str, Obj | None], address: Obj | None) -> Iterator[
     if astray:
         problem = f"not converted by Sluice: {listed(astray)}"
         yield Finding("error", problem, "run `sluice migrate` if Kueue was here, or else restart Sluice")
+    converted = filter(None, map(present.get, crds.CONVERTED))
+    if old := [crd for crd in converted if conversion.needs_conversion(crd)]:
+        problem = f"may hold objects stored as v1beta1, which an uninstall makes unreadable: {listed(old)}"
+        yield Finding("warning", problem, "run `sluice migrate --apply`")
 
 
 def of_operator(namespace: str, deployment: Obj | None, lease: Obj | None) -> Iterator[Finding]:

@@ -17,6 +17,7 @@ from sluice.kube.reading import everything, if_allowed
 
 SLUICE = "sluice"  # the name of its Deployment, its Lease and its webhook configurations
 CERTIFICATE = "sluice-webhook-cert"  # a Secret
+WEBHOOK_SERVICE = "sluice-webhook"
 API_SERVICES = Resource("apiregistration.k8s.io", "v1", "APIService", "apiservices", False)
 WEBHOOKS = (kinds.MUTATING_WEBHOOKS, kinds.VALIDATING_WEBHOOKS)
 
@@ -113,7 +114,17 @@ async def sluice_configuration(client: Client) -> Configuration | None:
 
 
 async def sluice_leases(client: Client) -> list[Obj]:
-    return await everything(client, kinds.LEASES, fieldSelector=f"metadata.name={SLUICE}")
+    """Without those of an uninstalled Sluice, which the garbage collector is about to delete."""
+    leases = await everything(client, kinds.LEASES, fieldSelector=f"metadata.name={SLUICE}")
+    return [lease for lease in leases if not await _orphaned(client, lease)]
+
+
+async def _orphaned(client: Client, lease: Obj) -> bool:
+    for owner in lease["metadata"].get("ownerReferences", ()):
+        if owner["kind"] == kinds.SERVICE_ACCOUNTS.kind:
+            account = await client.get(kinds.SERVICE_ACCOUNTS, lease["metadata"]["namespace"], owner["name"])
+            return account is None or account["metadata"]["uid"] != owner["uid"]
+    return False
 
 
 def held(lease: Obj) -> bool:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from sluice.admin import installation
+from sluice.admin import conversion, installation
 from sluice.admin.names import name_of
 from sluice.api import keys
 from sluice.api import resources as kinds
@@ -80,7 +80,9 @@ class Release:
         self.outcome = Outcome()
 
     async def run(self, namespaces: Sequence[str]) -> Outcome:
-        """Without namespaces, the whole cluster, and its queues too."""
+        """Without namespaces, the whole cluster, and its queues and CRDs too."""
+        for crd in () if namespaces else await conversion.orphaned_crds(self._client):
+            await self._stop_converting(crd)
         for namespace in namespaces or [""]:
             workloads = await self._list(kinds.WORKLOADS, namespace)
             self.outcome.remarks += unknown_owners(workloads, self._frameworks)
@@ -92,6 +94,21 @@ class Release:
         for resource in () if namespaces else _SHARED:
             await self._treat(resource, await self._list(resource, ""), [_unfinalize])
         return self.outcome
+
+    async def _stop_converting(self, crd: Obj) -> None:
+        if conversion.needs_conversion(crd):
+            self.outcome.remarks.append(
+                f"{name_of(crd)} may hold objects stored as v1beta1, which cannot be read without Sluice: "
+                "install it again, run `sluice migrate --apply`, and then uninstall it"
+            )
+            return
+        try:
+            if self._apply:
+                await conversion.turn_off(self._client, crd)
+        except ApiError as error:
+            self.outcome.failures.append(f"{crd['kind']} {name_of(crd)}: {error}")
+        else:
+            self.outcome.done["CRDs that stop calling the conversion webhook"] += 1
 
     async def _list(self, resource: Resource, namespace: str) -> list[Obj]:
         found = (

@@ -14,6 +14,7 @@ from sluice.api.kinds import MODELS
 from sluice.api.openapi import kind_schema
 
 _HEADER = "# Generated from the models by `python -m sluice.api.crds crds`. Do not edit.\n"
+_UNCONVERTED = "Sluice is uninstalled, so nothing converts: v1beta1 has the fields of v1beta2"
 
 
 @dataclass(frozen=True)
@@ -173,6 +174,29 @@ def _v1beta1(resource: resources.Resource, stored: Obj) -> Obj:
         "deprecationWarning": f"v1beta1 {resource.kind} is deprecated; use {resource.api_version}",
         "schema": {"openAPIV3Schema": schema},
     }
+
+
+def without_conversion(crd: Obj) -> Obj:
+    """A patch for the spec of a stored CRD, by which v1beta1 needs no webhook.
+
+    It takes the schema of the stored version, since its own would drop every field that was renamed.
+    """
+    [stored] = [version for version in crd["spec"]["versions"] if version["storage"]]
+    alias = stored | {
+        "name": "v1beta1",
+        "storage": False,
+        "deprecated": True,
+        "deprecationWarning": _UNCONVERTED,
+    }
+    return {"conversion": {"strategy": "None", "webhook": None}, "versions": [stored, alias]}
+
+
+def restored_versions(crd: Obj) -> Obj:
+    """A patch for the spec of a stored CRD that undoes the schema of `without_conversion`, if it has that."""
+    if all(version.get("deprecationWarning") != _UNCONVERTED for version in crd["spec"]["versions"]):
+        return {}
+    [kind] = [kind for kind in _KINDS if kind.name == crd["metadata"]["name"]]
+    return {"versions": _definition(kind)["spec"]["versions"]}
 
 
 def files() -> dict[str, str]:

@@ -26,6 +26,7 @@ from sluice.kube.lease import Lease
 logger = logging.getLogger(__name__)
 
 _LOOK_FOR_CRDS = 2.0  # seconds between two looks, while a kind is missing
+_LOOK_FOR_WEBHOOKS = 0.25  # seconds between two looks, until they are registered
 
 
 class Leadership:
@@ -51,6 +52,7 @@ class Leadership:
         self._metrics = ReplicaMetrics(registry)
         self._metrics.blocked.set_function(self._rival.present.is_set)
         self._metrics.failing.set_function(lambda: len(watches.streams.failing))
+        self._registered = False
         self._prepare()  # it listens to the mirror before anything is listed
 
     def _may_write(self) -> bool:
@@ -75,6 +77,17 @@ class Leadership:
             return self._rival.obstacle or "the cluster is not listed yet"
         return "the webhooks are not called yet" if self._registration.covered is None else ""
 
+    @property
+    def work_is_held(self) -> bool:
+        """By Sluice's webhooks, or by a Kueue that it is to take over from. Once true, it stays so."""
+        return self._registered or self._rival.seen
+
+    async def _await_registration(self) -> None:
+        while not self.work_is_held:
+            with contextlib.suppress(ApiError):  # the leader reports why it cannot register them
+                self._registered = await self._registration.registered()
+            await asyncio.sleep(_LOOK_FOR_WEBHOOKS)
+
     async def read_gauges(self) -> None:
         await self.decider.read_gauges()
 
@@ -83,6 +96,7 @@ class Leadership:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._rival.run())
             tasks.create_task(self._metrics.measure_lag())
+            tasks.create_task(self._await_registration())
             while True:
                 try:
                     cause = await first(
@@ -165,7 +179,7 @@ class Leadership:
                 await asyncio.sleep(2)
 
     async def _decide(self) -> None:
-        if self._lease is None or not self._mirror.synced.is_set():
+        if self._lease is None or not (self._mirror.synced.is_set() and self._registered):
             await self._register()
         await self._mirror.synced.wait()
         if self._lease:

@@ -126,8 +126,10 @@ class _Operator:
     def _unready(self) -> str:
         if self._stop.is_set():
             return "it is stopping"
-        # In a cluster, the Service must route to this replica before conversion lets it list anything.
-        return self._leadership.obstacle() if self._options.local else ""
+        if self._options.local:
+            return self._leadership.obstacle()
+        # It cannot wait for the listing, which may need conversion: a Service routes only to ready pods.
+        return "" if self._leadership.work_is_held else "the webhooks are not registered yet"
 
     def _unwell(self) -> str:
         stuck = self._watches.streams.stuck()

@@ -24,12 +24,15 @@ class Rival:
         # By UID: the last renewal as written, and when that was by our own clock.
         self._renewals: dict[str, tuple[str, float]] = {}
         self.obstacle = ""  # in words, once known
+        self.seen = False  # whether a Kueue has held its Lease since this replica started
         self.absent, self.present = asyncio.Event(), asyncio.Event()
 
     async def run(self) -> None:
         while True:
             try:
-                self._conclude(await self._holder())
+                holder = await self._holder()
+                self.seen |= bool(holder)
+                self._conclude(holder)
             except ApiError as error:
                 # What was last seen stands, but nothing is decided before a first answer.
                 if not self.absent.is_set() and not error.transient:

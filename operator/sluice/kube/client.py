@@ -18,8 +18,9 @@ _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
 PAGE = 200  # objects. Each page is parsed and taken in without a pause
 ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _THROTTLED_TRIES, _LONGEST_WAIT = 5, 32  # the API server asks for up to that many seconds
+FIELD_MANAGER = "sluice"
 # Nobody reads warnings about unknown fields, and looking for them costs the API server a stricter parse.
-_WRITING = {"fieldManager": "sluice", "fieldValidation": "Ignore"}
+_WRITING = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Ignore"}
 # How etcd and its client refuse an object. The API server passes these on as errors of its own.
 _TOO_LARGE = ("request is too large", "message larger than max")
 

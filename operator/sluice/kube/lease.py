@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 
 from sluice.api.base import Obj
 from sluice.api.config import LeaderElection
-from sluice.api.resources import LEASES
+from sluice.api.resources import LEASES, SELF_REVIEWS, SERVICE_ACCOUNTS
 from sluice.kube.client import ApiError, Client
 
 logger = logging.getLogger(__name__)
@@ -43,7 +43,8 @@ class Lease:
                         version, since = seen, time.monotonic()
                     if self._free(lease, since):
                         transitions = (lease or {}).get("spec", {}).get("leaseTransitions", -1) + 1
-                        await self._write(lease, {"acquireTime": _now(), "leaseTransitions": transitions})
+                        changes = {"acquireTime": _now(), "leaseTransitions": transitions}
+                        await self._write(lease, changes, await self._ownership())
                         continue
             except TimeoutError:
                 continue
@@ -51,6 +52,18 @@ class Lease:
                 if not (error.transient or error.status == 409 or str(error) == complaint):
                     logger.warning("Cannot take the Lease: %s", complaint := str(error))
             await asyncio.sleep(_POLL_EVERY)
+
+    async def _ownership(self) -> Obj:
+        """Metadata by which the Lease goes with our ServiceAccount, so that an uninstall removes it.
+
+        A replica cannot give the Lease up then: it has lost its rights before it is told to stop.
+        """
+        user = (await self._client.create(SELF_REVIEWS, {}))["status"]["userInfo"]
+        before, _, name = user["username"].rpartition(":")
+        if before != f"system:serviceaccount:{self._namespace}" or not user.get("uid"):
+            return {}
+        owner = {"apiVersion": "v1", "kind": SERVICE_ACCOUNTS.kind, "name": name, "uid": user["uid"]}
+        return {"ownerReferences": [owner]}
 
     def _free(self, lease: Obj | None, unchanged_since: float) -> bool:
         """A Lease that vanished may have had a holder, who does not know yet."""
@@ -82,13 +95,13 @@ class Lease:
 
     async def _renew(self) -> None:
         try:
-            await self._write(self._held, {})
+            await self._write(self._held, {}, {})
         except ApiError as error:
             if not error.stale:
                 raise
             # A renewal that timed out may have been stored.
             if lease := await self._own():
-                await self._write(lease, {})
+                await self._write(lease, {}, {})
             else:
                 self._deadline = 0.0
                 raise ApiError(409, "Conflict", "it was taken or deleted") from error
@@ -111,7 +124,7 @@ class Lease:
                         return
                     await asyncio.sleep(_POLL_EVERY)
 
-    async def _write(self, lease: Obj | None, changes: Obj) -> None:
+    async def _write(self, lease: Obj | None, changes: Obj, metadata: Obj) -> None:
         started = time.monotonic()
         spec = {
             "holderIdentity": self._identity,
@@ -119,10 +132,10 @@ class Lease:
             "renewTime": _now(),
         } | changes
         if lease is None:
-            metadata = {"namespace": self._namespace, "name": NAME}
+            metadata = metadata | {"namespace": self._namespace, "name": NAME}
             self._held = await self._client.create(LEASES, {"metadata": metadata, "spec": spec})
         else:
-            body = lease | {"spec": lease.get("spec", {}) | spec}
+            body = lease | {"metadata": lease["metadata"] | metadata, "spec": lease.get("spec", {}) | spec}
             self._held = await self._client.request("PUT", LEASES.path(self._namespace, NAME), body)
         self._deadline = started + self._settings.renew_deadline
 

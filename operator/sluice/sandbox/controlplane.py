@@ -4,7 +4,7 @@ import base64
 import json
 import secrets
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from sluice.api import keys
@@ -44,8 +44,9 @@ _CONTROLLERS = (
 class ControlPlane:
     """etcd, kube-apiserver, kube-scheduler, kube-controller-manager and the stand-in kubelet."""
 
-    def __init__(self, supervisor: Supervisor) -> None:
+    def __init__(self, supervisor: Supervisor, apiserver_flags: Mapping[str, object] | None = None) -> None:
         self.supervisor = supervisor
+        self._apiserver_flags = apiserver_flags or {}
         [self._port] = free_ports(1)
         self.url = f"https://{LOOPBACK}:{self._port}"
         serving = certificates.issue([LOOPBACK])
@@ -129,6 +130,7 @@ class ControlPlane:
             "allow-privileged": "true",
             "feature-gates": "WatchList=false",  # with etcd 3.4 it fails every watch that names no version
             "disable-admission-plugins": "TaintNodesByCondition",  # nothing would lift its not-ready taint
+            **self._apiserver_flags,
         }
         argv = [str(executable("kube-apiserver")), *(f"--{k}={v}" for k, v in flags.items())]
         server = self.supervisor.start("kube-apiserver", argv)

@@ -9,8 +9,15 @@ kind: Deployment
 metadata: {{- include "sluice.metadata" (list . "sluice") | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
+  # Time for every API server to take up the webhooks and their endpoints, before an install counts as done.
+  minReadySeconds: 2
   strategy:
+    {{- if or .Values.hostNetwork (dig "podAntiAffinity" "requiredDuringSchedulingIgnoredDuringExecution" list (.Values.affinity | default dict)) }}
+    # A new pod cannot share a node with an old one, and there may be no spare node.
+    rollingUpdate: { maxUnavailable: 1, maxSurge: 0 }
+    {{- else }}
     rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
+    {{- end }}
   selector:
     matchLabels: {{- include "sluice.selector" . | nindent 6 }}
   template:
@@ -77,8 +84,9 @@ spec:
             failureThreshold: 6
           readinessProbe:
             httpGet: { path: /readyz, port: health }
-            periodSeconds: 5
+            periodSeconds: 2
             timeoutSeconds: 5
+            failureThreshold: 5
           lifecycle:
             # The API server keeps calling a pod's webhooks until it sees the pod leave the Service.
             preStop:

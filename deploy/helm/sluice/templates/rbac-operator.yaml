@@ -133,6 +133,9 @@ rules:
   - apiGroups: [batch]
     resources: [jobs/finalizers]
     verbs: [update]
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups/finalizers]
+    verbs: [update]
 
   # Asking for capacity.
   - apiGroups: [autoscaling.x-k8s.io]
@@ -211,7 +214,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [sluice]
-    verbs: [get, update]
+    verbs: [get, update, delete] # clusters such as OpenShift require `delete` of whoever gives it an owner
   - apiGroups: [coordination.k8s.io] # RBAC cannot narrow a create to one name
     resources: [leases]
     verbs: [create]

@@ -38,6 +38,10 @@ class Identity:
     def authority(self) -> bytes:
         return self._served.authority
 
+    def trusted_by(self, bundle: bytes) -> bool:
+        """Whether a caBundle has one of these authorities. During a renewal it may lack the newest."""
+        return not set(_split(bundle)).isdisjoint(_split(self.authority))
+
     def published(self, authority: bytes) -> None:
         """Every webhook and conversion now names these authorities. Only the leader gets to say so."""
         if authority != self._trusted[0]:
@@ -97,7 +101,7 @@ class Identity:
     def _successor(self, current: Certificate) -> Certificate:
         """Replicas that still serve the last certificate stay trusted."""
         new = issue(self._hosts)
-        earlier = [part + _END for part in current.authority.split(_END)[:-1]][:2]
+        earlier = _split(current.authority)[:2]
         return Certificate(b"".join([new.authority, *earlier]), new.certificate, new.key)
 
     def _serve(self, certificate: Certificate) -> None:
@@ -108,6 +112,10 @@ class Identity:
                 logger.info("Serving a renewed certificate")
         for listener in self.listeners if certificate.authority != old.authority else ():
             listener()
+
+
+def _split(bundle: bytes) -> list[bytes]:
+    return [part + _END for part in bundle.split(_END)[:-1]]
 
 
 def _read(data: Mapping[str, bytes], names: Sequence[str]) -> Certificate:

@@ -1,6 +1,7 @@
 """Tells the API server where the webhooks are, and checks that it calls them."""
 
 import asyncio
+import base64
 import contextlib
 import hashlib
 import logging
@@ -10,7 +11,7 @@ import orjson
 
 from sluice.api import keys
 from sluice.api.config import Configuration
-from sluice.api.crds import CONVERTED
+from sluice.api.crds import CONVERTED, restored_versions
 from sluice.api.resources import (
     CRDS,
     LOCAL_QUEUES,
@@ -66,10 +67,20 @@ class Registration:
         """Before anything is listed, since that may need conversion."""
         await self._point_conversion()
         selected = self._client.list(LOCAL_QUEUES, fieldSelector=f"metadata.name={keys.DEFAULT}")
-        defaulted: list[str] = []
-        with contextlib.suppress(ApiError):  # stored as v1beta1, they wait for this replica to be ready
+        try:
             defaulted = sorted([queue["metadata"]["namespace"] async for queue in selected])
-            await self._write(defaulted)
+        except ApiError:
+            # Those stored as v1beta1 cannot be listed until a replica is ready, and none is without webhooks.
+            if await self.registered():
+                return
+            defaulted = []
+        await self._write(defaulted)
+
+    async def registered(self) -> bool:
+        """Whether some replica has filled in the mutating webhooks, which are written last."""
+        stored = await self._client.get(MUTATING_WEBHOOKS, "", NAME) or {}
+        bundles = [hook["clientConfig"].get("caBundle", "") for hook in stored.get("webhooks") or ()]
+        return any(self._identity.trusted_by(base64.b64decode(bundle)) for bundle in bundles)
 
     async def maintain(self, catalog: Catalog, covered: Callable[[str], None]) -> None:
         """Follows the default LocalQueues, and undoes whatever else changes the configurations."""
@@ -111,9 +122,8 @@ class Registration:
                     "conversionReviewVersions": ["v1"],
                     "clientConfig": {"url": None, "service": None} | wanted,
                 }
-                await self._client.patch(
-                    CRDS, "", name, {"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}}
-                )
+                spec = {"conversion": {"strategy": "Webhook", "webhook": webhook}} | restored_versions(crd)
+                await self._client.patch(CRDS, "", name, {"spec": spec})
 
     async def _write(self, defaulted: Sequence[str]) -> str:
         """Returns a token that only these very configurations answer to."""
