@@ -7,7 +7,7 @@ ifdef KUBERNETES
 export SLUICE_KUBERNETES := $(KUBERNETES)
 endif
 
-.PHONY: help demo sandbox test soak bench lint generate image e2e-kind
+.PHONY: help demo sandbox test soak bench lint generate image e2e-node e2e-kind
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-10s%s\n", $$1, $$2}'
@@ -39,6 +39,9 @@ generate: .venv/.installed ## Rewrite crds/, the chart's generated files and the
 
 image: ## Build the operator's image (IMAGE names it)
 	docker build --tag $(IMAGE) .
+
+e2e-node: .venv/.installed-dev ## Build the image and test the chart on real containers (needs Docker and kind, or root)
+	e2e/node/cluster/run $(BIN)/pytest e2e/node $(PYTEST)
 
 e2e-kind: .venv/.installed-dev ## Build the image and run e2e/ on kind (needs Docker and kind)
 	deploy/e2e-kind.sh

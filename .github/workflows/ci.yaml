@@ -28,11 +28,15 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
           cache: pip
-      - run: .ci/run
+      - run: make --keep-going lint test
 
   kind:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        target: [e2e-node, e2e-kind]
     steps:
       - uses: actions/checkout@v4
         with:
@@ -45,4 +49,4 @@ jobs:
         with:
           version: v0.30.0
           install_only: true
-      - run: make e2e-kind
+      - run: make ${{ matrix.target }}

@@ -1,5 +1,6 @@
 """Pinned Kubernetes programs, fetched from conda-forge into the user's cache on first use."""
 
+import argparse
 import asyncio
 import fcntl
 import os
@@ -56,7 +57,7 @@ def _package_of(program: str) -> Package:
             return Package("kubernetes-helm", "4.2.0", _ALL_BUILDS)
         case "actionlint":
             return Package("actionlint", "1.7.12", _ALL_BUILDS)
-    raise KeyError(program)
+    raise UserError(f"{program} is not one of the programs that the sandbox fetches")
 
 
 def executable(program: str) -> Path:
@@ -131,3 +132,21 @@ def _fetch(package: Package, build: str, prefix: Path) -> None:
         cause = " ".join(str(error).split())
         raise UserError(f"cannot fetch {package.name} {package.version} from conda-forge: {cause}") from error
     shutil.rmtree(downloads)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description="Print the path of each program, after fetching it if need be."
+    )
+    parser.add_argument("programs", nargs="*")
+    parser.add_argument("--version", action="store_true", help="print the Kubernetes version instead")
+    arguments = parser.parse_args()
+    try:
+        lines = [kubernetes_version()] if arguments.version else map(executable, arguments.programs)
+        print(*lines, sep="\n")
+    except UserError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()
