@@ -141,9 +141,8 @@ class Round:
             with quota.without(tree.holds):  # its limits may have filled or emptied since
                 nomination = self._nominate(entry)
         moved = nomination.stamp is not None and nomination.stamp != self._tenancy.stamp
-        moved = moved or any(
-            holder.gone for holder in nomination.outranked
-        )  # their trees do not stir this one
+        # Victims by pod priority may be of other trees, whose changes do not stir this one.
+        moved = moved or any(holder.gone for holder in nomination.outranked)
         if moved or (nomination.victims and tree.stirred):  # its nodes may be taken, or its victims gone
             borrowing = nomination.borrowing
             with quota.without(tree.holds):

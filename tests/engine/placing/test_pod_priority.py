@@ -157,6 +157,7 @@ def test_a_victim_may_go_while_a_pass_is_suspended(replaced):
     site = nodes(1)
     site.apply(queue("q", 8))
     site.start("job", "q", pods(1, 4))
+    site.gang("hopeless", pods(1, 5))  # sets the gangs' queue up, so that the next step is a nomination
     uids, job = site.pods_of("job"), site.workloads.pop("job")
     site.gang("g", pods(1, 4), priority=5, preempts_pods=True, settle=False)
     assert site.step(1) == []
