@@ -148,6 +148,20 @@ def test_a_labelled_pod_is_unqueued_unless_something_pays_for_it():
     ]
 
 
+def test_a_template_joins_the_queue_as_either_sluice_or_kueue_marked_it():
+    def stateful_set(name, **marks):
+        return named(name) | {"kind": "StatefulSet", "spec": {"template": {"metadata": marks}}}
+
+    owners = [
+        stored(stateful_set("by-sluice", labels={keys.QUEUE: "lq"})),
+        stored(stateful_set("by-kueue", annotations={keys.SUSPENDING_PARENT: "statefulset"})),
+        stored(stateful_set("slipped")),
+    ]
+    assert said(unqueued.of_serving(owners)) == [
+        "warning: StatefulSets that name a queue, but whose pods do not join it: n/slipped"
+    ]
+
+
 def test_only_sluices_finalizers_count():
     objects = [
         stored(named("ours"), finalizers=[keys.IN_USE], deletionTimestamp=timestamp(100)),

@@ -91,7 +91,8 @@ def of_serving(owners: Sequence[Obj]) -> Iterator[Finding]:
     def unmarked(owner: Obj) -> bool:
         spec = owner["spec"]
         template = spec.get("template") or spec.get("leaderWorkerTemplate", {}).get("workerTemplate", {})
-        return keys.QUEUE not in labels_of(template) and keys.CHILD not in labels_of(owner)
+        marked = keys.QUEUE in labels_of(template) or keys.SUSPENDING_PARENT in annotations_of(template)
+        return not marked and keys.CHILD not in labels_of(owner)
 
     for kind in dict.fromkeys(owner["kind"] for owner in owners):
         if found := [owner for owner in owners if owner["kind"] == kind and unmarked(owner)]:

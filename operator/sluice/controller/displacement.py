@@ -19,8 +19,6 @@ from sluice.facts.records import labels_of
 
 logger = logging.getLogger(__name__)
 
-_DISRUPTION = "DisruptionTarget"
-
 
 @dataclass(frozen=True, slots=True)
 class _Victim:
@@ -76,9 +74,9 @@ class Displacement:
         )
         message = f"Preempted by {by}, whose pods have a higher priority"
         present = pod.get("status", {}).get("conditions") or ()
-        others = [c for c in present if c["type"] != _DISRUPTION]
+        others = [c for c in present if c["type"] != keys.DISRUPTION_TARGET]
         condition = {
-            "type": _DISRUPTION,
+            "type": keys.DISRUPTION_TARGET,
             "status": "True",
             "reason": "PreemptionByScheduler",
             "message": message,

@@ -19,9 +19,8 @@ class Failures:
     def __init__(self, context: Context, forest: Forest) -> None:
         self._context, self._forest = context, forest
         self._retries: Timers[str] = Timers()  # of queues, by name
-        self._latest: dict[
-            str, tuple[float, float]
-        ] = {}  # by queue, when it failed and for how long it stopped
+        # By queue, when it last failed and for how many seconds it stopped.
+        self._latest: dict[str, tuple[float, float]] = {}
 
     @property
     def wake_at(self) -> float | None:

@@ -275,9 +275,8 @@ class Round:
         self._tenancy.revoke(entry)
         self._tenancy.hold(holder)
         if slots:
-            self._tenancy.version += (
-                1  # who waits for nodes finds this victim now, and not once its pods are bound
-            )
+            # Whoever waits for nodes finds this victim now, and not once its pods are bound.
+            self._tenancy.version += 1
         self._context.ager.forget(entry)
         self._context.reporter.forget(entry)
         self._context.reporter.refresh(entry.queue)

@@ -21,12 +21,8 @@ from sluice.integrations.kinds import enabled
 from sluice.integrations.serving import STATEFUL_SET
 
 SERVICE = "sluice-webhook"
-_HOLDING = {
-    "queued": "/mutate",
-    "gangs": "/mutate",
-    "tasks": "/tasks",
-    "all-tasks": "/tasks",
-}  # and their paths
+# The webhooks that hold work, with their paths.
+_HOLDING = {"queued": "/mutate", "gangs": "/mutate", "tasks": "/tasks", "all-tasks": "/tasks"}
 _AGAIN = {"reinvocationPolicy": "IfNeeded"}  # if a later webhook changes the object
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 _REPLICA_NAME = "statefulset.kubernetes.io/pod-name"  # a label on each pod of a StatefulSet

@@ -104,7 +104,8 @@ class Ledger:
         if record and (stored := unreadable.stored_reservation(record, doomed=bool(account.preempt))):
             account.demand, account.wait, account.admit = None, None, None
             self._engine.reserve(*stored)
-        elif account.admit or not self._engine.reservation(key):
+        elif isinstance(account.demand, model.Workload) or not self._engine.reservation(key):
+            # Whatever the engine has granted to one that is in line is not stored yet.
             self._withdraw(key, account, Hold("Misconfigured", problem))
 
     def still_asks(self, key: Key) -> bool:
