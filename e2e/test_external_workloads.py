@@ -62,6 +62,23 @@ def test_a_workload_that_its_author_puts_on_hold_stays_out_of_the_queue(cluster)
     await_admitted(cluster, "Workload/held")
 
 
+def test_a_reservation_that_its_author_wrote_is_admitted_even_without_a_queue(cluster):
+    cluster.create(make.workload("w"))
+    await_waiting(cluster, "Workload/w", "Misconfigured")
+    patch = [
+        {"op": "test", "path": "/status/conditions/0/type", "value": "QuotaReserved"},
+        {"op": "replace", "path": "/status/conditions/0/status", "value": "True"},
+        {
+            "op": "add",
+            "path": "/status/admission",
+            "value": {"clusterQueue": "cq", "podSetAssignments": [{}]},
+        },
+    ]
+    cluster.patch("Workload/w", patch, subresource="status")
+    await_admitted(cluster, "Workload/w")
+    assert "cannot change" in refusal(cluster.patch, "Workload/w", {"spec": {"queueName": "other"}})
+
+
 def test_a_preemptor_is_told_of_its_victims_but_not_their_names_in_other_namespaces(cluster):
     other = cluster.create_namespace()
     cluster.create(make.queues(PREEMPTING, cpu=2), make.local_queue(namespace=other))

@@ -198,6 +198,9 @@ def _obey_queues(status: Status) -> bool:
     view, name = status.view, status.workload.spec.queue_name
     if view.queue_name == model.UNQUEUED or (view.job and view.job.application):
         return False
+    admitted = status.find(ADMITTED)
+    if view.external and (admitted is None or admitted.reason == "NoReservation"):
+        return False  # as in Kueue, a reservation that its author wrote first gets its chance to be admitted
     entry = view.local_queue(name)
     queues = {
         "LocalQueue": (name, entry.wire if entry else None),
