@@ -64,8 +64,7 @@ class GoingBack:
             if not marked(pod, keys.PREBUILT_WORKLOAD)
             and (group := groups.get(key_of(pod)._replace(name=pod_record(pod).workload or "")))
         ]
-        as_group = {"metadata": {"annotations": {keys.IS_GROUP: "true"}}}
-        unmarked = [(w, as_group) for w in groups.values() if keys.IS_GROUP not in annotations_of(w)]
+        unmarked = [(w, _as_group(w)) for w in groups.values() if keys.IS_GROUP not in annotations_of(w)]
         repeating = [(w, patch) for w in self.workloads if (patch := _without_repeats(w))]
         unready = [(w, patch) for w in self.workloads if (patch := _pods_ready(w))]
         return [
@@ -110,6 +109,12 @@ def _membership(pod: Obj, workload: Obj) -> Obj:
     # Before 0.18, Kueue reads the two names only from labels.
     labels = names if re.fullmatch(LABEL_VALUE, name) else {}
     return {"metadata": {"labels": labels, "annotations": annotations}}
+
+
+def _as_group(workload: Obj) -> Obj:
+    """Kueue lets pods use a Workload only if nothing else is its controller."""
+    owners = [owner | {"controller": False} for owner in workload["metadata"]["ownerReferences"]]
+    return {"metadata": {"annotations": {keys.IS_GROUP: "true"}, "ownerReferences": owners}}
 
 
 def _without_repeats(workload: Obj) -> Obj | None:

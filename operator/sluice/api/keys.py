@@ -24,6 +24,7 @@ GROUP_FAST_ADMISSION = _KUEUE + "pod-group-fast-admission"
 GROUP_SERVING = _KUEUE + "pod-group-serving"
 GROUP_RETRIABLE = _KUEUE + "retriable-in-group"
 GROUP_POD_INDEX = _KUEUE + "pod-group-pod-index"
+POD_INDEX_OFFSET = _KUEUE + "pod-index-offset"
 GROUP_POD_INDEX_LABEL = _KUEUE + "pod-group-pod-index-label"
 
 POD_GROUP = "scheduling.x-k8s.io/pod-group"

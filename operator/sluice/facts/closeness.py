@@ -16,8 +16,8 @@ _REQUIRED, _PREFERRED, _UNCONSTRAINED = (
 )
 _SLICE_LEVEL, _SLICE_SIZE = f"{_PREFIX}slice-required-topology", f"{_PREFIX}slice-size"
 _SLICE_LAYERS = f"{_PREFIX}slice-required-topology-constraints"
-_GROUP = f"{_PREFIX}group-name"
-ANNOTATIONS = (_REQUIRED, _PREFERRED, _UNCONSTRAINED, _SLICE_LEVEL, _SLICE_SIZE, _SLICE_LAYERS, _GROUP)
+POD_SET_GROUP = f"{_PREFIX}group-name"
+ANNOTATIONS = (_REQUIRED, _PREFERRED, _UNCONSTRAINED, _SLICE_LEVEL, _SLICE_SIZE, _SLICE_LAYERS, POD_SET_GROUP)
 _MOST_LAYERS = 3
 
 
@@ -34,13 +34,13 @@ def topology_request(
     for key in (_REQUIRED, _PREFERRED, _SLICE_LEVEL):
         if annotations.get(key) == "":
             raise ValueError(f"{key} must name the node label of a topology level")
-    if _GROUP in annotations and not (_REQUIRED in annotations or _PREFERRED in annotations):
-        raise ValueError(f"{_GROUP} needs {_REQUIRED} or {_PREFERRED}")
+    if POD_SET_GROUP in annotations and not (_REQUIRED in annotations or _PREFERRED in annotations):
+        raise ValueError(f"{POD_SET_GROUP} needs {_REQUIRED} or {_PREFERRED}")
     fields = {
         "required": annotations.get(_REQUIRED),
         "preferred": annotations.get(_PREFERRED),
         "unconstrained": unconstrained if _UNCONSTRAINED in annotations else None,
-        "podSetGroupName": annotations.get(_GROUP),
+        "podSetGroupName": annotations.get(POD_SET_GROUP),
         **_slice_fields(annotations),
     }
     try:

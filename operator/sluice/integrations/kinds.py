@@ -43,7 +43,7 @@ OWNERS: dict[Resource, type[BatchJob | serving.StatefulSet | Gang | TaskGroups]]
     STATEFUL_SETS: serving.StatefulSet,
 }
 _NAMED_BY_UID = (PODS, JOBS, STATEFUL_SETS, *(f.resource for f in frameworks.SUSPENDABLE.values()))
-_OWNER_KINDS = {resource.kind for resource in (PODS, *OWNERS)}
+_OWNER_KINDS = {resource.kind for resource in (PODS, *OWNERS, frameworks.LEADER_WORKER_SETS)}
 
 
 def enabled(configuration: Configuration) -> list[Resource]:

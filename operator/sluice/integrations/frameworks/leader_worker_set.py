@@ -9,7 +9,7 @@ from sluice.api.frameworks import LEADER_WORKER_SET, LEADER_WORKER_SETS, value_a
 from sluice.api.limits import check_pod_count
 from sluice.api.scalars import parse_count
 from sluice.api.workload import PodSet, Workload
-from sluice.facts.closeness import topology_request
+from sluice.facts.closeness import POD_SET_GROUP, topology_request
 from sluice.facts.pod_sets import pod_set_of_pod
 from sluice.facts.records import Pod, Record, annotations_of, labels_of
 from sluice.facts.shapes import AddedLabels
@@ -62,6 +62,12 @@ def mark_templates(obj: Obj, old: Obj | None = None) -> None:
         )
         topology_request(annotations_of(template), count)
         mark_pods(template, labels_of(obj), (keys.QUEUE,), LEADER_WORKER_SET, before)
+        # Kueue adds these at any edit, so a template without them would roll once Kueue has taken over again.
+        added = {keys.GROUP_SERVING: "true"}
+        if name == "worker" and POD_SET_GROUP not in annotations_of(template):
+            added[keys.POD_INDEX_OFFSET] = "1"
+        kept = annotations_of(before) if is_member(before) else added
+        template["metadata"]["annotations"] |= {key: value for key, value in added.items() if key in kept}
 
 
 def join(pod: Obj, owner: Obj) -> None:
