@@ -125,10 +125,8 @@ def assert_it_may_create_only_placeholders(cluster, release):
     copy = {"metadata": {"name": "copy", "labels": real["metadata"]["labels"]}, "spec": spec}
 
     def status(changes):
-        path = PODS.path(cluster.namespace) + "?dryRun=All"
-        return release.send_as("sluice", "POST", path, copy | changes).status
+        return release.send_as("sluice", "POST", PODS.path(cluster.namespace), copy | changes).status
 
-    assert status({}) == 201
     assert status({"metadata": {"name": "copy"}}) == 422
     for part in (
         {"volumes": [{"name": "scratch", "emptyDir": {}}]},
@@ -136,6 +134,8 @@ def assert_it_may_create_only_placeholders(cluster, release):
         {"containers": [spec["containers"][0] | {"command": ["sh"]}]},
     ):
         assert status({"spec": spec | part}) == 422
+    assert status({}) == 201
+    cluster.delete("Pod/copy")
 
 
 def test_the_chart_gives_the_operator_all_it_needs_through_install_upgrade_and_uninstall(

@@ -1,6 +1,7 @@
 """A `sluice` command that keeps running while a test goes on."""
 
 import contextlib
+import signal
 import subprocess
 
 from sluice.sandbox.local import SLUICE
@@ -9,6 +10,8 @@ from sluice.sandbox.local import SLUICE
 @contextlib.contextmanager
 def background(cluster, log, *args):
     """Gives the process, and a function that returns all that it has printed."""
+    # A shell that runs the tests as a background job has them ignore Ctrl-C, and a child would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with (
         log.open("w") as output,
         subprocess.Popen([*SLUICE, *args], env=cluster.env, stdout=output, stderr=output) as process,

@@ -25,9 +25,13 @@ def track(status: Status, job: Job) -> None:
     view, condition, pods = status.view, status.find(PODS_SCHEDULED), status.view.work.pods
     if condition is None or not status.holding(ADMITTED):
         return
-    was_whole = condition.status == "True" or condition.reason in (_REPLACING, _REPLACEMENT_STRANDED)
+    replacing = condition.reason in (_REPLACING, _REPLACEMENT_STRANDED)
+    was_whole = replacing or condition.status == "True"
+    short = _bound(pods) < sum(held_counts(status.workload).values())
     obstacle = status.no_room or (_lost_pod(view) if was_whole else "")
-    unbound = [pod for pod in pods if (pod.may_run and not pod.node) or (pod.waits and obstacle)]
+    # A replacement that has found room is still missing until it is bound.
+    missing = bool(obstacle) or (replacing and short)
+    unbound = [pod for pod in pods if (pod.may_run and not pod.node) or (pod.waits and missing)]
     timeout = job.bind_timeout or view.configuration.sluice.pod_groups.default_timeout
 
     def unbound_for(seconds: float) -> list[Pod]:
@@ -36,10 +40,10 @@ def track(status: Status, job: Job) -> None:
     if late := [pod for pod in unbound_for(timeout) if not pod.foreign_gates]:
         message = f"Not bound within {timeout:g} s: {_names(late)}" + f". {obstacle}" * bool(obstacle)
         _time_out(status, job, late, message, was_whole=was_whole)
-    elif was_whole and (slow := unbound if obstacle else unbound_for(_USUAL_BINDING)):
+    elif was_whole and (slow := unbound if missing else unbound_for(_USUAL_BINDING)):
         message = f"Waiting for a node: {_names(slow)}" + f". {obstacle}" * bool(obstacle)
         status.put(PODS_SCHEDULED, False, _REPLACING, message)
-    elif was_whole or (not unbound and _bound(pods) >= sum(held_counts(status.workload).values())):
+    elif was_whole or not (unbound or short):
         # What could not be judged stays on record.
         kept = condition.reason in ("UnjudgedConstraint", "Bound")
         status.put(PODS_SCHEDULED, True, "Bound", condition.message if kept else "All its pods are bound")
