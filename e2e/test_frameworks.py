@@ -73,7 +73,7 @@ def test_held_admitted_preempted_restored_and_finished(cluster, kind):
 
 
 def test_a_job_set_waits_for_its_check_and_its_pods_are_pinned_by_rank(cluster, nodes):
-    nodes(*(b.node(f"n{index}", cpu=1) for index in range(5)))
+    nodes(*(b.node(f"n{index}", cpu="100m") for index in range(5)))
     check = b.manifest(b.KUEUE, "AdmissionCheck", "approval", spec={"controllerName": "example.com/approval"})
     active = {"type": "Active", "status": "True", "reason": "Active", "message": ""}
     report(
@@ -98,13 +98,13 @@ def test_a_job_set_waits_for_its_check_and_its_pods_are_pinned_by_rank(cluster, 
 
 
 def test_children_at_any_depth_are_paid_for_once_beside_a_default_queue(cluster):
-    default = cluster.create(b.queues(cpu=4, memory="64Gi"), b.local_queue("default"))
+    default = cluster.create(b.queues(cpu="400m", memory="64Gi"), b.local_queue("default"))
     eventually(lambda: cluster.create(b.job("probe", queue=None), dry_run=True)["spec"]["suspend"], True)
     train_job = resumed(cluster, cluster.create(example("TrainJob")))
     [patched] = frameworks.values_at(
         train_job, "spec.runtimePatches.*.trainingRuntimeSpec.template.spec.replicatedJobs.*"
     )
-    template = patched["template"]["spec"]["template"] | {"spec": b.pod_spec(cpu=2)}
+    template = patched["template"]["spec"]["template"] | {"spec": b.pod_spec(cpu="200m")}
     jobs = [{"name": "node", "template": {"spec": {"parallelism": 2, "template": template}}}]
     made = example("JobSet")[-1] | {"spec": {"replicatedJobs": jobs}}  # with its owner's queue label
     job_set = cluster.create(child(train_job, made))
@@ -115,7 +115,7 @@ def test_children_at_any_depth_are_paid_for_once_beside_a_default_queue(cluster)
 
     # Its pods are charged for as long as they are there, whatever its status says.
     cluster.patch(cluster.workload(train_job), {"spec": {"active": False}})
-    cluster.create(b.pod("next", queue=default["metadata"]["name"]))
+    cluster.create(b.pod("next", queue=default["metadata"]["name"], cpu="100m"))
     eventually(lambda: "runtimePatches" in cluster.get(train_job)["spec"], False)
     holds(lambda: cluster.gated("next"), True, seconds=0.5)
     cluster.patch("Job/node-0", {"spec": {"suspend": True}})
@@ -123,7 +123,7 @@ def test_children_at_any_depth_are_paid_for_once_beside_a_default_queue(cluster)
 
 
 def test_a_tenant_gains_nothing_by_edits_or_false_owners(cluster, tmp_path):
-    job_set = resumed(cluster, cluster.create(b.queues(cpu=5, memory="64Gi"), example("JobSet")))
+    job_set = resumed(cluster, cluster.create(b.queues(cpu="500m", memory="64Gi"), example("JobSet")))
     waiting = cluster.create(example("PyTorchJob"))
     driver, workers, _ = jobs_of(job_set)
     cluster.create(driver)
@@ -144,7 +144,7 @@ def test_a_tenant_gains_nothing_by_edits_or_false_owners(cluster, tmp_path):
         workers["metadata"]["labels"] = {keys.CHILD: "true"}
         with pytest.raises(ApiError, match="Sluice's to set"):
             tenant.create(workers)
-        false = tenant.create(child(job_set, b.job("false", labels={keys.CHILD: "true"})))
+        false = tenant.create(child(job_set, b.job("false", labels={keys.CHILD: "true"}, cpu="100m")))
         assert false["spec"]["suspend"]
         reaches(cluster, cluster.workload(false), "QuotaReserved", False, "WaitingForQuota")
 
@@ -155,7 +155,7 @@ def test_pods_that_a_tenant_makes_for_its_spark_driver_keep_to_the_reservation(c
     )
     marks = {part: application["spec"]["executor"][part] for part in ("labels", "annotations")}
     with tenant_of(cluster, tmp_path) as tenant:
-        for name, cpu in (("large", 2), ("exec-1", 1), ("exec-2", 1), ("exec-3", 1)):
+        for name, cpu in (("large", "200m"), ("exec-1", "100m"), ("exec-2", "100m"), ("exec-3", "100m")):
             tenant.create(b.pod(name, queue=None, **marks, cpu=cpu, memory="896Mi"))
     eventually(lambda: ungated(cluster), {"exec-1", "exec-2"})
     eventually(lambda: "ErrWorkloadCompose" in reasons(cluster, "Pod/large"))
@@ -164,7 +164,7 @@ def test_pods_that_a_tenant_makes_for_its_spark_driver_keep_to_the_reservation(c
 
 
 def test_each_group_of_a_leader_worker_set_is_admitted_and_preempted_on_its_own(cluster):
-    queues = b.queues(PREEMPTING, cpu=3, memory="64Gi")
+    queues = b.queues(PREEMPTING, cpu="300m", memory="64Gi")
     owner = cluster.create(queues, b.priority_class("high", 10), example("LeaderWorkerSet"))
     templates = owner["spec"]["leaderWorkerTemplate"]
 
@@ -190,7 +190,7 @@ def test_each_group_of_a_leader_worker_set_is_admitted_and_preempted_on_its_own(
     create_group(1)
     eventually(lambda: running(cluster), [f"serve-{first}-{index}" for index in range(3)])
 
-    cluster.create(b.pod("urgent", priority="high"))
+    cluster.create(b.pod("urgent", priority="high", cpu="100m"))
     eventually(lambda: running(cluster), ["urgent"])
     eventually(lambda: len(cluster.list("Pod")), 4)
     create_group(first)
@@ -237,7 +237,7 @@ def test_pod_groups_start_once_their_crd_appears(cluster, operator):
 
 
 def test_explain_and_release_know_the_frameworks(cluster):
-    await_admitted(cluster, cluster.create(b.queues(cpu=3, memory="64Gi"), b.pod("first")))
+    await_admitted(cluster, cluster.create(b.queues(cpu="300m", memory="64Gi"), b.pod("first", cpu="100m")))
     work = cluster.create(example("PyTorchJob"))
     cluster.create(example("LeaderWorkerSet"))
     reaches(cluster, cluster.workload(work), "QuotaReserved", False, "WaitingForQuota")
@@ -250,19 +250,19 @@ def test_explain_and_release_know_the_frameworks(cluster):
 
 def test_the_pods_of_workflow_engines_queue_one_by_one(cluster):
     argo, tekton, airflow = example("workflows")
-    small = {"cpu": "100m"}
+    small = {"cpu": "10m"}
     specs = {
         "argo": {
             "initContainers": [b.container("init", **small)],
-            "containers": [b.container("wait", **small), b.container(cpu=1)],
+            "containers": [b.container("wait", **small), b.container(cpu="100m")],
         },
         "tekton": {
             "initContainers": [b.container("prepare", **small)],
-            "containers": [b.container("step-train", cpu=1)],
+            "containers": [b.container("step-train", cpu="100m")],
         },
     }
     labels = {"argo": argo["spec"]["podMetadata"]["labels"], "tekton": tekton["metadata"]["labels"]}
-    cluster.create(b.queues(cpu="1100m"))
+    cluster.create(b.queues(cpu="110m"))
     for name, owner in (("argo", argo), ("tekton", tekton)):
         made = owner | {"metadata": {"name": name, "uid": f"uid-{name}"}}
         cluster.create(child(made, b.pod(name, queue=None, labels=labels[name], spec=specs[name])))

@@ -34,7 +34,9 @@ def _true(kind):
 
 def _kubeflow(**pod_sets):
     running, stopped = ({"replicaStatuses": {"Worker": {"active": count}}} for count in (2, 0))
-    return Story(pod_sets, str(sum(pod_sets.values())), running, stopped, _true("Succeeded"), _true("Failed"))
+    return Story(
+        pod_sets, f"{100 * sum(pod_sets.values())}m", running, stopped, _true("Succeeded"), _true("Failed")
+    )
 
 
 def _jobs(field, name):
@@ -48,7 +50,7 @@ def _spark(*states):
 STORIES = {
     "JobSet": Story(
         {"driver": 1, "workers": 4},
-        "5",
+        "500m",
         *_jobs("replicatedJobsStatus", "workers"),
         _true("Completed"),
         _true("Failed"),
@@ -59,20 +61,22 @@ STORIES = {
     "JAXJob": _kubeflow(worker=2),
     "PaddleJob": _kubeflow(worker=2),
     "MPIJob": _kubeflow(launcher=1, worker=2),
-    "TrainJob": Story({"node": 2}, "4", *_jobs("jobsStatus", "node"), _true("Complete"), _true("Failed")),
+    "TrainJob": Story({"node": 2}, "400m", *_jobs("jobsStatus", "node"), _true("Complete"), _true("Failed")),
     "RayJob": Story(
         {"head": 1, "small-group": 2, "submitter": 1},
-        "3500m",
+        "1",
         {"jobDeploymentStatus": "Running"},
         {"jobDeploymentStatus": "Suspended"},
         {"jobDeploymentStatus": "Complete", "jobStatus": "SUCCEEDED"},
         {"jobDeploymentStatus": "Complete", "jobStatus": "FAILED"},
     ),
     "RayCluster": Story(
-        {"head": 1, "small-group": 2}, "3", {"state": "ready"}, {"state": "suspended"}, None, None
+        {"head": 1, "small-group": 2}, "500m", {"state": "ready"}, {"state": "suspended"}, None, None
     ),
     "SparkApplication": Story(
-        {"driver": 1, "executor": 2}, "3", *_spark("RUNNING", "SUSPENDED", "COMPLETED", "SUBMISSION_FAILED")
+        {"driver": 1, "executor": 2},
+        "300m",
+        *_spark("RUNNING", "SUSPENDED", "COMPLETED", "SUBMISSION_FAILED"),
     ),
 }
 

@@ -15,4 +15,4 @@ spec:
             - name: jax
               image: registry.example.com/team/mnist:1
               resources:
-                requests: {cpu: "1", memory: 1Gi}
+                requests: {cpu: 100m, memory: 256Mi}

@@ -21,7 +21,7 @@ spec:
                   image: busybox:1.37
                   command: [sleep, "3600"]
                   resources:
-                    requests: {cpu: "1", memory: 1Gi}
+                    requests: {cpu: 100m, memory: 256Mi}
     - name: workers
       replicas: 2
       template:
@@ -37,4 +37,4 @@ spec:
                   image: busybox:1.37
                   command: [sleep, "3600"]
                   resources:
-                    requests: {cpu: "1", memory: 1Gi}
+                    requests: {cpu: 100m, memory: 256Mi}

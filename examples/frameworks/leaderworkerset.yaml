@@ -14,11 +14,11 @@ spec:
           - name: leader
             image: registry.example.com/team/server:1
             resources:
-              requests: {cpu: "1", memory: 1Gi}
+              requests: {cpu: 100m, memory: 256Mi}
     workerTemplate:
       spec:
         containers:
           - name: worker
             image: registry.example.com/team/server:1
             resources:
-              requests: {cpu: "1", memory: 1Gi}
+              requests: {cpu: 100m, memory: 256Mi}

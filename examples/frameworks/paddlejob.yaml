@@ -15,4 +15,4 @@ spec:
             - name: paddle
               image: registry.example.com/team/resnet:1
               resources:
-                requests: {cpu: "1", memory: 1Gi}
+                requests: {cpu: 100m, memory: 256Mi}

@@ -15,7 +15,7 @@ spec:
             - name: pytorch
               image: registry.example.com/team/mnist:1
               resources:
-                requests: {cpu: "1", memory: 1Gi}
+                requests: {cpu: 100m, memory: 256Mi}
     Worker:
       replicas: 2
       restartPolicy: OnFailure
@@ -25,4 +25,4 @@ spec:
             - name: pytorch
               image: registry.example.com/team/mnist:1
               resources:
-                requests: {cpu: "1", memory: 1Gi}
+                requests: {cpu: 100m, memory: 256Mi}

@@ -16,7 +16,7 @@ spec:
             - name: ray-head
               image: rayproject/ray:2.46.0
               resources:
-                requests: {cpu: "1", memory: 1Gi}
+                requests: {cpu: 100m, memory: 512Mi}
     workerGroupSpecs:
       - groupName: small-group
         replicas: 2
@@ -29,4 +29,4 @@ spec:
               - name: ray-worker
                 image: rayproject/ray:2.46.0
                 resources:
-                  requests: {cpu: "1", memory: 1Gi}
+                  requests: {cpu: 200m, memory: 512Mi}

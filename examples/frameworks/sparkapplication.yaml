@@ -11,5 +11,5 @@ spec:
   sparkVersion: 3.5.5
   mainClass: org.apache.spark.examples.SparkPi
   mainApplicationFile: local:///opt/spark/examples/jars/spark-examples.jar
-  driver: {cores: 1, memory: 512m, serviceAccount: spark}
-  executor: {instances: 2, cores: 1, memory: 512m}
+  driver: {cores: 1, coreRequest: 100m, memory: 512m, serviceAccount: spark}
+  executor: {instances: 2, cores: 1, coreRequest: 100m, memory: 512m}

@@ -15,7 +15,7 @@ spec:
             - name: tensorflow
               image: registry.example.com/team/mnist:1
               resources:
-                requests: {cpu: "1", memory: 1Gi}
+                requests: {cpu: 100m, memory: 256Mi}
     PS:
       replicas: 1
       restartPolicy: OnFailure
@@ -25,7 +25,7 @@ spec:
             - name: tensorflow
               image: registry.example.com/team/mnist:1
               resources:
-                requests: {cpu: "1", memory: 1Gi}
+                requests: {cpu: 100m, memory: 256Mi}
     Worker:
       replicas: 2
       restartPolicy: OnFailure
@@ -35,7 +35,7 @@ spec:
             - name: tensorflow
               image: registry.example.com/team/mnist:1
               resources:
-                requests: {cpu: "1", memory: 1Gi}
+                requests: {cpu: 100m, memory: 256Mi}
     Evaluator:
       replicas: 1
       restartPolicy: OnFailure
@@ -45,4 +45,4 @@ spec:
             - name: tensorflow
               image: registry.example.com/team/mnist:1
               resources:
-                requests: {cpu: "1", memory: 1Gi}
+                requests: {cpu: 100m, memory: 256Mi}

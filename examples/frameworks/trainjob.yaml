@@ -19,7 +19,7 @@ spec:
                     - name: node
                       image: registry.example.com/team/mnist:1
                       resources:
-                        requests: {cpu: "1", memory: 1Gi}
+                        requests: {cpu: 100m, memory: 256Mi}
 ---
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainJob
@@ -32,4 +32,4 @@ spec:
   trainer:
     numNodes: 2
     resourcesPerNode:
-      requests: {cpu: "2"}
+      requests: {cpu: 200m}

@@ -14,7 +14,7 @@ spec:
         image: busybox:1.37
         command: [sleep, "60"]
         resources:
-          requests: {cpu: "1"}
+          requests: {cpu: 100m}
 ---
 # Tekton copies a run's labels to its pod. The run's timeout includes the time in the queue.
 apiVersion: tekton.dev/v1
@@ -31,7 +31,7 @@ spec:
         image: busybox:1.37
         script: sleep 60
         computeResources:
-          requests: {cpu: "1"}
+          requests: {cpu: 100m}
 ---
 # Airflow: the pod_template_file of a KubernetesPodOperator, whose startup_timeout_seconds must allow for the queue.
 apiVersion: v1
@@ -47,4 +47,4 @@ spec:
       image: busybox:1.37
       command: [sleep, "60"]
       resources:
-        requests: {cpu: "1"}
+        requests: {cpu: 100m}

@@ -15,7 +15,7 @@ spec:
             - name: xgboost
               image: registry.example.com/team/iris:1
               resources:
-                requests: {cpu: "1", memory: 1Gi}
+                requests: {cpu: 100m, memory: 256Mi}
     Worker:
       replicas: 2
       restartPolicy: OnFailure
@@ -25,4 +25,4 @@ spec:
             - name: xgboost
               image: registry.example.com/team/iris:1
               resources:
-                requests: {cpu: "1", memory: 1Gi}
+                requests: {cpu: 100m, memory: 256Mi}

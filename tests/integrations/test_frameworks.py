@@ -124,7 +124,7 @@ def test_what_a_status_means(kind):
     ],
 )
 def test_spark_is_charged_what_its_pods_request(changes, cpu, mebibytes):
-    assert asks(held("SparkApplication", changes))["executor"] == (
+    assert asks(held("SparkApplication", {"spec.executor.coreRequest": None} | changes))["executor"] == (
         2,
         {"cpu": cpu, "memory": mebibytes * 2**20},
     )
@@ -134,8 +134,8 @@ def test_ray_counts_hosts_and_its_submitter():
     obj = held("RayJob", {"spec.submissionMode": "SidecarMode"})
     obj["spec"]["rayClusterSpec"]["workerGroupSpecs"][0] |= {"numOfHosts": 4, "replicas": 0}
     assert {name: (n, r["cpu"]) for name, (n, r) in asks(obj).items()} == {
-        "head": (1, 1500),
-        "small-group": (4, 1000),
+        "head": (1, 600),
+        "small-group": (4, 200),
     }
     guest = edited("RayJob", {"spec": {"clusterSelector": {"ray.io/cluster": "shared"}}})
     assert work(guest).record.workload is None
@@ -179,7 +179,7 @@ def test_spark_is_charged_for_the_devices_and_given_the_node_selector_of_its_con
     assert selectors == [{"zone": "a"}, {"zone": "a", "pool": "gpu"}]
 
 
-@pytest.mark.parametrize(("launcher_works", "nodes", "launcher_cpu"), [(False, 2, 2000), (True, 1, 2000)])
+@pytest.mark.parametrize(("launcher_works", "nodes", "launcher_cpu"), [(False, 2, 200), (True, 1, 200)])
 def test_a_train_job_sizes_an_mpi_runtime(launcher_works, nodes, launcher_cpu):
     runtime = copy.deepcopy(RUNTIME)
     [node] = jobs = runtime["spec"]["template"]["spec"]["replicatedJobs"]
