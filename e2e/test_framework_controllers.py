@@ -31,6 +31,7 @@ pytestmark = [pytest.mark.config(CONFIG), pytest.mark.usefixtures("stand_in_fram
 
 PREEMPTING = {"preemption": {"withinClusterQueue": "LowerPriority"}}
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+REDIS_FINALIZER = "ray.io/gcs-ft-redis-cleanup-finalizer"
 
 
 def work(kind, changes=None):
@@ -177,6 +178,26 @@ def test_a_job_sets_jobs_lose_the_flavor_of_its_last_admission(cluster, nodes):
     eventually(lambda: sorted(bound(cluster).values()), ["spot", *["steady"] * 5])
 
 
+def test_an_mpi_jobs_launcher_loses_its_start_time_before_the_job_is_resumed(cluster):
+    """The operator's own role does not let it clear that, and without it the launcher's template cannot change."""
+    queues(cluster, 3)
+    job = resumed(cluster, cluster.create(work("MPIJob")))
+    template = job["spec"]["mpiReplicaSpecs"]["Launcher"]["template"]
+    template["spec"] |= {"restartPolicy": "OnFailure", "terminationGracePeriodSeconds": 1}
+    launcher = cluster.create(
+        child(job, b.manifest("batch/v1", "Job", "train-launcher", spec={"template": template}))
+    )
+    eventually(lambda: len(running(cluster)), 1)
+    cluster.create(b.pod("urgent", priority="high"))
+    eventually(lambda: suspended(cluster, job), True)
+    cluster.patch(launcher, {"spec": {"suspend": True}})
+    eventually(lambda: running(cluster), ["urgent"])
+
+    cluster.finish("urgent")
+    resumed(cluster, job)
+    assert "startTime" not in cluster.get(launcher)["status"]
+
+
 def test_a_train_job_is_charged_for_the_job_set_that_was_made_before_its_runtime_changed(cluster):
     runtime, train_job = example("TrainJob")
     del train_job["spec"]["trainer"]
@@ -259,20 +280,43 @@ def test_a_job_set_with_exclusive_topology_is_left_unpinned(cluster, nodes):
     assert (planned["reason"], "exclusive-topology" in planned["message"]) == ("UnjudgedConstraint", True)
 
 
-def test_rays_redis_clean_up_runs_while_its_placed_cluster_is_deleted(cluster, nodes):
-    nodes(b.node("a"))
-    obj = work("RayCluster", {"metadata.finalizers": ["ray.io/gcs-ft-redis-cleanup-finalizer"]})
-    ray_cluster = resumed(cluster, cluster.create(node_fit_queues(cpu=3), obj))
-    cluster.create(b.pod("next"))
-    await_waiting(cluster, "Pod/next", "WaitingForQuota")
+def clean_up_after(cluster, ray_cluster):
+    """Deletes a RayCluster that has KubeRay's finalizer. Returns the Job that KubeRay then makes."""
     cluster.delete(ray_cluster)
     template = ray_cluster["spec"]["headGroupSpec"]["template"]
     template["metadata"]["labels"]["ray.io/node-type"] = "redis-cleanup"
     template["spec"] |= {"restartPolicy": "Never", "terminationGracePeriodSeconds": 1}
+    job = b.manifest("batch/v1", "Job", "clean-up", **template["metadata"], spec={"template": template})
+    return child(ray_cluster, job)
+
+
+def test_rays_redis_clean_up_runs_while_its_placed_cluster_is_deleted(cluster, nodes):
+    nodes(b.node("a"))
+    obj = work("RayCluster", {"metadata.finalizers": [REDIS_FINALIZER]})
+    ray_cluster = resumed(cluster, cluster.create(node_fit_queues(cpu=3), obj))
+    cluster.create(b.pod("next"))
+    await_waiting(cluster, "Pod/next", "WaitingForQuota")
     try:
-        cluster.create(
-            child(ray_cluster, b.manifest("batch/v1", "Job", "clean-up", spec={"template": template}))
-        )
+        cluster.create(clean_up_after(cluster, ray_cluster))
+        eventually(lambda: len(running(cluster, "job-name=clean-up")), 1)
+    finally:
+        cluster.patch(ray_cluster, {"metadata": {"finalizers": None}})
+
+
+def test_rays_redis_clean_up_runs_after_its_placed_job_is_gone(cluster, nodes, tmp_path):
+    nodes(b.node("a"))
+    job = resumed(cluster, cluster.create(node_fit_queues(cpu=4, memory="64Gi"), work("RayJob")))
+    made = work(
+        "RayCluster", {"metadata.finalizers": [REDIS_FINALIZER], "spec": job["spec"]["rayClusterSpec"]}
+    )
+    ray_cluster = cluster.create(child(job, made))
+    eventually(lambda: cpu_usage(cluster, "cq")[0], "3500m")
+    try:
+        with tenant_of(cluster, tmp_path) as kuberay:  # which is no administrator either
+            may_edit(cluster, "ray.io", "rayclusters", "rayclusters/finalizers")
+            cluster.delete(job)
+            eventually(lambda: cpu_usage(cluster, "cq")[0], "0")
+            kuberay.create(clean_up_after(cluster, ray_cluster))
         eventually(lambda: len(running(cluster, "job-name=clean-up")), 1)
     finally:
         cluster.patch(ray_cluster, {"metadata": {"finalizers": None}})

@@ -80,6 +80,8 @@ class Lineage:
         else:
             payer = None if keys.MANAGED in before else await self.payer(namespace, obj, sender)
             if payer is None or payer.resource is JOBS:
+                if obj["kind"] == JOBS.kind and old is None:
+                    child_jobs.correct_unpaid(obj)
                 return False
         # Some controllers copy their object's labels, which would put the child under a queued object's guards.
         kept = {key: value for key, value in labels.items() if key not in (keys.QUEUE, keys.MANAGED)}

@@ -13,7 +13,7 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.frameworks import value_at
 from sluice.facts.records import annotations_of, labels_of
-from sluice.integrations.injection import INJECTED, MARK_LABELS, without_defaults
+from sluice.integrations.injection import INJECTED, MARK_LABELS, unmark, without_defaults
 
 _ALWAYS_SET = (*MARK_LABELS, keys.WORKLOAD, keys.TEMPLATE_ENTRIES)
 
@@ -34,10 +34,26 @@ def correct(job: Obj, old: Obj | None) -> None:
     template = value_at(job, "spec.template", {})
     if old:
         _drop_outdated(template, _listed(old["spec"]["template"]), _listed(template))
-    elif labels_of(template).get("ray.io/node-type") == "redis-cleanup":
-        # KubeRay copies the head's template for this Job while the cluster goes. No node is planned for it, and
-        # the deletion waits for it.
+    elif _cleans_redis(template):
+        # No node is planned for it, and the cluster's deletion waits for it.
         _drop_outdated(template, {"schedulingGates": [{"name": keys.TOPOLOGY_GATE}]}, {})
+
+
+def correct_unpaid(job: Obj) -> None:
+    """Changes a new Job that no queued work pays for.
+
+    A deleted RayJob is gone before KubeRay cleans up after its cluster. The policies would refuse that Job for the
+    marks of the old admission, and the cluster's finalizer would stay for ever. Without them it is an ordinary Job.
+    """
+    if _cleans_redis(template := value_at(job, "spec.template", {})):
+        correct(job, None)
+        unmark(template["metadata"])
+        unmark(job["metadata"])
+
+
+def _cleans_redis(template: Obj) -> bool:
+    """KubeRay makes this Job from the head's template while a cluster with GCS fault tolerance is deleted."""
+    return labels_of(template).get("ray.io/node-type") == "redis-cleanup"
 
 
 def _drop_outdated(template: Obj, before: Obj | None, now: Obj | None) -> None:

@@ -4,11 +4,16 @@ from collections.abc import Iterator
 
 from sluice.api.base import Obj
 from sluice.api.frameworks import value_at
+from sluice.api.resources import JOBS
+from sluice.api.writes import Update, Write
+from sluice.facts.records import controller_of
 from sluice.facts.shapes import AddedLabels
+from sluice.facts.status import holds
 from sluice.integrations.batch_job import JOB_POD_LABELS
 from sluice.integrations.frameworks.layout import Layout, Role, whole_number
 
 _PREFIX = "training.kubeflow.org/"
+_ENDING = ("SuccessCriteriaMet", "FailureTarget", "Complete", "Failed")  # conditions of a Job
 
 
 class Kubeflow(Layout):
@@ -34,6 +39,21 @@ class MPIJob(Kubeflow):
             if role.name == "worker":
                 role.count = whole_number(role.item, "replicas", 0)
             yield role
+
+    def writes_to_resume(self, obj: Obj) -> list[Write]:
+        """A launcher that has run can be resumed only once its start time is cleared.
+
+        The operator tries that itself, but the role that it ships with (v0.8.2) lacks the right. The workers would
+        then come back and hold their quota without a launcher.
+        """
+        launcher = self._lookup(JOBS, f"{obj['metadata']['name']}-launcher")
+        if launcher is None or (controller_of(launcher) or {}).get("uid") != obj["metadata"]["uid"]:
+            return []
+        # The API server refuses to mark a Job finished while it has no start time.
+        ending = any(holds(launcher, kind) for kind in _ENDING)
+        if ending or not (value_at(launcher, "spec.suspend") and value_at(launcher, "status.startTime")):
+            return []
+        return [Update(JOBS, launcher, {"status": {"startTime": None}}, "status")]
 
     def added_labels(self, obj: Obj, role: str) -> AddedLabels:
         return {

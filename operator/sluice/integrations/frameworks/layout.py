@@ -11,6 +11,7 @@ from sluice.api.frameworks import Framework, PodSource, Sign, value_at, values_a
 from sluice.api.resources import Resource
 from sluice.api.scalars import LARGEST_INT32
 from sluice.api.workload import MAX_POD_SETS
+from sluice.api.writes import Write
 from sluice.facts.records import annotations_of
 from sluice.facts.shapes import AddedLabels
 from sluice.integrations.work import Cause, ComposeError
@@ -121,6 +122,10 @@ class Layout:
     def unjudged(self, obj: Obj, role: str) -> tuple[str, ...]:
         """In words, the hard constraints that its controller gives these pods. Raises ComposeError."""
         return ()
+
+    def writes_to_resume(self, obj: Obj) -> list[Write]:
+        """Those that must come before the flag is cleared, for its controller to follow it."""
+        return []
 
     def status_to_suspend(self, obj: Obj) -> Obj:
         """A patch of the status, if its controller is in a state where it ignores the flag."""

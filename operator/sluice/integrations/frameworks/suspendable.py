@@ -192,6 +192,8 @@ class Suspendable(Job):
     def start(self, workload: Workload, injections: Mapping[str, Injection]) -> Actions:
         if not self._suspended:
             return self._let_go(workload, injections)
+        if writes := self._layout.writes_to_resume(self.obj):
+            return Actions(writes)
         obj = self.record.load()
         roles = self._layout.roles(obj)
         for role in roles:
