@@ -19,6 +19,7 @@ from e2e.support.gangs import members, pod_group
 from e2e.support.tenant import token_of
 from e2e.support.waits import eventually, holds
 from sluice.api import crds
+from sluice.api.keys import LAST_WEBHOOKS
 from sluice.api.resources import LEASES, PODS
 from sluice.kube.client import ApiError
 from sluice.sandbox import examples
@@ -298,6 +299,9 @@ def test_an_install_is_ready_only_once_it_holds_work_and_doctor_finds_what_came_
     (mapping := tmp_path / "mapping.yaml").write_text(json.dumps(rules))
     cluster.sluice("import", "-n", here, f"--queuemapping-file={mapping}", "--dry-run=false")
     assert unqueued_work(cluster) == []
+
+    cluster.delete(f"MutatingWebhookConfiguration/{LAST_WEBHOOKS}")
+    assert f"{LAST_WEBHOOKS} is missing" in cluster.sluice("doctor", check=False).stdout
 
 
 def test_secure_metrics_are_for_those_with_the_readers_role(cluster, release):

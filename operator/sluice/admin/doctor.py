@@ -78,6 +78,11 @@ class Doctor:
     async def _webhooks(self) -> Iterable[Finding]:
         stored = {kind: await self._client.get(kind, "", SLUICE) for kind in installation.WEBHOOKS}
         found = [each for item in stored.items() for each in findings.of_webhooks(self._namespace, *item)]
+        if not await self._client.get(kinds.MUTATING_WEBHOOKS, "", keys.LAST_WEBHOOKS):
+            problem = f"the {kinds.MUTATING_WEBHOOKS.kind} {keys.LAST_WEBHOOKS} is missing"
+            found.append(
+                Finding("warning", f"{problem}, so the operator cannot update the others", REINSTALL)
+            )
         hooks = (stored[kinds.MUTATING_WEBHOOKS] or {}).get("webhooks")
         if hooks and (error := await self._probe(hooks)):
             fix = "let the API server reach the webhook port (firewall, NetworkPolicy); or "
@@ -127,6 +132,7 @@ class Doctor:
         user = {"username": f"system:serviceaccount:{self._namespace}:{account}", "groups": groups}
         needs = [action(*need) for need in _NEEDS]
         needs += [action("patch", resource, name=SLUICE) for resource in installation.WEBHOOKS]
+        needs.append(action("patch", kinds.MUTATING_WEBHOOKS, name=keys.LAST_WEBHOOKS))
         needs.append(action("update", kinds.LEASES, namespace=self._namespace, name=SLUICE))
         reviews = Reviews(self._client)
         lacking = [need["resourceAttributes"] for need in needs if not await reviews.allows(user, need)]
