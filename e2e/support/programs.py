@@ -63,7 +63,7 @@ class Program(contextlib.ExitStack):
         names = self.plane.kubectl(
             "apply", "--server-side", "--validate=false", "--output=name", crds
         ).split()
-        self.callback(self.plane.kubectl, "delete", "--ignore-not-found", *names)
+        self.callback(self.plane.kubectl, "delete", "--ignore-not-found", "--timeout=120s", *names)
         server = self.plane.supervisor.children["kube-apiserver"]
         for name in names:  # `kubectl wait` fails on a CRD that has no conditions yet
             self.plane.supervisor.wait_for(server, lambda name=name: self._established(name))

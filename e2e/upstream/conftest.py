@@ -4,7 +4,17 @@ import os
 
 import pytest
 
-from e2e.support.programs import VARIABLE
+pytest.register_assert_rewrite("e2e.upstream.life_cycle")
+
+from e2e.support.programs import VARIABLE  # noqa: E402
+from e2e.support.tenant import grant, tenant_of  # noqa: E402
+from e2e.support.waits import eventually  # noqa: E402
+from sluice.api import frameworks  # noqa: E402
+
+_WORK = {
+    resource.kind: resource
+    for resource in (frameworks.LEADER_WORKER_SETS, *(f.resource for f in frameworks.SUSPENDABLE.values()))
+}
 
 
 def pytest_runtest_setup():
@@ -23,3 +33,32 @@ def pytest_runtest_makereport(item):
                 if str(child.process.args[0]).startswith(os.path.abspath(os.environ[VARIABLE])):
                     report.sections.append((f"{name}'s log", child.log_tail()))
     return report
+
+
+@pytest.fixture
+def work_goes_first(cluster):
+    """Otherwise a framework's controller would bring back pods as fast as the cleanup removes them."""
+    yield
+    served = [resource.kind for resource in cluster.api.resources() if resource.kind in _WORK]
+
+    def sweep():
+        found = [obj for kind in served for obj in cluster.list(kind)]
+        for obj in found:
+            cluster.delete(obj)
+            if obj["metadata"].get("finalizers"):
+                cluster.patch(obj, {"metadata": {"finalizers": None}})
+        return found
+
+    eventually(sweep, [])
+
+
+@pytest.fixture
+def tenant(cluster, tmp_path):
+    """Someone who may edit the frameworks' objects, but not their status."""
+    with tenant_of(cluster, tmp_path) as tenant:
+        rules = [
+            {"apiGroups": [r.group], "resources": [r.plural, f"{r.plural}/scale"], "verbs": ["*"]}
+            for r in _WORK.values()
+        ]
+        grant(cluster, "tenant", "frameworks", rules)
+        yield tenant
