@@ -15,10 +15,12 @@ from e2e.support.api import Api
 from e2e.support.capacity import apply_status, checks, stamped
 from e2e.support.chart import Release
 from e2e.support.cluster import Cluster, condition, is_true
+from e2e.support.frameworks import example
 from e2e.support.local_deployment import HTTPS, STOPS_WITH_PROCESS, following, require_https_port
 from e2e.support.programs import folder_of
 from e2e.support.tenant import RBAC, await_right, signed_in
 from e2e.support.waits import eventually, holds
+from e2e.upstream import controllers
 from sluice.api import keys
 from sluice.api.conditions import seconds, timestamp
 from sluice.kube.client import ApiError
@@ -168,8 +170,8 @@ def await_running(cluster, queue):
     await_counts(cluster, queue, WORKLOADS, 0)
 
 
-def set_quota(cluster, queue, cpu):
-    cluster.patch(f"ClusterQueue/{queue}", {"spec": make.cluster_queue(cpu=cpu)["spec"]})
+def set_quota(cluster, queue, cpu, **others):
+    cluster.patch(f"ClusterQueue/{queue}", {"spec": make.cluster_queue(cpu=cpu, **others)["spec"]})
 
 
 def reservations(cluster):
@@ -203,9 +205,9 @@ def undisturbed(cluster):
     return lambda: holds(changed, {}, seconds=3)
 
 
-def touch_serving_work(cluster, note):
+def touch_serving_work(cluster, note, kinds=("Deployment", "StatefulSet")):
     """An edit that must not roll their pods, though it passes the mutating webhook."""
-    for kind in ("Deployment", "StatefulSet"):
+    for kind in kinds:
         for owner in cluster.list(kind):
             cluster.patch(owner, {"metadata": {"annotations": {"note": note}}})
 
@@ -348,6 +350,57 @@ def test_no_pod_restarts_on_the_way_to_sluice_and_back(cluster, kueue, sluice, t
     assert len(cluster.list("Workload", api_version="kueue.x-k8s.io/v1beta1")) == len(
         cluster.list("Workload")
     )
+
+
+@pytest.fixture
+def frameworks(plane, cluster):
+    """Before Kueue, which looks for their CRDs as it starts."""
+    with controllers.jobset(plane), controllers.lws(plane):
+        yield
+
+
+def framework_work(cluster, queue, cpu):
+    """A JobSet of five pods, and a LeaderWorkerSet with two groups of three."""
+    cluster.create(make.cluster_queue(queue, cpu=cpu, memory="1Ti"), make.local_queue(queue, queue))
+    for kind in ("JobSet", "LeaderWorkerSet"):
+        [work] = example(kind)
+        cluster.create(
+            work | {"metadata": {"name": f"{queue}-{kind.lower()}", "labels": {keys.QUEUE: queue}}}
+        )
+    await_counts(cluster, queue, *((3, 0) if cpu else (0, 3)))
+
+
+def await_framework_work(cluster, *queues):
+    for queue in queues:
+        set_quota(cluster, queue, 11, memory="1Ti")
+        eventually(lambda queue=queue: len(running(cluster, f"{queue}-")), 11, seconds=PATIENCE)
+        await_counts(cluster, queue, 3, 0)
+
+
+def test_no_pod_of_a_framework_restarts_either_way(cluster, frameworks, kueue, sluice, tmp_path):
+    cluster.create(make.flavor(nodeLabels=POOL))
+    framework_work(cluster, "old", cpu=11)
+    framework_work(cluster, "held", cpu=0)
+    await_framework_work(cluster, "old")
+    install_sluice(sluice, kueue)
+    check = undisturbed(cluster)
+
+    backup = migrate(cluster, tmp_path / "backups")
+    touch_serving_work(cluster, "under Sluice", ["LeaderWorkerSet"])
+    framework_work(cluster, "new", cpu=11)
+    framework_work(cluster, "last", cpu=0)
+    await_framework_work(cluster, "old", "held", "new")
+    check()
+    replace_a_replica(cluster, "old-leaderworkerset-1-1")
+    await_framework_work(cluster, "old")
+    check = undisturbed(cluster)
+
+    go_back(cluster, sluice, kueue, backup)
+    touch_serving_work(cluster, "under Kueue", ["LeaderWorkerSet"])
+    await_framework_work(cluster, "old", "held", "new", "last")
+    check()
+    replace_a_replica(cluster, "new-leaderworkerset-1-1")
+    await_framework_work(cluster, "new")
 
 
 def test_kueuectl_works_with_the_charts_roles(cluster, sluice, tmp_path, monkeypatch):
