@@ -324,6 +324,20 @@ rules:
     verbs: [create, update, patch, delete]
 ---
 # Source: sluice/templates/rbac-people.yaml
+# kueuectl asks the ClusterQueue for positions, which no RoleBinding can reach. This opens nothing else.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sluice-pending-workloads-viewer
+  labels:
+    app.kubernetes.io/name: sluice
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [visibility.kueue.x-k8s.io]
+    resources: [clusterqueues/pendingworkloads]
+    verbs: [get]
+---
+# Source: sluice/templates/rbac-people.yaml
 # Bound in the whole cluster, it gives `sluice explain` its full answer and allows `sluice snapshot`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -18,7 +18,7 @@ from e2e.support.cluster import Cluster, condition, is_true
 from e2e.support.frameworks import example
 from e2e.support.local_deployment import HTTPS, STOPS_WITH_PROCESS, following, require_https_port
 from e2e.support.programs import folder_of
-from e2e.support.tenant import RBAC, await_right, signed_in
+from e2e.support.tenant import await_right, signed_in
 from e2e.support.waits import eventually, holds
 from e2e.upstream import controllers
 from sluice.api import keys
@@ -431,14 +431,9 @@ def test_kueuectl_works_with_the_charts_roles(cluster, sluice, tmp_path, monkeyp
 
     # As under Kueue, positions are asked of the ClusterQueue, which no RoleBinding can reach.
     assert "clusterqueues/pendingworkloads" in kueuectl("user", "list workload", check=False).stderr
-    rule = {
-        "apiGroups": ["visibility.kueue.x-k8s.io"],
-        "resources": ["clusterqueues/pendingworkloads"],
-        "verbs": ["get"],
-    }
-    cluster.create(make.manifest(f"{RBAC}/v1", "ClusterRole", "positions", rules=[rule]))
     account = f"--serviceaccount={cluster.namespace}:user"
-    cluster.kubectl("create", "clusterrolebinding", "positions", "--clusterrole=positions", account)
+    positions = "--clusterrole=sluice-pending-workloads-viewer"
+    cluster.kubectl("create", "clusterrolebinding", "positions", positions, account)
     eventually(lambda: kueuectl("user", "list workload"))
     for role in ("admin", "user", "viewer"):
         rows = {line.split()[0]: line for line in kueuectl(role, "list workload").stdout.splitlines()}

@@ -67,6 +67,17 @@ rules: {{- include "sluice.reading" . | nindent 2 }}
     resources: [provisioningrequests]
     verbs: [create, update, patch, delete]
 ---
+# kueuectl asks the ClusterQueue for positions, which no RoleBinding can reach. This opens nothing else.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sluice-pending-workloads-viewer
+  labels: {{- include "sluice.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [visibility.kueue.x-k8s.io]
+    resources: [clusterqueues/pendingworkloads]
+    verbs: [get]
+---
 # Bound in the whole cluster, it gives `sluice explain` its full answer and allows `sluice snapshot`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
