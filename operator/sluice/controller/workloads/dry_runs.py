@@ -40,7 +40,7 @@ _CONTAINER_FIELDS = ("name", "image", "resources", "ports", "restartPolicy", "se
 _EVERY_PODS_TOLERATIONS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
-class DryRun(NamedTuple):
+class DryRunResult(NamedTuple):
     changes: Obj | None  # the fields of the spec that were changed; None if the pod was refused
     expires_at: float
     transient: bool = False  # it was refused since a webhook is down
@@ -61,22 +61,22 @@ def stored_changes(workload: Workload) -> dict[str, Obj]:
 class DryRuns:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._results: OrderedDict[bytes, DryRun] = OrderedDict()
+        self._results: OrderedDict[bytes, DryRunResult] = OrderedDict()
 
-    def get(self, pod: Obj, now: float) -> DryRun | None:
+    def get(self, pod: Obj, now: float) -> DryRunResult | None:
         result = self._results.get(_digest(pod))
         return result if result and now < result.expires_at else None
 
     async def create(self, pod: Obj, now: float) -> None:
         try:
             created = await self._client.create(PODS, pod, dry_run=True)
-            result = DryRun(_changes(pod, created["spec"]), now + _LIFE)
+            result = DryRunResult(_changes(pod, created["spec"]), now + _LIFE)
         except (ApiError, ValueError) as error:
             if isinstance(error, ApiError) and not error.refused:
                 raise
             logger.info("Planning by the bare template, since a dry run of its pod failed: %s", error)
             transient = isinstance(error, ApiError) and error.transient
-            result = DryRun(None, now + (_RETRY if transient else _LIFE), transient)
+            result = DryRunResult(None, now + (_RETRY if transient else _LIFE), transient)
         self._results.pop(digest := _digest(pod), None)
         self._results[digest] = result
         if len(self._results) > _KEPT:
