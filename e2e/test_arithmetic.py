@@ -3,6 +3,7 @@
 import pytest
 
 from e2e.support import builders as make
+from e2e.support import features
 from e2e.support.admission import TUNED, await_admitted, await_waiting
 
 
@@ -41,12 +42,14 @@ def test_pods_and_jobs_are_charged_alike(cluster):
     cluster.create(make.queues(cpu=100, pods=100), job_of("too-large", {"containers": [cpu("a", "9")]}))
     await_waiting(cluster, "Job/too-large", "Misconfigured", "above the maximum of 8 in LimitRange range")
 
-    for name, (spec, _) in CASES.items():
+    pod_level = features.has(cluster, "PodLevelResources")
+    cases = {name: case for name, case in CASES.items() if pod_level or name != "pod-level"}
+    for name, (spec, _) in cases.items():
         cluster.create(make.pod(name, spec=spec), job_of(name, spec))
 
     for kind in ("Pod", "Job"):
-        charged = {name: await_admitted(cluster, f"{kind}/{name}")["resourceUsage"] for name in CASES}
-        assert charged == {name: {"cpu": amount, "pods": "1"} for name, (_, amount) in CASES.items()}
+        charged = {name: await_admitted(cluster, f"{kind}/{name}")["resourceUsage"] for name in cases}
+        assert charged == {name: {"cpu": amount, "pods": "1"} for name, (_, amount) in cases.items()}
     cluster.delete("LimitRange/range")
     await_admitted(cluster, "Job/too-large")
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from e2e.support import builders
+from e2e.support import builders, features
 from e2e.support.builders import PRIORITY_LABEL, job, pod
 from e2e.support.cluster import condition
 from e2e.support.waits import eventually, holds
@@ -92,9 +92,10 @@ def test_a_pod_that_succeeds_gives_its_quota_back_and_a_running_one_cannot_grow(
         patch = {"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": cpu}}}]}}
         cluster.patch(f"Pod/{second}", patch, subresource="resize", strategic=True)
 
-    with pytest.raises(ApiError, match="its requests cannot grow"):
-        resize("600m")
-    resize("400m")
+    if features.has(cluster, "InPlacePodVerticalScaling"):
+        with pytest.raises(ApiError, match="its requests cannot grow"):
+            resize("600m")
+        resize("400m")
     assert runs(cluster, "shards") == [second]
 
 

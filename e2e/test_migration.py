@@ -58,10 +58,9 @@ def leave_work_as_kueue_does(cluster):
 
 
 def identities(cluster, version):
-    """A pod's or a Job's generation would rise if it were touched."""
-    work = [
-        (o["metadata"]["uid"], o["metadata"]["generation"]) for k in ("Pod", "Job") for o in cluster.list(k)
-    ]
+    """A Job's generation would rise if it were touched, and from Kubernetes 1.33 a pod's too."""
+    objects = [obj for kind in ("Pod", "Job") for obj in cluster.list(kind)]
+    work = [(obj["metadata"]["uid"], obj["metadata"].get("generation"), obj["spec"]) for obj in objects]
     workloads = cluster.list("Workload", api_version=f"kueue.x-k8s.io/{version}")
     return work, {workload["metadata"]["uid"] for workload in workloads}
 

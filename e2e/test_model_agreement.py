@@ -5,16 +5,17 @@ SLUICE_AGREEMENT_SEEDS=3,4,5 tries other clusters.
 
 import copy
 import itertools
+import json
 import os
 import random
 from collections import Counter
 
 import pytest
 
-from e2e.support import random_cluster
+from e2e.support import features, random_cluster
 from e2e.support.builders import container, manifest, pod
 from e2e.support.cluster import condition
-from e2e.support.random_cluster import HOST, NODES, REQUIRED, expression, random_pod
+from e2e.support.random_cluster import HOST, NODES, REQUIRED, expression
 from e2e.support.waits import eventually
 from sluice.engine.nodes import Demand, NodeModel, Plan, place
 from sluice.engine.nodes.fit import Fit
@@ -27,7 +28,7 @@ pytestmark = pytest.mark.no_operator
 
 SEEDS = [int(seed) for seed in os.environ.get("SLUICE_AGREEMENT_SEEDS", "1,2").split(",")]
 KINDS = ["Pod", "Node", "Namespace", "PersistentVolumeClaim", "PersistentVolume", "CSINode"]
-KINDS += ["DeviceClass", "ResourceSlice", "ResourceClaim", "ResourceClaimTemplate"]
+DEVICE_KINDS = ["DeviceClass", "ResourceSlice", "ResourceClaim", "ResourceClaimTemplate"]
 PODS, GANGS, MOST_RESIDENTS = 30, 3, 9
 
 
@@ -43,16 +44,34 @@ class World:
         cluster.create(
             list(random_cluster.volumes(self.dice, cluster.namespace)),
             list(random_cluster.attach_limits(self.dice)),
-            list(random_cluster.device_pools(self.dice)),
-            list(random_cluster.claims(cluster.namespace)),
         )
+        self.devices = features.has(cluster, "DynamicResourceAllocation")
+        self.label_keys = features.has(cluster, "MatchLabelKeysInPodAffinity")
+        self.sidecar_ports = features.has(cluster, "SidecarHostPorts")
+        if self.devices:
+            cluster.create(random_cluster.device_pools(self.dice), random_cluster.claims(cluster.namespace))
         add_nodes([random_cluster.random_node(self.dice, name) for name in NODES])
         eventually(lambda: "not-ready" not in str([each["spec"] for each in cluster.list("Node")]))
         # Once it has bound a pod to each node, kube-scheduler knows them all.
         anywhere = {"tolerations": [{"operator": "Exists"}]}
         self.remove(self.bind([pinned(pod(name, queue=None, spec=anywhere), name) for name in NODES]))
-        for kind in KINDS:
+        for kind in KINDS + DEVICE_KINDS * self.devices:
             self.read(kind)
+
+    def random_pod(self):
+        """Without the fields that this version of Kubernetes would drop or ignore."""
+        template = random_cluster.random_pod(self.dice, "", self.namespaces)
+        spec = template["spec"]
+        if not self.devices:
+            spec.pop("resourceClaims", None)
+        if not self.sidecar_ports:
+            for init in spec.get("initContainers", ()):
+                init.pop("ports", None)
+        if not self.label_keys:
+            for kind in ("podAffinity", "podAntiAffinity"):
+                for term in spec["affinity"].get(kind, {}).get(REQUIRED, ()):
+                    term.pop("matchLabelKeys", None)
+        return template
 
     def read(self, kind):
         for obj in self.cluster.list(kind, namespace=""):
@@ -84,7 +103,7 @@ class World:
             current = self.cluster.get(created)
             return current["spec"].get("nodeName") or scheduling(current).get("reason")
 
-        assert eventually(verdict) == "Unschedulable", template
+        assert eventually(verdict) == "Unschedulable", json.dumps(template)
         self.cluster.delete(created, gracePeriodSeconds=0)
 
     def remove(self, pods):
@@ -154,7 +173,7 @@ def check_one_pod(world, template, verdicts):
 
 def check_one_gang(world):
     """Whether the model found a plan. If so, its pods are pinned and must all bind, in a random order."""
-    templates = [random_pod(world.dice, "", world.namespaces) for _ in range(world.dice.randint(1, 3))]
+    templates = [world.random_pod() for _ in range(world.dice.randint(1, 3))]
     plan = place(world.feed.model, [Demand(shape(each), world.dice.randint(2, 4)) for each in templates])
     if not isinstance(plan, Plan) or any(plan.unjudged):
         return False
@@ -168,7 +187,7 @@ def check_one_gang(world):
 def test_the_model_and_kube_scheduler_agree_on_what_fits(cluster, nodes, seed):
     world, verdicts = World(cluster, nodes, seed), Counter()
     for _ in range(PODS):
-        check_one_pod(world, random_pod(world.dice, "", world.namespaces), verdicts)
+        check_one_pod(world, world.random_pod(), verdicts)
     assert min(verdicts[True], verdicts[False]) >= 5
     world.remove(world.residents[2:])
     planned = filter(None, (check_one_gang(world) for _ in range(2000)))
@@ -201,6 +220,8 @@ def test_defaults_and_bounds_are_those_of_the_api_server(cluster):
         {"containers": [stating(requests={"cpu": "2"})]},
         {"containers": [stating(limits={"cpu": "5"})]},
     ]:
+        if "resources" in spec and not features.has(cluster, "PodLevelResources"):
+            continue
         template = pod("a", queue=None, spec=spec)
         ours = with_defaults(template["spec"], ranges, runtime if "runtimeClassName" in spec else None)
         if range_problems(ours, ranges):

@@ -3,6 +3,7 @@
 import pytest
 
 from e2e.support import builders as b
+from e2e.support import features
 from e2e.support.admission import await_waiting
 from e2e.support.cluster import condition
 from e2e.support.gangs import EXAMPLES, bound, live, node_fit_queues, reasons, said, ungated
@@ -137,6 +138,8 @@ def test_a_pod_with_an_unbound_volume_is_reported_and_left_unpinned(cluster, nod
 
 @pytest.mark.config(DEVICES)
 def test_devices_count_against_quota_and_nodes(cluster, nodes):
+    features.require(cluster, "DynamicResourceAllocation")
+
     def resource(kind, name, **spec):
         return b.manifest("resource.k8s.io/v1", kind, name, spec=spec)
 

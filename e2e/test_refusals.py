@@ -3,6 +3,7 @@
 import pytest
 
 from e2e.support import builders as make
+from e2e.support import features
 from e2e.support.admission import await_admitted, await_pods, await_waiting, relabel
 from e2e.support.waits import eventually
 from sluice.api import keys
@@ -57,10 +58,11 @@ def test_admitted_work_cannot_grow_or_change_queues(cluster):
     eventually(lambda: [cluster.phase(name) for name in ("pod", "free")], ["Running"] * 2)
     await_waiting(cluster, "Job/waiting", "ExceedsMaxQuota")
 
-    for pod in ("Pod/pod", member):
-        assert "cannot grow" in refusal(resize, cluster, pod, "1001m")
-        resize(cluster, pod, "500m")
-    resize(cluster, "Pod/free", "2")
+    if features.has(cluster, "InPlacePodVerticalScaling"):
+        for pod in ("Pod/pod", member):
+            assert "cannot grow" in refusal(resize, cluster, pod, "1001m")
+            resize(cluster, pod, "500m")
+        resize(cluster, "Pod/free", "2")
     for ref, labels, cause in [
         ("Job/job", {make.QUEUE_LABEL: "other"}, "only while the Job is suspended"),
         ("Job/job", {make.QUEUE_LABEL: None}, "only while the Job is suspended"),

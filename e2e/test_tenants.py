@@ -3,6 +3,7 @@
 import pytest
 
 from e2e.support import builders as make
+from e2e.support import features
 from e2e.support.admission import (
     TUNED,
     await_admitted,
@@ -261,6 +262,7 @@ def test_workloads_are_read_only_even_for_someone_who_may_edit_them(cluster, ten
 
 def test_the_job_controller_needs_no_more_than_its_own_role(cluster, tenant, tmp_path):
     """In the sandbox it is an administrator, so an account with its role in a real cluster stands in."""
+    features.require(cluster, "JobManagedBy")
     cluster.create(make.queues(cpu=1), make.manifest("v1", "ServiceAccount", "jobs"))
     grant(cluster, "jobs", "jobs", cluster.get("ClusterRole/system:controller:job-controller")["rules"])
     job = tenant.create(make.job("job", spec={"managedBy": "example.com/other"}))

@@ -49,7 +49,7 @@ class Cleanup:
         return current
 
     def _list(self, resource, namespace):
-        return self._api.request("GET", resource.path(namespace))["items"]
+        return self._api.request("GET", resource.path(namespace)).get("items", [])
 
     def _remove(self, resource, metadata):
         path = resource.path(metadata.get("namespace", ""), metadata["name"])

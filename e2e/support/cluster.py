@@ -89,7 +89,7 @@ class Cluster:
         resource = self.api.resource(kind, api_version)
         path = resource.path(self.namespace if namespace is None else namespace)
         found = self.api.request("GET", path, params={"labelSelector": labels, "fieldSelector": fields})
-        return [{"apiVersion": resource.api_version, "kind": kind, **item} for item in found["items"]]
+        return [{"apiVersion": resource.api_version, "kind": kind, **item} for item in found.get("items", ())]
 
     def patch(self, ref, patch, *, namespace=None, subresource="", strategic=False):
         """A dict is a merge patch (or a strategic one), and a list is a JSON patch."""
