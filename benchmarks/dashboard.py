@@ -14,14 +14,14 @@ from e2e.support import builders as make
 from sluice.api import conditions, keys
 from sluice.api.config import Configuration
 from sluice.api.resources import WORKLOADS
-from sluice.cli.connection import YOUNG_OBJECTS
-from sluice.dashboard.usage import Usage
-from sluice.dashboard.views import Views
-from sluice.explain.drafts import make_workloads
-from sluice.explain.examiner import Examiner
-from sluice.explain.recall import Recall
-from sluice.overview.survey import survey
-from sluice.replica import FILE_KINDS, Replica
+from sluice.tools.cli.connection import YOUNG_OBJECTS
+from sluice.tools.cluster_copy import FILE_KINDS, Replica
+from sluice.tools.dashboard.overview import survey
+from sluice.tools.dashboard.usage import Usage
+from sluice.tools.dashboard.views import Views
+from sluice.tools.explain.drafts import make_workloads
+from sluice.tools.explain.examiner import Examiner
+from sluice.tools.explain.recall import Recall
 
 QUEUES = 10
 

@@ -16,9 +16,9 @@ from benchmarks.engine_load import (
     pod_sets,
 )
 from benchmarks.targets import Targets
-from sluice.engine.constraints import Requirement
-from sluice.engine.decisions import Admit, Wait
-from sluice.engine.model import Ageing, ClusterQueue, Flavor, PodSet, Timing
+from sluice.scheduler.decisions import Admit, Wait
+from sluice.scheduler.selectors import Requirement
+from sluice.scheduler.types import Ageing, ClusterQueue, Flavor, PodSet, Timing
 
 WAITING, QUOTA = 30_000, 10
 DRAIN_DEPTHS, DRAIN_RATE, LEAST_RATIO = (1000, 10_000), 50, 0.9  # the rate is a second of virtual time

@@ -14,8 +14,8 @@ import uvloop
 from benchmarks.rig import QUEUES, pod, quota, rig, samples
 from benchmarks.targets import Targets
 from sluice.api.resources import CLUSTER_QUEUES, FLAVORS
-from sluice.sandbox import local
-from sluice.sandbox.processes import http_get
+from sluice.tools.sandbox import local
+from sluice.tools.sandbox.processes import http_get
 
 PATIENCE_SECONDS, DRAINED = 150, 1000
 

@@ -22,8 +22,8 @@ from benchmarks.engine_load import (
     pod_sets,
 )
 from benchmarks.targets import Targets
-from sluice.engine.decisions import Admit
-from sluice.engine.model import ClusterQueue
+from sluice.scheduler.decisions import Admit
+from sluice.scheduler.types import ClusterQueue
 
 QUEUES, WAITING_PER_QUEUE, RUNNING_PER_QUEUE = 2000, 50, 5
 FINISHES_PER_QUEUE_SECOND = 2.5  # in the engine's virtual time: 5,000 a second with 2,000 queues

@@ -6,10 +6,10 @@ import random
 import time
 from collections import Counter
 
-from sluice.controller.pacing import GC_THRESHOLDS
-from sluice.engine.decisions import Admit, Preempt
-from sluice.engine.engine import Engine
-from sluice.engine.model import (
+from sluice.kube.time_slices import GC_THRESHOLDS
+from sluice.scheduler.decisions import Admit, Preempt
+from sluice.scheduler.scheduler import Engine
+from sluice.scheduler.types import (
     ClusterQueue,
     Cohort,
     Flavor,

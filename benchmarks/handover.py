@@ -16,8 +16,8 @@ from e2e.support.api import Api
 from e2e.support.cluster import Cluster, condition
 from e2e.support.waits import eventually
 from sluice.api import crds
-from sluice.sandbox.controlplane import NAMESPACE, ControlPlane
-from sluice.sandbox.processes import Supervisor
+from sluice.tools.sandbox.controlplane import NAMESPACE, ControlPlane
+from sluice.tools.sandbox.processes import Supervisor
 from soak.rig import Rig
 
 

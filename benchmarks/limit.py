@@ -15,11 +15,11 @@ from aiohttp import web
 
 from sluice.api import keys
 from sluice.api.resources import CRDS, MUTATING_WEBHOOKS, PODS, WORKLOADS
-from sluice.controller.servers import serve
 from sluice.kube.client import Client
 from sluice.kube.credentials import Credentials
 from sluice.kube.watch import watch
-from sluice.sandbox.processes import LOOPBACK
+from sluice.manager.servers import serve
+from sluice.tools.sandbox.processes import LOOPBACK
 
 ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 CRD = {

@@ -8,10 +8,18 @@ import time
 
 from benchmarks.engine_load import LONGEST_CALL_MS, Load, collect_as_the_operator_does
 from benchmarks.targets import Targets
-from sluice.engine.decisions import Admit, Displace, Preempt
-from sluice.engine.model import UNQUEUED, ClusterQueue, Flavor, PodSet, PreemptionPolicy, Quota, ResourceGroup
-from sluice.engine.nodes import Node, Occupant
-from sluice.engine.shape import PodShape
+from sluice.scheduler.decisions import Admit, Displace, Preempt
+from sluice.scheduler.nodes.node_info import Node, Occupant
+from sluice.scheduler.pod_shape import PodShape
+from sluice.scheduler.types import (
+    UNQUEUED,
+    ClusterQueue,
+    Flavor,
+    PodSet,
+    PreemptionPolicy,
+    Quota,
+    ResourceGroup,
+)
 
 NODES = 5000
 POOL = 100  # nodes that the queue's workloads select, and fill

@@ -10,18 +10,13 @@ import sys
 import time
 from dataclasses import replace
 
-from sluice.engine.constraints import Requirement
-from sluice.engine.nodes import (
-    Clearing,
-    Demand,
-    Node,
-    NodeModel,
-    Occupant,
-    Plan,
-    TopologyRequest,
-    place,
-)
-from sluice.engine.shape import PodShape, PodTerm, Spread
+from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.nodes.node_info import Node, Occupant
+from sluice.scheduler.nodes.placement.gang import place
+from sluice.scheduler.nodes.placement.node_victims import Clearing
+from sluice.scheduler.nodes.placement.types import Demand, Plan, TopologyRequest
+from sluice.scheduler.pod_shape import PodShape, PodTerm, Spread
+from sluice.scheduler.selectors import Requirement
 
 NODES, PODS = 5000, 1000
 TARGET_MS, TARGET_RATIO = 100, 12

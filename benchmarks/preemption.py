@@ -9,8 +9,8 @@ import time
 
 from benchmarks.engine_load import CLASSIC, FAIR, Load, collect_as_the_operator_does, pod_sets
 from benchmarks.targets import Targets
-from sluice.engine.decisions import Admit, Preempt
-from sluice.engine.model import PreemptionPolicy, Timing
+from sluice.scheduler.decisions import Admit, Preempt
+from sluice.scheduler.types import PreemptionPolicy, Timing
 
 QUEUES, RUNNING_PER_QUEUE = 2000, 5
 EVENTS, TURNS = 20, 5

@@ -11,13 +11,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks import limit
 from sluice.api import crds, keys
 from sluice.api.resources import CLUSTER_QUEUES, FLAVORS, LOCAL_QUEUES, PODS
-from sluice.facts.records import is_gated
 from sluice.kube.client import ApiError, Client
 from sluice.kube.credentials import Credentials
 from sluice.kube.watch import watch
-from sluice.sandbox import local
-from sluice.sandbox.controlplane import ControlPlane
-from sluice.sandbox.processes import Supervisor, free_ports
+from sluice.tools.sandbox import local
+from sluice.tools.sandbox.controlplane import ControlPlane
+from sluice.tools.sandbox.processes import Supervisor, free_ports
+from sluice.translate.records import is_gated
 
 CLIENTS, QUEUES = 16, 10
 _WRITES = {"POST", "PUT", "PATCH", "APPLY", "DELETE"}

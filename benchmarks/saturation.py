@@ -20,8 +20,8 @@ from sluice.api import crds
 from sluice.api.resources import LEASES, PODS
 from sluice.kube.client import ApiError, Client
 from sluice.kube.credentials import Credentials
-from sluice.sandbox.controlplane import NAMESPACE, ControlPlane
-from sluice.sandbox.processes import Supervisor
+from sluice.tools.sandbox.controlplane import NAMESPACE, ControlPlane
+from sluice.tools.sandbox.processes import Supervisor
 from soak.rig import Rig
 
 COUNT, RENEW_DEADLINE = 3000, 10  # pods, seconds

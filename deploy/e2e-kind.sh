@@ -4,8 +4,8 @@ set -eu
 cd "$(dirname "$0")/.."
 [ "${1:-}" = --on-cluster ] || exec e2e/node/cluster/with-kind deploy/e2e-kind.sh --on-cluster
 
-helm=$(.venv/bin/python -m sluice.sandbox.binaries helm)
-kubectl=$(.venv/bin/python -m sluice.sandbox.binaries kubectl)
+helm=$(.venv/bin/python -m sluice.tools.sandbox.binaries helm)
+kubectl=$(.venv/bin/python -m sluice.tools.sandbox.binaries kubectl)
 export KUBECONFIG="$SLUICE_E2E_KUBECONFIG"
 
 show_operator() {

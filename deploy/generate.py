@@ -7,7 +7,7 @@ import yaml
 
 from sluice.api import crds, frameworks, policies
 from sluice.api.resources import Resource
-from sluice.sandbox.binaries import executable
+from sluice.tools.sandbox.binaries import executable
 
 ROOT = Path(__file__).resolve().parents[1]
 CHART = ROOT / "deploy/helm/sluice"

@@ -17,9 +17,9 @@ from e2e.support.policies import Policies  # noqa: E402
 from e2e.support.rbac import AuditLog  # noqa: E402
 from sluice.api import crds  # noqa: E402
 from sluice.errors import UserError  # noqa: E402
-from sluice.sandbox.binaries import kubernetes_version  # noqa: E402
-from sluice.sandbox.controlplane import ControlPlane  # noqa: E402
-from sluice.sandbox.processes import Supervisor  # noqa: E402
+from sluice.tools.sandbox.binaries import kubernetes_version  # noqa: E402
+from sluice.tools.sandbox.controlplane import ControlPlane  # noqa: E402
+from sluice.tools.sandbox.processes import Supervisor  # noqa: E402
 
 EXTERNAL = os.environ.get("SLUICE_E2E_KUBECONFIG")
 

@@ -11,9 +11,9 @@ from e2e.support.applications import Y, driver, executor, leaf, queues_yaml, tas
 from e2e.support.cluster import condition
 from e2e.support.waits import eventually
 from sluice.kube.client import ApiError
-from sluice.sandbox import examples
-from sluice.sandbox.lifecycle import STOP_EXIT_CODE
-from sluice.sandbox.local import NAMESPACE
+from sluice.tools.sandbox import examples
+from sluice.tools.sandbox.lifecycle import STOP_EXIT_CODE
+from sluice.tools.sandbox.local import NAMESPACE
 
 pytestmark = pytest.mark.config(
     {"sluice": {"applications": {"enabled": True, "namespaceSelector": {"matchLabels": {"batch": "all"}}}}}

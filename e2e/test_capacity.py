@@ -23,9 +23,9 @@ from e2e.support.capacity import (
 )
 from e2e.support.cluster import condition, is_true
 from e2e.support.waits import eventually, holds
-from sluice.facts.requests import pod_requests
 from sluice.kube.client import ApiError
-from sluice.sandbox import autoscaler, examples, local
+from sluice.tools.sandbox import autoscaler, examples, local
+from sluice.translate.requests import pod_requests
 
 FOUND, NOT_FOUND = ("True", "CapacityIsFound"), ("False", "CapacityIsNotFound")
 PROVISIONED, CONSUMED = ("True", "CapacityIsProvisioned"), ("True", "CapacityBookingConsumed")

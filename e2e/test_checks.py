@@ -17,7 +17,7 @@ from e2e.support.capacity import (
 )
 from e2e.support.cluster import condition, is_true
 from e2e.support.waits import eventually, holds
-from sluice.sandbox import examples
+from sluice.tools.sandbox import examples
 
 pytestmark = pytest.mark.sandbox
 

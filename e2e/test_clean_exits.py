@@ -8,7 +8,7 @@ from e2e.support.gangs import GROUP, members, pod_group
 from e2e.support.waits import eventually
 from e2e.support.workloads import reaches, running
 from sluice.api import keys
-from sluice.sandbox.lifecycle import STOP_EXIT_CODE
+from sluice.tools.sandbox.lifecycle import STOP_EXIT_CODE
 
 pytestmark = pytest.mark.sandbox
 

@@ -15,10 +15,10 @@ from e2e.support.background import background
 from e2e.support.cluster import is_true
 from e2e.support.tenant import await_right
 from e2e.support.waits import eventually
-from sluice.cli.main import app
 from sluice.errors import UserError
-from sluice.sandbox import examples
-from sluice.sandbox import nodes as simulated
+from sluice.tools.cli.main import app
+from sluice.tools.sandbox import examples
+from sluice.tools.sandbox import nodes as simulated
 
 HOUR = {"kueue.x-k8s.io/max-exec-time-seconds": "3600"}
 

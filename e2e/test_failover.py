@@ -17,8 +17,8 @@ from e2e.support.cluster import Cluster, condition, is_true
 from e2e.support.waits import eventually, holds
 from sluice.api import crds
 from sluice.kube.client import ApiError
-from sluice.sandbox.controlplane import NAMESPACE, ControlPlane
-from sluice.sandbox.processes import LOOPBACK, Supervisor
+from sluice.tools.sandbox.controlplane import NAMESPACE, ControlPlane
+from sluice.tools.sandbox.processes import LOOPBACK, Supervisor
 from soak.rig import Rig
 from soak.traffic import REFUSED_LABEL, refusing_policy
 

@@ -10,7 +10,7 @@ from e2e.support.waits import eventually
 from e2e.support.workloads import cpu_usage, has_events, reaches, running
 from sluice.api import keys
 from sluice.kube.client import ApiError
-from sluice.sandbox.examples import load
+from sluice.tools.sandbox.examples import load
 
 pytestmark = pytest.mark.sandbox
 

@@ -22,8 +22,8 @@ from sluice.api import crds
 from sluice.api.keys import LAST_WEBHOOKS
 from sluice.api.resources import LEASES, PODS
 from sluice.kube.client import ApiError
-from sluice.sandbox import examples
-from sluice.sandbox.processes import LOOPBACK
+from sluice.tools.sandbox import examples
+from sluice.tools.sandbox.processes import LOOPBACK
 
 pytestmark = pytest.mark.sandbox
 

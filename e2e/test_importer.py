@@ -10,9 +10,9 @@ from e2e.support.admission import await_admitted, counts, relabel, usage
 from e2e.support.cluster import condition, is_true
 from e2e.support.waits import eventually
 from sluice.api.config import Configuration
-from sluice.importer import mapping, run, survey
 from sluice.kube.client import Client
 from sluice.kube.credentials import Credentials
+from sluice.tools.importer import inventory, mapping, run
 
 MANAGED = "kueue.x-k8s.io/managed"
 BY_TEAM = ("--queuelabel=team", "--queuemapping=vision=lq")
@@ -134,7 +134,7 @@ def test_pods_that_change_between_the_check_and_the_import(cluster, capsys):
 
     async def scenario():
         async with Client(Credentials(cluster.api.kubeconfig)) as client:
-            found = await survey.take(client, options.namespaces, options.configuration)
+            found = await inventory.take(client, options.namespaces, options.configuration)
             await asyncio.to_thread(meanwhile)
             await run.Import(client, options, found).run()
 

@@ -5,7 +5,7 @@ import pytest
 from e2e.support.builders import job, node, pod
 from e2e.support.cluster import condition, is_true
 from e2e.support.waits import eventually, holds
-from sluice.sandbox.lifecycle import EXIT_CODE, READY_SECONDS, RUN_SECONDS, STOP_SECONDS
+from sluice.tools.sandbox.lifecycle import EXIT_CODE, READY_SECONDS, RUN_SECONDS, STOP_SECONDS
 
 pytestmark = pytest.mark.no_operator
 

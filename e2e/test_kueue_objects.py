@@ -10,7 +10,7 @@ from e2e.support.chart import Release
 from e2e.support.cluster import Cluster, is_true
 from e2e.support.waits import eventually
 from sluice.api import keys
-from sluice.sandbox.controlplane import NAMESPACE
+from sluice.tools.sandbox.controlplane import NAMESPACE
 
 
 def variables(*pairs):

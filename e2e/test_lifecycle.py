@@ -13,7 +13,7 @@ from sluice.api import keys
 from sluice.api.conditions import seconds, timestamp
 from sluice.api.queue_policies import ON_TIME_LIMIT
 from sluice.kube.client import ApiError
-from sluice.sandbox.examples import load
+from sluice.tools.sandbox.examples import load
 
 pytestmark = pytest.mark.sandbox
 

@@ -12,8 +12,8 @@ from e2e.support.chart import Release
 from e2e.support.cluster import Cluster, is_true
 from e2e.support.waits import eventually, holds
 from sluice.api import keys
-from sluice.sandbox.binaries import executable
-from sluice.sandbox.controlplane import NAMESPACE
+from sluice.tools.sandbox.binaries import executable
+from sluice.tools.sandbox.controlplane import NAMESPACE
 
 pytestmark = pytest.mark.sandbox
 

@@ -17,12 +17,14 @@ from e2e.support.builders import container, manifest, pod
 from e2e.support.cluster import condition
 from e2e.support.random_cluster import HOST, NODES, REQUIRED, expression
 from e2e.support.waits import eventually
-from sluice.engine.nodes import Demand, NodeModel, Plan, place
-from sluice.engine.nodes.fit import Fit
-from sluice.facts.nodes import NodeFeed
-from sluice.facts.requests import pod_requests, range_problems, with_defaults
-from sluice.facts.shapes import pod_shape
 from sluice.kube.client import ApiError
+from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.nodes.filters.pod_set import Fit
+from sluice.scheduler.nodes.placement.gang import place
+from sluice.scheduler.nodes.placement.types import Demand, Plan
+from sluice.translate.nodes import NodeFeed
+from sluice.translate.requests import pod_requests, range_problems, with_defaults
+from sluice.translate.shapes import pod_shape
 
 pytestmark = pytest.mark.no_operator
 

@@ -12,7 +12,7 @@ from e2e.support.waits import eventually
 from e2e.support.workloads import running
 from sluice.api import keys
 from sluice.api.queue_policies import ON_NODE_LOSS
-from sluice.sandbox.lifecycle import STOP_SECONDS
+from sluice.tools.sandbox.lifecycle import STOP_SECONDS
 
 pytestmark = pytest.mark.config(
     {"sluice": {"podGroups": {"defaultTimeout": "6s"}, "stuckTerminatingAfter": "2s"}}

@@ -12,7 +12,7 @@ from e2e.support.injector import LATE_QUEUE, SIDECAR, Injector, inject
 from e2e.support.waits import eventually
 from e2e.support.workloads import running
 from sluice.api import keys
-from sluice.sandbox.examples import load
+from sluice.tools.sandbox.examples import load
 
 pytestmark = pytest.mark.sandbox
 

@@ -13,8 +13,8 @@ import pytest
 import yaml
 
 from e2e.support.waits import eventually
-from sluice.sandbox.local import SLUICE
-from sluice.sandbox.processes import answers, local_environment
+from sluice.tools.sandbox.local import SLUICE
+from sluice.tools.sandbox.processes import answers, local_environment
 
 pytestmark = pytest.mark.sandbox
 

@@ -7,7 +7,7 @@ from e2e.support.cluster import condition
 from e2e.support.waits import eventually
 from e2e.support.workloads import cpu_usage, reaches, running
 from sluice.kube.client import ApiError
-from sluice.sandbox.examples import load
+from sluice.tools.sandbox.examples import load
 
 pytestmark = pytest.mark.sandbox
 

@@ -6,7 +6,7 @@ from e2e.support.builders import job, node, pod, priority_class, queues
 from e2e.support.cluster import condition
 from e2e.support.waits import eventually, holds
 from e2e.support.workloads import cpu_usage, has_events, reaches, running, runs
-from sluice.sandbox.examples import load
+from sluice.tools.sandbox.examples import load
 
 pytestmark = pytest.mark.sandbox
 

@@ -17,8 +17,8 @@ import uvloop
 
 from e2e.support.injector import Injector
 from sluice.api import crds
-from sluice.sandbox.controlplane import ControlPlane
-from sluice.sandbox.processes import Supervisor
+from sluice.tools.sandbox.controlplane import ControlPlane
+from sluice.tools.sandbox.processes import Supervisor
 from soak import checker, faults, traffic
 from soak.history import History, Workload
 from soak.rig import Rig

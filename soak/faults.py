@@ -7,7 +7,7 @@ import signal
 import time
 
 from sluice.errors import UserError
-from sluice.sandbox.controlplane import NAMESPACE
+from sluice.tools.sandbox.controlplane import NAMESPACE
 
 LEASE_SECONDS = 8
 _BUSY = ("pods", "workloads", "jobs", "podgroups")

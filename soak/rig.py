@@ -14,9 +14,9 @@ import uvloop
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from sluice.sandbox.controlplane import NAMESPACE
-from sluice.sandbox.local import SLUICE
-from sluice.sandbox.processes import LOOPBACK, answers, free_ports, http_get
+from sluice.tools.sandbox.controlplane import NAMESPACE
+from sluice.tools.sandbox.local import SLUICE
+from sluice.tools.sandbox.processes import LOOPBACK, answers, free_ports, http_get
 from soak.proxy import Proxy
 
 MANIFESTS = Path(__file__).resolve().parents[1] / "deploy/manifests/sluice.yaml"

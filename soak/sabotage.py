@@ -7,7 +7,7 @@ import sluice
 
 _BUGS = {
     # Quota overrun: it forgets what it has admitted.
-    "controller/workloads/ledger.py": """
+    "state/workload_sync.py": """
 Ledger._reserve = lambda self, view, workload, account: self._withdraw(view.key, account, None)
 """,
     # Half-started gangs, which also get stuck, and pods that are deleted for no reason.

@@ -10,7 +10,7 @@ from e2e.support.builders import manifest
 from e2e.support.cluster import Cluster
 from e2e.support.waits import eventually
 from sluice.kube.client import ApiError
-from sluice.sandbox.controlplane import NAMESPACE
+from sluice.tools.sandbox.controlplane import NAMESPACE
 
 
 def pytest_configure():

@@ -5,9 +5,9 @@ import json
 from deploy.generate import CHART
 from e2e.support.cluster import is_true
 from e2e.support.waits import eventually
-from sluice.sandbox import examples
-from sluice.sandbox.binaries import executable
-from sluice.sandbox.controlplane import NAMESPACE
+from sluice.tools.sandbox import examples
+from sluice.tools.sandbox.binaries import executable
+from sluice.tools.sandbox.controlplane import NAMESPACE
 
 # Seconds for whatever waits on containers or on the operator's start, which a busy machine makes slow.
 PATIENCE = 120

@@ -9,7 +9,7 @@ from e2e.support.cluster import is_true
 from e2e.support.waits import eventually
 from e2e.support.workloads import reaches
 from sluice.kube.client import ApiError
-from sluice.sandbox.controlplane import NAMESPACE
+from sluice.tools.sandbox.controlplane import NAMESPACE
 
 OLD_VERSION = "kueue.x-k8s.io/v1beta1"
 

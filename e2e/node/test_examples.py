@@ -9,7 +9,7 @@ from e2e.node.installation import PATIENCE
 from e2e.support.cluster import condition, is_true
 from e2e.support.waits import eventually
 from sluice.api.quantity import parse_quantity
-from sluice.sandbox import examples, nodes
+from sluice.tools.sandbox import examples, nodes
 
 # What their comments say of the pods, with the example that each needs first.
 OUTCOMES = {

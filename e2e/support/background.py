@@ -4,7 +4,7 @@ import contextlib
 import signal
 import subprocess
 
-from sluice.sandbox.local import SLUICE
+from sluice.tools.sandbox.local import SLUICE
 
 
 @contextlib.contextmanager

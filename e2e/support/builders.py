@@ -3,7 +3,7 @@
 Keyword amounts are resources: `cpu=2`, `memory="1Gi"`, and `gpu=1` for nvidia.com/gpu.
 """
 
-from sluice.sandbox import nodes
+from sluice.tools.sandbox import nodes
 
 KUEUE = "kueue.x-k8s.io/v1beta2"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"

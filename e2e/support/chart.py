@@ -7,9 +7,9 @@ import ssl
 from pathlib import Path
 
 from deploy.generate import CHART
-from sluice.sandbox.binaries import executable
-from sluice.sandbox.local import SLUICE
-from sluice.sandbox.processes import LOOPBACK, answers, free_ports
+from sluice.tools.sandbox.binaries import executable
+from sluice.tools.sandbox.local import SLUICE
+from sluice.tools.sandbox.processes import LOOPBACK, answers, free_ports
 
 
 class Release:

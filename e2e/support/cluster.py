@@ -10,9 +10,9 @@ import yaml
 from e2e.support.builders import manifest
 from e2e.support.waits import eventually
 from sluice.kube.client import ApiError
-from sluice.sandbox import lifecycle
-from sluice.sandbox.binaries import executable
-from sluice.sandbox.local import SLUICE
+from sluice.tools.sandbox import lifecycle
+from sluice.tools.sandbox.binaries import executable
+from sluice.tools.sandbox.local import SLUICE
 
 _WRITE = {"fieldValidation": "Strict", "fieldManager": "e2e"}
 

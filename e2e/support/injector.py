@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from e2e.support import builders as b
 from sluice.kube import certificates
-from sluice.sandbox.processes import LOOPBACK
+from sluice.tools.sandbox.processes import LOOPBACK
 
 SIDECAR = "example.com/sidecar"  # a label, whose value is the CPUs of the sidecar that a pod wants
 LATE_QUEUE = "example.com/queue"  # a label, whose value is the queue that a policy puts the work in

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sluice.kube.client import ApiError
-from sluice.sandbox.lifecycle import STOP_SECONDS
+from sluice.tools.sandbox.lifecycle import STOP_SECONDS
 
 # The annotation that leaves it to `following` to say when a deleted pod has stopped.
 STOPS_WITH_PROCESS = {STOP_SECONDS: "never"}

@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 from prometheus_client.parser import text_string_to_metric_families
 
 from sluice.api import keys
-from sluice.sandbox import local
-from sluice.sandbox.binaries import executable
-from sluice.sandbox.controlplane import NAMESPACE
-from sluice.sandbox.processes import http_get
+from sluice.tools.sandbox import local
+from sluice.tools.sandbox.binaries import executable
+from sluice.tools.sandbox.controlplane import NAMESPACE
+from sluice.tools.sandbox.processes import http_get
 
 _HEADER = {"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"}
 

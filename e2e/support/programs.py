@@ -17,7 +17,7 @@ from e2e.support.builders import manifest
 from e2e.support.cluster import is_true
 from e2e.support.tenant import RBAC
 from sluice.kube import certificates
-from sluice.sandbox.processes import LOOPBACK, answers, free_ports
+from sluice.tools.sandbox.processes import LOOPBACK, answers, free_ports
 
 VARIABLE = "SLUICE_E2E_PROGRAMS"
 

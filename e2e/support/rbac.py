@@ -12,8 +12,8 @@ import yaml
 
 from deploy.generate import CHART
 from sluice.api import policies
-from sluice.sandbox.binaries import executable
-from sluice.sandbox.controlplane import NAMESPACE
+from sluice.tools.sandbox.binaries import executable
+from sluice.tools.sandbox.controlplane import NAMESPACE
 
 _USER = "sluice"
 _POLICY = {

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from e2e.support.frameworks import example
 from e2e.support.programs import Program, folder_of
 from sluice.errors import UserError
-from sluice.sandbox.processes import LOOPBACK
+from sluice.tools.sandbox.processes import LOOPBACK
 
 
 @contextlib.contextmanager

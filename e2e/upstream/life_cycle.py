@@ -13,7 +13,7 @@ from e2e.support.frameworks import CONFIG
 from e2e.support.gangs import node_fit_queues
 from e2e.support.waits import holds
 from sluice.api.quantity import parse_quantity
-from sluice.sandbox.lifecycle import STOP_SECONDS
+from sluice.tools.sandbox.lifecycle import STOP_SECONDS
 
 # The garbage collector takes up a new kind only every 30 s, and controllers retry with a backoff.
 eventually = functools.partial(waits.eventually, seconds=120)

@@ -4,7 +4,7 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from sluice.sandbox.processes import LOOPBACK
+from sluice.tools.sandbox.processes import LOOPBACK
 
 
 class Dashboard(ThreadingHTTPServer):

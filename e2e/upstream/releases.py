@@ -12,8 +12,8 @@ from e2e.support.programs import folder_of
 from e2e.support.waits import eventually
 from sluice.api import keys
 from sluice.kube.client import ApiError
-from sluice.sandbox.binaries import executable
-from sluice.sandbox.processes import LOOPBACK, free_ports
+from sluice.tools.sandbox.binaries import executable
+from sluice.tools.sandbox.processes import LOOPBACK, free_ports
 
 KUEUE_NAMESPACE = "kueue-system"
 PATIENCE = 180  # seconds

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from e2e.support.tenant import token_of
 from e2e.support.waits import eventually
 from e2e.upstream.controllers import spark_environment
-from sluice.sandbox.processes import LOOPBACK
+from sluice.tools.sandbox.processes import LOOPBACK
 
 _APPLICATION = """
 import os, time, pyspark

@@ -24,8 +24,8 @@ from e2e.support.programs import Program, folder_of
 from e2e.support.waits import eventually
 from sluice.api import crds
 from sluice.api.keys import HOSTNAME
-from sluice.sandbox import local
-from sluice.sandbox.processes import answers, free_ports
+from sluice.tools.sandbox import local
+from sluice.tools.sandbox.processes import answers, free_ports
 
 FOUND, PROVISIONED = ("True", "CapacityIsFound"), ("True", "CapacityIsProvisioned")
 POOL = {"pool": "autoscaled"}  # the label of the nodes that either adds. Each has 8 CPUs

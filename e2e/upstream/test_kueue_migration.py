@@ -21,8 +21,8 @@ from e2e.upstream import controllers
 from e2e.upstream.releases import KUEUE_NAMESPACE, PATIENCE, Kueue, sluice_command
 from sluice.api import keys
 from sluice.api.conditions import seconds, timestamp
-from sluice.sandbox.binaries import executable
-from sluice.sandbox.controlplane import NAMESPACE
+from sluice.tools.sandbox.binaries import executable
+from sluice.tools.sandbox.controlplane import NAMESPACE
 
 POOL = {"pool": "a"}
 PODS, WORKLOADS = 9, 6  # of one `every_kind_of_work`. Each pod takes one CPU

@@ -1,3 +1,3 @@
-from sluice.cli.main import main
+from sluice.tools.cli.main import main
 
 main()

@@ -3,7 +3,7 @@ import pytest
 from sluice.api.durations import format_span, parse_span
 from sluice.api.timing import read_timing
 from sluice.api.validation import problems
-from sluice.engine.model import Ageing, Timing
+from sluice.scheduler.types import Ageing, Timing
 
 
 def annotations(**values):

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from sluice.sandbox.binaries import cache_directory
+from sluice.tools.sandbox.binaries import cache_directory
 
 
 def promtool():

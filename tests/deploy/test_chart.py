@@ -12,8 +12,8 @@ from e2e.support import frameworks
 from sluice.api import crds, policies
 from sluice.api.config import Configuration, load_configuration
 from sluice.api.frameworks import controller_subresource
-from sluice.controller.decider import awaited_kinds
-from sluice.sandbox.binaries import executable
+from sluice.manager.setup import awaited_kinds
+from sluice.tools.sandbox.binaries import executable
 
 
 def template(values):

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from sluice.api.durations import parse_span
 from sluice.api.scalars import LARGEST_INT32, parse_count, parse_flag
-from sluice.engine.model import Ageing, Timing
+from sluice.scheduler.types import Ageing, Timing
 
 BACKFILL = "sluice.dev/backfill"
 DEFAULT_RUN_TIME = "sluice.dev/default-run-time"

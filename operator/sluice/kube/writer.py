@@ -2,8 +2,8 @@
 
 from sluice.api.base import Obj
 from sluice.api.writes import Create, Delete, Update, Write
-from sluice.facts.records import key_of
 from sluice.kube.client import Client
+from sluice.translate.records import key_of
 
 
 async def perform(client: Client, write: Write) -> Obj | None:

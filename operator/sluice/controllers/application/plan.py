@@ -1,0 +1,142 @@
+"""The next writes that an application needs. Called again after each, until there are none."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from sluice.api.application import BatchApplication
+from sluice.api.base import Obj
+from sluice.api.conditions import seconds
+from sluice.api.resources import BATCH_APPLICATIONS, PODS, WORKLOADS
+from sluice.api.workload import Workload
+from sluice.api.writes import Create, Delete, Event, Update, Write, merge_patch
+from sluice.controllers.application.spec import submit
+from sluice.controllers.application.status import status_of
+from sluice.jobs.yunikorn import TaskPod, groups_workload
+from sluice.kube.store import Mirror
+from sluice.scheduler.types import Key
+from sluice.translate.records import controller_of, key_of
+from sluice.translate.yunikorn.namespaces import NamespaceTerms
+from sluice.translate.yunikorn.tree import Tree
+
+_REJOIN_WITHIN = 30.0  # seconds after its last task ended in which a new pod still continues an application
+_PODS_AT_ONCE = 32  # judged, failed or warned in one step, so that a large application holds up nothing else
+
+
+@dataclass(frozen=True, slots=True)
+class Situation:
+    stored: Obj | None  # the BatchApplication
+    pods: Sequence[TaskPod]  # oldest first
+    groups: Workload | None  # the Workload of its task groups
+    tree: Tree
+    namespace: NamespaceTerms
+    retention: float  # seconds
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    writes: Sequence[Write] = ()
+    events: Sequence[Event] = ()
+    final: bool = False  # it rests on the queues and the namespace, and cannot be undone
+    wake_at: float | None = None
+
+
+def groups_of(mirror: Mirror, application: Obj | None) -> Workload | None:
+    """Not one that an earlier application of the same name has left."""
+    if application is None:
+        return None
+    namespace, name = key_of(application)
+    record = mirror.get(WORKLOADS, Key(namespace, groups_workload(name)))
+    obj = record.load() if record else None
+    owned = obj and (controller_of(obj) or {}).get("uid") == application["metadata"]["uid"]
+    return Workload.model_validate(obj) if owned else None
+
+
+def next_step(situation: Situation, now: float) -> Step:
+    stored, unfinished = situation.stored, [pod for pod in situation.pods if pod.unfinished]
+    if stored is None:
+        return _create(situation, unfinished) if unfinished else Step()
+    application = BatchApplication.model_validate(stored)
+    if application.metadata.deletion_timestamp:
+        return Step()
+    events: list[Event] = []
+    if application.spec.rejection:
+        step = _while_rejected(situation, stored, unfinished)
+        if step.writes:
+            return step
+        events += step.events
+    elif unfinished and application.status.finished_at and not _goes_on(situation, application, now):
+        return Step([Delete(BATCH_APPLICATIONS, stored)])
+    elif application.status.reservation == "Failed" and (waiting := _first_waiting(unfinished)):
+        return _fail([(pod, application.status.message) for pod in waiting], "ResourceReservationTimeout")
+    status, due = status_of(application, situation.pods, situation.groups, now)
+    if patch := merge_patch(stored.get("status") or {}, status.wire()):
+        if status.message and status.message != application.status.message:
+            reason = "ApplicationRejected" if application.spec.rejection else "ResourceReservationTimeout"
+            events.append(Event(stored, reason, status.message, warning=True, routine=False))
+        return Step([Update(BATCH_APPLICATIONS, stored, {"status": patch}, "status")], events, wake_at=due)
+    if status.finished_at and (due := seconds(status.finished_at) + situation.retention) <= now:
+        return Step([Delete(BATCH_APPLICATIONS, stored)])
+    return Step(events=events, wake_at=due)
+
+
+def without_queues(pods: Sequence[TaskPod]) -> Step:
+    message = "The pod waits, since YuniKorn's queues.yaml is invalid and there was no good one before it"
+    return Step(
+        events=[Event(pod.load(), "InvalidQueues", message, warning=True) for pod in _first_waiting(pods)]
+    )
+
+
+def _first_waiting(pods: Sequence[TaskPod]) -> list[TaskPod]:
+    return list(islice((pod for pod in pods if pod.waits), _PODS_AT_ONCE))
+
+
+def _create(situation: Situation, unfinished: Sequence[TaskPod]) -> Step:
+    first = next((pod for pod in unfinished if not pod.gated), unfinished[0])
+    spec, warnings = submit(situation.tree, first, situation.namespace)
+    obj = {"metadata": {"namespace": first.key.namespace, "name": first.application}, "spec": spec.wire()}
+    events = [
+        Event(first.load(), "ApplicationWarning", text, warning=True, routine=False) for text in warnings
+    ]
+    return Step([Create(BATCH_APPLICATIONS, obj)], events, final=True)
+
+
+def _goes_on(situation: Situation, application: BatchApplication, now: float) -> bool:
+    """Whether pods that come after its end belong to it, rather than to a new application of the same id."""
+    if any(pod.may_run for pod in situation.pods):
+        return True
+    queue = situation.tree.queues.get(application.spec.queue)
+    recent = now < seconds(application.status.finished_at) + _REJOIN_WITHIN
+    return recent and not application.spec.task_groups and queue is not None and not queue.draining
+
+
+def _while_rejected(situation: Situation, stored: Obj, unfinished: Sequence[TaskPod]) -> Step:
+    """Each pod is judged for itself, since it may come from another user, or after the queues were mended."""
+
+    def judged(pods: Iterable[TaskPod]) -> list[tuple[TaskPod, str]]:
+        first = islice(pods, _PODS_AT_ONCE)
+        return [(pod, submit(situation.tree, pod, situation.namespace)[0].rejection) for pod in first]
+
+    verdicts = judged(pod for pod in unfinished if not pod.comes_back)
+    if doomed := [(pod, rejection) for pod, rejection in verdicts if rejection]:
+        return _fail(doomed, "ApplicationRejected")
+    verdicts = judged(unfinished)
+    if verdicts and (not verdicts[0][1] or not all(pod.gated for pod in unfinished)):
+        return Step([Delete(BATCH_APPLICATIONS, stored)], final=True)
+    return Step(
+        events=[
+            Event(pod.load(), "ApplicationRejected", text, warning=True) for pod, text in verdicts if text
+        ]
+    )
+
+
+def _fail(pods: Sequence[tuple[TaskPod, str]], reason: str) -> Step:
+    doomed = [(pod.load(), message) for pod, message in pods]
+    return Step(
+        [
+            Update(PODS, pod, {"status": {"phase": "Failed", "reason": reason, "message": message}}, "status")
+            for pod, message in doomed
+        ],
+        [Event(pod, reason, message, warning=True, routine=False) for pod, message in doomed],
+        final=True,
+    )

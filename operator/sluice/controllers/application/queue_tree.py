@@ -1,0 +1,225 @@
+"""The queues as they stand: those of the file, those that drain, and those that placement rules have made."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from itertools import chain
+
+from sluice.api import conditions
+from sluice.api.application import BatchApplication
+from sluice.api.base import Obj
+from sluice.api.config import Configuration
+from sluice.api.queues_yaml import in_engine_units
+from sluice.api.resources import BATCH_APPLICATIONS, NAMESPACES, PODS
+from sluice.jobs.yunikorn import TaskPod
+from sluice.kube.store import Mirror
+from sluice.kube.time_slices import paced
+from sluice.scheduler.types import Key
+from sluice.state.queue_sync import Catalog
+from sluice.translate.records import Record
+from sluice.translate.requests import charge
+from sluice.translate.yunikorn import application_policy, pod_metadata, quotas
+from sluice.translate.yunikorn.namespaces import NamespaceTerms, namespace_terms
+from sluice.translate.yunikorn.tree import RECOVERY, ROOT, Queue, Tree, User, lineage, parent_of
+
+
+class Hierarchy:
+    """Tells the catalog of the queues, and of where each unfinished application stands in them."""
+
+    def __init__(self, configuration: Configuration, mirror: Mirror, catalog: Catalog) -> None:
+        self._configuration, self._catalog = configuration, catalog
+        self._file: Tree | None = None
+        self.tree: Tree | None = None  # None until there is a good file
+        self.draining: dict[str, Queue] = {}
+        self._queues: dict[str, Queue] = {}  # the tree's
+        self._quotas: quotas.Quotas | None = None
+        self._deferred: set[str] = set()  # occupied queues that `loading` has yet to come to
+        self._occupants: dict[str, dict[str, set[Key]]] = {}  # by queue, then by namespace
+        self._open: dict[Key, BatchApplication] = {}
+        self._namespaces: dict[str, NamespaceTerms] = {}  # those with YuniKorn's annotations
+        # Every queue covers all that any task asks for, so that a limit added later finds it counted.
+        self._resources = {"pods", *(each.name for each in configuration.resources.device_class_mappings)}
+        mirror.listen(BATCH_APPLICATIONS, self._take_application)
+        mirror.listen(NAMESPACES, self._take_namespace)
+        mirror.listen(PODS, self._take_pod)
+
+    def namespace_terms(self, namespace: str) -> NamespaceTerms:
+        return self._namespaces.get(namespace) or NamespaceTerms()
+
+    @asynccontextmanager
+    async def loading(self) -> AsyncIterator[None]:
+        """Around the first `configure`. The applications that were there are taken in afterwards, in slices.
+
+        The engine must decide nothing until it ends.
+        """
+        self._deferred = set(self._occupants)
+        try:
+            yield
+        finally:
+            async for path in paced(sorted(self._deferred)):
+                self._revise(path)
+            async for key in paced(list(self._open)):
+                self._enrol(key)
+
+    def configure(self, file: Tree) -> None:
+        earlier = self.draining | dict(self._file.queues if self._file else {})
+        self.draining = {
+            path: replace(queue, draining=True) for path, queue in earlier.items() if path not in file.queues
+        }
+        self._file = file
+        self._rebuild()
+
+    def drop_drained(self) -> None:
+        used = {name for path in self._occupants for name in lineage(path)} if self.draining else set()
+        if self.draining.keys() - used:
+            self.draining = {path: queue for path, queue in self.draining.items() if path in used}
+            self._rebuild()
+
+    def _take_pod(self, key: Key, old: Record | None, new: Record | None, _: Obj | None) -> None:
+        if old is None and isinstance(new, TaskPod) and new.unfinished:
+            self._cover(new.requests)
+
+    def _cover(self, requests: dict[str, int]) -> None:
+        if fresh := charge(requests, self._configuration.resources).keys() - self._resources:
+            self._resources |= fresh
+            self._rebuild()
+
+    def _take_namespace(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
+        before, now = self._namespaces.pop(key.name, NamespaceTerms()), namespace_terms(obj)
+        if now != NamespaceTerms():
+            self._namespaces[key.name] = now
+        if now != before:
+            for path in [path for path, occupants in self._occupants.items() if key.name in occupants]:
+                self._follow(path)
+
+    def _take_application(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
+        application = _if_open(obj) if obj else None
+        if (before := self._open.get(key)) == application:
+            return
+        if before:
+            self._leave(key)
+        if application:
+            self._open[key] = application
+            self._occupants.setdefault(application.spec.queue, {}).setdefault(key.namespace, set()).add(key)
+            for group in application.spec.task_groups:
+                self._cover(pod_metadata.member_requests(group))
+        for path in {each.spec.queue for each in (before, application) if each}:
+            self._follow(path)
+        self._enrol(key)
+
+    def _leave(self, key: Key) -> None:
+        path = self._open.pop(key).spec.queue
+        namespaces = self._occupants[path]
+        namespaces[key.namespace].remove(key)
+        if not namespaces[key.namespace]:
+            del namespaces[key.namespace]
+        if not namespaces:
+            del self._occupants[path]
+
+    def _follow(self, path: str) -> None:
+        if path not in self._deferred and self._revise(path):
+            for key in chain(*self._occupants.get(path, {}).values()):
+                self._enrol(key)
+
+    def _revise(self, path: str) -> bool:
+        """Brings one queue and those above it in line with its applications. Whether the queue has changed."""
+        self._deferred.discard(path)
+        if self.tree is None or self._quotas is None:
+            return False
+        before = queue = self._queues.get(path)
+        if before is None or before.dynamic:
+            queue = self._dynamic(self.tree, path) if path in self._occupants else self._implied(path)
+        if queue == before and not (queue and queue.parent):  # a parent's objects say whether it is occupied
+            return False
+        uncovered = queue and {*queue.guaranteed, *queue.max}.difference(self._quotas.resources)
+        if uncovered or (queue != before and self._quotas.has_children(path)):
+            self._rebuild()
+            return True
+        objects, names = [], list(lineage(path))
+        for name in names:
+            known = self._queues.get(name)
+            if name != path:
+                queue = self._implied(name) if known is None or (known.dynamic and known.parent) else known
+            if queue:
+                self._queues[name] = queue
+            elif known:
+                del self._queues[name]
+            objects += self._quotas.of(name)
+        self._catalog.declare(reversed(objects), map(quotas.engine_name, names))
+        return self._queues.get(path) != before
+
+    def _implied(self, path: str) -> Queue | None:
+        """The parent that stands here for the sake of dynamic queues below."""
+        needed = self._quotas and self._quotas.has_children(path)
+        return Queue(path, parent=True, dynamic=True) if needed else None
+
+    def _dynamic(self, tree: Tree, path: str) -> Queue:
+        """A leaf from its template, and the annotations of the newest application's namespace that has any."""
+        if path == RECOVERY:
+            return Queue(path, dynamic=True)
+        leaf = tree.new_leaf(path)
+        given = self._given(self._occupants[path])
+        return replace(
+            leaf,
+            max=given.max or leaf.max,
+            guaranteed=given.guaranteed or leaf.guaranteed,
+            max_applications=given.max_applications or leaf.max_applications,
+        )
+
+    def _given(self, occupants: Mapping[str, set[Key]]) -> NamespaceTerms:
+        annotated = {name: self._namespaces[name] for name in occupants.keys() & self._namespaces.keys()}
+        first = next(iter(annotated.values()), NamespaceTerms())
+        if all(each == first for each in annotated.values()):
+            return first  # as is usual, and it spares a look at every application
+        _, newest = max((self._open[key].spec.sequence, key) for name in annotated for key in occupants[name])
+        return annotated[newest.namespace]
+
+    def _rebuild(self) -> None:
+        if self._file is None:
+            return
+        earlier, queues = self._queues, {**self._file.queues, **self.draining}
+        self.tree = tree = replace(self._file, queues=queues)
+        self._queues = queues
+        for path in sorted(self._occupants.keys() - queues.keys() - self._deferred):
+            above = lineage(parent_of(path))
+            queues |= {name: Queue(name, parent=True, dynamic=True) for name in above if name not in queues}
+            queues[path] = self._dynamic(tree, path)
+        limited = (in_engine_units(limit.maxresources) for queue in queues.values() for limit in queue.limits)
+        resources = self._resources.union(quotas.resources_of(tree), *limited)
+        self._quotas = quotas.Quotas(tree, resources, self._occupants, live=True)
+        flavor = quotas.live_flavor(self._configuration.sluice.applications.node_fit)
+        self._catalog.declare([flavor, *self._quotas.of_all()])
+        changed = {
+            path for path, new in queues.items() if (old := earlier.get(path)) is not new and old != new
+        }
+        for path, occupants in self._occupants.items():
+            if not changed.isdisjoint(lineage(path)):
+                for key in chain(*occupants.values()):
+                    self._enrol(key)
+
+    def _enrol(self, key: Key) -> None:
+        application, enrolment = self._open.get(key), None
+        if application and self.tree and application.spec.queue not in self._deferred:
+            spec = application.spec
+            enrolment = application_policy.Enrolment(
+                quotas.engine_name(spec.queue),
+                application_policy.terms(
+                    self.tree, spec.queue, str(key), User(spec.user, tuple(spec.groups))
+                ),
+                conditions.seconds(spec.submitted_at or application.metadata.creation_timestamp),
+                spec.sequence,
+                application_policy.preemption_delay(self.tree.queues[spec.queue]),
+                reserving=bool(spec.task_groups)
+                and application.status.reservation not in ("Held", "Released"),
+            )
+        self._catalog.enrol(key, enrolment)
+
+
+def _if_open(obj: Obj) -> BatchApplication | None:
+    """Without what changes from task to task."""
+    status = obj.get("status") or {}
+    if status.get("finishedAt") or not obj.get("spec", {}).get("queue", "").startswith(f"{ROOT}."):
+        return None
+    metadata = {"creationTimestamp": obj["metadata"]["creationTimestamp"]}
+    kept = {"metadata": metadata, "spec": obj["spec"], "status": {"reservation": status.get("reservation")}}
+    return BatchApplication.model_validate(kept)

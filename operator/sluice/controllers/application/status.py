@@ -1,0 +1,116 @@
+"""What a BatchApplication's status should say, from its pods and the Workload of its task groups."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import chain, islice
+from typing import Literal
+
+from sluice.api import conditions
+from sluice.api.application import (
+    MOST_TASKS_LISTED,
+    BatchApplication,
+    BatchApplicationStatus,
+    Task,
+    TaskCounts,
+)
+from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED, seconds
+from sluice.api.workload import Workload
+from sluice.jobs.yunikorn import TaskPod
+from sluice.translate.admissions import quantities
+from sluice.translate.yunikorn.pod_metadata import member_requests
+
+_State = Literal["New", "Accepted", "Reserving", "Running", "Completed", "Rejected", "Failed"]
+
+
+def status_of(
+    application: BatchApplication, pods: Sequence[TaskPod], groups: Workload | None, now: float
+) -> tuple[BatchApplicationStatus, float | None]:
+    """And when time alone will change it. `pods` are oldest first."""
+    spec, stored = application.spec, application.status
+    unfinished = [pod for pod in pods if pod.unfinished]
+    running = [pod for pod in unfinished if not pod.gated]
+    usage: dict[str, int] = defaultdict(int)
+    for pod in running:
+        for name, amount in pod.requests.items():  # several times faster than a Counter
+            usage[name] += amount
+    listed = islice(chain(unfinished, (pod for pod in pods if not pod.unfinished)), MOST_TASKS_LISTED)
+    status = BatchApplicationStatus(
+        message=spec.rejection or stored.message,
+        counts=TaskCounts(
+            total=len(pods),
+            waiting=len(unfinished) - len(running),
+            running=len(running),
+            completed=len(pods) - len(unfinished),
+        ),
+        usage=quantities(usage),
+        tasks=list(map(_task, listed)),
+        reservation=stored.reservation,
+    )
+    # One that was written by hand is new until it has had a pod.
+    if not unfinished and (pods or spec.submitted_at or stored.state not in (None, "New")):
+        status.finished_at = stored.finished_at or conditions.timestamp(now)
+    due = None
+    if spec.task_groups and stored.reservation not in ("Released", "Failed"):
+        due = _follow_reservation(application, status, groups, now)
+    if status.reservation == "Held":
+        places = {group.name: member_requests(group) for group in spec.task_groups}
+        since = seconds(spec.submitted_at)
+        current = (pod for pod in pods if pod.group in places and pod.created >= since)
+        status.outgrown = dict(Counter(pod.group for pod in current if not pod.fits(places[pod.group])))
+    status.state = _state(application, status)
+    return status, due
+
+
+def _task(pod: TaskPod) -> Task:
+    task = Task(name=pod.key.name, uid=pod.uid, state="Completed", node_name=pod.node or None)
+    if pod.waits:
+        task.state = "New"
+    elif pod.may_run:
+        task.state = "Allocated" if pod.node else "Scheduling"
+        task.node_name = pod.node or pod.planned_node or None
+    return task
+
+
+def _follow_reservation(
+    application: BatchApplication, status: BatchApplicationStatus, groups: Workload | None, now: float
+) -> float | None:
+    spec, held = application.spec, groups.status.conditions if groups else []
+    lost = groups is None and status.reservation == "Held"
+    if status.finished_at or lost or conditions.holding(held, FINISHED):
+        status.reservation, status.message = "Released", ""
+        return None
+    evicted = conditions.holding(held, EVICTED)
+    admitted = None if evicted else conditions.holding(held, ADMITTED)
+    last = admitted or evicted
+    since = (
+        last.last_transition_time if last else spec.submitted_at or application.metadata.creation_timestamp
+    )
+    due = seconds(since) + spec.gang_timeout_seconds + 1  # timestamps are rounded down
+    if now < due:
+        status.reservation, status.message = "Held" if admitted else "Waiting", ""
+        return due
+    if admitted:
+        status.reservation = "Released"
+        return None
+    hard, cause = spec.gang_style == "Hard", conditions.find(held, QUOTA_RESERVED)
+    status.reservation = "Failed" if hard else "Released"
+    status.message = (
+        f"Its task groups got no room within {spec.gang_timeout_seconds} s"
+        + (f" ({cause.message})" if cause else "")
+        + ("" if hard else ", so its tasks are admitted one by one")
+    )
+    return None
+
+
+def _state(application: BatchApplication, status: BatchApplicationStatus) -> _State:
+    if application.spec.rejection:
+        return "Rejected"
+    if status.reservation == "Failed":
+        return "Failed"
+    if status.finished_at:
+        return "Completed"
+    if not status.counts.total:
+        return "New"
+    if status.reservation == "Waiting":
+        return "Reserving"
+    return "Running" if status.counts.running or application.status.state == "Running" else "Accepted"

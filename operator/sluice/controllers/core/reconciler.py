@@ -1,0 +1,201 @@
+"""Writes the status and the finalizers of queues, cohorts and what they refer to."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from functools import partial
+
+from sluice.api import keys
+from sluice.api.base import Obj
+from sluice.api.queues import LocalQueue
+from sluice.api.resources import (
+    ADMISSION_CHECKS,
+    CLUSTER_QUEUES,
+    COHORTS,
+    FLAVORS,
+    LOCAL_QUEUES,
+    TOPOLOGIES,
+    Resource,
+)
+from sluice.api.writes import Event, Update, Write, merge_patch, with_finalizer
+from sluice.controllers.core.status import Statuses, stored_consumption
+from sluice.kube.cached_client import Cluster
+from sluice.kube.rate import TokenBucket
+from sluice.kube.store import Mirror
+from sluice.kube.workqueue import Lane, WorkQueue
+from sluice.scheduler.scheduler import Engine
+from sluice.scheduler.types import Inactive, Key, Settings
+from sluice.state.pending_counts import Tally
+from sluice.state.queue_sync import Catalog, Topic
+from sluice.translate.records import Record
+
+# Seconds. A quiet queue's counters follow at once, and a busy one's ever less often.
+_FIRST_PAUSE, _PAUSE_FACTOR, _LONGEST_PAUSE = 0.1, 5, 4.0
+_PER_SECOND, _BURST = 2.0, 40  # prompt writes of counters, for all queues together
+_LONGEST_DELAY = 20.0  # seconds that counters give way to admissions under load
+_REFERRED = (FLAVORS, ADMISSION_CHECKS, TOPOLOGIES)
+_KINDS = (*_REFERRED, CLUSTER_QUEUES, LOCAL_QUEUES, COHORTS)
+
+
+class Queues:
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        mirror: Mirror,
+        catalog: Catalog,
+        engine: Engine,
+        tally: Tally,
+        cluster: Cluster,
+        defaults_to: Callable[[str], bool],
+    ) -> None:
+        """`defaults_to` tells whether the webhooks already cover a namespace that has a default LocalQueue."""
+        self._settings, self._mirror, self._catalog, self._engine = settings, mirror, catalog, engine
+        self._tally, self._cluster, self._defaults_to = tally, cluster, defaults_to
+        self.statuses = Statuses(engine, settings, catalog, tally)
+        self._queue: WorkQueue[Topic] = WorkQueue(
+            self._reconcile, workers=4, reporters=4, loaded=cluster.loaded, patience=_LONGEST_DELAY
+        )
+        self._pauses: dict[Topic, float] = {}
+        self._budget = TokenBucket(_PER_SECOND, _BURST)
+        self._inactive: dict[str, Inactive | None] = {}
+        self._members: dict[str, list[Key]] | None = None  # LocalQueues by ClusterQueue
+        self._reconfigured = False
+        self._running = False
+        catalog.subscribe(self._configured)
+        for resource in _KINDS:
+            mirror.listen(resource, partial(self._seen, resource))
+        if settings.usage_decay:
+            mirror.listen(LOCAL_QUEUES, self._restore_history)
+
+    def _seen(self, resource: Resource, key: Key, *_: object) -> None:
+        self._soon((resource, key))
+
+    def _soon(self, topic: Topic) -> None:
+        prompt = self._budget.spare(time.monotonic())
+        pause = self._pauses.get(topic, _FIRST_PAUSE) if prompt else _LONGEST_PAUSE
+        self._queue.add_after(topic, pause, Lane.REPORTS)
+
+    def _configured(self, topic: Topic) -> None:
+        resource, key = topic
+        if resource not in _KINDS:
+            return
+        self._queue.add(topic)
+        self._reconfigured = True
+        if resource is LOCAL_QUEUES:
+            self._members = None
+            self._begin_history(key)
+        if resource is CLUSTER_QUEUES:
+            self._inactive.pop(key.name, None)
+        if resource in (CLUSTER_QUEUES, FLAVORS):
+            for kind in _REFERRED:
+                for record in self._mirror.all(kind):
+                    if record.deleting:
+                        self._queue.add((kind, record.key))
+
+    def _restore_history(self, key: Key, _: Record | None, __: Record | None, obj: Obj | None) -> None:
+        """A standby follows what the leader stores. Once it runs, its own engine knows better."""
+        if obj and not self._running and (history := stored_consumption(LocalQueue.model_validate(obj))):
+            self._engine.restore_consumed(key, *history)
+
+    def _begin_history(self, key: Key) -> None:
+        """A new LocalQueue shows that it has consumed nothing, without waiting minutes for the next sample."""
+        new = key in self._catalog.local_queues and self._engine.consumed(key) is None
+        if new and self._running and self._settings.usage_decay:
+            self._engine.restore_consumed(key, {}, time.time())
+
+    def collect(self) -> None:
+        """Called after each pass of the engine."""
+        changes, counted = self._engine.take_changes(), self._tally.changed
+        topics = [
+            *((CLUSTER_QUEUES, Key("", name)) for name in changes.queues),
+            *((COHORTS, Key("", name)) for name in changes.cohorts if self._settings.fair_strategies),
+            *((LOCAL_QUEUES, key) for key in changes.local_queues),
+            *((LOCAL_QUEUES, q) if isinstance(q, Key) else (CLUSTER_QUEUES, Key("", q)) for q in counted),
+        ]
+        counted.clear()
+        for topic in topics:
+            if self._reconfigured:
+                self._queue.add(topic)
+            else:
+                self._soon(topic)
+        self._reconfigured = False
+
+    def refresh(self, key: Key) -> None:
+        self._queue.add((LOCAL_QUEUES, key))
+
+    async def run(self) -> None:
+        self._running = True
+        await self._queue.run()
+
+    async def _reconcile(self, topic: Topic, lane: Lane) -> None:
+        resource, key = topic
+        if resource is CLUSTER_QUEUES:
+            self._tell_members(key.name)
+        self._queue.cancel_timer(topic)
+        pause = self._pauses.pop(topic, _FIRST_PAUSE)
+        while record := self._mirror.get(resource, key):
+            obj = record.load()
+            if writes := self._finalizer(resource, obj):
+                await self._cluster.write(writes)
+                continue
+            if (status := self._status(resource, key, obj)) is None:
+                return
+            if patch := merge_patch(obj.get("status", {}), status):
+                self._pauses[topic] = min(pause * _PAUSE_FACTOR, _LONGEST_PAUSE)
+                if lane is Lane.REPORTS:
+                    self._budget.take(time.monotonic())
+                update = Update(resource, obj, {"status": patch}, "status")
+                await self._cluster.write([update], _warnings(obj, patch), report=True)
+            return
+
+    def _tell_members(self, name: str) -> None:
+        """A LocalQueue shows its ClusterQueue's flavors, and whether that is active."""
+        inactive = self._engine.queue_report(name).inactive if name in self._catalog.cluster_queues else None
+        if name in self._inactive and self._inactive[name] == inactive:
+            return
+        if name in self._catalog.cluster_queues:
+            self._inactive[name] = inactive
+        if self._members is None:
+            self._members = {}
+            for key, entry in self._catalog.local_queues.items():
+                self._members.setdefault(entry.wire.spec.cluster_queue, []).append(key)
+        for key in self._members.get(name, ()):
+            self.refresh(key)
+
+    def _finalizer(self, resource: Resource, obj: Obj) -> list[Write]:
+        if resource not in (CLUSTER_QUEUES, *_REFERRED):
+            return []
+        name = obj["metadata"]["name"]
+        if "deletionTimestamp" not in obj["metadata"]:
+            return with_finalizer(resource, obj, keys.IN_USE, True)
+        if resource is CLUSTER_QUEUES:
+            in_use = bool(self._engine.queue_report(name).usage.reserving)
+        elif resource is TOPOLOGIES:
+            in_use = bool(self._catalog.flavors_using(name))
+        else:
+            in_use = bool(self._catalog.queues_using(resource, name))
+        return [] if in_use else with_finalizer(resource, obj, keys.IN_USE, False)
+
+    def _status(self, resource: Resource, key: Key, obj: Obj) -> Obj | None:
+        if resource is CLUSTER_QUEUES:
+            return self.statuses.cluster_queue(obj, time.time())
+        if resource is COHORTS:
+            return self.statuses.cohort(key.name)
+        # Active tells that unlabelled work now goes to a default queue, so that must be true first.
+        if resource is LOCAL_QUEUES and (key.name != keys.DEFAULT or self._defaults_to(key.namespace)):
+            return self.statuses.local_queue(obj, key, time.time())
+        return None
+
+
+def _warnings(obj: Obj, patch: Obj) -> list[Event]:
+    inactive = [c for c in patch.get("conditions") or () if c["type"] == "Active" and c["status"] == "False"]
+    return [Event(obj, c["reason"], c["message"], warning=True) for c in inactive if c["reason"] != "Stopped"]
+
+
+async def sample_usage(engine: Engine, interval: float, wake: Callable[[], None]) -> None:
+    """Feeds admission fair sharing."""
+    while True:
+        engine.sample_usage(time.time())
+        wake()
+        await asyncio.sleep(interval)

@@ -1,0 +1,145 @@
+"""What the status of a ClusterQueue, a LocalQueue or a Cohort should say."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from sluice.api import conditions
+from sluice.api.base import Condition, Obj
+from sluice.api.quantity import parse_quantity
+from sluice.api.queues import LocalQueue
+from sluice.scheduler.decisions import Usage
+from sluice.scheduler.diagnosis.format import format_amount
+from sluice.scheduler.scheduler import Engine
+from sluice.scheduler.types import FlavorResource, Inactive, Key, Quota, Settings
+from sluice.state.pending_counts import Tally
+from sluice.state.queue_sync import Catalog, stopped
+from sluice.translate import queues as facts
+
+_LARGEST_SHARE = 2**63 - 1
+_MOST_FLAVORS = 64
+
+
+class Statuses:
+    def __init__(self, engine: Engine, settings: Settings, catalog: Catalog, tally: Tally) -> None:
+        self._engine, self._settings, self._catalog, self._tally = engine, settings, catalog, tally
+
+    def cluster_queue(self, obj: Obj, now: float) -> Obj:
+        name = obj["metadata"]["name"]
+        report, entry = self._engine.queue_report(name), self._catalog.cluster_queues[name]
+        quotas = {} if entry.problem else facts.quotas(entry.wire)
+        borrowed = partial(_borrowed, quotas, bool(entry.wire.spec.cohort_name))
+        status = {
+            "conditions": _active(obj, report.inactive, now),
+            **_counters(report.usage, self._tally.held(name)),
+            "flavorsReservation": _by_flavor(quotas, report.usage.reserved, borrowed),
+            "flavorsUsage": _by_flavor(quotas, report.usage.used, borrowed),
+        }
+        if self._settings.fair_strategies:
+            status["fairSharing"] = {"weightedShare": _whole_share(report.share)}
+        return status
+
+    def local_queue(self, obj: Obj, key: Key, now: float) -> Obj:
+        usage, wire = self._engine.local_queue_usage(key), self._catalog.local_queues[key].wire
+        parent = self._catalog.cluster_queues.get(wire.spec.cluster_queue)
+        quotas = facts.quotas(parent.wire) if parent and not parent.problem else {}
+        status = {
+            "conditions": _active(obj, self.local_queue_inactive(key), now),
+            **_counters(usage, self._tally.held(key)),
+            "flavorsReservation": _by_flavor(quotas, usage.reserved),
+            "flavorsUsage": _by_flavor(quotas, usage.used),
+        }
+        if stopped(wire):
+            status["pendingWorkloads"] = 0  # as in Kueue, where a stopped LocalQueue queues nothing
+        if history := self._engine.consumed(key):
+            consumed, updated_at = history
+            consumed = {pair.resource: 0.0 for pair in quotas} | dict(consumed)
+            status["fairSharing"] = {
+                "weightedShare": _whole_share(self._engine.local_queue_share(key)),
+                "admissionFairSharingStatus": {
+                    "consumedResources": {
+                        name: _thousandths(name, amount) for name, amount in consumed.items()
+                    },
+                    "lastUpdate": conditions.timestamp(updated_at),
+                },
+            }
+        return status
+
+    def cohort(self, name: str) -> Obj:
+        if not self._settings.fair_strategies:
+            return {}
+        return {"fairSharing": {"weightedShare": _whole_share(self._engine.cohort_report(name).share)}}
+
+    def local_queue_inactive(self, key: Key) -> Inactive | None:
+        entry = self._catalog.local_queues[key]
+        name = entry.wire.spec.cluster_queue
+        if entry.problem:
+            return Inactive("Unknown", entry.problem)
+        if stopped(entry.wire):
+            return Inactive("Stopped", f"Its stopPolicy is {entry.wire.spec.stop_policy}")
+        if name not in self._catalog.cluster_queues:
+            return Inactive("ClusterQueueDoesNotExist", f"ClusterQueue {name} does not exist")
+        if inactive := self._engine.queue_report(name).inactive:
+            return Inactive("ClusterQueueIsInactive", f"ClusterQueue {name} is inactive: {inactive.message}")
+        return None
+
+
+def stored_consumption(queue: LocalQueue) -> tuple[dict[str, float], float] | None:
+    """Admission fair sharing's history, in the engine's units, and when it was last updated."""
+    stored = queue.status.fair_sharing and queue.status.fair_sharing.admission_fair_sharing_status
+    if not stored:
+        return None
+    consumed = {
+        name: float(parse_quantity(value)) * (1000 if name == "cpu" else 1)
+        for name, value in stored.consumed_resources.items()
+    }
+    return consumed, conditions.seconds(stored.last_update)
+
+
+def _thousandths(resource: str, amount: float) -> str:
+    """A quantity, rounded to the thousandths in which CPUs are counted."""
+    return format_amount("cpu", round(amount if resource == "cpu" else amount * 1000))
+
+
+def _whole_share(share: float) -> int:
+    return _LARGEST_SHARE if share >= _LARGEST_SHARE else math.ceil(share)
+
+
+def _active(obj: Obj, inactive: Inactive | None, now: float) -> list[Obj]:
+    held = [Condition.model_validate(item) for item in obj.get("status", {}).get("conditions") or ()]
+    reason, message = (inactive.reason, inactive.message) if inactive else ("Ready", "It takes new workloads")
+    generation = obj["metadata"].get("generation")
+    conditions.put(held, conditions.ACTIVE, inactive is None, reason, message, now=now, generation=generation)
+    return [condition.wire() for condition in held]
+
+
+def _counters(usage: Usage, held: int) -> Obj:
+    return {
+        "pendingWorkloads": usage.pending + held,
+        "reservingWorkloads": usage.reserving,
+        "admittedWorkloads": usage.admitted,
+    }
+
+
+def _borrowed(
+    quotas: Mapping[FlavorResource, Quota], in_cohort: bool, pair: FlavorResource, used: int
+) -> int:
+    """Outside a cohort nothing is borrowed, even if the quota was lowered below what is in use."""
+    nominal = quotas[pair].nominal if pair in quotas else 0
+    return max(0, used - nominal) if in_cohort else 0
+
+
+def _by_flavor(
+    quotas: Mapping[FlavorResource, Quota],
+    usage: Mapping[FlavorResource, int],
+    borrowed: Callable[[FlavorResource, int], int] | None = None,
+) -> list[Obj]:
+    """Flavors in the spec's order, then those that it no longer lists but that are still in use."""
+    flavors: dict[str, list[Obj]] = {pair.flavor: [] for pair in quotas}
+    for pair in sorted(quotas.keys() | {pair for pair, amount in usage.items() if amount}):
+        amount = usage.get(pair, 0)
+        entry = {"name": pair.resource, "total": format_amount(pair.resource, amount)}
+        if borrowed:
+            entry["borrowed"] = format_amount(pair.resource, borrowed(pair, amount))
+        flavors.setdefault(pair.flavor, []).append(entry)
+    return [{"name": name, "resources": resources} for name, resources in flavors.items()][:_MOST_FLAVORS]

@@ -1,0 +1,95 @@
+"""Deletes pods that belong to no Workload, to make room for a gang of higher priority."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sluice.api import keys
+from sluice.api.conditions import timestamp
+from sluice.api.resources import PODS
+from sluice.api.writes import Delete, Event, Update
+from sluice.kube.cached_client import Cluster
+from sluice.kube.workqueue import Lane, WorkQueue
+from sluice.scheduler.decisions import Displace
+from sluice.scheduler.nodes.assumed_pods import DEPARTURE_SECONDS
+from sluice.scheduler.scheduler import Engine
+from sluice.scheduler.types import Key
+from sluice.translate.records import labels_of
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class _Victim:
+    uid: str
+    preemptor: Key
+    deadline: float  # when the engine gives up on the pod, by the monotonic clock
+    broken_gangs: set[Key]  # that have lost a member to this decision; all its victims share the set
+
+
+class Displacement:
+    """After an API error a deletion is retried, for as long as there is still a reason for it."""
+
+    def __init__(self, cluster: Cluster, engine: Engine, wake: Callable[[], None]) -> None:
+        self._cluster, self._engine, self._wake = cluster, engine, wake
+        self._victims: dict[Key, _Victim] = {}
+        self._queue = WorkQueue(self._reconcile, workers=16, reporters=0)
+
+    def take(self, decision: Displace) -> None:
+        deadline, broken_gangs = time.monotonic() + DEPARTURE_SECONDS, set[Key]()
+        for key, uid in zip(decision.pods, decision.uids, strict=True):
+            self._victims[key] = _Victim(uid, decision.preemptor, deadline, broken_gangs)
+            self._queue.add(key)
+
+    async def run(self) -> None:
+        await self._queue.run()
+
+    async def _reconcile(self, key: Key, _: Lane) -> None:
+        while victim := self._victims.get(key):
+            if await self._remove(key, victim) and self._victims[key] is victim:
+                del self._victims[key]
+
+    def _must_go(self, victim: _Victim, gang: Key) -> bool:
+        """The rest of a gang follows its first member, even if the preemptor has started or gone by then."""
+        if gang in victim.broken_gangs and time.monotonic() < victim.deadline:
+            return True
+        return self._engine.awaits(victim.preemptor, victim.uid)
+
+    async def _remove(self, key: Key, victim: _Victim) -> bool:
+        """Whether that is done. The condition is kube-scheduler's own, which a Job's failure policy may name."""
+        pod = await self._cluster.refresh(PODS, key)
+        if pod is None or pod["metadata"]["uid"] != victim.uid or "deletionTimestamp" in pod["metadata"]:
+            return True
+        gang, preemptor = Key(key.namespace, labels_of(pod).get(keys.POD_GROUP, "")), victim.preemptor
+        if not self._must_go(victim, gang):
+            logger.info("Pod %s is spared: %s no longer waits for it", key, preemptor)
+            self._engine.spare([victim.uid])
+            self._wake()
+            return True
+        by = (
+            f"Workload {preemptor.name}"
+            if preemptor.namespace == key.namespace
+            else "a gang in another namespace"
+        )
+        message = f"Preempted by {by}, whose pods have a higher priority"
+        present = pod.get("status", {}).get("conditions") or ()
+        others = [c for c in present if c["type"] != keys.DISRUPTION_TARGET]
+        condition = {
+            "type": keys.DISRUPTION_TARGET,
+            "status": "True",
+            "reason": "PreemptionByScheduler",
+            "message": message,
+        }
+        if not any(condition.items() <= c.items() for c in present):  # an earlier attempt may have set it
+            conditions = [*others, condition | {"lastTransitionTime": timestamp(time.time())}]
+            if not await self._cluster.write(
+                [Update(PODS, pod, {"status": {"conditions": conditions}}, "status")]
+            ):
+                return False
+        done = await self._cluster.write(
+            [Delete(PODS, pod)], [Event(pod, "Preempted", message, routine=False)]
+        )
+        if done and gang.name:
+            victim.broken_gangs.add(gang)
+        return done

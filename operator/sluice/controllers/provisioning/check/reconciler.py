@@ -1,0 +1,220 @@
+"""Asks for a Workload's nodes, whoever answers: as an admission check, or for a PodGroup that fits nowhere."""
+
+import time
+from functools import partial
+
+from sluice.api import conditions
+from sluice.api.base import Obj
+from sluice.api.checks import AdmissionCheck, ProvisioningRequestConfig, ProvisioningRequestConfigSpec
+from sluice.api.config import Sluice
+from sluice.api.provisioning import CHECK_CONTROLLER
+from sluice.api.resources import (
+    ADMISSION_CHECKS,
+    BATCH_APPLICATIONS,
+    FLAVORS,
+    POD_GROUPS,
+    POD_TEMPLATES,
+    PROVISIONING_CONFIGS,
+    PROVISIONING_REQUESTS,
+    RUNTIME_CLASSES,
+    WORKLOADS,
+    Resource,
+)
+from sluice.api.writes import Create, Event, Update
+from sluice.controllers.provisioning.check import request_builder
+from sluice.controllers.provisioning.check.plan import (
+    Errand,
+    Errands,
+    Gang,
+    Situation,
+    lacks_nodes,
+    with_checks,
+)
+from sluice.kube.cached_client import Cluster
+from sluice.kube.client import ApiError
+from sluice.kube.event_recorder import Events
+from sluice.kube.store import Mirror
+from sluice.kube.workqueue import Lane, WorkQueue
+from sluice.scheduler.types import Key
+from sluice.state.owner_index import Claims
+from sluice.state.queue_sync import Catalog, Topic
+from sluice.translate.records import Record, key_of, labels_of
+
+_MOST_STEPS = 32
+_NO_CRD = (
+    f"the cluster has no ProvisioningRequest CRD that serves {PROVISIONING_REQUESTS.version}; install it. "
+    "That of cluster-autoscaler 1.31.0 or older serves only v1beta1"
+)
+
+
+class Asking:
+    def __init__(
+        self,
+        settings: Sluice,
+        *,
+        mirror: Mirror,
+        catalog: Catalog,
+        claims: Claims,
+        cluster: Cluster,
+        events: Events,
+    ) -> None:
+        self._settings, self._claims = settings, claims
+        self._for_gangs = settings.pod_groups.request_capacity and PROVISIONING_REQUESTS in mirror.resources
+        self._mirror, self._catalog, self._cluster, self._events = mirror, catalog, cluster, events
+        self._queue: WorkQueue[Topic] = WorkQueue(self._reconcile, workers=16, reporters=4)
+        self._checked: set[Key] = set()  # Workloads that hold quota and have admission checks
+        self._made: dict[Key, set[Topic]] = {}  # requests and templates, by Workload
+        mirror.listen(WORKLOADS, self._workload_seen)
+        mirror.listen(PROVISIONING_CONFIGS, lambda *_: self._reconfigured())
+        catalog.subscribe(
+            lambda topic: self._reconfigured() if topic[0] in (ADMISSION_CHECKS, FLAVORS) else None
+        )
+        for resource in (PROVISIONING_REQUESTS, POD_TEMPLATES):
+            mirror.listen(resource, partial(self._made_seen, resource))
+
+    async def run(self) -> None:
+        await self._queue.run()
+
+    def _workload_seen(self, key: Key, _old: Record | None, _new: Record | None, obj: Obj | None) -> None:
+        status = (obj or {}).get("status") or {}
+        if status.get("admission") and status.get("admissionChecks"):
+            self._checked.add(key)
+        else:
+            self._checked.discard(key)
+        if key in self._checked or key in self._made or (self._for_gangs and obj and lacks_nodes(obj)):
+            self._queue.add((WORKLOADS, key))
+
+    def _made_seen(
+        self, resource: Resource, key: Key, old: Record | None, _: Record | None, obj: Obj | None
+    ) -> None:
+        if old and (name := request_builder.asker(old.load())):
+            workload = Key(key.namespace, name)
+            self._made[workload].discard((resource, key))
+            if not self._made[workload]:
+                del self._made[workload]
+            self._queue.add((WORKLOADS, workload))
+        if obj and (name := request_builder.asker(obj)):
+            workload = Key(key.namespace, name)
+            self._made.setdefault(workload, set()).add((resource, key))
+            self._queue.add((WORKLOADS, workload))
+
+    def _reconfigured(self) -> None:
+        for name in self._catalog.checks:
+            self._queue.add((ADMISSION_CHECKS, Key("", name)))
+        for key in self._checked:
+            self._queue.add((WORKLOADS, key), Lane.REPORTS)
+
+    def _config(self, check: AdmissionCheck) -> ProvisioningRequestConfigSpec | str:
+        """The settings of a provisioning check, or why it cannot run."""
+        if PROVISIONING_REQUESTS not in self._mirror.resources:
+            return _NO_CRD
+        reference, kind = check.spec.parameters, PROVISIONING_CONFIGS
+        if reference is None or (reference.api_group, reference.kind) != (kind.group, kind.kind):
+            return f"spec.parameters must name a {kind.kind} of the API group {kind.group}"
+        if (obj := self._catalog.load(kind, reference.name)) is None:
+            return f"{kind.kind} {reference.name} does not exist"
+        return ProvisioningRequestConfig.model_validate(obj).spec
+
+    async def _reconcile(self, topic: Topic, _: Lane) -> None:
+        resource, key = topic
+        for _step in range(_MOST_STEPS):
+            errand = self._activate(key) if resource is ADMISSION_CHECKS else self._next_errand(key)
+            if errand is None:
+                return
+            try:
+                if not await self._cluster.write(errand.writes, errand.events):
+                    self._forbid_squatters(key, errand)
+            except ApiError as error:
+                if isinstance(errand.writes[0], Create) and not error.transient:
+                    await self._complain(key, errand, error)
+                raise
+        raise ApiError(409, "Conflict", f"its requests have not settled after {_MOST_STEPS} writes")
+
+    def _activate(self, key: Key) -> Errand | None:
+        if (obj := self._catalog.load(ADMISSION_CHECKS, key.name)) is None:
+            return None
+        check = AdmissionCheck.model_validate(obj)
+        if check.spec.controller_name != CHECK_CONTROLLER:
+            return None
+        active, reason, message = True, "Active", "It asks for nodes with ProvisioningRequests"
+        if isinstance(problem := self._config(check), str):
+            served = PROVISIONING_REQUESTS in self._mirror.resources
+            active, reason, message = False, "BadParametersRef" if served else "MissingCRD", problem
+        found = list(check.status.conditions)
+        generation = check.metadata.generation
+        conditions.put(
+            found, conditions.ACTIVE, active, reason, message, now=time.time(), generation=generation
+        )
+        if found == check.status.conditions:
+            return None
+        patch = {"status": {"conditions": [condition.wire() for condition in found]}}
+        return Errand([Update(ADMISSION_CHECKS, obj, patch, "status")])
+
+    def _next_errand(self, key: Key) -> Errand | None:
+        configs = {
+            name: self._config(entry.wire)
+            for name, entry in self._catalog.checks.items()
+            if entry.wire.spec.controller_name == CHECK_CONTROLLER
+        }
+        if not (configs or self._for_gangs or key in self._made):
+            return None
+        made: dict[Resource, dict[str, Obj]] = {PROVISIONING_REQUESTS: {}, POD_TEMPLATES: {}}
+        for resource, other in self._made.get(key, ()):
+            if record := self._mirror.get(resource, other):
+                made[resource][other.name] = record.load()
+        record = self._mirror.get(WORKLOADS, key)
+        obj = record.load() if record else None
+        pods = {pod.role: pod for pod in self._claims.of(key)[1] if pod.waits}
+        situation = Situation(
+            obj,
+            configs,
+            {name: entry.wire for name, entry in self._catalog.flavors.items()},
+            made[PROVISIONING_REQUESTS],
+            made[POD_TEMPLATES],
+            {role: labels_of(pod.load()) for role, pod in pods.items()},
+            self._gang(obj) if self._for_gangs and obj and any(pod.gang for pod in pods.values()) else None,
+            self._defaults(key),
+        )
+        errands = Errands(situation, now := time.time())
+        if errands.wake_at:
+            self._queue.add_after((WORKLOADS, key), errands.wake_at - now)
+        return errands.next()
+
+    def _defaults(self, key: Key) -> request_builder.Defaults:
+        """None for a Workload that was made from pods, which have theirs already."""
+        owners, pods = self._claims.of(key)
+        if pods and all(resource in (POD_GROUPS, BATCH_APPLICATIONS) for resource, _ in owners):
+            return request_builder.Defaults()
+        limit_ranges = self._catalog.limit_ranges.get(key.namespace, {})
+        return request_builder.Defaults(
+            list(limit_ranges.values()), partial(self._catalog.load, RUNTIME_CLASSES)
+        )
+
+    def _gang(self, workload: Obj) -> Gang:
+        name = workload["spec"].get("queueName", "")
+        local = self._catalog.local_queues.get(Key(key_of(workload).namespace, name))
+        queue = self._catalog.cluster_queues.get(local.wire.spec.cluster_queue) if local else None
+        return Gang(queue.wire if queue else None, self._settings.provisioning.max_backoff)
+
+    def _forbid_squatters(self, key: Key, errand: Errand) -> None:
+        """Someone else's object of the same name may describe other pods, so it is neither used nor removed."""
+        for write in errand.writes:
+            topic = (write.resource, key_of(write.obj))
+            if (
+                isinstance(write, Create)
+                and self._mirror.get(*topic)
+                and topic not in self._made.get(key, ())
+            ):
+                raise ApiError(
+                    409, "AlreadyExists", f"{topic[1].name} exists, and was not made for this Workload"
+                )
+
+    async def _complain(self, key: Key, errand: Errand, error: ApiError) -> None:
+        if (record := self._mirror.get(WORKLOADS, key)) is None:
+            return
+        obj = record.load()
+        message = conditions.clipped(f"Cannot create its {errand.writes[0].resource.kind}: {error}")
+        self._events.record(Event(obj, "FailedCreate", message, warning=True, routine=False))
+        for check in obj["status"].get("admissionChecks", ()):
+            if (check["name"], check["state"]) == (errand.check, "Pending") and check["message"] != message:
+                await self._cluster.write([with_checks(obj, {errand.check: {"message": message}})])

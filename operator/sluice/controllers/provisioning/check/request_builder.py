@@ -1,0 +1,195 @@
+"""The ProvisioningRequest and the PodTemplates that ask for a Workload's nodes."""
+
+import copy
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import orjson
+
+from sluice.api import keys
+from sluice.api.base import Obj
+from sluice.api.checks import ProvisioningRequestConfigSpec
+from sluice.api.flavor import ResourceFlavor
+from sluice.api.provisioning import object_name
+from sluice.api.queues import ClusterQueue
+from sluice.api.resources import POD_TEMPLATES, PROVISIONING_REQUESTS, WORKLOADS, Resource
+from sluice.api.workload import Admission, PodSetAssignment, Workload
+from sluice.jobs.injection import Injection, injections
+from sluice.scheduler.flavorassigner.requests import mismatch
+from sluice.translate.queues import resource_flavor
+from sluice.translate.records import annotations_of, controller_of, labels_of
+from sluice.translate.requests import containers, pod_requests, with_defaults
+from sluice.translate.shapes import pod_shape
+
+# Annotations. A name comes round again after a preemption, so the stamp tells one reservation from the next.
+_FOR_WORKLOAD, _STAMP = "sluice.dev/workload", "sluice.dev/reservation"
+_SCHEDULING = ("nodeSelector", "tolerations", "affinity", "resourceClaims", "topologySpreadConstraints")
+
+
+@dataclass(slots=True)
+class Item:
+    """One pod set of the request, and the Workload's pod sets that it stands for."""
+
+    template: Obj
+    count: int
+    pod_sets: list[str] = field(default_factory=list)
+
+
+def asker(obj: Obj) -> str | None:
+    """The name of the Workload that this request or template was made for, by Sluice or by Kueue."""
+    if labels_of(obj).get(keys.MANAGED) != "true":
+        return None
+    owner = controller_of(obj)
+    by_workload = (
+        owner and owner["kind"] == WORKLOADS.kind and owner["apiVersion"].startswith(WORKLOADS.group)
+    )
+    return owner["name"] if owner and by_workload else annotations_of(obj).get(_FOR_WORKLOAD)
+
+
+@dataclass(frozen=True, slots=True)
+class Defaults:
+    """What the API server will add to a Workload's pods. An autoscaler reads their template as it stands."""
+
+    limit_ranges: Sequence[Obj] = ()
+    runtime_class: Callable[[str], Obj | None] = lambda _: None
+
+    def applied(self, template: Obj) -> Obj:
+        spec = template.get("spec") or {}
+        runtime_class = self.runtime_class(name) if (name := spec.get("runtimeClassName")) else None
+        return template | {"spec": with_defaults(spec, self.limit_ranges, runtime_class)}
+
+
+def items(
+    workload: Workload,
+    flavors: Mapping[str, ResourceFlavor],
+    config: ProvisioningRequestConfigSpec,
+    defaults: Defaults,
+) -> list[Item]:
+    """What to ask for. Raises ConflictError, and ValueError on a malformed template."""
+    injected = injections(workload, flavors)
+    found: list[Item] = []
+    for pod_set in workload.spec.pod_sets:
+        injection = injected.get(pod_set.name) or Injection(0)
+        defaulted = defaults.applied(pod_set.template)
+        requested = pod_requests(defaulted["spec"])
+        if not injection.count or (
+            config.managed_resources and not requested.keys() & config.managed_resources
+        ):
+            continue
+        template = _template(defaulted, injection)
+        # Compared with the flavors applied, so that sets bound for different nodes stay apart.
+        item = next((i for i in found if _alike(i.template, template, config.pod_set_merge_policy)), None)
+        if item is None:
+            found.append(item := Item(template, 0))
+        item.count += injection.count
+        item.pod_sets.append(pod_set.name)
+    return found
+
+
+def foreseen(
+    workload: Workload, queue: ClusterQueue | None, flavors: Mapping[str, ResourceFlavor]
+) -> Workload:
+    """A waiting Workload with the admission that it is likely to get: the first flavors that suit its pods."""
+    assignments = []
+    for pod_set in workload.spec.pod_sets:
+        shape, chosen = pod_shape(workload.metadata.namespace, pod_set.template), dict[str, str]()
+        for group in queue.spec.resource_groups if queue else ():
+            known = (flavors[entry.name] for entry in group.flavors if entry.name in flavors)
+            if suitable := next((f for f in known if not mismatch(resource_flavor(f), shape)), None):
+                used = {"pods", *dict(shape.requests)}.intersection(group.covered_resources)
+                chosen |= dict.fromkeys(sorted(used), suitable.metadata.name)
+        assignments.append(PodSetAssignment(name=pod_set.name, count=pod_set.count, flavors=chosen))
+    status = workload.status.model_copy(update={"admission": Admission(pod_set_assignments=assignments)})
+    return workload.model_copy(update={"status": status})
+
+
+def _template(original: Obj, injection: Injection) -> Obj:
+    template: Obj = copy.deepcopy(original)
+    Injection(0, node_selector=injection.node_selector, tolerations=injection.tolerations).apply(template)
+    # A pod has these, but they say nothing of its room, and an autoscaler ignores what is gated.
+    for name in ("schedulingGates", "ephemeralContainers"):
+        template["spec"].pop(name, None)
+    return template
+
+
+def _alike(first: Obj, second: Obj, policy: str | None) -> bool:
+    def requirements(spec: Obj) -> object:
+        sizes = [(pod_requests({"containers": [one]}), lasts) for _, one, lasts in containers(spec)]
+        return sizes, pod_requests(spec), [spec.get(name) or None for name in _SCHEDULING]
+
+    if policy == "IdenticalWorkloadSchedulingRequirements":
+        return requirements(first["spec"]) == requirements(second["spec"])
+    return policy == "IdenticalPodTemplates" and first == second
+
+
+class Order:
+    """One request of one Workload."""
+
+    def __init__(self, workload: Workload, name: str, config: ProvisioningRequestConfigSpec) -> None:
+        self.name, self._workload, self._config = object_name(name), workload, config
+        self._parameters = config.parameters | {
+            key.removeprefix(keys.PROVISIONING_PREFIX): value
+            for key, value in workload.metadata.annotations.items()
+            if key.startswith(keys.PROVISIONING_PREFIX)
+        }
+        admission, stats = workload.status.admission, workload.status.scheduling_stats
+        identity = [
+            workload.metadata.uid,
+            sum(entry.count for entry in stats.evictions) if stats else 0,
+            [(a.name, a.count, a.flavors) for a in admission.pod_set_assignments] if admission else [],
+        ]
+        self._stamp = hashlib.sha256(orjson.dumps(identity, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
+
+    def current(self, obj: Obj) -> bool:
+        """Whether a request or a template is of this reservation. Kueue's carry no stamp."""
+        return annotations_of(obj).get(_STAMP, self._stamp) == self._stamp
+
+    def describes(self, request: Obj) -> bool:
+        spec = request["spec"]
+        given = spec.get("parameters") or {}
+        return (
+            self.current(request)
+            and spec["provisioningClassName"] == self._config.provisioning_class_name
+            and all(given.get(name) == self._parameters[name] for name in self._config.parameters)
+        )
+
+    def templates(self, asked: Sequence[Item]) -> list[Obj]:
+        return [
+            self._object(POD_TEMPLATES, self._template_name(item)) | {"template": item.template}
+            for item in asked
+        ]
+
+    def request(self, asked: Sequence[Item]) -> Obj:
+        spec = {
+            "provisioningClassName": self._config.provisioning_class_name,
+            "parameters": self._parameters,
+            "podSets": [
+                {"podTemplateRef": {"name": self._template_name(i)}, "count": i.count} for i in asked
+            ],
+        }
+        return self._object(PROVISIONING_REQUESTS, self.name) | {"spec": spec}
+
+    def _template_name(self, item: Item) -> str:
+        return object_name(f"ppt-{self.name}-{item.pod_sets[0]}")
+
+    def _object(self, resource: Resource, name: str) -> Obj:
+        owner = self._workload.metadata
+        metadata = {
+            "namespace": owner.namespace,
+            "name": name,
+            "labels": {keys.MANAGED: "true"},
+            "annotations": {_FOR_WORKLOAD: owner.name, _STAMP: self._stamp},
+            "ownerReferences": [controlled_by(WORKLOADS, owner.name, owner.uid)],
+        }
+        return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata}
+
+
+def controlled_by(resource: Resource, name: str, uid: str) -> Obj:
+    return {
+        "apiVersion": resource.api_version,
+        "kind": resource.kind,
+        "name": name,
+        "uid": uid,
+        "controller": True,
+    }

@@ -1,0 +1,125 @@
+"""The requests that Sluice answers, and what it knows of each beyond its status."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from sluice.api.base import Obj
+from sluice.api.resources import POD_TEMPLATES, PODS, PROVISIONING_REQUESTS, RUNTIME_CLASSES
+from sluice.controllers.provisioning.processor.pod_index import Consumer, Pods
+from sluice.controllers.provisioning.processor.policy import Processor
+from sluice.controllers.provisioning.processor.request_info import Needs, Request, needs_of
+from sluice.kube.store import Mirror
+from sluice.scheduler.nodes.booked_capacity import Bookings
+from sluice.scheduler.types import Key
+from sluice.state.queue_sync import Catalog
+from sluice.translate.records import Record
+
+
+@dataclass(slots=True)
+class Case:
+    request: Request
+    needs: Needs | None = None  # as of its last try; editing a template later changes nothing
+    arrived: dict[str, Consumer] = field(default_factory=dict)  # bound consumers, even if since deleted
+    answering: bool = False  # a verdict is on its way, and its booking counts already
+    not_before: float = 0.0
+    may_mark: bool = True  # false once markers were refused, or may have used up its namespace's quota
+
+
+class Docket:
+    def __init__(
+        self,
+        processor: Processor,
+        *,
+        mirror: Mirror,
+        catalog: Catalog,
+        bookings: Bookings,
+        changed: Callable[[Key, bool], None],
+    ) -> None:
+        """`changed` gets a request's key, and whether the change was to the request rather than to a pod."""
+        self._processor, self._mirror, self._catalog = processor, mirror, catalog
+        self._bookings, self._changed = bookings, changed
+        self.cases: dict[Key, Case] = {}
+        self.open: dict[Key, Case] = {}  # those that are not over
+        self.pods = Pods(self._pod_changed)
+        mirror.listen(PROVISIONING_REQUESTS, self._request_seen)
+        mirror.listen(PODS, self.pods.take)
+
+    def _request_seen(self, key: Key, old: Record | None, _: Record | None, obj: Obj | None) -> None:
+        request = Request(obj) if obj else None
+        self.open.pop(key, None)
+        if request and self._processor.ours(request):
+            case = self.cases.setdefault(key, Case(request))
+            case.request = request
+            if request.over:
+                case.needs, case.arrived = None, {}
+            else:
+                self.open[key] = case
+        elif self.cases.pop(key, None) and old:
+            self._processor.forget(old.uid)
+        if key not in self.open:
+            self._bookings.release(key)
+        self._changed(key, True)
+
+    def _pod_changed(self, key: Key, uid: str) -> None:
+        if present := self.pods.placeholders.get(key):
+            self._bookings.placeholders[key] = present.keys()
+        else:
+            self._bookings.placeholders.pop(key, None)
+        if (case := self.open.get(key)) and (consumer := self.pods.consumers.get(key, {}).get(uid)):
+            self._note(case, consumer)
+        if case or present or key in self.cases:
+            self._changed(key, False)
+
+    def _note(self, case: Case, consumer: Consumer) -> None:
+        # Names come round again, and the pods of an earlier request may still be there.
+        if consumer.node and not (consumer.leaving and consumer.created <= case.request.created):
+            case.arrived[consumer.uid] = consumer
+            self._bookings.consume(case.request.key, consumer.uid, consumer.shape, consumer.node)
+
+    def consumers(self, case: Case) -> list[Consumer]:
+        """Those that have been bound, and those that wait to be. Its booking is brought in line with them."""
+        present = self.pods.consumers.get(case.request.key, {}).values()
+        for consumer in present:
+            self._note(case, consumer)
+        return [*case.arrived.values(), *(consumer for consumer in present if not consumer.node)]
+
+    def absent_templates(self, request: Request) -> list[Key]:
+        return [key for key in _template_keys(request) if self._mirror.get(POD_TEMPLATES, key) is None]
+
+    def read_needs(self, request: Request) -> Needs:
+        """Raises ValueError."""
+        records = [self._mirror.get(POD_TEMPLATES, key) for key in _template_keys(request)]
+        default = self._catalog.default_priority_class
+        return needs_of(
+            request,
+            [record.load() if record else None for record in records],
+            list(self._catalog.limit_ranges.get(request.key.namespace, {}).values()),
+            lambda name: self._catalog.load(RUNTIME_CLASSES, name),
+            default["metadata"]["name"] if default else "",
+        )
+
+    def restore_all(self) -> None:
+        for key in self.open:
+            self.resume(key)
+
+    def resume(self, key: Key) -> None:
+        """Restores a request if it is still open, and holds room or is about to."""
+        if (case := self.open.get(key)) and (case.request.booked or case.request.scaling):
+            with contextlib.suppress(ValueError):  # its turn in the queue fails it
+                self.restore(case)
+
+    def restore(self, case: Case) -> Needs:
+        """Books a provisioned request's room again, as after a restart. Raises ValueError."""
+        request = case.request
+        case.needs = case.needs or self.read_needs(request)
+        if request.booked and not request.atomic and request.key not in self._bookings:
+            self._bookings.book(request.key, case.needs.demands)
+            self.consumers(case)
+            self._bookings.repair()
+            self._changed(request.key, False)
+        return case.needs
+
+
+def _template_keys(request: Request) -> list[Key]:
+    return [Key(request.key.namespace, pod_set.pod_template_ref.name) for pod_set in request.spec.pod_sets]

@@ -1,0 +1,114 @@
+"""The pods that bear on ProvisioningRequests: placeholders, consumers, and those that wait to bind."""
+
+from collections.abc import Callable, Set
+from dataclasses import dataclass
+
+from sluice.api.base import Obj
+from sluice.api.provisioning import (
+    PLACEHOLDER_AVOIDS,
+    PLACEHOLDER_FOR,
+    PLACEHOLDER_MARKS,
+    PLACEHOLDER_SET,
+    consumed_request,
+)
+from sluice.controllers.provisioning.processor.pending_pods import Unbound
+from sluice.scheduler.pod_shape import PodShape
+from sluice.scheduler.types import Key
+from sluice.translate.nodes import nominated_node
+from sluice.translate.placeholders import stands_in_for
+from sluice.translate.records import Pod, Record, annotations_of, labels_of
+from sluice.translate.shapes import pod_shape
+
+
+@dataclass(frozen=True, slots=True)
+class Placeholder:
+    key: Key
+    uid: str
+    request_uid: str
+    pod_set: int
+    version: int = 0
+    node: str = ""
+    avoids: frozenset[str] = frozenset()
+    ended: bool = False
+    waited: bool = False  # kube-scheduler has at some time found no node for it
+    marks: str = ""  # the hostname of its node, if it is a marker
+
+    def outdated(self, booked_nodes: Set[str]) -> bool:
+        """It holds no room, and never will or could do better as a new pod."""
+        return not self.marks and (self.ended or (not self.node and not self.avoids <= booked_nodes))
+
+    @property
+    def reference(self) -> Obj:
+        return {"metadata": {**self.key._asdict(), "uid": self.uid, "resourceVersion": str(self.version)}}
+
+
+@dataclass(frozen=True, slots=True)
+class Consumer:
+    """Not gated, so kube-scheduler is looking for its node or has found it."""
+
+    uid: str
+    shape: PodShape
+    node: str = ""
+    created: float = 0.0
+    leaving: bool = False
+
+
+def _placeholder(pod: Pod, obj: Obj, waited: bool) -> Placeholder:
+    labels, found = labels_of(obj), obj.get("status", {}).get("conditions") or ()
+    return Placeholder(
+        pod.key,
+        pod.uid,
+        labels[PLACEHOLDER_FOR],
+        int(labels[PLACEHOLDER_SET]),
+        pod.version,
+        pod.node,
+        frozenset(annotations_of(obj).get(PLACEHOLDER_AVOIDS, "").split()),
+        pod.ended,
+        waited or any(condition.get("reason") == "Unschedulable" for condition in found),
+        labels.get(PLACEHOLDER_MARKS, ""),
+    )
+
+
+class Pods:
+    """Takes every pod from the mirror. Placeholders and consumers are filed under their request's key."""
+
+    def __init__(self, changed: Callable[[Key, str], None]) -> None:
+        """`changed` gets the request's key and the pod's UID."""
+        self._changed = changed
+        self.placeholders: dict[Key, dict[str, Placeholder]] = {}
+        self.consumers: dict[Key, dict[str, Consumer]] = {}
+        self._filed: dict[str, Key] = {}
+        self.unbound = Unbound()
+
+    def take(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
+        uid = old.uid if old else new.uid if new else ""
+        self.unbound.discard(uid)
+        waited = False
+        if before := self._filed.pop(uid, None):
+            waited = bool((gone := self.placeholders.get(before, {}).pop(uid, None)) and gone.waited)
+            self.consumers.get(before, {}).pop(uid, None)
+            for index in (self.placeholders, self.consumers):
+                if not index.get(before):
+                    index.pop(before, None)
+        if obj and isinstance(new, Pod):
+            self._file(new, obj, waited)
+            # A planned or nominated pod occupies its node in the model already.
+            placed = new.node or new.planned_node or nominated_node(obj)
+            if not (placed or new.ended or new.deleting or obj["spec"].get("schedulingGates")):
+                self.unbound.add(obj, self._filed.get(uid))
+        for request in {before, self._filed.get(uid)}:
+            if request:
+                self._changed(request, uid)
+
+    def _file(self, pod: Pod, obj: Obj, waited: bool) -> None:
+        spec, namespace = obj["spec"], pod.key.namespace
+        gated, leaving = bool(spec.get("schedulingGates")), pod.ended or pod.deleting
+        if name := stands_in_for(obj):
+            if pod.deleting or gated:
+                return
+            self._filed[pod.uid] = request = Key(namespace, name)
+            self.placeholders.setdefault(request, {})[pod.uid] = _placeholder(pod, obj, waited)
+        elif (name := consumed_request(annotations_of(obj))) and not gated and (pod.node or not leaving):
+            consumer = Consumer(pod.uid, pod_shape(namespace, obj), pod.node, pod.created, leaving)
+            self._filed[pod.uid] = request = Key(namespace, name)
+            self.consumers.setdefault(request, {})[pod.uid] = consumer

@@ -1,0 +1,193 @@
+"""Answers ProvisioningRequests, and sees each through to its end: placeholders, booking, expiry, deletion."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterable
+from itertools import islice
+
+from sluice.api.base import Obj
+from sluice.api.config import Provisioning
+from sluice.api.provisioning import BOOKING_EXPIRED, PLACEHOLDER_MARKS, PROVISIONED
+from sluice.api.resources import NODES, PODS, PROVISIONING_REQUESTS
+from sluice.api.writes import Create, Update, Write
+from sluice.controllers.provisioning.processor.atomic_scale_up import ScaleUp, refusal, removal
+from sluice.controllers.provisioning.processor.cache import Case, Docket
+from sluice.controllers.provisioning.processor.capacity_check import Intake, Parts, events_for
+from sluice.controllers.provisioning.processor.policy import Processor, failure, simulation
+from sluice.controllers.provisioning.processor.request_info import Answer, Needs
+from sluice.kube.cached_client import Cluster
+from sluice.kube.client import ApiError, Client
+from sluice.kube.store import Mirror
+from sluice.kube.time_slices import paced
+from sluice.kube.workqueue import Lane, WorkQueue
+from sluice.scheduler.nodes.booked_capacity import Bookings
+from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.nodes.node_info import Node
+from sluice.scheduler.types import Key
+from sluice.state.queue_sync import Catalog
+from sluice.translate import nodes
+from sluice.translate.records import Record, labels_of
+
+logger = logging.getLogger(__name__)
+
+_GATHER = 0.1  # seconds over which news of pods and nodes is gathered
+_REPAIR_EVERY = 1.0  # seconds
+_PODS_AT_ONCE = 32  # leaves the rest of the cluster's writes their share
+
+
+class Answering:
+    def __init__(
+        self,
+        settings: Provisioning,
+        *,
+        client: Client,
+        mirror: Mirror,
+        catalog: Catalog,
+        cluster: Cluster,
+        model: NodeModel,
+        bookings: Bookings,
+    ) -> None:
+        self._settings, self._mirror, self._cluster = settings, mirror, cluster
+        self._model, self._bookings, self._catalog = model, bookings, catalog
+        self._processor = Processor(settings)
+        self._docket = Docket(
+            self._processor, mirror=mirror, catalog=catalog, bookings=bookings, changed=self._changed
+        )
+        self._intake = Intake(
+            Parts(settings, self._processor, self._docket, model, bookings, cluster), client
+        )
+        self._queue: WorkQueue[Key] = WorkQueue(self._reconcile, workers=8, reporters=8)
+        self._nodes: dict[str, Node] = {}
+        self._running = False
+        mirror.listen(NODES, self._node_seen)
+
+    async def load(self) -> None:
+        """Books again what was booked. The engine must not plan before this."""
+        async for key in paced(list(self._docket.open)):
+            self._docket.resume(key)
+        self._docket.restore_all()  # those that came meanwhile
+        newest = max((record.created for record in self._mirror.all(NODES)), default=0.0)
+        requests = (case.request for case in self._docket.open.values())
+        self._processor.hasten(request for request in requests if request.since(PROVISIONED) <= newest)
+        self._running = True
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._queue.run())
+            tasks.create_task(self._intake.run())
+            while True:
+                await asyncio.sleep(_REPAIR_EVERY)
+                await self._repair()
+
+    async def _repair(self) -> None:
+        version = self._model.changed
+        async for _ in paced(self._bookings.repairs()):
+            if self._model.changed != version:
+                version = self._model.changed
+                self._room_changed(Key("", ""))
+        booked, placeholders = self._bookings.nodes(), self._docket.pods.placeholders
+        async for key, pod in paced(
+            [(key, pod) for key, pods in placeholders.items() for pod in pods.values()]
+        ):
+            if pod.outdated(booked):
+                self._queue.add(key)
+
+    def _changed(self, key: Key, itself: bool) -> None:
+        if itself:
+            self._queue.add(key)
+            self._intake.wake.set()
+        else:
+            self._queue.add_after(key, _GATHER)
+        self._room_changed(key)
+
+    def _room_changed(self, key: Key) -> None:
+        """Wakes the engine, and the Workloads that consume this request."""
+        self._catalog.publish((PROVISIONING_REQUESTS, key))
+
+    def _node_seen(self, key: Key, _old: Record | None, _new: Record | None, obj: Obj | None) -> None:
+        before = self._nodes.pop(key.name, None)
+        if obj:
+            # A new node becomes useful in steps: it turns ready, loses its taints, reports its GPUs.
+            self._nodes[key.name] = node = nodes.node(obj)
+            if self._running and node != before and node.ready and not node.cordoned:
+                self._processor.hasten(case.request for case in self._docket.open.values())
+                asyncio.get_running_loop().call_later(_GATHER, self._intake.wake.set)
+
+    async def _reconcile(self, key: Key, _: Lane) -> None:
+        if (case := self._docket.open.get(key)) and case.request.scaling and self._bookings.nodes():
+            await self._docket.pods.unbound.catch_up()
+        case = self._docket.cases.get(key)
+        writes = [write async for write in paced(islice(self._next_writes(key, case), _PODS_AT_ONCE))]
+        if not writes:
+            return
+        try:
+            await self._write(case, writes)
+        except ApiError as error:
+            if not (case and isinstance(writes[0], Create) and error.status in (400, 403, 422)):
+                raise
+            # Markers must not stop a request that an autoscaler could serve without them.
+            of_marker = PLACEHOLDER_MARKS in labels_of(writes[0].obj)
+            if of_marker or any(pod.marks for pod in self._docket.pods.placeholders.get(key, {}).values()):
+                logger.warning("ProvisioningRequest %s goes on without markers: %s", key, error)
+                case.may_mark = False
+            if case.request.scaling and not of_marker:
+                await self._write(case, [refusal(case.request, error, time.time())])
+        self._queue.add(key)
+
+    async def _write(self, case: Case | None, writes: list[Write]) -> None:
+        first = writes[0]
+        events = events_for(first, case.request) if case and isinstance(first, Update) else []
+        await self._cluster.write(writes, events)
+
+    def _next_writes(self, key: Key, case: Case | None) -> Iterable[Write]:
+        now = time.time()
+        holding = case.request.uid if case and (case.request.scaling or case.request.booked) else None
+        present = self._docket.pods.placeholders.get(key, {}).values()
+        if strays := [pod for pod in present if pod.request_uid != holding]:
+            return removal(strays)
+        if not holding and not (case and case.answering) and key in self._bookings:
+            self._bookings.release(key)
+            self._room_changed(key)
+        if case is None or (timed := self._processor.next_in_time(case.request, now)) is None:
+            self._queue.cancel_timer(key)
+            return []
+        if timed[0] <= now:
+            return [timed[1]]
+        self._queue.add_after(key, timed[0] - now)
+        if not holding:
+            return []
+        try:
+            needs = self._docket.restore(case)
+        except ValueError as error:
+            reason = "FailedToBookCapacity" if case.request.booked else "FailedToCreatePods"
+            return [failure(case.request, reason, str(error), now)]
+        return self._hold(case, needs, now)
+
+    def _hold(self, case: Case, needs: Needs, now: float) -> Iterable[Write]:
+        request, consumers = case.request, self._docket.consumers(case)
+        if request.booked and len(case.arrived) >= request.total:
+            consumed = Answer(
+                BOOKING_EXPIRED, True, "CapacityBookingConsumed", "All its pods have been bound"
+            )
+            return [request.answer(now, consumed)]
+        if not request.atomic:
+            return []
+        scale_up = ScaleUp(
+            request, needs, self._docket.pods.placeholders.get(request.key, {}).values(), consumers
+        )
+        booked = self._bookings.nodes()
+        if surplus := scale_up.surplus(booked):
+            return surplus
+        if scale_up.lacking():
+            return scale_up.creations(
+                simulation(self._model, self._docket.pods.unbound.demands(self._bookings))
+                if booked
+                else self._model,
+                booked,
+                self._settings.placeholder_image,
+                lambda name: self._mirror.get(PODS, Key(request.key.namespace, name)) is not None,
+                may_mark=case.may_mark,
+            )
+        answer = scale_up.answer()
+        return [request.answer(now, answer)] if answer else []

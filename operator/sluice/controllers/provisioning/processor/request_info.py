@@ -1,0 +1,104 @@
+"""A ProvisioningRequest as its processor sees it: how far it has got, and which pods it is for."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sluice.api import conditions
+from sluice.api.base import Obj
+from sluice.api.provisioning import (
+    ATOMIC_SCALE_UP,
+    BOOKING_EXPIRED,
+    FAILED,
+    PROVISIONED,
+    ProvisioningRequest,
+)
+from sluice.api.resources import PROVISIONING_REQUESTS
+from sluice.api.writes import Update
+from sluice.scheduler.nodes.placement.types import Demand
+from sluice.translate.records import key_of
+from sluice.translate.requests import with_defaults
+from sluice.translate.shapes import pod_shape
+
+SCALING_UP = "ScalingUp"  # the reason of Provisioned=False while placeholders wait for nodes
+
+
+class Answer(NamedTuple):
+    kind: str
+    holds: bool
+    reason: str
+    message: str
+
+
+class Request:
+    def __init__(self, obj: Obj) -> None:
+        wire = ProvisioningRequest.model_validate(obj)
+        self.obj, self.key, self.uid, self.spec = obj, key_of(obj), wire.metadata.uid, wire.spec
+        self._conditions = found = wire.status.conditions
+        self.created = conditions.seconds(wire.metadata.creation_timestamp)
+        self.arrival = self.created, int(obj["metadata"]["resourceVersion"])
+        self._since = {
+            condition.type: conditions.seconds(condition.last_transition_time) for condition in found
+        }
+        self.total = sum(pod_set.count for pod_set in wire.spec.pod_sets)
+        self.atomic = wire.spec.provisioning_class_name == ATOMIC_SCALE_UP
+        self.verdict = conditions.find(found, PROVISIONED)
+        self.failed = conditions.holding(found, FAILED) is not None
+        self.deleting = wire.metadata.deletion_timestamp is not None
+        # Nothing more will happen to it.
+        self.over = self.failed or self.deleting or conditions.holding(found, BOOKING_EXPIRED) is not None
+        self.booked = not self.over and conditions.holding(found, PROVISIONED) is not None
+        unmet = self.verdict if not self.over and self.verdict and self.verdict.status == "False" else None
+        self.scaling = bool(self.atomic and unmet and unmet.reason == SCALING_UP)
+        self.refused = bool(unmet) and not self.scaling
+        self.new = not self.over and self.verdict is None
+
+    def since(self, kind: str) -> float:
+        return self._since.get(kind, self.created)
+
+    def answer(self, now: float, *answers: Answer) -> Update:
+        """Each condition's time is renewed even if its status stays, since the backoff counts from it."""
+        found, generation = list(self._conditions), self.obj["metadata"].get("generation")
+        for answer in answers:
+            conditions.put(found, *answer, now=now, generation=generation)
+        for condition in found:
+            if any(answer.kind == condition.type for answer in answers):
+                condition.last_transition_time = conditions.timestamp(now)
+        patch = {"status": {"conditions": [condition.wire() for condition in found]}}
+        return Update(PROVISIONING_REQUESTS, self.obj, patch, "status")
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    """By pod set: the spec that the API server would give its pods, and what they ask of nodes."""
+
+    specs: Sequence[Obj]
+    demands: Sequence[Demand]
+
+
+def needs_of(
+    request: Request,
+    templates: Sequence[Obj | None],
+    limit_ranges: Sequence[Obj],
+    runtime_class: Callable[[str], Obj | None],
+    default_priority_class: str,
+) -> Needs:
+    """`templates` are the PodTemplates, by pod set. Raises ValueError with what makes them unusable."""
+    specs, demands = [], []
+    for pod_set, obj in zip(request.spec.pod_sets, templates, strict=True):
+        title = f"PodTemplate {pod_set.pod_template_ref.name}"
+        if obj is None:
+            raise ValueError(f"{title} does not exist in namespace {request.key.namespace}")
+        template = obj.get("template") or {}
+        spec = template.get("spec") or {}
+        runtime = None
+        if (name := spec.get("runtimeClassName")) and not (runtime := runtime_class(name)):
+            raise ValueError(f"{title} names RuntimeClass {name}, which does not exist")
+        try:
+            spec = {"priorityClassName": default_priority_class} | with_defaults(spec, limit_ranges, runtime)
+            shape = pod_shape(request.key.namespace, template | {"spec": spec})
+        except ValueError as error:
+            raise ValueError(f"{title}: {error}") from None
+        specs.append(spec)
+        demands.append(Demand(shape, pod_set.count))
+    return Needs(specs, demands)

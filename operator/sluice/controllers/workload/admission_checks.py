@@ -1,0 +1,85 @@
+"""Admission checks: the second phase of admission, in which other controllers have their say."""
+
+from sluice.api import conditions
+from sluice.api.conditions import ADMITTED, DEACTIVATION_TARGET
+from sluice.api.workload import AdmissionCheckState, RequeueState
+from sluice.controllers.workload import topology_assignment
+from sluice.controllers.workload.status_builder import Status
+from sluice.state.queue_sync import flavors_of
+
+
+def admit_when_ready(status: Status) -> None:
+    _list_checks(status)
+    if waiting := [check.name for check in status.draft.admission_checks if check.state != "Ready"]:
+        status.put(
+            ADMITTED, False, "UnsatisfiedAdmissionChecks", f"Waiting for the checks {', '.join(waiting)}"
+        )
+    elif cause := topology_assignment.place_delayed(status):
+        status.put(ADMITTED, False, "PendingDelayedTopologyRequests", f"Its nodes have no room yet: {cause}")
+    else:
+        status.admit()
+
+
+def while_pending(status: Status) -> None:
+    _list_checks(status)
+    if react(status) and not status.holding(DEACTIVATION_TARGET):
+        status.requeue(False, "AdmissionCheck", "An admission check asked for a retry")
+
+
+def react(status: Status) -> bool:
+    """Whether a check has turned the Workload away, for good or for now."""
+    states = status.draft.admission_checks
+    if rejected := [check for check in states if check.state == "Rejected"]:
+        message = _verdicts(rejected, "rejected it")
+        if status.put(DEACTIVATION_TARGET, True, "AdmissionCheck", message):
+            status.tell("AdmissionCheckRejected", message, warning=True, routine=False)
+        return True
+    if retried := [check for check in states if check.state == "Retry"]:
+        delays = [
+            conditions.seconds(c.last_transition_time) + c.requeue_after_seconds
+            for c in retried
+            if c.requeue_after_seconds
+        ]
+        if delays:
+            count = status.draft.requeue_state.count if status.draft.requeue_state else None
+            status.draft.requeue_state = RequeueState(
+                count=count, requeue_at=conditions.timestamp(max(delays))
+            )
+        status.evict("AdmissionCheck", _verdicts(retried, "asked for a retry"))
+        return True
+    return False
+
+
+def _verdicts(states: list[AdmissionCheckState], verdict: str) -> str:
+    return "; ".join(
+        f"AdmissionCheck {c.name} {verdict}" + (f": {c.message}" if c.message else "") for c in states
+    )
+
+
+def _list_checks(status: Status) -> None:
+    """Before a reservation, only the checks that apply whichever flavor it gets. Others' entries stay as written."""
+    queue, admission = status.view.cluster_queue(status.view.queue_name), status.draft.admission
+    if queue is None:
+        return
+    strategy = queue.spec.admission_checks_strategy
+    rules = strategy.admission_checks if strategy else []
+    if admission:
+        used = {flavor for entry in admission.pod_set_assignments for flavor in entry.flavors.values()}
+        names = [rule.name for rule in rules if not rule.on_flavors or used.intersection(rule.on_flavors)]
+    else:
+        names = [
+            rule.name
+            for rule in rules
+            if not rule.on_flavors or set(flavors_of(queue)) <= set(rule.on_flavors)
+        ]
+    stored = {check.name: check for check in status.draft.admission_checks}
+    if not admission:
+        # A check on some flavors only must not lose its count of retries between two reservations.
+        names += [rule.name for rule in rules if rule.name in stored and stored[rule.name].retry_count]
+    if set(names) != stored.keys():
+        now = conditions.timestamp(status.now)
+        status.draft.admission_checks = [
+            stored.get(name)
+            or AdmissionCheckState(name=name, state="Pending", last_transition_time=now, message="")
+            for name in sorted(set(names))
+        ]

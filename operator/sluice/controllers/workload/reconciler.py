@@ -1,0 +1,258 @@
+"""Runs the engine over what has changed, and writes what it and the planner decide."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+
+from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED
+from sluice.api.config import Configuration
+from sluice.api.resources import WORKLOADS
+from sluice.api.writes import Create, Event
+from sluice.controllers.pod_preemption import Displacement
+from sluice.controllers.workload.dry_runs import DryRuns
+from sluice.controllers.workload.plan import Planner, Step
+from sluice.kube.cached_client import Cluster
+from sluice.kube.client import ApiError
+from sluice.kube.event_recorder import Events
+from sluice.kube.store import Mirror
+from sluice.kube.time_slices import paced
+from sluice.kube.workqueue import Lane, WorkQueue
+from sluice.metrics.workload import Transitions
+from sluice.scheduler import types
+from sluice.scheduler.decisions import Admit, Displace, Failure, Wait
+from sluice.scheduler.scheduler import Engine
+from sluice.scheduler.types import Key
+from sluice.state import unreadable
+from sluice.state.dirty_set import Accountant
+from sluice.state.node_sync import Nodes
+from sluice.state.queue_sync import Catalog
+from sluice.state.workload_sync import Account
+from sluice.state.workload_view import View
+
+logger = logging.getLogger(__name__)
+
+_REFRESH_DELAY = 1.0  # seconds over which new numbers for the same reason are gathered
+_FOLLOW_PAUSE = 0.2  # seconds over which a standby gathers changes
+# The API server has each write converted for its v1beta1 cache, one at a time. More would leave that far behind.
+_REPORTERS = 2
+_MOST_STEPS = 32
+
+
+class Workloads:
+    def __init__(
+        self,
+        configuration: Configuration,
+        *,
+        mirror: Mirror,
+        catalog: Catalog,
+        engine: Engine,
+        nodes: Nodes,
+        cluster: Cluster,
+        events: Events,
+        transitions: Transitions,
+        dry_runs: DryRuns,
+    ) -> None:
+        self._engine, self._cluster, self._events, self._transitions = engine, cluster, events, transitions
+        self._mirror, self._dry_runs = mirror, dry_runs
+        self._accountant = Accountant(
+            configuration, mirror=mirror, catalog=catalog, engine=engine, nodes=nodes, wake=self.wake
+        )
+        self.claims, self.ledger = self._accountant.claims, self._accountant.ledger
+        self._displacement = Displacement(cluster, engine, self.wake)
+        self._queue = WorkQueue(self._reconcile, workers=32, reporters=_REPORTERS, loaded=cluster.loaded)
+        self._wake = asyncio.Event()
+        self.after_pass: list[Callable[[], None]] = []
+        catalog.subscribe(lambda _: self.wake())
+        nodes.listeners.append(self.wake)
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    async def follow(self) -> None:
+        """Keeps a standby's accounts current, so that it has little to do when it takes over."""
+        while True:
+            self._wake.clear()
+            await self._settle_all()
+            await self._wake.wait()
+            await asyncio.sleep(_FOLLOW_PAUSE)
+
+    async def load(self) -> None:
+        """Gives the engine all that the mirror holds. Nothing is decided or written before this returns."""
+        await self._settle_all()
+        for key in sorted(self.ledger.keys, key=self.claims.first_seen):
+            self._queue.add(key, self._lane(key))
+        self.ledger.deciding = True
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._queue.run())
+            tasks.create_task(self._displacement.run())
+            while True:
+                await self._settle_all()
+                self._wake.clear()
+                self._decide()
+                for listener in self.after_pass:
+                    listener()
+                await self._rest()
+
+    async def _rest(self) -> None:
+        if self._engine.busy or self._accountant.behind:
+            await asyncio.sleep(0)
+            return
+        due = self._engine.wake_at
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None if due is None else due - time.time()):
+                await self._wake.wait()
+
+    async def _settle_all(self) -> None:
+        """The engine decides before the queue's next turn, so one plan covers a change and its decision."""
+        async for key, changed in paced(self._accountant.catch_up()):
+            if self.ledger.deciding and key not in self.ledger.arrivals:
+                self._queue.add(key, Lane.CHANGES if changed else self._lane(key))
+
+    def _lane(self, key: Key) -> Lane:
+        """Of a key that has not changed. What waits in the engine needs only a report, or else a timer too."""
+        asked = self.ledger.account(key).demand
+        if not isinstance(asked, types.Workload) or (asked.terms and not asked.terms.preempts):
+            return Lane.CHANGES
+        return Lane.REPORTS
+
+    def _decide(self) -> None:
+        started = time.monotonic()
+        decisions = self._accountant.decide(time.time())
+        for decision in decisions:
+            if isinstance(decision, Displace):
+                self._displacement.take(decision)
+                continue
+            if isinstance(decision, Failure):
+                self._report_failure(decision)
+                continue
+            before = self.ledger.account(decision.key).wait
+            self.ledger.take(decision)
+            if not isinstance(decision, Wait):
+                self._queue.add(decision.key, Lane.DECISIONS)
+            elif before and before.reason == decision.reason:
+                self._queue.add_after(decision.key, _REFRESH_DELAY, Lane.REPORTS)
+            else:
+                self._queue.add(decision.key, Lane.REPORTS)
+        if decisions:
+            self._transitions.attempted(
+                any(isinstance(d, Admit) for d in decisions), time.monotonic() - started
+            )
+
+    def _report_failure(self, failure: Failure) -> None:
+        self._transitions.failures.inc()
+        logger.error(
+            "Scheduling failed in the cohort of ClusterQueue %s; trying again in %.0f s",
+            failure.queues[0],
+            failure.retry_in,
+            exc_info=failure.error,
+        )
+
+    async def _reconcile(self, key: Key, lane: Lane) -> None:
+        confirmed = None
+        for _ in range(_MOST_STEPS):
+            try:
+                view, step = self._plan(key)
+            except Exception as error:
+                if record := self._mirror.get(WORKLOADS, key):
+                    report = unreadable.report(record.load(), unreadable.described(error), time.time())
+                    await self._cluster.write(report, report=True)
+                raise
+            if step is None:
+                return
+            if step.dry_runs:
+                await asyncio.gather(*(self._dry_runs.create(pod, time.time()) for pod in step.dry_runs))
+                continue
+            if step.report and lane is not Lane.REPORTS:
+                self._queue.add(key, Lane.REPORTS)
+                return
+            if step.confirm and confirmed != _grounds(step):
+                for resource, other in step.confirm:
+                    await self._cluster.refresh(resource, other)
+                confirmed = _grounds(step)
+            else:
+                await self._perform(view, step)
+                if isinstance(step.writes[0], Create):
+                    return  # it is queued again when its turn comes
+                confirmed = None
+        raise ApiError(409, "Conflict", f"it has not settled after {_MOST_STEPS} writes")
+
+    def _plan(self, key: Key) -> tuple[View, Step | None]:
+        self._queue.caught_up(key)
+        now = time.time()
+        view = self._accountant.view(key, now)
+        account = self.ledger.account(key)
+        planner = Planner(view, account, self._preemptor(key, account), now, self._dry_runs)
+        step = planner.next_step()
+        self.ledger.follow(view)
+        for problem in planner.problems:
+            self._events.record(problem)
+        if planner.wake_at is not None:
+            self._queue.add_after(key, planner.wake_at - now)
+        elif view.record is None:
+            self._queue.cancel_timer(key)
+        return view, step
+
+    def _preemptor(self, key: Key, account: Account) -> tuple[str, str]:
+        """In words for the victim, who may not learn names in other namespaces, and its ClusterQueue."""
+        if account.preempt is None:
+            return "", ""
+        other = account.preempt.preemptor
+        record, standing = self._mirror.get(WORKLOADS, other), self.ledger.tally.get(other)
+        queue = standing.queue if standing else ""
+        name = (
+            f"Workload {other.name}"
+            if other.namespace == key.namespace
+            else "a Workload of another namespace"
+        )
+        details = [f"ClusterQueue {queue}"] * bool(queue) + ([f"UID {record.uid}"] if record else [])
+        return f"{name} ({', '.join(details)})" if details else name, queue
+
+    async def _perform(self, view: View, step: Step) -> None:
+        key, account = view.key, self.ledger.account(view.key)
+        creating = isinstance(step.writes[0], Create)
+        admitting = bool(account.admit and step.status and QUOTA_RESERVED in step.status.reached)
+        resent = account.sent_at_version is not None
+        if creating:
+            self.ledger.arrivals.creating(key)
+        if admitting and view.record:
+            account.sent_at_version = view.record.version
+        try:
+            done = await self._cluster.write(step.writes, step.events, report=step.report)
+        except ApiError as error:
+            if step.starts and error.refused:
+                self.ledger.cannot_start(key, f"The API server refuses to let it start: {error}")
+            if error.refused:
+                self._complain(view, step, error)
+                if admitting and (not (resent or error.transient) or await self._unchanged(view)):
+                    self.ledger.refuse(key, f"The API server refused its admission: {error}")
+            raise
+        finally:
+            if creating:
+                self.ledger.arrivals.created(key)
+        if done and step.status:
+            self._transitions.record(step.status)
+            for kind in (ADMITTED, EVICTED, FINISHED):
+                if kind in step.status.reached and (condition := step.status.find(kind)):
+                    logger.info("%s: %s: %s", key, kind, condition.message)
+        if done and not step.status:
+            self._transitions.performed(view, step.writes)
+
+    async def _unchanged(self, view: View) -> bool:
+        """After a write that got no answer, only a live read tells whether it landed."""
+        await self._cluster.refresh(WORKLOADS, view.key)
+        return self._mirror.get(WORKLOADS, view.key) is view.record
+
+    def _complain(self, view: View, step: Step, error: ApiError) -> None:
+        if about := view.job.obj if view.job else view.obj:
+            verb, kind = type(step.writes[0]).__name__, step.writes[0].resource.kind
+            message = f"Cannot {verb.lower()} its {kind}: {error}"
+            self._events.record(Event(about, f"Failed{verb}", message, warning=True, routine=False))
+
+
+def _grounds(step: Step) -> object:
+    """A live read confirms only the step that asked for it. Another may rest on what was seen after the read."""
+    return list(step.confirm), [(type(write), write.resource, write.obj["metadata"]) for write in step.writes]

@@ -1,0 +1,83 @@
+"""Limits on time. Each counts from a stored condition, so a restart loses none."""
+
+import random
+
+from sluice.api import conditions
+from sluice.api.conditions import ADMITTED, DEACTIVATION_TARGET, EVICTED, PODS_READY
+from sluice.api.config import WaitForPodsReady
+from sluice.api.queue_policies import FAIL, ON_TIME_LIMIT
+from sluice.api.workload import RequeueState
+from sluice.controllers.workload.status_builder import Status
+from sluice.jobs.interface import Job
+from sluice.state.workload_view import View
+
+_JITTER = 0.0001  # of the delay
+OUT_OF_TIME = "DeactivatedDueToMaximumExecutionTimeExceeded"  # the reason of such an eviction
+
+
+def must_fail(view: View) -> bool:
+    """Whether it was evicted at its time limit, from a queue that ends such work for good.
+
+    Work that cannot be suspended has its pods deleted, and so fails anyway.
+    """
+    evicted = view.holding(EVICTED)
+    out_of_time = evicted and evicted.reason == OUT_OF_TIME and view.job and view.job.suspendable
+    return bool(out_of_time) and view.queue_policy(ON_TIME_LIMIT) == FAIL
+
+
+def enforce(status: Status) -> None:
+    """For an admitted Workload."""
+    if limit := status.workload.spec.maximum_execution_time_seconds:
+        left = limit - (status.draft.accumulated_past_execution_time_seconds or 0)
+        if status.due(status.since(ADMITTED) + left):
+            message = f"it ran for its maximum execution time of {limit} s"
+            status.put(DEACTIVATION_TARGET, True, "MaximumExecutionTimeExceeded", message)
+            status.tell("MaximumExecutionTimeExceeded", message.capitalize(), warning=True, routine=False)
+            return
+    if settings := status.view.configuration.wait_for_pods_ready:
+        if job := status.view.job:
+            track_readiness(status, job)
+        _enforce_readiness(status, settings)
+
+
+def track_readiness(status: Status, job: Job) -> None:
+    old = status.find(PODS_READY)
+    if not status.holding(ADMITTED) or status.holding(EVICTED):
+        return
+    was_ready = old is not None and (old.status == "True" or old.reason == "WaitForRecovery")
+    if job.ready(status.workload):
+        recovered = old is not None and old.reason in ("WaitForRecovery", "Recovered")
+        status.put(
+            PODS_READY,
+            True,
+            "Recovered" if recovered else "Started",
+            "All its pods are ready or have succeeded",
+        )
+    elif was_ready:
+        status.put(
+            PODS_READY, False, "WaitForRecovery", "A pod that was ready has failed or is no longer ready"
+        )
+    else:
+        status.put(PODS_READY, False, "WaitForStart", "Its pods have not started")
+
+
+def _enforce_readiness(status: Status, settings: WaitForPodsReady) -> None:
+    ready = status.find(PODS_READY)
+    if ready and ready.status == "True":
+        return
+    if ready and ready.reason == "WaitForRecovery":
+        cause, since, timeout = ready.reason, status.since(PODS_READY), settings.recovery_timeout
+    else:
+        cause, since, timeout = "WaitForStart", status.since(ADMITTED), settings.timeout
+    if not timeout or not status.due(since + timeout):
+        return
+    strategy, state = settings.requeuing_strategy, status.draft.requeue_state
+    count = ((state and state.count) or 0) + 1
+    if strategy.backoff_limit_count is not None and count > strategy.backoff_limit_count:
+        message = f"its pods were not ready in time, and it had been requeued {count - 1} times"
+        status.put(DEACTIVATION_TARGET, True, "RequeuingLimitExceeded", message)
+        return
+    delay = min(strategy.backoff_base_seconds * 2 ** min(count - 1, 32), strategy.backoff_max_seconds)
+    requeue_at = conditions.timestamp(status.now + delay * (1 + _JITTER * random.random()))
+    status.draft.requeue_state = RequeueState(count=count, requeue_at=requeue_at)
+    status.evict("PodsReadyTimeout", f"Its pods were not all ready within {timeout:g} s", cause)

@@ -1,1 +1,0 @@
-"""What the commands about queues and workloads work out, apart from flags and printing."""

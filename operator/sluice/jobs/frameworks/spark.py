@@ -1,0 +1,181 @@
+"""SparkApplication. It has settings rather than templates, and Spark adds an overhead to the memory."""
+
+import copy
+import math
+import re
+from collections.abc import Iterator, Sequence
+
+from sluice.api.base import Obj
+from sluice.api.frameworks import put_at, value_at, values_at
+from sluice.api.scalars import parse_count
+from sluice.jobs.frameworks.layout import Layout, Role, whole_number
+from sluice.jobs.interface import Cause, ComposeError
+from sluice.translate.shapes import AddedLabels
+
+_MEBIBYTES = {"b": 2**-20, "k": 2**-10, "m": 1, "g": 2**10, "t": 2**20, "p": 2**30}
+_LEAST_OVERHEAD = 384  # MiB
+_DEFAULT_EXECUTORS = 2
+_MAPS = {
+    "labels": "metadata.labels",
+    "annotations": "metadata.annotations",
+    "nodeSelector": "spec.nodeSelector",
+}
+
+
+def _mebibytes(size: object, bare_unit: str = "m") -> int:
+    """Java's sizes, in which every unit is binary."""
+    match = re.fullmatch(r"([0-9]{1,15})(?:([kmgtp])(?:i?b?)|(b))?", str(size).strip().lower())
+    if match is None:
+        raise ComposeError(f"{size!r} is not a size that Spark reads, such as 512m or 4g")
+    return math.floor(int(match[1]) * _MEBIBYTES[match[2] or match[3] or bare_unit])
+
+
+def _memory(spec: Obj, role: str) -> int:
+    """In MiB, as Spark requests it for the pod."""
+    own, conf = spec.get(role) or {}, spec.get("sparkConf") or {}
+    heap = _mebibytes(own.get("memory") or conf.get(f"spark.{role}.memory", "1g"))
+    if given := own.get("memoryOverhead") or conf.get(f"spark.{role}.memoryOverhead"):
+        overhead = _mebibytes(given)
+    else:
+        factor = (
+            conf.get(f"spark.{role}.memoryOverheadFactor")
+            or spec.get("memoryOverheadFactor")
+            or conf.get("spark.kubernetes.memoryOverheadFactor")
+            or ("0.4" if spec.get("type") in ("Python", "R") else "0.1")
+        )
+        if not re.fullmatch(r"[0-9]{0,3}\.?[0-9]{1,20}", str(factor)):
+            raise ComposeError(f"the memory overhead factor must be a number such as 0.1, not {factor!r}")
+        least = _mebibytes(conf.get(f"spark.{role}.minMemoryOverhead", _LEAST_OVERHEAD))
+        overhead = max(int(float(factor) * heap), least)
+    if role == "executor" and spec.get("type") == "Python":
+        overhead += _mebibytes(conf.get("spark.executor.pyspark.memory", 0))
+    if role == "executor" and conf.get("spark.memory.offHeap.enabled") == "true":
+        overhead += _mebibytes(conf.get("spark.memory.offHeap.size", 0), "b")
+    return heap + overhead
+
+
+def _prefixed(conf: Obj, prefix: str) -> dict[str, str]:
+    return {key.removeprefix(prefix): value for key, value in conf.items() if key.startswith(prefix)}
+
+
+def _configured_devices(conf: Obj, role: str) -> Iterator[tuple[str, str]]:
+    """Spark's resource X, from vendor V, is the pod's resource V/X."""
+    settings = _prefixed(conf, prefix := f"spark.{role}.resource.")
+    for key, amount in settings.items():
+        name, _, setting = key.partition(".")
+        if setting != "amount":
+            continue
+        if (count := parse_count(str(amount))) is None:
+            raise ComposeError(f"{prefix}{key} must be a whole number, not {amount!r}")
+        if count and not settings.get(f"{name}.vendor"):
+            raise ComposeError(f"{prefix}{key} needs {prefix}{name}.vendor, such as nvidia.com")
+        if count:
+            yield f"{settings[f'{name}.vendor']}/{name}", str(count)
+
+
+def _resources(spec: Obj, role: str, base: Obj) -> Obj:
+    own, conf = spec.get(role) or {}, spec.get("sparkConf") or {}
+    cpu = (
+        own.get("coreRequest")
+        or conf.get(f"spark.kubernetes.{role}.request.cores")
+        or own.get("cores")
+        or conf.get(f"spark.{role}.cores", 1)
+    )
+    memory = f"{_memory(spec, role)}Mi"
+    requests, limits = {"cpu": str(cpu), "memory": memory}, {"memory": memory}
+    if limit := own.get("coreLimit") or conf.get(f"spark.kubernetes.{role}.limit.cores"):
+        limits["cpu"] = limit
+    for name, amount in _configured_devices(conf, role):
+        requests[name] = limits[name] = amount
+    if (name := value_at(own, "gpu.name")) and (quantity := whole_number(own, "gpu.quantity", 0)):
+        requests[name] = limits[name] = str(quantity)
+    return {"requests": base.get("requests", {}) | requests, "limits": base.get("limits", {}) | limits}
+
+
+def _template(spec: Obj, role: str) -> Obj:
+    own = spec.get(role) or {}
+    template: Obj = copy.deepcopy(own.get("template") or {})
+    pod, name = template.setdefault("spec", {}), f"spark-kubernetes-{role}"
+    containers = pod.get("containers") or [{"name": name}]
+    main = next((container for container in containers if container.get("name") == name), containers[0])
+    main["resources"] = _resources(spec, role, main.get("resources") or {})
+    pod["containers"] = [*containers, *own.get("sidecars", ())]
+    conf = spec.get("sparkConf") or {}
+    selector = (
+        _prefixed(conf, "spark.kubernetes.node.selector.")
+        | value_at(spec, "nodeSelector", {})
+        | _prefixed(conf, f"spark.kubernetes.{role}.node.selector.")
+    )
+    for field, path in _MAPS.items():
+        shared = selector if field == "nodeSelector" else {}
+        if merged := value_at(template, path, {}) | shared | value_at(own, field, {}):
+            put_at(template, path, merged)
+    for field in ("initContainers", "tolerations"):
+        if added := [item for item in own.get(field) or () if item not in pod.get(field, ())]:
+            pod[field] = [*pod.get(field, ()), *added]
+    mounted = set(values_at(own, "volumeMounts.*.name"))
+    if volumes := [volume for volume in spec.get("volumes") or () if volume["name"] in mounted]:
+        pod["volumes"] = [*pod.get("volumes", ()), *volumes]
+    pod |= {
+        field: own[field] for field in ("affinity", "priorityClassName", "schedulerName") if own.get(field)
+    }
+    return template
+
+
+def _executors(spec: Obj) -> int:
+    text = str((spec.get("sparkConf") or {}).get("spark.executor.instances", _DEFAULT_EXECUTORS))
+    if (count := parse_count(text)) is None:
+        raise ComposeError(f"spark.executor.instances must be a whole number, not {text!r}")
+    return whole_number(spec, "executor.instances", count)
+
+
+class Spark(Layout):
+    def check(self, obj: Obj) -> None:
+        spec = obj["spec"]
+        if (spec.get("mode") or "cluster") != "cluster":
+            raise ComposeError("spec.mode must be cluster, since only then is the driver a pod")
+        configured = (spec.get("sparkConf") or {}).get("spark.dynamicAllocation.enabled")
+        if value_at(spec, "dynamicAllocation.enabled") or str(configured).lower() == "true":
+            raise ComposeError("dynamic allocation must be off, since a reservation has a fixed size")
+
+    def _roles(self, obj: Obj) -> Iterator[Role]:
+        spec = obj["spec"]
+        yield Role("driver", 1, _template(spec, "driver"), obj)
+        yield Role("executor", _executors(spec), _template(spec, "executor"), obj)
+
+    def store(self, obj: Obj, roles: Sequence[Role]) -> None:
+        """The operator refuses a node selector for the application beside those of its pods."""
+        spec = obj["spec"]
+        spec.pop("nodeSelector", None)
+        for role in roles:
+            own = spec.setdefault(role.name, {})
+            for field, path in (_MAPS | {"tolerations": "spec.tolerations"}).items():
+                own.pop(field, None)
+                if value := value_at(role.template, path):
+                    own[field] = value
+            if gates := role.template["spec"].get("schedulingGates"):
+                put_at(own, "template.spec.schedulingGates", gates)
+                own["template"]["spec"].setdefault("containers", [{"name": f"spark-kubernetes-{role.name}"}])
+            else:
+                value_at(own, "template.spec", {}).pop("schedulingGates", None)
+
+    def added_labels(self, obj: Obj, role: str) -> AddedLabels:
+        return {
+            "spark-role": role,
+            "sparkoperator.k8s.io/app-name": obj["metadata"]["name"],
+            "sparkoperator.k8s.io/launched-by-spark-operator": "true",
+            "sparkoperator.k8s.io/submission-id": None,
+            **dict.fromkeys(("spark-app-selector", "spark-app-name", "spark-exec-id")),
+        }
+
+    def outcome(self, obj: Obj) -> Cause | None:
+        """A failed submission is the end unless the restart policy tries again."""
+        retries = value_at(obj, "spec.restartPolicy.type", "Never") not in ("", "Never")
+        if value_at(obj, "status.applicationState.state") == "SUBMISSION_FAILED" and not retries:
+            told = value_at(obj, "status.applicationState.errorMessage")
+            return Cause("Failed", str(told or "The submission failed")[:4096])
+        return super().outcome(obj)
+
+    def ready(self, obj: Obj) -> bool:
+        up = sum(state in ("RUNNING", "COMPLETED") for state in values_at(obj, "status.executorState.*"))
+        return bool(super().ready(obj)) and up >= _executors(obj["spec"])

@@ -1,0 +1,140 @@
+"""What an admission adds to the pods that it starts."""
+
+import copy
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sluice.api import keys
+from sluice.api.base import Obj
+from sluice.api.flavor import ResourceFlavor
+from sluice.api.schema import LABEL_VALUE
+from sluice.api.workload import Workload
+from sluice.translate.admissions import held_counts
+
+MARK_LABELS = (keys.POD_SET, keys.LOCAL_QUEUE, keys.CLUSTER_QUEUE)
+INJECTED = {
+    "metadata": ("labels", "annotations"),
+    "spec": ("nodeSelector", "tolerations", "schedulingGates"),
+}
+
+
+class ConflictError(Exception):
+    """The pod already has another value for something that the admission sets. Trying again cannot help."""
+
+
+class Pin(NamedTuple):
+    """Where one pod is to run."""
+
+    node: str  # empty if only a wider domain is chosen
+    selector: dict[str, str]
+    at: str
+
+    def apply(self, pod: Obj) -> None:
+        spec = pod["spec"]
+        _merge("node selector", spec.setdefault("nodeSelector", {}), self.selector)
+        pod["metadata"]["annotations"] |= {keys.PLANNED_AT: self.at, keys.PLANNED_NODE: self.node}
+        if self.node and keys.HOSTNAME not in self.selector:
+            affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
+            required = affinity.setdefault(
+                "requiredDuringSchedulingIgnoredDuringExecution", {"nodeSelectorTerms": [{}]}
+            )
+            for term in required["nodeSelectorTerms"]:
+                term.setdefault("matchFields", []).append(
+                    {"key": "metadata.name", "operator": "In", "values": [self.node]}
+                )
+
+
+@dataclass(slots=True)
+class Injection:
+    count: int
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    node_selector: dict[str, str] = field(default_factory=dict)
+    tolerations: list[Obj] = field(default_factory=list)
+    pins: dict[str, Pin] | None = None  # by UID, if the pod set is placed
+
+    def lets_go(self, uid: str) -> bool:
+        return self.pins is None or uid in self.pins
+
+    def apply(self, template: Obj) -> None:
+        """Adds all this to a pod or a pod template."""
+        metadata, spec = template.setdefault("metadata", {}), template["spec"]
+        # Sluice's own marks may be left over from a copied manifest.
+        unmark(metadata)
+        _merge("label", metadata.setdefault("labels", {}), self.labels)
+        _merge("annotation", metadata.setdefault("annotations", {}), self.annotations)
+        if self.node_selector:
+            _merge("node selector", spec.setdefault("nodeSelector", {}), self.node_selector)
+        for toleration in self.tolerations:
+            if without_defaults(toleration) not in map(without_defaults, spec.get("tolerations") or ()):
+                spec["tolerations"] = [*(spec.get("tolerations") or ()), toleration]
+
+    def apply_to_template(self, template: Obj) -> None:
+        """The pods of a placed pod set start behind a gate, and are pinned as they appear."""
+        self.apply(template)
+        if self.pins is not None:
+            add_topology_gate(template["spec"])
+
+
+def add_topology_gate(spec: Obj) -> None:
+    gates = spec.get("schedulingGates") or []
+    if {"name": keys.TOPOLOGY_GATE} not in gates:
+        spec["schedulingGates"] = [*gates, {"name": keys.TOPOLOGY_GATE}]
+
+
+def restore(template: Obj, original: Obj | None) -> None:
+    """Takes an admission out of a template. Without the `original`, only its marks can be told apart."""
+    for part, names in INJECTED.items() if original else ():
+        holder, before = template.setdefault(part, {}), (original or {}).get(part) or {}
+        for name in names:
+            holder.pop(name, None)
+            if before.get(name):
+                holder[name] = copy.deepcopy(before[name])
+        if not holder:
+            del template[part]
+    unmark(template.get("metadata") or {})
+
+
+def injections(workload: Workload, flavors: Mapping[str, ResourceFlavor]) -> dict[str, Injection]:
+    """By pod set. Every flavor of the admission must be given."""
+    admission = workload.status.admission
+    assert admission
+    queues = {keys.LOCAL_QUEUE: workload.spec.queue_name, keys.CLUSTER_QUEUE: admission.cluster_queue}
+    marks = {key: name for key, name in queues.items() if name and re.fullmatch(LABEL_VALUE, name)}
+    found, counts = {}, held_counts(workload)
+    for entry in admission.pod_set_assignments:
+        found[entry.name] = injection = Injection(
+            counts[entry.name], {keys.POD_SET: entry.name, **marks}, {keys.WORKLOAD: workload.metadata.name}
+        )
+        for name in dict.fromkeys(entry.flavors.values()):
+            _merge("node selector", injection.node_selector, flavors[name].spec.node_labels)
+            injection.tolerations += [toleration.wire() for toleration in flavors[name].spec.tolerations]
+    for check in workload.status.admission_checks:
+        for update in check.pod_set_updates:
+            if updated := found.get(update.name):
+                _merge("label", updated.labels, update.labels)
+                _merge("annotation", updated.annotations, update.annotations)
+                _merge("node selector", updated.node_selector, update.node_selector)
+                updated.tolerations += [toleration.wire() for toleration in update.tolerations]
+    return found
+
+
+def unmark(metadata: Obj) -> None:
+    for label in MARK_LABELS:
+        (metadata.get("labels") or {}).pop(label, None)
+    for annotation in (keys.WORKLOAD, keys.TEMPLATE_ENTRIES):
+        (metadata.get("annotations") or {}).pop(annotation, None)
+
+
+def _merge(what: str, into: dict[str, str], values: Mapping[str, str]) -> None:
+    for key, value in values.items():
+        if into.setdefault(key, value) != value:
+            raise ConflictError(f"the admission needs {what} {key}={value}, but it is already {into[key]}")
+
+
+def without_defaults(toleration: Obj) -> Obj:
+    return {"operator": "Equal"} | {
+        key: value for key, value in toleration.items() if value not in ("", None)
+    }

@@ -1,0 +1,67 @@
+"""The Workload of a job."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from sluice.api import keys
+from sluice.api.base import Obj
+from sluice.api.resources import KUEUE_GROUP
+from sluice.api.scalars import parse_count
+from sluice.api.workload import PodSet
+from sluice.jobs.interface import Job
+from sluice.translate.records import annotations_of, labels_of
+
+# The class's value when the Workload last took it, so that a priority edited by hand stays until the class changes.
+CLASS_VALUE = "sluice.dev/priority-class-value"
+
+
+@dataclass(frozen=True, slots=True)
+class Priority:
+    value: int = 0
+    workload_class: str = ""
+    pod_class: str = ""
+
+    @property
+    def reference(self) -> Obj | None:
+        if self.workload_class:
+            return {"group": KUEUE_GROUP, "kind": "WorkloadPriorityClass", "name": self.workload_class}
+        if self.pod_class:
+            return {"group": "scheduling.k8s.io", "kind": "PriorityClass", "name": self.pod_class}
+        return None
+
+
+def execution_limit(obj: Obj) -> int | None:
+    """In seconds; None if the label is missing or no limit."""
+    return parse_count(labels_of(obj).get(keys.MAX_EXECUTION_TIME, "")) or None
+
+
+def new_workload(
+    job: Job, pod_sets: list[PodSet], priority: Priority, copied_labels: Collection[str], limit: int | None
+) -> Obj:
+    metadata = job.workload_metadata()
+    labels = {key: value for key, value in labels_of(job.obj).items() if key in copied_labels}
+    annotations = {
+        key: value
+        for key, value in annotations_of(job.obj).items()
+        if key.startswith(keys.PROVISIONING_PREFIX) or key == keys.ADMISSION_GATED_BY
+    }
+    if priority.workload_class:
+        annotations[CLASS_VALUE] = str(priority.value)
+    spec = {
+        "queueName": job.queue,
+        "podSets": [pod_set.wire() for pod_set in pod_sets],
+        "priority": priority.value,
+        "priorityClassRef": priority.reference,
+        "maximumExecutionTimeSeconds": limit,
+    }
+    return {
+        "metadata": {
+            "namespace": job.record.key.namespace,
+            "name": job.record.workload,
+            "labels": labels | metadata.get("labels", {}),
+            "annotations": annotations | metadata.get("annotations", {}),
+            "ownerReferences": job.owners(),
+            "finalizers": [keys.IN_USE] if job.needs_finalizer else [],
+        },
+        "spec": {name: value for name, value in spec.items() if value not in (None, "")},
+    }

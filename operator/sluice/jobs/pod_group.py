@@ -1,0 +1,238 @@
+"""A group of pods by Kueue's labels: admitted together, under a Workload named as the group."""
+
+import copy
+import re
+import zlib
+from collections.abc import Sequence
+
+from sluice.api import conditions, keys
+from sluice.api.base import Obj
+from sluice.api.limits import check_pod_count
+from sluice.api.resources import PODS
+from sluice.api.scalars import parse_count
+from sluice.api.schema import SUBDOMAIN
+from sluice.api.workload import MAX_POD_SETS, PodSet, Workload
+from sluice.api.writes import Delete, Event, Write
+from sluice.jobs.gated_pods import Members
+from sluice.jobs.interface import (
+    Actions,
+    Cause,
+    ComposeError,
+    owner_reference,
+    release,
+    targeted,
+    terminate,
+    within,
+)
+from sluice.translate.pod_sets import pod_set_of_pod
+from sluice.translate.records import Pod, annotations_of, labels_of, marked
+from sluice.translate.shapes import pod_shape
+
+
+def total_count(pod: Obj) -> int:
+    """0 if it is missing or no count."""
+    return parse_count(annotations_of(pod).get(keys.GROUP_TOTAL, "")) or 0
+
+
+def prepare(pod: Obj) -> None:
+    """Checks and completes a gated pod that is being created. Raises ValueError."""
+    name, annotations = marked(pod, keys.GROUP_NAME), annotations_of(pod)
+    if not name:
+        if keys.GROUP_TOTAL in annotations:
+            raise ValueError(f"the annotation {keys.GROUP_TOTAL} needs the label {keys.GROUP_NAME}")
+        return
+    if len(name) > 253 or not re.fullmatch(SUBDOMAIN, name):
+        raise ValueError(
+            f"{keys.GROUP_NAME} names a Workload, so {name!r} must be lower case letters, digits, - or ."
+        )
+    if not total_count(pod):
+        given = f", not {annotations[keys.GROUP_TOTAL]!r}" if keys.GROUP_TOTAL in annotations else ""
+        raise ValueError(
+            f"a pod in a group needs the annotation {keys.GROUP_TOTAL}, a whole number from 1{given}"
+        )
+    check_pod_count(f"the group {name}", total_count(pod))
+    if index := labels_of(pod).get(annotations.get(keys.GROUP_POD_INDEX_LABEL, "")):
+        pod["metadata"]["labels"][keys.GROUP_POD_INDEX] = index
+    # Without it, a member that succeeded and was deleted would look like one that failed.
+    finalizers = pod["metadata"].get("finalizers") or []
+    if keys.MANAGED not in finalizers and annotations.get(keys.GROUP_SERVING) != "true":
+        pod["metadata"]["finalizers"] = [*finalizers, keys.MANAGED]
+
+
+def _live(pod: Pod) -> bool:
+    """Whether it fills its place in the group."""
+    return pod.phase == "Succeeded" or not (pod.phase == "Failed" or pod.gone)
+
+
+def _size(of: Pod | Obj) -> tuple[tuple[str, int], ...]:
+    """The requests of a pod or of a pod spec."""
+    try:
+        return (of.shape if isinstance(of, Pod) else pod_shape("", {"spec": of})).requests
+    except ValueError:  # its Workload is held, with the cause
+        return ()
+
+
+def _split_roles(pods: Sequence[Pod], workload: Workload | None) -> list[Pod]:
+    """Gives each further size within a role a role of its own.
+
+    The role is named when a pod is gated, and a later webhook may then give only some members a sidecar.
+    """
+    specs = {s.name: s.template.get("spec") or {} for s in workload.spec.pod_sets} if workload else {}
+    sizes = {name: _size(spec) for name, spec in specs.items()}
+    split = []
+    for pod in pods:
+        # The label of a pod that was let go names its pod set already.
+        if (pod.gated or workload is None) and sizes.setdefault(pod.role, size := _size(pod)) != size:
+            own = f"{pod.role[:54]}-{zlib.crc32(repr(size).encode()):08x}"
+            if own in specs or not (pod.role in specs and within(pod.load()["spec"], specs[pod.role])):
+                pod = copy.copy(pod)
+                pod.role = own
+        split.append(pod)
+    return split
+
+
+class Group(Members):
+    resource = PODS
+
+    def __init__(self, pods: Sequence[Pod], workload: Workload | None) -> None:
+        if not marked(pods[0].load(), keys.PREBUILT_WORKLOAD):  # whose author has named the roles
+            pods = _split_roles(pods, workload)
+        super().__init__(next((pod for pod in pods if _live(pod)), pods[0]), pods)
+        annotations = annotations_of(self.obj)
+        self._total = total_count(self.obj)
+        self._fast = annotations.get(keys.GROUP_FAST_ADMISSION) == "true"
+        self._serving = annotations.get(keys.GROUP_SERVING) == "true"
+
+    @property
+    def queued_at(self) -> None:
+        return None
+
+    def _filling(self, pods: Sequence[Pod]) -> list[Pod]:
+        return [pod for pod in pods if _live(pod) and not (self._serving and pod.ended)]
+
+    def owners(self) -> list[Obj]:
+        return [owner_reference(PODS, pod) for pod in self.pods if not pod.deleting]
+
+    def workload_metadata(self) -> Obj:
+        return {"annotations": {keys.IS_GROUP: "true"}}
+
+    def pod_sets(self) -> list[PodSet] | None:
+        live = self._filling(self.pods)
+        if not self._total:
+            raise ComposeError(f"the pod has no valid annotation {keys.GROUP_TOTAL}")
+        if all(pod.ended or pod.deleting for pod in live) or (len(live) < self._total and not self._fast):
+            return None
+        first: dict[str, Obj] = {}
+        counts: dict[str, int] = {}
+        for pod in live[: 1 if self._fast else self._total]:
+            obj = pod.load()
+            self._check_agreement(obj, first.setdefault(pod.role, obj))
+            counts[pod.role] = self._total if self._fast else counts.get(pod.role, 0) + 1
+        if len(first) > MAX_POD_SETS:
+            raise ComposeError(
+                f"the group has {len(first)} different shapes of pod, and {MAX_POD_SETS} is the limit"
+            )
+        return [pod_set_of_pod(role, first[role], counts[role]) for role in sorted(first)]
+
+    def shortfall(self) -> str:
+        if not self.holds_back:
+            return ""
+        return f"group {self.record.workload} has {len(self._filling(self.pods))} of its {self._total} pods"
+
+    def _check_agreement(self, pod: Obj, first_of_role: Obj) -> None:
+        name, other = pod["metadata"]["name"], self.record.key.name
+        if total_count(pod) != self._total:
+            raise ComposeError(f"pods {other} and {name} disagree on {keys.GROUP_TOTAL}")
+        if labels_of(pod).get(keys.QUEUE, "") != self.queue:
+            raise ComposeError(f"pods {other} and {name} disagree on {keys.QUEUE}")
+        if not within(pod["spec"], first_of_role["spec"]):
+            raise ComposeError(
+                f"pod {name} asks for more than pod {first_of_role['metadata']['name']} of its role"
+            )
+
+    def describes(self, workload: Workload) -> bool:
+        if self.prebuilt:
+            names = {pod_set.name for pod_set in workload.spec.pod_sets}
+            return all(pod.role in names for pod in self._filling(self.pods))
+        # A complete group that leaves places of the Workload empty has been replaced by pods of other shapes.
+        return not self.absent(workload) or len(self._filling(self.pods)) < (1 if self._fast else self._total)
+
+    def outgrew(self, workload: Workload) -> bool:
+        return not self.active and not self.describes(workload)
+
+    def ready(self, workload: Workload) -> bool:
+        if self._serving:
+            return sum(pod.ready and pod.may_run for pod in self.pods) >= self._total
+        return super().ready(workload)
+
+    def outcome(self, workload: Workload | None) -> Cause | None:
+        if self._serving:
+            return None
+        succeeded = sum(pod.phase == "Succeeded" for pod in self.pods)
+        if 0 < self._total <= succeeded or (
+            all(pod.ended or pod.gone for pod in self.pods)
+            and any(annotations_of(pod.load()).get(keys.GROUP_RETRIABLE) == "false" for pod in self.pods)
+        ):
+            return Cause("Succeeded", f"Pods succeeded: {succeeded}/{self._total}.")
+        return None
+
+    def reclaimable(self, workload: Workload) -> dict[str, int]:
+        if self._serving:
+            return {}
+        return {role: sum(pod.phase == "Succeeded" for pod in pods) for role, pods in self.roles.items()}
+
+    def absent(self, workload: Workload) -> int:
+        return sum(
+            max(
+                0, (1 if self._fast else pod_set.count) - len(self._filling(self.roles.get(pod_set.name, ())))
+            )
+            for pod_set in workload.spec.pod_sets
+        )
+
+    def tidy(self, workload: Workload | None) -> Actions:
+        over = [pod for pod in self.pods if pod.ended or pod.deleting]
+        if workload is None:
+            # An incomplete group has nothing to remember, except the successes of an adopted one.
+            return Actions(release([pod for pod in over if pod.deleting or not (self.active and _live(pod))]))
+        if self._serving or workload.metadata.deletion_timestamp or self._ended(workload):
+            return Actions(release(over))
+        counts = {pod_set.name: pod_set.count for pod_set in workload.spec.pod_sets}
+        replaced: list[Pod] = []
+        excess: list[Pod] = []
+        for role, pods in self.roles.items():
+            live, failed = self._filling(pods), [pod for pod in pods if not _live(pod)]
+            missing = max(0, counts.get(role, 0) - len(live))
+            replaced += failed[: max(0, len(failed) - missing)]
+            if role in counts:
+                excess += self._excess(live, counts[role])
+        if writes := release(replaced + excess):
+            return Actions(writes)
+        doomed = [pod.load() for pod in excess]
+        message = f"Deleted, since its group already has the {self._total} pods that it asked for"
+        return Actions(
+            [Delete(PODS, obj) for obj in doomed],
+            [Event(obj, "ExcessPodDeleted", message, routine=False) for obj in doomed],
+        )
+
+    @staticmethod
+    def _excess(live: Sequence[Pod], count: int) -> list[Pod]:
+        """Only gated pods are ever surplus: first those without the finalizer, then the newest."""
+        staying = [pod for pod in live if not pod.deleting or pod.ended]
+        gated = sorted((pod for pod in staying[::-1] if pod.waits), key=lambda pod: pod.finalizer)
+        return gated[: max(0, len(staying) - count)]
+
+    def _ended(self, workload: Workload) -> bool:
+        """It finished, or its user deleted all of it. Pods deleted by an eviction wait to be replaced."""
+        if conditions.holding(workload.status.conditions, conditions.FINISHED):
+            return True
+        return all(pod.deleting for pod in self.pods) and not any(targeted(pod.load()) for pod in self.pods)
+
+    def abandon(self, workload: Workload, cause: Cause, now: float) -> Actions:
+        """Pods that never joined this Workload are the start of another group of the same name."""
+        joined = {owner.uid for owner in workload.metadata.owner_references}
+        if conditions.holding(workload.status.conditions, conditions.FINISHED):
+            joined.clear()
+        return terminate([pod for pod in self.pods if pod.uid in joined or pod.may_run], cause, now)
+
+    def remove(self) -> list[Write]:
+        return release(self.pods) or [Delete(PODS, pod.load()) for pod in self.pods if not pod.deleting]

@@ -1,0 +1,204 @@
+"""The pods of a YuniKorn application.
+
+Each has a Workload of its own, except that those of task groups share their application's, which reserves for
+all of them before most exist. A pod that this has no place for is marked as a follower, and goes on alone.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from sluice.api import conditions, keys
+from sluice.api.application import (
+    APPLICATION_ID,
+    SCHEDULER,
+    TASK,
+    TASK_GROUP_NAME,
+    BatchApplication,
+)
+from sluice.api.base import Obj
+from sluice.api.resources import BATCH_APPLICATIONS, PODS
+from sluice.api.workload import PodSet, Workload
+from sluice.api.writes import Update
+from sluice.jobs import gates
+from sluice.jobs.gated_pods import Members
+from sluice.jobs.interface import Actions, Cause
+from sluice.jobs.pod import LonePod
+from sluice.translate.admissions import held_counts
+from sluice.translate.pod_sets import pod_set
+from sluice.translate.records import Pod, Record, annotations_of, controller_of, labels_of
+from sluice.translate.requests import pod_requests
+from sluice.translate.yunikorn import pod_metadata
+from sluice.translate.yunikorn.names import dns_label, object_name
+
+
+def gate(pod: Obj, application_id: str) -> None:
+    """Changes a pod that is being created. Raises ValueError."""
+    gates.gate(pod)
+    pod["metadata"]["labels"][TASK] = "true"
+    pod["metadata"]["annotations"][APPLICATION_ID] = application_id
+
+
+def groups_workload(application: str) -> str:
+    """Without the UID, since the pods come first."""
+    return keys.workload_name(BATCH_APPLICATIONS.kind, BATCH_APPLICATIONS.group, application, "")
+
+
+def is_task(pod: Obj) -> bool:
+    """It was gated as one, or YuniKorn itself bound it and nothing else pays for it."""
+    labels, spec = labels_of(pod), pod["spec"]
+    if TASK in labels:
+        return APPLICATION_ID in annotations_of(pod)
+    queued = keys.MANAGED in labels or keys.POD_SET in labels
+    return spec.get("schedulerName") == SCHEDULER and bool(spec.get("nodeName")) and not queued
+
+
+class TaskPod(Pod):
+    __slots__ = (
+        "application",
+        "application_id",
+        "comes_back",
+        "group",
+        "has_claims",
+        "member",
+        "requests",
+        "unfinished",
+    )
+
+    def __init__(self, obj: Obj) -> None:
+        metadata = obj["metadata"]
+        annotations = annotations_of(obj) if TASK in labels_of(obj) else {}
+        self.application_id = annotations.get(APPLICATION_ID) or pod_metadata.application_id(
+            obj, metadata["namespace"]
+        )
+        self.application = object_name(self.application_id)
+        self.group = annotations.get(TASK_GROUP_NAME, "")
+        self.member = bool(self.group) and keys.FOLLOWER not in annotations
+        self.requests = pod_requests(obj["spec"])
+        self.has_claims = bool(obj["spec"].get("resourceClaims"))
+        # Its controller would replace it at once and without end, if it were failed.
+        self.comes_back = obj["spec"].get("restartPolicy") == "Always" and controller_of(obj) is not None
+        if self.member:
+            super().__init__(obj, groups_workload(self.application), dns_label(self.group), managed=True)
+        else:
+            own = keys.workload_name(PODS.kind, PODS.group, metadata["name"], metadata["uid"])
+            super().__init__(obj, own, keys.MAIN, managed=True)
+        self.unfinished = self.waits or self.may_run
+
+    def fits(self, reserved: Mapping[str, int]) -> bool:
+        """In one place of a task group, which cannot reserve the devices of claims."""
+        return not self.has_claims and all(
+            amount <= reserved.get(name, 0) for name, amount in self.requests.items()
+        )
+
+
+class Task(LonePod):
+    def __init__(self, pod: TaskPod) -> None:
+        super().__init__(pod)
+        self.application, self.preemptible = pod.application, pod_metadata.preemptible(self.obj)
+
+    @property
+    def queue(self) -> str:
+        return ""
+
+
+class TaskGroups(Members):
+    resource = BATCH_APPLICATIONS
+    needs_finalizer = False
+    all_or_nothing = False  # its driver is of use alone, and its executors may never come
+
+    def __init__(self, record: Record, pods: Sequence[Pod]) -> None:
+        super().__init__(record, pods)
+        application = BatchApplication.model_validate(self.obj)
+        self._spec, self._status = application.spec, application.status
+        self._groups = {dns_label(group.name): group for group in self._spec.task_groups}
+        self._reserved = {name: pod_metadata.member_requests(group) for name, group in self._groups.items()}
+        self._over = not self._groups or self._status.reservation in ("Released", "Failed")
+        self.application, self.preemptible = record.key.name, self._spec.preemptible
+
+    @staticmethod
+    def workload_name(obj: Obj) -> str:
+        return groups_workload(obj["metadata"]["name"])
+
+    @property
+    def queue(self) -> str:
+        return ""
+
+    @property
+    def adoptable(self) -> bool:
+        return False
+
+    def pod_sets(self) -> list[PodSet] | None:
+        # A reservation that was held and lost its Workload is not made twice.
+        if self._over or self._status.reservation == "Held":
+            return None
+        priority = {"priority": self._spec.priority, "priorityClassName": self._spec.priority_class_name}
+        sets = []
+        for name, group in self._groups.items():
+            template = pod_metadata.member_template(group)
+            template["spec"] |= {key: value for key, value in priority.items() if value}
+            sets.append(pod_set(name, template, group.min_member))
+        return sets
+
+    def _has_place(self, pod: Pod) -> bool:
+        return isinstance(pod, TaskPod) and pod.role in self._groups and pod.fits(self._reserved[pod.role])
+
+    def candidates(self, workload: Workload) -> Sequence[Pod]:
+        return [] if self._over else [pod for pod in self.pods if pod.waits and self._has_place(pod)]
+
+    def ready(self, workload: Workload) -> bool:
+        return self.active and all(pod.ready for pod in self.pods if pod.may_run)
+
+    def reclaimable(self, workload: Workload) -> dict[str, int]:
+        """The place of a member that failed is kept for its replacement, until the reservation is released."""
+        if workload.status.admission is None:
+            return {}
+        running = Counter(pod.role for pod in self.pods if pod.may_run)
+        since = conditions.seconds(self._spec.submitted_at)  # older pods ran under an earlier use of the id
+        done = Counter(pod.role for pod in self.pods if pod.phase == "Succeeded" and pod.created >= since)
+        given_back = {}
+        for name, group in self._groups.items():
+            unused = max(0, group.min_member - running[name])
+            spent = done[name] + self._status.outgrown.get(group.name, 0)
+            given_back[name] = unused if self._over else min(unused, spent)
+        return given_back
+
+    def outcome(self, workload: Workload | None) -> Cause | None:
+        if workload is None or self.active:
+            return None
+        if self._status.reservation == "Failed":
+            return Cause("Failed", self._status.message)
+        if self._over or (workload.status.admission and not any(held_counts(workload).values())):
+            return Cause("Succeeded", "Its application needs the reservation no more")
+        return None
+
+    def abandon(self, workload: Workload, cause: Cause, now: float) -> Actions:
+        """Running members go on as followers."""
+        return Actions()
+
+    def tidy(self, workload: Workload | None) -> Actions:
+        # Pods that wait in an application that has ended are about to fail, or to start another.
+        closed = self._status.finished_at or self._status.reservation == "Failed" or self._spec.rejection
+        leaving = [] if closed else self._unplaced(workload)
+        if workload is None or workload.status.admission is None:
+            leaving += [pod for pod in self.pods if pod.may_run]
+        patch = {"metadata": {"annotations": {keys.FOLLOWER: "true"}}}
+        return Actions([Update(PODS, pod.load(), patch) for pod in leaving])
+
+    def _unplaced(self, workload: Workload | None) -> list[Pod]:
+        """The waiting pods that the reservation will not let go."""
+        waiting = [pod for pod in self.pods if pod.waits]
+        if self._over:
+            return waiting
+        free = Counter({name: group.min_member for name, group in self._groups.items()})
+        if workload and workload.status.admission:
+            if conditions.holding(workload.status.conditions, conditions.EVICTED):
+                return []
+            free = Counter(held_counts(workload))
+            free.subtract(pod.role for pod in self.pods if pod.may_run and not pod.deleting)
+        unplaced = []
+        for pod in waiting:
+            if self._has_place(pod) and free[pod.role] > 0:
+                free[pod.role] -= 1
+            else:
+                unplaced.append(pod)
+        return unplaced

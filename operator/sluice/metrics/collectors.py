@@ -1,0 +1,246 @@
+"""Gauges, read from the engine at each scrape. A deleted queue therefore leaves no series behind."""
+
+import math
+import platform
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from importlib import metadata
+
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from sluice.api.config import Configuration
+from sluice.api.resources import COHORTS
+from sluice.controllers.core.status import Statuses
+from sluice.kube.time_slices import paced
+from sluice.metrics.workload import exposed
+from sluice.scheduler.decisions import CohortReport, QueueReport, Usage
+from sluice.scheduler.scheduler import Engine
+from sluice.scheduler.types import FlavorResource, Key
+from sluice.state.pending_counts import Tally
+from sluice.state.queue_sync import Catalog, Topic
+from sluice.translate import queues as facts
+from sluice.translate.yunikorn.quotas import UNLIMITED
+
+_FOR_BOTH = {
+    "pending_workloads": "Workloads that wait: active ones are about to be tried, inadmissible ones await a change.",
+    "reserving_active_workloads": "Workloads that hold quota.",
+    "admitted_active_workloads": "Admitted workloads that have not finished.",
+    "finished_workloads": "Finished workloads that still exist.",
+    "unadmitted_workloads": "Workloads that are not admitted, by reason.",
+}
+_HELP = {
+    **_FOR_BOTH,
+    **{f"local_queue_{name}": text for name, text in _FOR_BOTH.items()},
+    "cluster_queue_status": "1 for the state that a ClusterQueue is in.",
+    "cluster_queue_info": "Where a ClusterQueue is in its cohort tree.",
+    "cluster_queue_resource_reservation": "Quota held.",
+    "cluster_queue_resource_usage": "Quota held by admitted workloads.",
+    "cluster_queue_resource_pending": "What the pending workloads ask for.",
+    "cluster_queue_nominal_quota": "A ClusterQueue's own quota.",
+    "cluster_queue_borrowing_limit": "The most that it may borrow.",
+    "cluster_queue_lending_limit": "The most that it may lend.",
+    "cluster_queue_weighted_share": "Its share of what the cohort lends, divided by its weight.",
+    "local_queue_status": "1 for the value of a LocalQueue's Active condition.",
+    "local_queue_resource_reservation": "Quota held.",
+    "local_queue_resource_usage": "Quota held by admitted workloads.",
+    "local_queue_admission_fair_sharing_usage": "Its decayed usage, divided by its weight.",
+    "cohort_info": "Where a cohort is in its tree.",
+    "cohort_weighted_share": "Its share of what its parent lends, divided by its weight.",
+    "cohort_subtree_quota": "The quota of a cohort and all under it.",
+    "cohort_subtree_resource_reservations": "Quota held anywhere under a cohort.",
+    "cohort_subtree_admitted_active_workloads": "Admitted workloads anywhere under a cohort.",
+}
+
+
+class _Samples:
+    def __init__(self, role: str) -> None:
+        self._role = role
+        self.families: dict[str, GaugeMetricFamily] = {}
+
+    def add(self, name: str, value: float, labels: Mapping[str, str]) -> None:
+        if name not in self.families:
+            self.families[name] = GaugeMetricFamily(
+                f"kueue_{name}", _HELP[name], labels=[*labels, "replica_role"]
+            )
+        self.families[name].add_metric([*labels.values(), self._role], value)
+
+    def add_amounts(
+        self, name: str, amounts: Mapping[FlavorResource, int], labels: Mapping[str, str]
+    ) -> None:
+        for (flavor, resource), amount in amounts.items():
+            self.add(name, _units(resource, amount), {**labels, "flavor": flavor, "resource": resource})
+
+
+class Gauges(Collector):
+    def __init__(
+        self,
+        configuration: Configuration,
+        role: str,
+        catalog: Catalog,
+        engine: Engine,
+        tally: Tally,
+        statuses: Statuses,
+    ) -> None:
+        self._configuration, self._role, self._catalog, self._engine = configuration, role, catalog, engine
+        self._tally, self._statuses = tally, statuses
+        self._families: list[GaugeMetricFamily] = []
+        self._deleted: dict[str, CohortReport] = {}  # cohorts as they were when their Cohort was deleted
+        catalog.subscribe(self._note_deleted)
+
+    def _note_deleted(self, topic: Topic) -> None:
+        """A cohort lives on while a queue names it. As in Kueue, its series go until its figures change."""
+        resource, key = topic
+        if resource is COHORTS:
+            self._deleted.pop(key.name, None)
+            if key.name not in self._catalog.cohorts:
+                self._deleted[key.name] = self._engine.cohort_report(key.name)
+
+    async def read(self) -> None:
+        """Call before each scrape. A queue may be deleted in the middle."""
+        samples, catalog = _Samples(self._role), self._catalog
+        async for name in paced(list(catalog.cluster_queues)):
+            if name in catalog.cluster_queues:
+                self._cluster_queue(samples, name)
+        async for key in paced(list(catalog.local_queues)):
+            if exposed(self._configuration.metrics, catalog, key):
+                self._local_queue(samples, key)
+        cohorts = self._engine.cohort_names()
+        self._deleted = {
+            name: report
+            for name, report in self._deleted.items()
+            if name in cohorts and report == self._engine.cohort_report(name)
+        }
+        async for name in paced(cohorts):
+            if name not in self._deleted:
+                self._cohort(samples, name)
+        self._families = list(samples.families.values())
+
+    def collect(self) -> Iterable[GaugeMetricFamily]:
+        """Runs in another thread, which must not touch the engine."""
+        return self._families
+
+    def _counts(
+        self, samples: _Samples, queue: str | Key, usage: Usage, labels: dict[str, str], parent: str
+    ) -> None:
+        prefix = "local_queue_" if isinstance(queue, Key) else ""
+        parked = usage.inadmissible + self._tally.held(queue)
+        samples.add(
+            f"{prefix}pending_workloads", usage.pending - usage.inadmissible, labels | {"status": "active"}
+        )
+        samples.add(f"{prefix}pending_workloads", parked, labels | {"status": "inadmissible"})
+        samples.add(f"{prefix}reserving_active_workloads", usage.reserving, labels)
+        samples.add(f"{prefix}admitted_active_workloads", usage.admitted, labels)
+        samples.add(f"{prefix}finished_workloads", self._tally.count(queue, "finished"), labels)
+        reasons: Counter[tuple[str, str]] = Counter()
+        for standing, count in self._tally.of(queue).items():
+            if standing.reason:
+                reasons[
+                    (standing.reason, "")
+                    if standing.state == "reserved"
+                    else ("NoReservation", standing.reason)
+                ] += count
+        for (reason, cause), count in reasons.items():
+            more = {"cluster_queue": parent, "reason": reason, "underlying_cause": cause}
+            samples.add(f"{prefix}unadmitted_workloads", count, labels | more)
+
+    def _cluster_queue(self, samples: _Samples, name: str) -> None:
+        report, labels = self._engine.queue_report(name), {"cluster_queue": name}
+        self._counts(samples, name, report.usage, labels, name)
+        state = (
+            "active"
+            if report.inactive is None
+            else "terminating"
+            if report.inactive.reason == "Terminating"
+            else "pending"
+        )
+        for status in ("pending", "active", "terminating"):
+            samples.add("cluster_queue_status", status == state, labels | {"status": status})
+        parent, root = (report.path[0], report.path[-1]) if report.path else ("", "")
+        samples.add("cluster_queue_info", 1, labels | {"parent_cohort": parent, "root_cohort": root})
+        if self._configuration.metrics.enable_cluster_queue_resources:
+            self._resources(samples, name, report, {"cohort": parent, **labels})
+
+    def _resources(self, samples: _Samples, name: str, report: QueueReport, labels: dict[str, str]) -> None:
+        entry = self._catalog.cluster_queues[name]
+        quotas = {} if entry.problem else facts.quotas(entry.wire)
+        for metric, usage in (("reservation", report.usage.reserved), ("usage", report.usage.used)):
+            samples.add_amounts(
+                f"cluster_queue_resource_{metric}", dict.fromkeys(quotas, 0) | dict(usage), labels
+            )
+        for metric, limits in {
+            "nominal_quota": {pair: quota.nominal for pair, quota in quotas.items()},
+            "borrowing_limit": {
+                pair: q.borrowing_limit for pair, q in quotas.items() if q.borrowing_limit is not None
+            },
+            "lending_limit": {
+                pair: q.lending_limit for pair, q in quotas.items() if q.lending_limit is not None
+            },
+        }.items():
+            samples.add_amounts(f"cluster_queue_{metric}", limits, labels)
+        pending = {pair.resource: 0 for pair in quotas} | dict(report.pending_requests)
+        for resource, amount in pending.items():
+            samples.add(
+                "cluster_queue_resource_pending",
+                _units(resource, amount),
+                {"cluster_queue": name, "resource": resource},
+            )
+        if self._configuration.fair_sharing:
+            samples.add("cluster_queue_weighted_share", _finite(report.share), labels)
+
+    def _local_queue(self, samples: _Samples, key: Key) -> None:
+        usage, labels = self._engine.local_queue_usage(key), {"name": key.name, "namespace": key.namespace}
+        parent = self._catalog.local_queues[key].wire.spec.cluster_queue
+        self._counts(samples, key, usage, labels, parent)
+        active = str(self._statuses.local_queue_inactive(key) is None)
+        for value in ("True", "False", "Unknown"):
+            samples.add("local_queue_status", value == active, labels | {"active": value})
+        entry = self._catalog.cluster_queues.get(parent)
+        unused = dict.fromkeys(facts.quotas(entry.wire), 0) if entry and not entry.problem else {}
+        samples.add_amounts("local_queue_resource_reservation", unused | dict(usage.reserved), labels)
+        samples.add_amounts("local_queue_resource_usage", unused | dict(usage.used), labels)
+        if self._engine.consumed(key):
+            share = _finite(self._engine.local_queue_share(key))
+            samples.add("local_queue_admission_fair_sharing_usage", share, labels | {"cluster_queue": parent})
+
+    def _cohort(self, samples: _Samples, name: str) -> None:
+        report, labels = self._engine.cohort_report(name), {"cohort": name}
+        parent, root = (report.path[0], report.path[-1]) if report.path else ("", name)
+        samples.add("cohort_info", 1, labels | {"parent_cohort": parent, "root_cohort": root})
+        samples.add_amounts("cohort_subtree_quota", report.quota, labels)
+        samples.add_amounts(
+            "cohort_subtree_resource_reservations",
+            dict.fromkeys(report.quota, 0) | dict(report.reserved),
+            labels,
+        )
+        samples.add("cohort_subtree_admitted_active_workloads", report.admitted, labels)
+        if self._configuration.fair_sharing:
+            samples.add("cohort_weighted_share", _finite(report.share), labels)
+
+
+class BuildInfo(Collector):
+    def __init__(self) -> None:
+        labels = {
+            "git_version": f"v{metadata.version('sluice-operator')}",
+            "git_commit": "",
+            "build_date": "",
+            "go_version": "",
+            "compiler": f"{platform.python_implementation()} {platform.python_version()}",
+            "platform": f"{sys.platform}/{platform.machine()}",
+        }
+        self._family = GaugeMetricFamily("kueue_build_info", "What is running.", labels=list(labels))
+        self._family.add_metric(list(labels.values()), 1)
+
+    def collect(self) -> Iterable[GaugeMetricFamily]:
+        return [self._family]
+
+
+def _units(resource: str, amount: int) -> float:
+    if amount >= UNLIMITED:
+        return math.inf
+    return amount / 1000 if resource == "cpu" else amount
+
+
+def _finite(share: float) -> float:
+    return math.nan if math.isinf(share) else share

@@ -1,1 +1,0 @@
-"""The cluster at a glance, for `sluice tree` and the dashboard."""

@@ -1,0 +1,90 @@
+"""Limits that cut across the quota tree: on a user, on a group, and on how many applications run."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from sluice.scheduler.application_policy import Limit, Terms
+from sluice.scheduler.cache.local_queue import accumulate
+from sluice.scheduler.diagnosis.format import format_amount
+from sluice.scheduler.types import FlavorResource, Workload
+
+
+@dataclass(slots=True)
+class _Meter:
+    used: dict[str, int] = field(default_factory=dict)
+    applications: dict[str, int] = field(default_factory=dict)  # how many workloads of each hold quota
+
+
+class Limits:
+    """What the holders of quota use, by the name of a limit and by application."""
+
+    def __init__(self) -> None:
+        self._meters: dict[str, _Meter] = {}
+        self._applications: dict[str, _Meter] = {}
+
+    def count(self, terms: Terms, usage: Mapping[FlavorResource, int], sign: int) -> None:
+        names = [(self._meters, limit.name) for limit in terms.limits]
+        for meters, name in (*names, (self._applications, terms.application)):
+            meter = meters.setdefault(name, _Meter())
+            for (_, resource), amount in usage.items():
+                accumulate(meter.used, {resource: amount}, sign)
+            accumulate(meter.applications, {terms.application: 1}, sign)
+            if not meter.applications:
+                del meters[name]
+
+    def share(self, terms: Terms) -> float:
+        """The application's largest use of any resource, against the scale of its queue."""
+        used = self._applications.get(terms.application, _Meter()).used
+        return max((used.get(resource, 0) / whole for resource, whole in terms.fair_scale), default=0.0)
+
+    def refusal(self, workload: Workload, promised: Iterable[Workload] = ()) -> tuple[str, str] | None:
+        """A reason code and a message. `promised` are preemptors that will hold quota once their victims have left."""
+        if workload.terms is None or not workload.terms.limits:
+            return None
+        others = [other for other in promised if other is not workload]
+        needed = _requests(workload)
+        for limit in workload.terms.limits:
+            if lacks := _lacks(limit, needed, {}):
+                return "ExceedsMaxQuota", f"can never fit in the limit of {limit.name}: {lacks}"
+        for limit in workload.terms.limits:
+            meter = self._meters.get(limit.name, _Meter())
+            used, running = dict(meter.used), meter.applications.keys() | set()
+            for other in others:
+                if other.terms and limit in other.terms.limits:
+                    accumulate(used, _requests(other), 1)
+                    running.add(other.terms.application)
+            if lacks := _lacks(limit, needed, used):
+                return "WaitingForQuota", f"must wait under the limit of {limit.name}: {lacks}"
+            if 0 < limit.applications <= len(running) and workload.terms.application not in running:
+                counted = f"{len(running)} of its {limit.applications} applications are running"
+                return "WaitingForQuota", f"must wait under the limit of {limit.name}: {counted}"
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class FairLane:
+    """The waiting workloads of one application, in a queue where whichever uses least goes first."""
+
+    limits: Limits
+    terms: Terms
+
+    @property
+    def share(self) -> float:
+        return self.limits.share(self.terms)
+
+
+def _requests(workload: Workload) -> dict[str, int]:
+    total: dict[str, int] = {}
+    for pod_set in workload.pod_sets:
+        accumulate(total, {**pod_set.requests, "pods": 1}, pod_set.count)
+        accumulate(total, pod_set.shared, 1)
+    return total
+
+
+def _lacks(limit: Limit, needed: Mapping[str, int], used: Mapping[str, int]) -> str:
+    free = {resource: max(0, most - used.get(resource, 0)) for resource, most in limit.resources}
+    return " and ".join(
+        f"{resource}: needs {format_amount(resource, needed[resource])}, {format_amount(resource, left)} free"
+        for resource, left in free.items()
+        if needed.get(resource, 0) > left
+    )

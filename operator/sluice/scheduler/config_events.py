@@ -1,0 +1,154 @@
+"""What follows when a queue, a LocalQueue or a namespace changes, and when a tree is rebuilt."""
+
+from collections.abc import Hashable, Iterator
+
+from sluice.scheduler.cache.hierarchy import Forest
+from sluice.scheduler.cache.local_queue import Account
+from sluice.scheduler.cache.records import Entry, Queue, Tree
+from sluice.scheduler.context import Context
+from sluice.scheduler.loop import Scheduler
+from sluice.scheduler.selectors import Labels, selects
+from sluice.scheduler.types import UNQUEUED, ClusterQueue, Key, LocalQueue
+from sluice.scheduler.workload_events import Intake
+
+
+class Edits:
+    """Whatever has to go through all of a queue's entries is left to the scheduler, as a chore."""
+
+    def __init__(self, context: Context, scheduler: Scheduler) -> None:
+        self._context, self._ledger, self._scheduler = context, context.ledger, scheduler
+        self.forest = Forest(context.changes, self._on_fell, self._on_grow)
+        self.intake = Intake(context, scheduler, self.forest)
+        self._accounts_of: dict[str, dict[Account, None]] = {}  # by the ClusterQueue that they point to
+
+    # ClusterQueues
+
+    def set_queue(self, spec: ClusterQueue) -> None:
+        if spec.name == UNQUEUED:
+            return
+        queue = self.forest.queue(spec.name)
+        # Mappings compare equal in any order, but the order of flavors matters.
+        if not queue.exists or queue.spec != spec or _flavor_order(queue.spec) != _flavor_order(spec):
+            self._edit_queue(queue, spec)
+
+    def remove_queue(self, name: str) -> None:
+        queue = self.forest.queues.get(name)
+        if queue is not None and queue.exists and name != UNQUEUED:
+            self._edit_queue(queue, None)
+            self.forest.forget_if_unused(queue)
+
+    def _edit_queue(self, queue: Queue, spec: ClusterQueue | None) -> None:
+        context, order, ageing = self._context, _order(queue), queue.spec.timing.ageing
+        self.forest.set_queue(queue, spec)
+        context.backfill.note(queue)
+        self._ledger.touch(queue, *self._accounts_of.get(queue.name, ()))
+        queue.usage_based = queue.spec.usage_based_order and context.settings.usage_decay is not None
+        if queue.entries and order != _order(queue):
+            self._scheduler.put_first(self._line_up_anew(queue))
+        if queue.entries and ageing != queue.spec.timing.ageing:
+            self._scheduler.put_first(map(context.ager.track, _still_pending(queue)))
+
+    def _line_up_anew(self, queue: Queue) -> Iterator[None]:
+        for entry in _still_pending(queue):
+            self._ledger.line_up(entry)
+            self._context.reporter.tell(entry)
+            yield
+
+    def _on_fell(self, tree: Tree) -> None:
+        self._context.claims.close_all(tree)
+        self._scheduler.abandon(tree)
+
+    def _on_grow(self, tree: Tree) -> None:
+        for queue in tree.queues:
+            queue.epoch += 1
+            self._ledger.touch(queue, *self._accounts_of.get(queue.name, ()))
+            self._note_placement(queue)
+            self._context.backfill.note(queue)
+            if queue.entries:
+                for batch in [batch for batch in queue.line.parked.items if batch.hopeless]:
+                    self._ledger.set_parked(queue, batch, False)
+                queue.line.wake()
+                tree.parked[queue] = tree.waking[queue] = None
+                self._context.reporter.reconsider(queue)
+                self._scheduler.stir_queue(queue)
+
+    def _note_placement(self, queue: Queue) -> None:
+        """Workloads that are alike to the quota may differ to the nodes."""
+        flavors = [option.flavor for options in queue.options for option in options]
+        places = queue.name == UNQUEUED or any(flavor.node_fit or flavor.levels for flavor in flavors)
+        if places != queue.places:
+            queue.places = places
+            if queue.entries:
+                self._scheduler.put_first(self._line_up_anew(queue))
+
+    # LocalQueues
+
+    def set_local_queue(self, spec: LocalQueue) -> None:
+        account = self._ledger.account(spec.key)
+        if account.spec != spec:
+            self._edit_account(account, spec)
+
+    def remove_local_queue(self, key: Key) -> None:
+        if (account := self._ledger.accounts.get(key)) is not None:
+            account.consumed, account.sampled_at, account.restored = {}, None, False
+            self._edit_account(account, None)
+            self._ledger.forget_if_unused(account)
+
+    def queue_of(self, account: Account) -> Queue | None:
+        return self.forest.queues.get(account.spec.queue) if account.spec else None
+
+    def note_share(self, account: Account) -> None:
+        self._context.changes.local_queues.add(account.key)
+        queue = self.queue_of(account)
+        if queue is not None and queue.usage_based:
+            self._context.backfill.review(queue.tree)
+            if queue.line.active:
+                self._scheduler.stir_queue(queue)
+
+    def _edit_account(self, account: Account, spec: LocalQueue | None) -> None:
+        if account.spec is not None:
+            siblings = self._accounts_of[account.spec.queue]
+            del siblings[account]
+            if not siblings:
+                del self._accounts_of[account.spec.queue]
+        if spec is not None:
+            self._accounts_of.setdefault(spec.queue, {})[account] = None
+        account.spec = spec
+        account.update_share()
+        self.note_share(account)
+
+    # Namespaces
+
+    def set_namespace(self, name: str, labels: Labels | None) -> None:
+        ledger = self._ledger
+        before = ledger.namespaces.pop(name, {})
+        if labels:
+            ledger.namespaces[name] = dict(labels)
+        if before == (labels or {}) or not ledger.entries:
+            return
+        for queue in self.forest.queues.values():
+            selector = queue.spec.namespace_selector
+            if selector and queue.entries and selects(selector, before) != selects(selector, labels or {}):
+                self._scheduler.put_first(self._reselect(queue, name))
+
+    def _reselect(self, queue: Queue, namespace: str) -> Iterator[None]:
+        for entry in _still_pending(queue):
+            barred = entry.batch is not None and entry.batch.barred
+            if entry.workload.key.namespace == namespace and self._ledger.is_barred(entry) != barred:
+                self.intake.readmit(entry)
+            yield
+
+
+def _still_pending(queue: Queue) -> Iterator[Entry]:
+    """Facts keep coming while a chore is under way."""
+    for entry in list(queue.entries):
+        if entry in queue.entries:
+            yield entry
+
+
+def _order(queue: Queue) -> Hashable:
+    return queue.usage_based, queue.spec.namespace_selector, queue.spec.strict_fifo
+
+
+def _flavor_order(spec: ClusterQueue) -> list[str]:
+    return [name for group in spec.groups for name in group.flavors]

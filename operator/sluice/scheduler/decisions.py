@@ -1,0 +1,97 @@
+"""What the engine answers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from sluice.scheduler.types import Admission, FlavorResource, Inactive, Key
+
+
+@dataclass(frozen=True, slots=True)
+class Admit:
+    """The engine already counts this. If it cannot be written, submit or remove the workload."""
+
+    key: Key
+    admission: Admission
+
+
+@dataclass(frozen=True, slots=True)
+class Preempt:
+    """The engine already counts the victim as evicting, and charges it until told otherwise."""
+
+    key: Key  # the victim
+    preemptor: Key
+    # InClusterQueue, InCohortReclamation, InCohortFairSharing, InCohortReclaimWhileBorrowing or ByPodPriority
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Displace:
+    """Pods that belong to no workload must go, to make room for a gang of higher priority."""
+
+    pods: tuple[Key, ...]
+    uids: tuple[str, ...]
+    preemptor: Key
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """Why a workload is not admitted: the reason and message of its QuotaReserved condition."""
+
+    key: Key
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """A pass raised an exception, and the queues of that cohort tree are inactive until it is retried.
+
+    A decision may have been half made, so tell the engine again where their workloads stand.
+    """
+
+    queues: tuple[str, ...]
+    error: BaseException
+    retry_in: float  # seconds
+
+
+Decision = Admit | Preempt | Displace | Wait | Failure
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """The counters of a ClusterQueue or a LocalQueue."""
+
+    pending: int
+    inadmissible: int  # those of `pending` that were tried and wait for a change
+    reserving: int
+    admitted: int
+    reserved: Mapping[FlavorResource, int]
+    used: Mapping[FlavorResource, int]  # by admitted workloads alone
+
+
+@dataclass(frozen=True, slots=True)
+class QueueReport:
+    inactive: Inactive | None
+    usage: Usage
+    pending_requests: Mapping[str, int]
+    share: float  # fair-sharing share in thousandths, divided by weight; may be infinite
+    path: tuple[str, ...]  # its cohorts, nearest first
+
+
+@dataclass(frozen=True, slots=True)
+class CohortReport:
+    path: tuple[str, ...]  # its ancestors, nearest first
+    cycle: bool
+    quota: Mapping[FlavorResource, int]  # of the subtree
+    reserved: Mapping[FlavorResource, int]
+    admitted: int
+    share: float
+
+
+@dataclass(slots=True)
+class Changes:
+    """The objects whose reports may have changed."""
+
+    queues: set[str] = field(default_factory=set)
+    local_queues: set[Key] = field(default_factory=set)
+    cohorts: set[str] = field(default_factory=set)

@@ -1,0 +1,126 @@
+"""All that the engine knows about why one workload waits."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from sluice.scheduler.cache.records import Entry
+from sluice.scheduler.context import Context
+from sluice.scheduler.diagnosis.node_feasibility import why_never, why_not_now
+from sluice.scheduler.flavorassigner.requests import Need, demand_of
+from sluice.scheduler.queue.cluster_queue import in_order
+from sluice.scheduler.types import FlavorResource, Key, Resources
+
+
+class Shortfall(NamedTuple):
+    resource: str
+    needs: int
+    free: int
+    possible: int  # with all that the queue could borrow
+
+
+class Refusal(NamedTuple):
+    pod_set: str
+    flavor: str
+    mismatch: str  # why the pods cannot run there; if empty, there are shortfalls
+    shortfalls: tuple[Shortfall, ...]
+
+
+class Holding(NamedTuple):
+    key: Key
+    queue: str
+    priority: int
+    usage: Resources  # of the quota that the workload could use
+    ends_at: float  # infinite without a limit
+    protected_until: float
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    reason: str
+    message: str
+    never: bool  # no amount of waiting helps
+    position: int  # from 0
+    pending: int  # in its queue, itself included
+    boost: int  # what ageing adds to its priority
+    refusals: tuple[Refusal, ...] = ()
+    nodes: str = ""  # what is missing on them
+    holdings: tuple[Holding, ...] = ()  # in its cohort tree, soonest to end first
+    booked: bool = False  # it is the head for which its queue keeps room
+    head_starts_at: float | None = None  # if its queue keeps room for anyone
+    borrowers: tuple[str, ...] = ()  # the other queues in its tree that borrow
+
+
+def outline(context: Context, entry: Entry, position: int) -> Diagnosis:
+    """The part that is cheap enough to give for every workload in a long queue."""
+    reason, message = context.reporter.verdict(entry)
+    never = reason in ("ExceedsMaxQuota", "NoMatchingFlavor") or message.startswith("can never fit")
+    return Diagnosis(reason, message, never, position, len(entry.queue.entries), entry.boost)
+
+
+def outlines(context: Context, keys: Collection[Key]) -> dict[Key, Diagnosis]:
+    """Of those that are pending. Each queue is sorted once."""
+    entries = context.ledger.entries
+    return {
+        entry.workload.key: outline(context, entry, position)
+        for queue in {entries[key].queue for key in keys if key in entries}
+        for position, entry in enumerate(in_order(queue.entries))
+        if entry.workload.key in keys
+    }
+
+
+def diagnose(context: Context, entry: Entry) -> Diagnosis:
+    queue, settings = entry.queue, context.ledger.settings
+    found = outline(context, entry, queue.line.position(entry))
+    needs = [] if queue.inactive else demand_of(entry, settings).needs
+    never_placed = nodes = ""
+    if entry.may_be_placed and not queue.inactive:
+        never_placed = why_never(context.tenancy, entry, settings)
+        nodes = never_placed or why_not_now(context.tenancy, entry, settings)
+    booking = context.backfill.booking(queue) if queue in context.backfill.queues else None
+    return replace(
+        found,
+        never=found.never or bool(never_placed),
+        refusals=tuple(refusal for need in needs for refusal in _refusals(entry, need)),
+        nodes=nodes,
+        holdings=_holdings(entry, needs),
+        booked=booking is not None and booking.head is entry,
+        head_starts_at=booking.start if booking else None,
+        borrowers=tuple(
+            other.name for other in (queue.tree.borrowers.queues if queue.tree else ()) if other is not queue
+        ),
+    )
+
+
+def _refusals(entry: Entry, need: Need) -> list[Refusal]:
+    pod_set = entry.workload.pod_sets[need.slot[0]]
+    refusals = []
+    for (flavor, cells), mismatch in need.options:
+        shortfalls = tuple(
+            Shortfall(resource, amount, max(0, cells[resource].available()), cells[resource].potential)
+            for resource, amount in need.amounts(pod_set.fewest).items()
+            if not mismatch and amount > max(0, cells[resource].available())
+        )
+        if mismatch or shortfalls:
+            refusals.append(Refusal(pod_set.name, flavor.name, mismatch or "", shortfalls))
+    return refusals
+
+
+def _holdings(entry: Entry, needs: list[Need]) -> tuple[Holding, ...]:
+    wanted = {
+        FlavorResource(option.flavor.name, resource)
+        for need in needs
+        for option, mismatch in need.options
+        for resource in need.requests
+        if not mismatch
+    }
+    holdings = []
+    for queue in entry.queue.tree.queues if entry.queue.tree else ():
+        for holder in queue.holders:
+            usage: dict[str, int] = {}
+            for key in wanted & holder.usage.keys():
+                usage[key.resource] = usage.get(key.resource, 0) + holder.usage[key]
+            if usage and not holder.gone:
+                workload, times = holder.workload, (holder.ends_at, holder.protected_until)
+                holdings.append(Holding(workload.key, queue.name, workload.priority, usage, *times))
+    return tuple(sorted(holdings, key=lambda holding: (holding.ends_at, holding.key)))

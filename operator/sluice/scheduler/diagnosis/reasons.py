@@ -1,0 +1,195 @@
+"""Why a workload waits, as a reason code and in plain words."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from sluice.scheduler.cache import resource_node
+from sluice.scheduler.cache.cache import Ledger
+from sluice.scheduler.cache.local_queue import accumulate
+from sluice.scheduler.cache.records import Claim, Entry, Option
+from sluice.scheduler.cache.resource_node import Cell, Charge
+from sluice.scheduler.diagnosis.format import format_amount
+from sluice.scheduler.diagnosis.node_feasibility import why_never, why_not_now
+from sluice.scheduler.flavorassigner.requests import Demand, Need, clash, demand_of
+from sluice.scheduler.nodes.assumed_pods import Tenancy
+from sluice.scheduler.types import UNQUEUED
+
+_NAMED = 5  # how many victims, or queues of victims, a message names
+_MOST_CHOICES = 1000
+_WAITS_FOR_ROOM = "must wait for room on the nodes"
+
+Verdict = tuple[str, str]  # a reason code and a message
+
+
+def explain(ledger: Ledger, tenancy: Tenancy, entry: Entry, figures: bool = True) -> Verdict:
+    """Without `figures`, one that merely waits gets words that do not depend on what is running."""
+    queue = entry.queue
+    if queue.inactive and not queue.exists:
+        return "Misconfigured", queue.inactive.message
+    if queue.inactive:
+        return "Suspended", f"ClusterQueue {queue.name} is inactive: {queue.inactive.message}"
+    if ledger.is_barred(entry):
+        return "Misconfigured", f"the namespaceSelector of ClusterQueue {queue.name} excludes this namespace"
+    demand = demand_of(entry, ledger.settings)
+    if demand.verdict is None:
+        demand.verdict = _unsuited(entry, demand) or _among_many(entry)
+    if kind(demand.verdict) != "WaitingForQuota":
+        return demand.verdict
+    if limited := ledger.limits.refusal(entry.workload):
+        return limited if figures or limited[0] != "WaitingForQuota" else demand.verdict
+    if entry.may_be_placed and (causes := why_never(tenancy, entry, ledger.settings)):
+        return "TopologyPlacementFailed", f"can never fit on the present nodes: {causes}"
+    return _lacking(ledger, tenancy, entry, demand.needs) if figures else demand.verdict
+
+
+def kind(verdict: Verdict) -> str:
+    """Quota and nodes take turns at being short. That is no news to those far down a deep queue."""
+    reason, message = verdict
+    waits_for_room = reason == "TopologyPlacementFailed" and message.startswith(_WAITS_FOR_ROOM)
+    return "WaitingForQuota" if waits_for_room else reason
+
+
+def _unsuited(entry: Entry, demand: Demand) -> Verdict | None:
+    """Why the queue could not admit it even if nothing else ran."""
+    name, needs = entry.queue.name, demand.needs
+    if demand.uncovered:
+        return "NoMatchingFlavor", f"ClusterQueue {name} has no quota for {', '.join(demand.uncovered)}"
+    if demand.unlevelled:
+        lack = "it has no queue" if name == UNQUEUED else f"ClusterQueue {name} has none for it"
+        return (
+            "NoMatchingFlavor",
+            f"pod set {demand.unlevelled[0]} needs a flavor with a topology, and {lack}",
+        )
+    if _could_ever_fit(entry, needs):
+        return None
+    unmatched = [need for need in needs if all(mismatch for _, mismatch in need.options)]
+    causes = _refusals(entry, unmatched or needs, _potential)
+    if unmatched or (demand.may_clash and not _could_ever_fit(entry, needs, by_quota=False)):
+        return "NoMatchingFlavor", f"no flavor of ClusterQueue {name} suits it: {causes}"
+    return "ExceedsMaxQuota", f"can never fit in ClusterQueue {name}: {causes}"
+
+
+def _among_many(entry: Entry) -> Verdict:
+    if entry.queue.name == UNQUEUED:
+        return "TopologyPlacementFailed", f"{_WAITS_FOR_ROOM}, among many others"
+    total: dict[str, int] = {}
+    for pod_set in entry.workload.pod_sets:
+        accumulate(total, pod_set.requests, pod_set.fewest)
+    needs = " and ".join([f"{format_amount(r, amount)} {r}" for r, amount in sorted(total.items())])
+    wanted = "quota and nodes" if entry.may_be_placed else "quota"
+    message = f"must wait for {wanted} in ClusterQueue {entry.queue.name}, among many others"
+    return "WaitingForQuota", f"{message}: needs {needs}" if needs else message
+
+
+def _lacking(ledger: Ledger, tenancy: Tenancy, entry: Entry, needs: list[Need]) -> Verdict:
+    queue = entry.queue
+    if causes := _refusals(entry, needs, Cell.available):
+        return "WaitingForQuota", f"must wait for quota in ClusterQueue {queue.name}: {causes}"
+    if entry.may_be_placed and (causes := why_not_now(tenancy, entry, ledger.settings)):
+        return "TopologyPlacementFailed", f"{_WAITS_FOR_ROOM}: {causes}"
+    if entry.batch is not None and entry.batch.held_for:
+        return "WaitingForQuota", _held(entry, entry.batch.held_for)
+    if queue.name == UNQUEUED:
+        return "TopologyPlacementFailed", f"{_WAITS_FOR_ROOM}: other workloads go first"
+    if ledger.blocked:
+        return "WaitingForPodsReady", "must wait until the pods of all admitted workloads are ready"
+    return "WaitingForQuota", f"must wait its turn in ClusterQueue {queue.name}: other workloads go first"
+
+
+def _held(entry: Entry, queue: str) -> str:
+    limit = entry.workload.run_limit
+    how = "without a time limit" if limit is None else f"with a time limit of {limit:.0f} s"
+    return f"must wait: room is reserved for the head of ClusterQueue {queue}, and {how} it could delay that"
+
+
+def _potential(cell: Cell) -> int:
+    return cell.potential
+
+
+def _could_ever_fit(entry: Entry, needs: list[Need], by_quota: bool = True) -> bool:
+    """Whether some choice of flavors fits an empty tree. With too many choices to try, it is assumed."""
+    choices: list[tuple[list[tuple[Need, Option]], Charge]] = [([], {})]  # made so far, and what they take
+    for _ in range(_MOST_CHOICES):
+        if not choices:
+            return False
+        chosen, taken = choices.pop()
+        if len(chosen) == len(needs):
+            return True
+        need = needs[len(chosen)]
+        amounts = need.amounts(entry.workload.pod_sets[need.slot[0]].fewest) if by_quota else {}
+        for option, mismatch in reversed(need.options):
+            if mismatch or (chosen and clash(need, option, chosen)):
+                continue
+            total = dict(taken)
+            for resource, amount in amounts.items():
+                cell = option.cells[resource]
+                total[cell] = total.get(cell, 0) + amount
+                if total[cell] > cell.potential:
+                    break
+            else:
+                choices.append(([*chosen, (need, option)], total))
+    return not any(all(mismatch for _, mismatch in need.options) for need in needs)
+
+
+def _refusals(entry: Entry, needs: list[Need], room: Callable[[Cell], int]) -> str:
+    """Why each flavor is refused, for every need that none has room for, even at the fewest pods."""
+    pod_sets = entry.workload.pod_sets
+    taken: Charge = {}
+    chosen: list[tuple[Need, Option]] = []
+    refusals: list[str] = []
+    for need in needs:
+        pod_set = pod_sets[need.slot[0]]
+        amounts = need.amounts(pod_set.fewest)
+        causes: list[str] = []
+        for option, mismatch in need.options:
+            flavor, cells = option
+            charge = {cells[resource]: amount for resource, amount in amounts.items()}
+            cause = mismatch or clash(need, option, chosen) or _shortfall(charge, taken, room)
+            if not cause:
+                resource_node.merge(taken, charge)
+                chosen.append((need, option))
+                break
+            causes.append(f"flavor {flavor.name} {cause}")
+        else:
+            subject = f"for pod set {pod_set.name}, " if len(pod_sets) > 1 else ""
+            refusals.append(subject + ("; ".join(causes) or "its resource group lists no flavor"))
+    return "; ".join(refusals)
+
+
+def _shortfall(charge: Charge, taken: Charge, room: Callable[[Cell], int]) -> str:
+    lacks: list[str] = []
+    for cell, amount in charge.items():
+        before = taken.get(cell, 0)
+        if not amount or before + amount <= room(cell):
+            continue
+        resource = cell.key.resource
+        needs = format_amount(resource, amount)
+        if before:
+            needs += f" besides {format_amount(resource, before)} for earlier pod sets"
+        if before + amount > cell.potential:
+            lacks.append(
+                f"{resource}: needs {needs}, at most {format_amount(resource, cell.potential)} possible"
+            )
+        else:
+            lacks.append(
+                f"{resource}: needs {needs}, {format_amount(resource, max(0, cell.available()))} free"
+            )
+    return f"lacks {' and '.join(lacks)}" if lacks else ""
+
+
+def awaited(claim: Claim) -> str:
+    """Names the victims in the preemptor's namespace, and only counts the others."""
+    namespace = claim.entry.workload.key.namespace
+    victims = [victim for victim in claim.victims if not victim.gone]
+    near = sorted(v.workload.key.name for v in victims if v.workload.key.namespace == namespace)
+    far = Counter(v.queue.name for v in victims if v.workload.key.namespace != namespace)
+    parts = near[:_NAMED]
+    parts += [f"{count} in ClusterQueue {name}" for name, count in sorted(far.items())[:_NAMED]]
+    if rest := len(near[_NAMED:]) + sum(count for _, count in sorted(far.items())[_NAMED:]):
+        parts.append(f"{rest} more")
+    if not parts and claim.nomination.awaited:
+        return "waiting for pods that are being stopped to leave its nodes"
+    if not parts:
+        return "waiting for workloads that others preempted to stop"
+    subject = "1 preempted workload" if len(victims) == 1 else f"{len(victims)} preempted workloads"
+    return f"waiting for {subject} to stop: {', '.join(parts)}"

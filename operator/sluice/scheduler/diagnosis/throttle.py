@@ -1,0 +1,136 @@
+"""When workloads are told why they wait: once each, again when the reason changes, and afresh near the head.
+
+Each `Wait` costs the operator a write. So in a deep queue only those at the front are given figures. The
+others' words depend on nothing that runs, and a restart finds them as it would write them.
+"""
+
+from sluice.scheduler.cache.cache import Ledger
+from sluice.scheduler.cache.records import Entry, Queue, TreeError
+from sluice.scheduler.decisions import Decision, Wait
+from sluice.scheduler.diagnosis.reasons import Verdict, awaited, explain, kind
+from sluice.scheduler.nodes.assumed_pods import Tenancy
+from sluice.scheduler.queue.cluster_queue import Batch
+from sluice.scheduler.queue.heap import Timers
+
+FRONT = 3  # how many at the head of a queue have their numbers kept fresh
+DEEP = 10  # a queue with more than this many waiting
+REFRESH_SECONDS = 1.0  # between two refreshes of one queue
+
+
+class Reporter:
+    def __init__(self, ledger: Ledger, tenancy: Tenancy) -> None:
+        self._ledger = ledger
+        self._tenancy = tenancy
+        self._entries: dict[Entry, bool] = {}  # whether a new message alone is worth telling
+        self._batches: dict[Batch, None] = {}
+        self._queues: dict[Queue, bool] = {}  # whether it has changed more than once in `REFRESH_SECONDS`
+        self._put_off: Timers[Queue] = Timers()
+        self._verdicts: dict[tuple[Batch, bool], Verdict] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._entries or self._batches or self._queues)
+
+    @property
+    def wake_at(self) -> float | None:
+        return self._put_off.earliest
+
+    def tell(self, entry: Entry, refresh: bool = False) -> None:
+        self._entries[entry] = refresh or self._entries.get(entry, False)
+
+    def forget(self, entry: Entry) -> None:
+        self._entries.pop(entry, None)
+
+    def refresh(self, queue: Queue) -> None:
+        """Its numbers, or those at its front, may have changed."""
+        if queue not in self._queues and queue not in self._put_off:
+            self._queues[queue] = False
+
+    def recheck(self, batch: Batch) -> None:
+        """Its reason code may have changed."""
+        self._batches[batch] = None
+
+    def reconsider(self, queue: Queue) -> None:
+        """Its reason codes may have changed too."""
+        self.refresh(queue)
+        self._batches.update(dict.fromkeys(queue.line.batches.values()))
+
+    def note_time(self, now: float) -> None:
+        while queue := self._put_off.take(now):
+            self._queues[queue] = True
+
+    def report(self, decisions: list[Decision], now: float, budget: int) -> None:
+        if self._ledger.settings.virtual:
+            self._entries, self._batches, self._queues = {}, {}, {}
+            return
+        self._verdicts.clear()
+        while budget > 0:
+            if self._queues:  # first, or those at the front would be told twice
+                self._refresh_front(now, *self._queues.popitem())
+            elif self._entries:
+                self._report_entry(decisions, *self._entries.popitem())
+            elif self._batches:
+                batch, _ = self._batches.popitem()
+                if batch.entries:
+                    self._check(batch, batch.entries.first())
+            else:
+                break
+            budget -= 1 + self._tenancy.take_effort() if self._tenancy.effort else 1
+
+    def verdict(self, entry: Entry) -> Verdict:
+        if entry.claim is not None:
+            return "WaitingForPreemptedWorkloads", awaited(entry.claim)
+        return explain(self._ledger, self._tenancy, entry)
+
+    def _refresh_front(self, now: float, queue: Queue, lively: bool) -> None:
+        if not queue.entries:
+            return
+        if queue.refreshed_at <= now < queue.refreshed_at + REFRESH_SECONDS:
+            self._put_off.set(queue, queue.refreshed_at + REFRESH_SECONDS)
+            return
+        queue.refreshed_at, deep = now, len(queue.entries) > DEEP
+        for entry in queue.line.front(FRONT):
+            if entry.leads or not (deep and lively):
+                self._entries[entry] = True
+            else:  # it may well start before the figures could be written
+                self._put_off.set(queue, now + REFRESH_SECONDS)
+            entry.leads = True
+        if self._ledger.settings.block_until_ready and not deep:  # whether they fit decides the reason
+            self._batches.update(dict.fromkeys(queue.line.batches.values()))
+
+    def _report_entry(self, decisions: list[Decision], entry: Entry, refresh: bool) -> None:
+        if entry.claim is not None:
+            verdict = self.verdict(entry)
+        elif entry.batch is not None:
+            verdict = self._check(entry.batch, entry)
+            if refresh:
+                verdict = self._shared_verdict(entry.batch, entry, figures=True)
+        else:
+            return
+        told = entry.told
+        if told != verdict and (refresh or told is None or kind(told) != kind(verdict)):
+            entry.told = verdict
+            decisions.append(Wait(entry.workload.key, *verdict))
+
+    def _check(self, batch: Batch, entry: Entry) -> Verdict:
+        """The verdict on those of the batch who are not at the front. If its kind is new, all are told."""
+        verdict = self._shared_verdict(batch, entry, figures=len(entry.queue.entries) <= DEEP)
+        reason = kind(verdict)
+        if batch.reason != reason:
+            if batch.reason is not None:
+                for other in batch.entries:
+                    self._entries.setdefault(other, False)
+            batch.reason = reason
+        return verdict
+
+    def _shared_verdict(self, batch: Batch, entry: Entry, figures: bool) -> Verdict:
+        verdict = self._verdicts.get((batch, figures))
+        if verdict is None:
+            try:
+                verdict = self._verdicts[batch, figures] = explain(
+                    self._ledger, self._tenancy, entry, figures
+                )
+            except Exception as error:
+                assert entry.queue.tree is not None
+                raise TreeError(entry.queue.tree) from error
+        return verdict

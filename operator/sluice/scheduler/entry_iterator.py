@@ -1,0 +1,61 @@
+"""The order in which the heads of one tree's queues get their turn."""
+
+import heapq
+from collections.abc import Iterator
+
+from sluice.scheduler.cache import resource_node
+from sluice.scheduler.cache.resource_node import Node
+from sluice.scheduler.flavorassigner.assigner import Nomination
+from sluice.scheduler.queue.heap import Rank
+
+
+class ByBorrowing:
+    """Those that borrow least go first, then priority, then age."""
+
+    def __init__(self) -> None:
+        self._nominations: list[Nomination] = []
+
+    def add(self, nomination: Nomination) -> None:
+        self._nominations.append(nomination)
+
+    def __iter__(self) -> Iterator[Nomination]:
+        return iter(sorted(self._nominations, key=lambda n: (n.borrowing, n.entry.rank)))
+
+
+class ByShare:
+    """A tournament: each cohort sends up the head of the child whose share would be lowest with it.
+
+    A turn changes usage only on the winner's path, so only that path is ranked again.
+    """
+
+    def __init__(self) -> None:
+        self._contests: dict[Node | None, list[tuple[Rank, Nomination]]] = {}  # None is above the root
+
+    def add(self, nomination: Nomination) -> None:
+        self._enter(nomination.entry.queue, nomination)
+
+    def __iter__(self) -> Iterator[Nomination]:
+        cohorts = {c: None for n in self._contests if n is not None for c in (n, *n.ancestors())}
+        for cohort in sorted(cohorts, key=lambda node: node.height):
+            self._advance(cohort)
+        final = self._contests.get(None)
+        while final:
+            winner = heapq.heappop(final)[1]
+            yield winner
+            for cohort in winner.entry.queue.ancestors():
+                heapq.heappop(self._contests[cohort])
+            for cohort in winner.entry.queue.ancestors():
+                self._advance(cohort)
+
+    def _advance(self, cohort: Node) -> None:
+        if contest := self._contests.get(cohort):
+            self._enter(cohort, contest[0][1])
+
+    def _enter(self, node: Node, nomination: Nomination) -> None:
+        rank: Rank = ()
+        if node.parent is not None:
+            resource_node.add(nomination.charge)
+            borrows = node.borrows_any({cell.key for cell in nomination.charge})
+            rank = (borrows, node.share(), nomination.entry.rank, nomination.entry.queue.name)
+            resource_node.add(nomination.charge, -1)
+        heapq.heappush(self._contests.setdefault(node.parent, []), (rank, nomination))

@@ -1,0 +1,265 @@
+"""The best way to admit one workload as things stand: its flavors, its pod counts and its victims."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+
+from sluice.scheduler.cache import resource_node
+from sluice.scheduler.cache.records import Entry, Holder, Option, Resume, Tree
+from sluice.scheduler.cache.resource_node import Cell, Charge
+from sluice.scheduler.flavorassigner.placement_request import Placement
+from sluice.scheduler.flavorassigner.requests import Demand, Need, clash, demand_of
+from sluice.scheduler.preemption import classical, fair
+from sluice.scheduler.preemption.simulation import Trial, Victim
+from sluice.scheduler.types import Admission, Assignment, FlavorResource, Fungibility, Resources, Settings
+
+Ban = tuple[tuple[int, int], str]  # a need's slot, and a flavor that it must not take
+MAX_CHOICES = 64  # combinations of flavors that are tried for one workload
+
+
+class Outlook(IntEnum):
+    """How a request could be met, best first."""
+
+    FITS = 0
+    RECLAIMS = 1  # by preempting in other queues only
+    PREEMPTS = 2
+    NO_VICTIMS = 3  # preemption would be in order, but nobody may be preempted
+    NO_FIT = 4
+
+
+_FITS, _RECLAIMS, _PREEMPTS, _NO_VICTIMS, _NO_FIT = Outlook  # a member is slow to look up in its class
+
+
+@dataclass(slots=True)
+class _Rating:
+    rank: tuple[bool, int, int]  # of its worst resource; lower is better
+    outlook: Outlook  # of that resource
+    height: int  # of the subtree that lends that resource; 0 is no borrowing
+    borrowing: int  # the greatest height of any resource
+    short: list[FlavorResource]
+
+
+@dataclass(slots=True, eq=False)
+class Nomination:
+    entry: Entry
+    counts: list[int]
+    possible: bool = True
+    borrowing: int = 0
+    charge: Charge = field(default_factory=dict)
+    short: set[FlavorResource] = field(default_factory=set)  # what has to be freed first
+    chosen: list[tuple[Need, Option]] = field(default_factory=list)
+    resume: Resume = field(default_factory=dict)
+    victims: list[Victim] = field(default_factory=list)
+
+    # For a workload that may be placed on nodes.
+    stamp: Hashable = None  # of the nodes as they were judged
+    placement: Placement | None = None
+    awaited: Sequence[Hashable] = ()  # the occupants that must leave first
+    outranked: Sequence[Holder] = ()  # victims by pod priority, from any tree
+    displaced: Sequence[Hashable] = ()  # the same, of pods that belong to no workload
+    crowded: bool = False  # refused, and more room on the nodes might change that
+    hopeless: bool = False  # refused, and only other nodes could change that
+
+    @property
+    def fits(self) -> bool:
+        return self.possible and not self.short and not self.awaited
+
+    @property
+    def preempts(self) -> bool:
+        return bool(self.victims or self.awaited)
+
+    @property
+    def choice(self) -> tuple[Ban, ...]:
+        return tuple((need.slot, option.flavor.name) for need, option in self.chosen)
+
+    def admission(self) -> Admission:
+        workload = self.entry.workload
+        flavors: list[dict[str, str]] = [{} for _ in self.counts]
+        usage: list[dict[str, int]] = [{} for _ in self.counts]
+        for need, option in self.chosen:
+            index = need.slot[0]
+            for resource, amount in need.amounts(self.counts[index]).items():
+                flavors[index][resource] = option.flavor.name
+                usage[index][resource] = amount
+        names = [pod_set.name for pod_set in workload.pod_sets]
+        assignments = list(map(Assignment, names, self.counts, flavors, usage))
+        for index, (nodes, unjudged) in (self.placement or {}).items():
+            assignments[index] = replace(assignments[index], nodes=nodes, unjudged=unjudged)
+        return Admission(workload.queue, tuple(assignments))
+
+
+@dataclass(slots=True)
+class Nominator:
+    tree: Tree
+    entry: Entry
+    settings: Settings
+    may_preempt: bool = True
+    # Given when the victims that it first chose went to another preemptor: it keeps to these flavors.
+    earlier: Nomination | None = None
+    banned: frozenset[Ban] = frozenset()
+
+    def nominate(self) -> Nomination:
+        pod_sets = self.entry.workload.pod_sets
+        full = self._with_counts([pod_set.count for pod_set in pod_sets])
+        if full.fits or full.preempts or (len(pod_sets) == 1 and pod_sets[0].min_count is None):
+            return full
+        spare = [0 if s.min_count is None else max(0, s.count - s.min_count) for s in pod_sets]
+        best, total = full, sum(spare)
+        low, high = 1, total
+        while low <= high:  # finds the fewest pods to give up
+            cut = (low + high) // 2
+            partial = self._with_counts(
+                [s.count - n * cut // total for s, n in zip(pod_sets, spare, strict=True)]
+            )
+            if partial.fits or partial.preempts:
+                best, high = partial, cut - 1
+            else:
+                low = cut + 1
+        return best
+
+    def _with_counts(self, counts: list[int]) -> Nomination:
+        """An earlier choice may have left no flavor for a later need. Then other choices are tried."""
+        first = self._attempt(counts)
+        if first.possible or not self._chose_badly(first):
+            return first
+        bans = [frozenset([ban]) for ban in first.choice]
+        tried: set[frozenset[Ban]] = set()
+        while bans and len(tried) < MAX_CHOICES:
+            self.banned = bans.pop()
+            tried.add(self.banned)
+            other = self._attempt(counts)
+            if other.fits or other.preempts:
+                first = other
+                break
+            bans += (more for ban in other.choice if (more := self.banned | {ban}) not in tried)
+        self.banned = frozenset()
+        return first
+
+    def _chose_badly(self, nomination: Nomination) -> bool:
+        """Whether it stopped at a need which, but for the choices before it, could have been met."""
+        demand, met = demand_of(self.entry, self.settings), len(nomination.chosen)
+        if not 0 < met < len(demand.needs) or all(len(need.options) == 1 for need in demand.needs[:met]):
+            return False
+        alone = Nomination(self.entry, nomination.counts)
+        return self._choose(alone, demand.needs[met], self.entry.queue.spec.fungibility, demand)
+
+    def _attempt(self, counts: list[int]) -> Nomination:
+        demand = demand_of(self.entry, self.settings)
+        policy = self.entry.queue.spec.fungibility
+        nomination = self._assign(demand, counts, policy)
+        if not nomination.possible and len(counts) > 1 and policy.when_can_borrow == "TryNextFlavor":
+            # To avoid borrowing, one pod set may have taken the only flavor that could hold a later one.
+            nomination = self._assign(demand, counts, replace(policy, when_can_borrow="MayStopSearch"))
+        if nomination.possible and nomination.short:
+            nomination.victims = self._victims(nomination.charge, nomination.short)
+        return nomination
+
+    def _assign(self, demand: Demand, counts: list[int], policy: Fungibility) -> Nomination:
+        nomination = Nomination(self.entry, counts, possible=not (demand.uncovered or demand.unlevelled))
+        for need in demand.needs:
+            nomination.possible = nomination.possible and self._choose(nomination, need, policy, demand)
+        return nomination
+
+    def _choose(self, nomination: Nomination, need: Need, policy: Fungibility, demand: Demand) -> bool:
+        """Searches the flavors in order, until one is good enough for the queue's fungibility policy."""
+        slot, options = need.slot, need.options
+        amounts = need.amounts(nomination.counts[slot[0]])
+        start = self.entry.resume.get(slot, 0) if self.entry.resume and not self.earlier else 0
+        best: tuple[_Rating, Option] | None = None
+        for index in range(start, len(options)):
+            option, mismatch = options[index]
+            if mismatch or (self.earlier and not self._chose(self.earlier, slot, option)):
+                continue
+            if self.banned and (slot, option.flavor.name) in self.banned:
+                continue
+            if demand.may_clash and clash(need, option, nomination.chosen):
+                continue
+            rating = self._rate(option, amounts, nomination.charge)
+            if rating is None:
+                continue
+            if self._good_enough(rating, policy):
+                best = rating, option
+                if index + 1 < len(options):
+                    nomination.resume[slot] = index + 1
+                break
+            if best is None or rating.rank < best[0].rank:
+                best = rating, option
+        if best is None:
+            for other in [other for other in nomination.resume if other[0] == slot[0]]:
+                del nomination.resume[other]
+            return False
+        rating, option = best
+        nomination.chosen.append((need, option))
+        nomination.borrowing = max(nomination.borrowing, rating.borrowing)
+        nomination.short.update(rating.short)
+        charge, cells = nomination.charge, option.cells
+        for resource, amount in amounts.items():
+            if amount:
+                charge[cells[resource]] = charge.get(cells[resource], 0) + amount
+        return True
+
+    @staticmethod
+    def _chose(nomination: Nomination, slot: tuple[int, int], option: Option) -> bool:
+        return any(need.slot == slot and chosen is option for need, chosen in nomination.chosen)
+
+    @staticmethod
+    def _good_enough(rating: _Rating, policy: Fungibility) -> bool:
+        if rating.height and policy.when_can_borrow == "TryNextFlavor":
+            return False
+        if rating.outlook is _FITS:
+            return True
+        return rating.outlook is not _NO_VICTIMS and policy.when_can_preempt == "MayStopSearch"
+
+    def _rate(self, option: Option, amounts: Resources, taken: Charge) -> _Rating | None:
+        avoid_borrowing = self.entry.queue.spec.fungibility.preference == "PreemptionOverBorrowing"
+        worst, worst_outlook, worst_height, borrowing = (False, 0, 0), _FITS, 0, 0
+        short: list[FlavorResource] = []
+        for resource, amount in amounts.items():
+            cell = option.cells[resource]
+            outlook, height = self._outlook(cell, taken.get(cell, 0) + amount)
+            if outlook:
+                if outlook is _NO_FIT:
+                    return None
+                short.append(cell.key)
+            elif not height:
+                continue
+            hopeless = outlook is _NO_VICTIMS
+            rank = (hopeless, height, outlook) if avoid_borrowing else (hopeless, outlook, height)
+            if rank > worst:
+                worst, worst_outlook, worst_height = rank, outlook, height
+            if height > borrowing:
+                borrowing = height
+        return _Rating(worst, worst_outlook, worst_height, borrowing, short)
+
+    def _outlook(self, cell: Cell, amount: int) -> tuple[Outlook, int]:
+        if amount > cell.potential:
+            return _NO_FIT, 0
+        lender = cell.lender(amount)
+        if amount <= cell.available() or not amount:
+            return _FITS, lender.node.height
+        if not (self.may_preempt and (amount <= cell.quota or lender.parent or self._preempts_to_borrow())):
+            return _NO_FIT, 0
+        victims = self._victims({cell: amount}, {cell.key})
+        if not victims:
+            return _NO_VICTIMS, lender.node.height
+        with resource_node.without(*(victim.holder.charge for victim in victims)):
+            height = cell.lender(amount).node.height
+        own = any(victim.holder.queue is self.entry.queue for victim in victims)
+        return _PREEMPTS if own else _RECLAIMS, height
+
+    def _preempts_to_borrow(self) -> bool:
+        policy = self.entry.queue.spec.preemption
+        return policy.while_borrowing != "Never" or bool(
+            self.settings.fair_strategies and policy.reclaim != "Never"
+        )
+
+    def _victims(self, charge: Charge, short: set[FlavorResource]) -> list[Victim]:
+        policy = self.entry.queue.spec.preemption
+        if policy.within_queue == "Never" and (policy.reclaim == "Never" or not self.tree.borrowers.queues):
+            return []
+        return self._run(Trial(self.tree, self.entry, charge, short, unclaimed=self.earlier is not None))
+
+    def _run(self, trial: Trial) -> list[Victim]:
+        if self.settings.fair_strategies:
+            return fair.find_victims(trial, self.settings.fair_strategies)
+        return classical.find_victims(trial)

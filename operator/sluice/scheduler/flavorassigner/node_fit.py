@@ -1,0 +1,211 @@
+"""The search for flavors that have both the quota and the nodes."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+
+from sluice.scheduler.cache.records import Entry, Tree
+from sluice.scheduler.diagnosis.node_feasibility import can_never_fit
+from sluice.scheduler.flavorassigner.assigner import MAX_CHOICES, Ban, Nomination, Nominator
+from sluice.scheduler.flavorassigner.placement_request import Request
+from sluice.scheduler.nodes.assumed_pods import Tenancy
+from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.nodes.filters.node import Needs
+from sluice.scheduler.nodes.filters.pod_affinity import repelling_terms
+from sluice.scheduler.nodes.placement.node_replacement import unseated
+from sluice.scheduler.nodes.placement.node_victims import Clearing, Evicted
+from sluice.scheduler.preemption.node_simulation import RoomTrial
+from sluice.scheduler.preemption.pod_priority import Candidates
+from sluice.scheduler.types import UNQUEUED, Settings
+
+
+class NodeNominator(Nominator):
+    """Lets the quota choose flavors, and asks it again without those whose nodes cannot hold the pods."""
+
+    def __init__(
+        self,
+        tenancy: Tenancy,
+        tree: Tree,
+        entry: Entry,
+        settings: Settings,
+        may_preempt: bool = True,
+        earlier: Nomination | None = None,
+    ) -> None:
+        super().__init__(tree, entry, settings, may_preempt, earlier)
+        self._tenancy = tenancy
+        self._world = tenancy.view(entry)
+        self._crowded = False
+
+    def nominate(self) -> Nomination:
+        nomination = super().nominate()
+        nomination.stamp = self._tenancy.stamp
+        if not (nomination.fits or nomination.preempts):
+            nomination.resume = {}
+            nomination.crowded = self._crowded
+            nomination.hopeless = can_never_fit(self._tenancy.model, self.entry, self.settings)
+            nomination.possible &= not nomination.hopeless
+        return nomination
+
+    def nominate_on(self, world: NodeModel) -> Nomination:
+        """A what-if, which says only whether and how it fits."""
+        self._world = world
+        return super().nominate()
+
+    def _with_counts(self, counts: list[int]) -> Nomination:
+        eager = self.entry.queue.spec.fungibility.when_can_preempt == "MayStopSearch"
+        bans: list[frozenset[Ban]] = [frozenset()]
+        tried: set[tuple[Ban, ...]] = set()
+        put_off: list[tuple[Nomination, Request]] = []  # they would have to preempt
+        refused = None
+        while bans and len(tried) < MAX_CHOICES:
+            self.banned = bans.pop()
+            nomination = self._attempt(counts)
+            choice = nomination.choice
+            if choice in tried:
+                continue
+            tried.add(choice)
+            if not nomination.possible:  # an earlier pod set may have taken the only flavor for a later one
+                bans += (self.banned | {ban} for ban in choice)
+                continue
+            self._tenancy.count_search()
+            request = _request(self._world, nomination)
+            if nomination.fits and self._place(nomination, request):
+                return nomination
+            if nomination.fits or nomination.victims:
+                put_off.append((nomination, request))
+                # If the quota would rather preempt, it has weighed the other flavors already.
+                if (eager or nomination.victims) and (found := self._first_with_room(put_off)):
+                    return found
+            else:
+                refused = refused or nomination
+            bans += self._next_bans(nomination, request)
+        return self._first_with_room(put_off) or refused or Nomination(self.entry, counts, possible=False)
+
+    def _next_bans(self, nomination: Nomination, request: Request) -> Iterator[frozenset[Ban]]:
+        """The most promising comes last: all those pod sets move on that have no room even by themselves."""
+        open_choices = [(n.slot, o.flavor.name) for n, o in nomination.chosen if len(n.options) > 1]
+        for ban in open_choices:
+            yield self.banned | {ban}
+        if len(open_choices) > 1:
+            homeless = {
+                part.pod_set
+                for part, demand in zip(request.parts, request.demands, strict=True)
+                if sum(r.pods for r in Needs.of(self._world, demand).rooms(self._world).values())
+                < demand.count
+            }
+            if blamed := {slot[0]: (slot, name) for slot, name in open_choices if slot[0] in homeless}:
+                yield self.banned.union(blamed.values())
+
+    def _place(self, nomination: Nomination, request: Request) -> bool:
+        if not request.demands:
+            return True
+        placement = request.find(self._world, self._tenancy.booked_nodes(self.entry.workload))
+        if placement is None:
+            self._crowded = True
+            return False
+        nomination.placement = placement
+        return True
+
+    def _first_with_room(self, put_off: list[tuple[Nomination, Request]]) -> Nomination | None:
+        while put_off and self.may_preempt:
+            nomination, request = put_off.pop(0)
+            if not request.demands:
+                return nomination
+            if self._make_room(nomination, request):
+                return nomination
+            self._crowded = True
+        return None
+
+    def _make_room(self, nomination: Nomination, request: Request) -> bool:
+        if self.entry.queue.name == UNQUEUED:
+            return self.entry.workload.preempts_pods and self._outrank_pods(nomination, request)
+        unclaimed = self.earlier is not None
+        trial = RoomTrial(self.tree, self.entry, nomination.charge, nomination.short, unclaimed)
+        if not (self.entry.has_preempted or trial.has_candidates()):
+            return False
+        clearing, leaving = self._clearing(request)
+        trial.begin(self._tenancy, clearing)
+        if nomination.short or not clearing.search():
+            nomination.victims = self._run(trial)
+            if not nomination.victims:
+                return False
+        self._settle(nomination, request, clearing, leaving, trial.taken(nomination.victims))
+        return True
+
+    def _outrank_pods(self, nomination: Nomination, request: Request) -> bool:
+        tenancy = self._tenancy
+        candidates = Candidates(tenancy, self._world, request)
+        if not (self.entry.has_preempted or candidates.might_do()):
+            return False
+        clearing, leaving = self._clearing(request)
+        units = candidates.choose(clearing)
+        if units is None:
+            return False
+        keys = sorted((key for unit in units for key in unit.occupants), key=str)
+        nomination.outranked = sorted(
+            (h for unit in units for h in unit.holders), key=lambda h: h.workload.key
+        )
+        nomination.displaced = [key for key in keys if tenancy.owner(key) is None]
+        self._settle(nomination, request, clearing, leaving, keys)
+        return True
+
+    def _clearing(self, request: Request) -> tuple[Clearing, list[Evicted]]:
+        """Starts from the nodes without those who are leaving anyway, so that nobody goes in their stead."""
+        clearing = Clearing(self._world, request.demands, self.entry.workload.min_resources)
+        leaving = [clearing.take([key]) for key in self._tenancy.leaving()]
+        self._tenancy.count_search()
+        self._tenancy.effort += len(leaving)
+        return clearing, leaving
+
+    @staticmethod
+    def _settle(
+        nomination: Nomination,
+        request: Request,
+        clearing: Clearing,
+        leaving: list[Evicted],
+        taken: list[Hashable],
+    ) -> None:
+        needed = [key for evicted in reversed(leaving) if not clearing.spare(evicted) for key in evicted]
+        nomination.awaited = [*taken, *needed]
+        nomination.placement = request.placement(clearing.plan())
+
+
+def _request(world: NodeModel, nomination: Nomination) -> Request:
+    entry = nomination.entry
+    chosen = [(need.slot[0], option.flavor) for need, option in nomination.chosen]
+    return Request.for_admission(world, entry.workload, nomination.counts, chosen, entry.queue.spec.deferred)
+
+
+def redeemed(tenancy: Tenancy, nomination: Nomination) -> Nomination | None:
+    """A preemptor's nomination with nodes that are free now, if there are any."""
+    world, workload = tenancy.view(nomination.entry), nomination.entry.workload
+    request = _request(world, nomination)
+    placement = request.find(world, tenancy.booked_nodes(workload))
+    if placement is None:
+        # Its own victims may be gone while those of another preemptor still share a node with that one's
+        # promise. And packing is a heuristic, which may not find the promised plan a second time.
+        if any(map(world.occupant, nomination.awaited)) or not _is_plain(world, request):
+            return None
+        nodes = request.nodes_of(nomination.placement or {})
+        if unseated(world.without(tenancy.promised()), request.demands, nodes) or is_lost(
+            tenancy, nomination
+        ):
+            return None
+        placement = nomination.placement
+    return replace(nomination, placement=placement, short=set(), victims=[], awaited=())
+
+
+def is_lost(tenancy: Tenancy, nomination: Nomination) -> bool:
+    """Whether the promised nodes would not hold it even once all who are leaving have left."""
+    future = tenancy.view(nomination.entry).without(tenancy.leaving())
+    request = _request(future, nomination)
+    return bool(unseated(future, request.demands, request.nodes_of(nomination.placement or {})))
+
+
+def _is_plain(world: NodeModel, request: Request) -> bool:
+    """Whether each node can be judged by itself."""
+    if request.shortfall(world) or repelling_terms(world, request.workload.shapes()):
+        return False
+    return not any(
+        d.shape.watches_others or d.shape.claims or d.shape.volumes or Needs.of(world, d).served
+        for d in request.demands
+    )

@@ -1,0 +1,353 @@
+"""When each tree gets its rounds, and when its parked workloads get another try.
+
+A pass runs rounds until they change nothing. Quota that was freed goes first to the heads that never
+stopped asking: preemptors, their victims and the heads of StrictFIFO queues. Then the parked are woken.
+"""
+
+import math
+from collections import deque
+from collections.abc import Hashable, Iterator
+from itertools import islice
+
+from sluice.scheduler.cache import resource_node
+from sluice.scheduler.cache.records import Queue, Tree, TreeError
+from sluice.scheduler.context import Context
+from sluice.scheduler.cycle import Round
+from sluice.scheduler.decisions import Decision
+from sluice.scheduler.flavorassigner.requests import has_quota
+from sluice.scheduler.queue.cluster_queue import Batch
+from sluice.scheduler.queue.heap import Rank, Timers
+from sluice.scheduler.queue.prefilter import has_chance
+
+# The longest that a pass which never comes to rest can put off waking the parked.
+_PATIENCE_SECONDS = 2.0
+
+# A release may let any queue of the tree start, so it costs a try of each one's head, and of those behind while
+# any might fit. A tree rests in proportion to the tries that were in vain, and takes the releases of that time
+# together, which keeps the cost of each of them constant.
+_FREE_TRIES = 32
+_REST_SECONDS_PER_TRY = 0.001
+_LONGEST_REST_SECONDS = 1.0
+
+_EFFORT_PER_STEP = 8
+
+
+class Scheduler:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._running: dict[Tree, None] = {}
+        self._chores: deque[Iterator[None]] = deque()
+        self._ageing = False  # it is among the chores
+        self._timers: Timers[Tree] = Timers()
+        self._retries: Timers[Tree] = Timers()  # at their `retry_at`
+        self._woken: list[Tree] = []  # for room on the nodes, and not through with that
+        self._layout = 0  # of the nodes, when their waiters were last woken
+
+    @property
+    def busy(self) -> bool:
+        context = self._context
+        return bool(
+            self._running
+            or self._chores
+            or context.reporter.busy
+            or context.watch.busy
+            or context.backfill.released()
+            or (context.blocked_trees and not context.ledger.blocked)
+        )
+
+    @property
+    def wake_at(self) -> float | None:
+        context = self._context
+        times = [context.watch.wake_at, context.ager.wake_at, context.reporter.wake_at]
+        times += self._timers.earliest, self._retries.earliest
+        return min((time for time in times if time is not None), default=None)
+
+    def put_first(self, chore: Iterator[None]) -> None:
+        """Work on every entry of a queue, a step for each. Nothing is decided until it is done."""
+        self._chores.append(chore)
+
+    def stir(self, tree: Tree) -> None:
+        tree.stirred = True
+        self._running[tree] = None
+
+    def stir_queue(self, queue: Queue) -> None:
+        """It may have another head."""
+        if queue.tree is not None:
+            queue.tree.ready[queue] = None
+            self.stir(queue.tree)
+
+    def free(self, tree: Tree) -> None:
+        tree.freed = tree.review_pledges = True
+        self.stir(tree)
+
+    def is_unfinished(self, tree: Tree) -> bool:
+        """Whether the next call will go on deciding in this tree, even if no fact changes."""
+        watch = self._context.watch
+        if tree in self._running or tree in self._context.backfill.released():
+            return True
+        return watch.busy and watch.owes(tree.queues)
+
+    def hurry(self, tree: Tree) -> None:
+        """An admission waits for the work that backfill has released, so no rest may come before its try."""
+        tree.hurried |= tree in self._context.backfill.released()
+
+    def abandon(self, tree: Tree) -> None:
+        self._running.pop(tree, None)
+        self._timers.discard(tree)
+        self._retries.discard(tree)
+        self._context.blocked_trees.pop(tree, None)
+        self._context.backfill.abandon(tree)
+        tree.task = None
+
+    def schedule(self, now: float, budget: int) -> list[Decision]:
+        context = self._context
+        context.now, context.decisions = now, []
+        was_ageing = self._ageing  # ageing that is due again by the time it ends must not starve the rounds
+        budget = self._do_chores(max(budget, 1))
+        if not (self._chores or was_ageing) and context.ager.is_due(now):
+            self._ageing = True
+            self._chores.append(self._age())
+            budget = self._do_chores(budget)
+        if self._chores:
+            return []
+        context.tenancy.tick(now)
+        self._wake_for_time(now)
+        self._wake_for_room(now)
+        if context.settings.block_until_ready and not context.ledger.blocked:
+            self._unblock()
+        for tree in list(islice(self._running, budget)):
+            try:
+                budget -= self._advance(tree, budget)
+            except Exception as error:
+                raise TreeError(tree) from error
+            if budget <= 0:
+                break
+        if not self._running:
+            context.reporter.report(context.decisions, now, budget)
+        if self._woken:
+            context.watch.rest_from(now)
+            self._woken = [tree for tree in self._woken if tree in self._running]
+        context.tenancy.tick(now)
+        return context.decisions
+
+    def _do_chores(self, budget: int) -> int:
+        """Returns what is left of the budget."""
+        while self._chores and budget > 0:
+            budget -= sum(1 for _ in islice(self._chores[0], budget))
+            if budget > 0:
+                self._chores.popleft()
+        return budget
+
+    def _age(self) -> Iterator[None]:
+        context = self._context
+        for moved in context.ager.advance(context.now):
+            if moved is not None:
+                context.reporter.refresh(moved)
+                self.stir_queue(moved)
+            yield
+        self._ageing = False
+
+    def _wake_for_time(self, now: float) -> None:
+        backfill = self._context.backfill
+        self._context.reporter.note_time(now)
+        while tree := self._timers.take(now):
+            self._running[tree] = None
+        for tree in backfill.released():
+            backfill.forget(tree)
+            self.free(tree)
+        while tree := self._retries.take(now):
+            tree.retry_at = math.inf
+            self.free(tree)
+
+    def _wake_for_room(self, now: float) -> None:
+        """All trees compete for the same nodes, so they go in the order of their heads."""
+        context = self._context
+        due = context.watch.take_due(now)
+        if not due:
+            return
+        for waiter, queue in due.items():
+            assert queue.tree is not None
+            if isinstance(waiter, Batch):
+                context.ledger.set_parked(queue, waiter, False)
+                queue.tree.ready[queue] = None
+            else:
+                queue.tree.review_pledges = True
+            if queue.spec.strict_fifo and self._layout != context.tenancy.model.layout:
+                context.reporter.reconsider(queue)  # those behind the head get no turn to find out
+            self.stir(queue.tree)
+        self._layout = context.tenancy.model.layout
+        self._running = dict.fromkeys(sorted(self._running, key=_best_head))
+        self._woken = list(self._running)
+
+    def _unblock(self) -> None:
+        """Only one workload can start at a time, so trees go in the order of their heads."""
+        blocked = self._context.blocked_trees
+        for tree in blocked:
+            tree.review_pledges = True
+            self.stir(tree)
+        blocked.clear()
+        self._running = dict.fromkeys(sorted(self._running, key=_best_head))
+
+    def _advance(self, tree: Tree, budget: int) -> int:
+        """Returns the steps taken. A pass that is not finished goes to the back."""
+        del self._running[tree]
+        if tree.task is None:
+            self._timers.discard(tree)
+            tree.task = self._pass(tree)
+        resource_node.add(tree.holds)
+        tree.now = self._context.now
+        self._context.backfill.review(tree)
+        steps, tenancy = 0, self._context.tenancy
+        for _ in tree.task:
+            steps += 1
+            if tenancy.effort or tree.effort >= _EFFORT_PER_STEP:
+                steps += tenancy.take_effort() + tree.effort // _EFFORT_PER_STEP
+                tree.effort = 0
+            if steps >= budget:
+                resource_node.add(tree.holds, -1)  # between calls the cells hold facts only
+                self._running[tree] = None
+                return steps
+        tree.task = None
+        if tree.retry_at < math.inf:
+            self._retries.set(tree, tree.retry_at)
+        return max(steps, 1)
+
+    def _pass(self, tree: Tree) -> Iterator[None]:
+        context = self._context
+        # Newcomers would take the room ahead of those who waited for it.
+        if context.watch.quiet_until and context.watch.owes(tree.queues):
+            self._timers.set(tree, context.watch.quiet_until)
+            return
+        # Newcomers wait too: they would jump the queue, or cost a try of every head that never parks.
+        resting = (tree.freed or len(tree.ready) > _FREE_TRIES) and self._is_resting(tree)
+        tree.tries = 0
+        while not resting:
+            yield from self._rounds(tree)
+            self._earn_rest(tree)
+            if context.claims.awaits_victims(tree):
+                break
+            if tree.fresh or tree.fresh_until is not None:
+                context.claims.end_window(tree)
+            elif (tree.freed or tree.shifted) and not (resting := self._is_resting(tree)):
+                if not self._wake(tree):
+                    break
+            else:
+                break
+        if resting:
+            self._timers.set(tree, tree.quiet_until)
+            return
+        if tree.fresh_until is not None:
+            self._timers.set(tree, tree.fresh_until)
+        if context.tenancy.promises:
+            context.tenancy.revoke_unclaimed(tree)
+
+    def _is_resting(self, tree: Tree) -> bool:
+        return not tree.hurried and 0 < tree.quiet_until - self._context.now <= _LONGEST_REST_SECONDS
+
+    def _earn_rest(self, tree: Tree) -> None:
+        if tree.tries > _FREE_TRIES and not self._context.settings.virtual:
+            rest = min(tree.tries * _REST_SECONDS_PER_TRY, _LONGEST_REST_SECONDS)
+            tree.quiet_until = self._context.now + rest
+
+    def _rounds(self, tree: Tree) -> Iterator[None]:
+        """Ends when the heads are back at flavor searches that have already led to nothing."""
+        context = self._context
+        fruitless: set[frozenset[Hashable]] = set()
+        while True:
+            if context.claims.window_expired(tree, context.now):
+                context.claims.end_window(tree)
+            if tree.review_pledges:
+                tree.review_pledges = False
+                if tree.pledges:
+                    yield from Round(context, tree).review_pledges()
+            if tree.freed and self._must_wake(tree):
+                self._wake(tree)
+            tree.stirred = tree.newcomers = False
+            futile = bool(tree.ready) and self._give_up(tree)
+            if not tree.ready and not tree.review_pledges:
+                break
+            if tree.waking and not futile:
+                yield from self._pass_over(tree)
+            current = Round(context, tree)
+            yield from current.run(futile)
+            if current.progressed or tree.stirred or tree.review_pledges:
+                fruitless.clear()
+                continue
+            fruitless.add(frozenset(current.searches_before))
+            if frozenset(current.searches_after()) in fruitless:
+                for entry in current.heads:
+                    entry.resume = None
+                break
+        while tree.waking:  # behind a head that waits for its victims, or for another workload's pods
+            yield from self._activate(tree.waking.popitem()[0])
+
+    def _must_wake(self, tree: Tree) -> bool:
+        """Newcomers must not get freed quota ahead of the parked, nor may a long pass starve those."""
+        if self._is_resting(tree):
+            return False
+        now = self._context.now
+        if tree.wake_by is None:
+            tree.wake_by = now + _PATIENCE_SECONDS
+        return tree.fresh_until is None and (tree.newcomers or now >= tree.wake_by)
+
+    def _wake(self, tree: Tree) -> bool:
+        """Returns whether there is anybody to try."""
+        tree.freed, tree.shifted, tree.hurried, tree.wake_by = False, False, False, None
+        self._context.backfill.forget(tree)
+        tree.parked = {queue: None for queue in tree.parked if queue.line.parked.items}
+        for queue in tree.parked:
+            queue.line.wake()
+        tree.ready.update(tree.parked)
+        tree.waking.update(tree.parked)
+        tree.tries = len(tree.parked)
+        tree.effort += len(tree.parked) // _EFFORT_PER_STEP
+        self._earn_rest(tree)
+        return bool(tree.ready)
+
+    def _give_up(self, tree: Tree) -> bool:
+        """Whether nobody in the tree can start. Then those who are owed a try stay parked without it.
+
+        It is all or none, since even a refusal keeps quota from the later turns of its round.
+        """
+        if not tree.waking and len(tree.ready) <= 1:
+            return False
+        settings = self._context.settings
+        for queue in tree.ready:
+            if has_chance(tree, queue, settings):
+                return False
+            tree.effort += 1
+        for queue in list(tree.waking):
+            line = queue.line
+            if queue in tree.ready and not (line.favoured or queue.spec.strict_fifo):
+                line.rest()
+                del tree.waking[queue]
+                self._context.reporter.refresh(queue)
+                if not line.active:
+                    del tree.ready[queue]
+        return True
+
+    def _pass_over(self, tree: Tree) -> Iterator[None]:
+        """Where a refusal has no effect on anybody else, a turn that is sure to end in one is saved."""
+        context = self._context
+        for queue in list(tree.waking):
+            line, spec = queue.line, queue.spec
+            alone = not (tree.branches or spec.strict_fifo) and spec.preemption.within_queue == "Never"
+            while (alone or line.laned) and not queue.inactive and (batch := line.first_owed()):
+                refused = alone and not has_quota(batch.entries.first(), context.settings)
+                if not (refused or line.laned):
+                    break
+                context.ledger.set_parked(queue, batch, refused)
+                context.reporter.refresh(queue)
+                tree.tries += 1
+                yield
+
+    def _activate(self, queue: Queue) -> Iterator[None]:
+        while not queue.inactive and (batch := queue.line.first_owed()):
+            self._context.ledger.set_parked(queue, batch, False)
+            yield
+        queue.line.rest()
+
+
+def _best_head(tree: Tree) -> Rank:
+    heads = [*(claim.entry for claim in tree.pledges), *(queue.line.head() for queue in tree.ready)]
+    return min((head.rank for head in heads if head is not None), default=())

@@ -1,0 +1,92 @@
+"""The queues of a tree that borrow, in the orders in which preemption looks at them.
+
+A search takes them from the front until it has enough, so its cost does not grow with the tree. The orders
+are brought up to date only when a search asks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from sluice.scheduler.cache.resource_node import Node
+from sluice.scheduler.queue.heap import Rank, Ranking
+
+if TYPE_CHECKING:
+    from sluice.scheduler.cache.records import Holder, Queue
+
+_MOST_COMPARED = 64  # holders of one queue
+
+
+class Borrowers:
+    __slots__ = ("_by_share", "_by_victim", "_moved", "queues", "uniform")
+
+    def __init__(self) -> None:
+        self.queues: dict[Queue, None] = {}
+        self.uniform: set[Node] = set()  # queues whose share any victim would lower, as of `by_share`
+        self._moved: dict[Queue, None] = {}
+        self._by_victim: Ranking[Queue] = Ranking()
+        self._by_share: dict[Node, Ranking[Node]] = {}
+
+    def note(self, queue: Queue) -> None:
+        """Its usage or its holders have changed."""
+        if queue.parent is None:
+            return
+        self._moved[queue] = None
+        if queue.borrows():
+            self.queues[queue] = None
+        else:
+            self.queues.pop(queue, None)
+
+    def besides(self, queue: Queue) -> bool:
+        return len(self.queues) > (queue in self.queues)
+
+    def by_victim(self) -> Iterator[Queue]:
+        """By the rank of their first holders. An engine asks for this order or for the other, never both."""
+        while self._moved:
+            queue, _ = self._moved.popitem()
+            if queue in self.queues and queue.holders:
+                self._by_victim.put(queue, queue.holders[0].rank)
+            else:
+                self._by_victim.discard(queue)
+        return iter(self._by_victim.items)
+
+    def by_share(self) -> dict[Node, Ranking[Node]]:
+        """For each cohort, its children that borrow, by `standing`. The cells must hold no what-if."""
+        cohorts: dict[Node, None] = {}
+        while self._moved:
+            queue, _ = self._moved.popitem()
+            cohorts.update(dict.fromkeys(queue.branches))
+            self._rank(queue, bool(queue.holders) and queue.borrows(), next(iter(queue.holders), None))
+            if _is_uniform(queue):
+                self.uniform.add(queue)
+            else:
+                self.uniform.discard(queue)
+        for cohort in cohorts:
+            self._rank(cohort, cohort.borrows(), None)
+        return self._by_share
+
+    def _rank(self, node: Node, borrows: bool, first: Holder | None) -> None:
+        if node.parent is None:
+            return
+        siblings = self._by_share.get(node.parent)
+        if siblings is None:
+            siblings = self._by_share[node.parent] = Ranking()
+        if borrows:
+            siblings.put(node, standing(node, first, ours=False))
+        else:
+            siblings.discard(node)
+
+
+def _is_uniform(queue: Queue) -> bool:
+    if len(queue.holders) > _MOST_COMPARED:
+        return False
+    borrowed = {cell for cell in queue.cells.values() if cell.used > cell.quota}
+    return all(borrowed <= holder.charge.keys() for holder in queue.holders)
+
+
+def standing(node: Node, victim: Holder | None, ours: bool) -> Rank:
+    """The highest share goes first. Then cohorts go before queues, and queues go by their next victim."""
+    infinite, share = node.share()
+    tie_break = (0, ours, node.name) if victim is None else (1, victim.rank[0], ours, victim.rank)
+    return not infinite, -share, tie_break

@@ -1,0 +1,63 @@
+"""Preemption by a queue's policies, for a workload that needs room on nodes as well as quota."""
+
+from collections.abc import Hashable
+from itertools import chain
+
+from sluice.scheduler.cache.records import Entry, Holder, Tree
+from sluice.scheduler.cache.resource_node import Charge
+from sluice.scheduler.nodes.assumed_pods import Tenancy
+from sluice.scheduler.nodes.placement.node_victims import Clearing, Evicted
+from sluice.scheduler.preemption.simulation import Trial, Victim
+from sluice.scheduler.types import FlavorResource
+
+
+class RoomTrial(Trial):
+    """Takes each victim off the nodes too. After `conclude`, the clearing is without those that are needed."""
+
+    __slots__ = ("_clearing", "_evicted", "_tenancy")
+
+    def __init__(
+        self, tree: Tree, entry: Entry, charge: Charge, short: set[FlavorResource], unclaimed: bool
+    ) -> None:
+        # Where only nodes are short, any borrower of the quota that it asks for may have to yield.
+        super().__init__(tree, entry, charge, short or {cell.key for cell in charge}, unclaimed)
+        self._evicted: dict[Holder, Evicted] = {}
+
+    def has_candidates(self) -> bool:
+        return any(any(self.candidates(queue)) for queue in chain([self.queue], self.rivals()))
+
+    def begin(self, tenancy: Tenancy, clearing: Clearing) -> None:
+        self._tenancy, self._clearing = tenancy, clearing
+
+    def fits(self) -> bool:
+        return super().fits() and self._clearing.search()
+
+    def take(self, holder: Holder, reason: str) -> None:
+        super().take(holder, reason)
+        self._tenancy.effort += 1
+        self._evicted[holder] = self._clearing.take(self._tenancy.keys_of(holder))
+
+    def undo(self) -> list[Victim]:
+        """Also gives back to the nodes those that `conclude` left out."""
+        while self._evicted:
+            self._clearing.give_back(self._evicted.popitem()[1])
+        return super().undo()
+
+    def conclude(self) -> list[Victim]:
+        needed = []
+        for victim in reversed(self.victims):
+            self._restore(victim.holder)
+            if not (super().fits() and self._clearing.spare(self._evicted[victim.holder])):
+                self._vacate(victim.holder)
+                needed.append(victim)
+        self.victims = needed[::-1]
+        return super().undo()
+
+    def taken(self, victims: list[Victim]) -> list[Hashable]:
+        return [key for victim in victims for key in self._evicted[victim.holder]]
+
+    def _is_in_the_way(self, holder: Holder) -> bool:
+        """In its own queue, a workload may hold the nodes without holding the quota that is short."""
+        if super()._is_in_the_way(holder):
+            return True
+        return holder.queue is self.queue and bool(holder.reservation.slots or holder.reservation.pods)

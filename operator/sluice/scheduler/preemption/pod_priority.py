@@ -1,0 +1,262 @@
+"""Preemption by pod priority, as kube-scheduler does it, for work that has no queue."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, starmap
+
+from sluice.scheduler.cache.local_queue import accumulate
+from sluice.scheduler.cache.records import Holder
+from sluice.scheduler.flavorassigner.placement_request import Request
+from sluice.scheduler.nodes.assumed_pods import Tenancy
+from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.nodes.filters.node import Needs
+from sluice.scheduler.nodes.filters.pod_affinity import repelling_terms
+from sluice.scheduler.nodes.node_info import NodeState, Occupant
+from sluice.scheduler.nodes.placement.node_victims import Clearing
+from sluice.scheduler.selectors import selects
+from sluice.scheduler.types import Key
+
+GANG_LABEL = "scheduling.x-k8s.io/pod-group"
+_NODES_PER_STEP = 8
+
+
+@dataclass(slots=True, eq=False)
+class Unit:
+    """Pods that are preempted together or not at all."""
+
+    occupants: dict[Hashable, Occupant] = field(default_factory=dict)
+    holders: dict[Holder, None] = field(default_factory=dict)
+    disruptions: dict[Key, int] = field(default_factory=dict)  # by PodDisruptionBudget
+
+    def rank(self) -> tuple[int, int, str, str]:
+        """The lowest priority and the fewest pods go first. Then nodes are cleared one after another."""
+        occupants = self.occupants
+        node, key = min((occupant.node, str(key)) for key, occupant in occupants.items())
+        return max(occupant.priority for occupant in occupants.values()), len(occupants), node, key
+
+
+class Candidates:
+    """All that a gang of this priority may preempt. They are found in order, and only as far as they are read."""
+
+    def __init__(self, tenancy: Tenancy, world: NodeModel, request: Request) -> None:
+        self._tenancy, self._world, self._priority = tenancy, world, request.workload.priority_of_pods
+        self._gangs: dict[Key, list[Hashable]] | None = None
+        self._budgets: dict[str, list[Key]] = {}
+        for budget, _ in world.budgets.items():
+            self._budgets.setdefault(budget.namespace, []).append(budget)
+        self._nodes: dict[int, list[str]] = {}  # by the lower priorities that are on them
+        for node, priorities in world.table("priorities", _priorities).items():
+            for priority in priorities:
+                if priority < self._priority:
+                    self._nodes.setdefault(priority, []).append(node)
+        self._wanted: dict[Needs, int] = {}  # pods of the gang, if only its own nodes matter
+        for demand in request.demands if self._nodes and _is_local(world, request) else ():
+            self._wanted[Needs.of(world, demand)] = demand.count
+        self._useful: dict[str, bool] = {}
+        self._any_leaving = False
+        self._found: list[Unit] = []
+        self._search = self._in_order()
+
+    def might_do(self) -> bool:
+        """False if there are none, counting those who are leaving already, or surely too few."""
+        if not self._nodes or not all(starmap(self._could_hold, self._wanted.items())):
+            return False
+        return any(self._units()) or self._any_leaving
+
+    def _could_hold(self, needs: Needs, count: int) -> bool:
+        """Whether the nodes would have the room if all of lower priority were gone."""
+        rooms = needs.rooms(self._world)
+        count -= sum(room.pods for room in rooms.values())
+        leaving = (pod.node for key in self._tenancy.leaving() if (pod := self._world.occupant(key)))
+        for looked_at, node in enumerate(dict.fromkeys(chain(*self._nodes.values(), leaving))):
+            if count <= 0:
+                break
+            self._tenancy.effort += not looked_at % _NODES_PER_STEP
+            if cleared := needs.room(self._cleared(self._world.state(node))):
+                count -= cleared.pods - (rooms[node].pods if node in rooms else 0)
+        return count <= 0
+
+    def _units(self) -> Iterator[Unit]:
+        yield from self._found
+        while unit := next(self._search, None):
+            self._found.append(unit)
+            yield unit
+
+    def _in_order(self) -> Iterator[Unit]:
+        """By `Unit.rank`. Within a priority, lone pods come out in that order, and the others follow."""
+        seen: set[Hashable] = set()
+        later: list[Unit] = []
+        for priority in sorted(self._nodes):
+            for node in filter(self._is_useful, sorted(self._nodes[priority])):
+                occupants = self._world.state(node).occupants
+                for key in sorted((k for k, each in occupants.items() if each.priority == priority), key=str):
+                    unit = None if key in seen else self._consider(key, occupants[key], seen)
+                    if unit and len(unit.occupants) == 1:
+                        yield unit
+                    elif unit:
+                        later.append(unit)
+            later.sort(key=Unit.rank, reverse=True)
+            while later and later[-1].rank()[0] <= priority:
+                yield later.pop()
+        yield from reversed(later)
+
+    def _is_useful(self, node: str) -> bool:
+        """Whether an eviction there could help."""
+        if node not in self._useful:
+            cleared = self._cleared(self._world.state(node))
+            self._useful[node] = not self._wanted or any(needs.room(cleared) for needs in self._wanted)
+        return self._useful[node]
+
+    def _cleared(self, state: NodeState) -> NodeState:
+        """As far as amounts go, the node without all that might be taken from it."""
+        requested: dict[str, int] = {}
+        for key, occupant in state.occupants.items():
+            if occupant.priority >= self._priority and not self._tenancy.is_leaving(key):
+                for resource, amount in (*occupant.shape.requests, ("pods", 1)):
+                    requested[resource] = requested.get(resource, 0) + amount
+        return NodeState(state.name, state.node, state.labels, state.occupants, requested, ())
+
+    def _is_pod(self, key: Hashable, occupant: Occupant) -> bool:
+        """Static pods, bookings and promises are nobody's to take, and taking a stuck pod frees nothing."""
+        tenancy = self._tenancy
+        return bool(occupant.name or tenancy.owner(key)) and not tenancy.is_stuck(key, occupant)
+
+    def _consider(self, first: Hashable, occupant: Occupant, seen: set[Hashable]) -> Unit | None:
+        tenancy = self._tenancy
+        if not self._is_pod(first, occupant):
+            return None
+        if tenancy.is_leaving(first):
+            self._any_leaving = True
+            return None
+        unit = self._unit(first)
+        seen.update(unit.occupants)
+        tenancy.effort += len(unit.occupants)
+        if any(map(tenancy.is_protected, unit.holders)):
+            return None
+        if any(o.priority >= self._priority or tenancy.is_reprieved(k) for k, o in unit.occupants.items()):
+            return None
+        for each in unit.occupants.values():
+            accumulate(unit.disruptions, dict.fromkeys(self._budgets_of(each), 1), 1)
+        return unit
+
+    def _unit(self, first: Hashable) -> Unit:
+        tenancy, unit = self._tenancy, Unit()
+        gangs: set[Key] = set()
+        left = [first]
+        while left:
+            key = left.pop()
+            occupant = self._world.occupant(key)
+            if occupant is None or key in unit.occupants:
+                continue
+            if tenancy.is_leaving(key) or not self._is_pod(key, occupant):
+                continue
+            unit.occupants[key] = occupant
+            if (holder := tenancy.owner(key)) and holder not in unit.holders:
+                unit.holders[holder] = None
+                left += tenancy.keys_of(holder)
+            if (gang := _gang(occupant)) and gang not in gangs:
+                gangs.add(gang)
+                left += self._members(gang)
+        return unit
+
+    def _members(self, gang: Key) -> list[Hashable]:
+        if self._gangs is None:
+            self._gangs = {}
+            for on_node in self._world.table("gangs", _gangs).values():
+                for name, key in on_node:
+                    self._gangs.setdefault(name, []).append(key)
+        return self._gangs.get(gang, [])
+
+    def _budgets_of(self, occupant: Occupant) -> Iterable[Key]:
+        shape = occupant.shape
+        for key in self._budgets.get(shape.namespace, ()) if occupant.name else ():
+            budget = self._world.budgets.get(key)
+            if (
+                budget
+                and occupant.name not in budget.disrupted
+                and selects(budget.selector, dict(shape.labels))
+            ):
+                yield key
+
+    def choose(self, clearing: Clearing) -> list[Unit] | None:
+        """Leaves the clearing without the units that it returns.
+
+        Budgets are first weighed against each unit alone, since most units are on nodes that are of no use.
+        If the choice then breaks one, those within the budgets in sum are tried first.
+        """
+        first = self._clear(clearing, self._harmless_first())
+        if first is None or not self._excess(first):
+            return first
+        clearing.give_back({key: occupant for unit in first for key, occupant in unit.occupants.items()})
+        second = self._clear(clearing, self._within_budgets_first(chain(first, self._harmless_first())))
+        if second is not None and self._excess(second) < self._excess(first):
+            return second
+        clearing.give_back({key: o for unit in second or () for key, o in unit.occupants.items()})
+        return self._clear(clearing, self._harmless_first())
+
+    def _harmless_first(self) -> Iterator[Unit]:
+        harmful = []
+        for unit in self._units():
+            if unit.disruptions and self._excess([unit]):
+                harmful.append(unit)
+            else:
+                yield unit
+        yield from harmful
+
+    @staticmethod
+    def _clear(clearing: Clearing, units: Iterable[Unit]) -> list[Unit] | None:
+        offered: list[Unit] = []
+
+        def offer(unit: Unit) -> Collection[Hashable]:
+            offered.append(unit)
+            return unit.occupants
+
+        chosen = clearing.clear(map(offer, units))
+        return None if chosen is None else [offered[index] for index in chosen]
+
+    def _allowed(self, key: Key) -> int:
+        budget = self._world.budgets.get(key)
+        return budget.allowed if budget else 0
+
+    def _excess(self, units: Iterable[Unit]) -> int:
+        total: Counter[Key] = Counter()
+        for unit in units:
+            total.update(unit.disruptions)
+        return sum(max(0, count - self._allowed(key)) for key, count in total.items())
+
+    def _within_budgets_first(self, units: Iterable[Unit]) -> list[Unit]:
+        spent: Counter[Key] = Counter()
+        within = set()
+        for unit in dict.fromkeys(units):
+            if all(spent[key] + count <= self._allowed(key) for key, count in unit.disruptions.items()):
+                spent.update(unit.disruptions)
+                within.add(unit)
+        return sorted(self._units(), key=lambda unit: unit not in within)
+
+
+def _is_local(world: NodeModel, request: Request) -> bool:
+    """Whether an eviction can help only on a node that the gang then uses."""
+    shapes = [(demand.shape, demand.count) for demand in request.demands]
+    if any(shape.watches_others or shape.claims or shape.volumes for shape, _ in shapes):
+        return False
+    for resource, amount in request.workload.min_resources.items():
+        asked = sum(count * {**dict(shape.requests), "pods": 1}.get(resource, 0) for shape, count in shapes)
+        if amount > asked:
+            return False
+    return not repelling_terms(world, request.workload.shapes())
+
+
+def _priorities(state: NodeState) -> tuple[int, ...]:
+    return tuple({occupant.priority for occupant in state.occupants.values()})
+
+
+def _gang(occupant: Occupant) -> Key | None:
+    shape = occupant.shape
+    return next(
+        (Key(shape.namespace, name) for key, name in shape.labels if key == GANG_LABEL and name), None
+    )
+
+
+def _gangs(state: NodeState) -> list[tuple[Key, Hashable]]:
+    return [(gang, key) for key, occupant in state.occupants.items() if (gang := _gang(occupant))]

@@ -1,0 +1,43 @@
+"""Moves waiting workloads up their line as time passes. Their right to preempt stays as it is."""
+
+from collections.abc import Iterator
+
+from sluice.scheduler.cache.records import Entry, Queue
+from sluice.scheduler.queue.heap import Timers
+
+
+class Ager:
+    def __init__(self) -> None:
+        self._timers: Timers[Entry] = Timers()
+
+    def track(self, entry: Entry) -> None:
+        """Its place is worked out anew before the next round."""
+        if entry.queue.spec.timing.ageing or entry.boost:
+            self._timers.set(entry, 0.0)
+
+    def forget(self, entry: Entry) -> None:
+        self._timers.discard(entry)
+
+    @property
+    def wake_at(self) -> float | None:
+        return self._timers.earliest
+
+    def is_due(self, now: float) -> bool:
+        return (due := self._timers.earliest) is not None and due <= now
+
+    def advance(self, now: float) -> Iterator[Queue | None]:
+        """Yields for each workload that is due: its queue, if it has moved."""
+        while entry := self._timers.take(now):
+            workload, ageing, boost = entry.workload, entry.queue.spec.timing.ageing, 0
+            if ageing:
+                since = workload.queued_at if workload.waiting_since is None else workload.waiting_since
+                steps = max(0, int((now - since) // ageing.interval))
+                steps += since + (steps + 1) * ageing.interval <= now  # the division may have rounded down
+                boost = min(steps * ageing.step, ageing.cap)
+                if boost < ageing.cap:
+                    self._timers.set(entry, since + (steps + 1) * ageing.interval)
+            moved = boost != entry.boost
+            if moved:
+                entry.rank = (-workload.priority - boost, *entry.rank[1:])
+                entry.queue.line.move(entry)
+            yield entry.queue if moved else None

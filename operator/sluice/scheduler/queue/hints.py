@@ -1,0 +1,120 @@
+"""When work that the nodes refused is tried again.
+
+Nothing is told of a change. Those who wait are grouped by what could help them, and each group remembers one
+version, so a change costs nothing until somebody asks.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sluice.scheduler.cache.records import Claim, Entry, Queue
+from sluice.scheduler.nodes.assumed_pods import Tenancy
+from sluice.scheduler.nodes.placement.gang import room_version
+from sluice.scheduler.queue.cluster_queue import Batch
+from sluice.scheduler.types import UNQUEUED, PreemptionPolicy
+
+# A try costs in proportion to the nodes. After many of them the watch rests for about as long, and takes the
+# changes of that time together.
+_SECONDS_PER_TRY = 0.0005
+_SECONDS_PER_TRY_AND_NODE = 0.000002
+_SHORTEST_REST_SECONDS = 0.01
+_LONGEST_REST_SECONDS = 2.0
+
+Waiter = Batch | Claim
+
+
+class _Cue(NamedTuple):
+    """What could help, besides a change to the nodes themselves, their volumes or their devices."""
+
+    departures: bool
+    arrivals: bool  # it has constraints on other pods
+    victims: bool
+
+
+@dataclass(slots=True)
+class _Group:
+    version: tuple[int, int]
+    waiters: dict[Waiter, Queue] = field(default_factory=dict)
+    queues: set[Queue] = field(default_factory=set)
+
+
+class RoomWatch:
+    def __init__(self, tenancy: Tenancy, rests: bool) -> None:
+        self._tenancy, self._rests = tenancy, rests
+        self._groups: dict[_Cue, _Group] = {}
+        self.quiet_until = 0.0  # zero while it does not rest
+        self._rest = 0.0
+
+    def add(self, waiter: Waiter, entry: Entry, crowded: bool) -> None:
+        """Unless the nodes were `crowded`, it matters only whether they could ever hold the workload."""
+        workload = entry.workload
+        if entry.queue.name == UNQUEUED:
+            preempts = workload.preempts_pods
+        else:
+            preempts = entry.queue.spec.preemption != PreemptionPolicy()
+        arrivals = any(shape.watches_others for shape in workload.shapes())
+        cue = _Cue(crowded, crowded and arrivals, crowded and preempts)
+        self._prune()
+        group = self._groups.get(cue)
+        if group is None:
+            group = self._groups[cue] = _Group(self._version(cue))
+        group.waiters[waiter] = entry.queue
+        group.queues.add(entry.queue)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._groups) and not self.quiet_until and bool(self._due())
+
+    @property
+    def wake_at(self) -> float | None:
+        if not self._groups:
+            return None
+        if self.quiet_until and self._due():
+            return self.quiet_until
+        self._prune()
+        return self._tenancy.wake_at if any(cue.victims for cue in self._groups) else None
+
+    def owes(self, queues: list[Queue]) -> bool:
+        """Whether some in these queues are due a try."""
+        return any(not self._groups[cue].queues.isdisjoint(queues) for cue in self._due())
+
+    def take_due(self, now: float) -> dict[Waiter, Queue]:
+        if self.quiet_until:
+            if now < self.quiet_until <= now + self._rest:  # a clock that jumps back ends it
+                return {}
+            self.quiet_until = 0.0
+        due: dict[Waiter, Queue] = {}
+        for cue in self._due() if self._groups else ():
+            due.update((w, queue) for w, queue in self._groups.pop(cue).waiters.items() if _waits(w))
+        if due and self._rests:
+            cost = len(due) * (_SECONDS_PER_TRY + _SECONDS_PER_TRY_AND_NODE * self._tenancy.model.size)
+            self._rest = min(cost, _LONGEST_REST_SECONDS) if cost >= _SHORTEST_REST_SECONDS else 0.0
+            self.rest_from(now)
+        return due
+
+    def rest_from(self, now: float) -> None:
+        """The rest counts from the last try, or churn would keep the end of a long line from its turn."""
+        if self._rest:
+            self.quiet_until = now + self._rest
+
+    def _due(self) -> list[_Cue]:
+        self._prune()
+        return [cue for cue, group in self._groups.items() if group.version != self._version(cue)]
+
+    def _version(self, cue: _Cue) -> tuple[int, int]:
+        model = self._tenancy.model
+        room = room_version(model, watches_others=cue.arrivals) if cue.departures else model.layout
+        return room, self._tenancy.version if cue.victims else 0
+
+    def _prune(self) -> None:
+        """Drops the groups in which nobody waits any more."""
+        for cue, group in list(self._groups.items()):
+            waiters = group.waiters
+            while waiters and not _waits(next(reversed(waiters))):
+                waiters.popitem()
+            if not waiters:
+                del self._groups[cue]
+
+
+def _waits(waiter: Waiter) -> bool:
+    return bool(waiter.entries) if isinstance(waiter, Batch) else waiter.entry.claim is waiter

@@ -1,0 +1,248 @@
+"""The engine's one entrance. Every call is idempotent, and facts may arrive in any order."""
+
+from collections.abc import Collection, Mapping
+
+from sluice.scheduler.cache.hierarchy import absent
+from sluice.scheduler.cache.local_queue import Tally
+from sluice.scheduler.cache.records import TreeError
+from sluice.scheduler.config_events import Edits
+from sluice.scheduler.context import Context
+from sluice.scheduler.decisions import Changes, CohortReport, Decision, QueueReport, Usage
+from sluice.scheduler.diagnosis.detail import Diagnosis, diagnose, outlines
+from sluice.scheduler.failures import Failures
+from sluice.scheduler.flavorassigner.repair import Replanning
+from sluice.scheduler.loop import Scheduler
+from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.selectors import Labels
+from sluice.scheduler.types import (
+    UNQUEUED,
+    Admission,
+    ClusterQueue,
+    Cohort,
+    Flavor,
+    Key,
+    LocalQueue,
+    Reservation,
+    Settings,
+    Timing,
+    Workload,
+)
+from sluice.scheduler.unsent_admissions import UnsentAdmissions
+
+
+class Engine:
+    """Tell it facts, then call `schedule`. Call that again while `busy`, and when `wake_at` has come."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._context = context = Context(settings)
+        self._scheduler = Scheduler(context)
+        self._edits = Edits(context, self._scheduler)
+        self._ledger, self._forest, self._intake = context.ledger, self._edits.forest, self._edits.intake
+        self._failures = Failures(context, self._forest)
+        self._unsent = UnsentAdmissions(self._ledger, self._scheduler, self._forest, self._intake)
+
+    # Decisions
+
+    def schedule(self, now: float, budget: int = 250) -> list[Decision]:
+        """Takes about `budget` steps at most."""
+        self._failures.retry(now)
+        self._forest.grow()
+        try:
+            decisions = self._scheduler.schedule(now, budget)
+        except TreeError as error:
+            if self.settings.virtual:  # a forecast with a cohort missing would be a wrong answer
+                raise
+            decisions = [
+                *self._context.decisions,
+                self._failures.stop(error.tree, error.__cause__ or error, now),
+            ]
+        return self._unsent.sift(decisions, now)
+
+    @property
+    def busy(self) -> bool:
+        """Whether `schedule` has more to do right now."""
+        return self._scheduler.busy or self._forest.edited or bool(self._unsent)
+
+    @property
+    def wake_at(self) -> float | None:
+        """When `schedule` will have more to do, even if no fact changes."""
+        times = self._scheduler.wake_at, self._failures.wake_at
+        return min((time for time in times if time is not None), default=None)
+
+    def awaits(self, preemptor: Key, uid: str) -> bool:
+        """Whether this workload still waits for that pod to leave its node."""
+        entry = self._ledger.entries.get(preemptor)
+        return entry is not None and entry.claim is not None and uid in entry.claim.nomination.awaited
+
+    def spare(self, uids: Collection[str]) -> None:
+        """Takes back a `Displace`, or a part of one: nobody is going to delete these pods."""
+        self._context.tenancy.expect_to_stay(uids)
+
+    def replan(
+        self, workload: Workload, admission: Admission, movable: Mapping[str, Collection[int]]
+    ) -> Admission | str:
+        """The admission with a good place for each `movable` rank, or why there is none. Changes nothing.
+
+        `movable` has, by pod set, the ranks that no pod is pinned to or whose node has failed.
+        """
+        reservation = self.reservation(workload.key)
+        replanning = Replanning(self._context.tenancy, self._forest.flavors, workload, admission, movable)
+        return replanning.run(reservation.pods if reservation else ())
+
+    # Configuration
+
+    @property
+    def nodes(self) -> NodeModel:
+        """Feed it like any other fact. `busy` and `wake_at` tell whether a change concerns anybody."""
+        return self._context.tenancy.model
+
+    def set_flavor(self, flavor: Flavor) -> None:
+        self._forest.set_flavor(flavor.name, flavor)
+
+    def remove_flavor(self, name: str) -> None:
+        self._forest.set_flavor(name, None)
+
+    def set_cohort(self, cohort: Cohort) -> None:
+        self._forest.set_cohort(cohort.name, cohort)
+
+    def remove_cohort(self, name: str) -> None:
+        self._forest.set_cohort(name, None)
+
+    def set_queue(self, spec: ClusterQueue) -> None:
+        self._edits.set_queue(spec)
+
+    def remove_queue(self, name: str) -> None:
+        self._edits.remove_queue(name)
+
+    def timing(self, queue: str) -> Timing:
+        found = self._forest.queues.get(queue)
+        return found.spec.timing if found else Timing()
+
+    def set_local_queue(self, spec: LocalQueue) -> None:
+        self._edits.set_local_queue(spec)
+
+    def remove_local_queue(self, key: Key) -> None:
+        self._edits.remove_local_queue(key)
+
+    def set_namespace(self, name: str, labels: Labels) -> None:
+        self._edits.set_namespace(name, labels)
+
+    def remove_namespace(self, name: str) -> None:
+        self._edits.set_namespace(name, None)
+
+    # Workloads
+
+    def submit(self, workload: Workload) -> None:
+        """It is pending. Quota that it held is released."""
+        if not self._unsent.has(workload):  # the caller cannot know of that admission yet
+            self._unsent.forget(workload.key)
+            self._intake.submit(workload)
+
+    def reserve(self, workload: Workload, reservation: Reservation) -> None:
+        """It holds this quota, whether or not there is room. Also confirms an `Admit`."""
+        self._unsent.forget(workload.key)
+        self._intake.reserve(workload, reservation)
+
+    def remove(self, key: Key) -> None:
+        self._unsent.forget(key)
+        self._intake.remove(key)
+
+    def reservation(self, key: Key) -> Reservation | None:
+        holder = self._ledger.holders.get(key)
+        return holder.reservation if holder else None
+
+    def workload(self, key: Key) -> Workload | None:
+        party = self._ledger.entries.get(key) or self._ledger.holders.get(key)
+        return party.workload if party else None
+
+    # Reports
+
+    def holdings(self) -> list[tuple[Workload, float]]:
+        """The workloads that hold quota, each with the time by which it will have ended."""
+        return [(holder.workload, holder.ends_at) for holder in self._ledger.holders.values()]
+
+    def verdict(self, key: Key) -> tuple[str, str] | None:
+        """The reason and message of a pending workload, as they are now."""
+        self._forest.grow()
+        entry = self._ledger.entries.get(key)
+        return self._context.reporter.verdict(entry) if entry else None
+
+    def diagnose(self, key: Key) -> Diagnosis | None:
+        """Of a pending workload."""
+        self._forest.grow()
+        entry = self._ledger.entries.get(key)
+        return diagnose(self._context, entry) if entry else None
+
+    def outline(self, keys: Collection[Key]) -> dict[Key, Diagnosis]:
+        self._forest.grow()
+        return outlines(self._context, keys)
+
+    def queue_report(self, name: str) -> QueueReport:
+        self._forest.grow()
+        queue = self._forest.queues.get(name)
+        if queue is None or name == UNQUEUED:
+            return QueueReport(absent(name), Tally().report(False), {}, 0.0, ())
+        usage = queue.tally.report(active=queue.inactive is None)
+        path = tuple(branch.name for branch in queue.branches) or tuple(filter(None, [queue.spec.cohort]))
+        return QueueReport(queue.inactive, usage, dict(queue.pending_requests), queue.weighted_share(), path)
+
+    def local_queue_usage(self, key: Key) -> Usage:
+        self._forest.grow()
+        account = self._ledger.accounts.get(key)
+        if account is None:
+            return Tally().report(False)
+        queue = self._edits.queue_of(account)
+        return account.tally.report(active=queue is not None and queue.inactive is None)
+
+    def cohort_report(self, name: str) -> CohortReport:
+        self._forest.grow()
+        branch = self._forest.branches.get(name)
+        if branch is None:
+            return CohortReport((), False, {}, {}, 0, 0.0)
+        path = tuple(node.name for node in branch.ancestors())
+        quota = {key: cell.quota for key, cell in branch.cells.items() if cell.quota}
+        tally = branch.tally
+        return CohortReport(
+            path, bool(branch.cycle), quota, dict(tally.reserved), tally.admitted, branch.weighted_share()
+        )
+
+    def cohort_names(self) -> list[str]:
+        self._forest.grow()
+        return sorted(self._forest.branches)
+
+    def take_changes(self) -> Changes:
+        self._forest.grow()
+        changes = self._context.changes
+        if UNQUEUED in changes.queues:
+            changes.queues.remove(UNQUEUED)
+            changes.local_queues = {key for key in changes.local_queues if key.name}
+        taken = Changes(changes.queues, changes.local_queues, changes.cohorts)
+        changes.queues, changes.local_queues, changes.cohorts = set(), set(), set()
+        return taken
+
+    # Admission fair sharing
+
+    def sample_usage(self, now: float) -> None:
+        for account in self._ledger.accounts.values():
+            if self._edits.queue_of(account) is not None:
+                account.sample(now)
+                self._edits.note_share(account)
+
+    def consumed(self, key: Key) -> tuple[Mapping[str, float], float] | None:
+        account = self._ledger.accounts.get(key)
+        if account is None or account.sampled_at is None:
+            return None
+        return dict(account.consumed), account.sampled_at
+
+    def restore_consumed(self, key: Key, consumed: Mapping[str, float], updated_at: float) -> None:
+        """Takes the history from before a restart. After the first call, only a newer one counts."""
+        account = self._ledger.account(key)
+        if not account.restored or updated_at > (account.sampled_at or 0.0):
+            account.consumed, account.sampled_at, account.restored = dict(consumed), updated_at, True
+            account.update_share()
+            self._edits.note_share(account)
+
+    def local_queue_share(self, key: Key) -> float:
+        account = self._ledger.accounts.get(key)
+        return account.share if account else 0.0

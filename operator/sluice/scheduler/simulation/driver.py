@@ -1,0 +1,108 @@
+"""Drives an engine in virtual time, in the controller's stead. Work starts and stops at once."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import count
+from typing import NamedTuple
+
+from sluice.scheduler.decisions import Admit, Displace, Preempt
+from sluice.scheduler.queue.heap import LazyHeap
+from sluice.scheduler.scheduler import Engine
+from sluice.scheduler.types import Admission, Key, Workload
+
+
+class Started(NamedTuple):
+    at: float
+    workload: Workload
+    admission: Admission
+
+
+class Stopped(NamedTuple):
+    at: float
+    workload: Workload
+    preemptor: Key | None  # None if it came to its end
+
+
+class _Run(NamedTuple):
+    workload: Workload
+    ends_at: float
+    returns: bool  # to its queue, if it is preempted
+
+
+class Playback:
+    """The engine must have virtual settings. Work that it holds already runs to its limit."""
+
+    def __init__(self, engine: Engine, now: float, duration: Callable[[Workload], float | None]) -> None:
+        self._engine, self._duration, self.now = engine, duration, now
+        self._runs: dict[Key, _Run] = {}
+        self._endings: LazyHeap[Key] = LazyHeap()
+        self._order = count()
+        self._sample_at = now if engine.settings.usage_decay else math.inf
+        for workload, ends_at in engine.holdings():
+            # What it would ask for again is not part of its reservation.
+            self._begin(_Run(workload, max(now, ends_at), returns=False))
+
+    def play(self, arrivals: Iterable[Workload] = ()) -> Iterator[Started | Stopped]:
+        """Until nothing more can happen. `arrivals` are in the order of their `queued_at`."""
+        coming = deque(arrivals)
+        while True:
+            while self._next_ending() <= self.now:
+                yield self._stop(self._endings.first(), None)
+            while coming and coming[0].queued_at <= self.now:
+                self._engine.submit(coming.popleft())
+            if self._sample_at <= self.now and (decay := self._engine.settings.usage_decay):
+                self._engine.sample_usage(self.now)
+                self._sample_at = self.now + decay.sampling_interval
+            yield from self.settle()
+            wake_at = self._engine.wake_at
+            upcoming = min(
+                self._next_ending(),
+                coming[0].queued_at if coming else math.inf,
+                math.inf if wake_at is None else wake_at,
+            )
+            if upcoming == math.inf:
+                return
+            self.now = max(self.now, min(upcoming, self._sample_at))
+
+    def _next_ending(self) -> float:
+        return self._runs[self._endings.first()].ends_at if self._endings else math.inf
+
+    def settle(self) -> Iterator[Started | Stopped]:
+        """Carries out the decisions that are due now."""
+        engine, busy = self._engine, True
+        while busy:
+            for decision in engine.schedule(self.now):
+                if isinstance(decision, Admit):
+                    yield self._start(decision)
+                elif isinstance(decision, Preempt):
+                    yield self._stop(decision.key, decision.preemptor)
+                elif isinstance(decision, Displace):
+                    for uid in decision.uids:
+                        engine.nodes.vacate(uid)
+            busy = engine.busy
+
+    def _start(self, decision: Admit) -> Started:
+        workload, reservation = self._engine.workload(decision.key), self._engine.reservation(decision.key)
+        assert workload and reservation
+        self._engine.reserve(workload, replace(reservation, admitted=True, ready=True))
+        duration = self._duration(workload)
+        self._begin(_Run(workload, math.inf if duration is None else self.now + duration, returns=True))
+        return Started(self.now, workload, decision.admission)
+
+    def _begin(self, run: _Run) -> None:
+        self._runs[run.workload.key] = run
+        self._endings.put(run.workload.key, (run.ends_at, next(self._order)))
+
+    def _stop(self, key: Key, preemptor: Key | None) -> Stopped:
+        engine, run = self._engine, self._runs.pop(key)
+        self._endings.discard(key)
+        reservation = engine.reservation(key)
+        for uid in reservation.pods if reservation else ():
+            engine.nodes.vacate(uid)
+        if preemptor and run.returns:
+            engine.submit(replace(run.workload, waiting_since=self.now))
+        else:
+            engine.remove(key)
+        return Stopped(self.now, run.workload, preemptor)

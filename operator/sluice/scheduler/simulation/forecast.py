@@ -1,0 +1,42 @@
+"""When waiting workloads will start, if all work runs to its limit and no more arrives."""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import NamedTuple
+
+from sluice.scheduler.scheduler import Engine
+from sluice.scheduler.simulation.driver import Playback, Started, Stopped
+from sluice.scheduler.types import Key
+
+_MOST_EVENTS = 200_000
+
+
+class Forecast(NamedTuple):
+    starts_at: float | None  # None if no known end makes room for it
+    victims: tuple[Key, ...]  # that it preempts
+
+
+class Forecaster:
+    """Uses the engine up. Until `run`, that has made the decisions that are due now, and no later ones."""
+
+    def __init__(self, engine: Engine, keys: Iterable[Key], now: float) -> None:
+        self._playback = Playback(engine, now, lambda workload: workload.run_limit)
+        self._victims: dict[Key, list[Key]] = {key: [] for key in keys}
+        self._starts: dict[Key, float] = {}
+        for event in self._playback.settle():
+            self._note(event)
+
+    def run(self) -> dict[Key, Forecast]:
+        events = islice(self._playback.play(), _MOST_EVENTS)
+        while len(self._starts) < len(self._victims) and (event := next(events, None)):
+            self._note(event)
+        return {
+            key: Forecast(self._starts.get(key), tuple(victims)) for key, victims in self._victims.items()
+        }
+
+    def _note(self, event: Started | Stopped) -> None:
+        if isinstance(event, Started):
+            if event.workload.key in self._victims:
+                self._starts.setdefault(event.workload.key, event.at)
+        elif event.preemptor in self._victims and event.preemptor not in self._starts:
+            self._victims[event.preemptor].append(event.workload.key)

@@ -1,0 +1,258 @@
+"""The facts that the engine is told.
+
+Amounts are exact integers: millicores for cpu, whole units for the rest. Times are seconds since the epoch.
+"""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from sluice.scheduler.application_policy import Terms
+from sluice.scheduler.pod_shape import PodShape
+from sluice.scheduler.selectors import Labels, Selector, Taint, Toleration
+
+Resources = Mapping[str, int]
+
+# The queue of work that needs no quota, only room on nodes. It exists only in the engine.
+UNQUEUED = "unqueued.sluice.dev"
+
+
+class Key(NamedTuple):
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class FlavorResource(NamedTuple):
+    flavor: str
+    resource: str
+
+
+@dataclass(frozen=True, slots=True)
+class Flavor:
+    name: str
+    node_labels: Labels = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    node_fit: bool = False  # admit only what the nodes can hold now
+    levels: tuple[str, ...] = ()  # its Topology's node labels, widest first; implies `node_fit`
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    nominal: int
+    borrowing_limit: int | None = None
+    lending_limit: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ResourceGroup:
+    resources: tuple[str, ...]
+    flavors: Mapping[str, Mapping[str, Quota]]  # flavor -> resource -> quota, in the order they are tried
+
+
+@dataclass(frozen=True, slots=True)
+class Cohort:
+    name: str
+    parent: str | None = None
+    groups: tuple[ResourceGroup, ...] = ()
+    weight: float = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class PreemptionPolicy:
+    within_queue: Literal["Never", "LowerPriority", "LowerOrNewerEqualPriority"] = "Never"
+    reclaim: Literal["Never", "LowerPriority", "Any"] = "Never"
+    while_borrowing: Literal["Never", "LowerPriority"] = "Never"
+    max_priority_threshold: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Fungibility:
+    when_can_borrow: Literal["MayStopSearch", "TryNextFlavor"] = "MayStopSearch"
+    when_can_preempt: Literal["MayStopSearch", "TryNextFlavor"] = "TryNextFlavor"
+    preference: Literal["BorrowingOverPreemption", "PreemptionOverBorrowing"] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Ageing:
+    """For each `interval` that a workload has waited, it ranks `step` higher, up to `cap` above its priority."""
+
+    interval: float
+    step: int
+    cap: int
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """A queue's rules about time, in seconds."""
+
+    backfill: bool = False
+    default_run: int | None = None
+    max_run: int | None = None
+    min_run: float = 0.0  # before it may be preempted
+    ageing: Ageing | None = None
+
+    def limit(self, own: int | None) -> int | None:
+        """How long work that asks for `own` may run."""
+        limit = own or self.default_run or self.max_run
+        return min(limit, self.max_run) if limit and self.max_run else limit
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterQueue:
+    name: str
+    groups: tuple[ResourceGroup, ...] = ()
+    cohort: str | None = None
+    strict_fifo: bool = False
+    namespace_selector: Selector | None = ()  # None matches no namespace
+    preemption: PreemptionPolicy = PreemptionPolicy()
+    fungibility: Fungibility = Fungibility()
+    weight: float = 1.0
+    usage_based_order: bool = False  # admission fair sharing between its LocalQueues
+    inactive: "Inactive | None" = None  # a cause that only the caller can know, such as a stop policy
+    timing: Timing = Timing()
+    deferred: frozenset[str] = frozenset()  # flavors whose quota is reserved first, and placed later
+
+
+@dataclass(frozen=True, slots=True)
+class Inactive:
+    """Why a ClusterQueue admits nothing: the reason and message of its Active condition."""
+
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class LocalQueue:
+    key: Key
+    queue: str
+    weight: float = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Closeness:
+    """How near to each other a pod set's pods must run, in whichever topology its flavor has."""
+
+    level: str | None = None  # None is unconstrained
+    required: bool = False  # otherwise `level` is preferred
+    slices: tuple[tuple[str, int], ...] = ()  # level and size, widest first
+    group: str = ""  # pod sets of one group share their domain
+
+
+@dataclass(frozen=True, slots=True)
+class PodSet:
+    name: str
+    count: int  # reclaimable pods are already left out
+    requests: Resources  # the charge for one pod, without `pods`
+    shape: PodShape = field(default_factory=PodShape)
+    min_count: int | None = None
+    shared: Resources = field(default_factory=dict)  # charged once for the set: devices of shared claims
+    closeness: Closeness | None = None  # needs a flavor with a topology
+    # By rank, where the pods exist and differ in their volumes, claims or labels.
+    members: tuple[PodShape, ...] = ()
+
+    @property
+    def fewest(self) -> int:
+        return min(self.count, self.min_count or self.count)
+
+    def shape_of(self, rank: int) -> PodShape:
+        return self.members[rank] if rank < len(self.members) else self.shape
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    key: Key
+    uid: str
+    queue: str
+    local_queue: str  # in the workload's namespace
+    pod_sets: tuple[PodSet, ...]
+    priority: int = 0
+    queued_at: float = 0.0
+    sequence: int = 0  # orders workloads queued in the same second
+    node_fit: bool = False  # whatever its flavors say
+    min_resources: Resources = field(default_factory=dict)  # what must be free on all nodes together
+    preempts_pods: bool = False  # in UNQUEUED: pods of lower priority may be deleted to make room for it
+    pod_priority: int | None = None  # where it is not `priority`
+    bookings: tuple[Hashable, ...] = ()  # keys in the node model of room that it may use
+    run_limit: float | None = None  # seconds from its start until something is sure to stop it
+    waiting_since: float | None = None  # where an eviction makes that later than `queued_at`
+    terms: Terms | None = None  # if it belongs to an application
+
+    @property
+    def priority_of_pods(self) -> int:
+        return self.priority if self.pod_priority is None else self.pod_priority
+
+    def shapes(self) -> list[PodShape]:
+        return [shape for pod_set in self.pod_sets for shape in (pod_set.shape, *pod_set.members)]
+
+    def label_keys(self) -> set[str]:
+        """The pod labels that its own pods' constraints look at."""
+        return {key for shape in self.shapes() if shape.watches_others for key in shape.label_keys()}
+
+
+@dataclass(frozen=True, slots=True)
+class Assignment:
+    """One pod set's part of an admission."""
+
+    name: str
+    count: int
+    flavors: Mapping[str, str]  # resource -> flavor
+    usage: Resources  # of the whole set
+    nodes: tuple[str, ...] = ()  # by rank, if it was placed
+    unjudged: tuple[str, ...] = ()  # what placement could not judge; if any, `nodes` is only a guess
+
+
+@dataclass(frozen=True, slots=True)
+class Admission:
+    queue: str
+    assignments: tuple[Assignment, ...]
+
+
+class Slot(NamedTuple):
+    """Room on a node that is promised to a pod which is not bound yet, and may not exist yet."""
+
+    pod_set: str
+    rank: int
+    node: str
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    """Quota that a workload holds."""
+
+    admission: Admission
+    reserved_at: float
+    admitted: bool = True  # False while admission checks are outstanding
+    evicting: bool = False  # on its way out, and charged until it is removed or submitted again
+    ready: bool = True  # False while waitForPodsReady waits for its pods
+    slots: tuple[Slot, ...] = ()  # their shapes come from the workload's pod sets and the admission's flavors
+    pods: tuple[str, ...] = ()  # the UIDs of its bound pods, which are their keys in the node model
+    started_at: float | None = None  # where admission checks make that later than `reserved_at`
+    stuck: bool = (
+        False  # evicting, but its pods are long past their grace period, so nobody counts on its room
+    )
+
+
+FairStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
+
+
+@dataclass(frozen=True, slots=True)
+class UsageDecay:
+    """How admission fair sharing forgets."""
+
+    half_life: float
+    sampling_interval: float
+    resource_weights: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    fair_strategies: tuple[FairStrategy, ...] = ()  # empty turns fair sharing off
+    usage_decay: UsageDecay | None = None
+    ignore_undeclared: bool = False  # resources that a queue does not cover are free
+    block_until_ready: bool = False  # admit nothing while an admitted workload is not ready
+    stuck_after: float = 30.0  # seconds past its grace period until a terminating pod counts as stuck
+    virtual: bool = False  # time is simulated, so the engine takes no rests and gives no `Wait`

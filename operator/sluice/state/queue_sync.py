@@ -1,0 +1,329 @@
+"""The objects that workloads refer to: parsed once, told to the engine, and traced to whoever used them."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Generic, TypeVar
+
+from pydantic import ValidationError
+
+from sluice.api import conditions, keys
+from sluice.api import resources as kinds
+from sluice.api.base import Obj, Object
+from sluice.api.checks import AdmissionCheck
+from sluice.api.flavor import ResourceFlavor, Topology
+from sluice.api.provisioning import CHECK_CONTROLLER
+from sluice.api.queues import ClusterQueue, Cohort, LocalQueue
+from sluice.api.resources import Resource
+from sluice.api.validation import problems
+from sluice.kube.store import Mirror
+from sluice.scheduler import types
+from sluice.scheduler.scheduler import Engine
+from sluice.scheduler.selectors import Labels, Selector, selects
+from sluice.scheduler.types import Inactive, Key
+from sluice.translate import queues as facts
+from sluice.translate.records import Record, labels_of
+from sluice.translate.yunikorn.application_policy import Enrolment
+
+logger = logging.getLogger(__name__)
+
+# Something that a workload looked up, whether or not it was there.
+Topic = tuple[Resource, Key]
+M = TypeVar("M", bound=Object)
+
+_MODELS: dict[Resource, type[Object]] = {
+    kinds.FLAVORS: ResourceFlavor,
+    kinds.CLUSTER_QUEUES: ClusterQueue,
+    kinds.LOCAL_QUEUES: LocalQueue,
+    kinds.COHORTS: Cohort,
+    kinds.TOPOLOGIES: Topology,
+    kinds.ADMISSION_CHECKS: AdmissionCheck,
+}
+_PLAIN = (kinds.WORKLOAD_PRIORITY_CLASSES, kinds.PRIORITY_CLASSES, kinds.RUNTIME_CLASSES, kinds.LIMIT_RANGES)
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+RESOURCES = (*_MODELS, *_PLAIN, kinds.NAMESPACES)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry(Generic[M]):
+    """An object as of its last change of spec. Its status may be older than the mirror's."""
+
+    wire: M
+    problem: str  # why it is invalid, if it was stored while the webhook was away
+
+
+class Catalog:
+    def __init__(self, mirror: Mirror, engine: Engine, managed_namespaces: Selector) -> None:
+        self._mirror, self._engine, self._managed_namespaces = mirror, engine, managed_namespaces
+        self.flavors: dict[str, Entry[ResourceFlavor]] = {}
+        self.cluster_queues: dict[str, Entry[ClusterQueue]] = {}
+        self.local_queues: dict[Key, Entry[LocalQueue]] = {}
+        self.cohorts: dict[str, Entry[Cohort]] = {}
+        self.checks: dict[str, Entry[AdmissionCheck]] = {}
+        self.topologies: dict[str, Entry[Topology]] = {}
+        self.namespaces: dict[str, Labels] = {}
+        self.limit_ranges: dict[str, dict[str, Obj]] = defaultdict(dict)
+        self.default_priority_class: Obj | None = None
+        self.applications: dict[Key, Enrolment] = {}  # the unfinished ones
+        self._declared: dict[Topic, Obj] = {}
+        self._revisions: dict[Topic, object] = {}
+        self._subscribers: list[tuple[Callable[[Topic], None], bool]] = []
+        for resource in RESOURCES:
+            mirror.listen(resource, partial(self._take, resource))
+
+    def subscribe(self, subscriber: Callable[[Topic], None], *, quotas: bool = True) -> None:
+        """Without `quotas`, it is spared those changes to a ClusterQueue that concern only the engine."""
+        self._subscribers.append((subscriber, quotas))
+
+    def manages(self, namespace: str) -> bool:
+        return namespace in self.namespaces and selects(self._managed_namespaces, self.namespaces[namespace])
+
+    def load(self, resource: Resource, name: str) -> Obj | None:
+        record = self._mirror.get(resource, Key("", name))
+        return record.load() if record else None
+
+    def default_queue_namespaces(self) -> list[str]:
+        return sorted(key.namespace for key in self.local_queues if key.name == keys.DEFAULT)
+
+    def flavors_using(self, topology: str) -> list[str]:
+        return [name for name, entry in self.flavors.items() if entry.wire.spec.topology_name == topology]
+
+    def levels(self, flavor: str) -> list[str]:
+        entry = self.flavors.get(flavor)
+        topology = self.topologies.get(entry.wire.spec.topology_name or "") if entry else None
+        return [level.node_label for level in topology.wire.spec.levels] if topology else []
+
+    def queues_using(self, resource: Resource, name: str) -> list[str]:
+        used = flavors_of if resource is kinds.FLAVORS else checks_of
+        return [queue for queue, entry in self.cluster_queues.items() if name in used(entry.wire)]
+
+    def declare(self, objects: Iterable[Obj], names: Iterable[str] | None = None) -> None:
+        """Replaces the flavors, cohorts and queues that exist only here. A stored one of the same name wins.
+
+        With `names`, it replaces only the cohorts and queues of those names.
+        """
+        by_kind = {resource.kind: resource for resource in _MODELS}
+        after: dict[Topic, Obj] = {
+            (by_kind[obj["kind"]], Key("", obj["metadata"]["name"])): obj for obj in objects
+        }
+        replaced: list[Topic] = (
+            list(self._declared)
+            if names is None
+            else [(kind, Key("", name)) for name in names for kind in (kinds.COHORTS, kinds.CLUSTER_QUEUES)]
+        )
+        before = {topic: self._declared.pop(topic) for topic in replaced if topic in self._declared}
+        self._declared |= after
+        for topic in after | before:
+            if after.get(topic) == before.get(topic):
+                continue
+            if self._mirror.get(*topic) is None:
+                self._take(*topic, None, None, None)
+            elif topic not in before:
+                logger.warning(
+                    "%s %s takes the place of YuniKorn's queue of that name", topic[0].kind, topic[1]
+                )
+
+    def only_declared(self, queue: str) -> bool:
+        topic = (kinds.CLUSTER_QUEUES, Key("", queue))
+        return topic in self._declared and self._mirror.get(*topic) is None
+
+    def enrol(self, application: Key, enrolment: Enrolment | None) -> None:
+        if self.applications.get(application) != enrolment:
+            _store(self.applications, application, enrolment)
+            self.publish((kinds.BATCH_APPLICATIONS, application))
+
+    def _stored_or_declared(self, kind: type[M], topic: Topic, obj: Obj | None) -> Entry[M] | None:
+        if obj is None and topic in self._declared:
+            return Entry(kind.model_validate(self._declared[topic]), "")
+        return _entry(kind, obj)
+
+    def _take(
+        self, resource: Resource, key: Key, old: Record | None, new: Record | None, obj: Obj | None
+    ) -> None:
+        if resource in _MODELS and not self._revised(resource, key, obj):
+            return
+        topic, only_quotas = (resource, key), False
+        match resource:
+            case kinds.FLAVORS:
+                self._take_flavor(key.name, self._stored_or_declared(ResourceFlavor, topic, obj))
+            case kinds.CLUSTER_QUEUES:
+                only_quotas = self._take_queue(key.name, self._stored_or_declared(ClusterQueue, topic, obj))
+            case kinds.LOCAL_QUEUES:
+                self._take_local_queue(key, _entry(LocalQueue, obj))
+            case kinds.COHORTS:
+                self._take_cohort(key.name, self._stored_or_declared(Cohort, topic, obj))
+            case kinds.ADMISSION_CHECKS:
+                _store(self.checks, key.name, _entry(AdmissionCheck, obj))
+                for queue in self.queues_using(resource, key.name):
+                    self._tell_queue(queue)
+            case kinds.TOPOLOGIES:
+                _store(self.topologies, key.name, _entry(Topology, obj))
+                for name in self.flavors_using(key.name):
+                    self._take_flavor(name, self.flavors[name])
+            case kinds.NAMESPACES:
+                if not self._take_namespace(key.name, obj):
+                    return
+            case kinds.LIMIT_RANGES:
+                _store(self.limit_ranges[key.namespace], key.name, obj)
+                if not self.limit_ranges[key.namespace]:
+                    del self.limit_ranges[key.namespace]
+                topic = (kinds.NAMESPACES, Key("", key.namespace))
+            case kinds.PRIORITY_CLASSES:
+                self._take_priority_classes()
+        self.publish(topic, only_quotas=only_quotas)
+
+    def publish(self, topic: Topic, *, only_quotas: bool = False) -> None:
+        for subscriber, quotas in self._subscribers:
+            if quotas or not only_quotas:
+                subscriber(topic)
+
+    def _revised(self, resource: Resource, key: Key, obj: Obj | None) -> bool:
+        """Most events on queues are our own status writes."""
+        if obj is None:
+            self._revisions.pop((resource, key), None)
+            return True
+        parts = ("uid", "generation", "deletionTimestamp", "annotations", "labels")
+        revision = [obj["metadata"].get(part) for part in parts]
+        if resource is kinds.ADMISSION_CHECKS:
+            revision.append(obj.get("status"))
+        before, self._revisions[resource, key] = self._revisions.get((resource, key)), revision
+        return before != revision
+
+    def _take_flavor(self, name: str, entry: Entry[ResourceFlavor] | None) -> None:
+        _store(self.flavors, name, entry)
+        if entry:
+            self._engine.set_flavor(facts.resource_flavor(entry.wire, self.levels(name)))
+        else:
+            self._engine.remove_flavor(name)
+        for queue in self.queues_using(kinds.FLAVORS, name):
+            self._tell_queue(queue)
+
+    def _take_queue(self, name: str, entry: Entry[ClusterQueue] | None) -> bool:
+        """Whether only its quotas, or how it shares them, have changed."""
+        before = self.cluster_queues.get(name)
+        _store(self.cluster_queues, name, entry)
+        self._tell_queue(name)
+        return bool(before and entry and _outline(before) == _outline(entry))
+
+    def _take_local_queue(self, key: Key, entry: Entry[LocalQueue] | None) -> None:
+        _store(self.local_queues, key, entry)
+        if entry and not entry.problem:
+            self._engine.set_local_queue(facts.local_queue(entry.wire))
+        else:
+            self._engine.remove_local_queue(key)
+
+    def _take_cohort(self, name: str, entry: Entry[Cohort] | None) -> None:
+        _store(self.cohorts, name, entry)
+        if entry is None:
+            self._engine.remove_cohort(name)
+        elif entry.problem:
+            self._engine.set_cohort(types.Cohort(name))  # lends nothing of its own and joins no parent
+        else:
+            self._engine.set_cohort(facts.cohort(entry.wire))
+
+    def _take_namespace(self, name: str, obj: Obj | None) -> bool:
+        labels = labels_of(obj) if obj else None
+        if labels == self.namespaces.get(name):
+            return False
+        _store(self.namespaces, name, labels)
+        if labels is None:
+            self._engine.remove_namespace(name)
+        else:
+            self._engine.set_namespace(name, labels)
+        return True
+
+    def _take_priority_classes(self) -> None:
+        classes = (record.load() for record in self._mirror.all(kinds.PRIORITY_CLASSES))
+        default = min(
+            (c for c in classes if c.get("globalDefault")), key=lambda c: int(c["value"]), default=None
+        )
+        if default != self.default_priority_class:
+            self.default_priority_class = default
+            self.publish((kinds.PRIORITY_CLASSES, Key("", "")))
+
+    def _tell_queue(self, name: str) -> None:
+        entry = self.cluster_queues.get(name)
+        if entry is None:
+            self._engine.remove_queue(name)
+        elif entry.problem:
+            # It stays in its cohort with no quota of its own, so that nobody is lent what its work still uses.
+            cohort, inactive = entry.wire.spec.cohort_name, Inactive("Unknown", entry.problem)
+            self._engine.set_queue(types.ClusterQueue(name, cohort=cohort, inactive=inactive))
+        else:
+            queue = facts.cluster_queue(entry.wire, self._inactive(entry.wire))
+            self._engine.set_queue(replace(queue, deferred=self._provisioned_flavors(entry.wire)))
+
+    def _provisioned_flavors(self, queue: ClusterQueue) -> frozenset[str]:
+        """Their nodes are asked for once quota is reserved, so quota must not wait for nodes."""
+        strategy = queue.spec.admission_checks_strategy
+        return frozenset(
+            flavor
+            for rule in (strategy.admission_checks if strategy else ())
+            if (check := self.checks.get(rule.name)) and check.wire.spec.controller_name == CHECK_CONTROLLER
+            for flavor in rule.on_flavors or flavors_of(queue)
+        )
+
+    def _inactive(self, queue: ClusterQueue) -> Inactive | None:
+        if queue.metadata.deletion_timestamp:
+            return Inactive(
+                "Terminating", "It is being deleted, once its workloads have given back their quota"
+            )
+        if stopped(queue):
+            return Inactive("Stopped", f"Its stopPolicy is {queue.spec.stop_policy}")
+        for name in flavors_of(queue):
+            if (flavor := self.flavors.get(name)) and flavor.problem:
+                return Inactive("Unknown", f"ResourceFlavor {name} is invalid: {flavor.problem}")
+            if flavor and (topology := flavor.wire.spec.topology_name) and topology not in self.topologies:
+                return Inactive("TopologyNotFound", f"Topology {topology} of flavor {name} does not exist")
+        for name in checks_of(queue):
+            if name not in self.checks:
+                return Inactive("AdmissionCheckNotFound", f"AdmissionCheck {name} does not exist")
+            if not conditions.holding(self.checks[name].wire.status.conditions, conditions.ACTIVE):
+                return Inactive("AdmissionCheckInactive", f"AdmissionCheck {name} is not active")
+        return None
+
+
+def stopped(queue: ClusterQueue | LocalQueue) -> bool:
+    return queue.spec.stop_policy in ("Hold", "HoldAndDrain")
+
+
+def flavors_of(queue: ClusterQueue) -> list[str]:
+    return [flavor.name for group in queue.spec.resource_groups for flavor in group.flavors]
+
+
+def checks_of(queue: ClusterQueue) -> list[str]:
+    strategy = queue.spec.admission_checks_strategy
+    return [rule.name for rule in strategy.admission_checks] if strategy else []
+
+
+def _outline(entry: Entry[ClusterQueue]) -> object:
+    """All of a queue that its workloads look up. Looking at each of a deep queue's again takes seconds."""
+    metadata, spec = entry.wire.metadata, entry.wire.spec
+    groups = [(g.covered_resources, [flavor.name for flavor in g.flavors]) for g in spec.resource_groups]
+    rest = spec.model_dump(exclude={"resource_groups", "preemption", "fair_sharing", "queueing_strategy"})
+    annotations = {key: value for key, value in metadata.annotations.items() if key != _LAST_APPLIED}
+    return entry.problem, metadata.uid, metadata.deletion_timestamp, annotations, groups, rest
+
+
+def _entry(kind: type[M], obj: Obj | None) -> Entry[M] | None:
+    if obj is None:
+        return None
+    if problem := "; ".join(problems(obj)):
+        logger.warning("%s %s is invalid: %s", obj["kind"], obj["metadata"]["name"], problem)
+    try:
+        return Entry(kind.model_validate(obj), problem)
+    except ValidationError:  # it is then inactive, and its last readable version is no longer in force
+        return Entry(kind.model_validate({"metadata": obj["metadata"]}), problem)
+
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+def _store(into: dict[K, V], key: K, value: V | None) -> None:
+    if value is None:
+        into.pop(key, None)
+    else:
+        into[key] = value

@@ -1,0 +1,130 @@
+"""Pods that run with no admission: imported ones, and those whose Workload was deleted or edited."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sluice.api import keys
+from sluice.api.workload import Workload
+from sluice.scheduler.types import UNQUEUED, Admission, Assignment
+from sluice.state.queue_sync import flavors_of
+from sluice.state.workload_info import device_charges
+from sluice.state.workload_view import View
+from sluice.translate import queues
+from sluice.translate.adoption import adopt
+from sluice.translate.records import Pod, labels_of
+from sluice.translate.requests import charge, pod_requests
+
+
+def local_queue_name(view: View) -> str:
+    labels = labels_of(next(pod for pod in view.work.pods if pod.may_run).load())
+    return labels.get(keys.LOCAL_QUEUE) or labels.get(keys.QUEUE, "")
+
+
+def charged(view: View) -> Admission | None:
+    """What the running pods use. None if their ClusterQueue is not there."""
+    running = [pod for pod in view.work.pods if pod.may_run]
+    # Where no webhook looks at pods, their marks are only their author's word.
+    if not view.in_scope() or (found := _assignments(view, running)) is None:
+        return None
+    merged: dict[tuple[object, ...], list[Assignment]] = {}
+    for assignment in found.assignments:
+        merged.setdefault((assignment.name, *assignment.flavors.items()), []).append(assignment)
+    return Admission(found.queue, tuple(_sum(alike[0].name, alike) for alike in merged.values()))
+
+
+def adopted(view: View, workload: Workload) -> Admission | None:
+    """An admission for the pods that have been let go, on the flavors where they are. It has no spare places."""
+    sets = workload.spec.pod_sets
+    by_role = {pod.role: pod for pod in sorted(view.work.pods, key=lambda pod: pod.may_run)}
+    samples = (
+        [by_role.get(s.name) for s in sets] if len(by_role) > 1 or len(sets) > 1 else [*by_role.values()]
+    )
+    if None in samples or (found := _assignments(view, [pod for pod in samples if pod])) is None:
+        return None
+    there = Counter(pod.role for pod in view.work.pods if not pod.gated)
+    counts = (min(s.count, there[pod.role]) for s, pod in zip(sets, samples, strict=True) if pod)
+    assignments = zip(sets, found.assignments, counts, strict=True)
+    return Admission(found.queue, tuple(_sum(s.name, [one] * count) for s, one, count in assignments))
+
+
+def with_surplus(view: View, held: Admission) -> Admission:
+    """Adds what running pods use beyond their places. Raises ValueError.
+
+    A Job's controller makes pods without asking, such as replacements for those that are still terminating, and
+    another webhook may make them larger than their template.
+    """
+    running = [pod for pod in view.work.pods if pod.may_run]
+    # Pods that Sluice lets go itself have been measured.
+    measured = not (view.job and view.job.suspendable)
+    if view.job is None or (measured and len(running) <= sum(entry.count for entry in held.assignments)):
+        return held
+    placed, surplus = _in_places(held, running)
+    assignments = tuple(_grown(view, entry, placed[entry.name]) for entry in held.assignments)
+    found = _assignments(view, surplus) if surplus else None
+    return Admission(
+        held.queue, assignments + (found.assignments if found and found.queue == held.queue else ())
+    )
+
+
+def _in_places(held: Admission, pods: Sequence[Pod]) -> tuple[dict[str, list[Pod]], list[Pod]]:
+    """By pod set the pods that have a place in it, and the rest.
+
+    A pod that its PodGroup has let go is not labelled with its Job's pod set, and takes any place that is free.
+    """
+    counts = {entry.name: entry.count for entry in held.assignments}
+    placed: dict[str, list[Pod]] = {name: [] for name in counts}
+    surplus: list[Pod] = []
+    for pod in sorted(pods, key=lambda pod: pod.role not in counts):
+        free = (
+            name
+            for name in ([pod.role] if pod.role in counts else counts)
+            if len(placed[name]) < counts[name]
+        )
+        placed.get(next(free, ""), surplus).append(pod)
+    return placed, surplus
+
+
+def _grown(view: View, entry: Assignment, pods: Sequence[Pod]) -> Assignment:
+    usage, flavors = dict(entry.usage), dict(entry.flavors)
+    samples = {pod.shape.requests: pod for pod in pods}
+    for requests, count in Counter(pod.shape.requests for pod in pods).items():
+        cost = {name: n for name, n in charge(dict(requests), view.configuration.resources).items() if n}
+        # A sidecar may ask for a resource that the template does not.
+        if cost.keys() - flavors.keys() and (found := _assignments(view, [samples[requests]])):
+            flavors = {name: f for name, f in found.assignments[0].flavors.items() if name in cost} | flavors
+        for name in cost.keys() & flavors.keys():
+            usage[name] = (
+                usage.get(name, 0) + max(0, cost[name] - entry.usage.get(name, 0) // entry.count) * count
+            )
+    return entry if usage == entry.usage else replace(entry, flavors=flavors, usage=usage)
+
+
+def _assignments(view: View, pods: Sequence[Pod]) -> Admission | None:
+    """One for each pod."""
+    objs = [pod.load() for pod in pods]
+    name = view.enrolment.queue if view.enrolment else labels_of(objs[0]).get(keys.CLUSTER_QUEUE)
+    if name == UNQUEUED:
+        return Admission(name, tuple(Assignment(pod.role, 1, {}, {}) for pod in pods))
+    if not name and (entry := view.local_queue(local_queue_name(view))):
+        name = entry.wire.spec.cluster_queue
+    if not name or (wire := view.cluster_queue(name)) is None:
+        return None
+    queue = queues.cluster_queue(wire)
+    flavors = {f.metadata.name: queues.resource_flavor(f) for f in map(view.flavor, flavors_of(wire)) if f}
+    assignments = []
+    for pod, obj in zip(pods, objs, strict=True):
+        cost = charge(pod_requests(obj["spec"]), view.configuration.resources)
+        if "resourceClaims" in obj["spec"]:
+            with contextlib.suppress(ValueError):  # its claims are gone, and so are their devices
+                cost = dict(sum(device_charges(view, [pod.shape]), Counter(cost)))
+        assignments.append(adopt(pod.role, obj, cost, view.nodes.labels(pod.node), queue, flavors).assignment)
+    return Admission(name, tuple(assignments))
+
+
+def _sum(name: str, alike: Sequence[Assignment]) -> Assignment:
+    usage: Counter[str] = Counter()
+    for assignment in alike:
+        usage.update(assignment.usage)
+    return Assignment(name, len(alike), alike[0].flavors if alike else {}, dict(usage))

@@ -1,0 +1,64 @@
+"""A Workload that cannot be read in full, or whose work cannot. It goes by the bare JSON, and stays charged."""
+
+from sluice.api import conditions
+from sluice.api.base import Obj
+from sluice.api.quantity import parse_amount
+from sluice.api.resources import WORKLOADS
+from sluice.api.writes import Update, Write
+from sluice.scheduler import types
+from sluice.translate.records import Record
+from sluice.translate.status import condition, conditions_of, holds
+
+UNREADABLE = "Unreadable"
+_MOST = 2**63  # what an amount that cannot be read is charged as
+
+
+def stored_reservation(record: Record, *, doomed: bool) -> tuple[types.Workload, types.Reservation] | None:
+    """What `status.admission` says. None if it holds no quota."""
+    obj = record.load()
+    spec, status = obj.get("spec") or {}, obj.get("status") or {}
+    # Its finalizer goes once nothing of a finished Workload runs.
+    ended = holds(obj, conditions.FINISHED) and not obj["metadata"].get("finalizers")
+    if ended or not (admission := status.get("admission")):
+        return None
+    queue = admission["clusterQueue"]
+    assignments = tuple(map(_assignment, admission.get("podSetAssignments") or ()))
+    workload = types.Workload(
+        record.key,
+        record.uid,
+        queue,
+        spec.get("queueName", ""),
+        (),
+        spec.get("priority") or 0,
+        record.created,
+    )
+    evicting = doomed or holds(obj, conditions.EVICTED)
+    return workload, types.Reservation(types.Admission(queue, assignments), record.created, evicting=evicting)
+
+
+def _assignment(entry: Obj) -> types.Assignment:
+    flavors, usage = entry.get("flavors") or {}, {}
+    for resource in flavors:
+        try:
+            usage[resource] = max(
+                0, parse_amount(resource, (entry.get("resourceUsage") or {}).get(resource, 0))
+            )
+        except ValueError:
+            usage[resource] = _MOST
+    return types.Assignment(entry["name"], entry.get("count") or 0, flavors, usage)
+
+
+def report(workload: Obj, problem: str, now: float) -> list[Write]:
+    """Gives it the condition, or with no `problem` takes that away."""
+    message = conditions.clipped(problem)
+    if condition(workload, UNREADABLE).get("message", "") == message:
+        return []
+    told = {"type": UNREADABLE, "status": "True", "reason": UNREADABLE, "message": message}
+    wanted = [each for each in conditions_of(workload) if each["type"] != UNREADABLE]
+    wanted += [told | {"lastTransitionTime": conditions.timestamp(now)}] if problem else []
+    return [Update(WORKLOADS, workload, {"status": {"conditions": wanted}}, "status")]
+
+
+def described(error: Exception) -> str:
+    cause = " ".join(str(error).split()) if isinstance(error, ValueError) else repr(error)
+    return f"Sluice cannot read it or its work: {cause}"

@@ -1,0 +1,131 @@
+"""A Workload's spec and metadata, kept true to its work and to its priority class."""
+
+from collections.abc import Sequence
+
+from sluice.api import conditions, keys
+from sluice.api.base import Obj
+from sluice.api.resources import PRIORITY_CLASSES, WORKLOAD_PRIORITY_CLASSES
+from sluice.api.workload import PodSet, Workload
+from sluice.api.writes import merge_patch
+from sluice.jobs.interface import ComposeError, Job
+from sluice.jobs.new_workload import CLASS_VALUE, Priority, execution_limit
+from sluice.state.execution_time import execution_time
+from sluice.state.workload_view import View
+from sluice.translate.records import annotations_of, labels_of
+
+_LIMIT = "maximumExecutionTimeSeconds"
+
+
+def priority_of(view: View, job: Job, pod_sets: Sequence[PodSet]) -> Priority | str:
+    """Or, if it names a class that does not exist, that in words."""
+    if name := labels_of(job.obj).get(keys.PRIORITY_CLASS):
+        found = view.load(WORKLOAD_PRIORITY_CLASSES, name)
+        return (
+            Priority(found["value"], workload_class=name)
+            if found
+            else f"WorkloadPriorityClass {name} does not exist"
+        )
+    if job.priority_class:
+        return _class_priority(view, job.priority_class)
+    return pod_priority(view, pod_sets, resolved=not job.suspendable)
+
+
+def pod_priority(view: View, pod_sets: Sequence[PodSet], *, resolved: bool) -> Priority | str:
+    """What kube-scheduler goes by. Only in the spec of a real pod is it `resolved`."""
+    specs = [pod_set.template.get("spec") or {} for pod_set in pod_sets]
+    spec = next((spec for spec in specs if spec.get("priorityClassName")), specs[0])
+    name = spec.get("priorityClassName", "")
+    if resolved:
+        return Priority(spec.get("priority", 0), pod_class=name)
+    return _class_priority(view, name)
+
+
+def _class_priority(view: View, name: str) -> Priority | str:
+    if found := view.load(PRIORITY_CLASSES, name) if name else view.default_priority_class():
+        return Priority(found["value"], pod_class=found["metadata"]["name"])
+    return f"PriorityClass {name} does not exist" if name else Priority()
+
+
+def spec_patch(view: View, workload: Workload) -> Obj:
+    """Empty when nothing is out of date. Whatever a reservation freezes is left until that has gone."""
+    if view.holding(conditions.FINISHED):
+        return {}
+    metadata, spec = view.obj["metadata"], view.obj.get("spec", {})
+    wanted = {"metadata": metadata | {"annotations": dict(workload.metadata.annotations)}, "spec": dict(spec)}
+    if view.job:
+        _follow_owners(view.job, workload, wanted["metadata"])
+        if not view.job.prebuilt:
+            _follow_job(view, view.job, workload, wanted)
+    if (view.job is None or view.job.prebuilt) and workload.status.admission is None:
+        _put(wanted["spec"], _LIMIT, limited(view, workload))
+    _follow_class(view, wanted)
+    if view.holding(conditions.DEACTIVATION_TARGET):
+        wanted["spec"]["active"] = False
+    current = {"metadata": metadata | {"annotations": workload.metadata.annotations}, "spec": spec}
+    return merge_patch(current, wanted)
+
+
+def limited(view: View, workload: Workload) -> int | None:
+    """The time limit that its queue leaves a Workload which somebody else wrote."""
+    spec = workload.spec
+    return execution_time(view, spec.queue_name, spec.maximum_execution_time_seconds)
+
+
+def _follow_owners(job: Job, workload: Workload, metadata: Obj) -> None:
+    owners, known = job.owners(), {owner.uid for owner in workload.metadata.owner_references}
+    if joining := [owner for owner in owners if owner["uid"] not in known]:
+        # Members that have gone are dropped on the way, or a long-lived group's list would only grow.
+        present = {pod.uid for pod in job.pods}
+        staying = [
+            o for o in metadata.get("ownerReferences", ()) if o["kind"] != "Pod" or o["uid"] in present
+        ]
+        metadata["ownerReferences"] = staying + joining
+        for part, values in job.workload_metadata().items():
+            metadata[part] = metadata.get(part, {}) | values
+    if job.needs_finalizer and keys.IN_USE not in workload.metadata.finalizers:
+        metadata["finalizers"] = [*workload.metadata.finalizers, keys.IN_USE]
+
+
+def _follow_job(view: View, job: Job, workload: Workload, wanted: Obj) -> None:
+    spec, annotations = wanted["spec"], wanted["metadata"]["annotations"]
+    reserved = workload.status.admission is not None
+    _put(annotations, keys.ADMISSION_GATED_BY, annotations_of(job.obj).get(keys.ADMISSION_GATED_BY))
+    if not view.holding(conditions.ADMITTED):
+        _put(spec, _LIMIT, execution_time(view, job.queue, execution_limit(job.obj)))
+    pod_sets = workload.spec.pod_sets
+    if not reserved:
+        _put(spec, "queueName", job.queue or None)
+        if not job.describes(workload):
+            try:
+                pod_sets = job.pod_sets() or pod_sets
+            except ComposeError:
+                pass  # the Workload is held meanwhile, with this as its reason
+            else:
+                spec["podSets"] = [pod_set.wire() for pod_set in pod_sets]
+    priority, reference = priority_of(view, job, pod_sets), spec.get("priorityClassRef")
+    if isinstance(priority, Priority) and priority.reference != reference:
+        renamed = (
+            priority.workload_class and reference and reference["kind"] == WORKLOAD_PRIORITY_CLASSES.kind
+        )
+        if renamed or not reserved:
+            _put(spec, "priorityClassRef", priority.reference)
+            _put(annotations, CLASS_VALUE, str(priority.value) if priority.workload_class else None)
+            spec["priority"] = priority.value
+
+
+def _follow_class(view: View, wanted: Obj) -> None:
+    spec, annotations = wanted["spec"], wanted["metadata"]["annotations"]
+    reference = spec.get("priorityClassRef")
+    if not reference or reference["kind"] != WORKLOAD_PRIORITY_CLASSES.kind:
+        return
+    if found := view.load(WORKLOAD_PRIORITY_CLASSES, reference["name"]):
+        if annotations.get(CLASS_VALUE, str(found["value"])) != str(found["value"]):
+            spec["priority"] = found["value"]
+        annotations[CLASS_VALUE] = str(found["value"])
+
+
+def _put(into: Obj, name: str, value: object) -> None:
+    if value is None:
+        into.pop(name, None)
+    else:
+        into[name] = value

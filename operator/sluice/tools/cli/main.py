@@ -1,0 +1,91 @@
+"""The `sluice` command. Commands import their machinery when they run, so that `--help` is quick."""
+
+import sys
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from sluice.errors import UserError
+from sluice.tools.cli import (
+    admin,
+    control,
+    create,
+    describe,
+    explain,
+    importer,
+    kubectl,
+    listing,
+    overview,
+    queues,
+    run,
+    sandbox,
+    simulate,
+    wait,
+)
+from sluice.tools.cli.connection import FlagsAnywhere
+
+app = typer.Typer(
+    cls=FlagsAnywhere, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+app.command()(create.init)
+app.command()(overview.tree)
+app.command()(explain.explain)
+app.command()(wait.wait)
+app.command()(overview.dashboard)
+app.command()(run.run)
+app.command()(simulate.simulate)
+app.command()(simulate.snapshot)
+app.command("import", cls=importer.GoFlags)(importer.import_pods)
+app.command()(admin.migrate)
+app.command()(admin.doctor)
+app.command()(admin.release)
+app.command()(sandbox.sandbox)
+app.command()(kubectl.completion)
+for _verb in ("edit", "patch"):
+    app.command(_verb, context_settings=kubectl.UNPARSED)(kubectl.passed_on(_verb))
+app.add_typer(create.app, name="create")
+app.add_typer(listing.app, name="list")
+app.add_typer(listing.app, name="get", hidden=True)
+app.add_typer(describe.app, name="describe")
+app.add_typer(control.stop, name="stop")
+app.add_typer(control.resume, name="resume")
+app.add_typer(control.delete, name="delete")
+app.add_typer(queues.app, name="queues")
+
+
+@app.command()
+def version() -> None:
+    """Print the version."""
+    print(f"sluice {metadata.version('sluice-operator')}")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        version()
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Admit batch work on Kubernetes against quota."""
+
+
+def main(name: str = "sluice") -> None:
+    try:
+        app(prog_name=name)
+    except UserError as error:
+        print(f"sluice: {error}", file=sys.stderr)
+        sys.exit(1)
+
+
+def plugin() -> None:
+    main("kubectl sluice")
+
+
+def plugin_completion() -> None:
+    kubectl.complete_plugin(app)

@@ -1,0 +1,92 @@
+"""kueuectl's nouns, their short forms, and the completion of their names."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from sluice.api import resources as kinds
+from sluice.api.resources import Resource
+from sluice.errors import UserError
+from sluice.tools.cli.connection import FlagsAnywhere, Session
+
+if TYPE_CHECKING:
+    from sluice.api.base import Obj
+
+_SHORT = {
+    kinds.CLUSTER_QUEUES: ("cq",),
+    kinds.LOCAL_QUEUES: ("lq", "queue", "queues"),
+    kinds.FLAVORS: ("rf", "flavor", "flavors"),
+    kinds.WORKLOADS: ("wl", "kwl", "kueueworkload", "kueueworkloads"),
+    kinds.PODS: ("po",),
+}
+_SPELLINGS = {
+    word: kind for kind, short in _SHORT.items() for word in (kind.kind.lower(), kind.plural, *short)
+}
+OWN = (kinds.CLUSTER_QUEUES, kinds.LOCAL_QUEUES, kinds.FLAVORS, kinds.WORKLOADS)
+_COMPLETION_SECONDS = 3
+
+
+def noun(resource: Resource) -> str:
+    return resource.kind.lower()
+
+
+class _Nouns(FlagsAnywhere):
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        resource = _SPELLINGS.get(cmd_name.lower().removesuffix(f".{kinds.KUEUE_GROUP}"))
+        return super().get_command(ctx, noun(resource) if resource else cmd_name)
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        return super().resolve_command(ctx, [*args[0].split("/", 1), *args[1:]])
+
+
+def verb(summary: str) -> typer.Typer:
+    """A command whose subcommands are nouns. It takes NOUN NAME and NOUN/NAME."""
+    epilog = "Plurals work too, and the short forms cq, lq, rf and wl."
+    return typer.Typer(cls=_Nouns, no_args_is_help=True, rich_markup_mode=None, help=summary, epilog=epilog)
+
+
+async def chosen(
+    session: Session,
+    resource: Resource,
+    names: list[str] | None,
+    labels: str = "",
+    everywhere: bool = False,
+    fields: str = "",
+) -> list["Obj"]:
+    """The named objects, all of which must exist, or else those that the selectors match."""
+    from sluice.kube.reading import everything
+    from sluice.tools.cli.ownership import fetch
+
+    if names and (labels or fields or everywhere):
+        raise UserError("names cannot be combined with a selector or with -A")
+    client, namespace = session.client, session.scope(everywhere)
+    await client.require(resource)
+    if names:
+        return [await fetch(client, resource, namespace, name) for name in dict.fromkeys(names)]
+    return await everything(client, resource, namespace, labelSelector=labels, fieldSelector=fields)
+
+
+def names_of(resource: Resource) -> Any:
+    return typer.Argument(metavar="NAME", autocompletion=completer(resource), show_default=False)
+
+
+def completer(resource: Resource) -> Callable[[typer.Context, str], list[str]]:
+    def complete(ctx: typer.Context, incomplete: str) -> list[str]:
+        import asyncio
+
+        from sluice.kube.client import Client
+        from sluice.kube.credentials import Credentials
+
+        async def listed() -> list[str]:
+            credentials = Credentials(ctx.params.get("kubeconfig"), ctx.params.get("context"))
+            async with asyncio.timeout(_COMPLETION_SECONDS), Client(credentials) as client:
+                namespace = ctx.params.get("namespace") or credentials.namespace()
+                return [obj["metadata"]["name"] async for obj in client.list(resource, namespace)]
+
+        try:
+            return [name for name in asyncio.run(listed()) if name.startswith(incomplete)]
+        except (UserError, TimeoutError):
+            return []
+
+    return complete

@@ -1,0 +1,75 @@
+"""`sluice queues`: YuniKorn's queues.yaml."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sluice.api.keys import USUAL_NAMESPACE
+from sluice.errors import UserError
+from sluice.tools.cli.connection import Session, on_whole_cluster
+
+if TYPE_CHECKING:
+    from sluice.translate.yunikorn.tree import Tree
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Work with YuniKorn's queues.yaml.")
+
+_File = Annotated[Path, typer.Argument(metavar="FILE", help="A queues.yaml, or a ConfigMap that holds one.")]
+
+
+@app.command()
+def check(file: _File) -> None:
+    """Validate a queues.yaml. Needs no cluster."""
+    _, tree = _read(file)
+    leaves = sum(not queue.parent for queue in tree.queues.values())
+    print(
+        f"{file} is valid. Queues: {len(tree.queues)}, leaves: {leaves}, placement rules: {len(tree.rules)}."
+    )
+
+
+@app.command()
+def convert(file: _File) -> None:
+    """Print a queues.yaml as Cohorts and ClusterQueues, and list what has no equivalent."""
+    import yaml
+
+    from sluice.translate.yunikorn import quotas
+
+    _, tree = _read(file)
+    print(yaml.safe_dump_all(quotas.converted(tree), sort_keys=False), end="")
+    for note in quotas.without_equivalent(tree):
+        print(f"no equivalent: {note}", file=sys.stderr)
+
+
+@app.command()
+@on_whole_cluster
+async def save(
+    session: Session,
+    file: _File,
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", help="Where the ConfigMap is.")
+    ] = USUAL_NAMESPACE,
+) -> None:
+    """Write a queues.yaml to the ConfigMap yunikorn-configs. Refuses while hot refresh is on."""
+    from sluice.api.resources import CONFIG_MAPS
+    from sluice.api.writes import Update
+    from sluice.kube.writer import perform
+    from sluice.translate.yunikorn import configmaps
+
+    client, (text, _) = session.client, _read(file)
+    maps = [found for name in configmaps.NAMES if (found := await client.get(CONFIG_MAPS, namespace, name))]
+    try:
+        target, patch = configmaps.saving(maps, text)
+    except ValueError as error:
+        raise UserError(f"cannot save in namespace {namespace}: {error}") from None
+    await perform(client, Update(CONFIG_MAPS, target, patch))
+    print(f"Saved {file} to the ConfigMap {namespace}/{configmaps.CONFIGS}.")
+
+
+def _read(file: Path) -> "tuple[str, Tree]":
+    from sluice.translate.yunikorn.files import read_file
+
+    text, tree, warnings = read_file(file)
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    return text, tree

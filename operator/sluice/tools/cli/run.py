@@ -1,0 +1,60 @@
+"""`sluice run`: the operator."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sluice.tools.cli import logs
+
+logger = logging.getLogger(__name__)
+
+
+def run(
+    local: Annotated[
+        bool, typer.Option("--local", help="Run outside the cluster, with webhooks on loopback and no Lease.")
+    ] = False,
+    namespace: Annotated[str | None, typer.Option(help="Sluice's own namespace.")] = None,
+    config: Annotated[Path | None, typer.Option(help="A file in Kueue's Configuration format.")] = None,
+    health_port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="Serves /healthz and /readyz.")
+    ] = None,
+    metrics_port: Annotated[int | None, typer.Option(min=0, max=65535, help="Serves /metrics.")] = None,
+    metrics_secure: Annotated[
+        bool, typer.Option("--metrics-secure", help="Serve /metrics over TLS, to those who may get it.")
+    ] = False,
+    webhook_port: Annotated[int | None, typer.Option(min=0, max=65535, help="Serves the webhooks.")] = None,
+    webhook_url: Annotated[
+        str | None, typer.Option(help="Where the API server reaches the webhooks, if not by their Service.")
+    ] = None,
+    upgrade_crd: Annotated[
+        list[str] | None,
+        typer.Option(help="Bring this CRD up to date, if it is Sluice's or Kueue's. Repeatable."),
+    ] = None,
+    log_format: Annotated[logs.Format, typer.Option(help="How log lines look.")] = logs.Format.TEXT,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log every write.")] = False,
+) -> None:
+    """Run the operator."""
+    import uvloop
+
+    from sluice.api.config import load_configuration
+    from sluice.manager.main import run as run_operator
+    from sluice.manager.options import Options
+
+    logs.configure(log_format, verbose=verbose)
+    configuration, warnings = load_configuration(config)
+    for warning in warnings:
+        logger.warning("%s", warning)
+    options = Options.resolve(
+        configuration,
+        local=local,
+        namespace=namespace,
+        health_port=health_port,
+        metrics_port=metrics_port,
+        secure_metrics=metrics_secure,
+        webhook_port=webhook_port,
+        webhook_url=webhook_url,
+        upgraded_crds=upgrade_crd or (),
+    )
+    uvloop.run(run_operator(configuration, options))

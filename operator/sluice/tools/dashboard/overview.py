@@ -1,0 +1,95 @@
+"""The cluster at one moment: its quota tree, its nodes and its work."""
+
+import heapq
+import string
+import time
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import orjson
+
+from sluice.api.base import Obj
+from sluice.api.resources import EVENTS, PODS, WORKLOADS, Resource
+from sluice.scheduler.nodes.node_info import NodeState
+from sluice.scheduler.types import Key
+from sluice.tools.cluster_copy import Replica
+from sluice.tools.dashboard import quota_tree
+from sluice.tools.dashboard.history import moment_of
+from sluice.tools.explain.answer import Answer, order_of
+from sluice.tools.explain.examiner import Examiner, hidden
+from sluice.tools.explain.recall import Recall
+from sluice.tools.explain.stored import Preemptors
+from sluice.translate.records import Record
+
+_MOST_PREEMPTIONS = 50
+
+
+class Work(NamedTuple):
+    record: Record
+    answer: Answer
+
+
+class Preemption(NamedTuple):
+    at: float
+    victim: str
+    preemptor: str | None
+    message: str
+
+
+@dataclass
+class Overview:
+    at: float
+    tree: list[quota_tree.Branch]
+    nodes: list[NodeState]
+    forbidden: list[Resource]
+    work: dict[Key, Work] = field(default_factory=dict)  # what waits comes first, in order
+    preemptions: list[Preemption] = field(default_factory=list)  # newest first
+
+    @property
+    def note(self) -> str:
+        return f"{hidden(self.forbidden)}, so this is a partial view." if self.forbidden else ""
+
+
+def survey(
+    replica: Replica,
+    stored: Mapping[Resource, Iterable[bytes]],
+    forbidden: list[Resource],
+    detailed: Collection[Key] | None,
+    recall: Recall,
+) -> Overview:
+    """Uses up a replica that is still empty. `detailed` are explained in full; with None, no work is listed."""
+    now, mirror = time.time(), replica.mirror
+    for resource in mirror.resources:
+        kind = {"apiVersion": resource.api_version, "kind": resource.kind}
+        for packed in stored.get(resource, ()):
+            mirror.observe(resource, kind | orjson.loads(packed))
+    records = () if detailed is None else mirror.all(WORKLOADS)
+    examiner = Examiner(replica, [each for each in forbidden if each is not EVENTS], now)
+    examiner.settle(keys := {record.key for record in records}, recall)
+    tree = quota_tree.counted(replica) if examiner.sees_queues else quota_tree.reported(replica)
+    nodes = sorted(
+        replica.engine.nodes.states(),
+        key=lambda state: (state.name.rstrip(string.digits), len(state.name), state.name),
+    )
+    overview = Overview(now, tree, [] if PODS in forbidden else nodes, forbidden)
+    if detailed is not None:
+        answers = examiner.about_workloads(keys, detailed)
+        for key, answer in answers.items():  # one that is held back is in no line, but has a queue
+            if local := replica.catalog.local_queues.get(Key(key.namespace, answer.local_queue or "")):
+                answer.cluster_queue = answer.cluster_queue or local.wire.spec.cluster_queue
+        work = [Work(record, answers[record.key]) for record in records]
+        work.sort(key=lambda each: (order_of(each.answer), -each.record.created, each.record.key))
+        overview.work = {each.record.key: each for each in work}
+        overview.preemptions = _preemptions(map(orjson.loads, stored.get(EVENTS, ())), examiner.preemptors)
+    return overview
+
+
+def _preemptions(events: Iterable[Obj], preemptors: Preemptors) -> list[Preemption]:
+    """Events outlive the Workload of a pod, which is deleted when it is preempted."""
+    found = []
+    for event in heapq.nlargest(_MOST_PREEMPTIONS, events, key=lambda event: moment_of(event).at):
+        about, (at, _, message) = event["involvedObject"], moment_of(event)
+        victim = Key(about.get("namespace", ""), about.get("name", ""))
+        found.append(Preemption(at, str(victim), preemptors.named_in(message), message))
+    return found

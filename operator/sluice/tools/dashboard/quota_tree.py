@@ -1,0 +1,152 @@
+"""Cohorts and ClusterQueues as a forest, with what each has, uses and borrows."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from sluice.api import conditions
+from sluice.api.quantity import parse_amount
+from sluice.api.queues import ClusterQueue, Cohort
+from sluice.scheduler.diagnosis.format import format_amount
+from sluice.scheduler.types import FlavorResource
+from sluice.tools.cluster_copy import Replica
+from sluice.translate.yunikorn.quotas import OWN_NAME, UNLIMITED
+
+_BYTES = ("memory", "ephemeral-storage", "hugepages-")
+
+
+@dataclass(frozen=True)
+class Bar:
+    flavor: str
+    resource: str
+    used: int
+    quota: int | None  # None is unlimited
+
+    @property
+    def excess(self) -> int:
+        return 0 if self.quota is None else max(0, self.used - self.quota)
+
+    @property
+    def label(self) -> str:
+        return self.resource if self.flavor == OWN_NAME else f"{self.resource} ({self.flavor})"
+
+    @property
+    def figures(self) -> str:
+        quota = "no limit" if self.quota is None else readable(self.resource, self.quota)
+        return f"{readable(self.resource, self.used)} / {quota}"
+
+
+@dataclass
+class Branch:
+    """A cohort's figures cover all that is under it."""
+
+    kind: Literal["Cohort", "ClusterQueue"]
+    name: str
+    parent: str = ""
+    problem: str = ""
+    waiting: int = 0
+    admitted: int = 0
+    quota: Counter[FlavorResource] = field(default_factory=Counter)
+    used: Counter[FlavorResource] = field(default_factory=Counter)
+    children: list["Branch"] = field(default_factory=list)
+
+    @property
+    def title(self) -> str:
+        return "root (YuniKorn)" if self.name == OWN_NAME else self.name
+
+    def bars(self) -> Iterator[Bar]:
+        for pair in sorted(self.quota.keys() | self.used.keys()):
+            quota = self.quota[pair] if self.quota[pair] < UNLIMITED // 2 else None
+            if quota or self.used[pair]:
+                yield Bar(*pair, self.used[pair], quota)
+
+    def remark(self, bar: Bar) -> str:
+        words = "borrows" if self.parent else "over by"
+        return f"{words} {readable(bar.resource, bar.excess)}" if bar.excess else ""
+
+
+def readable(resource: str, amount: int) -> str:
+    """Rounded where the exact quantity would be a row of digits."""
+    exact = format_amount(resource, amount)
+    if resource == "cpu":
+        return f"{amount / 1000:.3f}".rstrip("0").rstrip(".")
+    if len(exact) <= 5 or not resource.startswith(_BYTES):
+        return exact
+    power = min((amount.bit_length() - 1) // 10, 6)
+    return f"{amount / 1024**power:.4g}{'KMGTPE'[power - 1]}i"
+
+
+def walk(branches: Iterable[Branch], depth: int = 0) -> Iterator[tuple[int, Branch]]:
+    for branch in branches:
+        yield depth, branch
+        yield from walk(branch.children, depth + 1)
+
+
+def counted(replica: Replica) -> list[Branch]:
+    """From the engine, which must know all work. It has YuniKorn's queues too."""
+    queues = []
+    for name, entry in replica.catalog.cluster_queues.items():
+        report = replica.engine.queue_report(name)
+        queue = _branch("ClusterQueue", entry.wire, entry.wire.spec.cohort_name, entry.problem)
+        queue.problem = report.inactive.message if report.inactive else ""
+        queue.waiting = report.usage.pending + replica.ledger.tally.held(name)
+        queue.admitted, queue.used = report.usage.admitted, Counter(report.usage.reserved)
+        queues.append(queue)
+    return _forest(replica, queues)
+
+
+def reported(replica: Replica) -> list[Branch]:
+    """From the ClusterQueues' status, for a caller who cannot see all work."""
+    queues = []
+    for entry in replica.catalog.cluster_queues.values():
+        queue, status = (
+            _branch("ClusterQueue", entry.wire, entry.wire.spec.cohort_name, entry.problem),
+            entry.wire.status,
+        )
+        active = conditions.find(status.conditions, conditions.ACTIVE)
+        queue.problem = active.message if active and active.status != "True" else ""
+        queue.waiting, queue.admitted = status.pending_workloads or 0, status.admitted_workloads or 0
+        for flavor in status.flavors_reservation:
+            for each in flavor.resources:
+                queue.used[FlavorResource(flavor.name, each.name)] = parse_amount(each.name, each.total or 0)
+        queues.append(queue)
+    return _forest(replica, queues)
+
+
+def _branch(
+    kind: Literal["Cohort", "ClusterQueue"], wire: ClusterQueue | Cohort, parent: str | None, problem: str
+) -> Branch:
+    branch = Branch(kind, wire.metadata.name, parent or "", problem)
+    for group in () if problem else wire.spec.resource_groups:
+        for flavor in group.flavors:
+            for quota in flavor.resources:
+                branch.quota[FlavorResource(flavor.name, quota.name)] = parse_amount(
+                    quota.name, quota.nominal_quota
+                )
+    return branch
+
+
+def _forest(replica: Replica, queues: list[Branch]) -> list[Branch]:
+    cohorts = {
+        name: _branch("Cohort", entry.wire, entry.wire.spec.parent_name, entry.problem)
+        for name, entry in replica.catalog.cohorts.items()
+    }
+    for name in {branch.parent for branch in (*cohorts.values(), *queues)} - {"", *cohorts}:
+        cohorts[name] = Branch("Cohort", name)
+    for cohort in cohorts.values():
+        if replica.engine.cohort_report(cohort.name).cycle:
+            cohort.parent, cohort.problem = "", "Its parents form a cycle"
+        elif cohort.problem:
+            cohort.parent = ""
+    roots: list[Branch] = []
+    for branch in sorted((*cohorts.values(), *queues), key=lambda branch: branch.name):
+        (cohorts[branch.parent].children if branch.parent else roots).append(branch)
+    for _, branch in reversed(list(walk(roots))):
+        if branch.parent:
+            parent = cohorts[branch.parent]
+            parent.quota.update(branch.quota)
+            parent.used.update(branch.used)
+            parent.waiting += branch.waiting
+            parent.admitted += branch.admitted
+    return roots

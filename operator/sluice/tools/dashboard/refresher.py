@@ -1,0 +1,71 @@
+"""Turns the feed into overviews. Each is worked out on a fresh replica, since a forecast uses one up."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Collection
+from typing import Self
+
+from sluice.api.config import Configuration
+from sluice.api.resources import CONFIG_MAPS, EVENTS
+from sluice.errors import UserError
+from sluice.kube.client import Client
+from sluice.kube.store import Mirror
+from sluice.manager.setup import new_mirror
+from sluice.scheduler.types import Key
+from sluice.tools.cluster_copy import Replica
+from sluice.tools.dashboard.feed import Feed
+from sluice.tools.dashboard.overview import Overview, survey
+from sluice.tools.explain.recall import Recall
+
+_PATIENCE = 30.0  # seconds
+_SHORTEST_REST, _LONGEST_REST = 0.5, 15.0  # seconds between overviews; estimates age even if nothing happens
+
+
+class Surveyor:
+    def __init__(self, client: Client, configuration: Configuration, mirror: Mirror, feed: Feed) -> None:
+        self._client, self._configuration, self._mirror, self.feed = client, configuration, mirror, feed
+        self._failure, self._recall = "", Recall()
+        self.detailed: Collection[Key] | None = None  # the workloads to explain in full; None lists no work
+
+    @classmethod
+    async def open(cls, client: Client, configuration: Configuration, namespace: str) -> Self:
+        mirror = await new_mirror(configuration, client)
+        feed = Feed(client, (*mirror.resources, EVENTS), namespace)
+        await feed.fill()
+        return cls(client, configuration, mirror, feed)
+
+    async def take(self) -> Overview:
+        self.feed.changed.clear()
+        self._mirror.reset()
+        replica = Replica(self._configuration, self._mirror)
+        try:
+            async with asyncio.timeout(_PATIENCE):
+                hidden = [] if await replica.take_hierarchy(self._client) else [CONFIG_MAPS]
+        except TimeoutError:
+            raise UserError("the API server does not answer") from None
+        forbidden = [*self.feed.forbidden, *hidden]
+        detailed = None if self.detailed is None else set(self.detailed)
+        return await asyncio.to_thread(survey, replica, self.feed.copy(), forbidden, detailed, self._recall)
+
+    async def overviews(self, overview: Overview) -> AsyncIterator[Overview]:
+        """Those after this one. While the cluster is away, the last is repeated. Something must follow the feed."""
+        took = 0.0
+        while True:
+            await asyncio.sleep(max(_SHORTEST_REST, took))
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self.feed.changed.wait(), max(_LONGEST_REST, 10 * took))
+            started = time.monotonic()
+            if not self.feed.problem:
+                try:
+                    overview, self._failure = await self.take(), ""
+                except UserError as error:
+                    self._failure = str(error)
+                    self.feed.changed.set()
+            took = 0 if self.problem else time.monotonic() - started
+            yield overview
+
+    @property
+    def problem(self) -> str:
+        """Why the last overview may be out of date."""
+        return self.feed.problem or self._failure

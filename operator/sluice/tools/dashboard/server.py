@@ -1,0 +1,122 @@
+"""Serves the page and its data on loopback. Whoever can ask sees all that the caller may see."""
+
+import asyncio
+import os
+import re
+import socket
+from collections import deque
+from collections.abc import Callable
+from importlib import resources
+
+import orjson
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from sluice.errors import UserError
+from sluice.kube.client import Client
+from sluice.scheduler.types import Key
+from sluice.tools.dashboard.history import history
+from sluice.tools.dashboard.overview import Overview
+from sluice.tools.dashboard.refresher import Surveyor
+from sluice.tools.dashboard.usage import Usage
+from sluice.tools.dashboard.views import Views, detail
+
+_LOOPBACK = "127.0.0.1"
+# Any port, since a tunnel may change it. Any other name could be one that a hostile site points at us.
+_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+_MEDIA = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_MOST_DETAILED = 8
+
+
+def listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((_LOOPBACK, port))
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise UserError(f"cannot listen on {_LOOPBACK}:{port}: {cause}; choose another --port") from None
+
+
+async def serve(
+    listener: socket.socket, client: Client, surveyor: Surveyor, ready: Callable[[str], None]
+) -> None:
+    surveyor.detailed = ()
+    board = _Board(client, surveyor, first := await surveyor.take())
+    app = web.Application(middlewares=[_guard])
+    app.on_response_prepare.append(_secure)
+    app.add_routes([web.get("/api/view", board.view), web.get("/api/workload", board.workload)])
+    for file in (resources.files(__package__) / "static").iterdir():
+        if media := _MEDIA.get(file.name.rpartition(".")[2]):
+            app.router.add_get(
+                "/" + file.name.removesuffix("index.html"), _constant(file.read_bytes(), media)
+            )
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener).start()
+        ready(f"http://{_LOOPBACK}:{listener.getsockname()[1]}/")
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(surveyor.feed.follow())
+            async for overview in surveyor.overviews(first):
+                board.take(overview)
+    finally:
+        await runner.cleanup()
+
+
+@web.middleware
+async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if not _OWN_HOST.fullmatch(request.headers.get("Host", "")):
+        raise web.HTTPForbidden(text="The dashboard answers only to 127.0.0.1 and localhost.\n")
+    if request.path != "/" and request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
+        raise web.HTTPForbidden(text="Other sites may link to the dashboard, but not read it.\n")
+    return await handler(request)
+
+
+async def _secure(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+
+
+def _constant(body: bytes, media: str) -> Handler:
+    async def answer(_: web.Request) -> web.Response:
+        return web.Response(body=body, content_type=media, charset="utf-8")
+
+    return answer
+
+
+def _json(value: object) -> web.Response:
+    return web.Response(body=orjson.dumps(value), content_type="application/json")
+
+
+class _Board:
+    def __init__(self, client: Client, surveyor: Surveyor, overview: Overview) -> None:
+        self._client, self._surveyor, self._usage = client, surveyor, Usage()
+        surveyor.detailed = self._detailed = deque[Key](maxlen=_MOST_DETAILED)
+        self.take(overview)
+
+    def take(self, overview: Overview) -> None:
+        self._overview, self._views = overview, Views(overview, self._usage)
+        if not self._surveyor.problem:
+            self._usage.record(overview)
+
+    async def view(self, request: web.Request) -> web.Response:
+        connection = {"server": self._client.credentials.server, "problem": self._surveyor.problem}
+        return _json(self._views.page(request.query) | connection)
+
+    async def workload(self, request: web.Request) -> web.Response:
+        namespace, _, name = request.query.get("key", "").partition("/")
+        overview = self._overview
+        if (work := overview.work.get(key := Key(namespace, name))) is None:
+            return _json(None)
+        if work.answer.state == "Waiting" and key not in self._detailed:
+            self._detailed.append(key)
+            self._surveyor.feed.changed.set()
+        obj = work.record.load()
+        return _json(detail(work, obj, await history(self._client, obj), overview.at))

@@ -1,0 +1,66 @@
+"""Usage over time, as sampled since the dashboard started."""
+
+from collections import Counter
+from collections.abc import Collection
+from typing import NamedTuple
+
+from sluice.api.base import Obj
+from sluice.tools.dashboard.overview import Overview
+from sluice.tools.dashboard.quota_tree import walk
+
+_MOST_SAMPLES = 300
+_MOST_SERIES = 5
+
+
+class _Sample(NamedTuple):
+    at: float
+    used: dict[str, Counter[str]]  # by resource, then ClusterQueue
+    waiting: dict[str, int]
+
+
+class Usage:
+    """When it is full it halves its resolution, so it always reaches back to the start."""
+
+    def __init__(self) -> None:
+        self._samples: list[_Sample] = []
+        self._step = 1.0  # seconds
+
+    def record(self, overview: Overview) -> None:
+        sample, samples = _Sample(overview.at, {}, {}), self._samples
+        for _, queue in walk(overview.tree):
+            if queue.kind == "ClusterQueue":
+                sample.waiting[queue.name] = queue.waiting
+                for (_, resource), amount in (+queue.used).items():
+                    sample.used.setdefault(resource, Counter())[queue.name] += amount
+        if len(samples) > 1 and samples[-1].at - samples[-2].at < self._step:
+            samples.pop()
+        samples.append(sample)
+        if len(samples) > _MOST_SAMPLES:
+            self._samples = [*samples[:-1:2], sample]
+            self._step = (sample.at - samples[0].at) / len(self._samples)
+
+    def series(self, resource: str, queues: Collection[str] | None) -> Obj:
+        """Of these ClusterQueues, or of all. The largest get a series each, and the rest share one."""
+        used = [
+            {
+                name: amount
+                for name, amount in sample.used.get(resource, {}).items()
+                if queues is None or name in queues
+            }
+            for sample in self._samples
+        ]
+        totals = Counter[str]()
+        for amounts in used:
+            totals.update(amounts)
+        named = sorted(name for name, _ in totals.most_common(_MOST_SERIES))
+        series = [
+            {"name": name, "values": [float(amounts.get(name, 0)) for amounts in used]} for name in named
+        ]
+        if len(totals) > len(named):
+            rest = [float(sum(amount for name, amount in each.items() if name not in named)) for each in used]
+            series.append({"name": f"{len(totals) - len(named)} others", "values": rest})
+        waiting = [
+            sum(n for name, n in sample.waiting.items() if queues is None or name in queues)
+            for sample in self._samples
+        ]
+        return {"times": [sample.at for sample in self._samples], "series": series, "waiting": waiting}

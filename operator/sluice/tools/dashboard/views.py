@@ -1,0 +1,180 @@
+"""What the page shows, as JSON. Searching and paging happen here, so the page holds few rows."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+
+from sluice.api.base import Obj
+from sluice.scheduler.nodes.node_info import NodeState
+from sluice.tools.dashboard.history import Moment
+from sluice.tools.dashboard.overview import Overview, Work
+from sluice.tools.dashboard.quota_tree import Bar, Branch, readable, walk
+from sluice.tools.dashboard.usage import Usage
+
+PAGE = 50
+_MOST_CELLS = 16  # a node with more units than this is drawn as a bar
+_GROUPS = {"Admitted": "admitted", "Finished": "finished"}  # all else waits for something
+
+
+class Views:
+    def __init__(self, overview: Overview, usage: Usage) -> None:
+        self._overview, self._usage = overview, usage
+        self._branches = list(walk(overview.tree))
+        self._maps: dict[str, Obj] = {}
+
+    def page(self, query: Mapping[str, str]) -> Obj:
+        overview, resources, name = self._overview, self._resources, query.get("queue", "")
+        resource = query["resource"] if query.get("resource") in resources else resources[0]
+        roots = [branch for _, branch in self._branches if branch.name == name][:1] if name else overview.tree
+        queues = {name, *(branch.name for _, branch in walk(roots))} if name else None
+        quotas = [bar.quota for root in roots for bar in root.bars() if bar.resource == resource]
+        if resource not in self._maps:
+            self._maps[resource] = node_map(overview.nodes, resource)
+        return {
+            "at": overview.at,
+            "note": overview.note,
+            "resources": resources,
+            "resource": resource,
+            "tree": self._tree,
+            "usage": self._usage.series(resource, queues)
+            | {"quota": None if None in quotas else float(sum(filter(None, quotas)))},
+            "nodes": self._maps[resource],
+            "work": self._work(query, queues),
+            "preemptions": [each._asdict() for each in overview.preemptions],
+        }
+
+    @cached_property
+    def _resources(self) -> list[str]:
+        """Accelerators first, since they are what people wait for."""
+        named = {bar.resource for _, branch in self._branches for bar in branch.bars()}
+        named |= {
+            name
+            for state in self._overview.nodes
+            for name, amount in state.allocatable.items()
+            if amount and "/" in name
+        }
+        return sorted(named | {"cpu", "memory"}, key=lambda name: ("gpu" not in name, "/" not in name, name))
+
+    @cached_property
+    def _tree(self) -> list[Obj]:
+        return [
+            {"depth": depth, "bars": [_bar(branch, bar) for bar in branch.bars()]}
+            | {
+                field: getattr(branch, field)
+                for field in ("kind", "name", "title", "problem", "waiting", "admitted")
+            }
+            for depth, branch in self._branches
+        ]
+
+    @cached_property
+    def _searchable(self) -> list[tuple[str, Work]]:
+        def words(work: Work) -> str:
+            answer = work.answer
+            queues = f"{answer.local_queue or ''} {answer.cluster_queue or ''}"
+            return f"{work.record.key} {queues} {answer.reason} {answer.message}"
+
+        return [(words(work).lower(), work) for work in self._overview.work.values()]
+
+    def _work(self, query: Mapping[str, str], queues: Collection[str] | None) -> Obj:
+        found = self._searchable
+        for word in query.get("q", "").lower().split():
+            found = [each for each in found if word in each[0]]
+        matches = [work for _, work in found if queues is None or work.answer.cluster_queue in queues]
+        counts = Counter(_GROUPS.get(work.answer.state, "waiting") for work in matches)
+        counts["all"] = len(matches)
+        state = query["state"] if query.get("state") in ("admitted", "finished", "all") else "waiting"
+        matches = [work for work in matches if state in ("all", _GROUPS.get(work.answer.state, "waiting"))]
+        pages, asked = max(1, -(-len(matches) // PAGE)), query.get("page", "")[:9]
+        page = min(max(1, int(asked)), pages) if asked.isdecimal() else 1
+        rows = [_row(work, self._overview.at) for work in matches[(page - 1) * PAGE : page * PAGE]]
+        return {"state": state, "counts": dict(counts), "page": page, "pages": pages, "rows": rows}
+
+
+def _bar(branch: Branch, bar: Bar) -> Obj:
+    whole = max(bar.used, bar.quota or 0)
+    shares = {
+        "own": 0 if bar.quota is None else (bar.used - bar.excess) / whole,
+        "borrowed": bar.excess / whole,
+    }
+    return {"label": bar.label, "figures": bar.figures, "remark": branch.remark(bar), **shares}
+
+
+def _row(work: Work, now: float) -> Obj:
+    answer = work.answer
+    return {
+        "key": str(work.record.key),
+        "created": work.record.created,
+        "startsAt": None if answer.starts_in_seconds is None else now + answer.starts_in_seconds,
+        **answer.model_dump(
+            by_alias=True,
+            include={
+                "state",
+                "reason",
+                "message",
+                "position",
+                "priority",
+                "local_queue",
+                "cluster_queue",
+                "can_never_fit",
+                "estimate",
+            },
+        ),
+    }
+
+
+def detail(work: Work, obj: Obj, moments: Sequence[Moment], now: float) -> Obj:
+    return (
+        work.answer.model_dump(by_alias=True)
+        | _row(work, now)
+        | {
+            "owners": [
+                f"{each['kind']}/{each['name']}" for each in obj["metadata"].get("ownerReferences", ())
+            ][:10],
+            "podSets": [
+                f"{each.get('name')}: {each.get('count')}" for each in obj["spec"].get("podSets", ())
+            ],
+            "history": [moment._asdict() for moment in moments],
+        }
+    )
+
+
+def node_map(states: Sequence[NodeState], resource: str) -> Obj:
+    """With how many pods of each size would fit, against how many would if the free room were in one piece."""
+    unit = 1000 if resource == "cpu" else 1 if "/" in resource else 2**30
+    states = [state for state in states if state.allocatable.get(resource)]
+    frees = [state.free(resource) for state in states if _open(state)]
+    largest = max((state.allocatable[resource] for state in states), default=0)
+    sizes = [unit << power for power in range((largest // unit).bit_length())][-4:]
+    return {
+        "free": readable(resource, sum(frees)),
+        "largest": readable(resource, max(frees, default=0)),
+        "fits": [
+            {
+                "size": readable(resource, size),
+                "pods": sum(free // size for free in frees),
+                "unbroken": sum(frees) // size,
+            }
+            for size in sizes
+        ],
+        "nodes": [_tile(state, resource) for state in states],
+    }
+
+
+def _open(state: NodeState) -> bool:
+    return state.node is not None and state.node.ready and not state.node.cordoned
+
+
+def _tile(state: NodeState, resource: str) -> Obj:
+    total, free = state.allocatable[resource], state.free(resource)
+    fill = "empty" if free == total else "partial" if free else "full"
+    return {
+        "name": state.name,
+        "fill": fill if _open(state) else "closed",
+        "share": 1 - free / total,
+        "cells": total if "/" in resource and total <= _MOST_CELLS else 0,
+        "text": f"{readable(resource, free)} of {readable(resource, total)} free"
+        if _open(state)
+        else "cordoned"
+        if state.ready
+        else "not ready",
+    }

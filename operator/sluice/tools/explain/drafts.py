@@ -1,0 +1,93 @@
+"""Work that is not submitted yet, put into a replica as the API server and the operator would store it."""
+
+import uuid
+from pathlib import Path
+
+from sluice.api import conditions, yaml_file
+from sluice.api.base import KUEUE_V1BETA2, Obj
+from sluice.api.config import Configuration
+from sluice.api.conversion import convert
+from sluice.api.limits import MOST_MANIFEST_BYTES
+from sluice.api.resources import DEPLOYMENTS, JOBS, POD_GROUPS, PODS, STATEFUL_SETS, WORKLOADS, Resource
+from sluice.api.writes import Create
+from sluice.controllers.workload.plan import Planner
+from sluice.errors import UserError
+from sluice.jobs.interface import owner_reference
+from sluice.jobs.registry import enabled
+from sluice.kube.client import ApiError, Client
+from sluice.scheduler.types import Key
+from sluice.state.workload_sync import Account
+from sluice.tools.cluster_copy import Replica
+
+_KINDS = (PODS, JOBS, DEPLOYMENTS, STATEFUL_SETS, POD_GROUPS, WORKLOADS)
+_SERVER_SET = ("uid", "resourceVersion", "creationTimestamp", "managedFields", "generation")
+
+
+def read_drafts(path: Path, namespace: str, configuration: Configuration) -> list[tuple[Resource, Obj]]:
+    """The work in a file. `namespace` is for that which names none."""
+    known = {resource.kind: resource for resource in (*_KINDS, *enabled(configuration))}
+    try:
+        found = yaml_file.parse(yaml_file.text(path, MOST_MANIFEST_BYTES))
+        objects = [o for each in found if isinstance(each, dict) for o in each.get("items") or [each]]
+        work = [obj for obj in objects if isinstance(obj, dict) and str(obj.get("kind")) in known]
+        work = [convert(obj, KUEUE_V1BETA2) if obj["kind"] == WORKLOADS.kind else obj for obj in work]
+    except ValueError as error:
+        raise UserError(f"{path}: {error}") from None
+    if not work:
+        raise UserError(f"{path}: holds no {', '.join(known)}")
+    for obj in work:
+        if not isinstance(obj.get("metadata"), dict):
+            raise UserError(f"{path}: a {obj['kind']} has no metadata")
+        obj["metadata"] = {key: value for key, value in obj["metadata"].items() if key not in _SERVER_SET}
+        obj["metadata"]["namespace"] = str(obj["metadata"].get("namespace") or namespace)
+    return [(known[obj["kind"]], obj) for obj in work]
+
+
+async def dry_run(client: Client, resource: Resource, obj: Obj) -> Obj:
+    """With the server's defaults and the webhooks' changes. If its name is taken, as a second copy."""
+    metadata = obj["metadata"]
+    try:
+        return await client.create(resource, obj, dry_run=True)
+    except ApiError as error:
+        if error.reason == "AlreadyExists" and "name" in metadata:
+            renamed = metadata | {"name": f"{metadata['name'][:57].rstrip('.-')}-{uuid.uuid4().hex[:5]}"}
+            return await client.create(resource, obj | {"metadata": renamed}, dry_run=True)
+        if error.transient:
+            raise
+        raise UserError(f"{resource.kind} {metadata.get('name', '')} would be refused: {error}") from None
+
+
+async def add_draft(
+    client: Client, replica: Replica, resource: Resource, obj: Obj, now: float
+) -> tuple[Resource, Obj]:
+    """Returns what stands for it: the last pod of a Deployment, or else itself."""
+    obj["metadata"]["creationTimestamp"] = conditions.timestamp(now + 1)  # behind all that there is
+    if resource in replica.mirror.resources:
+        replica.add(resource, obj)
+    if resource not in (DEPLOYMENTS, STATEFUL_SETS) or not obj["spec"].get("replicas"):
+        return resource, obj
+    template, metadata = obj["spec"]["template"], obj["metadata"]
+    own = {"generateName": f"{metadata['name']}-", "namespace": metadata["namespace"]}
+    draft = {"metadata": template.get("metadata", {}) | own, "spec": template["spec"]}
+    pod = await dry_run(client, PODS, draft)
+    record = resource is STATEFUL_SETS and resource in replica.mirror.resources
+    if record and (owner := replica.mirror.get(resource, Key(metadata["namespace"], metadata["name"]))):
+        pod["metadata"]["ownerReferences"] = [owner_reference(resource, owner) | {"controller": True}]
+    for index in range(obj["spec"]["replicas"]):
+        names = {"name": f"{metadata['name']}-{index}", "uid": str(uuid.uuid4())}
+        pod = pod | {
+            "metadata": pod["metadata"] | names | {"creationTimestamp": metadata["creationTimestamp"]}
+        }
+        replica.add(PODS, pod)
+    return (resource, obj) if resource is STATEFUL_SETS else (PODS, pod)
+
+
+def make_workloads(replica: Replica, now: float) -> None:
+    """Those that the operator is about to create."""
+    for key in replica.unsettled():
+        if replica.mirror.get(WORKLOADS, key) is None:
+            step = Planner(replica.view(key), Account(), ("", ""), now).next_step()
+            for write in step.writes if step else ():
+                if isinstance(write, Create) and write.resource is WORKLOADS:
+                    write.obj["metadata"]["creationTimestamp"] = conditions.timestamp(now + 1)
+                    replica.add(WORKLOADS, write.obj)

@@ -1,0 +1,126 @@
+"""Reads what the caller may read, and gives the best answer that it allows."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Self
+
+from sluice.api.base import Obj
+from sluice.api.config import Configuration
+from sluice.api.frameworks import LEADER_WORKER_SETS
+from sluice.api.resources import EVENTS, LOCAL_QUEUES, PODS, WORKLOADS, Resource
+from sluice.api.workload import Workload
+from sluice.errors import UserError
+from sluice.kube.client import Client
+from sluice.kube.reading import everything, if_allowed
+from sluice.manager.setup import new_mirror
+from sluice.scheduler.types import Key
+from sluice.tools.cluster_copy import Replica
+from sluice.tools.explain import drafts, stored, targets
+from sluice.tools.explain.answer import BLIND, Answer, Eviction
+from sluice.tools.explain.examiner import Examiner, Subject
+from sluice.translate.records import Record, key_of
+
+
+class Inquiry:
+    """Good for one question. The whole cluster is listed only if the answer depends on it."""
+
+    def __init__(self, client: Client, replica: Replica, now: float) -> None:
+        self._client, self._replica, self._now = client, replica, now
+
+    @classmethod
+    async def open(cls, client: Client, configuration: Configuration, now: float) -> Self:
+        return cls(client, Replica(configuration, await new_mirror(configuration, client)), now)
+
+    async def about(self, resource: Resource, key: Key) -> Answer:
+        name = f"{resource.kind.lower()}/{key.name}"
+        obj = await self._client.get(resource, *key)
+        if obj is None:
+            return await self._departed(name, resource, key)
+        resource, obj, note = await targets.representative(self._client, resource, obj)
+        workload = await self._read(resource, obj)
+        answer = stored.from_conditions(Workload.model_validate(workload)) if workload else None
+        if answer is None or answer.state == "Waiting" or answer.eviction or resource is LEADER_WORKER_SETS:
+            examiner = await self._list()
+            self._anticipate(examiner)
+            (answer,) = examiner.about([Subject(name, resource, obj)])
+        answer.subject = name
+        answer.notes += [note] * bool(note)
+        return answer
+
+    async def about_file(self, path: Path, namespace: str) -> list[Answer]:
+        accepted = [
+            (resource, draft["metadata"].get("name"), await drafts.dry_run(self._client, resource, draft))
+            for resource, draft in drafts.read_drafts(path, namespace, self._replica.configuration)
+        ]
+        examiner, subjects = await self._list(), []
+        for resource, given, obj in accepted:
+            name = f"{resource.kind.lower()}/{given or obj['metadata']['name']}"
+            added = await drafts.add_draft(self._client, self._replica, resource, obj, self._now)
+            subjects.append(Subject(name, *added))
+        self._anticipate(examiner)
+        answers = examiner.about(subjects)
+        for answer in answers:
+            if answer.estimate == BLIND:
+                await self._without_rights(answer)
+            answer.workload = None
+            answer.notes.append("It has not been submitted: this is what would happen if it were, now.")
+        return answers
+
+    async def about_workloads(self, workloads: Sequence[Obj], detailed: Collection[Key]) -> dict[Key, Answer]:
+        """Those that have been deleted since they were read get no answer."""
+        examiner, mirror = await self._list(), self._replica.mirror
+        for obj in workloads:
+            mirror.observe(WORKLOADS, obj)
+        self._anticipate(examiner)
+        present = {key for key in map(key_of, workloads) if mirror.get(WORKLOADS, key)}
+        return examiner.about_workloads(present, detailed)
+
+    async def _read(self, resource: Resource, obj: Obj) -> Obj | None:
+        """Its Workload. Both go into the replica, since a caller who may not list them may still read them."""
+        mirror = self._replica.mirror
+        if resource in mirror.resources:
+            mirror.observe(resource, obj)
+        key = targets.workload_key(mirror, resource, obj)
+        workload = await self._client.get(WORKLOADS, *key) if key else None
+        if workload:
+            mirror.observe(WORKLOADS, workload)
+        return workload
+
+    async def _list(self) -> Examiner:
+        return Examiner(self._replica, await self._replica.take_in(self._client), self._now)
+
+    def _anticipate(self, examiner: Examiner) -> None:
+        if examiner.sees_queues:
+            drafts.make_workloads(self._replica, self._now)
+
+    async def _without_rights(self, answer: Answer) -> None:
+        """A draft has no condition to fall back on."""
+        answer.state, answer.reason = "Unknown", "Unknown"
+        answer.message = "the API server would accept it; whether it fits cannot be seen with your rights"
+        if name := answer.local_queue:
+            queue = await self._client.get(LOCAL_QUEUES, answer.namespace, name)
+            if queue is None:
+                answer.state, answer.reason = "Waiting", "Misconfigured"
+                answer.message = f"LocalQueue {name} does not exist in namespace {answer.namespace}"
+            else:
+                answer.pending = queue.get("status", {}).get("pendingWorkloads")
+
+    async def _departed(self, name: str, resource: Resource, key: Key) -> Answer:
+        """An evicted pod is deleted, and only its Event tells why."""
+        selector = f"involvedObject.kind={resource.kind},reason=Stopped"
+        listed = await if_allowed(everything(self._client, EVENTS, key.namespace, fieldSelector=selector))
+        events = [event for event in listed or () if event["involvedObject"].get("name") == key.name]
+        if resource is not PODS or not events:
+            raise UserError(f"{name} does not exist in namespace {key.namespace}")
+        message = max(events, key=lambda event: Record(event).version)["message"]
+        reason = "Preempted" if message.startswith("Preempted") else "Stopped"
+        preemptor = (await self._list()).preemptors.named_in(message)
+        return Answer(
+            subject=name,
+            namespace=key.namespace,
+            state="Evicted",
+            reason=reason,
+            message=message,
+            eviction=Eviction(reason=reason, message=message, preemptor=preemptor),
+            notes=["The pod has been deleted. This is from its last Event."],
+        )

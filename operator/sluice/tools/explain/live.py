@@ -1,0 +1,147 @@
+"""What the engine says of a pending Workload, given the whole cluster."""
+
+import math
+from collections.abc import Set
+
+from sluice.api.durations import format_span
+from sluice.scheduler.diagnosis import detail
+from sluice.scheduler.diagnosis.detail import Diagnosis
+from sluice.scheduler.diagnosis.format import format_amount
+from sluice.scheduler.simulation.forecast import Forecast, Forecaster
+from sluice.scheduler.types import UNQUEUED, Key
+from sluice.state.workload_info import Hold
+from sluice.tools.cluster_copy import Replica
+from sluice.tools.explain.advice import advise
+from sluice.tools.explain.answer import Answer, FlavorRefusal, Holder, Shortfall
+
+HORIZON = 1000  # places in each ClusterQueue that get an estimate in a list
+_IN_LINE = (
+    "WaitingForQuota",
+    "WaitingForPreemptedWorkloads",
+    "WaitingForPodsReady",
+    "TopologyPlacementFailed",
+)
+_OUT_OF_LINE = ("Misconfigured", "NoMatchingFlavor", "ExceedsMaxQuota")
+
+
+def complete(answers: dict[Key, Answer], replica: Replica, now: float, brief: Set[Key]) -> None:
+    """Fills in answers about Workloads that hold no quota. This uses the replica's engine up.
+
+    Those in `brief` get no flavors, holders or advice, which take time in proportion to the queue's length,
+    and no estimate beyond the `HORIZON`.
+    """
+    engine = replica.engine
+
+    def diagnoses(keys: Set[Key]) -> dict[Key, Diagnosis]:
+        full = {key: found for key in keys - brief if (found := engine.diagnose(key))}
+        return engine.outline(keys & brief) | full
+
+    before = diagnoses(answers.keys())
+    for key in answers.keys() - before.keys():
+        hold = replica.ledger.account(key).demand
+        answers[key].estimate = "it is not in line"
+        if isinstance(hold, Hold) and hold.reason and not _overruled(answers[key], hold.reason):
+            answers[key].reason, answers[key].message = hold.reason, hold.message
+    asked = {key: engine.workload(key) for key in before}
+    # The forecast goes on until all these have started.
+    near = [key for key, found in before.items() if key not in brief or _worth_a_forecast(found)]
+    forecaster = Forecaster(engine, near, now)
+    # Ageing and backfill show only once the engine has had its turn.
+    after = diagnoses(before.keys())
+    forecasts = forecaster.run()
+    for key, workload in asked.items():
+        answer, found = answers[key], after.get(key, before[key])
+        forecast = forecasts.get(key) or Forecast(None if key in after else now, ())
+        assert workload
+        if _overruled(answer, found.reason):
+            continue
+        answer.cluster_queue = None if workload.queue == UNQUEUED else workload.queue
+        answer.time_limit_seconds = workload.run_limit
+        _describe(answer, found, now)
+        _estimate(answer, found, forecast, now)
+        if key not in forecasts and key in after and not found.never:
+            answer.estimate = "it is far back in line; `sluice explain` works it out"
+        if key not in after and not forecast.victims:
+            answer.reason, answer.message, answer.estimate = "PendingEvaluation", "fits now", ""
+        if answer.starts_in_seconds != 0 and key not in brief:
+            answer.advice = list(advise(found, workload, replica.catalog, now))
+
+
+def _worth_a_forecast(found: Diagnosis) -> bool:
+    return found.position < HORIZON and not found.never
+
+
+def _overruled(answer: Answer, reason: str) -> bool:
+    """Whether the operator has in line what the replica turns away. If so, the answer stays the operator's."""
+    if answer.reason not in _IN_LINE or reason not in _OUT_OF_LINE:
+        return False
+    answer.estimate = "the operator judges it differently"
+    answer.notes.append(
+        f"This is the operator's verdict; worked out here it would be {reason}. Either that is out of date, "
+        "or the operator has another Configuration: give it with --config."
+    )
+    return True
+
+
+def _describe(answer: Answer, found: Diagnosis, now: float) -> None:
+    answer.reason, answer.message, answer.can_never_fit = found.reason, found.message, found.never
+    answer.position, answer.pending, answer.ageing_boost = found.position, found.pending, found.boost
+    answer.flavors, answer.nodes = [_refusal(refusal) for refusal in found.refusals], found.nodes
+    answer.holders = [
+        Holder(
+            workload=str(holding.key),
+            cluster_queue=holding.queue,
+            priority=holding.priority,
+            usage={r: format_amount(r, amount) for r, amount in sorted(holding.usage.items())},
+            ends_in_seconds=None if holding.ends_at == math.inf else round(max(0.0, holding.ends_at - now)),
+        )
+        for holding in (() if found.never else found.holdings)
+    ]
+    if found.booked:
+        answer.notes.append("Its queue reserves room for it: others pass only if they cannot delay it.")
+
+
+def _refusal(refusal: detail.Refusal) -> FlavorRefusal:
+    shortfalls = [
+        Shortfall(
+            resource=resource,
+            needs=format_amount(resource, needs),
+            free=format_amount(resource, free),
+            possible=format_amount(resource, possible),
+        )
+        for resource, needs, free, possible in refusal.shortfalls
+    ]
+    lacks = (f"needs {s.needs} {s.resource}, with {s.free} free of at most {s.possible}" for s in shortfalls)
+    message = refusal.mismatch or "; ".join(lacks)
+    return FlavorRefusal(
+        pod_set=refusal.pod_set, flavor=refusal.flavor, message=message, shortfalls=shortfalls
+    )
+
+
+def _estimate(answer: Answer, found: Diagnosis, forecast: Forecast, now: float) -> None:
+    answer.preempts = [str(victim) for victim in forecast.victims]
+    if forecast.starts_at is None:
+        answer.estimate = _why_unknown(found)
+        return
+    answer.starts_in_seconds = math.ceil(forecast.starts_at - now)
+    if forecast.starts_at > now:
+        answer.estimate = "if running work uses its whole time limit, and nothing more urgent arrives"
+        if protected := [h for h in found.holdings if h.key in forecast.victims and h.protected_until > now]:
+            left = format_span(max(holding.protected_until for holding in protected) - now)
+            answer.notes.append(f"What it may preempt has {left} of its minimum run time left.")
+    elif forecast.victims:
+        answer.reason = "WaitingForPreemptedWorkloads"
+        answer.message = (
+            f"fits by preempting {len(forecast.victims)} workload{'s' * (len(forecast.victims) > 1)}"
+        )
+        answer.estimate = "once they have stopped"
+    else:
+        answer.estimate = "once work that is stopping, or past its limit, has gone"
+
+
+def _why_unknown(found: Diagnosis) -> str:
+    if found.never:
+        return "waiting does not help"
+    if found.reason in ("Misconfigured", "Suspended"):
+        return "its queue does not admit it"
+    return "the work that is in its way, running or waiting, has no time limit"

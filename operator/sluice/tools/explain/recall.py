@@ -1,0 +1,58 @@
+"""Carries over, from one replica to the next, what was worked out about waiting work that has not changed.
+
+In a deep queue that is nearly all of it, and most of the cost of an overview.
+"""
+
+from typing import NamedTuple
+
+from sluice.scheduler.types import Key, Workload
+from sluice.state import queue_sync
+from sluice.state.workload_view import View
+from sluice.tools.cluster_copy import Replica
+from sluice.tools.explain.answer import Answer
+
+_UNMOVING = ("namespace", "name", "uid", "labels", "annotations", "deletionTimestamp")
+
+
+class _Memory(NamedTuple):
+    versions: tuple[int, ...]
+    demand: Workload
+    answer: Answer | None
+
+
+class Recall:
+    def __init__(self) -> None:
+        self._setting: object = None
+        self._earlier: dict[Key, _Memory] = {}
+        self._kept: dict[Key, _Memory] = {}
+
+    def begin(self, replica: Replica) -> None:
+        """Forgets everything if a queue, a class or a namespace has changed in more than its status."""
+        setting = [
+            obj | {"status": None, "metadata": [obj["metadata"].get(field) for field in _UNMOVING]}
+            for resource in queue_sync.RESOURCES
+            for obj in (record.load() for record in replica.mirror.all(resource))
+        ]
+        self._earlier, self._kept = self._kept if setting == self._setting else {}, {}
+        self._setting = setting
+
+    def take(self, replica: Replica, key: Key) -> tuple[Workload, Answer | None] | None:
+        memory = self._earlier.pop(key, None)
+        if memory is None or memory.versions != replica.versions(key):
+            return None
+        self._kept[key] = memory
+        return memory.demand, _copy(memory.answer)
+
+    def keep(self, replica: Replica, view: View, answer: Answer | None) -> None:
+        """Only work in line that depends on nothing but its own objects and the catalog's."""
+        demand = replica.ledger.account(view.key).demand
+        plain = not view.may_be_placed and all(
+            resource in queue_sync.RESOURCES for resource, _ in view.topics
+        )
+        if isinstance(demand, Workload) and plain:
+            self._kept[view.key] = _Memory(replica.versions(view.key), demand, _copy(answer))
+
+
+def _copy(answer: Answer | None) -> Answer | None:
+    """Completing an answer adds to its notes, and replaces its other fields."""
+    return answer and answer.model_copy(update={"notes": [*answer.notes]})

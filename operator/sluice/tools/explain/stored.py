@@ -1,0 +1,81 @@
+"""What a Workload's own conditions say, which anyone with rights in its namespace can read."""
+
+import re
+from functools import cached_property
+
+from sluice.api import conditions
+from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED
+from sluice.api.resources import WORKLOADS
+from sluice.api.workload import Workload
+from sluice.kube.store import Mirror
+from sluice.scheduler.types import Key
+from sluice.tools.explain.answer import Answer, Eviction
+
+_NEVER = ("ExceedsMaxQuota", "NoMatchingFlavor")
+
+
+class Preemptors:
+    """A message names nothing in other namespaces, but its UID means something to whoever may list them."""
+
+    def __init__(self, mirror: Mirror) -> None:
+        self._mirror = mirror
+
+    @cached_property
+    def _by_uid(self) -> dict[str, Key]:
+        return {record.uid: record.key for record in self._mirror.all(WORKLOADS)}
+
+    def named_in(self, message: str) -> str | None:
+        uid = re.search(r"UID ([\w-]+)", message)
+        return str(self._by_uid[uid[1]]) if uid and uid[1] in self._by_uid else None
+
+
+def from_conditions(workload: Workload, preemptors: Preemptors | None = None) -> Answer:
+    status, metadata = workload.status, workload.metadata
+    answer = Answer(
+        subject=f"workload/{metadata.name}",
+        namespace=metadata.namespace,
+        state="Waiting",
+        reason="PendingEvaluation",
+        message="Sluice has not looked at it yet",
+        workload=metadata.name,
+        local_queue=workload.spec.queue_name or None,
+        cluster_queue=status.admission.cluster_queue if status.admission else None,
+        priority=workload.spec.priority or 0,
+        time_limit_seconds=workload.spec.maximum_execution_time_seconds,
+        eviction=_eviction(workload, preemptors),
+    )
+    if told := conditions.holding(status.conditions, FINISHED):
+        answer.state = "Finished"
+    elif status.admission and (told := conditions.holding(status.conditions, EVICTED)):
+        answer.state = "Evicted"
+    elif told := conditions.holding(status.conditions, ADMITTED):
+        answer.state = "Admitted"
+        if (
+            bound := conditions.find(status.conditions, conditions.PODS_SCHEDULED)
+        ) and bound.status != "True":
+            answer.nodes = bound.message
+    elif status.admission:
+        open_checks = [check for check in status.admission_checks if check.state != "Ready"]
+        states = "; ".join(f"{c.name} is {c.state}{f' ({c.message})' * bool(c.message)}" for c in open_checks)
+        answer.state, answer.reason = "Reserved", "UnsatisfiedAdmissionChecks"
+        answer.message = "holds its quota, and waits to be admitted" + f": {states}" * bool(states)
+        answer.estimate = "it depends on the admission checks"
+    elif told := conditions.find(status.conditions, QUOTA_RESERVED):
+        answer.can_never_fit = told.reason in _NEVER or told.message.startswith("can never fit")
+    if told:
+        answer.reason, answer.message = told.reason, told.message
+    return answer
+
+
+def _eviction(workload: Workload, preemptors: Preemptors | None) -> Eviction | None:
+    evicted, preempted = (
+        conditions.holding(workload.status.conditions, kind) for kind in (EVICTED, PREEMPTED)
+    )
+    if evicted is None:
+        return None
+    return Eviction(
+        reason=evicted.reason,
+        message=evicted.message,
+        rule=preempted.reason if preempted else None,
+        preemptor=preemptors.named_in(evicted.message) if preemptors else None,
+    )

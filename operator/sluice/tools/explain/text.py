@@ -1,0 +1,75 @@
+"""An answer for a terminal."""
+
+from collections.abc import Iterator
+
+from sluice.api.durations import format_span
+from sluice.tools.explain.answer import Answer, Holder
+from sluice.tools.terminal import harmless
+
+_MOST_HOLDERS = 10
+_STATES = {
+    "Waiting": "waits",
+    "Reserved": "holds quota",
+    "Admitted": "is admitted",
+    "Evicted": "is evicted",
+    "Finished": "has finished",
+    "NotQueued": "is not queued",
+    "Unknown": "may wait",
+}
+
+
+def as_text(answer: Answer) -> str:
+    state = "can never start" if answer.can_never_fit else _STATES[answer.state]
+    if answer.starts_in_seconds == 0:
+        state = "can start"
+    lines = [f"{answer.subject} {state} ({answer.reason}): {answer.message}"]
+    facts = [f"  {label + ':':<12}{value}" for label, value in _facts(answer) if value]
+    lines += ["", *facts] if facts else []
+    several = len({refusal.pod_set for refusal in answer.flavors}) > 1
+    holders = [_holder(holder) for holder in answer.holders[:_MOST_HOLDERS]]
+    if rest := len(answer.holders) - len(holders):
+        holders.append(f"and {rest} more")
+    for title, items in (
+        (
+            "Flavors",
+            [f"{r.flavor}{f' (pod set {r.pod_set})' * several}: {r.message}" for r in answer.flavors],
+        ),
+        ("Nodes", [answer.nodes] * bool(answer.nodes)),
+        ("Quota is held by", holders),
+        ("It preempts", answer.preempts),
+        ("What would help", answer.advice),
+    ):
+        lines += ["", f"{title}:", *(f"  {item}" for item in items)] if items else []
+    lines += ["", *answer.notes] if answer.notes else []
+    return "\n".join(map(harmless, lines))
+
+
+def _facts(answer: Answer) -> Iterator[tuple[str, str | None]]:
+    queues = {"LocalQueue": answer.local_queue, "ClusterQueue": answer.cluster_queue}
+    yield "Workload", answer.workload
+    yield "Queue", ", ".join(f"{kind} {name}" for kind, name in queues.items() if name)
+    if answer.position is not None:
+        yield "Position", f"{answer.position} ahead of it, of {answer.pending} waiting"
+    if answer.priority or answer.ageing_boost:
+        yield (
+            "Priority",
+            f"{answer.priority}" + f", and {answer.ageing_boost} by ageing" * bool(answer.ageing_boost),
+        )
+    if answer.time_limit_seconds:
+        yield "Time limit", format_span(answer.time_limit_seconds)
+    if answer.starts_in_seconds is not None:
+        when = f"in {format_span(answer.starts_in_seconds)}" if answer.starts_in_seconds else "now"
+        yield "Starts", ", ".join(filter(None, (when, answer.estimate)))
+    elif answer.estimate:
+        yield "Starts", f"{'never' if answer.can_never_fit else 'unknown'}: {answer.estimate}"
+    if eviction := answer.eviction:
+        yield "Evicted", eviction.message if eviction.message != answer.message else None
+        yield "Preemptor", eviction.preemptor
+        yield "Rule", eviction.rule
+
+
+def _holder(holder: Holder) -> str:
+    usage = ", ".join(f"{amount} {resource}" for resource, amount in holder.usage.items())
+    left = holder.ends_in_seconds
+    ends = "no time limit" if left is None else f"ends within {format_span(left)}"
+    return f"{holder.workload}: {usage} in {holder.cluster_queue}, priority {holder.priority}, {ends}"

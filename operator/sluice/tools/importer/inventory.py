@@ -1,0 +1,55 @@
+"""What the importer reads before it decides anything."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sluice.api import resources
+from sluice.api.base import Obj
+from sluice.api.config import Configuration
+from sluice.api.resources import Resource
+from sluice.jobs import registry
+from sluice.kube.client import Client
+from sluice.scheduler.types import Key
+from sluice.translate.records import Record, key_of, labels_of
+
+_CUSTOM = (
+    resources.FLAVORS,
+    resources.CLUSTER_QUEUES,
+    resources.LOCAL_QUEUES,
+    resources.WORKLOAD_PRIORITY_CLASSES,
+    resources.WORKLOADS,
+)
+
+
+@dataclass
+class Survey:
+    pods: list[Record] = field(default_factory=list)
+    objects: dict[tuple[Resource, Key], Record] = field(default_factory=dict)
+    node_labels: dict[str, dict[str, str]] = field(default_factory=dict)
+    queued_jobs: set[str] = field(default_factory=set)  # UIDs
+    missing_namespaces: list[str] = field(default_factory=list)
+
+    def get(self, resource: Resource, name: str, namespace: str = "") -> Obj | None:
+        record = self.objects.get((resource, Key(namespace, name)))
+        return record.load() if record else None
+
+
+async def take(client: Client, namespaces: Sequence[str], configuration: Configuration) -> Survey:
+    await client.require(*_CUSTOM)
+    survey = Survey()
+    # Pods come first, so that whatever one refers to is at least as new as it is.
+    for namespace in namespaces:
+        if await client.get(resources.NAMESPACES, "", namespace) is None:
+            survey.missing_namespaces.append(namespace)
+        survey.pods += [Record(pod) async for pod in client.list(resources.PODS, namespace)]
+    for resource in (*_CUSTOM, resources.PRIORITY_CLASSES):
+        for namespace in namespaces if resource.namespaced else [""]:
+            async for obj in client.list(resource, namespace):
+                survey.objects[resource, key_of(obj)] = Record(obj)
+    async for node in client.list(resources.NODES):
+        survey.node_labels[node["metadata"]["name"]] = labels_of(node)
+    for namespace in namespaces if resources.JOBS in registry.enabled(configuration) else ():
+        async for job in client.list(resources.JOBS, namespace):
+            if registry.owner_record(resources.JOBS, job, configuration).workload:
+                survey.queued_jobs.add(job["metadata"]["uid"])
+    return survey

@@ -1,0 +1,200 @@
+"""Decides what becomes of each pod. It performs no I/O."""
+
+import enum
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from sluice.api import conditions, keys, resources
+from sluice.api.base import Obj
+from sluice.api.config import Configuration
+from sluice.api.flavor import ResourceFlavor
+from sluice.api.queues import ClusterQueue, LocalQueue
+from sluice.api.validation import problems
+from sluice.api.workload import Workload
+from sluice.jobs import registry
+from sluice.jobs.new_workload import Priority, execution_limit, new_workload
+from sluice.jobs.pod import LonePod
+from sluice.scheduler import types
+from sluice.tools.importer.inventory import Survey
+from sluice.tools.importer.mapping import Rule, first_match
+from sluice.translate import queues
+from sluice.translate.adoption import IMPORTED, adopt
+from sluice.translate.records import annotations_of, controller_of, key_of, labels_of
+from sluice.translate.requests import charge, pod_requests
+
+
+class Left(enum.Enum):
+    """Why a pod is left as it is."""
+
+    IMPORTED = "imported before"
+    QUEUED = "already in a queue"
+    OF_QUEUED_JOB = "of a queued Job, which the operator suspends until it is admitted"
+    SKIPPED = "skipped by a rule"
+    OVER = "ended, terminating or gone"
+    SHARED = "part of a group or of a prebuilt Workload"
+    STATIC = "static, and so out of any queue's reach"
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    problems: list[str]  # worded without the pod's name, so that alike ones can be listed together
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """Where the pod and its Workload should end up."""
+
+    pod_labels: Mapping[str, str]
+    workload_labels: Mapping[str, str]
+    workload: Obj
+    admission: types.Admission
+
+
+@dataclass(frozen=True, slots=True)
+class _Target:
+    queue: types.ClusterQueue
+    flavors: Mapping[str, types.Flavor]
+
+
+def workload_name(pod: Obj) -> str:
+    metadata = pod["metadata"]
+    return keys.workload_name(resources.PODS.kind, resources.PODS.group, metadata["name"], metadata["uid"])
+
+
+class Planner:
+    def __init__(
+        self,
+        survey: Survey,
+        rules: Sequence[Rule],
+        extra_labels: Mapping[str, str],
+        configuration: Configuration,
+    ) -> None:
+        self._survey, self._rules, self._extra_labels = survey, rules, extra_labels
+        self._configuration = configuration
+        self._target = functools.cache(self._find_target)
+
+    def judge(self, pod: Obj, workload: Obj | None) -> Plan | Left | Refusal:
+        if left := self._not_ours(pod, workload):
+            return left
+        rule, label = first_match(self._rules, pod), labels_of(pod).get(keys.QUEUE)
+        if workload and _admitted(workload):
+            # The operator may have overtaken an interrupted run, and knows nothing of the extra labels.
+            same_run = self._extra_labels.items() <= labels_of(pod).items()
+            if not same_run or self._extra_labels.items() <= labels_of(workload).items():
+                return Left.IMPORTED
+            rule = Rule(to_local_queue=label or "")
+        if rule is None:
+            return Refusal(["no rule matches"])
+        return Left.SKIPPED if rule.skip else self._plan(pod, rule.to_local_queue)
+
+    def _not_ours(self, pod: Obj, workload: Obj | None) -> Left | None:
+        record, owner = registry.pod_record(pod), controller_of(pod)
+        if record.ended or record.deleting:
+            return Left.OVER
+        if keys.STATIC_POD in annotations_of(pod):
+            return Left.STATIC
+        released = keys.POD_SET in labels_of(pod) and record.workload
+        if record.gated or released or record.workload not in (None, workload_name(pod)):
+            return Left.QUEUED
+        if owner and owner["uid"] in self._survey.queued_jobs:
+            return Left.OF_QUEUED_JOB
+        if workload and _beyond_import(Workload.model_validate(workload)):
+            return Left.QUEUED
+        return None
+
+    def _plan(self, pod: Obj, queue: str) -> Plan | Left | Refusal:
+        labels = {**self._extra_labels, keys.QUEUE: queue, keys.MANAGED: "true"}
+        record = registry.pod_record(
+            pod | {"metadata": pod["metadata"] | {"labels": labels_of(pod) | labels}}
+        )
+        if record.workload != workload_name(pod):
+            return Left.SHARED
+        job = LonePod(record)
+        # Changing a label could take the pod from its controller or its Service.
+        found = [
+            f"the label {key} is already {labels_of(pod)[key]!r}, and would become {value!r}"
+            for key, value in labels.items()
+            if labels_of(pod).get(key, value) != value
+        ]
+        found += self._missing_classes(job.obj)
+        target = self._target(key_of(pod).namespace, queue)
+        if isinstance(target, Refusal):
+            return Refusal(found + target.problems)
+        admission, uncovered = self._admission(pod, target)
+        copied = [*self._configuration.integrations.label_keys_to_copy, *self._extra_labels]
+        workload = new_workload(
+            job, job.pod_sets() or [], self._priority(job.obj), copied, execution_limit(job.obj)
+        )
+        kind = {"apiVersion": resources.WORKLOADS.api_version, "kind": resources.WORKLOADS.kind}
+        found += uncovered + [f"the Workload would be invalid: {p}" for p in problems(kind | workload)]
+        return Refusal(found) if found else Plan(labels, self._extra_labels, workload, admission)
+
+    def _admission(self, pod: Obj, target: _Target) -> tuple[types.Admission, list[str]]:
+        cost = charge(pod_requests(pod["spec"]), self._configuration.resources)
+        if queues.settings(self._configuration).ignore_undeclared:
+            covered = {resource for group in target.queue.groups for resource in group.resources}
+            cost = {resource: amount for resource, amount in cost.items() if resource in covered}
+        node = self._survey.node_labels.get(pod["spec"].get("nodeName", ""))
+        adoption = adopt(keys.MAIN, pod, cost, node, target.queue, target.flavors)
+        return types.Admission(target.queue.name, (adoption.assignment,)), adoption.problems
+
+    def _missing_classes(self, pod: Obj) -> Iterator[str]:
+        for resource, name in (
+            (resources.WORKLOAD_PRIORITY_CLASSES, labels_of(pod).get(keys.PRIORITY_CLASS)),
+            (resources.PRIORITY_CLASSES, pod["spec"].get("priorityClassName")),
+        ):
+            if name and self._survey.get(resource, name) is None:
+                yield f"{resource.kind} {name} does not exist"
+
+    def _priority(self, pod: Obj) -> Priority:
+        name = labels_of(pod).get(keys.PRIORITY_CLASS, "")
+        if found := self._survey.get(resources.WORKLOAD_PRIORITY_CLASSES, name):
+            return Priority(found["value"], workload_class=name)
+        return Priority(pod["spec"].get("priority", 0), pod_class=pod["spec"].get("priorityClassName", ""))
+
+    def _find_target(self, namespace: str, name: str) -> _Target | Refusal:
+        obj = self._survey.get(resources.LOCAL_QUEUES, name, namespace)
+        found = list(_unusable(f"LocalQueue {namespace}/{name}", obj))
+        if obj is None:
+            return Refusal(found)
+        name = LocalQueue.model_validate(obj).spec.cluster_queue
+        obj = self._survey.get(resources.CLUSTER_QUEUES, name)
+        if (unusable := list(_unusable(f"ClusterQueue {name}", obj))) or obj is None:
+            return Refusal(found + unusable)
+        queue, flavors = queues.cluster_queue(ClusterQueue.model_validate(obj)), {}
+        if not queue.groups:
+            found.append(f"ClusterQueue {name} has no resource groups")
+        for flavor in (flavor for group in queue.groups for flavor in group.flavors):
+            obj = self._survey.get(resources.FLAVORS, flavor)
+            found += _unusable(f"ResourceFlavor {flavor} of ClusterQueue {name}", obj)
+            if obj:
+                flavors[flavor] = queues.resource_flavor(ResourceFlavor.model_validate(obj))
+        return Refusal(found) if found else _Target(queue, flavors)
+
+
+def _unusable(what: str, obj: Obj | None) -> Iterator[str]:
+    if obj is None:
+        yield f"{what} does not exist"
+    elif "deletionTimestamp" in obj["metadata"]:
+        yield f"{what} is being deleted"
+    elif obj.get("spec", {}).get("stopPolicy") == "HoldAndDrain":
+        yield f"{what} is draining, and would evict what is imported"
+    else:
+        yield from (f"{what} is invalid: {problem}" for problem in problems(obj))
+
+
+def _admitted(workload: Obj) -> bool:
+    return bool(workload.get("status", {}).get("admission"))
+
+
+def _beyond_import(workload: Workload) -> bool:
+    """It has a life of its own by now, in which only the operator may act."""
+    held = workload.status.conditions
+    reserved = conditions.holding(held, conditions.QUOTA_RESERVED)
+    return bool(
+        workload.metadata.deletion_timestamp
+        or not workload.spec.active
+        or conditions.holding(held, conditions.FINISHED)
+        or (reserved and reserved.reason != IMPORTED)
+    )

@@ -1,0 +1,60 @@
+"""What became of the pods, in words."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from sluice.scheduler.diagnosis.format import format_amount
+from sluice.scheduler.types import Key
+from sluice.tools.importer.planner import Left, Plan, Refusal
+
+_NAMES_SHOWN = 10
+
+
+def pods(count: int) -> str:
+    return f"{count} pod" + "s" * (count != 1)
+
+
+class Report:
+    def __init__(self) -> None:
+        self.left: Counter[Left] = Counter()
+        self.problems: dict[str, list[Key]] = defaultdict(list)
+        self._planned: Counter[str] = Counter()  # by ClusterQueue
+        self._usage: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
+
+    @property
+    def planned(self) -> int:
+        return self._planned.total()
+
+    def add(self, key: Key, verdict: Plan | Left | Refusal) -> None:
+        match verdict:
+            case Left():
+                self.left[verdict] += 1
+            case Refusal():
+                for problem in verdict.problems:
+                    self.problems[problem].append(key)
+            case Plan(admission=admission):
+                self._planned[admission.queue] += 1
+                for entry in admission.assignments:
+                    for resource, amount in entry.usage.items():
+                        self._usage[admission.queue][entry.flavors[resource], resource] += amount
+
+    def summary(self, verb: str) -> Iterator[str]:
+        yield f"{verb} {pods(self.planned)}"
+        for queue, count in sorted(self._planned.items()):
+            usage = ", ".join(
+                f"{format_amount(resource, amount)} {resource} in {flavor}"
+                for (flavor, resource), amount in sorted(self._usage[queue].items())
+            )
+            yield f"  ClusterQueue {queue}: {pods(count)}" + (f", using {usage}" if usage else "")
+        for reason in Left:
+            if self.left[reason]:
+                yield f"Left {pods(self.left[reason])}: {reason.value}"
+
+    def problem_lines(self, *, every_name: bool) -> Iterator[str]:
+        for problem, keys in sorted(self.problems.items()):
+            names = [str(key) for key in sorted(keys)]
+            if not every_name and len(names) > _NAMES_SHOWN:
+                names[_NAMES_SHOWN:] = [f"and {len(names) - _NAMES_SHOWN} more (-v lists them)"]
+            yield f"- {problem}"
+            if keys:
+                yield f"    {pods(len(keys))}: {', '.join(names)}"

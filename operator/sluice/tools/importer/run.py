@@ -1,0 +1,117 @@
+"""One run of the importer: read, check everything, and only then write."""
+
+import asyncio
+import logging
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from sluice.api.base import Obj
+from sluice.api.config import Configuration
+from sluice.api.resources import WORKLOADS
+from sluice.errors import UserError
+from sluice.kube.client import ApiError, Client
+from sluice.tools.importer import inventory
+from sluice.tools.importer.mapping import Rule
+from sluice.tools.importer.planner import Left, Plan, Planner, Refusal, workload_name
+from sluice.tools.importer.report import Report, pods
+from sluice.tools.importer.steps import import_pod
+from sluice.translate.records import Record
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Options:
+    namespaces: Sequence[str]
+    rules: Sequence[Rule]
+    extra_labels: Mapping[str, str]
+    configuration: Configuration
+    dry_run: bool
+    workers: int
+    verbose: bool
+
+
+class Import:
+    def __init__(self, client: Client, options: Options, found: inventory.Survey) -> None:
+        self._client, self._options, self._survey = client, options, found
+        self._planner = Planner(found, options.rules, options.extra_labels, options.configuration)
+
+    async def run(self) -> None:
+        """Raises UserError, after listing the problems, unless every pod is accounted for."""
+        checked, due = self._check()
+        if checked.problems:
+            self._complain(checked)
+            raise UserError("nothing was imported: fix the problems above, or add rules that skip their pods")
+        if self._options.dry_run:
+            print(*checked.summary("Would import"), sep="\n")
+            print("This was a dry run. Add --dry-run=false to import.")
+            return
+        done = Report()
+        done.left.update(checked.left)
+        try:
+            await self._write(due, done)
+        finally:
+            print(*done.summary("Imported"), sep="\n", flush=True)
+            self._complain(done)
+        if missed := len(self._survey.pods) - done.planned - done.left.total():
+            raise UserError(f"{pods(missed)} could not be imported; it is safe to run this again")
+
+    def _check(self) -> tuple[Report, list[Record]]:
+        report, due = Report(), []
+        for namespace in self._survey.missing_namespaces:
+            report.problems[f"namespace {namespace} does not exist"] = []
+        with _progress() as progress:
+            for record in progress.track(self._survey.pods, description="Checking"):
+                verdict = self._planner.judge(*self._objects(record))
+                report.add(record.key, verdict)
+                if isinstance(verdict, Plan):
+                    due.append(record)
+                    logger.info("%s: goes to ClusterQueue %s", record.key, verdict.admission.queue)
+                elif isinstance(verdict, Left):
+                    logger.info("%s: %s", record.key, verdict.value)
+        return report, due
+
+    def _objects(self, record: Record) -> tuple[Obj, Obj | None]:
+        pod = record.load()
+        return pod, self._survey.get(WORKLOADS, workload_name(pod), record.key.namespace)
+
+    async def _write(self, due: Sequence[Record], report: Report) -> None:
+        async def work(records: Iterable[Record]) -> None:
+            for record in records:
+                try:
+                    report.add(
+                        record.key, await import_pod(self._client, self._planner, *self._objects(record))
+                    )
+                except ApiError as error:
+                    pod, _ = self._objects(record)
+                    message = str(error).replace(f' "{record.key.name}"', "")
+                    report.add(record.key, Refusal([message.replace(f' "{workload_name(pod)}"', "")]))
+                    if error.status in (0, 401):
+                        return  # the remaining pods would fare no better
+                progress.advance(task)
+
+        with _progress() as progress:
+            task, shared = progress.add_task("Importing", total=len(due)), iter(due)
+            await asyncio.gather(*(work(shared) for _ in range(min(self._options.workers, len(due)))))
+
+    def _complain(self, report: Report) -> None:
+        for line in report.problem_lines(every_name=self._options.verbose):
+            print(line, file=sys.stderr)
+
+
+async def run(client: Client, options: Options) -> None:
+    async with client:
+        found = await inventory.take(client, options.namespaces, options.configuration)
+        await Import(client, options, found).run()
+
+
+def _progress() -> Progress:
+    console = Console(stderr=True)
+    # Log lines would tear the bar.
+    shown = console.is_terminal and not logger.isEnabledFor(logging.INFO)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    return Progress(*columns, console=console, transient=True, disable=not shown)

@@ -1,0 +1,113 @@
+"""A stand-in autoscaler. It adds nodes only for pods that both cluster-autoscaler and Karpenter would act on."""
+
+import asyncio
+import logging
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from itertools import count
+
+from sluice.api.base import Obj
+from sluice.api.keys import HOSTNAME
+from sluice.api.resources import NODES, PODS
+from sluice.kube.client import ApiError, Client
+from sluice.kube.credentials import Credentials
+from sluice.scheduler.nodes.booked_capacity import inject, place_most
+from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.nodes.placement.types import Demand
+from sluice.scheduler.pod_shape import NODE_NAME, PodShape
+from sluice.tools.sandbox import nodes
+from sluice.translate.nodes import NodeFeed
+from sluice.translate.records import labels_of
+from sluice.translate.shapes import pod_shape
+from sluice.translate.status import conditions_of
+
+logger = logging.getLogger(__name__)
+
+ADDED = "sandbox.sluice.dev/autoscaled"  # a label on the nodes that it added, and so may remove
+
+_POOLS: Sequence[Callable[[int], Obj]] = (nodes.cpu_node, nodes.gpu_node)  # the cheaper first
+_EXPENDABLE_BELOW = -10
+_LOOK_EVERY, _IDLE_FOR = 1.0, 30.0  # seconds
+
+
+def nodes_to_add(present: Sequence[Obj], pods: Sequence[Obj], most: int) -> list[Obj]:
+    """Just enough for the unschedulable pods, up to `most` added nodes in all."""
+    feed = NodeFeed(NodeModel())
+    for obj in (*present, *pods):
+        feed.apply(obj)
+    shapes = Counter(pod_shape(pod["metadata"]["namespace"], pod) for pod in pods if _unschedulable(pod))
+    demands = [Demand(shape, number) for shape, number in shapes.items() if not _names_nodes(shape)]
+    waiting = _left_over(feed.model, demands)
+    room, added = most - sum(ADDED in labels_of(node) for node in present), list[Obj]()
+    for pool in _POOLS:
+        while waiting and len(added) < room:
+            node = next(n for n in map(pool, count()) if feed.model.state(n["metadata"]["name"]).node is None)
+            node["metadata"]["labels"][ADDED] = "true"
+            feed.apply(node)
+            before, waiting = waiting, _left_over(feed.model, waiting)
+            if waiting == before:
+                feed.delete(node)
+                break
+            added.append(node)
+    return added
+
+
+def _unschedulable(pod: Obj) -> bool:
+    refused = any(c.get("reason") == "Unschedulable" for c in conditions_of(pod))
+    # A nominated pod has preempted another, and is about to get its node.
+    placed = pod["spec"].get("nodeName") or pod["status"].get("nominatedNodeName")
+    return refused and not placed and pod["spec"].get("priority", 0) >= _EXPENDABLE_BELOW
+
+
+def _names_nodes(shape: PodShape) -> bool:
+    """Karpenter ignores such a pod, even if it only excludes the nodes that it names."""
+    keys = {key for key, _ in shape.node_selector} | {
+        r.key for term in shape.node_affinity or () for r in term
+    }
+    return not keys.isdisjoint((HOSTNAME, NODE_NAME))
+
+
+def _left_over(model: NodeModel, demands: Sequence[Demand]) -> list[Demand]:
+    """Puts on the model those that fit."""
+    placed = place_most(model, demands) if demands else ()
+    inject(model, demands, placed)
+    return [
+        Demand(d.shape, d.count - len(on)) for d, on in zip(demands, placed, strict=True) if len(on) < d.count
+    ]
+
+
+def idle(present: Iterable[Obj], pods: Iterable[Obj]) -> dict[str, str]:
+    """The UIDs and names of the added nodes on which nothing runs."""
+    used = {
+        pod["spec"].get("nodeName") for pod in pods if pod["status"]["phase"] not in ("Succeeded", "Failed")
+    }
+    added = (node["metadata"] for node in present if ADDED in labels_of(node))
+    return {metadata["uid"]: metadata["name"] for metadata in added if metadata["name"] not in used}
+
+
+async def run(client: Client, most: int) -> None:
+    idle_since: dict[str, float] = {}
+    while True:
+        try:
+            present = [node async for node in client.list(NODES)]
+            pods = [pod async for pod in client.list(PODS)]
+            for node in nodes_to_add(present, pods, most):
+                await client.create(NODES, node)
+            unused, now = idle(present, pods), time.monotonic()
+            idle_since = {uid: idle_since.get(uid, now) for uid in unused}
+            for uid, since in idle_since.items():
+                if now - since > _IDLE_FOR:
+                    await client.delete(NODES, "", unused[uid], uid)
+        except ApiError as error:
+            logger.warning("Cannot scale the nodes: %s", error)
+        await asyncio.sleep(_LOOK_EVERY)
+
+
+def main() -> None:
+    async def connect() -> None:
+        async with Client(Credentials()) as client:
+            await run(client, int(sys.argv[1]))
+
+    asyncio.run(connect())

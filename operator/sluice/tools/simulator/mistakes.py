@@ -1,0 +1,92 @@
+"""Slips in the manifests of --queues, which would make a change seem to have no effect."""
+
+import functools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from sluice.api import keys, queue_policies, timing, v1beta1
+from sluice.api.base import KUEUE_V1BETA1, Obj, ObjectMeta
+from sluice.api.kinds import MODELS
+from sluice.api.openapi import kind_schema
+from sluice.api.parse_errors import closest, field_path, suggestion
+from sluice.api.resources import KUEUE_GROUP
+from sluice.errors import UserError
+from sluice.tools.cluster_copy import FILE_KINDS
+from sluice.tools.simulator.manifests import title
+
+_KINDS = [
+    kind for kind, resource in FILE_KINDS.items() if resource.group == KUEUE_GROUP and kind != "Workload"
+]
+_METADATA = [
+    *(field.alias for field in ObjectMeta.model_fields.values()),
+    *("generateName", "selfLink", "deletionGracePeriodSeconds", "managedFields"),
+]
+# The kind that each annotation is read from.
+_ANNOTATIONS = dict.fromkeys((*timing.ANNOTATIONS, *queue_policies.CHOICES), "ClusterQueue") | {
+    keys.NODE_FIT: "ResourceFlavor"
+}
+_NEARLY_EQUAL = 0.85  # as difflib rates two words
+_MOST_NAMED = 10
+
+
+def refuse_misspelt(path: Path, documents: Sequence[Obj]) -> None:
+    """Refuses the kinds and fields that `kubectl apply` would. `manifests.objects` has passed the documents."""
+    for number, obj in enumerate(documents, 1):
+        kind, version = obj["kind"], str(obj.get("apiVersion", KUEUE_GROUP))
+        if kind in _KINDS:
+            if found := [*_unknown_fields(obj, _schema(kind, version == KUEUE_V1BETA1), ())]:
+                raise UserError(f"{path}: {kind} {obj['metadata']['name']}: {'; '.join(found)}")
+        elif version.startswith(KUEUE_GROUP) and (meant := closest(kind, _KINDS, _NEARLY_EQUAL)):
+            raise UserError(f"{path}: document {number}: there is no kind {kind}; did you mean {meant}?")
+
+
+@functools.cache
+def _schema(kind: str, older: bool) -> Obj:
+    schema = kind_schema(MODELS[kind])
+    schema = v1beta1.schema(kind, schema) if older else schema
+    # Nobody types a status, and another version of Kueue may have written it.
+    schema["properties"] |= {"metadata": {"properties": {name: {} for name in _METADATA}}, "status": {}}
+    return schema
+
+
+def _unknown_fields(value: Any, schema: Obj, steps: tuple[str | int, ...]) -> Iterator[str]:
+    if isinstance(value, list) and "items" in schema:
+        for index, item in enumerate(value):
+            yield from _unknown_fields(item, schema["items"], (*steps, index))
+    elif isinstance(value, dict) and (known := schema.get("properties")):
+        for key, item in value.items():
+            if key in known:
+                yield from _unknown_fields(item, known[key], (*steps, key))
+            else:
+                yield f"{field_path((*steps, key))}: unknown field; {suggestion(key, known)}"
+
+
+def without_effect(objects: Sequence[Obj]) -> list[str]:
+    """Notes on what a cluster would accept, though its author hardly meant it."""
+    queues = [obj for obj in objects if obj["kind"] in _KINDS]
+    counts = Counter(map(title, queues))
+    notes = [
+        f"{name} is given {count} times, and the last counts" for name, count in counts.items() if count > 1
+    ]
+    for obj in queues:
+        for key in obj["metadata"].get("annotations") or ():
+            meant = closest(key, _ANNOTATIONS, _NEARLY_EQUAL)
+            if meant and _ANNOTATIONS.get(key) != obj["kind"]:
+                notes.append(
+                    f"{key} on {title(obj)} has no effect; did you mean {meant} on a {_ANNOTATIONS[meant]}?"
+                )
+    return notes
+
+
+def unmatched(changed: Sequence[Obj], recorded: Sequence[Obj]) -> list[str]:
+    """A note on the objects that replace nothing in a snapshot, so that its work may never meet them."""
+    if not changed:
+        return ["It holds no queue, flavor or node, so the snapshot is played unchanged"]
+    known = set(map(title, recorded))
+    added = [title(obj) for obj in changed if obj["kind"] in _KINDS and title(obj) not in known]
+    named = ", ".join(added[:_MOST_NAMED]) + f" and {len(added) - _MOST_NAMED} more" * (
+        len(added) > _MOST_NAMED
+    )
+    return [f"Added, since the snapshot has nothing of that name to replace: {named}"] if added else []

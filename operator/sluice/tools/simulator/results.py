@@ -1,0 +1,186 @@
+"""The figures of a run. Times are seconds, and amounts are cores for cpu and whole units for the rest."""
+
+import math
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from sluice.api.base import Model
+from sluice.tools.simulator.run import Fate
+from sluice.tools.simulator.scenario import Scenario
+from sluice.tools.simulator.trace import Job, Trace
+
+_SLICES = 240  # of time, in a plot
+
+
+class Waits(Model):
+    jobs: int
+    mean: float
+    p95: float
+    longest: float
+
+
+class Stuck(Model):
+    reason: str
+    jobs: int
+    example: str
+
+
+class Result(Model):
+    name: str
+    jobs: int  # that ran to their end or their limit
+    skipped: dict[str, int]
+    never_started: list[Stuck]
+    stopped_at_limit: int
+    makespan: float
+    utilization: dict[str, float]
+    wait: Waits | None = None  # if no job ran
+    wait_by_queue: dict[str, Waits]
+    wait_by_size: dict[str, Waits]
+    preemptions: int
+    lost_work: dict[str, float]  # amount times seconds
+    notes: list[str]
+
+
+class Report(Model):
+    jobs: int
+    skipped: dict[str, int]
+    size_resource: str
+    size_classes: list[str]  # in order
+    notes: list[str]
+    results: list[Result]
+
+
+class Curves(NamedTuple):
+    """For plots. Times count from the first submission."""
+
+    in_use: list[tuple[float, float]]  # of the resource that sizes go by
+    waiting: list[tuple[float, float]]
+    waits: list[float]  # sorted
+
+
+class Sizes:
+    """Classes of jobs by how much they ask of one resource: a device if any asks for one, else cpu."""
+
+    def __init__(self, jobs: Sequence[Job], capacity: Mapping[str, int], edges: Sequence[float]) -> None:
+        asked = Counter(r for job in jobs for pod_set in job.pod_sets for r in pod_set.requests)
+        self.resource = max(asked, key=lambda r: ("/" in r, r == "cpu", asked[r]), default="cpu")
+        largest = max(map(self._size, jobs))
+        half = in_units(self.resource, capacity.get(self.resource, 0)) / 2
+        usual = [
+            edge for edge in (0, *(4**power for power in range(32))) if edge < min(largest, half or largest)
+        ]
+        self._edges = sorted(set(edges or [*usual, *[half] * (0 < half < largest)]))
+        bounds = [f"{edge:.12g}" for edge in self._edges]
+        self.labels = [
+            "all" if not bounds else f"over {low}" if not high else "none" if high == "0"
+            else f"up to {high}" if low in ("", "0") else f"over {low}, up to {high}"
+            for low, high in zip(["", *bounds], [*bounds, ""], strict=True)
+        ]  # fmt: skip
+
+    def label(self, job: Job) -> str:
+        return self.labels[bisect_left(self._edges, self._size(job))]
+
+    def _size(self, job: Job) -> float:
+        return in_units(self.resource, sum(s.requests.get(self.resource, 0) * s.count for s in job.pod_sets))
+
+
+def in_units(resource: str, amount: float) -> float:
+    return amount / 1000 if resource == "cpu" else amount
+
+
+def summarize(scenario: Scenario, fates: Sequence[Fate], sizes: Sizes) -> Result:
+    done = [fate for fate in fates if not fate.stuck]
+    attempts = [attempt for fate in fates for attempt in fate.attempts]
+    began = min(fate.job.submit for fate in fates)
+    makespan = max((attempt.end for attempt in attempts), default=began) - began
+    work, lost = defaultdict[str, float](float), defaultdict[str, float](float)
+    for attempt in attempts:
+        for resource, amount in attempt.usage.items():
+            work[resource] += amount * (attempt.end - attempt.start)
+            if attempt.preempted:
+                lost[resource] += in_units(resource, amount) * (attempt.end - attempt.start)
+    capacity = scenario.capacity()
+    return Result(
+        name=scenario.name,
+        jobs=len(done),
+        skipped=dict(scenario.skipped),
+        never_started=_stuck(fates),
+        stopped_at_limit=sum(fate.duration < (fate.job.run_time or 0) for fate in done),
+        makespan=makespan,
+        utilization={
+            r: work[r] / (capacity[r] * makespan) for r in sorted(work) if r in capacity and makespan
+        },
+        wait=_waits([fate.wait for fate in done]) if done else None,
+        wait_by_queue=_grouped((fate.workload.queue, fate.wait) for fate in done),
+        wait_by_size=_grouped((sizes.label(fate.job), fate.wait) for fate in done),
+        preemptions=sum(attempt.preempted for attempt in attempts),
+        lost_work=dict(sorted(lost.items())),
+        notes=scenario.notes,
+    )
+
+
+def report(trace: Trace, sizes: Sizes, results: list[Result]) -> Report:
+    used = [label for label in sizes.labels if any(label in result.wait_by_size for result in results)]
+    return Report(
+        jobs=len(trace.jobs),
+        skipped=dict(trace.skipped),
+        size_resource=sizes.resource,
+        size_classes=used,
+        notes=trace.notes,
+        results=results,
+    )
+
+
+def _stuck(fates: Sequence[Fate]) -> list[Stuck]:
+    found: dict[str, Stuck] = {}
+    for fate in fates:
+        if fate.stuck:
+            reason, message = fate.stuck
+            example = f"job {fate.job.name}: {message}"
+            found.setdefault(reason, Stuck(reason=reason, jobs=0, example=example)).jobs += 1
+    return list(found.values())
+
+
+def _waits(waits: list[float]) -> Waits:
+    """The percentile is by nearest rank."""
+    waits = sorted(waits)
+    p95 = waits[math.ceil(len(waits) * 95 / 100) - 1]
+    return Waits(jobs=len(waits), mean=sum(waits) / len(waits), p95=p95, longest=waits[-1])
+
+
+def _grouped(waits: Iterable[tuple[str, float]]) -> dict[str, Waits]:
+    groups = defaultdict(list)
+    for name, wait in waits:
+        groups[name].append(wait)
+    return {name: _waits(groups[name]) for name in sorted(groups)}
+
+
+def curves(fates: Sequence[Fate], resource: str) -> Curves:
+    attempts = [attempt for fate in fates for attempt in fate.attempts]
+    began = min(fate.job.submit for fate in fates)
+    ended = max(*(attempt.end for attempt in attempts), *(fate.job.submit for fate in fates), began + 1)
+    queued = [(attempt.queued, attempt.start, 1.0) for attempt in attempts]
+    queued += [(f.attempts[-1].end if f.attempts else f.job.submit, ended, 1.0) for f in fates if f.stuck]
+    return Curves(
+        _means([(a.start, a.end, in_units(resource, a.usage[resource])) for a in attempts], began, ended),
+        _means(queued, began, ended),
+        sorted(fate.wait for fate in fates if not fate.stuck),
+    )
+
+
+def _means(spans: list[tuple[float, float, float]], began: float, ended: float) -> list[tuple[float, float]]:
+    """Of the sum of the spans' weights, in each slice of time."""
+    width = (ended - began) / _SLICES
+    steps = [0.0] * (_SLICES + 2)
+    for start, end, weight in spans:
+        for moment, change in ((start, weight), (end, -weight)):
+            index, part = divmod((moment - began) / width, 1)
+            steps[int(index)] += change * (1 - part)
+            steps[int(index) + 1] += change * part
+    points, level = [], 0.0
+    for index in range(_SLICES):
+        level += steps[index]
+        points.append(((index + 0.5) * width, max(0.0, level)))
+    return points

@@ -1,0 +1,71 @@
+"""Plays a scenario, and keeps what became of each job."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sluice.scheduler.simulation.driver import Playback, Started
+from sluice.scheduler.types import Admission, Key, Workload
+from sluice.tools.simulator.scenario import Scenario
+from sluice.tools.simulator.trace import Job
+
+
+class Attempt(NamedTuple):
+    queued: float
+    start: float
+    end: float
+    usage: Counter[str]
+    preempted: bool
+
+
+@dataclass(slots=True)
+class Fate:
+    job: Job
+    workload: Workload
+    attempts: list[Attempt] = field(default_factory=list)
+    stuck: tuple[str, str] | None = None  # the reason and message, if it was still waiting at the end
+
+    @property
+    def wait(self) -> float:
+        """All its time in the queue, that after preemptions too."""
+        return sum(attempt.start - attempt.queued for attempt in self.attempts)
+
+    @property
+    def duration(self) -> float:
+        """Of an attempt that nobody preempts. Each starts from the beginning."""
+        assert self.job.run_time is not None
+        return min(self.job.run_time, self.workload.run_limit or self.job.run_time)
+
+
+def play(scenario: Scenario, progress: Callable[[int, int], None]) -> list[Fate]:
+    """`progress` is told how many jobs of how many have ended."""
+    fates = {workload.key: Fate(job, workload) for workload, job in scenario.workloads()}
+    arrivals = sorted((fate.workload for fate in fates.values()), key=lambda workload: workload.queued_at)
+    playback = Playback(scenario.engine, arrivals[0].queued_at, lambda workload: fates[workload.key].duration)
+    running: dict[Key, Started] = {}
+    ended = 0
+    for event in playback.play(arrivals):
+        key = event.workload.key
+        if isinstance(event, Started):
+            running[key] = event
+            continue
+        began, attempts = running.pop(key), fates[key].attempts
+        queued = attempts[-1].end if attempts else event.workload.queued_at
+        usage = _usage(event.workload, began.admission)
+        attempts.append(Attempt(queued, began.at, event.at, usage, event.preemptor is not None))
+        if event.preemptor is None:
+            ended += 1
+            progress(ended, len(fates))
+    for key, fate in fates.items():
+        fate.stuck = scenario.engine.verdict(key)
+    return list(fates.values())
+
+
+def _usage(workload: Workload, admission: Admission) -> Counter[str]:
+    """With what it takes on nodes and is charged no quota for."""
+    usage = Counter[str]()
+    for pod_set, assignment in zip(workload.pod_sets, admission.assignments, strict=True):
+        on_nodes = {resource: amount * assignment.count for resource, amount in pod_set.shape.requests}
+        usage.update({**on_nodes, **assignment.usage})
+    return usage

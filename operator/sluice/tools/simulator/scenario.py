@@ -1,0 +1,181 @@
+"""One configuration to try: its queues and nodes in an engine, and the trace's jobs as its workloads."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from sluice.api.base import Obj
+from sluice.api.config import Configuration
+from sluice.api.resources import FLAVORS, NAMESPACES
+from sluice.errors import UserError
+from sluice.scheduler.types import UNQUEUED, Key, LocalQueue, PodSet, Workload
+from sluice.tools.cluster_copy import Replica
+from sluice.tools.simulator.trace import Job, Trace
+from sluice.translate import queues as facts
+from sluice.translate.requests import charge
+from sluice.translate.yunikorn.quotas import OWN_NAME
+
+_UNLIMITED = 10**17  # a quota that stands for no limit at all
+
+
+class Scenario:
+    def __init__(
+        self,
+        name: str,
+        objects: Sequence[Obj],
+        configuration: Configuration,
+        trace: Trace,
+        routes: Mapping[str, str],
+    ) -> None:
+        """`routes` maps the trace's queue names to the configuration's, and `*` the rest."""
+        self.name, self._configuration, self._trace, self._routes = name, configuration, trace, routes
+        self.notes: list[str] = []
+        self._replica = Replica.of_objects(configuration, map(self._adapted, objects))
+        self.engine, self._catalog = self._replica.engine, self._replica.catalog
+        self._queues = {name: entry.wire for name, entry in self._catalog.cluster_queues.items()}
+        if not self._queues and not any(job.node_fit for job in trace.jobs):
+            raise UserError(f"{name}: holds no ClusterQueue")
+        self._on_nodes = Counter[str]()
+        for state in self.engine.nodes.states():
+            self._on_nodes.update(state.allocatable)
+        self._check()
+        self._covered = {key.resource for queue in self._queues.values() for key in facts.quotas(queue)}
+        # YuniKorn's queues do not limit what their file does not name, where a ClusterQueue refuses it.
+        self._yunikorn_limits = {
+            name: limited
+            for name, queue in self._queues.items()
+            if (limited := {key.resource for key in facts.quotas(queue) if key.flavor == OWN_NAME})
+        }
+        self._places: dict[tuple[str, str], tuple[Key, str] | None] = {}
+        self._ignored: set[str] = set()
+        self.skipped = Counter[str]()
+
+    def _adapted(self, obj: Obj) -> Obj:
+        if obj["kind"] == "LocalQueue":
+            return obj | {"status": {}}  # its history of usage comes from the jobs that are played
+        if obj["kind"] != "ClusterQueue":
+            return obj
+        spec = dict(obj.get("spec") or {})
+        if spec.pop("admissionChecksStrategy", None):
+            self.notes.append(f"The admission checks of {obj['metadata']['name']} are taken to pass at once")
+        if not self._trace.recorded:
+            spec["namespaceSelector"] = {}  # a trace knows nothing of namespaces' labels
+        return obj | {"spec": spec}
+
+    def _check(self) -> None:
+        for name in self._queues:
+            if (inactive := self.engine.queue_report(name).inactive) is None:
+                continue
+            if not self._trace.recorded and inactive.reason != "Stopped":
+                raise UserError(f"{self.name}: ClusterQueue {name} admits nothing: {inactive.message}")
+            self.notes.append(f"ClusterQueue {name} admits nothing: {inactive.message}")
+        fitted = [name for name, entry in self._catalog.flavors.items() if facts.node_fit(entry.wire)]
+        self._fits_nodes = bool(fitted)
+        if fitted and not self._on_nodes:
+            raise UserError(f"{self.name}: {FLAVORS.kind} {fitted[0]} needs nodes to fit on: give --nodes")
+        if self._on_nodes and not fitted and not self._trace.recorded:
+            self.notes.append('The nodes have no effect, since no flavor has sluice.dev/node-fit: "true"')
+        for name in {job.namespace for job in self._trace.jobs} - self._catalog.namespaces.keys() - {""}:
+            self._replica.add(NAMESPACES, {"metadata": {"name": name}})
+        for target in self._routes.values():
+            if self._find(target, "") is None:
+                raise UserError(
+                    f"{self.name}: --queue-map names {target!r}, which is none of {self._choices()}"
+                )
+
+    def capacity(self) -> dict[str, int]:
+        """By resource, the most that work can hold at once, where anything limits that."""
+        nominal, ceiling = Counter[str](), Counter[str]()
+        for queue in self._queues.values():
+            for (_, resource), quota in facts.quotas(queue).items():
+                nominal[resource] += quota.nominal
+                ceiling[resource] += quota.nominal + (
+                    _UNLIMITED if quota.borrowing_limit is None else quota.borrowing_limit
+                )
+        for entry in self._catalog.cohorts.values():
+            for group in facts.cohort(entry.wire).groups:
+                for quotas in group.flavors.values():
+                    nominal.update({resource: quota.nominal for resource, quota in quotas.items()})
+        most = {resource: min(nominal[resource], amount) for resource, amount in ceiling.items()}
+        for resource, amount in self._on_nodes.items() if self._fits_nodes else ():
+            most[resource] = min(amount, most.get(resource, amount))
+        return {resource: amount for resource, amount in most.items() if 0 < amount < _UNLIMITED}
+
+    def workloads(self) -> list[tuple[Workload, Job]]:
+        found = [(w, job) for index, job in enumerate(self._trace.jobs) if (w := self._workload(index, job))]
+        if not found:
+            queue = self._trace.jobs[0].queue
+            raise UserError(
+                f"{self.name}: no job has a queue: the first names {queue!r}, and there are {self._choices()}; "
+                f"say where they go with --queue-map '{queue or '*'}=QUEUE'"
+            )
+        if self._ignored:
+            self.notes.append(f"No quota is charged for {', '.join(sorted(self._ignored))}: none is set")
+        if any(self.engine.timing(name).backfill for name in self._queues) and not any(
+            workload.run_limit for workload, _ in found
+        ):
+            self.notes.append("No job has a time limit, so little can be backfilled: try --runtime-as-limit")
+        return found
+
+    def _workload(self, index: int, job: Job) -> Workload | None:
+        if (job.queue, job.namespace) not in self._places:
+            self._places[job.queue, job.namespace] = self._place(job)
+        place = self._places[job.queue, job.namespace]
+        if place is None:
+            self.skipped[f"no queue {job.queue!r}" if job.queue else "no queue"] += 1
+            return None
+        (namespace, local_queue), queue = place
+        own = None if job.limit is None else max(1, math.ceil(job.limit))
+        return Workload(
+            Key(namespace, str(index)),  # names in a trace need not be unique
+            f"{index:09}",
+            queue,
+            local_queue,
+            tuple(self._charged(pod_set, queue) for pod_set in job.pod_sets),
+            job.priority,
+            job.submit,
+            index,
+            node_fit=job.node_fit,
+            run_limit=self.engine.timing(queue).limit(own),
+        )
+
+    def _charged(self, pod_set: PodSet, queue: str) -> PodSet:
+        """A trace may record more resources than the queues and nodes that it is tried on."""
+        if self._trace.recorded:
+            if (limited := self._yunikorn_limits.get(queue)) is None:
+                return pod_set
+            return replace(pod_set, requests={r: n for r, n in pod_set.requests.items() if r in limited})
+        asked = charge(pod_set.requests, self._configuration.resources)
+        self._ignored.update(asked.keys() - self._covered)
+        requests = {resource: amount for resource, amount in asked.items() if resource in self._covered}
+        known = tuple(item for item in pod_set.shape.requests if item[0] in self._on_nodes or "/" in item[0])
+        return replace(pod_set, requests=requests, shape=replace(pod_set.shape, requests=known))
+
+    def _place(self, job: Job) -> tuple[Key, str] | None:
+        if job.queue in self._routes:
+            return self._find(self._routes[job.queue], job.namespace)
+        if self._trace.recorded and not job.queue and job.node_fit:
+            return Key(job.namespace, ""), UNQUEUED
+        if found := self._find(job.queue, job.namespace):
+            return found
+        only = next(iter(self._queues)) if len(self._queues) == 1 and not self._trace.recorded else ""
+        return self._find(self._routes.get("*", only), job.namespace)
+
+    def _find(self, name: str, namespace: str) -> tuple[Key, str] | None:
+        """A LocalQueue by its name or by NAMESPACE/NAME, else a ClusterQueue."""
+        for key, entry in self._catalog.local_queues.items():
+            named = str(key) == name.lower() or (
+                key.name == name.lower() and namespace in ("", key.namespace)
+            )
+            if named and entry.wire.spec.cluster_queue in self._queues:
+                return key, entry.wire.spec.cluster_queue
+        queue = next((each for each in (name.lower(), f"root.{name.lower()}") if each in self._queues), None)
+        if queue is None:
+            return None
+        key = Key(namespace or "default", queue)
+        self.engine.set_local_queue(LocalQueue(key, queue))
+        return key, queue
+
+    def _choices(self) -> str:
+        return f"the ClusterQueues {', '.join(sorted(self._queues)[:10])} and their LocalQueues"

@@ -1,0 +1,142 @@
+"""A cluster's queues, nodes and work in one file, and the jobs in such a file."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from sluice.api import conditions, keys
+from sluice.api.base import Obj
+from sluice.api.config import Configuration
+from sluice.api.resources import PODS, WORKLOADS, Resource
+from sluice.api.workload import Workload
+from sluice.errors import UserError
+from sluice.kube.client import Client
+from sluice.manager.setup import new_mirror
+from sluice.scheduler.types import UNQUEUED, Key
+from sluice.state.execution_time import deadline
+from sluice.state.workload_info import Hold, asked, described
+from sluice.state.workload_view import View
+from sluice.tools.cluster_copy import FILE_KINDS, Replica
+from sluice.tools.simulator import manifests
+from sluice.tools.simulator.trace import Job, Trace
+from sluice.translate.records import Pod, Record, annotations_of
+
+_TAKEN_AT = "sluice.dev/snapshot-time"  # on each Workload
+# What may be secret or large, and has no bearing on admission.
+_DROPPED = frozenset(
+    {"env", "envFrom", "command", "args", "image", "images", "lifecycle", "managedFields"}
+    | {"livenessProbe", "readinessProbe", "startupProbe", "containerStatuses", "initContainerStatuses"}
+)
+_KEPT_ANNOTATIONS = ("kueue.x-k8s.io/", "sluice.dev/", keys.STATIC_POD)
+_USERS_KEYS = ("labels", "matchLabels", "nodeLabels", "nodeSelector", "attributes")
+
+
+async def take(client: Client, configuration: Configuration, now: float) -> Obj:
+    """A List. Pods of no Workload are there for the room that they take on nodes."""
+    replica = Replica(configuration, await new_mirror(configuration, client))
+    items: list[Obj] = []
+
+    def keep(resource: Resource, _: Key, __: Record | None, record: Record | None, obj: Obj | None) -> None:
+        foreign = isinstance(record, Pod) and record.node and not (record.claims or record.ended)
+        if obj and resource is not WORKLOADS and (resource is not PODS or foreign):
+            items.append(_slim(obj))
+
+    for resource in FILE_KINDS.values():
+        replica.mirror.listen(resource, partial(keep, resource))
+    if forbidden := await replica.take_in(client):
+        kinds = ", ".join(resource.plural for resource in forbidden)
+        raise UserError(f"a snapshot needs the right to list these in the whole cluster: {kinds}")
+    items.sort(key=lambda obj: obj["kind"])  # kinds are listed at the same time
+    if tree := replica.yunikorn_queues:
+        # First, since a stored object of the same name takes a queue's place.
+        items[:0] = manifests.of_yunikorn(tree, node_fit=configuration.sluice.applications.node_fit)
+    views = sorted((replica.view(record.key) for record in replica.mirror.all(WORKLOADS)), key=_arrival)
+    items += [_workload(view, now) for view in views]
+    return {"apiVersion": "v1", "kind": "List", "items": items}
+
+
+def _arrival(view: View) -> tuple[float, bool, int]:
+    """Within one second only versions tell the order, and those of work that has started have moved on."""
+    assert view.workload
+    known = described(view, view.workload)
+    return known.queued_at, view.workload.status.admission is None, known.sequence
+
+
+def _workload(view: View, now: float) -> Obj:
+    """It stands alone, so it takes over what only its owner says."""
+    obj: Obj = _slim(view.obj)
+    job = view.job
+    metadata, spec = obj["metadata"], obj["spec"]
+    metadata.pop("ownerReferences", None)
+    kept = {key: value for key, value in annotations_of(obj).items() if key == keys.POD_CHANGES}
+    metadata["annotations"] = kept | {_TAKEN_AT: conditions.timestamp(now)}
+    if job and job.node_fit:
+        metadata["annotations"][keys.NODE_FIT] = "true"
+    if not spec.get("queueName") and view.queue_name not in ("", UNQUEUED):  # a YuniKorn task
+        spec["queueName"] = view.queue_name
+    if job and job.queued_at is not None:
+        metadata["creationTimestamp"] = conditions.timestamp(job.queued_at)
+    if seconds := deadline(job):
+        spec["maximumExecutionTimeSeconds"] = min(seconds, spec.get("maximumExecutionTimeSeconds", seconds))
+    return obj
+
+
+def _slim(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_slim(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    slim = {k: item if k in _USERS_KEYS else _slim(item) for k, item in value.items() if k not in _DROPPED}
+    if "annotations" in slim:
+        slim["annotations"] = {
+            k: v for k, v in slim["annotations"].items() if k.startswith(_KEPT_ANNOTATIONS)
+        }
+    return slim
+
+
+def read_snapshot(objects: list[Obj], configuration: Configuration) -> Trace:
+    replica, trace = Replica.of_objects(configuration, objects), Trace(recorded=True)
+    for job in _jobs(replica):
+        if isinstance(job, str):
+            trace.skipped[job] += 1
+        else:
+            trace.jobs.append(job)
+    trace.notes.append("Work that had not finished runs to its limit; without one, for as long as it had run")
+    return trace
+
+
+def _jobs(replica: Replica) -> Iterator[Job | str]:
+    for record in replica.mirror.all(WORKLOADS):
+        view = replica.view(record.key)
+        assert view.workload
+        # Pods that have succeeded are part of the job that is played again.
+        status = view.workload.status.model_copy(update={"reclaimable_pods": []})
+        wanted = asked(view, view.workload.model_copy(update={"status": status}))
+        spec, annotations = view.workload.spec, annotations_of(view.obj)
+        if isinstance(wanted, Hold):
+            yield "misconfigured"
+        elif not spec.active:
+            yield "deactivated"
+        else:
+            yield Job(
+                record.key.name,
+                record.created,
+                _run_time(view.workload, conditions.seconds(annotations.get(_TAKEN_AT))),
+                wanted.pod_sets,
+                limit=spec.maximum_execution_time_seconds,
+                queue=spec.queue_name,
+                namespace=record.key.namespace,
+                priority=wanted.priority,
+                node_fit=keys.NODE_FIT in annotations,
+            )
+
+
+def _run_time(workload: Workload, now: float) -> float | None:
+    admitted, finished = (
+        conditions.holding(workload.status.conditions, kind)
+        for kind in (conditions.ADMITTED, conditions.FINISHED)
+    )
+    began = conditions.seconds(admitted.last_transition_time) if admitted else None
+    if finished:
+        return None if began is None else max(0.0, conditions.seconds(finished.last_transition_time) - began)
+    return workload.spec.maximum_execution_time_seconds or (None if began is None else max(0.0, now - began))

@@ -1,0 +1,57 @@
+"""The DRA devices that a pod is charged for."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from sluice.api.config import Resources
+from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.nodes.dra.index import ClaimSpec
+from sluice.scheduler.pod_shape import PodShape
+from sluice.scheduler.types import Key
+
+
+class DeviceCounts(NamedTuple):
+    """Devices by the name of their class."""
+
+    per_pod: Mapping[str, int]  # from templates
+    shared: Mapping[str, Mapping[str, int]]  # by ResourceClaim; each counts once, however many pods name it
+
+
+def device_counts(model: NodeModel, shape: PodShape) -> DeviceCounts:
+    """Raises ValueError if a claim or template does not exist, or does not say how many devices it takes."""
+    per_pod: Counter[str] = Counter()
+    shared = {}
+    for ref in shape.claims:
+        if ref.template:
+            spec = model.claim_templates.get(Key(shape.namespace, ref.template))
+            per_pod += _count(spec, f"ResourceClaimTemplate {ref.template}")
+        else:
+            found = model.claims.get(Key(shape.namespace, ref.claim))
+            shared[ref.claim] = _count(found.spec if found else None, f"ResourceClaim {ref.claim}")
+    return DeviceCounts(per_pod, shared)
+
+
+def _count(spec: ClaimSpec | None, source: str) -> Counter[str]:
+    if spec is None:
+        raise ValueError(f"{source} does not exist")
+    counts: Counter[str] = Counter()
+    for options in spec.requests:
+        most: Counter[str] = Counter()  # any of the alternatives may be the one that is given
+        for option in options:
+            if option.admin:
+                continue
+            if option.count is None:
+                raise ValueError(f"{source} has allocationMode All, so quota cannot count its devices")
+            most |= Counter({option.device_class: option.count})
+        counts += most
+    return counts
+
+
+def device_charge(counts: Mapping[str, int], resources: Resources) -> dict[str, int]:
+    """Devices by class as quota resources. A class that no mapping names costs nothing."""
+    totals = {
+        mapping.name: sum(counts.get(name, 0) for name in mapping.device_class_names)
+        for mapping in resources.device_class_mappings
+    }
+    return {name: total for name, total in totals.items() if total}

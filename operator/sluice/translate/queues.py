@@ -1,0 +1,113 @@
+"""Flavors, queues, cohorts and the configuration, as the engine takes them."""
+
+from collections.abc import Sequence
+
+from sluice.api import config, flavor, keys, queues
+from sluice.api.quantity import parse_amount, parse_quantity
+from sluice.api.scalars import parse_flag
+from sluice.api.timing import read_timing
+from sluice.scheduler import types
+from sluice.translate import selectors
+
+
+def settings(configuration: config.Configuration) -> types.Settings:
+    fair, decay = configuration.fair_sharing, configuration.admission_fair_sharing
+    ready = configuration.wait_for_pods_ready
+    return types.Settings(
+        fair_strategies=tuple(fair.preemption_strategies) if fair else (),
+        usage_decay=None
+        if decay is None
+        else types.UsageDecay(
+            decay.usage_half_life_time, decay.usage_sampling_interval, decay.resource_weights
+        ),
+        ignore_undeclared=configuration.resources.quota_check_strategy == "IgnoreUndeclared",
+        block_until_ready=bool(ready and ready.block_admission),
+        stuck_after=configuration.sluice.stuck_terminating_after,
+    )
+
+
+def node_fit(wire: flavor.ResourceFlavor) -> bool:
+    return bool(parse_flag(wire.metadata.annotations.get(keys.NODE_FIT, "")) or wire.spec.topology_name)
+
+
+def resource_flavor(wire: flavor.ResourceFlavor, levels: Sequence[str] = ()) -> types.Flavor:
+    return types.Flavor(
+        name=wire.metadata.name,
+        node_labels=wire.spec.node_labels,
+        taints=selectors.taints([taint.wire() for taint in wire.spec.node_taints]),
+        tolerations=selectors.tolerations([toleration.wire() for toleration in wire.spec.tolerations]),
+        node_fit=node_fit(wire),
+        levels=tuple(levels),
+    )
+
+
+def cluster_queue(wire: queues.ClusterQueue, inactive: types.Inactive | None = None) -> types.ClusterQueue:
+    spec = wire.spec
+    preemption, fungibility, selector = spec.preemption, spec.flavor_fungibility, spec.namespace_selector
+    scope, (timing, _) = spec.admission_scope, read_timing(wire.metadata.annotations)
+    return types.ClusterQueue(
+        name=wire.metadata.name,
+        groups=_groups(spec.resource_groups),
+        cohort=spec.cohort_name or None,
+        strict_fifo=spec.queueing_strategy == "StrictFIFO" and not timing.backfill,
+        namespace_selector=None if selector is None else selectors.label_selector(selector.wire()),
+        preemption=types.PreemptionPolicy(
+            preemption.within_cluster_queue,
+            preemption.reclaim_within_cohort,
+            preemption.borrow_within_cohort.policy,
+            preemption.borrow_within_cohort.max_priority_threshold,
+        ),
+        fungibility=types.Fungibility(
+            fungibility.when_can_borrow, fungibility.when_can_preempt, fungibility.preference
+        ),
+        weight=_weight(spec.fair_sharing),
+        usage_based_order=bool(scope and scope.admission_mode == "UsageBasedAdmissionFairSharing"),
+        inactive=inactive,
+        timing=timing,
+    )
+
+
+def quotas(wire: queues.ClusterQueue) -> dict[types.FlavorResource, types.Quota]:
+    return {
+        types.FlavorResource(entry.name, quota.name): _quota(quota)
+        for group in wire.spec.resource_groups
+        for entry in group.flavors
+        for quota in entry.resources
+    }
+
+
+def cohort(wire: queues.Cohort) -> types.Cohort:
+    spec = wire.spec
+    return types.Cohort(
+        wire.metadata.name,
+        spec.parent_name or None,
+        _groups(spec.resource_groups),
+        _weight(spec.fair_sharing),
+    )
+
+
+def local_queue(wire: queues.LocalQueue) -> types.LocalQueue:
+    key = types.Key(wire.metadata.namespace, wire.metadata.name)
+    return types.LocalQueue(key, wire.spec.cluster_queue, _weight(wire.spec.fair_sharing))
+
+
+def _weight(sharing: queues.FairSharing | None) -> float:
+    return 1.0 if sharing is None else float(parse_quantity(sharing.weight))
+
+
+def _groups(groups: list[queues.ResourceGroup]) -> tuple[types.ResourceGroup, ...]:
+    return tuple(
+        types.ResourceGroup(
+            tuple(group.covered_resources),
+            {entry.name: {quota.name: _quota(quota) for quota in entry.resources} for entry in group.flavors},
+        )
+        for group in groups
+    )
+
+
+def _quota(wire: queues.ResourceQuota) -> types.Quota:
+    borrowing, lending = (
+        None if limit is None else parse_amount(wire.name, limit)
+        for limit in (wire.borrowing_limit, wire.lending_limit)
+    )
+    return types.Quota(parse_amount(wire.name, wire.nominal_quota), borrowing, lending)

@@ -1,0 +1,61 @@
+"""Selectors, taints and tolerations from their wire form. `path` names the value in errors."""
+
+from collections.abc import Sequence
+
+from sluice.api.base import Obj
+from sluice.scheduler.pod_shape import NODE_NAME
+from sluice.scheduler.selectors import Requirement, Selector, Taint, Toleration
+from sluice.translate.fields import entries, objects, pairs, text, texts
+
+_LABEL_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
+_NODE_OPERATORS = (*_LABEL_OPERATORS, "Gt", "Lt")
+
+
+def _requirements(parent: Obj, key: str, path: str, operators: tuple[str, ...]) -> Selector:
+    found = []
+    for index, item in enumerate(entries(parent, key, path)):
+        at = f"{path}.{key}[{index}]"
+        operator = text(item, "operator", at)
+        if operator not in operators:
+            raise ValueError(f"{at}.operator must be one of {', '.join(operators)}, not {operator!r}")
+        found.append(Requirement(text(item, "key", at), operator, texts(item, "values", at)))
+    return tuple(found)
+
+
+def label_selector(selector: Obj, path: str = "selector") -> Selector:
+    exact = tuple(Requirement(key, "In", (value,)) for key, value in pairs(selector, "matchLabels", path))
+    return exact + _requirements(selector, "matchExpressions", path, _LABEL_OPERATORS)
+
+
+def node_terms(node_selector: Obj, path: str = "nodeSelector") -> tuple[Selector, ...]:
+    """The terms of a NodeSelector, of which one must hold. An empty term matches no node and is left out."""
+    terms = []
+    for index, term in enumerate(entries(node_selector, "nodeSelectorTerms", path)):
+        at = f"{path}.nodeSelectorTerms[{index}]"
+        fields = _requirements(term, "matchFields", at, ("In", "NotIn"))
+        if any(field.key != "metadata.name" for field in fields):
+            raise ValueError(f"{at}.matchFields may only have the key metadata.name")
+        requirements = _requirements(term, "matchExpressions", at, _NODE_OPERATORS)
+        requirements += tuple(Requirement(NODE_NAME, field.operator, field.values) for field in fields)
+        if requirements:
+            terms.append(requirements)
+    return tuple(terms)
+
+
+def tolerations(items: Sequence[Obj] | None, path: str = "tolerations") -> tuple[Toleration, ...]:
+    return tuple(
+        Toleration(
+            text(item, "key", path),
+            text(item, "operator", path, "Equal"),
+            text(item, "value", path),
+            text(item, "effect", path),
+        )
+        for item in objects(items, path)
+    )
+
+
+def taints(items: Sequence[Obj] | None, path: str = "taints") -> tuple[Taint, ...]:
+    return tuple(
+        Taint(text(item, "key", path), text(item, "value", path), text(item, "effect", path, "NoSchedule"))
+        for item in objects(items, path)
+    )

@@ -1,0 +1,79 @@
+"""Makes room in a ResourceQuota for a pod that consumes a ProvisioningRequest.
+
+A quota is checked as the pod is created, so a placeholder that left only on seeing its consumer would keep
+that consumer from ever existing.
+"""
+
+import asyncio
+import logging
+import time
+
+from sluice.api.base import Obj
+from sluice.api.provisioning import PLACEHOLDER_FOR, consumed_request
+from sluice.api.resources import PODS, PROVISIONING_REQUESTS, RESOURCE_QUOTAS
+from sluice.controllers.provisioning.processor.request_info import Request
+from sluice.kube.client import ApiError, Client
+from sluice.kube.store import Mirror
+from sluice.scheduler.types import Key
+from sluice.translate import resource_quotas
+from sluice.translate.placeholders import stands_in_for
+from sluice.translate.records import annotations_of
+from sluice.translate.requests import pod_requests
+
+logger = logging.getLogger(__name__)
+
+PATIENCE = 5  # seconds for the quota controller to notice a deletion
+_POLL = 0.1  # seconds; also long enough for the API server's own copy of the quota to follow
+_CHARGED_AFTER = 0.3  # seconds from our answer until the quota shows the new pod
+
+
+class GivingWay:
+    def __init__(self, mirror: Mirror, client: Client) -> None:
+        self._mirror, self._client = mirror, client
+        self._arriving: dict[object, tuple[str, Obj]] = {}  # the namespaces and specs of pods being created
+        self._chosen: set[str] = set()  # the UIDs of placeholders that are being deleted
+
+    async def make_room(self, namespace: str, pod: Obj) -> None:
+        """Never refuses the pod: that is left to the quota."""
+        key = Key(namespace, consumed_request(annotations_of(pod)))
+        served = PROVISIONING_REQUESTS in self._mirror.resources
+        record = self._mirror.get(PROVISIONING_REQUESTS, key) if served else None
+        if record is None or not (request := Request(record.load())).atomic or not request.booked:
+            return
+        self._arriving[ticket := object()] = (namespace, pod["spec"])
+        try:
+            if await self._tight(namespace):
+                await self._remove_placeholder(request, pod["spec"])
+                deadline = time.monotonic() + PATIENCE
+                while await self._tight(namespace) and time.monotonic() < deadline:  # noqa: ASYNC110
+                    await asyncio.sleep(_POLL)
+                await asyncio.sleep(_POLL)
+        except ApiError as error:
+            logger.warning("Cannot make room for a consumer of ProvisioningRequest %s: %s", key, error)
+        finally:
+            asyncio.get_running_loop().call_later(_CHARGED_AFTER, self._arriving.pop, ticket)
+
+    async def _tight(self, namespace: str) -> bool:
+        """Consumers come several at once, and must not all count on the same room."""
+        quotas = [quota async for quota in self._client.list(RESOURCE_QUOTAS, namespace)]
+        pods = [(spec, 1) for where, spec in self._arriving.values() if where == namespace]
+        return any(resource_quotas.shortage(quota, pods) for quota in quotas)
+
+    async def _remove_placeholder(self, request: Request, spec: Obj) -> None:
+        namespace, size = request.key.namespace, pod_requests(spec)
+        listed = self._client.list(PODS, namespace, labelSelector=f"{PLACEHOLDER_FOR}={request.uid}")
+        present = [
+            pod async for pod in listed if stands_in_for(pod) and "deletionTimestamp" not in pod["metadata"]
+        ]
+        present.sort(key=lambda pod: (pod_requests(pod["spec"]) != size, "nodeName" in pod["spec"]))
+        for metadata in (pod["metadata"] for pod in present):
+            if metadata["uid"] in self._chosen:
+                continue
+            self._chosen.add(metadata["uid"])
+            asyncio.get_running_loop().call_later(PATIENCE, self._chosen.discard, metadata["uid"])
+            try:
+                await self._client.delete(PODS, namespace, metadata["name"], metadata["uid"])
+                return
+            except ApiError as error:
+                if not error.stale:  # if it is, another replica has taken this one
+                    raise

@@ -1,0 +1,170 @@
+"""Runs the planners of applications and Workloads, with the engine, until they want no more writes."""
+
+import copy
+import itertools
+import json
+from functools import partial
+
+from e2e.support import builders
+from sluice.api import conditions
+from sluice.api.application import USER_INFO
+from sluice.api.config import Configuration
+from sluice.api.resources import BATCH_APPLICATIONS, PODS, WORKLOADS
+from sluice.api.writes import Create, Delete
+from sluice.controllers.application.plan import Situation, groups_of, next_step
+from sluice.controllers.application.queue_tree import Hierarchy
+from sluice.controllers.workload.plan import Planner
+from sluice.jobs import registry, yunikorn
+from sluice.kube.store import Mirror
+from sluice.scheduler.scheduler import Engine
+from sluice.scheduler.types import Key, Settings
+from sluice.state import node_sync, queue_sync
+from sluice.state.owner_index import Claims
+from sluice.state.workload_sync import Ledger
+from sluice.state.workload_view import Sources
+from sluice.translate.records import Record, Stub
+from sluice.translate.yunikorn import pod_metadata, validation
+from tests.controllers.workload.harness import NAMESPACE, NOW
+
+
+def _merged(obj, patch):
+    if not (isinstance(obj, dict) and isinstance(patch, dict)):
+        return patch
+    merged = obj | {key: _merged(obj.get(key, {}), value) for key, value in patch.items()}
+    return {key: value for key, value in merged.items() if value is not None}
+
+
+class Stage:
+    def __init__(self, queues, nodes=None):
+        self.now, self.version, self.events = NOW, 0, []
+        self._configuration, self._uids, self._keys = Configuration(), itertools.count(), {}
+        self._connect()
+        self.show(builders.manifest("v1", "Namespace", NAMESPACE))
+        for name, cpu in (nodes or {"node": 64}).items():
+            node = builders.node(name, cpu=cpu, gpu=8)
+            node["status"]["conditions"] = [{"type": "Ready", "status": "True"}]
+            self.show(node)
+        self.configure(queues)
+
+    def _connect(self):
+        configuration, self._engine = self._configuration, Engine(Settings())
+        readers = dict.fromkeys((*queue_sync.RESOURCES, WORKLOADS), Record) | dict.fromkeys(
+            node_sync.RESOURCES, Stub
+        )
+        readers |= {
+            kind: partial(registry.owner_record, kind, configuration=configuration)
+            for kind in registry.OWNERS
+        }
+        self.mirror = mirror = Mirror(readers | {PODS: partial(registry.pod_record, tasks=True)})
+        self.catalog = queue_sync.Catalog(mirror, self._engine, ())
+        fed = node_sync.Nodes(mirror, self.catalog, self._engine.nodes)
+        claims = Claims(mirror, self._keys.setdefault)
+        self._sources = Sources(configuration, mirror, self.catalog, claims, self._engine, fed)
+        self._ledger = Ledger(self._sources, self._engine, self._keys.setdefault)
+        self._hierarchy = Hierarchy(configuration, mirror, self.catalog)
+
+    def configure(self, queues):
+        self._hierarchy.configure(validation.load(queues)[0])
+        self.settle()
+
+    def show(self, *objects):
+        for obj in map(copy.deepcopy, objects):
+            [resource] = [r for r in self.mirror.resources if r.kind == obj["kind"]]
+            self.version += 1
+            given = {"uid": f"uid-{next(self._uids)}", "creationTimestamp": conditions.timestamp(self.now)}
+            given |= {"namespace": NAMESPACE} if resource.namespaced else {}
+            metadata = given | obj["metadata"] | {"resourceVersion": str(self.version)}
+            self.mirror.observe(resource, obj | {"metadata": metadata})
+
+    def submit(self, *pods, user="ann", settle=True):
+        """As the webhook leaves them."""
+        for pod in pods:
+            yunikorn.gate(pod, pod_metadata.application_id(pod, NAMESPACE))
+            pod["metadata"]["annotations"][USER_INFO] = json.dumps({"user": user})
+            pod["spec"]["schedulerName"] = pod_metadata.DEFAULT_SCHEDULER
+        self.show(*pods)
+        if settle:
+            self.settle()
+
+    def edit(self, name, patch):
+        self.show(_merged(self.pod(name), patch))
+        self.settle()
+
+    def remove(self, *names):
+        self._perform([Delete(PODS, self.pod(name)) for name in names], ())
+        self.settle()
+
+    def remove_workloads(self):
+        self._perform([Delete(WORKLOADS, record.load()) for record in self.mirror.all(WORKLOADS)], ())
+        self.settle()
+
+    def settle(self):
+        for _ in range(100):
+            before = self.version
+            self.step_applications()
+            for key in list(self._keys):
+                self._ledger.settle(key)
+            while self._engine.busy:
+                for decision in self._engine.schedule(self.now):
+                    self._ledger.take(decision)
+            for key in list(self._keys):
+                view = self._ledger.settle(key)
+                if step := Planner(view, self._ledger.account(key), ("", ""), self.now).next_step():
+                    self._perform(step.writes, step.events)
+            if self.version == before:
+                return
+        raise AssertionError("the writes do not end")
+
+    def step_applications(self):
+        pods = sorted(self.mirror.all(PODS), key=lambda pod: pod.sequence)
+        names = [
+            *(pod.application for pod in pods),
+            *(r.key.name for r in self.mirror.all(BATCH_APPLICATIONS)),
+        ]
+        for name in dict.fromkeys(names):
+            stored, own = self.application(name), [pod for pod in pods if pod.application == name]
+            terms = self._hierarchy.namespace_terms(NAMESPACE)
+            retention = self._configuration.sluice.applications.retention_time
+            situation = Situation(
+                stored, own, groups_of(self.mirror, stored), self._hierarchy.tree, terms, retention
+            )
+            step = next_step(situation, self.now)
+            self._perform(step.writes, step.events)
+
+    def _perform(self, writes, events):
+        for write in writes:
+            metadata, resource = write.obj["metadata"], write.resource
+            if isinstance(write, Delete):
+                self.version += 1
+                self.mirror.forget(resource, Key(NAMESPACE, metadata["name"]), metadata["uid"])
+            elif isinstance(write, Create):
+                self.show({"apiVersion": resource.api_version, "kind": resource.kind, **write.obj})
+            else:
+                self.show(
+                    _merged(self.mirror.get(resource, Key(NAMESPACE, metadata["name"])).load(), write.patch)
+                )
+        self.events += events
+
+    def pod(self, name):
+        return self.mirror.get(PODS, Key(NAMESPACE, name)).load()
+
+    def application(self, name="app"):
+        record = self.mirror.get(BATCH_APPLICATIONS, Key(NAMESPACE, name))
+        return record.load() if record else None
+
+    def status(self, name="app"):
+        return self.application(name)["status"]
+
+    def tasks(self, name="app"):
+        return {each["name"]: (each["state"], each.get("nodeName")) for each in self.status(name)["tasks"]}
+
+    def released(self):
+        return {pod.key.name for pod in self.mirror.all(PODS) if pod.may_run}
+
+    def charged(self):
+        """The queue of each pod whose Workload holds quota."""
+        held = {
+            pod.key.name: self._engine.reservation(Key(NAMESPACE, pod.workload))
+            for pod in self.mirror.all(PODS)
+        }
+        return {name: reservation.admission.queue for name, reservation in held.items() if reservation}

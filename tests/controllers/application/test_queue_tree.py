@@ -1,0 +1,126 @@
+"""Dynamic queues come and go one at a time, and must leave what working out the whole tree would give."""
+
+import asyncio
+import itertools
+import json
+import random
+
+import pytest
+
+from e2e.support.applications import Y, leaf, queues_yaml
+from sluice.api.config import Configuration
+from sluice.api.resources import BATCH_APPLICATIONS, CLUSTER_QUEUES, NAMESPACES
+from sluice.controllers.application.queue_tree import Hierarchy
+from sluice.kube import time_slices
+from sluice.kube.store import Mirror
+from sluice.scheduler.scheduler import Engine
+from sluice.scheduler.types import Key, Settings
+from sluice.state import queue_sync
+from sluice.translate.records import Record
+from sluice.translate.yunikorn import validation
+
+TEMPLATE = {"resources": {"guaranteed": {"vcore": 2}, "max": {"vcore": 4}}}
+FILE, _ = validation.load(queues_yaml(leaf("a", 8, 1), leaf("p", 20, 5, parent=True, childtemplate=TEMPLATE)))
+# Also those that only an edit of the file can leave occupied: a parent, and queues under a leaf.
+PATHS = ("a", "a.x", "p", "p.x", "p.y", "p.x.deep", "p.group.x", "p.group.y", "x", "u.v.w", "@recovery@")
+SPACES = ("one", "two")
+
+
+class Site:
+    def __init__(self):
+        self._mirror = Mirror(dict.fromkeys((*queue_sync.RESOURCES, BATCH_APPLICATIONS), Record))
+        self.catalog = queue_sync.Catalog(self._mirror, Engine(Settings()), ())
+        self.hierarchy = Hierarchy(Configuration(), self._mirror, self.catalog)
+        self._versions = itertools.count(1)
+
+    def show(self, resource, key, annotations=None, **body):
+        metadata = {**key._asdict(), "uid": str(key), "creationTimestamp": "2026-01-01T00:00:00Z"}
+        metadata |= {"resourceVersion": str(next(self._versions)), "annotations": annotations or {}}
+        self._mirror.observe(resource, {"metadata": metadata, **body})
+
+    def application(self, key, path):
+        """It has finished if it has no path."""
+        status = {} if path else {"finishedAt": "2026-01-01T00:00:01Z"}
+        spec = {"queue": f"root.{path}", "sequence": int(key.name)}
+        self.show(BATCH_APPLICATIONS, key, spec=spec, status=status)
+
+    def annotate(self, namespace, **amounts):
+        annotations = {f"{Y}namespace.{kind}": json.dumps(given) for kind, given in amounts.items()}
+        self.show(NAMESPACES, Key("", namespace), annotations)
+
+    def change(self, dice):
+        if dice.random() < 0.2:
+            kinds = dice.sample(("quota", "guaranteed"), dice.randrange(3))
+            self.annotate(dice.choice(SPACES), **{kind: {"cpu": dice.randint(1, 3)} for kind in kinds})
+        else:
+            key = Key(dice.choice(SPACES), str(dice.randrange(3)))
+            self.application(key, dice.choice(PATHS) if dice.random() < 0.7 else None)
+
+    def state(self):
+        told = self.catalog.cluster_queues, self.catalog.cohorts, self.catalog.applications
+        return [dict(each) for each in (self.hierarchy.tree.queues, *told)]
+
+
+def afresh(seed, changes):
+    site, dice = Site(), random.Random(seed)
+    for _ in range(changes):
+        site.change(dice)
+    site.hierarchy.configure(FILE)
+    return site.state()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_changes_one_by_one_leave_what_a_restart_would(seed):
+    site, dice = Site(), random.Random(seed)
+    site.hierarchy.configure(FILE)
+    for count in range(1, 31):
+        site.change(dice)
+        assert site.state() == afresh(seed, count)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_applications_come_and_go_between_the_slices_of_the_first_load(seed, monkeypatch):
+    monkeypatch.setattr(time_slices, "_SLICE", -1)
+    site, dice, changes = Site(), random.Random(seed), 20
+    for _ in range(changes):
+        site.change(dice)
+
+    async def load():
+        async with site.hierarchy.loading():
+            site.hierarchy.configure(FILE)
+
+    async def disturbed():
+        loading, count = asyncio.create_task(load()), 0
+        while not loading.done():
+            site.change(dice)
+            count += 1
+            await asyncio.sleep(0)
+        await loading
+        return count
+
+    meanwhile = asyncio.run(disturbed())
+    assert meanwhile > 2
+    assert site.state() == afresh(seed, changes + meanwhile)
+
+
+def test_a_new_queue_is_told_alone_unless_it_limits_a_new_resource():
+    site, told = Site(), []
+    site.hierarchy.configure(FILE)
+    site.application(Key("one", "0"), "x")
+    site.catalog.subscribe(lambda topic: told.append(topic[1].name) if topic[0] is CLUSTER_QUEUES else None)
+    site.application(Key("one", "1"), "y")
+    assert told == ["root.y"]
+    site.annotate("two", quota={"example.com/fpga": 1})
+    site.application(Key("two", "2"), "z")
+    for entry in site.catalog.cluster_queues.values():
+        assert "example.com/fpga" in entry.wire.spec.resource_groups[0].covered_resources
+
+
+def test_a_dynamic_queue_that_changes_takes_those_under_it_along():
+    site = Site()
+    site.hierarchy.configure(FILE)
+    site.application(Key("one", "0"), "x")
+    site.application(Key("two", "1"), "x.below")
+    assert not site.catalog.applications[Key("two", "1")].terms.preempts
+    site.annotate("one", guaranteed={"cpu": 1})
+    assert site.catalog.applications[Key("two", "1")].terms.preempts

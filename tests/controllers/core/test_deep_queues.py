@@ -1,0 +1,69 @@
+"""What keeps the operator's work from growing with the number of waiting Workloads."""
+
+import asyncio
+import itertools
+from types import SimpleNamespace
+
+import pytest
+
+from e2e.support import builders
+from sluice.kube import time_slices
+from sluice.state.creation_order import Arrivals
+from tests.controllers.workload.harness import Scene, held_job
+
+APPLIED = {"kubectl.kubernetes.io/last-applied-configuration": "{}"}
+CHECKS = {"admissionChecksStrategy": {"admissionChecks": [{"name": "check"}]}}
+OTHER_FLAVOR = {"resourceGroups": [builders.resource_group({"other": {"cpu": 8}})]}
+
+
+@pytest.mark.parametrize(
+    ("edited", "woken"),
+    [
+        ({"cpu": 80, "annotations": APPLIED}, False),
+        ({"cpu": 8, "spec": {"preemption": {"withinClusterQueue": "LowerPriority"}}}, False),
+        ({"cpu": 8, "memory": "1Gi"}, True),
+        ({"cpu": 8, "spec": {"stopPolicy": "Hold"}}, True),
+        ({"cpu": 8, "spec": CHECKS}, True),
+        ({"spec": OTHER_FLAVOR}, True),
+        ({"cpu": 8, "annotations": {"sluice.dev/backfill": "true"}}, True),
+    ],
+)
+def test_an_edit_of_quotas_goes_to_the_engine_alone(edited, woken):
+    scene = Scene()
+    scene.show(scene.compose(held_job()))
+    assert scene.woken_by(builders.cluster_queue(**edited)) is woken
+
+
+def test_a_raised_quota_admits_what_was_not_looked_at_again():
+    scene = Scene()
+    scene.show(scene.compose(held_job(cpu=20))).step()
+    assert [type(decision).__name__ for decision in scene.engine.schedule(0)] == ["Wait"]
+    assert not scene.woken_by(builders.cluster_queue(cpu=80))
+    assert [type(decision).__name__ for decision in scene.engine.schedule(1)] == ["Admit"]
+
+
+def test_workloads_arrive_in_the_order_that_their_creation_began():
+    async def scenario():
+        arrived = []
+        arrivals = Arrivals(arrived.append)
+        for key in "abc":
+            arrivals.creating(key)
+        for key in "bac":
+            arrivals.created(key)
+            arrived.append("|")
+        return "".join(arrived)
+
+    assert asyncio.run(scenario()) == "|ab|c|"
+
+
+def test_a_long_pass_lets_other_tasks_run(monkeypatch):
+    monkeypatch.setattr(time_slices, "time", SimpleNamespace(monotonic=itertools.count(0, 0.002).__next__))
+
+    async def scenario():
+        order = []
+        asyncio.get_running_loop().call_soon(order.append, "webhook")
+        async for item in time_slices.paced(range(5)):
+            order.append(item)
+        return order
+
+    assert asyncio.run(scenario()) == [0, 1, 2, "webhook", 3, 4]

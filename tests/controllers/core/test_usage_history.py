@@ -1,0 +1,37 @@
+"""Admission fair sharing's history, on a replica that waits for the Lease."""
+
+import asyncio
+
+from e2e.support.builders import local_queue
+from sluice.api.config import Configuration
+from sluice.controllers.core.reconciler import Queues
+from sluice.kube.cached_client import Cluster
+from sluice.scheduler.types import Key
+from sluice.translate import queues as facts
+from tests.controllers.workload.harness import NAMESPACE, NOW, Scene, ago
+
+CONFIG = {"admissionFairSharing": {"usageHalfLifeTime": "1h"}}
+
+
+async def _follow(scene):
+    Queues(
+        facts.settings(Configuration.model_validate(CONFIG)),
+        mirror=scene.mirror,
+        catalog=scene.catalog,
+        engine=scene.engine,
+        tally=scene.ledger.tally,
+        cluster=Cluster(None, scene.mirror, None),
+        defaults_to=bool,
+    )
+    for cpu, age in (("1", 600), ("3", 0)):
+        stored = {"consumedResources": {"cpu": cpu}, "lastUpdate": ago(age)}
+        status = {"fairSharing": {"weightedShare": 1, "admissionFairSharingStatus": stored}}
+        queue = local_queue() | {"status": status}
+        queue["metadata"]["generation"] = 1
+        scene.show(queue)
+
+
+def test_a_standby_takes_over_with_the_latest_history():
+    scene = Scene(CONFIG)
+    asyncio.run(_follow(scene))
+    assert scene.engine.consumed(Key(NAMESPACE, "lq")) == ({"cpu": 3000}, NOW)

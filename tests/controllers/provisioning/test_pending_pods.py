@@ -1,0 +1,64 @@
+import asyncio
+
+from sluice.controllers.provisioning.processor.pending_pods import Unbound
+from sluice.kube import time_slices
+from sluice.scheduler.types import Key
+from tests.translate.objects import pod
+
+REQUEST = Key("ns", "r")
+
+
+def labelled(name, labels, **spec):
+    built = pod(name, **spec)
+    built["metadata"]["labels"] = labels
+    return built
+
+
+def counts(unbound, *requests):
+    return {demand.shape.labels: demand.count for demand in unbound.demands(*requests or [()])}
+
+
+def test_pods_are_told_apart_only_by_labels_that_a_waiting_pod_looks_at():
+    unbound = Unbound()
+    for index, app in enumerate("aab"):
+        unbound.add(labelled(f"p{index}", {"app": app, "index": str(index)}), None)
+    assert counts(unbound) == {(): 3}
+    spread = [{"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "a"}}}]
+    unbound.add(labelled("picky", {}, topologySpreadConstraints=spread), None)
+    assert counts(unbound) == {(("app", "a"),): 2, (("app", "b"),): 1, (): 1}
+    for uid in ("picky", "p0", "unknown"):
+        unbound.discard(uid)
+    assert counts(unbound) == {(): 2}
+
+
+def test_consumers_count_unless_their_request_does():
+    unbound = Unbound()
+    unbound.add(pod("consumer"), REQUEST)
+    unbound.add(pod("other"), None)
+    assert [counts(unbound, *given)[()] for given in [((), ()), ({REQUEST}, ()), ((), {REQUEST})]] == [
+        2,
+        1,
+        1,
+    ]
+
+
+def test_a_pod_that_cannot_be_read_is_left_out():
+    unbound = Unbound()
+    unbound.add(pod("strange", resourceClaims=[{"name": "of-a-later-version"}]), None)
+    unbound.add(pod("plain"), None)
+    assert counts(unbound) == {(): 1}
+
+
+def test_others_run_and_pods_leave_while_it_catches_up(monkeypatch):
+    monkeypatch.setattr(time_slices, "_SLICE", -1)
+    unbound = Unbound()
+    for index in range(500):
+        unbound.add(pod(f"p{index}"), None)
+
+    async def catch_up():
+        for uid in ("p0", "p499"):  # one that has been read by then, and one that has not
+            asyncio.get_running_loop().call_soon(unbound.discard, uid)
+        await unbound.catch_up()
+        return counts(unbound)
+
+    assert asyncio.run(catch_up()) == {(): 498}

@@ -1,0 +1,149 @@
+"""What happens between the slices of a batch of checks, and of booking again after a restart."""
+
+import asyncio
+import itertools
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from sluice.api.conditions import timestamp
+from sluice.api.config import Provisioning
+from sluice.api.provisioning import PROVISIONED
+from sluice.api.resources import NODES, POD_TEMPLATES, PODS, PROVISIONING_REQUESTS
+from sluice.controllers.provisioning.processor import capacity_check, policy
+from sluice.controllers.provisioning.processor.reconciler import Answering
+from sluice.jobs.registry import pod_record
+from sluice.kube import time_slices
+from sluice.kube.store import Mirror
+from sluice.scheduler.nodes.booked_capacity import Bookings
+from sluice.scheduler.scheduler import Engine
+from sluice.scheduler.types import Key, Settings
+from sluice.state import queue_sync
+from sluice.translate.records import Record
+from tests.controllers.provisioning.builders import CHECK, condition, template
+from tests.scheduler.nodes.builders import node, put, sized
+
+
+@pytest.fixture(autouse=True)
+def _shortest_slices(monkeypatch):
+    """The intake's clock gathers speed, so that each check outlasts the simulation before it."""
+    ticks = (tick**2 / 10**9 for tick in itertools.count())
+    monkeypatch.setattr(capacity_check, "time", SimpleNamespace(time=time.time, monotonic=ticks.__next__))
+    monkeypatch.setattr(time_slices, "_SLICE", -1)
+
+
+class Desk:
+    """One node of 12 cores, and the requests a, b and c for 4 each."""
+
+    def __init__(self, *conditions):
+        readers = dict.fromkeys((*queue_sync.RESOURCES, NODES, PROVISIONING_REQUESTS, POD_TEMPLATES), Record)
+        self.mirror, self.model = Mirror(readers | {PODS: pod_record}), sized(12)
+        self.bookings, self._versions = Bookings(self.model), itertools.count(1)
+        self.verdicts, self.after_first = {}, lambda: None
+        self.answering = Answering(
+            Provisioning.model_validate({"batchProcessing": True}),
+            client=None,
+            mirror=self.mirror,
+            catalog=queue_sync.Catalog(self.mirror, Engine(Settings()), ()),
+            cluster=self,
+            model=self.model,
+            bookings=self.bookings,
+        )
+        self.show(POD_TEMPLATES, "t", template=template(4))
+        for name in "abc":
+            self.ask(name, *conditions)
+
+    def show(self, resource, name, **body):
+        metadata = {"namespace": "ns", "name": name, "uid": name, "creationTimestamp": timestamp(time.time())}
+        metadata["resourceVersion"] = str(next(self._versions))
+        self.mirror.observe(resource, body | {"metadata": metadata})
+
+    def ask(self, name, *conditions):
+        spec = {"provisioningClassName": CHECK, "podSets": [{"podTemplateRef": {"name": "t"}, "count": 1}]}
+        self.show(PROVISIONING_REQUESTS, name, spec=spec, status={"conditions": list(conditions)})
+
+    def delete(self, name):
+        self.mirror.forget(PROVISIONING_REQUESTS, Key("ns", name), name)
+
+    async def write(self, writes, _events):
+        [update] = writes
+        name, found = update.obj["metadata"]["name"], update.patch["status"]["conditions"]
+        self.verdicts[name] = next(c["status"] == "True" for c in found if c["type"] == PROVISIONED)
+        self.ask(name, *found)
+        if len(self.verdicts) == 1:
+            self.after_first()
+        return True
+
+    def booked(self):
+        return "".join(name for name in "abcd" if Key("ns", name) in self.bookings)
+
+    def answer(self):
+        async def until_all_is_done():
+            await self.answering.load()
+            running = asyncio.create_task(self.answering.run())
+            for _ in range(500):
+                await asyncio.sleep(0)
+            running.cancel()
+
+        asyncio.run(until_all_is_done())
+        return self.verdicts
+
+
+# What happens once a has its verdict, and the verdicts then.
+MEANWHILE = {
+    "nothing": (lambda desk: None, {"a": True, "b": True, "c": True}),
+    "the engine plans a pod": (
+        lambda desk: put(desk.model, "planned", "n0", 4),
+        {"a": True, "b": True, "c": False},
+    ),
+    "a pod comes to wait for a node": (
+        lambda desk: desk.show(PODS, "p", spec=template(8)["spec"]),
+        {"a": True, "b": False, "c": False},
+    ),
+    "the node is cordoned": (
+        lambda desk: desk.model.set_node("n0", node("n0", 12, cordoned=True)),
+        {"a": True, "b": False, "c": False},
+    ),
+    "b is deleted": (lambda desk: desk.delete("b"), {"a": True, "c": True}),
+    "b fails": (lambda desk: desk.ask("b", condition("Failed")), {"a": True, "c": True}),
+}
+
+
+@pytest.mark.parametrize("case", MEANWHILE)
+def test_each_verdict_of_a_batch_rests_on_the_cluster_as_it_is_then(case):
+    desk, (change, verdicts) = Desk(), MEANWHILE[case]
+    desk.after_first = lambda: change(desk)
+    assert desk.answer() == verdicts
+    assert desk.booked() == "".join(name for name in verdicts if verdicts[name])
+
+
+def test_an_undisturbed_batch_is_one_simulation_and_books_no_room_twice(monkeypatch):
+    desk, simulate, simulations = Desk(), policy.simulation, []
+    monkeypatch.setattr(policy, "simulation", lambda *given: simulations.append(1) or simulate(*given))
+    desk.ask("d")
+    assert desk.answer() == {"a": True, "b": True, "c": True, "d": False}
+    assert (len(simulations), desk.model.state("n0").requested["cpu"]) == (1, 12_000)
+
+
+def test_a_check_that_breaks_holds_up_no_other(monkeypatch):
+    desk, check = Desk(), policy.check
+    monkeypatch.setattr(policy, "check", lambda one, *rest: 1 / (one.key.name != "b") and check(one, *rest))
+    assert (desk.answer(), desk.booked()) == ({"a": True, "c": True}, "ac")
+
+
+def test_a_restart_books_for_the_requests_that_are_there_when_it_ends():
+    provisioned = condition(PROVISIONED)
+    desk, seen = Desk(provisioned), []
+
+    def meanwhile():
+        seen.append(desk.booked())
+        desk.delete("b")
+        desk.ask("d", provisioned)
+
+    async def load():
+        asyncio.get_running_loop().call_soon(meanwhile)
+        await desk.answering.load()
+
+    asyncio.run(load())
+    assert (seen, desk.booked(), desk.model.state("n0").requested["cpu"]) == (["a"], "acd", 12_000)

@@ -1,0 +1,168 @@
+"""Shows the planner one state of a cluster, and asks for its next step."""
+
+import copy
+import itertools
+from functools import partial
+
+from e2e.support import builders
+from sluice.api import conditions, keys
+from sluice.api.config import Configuration
+from sluice.api.resources import PODS, WORKLOADS
+from sluice.api.writes import Create
+from sluice.controllers.workload.plan import Planner
+from sluice.jobs import gates, pod_group, registry
+from sluice.kube.store import Mirror
+from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.scheduler import Engine
+from sluice.scheduler.types import Key
+from sluice.state import node_sync, queue_sync
+from sluice.state.owner_index import Claims
+from sluice.state.workload_sync import Ledger
+from sluice.state.workload_view import Sources
+from sluice.translate import queues
+from sluice.translate.records import Record, Stub
+from sluice.translate.selectors import label_selector
+
+NOW = 1_800_000_000
+NAMESPACE = "team"
+
+
+def ago(seconds):
+    return conditions.timestamp(NOW - seconds)
+
+
+def _mirror(configuration):
+    readers = dict.fromkeys((*queue_sync.RESOURCES, WORKLOADS), Record) | dict.fromkeys(
+        node_sync.RESOURCES, Stub
+    )
+    readers |= {
+        kind: partial(registry.owner_record, kind, configuration=configuration) for kind in registry.OWNERS
+    }
+    return Mirror(readers | {PODS: partial(registry.pod_record, gangs=True)})
+
+
+class Scene:
+    """Starts with the usual queues, of 8 CPUs. Objects are a minute old unless they say otherwise."""
+
+    def __init__(self, config=None):
+        configuration = Configuration.model_validate(config or {})
+        self.mirror, self.engine = _mirror(configuration), Engine(queues.settings(configuration))
+        self.catalog = queue_sync.Catalog(self.mirror, self.engine, label_selector({}))
+        self._keys, self._versions = {}, itertools.count(1)
+        claims = Claims(self.mirror, self._keys.setdefault)
+        known_nodes = node_sync.Nodes(self.mirror, self.catalog, NodeModel())
+        self.sources = Sources(configuration, self.mirror, self.catalog, claims, self.engine, known_nodes)
+        self.ledger = Ledger(self.sources, self.engine, self._keys.setdefault)
+        self.show(builders.manifest("v1", "Namespace", NAMESPACE), *builders.queues(cpu=8))
+
+    def show(self, *objects):
+        for obj in map(copy.deepcopy, objects):
+            [resource] = [r for r in self.mirror.resources if r.kind == obj["kind"]]
+            version = next(self._versions)
+            stored = {"uid": f"uid-{obj['metadata']['name']}", "creationTimestamp": ago(60)}
+            stored |= {"resourceVersion": str(version), "generation": version}
+            stored |= {"namespace": NAMESPACE} if resource.namespaced else {}
+            self.mirror.observe(resource, obj | {"metadata": stored | obj["metadata"]})
+        return self
+
+    @property
+    def key(self) -> Key:
+        [key] = self._keys
+        return key
+
+    def woken_by(self, *objects):
+        """Whether showing these has the Workload looked at again."""
+        key = self.key
+        self.ledger.settle(key)
+        del self._keys[key]
+        woken = key in self.show(*objects)._keys
+        self._keys[key] = None
+        return woken
+
+    def step(self):
+        """Leaves the planner's `problems` and `wake_at` in `self.planner`."""
+        view = self.ledger.settle(self.key)
+        self.planner = Planner(view, self.ledger.account(self.key), ("", ""), NOW)
+        return self.planner.next_step()
+
+    def compose(self, *objects):
+        """The Workload that these objects get. It is not shown."""
+        [write] = self.show(*objects).step().writes
+        assert isinstance(write, Create)
+        return {"apiVersion": WORKLOADS.api_version, "kind": WORKLOADS.kind, **write.obj, "status": {}}
+
+    def change(self):
+        """The conditions that the next step sets, as {type: (status, reason)}."""
+        step = self.step()
+        if step is None or step.status is None:
+            return {}
+        stored = step.status.view.workload.status.conditions
+        return {c.type: (c.status, c.reason) for c in step.status.draft.conditions if c not in stored}
+
+    def writes(self):
+        """The next step's, as "Verb name"."""
+        step = self.step()
+        return [f"{type(w).__name__} {w.obj['metadata']['name']}" for w in step.writes] if step else []
+
+
+def having(workload, kind, reason, holds=True, since=30):
+    others = [c for c in workload["status"].get("conditions", ()) if c["type"] != kind]
+    new = {
+        "type": kind,
+        "status": str(holds),
+        "reason": reason,
+        "message": "",
+        "lastTransitionTime": ago(since),
+    }
+    return workload | {"status": workload["status"] | {"conditions": [*others, new]}}
+
+
+def admitted(workload, since=30):
+    """At one CPU a pod."""
+    assignments = [
+        {
+            "name": s["name"],
+            "count": s["count"],
+            "flavors": {"cpu": "default"},
+            "resourceUsage": {"cpu": s["count"]},
+        }
+        for s in workload["spec"]["podSets"]
+    ]
+    admission = {"clusterQueue": "cq", "podSetAssignments": assignments}
+    reserved = workload | {"status": workload["status"] | {"admission": admission}}
+    return having(
+        having(reserved, "QuotaReserved", "QuotaReserved", since=since), "Admitted", "Admitted", since=since
+    )
+
+
+def held_job(**options):
+    job = builders.job("job", **options)
+    job["spec"] |= {"suspend": True, "selector": {}}
+    return job
+
+
+def started(job, workload, status=None, **spec):
+    job = copy.deepcopy(job) | {"status": status or {}}
+    job["spec"] |= {"suspend": False} | spec
+    job["spec"]["template"]["metadata"]["annotations"][keys.WORKLOAD] = workload["metadata"]["name"]
+    return job
+
+
+def member(name, total=2, annotations=None, **options):
+    """As the webhook leaves it."""
+    annotations = {keys.GROUP_TOTAL: str(total)} | (annotations or {})
+    pod = builders.pod(name, labels={keys.GROUP_NAME: "group"}, annotations=annotations, **options)
+    gates.gate(pod)
+    pod_group.prepare(pod)
+    return pod
+
+
+def ran(pod, phase="Running", *true_conditions):
+    spec = pod["spec"] | {"schedulingGates": [], "nodeName": "node"}
+    held = [{"type": kind, "status": "True"} for kind in true_conditions]
+    return pod | {"spec": spec, "status": {"phase": phase, "conditions": held}}
+
+
+def deleted(pod, grace=0):
+    marks = {"deletionTimestamp": ago(-grace), "deletionGracePeriodSeconds": grace}
+    return pod | {"metadata": pod["metadata"] | marks}

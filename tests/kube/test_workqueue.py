@@ -1,0 +1,102 @@
+import asyncio
+
+from sluice.kube import workqueue
+from sluice.kube.client import ApiError
+from sluice.kube.workqueue import Lane, WorkQueue
+
+
+def calls_of(marks, count, react=lambda *_: None, workers=1, loaded=False, **options):
+    """The first `count` reconciles after these marks. `react` runs inside each."""
+
+    async def scenario():
+        calls, running, enough = [], set(), asyncio.Event()
+
+        async def reconcile(key, lane):
+            calls.append("overlap" if key in running else (key, lane))
+            if len(calls) == count:
+                enough.set()
+            react(queue, len(calls))
+            running.add(key)
+            for _ in range(5):
+                await asyncio.sleep(0)
+            running.discard(key)
+
+        queue = WorkQueue(reconcile, workers=workers, reporters=1, loaded=lambda: loaded, **options)
+        for mark in marks:
+            queue.add(*mark)
+        task = asyncio.create_task(queue.run())
+        await asyncio.wait_for(enough.wait(), 30)
+        task.cancel()
+        return calls
+
+    return asyncio.run(scenario())
+
+
+def test_marks_coalesce_into_the_most_urgent_lane():
+    marks = [
+        ("a", Lane.REPORTS),
+        ("b", Lane.CHANGES),
+        ("c", Lane.REPORTS),
+        ("c", Lane.DECISIONS),
+        ("b", Lane.REPORTS),
+    ]
+    assert calls_of(marks, 3) == [("c", Lane.DECISIONS), ("b", Lane.CHANGES), ("a", Lane.REPORTS)]
+
+
+def test_a_key_marked_while_it_runs_runs_again_afterwards():
+    def mark_again(queue, call):
+        if call == 1:
+            queue.add("a", Lane.DECISIONS)
+
+    assert calls_of([("a",)], 2, mark_again, workers=4) == [("a", Lane.CHANGES), ("a", Lane.DECISIONS)]
+
+
+def test_a_failure_is_retried_without_holding_up_other_keys():
+    def fail_once(_, call):
+        if call == 1:
+            raise ApiError(500, "InternalError", "try later")
+
+    assert [key for key, _ in calls_of([("a",), ("b",)], 3, fail_once)] == ["a", "b", "a"]
+
+
+def test_under_load_reports_trickle_and_hold_up_nothing_else(monkeypatch):
+    monkeypatch.setattr(workqueue, "_TRICKLE", 3600)
+
+    def change_later(queue, call):
+        if call == 1:
+            queue.add_after("change", 0.01)
+
+    reports = [("a", Lane.REPORTS), ("b", Lane.REPORTS)]
+    assert [key for key, _ in calls_of(reports, 2, change_later, loaded=True)] == ["a", "change"]
+
+
+def test_under_load_every_report_is_made_in_the_end(monkeypatch):
+    monkeypatch.setattr(workqueue, "_TRICKLE", 0.001)
+    assert [key for key, _ in calls_of([(key, Lane.REPORTS) for key in "abc"], 3, loaded=True)] == list("abc")
+
+
+def test_under_load_reports_that_have_waited_long_enough_all_go(monkeypatch):
+    monkeypatch.setattr(workqueue, "_TRICKLE", 3600)
+    reports = [(key, Lane.REPORTS) for key in "abc"]
+    assert calls_of(reports, 3, loaded=True, patience=0) == reports
+
+
+def test_a_timer_for_a_report_does_not_swallow_a_deadline(monkeypatch):
+    monkeypatch.setattr(workqueue, "_TRICKLE", 3600)
+
+    def set_timers(queue, call):
+        if call == 1:
+            queue.add_after("a", 0.001, Lane.REPORTS)
+            queue.add_after("a", 0.002)
+
+    assert calls_of([("a", Lane.REPORTS)], 2, set_timers, loaded=True)[1] == ("a", Lane.CHANGES)
+
+
+def test_a_decision_that_a_report_took_over_is_retried_as_a_decision():
+    def take_over_and_fail(queue, call):
+        if call == 1:
+            queue.add("a", Lane.DECISIONS)
+            queue.caught_up("a")
+            raise ApiError(500, "InternalError", "try later")
+
+    assert calls_of([("a", Lane.REPORTS)], 2, take_over_and_fail)[1] == ("a", Lane.DECISIONS)

@@ -1,0 +1,149 @@
+"""Short ways to describe queues and workloads, and a stand-in for the controller. Cpu is in whole cores."""
+
+import math
+from dataclasses import replace
+
+from sluice.scheduler.decisions import Admit, Failure, Preempt, Wait
+from sluice.scheduler.scheduler import Engine
+from sluice.scheduler.types import (
+    ClusterQueue,
+    Cohort,
+    Flavor,
+    Key,
+    LocalQueue,
+    PodSet,
+    PreemptionPolicy,
+    Quota,
+    ResourceGroup,
+    Settings,
+    Workload,
+)
+
+FINAL, INITIAL = "LessThanOrEqualToFinalShare", "LessThanInitialShare"
+FAIR = Settings(fair_strategies=(FINAL, INITIAL))
+
+
+def cores(nominal, borrow=None, lend=None):
+    return Quota(*(None if amount is None else amount * 1000 for amount in (nominal, borrow, lend)))
+
+
+def cpu_group(quotas):
+    """From one quota, or from a quota for each flavor."""
+    flavors = quotas if isinstance(quotas, dict) else {"default": quotas}
+    cpu = {name: {"cpu": q if isinstance(q, Quota) else cores(q)} for name, q in flavors.items()}
+    return (ResourceGroup(("cpu",), cpu),)
+
+
+def queue(name, quotas, cohort=None, within="Never", reclaim="Never", **fields):
+    fields.setdefault("preemption", PreemptionPolicy(within, reclaim))
+    return ClusterQueue(name, quotas if isinstance(quotas, tuple) else cpu_group(quotas), cohort, **fields)
+
+
+def cohort(name, quotas=None, parent=None, **fields):
+    return Cohort(name, parent, () if quotas is None else cpu_group(quotas), **fields)
+
+
+def key(name, namespace="ns"):
+    return Key(namespace, name)
+
+
+class World:
+    """Confirms admissions at once. Victims leave at once too, unless they are named in `stuck`."""
+
+    patience = math.inf  # `settle` leaves alone the timers that lie more seconds ahead
+
+    def __init__(self, *objects, settings=None, stuck=()):
+        self.engine = Engine(settings or Settings())
+        self.now = 100.0
+        self.stuck = set(stuck)
+        self.confirmation = {"admitted": True}
+        self.workloads = {}
+        self.log = []
+        self.apply(*map(Flavor, ("default", "spot", "reserved")), *objects)
+
+    def apply(self, *objects):
+        engine = self.engine
+        setters = {Flavor: engine.set_flavor, Cohort: engine.set_cohort, LocalQueue: engine.set_local_queue}
+        for item in objects:
+            setters.get(type(item), engine.set_queue)(item)
+            if isinstance(item, ClusterQueue):
+                engine.set_local_queue(LocalQueue(key(item.name), item.name))
+        self.settle()
+
+    def submit(self, name, queue, cpu=1, priority=0, namespace="ns", settle=True, **fields):
+        self.now += 1
+        fields = {"local_queue": queue, "pod_sets": (PodSet("main", 1, {"cpu": cpu * 1000}),), **fields}
+        workload = Workload(
+            key(name, namespace), name, queue, priority=priority, queued_at=self.now, **fields
+        )
+        self.workloads[name] = workload
+        self.engine.submit(workload)
+        if settle:
+            self.settle()
+
+    def finish(self, *names):
+        for name in names:
+            self.engine.remove(self.workloads.pop(name).key)
+        self.settle()
+
+    def requeue(self, name):
+        self.stuck.discard(name)
+        self.engine.submit(self.workloads[name])
+        self.settle()
+
+    def update(self, name, **changes):
+        workload = self.workloads[name]
+        self.engine.reserve(workload, replace(self.engine.reservation(workload.key), **changes))
+
+    def settle(self, seconds=None):
+        end = self.now + (self.patience if seconds is None else seconds)
+        for _ in range(2000):
+            if not self.engine.busy:
+                if self.engine.wake_at is None or self.engine.wake_at > end:
+                    return
+                self.now = max(self.now, self.engine.wake_at)
+            self.step()
+        raise AssertionError("the engine does not come to rest")
+
+    def step(self, budget=500):
+        decisions = self.engine.schedule(self.now, budget)
+        self.log += decisions
+        for decision in decisions:
+            self.carry_out(decision)
+        return decisions
+
+    def carry_out(self, decision):
+        if isinstance(decision, Failure):
+            raise decision.error
+        if isinstance(decision, Admit):
+            self.update(decision.key.name, **self.confirmation)
+        elif isinstance(decision, Preempt) and decision.key.name not in self.stuck:
+            self.engine.submit(self.workloads[decision.key.name])
+
+    def assignments(self, name):
+        return self.engine.reservation(self.workloads[name].key).admission.assignments
+
+    def flavor(self, name):
+        return self.assignments(name)[0].flavors["cpu"]
+
+    @property
+    def running(self):
+        return {name for name, w in self.workloads.items() if self.engine.reservation(w.key)}
+
+    @property
+    def admissions(self):
+        return [d.key.name for d in self.log if isinstance(d, Admit)]
+
+    @property
+    def preemptions(self):
+        return [(d.key.name, d.reason) for d in self.log if isinstance(d, Preempt)]
+
+    @property
+    def victims(self):
+        return [name for name, _ in self.preemptions]
+
+    def waits(self, name):
+        return [(d.reason, d.message) for d in self.log if isinstance(d, Wait) and d.key.name == name]
+
+    def reason(self, name):
+        return self.waits(name)[-1][0]

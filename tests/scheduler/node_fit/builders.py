@@ -1,0 +1,117 @@
+"""A stand-in for the controller, kube-scheduler and the kubelets. Cpu is in whole cores."""
+
+from collections import Counter
+from dataclasses import replace
+
+from sluice.scheduler.decisions import Admit, Displace, Preempt
+from sluice.scheduler.nodes.node_info import Node, Occupant
+from sluice.scheduler.preemption.pod_priority import GANG_LABEL
+from sluice.scheduler.types import UNQUEUED, Flavor, PodSet
+from tests.scheduler.builders import World, key
+from tests.scheduler.nodes.builders import node, shape
+
+FIT = Flavor("default", node_fit=True)
+
+
+def pods(count, cpu=1, name="main", min_count=None, closeness=None, **shape_fields):
+    return PodSet(
+        name, count, {"cpu": cpu * 1000}, shape(cpu, **shape_fields), min_count, closeness=closeness
+    )
+
+
+def pool(name, **fields):
+    return Flavor(name, {"pool": name}, **{"node_fit": True, **fields})
+
+
+def pooled(name, cpu, **labels):
+    """A node of the pool that its name starts with, such as `spot-1`."""
+    return node(name, cpu, labels={"pool": name.split("-")[0], **labels})
+
+
+def in_gang(name):
+    return ((GANG_LABEL, name),)
+
+
+class Site(World):
+    """Pods bind as planned while `binds` is set, and those told to go do so at once unless named in `stuck`."""
+
+    patience = 30
+
+    def __init__(self, *objects, **options):
+        self.binds = True
+        self.displaced = []
+        super().__init__(FIT, *objects, **options)
+
+    @property
+    def model(self):
+        return self.engine.nodes
+
+    def apply(self, *objects):
+        for each in objects:
+            if isinstance(each, Node):
+                self.model.set_node(each.name, each)
+        super().apply(*(each for each in objects if not isinstance(each, Node)))
+
+    def start(self, name, queue, *pod_sets, **fields):
+        self.submit(name, queue, pod_sets=pod_sets, **fields)
+
+    def gang(self, name, *pod_sets, **fields):
+        self.start(name, UNQUEUED, *pod_sets, **{"local_queue": "", "node_fit": True, **fields})
+
+    def foreign(self, name, on, cpu=1, priority=0, terminating=False, static=False, **shape_fields):
+        occupant = Occupant(on, shape(cpu, **shape_fields), terminating, "" if static else name, priority)
+        self.model.occupy(name, occupant)
+
+    def delete(self, *names):
+        for name in names:
+            self.model.vacate(name)
+        self.settle()
+
+    def bind(self, name):
+        workload, reservation = self.workloads[name], self.engine.reservation(key(name))
+        sets, uids = {each.name: each for each in workload.pod_sets}, []
+        for pod_set, rank, on in reservation.slots:
+            uids.append(f"{name}-{pod_set}-{rank}-{len(self.log)}")
+            pod = Occupant(on, sets[pod_set].shape_of(rank), False, uids[-1], workload.priority_of_pods)
+            self.model.occupy(uids[-1], pod)
+        self.update(name, slots=(), pods=(*reservation.pods, *uids))
+
+    def pods_of(self, name):
+        reservation = self.engine.reservation(key(name))
+        return reservation.pods if reservation else ()
+
+    def stop(self, name):
+        for uid in self.pods_of(name):
+            self.model.vacate(uid)
+
+    def finish(self, *names):
+        for name in names:
+            self.stop(name)
+        super().finish(*names)
+
+    def requeue(self, name):
+        self.stop(name)
+        super().requeue(name)
+
+    def carry_out(self, decision):
+        if isinstance(decision, Preempt) and decision.key.name not in self.stuck:
+            self.stop(decision.key.name)
+        super().carry_out(decision)
+        if isinstance(decision, Admit) and self.binds:
+            self.bind(decision.key.name)
+        elif isinstance(decision, Displace):
+            self.displaced += [pod.name for pod in decision.pods]
+            for uid in set(decision.uids) - self.stuck:
+                self.model.vacate(uid)
+
+    def edit_node(self, name, **changes):
+        self.model.set_node(name, replace(self.model.state(name).node, **changes))
+
+    def nodes(self, name):
+        return [on for assignment in self.assignments(name) for on in assignment.nodes]
+
+    def spread(self, name):
+        return dict(Counter(self.nodes(name)))
+
+    def message(self, name):
+        return self.waits(name)[-1][1]

@@ -1,0 +1,247 @@
+"""Quota and nodes decide together."""
+
+from dataclasses import replace
+
+import pytest
+
+from sluice.scheduler.nodes.node_info import Occupant, Volume, VolumeClaim
+from sluice.scheduler.selectors import Requirement, Taint, Toleration
+from sluice.scheduler.types import UNQUEUED, Closeness, Flavor, PodSet, Quota, ResourceGroup, Settings, Slot
+from tests.scheduler.builders import cpu_group, key, queue
+from tests.scheduler.node_fit.builders import Site, pods, pool, pooled
+from tests.scheduler.nodes.builders import node, shape, term
+
+RACKS = Flavor("default", levels=("rack", "host"))
+ONE_RACK = Closeness("rack", required=True)
+
+
+def racks(**sizes):
+    return [
+        node(f"{r}{i}", cpu, labels={"rack": r}) for r, cores in sizes.items() for i, cpu in enumerate(cores)
+    ]
+
+
+def test_work_that_fits_no_node_holds_nothing_and_blocks_nobody():
+    site = Site(queue("q", 12), node("a", 4), node("b", 4), node("c", 2), node("d", 2))
+    site.start("wide", "q", pods(3, 3))
+    site.start("small", "q", pods(1, 2))
+    assert site.running == {"small"}
+    assert site.waits("wide")[0] == (
+        "TopologyPlacementFailed",
+        "can never fit on the present nodes: in flavor default, 3 pods need 3 cpu each; 2 nodes have that free",
+    )
+    site.apply(node("e", 3))
+    assert site.spread("wide") == {"a": 1, "b": 1, "e": 1}
+
+
+def test_planned_nodes_are_taken_at_once():
+    site = Site(queue("q", 99), queue("other", 99), node("a", 4))
+    site.binds = False
+    for name, home in (("first", "q"), ("second", "q"), ("third", "other")):
+        site.start(name, home, pods(1, 3), settle=False)
+    site.settle()
+    assert site.running == {"first"}
+    assert site.engine.reservation(key("first")).slots == (Slot("main", 0, "a"),)
+    assert site.message("second").startswith(
+        "must wait for room on the nodes: in flavor default, 1 pod needs"
+    )
+    site.bind("first")
+    assert site.model.state("a").requested == {"cpu": 3000, "pods": 1}
+    site.finish("first")
+    assert site.running == {"second"}
+    site.finish("second", "third")
+    assert not site.model.state("a").occupants
+
+
+@pytest.mark.parametrize(("node_fit", "placed"), [(False, []), (True, ["a"])])
+def test_an_ordinary_flavor_places_only_work_that_asks_for_it(node_fit, placed):
+    site = Site(Flavor("default"), queue("q", 9), node("a", 4))
+    site.start("w", "q", pods(1), node_fit=node_fit)
+    site.start("huge", "q", pods(1, 8), node_fit=node_fit)
+    assert (site.nodes("w"), "huge" in site.running) == (placed, not node_fit)
+
+
+def test_a_flavor_whose_nodes_are_full_is_passed_over():
+    spot = pool("spot", tolerations=(Toleration("spot", "Exists"),))
+    tainted = replace(pooled("spot-1", 4), taints=(Taint("spot"),))
+    site = Site(
+        spot, pool("reserved"), queue("q", {"reserved": 9, "spot": 9}), pooled("reserved-1", 4), tainted
+    )
+    for name in "abc":
+        site.start(name, "q", pods(1, 3))
+    assert [(site.flavor(name), site.nodes(name)) for name in "ab"] == [
+        ("reserved", ["reserved-1"]),
+        ("spot", ["spot-1"]),
+    ]
+    assert "in flavor reserved, " in site.message("c")
+    assert "in flavor spot, " in site.message("c")
+
+
+def test_an_autoscaled_flavor_takes_what_the_nodes_cannot():
+    site = Site(pool("reserved"), queue("q", {"reserved": 9, "spot": 9}), pooled("reserved-1", 4))
+    site.start("w", "q", pods(1, 5))
+    assert (site.flavor("w"), site.nodes("w")) == ("spot", [])
+
+
+def test_each_of_many_pod_sets_finds_its_own_flavor():
+    site = Site(pool("spot"), pool("reserved"), queue("q", {"reserved": 99, "spot": 99}))
+    site.apply(pooled("reserved-1", 1), pooled("spot-1", 20))
+    site.start("w", "q", pods(1, 1, "small"), *(pods(1, 2, f"large{index}") for index in range(7)))
+    assert [each.flavors["cpu"] for each in site.assignments("w")] == ["reserved"] + ["spot"] * 7
+
+
+def test_the_flavors_of_all_resource_groups_narrow_the_nodes():
+    memory = ResourceGroup(("memory",), {"east": {"memory": Quota(9)}, "west": {"memory": Quota(9)}})
+    zones = [Flavor(zone, {"zone": zone}) for zone in ("east", "west")]
+    site = Site(*zones, queue("q", (memory, *cpu_group(9))), node("a", 4, labels={"zone": "west"}))
+    site.start("w", "q", PodSet("main", 1, {"cpu": 1000, "memory": 1}, shape(1)))
+    assert site.assignments("w")[0].flavors == {"memory": "west", "cpu": "default"}
+
+
+def test_partial_admission_shrinks_to_the_nodes():
+    site = Site(queue("q", 99), node("a", 5), node("b", 3))
+    site.start("w", "q", pods(9, 2, min_count=2))
+    assert (site.spread("w"), site.assignments("w")[0].usage) == ({"a": 2, "b": 1}, {"cpu": 6000})
+    site.start("later", "q", pods(9, 2, min_count=2))
+    assert site.message("later").startswith("must wait for room")
+
+
+@pytest.mark.parametrize(("cpu", "blocks"), [(4, True), (5, False)])
+def test_a_strict_head_blocks_unless_it_can_never_fit(cpu, blocks):
+    site = Site(queue("q", 99, strict_fifo=True), node("a", 4))
+    site.foreign("other", "a")
+    site.start("head", "q", pods(1, cpu))
+    site.start("next", "q", pods(1))
+    assert site.running == (set() if blocks else {"next"})
+    site.apply(node("b", 5))
+    assert site.running == {"head", "next"}
+
+
+def test_a_strict_head_that_loses_its_only_node_stops_blocking_though_quota_is_short():
+    site = Site(queue("q", 6, strict_fifo=True), node("a", 4), node("b", 6))
+    site.start("running", "q", pods(1, 2))
+    site.start("head", "q", pods(1, 6))
+    site.start("next", "q", pods(1))
+    assert (site.running, site.reason("head")) == ({"running"}, "WaitingForQuota")
+    site.model.set_node("b", None)
+    site.settle()
+    assert site.running == {"running", "next"}
+    assert site.message("head").startswith("can never fit on the present nodes")
+
+
+def test_closeness_takes_the_tightest_rack_and_others_are_unconstrained():
+    site = Site(RACKS, queue("q", 99), *racks(x=[2, 2, 2], y=[2, 2], z=[2]), node("unlabelled", 9))
+    site.start("close", "q", pods(2, 2, closeness=ONE_RACK))
+    site.start("too-wide", "q", pods(4, 2, closeness=ONE_RACK))
+    site.start("loose", "q", pods(4, 2))
+    assert (site.nodes("close"), site.nodes("loose")) == (["y0", "y1"], ["x0", "x1", "x2", "z0"])
+    assert "in one rack; the roomiest has room for 3" in site.waits("too-wide")[0][1]
+
+
+def test_closeness_needs_a_flavor_with_a_topology():
+    site = Site(
+        queue("flat", 9), *racks(x=[2]), replace(RACKS, name="spot"), queue("both", {"default": 9, "spot": 9})
+    )
+    site.start("lost", "flat", pods(1, closeness=ONE_RACK))
+    site.gang("unqueued", pods(1, closeness=ONE_RACK))
+    site.start("found", "both", pods(1, closeness=ONE_RACK))
+    assert [site.reason(name) for name in ("lost", "unqueued")] == ["NoMatchingFlavor"] * 2
+    assert "needs a flavor with a topology" in site.message("lost")
+    assert (site.running, site.flavor("found")) == ({"found"}, "spot")
+
+
+@pytest.mark.parametrize("closeness", [None, ONE_RACK])
+def test_each_member_goes_where_its_volume_is(closeness):
+    site = Site(RACKS, queue("q", 9), *racks(x=[4, 4, 4]))
+    for name in ("x0", "x1", "x2"):
+        site.model.set_volume(name, Volume((((Requirement("host", "In", (name,)),),),)))
+        site.model.set_volume_claim(key(name), VolumeClaim(name))
+    members = tuple(shape(1, volumes=(name,)) for name in ("x2", "x0", "x2", "x1"))
+    site.start("w", "q", replace(pods(4, closeness=closeness), members=members))
+    assert site.nodes("w") == ["x2", "x0", "x2", "x1"]
+
+
+def test_members_that_differ_only_in_an_index_keep_their_slices():
+    site = Site(RACKS, queue("q", 9), *racks(x=[3], y=[3]))
+    members = tuple(shape(1, labels=(("index", str(rank)),)) for rank in range(4))
+    site.start("w", "q", replace(pods(4, closeness=Closeness(slices=(("rack", 2),))), members=members))
+    assert (site.nodes("w"), site.assignments("w")[0].unjudged) == (["x0", "x0", "y0", "y0"], ())
+
+
+def test_what_cannot_be_judged_is_reported():
+    site = Site(queue("q", 9), node("a"))
+    site.start("w", "q", pods(1, unjudged=("the iscsi volume data",)))
+    assert site.assignments("w")[0].unjudged == ("the iscsi volume data",)
+
+
+def test_shared_devices_are_charged_once():
+    group = ResourceGroup(("cpu", "gpu"), {"spot": {"cpu": Quota(9000), "gpu": Quota(3)}})
+    site = Site(queue("q", (group,)), queue("no-gpu", 9))
+    for name, home in (("first", "q"), ("second", "q"), ("third", "no-gpu")):
+        site.start(name, home, replace(pods(4), shared={"gpu": 2}))
+    assert site.assignments("first")[0].usage == {"cpu": 4000, "gpu": 2}
+    assert "lacks gpu: needs 2, 1 free" in site.message("second")
+    assert site.engine.queue_report("q").pending_requests == {"cpu": 4000, "gpu": 2}
+    assert site.message("third") == "ClusterQueue no-gpu has no quota for gpu"
+
+
+def test_min_resources_must_be_free_and_reserves_nothing():
+    site = Site(node("a", 4), node("b", 4))
+    site.foreign("other", "a", 3)
+    site.gang("g", pods(1), min_resources={"cpu": 6000})
+    site.gang("never", pods(1), min_resources={"cpu": 9000})
+    assert site.message("g").endswith("minResources asks for 6 cpu, but all nodes together have 5 free")
+    assert (site.message("g")[:9], site.message("never")[:9]) == ("must wait", "can never")
+    site.delete("other")
+    assert (site.running, site.model.free("cpu")) == ({"g"}, 7000)
+
+
+def test_a_pod_repelled_by_its_labels_does_not_hold_back_its_batch():
+    site = Site(queue("q", 9), node("a", 8))
+    site.foreign("hermit", "a", anti_affinity=term("host", "noisy"))
+    for name in ("noisy", "quiet"):
+        site.start(name, "q", pods(1, app=name), settle=False)
+    site.settle()
+    site.start("calm", "q", pods(1, app="calm"))
+    assert site.running == {"quiet", "calm"}
+    assert "pod anti-affinity" in site.message("noisy")
+    site.delete("hermit")
+    assert "noisy" in site.running
+
+
+def test_turning_node_fit_on_tells_apart_what_was_alike():
+    site = Site(Flavor("default"), queue("q", 0), node("a", 2))
+    site.start("large", "q", replace(pods(1), shape=shape(3)))
+    site.start("small", "q", pods(1))
+    site.apply(Flavor("default", node_fit=True), queue("q", 9))
+    assert site.running == {"small"}
+
+
+def test_a_booking_is_free_for_its_consumer_alone():
+    site = Site(queue("q", 99), node("a", 8), node("b", 4))
+    site.model.occupy("booking", Occupant("a", shape(8)))
+    site.start("stranger", "q", pods(1, 8))
+    site.start("consumer", "q", pods(1, 4), bookings=("booking",))
+    assert (site.running, site.nodes("consumer")) == ({"consumer"}, ["a"])
+
+
+def test_work_without_a_queue_is_in_no_report():
+    site = Site(node("a", 4), queue("q", 9), settings=Settings(block_until_ready=True))
+    site.start("unready", "q", pods(1))
+    site.engine.take_changes()
+    site.apply(replace(queue(UNQUEUED, 0), namespace_selector=None))
+    site.engine.remove_queue(UNQUEUED)
+    site.engine.remove_local_queue(key(UNQUEUED))
+    site.gang("g", pods(2))
+    [assignment] = site.assignments("g")
+    assert (assignment.flavors, assignment.usage, assignment.nodes) == ({}, {}, ("a", "a"))
+    changes = site.engine.take_changes()
+    assert (changes.queues, changes.local_queues - {key(UNQUEUED)}) == (set(), set())
+    assert site.engine.queue_report(UNQUEUED).usage.reserving == 0
+
+
+def test_an_earlier_pod_set_gives_up_the_only_flavor_for_a_later_one():
+    site = Site(pool("spot"), pool("reserved"), queue("q", {"spot": 6, "reserved": 3}))
+    site.apply(pooled("spot-1", 9), pooled("reserved-1", 9))
+    site.start("w", "q", pods(1, 3, "a"), pods(1, 4, "b"))
+    assert site.nodes("w") == ["reserved-1", "spot-1"]

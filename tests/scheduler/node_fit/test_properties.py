@@ -1,0 +1,230 @@
+"""What must hold for any quota tree on any nodes, however late victims and their pods leave."""
+
+from dataclasses import replace
+
+from hypothesis import Phase, given, settings
+
+from sluice.scheduler.decisions import Admit, Displace, Preempt
+from sluice.scheduler.nodes.node_info import Occupant
+from sluice.scheduler.nodes.placement.gang import find_plan
+from sluice.scheduler.nodes.placement.types import Demand
+from sluice.scheduler.pod_shape import PodShape
+from sluice.scheduler.types import UNQUEUED, Closeness, Flavor, Settings
+from tests.scheduler import scenarios
+from tests.scheduler.builders import key
+from tests.scheduler.node_fit.builders import Site
+from tests.scheduler.nodes.builders import contents, node, term
+from tests.scheduler.scenarios import QUEUES, exceeded, randoms
+
+# A scenario is one seed, so shrinking would only cost time.
+quick = settings(max_examples=30, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
+NODES = ("n0", "n1", "n2", "n3")
+
+
+class Play(scenarios.RandomPlay, Site):
+    """Random events. Victims and their pods stay until an event lets them go."""
+
+    events = 40
+
+    def __init__(self, rng, config=None, plain=False):
+        self.draw_tree(rng, config)
+        self.plain = plain
+        self.flavors = [
+            Flavor("spot", node_fit=True),
+            Flavor("reserved", {} if plain else {"rack": "x"}, levels=("rack",)),
+        ]
+        self.going = []  # pods that were told to go
+        super().__init__(
+            *self.flavors, *self.specs.values(), *map(self.random_node, NODES), settings=self.config
+        )
+
+    def random_node(self, name):
+        room = {"cpu": self.rng.randint(2, 6), "gpu": self.rng.randint(2, 6), "pods": 5}
+        return replace(node(name, labels={"rack": self.rng.choice("xy")}), allocatable=room)
+
+    def random_pod_sets(self):
+        def placed(pod_set):
+            shape = PodShape(tuple(sorted(pod_set.requests.items())), namespace="ns")
+            if self.plain:
+                return replace(pod_set, shape=shape, min_count=None)
+            repels = term("host", "a") if self.rng.random() < 0.1 else ()
+            shape = replace(shape, labels=(("app", self.rng.choice("ab")),), anti_affinity=repels)
+            close = Closeness("rack", required=True) if self.rng.random() < 0.1 else None
+            return replace(pod_set, shape=shape, closeness=close)
+
+        return tuple(map(placed, scenarios.random_pod_sets(self.rng)[: 1 if self.plain else 2]))
+
+    def arrive(self, settle=False):
+        self.count += 1
+        name, rng = f"w{self.count}", self.rng
+        self.stuck.add(name)
+        self.binds = rng.random() < 0.7
+        fields = {"priority": rng.randint(0, 3), "settle": settle}
+        if rng.random() < 0.2:
+            self.gang(name, *self.random_pod_sets(), preempts_pods=rng.random() < 0.8, **fields)
+        else:
+            self.start(name, rng.choice(QUEUES), *self.random_pod_sets(), **fields)
+        return name
+
+    def intrude(self):
+        """kube-scheduler binds a pod that is none of ours, where there is room."""
+        self.count += 1
+        name, on = f"p{self.count}", self.rng.choice(NODES)
+        if self.model.state(on).free("cpu") and self.model.state(on).free("pods"):
+            self.stuck.add(name)
+            shape = PodShape((("cpu", 1),), namespace="ns")
+            self.model.occupy(name, Occupant(on, shape, name=name, priority=self.rng.randint(0, 3)))
+
+    def step(self, budget=500):
+        decisions = super().step(budget)
+        self.going += [uid for d in decisions if isinstance(d, Displace) for uid in d.uids]
+        return decisions
+
+    def let_go(self, name):
+        self.going += self.pods_of(name)
+        self.engine.submit(self.workloads[name])
+
+    def event(self, edits):
+        rng, roll = self.rng, self.rng.random()
+        if roll < 0.2 and self.evicting:
+            self.let_go(rng.choice(self.evicting))
+        elif roll < 0.35 and self.going:
+            self.model.vacate(self.going.pop(rng.randrange(len(self.going))))
+        elif roll < 0.75 or not self.workloads:
+            self.arrive()
+        elif roll < 0.82:
+            self.intrude()
+        elif roll < 0.92 or not edits:
+            name = rng.choice(sorted(self.workloads))
+            self.going += self.pods_of(name)
+            self.engine.remove(self.workloads.pop(name).key)
+        elif roll < 0.96:
+            name = rng.choice(NODES)
+            self.model.set_node(name, self.random_node(name) if rng.random() < 0.7 else None)
+        else:
+            name = rng.choice(QUEUES)
+            self.specs[name] = scenarios.random_queue(rng, name)
+            self.engine.set_queue(self.specs[name])
+
+    def release_one(self):
+        if self.going:
+            self.model.vacate(self.going.pop())
+        elif self.evicting:
+            self.let_go(self.rng.choice(self.evicting))
+        else:
+            return False
+        return True
+
+    def setting(self, fresh):
+        facts = [(fresh.set_flavor, flavor) for flavor in self.flavors]
+        for state in map(self.model.state, NODES):
+            facts.append((fresh.nodes.set_node, state.name, state.node))
+            facts += [(fresh.nodes.occupy, uid, pod) for uid, pod in state.occupants.items() if pod.name]
+        return facts
+
+
+def overfull(model):
+    """Promises to preemptors overlap their victims, and are no pods yet."""
+    real = model.without([k for s in model.states() for k in s.occupants if getattr(k, "promised", False)])
+    return [s.name for s in real.states() if any(n > s.allocatable[r] for r, n in s.requested.items())]
+
+
+def demands(workload):
+    return [Demand(pod_set.shape, pod_set.fewest) for pod_set in workload.pod_sets]
+
+
+@quick
+@given(randoms)
+def test_no_plan_overfills_a_node_or_passes_a_limit(rng):
+    play = Play(rng)
+    for _ in play.run(edits=False):
+        admissions = [reservation.admission for reservation in play.reservations.values()]
+        assert not overfull(play.model)
+        assert not exceeded(play.specs, admissions)
+        assert all(len(each.nodes) == each.count for one in admissions for each in one.assignments)
+
+
+@quick
+@given(randoms)
+def test_incremental_state_equals_a_rebuild(rng):
+    play = Play(rng).finished()
+    fresh = play.rebuilt()
+    assert contents(fresh.nodes) == contents(play.model)
+    for name in QUEUES:
+        assert fresh.queue_report(name).usage.reserved == play.engine.queue_report(name).usage.reserved
+
+
+@quick
+@given(randoms)
+def test_at_rest_no_gang_waits_that_the_nodes_could_hold(rng):
+    play = Play(rng).finished()
+    for name in set(play.workloads) - play.running:
+        workload = play.workloads[name]
+        assert play.reason(name) != "WaitingForPreemptedWorkloads"
+        if workload.queue == UNQUEUED and not any(pod_set.closeness for pod_set in workload.pod_sets):
+            assert find_plan(play.model, demands(workload)) is None
+
+
+@quick
+@given(randoms)
+def test_each_victim_was_needed_and_the_preemptor_starts(rng):
+    play = Play(rng, Settings(), plain=True)
+    for _ in range(20):
+        before, model, start = play.reservations, play.model.what_if(), len(play.log)
+        name = play.arrive(settle=True)
+        decisions = [d for d in play.log[start:] if isinstance(d, Admit | Preempt)]
+        victims = [d.key.name for d in decisions if isinstance(d, Preempt) and d.preemptor.name == name]
+        room = {v: [*before[v].pods, *slots(model, v)] for v in victims if v in before}
+        start = len(play.log)
+        play.drain()
+        if not victims or len(victims) != len(decisions):
+            continue
+        admission = next(d.admission for d in play.log[start:] if isinstance(d, Admit) and d.key.name == name)
+        for spared in victims:
+            others = [r.admission for other, r in before.items() if other == spared or other not in victims]
+            world = model.without(each for victim in victims if victim != spared for each in room[victim])
+            assert (
+                find_plan(world, demands(play.workloads[name])) is None
+                or exceeded(play.specs, [admission, *others])
+                or scenarios.borrows(play.specs, admission, others)  # some victims are only for who does not
+            )
+
+
+def slots(model, name):
+    return [
+        k for state in model.states() for k in state.occupants if getattr(k, "workload", None) == key(name)
+    ]
+
+
+@quick
+@given(randoms)
+def test_a_pass_with_no_new_event_changes_nothing(rng):
+    play = Play(rng)
+    list(play.run(edits=True))
+    play.settle()
+    version = play.model.changed
+    play.repeat_workloads()
+    for state in list(play.model.states()):
+        play.model.set_node(state.name, state.node)
+    assert (play.engine.busy, play.engine.schedule(play.now), play.model.changed) == (False, [], version)
+
+
+@quick
+@given(randoms)
+def test_everything_that_can_ever_fit_runs_in_the_end(rng):
+    play = Play(rng, Settings()).finished()
+    play.going += [uid for name in NODES for uid in play.model.state(name).occupants if str(uid)[0] == "p"]
+    play.drain()
+
+    def is_over(name):
+        return (
+            name in play.running
+            or play.reason(name) == "NoMatchingFlavor"
+            or "can never" in play.message(name)
+        )
+
+    while over := [name for name in play.workloads if is_over(name)]:
+        play.finish(*over)
+        play.drain()
+    assert not play.workloads
+    assert not any(play.model.state(name).occupants for name in NODES)

@@ -1,0 +1,71 @@
+"""Small clusters. `cpu` is in cores here."""
+
+from collections import Counter
+
+from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.nodes.node_info import Node, Occupant
+from sluice.scheduler.nodes.placement.gang import place
+from sluice.scheduler.nodes.placement.types import Demand, Plan
+from sluice.scheduler.pod_shape import PodShape, PodTerm, Spread
+from sluice.scheduler.selectors import Requirement
+
+GPU = "nvidia.com/gpu"
+
+
+def node(name, cpu=8, gpu=0, pods=110, labels=None, **fields):
+    allocatable = {"cpu": cpu * 1000, "pods": pods} | ({GPU: gpu} if gpu else {})
+    return Node(name, allocatable, {"host": name, **(labels or {})}, **fields)
+
+
+def cluster(*nodes):
+    model = NodeModel()
+    for each in nodes:
+        model.set_node(each.name, each)
+    return model
+
+
+def sized(*cores):
+    return cluster(*(node(f"n{index}", cpu) for index, cpu in enumerate(cores)))
+
+
+def zoned(**zones):
+    """`zoned(a=[4, 2])` has the nodes a0 and a1, of 4 and 2 cores, in zone a."""
+    named = [(zone, index, cpu) for zone, cores in zones.items() for index, cpu in enumerate(cores)]
+    return cluster(*(node(f"{zone}{index}", cpu, labels={"zone": zone}) for zone, index, cpu in named))
+
+
+def shape(cpu=1, gpu=0, app=None, **fields):
+    requests = tuple((name, amount) for name, amount in (("cpu", cpu * 1000), (GPU, gpu)) if amount)
+    return PodShape(requests, **{"namespace": "ns", "labels": (("app", app),) if app else (), **fields})
+
+
+def pods(count, cpu=1, gpu=0, topology=None, **fields):
+    return Demand(shape(cpu, gpu, **fields), count, topology=topology)
+
+
+def put(model, key, on, cpu=1, gpu=0, **fields):
+    model.occupy(key, Occupant(on, shape(cpu, gpu, **fields)))
+
+
+def app_is(app):
+    return (Requirement("app", "In", (app,)),)
+
+
+def term(key, app):
+    return (PodTerm(key, app_is(app), ("ns",)),)
+
+
+def spread(key, app, **fields):
+    return (Spread(key, app_is(app), **fields),)
+
+
+def where(model, *demands):
+    """How many pods each node gets, or the refusal's message."""
+    outcome = place(model, demands)
+    if isinstance(outcome, Plan):
+        return dict(Counter(name for ranks in outcome.nodes for name in ranks))
+    return outcome.message
+
+
+def contents(model):
+    return {s.name: (s.node, dict(s.occupants), dict(s.requested), sorted(s.ports)) for s in model.states()}

@@ -1,0 +1,179 @@
+"""Properties over small random clusters, judged by a naive restatement of the rules."""
+
+import itertools
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.nodes.node_info import Occupant
+from sluice.scheduler.nodes.placement.gang import find_plan, place, room_version
+from sluice.scheduler.nodes.placement.node_victims import Clearing
+from sluice.scheduler.nodes.placement.types import Demand, Plan, Slices, TopologyRequest
+from sluice.scheduler.pod_shape import HostPort
+from sluice.scheduler.selectors import selects
+from tests.scheduler.nodes.builders import cluster, contents, node, shape, spread, term
+
+quick = settings(max_examples=50, derandomize=True, deadline=None, database=None)
+
+NAMES = ["n0", "n1", "n2", "n3"]
+LEVELS = ("zone", "host")
+names, keys, apps = st.sampled_from(NAMES), st.integers(0, 7), st.sampled_from("xy")
+
+
+def rarely(strategy, otherwise=()):
+    return st.integers(0, 3).flatmap(lambda roll: strategy if roll == 3 else st.just(otherwise))
+
+
+def a_node(name):
+    labels = st.fixed_dictionaries({"zone": st.sampled_from("ab")})
+    return st.builds(node, st.just(name), st.integers(1, 8), st.integers(0, 2), st.integers(1, 5), labels)
+
+
+terms = rarely(st.builds(term, st.sampled_from(LEVELS), apps))
+plain = {
+    "cpu": st.integers(0, 4),
+    "gpu": rarely(st.just(1), 0),
+    "app": apps,
+    "host_ports": rarely(st.just((HostPort(80),))),
+}
+repelling = st.builds(shape, **plain, anti_affinity=terms)
+spreads = rarely(st.builds(spread, st.sampled_from(LEVELS), apps))
+shapes = st.builds(shape, **plain, anti_affinity=terms, affinity=terms, spread=spreads)
+slicing = rarely(st.just((Slices("host", 2),)))
+topologies = st.builds(TopologyRequest, st.just(LEVELS), st.sampled_from(LEVELS), st.booleans(), slicing)
+gangs = st.lists(
+    st.builds(Demand, shapes, st.integers(1, 4), topology=rarely(topologies, None)), min_size=1, max_size=3
+)
+loose_gangs = st.lists(st.builds(Demand, repelling, st.integers(1, 2)), min_size=1, max_size=2)
+occupants = st.builds(Occupant, names, repelling)
+events = st.lists(
+    names.flatmap(lambda name: st.tuples(st.just("node"), st.just(name), st.none() | a_node(name)))
+    | st.tuples(st.just("pod"), keys, st.none() | occupants),
+    max_size=12,
+)
+
+
+@st.composite
+def models(draw):
+    model = cluster(*(draw(a_node(name)) for name in NAMES))
+    for key, occupant in enumerate(draw(st.lists(occupants, max_size=6))):
+        model.occupy(key, occupant)
+    return model
+
+
+def apply(model, history):
+    for kind, key, value in history:
+        if kind == "node":
+            model.set_node(key, value)
+        elif value:
+            model.occupy(key, value)
+        else:
+            model.vacate(key)
+    return model
+
+
+def rebuilt(model):
+    fresh = NodeModel()
+    for key in reversed(range(8)):
+        if occupant := model.occupant(key):
+            fresh.occupy(key, occupant)
+    for name in reversed(NAMES):
+        fresh.set_node(name, model.state(name).node)
+    return fresh
+
+
+def repels(model, one, other):
+    labels, others = model.state(one.node).labels, model.state(other.node).labels
+    return any(
+        labels[t.topology_key] == others[t.topology_key] and selects(t.selector, dict(other.shape.labels))
+        for t in one.shape.anti_affinity
+    )
+
+
+def holds(model, planned):
+    everyone = [*planned, *(each for state in model.states() for each in state.occupants.values())]
+    for index, pod in enumerate(planned):
+        others = everyone[:index] + everyone[index + 1 :]
+        beside = [other.shape for other in others if other.node == pod.node]
+        allocatable = model.state(pod.node).allocatable
+        if len(beside) >= allocatable["pods"] or (pod.shape.host_ports and any(s.host_ports for s in beside)):
+            return False
+        for resource, amount in pod.shape.requests:
+            if amount + sum(dict(s.requests).get(resource, 0) for s in beside) > allocatable.get(resource, 0):
+                return False
+        if any(repels(model, pod, other) or repels(model, other, pod) for other in others):
+            return False
+    return True
+
+
+def pods_of(demands, plan):
+    assert [len(ranks) for ranks in plan.nodes] == [demand.count for demand in demands]
+    return [Occupant(name, d.shape) for d, ranks in zip(demands, plan.nodes, strict=True) for name in ranks]
+
+
+@quick
+@given(models(), events, gangs)
+def test_incremental_equals_rebuilt(model, history, demands):
+    watching = any(demand.shape.watches_others for demand in demands)
+    for event in history:
+        refused, version = find_plan(model, demands) is None, room_version(model, watches_others=watching)
+        apply(model, [event])
+        if refused and room_version(model, watches_others=watching) == version and len(demands) == 1:
+            assert find_plan(model, demands) is None
+    assert contents(model) == contents(rebuilt(model))
+    assert place(model, demands) == place(rebuilt(model), demands)
+
+
+@quick
+@given(models(), events, events, gangs)
+def test_a_what_if_and_its_original_never_alter_each_other(model, ours, theirs, demands):
+    expected = apply(rebuilt(model), ours), apply(rebuilt(model), theirs)
+    copy = apply(model.what_if(), theirs)
+    place(copy, demands)
+    for actual, fresh in zip((apply(model, ours), copy), expected, strict=True):
+        assert place(actual, demands) == place(fresh, demands)
+        assert contents(actual) == contents(fresh)
+
+
+@quick
+@given(models(), gangs)
+def test_a_plan_never_overfills_and_keeps_its_topology(model, demands):
+    before = contents(model)
+    plan = place(model, demands)
+    assert contents(model) == before
+    if not isinstance(plan, Plan):
+        return
+    assert holds(model, pods_of(demands, plan))
+    for request, ranks in zip((demand.topology for demand in demands), plan.nodes, strict=True):
+        if request and request.required:
+            assert len({model.state(name).labels[request.level] for name in ranks}) == 1
+        if request and request.slices:
+            assert all(len(set(ranks[start : start + 2])) == 1 for start in range(0, len(ranks), 2))
+
+
+@quick
+@given(models(), loose_gangs)
+def test_a_small_gang_is_refused_only_if_no_arrangement_fits(model, demands):
+    each = [demand.shape for demand in demands for _ in range(demand.count)]
+    arrangements = itertools.product(NAMES, repeat=len(each))
+    possible = any(holds(model, list(map(Occupant, nodes, each))) for nodes in arrangements)
+    assert (find_plan(model, demands) is not None) == possible
+
+
+@quick
+@given(models(), loose_gangs)
+def test_victims_are_enough_and_none_is_spare(model, demands):
+    candidates = [[0], [1, 2], [3], [4, 5]]
+
+    def without(indexes):
+        return apply(model.what_if(), [("pod", key, None) for index in indexes for key in candidates[index]])
+
+    clearing = Clearing(model, demands)
+    victims = clearing.clear(candidates)
+    if victims is None:
+        assert find_plan(without(range(4)), demands) is None
+        return
+    assert holds(without(victims), pods_of(demands, clearing.plan()))
+    for spared in victims:
+        assert find_plan(without(set(victims) - {spared}), demands) is None

@@ -1,0 +1,136 @@
+"""What a decision costs, in calls of the engine's functions. It must not grow with what is merely there."""
+
+import sys
+from dataclasses import replace
+
+import pytest
+
+from sluice.scheduler.selectors import Requirement
+from sluice.scheduler.types import Ageing, Flavor, Timing
+from tests.scheduler.builders import FAIR, World, cohort, queue
+from tests.scheduler.node_fit.builders import Site, pods
+from tests.scheduler.nodes.builders import node
+
+
+def calls(action, *arguments):
+    count, before = 0, sys.getprofile()
+
+    def note(frame, event, _):
+        nonlocal count
+        count += event == "call" and "engine" in frame.f_code.co_filename
+
+    sys.setprofile(note)
+    try:
+        action(*arguments)
+    finally:
+        sys.setprofile(before)
+    return count
+
+
+def growth(scenario, *arguments):
+    """Of what the scenario counts, with ten times the size."""
+    return scenario(200, *arguments) / scenario(20, *arguments)
+
+
+def fill(world, count, queue_of, **fields):
+    for index in range(count):
+        world.submit(f"w{index}", queue_of(index), settle=False, **fields)
+    world.settle()
+
+
+def release(size, cohort_name):
+    world = World(queue("q", 2, cohort_name))
+    for index in range(size):
+        world.submit(f"w{index}", "q", priority=-index, settle=False)
+    world.settle()
+    count = calls(world.finish, "w0")
+    assert world.running == {"w1", "w2"}
+    return count
+
+
+@pytest.mark.parametrize("cohort_name", [None, "all"])
+def test_a_release_does_not_try_all_who_wait(cohort_name):
+    assert growth(release, cohort_name) < 1.2
+
+
+def arrival(size):
+    world = World(*(queue(f"q{index}", 1, "all", strict_fifo=True) for index in range(size)))
+    fill(world, 2 * size, lambda index: f"q{index % size}")
+    return calls(world.submit, "late", "q0")
+
+
+def test_an_arrival_behind_a_blocked_strict_head_tries_no_head():
+    assert growth(arrival) < 1.2
+
+
+def reclaim(size, settings):
+    borrowers = [queue(f"q{index}", 0, "all") for index in range(size)]
+    stuck = {f"w{index}" for index in range(size)}
+    world = World(queue("owner", size, "all", reclaim="Any"), *borrowers, settings=settings, stuck=stuck)
+    fill(world, size, lambda index: f"q{index}")
+    world.submit("first", "owner")  # pays for the order of the borrowers
+    count = calls(world.submit, "second", "owner")
+    assert len(world.victims) == 2
+    return count
+
+
+@pytest.mark.parametrize("settings", [None, FAIR])
+def test_preemption_does_not_look_at_every_borrower(settings):
+    assert growth(reclaim, settings) < 1.2
+
+
+def backfill(size):
+    world = World(cohort("all", size + 1), queue("q", 0, "all", timing=Timing(backfill=True)))
+    fill(world, size, lambda _: "q", run_limit=10_000)
+    for index in range(size):
+        world.update(f"w{index}", reserved_at=world.now - index)
+    world.submit("head", "q", 3)
+    world.submit("endless", "q")
+    count = calls(lambda: (world.submit("short", "q", run_limit=5), world.finish("short")))
+    assert world.admissions[size:] == ["short"]
+    return count
+
+
+def test_backfill_does_not_look_at_all_that_runs():
+    assert growth(backfill) < 1.2
+
+
+def displacement(size):
+    site = Site(*(node(f"n{index}", 20) for index in range(size // 10)))
+    for index in range(2 * size):
+        site.foreign(f"p{index}", f"n{index // 20}", priority=1)
+    site.gang("first", pods(1), priority=2, preempts_pods=True)  # pays for the tables of the nodes
+    count = calls(lambda: site.gang("second", pods(1), priority=2, preempts_pods=True))
+    assert len(site.displaced) == 2
+    return count
+
+
+def test_pod_priority_does_not_look_at_every_pod():
+    assert growth(displacement) < 1.5
+
+
+SELECTIVE = queue("q", 1, namespace_selector=(Requirement("team", "DoesNotExist"),))
+
+
+def longest_call(size, change):
+    world = World(SELECTIVE)
+    fill(world, size, lambda _: "q")
+    world.now += 10
+    counts = [calls(change, world.engine)]
+    while world.engine.busy:
+        counts.append(calls(world.engine.schedule, world.now, 5))
+    return max(counts)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda engine: engine.set_queue(replace(SELECTIVE, strict_fifo=True)),
+        lambda engine: engine.set_queue(replace(SELECTIVE, timing=Timing(ageing=Ageing(1, 1, 1)))),
+        lambda engine: engine.set_flavor(Flavor("default", node_fit=True)),
+        lambda engine: engine.set_namespace("ns", {"team": "a"}),
+    ],
+    ids=["order", "ageing", "flavor", "namespace"],
+)
+def test_a_change_to_a_deep_queue_is_spread_over_calls(change):
+    assert growth(longest_call, change) < 1.5

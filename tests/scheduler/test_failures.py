@@ -1,0 +1,120 @@
+"""An exception in a pass stops one cohort tree for a while, and loses nothing."""
+
+from itertools import count
+
+import pytest
+from hypothesis import given
+
+from sluice.scheduler import cycle
+from sluice.scheduler.cache.records import TreeError
+from sluice.scheduler.cache.resource_node import Cell
+from sluice.scheduler.decisions import Failure
+from sluice.scheduler.diagnosis import reasons
+from sluice.scheduler.failures import FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS
+from sluice.scheduler.types import Settings
+from tests.scheduler import test_properties as plain
+from tests.scheduler.builders import World, queue
+from tests.scheduler.node_fit import test_properties as placed
+from tests.scheduler.scenarios import QUEUES, exceeded, randoms
+
+
+class BugError(Exception):
+    pass
+
+
+class Surviving:
+    def carry_out(self, decision):
+        if not (isinstance(decision, Failure) and isinstance(decision.error, BugError)):
+            super().carry_out(decision)
+
+
+class Cohorts(Surviving, World):
+    patience = 0
+
+    def __init__(self, **options):
+        super().__init__(queue("a", 1, "c"), queue("b", 1, "c"), queue("apart", 1), **options)
+
+    def inactive(self):
+        reports = {name: self.engine.queue_report(name).inactive for name in ("a", "b", "apart")}
+        return {name: cause.reason for name, cause in reports.items() if cause}
+
+
+def break_for(monkeypatch, name, owner=cycle.Round, function="_nominate"):
+    """The function raises when it is given the entry of this workload."""
+    real = getattr(owner, function)
+
+    def broken(*args):
+        if any(getattr(arg, "workload", None) and arg.workload.uid == name for arg in args):
+            raise BugError("oh")
+        return real(*args)
+
+    monkeypatch.setattr(owner, function, broken)
+
+
+@pytest.mark.parametrize("where", [(cycle.Round, "_nominate"), (reasons, "demand_of")])
+def test_a_failure_stops_its_cohort_alone_until_a_retry_succeeds(monkeypatch, where):
+    world = Cohorts()
+    world.submit("runs", "b")
+    break_for(monkeypatch, "bad", *where)
+    world.submit("bad", "a", cpu=2)
+    assert world.inactive() == {"a": "SchedulingFailed", "b": "SchedulingFailed"}
+    assert "BugError: oh" in world.engine.queue_report("b").inactive.message
+    assert "BugError: oh" in world.engine.verdict(world.workloads["bad"].key)[1]
+
+    world.now -= FIRST_RETRY_SECONDS  # submitting takes a second
+    world.submit("elsewhere", "apart")
+    assert world.running == {"runs", "elsewhere"}
+
+    monkeypatch.undo()
+    world.finish("runs")
+    assert world.running == {"elsewhere"}
+    world.settle(LAST_RETRY_SECONDS)
+    assert (world.inactive(), world.running) == ({}, {"bad", "elsewhere"})
+
+
+def test_retries_come_ever_less_often_and_the_waiting_are_told_once(monkeypatch):
+    world = Cohorts()
+    break_for(monkeypatch, "bad")
+    world.submit("bad", "a")
+    world.settle(130)
+    assert [d.retry_in for d in world.log if isinstance(d, Failure)] == [1, 2, 4, 8, 16, 32, 60, 60]
+    assert [reason for reason, _ in world.waits("bad")] == ["Suspended"]
+
+
+def test_a_forecast_hides_no_failure(monkeypatch):
+    world = Cohorts(settings=Settings(virtual=True))
+    break_for(monkeypatch, "bad")
+    with pytest.raises(TreeError):
+        world.submit("bad", "a")
+
+
+@pytest.mark.parametrize("base", [plain.Play, placed.Play])
+@placed.quick
+@given(rng=randoms)
+def test_failures_anywhere_in_a_pass_leave_the_accounts_right(base, rng):
+    class Play(Surviving, base):
+        def step(self, budget=500):
+            calls, failing, available = count(), rng.randrange(30) if buggy else -1, Cell.available
+
+            def broken(cell):
+                if next(calls) == failing:
+                    raise BugError
+                return available(cell)
+
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(Cell, "available", broken)
+                return super().step(budget)
+
+    buggy = False
+    play, buggy = Play(rng, Settings()), True
+    for _ in play.run(edits=False):
+        assert not exceeded(play.specs, [r.admission for r in play.reservations.values()])
+    buggy = False
+    play.settle(LAST_RETRY_SECONDS)
+    play.drain()
+    fresh = play.rebuilt()
+    for name in QUEUES:
+        ours, theirs = play.engine.queue_report(name), fresh.queue_report(name)
+        assert (ours.inactive, ours.usage.reserved, ours.share) == (None, theirs.usage.reserved, theirs.share)
+    for name in set(play.workloads) - play.running:
+        assert play.reason(name) not in ("Suspended", "WaitingForPreemptedWorkloads")

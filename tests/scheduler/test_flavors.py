@@ -1,0 +1,167 @@
+import pytest
+
+from sluice.scheduler.pod_shape import PodShape
+from sluice.scheduler.selectors import Requirement, Taint, Toleration
+from sluice.scheduler.types import Assignment, Flavor, Fungibility, PodSet, Quota, ResourceGroup, Settings
+from tests.scheduler.builders import World, cohort, cpu_group, queue
+
+STOP, NEXT = "MayStopSearch", "TryNextFlavor"
+BOTH = {"spot": 2, "reserved": 2}
+
+
+def pods(count=1, name="main", shape=None, min_count=None, **requests):
+    return PodSet(name, count, {"cpu": 1000, **requests}, shape or PodShape(), min_count)
+
+
+def affinity(*terms):
+    return PodShape(node_affinity=tuple((Requirement(key, "In", (value,)),) for key, value in terms))
+
+
+def test_flavors_fill_in_their_listed_order():
+    world = World(queue("q", BOTH))
+    world.submit("a", "q", 2)
+    world.submit("b", "q", 1)
+    assert (world.flavor("a"), world.flavor("b")) == ("spot", "reserved")
+
+
+def test_reordering_flavors_is_an_edit():
+    world = World(queue("q", BOTH), queue("q", {"reserved": 2, "spot": 2}))
+    world.submit("a", "q")
+    assert world.flavor("a") == "reserved"
+
+
+@pytest.mark.parametrize(
+    ("spot", "shape", "flavor"),
+    [
+        (Flavor("spot", taints=(Taint("t"),)), PodShape(), "reserved"),
+        (Flavor("spot", taints=(Taint("t"),)), PodShape(tolerations=(Toleration("t"),)), "spot"),
+        (Flavor("spot", taints=(Taint("t"),), tolerations=(Toleration("t"),)), PodShape(), "spot"),
+        (Flavor("spot", taints=(Taint("t", effect="PreferNoSchedule"),)), PodShape(), "spot"),
+        (Flavor("spot", {"zone": "a"}), PodShape(node_selector=(("zone", "b"),)), "reserved"),
+        (Flavor("spot", {"zone": "a"}), PodShape(node_selector=(("disk", "ssd"),)), "spot"),
+        (Flavor("spot", {"zone": "a"}), affinity(("zone", "b")), "reserved"),
+        (Flavor("spot", {"zone": "a"}), affinity(("zone", "b"), ("zone", "a")), "spot"),
+        (Flavor("spot", {"zone": "a"}), affinity(("zone", "b"), ("disk", "ssd")), "spot"),
+    ],
+)
+def test_a_flavor_is_skipped_if_the_pods_cannot_run_on_it(spot, shape, flavor):
+    world = World(spot, queue("q", BOTH))
+    world.submit("a", "q", pod_sets=(pods(shape=shape),))
+    assert world.flavor("a") == flavor
+
+
+@pytest.mark.parametrize(("policy", "flavor"), [(STOP, "spot"), (NEXT, "reserved")])
+def test_when_can_borrow(policy, flavor):
+    own = queue("q", {"spot": 0, "reserved": 1}, "all", fungibility=Fungibility(when_can_borrow=policy))
+    world = World(cohort("all", {"spot": 1}), own)
+    world.submit("a", "q")
+    assert world.flavor("a") == flavor
+
+
+@pytest.mark.parametrize(("policy", "flavor"), [(STOP, "spot"), (NEXT, "reserved")])
+def test_when_can_preempt(policy, flavor):
+    world = World(queue("q", BOTH, within="LowerPriority", fungibility=Fungibility(when_can_preempt=policy)))
+    world.submit("low", "q", 2)
+    world.submit("high", "q", 2, priority=1)
+    assert world.flavor("high") == flavor
+    assert world.running == {"low", "high"}
+
+
+@pytest.mark.parametrize(
+    ("preference", "flavor"),
+    [(None, "reserved"), ("BorrowingOverPreemption", "reserved"), ("PreemptionOverBorrowing", "spot")],
+)
+def test_preference(preference, flavor):
+    fungibility = Fungibility(NEXT, NEXT, preference)
+    own = queue("q", {"spot": 1, "reserved": 0}, "all", within="LowerPriority", fungibility=fungibility)
+    world = World(cohort("all", {"reserved": 1}), own)
+    world.submit("low", "q")
+    world.submit("high", "q", priority=1)
+    assert world.flavor("high") == flavor
+
+
+def test_a_head_that_loses_its_flavor_goes_on_to_the_next():
+    none = {"spot": 0, "reserved": 0}
+    world = World(cohort("all", BOTH), queue("a", none, "all"), queue("b", none, "all"))
+    world.submit("a", "a", 2, settle=False)
+    world.submit("b", "b", 2)
+    assert (world.flavor("a"), world.flavor("b")) == ("spot", "reserved")
+
+
+def test_each_pod_set_and_group_gets_a_flavor_and_earlier_sets_count():
+    gpus = ResourceGroup(("gpu", "pods"), {"default": {"gpu": Quota(2), "pods": Quota(3)}})
+    world = World(queue("q", (*cpu_group(BOTH), gpus)))
+    world.submit("a", "q", pod_sets=(pods(1, "driver"), pods(2, "workers", gpu=1)))
+    assert world.assignments("a") == (
+        Assignment("driver", 1, {"cpu": "spot", "pods": "default"}, {"cpu": 1000, "pods": 1}),
+        Assignment(
+            "workers",
+            2,
+            {"cpu": "reserved", "gpu": "default", "pods": "default"},
+            {"cpu": 2000, "gpu": 2, "pods": 2},
+        ),
+    )
+    world.submit("b", "q")
+    assert "lacks pods: needs 1, 0 free" in world.waits("b")[-1][1]
+
+
+@pytest.mark.parametrize(
+    ("ignore", "gpu", "admitted"), [(False, 1, False), (False, 0, True), (True, 1, True)]
+)
+def test_resources_that_the_queue_does_not_cover(ignore, gpu, admitted):
+    world = World(queue("q", 1), settings=Settings(ignore_undeclared=ignore))
+    world.submit("a", "q", pod_sets=(pods(gpu=gpu),))
+    assert bool(world.running) == admitted
+
+
+@pytest.mark.parametrize(("quota", "count"), [(12, 10), (9, 9), (6, 6), (3, 3), (2, None)])
+def test_partial_admission_takes_the_most_pods_that_fit(quota, count):
+    world = World(queue("q", quota))
+    world.submit("a", "q", pod_sets=(pods(10, min_count=3),))
+    assert (world.assignments("a")[0].count if world.running else None) == count
+
+
+def test_partial_admission_preempts_for_more_pods():
+    world = World(queue("q", 6, within="LowerPriority"))
+    world.submit("low", "q", 2)
+    world.submit("peer", "q", 2, priority=1)
+    world.submit("a", "q", priority=1, pod_sets=(pods(6, min_count=2),))
+    assert (world.victims, world.assignments("a")[0].count) == (["low"], 4)
+
+
+@pytest.mark.parametrize("policy", [STOP, NEXT])
+@pytest.mark.parametrize("flavors", [{"spot": 0, "reserved": 3}, {"reserved": 3, "spot": 0}])
+def test_an_early_pod_set_gives_way_to_a_later_one_that_has_no_choice(policy, flavors):
+    own = queue("q", flavors, "all", fungibility=Fungibility(when_can_borrow=policy))
+    world = World(cohort("all", {"spot": 1}), own)
+    world.submit("busy", "q", 3)
+    world.submit("a", "q", pod_sets=(pods(1, "driver"), pods(3, "workers")))
+    assert world.reason("a") == "WaitingForQuota"
+    world.finish("busy")
+    assert [assignment.flavors["cpu"] for assignment in world.assignments("a")] == ["spot", "reserved"]
+
+
+def test_an_earlier_pod_set_leaves_the_only_flavor_that_could_hold_a_later_one():
+    world = World(queue("q", {"spot": 3, "reserved": 1}))
+    world.submit("a", "q", pod_sets=(pods(name="driver"), pods(3, name="workers")))
+    assert [each.flavors["cpu"] for each in world.assignments("a")] == ["reserved", "spot"]
+
+
+def zoned(cpu_zones, gpu_zone):
+    cpu = ResourceGroup(("cpu",), {f"cpu-{zone}": {"cpu": Quota(9000)} for zone in cpu_zones})
+    gpu = ResourceGroup(("gpu",), {"gpu": {"gpu": Quota(9)}})
+    flavors = [Flavor(f"cpu-{zone}", {"zone": zone}) for zone in cpu_zones]
+    world = World(*flavors, Flavor("gpu", {"zone": gpu_zone}), queue("q", (cpu, gpu)))
+    world.submit("a", "q", pod_sets=(pods(gpu=1),))
+    return world
+
+
+def test_the_flavors_of_one_pod_set_agree_on_node_labels():
+    assert zoned("ab", "b").assignments("a")[0].flavors == {"cpu": "cpu-b", "gpu": "gpu"}
+
+
+def test_a_workload_waits_if_no_flavors_agree():
+    cause = "flavor gpu has zone=c, but flavor cpu-a has zone=a"
+    assert zoned("ab", "c").waits("a") == [
+        ("NoMatchingFlavor", f"no flavor of ClusterQueue q suits it: {cause}")
+    ]

@@ -1,0 +1,125 @@
+"""Run times, ageing, protection from preemption, and start estimates."""
+
+import pytest
+
+from sluice.scheduler.simulation.forecast import Forecaster
+from sluice.scheduler.types import Ageing, Settings, Timing
+from tests.scheduler.builders import World, key, queue
+
+VIRTUAL = Settings(virtual=True)
+
+
+def pass_time(world, until):
+    """Unlike `settle`, it goes no further."""
+    while world.engine.busy or (world.engine.wake_at is not None and world.engine.wake_at <= until):
+        if not world.engine.busy:
+            world.now = max(world.now, world.engine.wake_at)
+        world.step()
+    world.now = until
+
+
+@pytest.mark.parametrize(
+    ("default", "most", "own", "limit"),
+    [
+        (None, None, None, None),
+        (None, None, 5, 5),
+        (10, None, None, 10),
+        (10, None, 50, 50),
+        (None, 20, None, 20),
+        (10, 20, 50, 20),
+        (10, 20, 5, 5),
+    ],
+)
+def test_a_queue_sets_and_caps_limits(default, most, own, limit):
+    assert Timing(default_run=default, max_run=most).limit(own) == limit
+
+
+@pytest.mark.parametrize("victims_queue", ["q", "guest"])
+def test_nobody_is_preempted_before_the_minimum_run_time(victims_queue):
+    protecting = {"timing": Timing(min_run=300)}
+    world = World(
+        queue("q", 2, "c", "LowerPriority", "Any", **(protecting if victims_queue == "q" else {})),
+        queue("guest", 0, "c", **protecting),
+    )
+    world.submit("low", victims_queue, 2)
+    started = world.now
+    world.submit("high", "q", 2, priority=5, settle=False)
+    pass_time(world, started + 299)
+    assert world.running == {"low"}
+    pass_time(world, started + 300)
+    assert world.running == {"high"}
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize(
+    ("waited", "cap", "first"), [(290, 100, "high"), (310, 100, "old"), (9000, 20, "high")]
+)
+def test_ageing_moves_work_up_to_its_cap(strict, waited, cap, first):
+    world = World(queue("q", 1, strict_fifo=strict, timing=Timing(ageing=Ageing(100, 10, cap))))
+    world.submit("running", "q")
+    world.submit("old", "q", settle=False)
+    pass_time(world, world.now + waited)
+    world.submit("high", "q", priority=25, settle=False)
+    world.finish("running")
+    assert world.running == {first}
+
+
+def test_ageing_gives_no_right_to_preempt():
+    world = World(queue("q", 1, within="LowerPriority", timing=Timing(ageing=Ageing(10, 10, 100))))
+    world.submit("running", "q", priority=5)
+    world.submit("old", "q")
+    assert (world.engine.diagnose(key("old")).boost, world.victims) == (100, [])
+    world.apply(queue("q", 1, within="LowerPriority"))
+    assert world.engine.diagnose(key("old")).boost == 0
+
+
+@pytest.mark.parametrize(
+    ("running", "ahead", "after"), [(600, 100, 700), (None, 100, None), (600, None, None)]
+)
+def test_an_estimate_plays_the_queue_forward(running, ahead, after):
+    world = World(queue("q", 4), settings=VIRTUAL)
+    world.submit("running", "q", 3, run_limit=running)
+    began = world.now
+    world.submit("ahead", "q", 4, run_limit=ahead)
+    world.submit("mine", "q", 2)
+    found = world.engine.diagnose(key("mine"))
+    assert (found.position, found.never, [h.key.name for h in found.holdings]) == (1, False, ["running"])
+    assert found.refusals[0].shortfalls == (("cpu", 2000, 1000, 4000),)
+    forecast = Forecaster(world.engine, [key("mine")], world.now).run()[key("mine")]
+    assert forecast.starts_at == (after and began + after)
+
+
+def test_an_estimate_counts_the_minimum_run_time_and_names_the_victim():
+    world = World(queue("q", 1, within="LowerPriority", timing=Timing(min_run=300)), settings=VIRTUAL)
+    world.submit("low", "q")
+    began = world.now
+    world.submit("high", "q", priority=5, settle=False)
+    forecasts = Forecaster(world.engine, [key("high")], world.now).run()
+    assert forecasts == {key("high"): (began + 300, (key("low"),))}
+
+
+def test_virtual_time_has_no_rests():
+    world = World(queue("q", 200, "c"), settings=VIRTUAL)
+    for size in range(101, 201):
+        world.submit(str(size), "q", size, run_limit=1, settle=False)
+    forecast = Forecaster(world.engine, [key("200")], 1000).run()[key("200")]
+    assert forecast.starts_at == 1099
+
+
+def test_an_aged_victim_does_not_overtake_its_preemptor_in_a_strict_queue():
+    timing = Timing(ageing=Ageing(interval=10, step=5, cap=5))
+    world = World(queue("q", 1, within="LowerPriority", strict_fifo=True, timing=timing))
+    world.submit("old", "q")
+    world.now += 100
+    world.submit("urgent", "q", priority=1)
+    assert (world.running, world.victims) == ({"urgent"}, ["old"])
+
+
+def test_ageing_that_is_always_due_does_not_hold_up_admission():
+    world = World(queue("q", 1, timing=Timing(ageing=Ageing(interval=1, step=1, cap=1000))))
+    for index in range(5):
+        world.submit(f"w{index}", "q", settle=False)
+    for _ in range(20):
+        world.now += 1
+        world.step(budget=3)
+    assert world.running == {"w0"}

@@ -1,8 +1,0 @@
-import pytest
-
-from tests.simulator.runs import Runs
-
-
-@pytest.fixture
-def runs(tmp_path):
-    return Runs(tmp_path)

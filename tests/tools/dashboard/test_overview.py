@@ -1,0 +1,91 @@
+import pytest
+
+from e2e.support import builders as make
+from sluice.api.config import Configuration
+from sluice.api.resources import WORKLOADS
+from sluice.tools.cluster_copy import Replica
+from sluice.tools.dashboard import quota_tree
+from sluice.tools.explain.examiner import Examiner
+
+
+def replica(*objects):
+    made = Replica.of_objects(
+        Configuration(), [make.manifest("v1", "Namespace", "n"), make.flavor(), *objects]
+    )
+    Examiner(made, [], 0.0).settle(set())
+    return made
+
+
+def cohort(name, parent=None, **quotas):
+    groups = [make.resource_group({"default": quotas})] if quotas else []
+    spec = {"resourceGroups": groups} | ({"parentName": parent} if parent else {})
+    return make.manifest(make.KUEUE, "Cohort", name, spec=spec)
+
+
+def test_cohorts_add_up_what_their_queues_report():
+    queue = make.cluster_queue("q", spec={"cohortName": "team"}, cpu=2)
+    held = [{"name": "default", "resources": [{"name": "cpu", "total": "2500m"}]}]
+    queue["status"] = {"pendingWorkloads": 3, "flavorsReservation": held}
+    tree = quota_tree.reported(replica(queue, cohort("team", "org", cpu=1)))
+    shown = [
+        (depth, branch.name, branch.waiting, bar.figures, branch.remark(bar))
+        for depth, branch in quota_tree.walk(tree)
+        for bar in branch.bars()
+    ]
+    assert shown == [
+        (0, "org", 3, "2.5 / 3", ""),
+        (1, "team", 3, "2.5 / 3", ""),
+        (2, "q", 3, "2.5 / 2", "borrows 0.5"),
+    ]
+
+
+def test_a_cycle_of_cohorts_hides_nothing():
+    queue = make.cluster_queue("q", spec={"cohortName": "a"}, cpu=2)
+    tree = quota_tree.counted(replica(queue, cohort("a", "b"), cohort("b", "a")))
+    assert [(branch.name, bool(branch.problem)) for _, branch in quota_tree.walk(tree)] == [
+        ("a", True),
+        ("q", True),
+        ("b", True),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("resource", "amount", "text"),
+    [("cpu", 0, "0"), ("cpu", 100_000, "100"), ("memory", 2**30, "1Gi"), ("memory", 3 * 2**29 + 1, "1.5Gi")],
+)
+def test_amounts_are_readable(resource, amount, text):
+    assert quota_tree.readable(resource, amount) == text
+
+
+def test_a_list_says_what_explain_says_of_each():
+    def answers(detailed):
+        specs = [{"priority": index % 3, "maximumExecutionTimeSeconds": 60 + index} for index in range(12)]
+        work = [
+            make.workload(f"w{i}", namespace="n", spec=spec, cpu=1 + i % 4) for i, spec in enumerate(specs)
+        ]
+        made = replica(make.cluster_queue(cpu=3), make.local_queue(namespace="n"), *work)
+        records = made.mirror.all(WORKLOADS)
+        found = Examiner(made, [], 1000.0).about_workloads(
+            {r.key for r in records}, [r.key for r in records if detailed]
+        )
+        return {
+            key: (a.position, a.reason, a.message, a.starts_in_seconds, a.can_never_fit)
+            for key, a in found.items()
+        }
+
+    brief = answers(detailed=False)
+    assert brief == answers(detailed=True)
+    assert len({answer[3] for answer in brief.values()}) > 3
+
+
+def test_advice_passes_over_a_flavor_that_has_none_of_what_is_missing():
+    groups = [make.resource_group({"default": {"gpu": 0}, "gpus": {"gpu": 4}})]
+    queues = [
+        make.flavor("gpus"),
+        make.cluster_queue(spec={"resourceGroups": groups}),
+        make.local_queue(namespace="n"),
+    ]
+    made = replica(*queues, make.workload("w", namespace="n", spec={"priority": 0}, gpu=6))
+    [record] = made.mirror.all(WORKLOADS)
+    answer = Examiner(made, [], 0.0).about_workloads({record.key}, [record.key])[record.key]
+    assert "flavor gpus in ClusterQueue cq raised by 2" in " ".join(answer.advice)

@@ -1,0 +1,128 @@
+import pytest
+
+from e2e.support import builders as make
+from sluice.api import keys, resources
+from sluice.api.config import Configuration
+from sluice.api.writes import Create
+from sluice.tools.importer.inventory import Survey
+from sluice.tools.importer.mapping import Rule
+from sluice.tools.importer.planner import Left, Planner
+from sluice.tools.importer.steps import next_write
+from sluice.translate.records import Record, key_of
+
+KINDS = (
+    resources.FLAVORS,
+    resources.CLUSTER_QUEUES,
+    resources.LOCAL_QUEUES,
+    resources.WORKLOAD_PRIORITY_CLASSES,
+)
+LABELLED = {keys.QUEUE: "lq", keys.MANAGED: "true", "batch": "1"}
+
+
+def stored(obj, **metadata):
+    obj["metadata"] |= {"uid": "uid", "resourceVersion": "1", **metadata}
+    return obj
+
+
+def pod(metadata=None, status=None, **options):
+    return stored(make.pod("p", queue=None, namespace="ns", **options), **metadata or {}) | {
+        "status": status or {}
+    }
+
+
+def planner(*objects, settings=None):
+    survey = Survey(queued_jobs={"queued-job"})
+    for obj in (make.flavor(), make.cluster_queue(cpu=1), make.local_queue(namespace="ns"), *objects):
+        [resource] = [kind for kind in KINDS if kind.kind == obj["kind"]]
+        survey.objects[resource, key_of(obj)] = Record(stored(obj))
+    configuration = Configuration.model_validate(settings or {})
+    return Planner(survey, [Rule(to_local_queue="lq")], {"batch": "1"}, configuration)
+
+
+@pytest.mark.parametrize(
+    ("subject", "reason"),
+    [
+        (pod(status={"phase": "Succeeded"}), Left.OVER),
+        (pod({"deletionTimestamp": "2026-01-01T00:00:00Z"}), Left.OVER),
+        (pod(annotations={keys.STATIC_POD: "hash"}), Left.STATIC),
+        (pod(labels=LABELLED, spec={"schedulingGates": [{"name": keys.ADMISSION_GATE}]}), Left.QUEUED),
+        (pod(labels=LABELLED | {keys.POD_SET: "main"}), Left.QUEUED),
+        (pod(labels=LABELLED | {keys.GROUP_NAME: "group"}), Left.QUEUED),
+        (pod(labels={keys.POD_SET: "main"}, annotations={keys.WORKLOAD: "job-a"}), Left.QUEUED),
+        (
+            pod({"ownerReferences": [{"uid": "queued-job", "kind": "Job", "controller": True}]}),
+            Left.OF_QUEUED_JOB,
+        ),
+        (pod(labels={keys.GROUP_NAME: "group"}), Left.SHARED),
+    ],
+)
+def test_pods_that_are_not_the_importers_are_left(subject, reason):
+    assert planner().judge(subject, None) is reason
+
+
+@pytest.mark.parametrize(
+    ("subject", "objects", "problem"),
+    [
+        (
+            pod(labels={keys.QUEUE: "other"}),
+            [],
+            f"the label {keys.QUEUE} is already 'other', and would become 'lq'",
+        ),
+        (pod(labels={"batch": "0"}), [], "the label batch is already '0', and would become '1'"),
+        (pod(priority="high"), [], "WorkloadPriorityClass high does not exist"),
+        (pod(spec={"priorityClassName": "high"}), [], "PriorityClass high does not exist"),
+        (pod(), [make.cluster_queue()], "ClusterQueue cq has no resource groups"),
+        (
+            pod(),
+            [make.cluster_queue(spec={"resourceGroups": [make.resource_group({"spot": {"cpu": 1}})]})],
+            "ResourceFlavor spot of ClusterQueue cq does not exist",
+        ),
+        (
+            pod(),
+            [make.local_queue(namespace="ns", stopPolicy="HoldAndDrain")],
+            "LocalQueue ns/lq is draining, and would evict what is imported",
+        ),
+        (
+            pod(spec={"nodeSelector": {"pool": "b"}}),
+            [make.flavor(nodeLabels={"pool": "a"})],
+            "no flavor of ClusterQueue cq for cpu matches where the pod runs",
+        ),
+    ],
+)
+def test_problems(subject, objects, problem):
+    assert planner(*objects).judge(subject, None).problems == [problem]
+
+
+@pytest.mark.parametrize(
+    ("settings", "millicores"),
+    [
+        ({"quotaCheckStrategy": "IgnoreUndeclared"}, 5000),
+        ({"excludeResourcePrefixes": ["nvidia.com/"]}, 5000),
+        (
+            {"transformations": [{"input": "nvidia.com/gpu", "strategy": "Replace", "outputs": {"cpu": 2}}]},
+            7000,
+        ),
+    ],
+)
+def test_the_charge_follows_the_operators_settings_and_ignores_free_quota(settings, millicores):
+    plan = planner(settings={"resources": settings}).judge(pod(cpu=5, gpu=1), None)
+    assert plan.admission.assignments[0].usage == {"cpu": millicores}
+
+
+def test_the_workload_takes_its_class_priority():
+    plan = planner(make.priority_class("high", 7)).judge(pod(priority="high"), None)
+    assert plan.workload["spec"]["priority"] == 7
+
+
+def test_an_import_resumes_after_any_write():
+    judge = planner().judge
+    plan, labelled = judge(pod(), None), pod(labels=LABELLED)
+    assert next_write(plan, pod(), None, 0).patch == {"metadata": {"labels": LABELLED}}
+    assert next_write(judge(labelled, None), labelled, None, 0) == Create(resources.WORKLOADS, plan.workload)
+    admitted = plan.workload | next_write(judge(labelled, plan.workload), labelled, plan.workload, 0).patch
+    assert judge(labelled, admitted) is Left.IMPORTED
+
+    operators = admitted | {"metadata": admitted["metadata"] | {"labels": {}}}
+    assert next_write(judge(labelled, operators), labelled, operators, 0).patch == {
+        "metadata": {"labels": {"batch": "1"}}
+    }
