@@ -15,9 +15,9 @@ from sluice.api import conditions, keys
 from sluice.api.config import Configuration
 from sluice.api.resources import WORKLOADS
 from sluice.tools.cli.connection import YOUNG_OBJECTS
-from sluice.tools.cluster_copy import FILE_KINDS, Replica
+from sluice.tools.cluster_copy import FILE_KINDS, ClusterCopy
 from sluice.tools.dashboard.overview import survey
-from sluice.tools.dashboard.usage import Usage
+from sluice.tools.dashboard.usage import UsageHistory
 from sluice.tools.dashboard.views import Views
 from sluice.tools.explain.drafts import make_workloads
 from sluice.tools.explain.examiner import Examiner
@@ -43,7 +43,7 @@ def cluster(pods):
 
 def as_stored(pods):
     """By kind, as JSON. Each pod has the Workload that the operator would make."""
-    replica = Replica.of_objects(Configuration(), cluster(pods))
+    replica = ClusterCopy.of_objects(Configuration(), cluster(pods))
     make_workloads(replica, time.time())
     return {kind: [orjson.dumps(r.load()) for r in replica.mirror.all(kind)] for kind in FILE_KINDS.values()}
 
@@ -62,15 +62,15 @@ def main(pods):
     for title, place in ((f"explain the last of {pods:,} pods", -1), ("explain one in another cohort", 0)):
         with timed(title):
             objects = (orjson.loads(packed) for found in stored.values() for packed in found)
-            replica = Replica.of_objects(Configuration(), objects)
+            replica = ClusterCopy.of_objects(Configuration(), objects)
             key = [record.key for record in replica.mirror.all(WORKLOADS)][place]
             answer = Examiner(replica, [], time.time()).about_workloads({key}, [key])[key]
         assert answer.starts_in_seconds is not None, answer
     recall = Recall()
     for title in ("the first overview, or a list of them all", "a later overview"):
         with timed(title):
-            overview = survey(Replica.of_objects(Configuration(), []), stored, [], (), recall)
-    views = Views(overview, Usage())
+            overview = survey(ClusterCopy.of_objects(Configuration(), []), stored, [], (), recall)
+    views = Views(overview, UsageHistory())
     for title, query in (("first page", {}), ("later page", {"page": "100"}), ("search", {"q": "p99 q9"})):
         with timed(title):
             orjson.dumps(views.page(query))

@@ -18,7 +18,7 @@ from benchmarks.engine_load import (
 from benchmarks.targets import Targets
 from sluice.scheduler.decisions import Admit, Wait
 from sluice.scheduler.selectors import Requirement
-from sluice.scheduler.types import Ageing, ClusterQueue, Flavor, PodSet, Timing
+from sluice.scheduler.types import Ageing, ClusterQueueInfo, FlavorInfo, PodSetInfo, Timing
 
 WAITING, QUOTA = 30_000, 10
 DRAIN_DEPTHS, DRAIN_RATE, LEAST_RATIO = (1000, 10_000), 50, 0.9  # the rate is a second of virtual time
@@ -31,7 +31,7 @@ SHAPES = [pod_sets(cores) for cores in (1, 2, 3)]
 WORK = {
     "alike": lambda n: (SHAPES[0], 0),
     "30 kinds": lambda n: (SHAPES[n % 3], n % 10),
-    "all different": lambda n: ((PodSet("main", 1, {"cpu": 1000, "memory": 2**20 + n}),), 0),
+    "all different": lambda n: ((PodSetInfo("main", 1, {"cpu": 1000, "memory": 2**20 + n}),), 0),
 }
 
 
@@ -48,12 +48,12 @@ def longest_calls(targets):
     engine = load.engine
 
     def edit(cores=QUOTA + 1, **fields):
-        engine.set_queue(ClusterQueue("q", groups(cores), **fields))
+        engine.set_queue(ClusterQueueInfo("q", groups(cores), **fields))
 
     changes = {
         "First pass after a restart": lambda: None,
         "Quota is raised": edit,
-        "The flavor gets a label": lambda: engine.set_flavor(Flavor("default", {"pool": "a"})),
+        "The flavor gets a label": lambda: engine.set_flavor(FlavorInfo("default", {"pool": "a"})),
         "A selector excludes the namespace": lambda: edit(namespace_selector=SELECTOR),
         "The namespace gets the label": lambda: engine.set_namespace("team", {"team": "a"}),
         "Ageing is turned on": lambda: edit(

@@ -23,7 +23,7 @@ from benchmarks.engine_load import (
 )
 from benchmarks.targets import Targets
 from sluice.scheduler.decisions import Admit
-from sluice.scheduler.types import ClusterQueue
+from sluice.scheduler.types import ClusterQueueInfo
 
 QUEUES, WAITING_PER_QUEUE, RUNNING_PER_QUEUE = 2000, 50, 5
 FINISHES_PER_QUEUE_SECOND = 2.5  # in the engine's virtual time: 5,000 a second with 2,000 queues
@@ -77,7 +77,7 @@ class Queues(Load):
     def lift_quota(self):
         for index in range(self.count):
             cohort, strict = next(iter(self.tree(index)), None), self.work == "StrictFIFO"
-            self.engine.set_queue(ClusterQueue(f"q{index}", groups(1000), cohort, strict))
+            self.engine.set_queue(ClusterQueueInfo(f"q{index}", groups(1000), cohort, strict))
         self.engine.take_changes()
 
     def ample(self):

@@ -8,29 +8,29 @@ from collections import Counter
 
 from sluice.kube.time_slices import GC_THRESHOLDS
 from sluice.scheduler.decisions import Admit, Preempt
-from sluice.scheduler.scheduler import Engine
+from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import (
-    ClusterQueue,
-    Cohort,
-    Flavor,
+    ClusterQueueInfo,
+    CohortInfo,
+    FlavorInfo,
     Key,
-    LocalQueue,
-    PodSet,
+    LocalQueueInfo,
+    PodSetInfo,
     Quota,
     Reservation,
-    ResourceGroup,
-    Settings,
-    Workload,
+    ResourceGroupInfo,
+    SchedulerSettings,
+    WorkloadInfo,
 )
 
 GI = 2**30
-CLASSIC = Settings()
-FAIR = Settings(fair_strategies=("LessThanOrEqualToFinalShare", "LessThanInitialShare"))
+CLASSIC = SchedulerSettings()
+FAIR = SchedulerSettings(fair_strategies=("LessThanOrEqualToFinalShare", "LessThanInitialShare"))
 LONGEST_CALL_MS = 50
 
 
 def pod_sets(cores, gibibytes=None):
-    return (PodSet("main", 1, {"cpu": cores * 1000, "memory": (gibibytes or cores) * GI}),)
+    return (PodSetInfo("main", 1, {"cpu": cores * 1000, "memory": (gibibytes or cores) * GI}),)
 
 
 ONE_CORE = pod_sets(1)
@@ -38,15 +38,15 @@ ONE_CORE = pod_sets(1)
 
 def groups(cores):
     quotas = {"cpu": Quota(cores * 1000), "memory": Quota(cores * GI)}
-    return (ResourceGroup(tuple(quotas), {"default": quotas}),)
+    return (ResourceGroupInfo(tuple(quotas), {"default": quotas}),)
 
 
 class Load:
     """Confirms admissions and requeues victims at once. Times are processor time; `now` is virtual."""
 
     def __init__(self, settings=CLASSIC):
-        self.engine = Engine(settings)
-        self.engine.set_flavor(Flavor("default"))
+        self.engine = Scheduler(settings)
+        self.engine.set_flavor(FlavorInfo("default"))
         self.dice = random.Random(0)
         self.now = 0.0
         self.longest_call = 0.0
@@ -57,14 +57,14 @@ class Load:
     def add_queue(self, name, cores, *cohorts, **fields):
         """`cohorts` are nearest first."""
         for cohort, parent in itertools.pairwise(cohorts):
-            self.engine.set_cohort(Cohort(cohort, parent))
-        self.engine.set_queue(ClusterQueue(name, groups(cores), next(iter(cohorts), None), **fields))
-        self.engine.set_local_queue(LocalQueue(Key("team", name), name))
+            self.engine.set_cohort(CohortInfo(cohort, parent))
+        self.engine.set_queue(ClusterQueueInfo(name, groups(cores), next(iter(cohorts), None), **fields))
+        self.engine.set_local_queue(LocalQueueInfo(Key("team", name), name))
 
     def workload(self, queue, sets=ONE_CORE, priority=0, **fields):
         serial = next(self._serials)
         key = Key("team", f"w{serial}")
-        return Workload(key, key.name, queue, queue, sets, priority, self.now, serial, **fields)
+        return WorkloadInfo(key, key.name, queue, queue, sets, priority, self.now, serial, **fields)
 
     def submit(self, *arguments, **fields):
         workload = self.workload(*arguments, **fields)

@@ -8,17 +8,17 @@ import time
 
 from benchmarks.engine_load import LONGEST_CALL_MS, Load, collect_as_the_operator_does
 from benchmarks.targets import Targets
-from sluice.scheduler.decisions import Admit, Displace, Preempt
-from sluice.scheduler.nodes.node_info import Node, Occupant
+from sluice.scheduler.decisions import Admit, Preempt, PreemptPods
+from sluice.scheduler.nodes.node_info import Node, PodInfo
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.types import (
     UNQUEUED,
-    ClusterQueue,
-    Flavor,
-    PodSet,
+    ClusterQueueInfo,
+    FlavorInfo,
+    PodSetInfo,
     PreemptionPolicy,
     Quota,
-    ResourceGroup,
+    ResourceGroupInfo,
 )
 
 NODES = 5000
@@ -42,14 +42,14 @@ class Cluster(Load):
             name, labels = f"n{number}", {"pool": "a" if number < POOL else "b"}
             self.engine.nodes.set_node(name, Node(name, {"cpu": 8000, "pods": 110}, labels))
             for pod in (f"{name}-{index}" for index in range(3)):
-                self.engine.nodes.occupy(pod, Occupant(name, shape(2), name=pod, priority=PRIORITIES))
-        self.engine.set_flavor(Flavor("default", node_fit=True))
-        groups = (ResourceGroup(("cpu",), {"default": {"cpu": Quota(10**9)}}),)
-        self.engine.set_queue(ClusterQueue("q", groups, preemption=PreemptionPolicy("LowerPriority")))
+                self.engine.nodes.occupy(pod, PodInfo(name, shape(2), name=pod, priority=PRIORITIES))
+        self.engine.set_flavor(FlavorInfo("default", node_fit=True))
+        groups = (ResourceGroupInfo(("cpu",), {"default": {"cpu": Quota(10**9)}}),)
+        self.engine.set_queue(ClusterQueueInfo("q", groups, preemption=PreemptionPolicy("LowerPriority")))
 
     def gang(self, pods, cores, priority=0, queue=UNQUEUED, **fields):
         each = shape(cores, f"job-{self.dice.random()}", **fields)
-        sets = (PodSet("main", pods, {"cpu": cores * 1000}, each),)
+        sets = (PodSetInfo("main", pods, {"cpu": cores * 1000}, each),)
         self.submit(queue, sets, priority, preempts_pods=True)
 
     def decide(self, kind):
@@ -87,7 +87,7 @@ class Cluster(Load):
 
     def displace(self, pods):
         self.gang(pods, 8, PRIORITIES + 1)
-        return sum(len(decision.pods) for decision in self.decide(Displace))
+        return sum(len(decision.pods) for decision in self.decide(PreemptPods))
 
     def measure(self, run):
         self.longest_call, start = 0.0, time.process_time()

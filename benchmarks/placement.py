@@ -10,11 +10,11 @@ import sys
 import time
 from dataclasses import replace
 
-from sluice.scheduler.nodes.cache import NodeModel
-from sluice.scheduler.nodes.node_info import Node, Occupant
+from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.nodes.node_info import Node, PodInfo
 from sluice.scheduler.nodes.placement.gang import place
-from sluice.scheduler.nodes.placement.node_victims import Clearing
-from sluice.scheduler.nodes.placement.types import Demand, Plan, TopologyRequest
+from sluice.scheduler.nodes.placement.node_victims import NodeVictims
+from sluice.scheduler.nodes.placement.types import Placement, PodSetDemand, TopologyRequest
 from sluice.scheduler.pod_shape import PodShape, PodTerm, Spread
 from sluice.scheduler.selectors import Requirement
 
@@ -30,7 +30,7 @@ def shape(gpus, app):
 
 
 def cluster(size):
-    dice, model = random.Random(1), NodeModel()
+    dice, model = random.Random(1), NodeCache()
     residents = [shape(1, f"resident-{index}") for index in range(50)]
     for index in range(size):
         name = f"node-{index}"
@@ -38,7 +38,7 @@ def cluster(size):
         labels = {key: str(value) for key, value in place_in.items()}
         model.set_node(name, Node(name, {"cpu": 64_000, "memory": 512 * GI, GPU: 8, "pods": 110}, labels))
         for slot in range(dice.choice((0, 0, 1, 2, 4, 6, 8))):
-            model.occupy((name, slot), Occupant(name, dice.choice(residents)))
+            model.occupy((name, slot), PodInfo(name, dice.choice(residents)))
     return model
 
 
@@ -46,12 +46,14 @@ def gangs(pods):
     worker, own = shape(4, "gang"), (Requirement("app", "In", ("gang",)),)
     indexed = [replace(worker, labels=(("app", "gang"), ("index", str(index)))) for index in range(pods)]
     return {
-        "plain": [Demand(worker, pods)],
-        "three shapes": [Demand(shape(g, "gang"), pods * n // 10) for g, n in ((1, 5), (4, 3), (8, 2))],
-        "a label on each pod": [Demand(each) for each in indexed],
-        "one a node": [Demand(replace(worker, anti_affinity=(PodTerm("host", own, ("ml",)),)), pods)],
-        "spread over zones": [Demand(replace(worker, spread=(Spread("zone", own),)), pods)],
-        "in one block": [Demand(worker, pods, topology=TopologyRequest(LEVELS, "block", required=True))],
+        "plain": [PodSetDemand(worker, pods)],
+        "three shapes": [PodSetDemand(shape(g, "gang"), pods * n // 10) for g, n in ((1, 5), (4, 3), (8, 2))],
+        "a label on each pod": [PodSetDemand(each) for each in indexed],
+        "one a node": [PodSetDemand(replace(worker, anti_affinity=(PodTerm("host", own, ("ml",)),)), pods)],
+        "spread over zones": [PodSetDemand(replace(worker, spread=(Spread("zone", own),)), pods)],
+        "in one block": [
+            PodSetDemand(worker, pods, topology=TopologyRequest(LEVELS, "block", required=True))
+        ],
     }
 
 
@@ -67,7 +69,7 @@ def time_gang(size, demands):
     for _ in range(5):
         model = cluster(size)
         first, plan = milliseconds(place, model, demands)
-        assert isinstance(plan, Plan), plan
+        assert isinstance(plan, Placement), plan
         for index in range(0, size, 100):
             model.vacate((f"node-{index}", 0))
         firsts.append(first)
@@ -79,8 +81,8 @@ def time_victims(size):
     """Half of the nodes are wanted whole, and every resident is a candidate."""
     model = cluster(size)
     candidates = [[key] for state in model.states() for key in state.occupants]
-    demands = [Demand(shape(8, "gang"), size // 2)]
-    took, victims = milliseconds(lambda: Clearing(model, demands).clear(candidates))
+    demands = [PodSetDemand(shape(8, "gang"), size // 2)]
+    took, victims = milliseconds(lambda: NodeVictims(model, demands).clear(candidates))
     return took, len(victims), len(candidates)
 
 

@@ -121,7 +121,7 @@ def test_pods_that_change_between_the_check_and_the_import(cluster, capsys):
     cluster.create(make.queues(cpu=9), [old_pod(name) for name in names])
     await_running(cluster, 5)
     rules = mapping.from_flags("team", {"vision": "lq"})
-    options = run.Options([cluster.namespace], rules, {"batch": "1"}, Configuration(), False, 8, False)
+    options = run.ImportOptions([cluster.namespace], rules, {"batch": "1"}, Configuration(), False, 8, False)
 
     def meanwhile():
         for name in ("vanishes", "replaced"):

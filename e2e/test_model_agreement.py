@@ -18,10 +18,10 @@ from e2e.support.cluster import condition
 from e2e.support.random_cluster import HOST, NODES, REQUIRED, expression
 from e2e.support.waits import eventually
 from sluice.kube.client import ApiError
-from sluice.scheduler.nodes.cache import NodeModel
-from sluice.scheduler.nodes.filters.pod_set import Fit
+from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.nodes.filters.pod_set import PodSetFilter
 from sluice.scheduler.nodes.placement.gang import place
-from sluice.scheduler.nodes.placement.types import Demand, Plan
+from sluice.scheduler.nodes.placement.types import Placement, PodSetDemand
 from sluice.translate.nodes import NodeFeed
 from sluice.translate.requests import pod_requests, range_problems, with_defaults
 from sluice.translate.shapes import pod_shape
@@ -40,7 +40,7 @@ class World:
     def __init__(self, cluster, add_nodes, seed):
         self.cluster, self.dice = cluster, random.Random(seed)
         self.namespaces = [cluster.namespace, cluster.create_namespace({"side": "other"})]
-        self.feed = NodeFeed(NodeModel())
+        self.feed = NodeFeed(NodeCache())
         self.names = (f"p{index}" for index in itertools.count())
         self.residents = []
         cluster.create(
@@ -116,7 +116,7 @@ class World:
                 self.feed.delete(each)
 
     def allowed_nodes(self, template):
-        demand = Demand(shape(template))
+        demand = PodSetDemand(shape(template))
         return [node for node in NODES if fits_on(self.feed.model, demand, node)]
 
 
@@ -129,7 +129,7 @@ def shape(template):
 
 
 def fits_on(model, demand, node):
-    fit = Fit(model, demand, [node])
+    fit = PodSetFilter(model, demand, [node])
     return bool(fit.fill(fit.rooms.values(), 1))
 
 
@@ -161,7 +161,7 @@ def check_one_pod(world, template, verdicts):
         variants = [kept_off(template, allowed), last]
     for variant in variants:
         allowed = world.allowed_nodes(variant)
-        assert isinstance(place(world.feed.model, [Demand(shape(variant))]), Plan) == bool(allowed)
+        assert isinstance(place(world.feed.model, [PodSetDemand(shape(variant))]), Placement) == bool(allowed)
         verdicts[bool(allowed)] += 1
         if not allowed:
             world.expect_refused(variant)
@@ -176,8 +176,10 @@ def check_one_pod(world, template, verdicts):
 def check_one_gang(world):
     """Whether the model found a plan. If so, its pods are pinned and must all bind, in a random order."""
     templates = [world.random_pod() for _ in range(world.dice.randint(1, 3))]
-    plan = place(world.feed.model, [Demand(shape(each), world.dice.randint(2, 4)) for each in templates])
-    if not isinstance(plan, Plan) or any(plan.unjudged):
+    plan = place(
+        world.feed.model, [PodSetDemand(shape(each), world.dice.randint(2, 4)) for each in templates]
+    )
+    if not isinstance(plan, Placement) or any(plan.unjudged):
         return False
     pods = [pinned(each, node) for each, nodes in zip(templates, plan.nodes, strict=True) for node in nodes]
     world.dice.shuffle(pods)

@@ -12,7 +12,7 @@ from sluice.api.frameworks import LEADER_WORKER_SET, LEADER_WORKER_SETS
 from sluice.api.workload import Workload
 from sluice.jobs import registry, serving
 from sluice.jobs.frameworks import leader_worker_set
-from sluice.tools.admin.rollback import GoingBack
+from sluice.tools.admin.rollback import Rollback
 from sluice.translate.pod_sets import without_repeated_variables
 from sluice.translate.records import annotations_of, labels_of
 
@@ -96,7 +96,7 @@ def test_a_groups_workload_goes_back_to_kueue_without_a_controller():
 
     workload = make.workload("w", namespace="ns")
     workload["metadata"] |= {"uid": "w", "ownerReferences": [OWNER | {"controller": True}]}
-    [step] = GoingBack(Recording(), False, [workload], []).steps()
+    [step] = Rollback(Recording(), False, [workload], []).steps()
     asyncio.run(step.run())
     assert [patch["metadata"]["ownerReferences"] for patch in patches] == [[OWNER | {"controller": False}]]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from sluice.kube.backpressure import Load
+from sluice.kube.backpressure import Backpressure
 
 
 @pytest.mark.parametrize(
@@ -14,7 +14,7 @@ from sluice.kube.backpressure import Load
     ],
 )
 def test_load_is_several_writes_under_way_for_a_while(writes, lasting, since, high):
-    load = Load()
+    load = Backpressure()
     load.add(writes, 100)
     load.add(-writes, 100 + lasting)
     assert load.high(100 + lasting + since) is high

@@ -25,7 +25,7 @@ def posted(recorded, loaded=False):
         async def create(_, body):
             messages.append(body["message"])
 
-        recorder = event_recorder.Events(SimpleNamespace(create=create))
+        recorder = event_recorder.EventRecorder(SimpleNamespace(create=create))
         for event in recorded:
             recorder.record(event)
         task = asyncio.create_task(recorder.run(lambda: loaded))

@@ -1,7 +1,7 @@
 import pytest
 
 from sluice.api.resources import NODES
-from sluice.kube.store import Listing, Mirror
+from sluice.kube.store import Relist, Store
 from sluice.scheduler.types import Key
 from sluice.translate.records import Record
 
@@ -20,7 +20,7 @@ def held(mirror):
 
 @pytest.fixture
 def mirror():
-    return Mirror({NODES: Record})
+    return Store({NODES: Record})
 
 
 def test_an_older_version_never_replaces_a_newer(mirror):
@@ -48,7 +48,7 @@ def test_a_namesake_is_a_deletion_and_a_creation_whichever_is_heard_first(mirror
 def test_a_whole_listing_drops_what_it_lacks_but_not_what_is_newer(mirror):
     for obj in (node("gone", 1), node("second-page", 2), node("newer", 11)):
         mirror.observe(NODES, obj)
-    listing = Listing(mirror, NODES)
+    listing = Relist(mirror, NODES)
     listing.take(page(10, node("first-page", 3), more="token"))
     assert ("gone" in held(mirror), mirror.synced.is_set()) == (True, False)
 
@@ -62,7 +62,7 @@ def test_a_failing_listener_hides_nothing_from_the_others(mirror):
     heard = []
     mirror.listen(NODES, lambda *_: 1 / 0)
     mirror.listen(NODES, lambda key, *_: heard.append(key.name))
-    Listing(mirror, NODES).take(page(2, node("a", 1), node("b", 2)))
+    Relist(mirror, NODES).take(page(2, node("a", 1), node("b", 2)))
     assert heard == ["a", "b"]
 
 
@@ -78,20 +78,20 @@ def test_a_failing_listener_hides_nothing_from_the_others(mirror):
     ],
 )
 def test_a_cluster_that_went_back_in_time_is_noticed(mirror, listing, rewound):
-    Listing(mirror, NODES).take(page(10, node("a", 5), node("deleted", 6)))
-    Listing(mirror, NODES).take(page(20, node("a", 12)))
-    Listing(mirror, NODES).take(listing)
+    Relist(mirror, NODES).take(page(10, node("a", 5), node("deleted", 6)))
+    Relist(mirror, NODES).take(page(20, node("a", 12)))
+    Relist(mirror, NODES).take(listing)
     assert mirror.rewound.is_set() == rewound
 
     mirror.reset()
-    Listing(mirror, NODES).take(listing)
+    Relist(mirror, NODES).take(listing)
     assert held(mirror).keys() == {item["metadata"]["uid"] for item in listing["items"]}
     assert not mirror.rewound.is_set()
 
 
 def test_a_listing_that_a_watch_overtook_is_no_sign_of_that(mirror):
-    Listing(mirror, NODES).take(page(10, node("a", 5), node("b", 6)))
-    slow = Listing(mirror, NODES)
+    Relist(mirror, NODES).take(page(10, node("a", 5), node("b", 6)))
+    slow = Relist(mirror, NODES)
     mirror.observe(NODES, node("a", 20))
     mirror.forget(NODES, Key("", "b"), "b")
     slow.take(page(15, node("a", 5), node("b", 6)))

@@ -2,7 +2,7 @@ import asyncio
 
 from sluice.kube import workqueue
 from sluice.kube.client import ApiError
-from sluice.kube.workqueue import Lane, WorkQueue
+from sluice.kube.workqueue import Priority, WorkQueue
 
 
 def calls_of(marks, count, react=lambda *_: None, workers=1, loaded=False, **options):
@@ -34,21 +34,24 @@ def calls_of(marks, count, react=lambda *_: None, workers=1, loaded=False, **opt
 
 def test_marks_coalesce_into_the_most_urgent_lane():
     marks = [
-        ("a", Lane.REPORTS),
-        ("b", Lane.CHANGES),
-        ("c", Lane.REPORTS),
-        ("c", Lane.DECISIONS),
-        ("b", Lane.REPORTS),
+        ("a", Priority.REPORTS),
+        ("b", Priority.CHANGES),
+        ("c", Priority.REPORTS),
+        ("c", Priority.DECISIONS),
+        ("b", Priority.REPORTS),
     ]
-    assert calls_of(marks, 3) == [("c", Lane.DECISIONS), ("b", Lane.CHANGES), ("a", Lane.REPORTS)]
+    assert calls_of(marks, 3) == [("c", Priority.DECISIONS), ("b", Priority.CHANGES), ("a", Priority.REPORTS)]
 
 
 def test_a_key_marked_while_it_runs_runs_again_afterwards():
     def mark_again(queue, call):
         if call == 1:
-            queue.add("a", Lane.DECISIONS)
+            queue.add("a", Priority.DECISIONS)
 
-    assert calls_of([("a",)], 2, mark_again, workers=4) == [("a", Lane.CHANGES), ("a", Lane.DECISIONS)]
+    assert calls_of([("a",)], 2, mark_again, workers=4) == [
+        ("a", Priority.CHANGES),
+        ("a", Priority.DECISIONS),
+    ]
 
 
 def test_a_failure_is_retried_without_holding_up_other_keys():
@@ -66,18 +69,20 @@ def test_under_load_reports_trickle_and_hold_up_nothing_else(monkeypatch):
         if call == 1:
             queue.add_after("change", 0.01)
 
-    reports = [("a", Lane.REPORTS), ("b", Lane.REPORTS)]
+    reports = [("a", Priority.REPORTS), ("b", Priority.REPORTS)]
     assert [key for key, _ in calls_of(reports, 2, change_later, loaded=True)] == ["a", "change"]
 
 
 def test_under_load_every_report_is_made_in_the_end(monkeypatch):
     monkeypatch.setattr(workqueue, "_TRICKLE", 0.001)
-    assert [key for key, _ in calls_of([(key, Lane.REPORTS) for key in "abc"], 3, loaded=True)] == list("abc")
+    assert [key for key, _ in calls_of([(key, Priority.REPORTS) for key in "abc"], 3, loaded=True)] == list(
+        "abc"
+    )
 
 
 def test_under_load_reports_that_have_waited_long_enough_all_go(monkeypatch):
     monkeypatch.setattr(workqueue, "_TRICKLE", 3600)
-    reports = [(key, Lane.REPORTS) for key in "abc"]
+    reports = [(key, Priority.REPORTS) for key in "abc"]
     assert calls_of(reports, 3, loaded=True, patience=0) == reports
 
 
@@ -86,17 +91,17 @@ def test_a_timer_for_a_report_does_not_swallow_a_deadline(monkeypatch):
 
     def set_timers(queue, call):
         if call == 1:
-            queue.add_after("a", 0.001, Lane.REPORTS)
+            queue.add_after("a", 0.001, Priority.REPORTS)
             queue.add_after("a", 0.002)
 
-    assert calls_of([("a", Lane.REPORTS)], 2, set_timers, loaded=True)[1] == ("a", Lane.CHANGES)
+    assert calls_of([("a", Priority.REPORTS)], 2, set_timers, loaded=True)[1] == ("a", Priority.CHANGES)
 
 
 def test_a_decision_that_a_report_took_over_is_retried_as_a_decision():
     def take_over_and_fail(queue, call):
         if call == 1:
-            queue.add("a", Lane.DECISIONS)
+            queue.add("a", Priority.DECISIONS)
             queue.caught_up("a")
             raise ApiError(500, "InternalError", "try later")
 
-    assert calls_of([("a", Lane.REPORTS)], 2, take_over_and_fail)[1] == ("a", Lane.DECISIONS)
+    assert calls_of([("a", Priority.REPORTS)], 2, take_over_and_fail)[1] == ("a", Priority.DECISIONS)

@@ -8,14 +8,14 @@ import pytest
 from yarl import URL
 
 from sluice.api.resources import NODES, PODS
-from sluice.kube.store import Mirror
+from sluice.kube.store import Store
 from sluice.manager import kopf_streams
 from sluice.translate.records import Record
 
 
 def test_a_watch_that_fails_is_alive_and_one_that_does_nothing_is_stuck(monkeypatch, caplog):
     caplog.set_level(logging.WARNING, "sluice")  # a command run by an earlier test may have raised it
-    followed = kopf_streams.Streams("https://cluster", Mirror({NODES: Record, PODS: Record}))
+    followed = kopf_streams.Streams("https://cluster", Store({NODES: Record, PODS: Record}))
     assert followed.stuck() == []
 
     async def down(_):

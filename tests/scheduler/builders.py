@@ -4,23 +4,23 @@ import math
 from dataclasses import replace
 
 from sluice.scheduler.decisions import Admit, Failure, Preempt, Wait
-from sluice.scheduler.scheduler import Engine
+from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import (
-    ClusterQueue,
-    Cohort,
-    Flavor,
+    ClusterQueueInfo,
+    CohortInfo,
+    FlavorInfo,
     Key,
-    LocalQueue,
-    PodSet,
+    LocalQueueInfo,
+    PodSetInfo,
     PreemptionPolicy,
     Quota,
-    ResourceGroup,
-    Settings,
-    Workload,
+    ResourceGroupInfo,
+    SchedulerSettings,
+    WorkloadInfo,
 )
 
 FINAL, INITIAL = "LessThanOrEqualToFinalShare", "LessThanInitialShare"
-FAIR = Settings(fair_strategies=(FINAL, INITIAL))
+FAIR = SchedulerSettings(fair_strategies=(FINAL, INITIAL))
 
 
 def cores(nominal, borrow=None, lend=None):
@@ -31,16 +31,18 @@ def cpu_group(quotas):
     """From one quota, or from a quota for each flavor."""
     flavors = quotas if isinstance(quotas, dict) else {"default": quotas}
     cpu = {name: {"cpu": q if isinstance(q, Quota) else cores(q)} for name, q in flavors.items()}
-    return (ResourceGroup(("cpu",), cpu),)
+    return (ResourceGroupInfo(("cpu",), cpu),)
 
 
 def queue(name, quotas, cohort=None, within="Never", reclaim="Never", **fields):
     fields.setdefault("preemption", PreemptionPolicy(within, reclaim))
-    return ClusterQueue(name, quotas if isinstance(quotas, tuple) else cpu_group(quotas), cohort, **fields)
+    return ClusterQueueInfo(
+        name, quotas if isinstance(quotas, tuple) else cpu_group(quotas), cohort, **fields
+    )
 
 
 def cohort(name, quotas=None, parent=None, **fields):
-    return Cohort(name, parent, () if quotas is None else cpu_group(quotas), **fields)
+    return CohortInfo(name, parent, () if quotas is None else cpu_group(quotas), **fields)
 
 
 def key(name, namespace="ns"):
@@ -53,27 +55,31 @@ class World:
     patience = math.inf  # `settle` leaves alone the timers that lie more seconds ahead
 
     def __init__(self, *objects, settings=None, stuck=()):
-        self.engine = Engine(settings or Settings())
+        self.engine = Scheduler(settings or SchedulerSettings())
         self.now = 100.0
         self.stuck = set(stuck)
         self.confirmation = {"admitted": True}
         self.workloads = {}
         self.log = []
-        self.apply(*map(Flavor, ("default", "spot", "reserved")), *objects)
+        self.apply(*map(FlavorInfo, ("default", "spot", "reserved")), *objects)
 
     def apply(self, *objects):
         engine = self.engine
-        setters = {Flavor: engine.set_flavor, Cohort: engine.set_cohort, LocalQueue: engine.set_local_queue}
+        setters = {
+            FlavorInfo: engine.set_flavor,
+            CohortInfo: engine.set_cohort,
+            LocalQueueInfo: engine.set_local_queue,
+        }
         for item in objects:
             setters.get(type(item), engine.set_queue)(item)
-            if isinstance(item, ClusterQueue):
-                engine.set_local_queue(LocalQueue(key(item.name), item.name))
+            if isinstance(item, ClusterQueueInfo):
+                engine.set_local_queue(LocalQueueInfo(key(item.name), item.name))
         self.settle()
 
     def submit(self, name, queue, cpu=1, priority=0, namespace="ns", settle=True, **fields):
         self.now += 1
-        fields = {"local_queue": queue, "pod_sets": (PodSet("main", 1, {"cpu": cpu * 1000}),), **fields}
-        workload = Workload(
+        fields = {"local_queue": queue, "pod_sets": (PodSetInfo("main", 1, {"cpu": cpu * 1000}),), **fields}
+        workload = WorkloadInfo(
             key(name, namespace), name, queue, priority=priority, queued_at=self.now, **fields
         )
         self.workloads[name] = workload

@@ -4,16 +4,16 @@ from collections import Counter
 
 from hypothesis import strategies as st
 
-from sluice.scheduler.scheduler import Engine
+from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import (
-    ClusterQueue,
-    Cohort,
+    ClusterQueueInfo,
+    CohortInfo,
     Fungibility,
-    PodSet,
+    PodSetInfo,
     PreemptionPolicy,
     Quota,
-    ResourceGroup,
-    Settings,
+    ResourceGroupInfo,
+    SchedulerSettings,
 )
 from tests.scheduler.builders import FINAL, INITIAL, key
 
@@ -23,7 +23,8 @@ QUEUES = ("q0", "q1", "q2", "q3")
 PARENTS = {"root": [None], "left": ["root", None], "right": ["root", "left"]}
 SEARCHES = ("MayStopSearch", "TryNextFlavor")
 SETTINGS = [
-    Settings(fair_strategies=s) for s in ((), (), (FINAL, INITIAL), (FINAL, INITIAL), (FINAL,), (INITIAL,))
+    SchedulerSettings(fair_strategies=s)
+    for s in ((), (), (FINAL, INITIAL), (FINAL, INITIAL), (FINAL,), (INITIAL,))
 ]
 
 # Hypothesis draws one seed for a whole scenario: drawing each field would cost far more than running it.
@@ -37,12 +38,12 @@ def groups(rng, most, limited):
         return Quota(nominal, *limits)
 
     flavors = FLAVORS[: rng.randint(1, 2)]
-    return (ResourceGroup(RESOURCES, {flavor: {r: quota() for r in RESOURCES} for flavor in flavors}),)
+    return (ResourceGroupInfo(RESOURCES, {flavor: {r: quota() for r in RESOURCES} for flavor in flavors}),)
 
 
 def random_cohort(rng, name):
     parent = rng.choice(PARENTS[name])
-    return Cohort(name, parent, groups(rng, 2, parent is not None), rng.choice([1, 2]))
+    return CohortInfo(name, parent, groups(rng, 2, parent is not None), rng.choice([1, 2]))
 
 
 def random_queue(rng, name):
@@ -54,7 +55,7 @@ def random_queue(rng, name):
         "Never" if reclaim == "Never" else rng.choice(["Never", "LowerPriority"]),
         rng.choice([None, 1]),
     )
-    return ClusterQueue(
+    return ClusterQueueInfo(
         name,
         groups(rng, 6, cohort is not None),
         cohort,
@@ -69,7 +70,7 @@ def random_pod_sets(rng):
     def pod_set(name):
         count = rng.randint(1, 2)
         requests = {resource: rng.randint(1, 3) for resource in RESOURCES[: rng.randint(1, 2)]}
-        return PodSet(name, count, requests, min_count=1 if name == "a" and rng.random() < 0.2 else None)
+        return PodSetInfo(name, count, requests, min_count=1 if name == "a" and rng.random() < 0.2 else None)
 
     return tuple(map(pod_set, "ab" if rng.random() < 0.15 else "a"))
 
@@ -87,7 +88,7 @@ def usage_of(admissions):
 def exceeded(specs, admissions):
     """The (node, flavor, resource) whose limit these admissions pass."""
     usage, found = usage_of(admissions), set()
-    parents = {name: s.cohort if isinstance(s, ClusterQueue) else s.parent for name, s in specs.items()}
+    parents = {name: s.cohort if isinstance(s, ClusterQueueInfo) else s.parent for name, s in specs.items()}
 
     def lent_and_drawn(name, flavor, resource):
         own = specs[name].groups[0].flavors.get(flavor, {}).get(resource, Quota(0))
@@ -155,10 +156,10 @@ class RandomPlay:
 
     def rebuilt(self):
         """A new engine that is told the same facts in another order."""
-        fresh, reservations = Engine(self.config), self.reservations
+        fresh, reservations = Scheduler(self.config), self.reservations
         facts = self.setting(fresh)
         for spec in self.specs.values():
-            facts.append((fresh.set_queue if isinstance(spec, ClusterQueue) else fresh.set_cohort, spec))
+            facts.append((fresh.set_queue if isinstance(spec, ClusterQueueInfo) else fresh.set_cohort, spec))
         for name, workload in self.workloads.items():
             held = reservations.get(name)
             facts.append((fresh.reserve, workload, held) if held else (fresh.submit, workload))

@@ -4,7 +4,7 @@ import pytest
 
 from e2e.support.applications import leaf, queues_yaml
 from sluice.api.queues import ClusterQueue, Cohort
-from sluice.scheduler.types import Flavor, PodSet
+from sluice.scheduler.types import FlavorInfo, PodSetInfo
 from sluice.translate import queues as facts
 from sluice.translate.yunikorn import application_policy, quotas, validation
 from sluice.translate.yunikorn.tree import User
@@ -17,13 +17,13 @@ class Queues(World):
         objects = quotas.Quotas(self.tree, {"cpu", "memory", "pods", "gpu"}, (), live=True).of_all()
         read = {"Cohort": (facts.cohort, Cohort), "ClusterQueue": (facts.cluster_queue, ClusterQueue)}
         specs = [read[obj["kind"]][0](read[obj["kind"]][1].model_validate(obj)) for obj in objects]
-        super().__init__(Flavor(quotas.OWN_NAME), *specs)
+        super().__init__(FlavorInfo(quotas.OWN_NAME), *specs)
 
     def tasks(self, names, queue, user="ann", groups=(), requests=None, **options):
         """A task's application is the first letter of its name."""
         for name in names.split():
             own = application_policy.terms(self.tree, f"root.{queue}", name[0], User(user, groups))
-            pod_sets = (PodSet("main", 1, requests or {"cpu": 1000, "memory": 1}),)
+            pod_sets = (PodSetInfo("main", 1, requests or {"cpu": 1000, "memory": 1}),)
             self.submit(name, f"root.{queue}", terms=own, pod_sets=pod_sets, **options)
 
 

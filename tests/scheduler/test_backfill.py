@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sluice.scheduler.nodes.node_info import Node, Occupant
+from sluice.scheduler.nodes.node_info import Node, PodInfo
 from sluice.scheduler.pod_shape import PodShape
-from sluice.scheduler.simulation.driver import Playback, Started, Stopped
-from sluice.scheduler.types import Ageing, Flavor, PodSet, Settings, Timing, Workload
+from sluice.scheduler.simulation.driver import SimulationDriver, Started, Stopped
+from sluice.scheduler.types import Ageing, FlavorInfo, PodSetInfo, SchedulerSettings, Timing, WorkloadInfo
 from tests.scheduler.builders import FAIR, World, key, queue
 
 BACKFILL = Timing(backfill=True)
@@ -25,11 +25,11 @@ def blocked(*objects, running=600, head=4):
 
 
 def pods(count, cpu):
-    return (PodSet("main", count, {"cpu": cpu * 1000}, PodShape((("cpu", cpu * 1000),))),)
+    return (PodSetInfo("main", count, {"cpu": cpu * 1000}, PodShape((("cpu", cpu * 1000),))),)
 
 
 def on_nodes(*queues, cpus=(4, 4), settings=None):
-    world = World(Flavor("default", node_fit=True), *queues, settings=settings)
+    world = World(FlavorInfo("default", node_fit=True), *queues, settings=settings)
     for index, cpu in enumerate(cpus):
         world.engine.nodes.set_node(f"n{index}", Node(f"n{index}", {"cpu": cpu * 1000, "pods": 110}))
     return world
@@ -134,13 +134,13 @@ def test_the_heads_node_is_kept_for_it(where):
 
 def test_a_head_that_other_pods_keep_out_for_good_gets_no_reservation():
     world = on_nodes(queue("q", 99, timing=BACKFILL), cpus=[4])
-    world.engine.nodes.occupy("agent", Occupant("n0", PodShape((("cpu", 1000),))))
+    world.engine.nodes.occupy("agent", PodInfo("n0", PodShape((("cpu", 1000),))))
     world.submit("head", "q", pod_sets=pods(1, 4))
     world.submit("other", "q", pod_sets=pods(1, 1))
     assert world.running == {"other"}
 
 
-VIRTUAL = Settings(virtual=True)
+VIRTUAL = SchedulerSettings(virtual=True)
 WORLDS = {
     "quota": lambda: World(queue("q", 8, timing=BACKFILL), settings=VIRTUAL),
     "flavors": lambda: World(queue("q", {"default": 8, "spot": 3}, timing=BACKFILL), settings=VIRTUAL),
@@ -166,11 +166,11 @@ def test_the_head_never_starts_later_than_its_reservation(kind, jobs):
     for index, (gap, count, cpu, limit, share, guest) in enumerate(jobs):
         at += gap
         where = "guest" if guest and kind in ("cohort", "nodes") else "q"
-        workload = Workload(key(str(index)), str(index), where, where, pods(count, cpu), 0, at, index)
+        workload = WorkloadInfo(key(str(index)), str(index), where, where, pods(count, cpu), 0, at, index)
         arrivals.append(replace(workload, run_limit=limit))
         durations[workload.key] = limit * share
     promised, started = {}, {}
-    for event in Playback(engine, 0, lambda workload: durations[workload.key]).play(arrivals):
+    for event in SimulationDriver(engine, 0, lambda workload: durations[workload.key]).play(arrivals):
         if isinstance(event, Started):
             started[event.workload.key] = event.at
         for workload in arrivals:
@@ -199,22 +199,24 @@ def test_with_preemption_ageing_and_several_heads_all_work_ends(seed):
         )
         for name in "abc"
     ]
-    rules = replace(FAIR if seed % 3 == 0 else Settings(), virtual=True)
+    rules = replace(FAIR if seed % 3 == 0 else SchedulerSettings(), virtual=True)
     world = on_nodes(*queues, settings=rules) if seed % 2 else World(*queues, settings=rules)
     arrivals = []
     for index in range(40):
         where, sets = rng.choice("abc"), pods(rng.randint(1, 2), rng.randint(1, 3))
-        workload = Workload(key(str(index)), str(index), where, where, sets, rng.randint(0, 2), index, index)
+        workload = WorkloadInfo(
+            key(str(index)), str(index), where, where, sets, rng.randint(0, 2), index, index
+        )
         arrivals.append(replace(workload, run_limit=rng.choice([None, 20, 40])))
     events = islice(
-        Playback(world.engine, 0, lambda workload: 10 + workload.sequence % 7).play(arrivals), 999
+        SimulationDriver(world.engine, 0, lambda workload: 10 + workload.sequence % 7).play(arrivals), 999
     )
     ended = [event.workload.key for event in events if isinstance(event, Stopped) and not event.preemptor]
     assert sorted(ended) == sorted(workload.key for workload in arrivals)
 
 
 def test_an_edit_that_moves_a_booking_frees_what_it_held_back_in_another_tree():
-    world = World(Flavor("default", node_fit=True), queue("q", 8, timing=BACKFILL), queue("other", 8))
+    world = World(FlavorInfo("default", node_fit=True), queue("q", 8, timing=BACKFILL), queue("other", 8))
     world.engine.nodes.set_node("n", Node("n", {"cpu": 6000, "pods": 9}))
     for name, cpu, limit in [("short", 2, 100), ("long", 2, 600), ("head", 4, None)]:
         world.submit(name, "q", pod_sets=pods(1, cpu), run_limit=limit)

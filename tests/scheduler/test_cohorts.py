@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from sluice.scheduler.decisions import Changes, Usage
-from sluice.scheduler.types import Assignment, Flavor, FlavorResource, Inactive, LocalQueue
+from sluice.scheduler.decisions import Changes, QueueUsage
+from sluice.scheduler.types import FlavorInfo, FlavorResource, Inactive, LocalQueueInfo, PodSetAssignmentInfo
 from tests.scheduler.builders import FAIR, World, cohort, cores, key, queue
 
 CPU = FlavorResource("default", "cpu")
@@ -84,7 +84,7 @@ def test_reclaimable_pods_free_quota():
     world = World(queue("q", 2))
     world.submit("a", "q", 2)
     world.submit("b", "q", 1)
-    smaller = (Assignment("main", 1, {"cpu": "default"}, {"cpu": 1000}),)
+    smaller = (PodSetAssignmentInfo("main", 1, {"cpu": "default"}, {"cpu": 1000}),)
     world.update("a", admission=replace(world.engine.reservation(key("a")).admission, assignments=smaller))
     world.settle()
     assert world.running == {"a", "b"}
@@ -95,7 +95,7 @@ def test_a_missing_flavor_makes_a_queue_inactive_until_it_appears():
     world.submit("a", "q")
     expected = Inactive("FlavorNotFound", "ResourceFlavors a100, h100 do not exist")
     assert (world.engine.queue_report("q").inactive, world.running) == (expected, set())
-    world.apply(Flavor("a100"), Flavor("h100"))
+    world.apply(FlavorInfo("a100"), FlavorInfo("h100"))
     assert world.running == {"a"}
 
 
@@ -112,7 +112,7 @@ def test_reports(weight, share):
     assert (
         report.usage
         == world.engine.local_queue_usage(key("q"))
-        == Usage(1, 1, 2, 1, {CPU: 4000}, {CPU: 3000})
+        == QueueUsage(1, 1, 2, 1, {CPU: 4000}, {CPU: 3000})
     )
     assert (report.pending_requests, report.share, report.path) == ({"cpu": 5000}, share, ("team", "root"))
     assert (root.quota, root.reserved, root.admitted) == ({CPU: 8000}, {CPU: 4000}, 1)
@@ -131,10 +131,10 @@ def test_repeating_a_fact_wakes_nothing():
     world.submit("b", "q")
     engine = world.engine
     engine.take_changes()
-    engine.set_flavor(Flavor("default"))
+    engine.set_flavor(FlavorInfo("default"))
     engine.set_cohort(cohort("all"))
     engine.set_queue(queue("q", 1, "all"))
-    engine.set_local_queue(LocalQueue(key("q"), "q"))
+    engine.set_local_queue(LocalQueueInfo(key("q"), "q"))
     engine.submit(world.workloads["b"])
     world.update("a")
     for remove in (engine.remove_queue, engine.remove_cohort, engine.remove_flavor, engine.remove_namespace):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from sluice.scheduler.selectors import Requirement
-from sluice.scheduler.types import Ageing, Flavor, Timing
+from sluice.scheduler.types import Ageing, FlavorInfo, Timing
 from tests.scheduler.builders import FAIR, World, cohort, queue
 from tests.scheduler.node_fit.builders import Site, pods
 from tests.scheduler.nodes.builders import node
@@ -127,7 +127,7 @@ def longest_call(size, change):
     [
         lambda engine: engine.set_queue(replace(SELECTIVE, strict_fifo=True)),
         lambda engine: engine.set_queue(replace(SELECTIVE, timing=Timing(ageing=Ageing(1, 1, 1)))),
-        lambda engine: engine.set_flavor(Flavor("default", node_fit=True)),
+        lambda engine: engine.set_flavor(FlavorInfo("default", node_fit=True)),
         lambda engine: engine.set_namespace("ns", {"team": "a"}),
     ],
     ids=["order", "ageing", "flavor", "namespace"],

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 
 from sluice.scheduler import cycle
-from sluice.scheduler.cache.records import TreeError
-from sluice.scheduler.cache.resource_node import Cell
+from sluice.scheduler.cache.records import CohortError
+from sluice.scheduler.cache.resource_node import FlavorQuota
 from sluice.scheduler.decisions import Failure
 from sluice.scheduler.diagnosis import reasons
 from sluice.scheduler.failures import FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS
-from sluice.scheduler.types import Settings
+from sluice.scheduler.types import SchedulerSettings
 from tests.scheduler import test_properties as plain
 from tests.scheduler.builders import World, queue
 from tests.scheduler.node_fit import test_properties as placed
@@ -39,7 +39,7 @@ class Cohorts(Surviving, World):
         return {name: cause.reason for name, cause in reports.items() if cause}
 
 
-def break_for(monkeypatch, name, owner=cycle.Round, function="_nominate"):
+def break_for(monkeypatch, name, owner=cycle.SchedulingCycle, function="_nominate"):
     """The function raises when it is given the entry of this workload."""
     real = getattr(owner, function)
 
@@ -51,7 +51,7 @@ def break_for(monkeypatch, name, owner=cycle.Round, function="_nominate"):
     monkeypatch.setattr(owner, function, broken)
 
 
-@pytest.mark.parametrize("where", [(cycle.Round, "_nominate"), (reasons, "demand_of")])
+@pytest.mark.parametrize("where", [(cycle.SchedulingCycle, "_nominate"), (reasons, "demand_of")])
 def test_a_failure_stops_its_cohort_alone_until_a_retry_succeeds(monkeypatch, where):
     world = Cohorts()
     world.submit("runs", "b")
@@ -82,9 +82,9 @@ def test_retries_come_ever_less_often_and_the_waiting_are_told_once(monkeypatch)
 
 
 def test_a_forecast_hides_no_failure(monkeypatch):
-    world = Cohorts(settings=Settings(virtual=True))
+    world = Cohorts(settings=SchedulerSettings(virtual=True))
     break_for(monkeypatch, "bad")
-    with pytest.raises(TreeError):
+    with pytest.raises(CohortError):
         world.submit("bad", "a")
 
 
@@ -94,7 +94,7 @@ def test_a_forecast_hides_no_failure(monkeypatch):
 def test_failures_anywhere_in_a_pass_leave_the_accounts_right(base, rng):
     class Play(Surviving, base):
         def step(self, budget=500):
-            calls, failing, available = count(), rng.randrange(30) if buggy else -1, Cell.available
+            calls, failing, available = count(), rng.randrange(30) if buggy else -1, FlavorQuota.available
 
             def broken(cell):
                 if next(calls) == failing:
@@ -102,11 +102,11 @@ def test_failures_anywhere_in_a_pass_leave_the_accounts_right(base, rng):
                 return available(cell)
 
             with pytest.MonkeyPatch.context() as patch:
-                patch.setattr(Cell, "available", broken)
+                patch.setattr(FlavorQuota, "available", broken)
                 return super().step(budget)
 
     buggy = False
-    play, buggy = Play(rng, Settings()), True
+    play, buggy = Play(rng, SchedulerSettings()), True
     for _ in play.run(edits=False):
         assert not exceeded(play.specs, [r.admission for r in play.reservations.values()])
     buggy = False

@@ -1,8 +1,16 @@
 import pytest
 
 from sluice.scheduler.pod_shape import PodShape
-from sluice.scheduler.selectors import Requirement, Taint, Toleration
-from sluice.scheduler.types import Assignment, Flavor, Fungibility, PodSet, Quota, ResourceGroup, Settings
+from sluice.scheduler.selectors import Requirement, TaintInfo, TolerationInfo
+from sluice.scheduler.types import (
+    FlavorInfo,
+    Fungibility,
+    PodSetAssignmentInfo,
+    PodSetInfo,
+    Quota,
+    ResourceGroupInfo,
+    SchedulerSettings,
+)
 from tests.scheduler.builders import World, cohort, cpu_group, queue
 
 STOP, NEXT = "MayStopSearch", "TryNextFlavor"
@@ -10,7 +18,7 @@ BOTH = {"spot": 2, "reserved": 2}
 
 
 def pods(count=1, name="main", shape=None, min_count=None, **requests):
-    return PodSet(name, count, {"cpu": 1000, **requests}, shape or PodShape(), min_count)
+    return PodSetInfo(name, count, {"cpu": 1000, **requests}, shape or PodShape(), min_count)
 
 
 def affinity(*terms):
@@ -33,15 +41,19 @@ def test_reordering_flavors_is_an_edit():
 @pytest.mark.parametrize(
     ("spot", "shape", "flavor"),
     [
-        (Flavor("spot", taints=(Taint("t"),)), PodShape(), "reserved"),
-        (Flavor("spot", taints=(Taint("t"),)), PodShape(tolerations=(Toleration("t"),)), "spot"),
-        (Flavor("spot", taints=(Taint("t"),), tolerations=(Toleration("t"),)), PodShape(), "spot"),
-        (Flavor("spot", taints=(Taint("t", effect="PreferNoSchedule"),)), PodShape(), "spot"),
-        (Flavor("spot", {"zone": "a"}), PodShape(node_selector=(("zone", "b"),)), "reserved"),
-        (Flavor("spot", {"zone": "a"}), PodShape(node_selector=(("disk", "ssd"),)), "spot"),
-        (Flavor("spot", {"zone": "a"}), affinity(("zone", "b")), "reserved"),
-        (Flavor("spot", {"zone": "a"}), affinity(("zone", "b"), ("zone", "a")), "spot"),
-        (Flavor("spot", {"zone": "a"}), affinity(("zone", "b"), ("disk", "ssd")), "spot"),
+        (FlavorInfo("spot", taints=(TaintInfo("t"),)), PodShape(), "reserved"),
+        (FlavorInfo("spot", taints=(TaintInfo("t"),)), PodShape(tolerations=(TolerationInfo("t"),)), "spot"),
+        (
+            FlavorInfo("spot", taints=(TaintInfo("t"),), tolerations=(TolerationInfo("t"),)),
+            PodShape(),
+            "spot",
+        ),
+        (FlavorInfo("spot", taints=(TaintInfo("t", effect="PreferNoSchedule"),)), PodShape(), "spot"),
+        (FlavorInfo("spot", {"zone": "a"}), PodShape(node_selector=(("zone", "b"),)), "reserved"),
+        (FlavorInfo("spot", {"zone": "a"}), PodShape(node_selector=(("disk", "ssd"),)), "spot"),
+        (FlavorInfo("spot", {"zone": "a"}), affinity(("zone", "b")), "reserved"),
+        (FlavorInfo("spot", {"zone": "a"}), affinity(("zone", "b"), ("zone", "a")), "spot"),
+        (FlavorInfo("spot", {"zone": "a"}), affinity(("zone", "b"), ("disk", "ssd")), "spot"),
     ],
 )
 def test_a_flavor_is_skipped_if_the_pods_cannot_run_on_it(spot, shape, flavor):
@@ -89,12 +101,12 @@ def test_a_head_that_loses_its_flavor_goes_on_to_the_next():
 
 
 def test_each_pod_set_and_group_gets_a_flavor_and_earlier_sets_count():
-    gpus = ResourceGroup(("gpu", "pods"), {"default": {"gpu": Quota(2), "pods": Quota(3)}})
+    gpus = ResourceGroupInfo(("gpu", "pods"), {"default": {"gpu": Quota(2), "pods": Quota(3)}})
     world = World(queue("q", (*cpu_group(BOTH), gpus)))
     world.submit("a", "q", pod_sets=(pods(1, "driver"), pods(2, "workers", gpu=1)))
     assert world.assignments("a") == (
-        Assignment("driver", 1, {"cpu": "spot", "pods": "default"}, {"cpu": 1000, "pods": 1}),
-        Assignment(
+        PodSetAssignmentInfo("driver", 1, {"cpu": "spot", "pods": "default"}, {"cpu": 1000, "pods": 1}),
+        PodSetAssignmentInfo(
             "workers",
             2,
             {"cpu": "reserved", "gpu": "default", "pods": "default"},
@@ -109,7 +121,7 @@ def test_each_pod_set_and_group_gets_a_flavor_and_earlier_sets_count():
     ("ignore", "gpu", "admitted"), [(False, 1, False), (False, 0, True), (True, 1, True)]
 )
 def test_resources_that_the_queue_does_not_cover(ignore, gpu, admitted):
-    world = World(queue("q", 1), settings=Settings(ignore_undeclared=ignore))
+    world = World(queue("q", 1), settings=SchedulerSettings(ignore_undeclared=ignore))
     world.submit("a", "q", pod_sets=(pods(gpu=gpu),))
     assert bool(world.running) == admitted
 
@@ -148,10 +160,10 @@ def test_an_earlier_pod_set_leaves_the_only_flavor_that_could_hold_a_later_one()
 
 
 def zoned(cpu_zones, gpu_zone):
-    cpu = ResourceGroup(("cpu",), {f"cpu-{zone}": {"cpu": Quota(9000)} for zone in cpu_zones})
-    gpu = ResourceGroup(("gpu",), {"gpu": {"gpu": Quota(9)}})
-    flavors = [Flavor(f"cpu-{zone}", {"zone": zone}) for zone in cpu_zones]
-    world = World(*flavors, Flavor("gpu", {"zone": gpu_zone}), queue("q", (cpu, gpu)))
+    cpu = ResourceGroupInfo(("cpu",), {f"cpu-{zone}": {"cpu": Quota(9000)} for zone in cpu_zones})
+    gpu = ResourceGroupInfo(("gpu",), {"gpu": {"gpu": Quota(9)}})
+    flavors = [FlavorInfo(f"cpu-{zone}", {"zone": zone}) for zone in cpu_zones]
+    world = World(*flavors, FlavorInfo("gpu", {"zone": gpu_zone}), queue("q", (cpu, gpu)))
     world.submit("a", "q", pod_sets=(pods(gpu=1),))
     return world
 

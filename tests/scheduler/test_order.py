@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
-from sluice.scheduler.types import LocalQueue, Settings, UsageDecay
+from sluice.scheduler.types import LocalQueueInfo, SchedulerSettings, UsageDecay
 from tests.scheduler.builders import FAIR, World, cohort, key, queue
 
-DECAY = Settings(usage_decay=UsageDecay(half_life=60, sampling_interval=60))
+DECAY = SchedulerSettings(usage_decay=UsageDecay(half_life=60, sampling_interval=60))
 
 
 def test_priority_comes_before_age():
@@ -82,7 +82,7 @@ def test_fair_sharing_compares_cohorts_before_their_queues():
 
 
 def two_teams(usage_based=True, weight=1.0):
-    teams = LocalQueue(key("x"), "q", weight), LocalQueue(key("y"), "q")
+    teams = LocalQueueInfo(key("x"), "q", weight), LocalQueueInfo(key("y"), "q")
     return World(queue("q", 4, usage_based_order=usage_based), *teams, settings=DECAY)
 
 
@@ -132,13 +132,13 @@ def test_restored_history_decides_the_order():
 @pytest.mark.parametrize(("weight", "share"), [(1, 23), (2, 11.5), (0, math.inf)])
 def test_usage_is_weighted_by_resource_and_by_queue(weight, share):
     decay = replace(DECAY.usage_decay, resource_weights={"gpu": 10})
-    world = World(LocalQueue(key("x"), "q", weight), settings=Settings(usage_decay=decay))
+    world = World(LocalQueueInfo(key("x"), "q", weight), settings=SchedulerSettings(usage_decay=decay))
     world.engine.restore_consumed(key("x"), {"cpu": 3000.0, "gpu": 2.0}, 0)
     assert world.engine.local_queue_share(key("x")) == share
 
 
 def test_admission_waits_for_ready_pods_and_then_goes_by_priority_across_queues():
-    world = World(queue("a", 9), queue("b", 9), settings=Settings(block_until_ready=True))
+    world = World(queue("a", 9), queue("b", 9), settings=SchedulerSettings(block_until_ready=True))
     world.submit("first", "a")
     world.submit("low", "a")
     world.submit("high", "b", priority=1)
@@ -176,7 +176,9 @@ def test_a_tree_with_many_queues_to_try_takes_releases_together():
 
 def test_a_victim_with_less_usage_does_not_overtake_its_preemptor_in_a_strict_queue():
     strict = queue("q", 1, within="LowerPriority", strict_fifo=True, usage_based_order=True)
-    world = World(strict, LocalQueue(key("heavy"), "q"), settings=Settings(usage_decay=UsageDecay(600, 10)))
+    world = World(
+        strict, LocalQueueInfo(key("heavy"), "q"), settings=SchedulerSettings(usage_decay=UsageDecay(600, 10))
+    )
     world.engine.restore_consumed(key("heavy"), {"cpu": 10**9}, world.now)
     world.submit("low", "q")
     world.submit("high", "q", priority=1, local_queue="heavy")

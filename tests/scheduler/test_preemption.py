@@ -3,19 +3,19 @@ from dataclasses import replace
 import pytest
 
 from sluice.scheduler.types import (
-    Assignment,
     Fungibility,
-    LocalQueue,
-    PodSet,
+    LocalQueueInfo,
+    PodSetAssignmentInfo,
+    PodSetInfo,
     PreemptionPolicy,
     Quota,
-    ResourceGroup,
-    Settings,
+    ResourceGroupInfo,
+    SchedulerSettings,
     UsageDecay,
 )
 from tests.scheduler.builders import FAIR, FINAL, INITIAL, World, cohort, key, queue
 
-both_modes = pytest.mark.parametrize("settings", [Settings(), FAIR], ids=["classic", "fair"])
+both_modes = pytest.mark.parametrize("settings", [SchedulerSettings(), FAIR], ids=["classic", "fair"])
 
 
 @both_modes
@@ -102,9 +102,9 @@ def test_victims_are_the_lowest_and_latest_that_are_needed(settings, cpu, victim
 
 
 def test_the_heavier_local_queue_loses_first():
-    teams = LocalQueue(key("x"), "q"), LocalQueue(key("y"), "q")
+    teams = LocalQueueInfo(key("x"), "q"), LocalQueueInfo(key("y"), "q")
     own = queue("q", 3, within="LowerPriority", usage_based_order=True)
-    world = World(own, *teams, settings=Settings(usage_decay=UsageDecay(60, 60)))
+    world = World(own, *teams, settings=SchedulerSettings(usage_decay=UsageDecay(60, 60)))
     world.submit("heavy", "q", 2, priority=1, local_queue="x")
     world.submit("light", "q", 1, local_queue="y")
     world.submit("new", "q", 1, priority=5)
@@ -122,7 +122,7 @@ def test_the_heavier_local_queue_loses_first():
 )
 def test_fair_strategies(strategies, sizes, preempts):
     queues = (queue(name, 0, "all", reclaim="Any") for name in "ab")
-    world = World(cohort("all", 4), *queues, settings=Settings(fair_strategies=strategies))
+    world = World(cohort("all", 4), *queues, settings=SchedulerSettings(fair_strategies=strategies))
     for index, size in enumerate(sizes):
         world.submit(f"old{index}", "a", size)
     world.submit("new", "b", 2)
@@ -152,9 +152,9 @@ def test_a_ring_of_reclaims_comes_to_rest():
     world = World(settings=FAIR)
     for name in ring:
         quotas = {resource: Quota(int(resource == name)) for resource in ring}
-        world.apply(queue(name, (ResourceGroup(tuple(ring), {"default": quotas}),), "all", reclaim="Any"))
+        world.apply(queue(name, (ResourceGroupInfo(tuple(ring), {"default": quotas}),), "all", reclaim="Any"))
     for name, borrowed in ring.items():
-        world.submit(name, name, pod_sets=(PodSet("main", 1, {name: 1, borrowed: 1}),))
+        world.submit(name, name, pod_sets=(PodSetInfo("main", 1, {name: 1, borrowed: 1}),))
     assert len(world.running) == 1
     assert 2 <= len(world.victims) <= 4
 
@@ -184,7 +184,7 @@ def test_freed_quota_is_kept_through_an_edit_and_while_a_victim_shrinks():
     world.requeue("v1")
     world.submit("guest", "guests", 1, priority=9)
     world.apply(queue("guests", 0, "all", strict_fifo=True))
-    smaller = (Assignment("main", 1, {"cpu": "default"}, {"cpu": 1000}),)
+    smaller = (PodSetAssignmentInfo("main", 1, {"cpu": "default"}, {"cpu": 1000}),)
     world.update("v2", admission=replace(world.engine.reservation(key("v2")).admission, assignments=smaller))
     world.settle()
     assert world.running == {"v2", "other"}
@@ -272,7 +272,7 @@ def test_two_preemptors_do_not_count_on_one_victim(settings, together):
 @pytest.mark.parametrize(("reclaim", "victims"), [("Any", set()), ("Never", {"owed", "extra"})])
 def test_a_borrower_takes_no_victim_that_would_reclaim_its_quota_at_once(reclaim, victims):
     def quotas(cpu, gpu):
-        return (ResourceGroup(("cpu", "gpu"), {"default": {"cpu": Quota(cpu), "gpu": Quota(gpu)}}),)
+        return (ResourceGroupInfo(("cpu", "gpu"), {"default": {"cpu": Quota(cpu), "gpu": Quota(gpu)}}),)
 
     ours, theirs = (
         queue("a", quotas(7, 4), "all", reclaim="Any", weight=2),
@@ -287,6 +287,6 @@ def test_a_borrower_takes_no_victim_that_would_reclaim_its_quota_at_once(reclaim
         ("extra", 6, 2),
         ("new", 3, 3),
     ]:
-        sets = (PodSet("main", 1, {"cpu": cpu, "gpu": gpu}),)
+        sets = (PodSetInfo("main", 1, {"cpu": cpu, "gpu": gpu}),)
         world.submit(name, "a" if name in ("mine", "new") else "b", pod_sets=sets)
     assert set(world.victims) == victims

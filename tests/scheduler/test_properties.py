@@ -6,7 +6,7 @@ from dataclasses import replace
 from hypothesis import given, settings
 
 from sluice.scheduler.decisions import Admit, Preempt
-from sluice.scheduler.types import Flavor, LocalQueue, Settings
+from sluice.scheduler.types import FlavorInfo, LocalQueueInfo, SchedulerSettings
 from tests.scheduler import scenarios
 from tests.scheduler.builders import World, key
 from tests.scheduler.scenarios import FLAVORS, PARENTS, QUEUES, exceeded, randoms
@@ -63,8 +63,8 @@ class Play(scenarios.RandomPlay, World):
         return bool(evicting)
 
     def setting(self, fresh):
-        facts = [(fresh.set_flavor, Flavor(name)) for name in FLAVORS]
-        return facts + [(fresh.set_local_queue, LocalQueue(key(name), name)) for name in QUEUES]
+        facts = [(fresh.set_flavor, FlavorInfo(name)) for name in FLAVORS]
+        return facts + [(fresh.set_local_queue, LocalQueueInfo(key(name), name)) for name in QUEUES]
 
 
 def reports(engine):
@@ -149,7 +149,7 @@ def test_preemption_reaches_a_fixed_point(rng):
 @quick
 @given(randoms)
 def test_everything_that_can_ever_fit_runs_in_the_end(rng):
-    play = Play(rng, Settings()).finished()
+    play = Play(rng, SchedulerSettings()).finished()
     while hopeless_or_done := [
         n for n in play.workloads if n in play.running or play.reason(n) == "ExceedsMaxQuota"
     ]:

@@ -2,11 +2,11 @@ import pytest
 
 from sluice.scheduler.decisions import Wait
 from sluice.scheduler.diagnosis.throttle import DEEP, FRONT
-from sluice.scheduler.selectors import Requirement, Taint
-from sluice.scheduler.types import Flavor, Inactive, PodSet, Quota, ResourceGroup
+from sluice.scheduler.selectors import Requirement, TaintInfo
+from sluice.scheduler.types import FlavorInfo, Inactive, PodSetInfo, Quota, ResourceGroupInfo
 from tests.scheduler.builders import World, queue
 
-TAINTED = Flavor("spot", taints=(Taint("spot", "true"),))
+TAINTED = FlavorInfo("spot", taints=(TaintInfo("spot", "true"),))
 INTOLERANT = "flavor spot has the taint spot=true:NoSchedule, which the pods do not tolerate"
 
 
@@ -46,9 +46,9 @@ def test_reasons(objects, reason, message):
 
 def test_a_waiting_workload_says_what_it_lacks():
     quotas = {"cpu": Quota(3000), "memory": Quota(6 * 2**30)}
-    world = World(queue("q", (ResourceGroup(("cpu", "memory"), {"spot": quotas}),)))
-    world.submit("a", "q", pod_sets=(PodSet("main", 1, {"cpu": 2500, "memory": 2**32}),))
-    world.submit("b", "q", pod_sets=(PodSet("main", 1, {"cpu": 3000, "memory": 2**32}),))
+    world = World(queue("q", (ResourceGroupInfo(("cpu", "memory"), {"spot": quotas}),)))
+    world.submit("a", "q", pod_sets=(PodSetInfo("main", 1, {"cpu": 2500, "memory": 2**32}),))
+    world.submit("b", "q", pod_sets=(PodSetInfo("main", 1, {"cpu": 3000, "memory": 2**32}),))
     lacks = "flavor spot lacks cpu: needs 3, 500m free and memory: needs 4Gi, 2Gi free"
     assert world.waits("b") == [("WaitingForQuota", f"must wait for quota in ClusterQueue q: {lacks}")]
 

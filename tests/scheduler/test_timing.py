@@ -3,10 +3,10 @@
 import pytest
 
 from sluice.scheduler.simulation.forecast import Forecaster
-from sluice.scheduler.types import Ageing, Settings, Timing
+from sluice.scheduler.types import Ageing, SchedulerSettings, Timing
 from tests.scheduler.builders import World, key, queue
 
-VIRTUAL = Settings(virtual=True)
+VIRTUAL = SchedulerSettings(virtual=True)
 
 
 def pass_time(world, until):

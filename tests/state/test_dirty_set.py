@@ -7,11 +7,11 @@ import pytest
 
 from e2e.support import builders
 from sluice.scheduler import cycle
-from sluice.scheduler.decisions import Admit, Displace, Failure, Preempt
-from sluice.scheduler.nodes.assumed_pods import Tenancy
+from sluice.scheduler.decisions import Admit, Failure, Preempt, PreemptPods
+from sluice.scheduler.nodes.assumed_pods import AssumedPods
 from sluice.scheduler.types import Key
 from sluice.state import dirty_set
-from sluice.state.workload_info import Hold
+from sluice.state.workload_info import Inadmissible
 from tests.controllers.workload.harness import NAMESPACE, NOW, Scene, admitted, held_job, started
 
 PREEMPTING = builders.cluster_queue(cpu=1, spec={"preemption": {"withinClusterQueue": "LowerPriority"}})
@@ -28,7 +28,7 @@ def bare(name, priority=0, cpu=1):
 class Books:
     def __init__(self, *objects, config=None):
         self.scene = scene = Scene(config)
-        self.accountant = dirty_set.Accountant(
+        self.accountant = dirty_set.DirtySet(
             scene.sources.configuration,
             mirror=scene.mirror,
             catalog=scene.catalog,
@@ -81,7 +81,7 @@ def test_an_admission_on_the_older_picture_is_taken_back_before_it_is_written(mo
     assert books.decided(Admit) == ["a"]
     books.accountant.view(key, NOW)
     assert books.ledger.account(key).admit is None
-    assert isinstance(books.ledger.account(key).demand, Hold)
+    assert isinstance(books.ledger.account(key).demand, Inadmissible)
     assert books.scene.engine.reservation(key) is None
 
 
@@ -121,7 +121,9 @@ def test_nobody_is_evicted_for_a_preemptor_whose_latest_change_is_not_settled():
 
 def test_a_dropped_displacement_is_taken_back(monkeypatch):
     books, key, spared = Books(bare("a")), Key(NAMESPACE, "a"), []
-    monkeypatch.setattr(books.scene.engine, "schedule", lambda _: [Displace((Key("", "p"),), ("uid",), key)])
+    monkeypatch.setattr(
+        books.scene.engine, "schedule", lambda _: [PreemptPods((Key("", "p"),), ("uid",), key)]
+    )
     monkeypatch.setattr(books.scene.engine, "spare", spared.extend)
     books.scene.show(bare("a", cpu=2))
     assert (books.accountant.decide(NOW), spared) == ([], ["uid"])
@@ -140,7 +142,7 @@ def fail_after(monkeypatch, owner, function):
 def test_nobody_is_evicted_by_a_pass_that_then_failed(monkeypatch):
     victim, job = running_job()
     books = Books(PREEMPTING, victim, job, bare("urgent", priority=10))
-    fail_after(monkeypatch, cycle.Round, "_preempt")
+    fail_after(monkeypatch, cycle.SchedulingCycle, "_preempt")
     assert books.decided(Preempt) == []
     books.settled()
     assert not books.scene.engine.reservation(Key(NAMESPACE, victim["metadata"]["name"])).evicting
@@ -148,7 +150,7 @@ def test_nobody_is_evicted_by_a_pass_that_then_failed(monkeypatch):
 
 def test_an_admission_that_a_failure_cut_short_holds_no_quota(monkeypatch):
     books = Books(bare("a"))
-    fail_after(monkeypatch, Tenancy, "hold")
+    fail_after(monkeypatch, AssumedPods, "hold")
     assert books.decided(Admit) == []
     books.settled()
     usage = books.scene.engine.queue_report("cq").usage

@@ -5,7 +5,7 @@ import pytest
 from e2e.support import builders
 from sluice.api import keys
 from sluice.scheduler.decisions import Admit
-from sluice.scheduler.types import Key, PodSet, Workload
+from sluice.scheduler.types import Key, PodSetInfo, WorkloadInfo
 from sluice.state.unreadable import UNREADABLE
 from tests.controllers.workload.harness import NOW, Scene, admitted, deleted, held_job, ran, started
 
@@ -104,5 +104,7 @@ def test_what_an_invalid_queue_has_borrowed_is_not_lent_again():
     )
     running_job(scene, main=3)
     scene.show(builders.cluster_queue(spec=shared, cpu="1e9999")).ledger.settle(scene.key)
-    scene.engine.submit(Workload(Key("team", "w"), "w", "lender", "", (PodSet("main", 1, {"cpu": 2000}),)))
+    scene.engine.submit(
+        WorkloadInfo(Key("team", "w"), "w", "lender", "", (PodSetInfo("main", 1, {"cpu": 2000}),))
+    )
     assert not any(isinstance(decision, Admit) for decision in scene.engine.schedule(NOW))

@@ -1,8 +1,8 @@
 """The objects that feed the node model, as the API server sends them."""
 
-from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.placement.gang import place
-from sluice.scheduler.nodes.placement.types import Demand
+from sluice.scheduler.nodes.placement.types import PodSetDemand
 from sluice.translate.nodes import NodeFeed
 from sluice.translate.shapes import pod_shape
 
@@ -67,14 +67,14 @@ def allocated(on, *devices, users=(), **result):
 
 
 def fed(*objects):
-    feed = NodeFeed(NodeModel())
+    feed = NodeFeed(NodeCache())
     for each in objects:
         feed.apply(each)
     return feed
 
 
 def demand(count=1, **spec):
-    return Demand(pod_shape("ns", pod(**spec)), count)
+    return PodSetDemand(pod_shape("ns", pod(**spec)), count)
 
 
 def placed(feed, count=1, **spec):

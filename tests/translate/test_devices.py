@@ -1,10 +1,10 @@
 import pytest
 
 from sluice.api.config import Resources
-from sluice.scheduler.nodes.node_info import Occupant
+from sluice.scheduler.nodes.node_info import PodInfo
 from sluice.scheduler.nodes.placement.gang import fits_when_empty, place
-from sluice.scheduler.nodes.placement.node_victims import Clearing
-from sluice.scheduler.nodes.placement.types import Plan
+from sluice.scheduler.nodes.placement.node_victims import NodeVictims
+from sluice.scheduler.nodes.placement.types import Placement
 from sluice.translate.device_charges import device_charge, device_counts
 from tests.translate.objects import (
     DRIVER,
@@ -43,7 +43,7 @@ def cluster(*objects):
 
 
 def most(feed, **spec):
-    return max(count for count in range(17) if isinstance(placed(feed, count, **spec), Plan))
+    return max(count for count in range(17) if isinstance(placed(feed, count, **spec), Placement))
 
 
 @pytest.mark.parametrize(
@@ -125,13 +125,13 @@ def test_pods_that_share_a_claim_go_where_its_devices_are():
     )
     feed = cluster(claim("c", request()), node("b", cpu="16"))
     assert placed(feed, 16, **uses("c")).nodes == (("b",) * 16,)
-    feed.model.occupy("planned", Occupant("a", demand(**uses("c")).shape))
+    feed.model.occupy("planned", PodInfo("a", demand(**uses("c")).shape))
     assert most(feed, **uses("c")) == 7
 
 
 def test_a_pod_holds_its_devices_once_from_the_plan_to_the_allocation():
     feed = cluster(template("t", request()))
-    feed.model.occupy("p", Occupant("b", demand(**T).shape))
+    feed.model.occupy("p", PodInfo("b", demand(**T).shape))
     bound = pod(on="b", status={"resourceClaimStatuses": [{"name": "t", "resourceClaimName": "made"}]}, **T)
     assert most(feed, **T) == 4
     for event in (bound, claim("made", request()), claim("made", request(), status=allocated("b", "b2"))):
@@ -144,9 +144,9 @@ def test_a_claim_is_freed_only_by_evicting_all_its_pods():
     feed = cluster(
         template("t", request(BIG)), held, *(pod(name, "a", **uses("c")) for name in "pq"), pod("r", "a")
     )
-    assert Clearing(feed.model, [demand(**T)]).clear([["p"], ["r"]]) is None
-    assert Clearing(feed.model, [demand(**T)]).clear([["p"], ["r"], ["q"]]) == [0, 2]
-    assert not isinstance(placed(feed, **T), Plan)
+    assert NodeVictims(feed.model, [demand(**T)]).clear([["p"], ["r"]]) is None
+    assert NodeVictims(feed.model, [demand(**T)]).clear([["p"], ["r"], ["q"]]) == [0, 2]
+    assert not isinstance(placed(feed, **T), Placement)
     assert fits_when_empty(feed.model, [demand(**T)])
 
 
@@ -187,7 +187,7 @@ def test_what_counting_cannot_decide_is_placed_and_named(objects, named):
 def test_a_pod_that_could_be_given_anothers_device_is_kept_apart_or_reported():
     feed = cluster(template("t", request()), template("big", request(BIG)))
     choosy = demand(**uses(templates=["big"]))
-    assert place(feed.model, [demand(3, **T), choosy]) == Plan((("b",) * 3, ("a",)), ((), ()))
+    assert place(feed.model, [demand(3, **T), choosy]) == Placement((("b",) * 3, ("a",)), ((), ()))
     assert place(feed.model, [demand(4, **T), choosy]).unjudged[1]
 
 

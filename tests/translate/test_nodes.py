@@ -1,8 +1,8 @@
 import pytest
 
-from sluice.scheduler.nodes.cache import NodeModel
-from sluice.scheduler.nodes.node_info import Budget, Occupant
-from sluice.scheduler.nodes.placement.types import Plan
+from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.nodes.node_info import DisruptionBudget, PodInfo
+from sluice.scheduler.nodes.placement.types import Placement
 from sluice.scheduler.types import Key
 from sluice.translate.nodes import NodeFeed
 from tests.scheduler.nodes.builders import app_is
@@ -113,12 +113,12 @@ def test_a_shared_claim_takes_its_devices_once(pods, with_claims, claims):
     for count in (30 - 2 * claims, 31 - 2 * claims):
         feed.apply(claim("rest", request(count=count)))
         outcome = placed(feed, requests={"cpu": "1m"}, **uses("rest"))
-        assert isinstance(outcome, Plan) == (count == 30 - 2 * claims)
+        assert isinstance(outcome, Placement) == (count == 30 - 2 * claims)
 
 
 def test_a_plan_gives_way_to_the_binding_and_goes_with_the_pod():
     feed = fed(node("a"), node("b"))
-    feed.model.occupy("p", Occupant("a", demand().shape))
+    feed.model.occupy("p", PodInfo("a", demand().shape))
     feed.apply(pod())
     assert feed.model.state("a").free("cpu") == 7000
     feed.apply(pod(on="b"))
@@ -167,7 +167,7 @@ def test_a_volume_confines_its_pods_once_it_is_bound():
     wish["metadata"]["annotations"] = {"pv.kubernetes.io/bind-completed": "yes"}
     feed.apply(wish)
     mounts = [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]
-    assert placed(feed, volumes=mounts) == Plan((("b",),), ((),))
+    assert placed(feed, volumes=mounts) == Placement((("b",),), ((),))
 
 
 def test_a_node_attaches_only_so_many_volumes():
@@ -179,15 +179,15 @@ def test_a_node_attaches_only_so_many_volumes():
     for name in "ab":
         feed.apply(obj("PersistentVolume", name, spec={"csi": {"driver": "disk", "volumeHandle": name}}))
         feed.apply(obj("PersistentVolumeClaim", name, bound, spec={"volumeName": name}))
-    assert isinstance(placed(feed, **mounting("b")), Plan)
+    assert isinstance(placed(feed, **mounting("b")), Placement)
     feed.apply(pod(on="n", **mounting("a")))
-    assert isinstance(placed(feed, 2, **mounting("a")), Plan)
+    assert isinstance(placed(feed, 2, **mounting("a")), Placement)
     assert "the limit on attached volumes leaves room for none" in placed(feed, **mounting("b")).message
 
 
 @pytest.mark.parametrize(("annotations", "name"), [({}, "p"), ({"kubernetes.io/config.mirror": "hash"}, "")])
 def test_a_pod_brings_its_priority_and_a_static_one_cannot_be_named_as_a_victim(annotations, name):
-    feed = NodeFeed(NodeModel())
+    feed = NodeFeed(NodeCache())
     metadata = {"namespace": "ns", "name": "p", "uid": "u", "annotations": annotations}
     feed.apply(
         {"kind": "Pod", "metadata": metadata, "spec": {"nodeName": "n", "priority": 7, "containers": []}}
@@ -199,13 +199,16 @@ def test_a_pod_brings_its_priority_and_a_static_one_cannot_be_named_as_a_victim(
 @pytest.mark.parametrize(
     ("spec", "expected"),
     [
-        ({"selector": {"matchLabels": {"app": "db"}}}, Budget(app_is("db"), 2, frozenset({"db-0"}))),
-        ({"selector": {}}, Budget((), 2, frozenset({"db-0"}))),
+        (
+            {"selector": {"matchLabels": {"app": "db"}}},
+            DisruptionBudget(app_is("db"), 2, frozenset({"db-0"})),
+        ),
+        ({"selector": {}}, DisruptionBudget((), 2, frozenset({"db-0"}))),
         ({}, None),
     ],
 )
 def test_disruption_budgets(spec, expected):
-    feed = NodeFeed(NodeModel())
+    feed = NodeFeed(NodeCache())
     status = {"disruptionsAllowed": 2, "disruptedPods": {"db-0": "2026-01-01T00:00:00Z"}}
     obj = {
         "kind": "PodDisruptionBudget",
@@ -226,11 +229,11 @@ def nominee(on=None, metadata=None, **status):
 
 def test_the_room_of_a_nominated_pod_is_nobody_elses():
     feed = fed(node(), nominee())
-    assert isinstance(placed(feed, 3), Plan)
-    assert not isinstance(placed(feed, 4), Plan)
+    assert isinstance(placed(feed, 3), Placement)
+    assert not isinstance(placed(feed, 4), Placement)
     assert [occupant.name for occupant in feed.model.state("n").occupants.values()] == [""]  # nor a victim
     feed.delete(nominee())
-    assert isinstance(placed(feed, 8), Plan)
+    assert isinstance(placed(feed, 8), Placement)
 
 
 @pytest.mark.parametrize(

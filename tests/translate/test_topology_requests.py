@@ -1,6 +1,6 @@
 import pytest
 
-from sluice.scheduler.types import Closeness
+from sluice.scheduler.types import TopologyRequestInfo
 from sluice.translate.topology_requests import closeness, topology_request
 
 LAYERS = "slice-required-topology-constraints"
@@ -15,13 +15,13 @@ def read(annotations):
     [
         ({}, None),
         ({"unconstrained-topology": "false"}, None),
-        ({"unconstrained-topology": "True"}, Closeness()),
-        ({"preferred-topology": "rack"}, Closeness("rack")),
-        ({"required-topology": "rack", "group-name": "g"}, Closeness("rack", True, (), "g")),
-        ({"slice-required-topology": "rack", "slice-size": "4"}, Closeness(slices=(("rack", 4),))),
+        ({"unconstrained-topology": "True"}, TopologyRequestInfo()),
+        ({"preferred-topology": "rack"}, TopologyRequestInfo("rack")),
+        ({"required-topology": "rack", "group-name": "g"}, TopologyRequestInfo("rack", True, (), "g")),
+        ({"slice-required-topology": "rack", "slice-size": "4"}, TopologyRequestInfo(slices=(("rack", 4),))),
         (
             {LAYERS: '[{"topology": "block", "size": 8}, {"topology": "rack", "size": 2}]'},
-            Closeness(slices=(("block", 8), ("rack", 2))),
+            TopologyRequestInfo(slices=(("block", 8), ("rack", 2))),
         ),
     ],
 )

@@ -54,7 +54,7 @@ class BatchApplicationSpec(Model):
     )
 
 
-class Task(Model):
+class TaskStatus(Model):
     name: str = Field(description="The pod's name.")
     uid: str = Field("", description="The pod's UID.")
     state: Literal["New", "Scheduling", "Allocated", "Completed"] = Field(
@@ -77,7 +77,7 @@ class BatchApplicationStatus(Model):
     message: str = Field("", description="Why it was rejected, or what became of its reservation.")
     counts: TaskCounts = empty(TaskCounts, "Exact, however many tasks are listed.")
     usage: dict[str, Quantity] = empty(dict, "What its running tasks request.")
-    tasks: Annotated[list[Task], Schema(maxItems=MOST_TASKS_LISTED)] = empty(
+    tasks: Annotated[list[TaskStatus], Schema(maxItems=MOST_TASKS_LISTED)] = empty(
         list, "Its pods, unfinished ones first. A long list is cut."
     )
     reservation: Literal["Waiting", "Held", "Released", "Failed"] | None = Field(

@@ -6,7 +6,17 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
-from sluice.api.schema import ATOMIC, REQUIRED, Int64, LabelKey, LabelValue, Rule, Schema, Timestamp, keyed
+from sluice.api.schema import (
+    ATOMIC,
+    REQUIRED,
+    Int64,
+    LabelKey,
+    LabelValue,
+    Schema,
+    Timestamp,
+    ValidationRule,
+    keyed,
+)
 
 Obj = dict[str, Any]
 
@@ -123,7 +133,7 @@ class LabelSelectorRequirement(Model):
     values: list[LabelValue] = empty(list, "What In and NotIn compare it with.")
 
 
-_VALUES_SUIT_OPERATOR = Rule(
+_VALUES_SUIT_OPERATOR = ValidationRule(
     "self.operator.endsWith('In') == (has(self.values) && size(self.values) > 0)",
     "In and NotIn need values; Exists and DoesNotExist take none",
     field="values",

@@ -173,7 +173,7 @@ class WaitForPodsReady(Model):
         return self
 
 
-class FairSharing(Model):
+class FairSharingConfig(Model):
     preemption_strategies: list[PreemptionStrategy] = Field(
         default_factory=_BOTH_STRATEGIES.copy,
         description="The tests that allow a preemption, tried in order.",
@@ -349,7 +349,7 @@ class Configuration(Model):
     wait_for_pods_ready: WaitForPodsReady | None = Field(
         None, description="Evict work that does not come up."
     )
-    fair_sharing: FairSharing | None = Field(None, description="Share borrowed quota by weight.")
+    fair_sharing: FairSharingConfig | None = Field(None, description="Share borrowed quota by weight.")
     admission_fair_sharing: AdmissionFairSharing | None = Field(None, description="Order by recent usage.")
     resources: Resources = empty(Resources, "How requests become charges against quota.")
     object_retention_policies: ObjectRetentionPolicies = empty(ObjectRetentionPolicies, "Cleaning up.")

@@ -5,7 +5,17 @@ from typing import Annotated
 from pydantic import Field
 
 from sluice.api.base import Model, Object, empty
-from sluice.api.schema import ATOMIC, LABEL_KEY, Int64, LabelKey, LabelValue, Name, Rule, Schema, Timestamp
+from sluice.api.schema import (
+    ATOMIC,
+    LABEL_KEY,
+    Int64,
+    LabelKey,
+    LabelValue,
+    Name,
+    Schema,
+    Timestamp,
+    ValidationRule,
+)
 
 HOSTNAME = "kubernetes.io/hostname"
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
@@ -39,13 +49,13 @@ class Toleration(Model):
 _EXISTS = "has(self.operator) && self.operator == 'Exists'"
 _CoherentToleration = Annotated[
     Toleration,
-    Rule(f"has(self.key) || {_EXISTS}", "must be Exists when there is no key", field="operator"),
-    Rule(
+    ValidationRule(f"has(self.key) || {_EXISTS}", "must be Exists when there is no key", field="operator"),
+    ValidationRule(
         f"!({_EXISTS} && has(self.value) && self.value != '')",
         "must be empty when the operator is Exists",
         field="value",
     ),
-    Rule(
+    ValidationRule(
         "!has(self.tolerationSeconds) || has(self.effect) && self.effect == 'NoExecute'",
         "must be NoExecute when tolerationSeconds is set",
         field="effect",
@@ -62,7 +72,7 @@ class ResourceFlavorSpec(Model):
     node_taints: Annotated[
         list[Taint],
         Schema(maxItems=8),
-        Rule(
+        ValidationRule(
             "self.all(a, self.exists_one(b, a.key == b.key && a.effect == b.effect))",
             "two taints have the same key and effect",
         ),
@@ -81,12 +91,12 @@ class ResourceFlavor(Object):
     kind: str = "ResourceFlavor"
     spec: Annotated[
         ResourceFlavorSpec,
-        Rule(
+        ValidationRule(
             "!has(self.topologyName) || has(self.nodeLabels) && size(self.nodeLabels) > 0",
             "a flavor with a topologyName needs at least one node label",
             field="nodeLabels",
         ),
-        Rule(
+        ValidationRule(
             "!has(oldSelf.topologyName)"
             " || has(self.topologyName) && self.topologyName == oldSelf.topologyName",
             "cannot be changed or removed once set",
@@ -105,12 +115,14 @@ class TopologySpec(Model):
     levels: Annotated[
         list[TopologyLevel],
         Schema(minItems=1, maxItems=16),
-        Rule("self.all(a, self.exists_one(b, a.nodeLabel == b.nodeLabel))", "a node label is listed twice"),
-        Rule(
+        ValidationRule(
+            "self.all(a, self.exists_one(b, a.nodeLabel == b.nodeLabel))", "a node label is listed twice"
+        ),
+        ValidationRule(
             f"self.all(a, a.nodeLabel != '{HOSTNAME}' || a == self[size(self) - 1])",
             f"{HOSTNAME} can only be the last level",
         ),
-        Rule(
+        ValidationRule(
             f"self == oldSelf || [self, oldSelf].all(l, l[size(l) - 1].nodeLabel == '{HOSTNAME}')",
             f"can be changed only if the last level is {HOSTNAME} before and after",
         ),

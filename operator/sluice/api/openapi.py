@@ -9,7 +9,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from sluice.api.base import Model, Obj, Object, ObjectMeta
-from sluice.api.schema import REQUIRED, Rule, Schema
+from sluice.api.schema import REQUIRED, Schema, ValidationRule
 
 _LEAVES: dict[Any, Obj] = {
     str: {"type": "string"},
@@ -65,6 +65,6 @@ def _annotate(schema: Obj, marks: Iterable[Any]) -> Obj:
     for mark in marks:
         if isinstance(mark, Schema):
             schema.update(copy.deepcopy(mark.keywords))
-        elif isinstance(mark, Rule):
+        elif isinstance(mark, ValidationRule):
             schema.setdefault("x-kubernetes-validations", []).append(dict(mark.validation))
     return schema

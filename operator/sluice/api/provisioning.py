@@ -48,14 +48,14 @@ class Reference(Model):
     name: Name = Field("", description="The name of a PodTemplate in the request's namespace.")
 
 
-class PodSet(Model):
+class ProvisioningPodSet(Model):
     pod_template_ref: Reference = Field(description="What each pod looks like.")
     count: Positive = Field(description="How many such pods need room.")
 
 
 class ProvisioningRequestSpec(Model):
-    pod_sets: Annotated[list[PodSet], REQUIRED, IMMUTABLE, Schema(minItems=1, maxItems=32)] = empty(
-        list, "The pods that need room, all at once. Immutable."
+    pod_sets: Annotated[list[ProvisioningPodSet], REQUIRED, IMMUTABLE, Schema(minItems=1, maxItems=32)] = (
+        empty(list, "The pods that need room, all at once. Immutable.")
     )
     provisioning_class_name: Annotated[Name, REQUIRED, IMMUTABLE] = Field(
         "",

@@ -14,9 +14,9 @@ from sluice.api.schema import (
     Name,
     NonNegativeQuantity,
     Quantity,
-    Rule,
     Schema,
     Timestamp,
+    ValidationRule,
     keyed,
 )
 
@@ -60,7 +60,7 @@ ResourceGroups = Annotated[
     list[
         Annotated[
             ResourceGroup,
-            Rule(
+            ValidationRule(
                 "self.flavors.all(f, f.resources.map(r, r.name) == self.coveredResources)",
                 "every flavor must list exactly the coveredResources, in the same order",
                 field="flavors",
@@ -68,12 +68,12 @@ ResourceGroups = Annotated[
         ]
     ],
     Schema(maxItems=16),
-    Rule(
+    ValidationRule(
         "self.all(g, g.coveredResources.all(r, self.exists_one(h, r in h.coveredResources)))",
         "a resource can be covered by one group only",
     ),
     # Adding two keyed lists merges the items that share a key. Comparing names would exceed the cost budget.
-    Rule(
+    ValidationRule(
         "self.all(g, self.exists_one(h, size(g.flavors + h.flavors) < size(g.flavors) + size(h.flavors)))",
         "a flavor can be in one group only",
     ),
@@ -85,8 +85,8 @@ def _every_quota(test: str) -> str:
     return f"!has(self.resourceGroups) || {quotas}"
 
 
-def _needs(limit: str, parent: str) -> Rule:
-    return Rule(
+def _needs(limit: str, parent: str) -> ValidationRule:
+    return ValidationRule(
         f"has(self.{parent}) || {_every_quota(f'!has(r.{limit})')}",
         f"a {limit} needs a cohort to share with: set spec.{parent} or remove the limit",
         field="resourceGroups",
@@ -182,7 +182,7 @@ class ClusterQueueSpec(Model):
     flavor_fungibility: Annotated[
         FlavorFungibility,
         Schema(default={}),
-        Rule(
+        ValidationRule(
             "!has(self.preference) || self.whenCanBorrow == 'TryNextFlavor'"
             " && self.whenCanPreempt == 'TryNextFlavor'",
             "needs whenCanBorrow and whenCanPreempt both to be TryNextFlavor",
@@ -192,7 +192,7 @@ class ClusterQueueSpec(Model):
     preemption: Annotated[
         ClusterQueuePreemption,
         Schema(default={}),
-        Rule(
+        ValidationRule(
             "self.reclaimWithinCohort != 'Never' || !has(self.borrowWithinCohort)"
             " || self.borrowWithinCohort.policy == 'Never'",
             "needs a reclaimWithinCohort other than Never",
@@ -256,7 +256,7 @@ class ClusterQueue(Object):
         _needs("borrowingLimit", "cohortName"),
         _needs("lendingLimit", "cohortName"),
         # Parsing quantities would exceed the cost budget, so the webhook compares those with a suffix.
-        Rule(
+        ValidationRule(
             _every_quota(
                 "!has(r.lendingLimit) || type(r.lendingLimit) in [string] || type(r.nominalQuota) in [string]"
                 " || int(r.lendingLimit) <= int(r.nominalQuota)"

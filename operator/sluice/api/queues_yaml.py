@@ -66,7 +66,7 @@ class QueueResources(_Section):
     max: _Amounts = Field(default_factory=dict)
 
 
-class Limit(_Section):
+class LimitConfig(_Section):
     limit: str = ""
     users: list[str] = Field(default_factory=list)
     groups: list[str] = Field(default_factory=list)
@@ -80,13 +80,13 @@ class Template(_Section):
     resources: QueueResources = Field(default_factory=QueueResources)
 
 
-class Queue(Template):
+class QueueConfig(Template):
     name: Annotated[str, _Lower]
     parent: bool = False
     queues: list[Self] = Field(default_factory=list)
     submitacl: str = ""
     adminacl: str = ""
-    limits: list[Limit] = Field(default_factory=list)
+    limits: list[LimitConfig] = Field(default_factory=list)
     childtemplate: Template | None = None
 
 
@@ -96,7 +96,7 @@ class Filter(_Section):
     groups: list[str] = Field(default_factory=list)
 
 
-class Rule(_Section):
+class PlacementRule(_Section):
     name: Annotated[Literal["provided", "user", "fixed", "tag"], _Lower]
     create: bool = False
     value: Annotated[str, _Lower] = ""
@@ -104,7 +104,7 @@ class Rule(_Section):
     filter: Filter = Field(default_factory=Filter)
 
 
-class Preemption(_Section):
+class PreemptionConfig(_Section):
     enabled: bool = True
     quotapreemptionenabled: bool = False
 
@@ -120,10 +120,10 @@ class UserGroupResolver(_Section):
 
 class Partition(_Section):
     name: Annotated[str, _Lower] = ""
-    queues: list[Queue]
-    placementrules: list[Rule] = Field(default_factory=list)
-    limits: list[Limit] = Field(default_factory=list)
-    preemption: Preemption = Field(default_factory=Preemption)
+    queues: list[QueueConfig]
+    placementrules: list[PlacementRule] = Field(default_factory=list)
+    limits: list[LimitConfig] = Field(default_factory=list)
+    preemption: PreemptionConfig = Field(default_factory=PreemptionConfig)
     nodesortpolicy: Annotated[NodeSortPolicy, _TypeAlone] | None = None
     usergroupresolver: UserGroupResolver | None = None
 

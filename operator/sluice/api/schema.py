@@ -13,7 +13,7 @@ class Schema:
         self.keywords = keywords
 
 
-class Rule:
+class ValidationRule:
     """A CEL rule for the annotated type. `field` points the refusal at a child."""
 
     def __init__(self, rule: str, message: str, *, field: str = "") -> None:
@@ -33,7 +33,7 @@ def keyed(*keys: str, **keywords: Any) -> Schema:
 REQUIRED = Schema()
 SET = extension("list-type", "set")
 ATOMIC = extension("map-type", "atomic")
-IMMUTABLE = Rule("self == oldSelf", "cannot be changed; delete the object and create it again")
+IMMUTABLE = ValidationRule("self == oldSelf", "cannot be changed; delete the object and create it again")
 
 _DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 SUBDOMAIN = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"
@@ -57,8 +57,8 @@ Quantity = Annotated[str | int, Schema(pattern=f"^{_QUANTITY}$")]
 # `type(self) == int` is priced as unbounded too, hence `in`.
 NonNegativeQuantity = Annotated[
     Quantity,
-    Rule("type(self) in [int] ? self >= 0 : !self.startsWith('-')", "must not be negative"),
-    Rule(
+    ValidationRule("type(self) in [int] ? self >= 0 : !self.startsWith('-')", "must not be negative"),
+    ValidationRule(
         "type(self) in [int] || !(self.endsWith('B') || self.endsWith('b') || self.endsWith('K')"
         " || self.endsWith('g') || self.endsWith('gi') || self.endsWith('mi'))",
         "is not a quantity: the suffixes are m, k, M, G, T, P, E, Ki, Mi, Gi, Ti, Pi and Ei, as in 4Gi",

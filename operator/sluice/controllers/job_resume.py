@@ -7,15 +7,15 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.resources import JOBS
 from sluice.api.writes import Update
-from sluice.kube.cached_client import Cluster
-from sluice.kube.store import Mirror
-from sluice.kube.workqueue import Lane, WorkQueue
+from sluice.kube.cached_client import CachedClient
+from sluice.kube.store import Store
+from sluice.kube.workqueue import Priority, WorkQueue
 from sluice.scheduler.types import Key
 from sluice.translate.records import Record, annotations_of
 
 
-class Restarts:
-    def __init__(self, mirror: Mirror, cluster: Cluster) -> None:
+class JobResumer:
+    def __init__(self, mirror: Store, cluster: CachedClient) -> None:
         self._mirror, self._cluster = mirror, cluster
         self._queue = WorkQueue(self._reconcile, workers=4, reporters=0)
         mirror.listen(JOBS, self._seen)
@@ -27,7 +27,7 @@ class Restarts:
     async def run(self) -> None:
         await self._queue.run()
 
-    async def _reconcile(self, key: Key, _: Lane) -> None:
+    async def _reconcile(self, key: Key, _: Priority) -> None:
         record = self._mirror.get(JOBS, key)
         if record is None or keys.RESTARTING not in annotations_of(job := record.load()):
             return

@@ -9,11 +9,11 @@ from sluice.api import keys
 from sluice.api.conditions import timestamp
 from sluice.api.resources import PODS
 from sluice.api.writes import Delete, Event, Update
-from sluice.kube.cached_client import Cluster
-from sluice.kube.workqueue import Lane, WorkQueue
-from sluice.scheduler.decisions import Displace
+from sluice.kube.cached_client import CachedClient
+from sluice.kube.workqueue import Priority, WorkQueue
+from sluice.scheduler.decisions import PreemptPods
 from sluice.scheduler.nodes.assumed_pods import DEPARTURE_SECONDS
-from sluice.scheduler.scheduler import Engine
+from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import Key
 from sluice.translate.records import labels_of
 
@@ -28,15 +28,15 @@ class _Victim:
     broken_gangs: set[Key]  # that have lost a member to this decision; all its victims share the set
 
 
-class Displacement:
+class PodPreemptor:
     """After an API error a deletion is retried, for as long as there is still a reason for it."""
 
-    def __init__(self, cluster: Cluster, engine: Engine, wake: Callable[[], None]) -> None:
+    def __init__(self, cluster: CachedClient, engine: Scheduler, wake: Callable[[], None]) -> None:
         self._cluster, self._engine, self._wake = cluster, engine, wake
         self._victims: dict[Key, _Victim] = {}
         self._queue = WorkQueue(self._reconcile, workers=16, reporters=0)
 
-    def take(self, decision: Displace) -> None:
+    def take(self, decision: PreemptPods) -> None:
         deadline, broken_gangs = time.monotonic() + DEPARTURE_SECONDS, set[Key]()
         for key, uid in zip(decision.pods, decision.uids, strict=True):
             self._victims[key] = _Victim(uid, decision.preemptor, deadline, broken_gangs)
@@ -45,7 +45,7 @@ class Displacement:
     async def run(self) -> None:
         await self._queue.run()
 
-    async def _reconcile(self, key: Key, _: Lane) -> None:
+    async def _reconcile(self, key: Key, _: Priority) -> None:
         while victim := self._victims.get(key):
             if await self._remove(key, victim) and self._victims[key] is victim:
                 del self._victims[key]

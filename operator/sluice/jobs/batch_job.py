@@ -12,7 +12,7 @@ from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Event, Update, merge_patch
 from sluice.jobs.gates import ungate
 from sluice.jobs.injection import Injection, restore, unmark
-from sluice.jobs.interface import Actions, Cause, Job, within
+from sluice.jobs.interface import Actions, Cause, GenericJob, within
 from sluice.translate.admissions import held_counts
 from sluice.translate.pod_sets import pod_set
 from sluice.translate.records import Pod, Record, annotations_of, controller_of, labels_of, marked
@@ -76,7 +76,7 @@ def _index_count(ranges: str) -> int:
     return sum(int(pair[-1]) - int(pair[0]) + 1 for pair in bounds)
 
 
-class BatchJob(Job):
+class BatchJob(GenericJob):
     resource = JOBS
     suspendable = True
 

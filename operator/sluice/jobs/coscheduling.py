@@ -14,7 +14,7 @@ from sluice.api.resources import POD_GROUPS, PODS, WORKLOADS
 from sluice.api.workload import MAX_POD_SETS, PodSet, Workload
 from sluice.api.writes import Delete, Update, Write, merge_patch
 from sluice.jobs.coscheduling_status import group_status
-from sluice.jobs.gated_pods import Members
+from sluice.jobs.gated_pods import GatedPods
 from sluice.jobs.interface import Actions, Cause, ComposeError, terminate
 from sluice.jobs.pod import LonePod
 from sluice.scheduler.types import Resources
@@ -52,7 +52,7 @@ class Follower(LonePod):
         _relabel(self.obj, _queue_labels(self.obj))
 
 
-class PodGroup(Record):
+class PodGroupRecord(Record):
     __slots__ = ("needs_queue",)
 
     def __init__(self, obj: Obj, *, needs_queue: bool) -> None:
@@ -60,7 +60,7 @@ class PodGroup(Record):
         self.needs_queue = needs_queue  # all work must be paid for, whether or not it names a queue
 
 
-class Gang(Members):
+class Gang(GatedPods):
     resource = POD_GROUPS
     needs_finalizer = False
     node_fit = True
@@ -69,7 +69,7 @@ class Gang(Members):
         """`others` are its followers, and members that Sluice does not hold."""
         super().__init__(record, pods)
         self._others = others
-        self._needs_queue = isinstance(record, PodGroup) and record.needs_queue
+        self._needs_queue = isinstance(record, PodGroupRecord) and record.needs_queue
         self._spec = self.obj.get("spec") or {}
         self._minimum: int = self._spec.get("minMember") or 1
         self._waiting = [pod for pod in pods if pod.waits and not pod.foreign_gates]

@@ -8,12 +8,12 @@ from sluice.api.workload import Workload
 from sluice.api.writes import Event, Write
 from sluice.jobs.gates import ungate
 from sluice.jobs.injection import Injection
-from sluice.jobs.interface import Actions, Job, within
+from sluice.jobs.interface import Actions, GenericJob, within
 from sluice.translate.admissions import held_counts
 from sluice.translate.records import Pod, Record
 
 
-class Members(Job):
+class GatedPods(GenericJob):
     def __init__(self, record: Record, pods: Sequence[Pod]) -> None:
         super().__init__(record, pods)
         self.roles: dict[str, list[Pod]] = defaultdict(list)  # each oldest first, as `pods` is

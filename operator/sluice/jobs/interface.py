@@ -54,7 +54,7 @@ class Work:
         return Actions(release([pod for pod in self.pods if pod.ended or pod.deleting]))
 
 
-class Job(Work):
+class GenericJob(Work):
     """Work that Sluice keeps a Workload for. `obj` carries its labels and gets its Events."""
 
     resource: Resource

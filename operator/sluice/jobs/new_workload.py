@@ -8,7 +8,7 @@ from sluice.api.base import Obj
 from sluice.api.resources import KUEUE_GROUP
 from sluice.api.scalars import parse_count
 from sluice.api.workload import PodSet
-from sluice.jobs.interface import Job
+from sluice.jobs.interface import GenericJob
 from sluice.translate.records import annotations_of, labels_of
 
 # The class's value when the Workload last took it, so that a priority edited by hand stays until the class changes.
@@ -16,7 +16,7 @@ CLASS_VALUE = "sluice.dev/priority-class-value"
 
 
 @dataclass(frozen=True, slots=True)
-class Priority:
+class WorkloadPriority:
     value: int = 0
     workload_class: str = ""
     pod_class: str = ""
@@ -36,7 +36,11 @@ def execution_limit(obj: Obj) -> int | None:
 
 
 def new_workload(
-    job: Job, pod_sets: list[PodSet], priority: Priority, copied_labels: Collection[str], limit: int | None
+    job: GenericJob,
+    pod_sets: list[PodSet],
+    priority: WorkloadPriority,
+    copied_labels: Collection[str],
+    limit: int | None,
 ) -> Obj:
     metadata = job.workload_metadata()
     labels = {key: value for key, value in labels_of(job.obj).items() if key in copied_labels}

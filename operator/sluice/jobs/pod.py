@@ -7,12 +7,12 @@ from sluice.api.resources import PODS
 from sluice.api.workload import PodSet, Workload
 from sluice.jobs.gates import ungate
 from sluice.jobs.injection import Injection
-from sluice.jobs.interface import Actions, Cause, Job, within
+from sluice.jobs.interface import Actions, Cause, GenericJob, within
 from sluice.translate.pod_sets import pod_set_of_pod
 from sluice.translate.records import Pod
 
 
-class LonePod(Job):
+class LonePod(GenericJob):
     resource = PODS
     needs_finalizer = False
 

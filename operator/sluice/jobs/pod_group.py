@@ -13,7 +13,7 @@ from sluice.api.scalars import parse_count
 from sluice.api.schema import SUBDOMAIN
 from sluice.api.workload import MAX_POD_SETS, PodSet, Workload
 from sluice.api.writes import Delete, Event, Write
-from sluice.jobs.gated_pods import Members
+from sluice.jobs.gated_pods import GatedPods
 from sluice.jobs.interface import (
     Actions,
     Cause,
@@ -91,7 +91,7 @@ def _split_roles(pods: Sequence[Pod], workload: Workload | None) -> list[Pod]:
     return split
 
 
-class Group(Members):
+class KueuePodGroup(GatedPods):
     resource = PODS
 
     def __init__(self, pods: Sequence[Pod], workload: Workload | None) -> None:

@@ -17,14 +17,14 @@ from sluice.api.resources import (
 from sluice.api.workload import Workload
 from sluice.jobs import serving
 from sluice.jobs.batch_job import BatchJob
-from sluice.jobs.coscheduling import Follower, Gang, PodGroup, gang_workload
+from sluice.jobs.coscheduling import Follower, Gang, PodGroupRecord, gang_workload
 from sluice.jobs.frameworks.layout import Lookup
 from sluice.jobs.frameworks.leader_worker_set import Groups, LeaderWorkerGroup
 from sluice.jobs.frameworks.suspendable import Owner, Suspendable
 from sluice.jobs.gates import role_hash
-from sluice.jobs.interface import Job, Work
+from sluice.jobs.interface import GenericJob, Work
 from sluice.jobs.pod import LonePod
-from sluice.jobs.pod_group import Group
+from sluice.jobs.pod_group import KueuePodGroup
 from sluice.jobs.yunikorn import Task, TaskGroups, TaskPod, is_task
 from sluice.translate.records import Pod, Record, annotations_of, controller_of, is_gated, labels_of, marked
 
@@ -65,7 +65,7 @@ def of_framework(obj: Obj, configuration: Configuration) -> bool:
 
 def owner_record(resource: Resource, obj: Obj, configuration: Configuration) -> Record:
     if resource is POD_GROUPS:
-        return PodGroup(obj, needs_queue=configuration.manage_jobs_without_queue_name)
+        return PodGroupRecord(obj, needs_queue=configuration.manage_jobs_without_queue_name)
     queued = (
         keys.QUEUE in labels_of(obj)
         or configuration.manage_jobs_without_queue_name
@@ -150,13 +150,13 @@ def work_of(
     if serving.workload_of_member(obj):
         return Work(pods)
     if marked(obj, keys.GROUP_NAME):
-        return _or_bare(Group(managed, workload), workload, owned_by)
+        return _or_bare(KueuePodGroup(managed, workload), workload, owned_by)
     return _or_bare(
         (Follower if keys.FOLLOWER in annotations_of(obj) else LonePod)(first), workload, owned_by
     )
 
 
-def _or_bare(job: Job, workload: Workload | None, owned_by: set[str]) -> Work:
+def _or_bare(job: GenericJob, workload: Workload | None, owned_by: set[str]) -> Work:
     """A Workload that someone else wrote is taken over only by work that names it as prebuilt."""
     ours = workload is None or bool(owned_by) or job.prebuilt or made_for_work(workload)
     return job if ours else Work(job.pods)

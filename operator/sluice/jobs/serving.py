@@ -7,7 +7,7 @@ from sluice.api.base import Obj
 from sluice.api.resources import PODS, STATEFUL_SETS
 from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Delete, Event
-from sluice.jobs.gated_pods import Members, newest
+from sluice.jobs.gated_pods import GatedPods, newest
 from sluice.jobs.injection import Injection
 from sluice.jobs.interface import Actions, Cause, owner_reference, within
 from sluice.translate.pod_sets import pod_set_of_pod
@@ -56,7 +56,7 @@ def workload_of_member(pod: Obj) -> str | None:
     return annotations_of(pod).get(keys.WORKLOAD)  # orphaned, and still charged where it was
 
 
-class StatefulSet(Members):
+class StatefulSet(GatedPods):
     resource = STATEFUL_SETS
     all_or_nothing = False
 

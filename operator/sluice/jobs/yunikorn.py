@@ -20,7 +20,7 @@ from sluice.api.resources import BATCH_APPLICATIONS, PODS
 from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Update
 from sluice.jobs import gates
-from sluice.jobs.gated_pods import Members
+from sluice.jobs.gated_pods import GatedPods
 from sluice.jobs.interface import Actions, Cause
 from sluice.jobs.pod import LonePod
 from sluice.translate.admissions import held_counts
@@ -101,7 +101,7 @@ class Task(LonePod):
         return ""
 
 
-class TaskGroups(Members):
+class TaskGroups(GatedPods):
     resource = BATCH_APPLICATIONS
     needs_finalizer = False
     all_or_nothing = False  # its driver is of use alone, and its executors may never come

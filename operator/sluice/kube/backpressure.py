@@ -6,7 +6,7 @@ _MEMORY = 1.0  # seconds over which the writes under way are averaged
 _HIGH = 3.0  # writes under way
 
 
-class Load:
+class Backpressure:
     """Counts writes under way rather than writes a second, so it means the same on a fast API server."""
 
     def __init__(self) -> None:

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from sluice.api.base import Obj
 from sluice.api.resources import Resource
 from sluice.api.writes import Event, Write
-from sluice.kube.backpressure import Load
+from sluice.kube.backpressure import Backpressure
 from sluice.kube.client import ApiError, Client
-from sluice.kube.event_recorder import Events
-from sluice.kube.store import Mirror
+from sluice.kube.event_recorder import EventRecorder
+from sluice.kube.store import Store
 from sluice.kube.writer import perform
 from sluice.scheduler.types import Key
 from sluice.translate.records import key_of
@@ -21,10 +21,10 @@ logger = logging.getLogger(__name__)
 _WRITES_AT_ONCE = 64
 
 
-class Cluster:
-    def __init__(self, client: Client, mirror: Mirror, events: Events) -> None:
+class CachedClient:
+    def __init__(self, client: Client, mirror: Store, events: EventRecorder) -> None:
         self._client, self._mirror, self._events = client, mirror, events
-        self._load = Load()
+        self._load = Backpressure()
         self._slots = asyncio.Semaphore(_WRITES_AT_ONCE)
 
     def loaded(self) -> bool:

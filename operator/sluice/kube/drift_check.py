@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Counter
 
 from sluice.api.resources import Resource
 from sluice.kube.client import ONLY_METADATA, ApiError, Client
-from sluice.kube.store import Mirror
+from sluice.kube.store import Store
 from sluice.scheduler.types import Key
 from sluice.translate.records import key_of
 
@@ -17,9 +17,9 @@ logger = logging.getLogger(__name__)
 _LAG = 5.0  # seconds that a watch may be behind a listing without being wrong
 
 
-class Audit:
+class DriftCheck:
     def __init__(
-        self, client: Client, mirror: Mirror, repair: Callable[[Resource], None], registry: CollectorRegistry
+        self, client: Client, mirror: Store, repair: Callable[[Resource], None], registry: CollectorRegistry
     ) -> None:
         self._client, self._mirror, self._repair = client, mirror, repair
         self._audits = Counter("sluice_audits", "Comparisons with the whole cluster.", registry=registry)

@@ -33,7 +33,7 @@ class _Note(NamedTuple):
     at: int  # nanoseconds
 
 
-class Events:
+class EventRecorder:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._routine: deque[_Note] = deque()

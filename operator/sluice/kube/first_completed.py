@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-async def first(*runners: Coroutine[Any, Any, T | None]) -> T | None:
+async def first_completed(*runners: Coroutine[Any, Any, T | None]) -> T | None:
     """The result of the first to end. The others have been cancelled, and have ended too, by then."""
     async with asyncio.TaskGroup() as group:
         tasks = [group.create_task(runner) for runner in runners]

@@ -24,7 +24,7 @@ Readers = Mapping[Resource, Callable[[Obj], Record]]
 _TOMBSTONE_LIFE = 600.0  # seconds; longer than any reply or listing that could bring the object back
 
 
-class Mirror:
+class Store:
     def __init__(self, readers: Readers) -> None:
         self._readers = readers
         self._records: dict[Resource, dict[Key, Record]] = {resource: {} for resource in readers}
@@ -176,10 +176,10 @@ def _cause(resource: Resource, key: Key, error: Exception) -> str:
     return f"Sluice cannot read {resource.kind} {key}: {' '.join(str(error).split())}"
 
 
-class Listing:
+class Relist:
     """One pass over the pages of a list request. Make it before the request is sent."""
 
-    def __init__(self, mirror: Mirror, resource: Resource) -> None:
+    def __init__(self, mirror: Store, resource: Resource) -> None:
         self._mirror, self._resource = mirror, resource
         self._uids: set[str] = set()
         self._began, self._newest = time.monotonic(), mirror.newest(resource)

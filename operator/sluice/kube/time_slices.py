@@ -12,7 +12,7 @@ _SLICE = 0.005  # seconds
 GC_THRESHOLDS = (40_000, 1, 200)
 
 
-async def paced(items: Iterable[T]) -> AsyncIterator[T]:
+async def time_sliced(items: Iterable[T]) -> AsyncIterator[T]:
     """Other tasks run between two items, never between taking one and handling it."""
     pause_at = time.monotonic() + _SLICE
     for item in items:

@@ -19,7 +19,7 @@ _FIRST_RETRY, _OUTAGE_RETRY, _LAST_RETRY = 0.1, 3.0, 60.0  # seconds
 _TRICKLE = 0.5  # seconds between two reports under load
 
 
-class Lane(enum.IntEnum):
+class Priority(enum.IntEnum):
     DECISIONS = 0
     CHANGES = 1
     REPORTS = 2  # what only informs people goes last, and a few at a time
@@ -28,7 +28,7 @@ class Lane(enum.IntEnum):
 class WorkQueue(Generic[K]):
     def __init__(
         self,
-        reconcile: Callable[[K, Lane], Awaitable[None]],
+        reconcile: Callable[[K, Priority], Awaitable[None]],
         *,
         workers: int,
         reporters: int,
@@ -40,14 +40,14 @@ class WorkQueue(Generic[K]):
         self._trickle: asyncio.TimerHandle | None = None
         self._workers, self._reporters = workers, reporters
         # Each key with the time at which it joined.
-        self._lanes: dict[Lane, OrderedDict[K, float]] = {lane: OrderedDict() for lane in Lane}
-        self._wanted: dict[K, Lane] = {}  # a running key is here, and in no lane, until it returns
-        self._running: dict[K, Lane] = {}  # with the most urgent lane that it stands in for
+        self._lanes: dict[Priority, OrderedDict[K, float]] = {lane: OrderedDict() for lane in Priority}
+        self._wanted: dict[K, Priority] = {}  # a running key is here, and in no lane, until it returns
+        self._running: dict[K, Priority] = {}  # with the most urgent lane that it stands in for
         self._failures: dict[K, int] = {}
-        self._timers: dict[tuple[K, Lane], asyncio.TimerHandle] = {}
+        self._timers: dict[tuple[K, Priority], asyncio.TimerHandle] = {}
         self._wake = asyncio.Event()
 
-    def add(self, key: K, lane: Lane = Lane.CHANGES) -> None:
+    def add(self, key: K, lane: Priority = Priority.CHANGES) -> None:
         if (current := self._wanted.get(key)) is not None:
             if current <= lane:
                 return
@@ -57,7 +57,7 @@ class WorkQueue(Generic[K]):
             self._lanes[lane][key] = time.monotonic()
             self._wake.set()
 
-    def add_after(self, key: K, delay: float, lane: Lane = Lane.CHANGES) -> None:
+    def add_after(self, key: K, delay: float, lane: Priority = Priority.CHANGES) -> None:
         """Only a key's earliest timer in a lane is kept, so each reconcile must ask again for what it waits on."""
         loop = asyncio.get_running_loop()
         if timer := self._timers.get((key, lane)):
@@ -68,14 +68,14 @@ class WorkQueue(Generic[K]):
 
     def caught_up(self, key: K) -> None:
         """The running reconcile is about to read all that the key was marked for."""
-        self._running[key] = min(self._running[key], self._wanted.pop(key, Lane.REPORTS))
+        self._running[key] = min(self._running[key], self._wanted.pop(key, Priority.REPORTS))
 
     def cancel_timer(self, key: K) -> None:
-        for lane in Lane:
+        for lane in Priority:
             if timer := self._timers.pop((key, lane), None):
                 timer.cancel()
 
-    def _ring(self, key: K, lane: Lane) -> None:
+    def _ring(self, key: K, lane: Priority) -> None:
         del self._timers[key, lane]
         self.add(key, lane)
 
@@ -98,10 +98,10 @@ class WorkQueue(Generic[K]):
                         tasks.create_task(self._attempt(key, lane))
                 await self._wake.wait()
 
-    def _may_start(self, lane: Lane) -> bool:
-        if lane is not Lane.REPORTS:
+    def _may_start(self, lane: Priority) -> bool:
+        if lane is not Priority.REPORTS:
             return True
-        if sum(running is Lane.REPORTS for running in self._running.values()) >= self._reporters:
+        if sum(running is Priority.REPORTS for running in self._running.values()) >= self._reporters:
             return False
         if not self._loaded() or time.monotonic() - next(iter(self._lanes[lane].values())) >= self._patience:
             return True
@@ -114,7 +114,7 @@ class WorkQueue(Generic[K]):
         self._trickle = None
         self._wake.set()
 
-    async def _attempt(self, key: K, lane: Lane) -> None:
+    async def _attempt(self, key: K, lane: Priority) -> None:
         try:
             await self._reconcile(key, lane)
             self._failures.pop(key, None)

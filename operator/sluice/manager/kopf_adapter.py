@@ -12,7 +12,7 @@ from kopf._cogs.structs.references import Insights
 
 from sluice.api.resources import Resource
 from sluice.kube.client import PAGE, ApiError, Client, patiently
-from sluice.kube.store import Listing, Mirror, Readers
+from sluice.kube.store import Readers, Relist, Store
 from sluice.manager.kopf_streams import WATCH_SECONDS, Streams
 
 
@@ -54,7 +54,7 @@ def _settings() -> kopf.OperatorSettings:
 
 
 class Watches:
-    def __init__(self, client: Client, mirror: Mirror) -> None:
+    def __init__(self, client: Client, mirror: Store) -> None:
         self._client, self._mirror = client, mirror
         self.streams = Streams(client.credentials.server, mirror)
         self._registry, self._insights = kopf.OperatorRegistry(), Insights()
@@ -111,7 +111,7 @@ class Watches:
                 tasks.create_task(patiently(partial(self._list, resource)))
 
     async def _list(self, resource: Resource) -> None:
-        listing = Listing(self._mirror, resource)
+        listing = Relist(self._mirror, resource)
         try:
             async for page in self._client.pages(resource):
                 listing.take(page)

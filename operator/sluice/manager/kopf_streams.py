@@ -20,7 +20,7 @@ import orjson
 from sluice.api.base import Obj
 from sluice.api.resources import PODS, WORKLOADS, Resource
 from sluice.kube.client import refusal, retry_after
-from sluice.kube.store import Listing, Mirror
+from sluice.kube.store import Relist, Store
 
 logger = logging.getLogger(__name__)
 
@@ -32,11 +32,11 @@ _EXPIRED = b'{"type":"ERROR","object":{"code":410}}\n'
 
 
 class Streams:
-    def __init__(self, server: str, mirror: Mirror) -> None:
+    def __init__(self, server: str, mirror: Store) -> None:
         self._mirror = mirror
         self._prefix = urlsplit(server).path  # a proxy may serve the API under one
         self._by_path: dict[str, Resource] = {}
-        self._listings: dict[Resource, Listing] = {}
+        self._listings: dict[Resource, Relist] = {}
         self._open: dict[Resource, aiohttp.ClientResponse] = {}
         self._to_relist: set[Resource] = set()
         self._heard: dict[Resource, float] = {}
@@ -91,7 +91,7 @@ class Streams:
     ) -> aiohttp.ClientResponse:
         if "continue" not in request.url.query:
             self._to_relist.discard(resource)
-            self._listings[resource] = Listing(self._mirror, resource)
+            self._listings[resource] = Relist(self._mirror, resource)
         listing = self._listings.get(resource)
         request.headers["Accept-Encoding"] = "identity"  # within a cluster, CPU is scarcer than bandwidth
         response = await send(request)

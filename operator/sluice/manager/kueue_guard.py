@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 _POLL_EVERY = 2.0  # seconds
 
 
-class Rival:
+class KueueGuard:
     def __init__(self, client: Client, settings: LeaderElection) -> None:
         self._client = client
         self._names = {KUEUE_LEASE, settings.resource_name} - {"", lease.NAME}

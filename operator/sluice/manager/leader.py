@@ -11,17 +11,17 @@ from prometheus_client import CollectorRegistry
 from sluice.api.config import Configuration
 from sluice.errors import UserError
 from sluice.kube.client import ApiError, Client, patiently
-from sluice.kube.drift_check import Audit
-from sluice.kube.first_completed import first
+from sluice.kube.drift_check import DriftCheck
+from sluice.kube.first_completed import first_completed
 from sluice.kube.lease import Lease
-from sluice.kube.store import Mirror
+from sluice.kube.store import Store
 from sluice.manager.crd_upgrade import upgrade_crds
 from sluice.manager.kopf_adapter import Watches
-from sluice.manager.kueue_guard import Rival
+from sluice.manager.kueue_guard import KueueGuard
 from sluice.manager.options import Options
-from sluice.manager.setup import Decider, awaited_kinds, served_readers
+from sluice.manager.setup import Controllers, awaited_kinds, served_readers
 from sluice.metrics.process import ReplicaMetrics
-from sluice.webhooks.registrar import Registration
+from sluice.webhooks.registrar import Registrar
 
 logger = logging.getLogger(__name__)
 
@@ -29,26 +29,26 @@ _LOOK_FOR_CRDS = 2.0  # seconds between two looks, while a kind is missing
 _LOOK_FOR_WEBHOOKS = 0.25  # seconds between two looks, until they are registered
 
 
-class Leadership:
+class LeaderRunner:
     def __init__(
         self,
         configuration: Configuration,
         options: Options,
         *,
         client: Client,
-        mirror: Mirror,
+        mirror: Store,
         watches: Watches,
-        registration: Callable[[Client], Registration],
+        registration: Callable[[Client], Registrar],
         registry: CollectorRegistry,
     ) -> None:
         self._configuration, self._options, self._registry = configuration, options, registry
         self._mirror, self._watches = mirror, watches
         election = configuration.leader_election
         self._lease = None if options.local else Lease(client, options.namespace, election)
-        self._rival = Rival(client, election)
+        self._rival = KueueGuard(client, election)
         self._client = client.guarded(self._may_write)
         self._registration = registration(self._client)
-        self._audit = Audit(client, mirror, watches.streams.relist, registry)
+        self._audit = DriftCheck(client, mirror, watches.streams.relist, registry)
         self._metrics = ReplicaMetrics(registry)
         self._metrics.blocked.set_function(self._rival.present.is_set)
         self._metrics.failing.set_function(lambda: len(watches.streams.failing))
@@ -62,7 +62,7 @@ class Leadership:
 
     def _prepare(self) -> None:
         self._reported = CollectorRegistry()
-        self.decider = Decider(
+        self.decider = Controllers(
             self._configuration,
             self._options,
             client=self._client,
@@ -99,7 +99,7 @@ class Leadership:
             tasks.create_task(self._await_registration())
             while True:
                 try:
-                    cause = await first(
+                    cause = await first_completed(
                         self._term(), self._rewind(), self._check_mirror(), self._await_kinds()
                     )
                 finally:
@@ -141,9 +141,9 @@ class Leadership:
                     return "NewKind"
 
     async def _term(self) -> str | None:
-        await first(self._win(), self.decider.stand_by())
+        await first_completed(self._win(), self.decider.stand_by())
         endings = [self._decide(), self._give_way()]
-        return await first(*endings, *([self._keep(self._lease)] if self._lease else []))
+        return await first_completed(*endings, *([self._keep(self._lease)] if self._lease else []))
 
     async def _win(self) -> None:
         if self._lease:
@@ -155,7 +155,7 @@ class Leadership:
             if self._lease is None:
                 return
             logger.info("Serving the webhooks, and waiting for the Lease")
-            if not await first(self._lease.acquire(), self._give_way()):
+            if not await first_completed(self._lease.acquire(), self._give_way()):
                 return
             await self._lease.release()
 

@@ -20,23 +20,23 @@ from sluice.api.frameworks import controller_subresource
 from sluice.errors import UserError
 from sluice.kube.client import ApiError, Client, patiently
 from sluice.kube.credentials import Credentials
-from sluice.kube.first_completed import first
+from sluice.kube.first_completed import first_completed
 from sluice.kube.reviews import Reviews
-from sluice.kube.store import Mirror
+from sluice.kube.store import Store
 from sluice.kube.time_slices import GC_THRESHOLDS
 from sluice.manager import servers
 from sluice.manager.kopf_adapter import Watches
-from sluice.manager.leader import Leadership
+from sluice.manager.leader import LeaderRunner
 from sluice.manager.options import LOOPBACK, Options
-from sluice.manager.setup import new_mirror
+from sluice.manager.setup import new_store
 from sluice.metrics.authz import authorized
 from sluice.metrics.collectors import BuildInfo
 from sluice.webhooks import server
-from sluice.webhooks.cert_rotator import Identity
-from sluice.webhooks.defaulter import Holding
+from sluice.webhooks.cert_rotator import CertRotator
+from sluice.webhooks.defaulter import Defaulter
 from sluice.webhooks.manifests import SERVICE
-from sluice.webhooks.placeholder_eviction import GivingWay
-from sluice.webhooks.registrar import Registration
+from sluice.webhooks.placeholder_eviction import PlaceholderEvictor
+from sluice.webhooks.registrar import Registrar
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ async def run(configuration: Configuration, options: Options) -> None:
     try:
         async with contextlib.AsyncExitStack() as stack:
             client = await stack.enter_async_context(Client(Credentials()))
-            mirror = await _starting(options, partial(new_mirror, configuration, client))
+            mirror = await _starting(options, partial(new_store, configuration, client))
             await _Operator(configuration, options, client, mirror).run(stack)
     except ExceptionGroup as group:
         cause: Exception = group
@@ -73,15 +73,15 @@ async def _starting(options: Options, attempt: Callable[[], Awaitable[T]]) -> T:
 
 
 class _Operator:
-    def __init__(
-        self, configuration: Configuration, options: Options, client: Client, mirror: Mirror
-    ) -> None:
+    def __init__(self, configuration: Configuration, options: Options, client: Client, mirror: Store) -> None:
         self._configuration, self._options, self._client = configuration, options, client
         self._mirror = mirror
         self._watches = Watches(client, self._mirror)
         url = options.webhook_url
         host = LOOPBACK if options.local else f"{SERVICE}.{options.namespace}.svc"
-        self._identity = Identity(client, options.namespace, [str(urlsplit(url).hostname) if url else host])
+        self._identity = CertRotator(
+            client, options.namespace, [str(urlsplit(url).hostname) if url else host]
+        )
         self._stop = asyncio.Event()
 
     async def run(self, stack: contextlib.AsyncExitStack) -> None:
@@ -94,14 +94,14 @@ class _Operator:
             for manifest in itertools.chain(policies.manifests(), *guards):
                 await self._client.apply(policies.KINDS[manifest["kind"]], manifest)
         registration = partial(
-            Registration,
+            Registrar,
             configuration=self._configuration,
             identity=self._identity,
             namespace=options.namespace,
             url=await self._serve_webhooks(stack),
             mirror=self._mirror,
         )
-        self._leadership = Leadership(
+        self._leadership = LeaderRunner(
             self._configuration,
             options,
             client=self._client,
@@ -120,7 +120,7 @@ class _Operator:
                 tls = self._identity.context
             await stack.enter_async_context(servers.serve("metrics", app, address, tls))
         # Kopf goes last, since it takes with it every task that began after it did.
-        await first(self._watches.run(), self._serve())
+        await first_completed(self._watches.run(), self._serve())
         logger.info("Stopped")
 
     def _unready(self) -> str:
@@ -143,7 +143,8 @@ class _Operator:
         else:
             await _starting(options, self._identity.load)
         app = server.application(
-            Holding(self._configuration, self._mirror, self._client), GivingWay(self._mirror, self._client)
+            Defaulter(self._configuration, self._mirror, self._client),
+            PlaceholderEvictor(self._mirror, self._client),
         )
         app.on_response_prepare.append(self._hang_up_when_stopping)
         port = await stack.enter_async_context(
@@ -162,9 +163,9 @@ class _Operator:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
         if self._options.local:
-            await first(self._stop.wait(), self._leadership.run())
+            await first_completed(self._stop.wait(), self._leadership.run())
         else:
-            await first(self._stop.wait(), self._leadership.run(), self._identity.follow())
+            await first_completed(self._stop.wait(), self._leadership.run(), self._identity.follow())
             await asyncio.sleep(_DRAIN)
 
 

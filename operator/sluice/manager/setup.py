@@ -23,31 +23,31 @@ from sluice.api.resources import (
     Resource,
 )
 from sluice.api.writes import Event
-from sluice.controllers.application.reconciler import Applications
-from sluice.controllers.core.reconciler import Queues, sample_usage
-from sluice.controllers.job_resume import Restarts
-from sluice.controllers.provisioning.check.reconciler import Asking
-from sluice.controllers.provisioning.processor.reconciler import Answering
+from sluice.controllers.application.reconciler import ApplicationReconciler
+from sluice.controllers.core.reconciler import QueueReconciler, sample_usage
+from sluice.controllers.job_resume import JobResumer
+from sluice.controllers.provisioning.check.reconciler import CheckReconciler
+from sluice.controllers.provisioning.processor.reconciler import ProcessorReconciler
 from sluice.controllers.workload.dry_runs import DryRuns
-from sluice.controllers.workload.reconciler import Workloads
+from sluice.controllers.workload.reconciler import WorkloadReconciler
 from sluice.jobs import registry
-from sluice.kube.cached_client import Cluster
+from sluice.kube.cached_client import CachedClient
 from sluice.kube.client import Client
-from sluice.kube.event_recorder import Events
-from sluice.kube.store import Mirror, Readers
+from sluice.kube.event_recorder import EventRecorder
+from sluice.kube.store import Readers, Store
 from sluice.manager.options import Options
-from sluice.metrics.collectors import Gauges
-from sluice.metrics.workload import Transitions
-from sluice.scheduler.scheduler import Engine
+from sluice.metrics.collectors import QueueCollector
+from sluice.metrics.workload import WorkloadMetrics
+from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import Key
 from sluice.state import node_sync, queue_sync
-from sluice.state.queue_sync import Catalog
+from sluice.state.queue_sync import QueueSync
 from sluice.state.unreadable import UNREADABLE
 from sluice.translate import queues as facts
 from sluice.translate.records import Record, Stub
 from sluice.translate.selectors import label_selector
 from sluice.webhooks.manifests import managed_namespaces
-from sluice.webhooks.registrar import Registration
+from sluice.webhooks.registrar import Registrar
 
 logger = logging.getLogger(__name__)
 
@@ -84,14 +84,14 @@ async def served_readers(configuration: Configuration, client: Client) -> Reader
     return readers | {PODS: partial(registry.pod_record, gangs=POD_GROUPS in owners, tasks=tasks)}
 
 
-async def new_mirror(configuration: Configuration, client: Client) -> Mirror:
+async def new_store(configuration: Configuration, client: Client) -> Store:
     readers = await served_readers(configuration, client)
     if absent := [resource.kind for resource in awaited_kinds(configuration) if resource not in readers]:
         logger.info("These kinds are followed as soon as their CRDs are installed: %s", ", ".join(absent))
-    return Mirror(readers)
+    return Store(readers)
 
 
-class Decider:
+class Controllers:
     """It follows the mirror from the start, so a standby is warm, and writes nothing until it is run."""
 
     def __init__(
@@ -100,25 +100,25 @@ class Decider:
         options: Options,
         *,
         client: Client,
-        mirror: Mirror,
-        registration: Registration,
+        mirror: Store,
+        registration: Registrar,
         registry: CollectorRegistry,
     ) -> None:
         self._settings = facts.settings(configuration)
         self._mirror, self._registration, self._registry = mirror, registration, registry
-        self._engine = engine = Engine(self._settings)
-        self._catalog = Catalog(
+        self._engine = engine = Scheduler(self._settings)
+        self._catalog = QueueSync(
             mirror, engine, label_selector(managed_namespaces(configuration, options.namespace))
         )
         for source in TRAIN_JOB_SOURCES:
             mirror.listen(source, partial(self._announce, source))
-        self._events = Events(client)
-        self._cluster = cluster = Cluster(client, mirror, self._events)
+        self._events = EventRecorder(client)
+        self._cluster = cluster = CachedClient(client, mirror, self._events)
         role = "standalone" if options.local else "leader"
-        self._restarts = Restarts(mirror, cluster)
-        fed = node_sync.Nodes(mirror, self._catalog, engine.nodes)
+        self._restarts = JobResumer(mirror, cluster)
+        fed = node_sync.NodeSync(mirror, self._catalog, engine.nodes)
         mirror.on_unreadable.append(self._warn_of_unreadable)
-        self._workloads = Workloads(
+        self._workloads = WorkloadReconciler(
             configuration,
             dry_runs=DryRuns(client),
             mirror=mirror,
@@ -127,9 +127,9 @@ class Decider:
             nodes=fed,
             cluster=cluster,
             events=self._events,
-            transitions=Transitions(registry, configuration.metrics, role, self._catalog, engine),
+            transitions=WorkloadMetrics(registry, configuration.metrics, role, self._catalog, engine),
         )
-        self._asking = Asking(
+        self._asking = CheckReconciler(
             configuration.sluice,
             claims=self._workloads.claims,
             mirror=mirror,
@@ -137,7 +137,7 @@ class Decider:
             cluster=cluster,
             events=self._events,
         )
-        self._answering = Answering(
+        self._answering = ProcessorReconciler(
             configuration.sluice.provisioning,
             client=client,
             mirror=mirror,
@@ -148,7 +148,7 @@ class Decider:
         )
         self._applications = None
         if configuration.sluice.applications.enabled:
-            self._applications = Applications(
+            self._applications = ApplicationReconciler(
                 configuration,
                 options.namespace,
                 client=client,
@@ -158,7 +158,7 @@ class Decider:
                 events=self._events,
             )
         tally = self._workloads.ledger.tally
-        self._queues = Queues(
+        self._queues = QueueReconciler(
             self._settings,
             mirror=mirror,
             catalog=self._catalog,
@@ -168,7 +168,9 @@ class Decider:
             defaults_to=lambda namespace: namespace in (registration.covered or ()),
         )
         self._workloads.after_pass.append(self._queues.collect)
-        self._gauges = Gauges(configuration, role, self._catalog, engine, tally, self._queues.statuses)
+        self._gauges = QueueCollector(
+            configuration, role, self._catalog, engine, tally, self._queues.statuses
+        )
         self.running = False
 
     def _warn_of_unreadable(self, _: Record | None, obj: Obj, problem: str) -> None:

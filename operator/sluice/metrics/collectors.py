@@ -12,14 +12,14 @@ from prometheus_client.registry import Collector
 
 from sluice.api.config import Configuration
 from sluice.api.resources import COHORTS
-from sluice.controllers.core.status import Statuses
-from sluice.kube.time_slices import paced
+from sluice.controllers.core.status import QueueStatuses
+from sluice.kube.time_slices import time_sliced
 from sluice.metrics.workload import exposed
-from sluice.scheduler.decisions import CohortReport, QueueReport, Usage
-from sluice.scheduler.scheduler import Engine
+from sluice.scheduler.decisions import CohortReport, QueueReport, QueueUsage
+from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import FlavorResource, Key
-from sluice.state.pending_counts import Tally
-from sluice.state.queue_sync import Catalog, Topic
+from sluice.state.pending_counts import PendingCounts
+from sluice.state.queue_sync import ObjectRef, QueueSync
 from sluice.translate import queues as facts
 from sluice.translate.yunikorn.quotas import UNLIMITED
 
@@ -73,15 +73,15 @@ class _Samples:
             self.add(name, _units(resource, amount), {**labels, "flavor": flavor, "resource": resource})
 
 
-class Gauges(Collector):
+class QueueCollector(Collector):
     def __init__(
         self,
         configuration: Configuration,
         role: str,
-        catalog: Catalog,
-        engine: Engine,
-        tally: Tally,
-        statuses: Statuses,
+        catalog: QueueSync,
+        engine: Scheduler,
+        tally: PendingCounts,
+        statuses: QueueStatuses,
     ) -> None:
         self._configuration, self._role, self._catalog, self._engine = configuration, role, catalog, engine
         self._tally, self._statuses = tally, statuses
@@ -89,7 +89,7 @@ class Gauges(Collector):
         self._deleted: dict[str, CohortReport] = {}  # cohorts as they were when their Cohort was deleted
         catalog.subscribe(self._note_deleted)
 
-    def _note_deleted(self, topic: Topic) -> None:
+    def _note_deleted(self, topic: ObjectRef) -> None:
         """A cohort lives on while a queue names it. As in Kueue, its series go until its figures change."""
         resource, key = topic
         if resource is COHORTS:
@@ -100,10 +100,10 @@ class Gauges(Collector):
     async def read(self) -> None:
         """Call before each scrape. A queue may be deleted in the middle."""
         samples, catalog = _Samples(self._role), self._catalog
-        async for name in paced(list(catalog.cluster_queues)):
+        async for name in time_sliced(list(catalog.cluster_queues)):
             if name in catalog.cluster_queues:
                 self._cluster_queue(samples, name)
-        async for key in paced(list(catalog.local_queues)):
+        async for key in time_sliced(list(catalog.local_queues)):
             if exposed(self._configuration.metrics, catalog, key):
                 self._local_queue(samples, key)
         cohorts = self._engine.cohort_names()
@@ -112,7 +112,7 @@ class Gauges(Collector):
             for name, report in self._deleted.items()
             if name in cohorts and report == self._engine.cohort_report(name)
         }
-        async for name in paced(cohorts):
+        async for name in time_sliced(cohorts):
             if name not in self._deleted:
                 self._cohort(samples, name)
         self._families = list(samples.families.values())
@@ -122,7 +122,7 @@ class Gauges(Collector):
         return self._families
 
     def _counts(
-        self, samples: _Samples, queue: str | Key, usage: Usage, labels: dict[str, str], parent: str
+        self, samples: _Samples, queue: str | Key, usage: QueueUsage, labels: dict[str, str], parent: str
     ) -> None:
         prefix = "local_queue_" if isinstance(queue, Key) else ""
         parked = usage.inadmissible + self._tally.held(queue)

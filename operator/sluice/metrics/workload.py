@@ -9,12 +9,12 @@ from sluice.api import conditions, keys
 from sluice.api.config import ControllerMetrics
 from sluice.api.resources import CLUSTER_QUEUES, COHORTS, LOCAL_QUEUES, PODS
 from sluice.api.writes import Create, Update, Write
-from sluice.controllers.workload.status_builder import Status
-from sluice.scheduler.scheduler import Engine
+from sluice.controllers.workload.status_builder import StatusBuilder
+from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.selectors import selects
 from sluice.scheduler.types import Key
-from sluice.state.queue_sync import Catalog, Topic
-from sluice.state.workload_view import View
+from sluice.state.queue_sync import ObjectRef, QueueSync
+from sluice.state.workload_view import WorkloadView
 from sluice.translate.selectors import label_selector
 
 _WAITS = (1, *(2.5 * 2**n for n in range(13)))
@@ -88,7 +88,7 @@ _OTHERS: list[tuple[str, tuple[str, ...], Sequence[float], str]] = [
 ]
 
 
-def exposed(settings: ControllerMetrics, catalog: Catalog, key: Key) -> bool:
+def exposed(settings: ControllerMetrics, catalog: QueueSync, key: Key) -> bool:
     """Whether a LocalQueue has series of its own."""
     entry, wanted = catalog.local_queues.get(key), settings.local_queue_metrics
     if entry is None or not wanted.enable:
@@ -97,14 +97,14 @@ def exposed(settings: ControllerMetrics, catalog: Catalog, key: Key) -> bool:
     return selector is None or selects(label_selector(selector.wire()), entry.wire.metadata.labels)
 
 
-class Transitions:
+class WorkloadMetrics:
     def __init__(
         self,
         registry: CollectorRegistry,
         settings: ControllerMetrics,
         role: str,
-        catalog: Catalog,
-        engine: Engine,
+        catalog: QueueSync,
+        engine: Scheduler,
     ) -> None:
         self._settings, self._role, self._catalog, self._engine = settings, role, catalog, engine
         definitions = [
@@ -145,7 +145,7 @@ class Transitions:
             if labels.keys() <= set(self._labels[name]):
                 metric.remove_by_labels(labels)
 
-    def _drop_deleted(self, topic: Topic) -> None:
+    def _drop_deleted(self, topic: ObjectRef) -> None:
         resource, key = topic
         if resource is LOCAL_QUEUES and not exposed(self._settings, self._catalog, key):
             self._drop(name=key.name, namespace=key.namespace)
@@ -164,7 +164,7 @@ class Transitions:
         self._add("admission_attempts", result)
         self._add("admission_attempt_duration_seconds", result, value=seconds)
 
-    def performed(self, view: View, writes: Sequence[Write]) -> None:
+    def performed(self, view: WorkloadView, writes: Sequence[Write]) -> None:
         if view.job and isinstance(writes[0], Create):
             kind = view.job.resource.kind
             self._add("workload_creation_latency_seconds", kind, value=time.time() - view.job.record.created)
@@ -182,7 +182,7 @@ class Transitions:
                         value=since,
                     )
 
-    def record(self, status: Status) -> None:
+    def record(self, status: StatusBuilder) -> None:
         """A change of status has been stored."""
         view, spec, now = status.view, status.workload.spec, status.now
         queue = status.draft.admission.cluster_queue if status.draft.admission else view.queue_name
@@ -236,7 +236,7 @@ class Transitions:
             both("evicted_workloads", status.eviction.reason, status.eviction.underlying_cause)
         self._record_eviction(status, queue, priority_class)
 
-    def _record_eviction(self, status: Status, queue: str, priority_class: str) -> None:
+    def _record_eviction(self, status: StatusBuilder, queue: str, priority_class: str) -> None:
         if eviction := status.eviction:
             cause = (eviction.reason, eviction.underlying_cause)
             if eviction.count == 1:

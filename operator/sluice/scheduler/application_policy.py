@@ -7,7 +7,7 @@ Amounts = tuple[tuple[str, int], ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Limit:
+class UserLimit:
     """Shared by all workloads that have one of this name. They must be in one quota tree."""
 
     name: str
@@ -16,9 +16,9 @@ class Limit:
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class ApplicationPolicy:
     application: str
-    limits: tuple[Limit, ...] = ()
+    limits: tuple[UserLimit, ...] = ()
     fair_scale: Amounts = ()  # if given, the application that uses least of these goes first in its queue
     preemptible: bool = True
     preempts: bool = True  # only up to its queue's nominal quota, and never work of higher priority

@@ -2,28 +2,30 @@
 
 from collections.abc import Hashable, Iterator
 
-from sluice.scheduler.cache.hierarchy import Forest
-from sluice.scheduler.cache.local_queue import Account
-from sluice.scheduler.cache.records import Entry, Queue, Tree
-from sluice.scheduler.context import Context
-from sluice.scheduler.loop import Scheduler
+from sluice.scheduler.cache.hierarchy import Hierarchy
+from sluice.scheduler.cache.local_queue import LocalQueueUsage
+from sluice.scheduler.cache.records import ClusterQueueNode, PendingWorkload, RootCohort
+from sluice.scheduler.context import SchedulerContext
+from sluice.scheduler.loop import SchedulingLoop
 from sluice.scheduler.selectors import Labels, selects
-from sluice.scheduler.types import UNQUEUED, ClusterQueue, Key, LocalQueue
-from sluice.scheduler.workload_events import Intake
+from sluice.scheduler.types import UNQUEUED, ClusterQueueInfo, Key, LocalQueueInfo
+from sluice.scheduler.workload_events import WorkloadEvents
 
 
-class Edits:
+class ConfigEvents:
     """Whatever has to go through all of a queue's entries is left to the scheduler, as a chore."""
 
-    def __init__(self, context: Context, scheduler: Scheduler) -> None:
+    def __init__(self, context: SchedulerContext, scheduler: SchedulingLoop) -> None:
         self._context, self._ledger, self._scheduler = context, context.ledger, scheduler
-        self.forest = Forest(context.changes, self._on_fell, self._on_grow)
-        self.intake = Intake(context, scheduler, self.forest)
-        self._accounts_of: dict[str, dict[Account, None]] = {}  # by the ClusterQueue that they point to
+        self.forest = Hierarchy(context.changes, self._on_fell, self._on_grow)
+        self.intake = WorkloadEvents(context, scheduler, self.forest)
+        self._accounts_of: dict[
+            str, dict[LocalQueueUsage, None]
+        ] = {}  # by the ClusterQueue that they point to
 
     # ClusterQueues
 
-    def set_queue(self, spec: ClusterQueue) -> None:
+    def set_queue(self, spec: ClusterQueueInfo) -> None:
         if spec.name == UNQUEUED:
             return
         queue = self.forest.queue(spec.name)
@@ -37,7 +39,7 @@ class Edits:
             self._edit_queue(queue, None)
             self.forest.forget_if_unused(queue)
 
-    def _edit_queue(self, queue: Queue, spec: ClusterQueue | None) -> None:
+    def _edit_queue(self, queue: ClusterQueueNode, spec: ClusterQueueInfo | None) -> None:
         context, order, ageing = self._context, _order(queue), queue.spec.timing.ageing
         self.forest.set_queue(queue, spec)
         context.backfill.note(queue)
@@ -48,17 +50,17 @@ class Edits:
         if queue.entries and ageing != queue.spec.timing.ageing:
             self._scheduler.put_first(map(context.ager.track, _still_pending(queue)))
 
-    def _line_up_anew(self, queue: Queue) -> Iterator[None]:
+    def _line_up_anew(self, queue: ClusterQueueNode) -> Iterator[None]:
         for entry in _still_pending(queue):
             self._ledger.line_up(entry)
             self._context.reporter.tell(entry)
             yield
 
-    def _on_fell(self, tree: Tree) -> None:
+    def _on_fell(self, tree: RootCohort) -> None:
         self._context.claims.close_all(tree)
         self._scheduler.abandon(tree)
 
-    def _on_grow(self, tree: Tree) -> None:
+    def _on_grow(self, tree: RootCohort) -> None:
         for queue in tree.queues:
             queue.epoch += 1
             self._ledger.touch(queue, *self._accounts_of.get(queue.name, ()))
@@ -72,7 +74,7 @@ class Edits:
                 self._context.reporter.reconsider(queue)
                 self._scheduler.stir_queue(queue)
 
-    def _note_placement(self, queue: Queue) -> None:
+    def _note_placement(self, queue: ClusterQueueNode) -> None:
         """Workloads that are alike to the quota may differ to the nodes."""
         flavors = [option.flavor for options in queue.options for option in options]
         places = queue.name == UNQUEUED or any(flavor.node_fit or flavor.levels for flavor in flavors)
@@ -83,7 +85,7 @@ class Edits:
 
     # LocalQueues
 
-    def set_local_queue(self, spec: LocalQueue) -> None:
+    def set_local_queue(self, spec: LocalQueueInfo) -> None:
         account = self._ledger.account(spec.key)
         if account.spec != spec:
             self._edit_account(account, spec)
@@ -94,10 +96,10 @@ class Edits:
             self._edit_account(account, None)
             self._ledger.forget_if_unused(account)
 
-    def queue_of(self, account: Account) -> Queue | None:
+    def queue_of(self, account: LocalQueueUsage) -> ClusterQueueNode | None:
         return self.forest.queues.get(account.spec.queue) if account.spec else None
 
-    def note_share(self, account: Account) -> None:
+    def note_share(self, account: LocalQueueUsage) -> None:
         self._context.changes.local_queues.add(account.key)
         queue = self.queue_of(account)
         if queue is not None and queue.usage_based:
@@ -105,7 +107,7 @@ class Edits:
             if queue.line.active:
                 self._scheduler.stir_queue(queue)
 
-    def _edit_account(self, account: Account, spec: LocalQueue | None) -> None:
+    def _edit_account(self, account: LocalQueueUsage, spec: LocalQueueInfo | None) -> None:
         if account.spec is not None:
             siblings = self._accounts_of[account.spec.queue]
             del siblings[account]
@@ -131,7 +133,7 @@ class Edits:
             if selector and queue.entries and selects(selector, before) != selects(selector, labels or {}):
                 self._scheduler.put_first(self._reselect(queue, name))
 
-    def _reselect(self, queue: Queue, namespace: str) -> Iterator[None]:
+    def _reselect(self, queue: ClusterQueueNode, namespace: str) -> Iterator[None]:
         for entry in _still_pending(queue):
             barred = entry.batch is not None and entry.batch.barred
             if entry.workload.key.namespace == namespace and self._ledger.is_barred(entry) != barred:
@@ -139,16 +141,16 @@ class Edits:
             yield
 
 
-def _still_pending(queue: Queue) -> Iterator[Entry]:
+def _still_pending(queue: ClusterQueueNode) -> Iterator[PendingWorkload]:
     """Facts keep coming while a chore is under way."""
     for entry in list(queue.entries):
         if entry in queue.entries:
             yield entry
 
 
-def _order(queue: Queue) -> Hashable:
+def _order(queue: ClusterQueueNode) -> Hashable:
     return queue.usage_based, queue.spec.namespace_selector, queue.spec.strict_fifo
 
 
-def _flavor_order(spec: ClusterQueue) -> list[str]:
+def _flavor_order(spec: ClusterQueueInfo) -> list[str]:
     return [name for group in spec.groups for name in group.flavors]

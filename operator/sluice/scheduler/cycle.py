@@ -4,31 +4,31 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from itertools import chain
 
-from sluice.scheduler.backfill.head_reservation import Booking
+from sluice.scheduler.backfill.head_reservation import HeadReservation
 from sluice.scheduler.cache import resource_node
-from sluice.scheduler.cache.records import Claim, Entry, Holder, Tree
+from sluice.scheduler.cache.records import AdmittedWorkload, PendingPreemption, PendingWorkload, RootCohort
 from sluice.scheduler.cache.resource_node import Charge
-from sluice.scheduler.context import Context
-from sluice.scheduler.decisions import Admit, Displace, Preempt
-from sluice.scheduler.entry_iterator import ByBorrowing, ByShare
-from sluice.scheduler.flavorassigner.assigner import Nomination, Nominator
-from sluice.scheduler.flavorassigner.node_fit import NodeNominator, is_lost, redeemed
+from sluice.scheduler.context import SchedulerContext
+from sluice.scheduler.decisions import Admit, Preempt, PreemptPods
+from sluice.scheduler.entry_iterator import ClassicalIterator, FairSharingIterator
+from sluice.scheduler.flavorassigner.assigner import Assignment, FlavorAssigner
+from sluice.scheduler.flavorassigner.node_fit import NodeFitAssigner, is_lost, redeemed
 from sluice.scheduler.nodes.assumed_pods import slots_of
 from sluice.scheduler.nodes.filters.pod_affinity import repelling_terms
 from sluice.scheduler.preemption.nominated import WINDOW_SECONDS
 from sluice.scheduler.types import UNQUEUED, Key, Reservation
 
 
-class Round:
-    def __init__(self, context: Context, tree: Tree) -> None:
+class SchedulingCycle:
+    def __init__(self, context: SchedulerContext, tree: RootCohort) -> None:
         self._context = context
         self._ledger = context.ledger
         self._settings = context.ledger.settings
         self._tenancy = context.tenancy
         self._tree = tree
-        self.heads: list[Entry] = []
+        self.heads: list[PendingWorkload] = []
         self.progressed = False
-        self._to_tell_apart: list[Entry] = []
+        self._to_tell_apart: list[PendingWorkload] = []
         self.searches_before: list[Hashable] = []
 
     def run(self, futile: bool) -> Iterator[None]:
@@ -37,8 +37,12 @@ class Round:
         In a `futile` round nobody can start, so the heads that a refusal would not park are left out.
         """
         tree = self._tree
-        order = ByShare() if self._settings.fair_strategies and len(tree.ready) > 1 else ByBorrowing()
-        interrupted = ByBorrowing()
+        order = (
+            FairSharingIterator()
+            if self._settings.fair_strategies and len(tree.ready) > 1
+            else ClassicalIterator()
+        )
+        interrupted = ClassicalIterator()
         for queue in list(tree.ready):
             entry = None if queue.inactive else queue.line.head()
             if entry is None or entry.claim is not None:
@@ -72,17 +76,17 @@ class Round:
                 yield
 
     def _nominate(
-        self, entry: Entry, may_preempt: bool = True, earlier: Nomination | None = None
-    ) -> Nomination:
+        self, entry: PendingWorkload, may_preempt: bool = True, earlier: Assignment | None = None
+    ) -> Assignment:
         if self._over_limit(entry):
-            return Nomination(entry, [], possible=False)
+            return Assignment(entry, [], possible=False)
         if entry.may_be_placed:
-            return NodeNominator(
+            return NodeFitAssigner(
                 self._tenancy, self._tree, entry, self._settings, may_preempt, earlier
             ).nominate()
-        return Nominator(self._tree, entry, self._settings, may_preempt, earlier).nominate()
+        return FlavorAssigner(self._tree, entry, self._settings, may_preempt, earlier).nominate()
 
-    def _over_limit(self, entry: Entry) -> bool:
+    def _over_limit(self, entry: PendingWorkload) -> bool:
         if entry.workload.terms is None:
             return False
         promised = (claim.entry.workload for claim in chain(self._tree.fresh, self._tree.pledges))
@@ -113,13 +117,13 @@ class Round:
                 tree.freed = True
             yield
 
-    def _is_worth_waiting(self, claim: Claim) -> bool:
+    def _is_worth_waiting(self, claim: PendingPreemption) -> bool:
         nomination = claim.nomination
         if not (claim.victims or any(map(self._tenancy.is_leaving, nomination.awaited))):
             return False
         return not (nomination.placement and is_lost(self._tenancy, nomination))
 
-    def _redemption(self, claim: Claim) -> Nomination | None:
+    def _redemption(self, claim: PendingPreemption) -> Assignment | None:
         """What it claimed, if that is free; else other room, if it would not now preempt instead."""
         entry = claim.entry
         if entry.queue.spec.strict_fifo and entry.queue.line.head() is not entry:
@@ -135,7 +139,7 @@ class Round:
                 return None
         return nomination
 
-    def _take_turn(self, nomination: Nomination) -> None:
+    def _take_turn(self, nomination: Assignment) -> None:
         tree, entry = self._tree, nomination.entry
         if entry.workload.terms and (not nomination.counts or self._over_limit(entry)):
             with resource_node.without(tree.holds):  # its limits may have filled or emptied since
@@ -158,13 +162,13 @@ class Round:
                 return
         if self._context.backfill.queues and (nomination.fits or nomination.preempts):
             cleared = self._context.backfill.clear(nomination, self._context.now)
-            if isinstance(cleared, Booking):
+            if isinstance(cleared, HeadReservation):
                 self._hold_back(nomination, cleared)
                 return
             nomination = cleared
         self._carry_out(nomination)
 
-    def _carry_out(self, nomination: Nomination) -> None:
+    def _carry_out(self, nomination: Assignment) -> None:
         tree, entry = self._tree, nomination.entry
         entry.resume = nomination.resume or None
         if entry.resume and entry.batch is not None:  # a search that has begun is not given up
@@ -189,7 +193,7 @@ class Round:
     def _leaving(self) -> list[Charge]:
         return [victim.charge for claim in self._tree.fresh for victim in claim.victims]
 
-    def _will_fit(self, nomination: Nomination) -> bool:
+    def _will_fit(self, nomination: Assignment) -> bool:
         """Whether it fits once all victims have left and all preemptors have started."""
         if resource_node.has_room(nomination.charge):
             return True
@@ -207,7 +211,7 @@ class Round:
         with resource_node.without(tree.holds, tree.pledged):
             return resource_node.has_room(charge)
 
-    def _blocked(self, entry: Entry) -> bool:
+    def _blocked(self, entry: PendingWorkload) -> bool:
         if entry.queue.name == UNQUEUED:
             return False
         if self._ledger.blocked:
@@ -218,7 +222,7 @@ class Round:
         resource_node.add(charge)
         resource_node.merge(self._tree.holds, charge)
 
-    def _hold_back(self, nomination: Nomination, booking: Booking) -> None:
+    def _hold_back(self, nomination: Assignment, booking: HeadReservation) -> None:
         """Others in its batch may have a shorter limit, so they are told apart from now on."""
         entry = nomination.entry
         entry.resume = None
@@ -229,7 +233,7 @@ class Round:
             nomination.crowded = bool(nomination.placement)
             self._refuse(nomination, booking.head.queue.name)
 
-    def _refuse(self, nomination: Nomination, held_for: str = "") -> None:
+    def _refuse(self, nomination: Assignment, held_for: str = "") -> None:
         entry = nomination.entry
         queue, batch = entry.queue, entry.batch
         self._tree.tries += 1
@@ -251,7 +255,7 @@ class Round:
             self._ledger.set_parked(queue, batch, True)
         self.progressed = True
 
-    def _single_out(self, entry: Entry) -> bool:
+    def _single_out(self, entry: PendingWorkload) -> bool:
         """Takes it out of its batch if others' anti-affinity repels labels that the rest may not have."""
         terms = repelling_terms(self._tenancy.model, entry.workload.shapes())
         keys = entry.visible.union(*(term.label_keys() for term in terms))
@@ -261,7 +265,7 @@ class Round:
         self._ledger.line_up(entry)
         return True
 
-    def _admit(self, nomination: Nomination) -> None:
+    def _admit(self, nomination: Assignment) -> None:
         entry, ledger = nomination.entry, self._ledger
         admission = nomination.admission()
         ready = not self._settings.block_until_ready
@@ -283,7 +287,7 @@ class Round:
         self._context.decisions.append(Admit(entry.workload.key, admission))
         self.progressed = True
 
-    def _preempt(self, nomination: Nomination) -> None:
+    def _preempt(self, nomination: Assignment) -> None:
         tree, entry = self._tree, nomination.entry
         ousters = {**entry.ousters(), entry.workload.uid: entry.queue}
         entry.has_preempted = True
@@ -301,31 +305,33 @@ class Round:
             self._displace(nomination)
         self._claim(nomination)
 
-    def _evict(self, holder: Holder, preemptor: Entry, reason: str) -> None:
+    def _evict(self, holder: AdmittedWorkload, preemptor: PendingWorkload, reason: str) -> None:
         self._ledger.update_holder(holder, holder.workload, replace(holder.reservation, evicting=True))
         self._tenancy.hold(holder)
         self._context.decisions.append(Preempt(holder.workload.key, preemptor.workload.key, reason))
 
-    def _displace(self, nomination: Nomination) -> None:
+    def _displace(self, nomination: Assignment) -> None:
         model, uids = self._tenancy.model, nomination.displaced
         pods = tuple(Key(pod.shape.namespace, pod.name) for uid in uids if (pod := model.occupant(uid)))
         self._tenancy.expect_to_go(uids)
-        self._context.decisions.append(Displace(pods, tuple(map(str, uids)), nomination.entry.workload.key))
+        self._context.decisions.append(
+            PreemptPods(pods, tuple(map(str, uids)), nomination.entry.workload.key)
+        )
 
-    def _claim(self, nomination: Nomination) -> None:
+    def _claim(self, nomination: Assignment) -> None:
         victims = [victim.holder for victim in nomination.victims]
-        claim = Claim(nomination.entry, nomination, victims)
+        claim = PendingPreemption(nomination.entry, nomination, victims)
         self._context.claims.open(self._tree, claim)
         self._tenancy.promise(nomination.entry, nomination.placement or {})
         self._hold(nomination.charge)
         self.progressed = True
 
 
-def _search(entry: Entry) -> Hashable:
+def _search(entry: PendingWorkload) -> Hashable:
     return entry, *(entry.resume or {}).items()
 
 
-def _unreclaimable(nomination: Nomination) -> Charge:
+def _unreclaimable(nomination: Assignment) -> Charge:
     """What a blocked head keeps from later turns, because it could not take it back from them."""
     charge: Charge = {}
     for cell, amount in nomination.charge.items():

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from sluice.scheduler.types import Admission, FlavorResource, Inactive, Key
+from sluice.scheduler.types import AdmissionInfo, FlavorResource, Inactive, Key
 
 
 @dataclass(frozen=True, slots=True)
@@ -11,7 +11,7 @@ class Admit:
     """The engine already counts this. If it cannot be written, submit or remove the workload."""
 
     key: Key
-    admission: Admission
+    admission: AdmissionInfo
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class Preempt:
 
 
 @dataclass(frozen=True, slots=True)
-class Displace:
+class PreemptPods:
     """Pods that belong to no workload must go, to make room for a gang of higher priority."""
 
     pods: tuple[Key, ...]
@@ -54,11 +54,11 @@ class Failure:
     retry_in: float  # seconds
 
 
-Decision = Admit | Preempt | Displace | Wait | Failure
+Decision = Admit | Preempt | PreemptPods | Wait | Failure
 
 
 @dataclass(frozen=True, slots=True)
-class Usage:
+class QueueUsage:
     """The counters of a ClusterQueue or a LocalQueue."""
 
     pending: int
@@ -72,7 +72,7 @@ class Usage:
 @dataclass(frozen=True, slots=True)
 class QueueReport:
     inactive: Inactive | None
-    usage: Usage
+    usage: QueueUsage
     pending_requests: Mapping[str, int]
     share: float  # fair-sharing share in thousandths, divided by weight; may be infinite
     path: tuple[str, ...]  # its cohorts, nearest first

@@ -4,37 +4,39 @@ import heapq
 from collections.abc import Iterator
 
 from sluice.scheduler.cache import resource_node
-from sluice.scheduler.cache.resource_node import Node
-from sluice.scheduler.flavorassigner.assigner import Nomination
+from sluice.scheduler.cache.resource_node import ResourceNode
+from sluice.scheduler.flavorassigner.assigner import Assignment
 from sluice.scheduler.queue.heap import Rank
 
 
-class ByBorrowing:
+class ClassicalIterator:
     """Those that borrow least go first, then priority, then age."""
 
     def __init__(self) -> None:
-        self._nominations: list[Nomination] = []
+        self._nominations: list[Assignment] = []
 
-    def add(self, nomination: Nomination) -> None:
+    def add(self, nomination: Assignment) -> None:
         self._nominations.append(nomination)
 
-    def __iter__(self) -> Iterator[Nomination]:
+    def __iter__(self) -> Iterator[Assignment]:
         return iter(sorted(self._nominations, key=lambda n: (n.borrowing, n.entry.rank)))
 
 
-class ByShare:
+class FairSharingIterator:
     """A tournament: each cohort sends up the head of the child whose share would be lowest with it.
 
     A turn changes usage only on the winner's path, so only that path is ranked again.
     """
 
     def __init__(self) -> None:
-        self._contests: dict[Node | None, list[tuple[Rank, Nomination]]] = {}  # None is above the root
+        self._contests: dict[
+            ResourceNode | None, list[tuple[Rank, Assignment]]
+        ] = {}  # None is above the root
 
-    def add(self, nomination: Nomination) -> None:
+    def add(self, nomination: Assignment) -> None:
         self._enter(nomination.entry.queue, nomination)
 
-    def __iter__(self) -> Iterator[Nomination]:
+    def __iter__(self) -> Iterator[Assignment]:
         cohorts = {c: None for n in self._contests if n is not None for c in (n, *n.ancestors())}
         for cohort in sorted(cohorts, key=lambda node: node.height):
             self._advance(cohort)
@@ -47,11 +49,11 @@ class ByShare:
             for cohort in winner.entry.queue.ancestors():
                 self._advance(cohort)
 
-    def _advance(self, cohort: Node) -> None:
+    def _advance(self, cohort: ResourceNode) -> None:
         if contest := self._contests.get(cohort):
             self._enter(cohort, contest[0][1])
 
-    def _enter(self, node: Node, nomination: Nomination) -> None:
+    def _enter(self, node: ResourceNode, nomination: Assignment) -> None:
         rank: Rank = ()
         if node.parent is not None:
             resource_node.add(nomination.charge)

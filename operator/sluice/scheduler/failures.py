@@ -4,9 +4,9 @@ The pass may have been in the middle of a what-if, so the tree's cells cannot be
 what its workloads hold, with its queues inactive until a retry is due.
 """
 
-from sluice.scheduler.cache.hierarchy import Forest
-from sluice.scheduler.cache.records import Entry, Holder, Tree
-from sluice.scheduler.context import Context
+from sluice.scheduler.cache.hierarchy import Hierarchy
+from sluice.scheduler.cache.records import AdmittedWorkload, PendingWorkload, RootCohort
+from sluice.scheduler.context import SchedulerContext
 from sluice.scheduler.decisions import Failure
 from sluice.scheduler.queue.heap import Timers
 from sluice.scheduler.types import Inactive
@@ -16,7 +16,7 @@ _MOST_QUOTED = 200  # characters of an exception in a condition
 
 
 class Failures:
-    def __init__(self, context: Context, forest: Forest) -> None:
+    def __init__(self, context: SchedulerContext, forest: Hierarchy) -> None:
         self._context, self._forest = context, forest
         self._retries: Timers[str] = Timers()  # of queues, by name
         # By queue, when it last failed and for how many seconds it stopped.
@@ -26,13 +26,13 @@ class Failures:
     def wake_at(self) -> float | None:
         return self._retries.earliest
 
-    def stop(self, tree: Tree, error: BaseException, now: float) -> Failure:
+    def stop(self, tree: RootCohort, error: BaseException, now: float) -> Failure:
         names = tuple(queue.name for queue in tree.queues)
         self._latest = {n: each for n, each in self._latest.items() if now - each[0] < 2 * LAST_RETRY_SECONDS}
         pauses = [2 * self._latest[name][1] for name in names if name in self._latest]
         pause = min(max(pauses, default=FIRST_RETRY_SECONDS), LAST_RETRY_SECONDS)
         for queue in tree.queues:
-            parties: list[Entry | Holder] = [*queue.entries, *queue.holders]
+            parties: list[PendingWorkload | AdmittedWorkload] = [*queue.entries, *queue.holders]
             for party in parties:
                 if party.claim is not None:  # the tree does not list a claim that was under review
                     self._context.claims.close(tree, party.claim)

@@ -10,12 +10,12 @@ from collections.abc import Hashable, Iterator
 from itertools import islice
 
 from sluice.scheduler.cache import resource_node
-from sluice.scheduler.cache.records import Queue, Tree, TreeError
-from sluice.scheduler.context import Context
-from sluice.scheduler.cycle import Round
+from sluice.scheduler.cache.records import ClusterQueueNode, CohortError, RootCohort
+from sluice.scheduler.context import SchedulerContext
+from sluice.scheduler.cycle import SchedulingCycle
 from sluice.scheduler.decisions import Decision
 from sluice.scheduler.flavorassigner.requests import has_quota
-from sluice.scheduler.queue.cluster_queue import Batch
+from sluice.scheduler.queue.cluster_queue import EquivalenceClass
 from sluice.scheduler.queue.heap import Rank, Timers
 from sluice.scheduler.queue.prefilter import has_chance
 
@@ -32,15 +32,15 @@ _LONGEST_REST_SECONDS = 1.0
 _EFFORT_PER_STEP = 8
 
 
-class Scheduler:
-    def __init__(self, context: Context) -> None:
+class SchedulingLoop:
+    def __init__(self, context: SchedulerContext) -> None:
         self._context = context
-        self._running: dict[Tree, None] = {}
+        self._running: dict[RootCohort, None] = {}
         self._chores: deque[Iterator[None]] = deque()
         self._ageing = False  # it is among the chores
-        self._timers: Timers[Tree] = Timers()
-        self._retries: Timers[Tree] = Timers()  # at their `retry_at`
-        self._woken: list[Tree] = []  # for room on the nodes, and not through with that
+        self._timers: Timers[RootCohort] = Timers()
+        self._retries: Timers[RootCohort] = Timers()  # at their `retry_at`
+        self._woken: list[RootCohort] = []  # for room on the nodes, and not through with that
         self._layout = 0  # of the nodes, when their waiters were last woken
 
     @property
@@ -66,32 +66,32 @@ class Scheduler:
         """Work on every entry of a queue, a step for each. Nothing is decided until it is done."""
         self._chores.append(chore)
 
-    def stir(self, tree: Tree) -> None:
+    def stir(self, tree: RootCohort) -> None:
         tree.stirred = True
         self._running[tree] = None
 
-    def stir_queue(self, queue: Queue) -> None:
+    def stir_queue(self, queue: ClusterQueueNode) -> None:
         """It may have another head."""
         if queue.tree is not None:
             queue.tree.ready[queue] = None
             self.stir(queue.tree)
 
-    def free(self, tree: Tree) -> None:
+    def free(self, tree: RootCohort) -> None:
         tree.freed = tree.review_pledges = True
         self.stir(tree)
 
-    def is_unfinished(self, tree: Tree) -> bool:
+    def is_unfinished(self, tree: RootCohort) -> bool:
         """Whether the next call will go on deciding in this tree, even if no fact changes."""
         watch = self._context.watch
         if tree in self._running or tree in self._context.backfill.released():
             return True
         return watch.busy and watch.owes(tree.queues)
 
-    def hurry(self, tree: Tree) -> None:
+    def hurry(self, tree: RootCohort) -> None:
         """An admission waits for the work that backfill has released, so no rest may come before its try."""
         tree.hurried |= tree in self._context.backfill.released()
 
-    def abandon(self, tree: Tree) -> None:
+    def abandon(self, tree: RootCohort) -> None:
         self._running.pop(tree, None)
         self._timers.discard(tree)
         self._retries.discard(tree)
@@ -119,7 +119,7 @@ class Scheduler:
             try:
                 budget -= self._advance(tree, budget)
             except Exception as error:
-                raise TreeError(tree) from error
+                raise CohortError(tree) from error
             if budget <= 0:
                 break
         if not self._running:
@@ -167,7 +167,7 @@ class Scheduler:
             return
         for waiter, queue in due.items():
             assert queue.tree is not None
-            if isinstance(waiter, Batch):
+            if isinstance(waiter, EquivalenceClass):
                 context.ledger.set_parked(queue, waiter, False)
                 queue.tree.ready[queue] = None
             else:
@@ -188,7 +188,7 @@ class Scheduler:
         blocked.clear()
         self._running = dict.fromkeys(sorted(self._running, key=_best_head))
 
-    def _advance(self, tree: Tree, budget: int) -> int:
+    def _advance(self, tree: RootCohort, budget: int) -> int:
         """Returns the steps taken. A pass that is not finished goes to the back."""
         del self._running[tree]
         if tree.task is None:
@@ -212,7 +212,7 @@ class Scheduler:
             self._retries.set(tree, tree.retry_at)
         return max(steps, 1)
 
-    def _pass(self, tree: Tree) -> Iterator[None]:
+    def _pass(self, tree: RootCohort) -> Iterator[None]:
         context = self._context
         # Newcomers would take the room ahead of those who waited for it.
         if context.watch.quiet_until and context.watch.owes(tree.queues):
@@ -241,15 +241,15 @@ class Scheduler:
         if context.tenancy.promises:
             context.tenancy.revoke_unclaimed(tree)
 
-    def _is_resting(self, tree: Tree) -> bool:
+    def _is_resting(self, tree: RootCohort) -> bool:
         return not tree.hurried and 0 < tree.quiet_until - self._context.now <= _LONGEST_REST_SECONDS
 
-    def _earn_rest(self, tree: Tree) -> None:
+    def _earn_rest(self, tree: RootCohort) -> None:
         if tree.tries > _FREE_TRIES and not self._context.settings.virtual:
             rest = min(tree.tries * _REST_SECONDS_PER_TRY, _LONGEST_REST_SECONDS)
             tree.quiet_until = self._context.now + rest
 
-    def _rounds(self, tree: Tree) -> Iterator[None]:
+    def _rounds(self, tree: RootCohort) -> Iterator[None]:
         """Ends when the heads are back at flavor searches that have already led to nothing."""
         context = self._context
         fruitless: set[frozenset[Hashable]] = set()
@@ -259,7 +259,7 @@ class Scheduler:
             if tree.review_pledges:
                 tree.review_pledges = False
                 if tree.pledges:
-                    yield from Round(context, tree).review_pledges()
+                    yield from SchedulingCycle(context, tree).review_pledges()
             if tree.freed and self._must_wake(tree):
                 self._wake(tree)
             tree.stirred = tree.newcomers = False
@@ -268,7 +268,7 @@ class Scheduler:
                 break
             if tree.waking and not futile:
                 yield from self._pass_over(tree)
-            current = Round(context, tree)
+            current = SchedulingCycle(context, tree)
             yield from current.run(futile)
             if current.progressed or tree.stirred or tree.review_pledges:
                 fruitless.clear()
@@ -281,7 +281,7 @@ class Scheduler:
         while tree.waking:  # behind a head that waits for its victims, or for another workload's pods
             yield from self._activate(tree.waking.popitem()[0])
 
-    def _must_wake(self, tree: Tree) -> bool:
+    def _must_wake(self, tree: RootCohort) -> bool:
         """Newcomers must not get freed quota ahead of the parked, nor may a long pass starve those."""
         if self._is_resting(tree):
             return False
@@ -290,7 +290,7 @@ class Scheduler:
             tree.wake_by = now + _PATIENCE_SECONDS
         return tree.fresh_until is None and (tree.newcomers or now >= tree.wake_by)
 
-    def _wake(self, tree: Tree) -> bool:
+    def _wake(self, tree: RootCohort) -> bool:
         """Returns whether there is anybody to try."""
         tree.freed, tree.shifted, tree.hurried, tree.wake_by = False, False, False, None
         self._context.backfill.forget(tree)
@@ -304,7 +304,7 @@ class Scheduler:
         self._earn_rest(tree)
         return bool(tree.ready)
 
-    def _give_up(self, tree: Tree) -> bool:
+    def _give_up(self, tree: RootCohort) -> bool:
         """Whether nobody in the tree can start. Then those who are owed a try stay parked without it.
 
         It is all or none, since even a refusal keeps quota from the later turns of its round.
@@ -326,7 +326,7 @@ class Scheduler:
                     del tree.ready[queue]
         return True
 
-    def _pass_over(self, tree: Tree) -> Iterator[None]:
+    def _pass_over(self, tree: RootCohort) -> Iterator[None]:
         """Where a refusal has no effect on anybody else, a turn that is sure to end in one is saved."""
         context = self._context
         for queue in list(tree.waking):
@@ -341,13 +341,13 @@ class Scheduler:
                 tree.tries += 1
                 yield
 
-    def _activate(self, queue: Queue) -> Iterator[None]:
+    def _activate(self, queue: ClusterQueueNode) -> Iterator[None]:
         while not queue.inactive and (batch := queue.line.first_owed()):
             self._context.ledger.set_parked(queue, batch, False)
             yield
         queue.line.rest()
 
 
-def _best_head(tree: Tree) -> Rank:
+def _best_head(tree: RootCohort) -> Rank:
     heads = [*(claim.entry for claim in tree.pledges), *(queue.line.head() for queue in tree.ready)]
     return min((head.rank for head in heads if head is not None), default=())

@@ -4,7 +4,7 @@ from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from sluice.scheduler.selectors import Requirement, Selector, Toleration
+from sluice.scheduler.selectors import Requirement, Selector, TolerationInfo
 
 # Stands for the field `metadata.name` in node selector terms. No label can have this key.
 NODE_NAME = "@name"
@@ -61,7 +61,7 @@ class PodShape:
     requests: tuple[tuple[str, int], ...] = ()  # as kube-scheduler counts them, sorted by name
     node_selector: tuple[tuple[str, str], ...] = ()  # sorted by key
     node_affinity: tuple[Selector, ...] | None = None  # required terms, of which one must hold
-    tolerations: tuple[Toleration, ...] = ()
+    tolerations: tuple[TolerationInfo, ...] = ()
     namespace: str = ""
     labels: tuple[tuple[str, str], ...] = ()  # sorted by key
     node_name: str = ""

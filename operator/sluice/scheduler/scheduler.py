@@ -3,41 +3,41 @@
 from collections.abc import Collection, Mapping
 
 from sluice.scheduler.cache.hierarchy import absent
-from sluice.scheduler.cache.local_queue import Tally
-from sluice.scheduler.cache.records import TreeError
-from sluice.scheduler.config_events import Edits
-from sluice.scheduler.context import Context
-from sluice.scheduler.decisions import Changes, CohortReport, Decision, QueueReport, Usage
+from sluice.scheduler.cache.local_queue import Counters
+from sluice.scheduler.cache.records import CohortError
+from sluice.scheduler.config_events import ConfigEvents
+from sluice.scheduler.context import SchedulerContext
+from sluice.scheduler.decisions import Changes, CohortReport, Decision, QueueReport, QueueUsage
 from sluice.scheduler.diagnosis.detail import Diagnosis, diagnose, outlines
 from sluice.scheduler.failures import Failures
-from sluice.scheduler.flavorassigner.repair import Replanning
-from sluice.scheduler.loop import Scheduler
-from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.flavorassigner.repair import PlacementRepair
+from sluice.scheduler.loop import SchedulingLoop
+from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.selectors import Labels
 from sluice.scheduler.types import (
     UNQUEUED,
-    Admission,
-    ClusterQueue,
-    Cohort,
-    Flavor,
+    AdmissionInfo,
+    ClusterQueueInfo,
+    CohortInfo,
+    FlavorInfo,
     Key,
-    LocalQueue,
+    LocalQueueInfo,
     Reservation,
-    Settings,
+    SchedulerSettings,
     Timing,
-    Workload,
+    WorkloadInfo,
 )
 from sluice.scheduler.unsent_admissions import UnsentAdmissions
 
 
-class Engine:
+class Scheduler:
     """Tell it facts, then call `schedule`. Call that again while `busy`, and when `wake_at` has come."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: SchedulerSettings) -> None:
         self.settings = settings
-        self._context = context = Context(settings)
-        self._scheduler = Scheduler(context)
-        self._edits = Edits(context, self._scheduler)
+        self._context = context = SchedulerContext(settings)
+        self._scheduler = SchedulingLoop(context)
+        self._edits = ConfigEvents(context, self._scheduler)
         self._ledger, self._forest, self._intake = context.ledger, self._edits.forest, self._edits.intake
         self._failures = Failures(context, self._forest)
         self._unsent = UnsentAdmissions(self._ledger, self._scheduler, self._forest, self._intake)
@@ -50,7 +50,7 @@ class Engine:
         self._forest.grow()
         try:
             decisions = self._scheduler.schedule(now, budget)
-        except TreeError as error:
+        except CohortError as error:
             if self.settings.virtual:  # a forecast with a cohort missing would be a wrong answer
                 raise
             decisions = [
@@ -80,36 +80,38 @@ class Engine:
         self._context.tenancy.expect_to_stay(uids)
 
     def replan(
-        self, workload: Workload, admission: Admission, movable: Mapping[str, Collection[int]]
-    ) -> Admission | str:
+        self, workload: WorkloadInfo, admission: AdmissionInfo, movable: Mapping[str, Collection[int]]
+    ) -> AdmissionInfo | str:
         """The admission with a good place for each `movable` rank, or why there is none. Changes nothing.
 
         `movable` has, by pod set, the ranks that no pod is pinned to or whose node has failed.
         """
         reservation = self.reservation(workload.key)
-        replanning = Replanning(self._context.tenancy, self._forest.flavors, workload, admission, movable)
+        replanning = PlacementRepair(
+            self._context.tenancy, self._forest.flavors, workload, admission, movable
+        )
         return replanning.run(reservation.pods if reservation else ())
 
     # Configuration
 
     @property
-    def nodes(self) -> NodeModel:
+    def nodes(self) -> NodeCache:
         """Feed it like any other fact. `busy` and `wake_at` tell whether a change concerns anybody."""
         return self._context.tenancy.model
 
-    def set_flavor(self, flavor: Flavor) -> None:
+    def set_flavor(self, flavor: FlavorInfo) -> None:
         self._forest.set_flavor(flavor.name, flavor)
 
     def remove_flavor(self, name: str) -> None:
         self._forest.set_flavor(name, None)
 
-    def set_cohort(self, cohort: Cohort) -> None:
+    def set_cohort(self, cohort: CohortInfo) -> None:
         self._forest.set_cohort(cohort.name, cohort)
 
     def remove_cohort(self, name: str) -> None:
         self._forest.set_cohort(name, None)
 
-    def set_queue(self, spec: ClusterQueue) -> None:
+    def set_queue(self, spec: ClusterQueueInfo) -> None:
         self._edits.set_queue(spec)
 
     def remove_queue(self, name: str) -> None:
@@ -119,7 +121,7 @@ class Engine:
         found = self._forest.queues.get(queue)
         return found.spec.timing if found else Timing()
 
-    def set_local_queue(self, spec: LocalQueue) -> None:
+    def set_local_queue(self, spec: LocalQueueInfo) -> None:
         self._edits.set_local_queue(spec)
 
     def remove_local_queue(self, key: Key) -> None:
@@ -133,13 +135,13 @@ class Engine:
 
     # Workloads
 
-    def submit(self, workload: Workload) -> None:
+    def submit(self, workload: WorkloadInfo) -> None:
         """It is pending. Quota that it held is released."""
         if not self._unsent.has(workload):  # the caller cannot know of that admission yet
             self._unsent.forget(workload.key)
             self._intake.submit(workload)
 
-    def reserve(self, workload: Workload, reservation: Reservation) -> None:
+    def reserve(self, workload: WorkloadInfo, reservation: Reservation) -> None:
         """It holds this quota, whether or not there is room. Also confirms an `Admit`."""
         self._unsent.forget(workload.key)
         self._intake.reserve(workload, reservation)
@@ -152,13 +154,13 @@ class Engine:
         holder = self._ledger.holders.get(key)
         return holder.reservation if holder else None
 
-    def workload(self, key: Key) -> Workload | None:
+    def workload(self, key: Key) -> WorkloadInfo | None:
         party = self._ledger.entries.get(key) or self._ledger.holders.get(key)
         return party.workload if party else None
 
     # Reports
 
-    def holdings(self) -> list[tuple[Workload, float]]:
+    def holdings(self) -> list[tuple[WorkloadInfo, float]]:
         """The workloads that hold quota, each with the time by which it will have ended."""
         return [(holder.workload, holder.ends_at) for holder in self._ledger.holders.values()]
 
@@ -182,16 +184,16 @@ class Engine:
         self._forest.grow()
         queue = self._forest.queues.get(name)
         if queue is None or name == UNQUEUED:
-            return QueueReport(absent(name), Tally().report(False), {}, 0.0, ())
+            return QueueReport(absent(name), Counters().report(False), {}, 0.0, ())
         usage = queue.tally.report(active=queue.inactive is None)
         path = tuple(branch.name for branch in queue.branches) or tuple(filter(None, [queue.spec.cohort]))
         return QueueReport(queue.inactive, usage, dict(queue.pending_requests), queue.weighted_share(), path)
 
-    def local_queue_usage(self, key: Key) -> Usage:
+    def local_queue_usage(self, key: Key) -> QueueUsage:
         self._forest.grow()
         account = self._ledger.accounts.get(key)
         if account is None:
-            return Tally().report(False)
+            return Counters().report(False)
         queue = self._edits.queue_of(account)
         return account.tally.report(active=queue is not None and queue.inactive is None)
 

@@ -41,20 +41,20 @@ def selects(selector: Selector, labels: Labels) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class Taint:
+class TaintInfo:
     key: str
     value: str = ""
     effect: str = "NoSchedule"
 
 
 @dataclass(frozen=True, slots=True)
-class Toleration:
+class TolerationInfo:
     key: str = ""
     operator: str = "Equal"
     value: str = ""
     effect: str = ""
 
-    def tolerates(self, taint: Taint) -> bool:
+    def tolerates(self, taint: TaintInfo) -> bool:
         if (self.effect and self.effect != taint.effect) or (self.key and self.key != taint.key):
             return False
         if self.operator in ("Gt", "Lt"):
@@ -62,7 +62,7 @@ class Toleration:
         return self.operator == "Exists" or self.value == taint.value
 
 
-def untolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) -> Taint | None:
+def untolerated(taints: Iterable[TaintInfo], tolerations: tuple[TolerationInfo, ...]) -> TaintInfo | None:
     """The first taint that keeps the pod away. PreferNoSchedule never does."""
     for taint in taints:
         if taint.effect != "PreferNoSchedule" and not any(t.tolerates(taint) for t in tolerations):

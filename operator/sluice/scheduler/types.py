@@ -7,9 +7,9 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from sluice.scheduler.application_policy import Terms
+from sluice.scheduler.application_policy import ApplicationPolicy
 from sluice.scheduler.pod_shape import PodShape
-from sluice.scheduler.selectors import Labels, Selector, Taint, Toleration
+from sluice.scheduler.selectors import Labels, Selector, TaintInfo, TolerationInfo
 
 Resources = Mapping[str, int]
 
@@ -31,11 +31,11 @@ class FlavorResource(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Flavor:
+class FlavorInfo:
     name: str
     node_labels: Labels = field(default_factory=dict)
-    taints: tuple[Taint, ...] = ()
-    tolerations: tuple[Toleration, ...] = ()
+    taints: tuple[TaintInfo, ...] = ()
+    tolerations: tuple[TolerationInfo, ...] = ()
     node_fit: bool = False  # admit only what the nodes can hold now
     levels: tuple[str, ...] = ()  # its Topology's node labels, widest first; implies `node_fit`
 
@@ -48,16 +48,16 @@ class Quota:
 
 
 @dataclass(frozen=True, slots=True)
-class ResourceGroup:
+class ResourceGroupInfo:
     resources: tuple[str, ...]
     flavors: Mapping[str, Mapping[str, Quota]]  # flavor -> resource -> quota, in the order they are tried
 
 
 @dataclass(frozen=True, slots=True)
-class Cohort:
+class CohortInfo:
     name: str
     parent: str | None = None
-    groups: tuple[ResourceGroup, ...] = ()
+    groups: tuple[ResourceGroupInfo, ...] = ()
     weight: float = 1.0
 
 
@@ -102,9 +102,9 @@ class Timing:
 
 
 @dataclass(frozen=True, slots=True)
-class ClusterQueue:
+class ClusterQueueInfo:
     name: str
-    groups: tuple[ResourceGroup, ...] = ()
+    groups: tuple[ResourceGroupInfo, ...] = ()
     cohort: str | None = None
     strict_fifo: bool = False
     namespace_selector: Selector | None = ()  # None matches no namespace
@@ -126,14 +126,14 @@ class Inactive:
 
 
 @dataclass(frozen=True, slots=True)
-class LocalQueue:
+class LocalQueueInfo:
     key: Key
     queue: str
     weight: float = 1.0
 
 
 @dataclass(frozen=True, slots=True)
-class Closeness:
+class TopologyRequestInfo:
     """How near to each other a pod set's pods must run, in whichever topology its flavor has."""
 
     level: str | None = None  # None is unconstrained
@@ -143,14 +143,14 @@ class Closeness:
 
 
 @dataclass(frozen=True, slots=True)
-class PodSet:
+class PodSetInfo:
     name: str
     count: int  # reclaimable pods are already left out
     requests: Resources  # the charge for one pod, without `pods`
     shape: PodShape = field(default_factory=PodShape)
     min_count: int | None = None
     shared: Resources = field(default_factory=dict)  # charged once for the set: devices of shared claims
-    closeness: Closeness | None = None  # needs a flavor with a topology
+    closeness: TopologyRequestInfo | None = None  # needs a flavor with a topology
     # By rank, where the pods exist and differ in their volumes, claims or labels.
     members: tuple[PodShape, ...] = ()
 
@@ -163,12 +163,12 @@ class PodSet:
 
 
 @dataclass(frozen=True, slots=True)
-class Workload:
+class WorkloadInfo:
     key: Key
     uid: str
     queue: str
     local_queue: str  # in the workload's namespace
-    pod_sets: tuple[PodSet, ...]
+    pod_sets: tuple[PodSetInfo, ...]
     priority: int = 0
     queued_at: float = 0.0
     sequence: int = 0  # orders workloads queued in the same second
@@ -179,7 +179,7 @@ class Workload:
     bookings: tuple[Hashable, ...] = ()  # keys in the node model of room that it may use
     run_limit: float | None = None  # seconds from its start until something is sure to stop it
     waiting_since: float | None = None  # where an eviction makes that later than `queued_at`
-    terms: Terms | None = None  # if it belongs to an application
+    terms: ApplicationPolicy | None = None  # if it belongs to an application
 
     @property
     def priority_of_pods(self) -> int:
@@ -194,7 +194,7 @@ class Workload:
 
 
 @dataclass(frozen=True, slots=True)
-class Assignment:
+class PodSetAssignmentInfo:
     """One pod set's part of an admission."""
 
     name: str
@@ -206,12 +206,12 @@ class Assignment:
 
 
 @dataclass(frozen=True, slots=True)
-class Admission:
+class AdmissionInfo:
     queue: str
-    assignments: tuple[Assignment, ...]
+    assignments: tuple[PodSetAssignmentInfo, ...]
 
 
-class Slot(NamedTuple):
+class PlannedPod(NamedTuple):
     """Room on a node that is promised to a pod which is not bound yet, and may not exist yet."""
 
     pod_set: str
@@ -223,12 +223,14 @@ class Slot(NamedTuple):
 class Reservation:
     """Quota that a workload holds."""
 
-    admission: Admission
+    admission: AdmissionInfo
     reserved_at: float
     admitted: bool = True  # False while admission checks are outstanding
     evicting: bool = False  # on its way out, and charged until it is removed or submitted again
     ready: bool = True  # False while waitForPodsReady waits for its pods
-    slots: tuple[Slot, ...] = ()  # their shapes come from the workload's pod sets and the admission's flavors
+    slots: tuple[
+        PlannedPod, ...
+    ] = ()  # their shapes come from the workload's pod sets and the admission's flavors
     pods: tuple[str, ...] = ()  # the UIDs of its bound pods, which are their keys in the node model
     started_at: float | None = None  # where admission checks make that later than `reserved_at`
     stuck: bool = (
@@ -249,7 +251,7 @@ class UsageDecay:
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class SchedulerSettings:
     fair_strategies: tuple[FairStrategy, ...] = ()  # empty turns fair sharing off
     usage_decay: UsageDecay | None = None
     ignore_undeclared: bool = False  # resources that a queue does not cover are free

@@ -5,19 +5,21 @@ along. Since nobody has heard of that admission, the workload simply goes back i
 but no pod is started only to be killed.
 """
 
-from sluice.scheduler.cache.cache import Ledger
-from sluice.scheduler.cache.hierarchy import Forest
-from sluice.scheduler.cache.records import Holder, Tree
+from sluice.scheduler.cache.cache import Cache
+from sluice.scheduler.cache.hierarchy import Hierarchy
+from sluice.scheduler.cache.records import AdmittedWorkload, RootCohort
 from sluice.scheduler.decisions import Admit, Decision, Preempt, Wait
-from sluice.scheduler.loop import Scheduler
-from sluice.scheduler.types import UNQUEUED, Key, Workload
-from sluice.scheduler.workload_events import Intake
+from sluice.scheduler.loop import SchedulingLoop
+from sluice.scheduler.types import UNQUEUED, Key, WorkloadInfo
+from sluice.scheduler.workload_events import WorkloadEvents
 
 LONGEST_DELAY_SECONDS = 1.0  # for a pass that does not come to an end
 
 
 class UnsentAdmissions:
-    def __init__(self, ledger: Ledger, scheduler: Scheduler, forest: Forest, intake: Intake) -> None:
+    def __init__(
+        self, ledger: Cache, scheduler: SchedulingLoop, forest: Hierarchy, intake: WorkloadEvents
+    ) -> None:
         self._ledger = ledger
         self._scheduler, self._forest, self._intake = scheduler, forest, intake
         self._admissions: dict[Key, tuple[Admit, float]] = {}  # each with the time that it was made
@@ -25,7 +27,7 @@ class UnsentAdmissions:
     def __bool__(self) -> bool:
         return bool(self._admissions)
 
-    def has(self, workload: Workload) -> bool:
+    def has(self, workload: WorkloadInfo) -> bool:
         return workload.key in self._admissions and self._ledger.holders[workload.key].workload == workload
 
     def forget(self, key: Key) -> None:
@@ -48,7 +50,7 @@ class UnsentAdmissions:
 
     def _release(self, now: float) -> list[Admit]:
         released = []
-        reclaims: dict[Tree, bool] = {}
+        reclaims: dict[RootCohort, bool] = {}
         for key, (admit, made_at) in list(self._admissions.items()):
             holder = self._ledger.holders[key]
             recent = 0 <= now - made_at < LONGEST_DELAY_SECONDS
@@ -58,7 +60,7 @@ class UnsentAdmissions:
             released.append(admit)
         return released
 
-    def _queues_may_preempt(self, holder: Holder, reclaims: dict[Tree, bool]) -> bool:
+    def _queues_may_preempt(self, holder: AdmittedWorkload, reclaims: dict[RootCohort, bool]) -> bool:
         """`reclaims` remembers, by tree, whether any waiting work may preempt in other queues."""
         tree = holder.queue.tree
         if tree is None or not self._scheduler.is_unfinished(tree):
@@ -70,7 +72,7 @@ class UnsentAdmissions:
             self._scheduler.hurry(tree)
         return contested
 
-    def _gangs_may_preempt(self, holder: Holder) -> bool:
+    def _gangs_may_preempt(self, holder: AdmittedWorkload) -> bool:
         """Those with no queue take the nodes of pods of lower priority, whichever tree those are in."""
         gangs = self._forest.queues.get(UNQUEUED)
         if not (holder.reservation.slots and gangs and gangs.tree and gangs.line.batches):
@@ -79,7 +81,7 @@ class UnsentAdmissions:
         return outranked and self._scheduler.is_unfinished(gangs.tree)
 
 
-def _is_outranked(holder: Holder) -> bool:
+def _is_outranked(holder: AdmittedWorkload) -> bool:
     """Whether some that wait in its own queue may have the priority to preempt it."""
     policy, line = holder.queue.spec.preemption.within_queue, holder.queue.line
     if policy == "Never" or not line.batches:
@@ -87,7 +89,7 @@ def _is_outranked(holder: Holder) -> bool:
     return line.top_priority() - (policy == "LowerPriority") >= holder.workload.priority
 
 
-def _may_borrow(holder: Holder) -> bool:
+def _may_borrow(holder: AdmittedWorkload) -> bool:
     """Whether its queue borrows, or might once more of its work is admitted."""
     queue = holder.queue
     return queue.parent is not None and (bool(queue.entries) or queue.borrows())

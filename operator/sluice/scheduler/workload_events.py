@@ -1,44 +1,44 @@
 """What follows when a workload arrives, gets quota, changes or leaves."""
 
 from sluice.scheduler.cache.cache import usage_of
-from sluice.scheduler.cache.hierarchy import Forest
-from sluice.scheduler.cache.records import NO_OUSTERS, Entry, Holder
-from sluice.scheduler.context import Context
-from sluice.scheduler.loop import Scheduler
-from sluice.scheduler.types import Key, Reservation, Workload
+from sluice.scheduler.cache.hierarchy import Hierarchy
+from sluice.scheduler.cache.records import NO_OUSTERS, AdmittedWorkload, PendingWorkload
+from sluice.scheduler.context import SchedulerContext
+from sluice.scheduler.loop import SchedulingLoop
+from sluice.scheduler.types import Key, Reservation, WorkloadInfo
 
 
-class Intake:
-    def __init__(self, context: Context, scheduler: Scheduler, forest: Forest) -> None:
+class WorkloadEvents:
+    def __init__(self, context: SchedulerContext, scheduler: SchedulingLoop, forest: Hierarchy) -> None:
         self._scheduler, self._forest = scheduler, forest
         self._ledger, self._claims, self._reporter = context.ledger, context.claims, context.reporter
         self._tenancy, self._backfill, self._ager = context.tenancy, context.backfill, context.ager
 
-    def submit(self, workload: Workload) -> None:
+    def submit(self, workload: WorkloadInfo) -> None:
         ledger = self._ledger
         old = ledger.entries.get(workload.key) or ledger.holders.get(workload.key)
-        if isinstance(old, Entry) and old.workload == workload:
+        if isinstance(old, PendingWorkload) and old.workload == workload:
             return
         same = old if old and old.workload.uid == workload.uid else None
         tree = old.queue.tree if old else None
-        held_back = isinstance(same, Holder) and tree is not None and same.claim in tree.fresh
+        held_back = isinstance(same, AdmittedWorkload) and tree is not None and same.claim in tree.fresh
         self._withdraw(old)
         self._tenancy.release(workload.key)
         ousted_by = same.ousted_by if same and same.workload.priority == workload.priority else NO_OUSTERS
         entry = ledger.add_entry(workload, self._forest.queue(workload.queue), ousted_by)
-        if isinstance(same, Entry):
+        if isinstance(same, PendingWorkload):
             entry.told = same.told
         self._ager.track(entry)
         if held_back and tree is not None and tree is entry.queue.tree:
             tree.returned.append(entry)
         else:
-            self._arrive(entry, is_new=not isinstance(same, Holder))
+            self._arrive(entry, is_new=not isinstance(same, AdmittedWorkload))
         self._tidy(old)
 
-    def reserve(self, workload: Workload, reservation: Reservation) -> None:
+    def reserve(self, workload: WorkloadInfo, reservation: Reservation) -> None:
         ledger = self._ledger
         old = ledger.entries.get(workload.key) or ledger.holders.get(workload.key)
-        if isinstance(old, Holder) and _same_charge(old, workload, reservation):
+        if isinstance(old, AdmittedWorkload) and _same_charge(old, workload, reservation):
             holder = old
             self._update_holder(holder, workload, reservation)
         else:
@@ -50,18 +50,18 @@ class Intake:
 
     def remove(self, key: Key) -> None:
         old = self._ledger.entries.get(key) or self._ledger.holders.get(key)
-        if isinstance(old, Holder) and not old.reservation.evicting:
+        if isinstance(old, AdmittedWorkload) and not old.reservation.evicting:
             old.queue.epoch += 1
         self._withdraw(old)
         self._tenancy.release(key)
         self._tidy(old)
 
-    def readmit(self, entry: Entry) -> None:
+    def readmit(self, entry: PendingWorkload) -> None:
         """The namespace selector has changed its mind about it."""
         self._drop_claim(entry)
         self._arrive(entry, is_new=True)
 
-    def _arrive(self, entry: Entry, is_new: bool) -> None:
+    def _arrive(self, entry: PendingWorkload, is_new: bool) -> None:
         queue, tree = entry.queue, entry.queue.tree
         self._ledger.line_up(entry)
         self._reporter.tell(entry)
@@ -81,8 +81,8 @@ class Intake:
                 tree.newcomers |= is_new
                 self._scheduler.stir_queue(queue)
 
-    def _withdraw(self, old: Entry | Holder | None) -> None:
-        if isinstance(old, Entry):
+    def _withdraw(self, old: PendingWorkload | AdmittedWorkload | None) -> None:
+        if isinstance(old, PendingWorkload):
             was_active = old.batch is not None and old.queue.line.is_due(old.batch)
             self._ledger.drop_entry(old)
             self._reporter.forget(old)
@@ -97,7 +97,7 @@ class Intake:
         elif old is not None:
             self._release(old)
 
-    def _release(self, holder: Holder) -> None:
+    def _release(self, holder: AdmittedWorkload) -> None:
         tree = holder.queue.tree
         self._ledger.drop_holder(holder)
         if tree is None or holder.claim is None:
@@ -107,13 +107,15 @@ class Intake:
         if tree is not None:
             self._scheduler.free(tree)
 
-    def _drop_claim(self, party: Entry | Holder) -> None:
+    def _drop_claim(self, party: PendingWorkload | AdmittedWorkload) -> None:
         tree = party.queue.tree
         if party.claim is not None and tree is not None:
             self._claims.close(tree, party.claim)
             self._scheduler.free(tree)
 
-    def _update_holder(self, holder: Holder, workload: Workload, reservation: Reservation) -> None:
+    def _update_holder(
+        self, holder: AdmittedWorkload, workload: WorkloadInfo, reservation: Reservation
+    ) -> None:
         before = holder.workload.priority, holder.workload.queued_at, holder.reservation.evicting
         new_terms = holder.workload.terms != workload.terms
         now_stuck = reservation.stuck and not holder.reservation.stuck
@@ -131,13 +133,13 @@ class Intake:
                 self._scheduler.free(holder.queue.tree)
 
     def _replace_holder(
-        self, old: Entry | Holder | None, workload: Workload, reservation: Reservation
-    ) -> Holder:
+        self, old: PendingWorkload | AdmittedWorkload | None, workload: WorkloadInfo, reservation: Reservation
+    ) -> AdmittedWorkload:
         same = old if old and old.workload.uid == workload.uid else None
-        entering = isinstance(same, Holder) and same.entering
+        entering = isinstance(same, AdmittedWorkload) and same.entering
         queue = self._forest.queue(reservation.admission.queue)
         # A victim whose usage shrinks as its pods stop still owes the rest to its preemptor.
-        still_victim = isinstance(same, Holder) and same.queue is queue and reservation.evicting
+        still_victim = isinstance(same, AdmittedWorkload) and same.queue is queue and reservation.evicting
         if old is not None and (reservation.stuck or not still_victim):
             self._drop_claim(old)
         claim = old.claim if old else None
@@ -153,13 +155,13 @@ class Intake:
         self._tidy(old)
         return holder
 
-    def _tidy(self, old: Entry | Holder | None) -> None:
+    def _tidy(self, old: PendingWorkload | AdmittedWorkload | None) -> None:
         if old is not None:
             self._forest.forget_if_unused(old.queue)
             self._ledger.forget_if_unused(old.account)
 
 
-def _same_charge(holder: Holder, workload: Workload, reservation: Reservation) -> bool:
+def _same_charge(holder: AdmittedWorkload, workload: WorkloadInfo, reservation: Reservation) -> bool:
     old, admission = holder.workload, reservation.admission
     if (old.uid, old.local_queue, holder.queue.name) != (workload.uid, workload.local_queue, admission.queue):
         return False

@@ -5,27 +5,27 @@ from collections.abc import Hashable, Iterator
 from sluice.api.provisioning import consumed_request, gang_request
 from sluice.api.resources import PROVISIONING_REQUESTS
 from sluice.api.workload import Workload
-from sluice.scheduler.nodes.assumed_pods import Spot
+from sluice.scheduler.nodes.assumed_pods import AssumedPod
 from sluice.scheduler.types import Key
-from sluice.state.workload_view import View
+from sluice.state.workload_view import WorkloadView
 from sluice.translate.records import annotations_of
 
 
-def lent(view: View, workload: Workload) -> tuple[Hashable, ...]:
+def lent(view: WorkloadView, workload: Workload) -> tuple[Hashable, ...]:
     """The occupants of the node model that give way to it."""
     return tuple(key for request in _consumed(view, workload) for key in view.nodes.bookings.lent(request))
 
 
-def draw(view: View) -> None:
+def draw(view: WorkloadView) -> None:
     """Its planned pods occupy nodes themselves, so the booking must not hold room for them too."""
     reservation = view.engine.reservation(view.key)
     slots = reservation.slots if reservation else ()
     requests = _consumed(view, view.workload) if slots and view.workload else []
-    spots = [Spot(view.key, slot.pod_set, slot.rank) for slot in slots] if requests else []
+    spots = [AssumedPod(view.key, slot.pod_set, slot.rank) for slot in slots] if requests else []
     view.nodes.bookings.plan(view.key, requests, spots)
 
 
-def _consumed(view: View, workload: Workload) -> list[Key]:
+def _consumed(view: WorkloadView, workload: Workload) -> list[Key]:
     if not view.may_be_placed:
         return []
     requests = [Key(view.key.namespace, name) for name in dict.fromkeys(_names(view, workload)) if name]
@@ -33,7 +33,7 @@ def _consumed(view: View, workload: Workload) -> list[Key]:
     return requests
 
 
-def _names(view: View, workload: Workload) -> Iterator[str]:
+def _names(view: WorkloadView, workload: Workload) -> Iterator[str]:
     for pod_set in workload.spec.pod_sets:
         yield consumed_request(annotations_of(pod_set.template))
     for pod in {pod.role: pod for pod in view.work.pods if pod.waits or pod.may_run}.values():

@@ -9,7 +9,7 @@ from sluice.scheduler.types import Key
 _PATIENCE = 1.0  # seconds that later Workloads wait for an earlier one to be created
 
 
-class Arrivals:
+class CreationOrder:
     """Holds the keys that wait their turn."""
 
     def __init__(self, arrived: Callable[[Key], None]) -> None:

@@ -6,22 +6,22 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from sluice.api.config import Configuration
-from sluice.kube.store import Mirror
-from sluice.scheduler.decisions import Decision, Displace, Failure, Preempt
-from sluice.scheduler.scheduler import Engine
-from sluice.scheduler.types import Key, Workload
-from sluice.state.node_sync import Nodes
-from sluice.state.owner_index import Claims
-from sluice.state.queue_sync import Catalog
-from sluice.state.workload_sync import Ledger
-from sluice.state.workload_view import Sources, View
+from sluice.kube.store import Store
+from sluice.scheduler.decisions import Decision, Failure, Preempt, PreemptPods
+from sluice.scheduler.scheduler import Scheduler
+from sluice.scheduler.types import Key, WorkloadInfo
+from sluice.state.node_sync import NodeSync
+from sluice.state.owner_index import OwnerIndex
+from sluice.state.queue_sync import QueueSync
+from sluice.state.workload_sync import WorkloadSync
+from sluice.state.workload_view import Listers, WorkloadView
 
 _DEFERRED_AT_ONCE = 100  # between two passes of the engine; each takes about a millisecond
 _MOST_LATECOMERS = 500  # keys that change during a catch-up, and still hold up the engine's pass
 _KEPT_VIEWS = 256
 
 
-class Accountant:
+class DirtySet:
     """An edit to a queue concerns all that wait in it, and other work must not wait until each has been looked at.
 
     So the engine may decide on an older picture of a waiting Workload. That starts nothing, since a write is
@@ -32,20 +32,20 @@ class Accountant:
         self,
         configuration: Configuration,
         *,
-        mirror: Mirror,
-        catalog: Catalog,
-        engine: Engine,
-        nodes: Nodes,
+        mirror: Store,
+        catalog: QueueSync,
+        engine: Scheduler,
+        nodes: NodeSync,
         wake: Callable[[], None],
     ) -> None:
         self._engine, self._wake = engine, wake
-        self.claims = Claims(mirror, self._work_changed)
-        sources = Sources(configuration, mirror, catalog, self.claims, engine, nodes)
-        self.ledger = Ledger(sources, engine, self._recheck)
+        self.claims = OwnerIndex(mirror, self._work_changed)
+        sources = Listers(configuration, mirror, catalog, self.claims, engine, nodes)
+        self.ledger = WorkloadSync(sources, engine, self._recheck)
         self._changed: OrderedDict[Key, None] = OrderedDict()  # its Workload or its work has
         self._stale: OrderedDict[Key, None] = OrderedDict()  # only something that it refers to has
         self._deferred: OrderedDict[Key, None] = OrderedDict()  # the same, and it waits in the engine
-        self._views: OrderedDict[Key, View] = OrderedDict()  # the latest few, until their key changes
+        self._views: OrderedDict[Key, WorkloadView] = OrderedDict()  # the latest few, until their key changes
 
     @property
     def behind(self) -> bool:
@@ -88,7 +88,7 @@ class Accountant:
                 self._settle(key)
             yield key, changed
 
-    def view(self, key: Key, now: float) -> View:
+    def view(self, key: Key, now: float) -> WorkloadView:
         """As things are now, and as the engine has been told."""
         view = self._views.get(key)
         if view is None or view.expired(now):
@@ -97,7 +97,7 @@ class Accountant:
                 self._wake()
         return view
 
-    def _settle(self, key: Key) -> View:
+    def _settle(self, key: Key) -> WorkloadView:
         for unsettled in (self._changed, self._stale, self._deferred):
             unsettled.pop(key, None)  # the engine's pass is due all the same
         view = self._views[key] = self.ledger.settle(key)
@@ -108,7 +108,7 @@ class Accountant:
     def decide(self, now: float) -> list[Decision]:
         """One pass of the engine, without its evictions for a Workload that may not start after all."""
         decisions = self._engine.schedule(now)
-        preemptors = {d.preemptor for d in decisions if isinstance(d, Preempt | Displace)}
+        preemptors = {d.preemptor for d in decisions if isinstance(d, Preempt | PreemptPods)}
         outdated = {key for key in preemptors if self._is_unsettled(key) and not self._still_asks(key)}
         if failed := {queue for d in decisions if isinstance(d, Failure) for queue in d.queues}:
             for key in [key for key in self.ledger.keys if self._queue_of(key) in failed]:
@@ -116,7 +116,7 @@ class Accountant:
             outdated |= {key for key in preemptors if self._queue_of(key) in failed}
         standing = []
         for decision in decisions:
-            if not (isinstance(decision, Preempt | Displace) and decision.preemptor in outdated):
+            if not (isinstance(decision, Preempt | PreemptPods) and decision.preemptor in outdated):
                 standing.append(decision)
                 continue
             self._mark(decision.preemptor, self._stale)
@@ -133,7 +133,7 @@ class Accountant:
         if reservation := self._engine.reservation(key):
             return reservation.admission.queue
         asked = self.ledger.account(key).demand
-        return asked.queue if isinstance(asked, Workload) else None
+        return asked.queue if isinstance(asked, WorkloadInfo) else None
 
     def _still_asks(self, key: Key) -> bool:
         try:

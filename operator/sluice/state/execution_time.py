@@ -1,13 +1,13 @@
 """How long a Workload may run. A queue's limits are written into its spec, and enforced from there."""
 
 from sluice.api.workload import Workload
-from sluice.jobs.interface import Job
-from sluice.state.workload_view import View
+from sluice.jobs.interface import GenericJob
+from sluice.state.workload_view import WorkloadView
 
 _DEADLINE = "activeDeadlineSeconds"
 
 
-def execution_time(view: View, local_queue: str, own: int | None) -> int | None:
+def execution_time(view: WorkloadView, local_queue: str, own: int | None) -> int | None:
     """The maximumExecutionTimeSeconds of work that asks for `own`. A deadline spares it the default."""
     if view.job and view.job.adoptable:  # it was started under no such rule
         return own
@@ -20,7 +20,7 @@ def execution_time(view: View, local_queue: str, own: int | None) -> int | None:
     return timing.limit(own)
 
 
-def run_limit(view: View, workload: Workload) -> float | None:
+def run_limit(view: WorkloadView, workload: Workload) -> float | None:
     """Seconds from its admission until it is stopped."""
     limit, seconds = workload.spec.maximum_execution_time_seconds, deadline(view.job)
     if not limit:
@@ -29,7 +29,7 @@ def run_limit(view: View, workload: Workload) -> float | None:
     return min(left, seconds or left)
 
 
-def deadline(job: Job | None) -> int | None:
+def deadline(job: GenericJob | None) -> int | None:
     """Kubernetes enforces it. That of a Job's template limits only one try, and does not count."""
     if job is None:
         return None

@@ -7,12 +7,12 @@ from sluice.api import keys
 from sluice.api import resources as kinds
 from sluice.api.base import Obj
 from sluice.api.resources import Resource
-from sluice.kube.store import Mirror
-from sluice.scheduler.nodes.booked_capacity import Bookings
-from sluice.scheduler.nodes.cache import NodeModel
+from sluice.kube.store import Store
+from sluice.scheduler.nodes.booked_capacity import BookedCapacity
+from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.selectors import Labels
 from sluice.scheduler.types import Key
-from sluice.state.queue_sync import Catalog
+from sluice.state.queue_sync import QueueSync
 from sluice.translate.nodes import NodeFeed
 from sluice.translate.records import Record, labels_of
 
@@ -32,10 +32,10 @@ RESOURCES = (
 )
 
 
-class Nodes:
-    def __init__(self, mirror: Mirror, catalog: Catalog, model: NodeModel) -> None:
+class NodeSync:
+    def __init__(self, mirror: Store, catalog: QueueSync, model: NodeCache) -> None:
         self.model, self._feed, self._catalog = model, NodeFeed(model), catalog
-        self.bookings = Bookings(model)
+        self.bookings = BookedCapacity(model)
         # By hostname label, each with its time of creation. A Node's replacement may come before it has gone.
         self._names: dict[str, dict[str, float]] = {}
         self.listeners: list[Callable[[], None]] = []

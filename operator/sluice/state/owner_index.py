@@ -7,13 +7,13 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.resources import PODS, WORKLOADS, Resource
 from sluice.jobs import registry
-from sluice.kube.store import Mirror
+from sluice.kube.store import Store
 from sluice.scheduler.types import Key
 from sluice.translate.records import Pod, Record
 
 
-class Claims:
-    def __init__(self, mirror: Mirror, changed: Callable[[Key], None]) -> None:
+class OwnerIndex:
+    def __init__(self, mirror: Store, changed: Callable[[Key], None]) -> None:
         self._mirror, self._changed = mirror, changed
         self._claims: dict[Key, dict[str, tuple[Resource, Record]]] = {}
         # Workloads that Kueue named otherwise, such as with its short names: by the usual name, and back.

@@ -17,7 +17,7 @@ class Standing(NamedTuple):
     reason: str = ""  # why it is not admitted
 
 
-class Tally:
+class PendingCounts:
     def __init__(self) -> None:
         self._standings: dict[Key, Standing] = {}
         self._counts: dict[str | Key, Counter[Standing]] = {}

@@ -18,19 +18,19 @@ from sluice.api.provisioning import CHECK_CONTROLLER
 from sluice.api.queues import ClusterQueue, Cohort, LocalQueue
 from sluice.api.resources import Resource
 from sluice.api.validation import problems
-from sluice.kube.store import Mirror
+from sluice.kube.store import Store
 from sluice.scheduler import types
-from sluice.scheduler.scheduler import Engine
+from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.selectors import Labels, Selector, selects
 from sluice.scheduler.types import Inactive, Key
 from sluice.translate import queues as facts
 from sluice.translate.records import Record, labels_of
-from sluice.translate.yunikorn.application_policy import Enrolment
+from sluice.translate.yunikorn.application_policy import ApplicationInfo
 
 logger = logging.getLogger(__name__)
 
 # Something that a workload looked up, whether or not it was there.
-Topic = tuple[Resource, Key]
+ObjectRef = tuple[Resource, Key]
 M = TypeVar("M", bound=Object)
 
 _MODELS: dict[Resource, type[Object]] = {
@@ -47,33 +47,33 @@ RESOURCES = (*_MODELS, *_PLAIN, kinds.NAMESPACES)
 
 
 @dataclass(frozen=True, slots=True)
-class Entry(Generic[M]):
+class Parsed(Generic[M]):
     """An object as of its last change of spec. Its status may be older than the mirror's."""
 
     wire: M
     problem: str  # why it is invalid, if it was stored while the webhook was away
 
 
-class Catalog:
-    def __init__(self, mirror: Mirror, engine: Engine, managed_namespaces: Selector) -> None:
+class QueueSync:
+    def __init__(self, mirror: Store, engine: Scheduler, managed_namespaces: Selector) -> None:
         self._mirror, self._engine, self._managed_namespaces = mirror, engine, managed_namespaces
-        self.flavors: dict[str, Entry[ResourceFlavor]] = {}
-        self.cluster_queues: dict[str, Entry[ClusterQueue]] = {}
-        self.local_queues: dict[Key, Entry[LocalQueue]] = {}
-        self.cohorts: dict[str, Entry[Cohort]] = {}
-        self.checks: dict[str, Entry[AdmissionCheck]] = {}
-        self.topologies: dict[str, Entry[Topology]] = {}
+        self.flavors: dict[str, Parsed[ResourceFlavor]] = {}
+        self.cluster_queues: dict[str, Parsed[ClusterQueue]] = {}
+        self.local_queues: dict[Key, Parsed[LocalQueue]] = {}
+        self.cohorts: dict[str, Parsed[Cohort]] = {}
+        self.checks: dict[str, Parsed[AdmissionCheck]] = {}
+        self.topologies: dict[str, Parsed[Topology]] = {}
         self.namespaces: dict[str, Labels] = {}
         self.limit_ranges: dict[str, dict[str, Obj]] = defaultdict(dict)
         self.default_priority_class: Obj | None = None
-        self.applications: dict[Key, Enrolment] = {}  # the unfinished ones
-        self._declared: dict[Topic, Obj] = {}
-        self._revisions: dict[Topic, object] = {}
-        self._subscribers: list[tuple[Callable[[Topic], None], bool]] = []
+        self.applications: dict[Key, ApplicationInfo] = {}  # the unfinished ones
+        self._declared: dict[ObjectRef, Obj] = {}
+        self._revisions: dict[ObjectRef, object] = {}
+        self._subscribers: list[tuple[Callable[[ObjectRef], None], bool]] = []
         for resource in RESOURCES:
             mirror.listen(resource, partial(self._take, resource))
 
-    def subscribe(self, subscriber: Callable[[Topic], None], *, quotas: bool = True) -> None:
+    def subscribe(self, subscriber: Callable[[ObjectRef], None], *, quotas: bool = True) -> None:
         """Without `quotas`, it is spared those changes to a ClusterQueue that concern only the engine."""
         self._subscribers.append((subscriber, quotas))
 
@@ -105,10 +105,10 @@ class Catalog:
         With `names`, it replaces only the cohorts and queues of those names.
         """
         by_kind = {resource.kind: resource for resource in _MODELS}
-        after: dict[Topic, Obj] = {
+        after: dict[ObjectRef, Obj] = {
             (by_kind[obj["kind"]], Key("", obj["metadata"]["name"])): obj for obj in objects
         }
-        replaced: list[Topic] = (
+        replaced: list[ObjectRef] = (
             list(self._declared)
             if names is None
             else [(kind, Key("", name)) for name in names for kind in (kinds.COHORTS, kinds.CLUSTER_QUEUES)]
@@ -129,14 +129,14 @@ class Catalog:
         topic = (kinds.CLUSTER_QUEUES, Key("", queue))
         return topic in self._declared and self._mirror.get(*topic) is None
 
-    def enrol(self, application: Key, enrolment: Enrolment | None) -> None:
+    def enrol(self, application: Key, enrolment: ApplicationInfo | None) -> None:
         if self.applications.get(application) != enrolment:
             _store(self.applications, application, enrolment)
             self.publish((kinds.BATCH_APPLICATIONS, application))
 
-    def _stored_or_declared(self, kind: type[M], topic: Topic, obj: Obj | None) -> Entry[M] | None:
+    def _stored_or_declared(self, kind: type[M], topic: ObjectRef, obj: Obj | None) -> Parsed[M] | None:
         if obj is None and topic in self._declared:
-            return Entry(kind.model_validate(self._declared[topic]), "")
+            return Parsed(kind.model_validate(self._declared[topic]), "")
         return _entry(kind, obj)
 
     def _take(
@@ -174,7 +174,7 @@ class Catalog:
                 self._take_priority_classes()
         self.publish(topic, only_quotas=only_quotas)
 
-    def publish(self, topic: Topic, *, only_quotas: bool = False) -> None:
+    def publish(self, topic: ObjectRef, *, only_quotas: bool = False) -> None:
         for subscriber, quotas in self._subscribers:
             if quotas or not only_quotas:
                 subscriber(topic)
@@ -191,7 +191,7 @@ class Catalog:
         before, self._revisions[resource, key] = self._revisions.get((resource, key)), revision
         return before != revision
 
-    def _take_flavor(self, name: str, entry: Entry[ResourceFlavor] | None) -> None:
+    def _take_flavor(self, name: str, entry: Parsed[ResourceFlavor] | None) -> None:
         _store(self.flavors, name, entry)
         if entry:
             self._engine.set_flavor(facts.resource_flavor(entry.wire, self.levels(name)))
@@ -200,26 +200,26 @@ class Catalog:
         for queue in self.queues_using(kinds.FLAVORS, name):
             self._tell_queue(queue)
 
-    def _take_queue(self, name: str, entry: Entry[ClusterQueue] | None) -> bool:
+    def _take_queue(self, name: str, entry: Parsed[ClusterQueue] | None) -> bool:
         """Whether only its quotas, or how it shares them, have changed."""
         before = self.cluster_queues.get(name)
         _store(self.cluster_queues, name, entry)
         self._tell_queue(name)
         return bool(before and entry and _outline(before) == _outline(entry))
 
-    def _take_local_queue(self, key: Key, entry: Entry[LocalQueue] | None) -> None:
+    def _take_local_queue(self, key: Key, entry: Parsed[LocalQueue] | None) -> None:
         _store(self.local_queues, key, entry)
         if entry and not entry.problem:
             self._engine.set_local_queue(facts.local_queue(entry.wire))
         else:
             self._engine.remove_local_queue(key)
 
-    def _take_cohort(self, name: str, entry: Entry[Cohort] | None) -> None:
+    def _take_cohort(self, name: str, entry: Parsed[Cohort] | None) -> None:
         _store(self.cohorts, name, entry)
         if entry is None:
             self._engine.remove_cohort(name)
         elif entry.problem:
-            self._engine.set_cohort(types.Cohort(name))  # lends nothing of its own and joins no parent
+            self._engine.set_cohort(types.CohortInfo(name))  # lends nothing of its own and joins no parent
         else:
             self._engine.set_cohort(facts.cohort(entry.wire))
 
@@ -250,7 +250,7 @@ class Catalog:
         elif entry.problem:
             # It stays in its cohort with no quota of its own, so that nobody is lent what its work still uses.
             cohort, inactive = entry.wire.spec.cohort_name, Inactive("Unknown", entry.problem)
-            self._engine.set_queue(types.ClusterQueue(name, cohort=cohort, inactive=inactive))
+            self._engine.set_queue(types.ClusterQueueInfo(name, cohort=cohort, inactive=inactive))
         else:
             queue = facts.cluster_queue(entry.wire, self._inactive(entry.wire))
             self._engine.set_queue(replace(queue, deferred=self._provisioned_flavors(entry.wire)))
@@ -298,7 +298,7 @@ def checks_of(queue: ClusterQueue) -> list[str]:
     return [rule.name for rule in strategy.admission_checks] if strategy else []
 
 
-def _outline(entry: Entry[ClusterQueue]) -> object:
+def _outline(entry: Parsed[ClusterQueue]) -> object:
     """All of a queue that its workloads look up. Looking at each of a deep queue's again takes seconds."""
     metadata, spec = entry.wire.metadata, entry.wire.spec
     groups = [(g.covered_resources, [flavor.name for flavor in g.flavors]) for g in spec.resource_groups]
@@ -307,15 +307,15 @@ def _outline(entry: Entry[ClusterQueue]) -> object:
     return entry.problem, metadata.uid, metadata.deletion_timestamp, annotations, groups, rest
 
 
-def _entry(kind: type[M], obj: Obj | None) -> Entry[M] | None:
+def _entry(kind: type[M], obj: Obj | None) -> Parsed[M] | None:
     if obj is None:
         return None
     if problem := "; ".join(problems(obj)):
         logger.warning("%s %s is invalid: %s", obj["kind"], obj["metadata"]["name"], problem)
     try:
-        return Entry(kind.model_validate(obj), problem)
+        return Parsed(kind.model_validate(obj), problem)
     except ValidationError:  # it is then inactive, and its last readable version is no longer in force
-        return Entry(kind.model_validate({"metadata": obj["metadata"]}), problem)
+        return Parsed(kind.model_validate({"metadata": obj["metadata"]}), problem)
 
 
 K = TypeVar("K")

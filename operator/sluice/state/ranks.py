@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from sluice.api import keys
 from sluice.api.topology_assignment import decode
 from sluice.api.workload import PodSetAssignment, Workload
-from sluice.state.workload_view import View
+from sluice.state.workload_view import WorkloadView
 from sluice.translate.admissions import held_counts
 from sluice.translate.records import Pod
 
 
 @dataclass(slots=True)
-class Seating:
+class Ranks:
     domains: list[dict[str, str]]  # by rank, the node labels that a pod is narrowed to
     nodes: list[str]  # by rank; empty if the assignment names only wider domains
     seated: dict[int, Pod] = field(default_factory=dict)  # those already let go
@@ -37,14 +37,14 @@ def by_rank(pods: Sequence[Pod], ranks: Sequence[int]) -> dict[int, Pod]:
     return given | dict(zip(free, rest, strict=False))
 
 
-def waiting(view: View, workload: Workload, pod_set: str) -> list[Pod]:
+def waiting(view: WorkloadView, workload: Workload, pod_set: str) -> list[Pod]:
     if view.job is None:
         return []
     lone = len(workload.spec.pod_sets) == 1 and view.job.prebuilt  # whatever its author called the pod set
     return [pod for pod in view.job.candidates(workload) if pod.role == pod_set or lone]
 
 
-def seatings(view: View, workload: Workload) -> dict[str, Seating]:
+def ranks_by_pod_set(view: WorkloadView, workload: Workload) -> dict[str, Ranks]:
     """Of the pod sets that have a topologyAssignment."""
     admission = workload.status.admission
     placed = (
@@ -54,7 +54,7 @@ def seatings(view: View, workload: Workload) -> dict[str, Seating]:
     return {entry.name: _seating(view, workload, entry, held[entry.name]) for entry in placed}
 
 
-def _seating(view: View, workload: Workload, entry: PodSetAssignment, held: int) -> Seating:
+def _seating(view: WorkloadView, workload: Workload, entry: PodSetAssignment, held: int) -> Ranks:
     assert entry.topology_assignment
     levels = entry.topology_assignment.levels
     domains = [
@@ -63,7 +63,7 @@ def _seating(view: View, workload: Workload, entry: PodSetAssignment, held: int)
         for labels in [dict(zip(levels, values, strict=True))] * count
     ]
     nodes = [view.node_named(labels[keys.HOSTNAME]) for labels in domains] if keys.HOSTNAME in levels else []
-    seating = Seating(domains, nodes)
+    seating = Ranks(domains, nodes)
     pods = [pod for pod in view.work.pods if pod.role == entry.name or len(workload.spec.pod_sets) == 1]
     _seat(view, seating, [pod for pod in pods if pod.may_run])
     # The ranks that nobody will ask for again, or that nobody can use, are the first to be given back.
@@ -84,7 +84,7 @@ def _seating(view: View, workload: Workload, entry: PodSetAssignment, held: int)
     return seating
 
 
-def _seat(view: View, seating: Seating, pods: Sequence[Pod]) -> None:
+def _seat(view: WorkloadView, seating: Ranks, pods: Sequence[Pod]) -> None:
     """By where they are. A pod on a node that the plan has since left has no rank."""
     if not pods:
         return

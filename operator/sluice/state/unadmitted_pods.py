@@ -7,34 +7,34 @@ from dataclasses import replace
 
 from sluice.api import keys
 from sluice.api.workload import Workload
-from sluice.scheduler.types import UNQUEUED, Admission, Assignment
+from sluice.scheduler.types import UNQUEUED, AdmissionInfo, PodSetAssignmentInfo
 from sluice.state.queue_sync import flavors_of
 from sluice.state.workload_info import device_charges
-from sluice.state.workload_view import View
+from sluice.state.workload_view import WorkloadView
 from sluice.translate import queues
 from sluice.translate.adoption import adopt
 from sluice.translate.records import Pod, labels_of
 from sluice.translate.requests import charge, pod_requests
 
 
-def local_queue_name(view: View) -> str:
+def local_queue_name(view: WorkloadView) -> str:
     labels = labels_of(next(pod for pod in view.work.pods if pod.may_run).load())
     return labels.get(keys.LOCAL_QUEUE) or labels.get(keys.QUEUE, "")
 
 
-def charged(view: View) -> Admission | None:
+def charged(view: WorkloadView) -> AdmissionInfo | None:
     """What the running pods use. None if their ClusterQueue is not there."""
     running = [pod for pod in view.work.pods if pod.may_run]
     # Where no webhook looks at pods, their marks are only their author's word.
     if not view.in_scope() or (found := _assignments(view, running)) is None:
         return None
-    merged: dict[tuple[object, ...], list[Assignment]] = {}
+    merged: dict[tuple[object, ...], list[PodSetAssignmentInfo]] = {}
     for assignment in found.assignments:
         merged.setdefault((assignment.name, *assignment.flavors.items()), []).append(assignment)
-    return Admission(found.queue, tuple(_sum(alike[0].name, alike) for alike in merged.values()))
+    return AdmissionInfo(found.queue, tuple(_sum(alike[0].name, alike) for alike in merged.values()))
 
 
-def adopted(view: View, workload: Workload) -> Admission | None:
+def adopted(view: WorkloadView, workload: Workload) -> AdmissionInfo | None:
     """An admission for the pods that have been let go, on the flavors where they are. It has no spare places."""
     sets = workload.spec.pod_sets
     by_role = {pod.role: pod for pod in sorted(view.work.pods, key=lambda pod: pod.may_run)}
@@ -46,10 +46,10 @@ def adopted(view: View, workload: Workload) -> Admission | None:
     there = Counter(pod.role for pod in view.work.pods if not pod.gated)
     counts = (min(s.count, there[pod.role]) for s, pod in zip(sets, samples, strict=True) if pod)
     assignments = zip(sets, found.assignments, counts, strict=True)
-    return Admission(found.queue, tuple(_sum(s.name, [one] * count) for s, one, count in assignments))
+    return AdmissionInfo(found.queue, tuple(_sum(s.name, [one] * count) for s, one, count in assignments))
 
 
-def with_surplus(view: View, held: Admission) -> Admission:
+def with_surplus(view: WorkloadView, held: AdmissionInfo) -> AdmissionInfo:
     """Adds what running pods use beyond their places. Raises ValueError.
 
     A Job's controller makes pods without asking, such as replacements for those that are still terminating, and
@@ -63,12 +63,12 @@ def with_surplus(view: View, held: Admission) -> Admission:
     placed, surplus = _in_places(held, running)
     assignments = tuple(_grown(view, entry, placed[entry.name]) for entry in held.assignments)
     found = _assignments(view, surplus) if surplus else None
-    return Admission(
+    return AdmissionInfo(
         held.queue, assignments + (found.assignments if found and found.queue == held.queue else ())
     )
 
 
-def _in_places(held: Admission, pods: Sequence[Pod]) -> tuple[dict[str, list[Pod]], list[Pod]]:
+def _in_places(held: AdmissionInfo, pods: Sequence[Pod]) -> tuple[dict[str, list[Pod]], list[Pod]]:
     """By pod set the pods that have a place in it, and the rest.
 
     A pod that its PodGroup has let go is not labelled with its Job's pod set, and takes any place that is free.
@@ -86,7 +86,7 @@ def _in_places(held: Admission, pods: Sequence[Pod]) -> tuple[dict[str, list[Pod
     return placed, surplus
 
 
-def _grown(view: View, entry: Assignment, pods: Sequence[Pod]) -> Assignment:
+def _grown(view: WorkloadView, entry: PodSetAssignmentInfo, pods: Sequence[Pod]) -> PodSetAssignmentInfo:
     usage, flavors = dict(entry.usage), dict(entry.flavors)
     samples = {pod.shape.requests: pod for pod in pods}
     for requests, count in Counter(pod.shape.requests for pod in pods).items():
@@ -101,12 +101,12 @@ def _grown(view: View, entry: Assignment, pods: Sequence[Pod]) -> Assignment:
     return entry if usage == entry.usage else replace(entry, flavors=flavors, usage=usage)
 
 
-def _assignments(view: View, pods: Sequence[Pod]) -> Admission | None:
+def _assignments(view: WorkloadView, pods: Sequence[Pod]) -> AdmissionInfo | None:
     """One for each pod."""
     objs = [pod.load() for pod in pods]
     name = view.enrolment.queue if view.enrolment else labels_of(objs[0]).get(keys.CLUSTER_QUEUE)
     if name == UNQUEUED:
-        return Admission(name, tuple(Assignment(pod.role, 1, {}, {}) for pod in pods))
+        return AdmissionInfo(name, tuple(PodSetAssignmentInfo(pod.role, 1, {}, {}) for pod in pods))
     if not name and (entry := view.local_queue(local_queue_name(view))):
         name = entry.wire.spec.cluster_queue
     if not name or (wire := view.cluster_queue(name)) is None:
@@ -120,11 +120,11 @@ def _assignments(view: View, pods: Sequence[Pod]) -> Admission | None:
             with contextlib.suppress(ValueError):  # its claims are gone, and so are their devices
                 cost = dict(sum(device_charges(view, [pod.shape]), Counter(cost)))
         assignments.append(adopt(pod.role, obj, cost, view.nodes.labels(pod.node), queue, flavors).assignment)
-    return Admission(name, tuple(assignments))
+    return AdmissionInfo(name, tuple(assignments))
 
 
-def _sum(name: str, alike: Sequence[Assignment]) -> Assignment:
+def _sum(name: str, alike: Sequence[PodSetAssignmentInfo]) -> PodSetAssignmentInfo:
     usage: Counter[str] = Counter()
     for assignment in alike:
         usage.update(assignment.usage)
-    return Assignment(name, len(alike), alike[0].flavors if alike else {}, dict(usage))
+    return PodSetAssignmentInfo(name, len(alike), alike[0].flavors if alike else {}, dict(usage))

@@ -13,7 +13,9 @@ UNREADABLE = "Unreadable"
 _MOST = 2**63  # what an amount that cannot be read is charged as
 
 
-def stored_reservation(record: Record, *, doomed: bool) -> tuple[types.Workload, types.Reservation] | None:
+def stored_reservation(
+    record: Record, *, doomed: bool
+) -> tuple[types.WorkloadInfo, types.Reservation] | None:
     """What `status.admission` says. None if it holds no quota."""
     obj = record.load()
     spec, status = obj.get("spec") or {}, obj.get("status") or {}
@@ -23,7 +25,7 @@ def stored_reservation(record: Record, *, doomed: bool) -> tuple[types.Workload,
         return None
     queue = admission["clusterQueue"]
     assignments = tuple(map(_assignment, admission.get("podSetAssignments") or ()))
-    workload = types.Workload(
+    workload = types.WorkloadInfo(
         record.key,
         record.uid,
         queue,
@@ -33,10 +35,12 @@ def stored_reservation(record: Record, *, doomed: bool) -> tuple[types.Workload,
         record.created,
     )
     evicting = doomed or holds(obj, conditions.EVICTED)
-    return workload, types.Reservation(types.Admission(queue, assignments), record.created, evicting=evicting)
+    return workload, types.Reservation(
+        types.AdmissionInfo(queue, assignments), record.created, evicting=evicting
+    )
 
 
-def _assignment(entry: Obj) -> types.Assignment:
+def _assignment(entry: Obj) -> types.PodSetAssignmentInfo:
     flavors, usage = entry.get("flavors") or {}, {}
     for resource in flavors:
         try:
@@ -45,7 +49,7 @@ def _assignment(entry: Obj) -> types.Assignment:
             )
         except ValueError:
             usage[resource] = _MOST
-    return types.Assignment(entry["name"], entry.get("count") or 0, flavors, usage)
+    return types.PodSetAssignmentInfo(entry["name"], entry.get("count") or 0, flavors, usage)
 
 
 def report(workload: Obj, problem: str, now: float) -> list[Write]:

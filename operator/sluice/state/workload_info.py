@@ -12,17 +12,17 @@ from sluice.api.resources import PODS, RUNTIME_CLASSES
 from sluice.api.validation import problems
 from sluice.api.workload import PodSet, Workload
 from sluice.controllers.workload.dry_runs import stored_changes
-from sluice.jobs.interface import ComposeError, Job
-from sluice.jobs.new_workload import Priority
+from sluice.jobs.interface import ComposeError, GenericJob
+from sluice.jobs.new_workload import WorkloadPriority
 from sluice.scheduler import types
 from sluice.scheduler.pod_shape import PodShape
 from sluice.state import consumed_requests
 from sluice.state.execution_time import run_limit
 from sluice.state.pending_counts import State
 from sluice.state.queue_sync import stopped
-from sluice.state.ranks import Seating, by_rank, waiting
+from sluice.state.ranks import Ranks, by_rank, waiting
 from sluice.state.workload_spec import limited, pod_priority, priority_of, spec_patch
-from sluice.state.workload_view import View
+from sluice.state.workload_view import WorkloadView
 from sluice.translate.admissions import needed_counts
 from sluice.translate.device_charges import device_charge, device_counts
 from sluice.translate.records import Pod, annotations_of, labels_of
@@ -32,7 +32,7 @@ from sluice.translate.topology_requests import closeness, topology_request
 
 
 @dataclass(frozen=True, slots=True)
-class Hold:
+class Inadmissible:
     """Why a Workload with no reservation is kept from the engine. With no reason, the hold is about to pass."""
 
     reason: str = ""
@@ -40,34 +40,36 @@ class Hold:
     state: State = "held"
 
 
-def demand(view: View, workload: Workload) -> types.Workload | Hold:
+def demand(view: WorkloadView, workload: Workload) -> types.WorkloadInfo | Inadmissible:
     hold = _withdrawn(view, workload) or _unqueued(view, workload) or _not_yet(view, workload)
     if hold or (view.job and (hold := _out_of_step(view, view.job, workload))):
         return hold
     if (view.job is None or view.job.prebuilt) and (found := problems(view.obj)):
-        return Hold("Misconfigured", "; ".join(found))
+        return Inadmissible("Misconfigured", "; ".join(found))
     if view.job is None and limited(view, workload) != workload.spec.maximum_execution_time_seconds:
-        return Hold()
+        return Inadmissible()
     return asked(view, workload)
 
 
-def asked(view: View, workload: Workload) -> types.Workload | Hold:
+def asked(view: WorkloadView, workload: Workload) -> types.WorkloadInfo | Inadmissible:
     """What its pod sets come to, whether or not it may ask for that now."""
     counts = needed_counts(workload)
     try:
         check_pod_count("It", sum(counts.values()))
     except ValueError as error:
-        return Hold("Misconfigured", str(error))
+        return Inadmissible("Misconfigured", str(error))
     pod_sets = []
     for pod_set in workload.spec.pod_sets:
         try:
             pod_sets.append(_pod_set(view, workload, pod_set, counts[pod_set.name]))
         except ValueError as error:
-            return Hold("Misconfigured", f"Pod set {pod_set.name}: {error}")
+            return Inadmissible("Misconfigured", f"Pod set {pod_set.name}: {error}")
     return described(view, workload, tuple(pod_sets))
 
 
-def described(view: View, workload: Workload, pod_sets: tuple[types.PodSet, ...] = ()) -> types.Workload:
+def described(
+    view: WorkloadView, workload: Workload, pod_sets: tuple[types.PodSetInfo, ...] = ()
+) -> types.WorkloadInfo:
     """A reservation is charged by its admission, and needs no pod sets."""
     assert view.record
     first = view.record
@@ -92,7 +94,7 @@ def described(view: View, workload: Workload, pod_sets: tuple[types.PodSet, ...]
     spec, of_pods = workload.spec, None
     if view.job and pod_sets and view.may_be_placed:
         of_pods = pod_priority(view, spec.pod_sets, resolved=not view.job.suspendable)
-    return types.Workload(
+    return types.WorkloadInfo(
         view.key,
         view.record.uid,
         view.queue_name,
@@ -102,7 +104,7 @@ def described(view: View, workload: Workload, pod_sets: tuple[types.PodSet, ...]
         queued_at,
         sequence,
         terms=view.terms,
-        pod_priority=of_pods.value if isinstance(of_pods, Priority) else None,
+        pod_priority=of_pods.value if isinstance(of_pods, WorkloadPriority) else None,
         run_limit=run_limit(view, workload),
         waiting_since=conditions.seconds(evicted.last_transition_time) if evicted else None,
         node_fit=bool(view.job and view.job.node_fit),
@@ -113,7 +115,7 @@ def described(view: View, workload: Workload, pod_sets: tuple[types.PodSet, ...]
     )
 
 
-def _pod_set(view: View, workload: Workload, pod_set: PodSet, count: int) -> types.PodSet:
+def _pod_set(view: WorkloadView, workload: Workload, pod_set: PodSet, count: int) -> types.PodSetInfo:
     spec, resources = effective_spec(view, pod_set), view.configuration.resources
     topology_request(annotations_of(pod_set.template))
     shape = _shape(view, pod_set, spec)
@@ -132,11 +134,11 @@ def _pod_set(view: View, workload: Workload, pod_set: PodSet, count: int) -> typ
     min_count = pod_set.min_count if pod_set.min_count and pod_set.min_count < count else None
     near = closeness(pod_set.topology_request)
     if members or shared:
-        return types.PodSet(pod_set.name, count, requests, shape, min_count, dict(shared), near, members)
+        return types.PodSetInfo(pod_set.name, count, requests, shape, min_count, dict(shared), near, members)
     return _plain_pod_set(pod_set.name, count, tuple(requests.items()), shape, min_count, near)
 
 
-def _without_uncovered(view: View, pod_set: PodSet, requests: dict[str, int]) -> dict[str, int]:
+def _without_uncovered(view: WorkloadView, pod_set: PodSet, requests: dict[str, int]) -> dict[str, int]:
     """A sidecar that its user did not ask for must not make it unfit for a queue that only counts, say, GPUs."""
     queue = view.cluster_queue(view.queue_name)
     counted = {
@@ -146,7 +148,7 @@ def _without_uncovered(view: View, pod_set: PodSet, requests: dict[str, int]) ->
     return {name: amount for name, amount in requests.items() if name in counted}
 
 
-def _shape(view: View, pod_set: PodSet, spec: Obj) -> PodShape:
+def _shape(view: WorkloadView, pod_set: PodSet, spec: Obj) -> PodShape:
     template, job = pod_set.template | {"spec": spec}, view.job
     if job and view.may_be_placed and (added := job.added_labels(pod_set.name)):
         return expected_shape(view.key.namespace, template, added, job.unjudged(pod_set.name))
@@ -160,10 +162,10 @@ def _plain_pod_set(
     requests: tuple[tuple[str, int], ...],
     shape: PodShape,
     min_count: int | None,
-    near: types.Closeness | None,
-) -> types.PodSet:
+    near: types.TopologyRequestInfo | None,
+) -> types.PodSetInfo:
     """One object for the thousands of a sweep that ask for the same."""
-    return types.PodSet(name, count, dict(requests), shape, min_count, closeness=near)
+    return types.PodSetInfo(name, count, dict(requests), shape, min_count, closeness=near)
 
 
 def _members(pods: Mapping[int, Pod], count: int, shape: PodShape) -> tuple[PodShape, ...]:
@@ -174,7 +176,7 @@ def _members(pods: Mapping[int, Pod], count: int, shape: PodShape) -> tuple[PodS
     return tuple(pods[rank].shape if rank in pods else usual for rank in range(count))
 
 
-def device_charges(view: View, shapes: Sequence[PodShape]) -> tuple[Counter[str], Counter[str]]:
+def device_charges(view: WorkloadView, shapes: Sequence[PodShape]) -> tuple[Counter[str], Counter[str]]:
     """What the dearest pod's own claims cost, and what the shared claims do. Raises ValueError."""
     resources, per_pod = view.configuration.resources, Counter[str]()
     claims: dict[str, Mapping[str, int]] = {}
@@ -186,7 +188,9 @@ def device_charges(view: View, shapes: Sequence[PodShape]) -> tuple[Counter[str]
     return per_pod, sum((Counter(device_charge(counts, resources)) for counts in claims.values()), Counter())
 
 
-def placed_workload(view: View, workload: Workload, seatings: Mapping[str, Seating]) -> types.Workload:
+def placed_workload(
+    view: WorkloadView, workload: Workload, seatings: Mapping[str, Ranks]
+) -> types.WorkloadInfo:
     """A Workload that holds quota, with the shapes of the pods that its planned nodes are kept for."""
     pod_sets = []
     for pod_set in workload.spec.pod_sets:
@@ -199,11 +203,11 @@ def placed_workload(view: View, workload: Workload, seatings: Mapping[str, Seati
         count = len(seating.domains) if seating else pod_set.count
         members = _members(seating.offers, count, shape) if seating else ()
         near = closeness(pod_set.topology_request)
-        pod_sets.append(types.PodSet(pod_set.name, count, {}, shape, closeness=near, members=members))
+        pod_sets.append(types.PodSetInfo(pod_set.name, count, {}, shape, closeness=near, members=members))
     return described(view, workload, tuple(pod_sets))
 
 
-def effective_spec(view: View, pod_set: PodSet) -> Obj:
+def effective_spec(view: WorkloadView, pod_set: PodSet) -> Obj:
     """The spec that its pods have, or will have once they are created. Raises ValueError."""
     spec, workload = defaulted_spec(view, pod_set), view.workload
     if (
@@ -215,7 +219,7 @@ def effective_spec(view: View, pod_set: PodSet) -> Obj:
     return spec
 
 
-def defaulted_spec(view: View, pod_set: PodSet) -> Obj:
+def defaulted_spec(view: WorkloadView, pod_set: PodSet) -> Obj:
     """With what a LimitRange or a RuntimeClass adds. Raises ValueError."""
     spec: Obj = pod_set.template.get("spec") or {}
     if view.job and not view.job.suspendable and not view.job.prebuilt:
@@ -230,94 +234,98 @@ def defaulted_spec(view: View, pod_set: PodSet) -> Obj:
     return spec
 
 
-def _withdrawn(view: View, workload: Workload) -> Hold | None:
+def _withdrawn(view: WorkloadView, workload: Workload) -> Inadmissible | None:
     if view.orphaned or workload.metadata.deletion_timestamp or (view.job and view.job.outcome(workload)):
-        return Hold(state="withdrawn")
+        return Inadmissible(state="withdrawn")
     if not workload.spec.active or view.holding(conditions.DEACTIVATION_TARGET):
-        return Hold(
+        return Inadmissible(
             "Deactivated", "The workload is deactivated: set spec.active to true to queue it", "withdrawn"
         )
     if gates := workload.metadata.annotations.get(keys.ADMISSION_GATED_BY):
-        return Hold("AdmissionGated", f"Held until {gates} removes {keys.ADMISSION_GATED_BY}", "withdrawn")
+        return Inadmissible(
+            "AdmissionGated", f"Held until {gates} removes {keys.ADMISSION_GATED_BY}", "withdrawn"
+        )
     if view.job and (cause := view.job.on_hold()):
-        return Hold(*cause, "withdrawn")
+        return Inadmissible(*cause, "withdrawn")
     reserved = conditions.find(workload.status.conditions, conditions.QUOTA_RESERVED)
     on_hold = reserved and reserved.reason == "OnHold"
     if (on_hold or view.holding(conditions.WAITING_FOR_REPLACEMENTS)) and view.external:
-        return Hold(state="withdrawn")  # until its author changes that condition
+        return Inadmissible(state="withdrawn")  # until its author changes that condition
     return None
 
 
-def _unqueued(view: View, workload: Workload) -> Hold | None:
+def _unqueued(view: WorkloadView, workload: Workload) -> Inadmissible | None:
     name = workload.spec.queue_name
     if view.queue_name == types.UNQUEUED:
         return None
     if view.job and view.job.application:
         return _unenrolled(view, view.job)
     if not name:
-        return Hold("Misconfigured", f"It names no queue: add the label {keys.QUEUE}")
+        return Inadmissible("Misconfigured", f"It names no queue: add the label {keys.QUEUE}")
     entry = view.local_queue(name)
     if entry is None:
-        return Hold("Misconfigured", f"LocalQueue {name} does not exist in namespace {view.key.namespace}")
+        return Inadmissible(
+            "Misconfigured", f"LocalQueue {name} does not exist in namespace {view.key.namespace}"
+        )
     if entry.problem:
-        return Hold("Misconfigured", f"LocalQueue {name} is invalid: {entry.problem}", "set aside")
+        return Inadmissible("Misconfigured", f"LocalQueue {name} is invalid: {entry.problem}", "set aside")
     if stopped(entry.wire):
-        return Hold("Suspended", f"LocalQueue {name} is stopped", "set aside")
+        return Inadmissible("Suspended", f"LocalQueue {name} is stopped", "set aside")
     if view.only_declared(view.queue_name):
-        return Hold(
+        return Inadmissible(
             "Misconfigured", f"LocalQueue {name} points to a queue that takes only YuniKorn's applications"
         )
     return None
 
 
-def _unenrolled(view: View, job: Job) -> Hold | None:
+def _unenrolled(view: WorkloadView, job: GenericJob) -> Inadmissible | None:
     if view.enrolment is None:
-        return Hold()  # its application is about to be placed, or tells the pod why it is not
+        return Inadmissible()  # its application is about to be placed, or tells the pod why it is not
     if view.enrolment.reserving and job.resource is PODS:
-        return Hold(
+        return Inadmissible(
             "PendingEvaluation", f"Waiting until the task groups of application {job.application} have room"
         )
     return None
 
 
-def _not_yet(view: View, workload: Workload) -> Hold | None:
+def _not_yet(view: WorkloadView, workload: Workload) -> Inadmissible | None:
     status = workload.status
     if view.job and (absent := view.job.absent(workload)):
         message = f"Waiting for {absent} of its pods to be replaced"
         if view.job.needs_finalizer:
             message += "; deleting this Workload ends the group"
-        return Hold("PendingEvaluation", message, "withdrawn")
+        return Inadmissible("PendingEvaluation", message, "withdrawn")
     if status.requeue_state and status.requeue_state.requeue_at:
-        return Hold(
+        return Inadmissible(
             "PendingEvaluation", f"Backing off after an eviction, until {status.requeue_state.requeue_at}"
         )
     requeued = conditions.find(status.conditions, conditions.REQUEUED)
     if requeued and requeued.status == "False":
         if requeued.reason == "ClusterQueueStopped":
-            return Hold("Suspended", f"ClusterQueue {view.queue_name} is stopped")
-        return Hold()
+            return Inadmissible("Suspended", f"ClusterQueue {view.queue_name} is stopped")
+        return Inadmissible()
     if any(check.state in ("Retry", "Rejected") for check in status.admission_checks):
-        return Hold()
+        return Inadmissible()
     return None
 
 
-def _out_of_step(view: View, job: Job, workload: Workload) -> Hold | None:
+def _out_of_step(view: WorkloadView, job: GenericJob, workload: Workload) -> Inadmissible | None:
     if job.started or spec_patch(view, workload).get("spec"):
-        return Hold()
+        return Inadmissible()
     if not job.describes(workload):
         try:
             job.pod_sets()
         except ComposeError as error:
-            return Hold("Misconfigured", str(error))
-        return Hold()
+            return Inadmissible("Misconfigured", str(error))
+        return Inadmissible()
     if stored := workload.status.reclaimable_pods:
         # Counts from before a change of size would have it ask for too little.
         counted = job.reclaimable(workload)
         if any(entry.count > counted.get(entry.name, 0) for entry in stored):
-            return Hold()
+            return Inadmissible()
     if not job.prebuilt and isinstance(missing := priority_of(view, job, workload.spec.pod_sets), str):
         # A class that was deleted after the Workload took its value is no obstacle.
         taken, named = workload.spec.priority_class_ref, labels_of(job.obj).get(keys.PRIORITY_CLASS)
         if taken is None or (named and named != taken.name):
-            return Hold("Misconfigured", missing)
+            return Inadmissible("Misconfigured", missing)
     return None

@@ -7,21 +7,21 @@ from sluice.api.base import Obj
 from sluice.api.resources import PRIORITY_CLASSES, WORKLOAD_PRIORITY_CLASSES
 from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import merge_patch
-from sluice.jobs.interface import ComposeError, Job
-from sluice.jobs.new_workload import CLASS_VALUE, Priority, execution_limit
+from sluice.jobs.interface import ComposeError, GenericJob
+from sluice.jobs.new_workload import CLASS_VALUE, WorkloadPriority, execution_limit
 from sluice.state.execution_time import execution_time
-from sluice.state.workload_view import View
+from sluice.state.workload_view import WorkloadView
 from sluice.translate.records import annotations_of, labels_of
 
 _LIMIT = "maximumExecutionTimeSeconds"
 
 
-def priority_of(view: View, job: Job, pod_sets: Sequence[PodSet]) -> Priority | str:
+def priority_of(view: WorkloadView, job: GenericJob, pod_sets: Sequence[PodSet]) -> WorkloadPriority | str:
     """Or, if it names a class that does not exist, that in words."""
     if name := labels_of(job.obj).get(keys.PRIORITY_CLASS):
         found = view.load(WORKLOAD_PRIORITY_CLASSES, name)
         return (
-            Priority(found["value"], workload_class=name)
+            WorkloadPriority(found["value"], workload_class=name)
             if found
             else f"WorkloadPriorityClass {name} does not exist"
         )
@@ -30,23 +30,23 @@ def priority_of(view: View, job: Job, pod_sets: Sequence[PodSet]) -> Priority | 
     return pod_priority(view, pod_sets, resolved=not job.suspendable)
 
 
-def pod_priority(view: View, pod_sets: Sequence[PodSet], *, resolved: bool) -> Priority | str:
+def pod_priority(view: WorkloadView, pod_sets: Sequence[PodSet], *, resolved: bool) -> WorkloadPriority | str:
     """What kube-scheduler goes by. Only in the spec of a real pod is it `resolved`."""
     specs = [pod_set.template.get("spec") or {} for pod_set in pod_sets]
     spec = next((spec for spec in specs if spec.get("priorityClassName")), specs[0])
     name = spec.get("priorityClassName", "")
     if resolved:
-        return Priority(spec.get("priority", 0), pod_class=name)
+        return WorkloadPriority(spec.get("priority", 0), pod_class=name)
     return _class_priority(view, name)
 
 
-def _class_priority(view: View, name: str) -> Priority | str:
+def _class_priority(view: WorkloadView, name: str) -> WorkloadPriority | str:
     if found := view.load(PRIORITY_CLASSES, name) if name else view.default_priority_class():
-        return Priority(found["value"], pod_class=found["metadata"]["name"])
-    return f"PriorityClass {name} does not exist" if name else Priority()
+        return WorkloadPriority(found["value"], pod_class=found["metadata"]["name"])
+    return f"PriorityClass {name} does not exist" if name else WorkloadPriority()
 
 
-def spec_patch(view: View, workload: Workload) -> Obj:
+def spec_patch(view: WorkloadView, workload: Workload) -> Obj:
     """Empty when nothing is out of date. Whatever a reservation freezes is left until that has gone."""
     if view.holding(conditions.FINISHED):
         return {}
@@ -65,13 +65,13 @@ def spec_patch(view: View, workload: Workload) -> Obj:
     return merge_patch(current, wanted)
 
 
-def limited(view: View, workload: Workload) -> int | None:
+def limited(view: WorkloadView, workload: Workload) -> int | None:
     """The time limit that its queue leaves a Workload which somebody else wrote."""
     spec = workload.spec
     return execution_time(view, spec.queue_name, spec.maximum_execution_time_seconds)
 
 
-def _follow_owners(job: Job, workload: Workload, metadata: Obj) -> None:
+def _follow_owners(job: GenericJob, workload: Workload, metadata: Obj) -> None:
     owners, known = job.owners(), {owner.uid for owner in workload.metadata.owner_references}
     if joining := [owner for owner in owners if owner["uid"] not in known]:
         # Members that have gone are dropped on the way, or a long-lived group's list would only grow.
@@ -86,7 +86,7 @@ def _follow_owners(job: Job, workload: Workload, metadata: Obj) -> None:
         metadata["finalizers"] = [*workload.metadata.finalizers, keys.IN_USE]
 
 
-def _follow_job(view: View, job: Job, workload: Workload, wanted: Obj) -> None:
+def _follow_job(view: WorkloadView, job: GenericJob, workload: Workload, wanted: Obj) -> None:
     spec, annotations = wanted["spec"], wanted["metadata"]["annotations"]
     reserved = workload.status.admission is not None
     _put(annotations, keys.ADMISSION_GATED_BY, annotations_of(job.obj).get(keys.ADMISSION_GATED_BY))
@@ -103,7 +103,7 @@ def _follow_job(view: View, job: Job, workload: Workload, wanted: Obj) -> None:
             else:
                 spec["podSets"] = [pod_set.wire() for pod_set in pod_sets]
     priority, reference = priority_of(view, job, pod_sets), spec.get("priorityClassRef")
-    if isinstance(priority, Priority) and priority.reference != reference:
+    if isinstance(priority, WorkloadPriority) and priority.reference != reference:
         renamed = (
             priority.workload_class and reference and reference["kind"] == WORKLOAD_PRIORITY_CLASSES.kind
         )
@@ -113,7 +113,7 @@ def _follow_job(view: View, job: Job, workload: Workload, wanted: Obj) -> None:
             spec["priority"] = priority.value
 
 
-def _follow_class(view: View, wanted: Obj) -> None:
+def _follow_class(view: WorkloadView, wanted: Obj) -> None:
     spec, annotations = wanted["spec"], wanted["metadata"]["annotations"]
     reference = spec.get("priorityClassRef")
     if not reference or reference["kind"] != WORKLOAD_PRIORITY_CLASSES.kind:

@@ -13,14 +13,14 @@ from sluice.controllers.workload.status_builder import reservation_message
 from sluice.jobs.interface import Cause
 from sluice.scheduler import types
 from sluice.scheduler.decisions import Admit, Preempt, Wait
-from sluice.scheduler.scheduler import Engine
+from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import Key
 from sluice.state import consumed_requests, unadmitted_pods, unreadable, usage
-from sluice.state.creation_order import Arrivals
-from sluice.state.pending_counts import Standing, State, Tally
-from sluice.state.queue_sync import Topic
-from sluice.state.workload_info import Hold, demand
-from sluice.state.workload_view import Sources, View
+from sluice.state.creation_order import CreationOrder
+from sluice.state.pending_counts import PendingCounts, Standing, State
+from sluice.state.queue_sync import ObjectRef
+from sluice.state.workload_info import Inadmissible, demand
+from sluice.state.workload_view import Listers, WorkloadView
 from sluice.translate import admissions
 
 logger = logging.getLogger(__name__)
@@ -31,11 +31,11 @@ _START_PATIENCE = 3.0  # seconds of refusals until a Workload that cannot start 
 
 
 @dataclass(slots=True)
-class Account:
+class WorkloadRecord:
     """What is known of one key beyond what the cluster stores."""
 
-    topics: tuple[Topic, ...] = ()
-    demand: types.Workload | Hold | None = None
+    topics: tuple[ObjectRef, ...] = ()
+    demand: types.WorkloadInfo | Inadmissible | None = None
     wait: Wait | None = None
     admit: Admit | None = None
     # The Workload's version when its admission was sent. Until that moves on, the write may still land.
@@ -49,13 +49,13 @@ class Account:
     unpinned: usage.Unpinned = field(default_factory=dict)  # too unsure to be worth storing
 
 
-class Ledger:
-    def __init__(self, sources: Sources, engine: Engine, changed: Callable[[Key], None]) -> None:
+class WorkloadSync:
+    def __init__(self, sources: Listers, engine: Scheduler, changed: Callable[[Key], None]) -> None:
         self._sources, self._engine, self._changed = sources, engine, changed
-        self._accounts: dict[Key, Account] = {}
-        self._dependents: dict[Topic, set[Key]] = {}
-        self.arrivals = Arrivals(changed)
-        self.tally = Tally()
+        self._accounts: dict[Key, WorkloadRecord] = {}
+        self._dependents: dict[ObjectRef, set[Key]] = {}
+        self.arrivals = CreationOrder(changed)
+        self.tally = PendingCounts()
         self.deciding = False  # from then on, every admission is this replica's own
         sources.catalog.subscribe(self._topic_changed, quotas=False)
 
@@ -63,18 +63,18 @@ class Ledger:
     def keys(self) -> Collection[Key]:
         return self._accounts.keys()
 
-    def account(self, key: Key) -> Account:
-        return self._accounts.get(key) or Account()
+    def account(self, key: Key) -> WorkloadRecord:
+        return self._accounts.get(key) or WorkloadRecord()
 
-    def _topic_changed(self, topic: Topic) -> None:
+    def _topic_changed(self, topic: ObjectRef) -> None:
         for key in self._dependents.get(topic, ()):
             self._changed(key)
 
-    def settle(self, key: Key) -> View:
+    def settle(self, key: Key) -> WorkloadView:
         """Tells the engine where this key stands now. If that raises, what its status holds is charged."""
-        account = self._accounts.setdefault(key, Account())
+        account = self._accounts.setdefault(key, WorkloadRecord())
         try:
-            view = View(self._sources, key)
+            view = WorkloadView(self._sources, key)
         except Exception as error:
             self._fall_back(key, account, error)
             raise
@@ -92,7 +92,7 @@ class Ledger:
             del self._accounts[key]
         return view
 
-    def _fall_back(self, key: Key, account: Account, error: Exception) -> None:
+    def _fall_back(self, key: Key, account: WorkloadRecord, error: Exception) -> None:
         """What cannot be read is charged what its admission says, and is given no more."""
         if account.unreadable != (problem := unreadable.described(error)):
             logger.warning("%s: %s", key, problem, exc_info=None if isinstance(error, ValueError) else error)
@@ -104,23 +104,23 @@ class Ledger:
         if record and (stored := unreadable.stored_reservation(record, doomed=bool(account.preempt))):
             account.demand, account.wait, account.admit = None, None, None
             self._engine.reserve(*stored)
-        elif isinstance(account.demand, types.Workload) or not self._engine.reservation(key):
+        elif isinstance(account.demand, types.WorkloadInfo) or not self._engine.reservation(key):
             # Whatever the engine has granted to one that is in line is not stored yet.
-            self._withdraw(key, account, Hold("Misconfigured", problem))
+            self._withdraw(key, account, Inadmissible("Misconfigured", problem))
 
     def still_asks(self, key: Key) -> bool:
         """Whether a waiting Workload asks for what the engine was last told. Changes nothing."""
-        view = View(self._sources, key)
+        view = WorkloadView(self._sources, key)
         return view.workload is not None and demand(view, view.workload) == self.account(key).demand
 
-    def follow(self, view: View, *, keep: bool = True) -> None:
+    def follow(self, view: WorkloadView, *, keep: bool = True) -> None:
         """From now on, a change to anything that the view looked up wakes its key."""
         if account := self._accounts.get(view.key):
             topics = view.topics | set(account.topics) if keep else view.topics
             if len(topics) != len(account.topics) or not topics.issuperset(account.topics):
                 self._subscribe(view.key, account, tuple(topics))
 
-    def _subscribe(self, key: Key, account: Account, topics: tuple[Topic, ...]) -> None:
+    def _subscribe(self, key: Key, account: WorkloadRecord, topics: tuple[ObjectRef, ...]) -> None:
         for topic in account.topics:
             self._dependents[topic].discard(key)
             if not self._dependents[topic]:
@@ -129,7 +129,7 @@ class Ledger:
             self._dependents.setdefault(topic, set()).add(key)
         account.topics = topics
 
-    def _tell_engine(self, view: View, account: Account) -> Standing | None:
+    def _tell_engine(self, view: WorkloadView, account: WorkloadRecord) -> Standing | None:
         workload, finished = view.workload, view.holding(conditions.FINISHED)
         if view.orphaned and not view.work.active and not view.namespace_exists():
             # It outlived its namespace, so the API server refuses the writes that would end it.
@@ -150,8 +150,8 @@ class Ledger:
         if view.key in self.arrivals:
             return None
         problem = account.refusal or view.unreadable
-        wanted = Hold("Misconfigured", problem) if problem else demand(view, workload)
-        if isinstance(wanted, Hold):
+        wanted = Inadmissible("Misconfigured", problem) if problem else demand(view, workload)
+        if isinstance(wanted, Inadmissible):
             self._withdraw(view.key, account, wanted)
             return _standing(view, wanted.state, wanted.reason or "PendingEvaluation")
         if not (account.admit and wanted == account.demand):
@@ -159,11 +159,11 @@ class Ledger:
             self._engine.submit(wanted)
         return _standing(view, "queued", account.wait.reason if account.wait else "PendingEvaluation")
 
-    def _withdraw(self, key: Key, account: Account, hold: Hold | None) -> None:
+    def _withdraw(self, key: Key, account: WorkloadRecord, hold: Inadmissible | None) -> None:
         account.demand, account.wait, account.admit, account.preempt = hold, None, None, None
         self._engine.remove(key)
 
-    def _reserve(self, view: View, workload: Workload, account: Account) -> None:
+    def _reserve(self, view: WorkloadView, workload: Workload, account: WorkloadRecord) -> None:
         if view.work.active or (view.job and view.job.started):
             account.revoked, account.unstartable_since, account.refusals = None, None, 0
         elif self.deciding and _from_former_leader(view, workload, account):
@@ -176,7 +176,7 @@ class Ledger:
         doomed = bool(account.preempt or account.revoked)
         self._engine.reserve(*usage.of_admitted(view, workload, account.unpinned, doomed=doomed))
 
-    def _reserve_strays(self, view: View, account: Account) -> None:
+    def _reserve_strays(self, view: WorkloadView, account: WorkloadRecord) -> None:
         known = None if account.admit else self._engine.reservation(view.key)
         admission = unadmitted_pods.charged(view) or (known.admission if known else None)
         if admission is None:
@@ -224,7 +224,7 @@ class Ledger:
             self.refuse(key, message)
 
 
-def _from_former_leader(view: View, workload: Workload, account: Account) -> bool:
+def _from_former_leader(view: WorkloadView, workload: Workload, account: WorkloadRecord) -> bool:
     """A write can be under way for any time, and the quota that it counted on may have gone to others."""
     reserved, stored = view.holding(conditions.QUOTA_RESERVED), workload.status.admission
     if not (
@@ -241,6 +241,6 @@ def _charges(admission: Admission) -> object:
     return admission.cluster_queue, [(e.name, e.count, e.flavors) for e in admission.pod_set_assignments]
 
 
-def _standing(view: View, state: State, reason: str = "") -> Standing:
+def _standing(view: WorkloadView, state: State, reason: str = "") -> Standing:
     assert view.workload
     return Standing(view.queue_name, Key(view.key.namespace, view.workload.spec.queue_name), state, reason)

@@ -15,31 +15,31 @@ from sluice.api.flavor import ResourceFlavor
 from sluice.api.queues import ClusterQueue, LocalQueue
 from sluice.api.resources import Resource
 from sluice.api.workload import Workload
-from sluice.jobs.interface import Job
+from sluice.jobs.interface import GenericJob
 from sluice.jobs.registry import made_for_work, work_of
 from sluice.jobs.yunikorn import TaskPod
-from sluice.kube.store import Mirror
-from sluice.scheduler.application_policy import Terms
+from sluice.kube.store import Store
+from sluice.scheduler.application_policy import ApplicationPolicy
 from sluice.scheduler.pod_shape import PodShape
-from sluice.scheduler.scheduler import Engine
+from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import UNQUEUED, Key
-from sluice.state.node_sync import Nodes
-from sluice.state.owner_index import Claims
-from sluice.state.queue_sync import Catalog, Entry, Topic, flavors_of
+from sluice.state.node_sync import NodeSync
+from sluice.state.owner_index import OwnerIndex
+from sluice.state.queue_sync import ObjectRef, Parsed, QueueSync, flavors_of
 from sluice.translate.queues import node_fit
 from sluice.translate.records import Record
-from sluice.translate.yunikorn.application_policy import Enrolment
+from sluice.translate.yunikorn.application_policy import ApplicationInfo
 from sluice.translate.yunikorn.pod_metadata import preemptible
 
 
 @dataclass(frozen=True, slots=True)
-class Sources:
+class Listers:
     configuration: Configuration
-    mirror: Mirror
-    catalog: Catalog
-    claims: Claims
-    engine: Engine
-    nodes: Nodes
+    mirror: Store
+    catalog: QueueSync
+    claims: OwnerIndex
+    engine: Scheduler
+    nodes: NodeSync
 
 
 @lru_cache(maxsize=256)
@@ -50,25 +50,25 @@ def _parsed(record: Record | None) -> tuple[Obj, Workload | None]:
 
 
 @lru_cache(maxsize=4096)
-def _topic(resource: Resource, namespace: str, name: str) -> Topic:
+def _topic(resource: Resource, namespace: str, name: str) -> ObjectRef:
     """One object for all the Workloads that remember it."""
     return resource, Key(namespace, name)
 
 
-class View:
+class WorkloadView:
     """Look-ups in the catalog go through here, and are noted so that a change to them wakes this Workload."""
 
-    def __init__(self, sources: Sources, key: Key) -> None:
+    def __init__(self, sources: Listers, key: Key) -> None:
         self.key, self.configuration = key, sources.configuration
         self.mirror, self._catalog = sources.mirror, sources.catalog
         self.engine, self.nodes = sources.engine, sources.nodes
-        self.topics: set[Topic] = set()
+        self.topics: set[ObjectRef] = set()
         self._made_at = time.time()
         self.record = sources.mirror.get(kinds.WORKLOADS, key)
         self.obj, self.workload = _parsed(self.record)
         self.owners, pods = sources.claims.of(key)
         self.work = work_of(key.name, self.workload, self.owners, pods, self._related)
-        self.job = self.work if isinstance(self.work, Job) else None
+        self.job = self.work if isinstance(self.work, GenericJob) else None
 
     def holding(self, kind: str) -> Condition | None:
         return conditions.holding(self.workload.status.conditions, kind) if self.workload else None
@@ -117,7 +117,7 @@ class View:
         queue = self.cluster_queue(self.queue_name)
         return list(filter(None, map(self.flavor, flavors_of(queue) if queue else ())))
 
-    def local_queue(self, name: str) -> Entry[LocalQueue] | None:
+    def local_queue(self, name: str) -> Parsed[LocalQueue] | None:
         self._note(kinds.LOCAL_QUEUES, name, self.key.namespace)
         return self._catalog.local_queues.get(Key(self.key.namespace, name))
 
@@ -147,7 +147,7 @@ class View:
         return self._catalog.only_declared(queue)
 
     @cached_property
-    def enrolment(self) -> Enrolment | None:
+    def enrolment(self) -> ApplicationInfo | None:
         """Where its application stands, if it has one that is placed and has not ended."""
         name = self.job.application if self.job else ""
         if not name and self.work.pods and isinstance(first := self.work.pods[0], TaskPod):
@@ -195,7 +195,7 @@ class View:
         return queue.metadata.annotations.get(annotation) if queue else None
 
     @cached_property
-    def terms(self) -> Terms | None:
+    def terms(self) -> ApplicationPolicy | None:
         if self.enrolment is None or self.workload is None:
             return None
         terms, allowed = self.enrolment.terms, self.job.preemptible if self.job else None

@@ -15,27 +15,27 @@ from sluice.api.config import Configuration
 from sluice.api.keys import USUAL_NAMESPACE
 from sluice.api.queues import LocalQueue
 from sluice.api.resources import BATCH_APPLICATIONS, CONFIG_MAPS, LOCAL_QUEUES, PODS, WORKLOADS, Resource
-from sluice.controllers.application.config_watcher import Source
-from sluice.controllers.application.queue_tree import Hierarchy
+from sluice.controllers.application.config_watcher import ConfigWatcher
+from sluice.controllers.application.queue_tree import QueueTreeSync
 from sluice.controllers.core.status import stored_consumption
-from sluice.controllers.provisioning.processor.cache import Docket
-from sluice.controllers.provisioning.processor.policy import Processor
+from sluice.controllers.provisioning.processor.cache import RequestCache
+from sluice.controllers.provisioning.processor.policy import ProcessorPolicy
 from sluice.jobs.registry import pod_record
 from sluice.kube.client import ApiError, Client
-from sluice.kube.event_recorder import Events
+from sluice.kube.event_recorder import EventRecorder
 from sluice.kube.reading import if_allowed
-from sluice.kube.store import Listing, Mirror
-from sluice.scheduler.scheduler import Engine
+from sluice.kube.store import Relist, Store
+from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import Key
 from sluice.state import node_sync, queue_sync
-from sluice.state.owner_index import Claims
-from sluice.state.queue_sync import Catalog
-from sluice.state.workload_sync import Ledger
-from sluice.state.workload_view import Sources, View
+from sluice.state.owner_index import OwnerIndex
+from sluice.state.queue_sync import QueueSync
+from sluice.state.workload_sync import WorkloadSync
+from sluice.state.workload_view import Listers, WorkloadView
 from sluice.translate import queues as facts
 from sluice.translate.records import Record, Stub
 from sluice.translate.selectors import label_selector
-from sluice.translate.yunikorn.tree import Tree
+from sluice.translate.yunikorn.tree import QueueTree
 from sluice.webhooks.manifests import managed_namespaces
 
 FILE_KINDS = {
@@ -43,26 +43,26 @@ FILE_KINDS = {
 }
 
 
-class Replica:
-    def __init__(self, configuration: Configuration, mirror: Mirror) -> None:
+class ClusterCopy:
+    def __init__(self, configuration: Configuration, mirror: Store) -> None:
         self.configuration, self.mirror = configuration, mirror
-        self.engine = engine = Engine(replace(facts.settings(configuration), virtual=True))
+        self.engine = engine = Scheduler(replace(facts.settings(configuration), virtual=True))
         managed = managed_namespaces(configuration, configuration.namespace or USUAL_NAMESPACE)
-        self.catalog = Catalog(mirror, engine, label_selector(managed))
+        self.catalog = QueueSync(mirror, engine, label_selector(managed))
         self._unsettled: dict[Key, None] = {}
-        self._claims = Claims(mirror, self._changed)
-        fed = node_sync.Nodes(mirror, self.catalog, engine.nodes)
-        self._docket = Docket(
-            Processor(configuration.sluice.provisioning),
+        self._claims = OwnerIndex(mirror, self._changed)
+        fed = node_sync.NodeSync(mirror, self.catalog, engine.nodes)
+        self._docket = RequestCache(
+            ProcessorPolicy(configuration.sluice.provisioning),
             mirror=mirror,
             catalog=self.catalog,
             bookings=fed.bookings,
             changed=lambda *_: None,
         )
         applications = configuration.sluice.applications.enabled and BATCH_APPLICATIONS in mirror.resources
-        self._hierarchy = Hierarchy(configuration, mirror, self.catalog) if applications else None
-        self._sources = Sources(configuration, mirror, self.catalog, self._claims, engine, fed)
-        self.ledger = Ledger(self._sources, engine, self._changed)
+        self._hierarchy = QueueTreeSync(configuration, mirror, self.catalog) if applications else None
+        self._sources = Listers(configuration, mirror, self.catalog, self._claims, engine, fed)
+        self.ledger = WorkloadSync(self._sources, engine, self._changed)
         mirror.listen(LOCAL_QUEUES, self._restore_history)
         self._versions = count(2**62)  # later than any that a cluster has given out
 
@@ -71,7 +71,7 @@ class Replica:
         """They are valid, and of the `FILE_KINDS`."""
         readers: dict[Resource, Callable[[Obj], Record]] = dict.fromkeys(FILE_KINDS.values(), Record)
         readers |= dict.fromkeys(node_sync.RESOURCES, Stub)
-        replica = cls(configuration, Mirror(readers | {PODS: pod_record}))
+        replica = cls(configuration, Store(readers | {PODS: pod_record}))
         for obj in objects:
             replica.add(FILE_KINDS[obj["kind"]], obj)
         return replica
@@ -79,9 +79,9 @@ class Replica:
     async def take_in(self, client: Client) -> list[Resource]:
         """Lists the cluster. Returns the kinds that the caller may not list."""
 
-        async def take(resource: Resource) -> Listing:
+        async def take(resource: Resource) -> Relist:
             async with lanes:
-                listing = Listing(self.mirror, resource)
+                listing = Relist(self.mirror, resource)
                 async for page in client.pages(resource):
                     listing.take(page)
                 return listing
@@ -99,7 +99,9 @@ class Replica:
         own = self.configuration.namespace or USUAL_NAMESPACE
         namespace = self.configuration.sluice.applications.config_namespace or own
         # Neither the source nor its Events are run, so they only read.
-        source = Source(client, Events(client), hierarchy, namespace=namespace, own_namespace=own)
+        source = ConfigWatcher(
+            client, EventRecorder(client), hierarchy, namespace=namespace, own_namespace=own
+        )
         try:
             await source.load()
         except ApiError as error:
@@ -109,7 +111,7 @@ class Replica:
         return True
 
     @property
-    def yunikorn_queues(self) -> Tree | None:
+    def yunikorn_queues(self) -> QueueTree | None:
         return self._hierarchy.tree if self._hierarchy else None
 
     def add(self, resource: Resource, obj: Obj) -> None:
@@ -141,8 +143,8 @@ class Replica:
         records = (self.mirror.get(WORKLOADS, key), *(record for _, record in owners), *pods)
         return tuple(record.version for record in records if record)
 
-    def view(self, key: Key) -> View:
-        return View(self._sources, key)
+    def view(self, key: Key) -> WorkloadView:
+        return WorkloadView(self._sources, key)
 
     def _restore_history(self, key: Key, _: Record | None, __: Record | None, obj: Obj | None) -> None:
         if obj and (history := stored_consumption(LocalQueue.model_validate(obj))):

@@ -3,7 +3,7 @@
 from sluice.api import workload as wire
 from sluice.api.quantity import parse_amount
 from sluice.scheduler.diagnosis.format import format_amount
-from sluice.scheduler.types import Admission, Assignment, Resources
+from sluice.scheduler.types import AdmissionInfo, PodSetAssignmentInfo, Resources
 
 
 def quantities(amounts: Resources) -> dict[str, str | int]:
@@ -33,7 +33,7 @@ def admitted_count(workload: wire.Workload, entry: wire.PodSetAssignment) -> int
     return next((pod_set.count for pod_set in workload.spec.pod_sets if pod_set.name == entry.name), 1)
 
 
-def held(workload: wire.Workload, admission: wire.Admission) -> Admission:
+def held(workload: wire.Workload, admission: wire.Admission) -> AdmissionInfo:
     counts = held_counts(workload)
     assignments = []
     for entry in admission.pod_set_assignments:
@@ -45,11 +45,11 @@ def held(workload: wire.Workload, admission: wire.Admission) -> Admission:
         }
         if count < admitted:
             usage = {resource: -(-amount * count // admitted) for resource, amount in usage.items()}
-        assignments.append(Assignment(entry.name, count, entry.flavors, usage))
-    return Admission(admission.cluster_queue, tuple(assignments))
+        assignments.append(PodSetAssignmentInfo(entry.name, count, entry.flavors, usage))
+    return AdmissionInfo(admission.cluster_queue, tuple(assignments))
 
 
-def written(admission: Admission) -> wire.Admission:
+def written(admission: AdmissionInfo) -> wire.Admission:
     return wire.Admission(
         cluster_queue=admission.queue,
         pod_set_assignments=[

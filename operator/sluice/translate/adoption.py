@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sluice.api.base import Obj
 from sluice.scheduler.selectors import Labels, selects
-from sluice.scheduler.types import Assignment, ClusterQueue, Flavor, Resources
+from sluice.scheduler.types import ClusterQueueInfo, FlavorInfo, PodSetAssignmentInfo, Resources
 from sluice.translate.shapes import pod_shape
 
 IMPORTED = "Imported"  # the reason in the conditions of such an admission
@@ -13,7 +13,7 @@ IMPORTED = "Imported"  # the reason in the conditions of such an admission
 
 @dataclass(frozen=True, slots=True)
 class Adoption:
-    assignment: Assignment  # the nearest that there is, even with problems
+    assignment: PodSetAssignmentInfo  # the nearest that there is, even with problems
     problems: list[str]
 
 
@@ -22,8 +22,8 @@ def adopt(
     pod: Obj,
     charge: Resources,
     node: Labels | None,
-    queue: ClusterQueue,
-    flavors: Mapping[str, Flavor],
+    queue: ClusterQueueInfo,
+    flavors: Mapping[str, FlavorInfo],
 ) -> Adoption:
     """`node` is the labels of the pod's node, if it is bound to one that exists. Free quota does not matter."""
     covered = {resource for group in queue.groups for resource in group.resources}
@@ -37,17 +37,19 @@ def adopt(
     for group in queue.groups:
         if not (resources := [resource for resource in group.resources if resource in wanted]):
             continue
-        scores = {name: _agreement(flavors.get(name, Flavor(name)), pod, node) for name in group.flavors}
+        scores = {name: _agreement(flavors.get(name, FlavorInfo(name)), pod, node) for name in group.flavors}
         best = max(scores, key=scores.__getitem__)
         if scores[best] < 0:
             problems.append(
                 f"no flavor of ClusterQueue {queue.name} for {', '.join(resources)} matches where the pod runs"
             )
         assigned |= dict.fromkeys(resources, best)
-    return Adoption(Assignment(pod_set, 1, assigned, {name: wanted[name] for name in assigned}), problems)
+    return Adoption(
+        PodSetAssignmentInfo(pod_set, 1, assigned, {name: wanted[name] for name in assigned}), problems
+    )
 
 
-def _agreement(flavor: Flavor, pod: Obj, node: Labels | None) -> int:
+def _agreement(flavor: FlavorInfo, pod: Obj, node: Labels | None) -> int:
     """How many of the flavor's labels are known to hold where the pod runs, or -1 if one does not."""
     labels = flavor.node_labels
     if node is not None:

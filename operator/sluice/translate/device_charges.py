@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from sluice.api.config import Resources
-from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.dra.index import ClaimSpec
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.types import Key
@@ -18,7 +18,7 @@ class DeviceCounts(NamedTuple):
     shared: Mapping[str, Mapping[str, int]]  # by ResourceClaim; each counts once, however many pods name it
 
 
-def device_counts(model: NodeModel, shape: PodShape) -> DeviceCounts:
+def device_counts(model: NodeCache, shape: PodShape) -> DeviceCounts:
     """Raises ValueError if a claim or template does not exist, or does not say how many devices it takes."""
     per_pod: Counter[str] = Counter()
     shared = {}

@@ -4,15 +4,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from sluice.api.base import Obj
-from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.dra.index import Device, DeviceSlice
-from sluice.scheduler.selectors import Taint
+from sluice.scheduler.selectors import TaintInfo
 from sluice.translate.devices import device_taints
 
 
 class TaintRule(NamedTuple):
     selector: tuple[str | None, ...]  # the parts of a DeviceId; None matches any
-    taint: Taint
+    taint: TaintInfo
 
     def covers(self, device: Device) -> bool:
         return all(wanted in (None, part) for wanted, part in zip(self.selector, device.id, strict=True))
@@ -29,7 +29,7 @@ def taint_rule(obj: Obj) -> TaintRule | None:
 class TaintedSlices:
     """Gives the model each slice with the taints of the rules beside its driver's. None is a deletion."""
 
-    def __init__(self, model: NodeModel) -> None:
+    def __init__(self, model: NodeCache) -> None:
         self._model = model
         self._slices: dict[str, DeviceSlice] = {}
         self._rules: dict[str, TaintRule] = {}

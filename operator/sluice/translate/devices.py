@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 from sluice.api.base import Obj
 from sluice.scheduler.nodes.dra.index import (
-    Claim,
     ClaimSpec,
     Device,
     DeviceClass,
     DeviceId,
     DeviceRequest,
     DeviceSlice,
+    ResourceClaim,
 )
 from sluice.scheduler.nodes.node_info import NodeTerms
-from sluice.scheduler.selectors import Taint
+from sluice.scheduler.selectors import TaintInfo
 from sluice.translate.device_selectors import CelSelector, traits
 from sluice.translate.selectors import node_terms, taints, tolerations
 
@@ -34,7 +34,7 @@ def _reach(parent: Obj) -> NodeTerms | None:
     return node_terms(parent["nodeSelector"]) if parent.get("nodeSelector") else None
 
 
-def device_taints(listed: Sequence[Obj] | None) -> tuple[Taint, ...]:
+def device_taints(listed: Sequence[Obj] | None) -> tuple[TaintInfo, ...]:
     """Any other effect is only for information."""
     return tuple(taint for taint in taints(listed) if taint.effect in ("NoSchedule", "NoExecute"))
 
@@ -99,12 +99,12 @@ def claim_template(obj: Obj) -> ClaimSpec:
     return _claim_spec(obj["spec"].get("spec") or {})
 
 
-def claim(obj: Obj) -> Claim:
+def claim(obj: Obj) -> ResourceClaim:
     status = obj.get("status") or {}
     allocation = status.get("allocation")
     results = ((allocation or {}).get("devices") or {}).get("results") or ()
     held = tuple(DeviceId(r["driver"], r["pool"], r["device"]) for r in results if not r.get("adminAccess"))
-    return Claim(
+    return ResourceClaim(
         _claim_spec(obj.get("spec") or {}),
         allocated=None if allocation is None else held,
         reach=_reach(allocation or {}),

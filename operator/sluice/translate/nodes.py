@@ -11,8 +11,8 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.conditions import seconds
 from sluice.api.quantity import parse_amount
-from sluice.scheduler.nodes.cache import NodeModel
-from sluice.scheduler.nodes.node_info import Budget, Node, Occupant
+from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.nodes.node_info import DisruptionBudget, Node, PodInfo
 from sluice.translate import devices, volumes
 from sluice.translate.device_taints import TaintedSlices, taint_rule
 from sluice.translate.placeholders import stands_in_for
@@ -33,13 +33,15 @@ def node(obj: Obj) -> Node:
     )
 
 
-def budget(obj: Obj) -> Budget | None:
+def budget(obj: Obj) -> DisruptionBudget | None:
     """None for one without a selector, which covers no pod."""
     selector, status = (obj.get("spec") or {}).get("selector"), obj.get("status") or {}
     if selector is None:
         return None
     disrupted = frozenset(status.get("disruptedPods") or ())
-    return Budget(label_selector(selector, "spec.selector"), status.get("disruptionsAllowed", 0), disrupted)
+    return DisruptionBudget(
+        label_selector(selector, "spec.selector"), status.get("disruptionsAllowed", 0), disrupted
+    )
 
 
 def _labels(obj: Obj) -> dict[str, str]:
@@ -54,7 +56,7 @@ def _name(obj: Obj) -> str:
 _Route = tuple[Callable[[Obj], Any], Callable[[Obj], Any], Callable[[Any, Any], None]]
 
 
-def _routes(model: NodeModel) -> dict[str, _Route]:
+def _routes(model: NodeCache) -> dict[str, _Route]:
     """For each kind but Pod."""
     slices = TaintedSlices(model)
     return {
@@ -89,7 +91,7 @@ class NodeFeed:
     node that it is nominated to, since kube-scheduler keeps that room for it.
     """
 
-    def __init__(self, model: NodeModel) -> None:
+    def __init__(self, model: NodeCache) -> None:
         self.model, self._routes = model, _routes(model)
         self._digests: dict[str, int] = {}  # of bound pods, by UID
         self._nominees: set[str] = set()
@@ -129,7 +131,7 @@ class NodeFeed:
             metadata.get("deletionTimestamp") or annotations_of(pod).get(keys.PLANNED_NODE)
         ):
             self._nominees.add(metadata["uid"])
-            nominee = Occupant(name, resident_shape(pod), priority=spec.get("priority") or 0)
+            nominee = PodInfo(name, resident_shape(pod), priority=spec.get("priority") or 0)
             self.model.occupy(_Nominee(metadata["uid"]), nominee)
         elif self._nominees:
             self._unnominate(metadata["uid"])
@@ -140,11 +142,11 @@ class NodeFeed:
             self.model.vacate(_Nominee(uid))
 
 
-def _occupant(pod: Obj) -> Occupant:
+def _occupant(pod: Obj) -> PodInfo:
     metadata, spec = pod["metadata"], pod["spec"]
     # Deleting the mirror of a static pod does not stop the pod.
     static = keys.STATIC_POD in annotations_of(pod)
-    return Occupant(
+    return PodInfo(
         sys.intern(spec["nodeName"]),
         resident_shape(pod),
         terminating=bool(metadata.get("deletionTimestamp")),

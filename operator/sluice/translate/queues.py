@@ -10,10 +10,10 @@ from sluice.scheduler import types
 from sluice.translate import selectors
 
 
-def settings(configuration: config.Configuration) -> types.Settings:
+def settings(configuration: config.Configuration) -> types.SchedulerSettings:
     fair, decay = configuration.fair_sharing, configuration.admission_fair_sharing
     ready = configuration.wait_for_pods_ready
-    return types.Settings(
+    return types.SchedulerSettings(
         fair_strategies=tuple(fair.preemption_strategies) if fair else (),
         usage_decay=None
         if decay is None
@@ -30,8 +30,8 @@ def node_fit(wire: flavor.ResourceFlavor) -> bool:
     return bool(parse_flag(wire.metadata.annotations.get(keys.NODE_FIT, "")) or wire.spec.topology_name)
 
 
-def resource_flavor(wire: flavor.ResourceFlavor, levels: Sequence[str] = ()) -> types.Flavor:
-    return types.Flavor(
+def resource_flavor(wire: flavor.ResourceFlavor, levels: Sequence[str] = ()) -> types.FlavorInfo:
+    return types.FlavorInfo(
         name=wire.metadata.name,
         node_labels=wire.spec.node_labels,
         taints=selectors.taints([taint.wire() for taint in wire.spec.node_taints]),
@@ -41,11 +41,13 @@ def resource_flavor(wire: flavor.ResourceFlavor, levels: Sequence[str] = ()) -> 
     )
 
 
-def cluster_queue(wire: queues.ClusterQueue, inactive: types.Inactive | None = None) -> types.ClusterQueue:
+def cluster_queue(
+    wire: queues.ClusterQueue, inactive: types.Inactive | None = None
+) -> types.ClusterQueueInfo:
     spec = wire.spec
     preemption, fungibility, selector = spec.preemption, spec.flavor_fungibility, spec.namespace_selector
     scope, (timing, _) = spec.admission_scope, read_timing(wire.metadata.annotations)
-    return types.ClusterQueue(
+    return types.ClusterQueueInfo(
         name=wire.metadata.name,
         groups=_groups(spec.resource_groups),
         cohort=spec.cohort_name or None,
@@ -76,9 +78,9 @@ def quotas(wire: queues.ClusterQueue) -> dict[types.FlavorResource, types.Quota]
     }
 
 
-def cohort(wire: queues.Cohort) -> types.Cohort:
+def cohort(wire: queues.Cohort) -> types.CohortInfo:
     spec = wire.spec
-    return types.Cohort(
+    return types.CohortInfo(
         wire.metadata.name,
         spec.parent_name or None,
         _groups(spec.resource_groups),
@@ -86,18 +88,18 @@ def cohort(wire: queues.Cohort) -> types.Cohort:
     )
 
 
-def local_queue(wire: queues.LocalQueue) -> types.LocalQueue:
+def local_queue(wire: queues.LocalQueue) -> types.LocalQueueInfo:
     key = types.Key(wire.metadata.namespace, wire.metadata.name)
-    return types.LocalQueue(key, wire.spec.cluster_queue, _weight(wire.spec.fair_sharing))
+    return types.LocalQueueInfo(key, wire.spec.cluster_queue, _weight(wire.spec.fair_sharing))
 
 
 def _weight(sharing: queues.FairSharing | None) -> float:
     return 1.0 if sharing is None else float(parse_quantity(sharing.weight))
 
 
-def _groups(groups: list[queues.ResourceGroup]) -> tuple[types.ResourceGroup, ...]:
+def _groups(groups: list[queues.ResourceGroup]) -> tuple[types.ResourceGroupInfo, ...]:
     return tuple(
-        types.ResourceGroup(
+        types.ResourceGroupInfo(
             tuple(group.covered_resources),
             {entry.name: {quota.name: _quota(quota) for quota in entry.resources} for entry in group.flavors},
         )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sluice.api.base import Obj
 from sluice.scheduler.pod_shape import NODE_NAME
-from sluice.scheduler.selectors import Requirement, Selector, Taint, Toleration
+from sluice.scheduler.selectors import Requirement, Selector, TaintInfo, TolerationInfo
 from sluice.translate.fields import entries, objects, pairs, text, texts
 
 _LABEL_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
@@ -42,9 +42,9 @@ def node_terms(node_selector: Obj, path: str = "nodeSelector") -> tuple[Selector
     return tuple(terms)
 
 
-def tolerations(items: Sequence[Obj] | None, path: str = "tolerations") -> tuple[Toleration, ...]:
+def tolerations(items: Sequence[Obj] | None, path: str = "tolerations") -> tuple[TolerationInfo, ...]:
     return tuple(
-        Toleration(
+        TolerationInfo(
             text(item, "key", path),
             text(item, "operator", path, "Equal"),
             text(item, "value", path),
@@ -54,8 +54,10 @@ def tolerations(items: Sequence[Obj] | None, path: str = "tolerations") -> tuple
     )
 
 
-def taints(items: Sequence[Obj] | None, path: str = "taints") -> tuple[Taint, ...]:
+def taints(items: Sequence[Obj] | None, path: str = "taints") -> tuple[TaintInfo, ...]:
     return tuple(
-        Taint(text(item, "key", path), text(item, "value", path), text(item, "effect", path, "NoSchedule"))
+        TaintInfo(
+            text(item, "key", path), text(item, "value", path), text(item, "effect", path, "NoSchedule")
+        )
         for item in objects(items, path)
     )

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from sluice.api.base import Obj
 from sluice.api.scalars import parse_count, parse_flag
 from sluice.api.workload import PodSetTopologyRequest
-from sluice.scheduler.types import Closeness
+from sluice.scheduler.types import TopologyRequestInfo
 
 _PREFIX = "kueue.x-k8s.io/podset-"
 _REQUIRED, _PREFERRED, _UNCONSTRAINED = (
@@ -90,11 +90,11 @@ def _slices(request: PodSetTopologyRequest) -> tuple[tuple[str, int], ...]:
     return tuple((layer.topology, layer.size) for layer in request.podset_slice_required_topology_constraints)
 
 
-def closeness(request: PodSetTopologyRequest | None) -> Closeness | None:
+def closeness(request: PodSetTopologyRequest | None) -> TopologyRequestInfo | None:
     """None for a request that only names the label of the pods' ranks."""
     if request is None:
         return None
     level, slices = request.required or request.preferred, _slices(request)
     if not (level or slices or request.unconstrained):
         return None
-    return Closeness(level, bool(request.required), slices, request.pod_set_group_name or "")
+    return TopologyRequestInfo(level, bool(request.required), slices, request.pod_set_group_name or "")

@@ -17,7 +17,7 @@ from sluice.jobs.frameworks.suspendable import Owner
 from sluice.jobs.injection import add_topology_gate
 from sluice.kube.client import Client
 from sluice.kube.reviews import Reviews, action
-from sluice.kube.store import Mirror
+from sluice.kube.store import Store
 from sluice.scheduler.types import Key
 from sluice.translate.records import Record, annotations_of, controller_of, is_gated, labels_of
 
@@ -25,29 +25,27 @@ _DEEPEST = 16  # owner references can form a circle
 
 
 @dataclass(frozen=True, slots=True)
-class Payer:
+class QueuedAncestor:
     resource: Resource
     workload: str
 
 
-class Lineage:
+class Ancestors:
     """Its methods raise ApiError."""
 
-    def __init__(
-        self, configuration: Configuration, mirror: Mirror, client: Client, reviews: Reviews
-    ) -> None:
+    def __init__(self, configuration: Configuration, mirror: Store, client: Client, reviews: Reviews) -> None:
         self._configuration, self._mirror, self._client = configuration, mirror, client
         self._reviews = reviews
         self._frameworks = {framework.resource for framework in configuration.suspendable}
         self._owners = {(r.api_version, r.kind): r for r in go_betweens(configuration.suspendable)}
         self._roots = {*self._frameworks, JOBS}.intersection(registry.enabled(configuration))
 
-    async def payer(self, namespace: str, obj: Obj, sender: Obj) -> Payer | None:
+    async def payer(self, namespace: str, obj: Obj, sender: Obj) -> QueuedAncestor | None:
         """`sender` is a UserInfo."""
         found = await self._root(namespace, obj)
         return found if found and await self._runs_owner(namespace, obj, sender) else None
 
-    async def claim_pod(self, namespace: str, pod: Obj, payer: Payer | None) -> bool:
+    async def claim_pod(self, namespace: str, pod: Obj, payer: QueuedAncestor | None) -> bool:
         """Labels a new pod that runs on the quota of a framework's object, and tells whether it does.
 
         One that only carries the marks, such as an executor that a Spark driver creates, is gated until its
@@ -139,7 +137,7 @@ class Lineage:
         owner = controller_of(obj) or {}
         return self._owners.get((owner.get("apiVersion", ""), owner.get("kind", "")))
 
-    async def _root(self, namespace: str, obj: Obj) -> Payer | None:
+    async def _root(self, namespace: str, obj: Obj) -> QueuedAncestor | None:
         # The marks spare a look-up for each pod of an ordinary Deployment.
         marked = any(keys.POD_SET in labels_of(part) for part in (obj, value_at(obj, "spec.template", {})))
         for _ in range(_DEEPEST):
@@ -151,13 +149,13 @@ class Lineage:
                 return None
             record = self._known(resource, namespace, owner["name"])
             if root and record and record.uid == owner.get("uid") and record.workload:
-                return Payer(resource, record.workload)
+                return QueuedAncestor(resource, record.workload)
             found = await self._client.get(resource, namespace, owner["name"])
             if found is None or found["metadata"]["uid"] != owner.get("uid"):
                 return None
             obj = found
             if root and (name := registry.owner_record(resource, obj, self._configuration).workload):
-                return Payer(resource, name)
+                return QueuedAncestor(resource, name)
             if keys.CHILD not in labels_of(obj):
                 return None
         return None

@@ -26,7 +26,7 @@ _READ_EVERY, _SPREAD = 2.0, 3.0  # seconds; the latter for every API server to l
 _END = b"-----END CERTIFICATE-----\n"
 
 
-class Identity:
+class CertRotator:
     def __init__(self, client: Client, namespace: str, hosts: Sequence[str]) -> None:
         self._client, self._namespace, self._hosts = client, namespace, hosts
         self._served = Certificate(b"", b"", b"")

@@ -25,21 +25,21 @@ from sluice.jobs.frameworks import leader_worker_set, suspendable
 from sluice.jobs.new_workload import execution_limit
 from sluice.kube.client import Client
 from sluice.kube.reviews import Reviews, action
-from sluice.kube.store import Mirror
+from sluice.kube.store import Store
 from sluice.scheduler.types import Key
 from sluice.translate.records import annotations_of, controller_of, is_gated, labels_of
 from sluice.translate.yunikorn import pod_metadata
 from sluice.webhooks import user_info
-from sluice.webhooks.ancestors import Lineage
+from sluice.webhooks.ancestors import Ancestors
 
 
-class Holding:
-    def __init__(self, configuration: Configuration, mirror: Mirror, client: Client) -> None:
+class Defaulter:
+    def __init__(self, configuration: Configuration, mirror: Store, client: Client) -> None:
         self._configuration, self._mirror, self._client = configuration, mirror, client
         self._enabled, self._reviews = registry.enabled(configuration), Reviews(client)
         self._kinds = {(resource.group, resource.kind): resource for resource in (PODS, *self._enabled)}
         self._frameworks = {framework.resource: framework for framework in configuration.suspendable}
-        self._lineage = Lineage(configuration, mirror, client, self._reviews)
+        self._lineage = Ancestors(configuration, mirror, client, self._reviews)
 
     async def hold(self, request: Obj) -> None:
         """Changes the request's object. Raises ValueError with what is wrong with it."""

@@ -11,9 +11,9 @@ import time
 from sluice.api.base import Obj
 from sluice.api.provisioning import PLACEHOLDER_FOR, consumed_request
 from sluice.api.resources import PODS, PROVISIONING_REQUESTS, RESOURCE_QUOTAS
-from sluice.controllers.provisioning.processor.request_info import Request
+from sluice.controllers.provisioning.processor.request_info import RequestInfo
 from sluice.kube.client import ApiError, Client
-from sluice.kube.store import Mirror
+from sluice.kube.store import Store
 from sluice.scheduler.types import Key
 from sluice.translate import resource_quotas
 from sluice.translate.placeholders import stands_in_for
@@ -27,8 +27,8 @@ _POLL = 0.1  # seconds; also long enough for the API server's own copy of the qu
 _CHARGED_AFTER = 0.3  # seconds from our answer until the quota shows the new pod
 
 
-class GivingWay:
-    def __init__(self, mirror: Mirror, client: Client) -> None:
+class PlaceholderEvictor:
+    def __init__(self, mirror: Store, client: Client) -> None:
         self._mirror, self._client = mirror, client
         self._arriving: dict[object, tuple[str, Obj]] = {}  # the namespaces and specs of pods being created
         self._chosen: set[str] = set()  # the UIDs of placeholders that are being deleted
@@ -38,7 +38,7 @@ class GivingWay:
         key = Key(namespace, consumed_request(annotations_of(pod)))
         served = PROVISIONING_REQUESTS in self._mirror.resources
         record = self._mirror.get(PROVISIONING_REQUESTS, key) if served else None
-        if record is None or not (request := Request(record.load())).atomic or not request.booked:
+        if record is None or not (request := RequestInfo(record.load())).atomic or not request.booked:
             return
         self._arriving[ticket := object()] = (namespace, pod["spec"])
         try:
@@ -59,7 +59,7 @@ class GivingWay:
         pods = [(spec, 1) for where, spec in self._arriving.values() if where == namespace]
         return any(resource_quotas.shortage(quota, pods) for quota in quotas)
 
-    async def _remove_placeholder(self, request: Request, spec: Obj) -> None:
+    async def _remove_placeholder(self, request: RequestInfo, spec: Obj) -> None:
         namespace, size = request.key.namespace, pod_requests(spec)
         listed = self._client.list(PODS, namespace, labelSelector=f"{PLACEHOLDER_FOR}={request.uid}")
         present = [

@@ -24,10 +24,10 @@ from sluice.api.resources import (
     Resource,
 )
 from sluice.kube.client import ApiError, Client
-from sluice.kube.store import Mirror
-from sluice.state.queue_sync import Catalog
+from sluice.kube.store import Store
+from sluice.state.queue_sync import QueueSync
 from sluice.webhooks import manifests
-from sluice.webhooks.cert_rotator import Identity
+from sluice.webhooks.cert_rotator import CertRotator
 from sluice.webhooks.manifests import Endpoint
 from sluice.webhooks.server import PROBE, PROBE_ANSWER
 
@@ -38,16 +38,16 @@ _CHECK_EVERY, _PROBE_EVERY, _PATIENCE = 30.0, 0.05, 10.0  # seconds
 _OLD_WORKLOADS = Resource(WORKLOADS.group, "v1beta1", WORKLOADS.kind, WORKLOADS.plural)
 
 
-class Registration:
+class Registrar:
     def __init__(
         self,
         client: Client,
         *,
         configuration: Configuration,
-        identity: Identity,
+        identity: CertRotator,
         namespace: str,
         url: str | None,
-        mirror: Mirror,
+        mirror: Store,
     ) -> None:
         self._client, self._configuration, self._identity = client, configuration, identity
         self._namespace, self._url = namespace, url
@@ -82,7 +82,7 @@ class Registration:
         bundles = [hook["clientConfig"].get("caBundle", "") for hook in stored.get("webhooks") or ()]
         return any(self._identity.trusted_by(base64.b64decode(bundle)) for bundle in bundles)
 
-    async def maintain(self, catalog: Catalog, covered: Callable[[str], None]) -> None:
+    async def maintain(self, catalog: QueueSync, covered: Callable[[str], None]) -> None:
         """Follows the default LocalQueues, and undoes whatever else changes the configurations."""
         changed, complaint = self._changed, ""
         catalog.subscribe(

@@ -14,9 +14,9 @@ from sluice.api.base import Obj
 from sluice.api.conversion import convert
 from sluice.api.validation import problems
 from sluice.kube.client import ApiError
-from sluice.kube.time_slices import paced
-from sluice.webhooks.defaulter import Holding
-from sluice.webhooks.placeholder_eviction import GivingWay
+from sluice.kube.time_slices import time_sliced
+from sluice.webhooks.defaulter import Defaulter
+from sluice.webhooks.placeholder_eviction import PlaceholderEvictor
 
 PROBE = "sluice.dev/probe"
 PROBE_ANSWER = "Sluice's webhooks answer"
@@ -24,7 +24,7 @@ PROBE_ANSWER = "Sluice's webhooks answer"
 _LARGEST_BODY = 256 * 2**20  # a conversion may carry a whole list
 
 
-def application(holding: Holding, giving_way: GivingWay) -> web.Application:
+def application(holding: Defaulter, giving_way: PlaceholderEvictor) -> web.Application:
     async def make_room(request: web.Request) -> web.Response:
         review = _review(await request.read())
         asked = review["request"]
@@ -111,7 +111,7 @@ async def _convert(request: web.Request) -> web.Response:
     asked = review["request"]
     try:
         converted = []
-        async for obj in paced(asked["objects"]):
+        async for obj in time_sliced(asked["objects"]):
             # The API server keeps the original's metadata, but for labels and annotations. These are half of it.
             (obj.get("metadata") or {}).pop("managedFields", None)
             converted.append(convert(obj, asked["desiredAPIVersion"]))

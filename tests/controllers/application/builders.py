@@ -11,17 +11,17 @@ from sluice.api.application import USER_INFO
 from sluice.api.config import Configuration
 from sluice.api.resources import BATCH_APPLICATIONS, PODS, WORKLOADS
 from sluice.api.writes import Create, Delete
-from sluice.controllers.application.plan import Situation, groups_of, next_step
-from sluice.controllers.application.queue_tree import Hierarchy
-from sluice.controllers.workload.plan import Planner
+from sluice.controllers.application.plan import ApplicationView, groups_of, next_step
+from sluice.controllers.application.queue_tree import QueueTreeSync
+from sluice.controllers.workload.plan import WorkloadPlanner
 from sluice.jobs import registry, yunikorn
-from sluice.kube.store import Mirror
-from sluice.scheduler.scheduler import Engine
-from sluice.scheduler.types import Key, Settings
+from sluice.kube.store import Store
+from sluice.scheduler.scheduler import Scheduler
+from sluice.scheduler.types import Key, SchedulerSettings
 from sluice.state import node_sync, queue_sync
-from sluice.state.owner_index import Claims
-from sluice.state.workload_sync import Ledger
-from sluice.state.workload_view import Sources
+from sluice.state.owner_index import OwnerIndex
+from sluice.state.workload_sync import WorkloadSync
+from sluice.state.workload_view import Listers
 from sluice.translate.records import Record, Stub
 from sluice.translate.yunikorn import pod_metadata, validation
 from tests.controllers.workload.harness import NAMESPACE, NOW
@@ -47,7 +47,7 @@ class Stage:
         self.configure(queues)
 
     def _connect(self):
-        configuration, self._engine = self._configuration, Engine(Settings())
+        configuration, self._engine = self._configuration, Scheduler(SchedulerSettings())
         readers = dict.fromkeys((*queue_sync.RESOURCES, WORKLOADS), Record) | dict.fromkeys(
             node_sync.RESOURCES, Stub
         )
@@ -55,13 +55,13 @@ class Stage:
             kind: partial(registry.owner_record, kind, configuration=configuration)
             for kind in registry.OWNERS
         }
-        self.mirror = mirror = Mirror(readers | {PODS: partial(registry.pod_record, tasks=True)})
-        self.catalog = queue_sync.Catalog(mirror, self._engine, ())
-        fed = node_sync.Nodes(mirror, self.catalog, self._engine.nodes)
-        claims = Claims(mirror, self._keys.setdefault)
-        self._sources = Sources(configuration, mirror, self.catalog, claims, self._engine, fed)
-        self._ledger = Ledger(self._sources, self._engine, self._keys.setdefault)
-        self._hierarchy = Hierarchy(configuration, mirror, self.catalog)
+        self.mirror = mirror = Store(readers | {PODS: partial(registry.pod_record, tasks=True)})
+        self.catalog = queue_sync.QueueSync(mirror, self._engine, ())
+        fed = node_sync.NodeSync(mirror, self.catalog, self._engine.nodes)
+        claims = OwnerIndex(mirror, self._keys.setdefault)
+        self._sources = Listers(configuration, mirror, self.catalog, claims, self._engine, fed)
+        self._ledger = WorkloadSync(self._sources, self._engine, self._keys.setdefault)
+        self._hierarchy = QueueTreeSync(configuration, mirror, self.catalog)
 
     def configure(self, queues):
         self._hierarchy.configure(validation.load(queues)[0])
@@ -109,7 +109,7 @@ class Stage:
                     self._ledger.take(decision)
             for key in list(self._keys):
                 view = self._ledger.settle(key)
-                if step := Planner(view, self._ledger.account(key), ("", ""), self.now).next_step():
+                if step := WorkloadPlanner(view, self._ledger.account(key), ("", ""), self.now).next_step():
                     self._perform(step.writes, step.events)
             if self.version == before:
                 return
@@ -125,7 +125,7 @@ class Stage:
             stored, own = self.application(name), [pod for pod in pods if pod.application == name]
             terms = self._hierarchy.namespace_terms(NAMESPACE)
             retention = self._configuration.sluice.applications.retention_time
-            situation = Situation(
+            situation = ApplicationView(
                 stored, own, groups_of(self.mirror, stored), self._hierarchy.tree, terms, retention
             )
             step = next_step(situation, self.now)

@@ -10,11 +10,11 @@ import pytest
 from e2e.support.applications import Y, leaf, queues_yaml
 from sluice.api.config import Configuration
 from sluice.api.resources import BATCH_APPLICATIONS, CLUSTER_QUEUES, NAMESPACES
-from sluice.controllers.application.queue_tree import Hierarchy
+from sluice.controllers.application.queue_tree import QueueTreeSync
 from sluice.kube import time_slices
-from sluice.kube.store import Mirror
-from sluice.scheduler.scheduler import Engine
-from sluice.scheduler.types import Key, Settings
+from sluice.kube.store import Store
+from sluice.scheduler.scheduler import Scheduler
+from sluice.scheduler.types import Key, SchedulerSettings
 from sluice.state import queue_sync
 from sluice.translate.records import Record
 from sluice.translate.yunikorn import validation
@@ -28,9 +28,9 @@ SPACES = ("one", "two")
 
 class Site:
     def __init__(self):
-        self._mirror = Mirror(dict.fromkeys((*queue_sync.RESOURCES, BATCH_APPLICATIONS), Record))
-        self.catalog = queue_sync.Catalog(self._mirror, Engine(Settings()), ())
-        self.hierarchy = Hierarchy(Configuration(), self._mirror, self.catalog)
+        self._mirror = Store(dict.fromkeys((*queue_sync.RESOURCES, BATCH_APPLICATIONS), Record))
+        self.catalog = queue_sync.QueueSync(self._mirror, Scheduler(SchedulerSettings()), ())
+        self.hierarchy = QueueTreeSync(Configuration(), self._mirror, self.catalog)
         self._versions = itertools.count(1)
 
     def show(self, resource, key, annotations=None, **body):

@@ -11,7 +11,7 @@ from e2e.support.applications import Y, driver, executor, leaf, queues_yaml, tas
 from sluice.api import keys
 from sluice.api.application import MOST_TASKS_LISTED
 from sluice.api.resources import BATCH_APPLICATIONS, PODS
-from sluice.controllers.application.foreign_pods import Leftovers
+from sluice.controllers.application.foreign_pods import ForeignPods
 from sluice.scheduler.types import Key
 from tests.controllers.application.builders import Stage
 from tests.controllers.workload.harness import NAMESPACE, ran
@@ -191,7 +191,7 @@ def test_a_dynamic_queue_of_two_namespaces_follows_that_of_its_newest_applicatio
 
 def test_a_pod_that_yunikorn_left_unbound_is_told_so(stage):
     recorded = []
-    leftovers = Leftovers(stage.mirror, stage.catalog, SimpleNamespace(record=recorded.append))
+    leftovers = ForeignPods(stage.mirror, stage.catalog, SimpleNamespace(record=recorded.append))
     stage.show(task("bound-since"), ran(task("bound")), ran(task("bound-since")))
     stage.submit(task("taken"), settle=False)
     stage.show(task("left"))

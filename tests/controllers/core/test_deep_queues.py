@@ -8,7 +8,7 @@ import pytest
 
 from e2e.support import builders
 from sluice.kube import time_slices
-from sluice.state.creation_order import Arrivals
+from sluice.state.creation_order import CreationOrder
 from tests.controllers.workload.harness import Scene, held_job
 
 APPLIED = {"kubectl.kubernetes.io/last-applied-configuration": "{}"}
@@ -45,7 +45,7 @@ def test_a_raised_quota_admits_what_was_not_looked_at_again():
 def test_workloads_arrive_in_the_order_that_their_creation_began():
     async def scenario():
         arrived = []
-        arrivals = Arrivals(arrived.append)
+        arrivals = CreationOrder(arrived.append)
         for key in "abc":
             arrivals.creating(key)
         for key in "bac":
@@ -62,7 +62,7 @@ def test_a_long_pass_lets_other_tasks_run(monkeypatch):
     async def scenario():
         order = []
         asyncio.get_running_loop().call_soon(order.append, "webhook")
-        async for item in time_slices.paced(range(5)):
+        async for item in time_slices.time_sliced(range(5)):
             order.append(item)
         return order
 

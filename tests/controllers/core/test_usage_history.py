@@ -4,8 +4,8 @@ import asyncio
 
 from e2e.support.builders import local_queue
 from sluice.api.config import Configuration
-from sluice.controllers.core.reconciler import Queues
-from sluice.kube.cached_client import Cluster
+from sluice.controllers.core.reconciler import QueueReconciler
+from sluice.kube.cached_client import CachedClient
 from sluice.scheduler.types import Key
 from sluice.translate import queues as facts
 from tests.controllers.workload.harness import NAMESPACE, NOW, Scene, ago
@@ -14,13 +14,13 @@ CONFIG = {"admissionFairSharing": {"usageHalfLifeTime": "1h"}}
 
 
 async def _follow(scene):
-    Queues(
+    QueueReconciler(
         facts.settings(Configuration.model_validate(CONFIG)),
         mirror=scene.mirror,
         catalog=scene.catalog,
         engine=scene.engine,
         tally=scene.ledger.tally,
-        cluster=Cluster(None, scene.mirror, None),
+        cluster=CachedClient(None, scene.mirror, None),
         defaults_to=bool,
     )
     for cpu, age in (("1", 600), ("3", 0)):

@@ -5,8 +5,8 @@ from itertools import count
 from sluice.api.conditions import timestamp
 from sluice.api.config import Provisioning
 from sluice.api.provisioning import ATOMIC_SCALE_UP, CHECK_CAPACITY
-from sluice.controllers.provisioning.processor.policy import Processor
-from sluice.controllers.provisioning.processor.request_info import Request, needs_of
+from sluice.controllers.provisioning.processor.policy import ProcessorPolicy
+from sluice.controllers.provisioning.processor.request_info import RequestInfo, needs_of
 
 NOW = 1_800_000_000.0
 HOUR, DAY = 3600, 86400
@@ -30,7 +30,7 @@ def request(kind, pods, *conditions, age=HOUR, **parameters):
         "resourceVersion": str(number),
     }
     sets = [{"podTemplateRef": {"name": f"t{index}"}, "count": n} for index, n in enumerate(counts)]
-    return Request(
+    return RequestInfo(
         {
             "metadata": metadata | {"generation": 1, "creationTimestamp": timestamp(NOW - age)},
             "spec": {"provisioningClassName": kind, "podSets": sets, "parameters": parameters},
@@ -40,7 +40,7 @@ def request(kind, pods, *conditions, age=HOUR, **parameters):
 
 
 def after(update):
-    return Request(update.obj | update.patch)
+    return RequestInfo(update.obj | update.patch)
 
 
 def stated(update):
@@ -48,7 +48,7 @@ def stated(update):
 
 
 def processor(**settings):
-    return Processor(Provisioning.model_validate(settings))
+    return ProcessorPolicy(Provisioning.model_validate(settings))
 
 
 def template(cpu=1, labels=None, **spec):

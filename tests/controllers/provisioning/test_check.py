@@ -8,8 +8,8 @@ from sluice.api.provisioning import CLASS_NAME, CONSUMES, object_name
 from sluice.api.queues import ClusterQueue
 from sluice.api.resources import POD_TEMPLATES, WORKLOADS
 from sluice.api.writes import Create, Delete
-from sluice.controllers.provisioning.check.plan import Errands, Gang, Situation
-from sluice.controllers.provisioning.check.request_builder import Defaults
+from sluice.controllers.provisioning.check.plan import CheckPlanner, CheckView, GangRequest
+from sluice.controllers.provisioning.check.request_builder import PodDefaults
 from sluice.translate.requests import pod_requests
 from tests.controllers.provisioning.builders import NOW, condition, template
 
@@ -45,7 +45,7 @@ class Story:
                 "admissionChecks": [OTHER | {"name": "ac", "retryCount": retries}, OTHER],
             },
         }
-        self.situation = Situation(self.workload, flavors=FLAVORS, defaults=defaults or Defaults())
+        self.situation = CheckView(self.workload, flavors=FLAVORS, defaults=defaults or PodDefaults())
         self.requests, self.templates, self.done = self.situation.requests, self.situation.templates, []
         self.configure(**config)
 
@@ -56,7 +56,7 @@ class Story:
 
     def settle(self):
         self.done = []
-        while errand := Errands(self.situation, NOW).next():
+        while errand := CheckPlanner(self.situation, NOW).next():
             assert len(self.done) < 20
             for write in errand.writes:
                 self._perform(write)
@@ -99,7 +99,7 @@ def test_a_template_asks_for_what_the_api_server_will_add_to_its_pods():
     runtime_class = {"overhead": {"podFixed": {"cpu": "250m"}}, "scheduling": {"nodeSelector": {"vm": "yes"}}}
     story = Story(
         {"main": (template(runtimeClassName="kata"), "spot")},
-        defaults=Defaults([limit_range], {"kata": runtime_class}.get),
+        defaults=PodDefaults([limit_range], {"kata": runtime_class}.get),
         managedResources=["memory"],
     )
     [made] = story.templates.values()
@@ -229,7 +229,9 @@ def test_a_gang_asks_only_while_it_lacks_nodes_and_pauses_after_a_failure():
             }
         }
     )
-    story.situation = replace(story.situation, gang=Gang(queue, 600), labels={"main": {"app": "train"}})
+    story.situation = replace(
+        story.situation, gang=GangRequest(queue, 600), labels={"main": {"app": "train"}}
+    )
     story.workload["status"]["conditions"] = [
         waiting := condition("QuotaReserved", "False", reason="WaitingForQuota")
     ]
@@ -244,8 +246,8 @@ def test_a_gang_asks_only_while_it_lacks_nodes_and_pauses_after_a_failure():
         {"pool": "reserved"},
     )
     story.answer("Failed")
-    assert (story.done, Errands(story.situation, NOW).wake_at) == ([], NOW + 600)
-    assert [type(write) for write in Errands(story.situation, NOW + 600).next().writes] == [Delete]
+    assert (story.done, CheckPlanner(story.situation, NOW).wake_at) == ([], NOW + 600)
+    assert [type(write) for write in CheckPlanner(story.situation, NOW + 600).next().writes] == [Delete]
 
 
 def test_long_names_stay_valid_and_distinct():

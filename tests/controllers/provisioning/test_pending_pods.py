@@ -1,6 +1,6 @@
 import asyncio
 
-from sluice.controllers.provisioning.processor.pending_pods import Unbound
+from sluice.controllers.provisioning.processor.pending_pods import PendingPods
 from sluice.kube import time_slices
 from sluice.scheduler.types import Key
 from tests.translate.objects import pod
@@ -19,7 +19,7 @@ def counts(unbound, *requests):
 
 
 def test_pods_are_told_apart_only_by_labels_that_a_waiting_pod_looks_at():
-    unbound = Unbound()
+    unbound = PendingPods()
     for index, app in enumerate("aab"):
         unbound.add(labelled(f"p{index}", {"app": app, "index": str(index)}), None)
     assert counts(unbound) == {(): 3}
@@ -32,7 +32,7 @@ def test_pods_are_told_apart_only_by_labels_that_a_waiting_pod_looks_at():
 
 
 def test_consumers_count_unless_their_request_does():
-    unbound = Unbound()
+    unbound = PendingPods()
     unbound.add(pod("consumer"), REQUEST)
     unbound.add(pod("other"), None)
     assert [counts(unbound, *given)[()] for given in [((), ()), ({REQUEST}, ()), ((), {REQUEST})]] == [
@@ -43,7 +43,7 @@ def test_consumers_count_unless_their_request_does():
 
 
 def test_a_pod_that_cannot_be_read_is_left_out():
-    unbound = Unbound()
+    unbound = PendingPods()
     unbound.add(pod("strange", resourceClaims=[{"name": "of-a-later-version"}]), None)
     unbound.add(pod("plain"), None)
     assert counts(unbound) == {(): 1}
@@ -51,7 +51,7 @@ def test_a_pod_that_cannot_be_read_is_left_out():
 
 def test_others_run_and_pods_leave_while_it_catches_up(monkeypatch):
     monkeypatch.setattr(time_slices, "_SLICE", -1)
-    unbound = Unbound()
+    unbound = PendingPods()
     for index in range(500):
         unbound.add(pod(f"p{index}"), None)
 

@@ -4,7 +4,7 @@ from sluice.api.provisioning import ACCEPTED, BOOKING_EXPIRED, FAILED, PROVISION
 from sluice.api.writes import Delete
 from sluice.controllers.provisioning.processor.atomic_scale_up import ScaleUp, progress
 from sluice.controllers.provisioning.processor.policy import ACCEPT, check, simulation
-from sluice.controllers.provisioning.processor.request_info import Answer, needs_of
+from sluice.controllers.provisioning.processor.request_info import RequestCondition, needs_of
 from tests.controllers.provisioning.builders import (
     ATOMIC,
     CHECK,
@@ -103,7 +103,7 @@ def test_the_backoff_doubles_from_one_minute_to_ten():
     for _ in range(7):
         assert rules.pick([current], now) == [current]
         rules.tried(current, now)
-        current = after(current.answer(now, Answer(PROVISIONED, False, "CapacityIsNotFound", "")))
+        current = after(current.answer(now, RequestCondition(PROVISIONED, False, "CapacityIsNotFound", "")))
         waits.append((rules.due_at(current) - now) / 60)
         now = rules.due_at(current)
         assert rules.pick([current], now - 1) == []

@@ -12,13 +12,13 @@ from sluice.api.config import Provisioning
 from sluice.api.provisioning import PROVISIONED
 from sluice.api.resources import NODES, POD_TEMPLATES, PODS, PROVISIONING_REQUESTS
 from sluice.controllers.provisioning.processor import capacity_check, policy
-from sluice.controllers.provisioning.processor.reconciler import Answering
+from sluice.controllers.provisioning.processor.reconciler import ProcessorReconciler
 from sluice.jobs.registry import pod_record
 from sluice.kube import time_slices
-from sluice.kube.store import Mirror
-from sluice.scheduler.nodes.booked_capacity import Bookings
-from sluice.scheduler.scheduler import Engine
-from sluice.scheduler.types import Key, Settings
+from sluice.kube.store import Store
+from sluice.scheduler.nodes.booked_capacity import BookedCapacity
+from sluice.scheduler.scheduler import Scheduler
+from sluice.scheduler.types import Key, SchedulerSettings
 from sluice.state import queue_sync
 from sluice.translate.records import Record
 from tests.controllers.provisioning.builders import CHECK, condition, template
@@ -38,14 +38,14 @@ class Desk:
 
     def __init__(self, *conditions):
         readers = dict.fromkeys((*queue_sync.RESOURCES, NODES, PROVISIONING_REQUESTS, POD_TEMPLATES), Record)
-        self.mirror, self.model = Mirror(readers | {PODS: pod_record}), sized(12)
-        self.bookings, self._versions = Bookings(self.model), itertools.count(1)
+        self.mirror, self.model = Store(readers | {PODS: pod_record}), sized(12)
+        self.bookings, self._versions = BookedCapacity(self.model), itertools.count(1)
         self.verdicts, self.after_first = {}, lambda: None
-        self.answering = Answering(
+        self.answering = ProcessorReconciler(
             Provisioning.model_validate({"batchProcessing": True}),
             client=None,
             mirror=self.mirror,
-            catalog=queue_sync.Catalog(self.mirror, Engine(Settings()), ()),
+            catalog=queue_sync.QueueSync(self.mirror, Scheduler(SchedulerSettings()), ()),
             cluster=self,
             model=self.model,
             bookings=self.bookings,

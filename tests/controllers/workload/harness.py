@@ -9,16 +9,16 @@ from sluice.api import conditions, keys
 from sluice.api.config import Configuration
 from sluice.api.resources import PODS, WORKLOADS
 from sluice.api.writes import Create
-from sluice.controllers.workload.plan import Planner
+from sluice.controllers.workload.plan import WorkloadPlanner
 from sluice.jobs import gates, pod_group, registry
-from sluice.kube.store import Mirror
-from sluice.scheduler.nodes.cache import NodeModel
-from sluice.scheduler.scheduler import Engine
+from sluice.kube.store import Store
+from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import Key
 from sluice.state import node_sync, queue_sync
-from sluice.state.owner_index import Claims
-from sluice.state.workload_sync import Ledger
-from sluice.state.workload_view import Sources
+from sluice.state.owner_index import OwnerIndex
+from sluice.state.workload_sync import WorkloadSync
+from sluice.state.workload_view import Listers
 from sluice.translate import queues
 from sluice.translate.records import Record, Stub
 from sluice.translate.selectors import label_selector
@@ -38,7 +38,7 @@ def _mirror(configuration):
     readers |= {
         kind: partial(registry.owner_record, kind, configuration=configuration) for kind in registry.OWNERS
     }
-    return Mirror(readers | {PODS: partial(registry.pod_record, gangs=True)})
+    return Store(readers | {PODS: partial(registry.pod_record, gangs=True)})
 
 
 class Scene:
@@ -46,13 +46,13 @@ class Scene:
 
     def __init__(self, config=None):
         configuration = Configuration.model_validate(config or {})
-        self.mirror, self.engine = _mirror(configuration), Engine(queues.settings(configuration))
-        self.catalog = queue_sync.Catalog(self.mirror, self.engine, label_selector({}))
+        self.mirror, self.engine = _mirror(configuration), Scheduler(queues.settings(configuration))
+        self.catalog = queue_sync.QueueSync(self.mirror, self.engine, label_selector({}))
         self._keys, self._versions = {}, itertools.count(1)
-        claims = Claims(self.mirror, self._keys.setdefault)
-        known_nodes = node_sync.Nodes(self.mirror, self.catalog, NodeModel())
-        self.sources = Sources(configuration, self.mirror, self.catalog, claims, self.engine, known_nodes)
-        self.ledger = Ledger(self.sources, self.engine, self._keys.setdefault)
+        claims = OwnerIndex(self.mirror, self._keys.setdefault)
+        known_nodes = node_sync.NodeSync(self.mirror, self.catalog, NodeCache())
+        self.sources = Listers(configuration, self.mirror, self.catalog, claims, self.engine, known_nodes)
+        self.ledger = WorkloadSync(self.sources, self.engine, self._keys.setdefault)
         self.show(builders.manifest("v1", "Namespace", NAMESPACE), *builders.queues(cpu=8))
 
     def show(self, *objects):
@@ -82,7 +82,7 @@ class Scene:
     def step(self):
         """Leaves the planner's `problems` and `wake_at` in `self.planner`."""
         view = self.ledger.settle(self.key)
-        self.planner = Planner(view, self.ledger.account(self.key), ("", ""), NOW)
+        self.planner = WorkloadPlanner(view, self.ledger.account(self.key), ("", ""), NOW)
         return self.planner.next_step()
 
     def compose(self, *objects):

@@ -7,16 +7,16 @@ import pytest
 
 from sluice.api.resources import JOBS, PODS, WORKLOADS
 from sluice.api.writes import Delete
-from sluice.controllers.workload.plan import Step
-from sluice.controllers.workload.reconciler import Workloads
-from sluice.kube.workqueue import Lane
+from sluice.controllers.workload.plan import WorkloadAction
+from sluice.controllers.workload.reconciler import WorkloadReconciler
+from sluice.kube.workqueue import Priority
 from sluice.scheduler.types import Key
 
 KEY = Key("team", "w")
 
 
 def deleting(pod, unless):
-    return Step([Delete(PODS, {"metadata": {"uid": pod}})], confirm=[(unless, KEY)])
+    return WorkloadAction([Delete(PODS, {"metadata": {"uid": pod}})], confirm=[(unless, KEY)])
 
 
 @pytest.mark.parametrize(
@@ -42,5 +42,5 @@ def test_a_plan_that_changed_during_the_read_is_confirmed_again(second, expected
         done.append(f"delete {step.writes[0].obj['metadata']['uid']}")
 
     loop = SimpleNamespace(_plan=plan, _perform=perform, _cluster=SimpleNamespace(refresh=refresh))
-    asyncio.run(Workloads._reconcile(loop, KEY, Lane.CHANGES))
+    asyncio.run(WorkloadReconciler._reconcile(loop, KEY, Priority.CHANGES))
     assert done == expected

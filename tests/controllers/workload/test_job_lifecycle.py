@@ -5,7 +5,7 @@ import pytest
 from e2e.support import builders
 from sluice.api import keys
 from sluice.api.resources import JOBS, NAMESPACES
-from sluice.state.workload_info import Hold
+from sluice.state.workload_info import Inadmissible
 from tests.controllers.workload.harness import NOW, Scene, admitted, ago, having, held_job, ran, started
 
 READINESS = {
@@ -80,7 +80,7 @@ def test_a_job_is_not_queued_with_reclaimable_pods_from_its_earlier_size():
         "status": {"reclaimablePods": [{"name": "main", "count": 2}]}
     }
     [write] = scene.show(workload).step().writes
-    assert scene.ledger.account(scene.key).demand == Hold()
+    assert scene.ledger.account(scene.key).demand == Inadmissible()
     assert not write.patch["status"]["reclaimablePods"]
 
 

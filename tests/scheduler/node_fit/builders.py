@@ -3,24 +3,24 @@
 from collections import Counter
 from dataclasses import replace
 
-from sluice.scheduler.decisions import Admit, Displace, Preempt
-from sluice.scheduler.nodes.node_info import Node, Occupant
+from sluice.scheduler.decisions import Admit, Preempt, PreemptPods
+from sluice.scheduler.nodes.node_info import Node, PodInfo
 from sluice.scheduler.preemption.pod_priority import GANG_LABEL
-from sluice.scheduler.types import UNQUEUED, Flavor, PodSet
+from sluice.scheduler.types import UNQUEUED, FlavorInfo, PodSetInfo
 from tests.scheduler.builders import World, key
 from tests.scheduler.nodes.builders import node, shape
 
-FIT = Flavor("default", node_fit=True)
+FIT = FlavorInfo("default", node_fit=True)
 
 
 def pods(count, cpu=1, name="main", min_count=None, closeness=None, **shape_fields):
-    return PodSet(
+    return PodSetInfo(
         name, count, {"cpu": cpu * 1000}, shape(cpu, **shape_fields), min_count, closeness=closeness
     )
 
 
 def pool(name, **fields):
-    return Flavor(name, {"pool": name}, **{"node_fit": True, **fields})
+    return FlavorInfo(name, {"pool": name}, **{"node_fit": True, **fields})
 
 
 def pooled(name, cpu, **labels):
@@ -59,7 +59,7 @@ class Site(World):
         self.start(name, UNQUEUED, *pod_sets, **{"local_queue": "", "node_fit": True, **fields})
 
     def foreign(self, name, on, cpu=1, priority=0, terminating=False, static=False, **shape_fields):
-        occupant = Occupant(on, shape(cpu, **shape_fields), terminating, "" if static else name, priority)
+        occupant = PodInfo(on, shape(cpu, **shape_fields), terminating, "" if static else name, priority)
         self.model.occupy(name, occupant)
 
     def delete(self, *names):
@@ -72,7 +72,7 @@ class Site(World):
         sets, uids = {each.name: each for each in workload.pod_sets}, []
         for pod_set, rank, on in reservation.slots:
             uids.append(f"{name}-{pod_set}-{rank}-{len(self.log)}")
-            pod = Occupant(on, sets[pod_set].shape_of(rank), False, uids[-1], workload.priority_of_pods)
+            pod = PodInfo(on, sets[pod_set].shape_of(rank), False, uids[-1], workload.priority_of_pods)
             self.model.occupy(uids[-1], pod)
         self.update(name, slots=(), pods=(*reservation.pods, *uids))
 
@@ -99,7 +99,7 @@ class Site(World):
         super().carry_out(decision)
         if isinstance(decision, Admit) and self.binds:
             self.bind(decision.key.name)
-        elif isinstance(decision, Displace):
+        elif isinstance(decision, PreemptPods):
             self.displaced += [pod.name for pod in decision.pods]
             for uid in set(decision.uids) - self.stuck:
                 self.model.vacate(uid)

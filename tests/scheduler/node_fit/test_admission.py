@@ -4,15 +4,24 @@ from dataclasses import replace
 
 import pytest
 
-from sluice.scheduler.nodes.node_info import Occupant, Volume, VolumeClaim
-from sluice.scheduler.selectors import Requirement, Taint, Toleration
-from sluice.scheduler.types import UNQUEUED, Closeness, Flavor, PodSet, Quota, ResourceGroup, Settings, Slot
+from sluice.scheduler.nodes.node_info import PodInfo, Volume, VolumeClaim
+from sluice.scheduler.selectors import Requirement, TaintInfo, TolerationInfo
+from sluice.scheduler.types import (
+    UNQUEUED,
+    FlavorInfo,
+    PlannedPod,
+    PodSetInfo,
+    Quota,
+    ResourceGroupInfo,
+    SchedulerSettings,
+    TopologyRequestInfo,
+)
 from tests.scheduler.builders import cpu_group, key, queue
 from tests.scheduler.node_fit.builders import Site, pods, pool, pooled
 from tests.scheduler.nodes.builders import node, shape, term
 
-RACKS = Flavor("default", levels=("rack", "host"))
-ONE_RACK = Closeness("rack", required=True)
+RACKS = FlavorInfo("default", levels=("rack", "host"))
+ONE_RACK = TopologyRequestInfo("rack", required=True)
 
 
 def racks(**sizes):
@@ -41,7 +50,7 @@ def test_planned_nodes_are_taken_at_once():
         site.start(name, home, pods(1, 3), settle=False)
     site.settle()
     assert site.running == {"first"}
-    assert site.engine.reservation(key("first")).slots == (Slot("main", 0, "a"),)
+    assert site.engine.reservation(key("first")).slots == (PlannedPod("main", 0, "a"),)
     assert site.message("second").startswith(
         "must wait for room on the nodes: in flavor default, 1 pod needs"
     )
@@ -55,15 +64,15 @@ def test_planned_nodes_are_taken_at_once():
 
 @pytest.mark.parametrize(("node_fit", "placed"), [(False, []), (True, ["a"])])
 def test_an_ordinary_flavor_places_only_work_that_asks_for_it(node_fit, placed):
-    site = Site(Flavor("default"), queue("q", 9), node("a", 4))
+    site = Site(FlavorInfo("default"), queue("q", 9), node("a", 4))
     site.start("w", "q", pods(1), node_fit=node_fit)
     site.start("huge", "q", pods(1, 8), node_fit=node_fit)
     assert (site.nodes("w"), "huge" in site.running) == (placed, not node_fit)
 
 
 def test_a_flavor_whose_nodes_are_full_is_passed_over():
-    spot = pool("spot", tolerations=(Toleration("spot", "Exists"),))
-    tainted = replace(pooled("spot-1", 4), taints=(Taint("spot"),))
+    spot = pool("spot", tolerations=(TolerationInfo("spot", "Exists"),))
+    tainted = replace(pooled("spot-1", 4), taints=(TaintInfo("spot"),))
     site = Site(
         spot, pool("reserved"), queue("q", {"reserved": 9, "spot": 9}), pooled("reserved-1", 4), tainted
     )
@@ -91,10 +100,10 @@ def test_each_of_many_pod_sets_finds_its_own_flavor():
 
 
 def test_the_flavors_of_all_resource_groups_narrow_the_nodes():
-    memory = ResourceGroup(("memory",), {"east": {"memory": Quota(9)}, "west": {"memory": Quota(9)}})
-    zones = [Flavor(zone, {"zone": zone}) for zone in ("east", "west")]
+    memory = ResourceGroupInfo(("memory",), {"east": {"memory": Quota(9)}, "west": {"memory": Quota(9)}})
+    zones = [FlavorInfo(zone, {"zone": zone}) for zone in ("east", "west")]
     site = Site(*zones, queue("q", (memory, *cpu_group(9))), node("a", 4, labels={"zone": "west"}))
-    site.start("w", "q", PodSet("main", 1, {"cpu": 1000, "memory": 1}, shape(1)))
+    site.start("w", "q", PodSetInfo("main", 1, {"cpu": 1000, "memory": 1}, shape(1)))
     assert site.assignments("w")[0].flavors == {"memory": "west", "cpu": "default"}
 
 
@@ -164,7 +173,9 @@ def test_each_member_goes_where_its_volume_is(closeness):
 def test_members_that_differ_only_in_an_index_keep_their_slices():
     site = Site(RACKS, queue("q", 9), *racks(x=[3], y=[3]))
     members = tuple(shape(1, labels=(("index", str(rank)),)) for rank in range(4))
-    site.start("w", "q", replace(pods(4, closeness=Closeness(slices=(("rack", 2),))), members=members))
+    site.start(
+        "w", "q", replace(pods(4, closeness=TopologyRequestInfo(slices=(("rack", 2),))), members=members)
+    )
     assert (site.nodes("w"), site.assignments("w")[0].unjudged) == (["x0", "x0", "y0", "y0"], ())
 
 
@@ -175,7 +186,7 @@ def test_what_cannot_be_judged_is_reported():
 
 
 def test_shared_devices_are_charged_once():
-    group = ResourceGroup(("cpu", "gpu"), {"spot": {"cpu": Quota(9000), "gpu": Quota(3)}})
+    group = ResourceGroupInfo(("cpu", "gpu"), {"spot": {"cpu": Quota(9000), "gpu": Quota(3)}})
     site = Site(queue("q", (group,)), queue("no-gpu", 9))
     for name, home in (("first", "q"), ("second", "q"), ("third", "no-gpu")):
         site.start(name, home, replace(pods(4), shared={"gpu": 2}))
@@ -210,23 +221,23 @@ def test_a_pod_repelled_by_its_labels_does_not_hold_back_its_batch():
 
 
 def test_turning_node_fit_on_tells_apart_what_was_alike():
-    site = Site(Flavor("default"), queue("q", 0), node("a", 2))
+    site = Site(FlavorInfo("default"), queue("q", 0), node("a", 2))
     site.start("large", "q", replace(pods(1), shape=shape(3)))
     site.start("small", "q", pods(1))
-    site.apply(Flavor("default", node_fit=True), queue("q", 9))
+    site.apply(FlavorInfo("default", node_fit=True), queue("q", 9))
     assert site.running == {"small"}
 
 
 def test_a_booking_is_free_for_its_consumer_alone():
     site = Site(queue("q", 99), node("a", 8), node("b", 4))
-    site.model.occupy("booking", Occupant("a", shape(8)))
+    site.model.occupy("booking", PodInfo("a", shape(8)))
     site.start("stranger", "q", pods(1, 8))
     site.start("consumer", "q", pods(1, 4), bookings=("booking",))
     assert (site.running, site.nodes("consumer")) == ({"consumer"}, ["a"])
 
 
 def test_work_without_a_queue_is_in_no_report():
-    site = Site(node("a", 4), queue("q", 9), settings=Settings(block_until_ready=True))
+    site = Site(node("a", 4), queue("q", 9), settings=SchedulerSettings(block_until_ready=True))
     site.start("unready", "q", pods(1))
     site.engine.take_changes()
     site.apply(replace(queue(UNQUEUED, 0), namespace_selector=None))

@@ -3,7 +3,7 @@
 import pytest
 
 from sluice.scheduler.decisions import Wait
-from sluice.scheduler.flavorassigner.placement_request import Request
+from sluice.scheduler.flavorassigner.placement_request import PlacementRequest
 from tests.scheduler.builders import queue
 from tests.scheduler.node_fit.builders import Site, pods
 from tests.scheduler.nodes.builders import node, term
@@ -19,13 +19,13 @@ CHANGES = {
 @pytest.fixture
 def searches(monkeypatch):
     """The workloads for which nodes were searched."""
-    names, find = [], Request.find
+    names, find = [], PlacementRequest.find
 
     def counted(request, *arguments):
         names.append(request.workload.key.name)
         return find(request, *arguments)
 
-    monkeypatch.setattr(Request, "find", counted)
+    monkeypatch.setattr(PlacementRequest, "find", counted)
     return names
 
 

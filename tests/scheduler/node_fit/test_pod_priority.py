@@ -2,10 +2,10 @@
 
 import pytest
 
-from sluice.scheduler.decisions import Displace
+from sluice.scheduler.decisions import PreemptPods
 from sluice.scheduler.nodes.assumed_pods import DEPARTURE_SECONDS, REPRIEVE_SECONDS
-from sluice.scheduler.nodes.node_info import Budget, Occupant
-from sluice.scheduler.types import Flavor
+from sluice.scheduler.nodes.node_info import DisruptionBudget, PodInfo
+from sluice.scheduler.types import FlavorInfo
 from tests.scheduler.builders import key, queue
 from tests.scheduler.node_fit.builders import Site, in_gang, pods
 from tests.scheduler.nodes.builders import app_is, node, shape
@@ -49,13 +49,15 @@ def test_the_set_is_minimal_and_names_its_pods():
     ):
         site.foreign(name, on, cpu, priority)
     preempt(site, pods(1, 2))
-    assert [d for d in site.log if isinstance(d, Displace)] == [Displace((key("half"),), ("half",), key("g"))]
+    assert [d for d in site.log if isinstance(d, PreemptPods)] == [
+        PreemptPods((key("half"),), ("half",), key("g"))
+    ]
 
 
 def test_nobody_goes_without_the_right_or_in_vain():
     site = nodes(2)
     site.foreign("low", "a", 4)
-    site.model.occupy("booking", Occupant("b", shape(4)))
+    site.model.occupy("booking", PodInfo("b", shape(4)))
     site.gang("polite", pods(1, 4), priority=5)
     preempt(site, pods(2, 4))
     assert (site.displaced, site.running) == ([], set())
@@ -64,11 +66,11 @@ def test_nobody_goes_without_the_right_or_in_vain():
 @pytest.mark.parametrize(
     ("budget", "wanted", "displaced"),
     [
-        (Budget(app_is("db"), 0), 1, ["c"]),
-        (Budget(app_is("db"), 1), 1, ["a"]),
-        (Budget(app_is("db"), 1), 2, ["a", "c"]),
-        (Budget(app_is("db"), 0), 2, ["a", "c"]),
-        (Budget(app_is("db"), 0, frozenset("b")), 1, ["b"]),
+        (DisruptionBudget(app_is("db"), 0), 1, ["c"]),
+        (DisruptionBudget(app_is("db"), 1), 1, ["a"]),
+        (DisruptionBudget(app_is("db"), 1), 2, ["a", "c"]),
+        (DisruptionBudget(app_is("db"), 0), 2, ["a", "c"]),
+        (DisruptionBudget(app_is("db"), 0, frozenset("b")), 1, ["b"]),
     ],
 )
 def test_disruption_budgets_are_kept_where_they_can_be(budget, wanted, displaced):
@@ -94,7 +96,7 @@ def test_a_holder_is_taken_whole_by_the_priority_of_its_pods(pod_priority, taken
 
 def test_a_holder_that_was_never_placed_is_known_by_its_pods():
     site = nodes(1)
-    site.apply(Flavor("default"), queue("q", 8))
+    site.apply(FlavorInfo("default"), queue("q", 8))
     site.start("job", "q", pods(2, 2))
     site.foreign("low", "a", 2, 0)
     site.foreign("high", "a", 2, 9)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sluice.scheduler.types import Fungibility, Settings
+from sluice.scheduler.types import Fungibility, SchedulerSettings
 from tests.scheduler.builders import FAIR, queue
 from tests.scheduler.node_fit.builders import Site, pods, pool, pooled
 from tests.scheduler.nodes.builders import node, term
@@ -20,7 +20,7 @@ def two_nodes(quota, *objects, **options):
     return site
 
 
-@pytest.mark.parametrize("settings", [Settings(), FAIR])
+@pytest.mark.parametrize("settings", [SchedulerSettings(), FAIR])
 @pytest.mark.parametrize("quota", [8, 10, 99])
 def test_victims_are_those_that_free_a_node(quota, settings):
     site = two_nodes(quota, settings=settings)
@@ -42,7 +42,7 @@ def test_the_quota_may_need_a_victim_that_the_nodes_do_not():
     assert (len(site.victims), "a-low" in site.victims, site.nodes("whole")) == (2, True, ["c"])
 
 
-@pytest.mark.parametrize("settings", [Settings(), FAIR])
+@pytest.mark.parametrize("settings", [SchedulerSettings(), FAIR])
 @pytest.mark.parametrize(("lent", "victims"), [(True, [("theirs", "InCohortReclamation")]), (False, [])])
 def test_for_nodes_alone_only_borrowers_are_reclaimed_from(lent, victims, settings):
     queues = queue("mine", 50, "c", reclaim="Any"), queue("other", 0 if lent else 50, "c")

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from hypothesis import Phase, given, settings
 
-from sluice.scheduler.decisions import Admit, Displace, Preempt
-from sluice.scheduler.nodes.node_info import Occupant
+from sluice.scheduler.decisions import Admit, Preempt, PreemptPods
+from sluice.scheduler.nodes.node_info import PodInfo
 from sluice.scheduler.nodes.placement.gang import find_plan
-from sluice.scheduler.nodes.placement.types import Demand
+from sluice.scheduler.nodes.placement.types import PodSetDemand
 from sluice.scheduler.pod_shape import PodShape
-from sluice.scheduler.types import UNQUEUED, Closeness, Flavor, Settings
+from sluice.scheduler.types import UNQUEUED, FlavorInfo, SchedulerSettings, TopologyRequestInfo
 from tests.scheduler import scenarios
 from tests.scheduler.builders import key
 from tests.scheduler.node_fit.builders import Site
@@ -30,8 +30,8 @@ class Play(scenarios.RandomPlay, Site):
         self.draw_tree(rng, config)
         self.plain = plain
         self.flavors = [
-            Flavor("spot", node_fit=True),
-            Flavor("reserved", {} if plain else {"rack": "x"}, levels=("rack",)),
+            FlavorInfo("spot", node_fit=True),
+            FlavorInfo("reserved", {} if plain else {"rack": "x"}, levels=("rack",)),
         ]
         self.going = []  # pods that were told to go
         super().__init__(
@@ -49,7 +49,7 @@ class Play(scenarios.RandomPlay, Site):
                 return replace(pod_set, shape=shape, min_count=None)
             repels = term("host", "a") if self.rng.random() < 0.1 else ()
             shape = replace(shape, labels=(("app", self.rng.choice("ab")),), anti_affinity=repels)
-            close = Closeness("rack", required=True) if self.rng.random() < 0.1 else None
+            close = TopologyRequestInfo("rack", required=True) if self.rng.random() < 0.1 else None
             return replace(pod_set, shape=shape, closeness=close)
 
         return tuple(map(placed, scenarios.random_pod_sets(self.rng)[: 1 if self.plain else 2]))
@@ -73,11 +73,11 @@ class Play(scenarios.RandomPlay, Site):
         if self.model.state(on).free("cpu") and self.model.state(on).free("pods"):
             self.stuck.add(name)
             shape = PodShape((("cpu", 1),), namespace="ns")
-            self.model.occupy(name, Occupant(on, shape, name=name, priority=self.rng.randint(0, 3)))
+            self.model.occupy(name, PodInfo(on, shape, name=name, priority=self.rng.randint(0, 3)))
 
     def step(self, budget=500):
         decisions = super().step(budget)
-        self.going += [uid for d in decisions if isinstance(d, Displace) for uid in d.uids]
+        self.going += [uid for d in decisions if isinstance(d, PreemptPods) for uid in d.uids]
         return decisions
 
     def let_go(self, name):
@@ -130,7 +130,7 @@ def overfull(model):
 
 
 def demands(workload):
-    return [Demand(pod_set.shape, pod_set.fewest) for pod_set in workload.pod_sets]
+    return [PodSetDemand(pod_set.shape, pod_set.fewest) for pod_set in workload.pod_sets]
 
 
 @quick
@@ -168,7 +168,7 @@ def test_at_rest_no_gang_waits_that_the_nodes_could_hold(rng):
 @quick
 @given(randoms)
 def test_each_victim_was_needed_and_the_preemptor_starts(rng):
-    play = Play(rng, Settings(), plain=True)
+    play = Play(rng, SchedulerSettings(), plain=True)
     for _ in range(20):
         before, model, start = play.reservations, play.model.what_if(), len(play.log)
         name = play.arrive(settle=True)
@@ -212,7 +212,7 @@ def test_a_pass_with_no_new_event_changes_nothing(rng):
 @quick
 @given(randoms)
 def test_everything_that_can_ever_fit_runs_in_the_end(rng):
-    play = Play(rng, Settings()).finished()
+    play = Play(rng, SchedulerSettings()).finished()
     play.going += [uid for name in NODES for uid in play.model.state(name).occupants if str(uid)[0] == "p"]
     play.drain()
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from sluice.scheduler.nodes.node_info import Occupant
+from sluice.scheduler.nodes.node_info import PodInfo
 from sluice.scheduler.pod_shape import HostPort
-from sluice.scheduler.selectors import Taint
-from sluice.scheduler.types import Closeness, Flavor
+from sluice.scheduler.selectors import TaintInfo
+from sluice.scheduler.types import FlavorInfo, TopologyRequestInfo
 from tests.scheduler.builders import key, queue
 from tests.scheduler.node_fit.builders import Site, pods
 from tests.scheduler.nodes.builders import contents, node, shape, term
@@ -37,7 +37,7 @@ def replan(site, *ranks):
         (lambda site: site.edit_node("a", ready=False), "unchanged"),
         (lambda site: site.edit_node("b", ready=False), ["a", "a", "c", "c"]),
         (lambda site: site.edit_node("b", cordoned=True), ["a", "a", "c", "c"]),
-        (lambda site: site.edit_node("b", taints=(Taint("broken"),)), ["a", "a", "c", "c"]),
+        (lambda site: site.edit_node("b", taints=(TaintInfo("broken"),)), ["a", "a", "c", "c"]),
         (lambda site: site.model.set_node("b", None), ["a", "a", "c", "c"]),
         (lambda site: site.foreign("squatter", "b", 1), ["a", "a", "b", "c"]),
     ],
@@ -65,7 +65,11 @@ def test_a_promise_to_a_preemptor_moves_nobody():
 
 def test_a_rank_stays_in_its_rack_unless_all_may_move():
     racks = [node(name, 2, labels={"rack": name[0]}) for name in ("x0", "x1", "y0", "y1", "y2")]
-    site = planned(pods(2, 2, closeness=Closeness("rack", True)), Flavor("default", levels=("rack",)), *racks)
+    site = planned(
+        pods(2, 2, closeness=TopologyRequestInfo("rack", True)),
+        FlavorInfo("default", levels=("rack",)),
+        *racks,
+    )
     site.edit_node("x1", ready=False)
     assert replan(site, 1).startswith("on nodes with rack=x: 1 pod needs 2 cpu; no node has that free")
     assert replan(site, 0, 1) == ["y0", "y1"]
@@ -93,12 +97,12 @@ def test_a_deferred_flavor_reserves_quota_first_and_is_placed_on_its_booking():
     site = planned(pods(2, 2), deferred=frozenset({"default"}))
     assert (site.nodes("w"), replan(site, 0, 1)) == ([], "the cluster has no nodes")
     site.apply(node("new", 8), node("tight", 4))
-    site.model.occupy("booking", Occupant("new", shape(8)))
+    site.model.occupy("booking", PodInfo("new", shape(8)))
     assert replan(site, 0, 1) == ["tight", "tight"]
     site.workloads["w"] = replace(site.workloads["w"], bookings=("booking",))
     assert replan(site, 0, 1) == ["new", "new"]
 
 
 def test_a_set_that_needs_no_nodes_gets_none():
-    site = planned(pods(2), Flavor("default"), node("a"))
+    site = planned(pods(2), FlavorInfo("default"), node("a"))
     assert replan(site, 0, 1) == "unchanged"

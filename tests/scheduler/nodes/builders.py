@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from sluice.scheduler.nodes.cache import NodeModel
-from sluice.scheduler.nodes.node_info import Node, Occupant
+from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.nodes.node_info import Node, PodInfo
 from sluice.scheduler.nodes.placement.gang import place
-from sluice.scheduler.nodes.placement.types import Demand, Plan
+from sluice.scheduler.nodes.placement.types import Placement, PodSetDemand
 from sluice.scheduler.pod_shape import PodShape, PodTerm, Spread
 from sluice.scheduler.selectors import Requirement
 
@@ -18,7 +18,7 @@ def node(name, cpu=8, gpu=0, pods=110, labels=None, **fields):
 
 
 def cluster(*nodes):
-    model = NodeModel()
+    model = NodeCache()
     for each in nodes:
         model.set_node(each.name, each)
     return model
@@ -40,11 +40,11 @@ def shape(cpu=1, gpu=0, app=None, **fields):
 
 
 def pods(count, cpu=1, gpu=0, topology=None, **fields):
-    return Demand(shape(cpu, gpu, **fields), count, topology=topology)
+    return PodSetDemand(shape(cpu, gpu, **fields), count, topology=topology)
 
 
 def put(model, key, on, cpu=1, gpu=0, **fields):
-    model.occupy(key, Occupant(on, shape(cpu, gpu, **fields)))
+    model.occupy(key, PodInfo(on, shape(cpu, gpu, **fields)))
 
 
 def app_is(app):
@@ -62,7 +62,7 @@ def spread(key, app, **fields):
 def where(model, *demands):
     """How many pods each node gets, or the refusal's message."""
     outcome = place(model, demands)
-    if isinstance(outcome, Plan):
+    if isinstance(outcome, Placement):
         return dict(Counter(name for ranks in outcome.nodes for name in ranks))
     return outcome.message
 

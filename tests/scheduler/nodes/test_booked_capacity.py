@@ -1,4 +1,4 @@
-from sluice.scheduler.nodes.booked_capacity import Bookings, place_most
+from sluice.scheduler.nodes.booked_capacity import BookedCapacity, place_most
 from sluice.scheduler.nodes.placement.gang import find_plan
 from sluice.scheduler.types import Key
 from tests.scheduler.nodes.builders import pods, put, shape, sized
@@ -7,7 +7,7 @@ REQUEST = Key("ns", "request")
 
 
 def booked(model, *demands):
-    bookings = Bookings(model)
+    bookings = BookedCapacity(model)
     bookings.book(REQUEST, demands, find_plan(model, demands))
     return bookings
 

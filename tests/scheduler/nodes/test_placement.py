@@ -1,10 +1,16 @@
 import pytest
 
-from sluice.scheduler.nodes.node_info import Occupant, Volume, VolumeClaim
-from sluice.scheduler.nodes.placement.gang import Gang, find_plan, fits_when_empty, place, room_version
-from sluice.scheduler.nodes.placement.types import Demand, Plan, Refusal
+from sluice.scheduler.nodes.node_info import PodInfo, Volume, VolumeClaim
+from sluice.scheduler.nodes.placement.gang import (
+    MergedDemands,
+    find_plan,
+    fits_when_empty,
+    place,
+    room_version,
+)
+from sluice.scheduler.nodes.placement.types import FitError, Placement, PodSetDemand
 from sluice.scheduler.pod_shape import NODE_NAME, HostPort, PodTerm
-from sluice.scheduler.selectors import Requirement, Taint, Toleration
+from sluice.scheduler.selectors import Requirement, TaintInfo, TolerationInfo
 from sluice.scheduler.types import Key
 from tests.scheduler.nodes.builders import cluster, node, pods, put, shape, sized, spread, term, where
 
@@ -14,17 +20,17 @@ from tests.scheduler.nodes.builders import cluster, node, pods, put, shape, size
     [
         ({"ready": False}, {}, "not being ready"),
         ({"cordoned": True}, {}, "a cordon"),
-        ({"cordoned": True}, {"tolerations": (Toleration(operator="Exists"),)}, None),
-        ({"taints": (Taint("team", "x"),)}, {}, "the taint team"),
-        ({"taints": (Taint("team", "x"),)}, {"tolerations": (Toleration("team", value="x"),)}, None),
-        ({"taints": (Taint("team", effect="PreferNoSchedule"),)}, {}, None),
+        ({"cordoned": True}, {"tolerations": (TolerationInfo(operator="Exists"),)}, None),
+        ({"taints": (TaintInfo("team", "x"),)}, {}, "the taint team"),
+        ({"taints": (TaintInfo("team", "x"),)}, {"tolerations": (TolerationInfo("team", value="x"),)}, None),
+        ({"taints": (TaintInfo("team", effect="PreferNoSchedule"),)}, {}, None),
         ({}, {"node_selector": (("host", "other"),)}, "the node selector or affinity"),
         ({}, {"node_affinity": ()}, "the node selector or affinity"),
         ({}, {"node_affinity": ((Requirement(NODE_NAME, "In", ("n",)),),)}, None),
-        ({"taints": (Taint("sla", "95"),)}, {"tolerations": (Toleration("sla", "Gt", "90"),)}, None),
+        ({"taints": (TaintInfo("sla", "95"),)}, {"tolerations": (TolerationInfo("sla", "Gt", "90"),)}, None),
         (
-            {"taints": (Taint("sla", "95"),)},
-            {"tolerations": (Toleration("sla", "Lt", "95"),)},
+            {"taints": (TaintInfo("sla", "95"),)},
+            {"tolerations": (TolerationInfo("sla", "Lt", "95"),)},
             "the taint sla",
         ),
         ({}, {"node_name": "other"}, "nodeName"),
@@ -36,10 +42,10 @@ def test_what_keeps_a_pod_off_a_node(fields, wanted, obstacle):
 
 
 def test_a_flavor_adds_its_labels_and_tolerations():
-    model = cluster(node("plain"), node("spot", labels={"pool": "spot"}, taints=(Taint("spot"),)))
-    flavor = {"node_labels": {"pool": "spot"}, "tolerations": (Toleration("spot"),)}
-    assert where(model, Demand(shape(), **flavor)) == {"spot": 1}
-    assert find_plan(model, [Demand(shape(node_selector=(("pool", "other"),)), **flavor)]) is None
+    model = cluster(node("plain"), node("spot", labels={"pool": "spot"}, taints=(TaintInfo("spot"),)))
+    flavor = {"node_labels": {"pool": "spot"}, "tolerations": (TolerationInfo("spot"),)}
+    assert where(model, PodSetDemand(shape(), **flavor)) == {"spot": 1}
+    assert find_plan(model, [PodSetDemand(shape(node_selector=(("pool", "other"),)), **flavor)]) is None
 
 
 @pytest.mark.parametrize(
@@ -90,14 +96,14 @@ def test_mixed_shapes_fill_the_nodes_exactly(cores, sizes):
 
 def test_a_choosy_pod_set_is_not_crowded_out():
     model = cluster(*(node(f"n{i}", 4, labels={"fast": str(i < 8)}) for i in range(16)))
-    assert isinstance(place(model, [pods(8, 4), pods(32, 1, node_selector=(("fast", "True"),))]), Plan)
+    assert isinstance(place(model, [pods(8, 4), pods(32, 1, node_selector=(("fast", "True"),))]), Placement)
 
 
 def test_refusals_say_what_is_missing():
     model = cluster(*(node(f"n{i}", 64, gpu=8) for i in range(3)))
     put(model, "resident", "n0", gpu=1)
     message = "3 pods need 8 nvidia.com/gpu each; 2 nodes have that free"
-    assert place(model, [pods(1), pods(3, gpu=8)]) == Refusal(1, message)
+    assert place(model, [pods(1), pods(3, gpu=8)]) == FitError(1, message)
     assert fits_when_empty(model, [pods(1), pods(3, gpu=8)])
     assert not fits_when_empty(model, [pods(4, gpu=8)])
     assert (
@@ -114,13 +120,13 @@ def test_refusals_say_what_is_missing():
 
 
 def test_no_pods_need_no_nodes():
-    assert place(cluster(), [pods(0)]) == Plan(((),), ((),))
+    assert place(cluster(), [pods(0)]) == Placement(((),), ((),))
 
 
 def test_labels_set_pods_apart_only_if_a_constraint_sees_them():
     model = sized(2, 2)
     demands = [pods(1, labels=(("index", str(index)),)) for index in range(3)]
-    assert [demand.count for demand in Gang(model, demands).demands] == [3]
+    assert [demand.count for demand in MergedDemands(model, demands).demands] == [3]
     first = PodTerm("host", (Requirement("index", "In", ("0",)),), ("ns",))
     put(model, "resident", "n0", anti_affinity=(first,))
     assert place(model, demands).nodes[0] == ("n1",)
@@ -139,9 +145,9 @@ def test_volumes():
     assert doubt == "PersistentVolumeClaim data, which is bound once its pod has a node"
     model.set_volume_claim(Key("ns", "data"), VolumeClaim("pv", exclusive=True))
     model.set_volume("pv", Volume((((Requirement("host", "In", ("n1",)),),),)))
-    assert place(model, [demand]) == Plan((("n1",),), ((),))
+    assert place(model, [demand]) == Placement((("n1",),), ((),))
     put(model, "user", "n1", volumes=("data",))
-    assert place(model, [demand]) == Refusal(
+    assert place(model, [demand]) == FitError(
         0, "PersistentVolumeClaim data is ReadWriteOncePod, and 2 pods want it"
     )
     assert fits_when_empty(model, [demand])
@@ -156,7 +162,7 @@ def test_volumes():
         (lambda model: model.vacate("nobody"), False, False),
         (lambda model: put(model, "new", "n0"), False, True),
         (lambda model: put(model, "old", "n0", 2, app="relabelled"), False, True),
-        (lambda model: model.occupy("old", Occupant("n0", shape(2), terminating=True)), False, True),
+        (lambda model: model.occupy("old", PodInfo("n0", shape(2), terminating=True)), False, True),
         (lambda model: put(model, "old", "n0", 1), True, True),
         (lambda model: put(model, "old", "elsewhere", 2), True, True),
         (lambda model: model.vacate("old"), True, True),

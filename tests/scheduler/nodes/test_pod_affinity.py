@@ -2,10 +2,10 @@ from collections import Counter
 
 import pytest
 
-from sluice.scheduler.nodes.node_info import Occupant
+from sluice.scheduler.nodes.node_info import PodInfo
 from sluice.scheduler.nodes.placement.gang import find_plan, fits_when_empty, place
 from sluice.scheduler.pod_shape import PodTerm, Spread
-from sluice.scheduler.selectors import Requirement, Taint
+from sluice.scheduler.selectors import Requirement, TaintInfo
 from tests.scheduler.nodes.builders import app_is, node, pods, put, shape, spread, term, where, zoned
 
 
@@ -73,7 +73,7 @@ def test_a_pod_that_could_draw_the_others_away_stays_with_them():
 def test_spread_evens_out_the_domains():
     model = zoned(a=[8], b=[8], c=[2])
     put(model, "running", "a0", app="w")
-    model.occupy("leaving", Occupant("b0", shape(app="w"), terminating=True))
+    model.occupy("leaving", PodInfo("b0", shape(app="w"), terminating=True))
     assert zones(model, pods(5, app="w", spread=spread("zone", "w"))) == {"a": 1, "b": 2, "c": 2}
     refusal = where(model, pods(8, app="w", spread=spread("zone", "w")))
     assert refusal == "8 pods need 1 cpu each; topology spread leaves room for 7"
@@ -91,7 +91,7 @@ def test_spread_evens_out_the_domains():
 )
 def test_which_domains_a_spread_counts(fields, most):
     model = zoned(a=[8], unselected=[8])
-    model.set_node("t", node("t", labels={"zone": "t"}, taints=(Taint("x"),)))
+    model.set_node("t", node("t", labels={"zone": "t"}, taints=(TaintInfo("x"),)))
     selection = ((Requirement("zone", "NotIn", ("unselected",)),),)
     wanted = {"app": "w", "node_affinity": selection, "spread": spread("zone", "w", **fields)}
     assert find_plan(model, [pods(most, **wanted)])

@@ -5,11 +5,11 @@ import itertools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sluice.scheduler.nodes.cache import NodeModel
-from sluice.scheduler.nodes.node_info import Occupant
+from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.nodes.node_info import PodInfo
 from sluice.scheduler.nodes.placement.gang import find_plan, place, room_version
-from sluice.scheduler.nodes.placement.node_victims import Clearing
-from sluice.scheduler.nodes.placement.types import Demand, Plan, Slices, TopologyRequest
+from sluice.scheduler.nodes.placement.node_victims import NodeVictims
+from sluice.scheduler.nodes.placement.types import Placement, PodSetDemand, Slices, TopologyRequest
 from sluice.scheduler.pod_shape import HostPort
 from sluice.scheduler.selectors import selects
 from tests.scheduler.nodes.builders import cluster, contents, node, shape, spread, term
@@ -43,10 +43,12 @@ shapes = st.builds(shape, **plain, anti_affinity=terms, affinity=terms, spread=s
 slicing = rarely(st.just((Slices("host", 2),)))
 topologies = st.builds(TopologyRequest, st.just(LEVELS), st.sampled_from(LEVELS), st.booleans(), slicing)
 gangs = st.lists(
-    st.builds(Demand, shapes, st.integers(1, 4), topology=rarely(topologies, None)), min_size=1, max_size=3
+    st.builds(PodSetDemand, shapes, st.integers(1, 4), topology=rarely(topologies, None)),
+    min_size=1,
+    max_size=3,
 )
-loose_gangs = st.lists(st.builds(Demand, repelling, st.integers(1, 2)), min_size=1, max_size=2)
-occupants = st.builds(Occupant, names, repelling)
+loose_gangs = st.lists(st.builds(PodSetDemand, repelling, st.integers(1, 2)), min_size=1, max_size=2)
+occupants = st.builds(PodInfo, names, repelling)
 events = st.lists(
     names.flatmap(lambda name: st.tuples(st.just("node"), st.just(name), st.none() | a_node(name)))
     | st.tuples(st.just("pod"), keys, st.none() | occupants),
@@ -74,7 +76,7 @@ def apply(model, history):
 
 
 def rebuilt(model):
-    fresh = NodeModel()
+    fresh = NodeCache()
     for key in reversed(range(8)):
         if occupant := model.occupant(key):
             fresh.occupy(key, occupant)
@@ -109,7 +111,7 @@ def holds(model, planned):
 
 def pods_of(demands, plan):
     assert [len(ranks) for ranks in plan.nodes] == [demand.count for demand in demands]
-    return [Occupant(name, d.shape) for d, ranks in zip(demands, plan.nodes, strict=True) for name in ranks]
+    return [PodInfo(name, d.shape) for d, ranks in zip(demands, plan.nodes, strict=True) for name in ranks]
 
 
 @quick
@@ -142,7 +144,7 @@ def test_a_plan_never_overfills_and_keeps_its_topology(model, demands):
     before = contents(model)
     plan = place(model, demands)
     assert contents(model) == before
-    if not isinstance(plan, Plan):
+    if not isinstance(plan, Placement):
         return
     assert holds(model, pods_of(demands, plan))
     for request, ranks in zip((demand.topology for demand in demands), plan.nodes, strict=True):
@@ -157,7 +159,7 @@ def test_a_plan_never_overfills_and_keeps_its_topology(model, demands):
 def test_a_small_gang_is_refused_only_if_no_arrangement_fits(model, demands):
     each = [demand.shape for demand in demands for _ in range(demand.count)]
     arrangements = itertools.product(NAMES, repeat=len(each))
-    possible = any(holds(model, list(map(Occupant, nodes, each))) for nodes in arrangements)
+    possible = any(holds(model, list(map(PodInfo, nodes, each))) for nodes in arrangements)
     assert (find_plan(model, demands) is not None) == possible
 
 
@@ -169,7 +171,7 @@ def test_victims_are_enough_and_none_is_spare(model, demands):
     def without(indexes):
         return apply(model.what_if(), [("pod", key, None) for index in indexes for key in candidates[index]])
 
-    clearing = Clearing(model, demands)
+    clearing = NodeVictims(model, demands)
     victims = clearing.clear(candidates)
     if victims is None:
         assert find_plan(without(range(4)), demands) is None

@@ -1,6 +1,6 @@
 import pytest
 
-from sluice.scheduler.nodes.node_info import Occupant
+from sluice.scheduler.nodes.node_info import PodInfo
 from sluice.scheduler.nodes.placement.gang import place
 from sluice.scheduler.nodes.placement.node_replacement import replace_nodes
 from sluice.scheduler.nodes.placement.types import Slices, TopologyRequest
@@ -94,7 +94,7 @@ def running(model, demands):
     plan = place(model, demands)
     for demand, ranks in zip(demands, plan.nodes, strict=True):
         for name in ranks:
-            model.occupy(object(), Occupant(name, demand.shape))
+            model.occupy(object(), PodInfo(name, demand.shape))
     return plan.nodes
 
 

@@ -1,4 +1,4 @@
-from sluice.scheduler.nodes.placement.node_victims import Clearing
+from sluice.scheduler.nodes.placement.node_victims import NodeVictims
 from sluice.scheduler.nodes.placement.types import TopologyRequest
 from sluice.scheduler.pod_shape import HostPort
 from tests.scheduler.nodes.builders import contents, pods, put, sized, term, zoned
@@ -7,7 +7,7 @@ from tests.scheduler.nodes.builders import contents, pods, put, sized, term, zon
 def victims(model, demand, *candidates):
     """Each candidate is a string, with a letter for each occupant."""
     before = contents(model)
-    chosen = Clearing(model, [demand]).clear(map(list, candidates))
+    chosen = NodeVictims(model, [demand]).clear(map(list, candidates))
     assert contents(model) == before
     return chosen and [candidates[index] for index in chosen]
 
@@ -58,6 +58,6 @@ def test_victims_come_from_one_domain():
 
 def test_candidates_are_read_only_as_far_as_needed():
     candidates = iter([["a"], ["b"], ["c"]])
-    clearing = Clearing(two_full_nodes(), [pods(1, 2)])
+    clearing = NodeVictims(two_full_nodes(), [pods(1, 2)])
     assert (clearing.clear(candidates), clearing.plan().nodes) == ([0], (("n0",),))
     assert list(candidates) == [["b"], ["c"]]

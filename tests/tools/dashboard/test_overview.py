@@ -3,13 +3,13 @@ import pytest
 from e2e.support import builders as make
 from sluice.api.config import Configuration
 from sluice.api.resources import WORKLOADS
-from sluice.tools.cluster_copy import Replica
+from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.dashboard import quota_tree
 from sluice.tools.explain.examiner import Examiner
 
 
 def replica(*objects):
-    made = Replica.of_objects(
+    made = ClusterCopy.of_objects(
         Configuration(), [make.manifest("v1", "Namespace", "n"), make.flavor(), *objects]
     )
     Examiner(made, [], 0.0).settle(set())

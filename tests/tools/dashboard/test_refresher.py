@@ -7,7 +7,7 @@ from e2e.support import builders as make
 from sluice.api.config import Configuration
 from sluice.api.resources import WORKLOADS
 from sluice.scheduler.types import Key
-from sluice.tools.cluster_copy import FILE_KINDS, Replica
+from sluice.tools.cluster_copy import FILE_KINDS, ClusterCopy
 from sluice.tools.dashboard.overview import survey
 from sluice.tools.explain import live
 from sluice.tools.explain.recall import Recall
@@ -24,14 +24,14 @@ def workload(index, cpu=2, **spec):
 def cluster():
     queues = [make.flavor(), make.cluster_queue(cpu=2), make.local_queue(namespace="n")]
     objects = [make.manifest("v1", "Namespace", "n"), *queues, *map(workload, range(6))]
-    return Replica.of_objects(Configuration(), objects)
+    return ClusterCopy.of_objects(Configuration(), objects)
 
 
 def answers(cluster, recall, detailed=()):
     stored = {
         kind: [orjson.dumps(r.load()) for r in cluster.mirror.all(kind)] for kind in FILE_KINDS.values()
     }
-    overview = survey(Replica.of_objects(Configuration(), []), stored, [], detailed, recall)
+    overview = survey(ClusterCopy.of_objects(Configuration(), []), stored, [], detailed, recall)
     return {key: work.answer for key, work in overview.work.items()}
 
 

@@ -1,12 +1,12 @@
 from collections import Counter
 
-from sluice.scheduler.nodes.node_info import Node, NodeState
+from sluice.scheduler.nodes.node_info import Node, NodeInfo
 from sluice.scheduler.types import FlavorResource, Key
-from sluice.tools.dashboard.overview import Overview, Work
-from sluice.tools.dashboard.quota_tree import Branch
-from sluice.tools.dashboard.usage import Usage
+from sluice.tools.dashboard.overview import ExplainedWorkload, Overview
+from sluice.tools.dashboard.quota_tree import QuotaTreeNode
+from sluice.tools.dashboard.usage import UsageHistory
 from sluice.tools.dashboard.views import PAGE, Views, node_map
-from sluice.tools.explain.answer import Answer
+from sluice.tools.explain.answer import Explanation
 from sluice.translate.records import Record
 
 GPU = "nvidia.com/gpu"
@@ -14,9 +14,9 @@ GPU = "nvidia.com/gpu"
 
 def work(name, queue):
     record = Record({"metadata": {"namespace": "n", "name": name, "uid": name, "resourceVersion": "1"}})
-    return Work(
+    return ExplainedWorkload(
         record,
-        Answer(
+        Explanation(
             subject="",
             namespace="n",
             workload=name,
@@ -29,11 +29,11 @@ def work(name, queue):
 
 
 def test_the_page_gets_few_rows_of_ten_thousand():
-    tree = [Branch("Cohort", "top", children=[Branch("ClusterQueue", "q1", "top")])]
+    tree = [QuotaTreeNode("Cohort", "top", children=[QuotaTreeNode("ClusterQueue", "q1", "top")])]
     overview = Overview(
         0, tree, [], [], {Key("n", f"w{i}"): work(f"w{i}", f"q{i % 2}") for i in range(10_000)}
     )
-    views = Views(overview, Usage())
+    views = Views(overview, UsageHistory())
 
     def listed(**query):
         found = views.page(query)["work"]
@@ -46,7 +46,7 @@ def test_the_page_gets_few_rows_of_ten_thousand():
 
 def test_the_map_counts_what_fragmentation_costs():
     def state(name, used, **flags):
-        return NodeState(name, Node(name, {GPU: 4}, **flags), {}, {}, {GPU: used}, ())
+        return NodeInfo(name, Node(name, {GPU: 4}, **flags), {}, {}, {GPU: used}, ())
 
     found = node_map([state("a", 1), state("b", 3), state("c", 4), state("d", 0, cordoned=True)], GPU)
     assert (found["free"], found["largest"]) == ("4", "3")
@@ -59,10 +59,10 @@ def test_the_map_counts_what_fragmentation_costs():
 
 
 def test_usage_stays_small_and_keeps_both_ends():
-    usage = Usage()
+    usage = UsageHistory()
     for second in range(3000):
         used = Counter({FlavorResource("f", GPU): second})
-        usage.record(Overview(second, [Branch("ClusterQueue", "q", used=used)], [], []))
+        usage.record(Overview(second, [QuotaTreeNode("ClusterQueue", "q", used=used)], [], []))
     found = usage.series(GPU, None)
     assert 100 < len(found["times"]) <= 300
     assert (found["times"][0], found["times"][-1], found["series"][0]["values"][-1]) == (0, 2999, 2999)

@@ -4,7 +4,7 @@ from e2e.support import builders as make
 from sluice.api.config import Configuration
 from sluice.api.resources import WORKLOADS
 from sluice.scheduler.types import Key
-from sluice.tools.cluster_copy import Replica
+from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.explain.bystanders import bystanders
 from sluice.tools.explain.examiner import Examiner
 
@@ -25,7 +25,7 @@ def replica(flavor_annotations=None):
             make.workload(w, queue=queue, namespace="n", spec=spec, cpu=2) for w in (queue, f"{queue}-2")
         ]
     objects.append(make.workload("lost", queue="none", namespace="n"))
-    return Replica.of_objects(Configuration(), objects)
+    return ClusterCopy.of_objects(Configuration(), objects)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from sluice.api.conditions import timestamp
 from sluice.api.config import Configuration
 from sluice.api.resources import PROVISIONING_REQUESTS
 from sluice.scheduler.types import Key
-from sluice.tools.cluster_copy import Replica
+from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.explain.examiner import Examiner, Subject
 from sluice.tools.explain.text import as_text
 
@@ -48,7 +48,7 @@ def answer(*workloads, annotations=None):
         make.cluster_queue(cpu=4, annotations=annotations),
         make.local_queue(namespace="ns"),
     ]
-    replica = Replica.of_objects(
+    replica = ClusterCopy.of_objects(
         Configuration(), [make.manifest("v1", "Namespace", "ns"), *queues, *workloads]
     )
     key = Key("ns", "mine")
@@ -99,6 +99,6 @@ def test_the_operators_verdict_outranks_one_from_another_configuration():
 def test_a_request_for_capacity_is_explained_by_its_conditions(conditions, state, reason):
     request = {"metadata": {"namespace": "ns", "name": "r"}}
     request["status"] = {"conditions": [condition(*each) for each in conditions]}
-    examiner = Examiner(Replica.of_objects(Configuration(), []), [], NOW)
+    examiner = Examiner(ClusterCopy.of_objects(Configuration(), []), [], NOW)
     [found] = examiner.about([Subject("provisioningrequest/r", PROVISIONING_REQUESTS, request)])
     assert (found.state, found.reason) == (state, reason)

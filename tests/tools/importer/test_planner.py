@@ -4,9 +4,9 @@ from e2e.support import builders as make
 from sluice.api import keys, resources
 from sluice.api.config import Configuration
 from sluice.api.writes import Create
-from sluice.tools.importer.inventory import Survey
-from sluice.tools.importer.mapping import Rule
-from sluice.tools.importer.planner import Left, Planner
+from sluice.tools.importer.inventory import Inventory
+from sluice.tools.importer.mapping import MappingRule
+from sluice.tools.importer.planner import ImportPlanner, Left
 from sluice.tools.importer.steps import next_write
 from sluice.translate.records import Record, key_of
 
@@ -31,12 +31,12 @@ def pod(metadata=None, status=None, **options):
 
 
 def planner(*objects, settings=None):
-    survey = Survey(queued_jobs={"queued-job"})
+    survey = Inventory(queued_jobs={"queued-job"})
     for obj in (make.flavor(), make.cluster_queue(cpu=1), make.local_queue(namespace="ns"), *objects):
         [resource] = [kind for kind in KINDS if kind.kind == obj["kind"]]
         survey.objects[resource, key_of(obj)] = Record(stored(obj))
     configuration = Configuration.model_validate(settings or {})
-    return Planner(survey, [Rule(to_local_queue="lq")], {"batch": "1"}, configuration)
+    return ImportPlanner(survey, [MappingRule(to_local_queue="lq")], {"batch": "1"}, configuration)
 
 
 @pytest.mark.parametrize(

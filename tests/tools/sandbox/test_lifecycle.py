@@ -7,7 +7,7 @@ from sluice.tools.sandbox.lifecycle import (
     READY_SECONDS,
     RUN_SECONDS,
     STOP_SECONDS,
-    Step,
+    PodUpdate,
     next_step,
 )
 
@@ -58,7 +58,7 @@ def summary(pod):
 def test_a_pod_follows_its_annotations(annotations, elapsed, expected, again_after):
     pod = settled(settled(bound(annotations), START), START + elapsed)
     assert summary(pod) == expected
-    assert next_step(pod, START + elapsed) == Step(again_at=START + again_after)
+    assert next_step(pod, START + elapsed) == PodUpdate(again_at=START + again_after)
 
 
 @pytest.mark.parametrize(
@@ -74,9 +74,9 @@ def test_a_deleted_pod_ends_before_it_is_removed(stop, elapsed, gone):
 def test_a_half_finished_deletion_is_repeated_unless_a_finalizer_holds_it():
     pod = deleted_after_ten_seconds(settled(bound({RUN_SECONDS: "0"}), START))
     pod["metadata"]["deletionGracePeriodSeconds"] = 0
-    assert next_step(pod, START + 10) == Step(delete=True)
+    assert next_step(pod, START + 10) == PodUpdate(delete=True)
     pod["metadata"]["finalizers"] = ["example.com/hold"]
-    assert next_step(pod, START + 10) == Step()
+    assert next_step(pod, START + 10) == PodUpdate()
 
 
 @pytest.mark.parametrize(

@@ -14,29 +14,35 @@ from pydantic import TypeAdapter
 from sluice.api.base import Obj
 from sluice.api.resources import CONFIG_MAPS
 from sluice.api.writes import Event
-from sluice.controllers.application.queue_tree import Hierarchy
+from sluice.controllers.application.queue_tree import QueueTreeSync
 from sluice.kube.client import ApiError, Client, patiently
-from sluice.kube.event_recorder import Events
+from sluice.kube.event_recorder import EventRecorder
 from sluice.kube.watch import watch
 from sluice.translate.yunikorn import configmaps, validation
-from sluice.translate.yunikorn.tree import Queue, Tree
+from sluice.translate.yunikorn.tree import QueueInfo, QueueTree
 
 logger = logging.getLogger(__name__)
 
 _STORE, _FILE, _DRAINING, _PROBLEM = "sluice-queues", "queues.yaml", "draining.json", "problem"
 _PAUSE = 1.0  # seconds
 _WATCH_SECONDS = 60
-_QUEUES = TypeAdapter(list[Queue])
+_QUEUES = TypeAdapter(list[QueueInfo])
 
 
-async def _parse(text: str) -> tuple[Tree, list[str]]:
+async def _parse(text: str) -> tuple[QueueTree, list[str]]:
     """In a thread, since a long file cannot be read in slices."""
     return await asyncio.to_thread(validation.load, text)
 
 
-class Source:
+class ConfigWatcher:
     def __init__(
-        self, client: Client, events: Events, hierarchy: Hierarchy, *, namespace: str, own_namespace: str
+        self,
+        client: Client,
+        events: EventRecorder,
+        hierarchy: QueueTreeSync,
+        *,
+        namespace: str,
+        own_namespace: str,
     ) -> None:
         self._client, self._events, self._hierarchy = client, events, hierarchy
         self._namespace, self._own_namespace = namespace, own_namespace

@@ -4,18 +4,18 @@ from sluice.api.application import SCHEDULER
 from sluice.api.base import Obj
 from sluice.api.resources import PODS
 from sluice.api.writes import Event
-from sluice.kube.event_recorder import Events
-from sluice.kube.store import Mirror
-from sluice.kube.workqueue import Lane, WorkQueue
+from sluice.kube.event_recorder import EventRecorder
+from sluice.kube.store import Store
+from sluice.kube.workqueue import Priority, WorkQueue
 from sluice.scheduler.types import Key
-from sluice.state.queue_sync import Catalog
+from sluice.state.queue_sync import QueueSync
 from sluice.translate.records import Pod, Record
 
 _MESSAGE = f"It waits for the scheduler {SCHEDULER}. Create it again, since Sluice takes over only new pods"
 
 
-class Leftovers:
-    def __init__(self, mirror: Mirror, catalog: Catalog, events: Events) -> None:
+class ForeignPods:
+    def __init__(self, mirror: Store, catalog: QueueSync, events: EventRecorder) -> None:
         self._mirror, self._catalog, self._events = mirror, catalog, events
         self._queue = WorkQueue(self._warn, workers=1, reporters=1)
         mirror.listen(PODS, self._take_pod)
@@ -25,9 +25,9 @@ class Leftovers:
 
     def _take_pod(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
         if old is None and obj and obj["spec"].get("schedulerName") == SCHEDULER and _unbound(new):
-            self._queue.add((key, obj["metadata"]["uid"]), Lane.REPORTS)
+            self._queue.add((key, obj["metadata"]["uid"]), Priority.REPORTS)
 
-    async def _warn(self, found: tuple[Key, str], _: Lane) -> None:
+    async def _warn(self, found: tuple[Key, str], _: Priority) -> None:
         key, uid = found
         pod = self._mirror.get(PODS, key)
         if pod and pod.uid == uid and _unbound(pod) and self._catalog.manages(key.namespace):

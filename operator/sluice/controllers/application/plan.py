@@ -13,35 +13,35 @@ from sluice.api.writes import Create, Delete, Event, Update, Write, merge_patch
 from sluice.controllers.application.spec import submit
 from sluice.controllers.application.status import status_of
 from sluice.jobs.yunikorn import TaskPod, groups_workload
-from sluice.kube.store import Mirror
+from sluice.kube.store import Store
 from sluice.scheduler.types import Key
 from sluice.translate.records import controller_of, key_of
 from sluice.translate.yunikorn.namespaces import NamespaceTerms
-from sluice.translate.yunikorn.tree import Tree
+from sluice.translate.yunikorn.tree import QueueTree
 
 _REJOIN_WITHIN = 30.0  # seconds after its last task ended in which a new pod still continues an application
 _PODS_AT_ONCE = 32  # judged, failed or warned in one step, so that a large application holds up nothing else
 
 
 @dataclass(frozen=True, slots=True)
-class Situation:
+class ApplicationView:
     stored: Obj | None  # the BatchApplication
     pods: Sequence[TaskPod]  # oldest first
     groups: Workload | None  # the Workload of its task groups
-    tree: Tree
+    tree: QueueTree
     namespace: NamespaceTerms
     retention: float  # seconds
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class ApplicationAction:
     writes: Sequence[Write] = ()
     events: Sequence[Event] = ()
     final: bool = False  # it rests on the queues and the namespace, and cannot be undone
     wake_at: float | None = None
 
 
-def groups_of(mirror: Mirror, application: Obj | None) -> Workload | None:
+def groups_of(mirror: Store, application: Obj | None) -> Workload | None:
     """Not one that an earlier application of the same name has left."""
     if application is None:
         return None
@@ -52,13 +52,13 @@ def groups_of(mirror: Mirror, application: Obj | None) -> Workload | None:
     return Workload.model_validate(obj) if owned else None
 
 
-def next_step(situation: Situation, now: float) -> Step:
+def next_step(situation: ApplicationView, now: float) -> ApplicationAction:
     stored, unfinished = situation.stored, [pod for pod in situation.pods if pod.unfinished]
     if stored is None:
-        return _create(situation, unfinished) if unfinished else Step()
+        return _create(situation, unfinished) if unfinished else ApplicationAction()
     application = BatchApplication.model_validate(stored)
     if application.metadata.deletion_timestamp:
-        return Step()
+        return ApplicationAction()
     events: list[Event] = []
     if application.spec.rejection:
         step = _while_rejected(situation, stored, unfinished)
@@ -66,7 +66,7 @@ def next_step(situation: Situation, now: float) -> Step:
             return step
         events += step.events
     elif unfinished and application.status.finished_at and not _goes_on(situation, application, now):
-        return Step([Delete(BATCH_APPLICATIONS, stored)])
+        return ApplicationAction([Delete(BATCH_APPLICATIONS, stored)])
     elif application.status.reservation == "Failed" and (waiting := _first_waiting(unfinished)):
         return _fail([(pod, application.status.message) for pod in waiting], "ResourceReservationTimeout")
     status, due = status_of(application, situation.pods, situation.groups, now)
@@ -74,15 +74,17 @@ def next_step(situation: Situation, now: float) -> Step:
         if status.message and status.message != application.status.message:
             reason = "ApplicationRejected" if application.spec.rejection else "ResourceReservationTimeout"
             events.append(Event(stored, reason, status.message, warning=True, routine=False))
-        return Step([Update(BATCH_APPLICATIONS, stored, {"status": patch}, "status")], events, wake_at=due)
+        return ApplicationAction(
+            [Update(BATCH_APPLICATIONS, stored, {"status": patch}, "status")], events, wake_at=due
+        )
     if status.finished_at and (due := seconds(status.finished_at) + situation.retention) <= now:
-        return Step([Delete(BATCH_APPLICATIONS, stored)])
-    return Step(events=events, wake_at=due)
+        return ApplicationAction([Delete(BATCH_APPLICATIONS, stored)])
+    return ApplicationAction(events=events, wake_at=due)
 
 
-def without_queues(pods: Sequence[TaskPod]) -> Step:
+def without_queues(pods: Sequence[TaskPod]) -> ApplicationAction:
     message = "The pod waits, since YuniKorn's queues.yaml is invalid and there was no good one before it"
-    return Step(
+    return ApplicationAction(
         events=[Event(pod.load(), "InvalidQueues", message, warning=True) for pod in _first_waiting(pods)]
     )
 
@@ -91,17 +93,17 @@ def _first_waiting(pods: Sequence[TaskPod]) -> list[TaskPod]:
     return list(islice((pod for pod in pods if pod.waits), _PODS_AT_ONCE))
 
 
-def _create(situation: Situation, unfinished: Sequence[TaskPod]) -> Step:
+def _create(situation: ApplicationView, unfinished: Sequence[TaskPod]) -> ApplicationAction:
     first = next((pod for pod in unfinished if not pod.gated), unfinished[0])
     spec, warnings = submit(situation.tree, first, situation.namespace)
     obj = {"metadata": {"namespace": first.key.namespace, "name": first.application}, "spec": spec.wire()}
     events = [
         Event(first.load(), "ApplicationWarning", text, warning=True, routine=False) for text in warnings
     ]
-    return Step([Create(BATCH_APPLICATIONS, obj)], events, final=True)
+    return ApplicationAction([Create(BATCH_APPLICATIONS, obj)], events, final=True)
 
 
-def _goes_on(situation: Situation, application: BatchApplication, now: float) -> bool:
+def _goes_on(situation: ApplicationView, application: BatchApplication, now: float) -> bool:
     """Whether pods that come after its end belong to it, rather than to a new application of the same id."""
     if any(pod.may_run for pod in situation.pods):
         return True
@@ -110,7 +112,9 @@ def _goes_on(situation: Situation, application: BatchApplication, now: float) ->
     return recent and not application.spec.task_groups and queue is not None and not queue.draining
 
 
-def _while_rejected(situation: Situation, stored: Obj, unfinished: Sequence[TaskPod]) -> Step:
+def _while_rejected(
+    situation: ApplicationView, stored: Obj, unfinished: Sequence[TaskPod]
+) -> ApplicationAction:
     """Each pod is judged for itself, since it may come from another user, or after the queues were mended."""
 
     def judged(pods: Iterable[TaskPod]) -> list[tuple[TaskPod, str]]:
@@ -122,17 +126,17 @@ def _while_rejected(situation: Situation, stored: Obj, unfinished: Sequence[Task
         return _fail(doomed, "ApplicationRejected")
     verdicts = judged(unfinished)
     if verdicts and (not verdicts[0][1] or not all(pod.gated for pod in unfinished)):
-        return Step([Delete(BATCH_APPLICATIONS, stored)], final=True)
-    return Step(
+        return ApplicationAction([Delete(BATCH_APPLICATIONS, stored)], final=True)
+    return ApplicationAction(
         events=[
             Event(pod.load(), "ApplicationRejected", text, warning=True) for pod, text in verdicts if text
         ]
     )
 
 
-def _fail(pods: Sequence[tuple[TaskPod, str]], reason: str) -> Step:
+def _fail(pods: Sequence[tuple[TaskPod, str]], reason: str) -> ApplicationAction:
     doomed = [(pod.load(), message) for pod, message in pods]
-    return Step(
+    return ApplicationAction(
         [
             Update(PODS, pod, {"status": {"phase": "Failed", "reason": reason, "message": message}}, "status")
             for pod, message in doomed

@@ -12,26 +12,26 @@ from sluice.api.config import Configuration
 from sluice.api.queues_yaml import in_engine_units
 from sluice.api.resources import BATCH_APPLICATIONS, NAMESPACES, PODS
 from sluice.jobs.yunikorn import TaskPod
-from sluice.kube.store import Mirror
-from sluice.kube.time_slices import paced
+from sluice.kube.store import Store
+from sluice.kube.time_slices import time_sliced
 from sluice.scheduler.types import Key
-from sluice.state.queue_sync import Catalog
+from sluice.state.queue_sync import QueueSync
 from sluice.translate.records import Record
 from sluice.translate.requests import charge
 from sluice.translate.yunikorn import application_policy, pod_metadata, quotas
 from sluice.translate.yunikorn.namespaces import NamespaceTerms, namespace_terms
-from sluice.translate.yunikorn.tree import RECOVERY, ROOT, Queue, Tree, User, lineage, parent_of
+from sluice.translate.yunikorn.tree import RECOVERY, ROOT, QueueInfo, QueueTree, User, lineage, parent_of
 
 
-class Hierarchy:
+class QueueTreeSync:
     """Tells the catalog of the queues, and of where each unfinished application stands in them."""
 
-    def __init__(self, configuration: Configuration, mirror: Mirror, catalog: Catalog) -> None:
+    def __init__(self, configuration: Configuration, mirror: Store, catalog: QueueSync) -> None:
         self._configuration, self._catalog = configuration, catalog
-        self._file: Tree | None = None
-        self.tree: Tree | None = None  # None until there is a good file
-        self.draining: dict[str, Queue] = {}
-        self._queues: dict[str, Queue] = {}  # the tree's
+        self._file: QueueTree | None = None
+        self.tree: QueueTree | None = None  # None until there is a good file
+        self.draining: dict[str, QueueInfo] = {}
+        self._queues: dict[str, QueueInfo] = {}  # the tree's
         self._quotas: quotas.Quotas | None = None
         self._deferred: set[str] = set()  # occupied queues that `loading` has yet to come to
         self._occupants: dict[str, dict[str, set[Key]]] = {}  # by queue, then by namespace
@@ -56,12 +56,12 @@ class Hierarchy:
         try:
             yield
         finally:
-            async for path in paced(sorted(self._deferred)):
+            async for path in time_sliced(sorted(self._deferred)):
                 self._revise(path)
-            async for key in paced(list(self._open)):
+            async for key in time_sliced(list(self._open)):
                 self._enrol(key)
 
-    def configure(self, file: Tree) -> None:
+    def configure(self, file: QueueTree) -> None:
         earlier = self.draining | dict(self._file.queues if self._file else {})
         self.draining = {
             path: replace(queue, draining=True) for path, queue in earlier.items() if path not in file.queues
@@ -148,15 +148,15 @@ class Hierarchy:
         self._catalog.declare(reversed(objects), map(quotas.engine_name, names))
         return self._queues.get(path) != before
 
-    def _implied(self, path: str) -> Queue | None:
+    def _implied(self, path: str) -> QueueInfo | None:
         """The parent that stands here for the sake of dynamic queues below."""
         needed = self._quotas and self._quotas.has_children(path)
-        return Queue(path, parent=True, dynamic=True) if needed else None
+        return QueueInfo(path, parent=True, dynamic=True) if needed else None
 
-    def _dynamic(self, tree: Tree, path: str) -> Queue:
+    def _dynamic(self, tree: QueueTree, path: str) -> QueueInfo:
         """A leaf from its template, and the annotations of the newest application's namespace that has any."""
         if path == RECOVERY:
-            return Queue(path, dynamic=True)
+            return QueueInfo(path, dynamic=True)
         leaf = tree.new_leaf(path)
         given = self._given(self._occupants[path])
         return replace(
@@ -182,7 +182,9 @@ class Hierarchy:
         self._queues = queues
         for path in sorted(self._occupants.keys() - queues.keys() - self._deferred):
             above = lineage(parent_of(path))
-            queues |= {name: Queue(name, parent=True, dynamic=True) for name in above if name not in queues}
+            queues |= {
+                name: QueueInfo(name, parent=True, dynamic=True) for name in above if name not in queues
+            }
             queues[path] = self._dynamic(tree, path)
         limited = (in_engine_units(limit.maxresources) for queue in queues.values() for limit in queue.limits)
         resources = self._resources.union(quotas.resources_of(tree), *limited)
@@ -201,7 +203,7 @@ class Hierarchy:
         application, enrolment = self._open.get(key), None
         if application and self.tree and application.spec.queue not in self._deferred:
             spec = application.spec
-            enrolment = application_policy.Enrolment(
+            enrolment = application_policy.ApplicationInfo(
                 quotas.engine_name(spec.queue),
                 application_policy.terms(
                     self.tree, spec.queue, str(key), User(spec.user, tuple(spec.groups))

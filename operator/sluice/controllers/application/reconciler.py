@@ -7,44 +7,50 @@ from operator import attrgetter
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.api.resources import BATCH_APPLICATIONS, NAMESPACES, PODS, WORKLOADS
-from sluice.controllers.application.config_watcher import Source
-from sluice.controllers.application.foreign_pods import Leftovers
-from sluice.controllers.application.plan import Situation, Step, groups_of, next_step, without_queues
-from sluice.controllers.application.queue_tree import Hierarchy
+from sluice.controllers.application.config_watcher import ConfigWatcher
+from sluice.controllers.application.foreign_pods import ForeignPods
+from sluice.controllers.application.plan import (
+    ApplicationAction,
+    ApplicationView,
+    groups_of,
+    next_step,
+    without_queues,
+)
+from sluice.controllers.application.queue_tree import QueueTreeSync
 from sluice.jobs.yunikorn import TaskPod
-from sluice.kube.cached_client import Cluster
+from sluice.kube.cached_client import CachedClient
 from sluice.kube.client import Client
-from sluice.kube.event_recorder import Events
-from sluice.kube.store import Mirror
-from sluice.kube.workqueue import Lane, WorkQueue
+from sluice.kube.event_recorder import EventRecorder
+from sluice.kube.store import Store
+from sluice.kube.workqueue import Priority, WorkQueue
 from sluice.scheduler.types import Key
-from sluice.state.queue_sync import Catalog
+from sluice.state.queue_sync import QueueSync
 from sluice.translate.records import Record, controller_of
 
 # Seconds over which changes to tasks are gathered. It grows with the application, as the work of counting does.
 _PAUSE, _PAUSE_PER_TASK, _LONGEST_PAUSE = 0.1, 0.002, 4.0
 
 
-class Applications:
+class ApplicationReconciler:
     def __init__(
         self,
         configuration: Configuration,
         own_namespace: str,
         *,
         client: Client,
-        mirror: Mirror,
-        catalog: Catalog,
-        cluster: Cluster,
-        events: Events,
+        mirror: Store,
+        catalog: QueueSync,
+        cluster: CachedClient,
+        events: EventRecorder,
     ) -> None:
         self._settings = configuration.sluice.applications
         self._mirror, self._catalog, self._cluster = mirror, catalog, cluster
-        self._hierarchy = Hierarchy(configuration, mirror, catalog)
+        self._hierarchy = QueueTreeSync(configuration, mirror, catalog)
         namespace = self._settings.config_namespace or own_namespace
-        self._source = Source(
+        self._source = ConfigWatcher(
             client, events, self._hierarchy, namespace=namespace, own_namespace=own_namespace
         )
-        self._leftovers = Leftovers(mirror, catalog, events)
+        self._leftovers = ForeignPods(mirror, catalog, events)
         self._pods: dict[Key, dict[str, TaskPod]] = {}
         self._queue = WorkQueue(self._reconcile, workers=16, reporters=4)
         mirror.listen(PODS, self._take_pod)
@@ -95,9 +101,9 @@ class Applications:
 
     def _soon(self, key: Key) -> None:
         pause = min(_PAUSE + _PAUSE_PER_TASK * len(self._pods.get(key, ())), _LONGEST_PAUSE)
-        self._queue.add_after(key, pause, Lane.REPORTS)
+        self._queue.add_after(key, pause, Priority.REPORTS)
 
-    async def _reconcile(self, key: Key, _: Lane) -> None:
+    async def _reconcile(self, key: Key, _: Priority) -> None:
         """One step. Its write changes the mirror, which brings the key back for the next."""
         step = self._plan(key)
         if step.final or self._hierarchy.tree is None:
@@ -112,15 +118,17 @@ class Applications:
         if step.final and step.writes:
             self._queue.add(key)  # there may be more pods to fail
 
-    def _plan(self, key: Key) -> Step:
+    def _plan(self, key: Key) -> ApplicationAction:
         pods = sorted(self._pods.get(key, {}).values(), key=attrgetter("created", "sequence"))
         if (tree := self._hierarchy.tree) is None:
             return without_queues(pods)
         record = self._mirror.get(BATCH_APPLICATIONS, key)
         if record is None and not self._catalog.manages(key.namespace):
-            return Step(final=any(pod.waits for pod in pods))  # the namespace may only be too new
+            return ApplicationAction(
+                final=any(pod.waits for pod in pods)
+            )  # the namespace may only be too new
         stored = record.load() if record else None
-        situation = Situation(
+        situation = ApplicationView(
             stored,
             pods,
             groups_of(self._mirror, stored),

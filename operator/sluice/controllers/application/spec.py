@@ -10,10 +10,12 @@ from sluice.scheduler.diagnosis.format import format_amount
 from sluice.translate.yunikorn import pod_metadata
 from sluice.translate.yunikorn.namespaces import NamespaceTerms
 from sluice.translate.yunikorn.rules import RejectedError, Submission, place
-from sluice.translate.yunikorn.tree import RECOVERY, Tree, User
+from sluice.translate.yunikorn.tree import RECOVERY, QueueTree, User
 
 
-def submit(tree: Tree, first: TaskPod, namespace: NamespaceTerms) -> tuple[BatchApplicationSpec, list[str]]:
+def submit(
+    tree: QueueTree, first: TaskPod, namespace: NamespaceTerms
+) -> tuple[BatchApplicationSpec, list[str]]:
     """The spec, and warnings. An application that is found running reserves nothing, and is never rejected."""
     pod = first.load()
     user = pod_metadata.user_of(pod) or User("nobody")
@@ -47,7 +49,7 @@ def submit(tree: Tree, first: TaskPod, namespace: NamespaceTerms) -> tuple[Batch
     return spec, [*pod_metadata.disagreements(pod), *namespace.warnings, *warnings]
 
 
-def _check_size(tree: Tree, path: str, groups: Sequence[TaskGroup], namespace: NamespaceTerms) -> None:
+def _check_size(tree: QueueTree, path: str, groups: Sequence[TaskGroup], namespace: NamespaceTerms) -> None:
     needed: Counter[str] = Counter()
     for group in groups:
         each = pod_metadata.member_requests(group) | {"pods": 1}

@@ -10,8 +10,8 @@ from sluice.api.application import (
     MOST_TASKS_LISTED,
     BatchApplication,
     BatchApplicationStatus,
-    Task,
     TaskCounts,
+    TaskStatus,
 )
 from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED, seconds
 from sluice.api.workload import Workload
@@ -61,8 +61,8 @@ def status_of(
     return status, due
 
 
-def _task(pod: TaskPod) -> Task:
-    task = Task(name=pod.key.name, uid=pod.uid, state="Completed", node_name=pod.node or None)
+def _task(pod: TaskPod) -> TaskStatus:
+    task = TaskStatus(name=pod.key.name, uid=pod.uid, state="Completed", node_name=pod.node or None)
     if pod.waits:
         task.state = "New"
     elif pod.may_run:

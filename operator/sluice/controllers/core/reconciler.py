@@ -18,15 +18,15 @@ from sluice.api.resources import (
     Resource,
 )
 from sluice.api.writes import Event, Update, Write, merge_patch, with_finalizer
-from sluice.controllers.core.status import Statuses, stored_consumption
-from sluice.kube.cached_client import Cluster
+from sluice.controllers.core.status import QueueStatuses, stored_consumption
+from sluice.kube.cached_client import CachedClient
 from sluice.kube.rate import TokenBucket
-from sluice.kube.store import Mirror
-from sluice.kube.workqueue import Lane, WorkQueue
-from sluice.scheduler.scheduler import Engine
-from sluice.scheduler.types import Inactive, Key, Settings
-from sluice.state.pending_counts import Tally
-from sluice.state.queue_sync import Catalog, Topic
+from sluice.kube.store import Store
+from sluice.kube.workqueue import Priority, WorkQueue
+from sluice.scheduler.scheduler import Scheduler
+from sluice.scheduler.types import Inactive, Key, SchedulerSettings
+from sluice.state.pending_counts import PendingCounts
+from sluice.state.queue_sync import ObjectRef, QueueSync
 from sluice.translate.records import Record
 
 # Seconds. A quiet queue's counters follow at once, and a busy one's ever less often.
@@ -37,26 +37,26 @@ _REFERRED = (FLAVORS, ADMISSION_CHECKS, TOPOLOGIES)
 _KINDS = (*_REFERRED, CLUSTER_QUEUES, LOCAL_QUEUES, COHORTS)
 
 
-class Queues:
+class QueueReconciler:
     def __init__(
         self,
-        settings: Settings,
+        settings: SchedulerSettings,
         *,
-        mirror: Mirror,
-        catalog: Catalog,
-        engine: Engine,
-        tally: Tally,
-        cluster: Cluster,
+        mirror: Store,
+        catalog: QueueSync,
+        engine: Scheduler,
+        tally: PendingCounts,
+        cluster: CachedClient,
         defaults_to: Callable[[str], bool],
     ) -> None:
         """`defaults_to` tells whether the webhooks already cover a namespace that has a default LocalQueue."""
         self._settings, self._mirror, self._catalog, self._engine = settings, mirror, catalog, engine
         self._tally, self._cluster, self._defaults_to = tally, cluster, defaults_to
-        self.statuses = Statuses(engine, settings, catalog, tally)
-        self._queue: WorkQueue[Topic] = WorkQueue(
+        self.statuses = QueueStatuses(engine, settings, catalog, tally)
+        self._queue: WorkQueue[ObjectRef] = WorkQueue(
             self._reconcile, workers=4, reporters=4, loaded=cluster.loaded, patience=_LONGEST_DELAY
         )
-        self._pauses: dict[Topic, float] = {}
+        self._pauses: dict[ObjectRef, float] = {}
         self._budget = TokenBucket(_PER_SECOND, _BURST)
         self._inactive: dict[str, Inactive | None] = {}
         self._members: dict[str, list[Key]] | None = None  # LocalQueues by ClusterQueue
@@ -71,12 +71,12 @@ class Queues:
     def _seen(self, resource: Resource, key: Key, *_: object) -> None:
         self._soon((resource, key))
 
-    def _soon(self, topic: Topic) -> None:
+    def _soon(self, topic: ObjectRef) -> None:
         prompt = self._budget.spare(time.monotonic())
         pause = self._pauses.get(topic, _FIRST_PAUSE) if prompt else _LONGEST_PAUSE
-        self._queue.add_after(topic, pause, Lane.REPORTS)
+        self._queue.add_after(topic, pause, Priority.REPORTS)
 
-    def _configured(self, topic: Topic) -> None:
+    def _configured(self, topic: ObjectRef) -> None:
         resource, key = topic
         if resource not in _KINDS:
             return
@@ -128,7 +128,7 @@ class Queues:
         self._running = True
         await self._queue.run()
 
-    async def _reconcile(self, topic: Topic, lane: Lane) -> None:
+    async def _reconcile(self, topic: ObjectRef, lane: Priority) -> None:
         resource, key = topic
         if resource is CLUSTER_QUEUES:
             self._tell_members(key.name)
@@ -143,7 +143,7 @@ class Queues:
                 return
             if patch := merge_patch(obj.get("status", {}), status):
                 self._pauses[topic] = min(pause * _PAUSE_FACTOR, _LONGEST_PAUSE)
-                if lane is Lane.REPORTS:
+                if lane is Priority.REPORTS:
                     self._budget.take(time.monotonic())
                 update = Update(resource, obj, {"status": patch}, "status")
                 await self._cluster.write([update], _warnings(obj, patch), report=True)
@@ -193,7 +193,7 @@ def _warnings(obj: Obj, patch: Obj) -> list[Event]:
     return [Event(obj, c["reason"], c["message"], warning=True) for c in inactive if c["reason"] != "Stopped"]
 
 
-async def sample_usage(engine: Engine, interval: float, wake: Callable[[], None]) -> None:
+async def sample_usage(engine: Scheduler, interval: float, wake: Callable[[], None]) -> None:
     """Feeds admission fair sharing."""
     while True:
         engine.sample_usage(time.time())

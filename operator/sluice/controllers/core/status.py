@@ -8,20 +8,22 @@ from sluice.api import conditions
 from sluice.api.base import Condition, Obj
 from sluice.api.quantity import parse_quantity
 from sluice.api.queues import LocalQueue
-from sluice.scheduler.decisions import Usage
+from sluice.scheduler.decisions import QueueUsage
 from sluice.scheduler.diagnosis.format import format_amount
-from sluice.scheduler.scheduler import Engine
-from sluice.scheduler.types import FlavorResource, Inactive, Key, Quota, Settings
-from sluice.state.pending_counts import Tally
-from sluice.state.queue_sync import Catalog, stopped
+from sluice.scheduler.scheduler import Scheduler
+from sluice.scheduler.types import FlavorResource, Inactive, Key, Quota, SchedulerSettings
+from sluice.state.pending_counts import PendingCounts
+from sluice.state.queue_sync import QueueSync, stopped
 from sluice.translate import queues as facts
 
 _LARGEST_SHARE = 2**63 - 1
 _MOST_FLAVORS = 64
 
 
-class Statuses:
-    def __init__(self, engine: Engine, settings: Settings, catalog: Catalog, tally: Tally) -> None:
+class QueueStatuses:
+    def __init__(
+        self, engine: Scheduler, settings: SchedulerSettings, catalog: QueueSync, tally: PendingCounts
+    ) -> None:
         self._engine, self._settings, self._catalog, self._tally = engine, settings, catalog, tally
 
     def cluster_queue(self, obj: Obj, now: float) -> Obj:
@@ -113,7 +115,7 @@ def _active(obj: Obj, inactive: Inactive | None, now: float) -> list[Obj]:
     return [condition.wire() for condition in held]
 
 
-def _counters(usage: Usage, held: int) -> Obj:
+def _counters(usage: QueueUsage, held: int) -> Obj:
     return {
         "pendingWorkloads": usage.pending + held,
         "reservingWorkloads": usage.reserving,

@@ -4,11 +4,11 @@ from sluice.api import conditions
 from sluice.api.conditions import ADMITTED, DEACTIVATION_TARGET
 from sluice.api.workload import AdmissionCheckState, RequeueState
 from sluice.controllers.workload import topology_assignment
-from sluice.controllers.workload.status_builder import Status
+from sluice.controllers.workload.status_builder import StatusBuilder
 from sluice.state.queue_sync import flavors_of
 
 
-def admit_when_ready(status: Status) -> None:
+def admit_when_ready(status: StatusBuilder) -> None:
     _list_checks(status)
     if waiting := [check.name for check in status.draft.admission_checks if check.state != "Ready"]:
         status.put(
@@ -20,13 +20,13 @@ def admit_when_ready(status: Status) -> None:
         status.admit()
 
 
-def while_pending(status: Status) -> None:
+def while_pending(status: StatusBuilder) -> None:
     _list_checks(status)
     if react(status) and not status.holding(DEACTIVATION_TARGET):
         status.requeue(False, "AdmissionCheck", "An admission check asked for a retry")
 
 
-def react(status: Status) -> bool:
+def react(status: StatusBuilder) -> bool:
     """Whether a check has turned the Workload away, for good or for now."""
     states = status.draft.admission_checks
     if rejected := [check for check in states if check.state == "Rejected"]:
@@ -56,7 +56,7 @@ def _verdicts(states: list[AdmissionCheckState], verdict: str) -> str:
     )
 
 
-def _list_checks(status: Status) -> None:
+def _list_checks(status: StatusBuilder) -> None:
     """Before a reservation, only the checks that apply whichever flavor it gets. Others' entries stay as written."""
     queue, admission = status.view.cluster_queue(status.view.queue_name), status.draft.admission
     if queue is None:

@@ -7,11 +7,11 @@ from sluice.api.conditions import ADMITTED, PODS_SCHEDULED
 from sluice.api.queue_policies import ON_NODE_LOSS, REQUEUE
 from sluice.api.resources import JOBS
 from sluice.api.writes import Update, Write
-from sluice.controllers.workload.status_builder import Status
+from sluice.controllers.workload.status_builder import StatusBuilder
 from sluice.controllers.workload.topology_assignment import give_up
-from sluice.jobs.interface import Job
+from sluice.jobs.interface import GenericJob
 from sluice.scheduler.types import Key
-from sluice.state.workload_view import View
+from sluice.state.workload_view import WorkloadView
 from sluice.translate.admissions import held_counts
 from sluice.translate.records import Pod, Record, controller_of
 
@@ -21,7 +21,7 @@ _REPLACING = "ReplacementPending"
 _USUAL_BINDING = 5.0  # seconds in which a further pod of running work is bound without a word
 
 
-def track(status: Status, job: Job) -> None:
+def track(status: StatusBuilder, job: GenericJob) -> None:
     view, condition, pods = status.view, status.find(PODS_SCHEDULED), status.view.work.pods
     if condition is None or not status.holding(ADMITTED):
         return
@@ -57,7 +57,7 @@ def _names(pods: Sequence[Pod]) -> str:
     return ", ".join(pod.key.name for pod in pods[:3]) + f" and {len(pods) - 3} more" * (len(pods) > 3)
 
 
-def _lost_pod(view: View) -> str:
+def _lost_pod(view: WorkloadView) -> str:
     """A pod that is deleted from a failed node keeps its place, since nothing confirms its end."""
     for pod in view.work.pods:
         if pod.deleting and pod.may_run and not view.node_healthy(pod.node):
@@ -65,7 +65,9 @@ def _lost_pod(view: View) -> str:
     return ""
 
 
-def _time_out(status: Status, job: Job, late: Sequence[Pod], message: str, *, was_whole: bool) -> None:
+def _time_out(
+    status: StatusBuilder, job: GenericJob, late: Sequence[Pod], message: str, *, was_whole: bool
+) -> None:
     view = status.view
     if job.all_or_nothing and was_whole and view.queue_policy(ON_NODE_LOSS) == REQUEUE:
         status.evict("NodeFailures", message)
@@ -83,7 +85,7 @@ def _time_out(status: Status, job: Job, late: Sequence[Pod], message: str, *, wa
             status.tell(_STRANDED, message, warning=True, routine=False, job=job_too)
 
 
-def _restartable(view: View, job: Job, pods: Sequence[Pod]) -> bool:
+def _restartable(view: WorkloadView, job: GenericJob, pods: Sequence[Pod]) -> bool:
     """Whether stopping it loses nothing. A Job is suspended for a gang of its pods, but not for a single one."""
     by_job = job.record not in view.work.pods or len(view.work.pods) > 1
     return job.suspendable or all(
@@ -91,7 +93,7 @@ def _restartable(view: View, job: Job, pods: Sequence[Pod]) -> bool:
     )
 
 
-def _expendable(view: View, pod: Pod) -> bool:
+def _expendable(view: WorkloadView, pod: Pod) -> bool:
     """An unbound pod whose deletion makes way for a better placed one. To a Job it counts as a failure."""
     if view.configuration.sluice.pod_groups.delete_stranded_pods or _owner_kind(pod) in _RECREATING:
         return True
@@ -107,7 +109,7 @@ def _owner_kind(pod: Pod) -> str:
     return str(owner["kind"]) if owner else ""
 
 
-def _job_of(view: View, pod: Pod) -> Record | None:
+def _job_of(view: WorkloadView, pod: Pod) -> Record | None:
     owner = controller_of(pod.load())
     if owner is None or owner["kind"] != JOBS.kind or JOBS not in view.mirror.resources:
         return None
@@ -115,7 +117,7 @@ def _job_of(view: View, pod: Pod) -> Record | None:
     return record if record and record.uid == owner["uid"] else None
 
 
-def suspend_owners(view: View) -> list[Write] | None:
+def suspend_owners(view: WorkloadView) -> list[Write] | None:
     """Has the Jobs behind a gang delete its pods themselves. None once no pod of a Job is left to stop."""
     owners = [_job_of(view, pod) for pod in view.work.pods if pod.may_run and not pod.deleting]
     jobs = [record.load() for record in {record.uid: record for record in owners if record}.values()]

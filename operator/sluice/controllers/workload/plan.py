@@ -14,39 +14,39 @@ from sluice.api.workload import Workload
 from sluice.api.writes import Create, Delete, Event, Update, Write, with_finalizer
 from sluice.controllers.workload import bind_timeout, pod_warnings, timeouts, topology_assignment, transitions
 from sluice.controllers.workload.dry_runs import DryRuns, pod_of, stored_changes
-from sluice.controllers.workload.status_builder import Status
+from sluice.controllers.workload.status_builder import StatusBuilder
 from sluice.jobs.injection import ConflictError, injections
-from sluice.jobs.interface import Actions, Cause, ComposeError, Job, terminate
-from sluice.jobs.new_workload import Priority, execution_limit, new_workload
+from sluice.jobs.interface import Actions, Cause, ComposeError, GenericJob, terminate
+from sluice.jobs.new_workload import WorkloadPriority, execution_limit, new_workload
 from sluice.scheduler.types import Key
 from sluice.state import unreadable
 from sluice.state.execution_time import execution_time
 from sluice.state.workload_info import defaulted_spec
 from sluice.state.workload_spec import priority_of, spec_patch
-from sluice.state.workload_sync import Account
-from sluice.state.workload_view import View
+from sluice.state.workload_sync import WorkloadRecord
+from sluice.state.workload_view import WorkloadView
 from sluice.translate.records import labels_of
 
 _ARRIVAL_PATIENCE = 5.0  # seconds after its latest pod until an incomplete group is worth a warning
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class WorkloadAction:
     writes: Sequence[Write] = ()
     events: Sequence[Event] = ()
     # Read live first. Watches of different kinds lag each other, and this step cannot be undone.
     confirm: Sequence[tuple[Resource, Key]] = ()
-    status: Status | None = None  # the change of status that it writes
+    status: StatusBuilder | None = None  # the change of status that it writes
     report: bool = False  # it only says why the Workload waits
     starts: bool = False  # it lets the work run
     dry_runs: Sequence[Obj] = ()  # pods to try out, in a step with no writes
 
 
-class Planner:
+class WorkloadPlanner:
     def __init__(
         self,
-        view: View,
-        account: Account,
+        view: WorkloadView,
+        account: WorkloadRecord,
         preemptor: tuple[str, str],
         now: float,
         dry_runs: DryRuns | None = None,
@@ -57,7 +57,7 @@ class Planner:
         self.problems: list[Event] = []  # lasting ones, found on the way
         self.wake_at: float | None = None
 
-    def next_step(self) -> Step | None:
+    def next_step(self) -> WorkloadAction | None:
         step, job = self._workload_step(), self._view.job
         for due_at, warning in pod_warnings.of_pods(self._view):
             if due_at <= self._now:
@@ -70,13 +70,13 @@ class Planner:
             unreadable.report(self._view.obj, self._account.unreadable, self._now) if self._view.obj else []
         )
         writes = writes or list(job.report().writes if job else ())
-        return Step(writes, report=True) if writes else None
+        return WorkloadAction(writes, report=True) if writes else None
 
     def _wake(self, moment: float | None) -> None:
         if moment is not None:
             self.wake_at = min(moment, self.wake_at or math.inf)
 
-    def _workload_step(self) -> Step | None:
+    def _workload_step(self) -> WorkloadAction | None:
         workload = self._view.workload
         if workload is None:
             return self._without_workload()
@@ -85,7 +85,7 @@ class Planner:
         if self._view.orphaned and not self._view.work.active:
             return self._when_orphaned(workload)
         self._name_outsiders(workload)
-        status = Status(self._view, workload, self._now)
+        status = StatusBuilder(self._view, workload, self._now)
         step = (
             self._stop(workload)
             or self._follow_work(workload)
@@ -102,15 +102,15 @@ class Planner:
         self._wake(status.wake_at)
         return step
 
-    def _step(self, actions: Actions, confirm: Sequence[tuple[Resource, Key]] = ()) -> Step | None:
+    def _step(self, actions: Actions, confirm: Sequence[tuple[Resource, Key]] = ()) -> WorkloadAction | None:
         self.problems += [event for event in actions.events if event.warning]
         news = [event for event in actions.events if not event.warning]
-        return Step(actions.writes, news, confirm) if actions.writes else None
+        return WorkloadAction(actions.writes, news, confirm) if actions.writes else None
 
-    def _problem(self, job: Job, message: str) -> None:
+    def _problem(self, job: GenericJob, message: str) -> None:
         self.problems.append(Event(job.obj, "ErrWorkloadCompose", message, warning=True, routine=False))
 
-    def _without_workload(self) -> Step | None:
+    def _without_workload(self) -> WorkloadAction | None:
         view, job = self._view, self._view.job
         if step := self._step(view.work.tidy(None), self._itself):
             return step
@@ -136,7 +136,7 @@ class Planner:
             return None
         return self._create(job)
 
-    def _create(self, job: Job) -> Step | None:
+    def _create(self, job: GenericJob) -> WorkloadAction | None:
         try:
             pod_sets = job.pod_sets()
         except ComposeError as error:
@@ -150,12 +150,16 @@ class Planner:
         copied = self._view.configuration.integrations.label_keys_to_copy
         limit = execution_time(self._view, job.queue, execution_limit(job.obj))
         workload = new_workload(
-            job, pod_sets, priority if isinstance(priority, Priority) else Priority(), copied, limit
+            job,
+            pod_sets,
+            priority if isinstance(priority, WorkloadPriority) else WorkloadPriority(),
+            copied,
+            limit,
         )
         created = Event(job.obj, "CreatedWorkload", f"Created Workload {self._view.key.name}")
-        return Step([Create(WORKLOADS, workload)], [created])
+        return WorkloadAction([Create(WORKLOADS, workload)], [created])
 
-    def _name_shortfall(self, job: Job) -> None:
+    def _name_shortfall(self, job: GenericJob) -> None:
         if shortfall := job.shortfall():
             overdue_at = max(pod.created for pod in job.pods) + _ARRIVAL_PATIENCE
             if overdue_at <= self._now:
@@ -163,7 +167,7 @@ class Planner:
             else:
                 self._wake(overdue_at)
 
-    def _while_deleted(self, workload: Workload) -> Step | None:
+    def _while_deleted(self, workload: Workload) -> WorkloadAction | None:
         view, job = self._view, self._view.job
         if job:
             cause = Cause("WorkloadDeleted", "Its Workload was deleted")
@@ -176,7 +180,7 @@ class Planner:
         gone = [Event(job.obj, "DeletedWorkload", f"Workload {view.key.name} was deleted")] if job else []
         return self._step(Actions(with_finalizer(WORKLOADS, view.obj, keys.IN_USE, False), gone))
 
-    def _when_orphaned(self, workload: Workload) -> Step | None:
+    def _when_orphaned(self, workload: Workload) -> WorkloadAction | None:
         view = self._view
         doubtful = [
             (kind, key) for kind, key, uid in view.references if kind and not view.mirror.deleted(uid)
@@ -185,8 +189,8 @@ class Planner:
             return step
         if view.references:
             unheld = with_finalizer(WORKLOADS, view.obj, keys.IN_USE, False)
-            return Step(unheld or [Delete(WORKLOADS, view.obj)], confirm=doubtful)
-        status = Status(view, workload, self._now)
+            return WorkloadAction(unheld or [Delete(WORKLOADS, view.obj)], confirm=doubtful)
+        status = StatusBuilder(view, workload, self._now)
         if not view.holding(FINISHED):
             status.finish(Cause("OwnerNotFound", "The work that it was made for is gone"))
         step = _status_step(status) or self._retire(status)
@@ -209,7 +213,7 @@ class Planner:
             if record.uid not in served and not view.orphaned:
                 self.problems.append(Event(record.load(), "WorkloadNameConflict", message, warning=True))
 
-    def _stop(self, workload: Workload) -> Step | None:
+    def _stop(self, workload: Workload) -> WorkloadAction | None:
         view, job = self._view, self._view.job
         reserved = workload.status.admission is not None
         if reserved and (evicted := view.holding(EVICTED)):
@@ -234,18 +238,18 @@ class Planner:
             return self._stop_strays(workload)
         return None
 
-    def _stop_leftovers(self, workload: Workload, job: Job) -> Step | None:
+    def _stop_leftovers(self, workload: Workload, job: GenericJob) -> WorkloadAction | None:
         """Workers and parameter servers never exit by themselves, and would hold the quota for ever."""
         if job.keeps_pods:
             return self._stop_strays(workload) if self._account.preempt else None
         cause = Cause("WorkloadFinished", f"Deleted, since its {job.resource.kind} has ended")
         return self._step(job.stop(workload, cause, self._now), [(job.resource, job.record.key)])
 
-    def _stop_strays(self, workload: Workload | None) -> Step | None:
+    def _stop_strays(self, workload: Workload | None) -> WorkloadAction | None:
         cause = Cause("WorkloadEvictedDueToPreempted", f"Preempted by {self._preemptor[0]}")
         return self._step(self._view.work.stop(workload, cause, self._now), self._itself)
 
-    def _follow_work(self, workload: Workload) -> Step | None:
+    def _follow_work(self, workload: Workload) -> WorkloadAction | None:
         view = self._view
         if not (patch := spec_patch(view, workload)):
             return None
@@ -255,9 +259,9 @@ class Planner:
             if view.job and told
             else []
         )
-        return Step([Update(WORKLOADS, view.obj, patch)], events)
+        return WorkloadAction([Update(WORKLOADS, view.obj, patch)], events)
 
-    def _follow_dry_runs(self, workload: Workload) -> Step | None:
+    def _follow_dry_runs(self, workload: Workload) -> WorkloadAction | None:
         """Before any admission is written. Only where nodes or taints decide is it worth the requests."""
         view, job, known = self._view, self._view.job, self._dry_runs
         waits = not (workload.status.admission or view.holding(FINISHED))
@@ -276,20 +280,22 @@ class Planner:
         wanted = {}
         for name, pod in pods.items():
             if (result := known.get(pod, self._now)) is None:
-                return Step(dry_runs=[pod for pod in pods.values() if not known.get(pod, self._now)])
+                return WorkloadAction(
+                    dry_runs=[pod for pod in pods.values() if not known.get(pod, self._now)]
+                )
             self._wake(result.expires_at if result.transient else None)
             if changes := stored.get(name) if result.transient else result.changes:
                 wanted[name] = changes
         patch = {
             "metadata": {"annotations": {keys.POD_CHANGES: orjson.dumps(wanted).decode() if wanted else None}}
         }
-        return None if wanted == stored else Step([Update(WORKLOADS, view.obj, patch)])
+        return None if wanted == stored else WorkloadAction([Update(WORKLOADS, view.obj, patch)])
 
-    def _advance(self, status: Status) -> Step | None:
+    def _advance(self, status: StatusBuilder) -> WorkloadAction | None:
         transitions.advance(status, self._account, self._preemptor)
         return _status_step(status)
 
-    def _start(self, status: Status) -> Step | None:
+    def _start(self, status: StatusBuilder) -> WorkloadAction | None:
         view, job, workload = self._view, self._view.job, status.workload
         admission = workload.status.admission
         leaving = (
@@ -314,20 +320,20 @@ class Planner:
             status.finish(Cause("FailedToStart", f"It cannot start: {error}"))
             return _status_step(status)
 
-    def _retire(self, status: Status) -> Step | None:
+    def _retire(self, status: StatusBuilder) -> WorkloadAction | None:
         view, retention = self._view, self._view.configuration.object_retention_policies.workloads
         if finished := view.holding(FINISHED):
             if view.work.active:
                 return None
             if unheld := with_finalizer(WORKLOADS, view.obj, keys.IN_USE, False):
-                return Step(unheld)
+                return WorkloadAction(unheld)
             ran_its_course = finished.reason in ("Succeeded", "Failed")
             if view.job and (view.job.suspendable or not ran_its_course) and not view.job.outcome(None):
                 return None  # it would be made again, and start or fail again
             if retention.after_finished is not None and status.due(
                 status.since(FINISHED) + retention.after_finished
             ):
-                return Step([Delete(WORKLOADS, view.obj)])
+                return WorkloadAction([Delete(WORKLOADS, view.obj)])
             return None
         evicted, kept = view.holding(EVICTED), retention.after_deactivated_by_kueue
         by_sluice = (
@@ -347,11 +353,11 @@ class Planner:
             )
         return None
 
-    def _report(self, status: Status) -> Step | None:
+    def _report(self, status: StatusBuilder) -> WorkloadAction | None:
         transitions.report(status, self._account)
         return _status_step(status, report=True)
 
 
-def _status_step(status: Status, *, report: bool = False) -> Step | None:
+def _status_step(status: StatusBuilder, *, report: bool = False) -> WorkloadAction | None:
     update = status.update()
-    return Step([update], status.events, status=status, report=report) if update else None
+    return WorkloadAction([update], status.events, status=status, report=report) if update else None

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 
 from sluice.api.writes import Event
-from sluice.state.workload_view import View
+from sluice.state.workload_view import WorkloadView
 
 _GATE_PATIENCE = 5.0  # seconds in which another controller usually removes its gate
 
 
-def of_pods(view: View) -> Iterator[tuple[float, Event]]:
+def of_pods(view: WorkloadView) -> Iterator[tuple[float, Event]]:
     """Each warning with the time from which it is due."""
     # A pod that waits for quota may rightly keep another gate until it has been let go.
     expected = (

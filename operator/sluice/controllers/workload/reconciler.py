@@ -10,26 +10,26 @@ from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED
 from sluice.api.config import Configuration
 from sluice.api.resources import WORKLOADS
 from sluice.api.writes import Create, Event
-from sluice.controllers.pod_preemption import Displacement
+from sluice.controllers.pod_preemption import PodPreemptor
 from sluice.controllers.workload.dry_runs import DryRuns
-from sluice.controllers.workload.plan import Planner, Step
-from sluice.kube.cached_client import Cluster
+from sluice.controllers.workload.plan import WorkloadAction, WorkloadPlanner
+from sluice.kube.cached_client import CachedClient
 from sluice.kube.client import ApiError
-from sluice.kube.event_recorder import Events
-from sluice.kube.store import Mirror
-from sluice.kube.time_slices import paced
-from sluice.kube.workqueue import Lane, WorkQueue
-from sluice.metrics.workload import Transitions
+from sluice.kube.event_recorder import EventRecorder
+from sluice.kube.store import Store
+from sluice.kube.time_slices import time_sliced
+from sluice.kube.workqueue import Priority, WorkQueue
+from sluice.metrics.workload import WorkloadMetrics
 from sluice.scheduler import types
-from sluice.scheduler.decisions import Admit, Displace, Failure, Wait
-from sluice.scheduler.scheduler import Engine
+from sluice.scheduler.decisions import Admit, Failure, PreemptPods, Wait
+from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import Key
 from sluice.state import unreadable
-from sluice.state.dirty_set import Accountant
-from sluice.state.node_sync import Nodes
-from sluice.state.queue_sync import Catalog
-from sluice.state.workload_sync import Account
-from sluice.state.workload_view import View
+from sluice.state.dirty_set import DirtySet
+from sluice.state.node_sync import NodeSync
+from sluice.state.queue_sync import QueueSync
+from sluice.state.workload_sync import WorkloadRecord
+from sluice.state.workload_view import WorkloadView
 
 logger = logging.getLogger(__name__)
 
@@ -40,27 +40,27 @@ _REPORTERS = 2
 _MOST_STEPS = 32
 
 
-class Workloads:
+class WorkloadReconciler:
     def __init__(
         self,
         configuration: Configuration,
         *,
-        mirror: Mirror,
-        catalog: Catalog,
-        engine: Engine,
-        nodes: Nodes,
-        cluster: Cluster,
-        events: Events,
-        transitions: Transitions,
+        mirror: Store,
+        catalog: QueueSync,
+        engine: Scheduler,
+        nodes: NodeSync,
+        cluster: CachedClient,
+        events: EventRecorder,
+        transitions: WorkloadMetrics,
         dry_runs: DryRuns,
     ) -> None:
         self._engine, self._cluster, self._events, self._transitions = engine, cluster, events, transitions
         self._mirror, self._dry_runs = mirror, dry_runs
-        self._accountant = Accountant(
+        self._accountant = DirtySet(
             configuration, mirror=mirror, catalog=catalog, engine=engine, nodes=nodes, wake=self.wake
         )
         self.claims, self.ledger = self._accountant.claims, self._accountant.ledger
-        self._displacement = Displacement(cluster, engine, self.wake)
+        self._displacement = PodPreemptor(cluster, engine, self.wake)
         self._queue = WorkQueue(self._reconcile, workers=32, reporters=_REPORTERS, loaded=cluster.loaded)
         self._wake = asyncio.Event()
         self.after_pass: list[Callable[[], None]] = []
@@ -108,22 +108,22 @@ class Workloads:
 
     async def _settle_all(self) -> None:
         """The engine decides before the queue's next turn, so one plan covers a change and its decision."""
-        async for key, changed in paced(self._accountant.catch_up()):
+        async for key, changed in time_sliced(self._accountant.catch_up()):
             if self.ledger.deciding and key not in self.ledger.arrivals:
-                self._queue.add(key, Lane.CHANGES if changed else self._lane(key))
+                self._queue.add(key, Priority.CHANGES if changed else self._lane(key))
 
-    def _lane(self, key: Key) -> Lane:
+    def _lane(self, key: Key) -> Priority:
         """Of a key that has not changed. What waits in the engine needs only a report, or else a timer too."""
         asked = self.ledger.account(key).demand
-        if not isinstance(asked, types.Workload) or (asked.terms and not asked.terms.preempts):
-            return Lane.CHANGES
-        return Lane.REPORTS
+        if not isinstance(asked, types.WorkloadInfo) or (asked.terms and not asked.terms.preempts):
+            return Priority.CHANGES
+        return Priority.REPORTS
 
     def _decide(self) -> None:
         started = time.monotonic()
         decisions = self._accountant.decide(time.time())
         for decision in decisions:
-            if isinstance(decision, Displace):
+            if isinstance(decision, PreemptPods):
                 self._displacement.take(decision)
                 continue
             if isinstance(decision, Failure):
@@ -132,11 +132,11 @@ class Workloads:
             before = self.ledger.account(decision.key).wait
             self.ledger.take(decision)
             if not isinstance(decision, Wait):
-                self._queue.add(decision.key, Lane.DECISIONS)
+                self._queue.add(decision.key, Priority.DECISIONS)
             elif before and before.reason == decision.reason:
-                self._queue.add_after(decision.key, _REFRESH_DELAY, Lane.REPORTS)
+                self._queue.add_after(decision.key, _REFRESH_DELAY, Priority.REPORTS)
             else:
-                self._queue.add(decision.key, Lane.REPORTS)
+                self._queue.add(decision.key, Priority.REPORTS)
         if decisions:
             self._transitions.attempted(
                 any(isinstance(d, Admit) for d in decisions), time.monotonic() - started
@@ -151,7 +151,7 @@ class Workloads:
             exc_info=failure.error,
         )
 
-    async def _reconcile(self, key: Key, lane: Lane) -> None:
+    async def _reconcile(self, key: Key, lane: Priority) -> None:
         confirmed = None
         for _ in range(_MOST_STEPS):
             try:
@@ -166,8 +166,8 @@ class Workloads:
             if step.dry_runs:
                 await asyncio.gather(*(self._dry_runs.create(pod, time.time()) for pod in step.dry_runs))
                 continue
-            if step.report and lane is not Lane.REPORTS:
-                self._queue.add(key, Lane.REPORTS)
+            if step.report and lane is not Priority.REPORTS:
+                self._queue.add(key, Priority.REPORTS)
                 return
             if step.confirm and confirmed != _grounds(step):
                 for resource, other in step.confirm:
@@ -180,12 +180,12 @@ class Workloads:
                 confirmed = None
         raise ApiError(409, "Conflict", f"it has not settled after {_MOST_STEPS} writes")
 
-    def _plan(self, key: Key) -> tuple[View, Step | None]:
+    def _plan(self, key: Key) -> tuple[WorkloadView, WorkloadAction | None]:
         self._queue.caught_up(key)
         now = time.time()
         view = self._accountant.view(key, now)
         account = self.ledger.account(key)
-        planner = Planner(view, account, self._preemptor(key, account), now, self._dry_runs)
+        planner = WorkloadPlanner(view, account, self._preemptor(key, account), now, self._dry_runs)
         step = planner.next_step()
         self.ledger.follow(view)
         for problem in planner.problems:
@@ -196,7 +196,7 @@ class Workloads:
             self._queue.cancel_timer(key)
         return view, step
 
-    def _preemptor(self, key: Key, account: Account) -> tuple[str, str]:
+    def _preemptor(self, key: Key, account: WorkloadRecord) -> tuple[str, str]:
         """In words for the victim, who may not learn names in other namespaces, and its ClusterQueue."""
         if account.preempt is None:
             return "", ""
@@ -211,7 +211,7 @@ class Workloads:
         details = [f"ClusterQueue {queue}"] * bool(queue) + ([f"UID {record.uid}"] if record else [])
         return f"{name} ({', '.join(details)})" if details else name, queue
 
-    async def _perform(self, view: View, step: Step) -> None:
+    async def _perform(self, view: WorkloadView, step: WorkloadAction) -> None:
         key, account = view.key, self.ledger.account(view.key)
         creating = isinstance(step.writes[0], Create)
         admitting = bool(account.admit and step.status and QUOTA_RESERVED in step.status.reached)
@@ -241,18 +241,18 @@ class Workloads:
         if done and not step.status:
             self._transitions.performed(view, step.writes)
 
-    async def _unchanged(self, view: View) -> bool:
+    async def _unchanged(self, view: WorkloadView) -> bool:
         """After a write that got no answer, only a live read tells whether it landed."""
         await self._cluster.refresh(WORKLOADS, view.key)
         return self._mirror.get(WORKLOADS, view.key) is view.record
 
-    def _complain(self, view: View, step: Step, error: ApiError) -> None:
+    def _complain(self, view: WorkloadView, step: WorkloadAction, error: ApiError) -> None:
         if about := view.job.obj if view.job else view.obj:
             verb, kind = type(step.writes[0]).__name__, step.writes[0].resource.kind
             message = f"Cannot {verb.lower()} its {kind}: {error}"
             self._events.record(Event(about, f"Failed{verb}", message, warning=True, routine=False))
 
 
-def _grounds(step: Step) -> object:
+def _grounds(step: WorkloadAction) -> object:
     """A live read confirms only the step that asked for it. Another may rest on what was seen after the read."""
     return list(step.confirm), [(type(write), write.resource, write.obj["metadata"]) for write in step.writes]

@@ -9,8 +9,8 @@ from sluice.api.resources import WORKLOADS
 from sluice.api.workload import SchedulingStats, Workload, WorkloadSchedulingStatsEviction, WorkloadStatus
 from sluice.api.writes import Event, Update, merge_patch
 from sluice.jobs.interface import Cause
-from sluice.scheduler.types import Admission
-from sluice.state.workload_view import View
+from sluice.scheduler.types import AdmissionInfo
+from sluice.state.workload_view import WorkloadView
 from sluice.translate import admissions
 from sluice.translate.records import Pod
 
@@ -19,10 +19,10 @@ def reservation_message(queue: str) -> str:
     return f"Quota reserved in ClusterQueue {queue}"
 
 
-class Status:
+class StatusBuilder:
     """A draft of the next status. The view keeps the stored one."""
 
-    def __init__(self, view: View, workload: Workload, now: float) -> None:
+    def __init__(self, view: WorkloadView, workload: Workload, now: float) -> None:
         self.view, self.now = view, now
         self.draft = WorkloadStatus.model_validate(view.obj.get("status") or {})  # quicker than a deep copy
         self.workload = workload.model_copy(update={"status": self.draft})
@@ -80,7 +80,7 @@ class Status:
         if about:
             self.events.append(Event(about, reason, message, warning, routine))
 
-    def reserve(self, admission: Admission, reason: str = QUOTA_RESERVED) -> None:
+    def reserve(self, admission: AdmissionInfo, reason: str = QUOTA_RESERVED) -> None:
         self.draft.admission = admissions.written(admission)
         if self.draft.resource_requests:
             self.draft.resource_requests = []

@@ -7,15 +7,15 @@ from sluice.api.conditions import ADMITTED, DEACTIVATION_TARGET, EVICTED, PODS_R
 from sluice.api.config import WaitForPodsReady
 from sluice.api.queue_policies import FAIL, ON_TIME_LIMIT
 from sluice.api.workload import RequeueState
-from sluice.controllers.workload.status_builder import Status
-from sluice.jobs.interface import Job
-from sluice.state.workload_view import View
+from sluice.controllers.workload.status_builder import StatusBuilder
+from sluice.jobs.interface import GenericJob
+from sluice.state.workload_view import WorkloadView
 
 _JITTER = 0.0001  # of the delay
 OUT_OF_TIME = "DeactivatedDueToMaximumExecutionTimeExceeded"  # the reason of such an eviction
 
 
-def must_fail(view: View) -> bool:
+def must_fail(view: WorkloadView) -> bool:
     """Whether it was evicted at its time limit, from a queue that ends such work for good.
 
     Work that cannot be suspended has its pods deleted, and so fails anyway.
@@ -25,7 +25,7 @@ def must_fail(view: View) -> bool:
     return bool(out_of_time) and view.queue_policy(ON_TIME_LIMIT) == FAIL
 
 
-def enforce(status: Status) -> None:
+def enforce(status: StatusBuilder) -> None:
     """For an admitted Workload."""
     if limit := status.workload.spec.maximum_execution_time_seconds:
         left = limit - (status.draft.accumulated_past_execution_time_seconds or 0)
@@ -40,7 +40,7 @@ def enforce(status: Status) -> None:
         _enforce_readiness(status, settings)
 
 
-def track_readiness(status: Status, job: Job) -> None:
+def track_readiness(status: StatusBuilder, job: GenericJob) -> None:
     old = status.find(PODS_READY)
     if not status.holding(ADMITTED) or status.holding(EVICTED):
         return
@@ -61,7 +61,7 @@ def track_readiness(status: Status, job: Job) -> None:
         status.put(PODS_READY, False, "WaitForStart", "Its pods have not started")
 
 
-def _enforce_readiness(status: Status, settings: WaitForPodsReady) -> None:
+def _enforce_readiness(status: StatusBuilder, settings: WaitForPodsReady) -> None:
     ready = status.find(PODS_READY)
     if ready and ready.status == "True":
         return

@@ -8,12 +8,12 @@ from sluice.api import conditions, keys
 from sluice.api.conditions import ADMITTED, PODS_SCHEDULED
 from sluice.api.topology_assignment import TopologyAssignment, encode
 from sluice.api.workload import PodSet, RequeueState, UnhealthyNode, Workload
-from sluice.controllers.workload.status_builder import Status
+from sluice.controllers.workload.status_builder import StatusBuilder
 from sluice.jobs.injection import Injection, Pin
-from sluice.scheduler.types import Admission, Assignment
-from sluice.state.ranks import Seating, seatings
+from sluice.scheduler.types import AdmissionInfo, PodSetAssignmentInfo
+from sluice.state.ranks import Ranks, ranks_by_pod_set
 from sluice.state.workload_info import placed_workload
-from sluice.state.workload_view import View
+from sluice.state.workload_view import WorkloadView
 from sluice.translate import admissions
 from sluice.translate.queues import node_fit
 
@@ -21,7 +21,7 @@ PLACEMENT_FAILED = "PlacementFailed"
 _RETRY_EVERY = 3.0  # seconds between tries to find room for ranks that have lost theirs
 
 
-def record(status: Status, admission: Admission) -> None:
+def record(status: StatusBuilder, admission: AdmissionInfo) -> None:
     """Adds the plan to a reservation that was just drafted."""
     _mark_delayed(status, admission)
     if not any(entry.nodes for entry in admission.assignments):
@@ -35,7 +35,7 @@ def record(status: Status, admission: Admission) -> None:
     status.put(PODS_SCHEDULED, False, "UnjudgedConstraint" if unjudged else "Planned", message)
 
 
-def _mark_delayed(status: Status, admission: Admission) -> None:
+def _mark_delayed(status: StatusBuilder, admission: AdmissionInfo) -> None:
     """A pod set that needs a plan and has none is on a flavor whose nodes are yet to be asked for."""
     view, stored = status.view, status.draft.admission
     if stored is None or not view.may_be_placed:
@@ -47,7 +47,7 @@ def _mark_delayed(status: Status, admission: Admission) -> None:
             entry.delayed_topology_request = "Pending"
 
 
-def place_delayed(status: Status) -> str:
+def place_delayed(status: StatusBuilder) -> str:
     """Plans the pod sets that have waited for their nodes. Returns why it cannot, if it cannot."""
     view, workload = status.view, status.workload
     assert workload.status.admission
@@ -56,7 +56,7 @@ def place_delayed(status: Status) -> str:
     ]
     if not delayed:
         return ""
-    plans, held = seatings(view, workload), admissions.held(workload, workload.status.admission)
+    plans, held = ranks_by_pod_set(view, workload), admissions.held(workload, workload.status.admission)
     assignments = (
         replace(e, nodes=tuple(plans[e.name].nodes)) if e.name in plans else e for e in held.assignments
     )
@@ -75,7 +75,7 @@ def place_delayed(status: Status) -> str:
     return ""
 
 
-def _write(status: Status, admission: Admission) -> None:
+def _write(status: StatusBuilder, admission: AdmissionInfo) -> None:
     assert status.draft.admission
     sets = {pod_set.name: pod_set for pod_set in status.workload.spec.pod_sets}
     planned = {entry.name: entry for entry in admission.assignments if entry.nodes}
@@ -84,7 +84,9 @@ def _write(status: Status, admission: Admission) -> None:
             stored.topology_assignment = _assignment(status.view, sets[entry.name], entry)
 
 
-def _assignment(view: View, pod_set: PodSet, entry: Assignment) -> TopologyAssignment | None:
+def _assignment(
+    view: WorkloadView, pod_set: PodSet, entry: PodSetAssignmentInfo
+) -> TopologyAssignment | None:
     levels = view.levels(entry.flavors.values())
     if entry.unjudged:
         # Any node may turn out to be wrong, but a required domain still has to be kept.
@@ -95,7 +97,7 @@ def _assignment(view: View, pod_set: PodSet, entry: Assignment) -> TopologyAssig
     return _encoded(view, [keys.HOSTNAME] if keys.HOSTNAME in levels else [*levels, keys.HOSTNAME], entry)
 
 
-def _encoded(view: View, levels: list[str], entry: Assignment) -> TopologyAssignment:
+def _encoded(view: WorkloadView, levels: list[str], entry: PodSetAssignmentInfo) -> TopologyAssignment:
     def values(node: str) -> tuple[str, ...]:
         labels = {**(view.nodes.labels(node) or {}), keys.HOSTNAME: view.nodes.hostname(node)}
         return tuple(labels.get(level, "") for level in levels)
@@ -103,8 +105,8 @@ def _encoded(view: View, levels: list[str], entry: Assignment) -> TopologyAssign
     return encode(levels, [(domain, len(list(run))) for domain, run in groupby(entry.nodes, values)])
 
 
-def pin(view: View, workload: Workload, injections: Mapping[str, Injection], now: float) -> None:
-    for name, seating in seatings(view, workload).items():
+def pin(view: WorkloadView, workload: Workload, injections: Mapping[str, Injection], now: float) -> None:
+    for name, seating in ranks_by_pod_set(view, workload).items():
         injections[name].pins = pins = {}
         for rank, pod in seating.offers.items():
             node = seating.nodes[rank] if seating.nodes else ""
@@ -114,10 +116,12 @@ def pin(view: View, workload: Workload, injections: Mapping[str, Injection], now
             pins[pod.uid] = Pin(node, selector, conditions.timestamp(now))
 
 
-def keep(status: Status) -> None:
+def keep(status: StatusBuilder) -> None:
     """Moves ranks whose node has failed, and checks the others just before pods are pinned to them."""
     view, job = status.view, status.view.job
-    plans = {name: seating for name, seating in seatings(view, status.workload).items() if seating.nodes}
+    plans = {
+        name: seating for name, seating in ranks_by_pod_set(view, status.workload).items() if seating.nodes
+    }
     if job is None or not plans:
         return
     used = {name: [*s.seated, *s.vacant] for name, s in plans.items()}
@@ -147,7 +151,7 @@ def keep(status: Status) -> None:
 
 
 def _move(
-    status: Status, plans: Mapping[str, Seating], ranks: Mapping[str, list[int]], failed: set[str]
+    status: StatusBuilder, plans: Mapping[str, Ranks], ranks: Mapping[str, list[int]], failed: set[str]
 ) -> bool:
     """Whether the status has changed, or must stay as it is for now."""
     view, workload = status.view, status.workload
@@ -158,7 +162,7 @@ def _move(
     )
     current = replace(held, assignments=tuple(assignments))
     answer = view.engine.replan(placed_workload(view, workload, plans), current, ranks)
-    if isinstance(answer, Admission):
+    if isinstance(answer, AdmissionInfo):
         if answer != current:
             _write(status, answer)
             if status.draft.unhealthy_nodes:
@@ -192,7 +196,7 @@ def _move(
     return False
 
 
-def give_up(status: Status, message: str) -> None:
+def give_up(status: StatusBuilder, message: str) -> None:
     if backoff := status.view.configuration.sluice.pod_groups.backoff:
         count = status.draft.requeue_state.count if status.draft.requeue_state else None
         status.draft.requeue_state = RequeueState(

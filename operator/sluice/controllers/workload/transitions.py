@@ -18,13 +18,13 @@ from sluice.api.resources import WORKLOADS
 from sluice.api.workload import PodSetRequest, ReclaimablePod
 from sluice.api.writes import Event
 from sluice.controllers.workload import admission_checks, bind_timeout, timeouts, topology_assignment
-from sluice.controllers.workload.status_builder import Status
-from sluice.jobs.interface import Cause, Job
+from sluice.controllers.workload.status_builder import StatusBuilder
+from sluice.jobs.interface import Cause, GenericJob
 from sluice.scheduler import types
 from sluice.state import unadmitted_pods, usage
 from sluice.state.queue_sync import stopped
-from sluice.state.workload_info import Hold
-from sluice.state.workload_sync import Account
+from sluice.state.workload_info import Inadmissible
+from sluice.state.workload_sync import WorkloadRecord
 from sluice.translate.admissions import quantities
 
 # After these evictions a Workload goes straight back to its place in the queue.
@@ -38,7 +38,7 @@ _RULES = {
 }
 
 
-def advance(status: Status, account: Account, preemptor: tuple[str, str]) -> None:
+def advance(status: StatusBuilder, account: WorkloadRecord, preemptor: tuple[str, str]) -> None:
     """`preemptor` is the description and the ClusterQueue of whoever preempts this Workload, if anyone does."""
     view, job = status.view, status.view.job
     if status.draft.admission and _only_leftovers_run(status):
@@ -59,11 +59,11 @@ def advance(status: Status, account: Account, preemptor: tuple[str, str]) -> Non
             timeouts.track_readiness(status, job)
 
 
-def report(status: Status, account: Account) -> None:
+def report(status: StatusBuilder, account: WorkloadRecord) -> None:
     """Why it waits. This only informs, so it is written last."""
     if status.draft.admission or status.holding(FINISHED) or account.admit:
         return
-    if isinstance(account.demand, Hold):
+    if isinstance(account.demand, Inadmissible):
         if account.demand.reason:
             status.wait(account.demand.reason, account.demand.message)
     elif account.demand and account.wait:
@@ -77,12 +77,12 @@ def report(status: Status, account: Account) -> None:
         )
 
 
-def _request(pod_set: types.PodSet) -> PodSetRequest:
+def _request(pod_set: types.PodSetInfo) -> PodSetRequest:
     total = {resource: amount * pod_set.count for resource, amount in pod_set.requests.items()}
     return PodSetRequest(name=pod_set.name, resources=quantities(total))
 
 
-def _deactivate(status: Status) -> None:
+def _deactivate(status: StatusBuilder) -> None:
     if status.workload.spec.active:
         return
     target, evicted = status.holding(DEACTIVATION_TARGET), status.holding(EVICTED)
@@ -98,12 +98,12 @@ def _deactivate(status: Status) -> None:
         status.requeue(False, "Deactivated", "It is deactivated")
 
 
-def _reactivated(status: Status) -> bool:
+def _reactivated(status: StatusBuilder) -> bool:
     requeued = status.holding(REQUEUED)
     return not status.draft.admission and requeued is not None and requeued.reason == "Reactivated"
 
 
-def _while_reserved(status: Status, account: Account, preemptor: tuple[str, str]) -> None:
+def _while_reserved(status: StatusBuilder, account: WorkloadRecord, preemptor: tuple[str, str]) -> None:
     view = status.view
     if not status.holding(EVICTED) and not status.holding(DEACTIVATION_TARGET):
         _look_for_eviction(status, account, preemptor)
@@ -135,7 +135,7 @@ def _while_reserved(status: Status, account: Account, preemptor: tuple[str, str]
             bind_timeout.track(status, view.job)
 
 
-def _given_back(status: Status) -> Cause | None:
+def _given_back(status: StatusBuilder) -> Cause | None:
     """Why an external Workload's author has set QuotaReserved to False, if it has.
 
     Kueue's library does that by server-side apply, and leaves `admission` out of the same request. That does
@@ -147,7 +147,7 @@ def _given_back(status: Status) -> Cause | None:
     return None
 
 
-def _look_for_eviction(status: Status, account: Account, preemptor: tuple[str, str]) -> None:
+def _look_for_eviction(status: StatusBuilder, account: WorkloadRecord, preemptor: tuple[str, str]) -> None:
     view, job = status.view, status.view.job
     if account.preempt:
         message = (
@@ -171,7 +171,7 @@ def _look_for_eviction(status: Status, account: Account, preemptor: tuple[str, s
             )
 
 
-def _tell_preemptor(status: Status, key: types.Key) -> None:
+def _tell_preemptor(status: StatusBuilder, key: types.Key) -> None:
     """Its users may not learn names in other namespaces."""
     view = status.view
     if view.record and (preemptor := view.mirror.get(WORKLOADS, key)):
@@ -181,20 +181,20 @@ def _tell_preemptor(status: Status, key: types.Key) -> None:
         status.events.append(Event(preemptor.load(), "PreemptedWorkload", message, routine=False))
 
 
-def _moved(status: Status, job: Job) -> bool:
+def _moved(status: StatusBuilder, job: GenericJob) -> bool:
     """A Job changes queue only by being suspended. Pods that run stay where they were admitted."""
     movable = not job.prebuilt and (job.suspendable or not job.active)
     return movable and job.queue != status.workload.spec.queue_name
 
 
-def _missing_flavor(status: Status) -> str | None:
+def _missing_flavor(status: StatusBuilder) -> str | None:
     if status.draft.admission is None or status.view.job is None or status.view.job.started:
         return None
     names = (name for entry in status.draft.admission.pod_set_assignments for name in entry.flavors.values())
     return next((name for name in names if status.view.flavor(name) is None), None)
 
 
-def _obey_queues(status: Status) -> bool:
+def _obey_queues(status: StatusBuilder) -> bool:
     """Draining evicts. Any other stop, and a deleted queue, drop only reservations that have started nothing."""
     view, name = status.view, status.workload.spec.queue_name
     if view.queue_name == types.UNQUEUED or (view.job and view.job.application):
@@ -221,7 +221,7 @@ def _obey_queues(status: Status) -> bool:
     return False
 
 
-def _while_pending(status: Status, account: Account) -> None:
+def _while_pending(status: StatusBuilder, account: WorkloadRecord) -> None:
     view, job = status.view, status.view.job
     if job and job.adoptable and (admission := unadmitted_pods.adopted(view, status.workload)):
         status.reserve(admission, "Imported")
@@ -247,7 +247,7 @@ def _while_pending(status: Status, account: Account) -> None:
             status.wake_at = min(view.preempts_from, status.wake_at or view.preempts_from)
 
 
-def _requeue(status: Status) -> None:
+def _requeue(status: StatusBuilder) -> None:
     view, state = status.view, status.draft.requeue_state
     if state and state.requeue_at:
         if not status.due(conditions.seconds(state.requeue_at)):
@@ -268,7 +268,7 @@ def _requeue(status: Status) -> None:
         status.requeue(True, "BackoffFinished", "Its backoff is over")
 
 
-def _only_leftovers_run(status: Status) -> bool:
+def _only_leftovers_run(status: StatusBuilder) -> bool:
     """It starts no more pods, and those that remain may stay for long, so the others' quota should not wait."""
     view = status.view
     if view.job and view.job.keeps_pods:
@@ -279,7 +279,7 @@ def _only_leftovers_run(status: Status) -> bool:
     return leaving and status.due(overdue_at)
 
 
-def _not_running(status: Status) -> dict[str, int]:
+def _not_running(status: StatusBuilder) -> dict[str, int]:
     counts = {pod_set.name: pod_set.count for pod_set in status.workload.spec.pod_sets}
     running = Counter(pod.role for pod in status.view.work.pods if pod.may_run)
     unknown = sum(
@@ -288,7 +288,7 @@ def _not_running(status: Status) -> dict[str, int]:
     return {name: max(0, count - running[name] - unknown) for name, count in counts.items()}
 
 
-def _reclaim(status: Status, counted: Mapping[str, int]) -> None:
+def _reclaim(status: StatusBuilder, counted: Mapping[str, int]) -> None:
     workload, draft = status.workload, status.draft
     stored = {entry.name: entry.count for entry in draft.reclaimable_pods}
     # Quota that was given back cannot be taken again without a new admission.
@@ -301,7 +301,7 @@ def _reclaim(status: Status, counted: Mapping[str, int]) -> None:
         draft.reclaimable_pods = [ReclaimablePod(name=name, count=count) for name, count in counts.items()]
 
 
-def _count_pods(status: Status, job: Job) -> None:
+def _count_pods(status: StatusBuilder, job: GenericJob) -> None:
     workload = status.workload
     _reclaim(status, job.reclaimable(workload))
     kind, evicted = conditions.WAITING_FOR_REPLACEMENTS, status.holding(EVICTED)

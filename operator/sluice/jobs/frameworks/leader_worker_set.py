@@ -10,7 +10,7 @@ from sluice.api.limits import check_pod_count
 from sluice.api.scalars import parse_count
 from sluice.api.workload import PodSet, Workload
 from sluice.jobs.frameworks.layout import whole_number
-from sluice.jobs.gated_pods import Members, newest
+from sluice.jobs.gated_pods import GatedPods, newest
 from sluice.jobs.interface import ComposeError, within
 from sluice.jobs.serving import DECISIVE, mark_pods
 from sluice.translate.pod_sets import pod_set_of_pod
@@ -106,7 +106,7 @@ class Groups(Record):
         return self._names
 
 
-class LeaderWorkerGroup(Members):
+class LeaderWorkerGroup(GatedPods):
     resource = LEADER_WORKER_SETS
     # A leader may have to run before its workers are created.
     all_or_nothing = False

@@ -16,7 +16,7 @@ from sluice.jobs.frameworks.layout import Layout, Lookup, Role
 from sluice.jobs.gated_pods import all_up, misfit_event
 from sluice.jobs.gates import ungate
 from sluice.jobs.injection import Injection, restore, unmark
-from sluice.jobs.interface import Actions, Cause, ComposeError, Job, terminate, within
+from sluice.jobs.interface import Actions, Cause, ComposeError, GenericJob, terminate, within
 from sluice.jobs.serving import DECISIVE
 from sluice.translate.admissions import held_counts
 from sluice.translate.pod_sets import pod_set
@@ -71,7 +71,7 @@ class Owner(Record):
         self.framework = framework
 
 
-class Suspendable(Job):
+class Suspendable(GenericJob):
     suspendable = True
 
     def __init__(self, record: Owner, pods: Sequence[Pod], lookup: Lookup) -> None:

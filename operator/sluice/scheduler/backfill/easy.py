@@ -8,32 +8,34 @@ import math
 from collections.abc import Hashable, Iterator
 from itertools import islice
 
-from sluice.scheduler.backfill.head_reservation import Booker, Booking, charged, seat
+from sluice.scheduler.backfill.head_reservation import HeadReservation, HeadReserver, charged, seat
 from sluice.scheduler.cache import resource_node
-from sluice.scheduler.cache.cache import Ledger
-from sluice.scheduler.cache.records import Entry, Queue, Tree
+from sluice.scheduler.cache.cache import Cache
+from sluice.scheduler.cache.records import ClusterQueueNode, PendingWorkload, RootCohort
 from sluice.scheduler.cache.resource_node import Charge
-from sluice.scheduler.flavorassigner.assigner import Nomination
+from sluice.scheduler.flavorassigner.assigner import Assignment
 from sluice.scheduler.flavorassigner.requests import could_have_quota
-from sluice.scheduler.nodes.assumed_pods import Tenancy
+from sluice.scheduler.nodes.assumed_pods import AssumedPods
 
 _MOST_CONTENDERS = 8  # at the front of a queue that are tried for a booking, if the first can have none
 
 
 class Backfill:
-    def __init__(self, ledger: Ledger, tenancy: Tenancy) -> None:
+    def __init__(self, ledger: Cache, tenancy: AssumedPods) -> None:
         self._ledger, self._tenancy = ledger, tenancy
-        self._booker = Booker(ledger, tenancy)
-        self.queues: dict[Queue, None] = {}
-        self._bookings: dict[Entry, Booking | None] = {}
+        self._booker = HeadReserver(ledger, tenancy)
+        self.queues: dict[ClusterQueueNode, None] = {}
+        self._bookings: dict[PendingWorkload, HeadReservation | None] = {}
         self._booked_at: Hashable = None  # the version of the facts behind those
         # By tree, the heads that keep some of its work waiting, each with who led its queue then.
-        self._held: dict[Tree, dict[Entry, Entry | None]] = {}
-        self._holding: dict[Tree, dict[Tree, None]] = {}  # by the tree of such a head, those that wait
-        self._doubtful: dict[Tree, bool] = {}  # of those that wait; True if they are surely released
-        self._by_tree: dict[Tree, list[Queue]] = {}
+        self._held: dict[RootCohort, dict[PendingWorkload, PendingWorkload | None]] = {}
+        self._holding: dict[
+            RootCohort, dict[RootCohort, None]
+        ] = {}  # by the tree of such a head, those that wait
+        self._doubtful: dict[RootCohort, bool] = {}  # of those that wait; True if they are surely released
+        self._by_tree: dict[RootCohort, list[ClusterQueueNode]] = {}
 
-    def note(self, queue: Queue) -> None:
+    def note(self, queue: ClusterQueueNode) -> None:
         """Its tree has been rebuilt."""
         self._booked_at = None
         self._by_tree.clear()
@@ -42,7 +44,7 @@ class Backfill:
         else:
             self.queues.pop(queue, None)
 
-    def clear(self, nomination: Nomination, now: float) -> Nomination | Booking:
+    def clear(self, nomination: Assignment, now: float) -> Assignment | HeadReservation:
         """This nomination or another that delays no head; else the booking that is in its way."""
         entry = nomination.entry
         tree = entry.queue.tree
@@ -63,7 +65,9 @@ class Backfill:
         self._doubtful.setdefault(tree, False)
         return blocker
 
-    def booking(self, queue: Queue, before: Entry | None = None) -> Booking | None:
+    def booking(
+        self, queue: ClusterQueueNode, before: PendingWorkload | None = None
+    ) -> HeadReservation | None:
         """Of the queue's head, unless that is `before` or behind it."""
         version = self._ledger.version, self._tenancy.stamp
         if version != self._booked_at:
@@ -77,7 +81,7 @@ class Backfill:
                 return booking
         return None
 
-    def review(self, tree: Tree | None) -> None:
+    def review(self, tree: RootCohort | None) -> None:
         """Its queues may have other heads by the time that `released` is next asked."""
         if tree in self._holding:
             waiting = self._holding[tree] = {
@@ -86,33 +90,33 @@ class Backfill:
             for other in waiting:
                 self._doubtful.setdefault(other, False)
 
-    def released(self) -> list[Tree]:
+    def released(self) -> list[RootCohort]:
         """The trees with work that waits for a head which has gone or been overtaken."""
         if self._doubtful:
             self._doubtful = {t: True for t, sure in self._doubtful.items() if sure or self._is_released(t)}
         return list(self._doubtful)
 
-    def _is_released(self, tree: Tree) -> bool:
+    def _is_released(self, tree: RootCohort) -> bool:
         heads = self._held[tree]
         return any(head.batch is None or self._leader(head.queue) is not led for head, led in heads.items())
 
-    def forget(self, tree: Tree) -> None:
+    def forget(self, tree: RootCohort) -> None:
         """Its parked work gets another try."""
         self._held.pop(tree, None)
         self._doubtful.pop(tree, None)
 
-    def abandon(self, tree: Tree) -> None:
+    def abandon(self, tree: RootCohort) -> None:
         self.forget(tree)
         self._doubtful.update((other, True) for other in self._holding.pop(tree, ()) if other in self._held)
 
-    def _queues_in(self, tree: Tree) -> list[Queue]:
+    def _queues_in(self, tree: RootCohort) -> list[ClusterQueueNode]:
         if not self._by_tree:
             for queue in self.queues:
                 if queue.tree is not None:
                     self._by_tree.setdefault(queue.tree, []).append(queue)
         return self._by_tree.get(tree, [])
 
-    def _binding(self, tree: Tree, entry: Entry, now: float) -> Iterator[Booking]:
+    def _binding(self, tree: RootCohort, entry: PendingWorkload, now: float) -> Iterator[HeadReservation]:
         limit = entry.workload.run_limit
         for queue in self.queues if entry.may_be_placed else self._queues_in(tree):
             if queue.tree is None:
@@ -124,7 +128,7 @@ class Backfill:
             if not (rival and entry.rank < booking.head.rank and self.booking(entry.queue, entry) is None):
                 yield booking
 
-    def _blocker(self, nomination: Nomination, bookings: list[Booking]) -> Booking | None:
+    def _blocker(self, nomination: Assignment, bookings: list[HeadReservation]) -> HeadReservation | None:
         queue = nomination.entry.queue
         for booking in bookings:
             theirs = booking.head.queue
@@ -135,7 +139,7 @@ class Backfill:
                 return booking
         return None
 
-    def _detour(self, entry: Entry, bookings: list[Booking]) -> Nomination | None:
+    def _detour(self, entry: PendingWorkload, bookings: list[HeadReservation]) -> Assignment | None:
         """Other flavors, other nodes or fewer pods, found with the heads' room taken already."""
         aside: Charge = {}
         for booking in bookings:
@@ -153,10 +157,10 @@ class Backfill:
         with charged(aside):
             return self._booker.nominate(entry, world)
 
-    def _leader(self, queue: Queue) -> Entry | None:
+    def _leader(self, queue: ClusterQueueNode) -> PendingWorkload | None:
         return next(self._contenders(queue), None) if queue in self.queues else None
 
-    def _contenders(self, queue: Queue) -> Iterator[Entry]:
+    def _contenders(self, queue: ClusterQueueNode) -> Iterator[PendingWorkload]:
         """One of each batch, in order. What can never fit holds nobody up, and a preemptor has its claim."""
         for entry in queue.line.leaders():
             batch = entry.batch

@@ -8,40 +8,40 @@ from itertools import chain
 from operator import itemgetter
 
 from sluice.scheduler.cache import resource_node
-from sluice.scheduler.cache.cache import Ledger, ending_of
-from sluice.scheduler.cache.records import Entry, Holder, Tree
+from sluice.scheduler.cache.cache import Cache, ending_of
+from sluice.scheduler.cache.records import AdmittedWorkload, PendingWorkload, RootCohort
 from sluice.scheduler.cache.resource_node import Charge
-from sluice.scheduler.flavorassigner.assigner import Nomination, Nominator
-from sluice.scheduler.flavorassigner.node_fit import NodeNominator
+from sluice.scheduler.flavorassigner.assigner import Assignment, FlavorAssigner
+from sluice.scheduler.flavorassigner.node_fit import NodeFitAssigner
 from sluice.scheduler.flavorassigner.requests import has_quota
-from sluice.scheduler.nodes.assumed_pods import Spot, Tenancy
-from sluice.scheduler.nodes.cache import NodeModel
-from sluice.scheduler.nodes.node_info import Occupant
-from sluice.scheduler.queue.heap import Ranking
+from sluice.scheduler.nodes.assumed_pods import AssumedPod, AssumedPods
+from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.nodes.node_info import PodInfo
+from sluice.scheduler.queue.heap import SortedItems
 
 # When it ends, when it began, the quota that it frees in the head's tree, and its keys in the node model.
 _Lease = tuple[float, float, Charge, list[Hashable]]
 
 
 @dataclass(slots=True, eq=False)
-class Booking:
+class HeadReservation:
     start: float  # infinite if the head needs the room of work that has no limit
-    nomination: Nomination  # of the head, then
+    nomination: Assignment  # of the head, then
     released: Charge  # by then
-    world: NodeModel | None  # the nodes then, if the head may be placed
+    world: NodeCache | None  # the nodes then, if the head may be placed
 
     @property
-    def head(self) -> Entry:
+    def head(self) -> PendingWorkload:
         return self.nomination.entry
 
 
-class Booker:
+class HeadReserver:
     """The cells must hold facts and pledges only, and are left as they were."""
 
-    def __init__(self, ledger: Ledger, tenancy: Tenancy) -> None:
+    def __init__(self, ledger: Cache, tenancy: AssumedPods) -> None:
         self._ledger, self._tenancy = ledger, tenancy
 
-    def book(self, head: Entry) -> Booking | None:
+    def book(self, head: PendingWorkload) -> HeadReservation | None:
         """None if it would not fit even after all admitted work has ended."""
         later = self._leases(head)
         leases = self._fewest_for_quota(head, later)
@@ -65,7 +65,7 @@ class Booker:
                 low = middle
         return booking
 
-    def spares(self, booking: Booking, other: Nomination) -> bool:
+    def spares(self, booking: HeadReservation, other: Assignment) -> bool:
         """Whether the head still fits at its start if `other` is running then."""
         head, world = booking.head, booking.world
         if world is not None and other.placement:
@@ -79,13 +79,13 @@ class Booker:
                 resource_node.merge(change, holder.charge, -1)
         return self._spares(booking, world, change)
 
-    def _spares(self, booking: Booking, world: NodeModel | None, change: Charge) -> bool:
+    def _spares(self, booking: HeadReservation, world: NodeCache | None, change: Charge) -> bool:
         with resource_node.without(booking.released), charged(change):
             if world is booking.world and resource_node.has_room(booking.nomination.charge):
                 return True
             return self._fit(booking.head, world) is not None
 
-    def _leases(self, head: Entry) -> Iterator[_Lease]:
+    def _leases(self, head: PendingWorkload) -> Iterator[_Lease]:
         """Soonest to end first. For quota alone, they cost only as far as they are read."""
         tree = head.queue.tree
         assert tree is not None
@@ -95,7 +95,7 @@ class Booker:
             sorted(chain(self._in_tree(tree, placed=True), self._elsewhere(tree)), key=itemgetter(0, 1))
         )
 
-    def _in_tree(self, tree: Tree, placed: bool) -> Iterator[_Lease]:
+    def _in_tree(self, tree: RootCohort, placed: bool) -> Iterator[_Lease]:
         for holder in _endings(tree).items:
             charge = {} if holder.claim in tree.pledges else holder.charge
             keys = self._tenancy.keys_of(holder) if placed else []
@@ -104,7 +104,7 @@ class Booker:
         for claim in tree.pledges:
             yield math.inf, math.inf, claim.nomination.charge, []
 
-    def _elsewhere(self, tree: Tree) -> Iterator[_Lease]:
+    def _elsewhere(self, tree: RootCohort) -> Iterator[_Lease]:
         tenancy = self._tenancy
         for holder in self._ledger.holders.values():
             if holder.queue.tree is not tree and (keys := tenancy.keys_of(holder)):
@@ -112,7 +112,7 @@ class Booker:
         yield -math.inf, 0.0, {}, tenancy.leaving()
         yield math.inf, math.inf, {}, list(tenancy.promised())
 
-    def _fewest_for_quota(self, head: Entry, leases: Iterator[_Lease]) -> list[_Lease] | None:
+    def _fewest_for_quota(self, head: PendingWorkload, leases: Iterator[_Lease]) -> list[_Lease] | None:
         """Those that must end at least, which is cheap to tell and nearly always enough."""
         ended: list[_Lease] = []
         try:
@@ -124,7 +124,7 @@ class Booker:
                 resource_node.add(lease[2])
         return ended if found else None
 
-    def _after(self, head: Entry, leases: list[_Lease], count: int) -> Booking | None:
+    def _after(self, head: PendingWorkload, leases: list[_Lease], count: int) -> HeadReservation | None:
         """Work with no limit is taken to end oldest first, so that newcomers cannot keep the head out."""
         start = leases[count - 1][0] if count else -math.inf
         while count < len(leases) and leases[count][0] == start != math.inf:
@@ -137,42 +137,44 @@ class Booker:
             world = self._tenancy.view(head).without(key for lease in leases[:count] for key in lease[3])
         with resource_node.without(released):
             nomination = self._fit(head, world)
-        return Booking(start, nomination, released, world) if nomination else None
+        return HeadReservation(start, nomination, released, world) if nomination else None
 
-    def _fit(self, head: Entry, world: NodeModel | None) -> Nomination | None:
+    def _fit(self, head: PendingWorkload, world: NodeCache | None) -> Assignment | None:
         resume, head.resume = head.resume, None
         nomination = self.nominate(head, world)
         head.resume = resume
         return nomination
 
-    def nominate(self, entry: Entry, world: NodeModel | None) -> Nomination | None:
+    def nominate(self, entry: PendingWorkload, world: NodeCache | None) -> Assignment | None:
         """How it fits without preempting, on these nodes."""
         tree, settings = entry.queue.tree, self._ledger.settings
         assert tree is not None
         if not has_quota(entry, settings):
             return None
         if world is None:
-            found = Nominator(tree, entry, settings, may_preempt=False).nominate()
+            found = FlavorAssigner(tree, entry, settings, may_preempt=False).nominate()
         else:
-            found = NodeNominator(self._tenancy, tree, entry, settings, may_preempt=False).nominate_on(world)
+            found = NodeFitAssigner(self._tenancy, tree, entry, settings, may_preempt=False).nominate_on(
+                world
+            )
         return found if found.fits else None
 
 
-def _endings(tree: Tree) -> Ranking[Holder]:
+def _endings(tree: RootCohort) -> SortedItems[AdmittedWorkload]:
     if tree.endings is None:
-        tree.endings = Ranking()
+        tree.endings = SortedItems()
         for holder in sorted((holder for queue in tree.queues for holder in queue.holders), key=ending_of):
             tree.endings.put(holder, ending_of(holder))
     return tree.endings
 
 
-def seat(world: NodeModel, nomination: Nomination) -> None:
+def seat(world: NodeCache, nomination: Assignment) -> None:
     workload = nomination.entry.workload
     for index, placed in (nomination.placement or {}).items():
         pod_set = workload.pod_sets[index]
         for rank, node in enumerate(placed.nodes):
-            spot = Spot(workload.key, pod_set.name, rank, promised=True)
-            world.occupy(spot, Occupant(node, pod_set.shape_of(rank)))
+            spot = AssumedPod(workload.key, pod_set.name, rank, promised=True)
+            world.occupy(spot, PodInfo(node, pod_set.shape_of(rank)))
 
 
 @contextmanager

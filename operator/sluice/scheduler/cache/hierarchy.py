@@ -7,41 +7,41 @@ a thousand queues builds their tree once.
 from collections.abc import Callable
 
 from sluice.scheduler.cache import resource_node
-from sluice.scheduler.cache.local_queue import Tally, accumulate
-from sluice.scheduler.cache.records import Branch, Option, Queue, Tree
+from sluice.scheduler.cache.local_queue import Counters, accumulate
+from sluice.scheduler.cache.records import ClusterQueueNode, CohortNode, FlavorOption, RootCohort
 from sluice.scheduler.decisions import Changes
-from sluice.scheduler.types import UNQUEUED, ClusterQueue, Cohort, Flavor, Inactive
+from sluice.scheduler.types import UNQUEUED, ClusterQueueInfo, CohortInfo, FlavorInfo, Inactive
 
 _MOST_DEPTH = 64  # cohorts above a queue
 
 
-class Forest:
+class Hierarchy:
     def __init__(
-        self, changes: Changes, on_fell: Callable[[Tree], None], on_grow: Callable[[Tree], None]
+        self, changes: Changes, on_fell: Callable[[RootCohort], None], on_grow: Callable[[RootCohort], None]
     ) -> None:
-        self.flavors: dict[str, Flavor] = {}
-        self.queues: dict[str, Queue] = {}
-        self.branches: dict[str, Branch] = {}
+        self.flavors: dict[str, FlavorInfo] = {}
+        self.queues: dict[str, ClusterQueueNode] = {}
+        self.branches: dict[str, CohortNode] = {}
         self._changes = changes
         self._on_fell = on_fell
         self._on_grow = on_grow
-        self._loose: dict[Queue | Branch, None] = {}  # in no tree since an edit
-        self._rootless: dict[Queue | Branch, None] = {}
+        self._loose: dict[ClusterQueueNode | CohortNode, None] = {}  # in no tree since an edit
+        self._rootless: dict[ClusterQueueNode | CohortNode, None] = {}
         self._failures: dict[str, Inactive] = {}  # by queue
 
     @property
     def edited(self) -> bool:
         return bool(self._loose)
 
-    def queue(self, name: str) -> Queue:
+    def queue(self, name: str) -> ClusterQueueNode:
         queue = self.queues.get(name)
         if queue is None:
-            queue = self.queues[name] = Queue(name)
+            queue = self.queues[name] = ClusterQueueNode(name)
             queue.exists = name == UNQUEUED
             self._loose[queue] = None
         return queue
 
-    def set_flavor(self, name: str, flavor: Flavor | None) -> None:
+    def set_flavor(self, name: str, flavor: FlavorInfo | None) -> None:
         if self.flavors.get(name) == flavor:
             return
         if flavor is None:
@@ -52,15 +52,15 @@ class Forest:
             if any(name in group.flavors for group in queue.spec.groups):
                 self._fell(queue)
 
-    def set_queue(self, queue: Queue, spec: ClusterQueue | None) -> None:
+    def set_queue(self, queue: ClusterQueueNode, spec: ClusterQueueInfo | None) -> None:
         self._fell(queue)
         if queue.spec.cohort:
             self._touch(queue.spec.cohort).queues.pop(queue)
-        queue.spec, queue.exists = spec or ClusterQueue(queue.name), spec is not None
+        queue.spec, queue.exists = spec or ClusterQueueInfo(queue.name), spec is not None
         if queue.spec.cohort:
             self._touch(queue.spec.cohort).queues[queue] = None
 
-    def set_cohort(self, name: str, spec: Cohort | None) -> None:
+    def set_cohort(self, name: str, spec: CohortInfo | None) -> None:
         known = self.branches.get(name)
         if (known.spec if known else None) == spec:
             return
@@ -81,7 +81,7 @@ class Forest:
         if name in self.queues:
             self._fell(self.queues[name])
 
-    def forget_if_unused(self, queue: Queue) -> None:
+    def forget_if_unused(self, queue: ClusterQueueNode) -> None:
         if not (queue.exists or queue.entries or queue.tally.reserving):
             self._fell(queue)
             del self._loose[queue], self.queues[queue.name]
@@ -91,7 +91,7 @@ class Forest:
         """Gives every loose node a tree."""
         loose, self._loose = self._loose, {}
         for node in loose:
-            if isinstance(node, Branch):
+            if isinstance(node, CohortNode):
                 self._changes.cohorts.add(node.name)
                 if not (node.spec or node.queues or node.branches):
                     del self.branches[node.name]
@@ -100,25 +100,25 @@ class Forest:
             if node.tree is None:
                 self._place(node)
 
-    def _touch(self, name: str) -> Branch:
+    def _touch(self, name: str) -> CohortNode:
         branch = self.branches.get(name)
         if branch is None:
-            branch = self.branches[name] = Branch(name)
+            branch = self.branches[name] = CohortNode(name)
         self._fell(branch)
         return branch
 
-    def _fell(self, node: Queue | Branch) -> None:
+    def _fell(self, node: ClusterQueueNode | CohortNode) -> None:
         self._loose[node] = None
         if (tree := node.tree) is not None:
             self._on_fell(tree)
-            members: list[Queue | Branch] = [*tree.branches, *tree.queues]
+            members: list[ClusterQueueNode | CohortNode] = [*tree.branches, *tree.queues]
             for member in members:
                 member.tree = None
                 self._loose[member] = None
 
-    def _place(self, node: Queue | Branch) -> None:
+    def _place(self, node: ClusterQueueNode | CohortNode) -> None:
         path: list[str] = []
-        name = node.spec.cohort if isinstance(node, Queue) else node.name
+        name = node.spec.cohort if isinstance(node, ClusterQueueNode) else node.name
         while name and name not in path and len(path) < _MOST_DEPTH:
             path.append(name)
             spec = self.branches[name].spec
@@ -128,19 +128,19 @@ class Forest:
             self._rootless[node] = None
         if path and not name:
             self._build(self._descend(self.branches[path[-1]]), None)
-        elif isinstance(node, Queue):
+        elif isinstance(node, ClusterQueueNode):
             node.reset(None, node.spec.weight)
-            self._build(Tree([node], []), _rootless(cycle) if name else None)
+            self._build(RootCohort([node], []), _rootless(cycle) if name else None)
         else:
             node.reset(None, 1.0)
-            node.cycle, node.tally = cycle, Tally()
+            node.cycle, node.tally = cycle, Counters()
 
     @staticmethod
-    def _descend(root: Branch) -> Tree:
-        tree, depths = Tree([], [root]), {root: 1}
+    def _descend(root: CohortNode) -> RootCohort:
+        tree, depths = RootCohort([], [root]), {root: 1}
         root.reset(None, root.spec.weight if root.spec else 1.0)
         for branch in tree.branches:  # grows as it goes, parents first
-            branch.cycle, branch.tally, branch.tree = (), Tally(), tree
+            branch.cycle, branch.tally, branch.tree = (), Counters(), tree
             for child in branch.branches if depths[branch] < _MOST_DEPTH else ():
                 depths[child] = depths[branch] + 1
                 child.reset(branch, child.spec.weight if child.spec else 1.0)
@@ -150,12 +150,12 @@ class Forest:
                 tree.queues.append(queue)
         return tree
 
-    def _build(self, tree: Tree, rootless: Inactive | None) -> None:
+    def _build(self, tree: RootCohort, rootless: Inactive | None) -> None:
         for queue in tree.queues:
             queue.lend(queue.spec.groups)
         for branch in reversed(tree.branches):
             branch.lend(branch.spec.groups if branch.spec else ())
-        lineages: dict[resource_node.Node | None, tuple[Branch, ...]] = {None: ()}
+        lineages: dict[resource_node.ResourceNode | None, tuple[CohortNode, ...]] = {None: ()}
         for branch in tree.branches:
             branch.find_potential()
             lineages[branch] = (branch, *lineages[branch.parent])
@@ -169,7 +169,7 @@ class Forest:
         self._on_grow(tree)
 
     @staticmethod
-    def _charge(tree: Tree, queue: Queue) -> None:
+    def _charge(tree: RootCohort, queue: ClusterQueueNode) -> None:
         for holder in queue.holders:
             holder.charge = {queue.cell(key): amount for key, amount in holder.usage.items()}
         for key, amount in queue.tally.reserved.items():
@@ -179,10 +179,10 @@ class Forest:
             branch.tally.admitted += queue.tally.admitted
             accumulate(branch.tally.reserved, queue.tally.reserved, 1)
 
-    def _options(self, queue: Queue) -> list[list[Option]]:
+    def _options(self, queue: ClusterQueueNode) -> list[list[FlavorOption]]:
         return [
             [
-                Option(
+                FlavorOption(
                     self.flavors[name],
                     {r: queue.cell(resource_node.cell_key(name, r)) for r in group.resources},
                 )
@@ -191,7 +191,7 @@ class Forest:
             for group in queue.spec.groups
         ]
 
-    def _inactive(self, queue: Queue, rootless: Inactive | None) -> Inactive | None:
+    def _inactive(self, queue: ClusterQueueNode, rootless: Inactive | None) -> Inactive | None:
         if not queue.exists:
             return absent(queue.name)
         causes = [queue.spec.inactive] if queue.spec.inactive else []

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from sluice.scheduler.decisions import Usage
-from sluice.scheduler.types import FlavorResource, Key, LocalQueue, UsageDecay
+from sluice.scheduler.decisions import QueueUsage
+from sluice.scheduler.types import FlavorResource, Key, LocalQueueInfo, UsageDecay
 
 K = TypeVar("K")
 
@@ -20,7 +20,7 @@ def accumulate(total: dict[K, int], amounts: Mapping[K, int], factor: int) -> No
 
 
 @dataclass(slots=True)
-class Tally:
+class Counters:
     pending: int = 0
     parked: int = 0
     reserving: int = 0
@@ -28,21 +28,21 @@ class Tally:
     reserved: dict[FlavorResource, int] = field(default_factory=dict)
     used: dict[FlavorResource, int] = field(default_factory=dict)
 
-    def report(self, active: bool) -> Usage:
+    def report(self, active: bool) -> QueueUsage:
         parked = self.parked if active else self.pending
-        return Usage(
+        return QueueUsage(
             self.pending, parked, self.reserving, self.admitted, dict(self.reserved), dict(self.used)
         )
 
 
 @dataclass(slots=True, eq=False)
-class Account:
+class LocalQueueUsage:
     """A LocalQueue. It outlives the object for as long as workloads name it."""
 
     key: Key
     decay: UsageDecay | None
-    spec: LocalQueue | None = None
-    tally: Tally = field(default_factory=Tally)
+    spec: LocalQueueInfo | None = None
+    tally: Counters = field(default_factory=Counters)
     consumed: dict[str, float] = field(default_factory=dict)
     sampled_at: float | None = None
     restored: bool = False

@@ -8,26 +8,26 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
-from sluice.scheduler.cache.local_queue import Account, Tally
-from sluice.scheduler.cache.resource_node import Cell, Charge, Node
+from sluice.scheduler.cache.local_queue import Counters, LocalQueueUsage
+from sluice.scheduler.cache.resource_node import Charge, FlavorQuota, ResourceNode
 from sluice.scheduler.preemption.candidates import Borrowers
-from sluice.scheduler.queue.cluster_queue import Batch, Line
-from sluice.scheduler.queue.heap import Ranking
+from sluice.scheduler.queue.cluster_queue import EquivalenceClass, PendingQueue
+from sluice.scheduler.queue.heap import SortedItems
 from sluice.scheduler.types import (
-    ClusterQueue,
-    Cohort,
-    Flavor,
+    ClusterQueueInfo,
+    CohortInfo,
+    FlavorInfo,
     FlavorResource,
     Inactive,
     Reservation,
-    Workload,
+    WorkloadInfo,
 )
 
 if TYPE_CHECKING:
-    from sluice.scheduler.flavorassigner.assigner import Nomination
+    from sluice.scheduler.flavorassigner.assigner import Assignment
 
 # The workloads that displaced one, directly or through others: uid -> (their queue, the epoch then).
-Ousters = Mapping[str, tuple["Queue", int]]
+Ousters = Mapping[str, tuple["ClusterQueueNode", int]]
 NO_OUSTERS: Ousters = MappingProxyType({})
 _NO_LABELS: frozenset[str] = frozenset()
 
@@ -35,29 +35,29 @@ _NO_LABELS: frozenset[str] = frozenset()
 Resume = dict[tuple[int, int], int]
 
 
-class Option(NamedTuple):
+class FlavorOption(NamedTuple):
     """One flavor of a resource group, as one queue offers it."""
 
-    flavor: Flavor
-    cells: Mapping[str, Cell]  # by resource
+    flavor: FlavorInfo
+    cells: Mapping[str, FlavorQuota]  # by resource
 
 
-class Branch(Node):
+class CohortNode(ResourceNode):
     """A cohort. Without a spec it is implicit, and lasts as long as something names it."""
 
     __slots__ = ("branches", "cycle", "queues", "spec", "tally", "tree")
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self.spec: Cohort | None = None
-        self.tree: Tree | None = None
-        self.branches: dict[Branch, None] = {}
-        self.queues: dict[Queue, None] = {}
+        self.spec: CohortInfo | None = None
+        self.tree: RootCohort | None = None
+        self.branches: dict[CohortNode, None] = {}
+        self.queues: dict[ClusterQueueNode, None] = {}
         self.cycle: tuple[str, ...] = ()  # the cycle that it is in or under
-        self.tally = Tally()
+        self.tally = Counters()
 
 
-class Queue(Node):
+class ClusterQueueNode(ResourceNode):
     """A ClusterQueue. It outlives the object for as long as workloads name it."""
 
     __slots__ = (
@@ -81,25 +81,25 @@ class Queue(Node):
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self.spec = ClusterQueue(name)
+        self.spec = ClusterQueueInfo(name)
         self.exists = False
         self.inactive: Inactive | None = None
         self.usage_based = False
         self.places = False  # some of its flavors admit only what the nodes can hold
         self.nested = False  # under a declared cohort that is not the root
-        self.tree: Tree | None = None  # None from an edit until the tree is rebuilt
-        self.branches: tuple[Branch, ...] = ()  # its cohorts, nearest first
-        self.options: list[list[Option]] = []  # by resource group
-        self.tally = Tally()
+        self.tree: RootCohort | None = None  # None from an edit until the tree is rebuilt
+        self.branches: tuple[CohortNode, ...] = ()  # its cohorts, nearest first
+        self.options: list[list[FlavorOption]] = []  # by resource group
+        self.tally = Counters()
         self.pending_requests: dict[str, int] = {}
-        self.entries: dict[Entry, None] = {}
-        self.line = Line(self.tally)
-        self.holders: list[Holder] = []  # sorted by rank
+        self.entries: dict[PendingWorkload, None] = {}
+        self.line = PendingQueue(self.tally)
+        self.holders: list[AdmittedWorkload] = []  # sorted by rank
         self.refreshed_at = -math.inf  # when those at its front last had their numbers refreshed
         self.epoch = 0  # counts the changes that preemption did not cause
 
 
-class Entry:
+class PendingWorkload:
     """A pending workload."""
 
     __slots__ = (
@@ -119,14 +119,16 @@ class Entry:
         "workload",
     )
 
-    def __init__(self, workload: Workload, queue: Queue, account: Account, ousted_by: Ousters) -> None:
+    def __init__(
+        self, workload: WorkloadInfo, queue: ClusterQueueNode, account: LocalQueueUsage, ousted_by: Ousters
+    ) -> None:
         self.workload = workload
         self.queue = queue
         self.account = account
         self.ousted_by = ousted_by
         self.rank = (-workload.priority, workload.queued_at, workload.sequence, workload.uid)
-        self.batch: Batch | None = None  # None while it is out of the line
-        self.claim: Claim | None = None
+        self.batch: EquivalenceClass | None = None  # None while it is out of the line
+        self.claim: PendingPreemption | None = None
         self.has_preempted = False
         self.interrupted = False  # an edit of the tree undid its claim, so its next turn comes first
         self.leads = False  # it has been seen at the front of its queue
@@ -144,7 +146,7 @@ class Entry:
     def may_be_placed(self) -> bool:
         return self.queue.places or self.workload.node_fit
 
-    def ousters(self) -> dict[str, Queue]:
+    def ousters(self) -> dict[str, ClusterQueueNode]:
         """Whom it may not preempt: taking quota straight back would start a loop.
 
         The ban ends when something other than preemption changes either queue.
@@ -152,23 +154,23 @@ class Entry:
         return _current(self.ousted_by, self.queue) if self.ousted_by else {}
 
 
-def _current(ousters: Ousters, queue: Queue) -> dict[str, Queue]:
+def _current(ousters: Ousters, queue: ClusterQueueNode) -> dict[str, ClusterQueueNode]:
     return {uid: theirs for uid, (theirs, then) in ousters.items() if theirs.epoch + queue.epoch == then}
 
 
 @dataclass(slots=True, eq=False)
-class Holder:
+class AdmittedWorkload:
     """A workload that holds quota."""
 
-    workload: Workload
+    workload: WorkloadInfo
     reservation: Reservation
-    queue: Queue
-    account: Account
+    queue: ClusterQueueNode
+    account: LocalQueueUsage
     usage: dict[FlavorResource, int]
     ousted_by: Ousters
     charge: Charge = field(default_factory=dict)
     rank: tuple[bool, int, float, str] = (True, 0, 0.0, "")  # lower is preempted first
-    claim: Claim | None = None
+    claim: PendingPreemption | None = None
     entering: bool = False  # its entry penalty is not yet part of its LocalQueue's history
     gone: bool = False
 
@@ -190,31 +192,31 @@ class Holder:
         minimum = self.queue.spec.timing.min_run
         return self.started_at + minimum if minimum and not self.reservation.evicting else -math.inf
 
-    def remember(self, ousters: dict[str, Queue]) -> None:
+    def remember(self, ousters: dict[str, ClusterQueueNode]) -> None:
         known = _current(self.ousted_by, self.queue) | ousters
         self.ousted_by = {uid: (queue, queue.epoch + self.queue.epoch) for uid, queue in known.items()}
 
 
 @dataclass(slots=True, eq=False)
-class Claim:
+class PendingPreemption:
     """Quota promised to a preemptor, and the victims that must leave first."""
 
-    entry: Entry
-    nomination: Nomination
-    victims: list[Holder]
+    entry: PendingWorkload
+    nomination: Assignment
+    victims: list[AdmittedWorkload]
 
 
 @dataclass(slots=True, eq=False)
-class Tree:
+class RootCohort:
     """A root cohort and all below it, or a lone queue: those that compete for quota."""
 
-    queues: list[Queue]
-    branches: list[Branch]
+    queues: list[ClusterQueueNode]
+    branches: list[CohortNode]
     borrowers: Borrowers = field(default_factory=Borrowers)
-    endings: Ranking[Holder] | None = None  # kept from when a booking first asks for it
-    ready: dict[Queue, None] = field(default_factory=dict)  # may have a head to try
-    parked: dict[Queue, None] = field(default_factory=dict)  # may have batches to wake
-    waking: dict[Queue, None] = field(default_factory=dict)  # may have batches that are owed a try
+    endings: SortedItems[AdmittedWorkload] | None = None  # kept from when a booking first asks for it
+    ready: dict[ClusterQueueNode, None] = field(default_factory=dict)  # may have a head to try
+    parked: dict[ClusterQueueNode, None] = field(default_factory=dict)  # may have batches to wake
+    waking: dict[ClusterQueueNode, None] = field(default_factory=dict)  # may have batches that are owed a try
 
     # A pass over the tree; see scheduler.py.
     task: Iterator[None] | None = None
@@ -232,16 +234,16 @@ class Tree:
     holds: Charge = field(default_factory=dict)  # set aside for the current round
 
     # Preemptions under way; see claims.py.
-    fresh: dict[Claim, None] = field(default_factory=dict)
+    fresh: dict[PendingPreemption, None] = field(default_factory=dict)
     fresh_until: float | None = None
-    returned: list[Entry] = field(default_factory=list)
-    pledges: dict[Claim, None] = field(default_factory=dict)
+    returned: list[PendingWorkload] = field(default_factory=list)
+    pledges: dict[PendingPreemption, None] = field(default_factory=dict)
     pledged: Charge = field(default_factory=dict)  # the cells' usage less the real usage
     review_pledges: bool = False
 
 
-class TreeError(Exception):
+class CohortError(Exception):
     """Names the tree in which its `__cause__` was raised; see failures.py."""
 
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: RootCohort) -> None:
         self.tree = tree

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 
-from sluice.scheduler.types import FlavorResource, ResourceGroup
+from sluice.scheduler.types import FlavorResource, ResourceGroupInfo
 
 # Lower is more deserving. Borrowers of weight zero come after all others, and then compare unweighted.
 Share = tuple[bool, float]
@@ -15,12 +15,12 @@ NO_SHARE: Share = (False, 0.0)
 cell_key = lru_cache(maxsize=4096)(FlavorResource)
 
 
-class Cell:
+class FlavorQuota:
     """One resource of one flavor at one node."""
 
     __slots__ = ("borrowing_limit", "kept", "key", "node", "parent", "potential", "quota", "used")
 
-    def __init__(self, node: "Node", key: FlavorResource, parent: "Cell | None") -> None:
+    def __init__(self, node: "ResourceNode", key: FlavorResource, parent: "FlavorQuota | None") -> None:
         self.node = node
         self.key = key
         self.parent = parent
@@ -31,7 +31,7 @@ class Cell:
         self.potential: int = parent.potential if parent else 0  # the most it could hold in an empty tree
 
     def add(self, amount: int) -> None:
-        cell: Cell | None = self
+        cell: FlavorQuota | None = self
         while cell is not None and amount:
             before = cell.used
             cell.used = after = before + amount
@@ -50,7 +50,7 @@ class Cell:
             return min(room, self.quota + self.borrowing_limit - self.used)
         return room
 
-    def lender(self, amount: int) -> "Cell":
+    def lender(self, amount: int) -> "FlavorQuota":
         """The nearest cell, from this one up, whose own quota has room for `amount`; else the root."""
         cell = self
         while cell.parent is not None and cell.used + amount > cell.quota:
@@ -61,7 +61,7 @@ class Cell:
 
 
 # Amounts by the cell of the ClusterQueue that they are charged to.
-Charge = dict[Cell, int]
+Charge = dict[FlavorQuota, int]
 
 
 def add(charge: Charge, sign: int = 1) -> None:
@@ -92,7 +92,7 @@ def without(*charges: Charge) -> Iterator[None]:
             add(charge)
 
 
-class Node:
+class ResourceNode:
     """A ClusterQueue or a cohort."""
 
     __slots__ = ("cells", "height", "lendable", "name", "parent", "weight")
@@ -101,26 +101,26 @@ class Node:
         self.name = name
         self.reset(None, 1.0)
 
-    def reset(self, parent: "Node | None", weight: float) -> None:
+    def reset(self, parent: "ResourceNode | None", weight: float) -> None:
         self.parent = parent
         self.weight = weight
         self.height = 0  # levels down to its farthest leaf
-        self.cells: dict[FlavorResource, Cell] = {}
+        self.cells: dict[FlavorResource, FlavorQuota] = {}
         self.lendable: dict[str, int] = {}  # resource -> the most that its children could borrow
 
-    def cell(self, key: FlavorResource) -> Cell:
+    def cell(self, key: FlavorResource) -> FlavorQuota:
         cell = self.cells.get(key)
         if cell is None:
-            cell = self.cells[key] = Cell(self, key, self.parent.cell(key) if self.parent else None)
+            cell = self.cells[key] = FlavorQuota(self, key, self.parent.cell(key) if self.parent else None)
         return cell
 
-    def ancestors(self) -> Iterator["Node"]:
+    def ancestors(self) -> Iterator["ResourceNode"]:
         node = self.parent
         while node is not None:
             yield node
             node = node.parent
 
-    def lend(self, groups: tuple[ResourceGroup, ...]) -> None:
+    def lend(self, groups: tuple[ResourceGroupInfo, ...]) -> None:
         """Adds its own quota, and passes what it lends to the parent. Children must have lent first."""
         for group in groups:
             for flavor, quotas in group.flavors.items():

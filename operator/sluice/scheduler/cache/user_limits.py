@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from sluice.scheduler.application_policy import Limit, Terms
+from sluice.scheduler.application_policy import ApplicationPolicy, UserLimit
 from sluice.scheduler.cache.local_queue import accumulate
 from sluice.scheduler.diagnosis.format import format_amount
-from sluice.scheduler.types import FlavorResource, Workload
+from sluice.scheduler.types import FlavorResource, WorkloadInfo
 
 
 @dataclass(slots=True)
@@ -15,14 +15,14 @@ class _Meter:
     applications: dict[str, int] = field(default_factory=dict)  # how many workloads of each hold quota
 
 
-class Limits:
+class UserLimits:
     """What the holders of quota use, by the name of a limit and by application."""
 
     def __init__(self) -> None:
         self._meters: dict[str, _Meter] = {}
         self._applications: dict[str, _Meter] = {}
 
-    def count(self, terms: Terms, usage: Mapping[FlavorResource, int], sign: int) -> None:
+    def count(self, terms: ApplicationPolicy, usage: Mapping[FlavorResource, int], sign: int) -> None:
         names = [(self._meters, limit.name) for limit in terms.limits]
         for meters, name in (*names, (self._applications, terms.application)):
             meter = meters.setdefault(name, _Meter())
@@ -32,12 +32,14 @@ class Limits:
             if not meter.applications:
                 del meters[name]
 
-    def share(self, terms: Terms) -> float:
+    def share(self, terms: ApplicationPolicy) -> float:
         """The application's largest use of any resource, against the scale of its queue."""
         used = self._applications.get(terms.application, _Meter()).used
         return max((used.get(resource, 0) / whole for resource, whole in terms.fair_scale), default=0.0)
 
-    def refusal(self, workload: Workload, promised: Iterable[Workload] = ()) -> tuple[str, str] | None:
+    def refusal(
+        self, workload: WorkloadInfo, promised: Iterable[WorkloadInfo] = ()
+    ) -> tuple[str, str] | None:
         """A reason code and a message. `promised` are preemptors that will hold quota once their victims have left."""
         if workload.terms is None or not workload.terms.limits:
             return None
@@ -62,18 +64,18 @@ class Limits:
 
 
 @dataclass(frozen=True, slots=True)
-class FairLane:
+class ApplicationQueue:
     """The waiting workloads of one application, in a queue where whichever uses least goes first."""
 
-    limits: Limits
-    terms: Terms
+    limits: UserLimits
+    terms: ApplicationPolicy
 
     @property
     def share(self) -> float:
         return self.limits.share(self.terms)
 
 
-def _requests(workload: Workload) -> dict[str, int]:
+def _requests(workload: WorkloadInfo) -> dict[str, int]:
     total: dict[str, int] = {}
     for pod_set in workload.pod_sets:
         accumulate(total, {**pod_set.requests, "pods": 1}, pod_set.count)
@@ -81,7 +83,7 @@ def _requests(workload: Workload) -> dict[str, int]:
     return total
 
 
-def _lacks(limit: Limit, needed: Mapping[str, int], used: Mapping[str, int]) -> str:
+def _lacks(limit: UserLimit, needed: Mapping[str, int], used: Mapping[str, int]) -> str:
     free = {resource: max(0, most - used.get(resource, 0)) for resource, most in limit.resources}
     return " and ".join(
         f"{resource}: needs {format_amount(resource, needed[resource])}, {format_amount(resource, left)} free"

@@ -4,10 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from sluice.scheduler.cache.records import Entry
-from sluice.scheduler.context import Context
+from sluice.scheduler.cache.records import PendingWorkload
+from sluice.scheduler.context import SchedulerContext
 from sluice.scheduler.diagnosis.node_feasibility import why_never, why_not_now
-from sluice.scheduler.flavorassigner.requests import Need, demand_of
+from sluice.scheduler.flavorassigner.requests import GroupRequest, demand_of
 from sluice.scheduler.queue.cluster_queue import in_order
 from sluice.scheduler.types import FlavorResource, Key, Resources
 
@@ -19,14 +19,14 @@ class Shortfall(NamedTuple):
     possible: int  # with all that the queue could borrow
 
 
-class Refusal(NamedTuple):
+class FlavorRejection(NamedTuple):
     pod_set: str
     flavor: str
     mismatch: str  # why the pods cannot run there; if empty, there are shortfalls
     shortfalls: tuple[Shortfall, ...]
 
 
-class Holding(NamedTuple):
+class QuotaHolder(NamedTuple):
     key: Key
     queue: str
     priority: int
@@ -43,22 +43,22 @@ class Diagnosis:
     position: int  # from 0
     pending: int  # in its queue, itself included
     boost: int  # what ageing adds to its priority
-    refusals: tuple[Refusal, ...] = ()
+    refusals: tuple[FlavorRejection, ...] = ()
     nodes: str = ""  # what is missing on them
-    holdings: tuple[Holding, ...] = ()  # in its cohort tree, soonest to end first
+    holdings: tuple[QuotaHolder, ...] = ()  # in its cohort tree, soonest to end first
     booked: bool = False  # it is the head for which its queue keeps room
     head_starts_at: float | None = None  # if its queue keeps room for anyone
     borrowers: tuple[str, ...] = ()  # the other queues in its tree that borrow
 
 
-def outline(context: Context, entry: Entry, position: int) -> Diagnosis:
+def outline(context: SchedulerContext, entry: PendingWorkload, position: int) -> Diagnosis:
     """The part that is cheap enough to give for every workload in a long queue."""
     reason, message = context.reporter.verdict(entry)
     never = reason in ("ExceedsMaxQuota", "NoMatchingFlavor") or message.startswith("can never fit")
     return Diagnosis(reason, message, never, position, len(entry.queue.entries), entry.boost)
 
 
-def outlines(context: Context, keys: Collection[Key]) -> dict[Key, Diagnosis]:
+def outlines(context: SchedulerContext, keys: Collection[Key]) -> dict[Key, Diagnosis]:
     """Of those that are pending. Each queue is sorted once."""
     entries = context.ledger.entries
     return {
@@ -69,7 +69,7 @@ def outlines(context: Context, keys: Collection[Key]) -> dict[Key, Diagnosis]:
     }
 
 
-def diagnose(context: Context, entry: Entry) -> Diagnosis:
+def diagnose(context: SchedulerContext, entry: PendingWorkload) -> Diagnosis:
     queue, settings = entry.queue, context.ledger.settings
     found = outline(context, entry, queue.line.position(entry))
     needs = [] if queue.inactive else demand_of(entry, settings).needs
@@ -92,7 +92,7 @@ def diagnose(context: Context, entry: Entry) -> Diagnosis:
     )
 
 
-def _refusals(entry: Entry, need: Need) -> list[Refusal]:
+def _refusals(entry: PendingWorkload, need: GroupRequest) -> list[FlavorRejection]:
     pod_set = entry.workload.pod_sets[need.slot[0]]
     refusals = []
     for (flavor, cells), mismatch in need.options:
@@ -102,11 +102,11 @@ def _refusals(entry: Entry, need: Need) -> list[Refusal]:
             if not mismatch and amount > max(0, cells[resource].available())
         )
         if mismatch or shortfalls:
-            refusals.append(Refusal(pod_set.name, flavor.name, mismatch or "", shortfalls))
+            refusals.append(FlavorRejection(pod_set.name, flavor.name, mismatch or "", shortfalls))
     return refusals
 
 
-def _holdings(entry: Entry, needs: list[Need]) -> tuple[Holding, ...]:
+def _holdings(entry: PendingWorkload, needs: list[GroupRequest]) -> tuple[QuotaHolder, ...]:
     wanted = {
         FlavorResource(option.flavor.name, resource)
         for need in needs
@@ -122,5 +122,5 @@ def _holdings(entry: Entry, needs: list[Need]) -> tuple[Holding, ...]:
                 usage[key.resource] = usage.get(key.resource, 0) + holder.usage[key]
             if usage and not holder.gone:
                 workload, times = holder.workload, (holder.ends_at, holder.protected_until)
-                holdings.append(Holding(workload.key, queue.name, workload.priority, usage, *times))
+                holdings.append(QuotaHolder(workload.key, queue.name, workload.priority, usage, *times))
     return tuple(sorted(holdings, key=lambda holding: (holding.ends_at, holding.key)))

@@ -4,25 +4,27 @@ from collections.abc import Callable, Iterator
 from itertools import islice, product
 
 from sluice.scheduler.cache import resource_node
-from sluice.scheduler.cache.records import Entry
-from sluice.scheduler.cache.resource_node import Cell, Charge
+from sluice.scheduler.cache.records import PendingWorkload
+from sluice.scheduler.cache.resource_node import Charge, FlavorQuota
 from sluice.scheduler.diagnosis.format import format_amount
 from sluice.scheduler.flavorassigner.assigner import MAX_CHOICES
-from sluice.scheduler.flavorassigner.placement_request import Request
+from sluice.scheduler.flavorassigner.placement_request import PlacementRequest
 from sluice.scheduler.flavorassigner.requests import clash, demand_of
-from sluice.scheduler.nodes.assumed_pods import Tenancy
-from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.nodes.assumed_pods import AssumedPods
+from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.placement.gang import fits_when_empty, place, room_version
-from sluice.scheduler.nodes.placement.types import Refusal
-from sluice.scheduler.types import Settings
+from sluice.scheduler.nodes.placement.types import FitError
+from sluice.scheduler.types import SchedulerSettings
 
 _NAMED = 3  # how many combinations of flavors a message names
 _SEARCHES_PER_EXPLANATION = 5  # in cost
 
-Choice = tuple[list[str], Request]  # the names of the flavors, and what is asked of the nodes with them
+Choice = tuple[
+    list[str], PlacementRequest
+]  # the names of the flavors, and what is asked of the nodes with them
 
 
-def can_never_fit(model: NodeModel, entry: Entry, settings: Settings) -> bool:
+def can_never_fit(model: NodeCache, entry: PendingWorkload, settings: SchedulerSettings) -> bool:
     """Whether the nodes, even if empty, could not hold its fewest pods in any flavors that have the quota."""
     demand = demand_of(entry, settings)
     if demand.hopeless is None or demand.hopeless[0] != model.layout:
@@ -38,28 +40,28 @@ def can_never_fit(model: NodeModel, entry: Entry, settings: Settings) -> bool:
     return demand.hopeless[1]
 
 
-def why_never(tenancy: Tenancy, entry: Entry, settings: Settings) -> str:
+def why_never(tenancy: AssumedPods, entry: PendingWorkload, settings: SchedulerSettings) -> str:
     """Empty if it could fit."""
     if not can_never_fit(tenancy.model, entry, settings):
         return ""
     return _refusals(tenancy, entry, settings, _potential)
 
 
-def why_not_now(tenancy: Tenancy, entry: Entry, settings: Settings) -> str:
+def why_not_now(tenancy: AssumedPods, entry: PendingWorkload, settings: SchedulerSettings) -> str:
     """Empty unless the nodes refuse all the flavors whose quota is free."""
-    return _refusals(tenancy, entry, settings, Cell.available)
+    return _refusals(tenancy, entry, settings, FlavorQuota.available)
 
 
-def _potential(cell: Cell) -> int:
+def _potential(cell: FlavorQuota) -> int:
     return cell.potential
 
 
-def _lacks_minimum(model: NodeModel, request: Request) -> bool:
+def _lacks_minimum(model: NodeCache, request: PlacementRequest) -> bool:
     return bool(request.workload.min_resources and request.shortfall(model.emptied()))
 
 
 def _choices(
-    model: NodeModel, entry: Entry, settings: Settings, room: Callable[[Cell], int]
+    model: NodeCache, entry: PendingWorkload, settings: SchedulerSettings, room: Callable[[FlavorQuota], int]
 ) -> Iterator[Choice]:
     """The combinations of flavors that have quota for its fewest pods."""
     workload, demand = entry.workload, demand_of(entry, settings)
@@ -84,11 +86,18 @@ def _choices(
             )
         if all(amount <= room(cell) for cell, amount in charge.items()):
             chosen = [(need.slot[0], option.flavor) for need, option in pairs]
-            request = Request.for_admission(model, workload, counts, chosen, entry.queue.spec.deferred)
+            request = PlacementRequest.for_admission(
+                model, workload, counts, chosen, entry.queue.spec.deferred
+            )
             yield list(dict.fromkeys(option.flavor.name for option in options)), request
 
 
-def _refusals(tenancy: Tenancy, entry: Entry, settings: Settings, room: Callable[[Cell], int]) -> str:
+def _refusals(
+    tenancy: AssumedPods,
+    entry: PendingWorkload,
+    settings: SchedulerSettings,
+    room: Callable[[FlavorQuota], int],
+) -> str:
     world, demand = tenancy.view(entry), demand_of(entry, settings)
     choices = list(_choices(world, entry, settings, room))
     # Explaining goes through every node, and each newcomer to the batch asks again.
@@ -103,10 +112,10 @@ def _refusals(tenancy: Tenancy, entry: Entry, settings: Settings, room: Callable
     return demand.refusals[1]
 
 
-def _cause(world: NodeModel, flavors: list[str], request: Request) -> str:
+def _cause(world: NodeCache, flavors: list[str], request: PlacementRequest) -> str:
     where = f"in flavor {' with '.join(flavors)}, " if flavors else ""
     outcome = place(world, request.demands)
-    if isinstance(outcome, Refusal):
+    if isinstance(outcome, FitError):
         return where + request.words(outcome)
     wanted = request.workload.min_resources
     return where + " and ".join(

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Callable
 
 from sluice.scheduler.cache import resource_node
-from sluice.scheduler.cache.cache import Ledger
+from sluice.scheduler.cache.cache import Cache
 from sluice.scheduler.cache.local_queue import accumulate
-from sluice.scheduler.cache.records import Claim, Entry, Option
-from sluice.scheduler.cache.resource_node import Cell, Charge
+from sluice.scheduler.cache.records import FlavorOption, PendingPreemption, PendingWorkload
+from sluice.scheduler.cache.resource_node import Charge, FlavorQuota
 from sluice.scheduler.diagnosis.format import format_amount
 from sluice.scheduler.diagnosis.node_feasibility import why_never, why_not_now
-from sluice.scheduler.flavorassigner.requests import Demand, Need, clash, demand_of
-from sluice.scheduler.nodes.assumed_pods import Tenancy
+from sluice.scheduler.flavorassigner.requests import GroupRequest, WorkloadRequests, clash, demand_of
+from sluice.scheduler.nodes.assumed_pods import AssumedPods
 from sluice.scheduler.types import UNQUEUED
 
 _NAMED = 5  # how many victims, or queues of victims, a message names
@@ -21,7 +21,7 @@ _WAITS_FOR_ROOM = "must wait for room on the nodes"
 Verdict = tuple[str, str]  # a reason code and a message
 
 
-def explain(ledger: Ledger, tenancy: Tenancy, entry: Entry, figures: bool = True) -> Verdict:
+def explain(ledger: Cache, tenancy: AssumedPods, entry: PendingWorkload, figures: bool = True) -> Verdict:
     """Without `figures`, one that merely waits gets words that do not depend on what is running."""
     queue = entry.queue
     if queue.inactive and not queue.exists:
@@ -49,7 +49,7 @@ def kind(verdict: Verdict) -> str:
     return "WaitingForQuota" if waits_for_room else reason
 
 
-def _unsuited(entry: Entry, demand: Demand) -> Verdict | None:
+def _unsuited(entry: PendingWorkload, demand: WorkloadRequests) -> Verdict | None:
     """Why the queue could not admit it even if nothing else ran."""
     name, needs = entry.queue.name, demand.needs
     if demand.uncovered:
@@ -69,7 +69,7 @@ def _unsuited(entry: Entry, demand: Demand) -> Verdict | None:
     return "ExceedsMaxQuota", f"can never fit in ClusterQueue {name}: {causes}"
 
 
-def _among_many(entry: Entry) -> Verdict:
+def _among_many(entry: PendingWorkload) -> Verdict:
     if entry.queue.name == UNQUEUED:
         return "TopologyPlacementFailed", f"{_WAITS_FOR_ROOM}, among many others"
     total: dict[str, int] = {}
@@ -81,9 +81,11 @@ def _among_many(entry: Entry) -> Verdict:
     return "WaitingForQuota", f"{message}: needs {needs}" if needs else message
 
 
-def _lacking(ledger: Ledger, tenancy: Tenancy, entry: Entry, needs: list[Need]) -> Verdict:
+def _lacking(
+    ledger: Cache, tenancy: AssumedPods, entry: PendingWorkload, needs: list[GroupRequest]
+) -> Verdict:
     queue = entry.queue
-    if causes := _refusals(entry, needs, Cell.available):
+    if causes := _refusals(entry, needs, FlavorQuota.available):
         return "WaitingForQuota", f"must wait for quota in ClusterQueue {queue.name}: {causes}"
     if entry.may_be_placed and (causes := why_not_now(tenancy, entry, ledger.settings)):
         return "TopologyPlacementFailed", f"{_WAITS_FOR_ROOM}: {causes}"
@@ -96,19 +98,21 @@ def _lacking(ledger: Ledger, tenancy: Tenancy, entry: Entry, needs: list[Need]) 
     return "WaitingForQuota", f"must wait its turn in ClusterQueue {queue.name}: other workloads go first"
 
 
-def _held(entry: Entry, queue: str) -> str:
+def _held(entry: PendingWorkload, queue: str) -> str:
     limit = entry.workload.run_limit
     how = "without a time limit" if limit is None else f"with a time limit of {limit:.0f} s"
     return f"must wait: room is reserved for the head of ClusterQueue {queue}, and {how} it could delay that"
 
 
-def _potential(cell: Cell) -> int:
+def _potential(cell: FlavorQuota) -> int:
     return cell.potential
 
 
-def _could_ever_fit(entry: Entry, needs: list[Need], by_quota: bool = True) -> bool:
+def _could_ever_fit(entry: PendingWorkload, needs: list[GroupRequest], by_quota: bool = True) -> bool:
     """Whether some choice of flavors fits an empty tree. With too many choices to try, it is assumed."""
-    choices: list[tuple[list[tuple[Need, Option]], Charge]] = [([], {})]  # made so far, and what they take
+    choices: list[tuple[list[tuple[GroupRequest, FlavorOption]], Charge]] = [
+        ([], {})
+    ]  # made so far, and what they take
     for _ in range(_MOST_CHOICES):
         if not choices:
             return False
@@ -131,11 +135,11 @@ def _could_ever_fit(entry: Entry, needs: list[Need], by_quota: bool = True) -> b
     return not any(all(mismatch for _, mismatch in need.options) for need in needs)
 
 
-def _refusals(entry: Entry, needs: list[Need], room: Callable[[Cell], int]) -> str:
+def _refusals(entry: PendingWorkload, needs: list[GroupRequest], room: Callable[[FlavorQuota], int]) -> str:
     """Why each flavor is refused, for every need that none has room for, even at the fewest pods."""
     pod_sets = entry.workload.pod_sets
     taken: Charge = {}
-    chosen: list[tuple[Need, Option]] = []
+    chosen: list[tuple[GroupRequest, FlavorOption]] = []
     refusals: list[str] = []
     for need in needs:
         pod_set = pod_sets[need.slot[0]]
@@ -156,7 +160,7 @@ def _refusals(entry: Entry, needs: list[Need], room: Callable[[Cell], int]) -> s
     return "; ".join(refusals)
 
 
-def _shortfall(charge: Charge, taken: Charge, room: Callable[[Cell], int]) -> str:
+def _shortfall(charge: Charge, taken: Charge, room: Callable[[FlavorQuota], int]) -> str:
     lacks: list[str] = []
     for cell, amount in charge.items():
         before = taken.get(cell, 0)
@@ -177,7 +181,7 @@ def _shortfall(charge: Charge, taken: Charge, room: Callable[[Cell], int]) -> st
     return f"lacks {' and '.join(lacks)}" if lacks else ""
 
 
-def awaited(claim: Claim) -> str:
+def awaited(claim: PendingPreemption) -> str:
     """Names the victims in the preemptor's namespace, and only counts the others."""
     namespace = claim.entry.workload.key.namespace
     victims = [victim for victim in claim.victims if not victim.gone]

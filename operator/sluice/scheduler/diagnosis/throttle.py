@@ -4,12 +4,12 @@ Each `Wait` costs the operator a write. So in a deep queue only those at the fro
 others' words depend on nothing that runs, and a restart finds them as it would write them.
 """
 
-from sluice.scheduler.cache.cache import Ledger
-from sluice.scheduler.cache.records import Entry, Queue, TreeError
+from sluice.scheduler.cache.cache import Cache
+from sluice.scheduler.cache.records import ClusterQueueNode, CohortError, PendingWorkload
 from sluice.scheduler.decisions import Decision, Wait
 from sluice.scheduler.diagnosis.reasons import Verdict, awaited, explain, kind
-from sluice.scheduler.nodes.assumed_pods import Tenancy
-from sluice.scheduler.queue.cluster_queue import Batch
+from sluice.scheduler.nodes.assumed_pods import AssumedPods
+from sluice.scheduler.queue.cluster_queue import EquivalenceClass
 from sluice.scheduler.queue.heap import Timers
 
 FRONT = 3  # how many at the head of a queue have their numbers kept fresh
@@ -17,15 +17,17 @@ DEEP = 10  # a queue with more than this many waiting
 REFRESH_SECONDS = 1.0  # between two refreshes of one queue
 
 
-class Reporter:
-    def __init__(self, ledger: Ledger, tenancy: Tenancy) -> None:
+class WaitReporter:
+    def __init__(self, ledger: Cache, tenancy: AssumedPods) -> None:
         self._ledger = ledger
         self._tenancy = tenancy
-        self._entries: dict[Entry, bool] = {}  # whether a new message alone is worth telling
-        self._batches: dict[Batch, None] = {}
-        self._queues: dict[Queue, bool] = {}  # whether it has changed more than once in `REFRESH_SECONDS`
-        self._put_off: Timers[Queue] = Timers()
-        self._verdicts: dict[tuple[Batch, bool], Verdict] = {}
+        self._entries: dict[PendingWorkload, bool] = {}  # whether a new message alone is worth telling
+        self._batches: dict[EquivalenceClass, None] = {}
+        self._queues: dict[
+            ClusterQueueNode, bool
+        ] = {}  # whether it has changed more than once in `REFRESH_SECONDS`
+        self._put_off: Timers[ClusterQueueNode] = Timers()
+        self._verdicts: dict[tuple[EquivalenceClass, bool], Verdict] = {}
 
     @property
     def busy(self) -> bool:
@@ -35,22 +37,22 @@ class Reporter:
     def wake_at(self) -> float | None:
         return self._put_off.earliest
 
-    def tell(self, entry: Entry, refresh: bool = False) -> None:
+    def tell(self, entry: PendingWorkload, refresh: bool = False) -> None:
         self._entries[entry] = refresh or self._entries.get(entry, False)
 
-    def forget(self, entry: Entry) -> None:
+    def forget(self, entry: PendingWorkload) -> None:
         self._entries.pop(entry, None)
 
-    def refresh(self, queue: Queue) -> None:
+    def refresh(self, queue: ClusterQueueNode) -> None:
         """Its numbers, or those at its front, may have changed."""
         if queue not in self._queues and queue not in self._put_off:
             self._queues[queue] = False
 
-    def recheck(self, batch: Batch) -> None:
+    def recheck(self, batch: EquivalenceClass) -> None:
         """Its reason code may have changed."""
         self._batches[batch] = None
 
-    def reconsider(self, queue: Queue) -> None:
+    def reconsider(self, queue: ClusterQueueNode) -> None:
         """Its reason codes may have changed too."""
         self.refresh(queue)
         self._batches.update(dict.fromkeys(queue.line.batches.values()))
@@ -77,12 +79,12 @@ class Reporter:
                 break
             budget -= 1 + self._tenancy.take_effort() if self._tenancy.effort else 1
 
-    def verdict(self, entry: Entry) -> Verdict:
+    def verdict(self, entry: PendingWorkload) -> Verdict:
         if entry.claim is not None:
             return "WaitingForPreemptedWorkloads", awaited(entry.claim)
         return explain(self._ledger, self._tenancy, entry)
 
-    def _refresh_front(self, now: float, queue: Queue, lively: bool) -> None:
+    def _refresh_front(self, now: float, queue: ClusterQueueNode, lively: bool) -> None:
         if not queue.entries:
             return
         if queue.refreshed_at <= now < queue.refreshed_at + REFRESH_SECONDS:
@@ -98,7 +100,7 @@ class Reporter:
         if self._ledger.settings.block_until_ready and not deep:  # whether they fit decides the reason
             self._batches.update(dict.fromkeys(queue.line.batches.values()))
 
-    def _report_entry(self, decisions: list[Decision], entry: Entry, refresh: bool) -> None:
+    def _report_entry(self, decisions: list[Decision], entry: PendingWorkload, refresh: bool) -> None:
         if entry.claim is not None:
             verdict = self.verdict(entry)
         elif entry.batch is not None:
@@ -112,7 +114,7 @@ class Reporter:
             entry.told = verdict
             decisions.append(Wait(entry.workload.key, *verdict))
 
-    def _check(self, batch: Batch, entry: Entry) -> Verdict:
+    def _check(self, batch: EquivalenceClass, entry: PendingWorkload) -> Verdict:
         """The verdict on those of the batch who are not at the front. If its kind is new, all are told."""
         verdict = self._shared_verdict(batch, entry, figures=len(entry.queue.entries) <= DEEP)
         reason = kind(verdict)
@@ -123,7 +125,7 @@ class Reporter:
             batch.reason = reason
         return verdict
 
-    def _shared_verdict(self, batch: Batch, entry: Entry, figures: bool) -> Verdict:
+    def _shared_verdict(self, batch: EquivalenceClass, entry: PendingWorkload, figures: bool) -> Verdict:
         verdict = self._verdicts.get((batch, figures))
         if verdict is None:
             try:
@@ -132,5 +134,5 @@ class Reporter:
                 )
             except Exception as error:
                 assert entry.queue.tree is not None
-                raise TreeError(entry.queue.tree) from error
+                raise CohortError(entry.queue.tree) from error
         return verdict

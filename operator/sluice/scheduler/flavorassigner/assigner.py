@@ -5,19 +5,26 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 from sluice.scheduler.cache import resource_node
-from sluice.scheduler.cache.records import Entry, Holder, Option, Resume, Tree
-from sluice.scheduler.cache.resource_node import Cell, Charge
-from sluice.scheduler.flavorassigner.placement_request import Placement
-from sluice.scheduler.flavorassigner.requests import Demand, Need, clash, demand_of
+from sluice.scheduler.cache.records import AdmittedWorkload, FlavorOption, PendingWorkload, Resume, RootCohort
+from sluice.scheduler.cache.resource_node import Charge, FlavorQuota
+from sluice.scheduler.flavorassigner.placement_request import PodSetPlacements
+from sluice.scheduler.flavorassigner.requests import GroupRequest, WorkloadRequests, clash, demand_of
 from sluice.scheduler.preemption import classical, fair
-from sluice.scheduler.preemption.simulation import Trial, Victim
-from sluice.scheduler.types import Admission, Assignment, FlavorResource, Fungibility, Resources, Settings
+from sluice.scheduler.preemption.simulation import PreemptionSimulation, Victim
+from sluice.scheduler.types import (
+    AdmissionInfo,
+    FlavorResource,
+    Fungibility,
+    PodSetAssignmentInfo,
+    Resources,
+    SchedulerSettings,
+)
 
 Ban = tuple[tuple[int, int], str]  # a need's slot, and a flavor that it must not take
 MAX_CHOICES = 64  # combinations of flavors that are tried for one workload
 
 
-class Outlook(IntEnum):
+class FitMode(IntEnum):
     """How a request could be met, best first."""
 
     FITS = 0
@@ -27,35 +34,35 @@ class Outlook(IntEnum):
     NO_FIT = 4
 
 
-_FITS, _RECLAIMS, _PREEMPTS, _NO_VICTIMS, _NO_FIT = Outlook  # a member is slow to look up in its class
+_FITS, _RECLAIMS, _PREEMPTS, _NO_VICTIMS, _NO_FIT = FitMode  # a member is slow to look up in its class
 
 
 @dataclass(slots=True)
 class _Rating:
     rank: tuple[bool, int, int]  # of its worst resource; lower is better
-    outlook: Outlook  # of that resource
+    outlook: FitMode  # of that resource
     height: int  # of the subtree that lends that resource; 0 is no borrowing
     borrowing: int  # the greatest height of any resource
     short: list[FlavorResource]
 
 
 @dataclass(slots=True, eq=False)
-class Nomination:
-    entry: Entry
+class Assignment:
+    entry: PendingWorkload
     counts: list[int]
     possible: bool = True
     borrowing: int = 0
     charge: Charge = field(default_factory=dict)
     short: set[FlavorResource] = field(default_factory=set)  # what has to be freed first
-    chosen: list[tuple[Need, Option]] = field(default_factory=list)
+    chosen: list[tuple[GroupRequest, FlavorOption]] = field(default_factory=list)
     resume: Resume = field(default_factory=dict)
     victims: list[Victim] = field(default_factory=list)
 
     # For a workload that may be placed on nodes.
     stamp: Hashable = None  # of the nodes as they were judged
-    placement: Placement | None = None
+    placement: PodSetPlacements | None = None
     awaited: Sequence[Hashable] = ()  # the occupants that must leave first
-    outranked: Sequence[Holder] = ()  # victims by pod priority, from any tree
+    outranked: Sequence[AdmittedWorkload] = ()  # victims by pod priority, from any tree
     displaced: Sequence[Hashable] = ()  # the same, of pods that belong to no workload
     crowded: bool = False  # refused, and more room on the nodes might change that
     hopeless: bool = False  # refused, and only other nodes could change that
@@ -72,7 +79,7 @@ class Nomination:
     def choice(self) -> tuple[Ban, ...]:
         return tuple((need.slot, option.flavor.name) for need, option in self.chosen)
 
-    def admission(self) -> Admission:
+    def admission(self) -> AdmissionInfo:
         workload = self.entry.workload
         flavors: list[dict[str, str]] = [{} for _ in self.counts]
         usage: list[dict[str, int]] = [{} for _ in self.counts]
@@ -82,23 +89,23 @@ class Nomination:
                 flavors[index][resource] = option.flavor.name
                 usage[index][resource] = amount
         names = [pod_set.name for pod_set in workload.pod_sets]
-        assignments = list(map(Assignment, names, self.counts, flavors, usage))
+        assignments = list(map(PodSetAssignmentInfo, names, self.counts, flavors, usage))
         for index, (nodes, unjudged) in (self.placement or {}).items():
             assignments[index] = replace(assignments[index], nodes=nodes, unjudged=unjudged)
-        return Admission(workload.queue, tuple(assignments))
+        return AdmissionInfo(workload.queue, tuple(assignments))
 
 
 @dataclass(slots=True)
-class Nominator:
-    tree: Tree
-    entry: Entry
-    settings: Settings
+class FlavorAssigner:
+    tree: RootCohort
+    entry: PendingWorkload
+    settings: SchedulerSettings
     may_preempt: bool = True
     # Given when the victims that it first chose went to another preemptor: it keeps to these flavors.
-    earlier: Nomination | None = None
+    earlier: Assignment | None = None
     banned: frozenset[Ban] = frozenset()
 
-    def nominate(self) -> Nomination:
+    def nominate(self) -> Assignment:
         pod_sets = self.entry.workload.pod_sets
         full = self._with_counts([pod_set.count for pod_set in pod_sets])
         if full.fits or full.preempts or (len(pod_sets) == 1 and pod_sets[0].min_count is None):
@@ -117,7 +124,7 @@ class Nominator:
                 low = cut + 1
         return best
 
-    def _with_counts(self, counts: list[int]) -> Nomination:
+    def _with_counts(self, counts: list[int]) -> Assignment:
         """An earlier choice may have left no flavor for a later need. Then other choices are tried."""
         first = self._attempt(counts)
         if first.possible or not self._chose_badly(first):
@@ -135,15 +142,15 @@ class Nominator:
         self.banned = frozenset()
         return first
 
-    def _chose_badly(self, nomination: Nomination) -> bool:
+    def _chose_badly(self, nomination: Assignment) -> bool:
         """Whether it stopped at a need which, but for the choices before it, could have been met."""
         demand, met = demand_of(self.entry, self.settings), len(nomination.chosen)
         if not 0 < met < len(demand.needs) or all(len(need.options) == 1 for need in demand.needs[:met]):
             return False
-        alone = Nomination(self.entry, nomination.counts)
+        alone = Assignment(self.entry, nomination.counts)
         return self._choose(alone, demand.needs[met], self.entry.queue.spec.fungibility, demand)
 
-    def _attempt(self, counts: list[int]) -> Nomination:
+    def _attempt(self, counts: list[int]) -> Assignment:
         demand = demand_of(self.entry, self.settings)
         policy = self.entry.queue.spec.fungibility
         nomination = self._assign(demand, counts, policy)
@@ -154,18 +161,20 @@ class Nominator:
             nomination.victims = self._victims(nomination.charge, nomination.short)
         return nomination
 
-    def _assign(self, demand: Demand, counts: list[int], policy: Fungibility) -> Nomination:
-        nomination = Nomination(self.entry, counts, possible=not (demand.uncovered or demand.unlevelled))
+    def _assign(self, demand: WorkloadRequests, counts: list[int], policy: Fungibility) -> Assignment:
+        nomination = Assignment(self.entry, counts, possible=not (demand.uncovered or demand.unlevelled))
         for need in demand.needs:
             nomination.possible = nomination.possible and self._choose(nomination, need, policy, demand)
         return nomination
 
-    def _choose(self, nomination: Nomination, need: Need, policy: Fungibility, demand: Demand) -> bool:
+    def _choose(
+        self, nomination: Assignment, need: GroupRequest, policy: Fungibility, demand: WorkloadRequests
+    ) -> bool:
         """Searches the flavors in order, until one is good enough for the queue's fungibility policy."""
         slot, options = need.slot, need.options
         amounts = need.amounts(nomination.counts[slot[0]])
         start = self.entry.resume.get(slot, 0) if self.entry.resume and not self.earlier else 0
-        best: tuple[_Rating, Option] | None = None
+        best: tuple[_Rating, FlavorOption] | None = None
         for index in range(start, len(options)):
             option, mismatch = options[index]
             if mismatch or (self.earlier and not self._chose(self.earlier, slot, option)):
@@ -199,7 +208,7 @@ class Nominator:
         return True
 
     @staticmethod
-    def _chose(nomination: Nomination, slot: tuple[int, int], option: Option) -> bool:
+    def _chose(nomination: Assignment, slot: tuple[int, int], option: FlavorOption) -> bool:
         return any(need.slot == slot and chosen is option for need, chosen in nomination.chosen)
 
     @staticmethod
@@ -210,7 +219,7 @@ class Nominator:
             return True
         return rating.outlook is not _NO_VICTIMS and policy.when_can_preempt == "MayStopSearch"
 
-    def _rate(self, option: Option, amounts: Resources, taken: Charge) -> _Rating | None:
+    def _rate(self, option: FlavorOption, amounts: Resources, taken: Charge) -> _Rating | None:
         avoid_borrowing = self.entry.queue.spec.fungibility.preference == "PreemptionOverBorrowing"
         worst, worst_outlook, worst_height, borrowing = (False, 0, 0), _FITS, 0, 0
         short: list[FlavorResource] = []
@@ -231,7 +240,7 @@ class Nominator:
                 borrowing = height
         return _Rating(worst, worst_outlook, worst_height, borrowing, short)
 
-    def _outlook(self, cell: Cell, amount: int) -> tuple[Outlook, int]:
+    def _outlook(self, cell: FlavorQuota, amount: int) -> tuple[FitMode, int]:
         if amount > cell.potential:
             return _NO_FIT, 0
         lender = cell.lender(amount)
@@ -257,9 +266,11 @@ class Nominator:
         policy = self.entry.queue.spec.preemption
         if policy.within_queue == "Never" and (policy.reclaim == "Never" or not self.tree.borrowers.queues):
             return []
-        return self._run(Trial(self.tree, self.entry, charge, short, unclaimed=self.earlier is not None))
+        return self._run(
+            PreemptionSimulation(self.tree, self.entry, charge, short, unclaimed=self.earlier is not None)
+        )
 
-    def _run(self, trial: Trial) -> list[Victim]:
+    def _run(self, trial: PreemptionSimulation) -> list[Victim]:
         if self.settings.fair_strategies:
             return fair.find_victims(trial, self.settings.fair_strategies)
         return classical.find_victims(trial)

@@ -3,39 +3,39 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
-from sluice.scheduler.cache.records import Entry, Tree
+from sluice.scheduler.cache.records import PendingWorkload, RootCohort
 from sluice.scheduler.diagnosis.node_feasibility import can_never_fit
-from sluice.scheduler.flavorassigner.assigner import MAX_CHOICES, Ban, Nomination, Nominator
-from sluice.scheduler.flavorassigner.placement_request import Request
-from sluice.scheduler.nodes.assumed_pods import Tenancy
-from sluice.scheduler.nodes.cache import NodeModel
-from sluice.scheduler.nodes.filters.node import Needs
+from sluice.scheduler.flavorassigner.assigner import MAX_CHOICES, Assignment, Ban, FlavorAssigner
+from sluice.scheduler.flavorassigner.placement_request import PlacementRequest
+from sluice.scheduler.nodes.assumed_pods import AssumedPods
+from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.nodes.filters.node import NodeFilter
 from sluice.scheduler.nodes.filters.pod_affinity import repelling_terms
 from sluice.scheduler.nodes.placement.node_replacement import unseated
-from sluice.scheduler.nodes.placement.node_victims import Clearing, Evicted
-from sluice.scheduler.preemption.node_simulation import RoomTrial
+from sluice.scheduler.nodes.placement.node_victims import Evicted, NodeVictims
+from sluice.scheduler.preemption.node_simulation import NodePreemptionSimulation
 from sluice.scheduler.preemption.pod_priority import Candidates
-from sluice.scheduler.types import UNQUEUED, Settings
+from sluice.scheduler.types import UNQUEUED, SchedulerSettings
 
 
-class NodeNominator(Nominator):
+class NodeFitAssigner(FlavorAssigner):
     """Lets the quota choose flavors, and asks it again without those whose nodes cannot hold the pods."""
 
     def __init__(
         self,
-        tenancy: Tenancy,
-        tree: Tree,
-        entry: Entry,
-        settings: Settings,
+        tenancy: AssumedPods,
+        tree: RootCohort,
+        entry: PendingWorkload,
+        settings: SchedulerSettings,
         may_preempt: bool = True,
-        earlier: Nomination | None = None,
+        earlier: Assignment | None = None,
     ) -> None:
         super().__init__(tree, entry, settings, may_preempt, earlier)
         self._tenancy = tenancy
         self._world = tenancy.view(entry)
         self._crowded = False
 
-    def nominate(self) -> Nomination:
+    def nominate(self) -> Assignment:
         nomination = super().nominate()
         nomination.stamp = self._tenancy.stamp
         if not (nomination.fits or nomination.preempts):
@@ -45,16 +45,16 @@ class NodeNominator(Nominator):
             nomination.possible &= not nomination.hopeless
         return nomination
 
-    def nominate_on(self, world: NodeModel) -> Nomination:
+    def nominate_on(self, world: NodeCache) -> Assignment:
         """A what-if, which says only whether and how it fits."""
         self._world = world
         return super().nominate()
 
-    def _with_counts(self, counts: list[int]) -> Nomination:
+    def _with_counts(self, counts: list[int]) -> Assignment:
         eager = self.entry.queue.spec.fungibility.when_can_preempt == "MayStopSearch"
         bans: list[frozenset[Ban]] = [frozenset()]
         tried: set[tuple[Ban, ...]] = set()
-        put_off: list[tuple[Nomination, Request]] = []  # they would have to preempt
+        put_off: list[tuple[Assignment, PlacementRequest]] = []  # they would have to preempt
         refused = None
         while bans and len(tried) < MAX_CHOICES:
             self.banned = bans.pop()
@@ -78,9 +78,9 @@ class NodeNominator(Nominator):
             else:
                 refused = refused or nomination
             bans += self._next_bans(nomination, request)
-        return self._first_with_room(put_off) or refused or Nomination(self.entry, counts, possible=False)
+        return self._first_with_room(put_off) or refused or Assignment(self.entry, counts, possible=False)
 
-    def _next_bans(self, nomination: Nomination, request: Request) -> Iterator[frozenset[Ban]]:
+    def _next_bans(self, nomination: Assignment, request: PlacementRequest) -> Iterator[frozenset[Ban]]:
         """The most promising comes last: all those pod sets move on that have no room even by themselves."""
         open_choices = [(n.slot, o.flavor.name) for n, o in nomination.chosen if len(n.options) > 1]
         for ban in open_choices:
@@ -89,13 +89,13 @@ class NodeNominator(Nominator):
             homeless = {
                 part.pod_set
                 for part, demand in zip(request.parts, request.demands, strict=True)
-                if sum(r.pods for r in Needs.of(self._world, demand).rooms(self._world).values())
+                if sum(r.pods for r in NodeFilter.of(self._world, demand).rooms(self._world).values())
                 < demand.count
             }
             if blamed := {slot[0]: (slot, name) for slot, name in open_choices if slot[0] in homeless}:
                 yield self.banned.union(blamed.values())
 
-    def _place(self, nomination: Nomination, request: Request) -> bool:
+    def _place(self, nomination: Assignment, request: PlacementRequest) -> bool:
         if not request.demands:
             return True
         placement = request.find(self._world, self._tenancy.booked_nodes(self.entry.workload))
@@ -105,7 +105,7 @@ class NodeNominator(Nominator):
         nomination.placement = placement
         return True
 
-    def _first_with_room(self, put_off: list[tuple[Nomination, Request]]) -> Nomination | None:
+    def _first_with_room(self, put_off: list[tuple[Assignment, PlacementRequest]]) -> Assignment | None:
         while put_off and self.may_preempt:
             nomination, request = put_off.pop(0)
             if not request.demands:
@@ -115,11 +115,13 @@ class NodeNominator(Nominator):
             self._crowded = True
         return None
 
-    def _make_room(self, nomination: Nomination, request: Request) -> bool:
+    def _make_room(self, nomination: Assignment, request: PlacementRequest) -> bool:
         if self.entry.queue.name == UNQUEUED:
             return self.entry.workload.preempts_pods and self._outrank_pods(nomination, request)
         unclaimed = self.earlier is not None
-        trial = RoomTrial(self.tree, self.entry, nomination.charge, nomination.short, unclaimed)
+        trial = NodePreemptionSimulation(
+            self.tree, self.entry, nomination.charge, nomination.short, unclaimed
+        )
         if not (self.entry.has_preempted or trial.has_candidates()):
             return False
         clearing, leaving = self._clearing(request)
@@ -131,7 +133,7 @@ class NodeNominator(Nominator):
         self._settle(nomination, request, clearing, leaving, trial.taken(nomination.victims))
         return True
 
-    def _outrank_pods(self, nomination: Nomination, request: Request) -> bool:
+    def _outrank_pods(self, nomination: Assignment, request: PlacementRequest) -> bool:
         tenancy = self._tenancy
         candidates = Candidates(tenancy, self._world, request)
         if not (self.entry.has_preempted or candidates.might_do()):
@@ -148,9 +150,9 @@ class NodeNominator(Nominator):
         self._settle(nomination, request, clearing, leaving, keys)
         return True
 
-    def _clearing(self, request: Request) -> tuple[Clearing, list[Evicted]]:
+    def _clearing(self, request: PlacementRequest) -> tuple[NodeVictims, list[Evicted]]:
         """Starts from the nodes without those who are leaving anyway, so that nobody goes in their stead."""
-        clearing = Clearing(self._world, request.demands, self.entry.workload.min_resources)
+        clearing = NodeVictims(self._world, request.demands, self.entry.workload.min_resources)
         leaving = [clearing.take([key]) for key in self._tenancy.leaving()]
         self._tenancy.count_search()
         self._tenancy.effort += len(leaving)
@@ -158,9 +160,9 @@ class NodeNominator(Nominator):
 
     @staticmethod
     def _settle(
-        nomination: Nomination,
-        request: Request,
-        clearing: Clearing,
+        nomination: Assignment,
+        request: PlacementRequest,
+        clearing: NodeVictims,
         leaving: list[Evicted],
         taken: list[Hashable],
     ) -> None:
@@ -169,13 +171,15 @@ class NodeNominator(Nominator):
         nomination.placement = request.placement(clearing.plan())
 
 
-def _request(world: NodeModel, nomination: Nomination) -> Request:
+def _request(world: NodeCache, nomination: Assignment) -> PlacementRequest:
     entry = nomination.entry
     chosen = [(need.slot[0], option.flavor) for need, option in nomination.chosen]
-    return Request.for_admission(world, entry.workload, nomination.counts, chosen, entry.queue.spec.deferred)
+    return PlacementRequest.for_admission(
+        world, entry.workload, nomination.counts, chosen, entry.queue.spec.deferred
+    )
 
 
-def redeemed(tenancy: Tenancy, nomination: Nomination) -> Nomination | None:
+def redeemed(tenancy: AssumedPods, nomination: Assignment) -> Assignment | None:
     """A preemptor's nomination with nodes that are free now, if there are any."""
     world, workload = tenancy.view(nomination.entry), nomination.entry.workload
     request = _request(world, nomination)
@@ -194,18 +198,18 @@ def redeemed(tenancy: Tenancy, nomination: Nomination) -> Nomination | None:
     return replace(nomination, placement=placement, short=set(), victims=[], awaited=())
 
 
-def is_lost(tenancy: Tenancy, nomination: Nomination) -> bool:
+def is_lost(tenancy: AssumedPods, nomination: Assignment) -> bool:
     """Whether the promised nodes would not hold it even once all who are leaving have left."""
     future = tenancy.view(nomination.entry).without(tenancy.leaving())
     request = _request(future, nomination)
     return bool(unseated(future, request.demands, request.nodes_of(nomination.placement or {})))
 
 
-def _is_plain(world: NodeModel, request: Request) -> bool:
+def _is_plain(world: NodeCache, request: PlacementRequest) -> bool:
     """Whether each node can be judged by itself."""
     if request.shortfall(world) or repelling_terms(world, request.workload.shapes()):
         return False
     return not any(
-        d.shape.watches_others or d.shape.claims or d.shape.volumes or Needs.of(world, d).served
+        d.shape.watches_others or d.shape.claims or d.shape.volumes or NodeFilter.of(world, d).served
         for d in request.demands
     )

@@ -4,23 +4,23 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.pod_affinity import resident_label_keys
 from sluice.scheduler.nodes.placement.gang import find_plan
-from sluice.scheduler.nodes.placement.types import Demand, Plan, Refusal, Slices, TopologyRequest
+from sluice.scheduler.nodes.placement.types import FitError, Placement, PodSetDemand, Slices, TopologyRequest
 from sluice.scheduler.pod_shape import NODE_NAME, PodShape
 from sluice.scheduler.selectors import Requirement
-from sluice.scheduler.types import UNQUEUED, Closeness, Flavor, PodSet, Workload
+from sluice.scheduler.types import UNQUEUED, FlavorInfo, PodSetInfo, TopologyRequestInfo, WorkloadInfo
 
 
-class Placed(NamedTuple):
+class PodSetPlacement(NamedTuple):
     """Where one pod set goes."""
 
     nodes: tuple[str, ...]  # by rank
     unjudged: tuple[str, ...]
 
 
-Placement = Mapping[int, Placed]  # by the index of the pod set
+PodSetPlacements = Mapping[int, PodSetPlacement]  # by the index of the pod set
 
 
 class Part(NamedTuple):
@@ -30,24 +30,24 @@ class Part(NamedTuple):
     ranks: Sequence[int]
 
 
-def is_placed(workload: Workload, pod_set: PodSet, flavors: Iterable[Flavor]) -> bool:
+def is_placed(workload: WorkloadInfo, pod_set: PodSetInfo, flavors: Iterable[FlavorInfo]) -> bool:
     if workload.node_fit or workload.queue == UNQUEUED or pod_set.closeness:
         return True
     return any(flavor.node_fit or flavor.levels for flavor in flavors)
 
 
 @dataclass(slots=True)
-class Request:
-    workload: Workload
-    demands: list[Demand]
+class PlacementRequest:
+    workload: WorkloadInfo
+    demands: list[PodSetDemand]
     parts: list[Part]  # one for each demand
 
     @staticmethod
     def of(
-        model: NodeModel, workload: Workload, sets: Mapping[int, tuple[int, Sequence[Flavor]]]
-    ) -> "Request":
+        model: NodeCache, workload: WorkloadInfo, sets: Mapping[int, tuple[int, Sequence[FlavorInfo]]]
+    ) -> "PlacementRequest":
         """`sets` has the count and the flavors of each pod set to place, by its index."""
-        request = Request(workload, [], [])
+        request = PlacementRequest(workload, [], [])
         visible: set[str] = set()
         if any(workload.pod_sets[index].members for index in sets):
             visible = resident_label_keys(model) | workload.label_keys()
@@ -58,14 +58,14 @@ class Request:
 
     @staticmethod
     def for_admission(
-        model: NodeModel,
-        workload: Workload,
+        model: NodeCache,
+        workload: WorkloadInfo,
         counts: Sequence[int],
-        chosen: Iterable[tuple[int, Flavor]],
+        chosen: Iterable[tuple[int, FlavorInfo]],
         deferred: Collection[str],
-    ) -> "Request":
+    ) -> "PlacementRequest":
         """Of the pod sets that must have nodes before they get quota. `chosen` pairs sets with flavors."""
-        flavors: list[list[Flavor]] = [[] for _ in counts]
+        flavors: list[list[FlavorInfo]] = [[] for _ in counts]
         for index, flavor in chosen:
             flavors[index].append(flavor)
         sets = {
@@ -74,9 +74,9 @@ class Request:
             if is_placed(workload, pod_set, flavors[index])
             and not any(flavor.name in deferred for flavor in flavors[index])
         }
-        return Request.of(model, workload, sets)
+        return PlacementRequest.of(model, workload, sets)
 
-    def _add(self, index: int, count: int, flavors: Sequence[Flavor], visible: set[str]) -> None:
+    def _add(self, index: int, count: int, flavors: Sequence[FlavorInfo], visible: set[str]) -> None:
         pod_set = self.workload.pod_sets[index]
         labels = {key: value for flavor in flavors for key, value in flavor.node_labels.items()}
         tolerations = tuple(toleration for flavor in flavors for toleration in flavor.tolerations)
@@ -89,25 +89,27 @@ class Request:
             topology = replace(topology, slices=(), group=topology.group or f"pod set {pod_set.name}")
         for shape, ranks in kinds.items():
             judged = replace(shape, unjudged=shape.unjudged + unjudged) if unjudged else shape
-            self.demands.append(Demand(judged, len(ranks), labels, tolerations, topology))
+            self.demands.append(PodSetDemand(judged, len(ranks), labels, tolerations, topology))
             self.parts.append(Part(index, ranks))
 
-    def placement(self, plan: Plan) -> Placement:
+    def placement(self, plan: Placement) -> PodSetPlacements:
         nodes: dict[int, dict[int, str]] = {}
         unjudged: dict[int, dict[str, None]] = {}
         for (index, ranks), names, doubts in zip(self.parts, plan.nodes, plan.unjudged, strict=True):
             nodes.setdefault(index, {}).update(zip(ranks, names, strict=True))
             unjudged.setdefault(index, {}).update(dict.fromkeys(doubts))
         return {
-            index: Placed(tuple(by_rank[rank] for rank in range(len(by_rank))), tuple(unjudged[index]))
+            index: PodSetPlacement(
+                tuple(by_rank[rank] for rank in range(len(by_rank))), tuple(unjudged[index])
+            )
             for index, by_rank in nodes.items()
         }
 
-    def nodes_of(self, placement: Placement) -> list[list[str]]:
+    def nodes_of(self, placement: PodSetPlacements) -> list[list[str]]:
         """The inverse of `placement`: the nodes of each demand."""
         return [[placement[index].nodes[rank] for rank in ranks] for index, ranks in self.parts]
 
-    def find(self, world: NodeModel, booked: Collection[str]) -> Placement | None:
+    def find(self, world: NodeCache, booked: Collection[str]) -> PodSetPlacements | None:
         """Prefers the `booked` nodes, or its booking would lie idle beside it."""
         if self.shortfall(world):
             return None
@@ -117,27 +119,27 @@ class Request:
         plan = plan or find_plan(world, self.demands)
         return None if plan is None else self.placement(plan)
 
-    def shortfall(self, world: NodeModel) -> dict[str, int]:
+    def shortfall(self, world: NodeCache) -> dict[str, int]:
         """What is free on all nodes together, of each of the `min_resources` that this does not cover."""
         wanted = self.workload.min_resources
         free = {resource: world.free(resource) for resource in wanted}
         return {resource: amount for resource, amount in free.items() if amount < wanted[resource]}
 
-    def words(self, refusal: Refusal) -> str:
+    def words(self, refusal: FitError) -> str:
         pod_sets = self.workload.pod_sets
         if len(pod_sets) == 1:
             return refusal.message
         return f"for pod set {pod_sets[self.parts[refusal.demand].pod_set].name}, {refusal.message}"
 
 
-def _topology(levels: tuple[str, ...], closeness: Closeness | None) -> TopologyRequest | None:
+def _topology(levels: tuple[str, ...], closeness: TopologyRequestInfo | None) -> TopologyRequest | None:
     if closeness is None:
         return TopologyRequest(levels) if levels else None
     slices = tuple(Slices(*layer) for layer in closeness.slices)
     return TopologyRequest(levels, closeness.level, closeness.required, slices, closeness.group)
 
 
-def _kinds(pod_set: PodSet, count: int, visible: set[str]) -> Mapping[PodShape, Sequence[int]]:
+def _kinds(pod_set: PodSetInfo, count: int, visible: set[str]) -> Mapping[PodShape, Sequence[int]]:
     """The ranks, grouped by what placement can tell of them."""
     if not pod_set.members:
         return {pod_set.shape: range(count)}
@@ -147,5 +149,5 @@ def _kinds(pod_set: PodSet, count: int, visible: set[str]) -> Mapping[PodShape, 
     return kinds
 
 
-def _confined(demand: Demand, nodes: Collection[str]) -> Demand:
+def _confined(demand: PodSetDemand, nodes: Collection[str]) -> PodSetDemand:
     return replace(demand, shape=demand.shape.requiring(Requirement(NODE_NAME, "In", tuple(sorted(nodes)))))

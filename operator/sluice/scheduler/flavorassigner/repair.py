@@ -3,29 +3,34 @@
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 
-from sluice.scheduler.flavorassigner.placement_request import Placed, Placement, Request, is_placed
-from sluice.scheduler.nodes.assumed_pods import Spot, Tenancy
-from sluice.scheduler.nodes.cache import NodeModel
-from sluice.scheduler.nodes.filters.node import Needs
-from sluice.scheduler.nodes.node_info import Occupant
+from sluice.scheduler.flavorassigner.placement_request import (
+    PlacementRequest,
+    PodSetPlacement,
+    PodSetPlacements,
+    is_placed,
+)
+from sluice.scheduler.nodes.assumed_pods import AssumedPod, AssumedPods
+from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.nodes.filters.node import NodeFilter
+from sluice.scheduler.nodes.node_info import PodInfo
 from sluice.scheduler.nodes.placement.gang import place
 from sluice.scheduler.nodes.placement.node_replacement import replace_nodes, unseated
-from sluice.scheduler.nodes.placement.types import Refusal
-from sluice.scheduler.types import Admission, Flavor, Workload
+from sluice.scheduler.nodes.placement.types import FitError
+from sluice.scheduler.types import AdmissionInfo, FlavorInfo, WorkloadInfo
 
 
-class Replanning:
+class PlacementRepair:
     def __init__(
         self,
-        tenancy: Tenancy,
-        flavors: Mapping[str, Flavor],
-        workload: Workload,
-        admission: Admission,
+        tenancy: AssumedPods,
+        flavors: Mapping[str, FlavorInfo],
+        workload: WorkloadInfo,
+        admission: AdmissionInfo,
         movable: Mapping[str, Collection[int]],
     ) -> None:
         self._tenancy, self._workload, self._admission = tenancy, workload, admission
         self._missing: set[str] = set()
-        self._before: dict[int, Placed] = {}  # a rank without a node has an empty name
+        self._before: dict[int, PodSetPlacement] = {}  # a rank without a node has an empty name
         sets = {}
         assignments = {assignment.name: assignment for assignment in admission.assignments}
         for index, pod_set in enumerate(workload.pod_sets):
@@ -35,26 +40,26 @@ class Replanning:
             known = [flavors[name] for name in names if name in flavors]
             if assignment.nodes or (movable.get(pod_set.name) and is_placed(workload, pod_set, known)):
                 self._missing.update(name for name in names if name not in flavors)
-                self._before[index] = Placed(
+                self._before[index] = PodSetPlacement(
                     assignment.nodes or ("",) * assignment.count, assignment.unjudged
                 )
                 sets[index] = len(self._before[index].nodes), known
-        self._request = Request.of(tenancy.model, workload, sets)
+        self._request = PlacementRequest.of(tenancy.model, workload, sets)
         self._nodes = self._request.nodes_of(self._before)
         free = {name: set(ranks) for name, ranks in movable.items()}
         # For each demand, the spots that may move, by their position in it.
-        self._movable: list[dict[int, Spot]] = []
+        self._movable: list[dict[int, AssumedPod]] = []
         for (index, ranks), nodes in zip(self._request.parts, self._nodes, strict=True):
             name = workload.pod_sets[index].name
             self._movable.append(
                 {
-                    at: Spot(workload.key, name, rank)
+                    at: AssumedPod(workload.key, name, rank)
                     for at, rank in enumerate(ranks)
                     if rank in free.get(name, ()) or not nodes[at]
                 }
             )
 
-    def run(self, pods: Collection[Hashable]) -> Admission | str:
+    def run(self, pods: Collection[Hashable]) -> AdmissionInfo | str:
         """`pods` are the workload's bound ones."""
         if self._plainly_good():
             return self._admission
@@ -82,7 +87,7 @@ class Replanning:
             for at, spot in movable.items():
                 if (slot := model.occupant(spot)) is None or slot.node != nodes[at]:
                     return False
-            needs = Needs.of(model, demand)
+            needs = NodeFilter.of(model, demand)
             resources = ["pods", *(resource for resource, _ in needs.requests)]
             for state in map(model.state, {nodes[at] for at in movable}):
                 if needs.obstacle(state) or any(
@@ -92,36 +97,38 @@ class Replanning:
                     return False
         return True
 
-    def _start_over(self, world: NodeModel) -> Admission | str:
-        request = Request(
+    def _start_over(self, world: NodeCache) -> AdmissionInfo | str:
+        request = PlacementRequest(
             replace(self._workload, min_resources={}), self._request.demands, self._request.parts
         )
         if (placement := request.find(world, self._tenancy.booked_nodes(self._workload))) is not None:
             return self._with(placement)
         outcome = place(world, request.demands)
         return (
-            request.words(outcome) if isinstance(outcome, Refusal) else self._with(request.placement(outcome))
+            request.words(outcome)
+            if isinstance(outcome, FitError)
+            else self._with(request.placement(outcome))
         )
 
-    def _move(self, world: NodeModel, bad: set[tuple[int, int]]) -> Admission | str:
+    def _move(self, world: NodeCache, bad: set[tuple[int, int]]) -> AdmissionInfo | str:
         request = self._request
         for index, (demand, movable) in enumerate(zip(request.demands, self._movable, strict=True)):
             for position, (at, spot) in enumerate(movable.items()):
                 if (index, position) in bad:
                     self._nodes[index][at] = ""
                 else:
-                    world.occupy(spot, Occupant(self._nodes[index][at], demand.shape))
+                    world.occupy(spot, PodInfo(self._nodes[index][at], demand.shape))
         outcome = replace_nodes(world, request.demands, self._nodes, {""})
-        if isinstance(outcome, Refusal):
+        if isinstance(outcome, FitError):
             return request.words(outcome)
         return self._with(
             {
-                index: Placed(nodes, tuple(dict.fromkeys(self._before[index].unjudged + unjudged)))
+                index: PodSetPlacement(nodes, tuple(dict.fromkeys(self._before[index].unjudged + unjudged)))
                 for index, (nodes, unjudged) in request.placement(outcome).items()
             }
         )
 
-    def _with(self, placement: Placement) -> Admission:
+    def _with(self, placement: PodSetPlacements) -> AdmissionInfo:
         by_name = {self._workload.pod_sets[index].name: placed for index, placed in placement.items()}
         assignments = tuple(
             replace(a, nodes=by_name[a.name].nodes, unjudged=by_name[a.name].unjudged)

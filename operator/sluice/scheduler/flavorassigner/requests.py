@@ -4,19 +4,21 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sluice.scheduler.cache.records import Entry, Option
-from sluice.scheduler.cache.resource_node import Cell
+from sluice.scheduler.cache.records import FlavorOption, PendingWorkload
+from sluice.scheduler.cache.resource_node import FlavorQuota
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.selectors import untolerated
-from sluice.scheduler.types import UNQUEUED, Flavor, PodSet, Resources, Settings
+from sluice.scheduler.types import UNQUEUED, FlavorInfo, PodSetInfo, Resources, SchedulerSettings
 
 
-class Need(NamedTuple):
+class GroupRequest(NamedTuple):
     """One pod set's request to one resource group. All of it comes from one flavor."""
 
     slot: tuple[int, int]  # the indexes of the pod set and of the group
     requests: dict[str, int]  # for one pod
-    options: list[tuple[Option, str | None]]  # each with the reason, if any, why the pods cannot run there
+    options: list[
+        tuple[FlavorOption, str | None]
+    ]  # each with the reason, if any, why the pods cannot run there
     shared: Resources  # once for the set
 
     def amounts(self, count: int) -> Resources:
@@ -30,9 +32,9 @@ class Need(NamedTuple):
 
 
 @dataclass(slots=True)
-class Demand:
-    offer: list[list[Option]]  # the queue's options that it was worked out for
-    needs: list[Need]
+class WorkloadRequests:
+    offer: list[list[FlavorOption]]  # the queue's options that it was worked out for
+    needs: list[GroupRequest]
     uncovered: tuple[str, ...] = ()  # requested resources that the queue has no quota for
     unlevelled: tuple[str, ...] = ()  # pod sets that ask for a topology, which no flavor has
     may_clash: bool = False  # flavors of two resource groups set the same node label
@@ -40,14 +42,16 @@ class Demand:
     # What the nodes last answered, each with the version of the facts that it holds for.
     hopeless: tuple[int, bool] | None = None
     refusals: tuple[Hashable, str] | None = None
-    least: list[list[list[tuple[Cell, int]]]] | None = None  # by need and suitable flavor, at the fewest pods
+    least: list[list[list[tuple[FlavorQuota, int]]]] | None = (
+        None  # by need and suitable flavor, at the fewest pods
+    )
 
 
-def demand_of(entry: Entry, settings: Settings) -> Demand:
+def demand_of(entry: PendingWorkload, settings: SchedulerSettings) -> WorkloadRequests:
     batch = entry.batch
     if batch is not None and batch.demand is not None and batch.demand.offer is entry.queue.options:
         return batch.demand
-    demand = Demand(entry.queue.options, [])
+    demand = WorkloadRequests(entry.queue.options, [])
     for index, pod_set in enumerate(entry.workload.pod_sets):
         _add_needs(demand, entry, index, pod_set)
         if pod_set.closeness:
@@ -61,7 +65,7 @@ def demand_of(entry: Entry, settings: Settings) -> Demand:
     return demand
 
 
-def has_quota(entry: Entry, settings: Settings) -> bool:
+def has_quota(entry: PendingWorkload, settings: SchedulerSettings) -> bool:
     """False if it surely does not fit without preempting. Much cheaper than a nomination."""
     for flavors in _least(entry, settings):
         for amounts in flavors:
@@ -75,7 +79,7 @@ def has_quota(entry: Entry, settings: Settings) -> bool:
     return True
 
 
-def could_have_quota(entry: Entry, settings: Settings) -> bool:
+def could_have_quota(entry: PendingWorkload, settings: SchedulerSettings) -> bool:
     """The same, in an empty tree."""
     demand = demand_of(entry, settings)
     return not (demand.uncovered or demand.unlevelled) and all(
@@ -84,7 +88,7 @@ def could_have_quota(entry: Entry, settings: Settings) -> bool:
     )
 
 
-def _least(entry: Entry, settings: Settings) -> list[list[list[tuple[Cell, int]]]]:
+def _least(entry: PendingWorkload, settings: SchedulerSettings) -> list[list[list[tuple[FlavorQuota, int]]]]:
     demand = demand_of(entry, settings)
     if demand.least is None:
         demand.least = []
@@ -95,14 +99,14 @@ def _least(entry: Entry, settings: Settings) -> list[list[list[tuple[Cell, int]]
     return demand.least
 
 
-def _add_needs(demand: Demand, entry: Entry, index: int, pod_set: PodSet) -> None:
+def _add_needs(demand: WorkloadRequests, entry: PendingWorkload, index: int, pod_set: PodSetInfo) -> None:
     left = {**dict.fromkeys(pod_set.shared, 0), **pod_set.requests, "pods": 1}
     for position, (group, options) in enumerate(
         zip(entry.queue.spec.groups, entry.queue.options, strict=True)
     ):
         if requests := {resource: left.pop(resource) for resource in group.resources if resource in left}:
             judged = [(option, mismatch(option.flavor, pod_set.shape)) for option in options]
-            demand.needs.append(Need((index, position), requests, judged, pod_set.shared))
+            demand.needs.append(GroupRequest((index, position), requests, judged, pod_set.shared))
     left.pop("pods", None)
     demand.uncovered += tuple(
         resource
@@ -111,7 +115,7 @@ def _add_needs(demand: Demand, entry: Entry, index: int, pod_set: PodSet) -> Non
     )
 
 
-def _require_levels(demand: Demand, index: int, pod_set: PodSet) -> None:
+def _require_levels(demand: WorkloadRequests, index: int, pod_set: PodSetInfo) -> None:
     """One flavor with a topology is enough, so the others are ruled out only where no other group has one."""
     levelled = [
         need
@@ -126,12 +130,14 @@ def _require_levels(demand: Demand, index: int, pod_set: PodSet) -> None:
         options[:] = [(option, why or (None if option.flavor.levels else lack)) for option, why in options]
 
 
-def _share_a_label(groups: list[list[Option]]) -> bool:
+def _share_a_label(groups: list[list[FlavorOption]]) -> bool:
     keys = [{key for option in options for key in option.flavor.node_labels} for options in groups]
     return sum(map(len, keys)) > len(set().union(*keys))
 
 
-def clash(need: Need, option: Option, chosen: Iterable[tuple[Need, Option]]) -> str | None:
+def clash(
+    need: GroupRequest, option: FlavorOption, chosen: Iterable[tuple[GroupRequest, FlavorOption]]
+) -> str | None:
     """Why no node can be of this flavor and of those that the same pods have from other resource groups."""
     labels = option.flavor.node_labels
     for other, (flavor, _) in chosen:
@@ -141,7 +147,7 @@ def clash(need: Need, option: Option, chosen: Iterable[tuple[Need, Option]]) -> 
     return None
 
 
-def mismatch(flavor: Flavor, shape: PodShape) -> str | None:
+def mismatch(flavor: FlavorInfo, shape: PodShape) -> str | None:
     """Why the pod cannot run on the flavor's nodes. Only the label keys that the flavor sets are judged."""
     if taint := untolerated(flavor.taints, shape.tolerations + flavor.tolerations):
         value = f"={taint.value}" if taint.value else ""

@@ -5,11 +5,11 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sluice.scheduler.cache.records import Entry, Holder, Tree
-from sluice.scheduler.flavorassigner.placement_request import Placement
-from sluice.scheduler.nodes.cache import NodeModel
-from sluice.scheduler.nodes.node_info import NodeState, Occupant
-from sluice.scheduler.types import Key, Slot, Workload
+from sluice.scheduler.cache.records import AdmittedWorkload, PendingWorkload, RootCohort
+from sluice.scheduler.flavorassigner.placement_request import PodSetPlacements
+from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.nodes.node_info import NodeInfo, PodInfo
+from sluice.scheduler.types import Key, PlannedPod, WorkloadInfo
 
 # A pod that was told to go and shows no sign of it by then is given up on, and is left alone for a while.
 DEPARTURE_SECONDS = 60.0
@@ -20,7 +20,7 @@ _STEPS_PER_SEARCH = 4
 _NODES_PER_STEP = 100
 
 
-class Spot(NamedTuple):
+class AssumedPod(NamedTuple):
     """The key in the node model of a pod that is planned."""
 
     workload: Key
@@ -30,22 +30,22 @@ class Spot(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class _Tenant:
-    holder: Holder
-    workload: Workload  # that gave the slots their shapes
-    slots: set[Slot] = field(default_factory=set)
+class _PlacedWorkload:
+    holder: AdmittedWorkload
+    workload: WorkloadInfo  # that gave the slots their shapes
+    slots: set[PlannedPod] = field(default_factory=set)
     pods: frozenset[str] = frozenset()
 
 
-class Tenancy:
+class AssumedPods:
     def __init__(self, stuck_after: float) -> None:
-        self.model, self._stuck_after = NodeModel(), stuck_after
+        self.model, self._stuck_after = NodeCache(), stuck_after
         self.version = 0  # changes when a preemptor may have other victims than before
         self.effort = 0  # what searches of the nodes have cost and no budget has paid, in steps
-        self._tenants: dict[Key, _Tenant] = {}
-        self._owners: dict[Hashable, _Tenant] = {}  # of bound pods
-        self._evicting: dict[_Tenant, None] = {}
-        self.promises: dict[Entry, list[Spot]] = {}
+        self._tenants: dict[Key, _PlacedWorkload] = {}
+        self._owners: dict[Hashable, _PlacedWorkload] = {}  # of bound pods
+        self._evicting: dict[_PlacedWorkload, None] = {}
+        self.promises: dict[PendingWorkload, list[AssumedPod]] = {}
         # Pods by deadline, earliest first. The deadline of those told to go is set by the next `tick`.
         self._told: list[Hashable] = []
         self._doomed: dict[Hashable, float] = {}
@@ -67,14 +67,14 @@ class Tenancy:
 
     # Holders
 
-    def hold(self, holder: Holder) -> None:
+    def hold(self, holder: AdmittedWorkload) -> None:
         """Brings its slots and pods up to date with its reservation."""
         workload, reservation = holder.workload, holder.reservation
         tenant = self._tenants.get(workload.key)
         if tenant is None:
             if not (reservation.slots or reservation.pods):
                 return
-            tenant = self._tenants[workload.key] = _Tenant(holder, workload)
+            tenant = self._tenants[workload.key] = _PlacedWorkload(holder, workload)
         tenant.holder = holder
         self._set_slots(tenant, set(reservation.slots))
         self._set_pods(tenant, frozenset(reservation.pods))
@@ -96,19 +96,19 @@ class Tenancy:
         self._set_slots(tenant, set())
         self._set_pods(tenant, frozenset())
 
-    def _set_slots(self, tenant: _Tenant, slots: set[Slot]) -> None:
+    def _set_slots(self, tenant: _PlacedWorkload, slots: set[PlannedPod]) -> None:
         before, workload = tenant.workload, tenant.holder.workload
         for name, rank, _ in tenant.slots - slots:
-            self.model.vacate(Spot(workload.key, name, rank))
+            self.model.vacate(AssumedPod(workload.key, name, rank))
         same = (before.pod_sets, before.priority_of_pods) == (workload.pod_sets, workload.priority_of_pods)
         pod_sets = {pod_set.name: pod_set for pod_set in workload.pod_sets}
         for name, rank, node in slots - tenant.slots if same else slots:
             if name in pod_sets:
-                occupant = Occupant(node, pod_sets[name].shape_of(rank), priority=workload.priority_of_pods)
-                self.model.occupy(Spot(workload.key, name, rank), occupant)
+                occupant = PodInfo(node, pod_sets[name].shape_of(rank), priority=workload.priority_of_pods)
+                self.model.occupy(AssumedPod(workload.key, name, rank), occupant)
         tenant.workload, tenant.slots = workload, slots
 
-    def _set_pods(self, tenant: _Tenant, pods: frozenset[str]) -> None:
+    def _set_pods(self, tenant: _PlacedWorkload, pods: frozenset[str]) -> None:
         for uid in tenant.pods - pods:
             if self._owners.get(uid) is tenant:
                 del self._owners[uid]
@@ -117,12 +117,12 @@ class Tenancy:
             self.version += 1
         tenant.pods = pods
 
-    def keys_of(self, holder: Holder) -> list[Hashable]:
+    def keys_of(self, holder: AdmittedWorkload) -> list[Hashable]:
         tenant = self._tenants.get(holder.workload.key)
         return _keys(tenant) if tenant and tenant.holder is holder else []
 
-    def owner(self, key: Hashable) -> Holder | None:
-        if isinstance(key, Spot):
+    def owner(self, key: Hashable) -> AdmittedWorkload | None:
+        if isinstance(key, AssumedPod):
             tenant = None if key.promised else self._tenants.get(key.workload)
         else:
             tenant = self._owners.get(key)
@@ -130,37 +130,37 @@ class Tenancy:
 
     # Preemptors
 
-    def promise(self, entry: Entry, placement: Placement) -> None:
+    def promise(self, entry: PendingWorkload, placement: PodSetPlacements) -> None:
         """Keeps this room from everybody else."""
         self.revoke(entry)
         workload, spots = entry.workload, []
         for index, placed in placement.items():
             pod_set = workload.pod_sets[index]
             for rank, node in enumerate(placed.nodes):
-                spots.append(Spot(workload.key, pod_set.name, rank, promised=True))
-                occupant = Occupant(node, pod_set.shape_of(rank), priority=workload.priority_of_pods)
+                spots.append(AssumedPod(workload.key, pod_set.name, rank, promised=True))
+                occupant = PodInfo(node, pod_set.shape_of(rank), priority=workload.priority_of_pods)
                 self.model.occupy(spots[-1], occupant)
         if spots:
             self.promises[entry] = spots
 
-    def revoke(self, entry: Entry) -> None:
+    def revoke(self, entry: PendingWorkload) -> None:
         for spot in self.promises.pop(entry, ()):
             self.model.vacate(spot)
 
-    def revoke_unclaimed(self, tree: Tree) -> None:
+    def revoke_unclaimed(self, tree: RootCohort) -> None:
         """A promise outlasts its claim until the preemptor has had its turn, or another tree could cut in."""
         for entry in [e for e in self.promises if e.claim is None and e.queue.tree is tree]:
             self.revoke(entry)
 
-    def view(self, entry: Entry) -> NodeModel:
+    def view(self, entry: PendingWorkload) -> NodeCache:
         """The nodes as this workload finds them: what is promised to it or booked for it is free."""
         own = [*self.promises.get(entry, ()), *entry.workload.bookings]
         return self.model.without(own) if own else self.model
 
-    def booked_nodes(self, workload: Workload) -> set[str]:
+    def booked_nodes(self, workload: WorkloadInfo) -> set[str]:
         return {occupant.node for key in workload.bookings if (occupant := self.model.occupant(key))}
 
-    def promised(self) -> Iterator[Spot]:
+    def promised(self) -> Iterator[AssumedPod]:
         return (spot for spots in self.promises.values() for spot in spots)
 
     # Those who are leaving
@@ -185,7 +185,7 @@ class Tenancy:
         owner = self.owner(key)
         return owner is not None and owner.reservation.evicting
 
-    def is_stuck(self, key: Hashable, occupant: Occupant) -> bool:
+    def is_stuck(self, key: Hashable, occupant: PodInfo) -> bool:
         """It was told to go, and is so late that nobody counts on its room."""
         owner = self.owner(key)
         if owner is not None and owner.reservation.evicting:
@@ -204,7 +204,7 @@ class Tenancy:
     def is_reprieved(self, key: Hashable) -> bool:
         return key in self._reprieved
 
-    def is_protected(self, holder: Holder) -> bool:
+    def is_protected(self, holder: AdmittedWorkload) -> bool:
         if holder.protected_until > self._now:
             self._retry_at = min(self._retry_at, holder.protected_until)
         return holder.protected_until > self._now
@@ -252,17 +252,17 @@ class Tenancy:
         return occupant is not None and not occupant.terminating
 
 
-def slots_of(workload: Workload, placement: Placement) -> tuple[Slot, ...]:
+def slots_of(workload: WorkloadInfo, placement: PodSetPlacements) -> tuple[PlannedPod, ...]:
     return tuple(
-        Slot(workload.pod_sets[index].name, rank, node)
+        PlannedPod(workload.pod_sets[index].name, rank, node)
         for index, placed in placement.items()
         for rank, node in enumerate(placed.nodes)
     )
 
 
-def _keys(tenant: _Tenant) -> list[Hashable]:
-    return [*(Spot(tenant.workload.key, name, rank) for name, rank, _ in tenant.slots), *tenant.pods]
+def _keys(tenant: _PlacedWorkload) -> list[Hashable]:
+    return [*(AssumedPod(tenant.workload.key, name, rank) for name, rank, _ in tenant.slots), *tenant.pods]
 
 
-def _terminating(state: NodeState) -> list[Hashable]:
+def _terminating(state: NodeInfo) -> list[Hashable]:
     return [key for key, occupant in state.occupants.items() if occupant.terminating]

@@ -5,15 +5,15 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from sluice.scheduler.nodes.cache import NodeModel
-from sluice.scheduler.nodes.node_info import NodeState, Occupant
+from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.nodes.node_info import NodeInfo, PodInfo
 from sluice.scheduler.nodes.placement.gang import find_plan
-from sluice.scheduler.nodes.placement.types import Demand, Plan
+from sluice.scheduler.nodes.placement.types import Placement, PodSetDemand
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.types import Key
 
 
-class Place(NamedTuple):
+class BookedPod(NamedTuple):
     """The key in the node model of one pod's booked room."""
 
     request: Key
@@ -25,7 +25,7 @@ class Shares:
     """Which of a request's pod sets each consumer stands in for. A pod does not say, so the likest gets it."""
 
     def __init__(
-        self, demands: Sequence[Demand], consumers: Iterable[tuple[Hashable, PodShape]] = ()
+        self, demands: Sequence[PodSetDemand], consumers: Iterable[tuple[Hashable, PodShape]] = ()
     ) -> None:
         self.demands = demands
         self._sets: dict[Hashable, int] = {}
@@ -36,7 +36,7 @@ class Shares:
     def left(self, index: int) -> int:
         return max(0, self.demands[index].count - self._taken[index])
 
-    def unclaimed(self) -> list[Demand]:
+    def unclaimed(self) -> list[PodSetDemand]:
         return [replace(demand, count=self.left(index)) for index, demand in enumerate(self.demands)]
 
     def take(self, consumer: Hashable, shape: PodShape) -> int:
@@ -63,10 +63,10 @@ class _Booking:
     tried_at: int = -1  # the model's `grown` when it last came up short
 
 
-class Bookings:
+class BookedCapacity:
     """By the request's key. A booking occupies nodes, so it holds against whatever else is placed."""
 
-    def __init__(self, model: NodeModel) -> None:
+    def __init__(self, model: NodeCache) -> None:
         self._model = model
         self._edits = 0  # counts the changes to bookings that the model may not show
         self._repaired_at = (-1, -1)  # a `_version`
@@ -77,7 +77,7 @@ class Bookings:
     def __contains__(self, request: object) -> bool:
         return request in self._bookings
 
-    def book(self, request: Key, demands: Sequence[Demand], plan: Plan | None = None) -> None:
+    def book(self, request: Key, demands: Sequence[PodSetDemand], plan: Placement | None = None) -> None:
         """Without a plan, `repair` finds the nodes."""
         self.release(request)
         self._edits += 1
@@ -124,7 +124,7 @@ class Bookings:
         booking = self._bookings.get(request)
         demands = enumerate(booking.shares.demands if booking else ())
         booked = [
-            Place(request, index, number) for index, demand in demands for number in range(demand.count)
+            BookedPod(request, index, number) for index, demand in demands for number in range(demand.count)
         ]
         return [*booked, *sorted(self.placeholders.get(request, ()))]
 
@@ -167,9 +167,9 @@ class Bookings:
     def _occupy(self, booking: _Booking, nodes: Sequence[Sequence[str]]) -> None:
         for index, planned in enumerate(nodes):
             for number, node in enumerate(planned):
-                key = Place(booking.request, index, number)
+                key = BookedPod(booking.request, index, number)
                 booking.places[index][key] = node
-                self._model.occupy(key, Occupant(node, booking.shares.demands[index].shape))
+                self._model.occupy(key, PodInfo(node, booking.shares.demands[index].shape))
 
     def _vacate(self, booking: _Booking) -> None:
         for places in booking.places:
@@ -178,12 +178,12 @@ class Bookings:
             places.clear()
 
 
-def _is_sound(state: NodeState) -> bool:
+def _is_sound(state: NodeInfo) -> bool:
     usable = state.node is not None and state.node.ready and not state.node.cordoned
     return usable and all(n <= state.allocatable.get(resource, n) for resource, n in state.requested.items())
 
 
-def place_most(model: NodeModel, demands: Sequence[Demand]) -> Sequence[Sequence[str]]:
+def place_most(model: NodeCache, demands: Sequence[PodSetDemand]) -> Sequence[Sequence[str]]:
     """By demand, nodes for as many of its pods as fit. The model is left as it is."""
     if plan := find_plan(model, demands):
         return plan.nodes
@@ -203,8 +203,8 @@ def place_most(model: NodeModel, demands: Sequence[Demand]) -> Sequence[Sequence
     return found
 
 
-def inject(simulation: NodeModel, demands: Sequence[Demand], nodes: Iterable[Sequence[str]]) -> None:
+def inject(simulation: NodeCache, demands: Sequence[PodSetDemand], nodes: Iterable[Sequence[str]]) -> None:
     """Puts these pods on a what-if."""
     for demand, planned in zip(demands, nodes, strict=True):
         for node in planned:
-            simulation.occupy(object(), Occupant(node, demand.shape))
+            simulation.occupy(object(), PodInfo(node, demand.shape))

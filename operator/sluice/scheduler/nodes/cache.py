@@ -4,10 +4,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from itertools import count
 from typing import Generic, TypeVar
 
-from sluice.scheduler.nodes.cow_dict import ForkableDict
-from sluice.scheduler.nodes.dra.index import Claim, ClaimSpec, DeviceClass, DeviceIndex, DeviceSlice
-from sluice.scheduler.nodes.memo import Tables
-from sluice.scheduler.nodes.node_info import Budget, Node, NodeState, Occupant, Volume, VolumeClaim
+from sluice.scheduler.nodes.cow_dict import CopyOnWriteDict
+from sluice.scheduler.nodes.dra.index import ClaimSpec, DeviceClass, DeviceIndex, DeviceSlice, ResourceClaim
+from sluice.scheduler.nodes.memo import NodeMemo
+from sluice.scheduler.nodes.node_info import DisruptionBudget, Node, NodeInfo, PodInfo, Volume, VolumeClaim
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.selectors import Labels
 from sluice.scheduler.types import Key
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 # Shared by all models, so that a what-if and its original never give one stamp to different states.
 _stamps = count(1)
-_VACANT = NodeState.unknown("")
+_VACANT = NodeInfo.unknown("")
 
 
 class _Derived(Generic[T]):
@@ -26,63 +26,65 @@ class _Derived(Generic[T]):
     value: T | None = None
 
 
-class NodeModel:
+class NodeCache:
     """Takes facts in any order. Each `set_` method takes None for a deletion, and ignores a repeat.
 
     The dictionaries are there to be read. Write through the methods, which keep the versions true.
     """
 
     def __init__(self) -> None:
-        self.namespaces: ForkableDict[str, Labels] = ForkableDict()
-        self.volume_claims: ForkableDict[Key, VolumeClaim] = ForkableDict()
-        self.volumes: ForkableDict[str, Volume] = ForkableDict()
-        self.delayed_binding: ForkableDict[str, bool] = (
-            ForkableDict()
+        self.namespaces: CopyOnWriteDict[str, Labels] = CopyOnWriteDict()
+        self.volume_claims: CopyOnWriteDict[Key, VolumeClaim] = CopyOnWriteDict()
+        self.volumes: CopyOnWriteDict[str, Volume] = CopyOnWriteDict()
+        self.delayed_binding: CopyOnWriteDict[str, bool] = (
+            CopyOnWriteDict()
         )  # by StorageClass: WaitForFirstConsumer
-        self.attach_limits: ForkableDict[str, Mapping[str, int]] = ForkableDict()  # node -> driver -> volumes
-        self.device_classes: ForkableDict[str, DeviceClass] = ForkableDict()
-        self.slices: ForkableDict[str, DeviceSlice] = ForkableDict()
-        self.claims: ForkableDict[Key, Claim] = ForkableDict()
-        self.claim_templates: ForkableDict[Key, ClaimSpec] = ForkableDict()
-        self.budgets: ForkableDict[Key, Budget] = ForkableDict()
-        self._occupants: ForkableDict[Hashable, Occupant] = ForkableDict()
-        self._evicted: ForkableDict[Hashable, bool] = ForkableDict()
-        self._slots: ForkableDict[str, int] = ForkableDict()
-        self._states: list[NodeState] = []
+        self.attach_limits: CopyOnWriteDict[str, Mapping[str, int]] = (
+            CopyOnWriteDict()
+        )  # node -> driver -> volumes
+        self.device_classes: CopyOnWriteDict[str, DeviceClass] = CopyOnWriteDict()
+        self.slices: CopyOnWriteDict[str, DeviceSlice] = CopyOnWriteDict()
+        self.claims: CopyOnWriteDict[Key, ResourceClaim] = CopyOnWriteDict()
+        self.claim_templates: CopyOnWriteDict[Key, ClaimSpec] = CopyOnWriteDict()
+        self.budgets: CopyOnWriteDict[Key, DisruptionBudget] = CopyOnWriteDict()
+        self._occupants: CopyOnWriteDict[Hashable, PodInfo] = CopyOnWriteDict()
+        self._evicted: CopyOnWriteDict[Hashable, bool] = CopyOnWriteDict()
+        self._slots: CopyOnWriteDict[str, int] = CopyOnWriteDict()
+        self._states: list[NodeInfo] = []
         self._stamps: list[int] = []
         self._vacant_slots: list[int] = []
-        self._tables = Tables()
+        self._tables = NodeMemo()
         self._device_index: _Derived[DeviceIndex] = _Derived()
-        self._bare: _Derived[NodeModel] = _Derived()
+        self._bare: _Derived[NodeCache] = _Derived()
         self._all_evicted = False
         self.layout = 0  # changes with the nodes, volumes and devices, but not with occupants
         self.grown = 0  # changes whenever room may have grown
         self.changed = 0  # changes with every fact
 
-    def what_if(self) -> "NodeModel":
+    def what_if(self) -> "NodeCache":
         """An independent copy: nothing done to either reaches the other."""
-        other = NodeModel.__new__(NodeModel)
+        other = NodeCache.__new__(NodeCache)
         for name, value in vars(self).items():
-            if isinstance(value, ForkableDict):
+            if isinstance(value, CopyOnWriteDict):
                 value = value.fork()
             elif isinstance(value, list):
                 value = value.copy()
             setattr(other, name, value)
         return other
 
-    def without(self, keys: Iterable[Hashable]) -> "NodeModel":
+    def without(self, keys: Iterable[Hashable]) -> "NodeCache":
         """A what-if from which these occupants are evicted."""
         other = self.what_if()
         for key in keys:
             other.evict(key)
         return other
 
-    def emptied(self) -> "NodeModel":
+    def emptied(self) -> "NodeCache":
         """A what-if with no occupants and no device in use."""
         if self._bare.value is None:
-            self._bare.value = NodeModel()
+            self._bare.value = NodeCache()
             for state in self.states():
-                self._bare.value._store(NodeState(state.name, state.node, state.labels, {}, {}, ()))
+                self._bare.value._store(NodeInfo(state.name, state.node, state.labels, {}, {}, ()))
         other, bare = self.what_if(), self._bare.value.what_if()
         other._slots, other._states, other._stamps = bare._slots, bare._states, bare._stamps
         other._occupants, other._vacant_slots, other._tables = bare._occupants, [], bare._tables
@@ -98,7 +100,7 @@ class NodeModel:
             self._bare = _Derived()
             self.layout = self.grown = self.changed
 
-    def occupy(self, key: Hashable, occupant: Occupant) -> None:
+    def occupy(self, key: Hashable, occupant: PodInfo) -> None:
         """Replaces whatever had this key. The node may be unknown or full: facts are not judged."""
         old = self._occupants.get(key)
         if old == occupant:
@@ -111,7 +113,7 @@ class NodeModel:
         if old is not None and (old.node != occupant.node or _held(old.shape) != _held(occupant.shape)):
             self.grown = self.changed
 
-    def vacate(self, key: Hashable) -> Occupant | None:
+    def vacate(self, key: Hashable) -> PodInfo | None:
         old = self._occupants.get(key)
         if old is not None:
             self._occupants.put(key, None)
@@ -119,21 +121,21 @@ class NodeModel:
             self.grown = self.changed
         return old
 
-    def evict(self, key: Hashable) -> Occupant | None:
+    def evict(self, key: Hashable) -> PodInfo | None:
         """For what-ifs: `vacate`, and free each claim that only evicted pods hold. `occupy` undoes it."""
         old = self.vacate(key)
         if old is not None and old.shape.claims:
             self._evicted.put(key, True)
         return old
 
-    def occupant(self, key: Hashable) -> Occupant | None:
+    def occupant(self, key: Hashable) -> PodInfo | None:
         return self._occupants.get(key)
 
-    def state(self, name: str) -> NodeState:
+    def state(self, name: str) -> NodeInfo:
         slot = self._slots.get(name)
-        return NodeState.unknown(name) if slot is None else self._states[slot]
+        return NodeInfo.unknown(name) if slot is None else self._states[slot]
 
-    def states(self) -> Iterator[NodeState]:
+    def states(self) -> Iterator[NodeInfo]:
         """Of the nodes that exist, in no particular order."""
         return (state for state in self._states if state.node is not None)
 
@@ -146,7 +148,7 @@ class NodeModel:
         """On all nodes together, whatever their state."""
         return sum(self.table(("free", resource), lambda state: state.free(resource)).values())
 
-    def table(self, key: Hashable, compute: Callable[[NodeState], T | None]) -> Mapping[str, T]:
+    def table(self, key: Hashable, compute: Callable[[NodeInfo], T | None]) -> Mapping[str, T]:
         """By node, the results of `compute` that are not empty, in no particular order.
 
         `compute` may depend on nothing but `key` and the state. The next read of the same key, from any
@@ -154,7 +156,7 @@ class NodeModel:
         """
         return self._tables.read(key, compute, self._states, self._stamps)
 
-    def _store(self, state: NodeState) -> None:
+    def _store(self, state: NodeInfo) -> None:
         slot = self._slots.get(state.name)
         if slot is None:
             if not self._vacant_slots:
@@ -194,17 +196,17 @@ class NodeModel:
         if self._set(self.slices, name, device_slice):
             self._device_index = _Derived()
 
-    def set_claim(self, key: Key, claim: Claim | None) -> None:
+    def set_claim(self, key: Key, claim: ResourceClaim | None) -> None:
         self._set(self.claims, key, claim)
 
     def set_claim_template(self, key: Key, spec: ClaimSpec | None) -> None:
         self._set(self.claim_templates, key, spec)
 
-    def set_budget(self, key: Key, budget: Budget | None) -> None:
+    def set_budget(self, key: Key, budget: DisruptionBudget | None) -> None:
         """Budgets only order victims, so they change no version."""
         self.budgets.put(key, budget)
 
-    def _set(self, facts: ForkableDict[K, T], key: K, value: T | None) -> bool:
+    def _set(self, facts: CopyOnWriteDict[K, T], key: K, value: T | None) -> bool:
         changed = facts.put(key, value)
         if changed:
             self.layout = self.grown = self.changed = next(_stamps)
@@ -215,7 +217,7 @@ class NodeModel:
             self._device_index.value = DeviceIndex(self.slices.items())
         return self._device_index.value
 
-    def holds_devices(self, claim: Claim) -> bool:
+    def holds_devices(self, claim: ResourceClaim) -> bool:
         if claim.allocated is None or self._all_evicted:
             return False
         return not claim.reserved_for or not all(map(self._evicted.get, claim.reserved_for))

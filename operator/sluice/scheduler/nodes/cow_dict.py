@@ -10,7 +10,7 @@ V = TypeVar("V")
 _SHARDS = 256
 
 
-class ForkableDict(Generic[K, V]):
+class CopyOnWriteDict(Generic[K, V]):
     """Forks share their shards until one of them writes. Values are never None, and have no order."""
 
     __slots__ = ("_owned", "_shards")
@@ -19,8 +19,8 @@ class ForkableDict(Generic[K, V]):
         self._shards: dict[int, dict[K, V]] = {}
         self._owned: set[int] = set()
 
-    def fork(self) -> "ForkableDict[K, V]":
-        other: ForkableDict[K, V] = ForkableDict()
+    def fork(self) -> "CopyOnWriteDict[K, V]":
+        other: CopyOnWriteDict[K, V] = CopyOnWriteDict()
         other._shards = self._shards.copy()
         self._owned.clear()
         return other

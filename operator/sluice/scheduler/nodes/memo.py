@@ -6,7 +6,7 @@ from itertools import compress, count
 from operator import ne
 from typing import Any, TypeVar
 
-from sluice.scheduler.nodes.node_info import NodeState
+from sluice.scheduler.nodes.node_info import NodeInfo
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ class _Table:
     values: dict[str, Any] = field(default_factory=dict)
 
 
-class Tables:
+class NodeMemo:
     """Each state of each node has a stamp of its own. So a model and all its what-ifs can share these."""
 
     def __init__(self) -> None:
@@ -33,8 +33,8 @@ class Tables:
     def read(
         self,
         key: Hashable,
-        compute: Callable[[NodeState], T | None],
-        states: Sequence[NodeState],
+        compute: Callable[[NodeInfo], T | None],
+        states: Sequence[NodeInfo],
         stamps: list[int],
     ) -> Mapping[str, T]:
         table = self._tables.pop(key, None) or _Table()
@@ -58,7 +58,7 @@ def _differences(old: list[int], new: list[int]) -> list[int]:
 
 
 def _refresh(
-    table: _Table, compute: Callable[[NodeState], Any], states: Sequence[NodeState], stamps: list[int]
+    table: _Table, compute: Callable[[NodeInfo], Any], states: Sequence[NodeInfo], stamps: list[int]
 ) -> None:
     names, values = table.names, table.values
     changed = _differences(table.stamps, stamps)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sluice.scheduler.pod_shape import NODE_NAME, HostPort, PodShape
-from sluice.scheduler.selectors import Labels, Selector, Taint, selects
+from sluice.scheduler.selectors import Labels, Selector, TaintInfo, selects
 
 # The terms of a node selector, of which one must hold.
 NodeTerms = tuple[Selector, ...]
@@ -21,12 +21,12 @@ class Node:
     name: str
     allocatable: Mapping[str, int]  # with `pods`, or the node takes none
     labels: Labels = field(default_factory=dict)
-    taints: tuple[Taint, ...] = ()
+    taints: tuple[TaintInfo, ...] = ()
     cordoned: bool = False
     ready: bool = True
 
 
-class Occupant(NamedTuple):
+class PodInfo(NamedTuple):
     """Whatever takes a pod's room on a node: a bound pod, a planned one or a booking."""
 
     node: str
@@ -37,7 +37,7 @@ class Occupant(NamedTuple):
     grace_ends_at: float = math.inf  # of a terminating pod
 
 
-class Budget(NamedTuple):
+class DisruptionBudget(NamedTuple):
     """A PodDisruptionBudget."""
 
     selector: Selector
@@ -58,19 +58,19 @@ class Volume(NamedTuple):
     handle: str = ""
 
 
-class NodeState(NamedTuple):
+class NodeInfo(NamedTuple):
     """A node and what is on it. It never changes, so copies of the model share it."""
 
     name: str
     node: Node | None  # None while only its occupants are known
     labels: Labels  # with NODE_NAME
-    occupants: Mapping[Hashable, Occupant]
+    occupants: Mapping[Hashable, PodInfo]
     requested: Mapping[str, int]  # with `pods`
     ports: tuple[HostPort, ...]
 
     @staticmethod
-    def unknown(name: str) -> "NodeState":
-        return NodeState(name, None, {}, {}, {}, ())
+    def unknown(name: str) -> "NodeInfo":
+        return NodeInfo(name, None, {}, {}, {}, ())
 
     @property
     def allocatable(self) -> Mapping[str, int]:
@@ -83,23 +83,23 @@ class NodeState(NamedTuple):
     def free(self, resource: str) -> int:
         return max(0, self.allocatable.get(resource, 0) - self.requested.get(resource, 0))
 
-    def with_node(self, node: Node | None) -> "NodeState":
+    def with_node(self, node: Node | None) -> "NodeInfo":
         return self._replace(node=node, labels={**node.labels, NODE_NAME: node.name} if node else {})
 
-    def adding(self, key: Hashable, occupant: Occupant) -> "NodeState":
+    def adding(self, key: Hashable, occupant: PodInfo) -> "NodeInfo":
         occupants = {**self.occupants, key: occupant}
         ports = self.ports + occupant.shape.host_ports
-        return NodeState(self.name, self.node, self.labels, occupants, self._counting(occupant, 1), ports)
+        return NodeInfo(self.name, self.node, self.labels, occupants, self._counting(occupant, 1), ports)
 
-    def removing(self, key: Hashable) -> "NodeState":
+    def removing(self, key: Hashable) -> "NodeInfo":
         occupants = dict(self.occupants)
         gone = occupants.pop(key)
         ports = self.ports
         if gone.shape.host_ports:
             ports = tuple(port for other in occupants.values() for port in other.shape.host_ports)
-        return NodeState(self.name, self.node, self.labels, occupants, self._counting(gone, -1), ports)
+        return NodeInfo(self.name, self.node, self.labels, occupants, self._counting(gone, -1), ports)
 
-    def _counting(self, occupant: Occupant, sign: int) -> dict[str, int]:
+    def _counting(self, occupant: PodInfo, sign: int) -> dict[str, int]:
         requested = dict(self.requested)
         for resource, amount in (*occupant.shape.requests, ("pods", 1)):
             total = requested.pop(resource, 0) + sign * amount

@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from sluice.scheduler.cache.resource_node import Node
-from sluice.scheduler.queue.heap import Rank, Ranking
+from sluice.scheduler.cache.resource_node import ResourceNode
+from sluice.scheduler.queue.heap import Rank, SortedItems
 
 if TYPE_CHECKING:
-    from sluice.scheduler.cache.records import Holder, Queue
+    from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode
 
 _MOST_COMPARED = 64  # holders of one queue
 
@@ -22,13 +22,13 @@ class Borrowers:
     __slots__ = ("_by_share", "_by_victim", "_moved", "queues", "uniform")
 
     def __init__(self) -> None:
-        self.queues: dict[Queue, None] = {}
-        self.uniform: set[Node] = set()  # queues whose share any victim would lower, as of `by_share`
-        self._moved: dict[Queue, None] = {}
-        self._by_victim: Ranking[Queue] = Ranking()
-        self._by_share: dict[Node, Ranking[Node]] = {}
+        self.queues: dict[ClusterQueueNode, None] = {}
+        self.uniform: set[ResourceNode] = set()  # queues whose share any victim would lower, as of `by_share`
+        self._moved: dict[ClusterQueueNode, None] = {}
+        self._by_victim: SortedItems[ClusterQueueNode] = SortedItems()
+        self._by_share: dict[ResourceNode, SortedItems[ResourceNode]] = {}
 
-    def note(self, queue: Queue) -> None:
+    def note(self, queue: ClusterQueueNode) -> None:
         """Its usage or its holders have changed."""
         if queue.parent is None:
             return
@@ -38,10 +38,10 @@ class Borrowers:
         else:
             self.queues.pop(queue, None)
 
-    def besides(self, queue: Queue) -> bool:
+    def besides(self, queue: ClusterQueueNode) -> bool:
         return len(self.queues) > (queue in self.queues)
 
-    def by_victim(self) -> Iterator[Queue]:
+    def by_victim(self) -> Iterator[ClusterQueueNode]:
         """By the rank of their first holders. An engine asks for this order or for the other, never both."""
         while self._moved:
             queue, _ = self._moved.popitem()
@@ -51,9 +51,9 @@ class Borrowers:
                 self._by_victim.discard(queue)
         return iter(self._by_victim.items)
 
-    def by_share(self) -> dict[Node, Ranking[Node]]:
+    def by_share(self) -> dict[ResourceNode, SortedItems[ResourceNode]]:
         """For each cohort, its children that borrow, by `standing`. The cells must hold no what-if."""
-        cohorts: dict[Node, None] = {}
+        cohorts: dict[ResourceNode, None] = {}
         while self._moved:
             queue, _ = self._moved.popitem()
             cohorts.update(dict.fromkeys(queue.branches))
@@ -66,26 +66,26 @@ class Borrowers:
             self._rank(cohort, cohort.borrows(), None)
         return self._by_share
 
-    def _rank(self, node: Node, borrows: bool, first: Holder | None) -> None:
+    def _rank(self, node: ResourceNode, borrows: bool, first: AdmittedWorkload | None) -> None:
         if node.parent is None:
             return
         siblings = self._by_share.get(node.parent)
         if siblings is None:
-            siblings = self._by_share[node.parent] = Ranking()
+            siblings = self._by_share[node.parent] = SortedItems()
         if borrows:
             siblings.put(node, standing(node, first, ours=False))
         else:
             siblings.discard(node)
 
 
-def _is_uniform(queue: Queue) -> bool:
+def _is_uniform(queue: ClusterQueueNode) -> bool:
     if len(queue.holders) > _MOST_COMPARED:
         return False
     borrowed = {cell for cell in queue.cells.values() if cell.used > cell.quota}
     return all(borrowed <= holder.charge.keys() for holder in queue.holders)
 
 
-def standing(node: Node, victim: Holder | None, ours: bool) -> Rank:
+def standing(node: ResourceNode, victim: AdmittedWorkload | None, ours: bool) -> Rank:
     """The highest share goes first. Then cohorts go before queues, and queues go by their next victim."""
     infinite, share = node.share()
     tie_break = (0, ours, node.name) if victim is None else (1, victim.rank[0], ours, victim.rank)

@@ -4,9 +4,9 @@ import heapq
 import math
 from collections.abc import Iterator
 
-from sluice.scheduler.cache.records import Holder, Queue
-from sluice.scheduler.cache.resource_node import Node
-from sluice.scheduler.preemption.simulation import Trial, Victim
+from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode
+from sluice.scheduler.cache.resource_node import ResourceNode
+from sluice.scheduler.preemption.simulation import PreemptionSimulation, Victim
 from sluice.scheduler.queue.heap import Rank
 
 # Whose workloads go first: queues that use quota which is more the preemptor's than theirs, the other
@@ -14,11 +14,11 @@ from sluice.scheduler.queue.heap import Rank
 _OWED, _PEER, _OWN = range(3)
 
 # A queue that may have candidates: its kind, and its nodes below the cohort that it shares with the preemptor.
-_Source = tuple[int, Queue, list[Node]]
-_Offer = tuple[Rank, Victim, list[Node]]
+_Source = tuple[int, ClusterQueueNode, list[ResourceNode]]
+_Offer = tuple[Rank, Victim, list[ResourceNode]]
 
 
-def find_victims(trial: Trial) -> list[Victim]:
+def find_victims(trial: PreemptionSimulation) -> list[Victim]:
     kinds = _kinds(trial) if trial.may_reclaim() else {}
     for may_borrow in _attempts(trial, kinds):
         trial.may_borrow = may_borrow
@@ -31,7 +31,7 @@ def find_victims(trial: Trial) -> list[Victim]:
     return []
 
 
-def _rivals(trial: Trial, kinds: dict[Node, int]) -> Iterator[_Source]:
+def _rivals(trial: PreemptionSimulation, kinds: dict[ResourceNode, int]) -> Iterator[_Source]:
     """By their first holders, and only as far as any of those might be taken."""
     ceiling = trial.entry.workload.priority if trial.queue.spec.preemption.reclaim != "Any" else math.inf
     for queue in trial.tree.borrowers.by_victim() if kinds else ():
@@ -39,8 +39,8 @@ def _rivals(trial: Trial, kinds: dict[Node, int]) -> Iterator[_Source]:
         if staying and priority >= ceiling:
             return
         if trial.is_rival(queue):
-            side: list[Node] = []
-            node: Node | None = queue
+            side: list[ResourceNode] = []
+            node: ResourceNode | None = queue
             while node is not None and node not in kinds:
                 side.append(node)
                 node = node.parent
@@ -48,7 +48,7 @@ def _rivals(trial: Trial, kinds: dict[Node, int]) -> Iterator[_Source]:
                 yield kinds[node], queue, side
 
 
-def _in_order(trial: Trial, kinds: dict[Node, int]) -> Iterator[_Offer]:
+def _in_order(trial: PreemptionSimulation, kinds: dict[ResourceNode, int]) -> Iterator[_Offer]:
     """Merges the queues' offers. A queue is looked into only once its first holder could be the next."""
     heap: list[tuple[_Offer, Iterator[_Offer]]] = []
 
@@ -72,9 +72,9 @@ def _in_order(trial: Trial, kinds: dict[Node, int]) -> Iterator[_Offer]:
     yield from before(None)
 
 
-def _kinds(trial: Trial) -> dict[Node, int]:
+def _kinds(trial: PreemptionSimulation) -> dict[ResourceNode, int]:
     """By common cohort: whether the preemptor's side of it has quota of its own for the whole request."""
-    kinds: dict[Node, int] = {}
+    kinds: dict[ResourceNode, int] = {}
     request, covered = trial.charge, False
     for cohort in trial.queue.ancestors():
         covered = covered or all(cell.used + amount <= cell.quota for cell, amount in request.items())
@@ -86,7 +86,7 @@ def _kinds(trial: Trial) -> dict[Node, int]:
     return kinds
 
 
-def _attempts(trial: Trial, kinds: dict[Node, int]) -> tuple[bool, ...]:
+def _attempts(trial: PreemptionSimulation, kinds: dict[ResourceNode, int]) -> tuple[bool, ...]:
     """Whether the preemptor may end up borrowing, for each attempt. Not borrowing allows more victims."""
     never = trial.queue.spec.preemption.while_borrowing == "Never"
     if not kinds or (never and any(cell.used >= cell.quota for cell in map(trial.queue.cell, trial.short))):
@@ -100,7 +100,7 @@ def _attempts(trial: Trial, kinds: dict[Node, int]) -> tuple[bool, ...]:
     return (True, False)
 
 
-def _offers(trial: Trial, source: _Source) -> Iterator[_Offer]:
+def _offers(trial: PreemptionSimulation, source: _Source) -> Iterator[_Offer]:
     kind, queue, side = source
     for holder in trial.candidates(queue):
         reason = "InClusterQueue" if kind == _OWN else "InCohortReclamation"
@@ -115,11 +115,11 @@ def _offers(trial: Trial, source: _Source) -> Iterator[_Offer]:
         yield (holder.rank[0], kind, holder.rank, queue.name), Victim(holder, reason), side
 
 
-def _borrowing(trial: Trial, side: list[Node]) -> bool:
+def _borrowing(trial: PreemptionSimulation, side: list[ResourceNode]) -> bool:
     return all(node.borrows_any(trial.short) for node in side)
 
 
-def _yields_to_borrower(trial: Trial, holder: Holder) -> bool:
+def _yields_to_borrower(trial: PreemptionSimulation, holder: AdmittedWorkload) -> bool:
     policy, priority = trial.queue.spec.preemption, holder.workload.priority
     return (
         policy.while_borrowing != "Never"

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Mapping
 
 from sluice.scheduler.cache import resource_node
-from sluice.scheduler.cache.records import Holder, Queue
-from sluice.scheduler.cache.resource_node import Node, Share
+from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode
+from sluice.scheduler.cache.resource_node import ResourceNode, Share
 from sluice.scheduler.preemption.candidates import standing
-from sluice.scheduler.preemption.simulation import Trial, Victim
-from sluice.scheduler.queue.heap import LazyHeap, Ranking
+from sluice.scheduler.preemption.simulation import PreemptionSimulation, Victim
+from sluice.scheduler.queue.heap import LazyHeap, SortedItems
 from sluice.scheduler.types import FairStrategy
 
 
-def find_victims(trial: Trial, strategies: tuple[FairStrategy, ...]) -> list[Victim]:
+def find_victims(trial: PreemptionSimulation, strategies: tuple[FairStrategy, ...]) -> list[Victim]:
     while victims := _search(trial, strategies):
         holder = _would_reclaim(trial, victims)
         if holder is None:
@@ -20,7 +20,7 @@ def find_victims(trial: Trial, strategies: tuple[FairStrategy, ...]) -> list[Vic
     return victims
 
 
-def _would_reclaim(trial: Trial, victims: list[Victim]) -> Holder | None:
+def _would_reclaim(trial: PreemptionSimulation, victims: list[Victim]) -> AdmittedWorkload | None:
     """A victim that, with the others gone, would be within its queue's quota and may take that from borrowers.
 
     It would preempt in turn as soon as it was back in line, so the borrower would have gained nothing.
@@ -43,9 +43,9 @@ def _would_reclaim(trial: Trial, victims: list[Victim]) -> Holder | None:
     return None
 
 
-def _search(trial: Trial, strategies: tuple[FairStrategy, ...]) -> list[Victim]:
-    queues: list[Queue] = [trial.queue]
-    unopened: Mapping[Node, Ranking[Node]] = {}
+def _search(trial: PreemptionSimulation, strategies: tuple[FairStrategy, ...]) -> list[Victim]:
+    queues: list[ClusterQueueNode] = [trial.queue]
+    unopened: Mapping[ResourceNode, SortedItems[ResourceNode]] = {}
     if trial.unclaimed:  # the shares are not those of the facts
         queues += trial.rivals()
     elif trial.may_reclaim():
@@ -69,64 +69,67 @@ class _Targets:
     """
 
     def __init__(
-        self, trial: Trial, candidates: dict[Queue, Iterator[Holder]], unopened: Mapping[Node, Ranking[Node]]
+        self,
+        trial: PreemptionSimulation,
+        candidates: dict[ClusterQueueNode, Iterator[AdmittedWorkload]],
+        unopened: Mapping[ResourceNode, SortedItems[ResourceNode]],
     ) -> None:
         self.trial = trial
         self.entitled = not trial.queue.borrows_any(trial.short)
-        self.spared: dict[Queue, list[Holder]] = {}
-        self._path: list[Node] = [trial.queue, *trial.queue.ancestors()]
+        self.spared: dict[ClusterQueueNode, list[AdmittedWorkload]] = {}
+        self._path: list[ResourceNode] = [trial.queue, *trial.queue.ancestors()]
         self._rest = dict(candidates)
-        self._next: dict[Node, Holder] = {}
-        self._children: dict[Node, LazyHeap[Node]] = {}
+        self._next: dict[ResourceNode, AdmittedWorkload] = {}
+        self._children: dict[ResourceNode, LazyHeap[ResourceNode]] = {}
         self._unopened = unopened
-        self._opened: dict[Node, int] = {}  # how many of them, by cohort
+        self._opened: dict[ResourceNode, int] = {}  # how many of them, by cohort
         for queue, holders in candidates.items():
             if (holder := next(holders, None)) is not None:
                 self._next[queue] = holder
             if holder is not None or queue is trial.queue:
                 self._rank_upwards(queue)
 
-    def __iter__(self) -> Iterator[Queue]:
+    def __iter__(self) -> Iterator[ClusterQueueNode]:
         """The caller pops from or drops each queue that it is given."""
         root = self._path[-1]
         while self._children.get(root) or root in self._next:
             node = root
-            while not isinstance(node, Queue):
+            while not isinstance(node, ClusterQueueNode):
                 node = self._children[node].first()
             yield node
             self._rank_upwards(node)
 
-    def pop(self, queue: Queue) -> Holder | None:
+    def pop(self, queue: ClusterQueueNode) -> AdmittedWorkload | None:
         holder = self._next.pop(queue, None)
         if (following := next(self._rest[queue], None)) is not None:
             self._next[queue] = following
         return holder
 
-    def drop(self, queue: Queue) -> None:
+    def drop(self, queue: ClusterQueueNode) -> None:
         self._next.pop(queue, None)
 
-    def sides(self, queue: Queue) -> tuple[Node, Node]:
+    def sides(self, queue: ClusterQueueNode) -> tuple[ResourceNode, ResourceNode]:
         """The preemptor's and the queue's nodes just below the cohort that they share."""
-        theirs: Node = queue
+        theirs: ResourceNode = queue
         for cohort in queue.ancestors():
             if cohort in self._path:
                 return self._path[self._path.index(cohort) - 1], theirs
             theirs = cohort
         return self.trial.queue, queue
 
-    def take(self, holder: Holder, reason: str) -> bool:
+    def take(self, holder: AdmittedWorkload, reason: str) -> bool:
         """Whether the preemptor fits once this one is gone too."""
         self.trial.take(holder, reason)
         with resource_node.without(self.trial.charge):
             return self.trial.fits()
 
-    def _rank_upwards(self, node: Node) -> None:
+    def _rank_upwards(self, node: ResourceNode) -> None:
         while (parent := node.parent) is not None:
             self._rank(node, parent)
             self._open(parent)
             node = parent
 
-    def _rank(self, node: Node, parent: Node) -> None:
+    def _rank(self, node: ResourceNode, parent: ResourceNode) -> None:
         siblings = self._children.get(parent)
         if siblings is None:
             siblings = self._children[parent] = LazyHeap()
@@ -136,7 +139,7 @@ class _Targets:
         else:
             siblings.discard(node)
 
-    def _open(self, cohort: Node) -> None:
+    def _open(self, cohort: ResourceNode) -> None:
         """Until none of the unopened children could go before the first of the others."""
         unopened = self._unopened.get(cohort)
         if unopened is None:
@@ -157,14 +160,14 @@ class _Targets:
             self._opened[cohort] = position + 1
             if child in self._path or (share == lowest and child in uniform):
                 continue
-            if not isinstance(child, Queue):
+            if not isinstance(child, ClusterQueueNode):
                 self._open(child)
             elif self.trial.is_rival(child):
                 self._rest[child] = self.trial.candidates(child)
                 self.pop(child)
             self._rank(child, cohort)
 
-    def _lowest_share(self, cohort: Node) -> Share:
+    def _lowest_share(self, cohort: ResourceNode) -> Share:
         """No strategy takes from a child with less. A second pass could lower the share of our cohort."""
         if self.entitled or cohort not in self._path:
             return resource_node.NO_SHARE
@@ -204,7 +207,7 @@ def _second_pass(targets: _Targets) -> bool:
     return False
 
 
-def _is_fair(strategy: FairStrategy, share: Share, theirs: Node, holder: Holder) -> bool:
+def _is_fair(strategy: FairStrategy, share: Share, theirs: ResourceNode, holder: AdmittedWorkload) -> bool:
     if strategy == "LessThanInitialShare":
         return share < theirs.share()
     with resource_node.without(holder.charge):

@@ -3,36 +3,41 @@
 from collections.abc import Hashable
 from itertools import chain
 
-from sluice.scheduler.cache.records import Entry, Holder, Tree
+from sluice.scheduler.cache.records import AdmittedWorkload, PendingWorkload, RootCohort
 from sluice.scheduler.cache.resource_node import Charge
-from sluice.scheduler.nodes.assumed_pods import Tenancy
-from sluice.scheduler.nodes.placement.node_victims import Clearing, Evicted
-from sluice.scheduler.preemption.simulation import Trial, Victim
+from sluice.scheduler.nodes.assumed_pods import AssumedPods
+from sluice.scheduler.nodes.placement.node_victims import Evicted, NodeVictims
+from sluice.scheduler.preemption.simulation import PreemptionSimulation, Victim
 from sluice.scheduler.types import FlavorResource
 
 
-class RoomTrial(Trial):
+class NodePreemptionSimulation(PreemptionSimulation):
     """Takes each victim off the nodes too. After `conclude`, the clearing is without those that are needed."""
 
     __slots__ = ("_clearing", "_evicted", "_tenancy")
 
     def __init__(
-        self, tree: Tree, entry: Entry, charge: Charge, short: set[FlavorResource], unclaimed: bool
+        self,
+        tree: RootCohort,
+        entry: PendingWorkload,
+        charge: Charge,
+        short: set[FlavorResource],
+        unclaimed: bool,
     ) -> None:
         # Where only nodes are short, any borrower of the quota that it asks for may have to yield.
         super().__init__(tree, entry, charge, short or {cell.key for cell in charge}, unclaimed)
-        self._evicted: dict[Holder, Evicted] = {}
+        self._evicted: dict[AdmittedWorkload, Evicted] = {}
 
     def has_candidates(self) -> bool:
         return any(any(self.candidates(queue)) for queue in chain([self.queue], self.rivals()))
 
-    def begin(self, tenancy: Tenancy, clearing: Clearing) -> None:
+    def begin(self, tenancy: AssumedPods, clearing: NodeVictims) -> None:
         self._tenancy, self._clearing = tenancy, clearing
 
     def fits(self) -> bool:
         return super().fits() and self._clearing.search()
 
-    def take(self, holder: Holder, reason: str) -> None:
+    def take(self, holder: AdmittedWorkload, reason: str) -> None:
         super().take(holder, reason)
         self._tenancy.effort += 1
         self._evicted[holder] = self._clearing.take(self._tenancy.keys_of(holder))
@@ -56,7 +61,7 @@ class RoomTrial(Trial):
     def taken(self, victims: list[Victim]) -> list[Hashable]:
         return [key for victim in victims for key in self._evicted[victim.holder]]
 
-    def _is_in_the_way(self, holder: Holder) -> bool:
+    def _is_in_the_way(self, holder: AdmittedWorkload) -> bool:
         """In its own queue, a workload may hold the nodes without holding the quota that is short."""
         if super()._is_in_the_way(holder):
             return True

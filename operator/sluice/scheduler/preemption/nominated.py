@@ -8,19 +8,19 @@ of its victims, and everything else carries on around it. `Tree.pledged` leads b
 """
 
 from sluice.scheduler.cache import resource_node
-from sluice.scheduler.cache.cache import Ledger, note_borrowing
-from sluice.scheduler.cache.records import Claim, Holder, Tree
-from sluice.scheduler.diagnosis.throttle import Reporter
+from sluice.scheduler.cache.cache import Cache, note_borrowing
+from sluice.scheduler.cache.records import AdmittedWorkload, PendingPreemption, RootCohort
+from sluice.scheduler.diagnosis.throttle import WaitReporter
 
 WINDOW_SECONDS = 2.0
 
 
-class Claims:
-    def __init__(self, ledger: Ledger, reporter: Reporter) -> None:
+class PendingPreemptions:
+    def __init__(self, ledger: Cache, reporter: WaitReporter) -> None:
         self._ledger = ledger
         self._reporter = reporter
 
-    def open(self, tree: Tree, claim: Claim) -> None:
+    def open(self, tree: RootCohort, claim: PendingPreemption) -> None:
         entry = claim.entry
         entry.claim, entry.resume = claim, None
         for victim in claim.victims:
@@ -29,7 +29,7 @@ class Claims:
         entry.queue.line.favoured = {entry: None}
         self._reporter.tell(entry)
 
-    def close(self, tree: Tree, claim: Claim) -> None:
+    def close(self, tree: RootCohort, claim: PendingPreemption) -> None:
         """Gives up the promise. A preemptor that still waits is the next that its queue tries."""
         if claim in tree.pledges:
             self.set_pledged(tree, claim, False)
@@ -46,20 +46,20 @@ class Claims:
             line.favoured[entry] = None
             self._reporter.tell(entry)
 
-    def close_all(self, tree: Tree) -> None:
+    def close_all(self, tree: RootCohort) -> None:
         for claim in [*tree.fresh, *tree.pledges]:
             self.close(tree, claim)
             claim.entry.interrupted = True
         self._line_up_returned(tree)
 
-    def victim_left(self, tree: Tree, claim: Claim) -> None:
+    def victim_left(self, tree: RootCohort, claim: PendingPreemption) -> None:
         self._reporter.tell(claim.entry, refresh=True)
         if claim in tree.pledges:
             self.set_pledged(tree, claim, False)
             self._let_go(tree, claim)
             self.set_pledged(tree, claim, True)
 
-    def add_victim(self, tree: Tree, claim: Claim, victim: Holder) -> None:
+    def add_victim(self, tree: RootCohort, claim: PendingPreemption, victim: AdmittedWorkload) -> None:
         pledged = claim in tree.pledges
         if pledged:
             self.set_pledged(tree, claim, False)
@@ -69,15 +69,15 @@ class Claims:
             self.set_pledged(tree, claim, True)
 
     @staticmethod
-    def window_expired(tree: Tree, now: float) -> bool:
+    def window_expired(tree: RootCohort, now: float) -> bool:
         """Claims that opened no window expire at once."""
         return bool(tree.fresh) if tree.fresh_until is None else now >= tree.fresh_until
 
     @staticmethod
-    def awaits_victims(tree: Tree) -> bool:
+    def awaits_victims(tree: RootCohort) -> bool:
         return tree.fresh_until is not None and any(not v.gone for claim in tree.fresh for v in claim.victims)
 
-    def end_window(self, tree: Tree) -> None:
+    def end_window(self, tree: RootCohort) -> None:
         tree.fresh_until = None
         for claim in list(tree.fresh):
             if not (claim.victims or claim.nomination.awaited):
@@ -93,7 +93,7 @@ class Claims:
                 tree.ready[queue] = None
         self._line_up_returned(tree)
 
-    def set_pledged(self, tree: Tree, claim: Claim, pledged: bool) -> None:
+    def set_pledged(self, tree: RootCohort, claim: PendingPreemption, pledged: bool) -> None:
         self._ledger.version += 1
         sign = 1 if pledged else -1
         resource_node.add(claim.nomination.charge, sign)
@@ -108,8 +108,8 @@ class Claims:
         else:
             del tree.pledges[claim]
 
-    def _let_go(self, tree: Tree, claim: Claim) -> None:
-        staying: list[Holder] = []
+    def _let_go(self, tree: RootCohort, claim: PendingPreemption) -> None:
+        staying: list[AdmittedWorkload] = []
         for victim in claim.victims:
             if victim.gone:
                 self._ledger.vacate(victim)
@@ -118,7 +118,7 @@ class Claims:
                 staying.append(victim)
         claim.victims = staying
 
-    def _line_up_returned(self, tree: Tree) -> None:
+    def _line_up_returned(self, tree: RootCohort) -> None:
         returned, tree.returned = tree.returned, []
         for entry in returned:
             if self._ledger.is_pending(entry):

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from itertools import chain, starmap
 
 from sluice.scheduler.cache.local_queue import accumulate
-from sluice.scheduler.cache.records import Holder
-from sluice.scheduler.flavorassigner.placement_request import Request
-from sluice.scheduler.nodes.assumed_pods import Tenancy
-from sluice.scheduler.nodes.cache import NodeModel
-from sluice.scheduler.nodes.filters.node import Needs
+from sluice.scheduler.cache.records import AdmittedWorkload
+from sluice.scheduler.flavorassigner.placement_request import PlacementRequest
+from sluice.scheduler.nodes.assumed_pods import AssumedPods
+from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.nodes.filters.node import NodeFilter
 from sluice.scheduler.nodes.filters.pod_affinity import repelling_terms
-from sluice.scheduler.nodes.node_info import NodeState, Occupant
-from sluice.scheduler.nodes.placement.node_victims import Clearing
+from sluice.scheduler.nodes.node_info import NodeInfo, PodInfo
+from sluice.scheduler.nodes.placement.node_victims import NodeVictims
 from sluice.scheduler.selectors import selects
 from sluice.scheduler.types import Key
 
@@ -25,8 +25,8 @@ _NODES_PER_STEP = 8
 class Unit:
     """Pods that are preempted together or not at all."""
 
-    occupants: dict[Hashable, Occupant] = field(default_factory=dict)
-    holders: dict[Holder, None] = field(default_factory=dict)
+    occupants: dict[Hashable, PodInfo] = field(default_factory=dict)
+    holders: dict[AdmittedWorkload, None] = field(default_factory=dict)
     disruptions: dict[Key, int] = field(default_factory=dict)  # by PodDisruptionBudget
 
     def rank(self) -> tuple[int, int, str, str]:
@@ -39,7 +39,7 @@ class Unit:
 class Candidates:
     """All that a gang of this priority may preempt. They are found in order, and only as far as they are read."""
 
-    def __init__(self, tenancy: Tenancy, world: NodeModel, request: Request) -> None:
+    def __init__(self, tenancy: AssumedPods, world: NodeCache, request: PlacementRequest) -> None:
         self._tenancy, self._world, self._priority = tenancy, world, request.workload.priority_of_pods
         self._gangs: dict[Key, list[Hashable]] | None = None
         self._budgets: dict[str, list[Key]] = {}
@@ -50,9 +50,9 @@ class Candidates:
             for priority in priorities:
                 if priority < self._priority:
                     self._nodes.setdefault(priority, []).append(node)
-        self._wanted: dict[Needs, int] = {}  # pods of the gang, if only its own nodes matter
+        self._wanted: dict[NodeFilter, int] = {}  # pods of the gang, if only its own nodes matter
         for demand in request.demands if self._nodes and _is_local(world, request) else ():
-            self._wanted[Needs.of(world, demand)] = demand.count
+            self._wanted[NodeFilter.of(world, demand)] = demand.count
         self._useful: dict[str, bool] = {}
         self._any_leaving = False
         self._found: list[Unit] = []
@@ -64,7 +64,7 @@ class Candidates:
             return False
         return any(self._units()) or self._any_leaving
 
-    def _could_hold(self, needs: Needs, count: int) -> bool:
+    def _could_hold(self, needs: NodeFilter, count: int) -> bool:
         """Whether the nodes would have the room if all of lower priority were gone."""
         rooms = needs.rooms(self._world)
         count -= sum(room.pods for room in rooms.values())
@@ -108,21 +108,21 @@ class Candidates:
             self._useful[node] = not self._wanted or any(needs.room(cleared) for needs in self._wanted)
         return self._useful[node]
 
-    def _cleared(self, state: NodeState) -> NodeState:
+    def _cleared(self, state: NodeInfo) -> NodeInfo:
         """As far as amounts go, the node without all that might be taken from it."""
         requested: dict[str, int] = {}
         for key, occupant in state.occupants.items():
             if occupant.priority >= self._priority and not self._tenancy.is_leaving(key):
                 for resource, amount in (*occupant.shape.requests, ("pods", 1)):
                     requested[resource] = requested.get(resource, 0) + amount
-        return NodeState(state.name, state.node, state.labels, state.occupants, requested, ())
+        return NodeInfo(state.name, state.node, state.labels, state.occupants, requested, ())
 
-    def _is_pod(self, key: Hashable, occupant: Occupant) -> bool:
+    def _is_pod(self, key: Hashable, occupant: PodInfo) -> bool:
         """Static pods, bookings and promises are nobody's to take, and taking a stuck pod frees nothing."""
         tenancy = self._tenancy
         return bool(occupant.name or tenancy.owner(key)) and not tenancy.is_stuck(key, occupant)
 
-    def _consider(self, first: Hashable, occupant: Occupant, seen: set[Hashable]) -> Unit | None:
+    def _consider(self, first: Hashable, occupant: PodInfo, seen: set[Hashable]) -> Unit | None:
         tenancy = self._tenancy
         if not self._is_pod(first, occupant):
             return None
@@ -168,7 +168,7 @@ class Candidates:
                     self._gangs.setdefault(name, []).append(key)
         return self._gangs.get(gang, [])
 
-    def _budgets_of(self, occupant: Occupant) -> Iterable[Key]:
+    def _budgets_of(self, occupant: PodInfo) -> Iterable[Key]:
         shape = occupant.shape
         for key in self._budgets.get(shape.namespace, ()) if occupant.name else ():
             budget = self._world.budgets.get(key)
@@ -179,7 +179,7 @@ class Candidates:
             ):
                 yield key
 
-    def choose(self, clearing: Clearing) -> list[Unit] | None:
+    def choose(self, clearing: NodeVictims) -> list[Unit] | None:
         """Leaves the clearing without the units that it returns.
 
         Budgets are first weighed against each unit alone, since most units are on nodes that are of no use.
@@ -205,7 +205,7 @@ class Candidates:
         yield from harmful
 
     @staticmethod
-    def _clear(clearing: Clearing, units: Iterable[Unit]) -> list[Unit] | None:
+    def _clear(clearing: NodeVictims, units: Iterable[Unit]) -> list[Unit] | None:
         offered: list[Unit] = []
 
         def offer(unit: Unit) -> Collection[Hashable]:
@@ -235,7 +235,7 @@ class Candidates:
         return sorted(self._units(), key=lambda unit: unit not in within)
 
 
-def _is_local(world: NodeModel, request: Request) -> bool:
+def _is_local(world: NodeCache, request: PlacementRequest) -> bool:
     """Whether an eviction can help only on a node that the gang then uses."""
     shapes = [(demand.shape, demand.count) for demand in request.demands]
     if any(shape.watches_others or shape.claims or shape.volumes for shape, _ in shapes):
@@ -247,16 +247,16 @@ def _is_local(world: NodeModel, request: Request) -> bool:
     return not repelling_terms(world, request.workload.shapes())
 
 
-def _priorities(state: NodeState) -> tuple[int, ...]:
+def _priorities(state: NodeInfo) -> tuple[int, ...]:
     return tuple({occupant.priority for occupant in state.occupants.values()})
 
 
-def _gang(occupant: Occupant) -> Key | None:
+def _gang(occupant: PodInfo) -> Key | None:
     shape = occupant.shape
     return next(
         (Key(shape.namespace, name) for key, name in shape.labels if key == GANG_LABEL and name), None
     )
 
 
-def _gangs(state: NodeState) -> list[tuple[Key, Hashable]]:
+def _gangs(state: NodeInfo) -> list[tuple[Key, Hashable]]:
     return [(gang, key) for key, occupant in state.occupants.items() if (gang := _gang(occupant))]

@@ -4,24 +4,29 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from sluice.scheduler.cache import resource_node
-from sluice.scheduler.cache.records import Entry, Holder, Queue, Tree
+from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode, PendingWorkload, RootCohort
 from sluice.scheduler.cache.resource_node import Charge
 from sluice.scheduler.queue.heap import Rank
 from sluice.scheduler.types import FlavorResource
 
 
 class Victim(NamedTuple):
-    holder: Holder
+    holder: AdmittedWorkload
     reason: str
 
 
-class Trial:
+class PreemptionSimulation:
     """Takes victims out of the tree one by one. Whoever starts a trial ends it with `undo` or `conclude`."""
 
     __slots__ = ("charge", "entry", "immune", "may_borrow", "queue", "short", "tree", "unclaimed", "victims")
 
     def __init__(
-        self, tree: Tree, entry: Entry, charge: Charge, short: set[FlavorResource], unclaimed: bool
+        self,
+        tree: RootCohort,
+        entry: PendingWorkload,
+        charge: Charge,
+        short: set[FlavorResource],
+        unclaimed: bool,
     ) -> None:
         self.tree = tree
         self.entry = entry
@@ -40,7 +45,7 @@ class Trial:
             return False
         return resource_node.has_room(self.charge)
 
-    def take(self, holder: Holder, reason: str) -> None:
+    def take(self, holder: AdmittedWorkload, reason: str) -> None:
         self.tree.effort += 1
         self._vacate(holder)
         self.victims.append(Victim(holder, reason))
@@ -62,27 +67,27 @@ class Trial:
         self.victims = needed[::-1]
         return self.undo()
 
-    def restart_without(self, queue: Queue) -> None:
+    def restart_without(self, queue: ClusterQueueNode) -> None:
         """After `conclude`, for a search that leaves this queue alone."""
         self.immune.update(holder.workload.uid for holder in queue.holders)
         self.undo()
 
-    def _vacate(self, holder: Holder) -> None:
+    def _vacate(self, holder: AdmittedWorkload) -> None:
         resource_node.add(holder.charge, -1)
 
-    def _restore(self, holder: Holder) -> None:
+    def _restore(self, holder: AdmittedWorkload) -> None:
         resource_node.add(holder.charge)
 
     def may_reclaim(self) -> bool:
         policy = self.queue.spec.preemption
         return policy.reclaim != "Never" and self.tree.borrowers.besides(self.queue) and self._entitled()
 
-    def is_rival(self, queue: Queue) -> bool:
+    def is_rival(self, queue: ClusterQueueNode) -> bool:
         """Whether it is another queue that borrows what the workload lacks."""
         self.tree.effort += 1
         return queue is not self.queue and not queue.inactive and queue.borrows_any(self.short)
 
-    def rivals(self) -> Iterator[Queue]:
+    def rivals(self) -> Iterator[ClusterQueueNode]:
         return filter(self.is_rival, self.tree.borrowers.queues if self.may_reclaim() else ())
 
     def _entitled(self) -> bool:
@@ -91,7 +96,7 @@ class Trial:
         within = (not cell.quota or cell.used + amount <= cell.quota for cell, amount in self.charge.items())
         return terms is None or (terms.preempts and all(within))
 
-    def _is_shielded(self, holder: Holder) -> bool:
+    def _is_shielded(self, holder: AdmittedWorkload) -> bool:
         mine, theirs = self.entry.workload, holder.workload
         if theirs.terms and not theirs.terms.preemptible:
             return True
@@ -100,7 +105,7 @@ class Trial:
         inside = (holder.queue.name, *(branch.name for branch in holder.queue.branches), "")
         return theirs.priority > mine.priority or mine.terms.fence not in inside
 
-    def candidates(self, queue: Queue) -> Iterator[Holder]:
+    def candidates(self, queue: ClusterQueueNode) -> Iterator[AdmittedWorkload]:
         """The holders in `queue` that the workload's policy lets it preempt, first victim first."""
         policies = self.queue.spec.preemption
         policy = policies.within_queue if queue is self.queue else policies.reclaim
@@ -109,7 +114,7 @@ class Trial:
         allowed = self._allowed(queue.holders, policy)
         return iter(sorted(allowed, key=_heaviest_first)) if queue.usage_based else allowed
 
-    def _allowed(self, holders: Iterable[Holder], policy: str) -> Iterator[Holder]:
+    def _allowed(self, holders: Iterable[AdmittedWorkload], policy: str) -> Iterator[AdmittedWorkload]:
         mine = self.entry.workload
         ceiling = mine.priority - (policy == "LowerPriority")
         for holder in holders:
@@ -134,9 +139,9 @@ class Trial:
             else:
                 yield holder
 
-    def _is_in_the_way(self, holder: Holder) -> bool:
+    def _is_in_the_way(self, holder: AdmittedWorkload) -> bool:
         return not self.short.isdisjoint(holder.usage)
 
 
-def _heaviest_first(holder: Holder) -> Rank:
+def _heaviest_first(holder: AdmittedWorkload) -> Rank:
     return holder.rank[0], -holder.account.share, holder.rank

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 
-from sluice.scheduler.cache.records import Entry, Queue
+from sluice.scheduler.cache.records import ClusterQueueNode, PendingWorkload
 from sluice.scheduler.queue.heap import Timers
 
 
 class Ager:
     def __init__(self) -> None:
-        self._timers: Timers[Entry] = Timers()
+        self._timers: Timers[PendingWorkload] = Timers()
 
-    def track(self, entry: Entry) -> None:
+    def track(self, entry: PendingWorkload) -> None:
         """Its place is worked out anew before the next round."""
         if entry.queue.spec.timing.ageing or entry.boost:
             self._timers.set(entry, 0.0)
 
-    def forget(self, entry: Entry) -> None:
+    def forget(self, entry: PendingWorkload) -> None:
         self._timers.discard(entry)
 
     @property
@@ -25,7 +25,7 @@ class Ager:
     def is_due(self, now: float) -> bool:
         return (due := self._timers.earliest) is not None and due <= now
 
-    def advance(self, now: float) -> Iterator[Queue | None]:
+    def advance(self, now: float) -> Iterator[ClusterQueueNode | None]:
         """Yields for each workload that is due: its queue, if it has moved."""
         while entry := self._timers.take(now):
             workload, ageing, boost = entry.workload, entry.queue.spec.timing.ageing, 0

@@ -7,20 +7,20 @@ from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from sluice.scheduler.cache.local_queue import Account, Tally
-from sluice.scheduler.cache.user_limits import FairLane
-from sluice.scheduler.queue.heap import LazyHeap, Ranking
-from sluice.scheduler.types import PodSet, Workload
+from sluice.scheduler.cache.local_queue import Counters, LocalQueueUsage
+from sluice.scheduler.cache.user_limits import ApplicationQueue
+from sluice.scheduler.queue.heap import LazyHeap, SortedItems
+from sluice.scheduler.types import PodSetInfo, WorkloadInfo
 
 if TYPE_CHECKING:
-    from sluice.scheduler.cache.records import Entry
-    from sluice.scheduler.flavorassigner.requests import Demand
+    from sluice.scheduler.cache.records import PendingWorkload
+    from sluice.scheduler.flavorassigner.requests import WorkloadRequests
 
 # Where usage decides the order: a LocalQueue, or an application.
-Lane = Account | FairLane | None
+Lane = LocalQueueUsage | ApplicationQueue | None
 
 
-class Batch:
+class EquivalenceClass:
     """Pending workloads that would all get the same verdict, so that one refusal parks them all."""
 
     __slots__ = (
@@ -45,13 +45,13 @@ class Batch:
         self.tried = 0  # how often its line had been woken when it was last refused
         self.hopeless = False  # it could not fit on the present nodes even if they were empty
         self.held_for = ""  # the queue whose booking last refused it
-        self.entries: LazyHeap[Entry] = LazyHeap()
-        self.accounts: dict[Account, int] = {}
-        self.demand: Demand | None = None
+        self.entries: LazyHeap[PendingWorkload] = LazyHeap()
+        self.accounts: dict[LocalQueueUsage, int] = {}
+        self.demand: WorkloadRequests | None = None
         self.reason: str | None = None  # the last reason code found for it
 
 
-class Floor:
+class MinRequests:
     """Of each resource, the least that any of some workloads needs in one flavor."""
 
     __slots__ = ("_amounts", "_count", "_least")
@@ -61,7 +61,7 @@ class Floor:
         self._count = 0
         self._least: dict[str, int] | None = None
 
-    def count(self, workload: Workload, sign: int) -> None:
+    def count(self, workload: WorkloadInfo, sign: int) -> None:
         self._count += sign
         self._least = None
         for pod_set in workload.pod_sets[:1]:
@@ -81,7 +81,7 @@ class Floor:
         return self._least
 
 
-class Line:
+class PendingQueue:
     """Each batch is either parked or active, and is ranked by its first entry.
 
     Waking moves nothing: the parked are then owed a try, and are offered as heads in their turn. So a wake costs
@@ -100,18 +100,20 @@ class Line:
         "tally",
     )
 
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, tally: Counters) -> None:
         self.tally = tally
-        self.batches: dict[Hashable, Batch] = {}
-        self.active: dict[Lane, LazyHeap[Batch]] = {}
-        self.parked: Ranking[Batch] = Ranking()
-        self.favoured: dict[Entry, None] = {}  # preemptors; they stay ahead, unless strictly overruled
-        self.floor = Floor()  # of the batches that are not barred
+        self.batches: dict[Hashable, EquivalenceClass] = {}
+        self.active: dict[Lane, LazyHeap[EquivalenceClass]] = {}
+        self.parked: SortedItems[EquivalenceClass] = SortedItems()
+        self.favoured: dict[
+            PendingWorkload, None
+        ] = {}  # preemptors; they stay ahead, unless strictly overruled
+        self.floor = MinRequests()  # of the batches that are not barred
         self.laned = 0  # how many batches have a lane
         self._wakes = 0
         self._next: int | None = None  # none of the parked before this position is owed a try; None for all
 
-    def add(self, entry: Entry, lane: Lane, barred: bool) -> Batch:
+    def add(self, entry: PendingWorkload, lane: Lane, barred: bool) -> EquivalenceClass:
         workload = entry.workload
         key = (
             workload.priority,
@@ -125,7 +127,7 @@ class Line:
         )
         batch = self.batches.get(key)
         if batch is None:
-            batch = self.batches[key] = Batch(key, lane, barred)
+            batch = self.batches[key] = EquivalenceClass(key, lane, barred)
             self._count_batch(batch, workload, 1)
         entry.batch = batch
         batch.entries.put(entry, entry.rank)
@@ -136,7 +138,7 @@ class Line:
             self._list(batch)
         return batch
 
-    def discard(self, entry: Entry) -> None:
+    def discard(self, entry: PendingWorkload) -> None:
         self.favoured.pop(entry, None)
         batch, entry.batch = entry.batch, None
         if batch is None:
@@ -155,29 +157,29 @@ class Line:
         elif was_first:
             self._list(batch)
 
-    def move(self, entry: Entry) -> None:
+    def move(self, entry: PendingWorkload) -> None:
         """Its rank has changed."""
         if entry.batch is not None:
             entry.batch.entries.put(entry, entry.rank)
             self._list(entry.batch)
 
-    def leaders(self) -> Iterator[Entry]:
+    def leaders(self) -> Iterator[PendingWorkload]:
         """The first of each batch in order, parked or not. The early ones are cheap."""
         if self.laned:
             return iter(in_order(batch.entries.first() for batch in self.batches.values()))
         firsts = (batch.entries.first() for batch in self.parked.items)
         return heapq.merge(firsts, self._active_leaders(), key=_place) if self.active else firsts
 
-    def _active_leaders(self) -> Iterator[Entry]:
+    def _active_leaders(self) -> Iterator[PendingWorkload]:
         batches = self.active[None]
         yield batches.first().entries.first()
         yield from in_order(batch.entries.first() for batch in batches)[1:]
 
-    def position(self, entry: Entry) -> int:
+    def position(self, entry: PendingWorkload) -> int:
         place = _place(entry)
         return sum(_place(other) < place for other in entry.queue.entries)
 
-    def head(self) -> Entry | None:
+    def head(self) -> PendingWorkload | None:
         """The next to try. Where there are lanes, those that are owed a try must have been made active."""
         first = self._first()
         for entry in self.favoured:
@@ -185,7 +187,7 @@ class Line:
                 return first if first and entry.queue.spec.strict_fifo and _overrules(first, entry) else entry
         return first
 
-    def _first(self) -> Entry | None:
+    def _first(self) -> PendingWorkload | None:
         owed = self.first_owed()
         head = owed.entries.first() if owed else None
         if not self.active:
@@ -195,7 +197,7 @@ class Line:
             return first if head is None or first.rank < head.rank else head
         return min((batches.first().entries.first() for batches in self.active.values()), key=_place)
 
-    def front(self, limit: int) -> list[Entry]:
+    def front(self, limit: int) -> list[PendingWorkload]:
         """The first few in order, parked or not."""
         batches = self.parked.items[:limit]
         for heap in self.active.values():
@@ -216,13 +218,13 @@ class Line:
         """Those that are still owed a try go without."""
         self._next = None
 
-    def is_due(self, batch: Batch) -> bool:
+    def is_due(self, batch: EquivalenceClass) -> bool:
         """Whether it is active or owed a try."""
         if not batch.parked:
             return True
         return self._next is not None and batch.tried != self._wakes and not (batch.barred or batch.hopeless)
 
-    def first_owed(self) -> Batch | None:
+    def first_owed(self) -> EquivalenceClass | None:
         if self._next is None:
             return None
         batches = self.parked.items
@@ -233,7 +235,7 @@ class Line:
         self._next = None
         return None
 
-    def set_parked(self, batch: Batch, parked: bool) -> bool:
+    def set_parked(self, batch: EquivalenceClass, parked: bool) -> bool:
         """Returns whether the counters have changed."""
         batch.tried = self._wakes
         if batch.parked == parked or batch.barred:
@@ -245,17 +247,17 @@ class Line:
             self._count_parked(account, count if parked else -count)
         return True
 
-    def _count_batch(self, batch: Batch, workload: Workload, sign: int) -> None:
+    def _count_batch(self, batch: EquivalenceClass, workload: WorkloadInfo, sign: int) -> None:
         if batch.lane is not None:
             self.laned += sign
         if not batch.barred:
             self.floor.count(workload, sign)
 
-    def _count_parked(self, account: Account, count: int) -> None:
+    def _count_parked(self, account: LocalQueueUsage, count: int) -> None:
         self.tally.parked += count
         account.tally.parked += count
 
-    def _list(self, batch: Batch) -> None:
+    def _list(self, batch: EquivalenceClass) -> None:
         rank = batch.entries.first().rank
         if batch.parked:
             self._rewind(self.parked.put(batch, rank))
@@ -265,7 +267,7 @@ class Line:
             heap = self.active[batch.lane] = LazyHeap()
         heap.put(batch, rank)
 
-    def _unlist(self, batch: Batch) -> None:
+    def _unlist(self, batch: EquivalenceClass) -> None:
         if batch.parked:
             self._rewind(self.parked.discard(batch))
             return
@@ -279,13 +281,13 @@ class Line:
             self._next = position
 
 
-def _overrules(first: Entry, preemptor: Entry) -> bool:
+def _overrules(first: PendingWorkload, preemptor: PendingWorkload) -> bool:
     """Ageing or low usage does not, or it would take the room and be preempted for it again and again."""
     theirs, ours = ((-entry.workload.priority, *entry.rank[1:]) for entry in (first, preemptor))
     return theirs < ours
 
 
-def _likeness(pod_set: PodSet) -> Hashable:
+def _likeness(pod_set: PodSetInfo) -> Hashable:
     """All of a pod set that the quota's verdict depends on. It is flat, since each batch keeps one."""
     shape, requests = pod_set.shape, pod_set.requests
     resources = sorted(requests)
@@ -303,7 +305,7 @@ def _likeness(pod_set: PodSet) -> Hashable:
     )
 
 
-def _likeness_on_nodes(entry: Entry) -> Hashable:
+def _likeness_on_nodes(entry: PendingWorkload) -> Hashable:
     """What placement depends on besides. Most pod labels, such as a Job's name, are nothing to it."""
     workload = entry.workload
     keys = workload.label_keys() | entry.visible
@@ -313,11 +315,11 @@ def _likeness_on_nodes(entry: Entry) -> Hashable:
     return shapes, sizes, entry.visible, workload.node_fit, frozenset(workload.min_resources.items()), rights
 
 
-def in_order(entries: Iterable[Entry]) -> list[Entry]:
+def in_order(entries: Iterable[PendingWorkload]) -> list[PendingWorkload]:
     return sorted(entries, key=_place)
 
 
-def _place(entry: Entry) -> tuple[int, float, tuple[int, float, int, str]]:
-    if entry.batch and isinstance(lane := entry.batch.lane, FairLane):
+def _place(entry: PendingWorkload) -> tuple[int, float, tuple[int, float, int, str]]:
+    if entry.batch and isinstance(lane := entry.batch.lane, ApplicationQueue):
         return -entry.workload.priority, lane.share, entry.rank
     return 0, entry.account.share if entry.queue.usage_based else 0.0, entry.rank

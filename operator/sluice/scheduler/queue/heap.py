@@ -87,7 +87,7 @@ class Timers(LazyHeap[T]):
         return item
 
 
-class Ranking(Generic[T]):
+class SortedItems(Generic[T]):
     """A sorted list, for what is read in order again and again. A change moves memory, which is quick."""
 
     __slots__ = ("_rank_of", "items", "ranks")

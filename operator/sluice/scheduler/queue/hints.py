@@ -7,10 +7,10 @@ version, so a change costs nothing until somebody asks.
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sluice.scheduler.cache.records import Claim, Entry, Queue
-from sluice.scheduler.nodes.assumed_pods import Tenancy
+from sluice.scheduler.cache.records import ClusterQueueNode, PendingPreemption, PendingWorkload
+from sluice.scheduler.nodes.assumed_pods import AssumedPods
 from sluice.scheduler.nodes.placement.gang import room_version
-from sluice.scheduler.queue.cluster_queue import Batch
+from sluice.scheduler.queue.cluster_queue import EquivalenceClass
 from sluice.scheduler.types import UNQUEUED, PreemptionPolicy
 
 # A try costs in proportion to the nodes. After many of them the watch rests for about as long, and takes the
@@ -20,10 +20,10 @@ _SECONDS_PER_TRY_AND_NODE = 0.000002
 _SHORTEST_REST_SECONDS = 0.01
 _LONGEST_REST_SECONDS = 2.0
 
-Waiter = Batch | Claim
+Waiter = EquivalenceClass | PendingPreemption
 
 
-class _Cue(NamedTuple):
+class _Hint(NamedTuple):
     """What could help, besides a change to the nodes themselves, their volumes or their devices."""
 
     departures: bool
@@ -34,18 +34,18 @@ class _Cue(NamedTuple):
 @dataclass(slots=True)
 class _Group:
     version: tuple[int, int]
-    waiters: dict[Waiter, Queue] = field(default_factory=dict)
-    queues: set[Queue] = field(default_factory=set)
+    waiters: dict[Waiter, ClusterQueueNode] = field(default_factory=dict)
+    queues: set[ClusterQueueNode] = field(default_factory=set)
 
 
-class RoomWatch:
-    def __init__(self, tenancy: Tenancy, rests: bool) -> None:
+class QueueingHints:
+    def __init__(self, tenancy: AssumedPods, rests: bool) -> None:
         self._tenancy, self._rests = tenancy, rests
-        self._groups: dict[_Cue, _Group] = {}
+        self._groups: dict[_Hint, _Group] = {}
         self.quiet_until = 0.0  # zero while it does not rest
         self._rest = 0.0
 
-    def add(self, waiter: Waiter, entry: Entry, crowded: bool) -> None:
+    def add(self, waiter: Waiter, entry: PendingWorkload, crowded: bool) -> None:
         """Unless the nodes were `crowded`, it matters only whether they could ever hold the workload."""
         workload = entry.workload
         if entry.queue.name == UNQUEUED:
@@ -53,7 +53,7 @@ class RoomWatch:
         else:
             preempts = entry.queue.spec.preemption != PreemptionPolicy()
         arrivals = any(shape.watches_others for shape in workload.shapes())
-        cue = _Cue(crowded, crowded and arrivals, crowded and preempts)
+        cue = _Hint(crowded, crowded and arrivals, crowded and preempts)
         self._prune()
         group = self._groups.get(cue)
         if group is None:
@@ -74,16 +74,16 @@ class RoomWatch:
         self._prune()
         return self._tenancy.wake_at if any(cue.victims for cue in self._groups) else None
 
-    def owes(self, queues: list[Queue]) -> bool:
+    def owes(self, queues: list[ClusterQueueNode]) -> bool:
         """Whether some in these queues are due a try."""
         return any(not self._groups[cue].queues.isdisjoint(queues) for cue in self._due())
 
-    def take_due(self, now: float) -> dict[Waiter, Queue]:
+    def take_due(self, now: float) -> dict[Waiter, ClusterQueueNode]:
         if self.quiet_until:
             if now < self.quiet_until <= now + self._rest:  # a clock that jumps back ends it
                 return {}
             self.quiet_until = 0.0
-        due: dict[Waiter, Queue] = {}
+        due: dict[Waiter, ClusterQueueNode] = {}
         for cue in self._due() if self._groups else ():
             due.update((w, queue) for w, queue in self._groups.pop(cue).waiters.items() if _waits(w))
         if due and self._rests:
@@ -97,11 +97,11 @@ class RoomWatch:
         if self._rest:
             self.quiet_until = now + self._rest
 
-    def _due(self) -> list[_Cue]:
+    def _due(self) -> list[_Hint]:
         self._prune()
         return [cue for cue, group in self._groups.items() if group.version != self._version(cue)]
 
-    def _version(self, cue: _Cue) -> tuple[int, int]:
+    def _version(self, cue: _Hint) -> tuple[int, int]:
         model = self._tenancy.model
         room = room_version(model, watches_others=cue.arrivals) if cue.departures else model.layout
         return room, self._tenancy.version if cue.victims else 0
@@ -117,4 +117,4 @@ class RoomWatch:
 
 
 def _waits(waiter: Waiter) -> bool:
-    return bool(waiter.entries) if isinstance(waiter, Batch) else waiter.entry.claim is waiter
+    return bool(waiter.entries) if isinstance(waiter, EquivalenceClass) else waiter.entry.claim is waiter

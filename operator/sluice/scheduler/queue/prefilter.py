@@ -1,11 +1,11 @@
 """Tells cheaply when nobody in a queue could start, so that a round need not try them one by one."""
 
-from sluice.scheduler.cache.records import Queue, Tree
+from sluice.scheduler.cache.records import ClusterQueueNode, RootCohort
 from sluice.scheduler.flavorassigner.requests import has_quota
-from sluice.scheduler.types import Settings
+from sluice.scheduler.types import SchedulerSettings
 
 
-def has_chance(tree: Tree, queue: Queue, settings: Settings) -> bool:
+def has_chance(tree: RootCohort, queue: ClusterQueueNode, settings: SchedulerSettings) -> bool:
     """False only if, as things stand, none of its workloads can fit or preempt."""
     if queue.inactive or not queue.line.batches:
         return False
@@ -25,7 +25,7 @@ def has_chance(tree: Tree, queue: Queue, settings: Settings) -> bool:
     return _floor_fits(queue, reclaims)
 
 
-def _floor_fits(queue: Queue, reclaims: bool) -> bool:
+def _floor_fits(queue: ClusterQueueNode, reclaims: bool) -> bool:
     """One that `reclaims` may also have what is unused of the queue's own quota."""
     least = queue.line.floor.least()
     for options in queue.options:

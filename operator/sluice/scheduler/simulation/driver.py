@@ -7,34 +7,36 @@ from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
-from sluice.scheduler.decisions import Admit, Displace, Preempt
+from sluice.scheduler.decisions import Admit, Preempt, PreemptPods
 from sluice.scheduler.queue.heap import LazyHeap
-from sluice.scheduler.scheduler import Engine
-from sluice.scheduler.types import Admission, Key, Workload
+from sluice.scheduler.scheduler import Scheduler
+from sluice.scheduler.types import AdmissionInfo, Key, WorkloadInfo
 
 
 class Started(NamedTuple):
     at: float
-    workload: Workload
-    admission: Admission
+    workload: WorkloadInfo
+    admission: AdmissionInfo
 
 
 class Stopped(NamedTuple):
     at: float
-    workload: Workload
+    workload: WorkloadInfo
     preemptor: Key | None  # None if it came to its end
 
 
 class _Run(NamedTuple):
-    workload: Workload
+    workload: WorkloadInfo
     ends_at: float
     returns: bool  # to its queue, if it is preempted
 
 
-class Playback:
+class SimulationDriver:
     """The engine must have virtual settings. Work that it holds already runs to its limit."""
 
-    def __init__(self, engine: Engine, now: float, duration: Callable[[Workload], float | None]) -> None:
+    def __init__(
+        self, engine: Scheduler, now: float, duration: Callable[[WorkloadInfo], float | None]
+    ) -> None:
         self._engine, self._duration, self.now = engine, duration, now
         self._runs: dict[Key, _Run] = {}
         self._endings: LazyHeap[Key] = LazyHeap()
@@ -44,7 +46,7 @@ class Playback:
             # What it would ask for again is not part of its reservation.
             self._begin(_Run(workload, max(now, ends_at), returns=False))
 
-    def play(self, arrivals: Iterable[Workload] = ()) -> Iterator[Started | Stopped]:
+    def play(self, arrivals: Iterable[WorkloadInfo] = ()) -> Iterator[Started | Stopped]:
         """Until nothing more can happen. `arrivals` are in the order of their `queued_at`."""
         coming = deque(arrivals)
         while True:
@@ -78,7 +80,7 @@ class Playback:
                     yield self._start(decision)
                 elif isinstance(decision, Preempt):
                     yield self._stop(decision.key, decision.preemptor)
-                elif isinstance(decision, Displace):
+                elif isinstance(decision, PreemptPods):
                     for uid in decision.uids:
                         engine.nodes.vacate(uid)
             busy = engine.busy

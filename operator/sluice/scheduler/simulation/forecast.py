@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple
 
-from sluice.scheduler.scheduler import Engine
-from sluice.scheduler.simulation.driver import Playback, Started, Stopped
+from sluice.scheduler.scheduler import Scheduler
+from sluice.scheduler.simulation.driver import SimulationDriver, Started, Stopped
 from sluice.scheduler.types import Key
 
 _MOST_EVENTS = 200_000
@@ -19,8 +19,8 @@ class Forecast(NamedTuple):
 class Forecaster:
     """Uses the engine up. Until `run`, that has made the decisions that are due now, and no later ones."""
 
-    def __init__(self, engine: Engine, keys: Iterable[Key], now: float) -> None:
-        self._playback = Playback(engine, now, lambda workload: workload.run_limit)
+    def __init__(self, engine: Scheduler, keys: Iterable[Key], now: float) -> None:
+        self._playback = SimulationDriver(engine, now, lambda workload: workload.run_limit)
         self._victims: dict[Key, list[Key]] = {key: [] for key in keys}
         self._starts: dict[Key, float] = {}
         for event in self._playback.settle():

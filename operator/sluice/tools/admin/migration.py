@@ -32,7 +32,7 @@ _NO_CONVERSION = {"strategy": "None", "webhook": None}
 _OURS = {crd["metadata"]["name"]: crd for crd in crds.definitions() if crd["spec"]["group"] == KUEUE_GROUP}
 
 
-class Step(NamedTuple):
+class MigrationStep(NamedTuple):
     words: str
     run: Callable[[], Awaitable[object]]
 
@@ -90,18 +90,20 @@ class Migration:
             files["config.yaml"] = kueue.configurations[0]
         return backup.save(parent, files)
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[MigrationStep]:
         """Kueue works until Sluice is ready to, and queued work is held or refused throughout."""
         return [*self._protect(), *self._prepare(), *self._hand_over(), *self._clear(), *self._convert()]
 
-    def _protect(self) -> Iterator[Step]:
+    def _protect(self) -> Iterator[MigrationStep]:
         bare = [crd for crd in self.definitions if not helm.KEEP.items() <= annotations_of(crd).items()]
         if bare:
-            yield Step(f"Protect {len(bare)} CRDs from deletion", partial(self._forbid_deletion, bare))
+            yield MigrationStep(
+                f"Protect {len(bare)} CRDs from deletion", partial(self._forbid_deletion, bare)
+            )
         for secret in self.helm_secrets:
             if patch := helm.keeping_crds(secret):
                 words = f"Make `helm uninstall` keep the CRDs, in the Secret {name_of(secret)}"
-                yield Step(words, partial(self.client.patch, kinds.SECRETS, *key_of(secret), patch))
+                yield MigrationStep(words, partial(self.client.patch, kinds.SECRETS, *key_of(secret), patch))
 
     async def _forbid_deletion(self, definitions: list[Obj]) -> None:
         """Against `kubectl delete -f` of Kueue's manifests, and tools that prune."""
@@ -114,16 +116,18 @@ class Migration:
             patch = {"metadata": {"annotations": helm.KEEP, "labels": labels}}
             await self.client.patch(CRDS, "", name_of(crd), patch)
 
-    def _prepare(self) -> Iterator[Step]:
+    def _prepare(self) -> Iterator[MigrationStep]:
         served = {
             name_of(crd): [v["name"] for v in crd["spec"]["versions"] if v["served"]]
             for crd in self.definitions
         }
         if outdated := [crd for name, crd in _OURS.items() if _VERSION not in served.get(name, ())]:
-            yield Step(f"Add {_VERSION} to {len(outdated)} CRDs", partial(self._define, outdated))
+            yield MigrationStep(f"Add {_VERSION} to {len(outdated)} CRDs", partial(self._define, outdated))
         if self.home and self.address is None:
             complaint = "Sluice has not started, so Kueue runs on: see Sluice's log"
-            yield Step("Wait for Sluice to stand by", partial(self._until, self._standing_by, complaint))
+            yield MigrationStep(
+                "Wait for Sluice to stand by", partial(self._until, self._standing_by, complaint)
+            )
 
     async def _define(self, definitions: list[Obj]) -> None:
         """The stored version stays for now, so that Kueue needs no conversion."""
@@ -147,20 +151,22 @@ class Migration:
         advice = "Sluice has not registered its webhooks: see its log, and `sluice doctor`"
         return await self._until(partial(installation.sluice_address, self.client), advice)
 
-    def _hand_over(self) -> Iterator[Step]:
+    def _hand_over(self) -> Iterator[MigrationStep]:
         kueue = self.kueue
         running = [
             d for d in kueue.deployments if d["spec"].get("replicas", 1) or d["status"].get("replicas")
         ]
         if kueue.webhooks and not self._queues_unlabelled_work():
-            yield Step("Confine Kueue's webhooks to work that names a queue", self._confine)
+            yield MigrationStep("Confine Kueue's webhooks to work that names a queue", self._confine)
         for deployment in running:
             words = f"Scale the Deployment {name_of(deployment)} to zero, and wait for its pods to go"
-            yield Step(words, partial(self._stop, deployment))
+            yield MigrationStep(words, partial(self._stop, deployment))
         for lease in kueue.leases:
-            yield Step(f"Delete the Lease {name_of(lease)}", partial(self._delete, kinds.LEASES, lease))
+            yield MigrationStep(
+                f"Delete the Lease {name_of(lease)}", partial(self._delete, kinds.LEASES, lease)
+            )
         if self.address is None:
-            yield Step("Wait for Sluice to register its webhooks", self._await_sluice)
+            yield MigrationStep("Wait for Sluice to register its webhooks", self._await_sluice)
 
     def _queues_unlabelled_work(self) -> bool:
         always = any(
@@ -179,12 +185,14 @@ class Migration:
                     resource, "", name, {"webhooks": [h | queued for h in live["webhooks"]]}
                 )
 
-    def _clear(self) -> Iterator[Step]:
+    def _clear(self) -> Iterator[MigrationStep]:
         kueue = self.kueue
         for resource, obj in (*kueue.webhooks, *((API_SERVICES, service) for service in kueue.api_services)):
-            yield Step(f"Delete the {resource.kind} {name_of(obj)}", partial(self._delete, resource, obj))
+            yield MigrationStep(
+                f"Delete the {resource.kind} {name_of(obj)}", partial(self._delete, resource, obj)
+            )
         if any(self._conversion_patch(crd, self.address) for crd in self.definitions):
-            yield Step("Point the CRDs' conversion at Sluice", self._point_conversion)
+            yield MigrationStep("Point the CRDs' conversion at Sluice", self._point_conversion)
 
     async def _delete(self, resource: Resource, obj: Obj) -> None:
         try:
@@ -226,14 +234,14 @@ class Migration:
             ):
                 await self.client.patch(CRDS, "", name, {"spec": {"conversion": patch}})
 
-    def _convert(self) -> Iterator[Step]:
+    def _convert(self) -> Iterator[MigrationStep]:
         """What stays in the old version can be read only while a conversion webhook runs."""
         old = [
             c for c in self.definitions if name_of(c) in _OURS and c["status"]["storedVersions"] != [_VERSION]
         ]
         if old:
             words = f"Store the objects of {len(old)} CRDs as {_VERSION}"
-            yield Step(words, partial(self._store, [_OURS[name_of(crd)] for crd in old]))
+            yield MigrationStep(words, partial(self._store, [_OURS[name_of(crd)] for crd in old]))
 
     async def _store(self, definitions: list[Obj]) -> None:
         for crd in definitions:

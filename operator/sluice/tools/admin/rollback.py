@@ -21,7 +21,7 @@ from sluice.jobs.registry import pod_record
 from sluice.kube.client import ApiError, Client
 from sluice.kube.reading import everything
 from sluice.tools.admin import installation
-from sluice.tools.admin.migration import Step
+from sluice.tools.admin.migration import MigrationStep
 from sluice.tools.admin.names import listed
 from sluice.translate.pod_sets import without_repeated_variables
 from sluice.translate.records import annotations_of, key_of, labels_of, marked
@@ -31,7 +31,7 @@ Patches = Sequence[tuple[Obj, Obj]]  # each object with its merge patch
 
 
 @dataclass(frozen=True)
-class GoingBack:
+class Rollback:
     client: Client
     installed: bool  # Sluice's webhooks are still registered
     workloads: list[Obj]  # those that have not finished
@@ -56,7 +56,7 @@ class GoingBack:
         if tasks := [pod for pod in self.pods if TASK in labels_of(pod)]:
             yield f"pods of YuniKorn applications: {listed(tasks)}"
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[MigrationStep]:
         groups = {key_of(w): w for w in self.workloads if _owned_by(w, STATEFUL_SETS, LEADER_WORKER_SETS)}
         members = [
             (pod, _membership(pod, group))
@@ -68,7 +68,7 @@ class GoingBack:
         repeating = [(w, patch) for w in self.workloads if (patch := _without_repeats(w))]
         unready = [(w, patch) for w in self.workloads if (patch := _pods_ready(w))]
         return [
-            Step(f"{words}: {len(patches)}", partial(self._patch, resource, patches, subresource))
+            MigrationStep(f"{words}: {len(patches)}", partial(self._patch, resource, patches, subresource))
             for words, resource, patches, subresource in (
                 ("Name the Workload on pods of StatefulSets and LeaderWorkerSets", PODS, members, ""),
                 ("Mark the Workloads of those as pod groups", WORKLOADS, unmarked, ""),

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from sluice.api.config import Configuration
-    from sluice.tools.admin.migration import Migration, Step
+    from sluice.tools.admin.migration import Migration, MigrationStep
 
 _Apply = Annotated[bool, typer.Option("--apply", help="Make the changes. Without it, they are only listed.")]
 _DRY_RUN = "This was a dry run. Add --apply to do it."
@@ -66,9 +66,9 @@ async def migrate(
 
 
 async def _go_back(session: Session, apply: bool, allow_unsupported: bool) -> None:
-    from sluice.tools.admin.rollback import GoingBack
+    from sluice.tools.admin.rollback import Rollback
 
-    going_back = await GoingBack.survey(session.client)
+    going_back = await Rollback.survey(session.client)
     obstacles, unsupported = [], list(going_back.unsupported())
     for work in unsupported:
         print(harmless(f"Kueue does not know, and may delete: {work}"))
@@ -80,7 +80,7 @@ async def _go_back(session: Session, apply: bool, allow_unsupported: bool) -> No
     print("The work is ready for Kueue. Start it now." if apply else _DRY_RUN)
 
 
-async def _take(steps: "Sequence[Step]", obstacles: list[str], apply: bool) -> None:
+async def _take(steps: "Sequence[MigrationStep]", obstacles: list[str], apply: bool) -> None:
     """Lists the steps, and runs each if nothing stands in the way."""
     for number, step in enumerate(steps, 1):
         print(f"{number}. {step.words}", flush=True)

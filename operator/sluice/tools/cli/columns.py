@@ -5,7 +5,7 @@ from collections import Counter
 from sluice.api.base import Obj
 from sluice.api.conditions import seconds
 from sluice.api.durations import format_span
-from sluice.tools.explain.answer import Answer
+from sluice.tools.explain.answer import Explanation
 from sluice.translate.status import condition, holds
 
 Row = dict[str, object]
@@ -78,7 +78,7 @@ def pod(obj: Obj, now: float, wide: bool) -> Row:
     return row | {"ip": status.get("podIP"), "node": spec.get("nodeName")} if wide else row
 
 
-def workload(obj: Obj, answer: Answer, now: float, wide: bool) -> Row:
+def workload(obj: Obj, answer: Explanation, now: float, wide: bool) -> Row:
     owners = obj["metadata"].get("ownerReferences") or ()
     names = [owner["name"] for owner in owners]
     row: Row = {
@@ -96,7 +96,7 @@ def workload(obj: Obj, answer: Answer, now: float, wide: bool) -> Row:
     return row | {"priority": answer.priority, "message": answer.message} if wide else row
 
 
-def estimate(answer: Answer) -> str:
+def estimate(answer: Explanation) -> str:
     if answer.state != "Waiting":
         return ""
     if answer.starts_in_seconds is None:

@@ -106,9 +106,9 @@ def _add_delete(resource: Resource) -> None:
 
 async def _with_owners(session: Session, workloads: list["Obj"]) -> list[_Target]:
     """A Workload that has an owner would only be made again. It goes when the owner does."""
-    from sluice.tools.cli.ownership import Kinship, owners_of
+    from sluice.tools.cli.ownership import Ownership, owners_of
 
-    kinship, targets = Kinship(session.client), dict[str, _Target]()
+    kinship, targets = Ownership(session.client), dict[str, _Target]()
     for obj in workloads:
         owners = [owner for each in owners_of(obj) if (owner := await kinship.owner(obj, each))]
         targets |= {target[1]["metadata"]["uid"]: target for target in owners or [(WORKLOADS, obj)]}

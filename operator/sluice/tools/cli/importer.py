@@ -15,7 +15,7 @@ from sluice.tools.cli.connection import Context, Kubeconfig, respelt
 
 if TYPE_CHECKING:
     from sluice.api.config import Configuration
-    from sluice.tools.importer.mapping import Rule
+    from sluice.tools.importer.mapping import MappingRule
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ def import_pods(
     from sluice.tools.importer import run
     from sluice.tools.importer.throttle import ThrottledClient
 
-    logs.configure(logs.Format.TEXT, verbose=verbose > 1)
+    logs.configure(logs.LogFormat.TEXT, verbose=verbose > 1)
     if not verbose:
         logging.getLogger("sluice").setLevel(logging.WARNING)
     if dry_run.lower() not in _TRUTH:
@@ -91,7 +91,7 @@ def import_pods(
         raise UserError("--qps must be above 0, or below 0 for no limit")
     if not (namespaces := items(namespace)):
         raise UserError("--namespace must name at least one namespace")
-    options = run.Options(
+    options = run.ImportOptions(
         namespaces=namespaces,
         rules=_rules(queuelabel, pairs("--queuemapping", queuemapping), queuemapping_file),
         extra_labels=_extra_labels(add_labels),
@@ -108,7 +108,7 @@ def import_pods(
     uvloop.run(connect_and_run())
 
 
-def _rules(label: str, queues: dict[str, str], path: Path | None) -> "list[Rule]":
+def _rules(label: str, queues: dict[str, str], path: Path | None) -> "list[MappingRule]":
     from sluice.tools.importer import mapping
 
     if path and not (label or queues):

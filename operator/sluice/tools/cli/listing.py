@@ -157,7 +157,7 @@ async def workload(
     """List Workloads, with the position, reason and estimated start of those that wait."""
     from sluice.tools.cli import columns, manifests, workload_positions
     from sluice.tools.cli.configuration import of_operator
-    from sluice.tools.cli.ownership import Kinship
+    from sluice.tools.cli.ownership import Ownership
     from sluice.tools.explain.answer import BLIND, order_of
     from sluice.translate.records import key_of
 
@@ -168,7 +168,7 @@ async def workload(
     found = [obj for obj in await listing.fetch() if stages & {"all", columns.stage(obj).lower()}]
     found = [obj for obj in found if localqueue in ("", obj["spec"].get("queueName"))]
     if target:
-        kinship = Kinship(client)
+        kinship = Ownership(client)
         found = await kinship.related(target, listing.namespace, found, kinship.workloads)
     queues = await workload_positions.cluster_queues(client, found, listing.namespace)
     found = [obj for obj in found if clusterqueue in ("", queues[key_of(obj)])]
@@ -189,9 +189,9 @@ async def workload(
 async def pod(session: Session, flags: _Flags, target: _For, all_namespaces: AllNamespaces = False) -> None:
     """List the pods of a job of any kind, or of a Workload."""
     from sluice.tools.cli import columns
-    from sluice.tools.cli.ownership import Kinship
+    from sluice.tools.cli.ownership import Ownership
 
-    kinship, listing = Kinship(session.client), _Listing(session, flags, kinds.PODS, None, all_namespaces)
+    kinship, listing = Ownership(session.client), _Listing(session, flags, kinds.PODS, None, all_namespaces)
     pods = await listing.fetch()
     found = await kinship.related(target, listing.namespace, pods, kinship.pods)
     listing.show(found, columns.pod)

@@ -6,7 +6,7 @@ import logging
 from datetime import UTC, datetime
 
 
-class Format(enum.StrEnum):
+class LogFormat(enum.StrEnum):
     TEXT = "text"
     JSON = "json"
 
@@ -39,9 +39,9 @@ def _time(record: logging.LogRecord) -> str:
     )
 
 
-def configure(style: Format, *, verbose: bool) -> None:
+def configure(style: LogFormat, *, verbose: bool) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_Json() if style is Format.JSON else _Text())
+    handler.setFormatter(_Json() if style is LogFormat.JSON else _Text())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
     logging.getLogger("sluice").setLevel(logging.DEBUG if verbose else logging.INFO)

@@ -16,19 +16,19 @@ if TYPE_CHECKING:
     from rich.text import Text
 
     from sluice.tools.dashboard.overview import Overview
-    from sluice.tools.dashboard.quota_tree import Bar, Branch
-    from sluice.tools.dashboard.refresher import Surveyor
+    from sluice.tools.dashboard.quota_tree import Bar, QuotaTreeNode
+    from sluice.tools.dashboard.refresher import Refresher
 
 _BAR = 20  # characters
 
 
-async def _surveyor(session: Session, config: OperatorConfig) -> "Surveyor":
+async def _surveyor(session: Session, config: OperatorConfig) -> "Refresher":
     from sluice.tools.cli.configuration import of_operator
-    from sluice.tools.dashboard.refresher import Surveyor
+    from sluice.tools.dashboard.refresher import Refresher
 
     # Each overview would repeat what the operator logs once, and shows what matters of it.
     logging.getLogger("sluice").setLevel(logging.ERROR)
-    return await Surveyor.open(session.client, await of_operator(session.client, config), session.namespace)
+    return await Refresher.open(session.client, await of_operator(session.client, config), session.namespace)
 
 
 @on_cluster
@@ -69,7 +69,7 @@ async def tree(
                 console.print(shown := page, soft_wrap=True)
 
 
-def _roots(overview: "Overview", name: str) -> Sequence["Branch"]:
+def _roots(overview: "Overview", name: str) -> Sequence["QuotaTreeNode"]:
     from sluice.tools.dashboard.quota_tree import walk
 
     return [branch for _, branch in walk(overview.tree) if branch.name == name] if name else overview.tree
@@ -95,7 +95,7 @@ def _page(overview: "Overview", root: str, problem: str) -> "Text":
     return Text("\n").join(lines)
 
 
-def _rows(branch: "Branch", lead: str, indent: str) -> Iterator[tuple["Text", "Text | None"]]:
+def _rows(branch: "QuotaTreeNode", lead: str, indent: str) -> Iterator[tuple["Text", "Text | None"]]:
     """Each line's left part, and the bar that is aligned to its right."""
     from rich.text import Text
 
@@ -108,7 +108,7 @@ def _rows(branch: "Branch", lead: str, indent: str) -> Iterator[tuple["Text", "T
         ),
         None,
     )
-    children: Sequence[Branch] = branch.children
+    children: Sequence[QuotaTreeNode] = branch.children
     for bar in branch.bars():
         left = Text(f"{indent}{'│' if children else ' '}   {harmless(bar.label)}")
         remark = branch.remark(bar)

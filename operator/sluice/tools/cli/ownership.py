@@ -30,7 +30,7 @@ async def fetch(client: Client, resource: Resource, namespace: str, name: str) -
     return obj
 
 
-class Kinship:
+class Ownership:
     def __init__(self, client: Client) -> None:
         self._client, self._discovery = client, Discovery(client)
         self._lineages: dict[str, set[str]] = {}

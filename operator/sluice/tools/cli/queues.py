@@ -11,7 +11,7 @@ from sluice.errors import UserError
 from sluice.tools.cli.connection import Session, on_whole_cluster
 
 if TYPE_CHECKING:
-    from sluice.translate.yunikorn.tree import Tree
+    from sluice.translate.yunikorn.tree import QueueTree
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Work with YuniKorn's queues.yaml.")
 
@@ -66,7 +66,7 @@ async def save(
     print(f"Saved {file} to the ConfigMap {namespace}/{configmaps.CONFIGS}.")
 
 
-def _read(file: Path) -> "tuple[str, Tree]":
+def _read(file: Path) -> "tuple[str, QueueTree]":
     from sluice.translate.yunikorn.files import read_file
 
     text, tree, warnings = read_file(file)

@@ -32,7 +32,7 @@ def run(
         list[str] | None,
         typer.Option(help="Bring this CRD up to date, if it is Sluice's or Kueue's. Repeatable."),
     ] = None,
-    log_format: Annotated[logs.Format, typer.Option(help="How log lines look.")] = logs.Format.TEXT,
+    log_format: Annotated[logs.LogFormat, typer.Option(help="How log lines look.")] = logs.LogFormat.TEXT,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log every write.")] = False,
 ) -> None:
     """Run the operator."""

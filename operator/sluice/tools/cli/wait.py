@@ -33,7 +33,7 @@ async def wait(
     import asyncio
 
     from sluice.api.durations import parse_span
-    from sluice.tools.cli.ownership import Kinship
+    from sluice.tools.cli.ownership import Ownership
     from sluice.tools.cli.waiter import GOALS, Waiter
 
     if (state := goal.lower().removeprefix("condition=")) not in GOALS:
@@ -44,7 +44,7 @@ async def wait(
         raise UserError(f"--timeout: {error}") from None
     if "/" not in targets[0] and len(targets) > 1:
         targets = [f"{targets[0]}/{name}" for name in targets[1:]]
-    kinship = Kinship(session.client)
+    kinship = Ownership(session.client)
     for resource, obj in [await kinship.find(target, session.namespace) for target in targets]:
         waiter = Waiter(session.client, resource, obj, state)
         try:

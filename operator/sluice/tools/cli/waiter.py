@@ -9,7 +9,7 @@ from sluice.errors import UserError
 from sluice.kube.client import ApiError, Client
 from sluice.kube.reading import everything
 from sluice.tools.cli.columns import stage
-from sluice.tools.cli.ownership import Kinship
+from sluice.tools.cli.ownership import Ownership
 from sluice.translate.records import phase_of
 from sluice.translate.status import condition, holds
 
@@ -51,7 +51,7 @@ def _as_workload(obj: Obj) -> list[Obj]:
 class Waiter:
     def __init__(self, client: Client, resource: Resource, obj: Obj, goal: str) -> None:
         self._client, self._resource, self._obj, self._goal = client, resource, obj, goal
-        self._kinship = Kinship(client)
+        self._kinship = Ownership(client)
         self._itself = resource.group == KUEUE_GROUP
         self._only = ""  # its one Workload, which spares listing them all
         self.standing = "it has no Workload"

@@ -11,7 +11,7 @@ from sluice.kube.client import Client
 from sluice.kube.reading import everything, if_allowed
 from sluice.scheduler.types import Key
 from sluice.tools.cli.columns import stage
-from sluice.tools.explain.answer import Answer
+from sluice.tools.explain.answer import Explanation
 from sluice.tools.explain.inquiry import Inquiry
 from sluice.tools.explain.stored import from_conditions
 from sluice.translate.records import key_of
@@ -19,7 +19,7 @@ from sluice.translate.records import key_of
 
 async def answers(
     client: Client, configuration: Configuration, workloads: Sequence[Obj], detailed: Collection[Key] = ()
-) -> dict[Key, Answer]:
+) -> dict[Key, Explanation]:
     """The rest of the cluster is read only if one of them waits."""
     found = {}
     if waiting := [obj for obj in workloads if stage(obj) == "Pending"]:

@@ -11,12 +11,12 @@ import orjson
 
 from sluice.api.base import Obj
 from sluice.api.resources import EVENTS, PODS, WORKLOADS, Resource
-from sluice.scheduler.nodes.node_info import NodeState
+from sluice.scheduler.nodes.node_info import NodeInfo
 from sluice.scheduler.types import Key
-from sluice.tools.cluster_copy import Replica
+from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.dashboard import quota_tree
 from sluice.tools.dashboard.history import moment_of
-from sluice.tools.explain.answer import Answer, order_of
+from sluice.tools.explain.answer import Explanation, order_of
 from sluice.tools.explain.examiner import Examiner, hidden
 from sluice.tools.explain.recall import Recall
 from sluice.tools.explain.stored import Preemptors
@@ -25,12 +25,12 @@ from sluice.translate.records import Record
 _MOST_PREEMPTIONS = 50
 
 
-class Work(NamedTuple):
+class ExplainedWorkload(NamedTuple):
     record: Record
-    answer: Answer
+    answer: Explanation
 
 
-class Preemption(NamedTuple):
+class RecentPreemption(NamedTuple):
     at: float
     victim: str
     preemptor: str | None
@@ -40,11 +40,11 @@ class Preemption(NamedTuple):
 @dataclass
 class Overview:
     at: float
-    tree: list[quota_tree.Branch]
-    nodes: list[NodeState]
+    tree: list[quota_tree.QuotaTreeNode]
+    nodes: list[NodeInfo]
     forbidden: list[Resource]
-    work: dict[Key, Work] = field(default_factory=dict)  # what waits comes first, in order
-    preemptions: list[Preemption] = field(default_factory=list)  # newest first
+    work: dict[Key, ExplainedWorkload] = field(default_factory=dict)  # what waits comes first, in order
+    preemptions: list[RecentPreemption] = field(default_factory=list)  # newest first
 
     @property
     def note(self) -> str:
@@ -52,7 +52,7 @@ class Overview:
 
 
 def survey(
-    replica: Replica,
+    replica: ClusterCopy,
     stored: Mapping[Resource, Iterable[bytes]],
     forbidden: list[Resource],
     detailed: Collection[Key] | None,
@@ -78,18 +78,18 @@ def survey(
         for key, answer in answers.items():  # one that is held back is in no line, but has a queue
             if local := replica.catalog.local_queues.get(Key(key.namespace, answer.local_queue or "")):
                 answer.cluster_queue = answer.cluster_queue or local.wire.spec.cluster_queue
-        work = [Work(record, answers[record.key]) for record in records]
+        work = [ExplainedWorkload(record, answers[record.key]) for record in records]
         work.sort(key=lambda each: (order_of(each.answer), -each.record.created, each.record.key))
         overview.work = {each.record.key: each for each in work}
         overview.preemptions = _preemptions(map(orjson.loads, stored.get(EVENTS, ())), examiner.preemptors)
     return overview
 
 
-def _preemptions(events: Iterable[Obj], preemptors: Preemptors) -> list[Preemption]:
+def _preemptions(events: Iterable[Obj], preemptors: Preemptors) -> list[RecentPreemption]:
     """Events outlive the Workload of a pod, which is deleted when it is preempted."""
     found = []
     for event in heapq.nlargest(_MOST_PREEMPTIONS, events, key=lambda event: moment_of(event).at):
         about, (at, _, message) = event["involvedObject"], moment_of(event)
         victim = Key(about.get("namespace", ""), about.get("name", ""))
-        found.append(Preemption(at, str(victim), preemptors.named_in(message), message))
+        found.append(RecentPreemption(at, str(victim), preemptors.named_in(message), message))
     return found

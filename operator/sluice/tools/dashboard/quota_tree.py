@@ -10,7 +10,7 @@ from sluice.api.quantity import parse_amount
 from sluice.api.queues import ClusterQueue, Cohort
 from sluice.scheduler.diagnosis.format import format_amount
 from sluice.scheduler.types import FlavorResource
-from sluice.tools.cluster_copy import Replica
+from sluice.tools.cluster_copy import ClusterCopy
 from sluice.translate.yunikorn.quotas import OWN_NAME, UNLIMITED
 
 _BYTES = ("memory", "ephemeral-storage", "hugepages-")
@@ -38,7 +38,7 @@ class Bar:
 
 
 @dataclass
-class Branch:
+class QuotaTreeNode:
     """A cohort's figures cover all that is under it."""
 
     kind: Literal["Cohort", "ClusterQueue"]
@@ -49,7 +49,7 @@ class Branch:
     admitted: int = 0
     quota: Counter[FlavorResource] = field(default_factory=Counter)
     used: Counter[FlavorResource] = field(default_factory=Counter)
-    children: list["Branch"] = field(default_factory=list)
+    children: list["QuotaTreeNode"] = field(default_factory=list)
 
     @property
     def title(self) -> str:
@@ -77,13 +77,13 @@ def readable(resource: str, amount: int) -> str:
     return f"{amount / 1024**power:.4g}{'KMGTPE'[power - 1]}i"
 
 
-def walk(branches: Iterable[Branch], depth: int = 0) -> Iterator[tuple[int, Branch]]:
+def walk(branches: Iterable[QuotaTreeNode], depth: int = 0) -> Iterator[tuple[int, QuotaTreeNode]]:
     for branch in branches:
         yield depth, branch
         yield from walk(branch.children, depth + 1)
 
 
-def counted(replica: Replica) -> list[Branch]:
+def counted(replica: ClusterCopy) -> list[QuotaTreeNode]:
     """From the engine, which must know all work. It has YuniKorn's queues too."""
     queues = []
     for name, entry in replica.catalog.cluster_queues.items():
@@ -96,7 +96,7 @@ def counted(replica: Replica) -> list[Branch]:
     return _forest(replica, queues)
 
 
-def reported(replica: Replica) -> list[Branch]:
+def reported(replica: ClusterCopy) -> list[QuotaTreeNode]:
     """From the ClusterQueues' status, for a caller who cannot see all work."""
     queues = []
     for entry in replica.catalog.cluster_queues.values():
@@ -116,8 +116,8 @@ def reported(replica: Replica) -> list[Branch]:
 
 def _branch(
     kind: Literal["Cohort", "ClusterQueue"], wire: ClusterQueue | Cohort, parent: str | None, problem: str
-) -> Branch:
-    branch = Branch(kind, wire.metadata.name, parent or "", problem)
+) -> QuotaTreeNode:
+    branch = QuotaTreeNode(kind, wire.metadata.name, parent or "", problem)
     for group in () if problem else wire.spec.resource_groups:
         for flavor in group.flavors:
             for quota in flavor.resources:
@@ -127,19 +127,19 @@ def _branch(
     return branch
 
 
-def _forest(replica: Replica, queues: list[Branch]) -> list[Branch]:
+def _forest(replica: ClusterCopy, queues: list[QuotaTreeNode]) -> list[QuotaTreeNode]:
     cohorts = {
         name: _branch("Cohort", entry.wire, entry.wire.spec.parent_name, entry.problem)
         for name, entry in replica.catalog.cohorts.items()
     }
     for name in {branch.parent for branch in (*cohorts.values(), *queues)} - {"", *cohorts}:
-        cohorts[name] = Branch("Cohort", name)
+        cohorts[name] = QuotaTreeNode("Cohort", name)
     for cohort in cohorts.values():
         if replica.engine.cohort_report(cohort.name).cycle:
             cohort.parent, cohort.problem = "", "Its parents form a cycle"
         elif cohort.problem:
             cohort.parent = ""
-    roots: list[Branch] = []
+    roots: list[QuotaTreeNode] = []
     for branch in sorted((*cohorts.values(), *queues), key=lambda branch: branch.name):
         (cohorts[branch.parent].children if branch.parent else roots).append(branch)
     for _, branch in reversed(list(walk(roots))):

@@ -10,10 +10,10 @@ from sluice.api.config import Configuration
 from sluice.api.resources import CONFIG_MAPS, EVENTS
 from sluice.errors import UserError
 from sluice.kube.client import Client
-from sluice.kube.store import Mirror
-from sluice.manager.setup import new_mirror
+from sluice.kube.store import Store
+from sluice.manager.setup import new_store
 from sluice.scheduler.types import Key
-from sluice.tools.cluster_copy import Replica
+from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.dashboard.feed import Feed
 from sluice.tools.dashboard.overview import Overview, survey
 from sluice.tools.explain.recall import Recall
@@ -22,15 +22,15 @@ _PATIENCE = 30.0  # seconds
 _SHORTEST_REST, _LONGEST_REST = 0.5, 15.0  # seconds between overviews; estimates age even if nothing happens
 
 
-class Surveyor:
-    def __init__(self, client: Client, configuration: Configuration, mirror: Mirror, feed: Feed) -> None:
+class Refresher:
+    def __init__(self, client: Client, configuration: Configuration, mirror: Store, feed: Feed) -> None:
         self._client, self._configuration, self._mirror, self.feed = client, configuration, mirror, feed
         self._failure, self._recall = "", Recall()
         self.detailed: Collection[Key] | None = None  # the workloads to explain in full; None lists no work
 
     @classmethod
     async def open(cls, client: Client, configuration: Configuration, namespace: str) -> Self:
-        mirror = await new_mirror(configuration, client)
+        mirror = await new_store(configuration, client)
         feed = Feed(client, (*mirror.resources, EVENTS), namespace)
         await feed.fill()
         return cls(client, configuration, mirror, feed)
@@ -38,7 +38,7 @@ class Surveyor:
     async def take(self) -> Overview:
         self.feed.changed.clear()
         self._mirror.reset()
-        replica = Replica(self._configuration, self._mirror)
+        replica = ClusterCopy(self._configuration, self._mirror)
         try:
             async with asyncio.timeout(_PATIENCE):
                 hidden = [] if await replica.take_hierarchy(self._client) else [CONFIG_MAPS]

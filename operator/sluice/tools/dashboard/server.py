@@ -17,8 +17,8 @@ from sluice.kube.client import Client
 from sluice.scheduler.types import Key
 from sluice.tools.dashboard.history import history
 from sluice.tools.dashboard.overview import Overview
-from sluice.tools.dashboard.refresher import Surveyor
-from sluice.tools.dashboard.usage import Usage
+from sluice.tools.dashboard.refresher import Refresher
+from sluice.tools.dashboard.usage import UsageHistory
 from sluice.tools.dashboard.views import Views, detail
 
 _LOOPBACK = "127.0.0.1"
@@ -46,7 +46,7 @@ def listen(port: int) -> socket.socket:
 
 
 async def serve(
-    listener: socket.socket, client: Client, surveyor: Surveyor, ready: Callable[[str], None]
+    listener: socket.socket, client: Client, surveyor: Refresher, ready: Callable[[str], None]
 ) -> None:
     surveyor.detailed = ()
     board = _Board(client, surveyor, first := await surveyor.take())
@@ -96,8 +96,8 @@ def _json(value: object) -> web.Response:
 
 
 class _Board:
-    def __init__(self, client: Client, surveyor: Surveyor, overview: Overview) -> None:
-        self._client, self._surveyor, self._usage = client, surveyor, Usage()
+    def __init__(self, client: Client, surveyor: Refresher, overview: Overview) -> None:
+        self._client, self._surveyor, self._usage = client, surveyor, UsageHistory()
         surveyor.detailed = self._detailed = deque[Key](maxlen=_MOST_DETAILED)
         self.take(overview)
 

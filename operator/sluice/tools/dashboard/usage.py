@@ -18,7 +18,7 @@ class _Sample(NamedTuple):
     waiting: dict[str, int]
 
 
-class Usage:
+class UsageHistory:
     """When it is full it halves its resolution, so it always reaches back to the start."""
 
     def __init__(self) -> None:

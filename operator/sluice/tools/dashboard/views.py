@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 from sluice.api.base import Obj
-from sluice.scheduler.nodes.node_info import NodeState
+from sluice.scheduler.nodes.node_info import NodeInfo
 from sluice.tools.dashboard.history import Moment
-from sluice.tools.dashboard.overview import Overview, Work
-from sluice.tools.dashboard.quota_tree import Bar, Branch, readable, walk
-from sluice.tools.dashboard.usage import Usage
+from sluice.tools.dashboard.overview import ExplainedWorkload, Overview
+from sluice.tools.dashboard.quota_tree import Bar, QuotaTreeNode, readable, walk
+from sluice.tools.dashboard.usage import UsageHistory
 
 PAGE = 50
 _MOST_CELLS = 16  # a node with more units than this is drawn as a bar
@@ -17,7 +17,7 @@ _GROUPS = {"Admitted": "admitted", "Finished": "finished"}  # all else waits for
 
 
 class Views:
-    def __init__(self, overview: Overview, usage: Usage) -> None:
+    def __init__(self, overview: Overview, usage: UsageHistory) -> None:
         self._overview, self._usage = overview, usage
         self._branches = list(walk(overview.tree))
         self._maps: dict[str, Obj] = {}
@@ -67,8 +67,8 @@ class Views:
         ]
 
     @cached_property
-    def _searchable(self) -> list[tuple[str, Work]]:
-        def words(work: Work) -> str:
+    def _searchable(self) -> list[tuple[str, ExplainedWorkload]]:
+        def words(work: ExplainedWorkload) -> str:
             answer = work.answer
             queues = f"{answer.local_queue or ''} {answer.cluster_queue or ''}"
             return f"{work.record.key} {queues} {answer.reason} {answer.message}"
@@ -90,7 +90,7 @@ class Views:
         return {"state": state, "counts": dict(counts), "page": page, "pages": pages, "rows": rows}
 
 
-def _bar(branch: Branch, bar: Bar) -> Obj:
+def _bar(branch: QuotaTreeNode, bar: Bar) -> Obj:
     whole = max(bar.used, bar.quota or 0)
     shares = {
         "own": 0 if bar.quota is None else (bar.used - bar.excess) / whole,
@@ -99,7 +99,7 @@ def _bar(branch: Branch, bar: Bar) -> Obj:
     return {"label": bar.label, "figures": bar.figures, "remark": branch.remark(bar), **shares}
 
 
-def _row(work: Work, now: float) -> Obj:
+def _row(work: ExplainedWorkload, now: float) -> Obj:
     answer = work.answer
     return {
         "key": str(work.record.key),
@@ -122,7 +122,7 @@ def _row(work: Work, now: float) -> Obj:
     }
 
 
-def detail(work: Work, obj: Obj, moments: Sequence[Moment], now: float) -> Obj:
+def detail(work: ExplainedWorkload, obj: Obj, moments: Sequence[Moment], now: float) -> Obj:
     return (
         work.answer.model_dump(by_alias=True)
         | _row(work, now)
@@ -138,7 +138,7 @@ def detail(work: Work, obj: Obj, moments: Sequence[Moment], now: float) -> Obj:
     )
 
 
-def node_map(states: Sequence[NodeState], resource: str) -> Obj:
+def node_map(states: Sequence[NodeInfo], resource: str) -> Obj:
     """With how many pods of each size would fit, against how many would if the free room were in one piece."""
     unit = 1000 if resource == "cpu" else 1 if "/" in resource else 2**30
     states = [state for state in states if state.allocatable.get(resource)]
@@ -160,11 +160,11 @@ def node_map(states: Sequence[NodeState], resource: str) -> Obj:
     }
 
 
-def _open(state: NodeState) -> bool:
+def _open(state: NodeInfo) -> bool:
     return state.node is not None and state.node.ready and not state.node.cordoned
 
 
-def _tile(state: NodeState, resource: str) -> Obj:
+def _tile(state: NodeInfo, resource: str) -> Obj:
     total, free = state.allocatable[resource], state.free(resource)
     fill = "empty" if free == total else "partial" if free else "full"
     return {

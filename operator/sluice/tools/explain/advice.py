@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from sluice.api import keys, timing
 from sluice.api.durations import format_span
-from sluice.scheduler.diagnosis.detail import Diagnosis, Refusal
+from sluice.scheduler.diagnosis.detail import Diagnosis, FlavorRejection
 from sluice.scheduler.diagnosis.format import format_amount
-from sluice.scheduler.types import UNQUEUED, Workload
-from sluice.state.queue_sync import Catalog
+from sluice.scheduler.types import UNQUEUED, WorkloadInfo
+from sluice.state.queue_sync import QueueSync
 
 
-def advise(found: Diagnosis, workload: Workload, catalog: Catalog, now: float) -> Iterator[str]:
+def advise(found: Diagnosis, workload: WorkloadInfo, catalog: QueueSync, now: float) -> Iterator[str]:
     # YuniKorn's queues are no objects, and its tasks heed none of Kueue's labels.
     in_file = catalog.only_declared(workload.queue)
     if found.reason in ("Misconfigured", "Suspended"):
@@ -38,8 +38,8 @@ def advise(found: Diagnosis, workload: Workload, catalog: Catalog, now: float) -
     yield from _on_policy(found, workload, catalog)
 
 
-def _on_quota(found: Diagnosis, workload: Workload, in_file: bool) -> Iterator[str]:
-    def distance(refusal: Refusal) -> tuple[bool, int]:
+def _on_quota(found: Diagnosis, workload: WorkloadInfo, in_file: bool) -> Iterator[str]:
+    def distance(refusal: FlavorRejection) -> tuple[bool, int]:
         """A flavor that has none of a resource, such as GPUs on CPU nodes, is the last to ask more of."""
         return not all(each.possible for each in refusal.shortfalls), len(refusal.shortfalls)
 
@@ -58,7 +58,7 @@ def _on_quota(found: Diagnosis, workload: Workload, in_file: bool) -> Iterator[s
             yield f"Have the quota of flavor {nearest.flavor} in ClusterQueue {workload.queue} raised by {more}."
 
 
-def _on_policy(found: Diagnosis, workload: Workload, catalog: Catalog) -> Iterator[str]:
+def _on_policy(found: Diagnosis, workload: WorkloadInfo, catalog: QueueSync) -> Iterator[str]:
     entry = catalog.cluster_queues.get(workload.queue)
     if entry is None:
         return

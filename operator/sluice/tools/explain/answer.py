@@ -9,7 +9,7 @@ from sluice.api.base import Model
 BLIND = "your rights do not show enough"  # in place of an estimate
 
 
-class Shortfall(Model):
+class ResourceShortfall(Model):
     resource: str
     needs: str
     free: str
@@ -20,10 +20,10 @@ class FlavorRefusal(Model):
     pod_set: str
     flavor: str
     message: str
-    shortfalls: list[Shortfall]
+    shortfalls: list[ResourceShortfall]
 
 
-class Holder(Model):
+class AdmittedNeighbour(Model):
     workload: str
     cluster_queue: str
     priority: int
@@ -38,7 +38,7 @@ class Eviction(Model):
     preemptor: str | None = None
 
 
-class Answer(Model):
+class Explanation(Model):
     subject: str
     namespace: str
     state: Literal["Waiting", "Reserved", "Admitted", "Evicted", "Finished", "NotQueued", "Unknown"]
@@ -58,13 +58,13 @@ class Answer(Model):
     preempts: list[str] = Field(default_factory=list)
     flavors: list[FlavorRefusal] = Field(default_factory=list)
     nodes: str = ""
-    holders: list[Holder] = Field(default_factory=list)
+    holders: list[AdmittedNeighbour] = Field(default_factory=list)
     eviction: Eviction | None = None
     advice: list[str] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
 
 
-def order_of(answer: Answer) -> tuple[int, bool, int]:
+def order_of(answer: Explanation) -> tuple[int, bool, int]:
     """For lists: what waits comes first, from the head of each line, and what is over comes last."""
     stage = {"Waiting": 0, "Admitted": 2, "Finished": 3}.get(answer.state, 1)
     return stage, answer.position is None, answer.position or 0

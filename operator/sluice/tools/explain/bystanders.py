@@ -5,11 +5,11 @@ from collections.abc import Set
 from sluice.api.resources import POD_GROUPS, WORKLOADS
 from sluice.scheduler.types import Key
 from sluice.state.queue_sync import flavors_of
-from sluice.tools.cluster_copy import Replica
+from sluice.tools.cluster_copy import ClusterCopy
 from sluice.translate.queues import node_fit
 
 
-def bystanders(replica: Replica, asked: Set[Key]) -> list[Key]:
+def bystanders(replica: ClusterCopy, asked: Set[Key]) -> list[Key]:
     """The work of other cohort trees. Trees meet on the nodes, so there are none where work may be placed."""
     if POD_GROUPS in replica.mirror.resources and replica.mirror.all(POD_GROUPS):
         return []  # a gang is placed whatever its flavor
@@ -28,7 +28,7 @@ def bystanders(replica: Replica, asked: Set[Key]) -> list[Key]:
     return [key for key in others if _queue(replica, key) in apart]
 
 
-def _queue(replica: Replica, key: Key) -> str:
+def _queue(replica: ClusterCopy, key: Key) -> str:
     """Its ClusterQueue. Empty if the Workload alone does not tell."""
     record = replica.mirror.get(WORKLOADS, key)
     workload = record.load() if record else {}

@@ -10,14 +10,14 @@ from sluice.api.conversion import convert
 from sluice.api.limits import MOST_MANIFEST_BYTES
 from sluice.api.resources import DEPLOYMENTS, JOBS, POD_GROUPS, PODS, STATEFUL_SETS, WORKLOADS, Resource
 from sluice.api.writes import Create
-from sluice.controllers.workload.plan import Planner
+from sluice.controllers.workload.plan import WorkloadPlanner
 from sluice.errors import UserError
 from sluice.jobs.interface import owner_reference
 from sluice.jobs.registry import enabled
 from sluice.kube.client import ApiError, Client
 from sluice.scheduler.types import Key
-from sluice.state.workload_sync import Account
-from sluice.tools.cluster_copy import Replica
+from sluice.state.workload_sync import WorkloadRecord
+from sluice.tools.cluster_copy import ClusterCopy
 
 _KINDS = (PODS, JOBS, DEPLOYMENTS, STATEFUL_SETS, POD_GROUPS, WORKLOADS)
 _SERVER_SET = ("uid", "resourceVersion", "creationTimestamp", "managedFields", "generation")
@@ -58,7 +58,7 @@ async def dry_run(client: Client, resource: Resource, obj: Obj) -> Obj:
 
 
 async def add_draft(
-    client: Client, replica: Replica, resource: Resource, obj: Obj, now: float
+    client: Client, replica: ClusterCopy, resource: Resource, obj: Obj, now: float
 ) -> tuple[Resource, Obj]:
     """Returns what stands for it: the last pod of a Deployment, or else itself."""
     obj["metadata"]["creationTimestamp"] = conditions.timestamp(now + 1)  # behind all that there is
@@ -82,11 +82,11 @@ async def add_draft(
     return (resource, obj) if resource is STATEFUL_SETS else (PODS, pod)
 
 
-def make_workloads(replica: Replica, now: float) -> None:
+def make_workloads(replica: ClusterCopy, now: float) -> None:
     """Those that the operator is about to create."""
     for key in replica.unsettled():
         if replica.mirror.get(WORKLOADS, key) is None:
-            step = Planner(replica.view(key), Account(), ("", ""), now).next_step()
+            step = WorkloadPlanner(replica.view(key), WorkloadRecord(), ("", ""), now).next_step()
             for write in step.writes if step else ():
                 if isinstance(write, Create) and write.resource is WORKLOADS:
                     write.obj["metadata"]["creationTimestamp"] = conditions.timestamp(now + 1)

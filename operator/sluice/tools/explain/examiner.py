@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from sluice.api.base import Obj
 from sluice.api.resources import PROVISIONING_REQUESTS, Resource
-from sluice.controllers.workload.plan import Planner
+from sluice.controllers.workload.plan import WorkloadPlanner
 from sluice.scheduler.types import Key
 from sluice.state import node_sync
-from sluice.state.workload_sync import Account
-from sluice.state.workload_view import View
-from sluice.tools.cluster_copy import Replica
+from sluice.state.workload_sync import WorkloadRecord
+from sluice.state.workload_view import WorkloadView
+from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.explain import live, stored, targets
-from sluice.tools.explain.answer import BLIND, Answer
+from sluice.tools.explain.answer import BLIND, Explanation
 from sluice.tools.explain.bystanders import bystanders
 from sluice.tools.explain.recall import Recall
 from sluice.translate.status import condition, holds
@@ -35,9 +35,9 @@ def hidden(forbidden: Sequence[Resource]) -> str:
 class Examiner:
     """Good for one question, since a forecast uses the replica up."""
 
-    def __init__(self, replica: Replica, forbidden: Sequence[Resource], now: float) -> None:
+    def __init__(self, replica: ClusterCopy, forbidden: Sequence[Resource], now: float) -> None:
         self._replica, self._forbidden, self._now = replica, forbidden, now
-        self._answers: dict[Key, Answer] = {}
+        self._answers: dict[Key, Explanation] = {}
         self.preemptors = stored.Preemptors(replica.mirror)
 
     @property
@@ -64,7 +64,7 @@ class Examiner:
         for key in asked - self._answers.keys():
             self._answers[key] = self._as_stored(replica.view(key))
 
-    def about(self, subjects: Sequence[Subject]) -> list[Answer]:
+    def about(self, subjects: Sequence[Subject]) -> list[Explanation]:
         """Subjects that share a Workload get one answer."""
         keys = [targets.workload_key(self._replica.mirror, each.resource, each.obj) for each in subjects]
         asked = set(filter(None, keys))
@@ -77,7 +77,7 @@ class Examiner:
                 answers.append(answer)
         return answers
 
-    def about_workloads(self, keys: Set[Key], detailed: Collection[Key]) -> dict[Key, Answer]:
+    def about_workloads(self, keys: Set[Key], detailed: Collection[Key]) -> dict[Key, Explanation]:
         """Of any number at once. Only those in `detailed` get more than a reason, a position and an estimate."""
         self._replica.pass_over(bystanders(self._replica, keys))
         self.settle(keys)
@@ -90,7 +90,7 @@ class Examiner:
         live.complete(pending, self._replica, self._now, brief=pending.keys() - detailed)
         return answers
 
-    def _as_stored(self, view: View) -> Answer:
+    def _as_stored(self, view: WorkloadView) -> Explanation:
         answer = (
             stored.from_conditions(view.workload, self.preemptors) if view.workload else self._absent(view)
         )
@@ -102,13 +102,15 @@ class Examiner:
             )
         return answer
 
-    def _absent(self, view: View) -> Answer:
+    def _absent(self, view: WorkloadView) -> Explanation:
         message = "it has no Workload yet"
         if self.sees_queues:
-            planner = Planner(view, Account(), ("", ""), math.inf)  # with no patience for what is missing
+            planner = WorkloadPlanner(
+                view, WorkloadRecord(), ("", ""), math.inf
+            )  # with no patience for what is missing
             planner.next_step()
             message = planner.problems[0].message if planner.problems else message
-        return Answer(
+        return Explanation(
             subject=f"workload/{view.key.name}",
             namespace=view.key.namespace,
             state="Waiting",
@@ -119,9 +121,9 @@ class Examiner:
         )
 
 
-def _unqueued(subject: Subject) -> Answer:
+def _unqueued(subject: Subject) -> Explanation:
     obj = subject.obj
-    answer = Answer(
+    answer = Explanation(
         subject=subject.name,
         namespace=obj["metadata"]["namespace"],
         state="NotQueued",

@@ -12,11 +12,11 @@ from sluice.api.workload import Workload
 from sluice.errors import UserError
 from sluice.kube.client import Client
 from sluice.kube.reading import everything, if_allowed
-from sluice.manager.setup import new_mirror
+from sluice.manager.setup import new_store
 from sluice.scheduler.types import Key
-from sluice.tools.cluster_copy import Replica
+from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.explain import drafts, stored, targets
-from sluice.tools.explain.answer import BLIND, Answer, Eviction
+from sluice.tools.explain.answer import BLIND, Eviction, Explanation
 from sluice.tools.explain.examiner import Examiner, Subject
 from sluice.translate.records import Record, key_of
 
@@ -24,14 +24,14 @@ from sluice.translate.records import Record, key_of
 class Inquiry:
     """Good for one question. The whole cluster is listed only if the answer depends on it."""
 
-    def __init__(self, client: Client, replica: Replica, now: float) -> None:
+    def __init__(self, client: Client, replica: ClusterCopy, now: float) -> None:
         self._client, self._replica, self._now = client, replica, now
 
     @classmethod
     async def open(cls, client: Client, configuration: Configuration, now: float) -> Self:
-        return cls(client, Replica(configuration, await new_mirror(configuration, client)), now)
+        return cls(client, ClusterCopy(configuration, await new_store(configuration, client)), now)
 
-    async def about(self, resource: Resource, key: Key) -> Answer:
+    async def about(self, resource: Resource, key: Key) -> Explanation:
         name = f"{resource.kind.lower()}/{key.name}"
         obj = await self._client.get(resource, *key)
         if obj is None:
@@ -47,7 +47,7 @@ class Inquiry:
         answer.notes += [note] * bool(note)
         return answer
 
-    async def about_file(self, path: Path, namespace: str) -> list[Answer]:
+    async def about_file(self, path: Path, namespace: str) -> list[Explanation]:
         accepted = [
             (resource, draft["metadata"].get("name"), await drafts.dry_run(self._client, resource, draft))
             for resource, draft in drafts.read_drafts(path, namespace, self._replica.configuration)
@@ -66,7 +66,9 @@ class Inquiry:
             answer.notes.append("It has not been submitted: this is what would happen if it were, now.")
         return answers
 
-    async def about_workloads(self, workloads: Sequence[Obj], detailed: Collection[Key]) -> dict[Key, Answer]:
+    async def about_workloads(
+        self, workloads: Sequence[Obj], detailed: Collection[Key]
+    ) -> dict[Key, Explanation]:
         """Those that have been deleted since they were read get no answer."""
         examiner, mirror = await self._list(), self._replica.mirror
         for obj in workloads:
@@ -93,7 +95,7 @@ class Inquiry:
         if examiner.sees_queues:
             drafts.make_workloads(self._replica, self._now)
 
-    async def _without_rights(self, answer: Answer) -> None:
+    async def _without_rights(self, answer: Explanation) -> None:
         """A draft has no condition to fall back on."""
         answer.state, answer.reason = "Unknown", "Unknown"
         answer.message = "the API server would accept it; whether it fits cannot be seen with your rights"
@@ -105,7 +107,7 @@ class Inquiry:
             else:
                 answer.pending = queue.get("status", {}).get("pendingWorkloads")
 
-    async def _departed(self, name: str, resource: Resource, key: Key) -> Answer:
+    async def _departed(self, name: str, resource: Resource, key: Key) -> Explanation:
         """An evicted pod is deleted, and only its Event tells why."""
         selector = f"involvedObject.kind={resource.kind},reason=Stopped"
         listed = await if_allowed(everything(self._client, EVENTS, key.namespace, fieldSelector=selector))
@@ -115,7 +117,7 @@ class Inquiry:
         message = max(events, key=lambda event: Record(event).version)["message"]
         reason = "Preempted" if message.startswith("Preempted") else "Stopped"
         preemptor = (await self._list()).preemptors.named_in(message)
-        return Answer(
+        return Explanation(
             subject=name,
             namespace=key.namespace,
             state="Evicted",

@@ -9,10 +9,10 @@ from sluice.scheduler.diagnosis.detail import Diagnosis
 from sluice.scheduler.diagnosis.format import format_amount
 from sluice.scheduler.simulation.forecast import Forecast, Forecaster
 from sluice.scheduler.types import UNQUEUED, Key
-from sluice.state.workload_info import Hold
-from sluice.tools.cluster_copy import Replica
+from sluice.state.workload_info import Inadmissible
+from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.explain.advice import advise
-from sluice.tools.explain.answer import Answer, FlavorRefusal, Holder, Shortfall
+from sluice.tools.explain.answer import AdmittedNeighbour, Explanation, FlavorRefusal, ResourceShortfall
 
 HORIZON = 1000  # places in each ClusterQueue that get an estimate in a list
 _IN_LINE = (
@@ -24,7 +24,7 @@ _IN_LINE = (
 _OUT_OF_LINE = ("Misconfigured", "NoMatchingFlavor", "ExceedsMaxQuota")
 
 
-def complete(answers: dict[Key, Answer], replica: Replica, now: float, brief: Set[Key]) -> None:
+def complete(answers: dict[Key, Explanation], replica: ClusterCopy, now: float, brief: Set[Key]) -> None:
     """Fills in answers about Workloads that hold no quota. This uses the replica's engine up.
 
     Those in `brief` get no flavors, holders or advice, which take time in proportion to the queue's length,
@@ -40,7 +40,7 @@ def complete(answers: dict[Key, Answer], replica: Replica, now: float, brief: Se
     for key in answers.keys() - before.keys():
         hold = replica.ledger.account(key).demand
         answers[key].estimate = "it is not in line"
-        if isinstance(hold, Hold) and hold.reason and not _overruled(answers[key], hold.reason):
+        if isinstance(hold, Inadmissible) and hold.reason and not _overruled(answers[key], hold.reason):
             answers[key].reason, answers[key].message = hold.reason, hold.message
     asked = {key: engine.workload(key) for key in before}
     # The forecast goes on until all these have started.
@@ -71,7 +71,7 @@ def _worth_a_forecast(found: Diagnosis) -> bool:
     return found.position < HORIZON and not found.never
 
 
-def _overruled(answer: Answer, reason: str) -> bool:
+def _overruled(answer: Explanation, reason: str) -> bool:
     """Whether the operator has in line what the replica turns away. If so, the answer stays the operator's."""
     if answer.reason not in _IN_LINE or reason not in _OUT_OF_LINE:
         return False
@@ -83,12 +83,12 @@ def _overruled(answer: Answer, reason: str) -> bool:
     return True
 
 
-def _describe(answer: Answer, found: Diagnosis, now: float) -> None:
+def _describe(answer: Explanation, found: Diagnosis, now: float) -> None:
     answer.reason, answer.message, answer.can_never_fit = found.reason, found.message, found.never
     answer.position, answer.pending, answer.ageing_boost = found.position, found.pending, found.boost
     answer.flavors, answer.nodes = [_refusal(refusal) for refusal in found.refusals], found.nodes
     answer.holders = [
-        Holder(
+        AdmittedNeighbour(
             workload=str(holding.key),
             cluster_queue=holding.queue,
             priority=holding.priority,
@@ -101,9 +101,9 @@ def _describe(answer: Answer, found: Diagnosis, now: float) -> None:
         answer.notes.append("Its queue reserves room for it: others pass only if they cannot delay it.")
 
 
-def _refusal(refusal: detail.Refusal) -> FlavorRefusal:
+def _refusal(refusal: detail.FlavorRejection) -> FlavorRefusal:
     shortfalls = [
-        Shortfall(
+        ResourceShortfall(
             resource=resource,
             needs=format_amount(resource, needs),
             free=format_amount(resource, free),
@@ -118,7 +118,7 @@ def _refusal(refusal: detail.Refusal) -> FlavorRefusal:
     )
 
 
-def _estimate(answer: Answer, found: Diagnosis, forecast: Forecast, now: float) -> None:
+def _estimate(answer: Explanation, found: Diagnosis, forecast: Forecast, now: float) -> None:
     answer.preempts = [str(victim) for victim in forecast.victims]
     if forecast.starts_at is None:
         answer.estimate = _why_unknown(found)

@@ -7,9 +7,9 @@ from sluice.api import conditions
 from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED
 from sluice.api.resources import WORKLOADS
 from sluice.api.workload import Workload
-from sluice.kube.store import Mirror
+from sluice.kube.store import Store
 from sluice.scheduler.types import Key
-from sluice.tools.explain.answer import Answer, Eviction
+from sluice.tools.explain.answer import Eviction, Explanation
 
 _NEVER = ("ExceedsMaxQuota", "NoMatchingFlavor")
 
@@ -17,7 +17,7 @@ _NEVER = ("ExceedsMaxQuota", "NoMatchingFlavor")
 class Preemptors:
     """A message names nothing in other namespaces, but its UID means something to whoever may list them."""
 
-    def __init__(self, mirror: Mirror) -> None:
+    def __init__(self, mirror: Store) -> None:
         self._mirror = mirror
 
     @cached_property
@@ -29,9 +29,9 @@ class Preemptors:
         return str(self._by_uid[uid[1]]) if uid and uid[1] in self._by_uid else None
 
 
-def from_conditions(workload: Workload, preemptors: Preemptors | None = None) -> Answer:
+def from_conditions(workload: Workload, preemptors: Preemptors | None = None) -> Explanation:
     status, metadata = workload.status, workload.metadata
-    answer = Answer(
+    answer = Explanation(
         subject=f"workload/{metadata.name}",
         namespace=metadata.namespace,
         state="Waiting",

@@ -8,7 +8,7 @@ from sluice.api.resources import Resource, is_path_segment
 from sluice.errors import UserError
 from sluice.jobs.frameworks.leader_worker_set import Groups
 from sluice.kube.client import Client
-from sluice.kube.store import Mirror
+from sluice.kube.store import Store
 from sluice.scheduler.selectors import selects
 from sluice.scheduler.types import Key
 from sluice.translate.records import Pod, controller_of, is_gated, key_of, labels_of
@@ -72,12 +72,12 @@ def _belongs(pod: Obj, resource: Resource, owner: Obj) -> bool:
     )
 
 
-def _holds_quota(mirror: Mirror, key: Key) -> bool:
+def _holds_quota(mirror: Store, key: Key) -> bool:
     record = mirror.get(kinds.WORKLOADS, key)
     return bool(record and record.load().get("status", {}).get("admission"))
 
 
-def workload_key(mirror: Mirror, resource: Resource, obj: Obj) -> Key | None:
+def workload_key(mirror: Store, resource: Resource, obj: Obj) -> Key | None:
     """The mirror must have seen the object. None if it is not queued."""
     key = key_of(obj)
     if resource is kinds.WORKLOADS:

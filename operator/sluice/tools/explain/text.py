@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sluice.api.durations import format_span
-from sluice.tools.explain.answer import Answer, Holder
+from sluice.tools.explain.answer import AdmittedNeighbour, Explanation
 from sluice.tools.terminal import harmless
 
 _MOST_HOLDERS = 10
@@ -18,7 +18,7 @@ _STATES = {
 }
 
 
-def as_text(answer: Answer) -> str:
+def as_text(answer: Explanation) -> str:
     state = "can never start" if answer.can_never_fit else _STATES[answer.state]
     if answer.starts_in_seconds == 0:
         state = "can start"
@@ -44,7 +44,7 @@ def as_text(answer: Answer) -> str:
     return "\n".join(map(harmless, lines))
 
 
-def _facts(answer: Answer) -> Iterator[tuple[str, str | None]]:
+def _facts(answer: Explanation) -> Iterator[tuple[str, str | None]]:
     queues = {"LocalQueue": answer.local_queue, "ClusterQueue": answer.cluster_queue}
     yield "Workload", answer.workload
     yield "Queue", ", ".join(f"{kind} {name}" for kind, name in queues.items() if name)
@@ -68,7 +68,7 @@ def _facts(answer: Answer) -> Iterator[tuple[str, str | None]]:
         yield "Rule", eviction.rule
 
 
-def _holder(holder: Holder) -> str:
+def _holder(holder: AdmittedNeighbour) -> str:
     usage = ", ".join(f"{amount} {resource}" for resource, amount in holder.usage.items())
     left = holder.ends_in_seconds
     ends = "no time limit" if left is None else f"ends within {format_span(left)}"

@@ -22,7 +22,7 @@ _CUSTOM = (
 
 
 @dataclass
-class Survey:
+class Inventory:
     pods: list[Record] = field(default_factory=list)
     objects: dict[tuple[Resource, Key], Record] = field(default_factory=dict)
     node_labels: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -34,9 +34,9 @@ class Survey:
         return record.load() if record else None
 
 
-async def take(client: Client, namespaces: Sequence[str], configuration: Configuration) -> Survey:
+async def take(client: Client, namespaces: Sequence[str], configuration: Configuration) -> Inventory:
     await client.require(*_CUSTOM)
-    survey = Survey()
+    survey = Inventory()
     # Pods come first, so that whatever one refers to is at least as new as it is.
     for namespace in namespaces:
         if await client.get(resources.NAMESPACES, "", namespace) is None:

@@ -33,7 +33,7 @@ class Match(Model):
         return data
 
 
-class Rule(Model):
+class MappingRule(Model):
     model_config = ConfigDict(extra="forbid")
 
     match: Match = empty(Match, "Empty takes every pod.")
@@ -47,20 +47,23 @@ class Rule(Model):
         )
 
 
-def first_match(rules: Sequence[Rule], pod: Obj) -> Rule | None:
+def first_match(rules: Sequence[MappingRule], pod: Obj) -> MappingRule | None:
     return next((rule for rule in rules if rule.takes(pod)), None)
 
 
-def from_flags(label: str, queues: Mapping[str, str]) -> list[Rule]:
+def from_flags(label: str, queues: Mapping[str, str]) -> list[MappingRule]:
     problems = [*key_problems(label, "--queuelabel")]
     for value, queue in queues.items():
         problems += [*value_problems(value, "--queuemapping"), *_queue_problems(queue, "--queuemapping")]
     if problems:
         raise UserError("; ".join(problems))
-    return [Rule(match=Match(labels={label: value}), to_local_queue=queue) for value, queue in queues.items()]
+    return [
+        MappingRule(match=Match(labels={label: value}), to_local_queue=queue)
+        for value, queue in queues.items()
+    ]
 
 
-def from_file(path: Path) -> list[Rule]:
+def from_file(path: Path) -> list[MappingRule]:
     try:
         documents = yaml_file.parse(yaml_file.text(path), yaml_file.TextLoader)
     except ValueError as error:
@@ -70,7 +73,7 @@ def from_file(path: Path) -> list[Rule]:
     rules, problems = [], []
     for number, entry in enumerate((entry for document in documents for entry in document), 1):
         try:
-            rules.append(rule := Rule.model_validate(entry))
+            rules.append(rule := MappingRule.model_validate(entry))
             found = list(_rule_problems(rule))
         except ValidationError as error:
             found = describe(error)
@@ -80,7 +83,7 @@ def from_file(path: Path) -> list[Rule]:
     return rules
 
 
-def _rule_problems(rule: Rule) -> Iterator[str]:
+def _rule_problems(rule: MappingRule) -> Iterator[str]:
     yield from label_problems(rule.match.labels, "match.labels")
     if (name := rule.match.priority_class_name) and not re.fullmatch(SUBDOMAIN, name):
         yield f"match.priorityClassName: {name!r} cannot name a PriorityClass"

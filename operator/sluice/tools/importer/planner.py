@@ -13,11 +13,11 @@ from sluice.api.queues import ClusterQueue, LocalQueue
 from sluice.api.validation import problems
 from sluice.api.workload import Workload
 from sluice.jobs import registry
-from sluice.jobs.new_workload import Priority, execution_limit, new_workload
+from sluice.jobs.new_workload import WorkloadPriority, execution_limit, new_workload
 from sluice.jobs.pod import LonePod
 from sluice.scheduler import types
-from sluice.tools.importer.inventory import Survey
-from sluice.tools.importer.mapping import Rule, first_match
+from sluice.tools.importer.inventory import Inventory
+from sluice.tools.importer.mapping import MappingRule, first_match
 from sluice.translate import queues
 from sluice.translate.adoption import IMPORTED, adopt
 from sluice.translate.records import annotations_of, controller_of, key_of, labels_of
@@ -37,24 +37,24 @@ class Left(enum.Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Refusal:
+class Unimportable:
     problems: list[str]  # worded without the pod's name, so that alike ones can be listed together
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class ImportPlan:
     """Where the pod and its Workload should end up."""
 
     pod_labels: Mapping[str, str]
     workload_labels: Mapping[str, str]
     workload: Obj
-    admission: types.Admission
+    admission: types.AdmissionInfo
 
 
 @dataclass(frozen=True, slots=True)
 class _Target:
-    queue: types.ClusterQueue
-    flavors: Mapping[str, types.Flavor]
+    queue: types.ClusterQueueInfo
+    flavors: Mapping[str, types.FlavorInfo]
 
 
 def workload_name(pod: Obj) -> str:
@@ -62,11 +62,11 @@ def workload_name(pod: Obj) -> str:
     return keys.workload_name(resources.PODS.kind, resources.PODS.group, metadata["name"], metadata["uid"])
 
 
-class Planner:
+class ImportPlanner:
     def __init__(
         self,
-        survey: Survey,
-        rules: Sequence[Rule],
+        survey: Inventory,
+        rules: Sequence[MappingRule],
         extra_labels: Mapping[str, str],
         configuration: Configuration,
     ) -> None:
@@ -74,7 +74,7 @@ class Planner:
         self._configuration = configuration
         self._target = functools.cache(self._find_target)
 
-    def judge(self, pod: Obj, workload: Obj | None) -> Plan | Left | Refusal:
+    def judge(self, pod: Obj, workload: Obj | None) -> ImportPlan | Left | Unimportable:
         if left := self._not_ours(pod, workload):
             return left
         rule, label = first_match(self._rules, pod), labels_of(pod).get(keys.QUEUE)
@@ -83,9 +83,9 @@ class Planner:
             same_run = self._extra_labels.items() <= labels_of(pod).items()
             if not same_run or self._extra_labels.items() <= labels_of(workload).items():
                 return Left.IMPORTED
-            rule = Rule(to_local_queue=label or "")
+            rule = MappingRule(to_local_queue=label or "")
         if rule is None:
-            return Refusal(["no rule matches"])
+            return Unimportable(["no rule matches"])
         return Left.SKIPPED if rule.skip else self._plan(pod, rule.to_local_queue)
 
     def _not_ours(self, pod: Obj, workload: Obj | None) -> Left | None:
@@ -103,7 +103,7 @@ class Planner:
             return Left.QUEUED
         return None
 
-    def _plan(self, pod: Obj, queue: str) -> Plan | Left | Refusal:
+    def _plan(self, pod: Obj, queue: str) -> ImportPlan | Left | Unimportable:
         labels = {**self._extra_labels, keys.QUEUE: queue, keys.MANAGED: "true"}
         record = registry.pod_record(
             pod | {"metadata": pod["metadata"] | {"labels": labels_of(pod) | labels}}
@@ -119,8 +119,8 @@ class Planner:
         ]
         found += self._missing_classes(job.obj)
         target = self._target(key_of(pod).namespace, queue)
-        if isinstance(target, Refusal):
-            return Refusal(found + target.problems)
+        if isinstance(target, Unimportable):
+            return Unimportable(found + target.problems)
         admission, uncovered = self._admission(pod, target)
         copied = [*self._configuration.integrations.label_keys_to_copy, *self._extra_labels]
         workload = new_workload(
@@ -128,16 +128,16 @@ class Planner:
         )
         kind = {"apiVersion": resources.WORKLOADS.api_version, "kind": resources.WORKLOADS.kind}
         found += uncovered + [f"the Workload would be invalid: {p}" for p in problems(kind | workload)]
-        return Refusal(found) if found else Plan(labels, self._extra_labels, workload, admission)
+        return Unimportable(found) if found else ImportPlan(labels, self._extra_labels, workload, admission)
 
-    def _admission(self, pod: Obj, target: _Target) -> tuple[types.Admission, list[str]]:
+    def _admission(self, pod: Obj, target: _Target) -> tuple[types.AdmissionInfo, list[str]]:
         cost = charge(pod_requests(pod["spec"]), self._configuration.resources)
         if queues.settings(self._configuration).ignore_undeclared:
             covered = {resource for group in target.queue.groups for resource in group.resources}
             cost = {resource: amount for resource, amount in cost.items() if resource in covered}
         node = self._survey.node_labels.get(pod["spec"].get("nodeName", ""))
         adoption = adopt(keys.MAIN, pod, cost, node, target.queue, target.flavors)
-        return types.Admission(target.queue.name, (adoption.assignment,)), adoption.problems
+        return types.AdmissionInfo(target.queue.name, (adoption.assignment,)), adoption.problems
 
     def _missing_classes(self, pod: Obj) -> Iterator[str]:
         for resource, name in (
@@ -147,21 +147,23 @@ class Planner:
             if name and self._survey.get(resource, name) is None:
                 yield f"{resource.kind} {name} does not exist"
 
-    def _priority(self, pod: Obj) -> Priority:
+    def _priority(self, pod: Obj) -> WorkloadPriority:
         name = labels_of(pod).get(keys.PRIORITY_CLASS, "")
         if found := self._survey.get(resources.WORKLOAD_PRIORITY_CLASSES, name):
-            return Priority(found["value"], workload_class=name)
-        return Priority(pod["spec"].get("priority", 0), pod_class=pod["spec"].get("priorityClassName", ""))
+            return WorkloadPriority(found["value"], workload_class=name)
+        return WorkloadPriority(
+            pod["spec"].get("priority", 0), pod_class=pod["spec"].get("priorityClassName", "")
+        )
 
-    def _find_target(self, namespace: str, name: str) -> _Target | Refusal:
+    def _find_target(self, namespace: str, name: str) -> _Target | Unimportable:
         obj = self._survey.get(resources.LOCAL_QUEUES, name, namespace)
         found = list(_unusable(f"LocalQueue {namespace}/{name}", obj))
         if obj is None:
-            return Refusal(found)
+            return Unimportable(found)
         name = LocalQueue.model_validate(obj).spec.cluster_queue
         obj = self._survey.get(resources.CLUSTER_QUEUES, name)
         if (unusable := list(_unusable(f"ClusterQueue {name}", obj))) or obj is None:
-            return Refusal(found + unusable)
+            return Unimportable(found + unusable)
         queue, flavors = queues.cluster_queue(ClusterQueue.model_validate(obj)), {}
         if not queue.groups:
             found.append(f"ClusterQueue {name} has no resource groups")
@@ -170,7 +172,7 @@ class Planner:
             found += _unusable(f"ResourceFlavor {flavor} of ClusterQueue {name}", obj)
             if obj:
                 flavors[flavor] = queues.resource_flavor(ResourceFlavor.model_validate(obj))
-        return Refusal(found) if found else _Target(queue, flavors)
+        return Unimportable(found) if found else _Target(queue, flavors)
 
 
 def _unusable(what: str, obj: Obj | None) -> Iterator[str]:

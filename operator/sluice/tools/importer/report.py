@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from sluice.scheduler.diagnosis.format import format_amount
 from sluice.scheduler.types import Key
-from sluice.tools.importer.planner import Left, Plan, Refusal
+from sluice.tools.importer.planner import ImportPlan, Left, Unimportable
 
 _NAMES_SHOWN = 10
 
@@ -14,7 +14,7 @@ def pods(count: int) -> str:
     return f"{count} pod" + "s" * (count != 1)
 
 
-class Report:
+class ImportReport:
     def __init__(self) -> None:
         self.left: Counter[Left] = Counter()
         self.problems: dict[str, list[Key]] = defaultdict(list)
@@ -25,14 +25,14 @@ class Report:
     def planned(self) -> int:
         return self._planned.total()
 
-    def add(self, key: Key, verdict: Plan | Left | Refusal) -> None:
+    def add(self, key: Key, verdict: ImportPlan | Left | Unimportable) -> None:
         match verdict:
             case Left():
                 self.left[verdict] += 1
-            case Refusal():
+            case Unimportable():
                 for problem in verdict.problems:
                     self.problems[problem].append(key)
-            case Plan(admission=admission):
+            case ImportPlan(admission=admission):
                 self._planned[admission.queue] += 1
                 for entry in admission.assignments:
                     for resource, amount in entry.usage.items():

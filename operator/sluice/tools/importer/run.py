@@ -15,9 +15,9 @@ from sluice.api.resources import WORKLOADS
 from sluice.errors import UserError
 from sluice.kube.client import ApiError, Client
 from sluice.tools.importer import inventory
-from sluice.tools.importer.mapping import Rule
-from sluice.tools.importer.planner import Left, Plan, Planner, Refusal, workload_name
-from sluice.tools.importer.report import Report, pods
+from sluice.tools.importer.mapping import MappingRule
+from sluice.tools.importer.planner import ImportPlan, ImportPlanner, Left, Unimportable, workload_name
+from sluice.tools.importer.report import ImportReport, pods
 from sluice.tools.importer.steps import import_pod
 from sluice.translate.records import Record
 
@@ -25,9 +25,9 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Options:
+class ImportOptions:
     namespaces: Sequence[str]
-    rules: Sequence[Rule]
+    rules: Sequence[MappingRule]
     extra_labels: Mapping[str, str]
     configuration: Configuration
     dry_run: bool
@@ -36,9 +36,9 @@ class Options:
 
 
 class Import:
-    def __init__(self, client: Client, options: Options, found: inventory.Survey) -> None:
+    def __init__(self, client: Client, options: ImportOptions, found: inventory.Inventory) -> None:
         self._client, self._options, self._survey = client, options, found
-        self._planner = Planner(found, options.rules, options.extra_labels, options.configuration)
+        self._planner = ImportPlanner(found, options.rules, options.extra_labels, options.configuration)
 
     async def run(self) -> None:
         """Raises UserError, after listing the problems, unless every pod is accounted for."""
@@ -50,7 +50,7 @@ class Import:
             print(*checked.summary("Would import"), sep="\n")
             print("This was a dry run. Add --dry-run=false to import.")
             return
-        done = Report()
+        done = ImportReport()
         done.left.update(checked.left)
         try:
             await self._write(due, done)
@@ -60,15 +60,15 @@ class Import:
         if missed := len(self._survey.pods) - done.planned - done.left.total():
             raise UserError(f"{pods(missed)} could not be imported; it is safe to run this again")
 
-    def _check(self) -> tuple[Report, list[Record]]:
-        report, due = Report(), []
+    def _check(self) -> tuple[ImportReport, list[Record]]:
+        report, due = ImportReport(), []
         for namespace in self._survey.missing_namespaces:
             report.problems[f"namespace {namespace} does not exist"] = []
         with _progress() as progress:
             for record in progress.track(self._survey.pods, description="Checking"):
                 verdict = self._planner.judge(*self._objects(record))
                 report.add(record.key, verdict)
-                if isinstance(verdict, Plan):
+                if isinstance(verdict, ImportPlan):
                     due.append(record)
                     logger.info("%s: goes to ClusterQueue %s", record.key, verdict.admission.queue)
                 elif isinstance(verdict, Left):
@@ -79,7 +79,7 @@ class Import:
         pod = record.load()
         return pod, self._survey.get(WORKLOADS, workload_name(pod), record.key.namespace)
 
-    async def _write(self, due: Sequence[Record], report: Report) -> None:
+    async def _write(self, due: Sequence[Record], report: ImportReport) -> None:
         async def work(records: Iterable[Record]) -> None:
             for record in records:
                 try:
@@ -89,7 +89,7 @@ class Import:
                 except ApiError as error:
                     pod, _ = self._objects(record)
                     message = str(error).replace(f' "{record.key.name}"', "")
-                    report.add(record.key, Refusal([message.replace(f' "{workload_name(pod)}"', "")]))
+                    report.add(record.key, Unimportable([message.replace(f' "{workload_name(pod)}"', "")]))
                     if error.status in (0, 401):
                         return  # the remaining pods would fare no better
                 progress.advance(task)
@@ -98,12 +98,12 @@ class Import:
             task, shared = progress.add_task("Importing", total=len(due)), iter(due)
             await asyncio.gather(*(work(shared) for _ in range(min(self._options.workers, len(due)))))
 
-    def _complain(self, report: Report) -> None:
+    def _complain(self, report: ImportReport) -> None:
         for line in report.problem_lines(every_name=self._options.verbose):
             print(line, file=sys.stderr)
 
 
-async def run(client: Client, options: Options) -> None:
+async def run(client: Client, options: ImportOptions) -> None:
     async with client:
         found = await inventory.take(client, options.namespaces, options.configuration)
         await Import(client, options, found).run()

@@ -11,7 +11,7 @@ from sluice.api.workload import Workload
 from sluice.api.writes import Create, Update, Write
 from sluice.kube.client import ApiError, Client
 from sluice.kube.writer import perform
-from sluice.tools.importer.planner import Left, Plan, Planner, Refusal, workload_name
+from sluice.tools.importer.planner import ImportPlan, ImportPlanner, Left, Unimportable, workload_name
 from sluice.translate import admissions
 from sluice.translate.adoption import IMPORTED
 from sluice.translate.records import key_of, labels_of
@@ -22,7 +22,7 @@ _TRIES = 8
 _FIRST_PAUSE = 0.05  # seconds; it doubles with each try that gets no answer
 
 
-def next_write(plan: Plan, pod: Obj, workload: Obj | None, now: float) -> Write | None:
+def next_write(plan: ImportPlan, pod: Obj, workload: Obj | None, now: float) -> Write | None:
     """The pod goes first: an operator takes a Workload whose pod is not labelled for an orphan."""
     if not plan.pod_labels.items() <= labels_of(pod).items():
         return Update(PODS, pod, {"metadata": {"labels": dict(plan.pod_labels)}})
@@ -42,8 +42,8 @@ def next_write(plan: Plan, pod: Obj, workload: Obj | None, now: float) -> Write 
 
 
 async def import_pod(
-    client: Client, planner: Planner, pod: Obj, workload: Obj | None
-) -> Plan | Left | Refusal:
+    client: Client, planner: ImportPlanner, pod: Obj, workload: Obj | None
+) -> ImportPlan | Left | Unimportable:
     """A Plan is one that has been carried out. Raises ApiError."""
     key, name = key_of(pod), workload_name(pod)
     verdict = first = planner.judge(pod, workload)
@@ -55,7 +55,7 @@ async def import_pod(
                 if current is None or workload_name(current) != name:
                     return Left.OVER
                 pod, verdict = current, planner.judge(current, workload)
-            if not isinstance(verdict, Plan):
+            if not isinstance(verdict, ImportPlan):
                 return first if verdict is Left.IMPORTED else verdict
             await _carry_out(client, verdict, pod, workload)
             return verdict
@@ -69,7 +69,7 @@ async def import_pod(
     raise AssertionError("the last try returns or raises")
 
 
-async def _carry_out(client: Client, plan: Plan, pod: Obj, workload: Obj | None) -> None:
+async def _carry_out(client: Client, plan: ImportPlan, pod: Obj, workload: Obj | None) -> None:
     while write := next_write(plan, pod, workload, time.time()):
         logger.debug("%s %s %s", type(write).__name__, write.resource.kind, key_of(write.obj))
         stored = await perform(client, write)

@@ -14,8 +14,8 @@ from sluice.api.resources import NODES, PODS
 from sluice.kube.client import ApiError, Client
 from sluice.kube.credentials import Credentials
 from sluice.scheduler.nodes.booked_capacity import inject, place_most
-from sluice.scheduler.nodes.cache import NodeModel
-from sluice.scheduler.nodes.placement.types import Demand
+from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.nodes.placement.types import PodSetDemand
 from sluice.scheduler.pod_shape import NODE_NAME, PodShape
 from sluice.tools.sandbox import nodes
 from sluice.translate.nodes import NodeFeed
@@ -34,11 +34,11 @@ _LOOK_EVERY, _IDLE_FOR = 1.0, 30.0  # seconds
 
 def nodes_to_add(present: Sequence[Obj], pods: Sequence[Obj], most: int) -> list[Obj]:
     """Just enough for the unschedulable pods, up to `most` added nodes in all."""
-    feed = NodeFeed(NodeModel())
+    feed = NodeFeed(NodeCache())
     for obj in (*present, *pods):
         feed.apply(obj)
     shapes = Counter(pod_shape(pod["metadata"]["namespace"], pod) for pod in pods if _unschedulable(pod))
-    demands = [Demand(shape, number) for shape, number in shapes.items() if not _names_nodes(shape)]
+    demands = [PodSetDemand(shape, number) for shape, number in shapes.items() if not _names_nodes(shape)]
     waiting = _left_over(feed.model, demands)
     room, added = most - sum(ADDED in labels_of(node) for node in present), list[Obj]()
     for pool in _POOLS:
@@ -69,12 +69,14 @@ def _names_nodes(shape: PodShape) -> bool:
     return not keys.isdisjoint((HOSTNAME, NODE_NAME))
 
 
-def _left_over(model: NodeModel, demands: Sequence[Demand]) -> list[Demand]:
+def _left_over(model: NodeCache, demands: Sequence[PodSetDemand]) -> list[PodSetDemand]:
     """Puts on the model those that fit."""
     placed = place_most(model, demands) if demands else ()
     inject(model, demands, placed)
     return [
-        Demand(d.shape, d.count - len(on)) for d, on in zip(demands, placed, strict=True) if len(on) < d.count
+        PodSetDemand(d.shape, d.count - len(on))
+        for d, on in zip(demands, placed, strict=True)
+        if len(on) < d.count
     ]
 
 

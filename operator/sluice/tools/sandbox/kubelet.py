@@ -11,7 +11,7 @@ from sluice.api.resources import PODS
 from sluice.kube.client import ApiError, Client
 from sluice.kube.credentials import Credentials
 from sluice.kube.watch import watch
-from sluice.tools.sandbox.lifecycle import Step, next_step
+from sluice.tools.sandbox.lifecycle import PodUpdate, next_step
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class Kubelet:
             else:
                 await asyncio.sleep(step.again_at - time.time())
 
-    async def _write(self, pod: Obj, step: Step) -> bool:
+    async def _write(self, pod: Obj, step: PodUpdate) -> bool:
         """Whether this version of the pod is dealt with: written to, or out of date."""
         metadata = pod["metadata"]
         namespace, name = metadata["namespace"], metadata["name"]

@@ -17,7 +17,7 @@ _TERMINATED = 143  # the exit code after SIGTERM
 
 
 @dataclass(frozen=True)
-class Step:
+class PodUpdate:
     """What to do about a pod now, and when to look again. Times are seconds since the epoch."""
 
     status: Obj | None = None
@@ -25,13 +25,13 @@ class Step:
     again_at: float = math.inf
 
 
-def next_step(pod: Obj, now: float) -> Step:
+def next_step(pod: Obj, now: float) -> PodUpdate:
     metadata, status = pod["metadata"], pod.get("status", {})
     deleting = "deletionTimestamp" in metadata
     if status.get("phase") in ("Succeeded", "Failed"):
         # The API server zeroes the grace period first. If the request is cut off there, the pod remains.
         held = metadata.get("deletionGracePeriodSeconds") == 0 and bool(metadata.get("finalizers"))
-        return Step(delete=deleting and not held)
+        return PodUpdate(delete=deleting and not held)
     try:
         run = _span(pod, RUN_SECONDS, math.inf)
         warm_up = _span(pod, READY_SECONDS, 0)
@@ -39,7 +39,7 @@ def next_step(pod: Obj, now: float) -> Step:
         exit_code = _exit_code(pod, EXIT_CODE, 0)
         stop_exit_code = _exit_code(pod, STOP_EXIT_CODE, _TERMINATED)
     except ValueError as error:
-        return Step(ended(pod, _TERMINATED, now) if deleting else _news(pod, _refused(pod, str(error))))
+        return PodUpdate(ended(pod, _TERMINATED, now) if deleting else _news(pod, _refused(pod, str(error))))
     started = seconds(status["startTime"]) if "startTime" in status else math.floor(now)
     stops_at = math.inf
     if deleting:
@@ -47,13 +47,13 @@ def next_step(pod: Obj, now: float) -> Step:
             seconds(metadata["deletionTimestamp"]) - metadata.get("deletionGracePeriodSeconds", 0) + stop
         )
     if now >= stops_at:
-        return Step(ended(pod, stop_exit_code, now))
+        return PodUpdate(ended(pod, stop_exit_code, now))
     if now >= started + run and status.get("phase") == "Running":
-        return Step(ended(pod, exit_code, now))
+        return PodUpdate(ended(pod, exit_code, now))
     ready = now >= started + warm_up
     again_at = min(started + run, stops_at, math.inf if ready else started + warm_up)
     state = {"running": {"startedAt": timestamp(started)}}
-    return Step(_news(pod, _status(pod, "Running", state, ready, now)), again_at=again_at)
+    return PodUpdate(_news(pod, _status(pod, "Running", state, ready, now)), again_at=again_at)
 
 
 def ended(pod: Obj, exit_code: int, now: float) -> Obj:

@@ -11,7 +11,7 @@ from sluice.scheduler.diagnosis.format import format_amount
 from sluice.tools.simulator import cells
 from sluice.tools.simulator.sacct import Sacct
 from sluice.tools.simulator.tables import RESOURCE_NAMES, Table, is_resource
-from sluice.tools.simulator.trace import Job, Trace, pods
+from sluice.tools.simulator.trace import Trace, TraceJob, pods
 
 _JOB_NAMES = {
     "name": "name job job_id jobid job_name jobname id pod",
@@ -60,7 +60,7 @@ def read_jobs(path: Path, text: str, columns: Mapping[str, str]) -> Trace:
     return trace
 
 
-def _job(table: Table, sacct: Sacct) -> Job | str:
+def _job(table: Table, sacct: Sacct) -> TraceJob | str:
     submit, requests, count = (
         table.read("submit", cells.moment),
         table.amounts(sacct.amount),
@@ -77,7 +77,7 @@ def _job(table: Table, sacct: Sacct) -> Job | str:
     if not requests or (count is not None and count <= 0):
         return "no resources"
     queue = table.text("queue")
-    return Job(
+    return TraceJob(
         table.text("name") or f"line {table.line}",
         submit,
         run_time,

@@ -18,7 +18,7 @@ from sluice.api.validation import problems
 from sluice.errors import UserError
 from sluice.tools.cluster_copy import FILE_KINDS
 from sluice.translate.yunikorn import quotas
-from sluice.translate.yunikorn.tree import Tree
+from sluice.translate.yunikorn.tree import QueueTree
 
 SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -75,7 +75,7 @@ def title(obj: Obj) -> str:
     return f"{obj['kind']} {namespace}{metadata['name']}"
 
 
-def of_yunikorn(tree: Tree, *, node_fit: bool) -> list[Obj]:
+def of_yunikorn(tree: QueueTree, *, node_fit: bool) -> list[Obj]:
     flavor, *queues = quotas.converted(tree)
     flavor["metadata"]["annotations"] = {keys.NODE_FIT: str(node_fit).lower()}
     for queue in queues:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 
 from sluice.tools.simulator import plots
-from sluice.tools.simulator.results import Curves, Report
+from sluice.tools.simulator.results import Curves, SimulationReport
 from sluice.tools.simulator.summary import remarks, sections
 
 _STYLE = """
@@ -29,7 +29,7 @@ th[scope=rowgroup] { padding-top: .9rem }
 _QUANTILES = 200
 
 
-def as_html(report: Report, curves: Sequence[Curves], source: str) -> str:
+def as_html(report: SimulationReport, curves: Sequence[Curves], source: str) -> str:
     keys = [
         f'<span class="key s{index % plots.COLOURS}">{escape(result.name)}</span>'
         for index, result in enumerate(report.results)
@@ -49,7 +49,7 @@ def as_html(report: Report, curves: Sequence[Curves], source: str) -> str:
     )
 
 
-def _table(report: Report, keys: list[str]) -> str:
+def _table(report: SimulationReport, keys: list[str]) -> str:
     html = ["<table><thead><tr><td></td>", *(f'<th scope="col">{key}</th>' for key in keys), "</tr></thead>"]
     for title, rows in sections(report):
         html.append(f'<tbody><tr><th scope="rowgroup" colspan="{len(keys) + 1}">{escape(title)}</th></tr>')
@@ -63,7 +63,7 @@ def _table(report: Report, keys: list[str]) -> str:
     return "".join([*html, "</table>"])
 
 
-def _plots(report: Report, curves: Sequence[Curves]) -> Iterator[tuple[str, str]]:
+def _plots(report: SimulationReport, curves: Sequence[Curves]) -> Iterator[tuple[str, str]]:
     clock, since = plots.times(max(each.in_use[-1][0] for each in curves)), "time since the first submission"
     for title, series in (
         (f"{report.size_resource} in use", [each.in_use for each in curves]),

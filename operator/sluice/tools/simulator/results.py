@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sluice.api.base import Model
 from sluice.tools.simulator.run import Fate
 from sluice.tools.simulator.scenario import Scenario
-from sluice.tools.simulator.trace import Job, Trace
+from sluice.tools.simulator.trace import Trace, TraceJob
 
 _SLICES = 240  # of time, in a plot
 
@@ -43,7 +43,7 @@ class Result(Model):
     notes: list[str]
 
 
-class Report(Model):
+class SimulationReport(Model):
     jobs: int
     skipped: dict[str, int]
     size_resource: str
@@ -63,7 +63,7 @@ class Curves(NamedTuple):
 class Sizes:
     """Classes of jobs by how much they ask of one resource: a device if any asks for one, else cpu."""
 
-    def __init__(self, jobs: Sequence[Job], capacity: Mapping[str, int], edges: Sequence[float]) -> None:
+    def __init__(self, jobs: Sequence[TraceJob], capacity: Mapping[str, int], edges: Sequence[float]) -> None:
         asked = Counter(r for job in jobs for pod_set in job.pod_sets for r in pod_set.requests)
         self.resource = max(asked, key=lambda r: ("/" in r, r == "cpu", asked[r]), default="cpu")
         largest = max(map(self._size, jobs))
@@ -79,10 +79,10 @@ class Sizes:
             for low, high in zip(["", *bounds], [*bounds, ""], strict=True)
         ]  # fmt: skip
 
-    def label(self, job: Job) -> str:
+    def label(self, job: TraceJob) -> str:
         return self.labels[bisect_left(self._edges, self._size(job))]
 
-    def _size(self, job: Job) -> float:
+    def _size(self, job: TraceJob) -> float:
         return in_units(self.resource, sum(s.requests.get(self.resource, 0) * s.count for s in job.pod_sets))
 
 
@@ -121,9 +121,9 @@ def summarize(scenario: Scenario, fates: Sequence[Fate], sizes: Sizes) -> Result
     )
 
 
-def report(trace: Trace, sizes: Sizes, results: list[Result]) -> Report:
+def report(trace: Trace, sizes: Sizes, results: list[Result]) -> SimulationReport:
     used = [label for label in sizes.labels if any(label in result.wait_by_size for result in results)]
-    return Report(
+    return SimulationReport(
         jobs=len(trace.jobs),
         skipped=dict(trace.skipped),
         size_resource=sizes.resource,

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sluice.scheduler.simulation.driver import Playback, Started
-from sluice.scheduler.types import Admission, Key, Workload
+from sluice.scheduler.simulation.driver import SimulationDriver, Started
+from sluice.scheduler.types import AdmissionInfo, Key, WorkloadInfo
 from sluice.tools.simulator.scenario import Scenario
-from sluice.tools.simulator.trace import Job
+from sluice.tools.simulator.trace import TraceJob
 
 
 class Attempt(NamedTuple):
@@ -21,8 +21,8 @@ class Attempt(NamedTuple):
 
 @dataclass(slots=True)
 class Fate:
-    job: Job
-    workload: Workload
+    job: TraceJob
+    workload: WorkloadInfo
     attempts: list[Attempt] = field(default_factory=list)
     stuck: tuple[str, str] | None = None  # the reason and message, if it was still waiting at the end
 
@@ -42,7 +42,9 @@ def play(scenario: Scenario, progress: Callable[[int, int], None]) -> list[Fate]
     """`progress` is told how many jobs of how many have ended."""
     fates = {workload.key: Fate(job, workload) for workload, job in scenario.workloads()}
     arrivals = sorted((fate.workload for fate in fates.values()), key=lambda workload: workload.queued_at)
-    playback = Playback(scenario.engine, arrivals[0].queued_at, lambda workload: fates[workload.key].duration)
+    playback = SimulationDriver(
+        scenario.engine, arrivals[0].queued_at, lambda workload: fates[workload.key].duration
+    )
     running: dict[Key, Started] = {}
     ended = 0
     for event in playback.play(arrivals):
@@ -62,7 +64,7 @@ def play(scenario: Scenario, progress: Callable[[int, int], None]) -> list[Fate]
     return list(fates.values())
 
 
-def _usage(workload: Workload, admission: Admission) -> Counter[str]:
+def _usage(workload: WorkloadInfo, admission: AdmissionInfo) -> Counter[str]:
     """With what it takes on nodes and is charged no quota for."""
     usage = Counter[str]()
     for pod_set, assignment in zip(workload.pod_sets, admission.assignments, strict=True):

@@ -9,9 +9,9 @@ from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.api.resources import FLAVORS, NAMESPACES
 from sluice.errors import UserError
-from sluice.scheduler.types import UNQUEUED, Key, LocalQueue, PodSet, Workload
-from sluice.tools.cluster_copy import Replica
-from sluice.tools.simulator.trace import Job, Trace
+from sluice.scheduler.types import UNQUEUED, Key, LocalQueueInfo, PodSetInfo, WorkloadInfo
+from sluice.tools.cluster_copy import ClusterCopy
+from sluice.tools.simulator.trace import Trace, TraceJob
 from sluice.translate import queues as facts
 from sluice.translate.requests import charge
 from sluice.translate.yunikorn.quotas import OWN_NAME
@@ -31,7 +31,7 @@ class Scenario:
         """`routes` maps the trace's queue names to the configuration's, and `*` the rest."""
         self.name, self._configuration, self._trace, self._routes = name, configuration, trace, routes
         self.notes: list[str] = []
-        self._replica = Replica.of_objects(configuration, map(self._adapted, objects))
+        self._replica = ClusterCopy.of_objects(configuration, map(self._adapted, objects))
         self.engine, self._catalog = self._replica.engine, self._replica.catalog
         self._queues = {name: entry.wire for name, entry in self._catalog.cluster_queues.items()}
         if not self._queues and not any(job.node_fit for job in trace.jobs):
@@ -102,7 +102,7 @@ class Scenario:
             most[resource] = min(amount, most.get(resource, amount))
         return {resource: amount for resource, amount in most.items() if 0 < amount < _UNLIMITED}
 
-    def workloads(self) -> list[tuple[Workload, Job]]:
+    def workloads(self) -> list[tuple[WorkloadInfo, TraceJob]]:
         found = [(w, job) for index, job in enumerate(self._trace.jobs) if (w := self._workload(index, job))]
         if not found:
             queue = self._trace.jobs[0].queue
@@ -118,7 +118,7 @@ class Scenario:
             self.notes.append("No job has a time limit, so little can be backfilled: try --runtime-as-limit")
         return found
 
-    def _workload(self, index: int, job: Job) -> Workload | None:
+    def _workload(self, index: int, job: TraceJob) -> WorkloadInfo | None:
         if (job.queue, job.namespace) not in self._places:
             self._places[job.queue, job.namespace] = self._place(job)
         place = self._places[job.queue, job.namespace]
@@ -127,7 +127,7 @@ class Scenario:
             return None
         (namespace, local_queue), queue = place
         own = None if job.limit is None else max(1, math.ceil(job.limit))
-        return Workload(
+        return WorkloadInfo(
             Key(namespace, str(index)),  # names in a trace need not be unique
             f"{index:09}",
             queue,
@@ -140,7 +140,7 @@ class Scenario:
             run_limit=self.engine.timing(queue).limit(own),
         )
 
-    def _charged(self, pod_set: PodSet, queue: str) -> PodSet:
+    def _charged(self, pod_set: PodSetInfo, queue: str) -> PodSetInfo:
         """A trace may record more resources than the queues and nodes that it is tried on."""
         if self._trace.recorded:
             if (limited := self._yunikorn_limits.get(queue)) is None:
@@ -152,7 +152,7 @@ class Scenario:
         known = tuple(item for item in pod_set.shape.requests if item[0] in self._on_nodes or "/" in item[0])
         return replace(pod_set, requests=requests, shape=replace(pod_set.shape, requests=known))
 
-    def _place(self, job: Job) -> tuple[Key, str] | None:
+    def _place(self, job: TraceJob) -> tuple[Key, str] | None:
         if job.queue in self._routes:
             return self._find(self._routes[job.queue], job.namespace)
         if self._trace.recorded and not job.queue and job.node_fit:
@@ -174,7 +174,7 @@ class Scenario:
         if queue is None:
             return None
         key = Key(namespace or "default", queue)
-        self.engine.set_local_queue(LocalQueue(key, queue))
+        self.engine.set_local_queue(LocalQueueInfo(key, queue))
         return key, queue
 
     def _choices(self) -> str:

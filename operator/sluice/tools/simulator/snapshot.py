@@ -11,14 +11,14 @@ from sluice.api.resources import PODS, WORKLOADS, Resource
 from sluice.api.workload import Workload
 from sluice.errors import UserError
 from sluice.kube.client import Client
-from sluice.manager.setup import new_mirror
+from sluice.manager.setup import new_store
 from sluice.scheduler.types import UNQUEUED, Key
 from sluice.state.execution_time import deadline
-from sluice.state.workload_info import Hold, asked, described
-from sluice.state.workload_view import View
-from sluice.tools.cluster_copy import FILE_KINDS, Replica
+from sluice.state.workload_info import Inadmissible, asked, described
+from sluice.state.workload_view import WorkloadView
+from sluice.tools.cluster_copy import FILE_KINDS, ClusterCopy
 from sluice.tools.simulator import manifests
-from sluice.tools.simulator.trace import Job, Trace
+from sluice.tools.simulator.trace import Trace, TraceJob
 from sluice.translate.records import Pod, Record, annotations_of
 
 _TAKEN_AT = "sluice.dev/snapshot-time"  # on each Workload
@@ -33,7 +33,7 @@ _USERS_KEYS = ("labels", "matchLabels", "nodeLabels", "nodeSelector", "attribute
 
 async def take(client: Client, configuration: Configuration, now: float) -> Obj:
     """A List. Pods of no Workload are there for the room that they take on nodes."""
-    replica = Replica(configuration, await new_mirror(configuration, client))
+    replica = ClusterCopy(configuration, await new_store(configuration, client))
     items: list[Obj] = []
 
     def keep(resource: Resource, _: Key, __: Record | None, record: Record | None, obj: Obj | None) -> None:
@@ -55,14 +55,14 @@ async def take(client: Client, configuration: Configuration, now: float) -> Obj:
     return {"apiVersion": "v1", "kind": "List", "items": items}
 
 
-def _arrival(view: View) -> tuple[float, bool, int]:
+def _arrival(view: WorkloadView) -> tuple[float, bool, int]:
     """Within one second only versions tell the order, and those of work that has started have moved on."""
     assert view.workload
     known = described(view, view.workload)
     return known.queued_at, view.workload.status.admission is None, known.sequence
 
 
-def _workload(view: View, now: float) -> Obj:
+def _workload(view: WorkloadView, now: float) -> Obj:
     """It stands alone, so it takes over what only its owner says."""
     obj: Obj = _slim(view.obj)
     job = view.job
@@ -95,7 +95,7 @@ def _slim(value: Any) -> Any:
 
 
 def read_snapshot(objects: list[Obj], configuration: Configuration) -> Trace:
-    replica, trace = Replica.of_objects(configuration, objects), Trace(recorded=True)
+    replica, trace = ClusterCopy.of_objects(configuration, objects), Trace(recorded=True)
     for job in _jobs(replica):
         if isinstance(job, str):
             trace.skipped[job] += 1
@@ -105,7 +105,7 @@ def read_snapshot(objects: list[Obj], configuration: Configuration) -> Trace:
     return trace
 
 
-def _jobs(replica: Replica) -> Iterator[Job | str]:
+def _jobs(replica: ClusterCopy) -> Iterator[TraceJob | str]:
     for record in replica.mirror.all(WORKLOADS):
         view = replica.view(record.key)
         assert view.workload
@@ -113,12 +113,12 @@ def _jobs(replica: Replica) -> Iterator[Job | str]:
         status = view.workload.status.model_copy(update={"reclaimable_pods": []})
         wanted = asked(view, view.workload.model_copy(update={"status": status}))
         spec, annotations = view.workload.spec, annotations_of(view.obj)
-        if isinstance(wanted, Hold):
+        if isinstance(wanted, Inadmissible):
             yield "misconfigured"
         elif not spec.active:
             yield "deactivated"
         else:
-            yield Job(
+            yield TraceJob(
                 record.key.name,
                 record.created,
                 _run_time(view.workload, conditions.seconds(annotations.get(_TAKEN_AT))),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from sluice.api.durations import format_span
-from sluice.tools.simulator.results import Report, Result, Waits
+from sluice.tools.simulator.results import Result, SimulationReport, Waits
 
 _NONE = "-"
 
@@ -14,7 +14,7 @@ class Section(NamedTuple):
     rows: list[list[str]]  # a label, then a cell for each configuration
 
 
-def sections(report: Report) -> list[Section]:
+def sections(report: SimulationReport) -> list[Section]:
     results = report.results
 
     def row(label: str, cell: Callable[[Result], str]) -> list[str]:
@@ -44,7 +44,7 @@ def sections(report: Report) -> list[Section]:
     ]
 
 
-def remarks(report: Report) -> Iterator[str]:
+def remarks(report: SimulationReport) -> Iterator[str]:
     yield from report.notes
     yield from _skipped(report.skipped)
     for result in report.results:
@@ -53,7 +53,7 @@ def remarks(report: Report) -> Iterator[str]:
             yield f"{result.name}: {remark}"
 
 
-def as_text(report: Report) -> str:
+def as_text(report: SimulationReport) -> str:
     heading = ["", *(result.name for result in report.results)]
     parts = sections(report)
     rows = [heading, *(row for section in parts for row in section.rows)]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from sluice.errors import UserError
-from sluice.tools.simulator.trace import Job, Trace, pods
+from sluice.tools.simulator.trace import Trace, TraceJob, pods
 
 _FIELDS = 18
 _NUMBER, _SUBMIT, _RUN_TIME, _ALLOCATED, _REQUESTED, _LIMIT, _MEMORY = 0, 1, 3, 4, 7, 8, 9
@@ -44,13 +44,13 @@ def read_swf(path: Path, text: str, columns: Mapping[str, str]) -> Trace:
     return trace
 
 
-def _job(values: list[float], grouping: int) -> Job | str:
+def _job(values: list[float], grouping: int) -> TraceJob | str:
     processors = int(values[_REQUESTED] if values[_REQUESTED] > 0 else values[_ALLOCATED])
     if values[_SUBMIT] < 0:
         return "no submit time"
     if processors <= 0:
         return "no processors"
-    return Job(
+    return TraceJob(
         f"{values[_NUMBER]:.0f}",
         values[_SUBMIT],
         values[_RUN_TIME] if values[_RUN_TIME] >= 0 else None,

@@ -9,17 +9,17 @@ from sluice.api import files
 from sluice.api.limits import MOST_TRACE_BYTES, MOST_TRACE_LINES
 from sluice.errors import UserError
 from sluice.scheduler.pod_shape import PodShape
-from sluice.scheduler.types import PodSet
+from sluice.scheduler.types import PodSetInfo
 
 GPU = "nvidia.com/gpu"
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class TraceJob:
     name: str
     submit: float
     run_time: float | None  # None if it is unknown
-    pod_sets: tuple[PodSet, ...]
+    pod_sets: tuple[PodSetInfo, ...]
     limit: float | None = None
     queue: str = ""  # as the trace names it
     namespace: str = ""
@@ -29,15 +29,15 @@ class Job:
 
 @dataclass(slots=True)
 class Trace:
-    jobs: list[Job] = field(default_factory=list)
+    jobs: list[TraceJob] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)  # by cause
     notes: list[str] = field(default_factory=list)
     recorded: bool = False  # in a snapshot, so its queues, namespaces and charges are the cluster's own
 
 
-def pods(count: int, requests: Mapping[str, int]) -> tuple[PodSet, ...]:
+def pods(count: int, requests: Mapping[str, int]) -> tuple[PodSetInfo, ...]:
     wanted = {resource: amount for resource, amount in requests.items() if amount}
-    return (PodSet("main", count, wanted, PodShape(tuple(sorted(wanted.items())))),)
+    return (PodSetInfo("main", count, wanted, PodShape(tuple(sorted(wanted.items())))),)
 
 
 def read_bytes(path: Path) -> bytes:

@@ -20,7 +20,7 @@ SAVED = "sluice.dev/saved"
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class YuniKornSettings:
     key: str  # the one that holds the queues
     text: str  # empty if neither map has them
     source: Obj | None  # the ConfigMap that they come from
@@ -36,7 +36,7 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def settings_of(maps: Sequence[Obj]) -> Settings:
+def settings_of(maps: Sequence[Obj]) -> YuniKornSettings:
     """Other ConfigMaps are passed over. Raises ValueError."""
     ours = sorted(
         (m for m in maps if m["metadata"]["name"] in NAMES), key=lambda m: m["metadata"]["name"] == CONFIGS
@@ -45,7 +45,7 @@ def settings_of(maps: Sequence[Obj]) -> Settings:
     hot_refresh = values.pop(HOT_REFRESH, ("true", None))[0].strip().lower() not in ("false", "f", "0")
     key = f"{values.pop(_POLICY_GROUP, ('', None))[0].strip() or 'queues'}.yaml"
     text, source = values.pop(key, ("", None))
-    return Settings(key, text, source, hot_refresh, tuple(sorted(values)))
+    return YuniKornSettings(key, text, source, hot_refresh, tuple(sorted(values)))
 
 
 def entries(config_map: Obj) -> dict[str, str]:

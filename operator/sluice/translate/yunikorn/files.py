@@ -9,7 +9,7 @@ from sluice.api.base import Model, Obj, ObjectMeta, empty
 from sluice.api.parse_errors import describe
 from sluice.errors import UserError
 from sluice.translate.yunikorn import configmaps, validation
-from sluice.translate.yunikorn.tree import Tree
+from sluice.translate.yunikorn.tree import QueueTree
 
 
 class _ConfigMap(Model):
@@ -18,7 +18,7 @@ class _ConfigMap(Model):
     binary_data: dict[str, str] = empty(dict, "Base64 by key.")
 
 
-def read_file(file: Path) -> tuple[str, Tree, list[str]]:
+def read_file(file: Path) -> tuple[str, QueueTree, list[str]]:
     """Its text, its hierarchy, and warnings."""
     where = str(file)
     try:

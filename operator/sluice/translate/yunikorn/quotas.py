@@ -10,7 +10,7 @@ from sluice.api import keys
 from sluice.api.base import KUEUE_V1BETA2, Obj
 from sluice.scheduler.diagnosis.format import format_amount
 from sluice.translate.yunikorn.names import object_name
-from sluice.translate.yunikorn.tree import PREEMPTION_POLICY, ROOT, SORT_POLICY, Tree, parent_of
+from sluice.translate.yunikorn.tree import PREEMPTION_POLICY, ROOT, SORT_POLICY, QueueTree, parent_of
 
 # The flavor, and the root cohort: many clusters already have a Cohort called `root`.
 OWN_NAME = "yunikorn.sluice.dev"
@@ -21,7 +21,7 @@ def engine_name(path: str) -> str:
     return OWN_NAME if path == ROOT else object_name(path)
 
 
-def resources_of(tree: Tree) -> set[str]:
+def resources_of(tree: QueueTree) -> set[str]:
     named = (name for queue in tree.queues.values() for name in (*queue.guaranteed, *queue.max))
     return {"cpu", "memory", *named}
 
@@ -32,7 +32,7 @@ def live_flavor(node_fit: bool) -> Obj:
     return flavor
 
 
-def converted(tree: Tree) -> list[Obj]:
+def converted(tree: QueueTree) -> list[Obj]:
     """Objects that Kueue would accept too."""
     quotas = Quotas(tree, resources_of(tree) | {"ephemeral-storage"}, (), live=False)
     return [_manifest("ResourceFlavor", OWN_NAME, {}), *quotas.of_all()]
@@ -42,7 +42,7 @@ class Quotas:
     """Remembers what each queue lends to its parent, so one can come or go without a look at its siblings."""
 
     def __init__(
-        self, tree: Tree, resources: Collection[str], occupied: Container[str], *, live: bool
+        self, tree: QueueTree, resources: Collection[str], occupied: Container[str], *, live: bool
     ) -> None:
         """`occupied` are the queues that hold applications, which an edit may have turned into parents."""
         self._tree, self._occupied, self._live = tree, occupied, live
@@ -101,7 +101,7 @@ class Quotas:
             del self._lent[parent], self._children[parent]
 
 
-def _leaf(tree: Tree, name: str, cohort: str, groups: list[Obj]) -> Obj:
+def _leaf(tree: QueueTree, name: str, cohort: str, groups: list[Obj]) -> Obj:
     preemption = {"reclaimWithinCohort": "Any" if tree.preemption else "Never"}
     spec = {"cohortName": cohort, "namespaceSelector": {}, "preemption": preemption, "resourceGroups": groups}
     return _manifest("ClusterQueue", name, spec)
@@ -121,7 +121,7 @@ def _manifest(kind: str, name: str, spec: Obj) -> Obj:
     return {"apiVersion": KUEUE_V1BETA2, "kind": kind, "metadata": {"name": name}, "spec": spec}
 
 
-def without_equivalent(tree: Tree) -> Iterator[str]:
+def without_equivalent(tree: QueueTree) -> Iterator[str]:
     """What `converted` leaves out or changes."""
     if tree.rules:
         yield "placementrules: work names a LocalQueue instead, so make one for each namespace and ClusterQueue"
@@ -149,5 +149,5 @@ def without_equivalent(tree: Tree) -> Iterator[str]:
         )
 
 
-def _is_open(tree: Tree, path: str) -> bool:
+def _is_open(tree: QueueTree, path: str) -> bool:
     return any(acl.strip() == "*" for queue in tree.above(path) for acl in queue.acls)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from sluice.api.queues_yaml import Filter, Rule
-from sluice.translate.yunikorn.tree import RECOVERY, ROOT, Tree, User
+from sluice.api.queues_yaml import Filter, PlacementRule
+from sluice.translate.yunikorn.tree import RECOVERY, ROOT, QueueTree, User
 
 QUEUE_NAME = re.compile(r"[A-Za-z0-9_:#/@-]{1,64}")
 NAME_RULE = "1 to 64 letters, digits and _ : # / @ -"
@@ -24,10 +24,10 @@ class Submission:
     tags: Mapping[str, str] = field(default_factory=dict)
 
 
-def place(tree: Tree, submission: Submission) -> str:
+def place(tree: QueueTree, submission: Submission) -> str:
     """The full name of a leaf, which may be yet to create. Raises RejectedError."""
     causes: dict[str, None] = {}
-    for rule in tree.rules or (Rule(name="provided"),):
+    for rule in tree.rules or (PlacementRule(name="provided"),):
         try:
             if path := _apply(tree, rule, submission):
                 return _usable(tree, path, submission.user)
@@ -46,7 +46,7 @@ class _UnusableError(Exception):
     """The next rule gets its turn."""
 
 
-def _usable(tree: Tree, path: str, user: User) -> str:
+def _usable(tree: QueueTree, path: str, user: User) -> str:
     nearest = tree.above(path)[0]
     if nearest.path == path and nearest.parent:
         raise _UnusableError(f"queue {path} is a parent, and only leaves take applications")
@@ -59,7 +59,7 @@ def _usable(tree: Tree, path: str, user: User) -> str:
     return path
 
 
-def _apply(tree: Tree, rule: Rule, submission: Submission) -> str:
+def _apply(tree: QueueTree, rule: PlacementRule, submission: Submission) -> str:
     """Empty if the rule has nothing to say."""
     given = {"provided": submission.queue, "user": submission.user.name, "fixed": rule.value}
     value = given.get(rule.name, submission.tags.get(rule.value, "")).lower()
@@ -79,7 +79,7 @@ def _apply(tree: Tree, rule: Rule, submission: Submission) -> str:
     return path
 
 
-def is_qualified(rule: Rule, value: str) -> bool:
+def is_qualified(rule: PlacementRule, value: str) -> bool:
     return value.startswith(f"{ROOT}.") or (rule.name == "fixed" and value == ROOT)
 
 

@@ -25,7 +25,7 @@ class User(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Queue:
+class QueueInfo:
     """Amounts are in the engine's units. A resource that `max` leaves out is unlimited."""
 
     path: str
@@ -35,19 +35,19 @@ class Queue:
     max_applications: int = 0  # 0 is unlimited
     properties: dict[str, str] = field(default_factory=dict)
     acls: tuple[str, ...] = ()
-    limits: tuple[wire.Limit, ...] = ()
+    limits: tuple[wire.LimitConfig, ...] = ()
     template: wire.Template | None = None  # its own, or the nearest above it
     dynamic: bool = False  # made by a placement rule
     draining: bool = False  # no longer in the file
 
 
 @dataclass(frozen=True, slots=True)
-class Tree:
-    queues: Mapping[str, Queue]
-    rules: tuple[wire.Rule, ...] = ()
+class QueueTree:
+    queues: Mapping[str, QueueInfo]
+    rules: tuple[wire.PlacementRule, ...] = ()
     preemption: bool = True
 
-    def above(self, path: str) -> list[Queue]:
+    def above(self, path: str) -> list[QueueInfo]:
         """Those that exist of the queue and its ancestors, nearest first."""
         return [self.queues[name] for name in lineage(path) if name in self.queues]
 
@@ -61,7 +61,7 @@ class Tree:
     def allows(self, path: str, user: User) -> bool:
         return any(acl_allows(acl, user) for queue in self.above(path) for acl in queue.acls)
 
-    def new_leaf(self, path: str) -> Queue:
+    def new_leaf(self, path: str) -> QueueInfo:
         """As a placement rule creates it."""
         nearest = next(queue for queue in self.above(parent_of(path)) if not queue.dynamic)
         leaf = _shaped(path, nearest.template or wire.Template(), _inherited(nearest.properties))
@@ -87,19 +87,19 @@ def acl_allows(acl: str, user: User) -> bool:
     return user.name in users.split(",") or any(group and group in user.groups for group in groups.split(","))
 
 
-def root_of(partition: wire.Partition) -> tuple[wire.Queue, bool]:
+def root_of(partition: wire.Partition) -> tuple[wire.QueueConfig, bool]:
     """And whether the file names it. The partition's limits are the root's."""
     named = [queue.name for queue in partition.queues] == [ROOT]
-    root = partition.queues[0] if named else wire.Queue(name=ROOT, queues=partition.queues)
+    root = partition.queues[0] if named else wire.QueueConfig(name=ROOT, queues=partition.queues)
     return root.model_copy(update={"parent": True, "limits": root.limits or partition.limits}), named
 
 
-def tree_of(partition: wire.Partition) -> Tree:
-    queues = {queue.path: queue for queue in _descend(root_of(partition)[0], Queue(""))}
-    return Tree(queues, tuple(partition.placementrules), partition.preemption.enabled)
+def tree_of(partition: wire.Partition) -> QueueTree:
+    queues = {queue.path: queue for queue in _descend(root_of(partition)[0], QueueInfo(""))}
+    return QueueTree(queues, tuple(partition.placementrules), partition.preemption.enabled)
 
 
-def _descend(given: wire.Queue, parent: Queue) -> Iterator[Queue]:
+def _descend(given: wire.QueueConfig, parent: QueueInfo) -> Iterator[QueueInfo]:
     path = f"{parent.path}.{given.name}".removeprefix(".")
     queue = replace(
         _shaped(path, given, _inherited(parent.properties)),
@@ -115,9 +115,9 @@ def _descend(given: wire.Queue, parent: Queue) -> Iterator[Queue]:
         yield from _descend(child, queue)
 
 
-def _shaped(path: str, given: wire.Template, inherited: dict[str, str]) -> Queue:
+def _shaped(path: str, given: wire.Template, inherited: dict[str, str]) -> QueueInfo:
     guaranteed = in_engine_units(given.resources.guaranteed)
-    return Queue(
+    return QueueInfo(
         path,
         guaranteed=guaranteed if any(guaranteed.values()) else {},
         max=in_engine_units(given.resources.max),

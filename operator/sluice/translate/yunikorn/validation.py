@@ -15,7 +15,7 @@ from sluice.translate.yunikorn.tree import (
     PREEMPTION_POLICY,
     ROOT,
     SORT_POLICY,
-    Tree,
+    QueueTree,
     parent_of,
     root_of,
     tree_of,
@@ -36,10 +36,10 @@ _PROPERTY_VALUES = {
 _NO_EFFECT = "has no effect in Sluice"
 _APPLICATIONS = "maxapplications"
 
-_Placed = tuple[str, wire.Queue, Steps]  # a queue's full name, its entry, and where that stands
+_Placed = tuple[str, wire.QueueConfig, Steps]  # a queue's full name, its entry, and where that stands
 
 
-def load(text: str) -> tuple[Tree, list[str]]:
+def load(text: str) -> tuple[QueueTree, list[str]]:
     """The hierarchy, and warnings. A bad file raises ValueError, which names lines and causes."""
     document = Document(text)
     partitions = document.content.partitions
@@ -88,7 +88,7 @@ def _problems(partition: wire.Partition, at: Steps) -> list[Finding]:
     return found
 
 
-def _form_problems(path: str, queue: wire.Queue, at: Steps) -> Iterator[Finding]:
+def _form_problems(path: str, queue: wire.QueueConfig, at: Steps) -> Iterator[Finding]:
     if not rules.QUEUE_NAME.fullmatch(queue.name):
         yield (*at, "name"), f"{queue.name!r} is not a queue's name: use {rules.NAME_RULE}"
     seen = set()
@@ -112,7 +112,7 @@ def _beyond(amounts: Mapping[str, int], most: Mapping[str, int]) -> str:
     )
 
 
-def _promised(queue: wire.Queue) -> Counter[str]:
+def _promised(queue: wire.QueueConfig) -> Counter[str]:
     """What its children are guaranteed together."""
     total: Counter[str] = Counter()
     for child in queue.queues:
@@ -121,7 +121,7 @@ def _promised(queue: wire.Queue) -> Counter[str]:
     return total
 
 
-def _quota_problems(tree: Tree, path: str, given: wire.Queue, at: Steps) -> Iterator[Finding]:
+def _quota_problems(tree: QueueTree, path: str, given: wire.QueueConfig, at: Steps) -> Iterator[Finding]:
     queue, promised = tree.queues[path], _promised(given)
     for key, excess, what in (
         ("guaranteed", _beyond(queue.guaranteed, queue.max), "is guaranteed more than its max"),
@@ -137,12 +137,12 @@ def _quota_problems(tree: Tree, path: str, given: wire.Queue, at: Steps) -> Iter
         yield (*at, _APPLICATIONS), f"queue {path} needs a {_APPLICATIONS} from 1 to its parent's {most}"
 
 
-def _bounds(limit: wire.Limit) -> dict[str, int]:
+def _bounds(limit: wire.LimitConfig) -> dict[str, int]:
     counted = {_APPLICATIONS: limit.maxapplications} if limit.maxapplications else {}
     return in_engine_units(limit.maxresources) | counted
 
 
-def _limit_problems(tree: Tree, path: str, at: Steps) -> Iterator[Finding]:
+def _limit_problems(tree: QueueTree, path: str, at: Steps) -> Iterator[Finding]:
     queue = tree.queues[path]
     own = queue.max | ({_APPLICATIONS: queue.max_applications} if queue.max_applications else {})
     seen: dict[str, list[str]] = {"users": [], "groups": []}
@@ -173,7 +173,7 @@ def _name_problem(kind: str, name: str, earlier: list[str]) -> str:
     return ""
 
 
-def _nesting_problem(tree: Tree, path: str, kind: str, name: str, limit: wire.Limit) -> str:
+def _nesting_problem(tree: QueueTree, path: str, kind: str, name: str, limit: wire.LimitConfig) -> str:
     outer = [(queue, each) for queue in tree.above(parent_of(path)) for each in queue.limits]
     named = [pair for pair in outer if name in getattr(pair[1], kind)]
     for queue, each in named or [pair for pair in outer if ANYONE in getattr(pair[1], kind)]:
@@ -182,7 +182,7 @@ def _nesting_problem(tree: Tree, path: str, kind: str, name: str, limit: wire.Li
     return ""
 
 
-def _rule_problems(rule: wire.Rule, at: Steps) -> Iterator[Finding]:
+def _rule_problems(rule: wire.PlacementRule, at: Steps) -> Iterator[Finding]:
     if rule.name in ("fixed", "tag") and not rule.value:
         yield at, f"a {rule.name} rule needs a value"
     elif rule.name == "fixed" and not all(map(rules.QUEUE_NAME.fullmatch, rule.value.split("."))):
@@ -199,7 +199,7 @@ def _rule_problems(rule: wire.Rule, at: Steps) -> Iterator[Finding]:
         yield from _rule_problems(rule.parent, (*at, "parent"))
 
 
-def _fixed_path(rule: wire.Rule) -> str:
+def _fixed_path(rule: wire.PlacementRule) -> str:
     """Empty unless the rule and all its parents are fixed."""
     if rule.name != "fixed":
         return ""
@@ -209,9 +209,9 @@ def _fixed_path(rule: wire.Rule) -> str:
     return parent and f"{parent}.{rule.value}"
 
 
-def _target_problems(tree: Tree, rule: wire.Rule, at: Steps) -> Iterator[Finding]:
+def _target_problems(tree: QueueTree, rule: wire.PlacementRule, at: Steps) -> Iterator[Finding]:
     """Rules that could never place anything."""
-    fixed: wire.Rule | None = rule
+    fixed: wire.PlacementRule | None = rule
     while fixed and not _fixed_path(fixed):
         fixed = fixed.parent
     if fixed is None:

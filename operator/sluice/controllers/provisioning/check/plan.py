@@ -20,13 +20,13 @@ from sluice.api.resources import POD_TEMPLATES, PROVISIONING_REQUESTS, WORKLOADS
 from sluice.api.workload import AdmissionCheckState, Workload
 from sluice.api.writes import Create, Delete, Event, Update, Write
 from sluice.controllers.provisioning.check import request_builder, states
-from sluice.controllers.provisioning.check.request_builder import Defaults, Item, Order
+from sluice.controllers.provisioning.check.request_builder import PodDefaults, RequestBuilder, RequestPodSet
 from sluice.jobs.injection import ConflictError
 from sluice.translate.records import controller_of
 
 
 @dataclass(frozen=True, slots=True)
-class Gang:
+class GangRequest:
     """The Workload is a PodGroup's, and is to ask for nodes if it fits on none."""
 
     queue: ClusterQueue | None
@@ -34,7 +34,7 @@ class Gang:
 
 
 @dataclass(frozen=True, slots=True)
-class Situation:
+class CheckView:
     obj: Obj | None  # the Workload
     # By provisioning check: its settings, or why it is inactive.
     configs: Mapping[str, ProvisioningRequestConfigSpec | str] = field(default_factory=dict)
@@ -44,23 +44,23 @@ class Situation:
     templates: Mapping[str, Obj] = field(default_factory=dict)
     # By pod set, where its pods exist. A Workload leaves their labels out, and affinities need them.
     labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    gang: Gang | None = None
-    defaults: Defaults = field(default_factory=Defaults)
+    gang: GangRequest | None = None
+    defaults: PodDefaults = field(default_factory=PodDefaults)
 
 
 @dataclass(frozen=True, slots=True)
-class Errand:
+class CheckAction:
     writes: Sequence[Write]
     events: Sequence[Event] = ()
     check: str = ""  # the one to tell if the API server refuses
 
 
-class Errands:
-    def __init__(self, situation: Situation, now: float) -> None:
+class CheckPlanner:
+    def __init__(self, situation: CheckView, now: float) -> None:
         self._situation, self._now = situation, now
         self._states: dict[str, AdmissionCheckState] = {}
         self._kept: list[Obj] = []
-        self._missing: list[tuple[str, Order, list[Item]]] = []
+        self._missing: list[tuple[str, RequestBuilder, list[RequestPodSet]]] = []
         self.wake_at: float | None = None
         if situation.obj:
             workload = Workload.model_validate(situation.obj)
@@ -73,7 +73,7 @@ class Errands:
             elif situation.gang and lacks_nodes(situation.obj):
                 self._consider_gang(workload, situation.gang)
 
-    def next(self) -> Errand | None:
+    def next(self) -> CheckAction | None:
         # A verdict is stored before its request goes, and an old request goes before its name is used again.
         return self._write_states() or self._clear() or self._place_order() or self._hand_over()
 
@@ -118,7 +118,7 @@ class Errands:
             return states.moved(check, "Rejected", f"No request can be made: {error}", self._now)
         if not asked:
             return states.moved(check, "Ready", "None of its pods use a managed resource", self._now)
-        order = Order(
+        order = RequestBuilder(
             workload, f"{workload.metadata.name}-{check.name}-{(check.retry_count or 0) + 1}", config
         )
         if (request := self._pursue(order, asked, check.name)) is None:
@@ -127,14 +127,14 @@ class Errands:
         pod_sets = [name for item in asked for name in item.pod_sets]
         return states.following(check, request, config, pod_sets, admitted=False, now=self._now)
 
-    def _consider_gang(self, workload: Workload, gang: Gang) -> None:
+    def _consider_gang(self, workload: Workload, gang: GangRequest) -> None:
         config = ProvisioningRequestConfigSpec(provisioning_class_name=ATOMIC_SCALE_UP)
         try:
             workload = request_builder.foreseen(workload, gang.queue, self._situation.flavors)
             asked = request_builder.items(workload, self._situation.flavors, config, self._situation.defaults)
         except (ConflictError, ValueError):
             return  # it could not start on any node
-        order = Order(workload, gang_request(workload.metadata.name), config)
+        order = RequestBuilder(workload, gang_request(workload.metadata.name), config)
         if asked and (request := self._pursue(order, asked, "")):
             found = request.status.conditions
             if ended := conditions.holding(found, FAILED) or conditions.holding(found, BOOKING_EXPIRED):
@@ -142,7 +142,9 @@ class Errands:
                 if self.wake_at <= self._now:
                     self._kept.clear()
 
-    def _pursue(self, order: Order, asked: list[Item], check: str) -> ProvisioningRequest | None:
+    def _pursue(
+        self, order: RequestBuilder, asked: list[RequestPodSet], check: str
+    ) -> ProvisioningRequest | None:
         obj = self._situation.requests.get(order.name)
         if obj and order.describes(obj) and "deletionTimestamp" not in obj["metadata"]:
             self._kept.append(obj)
@@ -151,7 +153,7 @@ class Errands:
             self._missing.append((check, order, asked))
         return None
 
-    def _write_states(self) -> Errand | None:
+    def _write_states(self) -> CheckAction | None:
         if not self._states or (obj := self._situation.obj) is None:
             return None
         events = [
@@ -159,11 +161,11 @@ class Errands:
             for old in obj["status"]["admissionChecks"]
             if (new := self._states.get(old["name"])) and new.state != old["state"]
         ]
-        return Errand(
+        return CheckAction(
             [with_checks(obj, {name: state.wire() for name, state in self._states.items()})], events
         )
 
-    def _clear(self) -> Errand | None:
+    def _clear(self) -> CheckAction | None:
         kept = {request["metadata"]["name"] for request in self._kept}
         needed = {name for request in self._kept for name in _template_names(request)}
         for _, order, asked in self._missing:
@@ -178,21 +180,21 @@ class Errands:
         ):
             unwanted = [obj for name, obj in found.items() if name not in wanted]
             if writes := [Delete(resource, o) for o in unwanted if "deletionTimestamp" not in o["metadata"]]:
-                return Errand(writes)
+                return CheckAction(writes)
         return None
 
-    def _place_order(self) -> Errand | None:
+    def _place_order(self) -> CheckAction | None:
         for check, order, asked in self._missing:
             stored = self._situation.templates
             if absent := [t for t in order.templates(asked) if t["metadata"]["name"] not in stored]:
-                return Errand([Create(POD_TEMPLATES, template) for template in absent], check=check)
+                return CheckAction([Create(POD_TEMPLATES, template) for template in absent], check=check)
             if self._situation.obj:
                 message = f"Created ProvisioningRequest {order.name}"
                 created = Event(self._situation.obj, "ProvisioningRequestCreated", message)
-                return Errand([Create(PROVISIONING_REQUESTS, order.request(asked))], [created], check)
+                return CheckAction([Create(PROVISIONING_REQUESTS, order.request(asked))], [created], check)
         return None
 
-    def _hand_over(self) -> Errand | None:
+    def _hand_over(self) -> CheckAction | None:
         """A template belongs to its Workload until there is a request to own it."""
         writes = []
         for request in self._kept:
@@ -202,7 +204,7 @@ class Errands:
                 template = self._situation.templates.get(name)
                 if template and _controller_kind(template) == WORKLOADS.kind:
                     writes.append(Update(POD_TEMPLATES, template, {"metadata": {"ownerReferences": [owner]}}))
-        return Errand(writes) if writes else None
+        return CheckAction(writes) if writes else None
 
 
 def lacks_nodes(workload: Obj) -> bool:

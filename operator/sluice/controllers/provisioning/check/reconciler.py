@@ -23,21 +23,21 @@ from sluice.api.resources import (
 from sluice.api.writes import Create, Event, Update
 from sluice.controllers.provisioning.check import request_builder
 from sluice.controllers.provisioning.check.plan import (
-    Errand,
-    Errands,
-    Gang,
-    Situation,
+    CheckAction,
+    CheckPlanner,
+    CheckView,
+    GangRequest,
     lacks_nodes,
     with_checks,
 )
-from sluice.kube.cached_client import Cluster
+from sluice.kube.cached_client import CachedClient
 from sluice.kube.client import ApiError
-from sluice.kube.event_recorder import Events
-from sluice.kube.store import Mirror
-from sluice.kube.workqueue import Lane, WorkQueue
+from sluice.kube.event_recorder import EventRecorder
+from sluice.kube.store import Store
+from sluice.kube.workqueue import Priority, WorkQueue
 from sluice.scheduler.types import Key
-from sluice.state.owner_index import Claims
-from sluice.state.queue_sync import Catalog, Topic
+from sluice.state.owner_index import OwnerIndex
+from sluice.state.queue_sync import ObjectRef, QueueSync
 from sluice.translate.records import Record, key_of, labels_of
 
 _MOST_STEPS = 32
@@ -47,23 +47,23 @@ _NO_CRD = (
 )
 
 
-class Asking:
+class CheckReconciler:
     def __init__(
         self,
         settings: Sluice,
         *,
-        mirror: Mirror,
-        catalog: Catalog,
-        claims: Claims,
-        cluster: Cluster,
-        events: Events,
+        mirror: Store,
+        catalog: QueueSync,
+        claims: OwnerIndex,
+        cluster: CachedClient,
+        events: EventRecorder,
     ) -> None:
         self._settings, self._claims = settings, claims
         self._for_gangs = settings.pod_groups.request_capacity and PROVISIONING_REQUESTS in mirror.resources
         self._mirror, self._catalog, self._cluster, self._events = mirror, catalog, cluster, events
-        self._queue: WorkQueue[Topic] = WorkQueue(self._reconcile, workers=16, reporters=4)
+        self._queue: WorkQueue[ObjectRef] = WorkQueue(self._reconcile, workers=16, reporters=4)
         self._checked: set[Key] = set()  # Workloads that hold quota and have admission checks
-        self._made: dict[Key, set[Topic]] = {}  # requests and templates, by Workload
+        self._made: dict[Key, set[ObjectRef]] = {}  # requests and templates, by Workload
         mirror.listen(WORKLOADS, self._workload_seen)
         mirror.listen(PROVISIONING_CONFIGS, lambda *_: self._reconfigured())
         catalog.subscribe(
@@ -102,7 +102,7 @@ class Asking:
         for name in self._catalog.checks:
             self._queue.add((ADMISSION_CHECKS, Key("", name)))
         for key in self._checked:
-            self._queue.add((WORKLOADS, key), Lane.REPORTS)
+            self._queue.add((WORKLOADS, key), Priority.REPORTS)
 
     def _config(self, check: AdmissionCheck) -> ProvisioningRequestConfigSpec | str:
         """The settings of a provisioning check, or why it cannot run."""
@@ -115,7 +115,7 @@ class Asking:
             return f"{kind.kind} {reference.name} does not exist"
         return ProvisioningRequestConfig.model_validate(obj).spec
 
-    async def _reconcile(self, topic: Topic, _: Lane) -> None:
+    async def _reconcile(self, topic: ObjectRef, _: Priority) -> None:
         resource, key = topic
         for _step in range(_MOST_STEPS):
             errand = self._activate(key) if resource is ADMISSION_CHECKS else self._next_errand(key)
@@ -130,7 +130,7 @@ class Asking:
                 raise
         raise ApiError(409, "Conflict", f"its requests have not settled after {_MOST_STEPS} writes")
 
-    def _activate(self, key: Key) -> Errand | None:
+    def _activate(self, key: Key) -> CheckAction | None:
         if (obj := self._catalog.load(ADMISSION_CHECKS, key.name)) is None:
             return None
         check = AdmissionCheck.model_validate(obj)
@@ -148,9 +148,9 @@ class Asking:
         if found == check.status.conditions:
             return None
         patch = {"status": {"conditions": [condition.wire() for condition in found]}}
-        return Errand([Update(ADMISSION_CHECKS, obj, patch, "status")])
+        return CheckAction([Update(ADMISSION_CHECKS, obj, patch, "status")])
 
-    def _next_errand(self, key: Key) -> Errand | None:
+    def _next_errand(self, key: Key) -> CheckAction | None:
         configs = {
             name: self._config(entry.wire)
             for name, entry in self._catalog.checks.items()
@@ -165,7 +165,7 @@ class Asking:
         record = self._mirror.get(WORKLOADS, key)
         obj = record.load() if record else None
         pods = {pod.role: pod for pod in self._claims.of(key)[1] if pod.waits}
-        situation = Situation(
+        situation = CheckView(
             obj,
             configs,
             {name: entry.wire for name, entry in self._catalog.flavors.items()},
@@ -175,28 +175,28 @@ class Asking:
             self._gang(obj) if self._for_gangs and obj and any(pod.gang for pod in pods.values()) else None,
             self._defaults(key),
         )
-        errands = Errands(situation, now := time.time())
+        errands = CheckPlanner(situation, now := time.time())
         if errands.wake_at:
             self._queue.add_after((WORKLOADS, key), errands.wake_at - now)
         return errands.next()
 
-    def _defaults(self, key: Key) -> request_builder.Defaults:
+    def _defaults(self, key: Key) -> request_builder.PodDefaults:
         """None for a Workload that was made from pods, which have theirs already."""
         owners, pods = self._claims.of(key)
         if pods and all(resource in (POD_GROUPS, BATCH_APPLICATIONS) for resource, _ in owners):
-            return request_builder.Defaults()
+            return request_builder.PodDefaults()
         limit_ranges = self._catalog.limit_ranges.get(key.namespace, {})
-        return request_builder.Defaults(
+        return request_builder.PodDefaults(
             list(limit_ranges.values()), partial(self._catalog.load, RUNTIME_CLASSES)
         )
 
-    def _gang(self, workload: Obj) -> Gang:
+    def _gang(self, workload: Obj) -> GangRequest:
         name = workload["spec"].get("queueName", "")
         local = self._catalog.local_queues.get(Key(key_of(workload).namespace, name))
         queue = self._catalog.cluster_queues.get(local.wire.spec.cluster_queue) if local else None
-        return Gang(queue.wire if queue else None, self._settings.provisioning.max_backoff)
+        return GangRequest(queue.wire if queue else None, self._settings.provisioning.max_backoff)
 
-    def _forbid_squatters(self, key: Key, errand: Errand) -> None:
+    def _forbid_squatters(self, key: Key, errand: CheckAction) -> None:
         """Someone else's object of the same name may describe other pods, so it is neither used nor removed."""
         for write in errand.writes:
             topic = (write.resource, key_of(write.obj))
@@ -209,7 +209,7 @@ class Asking:
                     409, "AlreadyExists", f"{topic[1].name} exists, and was not made for this Workload"
                 )
 
-    async def _complain(self, key: Key, errand: Errand, error: ApiError) -> None:
+    async def _complain(self, key: Key, errand: CheckAction, error: ApiError) -> None:
         if (record := self._mirror.get(WORKLOADS, key)) is None:
             return
         obj = record.load()

@@ -28,7 +28,7 @@ _SCHEDULING = ("nodeSelector", "tolerations", "affinity", "resourceClaims", "top
 
 
 @dataclass(slots=True)
-class Item:
+class RequestPodSet:
     """One pod set of the request, and the Workload's pod sets that it stands for."""
 
     template: Obj
@@ -48,7 +48,7 @@ def asker(obj: Obj) -> str | None:
 
 
 @dataclass(frozen=True, slots=True)
-class Defaults:
+class PodDefaults:
     """What the API server will add to a Workload's pods. An autoscaler reads their template as it stands."""
 
     limit_ranges: Sequence[Obj] = ()
@@ -64,11 +64,11 @@ def items(
     workload: Workload,
     flavors: Mapping[str, ResourceFlavor],
     config: ProvisioningRequestConfigSpec,
-    defaults: Defaults,
-) -> list[Item]:
+    defaults: PodDefaults,
+) -> list[RequestPodSet]:
     """What to ask for. Raises ConflictError, and ValueError on a malformed template."""
     injected = injections(workload, flavors)
-    found: list[Item] = []
+    found: list[RequestPodSet] = []
     for pod_set in workload.spec.pod_sets:
         injection = injected.get(pod_set.name) or Injection(0)
         defaulted = defaults.applied(pod_set.template)
@@ -81,7 +81,7 @@ def items(
         # Compared with the flavors applied, so that sets bound for different nodes stay apart.
         item = next((i for i in found if _alike(i.template, template, config.pod_set_merge_policy)), None)
         if item is None:
-            found.append(item := Item(template, 0))
+            found.append(item := RequestPodSet(template, 0))
         item.count += injection.count
         item.pod_sets.append(pod_set.name)
     return found
@@ -123,7 +123,7 @@ def _alike(first: Obj, second: Obj, policy: str | None) -> bool:
     return policy == "IdenticalPodTemplates" and first == second
 
 
-class Order:
+class RequestBuilder:
     """One request of one Workload."""
 
     def __init__(self, workload: Workload, name: str, config: ProvisioningRequestConfigSpec) -> None:
@@ -154,13 +154,13 @@ class Order:
             and all(given.get(name) == self._parameters[name] for name in self._config.parameters)
         )
 
-    def templates(self, asked: Sequence[Item]) -> list[Obj]:
+    def templates(self, asked: Sequence[RequestPodSet]) -> list[Obj]:
         return [
             self._object(POD_TEMPLATES, self._template_name(item)) | {"template": item.template}
             for item in asked
         ]
 
-    def request(self, asked: Sequence[Item]) -> Obj:
+    def request(self, asked: Sequence[RequestPodSet]) -> Obj:
         spec = {
             "provisioningClassName": self._config.provisioning_class_name,
             "parameters": self._parameters,
@@ -170,7 +170,7 @@ class Order:
         }
         return self._object(PROVISIONING_REQUESTS, self.name) | {"spec": spec}
 
-    def _template_name(self, item: Item) -> str:
+    def _template_name(self, item: RequestPodSet) -> str:
         return object_name(f"ppt-{self.name}-{item.pod_sets[0]}")
 
     def _object(self, resource: Resource, name: str) -> Obj:

@@ -13,29 +13,36 @@ from sluice.api.writes import Create, Delete, Update, Write
 from sluice.controllers.provisioning.processor import placeholders
 from sluice.controllers.provisioning.processor.pod_index import Consumer, Placeholder
 from sluice.controllers.provisioning.processor.policy import NOT_FOUND, failure
-from sluice.controllers.provisioning.processor.request_info import SCALING_UP, Answer, Needs, Request
+from sluice.controllers.provisioning.processor.request_info import (
+    SCALING_UP,
+    RequestCondition,
+    RequestedPods,
+    RequestInfo,
+)
 from sluice.kube.client import ApiError
 from sluice.scheduler.nodes.booked_capacity import Shares, place_most
-from sluice.scheduler.nodes.cache import NodeModel
-from sluice.scheduler.nodes.placement.types import Demand
+from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.nodes.placement.types import PodSetDemand
 
 # Unless they choose a status, webhooks answer 400 and admission policies 422, as if the pod were malformed.
 _DENIED = re.compile("(admission webhook|ValidatingAdmissionPolicy) .* denied (the )?request")
 
 
-def progress(bound: int, total: int) -> Answer:
-    return Answer(PROVISIONED, False, SCALING_UP, f"Waiting for nodes: {bound} of {total} pods have room")
+def progress(bound: int, total: int) -> RequestCondition:
+    return RequestCondition(
+        PROVISIONED, False, SCALING_UP, f"Waiting for nodes: {bound} of {total} pods have room"
+    )
 
 
 def removal(pods: Collection[Placeholder]) -> list[Write]:
     return [Delete(PODS, pod.reference) for pod in pods]
 
 
-def refusal(request: Request, error: ApiError, now: float) -> Update:
+def refusal(request: RequestInfo, error: ApiError, now: float) -> Update:
     """An invalid pod stays invalid, but a quota or a policy may allow tomorrow what it forbids today."""
     message = f"A placeholder pod was refused: {error}"
     if error.status == 403 or _DENIED.search(message):
-        return request.answer(now, Answer(PROVISIONED, False, NOT_FOUND, message))
+        return request.answer(now, RequestCondition(PROVISIONED, False, NOT_FOUND, message))
     return failure(request, "FailedToCreatePods", message, now)
 
 
@@ -44,8 +51,8 @@ class ScaleUp:
 
     def __init__(
         self,
-        request: Request,
-        needs: Needs,
+        request: RequestInfo,
+        needs: RequestedPods,
         present: Collection[Placeholder],
         consumers: Collection[Consumer],
     ) -> None:
@@ -73,7 +80,7 @@ class ScaleUp:
                 kept[pod.pod_set] += 1
         return removal(spare)
 
-    def lacking(self) -> list[Demand]:
+    def lacking(self) -> list[PodSetDemand]:
         """None once it is provisioned: by then, one may have gone to make way for a consumer."""
         present = Counter(pod.pod_set for pod in self._present)
         counts = [max(0, wanted - present[index]) for index, wanted in enumerate(self.wanted)]
@@ -82,7 +89,7 @@ class ScaleUp:
 
     def creations(
         self,
-        future: NodeModel,
+        future: NodeCache,
         booked_nodes: Set[str],
         image: str,
         name_taken: Callable[[str], bool],
@@ -114,7 +121,7 @@ class ScaleUp:
                 )
                 yield Create(PODS, pod)
 
-    def _unmarked(self, model: NodeModel, booked_nodes: Set[str], marked: Set[str]) -> list[str]:
+    def _unmarked(self, model: NodeCache, booked_nodes: Set[str], marked: Set[str]) -> list[str]:
         """The nodes that still need a marker. Anti-affinity cannot name one that has no hostname label."""
         avoided = {
             node
@@ -126,7 +133,7 @@ class ScaleUp:
             node for node in avoided if (host := placeholders.hostname(model, node)) and host not in marked
         )
 
-    def answer(self) -> Answer | None:
+    def answer(self) -> RequestCondition | None:
         """None if the request says so already."""
         request = self._request
         pods: Sequence[Placeholder | Consumer] = [*self._present, *self._consumers]
@@ -137,5 +144,9 @@ class ScaleUp:
             news = progress(bound, request.total)
             return None if news.message == request.verdict.message else news
         if any(pod.waited for pod in self._present):
-            return Answer(PROVISIONED, True, "CapacityIsProvisioned", "Nodes have come for all its pods")
-        return Answer(PROVISIONED, True, "CapacityIsFound", "The present nodes have room for all its pods")
+            return RequestCondition(
+                PROVISIONED, True, "CapacityIsProvisioned", "Nodes have come for all its pods"
+            )
+        return RequestCondition(
+            PROVISIONED, True, "CapacityIsFound", "The present nodes have room for all its pods"
+        )

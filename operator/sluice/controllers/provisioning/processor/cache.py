@@ -6,50 +6,50 @@ from dataclasses import dataclass, field
 
 from sluice.api.base import Obj
 from sluice.api.resources import POD_TEMPLATES, PODS, PROVISIONING_REQUESTS, RUNTIME_CLASSES
-from sluice.controllers.provisioning.processor.pod_index import Consumer, Pods
-from sluice.controllers.provisioning.processor.policy import Processor
-from sluice.controllers.provisioning.processor.request_info import Needs, Request, needs_of
-from sluice.kube.store import Mirror
-from sluice.scheduler.nodes.booked_capacity import Bookings
+from sluice.controllers.provisioning.processor.pod_index import Consumer, PodIndex
+from sluice.controllers.provisioning.processor.policy import ProcessorPolicy
+from sluice.controllers.provisioning.processor.request_info import RequestedPods, RequestInfo, needs_of
+from sluice.kube.store import Store
+from sluice.scheduler.nodes.booked_capacity import BookedCapacity
 from sluice.scheduler.types import Key
-from sluice.state.queue_sync import Catalog
+from sluice.state.queue_sync import QueueSync
 from sluice.translate.records import Record
 
 
 @dataclass(slots=True)
-class Case:
-    request: Request
-    needs: Needs | None = None  # as of its last try; editing a template later changes nothing
+class RequestState:
+    request: RequestInfo
+    needs: RequestedPods | None = None  # as of its last try; editing a template later changes nothing
     arrived: dict[str, Consumer] = field(default_factory=dict)  # bound consumers, even if since deleted
     answering: bool = False  # a verdict is on its way, and its booking counts already
     not_before: float = 0.0
     may_mark: bool = True  # false once markers were refused, or may have used up its namespace's quota
 
 
-class Docket:
+class RequestCache:
     def __init__(
         self,
-        processor: Processor,
+        processor: ProcessorPolicy,
         *,
-        mirror: Mirror,
-        catalog: Catalog,
-        bookings: Bookings,
+        mirror: Store,
+        catalog: QueueSync,
+        bookings: BookedCapacity,
         changed: Callable[[Key, bool], None],
     ) -> None:
         """`changed` gets a request's key, and whether the change was to the request rather than to a pod."""
         self._processor, self._mirror, self._catalog = processor, mirror, catalog
         self._bookings, self._changed = bookings, changed
-        self.cases: dict[Key, Case] = {}
-        self.open: dict[Key, Case] = {}  # those that are not over
-        self.pods = Pods(self._pod_changed)
+        self.cases: dict[Key, RequestState] = {}
+        self.open: dict[Key, RequestState] = {}  # those that are not over
+        self.pods = PodIndex(self._pod_changed)
         mirror.listen(PROVISIONING_REQUESTS, self._request_seen)
         mirror.listen(PODS, self.pods.take)
 
     def _request_seen(self, key: Key, old: Record | None, _: Record | None, obj: Obj | None) -> None:
-        request = Request(obj) if obj else None
+        request = RequestInfo(obj) if obj else None
         self.open.pop(key, None)
         if request and self._processor.ours(request):
-            case = self.cases.setdefault(key, Case(request))
+            case = self.cases.setdefault(key, RequestState(request))
             case.request = request
             if request.over:
                 case.needs, case.arrived = None, {}
@@ -71,23 +71,23 @@ class Docket:
         if case or present or key in self.cases:
             self._changed(key, False)
 
-    def _note(self, case: Case, consumer: Consumer) -> None:
+    def _note(self, case: RequestState, consumer: Consumer) -> None:
         # Names come round again, and the pods of an earlier request may still be there.
         if consumer.node and not (consumer.leaving and consumer.created <= case.request.created):
             case.arrived[consumer.uid] = consumer
             self._bookings.consume(case.request.key, consumer.uid, consumer.shape, consumer.node)
 
-    def consumers(self, case: Case) -> list[Consumer]:
+    def consumers(self, case: RequestState) -> list[Consumer]:
         """Those that have been bound, and those that wait to be. Its booking is brought in line with them."""
         present = self.pods.consumers.get(case.request.key, {}).values()
         for consumer in present:
             self._note(case, consumer)
         return [*case.arrived.values(), *(consumer for consumer in present if not consumer.node)]
 
-    def absent_templates(self, request: Request) -> list[Key]:
+    def absent_templates(self, request: RequestInfo) -> list[Key]:
         return [key for key in _template_keys(request) if self._mirror.get(POD_TEMPLATES, key) is None]
 
-    def read_needs(self, request: Request) -> Needs:
+    def read_needs(self, request: RequestInfo) -> RequestedPods:
         """Raises ValueError."""
         records = [self._mirror.get(POD_TEMPLATES, key) for key in _template_keys(request)]
         default = self._catalog.default_priority_class
@@ -109,7 +109,7 @@ class Docket:
             with contextlib.suppress(ValueError):  # its turn in the queue fails it
                 self.restore(case)
 
-    def restore(self, case: Case) -> Needs:
+    def restore(self, case: RequestState) -> RequestedPods:
         """Books a provisioned request's room again, as after a restart. Raises ValueError."""
         request = case.request
         case.needs = case.needs or self.read_needs(request)
@@ -121,5 +121,5 @@ class Docket:
         return case.needs
 
 
-def _template_keys(request: Request) -> list[Key]:
+def _template_keys(request: RequestInfo) -> list[Key]:
     return [Key(request.key.namespace, pod_set.pod_template_ref.name) for pod_set in request.spec.pod_sets]

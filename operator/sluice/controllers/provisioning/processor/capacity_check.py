@@ -14,14 +14,18 @@ from sluice.api.resources import POD_TEMPLATES, RESOURCE_QUOTAS
 from sluice.api.writes import Event, Update
 from sluice.controllers.provisioning.processor import policy as rules
 from sluice.controllers.provisioning.processor.atomic_scale_up import ScaleUp, progress
-from sluice.controllers.provisioning.processor.cache import Case, Docket
-from sluice.controllers.provisioning.processor.policy import ACCEPT, NOT_FOUND, Processor
-from sluice.controllers.provisioning.processor.request_info import Answer, Needs, Request
-from sluice.kube.cached_client import Cluster
+from sluice.controllers.provisioning.processor.cache import RequestCache, RequestState
+from sluice.controllers.provisioning.processor.policy import ACCEPT, NOT_FOUND, ProcessorPolicy
+from sluice.controllers.provisioning.processor.request_info import (
+    RequestCondition,
+    RequestedPods,
+    RequestInfo,
+)
+from sluice.kube.cached_client import CachedClient
 from sluice.kube.client import ApiError, Client
-from sluice.kube.time_slices import paced
-from sluice.scheduler.nodes.booked_capacity import Bookings, Shares
-from sluice.scheduler.nodes.cache import NodeModel
+from sluice.kube.time_slices import time_sliced
+from sluice.scheduler.nodes.booked_capacity import BookedCapacity, Shares
+from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.placement.gang import measure_rooms
 from sluice.translate import resource_quotas
 
@@ -35,14 +39,14 @@ _MOST_WARMED = 50  # shapes; the node model would not remember many more
 @dataclass(frozen=True, slots=True)
 class Parts:
     settings: Provisioning
-    processor: Processor
-    docket: Docket
-    model: NodeModel
-    bookings: Bookings
-    cluster: Cluster
+    processor: ProcessorPolicy
+    docket: RequestCache
+    model: NodeCache
+    bookings: BookedCapacity
+    cluster: CachedClient
 
 
-def events_for(update: Update, request: Request) -> list[Event]:
+def events_for(update: Update, request: RequestInfo) -> list[Event]:
     """One for each verdict that is news."""
     before = {(c["type"], c["reason"]) for c in request.obj.get("status", {}).get("conditions") or ()}
     news = [c for c in update.patch["status"]["conditions"] if (c["type"], c["reason"]) not in before]
@@ -54,7 +58,7 @@ def events_for(update: Update, request: Request) -> list[Event]:
     ]
 
 
-class Intake:
+class CapacityCheck:
     def __init__(self, parts: Parts, client: Client) -> None:
         self._parts, self._client = parts, client
         self._docket, self._processor = parts.docket, parts.processor
@@ -74,7 +78,7 @@ class Intake:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self.wake.wait(), soonest)
 
-    async def _take_up(self, cases: Sequence[Case]) -> None:
+    async def _take_up(self, cases: Sequence[RequestState]) -> None:
         prepared = await asyncio.gather(*map(self._prepare, cases), return_exceptions=True)
         left = deque(
             case
@@ -86,14 +90,14 @@ class Intake:
         async with asyncio.TaskGroup() as tasks:
             try:
                 await self._warm_up()
-                async for verdicts in paced(self._turns(left)):
+                async for verdicts in time_sliced(self._turns(left)):
                     for verdict in verdicts:
                         tasks.create_task(self._deliver(*verdict))
             except Exception as error:
                 for case in left:
                     self._went_well(case, error)
 
-    def _went_well(self, case: Case, outcome: object) -> bool:
+    def _went_well(self, case: RequestState, outcome: object) -> bool:
         """A request that cannot be answered now must not hold up the others."""
         if isinstance(outcome, BaseException):
             case.not_before = time.time() + _AFTER_ERROR
@@ -103,7 +107,7 @@ class Intake:
             )
         return not isinstance(outcome, BaseException)
 
-    async def _prepare(self, case: Case) -> bool:
+    async def _prepare(self, case: RequestState) -> bool:
         """Whether it goes on to be checked against the nodes."""
         request = case.request
         try:
@@ -113,19 +117,23 @@ class Intake:
                 return False
             case.needs = self._docket.read_needs(request)
         except ValueError as error:
-            await self._write(request, ACCEPT, Answer(FAILED, True, "FailedToCreatePods", str(error)))
+            await self._write(
+                request, ACCEPT, RequestCondition(FAILED, True, "FailedToCreatePods", str(error))
+            )
             return False
         if request.atomic:
             shortage = await self._quota_shortage(case, case.needs)
             started = (
-                Answer(PROVISIONED, False, NOT_FOUND, shortage) if shortage else progress(0, request.total)
+                RequestCondition(PROVISIONED, False, NOT_FOUND, shortage)
+                if shortage
+                else progress(0, request.total)
             )
             self._processor.tried(request, time.time())
             await self._write(request, ACCEPT, started)
             return False
         return not self._processor.accepted_first(request) or await self._write(request, ACCEPT)
 
-    async def _templates_settled(self, case: Case) -> bool:
+    async def _templates_settled(self, case: RequestState) -> bool:
         absent, now = self._docket.absent_templates(case.request), time.time()
         if absent and case.request.created <= now < case.request.created + _TEMPLATE_PATIENCE:
             case.not_before = now + _TEMPLATE_POLL
@@ -134,7 +142,7 @@ class Intake:
             await self._parts.cluster.refresh(POD_TEMPLATES, key)
         return True
 
-    async def _quota_shortage(self, case: Case, needs: Needs) -> str:
+    async def _quota_shortage(self, case: RequestState, needs: RequestedPods) -> str:
         """A quota on the real pods' priority class would miss the placeholders, so Sluice counts them there."""
         namespace = case.request.key.namespace
         quotas = [quota async for quota in self._client.list(RESOURCE_QUOTAS, namespace)]
@@ -160,13 +168,13 @@ class Intake:
     async def _warm_up(self) -> None:
         """Does in slices what it can of the first turn's work. No verdict depends on this."""
         parts, unbound = self._parts, self._docket.pods.unbound
-        async for _ in paced(parts.bookings.repairs()):
+        async for _ in time_sliced(parts.bookings.repairs()):
             pass
         await unbound.catch_up()
-        async for demand in paced(unbound.demands(parts.bookings)[:_MOST_WARMED]):
+        async for demand in time_sliced(unbound.demands(parts.bookings)[:_MOST_WARMED]):
             measure_rooms(parts.model, demand)
 
-    def _turns(self, left: deque[Case]) -> Iterator[list[tuple[Case, Answer]]]:
+    def _turns(self, left: deque[RequestState]) -> Iterator[list[tuple[RequestState, RequestCondition]]]:
         """The verdicts of a batch, a few at a time. Within a turn nobody else can take the room that it finds.
 
         A turn simulates afresh if anything has changed since the last. It then goes on checking for as long
@@ -191,7 +199,7 @@ class Intake:
             if time.monotonic() > ends_at:
                 return
 
-    def _check(self, case: Case, future: NodeModel) -> list[tuple[Case, Answer]]:
+    def _check(self, case: RequestState, future: NodeCache) -> list[tuple[RequestState, RequestCondition]]:
         """No verdict if it no longer needs one."""
         request = case.request
         if not (
@@ -211,7 +219,7 @@ class Intake:
         case.answering = True
         return [(case, answer)]
 
-    async def _deliver(self, case: Case, answer: Answer) -> None:
+    async def _deliver(self, case: RequestState, answer: RequestCondition) -> None:
         try:
             await self._write(case.request, ACCEPT, answer)
         except Exception as error:
@@ -222,7 +230,7 @@ class Intake:
             if not case.request.booked:
                 self._parts.bookings.release(case.request.key)
 
-    async def _write(self, request: Request, *answers: Answer) -> bool:
+    async def _write(self, request: RequestInfo, *answers: RequestCondition) -> bool:
         update = request.answer(time.time(), *answers)
         if update.patch["status"]["conditions"] == request.obj.get("status", {}).get("conditions"):
             return True  # the same answer within one second

@@ -8,8 +8,8 @@ from dataclasses import replace
 import orjson
 
 from sluice.api.base import Obj
-from sluice.kube.time_slices import paced
-from sluice.scheduler.nodes.placement.types import Demand
+from sluice.kube.time_slices import time_sliced
+from sluice.scheduler.nodes.placement.types import PodSetDemand
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.types import Key
 from sluice.translate.records import labels_of
@@ -19,7 +19,7 @@ from sluice.translate.shapes import pod_shape
 _Kind = tuple[Key | None, PodShape]
 
 
-class Unbound:
+class PendingPods:
     """Most pods bind at once, so a shape is worked out only when it is asked for, and then kept."""
 
     def __init__(self) -> None:
@@ -40,7 +40,7 @@ class Unbound:
 
     async def catch_up(self) -> None:
         """Leaves `demands` little to do, without holding the event loop."""
-        async for uid in paced(self._backlog()):
+        async for uid in time_sliced(self._backlog()):
             self._read(uid)
 
     def _backlog(self) -> Iterator[str]:
@@ -54,7 +54,7 @@ class Unbound:
             self._kinds[uid] = kind = request, replace(shape, labels=())
             self._labels.setdefault(kind, {})[uid] = shape.labels
 
-    def demands(self, booked: Container[Key], checked: Container[Key] = ()) -> list[Demand]:
+    def demands(self, booked: Container[Key], checked: Container[Key] = ()) -> list[PodSetDemand]:
         """But for the consumers of these requests, which count them already."""
         for uid in self._backlog():
             self._read(uid)
@@ -69,4 +69,4 @@ class Unbound:
             visible = (tuple([label for label in labels if label[0] in seen]) for labels in pods.values())
             for labels, count in Counter(visible).items() if seen else [((), len(pods))]:
                 alike[replace(shape, labels=labels)] += count
-        return [Demand(shape, count) for shape, count in alike.items()]
+        return [PodSetDemand(shape, count) for shape, count in alike.items()]

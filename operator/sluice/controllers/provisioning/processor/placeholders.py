@@ -24,10 +24,10 @@ from sluice.api.provisioning import (
 )
 from sluice.api.resources import PODS, PROVISIONING_REQUESTS
 from sluice.controllers.provisioning.check.request_builder import controlled_by
-from sluice.controllers.provisioning.processor.request_info import Needs, Request
-from sluice.scheduler.nodes.cache import NodeModel
+from sluice.controllers.provisioning.processor.request_info import RequestedPods, RequestInfo
+from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.pod_affinity import Matcher, matching
-from sluice.scheduler.nodes.node_info import NodeState
+from sluice.scheduler.nodes.node_info import NodeInfo
 from sluice.scheduler.pod_shape import NODE_NAME, PodShape, PodTerm
 from sluice.scheduler.selectors import Requirement, Selector, selects
 from sluice.scheduler.types import Key
@@ -39,17 +39,17 @@ _NOBODY = 65535  # the pause image's own user
 _STAY = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
 
 
-def name_of(request: Request, pod_set: int, number: int) -> str:
+def name_of(request: RequestInfo, pod_set: int, number: int) -> str:
     """Always the same, so a creation whose reply was lost is not made twice."""
     return f"{request.key.name[:200].rstrip('.')}-{request.uid[:5]}-placeholder-{pod_set}-{number}"
 
 
-def hostname(model: NodeModel, node: str) -> str:
+def hostname(model: NodeCache, node: str) -> str:
     return model.state(node).labels.get(HOSTNAME, "")
 
 
 def nodes_to_avoid(
-    request: Request, needs: Needs, pod_set: int, model: NodeModel, booked: Set[str]
+    request: RequestInfo, needs: RequestedPods, pod_set: int, model: NodeCache, booked: Set[str]
 ) -> set[str]:
     """The booked nodes, and those of pods that repel the real pod. Nodes that could never hold it are left out."""
     shape = needs.demands[pod_set].shape
@@ -57,18 +57,18 @@ def nodes_to_avoid(
     return {node for node in nodes if _could_hold(model.state(node), shape)}
 
 
-def _could_hold(state: NodeState, shape: PodShape) -> bool:
+def _could_hold(state: NodeInfo, shape: PodShape) -> bool:
     selected = all(state.labels.get(key) == value for key, value in shape.node_selector)
     return selected and all(amount <= state.allocatable.get(name, amount) for name, amount in shape.requests)
 
 
 def placeholder(
-    request: Request,
-    needs: Needs,
+    request: RequestInfo,
+    needs: RequestedPods,
     pod_set: int,
     name: str,
     *,
-    model: NodeModel,
+    model: NodeCache,
     image: str,
     booked: Set[str],
     marked: Set[str],
@@ -87,7 +87,9 @@ def placeholder(
     return pod
 
 
-def marker(request: Request, needs: Needs, name: str, *, node: str, model: NodeModel, image: str) -> Obj:
+def marker(
+    request: RequestInfo, needs: RequestedPods, name: str, *, node: str, model: NodeCache, image: str
+) -> Obj:
     """It tolerates what the request's pods do, so a node that refuses it refuses their placeholders too.
 
     Its pod set is the one after the request's last.
@@ -106,7 +108,7 @@ def marker(request: Request, needs: Needs, name: str, *, node: str, model: NodeM
     return pod
 
 
-def _pod(request: Request, pod_set: int, name: str, spec: Obj) -> Obj:
+def _pod(request: RequestInfo, pod_set: int, name: str, spec: Obj) -> Obj:
     metadata = {
         "namespace": request.key.namespace,
         "name": name,
@@ -117,7 +119,7 @@ def _pod(request: Request, pod_set: int, name: str, spec: Obj) -> Obj:
     return {"apiVersion": PODS.api_version, "kind": PODS.kind, "metadata": metadata, "spec": spec}
 
 
-def _avoiding(nodes: Sequence[str], model: NodeModel) -> Iterator[Requirement]:
+def _avoiding(nodes: Sequence[str], model: NodeCache) -> Iterator[Requirement]:
     """By label where there is one, since a requirement on the name takes only one node."""
     hostnames = {node: hostname(model, node) for node in nodes}
     if labelled := tuple(filter(None, hostnames.values())):
@@ -184,7 +186,7 @@ def _lifetime(init_container: Obj) -> Obj:
     )
 
 
-def _node_selector(shape: PodShape, model: NodeModel, excluded: Selector) -> Obj | None:
+def _node_selector(shape: PodShape, model: NodeCache, excluded: Selector) -> Obj | None:
     """The pod's node affinity, narrowed to where its volumes are. The volumes themselves stay unattached."""
     clauses = [] if shape.node_affinity is None else [shape.node_affinity]
     if shape.node_name:
@@ -225,14 +227,14 @@ def _pod_term(term: PodTerm, namespace: str) -> Obj:
     }
 
 
-def _hosts(term: PodTerm, model: NodeModel) -> Iterable[str]:
+def _hosts(term: PodTerm, model: NodeCache) -> Iterable[str]:
     return matching(model, (Matcher.of(model, term),), terminating=False)
 
 
 class _Siblings:
     """The pod sets of one request, as a placeholder's constraints must name them."""
 
-    def __init__(self, request: Request, needs: Needs) -> None:
+    def __init__(self, request: RequestInfo, needs: RequestedPods) -> None:
         self._uid, self._namespace = request.uid, request.key.namespace
         self._shapes = [demand.shape for demand in needs.demands]
 
@@ -252,7 +254,7 @@ class _Siblings:
         selector = self._matching(term.selector) if local else None
         return PodTerm(term.topology_key, selector, ()) if selector else None
 
-    def shunned(self, shape: PodShape, model: NodeModel) -> Iterator[Requirement]:
+    def shunned(self, shape: PodShape, model: NodeCache) -> Iterator[Requirement]:
         """The domains of other pods that a restated term would have kept it from, but for single nodes.
 
         The term itself would repel the consumers too, and kube-scheduler does not try those again when a
@@ -263,7 +265,7 @@ class _Siblings:
             if term.topology_key != HOSTNAME and (values := tuple(sorted(filter(None, domains)))):
                 yield Requirement(term.topology_key, "NotIn", values)
 
-    def shunned_nodes(self, shape: PodShape, model: NodeModel) -> set[str]:
+    def shunned_nodes(self, shape: PodShape, model: NodeCache) -> set[str]:
         """Those single nodes."""
         terms = (term for term in filter(self.restated, shape.anti_affinity) if term.topology_key == HOSTNAME)
         return {node for term in terms for node in _hosts(term, model) if hostname(model, node)}

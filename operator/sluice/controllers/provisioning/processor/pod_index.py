@@ -11,7 +11,7 @@ from sluice.api.provisioning import (
     PLACEHOLDER_SET,
     consumed_request,
 )
-from sluice.controllers.provisioning.processor.pending_pods import Unbound
+from sluice.controllers.provisioning.processor.pending_pods import PendingPods
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.types import Key
 from sluice.translate.nodes import nominated_node
@@ -69,7 +69,7 @@ def _placeholder(pod: Pod, obj: Obj, waited: bool) -> Placeholder:
     )
 
 
-class Pods:
+class PodIndex:
     """Takes every pod from the mirror. Placeholders and consumers are filed under their request's key."""
 
     def __init__(self, changed: Callable[[Key, str], None]) -> None:
@@ -78,7 +78,7 @@ class Pods:
         self.placeholders: dict[Key, dict[str, Placeholder]] = {}
         self.consumers: dict[Key, dict[str, Consumer]] = {}
         self._filed: dict[str, Key] = {}
-        self.unbound = Unbound()
+        self.unbound = PendingPods()
 
     def take(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
         uid = old.uid if old else new.uid if new else ""

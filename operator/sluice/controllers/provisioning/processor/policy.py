@@ -8,19 +8,19 @@ from sluice.api.provisioning import ACCEPTED, BOOKING_EXPIRED, CHECK_CAPACITY, F
 from sluice.api.resources import PROVISIONING_REQUESTS
 from sluice.api.scalars import parse_count
 from sluice.api.writes import Delete, Update, Write
-from sluice.controllers.provisioning.processor.request_info import Answer, Request
+from sluice.controllers.provisioning.processor.request_info import RequestCondition, RequestInfo
 from sluice.scheduler.nodes.booked_capacity import inject, place_most
-from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.placement.gang import place
-from sluice.scheduler.nodes.placement.types import Demand, Plan
+from sluice.scheduler.nodes.placement.types import Placement, PodSetDemand
 
 NOT_FOUND = "CapacityIsNotFound"
-ACCEPT = Answer(ACCEPTED, True, "Accepted", "Sluice answers this request")
+ACCEPT = RequestCondition(ACCEPTED, True, "Accepted", "Sluice answers this request")
 
 _VALID_UNTIL = "ValidUntilSeconds"
 
 
-class Processor:
+class ProcessorPolicy:
     """Remembers only the backoffs. After a restart they start again from the shortest."""
 
     def __init__(self, settings: Provisioning) -> None:
@@ -28,7 +28,7 @@ class Processor:
         self.backoffs: dict[str, float] = {}  # seconds, by UID
         self._hastened: set[str] = set()
 
-    def ours(self, request: Request) -> bool:
+    def ours(self, request: RequestInfo) -> bool:
         instance, name = self._settings.processor_instance, request.spec.provisioning_class_name
         if not self._settings.enabled:
             return False
@@ -42,21 +42,21 @@ class Processor:
         self.backoffs.pop(uid, None)
         self._hastened.discard(uid)
 
-    def hasten(self, requests: Iterable[Request]) -> None:
+    def hasten(self, requests: Iterable[RequestInfo]) -> None:
         """There are more nodes, so these need not sit out their backoff."""
         self._hastened.update(r.uid for r in requests if r.refused or (r.new and not r.atomic))
 
-    def due_at(self, request: Request) -> float | None:
+    def due_at(self, request: RequestInfo) -> float | None:
         """When it is next tried, if ever."""
         if not (request.new or request.refused) or not self.ours(request):
             return None
         return 0.0 if request.new or request.uid in self._hastened else self._retry_at(request)
 
-    def _retry_at(self, request: Request) -> float:
+    def _retry_at(self, request: RequestInfo) -> float:
         backoff = self.backoffs.get(request.uid, self._settings.initial_backoff)
         return request.since(PROVISIONED) + max(1.0, backoff)  # conditions count whole seconds
 
-    def pick(self, requests: Iterable[Request], now: float) -> list[Request]:
+    def pick(self, requests: Iterable[RequestInfo], now: float) -> list[RequestInfo]:
         """The next request, or in batch mode the next several checks. The oldest go first."""
         due = [r for r in requests if (at := self.due_at(r)) is not None and at <= now]
         due.sort(key=attrgetter("arrival"))
@@ -64,17 +64,17 @@ class Processor:
             return [request for request in due if not request.atomic][: self._settings.max_batch_size]
         return due[:1]
 
-    def accepted_first(self, request: Request) -> bool:
+    def accepted_first(self, request: RequestInfo) -> bool:
         """In a batch, Accepted is stamped only with the verdict, to save a write."""
         return request.atomic or not self._settings.batch_processing
 
-    def tried(self, request: Request, now: float) -> None:
+    def tried(self, request: RequestInfo, now: float) -> None:
         self._hastened.discard(request.uid)
         if request.refused and self._retry_at(request) <= now:
             last = self.backoffs.get(request.uid, self._settings.initial_backoff)
             self.backoffs[request.uid] = min(2 * last, self._settings.max_backoff)
 
-    def fault(self, request: Request) -> str:
+    def fault(self, request: RequestInfo) -> str:
         """Why no number of tries would help. Empty if there is no such thing."""
         if request.total > (limit := self._settings.max_pods):
             return f"It asks for {request.total} pods, and the limit is {limit} (sluice.provisioning.maxPods)"
@@ -83,7 +83,7 @@ class Processor:
             return f"{_VALID_UNTIL} must be a whole number of seconds from 1, not {given!r}"
         return ""
 
-    def next_in_time(self, request: Request, now: float) -> tuple[float, Write] | None:
+    def next_in_time(self, request: RequestInfo, now: float) -> tuple[float, Write] | None:
         """What the mere passing of time does to it next, and when."""
         settings = self._settings
         if request.deleting:
@@ -93,7 +93,7 @@ class Processor:
             return kept_until, Delete(PROVISIONING_REQUESTS, request.obj)
         if request.booked:
             message = f"Its room was held for {settings.booking_time:.0f} s"
-            expired = Answer(BOOKING_EXPIRED, True, "CapacityReservationTimeExpired", message)
+            expired = RequestCondition(BOOKING_EXPIRED, True, "CapacityReservationTimeExpired", message)
             return request.since(PROVISIONED) + settings.booking_time, request.answer(now, expired)
         limit = min(
             settings.expiration_time, (request.atomic and _validity(request)) or settings.expiration_time
@@ -102,40 +102,42 @@ class Processor:
         gave_up_at = request.since(ACCEPTED) + settings.scale_up_timeout
         if request.scaling and gave_up_at < request.created + limit:
             message = f"Its nodes did not all come within {settings.scale_up_timeout:.0f} s{last}"
-            return gave_up_at, request.answer(now, Answer(PROVISIONED, False, NOT_FOUND, message))
+            return gave_up_at, request.answer(now, RequestCondition(PROVISIONED, False, NOT_FOUND, message))
         return request.created + limit, failure(
             request, "Expired", f"Not provisioned within {limit:.0f} s{last}", now
         )
 
 
-def _validity(request: Request) -> int | None:
+def _validity(request: RequestInfo) -> int | None:
     return parse_count(request.spec.parameters.get(_VALID_UNTIL, ""), most=2**63 - 1) or None
 
 
-def failure(request: Request, reason: str, message: str, now: float) -> Update:
-    answers = [Answer(FAILED, True, reason, message)]
+def failure(request: RequestInfo, reason: str, message: str, now: float) -> Update:
+    answers = [RequestCondition(FAILED, True, reason, message)]
     if request.scaling:
-        answers.append(Answer(PROVISIONED, False, NOT_FOUND, message))
+        answers.append(RequestCondition(PROVISIONED, False, NOT_FOUND, message))
     return request.answer(now, *answers)
 
 
-def simulation(model: NodeModel, waiting: Sequence[Demand]) -> NodeModel:
+def simulation(model: NodeCache, waiting: Sequence[PodSetDemand]) -> NodeCache:
     """The nodes once the pods that wait to bind have done so. Those that fit nowhere are left out."""
     future = model.what_if()
     inject(future, waiting, place_most(future, waiting) if waiting else ())
     return future
 
 
-def check(request: Request, demands: Sequence[Demand], future: NodeModel) -> tuple[Answer, Plan | None]:
+def check(
+    request: RequestInfo, demands: Sequence[PodSetDemand], future: NodeCache
+) -> tuple[RequestCondition, Placement | None]:
     """A success uses up room in `future`."""
     found = place(future, demands)
-    if isinstance(found, Plan):
+    if isinstance(found, Placement):
         inject(future, demands, found.nodes)
         message = "The present nodes have room for all its pods"
         if unjudged := sorted({doubt for doubts in found.unjudged for doubt in doubts}):
             message += f", leaving aside {', '.join(unjudged)}"
-        return Answer(PROVISIONED, True, "CapacityIsFound", message), found
+        return RequestCondition(PROVISIONED, True, "CapacityIsFound", message), found
     message = f"No room for PodTemplate {request.spec.pod_sets[found.demand].pod_template_ref.name}: {found.message}"
     if request.spec.parameters.get("noRetry") == "true":
-        return Answer(FAILED, True, NOT_FOUND, message), None
-    return Answer(PROVISIONED, False, NOT_FOUND, message), None
+        return RequestCondition(FAILED, True, NOT_FOUND, message), None
+    return RequestCondition(PROVISIONED, False, NOT_FOUND, message), None

@@ -12,20 +12,20 @@ from sluice.api.provisioning import BOOKING_EXPIRED, PLACEHOLDER_MARKS, PROVISIO
 from sluice.api.resources import NODES, PODS, PROVISIONING_REQUESTS
 from sluice.api.writes import Create, Update, Write
 from sluice.controllers.provisioning.processor.atomic_scale_up import ScaleUp, refusal, removal
-from sluice.controllers.provisioning.processor.cache import Case, Docket
-from sluice.controllers.provisioning.processor.capacity_check import Intake, Parts, events_for
-from sluice.controllers.provisioning.processor.policy import Processor, failure, simulation
-from sluice.controllers.provisioning.processor.request_info import Answer, Needs
-from sluice.kube.cached_client import Cluster
+from sluice.controllers.provisioning.processor.cache import RequestCache, RequestState
+from sluice.controllers.provisioning.processor.capacity_check import CapacityCheck, Parts, events_for
+from sluice.controllers.provisioning.processor.policy import ProcessorPolicy, failure, simulation
+from sluice.controllers.provisioning.processor.request_info import RequestCondition, RequestedPods
+from sluice.kube.cached_client import CachedClient
 from sluice.kube.client import ApiError, Client
-from sluice.kube.store import Mirror
-from sluice.kube.time_slices import paced
-from sluice.kube.workqueue import Lane, WorkQueue
-from sluice.scheduler.nodes.booked_capacity import Bookings
-from sluice.scheduler.nodes.cache import NodeModel
+from sluice.kube.store import Store
+from sluice.kube.time_slices import time_sliced
+from sluice.kube.workqueue import Priority, WorkQueue
+from sluice.scheduler.nodes.booked_capacity import BookedCapacity
+from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.node_info import Node
 from sluice.scheduler.types import Key
-from sluice.state.queue_sync import Catalog
+from sluice.state.queue_sync import QueueSync
 from sluice.translate import nodes
 from sluice.translate.records import Record, labels_of
 
@@ -36,25 +36,25 @@ _REPAIR_EVERY = 1.0  # seconds
 _PODS_AT_ONCE = 32  # leaves the rest of the cluster's writes their share
 
 
-class Answering:
+class ProcessorReconciler:
     def __init__(
         self,
         settings: Provisioning,
         *,
         client: Client,
-        mirror: Mirror,
-        catalog: Catalog,
-        cluster: Cluster,
-        model: NodeModel,
-        bookings: Bookings,
+        mirror: Store,
+        catalog: QueueSync,
+        cluster: CachedClient,
+        model: NodeCache,
+        bookings: BookedCapacity,
     ) -> None:
         self._settings, self._mirror, self._cluster = settings, mirror, cluster
         self._model, self._bookings, self._catalog = model, bookings, catalog
-        self._processor = Processor(settings)
-        self._docket = Docket(
+        self._processor = ProcessorPolicy(settings)
+        self._docket = RequestCache(
             self._processor, mirror=mirror, catalog=catalog, bookings=bookings, changed=self._changed
         )
-        self._intake = Intake(
+        self._intake = CapacityCheck(
             Parts(settings, self._processor, self._docket, model, bookings, cluster), client
         )
         self._queue: WorkQueue[Key] = WorkQueue(self._reconcile, workers=8, reporters=8)
@@ -64,7 +64,7 @@ class Answering:
 
     async def load(self) -> None:
         """Books again what was booked. The engine must not plan before this."""
-        async for key in paced(list(self._docket.open)):
+        async for key in time_sliced(list(self._docket.open)):
             self._docket.resume(key)
         self._docket.restore_all()  # those that came meanwhile
         newest = max((record.created for record in self._mirror.all(NODES)), default=0.0)
@@ -82,12 +82,12 @@ class Answering:
 
     async def _repair(self) -> None:
         version = self._model.changed
-        async for _ in paced(self._bookings.repairs()):
+        async for _ in time_sliced(self._bookings.repairs()):
             if self._model.changed != version:
                 version = self._model.changed
                 self._room_changed(Key("", ""))
         booked, placeholders = self._bookings.nodes(), self._docket.pods.placeholders
-        async for key, pod in paced(
+        async for key, pod in time_sliced(
             [(key, pod) for key, pods in placeholders.items() for pod in pods.values()]
         ):
             if pod.outdated(booked):
@@ -114,11 +114,11 @@ class Answering:
                 self._processor.hasten(case.request for case in self._docket.open.values())
                 asyncio.get_running_loop().call_later(_GATHER, self._intake.wake.set)
 
-    async def _reconcile(self, key: Key, _: Lane) -> None:
+    async def _reconcile(self, key: Key, _: Priority) -> None:
         if (case := self._docket.open.get(key)) and case.request.scaling and self._bookings.nodes():
             await self._docket.pods.unbound.catch_up()
         case = self._docket.cases.get(key)
-        writes = [write async for write in paced(islice(self._next_writes(key, case), _PODS_AT_ONCE))]
+        writes = [write async for write in time_sliced(islice(self._next_writes(key, case), _PODS_AT_ONCE))]
         if not writes:
             return
         try:
@@ -135,12 +135,12 @@ class Answering:
                 await self._write(case, [refusal(case.request, error, time.time())])
         self._queue.add(key)
 
-    async def _write(self, case: Case | None, writes: list[Write]) -> None:
+    async def _write(self, case: RequestState | None, writes: list[Write]) -> None:
         first = writes[0]
         events = events_for(first, case.request) if case and isinstance(first, Update) else []
         await self._cluster.write(writes, events)
 
-    def _next_writes(self, key: Key, case: Case | None) -> Iterable[Write]:
+    def _next_writes(self, key: Key, case: RequestState | None) -> Iterable[Write]:
         now = time.time()
         holding = case.request.uid if case and (case.request.scaling or case.request.booked) else None
         present = self._docket.pods.placeholders.get(key, {}).values()
@@ -164,10 +164,10 @@ class Answering:
             return [failure(case.request, reason, str(error), now)]
         return self._hold(case, needs, now)
 
-    def _hold(self, case: Case, needs: Needs, now: float) -> Iterable[Write]:
+    def _hold(self, case: RequestState, needs: RequestedPods, now: float) -> Iterable[Write]:
         request, consumers = case.request, self._docket.consumers(case)
         if request.booked and len(case.arrived) >= request.total:
-            consumed = Answer(
+            consumed = RequestCondition(
                 BOOKING_EXPIRED, True, "CapacityBookingConsumed", "All its pods have been bound"
             )
             return [request.answer(now, consumed)]

@@ -15,7 +15,7 @@ from sluice.api.provisioning import (
 )
 from sluice.api.resources import PROVISIONING_REQUESTS
 from sluice.api.writes import Update
-from sluice.scheduler.nodes.placement.types import Demand
+from sluice.scheduler.nodes.placement.types import PodSetDemand
 from sluice.translate.records import key_of
 from sluice.translate.requests import with_defaults
 from sluice.translate.shapes import pod_shape
@@ -23,14 +23,14 @@ from sluice.translate.shapes import pod_shape
 SCALING_UP = "ScalingUp"  # the reason of Provisioned=False while placeholders wait for nodes
 
 
-class Answer(NamedTuple):
+class RequestCondition(NamedTuple):
     kind: str
     holds: bool
     reason: str
     message: str
 
 
-class Request:
+class RequestInfo:
     def __init__(self, obj: Obj) -> None:
         wire = ProvisioningRequest.model_validate(obj)
         self.obj, self.key, self.uid, self.spec = obj, key_of(obj), wire.metadata.uid, wire.spec
@@ -56,7 +56,7 @@ class Request:
     def since(self, kind: str) -> float:
         return self._since.get(kind, self.created)
 
-    def answer(self, now: float, *answers: Answer) -> Update:
+    def answer(self, now: float, *answers: RequestCondition) -> Update:
         """Each condition's time is renewed even if its status stays, since the backoff counts from it."""
         found, generation = list(self._conditions), self.obj["metadata"].get("generation")
         for answer in answers:
@@ -69,20 +69,20 @@ class Request:
 
 
 @dataclass(frozen=True, slots=True)
-class Needs:
+class RequestedPods:
     """By pod set: the spec that the API server would give its pods, and what they ask of nodes."""
 
     specs: Sequence[Obj]
-    demands: Sequence[Demand]
+    demands: Sequence[PodSetDemand]
 
 
 def needs_of(
-    request: Request,
+    request: RequestInfo,
     templates: Sequence[Obj | None],
     limit_ranges: Sequence[Obj],
     runtime_class: Callable[[str], Obj | None],
     default_priority_class: str,
-) -> Needs:
+) -> RequestedPods:
     """`templates` are the PodTemplates, by pod set. Raises ValueError with what makes them unusable."""
     specs, demands = [], []
     for pod_set, obj in zip(request.spec.pod_sets, templates, strict=True):
@@ -100,5 +100,5 @@ def needs_of(
         except ValueError as error:
             raise ValueError(f"{title}: {error}") from None
         specs.append(spec)
-        demands.append(Demand(shape, pod_set.count))
-    return Needs(specs, demands)
+        demands.append(PodSetDemand(shape, pod_set.count))
+    return RequestedPods(specs, demands)

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from itertools import islice, product
 from typing import NamedTuple
 
-from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.dra.index import ClaimSpec, Device, DeviceId, DeviceRequest, Matches
 from sluice.scheduler.nodes.filters.node import served_resources
-from sluice.scheduler.nodes.node_info import NodeState, NodeTerms, reaches
+from sluice.scheduler.nodes.node_info import NodeInfo, NodeTerms, reaches
 from sluice.scheduler.pod_shape import NODE_NAME, PodShape
 from sluice.scheduler.selectors import Requirement
 from sluice.scheduler.types import Key
@@ -22,7 +22,7 @@ _MAX_DEVICES_IN_A_CLAIM = 32
 _MAX_COMBINATIONS = 256  # of firstAvailable alternatives that are tried on one node
 
 
-class Want(NamedTuple):
+class PendingClaim(NamedTuple):
     """A claim that has no devices yet."""
 
     shared: Key | None  # None if each pod gets its own
@@ -30,7 +30,7 @@ class Want(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Pick:
+class DeviceChoice:
     """One request's choice: `count` of `candidates`."""
 
     want: int
@@ -42,7 +42,7 @@ class Pick:
 class Allocator:
     """Gives devices to pods of one shape, one pod after another."""
 
-    def __init__(self, model: NodeModel, shape: PodShape) -> None:
+    def __init__(self, model: NodeCache, shape: PodShape) -> None:
         self._model = model
         self._shape = shape
         self._index = model.device_index()
@@ -61,7 +61,7 @@ class Allocator:
     def _count_occupants(self) -> None:
         served = frozenset(self._served)
 
-        def users(state: NodeState) -> list[PodShape]:
+        def users(state: NodeInfo) -> list[PodShape]:
             unadvertised = {resource for resource in served if not state.allocatable.get(resource)}
             shapes = (occupant.shape for occupant in state.occupants.values())
             found = [s for s in shapes if s.claims or not unadvertised.isdisjoint(dict(s.requests))]
@@ -76,15 +76,15 @@ class Allocator:
                     for request in (r for want in wants for options in want.spec.requests for r in options):
                         self._used.update(d.id for d in self._free(request, state)[: request.count])
 
-    def _specs(self, shape: PodShape) -> Iterator[Want]:
+    def _specs(self, shape: PodShape) -> Iterator[PendingClaim]:
         for ref in shape.claims:
             key = Key(shape.namespace, ref.claim)
             if claim := self._model.claims.get(key):
-                yield Want(key, claim.spec)
+                yield PendingClaim(key, claim.spec)
             elif spec := self._model.claim_templates.get(Key(shape.namespace, ref.template)):
-                yield Want(None, spec)
+                yield PendingClaim(None, spec)
 
-    def _wants(self, shape: PodShape, state: NodeState) -> Iterator[Want]:
+    def _wants(self, shape: PodShape, state: NodeInfo) -> Iterator[PendingClaim]:
         named = set()
         for want in self._specs(shape):
             if want.shared is None or (want.shared not in self._ties and want.shared not in named):
@@ -92,7 +92,7 @@ class Allocator:
                 yield want
         for resource, amount in shape.requests:
             if resource in self._served and not state.allocatable.get(resource):
-                yield Want(None, ClaimSpec(((DeviceRequest(self._served[resource], amount),),)))
+                yield PendingClaim(None, ClaimSpec(((DeviceRequest(self._served[resource], amount),),)))
 
     def blocker(self) -> str | None:
         """What stops the pod on every node."""
@@ -116,7 +116,7 @@ class Allocator:
         wants = [want for want in self._specs(self._shape) if want.shared not in self._ties]
         return [request for want in wants for options in want.spec.requests for request in options]
 
-    def reachable(self, state: NodeState) -> bool:
+    def reachable(self, state: NodeInfo) -> bool:
         """Whether the node reaches the devices that the pod's claims already have."""
         for ref in self._shape.claims:
             ties = self._ties.get(Key(self._shape.namespace, ref.claim), ())
@@ -124,7 +124,7 @@ class Allocator:
                 return False
         return True
 
-    def room(self, state: NodeState, most: int) -> int:
+    def room(self, state: NodeInfo, most: int) -> int:
         """At most how many pods the node's free devices serve."""
         wants = list(self._wants(self._shape, state))
         private = [options for want in wants if want.shared is None for options in want.spec.requests]
@@ -138,7 +138,7 @@ class Allocator:
                 most = min(most, servings // private.count(options))
         return most
 
-    def take(self, state: NodeState) -> bool:
+    def take(self, state: NodeInfo) -> bool:
         wants = list(self._wants(self._shape, state))
         if not self.reachable(state):
             return False
@@ -152,24 +152,26 @@ class Allocator:
                 self.wanted[frozenset(d.id for d in matches.usable if not d.shareable)] += pick.count
         return chosen is not None
 
-    def _matches(self, request: DeviceRequest, state: NodeState) -> Matches:
+    def _matches(self, request: DeviceRequest, state: NodeInfo) -> Matches:
         device_class = self._model.device_classes.get(request.device_class)
         if device_class is None:
             return Matches((), False, frozenset())
         return self._index.matches(state, device_class.selectors + request.selectors, request.tolerations)
 
-    def _free(self, request: DeviceRequest, state: NodeState) -> tuple[Device, ...]:
+    def _free(self, request: DeviceRequest, state: NodeInfo) -> tuple[Device, ...]:
         usable = self._matches(request, state).usable
         return usable if request.admin else tuple(d for d in usable if d.shareable or d.id not in self._used)
 
-    def _pick(self, want: int, request: DeviceRequest, state: NodeState) -> Pick | None:
+    def _pick(self, want: int, request: DeviceRequest, state: NodeInfo) -> DeviceChoice | None:
         free, count = self._free(request, state), request.count
         if count is None:
             matches = self._matches(request, state)
             count = len(matches.usable) if matches.complete else 0
-        return Pick(want, free, count, request.admin) if 0 < count <= len(free) else None
+        return DeviceChoice(want, free, count, request.admin) if 0 < count <= len(free) else None
 
-    def _allocate(self, wants: list[Want], state: NodeState) -> tuple[tuple[DeviceRequest, Pick], ...] | None:
+    def _allocate(
+        self, wants: list[PendingClaim], state: NodeInfo
+    ) -> tuple[tuple[DeviceRequest, DeviceChoice], ...] | None:
         """Meets every request by its best alternative that leaves the others possible, or takes nothing."""
         requests = [
             [(request, pick) for request in options if (pick := self._pick(index, request, state))]
@@ -191,7 +193,7 @@ class Allocator:
         return None
 
 
-def _assign(picks: Sequence[Pick]) -> list[tuple[Pick, Device]] | None:
+def _assign(picks: Sequence[DeviceChoice]) -> list[tuple[DeviceChoice, Device]] | None:
     """Distinct devices for all picks: first fit, moving an earlier pick aside where a later one needs it."""
     sizes: Counter[int] = Counter()
     for pick in picks:

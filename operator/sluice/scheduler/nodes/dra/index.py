@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sluice.scheduler.nodes.node_info import NodeState, NodeTerms, reaches
-from sluice.scheduler.selectors import Taint, Toleration, untolerated
+from sluice.scheduler.nodes.node_info import NodeInfo, NodeTerms, reaches
+from sluice.scheduler.selectors import TaintInfo, TolerationInfo, untolerated
 
 _MAX_REMEMBERED_REQUESTS = 64
 
@@ -22,7 +22,7 @@ class Device:
     traits: Hashable = None  # only selectors look inside
     node: str = ""  # the one node that has it; otherwise `reach` decides
     reach: NodeTerms | None = None  # None is every node
-    taints: tuple[Taint, ...] = ()
+    taints: tuple[TaintInfo, ...] = ()
     shareable: bool = False  # an allocation does not use it up
     unjudged: str = ""  # what counting cannot decide about it
 
@@ -49,7 +49,7 @@ class DeviceRequest:
     device_class: str
     count: int | None = 1  # None takes every device that matches
     selectors: tuple[DeviceSelector, ...] = ()
-    tolerations: tuple[Toleration, ...] = ()
+    tolerations: tuple[TolerationInfo, ...] = ()
     admin: bool = False  # may have devices that are in use, and takes none
 
 
@@ -58,7 +58,7 @@ class ClaimSpec(NamedTuple):
     unjudged: tuple[str, ...] = ()
 
 
-class Claim(NamedTuple):
+class ResourceClaim(NamedTuple):
     spec: ClaimSpec
     allocated: tuple[DeviceId, ...] | None = None  # without those held for admin access
     reach: NodeTerms | None = None
@@ -97,7 +97,7 @@ class DeviceIndex:
                     self._remote.setdefault(device.reach, []).append(device)
 
     def matches(
-        self, state: NodeState, selectors: tuple[DeviceSelector, ...], tolerations: tuple[Toleration, ...]
+        self, state: NodeInfo, selectors: tuple[DeviceSelector, ...], tolerations: tuple[TolerationInfo, ...]
     ) -> Matches:
         if len(self._matches) > _MAX_REMEMBERED_REQUESTS:
             self._matches.clear()
@@ -113,7 +113,7 @@ class DeviceIndex:
         self,
         devices: list[Device],
         selectors: tuple[DeviceSelector, ...],
-        tolerations: tuple[Toleration, ...],
+        tolerations: tuple[TolerationInfo, ...],
     ) -> Matches:
         usable, complete = [], True
         unjudged: set[str] = set()

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.volumes import bound_volumes
-from sluice.scheduler.nodes.node_info import NodeState, NodeTerms, reaches
-from sluice.scheduler.nodes.placement.types import Demand
+from sluice.scheduler.nodes.node_info import NodeInfo, NodeTerms, reaches
+from sluice.scheduler.nodes.placement.types import PodSetDemand
 from sluice.scheduler.pod_shape import HostPort, PodShape
-from sluice.scheduler.selectors import Labels, Taint, Toleration, untolerated
+from sluice.scheduler.selectors import Labels, TaintInfo, TolerationInfo, untolerated
 
-_CORDON = (Taint("node.kubernetes.io/unschedulable"),)
+_CORDON = (TaintInfo("node.kubernetes.io/unschedulable"),)
 
 
 class Room(NamedTuple):
@@ -23,7 +23,7 @@ class Room(NamedTuple):
     node: str
 
 
-def effective_shape(demand: Demand) -> PodShape:
+def effective_shape(demand: PodSetDemand) -> PodShape:
     """The shape once its flavors' labels and tolerations are on the pod."""
     shape = demand.shape
     if not demand.node_labels and not demand.tolerations:
@@ -42,17 +42,17 @@ def selected(selector: tuple[tuple[str, str], ...], affinity: NodeTerms | None, 
     return affinity is None or reaches(affinity, labels)
 
 
-def served_resources(model: NodeModel) -> dict[str, str]:
+def served_resources(model: NodeCache) -> dict[str, str]:
     """The device class behind each extended resource that one serves."""
     classes = sorted(model.device_classes.items(), key=lambda named: named[0], reverse=True)
     return {resource: name for name, device_class in classes for resource in device_class.resources}
 
 
-class Needs(NamedTuple):
+class NodeFilter(NamedTuple):
     requests: tuple[tuple[str, int], ...]
     node_selector: tuple[tuple[str, str], ...]
     node_affinity: NodeTerms | None
-    tolerations: tuple[Toleration, ...]
+    tolerations: tuple[TolerationInfo, ...]
     node_name: str
     host_ports: tuple[HostPort, ...]
     volume_reach: tuple[NodeTerms, ...]
@@ -60,10 +60,10 @@ class Needs(NamedTuple):
     served: tuple[str, ...]  # requests that devices meet on nodes that do not advertise them
 
     @staticmethod
-    def of(model: NodeModel, demand: Demand) -> "Needs":
+    def of(model: NodeCache, demand: PodSetDemand) -> "NodeFilter":
         shape = effective_shape(demand)
         served = served_resources(model)
-        return Needs(
+        return NodeFilter(
             shape.requests,
             shape.node_selector,
             shape.node_affinity,
@@ -75,7 +75,7 @@ class Needs(NamedTuple):
             tuple(resource for resource, _ in shape.requests if resource in served),
         )
 
-    def obstacle(self, state: NodeState) -> str | None:
+    def obstacle(self, state: NodeInfo) -> str | None:
         """What, other than amounts, keeps the pod off this node. It reads on from "ruled out by"."""
         node, labels = state.node, state.labels
         if node is None or (self.node_name and self.node_name != node.name):
@@ -99,7 +99,7 @@ class Needs(NamedTuple):
                 return f"host port {port.port}"
         return None
 
-    def room(self, state: NodeState) -> Room | None:
+    def room(self, state: NodeInfo) -> Room | None:
         allocatable, requested = state.allocatable, state.requested
         pods = allocatable.get("pods", 0) - requested.get("pods", 0)
         shares = extended_shares = 0.0
@@ -126,5 +126,5 @@ class Needs(NamedTuple):
         strands = any(total and "/" in resource for resource, total in allocatable.items())
         return Room(strands, shares / (len(self.requests) or 1), pods, state.name)
 
-    def rooms(self, model: NodeModel) -> Mapping[str, Room]:
+    def rooms(self, model: NodeCache) -> Mapping[str, Room]:
         return model.table(self, self.room)

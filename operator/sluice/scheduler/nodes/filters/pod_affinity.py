@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.node import selected
-from sluice.scheduler.nodes.node_info import NodeState
+from sluice.scheduler.nodes.node_info import NodeInfo
 from sluice.scheduler.pod_shape import PodShape, PodTerm, Spread
 from sluice.scheduler.selectors import Labels, Selector, selects, untolerated
 
@@ -19,7 +19,7 @@ class Matcher(NamedTuple):
     namespaces: frozenset[str] | None  # None is all
 
     @staticmethod
-    def of(model: NodeModel, term: PodTerm) -> "Matcher":
+    def of(model: NodeCache, term: PodTerm) -> "Matcher":
         if term.namespace_selector is None:
             return Matcher(term.selector, frozenset(term.namespaces))
         if not term.namespace_selector:
@@ -40,11 +40,11 @@ def _as_mapping(labels: tuple[tuple[str, str], ...]) -> Labels:
     return dict(labels)
 
 
-def matching(model: NodeModel, matchers: tuple[Matcher, ...], *, terminating: bool) -> Mapping[str, int]:
+def matching(model: NodeCache, matchers: tuple[Matcher, ...], *, terminating: bool) -> Mapping[str, int]:
     """By node, how many occupants match all of these."""
     verdicts: dict[int, bool] = {}  # by the identity of a shape, which replicas share
 
-    def count(state: NodeState) -> int:
+    def count(state: NodeInfo) -> int:
         total = 0
         for occupant in state.occupants.values():
             verdict = verdicts.get(id(occupant.shape))
@@ -56,26 +56,26 @@ def matching(model: NodeModel, matchers: tuple[Matcher, ...], *, terminating: bo
     return model.table(("matching", matchers, terminating), count)
 
 
-def _repelling(state: NodeState) -> frozenset[PodTerm]:
+def _repelling(state: NodeInfo) -> frozenset[PodTerm]:
     return frozenset(term for other in state.occupants.values() for term in other.shape.anti_affinity)
 
 
-def resident_terms(model: NodeModel) -> Mapping[str, frozenset[PodTerm]]:
+def resident_terms(model: NodeCache) -> Mapping[str, frozenset[PodTerm]]:
     """By node, the anti-affinity terms of its occupants."""
     return model.table("repelling", _repelling)
 
 
-def resident_label_keys(model: NodeModel) -> set[str]:
+def resident_label_keys(model: NodeCache) -> set[str]:
     """The pod labels that occupants' anti-affinity looks at."""
     return {key for term in _distinct_terms(model) for key in term.label_keys()}
 
 
-def repelling_terms(model: NodeModel, shapes: Collection[PodShape]) -> list[PodTerm]:
+def repelling_terms(model: NodeCache, shapes: Collection[PodShape]) -> list[PodTerm]:
     """The anti-affinity terms of occupants that match any of these pods."""
     return [term for term in _distinct_terms(model) if any(map(Matcher.of(model, term).matches, shapes))]
 
 
-def _distinct_terms(model: NodeModel) -> set[PodTerm]:
+def _distinct_terms(model: NodeCache) -> set[PodTerm]:
     return {term for on_node in set(resident_terms(model).values()) for term in on_node}
 
 
@@ -87,7 +87,7 @@ def spread_matcher(shape: PodShape, spread: Spread) -> Matcher:
 class Skew:
     """The pods that one spread constraint counts in each eligible domain."""
 
-    def __init__(self, model: NodeModel, shape: PodShape, spread: Spread) -> None:
+    def __init__(self, model: NodeCache, shape: PodShape, spread: Spread) -> None:
         self.spread = spread
         matcher = spread_matcher(shape, spread)
         self.own = int(matcher.matches(shape))
@@ -97,12 +97,12 @@ class Skew:
             self.counts[domain[0]] += pods.get(node, 0)
         self._domains_with = Counter(self.counts.values())
 
-    def _eligible(self, model: NodeModel, shape: PodShape) -> Mapping[str, tuple[str]]:
+    def _eligible(self, model: NodeCache, shape: PodShape) -> Mapping[str, tuple[str]]:
         key, keys = self.spread.topology_key, frozenset(spread.topology_key for spread in shape.spread)
         selection = (shape.node_selector, shape.node_affinity) if self.spread.honor_affinity else ((), None)
         tolerations = shape.tolerations if self.spread.honor_taints else None
 
-        def domain(state: NodeState) -> tuple[str] | None:
+        def domain(state: NodeInfo) -> tuple[str] | None:
             if not keys <= state.labels.keys() or not selected(*selection, state.labels):
                 return None
             if tolerations is not None and state.node and untolerated(state.node.taints, tolerations):
@@ -131,10 +131,10 @@ class Skew:
                 del self._domains_with[before]
 
 
-class Neighbours:
+class PodAffinityFilter:
     """Where pods of one shape may go, kept true while they are placed one by one."""
 
-    def __init__(self, model: NodeModel, shape: PodShape) -> None:
+    def __init__(self, model: NodeCache, shape: PodShape) -> None:
         self._repelled: dict[str, set[str]] = {}  # topology key -> domains
         self._repels_itself: list[str] = []
         for term in shape.anti_affinity:
@@ -157,7 +157,7 @@ class Neighbours:
         self.skews = [Skew(model, shape, spread) for spread in shape.spread]
         self.rules_out_nodes = bool(self._repelled or self.attracted or self.skews or self._repels_itself)
 
-    def _add_residents_terms(self, model: NodeModel, shape: PodShape) -> None:
+    def _add_residents_terms(self, model: NodeCache, shape: PodShape) -> None:
         keys: dict[frozenset[PodTerm], list[str]] = {}
         for node, terms in resident_terms(model).items():
             if terms not in keys:

@@ -5,25 +5,25 @@ from collections import Counter, deque
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
-from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.dra.allocator import Allocator
-from sluice.scheduler.nodes.filters.node import Needs, Room, effective_shape
-from sluice.scheduler.nodes.filters.pod_affinity import Neighbours
-from sluice.scheduler.nodes.filters.volumes import Mounts
-from sluice.scheduler.nodes.node_info import NodeState
-from sluice.scheduler.nodes.placement.types import Demand
+from sluice.scheduler.nodes.filters.node import NodeFilter, Room, effective_shape
+from sluice.scheduler.nodes.filters.pod_affinity import PodAffinityFilter
+from sluice.scheduler.nodes.filters.volumes import VolumeFilter
+from sluice.scheduler.nodes.node_info import NodeInfo
+from sluice.scheduler.nodes.placement.types import PodSetDemand
 
 
-class Fit:
+class PodSetFilter:
     """The room for one demand on the nodes of `scope`, or on all. It counts the pods that `fill` places."""
 
-    def __init__(self, model: NodeModel, demand: Demand, scope: Collection[str] | None = None) -> None:
+    def __init__(self, model: NodeCache, demand: PodSetDemand, scope: Collection[str] | None = None) -> None:
         self.model = model
         self.shape = shape = effective_shape(demand)
-        self.needs = Needs.of(model, demand)
-        self.neighbours = Neighbours(model, shape)
+        self.needs = NodeFilter.of(model, demand)
+        self.neighbours = PodAffinityFilter(model, shape)
         self.allocator = Allocator(model, shape) if shape.claims or self.needs.served else None
-        self._mounts = Mounts(model, shape, demand.count)
+        self._mounts = VolumeFilter(model, shape, demand.count)
         self.blocker = (
             (demand.topology and demand.topology.problem())
             or (self.allocator and self.allocator.blocker())
@@ -89,7 +89,7 @@ class Fit:
 
     def _fill_one_by_one(self, rooms: Iterable[Room], count: int, evenly: bool) -> list[str]:
         # Spread allows or refuses all nodes of a queue together, so a turn need look only at its head.
-        queues: dict[tuple[str, ...], deque[tuple[NodeState, int]]] = {}
+        queues: dict[tuple[str, ...], deque[tuple[NodeInfo, int]]] = {}
         for room in sorted(rooms, key=lambda r: (r.strands, -r.pods, r.node)) if evenly else sorted(rooms):
             state = self.model.state(room.node)
             domains = tuple(state.labels[spread.topology_key] for spread in self.shape.spread)
@@ -108,7 +108,7 @@ class Fit:
             waiting = [queue for queue in waiting if queue]
         return nodes
 
-    def _take(self, state: NodeState) -> bool:
+    def _take(self, state: NodeInfo) -> bool:
         if self.neighbours.obstacle(state.labels) or (self.allocator and not self.allocator.take(state)):
             return False
         self.neighbours.record(state.labels)

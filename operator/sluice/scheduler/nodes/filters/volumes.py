@@ -1,21 +1,21 @@
 """What a pod's PersistentVolumeClaims ask of the cluster and of its node."""
 
-from sluice.scheduler.nodes.cache import NodeModel
-from sluice.scheduler.nodes.node_info import NodeState, Volume
+from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.nodes.node_info import NodeInfo, Volume
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.types import Key
 
 
-def bound_volumes(model: NodeModel, shape: PodShape) -> list[Volume]:
+def bound_volumes(model: NodeCache, shape: PodShape) -> list[Volume]:
     claims = (model.volume_claims.get(Key(shape.namespace, name)) for name in shape.volumes)
     volumes = (model.volumes.get(claim.volume) for claim in claims if claim)
     return [volume for volume in volumes if volume is not None]
 
 
-class Mounts:
+class VolumeFilter:
     """The volumes of `count` pods of one shape."""
 
-    def __init__(self, model: NodeModel, shape: PodShape, count: int) -> None:
+    def __init__(self, model: NodeCache, shape: PodShape, count: int) -> None:
         self._model = model
         self.blocker: str | None = None  # what stops the pods on every node
         self.unjudged: list[str] = []
@@ -35,13 +35,13 @@ class Mounts:
                 self.blocker = f"PersistentVolumeClaim {name} is not bound to a volume"
 
     def _users(self, key: Key) -> int:
-        def count(state: NodeState) -> int:
+        def count(state: NodeInfo) -> int:
             shapes = (occupant.shape for occupant in state.occupants.values())
             return sum(key.name in shape.volumes and shape.namespace == key.namespace for shape in shapes)
 
         return sum(self._model.table(("volume users", key), count).values())
 
-    def attachable(self, state: NodeState) -> bool:
+    def attachable(self, state: NodeInfo) -> bool:
         """Whether the node's CSI drivers can attach the volumes that it does not have already."""
         limits = self._model.attach_limits.get(state.name) or {}
         wanted = {attachment for attachment in self.attachments if attachment[0] in limits}

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.node import Room
 from sluice.scheduler.nodes.placement.types import TopologyRequest
 
 
-def paths(model: NodeModel, levels: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+def paths(model: NodeCache, levels: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
     """For each node that has all the labels, their values and then its name."""
     table = model.table(
         ("paths", levels),
@@ -21,7 +21,7 @@ def paths(model: NodeModel, levels: tuple[str, ...]) -> dict[str, tuple[str, ...
     return dict(table)
 
 
-def domains(model: NodeModel, levels: tuple[str, ...]) -> dict[tuple[str, ...], list[str]]:
+def domains(model: NodeCache, levels: tuple[str, ...]) -> dict[tuple[str, ...], list[str]]:
     """The nodes that share each combination of values of these labels."""
     members: dict[tuple[str, ...], list[str]] = {}
     for node, path in paths(model, levels).items():
@@ -46,8 +46,8 @@ class Domain:
         return [self.room] if self.room else [room for child in self.children for room in child.rooms()]
 
 
-class Tree:
-    def __init__(self, model: NodeModel, request: TopologyRequest, rooms: Iterable[Room]) -> None:
+class DomainTree:
+    def __init__(self, model: NodeCache, request: TopologyRequest, rooms: Iterable[Room]) -> None:
         self._request = request
         leaf_depth = len(request.levels) + 1
         # A domain takes pods only in multiples of the widest slice that must not be split across it.

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from sluice.scheduler.diagnosis.format import format_amount
-from sluice.scheduler.nodes.cache import NodeModel
-from sluice.scheduler.nodes.filters.pod_set import Fit
-from sluice.scheduler.nodes.node_info import NodeState
-from sluice.scheduler.nodes.placement.domains import Tree
-from sluice.scheduler.nodes.placement.types import Demand, TopologyRequest
+from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.nodes.filters.pod_set import PodSetFilter
+from sluice.scheduler.nodes.node_info import NodeInfo
+from sluice.scheduler.nodes.placement.domains import DomainTree
+from sluice.scheduler.nodes.placement.types import PodSetDemand, TopologyRequest
 
 _MAX_OBSTACLES_NAMED = 4
 
@@ -21,7 +21,7 @@ def _listed(words: Sequence[str]) -> str:
     return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
 
 
-def explain(model: NodeModel, demands: Sequence[Demand], stuck: int) -> tuple[int, str]:
+def explain(model: NodeCache, demands: Sequence[PodSetDemand], stuck: int) -> tuple[int, str]:
     """The demand to blame, which is one that does not fit even alone if there is any, and the message."""
     for index in dict.fromkeys((stuck, *range(len(demands)))):
         demand = demands[index]
@@ -37,8 +37,8 @@ def explain(model: NodeModel, demands: Sequence[Demand], stuck: int) -> tuple[in
     return stuck, f"{wish}; no domain that they could share holds them all"
 
 
-def _alone(model: NodeModel, demand: Demand) -> str | None:
-    fit = Fit(model, demand)
+def _alone(model: NodeCache, demand: PodSetDemand) -> str | None:
+    fit = PodSetFilter(model, demand)
     if fit.blocker:
         return fit.blocker
     obstacles: Counter[str] = Counter()
@@ -65,7 +65,7 @@ def _alone(model: NodeModel, demand: Demand) -> str | None:
     wish = _wish(demand, fit.shape.requests, fit)
     request = demand.topology
     if request and request.constrains and narrowed:
-        tree = Tree(model, request, narrowed)
+        tree = DomainTree(model, request, narrowed)
         if not any(tree.candidates(demand.count)):
             return f"{wish}{_confinement(request, tree.most())}{_ruled_out(obstacles)}"
     placed = len(fit.fill(narrowed, demand.count))
@@ -74,7 +74,7 @@ def _alone(model: NodeModel, demand: Demand) -> str | None:
     return None
 
 
-def _scarce(fit: Fit, eligible: list[NodeState], count: int) -> list[tuple[str, int]]:
+def _scarce(fit: PodSetFilter, eligible: list[NodeInfo], count: int) -> list[tuple[str, int]]:
     """The requests that fall short by themselves, or all of them if it is only together that they do."""
     requests = [request for request in fit.shape.requests if request[0] not in fit.needs.served]
     scarce = [
@@ -85,7 +85,7 @@ def _scarce(fit: Fit, eligible: list[NodeState], count: int) -> list[tuple[str, 
     return scarce if scarce and eligible else list(fit.shape.requests)
 
 
-def _wish(demand: Demand, requests: Sequence[tuple[str, int]], fit: Fit | None = None) -> str:
+def _wish(demand: PodSetDemand, requests: Sequence[tuple[str, int]], fit: PodSetFilter | None = None) -> str:
     things = [
         "a pod slot" if resource == "pods" else f"{format_amount(resource, amount)} {resource}"
         for resource, amount in requests
@@ -104,7 +104,7 @@ def _confinement(request: TopologyRequest, most: int) -> str:
     return f"{''.join(f', {rule}' for rule in rules)}; {where} room for {most or 'none'}"
 
 
-def _limits(fit: Fit) -> str:
+def _limits(fit: PodSetFilter) -> str:
     shape = fit.shape
     present = {
         "free devices": fit.allocator,

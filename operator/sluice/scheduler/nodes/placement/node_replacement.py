@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from sluice.scheduler.nodes.cache import NodeModel
-from sluice.scheduler.nodes.filters.node import Needs, effective_shape
-from sluice.scheduler.nodes.node_info import Occupant
+from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.nodes.filters.node import NodeFilter, effective_shape
+from sluice.scheduler.nodes.node_info import PodInfo
 from sluice.scheduler.nodes.placement.gang import place
-from sluice.scheduler.nodes.placement.types import Demand, Plan, Refusal, TopologyRequest
+from sluice.scheduler.nodes.placement.types import FitError, Placement, PodSetDemand, TopologyRequest
 from sluice.scheduler.pod_shape import NODE_NAME
 from sluice.scheduler.selectors import Labels, Requirement
 
@@ -16,7 +16,7 @@ Ranks = list[str | None]  # None where the pod has lost its node
 
 
 def unseated(
-    model: NodeModel, demands: Sequence[Demand], nodes: Sequence[Sequence[str]]
+    model: NodeCache, demands: Sequence[PodSetDemand], nodes: Sequence[Sequence[str]]
 ) -> set[tuple[int, int]]:
     """The demand and position of each pod whose node would not take it now, beside those before it.
 
@@ -24,18 +24,18 @@ def unseated(
     """
     world, tag, found = model.what_if(), object(), set()
     for index, (demand, ranks) in enumerate(zip(demands, nodes, strict=True)):
-        needs = Needs.of(world, demand)
+        needs = NodeFilter.of(world, demand)
         for position, node in enumerate(ranks):
             if needs.room(world.state(node)):
-                world.occupy((tag, index, position), Occupant(node, demand.shape))
+                world.occupy((tag, index, position), PodInfo(node, demand.shape))
             else:
                 found.add((index, position))
     return found
 
 
 def replace_nodes(
-    model: NodeModel, demands: Sequence[Demand], nodes: Sequence[Sequence[str]], failed: Collection[str]
-) -> Plan | Refusal:
+    model: NodeCache, demands: Sequence[PodSetDemand], nodes: Sequence[Sequence[str]], failed: Collection[str]
+) -> Placement | FitError:
     """The plan `nodes` again, with only the ranks on `failed` nodes moved.
 
     The model should hold the gang's pods. Those on the failed nodes may be there or not, but vacate them if
@@ -47,7 +47,7 @@ def replace_nodes(
     for index, demand in enumerate(demands):
         request = demand.topology or TopologyRequest(())
         if problem := request.problem():
-            return Refusal(index, problem)
+            return FitError(index, problem)
         group = [
             ranks
             for ranks, other in zip(kept, demands, strict=True)
@@ -56,17 +56,17 @@ def replace_nodes(
         ]
         for run in _lost_runs(kept[index], request):
             for confined in _confinements(world, _avoiding(demand, failed), kept[index], group, run):
-                if isinstance(outcome := place(world, [confined]), Plan):
+                if isinstance(outcome := place(world, [confined]), Placement):
                     break
-            if isinstance(outcome, Refusal):
+            if isinstance(outcome, FitError):
                 where = ", ".join(f"{key}={value}" for key, value in confined.node_labels.items())
                 message = f"on nodes with {where}: {outcome.message}" if where else outcome.message
                 return replace(outcome, demand=index, message=message)
             unjudged[index].update(dict.fromkeys(outcome.unjudged[0]))
             for rank, node in zip(run, outcome.nodes[0], strict=True):
                 kept[index][rank] = node
-                world.occupy((tag, index, rank), Occupant(node, effective_shape(demand)))
-    return Plan(tuple(tuple(filter(None, ranks)) for ranks in kept), tuple(map(tuple, unjudged)))
+                world.occupy((tag, index, rank), PodInfo(node, effective_shape(demand)))
+    return Placement(tuple(tuple(filter(None, ranks)) for ranks in kept), tuple(map(tuple, unjudged)))
 
 
 def _lost_runs(ranks: Ranks, request: TopologyRequest) -> list[list[int]]:
@@ -76,12 +76,12 @@ def _lost_runs(ranks: Ranks, request: TopologyRequest) -> list[list[int]]:
     return [list(run) for _, run in groupby(lost, lambda rank: rank // size)]
 
 
-def _avoiding(demand: Demand, failed: Collection[str]) -> Demand:
+def _avoiding(demand: PodSetDemand, failed: Collection[str]) -> PodSetDemand:
     elsewhere = Requirement(NODE_NAME, "NotIn", tuple(sorted(failed)))
     return replace(demand, shape=demand.shape.requiring(elsewhere))
 
 
-def _domain(model: NodeModel, peers: Sequence[str | None], levels: Sequence[str]) -> Labels:
+def _domain(model: NodeCache, peers: Sequence[str | None], levels: Sequence[str]) -> Labels:
     """These labels of the first peer whose node is still known."""
     for node in filter(None, peers):
         labels = model.state(node).labels
@@ -91,8 +91,8 @@ def _domain(model: NodeModel, peers: Sequence[str | None], levels: Sequence[str]
 
 
 def _confinements(
-    model: NodeModel, demand: Demand, ranks: Ranks, group: list[Ranks], run: list[int]
-) -> Iterator[Demand]:
+    model: NodeCache, demand: PodSetDemand, ranks: Ranks, group: list[Ranks], run: list[int]
+) -> Iterator[PodSetDemand]:
     """The run as demands to try in turn: nearest to its peers first, and last what is merely required."""
     request = demand.topology
     if request is None:

@@ -3,22 +3,22 @@
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 
-from sluice.scheduler.nodes.cache import NodeModel
-from sluice.scheduler.nodes.filters.node import Needs
-from sluice.scheduler.nodes.node_info import NodeState, Occupant
-from sluice.scheduler.nodes.placement.gang import Gang
-from sluice.scheduler.nodes.placement.plan import Draft
+from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.nodes.filters.node import NodeFilter
+from sluice.scheduler.nodes.node_info import NodeInfo, PodInfo
+from sluice.scheduler.nodes.placement.gang import MergedDemands
+from sluice.scheduler.nodes.placement.plan import PartialPlacement
 from sluice.scheduler.nodes.placement.search import Search
-from sluice.scheduler.nodes.placement.types import Demand, Plan
+from sluice.scheduler.nodes.placement.types import Placement, PodSetDemand
 
-Evicted = dict[Hashable, Occupant]
+Evicted = dict[Hashable, PodInfo]
 
 
-class _Tally:
+class _CapacityBound:
     """An upper bound on one demand's room, kept up from just the nodes that change."""
 
-    def __init__(self, model: NodeModel, demand: Demand) -> None:
-        self._needs = Needs.of(model, demand)
+    def __init__(self, model: NodeCache, demand: PodSetDemand) -> None:
+        self._needs = NodeFilter.of(model, demand)
         self._count = demand.count
         request = demand.topology
         confined = request and request.required and request.level in request.levels
@@ -29,11 +29,11 @@ class _Tally:
         for node, room in self._needs.rooms(model).items():
             self._set(model.state(node), room.pods)
 
-    def update(self, state: NodeState) -> None:
+    def update(self, state: NodeInfo) -> None:
         room = self._needs.room(state)
         self._set(state, room.pods if room else 0)
 
-    def _set(self, state: NodeState, pods: int) -> None:
+    def _set(self, state: NodeInfo, pods: int) -> None:
         if change := pods - self._pods.get(state.name, 0):
             self._pods[state.name] = pods
             domain = tuple(state.labels[level] for level in self._levels)
@@ -42,19 +42,19 @@ class _Tally:
             self.roomy_domains += (before + change >= self._count) - (before >= self._count)
 
 
-class Clearing:
+class NodeVictims:
     """A what-if from which occupants are taken and to which they are given back, to make room for a gang."""
 
     def __init__(
-        self, model: NodeModel, demands: Sequence[Demand], minimum: Mapping[str, int] | None = None
+        self, model: NodeCache, demands: Sequence[PodSetDemand], minimum: Mapping[str, int] | None = None
     ) -> None:
         """`minimum` must be free as well, on all nodes together."""
         self._world = model.what_if()
-        self._gang = Gang(model, demands)
+        self._gang = MergedDemands(model, demands)
         self._demands = self._gang.demands
         self._minimum = minimum or {}
-        self._tallies = [_Tally(model, demand) for demand in self._demands]
-        self._draft: Draft | None = None  # the last that was found
+        self._tallies = [_CapacityBound(model, demand) for demand in self._demands]
+        self._draft: PartialPlacement | None = None  # the last that was found
         self._planned: dict[str, Counter[str]] | None = None  # what it asks of each node, if that is all
         self._searched = (-1, False)  # the version of the world at the last search, and the outcome
 
@@ -107,7 +107,7 @@ class Clearing:
             return None
         return [index for index in reversed(range(len(taken))) if not self.spare(taken[index])][::-1]
 
-    def plan(self) -> Plan:
+    def plan(self) -> Placement:
         """For the world as it is, in which the gang must fit."""
         assert self._draft is not None
         return self._gang.plan(self._world, self._draft)
@@ -123,7 +123,7 @@ class Clearing:
             for tally in self._tallies:
                 tally.update(self._world.state(node))
 
-    def _adopt(self, draft: Draft) -> None:
+    def _adopt(self, draft: PartialPlacement) -> None:
         self._draft, self._planned = draft, None
         if not any(step.fit.interacts for step in draft.steps):
             self._planned = {}

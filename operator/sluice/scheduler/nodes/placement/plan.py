@@ -5,39 +5,39 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from sluice.scheduler.nodes.cache import NodeModel
+from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.dra.index import DeviceId
-from sluice.scheduler.nodes.filters.pod_affinity import Neighbours, Skew, matching, spread_matcher
-from sluice.scheduler.nodes.filters.pod_set import Fit
-from sluice.scheduler.nodes.node_info import Occupant
+from sluice.scheduler.nodes.filters.pod_affinity import PodAffinityFilter, Skew, matching, spread_matcher
+from sluice.scheduler.nodes.filters.pod_set import PodSetFilter
+from sluice.scheduler.nodes.node_info import PodInfo
 
 
-class Step(NamedTuple):
+class PlacedPods(NamedTuple):
     """Some or all of the pods of one demand."""
 
     demand: int
-    fit: Fit
+    fit: PodSetFilter
     nodes: list[str]
 
 
-class Draft:
-    def __init__(self, model: NodeModel, steps: tuple[Step, ...] = ()) -> None:
+class PartialPlacement:
+    def __init__(self, model: NodeCache, steps: tuple[PlacedPods, ...] = ()) -> None:
         """`model` holds the pods of every step but the last."""
         self._model = model
         self.steps = steps
 
     @cached_property
-    def world(self) -> NodeModel:
+    def world(self) -> NodeCache:
         """The model with the pods of every step."""
         if not self.steps:
             return self._model
         world, last, tag = self._model.what_if(), self.steps[-1], object()
         for rank, node in enumerate(last.nodes):
-            world.occupy((tag, rank), Occupant(node, last.fit.shape))
+            world.occupy((tag, rank), PodInfo(node, last.fit.shape))
         return world
 
-    def then(self, step: Step) -> "Draft":
-        return Draft(self.world, (*self.steps, step))
+    def then(self, step: PlacedPods) -> "PartialPlacement":
+        return PartialPlacement(self.world, (*self.steps, step))
 
     @cached_property
     def hazards(self) -> list[tuple[int, str]]:
@@ -53,7 +53,7 @@ class Draft:
     def _affinity_hazards(self) -> Iterator[tuple[int, str]]:
         for step in self.steps[:-1]:
             if step.fit.neighbours.leads:
-                attracted = Neighbours(self.world, step.fit.shape).attracted
+                attracted = PodAffinityFilter(self.world, step.fit.shape).attracted
                 if any(len(domains) > 1 for domains in attracted.values()):
                     yield step.demand, "pod affinity that depends on which pod is bound first"
 

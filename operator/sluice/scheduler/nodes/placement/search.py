@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
-from sluice.scheduler.nodes.cache import NodeModel
-from sluice.scheduler.nodes.filters.node import Needs
+from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.nodes.filters.node import NodeFilter
 from sluice.scheduler.nodes.filters.pod_affinity import Matcher, resident_terms
-from sluice.scheduler.nodes.filters.pod_set import Fit
-from sluice.scheduler.nodes.placement.domains import Tree, domains
-from sluice.scheduler.nodes.placement.plan import Draft, Step
-from sluice.scheduler.nodes.placement.types import Demand, TopologyRequest
+from sluice.scheduler.nodes.filters.pod_set import PodSetFilter
+from sluice.scheduler.nodes.placement.domains import DomainTree, domains
+from sluice.scheduler.nodes.placement.plan import PartialPlacement, PlacedPods
+from sluice.scheduler.nodes.placement.types import PodSetDemand, TopologyRequest
 from sluice.scheduler.pod_shape import NODE_NAME
 from sluice.scheduler.types import Key
 
@@ -26,11 +26,11 @@ Unit = tuple[int, ...]  # demands that may have to share a domain
 Scope = Collection[str] | None
 
 
-def _topology(demand: Demand) -> TopologyRequest | None:
+def _topology(demand: PodSetDemand) -> TopologyRequest | None:
     return demand.topology if demand.topology and demand.topology.constrains else None
 
 
-def _total_requests(demands: Iterable[Demand]) -> Counter[str]:
+def _total_requests(demands: Iterable[PodSetDemand]) -> Counter[str]:
     total: Counter[str] = Counter()
     for demand in demands:
         for resource, amount in (*demand.shape.requests, ("pods", 1)):
@@ -39,15 +39,15 @@ def _total_requests(demands: Iterable[Demand]) -> Counter[str]:
 
 
 class Search:
-    def __init__(self, model: NodeModel, demands: Sequence[Demand]) -> None:
+    def __init__(self, model: NodeCache, demands: Sequence[PodSetDemand]) -> None:
         self._model = model
         self._demands = demands
-        self._needs = [Needs.of(model, demand) for demand in demands]
+        self._needs = [NodeFilter.of(model, demand) for demand in demands]
         self._ties = self._find_ties()
         self._budget = _EXHAUSTIVE_BUDGET
         self.stuck = 0  # the demand that the first attempt could not place
 
-    def run(self) -> Draft | None:
+    def run(self) -> PartialPlacement | None:
         """The first draft that binds in any order, or failing that, the first one at all."""
         risky = None
         for draft in self._drafts():
@@ -56,14 +56,14 @@ class Search:
             risky = risky or draft
         return risky
 
-    def _drafts(self) -> Iterator[Draft]:
+    def _drafts(self) -> Iterator[PartialPlacement]:
         for index, demand in enumerate(self._demands):
             if demand.topology and demand.topology.problem():
                 self.stuck = index
                 return
         units = self._units()
         outcome = self._attempt(units, evenly=False)
-        if isinstance(outcome, Draft):
+        if isinstance(outcome, PartialPlacement):
             yield outcome
         else:
             self.stuck = self._blame(outcome)
@@ -71,19 +71,19 @@ class Search:
                 return
         order = list(units)
         for _ in range(min(_MAX_ORDERS, len(units) - 1)):
-            first = order[-1] if isinstance(outcome, Draft) else outcome
+            first = order[-1] if isinstance(outcome, PartialPlacement) else outcome
             if first == order[0]:
                 break
             order.insert(0, order.pop(order.index(first)))
             outcome = self._attempt(order, evenly=False)
-            if isinstance(outcome, Draft):
+            if isinstance(outcome, PartialPlacement):
                 yield outcome
-        if isinstance(outcome := self._attempt(units, evenly=True), Draft):
+        if isinstance(outcome := self._attempt(units, evenly=True), PartialPlacement):
             yield outcome
         small = 1 < sum(demand.count for demand in self._demands) <= _MAX_PODS_FOR_EXHAUSTIVE
         if small and not any(map(_topology, self._demands)):
             left = tuple(index for unit in units for index in unit for _ in range(self._demands[index].count))
-            yield from self._exhaust(Draft(self._model), left, set())
+            yield from self._exhaust(PartialPlacement(self._model), left, set())
 
     # What can be told without placing anything
 
@@ -122,7 +122,7 @@ class Search:
         if not self._enough(tuple(range(len(self._demands))), None):
             return False
         # The room of pods with affinity may come only with the rest of the gang.
-        return all(d.shape.affinity or Fit(self._model, d).room >= d.count for d in self._demands)
+        return all(d.shape.affinity or PodSetFilter(self._model, d).room >= d.count for d in self._demands)
 
     # Which demands go together, and in what order
 
@@ -166,9 +166,9 @@ class Search:
 
     # Greedy attempts
 
-    def _attempt(self, units: Sequence[Unit], evenly: bool) -> Draft | Unit:
+    def _attempt(self, units: Sequence[Unit], evenly: bool) -> PartialPlacement | Unit:
         """The draft, or the unit that found no room."""
-        draft = Draft(self._model)
+        draft = PartialPlacement(self._model)
         for unit in units:
             placed = self._place_unit(draft, unit, evenly)
             if placed is None:
@@ -176,21 +176,21 @@ class Search:
             draft = placed
         return draft
 
-    def _place_unit(self, draft: Draft, unit: Unit, evenly: bool) -> Draft | None:
+    def _place_unit(self, draft: PartialPlacement, unit: Unit, evenly: bool) -> PartialPlacement | None:
         for scope in self._scopes(draft, unit):
             for order in dict.fromkeys((unit, unit[::-1])):
-                trial: Draft | None = draft
+                trial: PartialPlacement | None = draft
                 for index in order:
                     trial = trial and self._place_demand(trial, index, scope, evenly)
                 if trial:
                     return trial
         return None
 
-    def _scopes(self, draft: Draft, unit: Unit) -> Iterator[Scope]:
+    def _scopes(self, draft: PartialPlacement, unit: Unit) -> Iterator[Scope]:
         """The sets of nodes to confine a unit to, best first."""
         main = self._demands[max(unit, key=lambda index: self._demands[index].count)]
         if len(unit) > 1 and (request := _topology(main)):
-            tree = Tree(draft.world, request, Fit(draft.world, main).rooms.values())
+            tree = DomainTree(draft.world, request, PodSetFilter(draft.world, main).rooms.values())
             members = {depth: domains(draft.world, request.levels[:depth]) for depth in tree.depths()}
             for level in tree.candidates(main.count):
                 scopes = (members[len(domain.path)][domain.path] for domain in level)
@@ -206,14 +206,16 @@ class Search:
             roomy.sort(key=lambda domain: (self._room(unit[0], domain[1]), domain[0]))
             yield from (nodes for _, nodes in roomy[:_MAX_DOMAINS_TRIED])
 
-    def _place_demand(self, draft: Draft, index: int, scope: Scope, evenly: bool) -> Draft | None:
+    def _place_demand(
+        self, draft: PartialPlacement, index: int, scope: Scope, evenly: bool
+    ) -> PartialPlacement | None:
         world, demand = draft.world, self._demands[index]
-        fit = Fit(world, demand, scope)
+        fit = PodSetFilter(world, demand, scope)
         request = _topology(demand)
         if request is None:
             nodes = fit.fill((fit.rooms if evenly else fit.candidates).values(), demand.count, evenly=evenly)
-            return draft.then(Step(index, fit, nodes)) if len(nodes) == demand.count else None
-        tree = Tree(world, request, fit.rooms.values())
+            return draft.then(PlacedPods(index, fit, nodes)) if len(nodes) == demand.count else None
+        tree = DomainTree(world, request, fit.rooms.values())
         for domain in (
             each for level in tree.candidates(demand.count) for each in level[:_MAX_DOMAINS_TRIED]
         ):
@@ -221,22 +223,24 @@ class Search:
             if (fit.interacts or evenly) and not request.slices:
                 choices.insert(0 if evenly else 1, domain.rooms())
             for rooms in choices:
-                trial = Fit(world, demand, [room.node for room in rooms])
+                trial = PodSetFilter(world, demand, [room.node for room in rooms])
                 nodes = trial.fill(rooms, demand.count, evenly=evenly)
                 if len(nodes) == demand.count:
-                    return draft.then(Step(index, trial, nodes))
+                    return draft.then(PlacedPods(index, trial, nodes))
         return None
 
     # Backtracking
 
-    def _exhaust(self, draft: Draft, left: tuple[int, ...], seen: set[Hashable]) -> Iterator[Draft]:
+    def _exhaust(
+        self, draft: PartialPlacement, left: tuple[int, ...], seen: set[Hashable]
+    ) -> Iterator[PartialPlacement]:
         """Every way to place the pods that are left, each given as its demand, while the budget lasts."""
         if not left:
             yield draft
             return
         index, world = left[0], draft.world
         demand = replace(self._demands[index], count=1)
-        rooms = sorted(Fit(world, demand).rooms.values())
+        rooms = sorted(PodSetFilter(world, demand).rooms.values())
         self._budget -= len(rooms)
         placed = [(step.demand, step.nodes[0]) for step in draft.steps]
         tried = set()
@@ -249,10 +253,10 @@ class Search:
                 continue
             tried.add(likeness)
             self._budget -= self._cost_of_a_step
-            fit = Fit(world, demand, (room.node,))
+            fit = PodSetFilter(world, demand, (room.node,))
             if fit.fill((room,), 1):
                 seen.add(outcome)
-                yield from self._exhaust(draft.then(Step(index, fit, [room.node])), left[1:], seen)
+                yield from self._exhaust(draft.then(PlacedPods(index, fit, [room.node])), left[1:], seen)
 
     @cached_property
     def _by_amounts_alone(self) -> bool:
@@ -267,7 +271,7 @@ class Search:
         nodes = sum(1 for _ in self._model.states())
         return 50 + (nodes // 20 if self._by_amounts_alone else nodes)
 
-    def _likeness(self, world: NodeModel, node: str) -> Hashable:
+    def _likeness(self, world: NodeCache, node: str) -> Hashable:
         """Equal for nodes that are interchangeable to these demands."""
         if not self._by_amounts_alone:
             return node

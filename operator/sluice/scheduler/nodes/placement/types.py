@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from sluice.scheduler.pod_shape import PodShape
-from sluice.scheduler.selectors import Labels, Toleration
+from sluice.scheduler.selectors import Labels, TolerationInfo
 
 
 class Slices(NamedTuple):
@@ -46,18 +46,18 @@ class TopologyRequest:
 
 
 @dataclass(frozen=True, slots=True)
-class Demand:
+class PodSetDemand:
     """One pod set, with what its flavors add to it."""
 
     shape: PodShape
     count: int = 1
     node_labels: Labels = field(default_factory=dict)
-    tolerations: tuple[Toleration, ...] = ()
+    tolerations: tuple[TolerationInfo, ...] = ()
     topology: TopologyRequest | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class Placement:
     """Both fields have one entry for each demand."""
 
     nodes: tuple[tuple[str, ...], ...]  # the node of each pod, by rank
@@ -65,6 +65,6 @@ class Plan:
 
 
 @dataclass(frozen=True, slots=True)
-class Refusal:
+class FitError:
     demand: int  # the index of the one that did not fit
     message: str
