@@ -45,7 +45,7 @@ def as_stored(pods):
     """By kind, as JSON. Each pod has the Workload that the operator would make."""
     replica = ClusterCopy.of_objects(Configuration(), cluster(pods))
     make_workloads(replica, time.time())
-    return {kind: [orjson.dumps(r.load()) for r in replica.mirror.all(kind)] for kind in FILE_KINDS.values()}
+    return {kind: [orjson.dumps(r.load()) for r in replica.store.all(kind)] for kind in FILE_KINDS.values()}
 
 
 @contextmanager
@@ -63,7 +63,7 @@ def main(pods):
         with timed(title):
             objects = (orjson.loads(packed) for found in stored.values() for packed in found)
             replica = ClusterCopy.of_objects(Configuration(), objects)
-            key = [record.key for record in replica.mirror.all(WORKLOADS)][place]
+            key = [record.key for record in replica.store.all(WORKLOADS)][place]
             answer = Examiner(replica, [], time.time()).about_workloads({key}, [key])[key]
         assert answer.starts_in_seconds is not None, answer
     recall = Recall()

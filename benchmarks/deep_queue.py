@@ -1,4 +1,4 @@
-"""The engine with one deep queue: its longest call, a steady drain, and its memory.
+"""The scheduler with one deep queue: its longest call, a steady drain, and its memory.
 
 Run it as `python -m benchmarks.deep_queue`. Exits 1 if the drain is slower in the deeper queue.
 """
@@ -8,7 +8,7 @@ import sys
 import time
 import tracemalloc
 
-from benchmarks.engine_load import (
+from benchmarks.scheduler_load import (
     LONGEST_CALL_MS,
     Load,
     collect_as_the_operator_does,
@@ -45,17 +45,17 @@ def filled(work, depth):
 
 def longest_calls(targets):
     load = filled("30 kinds", WAITING)
-    engine = load.engine
+    scheduler = load.scheduler
 
     def edit(cores=QUOTA + 1, **fields):
-        engine.set_queue(ClusterQueueInfo("q", groups(cores), **fields))
+        scheduler.set_queue(ClusterQueueInfo("q", groups(cores), **fields))
 
     changes = {
         "First pass after a restart": lambda: None,
         "Quota is raised": edit,
-        "The flavor gets a label": lambda: engine.set_flavor(FlavorInfo("default", {"pool": "a"})),
+        "The flavor gets a label": lambda: scheduler.set_flavor(FlavorInfo("default", {"pool": "a"})),
         "A selector excludes the namespace": lambda: edit(namespace_selector=SELECTOR),
-        "The namespace gets the label": lambda: engine.set_namespace("team", {"team": "a"}),
+        "The namespace gets the label": lambda: scheduler.set_namespace("team", {"team": "a"}),
         "Ageing is turned on": lambda: edit(
             namespace_selector=SELECTOR, timing=Timing(ageing=Ageing(1, 1, 1))
         ),
@@ -120,7 +120,7 @@ def memory(targets, depth=3000):
         workloads = [load.workload("q", *nth(n)) for n in range(depth)]
         tracemalloc.start()
         for workload in workloads:
-            load.engine.submit(workload)
+            load.scheduler.submit(workload)
         load.schedule()
         each = tracemalloc.get_traced_memory()[0] / depth
         tracemalloc.stop()

@@ -1,4 +1,4 @@
-"""The engine's cost when nodes decide: admitting, waiting through churn, and preempting.
+"""The scheduler's cost when nodes decide: admitting, waiting through churn, and preempting.
 
 Run it as `python -m benchmarks.node_fit`. Each row is measured on 5,000 nodes with 15,000 pods, and on a tenth of
 both. A placement looks at every node that has room, so these costs are expected to grow with the nodes.
@@ -6,7 +6,7 @@ both. A placement looks at every node that has room, so these costs are expected
 
 import time
 
-from benchmarks.engine_load import LONGEST_CALL_MS, Load, collect_as_the_operator_does
+from benchmarks.scheduler_load import LONGEST_CALL_MS, Load, collect_as_the_operator_does
 from benchmarks.targets import Targets
 from sluice.scheduler.decisions import Admit, Preempt, PreemptPods
 from sluice.scheduler.nodes.node_info import Node, PodInfo
@@ -26,7 +26,7 @@ POOL = 100  # nodes that the queue's workloads select, and fill
 WAITING = 2000
 PRIORITIES = 100  # workloads of one priority are tried as one
 EVENTS = 500
-EVENT_SECONDS = 0.001  # in the engine's virtual time
+EVENT_SECONDS = 0.001  # in the scheduler's virtual time
 
 
 def shape(cores, job="", **fields):
@@ -40,12 +40,12 @@ class Cluster(Load):
         super().__init__()
         for number in range(size):
             name, labels = f"n{number}", {"pool": "a" if number < POOL else "b"}
-            self.engine.nodes.set_node(name, Node(name, {"cpu": 8000, "pods": 110}, labels))
+            self.scheduler.nodes.set_node(name, Node(name, {"cpu": 8000, "pods": 110}, labels))
             for pod in (f"{name}-{index}" for index in range(3)):
-                self.engine.nodes.occupy(pod, PodInfo(name, shape(2), name=pod, priority=PRIORITIES))
-        self.engine.set_flavor(FlavorInfo("default", node_fit=True))
+                self.scheduler.nodes.occupy(pod, PodInfo(name, shape(2), name=pod, priority=PRIORITIES))
+        self.scheduler.set_flavor(FlavorInfo("default", node_fit=True))
         groups = (ResourceGroupInfo(("cpu",), {"default": {"cpu": Quota(10**9)}}),)
-        self.engine.set_queue(ClusterQueueInfo("q", groups, preemption=PreemptionPolicy("LowerPriority")))
+        self.scheduler.set_queue(ClusterQueueInfo("q", groups, preemption=PreemptionPolicy("LowerPriority")))
 
     def gang(self, pods, cores, priority=0, queue=UNQUEUED, **fields):
         each = shape(cores, f"job-{self.dice.random()}", **fields)
@@ -70,8 +70,8 @@ class Cluster(Load):
         for index in range(EVENTS):
             self.now += EVENT_SECONDS
             pod = f"n{index}-0"
-            if occupant := self.engine.nodes.vacate(pod):
-                self.engine.nodes.occupy(pod, occupant)
+            if occupant := self.scheduler.nodes.vacate(pod):
+                self.scheduler.nodes.occupy(pod, occupant)
             self.schedule(timed=True)
         return EVENTS
 

@@ -7,7 +7,7 @@ and all queues are in one cohort unless the row says otherwise. Exits 1 if a rat
 import sys
 import time
 
-from benchmarks.engine_load import CLASSIC, FAIR, Load, collect_as_the_operator_does, pod_sets
+from benchmarks.scheduler_load import CLASSIC, FAIR, Load, collect_as_the_operator_does, pod_sets
 from benchmarks.targets import Targets
 from sluice.scheduler.decisions import Admit, Preempt
 from sluice.scheduler.types import PreemptionPolicy, Timing
@@ -33,17 +33,17 @@ class Preempting(Load):
         self.event()
 
     def evict(self, victim):
-        self.engine.remove(victim.key)
+        self.scheduler.remove(victim.key)
         self.victims.append(victim)
 
     def event(self):
         self.now += 10
         preemptor = self.submit(self.queue, pod_sets(2), self.priority)
         self.schedule()
-        assert len(self.victims) == 2 and self.engine.reservation(preemptor.key)
-        self.engine.remove(preemptor.key)
+        assert len(self.victims) == 2 and self.scheduler.reservation(preemptor.key)
+        self.scheduler.remove(preemptor.key)
         while self.victims:
-            self.engine.submit(self.victims.pop())
+            self.scheduler.submit(self.victims.pop())
         self.schedule()
 
 
@@ -89,7 +89,7 @@ class Backfilling(Load):
         self.now += 10
         short = self.submit("q0", pod_sets(1), run_limit=60)
         assert [d.key for d in self.schedule() if isinstance(d, Admit)] == [short.key]
-        self.engine.remove(short.key)
+        self.scheduler.remove(short.key)
         self.schedule()
 
 

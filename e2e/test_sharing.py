@@ -1,4 +1,4 @@
-"""Preemption, cohorts and fair sharing, as users see them. The rules themselves are tested on the engine."""
+"""Preemption, cohorts and fair sharing, as users see them. The rules themselves are tested on the scheduler."""
 
 import pytest
 

@@ -14,55 +14,55 @@ def page(version, *items, more=""):
     return {"metadata": {"resourceVersion": str(version), "continue": more}, "items": items}
 
 
-def held(mirror):
-    return {record.uid: record.version for record in mirror.all(NODES)}
+def held(store):
+    return {record.uid: record.version for record in store.all(NODES)}
 
 
 @pytest.fixture
-def mirror():
+def store():
     return Store({NODES: Record})
 
 
-def test_an_older_version_never_replaces_a_newer(mirror):
+def test_an_older_version_never_replaces_a_newer(store):
     for version in (9, 10, 9):
-        mirror.observe(NODES, node("a", version))
-    assert held(mirror) == {"a": 10}
-    assert mirror.get(NODES, Key("", "a")).sequence == 9
+        store.observe(NODES, node("a", version))
+    assert held(store) == {"a": 10}
+    assert store.get(NODES, Key("", "a")).sequence == 9
 
 
-def test_a_late_reply_does_not_bring_back_what_was_deleted(mirror):
-    mirror.forget(NODES, Key("", "a"), "a")
-    mirror.observe(NODES, node("a", 5))
-    assert held(mirror) == {}
+def test_a_late_reply_does_not_bring_back_what_was_deleted(store):
+    store.forget(NODES, Key("", "a"), "a")
+    store.observe(NODES, node("a", 5))
+    assert held(store) == {}
 
 
-def test_a_namesake_is_a_deletion_and_a_creation_whichever_is_heard_first(mirror):
+def test_a_namesake_is_a_deletion_and_a_creation_whichever_is_heard_first(store):
     heard = []
-    mirror.listen(NODES, lambda _, old, new, __: heard.append((old and old.uid, new and new.uid)))
-    mirror.observe(NODES, node("a", 1, "old"))
-    mirror.observe(NODES, node("a", 3, "new"))
-    mirror.forget(NODES, Key("", "a"), "old")
+    store.listen(NODES, lambda _, old, new, __: heard.append((old and old.uid, new and new.uid)))
+    store.observe(NODES, node("a", 1, "old"))
+    store.observe(NODES, node("a", 3, "new"))
+    store.forget(NODES, Key("", "a"), "old")
     assert heard == [(None, "old"), ("old", None), (None, "new")]
 
 
-def test_a_whole_listing_drops_what_it_lacks_but_not_what_is_newer(mirror):
+def test_a_whole_listing_drops_what_it_lacks_but_not_what_is_newer(store):
     for obj in (node("gone", 1), node("second-page", 2), node("newer", 11)):
-        mirror.observe(NODES, obj)
-    listing = Relist(mirror, NODES)
+        store.observe(NODES, obj)
+    listing = Relist(store, NODES)
     listing.take(page(10, node("first-page", 3), more="token"))
-    assert ("gone" in held(mirror), mirror.synced.is_set()) == (True, False)
+    assert ("gone" in held(store), store.synced.is_set()) == (True, False)
 
     listing.take(page(10, node("second-page", 2)))
-    mirror.observe(NODES, node("came-and-went", 7))
-    assert held(mirror) == {"first-page": 3, "second-page": 2, "newer": 11}
-    assert mirror.synced.is_set()
+    store.observe(NODES, node("came-and-went", 7))
+    assert held(store) == {"first-page": 3, "second-page": 2, "newer": 11}
+    assert store.synced.is_set()
 
 
-def test_a_failing_listener_hides_nothing_from_the_others(mirror):
+def test_a_failing_listener_hides_nothing_from_the_others(store):
     heard = []
-    mirror.listen(NODES, lambda *_: 1 / 0)
-    mirror.listen(NODES, lambda key, *_: heard.append(key.name))
-    Relist(mirror, NODES).take(page(2, node("a", 1), node("b", 2)))
+    store.listen(NODES, lambda *_: 1 / 0)
+    store.listen(NODES, lambda key, *_: heard.append(key.name))
+    Relist(store, NODES).take(page(2, node("a", 1), node("b", 2)))
     assert heard == ["a", "b"]
 
 
@@ -77,34 +77,34 @@ def test_a_failing_listener_hides_nothing_from_the_others(mirror):
         (page(30, node("a", 12), node("deleted-long-ago", 3)), True),
     ],
 )
-def test_a_cluster_that_went_back_in_time_is_noticed(mirror, listing, rewound):
-    Relist(mirror, NODES).take(page(10, node("a", 5), node("deleted", 6)))
-    Relist(mirror, NODES).take(page(20, node("a", 12)))
-    Relist(mirror, NODES).take(listing)
-    assert mirror.rewound.is_set() == rewound
+def test_a_cluster_that_went_back_in_time_is_noticed(store, listing, rewound):
+    Relist(store, NODES).take(page(10, node("a", 5), node("deleted", 6)))
+    Relist(store, NODES).take(page(20, node("a", 12)))
+    Relist(store, NODES).take(listing)
+    assert store.rewound.is_set() == rewound
 
-    mirror.reset()
-    Relist(mirror, NODES).take(listing)
-    assert held(mirror).keys() == {item["metadata"]["uid"] for item in listing["items"]}
-    assert not mirror.rewound.is_set()
+    store.reset()
+    Relist(store, NODES).take(listing)
+    assert held(store).keys() == {item["metadata"]["uid"] for item in listing["items"]}
+    assert not store.rewound.is_set()
 
 
-def test_a_listing_that_a_watch_overtook_is_no_sign_of_that(mirror):
-    Relist(mirror, NODES).take(page(10, node("a", 5), node("b", 6)))
-    slow = Relist(mirror, NODES)
-    mirror.observe(NODES, node("a", 20))
-    mirror.forget(NODES, Key("", "b"), "b")
+def test_a_listing_that_a_watch_overtook_is_no_sign_of_that(store):
+    Relist(store, NODES).take(page(10, node("a", 5), node("b", 6)))
+    slow = Relist(store, NODES)
+    store.observe(NODES, node("a", 20))
+    store.forget(NODES, Key("", "b"), "b")
     slow.take(page(15, node("a", 5), node("b", 6)))
-    assert (held(mirror), mirror.rewound.is_set()) == ({"a": 20}, False)
+    assert (held(store), store.rewound.is_set()) == ({"a": 20}, False)
 
 
-def test_an_unreadable_version_is_reported_once_and_counts_as_seen(mirror):
+def test_an_unreadable_version_is_reported_once_and_counts_as_seen(store):
     heard, key = [], Key("", "a")
-    mirror.on_unreadable.append(lambda record, obj, cause: heard.append((record.version, cause)))
-    mirror.observe(NODES, node("a", 1))
+    store.on_unreadable.append(lambda record, obj, cause: heard.append((record.version, cause)))
+    store.observe(NODES, node("a", 1))
     for _ in range(2):
-        mirror.observe(NODES, {"metadata": node("a", 2)["metadata"] | {"creationTimestamp": "never"}})
-    assert heard == [(1, mirror.unreadable(["a"]))]
-    assert [mirror.has_seen(NODES, key, "a", version) for version in (2, 3)] == [True, False]
-    mirror.observe(NODES, node("a", 3))
-    assert mirror.unreadable(["a"]) == ""
+        store.observe(NODES, {"metadata": node("a", 2)["metadata"] | {"creationTimestamp": "never"}})
+    assert heard == [(1, store.unreadable(["a"]))]
+    assert [store.has_seen(NODES, key, "a", version) for version in (2, 3)] == [True, False]
+    store.observe(NODES, node("a", 3))
+    assert store.unreadable(["a"]) == ""

@@ -55,7 +55,7 @@ class World:
     patience = math.inf  # `settle` leaves alone the timers that lie more seconds ahead
 
     def __init__(self, *objects, settings=None, stuck=()):
-        self.engine = Scheduler(settings or SchedulerSettings())
+        self.scheduler = Scheduler(settings or SchedulerSettings())
         self.now = 100.0
         self.stuck = set(stuck)
         self.confirmation = {"admitted": True}
@@ -64,16 +64,16 @@ class World:
         self.apply(*map(FlavorInfo, ("default", "spot", "reserved")), *objects)
 
     def apply(self, *objects):
-        engine = self.engine
+        scheduler = self.scheduler
         setters = {
-            FlavorInfo: engine.set_flavor,
-            CohortInfo: engine.set_cohort,
-            LocalQueueInfo: engine.set_local_queue,
+            FlavorInfo: scheduler.set_flavor,
+            CohortInfo: scheduler.set_cohort,
+            LocalQueueInfo: scheduler.set_local_queue,
         }
         for item in objects:
-            setters.get(type(item), engine.set_queue)(item)
+            setters.get(type(item), scheduler.set_queue)(item)
             if isinstance(item, ClusterQueueInfo):
-                engine.set_local_queue(LocalQueueInfo(key(item.name), item.name))
+                scheduler.set_local_queue(LocalQueueInfo(key(item.name), item.name))
         self.settle()
 
     def submit(self, name, queue, cpu=1, priority=0, namespace="ns", settle=True, **fields):
@@ -83,36 +83,36 @@ class World:
             key(name, namespace), name, queue, priority=priority, queued_at=self.now, **fields
         )
         self.workloads[name] = workload
-        self.engine.submit(workload)
+        self.scheduler.submit(workload)
         if settle:
             self.settle()
 
     def finish(self, *names):
         for name in names:
-            self.engine.remove(self.workloads.pop(name).key)
+            self.scheduler.remove(self.workloads.pop(name).key)
         self.settle()
 
     def requeue(self, name):
         self.stuck.discard(name)
-        self.engine.submit(self.workloads[name])
+        self.scheduler.submit(self.workloads[name])
         self.settle()
 
     def update(self, name, **changes):
         workload = self.workloads[name]
-        self.engine.reserve(workload, replace(self.engine.reservation(workload.key), **changes))
+        self.scheduler.reserve(workload, replace(self.scheduler.reservation(workload.key), **changes))
 
     def settle(self, seconds=None):
         end = self.now + (self.patience if seconds is None else seconds)
         for _ in range(2000):
-            if not self.engine.busy:
-                if self.engine.wake_at is None or self.engine.wake_at > end:
+            if not self.scheduler.busy:
+                if self.scheduler.wake_at is None or self.scheduler.wake_at > end:
                     return
-                self.now = max(self.now, self.engine.wake_at)
+                self.now = max(self.now, self.scheduler.wake_at)
             self.step()
-        raise AssertionError("the engine does not come to rest")
+        raise AssertionError("the scheduler does not come to rest")
 
     def step(self, budget=500):
-        decisions = self.engine.schedule(self.now, budget)
+        decisions = self.scheduler.schedule(self.now, budget)
         self.log += decisions
         for decision in decisions:
             self.carry_out(decision)
@@ -124,17 +124,17 @@ class World:
         if isinstance(decision, Admit):
             self.update(decision.key.name, **self.confirmation)
         elif isinstance(decision, Preempt) and decision.key.name not in self.stuck:
-            self.engine.submit(self.workloads[decision.key.name])
+            self.scheduler.submit(self.workloads[decision.key.name])
 
     def assignments(self, name):
-        return self.engine.reservation(self.workloads[name].key).admission.assignments
+        return self.scheduler.reservation(self.workloads[name].key).admission.assignments
 
     def flavor(self, name):
         return self.assignments(name)[0].flavors["cpu"]
 
     @property
     def running(self):
-        return {name for name, w in self.workloads.items() if self.engine.reservation(w.key)}
+        return {name for name, w in self.workloads.items() if self.scheduler.reservation(w.key)}
 
     @property
     def admissions(self):

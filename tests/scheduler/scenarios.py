@@ -117,7 +117,7 @@ def borrows(specs, admission, others):
 
 
 class RandomPlay:
-    """For a `World` that has an `event` and can `release_one`. The engine gets small budgets."""
+    """For a `World` that has an `event` and can `release_one`. The scheduler gets small budgets."""
 
     def draw_tree(self, rng, config):
         self.rng, self.count = rng, 0
@@ -127,14 +127,14 @@ class RandomPlay:
 
     @property
     def reservations(self):
-        return {name: self.engine.reservation(key(name)) for name in sorted(self.running)}
+        return {name: self.scheduler.reservation(key(name)) for name in sorted(self.running)}
 
     @property
     def evicting(self):
         return [name for name, reservation in self.reservations.items() if reservation.evicting]
 
     def run(self, edits):
-        """Yields after each call of the engine."""
+        """Yields after each call of the scheduler."""
         for _ in range(self.events):
             self.event(edits)
             for _ in range(self.rng.randint(0, 3)):
@@ -155,7 +155,7 @@ class RandomPlay:
         return self
 
     def rebuilt(self):
-        """A new engine that is told the same facts in another order."""
+        """A new scheduler that is told the same facts in another order."""
         fresh, reservations = Scheduler(self.config), self.reservations
         facts = self.setting(fresh)
         for spec in self.specs.values():
@@ -170,4 +170,4 @@ class RandomPlay:
 
     def repeat_workloads(self):
         for name, workload in self.workloads.items():
-            self.update(name) if name in self.running else self.engine.submit(workload)
+            self.update(name) if name in self.running else self.scheduler.submit(workload)

@@ -1,4 +1,4 @@
-"""YuniKorn's hierarchy, limits, order and preemption, as the engine is told them."""
+"""YuniKorn's hierarchy, limits, order and preemption, as the scheduler is told them."""
 
 import pytest
 

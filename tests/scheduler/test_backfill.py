@@ -31,7 +31,7 @@ def pods(count, cpu):
 def on_nodes(*queues, cpus=(4, 4), settings=None):
     world = World(FlavorInfo("default", node_fit=True), *queues, settings=settings)
     for index, cpu in enumerate(cpus):
-        world.engine.nodes.set_node(f"n{index}", Node(f"n{index}", {"cpu": cpu * 1000, "pods": 110}))
+        world.scheduler.nodes.set_node(f"n{index}", Node(f"n{index}", {"cpu": cpu * 1000, "pods": 110}))
     return world
 
 
@@ -61,7 +61,7 @@ def test_a_short_limit_passes_work_of_the_same_size_that_is_held():
     world.settle()
     assert world.running == {"running", "short"}
     world.finish("short")
-    assert "room is reserved for the head" in world.engine.verdict(key("long"))[1]
+    assert "room is reserved for the head" in world.scheduler.verdict(key("long"))[1]
     world.finish("running")
     assert world.running == {"head"}
 
@@ -134,7 +134,7 @@ def test_the_heads_node_is_kept_for_it(where):
 
 def test_a_head_that_other_pods_keep_out_for_good_gets_no_reservation():
     world = on_nodes(queue("q", 99, timing=BACKFILL), cpus=[4])
-    world.engine.nodes.occupy("agent", PodInfo("n0", PodShape((("cpu", 1000),))))
+    world.scheduler.nodes.occupy("agent", PodInfo("n0", PodShape((("cpu", 1000),))))
     world.submit("head", "q", pod_sets=pods(1, 4))
     world.submit("other", "q", pod_sets=pods(1, 1))
     assert world.running == {"other"}
@@ -162,7 +162,7 @@ JOBS = st.tuples(
 @settings(max_examples=30, derandomize=True, deadline=None, database=None)
 @given(st.lists(JOBS, min_size=8, max_size=25))
 def test_the_head_never_starts_later_than_its_reservation(kind, jobs):
-    engine, at, arrivals, durations = WORLDS[kind]().engine, 0, [], {}
+    scheduler, at, arrivals, durations = WORLDS[kind]().scheduler, 0, [], {}
     for index, (gap, count, cpu, limit, share, guest) in enumerate(jobs):
         at += gap
         where = "guest" if guest and kind in ("cohort", "nodes") else "q"
@@ -170,11 +170,11 @@ def test_the_head_never_starts_later_than_its_reservation(kind, jobs):
         arrivals.append(replace(workload, run_limit=limit))
         durations[workload.key] = limit * share
     promised, started = {}, {}
-    for event in SimulationDriver(engine, 0, lambda workload: durations[workload.key]).play(arrivals):
+    for event in SimulationDriver(scheduler, 0, lambda workload: durations[workload.key]).play(arrivals):
         if isinstance(event, Started):
             started[event.workload.key] = event.at
         for workload in arrivals:
-            if workload.queue == "q" and (found := engine.diagnose(workload.key)) and found.booked:
+            if workload.queue == "q" and (found := scheduler.diagnose(workload.key)) and found.booked:
                 start = max(event.at, found.head_starts_at)
                 promised[workload.key] = min(start, promised.get(workload.key, start))
     assert len(started) == len(arrivals)
@@ -209,7 +209,7 @@ def test_with_preemption_ageing_and_several_heads_all_work_ends(seed):
         )
         arrivals.append(replace(workload, run_limit=rng.choice([None, 20, 40])))
     events = islice(
-        SimulationDriver(world.engine, 0, lambda workload: 10 + workload.sequence % 7).play(arrivals), 999
+        SimulationDriver(world.scheduler, 0, lambda workload: 10 + workload.sequence % 7).play(arrivals), 999
     )
     ended = [event.workload.key for event in events if isinstance(event, Stopped) and not event.preemptor]
     assert sorted(ended) == sorted(workload.key for workload in arrivals)
@@ -217,7 +217,7 @@ def test_with_preemption_ageing_and_several_heads_all_work_ends(seed):
 
 def test_an_edit_that_moves_a_booking_frees_what_it_held_back_in_another_tree():
     world = World(FlavorInfo("default", node_fit=True), queue("q", 8, timing=BACKFILL), queue("other", 8))
-    world.engine.nodes.set_node("n", Node("n", {"cpu": 6000, "pods": 9}))
+    world.scheduler.nodes.set_node("n", Node("n", {"cpu": 6000, "pods": 9}))
     for name, cpu, limit in [("short", 2, 100), ("long", 2, 600), ("head", 4, None)]:
         world.submit(name, "q", pod_sets=pods(1, cpu), run_limit=limit)
     world.submit("guest", "other", pod_sets=pods(1, 2), run_limit=300)

@@ -37,10 +37,10 @@ def test_a_cycle_stops_only_its_own_queues():
     world.submit("x", "caught")
     world.submit("y", "free")
     assert (world.running, world.reason("x")) == ({"y"}, "Suspended")
-    assert world.engine.queue_report("caught").inactive == Inactive(
+    assert world.scheduler.queue_report("caught").inactive == Inactive(
         "CohortCycle", "cohorts form a cycle: a -> b -> a"
     )
-    assert world.engine.cohort_report("c").cycle
+    assert world.scheduler.cohort_report("c").cycle
     world.apply(cohort("b"))
     assert world.running == {"x", "y"}
 
@@ -51,7 +51,7 @@ def test_a_queue_under_too_many_cohorts_stops_only_itself():
     for name in ("deepest", "deep", "fine"):
         world.submit(name, name)
     assert world.running == {"fine"}
-    assert world.engine.queue_report("deep").inactive == Inactive(
+    assert world.scheduler.queue_report("deep").inactive == Inactive(
         "CohortTooDeep", "it is under more than 64 levels of cohorts"
     )
     world.apply(cohort("c2"))
@@ -60,20 +60,20 @@ def test_a_queue_under_too_many_cohorts_stops_only_itself():
 
 def test_a_deleted_queue_lends_nothing_and_takes_its_implicit_cohort_along():
     world = World(queue("q", 2, "all"), queue("lender", 2, "all"), queue("lone", 1, "own"))
-    assert world.engine.cohort_names() == ["all", "own"]
-    world.engine.remove_queue("lender")
-    world.engine.remove_queue("lone")
+    assert world.scheduler.cohort_names() == ["all", "own"]
+    world.scheduler.remove_queue("lender")
+    world.scheduler.remove_queue("lone")
     world.submit("a", "q", 3)
-    assert (world.reason("a"), world.engine.cohort_names()) == ("ExceedsMaxQuota", ["all"])
+    assert (world.reason("a"), world.scheduler.cohort_names()) == ("ExceedsMaxQuota", ["all"])
 
 
 def test_a_reservation_stays_charged_through_deletion_and_edits():
     world = World(queue("q", 2))
     world.submit("a", "q", 2)
-    world.engine.remove_queue("q")
+    world.scheduler.remove_queue("q")
     world.submit("b", "q", 2)
     world.apply(queue("q", {"spot": 1}))
-    assert world.engine.queue_report("q").usage.reserved == {CPU: 2000}
+    assert world.scheduler.queue_report("q").usage.reserved == {CPU: 2000}
     world.apply(queue("q", 3))
     assert world.running == {"a"}
     world.finish("a")
@@ -85,7 +85,7 @@ def test_reclaimable_pods_free_quota():
     world.submit("a", "q", 2)
     world.submit("b", "q", 1)
     smaller = (PodSetAssignmentInfo("main", 1, {"cpu": "default"}, {"cpu": 1000}),)
-    world.update("a", admission=replace(world.engine.reservation(key("a")).admission, assignments=smaller))
+    world.update("a", admission=replace(world.scheduler.reservation(key("a")).admission, assignments=smaller))
     world.settle()
     assert world.running == {"a", "b"}
 
@@ -94,7 +94,7 @@ def test_a_missing_flavor_makes_a_queue_inactive_until_it_appears():
     world = World(queue("q", {"default": 1, "a100": 1, "h100": 1}))
     world.submit("a", "q")
     expected = Inactive("FlavorNotFound", "ResourceFlavors a100, h100 do not exist")
-    assert (world.engine.queue_report("q").inactive, world.running) == (expected, set())
+    assert (world.scheduler.queue_report("q").inactive, world.running) == (expected, set())
     world.apply(FlavorInfo("a100"), FlavorInfo("h100"))
     assert world.running == {"a"}
 
@@ -108,10 +108,10 @@ def test_reports(weight, share):
     world.confirmation = {"admitted": False}
     world.submit("checking", "q", 1)
     world.submit("waiting", "q", 5)
-    report, root = world.engine.queue_report("q"), world.engine.cohort_report("root")
+    report, root = world.scheduler.queue_report("q"), world.scheduler.cohort_report("root")
     assert (
         report.usage
-        == world.engine.local_queue_usage(key("q"))
+        == world.scheduler.local_queue_usage(key("q"))
         == QueueUsage(1, 1, 2, 1, {CPU: 4000}, {CPU: 3000})
     )
     assert (report.pending_requests, report.share, report.path) == ({"cpu": 5000}, share, ("team", "root"))
@@ -120,24 +120,29 @@ def test_reports(weight, share):
 
 def test_changes_name_only_what_was_touched():
     world = World(queue("q", 1, "all"), queue("other", 1))
-    world.engine.take_changes()
+    world.scheduler.take_changes()
     world.submit("a", "q")
-    assert world.engine.take_changes() == Changes({"q"}, {key("q")}, {"all"})
+    assert world.scheduler.take_changes() == Changes({"q"}, {key("q")}, {"all"})
 
 
 def test_repeating_a_fact_wakes_nothing():
     world = World(queue("q", 1, "all"), cohort("all"))
     world.submit("a", "q")
     world.submit("b", "q")
-    engine = world.engine
-    engine.take_changes()
-    engine.set_flavor(FlavorInfo("default"))
-    engine.set_cohort(cohort("all"))
-    engine.set_queue(queue("q", 1, "all"))
-    engine.set_local_queue(LocalQueueInfo(key("q"), "q"))
-    engine.submit(world.workloads["b"])
+    scheduler = world.scheduler
+    scheduler.take_changes()
+    scheduler.set_flavor(FlavorInfo("default"))
+    scheduler.set_cohort(cohort("all"))
+    scheduler.set_queue(queue("q", 1, "all"))
+    scheduler.set_local_queue(LocalQueueInfo(key("q"), "q"))
+    scheduler.submit(world.workloads["b"])
     world.update("a")
-    for remove in (engine.remove_queue, engine.remove_cohort, engine.remove_flavor, engine.remove_namespace):
+    for remove in (
+        scheduler.remove_queue,
+        scheduler.remove_cohort,
+        scheduler.remove_flavor,
+        scheduler.remove_namespace,
+    ):
         remove("unknown")
-    engine.remove(key("unknown"))
-    assert (engine.busy, engine.take_changes()) == (False, Changes())
+    scheduler.remove(key("unknown"))
+    assert (scheduler.busy, scheduler.take_changes()) == (False, Changes())

@@ -1,4 +1,4 @@
-"""What a decision costs, in calls of the engine's functions. It must not grow with what is merely there."""
+"""What a decision costs, in calls of the scheduler's functions. It must not grow with what is merely there."""
 
 import sys
 from dataclasses import replace
@@ -17,7 +17,7 @@ def calls(action, *arguments):
 
     def note(frame, event, _):
         nonlocal count
-        count += event == "call" and "engine" in frame.f_code.co_filename
+        count += event == "call" and "scheduler" in frame.f_code.co_filename
 
     sys.setprofile(note)
     try:
@@ -116,19 +116,19 @@ def longest_call(size, change):
     world = World(SELECTIVE)
     fill(world, size, lambda _: "q")
     world.now += 10
-    counts = [calls(change, world.engine)]
-    while world.engine.busy:
-        counts.append(calls(world.engine.schedule, world.now, 5))
+    counts = [calls(change, world.scheduler)]
+    while world.scheduler.busy:
+        counts.append(calls(world.scheduler.schedule, world.now, 5))
     return max(counts)
 
 
 @pytest.mark.parametrize(
     "change",
     [
-        lambda engine: engine.set_queue(replace(SELECTIVE, strict_fifo=True)),
-        lambda engine: engine.set_queue(replace(SELECTIVE, timing=Timing(ageing=Ageing(1, 1, 1)))),
-        lambda engine: engine.set_flavor(FlavorInfo("default", node_fit=True)),
-        lambda engine: engine.set_namespace("ns", {"team": "a"}),
+        lambda scheduler: scheduler.set_queue(replace(SELECTIVE, strict_fifo=True)),
+        lambda scheduler: scheduler.set_queue(replace(SELECTIVE, timing=Timing(ageing=Ageing(1, 1, 1)))),
+        lambda scheduler: scheduler.set_flavor(FlavorInfo("default", node_fit=True)),
+        lambda scheduler: scheduler.set_namespace("ns", {"team": "a"}),
     ],
     ids=["order", "ageing", "flavor", "namespace"],
 )

@@ -35,7 +35,7 @@ class Cohorts(Surviving, World):
         super().__init__(queue("a", 1, "c"), queue("b", 1, "c"), queue("apart", 1), **options)
 
     def inactive(self):
-        reports = {name: self.engine.queue_report(name).inactive for name in ("a", "b", "apart")}
+        reports = {name: self.scheduler.queue_report(name).inactive for name in ("a", "b", "apart")}
         return {name: cause.reason for name, cause in reports.items() if cause}
 
 
@@ -58,8 +58,8 @@ def test_a_failure_stops_its_cohort_alone_until_a_retry_succeeds(monkeypatch, wh
     break_for(monkeypatch, "bad", *where)
     world.submit("bad", "a", cpu=2)
     assert world.inactive() == {"a": "SchedulingFailed", "b": "SchedulingFailed"}
-    assert "BugError: oh" in world.engine.queue_report("b").inactive.message
-    assert "BugError: oh" in world.engine.verdict(world.workloads["bad"].key)[1]
+    assert "BugError: oh" in world.scheduler.queue_report("b").inactive.message
+    assert "BugError: oh" in world.scheduler.verdict(world.workloads["bad"].key)[1]
 
     world.now -= FIRST_RETRY_SECONDS  # submitting takes a second
     world.submit("elsewhere", "apart")
@@ -114,7 +114,7 @@ def test_failures_anywhere_in_a_pass_leave_the_accounts_right(base, rng):
     play.drain()
     fresh = play.rebuilt()
     for name in QUEUES:
-        ours, theirs = play.engine.queue_report(name), fresh.queue_report(name)
+        ours, theirs = play.scheduler.queue_report(name), fresh.queue_report(name)
         assert (ours.inactive, ours.usage.reserved, ours.share) == (None, theirs.usage.reserved, theirs.share)
     for name in set(play.workloads) - play.running:
         assert play.reason(name) not in ("Suspended", "WaitingForPreemptedWorkloads")

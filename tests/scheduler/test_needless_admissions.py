@@ -17,7 +17,7 @@ from tests.scheduler.scenarios import QUEUES, randoms
 def admitted_in_vain(world, budget):
     """Those that are admitted and preempted while no time passes and no victim leaves."""
     admitted, in_vain = set(), []
-    while world.engine.busy:
+    while world.scheduler.busy:
         for decision in world.step(budget):
             if isinstance(decision, Admit):
                 admitted.add(decision.key)
@@ -42,7 +42,7 @@ def test_a_backfilled_head_is_not_started_for_the_work_that_it_held_back_to_pree
         world.submit(f"other-{index}", "small", 9, priority=-1 - index)
     assert world.running == {"first"}
 
-    world.engine.remove(world.workloads.pop("first").key)
+    world.scheduler.remove(world.workloads.pop("first").key)
     world.now += 1
     assert admitted_in_vain(world, budget) == []
     world.settle()
@@ -54,7 +54,7 @@ def contested():
     world = World(queue("a", 0, "c"), queue("b", 4, "c", reclaim="Any"))
     world.submit("high", "b", 9, settle=False)
     world.submit("low", "a", settle=False)
-    while world.engine.reservation(key("low")) is None:
+    while world.scheduler.reservation(key("low")) is None:
         world.step(1)
     assert world.admissions == []
     return world
@@ -62,7 +62,7 @@ def contested():
 
 def test_an_unsent_admission_outlasts_a_repeated_fact_and_is_sent_once():
     world = contested()
-    world.engine.submit(world.workloads["low"])
+    world.scheduler.submit(world.workloads["low"])
     assert world.running == {"low"}
     world.settle()
     assert world.admissions == ["low"]
@@ -71,7 +71,7 @@ def test_an_unsent_admission_outlasts_a_repeated_fact_and_is_sent_once():
 def test_an_unsent_admission_goes_with_its_workload():
     world = contested()
     world.finish("low")
-    assert (world.admissions, world.engine.queue_report("a").usage.reserving) == ([], 0)
+    assert (world.admissions, world.scheduler.queue_report("a").usage.reserving) == ([], 0)
 
 
 def test_a_pass_that_goes_on_and_on_delays_an_admission_only_so_long():
@@ -80,7 +80,7 @@ def test_a_pass_that_goes_on_and_on_delays_an_admission_only_so_long():
         world.submit(f"more-{index}", "b", 10 + index, settle=False)
     world.now += LONGEST_DELAY_SECONDS
     world.step(1)
-    assert (world.admissions, world.engine.busy) == (["low"], True)
+    assert (world.admissions, world.scheduler.busy) == (["low"], True)
 
 
 def test_an_admission_that_nobody_could_preempt_is_sent_in_the_middle_of_a_pass():
@@ -88,7 +88,7 @@ def test_an_admission_that_nobody_could_preempt_is_sent_in_the_middle_of_a_pass(
     for index in range(10):
         world.submit(f"w{index}", "q", settle=False)
     world.step(2)
-    assert (world.admissions, world.engine.busy) == (["w0"], True)
+    assert (world.admissions, world.scheduler.busy) == (["w0"], True)
 
 
 @pytest.mark.parametrize(("kind", "examples"), [(plain.Play, 100), (placed.Play, 20)])
@@ -105,7 +105,7 @@ def random_play(kind, rng):
     play, in_vain = kind(rng), []
     for name in rng.sample(QUEUES, rng.choice([0, 2, 4])):
         play.specs[name] = replace(play.specs[name], strict_fifo=False, timing=Timing(backfill=True))
-        play.engine.set_queue(play.specs[name])
+        play.scheduler.set_queue(play.specs[name])
     for _ in range(play.events):
         for _ in range(rng.randint(1, 3)):
             play.event(edits=False)

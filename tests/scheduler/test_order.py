@@ -101,29 +101,29 @@ def test_usage_based_order_comes_before_priority(usage_based, weight, order):
 
 def test_usage_halves_in_a_half_life():
     world = two_teams()
-    world.engine.sample_usage(0)
+    world.scheduler.sample_usage(0)
     world.submit("a", "q", 4, local_queue="x")
-    assert world.engine.consumed(key("x")) == ({"cpu": 2000}, 0)
-    world.engine.sample_usage(60)
-    assert world.engine.consumed(key("x")) == ({"cpu": 3000}, 60)
+    assert world.scheduler.consumed(key("x")) == ({"cpu": 2000}, 0)
+    world.scheduler.sample_usage(60)
+    assert world.scheduler.consumed(key("x")) == ({"cpu": 3000}, 60)
     world.finish("a")
-    world.engine.sample_usage(120)
-    assert world.engine.local_queue_share(key("x")) == 1.5
+    world.scheduler.sample_usage(120)
+    assert world.scheduler.local_queue_share(key("x")) == 1.5
 
 
 def test_an_admission_that_fails_leaves_no_penalty():
     world = two_teams()
     world.submit("a", "q", 4, local_queue="x", settle=False)
-    world.engine.schedule(world.now)
-    assert world.engine.local_queue_share(key("x")) == 2
+    world.scheduler.schedule(world.now)
+    assert world.scheduler.local_queue_share(key("x")) == 2
     world.finish("a")
-    assert world.engine.local_queue_share(key("x")) == 0
+    assert world.scheduler.local_queue_share(key("x")) == 0
 
 
 def test_restored_history_decides_the_order():
     world = two_teams()
-    world.engine.restore_consumed(key("x"), {"cpu": 8000.0}, 50)
-    world.engine.restore_consumed(key("x"), {}, 40)
+    world.scheduler.restore_consumed(key("x"), {"cpu": 8000.0}, 50)
+    world.scheduler.restore_consumed(key("x"), {}, 40)
     world.submit("x0", "q", 4, local_queue="x", settle=False)
     world.submit("y0", "q", 4, local_queue="y")
     assert world.running == {"y0"}
@@ -133,8 +133,8 @@ def test_restored_history_decides_the_order():
 def test_usage_is_weighted_by_resource_and_by_queue(weight, share):
     decay = replace(DECAY.usage_decay, resource_weights={"gpu": 10})
     world = World(LocalQueueInfo(key("x"), "q", weight), settings=SchedulerSettings(usage_decay=decay))
-    world.engine.restore_consumed(key("x"), {"cpu": 3000.0, "gpu": 2.0}, 0)
-    assert world.engine.local_queue_share(key("x")) == share
+    world.scheduler.restore_consumed(key("x"), {"cpu": 3000.0, "gpu": 2.0}, 0)
+    assert world.scheduler.local_queue_share(key("x")) == share
 
 
 def test_admission_waits_for_ready_pods_and_then_goes_by_priority_across_queues():
@@ -152,7 +152,7 @@ def test_a_small_budget_splits_the_work_and_changes_nothing():
     world = World(queue("q", 20))
     for index in range(30):
         world.submit(f"w{index}", "q", settle=False)
-    while world.engine.busy:
+    while world.scheduler.busy:
         assert len(world.step(budget=4)) <= 4
     assert world.admissions == [f"w{index}" for index in range(20)]
 
@@ -163,13 +163,13 @@ def test_a_tree_with_many_queues_to_try_takes_releases_together():
         world.submit(f"w{index}", f"q{index}", settle=False)
     world.settle()
     world.now += 1
-    world.engine.remove(key("w0"))
-    while world.engine.busy:
+    world.scheduler.remove(key("w0"))
+    while world.scheduler.busy:
         world.step()
-    world.engine.remove(key("w1"))
+    world.scheduler.remove(key("w1"))
     world.step()
     assert world.running == {"w2"}
-    assert 0 < world.engine.wake_at - world.now <= 1
+    assert 0 < world.scheduler.wake_at - world.now <= 1
     world.settle()
     assert world.running == {"w2", "w3"}
 
@@ -179,7 +179,7 @@ def test_a_victim_with_less_usage_does_not_overtake_its_preemptor_in_a_strict_qu
     world = World(
         strict, LocalQueueInfo(key("heavy"), "q"), settings=SchedulerSettings(usage_decay=UsageDecay(600, 10))
     )
-    world.engine.restore_consumed(key("heavy"), {"cpu": 10**9}, world.now)
+    world.scheduler.restore_consumed(key("heavy"), {"cpu": 10**9}, world.now)
     world.submit("low", "q")
     world.submit("high", "q", priority=1, local_queue="heavy")
     assert (world.running, world.victims) == ({"high"}, ["low"])

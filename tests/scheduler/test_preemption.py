@@ -185,7 +185,9 @@ def test_freed_quota_is_kept_through_an_edit_and_while_a_victim_shrinks():
     world.submit("guest", "guests", 1, priority=9)
     world.apply(queue("guests", 0, "all", strict_fifo=True))
     smaller = (PodSetAssignmentInfo("main", 1, {"cpu": "default"}, {"cpu": 1000}),)
-    world.update("v2", admission=replace(world.engine.reservation(key("v2")).admission, assignments=smaller))
+    world.update(
+        "v2", admission=replace(world.scheduler.reservation(key("v2")).admission, assignments=smaller)
+    )
     world.settle()
     assert world.running == {"v2", "other"}
     world.requeue("v2")

@@ -38,28 +38,28 @@ class Play(scenarios.RandomPlay, World):
             if roll < 0.04:
                 self.update(name, evicting=False)
             else:
-                self.engine.submit(self.workloads[name])
+                self.scheduler.submit(self.workloads[name])
         elif roll < 0.8 or not self.workloads:
             self.arrive()
         elif roll < 0.92 or not edits:
-            self.engine.remove(self.workloads.pop(rng.choice(sorted(self.workloads))).key)
+            self.scheduler.remove(self.workloads.pop(rng.choice(sorted(self.workloads))).key)
         else:
             self.edit(rng.choice(sorted(self.specs)))
 
     def edit(self, name):
         if name in PARENTS:
-            self.engine.remove_cohort(name)
+            self.scheduler.remove_cohort(name)
             self.specs[name] = scenarios.random_cohort(self.rng, name)
-            self.engine.set_cohort(self.specs[name])
+            self.scheduler.set_cohort(self.specs[name])
         else:
-            self.engine.remove_queue(name)
+            self.scheduler.remove_queue(name)
             self.step(2)
             self.specs[name] = scenarios.random_queue(self.rng, name)
-            self.engine.set_queue(self.specs[name])
+            self.scheduler.set_queue(self.specs[name])
 
     def release_one(self):
         if evicting := self.evicting:
-            self.engine.submit(self.workloads[self.rng.choice(evicting)])
+            self.scheduler.submit(self.workloads[self.rng.choice(evicting)])
         return bool(evicting)
 
     def setting(self, fresh):
@@ -67,13 +67,13 @@ class Play(scenarios.RandomPlay, World):
         return facts + [(fresh.set_local_queue, LocalQueueInfo(key(name), name)) for name in QUEUES]
 
 
-def reports(engine):
+def reports(scheduler):
     def counted(usage):
         return replace(usage, inadmissible=0)  # whether one was tried yet is history, not state
 
-    queues = [replace(report, usage=counted(report.usage)) for report in map(engine.queue_report, QUEUES)]
-    local_queues = [counted(engine.local_queue_usage(key(name))) for name in QUEUES]
-    return queues, local_queues, {name: engine.cohort_report(name) for name in engine.cohort_names()}
+    queues = [replace(report, usage=counted(report.usage)) for report in map(scheduler.queue_report, QUEUES)]
+    local_queues = [counted(scheduler.local_queue_usage(key(name))) for name in QUEUES]
+    return queues, local_queues, {name: scheduler.cohort_report(name) for name in scheduler.cohort_names()}
 
 
 @quick
@@ -89,7 +89,7 @@ def test_usage_never_passes_a_limit(rng):
 def test_incremental_state_equals_a_rebuild(rng):
     play = Play(rng).finished()
     fresh, reservations = play.rebuilt(), play.reservations
-    assert reports(play.engine) == reports(fresh)
+    assert reports(play.scheduler) == reports(fresh)
     reserved = {(q, *cell): n for q in QUEUES for cell, n in fresh.queue_report(q).usage.reserved.items()}
     assert reserved == scenarios.usage_of(r.admission for r in reservations.values())
 
@@ -105,7 +105,7 @@ def test_each_victim_was_needed(rng):
         victims = [d.key.name for d in decisions if isinstance(d, Preempt) and d.preemptor.name == name]
         alone = len(victims) == len(decisions)
         for victim in victims:
-            play.engine.submit(play.workloads[victim])
+            play.scheduler.submit(play.workloads[victim])
         start = len(play.log)
         play.drain()
         if not (victims and alone):
@@ -127,13 +127,13 @@ def test_a_pass_with_no_new_event_changes_nothing(rng):
     play = Play(rng)
     list(play.run(edits=True))
     play.settle()
-    before = reports(play.engine)
-    play.engine.take_changes()
+    before = reports(play.scheduler)
+    play.scheduler.take_changes()
     play.repeat_workloads()
     for name in QUEUES:
-        play.engine.set_queue(play.specs[name])
-    assert (play.engine.busy, play.engine.schedule(play.now + 60)) == (False, [])
-    assert (reports(play.engine), play.engine.take_changes().queues) == (before, set())
+        play.scheduler.set_queue(play.specs[name])
+    assert (play.scheduler.busy, play.scheduler.schedule(play.now + 60)) == (False, [])
+    assert (reports(play.scheduler), play.scheduler.take_changes().queues) == (before, set())
 
 
 @quick
@@ -143,7 +143,7 @@ def test_preemption_reaches_a_fixed_point(rng):
     waiting = set(play.workloads) - play.running
     assert {play.reason(name) for name in waiting} <= {"WaitingForQuota", "ExceedsMaxQuota"}
     pending = Counter(play.workloads[name].queue for name in waiting)
-    assert Counter({name: play.engine.queue_report(name).usage.pending for name in QUEUES}) == pending
+    assert Counter({name: play.scheduler.queue_report(name).usage.pending for name in QUEUES}) == pending
 
 
 @quick

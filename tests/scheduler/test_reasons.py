@@ -90,7 +90,7 @@ def test_a_quick_drain_rewrites_no_messages_and_the_front_gets_figures_when_it_s
     world.log.clear()
     for _ in range(DEEP):
         world.now += 0.1
-        world.engine.remove(world.workloads.pop(world.running.pop()).key)
+        world.scheduler.remove(world.workloads.pop(world.running.pop()).key)
         world.step()
     assert len(world.admissions) == DEEP
     assert sum(isinstance(decision, Wait) for decision in world.log) <= FRONT
@@ -109,11 +109,11 @@ def test_those_behind_a_strict_head_wait_their_turn():
 
 def test_an_excluded_namespace_blocks_nobody_and_follows_its_labels():
     world = World(queue("q", 2, strict_fifo=True, namespace_selector=(Requirement("team", "Exists"),)))
-    world.engine.set_namespace("ns", {"team": "a"})
+    world.scheduler.set_namespace("ns", {"team": "a"})
     world.submit("outsider", "q", namespace="other")
     world.submit("insider", "q")
     assert world.running == {"insider"}
-    world.engine.set_namespace("other", {"team": "b"})
+    world.scheduler.set_namespace("other", {"team": "b"})
     world.settle()
     assert world.running == {"insider", "outsider"}
 

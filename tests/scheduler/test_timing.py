@@ -11,9 +11,9 @@ VIRTUAL = SchedulerSettings(virtual=True)
 
 def pass_time(world, until):
     """Unlike `settle`, it goes no further."""
-    while world.engine.busy or (world.engine.wake_at is not None and world.engine.wake_at <= until):
-        if not world.engine.busy:
-            world.now = max(world.now, world.engine.wake_at)
+    while world.scheduler.busy or (world.scheduler.wake_at is not None and world.scheduler.wake_at <= until):
+        if not world.scheduler.busy:
+            world.now = max(world.now, world.scheduler.wake_at)
         world.step()
     world.now = until
 
@@ -68,9 +68,9 @@ def test_ageing_gives_no_right_to_preempt():
     world = World(queue("q", 1, within="LowerPriority", timing=Timing(ageing=Ageing(10, 10, 100))))
     world.submit("running", "q", priority=5)
     world.submit("old", "q")
-    assert (world.engine.diagnose(key("old")).boost, world.victims) == (100, [])
+    assert (world.scheduler.diagnose(key("old")).boost, world.victims) == (100, [])
     world.apply(queue("q", 1, within="LowerPriority"))
-    assert world.engine.diagnose(key("old")).boost == 0
+    assert world.scheduler.diagnose(key("old")).boost == 0
 
 
 @pytest.mark.parametrize(
@@ -82,10 +82,10 @@ def test_an_estimate_plays_the_queue_forward(running, ahead, after):
     began = world.now
     world.submit("ahead", "q", 4, run_limit=ahead)
     world.submit("mine", "q", 2)
-    found = world.engine.diagnose(key("mine"))
+    found = world.scheduler.diagnose(key("mine"))
     assert (found.position, found.never, [h.key.name for h in found.holdings]) == (1, False, ["running"])
     assert found.refusals[0].shortfalls == (("cpu", 2000, 1000, 4000),)
-    forecast = Forecaster(world.engine, [key("mine")], world.now).run()[key("mine")]
+    forecast = Forecaster(world.scheduler, [key("mine")], world.now).run()[key("mine")]
     assert forecast.starts_at == (after and began + after)
 
 
@@ -94,7 +94,7 @@ def test_an_estimate_counts_the_minimum_run_time_and_names_the_victim():
     world.submit("low", "q")
     began = world.now
     world.submit("high", "q", priority=5, settle=False)
-    forecasts = Forecaster(world.engine, [key("high")], world.now).run()
+    forecasts = Forecaster(world.scheduler, [key("high")], world.now).run()
     assert forecasts == {key("high"): (began + 300, (key("low"),))}
 
 
@@ -102,7 +102,7 @@ def test_virtual_time_has_no_rests():
     world = World(queue("q", 200, "c"), settings=VIRTUAL)
     for size in range(101, 201):
         world.submit(str(size), "q", size, run_limit=1, settle=False)
-    forecast = Forecaster(world.engine, [key("200")], 1000).run()[key("200")]
+    forecast = Forecaster(world.scheduler, [key("200")], 1000).run()[key("200")]
     assert forecast.starts_at == 1099
 
 

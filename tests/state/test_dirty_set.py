@@ -28,27 +28,27 @@ def bare(name, priority=0, cpu=1):
 class Books:
     def __init__(self, *objects, config=None):
         self.scene = scene = Scene(config)
-        self.accountant = dirty_set.DirtySet(
+        self.dirty_set = dirty_set.DirtySet(
             scene.sources.configuration,
-            mirror=scene.mirror,
-            catalog=scene.catalog,
-            engine=scene.engine,
+            store=scene.store,
+            queue_sync=scene.queue_sync,
+            scheduler=scene.scheduler,
             nodes=scene.sources.nodes,
             wake=lambda: None,
         )
-        self.ledger = self.accountant.ledger
+        self.workload_sync = self.dirty_set.workload_sync
         self.settled(*objects)
-        self.ledger.deciding = True
+        self.workload_sync.deciding = True
 
     def settled(self, *objects):
         self.scene.show(*objects)
-        return [key.name for key, _ in self.accountant.catch_up()]
+        return [key.name for key, _ in self.dirty_set.catch_up()]
 
     def decided(self, kind):
-        decisions = self.accountant.decide(NOW)
+        decisions = self.dirty_set.decide(NOW)
         for decision in decisions:
             if not isinstance(decision, Failure):
-                self.ledger.take(decision)
+                self.workload_sync.take(decision)
         return [decision.key.name for decision in decisions if isinstance(decision, kind)]
 
 
@@ -61,10 +61,10 @@ def test_a_deep_queue_is_looked_at_in_turns_with_the_engine(monkeypatch):
     monkeypatch.setattr(dirty_set, "_DEFERRED_AT_ONCE", 2)
     books = Books(*(bare(name, cpu=20) for name in "abcde"))
     first = books.settled(EDITED, bare("new"))
-    assert (first[0], len(first), books.accountant.behind) == ("new", 3, True)
+    assert (first[0], len(first), books.dirty_set.behind) == ("new", 3, True)
     assert books.decided(Admit) == ["new"]
     assert sorted(first[1:] + books.settled() + books.settled()) == list("abcde")
-    assert not books.accountant.behind
+    assert not books.dirty_set.behind
 
 
 def test_what_an_edit_lets_in_is_all_there_before_the_engine_picks(monkeypatch):
@@ -79,10 +79,10 @@ def test_an_admission_on_the_older_picture_is_taken_back_before_it_is_written(mo
     books, key = Books(bare("a")), Key(NAMESPACE, "a")
     books.settled(STOPPED)
     assert books.decided(Admit) == ["a"]
-    books.accountant.view(key, NOW)
-    assert books.ledger.account(key).admit is None
-    assert isinstance(books.ledger.account(key).demand, Inadmissible)
-    assert books.scene.engine.reservation(key) is None
+    books.dirty_set.view(key, NOW)
+    assert books.workload_sync.account(key).admit is None
+    assert isinstance(books.workload_sync.account(key).demand, Inadmissible)
+    assert books.scene.scheduler.reservation(key) is None
 
 
 @pytest.mark.parametrize(("edit", "evicts"), [(EDITED, True), (STOPPED, False)])
@@ -94,7 +94,7 @@ def test_nobody_is_evicted_for_what_an_edit_has_held(monkeypatch, edit, evicts):
     assert "urgent" not in books.settled(edit)
     assert books.decided(Preempt) == [name] * evicts
     books.settled()
-    assert books.scene.engine.reservation(Key(NAMESPACE, name)).evicting is evicts
+    assert books.scene.scheduler.reservation(Key(NAMESPACE, name)).evicting is evicts
     assert books.decided(Preempt) == []
 
     books.settled(builders.local_queue())
@@ -105,10 +105,10 @@ def test_changes_that_keep_coming_do_not_keep_the_engine_from_its_pass(monkeypat
     monkeypatch.setattr(dirty_set, "_MOST_LATECOMERS", 3)
     books, seen = Books(), []
     books.scene.show(bare("w0"))
-    for key, _ in islice(books.accountant.catch_up(), 20):
+    for key, _ in islice(books.dirty_set.catch_up(), 20):
         seen.append(key.name)
         books.scene.show(bare(f"w{len(seen)}"))
-    assert (seen, books.accountant.behind) == (["w0", "w1", "w2", "w3"], True)
+    assert (seen, books.dirty_set.behind) == (["w0", "w1", "w2", "w3"], True)
     assert books.decided(Admit) == seen
     assert books.settled() == ["w4"]
 
@@ -122,11 +122,11 @@ def test_nobody_is_evicted_for_a_preemptor_whose_latest_change_is_not_settled():
 def test_a_dropped_displacement_is_taken_back(monkeypatch):
     books, key, spared = Books(bare("a")), Key(NAMESPACE, "a"), []
     monkeypatch.setattr(
-        books.scene.engine, "schedule", lambda _: [PreemptPods((Key("", "p"),), ("uid",), key)]
+        books.scene.scheduler, "schedule", lambda _: [PreemptPods((Key("", "p"),), ("uid",), key)]
     )
-    monkeypatch.setattr(books.scene.engine, "spare", spared.extend)
+    monkeypatch.setattr(books.scene.scheduler, "spare", spared.extend)
     books.scene.show(bare("a", cpu=2))
-    assert (books.accountant.decide(NOW), spared) == ([], ["uid"])
+    assert (books.dirty_set.decide(NOW), spared) == ([], ["uid"])
 
 
 def fail_after(monkeypatch, owner, function):
@@ -145,7 +145,7 @@ def test_nobody_is_evicted_by_a_pass_that_then_failed(monkeypatch):
     fail_after(monkeypatch, cycle.SchedulingCycle, "_preempt")
     assert books.decided(Preempt) == []
     books.settled()
-    assert not books.scene.engine.reservation(Key(NAMESPACE, victim["metadata"]["name"])).evicting
+    assert not books.scene.scheduler.reservation(Key(NAMESPACE, victim["metadata"]["name"])).evicting
 
 
 def test_an_admission_that_a_failure_cut_short_holds_no_quota(monkeypatch):
@@ -153,7 +153,7 @@ def test_an_admission_that_a_failure_cut_short_holds_no_quota(monkeypatch):
     fail_after(monkeypatch, AssumedPods, "hold")
     assert books.decided(Admit) == []
     books.settled()
-    usage = books.scene.engine.queue_report("cq").usage
+    usage = books.scene.scheduler.queue_report("cq").usage
     assert (usage.reserving, usage.pending) == (0, 1)
 
 
@@ -174,5 +174,5 @@ def test_no_quantity_is_too_large_for_fair_sharing(huge, caplog):
         config={"fairSharing": {}, "admissionFairSharing": {"usageHalfLifeTime": "1h"}},
     )
     assert books.decided(Admit) == ["a"]
-    assert 0 < books.scene.engine.queue_report("cq").share < math.inf
+    assert 0 < books.scene.scheduler.queue_report("cq").share < math.inf
     assert not caplog.records

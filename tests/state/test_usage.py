@@ -1,4 +1,4 @@
-"""What the engine is told that running work uses."""
+"""What the scheduler is told that running work uses."""
 
 import pytest
 
@@ -11,8 +11,8 @@ from tests.controllers.workload.harness import NOW, Scene, admitted, deleted, he
 
 
 def charged(scene):
-    scene.ledger.settle(scene.key)
-    assignments = scene.engine.reservation(scene.key).admission.assignments
+    scene.workload_sync.settle(scene.key)
+    assignments = scene.scheduler.reservation(scene.key).admission.assignments
     return sum(assignment.usage.get("cpu", 0) for assignment in assignments) / 1000
 
 
@@ -53,8 +53,8 @@ def test_a_pod_beyond_the_places_of_its_own_pod_set_is_charged_on_top(pods, cpus
 
 def test_a_sidecar_is_charged_for_a_resource_that_the_template_does_not_ask_for():
     workload = running_job(scene := Scene().show(builders.cluster_queue(cpu=8, gpu=8)), main=1)
-    scene.show(pod_of(workload, "p", "main", cpu=1, gpu=2)).ledger.settle(scene.key)
-    [assignment] = scene.engine.reservation(scene.key).admission.assignments
+    scene.show(pod_of(workload, "p", "main", cpu=1, gpu=2)).workload_sync.settle(scene.key)
+    [assignment] = scene.scheduler.reservation(scene.key).admission.assignments
     assert assignment.usage == {"cpu": 1000, "nvidia.com/gpu": 2}
 
 
@@ -75,7 +75,7 @@ def test_a_workload_that_cannot_be_parsed_is_charged_its_admission():
     workload = running_job(scene := Scene(), main=3)
     with pytest.raises(ValueError, match="podSets"):
         charged(scene.show(workload | {"spec": {"podSets": "none"}}))
-    [assignment] = scene.engine.reservation(scene.key).admission.assignments
+    [assignment] = scene.scheduler.reservation(scene.key).admission.assignments
     assert assignment.usage == {"cpu": 3000}
 
 
@@ -85,16 +85,16 @@ def test_waiting_work_whose_update_cannot_be_read_is_not_admitted_as_it_was():
         "p", labels={keys.MANAGED: "true"}, spec={"schedulingGates": [{"name": keys.ADMISSION_GATE}]}
     )
     scene.show(scene.compose(pod)).step()
-    assert scene.engine.workload(scene.key)
+    assert scene.scheduler.workload(scene.key)
     assert scene.woken_by(pod | {"status": {"conditions": [{}]}})
     assert scene.change()["QuotaReserved"] == ("False", "Misconfigured")
-    assert scene.engine.workload(scene.key) is None
+    assert scene.scheduler.workload(scene.key) is None
 
 
 @pytest.mark.parametrize("spec", [{"queueingStrategy": "Random"}, {"resourceGroups": "none"}])
 def test_a_queue_whose_update_cannot_be_read_is_inactive(spec):
     scene = Scene().show(builders.cluster_queue(spec=spec, cpu=8))
-    assert next(iter(spec)) in scene.engine.queue_report("cq").inactive.message
+    assert next(iter(spec)) in scene.scheduler.queue_report("cq").inactive.message
 
 
 def test_what_an_invalid_queue_has_borrowed_is_not_lent_again():
@@ -103,8 +103,8 @@ def test_what_an_invalid_queue_has_borrowed_is_not_lent_again():
         builders.cluster_queue(spec=shared, cpu=0), builders.cluster_queue("lender", spec=shared, cpu=4)
     )
     running_job(scene, main=3)
-    scene.show(builders.cluster_queue(spec=shared, cpu="1e9999")).ledger.settle(scene.key)
-    scene.engine.submit(
+    scene.show(builders.cluster_queue(spec=shared, cpu="1e9999")).workload_sync.settle(scene.key)
+    scene.scheduler.submit(
         WorkloadInfo(Key("team", "w"), "w", "lender", "", (PodSetInfo("main", 1, {"cpu": 2000}),))
     )
-    assert not any(isinstance(decision, Admit) for decision in scene.engine.schedule(NOW))
+    assert not any(isinstance(decision, Admit) for decision in scene.scheduler.schedule(NOW))

@@ -42,7 +42,7 @@ def parse_quantity(value: str | int | float) -> Fraction:
 
 
 def parse_amount(resource: str, value: str | int | float) -> int:
-    """A quantity in the engine's units: millicores for cpu, whole units otherwise, rounded up."""
+    """A quantity in the scheduler's units: millicores for cpu, whole units otherwise, rounded up."""
     scale = 1000 if resource == "cpu" else 1
     try:
         return _scaled(value, scale)

@@ -30,7 +30,7 @@ def _amounts(given: dict[str, str]) -> dict[str, str]:
     return {name: "".join(text.split()) for name, text in given.items()}
 
 
-def in_engine_units(given: dict[str, str]) -> dict[str, int]:
+def in_scheduler_units(given: dict[str, str]) -> dict[str, int]:
     """YuniKorn calls CPU `vcore`. What it calls `cpu` is a resource that no pod requests."""
     renamed = {"cpu" if name == "vcore" else name: text for name, text in given.items() if name != "cpu"}
     return {name: parse_amount(name, text) for name, text in renamed.items()}

@@ -1,1 +1,1 @@
-"""The running operator: watches, the mirror, reconcilers, webhooks and metrics."""
+"""The running operator: watches, the store, reconcilers, webhooks and metrics."""

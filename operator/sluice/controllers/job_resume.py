@@ -15,10 +15,10 @@ from sluice.translate.records import Record, annotations_of
 
 
 class JobResumer:
-    def __init__(self, mirror: Store, cluster: CachedClient) -> None:
-        self._mirror, self._cluster = mirror, cluster
+    def __init__(self, store: Store, cluster: CachedClient) -> None:
+        self._store, self._cluster = store, cluster
         self._queue = WorkQueue(self._reconcile, workers=4, reporters=0)
-        mirror.listen(JOBS, self._seen)
+        store.listen(JOBS, self._seen)
 
     def _seen(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
         if obj and keys.RESTARTING in annotations_of(obj):
@@ -28,7 +28,7 @@ class JobResumer:
         await self._queue.run()
 
     async def _reconcile(self, key: Key, _: Priority) -> None:
-        record = self._mirror.get(JOBS, key)
+        record = self._store.get(JOBS, key)
         if record is None or keys.RESTARTING not in annotations_of(job := record.load()):
             return
         status = job.get("status") or {}

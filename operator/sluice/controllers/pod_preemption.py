@@ -24,15 +24,15 @@ logger = logging.getLogger(__name__)
 class _Victim:
     uid: str
     preemptor: Key
-    deadline: float  # when the engine gives up on the pod, by the monotonic clock
+    deadline: float  # when the scheduler gives up on the pod, by the monotonic clock
     broken_gangs: set[Key]  # that have lost a member to this decision; all its victims share the set
 
 
 class PodPreemptor:
     """After an API error a deletion is retried, for as long as there is still a reason for it."""
 
-    def __init__(self, cluster: CachedClient, engine: Scheduler, wake: Callable[[], None]) -> None:
-        self._cluster, self._engine, self._wake = cluster, engine, wake
+    def __init__(self, cluster: CachedClient, scheduler: Scheduler, wake: Callable[[], None]) -> None:
+        self._cluster, self._scheduler, self._wake = cluster, scheduler, wake
         self._victims: dict[Key, _Victim] = {}
         self._queue = WorkQueue(self._reconcile, workers=16, reporters=0)
 
@@ -54,7 +54,7 @@ class PodPreemptor:
         """The rest of a gang follows its first member, even if the preemptor has started or gone by then."""
         if gang in victim.broken_gangs and time.monotonic() < victim.deadline:
             return True
-        return self._engine.awaits(victim.preemptor, victim.uid)
+        return self._scheduler.awaits(victim.preemptor, victim.uid)
 
     async def _remove(self, key: Key, victim: _Victim) -> bool:
         """Whether that is done. The condition is kube-scheduler's own, which a Job's failure policy may name."""
@@ -64,7 +64,7 @@ class PodPreemptor:
         gang, preemptor = Key(key.namespace, labels_of(pod).get(keys.POD_GROUP, "")), victim.preemptor
         if not self._must_go(victim, gang):
             logger.info("Pod %s is spared: %s no longer waits for it", key, preemptor)
-            self._engine.spare([victim.uid])
+            self._scheduler.spare([victim.uid])
             self._wake()
             return True
         by = (

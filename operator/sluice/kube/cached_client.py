@@ -1,4 +1,4 @@
-"""Reads and writes that keep the mirror up to date, so that the next decision sees the last write."""
+"""Reads and writes that keep the store up to date, so that the next decision sees the last write."""
 
 import asyncio
 import logging
@@ -22,8 +22,8 @@ _WRITES_AT_ONCE = 64
 
 
 class CachedClient:
-    def __init__(self, client: Client, mirror: Store, events: EventRecorder) -> None:
-        self._client, self._mirror, self._events = client, mirror, events
+    def __init__(self, client: Client, store: Store, events: EventRecorder) -> None:
+        self._client, self._store, self._events = client, store, events
         self._load = Backpressure()
         self._slots = asyncio.Semaphore(_WRITES_AT_ONCE)
 
@@ -32,19 +32,19 @@ class CachedClient:
 
     async def refresh(self, resource: Resource, key: Key) -> Obj | None:
         """A live read."""
-        known = self._mirror.get(resource, key)
+        known = self._store.get(resource, key)
         if obj := await self._client.get(resource, *key):
             if known and int(obj["metadata"]["resourceVersion"]) < known.version:
-                self._mirror.rewound.set()
-            self._mirror.observe(resource, obj)
+                self._store.rewound.set()
+            self._store.observe(resource, obj)
         elif known:
-            self._mirror.forget(resource, key, known.uid)
+            self._store.forget(resource, key, known.uid)
         return obj
 
     async def write(
         self, writes: Sequence[Write], events: Sequence[Event] = (), *, report: bool = False
     ) -> bool:
-        """False if one was decided on an old view, which the mirror has since left. Raises ApiError.
+        """False if one was decided on an old view, which the store has since left. Raises ApiError.
 
         A `report` only informs people, and does not count as load.
         """
@@ -75,13 +75,13 @@ class CachedClient:
                 raise
         logger.debug("%s %s %s %s", type(write).__name__, resource.kind, key, getattr(write, "patch", ""))
         if stored is None:
-            self._mirror.forget(resource, key, write.obj["metadata"]["uid"])
+            self._store.forget(resource, key, write.obj["metadata"]["uid"])
         elif stored["metadata"]["resourceVersion"] == write.obj["metadata"].get("resourceVersion"):
             raise ApiError(
                 422, "Ignored", f"the API server or a webhook undid a change to {resource.kind} {key}"
             )
         else:
-            self._mirror.observe(resource, stored)
+            self._store.observe(resource, stored)
         return True
 
     async def _outdated(self, write: Write, error: ApiError) -> bool:
@@ -90,6 +90,6 @@ class CachedClient:
             return False
         key = key_of(write.obj)
         await self.refresh(write.resource, key)
-        record = self._mirror.get(write.resource, key)
+        record = self._store.get(write.resource, key)
         version: str | None = write.obj["metadata"].get("resourceVersion")
         return (str(record.version) if record else None) != version

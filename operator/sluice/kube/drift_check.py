@@ -1,4 +1,4 @@
-"""Compares the mirror with the cluster now and then, in case a watch has lost an event."""
+"""Compares the store with the cluster now and then, in case a watch has lost an event."""
 
 import asyncio
 import logging
@@ -19,21 +19,21 @@ _LAG = 5.0  # seconds that a watch may be behind a listing without being wrong
 
 class DriftCheck:
     def __init__(
-        self, client: Client, mirror: Store, repair: Callable[[Resource], None], registry: CollectorRegistry
+        self, client: Client, store: Store, repair: Callable[[Resource], None], registry: CollectorRegistry
     ) -> None:
-        self._client, self._mirror, self._repair = client, mirror, repair
+        self._client, self._store, self._repair = client, store, repair
         self._audits = Counter("sluice_audits", "Comparisons with the whole cluster.", registry=registry)
         self._drift = Counter(
             "sluice_audit_drift", "Objects that an audit found out of date.", ["kind"], registry=registry
         )
-        for resource in mirror.resources:
+        for resource in store.resources:
             self._drift.labels(resource.kind)
 
     async def run(self, every: float) -> None:
-        """The mirror must be synced."""
+        """The store must be synced."""
         while True:
             await asyncio.sleep(every)
-            suspects = {resource: await self._suspects(resource) for resource in self._mirror.resources}
+            suspects = {resource: await self._suspects(resource) for resource in self._store.resources}
             if any(suspects.values()):
                 await asyncio.sleep(_LAG)
             for resource, found in suspects.items():
@@ -44,15 +44,15 @@ class DriftCheck:
             self._audits.inc()
 
     async def _suspects(self, resource: Resource) -> list[tuple[Key, str, int | None]]:
-        """The key, UID and version of each object that the mirror has otherwise; no version if it is gone."""
-        unlisted = {record.uid: record for record in self._mirror.all(resource)}
+        """The key, UID and version of each object that the store has otherwise; no version if it is gone."""
+        unlisted = {record.uid: record for record in self._store.all(resource)}
         found: list[tuple[Key, str, int | None]] = []
         try:
             async for page in self._client.pages(resource, accept=ONLY_METADATA):
                 for obj in page.get("items") or ():
                     uid, version = obj["metadata"]["uid"], int(obj["metadata"]["resourceVersion"])
                     if (known := unlisted.pop(uid, None)) and version < known.version:
-                        self._mirror.rewound.set()
+                        self._store.rewound.set()
                     elif self._behind(resource, key_of(obj), uid, version):
                         found.append((key_of(obj), uid, version))
         except ApiError as error:
@@ -62,6 +62,6 @@ class DriftCheck:
 
     def _behind(self, resource: Resource, key: Key, uid: str, version: int | None) -> bool:
         if version is not None:
-            return not self._mirror.has_seen(resource, key, uid, version)
-        record = self._mirror.get(resource, key)
+            return not self._store.has_seen(resource, key, uid, version)
+        record = self._store.get(resource, key)
         return record is not None and record.uid == uid

@@ -36,7 +36,7 @@ class Store:
         self.on_unreadable: list[Callable[[Record | None, Obj, str], None]] = []
         self._newest: dict[Resource, int] = {}
         self.synced = asyncio.Event()
-        # The cluster is older than the mirror, as after a restore of etcd. Versions then decide nothing.
+        # The cluster is older than the store, as after a restore of etcd. Versions then decide nothing.
         self.rewound = asyncio.Event()
 
     def reset(self) -> None:
@@ -179,28 +179,28 @@ def _cause(resource: Resource, key: Key, error: Exception) -> str:
 class Relist:
     """One pass over the pages of a list request. Make it before the request is sent."""
 
-    def __init__(self, mirror: Store, resource: Resource) -> None:
-        self._mirror, self._resource = mirror, resource
+    def __init__(self, store: Store, resource: Resource) -> None:
+        self._store, self._resource = store, resource
         self._uids: set[str] = set()
-        self._began, self._newest = time.monotonic(), mirror.newest(resource)
+        self._began, self._newest = time.monotonic(), store.newest(resource)
         self.complete = False
 
     def take_absence(self) -> bool:
         """For a 404. Whether the kind is another project's, whose CRD may leave with that project."""
         if not self._resource.foreign:
             return False
-        self._mirror.listed(self._resource, (), self._newest)
+        self._store.listed(self._resource, (), self._newest)
         return True
 
     def take(self, page: Obj) -> None:
         kind = {"apiVersion": self._resource.api_version, "kind": self._resource.kind}
         if int(page["metadata"]["resourceVersion"]) < self._newest:
-            self._mirror.rewound.set()
+            self._store.rewound.set()
         for item in page.get("items") or ():
-            if self._mirror.contradicts(self._resource, item, self._began, self._newest):
-                self._mirror.rewound.set()
+            if self._store.contradicts(self._resource, item, self._began, self._newest):
+                self._store.rewound.set()
             self._uids.add(item["metadata"]["uid"])
-            self._mirror.observe(self._resource, kind | item)
+            self._store.observe(self._resource, kind | item)
         if not page["metadata"].get("continue"):
             self.complete = True
-            self._mirror.listed(self._resource, self._uids, int(page["metadata"]["resourceVersion"]))
+            self._store.listed(self._resource, self._uids, int(page["metadata"]["resourceVersion"]))

@@ -1,4 +1,4 @@
-"""Kopf's watches, feeding the mirror."""
+"""Kopf's watches, feeding the store."""
 
 import asyncio
 import itertools
@@ -54,9 +54,9 @@ def _settings() -> kopf.OperatorSettings:
 
 
 class Watches:
-    def __init__(self, client: Client, mirror: Store) -> None:
-        self._client, self._mirror = client, mirror
-        self.streams = Streams(client.credentials.server, mirror)
+    def __init__(self, client: Client, store: Store) -> None:
+        self._client, self._store = client, store
+        self.streams = Streams(client.credentials.server, store)
         self._registry, self._insights = kopf.OperatorRegistry(), Insights()
         self.started = asyncio.Event()  # from then on, Kopf leaves the signal handlers alone
 
@@ -67,7 +67,7 @@ class Watches:
                 lambda line: not line.getMessage().startswith("Request attempt")
             )
         kopf.on.login(registry=self._registry)(self._login)
-        for resource in self._mirror.resources:
+        for resource in self._store.resources:
             self._watch(resource)
         await kopf.operator(
             registry=self._registry,
@@ -82,13 +82,13 @@ class Watches:
         """Kopf would find new kinds only by watching every CRD of the cluster, so it is told of them."""
         await self._insights.ready_resources.wait()
         async with self._insights.revised:
-            for new in readers.keys() - self._mirror.resources:
+            for new in readers.keys() - self._store.resources:
                 self._watch(new)
                 self.streams.follow(new)
                 self._insights.watched_resources.add(
                     kopf.Resource(new.group, new.version, new.plural, new.kind, namespaced=new.namespaced)
                 )
-            self._mirror.extend(readers)
+            self._store.extend(readers)
             self._insights.revised.notify_all()
 
     async def _login(self, **_: Any) -> kopf.AiohttpSession:
@@ -98,20 +98,20 @@ class Watches:
     def _watch(self, resource: Resource) -> None:
         # Returns None, since Kopf would write anything else into the object's status.
         async def observe(event: Any, **_: Any) -> None:
-            self._mirror.take(resource, event)
+            self._store.take(resource, event)
 
         kopf.on.event(
             resource.group, resource.version, resource.plural, id=resource.kind, registry=self._registry
         )(observe)
 
     async def catch_up(self) -> None:
-        """Makes the mirror at least as new as the cluster is now, however far the watches lag."""
+        """Makes the store at least as new as the cluster is now, however far the watches lag."""
         async with asyncio.TaskGroup() as tasks:
-            for resource in self._mirror.resources:
+            for resource in self._store.resources:
                 tasks.create_task(patiently(partial(self._list, resource)))
 
     async def _list(self, resource: Resource) -> None:
-        listing = Relist(self._mirror, resource)
+        listing = Relist(self._store, resource)
         try:
             async for page in self._client.pages(resource):
                 listing.take(page)

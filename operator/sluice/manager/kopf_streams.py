@@ -26,14 +26,14 @@ logger = logging.getLogger(__name__)
 
 WATCH_SECONDS = 20  # a watch is renewed this often, so a silent one is soon noticed
 _STUCK_AFTER = 90.0  # seconds
-# Kopf spends more on handing over one of their events than the mirror does on taking it in.
+# Kopf spends more on handing over one of their events than the store does on taking it in.
 _NUMEROUS = (PODS, WORKLOADS)
 _EXPIRED = b'{"type":"ERROR","object":{"code":410}}\n'
 
 
 class Streams:
-    def __init__(self, server: str, mirror: Store) -> None:
-        self._mirror = mirror
+    def __init__(self, server: str, store: Store) -> None:
+        self._store = store
         self._prefix = urlsplit(server).path  # a proxy may serve the API under one
         self._by_path: dict[str, Resource] = {}
         self._listings: dict[Resource, Relist] = {}
@@ -42,7 +42,7 @@ class Streams:
         self._heard: dict[Resource, float] = {}
         self._failing_since = 0.0
         self.failing: set[Resource] = set()
-        for resource in mirror.resources:
+        for resource in store.resources:
             self.follow(resource)
 
     def follow(self, resource: Resource) -> None:
@@ -91,7 +91,7 @@ class Streams:
     ) -> aiohttp.ClientResponse:
         if "continue" not in request.url.query:
             self._to_relist.discard(resource)
-            self._listings[resource] = Relist(self._mirror, resource)
+            self._listings[resource] = Relist(self._store, resource)
         listing = self._listings.get(resource)
         request.headers["Accept-Encoding"] = "identity"  # within a cluster, CPU is scarcer than bandwidth
         response = await send(request)
@@ -149,7 +149,7 @@ class Streams:
                     break
                 version = event["object"]["metadata"].get("resourceVersion", version)
                 if resource in _NUMEROUS and event["type"] != "BOOKMARK":
-                    self._mirror.take(resource, event)
+                    self._store.take(resource, event)
                 else:
                     yield line + b"\n"
         yield _EXPIRED

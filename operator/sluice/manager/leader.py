@@ -36,28 +36,28 @@ class LeaderRunner:
         options: Options,
         *,
         client: Client,
-        mirror: Store,
+        store: Store,
         watches: Watches,
         registration: Callable[[Client], Registrar],
         registry: CollectorRegistry,
     ) -> None:
         self._configuration, self._options, self._registry = configuration, options, registry
-        self._mirror, self._watches = mirror, watches
+        self._store, self._watches = store, watches
         election = configuration.leader_election
         self._lease = None if options.local else Lease(client, options.namespace, election)
         self._rival = KueueGuard(client, election)
         self._client = client.guarded(self._may_write)
         self._registration = registration(self._client)
-        self._audit = DriftCheck(client, mirror, watches.streams.relist, registry)
+        self._audit = DriftCheck(client, store, watches.streams.relist, registry)
         self._metrics = ReplicaMetrics(registry)
         self._metrics.blocked.set_function(self._rival.present.is_set)
         self._metrics.failing.set_function(lambda: len(watches.streams.failing))
         self._registered = False
-        self._prepare()  # it listens to the mirror before anything is listed
+        self._prepare()  # it listens to the store before anything is listed
 
     def _may_write(self) -> bool:
         return (self._lease is None or self._lease.held) and not (
-            self._rival.obstacle or self._mirror.rewound.is_set()
+            self._rival.obstacle or self._store.rewound.is_set()
         )
 
     def _prepare(self) -> None:
@@ -66,7 +66,7 @@ class LeaderRunner:
             self._configuration,
             self._options,
             client=self._client,
-            mirror=self._mirror,
+            store=self._store,
             registration=self._registration,
             registry=self._reported,
         )
@@ -100,7 +100,7 @@ class LeaderRunner:
             while True:
                 try:
                     cause = await first_completed(
-                        self._term(), self._rewind(), self._check_mirror(), self._await_kinds()
+                        self._term(), self._rewind(), self._check_store(), self._await_kinds()
                     )
                 finally:
                     self._metrics.become("follower")
@@ -111,27 +111,27 @@ class LeaderRunner:
     def _start_afresh(self, cause: str) -> None:
         """What it decided and did not write is void, so it forgets as much as a restart would."""
         self._metrics.fresh_starts.labels(cause).inc()
-        self._mirror.reset()
+        self._store.reset()
         self._prepare()
-        for resource in self._mirror.resources:
+        for resource in self._store.resources:
             self._watches.streams.relist(resource)
         gc.unfreeze()
         gc.collect()
 
-    async def _check_mirror(self) -> None:
-        await self._mirror.synced.wait()
+    async def _check_store(self) -> None:
+        await self._store.synced.wait()
         # What is loaded by now lives long, and the collector need not walk it again and again.
         gc.freeze()
         await self._audit.run(self._configuration.sluice.audit_interval)
 
     async def _rewind(self) -> str:
-        await self._mirror.rewound.wait()
+        await self._store.rewound.wait()
         logger.warning("The cluster has gone back in time, as after a restore of etcd: listing it anew")
         return "Rewound"
 
     async def _await_kinds(self) -> str:
         """Returns when a CRD has appeared. Nothing may be decided until its objects are listed too."""
-        absent = [kind for kind in awaited_kinds(self._configuration) if kind not in self._mirror.resources]
+        absent = [kind for kind in awaited_kinds(self._configuration) if kind not in self._store.resources]
         while True:
             await asyncio.sleep(_LOOK_FOR_CRDS)
             with contextlib.suppress(UserError):  # the watches report an outage
@@ -148,7 +148,7 @@ class LeaderRunner:
     async def _win(self) -> None:
         if self._lease:
             # A cold replica leaves the Lease to a warm one, unless listing needs what only a leader sets up.
-            while not (self._mirror.synced.is_set() or self._watches.streams.failing):  # noqa: ASYNC110
+            while not (self._store.synced.is_set() or self._watches.streams.failing):  # noqa: ASYNC110
                 await asyncio.sleep(0.05)
         while True:
             await self._rival.absent.wait()
@@ -179,9 +179,9 @@ class LeaderRunner:
                 await asyncio.sleep(2)
 
     async def _decide(self) -> None:
-        if self._lease is None or not (self._mirror.synced.is_set() and self._registered):
+        if self._lease is None or not (self._store.synced.is_set() and self._registered):
             await self._register()
-        await self._mirror.synced.wait()
+        await self._store.synced.wait()
         if self._lease:
             await self._watches.catch_up()  # the last holder's final writes may not have arrived yet
         logger.info("Admitting work")

@@ -50,8 +50,8 @@ async def run(configuration: Configuration, options: Options) -> None:
     try:
         async with contextlib.AsyncExitStack() as stack:
             client = await stack.enter_async_context(Client(Credentials()))
-            mirror = await _starting(options, partial(new_store, configuration, client))
-            await _Operator(configuration, options, client, mirror).run(stack)
+            store = await _starting(options, partial(new_store, configuration, client))
+            await _Operator(configuration, options, client, store).run(stack)
     except ExceptionGroup as group:
         cause: Exception = group
         while isinstance(cause, ExceptionGroup):
@@ -73,10 +73,10 @@ async def _starting(options: Options, attempt: Callable[[], Awaitable[T]]) -> T:
 
 
 class _Operator:
-    def __init__(self, configuration: Configuration, options: Options, client: Client, mirror: Store) -> None:
+    def __init__(self, configuration: Configuration, options: Options, client: Client, store: Store) -> None:
         self._configuration, self._options, self._client = configuration, options, client
-        self._mirror = mirror
-        self._watches = Watches(client, self._mirror)
+        self._store = store
+        self._watches = Watches(client, self._store)
         url = options.webhook_url
         host = LOOPBACK if options.local else f"{SERVICE}.{options.namespace}.svc"
         self._identity = CertRotator(
@@ -99,13 +99,13 @@ class _Operator:
             identity=self._identity,
             namespace=options.namespace,
             url=await self._serve_webhooks(stack),
-            mirror=self._mirror,
+            store=self._store,
         )
         self._leadership = LeaderRunner(
             self._configuration,
             options,
             client=self._client,
-            mirror=self._mirror,
+            store=self._store,
             watches=self._watches,
             registration=registration,
             registry=registry,
@@ -143,8 +143,8 @@ class _Operator:
         else:
             await _starting(options, self._identity.load)
         app = server.application(
-            Defaulter(self._configuration, self._mirror, self._client),
-            PlaceholderEvictor(self._mirror, self._client),
+            Defaulter(self._configuration, self._store, self._client),
+            PlaceholderEvictor(self._store, self._client),
         )
         app.on_response_prepare.append(self._hang_up_when_stopping)
         port = await stack.enter_async_context(

@@ -1,4 +1,4 @@
-"""The part of the operator that only one replica runs: the engine, and the reconcilers around it."""
+"""The part of the operator that only one replica runs: the scheduler, and the reconcilers around it."""
 
 import asyncio
 import logging
@@ -92,7 +92,7 @@ async def new_store(configuration: Configuration, client: Client) -> Store:
 
 
 class Controllers:
-    """It follows the mirror from the start, so a standby is warm, and writes nothing until it is run."""
+    """It follows the store from the start, so a standby is warm, and writes nothing until it is run."""
 
     def __init__(
         self,
@@ -100,48 +100,48 @@ class Controllers:
         options: Options,
         *,
         client: Client,
-        mirror: Store,
+        store: Store,
         registration: Registrar,
         registry: CollectorRegistry,
     ) -> None:
         self._settings = facts.settings(configuration)
-        self._mirror, self._registration, self._registry = mirror, registration, registry
-        self._engine = engine = Scheduler(self._settings)
-        self._catalog = QueueSync(
-            mirror, engine, label_selector(managed_namespaces(configuration, options.namespace))
+        self._store, self._registration, self._registry = store, registration, registry
+        self._scheduler = scheduler = Scheduler(self._settings)
+        self._queue_sync = QueueSync(
+            store, scheduler, label_selector(managed_namespaces(configuration, options.namespace))
         )
         for source in TRAIN_JOB_SOURCES:
-            mirror.listen(source, partial(self._announce, source))
+            store.listen(source, partial(self._announce, source))
         self._events = EventRecorder(client)
-        self._cluster = cluster = CachedClient(client, mirror, self._events)
+        self._cluster = cluster = CachedClient(client, store, self._events)
         role = "standalone" if options.local else "leader"
-        self._restarts = JobResumer(mirror, cluster)
-        fed = node_sync.NodeSync(mirror, self._catalog, engine.nodes)
-        mirror.on_unreadable.append(self._warn_of_unreadable)
+        self._restarts = JobResumer(store, cluster)
+        fed = node_sync.NodeSync(store, self._queue_sync, scheduler.nodes)
+        store.on_unreadable.append(self._warn_of_unreadable)
         self._workloads = WorkloadReconciler(
             configuration,
             dry_runs=DryRuns(client),
-            mirror=mirror,
-            catalog=self._catalog,
-            engine=engine,
+            store=store,
+            queue_sync=self._queue_sync,
+            scheduler=scheduler,
             nodes=fed,
             cluster=cluster,
             events=self._events,
-            transitions=WorkloadMetrics(registry, configuration.metrics, role, self._catalog, engine),
+            transitions=WorkloadMetrics(registry, configuration.metrics, role, self._queue_sync, scheduler),
         )
         self._asking = CheckReconciler(
             configuration.sluice,
             claims=self._workloads.claims,
-            mirror=mirror,
-            catalog=self._catalog,
+            store=store,
+            queue_sync=self._queue_sync,
             cluster=cluster,
             events=self._events,
         )
         self._answering = ProcessorReconciler(
             configuration.sluice.provisioning,
             client=client,
-            mirror=mirror,
-            catalog=self._catalog,
+            store=store,
+            queue_sync=self._queue_sync,
             cluster=cluster,
             model=fed.model,
             bookings=fed.bookings,
@@ -152,24 +152,24 @@ class Controllers:
                 configuration,
                 options.namespace,
                 client=client,
-                mirror=mirror,
-                catalog=self._catalog,
+                store=store,
+                queue_sync=self._queue_sync,
                 cluster=cluster,
                 events=self._events,
             )
-        tally = self._workloads.ledger.tally
+        pending_counts = self._workloads.workload_sync.pending_counts
         self._queues = QueueReconciler(
             self._settings,
-            mirror=mirror,
-            catalog=self._catalog,
-            engine=engine,
-            tally=tally,
+            store=store,
+            queue_sync=self._queue_sync,
+            scheduler=scheduler,
+            pending_counts=pending_counts,
             cluster=cluster,
             defaults_to=lambda namespace: namespace in (registration.covered or ()),
         )
         self._workloads.after_pass.append(self._queues.collect)
         self._gauges = QueueCollector(
-            configuration, role, self._catalog, engine, tally, self._queues.statuses
+            configuration, role, self._queue_sync, scheduler, pending_counts, self._queues.statuses
         )
         self.running = False
 
@@ -177,18 +177,18 @@ class Controllers:
         self._events.record(Event(obj, UNREADABLE, problem, warning=True, routine=False))
 
     def _announce(self, resource: Resource, key: Key, *_: object) -> None:
-        self._catalog.publish((resource, key))
+        self._queue_sync.publish((resource, key))
 
     async def read_gauges(self) -> None:
         if self.running:
             await self._gauges.read()
 
     async def stand_by(self) -> None:
-        await self._mirror.synced.wait()
+        await self._store.synced.wait()
         await self._workloads.follow()
 
     async def run(self) -> None:
-        """The mirror must be synced."""
+        """The store must be synced."""
         if self._applications:
             await self._applications.load()
         await self._workloads.load()
@@ -203,11 +203,13 @@ class Controllers:
             tasks.create_task(self._answering.run())
             tasks.create_task(
                 self._registration.maintain(
-                    self._catalog, lambda ns: self._queues.refresh(Key(ns, keys.DEFAULT))
+                    self._queue_sync, lambda ns: self._queues.refresh(Key(ns, keys.DEFAULT))
                 )
             )
             if self._applications:
                 tasks.create_task(self._applications.run())
             if decay := self._settings.usage_decay:
-                tasks.create_task(sample_usage(self._engine, decay.sampling_interval, self._workloads.wake))
+                tasks.create_task(
+                    sample_usage(self._scheduler, decay.sampling_interval, self._workloads.wake)
+                )
             self.running = True

@@ -1,4 +1,4 @@
-"""Gauges, read from the engine at each scrape. A deleted queue therefore leaves no series behind."""
+"""Gauges, read from the scheduler at each scrape. A deleted queue therefore leaves no series behind."""
 
 import math
 import platform
@@ -78,39 +78,44 @@ class QueueCollector(Collector):
         self,
         configuration: Configuration,
         role: str,
-        catalog: QueueSync,
-        engine: Scheduler,
-        tally: PendingCounts,
+        queue_sync: QueueSync,
+        scheduler: Scheduler,
+        pending_counts: PendingCounts,
         statuses: QueueStatuses,
     ) -> None:
-        self._configuration, self._role, self._catalog, self._engine = configuration, role, catalog, engine
-        self._tally, self._statuses = tally, statuses
+        self._configuration, self._role, self._queue_sync, self._scheduler = (
+            configuration,
+            role,
+            queue_sync,
+            scheduler,
+        )
+        self._pending_counts, self._statuses = pending_counts, statuses
         self._families: list[GaugeMetricFamily] = []
         self._deleted: dict[str, CohortReport] = {}  # cohorts as they were when their Cohort was deleted
-        catalog.subscribe(self._note_deleted)
+        queue_sync.subscribe(self._note_deleted)
 
     def _note_deleted(self, topic: ObjectRef) -> None:
         """A cohort lives on while a queue names it. As in Kueue, its series go until its figures change."""
         resource, key = topic
         if resource is COHORTS:
             self._deleted.pop(key.name, None)
-            if key.name not in self._catalog.cohorts:
-                self._deleted[key.name] = self._engine.cohort_report(key.name)
+            if key.name not in self._queue_sync.cohorts:
+                self._deleted[key.name] = self._scheduler.cohort_report(key.name)
 
     async def read(self) -> None:
         """Call before each scrape. A queue may be deleted in the middle."""
-        samples, catalog = _Samples(self._role), self._catalog
-        async for name in time_sliced(list(catalog.cluster_queues)):
-            if name in catalog.cluster_queues:
+        samples, queue_sync = _Samples(self._role), self._queue_sync
+        async for name in time_sliced(list(queue_sync.cluster_queues)):
+            if name in queue_sync.cluster_queues:
                 self._cluster_queue(samples, name)
-        async for key in time_sliced(list(catalog.local_queues)):
-            if exposed(self._configuration.metrics, catalog, key):
+        async for key in time_sliced(list(queue_sync.local_queues)):
+            if exposed(self._configuration.metrics, queue_sync, key):
                 self._local_queue(samples, key)
-        cohorts = self._engine.cohort_names()
+        cohorts = self._scheduler.cohort_names()
         self._deleted = {
             name: report
             for name, report in self._deleted.items()
-            if name in cohorts and report == self._engine.cohort_report(name)
+            if name in cohorts and report == self._scheduler.cohort_report(name)
         }
         async for name in time_sliced(cohorts):
             if name not in self._deleted:
@@ -118,23 +123,23 @@ class QueueCollector(Collector):
         self._families = list(samples.families.values())
 
     def collect(self) -> Iterable[GaugeMetricFamily]:
-        """Runs in another thread, which must not touch the engine."""
+        """Runs in another thread, which must not touch the scheduler."""
         return self._families
 
     def _counts(
         self, samples: _Samples, queue: str | Key, usage: QueueUsage, labels: dict[str, str], parent: str
     ) -> None:
         prefix = "local_queue_" if isinstance(queue, Key) else ""
-        parked = usage.inadmissible + self._tally.held(queue)
+        parked = usage.inadmissible + self._pending_counts.held(queue)
         samples.add(
             f"{prefix}pending_workloads", usage.pending - usage.inadmissible, labels | {"status": "active"}
         )
         samples.add(f"{prefix}pending_workloads", parked, labels | {"status": "inadmissible"})
         samples.add(f"{prefix}reserving_active_workloads", usage.reserving, labels)
         samples.add(f"{prefix}admitted_active_workloads", usage.admitted, labels)
-        samples.add(f"{prefix}finished_workloads", self._tally.count(queue, "finished"), labels)
+        samples.add(f"{prefix}finished_workloads", self._pending_counts.count(queue, "finished"), labels)
         reasons: Counter[tuple[str, str]] = Counter()
-        for standing, count in self._tally.of(queue).items():
+        for standing, count in self._pending_counts.of(queue).items():
             if standing.reason:
                 reasons[
                     (standing.reason, "")
@@ -146,7 +151,7 @@ class QueueCollector(Collector):
             samples.add(f"{prefix}unadmitted_workloads", count, labels | more)
 
     def _cluster_queue(self, samples: _Samples, name: str) -> None:
-        report, labels = self._engine.queue_report(name), {"cluster_queue": name}
+        report, labels = self._scheduler.queue_report(name), {"cluster_queue": name}
         self._counts(samples, name, report.usage, labels, name)
         state = (
             "active"
@@ -163,7 +168,7 @@ class QueueCollector(Collector):
             self._resources(samples, name, report, {"cohort": parent, **labels})
 
     def _resources(self, samples: _Samples, name: str, report: QueueReport, labels: dict[str, str]) -> None:
-        entry = self._catalog.cluster_queues[name]
+        entry = self._queue_sync.cluster_queues[name]
         quotas = {} if entry.problem else facts.quotas(entry.wire)
         for metric, usage in (("reservation", report.usage.reserved), ("usage", report.usage.used)):
             samples.add_amounts(
@@ -190,22 +195,22 @@ class QueueCollector(Collector):
             samples.add("cluster_queue_weighted_share", _finite(report.share), labels)
 
     def _local_queue(self, samples: _Samples, key: Key) -> None:
-        usage, labels = self._engine.local_queue_usage(key), {"name": key.name, "namespace": key.namespace}
-        parent = self._catalog.local_queues[key].wire.spec.cluster_queue
+        usage, labels = self._scheduler.local_queue_usage(key), {"name": key.name, "namespace": key.namespace}
+        parent = self._queue_sync.local_queues[key].wire.spec.cluster_queue
         self._counts(samples, key, usage, labels, parent)
         active = str(self._statuses.local_queue_inactive(key) is None)
         for value in ("True", "False", "Unknown"):
             samples.add("local_queue_status", value == active, labels | {"active": value})
-        entry = self._catalog.cluster_queues.get(parent)
+        entry = self._queue_sync.cluster_queues.get(parent)
         unused = dict.fromkeys(facts.quotas(entry.wire), 0) if entry and not entry.problem else {}
         samples.add_amounts("local_queue_resource_reservation", unused | dict(usage.reserved), labels)
         samples.add_amounts("local_queue_resource_usage", unused | dict(usage.used), labels)
-        if self._engine.consumed(key):
-            share = _finite(self._engine.local_queue_share(key))
+        if self._scheduler.consumed(key):
+            share = _finite(self._scheduler.local_queue_share(key))
             samples.add("local_queue_admission_fair_sharing_usage", share, labels | {"cluster_queue": parent})
 
     def _cohort(self, samples: _Samples, name: str) -> None:
-        report, labels = self._engine.cohort_report(name), {"cohort": name}
+        report, labels = self._scheduler.cohort_report(name), {"cohort": name}
         parent, root = (report.path[0], report.path[-1]) if report.path else ("", name)
         samples.add("cohort_info", 1, labels | {"parent_cohort": parent, "root_cohort": root})
         samples.add_amounts("cohort_subtree_quota", report.quota, labels)

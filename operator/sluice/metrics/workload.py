@@ -88,9 +88,9 @@ _OTHERS: list[tuple[str, tuple[str, ...], Sequence[float], str]] = [
 ]
 
 
-def exposed(settings: ControllerMetrics, catalog: QueueSync, key: Key) -> bool:
+def exposed(settings: ControllerMetrics, queue_sync: QueueSync, key: Key) -> bool:
     """Whether a LocalQueue has series of its own."""
-    entry, wanted = catalog.local_queues.get(key), settings.local_queue_metrics
+    entry, wanted = queue_sync.local_queues.get(key), settings.local_queue_metrics
     if entry is None or not wanted.enable:
         return False
     selector = wanted.local_queue_selector
@@ -103,10 +103,10 @@ class WorkloadMetrics:
         registry: CollectorRegistry,
         settings: ControllerMetrics,
         role: str,
-        catalog: QueueSync,
-        engine: Scheduler,
+        queue_sync: QueueSync,
+        scheduler: Scheduler,
     ) -> None:
-        self._settings, self._role, self._catalog, self._engine = settings, role, catalog, engine
+        self._settings, self._role, self._queue_sync, self._scheduler = settings, role, queue_sync, scheduler
         definitions = [
             *((name, (*_QUEUE, *labels), buckets, text) for name, labels, buckets, text in _TWINNED),
             *(
@@ -129,7 +129,7 @@ class WorkloadMetrics:
         self.failures = Counter(
             "sluice_scheduling_failures", "Exceptions that stopped a cohort's scheduling.", registry=registry
         )
-        catalog.subscribe(self._drop_deleted)
+        queue_sync.subscribe(self._drop_deleted)
 
     def _add(self, name: str, *labels: str, value: float = 1) -> None:
         if (series := self._series.get((name, labels))) is None:
@@ -147,15 +147,15 @@ class WorkloadMetrics:
 
     def _drop_deleted(self, topic: ObjectRef) -> None:
         resource, key = topic
-        if resource is LOCAL_QUEUES and not exposed(self._settings, self._catalog, key):
+        if resource is LOCAL_QUEUES and not exposed(self._settings, self._queue_sync, key):
             self._drop(name=key.name, namespace=key.namespace)
-        if resource is CLUSTER_QUEUES and key.name not in self._catalog.cluster_queues:
+        if resource is CLUSTER_QUEUES and key.name not in self._queue_sync.cluster_queues:
             self._drop(cluster_queue=key.name)
             self._drop(preempting_cluster_queue=key.name)
-        if resource is COHORTS and key.name not in self._catalog.cohorts:
+        if resource is COHORTS and key.name not in self._queue_sync.cohorts:
             self._drop(cohort=key.name)
         if resource in (CLUSTER_QUEUES, COHORTS) and self._cohorts:
-            for name in self._cohorts.difference(self._engine.cohort_names()):
+            for name in self._cohorts.difference(self._scheduler.cohort_names()):
                 self._drop(cohort=name)
                 self._cohorts.remove(name)
 
@@ -169,7 +169,7 @@ class WorkloadMetrics:
             kind = view.job.resource.kind
             self._add("workload_creation_latency_seconds", kind, value=time.time() - view.job.record.created)
         admitted = view.holding(conditions.ADMITTED)
-        if admitted and view.workload and view.queue_name in self._catalog.cluster_queues:
+        if admitted and view.workload and view.queue_name in self._queue_sync.cluster_queues:
             since = time.time() - conditions.seconds(admitted.last_transition_time)
             group = str(keys.IS_GROUP in view.workload.metadata.annotations).lower()
             for write in writes:
@@ -186,10 +186,10 @@ class WorkloadMetrics:
         """A change of status has been stored."""
         view, spec, now = status.view, status.workload.spec, status.now
         queue = status.draft.admission.cluster_queue if status.draft.admission else view.queue_name
-        if queue not in self._catalog.cluster_queues or view.record is None:
+        if queue not in self._queue_sync.cluster_queues or view.record is None:
             return
         local_queue = Key(view.key.namespace, spec.queue_name)
-        twinned = exposed(self._settings, self._catalog, local_queue)
+        twinned = exposed(self._settings, self._queue_sync, local_queue)
         priority_class = spec.priority_class_ref.name if spec.priority_class_ref else ""
 
         def both(name: str, *labels: str, value: float = 1) -> None:
@@ -218,7 +218,7 @@ class WorkloadMetrics:
                 both(
                     "admission_checks_wait_time_seconds", value=now - status.since(conditions.QUOTA_RESERVED)
                 )
-            for cohort in self._engine.queue_report(queue).path:
+            for cohort in self._scheduler.queue_report(queue).path:
                 self._cohorts.add(cohort)
                 self._add("cohort_subtree_admitted_workloads", cohort, priority_class)
         ready = status.holding(conditions.PODS_READY)
@@ -245,7 +245,7 @@ class WorkloadMetrics:
                 ready_for = status.now - status.since(conditions.PODS_READY)
                 self._add("pods_ready_to_evicted_time_seconds", queue, *cause, value=ready_for)
         preempted = status.holding(conditions.PREEMPTED)
-        if preempted and status.preempting_queue in self._catalog.cluster_queues:
+        if preempted and status.preempting_queue in self._queue_sync.cluster_queues:
             self._add("preempted_workloads", status.preempting_queue, preempted.reason)
         stored = status.view.workload
         released = stored and stored.status.admission and not status.draft.admission

@@ -15,10 +15,10 @@ from sluice.scheduler.workload_events import WorkloadEvents
 class ConfigEvents:
     """Whatever has to go through all of a queue's entries is left to the scheduler, as a chore."""
 
-    def __init__(self, context: SchedulerContext, scheduler: SchedulingLoop) -> None:
-        self._context, self._ledger, self._scheduler = context, context.ledger, scheduler
-        self.forest = Hierarchy(context.changes, self._on_fell, self._on_grow)
-        self.intake = WorkloadEvents(context, scheduler, self.forest)
+    def __init__(self, context: SchedulerContext, loop: SchedulingLoop) -> None:
+        self._context, self._cache, self._loop = context, context.cache, loop
+        self.hierarchy = Hierarchy(context.changes, self._on_fell, self._on_grow)
+        self.workload_events = WorkloadEvents(context, loop, self.hierarchy)
         self._accounts_of: dict[
             str, dict[LocalQueueUsage, None]
         ] = {}  # by the ClusterQueue that they point to
@@ -28,51 +28,51 @@ class ConfigEvents:
     def set_queue(self, spec: ClusterQueueInfo) -> None:
         if spec.name == UNQUEUED:
             return
-        queue = self.forest.queue(spec.name)
+        queue = self.hierarchy.queue(spec.name)
         # Mappings compare equal in any order, but the order of flavors matters.
         if not queue.exists or queue.spec != spec or _flavor_order(queue.spec) != _flavor_order(spec):
             self._edit_queue(queue, spec)
 
     def remove_queue(self, name: str) -> None:
-        queue = self.forest.queues.get(name)
+        queue = self.hierarchy.queues.get(name)
         if queue is not None and queue.exists and name != UNQUEUED:
             self._edit_queue(queue, None)
-            self.forest.forget_if_unused(queue)
+            self.hierarchy.forget_if_unused(queue)
 
     def _edit_queue(self, queue: ClusterQueueNode, spec: ClusterQueueInfo | None) -> None:
         context, order, ageing = self._context, _order(queue), queue.spec.timing.ageing
-        self.forest.set_queue(queue, spec)
+        self.hierarchy.set_queue(queue, spec)
         context.backfill.note(queue)
-        self._ledger.touch(queue, *self._accounts_of.get(queue.name, ()))
+        self._cache.touch(queue, *self._accounts_of.get(queue.name, ()))
         queue.usage_based = queue.spec.usage_based_order and context.settings.usage_decay is not None
         if queue.entries and order != _order(queue):
-            self._scheduler.put_first(self._line_up_anew(queue))
+            self._loop.put_first(self._line_up_anew(queue))
         if queue.entries and ageing != queue.spec.timing.ageing:
-            self._scheduler.put_first(map(context.ager.track, _still_pending(queue)))
+            self._loop.put_first(map(context.ager.track, _still_pending(queue)))
 
     def _line_up_anew(self, queue: ClusterQueueNode) -> Iterator[None]:
         for entry in _still_pending(queue):
-            self._ledger.line_up(entry)
+            self._cache.line_up(entry)
             self._context.reporter.tell(entry)
             yield
 
     def _on_fell(self, tree: RootCohort) -> None:
         self._context.claims.close_all(tree)
-        self._scheduler.abandon(tree)
+        self._loop.abandon(tree)
 
     def _on_grow(self, tree: RootCohort) -> None:
         for queue in tree.queues:
             queue.epoch += 1
-            self._ledger.touch(queue, *self._accounts_of.get(queue.name, ()))
+            self._cache.touch(queue, *self._accounts_of.get(queue.name, ()))
             self._note_placement(queue)
             self._context.backfill.note(queue)
             if queue.entries:
                 for batch in [batch for batch in queue.line.parked.items if batch.hopeless]:
-                    self._ledger.set_parked(queue, batch, False)
+                    self._cache.set_parked(queue, batch, False)
                 queue.line.wake()
                 tree.parked[queue] = tree.waking[queue] = None
                 self._context.reporter.reconsider(queue)
-                self._scheduler.stir_queue(queue)
+                self._loop.stir_queue(queue)
 
     def _note_placement(self, queue: ClusterQueueNode) -> None:
         """Workloads that are alike to the quota may differ to the nodes."""
@@ -81,23 +81,23 @@ class ConfigEvents:
         if places != queue.places:
             queue.places = places
             if queue.entries:
-                self._scheduler.put_first(self._line_up_anew(queue))
+                self._loop.put_first(self._line_up_anew(queue))
 
     # LocalQueues
 
     def set_local_queue(self, spec: LocalQueueInfo) -> None:
-        account = self._ledger.account(spec.key)
+        account = self._cache.account(spec.key)
         if account.spec != spec:
             self._edit_account(account, spec)
 
     def remove_local_queue(self, key: Key) -> None:
-        if (account := self._ledger.accounts.get(key)) is not None:
+        if (account := self._cache.accounts.get(key)) is not None:
             account.consumed, account.sampled_at, account.restored = {}, None, False
             self._edit_account(account, None)
-            self._ledger.forget_if_unused(account)
+            self._cache.forget_if_unused(account)
 
     def queue_of(self, account: LocalQueueUsage) -> ClusterQueueNode | None:
-        return self.forest.queues.get(account.spec.queue) if account.spec else None
+        return self.hierarchy.queues.get(account.spec.queue) if account.spec else None
 
     def note_share(self, account: LocalQueueUsage) -> None:
         self._context.changes.local_queues.add(account.key)
@@ -105,7 +105,7 @@ class ConfigEvents:
         if queue is not None and queue.usage_based:
             self._context.backfill.review(queue.tree)
             if queue.line.active:
-                self._scheduler.stir_queue(queue)
+                self._loop.stir_queue(queue)
 
     def _edit_account(self, account: LocalQueueUsage, spec: LocalQueueInfo | None) -> None:
         if account.spec is not None:
@@ -122,22 +122,22 @@ class ConfigEvents:
     # Namespaces
 
     def set_namespace(self, name: str, labels: Labels | None) -> None:
-        ledger = self._ledger
-        before = ledger.namespaces.pop(name, {})
+        cache = self._cache
+        before = cache.namespaces.pop(name, {})
         if labels:
-            ledger.namespaces[name] = dict(labels)
-        if before == (labels or {}) or not ledger.entries:
+            cache.namespaces[name] = dict(labels)
+        if before == (labels or {}) or not cache.entries:
             return
-        for queue in self.forest.queues.values():
+        for queue in self.hierarchy.queues.values():
             selector = queue.spec.namespace_selector
             if selector and queue.entries and selects(selector, before) != selects(selector, labels or {}):
-                self._scheduler.put_first(self._reselect(queue, name))
+                self._loop.put_first(self._reselect(queue, name))
 
     def _reselect(self, queue: ClusterQueueNode, namespace: str) -> Iterator[None]:
         for entry in _still_pending(queue):
             barred = entry.batch is not None and entry.batch.barred
-            if entry.workload.key.namespace == namespace and self._ledger.is_barred(entry) != barred:
-                self.intake.readmit(entry)
+            if entry.workload.key.namespace == namespace and self._cache.is_barred(entry) != barred:
+                self.workload_events.readmit(entry)
             yield
 
 

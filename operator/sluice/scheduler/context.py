@@ -1,4 +1,4 @@
-"""The parts of an engine that all its work shares."""
+"""The parts of a scheduler that all its work shares."""
 
 from sluice.scheduler.backfill.easy import Backfill
 from sluice.scheduler.cache.cache import Cache
@@ -16,12 +16,12 @@ class SchedulerContext:
     def __init__(self, settings: SchedulerSettings) -> None:
         self.settings = settings
         self.changes = Changes()
-        self.ledger = Cache(settings, self.changes)
-        self.tenancy = AssumedPods(settings.stuck_after)
-        self.reporter = WaitReporter(self.ledger, self.tenancy)
-        self.claims = PendingPreemptions(self.ledger, self.reporter)
-        self.watch = QueueingHints(self.tenancy, rests=not settings.virtual)
-        self.backfill = Backfill(self.ledger, self.tenancy)
+        self.cache = Cache(settings, self.changes)
+        self.assumed_pods = AssumedPods(settings.stuck_after)
+        self.reporter = WaitReporter(self.cache, self.assumed_pods)
+        self.claims = PendingPreemptions(self.cache, self.reporter)
+        self.watch = QueueingHints(self.assumed_pods, rests=not settings.virtual)
+        self.backfill = Backfill(self.cache, self.assumed_pods)
         self.ager = Ager()
         self.blocked_trees: dict[
             RootCohort, None

@@ -22,9 +22,9 @@ from sluice.scheduler.types import UNQUEUED, Key, Reservation
 class SchedulingCycle:
     def __init__(self, context: SchedulerContext, tree: RootCohort) -> None:
         self._context = context
-        self._ledger = context.ledger
-        self._settings = context.ledger.settings
-        self._tenancy = context.tenancy
+        self._cache = context.cache
+        self._settings = context.cache.settings
+        self._assumed_pods = context.assumed_pods
         self._tree = tree
         self.heads: list[PendingWorkload] = []
         self.progressed = False
@@ -72,7 +72,7 @@ class SchedulingCycle:
         for entry in self._to_tell_apart:
             if entry.batch is not None:
                 entry.timed = True
-                self._ledger.line_up(entry)
+                self._cache.line_up(entry)
                 yield
 
     def _nominate(
@@ -82,7 +82,7 @@ class SchedulingCycle:
             return Assignment(entry, [], possible=False)
         if entry.may_be_placed:
             return NodeFitAssigner(
-                self._tenancy, self._tree, entry, self._settings, may_preempt, earlier
+                self._assumed_pods, self._tree, entry, self._settings, may_preempt, earlier
             ).nominate()
         return FlavorAssigner(self._tree, entry, self._settings, may_preempt, earlier).nominate()
 
@@ -90,7 +90,7 @@ class SchedulingCycle:
         if entry.workload.terms is None:
             return False
         promised = (claim.entry.workload for claim in chain(self._tree.fresh, self._tree.pledges))
-        return self._ledger.limits.refusal(entry.workload, promised) is not None
+        return self._cache.limits.refusal(entry.workload, promised) is not None
 
     def searches_after(self) -> list[Hashable]:
         return [_search(entry) for entry in self.heads if entry.resume]
@@ -119,9 +119,9 @@ class SchedulingCycle:
 
     def _is_worth_waiting(self, claim: PendingPreemption) -> bool:
         nomination = claim.nomination
-        if not (claim.victims or any(map(self._tenancy.is_leaving, nomination.awaited))):
+        if not (claim.victims or any(map(self._assumed_pods.is_leaving, nomination.awaited))):
             return False
-        return not (nomination.placement and is_lost(self._tenancy, nomination))
+        return not (nomination.placement and is_lost(self._assumed_pods, nomination))
 
     def _redemption(self, claim: PendingPreemption) -> Assignment | None:
         """What it claimed, if that is free; else other room, if it would not now preempt instead."""
@@ -131,7 +131,7 @@ class SchedulingCycle:
         if resource_node.has_room(claim.nomination.charge) and not self._over_limit(entry):
             if not claim.nomination.placement:
                 return claim.nomination
-            if placed := redeemed(self._tenancy, claim.nomination):
+            if placed := redeemed(self._assumed_pods, claim.nomination):
                 return placed
         for may_preempt in (False, True):  # the first is cheap, and nearly always settles it
             nomination = self._nominate(entry, may_preempt)
@@ -144,7 +144,7 @@ class SchedulingCycle:
         if entry.workload.terms and (not nomination.counts or self._over_limit(entry)):
             with resource_node.without(tree.holds):  # its limits may have filled or emptied since
                 nomination = self._nominate(entry)
-        moved = nomination.stamp is not None and nomination.stamp != self._tenancy.stamp
+        moved = nomination.stamp is not None and nomination.stamp != self._assumed_pods.stamp
         # Victims by pod priority may be of other trees, whose changes do not stir this one.
         moved = moved or any(holder.gone for holder in nomination.outranked)
         if moved or (nomination.victims and tree.stirred):  # its nodes may be taken, or its victims gone
@@ -172,7 +172,7 @@ class SchedulingCycle:
         tree, entry = self._tree, nomination.entry
         entry.resume = nomination.resume or None
         if entry.resume and entry.batch is not None:  # a search that has begun is not given up
-            self._ledger.set_parked(entry.queue, entry.batch, False)
+            self._cache.set_parked(entry.queue, entry.batch, False)
         if not (nomination.fits or nomination.preempts):
             if nomination.possible and entry.queue.spec.preemption.reclaim != "Any":
                 self._hold(_unreclaimable(nomination))
@@ -214,9 +214,9 @@ class SchedulingCycle:
     def _blocked(self, entry: PendingWorkload) -> bool:
         if entry.queue.name == UNQUEUED:
             return False
-        if self._ledger.blocked:
+        if self._cache.blocked:
             self._context.blocked_trees[self._tree] = None
-        return self._ledger.blocked
+        return self._cache.blocked
 
     def _hold(self, charge: Charge) -> None:
         resource_node.add(charge)
@@ -252,35 +252,35 @@ class SchedulingCycle:
             return
         # One that came in ahead of it since the round began may have more right to preempt.
         if batch.entries.first() is entry or entry in queue.line.favoured:
-            self._ledger.set_parked(queue, batch, True)
+            self._cache.set_parked(queue, batch, True)
         self.progressed = True
 
     def _single_out(self, entry: PendingWorkload) -> bool:
         """Takes it out of its batch if others' anti-affinity repels labels that the rest may not have."""
-        terms = repelling_terms(self._tenancy.model, entry.workload.shapes())
+        terms = repelling_terms(self._assumed_pods.model, entry.workload.shapes())
         keys = entry.visible.union(*(term.label_keys() for term in terms))
         if keys == entry.visible:
             return False
         entry.visible = keys
-        self._ledger.line_up(entry)
+        self._cache.line_up(entry)
         return True
 
     def _admit(self, nomination: Assignment) -> None:
-        entry, ledger = nomination.entry, self._ledger
+        entry, cache = nomination.entry, self._cache
         admission = nomination.admission()
         ready = not self._settings.block_until_ready
         slots = slots_of(entry.workload, nomination.placement) if nomination.placement else ()
         reservation = Reservation(admission, self._context.now, admitted=False, ready=ready, slots=slots)
         if not (entry.ousted_by or entry.has_preempted):
             entry.queue.epoch += 1
-        ledger.drop_entry(entry)
-        holder = ledger.add_holder(entry.workload, reservation, entry.queue, entry.ousted_by)
-        ledger.set_entering(holder, entry.queue.usage_based)
-        self._tenancy.revoke(entry)
-        self._tenancy.hold(holder)
+        cache.drop_entry(entry)
+        holder = cache.add_holder(entry.workload, reservation, entry.queue, entry.ousted_by)
+        cache.set_entering(holder, entry.queue.usage_based)
+        self._assumed_pods.revoke(entry)
+        self._assumed_pods.hold(holder)
         if slots:
             # Whoever waits for nodes finds this victim now, and not once its pods are bound.
-            self._tenancy.version += 1
+            self._assumed_pods.version += 1
         self._context.ager.forget(entry)
         self._context.reporter.forget(entry)
         self._context.reporter.refresh(entry.queue)
@@ -306,14 +306,14 @@ class SchedulingCycle:
         self._claim(nomination)
 
     def _evict(self, holder: AdmittedWorkload, preemptor: PendingWorkload, reason: str) -> None:
-        self._ledger.update_holder(holder, holder.workload, replace(holder.reservation, evicting=True))
-        self._tenancy.hold(holder)
+        self._cache.update_holder(holder, holder.workload, replace(holder.reservation, evicting=True))
+        self._assumed_pods.hold(holder)
         self._context.decisions.append(Preempt(holder.workload.key, preemptor.workload.key, reason))
 
     def _displace(self, nomination: Assignment) -> None:
-        model, uids = self._tenancy.model, nomination.displaced
+        model, uids = self._assumed_pods.model, nomination.displaced
         pods = tuple(Key(pod.shape.namespace, pod.name) for uid in uids if (pod := model.occupant(uid)))
-        self._tenancy.expect_to_go(uids)
+        self._assumed_pods.expect_to_go(uids)
         self._context.decisions.append(
             PreemptPods(pods, tuple(map(str, uids)), nomination.entry.workload.key)
         )
@@ -322,7 +322,7 @@ class SchedulingCycle:
         victims = [victim.holder for victim in nomination.victims]
         claim = PendingPreemption(nomination.entry, nomination, victims)
         self._context.claims.open(self._tree, claim)
-        self._tenancy.promise(nomination.entry, nomination.placement or {})
+        self._assumed_pods.promise(nomination.entry, nomination.placement or {})
         self._hold(nomination.charge)
         self.progressed = True
 

@@ -1,4 +1,4 @@
-"""What the engine answers."""
+"""What the scheduler answers."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from sluice.scheduler.types import AdmissionInfo, FlavorResource, Inactive, Key
 
 @dataclass(frozen=True, slots=True)
 class Admit:
-    """The engine already counts this. If it cannot be written, submit or remove the workload."""
+    """The scheduler already counts this. If it cannot be written, submit or remove the workload."""
 
     key: Key
     admission: AdmissionInfo
@@ -16,7 +16,7 @@ class Admit:
 
 @dataclass(frozen=True, slots=True)
 class Preempt:
-    """The engine already counts the victim as evicting, and charges it until told otherwise."""
+    """The scheduler already counts the victim as evicting, and charges it until told otherwise."""
 
     key: Key  # the victim
     preemptor: Key
@@ -46,7 +46,7 @@ class Wait:
 class Failure:
     """A pass raised an exception, and the queues of that cohort tree are inactive until it is retried.
 
-    A decision may have been half made, so tell the engine again where their workloads stand.
+    A decision may have been half made, so tell the scheduler again where their workloads stand.
     """
 
     queues: tuple[str, ...]

@@ -16,8 +16,8 @@ _MOST_QUOTED = 200  # characters of an exception in a condition
 
 
 class Failures:
-    def __init__(self, context: SchedulerContext, forest: Hierarchy) -> None:
-        self._context, self._forest = context, forest
+    def __init__(self, context: SchedulerContext, hierarchy: Hierarchy) -> None:
+        self._context, self._hierarchy = context, hierarchy
         self._retries: Timers[str] = Timers()  # of queues, by name
         # By queue, when it last failed and for how many seconds it stopped.
         self._latest: dict[str, tuple[float, float]] = {}
@@ -45,9 +45,9 @@ class Failures:
         for name in names:
             self._latest[name] = now, pause
             self._retries.set(name, now + pause)
-            self._forest.set_failure(name, inactive)
+            self._hierarchy.set_failure(name, inactive)
         return Failure(names, error, pause)
 
     def retry(self, now: float) -> None:
         while name := self._retries.take(now):
-            self._forest.set_failure(name, None)
+            self._hierarchy.set_failure(name, None)

@@ -52,7 +52,7 @@ class SchedulingLoop:
             or context.reporter.busy
             or context.watch.busy
             or context.backfill.released()
-            or (context.blocked_trees and not context.ledger.blocked)
+            or (context.blocked_trees and not context.cache.blocked)
         )
 
     @property
@@ -110,10 +110,10 @@ class SchedulingLoop:
             budget = self._do_chores(budget)
         if self._chores:
             return []
-        context.tenancy.tick(now)
+        context.assumed_pods.tick(now)
         self._wake_for_time(now)
         self._wake_for_room(now)
-        if context.settings.block_until_ready and not context.ledger.blocked:
+        if context.settings.block_until_ready and not context.cache.blocked:
             self._unblock()
         for tree in list(islice(self._running, budget)):
             try:
@@ -127,7 +127,7 @@ class SchedulingLoop:
         if self._woken:
             context.watch.rest_from(now)
             self._woken = [tree for tree in self._woken if tree in self._running]
-        context.tenancy.tick(now)
+        context.assumed_pods.tick(now)
         return context.decisions
 
     def _do_chores(self, budget: int) -> int:
@@ -168,14 +168,14 @@ class SchedulingLoop:
         for waiter, queue in due.items():
             assert queue.tree is not None
             if isinstance(waiter, EquivalenceClass):
-                context.ledger.set_parked(queue, waiter, False)
+                context.cache.set_parked(queue, waiter, False)
                 queue.tree.ready[queue] = None
             else:
                 queue.tree.review_pledges = True
-            if queue.spec.strict_fifo and self._layout != context.tenancy.model.layout:
+            if queue.spec.strict_fifo and self._layout != context.assumed_pods.model.layout:
                 context.reporter.reconsider(queue)  # those behind the head get no turn to find out
             self.stir(queue.tree)
-        self._layout = context.tenancy.model.layout
+        self._layout = context.assumed_pods.model.layout
         self._running = dict.fromkeys(sorted(self._running, key=_best_head))
         self._woken = list(self._running)
 
@@ -197,11 +197,11 @@ class SchedulingLoop:
         resource_node.add(tree.holds)
         tree.now = self._context.now
         self._context.backfill.review(tree)
-        steps, tenancy = 0, self._context.tenancy
+        steps, assumed_pods = 0, self._context.assumed_pods
         for _ in tree.task:
             steps += 1
-            if tenancy.effort or tree.effort >= _EFFORT_PER_STEP:
-                steps += tenancy.take_effort() + tree.effort // _EFFORT_PER_STEP
+            if assumed_pods.effort or tree.effort >= _EFFORT_PER_STEP:
+                steps += assumed_pods.take_effort() + tree.effort // _EFFORT_PER_STEP
                 tree.effort = 0
             if steps >= budget:
                 resource_node.add(tree.holds, -1)  # between calls the cells hold facts only
@@ -238,8 +238,8 @@ class SchedulingLoop:
             return
         if tree.fresh_until is not None:
             self._timers.set(tree, tree.fresh_until)
-        if context.tenancy.promises:
-            context.tenancy.revoke_unclaimed(tree)
+        if context.assumed_pods.promises:
+            context.assumed_pods.revoke_unclaimed(tree)
 
     def _is_resting(self, tree: RootCohort) -> bool:
         return not tree.hurried and 0 < tree.quiet_until - self._context.now <= _LONGEST_REST_SECONDS
@@ -336,14 +336,14 @@ class SchedulingLoop:
                 refused = alone and not has_quota(batch.entries.first(), context.settings)
                 if not (refused or line.laned):
                     break
-                context.ledger.set_parked(queue, batch, refused)
+                context.cache.set_parked(queue, batch, refused)
                 context.reporter.refresh(queue)
                 tree.tries += 1
                 yield
 
     def _activate(self, queue: ClusterQueueNode) -> Iterator[None]:
         while not queue.inactive and (batch := queue.line.first_owed()):
-            self._context.ledger.set_parked(queue, batch, False)
+            self._context.cache.set_parked(queue, batch, False)
             yield
         queue.line.rest()
 

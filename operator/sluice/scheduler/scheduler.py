@@ -1,4 +1,4 @@
-"""The engine's one entrance. Every call is idempotent, and facts may arrive in any order."""
+"""The scheduler's one entrance. Every call is idempotent, and facts may arrive in any order."""
 
 from collections.abc import Collection, Mapping
 
@@ -36,20 +36,24 @@ class Scheduler:
     def __init__(self, settings: SchedulerSettings) -> None:
         self.settings = settings
         self._context = context = SchedulerContext(settings)
-        self._scheduler = SchedulingLoop(context)
-        self._edits = ConfigEvents(context, self._scheduler)
-        self._ledger, self._forest, self._intake = context.ledger, self._edits.forest, self._edits.intake
-        self._failures = Failures(context, self._forest)
-        self._unsent = UnsentAdmissions(self._ledger, self._scheduler, self._forest, self._intake)
+        self._loop = SchedulingLoop(context)
+        self._config_events = ConfigEvents(context, self._loop)
+        self._cache, self._hierarchy, self._workload_events = (
+            context.cache,
+            self._config_events.hierarchy,
+            self._config_events.workload_events,
+        )
+        self._failures = Failures(context, self._hierarchy)
+        self._unsent = UnsentAdmissions(self._cache, self._loop, self._hierarchy, self._workload_events)
 
     # Decisions
 
     def schedule(self, now: float, budget: int = 250) -> list[Decision]:
         """Takes about `budget` steps at most."""
         self._failures.retry(now)
-        self._forest.grow()
+        self._hierarchy.grow()
         try:
-            decisions = self._scheduler.schedule(now, budget)
+            decisions = self._loop.schedule(now, budget)
         except CohortError as error:
             if self.settings.virtual:  # a forecast with a cohort missing would be a wrong answer
                 raise
@@ -62,22 +66,22 @@ class Scheduler:
     @property
     def busy(self) -> bool:
         """Whether `schedule` has more to do right now."""
-        return self._scheduler.busy or self._forest.edited or bool(self._unsent)
+        return self._loop.busy or self._hierarchy.edited or bool(self._unsent)
 
     @property
     def wake_at(self) -> float | None:
         """When `schedule` will have more to do, even if no fact changes."""
-        times = self._scheduler.wake_at, self._failures.wake_at
+        times = self._loop.wake_at, self._failures.wake_at
         return min((time for time in times if time is not None), default=None)
 
     def awaits(self, preemptor: Key, uid: str) -> bool:
         """Whether this workload still waits for that pod to leave its node."""
-        entry = self._ledger.entries.get(preemptor)
+        entry = self._cache.entries.get(preemptor)
         return entry is not None and entry.claim is not None and uid in entry.claim.nomination.awaited
 
     def spare(self, uids: Collection[str]) -> None:
         """Takes back a `Displace`, or a part of one: nobody is going to delete these pods."""
-        self._context.tenancy.expect_to_stay(uids)
+        self._context.assumed_pods.expect_to_stay(uids)
 
     def replan(
         self, workload: WorkloadInfo, admission: AdmissionInfo, movable: Mapping[str, Collection[int]]
@@ -88,7 +92,7 @@ class Scheduler:
         """
         reservation = self.reservation(workload.key)
         replanning = PlacementRepair(
-            self._context.tenancy, self._forest.flavors, workload, admission, movable
+            self._context.assumed_pods, self._hierarchy.flavors, workload, admission, movable
         )
         return replanning.run(reservation.pods if reservation else ())
 
@@ -97,41 +101,41 @@ class Scheduler:
     @property
     def nodes(self) -> NodeCache:
         """Feed it like any other fact. `busy` and `wake_at` tell whether a change concerns anybody."""
-        return self._context.tenancy.model
+        return self._context.assumed_pods.model
 
     def set_flavor(self, flavor: FlavorInfo) -> None:
-        self._forest.set_flavor(flavor.name, flavor)
+        self._hierarchy.set_flavor(flavor.name, flavor)
 
     def remove_flavor(self, name: str) -> None:
-        self._forest.set_flavor(name, None)
+        self._hierarchy.set_flavor(name, None)
 
     def set_cohort(self, cohort: CohortInfo) -> None:
-        self._forest.set_cohort(cohort.name, cohort)
+        self._hierarchy.set_cohort(cohort.name, cohort)
 
     def remove_cohort(self, name: str) -> None:
-        self._forest.set_cohort(name, None)
+        self._hierarchy.set_cohort(name, None)
 
     def set_queue(self, spec: ClusterQueueInfo) -> None:
-        self._edits.set_queue(spec)
+        self._config_events.set_queue(spec)
 
     def remove_queue(self, name: str) -> None:
-        self._edits.remove_queue(name)
+        self._config_events.remove_queue(name)
 
     def timing(self, queue: str) -> Timing:
-        found = self._forest.queues.get(queue)
+        found = self._hierarchy.queues.get(queue)
         return found.spec.timing if found else Timing()
 
     def set_local_queue(self, spec: LocalQueueInfo) -> None:
-        self._edits.set_local_queue(spec)
+        self._config_events.set_local_queue(spec)
 
     def remove_local_queue(self, key: Key) -> None:
-        self._edits.remove_local_queue(key)
+        self._config_events.remove_local_queue(key)
 
     def set_namespace(self, name: str, labels: Labels) -> None:
-        self._edits.set_namespace(name, labels)
+        self._config_events.set_namespace(name, labels)
 
     def remove_namespace(self, name: str) -> None:
-        self._edits.set_namespace(name, None)
+        self._config_events.set_namespace(name, None)
 
     # Workloads
 
@@ -139,50 +143,50 @@ class Scheduler:
         """It is pending. Quota that it held is released."""
         if not self._unsent.has(workload):  # the caller cannot know of that admission yet
             self._unsent.forget(workload.key)
-            self._intake.submit(workload)
+            self._workload_events.submit(workload)
 
     def reserve(self, workload: WorkloadInfo, reservation: Reservation) -> None:
         """It holds this quota, whether or not there is room. Also confirms an `Admit`."""
         self._unsent.forget(workload.key)
-        self._intake.reserve(workload, reservation)
+        self._workload_events.reserve(workload, reservation)
 
     def remove(self, key: Key) -> None:
         self._unsent.forget(key)
-        self._intake.remove(key)
+        self._workload_events.remove(key)
 
     def reservation(self, key: Key) -> Reservation | None:
-        holder = self._ledger.holders.get(key)
+        holder = self._cache.holders.get(key)
         return holder.reservation if holder else None
 
     def workload(self, key: Key) -> WorkloadInfo | None:
-        party = self._ledger.entries.get(key) or self._ledger.holders.get(key)
+        party = self._cache.entries.get(key) or self._cache.holders.get(key)
         return party.workload if party else None
 
     # Reports
 
     def holdings(self) -> list[tuple[WorkloadInfo, float]]:
         """The workloads that hold quota, each with the time by which it will have ended."""
-        return [(holder.workload, holder.ends_at) for holder in self._ledger.holders.values()]
+        return [(holder.workload, holder.ends_at) for holder in self._cache.holders.values()]
 
     def verdict(self, key: Key) -> tuple[str, str] | None:
         """The reason and message of a pending workload, as they are now."""
-        self._forest.grow()
-        entry = self._ledger.entries.get(key)
+        self._hierarchy.grow()
+        entry = self._cache.entries.get(key)
         return self._context.reporter.verdict(entry) if entry else None
 
     def diagnose(self, key: Key) -> Diagnosis | None:
         """Of a pending workload."""
-        self._forest.grow()
-        entry = self._ledger.entries.get(key)
+        self._hierarchy.grow()
+        entry = self._cache.entries.get(key)
         return diagnose(self._context, entry) if entry else None
 
     def outline(self, keys: Collection[Key]) -> dict[Key, Diagnosis]:
-        self._forest.grow()
+        self._hierarchy.grow()
         return outlines(self._context, keys)
 
     def queue_report(self, name: str) -> QueueReport:
-        self._forest.grow()
-        queue = self._forest.queues.get(name)
+        self._hierarchy.grow()
+        queue = self._hierarchy.queues.get(name)
         if queue is None or name == UNQUEUED:
             return QueueReport(absent(name), Counters().report(False), {}, 0.0, ())
         usage = queue.tally.report(active=queue.inactive is None)
@@ -190,16 +194,16 @@ class Scheduler:
         return QueueReport(queue.inactive, usage, dict(queue.pending_requests), queue.weighted_share(), path)
 
     def local_queue_usage(self, key: Key) -> QueueUsage:
-        self._forest.grow()
-        account = self._ledger.accounts.get(key)
+        self._hierarchy.grow()
+        account = self._cache.accounts.get(key)
         if account is None:
             return Counters().report(False)
-        queue = self._edits.queue_of(account)
+        queue = self._config_events.queue_of(account)
         return account.tally.report(active=queue is not None and queue.inactive is None)
 
     def cohort_report(self, name: str) -> CohortReport:
-        self._forest.grow()
-        branch = self._forest.branches.get(name)
+        self._hierarchy.grow()
+        branch = self._hierarchy.branches.get(name)
         if branch is None:
             return CohortReport((), False, {}, {}, 0, 0.0)
         path = tuple(node.name for node in branch.ancestors())
@@ -210,11 +214,11 @@ class Scheduler:
         )
 
     def cohort_names(self) -> list[str]:
-        self._forest.grow()
-        return sorted(self._forest.branches)
+        self._hierarchy.grow()
+        return sorted(self._hierarchy.branches)
 
     def take_changes(self) -> Changes:
-        self._forest.grow()
+        self._hierarchy.grow()
         changes = self._context.changes
         if UNQUEUED in changes.queues:
             changes.queues.remove(UNQUEUED)
@@ -226,25 +230,25 @@ class Scheduler:
     # Admission fair sharing
 
     def sample_usage(self, now: float) -> None:
-        for account in self._ledger.accounts.values():
-            if self._edits.queue_of(account) is not None:
+        for account in self._cache.accounts.values():
+            if self._config_events.queue_of(account) is not None:
                 account.sample(now)
-                self._edits.note_share(account)
+                self._config_events.note_share(account)
 
     def consumed(self, key: Key) -> tuple[Mapping[str, float], float] | None:
-        account = self._ledger.accounts.get(key)
+        account = self._cache.accounts.get(key)
         if account is None or account.sampled_at is None:
             return None
         return dict(account.consumed), account.sampled_at
 
     def restore_consumed(self, key: Key, consumed: Mapping[str, float], updated_at: float) -> None:
         """Takes the history from before a restart. After the first call, only a newer one counts."""
-        account = self._ledger.account(key)
+        account = self._cache.account(key)
         if not account.restored or updated_at > (account.sampled_at or 0.0):
             account.consumed, account.sampled_at, account.restored = dict(consumed), updated_at, True
             account.update_share()
-            self._edits.note_share(account)
+            self._config_events.note_share(account)
 
     def local_queue_share(self, key: Key) -> float:
-        account = self._ledger.accounts.get(key)
+        account = self._cache.accounts.get(key)
         return account.share if account else 0.0

@@ -1,4 +1,4 @@
-"""The facts that the engine is told.
+"""The facts that the scheduler is told.
 
 Amounts are exact integers: millicores for cpu, whole units for the rest. Times are seconds since the epoch.
 """
@@ -13,7 +13,7 @@ from sluice.scheduler.selectors import Labels, Selector, TaintInfo, TolerationIn
 
 Resources = Mapping[str, int]
 
-# The queue of work that needs no quota, only room on nodes. It exists only in the engine.
+# The queue of work that needs no quota, only room on nodes. It exists only in the scheduler.
 UNQUEUED = "unqueued.sluice.dev"
 
 
@@ -257,4 +257,4 @@ class SchedulerSettings:
     ignore_undeclared: bool = False  # resources that a queue does not cover are free
     block_until_ready: bool = False  # admit nothing while an admitted workload is not ready
     stuck_after: float = 30.0  # seconds past its grace period until a terminating pod counts as stuck
-    virtual: bool = False  # time is simulated, so the engine takes no rests and gives no `Wait`
+    virtual: bool = False  # time is simulated, so the scheduler takes no rests and gives no `Wait`

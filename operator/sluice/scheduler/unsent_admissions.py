@@ -18,17 +18,17 @@ LONGEST_DELAY_SECONDS = 1.0  # for a pass that does not come to an end
 
 class UnsentAdmissions:
     def __init__(
-        self, ledger: Cache, scheduler: SchedulingLoop, forest: Hierarchy, intake: WorkloadEvents
+        self, cache: Cache, loop: SchedulingLoop, hierarchy: Hierarchy, workload_events: WorkloadEvents
     ) -> None:
-        self._ledger = ledger
-        self._scheduler, self._forest, self._intake = scheduler, forest, intake
+        self._cache = cache
+        self._loop, self._hierarchy, self._workload_events = loop, hierarchy, workload_events
         self._admissions: dict[Key, tuple[Admit, float]] = {}  # each with the time that it was made
 
     def __bool__(self) -> bool:
         return bool(self._admissions)
 
     def has(self, workload: WorkloadInfo) -> bool:
-        return workload.key in self._admissions and self._ledger.holders[workload.key].workload == workload
+        return workload.key in self._admissions and self._cache.holders[workload.key].workload == workload
 
     def forget(self, key: Key) -> None:
         self._admissions.pop(key, None)
@@ -42,7 +42,7 @@ class UnsentAdmissions:
                 self._admissions[decision.key] = decision, now
             elif isinstance(decision, Preempt) and decision.key in self._admissions:
                 del self._admissions[decision.key]
-                self._intake.submit(self._ledger.holders[decision.key].workload)
+                self._workload_events.submit(self._cache.holders[decision.key].workload)
                 relieved.add(decision.preemptor)
             elif not (relieved and isinstance(decision, Wait) and decision.key in relieved):
                 others.append(decision)
@@ -52,7 +52,7 @@ class UnsentAdmissions:
         released = []
         reclaims: dict[RootCohort, bool] = {}
         for key, (admit, made_at) in list(self._admissions.items()):
-            holder = self._ledger.holders[key]
+            holder = self._cache.holders[key]
             recent = 0 <= now - made_at < LONGEST_DELAY_SECONDS
             if recent and (self._queues_may_preempt(holder, reclaims) or self._gangs_may_preempt(holder)):
                 continue
@@ -63,22 +63,22 @@ class UnsentAdmissions:
     def _queues_may_preempt(self, holder: AdmittedWorkload, reclaims: dict[RootCohort, bool]) -> bool:
         """`reclaims` remembers, by tree, whether any waiting work may preempt in other queues."""
         tree = holder.queue.tree
-        if tree is None or not self._scheduler.is_unfinished(tree):
+        if tree is None or not self._loop.is_unfinished(tree):
             return False
         if tree not in reclaims:
             reclaims[tree] = any(q.entries and q.spec.preemption.reclaim != "Never" for q in tree.queues)
         contested = _is_outranked(holder) or (reclaims[tree] and _may_borrow(holder))
         if contested:
-            self._scheduler.hurry(tree)
+            self._loop.hurry(tree)
         return contested
 
     def _gangs_may_preempt(self, holder: AdmittedWorkload) -> bool:
         """Those with no queue take the nodes of pods of lower priority, whichever tree those are in."""
-        gangs = self._forest.queues.get(UNQUEUED)
+        gangs = self._hierarchy.queues.get(UNQUEUED)
         if not (holder.reservation.slots and gangs and gangs.tree and gangs.line.batches):
             return False
         outranked = gangs.line.top_priority() > holder.workload.priority_of_pods
-        return outranked and self._scheduler.is_unfinished(gangs.tree)
+        return outranked and self._loop.is_unfinished(gangs.tree)
 
 
 def _is_outranked(holder: AdmittedWorkload) -> bool:

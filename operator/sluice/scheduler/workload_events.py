@@ -9,23 +9,23 @@ from sluice.scheduler.types import Key, Reservation, WorkloadInfo
 
 
 class WorkloadEvents:
-    def __init__(self, context: SchedulerContext, scheduler: SchedulingLoop, forest: Hierarchy) -> None:
-        self._scheduler, self._forest = scheduler, forest
-        self._ledger, self._claims, self._reporter = context.ledger, context.claims, context.reporter
-        self._tenancy, self._backfill, self._ager = context.tenancy, context.backfill, context.ager
+    def __init__(self, context: SchedulerContext, loop: SchedulingLoop, hierarchy: Hierarchy) -> None:
+        self._loop, self._hierarchy = loop, hierarchy
+        self._cache, self._claims, self._reporter = context.cache, context.claims, context.reporter
+        self._assumed_pods, self._backfill, self._ager = context.assumed_pods, context.backfill, context.ager
 
     def submit(self, workload: WorkloadInfo) -> None:
-        ledger = self._ledger
-        old = ledger.entries.get(workload.key) or ledger.holders.get(workload.key)
+        cache = self._cache
+        old = cache.entries.get(workload.key) or cache.holders.get(workload.key)
         if isinstance(old, PendingWorkload) and old.workload == workload:
             return
         same = old if old and old.workload.uid == workload.uid else None
         tree = old.queue.tree if old else None
         held_back = isinstance(same, AdmittedWorkload) and tree is not None and same.claim in tree.fresh
         self._withdraw(old)
-        self._tenancy.release(workload.key)
+        self._assumed_pods.release(workload.key)
         ousted_by = same.ousted_by if same and same.workload.priority == workload.priority else NO_OUSTERS
-        entry = ledger.add_entry(workload, self._forest.queue(workload.queue), ousted_by)
+        entry = cache.add_entry(workload, self._hierarchy.queue(workload.queue), ousted_by)
         if isinstance(same, PendingWorkload):
             entry.told = same.told
         self._ager.track(entry)
@@ -36,24 +36,24 @@ class WorkloadEvents:
         self._tidy(old)
 
     def reserve(self, workload: WorkloadInfo, reservation: Reservation) -> None:
-        ledger = self._ledger
-        old = ledger.entries.get(workload.key) or ledger.holders.get(workload.key)
+        cache = self._cache
+        old = cache.entries.get(workload.key) or cache.holders.get(workload.key)
         if isinstance(old, AdmittedWorkload) and _same_charge(old, workload, reservation):
             holder = old
             self._update_holder(holder, workload, reservation)
         else:
             holder = self._replace_holder(old, workload, reservation)
-        self._tenancy.hold(holder)
+        self._assumed_pods.hold(holder)
         if holder.entering and reservation.admitted:
-            ledger.set_entering(holder, False)
+            cache.set_entering(holder, False)
             holder.account.consume(holder.usage)
 
     def remove(self, key: Key) -> None:
-        old = self._ledger.entries.get(key) or self._ledger.holders.get(key)
+        old = self._cache.entries.get(key) or self._cache.holders.get(key)
         if isinstance(old, AdmittedWorkload) and not old.reservation.evicting:
             old.queue.epoch += 1
         self._withdraw(old)
-        self._tenancy.release(key)
+        self._assumed_pods.release(key)
         self._tidy(old)
 
     def readmit(self, entry: PendingWorkload) -> None:
@@ -63,7 +63,7 @@ class WorkloadEvents:
 
     def _arrive(self, entry: PendingWorkload, is_new: bool) -> None:
         queue, tree = entry.queue, entry.queue.tree
-        self._ledger.line_up(entry)
+        self._cache.line_up(entry)
         self._reporter.tell(entry)
         self._reporter.refresh(queue)
         batch = entry.batch
@@ -74,44 +74,44 @@ class WorkloadEvents:
             queue.spec.preemption.within_queue == "LowerOrNewerEqualPriority"
             and batch.entries.first() is entry
         ):
-            self._ledger.set_parked(queue, batch, False)  # being older, it may preempt where others could not
+            self._cache.set_parked(queue, batch, False)  # being older, it may preempt where others could not
         if queue.nested or queue.line.is_due(batch):
             behind = queue.spec.strict_fifo and queue.line.head() is not entry
             if queue.nested or tree.freed or not behind:
                 tree.newcomers |= is_new
-                self._scheduler.stir_queue(queue)
+                self._loop.stir_queue(queue)
 
     def _withdraw(self, old: PendingWorkload | AdmittedWorkload | None) -> None:
         if isinstance(old, PendingWorkload):
             was_active = old.batch is not None and old.queue.line.is_due(old.batch)
-            self._ledger.drop_entry(old)
+            self._cache.drop_entry(old)
             self._reporter.forget(old)
             self._ager.forget(old)
             self._backfill.review(old.queue.tree)
-            self._tenancy.revoke(old)
+            self._assumed_pods.revoke(old)
             self._drop_claim(old)
             if old.queue.entries:
                 self._reporter.refresh(old.queue)
             if was_active or old.queue.nested:
-                self._scheduler.stir_queue(old.queue)
+                self._loop.stir_queue(old.queue)
         elif old is not None:
             self._release(old)
 
     def _release(self, holder: AdmittedWorkload) -> None:
         tree = holder.queue.tree
-        self._ledger.drop_holder(holder)
+        self._cache.drop_holder(holder)
         if tree is None or holder.claim is None:
-            self._ledger.vacate(holder)
+            self._cache.vacate(holder)
         else:
             self._claims.victim_left(tree, holder.claim)
         if tree is not None:
-            self._scheduler.free(tree)
+            self._loop.free(tree)
 
     def _drop_claim(self, party: PendingWorkload | AdmittedWorkload) -> None:
         tree = party.queue.tree
         if party.claim is not None and tree is not None:
             self._claims.close(tree, party.claim)
-            self._scheduler.free(tree)
+            self._loop.free(tree)
 
     def _update_holder(
         self, holder: AdmittedWorkload, workload: WorkloadInfo, reservation: Reservation
@@ -119,37 +119,37 @@ class WorkloadEvents:
         before = holder.workload.priority, holder.workload.queued_at, holder.reservation.evicting
         new_terms = holder.workload.terms != workload.terms
         now_stuck = reservation.stuck and not holder.reservation.stuck
-        self._ledger.update_holder(holder, workload, reservation)
+        self._cache.update_holder(holder, workload, reservation)
         if now_stuck:
             self._drop_claim(holder)
         if (new_terms or now_stuck) and holder.queue.tree is not None:
-            self._scheduler.free(holder.queue.tree)
+            self._loop.free(holder.queue.tree)
         if before != (workload.priority, workload.queued_at, reservation.evicting):
             if not reservation.evicting:
                 self._drop_claim(holder)
             if before[:2] != (workload.priority, workload.queued_at):
                 holder.queue.epoch += 1
             if holder.queue.tree is not None:
-                self._scheduler.free(holder.queue.tree)
+                self._loop.free(holder.queue.tree)
 
     def _replace_holder(
         self, old: PendingWorkload | AdmittedWorkload | None, workload: WorkloadInfo, reservation: Reservation
     ) -> AdmittedWorkload:
         same = old if old and old.workload.uid == workload.uid else None
         entering = isinstance(same, AdmittedWorkload) and same.entering
-        queue = self._forest.queue(reservation.admission.queue)
+        queue = self._hierarchy.queue(reservation.admission.queue)
         # A victim whose usage shrinks as its pods stop still owes the rest to its preemptor.
         still_victim = isinstance(same, AdmittedWorkload) and same.queue is queue and reservation.evicting
         if old is not None and (reservation.stuck or not still_victim):
             self._drop_claim(old)
         claim = old.claim if old else None
         self._withdraw(old)
-        holder = self._ledger.add_holder(workload, reservation, queue, same.ousted_by if same else NO_OUSTERS)
-        self._ledger.set_entering(holder, entering)
+        holder = self._cache.add_holder(workload, reservation, queue, same.ousted_by if same else NO_OUSTERS)
+        self._cache.set_entering(holder, entering)
         if claim is not None and queue.tree is not None:
             self._claims.add_victim(queue.tree, claim, holder)
         if queue.tree is not None and queue.tree.ready:  # a blocked head may now have a victim
-            self._scheduler.stir(queue.tree)
+            self._loop.stir(queue.tree)
         if queue.entries:
             self._reporter.refresh(queue)
         self._tidy(old)
@@ -157,8 +157,8 @@ class WorkloadEvents:
 
     def _tidy(self, old: PendingWorkload | AdmittedWorkload | None) -> None:
         if old is not None:
-            self._forest.forget_if_unused(old.queue)
-            self._ledger.forget_if_unused(old.account)
+            self._hierarchy.forget_if_unused(old.queue)
+            self._cache.forget_if_unused(old.account)
 
 
 def _same_charge(holder: AdmittedWorkload, workload: WorkloadInfo, reservation: Reservation) -> bool:

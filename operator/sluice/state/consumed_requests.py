@@ -18,7 +18,7 @@ def lent(view: WorkloadView, workload: Workload) -> tuple[Hashable, ...]:
 
 def draw(view: WorkloadView) -> None:
     """Its planned pods occupy nodes themselves, so the booking must not hold room for them too."""
-    reservation = view.engine.reservation(view.key)
+    reservation = view.scheduler.reservation(view.key)
     slots = reservation.slots if reservation else ()
     requests = _consumed(view, view.workload) if slots and view.workload else []
     spots = [AssumedPod(view.key, slot.pod_set, slot.rank) for slot in slots] if requests else []

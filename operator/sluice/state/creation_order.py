@@ -1,4 +1,4 @@
-"""Workloads are created concurrently, and reach the engine in the order that their work arrived."""
+"""Workloads are created concurrently, and reach the scheduler in the order that their work arrived."""
 
 import asyncio
 from collections import OrderedDict

@@ -14,7 +14,7 @@ def execution_time(view: WorkloadView, local_queue: str, own: int | None) -> int
     entry = view.local_queue(local_queue)
     if entry is None or view.cluster_queue(name := entry.wire.spec.cluster_queue) is None:
         return own
-    timing = view.engine.timing(name)
+    timing = view.scheduler.timing(name)
     if own is None and timing.default_run and deadline(view.job):
         return timing.max_run  # even over a shorter deadline, since a Job's can be raised while it runs
     return timing.limit(own)

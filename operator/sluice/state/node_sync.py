@@ -1,4 +1,4 @@
-"""Feeds the engine's node model from the mirror."""
+"""Feeds the scheduler's node model from the store."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +16,7 @@ from sluice.state.queue_sync import QueueSync
 from sluice.translate.nodes import NodeFeed
 from sluice.translate.records import Record, labels_of
 
-# The model keeps what it needs of these, so the mirror keeps no bodies.
+# The model keeps what it needs of these, so the store keeps no bodies.
 RESOURCES = (
     kinds.NODES,
     kinds.VOLUME_CLAIMS,
@@ -33,14 +33,14 @@ RESOURCES = (
 
 
 class NodeSync:
-    def __init__(self, mirror: Store, catalog: QueueSync, model: NodeCache) -> None:
-        self.model, self._feed, self._catalog = model, NodeFeed(model), catalog
+    def __init__(self, store: Store, queue_sync: QueueSync, model: NodeCache) -> None:
+        self.model, self._feed, self._queue_sync = model, NodeFeed(model), queue_sync
         self.bookings = BookedCapacity(model)
         # By hostname label, each with its time of creation. A Node's replacement may come before it has gone.
         self._names: dict[str, dict[str, float]] = {}
         self.listeners: list[Callable[[], None]] = []
         for resource in (*RESOURCES, kinds.PODS, kinds.NAMESPACES):
-            mirror.listen(resource, partial(self._take, resource))
+            store.listen(resource, partial(self._take, resource))
 
     def labels(self, name: str) -> Labels | None:
         node = self.model.state(name).node
@@ -73,7 +73,7 @@ class NodeSync:
         else:
             self._feed_model(resource, key, old, obj)
         if resource in (kinds.RESOURCE_CLAIMS, kinds.CLAIM_TEMPLATES) and not (old and obj):
-            self._catalog.publish((resource, key))  # their specs never change
+            self._queue_sync.publish((resource, key))  # their specs never change
         if self.model.changed != version:
             for listener in self.listeners:
                 listener()
@@ -97,4 +97,4 @@ class NodeSync:
             self._names.setdefault(after, {})[name] = new.created
         changed = {hostname for hostname, node in meant.items() if self.named(hostname) != node}
         for topic in changed | ({name} if was_healthy != self.healthy(name) else set()):
-            self._catalog.publish((kinds.NODES, Key("", topic)))
+            self._queue_sync.publish((kinds.NODES, Key("", topic)))

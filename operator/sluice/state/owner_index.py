@@ -13,16 +13,16 @@ from sluice.translate.records import Pod, Record
 
 
 class OwnerIndex:
-    def __init__(self, mirror: Store, changed: Callable[[Key], None]) -> None:
-        self._mirror, self._changed = mirror, changed
+    def __init__(self, store: Store, changed: Callable[[Key], None]) -> None:
+        self._store, self._changed = store, changed
         self._claims: dict[Key, dict[str, tuple[Resource, Record]]] = {}
         # Workloads that Kueue named otherwise, such as with its short names: by the usual name, and back.
         self._aliases: dict[Key, str] = {}
         self._usual: dict[Key, str] = {}
-        for resource in mirror.resources:  # records of kinds that are not work claim nothing
-            mirror.listen(resource, partial(self._take, resource))
-        mirror.listen(WORKLOADS, self._take_workload)
-        mirror.on_unreadable.append(self._take_unreadable)
+        for resource in store.resources:  # records of kinds that are not work claim nothing
+            store.listen(resource, partial(self._take, resource))
+        store.listen(WORKLOADS, self._take_workload)
+        store.on_unreadable.append(self._take_unreadable)
 
     def of(self, key: Key) -> tuple[list[tuple[Resource, Record]], list[Pod]]:
         """Owners and pods, each oldest first."""
@@ -77,7 +77,7 @@ class OwnerIndex:
     def _alias(self, usual: Key, key: Key, workload: Obj) -> None:
         """Of several Workloads of one owner, one that holds quota wins. Otherwise the first seen does."""
         current = Key(key.namespace, self._aliases.get(usual, usual.name))
-        if self._mirror.get(WORKLOADS, current) and not _holds_quota(workload):
+        if self._store.get(WORKLOADS, current) and not _holds_quota(workload):
             return
         self._aliases[usual], self._usual[key] = key.name, usual.name
         for resource, record in list(self._claims.get(current, {}).values()):

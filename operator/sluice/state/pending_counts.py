@@ -1,11 +1,11 @@
-"""Counts of the workloads that the engine does not count, or not by their reason."""
+"""Counts of the workloads that the scheduler does not count, or not by their reason."""
 
 from collections import Counter
 from typing import Literal, NamedTuple
 
 from sluice.scheduler.types import Key
 
-# Of those kept from the engine, the held count as pending, those set aside only in their LocalQueue, and the
+# Of those kept from the scheduler, the held count as pending, those set aside only in their LocalQueue, and the
 # withdrawn nowhere.
 State = Literal["queued", "held", "set aside", "withdrawn", "reserved", "finished"]
 
@@ -54,5 +54,5 @@ class PendingCounts:
         return sum(count for standing, count in self.of(queue).items() if standing.state in states)
 
     def held(self, queue: str | Key) -> int:
-        """Pending workloads to add to the engine's own count."""
+        """Pending workloads to add to the scheduler's own count."""
         return self.count(queue, "held", "set aside") if isinstance(queue, Key) else self.count(queue, "held")

@@ -1,4 +1,4 @@
-"""The objects that workloads refer to: parsed once, told to the engine, and traced to whoever used them."""
+"""The objects that workloads refer to: parsed once, told to the scheduler, and traced to whoever used them."""
 
 import logging
 from collections import defaultdict
@@ -48,15 +48,15 @@ RESOURCES = (*_MODELS, *_PLAIN, kinds.NAMESPACES)
 
 @dataclass(frozen=True, slots=True)
 class Parsed(Generic[M]):
-    """An object as of its last change of spec. Its status may be older than the mirror's."""
+    """An object as of its last change of spec. Its status may be older than the store's."""
 
     wire: M
     problem: str  # why it is invalid, if it was stored while the webhook was away
 
 
 class QueueSync:
-    def __init__(self, mirror: Store, engine: Scheduler, managed_namespaces: Selector) -> None:
-        self._mirror, self._engine, self._managed_namespaces = mirror, engine, managed_namespaces
+    def __init__(self, store: Store, scheduler: Scheduler, managed_namespaces: Selector) -> None:
+        self._store, self._scheduler, self._managed_namespaces = store, scheduler, managed_namespaces
         self.flavors: dict[str, Parsed[ResourceFlavor]] = {}
         self.cluster_queues: dict[str, Parsed[ClusterQueue]] = {}
         self.local_queues: dict[Key, Parsed[LocalQueue]] = {}
@@ -71,17 +71,17 @@ class QueueSync:
         self._revisions: dict[ObjectRef, object] = {}
         self._subscribers: list[tuple[Callable[[ObjectRef], None], bool]] = []
         for resource in RESOURCES:
-            mirror.listen(resource, partial(self._take, resource))
+            store.listen(resource, partial(self._take, resource))
 
     def subscribe(self, subscriber: Callable[[ObjectRef], None], *, quotas: bool = True) -> None:
-        """Without `quotas`, it is spared those changes to a ClusterQueue that concern only the engine."""
+        """Without `quotas`, it is spared those changes to a ClusterQueue that concern only the scheduler."""
         self._subscribers.append((subscriber, quotas))
 
     def manages(self, namespace: str) -> bool:
         return namespace in self.namespaces and selects(self._managed_namespaces, self.namespaces[namespace])
 
     def load(self, resource: Resource, name: str) -> Obj | None:
-        record = self._mirror.get(resource, Key("", name))
+        record = self._store.get(resource, Key("", name))
         return record.load() if record else None
 
     def default_queue_namespaces(self) -> list[str]:
@@ -118,7 +118,7 @@ class QueueSync:
         for topic in after | before:
             if after.get(topic) == before.get(topic):
                 continue
-            if self._mirror.get(*topic) is None:
+            if self._store.get(*topic) is None:
                 self._take(*topic, None, None, None)
             elif topic not in before:
                 logger.warning(
@@ -127,7 +127,7 @@ class QueueSync:
 
     def only_declared(self, queue: str) -> bool:
         topic = (kinds.CLUSTER_QUEUES, Key("", queue))
-        return topic in self._declared and self._mirror.get(*topic) is None
+        return topic in self._declared and self._store.get(*topic) is None
 
     def enrol(self, application: Key, enrolment: ApplicationInfo | None) -> None:
         if self.applications.get(application) != enrolment:
@@ -194,9 +194,9 @@ class QueueSync:
     def _take_flavor(self, name: str, entry: Parsed[ResourceFlavor] | None) -> None:
         _store(self.flavors, name, entry)
         if entry:
-            self._engine.set_flavor(facts.resource_flavor(entry.wire, self.levels(name)))
+            self._scheduler.set_flavor(facts.resource_flavor(entry.wire, self.levels(name)))
         else:
-            self._engine.remove_flavor(name)
+            self._scheduler.remove_flavor(name)
         for queue in self.queues_using(kinds.FLAVORS, name):
             self._tell_queue(queue)
 
@@ -210,18 +210,18 @@ class QueueSync:
     def _take_local_queue(self, key: Key, entry: Parsed[LocalQueue] | None) -> None:
         _store(self.local_queues, key, entry)
         if entry and not entry.problem:
-            self._engine.set_local_queue(facts.local_queue(entry.wire))
+            self._scheduler.set_local_queue(facts.local_queue(entry.wire))
         else:
-            self._engine.remove_local_queue(key)
+            self._scheduler.remove_local_queue(key)
 
     def _take_cohort(self, name: str, entry: Parsed[Cohort] | None) -> None:
         _store(self.cohorts, name, entry)
         if entry is None:
-            self._engine.remove_cohort(name)
+            self._scheduler.remove_cohort(name)
         elif entry.problem:
-            self._engine.set_cohort(types.CohortInfo(name))  # lends nothing of its own and joins no parent
+            self._scheduler.set_cohort(types.CohortInfo(name))  # lends nothing of its own and joins no parent
         else:
-            self._engine.set_cohort(facts.cohort(entry.wire))
+            self._scheduler.set_cohort(facts.cohort(entry.wire))
 
     def _take_namespace(self, name: str, obj: Obj | None) -> bool:
         labels = labels_of(obj) if obj else None
@@ -229,13 +229,13 @@ class QueueSync:
             return False
         _store(self.namespaces, name, labels)
         if labels is None:
-            self._engine.remove_namespace(name)
+            self._scheduler.remove_namespace(name)
         else:
-            self._engine.set_namespace(name, labels)
+            self._scheduler.set_namespace(name, labels)
         return True
 
     def _take_priority_classes(self) -> None:
-        classes = (record.load() for record in self._mirror.all(kinds.PRIORITY_CLASSES))
+        classes = (record.load() for record in self._store.all(kinds.PRIORITY_CLASSES))
         default = min(
             (c for c in classes if c.get("globalDefault")), key=lambda c: int(c["value"]), default=None
         )
@@ -246,14 +246,14 @@ class QueueSync:
     def _tell_queue(self, name: str) -> None:
         entry = self.cluster_queues.get(name)
         if entry is None:
-            self._engine.remove_queue(name)
+            self._scheduler.remove_queue(name)
         elif entry.problem:
             # It stays in its cohort with no quota of its own, so that nobody is lent what its work still uses.
             cohort, inactive = entry.wire.spec.cohort_name, Inactive("Unknown", entry.problem)
-            self._engine.set_queue(types.ClusterQueueInfo(name, cohort=cohort, inactive=inactive))
+            self._scheduler.set_queue(types.ClusterQueueInfo(name, cohort=cohort, inactive=inactive))
         else:
             queue = facts.cluster_queue(entry.wire, self._inactive(entry.wire))
-            self._engine.set_queue(replace(queue, deferred=self._provisioned_flavors(entry.wire)))
+            self._scheduler.set_queue(replace(queue, deferred=self._provisioned_flavors(entry.wire)))
 
     def _provisioned_flavors(self, queue: ClusterQueue) -> frozenset[str]:
         """Their nodes are asked for once quota is reserved, so quota must not wait for nodes."""

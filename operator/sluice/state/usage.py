@@ -1,4 +1,4 @@
-"""What the engine is told of a Workload that holds quota, and of pods that run without one."""
+"""What the scheduler is told of a Workload that holds quota, and of pods that run without one."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -29,8 +29,8 @@ def of_admitted(
     assert workload.status.admission
     reserved, admitted = view.holding(conditions.QUOTA_RESERVED), view.holding(conditions.ADMITTED)
     reserved_at = conditions.seconds(reserved.last_transition_time) if reserved else 0.0
-    # Conditions count whole seconds; the engine may know which of two came first.
-    if (known := view.engine.reservation(view.key)) and abs(known.reserved_at - reserved_at) < 1:
+    # Conditions count whole seconds; the scheduler may know which of two came first.
+    if (known := view.scheduler.reservation(view.key)) and abs(known.reserved_at - reserved_at) < 1:
         reserved_at = known.reserved_at
     evicting = is_leaving(view) or doomed or is_ending(view)
     # Pods that are on their way out will never be ready, and nobody must wait for that.

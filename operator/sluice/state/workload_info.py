@@ -1,4 +1,4 @@
-"""What a Workload asks of the engine, or why it asks for nothing yet."""
+"""What a Workload asks of the scheduler, or why it asks for nothing yet."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -33,7 +33,7 @@ from sluice.translate.topology_requests import closeness, topology_request
 
 @dataclass(frozen=True, slots=True)
 class Inadmissible:
-    """Why a Workload with no reservation is kept from the engine. With no reason, the hold is about to pass."""
+    """Why a Workload with no reservation is kept from the scheduler. With no reason, the hold is about to pass."""
 
     reason: str = ""
     message: str = ""

@@ -1,4 +1,4 @@
-"""Keeps the engine's accounts equal to the cluster's, plus the decisions that are not written yet."""
+"""Keeps the scheduler's accounts equal to the cluster's, plus the decisions that are not written yet."""
 
 import asyncio
 import logging
@@ -50,14 +50,14 @@ class WorkloadRecord:
 
 
 class WorkloadSync:
-    def __init__(self, sources: Listers, engine: Scheduler, changed: Callable[[Key], None]) -> None:
-        self._sources, self._engine, self._changed = sources, engine, changed
+    def __init__(self, sources: Listers, scheduler: Scheduler, changed: Callable[[Key], None]) -> None:
+        self._sources, self._scheduler, self._changed = sources, scheduler, changed
         self._accounts: dict[Key, WorkloadRecord] = {}
         self._dependents: dict[ObjectRef, set[Key]] = {}
         self.arrivals = CreationOrder(changed)
-        self.tally = PendingCounts()
+        self.pending_counts = PendingCounts()
         self.deciding = False  # from then on, every admission is this replica's own
-        sources.catalog.subscribe(self._topic_changed, quotas=False)
+        sources.queue_sync.subscribe(self._topic_changed, quotas=False)
 
     @property
     def keys(self) -> Collection[Key]:
@@ -71,7 +71,7 @@ class WorkloadSync:
             self._changed(key)
 
     def settle(self, key: Key) -> WorkloadView:
-        """Tells the engine where this key stands now. If that raises, what its status holds is charged."""
+        """Tells the scheduler where this key stands now. If that raises, what its status holds is charged."""
         account = self._accounts.setdefault(key, WorkloadRecord())
         try:
             view = WorkloadView(self._sources, key)
@@ -81,7 +81,7 @@ class WorkloadSync:
         if not (view.record and view.record.version == account.sent_at_version):
             account.sent_at_version = None
             try:
-                self.tally.set(key, self._tell_engine(view, account))
+                self.pending_counts.set(key, self._tell_scheduler(view, account))
                 consumed_requests.draw(view)
                 account.unreadable = view.unreadable
             except Exception as error:
@@ -97,19 +97,19 @@ class WorkloadSync:
         if account.unreadable != (problem := unreadable.described(error)):
             logger.warning("%s: %s", key, problem, exc_info=None if isinstance(error, ValueError) else error)
         account.unreadable = problem
-        record = self._sources.mirror.get(WORKLOADS, key)
+        record = self._sources.store.get(WORKLOADS, key)
         if record and record.version == account.sent_at_version:
             return  # its admission may still land
-        self.tally.set(key, None)
+        self.pending_counts.set(key, None)
         if record and (stored := unreadable.stored_reservation(record, doomed=bool(account.preempt))):
             account.demand, account.wait, account.admit = None, None, None
-            self._engine.reserve(*stored)
-        elif isinstance(account.demand, types.WorkloadInfo) or not self._engine.reservation(key):
-            # Whatever the engine has granted to one that is in line is not stored yet.
+            self._scheduler.reserve(*stored)
+        elif isinstance(account.demand, types.WorkloadInfo) or not self._scheduler.reservation(key):
+            # Whatever the scheduler has granted to one that is in line is not stored yet.
             self._withdraw(key, account, Inadmissible("Misconfigured", problem))
 
     def still_asks(self, key: Key) -> bool:
-        """Whether a waiting Workload asks for what the engine was last told. Changes nothing."""
+        """Whether a waiting Workload asks for what the scheduler was last told. Changes nothing."""
         view = WorkloadView(self._sources, key)
         return view.workload is not None and demand(view, view.workload) == self.account(key).demand
 
@@ -129,7 +129,7 @@ class WorkloadSync:
             self._dependents.setdefault(topic, set()).add(key)
         account.topics = topics
 
-    def _tell_engine(self, view: WorkloadView, account: WorkloadRecord) -> Standing | None:
+    def _tell_scheduler(self, view: WorkloadView, account: WorkloadRecord) -> Standing | None:
         workload, finished = view.workload, view.holding(conditions.FINISHED)
         if view.orphaned and not view.work.active and not view.namespace_exists():
             # It outlived its namespace, so the API server refuses the writes that would end it.
@@ -156,12 +156,12 @@ class WorkloadSync:
             return _standing(view, wanted.state, wanted.reason or "PendingEvaluation")
         if not (account.admit and wanted == account.demand):
             account.demand, account.admit, account.preempt = wanted, None, None
-            self._engine.submit(wanted)
+            self._scheduler.submit(wanted)
         return _standing(view, "queued", account.wait.reason if account.wait else "PendingEvaluation")
 
     def _withdraw(self, key: Key, account: WorkloadRecord, hold: Inadmissible | None) -> None:
         account.demand, account.wait, account.admit, account.preempt = hold, None, None, None
-        self._engine.remove(key)
+        self._scheduler.remove(key)
 
     def _reserve(self, view: WorkloadView, workload: Workload, account: WorkloadRecord) -> None:
         if view.work.active or (view.job and view.job.started):
@@ -174,16 +174,16 @@ class WorkloadSync:
         if usage.is_leaving(view):
             account.preempt = None
         doomed = bool(account.preempt or account.revoked)
-        self._engine.reserve(*usage.of_admitted(view, workload, account.unpinned, doomed=doomed))
+        self._scheduler.reserve(*usage.of_admitted(view, workload, account.unpinned, doomed=doomed))
 
     def _reserve_strays(self, view: WorkloadView, account: WorkloadRecord) -> None:
-        known = None if account.admit else self._engine.reservation(view.key)
+        known = None if account.admit else self._scheduler.reservation(view.key)
         admission = unadmitted_pods.charged(view) or (known.admission if known else None)
         if admission is None:
             self._withdraw(view.key, account, None)
             return
         account.demand, account.wait, account.admit = None, None, None
-        self._engine.reserve(*usage.of_strays(view, admission, doomed=bool(account.preempt)))
+        self._scheduler.reserve(*usage.of_strays(view, admission, doomed=bool(account.preempt)))
 
     def take(self, decision: Admit | Preempt | Wait) -> None:
         account = self._accounts[decision.key]
@@ -195,8 +195,8 @@ class WorkloadSync:
                 account.preempt = decision
             case Wait():
                 account.wait = decision
-                if standing := self.tally.get(decision.key):
-                    self.tally.set(decision.key, standing._replace(reason=decision.reason))
+                if standing := self.pending_counts.get(decision.key):
+                    self.pending_counts.set(decision.key, standing._replace(reason=decision.reason))
 
     def refuse(self, key: Key, message: str) -> None:
         """Takes back an admission that the API server would not store."""

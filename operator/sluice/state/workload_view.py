@@ -1,4 +1,4 @@
-"""Everything that bears on one Workload, read from the mirror at one moment."""
+"""Everything that bears on one Workload, read from the store at one moment."""
 
 import math
 import time
@@ -35,10 +35,10 @@ from sluice.translate.yunikorn.pod_metadata import preemptible
 @dataclass(frozen=True, slots=True)
 class Listers:
     configuration: Configuration
-    mirror: Store
-    catalog: QueueSync
+    store: Store
+    queue_sync: QueueSync
     claims: OwnerIndex
-    engine: Scheduler
+    scheduler: Scheduler
     nodes: NodeSync
 
 
@@ -60,11 +60,11 @@ class WorkloadView:
 
     def __init__(self, sources: Listers, key: Key) -> None:
         self.key, self.configuration = key, sources.configuration
-        self.mirror, self._catalog = sources.mirror, sources.catalog
-        self.engine, self.nodes = sources.engine, sources.nodes
+        self.store, self._queue_sync = sources.store, sources.queue_sync
+        self.scheduler, self.nodes = sources.scheduler, sources.nodes
         self.topics: set[ObjectRef] = set()
         self._made_at = time.time()
-        self.record = sources.mirror.get(kinds.WORKLOADS, key)
+        self.record = sources.store.get(kinds.WORKLOADS, key)
         self.obj, self.workload = _parsed(self.record)
         self.owners, pods = sources.claims.of(key)
         self.work = work_of(key.name, self.workload, self.owners, pods, self._related)
@@ -78,22 +78,22 @@ class WorkloadView:
 
     def load(self, resource: Resource, name: str) -> Obj | None:
         self._note(resource, name)
-        return self._catalog.load(resource, name)
+        return self._queue_sync.load(resource, name)
 
     def _related(self, resource: Resource, name: str) -> Obj | None:
         key = Key(self.key.namespace if resource.namespaced else "", name)
         self._note(resource, key.name, key.namespace)
-        record = self.mirror.get(resource, key) if resource in self.mirror.resources else None
+        record = self.store.get(resource, key) if resource in self.store.resources else None
         return record.load() if record else None
 
     def flavor(self, name: str) -> ResourceFlavor | None:
         self._note(kinds.FLAVORS, name)
-        entry = self._catalog.flavors.get(name)
+        entry = self._queue_sync.flavors.get(name)
         return entry.wire if entry else None
 
     def levels(self, flavors: Iterable[str]) -> list[str]:
         """Of the topology that one of these flavors has."""
-        return next(filter(None, map(self._catalog.levels, flavors)), [])
+        return next(filter(None, map(self._queue_sync.levels, flavors)), [])
 
     def node_healthy(self, name: str) -> bool:
         self._note(kinds.NODES, name)
@@ -119,32 +119,32 @@ class WorkloadView:
 
     def local_queue(self, name: str) -> Parsed[LocalQueue] | None:
         self._note(kinds.LOCAL_QUEUES, name, self.key.namespace)
-        return self._catalog.local_queues.get(Key(self.key.namespace, name))
+        return self._queue_sync.local_queues.get(Key(self.key.namespace, name))
 
     def cluster_queue(self, name: str) -> ClusterQueue | None:
         self._note(kinds.CLUSTER_QUEUES, name)
-        entry = self._catalog.cluster_queues.get(name)
+        entry = self._queue_sync.cluster_queues.get(name)
         return entry.wire if entry and not entry.problem else None
 
     def default_priority_class(self) -> Obj | None:
         self._note(kinds.PRIORITY_CLASSES, "")
-        return self._catalog.default_priority_class
+        return self._queue_sync.default_priority_class
 
     def limit_ranges(self) -> list[Obj]:
         self._note(kinds.NAMESPACES, self.key.namespace)
-        return list(self._catalog.limit_ranges.get(self.key.namespace, {}).values())
+        return list(self._queue_sync.limit_ranges.get(self.key.namespace, {}).values())
 
     def in_scope(self) -> bool:
         self._note(kinds.NAMESPACES, self.key.namespace)
-        return self._catalog.manages(self.key.namespace)
+        return self._queue_sync.manages(self.key.namespace)
 
     def namespace_exists(self) -> bool:
         self._note(kinds.NAMESPACES, self.key.namespace)
-        return self.key.namespace in self._catalog.namespaces
+        return self.key.namespace in self._queue_sync.namespaces
 
     def only_declared(self, queue: str) -> bool:
         self._note(kinds.CLUSTER_QUEUES, queue)
-        return self._catalog.only_declared(queue)
+        return self._queue_sync.only_declared(queue)
 
     @cached_property
     def enrolment(self) -> ApplicationInfo | None:
@@ -155,7 +155,7 @@ class WorkloadView:
         if not name:
             return None
         self._note(kinds.BATCH_APPLICATIONS, name, self.key.namespace)
-        return self._catalog.applications.get(Key(self.key.namespace, name))
+        return self._queue_sync.applications.get(Key(self.key.namespace, name))
 
     @cached_property
     def preempts_from(self) -> float | None:
@@ -188,7 +188,7 @@ class WorkloadView:
     def unreadable(self) -> str:
         """Why the latest version of its work could not be read, so that the view holds an older one."""
         uids = chain((record.uid for _, record in self.owners), (pod.uid for pod in self.work.pods))
-        return self.mirror.unreadable(uids)
+        return self.store.unreadable(uids)
 
     def queue_policy(self, annotation: str) -> str | None:
         queue = self.cluster_queue(self.queue_name)
@@ -228,7 +228,7 @@ class WorkloadView:
     @cached_property
     def references(self) -> list[tuple[Resource | None, Key, str]]:
         """Each of the Workload's owners: its kind if Sluice watches that, its key and its UID."""
-        watched = {(r.api_version, r.kind): r for r in self.mirror.resources if r.namespaced}
+        watched = {(r.api_version, r.kind): r for r in self.store.resources if r.namespaced}
         return [
             (watched.get((owner.api_version, owner.kind)), Key(self.key.namespace, owner.name), owner.uid)
             for owner in (self.workload.metadata.owner_references if self.workload else ())
@@ -246,12 +246,12 @@ class WorkloadView:
 
     @cached_property
     def orphaned(self) -> bool:
-        """The work that it was made for is gone, as far as the mirror knows."""
+        """The work that it was made for is gone, as far as the store knows."""
         if self.job or self.workload is None or any(resource is None for resource, _, _ in self.references):
             return False
-        if self.mirror.unreadable(uid for _, _, uid in self.references):
+        if self.store.unreadable(uid for _, _, uid in self.references):
             return False
         if made_for_work(self.workload):
             return True
-        found = ((self.mirror.get(resource, key), uid) for resource, key, uid in self.references if resource)
+        found = ((self.store.get(resource, key), uid) for resource, key, uid in self.references if resource)
         return bool(self.references) and not any(record and record.uid == uid for record, uid in found)

@@ -1,4 +1,4 @@
-"""The operator's picture of a cluster, built by its own translation, on an engine in virtual time.
+"""The operator's picture of a cluster, built by its own translation, on a scheduler in virtual time.
 
 Nothing here writes to a cluster.
 """
@@ -44,26 +44,26 @@ FILE_KINDS = {
 
 
 class ClusterCopy:
-    def __init__(self, configuration: Configuration, mirror: Store) -> None:
-        self.configuration, self.mirror = configuration, mirror
-        self.engine = engine = Scheduler(replace(facts.settings(configuration), virtual=True))
+    def __init__(self, configuration: Configuration, store: Store) -> None:
+        self.configuration, self.store = configuration, store
+        self.scheduler = scheduler = Scheduler(replace(facts.settings(configuration), virtual=True))
         managed = managed_namespaces(configuration, configuration.namespace or USUAL_NAMESPACE)
-        self.catalog = QueueSync(mirror, engine, label_selector(managed))
+        self.queue_sync = QueueSync(store, scheduler, label_selector(managed))
         self._unsettled: dict[Key, None] = {}
-        self._claims = OwnerIndex(mirror, self._changed)
-        fed = node_sync.NodeSync(mirror, self.catalog, engine.nodes)
-        self._docket = RequestCache(
+        self._claims = OwnerIndex(store, self._changed)
+        fed = node_sync.NodeSync(store, self.queue_sync, scheduler.nodes)
+        self._cache = RequestCache(
             ProcessorPolicy(configuration.sluice.provisioning),
-            mirror=mirror,
-            catalog=self.catalog,
+            store=store,
+            queue_sync=self.queue_sync,
             bookings=fed.bookings,
             changed=lambda *_: None,
         )
-        applications = configuration.sluice.applications.enabled and BATCH_APPLICATIONS in mirror.resources
-        self._hierarchy = QueueTreeSync(configuration, mirror, self.catalog) if applications else None
-        self._sources = Listers(configuration, mirror, self.catalog, self._claims, engine, fed)
-        self.ledger = WorkloadSync(self._sources, engine, self._changed)
-        mirror.listen(LOCAL_QUEUES, self._restore_history)
+        applications = configuration.sluice.applications.enabled and BATCH_APPLICATIONS in store.resources
+        self._hierarchy = QueueTreeSync(configuration, store, self.queue_sync) if applications else None
+        self._sources = Listers(configuration, store, self.queue_sync, self._claims, scheduler, fed)
+        self.workload_sync = WorkloadSync(self._sources, scheduler, self._changed)
+        store.listen(LOCAL_QUEUES, self._restore_history)
         self._versions = count(2**62)  # later than any that a cluster has given out
 
     @classmethod
@@ -81,13 +81,13 @@ class ClusterCopy:
 
         async def take(resource: Resource) -> Relist:
             async with lanes:
-                listing = Relist(self.mirror, resource)
+                listing = Relist(self.store, resource)
                 async for page in client.pages(resource):
                     listing.take(page)
                 return listing
 
         # Two, so that the API server prepares one page while another is taken in. Each costs a TLS handshake.
-        kinds, lanes = list(self.mirror.resources), asyncio.Semaphore(2)
+        kinds, lanes = list(self.store.resources), asyncio.Semaphore(2)
         listings = await asyncio.gather(*(if_allowed(take(resource)) for resource in kinds))
         forbidden = [resource for resource, listing in zip(kinds, listings, strict=True) if listing is None]
         return forbidden if await self.take_hierarchy(client) else [*forbidden, CONFIG_MAPS]
@@ -120,27 +120,27 @@ class ClusterCopy:
         metadata = {"uid": str(uuid.uuid5(uuid.NAMESPACE_URL, name)), **obj["metadata"]}
         metadata["resourceVersion"] = str(next(self._versions))
         kind = {"apiVersion": resource.api_version, "kind": resource.kind}
-        self.mirror.observe(resource, obj | kind | {"metadata": metadata})
+        self.store.observe(resource, obj | kind | {"metadata": metadata})
 
     def unsettled(self) -> list[Key]:
         """The keys of the work that has come in, oldest first."""
         return sorted(self._unsettled, key=self._claims.first_seen)
 
     def pass_over(self, keys: Iterable[Key]) -> None:
-        """The engine is not to hear of this unsettled work."""
+        """The scheduler is not to hear of this unsettled work."""
         for key in keys:
             del self._unsettled[key]
 
     def arrivals(self) -> list[Key]:
-        """Hands over the unsettled keys, of which the caller is to tell the engine."""
-        self._docket.restore_all()
+        """Hands over the unsettled keys, of which the caller is to tell the scheduler."""
+        self._cache.restore_all()
         keys, self._unsettled = self.unsettled(), {}
         return keys
 
     def versions(self, key: Key) -> tuple[int, ...]:
         """Of a Workload, its owners and its pods."""
         owners, pods = self._claims.of(key)
-        records = (self.mirror.get(WORKLOADS, key), *(record for _, record in owners), *pods)
+        records = (self.store.get(WORKLOADS, key), *(record for _, record in owners), *pods)
         return tuple(record.version for record in records if record)
 
     def view(self, key: Key) -> WorkloadView:
@@ -148,7 +148,7 @@ class ClusterCopy:
 
     def _restore_history(self, key: Key, _: Record | None, __: Record | None, obj: Obj | None) -> None:
         if obj and (history := stored_consumption(LocalQueue.model_validate(obj))):
-            self.engine.restore_consumed(key, *history)
+            self.scheduler.restore_consumed(key, *history)
 
     def _changed(self, key: Key) -> None:
         self._unsettled[key] = None

@@ -1,1 +1,1 @@
-"""Translation between Kubernetes objects and the engine's facts and decisions."""
+"""Translation between Kubernetes objects and the scheduler's facts and decisions."""

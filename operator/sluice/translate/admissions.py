@@ -1,4 +1,4 @@
-"""A Workload's admission, between its status and the engine."""
+"""A Workload's admission, between its status and the scheduler."""
 
 from sluice.api import workload as wire
 from sluice.api.quantity import parse_amount

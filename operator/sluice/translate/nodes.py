@@ -144,7 +144,7 @@ class NodeFeed:
 
 def _occupant(pod: Obj) -> PodInfo:
     metadata, spec = pod["metadata"], pod["spec"]
-    # Deleting the mirror of a static pod does not stop the pod.
+    # Deleting the store of a static pod does not stop the pod.
     static = keys.STATIC_POD in annotations_of(pod)
     return PodInfo(
         sys.intern(spec["nodeName"]),

@@ -1,4 +1,4 @@
-"""Flavors, queues, cohorts and the configuration, as the engine takes them."""
+"""Flavors, queues, cohorts and the configuration, as the scheduler takes them."""
 
 from collections.abc import Sequence
 

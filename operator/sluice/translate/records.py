@@ -1,4 +1,4 @@
-"""Objects as the mirror keeps them: a few fields at hand, and the rest as JSON bytes, a fifth the size of dicts."""
+"""Objects as the store keeps them: a few fields at hand, and the rest as JSON bytes, a fifth the size of dicts."""
 
 import math
 import sys

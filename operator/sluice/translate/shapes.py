@@ -1,4 +1,4 @@
-"""A pod or a pod template as the engine's PodShape."""
+"""A pod or a pod template as the scheduler's PodShape."""
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Topology requests: from a pod's annotations to its pod set, and from there to the engine."""
+"""Topology requests: from a pod's annotations to its pod set, and from there to the scheduler."""
 
 from collections.abc import Mapping
 

@@ -33,8 +33,8 @@ class QueuedAncestor:
 class Ancestors:
     """Its methods raise ApiError."""
 
-    def __init__(self, configuration: Configuration, mirror: Store, client: Client, reviews: Reviews) -> None:
-        self._configuration, self._mirror, self._client = configuration, mirror, client
+    def __init__(self, configuration: Configuration, store: Store, client: Client, reviews: Reviews) -> None:
+        self._configuration, self._store, self._client = configuration, store, client
         self._reviews = reviews
         self._frameworks = {framework.resource for framework in configuration.suspendable}
         self._owners = {(r.api_version, r.kind): r for r in go_betweens(configuration.suspendable)}
@@ -129,9 +129,7 @@ class Ancestors:
         return workload is not None and registry.of_framework(workload, self._configuration)
 
     def _known(self, resource: Resource, namespace: str, name: str) -> Record | None:
-        return (
-            self._mirror.get(resource, Key(namespace, name)) if resource in self._mirror.resources else None
-        )
+        return self._store.get(resource, Key(namespace, name)) if resource in self._store.resources else None
 
     def _owner_kind(self, obj: Obj) -> Resource | None:
         owner = controller_of(obj) or {}

@@ -34,12 +34,12 @@ from sluice.webhooks.ancestors import Ancestors
 
 
 class Defaulter:
-    def __init__(self, configuration: Configuration, mirror: Store, client: Client) -> None:
-        self._configuration, self._mirror, self._client = configuration, mirror, client
+    def __init__(self, configuration: Configuration, store: Store, client: Client) -> None:
+        self._configuration, self._store, self._client = configuration, store, client
         self._enabled, self._reviews = registry.enabled(configuration), Reviews(client)
         self._kinds = {(resource.group, resource.kind): resource for resource in (PODS, *self._enabled)}
         self._frameworks = {framework.resource: framework for framework in configuration.suspendable}
-        self._lineage = Ancestors(configuration, mirror, client, self._reviews)
+        self._lineage = Ancestors(configuration, store, client, self._reviews)
 
     async def hold(self, request: Obj) -> None:
         """Changes the request's object. Raises ValueError with what is wrong with it."""
@@ -118,7 +118,7 @@ class Defaulter:
     async def _charged_otherwise(self, namespace: str, pod: Obj, sender: Obj) -> bool:
         labels, annotations = labels_of(pod), annotations_of(pod)
         return bool(
-            (labels.get(keys.POD_GROUP) and POD_GROUPS in self._mirror.resources)
+            (labels.get(keys.POD_GROUP) and POD_GROUPS in self._store.resources)
             or (keys.QUEUE in labels and (PODS in self._enabled or keys.SUSPENDING_PARENT in annotations))
             or (keys.STATIC_POD in annotations and await self._mirrored(pod, sender))
             or (payer := await self._lineage.payer(namespace, pod, sender))
@@ -139,7 +139,7 @@ class Defaulter:
 
     async def _hold_pod(self, namespace: str, pod: Obj, sender: Obj) -> None:
         labels, annotations = labels_of(pod), annotations_of(pod)
-        in_gang = bool(labels.get(keys.POD_GROUP)) and POD_GROUPS in self._mirror.resources
+        in_gang = bool(labels.get(keys.POD_GROUP)) and POD_GROUPS in self._store.resources
         held = is_gated(pod["spec"]) and labels.get(keys.MANAGED) == "true"
         if keys.STATIC_POD in annotations and await self._mirrored(pod, sender):
             return
@@ -201,8 +201,8 @@ class Defaulter:
         return defaults
 
     async def _exists(self, resource: Resource, key: Key) -> bool:
-        if self._mirror.has_listed(resource):
-            return self._mirror.get(resource, key) is not None
+        if self._store.has_listed(resource):
+            return self._store.get(resource, key) is not None
         return await self._client.get(resource, *key) is not None
 
 

@@ -28,16 +28,16 @@ _CHARGED_AFTER = 0.3  # seconds from our answer until the quota shows the new po
 
 
 class PlaceholderEvictor:
-    def __init__(self, mirror: Store, client: Client) -> None:
-        self._mirror, self._client = mirror, client
+    def __init__(self, store: Store, client: Client) -> None:
+        self._store, self._client = store, client
         self._arriving: dict[object, tuple[str, Obj]] = {}  # the namespaces and specs of pods being created
         self._chosen: set[str] = set()  # the UIDs of placeholders that are being deleted
 
     async def make_room(self, namespace: str, pod: Obj) -> None:
         """Never refuses the pod: that is left to the quota."""
         key = Key(namespace, consumed_request(annotations_of(pod)))
-        served = PROVISIONING_REQUESTS in self._mirror.resources
-        record = self._mirror.get(PROVISIONING_REQUESTS, key) if served else None
+        served = PROVISIONING_REQUESTS in self._store.resources
+        record = self._store.get(PROVISIONING_REQUESTS, key) if served else None
         if record is None or not (request := RequestInfo(record.load())).atomic or not request.booked:
             return
         self._arriving[ticket := object()] = (namespace, pod["spec"])

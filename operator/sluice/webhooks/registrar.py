@@ -47,13 +47,13 @@ class Registrar:
         identity: CertRotator,
         namespace: str,
         url: str | None,
-        mirror: Store,
+        store: Store,
     ) -> None:
         self._client, self._configuration, self._identity = client, configuration, identity
         self._namespace, self._url = namespace, url
         self._changed = asyncio.Event()
         identity.listeners.append(self._changed.set)
-        self._mirror, self._user = mirror, ""
+        self._store, self._user = store, ""
         self._requests = False  # whether the webhooks were last written for ProvisioningRequests
         self.covered: Sequence[str] | None = (
             None  # the namespaces with a default queue that are known to be served
@@ -82,18 +82,18 @@ class Registrar:
         bundles = [hook["clientConfig"].get("caBundle", "") for hook in stored.get("webhooks") or ()]
         return any(self._identity.trusted_by(base64.b64decode(bundle)) for bundle in bundles)
 
-    async def maintain(self, catalog: QueueSync, covered: Callable[[str], None]) -> None:
+    async def maintain(self, queue_sync: QueueSync, covered: Callable[[str], None]) -> None:
         """Follows the default LocalQueues, and undoes whatever else changes the configurations."""
         changed, complaint = self._changed, ""
-        catalog.subscribe(
+        queue_sync.subscribe(
             lambda topic: (
                 changed.set() if topic[0] is LOCAL_QUEUES and topic[1].name == keys.DEFAULT else None
             )
         )
-        self._mirror.listen(PROVISIONING_REQUESTS, lambda *_: None if self._requests else changed.set())
+        self._store.listen(PROVISIONING_REQUESTS, lambda *_: None if self._requests else changed.set())
         while True:
             changed.clear()
-            defaulted, authority = catalog.default_queue_namespaces(), self._identity.authority
+            defaulted, authority = queue_sync.default_queue_namespaces(), self._identity.authority
             try:
                 await self._point_conversion()
                 token = await self._write(defaulted)
@@ -134,7 +134,7 @@ class Registrar:
             self._endpoint,
             defaulted,
             self._user,
-            gangs=POD_GROUPS in self._mirror.resources,
+            gangs=POD_GROUPS in self._store.resources,
         )
         self._requests = self._may_have_requests()
         validating = manifests.validating(
@@ -156,8 +156,8 @@ class Registrar:
         return token
 
     def _may_have_requests(self) -> bool:
-        mirror, kind = self._mirror, PROVISIONING_REQUESTS
-        return kind in mirror.resources and (not mirror.has_listed(kind) or bool(mirror.all(kind)))
+        store, kind = self._store, PROVISIONING_REQUESTS
+        return kind in store.resources and (not store.has_listed(kind) or bool(store.all(kind)))
 
     async def _probe(self, token: str) -> None:
         """A dry run in the old version needs conversion, mutation and validation."""

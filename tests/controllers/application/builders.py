@@ -1,4 +1,4 @@
-"""Runs the planners of applications and Workloads, with the engine, until they want no more writes."""
+"""Runs the planners of applications and Workloads, with the scheduler, until they want no more writes."""
 
 import copy
 import itertools
@@ -47,7 +47,7 @@ class Stage:
         self.configure(queues)
 
     def _connect(self):
-        configuration, self._engine = self._configuration, Scheduler(SchedulerSettings())
+        configuration, self._scheduler = self._configuration, Scheduler(SchedulerSettings())
         readers = dict.fromkeys((*queue_sync.RESOURCES, WORKLOADS), Record) | dict.fromkeys(
             node_sync.RESOURCES, Stub
         )
@@ -55,13 +55,13 @@ class Stage:
             kind: partial(registry.owner_record, kind, configuration=configuration)
             for kind in registry.OWNERS
         }
-        self.mirror = mirror = Store(readers | {PODS: partial(registry.pod_record, tasks=True)})
-        self.catalog = queue_sync.QueueSync(mirror, self._engine, ())
-        fed = node_sync.NodeSync(mirror, self.catalog, self._engine.nodes)
-        claims = OwnerIndex(mirror, self._keys.setdefault)
-        self._sources = Listers(configuration, mirror, self.catalog, claims, self._engine, fed)
-        self._ledger = WorkloadSync(self._sources, self._engine, self._keys.setdefault)
-        self._hierarchy = QueueTreeSync(configuration, mirror, self.catalog)
+        self.store = store = Store(readers | {PODS: partial(registry.pod_record, tasks=True)})
+        self.queue_sync = queue_sync.QueueSync(store, self._scheduler, ())
+        fed = node_sync.NodeSync(store, self.queue_sync, self._scheduler.nodes)
+        claims = OwnerIndex(store, self._keys.setdefault)
+        self._sources = Listers(configuration, store, self.queue_sync, claims, self._scheduler, fed)
+        self._workload_sync = WorkloadSync(self._sources, self._scheduler, self._keys.setdefault)
+        self._hierarchy = QueueTreeSync(configuration, store, self.queue_sync)
 
     def configure(self, queues):
         self._hierarchy.configure(validation.load(queues)[0])
@@ -69,12 +69,12 @@ class Stage:
 
     def show(self, *objects):
         for obj in map(copy.deepcopy, objects):
-            [resource] = [r for r in self.mirror.resources if r.kind == obj["kind"]]
+            [resource] = [r for r in self.store.resources if r.kind == obj["kind"]]
             self.version += 1
             given = {"uid": f"uid-{next(self._uids)}", "creationTimestamp": conditions.timestamp(self.now)}
             given |= {"namespace": NAMESPACE} if resource.namespaced else {}
             metadata = given | obj["metadata"] | {"resourceVersion": str(self.version)}
-            self.mirror.observe(resource, obj | {"metadata": metadata})
+            self.store.observe(resource, obj | {"metadata": metadata})
 
     def submit(self, *pods, user="ann", settle=True):
         """As the webhook leaves them."""
@@ -95,7 +95,7 @@ class Stage:
         self.settle()
 
     def remove_workloads(self):
-        self._perform([Delete(WORKLOADS, record.load()) for record in self.mirror.all(WORKLOADS)], ())
+        self._perform([Delete(WORKLOADS, record.load()) for record in self.store.all(WORKLOADS)], ())
         self.settle()
 
     def settle(self):
@@ -103,30 +103,32 @@ class Stage:
             before = self.version
             self.step_applications()
             for key in list(self._keys):
-                self._ledger.settle(key)
-            while self._engine.busy:
-                for decision in self._engine.schedule(self.now):
-                    self._ledger.take(decision)
+                self._workload_sync.settle(key)
+            while self._scheduler.busy:
+                for decision in self._scheduler.schedule(self.now):
+                    self._workload_sync.take(decision)
             for key in list(self._keys):
-                view = self._ledger.settle(key)
-                if step := WorkloadPlanner(view, self._ledger.account(key), ("", ""), self.now).next_step():
+                view = self._workload_sync.settle(key)
+                if step := WorkloadPlanner(
+                    view, self._workload_sync.account(key), ("", ""), self.now
+                ).next_step():
                     self._perform(step.writes, step.events)
             if self.version == before:
                 return
         raise AssertionError("the writes do not end")
 
     def step_applications(self):
-        pods = sorted(self.mirror.all(PODS), key=lambda pod: pod.sequence)
+        pods = sorted(self.store.all(PODS), key=lambda pod: pod.sequence)
         names = [
             *(pod.application for pod in pods),
-            *(r.key.name for r in self.mirror.all(BATCH_APPLICATIONS)),
+            *(r.key.name for r in self.store.all(BATCH_APPLICATIONS)),
         ]
         for name in dict.fromkeys(names):
             stored, own = self.application(name), [pod for pod in pods if pod.application == name]
             terms = self._hierarchy.namespace_terms(NAMESPACE)
             retention = self._configuration.sluice.applications.retention_time
             situation = ApplicationView(
-                stored, own, groups_of(self.mirror, stored), self._hierarchy.tree, terms, retention
+                stored, own, groups_of(self.store, stored), self._hierarchy.tree, terms, retention
             )
             step = next_step(situation, self.now)
             self._perform(step.writes, step.events)
@@ -136,20 +138,20 @@ class Stage:
             metadata, resource = write.obj["metadata"], write.resource
             if isinstance(write, Delete):
                 self.version += 1
-                self.mirror.forget(resource, Key(NAMESPACE, metadata["name"]), metadata["uid"])
+                self.store.forget(resource, Key(NAMESPACE, metadata["name"]), metadata["uid"])
             elif isinstance(write, Create):
                 self.show({"apiVersion": resource.api_version, "kind": resource.kind, **write.obj})
             else:
                 self.show(
-                    _merged(self.mirror.get(resource, Key(NAMESPACE, metadata["name"])).load(), write.patch)
+                    _merged(self.store.get(resource, Key(NAMESPACE, metadata["name"])).load(), write.patch)
                 )
         self.events += events
 
     def pod(self, name):
-        return self.mirror.get(PODS, Key(NAMESPACE, name)).load()
+        return self.store.get(PODS, Key(NAMESPACE, name)).load()
 
     def application(self, name="app"):
-        record = self.mirror.get(BATCH_APPLICATIONS, Key(NAMESPACE, name))
+        record = self.store.get(BATCH_APPLICATIONS, Key(NAMESPACE, name))
         return record.load() if record else None
 
     def status(self, name="app"):
@@ -159,12 +161,12 @@ class Stage:
         return {each["name"]: (each["state"], each.get("nodeName")) for each in self.status(name)["tasks"]}
 
     def released(self):
-        return {pod.key.name for pod in self.mirror.all(PODS) if pod.may_run}
+        return {pod.key.name for pod in self.store.all(PODS) if pod.may_run}
 
     def charged(self):
         """The queue of each pod whose Workload holds quota."""
         held = {
-            pod.key.name: self._engine.reservation(Key(NAMESPACE, pod.workload))
-            for pod in self.mirror.all(PODS)
+            pod.key.name: self._scheduler.reservation(Key(NAMESPACE, pod.workload))
+            for pod in self.store.all(PODS)
         }
         return {name: reservation.admission.queue for name, reservation in held.items() if reservation}

@@ -28,15 +28,15 @@ SPACES = ("one", "two")
 
 class Site:
     def __init__(self):
-        self._mirror = Store(dict.fromkeys((*queue_sync.RESOURCES, BATCH_APPLICATIONS), Record))
-        self.catalog = queue_sync.QueueSync(self._mirror, Scheduler(SchedulerSettings()), ())
-        self.hierarchy = QueueTreeSync(Configuration(), self._mirror, self.catalog)
+        self._store = Store(dict.fromkeys((*queue_sync.RESOURCES, BATCH_APPLICATIONS), Record))
+        self.queue_sync = queue_sync.QueueSync(self._store, Scheduler(SchedulerSettings()), ())
+        self.hierarchy = QueueTreeSync(Configuration(), self._store, self.queue_sync)
         self._versions = itertools.count(1)
 
     def show(self, resource, key, annotations=None, **body):
         metadata = {**key._asdict(), "uid": str(key), "creationTimestamp": "2026-01-01T00:00:00Z"}
         metadata |= {"resourceVersion": str(next(self._versions)), "annotations": annotations or {}}
-        self._mirror.observe(resource, {"metadata": metadata, **body})
+        self._store.observe(resource, {"metadata": metadata, **body})
 
     def application(self, key, path):
         """It has finished if it has no path."""
@@ -57,7 +57,7 @@ class Site:
             self.application(key, dice.choice(PATHS) if dice.random() < 0.7 else None)
 
     def state(self):
-        told = self.catalog.cluster_queues, self.catalog.cohorts, self.catalog.applications
+        told = self.queue_sync.cluster_queues, self.queue_sync.cohorts, self.queue_sync.applications
         return [dict(each) for each in (self.hierarchy.tree.queues, *told)]
 
 
@@ -107,12 +107,14 @@ def test_a_new_queue_is_told_alone_unless_it_limits_a_new_resource():
     site, told = Site(), []
     site.hierarchy.configure(FILE)
     site.application(Key("one", "0"), "x")
-    site.catalog.subscribe(lambda topic: told.append(topic[1].name) if topic[0] is CLUSTER_QUEUES else None)
+    site.queue_sync.subscribe(
+        lambda topic: told.append(topic[1].name) if topic[0] is CLUSTER_QUEUES else None
+    )
     site.application(Key("one", "1"), "y")
     assert told == ["root.y"]
     site.annotate("two", quota={"example.com/fpga": 1})
     site.application(Key("two", "2"), "z")
-    for entry in site.catalog.cluster_queues.values():
+    for entry in site.queue_sync.cluster_queues.values():
         assert "example.com/fpga" in entry.wire.spec.resource_groups[0].covered_resources
 
 
@@ -121,6 +123,6 @@ def test_a_dynamic_queue_that_changes_takes_those_under_it_along():
     site.hierarchy.configure(FILE)
     site.application(Key("one", "0"), "x")
     site.application(Key("two", "1"), "x.below")
-    assert not site.catalog.applications[Key("two", "1")].terms.preempts
+    assert not site.queue_sync.applications[Key("two", "1")].terms.preempts
     site.annotate("one", guaranteed={"cpu": 1})
-    assert site.catalog.applications[Key("two", "1")].terms.preempts
+    assert site.queue_sync.applications[Key("two", "1")].terms.preempts

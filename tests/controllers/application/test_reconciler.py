@@ -54,13 +54,13 @@ def test_cases_6_and_7_only_live_pods_are_charged(stage):
 
 def test_cases_8_and_12_deleted_pods_leave_whether_or_not_that_was_seen(stage):
     stage.submit(task("t1"), task("t2"))
-    stage.mirror.forget(PODS, Key(NAMESPACE, "unknown"), "uid-unknown")
-    stage.mirror.forget(PODS, Key("elsewhere", "t1"), "uid-elsewhere")
+    stage.store.forget(PODS, Key(NAMESPACE, "unknown"), "uid-unknown")
+    stage.store.forget(PODS, Key("elsewhere", "t1"), "uid-elsewhere")
     stage.settle()
     assert stage.tasks().keys() == {"t1", "t2"}
     stage.remove("t1")
     assert stage.tasks().keys() == {"t2"}
-    stage.mirror.listed(PODS, (), stage.version)  # a listing without it
+    stage.store.listed(PODS, (), stage.version)  # a listing without it
     stage.settle()
     assert (stage.tasks(), stage.charged(), stage.status()["state"]) == ({}, {}, "Completed")
 
@@ -133,7 +133,7 @@ def test_a_finished_application_goes_on_then_starts_anew_then_expires(stage):
         stage.edit(name, {"status": {"phase": "Succeeded"}})
     stage.now += 72 * 3600
     stage.settle()
-    assert not stage.mirror.all(BATCH_APPLICATIONS)
+    assert not stage.store.all(BATCH_APPLICATIONS)
 
 
 def test_a_rejected_deployment_waits_for_its_queue(stage):
@@ -151,9 +151,9 @@ def test_a_large_rejected_application_fails_a_few_pods_at_a_time(stage):
     stage.submit(*(task(f"t{index}", queue="root.gone") for index in range(70)), settle=False)
     stage.step_applications()
     stage.step_applications()
-    assert sum(pod.ended for pod in stage.mirror.all(PODS)) == 32
+    assert sum(pod.ended for pod in stage.store.all(PODS)) == 32
     stage.settle()
-    assert all(pod.ended for pod in stage.mirror.all(PODS))
+    assert all(pod.ended for pod in stage.store.all(PODS))
 
 
 def test_an_edit_above_a_leaf_reaches_the_applications_in_it():
@@ -165,7 +165,7 @@ def test_an_edit_above_a_leaf_reaches_the_applications_in_it():
     stage = Stage(queues(2))
     stage.submit(task("t1", "one", "root.a.child"), task("t2", "two", "root.b"))
     stage.configure(queues(3))
-    limits = stage.catalog.applications[Key(NAMESPACE, "one")].terms.limits
+    limits = stage.queue_sync.applications[Key(NAMESPACE, "one")].terms.limits
     assert [limit.applications for limit in limits] == [1, 3]
 
 
@@ -181,17 +181,17 @@ def test_a_dynamic_queue_of_two_namespaces_follows_that_of_its_newest_applicatio
         )
 
     def limits():
-        return {each.terms.limits[0].applications for each in stage.catalog.applications.values()}
+        return {each.terms.limits[0].applications for each in stage.queue_sync.applications.values()}
 
     assert limits() == {7}
-    newest = stage.mirror.get(BATCH_APPLICATIONS, Key("second", "app"))
-    stage.mirror.forget(BATCH_APPLICATIONS, newest.key, newest.uid)
+    newest = stage.store.get(BATCH_APPLICATIONS, Key("second", "app"))
+    stage.store.forget(BATCH_APPLICATIONS, newest.key, newest.uid)
     assert limits() == {5}
 
 
 def test_a_pod_that_yunikorn_left_unbound_is_told_so(stage):
     recorded = []
-    leftovers = ForeignPods(stage.mirror, stage.catalog, SimpleNamespace(record=recorded.append))
+    leftovers = ForeignPods(stage.store, stage.queue_sync, SimpleNamespace(record=recorded.append))
     stage.show(task("bound-since"), ran(task("bound")), ran(task("bound-since")))
     stage.submit(task("taken"), settle=False)
     stage.show(task("left"))
@@ -240,7 +240,7 @@ def test_a_dynamic_queue_follows_its_template_and_namespace_and_goes_when_empty(
     stage.settle()
     assert stage.charged().keys() == {"a", "b"}
     stage.remove(*"abc")
-    assert "root.teams.team" not in stage.catalog.cluster_queues
+    assert "root.teams.team" not in stage.queue_sync.cluster_queues
 
 
 def test_members_without_a_place_go_on_alone():

@@ -37,9 +37,9 @@ def test_an_edit_of_quotas_goes_to_the_engine_alone(edited, woken):
 def test_a_raised_quota_admits_what_was_not_looked_at_again():
     scene = Scene()
     scene.show(scene.compose(held_job(cpu=20))).step()
-    assert [type(decision).__name__ for decision in scene.engine.schedule(0)] == ["Wait"]
+    assert [type(decision).__name__ for decision in scene.scheduler.schedule(0)] == ["Wait"]
     assert not scene.woken_by(builders.cluster_queue(cpu=80))
-    assert [type(decision).__name__ for decision in scene.engine.schedule(1)] == ["Admit"]
+    assert [type(decision).__name__ for decision in scene.scheduler.schedule(1)] == ["Admit"]
 
 
 def test_workloads_arrive_in_the_order_that_their_creation_began():

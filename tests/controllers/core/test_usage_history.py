@@ -16,11 +16,11 @@ CONFIG = {"admissionFairSharing": {"usageHalfLifeTime": "1h"}}
 async def _follow(scene):
     QueueReconciler(
         facts.settings(Configuration.model_validate(CONFIG)),
-        mirror=scene.mirror,
-        catalog=scene.catalog,
-        engine=scene.engine,
-        tally=scene.ledger.tally,
-        cluster=CachedClient(None, scene.mirror, None),
+        store=scene.store,
+        queue_sync=scene.queue_sync,
+        scheduler=scene.scheduler,
+        pending_counts=scene.workload_sync.pending_counts,
+        cluster=CachedClient(None, scene.store, None),
         defaults_to=bool,
     )
     for cpu, age in (("1", 600), ("3", 0)):
@@ -34,4 +34,4 @@ async def _follow(scene):
 def test_a_standby_takes_over_with_the_latest_history():
     scene = Scene(CONFIG)
     asyncio.run(_follow(scene))
-    assert scene.engine.consumed(Key(NAMESPACE, "lq")) == ({"cpu": 3000}, NOW)
+    assert scene.scheduler.consumed(Key(NAMESPACE, "lq")) == ({"cpu": 3000}, NOW)

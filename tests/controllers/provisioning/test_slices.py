@@ -38,14 +38,14 @@ class Desk:
 
     def __init__(self, *conditions):
         readers = dict.fromkeys((*queue_sync.RESOURCES, NODES, PROVISIONING_REQUESTS, POD_TEMPLATES), Record)
-        self.mirror, self.model = Store(readers | {PODS: pod_record}), sized(12)
+        self.store, self.model = Store(readers | {PODS: pod_record}), sized(12)
         self.bookings, self._versions = BookedCapacity(self.model), itertools.count(1)
         self.verdicts, self.after_first = {}, lambda: None
         self.answering = ProcessorReconciler(
             Provisioning.model_validate({"batchProcessing": True}),
             client=None,
-            mirror=self.mirror,
-            catalog=queue_sync.QueueSync(self.mirror, Scheduler(SchedulerSettings()), ()),
+            store=self.store,
+            queue_sync=queue_sync.QueueSync(self.store, Scheduler(SchedulerSettings()), ()),
             cluster=self,
             model=self.model,
             bookings=self.bookings,
@@ -57,14 +57,14 @@ class Desk:
     def show(self, resource, name, **body):
         metadata = {"namespace": "ns", "name": name, "uid": name, "creationTimestamp": timestamp(time.time())}
         metadata["resourceVersion"] = str(next(self._versions))
-        self.mirror.observe(resource, body | {"metadata": metadata})
+        self.store.observe(resource, body | {"metadata": metadata})
 
     def ask(self, name, *conditions):
         spec = {"provisioningClassName": CHECK, "podSets": [{"podTemplateRef": {"name": "t"}, "count": 1}]}
         self.show(PROVISIONING_REQUESTS, name, spec=spec, status={"conditions": list(conditions)})
 
     def delete(self, name):
-        self.mirror.forget(PROVISIONING_REQUESTS, Key("ns", name), name)
+        self.store.forget(PROVISIONING_REQUESTS, Key("ns", name), name)
 
     async def write(self, writes, _events):
         [update] = writes
@@ -93,7 +93,7 @@ class Desk:
 # What happens once a has its verdict, and the verdicts then.
 MEANWHILE = {
     "nothing": (lambda desk: None, {"a": True, "b": True, "c": True}),
-    "the engine plans a pod": (
+    "the scheduler plans a pod": (
         lambda desk: put(desk.model, "planned", "n0", 4),
         {"a": True, "b": True, "c": False},
     ),

@@ -31,7 +31,7 @@ def ago(seconds):
     return conditions.timestamp(NOW - seconds)
 
 
-def _mirror(configuration):
+def _store(configuration):
     readers = dict.fromkeys((*queue_sync.RESOURCES, WORKLOADS), Record) | dict.fromkeys(
         node_sync.RESOURCES, Stub
     )
@@ -46,23 +46,25 @@ class Scene:
 
     def __init__(self, config=None):
         configuration = Configuration.model_validate(config or {})
-        self.mirror, self.engine = _mirror(configuration), Scheduler(queues.settings(configuration))
-        self.catalog = queue_sync.QueueSync(self.mirror, self.engine, label_selector({}))
+        self.store, self.scheduler = _store(configuration), Scheduler(queues.settings(configuration))
+        self.queue_sync = queue_sync.QueueSync(self.store, self.scheduler, label_selector({}))
         self._keys, self._versions = {}, itertools.count(1)
-        claims = OwnerIndex(self.mirror, self._keys.setdefault)
-        known_nodes = node_sync.NodeSync(self.mirror, self.catalog, NodeCache())
-        self.sources = Listers(configuration, self.mirror, self.catalog, claims, self.engine, known_nodes)
-        self.ledger = WorkloadSync(self.sources, self.engine, self._keys.setdefault)
+        claims = OwnerIndex(self.store, self._keys.setdefault)
+        known_nodes = node_sync.NodeSync(self.store, self.queue_sync, NodeCache())
+        self.sources = Listers(
+            configuration, self.store, self.queue_sync, claims, self.scheduler, known_nodes
+        )
+        self.workload_sync = WorkloadSync(self.sources, self.scheduler, self._keys.setdefault)
         self.show(builders.manifest("v1", "Namespace", NAMESPACE), *builders.queues(cpu=8))
 
     def show(self, *objects):
         for obj in map(copy.deepcopy, objects):
-            [resource] = [r for r in self.mirror.resources if r.kind == obj["kind"]]
+            [resource] = [r for r in self.store.resources if r.kind == obj["kind"]]
             version = next(self._versions)
             stored = {"uid": f"uid-{obj['metadata']['name']}", "creationTimestamp": ago(60)}
             stored |= {"resourceVersion": str(version), "generation": version}
             stored |= {"namespace": NAMESPACE} if resource.namespaced else {}
-            self.mirror.observe(resource, obj | {"metadata": stored | obj["metadata"]})
+            self.store.observe(resource, obj | {"metadata": stored | obj["metadata"]})
         return self
 
     @property
@@ -73,7 +75,7 @@ class Scene:
     def woken_by(self, *objects):
         """Whether showing these has the Workload looked at again."""
         key = self.key
-        self.ledger.settle(key)
+        self.workload_sync.settle(key)
         del self._keys[key]
         woken = key in self.show(*objects)._keys
         self._keys[key] = None
@@ -81,8 +83,8 @@ class Scene:
 
     def step(self):
         """Leaves the planner's `problems` and `wake_at` in `self.planner`."""
-        view = self.ledger.settle(self.key)
-        self.planner = WorkloadPlanner(view, self.ledger.account(self.key), ("", ""), NOW)
+        view = self.workload_sync.settle(self.key)
+        self.planner = WorkloadPlanner(view, self.workload_sync.account(self.key), ("", ""), NOW)
         return self.planner.next_step()
 
     def compose(self, *objects):

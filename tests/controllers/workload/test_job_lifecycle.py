@@ -80,7 +80,7 @@ def test_a_job_is_not_queued_with_reclaimable_pods_from_its_earlier_size():
         "status": {"reclaimablePods": [{"name": "main", "count": 2}]}
     }
     [write] = scene.show(workload).step().writes
-    assert scene.ledger.account(scene.key).demand == Inadmissible()
+    assert scene.workload_sync.account(scene.key).demand == Inadmissible()
     assert not write.patch["status"]["reclaimablePods"]
 
 
@@ -130,9 +130,9 @@ def test_an_evicted_job_that_never_became_ready_blocks_no_admission():
     scene, job = Scene(READINESS), held_job()
     workload = admitted(scene.compose(job))
     scene.show(workload, started(job, workload)).step()
-    assert not scene.engine.reservation(scene.key).ready
+    assert not scene.scheduler.reservation(scene.key).ready
     scene.show(having(workload, "Evicted", "Preempted")).step()
-    assert scene.engine.reservation(scene.key).ready
+    assert scene.scheduler.reservation(scene.key).ready
 
 
 @pytest.mark.parametrize(
@@ -192,7 +192,7 @@ def pod_of(workload, name, cpu, **options):
 
 def reserved_cpu(scene):
     scene.step()
-    return sum(scene.engine.queue_report("cq").usage.reserved.values())
+    return sum(scene.scheduler.queue_report("cq").usage.reserved.values())
 
 
 def test_pods_larger_than_their_template_are_charged_as_they_are():
@@ -215,8 +215,8 @@ def test_a_workload_that_outlives_its_job_and_its_namespace_holds_no_quota(names
     scene = Scene()
     scene.show(admitted(scene.compose(held_job())))
     for resource in (JOBS,) if namespace_left else (JOBS, NAMESPACES):
-        [record] = scene.mirror.all(resource)
-        scene.mirror.forget(resource, record.key, record.uid)
+        [record] = scene.store.all(resource)
+        scene.store.forget(resource, record.key, record.uid)
     assert reserved_cpu(scene) == charged
 
 

@@ -31,7 +31,7 @@ def pod_of(workload, name, owner="uid-job"):
 
 
 def view_of(scene, name):
-    return scene.ledger.settle(Key(NAMESPACE, name))
+    return scene.workload_sync.settle(Key(NAMESPACE, name))
 
 
 @pytest.mark.parametrize("workload_first", [True, False])
@@ -72,7 +72,7 @@ def test_early_replacements_are_charged_and_then_delayed():
     workload = admitted(scene.compose(job))
     scene.show(workload, started(job, workload), deleted(pod_of(workload, "a"), 600), pod_of(workload, "b"))
     assert scene.step() is None
-    assert sum(a.usage["cpu"] for a in scene.engine.reservation(scene.key).admission.assignments) == 2000
+    assert sum(a.usage["cpu"] for a in scene.scheduler.reservation(scene.key).admission.assignments) == 2000
 
     [write] = scene.show(deleted(pod_of(workload, "b"), 600)).step().writes
     assert write.patch == {"spec": {"podReplacementPolicy": "Failed"}}
@@ -89,6 +89,6 @@ def test_a_job_with_surplus_pods_is_evicted_only_if_it_has_lost_one(owner, evict
 def test_a_job_that_grew_past_the_limit_is_held_with_the_cause():
     scene = Scene()
     scene.show(scene.compose(held_job(pods=2**31 - 1))).step()
-    assert scene.ledger.account(scene.key).demand == Inadmissible(
+    assert scene.workload_sync.account(scene.key).demand == Inadmissible(
         "Misconfigured", "It asks for 2147483647 pods at once, and 100000 is the limit"
     )

@@ -44,7 +44,7 @@ class Site(World):
 
     @property
     def model(self):
-        return self.engine.nodes
+        return self.scheduler.nodes
 
     def apply(self, *objects):
         for each in objects:
@@ -68,7 +68,7 @@ class Site(World):
         self.settle()
 
     def bind(self, name):
-        workload, reservation = self.workloads[name], self.engine.reservation(key(name))
+        workload, reservation = self.workloads[name], self.scheduler.reservation(key(name))
         sets, uids = {each.name: each for each in workload.pod_sets}, []
         for pod_set, rank, on in reservation.slots:
             uids.append(f"{name}-{pod_set}-{rank}-{len(self.log)}")
@@ -77,7 +77,7 @@ class Site(World):
         self.update(name, slots=(), pods=(*reservation.pods, *uids))
 
     def pods_of(self, name):
-        reservation = self.engine.reservation(key(name))
+        reservation = self.scheduler.reservation(key(name))
         return reservation.pods if reservation else ()
 
     def stop(self, name):

@@ -50,7 +50,7 @@ def test_planned_nodes_are_taken_at_once():
         site.start(name, home, pods(1, 3), settle=False)
     site.settle()
     assert site.running == {"first"}
-    assert site.engine.reservation(key("first")).slots == (PlannedPod("main", 0, "a"),)
+    assert site.scheduler.reservation(key("first")).slots == (PlannedPod("main", 0, "a"),)
     assert site.message("second").startswith(
         "must wait for room on the nodes: in flavor default, 1 pod needs"
     )
@@ -192,7 +192,7 @@ def test_shared_devices_are_charged_once():
         site.start(name, home, replace(pods(4), shared={"gpu": 2}))
     assert site.assignments("first")[0].usage == {"cpu": 4000, "gpu": 2}
     assert "lacks gpu: needs 2, 1 free" in site.message("second")
-    assert site.engine.queue_report("q").pending_requests == {"cpu": 4000, "gpu": 2}
+    assert site.scheduler.queue_report("q").pending_requests == {"cpu": 4000, "gpu": 2}
     assert site.message("third") == "ClusterQueue no-gpu has no quota for gpu"
 
 
@@ -239,16 +239,16 @@ def test_a_booking_is_free_for_its_consumer_alone():
 def test_work_without_a_queue_is_in_no_report():
     site = Site(node("a", 4), queue("q", 9), settings=SchedulerSettings(block_until_ready=True))
     site.start("unready", "q", pods(1))
-    site.engine.take_changes()
+    site.scheduler.take_changes()
     site.apply(replace(queue(UNQUEUED, 0), namespace_selector=None))
-    site.engine.remove_queue(UNQUEUED)
-    site.engine.remove_local_queue(key(UNQUEUED))
+    site.scheduler.remove_queue(UNQUEUED)
+    site.scheduler.remove_local_queue(key(UNQUEUED))
     site.gang("g", pods(2))
     [assignment] = site.assignments("g")
     assert (assignment.flavors, assignment.usage, assignment.nodes) == ({}, {}, ("a", "a"))
-    changes = site.engine.take_changes()
+    changes = site.scheduler.take_changes()
     assert (changes.queues, changes.local_queues - {key(UNQUEUED)}) == (set(), set())
-    assert site.engine.queue_report(UNQUEUED).usage.reserving == 0
+    assert site.scheduler.queue_report(UNQUEUED).usage.reserving == 0
 
 
 def test_an_earlier_pod_set_gives_up_the_only_flavor_for_a_later_one():

@@ -49,7 +49,7 @@ def test_what_wakes_the_engine(waiting, woken_by, change):
     site = crowded()
     site.start("w", "q", waiting)
     CHANGES[change](site)
-    assert (site.engine.busy, site.engine.wake_at) == (change in woken_by, None)
+    assert (site.scheduler.busy, site.scheduler.wake_at) == (change in woken_by, None)
 
 
 def test_churn_is_free_again_once_the_last_waiter_is_gone():
@@ -57,7 +57,7 @@ def test_churn_is_free_again_once_the_last_waiter_is_gone():
     site.start("w", "q", pods(1, 4))
     site.finish("w")
     site.model.vacate("old")
-    assert (site.engine.busy, site.engine.wake_at) == (False, None)
+    assert (site.scheduler.busy, site.scheduler.wake_at) == (False, None)
 
 
 def test_jobs_that_differ_only_in_their_labels_are_tried_as_one(searches):
@@ -85,7 +85,7 @@ def test_changes_are_taken_together_while_many_wait(searches):
     site.start("newcomer", "q", pods(1, 3), priority=-999, settle=False)
     site.now -= 1  # submitting moved the clock
     site.settle(0)
-    assert (site.running, site.engine.wake_at > site.now) == (set(), True)
+    assert (site.running, site.scheduler.wake_at > site.now) == (set(), True)
     site.settle()
     assert site.running == {"w0"}
 
@@ -105,7 +105,7 @@ def test_a_deep_queue_is_not_told_each_time_quota_and_nodes_take_turns():
     for index in range(50):
         site.start(f"w{index}", "q", pods(1, 4))
     told = len(site.log)
-    site.engine.remove(site.workloads.pop("w0").key)  # its pod is still on the node
+    site.scheduler.remove(site.workloads.pop("w0").key)  # its pod is still on the node
     site.settle()
     assert site.reason("w1") == "TopologyPlacementFailed"
     assert sum(isinstance(decision, Wait) for decision in site.log[told:]) == 3

@@ -119,7 +119,7 @@ def test_a_pod_that_does_not_go_is_given_up_on_and_tried_again_much_later():
     site.foreign("a", "a", 4, 0)
     site.foreign("b", "b", 4, 1)
     preempt(site, pods(1, 4))
-    assert (site.displaced, site.engine.wake_at) == (["a"], site.now + DEPARTURE_SECONDS)
+    assert (site.displaced, site.scheduler.wake_at) == (["a"], site.now + DEPARTURE_SECONDS)
     site.settle(3 * DEPARTURE_SECONDS)
     assert (site.displaced, site.reason("g")) == (["a", "b"], "TopologyPlacementFailed")
     assert list(site.model.state("a").occupants) + list(site.model.state("b").occupants) == ["a", "b"]
@@ -136,7 +136,7 @@ def test_a_long_grace_period_is_waited_out():
     site.foreign("a", "a", 4, 0, terminating=True)
     site.now += REPRIEVE_SECONDS
     site.step()
-    assert (site.displaced, site.engine.busy, site.engine.wake_at) == (["a"], False, None)
+    assert (site.displaced, site.scheduler.busy, site.scheduler.wake_at) == (["a"], False, None)
     site.delete("a")
     assert site.nodes("g") == ["a"]
 
@@ -164,9 +164,9 @@ def test_a_victim_may_go_while_a_pass_is_suspended(replaced):
     site.gang("g", pods(1, 4), priority=5, preempts_pods=True, settle=False)
     assert site.step(1) == []
     if replaced:
-        site.engine.submit(job)
+        site.scheduler.submit(job)
     else:
-        site.engine.remove(job.key)
+        site.scheduler.remove(job.key)
     site.settle()
     assert (site.victims, site.displaced, site.nodes("g")) == ([], list(uids), ["a"])
 
@@ -175,11 +175,11 @@ def test_a_pod_that_is_spared_is_no_longer_counted_on():
     site = nodes(1, stuck={"a"})
     site.foreign("a", "a", 4, 0)
     preempt(site, pods(1, 4))
-    assert site.engine.awaits(key("g"), "a")
+    assert site.scheduler.awaits(key("g"), "a")
     site.finish("g")
-    assert not site.engine.awaits(key("g"), "a")
+    assert not site.scheduler.awaits(key("g"), "a")
 
-    site.engine.spare(["a"])
+    site.scheduler.spare(["a"])
     site.stuck.clear()
     preempt(site, pods(1, 4))
     assert (site.displaced, site.nodes("g")) == (["a", "a"], ["a"])

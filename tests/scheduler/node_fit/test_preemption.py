@@ -70,7 +70,7 @@ def test_freed_room_is_kept_from_other_trees_until_the_last_pod_has_left():
     site.start("whole", "q", pods(1, 4), priority=5)
     site.requeue("b-1")
     [lingering] = site.pods_of("b-2")
-    site.engine.submit(site.workloads["b-2"])
+    site.scheduler.submit(site.workloads["b-2"])
     site.apply(queue("q", 8, within="LowerPriority", weight=2))  # an edit rebuilds the tree
     assert site.running == {"a-low", "a-high"}
     assert site.waits("whole")[-1] == (

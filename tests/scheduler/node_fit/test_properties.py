@@ -82,7 +82,7 @@ class Play(scenarios.RandomPlay, Site):
 
     def let_go(self, name):
         self.going += self.pods_of(name)
-        self.engine.submit(self.workloads[name])
+        self.scheduler.submit(self.workloads[name])
 
     def event(self, edits):
         rng, roll = self.rng, self.rng.random()
@@ -97,14 +97,14 @@ class Play(scenarios.RandomPlay, Site):
         elif roll < 0.92 or not edits:
             name = rng.choice(sorted(self.workloads))
             self.going += self.pods_of(name)
-            self.engine.remove(self.workloads.pop(name).key)
+            self.scheduler.remove(self.workloads.pop(name).key)
         elif roll < 0.96:
             name = rng.choice(NODES)
             self.model.set_node(name, self.random_node(name) if rng.random() < 0.7 else None)
         else:
             name = rng.choice(QUEUES)
             self.specs[name] = scenarios.random_queue(rng, name)
-            self.engine.set_queue(self.specs[name])
+            self.scheduler.set_queue(self.specs[name])
 
     def release_one(self):
         if self.going:
@@ -151,7 +151,7 @@ def test_incremental_state_equals_a_rebuild(rng):
     fresh = play.rebuilt()
     assert contents(fresh.nodes) == contents(play.model)
     for name in QUEUES:
-        assert fresh.queue_report(name).usage.reserved == play.engine.queue_report(name).usage.reserved
+        assert fresh.queue_report(name).usage.reserved == play.scheduler.queue_report(name).usage.reserved
 
 
 @quick
@@ -206,7 +206,11 @@ def test_a_pass_with_no_new_event_changes_nothing(rng):
     play.repeat_workloads()
     for state in list(play.model.states()):
         play.model.set_node(state.name, state.node)
-    assert (play.engine.busy, play.engine.schedule(play.now), play.model.changed) == (False, [], version)
+    assert (play.scheduler.busy, play.scheduler.schedule(play.now), play.model.changed) == (
+        False,
+        [],
+        version,
+    )
 
 
 @quick

@@ -22,8 +22,8 @@ def planned(pod_set, *objects, **queue_fields):
 
 def replan(site, *ranks):
     """The nodes afterwards, or the refusal."""
-    before, admission = contents(site.model), site.engine.reservation(key("w")).admission
-    outcome = site.engine.replan(site.workloads["w"], admission, {"main": ranks})
+    before, admission = contents(site.model), site.scheduler.reservation(key("w")).admission
+    outcome = site.scheduler.replan(site.workloads["w"], admission, {"main": ranks})
     assert contents(site.model) == before
     if isinstance(outcome, str):
         return outcome
@@ -87,7 +87,7 @@ def test_a_pod_on_a_failed_node_does_not_repel_its_replacement():
 
 def test_a_rank_is_not_moved_without_its_flavor():
     site = planned(pods(1), node("a"), node("b"))
-    site.engine.remove_flavor("default")
+    site.scheduler.remove_flavor("default")
     assert replan(site, 0) == "unchanged"
     site.model.set_node("a", None)
     assert replan(site, 0) == "ResourceFlavor default does not exist"

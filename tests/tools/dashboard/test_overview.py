@@ -64,7 +64,7 @@ def test_a_list_says_what_explain_says_of_each():
             make.workload(f"w{i}", namespace="n", spec=spec, cpu=1 + i % 4) for i, spec in enumerate(specs)
         ]
         made = replica(make.cluster_queue(cpu=3), make.local_queue(namespace="n"), *work)
-        records = made.mirror.all(WORKLOADS)
+        records = made.store.all(WORKLOADS)
         found = Examiner(made, [], 1000.0).about_workloads(
             {r.key for r in records}, [r.key for r in records if detailed]
         )
@@ -86,6 +86,6 @@ def test_advice_passes_over_a_flavor_that_has_none_of_what_is_missing():
         make.local_queue(namespace="n"),
     ]
     made = replica(*queues, make.workload("w", namespace="n", spec={"priority": 0}, gpu=6))
-    [record] = made.mirror.all(WORKLOADS)
+    [record] = made.store.all(WORKLOADS)
     answer = Examiner(made, [], 0.0).about_workloads({record.key}, [record.key])[record.key]
     assert "flavor gpus in ClusterQueue cq raised by 2" in " ".join(answer.advice)

@@ -28,9 +28,7 @@ def cluster():
 
 
 def answers(cluster, recall, detailed=()):
-    stored = {
-        kind: [orjson.dumps(r.load()) for r in cluster.mirror.all(kind)] for kind in FILE_KINDS.values()
-    }
+    stored = {kind: [orjson.dumps(r.load()) for r in cluster.store.all(kind)] for kind in FILE_KINDS.values()}
     overview = survey(ClusterCopy.of_objects(Configuration(), []), stored, [], detailed, recall)
     return {key: work.answer for key, work in overview.work.items()}
 

@@ -43,7 +43,7 @@ def test_only_other_trees_are_passed_over_and_only_without_node_fit(asked, annot
 
 
 def test_an_answer_is_the_same_without_them():
-    keys = {record.key for record in replica().mirror.all(WORKLOADS)}
+    keys = {record.key for record in replica().store.all(WORKLOADS)}
     together = Examiner(replica(), [], 0.0).about_workloads(keys, keys)
     assert together == {key: Examiner(replica(), [], 0.0).about_workloads({key}, [key])[key] for key in keys}
     assert any(answer.starts_in_seconds for answer in together.values())

@@ -13,7 +13,7 @@ from sluice.tools.sandbox.processes import LOOPBACK, Supervisor, free_ports, loc
 # The child holds the FIFO open, so reading it to its end waits for that child's death.
 PARENT = """
 import sys, time
-from sluice.sandbox.processes import Supervisor
+from sluice.tools.sandbox.processes import Supervisor
 with Supervisor() as supervisor:
     print(supervisor.directory, flush=True)
     supervisor.start("child", ["/bin/sh", "-c", 'exec sleep 600 >"$0"', sys.argv[1]])

@@ -1,6 +1,6 @@
 """Follows YuniKorn's ConfigMaps, and keeps the last good file where a restart finds it.
 
-The two are watched and read by name, outside the mirror, so Sluice needs no right to any other ConfigMap.
+The two are watched and read by name, outside the store, so Sluice needs no right to any other ConfigMap.
 """
 
 import asyncio

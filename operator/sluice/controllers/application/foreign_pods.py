@@ -15,10 +15,10 @@ _MESSAGE = f"It waits for the scheduler {SCHEDULER}. Create it again, since Slui
 
 
 class ForeignPods:
-    def __init__(self, mirror: Store, catalog: QueueSync, events: EventRecorder) -> None:
-        self._mirror, self._catalog, self._events = mirror, catalog, events
+    def __init__(self, store: Store, queue_sync: QueueSync, events: EventRecorder) -> None:
+        self._store, self._queue_sync, self._events = store, queue_sync, events
         self._queue = WorkQueue(self._warn, workers=1, reporters=1)
-        mirror.listen(PODS, self._take_pod)
+        store.listen(PODS, self._take_pod)
 
     async def run(self) -> None:
         await self._queue.run()
@@ -29,8 +29,8 @@ class ForeignPods:
 
     async def _warn(self, found: tuple[Key, str], _: Priority) -> None:
         key, uid = found
-        pod = self._mirror.get(PODS, key)
-        if pod and pod.uid == uid and _unbound(pod) and self._catalog.manages(key.namespace):
+        pod = self._store.get(PODS, key)
+        if pod and pod.uid == uid and _unbound(pod) and self._queue_sync.manages(key.namespace):
             about = {
                 "apiVersion": PODS.api_version,
                 "kind": PODS.kind,

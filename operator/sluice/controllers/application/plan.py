@@ -41,12 +41,12 @@ class ApplicationAction:
     wake_at: float | None = None
 
 
-def groups_of(mirror: Store, application: Obj | None) -> Workload | None:
+def groups_of(store: Store, application: Obj | None) -> Workload | None:
     """Not one that an earlier application of the same name has left."""
     if application is None:
         return None
     namespace, name = key_of(application)
-    record = mirror.get(WORKLOADS, Key(namespace, groups_workload(name)))
+    record = store.get(WORKLOADS, Key(namespace, groups_workload(name)))
     obj = record.load() if record else None
     owned = obj and (controller_of(obj) or {}).get("uid") == application["metadata"]["uid"]
     return Workload.model_validate(obj) if owned else None

@@ -9,7 +9,7 @@ from sluice.api import conditions
 from sluice.api.application import BatchApplication
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
-from sluice.api.queues_yaml import in_engine_units
+from sluice.api.queues_yaml import in_scheduler_units
 from sluice.api.resources import BATCH_APPLICATIONS, NAMESPACES, PODS
 from sluice.jobs.yunikorn import TaskPod
 from sluice.kube.store import Store
@@ -26,8 +26,8 @@ from sluice.translate.yunikorn.tree import RECOVERY, ROOT, QueueInfo, QueueTree,
 class QueueTreeSync:
     """Tells the catalog of the queues, and of where each unfinished application stands in them."""
 
-    def __init__(self, configuration: Configuration, mirror: Store, catalog: QueueSync) -> None:
-        self._configuration, self._catalog = configuration, catalog
+    def __init__(self, configuration: Configuration, store: Store, queue_sync: QueueSync) -> None:
+        self._configuration, self._queue_sync = configuration, queue_sync
         self._file: QueueTree | None = None
         self.tree: QueueTree | None = None  # None until there is a good file
         self.draining: dict[str, QueueInfo] = {}
@@ -39,9 +39,9 @@ class QueueTreeSync:
         self._namespaces: dict[str, NamespaceTerms] = {}  # those with YuniKorn's annotations
         # Every queue covers all that any task asks for, so that a limit added later finds it counted.
         self._resources = {"pods", *(each.name for each in configuration.resources.device_class_mappings)}
-        mirror.listen(BATCH_APPLICATIONS, self._take_application)
-        mirror.listen(NAMESPACES, self._take_namespace)
-        mirror.listen(PODS, self._take_pod)
+        store.listen(BATCH_APPLICATIONS, self._take_application)
+        store.listen(NAMESPACES, self._take_namespace)
+        store.listen(PODS, self._take_pod)
 
     def namespace_terms(self, namespace: str) -> NamespaceTerms:
         return self._namespaces.get(namespace) or NamespaceTerms()
@@ -50,7 +50,7 @@ class QueueTreeSync:
     async def loading(self) -> AsyncIterator[None]:
         """Around the first `configure`. The applications that were there are taken in afterwards, in slices.
 
-        The engine must decide nothing until it ends.
+        The scheduler must decide nothing until it ends.
         """
         self._deferred = set(self._occupants)
         try:
@@ -145,7 +145,7 @@ class QueueTreeSync:
             elif known:
                 del self._queues[name]
             objects += self._quotas.of(name)
-        self._catalog.declare(reversed(objects), map(quotas.engine_name, names))
+        self._queue_sync.declare(reversed(objects), map(quotas.scheduler_name, names))
         return self._queues.get(path) != before
 
     def _implied(self, path: str) -> QueueInfo | None:
@@ -186,11 +186,13 @@ class QueueTreeSync:
                 name: QueueInfo(name, parent=True, dynamic=True) for name in above if name not in queues
             }
             queues[path] = self._dynamic(tree, path)
-        limited = (in_engine_units(limit.maxresources) for queue in queues.values() for limit in queue.limits)
+        limited = (
+            in_scheduler_units(limit.maxresources) for queue in queues.values() for limit in queue.limits
+        )
         resources = self._resources.union(quotas.resources_of(tree), *limited)
         self._quotas = quotas.Quotas(tree, resources, self._occupants, live=True)
         flavor = quotas.live_flavor(self._configuration.sluice.applications.node_fit)
-        self._catalog.declare([flavor, *self._quotas.of_all()])
+        self._queue_sync.declare([flavor, *self._quotas.of_all()])
         changed = {
             path for path, new in queues.items() if (old := earlier.get(path)) is not new and old != new
         }
@@ -204,7 +206,7 @@ class QueueTreeSync:
         if application and self.tree and application.spec.queue not in self._deferred:
             spec = application.spec
             enrolment = application_policy.ApplicationInfo(
-                quotas.engine_name(spec.queue),
+                quotas.scheduler_name(spec.queue),
                 application_policy.terms(
                     self.tree, spec.queue, str(key), User(spec.user, tuple(spec.groups))
                 ),
@@ -214,7 +216,7 @@ class QueueTreeSync:
                 reserving=bool(spec.task_groups)
                 and application.status.reservation not in ("Held", "Released"),
             )
-        self._catalog.enrol(key, enrolment)
+        self._queue_sync.enrol(key, enrolment)
 
 
 def _if_open(obj: Obj) -> BatchApplication | None:

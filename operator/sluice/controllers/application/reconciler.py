@@ -38,24 +38,24 @@ class ApplicationReconciler:
         own_namespace: str,
         *,
         client: Client,
-        mirror: Store,
-        catalog: QueueSync,
+        store: Store,
+        queue_sync: QueueSync,
         cluster: CachedClient,
         events: EventRecorder,
     ) -> None:
         self._settings = configuration.sluice.applications
-        self._mirror, self._catalog, self._cluster = mirror, catalog, cluster
-        self._hierarchy = QueueTreeSync(configuration, mirror, catalog)
+        self._store, self._queue_sync, self._cluster = store, queue_sync, cluster
+        self._hierarchy = QueueTreeSync(configuration, store, queue_sync)
         namespace = self._settings.config_namespace or own_namespace
         self._source = ConfigWatcher(
             client, events, self._hierarchy, namespace=namespace, own_namespace=own_namespace
         )
-        self._leftovers = ForeignPods(mirror, catalog, events)
+        self._leftovers = ForeignPods(store, queue_sync, events)
         self._pods: dict[Key, dict[str, TaskPod]] = {}
         self._queue = WorkQueue(self._reconcile, workers=16, reporters=4)
-        mirror.listen(PODS, self._take_pod)
-        mirror.listen(BATCH_APPLICATIONS, self._take_application)
-        mirror.listen(WORKLOADS, self._take_workload)
+        store.listen(PODS, self._take_pod)
+        store.listen(BATCH_APPLICATIONS, self._take_application)
+        store.listen(WORKLOADS, self._take_workload)
         self._source.listeners.append(self._reconfigured)
 
     async def load(self) -> None:
@@ -78,7 +78,7 @@ class ApplicationReconciler:
         if isinstance(new, TaskPod):
             application = Key(key.namespace, new.application)
             self._pods.setdefault(application, {})[new.uid] = new
-            if new.unfinished and application not in self._catalog.applications:
+            if new.unfinished and application not in self._queue_sync.applications:
                 self._queue.add(application)
             else:
                 self._soon(application)
@@ -96,7 +96,7 @@ class ApplicationReconciler:
             self._queue.add(Key(key.namespace, owner["name"]))
 
     def _reconfigured(self) -> None:
-        for key in self._pods.keys() - self._catalog.applications.keys():
+        for key in self._pods.keys() - self._queue_sync.applications.keys():
             self._queue.add(key)
 
     def _soon(self, key: Key) -> None:
@@ -104,7 +104,7 @@ class ApplicationReconciler:
         self._queue.add_after(key, pause, Priority.REPORTS)
 
     async def _reconcile(self, key: Key, _: Priority) -> None:
-        """One step. Its write changes the mirror, which brings the key back for the next."""
+        """One step. Its write changes the store, which brings the key back for the next."""
         step = self._plan(key)
         if step.final or self._hierarchy.tree is None:
             await self._source.refresh()
@@ -112,7 +112,7 @@ class ApplicationReconciler:
             step = self._plan(key)
         if step.wake_at is not None:
             self._queue.add_after(key, step.wake_at - time.time())
-        elif self._mirror.get(BATCH_APPLICATIONS, key) is None:
+        elif self._store.get(BATCH_APPLICATIONS, key) is None:
             self._queue.cancel_timer(key)
         await self._cluster.write(step.writes, step.events)
         if step.final and step.writes:
@@ -122,8 +122,8 @@ class ApplicationReconciler:
         pods = sorted(self._pods.get(key, {}).values(), key=attrgetter("created", "sequence"))
         if (tree := self._hierarchy.tree) is None:
             return without_queues(pods)
-        record = self._mirror.get(BATCH_APPLICATIONS, key)
-        if record is None and not self._catalog.manages(key.namespace):
+        record = self._store.get(BATCH_APPLICATIONS, key)
+        if record is None and not self._queue_sync.manages(key.namespace):
             return ApplicationAction(
                 final=any(pod.waits for pod in pods)
             )  # the namespace may only be too new
@@ -131,7 +131,7 @@ class ApplicationReconciler:
         situation = ApplicationView(
             stored,
             pods,
-            groups_of(self._mirror, stored),
+            groups_of(self._store, stored),
             tree,
             self._hierarchy.namespace_terms(key.namespace),
             self._settings.retention_time,

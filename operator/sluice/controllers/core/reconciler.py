@@ -42,17 +42,22 @@ class QueueReconciler:
         self,
         settings: SchedulerSettings,
         *,
-        mirror: Store,
-        catalog: QueueSync,
-        engine: Scheduler,
-        tally: PendingCounts,
+        store: Store,
+        queue_sync: QueueSync,
+        scheduler: Scheduler,
+        pending_counts: PendingCounts,
         cluster: CachedClient,
         defaults_to: Callable[[str], bool],
     ) -> None:
         """`defaults_to` tells whether the webhooks already cover a namespace that has a default LocalQueue."""
-        self._settings, self._mirror, self._catalog, self._engine = settings, mirror, catalog, engine
-        self._tally, self._cluster, self._defaults_to = tally, cluster, defaults_to
-        self.statuses = QueueStatuses(engine, settings, catalog, tally)
+        self._settings, self._store, self._queue_sync, self._scheduler = (
+            settings,
+            store,
+            queue_sync,
+            scheduler,
+        )
+        self._pending_counts, self._cluster, self._defaults_to = pending_counts, cluster, defaults_to
+        self.statuses = QueueStatuses(scheduler, settings, queue_sync, pending_counts)
         self._queue: WorkQueue[ObjectRef] = WorkQueue(
             self._reconcile, workers=4, reporters=4, loaded=cluster.loaded, patience=_LONGEST_DELAY
         )
@@ -62,11 +67,11 @@ class QueueReconciler:
         self._members: dict[str, list[Key]] | None = None  # LocalQueues by ClusterQueue
         self._reconfigured = False
         self._running = False
-        catalog.subscribe(self._configured)
+        queue_sync.subscribe(self._configured)
         for resource in _KINDS:
-            mirror.listen(resource, partial(self._seen, resource))
+            store.listen(resource, partial(self._seen, resource))
         if settings.usage_decay:
-            mirror.listen(LOCAL_QUEUES, self._restore_history)
+            store.listen(LOCAL_QUEUES, self._restore_history)
 
     def _seen(self, resource: Resource, key: Key, *_: object) -> None:
         self._soon((resource, key))
@@ -89,24 +94,24 @@ class QueueReconciler:
             self._inactive.pop(key.name, None)
         if resource in (CLUSTER_QUEUES, FLAVORS):
             for kind in _REFERRED:
-                for record in self._mirror.all(kind):
+                for record in self._store.all(kind):
                     if record.deleting:
                         self._queue.add((kind, record.key))
 
     def _restore_history(self, key: Key, _: Record | None, __: Record | None, obj: Obj | None) -> None:
-        """A standby follows what the leader stores. Once it runs, its own engine knows better."""
+        """A standby follows what the leader stores. Once it runs, its own scheduler knows better."""
         if obj and not self._running and (history := stored_consumption(LocalQueue.model_validate(obj))):
-            self._engine.restore_consumed(key, *history)
+            self._scheduler.restore_consumed(key, *history)
 
     def _begin_history(self, key: Key) -> None:
         """A new LocalQueue shows that it has consumed nothing, without waiting minutes for the next sample."""
-        new = key in self._catalog.local_queues and self._engine.consumed(key) is None
+        new = key in self._queue_sync.local_queues and self._scheduler.consumed(key) is None
         if new and self._running and self._settings.usage_decay:
-            self._engine.restore_consumed(key, {}, time.time())
+            self._scheduler.restore_consumed(key, {}, time.time())
 
     def collect(self) -> None:
-        """Called after each pass of the engine."""
-        changes, counted = self._engine.take_changes(), self._tally.changed
+        """Called after each pass of the scheduler."""
+        changes, counted = self._scheduler.take_changes(), self._pending_counts.changed
         topics = [
             *((CLUSTER_QUEUES, Key("", name)) for name in changes.queues),
             *((COHORTS, Key("", name)) for name in changes.cohorts if self._settings.fair_strategies),
@@ -134,7 +139,7 @@ class QueueReconciler:
             self._tell_members(key.name)
         self._queue.cancel_timer(topic)
         pause = self._pauses.pop(topic, _FIRST_PAUSE)
-        while record := self._mirror.get(resource, key):
+        while record := self._store.get(resource, key):
             obj = record.load()
             if writes := self._finalizer(resource, obj):
                 await self._cluster.write(writes)
@@ -151,14 +156,16 @@ class QueueReconciler:
 
     def _tell_members(self, name: str) -> None:
         """A LocalQueue shows its ClusterQueue's flavors, and whether that is active."""
-        inactive = self._engine.queue_report(name).inactive if name in self._catalog.cluster_queues else None
+        inactive = (
+            self._scheduler.queue_report(name).inactive if name in self._queue_sync.cluster_queues else None
+        )
         if name in self._inactive and self._inactive[name] == inactive:
             return
-        if name in self._catalog.cluster_queues:
+        if name in self._queue_sync.cluster_queues:
             self._inactive[name] = inactive
         if self._members is None:
             self._members = {}
-            for key, entry in self._catalog.local_queues.items():
+            for key, entry in self._queue_sync.local_queues.items():
                 self._members.setdefault(entry.wire.spec.cluster_queue, []).append(key)
         for key in self._members.get(name, ()):
             self.refresh(key)
@@ -170,11 +177,11 @@ class QueueReconciler:
         if "deletionTimestamp" not in obj["metadata"]:
             return with_finalizer(resource, obj, keys.IN_USE, True)
         if resource is CLUSTER_QUEUES:
-            in_use = bool(self._engine.queue_report(name).usage.reserving)
+            in_use = bool(self._scheduler.queue_report(name).usage.reserving)
         elif resource is TOPOLOGIES:
-            in_use = bool(self._catalog.flavors_using(name))
+            in_use = bool(self._queue_sync.flavors_using(name))
         else:
-            in_use = bool(self._catalog.queues_using(resource, name))
+            in_use = bool(self._queue_sync.queues_using(resource, name))
         return [] if in_use else with_finalizer(resource, obj, keys.IN_USE, False)
 
     def _status(self, resource: Resource, key: Key, obj: Obj) -> Obj | None:
@@ -193,9 +200,9 @@ def _warnings(obj: Obj, patch: Obj) -> list[Event]:
     return [Event(obj, c["reason"], c["message"], warning=True) for c in inactive if c["reason"] != "Stopped"]
 
 
-async def sample_usage(engine: Scheduler, interval: float, wake: Callable[[], None]) -> None:
+async def sample_usage(scheduler: Scheduler, interval: float, wake: Callable[[], None]) -> None:
     """Feeds admission fair sharing."""
     while True:
-        engine.sample_usage(time.time())
+        scheduler.sample_usage(time.time())
         wake()
         await asyncio.sleep(interval)

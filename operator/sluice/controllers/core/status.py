@@ -22,18 +22,27 @@ _MOST_FLAVORS = 64
 
 class QueueStatuses:
     def __init__(
-        self, engine: Scheduler, settings: SchedulerSettings, catalog: QueueSync, tally: PendingCounts
+        self,
+        scheduler: Scheduler,
+        settings: SchedulerSettings,
+        queue_sync: QueueSync,
+        pending_counts: PendingCounts,
     ) -> None:
-        self._engine, self._settings, self._catalog, self._tally = engine, settings, catalog, tally
+        self._scheduler, self._settings, self._queue_sync, self._pending_counts = (
+            scheduler,
+            settings,
+            queue_sync,
+            pending_counts,
+        )
 
     def cluster_queue(self, obj: Obj, now: float) -> Obj:
         name = obj["metadata"]["name"]
-        report, entry = self._engine.queue_report(name), self._catalog.cluster_queues[name]
+        report, entry = self._scheduler.queue_report(name), self._queue_sync.cluster_queues[name]
         quotas = {} if entry.problem else facts.quotas(entry.wire)
         borrowed = partial(_borrowed, quotas, bool(entry.wire.spec.cohort_name))
         status = {
             "conditions": _active(obj, report.inactive, now),
-            **_counters(report.usage, self._tally.held(name)),
+            **_counters(report.usage, self._pending_counts.held(name)),
             "flavorsReservation": _by_flavor(quotas, report.usage.reserved, borrowed),
             "flavorsUsage": _by_flavor(quotas, report.usage.used, borrowed),
         }
@@ -42,22 +51,22 @@ class QueueStatuses:
         return status
 
     def local_queue(self, obj: Obj, key: Key, now: float) -> Obj:
-        usage, wire = self._engine.local_queue_usage(key), self._catalog.local_queues[key].wire
-        parent = self._catalog.cluster_queues.get(wire.spec.cluster_queue)
+        usage, wire = self._scheduler.local_queue_usage(key), self._queue_sync.local_queues[key].wire
+        parent = self._queue_sync.cluster_queues.get(wire.spec.cluster_queue)
         quotas = facts.quotas(parent.wire) if parent and not parent.problem else {}
         status = {
             "conditions": _active(obj, self.local_queue_inactive(key), now),
-            **_counters(usage, self._tally.held(key)),
+            **_counters(usage, self._pending_counts.held(key)),
             "flavorsReservation": _by_flavor(quotas, usage.reserved),
             "flavorsUsage": _by_flavor(quotas, usage.used),
         }
         if stopped(wire):
             status["pendingWorkloads"] = 0  # as in Kueue, where a stopped LocalQueue queues nothing
-        if history := self._engine.consumed(key):
+        if history := self._scheduler.consumed(key):
             consumed, updated_at = history
             consumed = {pair.resource: 0.0 for pair in quotas} | dict(consumed)
             status["fairSharing"] = {
-                "weightedShare": _whole_share(self._engine.local_queue_share(key)),
+                "weightedShare": _whole_share(self._scheduler.local_queue_share(key)),
                 "admissionFairSharingStatus": {
                     "consumedResources": {
                         name: _thousandths(name, amount) for name, amount in consumed.items()
@@ -70,24 +79,24 @@ class QueueStatuses:
     def cohort(self, name: str) -> Obj:
         if not self._settings.fair_strategies:
             return {}
-        return {"fairSharing": {"weightedShare": _whole_share(self._engine.cohort_report(name).share)}}
+        return {"fairSharing": {"weightedShare": _whole_share(self._scheduler.cohort_report(name).share)}}
 
     def local_queue_inactive(self, key: Key) -> Inactive | None:
-        entry = self._catalog.local_queues[key]
+        entry = self._queue_sync.local_queues[key]
         name = entry.wire.spec.cluster_queue
         if entry.problem:
             return Inactive("Unknown", entry.problem)
         if stopped(entry.wire):
             return Inactive("Stopped", f"Its stopPolicy is {entry.wire.spec.stop_policy}")
-        if name not in self._catalog.cluster_queues:
+        if name not in self._queue_sync.cluster_queues:
             return Inactive("ClusterQueueDoesNotExist", f"ClusterQueue {name} does not exist")
-        if inactive := self._engine.queue_report(name).inactive:
+        if inactive := self._scheduler.queue_report(name).inactive:
             return Inactive("ClusterQueueIsInactive", f"ClusterQueue {name} is inactive: {inactive.message}")
         return None
 
 
 def stored_consumption(queue: LocalQueue) -> tuple[dict[str, float], float] | None:
-    """Admission fair sharing's history, in the engine's units, and when it was last updated."""
+    """Admission fair sharing's history, in the scheduler's units, and when it was last updated."""
     stored = queue.status.fair_sharing and queue.status.fair_sharing.admission_fair_sharing_status
     if not stored:
         return None

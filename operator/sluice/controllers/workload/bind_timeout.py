@@ -111,9 +111,9 @@ def _owner_kind(pod: Pod) -> str:
 
 def _job_of(view: WorkloadView, pod: Pod) -> Record | None:
     owner = controller_of(pod.load())
-    if owner is None or owner["kind"] != JOBS.kind or JOBS not in view.mirror.resources:
+    if owner is None or owner["kind"] != JOBS.kind or JOBS not in view.store.resources:
         return None
-    record = view.mirror.get(JOBS, Key(pod.key.namespace, owner["name"]))
+    record = view.store.get(JOBS, Key(pod.key.namespace, owner["name"]))
     return record if record and record.uid == owner["uid"] else None
 
 

@@ -182,9 +182,7 @@ class WorkloadPlanner:
 
     def _when_orphaned(self, workload: Workload) -> WorkloadAction | None:
         view = self._view
-        doubtful = [
-            (kind, key) for kind, key, uid in view.references if kind and not view.mirror.deleted(uid)
-        ]
+        doubtful = [(kind, key) for kind, key, uid in view.references if kind and not view.store.deleted(uid)]
         if step := self._step(view.work.tidy(workload)):
             return step
         if view.references:

@@ -1,4 +1,4 @@
-"""Runs the engine over what has changed, and writes what it and the planner decide."""
+"""Runs the scheduler over what has changed, and writes what it and the planner decide."""
 
 import asyncio
 import contextlib
@@ -45,26 +45,36 @@ class WorkloadReconciler:
         self,
         configuration: Configuration,
         *,
-        mirror: Store,
-        catalog: QueueSync,
-        engine: Scheduler,
+        store: Store,
+        queue_sync: QueueSync,
+        scheduler: Scheduler,
         nodes: NodeSync,
         cluster: CachedClient,
         events: EventRecorder,
         transitions: WorkloadMetrics,
         dry_runs: DryRuns,
     ) -> None:
-        self._engine, self._cluster, self._events, self._transitions = engine, cluster, events, transitions
-        self._mirror, self._dry_runs = mirror, dry_runs
-        self._accountant = DirtySet(
-            configuration, mirror=mirror, catalog=catalog, engine=engine, nodes=nodes, wake=self.wake
+        self._scheduler, self._cluster, self._events, self._transitions = (
+            scheduler,
+            cluster,
+            events,
+            transitions,
         )
-        self.claims, self.ledger = self._accountant.claims, self._accountant.ledger
-        self._displacement = PodPreemptor(cluster, engine, self.wake)
+        self._store, self._dry_runs = store, dry_runs
+        self._dirty_set = DirtySet(
+            configuration,
+            store=store,
+            queue_sync=queue_sync,
+            scheduler=scheduler,
+            nodes=nodes,
+            wake=self.wake,
+        )
+        self.claims, self.workload_sync = self._dirty_set.claims, self._dirty_set.workload_sync
+        self._displacement = PodPreemptor(cluster, scheduler, self.wake)
         self._queue = WorkQueue(self._reconcile, workers=32, reporters=_REPORTERS, loaded=cluster.loaded)
         self._wake = asyncio.Event()
         self.after_pass: list[Callable[[], None]] = []
-        catalog.subscribe(lambda _: self.wake())
+        queue_sync.subscribe(lambda _: self.wake())
         nodes.listeners.append(self.wake)
 
     def wake(self) -> None:
@@ -79,11 +89,11 @@ class WorkloadReconciler:
             await asyncio.sleep(_FOLLOW_PAUSE)
 
     async def load(self) -> None:
-        """Gives the engine all that the mirror holds. Nothing is decided or written before this returns."""
+        """Gives the scheduler all that the store holds. Nothing is decided or written before this returns."""
         await self._settle_all()
-        for key in sorted(self.ledger.keys, key=self.claims.first_seen):
+        for key in sorted(self.workload_sync.keys, key=self.claims.first_seen):
             self._queue.add(key, self._lane(key))
-        self.ledger.deciding = True
+        self.workload_sync.deciding = True
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -98,30 +108,30 @@ class WorkloadReconciler:
                 await self._rest()
 
     async def _rest(self) -> None:
-        if self._engine.busy or self._accountant.behind:
+        if self._scheduler.busy or self._dirty_set.behind:
             await asyncio.sleep(0)
             return
-        due = self._engine.wake_at
+        due = self._scheduler.wake_at
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(None if due is None else due - time.time()):
                 await self._wake.wait()
 
     async def _settle_all(self) -> None:
-        """The engine decides before the queue's next turn, so one plan covers a change and its decision."""
-        async for key, changed in time_sliced(self._accountant.catch_up()):
-            if self.ledger.deciding and key not in self.ledger.arrivals:
+        """The scheduler decides before the queue's next turn, so one plan covers a change and its decision."""
+        async for key, changed in time_sliced(self._dirty_set.catch_up()):
+            if self.workload_sync.deciding and key not in self.workload_sync.arrivals:
                 self._queue.add(key, Priority.CHANGES if changed else self._lane(key))
 
     def _lane(self, key: Key) -> Priority:
-        """Of a key that has not changed. What waits in the engine needs only a report, or else a timer too."""
-        asked = self.ledger.account(key).demand
+        """Of a key that has not changed. What waits in the scheduler needs only a report, or else a timer too."""
+        asked = self.workload_sync.account(key).demand
         if not isinstance(asked, types.WorkloadInfo) or (asked.terms and not asked.terms.preempts):
             return Priority.CHANGES
         return Priority.REPORTS
 
     def _decide(self) -> None:
         started = time.monotonic()
-        decisions = self._accountant.decide(time.time())
+        decisions = self._dirty_set.decide(time.time())
         for decision in decisions:
             if isinstance(decision, PreemptPods):
                 self._displacement.take(decision)
@@ -129,8 +139,8 @@ class WorkloadReconciler:
             if isinstance(decision, Failure):
                 self._report_failure(decision)
                 continue
-            before = self.ledger.account(decision.key).wait
-            self.ledger.take(decision)
+            before = self.workload_sync.account(decision.key).wait
+            self.workload_sync.take(decision)
             if not isinstance(decision, Wait):
                 self._queue.add(decision.key, Priority.DECISIONS)
             elif before and before.reason == decision.reason:
@@ -157,7 +167,7 @@ class WorkloadReconciler:
             try:
                 view, step = self._plan(key)
             except Exception as error:
-                if record := self._mirror.get(WORKLOADS, key):
+                if record := self._store.get(WORKLOADS, key):
                     report = unreadable.report(record.load(), unreadable.described(error), time.time())
                     await self._cluster.write(report, report=True)
                 raise
@@ -183,11 +193,11 @@ class WorkloadReconciler:
     def _plan(self, key: Key) -> tuple[WorkloadView, WorkloadAction | None]:
         self._queue.caught_up(key)
         now = time.time()
-        view = self._accountant.view(key, now)
-        account = self.ledger.account(key)
+        view = self._dirty_set.view(key, now)
+        account = self.workload_sync.account(key)
         planner = WorkloadPlanner(view, account, self._preemptor(key, account), now, self._dry_runs)
         step = planner.next_step()
-        self.ledger.follow(view)
+        self.workload_sync.follow(view)
         for problem in planner.problems:
             self._events.record(problem)
         if planner.wake_at is not None:
@@ -201,7 +211,7 @@ class WorkloadReconciler:
         if account.preempt is None:
             return "", ""
         other = account.preempt.preemptor
-        record, standing = self._mirror.get(WORKLOADS, other), self.ledger.tally.get(other)
+        record, standing = self._store.get(WORKLOADS, other), self.workload_sync.pending_counts.get(other)
         queue = standing.queue if standing else ""
         name = (
             f"Workload {other.name}"
@@ -212,27 +222,27 @@ class WorkloadReconciler:
         return f"{name} ({', '.join(details)})" if details else name, queue
 
     async def _perform(self, view: WorkloadView, step: WorkloadAction) -> None:
-        key, account = view.key, self.ledger.account(view.key)
+        key, account = view.key, self.workload_sync.account(view.key)
         creating = isinstance(step.writes[0], Create)
         admitting = bool(account.admit and step.status and QUOTA_RESERVED in step.status.reached)
         resent = account.sent_at_version is not None
         if creating:
-            self.ledger.arrivals.creating(key)
+            self.workload_sync.arrivals.creating(key)
         if admitting and view.record:
             account.sent_at_version = view.record.version
         try:
             done = await self._cluster.write(step.writes, step.events, report=step.report)
         except ApiError as error:
             if step.starts and error.refused:
-                self.ledger.cannot_start(key, f"The API server refuses to let it start: {error}")
+                self.workload_sync.cannot_start(key, f"The API server refuses to let it start: {error}")
             if error.refused:
                 self._complain(view, step, error)
                 if admitting and (not (resent or error.transient) or await self._unchanged(view)):
-                    self.ledger.refuse(key, f"The API server refused its admission: {error}")
+                    self.workload_sync.refuse(key, f"The API server refused its admission: {error}")
             raise
         finally:
             if creating:
-                self.ledger.arrivals.created(key)
+                self.workload_sync.arrivals.created(key)
         if done and step.status:
             self._transitions.record(step.status)
             for kind in (ADMITTED, EVICTED, FINISHED):
@@ -244,7 +254,7 @@ class WorkloadReconciler:
     async def _unchanged(self, view: WorkloadView) -> bool:
         """After a write that got no answer, only a live read tells whether it landed."""
         await self._cluster.refresh(WORKLOADS, view.key)
-        return self._mirror.get(WORKLOADS, view.key) is view.record
+        return self._store.get(WORKLOADS, view.key) is view.record
 
     def _complain(self, view: WorkloadView, step: WorkloadAction, error: ApiError) -> None:
         if about := view.job.obj if view.job else view.obj:

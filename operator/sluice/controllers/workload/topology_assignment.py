@@ -61,7 +61,7 @@ def place_delayed(status: StatusBuilder) -> str:
         replace(e, nodes=tuple(plans[e.name].nodes)) if e.name in plans else e for e in held.assignments
     )
     counts = admissions.held_counts(workload)
-    answer = view.engine.replan(
+    answer = view.scheduler.replan(
         placed_workload(view, workload, plans),
         replace(held, assignments=tuple(assignments)),
         {entry.name: range(counts[entry.name]) for entry in delayed},
@@ -161,7 +161,7 @@ def _move(
         replace(e, nodes=tuple(plans[e.name].nodes)) if e.name in plans else e for e in held.assignments
     )
     current = replace(held, assignments=tuple(assignments))
-    answer = view.engine.replan(placed_workload(view, workload, plans), current, ranks)
+    answer = view.scheduler.replan(placed_workload(view, workload, plans), current, ranks)
     if isinstance(answer, AdmissionInfo):
         if answer != current:
             _write(status, answer)

@@ -174,7 +174,7 @@ def _look_for_eviction(status: StatusBuilder, account: WorkloadRecord, preemptor
 def _tell_preemptor(status: StatusBuilder, key: types.Key) -> None:
     """Its users may not learn names in other namespaces."""
     view = status.view
-    if view.record and (preemptor := view.mirror.get(WORKLOADS, key)):
+    if view.record and (preemptor := view.store.get(WORKLOADS, key)):
         near = key.namespace == view.key.namespace
         victim = f"Workload {view.key.name}" if near else "a Workload of another namespace"
         message = f"Preempted {victim} (ClusterQueue {view.queue_name}, UID {view.record.uid})"

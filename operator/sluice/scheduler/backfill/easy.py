@@ -21,9 +21,9 @@ _MOST_CONTENDERS = 8  # at the front of a queue that are tried for a booking, if
 
 
 class Backfill:
-    def __init__(self, ledger: Cache, tenancy: AssumedPods) -> None:
-        self._ledger, self._tenancy = ledger, tenancy
-        self._booker = HeadReserver(ledger, tenancy)
+    def __init__(self, cache: Cache, assumed_pods: AssumedPods) -> None:
+        self._cache, self._assumed_pods = cache, assumed_pods
+        self._booker = HeadReserver(cache, assumed_pods)
         self.queues: dict[ClusterQueueNode, None] = {}
         self._bookings: dict[PendingWorkload, HeadReservation | None] = {}
         self._booked_at: Hashable = None  # the version of the facts behind those
@@ -69,7 +69,7 @@ class Backfill:
         self, queue: ClusterQueueNode, before: PendingWorkload | None = None
     ) -> HeadReservation | None:
         """Of the queue's head, unless that is `before` or behind it."""
-        version = self._ledger.version, self._tenancy.stamp
+        version = self._cache.version, self._assumed_pods.stamp
         if version != self._booked_at:
             self._bookings, self._booked_at = {}, version
         for contender in islice(self._contenders(queue), _MOST_CONTENDERS):
@@ -151,7 +151,7 @@ class Backfill:
                     aside[cell] = max(aside.get(cell, 0), cell.available() - left)
         world = None
         if entry.may_be_placed:
-            world = self._tenancy.view(entry).what_if()
+            world = self._assumed_pods.view(entry).what_if()
             for booking in bookings:
                 seat(world, booking.nomination)
         with charged(aside):
@@ -165,5 +165,5 @@ class Backfill:
         for entry in queue.line.leaders():
             batch = entry.batch
             unfit = batch is None or batch.barred or batch.hopeless or entry.claim is not None
-            if not unfit and could_have_quota(entry, self._ledger.settings):
+            if not unfit and could_have_quota(entry, self._cache.settings):
                 yield entry

@@ -38,8 +38,8 @@ class HeadReservation:
 class HeadReserver:
     """The cells must hold facts and pledges only, and are left as they were."""
 
-    def __init__(self, ledger: Cache, tenancy: AssumedPods) -> None:
-        self._ledger, self._tenancy = ledger, tenancy
+    def __init__(self, cache: Cache, assumed_pods: AssumedPods) -> None:
+        self._cache, self._assumed_pods = cache, assumed_pods
 
     def book(self, head: PendingWorkload) -> HeadReservation | None:
         """None if it would not fit even after all admitted work has ended."""
@@ -98,25 +98,25 @@ class HeadReserver:
     def _in_tree(self, tree: RootCohort, placed: bool) -> Iterator[_Lease]:
         for holder in _endings(tree).items:
             charge = {} if holder.claim in tree.pledges else holder.charge
-            keys = self._tenancy.keys_of(holder) if placed else []
+            keys = self._assumed_pods.keys_of(holder) if placed else []
             tree.effort += 1
             yield holder.ends_at, holder.reservation.reserved_at, charge, keys
         for claim in tree.pledges:
             yield math.inf, math.inf, claim.nomination.charge, []
 
     def _elsewhere(self, tree: RootCohort) -> Iterator[_Lease]:
-        tenancy = self._tenancy
-        for holder in self._ledger.holders.values():
-            if holder.queue.tree is not tree and (keys := tenancy.keys_of(holder)):
+        assumed_pods = self._assumed_pods
+        for holder in self._cache.holders.values():
+            if holder.queue.tree is not tree and (keys := assumed_pods.keys_of(holder)):
                 yield holder.ends_at, holder.reservation.reserved_at, {}, keys
-        yield -math.inf, 0.0, {}, tenancy.leaving()
-        yield math.inf, math.inf, {}, list(tenancy.promised())
+        yield -math.inf, 0.0, {}, assumed_pods.leaving()
+        yield math.inf, math.inf, {}, list(assumed_pods.promised())
 
     def _fewest_for_quota(self, head: PendingWorkload, leases: Iterator[_Lease]) -> list[_Lease] | None:
         """Those that must end at least, which is cheap to tell and nearly always enough."""
         ended: list[_Lease] = []
         try:
-            while not (found := has_quota(head, self._ledger.settings)) and (lease := next(leases, None)):
+            while not (found := has_quota(head, self._cache.settings)) and (lease := next(leases, None)):
                 resource_node.add(lease[2], -1)
                 ended.append(lease)
         finally:  # another tree's pass may be asking, and a failure rebuilds only that tree
@@ -134,7 +134,7 @@ class HeadReserver:
             resource_node.merge(released, lease[2])
         world = None
         if head.may_be_placed:
-            world = self._tenancy.view(head).without(key for lease in leases[:count] for key in lease[3])
+            world = self._assumed_pods.view(head).without(key for lease in leases[:count] for key in lease[3])
         with resource_node.without(released):
             nomination = self._fit(head, world)
         return HeadReservation(start, nomination, released, world) if nomination else None
@@ -147,14 +147,14 @@ class HeadReserver:
 
     def nominate(self, entry: PendingWorkload, world: NodeCache | None) -> Assignment | None:
         """How it fits without preempting, on these nodes."""
-        tree, settings = entry.queue.tree, self._ledger.settings
+        tree, settings = entry.queue.tree, self._cache.settings
         assert tree is not None
         if not has_quota(entry, settings):
             return None
         if world is None:
             found = FlavorAssigner(tree, entry, settings, may_preempt=False).nominate()
         else:
-            found = NodeFitAssigner(self._tenancy, tree, entry, settings, may_preempt=False).nominate_on(
+            found = NodeFitAssigner(self._assumed_pods, tree, entry, settings, may_preempt=False).nominate_on(
                 world
             )
         return found if found.fits else None

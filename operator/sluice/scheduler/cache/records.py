@@ -1,4 +1,4 @@
-"""The records that the engine keeps."""
+"""The records that the scheduler keeps."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""All that the engine knows about why one workload waits."""
+"""All that the scheduler knows about why one workload waits."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -60,7 +60,7 @@ def outline(context: SchedulerContext, entry: PendingWorkload, position: int) ->
 
 def outlines(context: SchedulerContext, keys: Collection[Key]) -> dict[Key, Diagnosis]:
     """Of those that are pending. Each queue is sorted once."""
-    entries = context.ledger.entries
+    entries = context.cache.entries
     return {
         entry.workload.key: outline(context, entry, position)
         for queue in {entries[key].queue for key in keys if key in entries}
@@ -70,13 +70,13 @@ def outlines(context: SchedulerContext, keys: Collection[Key]) -> dict[Key, Diag
 
 
 def diagnose(context: SchedulerContext, entry: PendingWorkload) -> Diagnosis:
-    queue, settings = entry.queue, context.ledger.settings
+    queue, settings = entry.queue, context.cache.settings
     found = outline(context, entry, queue.line.position(entry))
     needs = [] if queue.inactive else demand_of(entry, settings).needs
     never_placed = nodes = ""
     if entry.may_be_placed and not queue.inactive:
-        never_placed = why_never(context.tenancy, entry, settings)
-        nodes = never_placed or why_not_now(context.tenancy, entry, settings)
+        never_placed = why_never(context.assumed_pods, entry, settings)
+        nodes = never_placed or why_not_now(context.assumed_pods, entry, settings)
     booking = context.backfill.booking(queue) if queue in context.backfill.queues else None
     return replace(
         found,

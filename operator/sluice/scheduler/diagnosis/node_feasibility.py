@@ -40,16 +40,16 @@ def can_never_fit(model: NodeCache, entry: PendingWorkload, settings: SchedulerS
     return demand.hopeless[1]
 
 
-def why_never(tenancy: AssumedPods, entry: PendingWorkload, settings: SchedulerSettings) -> str:
+def why_never(assumed_pods: AssumedPods, entry: PendingWorkload, settings: SchedulerSettings) -> str:
     """Empty if it could fit."""
-    if not can_never_fit(tenancy.model, entry, settings):
+    if not can_never_fit(assumed_pods.model, entry, settings):
         return ""
-    return _refusals(tenancy, entry, settings, _potential)
+    return _refusals(assumed_pods, entry, settings, _potential)
 
 
-def why_not_now(tenancy: AssumedPods, entry: PendingWorkload, settings: SchedulerSettings) -> str:
+def why_not_now(assumed_pods: AssumedPods, entry: PendingWorkload, settings: SchedulerSettings) -> str:
     """Empty unless the nodes refuse all the flavors whose quota is free."""
-    return _refusals(tenancy, entry, settings, FlavorQuota.available)
+    return _refusals(assumed_pods, entry, settings, FlavorQuota.available)
 
 
 def _potential(cell: FlavorQuota) -> int:
@@ -93,21 +93,24 @@ def _choices(
 
 
 def _refusals(
-    tenancy: AssumedPods,
+    assumed_pods: AssumedPods,
     entry: PendingWorkload,
     settings: SchedulerSettings,
     room: Callable[[FlavorQuota], int],
 ) -> str:
-    world, demand = tenancy.view(entry), demand_of(entry, settings)
+    world, demand = assumed_pods.view(entry), demand_of(entry, settings)
     choices = list(_choices(world, entry, settings, room))
     # Explaining goes through every node, and each newcomer to the batch asks again.
     watching = any(shape.watches_others for shape in entry.workload.shapes())
-    key = room_version(tenancy.model, watches_others=watching), tuple(tuple(names) for names, _ in choices)
+    key = (
+        room_version(assumed_pods.model, watches_others=watching),
+        tuple(tuple(names) for names, _ in choices),
+    )
     if demand.refusals is None or demand.refusals[0] != key:
-        tenancy.count_search(len(choices))
+        assumed_pods.count_search(len(choices))
         if not all(request.demands and request.find(world, ()) is None for _, request in choices):
             return ""
-        tenancy.count_search(_SEARCHES_PER_EXPLANATION * len(choices[:_NAMED]))
+        assumed_pods.count_search(_SEARCHES_PER_EXPLANATION * len(choices[:_NAMED]))
         demand.refusals = key, "; ".join(_cause(world, *choice) for choice in choices[:_NAMED])
     return demand.refusals[1]
 

@@ -21,25 +21,25 @@ _WAITS_FOR_ROOM = "must wait for room on the nodes"
 Verdict = tuple[str, str]  # a reason code and a message
 
 
-def explain(ledger: Cache, tenancy: AssumedPods, entry: PendingWorkload, figures: bool = True) -> Verdict:
+def explain(cache: Cache, assumed_pods: AssumedPods, entry: PendingWorkload, figures: bool = True) -> Verdict:
     """Without `figures`, one that merely waits gets words that do not depend on what is running."""
     queue = entry.queue
     if queue.inactive and not queue.exists:
         return "Misconfigured", queue.inactive.message
     if queue.inactive:
         return "Suspended", f"ClusterQueue {queue.name} is inactive: {queue.inactive.message}"
-    if ledger.is_barred(entry):
+    if cache.is_barred(entry):
         return "Misconfigured", f"the namespaceSelector of ClusterQueue {queue.name} excludes this namespace"
-    demand = demand_of(entry, ledger.settings)
+    demand = demand_of(entry, cache.settings)
     if demand.verdict is None:
         demand.verdict = _unsuited(entry, demand) or _among_many(entry)
     if kind(demand.verdict) != "WaitingForQuota":
         return demand.verdict
-    if limited := ledger.limits.refusal(entry.workload):
+    if limited := cache.limits.refusal(entry.workload):
         return limited if figures or limited[0] != "WaitingForQuota" else demand.verdict
-    if entry.may_be_placed and (causes := why_never(tenancy, entry, ledger.settings)):
+    if entry.may_be_placed and (causes := why_never(assumed_pods, entry, cache.settings)):
         return "TopologyPlacementFailed", f"can never fit on the present nodes: {causes}"
-    return _lacking(ledger, tenancy, entry, demand.needs) if figures else demand.verdict
+    return _lacking(cache, assumed_pods, entry, demand.needs) if figures else demand.verdict
 
 
 def kind(verdict: Verdict) -> str:
@@ -82,18 +82,18 @@ def _among_many(entry: PendingWorkload) -> Verdict:
 
 
 def _lacking(
-    ledger: Cache, tenancy: AssumedPods, entry: PendingWorkload, needs: list[GroupRequest]
+    cache: Cache, assumed_pods: AssumedPods, entry: PendingWorkload, needs: list[GroupRequest]
 ) -> Verdict:
     queue = entry.queue
     if causes := _refusals(entry, needs, FlavorQuota.available):
         return "WaitingForQuota", f"must wait for quota in ClusterQueue {queue.name}: {causes}"
-    if entry.may_be_placed and (causes := why_not_now(tenancy, entry, ledger.settings)):
+    if entry.may_be_placed and (causes := why_not_now(assumed_pods, entry, cache.settings)):
         return "TopologyPlacementFailed", f"{_WAITS_FOR_ROOM}: {causes}"
     if entry.batch is not None and entry.batch.held_for:
         return "WaitingForQuota", _held(entry, entry.batch.held_for)
     if queue.name == UNQUEUED:
         return "TopologyPlacementFailed", f"{_WAITS_FOR_ROOM}: other workloads go first"
-    if ledger.blocked:
+    if cache.blocked:
         return "WaitingForPodsReady", "must wait until the pods of all admitted workloads are ready"
     return "WaitingForQuota", f"must wait its turn in ClusterQueue {queue.name}: other workloads go first"
 

@@ -18,9 +18,9 @@ REFRESH_SECONDS = 1.0  # between two refreshes of one queue
 
 
 class WaitReporter:
-    def __init__(self, ledger: Cache, tenancy: AssumedPods) -> None:
-        self._ledger = ledger
-        self._tenancy = tenancy
+    def __init__(self, cache: Cache, assumed_pods: AssumedPods) -> None:
+        self._cache = cache
+        self._assumed_pods = assumed_pods
         self._entries: dict[PendingWorkload, bool] = {}  # whether a new message alone is worth telling
         self._batches: dict[EquivalenceClass, None] = {}
         self._queues: dict[
@@ -62,7 +62,7 @@ class WaitReporter:
             self._queues[queue] = True
 
     def report(self, decisions: list[Decision], now: float, budget: int) -> None:
-        if self._ledger.settings.virtual:
+        if self._cache.settings.virtual:
             self._entries, self._batches, self._queues = {}, {}, {}
             return
         self._verdicts.clear()
@@ -77,12 +77,12 @@ class WaitReporter:
                     self._check(batch, batch.entries.first())
             else:
                 break
-            budget -= 1 + self._tenancy.take_effort() if self._tenancy.effort else 1
+            budget -= 1 + self._assumed_pods.take_effort() if self._assumed_pods.effort else 1
 
     def verdict(self, entry: PendingWorkload) -> Verdict:
         if entry.claim is not None:
             return "WaitingForPreemptedWorkloads", awaited(entry.claim)
-        return explain(self._ledger, self._tenancy, entry)
+        return explain(self._cache, self._assumed_pods, entry)
 
     def _refresh_front(self, now: float, queue: ClusterQueueNode, lively: bool) -> None:
         if not queue.entries:
@@ -97,7 +97,7 @@ class WaitReporter:
             else:  # it may well start before the figures could be written
                 self._put_off.set(queue, now + REFRESH_SECONDS)
             entry.leads = True
-        if self._ledger.settings.block_until_ready and not deep:  # whether they fit decides the reason
+        if self._cache.settings.block_until_ready and not deep:  # whether they fit decides the reason
             self._batches.update(dict.fromkeys(queue.line.batches.values()))
 
     def _report_entry(self, decisions: list[Decision], entry: PendingWorkload, refresh: bool) -> None:
@@ -130,7 +130,7 @@ class WaitReporter:
         if verdict is None:
             try:
                 verdict = self._verdicts[batch, figures] = explain(
-                    self._ledger, self._tenancy, entry, figures
+                    self._cache, self._assumed_pods, entry, figures
                 )
             except Exception as error:
                 assert entry.queue.tree is not None

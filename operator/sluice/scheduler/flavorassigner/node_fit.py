@@ -23,7 +23,7 @@ class NodeFitAssigner(FlavorAssigner):
 
     def __init__(
         self,
-        tenancy: AssumedPods,
+        assumed_pods: AssumedPods,
         tree: RootCohort,
         entry: PendingWorkload,
         settings: SchedulerSettings,
@@ -31,17 +31,17 @@ class NodeFitAssigner(FlavorAssigner):
         earlier: Assignment | None = None,
     ) -> None:
         super().__init__(tree, entry, settings, may_preempt, earlier)
-        self._tenancy = tenancy
-        self._world = tenancy.view(entry)
+        self._assumed_pods = assumed_pods
+        self._world = assumed_pods.view(entry)
         self._crowded = False
 
     def nominate(self) -> Assignment:
         nomination = super().nominate()
-        nomination.stamp = self._tenancy.stamp
+        nomination.stamp = self._assumed_pods.stamp
         if not (nomination.fits or nomination.preempts):
             nomination.resume = {}
             nomination.crowded = self._crowded
-            nomination.hopeless = can_never_fit(self._tenancy.model, self.entry, self.settings)
+            nomination.hopeless = can_never_fit(self._assumed_pods.model, self.entry, self.settings)
             nomination.possible &= not nomination.hopeless
         return nomination
 
@@ -66,7 +66,7 @@ class NodeFitAssigner(FlavorAssigner):
             if not nomination.possible:  # an earlier pod set may have taken the only flavor for a later one
                 bans += (self.banned | {ban} for ban in choice)
                 continue
-            self._tenancy.count_search()
+            self._assumed_pods.count_search()
             request = _request(self._world, nomination)
             if nomination.fits and self._place(nomination, request):
                 return nomination
@@ -98,7 +98,7 @@ class NodeFitAssigner(FlavorAssigner):
     def _place(self, nomination: Assignment, request: PlacementRequest) -> bool:
         if not request.demands:
             return True
-        placement = request.find(self._world, self._tenancy.booked_nodes(self.entry.workload))
+        placement = request.find(self._world, self._assumed_pods.booked_nodes(self.entry.workload))
         if placement is None:
             self._crowded = True
             return False
@@ -125,7 +125,7 @@ class NodeFitAssigner(FlavorAssigner):
         if not (self.entry.has_preempted or trial.has_candidates()):
             return False
         clearing, leaving = self._clearing(request)
-        trial.begin(self._tenancy, clearing)
+        trial.begin(self._assumed_pods, clearing)
         if nomination.short or not clearing.search():
             nomination.victims = self._run(trial)
             if not nomination.victims:
@@ -134,8 +134,8 @@ class NodeFitAssigner(FlavorAssigner):
         return True
 
     def _outrank_pods(self, nomination: Assignment, request: PlacementRequest) -> bool:
-        tenancy = self._tenancy
-        candidates = Candidates(tenancy, self._world, request)
+        assumed_pods = self._assumed_pods
+        candidates = Candidates(assumed_pods, self._world, request)
         if not (self.entry.has_preempted or candidates.might_do()):
             return False
         clearing, leaving = self._clearing(request)
@@ -146,16 +146,16 @@ class NodeFitAssigner(FlavorAssigner):
         nomination.outranked = sorted(
             (h for unit in units for h in unit.holders), key=lambda h: h.workload.key
         )
-        nomination.displaced = [key for key in keys if tenancy.owner(key) is None]
+        nomination.displaced = [key for key in keys if assumed_pods.owner(key) is None]
         self._settle(nomination, request, clearing, leaving, keys)
         return True
 
     def _clearing(self, request: PlacementRequest) -> tuple[NodeVictims, list[Evicted]]:
         """Starts from the nodes without those who are leaving anyway, so that nobody goes in their stead."""
         clearing = NodeVictims(self._world, request.demands, self.entry.workload.min_resources)
-        leaving = [clearing.take([key]) for key in self._tenancy.leaving()]
-        self._tenancy.count_search()
-        self._tenancy.effort += len(leaving)
+        leaving = [clearing.take([key]) for key in self._assumed_pods.leaving()]
+        self._assumed_pods.count_search()
+        self._assumed_pods.effort += len(leaving)
         return clearing, leaving
 
     @staticmethod
@@ -179,28 +179,28 @@ def _request(world: NodeCache, nomination: Assignment) -> PlacementRequest:
     )
 
 
-def redeemed(tenancy: AssumedPods, nomination: Assignment) -> Assignment | None:
+def redeemed(assumed_pods: AssumedPods, nomination: Assignment) -> Assignment | None:
     """A preemptor's nomination with nodes that are free now, if there are any."""
-    world, workload = tenancy.view(nomination.entry), nomination.entry.workload
+    world, workload = assumed_pods.view(nomination.entry), nomination.entry.workload
     request = _request(world, nomination)
-    placement = request.find(world, tenancy.booked_nodes(workload))
+    placement = request.find(world, assumed_pods.booked_nodes(workload))
     if placement is None:
         # Its own victims may be gone while those of another preemptor still share a node with that one's
         # promise. And packing is a heuristic, which may not find the promised plan a second time.
         if any(map(world.occupant, nomination.awaited)) or not _is_plain(world, request):
             return None
         nodes = request.nodes_of(nomination.placement or {})
-        if unseated(world.without(tenancy.promised()), request.demands, nodes) or is_lost(
-            tenancy, nomination
+        if unseated(world.without(assumed_pods.promised()), request.demands, nodes) or is_lost(
+            assumed_pods, nomination
         ):
             return None
         placement = nomination.placement
     return replace(nomination, placement=placement, short=set(), victims=[], awaited=())
 
 
-def is_lost(tenancy: AssumedPods, nomination: Assignment) -> bool:
+def is_lost(assumed_pods: AssumedPods, nomination: Assignment) -> bool:
     """Whether the promised nodes would not hold it even once all who are leaving have left."""
-    future = tenancy.view(nomination.entry).without(tenancy.leaving())
+    future = assumed_pods.view(nomination.entry).without(assumed_pods.leaving())
     request = _request(future, nomination)
     return bool(unseated(future, request.demands, request.nodes_of(nomination.placement or {})))
 

@@ -22,13 +22,13 @@ from sluice.scheduler.types import AdmissionInfo, FlavorInfo, WorkloadInfo
 class PlacementRepair:
     def __init__(
         self,
-        tenancy: AssumedPods,
+        assumed_pods: AssumedPods,
         flavors: Mapping[str, FlavorInfo],
         workload: WorkloadInfo,
         admission: AdmissionInfo,
         movable: Mapping[str, Collection[int]],
     ) -> None:
-        self._tenancy, self._workload, self._admission = tenancy, workload, admission
+        self._assumed_pods, self._workload, self._admission = assumed_pods, workload, admission
         self._missing: set[str] = set()
         self._before: dict[int, PodSetPlacement] = {}  # a rank without a node has an empty name
         sets = {}
@@ -44,7 +44,7 @@ class PlacementRepair:
                     assignment.nodes or ("",) * assignment.count, assignment.unjudged
                 )
                 sets[index] = len(self._before[index].nodes), known
-        self._request = PlacementRequest.of(tenancy.model, workload, sets)
+        self._request = PlacementRequest.of(assumed_pods.model, workload, sets)
         self._nodes = self._request.nodes_of(self._before)
         free = {name: set(ranks) for name, ranks in movable.items()}
         # For each demand, the spots that may move, by their position in it.
@@ -63,7 +63,7 @@ class PlacementRepair:
         """`pods` are the workload's bound ones."""
         if self._plainly_good():
             return self._admission
-        model, request = self._tenancy.model, self._request
+        model, request = self._assumed_pods.model, self._request
         spots = [spot for movable in self._movable for spot in movable.values()]
         stranded = [key for key in pods if (pod := model.occupant(key)) and not model.state(pod.node).ready]
         world = model.without([*spots, *stranded, *self._workload.bookings])
@@ -71,7 +71,7 @@ class PlacementRepair:
             [nodes[at] for at in movable] for nodes, movable in zip(self._nodes, self._movable, strict=True)
         ]
         # A promise to a preemptor overlaps its victims, and takes nothing from those who were there first.
-        bad = unseated(world.without(self._tenancy.promised()), request.demands, places)
+        bad = unseated(world.without(self._assumed_pods.promised()), request.demands, places)
         if not bad:
             return self._admission
         if self._missing:
@@ -82,7 +82,7 @@ class PlacementRepair:
 
     def _plainly_good(self) -> bool:
         """Needs no what-if: each slot is on a node that suits it and is not overfull."""
-        model = self._tenancy.model
+        model = self._assumed_pods.model
         for demand, nodes, movable in zip(self._request.demands, self._nodes, self._movable, strict=True):
             for at, spot in movable.items():
                 if (slot := model.occupant(spot)) is None or slot.node != nodes[at]:
@@ -101,7 +101,7 @@ class PlacementRepair:
         request = PlacementRequest(
             replace(self._workload, min_resources={}), self._request.demands, self._request.parts
         )
-        if (placement := request.find(world, self._tenancy.booked_nodes(self._workload))) is not None:
+        if (placement := request.find(world, self._assumed_pods.booked_nodes(self._workload))) is not None:
             return self._with(placement)
         outcome = place(world, request.demands)
         return (

@@ -15,7 +15,7 @@ from sluice.scheduler.types import Key, PlannedPod, WorkloadInfo
 DEPARTURE_SECONDS = 60.0
 REPRIEVE_SECONDS = 600.0
 
-# A search of the nodes, in the steps that bound how long one call of the engine takes.
+# A search of the nodes, in the steps that bound how long one call of the scheduler takes.
 _STEPS_PER_SEARCH = 4
 _NODES_PER_STEP = 100
 

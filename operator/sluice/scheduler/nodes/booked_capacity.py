@@ -68,7 +68,7 @@ class BookedCapacity:
 
     def __init__(self, model: NodeCache) -> None:
         self._model = model
-        self._edits = 0  # counts the changes to bookings that the model may not show
+        self._config_events = 0  # counts the changes to bookings that the model may not show
         self._repaired_at = (-1, -1)  # a `_version`
         self._bookings: dict[Key, _Booking] = {}
         self._planned: dict[Key, tuple[Sequence[Key], set[Hashable]]] = {}  # by workload: requests, occupants
@@ -80,7 +80,7 @@ class BookedCapacity:
     def book(self, request: Key, demands: Sequence[PodSetDemand], plan: Placement | None = None) -> None:
         """Without a plan, `repair` finds the nodes."""
         self.release(request)
-        self._edits += 1
+        self._config_events += 1
         self._bookings[request] = booking = _Booking(request, Shares(demands), [{} for _ in demands])
         self._occupy(booking, plan.nodes if plan else ())
         for workload, (requests, occupants) in list(self._planned.items()):
@@ -111,7 +111,7 @@ class BookedCapacity:
                 for key in before.difference(occupants) if request in requests else before:
                     booking.shares.give_back(key)
                     booking.tried_at = -1
-                    self._edits += 1
+                    self._config_events += 1
         if occupants:
             self._planned[workload] = requests, set(occupants)
         for request in [request for request in requests if request in self._bookings][:1]:
@@ -153,7 +153,7 @@ class BookedCapacity:
 
     @property
     def _version(self) -> tuple[int, int]:
-        return self._model.changed, self._edits
+        return self._model.changed, self._config_events
 
     def _repair(self, booking: _Booking) -> None:
         wanted, sound = booking.shares.unclaimed(), self._model.table("sound", _is_sound)

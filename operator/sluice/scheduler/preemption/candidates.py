@@ -42,7 +42,7 @@ class Borrowers:
         return len(self.queues) > (queue in self.queues)
 
     def by_victim(self) -> Iterator[ClusterQueueNode]:
-        """By the rank of their first holders. An engine asks for this order or for the other, never both."""
+        """By the rank of their first holders. A scheduler asks for this order or for the other, never both."""
         while self._moved:
             queue, _ = self._moved.popitem()
             if queue in self.queues and queue.holders:

@@ -14,7 +14,7 @@ from sluice.scheduler.types import FlavorResource
 class NodePreemptionSimulation(PreemptionSimulation):
     """Takes each victim off the nodes too. After `conclude`, the clearing is without those that are needed."""
 
-    __slots__ = ("_clearing", "_evicted", "_tenancy")
+    __slots__ = ("_assumed_pods", "_clearing", "_evicted")
 
     def __init__(
         self,
@@ -31,16 +31,16 @@ class NodePreemptionSimulation(PreemptionSimulation):
     def has_candidates(self) -> bool:
         return any(any(self.candidates(queue)) for queue in chain([self.queue], self.rivals()))
 
-    def begin(self, tenancy: AssumedPods, clearing: NodeVictims) -> None:
-        self._tenancy, self._clearing = tenancy, clearing
+    def begin(self, assumed_pods: AssumedPods, clearing: NodeVictims) -> None:
+        self._assumed_pods, self._clearing = assumed_pods, clearing
 
     def fits(self) -> bool:
         return super().fits() and self._clearing.search()
 
     def take(self, holder: AdmittedWorkload, reason: str) -> None:
         super().take(holder, reason)
-        self._tenancy.effort += 1
-        self._evicted[holder] = self._clearing.take(self._tenancy.keys_of(holder))
+        self._assumed_pods.effort += 1
+        self._evicted[holder] = self._clearing.take(self._assumed_pods.keys_of(holder))
 
     def undo(self) -> list[Victim]:
         """Also gives back to the nodes those that `conclude` left out."""

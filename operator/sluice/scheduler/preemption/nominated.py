@@ -16,8 +16,8 @@ WINDOW_SECONDS = 2.0
 
 
 class PendingPreemptions:
-    def __init__(self, ledger: Cache, reporter: WaitReporter) -> None:
-        self._ledger = ledger
+    def __init__(self, cache: Cache, reporter: WaitReporter) -> None:
+        self._cache = cache
         self._reporter = reporter
 
     def open(self, tree: RootCohort, claim: PendingPreemption) -> None:
@@ -39,10 +39,10 @@ class PendingPreemptions:
             victim.claim = None
         entry, line = claim.entry, claim.entry.queue.line
         entry.claim = None
-        if self._ledger.is_pending(entry):
-            self._ledger.line_up(entry)
+        if self._cache.is_pending(entry):
+            self._cache.line_up(entry)
             if entry.batch is not None:
-                self._ledger.set_parked(entry.queue, entry.batch, False)
+                self._cache.set_parked(entry.queue, entry.batch, False)
             line.favoured[entry] = None
             self._reporter.tell(entry)
 
@@ -94,7 +94,7 @@ class PendingPreemptions:
         self._line_up_returned(tree)
 
     def set_pledged(self, tree: RootCohort, claim: PendingPreemption, pledged: bool) -> None:
-        self._ledger.version += 1
+        self._cache.version += 1
         sign = 1 if pledged else -1
         resource_node.add(claim.nomination.charge, sign)
         resource_node.merge(tree.pledged, claim.nomination.charge, sign)
@@ -112,7 +112,7 @@ class PendingPreemptions:
         staying: list[AdmittedWorkload] = []
         for victim in claim.victims:
             if victim.gone:
-                self._ledger.vacate(victim)
+                self._cache.vacate(victim)
                 tree.freed = True
             else:
                 staying.append(victim)
@@ -121,6 +121,6 @@ class PendingPreemptions:
     def _line_up_returned(self, tree: RootCohort) -> None:
         returned, tree.returned = tree.returned, []
         for entry in returned:
-            if self._ledger.is_pending(entry):
-                self._ledger.line_up(entry)
+            if self._cache.is_pending(entry):
+                self._cache.line_up(entry)
                 self._reporter.tell(entry)

@@ -39,8 +39,12 @@ class Unit:
 class Candidates:
     """All that a gang of this priority may preempt. They are found in order, and only as far as they are read."""
 
-    def __init__(self, tenancy: AssumedPods, world: NodeCache, request: PlacementRequest) -> None:
-        self._tenancy, self._world, self._priority = tenancy, world, request.workload.priority_of_pods
+    def __init__(self, assumed_pods: AssumedPods, world: NodeCache, request: PlacementRequest) -> None:
+        self._assumed_pods, self._world, self._priority = (
+            assumed_pods,
+            world,
+            request.workload.priority_of_pods,
+        )
         self._gangs: dict[Key, list[Hashable]] | None = None
         self._budgets: dict[str, list[Key]] = {}
         for budget, _ in world.budgets.items():
@@ -68,11 +72,11 @@ class Candidates:
         """Whether the nodes would have the room if all of lower priority were gone."""
         rooms = needs.rooms(self._world)
         count -= sum(room.pods for room in rooms.values())
-        leaving = (pod.node for key in self._tenancy.leaving() if (pod := self._world.occupant(key)))
+        leaving = (pod.node for key in self._assumed_pods.leaving() if (pod := self._world.occupant(key)))
         for looked_at, node in enumerate(dict.fromkeys(chain(*self._nodes.values(), leaving))):
             if count <= 0:
                 break
-            self._tenancy.effort += not looked_at % _NODES_PER_STEP
+            self._assumed_pods.effort += not looked_at % _NODES_PER_STEP
             if cleared := needs.room(self._cleared(self._world.state(node))):
                 count -= cleared.pods - (rooms[node].pods if node in rooms else 0)
         return count <= 0
@@ -112,36 +116,38 @@ class Candidates:
         """As far as amounts go, the node without all that might be taken from it."""
         requested: dict[str, int] = {}
         for key, occupant in state.occupants.items():
-            if occupant.priority >= self._priority and not self._tenancy.is_leaving(key):
+            if occupant.priority >= self._priority and not self._assumed_pods.is_leaving(key):
                 for resource, amount in (*occupant.shape.requests, ("pods", 1)):
                     requested[resource] = requested.get(resource, 0) + amount
         return NodeInfo(state.name, state.node, state.labels, state.occupants, requested, ())
 
     def _is_pod(self, key: Hashable, occupant: PodInfo) -> bool:
         """Static pods, bookings and promises are nobody's to take, and taking a stuck pod frees nothing."""
-        tenancy = self._tenancy
-        return bool(occupant.name or tenancy.owner(key)) and not tenancy.is_stuck(key, occupant)
+        assumed_pods = self._assumed_pods
+        return bool(occupant.name or assumed_pods.owner(key)) and not assumed_pods.is_stuck(key, occupant)
 
     def _consider(self, first: Hashable, occupant: PodInfo, seen: set[Hashable]) -> Unit | None:
-        tenancy = self._tenancy
+        assumed_pods = self._assumed_pods
         if not self._is_pod(first, occupant):
             return None
-        if tenancy.is_leaving(first):
+        if assumed_pods.is_leaving(first):
             self._any_leaving = True
             return None
         unit = self._unit(first)
         seen.update(unit.occupants)
-        tenancy.effort += len(unit.occupants)
-        if any(map(tenancy.is_protected, unit.holders)):
+        assumed_pods.effort += len(unit.occupants)
+        if any(map(assumed_pods.is_protected, unit.holders)):
             return None
-        if any(o.priority >= self._priority or tenancy.is_reprieved(k) for k, o in unit.occupants.items()):
+        if any(
+            o.priority >= self._priority or assumed_pods.is_reprieved(k) for k, o in unit.occupants.items()
+        ):
             return None
         for each in unit.occupants.values():
             accumulate(unit.disruptions, dict.fromkeys(self._budgets_of(each), 1), 1)
         return unit
 
     def _unit(self, first: Hashable) -> Unit:
-        tenancy, unit = self._tenancy, Unit()
+        assumed_pods, unit = self._assumed_pods, Unit()
         gangs: set[Key] = set()
         left = [first]
         while left:
@@ -149,12 +155,12 @@ class Candidates:
             occupant = self._world.occupant(key)
             if occupant is None or key in unit.occupants:
                 continue
-            if tenancy.is_leaving(key) or not self._is_pod(key, occupant):
+            if assumed_pods.is_leaving(key) or not self._is_pod(key, occupant):
                 continue
             unit.occupants[key] = occupant
-            if (holder := tenancy.owner(key)) and holder not in unit.holders:
+            if (holder := assumed_pods.owner(key)) and holder not in unit.holders:
                 unit.holders[holder] = None
-                left += tenancy.keys_of(holder)
+                left += assumed_pods.keys_of(holder)
             if (gang := _gang(occupant)) and gang not in gangs:
                 gangs.add(gang)
                 left += self._members(gang)

@@ -39,8 +39,8 @@ class _Group:
 
 
 class QueueingHints:
-    def __init__(self, tenancy: AssumedPods, rests: bool) -> None:
-        self._tenancy, self._rests = tenancy, rests
+    def __init__(self, assumed_pods: AssumedPods, rests: bool) -> None:
+        self._assumed_pods, self._rests = assumed_pods, rests
         self._groups: dict[_Hint, _Group] = {}
         self.quiet_until = 0.0  # zero while it does not rest
         self._rest = 0.0
@@ -72,7 +72,7 @@ class QueueingHints:
         if self.quiet_until and self._due():
             return self.quiet_until
         self._prune()
-        return self._tenancy.wake_at if any(cue.victims for cue in self._groups) else None
+        return self._assumed_pods.wake_at if any(cue.victims for cue in self._groups) else None
 
     def owes(self, queues: list[ClusterQueueNode]) -> bool:
         """Whether some in these queues are due a try."""
@@ -87,7 +87,7 @@ class QueueingHints:
         for cue in self._due() if self._groups else ():
             due.update((w, queue) for w, queue in self._groups.pop(cue).waiters.items() if _waits(w))
         if due and self._rests:
-            cost = len(due) * (_SECONDS_PER_TRY + _SECONDS_PER_TRY_AND_NODE * self._tenancy.model.size)
+            cost = len(due) * (_SECONDS_PER_TRY + _SECONDS_PER_TRY_AND_NODE * self._assumed_pods.model.size)
             self._rest = min(cost, _LONGEST_REST_SECONDS) if cost >= _SHORTEST_REST_SECONDS else 0.0
             self.rest_from(now)
         return due
@@ -102,9 +102,9 @@ class QueueingHints:
         return [cue for cue, group in self._groups.items() if group.version != self._version(cue)]
 
     def _version(self, cue: _Hint) -> tuple[int, int]:
-        model = self._tenancy.model
+        model = self._assumed_pods.model
         room = room_version(model, watches_others=cue.arrivals) if cue.departures else model.layout
-        return room, self._tenancy.version if cue.victims else 0
+        return room, self._assumed_pods.version if cue.victims else 0
 
     def _prune(self) -> None:
         """Drops the groups in which nobody waits any more."""

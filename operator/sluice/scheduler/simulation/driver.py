@@ -1,4 +1,4 @@
-"""Drives an engine in virtual time, in the controller's stead. Work starts and stops at once."""
+"""Drives a scheduler in virtual time, in the controller's stead. Work starts and stops at once."""
 
 import math
 from collections import deque
@@ -32,17 +32,17 @@ class _Run(NamedTuple):
 
 
 class SimulationDriver:
-    """The engine must have virtual settings. Work that it holds already runs to its limit."""
+    """The scheduler must have virtual settings. Work that it holds already runs to its limit."""
 
     def __init__(
-        self, engine: Scheduler, now: float, duration: Callable[[WorkloadInfo], float | None]
+        self, scheduler: Scheduler, now: float, duration: Callable[[WorkloadInfo], float | None]
     ) -> None:
-        self._engine, self._duration, self.now = engine, duration, now
+        self._scheduler, self._duration, self.now = scheduler, duration, now
         self._runs: dict[Key, _Run] = {}
         self._endings: LazyHeap[Key] = LazyHeap()
         self._order = count()
-        self._sample_at = now if engine.settings.usage_decay else math.inf
-        for workload, ends_at in engine.holdings():
+        self._sample_at = now if scheduler.settings.usage_decay else math.inf
+        for workload, ends_at in scheduler.holdings():
             # What it would ask for again is not part of its reservation.
             self._begin(_Run(workload, max(now, ends_at), returns=False))
 
@@ -53,12 +53,12 @@ class SimulationDriver:
             while self._next_ending() <= self.now:
                 yield self._stop(self._endings.first(), None)
             while coming and coming[0].queued_at <= self.now:
-                self._engine.submit(coming.popleft())
-            if self._sample_at <= self.now and (decay := self._engine.settings.usage_decay):
-                self._engine.sample_usage(self.now)
+                self._scheduler.submit(coming.popleft())
+            if self._sample_at <= self.now and (decay := self._scheduler.settings.usage_decay):
+                self._scheduler.sample_usage(self.now)
                 self._sample_at = self.now + decay.sampling_interval
             yield from self.settle()
-            wake_at = self._engine.wake_at
+            wake_at = self._scheduler.wake_at
             upcoming = min(
                 self._next_ending(),
                 coming[0].queued_at if coming else math.inf,
@@ -73,22 +73,25 @@ class SimulationDriver:
 
     def settle(self) -> Iterator[Started | Stopped]:
         """Carries out the decisions that are due now."""
-        engine, busy = self._engine, True
+        scheduler, busy = self._scheduler, True
         while busy:
-            for decision in engine.schedule(self.now):
+            for decision in scheduler.schedule(self.now):
                 if isinstance(decision, Admit):
                     yield self._start(decision)
                 elif isinstance(decision, Preempt):
                     yield self._stop(decision.key, decision.preemptor)
                 elif isinstance(decision, PreemptPods):
                     for uid in decision.uids:
-                        engine.nodes.vacate(uid)
-            busy = engine.busy
+                        scheduler.nodes.vacate(uid)
+            busy = scheduler.busy
 
     def _start(self, decision: Admit) -> Started:
-        workload, reservation = self._engine.workload(decision.key), self._engine.reservation(decision.key)
+        workload, reservation = (
+            self._scheduler.workload(decision.key),
+            self._scheduler.reservation(decision.key),
+        )
         assert workload and reservation
-        self._engine.reserve(workload, replace(reservation, admitted=True, ready=True))
+        self._scheduler.reserve(workload, replace(reservation, admitted=True, ready=True))
         duration = self._duration(workload)
         self._begin(_Run(workload, math.inf if duration is None else self.now + duration, returns=True))
         return Started(self.now, workload, decision.admission)
@@ -98,13 +101,13 @@ class SimulationDriver:
         self._endings.put(run.workload.key, (run.ends_at, next(self._order)))
 
     def _stop(self, key: Key, preemptor: Key | None) -> Stopped:
-        engine, run = self._engine, self._runs.pop(key)
+        scheduler, run = self._scheduler, self._runs.pop(key)
         self._endings.discard(key)
-        reservation = engine.reservation(key)
+        reservation = scheduler.reservation(key)
         for uid in reservation.pods if reservation else ():
-            engine.nodes.vacate(uid)
+            scheduler.nodes.vacate(uid)
         if preemptor and run.returns:
-            engine.submit(replace(run.workload, waiting_since=self.now))
+            scheduler.submit(replace(run.workload, waiting_since=self.now))
         else:
-            engine.remove(key)
+            scheduler.remove(key)
         return Stopped(self.now, run.workload, preemptor)

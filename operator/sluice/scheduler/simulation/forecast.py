@@ -17,10 +17,10 @@ class Forecast(NamedTuple):
 
 
 class Forecaster:
-    """Uses the engine up. Until `run`, that has made the decisions that are due now, and no later ones."""
+    """Uses the scheduler up. Until `run`, that has made the decisions that are due now, and no later ones."""
 
-    def __init__(self, engine: Scheduler, keys: Iterable[Key], now: float) -> None:
-        self._playback = SimulationDriver(engine, now, lambda workload: workload.run_limit)
+    def __init__(self, scheduler: Scheduler, keys: Iterable[Key], now: float) -> None:
+        self._playback = SimulationDriver(scheduler, now, lambda workload: workload.run_limit)
         self._victims: dict[Key, list[Key]] = {key: [] for key in keys}
         self._starts: dict[Key, float] = {}
         for event in self._playback.settle():

@@ -77,7 +77,7 @@ def _runs_kueue(deployment: Obj) -> bool:
 
 
 def _calls_kueue(configuration: Obj) -> bool:
-    """By the paths that Kueue serves. A policy engine's webhook may well cover Kueue's kinds too."""
+    """By the paths that Kueue serves. A policy scheduler's webhook may well cover Kueue's kinds too."""
     prefixes = tuple(f"/{verb}-{KUEUE_GROUP.replace('.', '-')}-" for verb in ("mutate", "validate"))
     services = (hook["clientConfig"].get("service") or {} for hook in configuration.get("webhooks") or ())
     return any(service.get("path", "").startswith(prefixes) for service in services)

@@ -60,7 +60,7 @@ class Change:
 
 @contextmanager
 def long_read() -> Iterator[None]:
-    """Tells someone at a terminal why nothing is printed yet. It takes a thread, since the engine never yields."""
+    """Tells someone at a terminal why nothing is printed yet. It takes a thread, since the scheduler never yields."""
     words = "Working through the whole cluster, which takes a while when many workloads wait.\n"
     timer = threading.Timer(_QUIET_SECONDS, sys.stderr.write, [words])
     if sys.stderr.isatty():

@@ -59,24 +59,24 @@ def survey(
     recall: Recall,
 ) -> Overview:
     """Uses up a replica that is still empty. `detailed` are explained in full; with None, no work is listed."""
-    now, mirror = time.time(), replica.mirror
-    for resource in mirror.resources:
+    now, store = time.time(), replica.store
+    for resource in store.resources:
         kind = {"apiVersion": resource.api_version, "kind": resource.kind}
         for packed in stored.get(resource, ()):
-            mirror.observe(resource, kind | orjson.loads(packed))
-    records = () if detailed is None else mirror.all(WORKLOADS)
+            store.observe(resource, kind | orjson.loads(packed))
+    records = () if detailed is None else store.all(WORKLOADS)
     examiner = Examiner(replica, [each for each in forbidden if each is not EVENTS], now)
     examiner.settle(keys := {record.key for record in records}, recall)
     tree = quota_tree.counted(replica) if examiner.sees_queues else quota_tree.reported(replica)
     nodes = sorted(
-        replica.engine.nodes.states(),
+        replica.scheduler.nodes.states(),
         key=lambda state: (state.name.rstrip(string.digits), len(state.name), state.name),
     )
     overview = Overview(now, tree, [] if PODS in forbidden else nodes, forbidden)
     if detailed is not None:
         answers = examiner.about_workloads(keys, detailed)
         for key, answer in answers.items():  # one that is held back is in no line, but has a queue
-            if local := replica.catalog.local_queues.get(Key(key.namespace, answer.local_queue or "")):
+            if local := replica.queue_sync.local_queues.get(Key(key.namespace, answer.local_queue or "")):
                 answer.cluster_queue = answer.cluster_queue or local.wire.spec.cluster_queue
         work = [ExplainedWorkload(record, answers[record.key]) for record in records]
         work.sort(key=lambda each: (order_of(each.answer), -each.record.created, each.record.key))

@@ -84,13 +84,13 @@ def walk(branches: Iterable[QuotaTreeNode], depth: int = 0) -> Iterator[tuple[in
 
 
 def counted(replica: ClusterCopy) -> list[QuotaTreeNode]:
-    """From the engine, which must know all work. It has YuniKorn's queues too."""
+    """From the scheduler, which must know all work. It has YuniKorn's queues too."""
     queues = []
-    for name, entry in replica.catalog.cluster_queues.items():
-        report = replica.engine.queue_report(name)
+    for name, entry in replica.queue_sync.cluster_queues.items():
+        report = replica.scheduler.queue_report(name)
         queue = _branch("ClusterQueue", entry.wire, entry.wire.spec.cohort_name, entry.problem)
         queue.problem = report.inactive.message if report.inactive else ""
-        queue.waiting = report.usage.pending + replica.ledger.tally.held(name)
+        queue.waiting = report.usage.pending + replica.workload_sync.pending_counts.held(name)
         queue.admitted, queue.used = report.usage.admitted, Counter(report.usage.reserved)
         queues.append(queue)
     return _forest(replica, queues)
@@ -99,7 +99,7 @@ def counted(replica: ClusterCopy) -> list[QuotaTreeNode]:
 def reported(replica: ClusterCopy) -> list[QuotaTreeNode]:
     """From the ClusterQueues' status, for a caller who cannot see all work."""
     queues = []
-    for entry in replica.catalog.cluster_queues.values():
+    for entry in replica.queue_sync.cluster_queues.values():
         queue, status = (
             _branch("ClusterQueue", entry.wire, entry.wire.spec.cohort_name, entry.problem),
             entry.wire.status,
@@ -130,12 +130,12 @@ def _branch(
 def _forest(replica: ClusterCopy, queues: list[QuotaTreeNode]) -> list[QuotaTreeNode]:
     cohorts = {
         name: _branch("Cohort", entry.wire, entry.wire.spec.parent_name, entry.problem)
-        for name, entry in replica.catalog.cohorts.items()
+        for name, entry in replica.queue_sync.cohorts.items()
     }
     for name in {branch.parent for branch in (*cohorts.values(), *queues)} - {"", *cohorts}:
         cohorts[name] = QuotaTreeNode("Cohort", name)
     for cohort in cohorts.values():
-        if replica.engine.cohort_report(cohort.name).cycle:
+        if replica.scheduler.cohort_report(cohort.name).cycle:
             cohort.parent, cohort.problem = "", "Its parents form a cycle"
         elif cohort.problem:
             cohort.parent = ""

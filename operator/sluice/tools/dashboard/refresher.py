@@ -23,22 +23,22 @@ _SHORTEST_REST, _LONGEST_REST = 0.5, 15.0  # seconds between overviews; estimate
 
 
 class Refresher:
-    def __init__(self, client: Client, configuration: Configuration, mirror: Store, feed: Feed) -> None:
-        self._client, self._configuration, self._mirror, self.feed = client, configuration, mirror, feed
+    def __init__(self, client: Client, configuration: Configuration, store: Store, feed: Feed) -> None:
+        self._client, self._configuration, self._store, self.feed = client, configuration, store, feed
         self._failure, self._recall = "", Recall()
         self.detailed: Collection[Key] | None = None  # the workloads to explain in full; None lists no work
 
     @classmethod
     async def open(cls, client: Client, configuration: Configuration, namespace: str) -> Self:
-        mirror = await new_store(configuration, client)
-        feed = Feed(client, (*mirror.resources, EVENTS), namespace)
+        store = await new_store(configuration, client)
+        feed = Feed(client, (*store.resources, EVENTS), namespace)
         await feed.fill()
-        return cls(client, configuration, mirror, feed)
+        return cls(client, configuration, store, feed)
 
     async def take(self) -> Overview:
         self.feed.changed.clear()
-        self._mirror.reset()
-        replica = ClusterCopy(self._configuration, self._mirror)
+        self._store.reset()
+        replica = ClusterCopy(self._configuration, self._store)
         try:
             async with asyncio.timeout(_PATIENCE):
                 hidden = [] if await replica.take_hierarchy(self._client) else [CONFIG_MAPS]

@@ -11,9 +11,9 @@ from sluice.scheduler.types import UNQUEUED, WorkloadInfo
 from sluice.state.queue_sync import QueueSync
 
 
-def advise(found: Diagnosis, workload: WorkloadInfo, catalog: QueueSync, now: float) -> Iterator[str]:
+def advise(found: Diagnosis, workload: WorkloadInfo, queue_sync: QueueSync, now: float) -> Iterator[str]:
     # YuniKorn's queues are no objects, and its tasks heed none of Kueue's labels.
-    in_file = catalog.only_declared(workload.queue)
+    in_file = queue_sync.only_declared(workload.queue)
     if found.reason in ("Misconfigured", "Suspended"):
         yield f"Use another queue, or ask an administrator about ClusterQueue {workload.queue}."
         return
@@ -35,7 +35,7 @@ def advise(found: Diagnosis, workload: WorkloadInfo, catalog: QueueSync, now: fl
         yield f"Give it a time limit under {format_span(gap)} (the label {keys.MAX_EXECUTION_TIME}) to backfill."
     if found.position:
         yield f"Give it a higher priority (the label {keys.PRIORITY_CLASS}) to pass the {found.position} ahead."
-    yield from _on_policy(found, workload, catalog)
+    yield from _on_policy(found, workload, queue_sync)
 
 
 def _on_quota(found: Diagnosis, workload: WorkloadInfo, in_file: bool) -> Iterator[str]:
@@ -58,8 +58,8 @@ def _on_quota(found: Diagnosis, workload: WorkloadInfo, in_file: bool) -> Iterat
             yield f"Have the quota of flavor {nearest.flavor} in ClusterQueue {workload.queue} raised by {more}."
 
 
-def _on_policy(found: Diagnosis, workload: WorkloadInfo, catalog: QueueSync) -> Iterator[str]:
-    entry = catalog.cluster_queues.get(workload.queue)
+def _on_policy(found: Diagnosis, workload: WorkloadInfo, queue_sync: QueueSync) -> Iterator[str]:
+    entry = queue_sync.cluster_queues.get(workload.queue)
     if entry is None:
         return
     policy = entry.wire.spec.preemption

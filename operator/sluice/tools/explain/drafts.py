@@ -62,7 +62,7 @@ async def add_draft(
 ) -> tuple[Resource, Obj]:
     """Returns what stands for it: the last pod of a Deployment, or else itself."""
     obj["metadata"]["creationTimestamp"] = conditions.timestamp(now + 1)  # behind all that there is
-    if resource in replica.mirror.resources:
+    if resource in replica.store.resources:
         replica.add(resource, obj)
     if resource not in (DEPLOYMENTS, STATEFUL_SETS) or not obj["spec"].get("replicas"):
         return resource, obj
@@ -70,8 +70,8 @@ async def add_draft(
     own = {"generateName": f"{metadata['name']}-", "namespace": metadata["namespace"]}
     draft = {"metadata": template.get("metadata", {}) | own, "spec": template["spec"]}
     pod = await dry_run(client, PODS, draft)
-    record = resource is STATEFUL_SETS and resource in replica.mirror.resources
-    if record and (owner := replica.mirror.get(resource, Key(metadata["namespace"], metadata["name"]))):
+    record = resource is STATEFUL_SETS and resource in replica.store.resources
+    if record and (owner := replica.store.get(resource, Key(metadata["namespace"], metadata["name"]))):
         pod["metadata"]["ownerReferences"] = [owner_reference(resource, owner) | {"controller": True}]
     for index in range(obj["spec"]["replicas"]):
         names = {"name": f"{metadata['name']}-{index}", "uid": str(uuid.uuid4())}
@@ -85,7 +85,7 @@ async def add_draft(
 def make_workloads(replica: ClusterCopy, now: float) -> None:
     """Those that the operator is about to create."""
     for key in replica.unsettled():
-        if replica.mirror.get(WORKLOADS, key) is None:
+        if replica.store.get(WORKLOADS, key) is None:
             step = WorkloadPlanner(replica.view(key), WorkloadRecord(), ("", ""), now).next_step()
             for write in step.writes if step else ():
                 if isinstance(write, Create) and write.resource is WORKLOADS:

@@ -38,7 +38,7 @@ class Examiner:
     def __init__(self, replica: ClusterCopy, forbidden: Sequence[Resource], now: float) -> None:
         self._replica, self._forbidden, self._now = replica, forbidden, now
         self._answers: dict[Key, Explanation] = {}
-        self.preemptors = stored.Preemptors(replica.mirror)
+        self.preemptors = stored.Preemptors(replica.store)
 
     @property
     def sees_queues(self) -> bool:
@@ -46,16 +46,16 @@ class Examiner:
         return all(resource in node_sync.RESOURCES for resource in self._forbidden)
 
     def settle(self, asked: Set[Key], recall: Recall | None = None) -> None:
-        """Until the answers are given, the engine then stands as the operator's does."""
+        """Until the answers are given, the scheduler then stands as the operator's does."""
         replica = self._replica
         if recall:
             recall.begin(replica)
         for key in replica.arrivals() if self.sees_queues else ():
             if recall and (known := recall.take(replica, key)):
                 demand, answer = known
-                replica.engine.submit(demand)
+                replica.scheduler.submit(demand)
             else:
-                view = replica.ledger.settle(key)
+                view = replica.workload_sync.settle(key)
                 answer = self._as_stored(view) if key in asked else None
                 if recall:
                     recall.keep(replica, view, answer)
@@ -66,7 +66,7 @@ class Examiner:
 
     def about(self, subjects: Sequence[Subject]) -> list[Explanation]:
         """Subjects that share a Workload get one answer."""
-        keys = [targets.workload_key(self._replica.mirror, each.resource, each.obj) for each in subjects]
+        keys = [targets.workload_key(self._replica.store, each.resource, each.obj) for each in subjects]
         asked = set(filter(None, keys))
         found, answers = self.about_workloads(asked, detailed=asked), []
         for subject, key in zip(subjects, keys, strict=True):

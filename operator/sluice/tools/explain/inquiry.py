@@ -70,22 +70,22 @@ class Inquiry:
         self, workloads: Sequence[Obj], detailed: Collection[Key]
     ) -> dict[Key, Explanation]:
         """Those that have been deleted since they were read get no answer."""
-        examiner, mirror = await self._list(), self._replica.mirror
+        examiner, store = await self._list(), self._replica.store
         for obj in workloads:
-            mirror.observe(WORKLOADS, obj)
+            store.observe(WORKLOADS, obj)
         self._anticipate(examiner)
-        present = {key for key in map(key_of, workloads) if mirror.get(WORKLOADS, key)}
+        present = {key for key in map(key_of, workloads) if store.get(WORKLOADS, key)}
         return examiner.about_workloads(present, detailed)
 
     async def _read(self, resource: Resource, obj: Obj) -> Obj | None:
         """Its Workload. Both go into the replica, since a caller who may not list them may still read them."""
-        mirror = self._replica.mirror
-        if resource in mirror.resources:
-            mirror.observe(resource, obj)
-        key = targets.workload_key(mirror, resource, obj)
+        store = self._replica.store
+        if resource in store.resources:
+            store.observe(resource, obj)
+        key = targets.workload_key(store, resource, obj)
         workload = await self._client.get(WORKLOADS, *key) if key else None
         if workload:
-            mirror.observe(WORKLOADS, workload)
+            store.observe(WORKLOADS, workload)
         return workload
 
     async def _list(self) -> Examiner:

@@ -1,4 +1,4 @@
-"""What the engine says of a pending Workload, given the whole cluster."""
+"""What the scheduler says of a pending Workload, given the whole cluster."""
 
 import math
 from collections.abc import Set
@@ -25,28 +25,28 @@ _OUT_OF_LINE = ("Misconfigured", "NoMatchingFlavor", "ExceedsMaxQuota")
 
 
 def complete(answers: dict[Key, Explanation], replica: ClusterCopy, now: float, brief: Set[Key]) -> None:
-    """Fills in answers about Workloads that hold no quota. This uses the replica's engine up.
+    """Fills in answers about Workloads that hold no quota. This uses the replica's scheduler up.
 
     Those in `brief` get no flavors, holders or advice, which take time in proportion to the queue's length,
     and no estimate beyond the `HORIZON`.
     """
-    engine = replica.engine
+    scheduler = replica.scheduler
 
     def diagnoses(keys: Set[Key]) -> dict[Key, Diagnosis]:
-        full = {key: found for key in keys - brief if (found := engine.diagnose(key))}
-        return engine.outline(keys & brief) | full
+        full = {key: found for key in keys - brief if (found := scheduler.diagnose(key))}
+        return scheduler.outline(keys & brief) | full
 
     before = diagnoses(answers.keys())
     for key in answers.keys() - before.keys():
-        hold = replica.ledger.account(key).demand
+        hold = replica.workload_sync.account(key).demand
         answers[key].estimate = "it is not in line"
         if isinstance(hold, Inadmissible) and hold.reason and not _overruled(answers[key], hold.reason):
             answers[key].reason, answers[key].message = hold.reason, hold.message
-    asked = {key: engine.workload(key) for key in before}
+    asked = {key: scheduler.workload(key) for key in before}
     # The forecast goes on until all these have started.
     near = [key for key, found in before.items() if key not in brief or _worth_a_forecast(found)]
-    forecaster = Forecaster(engine, near, now)
-    # Ageing and backfill show only once the engine has had its turn.
+    forecaster = Forecaster(scheduler, near, now)
+    # Ageing and backfill show only once the scheduler has had its turn.
     after = diagnoses(before.keys())
     forecasts = forecaster.run()
     for key, workload in asked.items():
@@ -64,7 +64,7 @@ def complete(answers: dict[Key, Explanation], replica: ClusterCopy, now: float, 
         if key not in after and not forecast.victims:
             answer.reason, answer.message, answer.estimate = "PendingEvaluation", "fits now", ""
         if answer.starts_in_seconds != 0 and key not in brief:
-            answer.advice = list(advise(found, workload, replica.catalog, now))
+            answer.advice = list(advise(found, workload, replica.queue_sync, now))
 
 
 def _worth_a_forecast(found: Diagnosis) -> bool:

@@ -31,7 +31,7 @@ class Recall:
         setting = [
             obj | {"status": None, "metadata": [obj["metadata"].get(field) for field in _UNMOVING]}
             for resource in queue_sync.RESOURCES
-            for obj in (record.load() for record in replica.mirror.all(resource))
+            for obj in (record.load() for record in replica.store.all(resource))
         ]
         self._earlier, self._kept = self._kept if setting == self._setting else {}, {}
         self._setting = setting
@@ -45,7 +45,7 @@ class Recall:
 
     def keep(self, replica: ClusterCopy, view: WorkloadView, answer: Explanation | None) -> None:
         """Only work in line that depends on nothing but its own objects and the catalog's."""
-        demand = replica.ledger.account(view.key).demand
+        demand = replica.workload_sync.account(view.key).demand
         plain = not view.may_be_placed and all(
             resource in queue_sync.RESOURCES for resource, _ in view.topics
         )

@@ -17,12 +17,12 @@ _NEVER = ("ExceedsMaxQuota", "NoMatchingFlavor")
 class Preemptors:
     """A message names nothing in other namespaces, but its UID means something to whoever may list them."""
 
-    def __init__(self, mirror: Store) -> None:
-        self._mirror = mirror
+    def __init__(self, store: Store) -> None:
+        self._store = store
 
     @cached_property
     def _by_uid(self) -> dict[str, Key]:
-        return {record.uid: record.key for record in self._mirror.all(WORKLOADS)}
+        return {record.uid: record.key for record in self._store.all(WORKLOADS)}
 
     def named_in(self, message: str) -> str | None:
         uid = re.search(r"UID ([\w-]+)", message)

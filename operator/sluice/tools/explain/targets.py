@@ -72,20 +72,20 @@ def _belongs(pod: Obj, resource: Resource, owner: Obj) -> bool:
     )
 
 
-def _holds_quota(mirror: Store, key: Key) -> bool:
-    record = mirror.get(kinds.WORKLOADS, key)
+def _holds_quota(store: Store, key: Key) -> bool:
+    record = store.get(kinds.WORKLOADS, key)
     return bool(record and record.load().get("status", {}).get("admission"))
 
 
-def workload_key(mirror: Store, resource: Resource, obj: Obj) -> Key | None:
-    """The mirror must have seen the object. None if it is not queued."""
+def workload_key(store: Store, resource: Resource, obj: Obj) -> Key | None:
+    """The store must have seen the object. None if it is not queued."""
     key = key_of(obj)
     if resource is kinds.WORKLOADS:
         return key
-    record = mirror.get(resource, key) if resource in mirror.resources else None
+    record = store.get(resource, key) if resource in store.resources else None
     if isinstance(record, Groups):  # the first that waits, if any does
         groups = (Key(key.namespace, name) for name in record.claims)
-        return min(groups, key=lambda group: _holds_quota(mirror, group), default=None)
+        return min(groups, key=lambda group: _holds_quota(store, group), default=None)
     name = record and record.workload
     if isinstance(record, Pod) and record.gang and (record.gated or not name):
         name = name if record.managed and name else record.gang

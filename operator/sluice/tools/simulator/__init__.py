@@ -1,1 +1,1 @@
-"""Runs the engine over a trace of jobs in virtual time."""
+"""Runs the scheduler over a trace of jobs in virtual time."""

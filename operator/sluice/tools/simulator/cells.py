@@ -153,7 +153,7 @@ def whole(text: str) -> int | None:
 
 @functools.lru_cache(maxsize=4096)
 def amount(resource: str, text: str, unit: str) -> int | None:
-    """In the engine's units. A unit in the cell outranks the column's."""
+    """In the scheduler's units. A unit in the cell outranks the column's."""
     if is_unknown(text):
         return None
     if plain := number(text):

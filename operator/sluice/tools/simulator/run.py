@@ -43,7 +43,7 @@ def play(scenario: Scenario, progress: Callable[[int, int], None]) -> list[Fate]
     fates = {workload.key: Fate(job, workload) for workload, job in scenario.workloads()}
     arrivals = sorted((fate.workload for fate in fates.values()), key=lambda workload: workload.queued_at)
     playback = SimulationDriver(
-        scenario.engine, arrivals[0].queued_at, lambda workload: fates[workload.key].duration
+        scenario.scheduler, arrivals[0].queued_at, lambda workload: fates[workload.key].duration
     )
     running: dict[Key, Started] = {}
     ended = 0
@@ -60,7 +60,7 @@ def play(scenario: Scenario, progress: Callable[[int, int], None]) -> list[Fate]
             ended += 1
             progress(ended, len(fates))
     for key, fate in fates.items():
-        fate.stuck = scenario.engine.verdict(key)
+        fate.stuck = scenario.scheduler.verdict(key)
     return list(fates.values())
 
 

@@ -1,4 +1,4 @@
-"""One configuration to try: its queues and nodes in an engine, and the trace's jobs as its workloads."""
+"""One configuration to try: its queues and nodes in a scheduler, and the trace's jobs as its workloads."""
 
 import math
 from collections import Counter
@@ -32,12 +32,12 @@ class Scenario:
         self.name, self._configuration, self._trace, self._routes = name, configuration, trace, routes
         self.notes: list[str] = []
         self._replica = ClusterCopy.of_objects(configuration, map(self._adapted, objects))
-        self.engine, self._catalog = self._replica.engine, self._replica.catalog
-        self._queues = {name: entry.wire for name, entry in self._catalog.cluster_queues.items()}
+        self.scheduler, self._queue_sync = self._replica.scheduler, self._replica.queue_sync
+        self._queues = {name: entry.wire for name, entry in self._queue_sync.cluster_queues.items()}
         if not self._queues and not any(job.node_fit for job in trace.jobs):
             raise UserError(f"{name}: holds no ClusterQueue")
         self._on_nodes = Counter[str]()
-        for state in self.engine.nodes.states():
+        for state in self.scheduler.nodes.states():
             self._on_nodes.update(state.allocatable)
         self._check()
         self._covered = {key.resource for queue in self._queues.values() for key in facts.quotas(queue)}
@@ -65,18 +65,18 @@ class Scenario:
 
     def _check(self) -> None:
         for name in self._queues:
-            if (inactive := self.engine.queue_report(name).inactive) is None:
+            if (inactive := self.scheduler.queue_report(name).inactive) is None:
                 continue
             if not self._trace.recorded and inactive.reason != "Stopped":
                 raise UserError(f"{self.name}: ClusterQueue {name} admits nothing: {inactive.message}")
             self.notes.append(f"ClusterQueue {name} admits nothing: {inactive.message}")
-        fitted = [name for name, entry in self._catalog.flavors.items() if facts.node_fit(entry.wire)]
+        fitted = [name for name, entry in self._queue_sync.flavors.items() if facts.node_fit(entry.wire)]
         self._fits_nodes = bool(fitted)
         if fitted and not self._on_nodes:
             raise UserError(f"{self.name}: {FLAVORS.kind} {fitted[0]} needs nodes to fit on: give --nodes")
         if self._on_nodes and not fitted and not self._trace.recorded:
             self.notes.append('The nodes have no effect, since no flavor has sluice.dev/node-fit: "true"')
-        for name in {job.namespace for job in self._trace.jobs} - self._catalog.namespaces.keys() - {""}:
+        for name in {job.namespace for job in self._trace.jobs} - self._queue_sync.namespaces.keys() - {""}:
             self._replica.add(NAMESPACES, {"metadata": {"name": name}})
         for target in self._routes.values():
             if self._find(target, "") is None:
@@ -93,7 +93,7 @@ class Scenario:
                 ceiling[resource] += quota.nominal + (
                     _UNLIMITED if quota.borrowing_limit is None else quota.borrowing_limit
                 )
-        for entry in self._catalog.cohorts.values():
+        for entry in self._queue_sync.cohorts.values():
             for group in facts.cohort(entry.wire).groups:
                 for quotas in group.flavors.values():
                     nominal.update({resource: quota.nominal for resource, quota in quotas.items()})
@@ -112,7 +112,7 @@ class Scenario:
             )
         if self._ignored:
             self.notes.append(f"No quota is charged for {', '.join(sorted(self._ignored))}: none is set")
-        if any(self.engine.timing(name).backfill for name in self._queues) and not any(
+        if any(self.scheduler.timing(name).backfill for name in self._queues) and not any(
             workload.run_limit for workload, _ in found
         ):
             self.notes.append("No job has a time limit, so little can be backfilled: try --runtime-as-limit")
@@ -137,7 +137,7 @@ class Scenario:
             job.submit,
             index,
             node_fit=job.node_fit,
-            run_limit=self.engine.timing(queue).limit(own),
+            run_limit=self.scheduler.timing(queue).limit(own),
         )
 
     def _charged(self, pod_set: PodSetInfo, queue: str) -> PodSetInfo:
@@ -164,7 +164,7 @@ class Scenario:
 
     def _find(self, name: str, namespace: str) -> tuple[Key, str] | None:
         """A LocalQueue by its name or by NAMESPACE/NAME, else a ClusterQueue."""
-        for key, entry in self._catalog.local_queues.items():
+        for key, entry in self._queue_sync.local_queues.items():
             named = str(key) == name.lower() or (
                 key.name == name.lower() and namespace in ("", key.namespace)
             )
@@ -174,7 +174,7 @@ class Scenario:
         if queue is None:
             return None
         key = Key(namespace or "default", queue)
-        self.engine.set_local_queue(LocalQueueInfo(key, queue))
+        self.scheduler.set_local_queue(LocalQueueInfo(key, queue))
         return key, queue
 
     def _choices(self) -> str:

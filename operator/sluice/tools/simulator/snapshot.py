@@ -42,7 +42,7 @@ async def take(client: Client, configuration: Configuration, now: float) -> Obj:
             items.append(_slim(obj))
 
     for resource in FILE_KINDS.values():
-        replica.mirror.listen(resource, partial(keep, resource))
+        replica.store.listen(resource, partial(keep, resource))
     if forbidden := await replica.take_in(client):
         kinds = ", ".join(resource.plural for resource in forbidden)
         raise UserError(f"a snapshot needs the right to list these in the whole cluster: {kinds}")
@@ -50,7 +50,7 @@ async def take(client: Client, configuration: Configuration, now: float) -> Obj:
     if tree := replica.yunikorn_queues:
         # First, since a stored object of the same name takes a queue's place.
         items[:0] = manifests.of_yunikorn(tree, node_fit=configuration.sluice.applications.node_fit)
-    views = sorted((replica.view(record.key) for record in replica.mirror.all(WORKLOADS)), key=_arrival)
+    views = sorted((replica.view(record.key) for record in replica.store.all(WORKLOADS)), key=_arrival)
     items += [_workload(view, now) for view in views]
     return {"apiVersion": "v1", "kind": "List", "items": items}
 
@@ -106,7 +106,7 @@ def read_snapshot(objects: list[Obj], configuration: Configuration) -> Trace:
 
 
 def _jobs(replica: ClusterCopy) -> Iterator[TraceJob | str]:
-    for record in replica.mirror.all(WORKLOADS):
+    for record in replica.store.all(WORKLOADS):
         view = replica.view(record.key)
         assert view.workload
         # Pods that have succeeded are part of the job that is played again.

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from sluice.api import queues_yaml as wire
 from sluice.api.config import parse_duration
-from sluice.api.queues_yaml import in_engine_units
+from sluice.api.queues_yaml import in_scheduler_units
 from sluice.scheduler.application_policy import ApplicationPolicy, UserLimit
-from sluice.translate.yunikorn.quotas import engine_name
+from sluice.translate.yunikorn.quotas import scheduler_name
 from sluice.translate.yunikorn.tree import (
     ANYONE,
     PREEMPTION_DELAY,
@@ -27,7 +27,7 @@ _EQUAL_USE = {"cpu": 1000, "memory": 4 * 2**30}
 class ApplicationInfo:
     """All that a task's Workload needs to know of its application."""
 
-    queue: str  # the engine's name for it
+    queue: str  # the scheduler's name for it
     terms: ApplicationPolicy
     submitted_at: float
     sequence: int
@@ -48,7 +48,7 @@ def terms(tree: QueueTree, path: str, application: str, user: User) -> Applicati
         preemptible=leaf.properties.get(PREEMPTION_POLICY) != "disabled",
         # Without a guarantee there is nothing to take back.
         preempts=any(queue.guaranteed for queue in above),
-        fence=engine_name(fence.path) if fence else "",
+        fence=scheduler_name(fence.path) if fence else "",
     )
 
 
@@ -68,7 +68,7 @@ def _limits(above: list[QueueInfo], user: User) -> Iterator[UserLimit]:
         shared = _naming(queue, "groups", group)
         for who, limit in ((f"user {user.name}", own), (f"group {group}", shared)):
             if limit:
-                resources = tuple(in_engine_units(limit.maxresources).items())
+                resources = tuple(in_scheduler_units(limit.maxresources).items())
                 yield UserLimit(f"{who} in queue {queue.path}", resources, limit.maxapplications)
 
 

@@ -1,4 +1,4 @@
-"""A queue hierarchy as Cohorts and ClusterQueues, which is how the engine takes every quota tree.
+"""A queue hierarchy as Cohorts and ClusterQueues, which is how the scheduler takes every quota tree.
 
 A guarantee is nominal quota. A max is that plus a borrowing limit. The root lends without limit.
 """
@@ -17,7 +17,7 @@ OWN_NAME = "yunikorn.sluice.dev"
 UNLIMITED = 10**18  # beyond any cluster, and still a 64-bit integer
 
 
-def engine_name(path: str) -> str:
+def scheduler_name(path: str) -> str:
     return OWN_NAME if path == ROOT else object_name(path)
 
 
@@ -70,7 +70,7 @@ class Quotas:
         total = {name: max(0, own[name]) + below[name] for name in resources}
         self._lend(path, total)
         groups = _groups(own, {name: most - total[name] for name, most in queue.max.items()})
-        name, parent = engine_name(path), engine_name(parent_of(path)) if path != ROOT else ""
+        name, parent = scheduler_name(path), scheduler_name(parent_of(path)) if path != ROOT else ""
         if not (queue.parent or self.has_children(path)):
             return [_leaf(self._tree, name, parent, groups)]
         spec = {"parentName": parent} if parent else {}

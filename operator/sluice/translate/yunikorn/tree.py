@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from sluice.api import queues_yaml as wire
-from sluice.api.queues_yaml import in_engine_units
+from sluice.api.queues_yaml import in_scheduler_units
 
 ROOT = "root"
 ANYONE = "*"
@@ -26,7 +26,7 @@ class User(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class QueueInfo:
-    """Amounts are in the engine's units. A resource that `max` leaves out is unlimited."""
+    """Amounts are in the scheduler's units. A resource that `max` leaves out is unlimited."""
 
     path: str
     parent: bool = False
@@ -116,11 +116,11 @@ def _descend(given: wire.QueueConfig, parent: QueueInfo) -> Iterator[QueueInfo]:
 
 
 def _shaped(path: str, given: wire.Template, inherited: dict[str, str]) -> QueueInfo:
-    guaranteed = in_engine_units(given.resources.guaranteed)
+    guaranteed = in_scheduler_units(given.resources.guaranteed)
     return QueueInfo(
         path,
         guaranteed=guaranteed if any(guaranteed.values()) else {},
-        max=in_engine_units(given.resources.max),
+        max=in_scheduler_units(given.resources.max),
         max_applications=given.maxapplications,
         properties=inherited | {name: value.lower() for name, value in given.properties.items()},
     )

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from sluice.api import queues_yaml as wire
 from sluice.api.config import parse_duration
-from sluice.api.queues_yaml import Document, Finding, Steps, in_engine_units
+from sluice.api.queues_yaml import Document, Finding, Steps, in_scheduler_units
 from sluice.scheduler.diagnosis.format import format_amount
 from sluice.translate.yunikorn import rules
 from sluice.translate.yunikorn.tree import (
@@ -116,7 +116,7 @@ def _promised(queue: wire.QueueConfig) -> Counter[str]:
     """What its children are guaranteed together."""
     total: Counter[str] = Counter()
     for child in queue.queues:
-        own = in_engine_units(child.resources.guaranteed)
+        own = in_scheduler_units(child.resources.guaranteed)
         total.update(own if any(own.values()) else _promised(child))
     return total
 
@@ -139,7 +139,7 @@ def _quota_problems(tree: QueueTree, path: str, given: wire.QueueConfig, at: Ste
 
 def _bounds(limit: wire.LimitConfig) -> dict[str, int]:
     counted = {_APPLICATIONS: limit.maxapplications} if limit.maxapplications else {}
-    return in_engine_units(limit.maxresources) | counted
+    return in_scheduler_units(limit.maxresources) | counted
 
 
 def _limit_problems(tree: QueueTree, path: str, at: Steps) -> Iterator[Finding]:
@@ -246,7 +246,7 @@ def _template_warnings(given: wire.Template, at: Steps) -> Iterator[Finding]:
             yield (*at, "properties", name), f"the property {name} {cause}"
     yield from _unit_warnings(given.resources.guaranteed, (*at, "resources", "guaranteed"))
     yield from _unit_warnings(given.resources.max, (*at, "resources", "max"))
-    if (most := in_engine_units(given.resources.max)) and not any(most.values()):
+    if (most := in_scheduler_units(given.resources.max)) and not any(most.values()):
         yield (
             (*at, "resources", "max"),
             "this max forbids all that it names; YuniKorn ignores one that is all zero",
@@ -269,5 +269,5 @@ def _property_warning(name: str, value: str) -> str:
 def _unit_warnings(given: dict[str, str], at: Steps) -> Iterator[Finding]:
     if "cpu" in given:
         yield (*at, "cpu"), "cpu limits nothing, as in YuniKorn: write vcore"
-    if 0 < in_engine_units(given).get("memory", 0) < 10**6:
+    if 0 < in_scheduler_units(given).get("memory", 0) < 10**6:
         yield (*at, "memory"), f"memory {given['memory']} is in bytes: for megabytes, end it with M"

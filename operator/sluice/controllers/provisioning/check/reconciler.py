@@ -52,25 +52,25 @@ class CheckReconciler:
         self,
         settings: Sluice,
         *,
-        mirror: Store,
-        catalog: QueueSync,
+        store: Store,
+        queue_sync: QueueSync,
         claims: OwnerIndex,
         cluster: CachedClient,
         events: EventRecorder,
     ) -> None:
         self._settings, self._claims = settings, claims
-        self._for_gangs = settings.pod_groups.request_capacity and PROVISIONING_REQUESTS in mirror.resources
-        self._mirror, self._catalog, self._cluster, self._events = mirror, catalog, cluster, events
+        self._for_gangs = settings.pod_groups.request_capacity and PROVISIONING_REQUESTS in store.resources
+        self._store, self._queue_sync, self._cluster, self._events = store, queue_sync, cluster, events
         self._queue: WorkQueue[ObjectRef] = WorkQueue(self._reconcile, workers=16, reporters=4)
         self._checked: set[Key] = set()  # Workloads that hold quota and have admission checks
         self._made: dict[Key, set[ObjectRef]] = {}  # requests and templates, by Workload
-        mirror.listen(WORKLOADS, self._workload_seen)
-        mirror.listen(PROVISIONING_CONFIGS, lambda *_: self._reconfigured())
-        catalog.subscribe(
+        store.listen(WORKLOADS, self._workload_seen)
+        store.listen(PROVISIONING_CONFIGS, lambda *_: self._reconfigured())
+        queue_sync.subscribe(
             lambda topic: self._reconfigured() if topic[0] in (ADMISSION_CHECKS, FLAVORS) else None
         )
         for resource in (PROVISIONING_REQUESTS, POD_TEMPLATES):
-            mirror.listen(resource, partial(self._made_seen, resource))
+            store.listen(resource, partial(self._made_seen, resource))
 
     async def run(self) -> None:
         await self._queue.run()
@@ -99,19 +99,19 @@ class CheckReconciler:
             self._queue.add((WORKLOADS, workload))
 
     def _reconfigured(self) -> None:
-        for name in self._catalog.checks:
+        for name in self._queue_sync.checks:
             self._queue.add((ADMISSION_CHECKS, Key("", name)))
         for key in self._checked:
             self._queue.add((WORKLOADS, key), Priority.REPORTS)
 
     def _config(self, check: AdmissionCheck) -> ProvisioningRequestConfigSpec | str:
         """The settings of a provisioning check, or why it cannot run."""
-        if PROVISIONING_REQUESTS not in self._mirror.resources:
+        if PROVISIONING_REQUESTS not in self._store.resources:
             return _NO_CRD
         reference, kind = check.spec.parameters, PROVISIONING_CONFIGS
         if reference is None or (reference.api_group, reference.kind) != (kind.group, kind.kind):
             return f"spec.parameters must name a {kind.kind} of the API group {kind.group}"
-        if (obj := self._catalog.load(kind, reference.name)) is None:
+        if (obj := self._queue_sync.load(kind, reference.name)) is None:
             return f"{kind.kind} {reference.name} does not exist"
         return ProvisioningRequestConfig.model_validate(obj).spec
 
@@ -131,14 +131,14 @@ class CheckReconciler:
         raise ApiError(409, "Conflict", f"its requests have not settled after {_MOST_STEPS} writes")
 
     def _activate(self, key: Key) -> CheckAction | None:
-        if (obj := self._catalog.load(ADMISSION_CHECKS, key.name)) is None:
+        if (obj := self._queue_sync.load(ADMISSION_CHECKS, key.name)) is None:
             return None
         check = AdmissionCheck.model_validate(obj)
         if check.spec.controller_name != CHECK_CONTROLLER:
             return None
         active, reason, message = True, "Active", "It asks for nodes with ProvisioningRequests"
         if isinstance(problem := self._config(check), str):
-            served = PROVISIONING_REQUESTS in self._mirror.resources
+            served = PROVISIONING_REQUESTS in self._store.resources
             active, reason, message = False, "BadParametersRef" if served else "MissingCRD", problem
         found = list(check.status.conditions)
         generation = check.metadata.generation
@@ -153,22 +153,22 @@ class CheckReconciler:
     def _next_errand(self, key: Key) -> CheckAction | None:
         configs = {
             name: self._config(entry.wire)
-            for name, entry in self._catalog.checks.items()
+            for name, entry in self._queue_sync.checks.items()
             if entry.wire.spec.controller_name == CHECK_CONTROLLER
         }
         if not (configs or self._for_gangs or key in self._made):
             return None
         made: dict[Resource, dict[str, Obj]] = {PROVISIONING_REQUESTS: {}, POD_TEMPLATES: {}}
         for resource, other in self._made.get(key, ()):
-            if record := self._mirror.get(resource, other):
+            if record := self._store.get(resource, other):
                 made[resource][other.name] = record.load()
-        record = self._mirror.get(WORKLOADS, key)
+        record = self._store.get(WORKLOADS, key)
         obj = record.load() if record else None
         pods = {pod.role: pod for pod in self._claims.of(key)[1] if pod.waits}
         situation = CheckView(
             obj,
             configs,
-            {name: entry.wire for name, entry in self._catalog.flavors.items()},
+            {name: entry.wire for name, entry in self._queue_sync.flavors.items()},
             made[PROVISIONING_REQUESTS],
             made[POD_TEMPLATES],
             {role: labels_of(pod.load()) for role, pod in pods.items()},
@@ -185,32 +185,28 @@ class CheckReconciler:
         owners, pods = self._claims.of(key)
         if pods and all(resource in (POD_GROUPS, BATCH_APPLICATIONS) for resource, _ in owners):
             return request_builder.PodDefaults()
-        limit_ranges = self._catalog.limit_ranges.get(key.namespace, {})
+        limit_ranges = self._queue_sync.limit_ranges.get(key.namespace, {})
         return request_builder.PodDefaults(
-            list(limit_ranges.values()), partial(self._catalog.load, RUNTIME_CLASSES)
+            list(limit_ranges.values()), partial(self._queue_sync.load, RUNTIME_CLASSES)
         )
 
     def _gang(self, workload: Obj) -> GangRequest:
         name = workload["spec"].get("queueName", "")
-        local = self._catalog.local_queues.get(Key(key_of(workload).namespace, name))
-        queue = self._catalog.cluster_queues.get(local.wire.spec.cluster_queue) if local else None
+        local = self._queue_sync.local_queues.get(Key(key_of(workload).namespace, name))
+        queue = self._queue_sync.cluster_queues.get(local.wire.spec.cluster_queue) if local else None
         return GangRequest(queue.wire if queue else None, self._settings.provisioning.max_backoff)
 
     def _forbid_squatters(self, key: Key, errand: CheckAction) -> None:
         """Someone else's object of the same name may describe other pods, so it is neither used nor removed."""
         for write in errand.writes:
             topic = (write.resource, key_of(write.obj))
-            if (
-                isinstance(write, Create)
-                and self._mirror.get(*topic)
-                and topic not in self._made.get(key, ())
-            ):
+            if isinstance(write, Create) and self._store.get(*topic) and topic not in self._made.get(key, ()):
                 raise ApiError(
                     409, "AlreadyExists", f"{topic[1].name} exists, and was not made for this Workload"
                 )
 
     async def _complain(self, key: Key, errand: CheckAction, error: ApiError) -> None:
-        if (record := self._mirror.get(WORKLOADS, key)) is None:
+        if (record := self._store.get(WORKLOADS, key)) is None:
             return
         obj = record.load()
         message = conditions.clipped(f"Cannot create its {errand.writes[0].resource.kind}: {error}")

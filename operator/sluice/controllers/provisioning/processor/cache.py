@@ -31,19 +31,19 @@ class RequestCache:
         self,
         processor: ProcessorPolicy,
         *,
-        mirror: Store,
-        catalog: QueueSync,
+        store: Store,
+        queue_sync: QueueSync,
         bookings: BookedCapacity,
         changed: Callable[[Key, bool], None],
     ) -> None:
         """`changed` gets a request's key, and whether the change was to the request rather than to a pod."""
-        self._processor, self._mirror, self._catalog = processor, mirror, catalog
+        self._processor, self._store, self._queue_sync = processor, store, queue_sync
         self._bookings, self._changed = bookings, changed
         self.cases: dict[Key, RequestState] = {}
         self.open: dict[Key, RequestState] = {}  # those that are not over
         self.pods = PodIndex(self._pod_changed)
-        mirror.listen(PROVISIONING_REQUESTS, self._request_seen)
-        mirror.listen(PODS, self.pods.take)
+        store.listen(PROVISIONING_REQUESTS, self._request_seen)
+        store.listen(PODS, self.pods.take)
 
     def _request_seen(self, key: Key, old: Record | None, _: Record | None, obj: Obj | None) -> None:
         request = RequestInfo(obj) if obj else None
@@ -85,17 +85,17 @@ class RequestCache:
         return [*case.arrived.values(), *(consumer for consumer in present if not consumer.node)]
 
     def absent_templates(self, request: RequestInfo) -> list[Key]:
-        return [key for key in _template_keys(request) if self._mirror.get(POD_TEMPLATES, key) is None]
+        return [key for key in _template_keys(request) if self._store.get(POD_TEMPLATES, key) is None]
 
     def read_needs(self, request: RequestInfo) -> RequestedPods:
         """Raises ValueError."""
-        records = [self._mirror.get(POD_TEMPLATES, key) for key in _template_keys(request)]
-        default = self._catalog.default_priority_class
+        records = [self._store.get(POD_TEMPLATES, key) for key in _template_keys(request)]
+        default = self._queue_sync.default_priority_class
         return needs_of(
             request,
             [record.load() if record else None for record in records],
-            list(self._catalog.limit_ranges.get(request.key.namespace, {}).values()),
-            lambda name: self._catalog.load(RUNTIME_CLASSES, name),
+            list(self._queue_sync.limit_ranges.get(request.key.namespace, {}).values()),
+            lambda name: self._queue_sync.load(RUNTIME_CLASSES, name),
             default["metadata"]["name"] if default else "",
         )
 

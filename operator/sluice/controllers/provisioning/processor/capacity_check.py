@@ -40,7 +40,7 @@ _MOST_WARMED = 50  # shapes; the node model would not remember many more
 class Parts:
     settings: Provisioning
     processor: ProcessorPolicy
-    docket: RequestCache
+    cache: RequestCache
     model: NodeCache
     bookings: BookedCapacity
     cluster: CachedClient
@@ -61,13 +61,13 @@ def events_for(update: Update, request: RequestInfo) -> list[Event]:
 class CapacityCheck:
     def __init__(self, parts: Parts, client: Client) -> None:
         self._parts, self._client = parts, client
-        self._docket, self._processor = parts.docket, parts.processor
+        self._cache, self._processor = parts.cache, parts.processor
         self.wake = asyncio.Event()
 
     async def run(self) -> None:
         while True:
             self.wake.clear()
-            now, cases = time.time(), self._docket.open
+            now, cases = time.time(), self._cache.open
             if picked := self._processor.pick(
                 (c.request for c in cases.values() if c.not_before <= now), now
             ):
@@ -115,7 +115,7 @@ class CapacityCheck:
                 raise ValueError(fault)
             if not await self._templates_settled(case):
                 return False
-            case.needs = self._docket.read_needs(request)
+            case.needs = self._cache.read_needs(request)
         except ValueError as error:
             await self._write(
                 request, ACCEPT, RequestCondition(FAILED, True, "FailedToCreatePods", str(error))
@@ -134,7 +134,7 @@ class CapacityCheck:
         return not self._processor.accepted_first(request) or await self._write(request, ACCEPT)
 
     async def _templates_settled(self, case: RequestState) -> bool:
-        absent, now = self._docket.absent_templates(case.request), time.time()
+        absent, now = self._cache.absent_templates(case.request), time.time()
         if absent and case.request.created <= now < case.request.created + _TEMPLATE_PATIENCE:
             case.not_before = now + _TEMPLATE_POLL
             return False
@@ -146,15 +146,15 @@ class CapacityCheck:
         """A quota on the real pods' priority class would miss the placeholders, so Sluice counts them there."""
         namespace = case.request.key.namespace
         quotas = [quota async for quota in self._client.list(RESOURCE_QUOTAS, namespace)]
-        own = ScaleUp(case.request, needs, (), self._docket.consumers(case)).wanted
+        own = ScaleUp(case.request, needs, (), self._cache.consumers(case)).wanted
         held = [
             pods
-            for other in (self._docket.open.values() if quotas else ())
+            for other in (self._cache.open.values() if quotas else ())
             if other.needs and other.request.key.namespace == namespace and other.request.atomic
             if other.request.scaling or other.request.booked
             for pods in zip(
                 other.needs.specs,
-                ScaleUp(other.request, other.needs, (), self._docket.consumers(other)).wanted,
+                ScaleUp(other.request, other.needs, (), self._cache.consumers(other)).wanted,
                 strict=True,
             )
         ]
@@ -167,7 +167,7 @@ class CapacityCheck:
 
     async def _warm_up(self) -> None:
         """Does in slices what it can of the first turn's work. No verdict depends on this."""
-        parts, unbound = self._parts, self._docket.pods.unbound
+        parts, unbound = self._parts, self._cache.pods.unbound
         async for _ in time_sliced(parts.bookings.repairs()):
             pass
         await unbound.catch_up()
@@ -185,7 +185,7 @@ class CapacityCheck:
         while left:
             started = time.monotonic()
             parts.bookings.repair()
-            waiting = self._docket.pods.unbound.demands(parts.bookings, batch)
+            waiting = self._cache.pods.unbound.demands(parts.bookings, batch)
             if basis != (parts.model.changed, waiting):
                 future = rules.simulation(parts.model, waiting)
             now, verdicts = time.monotonic(), []
@@ -203,19 +203,19 @@ class CapacityCheck:
         """No verdict if it no longer needs one."""
         request = case.request
         if not (
-            self._docket.open.get(request.key) is case and case.needs and (request.new or request.refused)
+            self._cache.open.get(request.key) is case and case.needs and (request.new or request.refused)
         ):
             return []
         try:
             self._processor.tried(request, time.time())
-            early = [(pod.uid, pod.shape) for pod in self._docket.consumers(case) if pod.node]
+            early = [(pod.uid, pod.shape) for pod in self._cache.consumers(case) if pod.node]
             answer, plan = rules.check(request, Shares(case.needs.demands, early).unclaimed(), future)
         except Exception as error:
             self._went_well(case, error)
             return []
         if plan:
             self._parts.bookings.book(request.key, case.needs.demands, plan)
-            self._docket.consumers(case)
+            self._cache.consumers(case)
         case.answering = True
         return [(case, answer)]
 

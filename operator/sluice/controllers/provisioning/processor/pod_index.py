@@ -70,7 +70,7 @@ def _placeholder(pod: Pod, obj: Obj, waited: bool) -> Placeholder:
 
 
 class PodIndex:
-    """Takes every pod from the mirror. Placeholders and consumers are filed under their request's key."""
+    """Takes every pod from the store. Placeholders and consumers are filed under their request's key."""
 
     def __init__(self, changed: Callable[[Key, str], None]) -> None:
         """`changed` gets the request's key and the pod's UID."""

@@ -42,33 +42,33 @@ class ProcessorReconciler:
         settings: Provisioning,
         *,
         client: Client,
-        mirror: Store,
-        catalog: QueueSync,
+        store: Store,
+        queue_sync: QueueSync,
         cluster: CachedClient,
         model: NodeCache,
         bookings: BookedCapacity,
     ) -> None:
-        self._settings, self._mirror, self._cluster = settings, mirror, cluster
-        self._model, self._bookings, self._catalog = model, bookings, catalog
+        self._settings, self._store, self._cluster = settings, store, cluster
+        self._model, self._bookings, self._queue_sync = model, bookings, queue_sync
         self._processor = ProcessorPolicy(settings)
-        self._docket = RequestCache(
-            self._processor, mirror=mirror, catalog=catalog, bookings=bookings, changed=self._changed
+        self._cache = RequestCache(
+            self._processor, store=store, queue_sync=queue_sync, bookings=bookings, changed=self._changed
         )
         self._intake = CapacityCheck(
-            Parts(settings, self._processor, self._docket, model, bookings, cluster), client
+            Parts(settings, self._processor, self._cache, model, bookings, cluster), client
         )
         self._queue: WorkQueue[Key] = WorkQueue(self._reconcile, workers=8, reporters=8)
         self._nodes: dict[str, Node] = {}
         self._running = False
-        mirror.listen(NODES, self._node_seen)
+        store.listen(NODES, self._node_seen)
 
     async def load(self) -> None:
-        """Books again what was booked. The engine must not plan before this."""
-        async for key in time_sliced(list(self._docket.open)):
-            self._docket.resume(key)
-        self._docket.restore_all()  # those that came meanwhile
-        newest = max((record.created for record in self._mirror.all(NODES)), default=0.0)
-        requests = (case.request for case in self._docket.open.values())
+        """Books again what was booked. The scheduler must not plan before this."""
+        async for key in time_sliced(list(self._cache.open)):
+            self._cache.resume(key)
+        self._cache.restore_all()  # those that came meanwhile
+        newest = max((record.created for record in self._store.all(NODES)), default=0.0)
+        requests = (case.request for case in self._cache.open.values())
         self._processor.hasten(request for request in requests if request.since(PROVISIONED) <= newest)
         self._running = True
 
@@ -86,7 +86,7 @@ class ProcessorReconciler:
             if self._model.changed != version:
                 version = self._model.changed
                 self._room_changed(Key("", ""))
-        booked, placeholders = self._bookings.nodes(), self._docket.pods.placeholders
+        booked, placeholders = self._bookings.nodes(), self._cache.pods.placeholders
         async for key, pod in time_sliced(
             [(key, pod) for key, pods in placeholders.items() for pod in pods.values()]
         ):
@@ -102,8 +102,8 @@ class ProcessorReconciler:
         self._room_changed(key)
 
     def _room_changed(self, key: Key) -> None:
-        """Wakes the engine, and the Workloads that consume this request."""
-        self._catalog.publish((PROVISIONING_REQUESTS, key))
+        """Wakes the scheduler, and the Workloads that consume this request."""
+        self._queue_sync.publish((PROVISIONING_REQUESTS, key))
 
     def _node_seen(self, key: Key, _old: Record | None, _new: Record | None, obj: Obj | None) -> None:
         before = self._nodes.pop(key.name, None)
@@ -111,13 +111,13 @@ class ProcessorReconciler:
             # A new node becomes useful in steps: it turns ready, loses its taints, reports its GPUs.
             self._nodes[key.name] = node = nodes.node(obj)
             if self._running and node != before and node.ready and not node.cordoned:
-                self._processor.hasten(case.request for case in self._docket.open.values())
+                self._processor.hasten(case.request for case in self._cache.open.values())
                 asyncio.get_running_loop().call_later(_GATHER, self._intake.wake.set)
 
     async def _reconcile(self, key: Key, _: Priority) -> None:
-        if (case := self._docket.open.get(key)) and case.request.scaling and self._bookings.nodes():
-            await self._docket.pods.unbound.catch_up()
-        case = self._docket.cases.get(key)
+        if (case := self._cache.open.get(key)) and case.request.scaling and self._bookings.nodes():
+            await self._cache.pods.unbound.catch_up()
+        case = self._cache.cases.get(key)
         writes = [write async for write in time_sliced(islice(self._next_writes(key, case), _PODS_AT_ONCE))]
         if not writes:
             return
@@ -128,7 +128,7 @@ class ProcessorReconciler:
                 raise
             # Markers must not stop a request that an autoscaler could serve without them.
             of_marker = PLACEHOLDER_MARKS in labels_of(writes[0].obj)
-            if of_marker or any(pod.marks for pod in self._docket.pods.placeholders.get(key, {}).values()):
+            if of_marker or any(pod.marks for pod in self._cache.pods.placeholders.get(key, {}).values()):
                 logger.warning("ProvisioningRequest %s goes on without markers: %s", key, error)
                 case.may_mark = False
             if case.request.scaling and not of_marker:
@@ -143,7 +143,7 @@ class ProcessorReconciler:
     def _next_writes(self, key: Key, case: RequestState | None) -> Iterable[Write]:
         now = time.time()
         holding = case.request.uid if case and (case.request.scaling or case.request.booked) else None
-        present = self._docket.pods.placeholders.get(key, {}).values()
+        present = self._cache.pods.placeholders.get(key, {}).values()
         if strays := [pod for pod in present if pod.request_uid != holding]:
             return removal(strays)
         if not holding and not (case and case.answering) and key in self._bookings:
@@ -158,14 +158,14 @@ class ProcessorReconciler:
         if not holding:
             return []
         try:
-            needs = self._docket.restore(case)
+            needs = self._cache.restore(case)
         except ValueError as error:
             reason = "FailedToBookCapacity" if case.request.booked else "FailedToCreatePods"
             return [failure(case.request, reason, str(error), now)]
         return self._hold(case, needs, now)
 
     def _hold(self, case: RequestState, needs: RequestedPods, now: float) -> Iterable[Write]:
-        request, consumers = case.request, self._docket.consumers(case)
+        request, consumers = case.request, self._cache.consumers(case)
         if request.booked and len(case.arrived) >= request.total:
             consumed = RequestCondition(
                 BOOKING_EXPIRED, True, "CapacityBookingConsumed", "All its pods have been bound"
@@ -174,19 +174,19 @@ class ProcessorReconciler:
         if not request.atomic:
             return []
         scale_up = ScaleUp(
-            request, needs, self._docket.pods.placeholders.get(request.key, {}).values(), consumers
+            request, needs, self._cache.pods.placeholders.get(request.key, {}).values(), consumers
         )
         booked = self._bookings.nodes()
         if surplus := scale_up.surplus(booked):
             return surplus
         if scale_up.lacking():
             return scale_up.creations(
-                simulation(self._model, self._docket.pods.unbound.demands(self._bookings))
+                simulation(self._model, self._cache.pods.unbound.demands(self._bookings))
                 if booked
                 else self._model,
                 booked,
                 self._settings.placeholder_image,
-                lambda name: self._mirror.get(PODS, Key(request.key.namespace, name)) is not None,
+                lambda name: self._store.get(PODS, Key(request.key.namespace, name)) is not None,
                 may_mark=case.may_mark,
             )
         answer = scale_up.answer()

@@ -1,4 +1,4 @@
-"""An engine under steady load, with a stand-in for the controller. The benchmarks of the engine share it."""
+"""A scheduler under steady load, with a stand-in for the controller. The benchmarks of the scheduler share it."""
 
 import gc
 import itertools
@@ -45,8 +45,8 @@ class Load:
     """Confirms admissions and requeues victims at once. Times are processor time; `now` is virtual."""
 
     def __init__(self, settings=CLASSIC):
-        self.engine = Scheduler(settings)
-        self.engine.set_flavor(FlavorInfo("default"))
+        self.scheduler = Scheduler(settings)
+        self.scheduler.set_flavor(FlavorInfo("default"))
         self.dice = random.Random(0)
         self.now = 0.0
         self.longest_call = 0.0
@@ -57,9 +57,9 @@ class Load:
     def add_queue(self, name, cores, *cohorts, **fields):
         """`cohorts` are nearest first."""
         for cohort, parent in itertools.pairwise(cohorts):
-            self.engine.set_cohort(CohortInfo(cohort, parent))
-        self.engine.set_queue(ClusterQueueInfo(name, groups(cores), next(iter(cohorts), None), **fields))
-        self.engine.set_local_queue(LocalQueueInfo(Key("team", name), name))
+            self.scheduler.set_cohort(CohortInfo(cohort, parent))
+        self.scheduler.set_queue(ClusterQueueInfo(name, groups(cores), next(iter(cohorts), None), **fields))
+        self.scheduler.set_local_queue(LocalQueueInfo(Key("team", name), name))
 
     def workload(self, queue, sets=ONE_CORE, priority=0, **fields):
         serial = next(self._serials)
@@ -68,7 +68,7 @@ class Load:
 
     def submit(self, *arguments, **fields):
         workload = self.workload(*arguments, **fields)
-        self.engine.submit(workload)
+        self.scheduler.submit(workload)
         return workload
 
     def call(self, method, *arguments):
@@ -78,35 +78,38 @@ class Load:
         return result
 
     def step(self, timed=False):
-        engine = self.engine
-        decisions = self.call(engine.schedule, self.now) if timed else engine.schedule(self.now)
+        scheduler = self.scheduler
+        decisions = self.call(scheduler.schedule, self.now) if timed else scheduler.schedule(self.now)
         for decision in decisions:
             self.decisions[type(decision)] += 1
             if isinstance(decision, Admit):
                 self._confirm(decision)
             elif isinstance(decision, Preempt):
-                self.evict(engine.workload(decision.key))
+                self.evict(scheduler.workload(decision.key))
         return decisions
 
     def schedule(self, timed=False):
-        """Until the engine has no more to do now. Returns its decisions."""
+        """Until the scheduler has no more to do now. Returns its decisions."""
         decisions = self.step(timed)
-        while self.engine.busy:
+        while self.scheduler.busy:
             decisions += self.step(timed)
         return decisions
 
     def _confirm(self, decision):
-        workload, slots = self.engine.workload(decision.key), self.engine.reservation(decision.key).slots
-        self.engine.reserve(workload, Reservation(decision.admission, self.now, slots=slots))
+        workload, slots = (
+            self.scheduler.workload(decision.key),
+            self.scheduler.reservation(decision.key).slots,
+        )
+        self.scheduler.reserve(workload, Reservation(decision.admission, self.now, slots=slots))
         self.started.append(workload)
 
     def evict(self, victim):
-        self.engine.submit(victim)
+        self.scheduler.submit(victim)
 
     def finish_one(self):
         started, index = self.started, self.dice.randrange(len(self.started))
         started[index], started[-1] = started[-1], started[index]
-        self.engine.remove(started[-1].key)
+        self.scheduler.remove(started[-1].key)
         return started.pop()
 
 

@@ -1,6 +1,6 @@
-"""The engine's cost per admission with 100,000 waiting in 2,000 queues, against that with a tenth of both.
+"""The scheduler's cost per admission with 100,000 waiting in 2,000 queues, against that with a tenth of both.
 
-Run it as `python -m benchmarks.engine`. Workloads finish one at a time, at a steady rate for each queue, and a
+Run it as `python -m benchmarks.scheduler`. Workloads finish one at a time, at a steady rate for each queue, and a
 new one is submitted for each. So a figure includes submit, remove, the decision, its confirmation and the waiting
 reasons. With ample quota nothing stays waiting, so there the figure is for admitting the backlog.
 The two sizes take turns, which cancels the machine's drift, and figures are medians of the turns.
@@ -12,7 +12,7 @@ import statistics
 import sys
 import time
 
-from benchmarks.engine_load import (
+from benchmarks.scheduler_load import (
     CLASSIC,
     FAIR,
     ONE_CORE,
@@ -26,7 +26,7 @@ from sluice.scheduler.decisions import Admit
 from sluice.scheduler.types import ClusterQueueInfo
 
 QUEUES, WAITING_PER_QUEUE, RUNNING_PER_QUEUE = 2000, 50, 5
-FINISHES_PER_QUEUE_SECOND = 2.5  # in the engine's virtual time: 5,000 a second with 2,000 queues
+FINISHES_PER_QUEUE_SECOND = 2.5  # in the scheduler's virtual time: 5,000 a second with 2,000 queues
 ADMISSIONS, TURNS = 500, 5  # at least, in each turn of each size
 MOST_RATIO, AIM = 1.5, 10_000
 SHAPES = [pod_sets(cores, gibibytes) for cores in (1, 2, 4) for gibibytes in (1, 2, 4)]
@@ -38,7 +38,7 @@ TREES = {
     "one cohort": lambda index: ("all",),
     "three levels": lambda index: (f"team{index // 10}", f"unit{index // 100}", "all"),
 }
-# Filling an engine takes longer than measuring it, so each is measured saturated and then with ample quota.
+# Filling a scheduler takes longer than measuring it, so each is measured saturated and then with ample quota.
 CASES = [
     ("no cohort", "alike", CLASSIC),
     ("cohorts of 10", "StrictFIFO", FAIR),
@@ -77,15 +77,15 @@ class Queues(Load):
     def lift_quota(self):
         for index in range(self.count):
             cohort, strict = next(iter(self.tree(index)), None), self.work == "StrictFIFO"
-            self.engine.set_queue(ClusterQueueInfo(f"q{index}", groups(1000), cohort, strict))
-        self.engine.take_changes()
+            self.scheduler.set_queue(ClusterQueueInfo(f"q{index}", groups(1000), cohort, strict))
+        self.scheduler.take_changes()
 
     def ample(self):
         """Two for each queue, so that both sizes get equally far into their backlogs."""
         self.now += 1
         goal = self.decisions[Admit] + 2 * self.count
         self.step()
-        while self.decisions[Admit] < goal and self.engine.busy:
+        while self.decisions[Admit] < goal and self.scheduler.busy:
             self.step()
 
     def cost(self, run):
