@@ -28,14 +28,7 @@ def bare(name, priority=0, cpu=1):
 class Books:
     def __init__(self, *objects, config=None):
         self.scene = scene = Scene(config)
-        self.dirty_set = dirty_set.DirtySet(
-            scene.sources.configuration,
-            store=scene.store,
-            queue_sync=scene.queue_sync,
-            scheduler=scene.scheduler,
-            nodes=scene.sources.nodes,
-            wake=lambda: None,
-        )
+        self.dirty_set = scene.state.dirty_set
         self.workload_sync = self.dirty_set.workload_sync
         self.settled(*objects)
         self.workload_sync.deciding = True

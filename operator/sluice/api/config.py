@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from sluice.api import config_file, yaml_file
-from sluice.api.base import LabelSelector, Model, empty
+from sluice.api.base import LabelSelector, Model, Obj, empty
 from sluice.api.frameworks import LEADER_WORKER_SET, SUSPENDABLE, Framework
 from sluice.api.labels import selector_problems
 from sluice.api.parse_errors import describe
@@ -360,6 +360,16 @@ class Configuration(Model):
         """The frameworks that are queued by a suspend flag."""
         named = [SUSPENDABLE[name] for name in self.integrations.frameworks if name in SUSPENDABLE]
         return named + self.sluice.custom_frameworks
+
+    def managed_namespaces(self, own_namespace: str) -> Obj:
+        """A label selector. Work in kube-system and in Sluice's namespace must start without Sluice."""
+        given = self.managed_jobs_namespace_selector.wire() if self.managed_jobs_namespace_selector else {}
+        exempt = {
+            "key": "kubernetes.io/metadata.name",
+            "operator": "NotIn",
+            "values": ["kube-system", own_namespace],
+        }
+        return given | {"matchExpressions": [*given.get("matchExpressions", ()), exempt]}
 
 
 def load_configuration(path: Path | None) -> tuple[Configuration, list[str]]:

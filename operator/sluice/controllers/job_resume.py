@@ -8,17 +8,17 @@ from sluice.api.base import Obj
 from sluice.api.resources import JOBS
 from sluice.api.writes import Update
 from sluice.kube.cached_client import CachedClient
-from sluice.kube.store import Store
 from sluice.kube.workqueue import Priority, WorkQueue
 from sluice.scheduler.types import Key
+from sluice.state.cluster_state import ClusterState
 from sluice.translate.records import Record, annotations_of
 
 
 class JobResumer:
-    def __init__(self, store: Store, cluster: CachedClient) -> None:
-        self._store, self._cluster = store, cluster
+    def __init__(self, state: ClusterState, cluster: CachedClient) -> None:
+        self._store, self._cluster = state.store, cluster
         self._queue = WorkQueue(self._reconcile, workers=4, reporters=0)
-        store.listen(JOBS, self._seen)
+        state.store.listen(JOBS, self._seen)
 
     def _seen(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
         if obj and keys.RESTARTING in annotations_of(obj):

@@ -23,7 +23,7 @@ _WRITES_AT_ONCE = 64
 
 class CachedClient:
     def __init__(self, client: Client, store: Store, events: EventRecorder) -> None:
-        self._client, self._store, self._events = client, store, events
+        self.api, self._store, self.events = client, store, events
         self._load = Backpressure()
         self._slots = asyncio.Semaphore(_WRITES_AT_ONCE)
 
@@ -33,7 +33,7 @@ class CachedClient:
     async def refresh(self, resource: Resource, key: Key) -> Obj | None:
         """A live read."""
         known = self._store.get(resource, key)
-        if obj := await self._client.get(resource, *key):
+        if obj := await self.api.get(resource, *key):
             if known and int(obj["metadata"]["resourceVersion"]) < known.version:
                 self._store.rewound.set()
             self._store.observe(resource, obj)
@@ -55,7 +55,7 @@ class CachedClient:
         finally:
             self._load.add(-urgent, time.monotonic())
         for event in events if done else ():
-            self._events.record(event)
+            self.events.record(event)
         return done
 
     async def _write_all(self, writes: Sequence[Write]) -> bool:
@@ -68,7 +68,7 @@ class CachedClient:
         resource, key = write.resource, key_of(write.obj)
         async with self._slots:
             try:
-                stored = await perform(self._client, write)
+                stored = await perform(self.api, write)
             except ApiError as error:
                 if await self._outdated(write, error):
                     return False

@@ -22,13 +22,12 @@ from sluice.api.resources import (
     WORKLOADS,
     Resource,
 )
-from sluice.api.writes import Event
+from sluice.clock import Clock
 from sluice.controllers.application.reconciler import ApplicationReconciler
 from sluice.controllers.core.reconciler import QueueReconciler, sample_usage
 from sluice.controllers.job_resume import JobResumer
 from sluice.controllers.provisioning.check.reconciler import CheckReconciler
 from sluice.controllers.provisioning.processor.reconciler import ProcessorReconciler
-from sluice.controllers.workload.dry_runs import DryRuns
 from sluice.controllers.workload.reconciler import WorkloadReconciler
 from sluice.jobs import registry
 from sluice.kube.cached_client import CachedClient
@@ -38,15 +37,10 @@ from sluice.kube.store import Readers, Store
 from sluice.manager.options import Options
 from sluice.metrics.collectors import QueueCollector
 from sluice.metrics.workload import WorkloadMetrics
-from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import Key
 from sluice.state import node_sync, queue_sync
-from sluice.state.queue_sync import QueueSync
-from sluice.state.unreadable import UNREADABLE
-from sluice.translate import queues as facts
+from sluice.state.cluster_state import ClusterState
 from sluice.translate.records import Record, Stub
-from sluice.translate.selectors import label_selector
-from sluice.webhooks.manifests import managed_namespaces
 from sluice.webhooks.registrar import Registrar
 
 logger = logging.getLogger(__name__)
@@ -104,80 +98,28 @@ class Controllers:
         registration: Registrar,
         registry: CollectorRegistry,
     ) -> None:
-        self._settings = facts.settings(configuration)
+        state = ClusterState(configuration, store, Clock(), namespace=options.namespace)
         self._store, self._registration, self._registry = store, registration, registry
-        self._scheduler = scheduler = Scheduler(self._settings)
-        self._queue_sync = QueueSync(
-            store, scheduler, label_selector(managed_namespaces(configuration, options.namespace))
+        self._scheduler, self._queue_sync, self._settings = (
+            state.scheduler,
+            state.queue_sync,
+            state.scheduler.settings,
         )
-        for source in TRAIN_JOB_SOURCES:
-            store.listen(source, partial(self._announce, source))
         self._events = EventRecorder(client)
         self._cluster = cluster = CachedClient(client, store, self._events)
         role = "standalone" if options.local else "leader"
-        self._restarts = JobResumer(store, cluster)
-        fed = node_sync.NodeSync(store, self._queue_sync, scheduler.nodes)
-        store.on_unreadable.append(self._warn_of_unreadable)
-        self._workloads = WorkloadReconciler(
-            configuration,
-            dry_runs=DryRuns(client),
-            store=store,
-            queue_sync=self._queue_sync,
-            scheduler=scheduler,
-            nodes=fed,
-            cluster=cluster,
-            events=self._events,
-            transitions=WorkloadMetrics(registry, configuration.metrics, role, self._queue_sync, scheduler),
+        self._restarts = JobResumer(state, cluster)
+        self._workloads = WorkloadReconciler(state, cluster, WorkloadMetrics(state, role, registry))
+        self._asking = CheckReconciler(state, cluster)
+        self._answering = ProcessorReconciler(state, cluster)
+        self._applications = (
+            ApplicationReconciler(state, cluster) if configuration.sluice.applications.enabled else None
         )
-        self._asking = CheckReconciler(
-            configuration.sluice,
-            claims=self._workloads.claims,
-            store=store,
-            queue_sync=self._queue_sync,
-            cluster=cluster,
-            events=self._events,
-        )
-        self._answering = ProcessorReconciler(
-            configuration.sluice.provisioning,
-            client=client,
-            store=store,
-            queue_sync=self._queue_sync,
-            cluster=cluster,
-            model=fed.model,
-            bookings=fed.bookings,
-        )
-        self._applications = None
-        if configuration.sluice.applications.enabled:
-            self._applications = ApplicationReconciler(
-                configuration,
-                options.namespace,
-                client=client,
-                store=store,
-                queue_sync=self._queue_sync,
-                cluster=cluster,
-                events=self._events,
-            )
-        pending_counts = self._workloads.workload_sync.pending_counts
         self._queues = QueueReconciler(
-            self._settings,
-            store=store,
-            queue_sync=self._queue_sync,
-            scheduler=scheduler,
-            pending_counts=pending_counts,
-            cluster=cluster,
-            defaults_to=lambda namespace: namespace in (registration.covered or ()),
+            state, cluster, lambda namespace: namespace in (registration.covered or ())
         )
-        self._workloads.after_pass.append(self._queues.collect)
-        self._gauges = QueueCollector(
-            configuration, role, self._queue_sync, scheduler, pending_counts, self._queues.statuses
-        )
+        self._gauges = QueueCollector(state, role, self._queues.statuses)
         self.running = False
-
-    def _warn_of_unreadable(self, _: Record | None, obj: Obj, problem: str) -> None:
-        self._events.record(Event(obj, UNREADABLE, problem, warning=True, routine=False))
-
-    def _announce(self, resource: Resource, key: Key, *_: object) -> None:
-        self._queue_sync.publish((resource, key))
 
     async def read_gauges(self) -> None:
         if self.running:

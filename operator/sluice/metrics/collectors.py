@@ -10,16 +10,14 @@ from importlib import metadata
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from sluice.api.config import Configuration
 from sluice.api.resources import COHORTS
 from sluice.controllers.core.status import QueueStatuses
 from sluice.kube.time_slices import time_sliced
 from sluice.metrics.workload import exposed
 from sluice.scheduler.decisions import CohortReport, QueueReport, QueueUsage
-from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import FlavorResource, Key
-from sluice.state.pending_counts import PendingCounts
-from sluice.state.queue_sync import ObjectRef, QueueSync
+from sluice.state.cluster_state import ClusterState
+from sluice.state.queue_sync import ObjectRef
 from sluice.translate import queues as facts
 from sluice.translate.yunikorn.quotas import UNLIMITED
 
@@ -74,15 +72,9 @@ class _Samples:
 
 
 class QueueCollector(Collector):
-    def __init__(
-        self,
-        configuration: Configuration,
-        role: str,
-        queue_sync: QueueSync,
-        scheduler: Scheduler,
-        pending_counts: PendingCounts,
-        statuses: QueueStatuses,
-    ) -> None:
+    def __init__(self, state: ClusterState, role: str, statuses: QueueStatuses) -> None:
+        configuration, queue_sync, scheduler = state.configuration, state.queue_sync, state.scheduler
+        pending_counts = state.pending_counts
         self._configuration, self._role, self._queue_sync, self._scheduler = (
             configuration,
             role,

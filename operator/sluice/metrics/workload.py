@@ -10,9 +10,9 @@ from sluice.api.config import ControllerMetrics
 from sluice.api.resources import CLUSTER_QUEUES, COHORTS, LOCAL_QUEUES, PODS
 from sluice.api.writes import Create, Update, Write
 from sluice.controllers.workload.status_builder import StatusBuilder
-from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.selectors import selects
 from sluice.scheduler.types import Key
+from sluice.state.cluster_state import ClusterState
 from sluice.state.queue_sync import ObjectRef, QueueSync
 from sluice.state.workload_view import WorkloadView
 from sluice.translate.selectors import label_selector
@@ -98,14 +98,8 @@ def exposed(settings: ControllerMetrics, queue_sync: QueueSync, key: Key) -> boo
 
 
 class WorkloadMetrics:
-    def __init__(
-        self,
-        registry: CollectorRegistry,
-        settings: ControllerMetrics,
-        role: str,
-        queue_sync: QueueSync,
-        scheduler: Scheduler,
-    ) -> None:
+    def __init__(self, state: ClusterState, role: str, registry: CollectorRegistry) -> None:
+        settings, queue_sync, scheduler = state.configuration.metrics, state.queue_sync, state.scheduler
         self._settings, self._role, self._queue_sync, self._scheduler = settings, role, queue_sync, scheduler
         definitions = [
             *((name, (*_QUEUE, *labels), buckets, text) for name, labels, buckets, text in _TWINNED),

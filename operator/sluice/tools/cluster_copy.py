@@ -36,7 +36,6 @@ from sluice.translate import queues as facts
 from sluice.translate.records import Record, Stub
 from sluice.translate.selectors import label_selector
 from sluice.translate.yunikorn.tree import QueueTree
-from sluice.webhooks.manifests import managed_namespaces
 
 FILE_KINDS = {
     resource.kind: resource for resource in (*queue_sync.RESOURCES, *node_sync.RESOURCES, PODS, WORKLOADS)
@@ -47,7 +46,7 @@ class ClusterCopy:
     def __init__(self, configuration: Configuration, store: Store) -> None:
         self.configuration, self.store = configuration, store
         self.scheduler = scheduler = Scheduler(replace(facts.settings(configuration), virtual=True))
-        managed = managed_namespaces(configuration, configuration.namespace or USUAL_NAMESPACE)
+        managed = configuration.managed_namespaces(configuration.namespace or USUAL_NAMESPACE)
         self.queue_sync = QueueSync(store, scheduler, label_selector(managed))
         self._unsettled: dict[Key, None] = {}
         self._claims = OwnerIndex(store, self._changed)

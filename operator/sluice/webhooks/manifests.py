@@ -53,17 +53,11 @@ class Endpoint:
         return {**where, "caBundle": base64.b64encode(self.authority).decode()}
 
 
-def managed_namespaces(configuration: Configuration, own_namespace: str) -> Obj:
-    """A label selector. Whatever the configuration says, work in these two must start without Sluice."""
-    given = configuration.managed_jobs_namespace_selector
-    return _narrowed(given.wire() if given else {}, _NAMESPACE_NAME, "NotIn", "kube-system", own_namespace)
-
-
 def mutating(
     configuration: Configuration, endpoint: Endpoint, defaulted: Sequence[str], own_user: str, *, gangs: bool
 ) -> list[Obj]:
     """`defaulted` are the namespaces that have a default LocalQueue."""
-    namespaces, resources = managed_namespaces(configuration, endpoint.namespace), enabled(configuration)
+    namespaces, resources = configuration.managed_namespaces(endpoint.namespace), enabled(configuration)
     serving = [resource for resource in resources if resource in _SERVING]
     created = [_rule(resource, "CREATE") for resource in resources]
     of_serving = [_rule(kinds.PODS, "CREATE")] if serving and kinds.PODS not in resources else []
@@ -159,7 +153,7 @@ def _child_hooks(configuration: Configuration, endpoint: Endpoint, namespaces: O
     changed = " || ".join(["oldObject == null", *(f"object.{part} != oldObject.{part}" for part in parts)])
     labelled = {
         "objectSelector": _narrowed({}, keys.CHILD, "Exists"),
-        "namespaceSelector": managed_namespaces(Configuration(), endpoint.namespace),
+        "namespaceSelector": Configuration().managed_namespaces(endpoint.namespace),
     }
     hooks = [hook("children", "Fail", pods + owners, changed, **labelled)]
     if not frameworks:
@@ -304,7 +298,7 @@ def validating(
     if frameworks := configuration.suspendable:
         # A Scale has no labels to select by. Work that grows while this fails open is evicted.
         scales = cel.requests([f.resource for f in frameworks], "UPDATE", parts=("scale",))
-        where = managed_namespaces(configuration, endpoint.namespace)
+        where = configuration.managed_namespaces(endpoint.namespace)
         hooks.append(
             _hook("scale", endpoint, "/scale", "Ignore", scales, namespaceSelector=where, timeoutSeconds=5)
         )

@@ -3,26 +3,16 @@
 import asyncio
 
 from e2e.support.builders import local_queue
-from sluice.api.config import Configuration
 from sluice.controllers.core.reconciler import QueueReconciler
 from sluice.kube.cached_client import CachedClient
 from sluice.scheduler.types import Key
-from sluice.translate import queues as facts
 from tests.controllers.workload.harness import NAMESPACE, NOW, Scene, ago
 
 CONFIG = {"admissionFairSharing": {"usageHalfLifeTime": "1h"}}
 
 
 async def _follow(scene):
-    QueueReconciler(
-        facts.settings(Configuration.model_validate(CONFIG)),
-        store=scene.store,
-        queue_sync=scene.queue_sync,
-        scheduler=scene.scheduler,
-        pending_counts=scene.workload_sync.pending_counts,
-        cluster=CachedClient(None, scene.store, None),
-        defaults_to=bool,
-    )
+    QueueReconciler(scene.state, CachedClient(None, scene.store, None), bool)
     for cpu, age in (("1", 600), ("3", 0)):
         stored = {"consumedResources": {"cpu": cpu}, "lastUpdate": ago(age)}
         status = {"fairSharing": {"weightedShare": 1, "admissionFairSharingStatus": stored}}

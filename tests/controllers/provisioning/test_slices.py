@@ -8,18 +8,18 @@ from types import SimpleNamespace
 import pytest
 
 from sluice.api.conditions import timestamp
-from sluice.api.config import Provisioning
+from sluice.api.config import Configuration
 from sluice.api.provisioning import PROVISIONED
 from sluice.api.resources import NODES, POD_TEMPLATES, PODS, PROVISIONING_REQUESTS
+from sluice.clock import Clock
 from sluice.controllers.provisioning.processor import capacity_check, policy
 from sluice.controllers.provisioning.processor.reconciler import ProcessorReconciler
 from sluice.jobs.registry import pod_record
 from sluice.kube import time_slices
 from sluice.kube.store import Store
-from sluice.scheduler.nodes.booked_capacity import BookedCapacity
-from sluice.scheduler.scheduler import Scheduler
-from sluice.scheduler.types import Key, SchedulerSettings
+from sluice.scheduler.types import Key
 from sluice.state import queue_sync
+from sluice.state.cluster_state import ClusterState
 from sluice.translate.records import Record
 from tests.controllers.provisioning.builders import CHECK, condition, template
 from tests.scheduler.nodes.builders import node, put, sized
@@ -38,18 +38,14 @@ class Desk:
 
     def __init__(self, *conditions):
         readers = dict.fromkeys((*queue_sync.RESOURCES, NODES, PROVISIONING_REQUESTS, POD_TEMPLATES), Record)
-        self.store, self.model = Store(readers | {PODS: pod_record}), sized(12)
-        self.bookings, self._versions = BookedCapacity(self.model), itertools.count(1)
-        self.verdicts, self.after_first = {}, lambda: None
-        self.answering = ProcessorReconciler(
-            Provisioning.model_validate({"batchProcessing": True}),
-            client=None,
-            store=self.store,
-            queue_sync=queue_sync.QueueSync(self.store, Scheduler(SchedulerSettings()), ()),
-            cluster=self,
-            model=self.model,
-            bookings=self.bookings,
-        )
+        self.store, self._versions = Store(readers | {PODS: pod_record}), itertools.count(1)
+        configuration = Configuration.model_validate({"sluice": {"provisioning": {"batchProcessing": True}}})
+        state = ClusterState(configuration, self.store, Clock(), namespace="sluice-system")
+        self.model, self.bookings = state.node_sync.model, state.node_sync.bookings
+        for info in sized(12).states():
+            self.model.set_node(info.name, info.node)
+        self.verdicts, self.after_first, self.api = {}, lambda: None, None
+        self.answering = ProcessorReconciler(state, self)
         self.show(POD_TEMPLATES, "t", template=template(4))
         for name in "abc":
             self.ask(name, *conditions)

@@ -12,18 +12,12 @@ from sluice.api.writes import Create
 from sluice.controllers.workload.plan import WorkloadPlanner
 from sluice.jobs import gates, pod_group, registry
 from sluice.kube.store import Store
-from sluice.scheduler.nodes.cache import NodeCache
-from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import Key
 from sluice.state import node_sync, queue_sync
-from sluice.state.owner_index import OwnerIndex
-from sluice.state.workload_sync import WorkloadSync
-from sluice.state.workload_view import Listers
-from sluice.translate import queues
+from sluice.state.cluster_state import ClusterState
 from sluice.translate.records import Record, Stub
-from sluice.translate.selectors import label_selector
+from tests.clocks import NOW, FakeClock
 
-NOW = 1_800_000_000
 NAMESPACE = "team"
 
 
@@ -46,15 +40,12 @@ class Scene:
 
     def __init__(self, config=None):
         configuration = Configuration.model_validate(config or {})
-        self.store, self.scheduler = _store(configuration), Scheduler(queues.settings(configuration))
-        self.queue_sync = queue_sync.QueueSync(self.store, self.scheduler, label_selector({}))
-        self._keys, self._versions = {}, itertools.count(1)
-        claims = OwnerIndex(self.store, self._keys.setdefault)
-        known_nodes = node_sync.NodeSync(self.store, self.queue_sync, NodeCache())
-        self.sources = Listers(
-            configuration, self.store, self.queue_sync, claims, self.scheduler, known_nodes
+        self.state = state = ClusterState(
+            configuration, _store(configuration), FakeClock(), namespace="sluice-system"
         )
-        self.workload_sync = WorkloadSync(self.sources, self.scheduler, self._keys.setdefault)
+        self.store, self.scheduler, self.queue_sync = state.store, state.scheduler, state.queue_sync
+        self._keys, self._versions = state.dirty_set._changed, itertools.count(1)
+        self.workload_sync = state.workload_sync
         self.show(builders.manifest("v1", "Namespace", NAMESPACE), *builders.queues(cpu=8))
 
     def show(self, *objects):
@@ -77,7 +68,8 @@ class Scene:
         key = self.key
         self.workload_sync.settle(key)
         del self._keys[key]
-        woken = key in self.show(*objects)._keys
+        self.state.dirty_set._stale.clear()
+        woken = key in self.show(*objects)._keys | self.state.dirty_set._stale
         self._keys[key] = None
         return woken
 

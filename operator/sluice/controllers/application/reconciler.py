@@ -5,7 +5,6 @@ import time
 from operator import attrgetter
 
 from sluice.api.base import Obj
-from sluice.api.config import Configuration
 from sluice.api.resources import BATCH_APPLICATIONS, NAMESPACES, PODS, WORKLOADS
 from sluice.controllers.application.config_watcher import ConfigWatcher
 from sluice.controllers.application.foreign_pods import ForeignPods
@@ -19,12 +18,9 @@ from sluice.controllers.application.plan import (
 from sluice.controllers.application.queue_tree import QueueTreeSync
 from sluice.jobs.yunikorn import TaskPod
 from sluice.kube.cached_client import CachedClient
-from sluice.kube.client import Client
-from sluice.kube.event_recorder import EventRecorder
-from sluice.kube.store import Store
 from sluice.kube.workqueue import Priority, WorkQueue
 from sluice.scheduler.types import Key
-from sluice.state.queue_sync import QueueSync
+from sluice.state.cluster_state import ClusterState
 from sluice.translate.records import Record, controller_of
 
 # Seconds over which changes to tasks are gathered. It grows with the application, as the work of counting does.
@@ -32,17 +28,9 @@ _PAUSE, _PAUSE_PER_TASK, _LONGEST_PAUSE = 0.1, 0.002, 4.0
 
 
 class ApplicationReconciler:
-    def __init__(
-        self,
-        configuration: Configuration,
-        own_namespace: str,
-        *,
-        client: Client,
-        store: Store,
-        queue_sync: QueueSync,
-        cluster: CachedClient,
-        events: EventRecorder,
-    ) -> None:
+    def __init__(self, state: ClusterState, cluster: CachedClient) -> None:
+        configuration, store, queue_sync = state.configuration, state.store, state.queue_sync
+        own_namespace, client, events = state.namespace, cluster.api, cluster.events
         self._settings = configuration.sluice.applications
         self._store, self._queue_sync, self._cluster = store, queue_sync, cluster
         self._hierarchy = QueueTreeSync(configuration, store, queue_sync)

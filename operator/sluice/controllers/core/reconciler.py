@@ -21,12 +21,11 @@ from sluice.api.writes import Event, Update, Write, merge_patch, with_finalizer
 from sluice.controllers.core.status import QueueStatuses, stored_consumption
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.rate import TokenBucket
-from sluice.kube.store import Store
 from sluice.kube.workqueue import Priority, WorkQueue
 from sluice.scheduler.scheduler import Scheduler
-from sluice.scheduler.types import Inactive, Key, SchedulerSettings
-from sluice.state.pending_counts import PendingCounts
-from sluice.state.queue_sync import ObjectRef, QueueSync
+from sluice.scheduler.types import Inactive, Key
+from sluice.state.cluster_state import ClusterState
+from sluice.state.queue_sync import ObjectRef
 from sluice.translate.records import Record
 
 # Seconds. A quiet queue's counters follow at once, and a busy one's ever less often.
@@ -39,17 +38,12 @@ _KINDS = (*_REFERRED, CLUSTER_QUEUES, LOCAL_QUEUES, COHORTS)
 
 class QueueReconciler:
     def __init__(
-        self,
-        settings: SchedulerSettings,
-        *,
-        store: Store,
-        queue_sync: QueueSync,
-        scheduler: Scheduler,
-        pending_counts: PendingCounts,
-        cluster: CachedClient,
-        defaults_to: Callable[[str], bool],
+        self, state: ClusterState, cluster: CachedClient, defaults_to: Callable[[str], bool]
     ) -> None:
         """`defaults_to` tells whether the webhooks already cover a namespace that has a default LocalQueue."""
+        store, queue_sync, scheduler = state.store, state.queue_sync, state.scheduler
+        settings, pending_counts = scheduler.settings, state.pending_counts
+        state.after_schedule.append(self.collect)
         self._settings, self._store, self._queue_sync, self._scheduler = (
             settings,
             store,

@@ -4,10 +4,9 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable
 
+from sluice.api.base import Obj
 from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED
-from sluice.api.config import Configuration
 from sluice.api.resources import WORKLOADS
 from sluice.api.writes import Create, Event
 from sluice.controllers.pod_preemption import PodPreemptor
@@ -15,21 +14,17 @@ from sluice.controllers.workload.dry_runs import DryRuns
 from sluice.controllers.workload.plan import WorkloadAction, WorkloadPlanner
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.client import ApiError
-from sluice.kube.event_recorder import EventRecorder
-from sluice.kube.store import Store
 from sluice.kube.time_slices import time_sliced
 from sluice.kube.workqueue import Priority, WorkQueue
 from sluice.metrics.workload import WorkloadMetrics
 from sluice.scheduler import types
 from sluice.scheduler.decisions import Admit, Failure, PreemptPods, Wait
-from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import Key
 from sluice.state import unreadable
-from sluice.state.dirty_set import DirtySet
-from sluice.state.node_sync import NodeSync
-from sluice.state.queue_sync import QueueSync
+from sluice.state.cluster_state import ClusterState
 from sluice.state.workload_sync import WorkloadRecord
 from sluice.state.workload_view import WorkloadView
+from sluice.translate.records import Record
 
 logger = logging.getLogger(__name__)
 
@@ -41,41 +36,27 @@ _MOST_STEPS = 32
 
 
 class WorkloadReconciler:
-    def __init__(
-        self,
-        configuration: Configuration,
-        *,
-        store: Store,
-        queue_sync: QueueSync,
-        scheduler: Scheduler,
-        nodes: NodeSync,
-        cluster: CachedClient,
-        events: EventRecorder,
-        transitions: WorkloadMetrics,
-        dry_runs: DryRuns,
-    ) -> None:
+    def __init__(self, state: ClusterState, cluster: CachedClient, transitions: WorkloadMetrics) -> None:
+        scheduler, queue_sync, nodes = state.scheduler, state.queue_sync, state.node_sync
         self._scheduler, self._cluster, self._events, self._transitions = (
             scheduler,
             cluster,
-            events,
+            cluster.events,
             transitions,
         )
-        self._store, self._dry_runs = store, dry_runs
-        self._dirty_set = DirtySet(
-            configuration,
-            store=store,
-            queue_sync=queue_sync,
-            scheduler=scheduler,
-            nodes=nodes,
-            wake=self.wake,
-        )
-        self.claims, self.workload_sync = self._dirty_set.claims, self._dirty_set.workload_sync
+        self._store, self._dry_runs, self._dirty_set = state.store, DryRuns(cluster.api), state.dirty_set
+        self.claims, self.workload_sync = state.owner_index, state.workload_sync
+        state.listeners.append(self.wake)
+        state.store.on_unreadable.append(self._warn_of_unreadable)
         self._displacement = PodPreemptor(cluster, scheduler, self.wake)
         self._queue = WorkQueue(self._reconcile, workers=32, reporters=_REPORTERS, loaded=cluster.loaded)
         self._wake = asyncio.Event()
-        self.after_pass: list[Callable[[], None]] = []
+        self.after_pass = state.after_schedule
         queue_sync.subscribe(lambda _: self.wake())
         nodes.listeners.append(self.wake)
+
+    def _warn_of_unreadable(self, _: Record | None, obj: Obj, problem: str) -> None:
+        self._events.record(Event(obj, unreadable.UNREADABLE, problem, warning=True, routine=False))
 
     def wake(self) -> None:
         self._wake.set()

@@ -6,7 +6,6 @@ from functools import partial
 from sluice.api import conditions
 from sluice.api.base import Obj
 from sluice.api.checks import AdmissionCheck, ProvisioningRequestConfig, ProvisioningRequestConfigSpec
-from sluice.api.config import Sluice
 from sluice.api.provisioning import CHECK_CONTROLLER
 from sluice.api.resources import (
     ADMISSION_CHECKS,
@@ -32,12 +31,10 @@ from sluice.controllers.provisioning.check.plan import (
 )
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.client import ApiError
-from sluice.kube.event_recorder import EventRecorder
-from sluice.kube.store import Store
 from sluice.kube.workqueue import Priority, WorkQueue
 from sluice.scheduler.types import Key
-from sluice.state.owner_index import OwnerIndex
-from sluice.state.queue_sync import ObjectRef, QueueSync
+from sluice.state.cluster_state import ClusterState
+from sluice.state.queue_sync import ObjectRef
 from sluice.translate.records import Record, key_of, labels_of
 
 _MOST_STEPS = 32
@@ -48,16 +45,9 @@ _NO_CRD = (
 
 
 class CheckReconciler:
-    def __init__(
-        self,
-        settings: Sluice,
-        *,
-        store: Store,
-        queue_sync: QueueSync,
-        claims: OwnerIndex,
-        cluster: CachedClient,
-        events: EventRecorder,
-    ) -> None:
+    def __init__(self, state: ClusterState, cluster: CachedClient) -> None:
+        settings, store, queue_sync = state.configuration.sluice, state.store, state.queue_sync
+        claims, events = state.owner_index, cluster.events
         self._settings, self._claims = settings, claims
         self._for_gangs = settings.pod_groups.request_capacity and PROVISIONING_REQUESTS in store.resources
         self._store, self._queue_sync, self._cluster, self._events = store, queue_sync, cluster, events

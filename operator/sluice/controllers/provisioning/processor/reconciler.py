@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from itertools import islice
 
 from sluice.api.base import Obj
-from sluice.api.config import Provisioning
 from sluice.api.provisioning import BOOKING_EXPIRED, PLACEHOLDER_MARKS, PROVISIONED
 from sluice.api.resources import NODES, PODS, PROVISIONING_REQUESTS
 from sluice.api.writes import Create, Update, Write
@@ -17,15 +16,12 @@ from sluice.controllers.provisioning.processor.capacity_check import CapacityChe
 from sluice.controllers.provisioning.processor.policy import ProcessorPolicy, failure, simulation
 from sluice.controllers.provisioning.processor.request_info import RequestCondition, RequestedPods
 from sluice.kube.cached_client import CachedClient
-from sluice.kube.client import ApiError, Client
-from sluice.kube.store import Store
+from sluice.kube.client import ApiError
 from sluice.kube.time_slices import time_sliced
 from sluice.kube.workqueue import Priority, WorkQueue
-from sluice.scheduler.nodes.booked_capacity import BookedCapacity
-from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.node_info import Node
 from sluice.scheduler.types import Key
-from sluice.state.queue_sync import QueueSync
+from sluice.state.cluster_state import ClusterState
 from sluice.translate import nodes
 from sluice.translate.records import Record, labels_of
 
@@ -37,17 +33,9 @@ _PODS_AT_ONCE = 32  # leaves the rest of the cluster's writes their share
 
 
 class ProcessorReconciler:
-    def __init__(
-        self,
-        settings: Provisioning,
-        *,
-        client: Client,
-        store: Store,
-        queue_sync: QueueSync,
-        cluster: CachedClient,
-        model: NodeCache,
-        bookings: BookedCapacity,
-    ) -> None:
+    def __init__(self, state: ClusterState, cluster: CachedClient) -> None:
+        settings, store, queue_sync = state.configuration.sluice.provisioning, state.store, state.queue_sync
+        client, model, bookings = cluster.api, state.node_sync.model, state.node_sync.bookings
         self._settings, self._store, self._cluster = settings, store, cluster
         self._model, self._bookings, self._queue_sync = model, bookings, queue_sync
         self._processor = ProcessorPolicy(settings)
