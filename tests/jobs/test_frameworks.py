@@ -35,7 +35,7 @@ def held(kind, changes=None):
 
 def work(obj, runtime=RUNTIME):
     record = registry.owner_record(FRAMEWORKS[obj["kind"]].resource, obj, CONFIGURATION)
-    return suspendable.Suspendable(record, [], lambda *_: copy.deepcopy(runtime))
+    return suspendable.FrameworkJob(record, [], lambda *_: copy.deepcopy(runtime))
 
 
 def workload_of(obj):

@@ -12,7 +12,8 @@ from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Event, Update, merge_patch
 from sluice.jobs.gates import ungate
 from sluice.jobs.injection import Injection, restore, unmark
-from sluice.jobs.interface import Actions, Cause, GenericJob, within
+from sluice.jobs.interface import Actions, Cause, started_event, within
+from sluice.jobs.protocols import JobWithPodChanges, JobWithReclaimablePods, SuspendableJob
 from sluice.translate.admissions import held_counts
 from sluice.translate.pod_sets import pod_set
 from sluice.translate.records import Pod, Record, annotations_of, controller_of, labels_of, marked
@@ -76,9 +77,8 @@ def _index_count(ranges: str) -> int:
     return sum(int(pair[-1]) - int(pair[0]) + 1 for pair in bounds)
 
 
-class BatchJob(GenericJob):
+class BatchJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods):
     resource = JOBS
-    suspendable = True
 
     def __init__(self, record: Record, pods: Sequence[Pod]) -> None:
         super().__init__(record, pods)
@@ -213,7 +213,7 @@ class BatchJob(GenericJob):
             injection.apply_to_template(job["spec"]["template"])
             if workload.spec.pod_sets[0].min_count and injection.count < self._needed():
                 self._resize(job, injection.count)
-        return Actions([Update(JOBS, self.obj, merge_patch(self.obj, job))], [self.started_event(workload)])
+        return Actions([Update(JOBS, self.obj, merge_patch(self.obj, job))], [started_event(self, workload)])
 
     def stop(self, workload: Workload | None, cause: Cause, now: float) -> Actions:
         if self.outcome(workload):

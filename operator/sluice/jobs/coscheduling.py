@@ -15,8 +15,15 @@ from sluice.api.workload import MAX_POD_SETS, PodSet, Workload
 from sluice.api.writes import Delete, Update, Write, merge_patch
 from sluice.jobs.coscheduling_status import group_status
 from sluice.jobs.gated_pods import GatedPods
-from sluice.jobs.interface import Actions, Cause, ComposeError, terminate
+from sluice.jobs.interface import Actions, Cause, ComposeError, GenericJob, terminate
 from sluice.jobs.pod import LonePod
+from sluice.jobs.protocols import (
+    ComposableJob,
+    JobWithNodeFit,
+    JobWithoutFinalizer,
+    JobWithReclaimablePods,
+    JobWithStatus,
+)
 from sluice.scheduler.types import Resources
 from sluice.translate.admissions import held_counts
 from sluice.translate.pod_sets import pod_set_of_pod
@@ -40,16 +47,17 @@ def _queue_labels(member: Obj, *over: Obj) -> dict[str, str]:
     return labels
 
 
-def _relabel(obj: Obj, labels: dict[str, str]) -> None:
-    obj["metadata"]["labels"] = {k: v for k, v in labels_of(obj).items() if k not in _INHERITED} | labels
+def _relabel(job: GenericJob, labels: dict[str, str]) -> None:
+    job.obj["metadata"]["labels"] = {
+        k: v for k, v in labels_of(job.obj).items() if k not in _INHERITED
+    } | labels
+    job.queue = labels.get(keys.QUEUE, "")
 
 
-class Follower(LonePod):
-    node_fit = True
-
+class Follower(LonePod, JobWithNodeFit):
     def __init__(self, pod: Pod) -> None:
         super().__init__(pod)
-        _relabel(self.obj, _queue_labels(self.obj))
+        _relabel(self, _queue_labels(self.obj))
 
 
 class PodGroupRecord(Record):
@@ -60,10 +68,10 @@ class PodGroupRecord(Record):
         self.needs_queue = needs_queue  # all work must be paid for, whether or not it names a queue
 
 
-class Gang(GatedPods):
+class Gang(
+    GatedPods, ComposableJob, JobWithNodeFit, JobWithReclaimablePods, JobWithStatus, JobWithoutFinalizer
+):
     resource = POD_GROUPS
-    needs_finalizer = False
-    node_fit = True
 
     def __init__(self, record: Record, pods: Sequence[Pod], others: Sequence[Pod] = ()) -> None:
         """`others` are its followers, and members that Sluice does not hold."""
@@ -74,7 +82,7 @@ class Gang(GatedPods):
         self._minimum: int = self._spec.get("minMember") or 1
         self._waiting = [pod for pod in pods if pod.waits and not pod.foreign_gates]
         first = next(iter(self._waiting or pods), None)
-        _relabel(self.obj, _queue_labels(first.load() if first else {}, self.obj))
+        _relabel(self, _queue_labels(first.load() if first else {}, self.obj))
 
     @staticmethod
     def workload_name(obj: Obj) -> str:
@@ -182,10 +190,6 @@ class Gang(GatedPods):
         """A gang goes whole, unless it had started nothing."""
         followers = [pod for pod in self._others if pod.managed and self.active]
         return terminate([pod for pod in (*self.pods, *followers) if pod.may_run], cause, now)
-
-    def abandon(self, workload: Workload, cause: Cause, now: float) -> Actions:
-        """Running members go on as followers."""
-        return Actions()
 
     def tidy(self, workload: Workload | None) -> Actions:
         if workload and conditions.holding(workload.status.conditions, conditions.FINISHED):

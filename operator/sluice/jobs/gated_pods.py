@@ -8,12 +8,13 @@ from sluice.api.workload import Workload
 from sluice.api.writes import Event, Write
 from sluice.jobs.gates import ungate
 from sluice.jobs.injection import Injection
-from sluice.jobs.interface import Actions, GenericJob, within
+from sluice.jobs.interface import Actions, started_event, within
+from sluice.jobs.protocols import AdoptableJob, JobWithNodeFit
 from sluice.translate.admissions import held_counts
 from sluice.translate.records import Pod, Record
 
 
-class GatedPods(GenericJob):
+class GatedPods(AdoptableJob):
     def __init__(self, record: Record, pods: Sequence[Pod]) -> None:
         super().__init__(record, pods)
         self.roles: dict[str, list[Pod]] = defaultdict(list)  # each oldest first, as `pods` is
@@ -35,7 +36,7 @@ class GatedPods(GenericJob):
             free = room.get(role, 0) - sum(pod.may_run for pod in members)
             for pod in (pod for pod in members if pod.waits):
                 obj = pod.load()
-                if role not in injections and self.node_fit:
+                if role not in injections and isinstance(self, JobWithNodeFit):
                     continue  # a PodGroup's member of another shape follows on its own
                 if role not in injections or not within(obj["spec"], specs.get(role, {})):
                     events.append(misfit_event(obj, workload))
@@ -43,7 +44,7 @@ class GatedPods(GenericJob):
                     free -= 1
                     writes.append(ungate(pod, injections[role]))
         if writes and not self.active:
-            events.append(self.started_event(workload))
+            events.append(started_event(self, workload))
         return Actions(writes, events)
 
     def ready(self, workload: Workload) -> bool:

@@ -9,6 +9,7 @@ from sluice.api.resources import KUEUE_GROUP
 from sluice.api.scalars import parse_count
 from sluice.api.workload import PodSet
 from sluice.jobs.interface import GenericJob
+from sluice.jobs.protocols import JobWithoutFinalizer
 from sluice.translate.records import annotations_of, labels_of
 
 # The class's value when the Workload last took it, so that a priority edited by hand stays until the class changes.
@@ -65,7 +66,7 @@ def new_workload(
             "labels": labels | metadata.get("labels", {}),
             "annotations": annotations | metadata.get("annotations", {}),
             "ownerReferences": job.owners(),
-            "finalizers": [keys.IN_USE] if job.needs_finalizer else [],
+            "finalizers": [] if isinstance(job, JobWithoutFinalizer) else [keys.IN_USE],
         },
         "spec": {name: value for name, value in spec.items() if value not in (None, "")},
     }

@@ -7,14 +7,14 @@ from sluice.api.resources import PODS
 from sluice.api.workload import PodSet, Workload
 from sluice.jobs.gates import ungate
 from sluice.jobs.injection import Injection
-from sluice.jobs.interface import Actions, Cause, GenericJob, within
+from sluice.jobs.interface import Actions, Cause, started_event, within
+from sluice.jobs.protocols import AdoptableJob, JobWithOnHold, JobWithoutFinalizer
 from sluice.translate.pod_sets import pod_set_of_pod
 from sluice.translate.records import Pod
 
 
-class LonePod(GenericJob):
+class LonePod(AdoptableJob, JobWithOnHold, JobWithoutFinalizer):
     resource = PODS
-    needs_finalizer = False
 
     def __init__(self, pod: Pod) -> None:
         super().__init__(pod, [pod])
@@ -58,8 +58,4 @@ class LonePod(GenericJob):
         (injection,) = injections.values()
         if not injection.lets_go(self.pod.uid):
             return Actions()
-        return Actions([ungate(self.pod, injection)], [self.started_event(workload)])
-
-    def abandon(self, workload: Workload, cause: Cause, now: float) -> Actions:
-        """The pod goes on, and gets another Workload."""
-        return Actions()
+        return Actions([ungate(self.pod, injection)], [started_event(self, workload)])

@@ -24,6 +24,7 @@ from sluice.jobs.interface import (
     terminate,
     within,
 )
+from sluice.jobs.protocols import ComposableJob, JobWithCustomDelete, JobWithReclaimablePods
 from sluice.translate.pod_sets import pod_set_of_pod
 from sluice.translate.records import Pod, annotations_of, labels_of, marked
 from sluice.translate.shapes import pod_shape
@@ -91,7 +92,7 @@ def _split_roles(pods: Sequence[Pod], workload: Workload | None) -> list[Pod]:
     return split
 
 
-class KueuePodGroup(GatedPods):
+class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCustomDelete):
     resource = PODS
 
     def __init__(self, pods: Sequence[Pod], workload: Workload | None) -> None:
@@ -102,10 +103,7 @@ class KueuePodGroup(GatedPods):
         self._total = total_count(self.obj)
         self._fast = annotations.get(keys.GROUP_FAST_ADMISSION) == "true"
         self._serving = annotations.get(keys.GROUP_SERVING) == "true"
-
-    @property
-    def queued_at(self) -> None:
-        return None
+        self.queued_at = None  # A group joins the queue once it is complete.
 
     def _filling(self, pods: Sequence[Pod]) -> list[Pod]:
         return [pod for pod in pods if _live(pod) and not (self._serving and pod.ended)]

@@ -20,7 +20,7 @@ from sluice.jobs.batch_job import BatchJob
 from sluice.jobs.coscheduling import Follower, Gang, PodGroupRecord, gang_workload
 from sluice.jobs.frameworks.layout import Lookup
 from sluice.jobs.frameworks.leader_worker_set import Groups, LeaderWorkerGroup
-from sluice.jobs.frameworks.suspendable import Owner, Suspendable
+from sluice.jobs.frameworks.suspendable import FrameworkJob, Owner
 from sluice.jobs.gates import role_hash
 from sluice.jobs.interface import GenericJob, Work
 from sluice.jobs.pod import LonePod
@@ -130,7 +130,7 @@ def work_of(
     for resource, record in owners:
         if not record.deleting and (record.uid in owned_by or not owned_by):
             if isinstance(record, Owner):
-                return _or_bare(Suspendable(record, pods, lookup), workload, owned_by)
+                return _or_bare(FrameworkJob(record, pods, lookup), workload, owned_by)
             if isinstance(record, Groups):
                 return _or_bare(LeaderWorkerGroup(record, name, pods), workload, owned_by)
             if resource is POD_GROUPS:

@@ -10,6 +10,7 @@ from sluice.api.writes import Delete, Event
 from sluice.jobs.gated_pods import GatedPods, newest
 from sluice.jobs.injection import Injection
 from sluice.jobs.interface import Actions, Cause, owner_reference, within
+from sluice.jobs.protocols import IncrementalJob, JobWithOnHold
 from sluice.translate.pod_sets import pod_set_of_pod
 from sluice.translate.records import Pod, Record, annotations_of, controller_of, labels_of
 
@@ -56,9 +57,8 @@ def workload_of_member(pod: Obj) -> str | None:
     return annotations_of(pod).get(keys.WORKLOAD)  # orphaned, and still charged where it was
 
 
-class StatefulSet(GatedPods):
+class StatefulSet(GatedPods, IncrementalJob, JobWithOnHold):
     resource = STATEFUL_SETS
-    all_or_nothing = False
 
     def __init__(self, record: Record, pods: Sequence[Pod]) -> None:
         super().__init__(record, pods)

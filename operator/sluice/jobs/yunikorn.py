@@ -23,6 +23,7 @@ from sluice.jobs import gates
 from sluice.jobs.gated_pods import GatedPods
 from sluice.jobs.interface import Actions, Cause
 from sluice.jobs.pod import LonePod
+from sluice.jobs.protocols import ApplicationJob, IncrementalJob, JobWithoutFinalizer, JobWithReclaimablePods
 from sluice.translate.admissions import held_counts
 from sluice.translate.pod_sets import pod_set
 from sluice.translate.records import Pod, Record, annotations_of, controller_of, labels_of
@@ -91,20 +92,17 @@ class TaskPod(Pod):
         )
 
 
-class Task(LonePod):
+class Task(LonePod, ApplicationJob):
     def __init__(self, pod: TaskPod) -> None:
         super().__init__(pod)
+        self.queue = ""
         self.application, self.preemptible = pod.application, pod_metadata.preemptible(self.obj)
 
-    @property
-    def queue(self) -> str:
-        return ""
 
+class TaskGroups(GatedPods, ApplicationJob, IncrementalJob, JobWithReclaimablePods, JobWithoutFinalizer):
+    """All task groups of an application. Its driver is of use alone, and its executors may never come."""
 
-class TaskGroups(GatedPods):
     resource = BATCH_APPLICATIONS
-    needs_finalizer = False
-    all_or_nothing = False  # its driver is of use alone, and its executors may never come
 
     def __init__(self, record: Record, pods: Sequence[Pod]) -> None:
         super().__init__(record, pods)
@@ -113,15 +111,12 @@ class TaskGroups(GatedPods):
         self._groups = {dns_label(group.name): group for group in self._spec.task_groups}
         self._reserved = {name: pod_metadata.member_requests(group) for name, group in self._groups.items()}
         self._over = not self._groups or self._status.reservation in ("Released", "Failed")
+        self.queue = ""
         self.application, self.preemptible = record.key.name, self._spec.preemptible
 
     @staticmethod
     def workload_name(obj: Obj) -> str:
         return groups_workload(obj["metadata"]["name"])
-
-    @property
-    def queue(self) -> str:
-        return ""
 
     @property
     def adoptable(self) -> bool:
@@ -170,10 +165,6 @@ class TaskGroups(GatedPods):
         if self._over or (workload.status.admission and not any(held_counts(workload).values())):
             return Cause("Succeeded", "Its application needs the reservation no more")
         return None
-
-    def abandon(self, workload: Workload, cause: Cause, now: float) -> Actions:
-        """Running members go on as followers."""
-        return Actions()
 
     def tidy(self, workload: Workload | None) -> Actions:
         # Pods that wait in an application that has ended are about to fail, or to start another.

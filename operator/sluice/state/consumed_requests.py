@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator
 from sluice.api.provisioning import consumed_request, gang_request
 from sluice.api.resources import PROVISIONING_REQUESTS
 from sluice.api.workload import Workload
+from sluice.jobs.protocols import JobWithNodeFit
 from sluice.scheduler.nodes.assumed_pods import AssumedPod
 from sluice.scheduler.types import Key
 from sluice.state.workload_view import WorkloadView
@@ -40,5 +41,5 @@ def _names(view: WorkloadView, workload: Workload) -> Iterator[str]:
         yield consumed_request(annotations_of(pod.load()))
     for check in workload.status.admission_checks:
         yield from (consumed_request(update.annotations) for update in check.pod_set_updates)
-    if view.configuration.sluice.pod_groups.request_capacity and view.job and view.job.node_fit:
+    if view.configuration.sluice.pod_groups.request_capacity and isinstance(view.job, JobWithNodeFit):
         yield gang_request(view.key.name)

@@ -2,6 +2,7 @@
 
 from sluice.api.workload import Workload
 from sluice.jobs.interface import GenericJob
+from sluice.jobs.protocols import AdoptableJob, SuspendableJob
 from sluice.state.workload_view import WorkloadView
 
 _DEADLINE = "activeDeadlineSeconds"
@@ -9,7 +10,7 @@ _DEADLINE = "activeDeadlineSeconds"
 
 def execution_time(view: WorkloadView, local_queue: str, own: int | None) -> int | None:
     """The maximumExecutionTimeSeconds of work that asks for `own`. A deadline spares it the default."""
-    if view.job and view.job.adoptable:  # it was started under no such rule
+    if isinstance(view.job, AdoptableJob) and view.job.adoptable:  # it was started under no such rule
         return own
     entry = view.local_queue(local_queue)
     if entry is None or view.cluster_queue(name := entry.wire.spec.cluster_queue) is None:
@@ -33,7 +34,7 @@ def deadline(job: GenericJob | None) -> int | None:
     """Kubernetes enforces it. That of a Job's template limits only one try, and does not count."""
     if job is None:
         return None
-    if job.suspendable or not job.pods:
+    if isinstance(job, SuspendableJob) or not job.pods:
         seconds: int | None = job.obj.get("spec", {}).get(_DEADLINE)
         return seconds
     longest = 0

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from sluice.api import keys
 from sluice.api.workload import Workload
+from sluice.jobs.protocols import SuspendableJob
 from sluice.scheduler.types import UNQUEUED, AdmissionInfo, PodSetAssignmentInfo
 from sluice.state.queue_sync import flavors_of
 from sluice.state.workload_info import device_charges
@@ -57,7 +58,7 @@ def with_surplus(view: WorkloadView, held: AdmissionInfo) -> AdmissionInfo:
     """
     running = [pod for pod in view.work.pods if pod.may_run]
     # Pods that Sluice lets go itself have been measured.
-    measured = not (view.job and view.job.suspendable)
+    measured = not (isinstance(view.job, SuspendableJob))
     if view.job is None or (measured and len(running) <= sum(entry.count for entry in held.assignments)):
         return held
     placed, surplus = _in_places(held, running)

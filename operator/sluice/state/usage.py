@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from sluice.api import conditions
 from sluice.api.workload import Workload
+from sluice.jobs.protocols import SuspendableJob
 from sluice.scheduler import types
 from sluice.scheduler.types import AdmissionInfo, PlannedPod, Reservation
 from sluice.state import unadmitted_pods
@@ -18,7 +19,9 @@ Unpinned = Mapping[str, Sequence[str]]  # by pod set, where pods that could not 
 
 def is_leaving(view: WorkloadView) -> bool:
     """Its quota will come back without anyone preempting it."""
-    finished = view.holding(conditions.FINISHED) and not (view.job and view.job.keeps_pods)
+    finished = view.holding(conditions.FINISHED) and not (
+        isinstance(view.job, SuspendableJob) and view.job.keeps_pods
+    )
     return bool(finished or view.holding(conditions.EVICTED))
 
 
@@ -93,5 +96,5 @@ def _slots(view: WorkloadView, plans: Mapping[str, Ranks], unpinned: Unpinned) -
 
 def is_ending(view: WorkloadView) -> bool:
     """Its quota is about to come back without anyone being preempted."""
-    unwanted = view.orphaned or bool(view.job and view.job.on_hold())
+    unwanted = view.orphaned or bool(view.on_hold)
     return unwanted and all(pod.deleting for pod in view.work.pods if pod.may_run)

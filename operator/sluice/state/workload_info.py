@@ -14,6 +14,15 @@ from sluice.api.workload import PodSet, Workload
 from sluice.controllers.workload.dry_runs import stored_changes
 from sluice.jobs.interface import ComposeError, GenericJob
 from sluice.jobs.new_workload import WorkloadPriority
+from sluice.jobs.protocols import (
+    ApplicationJob,
+    ComposableJob,
+    JobWithNodeFit,
+    JobWithoutFinalizer,
+    JobWithPodChanges,
+    JobWithReclaimablePods,
+    SuspendableJob,
+)
 from sluice.scheduler import types
 from sluice.scheduler.pod_shape import PodShape
 from sluice.state import consumed_requests
@@ -93,7 +102,7 @@ def described(
         queued_at = conditions.seconds(evicted.last_transition_time)
     spec, of_pods = workload.spec, None
     if view.job and pod_sets and view.may_be_placed:
-        of_pods = pod_priority(view, spec.pod_sets, resolved=not view.job.suspendable)
+        of_pods = pod_priority(view, spec.pod_sets, resolved=not isinstance(view.job, SuspendableJob))
     return types.WorkloadInfo(
         view.key,
         view.record.uid,
@@ -107,9 +116,9 @@ def described(
         pod_priority=of_pods.value if isinstance(of_pods, WorkloadPriority) else None,
         run_limit=run_limit(view, workload),
         waiting_since=conditions.seconds(evicted.last_transition_time) if evicted else None,
-        node_fit=bool(view.job and view.job.node_fit),
+        node_fit=isinstance(view.job, JobWithNodeFit),
         bookings=consumed_requests.lent(view, workload) if pod_sets else (),
-        min_resources=view.job.min_resources if view.job else {},
+        min_resources=view.job.min_resources if isinstance(view.job, JobWithNodeFit) else {},
         preempts_pods=view.queue_name == types.UNQUEUED
         and all(s.template.get("spec", {}).get("preemptionPolicy") != "Never" for s in spec.pod_sets),
     )
@@ -150,7 +159,11 @@ def _without_uncovered(view: WorkloadView, pod_set: PodSet, requests: dict[str, 
 
 def _shape(view: WorkloadView, pod_set: PodSet, spec: Obj) -> PodShape:
     template, job = pod_set.template | {"spec": spec}, view.job
-    if job and view.may_be_placed and (added := job.added_labels(pod_set.name)):
+    if (
+        isinstance(job, JobWithPodChanges)
+        and view.may_be_placed
+        and (added := job.added_labels(pod_set.name))
+    ):
         return expected_shape(view.key.namespace, template, added, job.unjudged(pod_set.name))
     return pod_shape(view.key.namespace, template)
 
@@ -222,7 +235,7 @@ def effective_spec(view: WorkloadView, pod_set: PodSet) -> Obj:
 def defaulted_spec(view: WorkloadView, pod_set: PodSet) -> Obj:
     """With what a LimitRange or a RuntimeClass adds. Raises ValueError."""
     spec: Obj = pod_set.template.get("spec") or {}
-    if view.job and not view.job.suspendable and not view.job.prebuilt:
+    if view.job and not isinstance(view.job, SuspendableJob) and not view.job.prebuilt:
         return spec
     runtime_class = None
     if (name := spec.get("runtimeClassName")) and not (runtime_class := view.load(RUNTIME_CLASSES, name)):
@@ -245,7 +258,7 @@ def _withdrawn(view: WorkloadView, workload: Workload) -> Inadmissible | None:
         return Inadmissible(
             "AdmissionGated", f"Held until {gates} removes {keys.ADMISSION_GATED_BY}", "withdrawn"
         )
-    if view.job and (cause := view.job.on_hold()):
+    if cause := view.on_hold:
         return Inadmissible(*cause, "withdrawn")
     reserved = conditions.find(workload.status.conditions, conditions.QUOTA_RESERVED)
     on_hold = reserved and reserved.reason == "OnHold"
@@ -258,7 +271,7 @@ def _unqueued(view: WorkloadView, workload: Workload) -> Inadmissible | None:
     name = workload.spec.queue_name
     if view.queue_name == types.UNQUEUED:
         return None
-    if view.job and view.job.application:
+    if isinstance(view.job, ApplicationJob):
         return _unenrolled(view, view.job)
     if not name:
         return Inadmissible("Misconfigured", f"It names no queue: add the label {keys.QUEUE}")
@@ -278,7 +291,7 @@ def _unqueued(view: WorkloadView, workload: Workload) -> Inadmissible | None:
     return None
 
 
-def _unenrolled(view: WorkloadView, job: GenericJob) -> Inadmissible | None:
+def _unenrolled(view: WorkloadView, job: ApplicationJob) -> Inadmissible | None:
     if view.enrolment is None:
         return Inadmissible()  # its application is about to be placed, or tells the pod why it is not
     if view.enrolment.reserving and job.resource is PODS:
@@ -290,9 +303,9 @@ def _unenrolled(view: WorkloadView, job: GenericJob) -> Inadmissible | None:
 
 def _not_yet(view: WorkloadView, workload: Workload) -> Inadmissible | None:
     status = workload.status
-    if view.job and (absent := view.job.absent(workload)):
+    if isinstance(view.job, ComposableJob) and (absent := view.job.absent(workload)):
         message = f"Waiting for {absent} of its pods to be replaced"
-        if view.job.needs_finalizer:
+        if not isinstance(view.job, JobWithoutFinalizer):
             message += "; deleting this Workload ends the group"
         return Inadmissible("PendingEvaluation", message, "withdrawn")
     if status.requeue_state and status.requeue_state.requeue_at:
@@ -320,7 +333,7 @@ def _out_of_step(view: WorkloadView, job: GenericJob, workload: Workload) -> Ina
         return Inadmissible()
     if stored := workload.status.reclaimable_pods:
         # Counts from before a change of size would have it ask for too little.
-        counted = job.reclaimable(workload)
+        counted = job.reclaimable(workload) if isinstance(job, JobWithReclaimablePods) else {}
         if any(entry.count > counted.get(entry.name, 0) for entry in stored):
             return Inadmissible()
     if not job.prebuilt and isinstance(missing := priority_of(view, job, workload.spec.pod_sets), str):

@@ -9,6 +9,7 @@ from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import merge_patch
 from sluice.jobs.interface import ComposeError, GenericJob
 from sluice.jobs.new_workload import CLASS_VALUE, WorkloadPriority, execution_limit
+from sluice.jobs.protocols import JobWithoutFinalizer, JobWithPriorityClass, SuspendableJob
 from sluice.state.execution_time import execution_time
 from sluice.state.workload_view import WorkloadView
 from sluice.translate.records import annotations_of, labels_of
@@ -25,9 +26,9 @@ def priority_of(view: WorkloadView, job: GenericJob, pod_sets: Sequence[PodSet])
             if found
             else f"WorkloadPriorityClass {name} does not exist"
         )
-    if job.priority_class:
+    if isinstance(job, JobWithPriorityClass) and job.priority_class:
         return _class_priority(view, job.priority_class)
-    return pod_priority(view, pod_sets, resolved=not job.suspendable)
+    return pod_priority(view, pod_sets, resolved=not isinstance(job, SuspendableJob))
 
 
 def pod_priority(view: WorkloadView, pod_sets: Sequence[PodSet], *, resolved: bool) -> WorkloadPriority | str:
@@ -82,7 +83,7 @@ def _follow_owners(job: GenericJob, workload: Workload, metadata: Obj) -> None:
         metadata["ownerReferences"] = staying + joining
         for part, values in job.workload_metadata().items():
             metadata[part] = metadata.get(part, {}) | values
-    if job.needs_finalizer and keys.IN_USE not in workload.metadata.finalizers:
+    if not isinstance(job, JobWithoutFinalizer) and keys.IN_USE not in workload.metadata.finalizers:
         metadata["finalizers"] = [*workload.metadata.finalizers, keys.IN_USE]
 
 

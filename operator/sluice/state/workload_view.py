@@ -15,7 +15,12 @@ from sluice.api.flavor import ResourceFlavor
 from sluice.api.queues import ClusterQueue, LocalQueue
 from sluice.api.resources import Resource
 from sluice.api.workload import Workload
-from sluice.jobs.interface import GenericJob
+from sluice.jobs.interface import Cause, GenericJob
+from sluice.jobs.protocols import (
+    ApplicationJob,
+    JobWithNodeFit,
+    JobWithOnHold,
+)
 from sluice.jobs.registry import made_for_work, work_of
 from sluice.jobs.yunikorn import TaskPod
 from sluice.kube.store import Store
@@ -110,7 +115,7 @@ class WorkloadView:
 
     @cached_property
     def may_be_placed(self) -> bool:
-        return bool(self.job and self.job.node_fit) or any(map(node_fit, self.queue_flavors))
+        return isinstance(self.job, JobWithNodeFit) or any(map(node_fit, self.queue_flavors))
 
     @cached_property
     def queue_flavors(self) -> list[ResourceFlavor]:
@@ -149,7 +154,7 @@ class WorkloadView:
     @cached_property
     def enrolment(self) -> ApplicationInfo | None:
         """Where its application stands, if it has one that is placed and has not ended."""
-        name = self.job.application if self.job else ""
+        name = self.job.application if isinstance(self.job, ApplicationJob) else ""
         if not name and self.work.pods and isinstance(first := self.work.pods[0], TaskPod):
             name = first.application
         if not name:
@@ -164,6 +169,10 @@ class WorkloadView:
             return None
         moment = self.job.record.created + self.enrolment.preemption_delay + 1  # timestamps are rounded down
         return moment if moment > time.time() else None
+
+    @property
+    def on_hold(self) -> Cause | None:
+        return self.job.on_hold() if isinstance(self.job, JobWithOnHold) else None
 
     def expired(self, now: float) -> bool:
         """Time alone has changed what it says."""
@@ -198,7 +207,10 @@ class WorkloadView:
     def terms(self) -> ApplicationPolicy | None:
         if self.enrolment is None or self.workload is None:
             return None
-        terms, allowed = self.enrolment.terms, self.job.preemptible if self.job else None
+        terms, allowed = (
+            self.enrolment.terms,
+            self.job.preemptible if isinstance(self.job, ApplicationJob) else None,
+        )
         if allowed is None and (reference := self.workload.spec.priority_class_ref):
             allowed = preemptible(self.load(kinds.PRIORITY_CLASSES, reference.name) or {})
         specs = (pod_set.template.get("spec") or {} for pod_set in self.workload.spec.pod_sets)
@@ -216,9 +228,9 @@ class WorkloadView:
             return ""
         if admission := self.workload.status.admission:
             return admission.cluster_queue
-        if self.job and self.job.application:
+        if isinstance(self.job, ApplicationJob):
             return self.enrolment.queue if self.enrolment else ""
-        if not self.workload.spec.queue_name and self.job and self.job.node_fit:
+        if not self.workload.spec.queue_name and isinstance(self.job, JobWithNodeFit):
             # Where all work must have a queue, that goes for gangs too, unless their Job has one.
             paid = bool(self.work.pods) and all(pod.charged_to for pod in self.work.pods)
             return UNQUEUED if paid or not self.configuration.manage_jobs_without_queue_name else ""

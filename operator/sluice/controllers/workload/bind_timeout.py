@@ -10,6 +10,7 @@ from sluice.api.writes import Update, Write
 from sluice.controllers.workload.status_builder import StatusBuilder
 from sluice.controllers.workload.topology_assignment import give_up
 from sluice.jobs.interface import GenericJob
+from sluice.jobs.protocols import IncrementalJob, JobWithNodeFit, SuspendableJob
 from sluice.scheduler.types import Key
 from sluice.state.workload_view import WorkloadView
 from sluice.translate.admissions import held_counts
@@ -32,7 +33,8 @@ def track(status: StatusBuilder, job: GenericJob) -> None:
     # A replacement that has found room is still missing until it is bound.
     missing = bool(obstacle) or (replacing and short)
     unbound = [pod for pod in pods if (pod.may_run and not pod.node) or (pod.waits and missing)]
-    timeout = job.bind_timeout or view.configuration.sluice.pod_groups.default_timeout
+    own_timeout = job.bind_timeout if isinstance(job, JobWithNodeFit) else None
+    timeout = own_timeout or view.configuration.sluice.pod_groups.default_timeout
 
     def unbound_for(seconds: float) -> list[Pod]:
         return [pod for pod in unbound if status.due(max(pod.released_at, status.since(ADMITTED)) + seconds)]
@@ -69,12 +71,16 @@ def _time_out(
     status: StatusBuilder, job: GenericJob, late: Sequence[Pod], message: str, *, was_whole: bool
 ) -> None:
     view = status.view
-    if job.all_or_nothing and was_whole and view.queue_policy(ON_NODE_LOSS) == REQUEUE:
+    if not isinstance(job, IncrementalJob) and was_whole and view.queue_policy(ON_NODE_LOSS) == REQUEUE:
         status.evict("NodeFailures", message)
         return
     running = [pod for pod in view.work.pods if pod.may_run]
     expendable = view.configuration.sluice.pod_groups.delete_stranded_pods
-    if job.all_or_nothing and not was_whole and (expendable or _restartable(view, job, running)):
+    if (
+        not isinstance(job, IncrementalJob)
+        and not was_whole
+        and (expendable or _restartable(view, job, running))
+    ):
         give_up(status, message)
         return
     status.stranded = [pod for pod in late if pod.may_run and _expendable(view, pod)]
@@ -88,7 +94,7 @@ def _time_out(
 def _restartable(view: WorkloadView, job: GenericJob, pods: Sequence[Pod]) -> bool:
     """Whether stopping it loses nothing. A Job is suspended for a gang of its pods, but not for a single one."""
     by_job = job.record not in view.work.pods or len(view.work.pods) > 1
-    return job.suspendable or all(
+    return isinstance(job, SuspendableJob) or all(
         _owner_kind(pod) in _RECREATING or (by_job and _job_of(view, pod)) for pod in pods
     )
 

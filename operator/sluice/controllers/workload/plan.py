@@ -18,6 +18,14 @@ from sluice.controllers.workload.status_builder import StatusBuilder
 from sluice.jobs.injection import ConflictError, injections
 from sluice.jobs.interface import Actions, Cause, ComposeError, GenericJob, terminate
 from sluice.jobs.new_workload import WorkloadPriority, execution_limit, new_workload
+from sluice.jobs.protocols import (
+    AdoptableJob,
+    ComposableJob,
+    JobWithCustomDelete,
+    JobWithoutFinalizer,
+    JobWithStatus,
+    SuspendableJob,
+)
 from sluice.scheduler.types import Key
 from sluice.state import unreadable
 from sluice.state.execution_time import execution_time
@@ -69,7 +77,7 @@ class WorkloadPlanner:
         writes = (
             unreadable.report(self._view.obj, self._account.unreadable, self._now) if self._view.obj else []
         )
-        writes = writes or list(job.report().writes if job else ())
+        writes = writes or list(job.report().writes if isinstance(job, JobWithStatus) else ())
         return WorkloadAction(writes, report=True) if writes else None
 
     def _wake(self, moment: float | None) -> None:
@@ -114,7 +122,7 @@ class WorkloadPlanner:
         view, job = self._view, self._view.job
         if step := self._step(view.work.tidy(None), self._itself):
             return step
-        if self._account.preempt and not (job and job.adoptable):
+        if self._account.preempt and not (isinstance(job, AdoptableJob) and job.adoptable):
             return self._stop_strays(None)
         for pod in view.work.pods if job is None else ():
             if pod.waits and pod.gang == view.key.name:
@@ -127,7 +135,7 @@ class WorkloadPlanner:
             late = (pod.load() for pod in job.pods if pod.waits)
             self.problems += [Event(pod, "WorkloadNameConflict", message, warning=True) for pod in late]
             return None
-        if job.suspendable and job.started:
+        if isinstance(job, SuspendableJob) and job.started:
             cause = Cause("NoMatchingWorkload", "Suspended, since it has no admitted Workload")
             if step := self._step(job.stop(None, cause, self._now), self._itself):
                 return step
@@ -160,7 +168,7 @@ class WorkloadPlanner:
         return WorkloadAction([Create(WORKLOADS, workload)], [created])
 
     def _name_shortfall(self, job: GenericJob) -> None:
-        if shortfall := job.shortfall():
+        if isinstance(job, ComposableJob) and (shortfall := job.shortfall()):
             overdue_at = max(pod.created for pod in job.pods) + _ARRIVAL_PATIENCE
             if overdue_at <= self._now:
                 self._problem(job, f"No Workload is made yet: {shortfall}")
@@ -169,13 +177,14 @@ class WorkloadPlanner:
 
     def _while_deleted(self, workload: Workload) -> WorkloadAction | None:
         view, job = self._view, self._view.job
-        if job:
+        if job and not isinstance(job, JobWithoutFinalizer):
             cause = Cause("WorkloadDeleted", "Its Workload was deleted")
-            if step := self._step(job.abandon(workload, cause, self._now)):
+            stop = job.abandon if isinstance(job, JobWithCustomDelete) else job.stop
+            if step := self._step(stop(workload, cause, self._now)):
                 return step
         if step := self._step(view.work.tidy(workload)):
             return step
-        if view.work.active and not (job and not job.needs_finalizer):
+        if view.work.active and not isinstance(job, JobWithoutFinalizer):
             return self._stop_strays(workload) if self._account.preempt else None
         gone = [Event(job.obj, "DeletedWorkload", f"Workload {view.key.name} was deleted")] if job else []
         return self._step(Actions(with_finalizer(WORKLOADS, view.obj, keys.IN_USE, False), gone))
@@ -203,7 +212,9 @@ class WorkloadPlanner:
         if (finished := view.holding(FINISHED)) and finished.reason in ("Succeeded", "Failed"):
             served = {owner.uid for owner in workload.metadata.owner_references}
             message = f"Workload {view.key.name} has finished: delete its pods, or use another name"
-        members = bool(job and not (finished or job.suspendable) and job.record not in view.work.pods)
+        members = bool(
+            job and not (finished or isinstance(job, SuspendableJob)) and job.record not in view.work.pods
+        )
         waiting = [
             pod for pod in view.work.pods if pod.waits and pod.managed and not members and not pod.gang
         ]
@@ -219,24 +230,29 @@ class WorkloadPlanner:
             by_owners = (
                 evicted.reason in (topology_assignment.PLACEMENT_FAILED, "NodeFailures")
                 and job
-                and not job.suspendable
+                and not isinstance(job, SuspendableJob)
             )
             if by_owners and (writes := bind_timeout.suspend_owners(view)) is not None:
                 return self._step(Actions(writes))
-            if job and timeouts.must_fail(view):
+            if isinstance(job, SuspendableJob) and timeouts.must_fail(view):
                 return self._step(job.fail(workload, cause, self._now))
             return self._step(view.work.stop(workload, cause, self._now))
-        if job and job.suspendable and view.holding(FINISHED) and job.outcome(workload):
+        if isinstance(job, SuspendableJob) and view.holding(FINISHED) and job.outcome(workload):
             return self._stop_leftovers(workload, job)
         admitted = reserved and view.holding(ADMITTED)
-        if job and job.suspendable and job.started and not admitted:
+        if isinstance(job, SuspendableJob) and job.started and not admitted:
             cause = Cause("NotAdmitted", "Suspended, since its Workload is not admitted")
             return self._step(job.stop(workload, cause, self._now), self._itself)
-        if not reserved and not self._account.admit and self._account.preempt and not (job and job.adoptable):
+        if (
+            not reserved
+            and not self._account.admit
+            and self._account.preempt
+            and not (isinstance(job, AdoptableJob) and job.adoptable)
+        ):
             return self._stop_strays(workload)
         return None
 
-    def _stop_leftovers(self, workload: Workload, job: GenericJob) -> WorkloadAction | None:
+    def _stop_leftovers(self, workload: Workload, job: SuspendableJob) -> WorkloadAction | None:
         """Workers and parameter servers never exit by themselves, and would hold the quota for ever."""
         if job.keeps_pods:
             return self._stop_strays(workload) if self._account.preempt else None
@@ -263,7 +279,7 @@ class WorkloadPlanner:
         """Before any admission is written. Only where nodes or taints decide is it worth the requests."""
         view, job, known = self._view, self._view.job, self._dry_runs
         waits = not (workload.status.admission or view.holding(FINISHED))
-        if not (known and waits and job and job.suspendable and not job.prebuilt):
+        if not (known and waits and isinstance(job, SuspendableJob) and not job.prebuilt):
             return None
         if not (view.may_be_placed or any(flavor.spec.node_taints for flavor in view.queue_flavors)):
             return None
@@ -326,7 +342,11 @@ class WorkloadPlanner:
             if unheld := with_finalizer(WORKLOADS, view.obj, keys.IN_USE, False):
                 return WorkloadAction(unheld)
             ran_its_course = finished.reason in ("Succeeded", "Failed")
-            if view.job and (view.job.suspendable or not ran_its_course) and not view.job.outcome(None):
+            if (
+                view.job
+                and (isinstance(view.job, SuspendableJob) or not ran_its_course)
+                and not view.job.outcome(None)
+            ):
                 return None  # it would be made again, and start or fail again
             if retention.after_finished is not None and status.due(
                 status.since(FINISHED) + retention.after_finished
@@ -345,7 +365,9 @@ class WorkloadPlanner:
         ):
             message = f"Deleted {kept:g} s after its Workload was deactivated"
             about = view.job.obj if view.job else view.obj
-            writes = view.job.remove() if view.job else [Delete(WORKLOADS, view.obj)]
+            writes: list[Write] = [Delete(view.job.resource if view.job else WORKLOADS, about)]
+            if isinstance(view.job, JobWithCustomDelete):
+                writes = view.job.remove()
             return self._step(
                 Actions(writes, [Event(about, "Deleted", message, routine=False)]), self._itself
             )

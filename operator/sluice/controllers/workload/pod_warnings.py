@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from sluice.api.writes import Event
+from sluice.jobs.protocols import JobWithNodeFit
 from sluice.state.workload_view import WorkloadView
 
 _GATE_PATIENCE = 5.0  # seconds in which another controller usually removes its gate
@@ -15,7 +16,7 @@ def of_pods(view: WorkloadView) -> Iterator[tuple[float, Event]]:
     expected = (
         view.workload is None
         or view.workload.status.admission is not None
-        or (view.job and view.job.node_fit)
+        or (isinstance(view.job, JobWithNodeFit))
     )
     held = (pod for pod in view.work.pods if pod.foreign_gates and not (pod.ended or pod.deleting))
     if expected and (pod := next(held, None)):
@@ -23,7 +24,7 @@ def of_pods(view: WorkloadView) -> Iterator[tuple[float, Event]]:
             f"Pod {pod.key.name} cannot start until another controller removes its scheduling gate "
             f"{', '.join(pod.foreign_gates)}"
         )
-        if pod.gated and view.job and view.job.node_fit:
+        if pod.gated and isinstance(view.job, JobWithNodeFit):
             message += (
                 ". Sluice places a gang only after that, so that controller must not wait for Sluice's gate"
             )

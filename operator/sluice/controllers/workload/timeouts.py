@@ -9,6 +9,7 @@ from sluice.api.queue_policies import FAIL, ON_TIME_LIMIT
 from sluice.api.workload import RequeueState
 from sluice.controllers.workload.status_builder import StatusBuilder
 from sluice.jobs.interface import GenericJob
+from sluice.jobs.protocols import SuspendableJob
 from sluice.state.workload_view import WorkloadView
 
 _JITTER = 0.0001  # of the delay
@@ -21,7 +22,7 @@ def must_fail(view: WorkloadView) -> bool:
     Work that cannot be suspended has its pods deleted, and so fails anyway.
     """
     evicted = view.holding(EVICTED)
-    out_of_time = evicted and evicted.reason == OUT_OF_TIME and view.job and view.job.suspendable
+    out_of_time = evicted and evicted.reason == OUT_OF_TIME and isinstance(view.job, SuspendableJob)
     return bool(out_of_time) and view.queue_policy(ON_TIME_LIMIT) == FAIL
 
 

@@ -10,6 +10,7 @@ from sluice.api.topology_assignment import TopologyAssignment, encode
 from sluice.api.workload import PodSet, RequeueState, UnhealthyNode, Workload
 from sluice.controllers.workload.status_builder import StatusBuilder
 from sluice.jobs.injection import Injection, Pin
+from sluice.jobs.protocols import JobWithNodeFit
 from sluice.scheduler.types import AdmissionInfo, PodSetAssignmentInfo
 from sluice.state.ranks import Ranks, ranks_by_pod_set
 from sluice.state.workload_info import placed_workload
@@ -43,7 +44,9 @@ def _mark_delayed(status: StatusBuilder, admission: AdmissionInfo) -> None:
     unplanned = {entry.name for entry in admission.assignments if entry.count and not entry.nodes}
     for entry in stored.pod_set_assignments:
         flavors = filter(None, map(view.flavor, entry.flavors.values()))
-        if entry.name in unplanned and ((view.job and view.job.node_fit) or any(map(node_fit, flavors))):
+        if entry.name in unplanned and (
+            (isinstance(view.job, JobWithNodeFit)) or any(map(node_fit, flavors))
+        ):
             entry.delayed_topology_request = "Pending"
 
 

@@ -20,6 +20,14 @@ from sluice.api.writes import Event
 from sluice.controllers.workload import admission_checks, bind_timeout, timeouts, topology_assignment
 from sluice.controllers.workload.status_builder import StatusBuilder
 from sluice.jobs.interface import Cause, GenericJob
+from sluice.jobs.protocols import (
+    AdoptableJob,
+    ApplicationJob,
+    ComposableJob,
+    JobWithNodeFit,
+    JobWithReclaimablePods,
+    SuspendableJob,
+)
 from sluice.scheduler import types
 from sluice.state import unadmitted_pods, usage
 from sluice.state.queue_sync import stopped
@@ -124,7 +132,7 @@ def _while_reserved(status: StatusBuilder, account: WorkloadRecord, preemptor: t
             status.requeue(reason in _REQUEUED_AT_ONCE, reason, evicted.message)
     elif given_back:
         status.release(*given_back)
-    elif view.job and (hold := account.revoked or view.job.on_hold()):
+    elif view.job and (hold := account.revoked or view.on_hold):
         if not busy:
             status.release(*hold)
     elif not status.holding(ADMITTED) and not status.holding(DEACTIVATION_TARGET):
@@ -183,7 +191,7 @@ def _tell_preemptor(status: StatusBuilder, key: types.Key) -> None:
 
 def _moved(status: StatusBuilder, job: GenericJob) -> bool:
     """A Job changes queue only by being suspended. Pods that run stay where they were admitted."""
-    movable = not job.prebuilt and (job.suspendable or not job.active)
+    movable = not job.prebuilt and (isinstance(job, SuspendableJob) or not job.active)
     return movable and job.queue != status.workload.spec.queue_name
 
 
@@ -197,7 +205,7 @@ def _missing_flavor(status: StatusBuilder) -> str | None:
 def _obey_queues(status: StatusBuilder) -> bool:
     """Draining evicts. Any other stop, and a deleted queue, drop only reservations that have started nothing."""
     view, name = status.view, status.workload.spec.queue_name
-    if view.queue_name == types.UNQUEUED or (view.job and view.job.application):
+    if view.queue_name == types.UNQUEUED or (isinstance(view.job, ApplicationJob)):
         return False
     admitted = status.find(ADMITTED)
     if view.external and (admitted is None or admitted.reason == "NoReservation"):
@@ -223,7 +231,11 @@ def _obey_queues(status: StatusBuilder) -> bool:
 
 def _while_pending(status: StatusBuilder, account: WorkloadRecord) -> None:
     view, job = status.view, status.view.job
-    if job and job.adoptable and (admission := unadmitted_pods.adopted(view, status.workload)):
+    if (
+        isinstance(job, AdoptableJob)
+        and job.adoptable
+        and (admission := unadmitted_pods.adopted(view, status.workload))
+    ):
         status.reserve(admission, "Imported")
         status.admit("Imported")
         if not status.workload.spec.active:
@@ -271,7 +283,7 @@ def _requeue(status: StatusBuilder) -> None:
 def _only_leftovers_run(status: StatusBuilder) -> bool:
     """It starts no more pods, and those that remain may stay for long, so the others' quota should not wait."""
     view = status.view
-    if view.job and view.job.keeps_pods:
+    if isinstance(view.job, SuspendableJob) and view.job.keeps_pods:
         return bool(status.holding(FINISHED))
     # Halfway to being stuck, so that a preemptor has this quota before it looks for other victims.
     overdue_at = (view.grace_ends_at + view.stuck_at) / 2
@@ -303,15 +315,15 @@ def _reclaim(status: StatusBuilder, counted: Mapping[str, int]) -> None:
 
 def _count_pods(status: StatusBuilder, job: GenericJob) -> None:
     workload = status.workload
-    _reclaim(status, job.reclaimable(workload))
+    _reclaim(status, job.reclaimable(workload) if isinstance(job, JobWithReclaimablePods) else {})
     kind, evicted = conditions.WAITING_FOR_REPLACEMENTS, status.holding(EVICTED)
-    if job.absent(workload):
+    if isinstance(job, ComposableJob) and job.absent(workload):
         cause = (
             (evicted.reason, evicted.message)
             if evicted
             else ("PodsFailed", "Failed pods are not replaced yet")
         )
-        if status.put(kind, True, *cause) and job.node_fit and job.active and not evicted:
+        if status.put(kind, True, *cause) and isinstance(job, JobWithNodeFit) and job.active and not evicted:
             status.tell(
                 cause[0],
                 "The gang runs with fewer than its minimum of pods",

@@ -12,6 +12,7 @@ from sluice.api.workload import PodSet, Workload
 from sluice.jobs.frameworks.layout import whole_number
 from sluice.jobs.gated_pods import GatedPods, newest
 from sluice.jobs.interface import ComposeError, within
+from sluice.jobs.protocols import IncrementalJob, JobWithPodChanges, JobWithPriorityClass
 from sluice.jobs.serving import DECISIVE, mark_pods
 from sluice.translate.pod_sets import pod_set_of_pod
 from sluice.translate.records import Pod, Record, annotations_of, labels_of
@@ -106,10 +107,10 @@ class Groups(Record):
         return self._names
 
 
-class LeaderWorkerGroup(GatedPods):
+class LeaderWorkerGroup(GatedPods, IncrementalJob, JobWithPodChanges, JobWithPriorityClass):
+    """One group. It is incremental because a leader may have to run before its workers are created."""
+
     resource = LEADER_WORKER_SETS
-    # A leader may have to run before its workers are created.
-    all_or_nothing = False
 
     def __init__(self, record: Groups, name: str, pods: Sequence[Pod]) -> None:
         super().__init__(copy.copy(record), pods)

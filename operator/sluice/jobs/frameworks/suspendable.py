@@ -16,7 +16,13 @@ from sluice.jobs.frameworks.layout import Layout, Lookup, Role
 from sluice.jobs.gated_pods import all_up, misfit_event
 from sluice.jobs.gates import ungate
 from sluice.jobs.injection import Injection, restore, unmark
-from sluice.jobs.interface import Actions, Cause, ComposeError, GenericJob, terminate, within
+from sluice.jobs.interface import Actions, Cause, ComposeError, started_event, terminate, within
+from sluice.jobs.protocols import (
+    JobWithPodChanges,
+    JobWithPriorityClass,
+    JobWithReclaimablePods,
+    SuspendableJob,
+)
 from sluice.jobs.serving import DECISIVE
 from sluice.translate.admissions import held_counts
 from sluice.translate.pod_sets import pod_set
@@ -71,9 +77,7 @@ class Owner(Record):
         self.framework = framework
 
 
-class Suspendable(GenericJob):
-    suspendable = True
-
+class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, JobWithPriorityClass):
     def __init__(self, record: Owner, pods: Sequence[Pod], lookup: Lookup) -> None:
         super().__init__(record, pods)
         self._framework, self.resource = record.framework, record.framework.resource
@@ -208,7 +212,7 @@ class Suspendable(GenericJob):
         if self._layout.indirect and not self._marked:
             return Actions(self._update(obj))
         put_at(obj, self._framework.suspend, False)
-        return Actions(self._update(obj), [self.started_event(workload)])
+        return Actions(self._update(obj), [started_event(self, workload)])
 
     def _let_go(self, workload: Workload, injections: Mapping[str, Injection]) -> Actions:
         """While their pod set has room. A pod that is still terminating takes up its place."""

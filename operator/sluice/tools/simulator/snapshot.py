@@ -10,6 +10,7 @@ from sluice.api.config import Configuration
 from sluice.api.resources import PODS, WORKLOADS, Resource
 from sluice.api.workload import Workload
 from sluice.errors import UserError
+from sluice.jobs.protocols import JobWithNodeFit
 from sluice.kube.client import Client
 from sluice.manager.setup import new_store
 from sluice.scheduler.types import UNQUEUED, Key
@@ -70,7 +71,7 @@ def _workload(view: WorkloadView, now: float) -> Obj:
     metadata.pop("ownerReferences", None)
     kept = {key: value for key, value in annotations_of(obj).items() if key == keys.POD_CHANGES}
     metadata["annotations"] = kept | {_TAKEN_AT: conditions.timestamp(now)}
-    if job and job.node_fit:
+    if isinstance(job, JobWithNodeFit):
         metadata["annotations"][keys.NODE_FIT] = "true"
     if not spec.get("queueName") and view.queue_name not in ("", UNQUEUED):  # a YuniKorn task
         spec["queueName"] = view.queue_name
