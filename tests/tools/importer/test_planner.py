@@ -6,8 +6,8 @@ from sluice.api.config import Configuration
 from sluice.api.writes import Create
 from sluice.tools.importer.inventory import Inventory
 from sluice.tools.importer.mapping import MappingRule
-from sluice.tools.importer.planner import ImportPlanner, Left
-from sluice.tools.importer.steps import next_write
+from sluice.tools.importer.planner import ImportPlanner, SkipReason
+from sluice.tools.importer.writes import next_write
 from sluice.translate.records import Record, key_of
 
 KINDS = (
@@ -31,33 +31,33 @@ def pod(metadata=None, status=None, **options):
 
 
 def planner(*objects, settings=None):
-    survey = Inventory(queued_jobs={"queued-job"})
+    inventory = Inventory(queued_jobs={"queued-job"})
     for obj in (make.flavor(), make.cluster_queue(cpu=1), make.local_queue(namespace="ns"), *objects):
         [resource] = [kind for kind in KINDS if kind.kind == obj["kind"]]
-        survey.objects[resource, key_of(obj)] = Record(stored(obj))
+        inventory.objects[resource, key_of(obj)] = Record(stored(obj))
     configuration = Configuration.model_validate(settings or {})
-    return ImportPlanner(survey, [MappingRule(to_local_queue="lq")], {"batch": "1"}, configuration)
+    return ImportPlanner(inventory, [MappingRule(to_local_queue="lq")], {"batch": "1"}, configuration)
 
 
 @pytest.mark.parametrize(
     ("subject", "reason"),
     [
-        (pod(status={"phase": "Succeeded"}), Left.OVER),
-        (pod({"deletionTimestamp": "2026-01-01T00:00:00Z"}), Left.OVER),
-        (pod(annotations={keys.STATIC_POD: "hash"}), Left.STATIC),
-        (pod(labels=LABELLED, spec={"schedulingGates": [{"name": keys.ADMISSION_GATE}]}), Left.QUEUED),
-        (pod(labels=LABELLED | {keys.POD_SET: "main"}), Left.QUEUED),
-        (pod(labels=LABELLED | {keys.GROUP_NAME: "group"}), Left.QUEUED),
-        (pod(labels={keys.POD_SET: "main"}, annotations={keys.WORKLOAD: "job-a"}), Left.QUEUED),
+        (pod(status={"phase": "Succeeded"}), SkipReason.ENDED),
+        (pod({"deletionTimestamp": "2026-01-01T00:00:00Z"}), SkipReason.ENDED),
+        (pod(annotations={keys.STATIC_POD: "hash"}), SkipReason.STATIC),
+        (pod(labels=LABELLED, spec={"schedulingGates": [{"name": keys.ADMISSION_GATE}]}), SkipReason.QUEUED),
+        (pod(labels=LABELLED | {keys.POD_SET: "main"}), SkipReason.QUEUED),
+        (pod(labels=LABELLED | {keys.GROUP_NAME: "group"}), SkipReason.QUEUED),
+        (pod(labels={keys.POD_SET: "main"}, annotations={keys.WORKLOAD: "job-a"}), SkipReason.QUEUED),
         (
             pod({"ownerReferences": [{"uid": "queued-job", "kind": "Job", "controller": True}]}),
-            Left.OF_QUEUED_JOB,
+            SkipReason.OF_QUEUED_JOB,
         ),
-        (pod(labels={keys.GROUP_NAME: "group"}), Left.SHARED),
+        (pod(labels={keys.GROUP_NAME: "group"}), SkipReason.SHARED),
     ],
 )
 def test_pods_that_are_not_the_importers_are_left(subject, reason):
-    assert planner().judge(subject, None) is reason
+    assert planner().plan(subject, None) is reason
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_pods_that_are_not_the_importers_are_left(subject, reason):
     ],
 )
 def test_problems(subject, objects, problem):
-    assert planner(*objects).judge(subject, None).problems == [problem]
+    assert planner(*objects).plan(subject, None).problems == [problem]
 
 
 @pytest.mark.parametrize(
@@ -105,24 +105,24 @@ def test_problems(subject, objects, problem):
     ],
 )
 def test_the_charge_follows_the_operators_settings_and_ignores_free_quota(settings, millicores):
-    plan = planner(settings={"resources": settings}).judge(pod(cpu=5, gpu=1), None)
+    plan = planner(settings={"resources": settings}).plan(pod(cpu=5, gpu=1), None)
     assert plan.admission.assignments[0].usage == {"cpu": millicores}
 
 
 def test_the_workload_takes_its_class_priority():
-    plan = planner(make.priority_class("high", 7)).judge(pod(priority="high"), None)
+    plan = planner(make.priority_class("high", 7)).plan(pod(priority="high"), None)
     assert plan.workload["spec"]["priority"] == 7
 
 
 def test_an_import_resumes_after_any_write():
-    judge = planner().judge
-    plan, labelled = judge(pod(), None), pod(labels=LABELLED)
+    decide = planner().plan
+    plan, labelled = decide(pod(), None), pod(labels=LABELLED)
     assert next_write(plan, pod(), None, 0).patch == {"metadata": {"labels": LABELLED}}
-    assert next_write(judge(labelled, None), labelled, None, 0) == Create(resources.WORKLOADS, plan.workload)
-    admitted = plan.workload | next_write(judge(labelled, plan.workload), labelled, plan.workload, 0).patch
-    assert judge(labelled, admitted) is Left.IMPORTED
+    assert next_write(decide(labelled, None), labelled, None, 0) == Create(resources.WORKLOADS, plan.workload)
+    admitted = plan.workload | next_write(decide(labelled, plan.workload), labelled, plan.workload, 0).patch
+    assert decide(labelled, admitted) is SkipReason.IMPORTED
 
     operators = admitted | {"metadata": admitted["metadata"] | {"labels": {}}}
-    assert next_write(judge(labelled, operators), labelled, operators, 0).patch == {
+    assert next_write(decide(labelled, operators), labelled, operators, 0).patch == {
         "metadata": {"labels": {"batch": "1"}}
     }

@@ -1,6 +1,6 @@
 import pytest
 
-from sluice.tools.sandbox.demo import Progress, Stage, progress
+from sluice.tools.sandbox.demo import DemoProgress, DemoStage, progress
 
 JOB = {"kind": "Job", "metadata": {"uid": "job"}}
 ADMITTED = {"admission": {"clusterQueue": "research"}}
@@ -16,14 +16,18 @@ def owned(kind, status, owner="job"):
 @pytest.mark.parametrize(
     ("workload", "phases", "expected"),
     [
-        ({}, [], Progress(Stage.SUBMITTED)),
-        (WAITING, [], Progress(Stage.WAITING, "needs 2 more GPUs")),
-        (ADMITTED, ["Running", "Pending"], Progress(Stage.SUBMITTED)),
-        (ADMITTED, ["Running", "Running"], Progress(Stage.RUNNING, "on gpu-0, with the quota of research")),
-        (FINISHED, ["Succeeded"], Progress(Stage.FINISHED, "its quota is free again")),
-        (FINISHED, ["Failed"], Progress(Stage.FAILED, "has a failed pod")),
-        (WAITING, ["Running"], Progress(Stage.FAILED, "started without quota")),
-        ({}, ["Succeeded"], Progress(Stage.FAILED, "started without quota")),
+        ({}, [], DemoProgress(DemoStage.SUBMITTED)),
+        (WAITING, [], DemoProgress(DemoStage.WAITING, "needs 2 more GPUs")),
+        (ADMITTED, ["Running", "Pending"], DemoProgress(DemoStage.SUBMITTED)),
+        (
+            ADMITTED,
+            ["Running", "Running"],
+            DemoProgress(DemoStage.RUNNING, "on gpu-0, with the quota of research"),
+        ),
+        (FINISHED, ["Succeeded"], DemoProgress(DemoStage.FINISHED, "its quota is free again")),
+        (FINISHED, ["Failed"], DemoProgress(DemoStage.FAILED, "has a failed pod")),
+        (WAITING, ["Running"], DemoProgress(DemoStage.FAILED, "started without quota")),
+        ({}, ["Succeeded"], DemoProgress(DemoStage.FAILED, "started without quota")),
     ],
 )
 def test_progress(workload, phases, expected):

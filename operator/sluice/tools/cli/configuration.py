@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sluice.api.config import Configuration, load_configuration
 from sluice.kube.client import Client
-from sluice.tools.admin.installation import sluice_configuration
+from sluice.tools.installation import sluice_configuration
 
 
 def read(path: Path | None) -> Configuration:

@@ -100,7 +100,7 @@ class FlagsAnywhere(TyperGroup):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)
-        words = [part for arg in args[:end] for part in respelt(arg)]
+        words = [part for arg in args[:end] for part in split_short_flag(arg)]
         leading: list[str] = []
         while words and words[0].partition("=")[0] in _FLAGS:
             taken = 1 if "=" in words[0] else 2
@@ -112,6 +112,6 @@ class FlagsAnywhere(TyperGroup):
         return super().parse_args(ctx, [*words[:at], *leading, *words[at:], *args[end:]])
 
 
-def respelt(arg: str) -> list[str]:
+def split_short_flag(arg: str) -> list[str]:
     """Go's flags take `-n=a` for `-n a`."""
     return arg.split("=", 1) if arg[:3] in ("-n=", "-o=", "-l=", "-c=", "-q=", "-f=") else [arg]

@@ -11,7 +11,7 @@ class LogFormat(enum.StrEnum):
     JSON = "json"
 
 
-class _Text(logging.Formatter):
+class _TextFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         # Messages quote users' text, which must not start a line of its own or steer the terminal.
         message = record.message
@@ -20,7 +20,7 @@ class _Text(logging.Formatter):
         return f"{_time(record)} {record.levelname:<7} {message}"
 
 
-class _Json(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         entry = {
             "time": _time(record),
@@ -41,7 +41,7 @@ def _time(record: logging.LogRecord) -> str:
 
 def configure(style: LogFormat, *, verbose: bool) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_Json() if style is LogFormat.JSON else _Text())
+    handler.setFormatter(_JsonFormatter() if style is LogFormat.JSON else _TextFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
     logging.getLogger("sluice").setLevel(logging.DEBUG if verbose else logging.INFO)

@@ -7,16 +7,16 @@ from typing import Annotated
 import typer
 
 from sluice.errors import UserError
-from sluice.tools.cli import (
-    admin,
+from sluice.tools.cli.commands import (
     control,
     create,
+    dashboard,
     describe,
     explain,
     importer,
     kubectl,
     listing,
-    overview,
+    migrate,
     queues,
     run,
     sandbox,
@@ -29,21 +29,21 @@ app = typer.Typer(
     cls=FlagsAnywhere, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 app.command()(create.init)
-app.command()(overview.tree)
+app.command()(dashboard.tree)
 app.command()(explain.explain)
 app.command()(wait.wait)
-app.command()(overview.dashboard)
+app.command()(dashboard.dashboard)
 app.command()(run.run)
 app.command()(simulate.simulate)
 app.command()(simulate.snapshot)
 app.command("import", cls=importer.GoFlags)(importer.import_pods)
-app.command()(admin.migrate)
-app.command()(admin.doctor)
-app.command()(admin.release)
+app.command()(migrate.migrate)
+app.command()(migrate.doctor)
+app.command()(migrate.release)
 app.command()(sandbox.sandbox)
 app.command()(kubectl.completion)
 for _verb in ("edit", "patch"):
-    app.command(_verb, context_settings=kubectl.UNPARSED)(kubectl.passed_on(_verb))
+    app.command(_verb, context_settings=kubectl.UNPARSED)(kubectl.passthrough(_verb))
 app.add_typer(create.app, name="create")
 app.add_typer(listing.app, name="list")
 app.add_typer(listing.app, name="get", hidden=True)

@@ -23,7 +23,7 @@ _SHORT = {
 _SPELLINGS = {
     word: kind for kind, short in _SHORT.items() for word in (kind.kind.lower(), kind.plural, *short)
 }
-OWN = (kinds.CLUSTER_QUEUES, kinds.LOCAL_QUEUES, kinds.FLAVORS, kinds.WORKLOADS)
+KUEUE_KINDS = (kinds.CLUSTER_QUEUES, kinds.LOCAL_QUEUES, kinds.FLAVORS, kinds.WORKLOADS)
 _COMPLETION_SECONDS = 3
 
 
@@ -46,7 +46,7 @@ def verb(summary: str) -> typer.Typer:
     return typer.Typer(cls=_Nouns, no_args_is_help=True, rich_markup_mode=None, help=summary, epilog=epilog)
 
 
-async def chosen(
+async def get_or_list(
     session: Session,
     resource: Resource,
     names: list[str] | None,
@@ -56,7 +56,7 @@ async def chosen(
 ) -> list["Obj"]:
     """The named objects, all of which must exist, or else those that the selectors match."""
     from sluice.kube.reading import everything
-    from sluice.tools.cli.ownership import fetch
+    from sluice.tools.objects.ownership import fetch
 
     if names and (labels or fields or everywhere):
         raise UserError("names cannot be combined with a selector or with -A")

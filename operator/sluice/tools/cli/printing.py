@@ -19,14 +19,14 @@ if TYPE_CHECKING:
 _QUIET_SECONDS = 3
 
 
-class Format(StrEnum):
+class ObjectFormat(StrEnum):
     WIDE = "wide"
     JSON = "json"
     YAML = "yaml"
     NAME = "name"
 
 
-class Style(StrEnum):
+class ReportFormat(StrEnum):
     """How a command prints what it has worked out."""
 
     TEXT = "text"
@@ -43,23 +43,23 @@ class DryRun(StrEnum):
         return {"dryRun": "All"} if self is DryRun.SERVER else {}
 
 
-Output = Annotated[Format | None, typer.Option("--output", "-o", help="What to print.")]
-StyleOption = Annotated[Style, typer.Option("--output", "-o", help="What to print.")]
+ObjectOutput = Annotated[ObjectFormat | None, typer.Option("--output", "-o", help="What to print.")]
+ReportOutput = Annotated[ReportFormat, typer.Option("--output", "-o", help="What to print.")]
 DryRunOption = Annotated[
     DryRun, typer.Option("--dry-run", help="Change nothing: only print, or let the server check it too.")
 ]
 
 
 @dataclass(frozen=True)
-class Change:
+class WriteFlags:
     """The flags of commands that write an object."""
 
     dry_run: DryRunOption = DryRun.NONE
-    output: Output = None
+    output: ObjectOutput = None
 
 
 @contextmanager
-def long_read() -> Iterator[None]:
+def slow_read_notice() -> Iterator[None]:
     """Tells someone at a terminal why nothing is printed yet. It takes a thread, since the scheduler never yields."""
     words = "Working through the whole cluster, which takes a while when many workloads wait.\n"
     timer = threading.Timer(_QUIET_SECONDS, sys.stderr.write, [words])
@@ -84,23 +84,23 @@ def reference(obj: "Obj") -> str:
     return f"{obj['kind'].lower()}{'.' * bool(group)}{group}/{obj['metadata']['name']}"
 
 
-def print_objects(objects: Sequence["Obj"], output: Format, *, single: bool = False) -> None:
+def print_objects(objects: Sequence["Obj"], output: ObjectFormat, *, single: bool = False) -> None:
     import yaml
 
     for obj in objects:
         obj["metadata"].pop("managedFields", None)
     document = objects[0] if single else {"apiVersion": "v1", "kind": "List", "items": list(objects)}
-    if output is Format.JSON:
+    if output is ObjectFormat.JSON:
         print(json.dumps(document, indent=2))
-    elif output is Format.YAML:
+    elif output is ObjectFormat.YAML:
         print(yaml.safe_dump(document), end="")
     else:
         for obj in objects:
             print(reference(obj))
 
 
-def confirm(obj: "Obj", done: str, change: Change) -> None:
-    if change.output and change.output is not Format.WIDE:
+def print_written(obj: "Obj", done: str, change: WriteFlags) -> None:
+    if change.output and change.output is not ObjectFormat.WIDE:
         print_objects([obj], change.output, single=True)
     else:
         print(

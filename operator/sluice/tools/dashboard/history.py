@@ -9,18 +9,18 @@ from sluice.kube.client import ApiError, Client
 from sluice.translate.status import conditions_of
 
 
-class Moment(NamedTuple):
+class HistoryEntry(NamedTuple):
     at: float
     reason: str
     message: str
 
 
-def moment_of(event: Obj) -> Moment:
+def moment_of(event: Obj) -> HistoryEntry:
     at = event.get("lastTimestamp") or event.get("eventTime") or event["metadata"]["creationTimestamp"]
-    return Moment(seconds(at), event.get("reason", ""), event.get("message", ""))
+    return HistoryEntry(seconds(at), event.get("reason", ""), event.get("message", ""))
 
 
-async def history(client: Client, obj: Obj) -> list[Moment]:
+async def history(client: Client, obj: Obj) -> list[HistoryEntry]:
     """Oldest first."""
     metadata = obj["metadata"]
     try:
@@ -32,9 +32,9 @@ async def history(client: Client, obj: Obj) -> list[Moment]:
         if error.status != 403 and not error.transient:
             raise
         events = []
-    moments = [Moment(seconds(metadata["creationTimestamp"]), "Created", ""), *map(moment_of, events)]
-    told = {moment.message for moment in moments}
+    entries = [HistoryEntry(seconds(metadata["creationTimestamp"]), "Created", ""), *map(moment_of, events)]
+    messages = {entry.message for entry in entries}
     for each in conditions_of(obj):
-        if each["status"] == "True" and each["message"] not in told:
-            moments.append(Moment(seconds(each["lastTransitionTime"]), each["type"], each["message"]))
-    return sorted(moments, key=lambda moment: moment.at)
+        if each["status"] == "True" and each["message"] not in messages:
+            entries.append(HistoryEntry(seconds(each["lastTransitionTime"]), each["type"], each["message"]))
+    return sorted(entries, key=lambda entry: entry.at)

@@ -46,13 +46,13 @@ def listen(port: int) -> socket.socket:
 
 
 async def serve(
-    listener: socket.socket, client: Client, surveyor: Refresher, ready: Callable[[str], None]
+    listener: socket.socket, client: Client, refresher: Refresher, ready: Callable[[str], None]
 ) -> None:
-    surveyor.detailed = ()
-    board = _Board(client, surveyor, first := await surveyor.take())
+    refresher.detailed = ()
+    routes = _DataRoutes(client, refresher, first := await refresher.take())
     app = web.Application(middlewares=[_guard])
     app.on_response_prepare.append(_secure)
-    app.add_routes([web.get("/api/view", board.view), web.get("/api/workload", board.workload)])
+    app.add_routes([web.get("/api/view", routes.view), web.get("/api/workload", routes.workload)])
     for file in (resources.files(__package__) / "static").iterdir():
         if media := _MEDIA.get(file.name.rpartition(".")[2]):
             app.router.add_get(
@@ -64,9 +64,9 @@ async def serve(
         await web.SockSite(runner, listener).start()
         ready(f"http://{_LOOPBACK}:{listener.getsockname()[1]}/")
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(surveyor.feed.follow())
-            async for overview in surveyor.overviews(first):
-                board.take(overview)
+            tasks.create_task(refresher.feed.follow())
+            async for overview in refresher.overviews(first):
+                routes.take(overview)
     finally:
         await runner.cleanup()
 
@@ -95,19 +95,19 @@ def _json(value: object) -> web.Response:
     return web.Response(body=orjson.dumps(value), content_type="application/json")
 
 
-class _Board:
-    def __init__(self, client: Client, surveyor: Refresher, overview: Overview) -> None:
-        self._client, self._surveyor, self._usage = client, surveyor, UsageHistory()
-        surveyor.detailed = self._detailed = deque[Key](maxlen=_MOST_DETAILED)
+class _DataRoutes:
+    def __init__(self, client: Client, refresher: Refresher, overview: Overview) -> None:
+        self._client, self._refresher, self._usage = client, refresher, UsageHistory()
+        refresher.detailed = self._detailed = deque[Key](maxlen=_MOST_DETAILED)
         self.take(overview)
 
     def take(self, overview: Overview) -> None:
         self._overview, self._views = overview, Views(overview, self._usage)
-        if not self._surveyor.problem:
+        if not self._refresher.problem:
             self._usage.record(overview)
 
     async def view(self, request: web.Request) -> web.Response:
-        connection = {"server": self._client.credentials.server, "problem": self._surveyor.problem}
+        connection = {"server": self._client.credentials.server, "problem": self._refresher.problem}
         return _json(self._views.page(request.query) | connection)
 
     async def workload(self, request: web.Request) -> web.Response:
@@ -117,6 +117,6 @@ class _Board:
             return _json(None)
         if work.answer.state == "Waiting" and key not in self._detailed:
             self._detailed.append(key)
-            self._surveyor.feed.changed.set()
+            self._refresher.feed.changed.set()
         obj = work.record.load()
         return _json(detail(work, obj, await history(self._client, obj), overview.at))

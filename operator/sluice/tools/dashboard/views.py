@@ -6,7 +6,7 @@ from functools import cached_property
 
 from sluice.api.base import Obj
 from sluice.scheduler.nodes.node_info import NodeInfo
-from sluice.tools.dashboard.history import Moment
+from sluice.tools.dashboard.history import HistoryEntry
 from sluice.tools.dashboard.overview import ExplainedWorkload, Overview
 from sluice.tools.dashboard.quota_tree import Bar, QuotaTreeNode, readable, walk
 from sluice.tools.dashboard.usage import UsageHistory
@@ -19,14 +19,14 @@ _GROUPS = {"Admitted": "admitted", "Finished": "finished"}  # all else waits for
 class Views:
     def __init__(self, overview: Overview, usage: UsageHistory) -> None:
         self._overview, self._usage = overview, usage
-        self._branches = list(walk(overview.tree))
+        self._tree_nodes = list(walk(overview.tree))
         self._maps: dict[str, Obj] = {}
 
     def page(self, query: Mapping[str, str]) -> Obj:
         overview, resources, name = self._overview, self._resources, query.get("queue", "")
         resource = query["resource"] if query.get("resource") in resources else resources[0]
-        roots = [branch for _, branch in self._branches if branch.name == name][:1] if name else overview.tree
-        queues = {name, *(branch.name for _, branch in walk(roots))} if name else None
+        roots = [node for _, node in self._tree_nodes if node.name == name][:1] if name else overview.tree
+        queues = {name, *(node.name for _, node in walk(roots))} if name else None
         quotas = [bar.quota for root in roots for bar in root.bars() if bar.resource == resource]
         if resource not in self._maps:
             self._maps[resource] = node_map(overview.nodes, resource)
@@ -46,7 +46,7 @@ class Views:
     @cached_property
     def _resources(self) -> list[str]:
         """Accelerators first, since they are what people wait for."""
-        named = {bar.resource for _, branch in self._branches for bar in branch.bars()}
+        named = {bar.resource for _, node in self._tree_nodes for bar in node.bars()}
         named |= {
             name
             for state in self._overview.nodes
@@ -58,12 +58,12 @@ class Views:
     @cached_property
     def _tree(self) -> list[Obj]:
         return [
-            {"depth": depth, "bars": [_bar(branch, bar) for bar in branch.bars()]}
+            {"depth": depth, "bars": [_bar(node, bar) for bar in node.bars()]}
             | {
-                field: getattr(branch, field)
+                field: getattr(node, field)
                 for field in ("kind", "name", "title", "problem", "waiting", "admitted")
             }
-            for depth, branch in self._branches
+            for depth, node in self._tree_nodes
         ]
 
     @cached_property
@@ -90,13 +90,13 @@ class Views:
         return {"state": state, "counts": dict(counts), "page": page, "pages": pages, "rows": rows}
 
 
-def _bar(branch: QuotaTreeNode, bar: Bar) -> Obj:
+def _bar(node: QuotaTreeNode, bar: Bar) -> Obj:
     whole = max(bar.used, bar.quota or 0)
     shares = {
         "own": 0 if bar.quota is None else (bar.used - bar.excess) / whole,
         "borrowed": bar.excess / whole,
     }
-    return {"label": bar.label, "figures": bar.figures, "remark": branch.remark(bar), **shares}
+    return {"label": bar.label, "figures": bar.figures, "remark": node.remark(bar), **shares}
 
 
 def _row(work: ExplainedWorkload, now: float) -> Obj:
@@ -122,7 +122,7 @@ def _row(work: ExplainedWorkload, now: float) -> Obj:
     }
 
 
-def detail(work: ExplainedWorkload, obj: Obj, moments: Sequence[Moment], now: float) -> Obj:
+def detail(work: ExplainedWorkload, obj: Obj, entries: Sequence[HistoryEntry], now: float) -> Obj:
     return (
         work.answer.model_dump(by_alias=True)
         | _row(work, now)
@@ -133,7 +133,7 @@ def detail(work: ExplainedWorkload, obj: Obj, moments: Sequence[Moment], now: fl
             "podSets": [
                 f"{each.get('name')}: {each.get('count')}" for each in obj["spec"].get("podSets", ())
             ],
-            "history": [moment._asdict() for moment in moments],
+            "history": [entry._asdict() for entry in entries],
         }
     )
 

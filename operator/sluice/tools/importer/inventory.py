@@ -34,22 +34,22 @@ class Inventory:
         return record.load() if record else None
 
 
-async def take(client: Client, namespaces: Sequence[str], configuration: Configuration) -> Inventory:
+async def read(client: Client, namespaces: Sequence[str], configuration: Configuration) -> Inventory:
     await client.require(*_CUSTOM)
-    survey = Inventory()
+    inventory = Inventory()
     # Pods come first, so that whatever one refers to is at least as new as it is.
     for namespace in namespaces:
         if await client.get(resources.NAMESPACES, "", namespace) is None:
-            survey.missing_namespaces.append(namespace)
-        survey.pods += [Record(pod) async for pod in client.list(resources.PODS, namespace)]
+            inventory.missing_namespaces.append(namespace)
+        inventory.pods += [Record(pod) async for pod in client.list(resources.PODS, namespace)]
     for resource in (*_CUSTOM, resources.PRIORITY_CLASSES):
         for namespace in namespaces if resource.namespaced else [""]:
             async for obj in client.list(resource, namespace):
-                survey.objects[resource, key_of(obj)] = Record(obj)
+                inventory.objects[resource, key_of(obj)] = Record(obj)
     async for node in client.list(resources.NODES):
-        survey.node_labels[node["metadata"]["name"]] = labels_of(node)
+        inventory.node_labels[node["metadata"]["name"]] = labels_of(node)
     for namespace in namespaces if resources.JOBS in registry.enabled(configuration) else ():
         async for job in client.list(resources.JOBS, namespace):
             if registry.owner_record(resources.JOBS, job, configuration).workload:
-                survey.queued_jobs.add(job["metadata"]["uid"])
-    return survey
+                inventory.queued_jobs.add(job["metadata"]["uid"])
+    return inventory

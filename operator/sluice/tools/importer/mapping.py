@@ -16,7 +16,7 @@ from sluice.errors import UserError
 from sluice.translate.records import labels_of
 
 
-class Match(Model):
+class PodMatch(Model):
     # A misspelt field would widen its rule to every pod.
     model_config = ConfigDict(extra="forbid")
 
@@ -36,11 +36,11 @@ class Match(Model):
 class MappingRule(Model):
     model_config = ConfigDict(extra="forbid")
 
-    match: Match = empty(Match, "Empty takes every pod.")
+    match: PodMatch = empty(PodMatch, "Empty takes every pod.")
     to_local_queue: str = ""
     skip: bool = False
 
-    def takes(self, pod: Obj) -> bool:
+    def matches(self, pod: Obj) -> bool:
         labels = labels_of(pod)
         return self.match.priority_class_name in ("", pod["spec"].get("priorityClassName")) and all(
             labels.get(key, "") == value for key, value in self.match.labels.items()
@@ -48,7 +48,7 @@ class MappingRule(Model):
 
 
 def first_match(rules: Sequence[MappingRule], pod: Obj) -> MappingRule | None:
-    return next((rule for rule in rules if rule.takes(pod)), None)
+    return next((rule for rule in rules if rule.matches(pod)), None)
 
 
 def from_flags(label: str, queues: Mapping[str, str]) -> list[MappingRule]:
@@ -58,7 +58,7 @@ def from_flags(label: str, queues: Mapping[str, str]) -> list[MappingRule]:
     if problems:
         raise UserError("; ".join(problems))
     return [
-        MappingRule(match=Match(labels={label: value}), to_local_queue=queue)
+        MappingRule(match=PodMatch(labels={label: value}), to_local_queue=queue)
         for value, queue in queues.items()
     ]
 

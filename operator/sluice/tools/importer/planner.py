@@ -24,14 +24,14 @@ from sluice.translate.records import annotations_of, controller_of, key_of, labe
 from sluice.translate.requests import charge, pod_requests
 
 
-class Left(enum.Enum):
+class SkipReason(enum.Enum):
     """Why a pod is left as it is."""
 
     IMPORTED = "imported before"
     QUEUED = "already in a queue"
     OF_QUEUED_JOB = "of a queued Job, which the operator suspends until it is admitted"
-    SKIPPED = "skipped by a rule"
-    OVER = "ended, terminating or gone"
+    BY_RULE = "skipped by a rule"
+    ENDED = "ended, terminating or gone"
     SHARED = "part of a group or of a prebuilt Workload"
     STATIC = "static, and so out of any queue's reach"
 
@@ -52,7 +52,7 @@ class ImportPlan:
 
 
 @dataclass(frozen=True, slots=True)
-class _Target:
+class _TargetQueue:
     queue: types.ClusterQueueInfo
     flavors: Mapping[str, types.FlavorInfo]
 
@@ -65,51 +65,51 @@ def workload_name(pod: Obj) -> str:
 class ImportPlanner:
     def __init__(
         self,
-        survey: Inventory,
+        inventory: Inventory,
         rules: Sequence[MappingRule],
         extra_labels: Mapping[str, str],
         configuration: Configuration,
     ) -> None:
-        self._survey, self._rules, self._extra_labels = survey, rules, extra_labels
+        self._inventory, self._rules, self._extra_labels = inventory, rules, extra_labels
         self._configuration = configuration
         self._target = functools.cache(self._find_target)
 
-    def judge(self, pod: Obj, workload: Obj | None) -> ImportPlan | Left | Unimportable:
-        if left := self._not_ours(pod, workload):
-            return left
+    def plan(self, pod: Obj, workload: Obj | None) -> ImportPlan | SkipReason | Unimportable:
+        if skipped := self._skip_reason(pod, workload):
+            return skipped
         rule, label = first_match(self._rules, pod), labels_of(pod).get(keys.QUEUE)
         if workload and _admitted(workload):
             # The operator may have overtaken an interrupted run, and knows nothing of the extra labels.
             same_run = self._extra_labels.items() <= labels_of(pod).items()
             if not same_run or self._extra_labels.items() <= labels_of(workload).items():
-                return Left.IMPORTED
+                return SkipReason.IMPORTED
             rule = MappingRule(to_local_queue=label or "")
         if rule is None:
             return Unimportable(["no rule matches"])
-        return Left.SKIPPED if rule.skip else self._plan(pod, rule.to_local_queue)
+        return SkipReason.BY_RULE if rule.skip else self._plan_import(pod, rule.to_local_queue)
 
-    def _not_ours(self, pod: Obj, workload: Obj | None) -> Left | None:
+    def _skip_reason(self, pod: Obj, workload: Obj | None) -> SkipReason | None:
         record, owner = registry.pod_record(pod), controller_of(pod)
         if record.ended or record.deleting:
-            return Left.OVER
+            return SkipReason.ENDED
         if keys.STATIC_POD in annotations_of(pod):
-            return Left.STATIC
+            return SkipReason.STATIC
         released = keys.POD_SET in labels_of(pod) and record.workload
         if record.gated or released or record.workload not in (None, workload_name(pod)):
-            return Left.QUEUED
-        if owner and owner["uid"] in self._survey.queued_jobs:
-            return Left.OF_QUEUED_JOB
+            return SkipReason.QUEUED
+        if owner and owner["uid"] in self._inventory.queued_jobs:
+            return SkipReason.OF_QUEUED_JOB
         if workload and _beyond_import(Workload.model_validate(workload)):
-            return Left.QUEUED
+            return SkipReason.QUEUED
         return None
 
-    def _plan(self, pod: Obj, queue: str) -> ImportPlan | Left | Unimportable:
+    def _plan_import(self, pod: Obj, queue: str) -> ImportPlan | SkipReason | Unimportable:
         labels = {**self._extra_labels, keys.QUEUE: queue, keys.MANAGED: "true"}
         record = registry.pod_record(
             pod | {"metadata": pod["metadata"] | {"labels": labels_of(pod) | labels}}
         )
         if record.workload != workload_name(pod):
-            return Left.SHARED
+            return SkipReason.SHARED
         job = LonePod(record)
         # Changing a label could take the pod from its controller or its Service.
         found = [
@@ -130,12 +130,12 @@ class ImportPlanner:
         found += uncovered + [f"the Workload would be invalid: {p}" for p in problems(kind | workload)]
         return Unimportable(found) if found else ImportPlan(labels, self._extra_labels, workload, admission)
 
-    def _admission(self, pod: Obj, target: _Target) -> tuple[types.AdmissionInfo, list[str]]:
+    def _admission(self, pod: Obj, target: _TargetQueue) -> tuple[types.AdmissionInfo, list[str]]:
         cost = charge(pod_requests(pod["spec"]), self._configuration.resources)
         if queues.settings(self._configuration).ignore_undeclared:
             covered = {resource for group in target.queue.groups for resource in group.resources}
             cost = {resource: amount for resource, amount in cost.items() if resource in covered}
-        node = self._survey.node_labels.get(pod["spec"].get("nodeName", ""))
+        node = self._inventory.node_labels.get(pod["spec"].get("nodeName", ""))
         adoption = adopt(keys.MAIN, pod, cost, node, target.queue, target.flavors)
         return types.AdmissionInfo(target.queue.name, (adoption.assignment,)), adoption.problems
 
@@ -144,35 +144,35 @@ class ImportPlanner:
             (resources.WORKLOAD_PRIORITY_CLASSES, labels_of(pod).get(keys.PRIORITY_CLASS)),
             (resources.PRIORITY_CLASSES, pod["spec"].get("priorityClassName")),
         ):
-            if name and self._survey.get(resource, name) is None:
+            if name and self._inventory.get(resource, name) is None:
                 yield f"{resource.kind} {name} does not exist"
 
     def _priority(self, pod: Obj) -> WorkloadPriority:
         name = labels_of(pod).get(keys.PRIORITY_CLASS, "")
-        if found := self._survey.get(resources.WORKLOAD_PRIORITY_CLASSES, name):
+        if found := self._inventory.get(resources.WORKLOAD_PRIORITY_CLASSES, name):
             return WorkloadPriority(found["value"], workload_class=name)
         return WorkloadPriority(
             pod["spec"].get("priority", 0), pod_class=pod["spec"].get("priorityClassName", "")
         )
 
-    def _find_target(self, namespace: str, name: str) -> _Target | Unimportable:
-        obj = self._survey.get(resources.LOCAL_QUEUES, name, namespace)
+    def _find_target(self, namespace: str, name: str) -> _TargetQueue | Unimportable:
+        obj = self._inventory.get(resources.LOCAL_QUEUES, name, namespace)
         found = list(_unusable(f"LocalQueue {namespace}/{name}", obj))
         if obj is None:
             return Unimportable(found)
         name = LocalQueue.model_validate(obj).spec.cluster_queue
-        obj = self._survey.get(resources.CLUSTER_QUEUES, name)
+        obj = self._inventory.get(resources.CLUSTER_QUEUES, name)
         if (unusable := list(_unusable(f"ClusterQueue {name}", obj))) or obj is None:
             return Unimportable(found + unusable)
         queue, flavors = queues.cluster_queue(ClusterQueue.model_validate(obj)), {}
         if not queue.groups:
             found.append(f"ClusterQueue {name} has no resource groups")
         for flavor in (flavor for group in queue.groups for flavor in group.flavors):
-            obj = self._survey.get(resources.FLAVORS, flavor)
+            obj = self._inventory.get(resources.FLAVORS, flavor)
             found += _unusable(f"ResourceFlavor {flavor} of ClusterQueue {name}", obj)
             if obj:
                 flavors[flavor] = queues.resource_flavor(ResourceFlavor.model_validate(obj))
-        return Unimportable(found) if found else _Target(queue, flavors)
+        return Unimportable(found) if found else _TargetQueue(queue, flavors)
 
 
 def _unusable(what: str, obj: Obj | None) -> Iterator[str]:

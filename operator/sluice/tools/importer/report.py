@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from sluice.scheduler.diagnosis.format import format_amount
 from sluice.scheduler.types import Key
-from sluice.tools.importer.planner import ImportPlan, Left, Unimportable
+from sluice.tools.importer.planner import ImportPlan, SkipReason, Unimportable
 
 _NAMES_SHOWN = 10
 
@@ -16,7 +16,7 @@ def pods(count: int) -> str:
 
 class ImportReport:
     def __init__(self) -> None:
-        self.left: Counter[Left] = Counter()
+        self.skipped: Counter[SkipReason] = Counter()
         self.problems: dict[str, list[Key]] = defaultdict(list)
         self._planned: Counter[str] = Counter()  # by ClusterQueue
         self._usage: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
@@ -25,10 +25,10 @@ class ImportReport:
     def planned(self) -> int:
         return self._planned.total()
 
-    def add(self, key: Key, verdict: ImportPlan | Left | Unimportable) -> None:
+    def add(self, key: Key, verdict: ImportPlan | SkipReason | Unimportable) -> None:
         match verdict:
-            case Left():
-                self.left[verdict] += 1
+            case SkipReason():
+                self.skipped[verdict] += 1
             case Unimportable():
                 for problem in verdict.problems:
                     self.problems[problem].append(key)
@@ -46,9 +46,9 @@ class ImportReport:
                 for (flavor, resource), amount in sorted(self._usage[queue].items())
             )
             yield f"  ClusterQueue {queue}: {pods(count)}" + (f", using {usage}" if usage else "")
-        for reason in Left:
-            if self.left[reason]:
-                yield f"Left {pods(self.left[reason])}: {reason.value}"
+        for reason in SkipReason:
+            if self.skipped[reason]:
+                yield f"Left {pods(self.skipped[reason])}: {reason.value}"
 
     def problem_lines(self, *, every_name: bool) -> Iterator[str]:
         for problem, keys in sorted(self.problems.items()):

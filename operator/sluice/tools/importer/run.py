@@ -16,9 +16,9 @@ from sluice.errors import UserError
 from sluice.kube.client import ApiError, Client
 from sluice.tools.importer import inventory
 from sluice.tools.importer.mapping import MappingRule
-from sluice.tools.importer.planner import ImportPlan, ImportPlanner, Left, Unimportable, workload_name
+from sluice.tools.importer.planner import ImportPlan, ImportPlanner, SkipReason, Unimportable, workload_name
 from sluice.tools.importer.report import ImportReport, pods
-from sluice.tools.importer.steps import import_pod
+from sluice.tools.importer.writes import import_pod
 from sluice.translate.records import Record
 
 logger = logging.getLogger(__name__)
@@ -35,49 +35,49 @@ class ImportOptions:
     verbose: bool
 
 
-class Import:
+class Importer:
     def __init__(self, client: Client, options: ImportOptions, found: inventory.Inventory) -> None:
-        self._client, self._options, self._survey = client, options, found
+        self._client, self._options, self._inventory = client, options, found
         self._planner = ImportPlanner(found, options.rules, options.extra_labels, options.configuration)
 
     async def run(self) -> None:
         """Raises UserError, after listing the problems, unless every pod is accounted for."""
         checked, due = self._check()
         if checked.problems:
-            self._complain(checked)
+            self._print_problems(checked)
             raise UserError("nothing was imported: fix the problems above, or add rules that skip their pods")
         if self._options.dry_run:
             print(*checked.summary("Would import"), sep="\n")
             print("This was a dry run. Add --dry-run=false to import.")
             return
         done = ImportReport()
-        done.left.update(checked.left)
+        done.skipped.update(checked.skipped)
         try:
             await self._write(due, done)
         finally:
             print(*done.summary("Imported"), sep="\n", flush=True)
-            self._complain(done)
-        if missed := len(self._survey.pods) - done.planned - done.left.total():
+            self._print_problems(done)
+        if missed := len(self._inventory.pods) - done.planned - done.skipped.total():
             raise UserError(f"{pods(missed)} could not be imported; it is safe to run this again")
 
     def _check(self) -> tuple[ImportReport, list[Record]]:
         report, due = ImportReport(), []
-        for namespace in self._survey.missing_namespaces:
+        for namespace in self._inventory.missing_namespaces:
             report.problems[f"namespace {namespace} does not exist"] = []
         with _progress() as progress:
-            for record in progress.track(self._survey.pods, description="Checking"):
-                verdict = self._planner.judge(*self._objects(record))
+            for record in progress.track(self._inventory.pods, description="Checking"):
+                verdict = self._planner.plan(*self._objects(record))
                 report.add(record.key, verdict)
                 if isinstance(verdict, ImportPlan):
                     due.append(record)
                     logger.info("%s: goes to ClusterQueue %s", record.key, verdict.admission.queue)
-                elif isinstance(verdict, Left):
+                elif isinstance(verdict, SkipReason):
                     logger.info("%s: %s", record.key, verdict.value)
         return report, due
 
     def _objects(self, record: Record) -> tuple[Obj, Obj | None]:
         pod = record.load()
-        return pod, self._survey.get(WORKLOADS, workload_name(pod), record.key.namespace)
+        return pod, self._inventory.get(WORKLOADS, workload_name(pod), record.key.namespace)
 
     async def _write(self, due: Sequence[Record], report: ImportReport) -> None:
         async def work(records: Iterable[Record]) -> None:
@@ -98,15 +98,15 @@ class Import:
             task, shared = progress.add_task("Importing", total=len(due)), iter(due)
             await asyncio.gather(*(work(shared) for _ in range(min(self._options.workers, len(due)))))
 
-    def _complain(self, report: ImportReport) -> None:
+    def _print_problems(self, report: ImportReport) -> None:
         for line in report.problem_lines(every_name=self._options.verbose):
             print(line, file=sys.stderr)
 
 
 async def run(client: Client, options: ImportOptions) -> None:
     async with client:
-        found = await inventory.take(client, options.namespaces, options.configuration)
-        await Import(client, options, found).run()
+        found = await inventory.read(client, options.namespaces, options.configuration)
+        await Importer(client, options, found).run()
 
 
 def _progress() -> Progress:

@@ -29,7 +29,7 @@ ADDED = "sandbox.sluice.dev/autoscaled"  # a label on the nodes that it added, a
 
 _POOLS: Sequence[Callable[[int], Obj]] = (nodes.cpu_node, nodes.gpu_node)  # the cheaper first
 _EXPENDABLE_BELOW = -10
-_LOOK_EVERY, _IDLE_FOR = 1.0, 30.0  # seconds
+_SCAN_INTERVAL, _UNNEEDED_TIME = 1.0, 30.0  # seconds
 
 
 def nodes_to_add(present: Sequence[Obj], pods: Sequence[Obj], most: int) -> list[Obj]:
@@ -39,14 +39,14 @@ def nodes_to_add(present: Sequence[Obj], pods: Sequence[Obj], most: int) -> list
         feed.apply(obj)
     shapes = Counter(pod_shape(pod["metadata"]["namespace"], pod) for pod in pods if _unschedulable(pod))
     demands = [PodSetDemand(shape, number) for shape, number in shapes.items() if not _names_nodes(shape)]
-    waiting = _left_over(feed.model, demands)
+    waiting = _place(feed.model, demands)
     room, added = most - sum(ADDED in labels_of(node) for node in present), list[Obj]()
     for pool in _POOLS:
         while waiting and len(added) < room:
             node = next(n for n in map(pool, count()) if feed.model.state(n["metadata"]["name"]).node is None)
             node["metadata"]["labels"][ADDED] = "true"
             feed.apply(node)
-            before, waiting = waiting, _left_over(feed.model, waiting)
+            before, waiting = waiting, _place(feed.model, waiting)
             if waiting == before:
                 feed.delete(node)
                 break
@@ -69,7 +69,7 @@ def _names_nodes(shape: PodShape) -> bool:
     return not keys.isdisjoint((HOSTNAME, NODE_NAME))
 
 
-def _left_over(model: NodeCache, demands: Sequence[PodSetDemand]) -> list[PodSetDemand]:
+def _place(model: NodeCache, demands: Sequence[PodSetDemand]) -> list[PodSetDemand]:
     """Puts on the model those that fit."""
     placed = place_most(model, demands) if demands else ()
     inject(model, demands, placed)
@@ -100,11 +100,11 @@ async def run(client: Client, most: int) -> None:
             unused, now = idle(present, pods), time.monotonic()
             idle_since = {uid: idle_since.get(uid, now) for uid in unused}
             for uid, since in idle_since.items():
-                if now - since > _IDLE_FOR:
+                if now - since > _UNNEEDED_TIME:
                     await client.delete(NODES, "", unused[uid], uid)
         except ApiError as error:
             logger.warning("Cannot scale the nodes: %s", error)
-        await asyncio.sleep(_LOOK_EVERY)
+        await asyncio.sleep(_SCAN_INTERVAL)
 
 
 def main() -> None:

@@ -33,13 +33,15 @@ def next_step(pod: Obj, now: float) -> PodUpdate:
         held = metadata.get("deletionGracePeriodSeconds") == 0 and bool(metadata.get("finalizers"))
         return PodUpdate(delete=deleting and not held)
     try:
-        run = _span(pod, RUN_SECONDS, math.inf)
-        warm_up = _span(pod, READY_SECONDS, 0)
-        stop = _span(pod, STOP_SECONDS, 0)
+        run = _duration(pod, RUN_SECONDS, math.inf)
+        warm_up = _duration(pod, READY_SECONDS, 0)
+        stop = _duration(pod, STOP_SECONDS, 0)
         exit_code = _exit_code(pod, EXIT_CODE, 0)
         stop_exit_code = _exit_code(pod, STOP_EXIT_CODE, _TERMINATED)
     except ValueError as error:
-        return PodUpdate(ended(pod, _TERMINATED, now) if deleting else _news(pod, _refused(pod, str(error))))
+        return PodUpdate(
+            ended(pod, _TERMINATED, now) if deleting else _if_changed(pod, _refused(pod, str(error)))
+        )
     started = seconds(status["startTime"]) if "startTime" in status else math.floor(now)
     stops_at = math.inf
     if deleting:
@@ -53,7 +55,7 @@ def next_step(pod: Obj, now: float) -> PodUpdate:
     ready = now >= started + warm_up
     again_at = min(started + run, stops_at, math.inf if ready else started + warm_up)
     state = {"running": {"startedAt": timestamp(started)}}
-    return PodUpdate(_news(pod, _status(pod, "Running", state, ready, now)), again_at=again_at)
+    return PodUpdate(_if_changed(pod, _status(pod, "Running", state, ready, now)), again_at=again_at)
 
 
 def ended(pod: Obj, exit_code: int, now: float) -> Obj:
@@ -79,12 +81,12 @@ def _status(pod: Obj, phase: str, state: Obj, ready: bool, now: float) -> Obj:
     gates = [
         conditions.get(gate["conditionType"], {}).get("status") for gate in spec.get("readinessGates", ())
     ]
-    facts = {
+    wanted = {
         "Initialized": True,
         "ContainersReady": ready,
         "Ready": ready and all(g == "True" for g in gates),
     }
-    for kind, holds in facts.items():
+    for kind, holds in wanted.items():
         if conditions.get(kind, {}).get("status") != str(holds):
             conditions[kind] = {"type": kind, "status": str(holds), "lastTransitionTime": timestamp(now)}
     done = {"terminated": {"exitCode": 0, "reason": "Completed"}}
@@ -120,7 +122,7 @@ def _container(container: Obj, state: Obj, ready: bool) -> Obj:
     }
 
 
-def _news(pod: Obj, wanted: Obj) -> Obj | None:
+def _if_changed(pod: Obj, wanted: Obj) -> Obj | None:
     """`wanted`, unless the pod says so already."""
 
     def gist(status: Obj) -> object:
@@ -135,7 +137,7 @@ def _news(pod: Obj, wanted: Obj) -> Obj | None:
     return None if gist(current | wanted) == gist(current) else wanted
 
 
-def _span(pod: Obj, key: str, default: float) -> float:
+def _duration(pod: Obj, key: str, default: float) -> float:
     text = pod["metadata"].get("annotations", {}).get(key)
     if text is None:
         return default

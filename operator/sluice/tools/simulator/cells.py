@@ -80,7 +80,7 @@ def is_short_clock(text: str) -> bool:
     return bool(_SHORT_CLOCK.fullmatch(text))
 
 
-def span(text: str, unit: str) -> float | None:
+def duration(text: str, unit: str) -> float | None:
     """30:00 is minutes and seconds, as in Slurm, unless `unit` is hours."""
     if is_unknown(text):
         return None
@@ -98,12 +98,12 @@ def span(text: str, unit: str) -> float | None:
         raise ValueError("is not a duration, such as 90, 1h30m, 01:30:00 or 2-00:00:00") from None
 
 
-def moment(text: str, unit: str) -> float | None:
+def timestamp(text: str, unit: str) -> float | None:
     """`unit` may be a strptime format. A date without a zone is in UTC."""
     if is_unknown(text):
         return None
     if "%" not in unit and (number(text) or _CLOCK.fullmatch(text)):
-        return span(text, unit)
+        return duration(text, unit)
     try:
         if "%" in unit:
             date = datetime.strptime(text, unit)
@@ -127,13 +127,13 @@ def _padded(text: str) -> str:
     return f"{parts[1]}-{parts[2]:0>2}-{parts[3]:0>2}{hour}{text[parts.end() :]}"
 
 
-def other_reading(moments: Sequence[float]) -> tuple[str, str] | None:
+def other_reading(times: Sequence[float]) -> tuple[str, str] | None:
     """What a column of bare numbers may hold instead of seconds, and the unit that would say so."""
-    first, last = min(moments), max(moments)
-    if all(time.is_integer() and _COMPACT_DATE.fullmatch(f"{time:.0f}") for time in moments):
+    first, last = min(times), max(times)
+    if all(time.is_integer() and _COMPACT_DATE.fullmatch(f"{time:.0f}") for time in times):
         return "dates without separators", "%Y%m%d%H%M%S"[: len(f"{last:.0f}") - 2]
     # Spreadsheets count days from 1900, so this century's dates would pass for half a day of seconds.
-    if 36526 <= first <= last < min(73051, first + 3660) and any(time % 1 for time in moments):
+    if 36526 <= first <= last < min(73051, first + 3660) and any(time % 1 for time in times):
         return "a spreadsheet's day numbers", "d"
     # As seconds, the least of these is over 3,000 years.
     for least, name, unit in ((1e17, "nano", "ns"), (1e14, "micro", "us"), (1e11, "milli", "ms")):
@@ -142,7 +142,7 @@ def other_reading(moments: Sequence[float]) -> tuple[str, str] | None:
     return None
 
 
-def whole(text: str) -> int | None:
+def integer(text: str) -> int | None:
     if text != "-1" and is_unknown(text):
         return None
     plain = number(text)

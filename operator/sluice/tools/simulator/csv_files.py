@@ -10,7 +10,7 @@ from sluice.errors import UserError
 from sluice.scheduler.diagnosis.format import format_amount
 from sluice.tools.simulator import cells
 from sluice.tools.simulator.sacct import Sacct
-from sluice.tools.simulator.tables import RESOURCE_NAMES, Table, is_resource
+from sluice.tools.simulator.tables import RESOURCE_NAMES, CsvTable, is_resource
 from sluice.tools.simulator.trace import Trace, TraceJob, pods
 
 _JOB_NAMES = {
@@ -37,7 +37,7 @@ _PODS_PER_NODE = 110  # the kubelet's default
 
 
 def read_jobs(path: Path, text: str, columns: Mapping[str, str]) -> Trace:
-    table = Table(path, text, _JOB_NAMES, columns)
+    table = CsvTable(path, text, _JOB_NAMES, columns)
     if "submit" not in table.columns:
         raise table.lacks("the submit time: name it with --column submit=HEADER")
     if not table.columns.keys() & {"runtime", "end"}:
@@ -53,24 +53,24 @@ def read_jobs(path: Path, text: str, columns: Mapping[str, str]) -> Trace:
             trace.skipped[job] += 1
         else:
             trace.jobs.append(job)
-    table.check_moments()
+    table.check_timestamps()
     trace.notes.append(table.summary("unused"))
     if sacct.steps:
         trace.notes.append(f"{path.name}: rows left out as steps of a job, such as 1.batch: {sacct.steps:,}")
     return trace
 
 
-def _job(table: Table, sacct: Sacct) -> TraceJob | str:
+def _job(table: CsvTable, sacct: Sacct) -> TraceJob | str:
     submit, requests, count = (
-        table.read("submit", cells.moment),
+        table.read("submit", cells.timestamp),
         table.amounts(sacct.amount),
         _whole(table, "pods"),
     )
-    run_time = table.read("runtime", cells.span)
+    run_time = table.read("runtime", cells.duration)
     if submit is None:
         return "no submit time"
-    if run_time is None and (end := table.read("end", cells.moment)) is not None:
-        start = table.read("start", cells.moment) if "start" in table.columns else submit
+    if run_time is None and (end := table.read("end", cells.timestamp)) is not None:
+        start = table.read("start", cells.timestamp) if "start" in table.columns else submit
         run_time = None if start is None else end - start
     if run_time is not None and run_time < 0:
         return "ends before it starts"
@@ -82,7 +82,7 @@ def _job(table: Table, sacct: Sacct) -> TraceJob | str:
         submit,
         run_time,
         pods(count or 1, requests),
-        limit=table.read("limit", cells.span) or None,
+        limit=table.read("limit", cells.duration) or None,
         queue="" if cells.is_unknown(queue) else queue,
         namespace=table.text("namespace"),
         priority=_whole(table, "priority") or 0,
@@ -91,7 +91,7 @@ def _job(table: Table, sacct: Sacct) -> TraceJob | str:
 
 def read_nodes(path: Path, text: str, columns: Mapping[str, str]) -> tuple[list[Obj], str]:
     """The Nodes, and how the table was read. Columns that are no field become labels."""
-    table = Table(path, text, _NODE_NAMES, columns)
+    table = CsvTable(path, text, _NODE_NAMES, columns)
     if not any(map(is_resource, table.columns)):
         raise table.lacks("any resource: name one with --node-column cpu=HEADER")
     nodes: dict[str, Obj] = {}
@@ -109,5 +109,5 @@ def read_nodes(path: Path, text: str, columns: Mapping[str, str]) -> tuple[list[
     return list(nodes.values()), table.summary("as labels")
 
 
-def _whole(table: Table, field: str) -> int | None:
-    return table.read(field, lambda text, _: cells.whole(text))
+def _whole(table: CsvTable, field: str) -> int | None:
+    return table.read(field, lambda text, _: cells.integer(text))

@@ -15,7 +15,7 @@ from sluice.translate.yunikorn.files import read_file
 
 
 @dataclass(frozen=True)
-class Inputs:
+class SimulationInputs:
     jobs: Path
     queues: Sequence[Path]
     configurations: Sequence[Configuration]  # one for all, or one for each of `queues`
@@ -27,7 +27,7 @@ class Inputs:
     default_runtime: float | None
 
 
-def load(inputs: Inputs) -> tuple[Trace, list[Scenario]]:
+def load(inputs: SimulationInputs) -> tuple[Trace, list[Scenario]]:
     trace, recorded = _trace(inputs)
     _complete(trace, inputs)
     if not (inputs.queues or trace.recorded):
@@ -57,7 +57,7 @@ def load(inputs: Inputs) -> tuple[Trace, list[Scenario]]:
     return trace, scenarios
 
 
-def _trace(inputs: Inputs) -> tuple[Trace, list[Obj]]:
+def _trace(inputs: SimulationInputs) -> tuple[Trace, list[Obj]]:
     """With the objects of a snapshot."""
     path = inputs.jobs
     content = read_bytes(path)
@@ -74,7 +74,7 @@ def _trace(inputs: Inputs) -> tuple[Trace, list[Obj]]:
     return csv_files.read_jobs(path, as_text(path, content), inputs.columns), []
 
 
-def _complete(trace: Trace, inputs: Inputs) -> None:
+def _complete(trace: Trace, inputs: SimulationInputs) -> None:
     jobs, trace.jobs = trace.jobs, []
     for job in jobs:
         run_time = inputs.default_runtime if job.run_time is None else job.run_time

@@ -7,37 +7,37 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from sluice.api.base import Model
-from sluice.tools.simulator.run import Fate
+from sluice.tools.simulator.run import JobOutcome
 from sluice.tools.simulator.scenario import Scenario
 from sluice.tools.simulator.trace import Trace, TraceJob
 
 _SLICES = 240  # of time, in a plot
 
 
-class Waits(Model):
+class WaitStats(Model):
     jobs: int
     mean: float
     p95: float
     longest: float
 
 
-class Stuck(Model):
+class NeverStarted(Model):
     reason: str
     jobs: int
     example: str
 
 
-class Result(Model):
+class ScenarioResult(Model):
     name: str
     jobs: int  # that ran to their end or their limit
     skipped: dict[str, int]
-    never_started: list[Stuck]
+    never_started: list[NeverStarted]
     stopped_at_limit: int
     makespan: float
     utilization: dict[str, float]
-    wait: Waits | None = None  # if no job ran
-    wait_by_queue: dict[str, Waits]
-    wait_by_size: dict[str, Waits]
+    wait: WaitStats | None = None  # if no job ran
+    wait_by_queue: dict[str, WaitStats]
+    wait_by_size: dict[str, WaitStats]
     preemptions: int
     lost_work: dict[str, float]  # amount times seconds
     notes: list[str]
@@ -49,7 +49,7 @@ class SimulationReport(Model):
     size_resource: str
     size_classes: list[str]  # in order
     notes: list[str]
-    results: list[Result]
+    results: list[ScenarioResult]
 
 
 class Curves(NamedTuple):
@@ -60,7 +60,7 @@ class Curves(NamedTuple):
     waits: list[float]  # sorted
 
 
-class Sizes:
+class SizeClasses:
     """Classes of jobs by how much they ask of one resource: a device if any asks for one, else cpu."""
 
     def __init__(self, jobs: Sequence[TraceJob], capacity: Mapping[str, int], edges: Sequence[float]) -> None:
@@ -90,10 +90,10 @@ def in_units(resource: str, amount: float) -> float:
     return amount / 1000 if resource == "cpu" else amount
 
 
-def summarize(scenario: Scenario, fates: Sequence[Fate], sizes: Sizes) -> Result:
-    done = [fate for fate in fates if not fate.stuck]
-    attempts = [attempt for fate in fates for attempt in fate.attempts]
-    began = min(fate.job.submit for fate in fates)
+def summarize(scenario: Scenario, outcomes: Sequence[JobOutcome], sizes: SizeClasses) -> ScenarioResult:
+    done = [outcome for outcome in outcomes if not outcome.stuck]
+    attempts = [attempt for outcome in outcomes for attempt in outcome.attempts]
+    began = min(outcome.job.submit for outcome in outcomes)
     makespan = max((attempt.end for attempt in attempts), default=began) - began
     work, lost = defaultdict[str, float](float), defaultdict[str, float](float)
     for attempt in attempts:
@@ -102,26 +102,26 @@ def summarize(scenario: Scenario, fates: Sequence[Fate], sizes: Sizes) -> Result
             if attempt.preempted:
                 lost[resource] += in_units(resource, amount) * (attempt.end - attempt.start)
     capacity = scenario.capacity()
-    return Result(
+    return ScenarioResult(
         name=scenario.name,
         jobs=len(done),
         skipped=dict(scenario.skipped),
-        never_started=_stuck(fates),
-        stopped_at_limit=sum(fate.duration < (fate.job.run_time or 0) for fate in done),
+        never_started=_never_started(outcomes),
+        stopped_at_limit=sum(outcome.duration < (outcome.job.run_time or 0) for outcome in done),
         makespan=makespan,
         utilization={
             r: work[r] / (capacity[r] * makespan) for r in sorted(work) if r in capacity and makespan
         },
-        wait=_waits([fate.wait for fate in done]) if done else None,
-        wait_by_queue=_grouped((fate.workload.queue, fate.wait) for fate in done),
-        wait_by_size=_grouped((sizes.label(fate.job), fate.wait) for fate in done),
+        wait=_waits([outcome.wait for outcome in done]) if done else None,
+        wait_by_queue=_grouped((outcome.workload.queue, outcome.wait) for outcome in done),
+        wait_by_size=_grouped((sizes.label(outcome.job), outcome.wait) for outcome in done),
         preemptions=sum(attempt.preempted for attempt in attempts),
         lost_work=dict(sorted(lost.items())),
         notes=scenario.notes,
     )
 
 
-def report(trace: Trace, sizes: Sizes, results: list[Result]) -> SimulationReport:
+def report(trace: Trace, sizes: SizeClasses, results: list[ScenarioResult]) -> SimulationReport:
     used = [label for label in sizes.labels if any(label in result.wait_by_size for result in results)]
     return SimulationReport(
         jobs=len(trace.jobs),
@@ -133,40 +133,42 @@ def report(trace: Trace, sizes: Sizes, results: list[Result]) -> SimulationRepor
     )
 
 
-def _stuck(fates: Sequence[Fate]) -> list[Stuck]:
-    found: dict[str, Stuck] = {}
-    for fate in fates:
-        if fate.stuck:
-            reason, message = fate.stuck
-            example = f"job {fate.job.name}: {message}"
-            found.setdefault(reason, Stuck(reason=reason, jobs=0, example=example)).jobs += 1
+def _never_started(outcomes: Sequence[JobOutcome]) -> list[NeverStarted]:
+    found: dict[str, NeverStarted] = {}
+    for outcome in outcomes:
+        if outcome.stuck:
+            reason, message = outcome.stuck
+            example = f"job {outcome.job.name}: {message}"
+            found.setdefault(reason, NeverStarted(reason=reason, jobs=0, example=example)).jobs += 1
     return list(found.values())
 
 
-def _waits(waits: list[float]) -> Waits:
+def _waits(waits: list[float]) -> WaitStats:
     """The percentile is by nearest rank."""
     waits = sorted(waits)
     p95 = waits[math.ceil(len(waits) * 95 / 100) - 1]
-    return Waits(jobs=len(waits), mean=sum(waits) / len(waits), p95=p95, longest=waits[-1])
+    return WaitStats(jobs=len(waits), mean=sum(waits) / len(waits), p95=p95, longest=waits[-1])
 
 
-def _grouped(waits: Iterable[tuple[str, float]]) -> dict[str, Waits]:
+def _grouped(waits: Iterable[tuple[str, float]]) -> dict[str, WaitStats]:
     groups = defaultdict(list)
     for name, wait in waits:
         groups[name].append(wait)
     return {name: _waits(groups[name]) for name in sorted(groups)}
 
 
-def curves(fates: Sequence[Fate], resource: str) -> Curves:
-    attempts = [attempt for fate in fates for attempt in fate.attempts]
-    began = min(fate.job.submit for fate in fates)
-    ended = max(*(attempt.end for attempt in attempts), *(fate.job.submit for fate in fates), began + 1)
+def curves(outcomes: Sequence[JobOutcome], resource: str) -> Curves:
+    attempts = [attempt for outcome in outcomes for attempt in outcome.attempts]
+    began = min(outcome.job.submit for outcome in outcomes)
+    ended = max(
+        *(attempt.end for attempt in attempts), *(outcome.job.submit for outcome in outcomes), began + 1
+    )
     queued = [(attempt.queued, attempt.start, 1.0) for attempt in attempts]
-    queued += [(f.attempts[-1].end if f.attempts else f.job.submit, ended, 1.0) for f in fates if f.stuck]
+    queued += [(f.attempts[-1].end if f.attempts else f.job.submit, ended, 1.0) for f in outcomes if f.stuck]
     return Curves(
         _means([(a.start, a.end, in_units(resource, a.usage[resource])) for a in attempts], began, ended),
         _means(queued, began, ended),
-        sorted(fate.wait for fate in fates if not fate.stuck),
+        sorted(outcome.wait for outcome in outcomes if not outcome.stuck),
     )
 
 

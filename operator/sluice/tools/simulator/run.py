@@ -20,7 +20,7 @@ class Attempt(NamedTuple):
 
 
 @dataclass(slots=True)
-class Fate:
+class JobOutcome:
     job: TraceJob
     workload: WorkloadInfo
     attempts: list[Attempt] = field(default_factory=list)
@@ -38,30 +38,32 @@ class Fate:
         return min(self.job.run_time, self.workload.run_limit or self.job.run_time)
 
 
-def play(scenario: Scenario, progress: Callable[[int, int], None]) -> list[Fate]:
+def play(scenario: Scenario, progress: Callable[[int, int], None]) -> list[JobOutcome]:
     """`progress` is told how many jobs of how many have ended."""
-    fates = {workload.key: Fate(job, workload) for workload, job in scenario.workloads()}
-    arrivals = sorted((fate.workload for fate in fates.values()), key=lambda workload: workload.queued_at)
-    playback = SimulationDriver(
-        scenario.scheduler, arrivals[0].queued_at, lambda workload: fates[workload.key].duration
+    outcomes = {workload.key: JobOutcome(job, workload) for workload, job in scenario.workloads()}
+    arrivals = sorted(
+        (outcome.workload for outcome in outcomes.values()), key=lambda workload: workload.queued_at
+    )
+    driver = SimulationDriver(
+        scenario.scheduler, arrivals[0].queued_at, lambda workload: outcomes[workload.key].duration
     )
     running: dict[Key, Started] = {}
     ended = 0
-    for event in playback.play(arrivals):
+    for event in driver.play(arrivals):
         key = event.workload.key
         if isinstance(event, Started):
             running[key] = event
             continue
-        began, attempts = running.pop(key), fates[key].attempts
+        began, attempts = running.pop(key), outcomes[key].attempts
         queued = attempts[-1].end if attempts else event.workload.queued_at
         usage = _usage(event.workload, began.admission)
         attempts.append(Attempt(queued, began.at, event.at, usage, event.preemptor is not None))
         if event.preemptor is None:
             ended += 1
-            progress(ended, len(fates))
-    for key, fate in fates.items():
-        fate.stuck = scenario.scheduler.verdict(key)
-    return list(fates.values())
+            progress(ended, len(outcomes))
+    for key, outcome in outcomes.items():
+        outcome.stuck = scenario.scheduler.verdict(key)
+    return list(outcomes.values())
 
 
 def _usage(workload: WorkloadInfo, admission: AdmissionInfo) -> Counter[str]:

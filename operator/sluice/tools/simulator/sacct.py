@@ -4,7 +4,7 @@ import re
 
 from sluice.errors import UserError
 from sluice.tools.simulator import cells
-from sluice.tools.simulator.tables import Table
+from sluice.tools.simulator.tables import CsvTable
 
 _NAMED_STEPS = ("batch", "extern", "interactive")
 # The suffixes are powers of 1024. Older versions add whether the amount is for each CPU or each node.
@@ -14,7 +14,7 @@ _MEMORY = re.compile(r"([0-9.]+)([KMGT]?)([cn?]?)")
 class Sacct:
     """Looks at the row that the table is on. It goes by sacct's headers, so other tables are read as they are."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: CsvTable) -> None:
         self._table = table
         self._id, self._name = table.find("jobid", "jobidraw", "job_id"), table.find("jobname")
         self._nodes = table.find("nnodes", "allocnodes", "reqnodes")
@@ -54,7 +54,7 @@ class Sacct:
             if parts[3] == "c"
             else (self._table.cell(self._nodes), "NNodes")
         )
-        if (count := cells.whole(cell)) is None or count < 0:
+        if (count := cells.integer(cell)) is None or count < 0:
             raise ValueError(
                 f"must be multiplied by a whole number in {column}: add that to sacct's --format"
             )

@@ -31,8 +31,8 @@ class Scenario:
         """`routes` maps the trace's queue names to the configuration's, and `*` the rest."""
         self.name, self._configuration, self._trace, self._routes = name, configuration, trace, routes
         self.notes: list[str] = []
-        self._replica = ClusterCopy.of_objects(configuration, map(self._adapted, objects))
-        self.scheduler, self._queue_sync = self._replica.scheduler, self._replica.queue_sync
+        self._copy = ClusterCopy.of_objects(configuration, map(self._adapted, objects))
+        self.scheduler, self._queue_sync = self._copy.scheduler, self._copy.queue_sync
         self._queues = {name: entry.wire for name, entry in self._queue_sync.cluster_queues.items()}
         if not self._queues and not any(job.node_fit for job in trace.jobs):
             raise UserError(f"{name}: holds no ClusterQueue")
@@ -47,7 +47,7 @@ class Scenario:
             for name, queue in self._queues.items()
             if (limited := {key.resource for key in facts.quotas(queue) if key.flavor == OWN_NAME})
         }
-        self._places: dict[tuple[str, str], tuple[Key, str] | None] = {}
+        self._resolved: dict[tuple[str, str], tuple[Key, str] | None] = {}
         self._ignored: set[str] = set()
         self.skipped = Counter[str]()
 
@@ -77,7 +77,7 @@ class Scenario:
         if self._on_nodes and not fitted and not self._trace.recorded:
             self.notes.append('The nodes have no effect, since no flavor has sluice.dev/node-fit: "true"')
         for name in {job.namespace for job in self._trace.jobs} - self._queue_sync.namespaces.keys() - {""}:
-            self._replica.add(NAMESPACES, {"metadata": {"name": name}})
+            self._copy.add(NAMESPACES, {"metadata": {"name": name}})
         for target in self._routes.values():
             if self._find(target, "") is None:
                 raise UserError(
@@ -119,13 +119,13 @@ class Scenario:
         return found
 
     def _workload(self, index: int, job: TraceJob) -> WorkloadInfo | None:
-        if (job.queue, job.namespace) not in self._places:
-            self._places[job.queue, job.namespace] = self._place(job)
-        place = self._places[job.queue, job.namespace]
-        if place is None:
+        if (job.queue, job.namespace) not in self._resolved:
+            self._resolved[job.queue, job.namespace] = self._resolve(job)
+        resolved = self._resolved[job.queue, job.namespace]
+        if resolved is None:
             self.skipped[f"no queue {job.queue!r}" if job.queue else "no queue"] += 1
             return None
-        (namespace, local_queue), queue = place
+        (namespace, local_queue), queue = resolved
         own = None if job.limit is None else max(1, math.ceil(job.limit))
         return WorkloadInfo(
             Key(namespace, str(index)),  # names in a trace need not be unique
@@ -152,7 +152,7 @@ class Scenario:
         known = tuple(item for item in pod_set.shape.requests if item[0] in self._on_nodes or "/" in item[0])
         return replace(pod_set, requests=requests, shape=replace(pod_set.shape, requests=known))
 
-    def _place(self, job: TraceJob) -> tuple[Key, str] | None:
+    def _resolve(self, job: TraceJob) -> tuple[Key, str] | None:
         if job.queue in self._routes:
             return self._find(self._routes[job.queue], job.namespace)
         if self._trace.recorded and not job.queue and job.node_fit:

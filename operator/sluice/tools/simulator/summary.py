@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from sluice.api.durations import format_span
-from sluice.tools.simulator.results import Result, SimulationReport, Waits
+from sluice.tools.simulator.results import ScenarioResult, SimulationReport, WaitStats
 
 _NONE = "-"
 
@@ -17,7 +17,7 @@ class Section(NamedTuple):
 def sections(report: SimulationReport) -> list[Section]:
     results = report.results
 
-    def row(label: str, cell: Callable[[Result], str]) -> list[str]:
+    def row(label: str, cell: Callable[[ScenarioResult], str]) -> list[str]:
         return [label, *map(cell, results)]
 
     overall = [
@@ -74,5 +74,5 @@ def _skipped(counts: Mapping[str, int]) -> Iterator[str]:
     return (f"Skipped {count:,} job{'s' * (count != 1)}: {cause}" for cause, count in counts.items())
 
 
-def _waits(waits: Waits | None) -> str:
+def _waits(waits: WaitStats | None) -> str:
     return f"{waits.mean:,.0f} / {waits.p95:,.0f} / {waits.longest:,.0f}" if waits else _NONE

@@ -43,7 +43,7 @@ class Column(NamedTuple):
     unit: str
 
 
-class Table:
+class CsvTable:
     """`names` has the usual headers of each field. `chosen` has HEADER or HEADER:UNIT by field, and outranks them."""
 
     def __init__(self, path: Path, text: str, names: Mapping[str, str], chosen: Mapping[str, str]) -> None:
@@ -183,7 +183,7 @@ class Table:
                 self._short_clocks[column.header] = None
         return value
 
-    def check_moments(self) -> None:
+    def check_timestamps(self) -> None:
         """Once all rows are read: one number cannot tell that it is not seconds, but a whole column can."""
         doubts = {f: doubt for f in _TIMES[:3] if self._bare[f] and (doubt := other_reading(self._bare[f]))}
         if doubts:
@@ -206,7 +206,7 @@ class Table:
             self.headers[at]: self._row[at] for at in self._spare() if at < len(self._row) and self._row[at]
         }
 
-    def summary(self, fate_of_others: str) -> str:
+    def summary(self, others_label: str) -> str:
         used = ", ".join(
             f"{field}={c.header}{f':{c.unit}' * bool(c.unit)}" for field, c in self.columns.items()
         )
@@ -215,7 +215,7 @@ class Table:
         tiny = (f for f, values in self._bare.items() if values and is_too_few_bytes(f, max(values)))
         parts = {
             "read": used,
-            f"{fate_of_others}:": spare,
+            f"{others_label}:": spare,
             "rows with no value, so 0 or the default:": blanks,
             "30:00 is read as 30 minutes (the unit :h makes it hours) in": ", ".join(self._short_clocks),
             "read as bytes, though all are under 1 MB (give a unit, such as :Mi):": ", ".join(tiny),

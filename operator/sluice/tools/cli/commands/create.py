@@ -1,0 +1,162 @@
+"""`sluice create` and `sluice init`."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sluice.api import resources as kinds
+from sluice.api.resources import Resource
+from sluice.errors import UserError
+from sluice.tools.cli import nouns
+from sluice.tools.cli.connection import Selector, Session, on_cluster
+from sluice.tools.cli.printing import (
+    DryRun,
+    ObjectFormat,
+    ObjectOutput,
+    WriteFlags,
+    print_objects,
+    print_written,
+)
+
+if TYPE_CHECKING:
+    from sluice.api.base import Obj
+
+app = nouns.verb("Create a queue or a flavor.")
+
+_Name = Annotated[str, typer.Argument(metavar="NAME")]
+_QUOTAS = "FLAVOR:RESOURCE=AMOUNT;..."
+_Many = list[str] | None
+
+
+def _many(metavar: str, summary: str) -> Any:
+    return typer.Option(metavar=metavar, help=f"{summary} Repeat it, or separate with commas.")
+
+
+def _one_of(choices: str, summary: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar=f"[{choices}]", help=summary)
+
+
+@app.command()
+@on_cluster
+async def clusterqueue(
+    session: Session,
+    change: WriteFlags,
+    name: _Name,
+    cohort: Annotated[str, typer.Option(help="The cohort in which it borrows and lends.")] = "",
+    strategy: Annotated[
+        str, _one_of("BestEffortFIFO|StrictFIFO", "Its order.", "--queuing-strategy", "--queueing-strategy")
+    ] = "",
+    namespace_selector: Annotated[_Many, _many("KEY=VALUE", "Who may use it; by default, all.")] = None,
+    nominal_quota: Annotated[_Many, _many(_QUOTAS, "Its own quota.")] = None,
+    borrowing_limit: Annotated[_Many, _many(_QUOTAS, "The most that it borrows.")] = None,
+    lending_limit: Annotated[_Many, _many(_QUOTAS, "The most that it lends.")] = None,
+    reclaim_within_cohort: Annotated[str, _one_of("Never|LowerPriority|Any", "Which borrowers yield.")] = "",
+    preemption_within_cluster_queue: Annotated[
+        str, _one_of("Never|LowerPriority|LowerOrNewerEqualPriority", "Which of its own workloads yield.")
+    ] = "",
+) -> None:
+    """Create a ClusterQueue."""
+    from sluice.tools.objects import manifests
+
+    labels = manifests.pairs("--namespace-selector", namespace_selector)
+    policy = {
+        "reclaimWithinCohort": reclaim_within_cohort,
+        "withinClusterQueue": preemption_within_cluster_queue,
+    }
+    spec = {
+        "cohortName": cohort,
+        "queueingStrategy": strategy,
+        "preemption": manifests.without_empty(policy),
+        "resourceGroups": manifests.resource_groups(nominal_quota, borrowing_limit, lending_limit),
+    }
+    spec = manifests.without_empty(spec) | {
+        "namespaceSelector": manifests.without_empty({"matchLabels": labels})
+    }
+    await _create(session, kinds.CLUSTER_QUEUES, name, spec, change)
+
+
+@app.command()
+@on_cluster
+async def localqueue(
+    session: Session,
+    change: WriteFlags,
+    name: _Name,
+    clusterqueue: Annotated[
+        str,
+        typer.Option(
+            "--clusterqueue",
+            "-c",
+            help="Whose quota it uses.",
+            autocompletion=nouns.completer(kinds.CLUSTER_QUEUES),
+        ),
+    ],
+    ignore_unknown_cq: Annotated[
+        bool, typer.Option("--ignore-unknown-cq", "-i", help="Do not check that the ClusterQueue exists.")
+    ] = False,
+) -> None:
+    """Create a LocalQueue."""
+    checked = clusterqueue and not ignore_unknown_cq and change.dry_run is not DryRun.CLIENT
+    if checked and await session.client.get(kinds.CLUSTER_QUEUES, "", clusterqueue) is None:
+        raise UserError(f"ClusterQueue {clusterqueue} does not exist: create it, or add --ignore-unknown-cq")
+    await _create(session, kinds.LOCAL_QUEUES, name, {"clusterQueue": clusterqueue}, change)
+
+
+@app.command()
+@on_cluster
+async def resourceflavor(
+    session: Session,
+    change: WriteFlags,
+    name: _Name,
+    node_labels: Annotated[_Many, _many("KEY=VALUE", "The labels of its nodes.")] = None,
+    node_taints: Annotated[_Many, _many("KEY[=VALUE]:EFFECT", "What work must tolerate.")] = None,
+    tolerations: Annotated[_Many, _many("KEY[=VALUE][:EFFECT]", "Added to admitted pods.")] = None,
+) -> None:
+    """Create a ResourceFlavor."""
+    from sluice.tools.objects import manifests
+
+    spec = {
+        "nodeLabels": manifests.pairs("--node-labels", node_labels),
+        "nodeTaints": manifests.taints(node_taints),
+        "tolerations": manifests.tolerations(tolerations),
+    }
+    await _create(session, kinds.FLAVORS, name, manifests.without_empty(spec), change)
+
+
+async def _create(session: Session, resource: Resource, name: str, spec: "Obj", change: WriteFlags) -> None:
+    from sluice.tools.objects import manifests
+
+    obj = manifests.manifest(resource, name, spec, session.namespace)
+    if change.dry_run is not DryRun.CLIENT:
+        await session.client.require(resource)
+        obj = await session.client.create(resource, obj, dry_run=change.dry_run is DryRun.SERVER)
+    print_written(obj, "created", change)
+
+
+@on_cluster
+async def init(
+    session: Session,
+    name: Annotated[str, typer.Option(help="Of the ClusterQueue and the LocalQueue.")] = "main",
+    selector: Selector = "",
+    output: ObjectOutput = None,
+) -> None:
+    """Print first flavors and queues that suit the nodes. Pipe it to `kubectl apply -f -`."""
+    import yaml
+
+    from sluice.kube.reading import everything, if_allowed
+    from sluice.tools.objects import starter_queues
+
+    async def find_daemons() -> list["Obj"]:
+        return [pod async for pod in session.client.list(kinds.PODS) if starter_queues.is_daemon(pod)]
+
+    nodes = await everything(session.client, kinds.NODES, labelSelector=selector)
+    daemons = await if_allowed(find_daemons())
+    objects, remarks = starter_queues.propose(nodes, daemons or [], name, session.namespace)
+    if daemons is None:
+        remarks.insert(0, "You may not list pods, so the quota includes what DaemonSets use.")
+    if output in (ObjectFormat.JSON, ObjectFormat.NAME):
+        print_objects(objects, output)
+        print(*remarks, sep="\n", file=sys.stderr)
+    else:
+        print(*(f"# {note}" for note in remarks), sep="\n")
+        print(yaml.safe_dump_all(objects, sort_keys=False), end="")

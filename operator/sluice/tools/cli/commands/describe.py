@@ -1,0 +1,96 @@
+"""`sluice describe`."""
+
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+from sluice.api.resources import WORKLOADS, Resource
+from sluice.errors import UserError
+from sluice.tools.cli import nouns
+from sluice.tools.cli.connection import AllNamespaces, OperatorConfig, Selector, Session, on_cluster
+from sluice.tools.cli.printing import slow_read_notice, table
+from sluice.tools.terminal import harmless
+
+if TYPE_CHECKING:
+    from sluice.api.base import Obj
+    from sluice.tools.dashboard.history import HistoryEntry
+
+app = nouns.verb("Show a queue, a flavor or a workload in full, with its history.")
+
+
+def _add(resource: Resource) -> None:
+    @app.command(nouns.noun(resource), help=f"Describe {resource.kind}s; without a name, all of them.")
+    @on_cluster
+    async def describe(
+        session: Session,
+        names: Annotated[list[str] | None, nouns.names_of(resource)] = None,
+        all_namespaces: AllNamespaces = False,
+        selector: Selector = "",
+        config: OperatorConfig = None,
+    ) -> None:
+        from sluice.tools.cli.configuration import of_operator
+        from sluice.tools.dashboard.history import history
+        from sluice.tools.explain.text import as_text
+        from sluice.tools.objects import workload_positions
+        from sluice.translate.records import key_of
+
+        client = session.client
+        found = await nouns.get_or_list(session, resource, names, selector, all_namespaces)
+        if not found:
+            raise UserError(f"no {resource.plural} found")
+        answers = {}
+        if resource is WORKLOADS:
+            configuration = await of_operator(client, config)
+            with slow_read_notice():
+                answers = await workload_positions.answers(
+                    client, configuration, found, set(map(key_of, found))
+                )
+        pages = []
+        for obj in found:
+            answer = answers.get(key_of(obj))
+            page = "\n".join(map(harmless, _lines(obj, await history(client, obj))))
+            pages.append(f"{page}\n\n{as_text(answer)}" if answer else page)
+        print(*pages, sep="\n\n\n")
+
+
+def _lines(obj: "Obj", moments: list["HistoryEntry"]) -> Iterator[str]:
+    import yaml
+
+    from sluice.api.durations import format_span
+
+    metadata, status = obj["metadata"], dict(obj.get("status", {}))
+    fields = {
+        "Name": metadata["name"],
+        "Namespace": metadata.get("namespace"),
+        "Kind": obj["kind"],
+        "Created": metadata["creationTimestamp"],
+        "Deleted": metadata.get("deletionTimestamp"),
+        "Owners": ", ".join(f"{each['kind']}/{each['name']}" for each in metadata.get("ownerReferences", ())),
+    }
+    yield from (f"{name + ':':<12}{value}" for name, value in fields.items() if value)
+    told = [
+        {key: each.get(key) for key in ("type", "status", "reason", "message")}
+        for each in status.pop("conditions", ())
+    ]
+    annotations = {
+        key: value
+        for key, value in metadata.get("annotations", {}).items()
+        if not key.endswith("/last-applied-configuration")
+    }
+    parts = {
+        "Labels": metadata.get("labels"),
+        "Annotations": annotations,
+        "Spec": obj.get("spec"),
+        "Status": status,
+    }
+    sections = {name: yaml.safe_dump(part, width=200).splitlines() for name, part in parts.items() if part}
+    past = [
+        {"age": format_span(max(0, time.time() - m.at)), "reason": m.reason, "message": m.message}
+        for m in moments
+    ]
+    for name, lines in (sections | {"Conditions": table(told), "History": table(past)}).items():
+        yield from [f"{name}:", *(f"  {line}" for line in lines)] if lines else ()
+
+
+for _resource in nouns.KUEUE_KINDS:
+    _add(_resource)

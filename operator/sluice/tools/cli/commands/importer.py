@@ -1,0 +1,142 @@
+"""`sluice import`. It takes the command lines that Kueue's importer takes."""
+
+import logging
+import math
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from sluice.errors import UserError
+from sluice.tools.cli import logs
+from sluice.tools.cli.connection import Context, Kubeconfig, split_short_flag
+
+if TYPE_CHECKING:
+    from sluice.api.config import Configuration
+    from sluice.tools.importer.mapping import MappingRule
+
+logger = logging.getLogger(__name__)
+
+_TRUTH = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
+
+
+class GoFlags(TyperCommand):
+    """Go's flags can be spelt in ways that Typer's cannot."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, [part for arg in args for part in _from_go(arg)])
+
+
+def _from_go(arg: str) -> list[str]:
+    if arg == "--dry-run":
+        return ["--dry-run=true"]
+    if level := re.fullmatch(r"(?:-v|--verbose)=([0-9])", arg):
+        return ["-v"] * int(level[1])
+    return split_short_flag(arg)
+
+
+def _list(*names: str, metavar: str, help: str) -> Any:
+    return typer.Option(*names, metavar=f"{metavar},...", help=help)
+
+
+def import_pods(
+    namespace: Annotated[list[str], _list("--namespace", "-n", metavar="NAME", help="Where the pods are.")],
+    queuelabel: Annotated[str, typer.Option(metavar="KEY", help="The pod label that picks a queue.")] = "",
+    queuemapping: Annotated[
+        list[str] | None, _list(metavar="VALUE=QUEUE", help="The LocalQueue for each value of that label.")
+    ] = None,
+    queuemapping_file: Annotated[
+        Path | None, typer.Option(help="Rules in YAML, instead of those two.")
+    ] = None,
+    add_labels: Annotated[
+        list[str] | None, _list(metavar="KEY=VALUE", help="More labels for the pods and their Workloads.")
+    ] = None,
+    exclude_resource_prefixes: Annotated[
+        list[str] | None, _list(metavar="PREFIX", help="Resources that cost no quota.")
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option(help="The operator's file, so that both charge alike.")
+    ] = None,
+    dry_run: Annotated[
+        str, typer.Option(metavar="[=BOOL]", help="Only check. Give --dry-run=false to import.")
+    ] = "true",
+    concurrent_workers: Annotated[
+        int, typer.Option("--concurrent-workers", "-c", min=1, help="Pods imported at once.")
+    ] = 8,
+    qps: Annotated[float, typer.Option(help="Requests a second. Below 0 means no limit.")] = 50,
+    burst: Annotated[int, typer.Option(min=1, help="Requests that may go ahead of that rate.")] = 50,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    verbose: Annotated[
+        int, typer.Option("--verbose", "-v", count=True, help="Log each pod; twice, each write.")
+    ] = 0,
+) -> None:
+    """Charge running pods to queues, without disturbing them."""
+    import uvloop
+
+    from sluice.kube.credentials import Credentials
+    from sluice.kube.rate import TokenBucket
+    from sluice.tools.importer import run
+    from sluice.tools.importer.throttle import ThrottledClient
+    from sluice.tools.objects.manifests import items, pairs
+
+    logs.configure(logs.LogFormat.TEXT, verbose=verbose > 1)
+    if not verbose:
+        logging.getLogger("sluice").setLevel(logging.WARNING)
+    if dry_run.lower() not in _TRUTH:
+        raise UserError(f"--dry-run must be true or false, not {dry_run!r}")
+    if not qps or math.isnan(qps):
+        raise UserError("--qps must be above 0, or below 0 for no limit")
+    if not (namespaces := items(namespace)):
+        raise UserError("--namespace must name at least one namespace")
+    options = run.ImportOptions(
+        namespaces=namespaces,
+        rules=_rules(queuelabel, pairs("--queuemapping", queuemapping), queuemapping_file),
+        extra_labels=_extra_labels(add_labels),
+        configuration=_configuration(config, items(exclude_resource_prefixes)),
+        dry_run=_TRUTH[dry_run.lower()],
+        workers=concurrent_workers,
+        verbose=verbose > 0,
+    )
+    credentials, bucket = Credentials(kubeconfig, context), TokenBucket(qps if qps > 0 else math.inf, burst)
+
+    async def connect_and_run() -> None:
+        await run.run(ThrottledClient(credentials, bucket), options)
+
+    uvloop.run(connect_and_run())
+
+
+def _rules(label: str, queues: dict[str, str], path: Path | None) -> "list[MappingRule]":
+    from sluice.tools.importer import mapping
+
+    if path and not (label or queues):
+        return mapping.from_file(path)
+    if label and queues and not path:
+        return mapping.from_flags(label, queues)
+    raise UserError("give either --queuelabel with --queuemapping, or --queuemapping-file")
+
+
+def _extra_labels(given: list[str] | None) -> dict[str, str]:
+    from sluice.api import keys
+    from sluice.api.labels import label_problems
+    from sluice.jobs.injection import MARK_LABELS
+    from sluice.tools.objects.manifests import pairs
+
+    labels = pairs("--add-labels", given)
+    own = (keys.QUEUE, keys.MANAGED, keys.JOB_UID, *MARK_LABELS)
+    problems = [f"--add-labels: {key} is Sluice's to set" for key in own if key in labels]
+    if problems := [*problems, *label_problems(labels, "--add-labels")]:
+        raise UserError("; ".join(problems))
+    return labels
+
+
+def _configuration(path: Path | None, excluded: list[str]) -> "Configuration":
+    from sluice.api.config import load_configuration
+
+    configuration, warnings = load_configuration(path)
+    for warning in warnings:
+        logger.info("%s", warning)
+    configuration.resources.exclude_resource_prefixes += excluded
+    return configuration

@@ -1,0 +1,157 @@
+"""`sluice simulate` and `sluice snapshot`."""
+
+import gc
+import math
+import sys
+import time
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from sluice.errors import UserError
+from sluice.tools.cli.connection import OperatorConfig, Session, on_whole_cluster
+
+_QUIET_SECONDS = 2.0  # before a run shows its progress
+_LOG_SECONDS = 5.0  # between lines of progress, where they cannot overwrite each other
+
+
+class SimulationFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+def _many(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=f"{help} Repeatable.")
+
+
+def simulate(
+    jobs: Annotated[Path, typer.Option(help="A trace in SWF or CSV, or a file from `sluice snapshot`.")],
+    queues: Annotated[
+        list[Path] | None, _many("PATH", "Manifests or a queues.yaml, to try or compare.")
+    ] = None,
+    nodes: Annotated[Path | None, typer.Option(help="Node manifests, or a CSV.")] = None,
+    config: Annotated[
+        list[Path] | None, _many("FILE", "The Configuration, for all or each --queues.")
+    ] = None,
+    column: Annotated[list[str] | None, _many("FIELD=HEADER[:UNIT]", "A column of the jobs.")] = None,
+    node_column: Annotated[list[str] | None, _many("FIELD=HEADER[:UNIT]", "A column of the nodes.")] = None,
+    queue_map: Annotated[list[str] | None, _many("NAME=QUEUE", "Where jobs go; * is the rest.")] = None,
+    runtime_as_limit: Annotated[
+        bool, typer.Option("--runtime-as-limit", help="Give each job its run time as its time limit.")
+    ] = False,
+    default_runtime: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="For jobs with none, which are otherwise skipped.")
+    ] = None,
+    sizes: Annotated[str, typer.Option(metavar="N,N,...", help="Where each size class ends.")] = "",
+    output: Annotated[
+        SimulationFormat, typer.Option("--output", "-o", help="What to print.")
+    ] = SimulationFormat.TABLE,
+    html: Annotated[Path | None, typer.Option(help="Also write a page with plots to this file.")] = None,
+) -> None:
+    """Play a trace of jobs through queues in virtual time. Needs no cluster."""
+    from sluice.tools.cli.configuration import read
+    from sluice.tools.simulator import inputs, page, results, run, summary
+
+    given = inputs.SimulationInputs(
+        jobs,
+        queues or [],
+        [read(path) for path in config] if config else [read(None)],
+        nodes,
+        _pairs("--column", column, fields=True),
+        _pairs("--node-column", node_column, fields=True),
+        _pairs("--queue-map", queue_map, fields=False),
+        runtime_as_limit,
+        _duration(default_runtime),
+    )
+    if html and any(html.resolve() == path.resolve() for path in (jobs, *given.queues, nodes) if path):
+        raise UserError(f"--html would overwrite {html}, which is an input")
+    trace, scenarios = inputs.load(given)
+    classes = results.SizeClasses(trace.jobs, scenarios[0].capacity(), _edges(sizes))
+    gc.freeze()  # the trace lives to the end, and the collector need not walk it again and again
+    runs = [(scenario, run.play(scenario, _progress(scenario.name))) for scenario in scenarios]
+    report = results.report(trace, classes, [results.summarize(s, outcomes, classes) for s, outcomes in runs])
+    print(
+        report.model_dump_json(by_alias=True, indent=2)
+        if output is SimulationFormat.JSON
+        else summary.as_text(report)
+    )
+    if html:
+        curves = [results.curves(outcomes, classes.resource) for _, outcomes in runs]
+        _write(html, page.as_html(report, curves, jobs.name))
+
+
+@on_whole_cluster
+async def snapshot(
+    session: Session,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Instead of standard output.")] = None,
+    config: OperatorConfig = None,
+) -> None:
+    """Save a cluster's queues, nodes and work for `sluice simulate`."""
+    import json
+
+    from sluice.tools.cli.configuration import of_operator
+    from sluice.tools.simulator.snapshot import take
+
+    client = session.client
+    text = json.dumps(await take(client, await of_operator(client, config), time.time()), indent=1)
+    if output:
+        _write(output, text + "\n")
+    else:
+        print(text)
+
+
+def _pairs(option: str, given: Sequence[str] | None, *, fields: bool) -> dict[str, str]:
+    pairs = {}
+    for text in given or ():
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not (name and value):
+            raise UserError(f"{option} takes {'FIELD=HEADER' if fields else 'NAME=QUEUE'}, not {text!r}")
+        pairs[name.lower() if fields else name] = value
+    return pairs
+
+
+def _duration(text: str | None) -> float | None:
+    from sluice.api.durations import parse_span
+
+    try:
+        return None if text is None else parse_span(text)
+    except ValueError as error:
+        raise UserError(f"--default-runtime: {error}") from None
+
+
+def _edges(text: str) -> list[float]:
+    try:
+        edges = [float(part) for part in text.split(",") if part.strip()]
+    except ValueError:
+        edges = [math.nan]
+    if not all(0 <= edge < math.inf for edge in edges):
+        raise UserError(f"--sizes takes numbers such as 1,8,160, not {text!r}")
+    return edges
+
+
+def _progress(name: str) -> Callable[[int, int], None]:
+    due, shown, live = time.monotonic() + _QUIET_SECONDS, False, sys.stderr.isatty()
+
+    def show(done: int, total: int) -> None:
+        nonlocal due, shown
+        if time.monotonic() >= due or (shown and done == total):
+            due, shown = time.monotonic() + (0.2 if live else _LOG_SECONDS), True
+            end = "\r" if live and done < total else "\n"
+            print(
+                f"{name}: {done:,} of {total:,} jobs ({done / total:.0%})",
+                end=end,
+                file=sys.stderr,
+                flush=True,
+            )
+
+    return show
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise UserError(f"{path}: cannot be written: {error.strerror}") from None

@@ -1,0 +1,174 @@
+"""Checks an installation. It writes nothing."""
+
+import time
+from collections.abc import Awaitable, Callable, Iterable
+
+from sluice.api import crds, keys, policies
+from sluice.api import resources as kinds
+from sluice.api.base import Obj
+from sluice.kube.client import ApiError, Client
+from sluice.kube.reading import everything
+from sluice.kube.reviews import Reviews, action
+from sluice.tools import installation
+from sluice.tools.doctor import findings, unqueued
+from sluice.tools.doctor.findings import REINSTALL, Finding
+from sluice.tools.installation import SLUICE
+from sluice.tools.names import listed, name_of
+
+_YUNIKORN_WEBHOOK = "yunikorn-admission-controller-mutations"
+_NEEDS = (
+    *(
+        (verb, resource, "")
+        for resource in (kinds.PODS, kinds.JOBS, kinds.WORKLOADS)
+        for verb in ("list", "watch", "patch", "delete")
+    ),
+    *(("watch", resource, "") for resource in (kinds.NODES, kinds.NAMESPACES, kinds.FLAVORS, kinds.COHORTS)),
+    *(("watch", resource, "") for resource in (kinds.CLUSTER_QUEUES, kinds.LOCAL_QUEUES)),
+    *(("patch", r, "status") for r in (kinds.PODS, kinds.JOBS, kinds.WORKLOADS, kinds.CLUSTER_QUEUES)),
+    ("create", kinds.WORKLOADS, ""),
+    ("create", kinds.EVENTS, ""),
+)
+
+
+class Doctor:
+    def __init__(self, client: Client, namespace: str | None, stuck_after: float) -> None:
+        """`patience` is the seconds after which an object that has not moved counts as stuck."""
+        self._client, self._given, self._stuck_after = client, namespace, stuck_after
+        self._namespace = ""
+        self._address: Obj | None = None
+        self._deployment: Obj | None = None
+
+    async def examine(self) -> dict[str, list[Finding]]:
+        """By check."""
+        self._address = await installation.conversion_address(self._client)
+        self._namespace = self._given or installation.namespace_at(self._address) or keys.USUAL_NAMESPACE
+        self._deployment = await self._client.get(kinds.DEPLOYMENTS, self._namespace, SLUICE)
+        checks: dict[str, Callable[[], Awaitable[Iterable[Finding]]]] = {
+            "CRDs": self._crds,
+            "operator": self._operator,
+            "webhooks": self._webhooks,
+            "policies": self._policies,
+            "certificates": self._certificates,
+            "permissions": self._permissions,
+            "rival controllers": self._other_controllers,
+            "queues": self._queues,
+            "stuck objects": self._stuck,
+            "unqueued work": self._unqueued,
+        }
+        results: dict[str, list[Finding]] = {}
+        for name, check in checks.items():
+            try:
+                results[name] = list(await check())
+            except ApiError as error:
+                forbidden = error.status == 403
+                fix = "run this as a cluster administrator" if forbidden else "mend the other findings first"
+                results[name] = [Finding("error", f"cannot be checked: {error}", fix)]
+        return results
+
+    async def _crds(self) -> Iterable[Finding]:
+        names = map(name_of, crds.definitions())
+        present = {name: await self._client.get(kinds.CRDS, "", name) for name in names}
+        return findings.of_crds(present, self._address)
+
+    async def _operator(self) -> Iterable[Finding]:
+        if self._deployment is None and self._address and self._address.get("url"):
+            return []  # it runs outside the cluster
+        lease = await self._client.get(kinds.LEASES, self._namespace, SLUICE)
+        return findings.of_operator(self._namespace, self._deployment, lease)
+
+    async def _webhooks(self) -> Iterable[Finding]:
+        stored = {kind: await self._client.get(kind, "", SLUICE) for kind in installation.WEBHOOKS}
+        found = [each for item in stored.items() for each in findings.of_webhooks(self._namespace, *item)]
+        if not await self._client.get(kinds.MUTATING_WEBHOOKS, "", keys.LAST_WEBHOOKS):
+            problem = f"the {kinds.MUTATING_WEBHOOKS.kind} {keys.LAST_WEBHOOKS} is missing"
+            found.append(
+                Finding("warning", f"{problem}, so the operator cannot update the others", REINSTALL)
+            )
+        hooks = (stored[kinds.MUTATING_WEBHOOKS] or {}).get("webhooks")
+        if hooks and (error := await self._probe(hooks)):
+            fix = "let the API server reach the webhook port (firewall, NetworkPolicy); or "
+            problem = f"they do not answer, so queued work is refused: {error}"
+            found.append(Finding("error", problem, fix + findings.restart(self._namespace)))
+        return found
+
+    async def _probe(self, hooks: list[Obj]) -> ApiError | None:
+        """The probe's labels select the webhooks in any namespace, and a dry run stores nothing."""
+        labels: Obj = next(
+            (h["objectSelector"]["matchLabels"] for h in hooks if h["name"].startswith("probe.")), {}
+        )
+        pod_set = {"name": keys.MAIN, "count": 1, "template": {"spec": {"containers": [{"name": "probe"}]}}}
+        metadata = {"namespace": "default", "generateName": "sluice-doctor-", "labels": labels}
+        probe = {"metadata": metadata, "spec": {"podSets": [pod_set]}}
+        try:
+            await self._client.create(kinds.WORKLOADS, probe, dry_run=True)
+        except ApiError as error:
+            if error.status == 403:
+                raise
+            if error.status != 422:  # the probe's answer is a refusal
+                return error
+        return None
+
+    async def _policies(self) -> Iterable[Finding]:
+        present = {
+            (kind, name_of(obj))
+            for kind, resource in policies.KINDS.items()
+            for obj in await everything(self._client, resource)
+        }
+        missing = {name_of(m): m for m in policies.manifests() if (m["kind"], name_of(m)) not in present}
+        problem = f"missing, so users may get past their quota: {listed(list(missing.values()))}"
+        return [Finding("error", problem, REINSTALL)] if missing else []
+
+    async def _certificates(self) -> Iterable[Finding]:
+        return findings.of_certificate(self._namespace, self._address, time.time()) if self._address else []
+
+    async def _permissions(self) -> Iterable[Finding]:
+        if self._deployment is None:
+            return []
+        service_account = self._deployment["spec"]["template"]["spec"].get("serviceAccountName", "default")
+        groups = [
+            "system:authenticated",
+            "system:serviceaccounts",
+            f"system:serviceaccounts:{self._namespace}",
+        ]
+        user = {"username": f"system:serviceaccount:{self._namespace}:{service_account}", "groups": groups}
+        needs = [action(*need) for need in _NEEDS]
+        needs += [action("patch", resource, name=SLUICE) for resource in installation.WEBHOOKS]
+        needs.append(action("patch", kinds.MUTATING_WEBHOOKS, name=keys.LAST_WEBHOOKS))
+        needs.append(action("update", kinds.LEASES, namespace=self._namespace, name=SLUICE))
+        reviews = Reviews(self._client)
+        lacking = [need["resourceAttributes"] for need in needs if not await reviews.allows(user, need)]
+        words = ", ".join(f"{n['verb']} {n['resource']}/{n['subresource']}".rstrip("/") for n in lacking)
+        return (
+            [Finding("error", f"the ServiceAccount {service_account} may not {words}", REINSTALL)]
+            if words
+            else []
+        )
+
+    async def _other_controllers(self) -> Iterable[Finding]:
+        kueue = await installation.find_kueue(self._client)
+        yunikorn = await self._client.get(kinds.MUTATING_WEBHOOKS, "", _YUNIKORN_WEBHOOK)
+        return [*findings.of_kueue(kueue), *findings.of_yunikorn(yunikorn)]
+
+    async def _queues(self) -> Iterable[Finding]:
+        return [
+            finding
+            for resource in (kinds.CLUSTER_QUEUES, kinds.LOCAL_QUEUES)
+            for finding in findings.of_queues(resource, await everything(self._client, resource))
+        ]
+
+    async def _unqueued(self) -> Iterable[Finding]:
+        configuration = await self._client.get(kinds.MUTATING_WEBHOOKS, "", SLUICE) or {}
+        return await unqueued.find(self._client, configuration.get("webhooks") or ())
+
+    async def _stuck(self) -> Iterable[Finding]:
+        client, before = self._client, time.time() - self._stuck_after
+        # Work first, so that the Workloads are at least as new as it is.
+        pods = await everything(client, kinds.PODS, labelSelector=keys.MANAGED)
+        jobs = await everything(client, kinds.JOBS, labelSelector=keys.QUEUE)
+        workloads = await everything(client, kinds.WORKLOADS)
+        shared = [*await everything(client, kinds.CLUSTER_QUEUES), *await everything(client, kinds.FLAVORS)]
+        return [
+            *findings.of_held_work(pods, jobs, workloads, before),
+            *findings.of_unscheduled_work(workloads, before),
+            *findings.of_finalizers([*pods, *workloads, *shared], before),
+        ]

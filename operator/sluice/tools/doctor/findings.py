@@ -1,0 +1,196 @@
+"""What is wrong with an installation, judging by the objects that the doctor has read."""
+
+import base64
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from cryptography import x509
+
+from sluice.api import conditions, crds, keys
+from sluice.api.base import Obj
+from sluice.api.queue_policies import ON_NODE_LOSS
+from sluice.api.resources import KUEUE_GROUP, Resource
+from sluice.jobs.registry import pod_record
+from sluice.tools import installation
+from sluice.tools.installation import SLUICE, KueueInstallation
+from sluice.tools.migrate import conversion
+from sluice.tools.names import listed, name_of
+from sluice.translate.records import is_gated
+from sluice.translate.status import condition, holds
+
+REINSTALL = "run `helm upgrade` on Sluice's release, or apply deploy/manifests/ again"
+_EXPIRY_NOTICE = 30 * 86400  # seconds
+
+
+class Finding(NamedTuple):
+    level: Literal["error", "warning"]
+    problem: str
+    fix: str
+
+
+def restart(namespace: str) -> str:
+    return (
+        f"see the operator's log, and restart it: kubectl -n {namespace} rollout restart deployment/{SLUICE}"
+    )
+
+
+def of_crds(present: Mapping[str, Obj | None], address: Obj | None) -> Iterator[Finding]:
+    """`present` is by name, and `address` is that of Sluice's conversion webhook."""
+    missing, outdated, misdirected = [], [], []
+    for wanted in crds.definitions():
+        crd, version = present.get(name_of(wanted)), wanted["spec"]["versions"][0]["name"]
+        if crd is None or not holds(crd, "Established"):
+            missing.append(wanted)
+        elif not any(each["name"] == version and each["served"] for each in crd["spec"]["versions"]):
+            outdated.append(wanted)
+        elif name_of(crd) in crds.CONVERTED and address:
+            target = crd["spec"].get("conversion", {}).get("webhook", {}).get("clientConfig")
+            misdirected += [crd] if target != address else []
+    apply = "kubectl apply --server-side --force-conflicts -f crds/"
+    for found, problem in ((missing, "missing"), (outdated, "too old")):
+        if found:
+            essential = any(crd["spec"]["group"] == KUEUE_GROUP for crd in found)
+            yield Finding("error" if essential else "warning", f"{problem}: {listed(found)}", apply)
+    if misdirected:
+        problem = f"not converted by Sluice: {listed(misdirected)}"
+        yield Finding("error", problem, "run `sluice migrate` if Kueue was here, or else restart Sluice")
+    converted = filter(None, map(present.get, crds.CONVERTED))
+    if old := [crd for crd in converted if conversion.needs_conversion(crd)]:
+        problem = f"may hold objects stored as v1beta1, which an uninstall makes unreadable: {listed(old)}"
+        yield Finding("warning", problem, "run `sluice migrate --apply`")
+
+
+def of_operator(namespace: str, deployment: Obj | None, lease: Obj | None) -> Iterator[Finding]:
+    if deployment is None:
+        problem = f"there is no Deployment {namespace}/{SLUICE}"
+        yield Finding("error", problem, "install the chart, or give --namespace")
+        return
+    wanted, ready = deployment["spec"]["replicas"], deployment["status"].get("readyReplicas", 0)
+    if not wanted:
+        yield Finding("error", "it is scaled to zero", "set the chart's `replicas` to 2")
+    elif ready < wanted:
+        problem = f"{ready} of {wanted} replicas are ready"
+        yield Finding("warning" if ready else "error", problem, restart(namespace))
+    if not (lease and installation.is_held(lease)):
+        yield Finding("error", "no replica holds the Lease, so nothing is admitted", restart(namespace))
+
+
+def of_webhooks(namespace: str, resource: Resource, configuration: Obj | None) -> Iterator[Finding]:
+    if not (configuration and configuration.get("webhooks")):
+        state, fix = ("empty", restart(namespace)) if configuration else ("missing", REINSTALL)
+        yield Finding("error", f"the {resource.kind} {SLUICE} is {state}, so queued work is not held", fix)
+
+
+def of_certificate(namespace: str, address: Obj, now: float) -> Iterator[Finding]:
+    fix = (
+        f"empty the Secret {namespace}/{installation.CERTIFICATE} and restart Sluice, which issues a new one"
+    )
+    try:
+        bundle = x509.load_pem_x509_certificates(base64.b64decode(address.get("caBundle", "")))
+    except ValueError:
+        yield Finding("error", "the webhooks' caBundle holds no certificate", fix)
+        return
+    expiry = max(authority.not_valid_after_utc for authority in bundle)
+    if (left := expiry.timestamp() - now) < _EXPIRY_NOTICE:
+        problem = f"the webhooks' certificate is valid until {expiry:%Y-%m-%d}"
+        yield Finding("error" if left < 0 else "warning", problem, fix)
+
+
+def of_kueue(kueue: KueueInstallation) -> Iterator[Finding]:
+    fix = "run `sluice migrate`"
+    running = [each for each in kueue.deployments if each["spec"].get("replicas", 1)]
+    if found := running or [lease for lease in kueue.leases if installation.is_held(lease)]:
+        yield Finding("error", f"Kueue is running ({listed(found)}), so Sluice does not decide", fix)
+        return
+    if kueue.webhooks:
+        names = listed([obj for _, obj in kueue.webhooks])
+        yield Finding("error", f"Kueue is stopped, but its webhooks refuse pods and Jobs: {names}", fix)
+    if kueue.api_services:
+        names = listed(kueue.api_services)
+        yield Finding(
+            "error", f"Kueue is stopped, but its APIServices block namespace deletion: {names}", fix
+        )
+
+
+def of_yunikorn(webhook: Obj | None) -> Iterator[Finding]:
+    if webhook:
+        problem = f"YuniKorn's webhook {name_of(webhook)} hands pods to another scheduler"
+        yield Finding("warning", problem, "uninstall YuniKorn, or keep it out of Sluice's namespaces")
+
+
+def of_queues(resource: Resource, queues: Sequence[Obj]) -> Iterator[Finding]:
+    inactive: dict[str, list[Obj]] = defaultdict(list)
+    for queue in queues:
+        if (active := condition(queue, conditions.ACTIVE)) and active["status"] != "True":
+            inactive[active["message"]].append(queue)
+    fix = "create or mend what is named there, or set a stopped queue's spec.stopPolicy to None"
+    for cause, found in inactive.items():
+        yield Finding("warning", f"{resource.kind} {listed(found)} admits nothing: {cause}", fix)
+
+
+def of_held_work(
+    pods: Sequence[Obj], jobs: Sequence[Obj], workloads: Sequence[Obj], before: float
+) -> Iterator[Finding]:
+    """Only what was created `before` counts."""
+    names = {name_of(workload) for workload in workloads}
+    owners = {o["uid"] for workload in workloads for o in workload["metadata"].get("ownerReferences", ())}
+
+    def unclaimed(obj: Obj) -> bool:
+        return obj["metadata"]["uid"] not in owners and _earlier(obj, "creationTimestamp", before)
+
+    def workload_of(pod: Obj) -> str:
+        return f"{pod['metadata']['namespace']}/{pod_record(pod, gangs=True, tasks=True).workload}"
+
+    lost = [job for job in jobs if job["spec"].get("suspend") and unclaimed(job)]
+    lost += [
+        pod for pod in pods if is_gated(pod["spec"]) and unclaimed(pod) and workload_of(pod) not in names
+    ]
+    if lost:
+        fix = "`kubectl describe` gives the cause, such as a missing member; without an operator, `sluice release`"
+        yield Finding("warning", f"held, but in no queue: {listed(lost)}", fix)
+    misconfigured = [
+        workload
+        for workload in workloads
+        if condition(workload, conditions.QUOTA_RESERVED).get("reason") == "Misconfigured"
+        and _earlier(workload, "creationTimestamp", before)
+    ]
+    if misconfigured:
+        fix = "the condition QuotaReserved of each names what is missing, such as its LocalQueue"
+        yield Finding(
+            "warning", f"Workloads that cannot be admitted as they are: {listed(misconfigured)}", fix
+        )
+
+
+def of_unscheduled_work(workloads: Sequence[Obj], before: float) -> Iterator[Finding]:
+    """Only what has been so since `before` counts."""
+    unscheduled = [
+        workload
+        for workload in workloads
+        if (bound := condition(workload, conditions.PODS_SCHEDULED)).get("status") == "False"
+        and conditions.seconds(bound["lastTransitionTime"]) <= before
+        and not (holds(workload, conditions.FINISHED) or holds(workload, conditions.EVICTED))
+    ]
+    if unscheduled:
+        fix = f"the condition PodsScheduled says why; bring the node back, or set {ON_NODE_LOSS} on the ClusterQueue"
+        yield Finding("warning", f"holds quota, but a pod of it has no node: {listed(unscheduled)}", fix)
+
+
+def of_finalizers(objects: Sequence[Obj], before: float) -> Iterator[Finding]:
+    """Only what was deleted `before` counts."""
+    terminating = [
+        obj
+        for obj in objects
+        if {keys.MANAGED, keys.IN_USE} & {*obj["metadata"].get("finalizers", ())}
+        and _earlier(obj, "deletionTimestamp", before)
+    ]
+    if terminating:
+        fix = (
+            "end the work that uses them, or delete a group's Workload; without an operator, `sluice release`"
+        )
+        yield Finding("warning", f"deleted, but held by Sluice's finalizer: {listed(terminating)}", fix)
+
+
+def _earlier(obj: Obj, field: str, before: float) -> bool:
+    moment = obj["metadata"].get(field)
+    return moment is not None and conditions.seconds(moment) <= before

@@ -1,0 +1,102 @@
+"""Finds labelled work that runs outside its queue, since it was created while no webhook was registered."""
+
+from collections.abc import Iterator, Sequence
+
+from sluice.api import keys
+from sluice.api import resources as kinds
+from sluice.api.application import SCHEDULER
+from sluice.api.base import Obj
+from sluice.api.frameworks import LEADER_WORKER_SETS
+from sluice.api.provisioning import PLACEHOLDER_FOR
+from sluice.jobs.registry import pod_record
+from sluice.kube.client import Client
+from sluice.kube.reading import everything
+from sluice.tools.doctor.findings import Finding
+from sluice.tools.names import listed
+from sluice.translate.records import annotations_of, controller_of, labels_of
+from sluice.translate.selectors import label_selector
+from sluice.translate.yunikorn import pod_metadata
+
+# Their pods join a queue only through the labels that the webhook puts on their templates.
+_SERVING = (kinds.DEPLOYMENTS, kinds.STATEFUL_SETS, LEADER_WORKER_SETS)
+_LIVE = "status.phase!=Succeeded,status.phase!=Failed"
+
+
+async def find(client: Client, webhooks: Sequence[Obj]) -> list[Finding]:
+    """The mutating `webhooks` tell which namespaces and kinds the running operator manages.
+
+    Jobs and other suspendable work are left out, since the operator queues those whenever it finds them.
+    """
+    by_name = {webhook["name"].partition(".")[0]: webhook for webhook in webhooks}
+    if not (queued := by_name.get("queued")):
+        return []
+    selector = label_selector(queued.get("namespaceSelector", {}))
+    managed = {
+        namespace["metadata"]["name"]
+        for namespace in await everything(client, kinds.NAMESPACES)
+        if all(requirement.matches(labels_of(namespace)) for requirement in selector)
+    }
+    plurals = {plural for rule in queued["rules"] for plural in rule["resources"]}
+    owners = [
+        owner
+        for resource in _SERVING
+        if resource.plural in plurals and await client.serves(resource)
+        for owner in await everything(client, resource, labelSelector=keys.QUEUE)
+        if owner["metadata"]["namespace"] in managed
+    ]
+    pods = [
+        pod
+        async for pod in client.list(kinds.PODS, fieldSelector=_LIVE, labelSelector=f"!{keys.MANAGED}")
+        if pod["metadata"]["namespace"] in managed
+        and asks_to_be_held(pod, queues="pods" in plurals, gangs="gangs" in by_name, tasks="tasks" in by_name)
+    ]
+    # After the pods, so that the Workloads are at least as new as they are.
+    workloads = await everything(client, kinds.WORKLOADS) if pods else []
+    return [*of_pods(pods, workloads), *of_serving(owners)]
+
+
+def asks_to_be_held(pod: Obj, *, queues: bool, gangs: bool, tasks: bool) -> bool:
+    """By a queue's name, a PodGroup's or YuniKorn's labels, as far as each of those is turned on."""
+    labels, scheduler = labels_of(pod), pod["spec"].get("schedulerName", pod_metadata.DEFAULT_SCHEDULER)
+    for_yunikorn = scheduler in (pod_metadata.DEFAULT_SCHEDULER, SCHEDULER) and any(
+        key in (pod["metadata"].get(part) or {}) for part, key in pod_metadata.OPTING_IN
+    )
+    return (
+        (queues and keys.QUEUE in labels) or (gangs and keys.POD_GROUP in labels) or (tasks and for_yunikorn)
+    )
+
+
+def of_pods(pods: Sequence[Obj], workloads: Sequence[Obj]) -> Iterator[Finding]:
+    """`pods` ask to be held, and have not ended."""
+    queued_owners = {
+        o["uid"] for workload in workloads for o in workload["metadata"].get("ownerReferences", ())
+    }
+
+    def charged(pod: Obj) -> bool:
+        return bool(
+            pod_record(pod, gangs=True, tasks=True).workload
+            or {keys.CHILD, PLACEHOLDER_FOR} & labels_of(pod).keys()
+            or (controller_of(pod) or {}).get("uid") in queued_owners
+        )
+
+    def removable(pod: Obj) -> bool:
+        return "deletionTimestamp" not in pod["metadata"] and keys.STATIC_POD not in annotations_of(pod)
+
+    if found := [pod for pod in pods if removable(pod) and not charged(pod)]:
+        fix = "create them again, or charge those that run to a queue with `sluice import`"
+        yield Finding("warning", f"pods that are labelled for Sluice, but use no quota: {listed(found)}", fix)
+
+
+def of_serving(owners: Sequence[Obj]) -> Iterator[Finding]:
+    """`owners` have a queue's name."""
+
+    def unmarked(owner: Obj) -> bool:
+        spec = owner["spec"]
+        template = spec.get("template") or spec.get("leaderWorkerTemplate", {}).get("workerTemplate", {})
+        marked = keys.QUEUE in labels_of(template) or keys.SUSPENDING_PARENT in annotations_of(template)
+        return not marked and keys.CHILD not in labels_of(owner)
+
+    for kind in dict.fromkeys(owner["kind"] for owner in owners):
+        if found := [owner for owner in owners if owner["kind"] == kind and unmarked(owner)]:
+            problem = f"{kind}s that name a queue, but whose pods do not join it: {listed(found)}"
+            yield Finding("warning", problem, "create them again")

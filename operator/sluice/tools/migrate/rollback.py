@@ -1,0 +1,144 @@
+"""Prepares the work that Sluice leaves for a Kueue, which would otherwise stop some of it as it starts.
+
+The steps follow from what is there now, so a rerun does what is left.
+"""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+from sluice.api import conditions, keys
+from sluice.api.application import TASK
+from sluice.api.base import Obj
+from sluice.api.frameworks import LEADER_WORKER_SETS
+from sluice.api.resources import POD_GROUPS, PODS, STATEFUL_SETS, WORKLOADS, Resource
+from sluice.api.schema import LABEL_VALUE
+from sluice.api.workload import WorkloadStatus
+from sluice.jobs.registry import pod_record
+from sluice.kube.client import ApiError, Client
+from sluice.kube.reading import everything
+from sluice.tools import installation
+from sluice.tools.migrate.migration import MigrationStep
+from sluice.tools.names import listed
+from sluice.translate.pod_sets import without_repeated_variables
+from sluice.translate.records import annotations_of, key_of, labels_of, marked
+from sluice.translate.status import holds
+
+Patches = Sequence[tuple[Obj, Obj]]  # each object with its merge patch
+
+
+@dataclass(frozen=True)
+class Rollback:
+    client: Client
+    installed: bool  # Sluice's webhooks are still registered
+    workloads: list[Obj]  # those that have not finished
+    pods: list[Obj]  # those that were gated by Sluice or Kueue, and have not ended
+
+    @classmethod
+    async def read(cls, client: Client) -> Self:
+        await client.require(WORKLOADS)
+        workloads = [w for w in await everything(client, WORKLOADS) if not holds(w, conditions.FINISHED)]
+        pods = await everything(
+            client,
+            PODS,
+            labelSelector=f"{keys.MANAGED}=true",
+            fieldSelector="status.phase!=Succeeded,status.phase!=Failed",
+        )
+        return cls(client, await installation.conversion_address(client) is not None, workloads, pods)
+
+    def unsupported(self) -> Iterator[str]:
+        """The work that Kueue does not know. It deletes such pods if they run, having found no Workload of theirs."""
+        if gangs := [workload for workload in self.workloads if _owned_by(workload, POD_GROUPS)]:
+            yield f"Workloads of PodGroups: {listed(gangs)}"
+        if tasks := [pod for pod in self.pods if TASK in labels_of(pod)]:
+            yield f"pods of YuniKorn applications: {listed(tasks)}"
+
+    def steps(self) -> list[MigrationStep]:
+        groups = {key_of(w): w for w in self.workloads if _owned_by(w, STATEFUL_SETS, LEADER_WORKER_SETS)}
+        members = [
+            (pod, _membership(pod, group))
+            for pod in self.pods
+            if not marked(pod, keys.PREBUILT_WORKLOAD)
+            and (group := groups.get(key_of(pod)._replace(name=pod_record(pod).workload or "")))
+        ]
+        unmarked = [(w, _as_group(w)) for w in groups.values() if keys.IS_GROUP not in annotations_of(w)]
+        repeating = [(w, patch) for w in self.workloads if (patch := _without_repeats(w))]
+        unready = [(w, patch) for w in self.workloads if (patch := _pods_ready(w))]
+        return [
+            MigrationStep(
+                f"{description}: {len(patches)}", partial(self._patch, resource, patches, subresource)
+            )
+            for description, resource, patches, subresource in (
+                ("Name the Workload on pods of StatefulSets and LeaderWorkerSets", PODS, members, ""),
+                ("Mark the Workloads of those as pod groups", WORKLOADS, unmarked, ""),
+                ("Take repeated environment variables out of Workloads", WORKLOADS, repeating, ""),
+                ("Set PodsReady on admitted Workloads", WORKLOADS, unready, "status"),
+            )
+            if patches
+        ]
+
+    async def _patch(self, resource: Resource, patches: Patches, subresource: str) -> None:
+        for obj, patch in patches:
+            metadata = patch.get("metadata", {}) | {"uid": obj["metadata"]["uid"]}
+            try:
+                await self.client.patch(resource, *key_of(obj), patch | {"metadata": metadata}, subresource)
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+
+
+def _owned_by(workload: Obj, *resources: Resource) -> bool:
+    owners = {
+        (owner["apiVersion"], owner["kind"]) for owner in workload["metadata"].get("ownerReferences", ())
+    }
+    return any((resource.api_version, resource.kind) in owners for resource in resources)
+
+
+def _membership(pod: Obj, workload: Obj) -> Obj:
+    """Kueue takes a pod without these for a lone one that has lost its Workload, and deletes it."""
+    name = workload["metadata"]["name"]
+    names = {keys.GROUP_NAME: name, keys.PREBUILT_WORKLOAD: name}
+    annotations = names | {
+        keys.GROUP_TOTAL: str(sum(pod_set.get("count", 1) for pod_set in workload["spec"]["podSets"])),
+        keys.GROUP_SERVING: "true",
+        keys.ROLE: pod_record(pod).role,
+    }
+    if _owned_by(workload, STATEFUL_SETS):
+        annotations[keys.GROUP_FAST_ADMISSION] = "true"
+    # Before 0.18, Kueue reads the two names only from labels.
+    labels = names if re.fullmatch(LABEL_VALUE, name) else {}
+    return {"metadata": {"labels": labels, "annotations": annotations}}
+
+
+def _as_group(workload: Obj) -> Obj:
+    """Kueue lets pods use a Workload only if nothing else is its controller."""
+    owners = [owner | {"controller": False} for owner in workload["metadata"]["ownerReferences"]]
+    return {"metadata": {"annotations": {keys.IS_GROUP: "true"}, "ownerReferences": owners}}
+
+
+def _without_repeats(workload: Obj) -> Obj | None:
+    """An earlier Sluice may have stored them, and Kueue stops work whose containers differ from its Workload's."""
+    stored = workload["spec"].get("podSets", [])
+    pod_sets = [
+        s | {"template": s["template"] | {"spec": without_repeated_variables(spec)}}
+        if (spec := s.get("template", {}).get("spec"))
+        else s
+        for s in stored
+    ]
+    return {"spec": {"podSets": pod_sets}} if pod_sets != stored else None
+
+
+def _pods_ready(workload: Obj) -> Obj | None:
+    """Without the condition, Kueue evicts at once what was admitted longer ago than its waitForPodsReady timeout.
+
+    Kueue corrects it if the pods are not ready, and then counts its recovery timeout from that moment.
+    """
+    if not holds(workload, conditions.ADMITTED) or holds(workload, conditions.PODS_READY):
+        return None
+    found = WorkloadStatus.model_validate(workload["status"]).conditions
+    message = "Taken to be ready when Kueue took over"
+    conditions.put(found, conditions.PODS_READY, True, "Started", message, now=time.time(), generation=None)
+    return {"status": {"conditions": [condition.wire() for condition in found]}}

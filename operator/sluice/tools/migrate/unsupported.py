@@ -1,0 +1,52 @@
+"""What a Kueue is used for that Sluice does not do."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence, Set
+
+from sluice.api import conditions
+from sluice.api.base import Obj
+from sluice.api.config import Configuration, parse_configuration
+from sluice.errors import UserError
+from sluice.jobs.registry import FRAMEWORKS, OWNERS, enabled
+from sluice.tools.names import listed
+from sluice.translate.records import annotations_of
+from sluice.translate.status import holds
+
+_MULTIKUEUE = "kueue.x-k8s.io/multikueue"
+_ELASTIC = "kueue.x-k8s.io/elastic-job"
+
+
+def in_use(objects: Mapping[str, Sequence[Obj]], configuration: Configuration) -> list[str]:
+    """`objects` are Kueue's, by kind. The configuration is Sluice's."""
+    supported = {(r.api_version, r.kind) for r in (*FRAMEWORKS.values(), *OWNERS, *enabled(configuration))}
+    users: dict[str, list[Obj]] = defaultdict(list)
+    for kind, found in objects.items():
+        for obj in found:
+            for feature in _features(kind, obj, supported):
+                users[feature].append(obj)
+    return [f"{feature}: {listed(found)}" for feature, found in sorted(users.items())]
+
+
+def _features(kind: str, obj: Obj, supported: Set[tuple[str, str]]) -> Iterator[str]:
+    spec = obj.get("spec") or {}
+    if kind.startswith("MultiKueue") or (
+        kind == "AdmissionCheck" and spec.get("controllerName") == _MULTIKUEUE
+    ):
+        yield f"MultiKueue ({kind})"
+    if kind == "ClusterQueue" and spec.get("concurrentAdmissionPolicy"):
+        yield "ClusterQueues with concurrentAdmissionPolicy"
+    if kind != "Workload" or holds(obj, conditions.FINISHED):
+        return
+    if annotations_of(obj).get(_ELASTIC) == "true":
+        yield "Workloads of elastic jobs"
+    owners = {(o["apiVersion"], o["kind"]) for o in obj["metadata"].get("ownerReferences") or ()}
+    for api_version, owner in sorted(owners - supported):
+        yield f"Workloads of a {owner} ({api_version}), which nothing would start or stop"
+
+
+def in_configuration(text: str) -> list[str]:
+    """What Sluice would say of Kueue's Configuration."""
+    try:
+        return parse_configuration(text, "Kueue's Configuration")[1]
+    except UserError as error:
+        return [str(error)]

@@ -1,0 +1,125 @@
+"""Which pods and Workloads belong to an object of any kind, by their owners."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+
+from sluice.api import keys
+from sluice.api.base import Obj
+from sluice.api.resources import POD_GROUPS, PODS, WORKLOADS, Resource, is_path_segment
+from sluice.errors import UserError
+from sluice.kube.client import Client
+from sluice.kube.discovery import Discovery
+from sluice.kube.reading import if_allowed
+from sluice.translate.records import labels_of, marked
+
+_GETS_BEFORE_LIST = 20
+_IDENTITY = ("namespace", "name", "uid", "ownerReferences")
+_Relation = Callable[[Obj, Sequence[Obj]], Awaitable[list[Obj]]]
+
+
+def owners_of(obj: Obj) -> list[Obj]:
+    return obj["metadata"].get("ownerReferences") or []
+
+
+async def fetch(client: Client, resource: Resource, namespace: str, name: str) -> Obj:
+    if not is_path_segment(name):
+        raise UserError(f"{name!r} is not the name of a {resource.kind}")
+    if (obj := await client.get(resource, namespace, name)) is None:
+        where = f" in namespace {namespace}" * resource.namespaced
+        raise UserError(f"{resource.kind} {name} does not exist{where}")
+    return obj
+
+
+class OwnerResolver:
+    def __init__(self, client: Client) -> None:
+        self._client, self._discovery = client, Discovery(client)
+        self._ancestors_by_uid: dict[str, set[str]] = {}
+        self._reads = Counter[str]()
+        self._listings: dict[str, dict[str, Obj]] = {}
+
+    async def find(self, target: str, namespace: str) -> tuple[Resource, Obj]:
+        resource, name = await self._parse(target)
+        return resource, await fetch(self._client, resource, namespace, name)
+
+    async def related(
+        self, target: str, namespace: str, among: Sequence[Obj], relation: _Relation
+    ) -> list[Obj]:
+        """Without a namespace, to every object of that kind and name."""
+        resource, name = await self._parse(target)
+        if namespace:
+            return await relation(await fetch(self._client, resource, namespace, name), among)
+        found = []
+        async for obj in self._client.list(resource, fieldSelector=f"metadata.name={name}"):
+            home = obj["metadata"].get("namespace")
+            found += await relation(obj, [each for each in among if each["metadata"]["namespace"] == home])
+        return found
+
+    async def _parse(self, target: str) -> tuple[Resource, str]:
+        kind, _, name = target.partition("/")
+        if not (kind and name):
+            raise UserError(f"name it as TYPE[.GROUP]/NAME, such as job/train, not {target!r}")
+        return await self._discovery.named(kind), name
+
+    async def owner(self, obj: Obj, reference: Obj) -> tuple[Resource, Obj] | None:
+        """None if it has gone, even if another has taken its name. Only its identity is sure to be there."""
+        resource = await self._discovery.of(reference)
+        if resource is None:
+            return None
+        namespace = obj["metadata"].get("namespace", "")
+        found = (await self._listed(resource, namespace)).get(reference["uid"])
+        found = found or await self._client.get(resource, namespace, reference["name"])
+        return (resource, found) if found and found["metadata"]["uid"] == reference["uid"] else None
+
+    async def _listed(self, resource: Resource, namespace: str) -> dict[str, Obj]:
+        """By UID, and empty until it is asked for often: in a deep queue, each Workload has its own owner."""
+
+        async def identities() -> dict[str, Obj]:
+            return {
+                obj["metadata"]["uid"]: {key: obj[key] for key in ("apiVersion", "kind")}
+                | {"metadata": {key: value for key, value in obj["metadata"].items() if key in _IDENTITY}}
+                async for obj in self._client.list(resource, namespace)
+            }
+
+        self._reads[path := resource.path(namespace)] += 1
+        if self._reads[path] == _GETS_BEFORE_LIST:
+            self._listings[path] = await if_allowed(identities()) or {}
+        return self._listings.get(path, {})
+
+    async def pods(self, obj: Obj, among: Sequence[Obj]) -> list[Obj]:
+        name, roots = obj["metadata"]["name"], {obj["metadata"]["uid"]}
+        if obj["kind"] == POD_GROUPS.kind:
+            return [pod for pod in among if labels_of(pod).get(keys.POD_GROUP) == name]
+        if obj["kind"] == WORKLOADS.kind:
+            roots = {reference["uid"] for reference in owners_of(obj)}
+            return [
+                pod
+                for pod in among
+                if marked(pod, keys.WORKLOAD) == name or roots & await self._ancestors(pod)
+            ]
+        return [pod for pod in among if roots & await self._ancestors(pod)]
+
+    async def workloads(self, obj: Obj, among: Sequence[Obj]) -> list[Obj]:
+        """Its own; else those of what owns it; else those of what it owns, such as a Deployment's pods."""
+        uid, prebuilt = obj["metadata"]["uid"], marked(obj, keys.PREBUILT_WORKLOAD)
+        if obj["kind"] == WORKLOADS.kind:
+            return [each for each in among if each["metadata"]["uid"] == uid]
+        for uids in ({uid}, await self._ancestors(obj)):
+            if found := [each for each in among if any(owner["uid"] in uids for owner in owners_of(each))]:
+                return found
+        if prebuilt or obj["kind"] == PODS.kind:
+            name = prebuilt or marked(obj, keys.WORKLOAD)
+            return [each for each in among if each["metadata"]["name"] == name]
+        if "suspend" in obj.get("spec", {}) and keys.QUEUE in labels_of(obj):
+            return []  # it is about to get its own
+        return [each for each in among if uid in await self._ancestors(each)]
+
+    async def _ancestors(self, obj: Obj) -> set[str]:
+        """The UIDs of it and of all above it, as far as the caller may look."""
+        uids = {obj["metadata"]["uid"]}
+        for reference in owners_of(obj):
+            if (uid := reference["uid"]) not in self._ancestors_by_uid:
+                self._ancestors_by_uid[uid] = {uid}  # at once, since owners can form a cycle
+                if owner := await if_allowed(self.owner(obj, reference)):
+                    self._ancestors_by_uid[uid] = await self._ancestors(owner[1])
+            uids |= self._ancestors_by_uid[uid]
+        return uids

@@ -1,0 +1,96 @@
+"""What moving in and out makes of Helm's record and of Kueue's objects."""
+
+import base64
+import gzip
+import json
+
+import pytest
+import yaml
+
+from e2e.support import builders as make
+from e2e.support.frameworks import CONFIG
+from sluice.api.config import Configuration
+from sluice.errors import UserError
+from sluice.tools.migrate import helm, release, unsupported
+
+MANIFEST = """---
+# Source: kueue/templates/crd.yaml
+kind: CustomResourceDefinition
+metadata: {name: workloads.kueue.x-k8s.io, annotations: {a: b}}
+---
+# Source: kueue/templates/config.yaml
+kind: ConfigMap
+metadata: {name: config}
+data:
+  text: |
+    ---
+    kind: CustomResourceDefinition
+"""
+
+
+def secret(release):
+    return {"metadata": {"name": "record", "resourceVersion": "1"}, "data": {"release": release}}
+
+
+def test_a_release_keeps_its_crds_and_nothing_else():
+    packed = gzip.compress(json.dumps({"manifest": MANIFEST, "version": 3}).encode())
+    patched = helm.keeping_crds(secret(base64.b64encode(base64.b64encode(packed))))["data"]["release"]
+    release = json.loads(gzip.decompress(base64.b64decode(base64.b64decode(patched))))
+    crd, other = yaml.safe_load_all(release["manifest"])
+    assert crd["metadata"]["annotations"] == {"a": "b", "helm.sh/resource-policy": "keep"}
+    assert (other, release["version"]) == (list(yaml.safe_load_all(MANIFEST))[1], 3)
+    assert helm.keeping_crds(secret(patched)) is None
+
+
+def test_a_damaged_record_is_named():
+    with pytest.raises(UserError, match="Helm's Secret record"):
+        helm.keeping_crds(secret("AAAA"))
+
+
+def owned(name, api_version, kind, *conditions):
+    workload = make.workload(name, namespace="team")
+    workload["metadata"]["ownerReferences"] = [{"apiVersion": api_version, "kind": kind, "controller": True}]
+    return workload | {"status": {"conditions": [{"type": c, "status": "True"} for c in conditions]}}
+
+
+def test_only_unsupported_features_that_are_in_use_are_named():
+    objects = {
+        "Workload": [
+            owned("job", "batch/v1", "Job"),
+            owned("ray", "ray.io/v1", "RayService"),
+            owned("over", "jobset.x-k8s.io/v1alpha2", "JobSet", "Finished"),
+            owned("elastic", "batch/v1", "Job"),
+            owned("gang", "scheduling.x-k8s.io/v1alpha1", "PodGroup"),
+            owned("custom", "example.com/v1", "Simulation"),
+        ],
+        "AdmissionCheck": [
+            make.manifest(
+                make.KUEUE, "AdmissionCheck", name, spec={"controllerName": f"kueue.x-k8s.io/{name}"}
+            )
+            for name in ("multikueue", "provisioning-request")
+        ],
+        "MultiKueueConfig": [],
+    }
+    objects["Workload"][3]["metadata"]["annotations"] = {"kueue.x-k8s.io/elastic-job": "true"}
+    assert unsupported.in_use(objects, Configuration.model_validate(CONFIG)) == [
+        "MultiKueue (AdmissionCheck): multikueue",
+        "Workloads of a RayService (ray.io/v1), which nothing would start or stop: team/ray",
+        "Workloads of elastic jobs: team/elastic",
+    ]
+
+
+def test_release_names_the_waiting_work_that_it_has_no_description_of():
+    workloads = [
+        owned("job", "batch/v1", "Job"),
+        owned("waits", "example.com/v1", "Simulation"),
+        owned("runs", "example.com/v1", "Simulation", "Admitted"),
+    ]
+    [remark] = release.unknown_owners(workloads, [])
+    assert remark.startswith("Simulation (example.com/v1): 1 stay held") and "--config" in remark
+    described = Configuration.model_validate(CONFIG).sluice.custom_frameworks
+    assert release.unknown_owners(workloads, [framework.resource for framework in described]) == []
+
+
+def test_a_configuration_that_sluice_would_refuse_is_reported():
+    [remark] = unsupported.in_configuration("nonsense: 1")
+    assert remark.startswith("Kueue's Configuration: nonsense: unknown field")
