@@ -1,5 +1,5 @@
-"""Other people's text must not drive the terminal."""
+"""Re-exports `sluice.text.printable`."""
 
+from sluice.text import printable as harmless
 
-def harmless(text: str) -> str:
-    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+__all__ = ["harmless"]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sluice.tools.terminal import harmless
+from sluice.text import printable
 
 if TYPE_CHECKING:
     from sluice.api.base import Obj
@@ -74,7 +74,7 @@ def slow_read_notice() -> Iterator[None]:
 def table(rows: Sequence[Mapping[str, object]], *, headers: bool = True) -> list[str]:
     """The first row's keys are the columns. No cell is blank, so that awk can count them."""
     cells = [[key.upper() for key in rows[0]]] if headers and rows else []
-    cells += [["-" if cell in (None, "") else harmless(str(cell)) for cell in row.values()] for row in rows]
+    cells += [["-" if cell in (None, "") else printable(str(cell)) for cell in row.values()] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["   ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
 

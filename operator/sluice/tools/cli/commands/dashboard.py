@@ -8,9 +8,9 @@ import typer
 
 from sluice.api.resources import CLUSTER_QUEUES
 from sluice.errors import UserError
+from sluice.text import printable
 from sluice.tools.cli.connection import OperatorConfig, Session, on_cluster
 from sluice.tools.cli.printing import slow_read_notice
-from sluice.tools.terminal import harmless
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -91,7 +91,7 @@ def _page(overview: "Overview", root: str, problem: str) -> "Text":
             )
         )
     lines += [Text(overview.note, "dim")] * bool(overview.note)
-    lines += [Text(harmless(f"Connection lost, retrying: {problem}"), "bold red")] * bool(problem)
+    lines += [Text(printable(f"Connection lost, retrying: {problem}"), "bold red")] * bool(problem)
     return Text("\n").join(lines)
 
 
@@ -101,14 +101,14 @@ def _rows(node: "QuotaTreeNode", lead: str, indent: str) -> Iterator[tuple["Text
 
     kind = " (cohort)" * (node.kind == "Cohort")
     waiting = (f"{node.waiting} waiting", "yellow" if node.waiting else "")
-    problem = (harmless(f"  inactive: {node.problem}") * bool(node.problem), "red")
+    problem = (printable(f"  inactive: {node.problem}") * bool(node.problem), "red")
     yield (
         Text.assemble(lead, (node.title, "bold"), kind, f"  {node.admitted} admitted, ", waiting, problem),
         None,
     )
     children: Sequence[QuotaTreeNode] = node.children
     for bar in node.bars():
-        left = Text(f"{indent}{'│' if children else ' '}   {harmless(bar.label)}")
+        left = Text(f"{indent}{'│' if children else ' '}   {printable(bar.label)}")
         remark = node.remark(bar)
         yield left, Text.assemble(*_cells(bar), f"  {bar.figures}", (f"  {remark}" * bool(remark), "magenta"))
     for child in children:

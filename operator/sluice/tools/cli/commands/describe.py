@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from sluice.api.resources import WORKLOADS, Resource
 from sluice.errors import UserError
+from sluice.text import printable
 from sluice.tools.cli import nouns
 from sluice.tools.cli.connection import AllNamespaces, OperatorConfig, Selector, Session, on_cluster
 from sluice.tools.cli.printing import slow_read_notice, table
-from sluice.tools.terminal import harmless
 
 if TYPE_CHECKING:
     from sluice.api.base import Obj
@@ -48,7 +48,7 @@ def _add(resource: Resource) -> None:
         pages = []
         for obj in found:
             answer = answers.get(key_of(obj))
-            page = "\n".join(map(harmless, _lines(obj, await history(client, obj))))
+            page = "\n".join(map(printable, _lines(obj, await history(client, obj))))
             pages.append(f"{page}\n\n{as_text(answer)}" if answer else page)
         print(*pages, sep="\n\n\n")
 

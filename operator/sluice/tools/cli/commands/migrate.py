@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sluice.errors import UserError
+from sluice.text import printable
 from sluice.tools.cli.connection import OperatorConfig, Session, on_whole_cluster
 from sluice.tools.cli.printing import ReportFormat, ReportOutput
-from sluice.tools.terminal import harmless
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -71,7 +71,7 @@ async def _go_back(session: Session, apply: bool, allow_unsupported: bool) -> No
     rollback = await Rollback.read(session.client)
     obstacles, unsupported = [], list(rollback.unsupported())
     for work in unsupported:
-        print(harmless(f"Kueue does not know, and may delete: {work}"))
+        print(printable(f"Kueue does not know, and may delete: {work}"))
     if unsupported and not allow_unsupported:
         obstacles.append("let that work finish first (--allow-unsupported goes on)")
     if apply and rollback.installed:
@@ -105,7 +105,7 @@ def _describe(migration: "Migration", configuration: "Configuration", allow_unsu
             print(f"  {remark}")
     obstacles, unsupported = list(migration.obstacles()), migration.unsupported(configuration)
     for feature in unsupported:
-        print(harmless(f"Not supported: {feature}"))
+        print(printable(f"Not supported: {feature}"))
     if unsupported and not allow_unsupported:
         obstacles.append("features that Sluice does not support are in use (--allow-unsupported goes on)")
     return obstacles
@@ -132,7 +132,7 @@ async def doctor(
         print(json.dumps({"checks": list(results), "findings": rows}, indent=2))
     else:
         for check, found in results.items():
-            lines = [f"{f.level:<8} {check}: {harmless(f.problem)}\n{'':<8} fix: {f.fix}" for f in found]
+            lines = [f"{f.level:<8} {check}: {printable(f.problem)}\n{'':<8} fix: {f.fix}" for f in found]
             print("\n".join(lines) or f"{'ok':<8} {check}")
     if any(row["level"] == "error" for row in rows):
         raise typer.Exit(1)
@@ -161,7 +161,7 @@ async def release(
         *report.remarks,
         *report.failures,
     ):
-        print(harmless(line))
+        print(printable(line))
     if report.failures:
         raise UserError(f"{len(report.failures)} objects could not be freed")
     if not report.done:

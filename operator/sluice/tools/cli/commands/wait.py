@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from sluice.errors import UserError
+from sluice.text import printable
 from sluice.tools.cli.connection import Session, on_cluster
 from sluice.tools.cli.printing import reference
-from sluice.tools.terminal import harmless
 
 _TIMED_OUT = 124  # as timeout(1) exits
 
@@ -50,10 +50,10 @@ async def wait(
         try:
             met = await waiter.wait(deadline)
         except UserError as error:
-            raise UserError(harmless(f"{reference(obj)} will not be {state}: {error}")) from None
+            raise UserError(printable(f"{reference(obj)} will not be {state}: {error}")) from None
         if not met:
             print(
-                harmless(f"sluice: timed out, and {reference(obj)} is not {state}: {waiter.last_message}"),
+                printable(f"sluice: timed out, and {reference(obj)} is not {state}: {waiter.last_message}"),
                 file=sys.stderr,
             )
             raise typer.Exit(_TIMED_OUT)

@@ -1,0 +1,14 @@
+"""Pieces of the messages that people read."""
+
+from collections.abc import Sequence
+
+
+def printable(text: str) -> str:
+    """Replaces control characters with spaces, so that other people's text cannot drive a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+def abbreviated(names: Sequence[str], most: int) -> str:
+    """Returns "a, b and 3 more", with at most `most` of the names."""
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
