@@ -18,7 +18,7 @@ from sluice.scheduler.decisions import CohortReport, QueueReport, QueueUsage
 from sluice.scheduler.types import FlavorResource, Key
 from sluice.state.cluster_state import ClusterState
 from sluice.state.queue_sync import ObjectRef
-from sluice.translate import queues as facts
+from sluice.translate import queues
 from sluice.translate.yunikorn.quotas import UNLIMITED
 
 _FOR_BOTH = {
@@ -86,9 +86,9 @@ class QueueCollector(Collector):
         self._deleted: dict[str, CohortReport] = {}  # cohorts as they were when their Cohort was deleted
         queue_sync.subscribe(self._note_deleted)
 
-    def _note_deleted(self, topic: ObjectRef) -> None:
+    def _note_deleted(self, ref: ObjectRef) -> None:
         """A cohort lives on while a queue names it. As in Kueue, its series go until its figures change."""
-        resource, key = topic
+        resource, key = ref
         if resource is COHORTS:
             self._deleted.pop(key.name, None)
             if key.name not in self._queue_sync.cohorts:
@@ -122,11 +122,11 @@ class QueueCollector(Collector):
         self, samples: _Samples, queue: str | Key, usage: QueueUsage, labels: dict[str, str], parent: str
     ) -> None:
         prefix = "local_queue_" if isinstance(queue, Key) else ""
-        parked = usage.inadmissible + self._pending_counts.held(queue)
+        inadmissible = usage.inadmissible + self._pending_counts.held(queue)
         samples.add(
             f"{prefix}pending_workloads", usage.pending - usage.inadmissible, labels | {"status": "active"}
         )
-        samples.add(f"{prefix}pending_workloads", parked, labels | {"status": "inadmissible"})
+        samples.add(f"{prefix}pending_workloads", inadmissible, labels | {"status": "inadmissible"})
         samples.add(f"{prefix}reserving_active_workloads", usage.reserving, labels)
         samples.add(f"{prefix}admitted_active_workloads", usage.admitted, labels)
         samples.add(f"{prefix}finished_workloads", self._pending_counts.count(queue, "finished"), labels)
@@ -161,7 +161,7 @@ class QueueCollector(Collector):
 
     def _resources(self, samples: _Samples, name: str, report: QueueReport, labels: dict[str, str]) -> None:
         entry = self._queue_sync.cluster_queues[name]
-        quotas = {} if entry.problem else facts.quotas(entry.wire)
+        quotas = {} if entry.problem else queues.quotas(entry.wire)
         for metric, usage in (("reservation", report.usage.reserved), ("usage", report.usage.used)):
             samples.add_amounts(
                 f"cluster_queue_resource_{metric}", dict.fromkeys(quotas, 0) | dict(usage), labels
@@ -194,7 +194,7 @@ class QueueCollector(Collector):
         for value in ("True", "False", "Unknown"):
             samples.add("local_queue_status", value == active, labels | {"active": value})
         entry = self._queue_sync.cluster_queues.get(parent)
-        unused = dict.fromkeys(facts.quotas(entry.wire), 0) if entry and not entry.problem else {}
+        unused = dict.fromkeys(queues.quotas(entry.wire), 0) if entry and not entry.problem else {}
         samples.add_amounts("local_queue_resource_reservation", unused | dict(usage.reserved), labels)
         samples.add_amounts("local_queue_resource_usage", unused | dict(usage.used), labels)
         if self._scheduler.consumed(key):

@@ -26,11 +26,11 @@ PATHS = ("a", "a.x", "p", "p.x", "p.y", "p.x.deep", "p.group.x", "p.group.y", "x
 SPACES = ("one", "two")
 
 
-class Site:
+class TreeScenario:
     def __init__(self):
         self._store = Store(dict.fromkeys((*queue_sync.RESOURCES, BATCH_APPLICATIONS), Record))
         self.queue_sync = queue_sync.QueueSync(self._store, Scheduler(SchedulerSettings()), ())
-        self.hierarchy = QueueTreeSync(Configuration(), self._store, self.queue_sync)
+        self.tree_sync = QueueTreeSync(Configuration(), self._store, self.queue_sync)
         self._versions = itertools.count(1)
 
     def show(self, resource, key, annotations=None, **body):
@@ -58,41 +58,41 @@ class Site:
 
     def state(self):
         told = self.queue_sync.cluster_queues, self.queue_sync.cohorts, self.queue_sync.applications
-        return [dict(each) for each in (self.hierarchy.tree.queues, *told)]
+        return [dict(each) for each in (self.tree_sync.tree.queues, *told)]
 
 
 def afresh(seed, changes):
-    site, dice = Site(), random.Random(seed)
+    scenario, dice = TreeScenario(), random.Random(seed)
     for _ in range(changes):
-        site.change(dice)
-    site.hierarchy.configure(FILE)
-    return site.state()
+        scenario.change(dice)
+    scenario.tree_sync.configure(FILE)
+    return scenario.state()
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_changes_one_by_one_leave_what_a_restart_would(seed):
-    site, dice = Site(), random.Random(seed)
-    site.hierarchy.configure(FILE)
+    scenario, dice = TreeScenario(), random.Random(seed)
+    scenario.tree_sync.configure(FILE)
     for count in range(1, 31):
-        site.change(dice)
-        assert site.state() == afresh(seed, count)
+        scenario.change(dice)
+        assert scenario.state() == afresh(seed, count)
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_applications_come_and_go_between_the_slices_of_the_first_load(seed, monkeypatch):
     monkeypatch.setattr(time_slices, "_SLICE", -1)
-    site, dice, changes = Site(), random.Random(seed), 20
+    scenario, dice, changes = TreeScenario(), random.Random(seed), 20
     for _ in range(changes):
-        site.change(dice)
+        scenario.change(dice)
 
     async def load():
-        async with site.hierarchy.loading():
-            site.hierarchy.configure(FILE)
+        async with scenario.tree_sync.loading():
+            scenario.tree_sync.configure(FILE)
 
     async def disturbed():
         loading, count = asyncio.create_task(load()), 0
         while not loading.done():
-            site.change(dice)
+            scenario.change(dice)
             count += 1
             await asyncio.sleep(0)
         await loading
@@ -100,29 +100,27 @@ def test_applications_come_and_go_between_the_slices_of_the_first_load(seed, mon
 
     meanwhile = asyncio.run(disturbed())
     assert meanwhile > 2
-    assert site.state() == afresh(seed, changes + meanwhile)
+    assert scenario.state() == afresh(seed, changes + meanwhile)
 
 
 def test_a_new_queue_is_told_alone_unless_it_limits_a_new_resource():
-    site, told = Site(), []
-    site.hierarchy.configure(FILE)
-    site.application(Key("one", "0"), "x")
-    site.queue_sync.subscribe(
-        lambda topic: told.append(topic[1].name) if topic[0] is CLUSTER_QUEUES else None
-    )
-    site.application(Key("one", "1"), "y")
+    scenario, told = TreeScenario(), []
+    scenario.tree_sync.configure(FILE)
+    scenario.application(Key("one", "0"), "x")
+    scenario.queue_sync.subscribe(lambda ref: told.append(ref[1].name) if ref[0] is CLUSTER_QUEUES else None)
+    scenario.application(Key("one", "1"), "y")
     assert told == ["root.y"]
-    site.annotate("two", quota={"example.com/fpga": 1})
-    site.application(Key("two", "2"), "z")
-    for entry in site.queue_sync.cluster_queues.values():
+    scenario.annotate("two", quota={"example.com/fpga": 1})
+    scenario.application(Key("two", "2"), "z")
+    for entry in scenario.queue_sync.cluster_queues.values():
         assert "example.com/fpga" in entry.wire.spec.resource_groups[0].covered_resources
 
 
 def test_a_dynamic_queue_that_changes_takes_those_under_it_along():
-    site = Site()
-    site.hierarchy.configure(FILE)
-    site.application(Key("one", "0"), "x")
-    site.application(Key("two", "1"), "x.below")
-    assert not site.queue_sync.applications[Key("two", "1")].terms.preempts
-    site.annotate("one", guaranteed={"cpu": 1})
-    assert site.queue_sync.applications[Key("two", "1")].terms.preempts
+    scenario = TreeScenario()
+    scenario.tree_sync.configure(FILE)
+    scenario.application(Key("one", "0"), "x")
+    scenario.application(Key("two", "1"), "x.below")
+    assert not scenario.queue_sync.applications[Key("two", "1")].terms.preempts
+    scenario.annotate("one", guaranteed={"cpu": 1})
+    assert scenario.queue_sync.applications[Key("two", "1")].terms.preempts

@@ -6,7 +6,7 @@ from sluice.api.conditions import timestamp
 from sluice.api.config import Provisioning
 from sluice.api.provisioning import ATOMIC_SCALE_UP, CHECK_CAPACITY
 from sluice.controllers.provisioning.processor.policy import ProcessorPolicy
-from sluice.controllers.provisioning.processor.request_info import RequestInfo, needs_of
+from sluice.controllers.provisioning.processor.request_info import RequestInfo, requested_pods
 
 NOW = 1_800_000_000.0
 HOUR, DAY = 3600, 86400
@@ -57,4 +57,6 @@ def template(cpu=1, labels=None, **spec):
 
 
 def needs(of, *templates):
-    return needs_of(of, [{"template": each} for each in templates or [template()]], [], lambda _: None, "")
+    return requested_pods(
+        of, [{"template": each} for each in templates or [template()]], [], lambda _: None, ""
+    )

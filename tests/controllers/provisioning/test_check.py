@@ -28,7 +28,7 @@ OTHER = {
 GPU = {"containers": [{"name": "main", "image": "trainer", "resources": {"limits": {"nvidia.com/gpu": "1"}}}]}
 
 
-class Story:
+class CheckScenario:
     """Performs errands on plain dicts."""
 
     def __init__(self, sets=None, retries=0, annotations=None, defaults=None, **config):
@@ -45,20 +45,20 @@ class Story:
                 "admissionChecks": [OTHER | {"name": "ac", "retryCount": retries}, OTHER],
             },
         }
-        self.situation = CheckView(self.workload, flavors=FLAVORS, defaults=defaults or PodDefaults())
-        self.requests, self.templates, self.done = self.situation.requests, self.situation.templates, []
+        self.view = CheckView(self.workload, flavors=FLAVORS, defaults=defaults or PodDefaults())
+        self.requests, self.templates, self.done = self.view.requests, self.view.templates, []
         self.configure(**config)
 
     def configure(self, **config):
         spec = ProvisioningRequestConfigSpec.model_validate({"provisioningClassName": "class"} | config)
-        self.situation = replace(self.situation, configs={"ac": spec})
-        self.settle()
+        self.view = replace(self.view, configs={"ac": spec})
+        self.reconcile()
 
-    def settle(self):
+    def reconcile(self):
         self.done = []
-        while errand := CheckPlanner(self.situation, NOW).next():
+        while action := CheckPlanner(self.view, NOW).next():
             assert len(self.done) < 20
-            for write in errand.writes:
+            for write in action.writes:
                 self._perform(write)
 
     def _perform(self, write):
@@ -81,11 +81,11 @@ class Story:
     def answer(self, *kinds, **status):
         [request] = self.requests.values()
         request["status"] = {"conditions": [condition(kind, message=f"{kind}!") for kind in kinds], **status}
-        self.settle()
+        self.reconcile()
 
     def become(self, kind):
         self.workload["status"]["conditions"].append(condition(kind))
-        self.settle()
+        self.reconcile()
 
     @property
     def check(self):
@@ -97,41 +97,41 @@ class Story:
 def test_a_template_asks_for_what_the_api_server_will_add_to_its_pods():
     limit_range = {"spec": {"limits": [{"type": "Container", "defaultRequest": {"memory": "3Gi"}}]}}
     runtime_class = {"overhead": {"podFixed": {"cpu": "250m"}}, "scheduling": {"nodeSelector": {"vm": "yes"}}}
-    story = Story(
+    scenario = CheckScenario(
         {"main": (template(runtimeClassName="kata"), "spot")},
         defaults=PodDefaults([limit_range], {"kata": runtime_class}.get),
         managedResources=["memory"],
     )
-    [made] = story.templates.values()
+    [made] = scenario.templates.values()
     assert pod_requests(made["template"]["spec"]) == {"cpu": 1250, "memory": 3 * 2**30}
     assert made["template"]["spec"]["nodeSelector"] == {"pool": "spot", "vm": "yes"}
 
 
 def test_templates_come_first_and_then_belong_to_the_request():
-    story = Story(
+    scenario = CheckScenario(
         annotations={"provreq.kueue.x-k8s.io/b": "mine"}, parameters={"a": "1", "b": "2"}, retries=1
     )
-    assert story.done == ["Create ppt-w-ac-2-main", "Create w-ac-2", "Update ppt-w-ac-2-main"]
-    assert story.requests["w-ac-2"]["spec"] == {
+    assert scenario.done == ["Create ppt-w-ac-2-main", "Create w-ac-2", "Update ppt-w-ac-2-main"]
+    assert scenario.requests["w-ac-2"]["spec"] == {
         "provisioningClassName": "class",
         "parameters": {"a": "1", "b": "mine"},
         "podSets": [{"podTemplateRef": {"name": "ppt-w-ac-2-main"}, "count": 2}],
     }
-    [made] = story.templates.values()
+    [made] = scenario.templates.values()
     assert [owner["name"] for owner in made["metadata"]["ownerReferences"]] == ["w-ac-2"]
     assert made["template"]["spec"]["nodeSelector"] == {"pool": "spot"}
     assert [toleration["key"] for toleration in made["template"]["spec"]["tolerations"]] == ["spot"]
 
 
 def test_only_pod_sets_with_a_managed_resource_are_asked_for():
-    story = Story(
+    scenario = CheckScenario(
         {"driver": (template(), "spot"), "gpu": ({"spec": GPU}, "spot")}, managedResources=["nvidia.com/gpu"]
     )
-    [container] = story.templates["ppt-w-ac-1-gpu"]["template"]["spec"]["containers"]
-    assert (len(story.templates), container["resources"]["requests"]) == (1, {"nvidia.com/gpu": "1"})
+    [container] = scenario.templates["ppt-w-ac-1-gpu"]["template"]["spec"]["containers"]
+    assert (len(scenario.templates), container["resources"]["requests"]) == (1, {"nvidia.com/gpu": "1"})
 
-    story = Story(managedResources=["nvidia.com/gpu"])
-    assert (story.check["state"], story.done) == ("Ready", [])
+    scenario = CheckScenario(managedResources=["nvidia.com/gpu"])
+    assert (scenario.check["state"], scenario.done) == ("Ready", [])
 
 
 @pytest.mark.parametrize(
@@ -144,18 +144,18 @@ def test_only_pod_sets_with_a_managed_resource_are_asked_for():
 )
 def test_merged_pod_sets_share_a_flavor_and_all_consume_the_request(policy, counts):
     sets = {"a": (template(), "spot"), "b": (template(), "spot"), "c": (template(labels={"x": "y"}), "spot")}
-    story = Story(sets | {"d": (template(), "reserved")}, podSetMergePolicy=policy)
-    assert [pod_set["count"] for pod_set in story.requests["w-ac-1"]["spec"]["podSets"]] == counts
-    story.answer("Provisioned")
-    assert sorted(update["name"] for update in story.check["podSetUpdates"]) == ["a", "b", "c", "d"]
+    scenario = CheckScenario(sets | {"d": (template(), "reserved")}, podSetMergePolicy=policy)
+    assert [pod_set["count"] for pod_set in scenario.requests["w-ac-1"]["spec"]["podSets"]] == counts
+    scenario.answer("Provisioned")
+    assert sorted(update["name"] for update in scenario.check["podSetUpdates"]) == ["a", "b", "c", "d"]
 
 
 def test_provisioned_pods_get_the_annotations_and_the_answers_selectors():
     wanted = [{"key": key, "valueFromProvisioningClassDetail": key.title()} for key in ("pool-id", "absent")]
-    story = Story(podSetUpdates={"nodeSelector": wanted})
-    story.answer("Accepted", "Provisioned", provisioningClassDetails={"Pool-Id": "7"})
-    assert story.check["state"] == "Ready"
-    assert story.check["podSetUpdates"] == [
+    scenario = CheckScenario(podSetUpdates={"nodeSelector": wanted})
+    scenario.answer("Accepted", "Provisioned", provisioningClassDetails={"Pool-Id": "7"})
+    assert scenario.check["state"] == "Ready"
+    assert scenario.check["podSetUpdates"] == [
         {
             "name": "main",
             "annotations": {CONSUMES: "w-ac-1", CLASS_NAME: "class"},
@@ -178,48 +178,48 @@ def test_provisioned_pods_get_the_annotations_and_the_answers_selectors():
     ],
 )
 def test_bad_news(kind, retries, admitted, state, delay):
-    story = Story(retries=retries, retryStrategy={"backoffMaxSeconds": 200})
-    story.answer("Provisioned")
+    scenario = CheckScenario(retries=retries, retryStrategy={"backoffMaxSeconds": 200})
+    scenario.answer("Provisioned")
     if admitted:
-        story.become("Admitted")
-    story.answer("Provisioned", kind)
-    assert (story.check["state"], story.check.get("requeueAfterSeconds")) == (state, delay)
-    assert (f"{kind}!" in story.check["message"]) == (state != "Ready")
+        scenario.become("Admitted")
+    scenario.answer("Provisioned", kind)
+    assert (scenario.check["state"], scenario.check.get("requeueAfterSeconds")) == (state, delay)
+    assert (f"{kind}!" in scenario.check["message"]) == (state != "Ready")
 
 
 @pytest.mark.parametrize("kind", ["Evicted", "Finished"])
 def test_nothing_is_left_behind(kind):
-    story = Story()
-    story.become(kind)
-    assert story.done == ["Delete w-ac-1", "Delete ppt-w-ac-1-main"]
+    scenario = CheckScenario()
+    scenario.become(kind)
+    assert scenario.done == ["Delete w-ac-1", "Delete ppt-w-ac-1-main"]
 
 
 def test_new_settings_replace_a_request_until_its_workload_is_admitted():
-    story = Story()
-    story.answer("Provisioned")
-    story.configure(parameters={"a": "1"})
-    assert story.requests["w-ac-1"]["spec"]["parameters"] == {"a": "1"}
-    assert (story.check["state"], story.check["podSetUpdates"]) == ("Pending", [])
+    scenario = CheckScenario()
+    scenario.answer("Provisioned")
+    scenario.configure(parameters={"a": "1"})
+    assert scenario.requests["w-ac-1"]["spec"]["parameters"] == {"a": "1"}
+    assert (scenario.check["state"], scenario.check["podSetUpdates"]) == ("Pending", [])
 
-    story.answer("Provisioned")
-    story.become("Admitted")
-    story.configure(provisioningClassName="other")
-    assert (story.done, story.check["state"]) == ([], "Ready")
+    scenario.answer("Provisioned")
+    scenario.become("Admitted")
+    scenario.configure(provisioningClassName="other")
+    assert (scenario.done, scenario.check["state"]) == ([], "Ready")
 
 
 def test_the_answer_to_an_earlier_reservation_is_not_used_for_the_next():
-    story = Story()
-    story.answer("Provisioned")
-    story.check.update(state="Pending", podSetUpdates=[])
-    story.workload["status"]["schedulingStats"] = {"evictions": [{"reason": "Preempted", "count": 1}]}
-    story.settle()
-    assert story.done[:2] == ["Delete w-ac-1", "Delete ppt-w-ac-1-main"]
-    assert (story.check["state"], list(story.requests)) == ("Pending", ["w-ac-1"])
+    scenario = CheckScenario()
+    scenario.answer("Provisioned")
+    scenario.check.update(state="Pending", podSetUpdates=[])
+    scenario.workload["status"]["schedulingStats"] = {"evictions": [{"reason": "Preempted", "count": 1}]}
+    scenario.reconcile()
+    assert scenario.done[:2] == ["Delete w-ac-1", "Delete ppt-w-ac-1-main"]
+    assert (scenario.check["state"], list(scenario.requests)) == ("Pending", ["w-ac-1"])
 
 
 def test_a_gang_asks_only_while_it_lacks_nodes_and_pauses_after_a_failure():
-    story = Story()
-    del story.workload["status"]["admission"]
+    scenario = CheckScenario()
+    del scenario.workload["status"]["admission"]
     queue = ClusterQueue.model_validate(
         {
             "spec": {
@@ -229,25 +229,23 @@ def test_a_gang_asks_only_while_it_lacks_nodes_and_pauses_after_a_failure():
             }
         }
     )
-    story.situation = replace(
-        story.situation, gang=GangRequest(queue, 600), labels={"main": {"app": "train"}}
-    )
-    story.workload["status"]["conditions"] = [
+    scenario.view = replace(scenario.view, gang=GangRequest(queue, 600), labels={"main": {"app": "train"}})
+    scenario.workload["status"]["conditions"] = [
         waiting := condition("QuotaReserved", "False", reason="WaitingForQuota")
     ]
-    story.settle()
-    assert story.requests == {}
+    scenario.reconcile()
+    assert scenario.requests == {}
 
     waiting["reason"] = "TopologyPlacementFailed"
-    story.settle()
-    asked = story.templates["ppt-w-nodes-main"]["template"]
+    scenario.reconcile()
+    asked = scenario.templates["ppt-w-nodes-main"]["template"]
     assert (asked["metadata"]["labels"], asked["spec"]["nodeSelector"]) == (
         {"app": "train"},
         {"pool": "reserved"},
     )
-    story.answer("Failed")
-    assert (story.done, CheckPlanner(story.situation, NOW).wake_at) == ([], NOW + 600)
-    assert [type(write) for write in CheckPlanner(story.situation, NOW + 600).next().writes] == [Delete]
+    scenario.answer("Failed")
+    assert (scenario.done, CheckPlanner(scenario.view, NOW).wake_at) == ([], NOW + 600)
+    assert [type(write) for write in CheckPlanner(scenario.view, NOW + 600).next().writes] == [Delete]
 
 
 def test_long_names_stay_valid_and_distinct():

@@ -14,28 +14,28 @@ def labelled(name, labels, **spec):
     return built
 
 
-def counts(unbound, *requests):
-    return {demand.shape.labels: demand.count for demand in unbound.demands(*requests or [()])}
+def counts(pending, *requests):
+    return {demand.shape.labels: demand.count for demand in pending.demands(*requests or [()])}
 
 
 def test_pods_are_told_apart_only_by_labels_that_a_waiting_pod_looks_at():
-    unbound = PendingPods()
+    pending = PendingPods()
     for index, app in enumerate("aab"):
-        unbound.add(labelled(f"p{index}", {"app": app, "index": str(index)}), None)
-    assert counts(unbound) == {(): 3}
+        pending.add(labelled(f"p{index}", {"app": app, "index": str(index)}), None)
+    assert counts(pending) == {(): 3}
     spread = [{"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "a"}}}]
-    unbound.add(labelled("picky", {}, topologySpreadConstraints=spread), None)
-    assert counts(unbound) == {(("app", "a"),): 2, (("app", "b"),): 1, (): 1}
+    pending.add(labelled("picky", {}, topologySpreadConstraints=spread), None)
+    assert counts(pending) == {(("app", "a"),): 2, (("app", "b"),): 1, (): 1}
     for uid in ("picky", "p0", "unknown"):
-        unbound.discard(uid)
-    assert counts(unbound) == {(): 2}
+        pending.discard(uid)
+    assert counts(pending) == {(): 2}
 
 
 def test_consumers_count_unless_their_request_does():
-    unbound = PendingPods()
-    unbound.add(pod("consumer"), REQUEST)
-    unbound.add(pod("other"), None)
-    assert [counts(unbound, *given)[()] for given in [((), ()), ({REQUEST}, ()), ((), {REQUEST})]] == [
+    pending = PendingPods()
+    pending.add(pod("consumer"), REQUEST)
+    pending.add(pod("other"), None)
+    assert [counts(pending, *given)[()] for given in [((), ()), ({REQUEST}, ()), ((), {REQUEST})]] == [
         2,
         1,
         1,
@@ -43,22 +43,22 @@ def test_consumers_count_unless_their_request_does():
 
 
 def test_a_pod_that_cannot_be_read_is_left_out():
-    unbound = PendingPods()
-    unbound.add(pod("strange", resourceClaims=[{"name": "of-a-later-version"}]), None)
-    unbound.add(pod("plain"), None)
-    assert counts(unbound) == {(): 1}
+    pending = PendingPods()
+    pending.add(pod("strange", resourceClaims=[{"name": "of-a-later-version"}]), None)
+    pending.add(pod("plain"), None)
+    assert counts(pending) == {(): 1}
 
 
 def test_others_run_and_pods_leave_while_it_catches_up(monkeypatch):
     monkeypatch.setattr(time_slices, "_SLICE", -1)
-    unbound = PendingPods()
+    pending = PendingPods()
     for index in range(500):
-        unbound.add(pod(f"p{index}"), None)
+        pending.add(pod(f"p{index}"), None)
 
     async def catch_up():
         for uid in ("p0", "p499"):  # one that has been read by then, and one that has not
-            asyncio.get_running_loop().call_soon(unbound.discard, uid)
-        await unbound.catch_up()
-        return counts(unbound)
+            asyncio.get_running_loop().call_soon(pending.discard, uid)
+        await pending.catch_up()
+        return counts(pending)
 
     assert asyncio.run(catch_up()) == {(): 498}

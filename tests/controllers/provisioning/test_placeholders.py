@@ -47,11 +47,11 @@ def made_with_markers(given, count, model, booked=frozenset()):
         made, given, model=model, booked=booked, asked=request(ATOMIC, count, SCALING), may_mark=True
     )
     markers = {landing([pod], model)[0]: pod for pod in make()}
-    unbound = [
+    pending = [
         standing(node, marks=pod["metadata"]["labels"][PLACEHOLDER_MARKS]) for node, pod in markers.items()
     ]
-    assert make(present=unbound) == []
-    return markers, make(present=[replace(pod, node=pod.uid) for pod in unbound])
+    assert make(present=pending) == []
+    return markers, make(present=[replace(pod, node=pod.uid) for pod in pending])
 
 
 def with_markers(model, markers):
@@ -240,7 +240,7 @@ def test_one_placeholder_gives_way_to_each_consumer(present, consumers, removed)
     asked = request(ATOMIC, [2, 1], condition(PROVISIONED))
     scale_up = ScaleUp(asked, needs(asked, template(1), template(4)), present, consumers)
     assert [write.obj["metadata"]["name"] for write in scale_up.surplus(set())] == removed
-    assert scale_up.lacking() == []
+    assert scale_up.missing() == []
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ import pytest
 from sluice.api.provisioning import ACCEPTED, BOOKING_EXPIRED, FAILED, PROVISIONED
 from sluice.api.writes import Delete
 from sluice.controllers.provisioning.processor.atomic_scale_up import ScaleUp, progress
-from sluice.controllers.provisioning.processor.policy import ACCEPT, check, simulation
-from sluice.controllers.provisioning.processor.request_info import RequestCondition, needs_of
+from sluice.controllers.provisioning.processor.policy import ACCEPT, check_capacity, snapshot_with_pending
+from sluice.controllers.provisioning.processor.request_info import RequestCondition, requested_pods
 from tests.controllers.provisioning.builders import (
     ATOMIC,
     CHECK,
@@ -64,25 +64,25 @@ CASES = {
     ("requests", "settings", "waiting", "injected", "stamped"), CASES.values(), ids=CASES
 )
 def test_one_pass(requests, settings, waiting, injected, stamped):
-    rules = processor(**settings)
-    rules.backoffs[BACKING_OFF.uid] = 120
-    future, placeholders, accepted_at = simulation(sized(100), [pods(waiting)]), 0, []
+    policy = processor(**settings)
+    policy.backoffs[BACKING_OFF.uid] = 120
+    snapshot, placeholders, accepted_at = snapshot_with_pending(sized(100), [pods(waiting)]), 0, []
 
-    for picked in rules.pick(requests, NOW):
-        if rules.accepted_first(picked):
+    for picked in policy.pick(requests, NOW):
+        if policy.accepts_first(picked):
             accepted_at.append(after(picked.answer(NOW, ACCEPT)).since(ACCEPTED))
         if picked.atomic:
             scale_up = ScaleUp(after(picked.answer(NOW, progress(0, picked.total))), needs(picked), (), ())
-            placeholders += len(list(scale_up.creations(future, set(), "pause", lambda _: False)))
+            placeholders += len(list(scale_up.creations(snapshot, set(), "pause", lambda _: False)))
         else:
-            check(picked, needs(picked).demands, future)
+            check_capacity(picked, needs(picked).demands, snapshot)
 
-    assert len(future.state("n0").occupants) + placeholders == injected
+    assert len(snapshot.state("n0").occupants) + placeholders == injected
     assert accepted_at == [NOW] * stamped
 
 
 @pytest.mark.parametrize(
-    ("settings", "given", "ours"),
+    ("settings", "given", "handles"),
     [
         ({}, request(CHECK, 1, processorInstance="other"), False),
         ({}, request(CHECK, 1, processorInstance=""), True),
@@ -94,43 +94,47 @@ def test_one_pass(requests, settings, waiting, injected, stamped):
         ({"enabled": False}, NEW, False),
     ],
 )
-def test_whose_a_request_is(settings, given, ours):
-    assert processor(**settings).ours(given) is ours
+def test_whose_a_request_is(settings, given, handles):
+    assert processor(**settings).handles(given) is handles
 
 
 def test_the_backoff_doubles_from_one_minute_to_ten():
-    rules, current, now, waits = processor(), NEW, NOW, []
+    policy, current, now, waits = processor(), NEW, NOW, []
     for _ in range(7):
-        assert rules.pick([current], now) == [current]
-        rules.tried(current, now)
+        assert policy.pick([current], now) == [current]
+        policy.record_attempt(current, now)
         current = after(current.answer(now, RequestCondition(PROVISIONED, False, "CapacityIsNotFound", "")))
-        waits.append((rules.due_at(current) - now) / 60)
-        now = rules.due_at(current)
-        assert rules.pick([current], now - 1) == []
+        waits.append((policy.due_at(current) - now) / 60)
+        now = policy.due_at(current)
+        assert policy.pick([current], now - 1) == []
     assert waits == [1, 2, 4, 8, 10, 10, 10]
 
 
 def test_new_nodes_cut_a_backoff_short_once_and_do_not_lengthen_it():
-    rules, refused = processor(), request(CHECK, 1, condition(PROVISIONED, "False", ago=5))
+    policy, refused = processor(), request(CHECK, 1, condition(PROVISIONED, "False", ago=5))
     scaling = request(ATOMIC, 1, condition(PROVISIONED, "False", ago=HOUR, reason="ScalingUp"))
-    rules.hasten([refused, scaling, DONE])
-    assert rules.pick([scaling, DONE, refused], NOW) == [refused]
-    rules.tried(refused, NOW)
-    assert rules.due_at(refused) == NOW + 55
+    policy.skip_backoff([refused, scaling, DONE])
+    assert policy.pick([scaling, DONE, refused], NOW) == [refused]
+    policy.record_attempt(refused, NOW)
+    assert policy.due_at(refused) == NOW + 55
 
 
 def test_a_batch_is_of_checks_only_and_each_success_uses_up_room():
     checks = [request(CHECK, 4) for _ in range(4)]
-    rules = processor(batchProcessing=True, maxBatchSize=3)
-    batch, future = rules.pick([request(ATOMIC, 1), *reversed(checks)], NOW), sized(10)
+    policy = processor(batchProcessing=True, maxBatchSize=3)
+    batch, snapshot = policy.pick([request(ATOMIC, 1), *reversed(checks)], NOW), sized(10)
     assert batch == checks[:3]
-    assert [check(one, needs(one).demands, future)[0].holds for one in batch] == [True, True, False]
+    assert [check_capacity(one, needs(one).demands, snapshot)[0].holds for one in batch] == [
+        True,
+        True,
+        False,
+    ]
 
 
 @pytest.mark.parametrize(("given", "kind"), [("true", FAILED), ("True", PROVISIONED), ("false", PROVISIONED)])
 def test_no_retry_fails_at_the_first_refusal(given, kind):
     asked = request(CHECK, 5, noRetry=given)
-    answer, plan = check(asked, needs(asked).demands, sized(4))
+    answer, plan = check_capacity(asked, needs(asked).demands, sized(4))
     assert (answer.kind, answer.holds, answer.reason, plan) == (
         kind,
         kind == FAILED,
@@ -141,8 +145,8 @@ def test_no_retry_fails_at_the_first_refusal(given, kind):
 
 
 def test_waiting_pods_come_first_and_those_that_fit_nowhere_take_nothing():
-    future = simulation(sized(4, 4), [pods(3, cpu=3), pods(1, cpu=9)])
-    assert [state.free("cpu") for state in future.states()] == [1000, 1000]
+    snapshot = snapshot_with_pending(sized(4, 4), [pods(3, cpu=3), pods(1, cpu=9)])
+    assert [state.free("cpu") for state in snapshot.states()] == [1000, 1000]
 
 
 SCALING = condition(ACCEPTED, ago=10), condition(PROVISIONED, "False", reason="ScalingUp")
@@ -165,7 +169,7 @@ EXPIRED = ("True", "Expired")
     ],
 )
 def test_what_time_does(given, seconds, kind, outcome):
-    at, write = processor().next_in_time(given, NOW)
+    at, write = processor().next_timeout(given, NOW)
     assert (at - NOW, stated(write)[kind]) == (seconds, outcome)
     assert not after(write).scaling
     assert not after(write).booked
@@ -177,7 +181,7 @@ def test_what_time_does(given, seconds, kind, outcome):
 )
 def test_a_settled_request_is_deleted_after_a_week(conditions):
     given = request(CHECK, 1, *conditions, age=2 * DAY)
-    at, write = processor().next_in_time(given, NOW)
+    at, write = processor().next_timeout(given, NOW)
     assert (at - NOW, type(write)) == (6 * DAY, Delete)
 
 
@@ -192,8 +196,8 @@ def test_a_settled_request_is_deleted_after_a_week(conditions):
     ],
 )
 def test_a_hopeless_request_says_why(given, cause):
-    assert cause in processor().fault(given)
-    assert processor().fault(request(ATOMIC, 5000, ValidUntilSeconds="1")) == ""
+    assert cause in processor().validation_error(given)
+    assert processor().validation_error(request(ATOMIC, 5000, ValidUntilSeconds="1")) == ""
 
 
 @pytest.mark.parametrize(
@@ -205,4 +209,4 @@ def test_a_hopeless_request_says_why(given, cause):
 )
 def test_an_unusable_template_is_named(given, cause):
     with pytest.raises(ValueError, match=cause):
-        needs_of(NEW, [given], [], lambda _: None, "")
+        requested_pods(NEW, [given], [], lambda _: None, "")

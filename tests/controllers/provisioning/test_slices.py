@@ -33,7 +33,7 @@ def _shortest_slices(monkeypatch):
     monkeypatch.setattr(time_slices, "_SLICE", -1)
 
 
-class Desk:
+class ProcessorScenario:
     """One node of 12 cores, and the requests a, b and c for 4 each."""
 
     def __init__(self, *conditions):
@@ -45,7 +45,7 @@ class Desk:
         for info in sized(12).states():
             self.model.set_node(info.name, info.node)
         self.verdicts, self.after_first, self.api = {}, lambda: None, None
-        self.answering = ProcessorReconciler(state, self)
+        self.reconciler = ProcessorReconciler(state, self)
         self.show(POD_TEMPLATES, "t", template=template(4))
         for name in "abc":
             self.ask(name, *conditions)
@@ -76,8 +76,8 @@ class Desk:
 
     def answer(self):
         async def until_all_is_done():
-            await self.answering.load()
-            running = asyncio.create_task(self.answering.run())
+            await self.reconciler.load()
+            running = asyncio.create_task(self.reconciler.run())
             for _ in range(500):
                 await asyncio.sleep(0)
             running.cancel()
@@ -88,58 +88,62 @@ class Desk:
 
 # What happens once a has its verdict, and the verdicts then.
 MEANWHILE = {
-    "nothing": (lambda desk: None, {"a": True, "b": True, "c": True}),
+    "nothing": (lambda scenario: None, {"a": True, "b": True, "c": True}),
     "the scheduler plans a pod": (
-        lambda desk: put(desk.model, "planned", "n0", 4),
+        lambda scenario: put(scenario.model, "planned", "n0", 4),
         {"a": True, "b": True, "c": False},
     ),
     "a pod comes to wait for a node": (
-        lambda desk: desk.show(PODS, "p", spec=template(8)["spec"]),
+        lambda scenario: scenario.show(PODS, "p", spec=template(8)["spec"]),
         {"a": True, "b": False, "c": False},
     ),
     "the node is cordoned": (
-        lambda desk: desk.model.set_node("n0", node("n0", 12, cordoned=True)),
+        lambda scenario: scenario.model.set_node("n0", node("n0", 12, cordoned=True)),
         {"a": True, "b": False, "c": False},
     ),
-    "b is deleted": (lambda desk: desk.delete("b"), {"a": True, "c": True}),
-    "b fails": (lambda desk: desk.ask("b", condition("Failed")), {"a": True, "c": True}),
+    "b is deleted": (lambda scenario: scenario.delete("b"), {"a": True, "c": True}),
+    "b fails": (lambda scenario: scenario.ask("b", condition("Failed")), {"a": True, "c": True}),
 }
 
 
 @pytest.mark.parametrize("case", MEANWHILE)
 def test_each_verdict_of_a_batch_rests_on_the_cluster_as_it_is_then(case):
-    desk, (change, verdicts) = Desk(), MEANWHILE[case]
-    desk.after_first = lambda: change(desk)
-    assert desk.answer() == verdicts
-    assert desk.booked() == "".join(name for name in verdicts if verdicts[name])
+    scenario, (change, verdicts) = ProcessorScenario(), MEANWHILE[case]
+    scenario.after_first = lambda: change(scenario)
+    assert scenario.answer() == verdicts
+    assert scenario.booked() == "".join(name for name in verdicts if verdicts[name])
 
 
 def test_an_undisturbed_batch_is_one_simulation_and_books_no_room_twice(monkeypatch):
-    desk, simulate, simulations = Desk(), policy.simulation, []
-    monkeypatch.setattr(policy, "simulation", lambda *given: simulations.append(1) or simulate(*given))
-    desk.ask("d")
-    assert desk.answer() == {"a": True, "b": True, "c": True, "d": False}
-    assert (len(simulations), desk.model.state("n0").requested["cpu"]) == (1, 12_000)
+    scenario, simulate, simulations = ProcessorScenario(), policy.snapshot_with_pending, []
+    monkeypatch.setattr(
+        policy, "snapshot_with_pending", lambda *given: simulations.append(1) or simulate(*given)
+    )
+    scenario.ask("d")
+    assert scenario.answer() == {"a": True, "b": True, "c": True, "d": False}
+    assert (len(simulations), scenario.model.state("n0").requested["cpu"]) == (1, 12_000)
 
 
 def test_a_check_that_breaks_holds_up_no_other(monkeypatch):
-    desk, check = Desk(), policy.check
-    monkeypatch.setattr(policy, "check", lambda one, *rest: 1 / (one.key.name != "b") and check(one, *rest))
-    assert (desk.answer(), desk.booked()) == ({"a": True, "c": True}, "ac")
+    scenario, check = ProcessorScenario(), policy.check_capacity
+    monkeypatch.setattr(
+        policy, "check_capacity", lambda one, *rest: 1 / (one.key.name != "b") and check(one, *rest)
+    )
+    assert (scenario.answer(), scenario.booked()) == ({"a": True, "c": True}, "ac")
 
 
 def test_a_restart_books_for_the_requests_that_are_there_when_it_ends():
     provisioned = condition(PROVISIONED)
-    desk, seen = Desk(provisioned), []
+    scenario, seen = ProcessorScenario(provisioned), []
 
     def meanwhile():
-        seen.append(desk.booked())
-        desk.delete("b")
-        desk.ask("d", provisioned)
+        seen.append(scenario.booked())
+        scenario.delete("b")
+        scenario.ask("d", provisioned)
 
     async def load():
         asyncio.get_running_loop().call_soon(meanwhile)
-        await desk.answering.load()
+        await scenario.reconciler.load()
 
     asyncio.run(load())
-    assert (seen, desk.booked(), desk.model.state("n0").requested["cpu"]) == (["a"], "acd", 12_000)
+    assert (seen, scenario.booked(), scenario.model.state("n0").requested["cpu"]) == (["a"], "acd", 12_000)

@@ -18,12 +18,12 @@ class ForeignPods:
     def __init__(self, store: Store, queue_sync: QueueSync, events: EventRecorder) -> None:
         self._store, self._queue_sync, self._events = store, queue_sync, events
         self._queue = WorkQueue(self._warn, workers=1, reporters=1)
-        store.listen(PODS, self._take_pod)
+        store.listen(PODS, self._on_pod)
 
     async def run(self) -> None:
         await self._queue.run()
 
-    def _take_pod(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
+    def _on_pod(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
         if old is None and obj and obj["spec"].get("schedulerName") == SCHEDULER and _unbound(new):
             self._queue.add((key, obj["metadata"]["uid"]), Priority.REPORTS)
 

@@ -10,7 +10,7 @@ from sluice.api.conditions import seconds
 from sluice.api.resources import BATCH_APPLICATIONS, PODS, WORKLOADS
 from sluice.api.workload import Workload
 from sluice.api.writes import Create, Delete, Event, Update, Write, merge_patch
-from sluice.controllers.application.spec import submit
+from sluice.controllers.application.spec import spec_of
 from sluice.controllers.application.status import status_of
 from sluice.jobs.yunikorn import TaskPod, groups_workload
 from sluice.kube.store import Store
@@ -52,24 +52,24 @@ def groups_of(store: Store, application: Obj | None) -> Workload | None:
     return Workload.model_validate(obj) if owned else None
 
 
-def next_step(situation: ApplicationView, now: float) -> ApplicationAction:
-    stored, unfinished = situation.stored, [pod for pod in situation.pods if pod.unfinished]
+def next_step(view: ApplicationView, now: float) -> ApplicationAction:
+    stored, unfinished = view.stored, [pod for pod in view.pods if pod.unfinished]
     if stored is None:
-        return _create(situation, unfinished) if unfinished else ApplicationAction()
+        return _create(view, unfinished) if unfinished else ApplicationAction()
     application = BatchApplication.model_validate(stored)
     if application.metadata.deletion_timestamp:
         return ApplicationAction()
     events: list[Event] = []
     if application.spec.rejection:
-        step = _while_rejected(situation, stored, unfinished)
-        if step.writes:
-            return step
-        events += step.events
-    elif unfinished and application.status.finished_at and not _goes_on(situation, application, now):
+        action = _while_rejected(view, stored, unfinished)
+        if action.writes:
+            return action
+        events += action.events
+    elif unfinished and application.status.finished_at and not _continues(view, application, now):
         return ApplicationAction([Delete(BATCH_APPLICATIONS, stored)])
     elif application.status.reservation == "Failed" and (waiting := _first_waiting(unfinished)):
         return _fail([(pod, application.status.message) for pod in waiting], "ResourceReservationTimeout")
-    status, due = status_of(application, situation.pods, situation.groups, now)
+    status, due = status_of(application, view.pods, view.groups, now)
     if patch := merge_patch(stored.get("status") or {}, status.wire()):
         if status.message and status.message != application.status.message:
             reason = "ApplicationRejected" if application.spec.rejection else "ResourceReservationTimeout"
@@ -77,7 +77,7 @@ def next_step(situation: ApplicationView, now: float) -> ApplicationAction:
         return ApplicationAction(
             [Update(BATCH_APPLICATIONS, stored, {"status": patch}, "status")], events, wake_at=due
         )
-    if status.finished_at and (due := seconds(status.finished_at) + situation.retention) <= now:
+    if status.finished_at and (due := seconds(status.finished_at) + view.retention) <= now:
         return ApplicationAction([Delete(BATCH_APPLICATIONS, stored)])
     return ApplicationAction(events=events, wake_at=due)
 
@@ -93,9 +93,9 @@ def _first_waiting(pods: Sequence[TaskPod]) -> list[TaskPod]:
     return list(islice((pod for pod in pods if pod.waits), _PODS_AT_ONCE))
 
 
-def _create(situation: ApplicationView, unfinished: Sequence[TaskPod]) -> ApplicationAction:
+def _create(view: ApplicationView, unfinished: Sequence[TaskPod]) -> ApplicationAction:
     first = next((pod for pod in unfinished if not pod.gated), unfinished[0])
-    spec, warnings = submit(situation.tree, first, situation.namespace)
+    spec, warnings = spec_of(view.tree, first, view.namespace)
     obj = {"metadata": {"namespace": first.key.namespace, "name": first.application}, "spec": spec.wire()}
     events = [
         Event(first.load(), "ApplicationWarning", text, warning=True, routine=False) for text in warnings
@@ -103,27 +103,25 @@ def _create(situation: ApplicationView, unfinished: Sequence[TaskPod]) -> Applic
     return ApplicationAction([Create(BATCH_APPLICATIONS, obj)], events, final=True)
 
 
-def _goes_on(situation: ApplicationView, application: BatchApplication, now: float) -> bool:
+def _continues(view: ApplicationView, application: BatchApplication, now: float) -> bool:
     """Whether pods that come after its end belong to it, rather than to a new application of the same id."""
-    if any(pod.may_run for pod in situation.pods):
+    if any(pod.may_run for pod in view.pods):
         return True
-    queue = situation.tree.queues.get(application.spec.queue)
+    queue = view.tree.queues.get(application.spec.queue)
     recent = now < seconds(application.status.finished_at) + _REJOIN_WITHIN
     return recent and not application.spec.task_groups and queue is not None and not queue.draining
 
 
-def _while_rejected(
-    situation: ApplicationView, stored: Obj, unfinished: Sequence[TaskPod]
-) -> ApplicationAction:
+def _while_rejected(view: ApplicationView, stored: Obj, unfinished: Sequence[TaskPod]) -> ApplicationAction:
     """Each pod is judged for itself, since it may come from another user, or after the queues were mended."""
 
     def judged(pods: Iterable[TaskPod]) -> list[tuple[TaskPod, str]]:
         first = islice(pods, _PODS_AT_ONCE)
-        return [(pod, submit(situation.tree, pod, situation.namespace)[0].rejection) for pod in first]
+        return [(pod, spec_of(view.tree, pod, view.namespace)[0].rejection) for pod in first]
 
     verdicts = judged(pod for pod in unfinished if not pod.comes_back)
-    if doomed := [(pod, rejection) for pod, rejection in verdicts if rejection]:
-        return _fail(doomed, "ApplicationRejected")
+    if failing := [(pod, rejection) for pod, rejection in verdicts if rejection]:
+        return _fail(failing, "ApplicationRejected")
     verdicts = judged(unfinished)
     if verdicts and (not verdicts[0][1] or not all(pod.gated for pod in unfinished)):
         return ApplicationAction([Delete(BATCH_APPLICATIONS, stored)], final=True)
@@ -135,12 +133,12 @@ def _while_rejected(
 
 
 def _fail(pods: Sequence[tuple[TaskPod, str]], reason: str) -> ApplicationAction:
-    doomed = [(pod.load(), message) for pod, message in pods]
+    failing = [(pod.load(), message) for pod, message in pods]
     return ApplicationAction(
         [
             Update(PODS, pod, {"status": {"phase": "Failed", "reason": reason, "message": message}}, "status")
-            for pod, message in doomed
+            for pod, message in failing
         ],
-        [Event(pod, reason, message, warning=True, routine=False) for pod, message in doomed],
+        [Event(pod, reason, message, warning=True, routine=False) for pod, message in failing],
         final=True,
     )

@@ -34,14 +34,14 @@ class QueueTreeSync:
         self._queues: dict[str, QueueInfo] = {}  # the tree's
         self._quotas: quotas.Quotas | None = None
         self._deferred: set[str] = set()  # occupied queues that `loading` has yet to come to
-        self._occupants: dict[str, dict[str, set[Key]]] = {}  # by queue, then by namespace
-        self._open: dict[Key, BatchApplication] = {}
+        self._applications_in: dict[str, dict[str, set[Key]]] = {}  # by queue, then by namespace
+        self._unfinished: dict[Key, BatchApplication] = {}
         self._namespaces: dict[str, NamespaceTerms] = {}  # those with YuniKorn's annotations
         # Every queue covers all that any task asks for, so that a limit added later finds it counted.
         self._resources = {"pods", *(each.name for each in configuration.resources.device_class_mappings)}
-        store.listen(BATCH_APPLICATIONS, self._take_application)
-        store.listen(NAMESPACES, self._take_namespace)
-        store.listen(PODS, self._take_pod)
+        store.listen(BATCH_APPLICATIONS, self._on_application)
+        store.listen(NAMESPACES, self._on_namespace)
+        store.listen(PODS, self._on_pod)
 
     def namespace_terms(self, namespace: str) -> NamespaceTerms:
         return self._namespaces.get(namespace) or NamespaceTerms()
@@ -52,14 +52,14 @@ class QueueTreeSync:
 
         The scheduler must decide nothing until it ends.
         """
-        self._deferred = set(self._occupants)
+        self._deferred = set(self._applications_in)
         try:
             yield
         finally:
             async for path in time_sliced(sorted(self._deferred)):
-                self._revise(path)
-            async for key in time_sliced(list(self._open)):
-                self._enrol(key)
+                self._sync_queue(path)
+            async for key in time_sliced(list(self._unfinished)):
+                self._sync_application(key)
 
     def configure(self, file: QueueTree) -> None:
         earlier = self.draining | dict(self._file.queues if self._file else {})
@@ -70,12 +70,12 @@ class QueueTreeSync:
         self._rebuild()
 
     def drop_drained(self) -> None:
-        used = {name for path in self._occupants for name in lineage(path)} if self.draining else set()
+        used = {name for path in self._applications_in for name in lineage(path)} if self.draining else set()
         if self.draining.keys() - used:
             self.draining = {path: queue for path, queue in self.draining.items() if path in used}
             self._rebuild()
 
-    def _take_pod(self, key: Key, old: Record | None, new: Record | None, _: Obj | None) -> None:
+    def _on_pod(self, key: Key, old: Record | None, new: Record | None, _: Obj | None) -> None:
         if old is None and isinstance(new, TaskPod) and new.unfinished:
             self._cover(new.requests)
 
@@ -84,51 +84,57 @@ class QueueTreeSync:
             self._resources |= fresh
             self._rebuild()
 
-    def _take_namespace(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
+    def _on_namespace(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
         before, now = self._namespaces.pop(key.name, NamespaceTerms()), namespace_terms(obj)
         if now != NamespaceTerms():
             self._namespaces[key.name] = now
         if now != before:
-            for path in [path for path, occupants in self._occupants.items() if key.name in occupants]:
-                self._follow(path)
+            for path in [path for path, occupants in self._applications_in.items() if key.name in occupants]:
+                self._sync_queue_and_applications(path)
 
-    def _take_application(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
-        application = _if_open(obj) if obj else None
-        if (before := self._open.get(key)) == application:
+    def _on_application(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
+        application = _if_unfinished(obj) if obj else None
+        if (before := self._unfinished.get(key)) == application:
             return
         if before:
-            self._leave(key)
+            self._remove(key)
         if application:
-            self._open[key] = application
-            self._occupants.setdefault(application.spec.queue, {}).setdefault(key.namespace, set()).add(key)
+            self._unfinished[key] = application
+            self._applications_in.setdefault(application.spec.queue, {}).setdefault(key.namespace, set()).add(
+                key
+            )
             for group in application.spec.task_groups:
                 self._cover(pod_metadata.member_requests(group))
         for path in {each.spec.queue for each in (before, application) if each}:
-            self._follow(path)
-        self._enrol(key)
+            self._sync_queue_and_applications(path)
+        self._sync_application(key)
 
-    def _leave(self, key: Key) -> None:
-        path = self._open.pop(key).spec.queue
-        namespaces = self._occupants[path]
+    def _remove(self, key: Key) -> None:
+        path = self._unfinished.pop(key).spec.queue
+        namespaces = self._applications_in[path]
         namespaces[key.namespace].remove(key)
         if not namespaces[key.namespace]:
             del namespaces[key.namespace]
         if not namespaces:
-            del self._occupants[path]
+            del self._applications_in[path]
 
-    def _follow(self, path: str) -> None:
-        if path not in self._deferred and self._revise(path):
-            for key in chain(*self._occupants.get(path, {}).values()):
-                self._enrol(key)
+    def _sync_queue_and_applications(self, path: str) -> None:
+        if path not in self._deferred and self._sync_queue(path):
+            for key in chain(*self._applications_in.get(path, {}).values()):
+                self._sync_application(key)
 
-    def _revise(self, path: str) -> bool:
+    def _sync_queue(self, path: str) -> bool:
         """Brings one queue and those above it in line with its applications. Whether the queue has changed."""
         self._deferred.discard(path)
         if self.tree is None or self._quotas is None:
             return False
         before = queue = self._queues.get(path)
         if before is None or before.dynamic:
-            queue = self._dynamic(self.tree, path) if path in self._occupants else self._implied(path)
+            queue = (
+                self._dynamic_leaf(self.tree, path)
+                if path in self._applications_in
+                else self._implied_parent(path)
+            )
         if queue == before and not (queue and queue.parent):  # a parent's objects say whether it is occupied
             return False
         uncovered = queue and {*queue.guaranteed, *queue.max}.difference(self._quotas.resources)
@@ -139,7 +145,9 @@ class QueueTreeSync:
         for name in names:
             known = self._queues.get(name)
             if name != path:
-                queue = self._implied(name) if known is None or (known.dynamic and known.parent) else known
+                queue = (
+                    self._implied_parent(name) if known is None or (known.dynamic and known.parent) else known
+                )
             if queue:
                 self._queues[name] = queue
             elif known:
@@ -148,17 +156,17 @@ class QueueTreeSync:
         self._queue_sync.declare(reversed(objects), map(quotas.scheduler_name, names))
         return self._queues.get(path) != before
 
-    def _implied(self, path: str) -> QueueInfo | None:
+    def _implied_parent(self, path: str) -> QueueInfo | None:
         """The parent that stands here for the sake of dynamic queues below."""
         needed = self._quotas and self._quotas.has_children(path)
         return QueueInfo(path, parent=True, dynamic=True) if needed else None
 
-    def _dynamic(self, tree: QueueTree, path: str) -> QueueInfo:
+    def _dynamic_leaf(self, tree: QueueTree, path: str) -> QueueInfo:
         """A leaf from its template, and the annotations of the newest application's namespace that has any."""
         if path == RECOVERY:
             return QueueInfo(path, dynamic=True)
         leaf = tree.new_leaf(path)
-        given = self._given(self._occupants[path])
+        given = self._namespace_settings_for(self._applications_in[path])
         return replace(
             leaf,
             max=given.max or leaf.max,
@@ -166,12 +174,14 @@ class QueueTreeSync:
             max_applications=given.max_applications or leaf.max_applications,
         )
 
-    def _given(self, occupants: Mapping[str, set[Key]]) -> NamespaceTerms:
+    def _namespace_settings_for(self, occupants: Mapping[str, set[Key]]) -> NamespaceTerms:
         annotated = {name: self._namespaces[name] for name in occupants.keys() & self._namespaces.keys()}
         first = next(iter(annotated.values()), NamespaceTerms())
         if all(each == first for each in annotated.values()):
             return first  # as is usual, and it spares a look at every application
-        _, newest = max((self._open[key].spec.sequence, key) for name in annotated for key in occupants[name])
+        _, newest = max(
+            (self._unfinished[key].spec.sequence, key) for name in annotated for key in occupants[name]
+        )
         return annotated[newest.namespace]
 
     def _rebuild(self) -> None:
@@ -180,32 +190,32 @@ class QueueTreeSync:
         earlier, queues = self._queues, {**self._file.queues, **self.draining}
         self.tree = tree = replace(self._file, queues=queues)
         self._queues = queues
-        for path in sorted(self._occupants.keys() - queues.keys() - self._deferred):
+        for path in sorted(self._applications_in.keys() - queues.keys() - self._deferred):
             above = lineage(parent_of(path))
             queues |= {
                 name: QueueInfo(name, parent=True, dynamic=True) for name in above if name not in queues
             }
-            queues[path] = self._dynamic(tree, path)
+            queues[path] = self._dynamic_leaf(tree, path)
         limited = (
             in_scheduler_units(limit.maxresources) for queue in queues.values() for limit in queue.limits
         )
         resources = self._resources.union(quotas.resources_of(tree), *limited)
-        self._quotas = quotas.Quotas(tree, resources, self._occupants, live=True)
+        self._quotas = quotas.Quotas(tree, resources, self._applications_in, live=True)
         flavor = quotas.live_flavor(self._configuration.sluice.applications.node_fit)
         self._queue_sync.declare([flavor, *self._quotas.of_all()])
         changed = {
             path for path, new in queues.items() if (old := earlier.get(path)) is not new and old != new
         }
-        for path, occupants in self._occupants.items():
+        for path, occupants in self._applications_in.items():
             if not changed.isdisjoint(lineage(path)):
                 for key in chain(*occupants.values()):
-                    self._enrol(key)
+                    self._sync_application(key)
 
-    def _enrol(self, key: Key) -> None:
-        application, enrolment = self._open.get(key), None
+    def _sync_application(self, key: Key) -> None:
+        application, info = self._unfinished.get(key), None
         if application and self.tree and application.spec.queue not in self._deferred:
             spec = application.spec
-            enrolment = application_policy.ApplicationInfo(
+            info = application_policy.ApplicationInfo(
                 quotas.scheduler_name(spec.queue),
                 application_policy.terms(
                     self.tree, spec.queue, str(key), User(spec.user, tuple(spec.groups))
@@ -216,10 +226,10 @@ class QueueTreeSync:
                 reserving=bool(spec.task_groups)
                 and application.status.reservation not in ("Held", "Released"),
             )
-        self._queue_sync.enrol(key, enrolment)
+        self._queue_sync.enrol(key, info)
 
 
-def _if_open(obj: Obj) -> BatchApplication | None:
+def _if_unfinished(obj: Obj) -> BatchApplication | None:
     """Without what changes from task to task."""
     status = obj.get("status") or {}
     if status.get("finishedAt") or not obj.get("spec", {}).get("queue", "").startswith(f"{ROOT}."):

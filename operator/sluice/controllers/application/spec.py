@@ -13,7 +13,7 @@ from sluice.translate.yunikorn.rules import RejectedError, Submission, place
 from sluice.translate.yunikorn.tree import RECOVERY, QueueTree, User
 
 
-def submit(
+def spec_of(
     tree: QueueTree, first: TaskPod, namespace: NamespaceTerms
 ) -> tuple[BatchApplicationSpec, list[str]]:
     """The spec, and warnings. An application that is found running reserves nothing, and is never rejected."""

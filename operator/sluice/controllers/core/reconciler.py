@@ -50,7 +50,7 @@ class QueueReconciler:
             queue_sync,
             scheduler,
         )
-        self._pending_counts, self._cluster, self._defaults_to = pending_counts, cluster, defaults_to
+        self._pending_counts, self._client, self._defaults_to = pending_counts, cluster, defaults_to
         self.statuses = QueueStatuses(scheduler, settings, queue_sync, pending_counts)
         self._queue: WorkQueue[ObjectRef] = WorkQueue(
             self._reconcile, workers=4, reporters=4, loaded=cluster.loaded, patience=_LONGEST_DELAY
@@ -58,31 +58,31 @@ class QueueReconciler:
         self._pauses: dict[ObjectRef, float] = {}
         self._budget = TokenBucket(_PER_SECOND, _BURST)
         self._inactive: dict[str, Inactive | None] = {}
-        self._members: dict[str, list[Key]] | None = None  # LocalQueues by ClusterQueue
+        self._local_queues_of: dict[str, list[Key]] | None = None  # LocalQueues by ClusterQueue
         self._reconfigured = False
         self._running = False
-        queue_sync.subscribe(self._configured)
+        queue_sync.subscribe(self._on_config)
         for resource in _KINDS:
-            store.listen(resource, partial(self._seen, resource))
+            store.listen(resource, partial(self._on_object, resource))
         if settings.usage_decay:
             store.listen(LOCAL_QUEUES, self._restore_history)
 
-    def _seen(self, resource: Resource, key: Key, *_: object) -> None:
-        self._soon((resource, key))
+    def _on_object(self, resource: Resource, key: Key, *_: object) -> None:
+        self._add_debounced((resource, key))
 
-    def _soon(self, topic: ObjectRef) -> None:
+    def _add_debounced(self, ref: ObjectRef) -> None:
         prompt = self._budget.spare(time.monotonic())
-        pause = self._pauses.get(topic, _FIRST_PAUSE) if prompt else _LONGEST_PAUSE
-        self._queue.add_after(topic, pause, Priority.REPORTS)
+        pause = self._pauses.get(ref, _FIRST_PAUSE) if prompt else _LONGEST_PAUSE
+        self._queue.add_after(ref, pause, Priority.REPORTS)
 
-    def _configured(self, topic: ObjectRef) -> None:
-        resource, key = topic
+    def _on_config(self, ref: ObjectRef) -> None:
+        resource, key = ref
         if resource not in _KINDS:
             return
-        self._queue.add(topic)
+        self._queue.add(ref)
         self._reconfigured = True
         if resource is LOCAL_QUEUES:
-            self._members = None
+            self._local_queues_of = None
             self._begin_history(key)
         if resource is CLUSTER_QUEUES:
             self._inactive.pop(key.name, None)
@@ -106,18 +106,18 @@ class QueueReconciler:
     def collect(self) -> None:
         """Called after each pass of the scheduler."""
         changes, counted = self._scheduler.take_changes(), self._pending_counts.changed
-        topics = [
+        refs = [
             *((CLUSTER_QUEUES, Key("", name)) for name in changes.queues),
             *((COHORTS, Key("", name)) for name in changes.cohorts if self._settings.fair_strategies),
             *((LOCAL_QUEUES, key) for key in changes.local_queues),
             *((LOCAL_QUEUES, q) if isinstance(q, Key) else (CLUSTER_QUEUES, Key("", q)) for q in counted),
         ]
         counted.clear()
-        for topic in topics:
+        for ref in refs:
             if self._reconfigured:
-                self._queue.add(topic)
+                self._queue.add(ref)
             else:
-                self._soon(topic)
+                self._add_debounced(ref)
         self._reconfigured = False
 
     def refresh(self, key: Key) -> None:
@@ -127,28 +127,28 @@ class QueueReconciler:
         self._running = True
         await self._queue.run()
 
-    async def _reconcile(self, topic: ObjectRef, lane: Priority) -> None:
-        resource, key = topic
+    async def _reconcile(self, ref: ObjectRef, priority: Priority) -> None:
+        resource, key = ref
         if resource is CLUSTER_QUEUES:
-            self._tell_members(key.name)
-        self._queue.cancel_timer(topic)
-        pause = self._pauses.pop(topic, _FIRST_PAUSE)
+            self._queue_local_queues(key.name)
+        self._queue.cancel_timer(ref)
+        pause = self._pauses.pop(ref, _FIRST_PAUSE)
         while record := self._store.get(resource, key):
             obj = record.load()
             if writes := self._finalizer(resource, obj):
-                await self._cluster.write(writes)
+                await self._client.write(writes)
                 continue
             if (status := self._status(resource, key, obj)) is None:
                 return
             if patch := merge_patch(obj.get("status", {}), status):
-                self._pauses[topic] = min(pause * _PAUSE_FACTOR, _LONGEST_PAUSE)
-                if lane is Priority.REPORTS:
+                self._pauses[ref] = min(pause * _PAUSE_FACTOR, _LONGEST_PAUSE)
+                if priority is Priority.REPORTS:
                     self._budget.take(time.monotonic())
                 update = Update(resource, obj, {"status": patch}, "status")
-                await self._cluster.write([update], _warnings(obj, patch), report=True)
+                await self._client.write([update], _warnings(obj, patch), report=True)
             return
 
-    def _tell_members(self, name: str) -> None:
+    def _queue_local_queues(self, name: str) -> None:
         """A LocalQueue shows its ClusterQueue's flavors, and whether that is active."""
         inactive = (
             self._scheduler.queue_report(name).inactive if name in self._queue_sync.cluster_queues else None
@@ -157,11 +157,11 @@ class QueueReconciler:
             return
         if name in self._queue_sync.cluster_queues:
             self._inactive[name] = inactive
-        if self._members is None:
-            self._members = {}
+        if self._local_queues_of is None:
+            self._local_queues_of = {}
             for key, entry in self._queue_sync.local_queues.items():
-                self._members.setdefault(entry.wire.spec.cluster_queue, []).append(key)
-        for key in self._members.get(name, ()):
+                self._local_queues_of.setdefault(entry.wire.spec.cluster_queue, []).append(key)
+        for key in self._local_queues_of.get(name, ()):
             self.refresh(key)
 
     def _finalizer(self, resource: Resource, obj: Obj) -> list[Write]:

@@ -14,7 +14,7 @@ from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import FlavorResource, Inactive, Key, Quota, SchedulerSettings
 from sluice.state.pending_counts import PendingCounts
 from sluice.state.queue_sync import QueueSync, stopped
-from sluice.translate import queues as facts
+from sluice.translate import queues
 
 _LARGEST_SHARE = 2**63 - 1
 _MOST_FLAVORS = 64
@@ -38,7 +38,7 @@ class QueueStatuses:
     def cluster_queue(self, obj: Obj, now: float) -> Obj:
         name = obj["metadata"]["name"]
         report, entry = self._scheduler.queue_report(name), self._queue_sync.cluster_queues[name]
-        quotas = {} if entry.problem else facts.quotas(entry.wire)
+        quotas = {} if entry.problem else queues.quotas(entry.wire)
         borrowed = partial(_borrowed, quotas, bool(entry.wire.spec.cohort_name))
         status = {
             "conditions": _active(obj, report.inactive, now),
@@ -53,7 +53,7 @@ class QueueStatuses:
     def local_queue(self, obj: Obj, key: Key, now: float) -> Obj:
         usage, wire = self._scheduler.local_queue_usage(key), self._queue_sync.local_queues[key].wire
         parent = self._queue_sync.cluster_queues.get(wire.spec.cluster_queue)
-        quotas = facts.quotas(parent.wire) if parent and not parent.problem else {}
+        quotas = queues.quotas(parent.wire) if parent and not parent.problem else {}
         status = {
             "conditions": _active(obj, self.local_queue_inactive(key), now),
             **_counters(usage, self._pending_counts.held(key)),

@@ -56,28 +56,33 @@ class CheckAction:
 
 
 class CheckPlanner:
-    def __init__(self, situation: CheckView, now: float) -> None:
-        self._situation, self._now = situation, now
+    def __init__(self, view: CheckView, now: float) -> None:
+        self._situation, self._now = view, now
         self._states: dict[str, AdmissionCheckState] = {}
         self._kept: list[Obj] = []
         self._missing: list[tuple[str, RequestBuilder, list[RequestPodSet]]] = []
         self.wake_at: float | None = None
-        if situation.obj:
-            workload = Workload.model_validate(situation.obj)
+        if view.obj:
+            workload = Workload.model_validate(view.obj)
             for pod_set in workload.spec.pod_sets:
-                if labels := situation.labels.get(pod_set.name):
+                if labels := view.labels.get(pod_set.name):
                     metadata = (pod_set.template.get("metadata") or {}) | {"labels": dict(labels)}
                     pod_set.template = pod_set.template | {"metadata": metadata}
             if workload.status.admission:
-                self._consider(workload)
-            elif situation.gang and lacks_nodes(situation.obj):
-                self._consider_gang(workload, situation.gang)
+                self._plan_checks(workload)
+            elif view.gang and lacks_nodes(view.obj):
+                self._plan_gang(workload, view.gang)
 
     def next(self) -> CheckAction | None:
         # A verdict is stored before its request goes, and an old request goes before its name is used again.
-        return self._write_states() or self._clear() or self._place_order() or self._hand_over()
+        return (
+            self._write_states()
+            or self._delete_unneeded()
+            or self._create_missing()
+            or self._transfer_templates()
+        )
 
-    def _consider(self, workload: Workload) -> None:
+    def _plan_checks(self, workload: Workload) -> None:
         def holds(kind: str) -> bool:
             return conditions.holding(workload.status.conditions, kind) is not None
 
@@ -103,54 +108,58 @@ class CheckPlanner:
             return check
         config = ProvisioningRequestConfigSpec() if isinstance(config, str) else config
         request = ProvisioningRequest.model_validate(obj)
-        return states.following(check, request, config, (), admitted=True, now=self._now)
+        return states.from_request(check, request, config, (), admitted=True, now=self._now)
 
     def _while_reserved(
         self, workload: Workload, check: AdmissionCheckState, config: ProvisioningRequestConfigSpec | str
     ) -> AdmissionCheckState:
         if isinstance(config, str):
-            return states.moved(check, "Pending", f"The check is inactive: {config}", self._now)
+            return states.with_state(check, "Pending", f"The check is inactive: {config}", self._now)
         try:
-            asked = request_builder.items(workload, self._situation.flavors, config, self._situation.defaults)
+            requested = request_builder.pod_sets_to_request(
+                workload, self._situation.flavors, config, self._situation.defaults
+            )
         except KeyError as missing:
-            return states.moved(check, "Pending", f"ResourceFlavor {missing.args[0]} is gone", self._now)
+            return states.with_state(check, "Pending", f"ResourceFlavor {missing.args[0]} is gone", self._now)
         except (ConflictError, ValueError) as error:
-            return states.moved(check, "Rejected", f"No request can be made: {error}", self._now)
-        if not asked:
-            return states.moved(check, "Ready", "None of its pods use a managed resource", self._now)
-        order = RequestBuilder(
+            return states.with_state(check, "Rejected", f"No request can be made: {error}", self._now)
+        if not requested:
+            return states.with_state(check, "Ready", "None of its pods use a managed resource", self._now)
+        builder = RequestBuilder(
             workload, f"{workload.metadata.name}-{check.name}-{(check.retry_count or 0) + 1}", config
         )
-        if (request := self._pursue(order, asked, check.name)) is None:
+        if (request := self._keep_or_create(builder, requested, check.name)) is None:
             lost = "Its ProvisioningRequest is being replaced"
-            return check if check.state == "Pending" else states.moved(check, "Pending", lost, self._now)
-        pod_sets = [name for item in asked for name in item.pod_sets]
-        return states.following(check, request, config, pod_sets, admitted=False, now=self._now)
+            return check if check.state == "Pending" else states.with_state(check, "Pending", lost, self._now)
+        pod_sets = [name for item in requested for name in item.pod_sets]
+        return states.from_request(check, request, config, pod_sets, admitted=False, now=self._now)
 
-    def _consider_gang(self, workload: Workload, gang: GangRequest) -> None:
+    def _plan_gang(self, workload: Workload, gang: GangRequest) -> None:
         config = ProvisioningRequestConfigSpec(provisioning_class_name=ATOMIC_SCALE_UP)
         try:
-            workload = request_builder.foreseen(workload, gang.queue, self._situation.flavors)
-            asked = request_builder.items(workload, self._situation.flavors, config, self._situation.defaults)
+            workload = request_builder.with_likely_admission(workload, gang.queue, self._situation.flavors)
+            requested = request_builder.pod_sets_to_request(
+                workload, self._situation.flavors, config, self._situation.defaults
+            )
         except (ConflictError, ValueError):
             return  # it could not start on any node
-        order = RequestBuilder(workload, gang_request(workload.metadata.name), config)
-        if asked and (request := self._pursue(order, asked, "")):
+        builder = RequestBuilder(workload, gang_request(workload.metadata.name), config)
+        if requested and (request := self._keep_or_create(builder, requested, "")):
             found = request.status.conditions
             if ended := conditions.holding(found, FAILED) or conditions.holding(found, BOOKING_EXPIRED):
                 self.wake_at = conditions.seconds(ended.last_transition_time) + gang.pause
                 if self.wake_at <= self._now:
                     self._kept.clear()
 
-    def _pursue(
-        self, order: RequestBuilder, asked: list[RequestPodSet], check: str
+    def _keep_or_create(
+        self, builder: RequestBuilder, requested: list[RequestPodSet], check: str
     ) -> ProvisioningRequest | None:
-        obj = self._situation.requests.get(order.name)
-        if obj and order.describes(obj) and "deletionTimestamp" not in obj["metadata"]:
+        obj = self._situation.requests.get(builder.name)
+        if obj and builder.matches(obj) and "deletionTimestamp" not in obj["metadata"]:
             self._kept.append(obj)
             return ProvisioningRequest.model_validate(obj)
         if obj is None:
-            self._missing.append((check, order, asked))
+            self._missing.append((check, builder, requested))
         return None
 
     def _write_states(self) -> CheckAction | None:
@@ -165,14 +174,14 @@ class CheckPlanner:
             [with_checks(obj, {name: state.wire() for name, state in self._states.items()})], events
         )
 
-    def _clear(self) -> CheckAction | None:
+    def _delete_unneeded(self) -> CheckAction | None:
         kept = {request["metadata"]["name"] for request in self._kept}
         needed = {name for request in self._kept for name in _template_names(request)}
-        for _, order, asked in self._missing:
-            for name in _template_names(order.request(asked)):
+        for _, builder, requested in self._missing:
+            for name in _template_names(builder.request(requested)):
                 template = self._situation.templates.get(name)
                 # One that an earlier request took over is about to be collected with it.
-                if template and order.current(template) and _controller_kind(template) == WORKLOADS.kind:
+                if template and builder.is_current(template) and _controller_kind(template) == WORKLOADS.kind:
                     needed.add(name)
         for resource, found, wanted in (
             (PROVISIONING_REQUESTS, self._situation.requests, kept),
@@ -183,18 +192,20 @@ class CheckPlanner:
                 return CheckAction(writes)
         return None
 
-    def _place_order(self) -> CheckAction | None:
-        for check, order, asked in self._missing:
+    def _create_missing(self) -> CheckAction | None:
+        for check, builder, requested in self._missing:
             stored = self._situation.templates
-            if absent := [t for t in order.templates(asked) if t["metadata"]["name"] not in stored]:
+            if absent := [t for t in builder.templates(requested) if t["metadata"]["name"] not in stored]:
                 return CheckAction([Create(POD_TEMPLATES, template) for template in absent], check=check)
             if self._situation.obj:
-                message = f"Created ProvisioningRequest {order.name}"
+                message = f"Created ProvisioningRequest {builder.name}"
                 created = Event(self._situation.obj, "ProvisioningRequestCreated", message)
-                return CheckAction([Create(PROVISIONING_REQUESTS, order.request(asked))], [created], check)
+                return CheckAction(
+                    [Create(PROVISIONING_REQUESTS, builder.request(requested))], [created], check
+                )
         return None
 
-    def _hand_over(self) -> CheckAction | None:
+    def _transfer_templates(self) -> CheckAction | None:
         """A template belongs to its Workload until there is a request to own it."""
         writes = []
         for request in self._kept:

@@ -36,7 +36,7 @@ class RequestPodSet:
     pod_sets: list[str] = field(default_factory=list)
 
 
-def asker(obj: Obj) -> str | None:
+def workload_name_of(obj: Obj) -> str | None:
     """The name of the Workload that this request or template was made for, by Sluice or by Kueue."""
     if labels_of(obj).get(keys.MANAGED) != "true":
         return None
@@ -54,13 +54,13 @@ class PodDefaults:
     limit_ranges: Sequence[Obj] = ()
     runtime_class: Callable[[str], Obj | None] = lambda _: None
 
-    def applied(self, template: Obj) -> Obj:
+    def apply_to(self, template: Obj) -> Obj:
         spec = template.get("spec") or {}
         runtime_class = self.runtime_class(name) if (name := spec.get("runtimeClassName")) else None
         return template | {"spec": with_defaults(spec, self.limit_ranges, runtime_class)}
 
 
-def items(
+def pod_sets_to_request(
     workload: Workload,
     flavors: Mapping[str, ResourceFlavor],
     config: ProvisioningRequestConfigSpec,
@@ -71,7 +71,7 @@ def items(
     found: list[RequestPodSet] = []
     for pod_set in workload.spec.pod_sets:
         injection = injected.get(pod_set.name) or Injection(0)
-        defaulted = defaults.applied(pod_set.template)
+        defaulted = defaults.apply_to(pod_set.template)
         requested = pod_requests(defaulted["spec"])
         if not injection.count or (
             config.managed_resources and not requested.keys() & config.managed_resources
@@ -79,7 +79,7 @@ def items(
             continue
         template = _template(defaulted, injection)
         # Compared with the flavors applied, so that sets bound for different nodes stay apart.
-        item = next((i for i in found if _alike(i.template, template, config.pod_set_merge_policy)), None)
+        item = next((i for i in found if _mergeable(i.template, template, config.pod_set_merge_policy)), None)
         if item is None:
             found.append(item := RequestPodSet(template, 0))
         item.count += injection.count
@@ -87,7 +87,7 @@ def items(
     return found
 
 
-def foreseen(
+def with_likely_admission(
     workload: Workload, queue: ClusterQueue | None, flavors: Mapping[str, ResourceFlavor]
 ) -> Workload:
     """A waiting Workload with the admission that it is likely to get: the first flavors that suit its pods."""
@@ -113,7 +113,7 @@ def _template(original: Obj, injection: Injection) -> Obj:
     return template
 
 
-def _alike(first: Obj, second: Obj, policy: str | None) -> bool:
+def _mergeable(first: Obj, second: Obj, policy: str | None) -> bool:
     def requirements(spec: Obj) -> object:
         sizes = [(pod_requests({"containers": [one]}), lasts) for _, one, lasts in containers(spec)]
         return sizes, pod_requests(spec), [spec.get(name) or None for name in _SCHEDULING]
@@ -141,31 +141,31 @@ class RequestBuilder:
         ]
         self._stamp = hashlib.sha256(orjson.dumps(identity, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
 
-    def current(self, obj: Obj) -> bool:
+    def is_current(self, obj: Obj) -> bool:
         """Whether a request or a template is of this reservation. Kueue's carry no stamp."""
         return annotations_of(obj).get(_STAMP, self._stamp) == self._stamp
 
-    def describes(self, request: Obj) -> bool:
+    def matches(self, request: Obj) -> bool:
         spec = request["spec"]
         given = spec.get("parameters") or {}
         return (
-            self.current(request)
+            self.is_current(request)
             and spec["provisioningClassName"] == self._config.provisioning_class_name
             and all(given.get(name) == self._parameters[name] for name in self._config.parameters)
         )
 
-    def templates(self, asked: Sequence[RequestPodSet]) -> list[Obj]:
+    def templates(self, requested: Sequence[RequestPodSet]) -> list[Obj]:
         return [
             self._object(POD_TEMPLATES, self._template_name(item)) | {"template": item.template}
-            for item in asked
+            for item in requested
         ]
 
-    def request(self, asked: Sequence[RequestPodSet]) -> Obj:
+    def request(self, requested: Sequence[RequestPodSet]) -> Obj:
         spec = {
             "provisioningClassName": self._config.provisioning_class_name,
             "parameters": self._parameters,
             "podSets": [
-                {"podTemplateRef": {"name": self._template_name(i)}, "count": i.count} for i in asked
+                {"podTemplateRef": {"name": self._template_name(i)}, "count": i.count} for i in requested
             ],
         }
         return self._object(PROVISIONING_REQUESTS, self.name) | {"spec": spec}

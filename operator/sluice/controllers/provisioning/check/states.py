@@ -16,14 +16,16 @@ from sluice.api.provisioning import (
 from sluice.api.workload import AdmissionCheckState, CheckState, PodSetUpdate
 
 
-def moved(check: AdmissionCheckState, state: CheckState, message: str, now: float) -> AdmissionCheckState:
+def with_state(
+    check: AdmissionCheckState, state: CheckState, message: str, now: float
+) -> AdmissionCheckState:
     new = check.model_copy(update={"state": state, "message": conditions.clipped(message)})
     if state != check.state:
         new.last_transition_time, new.pod_set_updates = conditions.timestamp(now), []
     return new
 
 
-def following(
+def from_request(
     check: AdmissionCheckState,
     request: ProvisioningRequest,
     config: ProvisioningRequestConfigSpec,
@@ -38,7 +40,7 @@ def following(
             check, f"ProvisioningRequest {name} failed: {failed.message}", config.retry_strategy, now
         )
     if revoked := conditions.holding(found, CAPACITY_REVOKED):
-        return moved(check, "Rejected", f"Its nodes were taken back: {revoked.message}", now)
+        return with_state(check, "Rejected", f"Its nodes were taken back: {revoked.message}", now)
     if admitted:
         return check
     if expired := conditions.holding(found, BOOKING_EXPIRED):
@@ -47,10 +49,10 @@ def following(
     answer = conditions.find(found, PROVISIONED)
     if answer is None or answer.status != "True":
         message = answer.message if answer else f"Waiting for an answer to ProvisioningRequest {name}"
-        return moved(check, "Pending", message, now)
+        return with_state(check, "Pending", message, now)
     if check.state == "Ready":
         return check
-    ready = moved(check, "Ready", answer.message, now)
+    ready = with_state(check, "Ready", answer.message, now)
     ready.pod_set_updates = [_update(pod_set, request, config) for pod_set in pod_sets]
     return ready
 
@@ -60,8 +62,8 @@ def _failed(
 ) -> AdmissionCheckState:
     retries = check.retry_count or 0
     if retries >= strategy.backoff_limit_count:
-        return moved(check, "Rejected", f"{cause} (try {retries + 1}, the last)", now)
-    retry = moved(check, "Retry", cause, now)
+        return with_state(check, "Rejected", f"{cause} (try {retries + 1}, the last)", now)
+    retry = with_state(check, "Retry", cause, now)
     delay = min(strategy.backoff_base_seconds * 2 ** min(retries, 31), strategy.backoff_max_seconds)
     retry.requeue_after_seconds = max(0, delay)
     return retry

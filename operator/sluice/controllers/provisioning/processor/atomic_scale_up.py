@@ -34,7 +34,7 @@ def progress(bound: int, total: int) -> RequestCondition:
     )
 
 
-def removal(pods: Collection[Placeholder]) -> list[Write]:
+def deletions(pods: Collection[Placeholder]) -> list[Write]:
     return [Delete(PODS, pod.reference) for pod in pods]
 
 
@@ -52,14 +52,14 @@ class ScaleUp:
     def __init__(
         self,
         request: RequestInfo,
-        needs: RequestedPods,
+        requested: RequestedPods,
         present: Collection[Placeholder],
         consumers: Collection[Consumer],
     ) -> None:
-        self._request, self._needs, self._consumers = request, needs, consumers
+        self._request, self._needs, self._consumers = request, requested, consumers
         self._present = [pod for pod in present if not pod.marks]
         self._markers = [pod for pod in present if pod.marks]
-        shares = Shares(needs.demands, ((consumer.uid, consumer.shape) for consumer in consumers))
+        shares = Shares(requested.demands, ((consumer.uid, consumer.shape) for consumer in consumers))
         self.wanted = [demand.count for demand in shares.unclaimed()]
 
     def surplus(self, booked_nodes: Set[str]) -> list[Write]:
@@ -78,18 +78,18 @@ class ScaleUp:
                 spare.append(pod)
             else:
                 kept[pod.pod_set] += 1
-        return removal(spare)
+        return deletions(spare)
 
-    def lacking(self) -> list[PodSetDemand]:
+    def missing(self) -> list[PodSetDemand]:
         """None once it is provisioned: by then, one may have gone to make way for a consumer."""
         present = Counter(pod.pod_set for pod in self._present)
         counts = [max(0, wanted - present[index]) for index, wanted in enumerate(self.wanted)]
-        lacking = [replace(demand, count=n) for demand, n in zip(self._needs.demands, counts, strict=True)]
-        return lacking if self._request.scaling and any(counts) else []
+        missing = [replace(demand, count=n) for demand, n in zip(self._needs.demands, counts, strict=True)]
+        return missing if self._request.scaling and any(counts) else []
 
     def creations(
         self,
-        future: NodeCache,
+        snapshot: NodeCache,
         booked_nodes: Set[str],
         image: str,
         name_taken: Callable[[str], bool],
@@ -101,23 +101,24 @@ class ScaleUp:
         def names(pod_set: int) -> Iterator[str]:
             return filterfalse(name_taken, map(partial(placeholders.name_of, request, pod_set), count()))
 
-        request, needs, lacking = self._request, self._needs, self.lacking()
+        request, requested, missing = self._request, self._needs, self.missing()
         marked = {pod.marks for pod in self._markers}
-        if may_mark and (unmarked := self._unmarked(future, booked_nodes, marked)):
-            for name, node in zip(names(len(lacking)), unmarked, strict=False):
+        if may_mark and (unmarked := self._unmarked(snapshot, booked_nodes, marked)):
+            for name, node in zip(names(len(missing)), unmarked, strict=False):
                 yield Create(
-                    PODS, placeholders.marker(request, needs, name, node=node, model=future, image=image)
+                    PODS,
+                    placeholders.marker(request, requested, name, node=node, model=snapshot, image=image),
                 )
             return
         if not all(pod.node or pod.waited or pod.ended for pod in self._markers):
             return
         # kube-scheduler would bind them to booked room, so each may use a booked node only if it fits beside that.
-        planned = place_most(future, lacking) if booked_nodes else [() for _ in lacking]
-        for index, (demand, nodes) in enumerate(zip(lacking, planned, strict=True)):
+        planned = place_most(snapshot, missing) if booked_nodes else [() for _ in missing]
+        for index, (demand, nodes) in enumerate(zip(missing, planned, strict=True)):
             for name, own in zip_longest(islice(names(index), demand.count), nodes):
                 booked = booked_nodes - {own}
                 pod = placeholders.placeholder(
-                    request, needs, index, name, model=future, image=image, booked=booked, marked=marked
+                    request, requested, index, name, model=snapshot, image=image, booked=booked, marked=marked
                 )
                 yield Create(PODS, pod)
 
@@ -125,7 +126,7 @@ class ScaleUp:
         """The nodes that still need a marker. Anti-affinity cannot name one that has no hostname label."""
         avoided = {
             node
-            for index, demand in enumerate(self.lacking())
+            for index, demand in enumerate(self.missing())
             if demand.count
             for node in placeholders.nodes_to_avoid(self._request, self._needs, index, model, booked_nodes)
         }

@@ -39,7 +39,7 @@ _MOST_WARMED = 50  # shapes; the node model would not remember many more
 @dataclass(frozen=True, slots=True)
 class Parts:
     settings: Provisioning
-    processor: ProcessorPolicy
+    policy: ProcessorPolicy
     cache: RequestCache
     model: NodeCache
     bookings: BookedCapacity
@@ -61,137 +61,137 @@ def events_for(update: Update, request: RequestInfo) -> list[Event]:
 class CapacityCheck:
     def __init__(self, parts: Parts, client: Client) -> None:
         self._parts, self._client = parts, client
-        self._cache, self._processor = parts.cache, parts.processor
+        self._cache, self._policy = parts.cache, parts.policy
         self.wake = asyncio.Event()
 
     async def run(self) -> None:
         while True:
             self.wake.clear()
-            now, cases = time.time(), self._cache.open
-            if picked := self._processor.pick(
-                (c.request for c in cases.values() if c.not_before <= now), now
-            ):
-                await self._take_up([cases[request.key] for request in picked])
+            now, entries = time.time(), self._cache.active
+            if picked := self._policy.pick((c.request for c in entries.values() if c.not_before <= now), now):
+                await self._process([entries[request.key] for request in picked])
                 continue
-            due = ((self._processor.due_at(case.request), case.not_before) for case in cases.values())
+            due = ((self._policy.due_at(entry.request), entry.not_before) for entry in entries.values())
             soonest = min((max(at, held) - now for at, held in due if at is not None), default=None)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self.wake.wait(), soonest)
 
-    async def _take_up(self, cases: Sequence[RequestState]) -> None:
-        prepared = await asyncio.gather(*map(self._prepare, cases), return_exceptions=True)
+    async def _process(self, entries: Sequence[RequestState]) -> None:
+        prepared = await asyncio.gather(*map(self._prepare, entries), return_exceptions=True)
         left = deque(
-            case
-            for case, outcome in zip(cases, prepared, strict=True)
-            if self._went_well(case, outcome) and outcome
+            entry
+            for entry, outcome in zip(entries, prepared, strict=True)
+            if self._went_well(entry, outcome) and outcome
         )
         if not left:
             return
         async with asyncio.TaskGroup() as tasks:
             try:
                 await self._warm_up()
-                async for verdicts in time_sliced(self._turns(left)):
+                async for verdicts in time_sliced(self._slices(left)):
                     for verdict in verdicts:
                         tasks.create_task(self._deliver(*verdict))
             except Exception as error:
-                for case in left:
-                    self._went_well(case, error)
+                for entry in left:
+                    self._went_well(entry, error)
 
-    def _went_well(self, case: RequestState, outcome: object) -> bool:
+    def _went_well(self, entry: RequestState, outcome: object) -> bool:
         """A request that cannot be answered now must not hold up the others."""
         if isinstance(outcome, BaseException):
-            case.not_before = time.time() + _AFTER_ERROR
+            entry.not_before = time.time() + _AFTER_ERROR
             trace = None if isinstance(outcome, ApiError) else outcome
             logger.warning(
-                "Cannot answer ProvisioningRequest %s: %s", case.request.key, outcome, exc_info=trace
+                "Cannot answer ProvisioningRequest %s: %s", entry.request.key, outcome, exc_info=trace
             )
         return not isinstance(outcome, BaseException)
 
-    async def _prepare(self, case: RequestState) -> bool:
+    async def _prepare(self, entry: RequestState) -> bool:
         """Whether it goes on to be checked against the nodes."""
-        request = case.request
+        request = entry.request
         try:
-            if fault := self._processor.fault(request):
-                raise ValueError(fault)
-            if not await self._templates_settled(case):
+            if validation_error := self._policy.validation_error(request):
+                raise ValueError(validation_error)
+            if not await self._templates_read(entry):
                 return False
-            case.needs = self._cache.read_needs(request)
+            entry.requested = self._cache.read_requested(request)
         except ValueError as error:
             await self._write(
                 request, ACCEPT, RequestCondition(FAILED, True, "FailedToCreatePods", str(error))
             )
             return False
         if request.atomic:
-            shortage = await self._quota_shortage(case, case.needs)
+            shortage = await self._quota_shortage(entry, entry.requested)
             started = (
                 RequestCondition(PROVISIONED, False, NOT_FOUND, shortage)
                 if shortage
                 else progress(0, request.total)
             )
-            self._processor.tried(request, time.time())
+            self._policy.record_attempt(request, time.time())
             await self._write(request, ACCEPT, started)
             return False
-        return not self._processor.accepted_first(request) or await self._write(request, ACCEPT)
+        return not self._policy.accepts_first(request) or await self._write(request, ACCEPT)
 
-    async def _templates_settled(self, case: RequestState) -> bool:
-        absent, now = self._cache.absent_templates(case.request), time.time()
-        if absent and case.request.created <= now < case.request.created + _TEMPLATE_PATIENCE:
-            case.not_before = now + _TEMPLATE_POLL
+    async def _templates_read(self, entry: RequestState) -> bool:
+        absent, now = self._cache.absent_templates(entry.request), time.time()
+        if absent and entry.request.created <= now < entry.request.created + _TEMPLATE_PATIENCE:
+            entry.not_before = now + _TEMPLATE_POLL
             return False
         for key in absent:
             await self._parts.cluster.refresh(POD_TEMPLATES, key)
         return True
 
-    async def _quota_shortage(self, case: RequestState, needs: RequestedPods) -> str:
+    async def _quota_shortage(self, entry: RequestState, requested: RequestedPods) -> str:
         """A quota on the real pods' priority class would miss the placeholders, so Sluice counts them there."""
-        namespace = case.request.key.namespace
+        namespace = entry.request.key.namespace
         quotas = [quota async for quota in self._client.list(RESOURCE_QUOTAS, namespace)]
-        own = ScaleUp(case.request, needs, (), self._cache.consumers(case)).wanted
+        own = ScaleUp(entry.request, requested, (), self._cache.consumers(entry)).wanted
         held = [
             pods
-            for other in (self._cache.open.values() if quotas else ())
-            if other.needs and other.request.key.namespace == namespace and other.request.atomic
+            for other in (self._cache.active.values() if quotas else ())
+            if other.requested and other.request.key.namespace == namespace and other.request.atomic
             if other.request.scaling or other.request.booked
             for pods in zip(
-                other.needs.specs,
-                ScaleUp(other.request, other.needs, (), self._cache.consumers(other)).wanted,
+                other.requested.specs,
+                ScaleUp(other.request, other.requested, (), self._cache.consumers(other)).wanted,
                 strict=True,
             )
         ]
         disguise = {"priorityClassName": PLACEHOLDER_CLASS, "activeDeadlineSeconds": None}
         for quota in quotas:
             uncounted = [(spec, n) for spec, n in held if not resource_quotas.covers(quota, spec | disguise)]
-            if cause := resource_quotas.shortage(quota, [*zip(needs.specs, own, strict=True), *uncounted]):
+            if cause := resource_quotas.shortage(
+                quota, [*zip(requested.specs, own, strict=True), *uncounted]
+            ):
                 return cause
         return ""
 
     async def _warm_up(self) -> None:
         """Does in slices what it can of the first turn's work. No verdict depends on this."""
-        parts, unbound = self._parts, self._cache.pods.unbound
+        parts, pending = self._parts, self._cache.pods.pending
         async for _ in time_sliced(parts.bookings.repairs()):
             pass
-        await unbound.catch_up()
-        async for demand in time_sliced(unbound.demands(parts.bookings)[:_MOST_WARMED]):
+        await pending.catch_up()
+        async for demand in time_sliced(pending.demands(parts.bookings)[:_MOST_WARMED]):
             measure_rooms(parts.model, demand)
 
-    def _turns(self, left: deque[RequestState]) -> Iterator[list[tuple[RequestState, RequestCondition]]]:
+    def _slices(self, left: deque[RequestState]) -> Iterator[list[tuple[RequestState, RequestCondition]]]:
         """The verdicts of a batch, a few at a time. Within a turn nobody else can take the room that it finds.
 
         A turn simulates afresh if anything has changed since the last. It then goes on checking for as long
         as that took, so that constant change at most doubles the cost of a batch.
         """
-        parts, batch = self._parts, {case.request.key for case in left}
-        ends_at, future, basis = time.monotonic() + parts.settings.batch_timebox, parts.model, None
+        parts, batch = self._parts, {entry.request.key for entry in left}
+        ends_at, snapshot, basis = time.monotonic() + parts.settings.batch_timebox, parts.model, None
         while left:
             started = time.monotonic()
             parts.bookings.repair()
-            waiting = self._cache.pods.unbound.demands(parts.bookings, batch)
+            waiting = self._cache.pods.pending.demands(parts.bookings, batch)
             if basis != (parts.model.changed, waiting):
-                future = rules.simulation(parts.model, waiting)
+                snapshot = rules.snapshot_with_pending(parts.model, waiting)
             now, verdicts = time.monotonic(), []
             pause_at = min(now + (now - started), ends_at)
             while left:
-                verdicts += self._check(left.popleft(), future)
+                verdicts += self._check(left.popleft(), snapshot)
                 if time.monotonic() > pause_at:
                     break
             basis = parts.model.changed, waiting
@@ -199,36 +199,40 @@ class CapacityCheck:
             if time.monotonic() > ends_at:
                 return
 
-    def _check(self, case: RequestState, future: NodeCache) -> list[tuple[RequestState, RequestCondition]]:
+    def _check(self, entry: RequestState, snapshot: NodeCache) -> list[tuple[RequestState, RequestCondition]]:
         """No verdict if it no longer needs one."""
-        request = case.request
+        request = entry.request
         if not (
-            self._cache.open.get(request.key) is case and case.needs and (request.new or request.refused)
+            self._cache.active.get(request.key) is entry
+            and entry.requested
+            and (request.new or request.awaits_retry)
         ):
             return []
         try:
-            self._processor.tried(request, time.time())
-            early = [(pod.uid, pod.shape) for pod in self._cache.consumers(case) if pod.node]
-            answer, plan = rules.check(request, Shares(case.needs.demands, early).unclaimed(), future)
+            self._policy.record_attempt(request, time.time())
+            early = [(pod.uid, pod.shape) for pod in self._cache.consumers(entry) if pod.node]
+            answer, plan = rules.check_capacity(
+                request, Shares(entry.requested.demands, early).unclaimed(), snapshot
+            )
         except Exception as error:
-            self._went_well(case, error)
+            self._went_well(entry, error)
             return []
         if plan:
-            self._parts.bookings.book(request.key, case.needs.demands, plan)
-            self._cache.consumers(case)
-        case.answering = True
-        return [(case, answer)]
+            self._parts.bookings.book(request.key, entry.requested.demands, plan)
+            self._cache.consumers(entry)
+        entry.answering = True
+        return [(entry, answer)]
 
-    async def _deliver(self, case: RequestState, answer: RequestCondition) -> None:
+    async def _deliver(self, entry: RequestState, answer: RequestCondition) -> None:
         try:
-            await self._write(case.request, ACCEPT, answer)
+            await self._write(entry.request, ACCEPT, answer)
         except Exception as error:
-            self._went_well(case, error)
+            self._went_well(entry, error)
         finally:
-            case.answering = False
+            entry.answering = False
             # If a write that got no reply did land, its echo books the room again.
-            if not case.request.booked:
-                self._parts.bookings.release(case.request.key)
+            if not entry.request.booked:
+                self._parts.bookings.release(entry.request.key)
 
     async def _write(self, request: RequestInfo, *answers: RequestCondition) -> bool:
         update = request.answer(time.time(), *answers)

@@ -16,7 +16,7 @@ from sluice.translate.records import labels_of
 from sluice.translate.shapes import pod_shape
 
 # The request that such pods consume or stand in for, and their shape without labels.
-_Kind = tuple[Key | None, PodShape]
+_Group = tuple[Key | None, PodShape]
 
 
 class PendingPods:
@@ -24,8 +24,8 @@ class PendingPods:
 
     def __init__(self) -> None:
         self._unread: OrderedDict[str, tuple[Key | None, bytes]] = OrderedDict()
-        self._kinds: dict[str, _Kind] = {}
-        self._labels: dict[_Kind, dict[str, tuple[tuple[str, str], ...]]] = {}  # of each pod, by UID
+        self._group_of: dict[str, _Group] = {}
+        self._labels: dict[_Group, dict[str, tuple[tuple[str, str], ...]]] = {}  # of each pod, by UID
 
     def add(self, pod: Obj, request: Key | None) -> None:
         metadata, template = pod["metadata"], {"metadata": {"labels": labels_of(pod)}, "spec": pod["spec"]}
@@ -33,7 +33,7 @@ class PendingPods:
 
     def discard(self, uid: str) -> None:
         self._unread.pop(uid, None)
-        if kind := self._kinds.pop(uid, None):
+        if kind := self._group_of.pop(uid, None):
             del (alike := self._labels[kind])[uid]
             if not alike:
                 del self._labels[kind]
@@ -51,7 +51,7 @@ class PendingPods:
         request, raw = self._unread.pop(uid)
         with contextlib.suppress(ValueError):  # one pod must not fail every request
             shape = pod_shape(*orjson.loads(raw))
-            self._kinds[uid] = kind = request, replace(shape, labels=())
+            self._group_of[uid] = kind = request, replace(shape, labels=())
             self._labels.setdefault(kind, {})[uid] = shape.labels
 
     def demands(self, booked: Container[Key], checked: Container[Key] = ()) -> list[PodSetDemand]:

@@ -36,7 +36,10 @@ _COPIED = ("nodeSelector", "tolerations", "runtimeClassName", "resourceClaims", 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _NOBODY = 65535  # the pause image's own user
 # Without these, an autoscaler would remove the new nodes as idle.
-_STAY = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
+_NO_SCALE_DOWN = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+}
 
 
 def name_of(request: RequestInfo, pod_set: int, number: int) -> str:
@@ -49,11 +52,11 @@ def hostname(model: NodeCache, node: str) -> str:
 
 
 def nodes_to_avoid(
-    request: RequestInfo, needs: RequestedPods, pod_set: int, model: NodeCache, booked: Set[str]
+    request: RequestInfo, requested: RequestedPods, pod_set: int, model: NodeCache, booked: Set[str]
 ) -> set[str]:
     """The booked nodes, and those of pods that repel the real pod. Nodes that could never hold it are left out."""
-    shape = needs.demands[pod_set].shape
-    nodes = booked | _Siblings(request, needs).shunned_nodes(shape, model)
+    shape = requested.demands[pod_set].shape
+    nodes = booked | _OwnPods(request, requested).repelled_nodes(shape, model)
     return {node for node in nodes if _could_hold(model.state(node), shape)}
 
 
@@ -64,7 +67,7 @@ def _could_hold(state: NodeInfo, shape: PodShape) -> bool:
 
 def placeholder(
     request: RequestInfo,
-    needs: RequestedPods,
+    requested: RequestedPods,
     pod_set: int,
     name: str,
     *,
@@ -74,13 +77,15 @@ def placeholder(
     marked: Set[str],
 ) -> Obj:
     """`booked` are the booked nodes that it may not use, and `marked` the hostnames that have a marker."""
-    shape, siblings = needs.demands[pod_set].shape, _Siblings(request, needs)
-    avoided = nodes_to_avoid(request, needs, pod_set, model, booked)
+    shape, own_pods = requested.demands[pod_set].shape, _OwnPods(request, requested)
+    avoided = nodes_to_avoid(request, requested, pod_set, model, booked)
     by_marker = marked & {hostname(model, node) for node in avoided}
     by_name = sorted(node for node in avoided if hostname(model, node) not in by_marker)
-    excluded = (*siblings.shunned(shape, model), *_avoiding(by_name, model))
-    apart = [*siblings.keeping_apart(shape), *siblings.avoiding_markers(by_marker)]
-    spec = _spec(needs.specs[pod_set], shape, siblings, _node_selector(shape, model, excluded), apart, image)
+    excluded = (*own_pods.repelled_domains(shape, model), *_avoiding(by_name, model))
+    apart = [*own_pods.anti_affinity(shape), *own_pods.avoiding_markers(by_marker)]
+    spec = _spec(
+        requested.specs[pod_set], shape, own_pods, _node_selector(shape, model, excluded), apart, image
+    )
     pod = _pod(request, pod_set, name, spec)
     if booked & avoided:
         pod["metadata"]["annotations"][PLACEHOLDER_AVOIDS] = " ".join(sorted(booked & avoided))
@@ -88,7 +93,7 @@ def placeholder(
 
 
 def marker(
-    request: RequestInfo, needs: RequestedPods, name: str, *, node: str, model: NodeCache, image: str
+    request: RequestInfo, requested: RequestedPods, name: str, *, node: str, model: NodeCache, image: str
 ) -> Obj:
     """It tolerates what the request's pods do, so a node that refuses it refuses their placeholders too.
 
@@ -96,14 +101,14 @@ def marker(
     """
     # Stated, so that no LimitRange gives it a default, and a ResourceQuota finds the amounts that it demands.
     nothing = {"cpu": "0", "memory": "0"}
-    tolerations = [toleration for spec in needs.specs for toleration in spec.get("tolerations") or ()]
+    tolerations = [toleration for spec in requested.specs for toleration in spec.get("tolerations") or ()]
     original = {
         "containers": [{"resources": {"requests": nothing, "limits": nothing}}],
         "tolerations": [each for index, each in enumerate(tolerations) if each not in tolerations[:index]],
     }
     shape = PodShape(namespace=request.key.namespace, node_name=node)
-    spec = _spec(original, shape, _Siblings(request, needs), _node_selector(shape, model, ()), (), image)
-    pod = _pod(request, len(needs.specs), name, spec)
+    spec = _spec(original, shape, _OwnPods(request, requested), _node_selector(shape, model, ()), (), image)
+    pod = _pod(request, len(requested.specs), name, spec)
     pod["metadata"]["labels"][PLACEHOLDER_MARKS] = hostname(model, node)
     return pod
 
@@ -113,7 +118,7 @@ def _pod(request: RequestInfo, pod_set: int, name: str, spec: Obj) -> Obj:
         "namespace": request.key.namespace,
         "name": name,
         "labels": {PLACEHOLDER_FOR: request.uid, PLACEHOLDER_SET: str(pod_set)},
-        "annotations": {PLACEHOLDER_REQUEST: request.key.name, **_STAY},
+        "annotations": {PLACEHOLDER_REQUEST: request.key.name, **_NO_SCALE_DOWN},
         "ownerReferences": [controlled_by(PROVISIONING_REQUESTS, request.key.name, request.uid)],
     }
     return {"apiVersion": PODS.api_version, "kind": PODS.kind, "metadata": metadata, "spec": spec}
@@ -130,7 +135,7 @@ def _avoiding(nodes: Sequence[str], model: NodeCache) -> Iterator[Requirement]:
 def _spec(
     original: Obj,
     shape: PodShape,
-    siblings: "_Siblings",
+    own_pods: "_OwnPods",
     node_selector: Obj | None,
     anti_affinity: Sequence[PodTerm],
     image: str,
@@ -138,7 +143,7 @@ def _spec(
     affinity = {
         "nodeAffinity": node_selector,
         "podAffinity": [
-            _pod_term(siblings.restated(term) or term, shape.namespace) for term in shape.affinity
+            _pod_term(own_pods.restated(term) or term, shape.namespace) for term in shape.affinity
         ],
         "podAntiAffinity": [_pod_term(term, shape.namespace) for term in anti_affinity],
     }
@@ -150,7 +155,7 @@ def _spec(
         ],
         "containers": [_container(f"pause-{i}", one, image) for i, one in enumerate(original["containers"])],
         "affinity": {kind: {_REQUIRED: terms} for kind, terms in affinity.items() if terms},
-        "topologySpreadConstraints": list(siblings.spread(shape)),
+        "topologySpreadConstraints": list(own_pods.spread(shape)),
         "securityContext": {
             "runAsNonRoot": True,
             "runAsUser": _NOBODY,
@@ -231,12 +236,12 @@ def _hosts(term: PodTerm, model: NodeCache) -> Iterable[str]:
     return matching(model, (Matcher.of(model, term),), terminating=False)
 
 
-class _Siblings:
+class _OwnPods:
     """The pod sets of one request, as a placeholder's constraints must name them."""
 
-    def __init__(self, request: RequestInfo, needs: RequestedPods) -> None:
+    def __init__(self, request: RequestInfo, requested: RequestedPods) -> None:
         self._uid, self._namespace = request.uid, request.key.namespace
-        self._shapes = [demand.shape for demand in needs.demands]
+        self._shapes = [demand.shape for demand in requested.demands]
 
     def _of_sets(self, indexes: Sequence[int]) -> Selector | None:
         sets = Requirement(PLACEHOLDER_SET, "In", tuple(map(str, indexes)))
@@ -254,7 +259,7 @@ class _Siblings:
         selector = self._matching(term.selector) if local else None
         return PodTerm(term.topology_key, selector, ()) if selector else None
 
-    def shunned(self, shape: PodShape, model: NodeCache) -> Iterator[Requirement]:
+    def repelled_domains(self, shape: PodShape, model: NodeCache) -> Iterator[Requirement]:
         """The domains of other pods that a restated term would have kept it from, but for single nodes.
 
         The term itself would repel the consumers too, and kube-scheduler does not try those again when a
@@ -265,12 +270,12 @@ class _Siblings:
             if term.topology_key != HOSTNAME and (values := tuple(sorted(filter(None, domains)))):
                 yield Requirement(term.topology_key, "NotIn", values)
 
-    def shunned_nodes(self, shape: PodShape, model: NodeCache) -> set[str]:
+    def repelled_nodes(self, shape: PodShape, model: NodeCache) -> set[str]:
         """Those single nodes."""
         terms = (term for term in filter(self.restated, shape.anti_affinity) if term.topology_key == HOSTNAME)
         return {node for term in terms for node in _hosts(term, model) if hostname(model, node)}
 
-    def keeping_apart(self, shape: PodShape) -> Iterator[PodTerm]:
+    def anti_affinity(self, shape: PodShape) -> Iterator[PodTerm]:
         for term in shape.anti_affinity:
             yield self.restated(term) or term
         # The restricted Pod Security level forbids host ports, whose effect is one such pod on a node.

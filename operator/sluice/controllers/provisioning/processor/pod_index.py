@@ -77,38 +77,38 @@ class PodIndex:
         self._changed = changed
         self.placeholders: dict[Key, dict[str, Placeholder]] = {}
         self.consumers: dict[Key, dict[str, Consumer]] = {}
-        self._filed: dict[str, Key] = {}
-        self.unbound = PendingPods()
+        self._request_of: dict[str, Key] = {}
+        self.pending = PendingPods()
 
-    def take(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
+    def on_pod(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
         uid = old.uid if old else new.uid if new else ""
-        self.unbound.discard(uid)
+        self.pending.discard(uid)
         waited = False
-        if before := self._filed.pop(uid, None):
+        if before := self._request_of.pop(uid, None):
             waited = bool((gone := self.placeholders.get(before, {}).pop(uid, None)) and gone.waited)
             self.consumers.get(before, {}).pop(uid, None)
             for index in (self.placeholders, self.consumers):
                 if not index.get(before):
                     index.pop(before, None)
         if obj and isinstance(new, Pod):
-            self._file(new, obj, waited)
+            self._index(new, obj, waited)
             # A planned or nominated pod occupies its node in the model already.
             placed = new.node or new.planned_node or nominated_node(obj)
             if not (placed or new.ended or new.deleting or obj["spec"].get("schedulingGates")):
-                self.unbound.add(obj, self._filed.get(uid))
-        for request in {before, self._filed.get(uid)}:
+                self.pending.add(obj, self._request_of.get(uid))
+        for request in {before, self._request_of.get(uid)}:
             if request:
                 self._changed(request, uid)
 
-    def _file(self, pod: Pod, obj: Obj, waited: bool) -> None:
+    def _index(self, pod: Pod, obj: Obj, waited: bool) -> None:
         spec, namespace = obj["spec"], pod.key.namespace
         gated, leaving = bool(spec.get("schedulingGates")), pod.ended or pod.deleting
         if name := stands_in_for(obj):
             if pod.deleting or gated:
                 return
-            self._filed[pod.uid] = request = Key(namespace, name)
+            self._request_of[pod.uid] = request = Key(namespace, name)
             self.placeholders.setdefault(request, {})[pod.uid] = _placeholder(pod, obj, waited)
         elif (name := consumed_request(annotations_of(obj))) and not gated and (pod.node or not leaving):
             consumer = Consumer(pod.uid, pod_shape(namespace, obj), pod.node, pod.created, leaving)
-            self._filed[pod.uid] = request = Key(namespace, name)
+            self._request_of[pod.uid] = request = Key(namespace, name)
             self.consumers.setdefault(request, {})[pod.uid] = consumer

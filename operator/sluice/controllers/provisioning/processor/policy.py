@@ -26,9 +26,9 @@ class ProcessorPolicy:
     def __init__(self, settings: Provisioning) -> None:
         self._settings = settings
         self.backoffs: dict[str, float] = {}  # seconds, by UID
-        self._hastened: set[str] = set()
+        self._skipping_backoff: set[str] = set()
 
-    def ours(self, request: RequestInfo) -> bool:
+    def handles(self, request: RequestInfo) -> bool:
         instance, name = self._settings.processor_instance, request.spec.provisioning_class_name
         if not self._settings.enabled:
             return False
@@ -40,17 +40,17 @@ class ProcessorPolicy:
 
     def forget(self, uid: str) -> None:
         self.backoffs.pop(uid, None)
-        self._hastened.discard(uid)
+        self._skipping_backoff.discard(uid)
 
-    def hasten(self, requests: Iterable[RequestInfo]) -> None:
+    def skip_backoff(self, requests: Iterable[RequestInfo]) -> None:
         """There are more nodes, so these need not sit out their backoff."""
-        self._hastened.update(r.uid for r in requests if r.refused or (r.new and not r.atomic))
+        self._skipping_backoff.update(r.uid for r in requests if r.awaits_retry or (r.new and not r.atomic))
 
     def due_at(self, request: RequestInfo) -> float | None:
         """When it is next tried, if ever."""
-        if not (request.new or request.refused) or not self.ours(request):
+        if not (request.new or request.awaits_retry) or not self.handles(request):
             return None
-        return 0.0 if request.new or request.uid in self._hastened else self._retry_at(request)
+        return 0.0 if request.new or request.uid in self._skipping_backoff else self._retry_at(request)
 
     def _retry_at(self, request: RequestInfo) -> float:
         backoff = self.backoffs.get(request.uid, self._settings.initial_backoff)
@@ -64,17 +64,17 @@ class ProcessorPolicy:
             return [request for request in due if not request.atomic][: self._settings.max_batch_size]
         return due[:1]
 
-    def accepted_first(self, request: RequestInfo) -> bool:
+    def accepts_first(self, request: RequestInfo) -> bool:
         """In a batch, Accepted is stamped only with the verdict, to save a write."""
         return request.atomic or not self._settings.batch_processing
 
-    def tried(self, request: RequestInfo, now: float) -> None:
-        self._hastened.discard(request.uid)
-        if request.refused and self._retry_at(request) <= now:
+    def record_attempt(self, request: RequestInfo, now: float) -> None:
+        self._skipping_backoff.discard(request.uid)
+        if request.awaits_retry and self._retry_at(request) <= now:
             last = self.backoffs.get(request.uid, self._settings.initial_backoff)
             self.backoffs[request.uid] = min(2 * last, self._settings.max_backoff)
 
-    def fault(self, request: RequestInfo) -> str:
+    def validation_error(self, request: RequestInfo) -> str:
         """Why no number of tries would help. Empty if there is no such thing."""
         if request.total > (limit := self._settings.max_pods):
             return f"It asks for {request.total} pods, and the limit is {limit} (sluice.provisioning.maxPods)"
@@ -83,12 +83,12 @@ class ProcessorPolicy:
             return f"{_VALID_UNTIL} must be a whole number of seconds from 1, not {given!r}"
         return ""
 
-    def next_in_time(self, request: RequestInfo, now: float) -> tuple[float, Write] | None:
+    def next_timeout(self, request: RequestInfo, now: float) -> tuple[float, Write] | None:
         """What the mere passing of time does to it next, and when."""
         settings = self._settings
         if request.deleting:
             return None
-        if request.over:
+        if request.finished:
             kept_until = request.since(FAILED if request.failed else PROVISIONED) + settings.retention_time
             return kept_until, Delete(PROVISIONING_REQUESTS, request.obj)
         if request.booked:
@@ -119,20 +119,20 @@ def failure(request: RequestInfo, reason: str, message: str, now: float) -> Upda
     return request.answer(now, *answers)
 
 
-def simulation(model: NodeCache, waiting: Sequence[PodSetDemand]) -> NodeCache:
+def snapshot_with_pending(model: NodeCache, waiting: Sequence[PodSetDemand]) -> NodeCache:
     """The nodes once the pods that wait to bind have done so. Those that fit nowhere are left out."""
-    future = model.what_if()
-    inject(future, waiting, place_most(future, waiting) if waiting else ())
-    return future
+    snapshot = model.what_if()
+    inject(snapshot, waiting, place_most(snapshot, waiting) if waiting else ())
+    return snapshot
 
 
-def check(
-    request: RequestInfo, demands: Sequence[PodSetDemand], future: NodeCache
+def check_capacity(
+    request: RequestInfo, demands: Sequence[PodSetDemand], snapshot: NodeCache
 ) -> tuple[RequestCondition, Placement | None]:
     """A success uses up room in `future`."""
-    found = place(future, demands)
+    found = place(snapshot, demands)
     if isinstance(found, Placement):
-        inject(future, demands, found.nodes)
+        inject(snapshot, demands, found.nodes)
         message = "The present nodes have room for all its pods"
         if unjudged := sorted({doubt for doubts in found.unjudged for doubt in doubts}):
             message += f", leaving aside {', '.join(unjudged)}"

@@ -46,12 +46,14 @@ class RequestInfo:
         self.failed = conditions.holding(found, FAILED) is not None
         self.deleting = wire.metadata.deletion_timestamp is not None
         # Nothing more will happen to it.
-        self.over = self.failed or self.deleting or conditions.holding(found, BOOKING_EXPIRED) is not None
-        self.booked = not self.over and conditions.holding(found, PROVISIONED) is not None
-        unmet = self.verdict if not self.over and self.verdict and self.verdict.status == "False" else None
+        self.finished = self.failed or self.deleting or conditions.holding(found, BOOKING_EXPIRED) is not None
+        self.booked = not self.finished and conditions.holding(found, PROVISIONED) is not None
+        unmet = (
+            self.verdict if not self.finished and self.verdict and self.verdict.status == "False" else None
+        )
         self.scaling = bool(self.atomic and unmet and unmet.reason == SCALING_UP)
-        self.refused = bool(unmet) and not self.scaling
-        self.new = not self.over and self.verdict is None
+        self.awaits_retry = bool(unmet) and not self.scaling
+        self.new = not self.finished and self.verdict is None
 
     def since(self, kind: str) -> float:
         return self._since.get(kind, self.created)
@@ -76,7 +78,7 @@ class RequestedPods:
     demands: Sequence[PodSetDemand]
 
 
-def needs_of(
+def requested_pods(
     request: RequestInfo,
     templates: Sequence[Obj | None],
     limit_ranges: Sequence[Obj],
