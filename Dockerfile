@@ -1,11 +1,13 @@
 FROM python:3.11-slim-bookworm AS build
 WORKDIR /src
-COPY pyproject.toml README.md LICENSE ./
+COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY examples examples
 COPY operator operator
+# The locked pip is installed first, because the one that comes with Python may lack --build-constraint.
 # py-rattler only fetches the sandbox's programs, and nothing is installed at run time.
 RUN python -m venv /opt/sluice \
-    && /opt/sluice/bin/pip install --no-cache-dir . \
+    && /opt/sluice/bin/pip install --no-cache-dir --constraint constraints.txt pip \
+    && /opt/sluice/bin/pip install --no-cache-dir --constraint constraints.txt --build-constraint constraints.txt . \
     && /opt/sluice/bin/pip uninstall --yes py-rattler setuptools pip
 
 FROM python:3.11-slim-bookworm

@@ -2,12 +2,13 @@ PYTHON ?= python3
 WORKERS ?= 2
 IMAGE ?= sluice-operator:dev
 BIN := .venv/bin
+PIP_INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
 ifdef KUBERNETES
 export SLUICE_KUBERNETES := $(KUBERNETES)
 endif
 
-.PHONY: help demo sandbox test soak bench lint generate image e2e-node e2e-kind
+.PHONY: help demo sandbox test soak bench lint generate lock image e2e-node e2e-kind
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-10s%s\n", $$1, $$2}'
@@ -25,7 +26,7 @@ soak: .venv/.installed ## Run 5,000 workloads through 100 faults, after proving 
 	$(BIN)/python -m soak --broken --workloads 60 --faults 0 --patience 15
 	$(BIN)/python -m soak $(SOAK)
 
-bench: .venv/.installed-dev ## Measure the operator and the engine, on an otherwise idle machine (35 minutes)
+bench: .venv/.installed-dev ## Measure the operator and the scheduler, on an otherwise idle machine (35 minutes)
 	for name in admission saturation depth scheduler deep_queue preemption placement node_fit; do $(BIN)/python -m benchmarks.$$name || failed=1; done; exit $${failed:-0}
 
 lint: .venv/.installed-dev ## Check style, types and layers
@@ -36,6 +37,11 @@ lint: .venv/.installed-dev ## Check style, types and layers
 
 generate: .venv/.installed ## Rewrite crds/, the chart's generated files and the plain manifests
 	$(BIN)/python -m deploy.generate
+
+lock: | $(BIN)/pip ## Update constraints.txt from pyproject.toml (LOCK=--upgrade also takes newer versions)
+	$(PIP_INSTALL) uv
+	$(BIN)/uv pip compile pyproject.toml --quiet --extra dev --group packaging --universal --python-version 3.11 \
+		--custom-compile-command 'make lock' --output-file constraints.txt $(LOCK)
 
 image: ## Build the operator's image (IMAGE names it)
 	docker build --tag $(IMAGE) .
@@ -50,10 +56,13 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Sluice needs Python 3.11 or later: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-.venv/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+# The locked pip is installed first, because the one that comes with Python may lack --build-constraint.
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP_INSTALL) pip
+	$(PIP_INSTALL) --build-constraint constraints.txt --editable .
 	@touch $@
 
-.venv/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP_INSTALL) pip
+	$(PIP_INSTALL) --build-constraint constraints.txt --editable '.[dev]'
 	@touch .venv/.installed $@

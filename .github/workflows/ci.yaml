@@ -28,6 +28,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
           cache: pip
+          cache-dependency-path: constraints.txt
       - run: make --keep-going lint test
 
   kind:
@@ -45,6 +46,7 @@ jobs:
         with:
           python-version: "3.11"
           cache: pip
+          cache-dependency-path: constraints.txt
       - uses: helm/kind-action@v1
         with:
           version: v0.30.0
