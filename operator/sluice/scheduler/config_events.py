@@ -1,6 +1,6 @@
 """What follows when a queue, a LocalQueue or a namespace changes, and when a tree is rebuilt."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 
 from sluice.scheduler.cache.hierarchy import Hierarchy
 from sluice.scheduler.cache.local_queue import LocalQueueUsage
@@ -46,15 +46,13 @@ class ConfigEvents:
         self._cache.touch(queue, *self._accounts_of.get(queue.name, ()))
         queue.usage_based = queue.spec.usage_based_order and context.settings.usage_decay is not None
         if queue.entries and order != _order(queue):
-            self._loop.put_first(self._line_up_anew(queue))
+            self._loop.put_first(queue, self._line_up_anew)
         if queue.entries and ageing != queue.spec.timing.ageing:
-            self._loop.put_first(map(context.ager.track, _still_pending(queue)))
+            self._loop.put_first(queue, context.ager.track)
 
-    def _line_up_anew(self, queue: ClusterQueueNode) -> Iterator[None]:
-        for entry in _still_pending(queue):
-            self._cache.line_up(entry)
-            self._context.reporter.tell(entry)
-            yield
+    def _line_up_anew(self, entry: PendingWorkload) -> None:
+        self._cache.line_up(entry)
+        self._context.reporter.tell(entry)
 
     def _on_fell(self, tree: RootCohort) -> None:
         self._context.claims.close_all(tree)
@@ -81,7 +79,7 @@ class ConfigEvents:
         if places != queue.places:
             queue.places = places
             if queue.entries:
-                self._loop.put_first(self._line_up_anew(queue))
+                self._loop.put_first(queue, self._line_up_anew)
 
     # LocalQueues
 
@@ -131,21 +129,12 @@ class ConfigEvents:
         for queue in self.hierarchy.queues.values():
             selector = queue.spec.namespace_selector
             if selector and queue.entries and selects(selector, before) != selects(selector, labels or {}):
-                self._loop.put_first(self._reselect(queue, name))
+                self._loop.put_first(queue, self._reselect, name)
 
-    def _reselect(self, queue: ClusterQueueNode, namespace: str) -> Iterator[None]:
-        for entry in _still_pending(queue):
-            barred = entry.batch is not None and entry.batch.barred
-            if entry.workload.key.namespace == namespace and self._cache.is_barred(entry) != barred:
-                self.workload_events.readmit(entry)
-            yield
-
-
-def _still_pending(queue: ClusterQueueNode) -> Iterator[PendingWorkload]:
-    """Facts keep coming while a chore is under way."""
-    for entry in list(queue.entries):
-        if entry in queue.entries:
-            yield entry
+    def _reselect(self, entry: PendingWorkload, namespace: str) -> None:
+        barred = entry.batch is not None and entry.batch.barred
+        if entry.workload.key.namespace == namespace and self._cache.is_barred(entry) != barred:
+            self.workload_events.readmit(entry)
 
 
 def _order(queue: ClusterQueueNode) -> Hashable:

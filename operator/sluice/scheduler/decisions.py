@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from sluice.scheduler.types import AdmissionInfo, FlavorResource, Inactive, Key
 
@@ -27,6 +28,9 @@ class Preempt:
 @dataclass(frozen=True, slots=True)
 class PreemptPods:
     """Pods that belong to no workload must go, to make room for a gang of higher priority."""
+
+    # The scheduler stops counting on the room of a pod that has not begun to terminate by then.
+    TIMEOUT_SECONDS: ClassVar[float] = 60.0
 
     pods: tuple[Key, ...]
     uids: tuple[str, ...]

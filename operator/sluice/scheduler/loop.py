@@ -5,12 +5,12 @@ stopped asking: preemptors, their victims and the heads of StrictFIFO queues. Th
 """
 
 import math
-from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
 from itertools import islice
 
 from sluice.scheduler.cache import resource_node
-from sluice.scheduler.cache.records import ClusterQueueNode, CohortError, RootCohort
+from sluice.scheduler.cache.records import ClusterQueueNode, CohortError, PendingWorkload, RootCohort
 from sluice.scheduler.context import SchedulerContext
 from sluice.scheduler.cycle import SchedulingCycle
 from sluice.scheduler.decisions import Decision
@@ -32,12 +32,32 @@ _LONGEST_REST_SECONDS = 1.0
 _EFFORT_PER_STEP = 8
 
 
+@dataclass(slots=True)
+class _QueueScan:
+    """A call of `action` for each pending workload of a queue, spread over as many steps."""
+
+    queue: ClusterQueueNode
+    action: Callable[..., None]
+    arguments: tuple[str, ...]
+    remaining: list[PendingWorkload] | None = None
+
+    def step(self) -> bool:
+        """Returns False when the scan is over. Workloads that have left since it began are skipped."""
+        if self.remaining is None:
+            self.remaining = list(reversed(self.queue.entries))
+        while self.remaining:
+            if (entry := self.remaining.pop()) in self.queue.entries:
+                self.action(entry, *self.arguments)
+                return True
+        return False
+
+
 class SchedulingLoop:
     def __init__(self, context: SchedulerContext) -> None:
         self._context = context
         self._running: dict[RootCohort, None] = {}
-        self._chores: deque[Iterator[None]] = deque()
-        self._ageing = False  # it is among the chores
+        self._chores: list[_QueueScan] = []
+        self._ageing_at: float | None = None
         self._timers: Timers[RootCohort] = Timers()
         self._retries: Timers[RootCohort] = Timers()  # at their `retry_at`
         self._woken: list[RootCohort] = []  # for room on the nodes, and not through with that
@@ -49,6 +69,7 @@ class SchedulingLoop:
         return bool(
             self._running
             or self._chores
+            or self._ageing_at is not None
             or context.reporter.busy
             or context.watch.busy
             or context.backfill.released()
@@ -62,9 +83,14 @@ class SchedulingLoop:
         times += self._timers.earliest, self._retries.earliest
         return min((time for time in times if time is not None), default=None)
 
-    def put_first(self, chore: Iterator[None]) -> None:
+    def put_first(self, queue: ClusterQueueNode, action: Callable[..., None], *arguments: str) -> None:
         """Work on every entry of a queue, a step for each. Nothing is decided until it is done."""
-        self._chores.append(chore)
+        self._chores.append(_QueueScan(queue, action, arguments))
+
+    def restart_passes(self) -> None:
+        """A suspended pass cannot be copied, so a snapshot starts its unfinished passes again."""
+        for tree in self._running:
+            tree.holds, tree.review_pledges = {}, True
 
     def stir(self, tree: RootCohort) -> None:
         tree.stirred = True
@@ -102,13 +128,12 @@ class SchedulingLoop:
     def schedule(self, now: float, budget: int) -> list[Decision]:
         context = self._context
         context.now, context.decisions = now, []
-        was_ageing = self._ageing  # ageing that is due again by the time it ends must not starve the rounds
+        was_ageing = self._ageing_at is not None
         budget = self._do_chores(max(budget, 1))
         if not (self._chores or was_ageing) and context.ager.is_due(now):
-            self._ageing = True
-            self._chores.append(self._age())
+            self._ageing_at = now
             budget = self._do_chores(budget)
-        if self._chores:
+        if self._chores or self._ageing_at is not None:
             return []
         context.assumed_pods.tick(now)
         self._wake_for_time(now)
@@ -132,20 +157,21 @@ class SchedulingLoop:
 
     def _do_chores(self, budget: int) -> int:
         """Returns what is left of the budget."""
-        while self._chores and budget > 0:
-            budget -= sum(1 for _ in islice(self._chores[0], budget))
-            if budget > 0:
-                self._chores.popleft()
-        return budget
-
-    def _age(self) -> Iterator[None]:
         context = self._context
-        for moved in context.ager.advance(context.now):
-            if moved is not None:
-                context.reporter.refresh(moved)
-                self.stir_queue(moved)
-            yield
-        self._ageing = False
+        while self._ageing_at is not None and budget > 0:
+            if (entry := context.ager.take_due(self._ageing_at)) is None:
+                self._ageing_at = None
+                break
+            budget -= 1
+            if context.ager.age(entry, self._ageing_at):
+                context.reporter.refresh(entry.queue)
+                self.stir_queue(entry.queue)
+        while self._chores and budget > 0:
+            if self._chores[0].step():
+                budget -= 1
+            else:
+                del self._chores[0]
+        return budget
 
     def _wake_for_time(self, now: float) -> None:
         backfill = self._context.backfill

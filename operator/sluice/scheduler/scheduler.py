@@ -1,19 +1,23 @@
 """The scheduler's one entrance. Every call is idempotent, and facts may arrive in any order."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 
 from sluice.scheduler.cache.hierarchy import absent
 from sluice.scheduler.cache.local_queue import Counters
 from sluice.scheduler.cache.records import CohortError
 from sluice.scheduler.config_events import ConfigEvents
 from sluice.scheduler.context import SchedulerContext
-from sluice.scheduler.decisions import Changes, CohortReport, Decision, QueueReport, QueueUsage
+from sluice.scheduler.decisions import Admit, Changes, CohortReport, Decision, QueueReport, QueueUsage
 from sluice.scheduler.diagnosis.detail import Diagnosis, diagnose, outlines
 from sluice.scheduler.failures import Failures
 from sluice.scheduler.flavorassigner.repair import PlacementRepair
 from sluice.scheduler.loop import SchedulingLoop
+from sluice.scheduler.nodes.assumed_pods import AssumedPod
+from sluice.scheduler.nodes.booked_capacity import BookedCapacity
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.selectors import Labels
+from sluice.scheduler.snapshot import copy_records
 from sluice.scheduler.types import (
     UNQUEUED,
     AdmissionInfo,
@@ -45,6 +49,32 @@ class Scheduler:
         )
         self._failures = Failures(context, self._hierarchy)
         self._unsent = UnsentAdmissions(self._cache, self._loop, self._hierarchy, self._workload_events)
+        self.bookings = BookedCapacity(self.nodes)
+        self._consumers: set[Key] = set()  # the workloads that draw on a booking
+
+    def snapshot(self, queues: Collection[str] | None = None) -> "Scheduler":
+        """Returns an independent copy, for forecasts and other what-ifs. Use both on one thread.
+
+        With `queues`, the copy may lack the root cohorts that cannot affect those ClusterQueues. A snapshot can
+        be taken between any two calls. It starts an unfinished pass again, from the decisions made so far.
+        """
+        snapshot = copy_records(self, () if queues is None else self._unrelated_to(queues))
+        snapshot._loop.restart_passes()
+        return snapshot
+
+    def _unrelated_to(self, names: Collection[str]) -> Iterator[object]:
+        """Yields the records of other root cohorts, unless nodes or waitForPodsReady tie those to these queues."""
+        queues = self._hierarchy.queues
+        wanted = {queues[name].tree for name in names if name in queues}
+        if not self._hierarchy.is_settled or self.settings.block_until_ready:
+            return
+        for queue in queues.values():
+            if queue.tree in wanted and (queue.places or any(entry.may_be_placed for entry in queue.entries)):
+                return
+        for tree in filter(None, {queue.tree for queue in queues.values()} - wanted):
+            yield from (tree, *tree.branches, *tree.queues)
+            for queue in tree.queues:
+                yield from queue.line.batches.values()
 
     # Decisions
 
@@ -61,7 +91,11 @@ class Scheduler:
                 *self._context.decisions,
                 self._failures.stop(error.tree, error.__cause__ or error, now),
             ]
-        return self._unsent.sift(decisions, now)
+        decisions = self._unsent.sift(decisions, now)
+        for decision in decisions:
+            if isinstance(decision, Admit):
+                self._draw_bookings(decision.key)
+        return decisions
 
     @property
     def busy(self) -> bool:
@@ -92,7 +126,11 @@ class Scheduler:
         """
         reservation = self.reservation(workload.key)
         replanning = PlacementRepair(
-            self._context.assumed_pods, self._hierarchy.flavors, workload, admission, movable
+            self._context.assumed_pods,
+            self._hierarchy.flavors,
+            self._with_bookings(workload),
+            admission,
+            movable,
         )
         return replanning.run(reservation.pods if reservation else ())
 
@@ -141,18 +179,40 @@ class Scheduler:
 
     def submit(self, workload: WorkloadInfo) -> None:
         """It is pending. Quota that it held is released."""
+        workload = self._with_bookings(workload)
         if not self._unsent.has(workload):  # the caller cannot know of that admission yet
             self._unsent.forget(workload.key)
             self._workload_events.submit(workload)
+            self._draw_bookings(workload.key)
 
     def reserve(self, workload: WorkloadInfo, reservation: Reservation) -> None:
         """It holds this quota, whether or not there is room. Also confirms an `Admit`."""
         self._unsent.forget(workload.key)
-        self._workload_events.reserve(workload, reservation)
+        self._workload_events.reserve(self._with_bookings(workload), reservation)
+        self._draw_bookings(workload.key)
 
     def remove(self, key: Key) -> None:
         self._unsent.forget(key)
         self._workload_events.remove(key)
+        self._draw_bookings(key)
+
+    def _with_bookings(self, workload: WorkloadInfo) -> WorkloadInfo:
+        """Returns the workload with the room that its ProvisioningRequests have booked by now."""
+        if not workload.provisioning_requests:
+            return workload
+        booked = (key for request in workload.provisioning_requests for key in self.bookings.lent(request))
+        return replace(workload, bookings=tuple(booked))
+
+    def _draw_bookings(self, key: Key) -> None:
+        """Planned pods occupy nodes themselves, so a booking must not hold room for them as well."""
+        holder = self._cache.holders.get(key)
+        if holder and (requests := holder.workload.provisioning_requests):
+            planned = [AssumedPod(key, pod.pod_set, pod.rank) for pod in holder.reservation.slots]
+            self.bookings.plan(key, requests, planned)
+            self._consumers.add(key)
+        elif key in self._consumers:
+            self.bookings.plan(key, (), ())
+            self._consumers.remove(key)
 
     def reservation(self, key: Key) -> Reservation | None:
         holder = self._cache.holders.get(key)
@@ -166,7 +226,11 @@ class Scheduler:
 
     def holdings(self) -> list[tuple[WorkloadInfo, float]]:
         """The workloads that hold quota, each with the time by which it will have ended."""
-        return [(holder.workload, holder.ends_at) for holder in self._cache.holders.values()]
+        return [
+            (holder.workload, holder.ends_at)
+            for holder in self._cache.holders.values()
+            if not self._unsent.has(holder.workload)
+        ]
 
     def verdict(self, key: Key) -> tuple[str, str] | None:
         """The reason and message of a pending workload, as they are now."""

@@ -176,6 +176,7 @@ class WorkloadInfo:
     min_resources: Resources = field(default_factory=dict)  # what must be free on all nodes together
     preempts_pods: bool = False  # in UNQUEUED: pods of lower priority may be deleted to make room for it
     pod_priority: int | None = None  # where it is not `priority`
+    provisioning_requests: tuple[Key, ...] = ()  # the ProvisioningRequests that it consumes
     bookings: tuple[Hashable, ...] = ()  # keys in the node model of room that it may use
     run_limit: float | None = None  # seconds from its start until something is sure to stop it
     waiting_since: float | None = None  # where an eviction makes that later than `queued_at`

@@ -22,7 +22,7 @@ class UnsentAdmissions:
     ) -> None:
         self._cache = cache
         self._loop, self._hierarchy, self._workload_events = loop, hierarchy, workload_events
-        self._admissions: dict[Key, tuple[Admit, float]] = {}  # each with the time that it was made
+        self._admissions: dict[Key, tuple[Admit, AdmittedWorkload, float]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._admissions)
@@ -39,7 +39,7 @@ class UnsentAdmissions:
         relieved: set[Key] = set()  # preemptors that need not wait for a victim after all
         for decision in decisions:
             if isinstance(decision, Admit):
-                self._admissions[decision.key] = decision, now
+                self._admissions[decision.key] = decision, self._cache.holders[decision.key], now
             elif isinstance(decision, Preempt) and decision.key in self._admissions:
                 del self._admissions[decision.key]
                 self._workload_events.submit(self._cache.holders[decision.key].workload)
@@ -51,8 +51,7 @@ class UnsentAdmissions:
     def _release(self, now: float) -> list[Admit]:
         released = []
         reclaims: dict[RootCohort, bool] = {}
-        for key, (admit, made_at) in list(self._admissions.items()):
-            holder = self._cache.holders[key]
+        for key, (admit, holder, made_at) in list(self._admissions.items()):
             recent = 0 <= now - made_at < LONGEST_DELAY_SECONDS
             if recent and (self._queues_may_preempt(holder, reclaims) or self._gangs_may_preempt(holder)):
                 continue

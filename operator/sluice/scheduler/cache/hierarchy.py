@@ -33,6 +33,10 @@ class Hierarchy:
     def edited(self) -> bool:
         return bool(self._loose)
 
+    @property
+    def is_settled(self) -> bool:
+        return not (self._loose or self._rootless)
+
     def queue(self, name: str) -> ClusterQueueNode:
         queue = self.queues.get(name)
         if queue is None:

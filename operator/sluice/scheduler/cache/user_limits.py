@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sluice.scheduler.application_policy import ApplicationPolicy, UserLimit
 from sluice.scheduler.cache.local_queue import accumulate
@@ -63,8 +64,7 @@ class UserLimits:
         return None
 
 
-@dataclass(frozen=True, slots=True)
-class ApplicationQueue:
+class ApplicationQueue(NamedTuple):
     """The waiting workloads of one application, in a queue where whichever uses least goes first."""
 
     limits: UserLimits

@@ -5,14 +5,15 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sluice.scheduler.cache.records import AdmittedWorkload, PendingWorkload, RootCohort
+from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode, PendingWorkload, RootCohort
+from sluice.scheduler.decisions import PreemptPods
 from sluice.scheduler.flavorassigner.placement_request import PodSetPlacements
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.node_info import NodeInfo, PodInfo
 from sluice.scheduler.types import Key, PlannedPod, WorkloadInfo
 
 # A pod that was told to go and shows no sign of it by then is given up on, and is left alone for a while.
-DEPARTURE_SECONDS = 60.0
+DEPARTURE_SECONDS = PreemptPods.TIMEOUT_SECONDS
 REPRIEVE_SECONDS = 600.0
 
 # A search of the nodes, in the steps that bound how long one call of the scheduler takes.
@@ -35,6 +36,10 @@ class _PlacedWorkload:
     workload: WorkloadInfo  # that gave the slots their shapes
     slots: set[PlannedPod] = field(default_factory=set)
     pods: frozenset[str] = frozenset()
+
+    @property
+    def queue(self) -> ClusterQueueNode:
+        return self.holder.queue
 
 
 class AssumedPods:

@@ -1,8 +1,6 @@
 """Moves waiting workloads up their line as time passes. Their right to preempt stays as it is."""
 
-from collections.abc import Iterator
-
-from sluice.scheduler.cache.records import ClusterQueueNode, PendingWorkload
+from sluice.scheduler.cache.records import PendingWorkload
 from sluice.scheduler.queue.heap import Timers
 
 
@@ -25,19 +23,21 @@ class Ager:
     def is_due(self, now: float) -> bool:
         return (due := self._timers.earliest) is not None and due <= now
 
-    def advance(self, now: float) -> Iterator[ClusterQueueNode | None]:
-        """Yields for each workload that is due: its queue, if it has moved."""
-        while entry := self._timers.take(now):
-            workload, ageing, boost = entry.workload, entry.queue.spec.timing.ageing, 0
-            if ageing:
-                since = workload.queued_at if workload.waiting_since is None else workload.waiting_since
-                steps = max(0, int((now - since) // ageing.interval))
-                steps += since + (steps + 1) * ageing.interval <= now  # the division may have rounded down
-                boost = min(steps * ageing.step, ageing.cap)
-                if boost < ageing.cap:
-                    self._timers.set(entry, since + (steps + 1) * ageing.interval)
-            moved = boost != entry.boost
-            if moved:
-                entry.rank = (-workload.priority - boost, *entry.rank[1:])
-                entry.queue.line.move(entry)
-            yield entry.queue if moved else None
+    def take_due(self, now: float) -> PendingWorkload | None:
+        return self._timers.take(now)
+
+    def age(self, entry: PendingWorkload, now: float) -> bool:
+        """Returns whether the workload has moved in its queue."""
+        workload, ageing, boost = entry.workload, entry.queue.spec.timing.ageing, 0
+        if ageing:
+            since = workload.queued_at if workload.waiting_since is None else workload.waiting_since
+            steps = max(0, int((now - since) // ageing.interval))
+            steps += since + (steps + 1) * ageing.interval <= now  # the division may have rounded down
+            boost = min(steps * ageing.step, ageing.cap)
+            if boost < ageing.cap:
+                self._timers.set(entry, since + (steps + 1) * ageing.interval)
+        if boost == entry.boost:
+            return False
+        entry.rank = (-workload.priority - boost, *entry.rank[1:])
+        entry.queue.line.move(entry)
+        return True

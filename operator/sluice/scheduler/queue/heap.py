@@ -2,7 +2,7 @@
 
 import heapq
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any, Generic, TypeVar
 
@@ -61,6 +61,12 @@ class LazyHeap(Generic[T]):
         for ticket in found:
             heapq.heappush(heap, ticket)
         return [ticket[2] for ticket in found]
+
+    def fill_from(self, other: "LazyHeap[T]", copy: Callable[[T], T], skip: T) -> None:
+        """Makes this heap hold copies of the other's items in the same order, except copies that are `skip`."""
+        tickets = ((rank, serial, copy(item)) for rank, serial, item in other._tickets.values())
+        self._tickets = {ticket[2]: ticket for ticket in tickets if ticket[2] is not skip}
+        self._compact()
 
     def _compact(self) -> None:
         self._heap = list(self._tickets.values())

@@ -1,6 +1,6 @@
 """When waiting workloads will start, if all work runs to its limit and no more arrives."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import islice
 from typing import NamedTuple
 
@@ -17,10 +17,17 @@ class Forecast(NamedTuple):
 
 
 class Forecaster:
-    """Uses the scheduler up. Until `run`, that has made the decisions that are due now, and no later ones."""
+    """Plays a snapshot forward. Until `run`, `snapshot` has made the decisions that are due now, and no later ones."""
 
-    def __init__(self, scheduler: Scheduler, keys: Iterable[Key], now: float) -> None:
-        self._playback = SimulationDriver(scheduler, now, lambda workload: workload.run_limit)
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        keys: Iterable[Key],
+        now: float,
+        queues: Collection[str] | bool | None = False,
+    ) -> None:
+        self.snapshot = scheduler if isinstance(queues, bool) else scheduler.snapshot(queues)
+        self._playback = SimulationDriver(self.snapshot, now, lambda workload: workload.run_limit)
         self._victims: dict[Key, list[Key]] = {key: [] for key in keys}
         self._starts: dict[Key, float] = {}
         for event in self._playback.settle():
