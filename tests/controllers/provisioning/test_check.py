@@ -29,7 +29,7 @@ GPU = {"containers": [{"name": "main", "image": "trainer", "resources": {"limits
 
 
 class CheckScenario:
-    """Performs errands on plain dicts."""
+    """Applies the planner's writes to plain dicts."""
 
     def __init__(self, sets=None, retries=0, annotations=None, defaults=None, **config):
         sets = sets or {"main": (template(), "spot")}
@@ -56,7 +56,7 @@ class CheckScenario:
 
     def reconcile(self):
         self.done = []
-        while action := CheckPlanner(self.view, NOW).next():
+        while (action := CheckPlanner(self.view, NOW).next_action()).writes:
             assert len(self.done) < 20
             for write in action.writes:
                 self._perform(write)
@@ -244,8 +244,8 @@ def test_a_gang_asks_only_while_it_lacks_nodes_and_pauses_after_a_failure():
         {"pool": "reserved"},
     )
     scenario.answer("Failed")
-    assert (scenario.done, CheckPlanner(scenario.view, NOW).wake_at) == ([], NOW + 600)
-    assert [type(write) for write in CheckPlanner(scenario.view, NOW + 600).next().writes] == [Delete]
+    assert (scenario.done, CheckPlanner(scenario.view, NOW).next_action().requeue_at) == ([], NOW + 600)
+    assert [type(write) for write in CheckPlanner(scenario.view, NOW + 600).next_action().writes] == [Delete]
 
 
 def test_long_names_stay_valid_and_distinct():

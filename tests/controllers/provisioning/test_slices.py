@@ -2,8 +2,6 @@
 
 import asyncio
 import itertools
-import time
-from types import SimpleNamespace
 
 import pytest
 
@@ -11,8 +9,7 @@ from sluice.api.conditions import timestamp
 from sluice.api.config import Configuration
 from sluice.api.provisioning import PROVISIONED
 from sluice.api.resources import NODES, POD_TEMPLATES, PODS, PROVISIONING_REQUESTS
-from sluice.clock import Clock
-from sluice.controllers.provisioning.processor import capacity_check, policy
+from sluice.controllers.provisioning.processor import policy
 from sluice.controllers.provisioning.processor.reconciler import ProcessorReconciler
 from sluice.jobs.registry import pod_record
 from sluice.kube import time_slices
@@ -21,16 +18,25 @@ from sluice.scheduler.types import Key
 from sluice.state import queue_sync
 from sluice.state.cluster_state import ClusterState
 from sluice.translate.records import Record
+from tests.clocks import NOW, FakeClock
 from tests.controllers.provisioning.builders import CHECK, condition, template
 from tests.scheduler.nodes.builders import node, put, sized
 
 
 @pytest.fixture(autouse=True)
 def _shortest_slices(monkeypatch):
-    """The intake's clock gathers speed, so that each check outlasts the simulation before it."""
-    ticks = (tick**2 / 10**9 for tick in itertools.count())
-    monkeypatch.setattr(capacity_check, "time", SimpleNamespace(time=time.time, monotonic=ticks.__next__))
     monkeypatch.setattr(time_slices, "_SLICE", -1)
+
+
+class AcceleratingClock(FakeClock):
+    """Each reading is further from the last, so every check outlasts the snapshot before it and ends a slice."""
+
+    def __init__(self):
+        super().__init__()
+        self._ticks = itertools.count()
+
+    def monotonic(self):
+        return next(self._ticks) ** 2 / 10**9
 
 
 class ProcessorScenario:
@@ -40,7 +46,7 @@ class ProcessorScenario:
         readers = dict.fromkeys((*queue_sync.RESOURCES, NODES, PROVISIONING_REQUESTS, POD_TEMPLATES), Record)
         self.store, self._versions = Store(readers | {PODS: pod_record}), itertools.count(1)
         configuration = Configuration.model_validate({"sluice": {"provisioning": {"batchProcessing": True}}})
-        state = ClusterState(configuration, self.store, Clock(), namespace="sluice-system")
+        state = ClusterState(configuration, self.store, AcceleratingClock(), namespace="sluice-system")
         self.model, self.bookings = state.node_sync.model, state.node_sync.bookings
         for info in sized(12).states():
             self.model.set_node(info.name, info.node)
@@ -51,7 +57,7 @@ class ProcessorScenario:
             self.ask(name, *conditions)
 
     def show(self, resource, name, **body):
-        metadata = {"namespace": "ns", "name": name, "uid": name, "creationTimestamp": timestamp(time.time())}
+        metadata = {"namespace": "ns", "name": name, "uid": name, "creationTimestamp": timestamp(NOW)}
         metadata["resourceVersion"] = str(next(self._versions))
         self.store.observe(resource, body | {"metadata": metadata})
 
@@ -62,7 +68,7 @@ class ProcessorScenario:
     def delete(self, name):
         self.store.forget(PROVISIONING_REQUESTS, Key("ns", name), name)
 
-    async def write(self, writes, _events):
+    async def write(self, writes, _events, report=False):
         [update] = writes
         name, found = update.obj["metadata"]["name"], update.patch["status"]["conditions"]
         self.verdicts[name] = next(c["status"] == "True" for c in found if c["type"] == PROVISIONED)

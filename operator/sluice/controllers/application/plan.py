@@ -1,4 +1,4 @@
-"""The next writes that an application needs. Called again after each, until there are none."""
+"""Decides the next writes for one application: create it, update its status, fail its pods or delete it."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -7,11 +7,12 @@ from itertools import islice
 from sluice.api.application import BatchApplication
 from sluice.api.base import Obj
 from sluice.api.conditions import seconds
-from sluice.api.resources import BATCH_APPLICATIONS, PODS, WORKLOADS
+from sluice.api.resources import BATCH_APPLICATIONS, NAMESPACES, PODS, WORKLOADS
 from sluice.api.workload import Workload
 from sluice.api.writes import Create, Delete, Event, Update, Write, merge_patch
 from sluice.controllers.application.spec import spec_of
 from sluice.controllers.application.status import status_of
+from sluice.controllers.driver import Action, Then
 from sluice.jobs.yunikorn import TaskPod, groups_workload
 from sluice.kube.store import Store
 from sluice.scheduler.types import Key
@@ -20,7 +21,7 @@ from sluice.translate.yunikorn.namespaces import NamespaceTerms
 from sluice.translate.yunikorn.tree import QueueTree
 
 _REJOIN_WITHIN = 30.0  # seconds after its last task ended in which a new pod still continues an application
-_PODS_AT_ONCE = 32  # judged, failed or warned in one step, so that a large application holds up nothing else
+_PODS_AT_ONCE = 32  # checked, failed or warned in one action, so that a large application delays no other
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,19 +31,11 @@ class ApplicationView:
     groups: Workload | None  # the Workload of its task groups
     tree: QueueTree
     namespace: NamespaceTerms
-    retention: float  # seconds
-
-
-@dataclass(frozen=True, slots=True)
-class ApplicationAction:
-    writes: Sequence[Write] = ()
-    events: Sequence[Event] = ()
-    final: bool = False  # it rests on the queues and the namespace, and cannot be undone
-    wake_at: float | None = None
+    retention: float  # seconds for which a finished application is kept
 
 
 def groups_of(store: Store, application: Obj | None) -> Workload | None:
-    """Not one that an earlier application of the same name has left."""
+    """Returns the Workload of the task groups, unless an earlier application of the same name left it."""
     if application is None:
         return None
     namespace, name = key_of(application)
@@ -52,21 +45,20 @@ def groups_of(store: Store, application: Obj | None) -> Workload | None:
     return Workload.model_validate(obj) if owned else None
 
 
-def next_step(view: ApplicationView, now: float) -> ApplicationAction:
+def next_step(view: ApplicationView, now: float) -> Action:
     stored, unfinished = view.stored, [pod for pod in view.pods if pod.unfinished]
     if stored is None:
-        return _create(view, unfinished) if unfinished else ApplicationAction()
+        return _create(view, unfinished) if unfinished else Action()
     application = BatchApplication.model_validate(stored)
     if application.metadata.deletion_timestamp:
-        return ApplicationAction()
+        return Action()
     events: list[Event] = []
     if application.spec.rejection:
-        action = _while_rejected(view, stored, unfinished)
-        if action.writes:
+        if (action := _while_rejected(view, stored, unfinished)).writes:
             return action
         events += action.events
     elif unfinished and application.status.finished_at and not _continues(view, application, now):
-        return ApplicationAction([Delete(BATCH_APPLICATIONS, stored)])
+        return Action([Delete(BATCH_APPLICATIONS, stored)])
     elif application.status.reservation == "Failed" and (waiting := _first_waiting(unfinished)):
         return _fail([(pod, application.status.message) for pod in waiting], "ResourceReservationTimeout")
     status, due = status_of(application, view.pods, view.groups, now)
@@ -74,37 +66,38 @@ def next_step(view: ApplicationView, now: float) -> ApplicationAction:
         if status.message and status.message != application.status.message:
             reason = "ApplicationRejected" if application.spec.rejection else "ResourceReservationTimeout"
             events.append(Event(stored, reason, status.message, warning=True, routine=False))
-        return ApplicationAction(
-            [Update(BATCH_APPLICATIONS, stored, {"status": patch}, "status")], events, wake_at=due
-        )
+        update = Update(BATCH_APPLICATIONS, stored, {"status": patch}, "status")
+        return Action([update], events, then=Then.STOP, requeue_at=due)
     if status.finished_at and (due := seconds(status.finished_at) + view.retention) <= now:
-        return ApplicationAction([Delete(BATCH_APPLICATIONS, stored)])
-    return ApplicationAction(events=events, wake_at=due)
+        return Action([Delete(BATCH_APPLICATIONS, stored)])
+    return Action(events=events, requeue_at=due)
 
 
-def without_queues(pods: Sequence[TaskPod]) -> ApplicationAction:
+def confirmed(namespace: str, writes: Sequence[Write] = (), events: Sequence[Event] = ()) -> Action:
+    """Returns an action that depends on the queues and the namespace and cannot be undone, so both are read live."""
+    return Action(writes, events, confirm=[(NAMESPACES, Key("", namespace))], then=Then.REQUEUE)
+
+
+def without_queues(namespace: str, pods: Sequence[TaskPod]) -> Action:
     message = "The pod waits, since YuniKorn's queues.yaml is invalid and there was no good one before it"
-    return ApplicationAction(
-        events=[Event(pod.load(), "InvalidQueues", message, warning=True) for pod in _first_waiting(pods)]
-    )
+    events = [Event(pod.load(), "InvalidQueues", message, warning=True) for pod in _first_waiting(pods)]
+    return confirmed(namespace, events=events)
 
 
 def _first_waiting(pods: Sequence[TaskPod]) -> list[TaskPod]:
     return list(islice((pod for pod in pods if pod.waits), _PODS_AT_ONCE))
 
 
-def _create(view: ApplicationView, unfinished: Sequence[TaskPod]) -> ApplicationAction:
+def _create(view: ApplicationView, unfinished: Sequence[TaskPod]) -> Action:
     first = next((pod for pod in unfinished if not pod.gated), unfinished[0])
     spec, warnings = spec_of(view.tree, first, view.namespace)
     obj = {"metadata": {"namespace": first.key.namespace, "name": first.application}, "spec": spec.wire()}
-    events = [
-        Event(first.load(), "ApplicationWarning", text, warning=True, routine=False) for text in warnings
-    ]
-    return ApplicationAction([Create(BATCH_APPLICATIONS, obj)], events, final=True)
+    events = [Event(first.load(), "ApplicationWarning", w, warning=True, routine=False) for w in warnings]
+    return confirmed(first.key.namespace, [Create(BATCH_APPLICATIONS, obj)], events)
 
 
 def _continues(view: ApplicationView, application: BatchApplication, now: float) -> bool:
-    """Whether pods that come after its end belong to it, rather than to a new application of the same id."""
+    """Whether pods that come after an application's end belong to it, or start a new one with the same id."""
     if any(pod.may_run for pod in view.pods):
         return True
     queue = view.tree.queues.get(application.spec.queue)
@@ -112,33 +105,29 @@ def _continues(view: ApplicationView, application: BatchApplication, now: float)
     return recent and not application.spec.task_groups and queue is not None and not queue.draining
 
 
-def _while_rejected(view: ApplicationView, stored: Obj, unfinished: Sequence[TaskPod]) -> ApplicationAction:
-    """Each pod is judged for itself, since it may come from another user, or after the queues were mended."""
+def _while_rejected(view: ApplicationView, stored: Obj, unfinished: Sequence[TaskPod]) -> Action:
+    """Each pod is checked by itself, since it may come from another user, or after the queues were fixed."""
 
-    def judged(pods: Iterable[TaskPod]) -> list[tuple[TaskPod, str]]:
+    def rejections(pods: Iterable[TaskPod]) -> list[tuple[TaskPod, str]]:
         first = islice(pods, _PODS_AT_ONCE)
         return [(pod, spec_of(view.tree, pod, view.namespace)[0].rejection) for pod in first]
 
-    verdicts = judged(pod for pod in unfinished if not pod.comes_back)
-    if failing := [(pod, rejection) for pod, rejection in verdicts if rejection]:
+    # A pod that its controller would only create again is left waiting instead of failed.
+    checked = rejections(pod for pod in unfinished if not pod.comes_back)
+    if failing := [(pod, rejection) for pod, rejection in checked if rejection]:
         return _fail(failing, "ApplicationRejected")
-    verdicts = judged(unfinished)
-    if verdicts and (not verdicts[0][1] or not all(pod.gated for pod in unfinished)):
-        return ApplicationAction([Delete(BATCH_APPLICATIONS, stored)], final=True)
-    return ApplicationAction(
-        events=[
-            Event(pod.load(), "ApplicationRejected", text, warning=True) for pod, text in verdicts if text
-        ]
-    )
+    checked = rejections(unfinished)
+    if checked and (not checked[0][1] or not all(pod.gated for pod in unfinished)):
+        return confirmed(key_of(stored).namespace, [Delete(BATCH_APPLICATIONS, stored)])
+    events = [Event(pod.load(), "ApplicationRejected", text, warning=True) for pod, text in checked if text]
+    return Action(events=events)
 
 
-def _fail(pods: Sequence[tuple[TaskPod, str]], reason: str) -> ApplicationAction:
+def _fail(pods: Sequence[tuple[TaskPod, str]], reason: str) -> Action:
     failing = [(pod.load(), message) for pod, message in pods]
-    return ApplicationAction(
-        [
-            Update(PODS, pod, {"status": {"phase": "Failed", "reason": reason, "message": message}}, "status")
-            for pod, message in failing
-        ],
-        [Event(pod, reason, message, warning=True, routine=False) for pod, message in failing],
-        final=True,
-    )
+    writes = [
+        Update(PODS, pod, {"status": {"phase": "Failed", "reason": reason, "message": message}}, "status")
+        for pod, message in failing
+    ]
+    events = [Event(pod, reason, message, warning=True, routine=False) for pod, message in failing]
+    return confirmed(pods[0][0].key.namespace, writes, events)

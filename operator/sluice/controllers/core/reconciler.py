@@ -6,94 +6,84 @@ from collections.abc import Callable
 from functools import partial
 
 from sluice.api import keys
+from sluice.api import resources as kinds
 from sluice.api.base import Obj
 from sluice.api.queues import LocalQueue
-from sluice.api.resources import (
-    ADMISSION_CHECKS,
-    CLUSTER_QUEUES,
-    COHORTS,
-    FLAVORS,
-    LOCAL_QUEUES,
-    TOPOLOGIES,
-    Resource,
-)
+from sluice.api.resources import CLUSTER_QUEUES, COHORTS, LOCAL_QUEUES, Resource
 from sluice.api.writes import Event, Update, Write, merge_patch, with_finalizer
 from sluice.controllers.core.status import QueueStatuses, stored_consumption
+from sluice.controllers.driver import Action, Reconciler, Then
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.rate import TokenBucket
-from sluice.kube.workqueue import Priority, WorkQueue
+from sluice.kube.workqueue import Priority
 from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import Inactive, Key
 from sluice.state.cluster_state import ClusterState
 from sluice.state.queue_sync import ObjectRef
 from sluice.translate.records import Record
 
-# Seconds. A quiet queue's counters follow at once, and a busy one's ever less often.
-_FIRST_PAUSE, _PAUSE_FACTOR, _LONGEST_PAUSE = 0.1, 5, 4.0
-_PER_SECOND, _BURST = 2.0, 40  # prompt writes of counters, for all queues together
-_LONGEST_DELAY = 20.0  # seconds that counters give way to admissions under load
-_REFERRED = (FLAVORS, ADMISSION_CHECKS, TOPOLOGIES)
+# Seconds for which changes to a queue's counters are gathered. Each write in a row lengthens the delay, so
+# a quiet queue updates at once and a busy one less and less often.
+_FIRST_DELAY, _DELAY_FACTOR, _MAX_DELAY = 0.1, 5, 4.0
+_PER_SECOND, _BURST = (
+    2.0,
+    40,
+)  # Once all queues together exceed this rate of writes, each waits the longest delay.
+_MAX_DELAY_UNDER_LOAD = 20.0  # seconds for which counters give way to admissions on a busy API server
+_REFERRED = (kinds.FLAVORS, kinds.ADMISSION_CHECKS, kinds.TOPOLOGIES)
 _KINDS = (*_REFERRED, CLUSTER_QUEUES, LOCAL_QUEUES, COHORTS)
 
 
-class QueueReconciler:
-    def __init__(
-        self, state: ClusterState, cluster: CachedClient, defaults_to: Callable[[str], bool]
-    ) -> None:
+class QueueReconciler(Reconciler[ObjectRef, Action]):
+    def __init__(self, state: ClusterState, client: CachedClient, defaults_to: Callable[[str], bool]) -> None:
         """`defaults_to` tells whether the webhooks already cover a namespace that has a default LocalQueue."""
-        store, queue_sync, scheduler = state.store, state.queue_sync, state.scheduler
-        settings, pending_counts = scheduler.settings, state.pending_counts
-        state.after_schedule.append(self.collect)
-        self._settings, self._store, self._queue_sync, self._scheduler = (
-            settings,
-            store,
-            queue_sync,
-            scheduler,
+        super().__init__(
+            client, state.clock, workers=4, reporters=4, loaded=client.loaded, patience=_MAX_DELAY_UNDER_LOAD
         )
-        self._pending_counts, self._client, self._defaults_to = pending_counts, cluster, defaults_to
-        self.statuses = QueueStatuses(scheduler, settings, queue_sync, pending_counts)
-        self._queue: WorkQueue[ObjectRef] = WorkQueue(
-            self._reconcile, workers=4, reporters=4, loaded=cluster.loaded, patience=_LONGEST_DELAY
-        )
-        self._pauses: dict[ObjectRef, float] = {}
+        self._store, self._queue_sync, self._scheduler = state.store, state.queue_sync, state.scheduler
+        self._settings, self._pending_counts = state.scheduler.settings, state.pending_counts
+        self._defaults_to = defaults_to
+        self.statuses = QueueStatuses(state)
+        self._delays: dict[ObjectRef, float] = {}
         self._budget = TokenBucket(_PER_SECOND, _BURST)
-        self._inactive: dict[str, Inactive | None] = {}
-        self._local_queues_of: dict[str, list[Key]] | None = None  # LocalQueues by ClusterQueue
-        self._reconfigured = False
+        self._inactive: dict[str, Inactive | None] = {}  # by ClusterQueue, as its LocalQueues last showed it
+        self._local_queues_of: dict[str, list[Key]] | None = None  # by ClusterQueue; None while it is stale
+        self._reconfigured = False  # since the scheduler's last pass
         self._running = False
-        queue_sync.subscribe(self._on_config)
+        state.after_schedule.append(self._after_schedule)
+        self._queue_sync.subscribe(self._on_config)
         for resource in _KINDS:
-            store.listen(resource, partial(self._on_object, resource))
-        if settings.usage_decay:
-            store.listen(LOCAL_QUEUES, self._restore_history)
+            self._store.listen(resource, partial(self._on_object, resource))
+        if self._settings.usage_decay:
+            self._store.listen(LOCAL_QUEUES, self._restore_history)
 
     def _on_object(self, resource: Resource, key: Key, *_: object) -> None:
         self._add_debounced((resource, key))
 
     def _add_debounced(self, ref: ObjectRef) -> None:
-        prompt = self._budget.spare(time.monotonic())
-        pause = self._pauses.get(ref, _FIRST_PAUSE) if prompt else _LONGEST_PAUSE
-        self._queue.add_after(ref, pause, Priority.REPORTS)
+        within_budget = self._budget.spare(self.clock.monotonic())
+        delay = self._delays.get(ref, _FIRST_DELAY) if within_budget else _MAX_DELAY
+        self.queue.add_after(ref, delay, Priority.REPORTS)
 
     def _on_config(self, ref: ObjectRef) -> None:
         resource, key = ref
         if resource not in _KINDS:
             return
-        self._queue.add(ref)
+        self.queue.add(ref)
         self._reconfigured = True
         if resource is LOCAL_QUEUES:
             self._local_queues_of = None
             self._begin_history(key)
         if resource is CLUSTER_QUEUES:
             self._inactive.pop(key.name, None)
-        if resource in (CLUSTER_QUEUES, FLAVORS):
+        if resource in (CLUSTER_QUEUES, kinds.FLAVORS):
             for kind in _REFERRED:
                 for record in self._store.all(kind):
                     if record.deleting:
-                        self._queue.add((kind, record.key))
+                        self.queue.add((kind, record.key))
 
     def _restore_history(self, key: Key, _: Record | None, __: Record | None, obj: Obj | None) -> None:
-        """A standby follows what the leader stores. Once it runs, its own scheduler knows better."""
+        """A standby copies the usage history that the leader stores. On the leader, the scheduler's is newer."""
         if obj and not self._running and (history := stored_consumption(LocalQueue.model_validate(obj))):
             self._scheduler.restore_consumed(key, *history)
 
@@ -101,10 +91,10 @@ class QueueReconciler:
         """A new LocalQueue shows that it has consumed nothing, without waiting minutes for the next sample."""
         new = key in self._queue_sync.local_queues and self._scheduler.consumed(key) is None
         if new and self._running and self._settings.usage_decay:
-            self._scheduler.restore_consumed(key, {}, time.time())
+            self._scheduler.restore_consumed(key, {}, self.clock.now())
 
-    def collect(self) -> None:
-        """Called after each pass of the scheduler."""
+    def _after_schedule(self) -> None:
+        """Queues whatever the scheduler's pass changed: at once after an edit of a spec, and otherwise debounced."""
         changes, counted = self._scheduler.take_changes(), self._pending_counts.changed
         refs = [
             *((CLUSTER_QUEUES, Key("", name)) for name in changes.queues),
@@ -115,41 +105,56 @@ class QueueReconciler:
         counted.clear()
         for ref in refs:
             if self._reconfigured:
-                self._queue.add(ref)
+                self.queue.add(ref)
             else:
                 self._add_debounced(ref)
         self._reconfigured = False
 
     def refresh(self, key: Key) -> None:
-        self._queue.add((LOCAL_QUEUES, key))
+        self.queue.add((LOCAL_QUEUES, key))
 
     async def run(self) -> None:
         self._running = True
-        await self._queue.run()
+        await self.queue.run()
 
-    async def _reconcile(self, ref: ObjectRef, priority: Priority) -> None:
+    async def sample_usage(self, wake_scheduler: Callable[[], None]) -> None:
+        """Samples the LocalQueues' usage for admission fair sharing. Returns at once if that is off."""
+        while decay := self._settings.usage_decay:
+            self._scheduler.sample_usage(self.clock.now())
+            wake_scheduler()
+            await asyncio.sleep(decay.sampling_interval)
+
+    async def reconcile(self, ref: ObjectRef, priority: Priority) -> None:
         resource, key = ref
         if resource is CLUSTER_QUEUES:
             self._queue_local_queues(key.name)
-        self._queue.cancel_timer(ref)
-        pause = self._pauses.pop(ref, _FIRST_PAUSE)
-        while record := self._store.get(resource, key):
-            obj = record.load()
-            if writes := self._finalizer(resource, obj):
-                await self._client.write(writes)
-                continue
-            if (status := self._status(resource, key, obj)) is None:
-                return
-            if patch := merge_patch(obj.get("status", {}), status):
-                self._pauses[ref] = min(pause * _PAUSE_FACTOR, _LONGEST_PAUSE)
-                if priority is Priority.REPORTS:
-                    self._budget.take(time.monotonic())
-                update = Update(resource, obj, {"status": patch}, "status")
-                await self._client.write([update], _warnings(obj, patch), report=True)
-            return
+        self.queue.cancel_timer(ref)
+        await super().reconcile(ref, priority)
+
+    async def plan(self, ref: ObjectRef) -> Action:
+        (resource, key), delay = ref, self._delays.pop(ref, _FIRST_DELAY)
+        if (record := self._store.get(resource, key)) is None:
+            return Action()
+        obj = record.load()
+        if writes := self._finalizer(resource, obj):
+            return Action(writes)
+        status = self._status(resource, key, obj)
+        if status is None or not (patch := merge_patch(obj.get("status", {}), status)):
+            return Action()
+        self._delays[ref] = min(delay * _DELAY_FACTOR, _MAX_DELAY)
+        return Action(
+            [Update(resource, obj, {"status": patch}, "status")], _warnings(obj, patch), then=Then.STOP
+        )
+
+    async def write(self, ref: ObjectRef, action: Action, priority: Priority) -> bool:
+        """A status never counts as load. It is not `low_priority`, since after an edit it must be written at once."""
+        is_status = action.then is Then.STOP
+        if is_status and priority is Priority.REPORTS:
+            self._budget.take(self.clock.monotonic())
+        return await self.client.write(action.writes, action.events, report=is_status)
 
     def _queue_local_queues(self, name: str) -> None:
-        """A LocalQueue shows its ClusterQueue's flavors, and whether that is active."""
+        """Queues a ClusterQueue's LocalQueues if its spec or its Active condition changed, since they show both."""
         inactive = (
             self._scheduler.queue_report(name).inactive if name in self._queue_sync.cluster_queues else None
         )
@@ -172,7 +177,7 @@ class QueueReconciler:
             return with_finalizer(resource, obj, keys.IN_USE, True)
         if resource is CLUSTER_QUEUES:
             in_use = bool(self._scheduler.queue_report(name).usage.reserving)
-        elif resource is TOPOLOGIES:
+        elif resource is kinds.TOPOLOGIES:
             in_use = bool(self._queue_sync.flavors_using(name))
         else:
             in_use = bool(self._queue_sync.queues_using(resource, name))
@@ -180,12 +185,12 @@ class QueueReconciler:
 
     def _status(self, resource: Resource, key: Key, obj: Obj) -> Obj | None:
         if resource is CLUSTER_QUEUES:
-            return self.statuses.cluster_queue(obj, time.time())
+            return self.statuses.cluster_queue(obj, self.clock.now())
         if resource is COHORTS:
             return self.statuses.cohort(key.name)
-        # Active tells that unlabelled work now goes to a default queue, so that must be true first.
+        # Active on a default LocalQueue promises that unlabelled work is queued, so the webhooks must be ready.
         if resource is LOCAL_QUEUES and (key.name != keys.DEFAULT or self._defaults_to(key.namespace)):
-            return self.statuses.local_queue(obj, key, time.time())
+            return self.statuses.local_queue(obj, key, self.clock.now())
         return None
 
 

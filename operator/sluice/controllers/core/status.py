@@ -10,10 +10,9 @@ from sluice.api.quantity import parse_quantity
 from sluice.api.queues import LocalQueue
 from sluice.scheduler.decisions import QueueUsage
 from sluice.scheduler.diagnosis.format import format_amount
-from sluice.scheduler.scheduler import Scheduler
-from sluice.scheduler.types import FlavorResource, Inactive, Key, Quota, SchedulerSettings
-from sluice.state.pending_counts import PendingCounts
-from sluice.state.queue_sync import QueueSync, stopped
+from sluice.scheduler.types import FlavorResource, Inactive, Key, Quota
+from sluice.state.cluster_state import ClusterState
+from sluice.state.queue_sync import stopped
 from sluice.translate import queues
 
 _LARGEST_SHARE = 2**63 - 1
@@ -21,19 +20,9 @@ _MOST_FLAVORS = 64
 
 
 class QueueStatuses:
-    def __init__(
-        self,
-        scheduler: Scheduler,
-        settings: SchedulerSettings,
-        queue_sync: QueueSync,
-        pending_counts: PendingCounts,
-    ) -> None:
-        self._scheduler, self._settings, self._queue_sync, self._pending_counts = (
-            scheduler,
-            settings,
-            queue_sync,
-            pending_counts,
-        )
+    def __init__(self, state: ClusterState) -> None:
+        self._scheduler, self._settings = state.scheduler, state.scheduler.settings
+        self._queue_sync, self._pending_counts = state.queue_sync, state.pending_counts
 
     def cluster_queue(self, obj: Obj, now: float) -> Obj:
         name = obj["metadata"]["name"]

@@ -1,6 +1,6 @@
 """The next write that asking for a Workload's nodes needs. Called again after each, until there is none."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from sluice.api import conditions
@@ -18,7 +18,8 @@ from sluice.api.provisioning import (
 from sluice.api.queues import ClusterQueue
 from sluice.api.resources import POD_TEMPLATES, PROVISIONING_REQUESTS, WORKLOADS
 from sluice.api.workload import AdmissionCheckState, Workload
-from sluice.api.writes import Create, Delete, Event, Update, Write
+from sluice.api.writes import Create, Delete, Event, Update
+from sluice.controllers.driver import Action
 from sluice.controllers.provisioning.check import request_builder, states
 from sluice.controllers.provisioning.check.request_builder import PodDefaults, RequestBuilder, RequestPodSet
 from sluice.jobs.injection import ConflictError
@@ -48,20 +49,13 @@ class CheckView:
     defaults: PodDefaults = field(default_factory=PodDefaults)
 
 
-@dataclass(frozen=True, slots=True)
-class CheckAction:
-    writes: Sequence[Write]
-    events: Sequence[Event] = ()
-    check: str = ""  # the one to tell if the API server refuses
-
-
 class CheckPlanner:
     def __init__(self, view: CheckView, now: float) -> None:
         self._situation, self._now = view, now
         self._states: dict[str, AdmissionCheckState] = {}
         self._kept: list[Obj] = []
         self._missing: list[tuple[str, RequestBuilder, list[RequestPodSet]]] = []
-        self.wake_at: float | None = None
+        self._requeue_at: float | None = None
         if view.obj:
             workload = Workload.model_validate(view.obj)
             for pod_set in workload.spec.pod_sets:
@@ -73,14 +67,20 @@ class CheckPlanner:
             elif view.gang and lacks_nodes(view.obj):
                 self._plan_gang(workload, view.gang)
 
-    def next(self) -> CheckAction | None:
-        # A verdict is stored before its request goes, and an old request goes before its name is used again.
-        return (
+    def next_action(self) -> Action:
+        # A check's state is stored before its request is deleted, and that is deleted before its name is reused.
+        action = (
             self._write_states()
             or self._delete_unneeded()
             or self._create_missing()
             or self._transfer_templates()
         )
+        action.requeue_at = self._requeue_at
+        return action
+
+    def check_without_request(self) -> str:
+        """Returns the name of the admission check whose request is created next, if there is one."""
+        return self._missing[0][0] if self._missing else ""
 
     def _plan_checks(self, workload: Workload) -> None:
         def holds(kind: str) -> bool:
@@ -147,8 +147,8 @@ class CheckPlanner:
         if requested and (request := self._keep_or_create(builder, requested, "")):
             found = request.status.conditions
             if ended := conditions.holding(found, FAILED) or conditions.holding(found, BOOKING_EXPIRED):
-                self.wake_at = conditions.seconds(ended.last_transition_time) + gang.pause
-                if self.wake_at <= self._now:
+                self._requeue_at = conditions.seconds(ended.last_transition_time) + gang.pause
+                if self._requeue_at <= self._now:
                     self._kept.clear()
 
     def _keep_or_create(
@@ -162,7 +162,7 @@ class CheckPlanner:
             self._missing.append((check, builder, requested))
         return None
 
-    def _write_states(self) -> CheckAction | None:
+    def _write_states(self) -> Action | None:
         if not self._states or (obj := self._situation.obj) is None:
             return None
         events = [
@@ -170,11 +170,11 @@ class CheckPlanner:
             for old in obj["status"]["admissionChecks"]
             if (new := self._states.get(old["name"])) and new.state != old["state"]
         ]
-        return CheckAction(
+        return Action(
             [with_checks(obj, {name: state.wire() for name, state in self._states.items()})], events
         )
 
-    def _delete_unneeded(self) -> CheckAction | None:
+    def _delete_unneeded(self) -> Action | None:
         kept = {request["metadata"]["name"] for request in self._kept}
         needed = {name for request in self._kept for name in _template_names(request)}
         for _, builder, requested in self._missing:
@@ -189,23 +189,21 @@ class CheckPlanner:
         ):
             unwanted = [obj for name, obj in found.items() if name not in wanted]
             if writes := [Delete(resource, o) for o in unwanted if "deletionTimestamp" not in o["metadata"]]:
-                return CheckAction(writes)
+                return Action(writes)
         return None
 
-    def _create_missing(self) -> CheckAction | None:
-        for check, builder, requested in self._missing:
+    def _create_missing(self) -> Action | None:
+        for _, builder, requested in self._missing:
             stored = self._situation.templates
             if absent := [t for t in builder.templates(requested) if t["metadata"]["name"] not in stored]:
-                return CheckAction([Create(POD_TEMPLATES, template) for template in absent], check=check)
+                return Action([Create(POD_TEMPLATES, template) for template in absent])
             if self._situation.obj:
                 message = f"Created ProvisioningRequest {builder.name}"
                 created = Event(self._situation.obj, "ProvisioningRequestCreated", message)
-                return CheckAction(
-                    [Create(PROVISIONING_REQUESTS, builder.request(requested))], [created], check
-                )
+                return Action([Create(PROVISIONING_REQUESTS, builder.request(requested))], [created])
         return None
 
-    def _transfer_templates(self) -> CheckAction | None:
+    def _transfer_templates(self) -> Action:
         """A template belongs to its Workload until there is a request to own it."""
         writes = []
         for request in self._kept:
@@ -215,7 +213,7 @@ class CheckPlanner:
                 template = self._situation.templates.get(name)
                 if template and _controller_kind(template) == WORKLOADS.kind:
                     writes.append(Update(POD_TEMPLATES, template, {"metadata": {"ownerReferences": [owner]}}))
-        return CheckAction(writes) if writes else None
+        return Action(writes)
 
 
 def lacks_nodes(workload: Obj) -> bool:

@@ -3,12 +3,9 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
-from sluice.api.config import Provisioning
 from sluice.api.provisioning import FAILED, PLACEHOLDER_CLASS, PROVISIONED
 from sluice.api.resources import POD_TEMPLATES, RESOURCE_QUOTAS
 from sluice.api.writes import Event, Update
@@ -22,11 +19,12 @@ from sluice.controllers.provisioning.processor.request_info import (
     RequestInfo,
 )
 from sluice.kube.cached_client import CachedClient
-from sluice.kube.client import ApiError, Client
+from sluice.kube.client import ApiError
 from sluice.kube.time_slices import time_sliced
-from sluice.scheduler.nodes.booked_capacity import BookedCapacity, Shares
+from sluice.scheduler.nodes.booked_capacity import Shares
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.placement.gang import measure_rooms
+from sluice.state.cluster_state import ClusterState
 from sluice.translate import resource_quotas
 
 logger = logging.getLogger(__name__)
@@ -36,38 +34,31 @@ _TEMPLATE_PATIENCE, _TEMPLATE_POLL, _AFTER_ERROR = 3.0, 0.25, 3.0
 _MOST_WARMED = 50  # shapes; the node model would not remember many more
 
 
-@dataclass(frozen=True, slots=True)
-class Parts:
-    settings: Provisioning
-    policy: ProcessorPolicy
-    cache: RequestCache
-    model: NodeCache
-    bookings: BookedCapacity
-    cluster: CachedClient
-
-
-def events_for(update: Update, request: RequestInfo) -> list[Event]:
-    """One for each verdict that is news."""
-    before = {(c["type"], c["reason"]) for c in request.obj.get("status", {}).get("conditions") or ()}
+def events_for(update: Update) -> list[Event]:
+    """Returns an Event for each condition whose reason this status update changes."""
+    before = {(c["type"], c["reason"]) for c in update.obj.get("status", {}).get("conditions") or ()}
     news = [c for c in update.patch["status"]["conditions"] if (c["type"], c["reason"]) not in before]
     failed = [condition for condition in news if condition["type"] == FAILED]
     return [
-        Event(request.obj, c["reason"], c["message"], bool(failed) or c["reason"] == NOT_FOUND, not failed)
+        Event(update.obj, c["reason"], c["message"], bool(failed) or c["reason"] == NOT_FOUND, not failed)
         for c in failed or news
         if c["type"] != ACCEPT.kind
     ]
 
 
 class CapacityCheck:
-    def __init__(self, parts: Parts, client: Client) -> None:
-        self._parts, self._client = parts, client
-        self._cache, self._policy = parts.cache, parts.policy
+    def __init__(
+        self, state: ClusterState, client: CachedClient, policy: ProcessorPolicy, cache: RequestCache
+    ) -> None:
+        self._client, self._clock, self._policy, self._cache = client, state.clock, policy, cache
+        self._node_cache, self._bookings = state.node_sync.model, state.node_sync.bookings
+        self._timebox = state.configuration.sluice.provisioning.batch_timebox
         self.wake = asyncio.Event()
 
     async def run(self) -> None:
         while True:
             self.wake.clear()
-            now, entries = time.time(), self._cache.active
+            now, entries = self._clock.now(), self._cache.active
             if picked := self._policy.pick((c.request for c in entries.values() if c.not_before <= now), now):
                 await self._process([entries[request.key] for request in picked])
                 continue
@@ -98,7 +89,7 @@ class CapacityCheck:
     def _went_well(self, entry: RequestState, outcome: object) -> bool:
         """A request that cannot be answered now must not hold up the others."""
         if isinstance(outcome, BaseException):
-            entry.not_before = time.time() + _AFTER_ERROR
+            entry.not_before = self._clock.now() + _AFTER_ERROR
             trace = None if isinstance(outcome, ApiError) else outcome
             logger.warning(
                 "Cannot answer ProvisioningRequest %s: %s", entry.request.key, outcome, exc_info=trace
@@ -126,24 +117,24 @@ class CapacityCheck:
                 if shortage
                 else progress(0, request.total)
             )
-            self._policy.record_attempt(request, time.time())
+            self._policy.record_attempt(request, self._clock.now())
             await self._write(request, ACCEPT, started)
             return False
         return not self._policy.accepts_first(request) or await self._write(request, ACCEPT)
 
     async def _templates_read(self, entry: RequestState) -> bool:
-        absent, now = self._cache.absent_templates(entry.request), time.time()
+        absent, now = self._cache.absent_templates(entry.request), self._clock.now()
         if absent and entry.request.created <= now < entry.request.created + _TEMPLATE_PATIENCE:
             entry.not_before = now + _TEMPLATE_POLL
             return False
         for key in absent:
-            await self._parts.cluster.refresh(POD_TEMPLATES, key)
+            await self._client.refresh(POD_TEMPLATES, key)
         return True
 
     async def _quota_shortage(self, entry: RequestState, requested: RequestedPods) -> str:
         """A quota on the real pods' priority class would miss the placeholders, so Sluice counts them there."""
         namespace = entry.request.key.namespace
-        quotas = [quota async for quota in self._client.list(RESOURCE_QUOTAS, namespace)]
+        quotas = [quota async for quota in self._client.api.list(RESOURCE_QUOTAS, namespace)]
         own = ScaleUp(entry.request, requested, (), self._cache.consumers(entry)).wanted
         held = [
             pods
@@ -167,12 +158,12 @@ class CapacityCheck:
 
     async def _warm_up(self) -> None:
         """Does in slices what it can of the first turn's work. No verdict depends on this."""
-        parts, pending = self._parts, self._cache.pods.pending
-        async for _ in time_sliced(parts.bookings.repairs()):
+        pending = self._cache.pods.pending
+        async for _ in time_sliced(self._bookings.repairs()):
             pass
         await pending.catch_up()
-        async for demand in time_sliced(pending.demands(parts.bookings)[:_MOST_WARMED]):
-            measure_rooms(parts.model, demand)
+        async for demand in time_sliced(pending.demands(self._bookings)[:_MOST_WARMED]):
+            measure_rooms(self._node_cache, demand)
 
     def _slices(self, left: deque[RequestState]) -> Iterator[list[tuple[RequestState, RequestCondition]]]:
         """The verdicts of a batch, a few at a time. Within a turn nobody else can take the room that it finds.
@@ -180,23 +171,23 @@ class CapacityCheck:
         A turn simulates afresh if anything has changed since the last. It then goes on checking for as long
         as that took, so that constant change at most doubles the cost of a batch.
         """
-        parts, batch = self._parts, {entry.request.key for entry in left}
-        ends_at, snapshot, basis = time.monotonic() + parts.settings.batch_timebox, parts.model, None
+        batch = {entry.request.key for entry in left}
+        ends_at, snapshot, basis = self._clock.monotonic() + self._timebox, self._node_cache, None
         while left:
-            started = time.monotonic()
-            parts.bookings.repair()
-            waiting = self._cache.pods.pending.demands(parts.bookings, batch)
-            if basis != (parts.model.changed, waiting):
-                snapshot = rules.snapshot_with_pending(parts.model, waiting)
-            now, verdicts = time.monotonic(), []
+            started = self._clock.monotonic()
+            self._bookings.repair()
+            waiting = self._cache.pods.pending.demands(self._bookings, batch)
+            if basis != (self._node_cache.changed, waiting):
+                snapshot = rules.snapshot_with_pending(self._node_cache, waiting)
+            now, verdicts = self._clock.monotonic(), []
             pause_at = min(now + (now - started), ends_at)
             while left:
                 verdicts += self._check(left.popleft(), snapshot)
-                if time.monotonic() > pause_at:
+                if self._clock.monotonic() > pause_at:
                     break
-            basis = parts.model.changed, waiting
+            basis = self._node_cache.changed, waiting
             yield verdicts
-            if time.monotonic() > ends_at:
+            if self._clock.monotonic() > ends_at:
                 return
 
     def _check(self, entry: RequestState, snapshot: NodeCache) -> list[tuple[RequestState, RequestCondition]]:
@@ -209,7 +200,7 @@ class CapacityCheck:
         ):
             return []
         try:
-            self._policy.record_attempt(request, time.time())
+            self._policy.record_attempt(request, self._clock.now())
             early = [(pod.uid, pod.shape) for pod in self._cache.consumers(entry) if pod.node]
             answer, plan = rules.check_capacity(
                 request, Shares(entry.requested.demands, early).unclaimed(), snapshot
@@ -218,7 +209,7 @@ class CapacityCheck:
             self._went_well(entry, error)
             return []
         if plan:
-            self._parts.bookings.book(request.key, entry.requested.demands, plan)
+            self._bookings.book(request.key, entry.requested.demands, plan)
             self._cache.consumers(entry)
         entry.answering = True
         return [(entry, answer)]
@@ -232,10 +223,10 @@ class CapacityCheck:
             entry.answering = False
             # If a write that got no reply did land, its echo books the room again.
             if not entry.request.booked:
-                self._parts.bookings.release(entry.request.key)
+                self._bookings.release(entry.request.key)
 
     async def _write(self, request: RequestInfo, *answers: RequestCondition) -> bool:
-        update = request.answer(time.time(), *answers)
+        update = request.answer(self._clock.now(), *answers)
         if update.patch["status"]["conditions"] == request.obj.get("status", {}).get("conditions"):
             return True  # the same answer within one second
-        return await self._parts.cluster.write([update], events_for(update, request))
+        return await self._client.write([update], events_for(update))

@@ -1,24 +1,24 @@
-"""Answers ProvisioningRequests, and sees each through to its end: placeholders, booking, expiry, deletion."""
+"""Follows each ProvisioningRequest after its first answer: placeholder pods, booking, expiry and deletion."""
 
 import asyncio
 import logging
-import time
 from collections.abc import Iterable
 from itertools import islice
 
 from sluice.api.base import Obj
-from sluice.api.provisioning import BOOKING_EXPIRED, PLACEHOLDER_MARKS, PROVISIONED
+from sluice.api.provisioning import BOOKING_EXPIRED, PLACEHOLDER_FOR, PLACEHOLDER_MARKS, PROVISIONED
 from sluice.api.resources import NODES, PODS, PROVISIONING_REQUESTS
 from sluice.api.writes import Create, Update, Write
+from sluice.controllers.driver import Action, Reconciler, Then
 from sluice.controllers.provisioning.processor.atomic_scale_up import ScaleUp, deletions, refusal
 from sluice.controllers.provisioning.processor.cache import RequestCache, RequestState
-from sluice.controllers.provisioning.processor.capacity_check import CapacityCheck, Parts, events_for
+from sluice.controllers.provisioning.processor.capacity_check import CapacityCheck, events_for
 from sluice.controllers.provisioning.processor.policy import ProcessorPolicy, failure, snapshot_with_pending
 from sluice.controllers.provisioning.processor.request_info import RequestCondition, RequestedPods
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.client import ApiError
 from sluice.kube.time_slices import time_sliced
-from sluice.kube.workqueue import Priority, WorkQueue
+from sluice.kube.workqueue import Priority
 from sluice.scheduler.nodes.node_info import Node
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
@@ -27,34 +27,36 @@ from sluice.translate.records import Record, labels_of
 
 logger = logging.getLogger(__name__)
 
-_GATHER = 0.1  # seconds over which news of pods and nodes is gathered
+_DEBOUNCE = 0.1  # seconds for which changes to pods and nodes are gathered
 _REPAIR_EVERY = 1.0  # seconds
-_PODS_AT_ONCE = 32  # leaves the rest of the cluster's writes their share
+_PODS_AT_ONCE = 32  # created or deleted in one action, so that admissions get their share of the API server
 
 
-class ProcessorReconciler:
-    def __init__(self, state: ClusterState, cluster: CachedClient) -> None:
-        settings, store, queue_sync = state.configuration.sluice.provisioning, state.store, state.queue_sync
-        client, model, bookings = cluster.api, state.node_sync.model, state.node_sync.bookings
-        self._settings, self._store, self._cluster = settings, store, cluster
-        self._model, self._bookings, self._queue_sync = model, bookings, queue_sync
-        self._policy = ProcessorPolicy(settings)
+class ProcessorReconciler(Reconciler[Key, Action]):
+    def __init__(self, state: ClusterState, client: CachedClient) -> None:
+        super().__init__(client, state.clock, workers=8, reporters=8)
+        self._settings = state.configuration.sluice.provisioning
+        self._store, self._queue_sync = state.store, state.queue_sync
+        self._node_cache, self._bookings = state.node_sync.model, state.node_sync.bookings
+        self._policy = ProcessorPolicy(self._settings)
         self._cache = RequestCache(
-            self._policy, store=store, queue_sync=queue_sync, bookings=bookings, changed=self._changed
+            self._policy,
+            store=state.store,
+            queue_sync=state.queue_sync,
+            bookings=self._bookings,
+            changed=self._on_change,
         )
-        self._capacity_check = CapacityCheck(
-            Parts(settings, self._policy, self._cache, model, bookings, cluster), client
-        )
-        self._queue: WorkQueue[Key] = WorkQueue(self._reconcile, workers=8, reporters=8)
+        self._capacity_check = CapacityCheck(state, client, self._policy, self._cache)
         self._nodes: dict[str, Node] = {}
         self._running = False
-        store.listen(NODES, self._on_node)
+        self._store.listen(NODES, self._on_node)
 
     async def load(self) -> None:
-        """Books again what was booked. The scheduler must not plan before this."""
+        """Books the capacity of provisioned requests again. The scheduler must not run before this returns."""
         async for key in time_sliced(list(self._cache.active)):
             self._cache.resume(key)
-        self._cache.restore_all()  # those that came meanwhile
+        self._cache.restore_all()  # Requests may have come between the slices.
+        # Nodes that came while no replica led cut backoffs short, as they would have at the time.
         newest = max((record.created for record in self._store.all(NODES)), default=0.0)
         requests = (entry.request for entry in self._cache.active.values())
         self._policy.skip_backoff(request for request in requests if request.since(PROVISIONED) <= newest)
@@ -62,31 +64,32 @@ class ProcessorReconciler:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._queue.run())
+            tasks.create_task(self.queue.run())
             tasks.create_task(self._capacity_check.run())
             while True:
                 await asyncio.sleep(_REPAIR_EVERY)
                 await self._repair()
 
     async def _repair(self) -> None:
-        version = self._model.changed
+        """Moves bookings that lost their nodes, and queues the requests whose placeholders need replacing."""
+        version = self._node_cache.changed
         async for _ in time_sliced(self._bookings.repairs()):
-            if self._model.changed != version:
-                version = self._model.changed
+            if self._node_cache.changed != version:
+                version = self._node_cache.changed
                 self._room_changed(Key("", ""))
         booked, placeholders = self._bookings.nodes(), self._cache.pods.placeholders
         async for key, pod in time_sliced(
             [(key, pod) for key, pods in placeholders.items() for pod in pods.values()]
         ):
             if pod.outdated(booked):
-                self._queue.add(key)
+                self.queue.add(key)
 
-    def _changed(self, key: Key, itself: bool) -> None:
-        if itself:
-            self._queue.add(key)
+    def _on_change(self, key: Key, of_request: bool) -> None:
+        if of_request:
+            self.queue.add(key)
             self._capacity_check.wake.set()
         else:
-            self._queue.add_after(key, _GATHER)
+            self.queue.add_after(key, _DEBOUNCE)
         self._room_changed(key)
 
     def _room_changed(self, key: Key) -> None:
@@ -100,36 +103,37 @@ class ProcessorReconciler:
             self._nodes[key.name] = node = nodes.node(obj)
             if self._running and node != before and node.ready and not node.cordoned:
                 self._policy.skip_backoff(entry.request for entry in self._cache.active.values())
-                asyncio.get_running_loop().call_later(_GATHER, self._capacity_check.wake.set)
+                asyncio.get_running_loop().call_later(_DEBOUNCE, self._capacity_check.wake.set)
 
-    async def _reconcile(self, key: Key, _: Priority) -> None:
+    async def plan(self, key: Key) -> Action:
         if (entry := self._cache.active.get(key)) and entry.request.scaling and self._bookings.nodes():
             await self._cache.pods.pending.catch_up()
-        entry = self._cache.entries.get(key)
-        writes = [write async for write in time_sliced(islice(self._next_writes(key, entry), _PODS_AT_ONCE))]
-        if not writes:
-            return
+        planned = islice(self._next_writes(key, self._cache.entries.get(key)), _PODS_AT_ONCE)
+        writes = [write async for write in time_sliced(planned)]
+        events = events_for(writes[0]) if writes and isinstance(writes[0], Update) else []
+        return Action(writes, events, then=Then.REQUEUE)
+
+    async def write(self, key: Key, action: Action, priority: Priority) -> bool:
+        """A placeholder that the API server refuses is reported on its request instead of being retried."""
+        entry, first = self._cache.entries.get(key), action.writes[0]
         try:
-            await self._write(entry, writes)
+            return await super().write(key, action, priority)
         except ApiError as error:
-            if not (entry and isinstance(writes[0], Create) and error.status in (400, 403, 422)):
+            of_entry = entry and labels_of(first.obj).get(PLACEHOLDER_FOR) == entry.request.uid
+            if not (entry and of_entry and isinstance(first, Create) and error.status in (400, 403, 422)):
                 raise
             # Markers must not stop a request that an autoscaler could serve without them.
-            of_marker = PLACEHOLDER_MARKS in labels_of(writes[0].obj)
+            of_marker = PLACEHOLDER_MARKS in labels_of(first.obj)
             if of_marker or any(pod.marks for pod in self._cache.pods.placeholders.get(key, {}).values()):
                 logger.warning("ProvisioningRequest %s goes on without markers: %s", key, error)
                 entry.may_mark = False
             if entry.request.scaling and not of_marker:
-                await self._write(entry, [refusal(entry.request, error, time.time())])
-        self._queue.add(key)
-
-    async def _write(self, entry: RequestState | None, writes: list[Write]) -> None:
-        first = writes[0]
-        events = events_for(first, entry.request) if entry and isinstance(first, Update) else []
-        await self._cluster.write(writes, events)
+                update = refusal(entry.request, error, self.clock.now())
+                await self.client.write([update], events_for(update))
+            return False
 
     def _next_writes(self, key: Key, entry: RequestState | None) -> Iterable[Write]:
-        now = time.time()
+        now = self.clock.now()
         holding = entry.request.uid if entry and (entry.request.scaling or entry.request.booked) else None
         present = self._cache.pods.placeholders.get(key, {}).values()
         if orphans := [pod for pod in present if pod.request_uid != holding]:
@@ -138,11 +142,11 @@ class ProcessorReconciler:
             self._bookings.release(key)
             self._room_changed(key)
         if entry is None or (timed := self._policy.next_timeout(entry.request, now)) is None:
-            self._queue.cancel_timer(key)
+            self.queue.cancel_timer(key)
             return []
         if timed[0] <= now:
             return [timed[1]]
-        self._queue.add_after(key, timed[0] - now)
+        self.queue.add_after(key, timed[0] - now)
         if not holding:
             return []
         try:
@@ -169,9 +173,9 @@ class ProcessorReconciler:
             return surplus
         if scale_up.missing():
             return scale_up.creations(
-                snapshot_with_pending(self._model, self._cache.pods.pending.demands(self._bookings))
+                snapshot_with_pending(self._node_cache, self._cache.pods.pending.demands(self._bookings))
                 if booked
-                else self._model,
+                else self._node_cache,
                 booked,
                 self._settings.placeholder_image,
                 lambda name: self._store.get(PODS, Key(request.key.namespace, name)) is not None,
