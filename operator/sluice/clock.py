@@ -11,3 +11,6 @@ class Clock:
     def monotonic(self) -> float:
         """Seconds since an arbitrary moment, for timeouts. Setting the system's time does not move it."""
         return time.monotonic()
+
+
+REAL_CLOCK = Clock()

@@ -121,15 +121,15 @@ class Client:
         params = {"limit": str(PAGE), **selectors}
         while True:
             page = await self.request("GET", resource.path(namespace), params=params, accept=accept)
-            yield page
+            yield _with_kinds(resource, page)
             if not (token := page["metadata"].get("continue")):
                 return
             params["continue"] = token
 
     async def list(self, resource: Resource, namespace: str = "", **selectors: str) -> AsyncIterator[Obj]:
         async for page in self.pages(resource, namespace, **selectors):
-            for item in page.get("items") or ():
-                yield {"apiVersion": resource.api_version, "kind": resource.kind, **item}
+            for item in page["items"]:
+                yield item
 
     async def serves(self, resource: Resource) -> bool:
         try:
@@ -186,6 +186,11 @@ def retry_after(reply: aiohttp.ClientResponse) -> float:
     """Seconds to wait after a 429, spread so that those refused together do not return together."""
     asked = reply.headers.get("Retry-After", "")
     return (min(int(asked), _LONGEST_WAIT) if asked.isdecimal() else 1) * random.uniform(1, 1.25)
+
+
+def _with_kinds(resource: Resource, page: Obj) -> Obj:
+    kind = {"apiVersion": resource.api_version, "kind": resource.kind}
+    return page | {"items": [kind | item for item in page.get("items") or ()]}
 
 
 def _parse(raw: bytes) -> Obj | None:

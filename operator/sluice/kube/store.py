@@ -1,80 +1,72 @@
 """The cluster as last seen, from watches, listings and the replies to our own writes.
 
-Those three arrive in any order, so resource versions decide what is news.
+Those three arrive in any order, so resource versions decide which copy of an object is the newest.
 """
 
 import asyncio
 import logging
-import time
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import AsyncIterable, Callable, Collection, Iterable, Mapping
+from functools import partial
 
 from sluice.api.base import Obj
 from sluice.api.resources import Resource
+from sluice.clock import REAL_CLOCK, Clock
 from sluice.scheduler.types import Key
 from sluice.translate.records import Record, key_of
 
 logger = logging.getLogger(__name__)
 
-# The key, the record before, the record after, and the object behind the latter.
+# A listener is given the key, the record before, the record after, and the object behind the latter.
 Listener = Callable[[Key, Record | None, Record | None, Obj | None], None]
+ListenerOfAllKinds = Callable[[Resource, Key, Record | None, Record | None, Obj | None], None]
+Reader = Callable[[Obj], Record]
 
-Readers = Mapping[Resource, Callable[[Obj], Record]]
-
-_TOMBSTONE_LIFE = 600.0  # seconds; longer than any reply or listing that could bring the object back
+_TOMBSTONE_SECONDS = 600.0  # longer than any reply or listing that could bring a deleted object back
 
 
 class Store:
-    def __init__(self, readers: Readers) -> None:
-        self._readers = readers
-        self._records: dict[Resource, dict[Key, Record]] = {resource: {} for resource in readers}
-        self._listeners: dict[Resource, list[Listener]] = defaultdict(list)
-        self._listed_at: dict[Resource, int] = {}
-        self._tombstones: OrderedDict[str, float] = OrderedDict()
-        self._unreadable: dict[str, tuple[int, str]] = {}  # by UID, the version that cannot be read, and why
-        # These are given the record that stays in force, the object, and the cause.
-        self.on_unreadable: list[Callable[[Record | None, Obj, str], None]] = []
-        self._newest: dict[Resource, int] = {}
-        self.synced = asyncio.Event()
-        # The cluster is older than the store, as after a restore of etcd. Versions then decide nothing.
+    def __init__(self, readers: Mapping[Resource, Reader], clock: Clock = REAL_CLOCK) -> None:
+        self.readers, self._clock = dict(readers), clock
+        self.synced = asyncio.Event()  # set once every kind has been listed
+        # Set if the cluster is older than the store, as after a restore of etcd. Only a reset mends that.
         self.rewound = asyncio.Event()
+        self.reset()
 
     def reset(self) -> None:
-        """Forgets everything, listeners too."""
-        self._records = {resource: {} for resource in self._readers}
-        for known in (self._listeners, self._listed_at, self._tombstones, self._newest, self._unreadable):
-            known.clear()
-        self.on_unreadable.clear()
+        """Forgets all objects and all listeners."""
+        self._records: dict[Resource, dict[Key, Record]] = {resource: {} for resource in self.readers}
+        self._listed_version: dict[Resource, int] = {}
+        # The cluster has been at this version, so no read that starts from now on can be older.
+        self._newest_version: dict[Resource, int] = defaultdict(int)
+        self._tombstones: OrderedDict[str, float] = OrderedDict()  # when each UID was deleted
+        self._unreadable: dict[str, tuple[int, str]] = {}  # by UID, the version that cannot be read, and why
+        self._listeners: dict[Resource, list[Listener]] = defaultdict(list)
+        self._listeners_of_all: list[ListenerOfAllKinds] = []
+        # These are given the record that stays in force, the object, and the cause.
+        self.on_unreadable: list[Callable[[Record | None, Obj, str], None]] = []
+        # These are called once a kind whose CRD came late is in `resources`, with all its objects.
+        self.on_kind_added: list[Callable[[Resource], None]] = []
         self.synced.clear()
         self.rewound.clear()
 
-    def extend(self, readers: Readers) -> None:
-        """Adds kinds, or reads them another way. What it holds stays as it was read, until a reset."""
-        self._readers = {**self._readers, **readers}
-        self._records = {resource: self._records.get(resource, {}) for resource in self._readers}
-
-    def newest(self, resource: Resource) -> int:
-        """The cluster has been at this version, so no read that starts from now on is older."""
-        return self._newest.get(resource, 0)
-
-    def contradicts(self, resource: Resource, obj: Obj, read_at: float, newest: int) -> bool:
-        """Whether an object is older than what was known when its read began, at this time and version."""
-        metadata, known = obj["metadata"], self.get(resource, key_of(obj))
-        version = int(metadata["resourceVersion"])
-        if known:
-            return version < known.version <= newest
-        if deleted_at := self._tombstones.get(metadata["uid"]):
-            return deleted_at < read_at and "deletionTimestamp" not in metadata
-        return (
-            version <= self._listed_at.get(resource, 0) <= newest and metadata["uid"] not in self._unreadable
-        )
+    def extend(self, readers: Mapping[Resource, Reader]) -> None:
+        self.readers = {**self.readers, **readers}
+        self._records = {resource: self._records.get(resource, {}) for resource in self.readers}
 
     @property
     def resources(self) -> Collection[Resource]:
-        return self._readers.keys()
+        return self.readers.keys()
 
     def listen(self, resource: Resource, listener: Listener) -> None:
+        """The kind need not be in the store yet."""
         self._listeners[resource].append(listener)
+
+    def listen_all(self, listener: ListenerOfAllKinds) -> None:
+        """Listens to every kind, including those that are added later."""
+        self._listeners_of_all.append(listener)
+        for resource in self.resources:
+            self.listen(resource, partial(listener, resource))
 
     def get(self, resource: Resource, key: Key) -> Record | None:
         return self._records[resource].get(key)
@@ -83,77 +75,116 @@ class Store:
         return self._records[resource].values()
 
     def has_listed(self, resource: Resource) -> bool:
-        return resource in self._listed_at
+        return resource in self._listed_version
 
     def deleted(self, uid: str) -> bool:
-        """Known for certain, from a recent deletion."""
+        """Whether the object is known for certain to be gone. Only recent deletions are remembered."""
         return uid in self._tombstones
 
     def unreadable(self, uids: Iterable[str]) -> str:
-        """Why the latest version of one of these could not be read. Empty if all could."""
+        """Returns why the latest version of one of these objects could not be read, or "" if all could."""
         known = self._unreadable
         return next((known[uid][1] for uid in uids if uid in known), "") if known else ""
 
     def has_seen(self, resource: Resource, key: Key, uid: str, version: int) -> bool:
-        """This version or a later one, whether or not it could be read."""
+        """Whether this version or a later one has arrived, even if it could not be read."""
         record, (unread, _) = self.get(resource, key), self._unreadable.get(uid, (0, ""))
         return self.deleted(uid) or version <= max(unread, record.version if record else 0)
 
-    def take(self, resource: Resource, event: Obj) -> None:
-        """An event of a watch."""
+    def apply_event(self, resource: Resource, event: Obj) -> None:
         obj = event["object"]
         if event["type"] == "DELETED":
             self.forget(resource, key_of(obj), obj["metadata"]["uid"])
         else:
             self.observe(resource, obj)
 
-    def observe(self, resource: Resource, obj: Obj) -> None:
-        metadata, records = obj["metadata"], self._records[resource]
-        key, version = key_of(obj), int(metadata["resourceVersion"])
+    def observe(self, resource: Resource, obj: Obj, *, reread: bool = False) -> None:
+        """Stores an object if it is news. `reread` also accepts the stored version, for a new reader."""
+        uid, version = obj["metadata"]["uid"], int(obj["metadata"]["resourceVersion"])
+        key, records = key_of(obj), self._records[resource]
         old = records.get(key)
-        self._newest[resource] = max(version, self.newest(resource))
-        # What a later listing did not hold has been deleted since.
-        if version <= (old.version if old else self._listed_at.get(resource, 0)) or self.deleted(
-            metadata["uid"]
-        ):
+        self._newest_version[resource] = max(version, self._newest_version[resource])
+        # An object that a later listing did not hold has been deleted since.
+        known = old.version if old else self._listed_version.get(resource, 0)
+        if version < known or self.deleted(uid) or (version == known and not (reread and old)):
             return
-        if self._unreadable and self.has_seen(resource, key, metadata["uid"], version):
+        if self._unreadable and version <= self._unreadable.get(uid, (0, ""))[0]:
             return
-        if old and old.uid != metadata["uid"]:
+        if old and old.uid != uid:
             self.forget(resource, key, old.uid)
             old = None
         try:
-            records[key] = new = self._readers[resource](obj)
+            records[key] = new = self.readers[resource](obj)
         except Exception as error:
-            self._unreadable[metadata["uid"]] = version, _cause(resource, key, error)
+            self._unreadable[uid] = version, _cause(resource, key, error)
             self._report(resource, key, old, obj, error)
             return
-        self._unreadable.pop(metadata["uid"], None)
+        self._unreadable.pop(uid, None)
         if old:
             new.sequence = old.sequence
-        self._tell(resource, key, old, new, obj)
+        self._notify(resource, key, old, new, obj)
 
     def forget(self, resource: Resource, key: Key, uid: str) -> None:
-        now = time.monotonic()
+        now = self._clock.monotonic()
         self._tombstones.setdefault(uid, now)
         self._unreadable.pop(uid, None)
-        while next(iter(self._tombstones.values())) < now - _TOMBSTONE_LIFE:
+        while next(iter(self._tombstones.values())) < now - _TOMBSTONE_SECONDS:
             self._tombstones.popitem(last=False)
         old = self.get(resource, key)
         if old and old.uid == uid:
             del self._records[resource][key]
-            self._tell(resource, key, old, None, None)
+            self._notify(resource, key, old, None, None)
 
-    def listed(self, resource: Resource, uids: Collection[str], version: int) -> None:
-        """A whole listing has been observed. No watch reports what was deleted before it."""
+    async def replace(self, resource: Resource, pages: AsyncIterable[Obj]) -> None:
+        """Takes in a listing, and drops what it lacks. Its first request must not have been sent yet."""
+        began, newest = self._clock.monotonic(), self._newest_version[resource]
+        uids: set[str] = set()
+        async for page in pages:
+            version = int(page["metadata"]["resourceVersion"])
+            if version < newest:
+                self.rewound.set()
+            for obj in page["items"]:
+                if self._is_from_the_past(resource, obj, began, newest):
+                    self.rewound.set()
+                uids.add(obj["metadata"]["uid"])
+                self.observe(resource, obj)
+        self.listed(resource, uids, version)
+
+    def _is_from_the_past(self, resource: Resource, obj: Obj, began: float, newest: int) -> bool:
+        """Whether a listed object is older than what was known at the time and version when its listing began."""
+        metadata, known = obj["metadata"], self.get(resource, key_of(obj))
+        uid, version = metadata["uid"], int(metadata["resourceVersion"])
+        if known:
+            return version < known.version <= newest
+        if self.deleted(uid):
+            return self._tombstones[uid] < began and "deletionTimestamp" not in metadata
+        return version <= self._listed_version.get(resource, 0) <= newest and uid not in self._unreadable
+
+    def listed(self, resource: Resource, uids: Collection[str], version: int | None = None) -> None:
+        """Drops the objects that a whole listing lacked, since no watch will report their deletion.
+
+        Without a version, the listing counts as newer than all that is stored.
+        """
+        version = self._newest_version[resource] if version is None else version
         for record in [r for r in self.all(resource) if r.version <= version and r.uid not in uids]:
             self.forget(resource, record.key, record.uid)
-        self._listed_at[resource] = max(version, self._listed_at.get(resource, 0))
-        self._newest[resource] = max(version, self.newest(resource))
-        if len(self._listed_at) == len(self._records):
+        self._listed_version[resource] = max(version, self._listed_version.get(resource, 0))
+        self._newest_version[resource] = max(version, self._newest_version[resource])
+        if len(self._listed_version) == len(self._records):
             self.synced.set()
 
-    def _tell(
+    def add_kind(self, resource: Resource, reader: Reader, objects: Collection[Obj]) -> None:
+        """Adds a kind together with a whole listing, so that no object of it seems missing meanwhile."""
+        self.readers[resource], self._records[resource] = reader, {}
+        for listener in self._listeners_of_all:
+            self.listen(resource, partial(listener, resource))
+        for obj in objects:
+            self.observe(resource, obj)
+        self.listed(resource, {obj["metadata"]["uid"] for obj in objects})
+        for callback in self.on_kind_added:
+            callback(resource)
+
+    def _notify(
         self, resource: Resource, key: Key, old: Record | None, new: Record | None, obj: Obj | None
     ) -> None:
         for listener in self._listeners[resource]:
@@ -177,27 +208,25 @@ def _cause(resource: Resource, key: Key, error: Exception) -> str:
 
 
 class Relist:
-    """One pass over the pages of a list request. Make it before the request is sent."""
+    """One pass over the pages of a list request."""
 
     def __init__(self, store: Store, resource: Resource) -> None:
         self._store, self._resource = store, resource
         self._uids: set[str] = set()
-        self._began, self._newest = time.monotonic(), store.newest(resource)
+        self._began, self._newest = store._clock.monotonic(), store._newest_version[resource]
         self.complete = False
 
     def take_absence(self) -> bool:
-        """For a 404. Whether the kind is another project's, whose CRD may leave with that project."""
-        if not self._resource.foreign:
-            return False
-        self._store.listed(self._resource, (), self._newest)
-        return True
+        if self._resource.foreign:
+            self._store.listed(self._resource, (), self._newest)
+        return self._resource.foreign
 
     def take(self, page: Obj) -> None:
         kind = {"apiVersion": self._resource.api_version, "kind": self._resource.kind}
         if int(page["metadata"]["resourceVersion"]) < self._newest:
             self._store.rewound.set()
         for item in page.get("items") or ():
-            if self._store.contradicts(self._resource, item, self._began, self._newest):
+            if self._store._is_from_the_past(self._resource, item, self._began, self._newest):
                 self._store.rewound.set()
             self._uids.add(item["metadata"]["uid"])
             self._store.observe(self._resource, kind | item)

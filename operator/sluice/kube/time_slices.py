@@ -1,22 +1,24 @@
-"""Long passes, cut into slices so that the webhooks and the Lease get their turns."""
+"""Cuts long passes into slices, so that the webhooks and the Lease get their turns on the event loop."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Iterable
 from typing import TypeVar
+
+from sluice.clock import REAL_CLOCK, Clock
 
 T = TypeVar("T")
 
 _SLICE = 0.005  # seconds
-# The first exceeds the objects in a page of a listing. A full collection cannot be sliced, so it is made rare.
+# A full garbage collection cannot be sliced, so these make it rare. The first threshold exceeds the number
+# of Python objects in a page of a listing.
 GC_THRESHOLDS = (40_000, 1, 200)
 
 
-async def time_sliced(items: Iterable[T]) -> AsyncIterator[T]:
-    """Other tasks run between two items, never between taking one and handling it."""
-    pause_at = time.monotonic() + _SLICE
+async def time_sliced(items: Iterable[T], clock: Clock = REAL_CLOCK) -> AsyncIterator[T]:
+    """Lets other tasks run between two items, but never between taking an item and handling it."""
+    pause_at = clock.monotonic() + _SLICE
     for item in items:
         yield item
-        if time.monotonic() > pause_at:
+        if clock.monotonic() > pause_at:
             await asyncio.sleep(0)
-            pause_at = time.monotonic() + _SLICE
+            pause_at = clock.monotonic() + _SLICE

@@ -4,11 +4,11 @@ import asyncio
 import enum
 import logging
 import math
-import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
+from sluice.clock import REAL_CLOCK, Clock
 from sluice.kube.client import ApiError
 
 logger = logging.getLogger(__name__)
@@ -34,9 +34,11 @@ class WorkQueue(Generic[K]):
         reporters: int,
         loaded: Callable[[], bool] = lambda: False,
         patience: float = math.inf,
+        clock: Clock = REAL_CLOCK,
     ) -> None:
         """While the API server is `loaded`, reports only trickle, until they have waited `patience` seconds."""
         self._reconcile, self._loaded, self._patience = reconcile, loaded, patience
+        self._clock = clock
         self._trickle: asyncio.TimerHandle | None = None
         self._workers, self._reporters = workers, reporters
         # Each key with the time at which it joined.
@@ -54,7 +56,7 @@ class WorkQueue(Generic[K]):
             self._lanes[current].pop(key, None)
         self._wanted[key] = lane
         if key not in self._running:
-            self._lanes[lane][key] = time.monotonic()
+            self._lanes[lane][key] = self._clock.monotonic()
             self._wake.set()
 
     def add_after(self, key: K, delay: float, lane: Priority = Priority.CHANGES) -> None:
@@ -103,7 +105,10 @@ class WorkQueue(Generic[K]):
             return True
         if sum(running is Priority.REPORTS for running in self._running.values()) >= self._reporters:
             return False
-        if not self._loaded() or time.monotonic() - next(iter(self._lanes[lane].values())) >= self._patience:
+        if (
+            not self._loaded()
+            or self._clock.monotonic() - next(iter(self._lanes[lane].values())) >= self._patience
+        ):
             return True
         if self._trickle:
             return False
@@ -131,5 +136,5 @@ class WorkQueue(Generic[K]):
         finally:
             del self._running[key]
             if (again := self._wanted.get(key)) is not None:
-                self._lanes[again][key] = time.monotonic()
+                self._lanes[again][key] = self._clock.monotonic()
             self._wake.set()

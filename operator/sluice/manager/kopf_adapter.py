@@ -12,7 +12,7 @@ from kopf._cogs.structs.references import Insights
 
 from sluice.api.resources import Resource
 from sluice.kube.client import PAGE, ApiError, Client, patiently
-from sluice.kube.store import Readers, Relist, Store
+from sluice.kube.store import Reader, Relist, Store
 from sluice.manager.kopf_streams import WATCH_SECONDS, Streams
 
 
@@ -78,7 +78,7 @@ class Watches:
             ready_flag=self.started,
         )
 
-    async def extend(self, readers: Readers) -> None:
+    async def extend(self, readers: dict[Resource, Reader]) -> None:
         """Kopf would find new kinds only by watching every CRD of the cluster, so it is told of them."""
         await self._insights.ready_resources.wait()
         async with self._insights.revised:
@@ -98,7 +98,7 @@ class Watches:
     def _watch(self, resource: Resource) -> None:
         # Returns None, since Kopf would write anything else into the object's status.
         async def observe(event: Any, **_: Any) -> None:
-            self._store.take(resource, event)
+            self._store.apply_event(resource, event)
 
         kopf.on.event(
             resource.group, resource.version, resource.plural, id=resource.kind, registry=self._registry

@@ -149,7 +149,7 @@ class Streams:
                     break
                 version = event["object"]["metadata"].get("resourceVersion", version)
                 if resource in _NUMEROUS and event["type"] != "BOOKMARK":
-                    self._store.take(resource, event)
+                    self._store.apply_event(resource, event)
                 else:
                     yield line + b"\n"
         yield _EXPIRED

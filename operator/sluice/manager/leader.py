@@ -19,8 +19,9 @@ from sluice.manager.crd_upgrade import upgrade_crds
 from sluice.manager.kopf_adapter import Watches
 from sluice.manager.kueue_guard import KueueGuard
 from sluice.manager.options import Options
-from sluice.manager.setup import Controllers, awaited_kinds, served_readers
+from sluice.manager.setup import Controllers
 from sluice.metrics.process import ReplicaMetrics
+from sluice.state.watched_kinds import awaited_kinds, new_store
 from sluice.webhooks.registrar import Registrar
 
 logger = logging.getLogger(__name__)
@@ -136,7 +137,7 @@ class LeaderRunner:
             await asyncio.sleep(_LOOK_FOR_CRDS)
             with contextlib.suppress(UserError):  # the watches report an outage
                 if new := [resource.kind for resource in absent if await self._client.serves(resource)]:
-                    await self._watches.extend(await served_readers(self._configuration, self._client))
+                    await self._watches.extend((await new_store(self._configuration, self._client)).readers)
                     logger.info("The cluster now has %s: listing it anew", ", ".join(new))
                     return "NewKind"
 

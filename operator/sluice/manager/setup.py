@@ -1,27 +1,11 @@
 """The part of the operator that only one replica runs: the scheduler, and the reconcilers around it."""
 
 import asyncio
-import logging
-from collections.abc import Callable
-from functools import partial
 
 from prometheus_client import CollectorRegistry
 
 from sluice.api import keys
-from sluice.api.base import Obj
 from sluice.api.config import Configuration
-from sluice.api.frameworks import TRAIN_JOB, TRAIN_JOB_SOURCES
-from sluice.api.resources import (
-    BATCH_APPLICATIONS,
-    KUEUE_GROUP,
-    POD_GROUPS,
-    POD_TEMPLATES,
-    PODS,
-    PROVISIONING_CONFIGS,
-    PROVISIONING_REQUESTS,
-    WORKLOADS,
-    Resource,
-)
 from sluice.clock import Clock
 from sluice.controllers.application.reconciler import ApplicationReconciler
 from sluice.controllers.core.reconciler import QueueReconciler, sample_usage
@@ -29,60 +13,19 @@ from sluice.controllers.job_resume import JobResumer
 from sluice.controllers.provisioning.check.reconciler import CheckReconciler
 from sluice.controllers.provisioning.processor.reconciler import ProcessorReconciler
 from sluice.controllers.workload.reconciler import WorkloadReconciler
-from sluice.jobs import registry
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.client import Client
 from sluice.kube.event_recorder import EventRecorder
-from sluice.kube.store import Readers, Store
+from sluice.kube.store import Store
 from sluice.manager.options import Options
 from sluice.metrics.collectors import QueueCollector
 from sluice.metrics.workload import WorkloadMetrics
 from sluice.scheduler.types import Key
-from sluice.state import node_sync, queue_sync
 from sluice.state.cluster_state import ClusterState
-from sluice.translate.records import Record, Stub
+from sluice.state.watched_kinds import awaited_kinds, new_store
 from sluice.webhooks.registrar import Registrar
 
-logger = logging.getLogger(__name__)
-
-
-def awaited_kinds(configuration: Configuration) -> list[Resource]:
-    """Those that are followed as soon as the cluster has their CRD."""
-    kinds_of_work = [resource for resource in registry.enabled(configuration) if resource.foreign]
-    sources = TRAIN_JOB_SOURCES if TRAIN_JOB.resource in kinds_of_work else ()
-    gangs = [POD_GROUPS] if configuration.sluice.pod_groups.enabled else []
-    return list(dict.fromkeys((PROVISIONING_REQUESTS, *gangs, *kinds_of_work, *sources)))
-
-
-async def served_readers(configuration: Configuration, client: Client) -> Readers:
-    """Of the kinds that the configuration needs and the cluster has. Raises UserError if Sluice's own are missing."""
-    readers: dict[Resource, Callable[[Obj], Record]] = dict.fromkeys(
-        (*queue_sync.RESOURCES, WORKLOADS, PROVISIONING_CONFIGS), Record
-    )
-    await client.require(*(resource for resource in readers if resource.group == KUEUE_GROUP))
-    readers |= {resource: Stub for resource in node_sync.RESOURCES if await client.serves(resource)}
-    readers |= {
-        resource: Record for resource in awaited_kinds(configuration) if await client.serves(resource)
-    }
-    if PROVISIONING_REQUESTS in readers:
-        readers[POD_TEMPLATES] = Record
-    owners = [
-        resource
-        for resource in (*registry.enabled(configuration), POD_GROUPS)
-        if (resource in readers if resource.foreign else resource in registry.OWNERS)
-    ]
-    if tasks := configuration.sluice.applications.enabled:
-        await client.require(BATCH_APPLICATIONS)
-        owners.append(BATCH_APPLICATIONS)
-    readers |= {owner: partial(registry.owner_record, owner, configuration=configuration) for owner in owners}
-    return readers | {PODS: partial(registry.pod_record, gangs=POD_GROUPS in owners, tasks=tasks)}
-
-
-async def new_store(configuration: Configuration, client: Client) -> Store:
-    readers = await served_readers(configuration, client)
-    if absent := [resource.kind for resource in awaited_kinds(configuration) if resource not in readers]:
-        logger.info("These kinds are followed as soon as their CRDs are installed: %s", ", ".join(absent))
-    return Store(readers)
+__all__ = ["Controllers", "awaited_kinds", "new_store"]
 
 
 class Controllers:
