@@ -1,1 +1,1 @@
-"""ProvisioningRequests: asking for a Workload's nodes, and answering such requests with any autoscaler."""
+"""Both sides of the cluster autoscaler's ProvisioningRequest: `check/` creates requests, `processor/` answers them."""

@@ -1,60 +1,61 @@
-"""The next write that asking for a Workload's nodes needs. Called again after each, until there is none."""
+"""Decides the next write for a Workload's ProvisioningRequests, their PodTemplates and its check states."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from sluice.api import conditions
+from sluice.api import conditions, provisioning
 from sluice.api.base import Obj
 from sluice.api.checks import ProvisioningRequestConfigSpec
 from sluice.api.flavor import ResourceFlavor
-from sluice.api.provisioning import (
-    ATOMIC_SCALE_UP,
-    BOOKING_EXPIRED,
-    CONSUMES,
-    FAILED,
-    ProvisioningRequest,
-    gang_request,
-)
+from sluice.api.provisioning import BOOKING_EXPIRED, FAILED, ProvisioningRequest
 from sluice.api.queues import ClusterQueue
 from sluice.api.resources import POD_TEMPLATES, PROVISIONING_REQUESTS, WORKLOADS
 from sluice.api.workload import AdmissionCheckState, Workload
 from sluice.api.writes import Create, Delete, Event, Update
 from sluice.controllers.driver import Action
-from sluice.controllers.provisioning.check import request_builder, states
-from sluice.controllers.provisioning.check.request_builder import PodDefaults, RequestBuilder, RequestPodSet
+from sluice.controllers.provisioning.check import states
+from sluice.controllers.provisioning.check.request_builder import (
+    PodDefaults,
+    RequestBuilder,
+    controlled_by,
+    with_likely_admission,
+)
 from sluice.jobs.injection import ConflictError
 from sluice.translate.records import controller_of
+
+CheckConfig = ProvisioningRequestConfigSpec | str  # a check's settings, or the reason why it is inactive
 
 
 @dataclass(frozen=True, slots=True)
 class GangRequest:
-    """The Workload is a PodGroup's, and is to ask for nodes if it fits on none."""
+    """The settings for a PodGroup's Workload, which asks for nodes when it fits on none."""
 
     queue: ClusterQueue | None
-    pause: float  # seconds between a request that came to nothing and the next
+    pause: float  # seconds between a request that failed or expired and the next
 
 
 @dataclass(frozen=True, slots=True)
 class CheckView:
     obj: Obj | None  # the Workload
-    # By provisioning check: its settings, or why it is inactive.
-    configs: Mapping[str, ProvisioningRequestConfigSpec | str] = field(default_factory=dict)
+    configs: Mapping[str, CheckConfig] = field(default_factory=dict)  # by provisioning check
     flavors: Mapping[str, ResourceFlavor] = field(default_factory=dict)
-    # Those that were made for this Workload, by name.
+    # The objects that were made for this Workload, by name.
     requests: Mapping[str, Obj] = field(default_factory=dict)
     templates: Mapping[str, Obj] = field(default_factory=dict)
-    # By pod set, where its pods exist. A Workload leaves their labels out, and affinities need them.
+    # The labels of existing pods, by pod set. A Workload leaves them out, but pod affinity depends on them.
     labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     gang: GangRequest | None = None
     defaults: PodDefaults = field(default_factory=PodDefaults)
 
 
 class CheckPlanner:
+    """The constructor works out what should exist, and `next_action` takes one step towards that."""
+
     def __init__(self, view: CheckView, now: float) -> None:
-        self._situation, self._now = view, now
-        self._states: dict[str, AdmissionCheckState] = {}
-        self._kept: list[Obj] = []
-        self._missing: list[tuple[str, RequestBuilder, list[RequestPodSet]]] = []
+        self._view, self._now = view, now
+        self._states: dict[str, AdmissionCheckState] = {}  # those that must change, by the check's name
+        self._kept: list[Obj] = []  # requests that stay
+        self._missing: dict[str, RequestBuilder] = {}  # requests to create, by the check's name
         self._requeue_at: float | None = None
         if view.obj:
             workload = Workload.model_validate(view.obj)
@@ -80,112 +81,105 @@ class CheckPlanner:
 
     def check_without_request(self) -> str:
         """Returns the name of the admission check whose request is created next, if there is one."""
-        return self._missing[0][0] if self._missing else ""
+        return next(iter(self._missing), "")
 
     def _plan_checks(self, workload: Workload) -> None:
-        def holds(kind: str) -> bool:
-            return conditions.holding(workload.status.conditions, kind) is not None
-
-        over = holds(conditions.FINISHED) or holds(conditions.EVICTED) or workload.metadata.deletion_timestamp
-        if over:
+        true = {condition.type for condition in workload.status.conditions if condition.status == "True"}
+        if conditions.FINISHED in true or conditions.EVICTED in true or workload.metadata.deletion_timestamp:
             return
-        if holds(conditions.ADMITTED):
-            # Some providers take the nodes back with the request, so no change of settings removes it now.
-            self._kept += self._situation.requests.values()
+        if admitted := conditions.ADMITTED in true:
+            # Some providers take the nodes back with the request, so no change of settings deletes it now.
+            self._kept += self._view.requests.values()
         for check in workload.status.admission_checks:
-            config = self._situation.configs.get(check.name)
+            config = self._view.configs.get(check.name)
             if config is None or check.state in ("Retry", "Rejected"):
                 continue
-            follow = self._while_admitted if holds(conditions.ADMITTED) else self._while_reserved
-            if (state := follow(workload, check, config)).wire() != check.wire():
-                self._states[check.name] = state
+            new = (
+                self._while_admitted(check, config)
+                if admitted
+                else self._while_reserved(workload, check, config)
+            )
+            if new.wire() != check.wire():
+                self._states[check.name] = new
 
-    def _while_admitted(
-        self, _: Workload, check: AdmissionCheckState, config: ProvisioningRequestConfigSpec | str
-    ) -> AdmissionCheckState:
-        name = next((update.annotations.get(CONSUMES, "") for update in check.pod_set_updates), "")
-        if (obj := self._situation.requests.get(name)) is None:
+    def _while_admitted(self, check: AdmissionCheckState, config: CheckConfig) -> AdmissionCheckState:
+        name = next(
+            (update.annotations.get(provisioning.CONSUMES, "") for update in check.pod_set_updates), ""
+        )
+        if (obj := self._view.requests.get(name)) is None:
             return check
         config = ProvisioningRequestConfigSpec() if isinstance(config, str) else config
         request = ProvisioningRequest.model_validate(obj)
         return states.from_request(check, request, config, (), admitted=True, now=self._now)
 
     def _while_reserved(
-        self, workload: Workload, check: AdmissionCheckState, config: ProvisioningRequestConfigSpec | str
+        self, workload: Workload, check: AdmissionCheckState, config: CheckConfig
     ) -> AdmissionCheckState:
         if isinstance(config, str):
             return states.with_state(check, "Pending", f"The check is inactive: {config}", self._now)
+        name = f"{workload.metadata.name}-{check.name}-{(check.retry_count or 0) + 1}"
         try:
-            requested = request_builder.pod_sets_to_request(
-                workload, self._situation.flavors, config, self._situation.defaults
-            )
+            builder = RequestBuilder(workload, name, config, self._view.flavors, self._view.defaults)
         except KeyError as missing:
             return states.with_state(check, "Pending", f"ResourceFlavor {missing.args[0]} is gone", self._now)
         except (ConflictError, ValueError) as error:
             return states.with_state(check, "Rejected", f"No request can be made: {error}", self._now)
-        if not requested:
+        if not builder.pod_sets:
             return states.with_state(check, "Ready", "None of its pods use a managed resource", self._now)
-        builder = RequestBuilder(
-            workload, f"{workload.metadata.name}-{check.name}-{(check.retry_count or 0) + 1}", config
-        )
-        if (request := self._keep_or_create(builder, requested, check.name)) is None:
+        if (request := self._keep_or_create(builder, check.name)) is None:
             lost = "Its ProvisioningRequest is being replaced"
             return check if check.state == "Pending" else states.with_state(check, "Pending", lost, self._now)
-        pod_sets = [name for item in requested for name in item.pod_sets]
+        pod_sets = [name for pod_set in builder.pod_sets for name in pod_set.names]
         return states.from_request(check, request, config, pod_sets, admitted=False, now=self._now)
 
     def _plan_gang(self, workload: Workload, gang: GangRequest) -> None:
-        config = ProvisioningRequestConfigSpec(provisioning_class_name=ATOMIC_SCALE_UP)
+        config = ProvisioningRequestConfigSpec(provisioning_class_name=provisioning.ATOMIC_SCALE_UP)
+        name, flavors = provisioning.gang_request(workload.metadata.name), self._view.flavors
         try:
-            workload = request_builder.with_likely_admission(workload, gang.queue, self._situation.flavors)
-            requested = request_builder.pod_sets_to_request(
-                workload, self._situation.flavors, config, self._situation.defaults
-            )
+            workload = with_likely_admission(workload, gang.queue, flavors)
+            builder = RequestBuilder(workload, name, config, flavors, self._view.defaults)
         except (ConflictError, ValueError):
-            return  # it could not start on any node
-        builder = RequestBuilder(workload, gang_request(workload.metadata.name), config)
-        if requested and (request := self._keep_or_create(builder, requested, "")):
+            return  # Its pods could not start on any node.
+        if builder.pod_sets and (request := self._keep_or_create(builder, "")):
             found = request.status.conditions
             if ended := conditions.holding(found, FAILED) or conditions.holding(found, BOOKING_EXPIRED):
                 self._requeue_at = conditions.seconds(ended.last_transition_time) + gang.pause
                 if self._requeue_at <= self._now:
                     self._kept.clear()
 
-    def _keep_or_create(
-        self, builder: RequestBuilder, requested: list[RequestPodSet], check: str
-    ) -> ProvisioningRequest | None:
-        obj = self._situation.requests.get(builder.name)
+    def _keep_or_create(self, builder: RequestBuilder, check: str) -> ProvisioningRequest | None:
+        """Returns the request if it exists and is up to date. An outdated one is not kept, and so is deleted."""
+        obj = self._view.requests.get(builder.name)
         if obj and builder.matches(obj) and "deletionTimestamp" not in obj["metadata"]:
             self._kept.append(obj)
             return ProvisioningRequest.model_validate(obj)
         if obj is None:
-            self._missing.append((check, builder, requested))
+            self._missing[check] = builder
         return None
 
     def _write_states(self) -> Action | None:
-        if not self._states or (obj := self._situation.obj) is None:
+        if not self._states or (obj := self._view.obj) is None:
             return None
         events = [
             Event(obj, "AdmissionCheckUpdated", f"AdmissionCheck {new.name} is {new.state}: {new.message}")
             for old in obj["status"]["admissionChecks"]
             if (new := self._states.get(old["name"])) and new.state != old["state"]
         ]
-        return Action(
-            [with_checks(obj, {name: state.wire() for name, state in self._states.items()})], events
-        )
+        changes = {name: state.wire() for name, state in self._states.items()}
+        return Action([with_checks(obj, changes)], events)
 
     def _delete_unneeded(self) -> Action | None:
         kept = {request["metadata"]["name"] for request in self._kept}
         needed = {name for request in self._kept for name in _template_names(request)}
-        for _, builder, requested in self._missing:
-            for name in _template_names(builder.request(requested)):
-                template = self._situation.templates.get(name)
-                # One that an earlier request took over is about to be collected with it.
+        for builder in self._missing.values():
+            for name in _template_names(builder.request()):
+                template = self._view.templates.get(name)
+                # A template that an earlier request owns is about to be garbage-collected with that request.
                 if template and builder.is_current(template) and _controller_kind(template) == WORKLOADS.kind:
                     needed.add(name)
         for resource, found, wanted in (
-            (PROVISIONING_REQUESTS, self._situation.requests, kept),
-            (POD_TEMPLATES, self._situation.templates, needed),
+            (PROVISIONING_REQUESTS, self._view.requests, kept),
+            (POD_TEMPLATES, self._view.templates, needed),
         ):
             unwanted = [obj for name, obj in found.items() if name not in wanted]
             if writes := [Delete(resource, o) for o in unwanted if "deletionTimestamp" not in o["metadata"]]:
@@ -193,14 +187,14 @@ class CheckPlanner:
         return None
 
     def _create_missing(self) -> Action | None:
-        for _, builder, requested in self._missing:
-            stored = self._situation.templates
-            if absent := [t for t in builder.templates(requested) if t["metadata"]["name"] not in stored]:
+        for builder in self._missing.values():
+            stored = self._view.templates
+            if absent := [t for t in builder.templates() if t["metadata"]["name"] not in stored]:
                 return Action([Create(POD_TEMPLATES, template) for template in absent])
-            if self._situation.obj:
+            if self._view.obj:
                 message = f"Created ProvisioningRequest {builder.name}"
-                created = Event(self._situation.obj, "ProvisioningRequestCreated", message)
-                return Action([Create(PROVISIONING_REQUESTS, builder.request(requested))], [created])
+                created = Event(self._view.obj, "ProvisioningRequestCreated", message)
+                return Action([Create(PROVISIONING_REQUESTS, builder.request())], [created])
         return None
 
     def _transfer_templates(self) -> Action:
@@ -208,29 +202,25 @@ class CheckPlanner:
         writes = []
         for request in self._kept:
             metadata = request["metadata"]
-            owner = request_builder.controlled_by(PROVISIONING_REQUESTS, metadata["name"], metadata["uid"])
+            owner = controlled_by(PROVISIONING_REQUESTS, metadata["name"], metadata["uid"])
             for name in _template_names(request):
-                template = self._situation.templates.get(name)
+                template = self._view.templates.get(name)
                 if template and _controller_kind(template) == WORKLOADS.kind:
                     writes.append(Update(POD_TEMPLATES, template, {"metadata": {"ownerReferences": [owner]}}))
         return Action(writes)
 
 
 def lacks_nodes(workload: Obj) -> bool:
-    found = (workload.get("status") or {}).get("conditions") or ()
-    reasons = {
-        c["type"]: c["reason"]
-        for c in found
-        if c["status"] == "True" or c["type"] == conditions.QUOTA_RESERVED
-    }
+    """Whether an unfinished Workload waits only because its pods fit on no nodes."""
+    found = {c["type"]: c for c in (workload.get("status") or {}).get("conditions") or ()}
+    finished = found.get(conditions.FINISHED, {}).get("status") == "True"
     return (
-        reasons.get(conditions.QUOTA_RESERVED) == "TopologyPlacementFailed"
-        and conditions.FINISHED not in reasons
+        not finished and found.get(conditions.QUOTA_RESERVED, {}).get("reason") == "TopologyPlacementFailed"
     )
 
 
 def with_checks(workload: Obj, changes: Mapping[str, Obj]) -> Update:
-    """The other entries go back as they were read, and the write is refused if any has changed since."""
+    """Other checks' entries are written back as they were read. The write fails if any has changed since."""
     entries = [entry | changes.get(entry["name"], {}) for entry in workload["status"]["admissionChecks"]]
     return Update(WORKLOADS, workload, {"status": {"admissionChecks": entries}}, "status")
 

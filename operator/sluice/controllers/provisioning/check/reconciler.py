@@ -5,18 +5,13 @@ from functools import partial
 from sluice.api import conditions
 from sluice.api import resources as kinds
 from sluice.api.base import Obj
-from sluice.api.checks import AdmissionCheck, ProvisioningRequestConfig, ProvisioningRequestConfigSpec
+from sluice.api.checks import AdmissionCheck, ProvisioningRequestConfig
 from sluice.api.provisioning import CHECK_CONTROLLER
 from sluice.api.resources import ADMISSION_CHECKS, POD_TEMPLATES, PROVISIONING_REQUESTS, WORKLOADS, Resource
 from sluice.api.writes import Create, Event, Update
 from sluice.controllers.driver import Action, Reconciler
-from sluice.controllers.provisioning.check.plan import (
-    CheckPlanner,
-    CheckView,
-    GangRequest,
-    lacks_nodes,
-    with_checks,
-)
+from sluice.controllers.provisioning.check import plan
+from sluice.controllers.provisioning.check.plan import CheckConfig, CheckPlanner, CheckView, GangRequest
 from sluice.controllers.provisioning.check.request_builder import PodDefaults, workload_name_of
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.client import ApiError
@@ -63,7 +58,11 @@ class CheckReconciler(Reconciler[ObjectRef, Action]):
             self._with_checks.add(key)
         else:
             self._with_checks.discard(key)
-        if key in self._with_checks or key in self._owned or (self._for_gangs and obj and lacks_nodes(obj)):
+        if (
+            key in self._with_checks
+            or key in self._owned
+            or (self._for_gangs and obj and plan.lacks_nodes(obj))
+        ):
             self.queue.add((WORKLOADS, key))
 
     def _on_owned(self, resource: Resource, key: Key, old: Record | None, _: object, obj: Obj | None) -> None:
@@ -100,8 +99,7 @@ class CheckReconciler(Reconciler[ObjectRef, Action]):
             raise
         return written
 
-    def _config(self, check: AdmissionCheck) -> ProvisioningRequestConfigSpec | str:
-        """Returns the settings of a provisioning check, or the reason why it is inactive."""
+    def _config(self, check: AdmissionCheck) -> CheckConfig:
         if not self._served:
             return _NO_CRD
         reference, kind = check.spec.parameters, kinds.PROVISIONING_CONFIGS
@@ -184,4 +182,4 @@ class CheckReconciler(Reconciler[ObjectRef, Action]):
         name = CheckPlanner(self._view(key), self.clock.now()).check_without_request()
         for check in obj["status"].get("admissionChecks", ()):
             if (check["name"], check["state"]) == (name, "Pending") and check["message"] != message:
-                await self.client.write([with_checks(obj, {name: {"message": message}})])
+                await self.client.write([plan.with_checks(obj, {name: {"message": message}})])

@@ -1,4 +1,4 @@
-"""The ProvisioningRequest and the PodTemplates that ask for a Workload's nodes."""
+"""Builds the ProvisioningRequest and the PodTemplates that ask for a Workload's nodes."""
 
 import copy
 import hashlib
@@ -22,34 +22,33 @@ from sluice.translate.records import annotations_of, controller_of, labels_of
 from sluice.translate.requests import containers, pod_requests, with_defaults
 from sluice.translate.shapes import pod_shape
 
-# Annotations. A name comes round again after a preemption, so the stamp tells one reservation from the next.
+# Annotations. A request's name is reused after a preemption, so the stamp tells one reservation from the next.
 _FOR_WORKLOAD, _STAMP = "sluice.dev/workload", "sluice.dev/reservation"
 _SCHEDULING = ("nodeSelector", "tolerations", "affinity", "resourceClaims", "topologySpreadConstraints")
 
 
 @dataclass(slots=True)
 class RequestPodSet:
-    """One pod set of the request, and the Workload's pod sets that it stands for."""
+    """One pod set of the request. With a merge policy it stands for several of the Workload's."""
 
     template: Obj
-    count: int
-    pod_sets: list[str] = field(default_factory=list)
+    count: int = 0
+    names: list[str] = field(default_factory=list)  # of the Workload's pod sets
 
 
 def workload_name_of(obj: Obj) -> str | None:
-    """The name of the Workload that this request or template was made for, by Sluice or by Kueue."""
+    """Returns the name of the Workload that this request or template was made for, by Sluice or by Kueue."""
     if labels_of(obj).get(keys.MANAGED) != "true":
         return None
     owner = controller_of(obj)
-    by_workload = (
-        owner and owner["kind"] == WORKLOADS.kind and owner["apiVersion"].startswith(WORKLOADS.group)
-    )
-    return owner["name"] if owner and by_workload else annotations_of(obj).get(_FOR_WORKLOAD)
+    if owner and owner["kind"] == WORKLOADS.kind and owner["apiVersion"].startswith(WORKLOADS.group):
+        return str(owner["name"])
+    return annotations_of(obj).get(_FOR_WORKLOAD)
 
 
 @dataclass(frozen=True, slots=True)
 class PodDefaults:
-    """What the API server will add to a Workload's pods. An autoscaler reads their template as it stands."""
+    """What the API server will add to pods. An autoscaler reads only the template, so that must have it too."""
 
     limit_ranges: Sequence[Obj] = ()
     runtime_class: Callable[[str], Obj | None] = lambda _: None
@@ -60,37 +59,10 @@ class PodDefaults:
         return template | {"spec": with_defaults(spec, self.limit_ranges, runtime_class)}
 
 
-def pod_sets_to_request(
-    workload: Workload,
-    flavors: Mapping[str, ResourceFlavor],
-    config: ProvisioningRequestConfigSpec,
-    defaults: PodDefaults,
-) -> list[RequestPodSet]:
-    """What to ask for. Raises ConflictError, and ValueError on a malformed template."""
-    injected = injections(workload, flavors)
-    found: list[RequestPodSet] = []
-    for pod_set in workload.spec.pod_sets:
-        injection = injected.get(pod_set.name) or Injection(0)
-        defaulted = defaults.apply_to(pod_set.template)
-        requested = pod_requests(defaulted["spec"])
-        if not injection.count or (
-            config.managed_resources and not requested.keys() & config.managed_resources
-        ):
-            continue
-        template = _template(defaulted, injection)
-        # Compared with the flavors applied, so that sets bound for different nodes stay apart.
-        item = next((i for i in found if _mergeable(i.template, template, config.pod_set_merge_policy)), None)
-        if item is None:
-            found.append(item := RequestPodSet(template, 0))
-        item.count += injection.count
-        item.pod_sets.append(pod_set.name)
-    return found
-
-
 def with_likely_admission(
     workload: Workload, queue: ClusterQueue | None, flavors: Mapping[str, ResourceFlavor]
 ) -> Workload:
-    """A waiting Workload with the admission that it is likely to get: the first flavors that suit its pods."""
+    """Returns a copy of a pending Workload that is assigned the first flavors that suit its pods."""
     assignments = []
     for pod_set in workload.spec.pod_sets:
         shape, chosen = pod_shape(workload.metadata.namespace, pod_set.template), dict[str, str]()
@@ -107,7 +79,7 @@ def with_likely_admission(
 def _template(original: Obj, injection: Injection) -> Obj:
     template: Obj = copy.deepcopy(original)
     Injection(0, node_selector=injection.node_selector, tolerations=injection.tolerations).apply(template)
-    # A pod has these, but they say nothing of its room, and an autoscaler ignores what is gated.
+    # Neither changes the room that a pod needs, and an autoscaler ignores pods that are gated.
     for name in ("schedulingGates", "ephemeralContainers"):
         template["spec"].pop(name, None)
     return template
@@ -124,10 +96,23 @@ def _mergeable(first: Obj, second: Obj, policy: str | None) -> bool:
 
 
 class RequestBuilder:
-    """One request of one Workload."""
+    """Builds one request of one Workload. Raises ConflictError, or ValueError if a pod template is malformed."""
 
-    def __init__(self, workload: Workload, name: str, config: ProvisioningRequestConfigSpec) -> None:
+    def __init__(
+        self,
+        workload: Workload,
+        name: str,
+        config: ProvisioningRequestConfigSpec,
+        flavors: Mapping[str, ResourceFlavor],
+        defaults: PodDefaults,
+    ) -> None:
         self.name, self._workload, self._config = object_name(name), workload, config
+        self.pod_sets: list[RequestPodSet] = []
+        injected = injections(workload, flavors)
+        for pod_set in workload.spec.pod_sets:
+            self._add(
+                pod_set.name, defaults.apply_to(pod_set.template), injected.get(pod_set.name) or Injection(0)
+            )
         self._parameters = config.parameters | {
             key.removeprefix(keys.PROVISIONING_PREFIX): value
             for key, value in workload.metadata.annotations.items()
@@ -141,8 +126,20 @@ class RequestBuilder:
         ]
         self._stamp = hashlib.sha256(orjson.dumps(identity, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
 
+    def _add(self, name: str, defaulted: Obj, injection: Injection) -> None:
+        requests, managed = pod_requests(defaulted["spec"]), self._config.managed_resources
+        if not injection.count or (managed and not requests.keys() & managed):
+            return
+        # Templates are compared with their flavors applied, so that pod sets for different nodes stay apart.
+        template, policy = _template(defaulted, injection), self._config.pod_set_merge_policy
+        merged = next((each for each in self.pod_sets if _mergeable(each.template, template, policy)), None)
+        if merged is None:
+            self.pod_sets.append(merged := RequestPodSet(template))
+        merged.count += injection.count
+        merged.names.append(name)
+
     def is_current(self, obj: Obj) -> bool:
-        """Whether a request or a template is of this reservation. Kueue's carry no stamp."""
+        """Whether a request or a template is for this reservation. Those that Kueue made have no stamp, and pass."""
         return annotations_of(obj).get(_STAMP, self._stamp) == self._stamp
 
     def matches(self, request: Obj) -> bool:
@@ -154,24 +151,21 @@ class RequestBuilder:
             and all(given.get(name) == self._parameters[name] for name in self._config.parameters)
         )
 
-    def templates(self, requested: Sequence[RequestPodSet]) -> list[Obj]:
+    def templates(self) -> list[Obj]:
         return [
-            self._object(POD_TEMPLATES, self._template_name(item)) | {"template": item.template}
-            for item in requested
+            self._object(POD_TEMPLATES, self._template_name(p)) | {"template": p.template}
+            for p in self.pod_sets
         ]
 
-    def request(self, requested: Sequence[RequestPodSet]) -> Obj:
-        spec = {
-            "provisioningClassName": self._config.provisioning_class_name,
-            "parameters": self._parameters,
-            "podSets": [
-                {"podTemplateRef": {"name": self._template_name(i)}, "count": i.count} for i in requested
-            ],
-        }
-        return self._object(PROVISIONING_REQUESTS, self.name) | {"spec": spec}
+    def request(self) -> Obj:
+        pod_sets = [
+            {"podTemplateRef": {"name": self._template_name(p)}, "count": p.count} for p in self.pod_sets
+        ]
+        spec = {"provisioningClassName": self._config.provisioning_class_name, "parameters": self._parameters}
+        return self._object(PROVISIONING_REQUESTS, self.name) | {"spec": spec | {"podSets": pod_sets}}
 
-    def _template_name(self, item: RequestPodSet) -> str:
-        return object_name(f"ppt-{self.name}-{item.pod_sets[0]}")
+    def _template_name(self, pod_set: RequestPodSet) -> str:
+        return object_name(f"ppt-{self.name}-{pod_set.names[0]}")
 
     def _object(self, resource: Resource, name: str) -> Obj:
         owner = self._workload.metadata
@@ -186,10 +180,5 @@ class RequestBuilder:
 
 
 def controlled_by(resource: Resource, name: str, uid: str) -> Obj:
-    return {
-        "apiVersion": resource.api_version,
-        "kind": resource.kind,
-        "name": name,
-        "uid": uid,
-        "controller": True,
-    }
+    kind = {"apiVersion": resource.api_version, "kind": resource.kind}
+    return kind | {"name": name, "uid": uid, "controller": True}

@@ -1,18 +1,10 @@
-"""What a request's conditions mean for the admission check that made it."""
+"""Turns a ProvisioningRequest's conditions into the state of the admission check that made it."""
 
 from collections.abc import Sequence
 
-from sluice.api import conditions
+from sluice.api import conditions, provisioning
 from sluice.api.checks import ProvisioningRequestConfigSpec, ProvisioningRequestRetryStrategy
-from sluice.api.provisioning import (
-    BOOKING_EXPIRED,
-    CAPACITY_REVOKED,
-    CLASS_NAME,
-    CONSUMES,
-    FAILED,
-    PROVISIONED,
-    ProvisioningRequest,
-)
+from sluice.api.provisioning import CLASS_NAME, CONSUMES, ProvisioningRequest
 from sluice.api.workload import AdmissionCheckState, CheckState, PodSetUpdate
 
 
@@ -35,18 +27,17 @@ def from_request(
     now: float,
 ) -> AdmissionCheckState:
     found, name = request.status.conditions, request.metadata.name
-    if failed := conditions.holding(found, FAILED):
-        return _failed(
-            check, f"ProvisioningRequest {name} failed: {failed.message}", config.retry_strategy, now
-        )
-    if revoked := conditions.holding(found, CAPACITY_REVOKED):
+    if failed := conditions.holding(found, provisioning.FAILED):
+        cause = f"ProvisioningRequest {name} failed: {failed.message}"
+        return _failed(check, cause, config.retry_strategy, now)
+    if revoked := conditions.holding(found, provisioning.CAPACITY_REVOKED):
         return with_state(check, "Rejected", f"Its nodes were taken back: {revoked.message}", now)
     if admitted:
         return check
-    if expired := conditions.holding(found, BOOKING_EXPIRED):
+    if expired := conditions.holding(found, provisioning.BOOKING_EXPIRED):
         cause = f"The booking of ProvisioningRequest {name} expired: {expired.message}"
         return _failed(check, cause, config.retry_strategy, now)
-    answer = conditions.find(found, PROVISIONED)
+    answer = conditions.find(found, provisioning.PROVISIONED)
     if answer is None or answer.status != "True":
         message = answer.message if answer else f"Waiting for an answer to ProvisioningRequest {name}"
         return with_state(check, "Pending", message, now)

@@ -1,4 +1,4 @@
-"""The placeholders that an atomic request should have, and what their nodes say about it."""
+"""Decides which placeholders an atomic-scale-up request needs, and when it counts as provisioned."""
 
 import re
 from collections import Counter
@@ -10,9 +10,9 @@ from itertools import count, filterfalse, islice, zip_longest
 from sluice.api.provisioning import PROVISIONED
 from sluice.api.resources import PODS
 from sluice.api.writes import Create, Delete, Update, Write
-from sluice.controllers.provisioning.processor import placeholders
+from sluice.controllers.provisioning.processor.placeholders import PlaceholderBuilder
 from sluice.controllers.provisioning.processor.pod_index import Consumer, Placeholder
-from sluice.controllers.provisioning.processor.policy import NOT_FOUND, failure
+from sluice.controllers.provisioning.processor.policy import FOUND, failure, not_found
 from sluice.controllers.provisioning.processor.request_info import (
     SCALING_UP,
     RequestCondition,
@@ -24,14 +24,14 @@ from sluice.scheduler.nodes.booked_capacity import Shares, place_most
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.placement.types import PodSetDemand
 
-# Unless they choose a status, webhooks answer 400 and admission policies 422, as if the pod were malformed.
+# By default webhooks deny with 400 and admission policies with 422, the statuses of a malformed pod. Only the
+# API server's message tells them apart.
 _DENIED = re.compile("(admission webhook|ValidatingAdmissionPolicy) .* denied (the )?request")
 
 
 def progress(bound: int, total: int) -> RequestCondition:
-    return RequestCondition(
-        PROVISIONED, False, SCALING_UP, f"Waiting for nodes: {bound} of {total} pods have room"
-    )
+    message = f"Waiting for nodes: {bound} of {total} pods have room"
+    return RequestCondition(PROVISIONED, False, SCALING_UP, message)
 
 
 def deletions(pods: Collection[Placeholder]) -> list[Write]:
@@ -42,13 +42,17 @@ def refusal(request: RequestInfo, error: ApiError, now: float) -> Update:
     """An invalid pod stays invalid, but a quota or a policy may allow tomorrow what it forbids today."""
     message = f"A placeholder pod was refused: {error}"
     if error.status == 403 or _DENIED.search(message):
-        return request.answer(now, RequestCondition(PROVISIONED, False, NOT_FOUND, message))
+        return request.answer(now, not_found(message))
     return failure(request, "FailedToCreatePods", message, now)
 
 
-class ScaleUp:
-    """Each consumer stands in for one placeholder from the moment that kube-scheduler can see it."""
+def placeholder_counts(requested: RequestedPods, consumers: Collection[Consumer]) -> list[int]:
+    """Returns how many placeholders each pod set needs. A consumer replaces one as soon as it is ungated."""
+    shares = Shares(requested.demands, ((consumer.uid, consumer.shape) for consumer in consumers))
+    return [demand.count for demand in shares.unclaimed()]
 
+
+class ScaleUp:
     def __init__(
         self,
         request: RequestInfo,
@@ -56,35 +60,30 @@ class ScaleUp:
         present: Collection[Placeholder],
         consumers: Collection[Consumer],
     ) -> None:
-        self._request, self._needs, self._consumers = request, requested, consumers
+        self._request, self._requested, self._consumers = request, requested, consumers
         self._present = [pod for pod in present if not pod.marks]
         self._markers = [pod for pod in present if pod.marks]
-        shares = Shares(requested.demands, ((consumer.uid, consumer.shape) for consumer in consumers))
-        self.wanted = [demand.count for demand in shares.unclaimed()]
+        self._wanted = placeholder_counts(requested, consumers)
 
     def surplus(self, booked_nodes: Set[str]) -> list[Write]:
-        """Those without a node go first, then those that share one with a consumer."""
+        """Returns deletions. Pending placeholders go first, then those that share a node with a consumer."""
         shared = {consumer.node for consumer in self._consumers}
-        kept: Counter[int] = Counter()
-        spare = [] if self._request.scaling else list(self._markers)
-        for pod in sorted(
-            self._present, key=lambda pod: (not pod.node, pod.node in shared, pod.node, pod.key)
-        ):
-            if (
-                pod.outdated(booked_nodes)
-                or pod.pod_set >= len(self.wanted)
-                or kept[pod.pod_set] >= self.wanted[pod.pod_set]
-            ):
-                spare.append(pod)
+        to_keep = Counter(dict(enumerate(self._wanted)))
+        surplus = [] if self._request.scaling else list(self._markers)
+        for pod in sorted(self._present, key=lambda p: (not p.node, p.node in shared, p.node, p.key)):
+            if pod.outdated(booked_nodes) or not to_keep[pod.pod_set]:
+                surplus.append(pod)
             else:
-                kept[pod.pod_set] += 1
-        return deletions(spare)
+                to_keep[pod.pod_set] -= 1
+        return deletions(surplus)
 
     def missing(self) -> list[PodSetDemand]:
-        """None once it is provisioned: by then, one may have gone to make way for a consumer."""
+        """Nothing is missing once the request is provisioned, since placeholders then leave for consumers."""
         present = Counter(pod.pod_set for pod in self._present)
-        counts = [max(0, wanted - present[index]) for index, wanted in enumerate(self.wanted)]
-        missing = [replace(demand, count=n) for demand, n in zip(self._needs.demands, counts, strict=True)]
+        counts = [max(0, wanted - present[index]) for index, wanted in enumerate(self._wanted)]
+        missing = [
+            replace(demand, count=n) for demand, n in zip(self._requested.demands, counts, strict=True)
+        ]
         return missing if self._request.scaling and any(counts) else []
 
     def creations(
@@ -96,46 +95,30 @@ class ScaleUp:
         *,
         may_mark: bool = True,
     ) -> Iterator[Write]:
-        """Markers first. Placeholders follow once kube-scheduler has bound each marker or found it no room."""
+        """Creates markers first. Placeholders follow once each marker is bound or found unschedulable."""
+        builder, missing = PlaceholderBuilder(self._request, self._requested, snapshot, image), self.missing()
 
         def names(pod_set: int) -> Iterator[str]:
-            return filterfalse(name_taken, map(partial(placeholders.name_of, request, pod_set), count()))
+            return filterfalse(name_taken, map(partial(builder.name, pod_set), count()))
 
-        request, requested, missing = self._request, self._needs, self.missing()
         marked = {pod.marks for pod in self._markers}
-        if may_mark and (unmarked := self._unmarked(snapshot, booked_nodes, marked)):
+        pod_sets = [index for index, demand in enumerate(missing) if demand.count and may_mark]
+        avoided = {node for index in pod_sets for node in builder.nodes_to_avoid(index, booked_nodes)}
+        # Anti-affinity cannot name a node that has no hostname label, so such a node gets no marker.
+        if unmarked := sorted(n for n in avoided if (host := builder.hostname(n)) and host not in marked):
             for name, node in zip(names(len(missing)), unmarked, strict=False):
-                yield Create(
-                    PODS,
-                    placeholders.marker(request, requested, name, node=node, model=snapshot, image=image),
-                )
+                yield Create(PODS, builder.marker(name, node))
             return
         if not all(pod.node or pod.waited or pod.ended for pod in self._markers):
             return
-        # kube-scheduler would bind them to booked room, so each may use a booked node only if it fits beside that.
+        # kube-scheduler ignores bookings, so a placeholder may use a booked node only if it fits beside them.
         planned = place_most(snapshot, missing) if booked_nodes else [() for _ in missing]
         for index, (demand, nodes) in enumerate(zip(missing, planned, strict=True)):
             for name, own in zip_longest(islice(names(index), demand.count), nodes):
-                booked = booked_nodes - {own}
-                pod = placeholders.placeholder(
-                    request, requested, index, name, model=snapshot, image=image, booked=booked, marked=marked
-                )
-                yield Create(PODS, pod)
-
-    def _unmarked(self, model: NodeCache, booked_nodes: Set[str], marked: Set[str]) -> list[str]:
-        """The nodes that still need a marker. Anti-affinity cannot name one that has no hostname label."""
-        avoided = {
-            node
-            for index, demand in enumerate(self.missing())
-            if demand.count
-            for node in placeholders.nodes_to_avoid(self._request, self._needs, index, model, booked_nodes)
-        }
-        return sorted(
-            node for node in avoided if (host := placeholders.hostname(model, node)) and host not in marked
-        )
+                yield Create(PODS, builder.placeholder(index, name, booked_nodes - {own}, marked))
 
     def answer(self) -> RequestCondition | None:
-        """None if the request says so already."""
+        """Returns the Provisioned condition to write, or None if the request is up to date."""
         request = self._request
         pods: Sequence[Placeholder | Consumer] = [*self._present, *self._consumers]
         bound = sum(bool(pod.node) for pod in pods)
@@ -148,6 +131,4 @@ class ScaleUp:
             return RequestCondition(
                 PROVISIONED, True, "CapacityIsProvisioned", "Nodes have come for all its pods"
             )
-        return RequestCondition(
-            PROVISIONED, True, "CapacityIsFound", "The present nodes have room for all its pods"
-        )
+        return FOUND

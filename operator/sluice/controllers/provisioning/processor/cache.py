@@ -1,4 +1,4 @@
-"""The requests that Sluice answers, and what it knows of each beyond its status."""
+"""The ProvisioningRequests that Sluice answers, with what it knows about each beyond its status."""
 
 import contextlib
 from collections.abc import Callable
@@ -19,11 +19,17 @@ from sluice.translate.records import Record
 @dataclass(slots=True)
 class RequestState:
     request: RequestInfo
-    requested: RequestedPods | None = None  # as of its last try; editing a template later changes nothing
-    bound: dict[str, Consumer] = field(default_factory=dict)  # bound consumers, even if since deleted
-    answering: bool = False  # a verdict is on its way, and its booking counts already
-    not_before: float = 0.0
-    may_mark: bool = True  # false once markers were refused, or may have used up its namespace's quota
+    requested: RequestedPods | None = (
+        None  # as of its last attempt, so later edits of a template do not count
+    )
+    bound: dict[str, Consumer] = field(
+        default_factory=dict
+    )  # by UID; it keeps consumers that have been deleted
+    answering: bool = False  # True while a verdict is being written. Its booking counts already.
+    not_before: float = (
+        0.0  # the earliest time of the next attempt, after an error or while a template is absent
+    )
+    may_mark: bool = True  # False once markers were refused, or may have used up the namespace's quota.
 
 
 class RequestCache:
@@ -36,11 +42,11 @@ class RequestCache:
         bookings: BookedCapacity,
         changed: Callable[[Key, bool], None],
     ) -> None:
-        """`changed` gets a request's key, and whether the change was to the request rather than to a pod."""
-        self._policy, self._store, self._queue_sync = policy, store, queue_sync
+        """`changed` is called with a request's key, and whether the request changed rather than one of its pods."""
+        self.policy, self._store, self._queue_sync = policy, store, queue_sync
         self._bookings, self._changed = bookings, changed
         self.entries: dict[Key, RequestState] = {}
-        self.active: dict[Key, RequestState] = {}  # those that are not over
+        self.active: dict[Key, RequestState] = {}  # the entries that are not finished
         self.pods = PodIndex(self._on_pod)
         store.listen(PROVISIONING_REQUESTS, self._on_request)
         store.listen(PODS, self.pods.on_pod)
@@ -48,7 +54,7 @@ class RequestCache:
     def _on_request(self, key: Key, old: Record | None, _: Record | None, obj: Obj | None) -> None:
         request = RequestInfo(obj) if obj else None
         self.active.pop(key, None)
-        if request and self._policy.handles(request):
+        if request and self.policy.handles(request):
             entry = self.entries.setdefault(key, RequestState(request))
             entry.request = request
             if request.finished:
@@ -56,7 +62,7 @@ class RequestCache:
             else:
                 self.active[key] = entry
         elif self.entries.pop(key, None) and old:
-            self._policy.forget(old.uid)
+            self.policy.forget(old.uid)
         if key not in self.active:
             self._bookings.release(key)
         self._changed(key, True)
@@ -68,17 +74,17 @@ class RequestCache:
             self._bookings.placeholders.pop(key, None)
         if (entry := self.active.get(key)) and (consumer := self.pods.consumers.get(key, {}).get(uid)):
             self._record_bound(entry, consumer)
-        if entry or present or key in self.entries:
+        if present or key in self.entries:
             self._changed(key, False)
 
     def _record_bound(self, entry: RequestState, consumer: Consumer) -> None:
-        # Names come round again, and the pods of an earlier request may still be there.
+        # A request's name can be reused while the pods of the earlier request are still terminating.
         if consumer.node and not (consumer.leaving and consumer.created <= entry.request.created):
             entry.bound[consumer.uid] = consumer
             self._bookings.consume(entry.request.key, consumer.uid, consumer.shape, consumer.node)
 
     def consumers(self, entry: RequestState) -> list[Consumer]:
-        """Those that have been bound, and those that wait to be. Its booking is brought in line with them."""
+        """Returns the request's bound and pending consumers, and shrinks its booking by the bound ones."""
         present = self.pods.consumers.get(entry.request.key, {}).values()
         for consumer in present:
             self._record_bound(entry, consumer)
@@ -88,7 +94,7 @@ class RequestCache:
         return [key for key in _template_keys(request) if self._store.get(POD_TEMPLATES, key) is None]
 
     def read_requested(self, request: RequestInfo) -> RequestedPods:
-        """Raises ValueError."""
+        """Raises ValueError if a PodTemplate is missing or unusable."""
         records = [self._store.get(POD_TEMPLATES, key) for key in _template_keys(request)]
         default = self._queue_sync.default_priority_class
         return requested_pods(
@@ -104,13 +110,13 @@ class RequestCache:
             self.resume(key)
 
     def resume(self, key: Key) -> None:
-        """Restores a request if it is still open, and holds room or is about to."""
+        """Restores a request that holds capacity or is scaling up."""
         if (entry := self.active.get(key)) and (entry.request.booked or entry.request.scaling):
-            with contextlib.suppress(ValueError):  # its turn in the queue fails it
+            with contextlib.suppress(ValueError):  # The reconciler will mark the request as failed.
                 self.restore(entry)
 
     def restore(self, entry: RequestState) -> RequestedPods:
-        """Books a provisioned request's room again, as after a restart. Raises ValueError."""
+        """Books a provisioned request's capacity if it has no booking, as after a restart. Raises ValueError."""
         request = entry.request
         entry.requested = entry.requested or self.read_requested(request)
         if request.booked and not request.atomic and request.key not in self._bookings:

@@ -1,4 +1,4 @@
-"""The pods that kube-scheduler has yet to bind, by shape. They have first call on the nodes' room."""
+"""The pods that kube-scheduler has yet to bind, grouped by shape. They get free capacity before requests do."""
 
 import contextlib
 from collections import Counter, OrderedDict
@@ -15,12 +15,12 @@ from sluice.scheduler.types import Key
 from sluice.translate.records import labels_of
 from sluice.translate.shapes import pod_shape
 
-# The request that such pods consume or stand in for, and their shape without labels.
+# The request that the pods consume or are placeholders for, and their shape without labels.
 _Group = tuple[Key | None, PodShape]
 
 
 class PendingPods:
-    """Most pods bind at once, so a shape is worked out only when it is asked for, and then kept."""
+    """Most pods are bound at once, so a pod's shape is computed only when it is first needed."""
 
     def __init__(self) -> None:
         self._unread: OrderedDict[str, tuple[Key | None, bytes]] = OrderedDict()
@@ -33,13 +33,13 @@ class PendingPods:
 
     def discard(self, uid: str) -> None:
         self._unread.pop(uid, None)
-        if kind := self._group_of.pop(uid, None):
-            del (alike := self._labels[kind])[uid]
+        if group := self._group_of.pop(uid, None):
+            del (alike := self._labels[group])[uid]
             if not alike:
-                del self._labels[kind]
+                del self._labels[group]
 
     async def catch_up(self) -> None:
-        """Leaves `demands` little to do, without holding the event loop."""
+        """Computes the shapes in time slices, so that `demands` does not block the event loop for long."""
         async for uid in time_sliced(self._backlog()):
             self._read(uid)
 
@@ -51,21 +51,22 @@ class PendingPods:
         request, raw = self._unread.pop(uid)
         with contextlib.suppress(ValueError):  # one pod must not fail every request
             shape = pod_shape(*orjson.loads(raw))
-            self._group_of[uid] = kind = request, replace(shape, labels=())
-            self._labels.setdefault(kind, {})[uid] = shape.labels
+            self._group_of[uid] = group = request, replace(shape, labels=())
+            self._labels.setdefault(group, {})[uid] = shape.labels
 
     def demands(self, booked: Container[Key], checked: Container[Key] = ()) -> list[PodSetDemand]:
-        """But for the consumers of these requests, which count them already."""
+        """Leaves out the pods of the `booked` and `checked` requests, since those count them already."""
         for uid in self._backlog():
             self._read(uid)
-        kinds = [
+        groups = [
             (shape, pods)
             for (request, shape), pods in self._labels.items()
             if request is None or not (request in booked or request in checked)
         ]
-        seen = {key for shape, _ in kinds for key in shape.label_keys()}
+        # Pods that differ only in labels that no pending pod selects on are placed as one demand.
+        seen = {key for shape, _ in groups for key in shape.label_keys()}
         alike: Counter[PodShape] = Counter()
-        for shape, pods in kinds:
+        for shape, pods in groups:
             visible = (tuple([label for label in labels if label[0] in seen]) for labels in pods.values())
             for labels, count in Counter(visible).items() if seen else [((), len(pods))]:
                 alike[replace(shape, labels=labels)] += count

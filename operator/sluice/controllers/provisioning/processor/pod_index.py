@@ -1,4 +1,4 @@
-"""The pods that bear on ProvisioningRequests: placeholders, consumers, and those that wait to bind."""
+"""Indexes the pods that matter to ProvisioningRequests: placeholders, consumers and pending pods."""
 
 from collections.abc import Callable, Set
 from dataclasses import dataclass
@@ -28,13 +28,13 @@ class Placeholder:
     pod_set: int
     version: int = 0
     node: str = ""
-    avoids: frozenset[str] = frozenset()
+    avoids: frozenset[str] = frozenset()  # the booked nodes that its affinity keeps it off
     ended: bool = False
     waited: bool = False  # kube-scheduler has at some time found no node for it
     marks: str = ""  # the hostname of its node, if it is a marker
 
     def outdated(self, booked_nodes: Set[str]) -> bool:
-        """It holds no room, and never will or could do better as a new pod."""
+        """Whether it must be replaced: it has ended, or it is pending and avoids a node that is no longer booked."""
         return not self.marks and (self.ended or (not self.node and not self.avoids <= booked_nodes))
 
     @property
@@ -44,13 +44,13 @@ class Placeholder:
 
 @dataclass(frozen=True, slots=True)
 class Consumer:
-    """Not gated, so kube-scheduler is looking for its node or has found it."""
+    """An ungated pod whose annotation says that it consumes a request."""
 
     uid: str
     shape: PodShape
     node: str = ""
     created: float = 0.0
-    leaving: bool = False
+    leaving: bool = False  # It has ended or is terminating.
 
 
 def _placeholder(pod: Pod, obj: Obj, waited: bool) -> Placeholder:
@@ -70,12 +70,10 @@ def _placeholder(pod: Pod, obj: Obj, waited: bool) -> Placeholder:
 
 
 class PodIndex:
-    """Takes every pod from the store. Placeholders and consumers are filed under their request's key."""
-
     def __init__(self, changed: Callable[[Key, str], None]) -> None:
-        """`changed` gets the request's key and the pod's UID."""
+        """`changed` is called with a request's key and the UID of its placeholder or consumer that changed."""
         self._changed = changed
-        self.placeholders: dict[Key, dict[str, Placeholder]] = {}
+        self.placeholders: dict[Key, dict[str, Placeholder]] = {}  # by request, then by UID
         self.consumers: dict[Key, dict[str, Consumer]] = {}
         self._request_of: dict[str, Key] = {}
         self.pending = PendingPods()
@@ -92,7 +90,7 @@ class PodIndex:
                     index.pop(before, None)
         if obj and isinstance(new, Pod):
             self._index(new, obj, waited)
-            # A planned or nominated pod occupies its node in the model already.
+            # A planned or nominated pod is on its node in the node cache already.
             placed = new.node or new.planned_node or nominated_node(obj)
             if not (placed or new.ended or new.deleting or obj["spec"].get("schedulingGates")):
                 self.pending.add(obj, self._request_of.get(uid))

@@ -1,5 +1,6 @@
-"""The cluster autoscaler's rules for ProvisioningRequests: whose they are, when they are tried, when they end."""
+"""The cluster autoscaler's rules for ProvisioningRequests: who answers them, when they are tried and expire."""
 
+import math
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
@@ -16,12 +17,13 @@ from sluice.scheduler.nodes.placement.types import Placement, PodSetDemand
 
 NOT_FOUND = "CapacityIsNotFound"
 ACCEPT = RequestCondition(ACCEPTED, True, "Accepted", "Sluice answers this request")
+FOUND = RequestCondition(PROVISIONED, True, "CapacityIsFound", "The present nodes have room for all its pods")
 
 _VALID_UNTIL = "ValidUntilSeconds"
 
 
 class ProcessorPolicy:
-    """Remembers only the backoffs. After a restart they start again from the shortest."""
+    """Its only state is the backoffs, which start again from the shortest after a restart."""
 
     def __init__(self, settings: Provisioning) -> None:
         self._settings = settings
@@ -43,11 +45,11 @@ class ProcessorPolicy:
         self._skipping_backoff.discard(uid)
 
     def skip_backoff(self, requests: Iterable[RequestInfo]) -> None:
-        """There are more nodes, so these need not sit out their backoff."""
+        """Call this when a node becomes usable. Each request is then tried once without pending for its backoff."""
         self._skipping_backoff.update(r.uid for r in requests if r.awaits_retry or (r.new and not r.atomic))
 
     def due_at(self, request: RequestInfo) -> float | None:
-        """When it is next tried, if ever."""
+        """Returns the time of the request's next attempt, or None if it needs none."""
         if not (request.new or request.awaits_retry) or not self.handles(request):
             return None
         return 0.0 if request.new or request.uid in self._skipping_backoff else self._retry_at(request)
@@ -57,7 +59,7 @@ class ProcessorPolicy:
         return request.since(PROVISIONED) + max(1.0, backoff)  # conditions count whole seconds
 
     def pick(self, requests: Iterable[RequestInfo], now: float) -> list[RequestInfo]:
-        """The next request, or in batch mode the next several checks. The oldest go first."""
+        """Returns the oldest request that is due or, in batch mode, the oldest several check-capacity requests."""
         due = [r for r in requests if (at := self.due_at(r)) is not None and at <= now]
         due.sort(key=attrgetter("arrival"))
         if due and self._settings.batch_processing and not due[0].atomic:
@@ -65,7 +67,7 @@ class ProcessorPolicy:
         return due[:1]
 
     def accepts_first(self, request: RequestInfo) -> bool:
-        """In a batch, Accepted is stamped only with the verdict, to save a write."""
+        """Whether Accepted is written before the check. In batch mode it goes with the verdict, to save a write."""
         return request.atomic or not self._settings.batch_processing
 
     def record_attempt(self, request: RequestInfo, now: float) -> None:
@@ -75,7 +77,7 @@ class ProcessorPolicy:
             self.backoffs[request.uid] = min(2 * last, self._settings.max_backoff)
 
     def validation_error(self, request: RequestInfo) -> str:
-        """Why no number of tries would help. Empty if there is no such thing."""
+        """Returns the reason why the request can never succeed, or an empty string."""
         if request.total > (limit := self._settings.max_pods):
             return f"It asks for {request.total} pods, and the limit is {limit} (sluice.provisioning.maxPods)"
         if request.atomic and _VALID_UNTIL in request.spec.parameters and _validity(request) is None:
@@ -84,7 +86,7 @@ class ProcessorPolicy:
         return ""
 
     def next_timeout(self, request: RequestInfo, now: float) -> tuple[float, Write] | None:
-        """What the mere passing of time does to it next, and when."""
+        """Returns when the request next times out, and the write to make then."""
         settings = self._settings
         if request.deleting:
             return None
@@ -95,49 +97,51 @@ class ProcessorPolicy:
             message = f"Its room was held for {settings.booking_time:.0f} s"
             expired = RequestCondition(BOOKING_EXPIRED, True, "CapacityReservationTimeExpired", message)
             return request.since(PROVISIONED) + settings.booking_time, request.answer(now, expired)
-        limit = min(
-            settings.expiration_time, (request.atomic and _validity(request)) or settings.expiration_time
-        )
+        validity = _validity(request) if request.atomic else None
+        limit = min(settings.expiration_time, validity or math.inf)
         last = f": {request.verdict.message}" if request.verdict else ""
         gave_up_at = request.since(ACCEPTED) + settings.scale_up_timeout
         if request.scaling and gave_up_at < request.created + limit:
             message = f"Its nodes did not all come within {settings.scale_up_timeout:.0f} s{last}"
-            return gave_up_at, request.answer(now, RequestCondition(PROVISIONED, False, NOT_FOUND, message))
-        return request.created + limit, failure(
-            request, "Expired", f"Not provisioned within {limit:.0f} s{last}", now
-        )
+            return gave_up_at, request.answer(now, not_found(message))
+        message = f"Not provisioned within {limit:.0f} s{last}"
+        return request.created + limit, failure(request, "Expired", message, now)
 
 
 def _validity(request: RequestInfo) -> int | None:
     return parse_count(request.spec.parameters.get(_VALID_UNTIL, ""), most=2**63 - 1) or None
 
 
+def not_found(message: str) -> RequestCondition:
+    return RequestCondition(PROVISIONED, False, NOT_FOUND, message)
+
+
 def failure(request: RequestInfo, reason: str, message: str, now: float) -> Update:
     answers = [RequestCondition(FAILED, True, reason, message)]
     if request.scaling:
-        answers.append(RequestCondition(PROVISIONED, False, NOT_FOUND, message))
+        answers.append(not_found(message))
     return request.answer(now, *answers)
 
 
-def snapshot_with_pending(model: NodeCache, waiting: Sequence[PodSetDemand]) -> NodeCache:
-    """The nodes once the pods that wait to bind have done so. Those that fit nowhere are left out."""
-    snapshot = model.what_if()
-    inject(snapshot, waiting, place_most(snapshot, waiting) if waiting else ())
+def snapshot_with_pending(node_cache: NodeCache, pending: Sequence[PodSetDemand]) -> NodeCache:
+    """Returns the nodes as they will be once the pending pods are bound. Pods that fit nowhere are left out."""
+    snapshot = node_cache.what_if()
+    inject(snapshot, pending, place_most(snapshot, pending) if pending else ())
     return snapshot
 
 
 def check_capacity(
     request: RequestInfo, demands: Sequence[PodSetDemand], snapshot: NodeCache
 ) -> tuple[RequestCondition, Placement | None]:
-    """A success uses up room in `future`."""
+    """Returns the verdict. If the pods fit, it also adds them to `snapshot` and returns their placement."""
     found = place(snapshot, demands)
     if isinstance(found, Placement):
         inject(snapshot, demands, found.nodes)
-        message = "The present nodes have room for all its pods"
-        if unjudged := sorted({doubt for doubts in found.unjudged for doubt in doubts}):
-            message += f", leaving aside {', '.join(unjudged)}"
-        return RequestCondition(PROVISIONED, True, "CapacityIsFound", message), found
+        unjudged = ", ".join(sorted({rule for rules in found.unjudged for rule in rules}))
+        return FOUND._replace(
+            message=f"{FOUND.message}, leaving aside {unjudged}"
+        ) if unjudged else FOUND, found
     message = f"No room for PodTemplate {request.spec.pod_sets[found.demand].pod_template_ref.name}: {found.message}"
     if request.spec.parameters.get("noRetry") == "true":
         return RequestCondition(FAILED, True, NOT_FOUND, message), None
-    return RequestCondition(PROVISIONED, False, NOT_FOUND, message), None
+    return not_found(message), None

@@ -46,7 +46,7 @@ class ProcessorReconciler(Reconciler[Key, Action]):
             bookings=self._bookings,
             changed=self._on_change,
         )
-        self._capacity_check = CapacityCheck(state, client, self._policy, self._cache)
+        self._capacity_check = CapacityCheck(state, client, self._cache)
         self._nodes: dict[str, Node] = {}
         self._running = False
         self._store.listen(NODES, self._on_node)
@@ -76,11 +76,10 @@ class ProcessorReconciler(Reconciler[Key, Action]):
         async for _ in time_sliced(self._bookings.repairs()):
             if self._node_cache.changed != version:
                 version = self._node_cache.changed
-                self._room_changed(Key("", ""))
+                self._capacity_changed(Key("", ""))
         booked, placeholders = self._bookings.nodes(), self._cache.pods.placeholders
-        async for key, pod in time_sliced(
-            [(key, pod) for key, pods in placeholders.items() for pod in pods.values()]
-        ):
+        pods = [(key, pod) for key, by_uid in placeholders.items() for pod in by_uid.values()]
+        async for key, pod in time_sliced(pods):
             if pod.outdated(booked):
                 self.queue.add(key)
 
@@ -90,9 +89,9 @@ class ProcessorReconciler(Reconciler[Key, Action]):
             self._capacity_check.wake.set()
         else:
             self.queue.add_after(key, _DEBOUNCE)
-        self._room_changed(key)
+        self._capacity_changed(key)
 
-    def _room_changed(self, key: Key) -> None:
+    def _capacity_changed(self, key: Key) -> None:
         """Wakes the scheduler, and the Workloads that consume this request."""
         self._queue_sync.publish((PROVISIONING_REQUESTS, key))
 
@@ -134,19 +133,20 @@ class ProcessorReconciler(Reconciler[Key, Action]):
 
     def _next_writes(self, key: Key, entry: RequestState | None) -> Iterable[Write]:
         now = self.clock.now()
+        # Only a request that is scaling up or provisioned keeps placeholders or a booking.
         holding = entry.request.uid if entry and (entry.request.scaling or entry.request.booked) else None
         present = self._cache.pods.placeholders.get(key, {}).values()
         if orphans := [pod for pod in present if pod.request_uid != holding]:
             return deletions(orphans)
         if not holding and not (entry and entry.answering) and key in self._bookings:
             self._bookings.release(key)
-            self._room_changed(key)
-        if entry is None or (timed := self._policy.next_timeout(entry.request, now)) is None:
+            self._capacity_changed(key)
+        if entry is None or (timeout := self._policy.next_timeout(entry.request, now)) is None:
             self.queue.cancel_timer(key)
             return []
-        if timed[0] <= now:
-            return [timed[1]]
-        self.queue.add_after(key, timed[0] - now)
+        if timeout[0] <= now:
+            return [timeout[1]]
+        self.queue.add_after(key, timeout[0] - now)
         if not holding:
             return []
         try:
@@ -165,17 +165,16 @@ class ProcessorReconciler(Reconciler[Key, Action]):
             return [request.answer(now, consumed)]
         if not request.atomic:
             return []
-        scale_up = ScaleUp(
-            request, requested, self._cache.pods.placeholders.get(request.key, {}).values(), consumers
-        )
-        booked = self._bookings.nodes()
+        present = self._cache.pods.placeholders.get(request.key, {}).values()
+        scale_up, booked = ScaleUp(request, requested, present, consumers), self._bookings.nodes()
         if surplus := scale_up.surplus(booked):
             return surplus
         if scale_up.missing():
+            snapshot = self._node_cache
+            if booked:
+                snapshot = snapshot_with_pending(snapshot, self._cache.pods.pending.demands(self._bookings))
             return scale_up.creations(
-                snapshot_with_pending(self._node_cache, self._cache.pods.pending.demands(self._bookings))
-                if booked
-                else self._node_cache,
+                snapshot,
                 booked,
                 self._settings.placeholder_image,
                 lambda name: self._store.get(PODS, Key(request.key.namespace, name)) is not None,

@@ -1,4 +1,4 @@
-"""A ProvisioningRequest as its processor sees it: how far it has got, and which pods it is for."""
+"""A parsed ProvisioningRequest: which stage it has reached, and which pods it asks room for."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,13 +6,7 @@ from typing import NamedTuple
 
 from sluice.api import conditions
 from sluice.api.base import Obj
-from sluice.api.provisioning import (
-    ATOMIC_SCALE_UP,
-    BOOKING_EXPIRED,
-    FAILED,
-    PROVISIONED,
-    ProvisioningRequest,
-)
+from sluice.api.provisioning import ATOMIC_SCALE_UP, BOOKING_EXPIRED, FAILED, PROVISIONED, ProvisioningRequest
 from sluice.api.resources import PROVISIONING_REQUESTS
 from sluice.api.writes import Update
 from sluice.scheduler.nodes.placement.types import PodSetDemand
@@ -31,26 +25,24 @@ class RequestCondition(NamedTuple):
 
 
 class RequestInfo:
+    """At most one of `new`, `awaits_retry`, `scaling`, `booked` and `finished` is true."""
+
     def __init__(self, obj: Obj) -> None:
         wire = ProvisioningRequest.model_validate(obj)
         self.obj, self.key, self.uid, self.spec = obj, key_of(obj), wire.metadata.uid, wire.spec
         self._conditions = found = wire.status.conditions
         self.created = conditions.seconds(wire.metadata.creation_timestamp)
         self.arrival = self.created, int(obj["metadata"]["resourceVersion"])
-        self._since = {
-            condition.type: conditions.seconds(condition.last_transition_time) for condition in found
-        }
+        self._since = {c.type: conditions.seconds(c.last_transition_time) for c in found}
         self.total = sum(pod_set.count for pod_set in wire.spec.pod_sets)
         self.atomic = wire.spec.provisioning_class_name == ATOMIC_SCALE_UP
         self.verdict = conditions.find(found, PROVISIONED)
         self.failed = conditions.holding(found, FAILED) is not None
         self.deleting = wire.metadata.deletion_timestamp is not None
-        # Nothing more will happen to it.
         self.finished = self.failed or self.deleting or conditions.holding(found, BOOKING_EXPIRED) is not None
-        self.booked = not self.finished and conditions.holding(found, PROVISIONED) is not None
-        unmet = (
-            self.verdict if not self.finished and self.verdict and self.verdict.status == "False" else None
-        )
+        verdict = None if self.finished else self.verdict
+        self.booked = bool(verdict and verdict.status == "True")
+        unmet = verdict if verdict and verdict.status == "False" else None
         self.scaling = bool(self.atomic and unmet and unmet.reason == SCALING_UP)
         self.awaits_retry = bool(unmet) and not self.scaling
         self.new = not self.finished and self.verdict is None
@@ -59,7 +51,7 @@ class RequestInfo:
         return self._since.get(kind, self.created)
 
     def answer(self, now: float, *answers: RequestCondition) -> Update:
-        """Each condition's time is renewed even if its status stays, since the backoff counts from it."""
+        """Returns the write that sets these conditions. It renews their times, since backoffs count from them."""
         found, generation = list(self._conditions), self.obj["metadata"].get("generation")
         for answer in answers:
             conditions.put(found, *answer, now=now, generation=generation)
@@ -72,7 +64,7 @@ class RequestInfo:
 
 @dataclass(frozen=True, slots=True)
 class RequestedPods:
-    """By pod set: the spec that the API server would give its pods, and what they ask of nodes."""
+    """For each pod set, the spec that the API server would give its pods and what they need of nodes."""
 
     specs: Sequence[Obj]
     demands: Sequence[PodSetDemand]
@@ -85,7 +77,7 @@ def requested_pods(
     runtime_class: Callable[[str], Obj | None],
     default_priority_class: str,
 ) -> RequestedPods:
-    """`templates` are the PodTemplates, by pod set. Raises ValueError with what makes them unusable."""
+    """`templates` has a PodTemplate for each pod set. Raises ValueError with the reason if one is unusable."""
     specs, demands = [], []
     for pod_set, obj in zip(request.spec.pod_sets, templates, strict=True):
         title = f"PodTemplate {pod_set.pod_template_ref.name}"
