@@ -49,7 +49,7 @@ def key(name, namespace="ns"):
     return Key(namespace, name)
 
 
-class World:
+class Harness:
     """Confirms admissions at once. Victims leave at once too, unless they are named in `stuck`."""
 
     patience = math.inf  # `settle` leaves alone the timers that lie more seconds ahead
@@ -74,9 +74,9 @@ class World:
             setters.get(type(item), scheduler.set_queue)(item)
             if isinstance(item, ClusterQueueInfo):
                 scheduler.set_local_queue(LocalQueueInfo(key(item.name), item.name))
-        self.settle()
+        self.run_until_idle()
 
-    def submit(self, name, queue, cpu=1, priority=0, namespace="ns", settle=True, **fields):
+    def submit(self, name, queue, cpu=1, priority=0, namespace="ns", schedule=True, **fields):
         self.now += 1
         fields = {"local_queue": queue, "pod_sets": (PodSetInfo("main", 1, {"cpu": cpu * 1000}),), **fields}
         workload = WorkloadInfo(
@@ -84,24 +84,24 @@ class World:
         )
         self.workloads[name] = workload
         self.scheduler.submit(workload)
-        if settle:
-            self.settle()
+        if schedule:
+            self.run_until_idle()
 
     def finish(self, *names):
         for name in names:
             self.scheduler.remove(self.workloads.pop(name).key)
-        self.settle()
+        self.run_until_idle()
 
     def requeue(self, name):
         self.stuck.discard(name)
         self.scheduler.submit(self.workloads[name])
-        self.settle()
+        self.run_until_idle()
 
     def update(self, name, **changes):
         workload = self.workloads[name]
         self.scheduler.reserve(workload, replace(self.scheduler.reservation(workload.key), **changes))
 
-    def settle(self, seconds=None):
+    def run_until_idle(self, seconds=None):
         end = self.now + (self.patience if seconds is None else seconds)
         for _ in range(2000):
             if not self.scheduler.busy:

@@ -144,7 +144,7 @@ class RandomPlay:
     def drain(self):
         """Lets victims go, one at a time, until there are no more."""
         for _ in range(300):
-            self.settle()
+            self.run_until_idle()
             if not self.release_one():
                 return
         raise AssertionError("preemption loops")
@@ -164,8 +164,8 @@ class RandomPlay:
             held = reservations.get(name)
             facts.append((fresh.reserve, workload, held) if held else (fresh.submit, workload))
         self.rng.shuffle(facts)
-        for tell, *arguments in facts:
-            tell(*arguments)
+        for call, *arguments in facts:
+            call(*arguments)
         return fresh
 
     def repeat_workloads(self):

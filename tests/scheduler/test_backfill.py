@@ -12,16 +12,16 @@ from sluice.scheduler.nodes.node_info import Node, PodInfo
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.simulation.driver import SimulationDriver, Started, Stopped
 from sluice.scheduler.types import Ageing, FlavorInfo, PodSetInfo, SchedulerSettings, Timing, WorkloadInfo
-from tests.scheduler.builders import FAIR, World, key, queue
+from tests.scheduler.builders import FAIR, Harness, key, queue
 
 BACKFILL = Timing(backfill=True)
 
 
 def blocked(*objects, running=600, head=4):
-    world = World(*(objects or [queue("q", 4, timing=BACKFILL)]))
-    world.submit("running", "q", 3, run_limit=running)
-    world.submit("head", "q", head)
-    return world
+    harness = Harness(*(objects or [queue("q", 4, timing=BACKFILL)]))
+    harness.submit("running", "q", 3, run_limit=running)
+    harness.submit("head", "q", head)
+    return harness
 
 
 def pods(count, cpu):
@@ -29,10 +29,10 @@ def pods(count, cpu):
 
 
 def on_nodes(*queues, cpus=(4, 4), settings=None):
-    world = World(FlavorInfo("default", node_fit=True), *queues, settings=settings)
+    harness = Harness(FlavorInfo("default", node_fit=True), *queues, settings=settings)
     for index, cpu in enumerate(cpus):
-        world.scheduler.nodes.set_node(f"n{index}", Node(f"n{index}", {"cpu": cpu * 1000, "pods": 110}))
-    return world
+        harness.scheduler.nodes.set_node(f"n{index}", Node(f"n{index}", {"cpu": cpu * 1000, "pods": 110}))
+    return harness
 
 
 @pytest.mark.parametrize(
@@ -49,102 +49,102 @@ def on_nodes(*queues, cpus=(4, 4), settings=None):
     ],
 )
 def test_who_passes_the_head(running, head, limit, passes):
-    world = blocked(running=running, head=head)
-    world.submit("other", "q", 1, run_limit=limit)
-    assert ("other" in world.running) == passes
+    harness = blocked(running=running, head=head)
+    harness.submit("other", "q", 1, run_limit=limit)
+    assert ("other" in harness.running) == passes
 
 
 def test_a_short_limit_passes_work_of_the_same_size_that_is_held():
-    world = blocked()
+    harness = blocked()
     for name, limit in (("endless", None), ("long", 900), ("short", 60)):
-        world.submit(name, "q", 1, run_limit=limit, settle=False)
-    world.settle()
-    assert world.running == {"running", "short"}
-    world.finish("short")
-    assert "room is reserved for the head" in world.scheduler.verdict(key("long"))[1]
-    world.finish("running")
-    assert world.running == {"head"}
+        harness.submit(name, "q", 1, run_limit=limit, schedule=False)
+    harness.run_until_idle()
+    assert harness.running == {"running", "short"}
+    harness.finish("short")
+    assert "room is reserved for the head" in harness.scheduler.verdict(key("long"))[1]
+    harness.finish("running")
+    assert harness.running == {"head"}
 
 
 @pytest.mark.parametrize("running", [600, None])
 def test_spare_room_is_given_out_once(running):
-    world = blocked(queue("q", 6, timing=BACKFILL), running=running, head=5)
+    harness = blocked(queue("q", 6, timing=BACKFILL), running=running, head=5)
     for name in "abc":
-        world.submit(name, "q", 1)
-    assert world.running == {"running", "a"}
+        harness.submit(name, "q", 1)
+    assert harness.running == {"running", "a"}
 
 
 @pytest.mark.parametrize(
     "change",
     [
-        lambda world: world.finish("head"),
-        lambda world: world.apply(queue("q", 4)),
-        lambda world: world.submit("urgent", "q", 2, priority=5),  # a new head, which leaves room over
+        lambda harness: harness.finish("head"),
+        lambda harness: harness.apply(queue("q", 4)),
+        lambda harness: harness.submit("urgent", "q", 2, priority=5),  # a new head, which leaves room over
     ],
 )
 def test_held_work_starts_when_the_reservation_no_longer_binds(change):
-    world = blocked()
-    world.submit("other", "q", 1)
-    change(world)
-    assert world.running == {"running", "other"}
+    harness = blocked()
+    harness.submit("other", "q", 1)
+    change(harness)
+    assert harness.running == {"running", "other"}
 
 
 def test_long_work_takes_another_flavor_rather_than_wait():
-    world = blocked(queue("q", {"default": 4, "spot": 1}, timing=BACKFILL))
-    world.submit("other", "q", 1)
-    assert world.flavor("other") == "spot"
+    harness = blocked(queue("q", {"default": 4, "spot": 1}, timing=BACKFILL))
+    harness.submit("other", "q", 1)
+    assert harness.flavor("other") == "spot"
 
 
 def test_a_borrower_in_the_cohort_cannot_delay_the_head():
-    world = blocked(queue("q", 4, "all", timing=BACKFILL), queue("guest", 0, "all"))
-    world.submit("long", "guest", 1, run_limit=900)
-    world.submit("short", "guest", 1, run_limit=60)
-    assert world.running == {"running", "short"}
+    harness = blocked(queue("q", 4, "all", timing=BACKFILL), queue("guest", 0, "all"))
+    harness.submit("long", "guest", 1, run_limit=900)
+    harness.submit("short", "guest", 1, run_limit=60)
+    assert harness.running == {"running", "short"}
 
 
 def test_a_head_that_borrows_cannot_keep_a_queue_from_its_own_quota():
-    world = blocked(queue("q", 3, "all", timing=BACKFILL), queue("owner", 1, "all"))
-    world.submit("own", "owner", 1)
-    assert "own" in world.running
+    harness = blocked(queue("q", 3, "all", timing=BACKFILL), queue("owner", 1, "all"))
+    harness.submit("own", "owner", 1)
+    assert "own" in harness.running
 
 
 def test_two_heads_in_a_cohort_do_not_block_each_other():
-    world = blocked(*(queue(name, n, "all", timing=BACKFILL) for name, n in (("q", 4), ("r", 0))))
-    world.submit("second", "r", 1)
-    assert world.running == {"running"}
-    world.finish("running")
-    assert world.running == {"head"}
-    world.finish("head")
-    assert world.running == {"second"}
+    harness = blocked(*(queue(name, n, "all", timing=BACKFILL) for name, n in (("q", 4), ("r", 0))))
+    harness.submit("second", "r", 1)
+    assert harness.running == {"running"}
+    harness.finish("running")
+    assert harness.running == {"head"}
+    harness.finish("head")
+    assert harness.running == {"second"}
 
 
 @pytest.mark.parametrize("where", ["q", "apart"])
 def test_the_heads_node_is_kept_for_it(where):
-    world = on_nodes(queue("q", 99, timing=BACKFILL), queue("apart", 99))
-    world.submit("first", "q", pod_sets=pods(1, 3), run_limit=600)
-    world.submit("second", "q", pod_sets=pods(1, 3), run_limit=6000)
-    world.submit("head", "q", pod_sets=pods(1, 4))
+    harness = on_nodes(queue("q", 99, timing=BACKFILL), queue("apart", 99))
+    harness.submit("first", "q", pod_sets=pods(1, 3), run_limit=600)
+    harness.submit("second", "q", pod_sets=pods(1, 3), run_limit=6000)
+    harness.submit("head", "q", pod_sets=pods(1, 4))
     for name, limit in (("a", None), ("b", None), ("short", 60)):
-        world.submit(name, where, pod_sets=pods(1, 1), run_limit=limit)
-    assert world.running == {"first", "second", "a", "short"}
-    assert world.assignments("a")[0].nodes == world.assignments("second")[0].nodes
-    world.finish("short", "first")
-    assert world.running == {"second", "a", "head"}
+        harness.submit(name, where, pod_sets=pods(1, 1), run_limit=limit)
+    assert harness.running == {"first", "second", "a", "short"}
+    assert harness.assignments("a")[0].nodes == harness.assignments("second")[0].nodes
+    harness.finish("short", "first")
+    assert harness.running == {"second", "a", "head"}
 
 
 def test_a_head_that_other_pods_keep_out_for_good_gets_no_reservation():
-    world = on_nodes(queue("q", 99, timing=BACKFILL), cpus=[4])
-    world.scheduler.nodes.occupy("agent", PodInfo("n0", PodShape((("cpu", 1000),))))
-    world.submit("head", "q", pod_sets=pods(1, 4))
-    world.submit("other", "q", pod_sets=pods(1, 1))
-    assert world.running == {"other"}
+    harness = on_nodes(queue("q", 99, timing=BACKFILL), cpus=[4])
+    harness.scheduler.nodes.occupy("agent", PodInfo("n0", PodShape((("cpu", 1000),))))
+    harness.submit("head", "q", pod_sets=pods(1, 4))
+    harness.submit("other", "q", pod_sets=pods(1, 1))
+    assert harness.running == {"other"}
 
 
 VIRTUAL = SchedulerSettings(virtual=True)
 WORLDS = {
-    "quota": lambda: World(queue("q", 8, timing=BACKFILL), settings=VIRTUAL),
-    "flavors": lambda: World(queue("q", {"default": 8, "spot": 3}, timing=BACKFILL), settings=VIRTUAL),
-    "cohort": lambda: World(queue("q", 8, "c", timing=BACKFILL), queue("guest", 0, "c"), settings=VIRTUAL),
+    "quota": lambda: Harness(queue("q", 8, timing=BACKFILL), settings=VIRTUAL),
+    "flavors": lambda: Harness(queue("q", {"default": 8, "spot": 3}, timing=BACKFILL), settings=VIRTUAL),
+    "cohort": lambda: Harness(queue("q", 8, "c", timing=BACKFILL), queue("guest", 0, "c"), settings=VIRTUAL),
     "nodes": lambda: on_nodes(queue("q", 99, timing=BACKFILL), queue("guest", 99), settings=VIRTUAL),
 }
 # The gap before it, its pods and their cores, its limit, the share of that which it runs, and if it is a guest.
@@ -200,7 +200,7 @@ def test_with_preemption_ageing_and_several_heads_all_work_ends(seed):
         for name in "abc"
     ]
     rules = replace(FAIR if seed % 3 == 0 else SchedulerSettings(), virtual=True)
-    world = on_nodes(*queues, settings=rules) if seed % 2 else World(*queues, settings=rules)
+    harness = on_nodes(*queues, settings=rules) if seed % 2 else Harness(*queues, settings=rules)
     arrivals = []
     for index in range(40):
         where, sets = rng.choice("abc"), pods(rng.randint(1, 2), rng.randint(1, 3))
@@ -209,18 +209,19 @@ def test_with_preemption_ageing_and_several_heads_all_work_ends(seed):
         )
         arrivals.append(replace(workload, run_limit=rng.choice([None, 20, 40])))
     events = islice(
-        SimulationDriver(world.scheduler, 0, lambda workload: 10 + workload.sequence % 7).play(arrivals), 999
+        SimulationDriver(harness.scheduler, 0, lambda workload: 10 + workload.sequence % 7).play(arrivals),
+        999,
     )
     ended = [event.workload.key for event in events if isinstance(event, Stopped) and not event.preemptor]
     assert sorted(ended) == sorted(workload.key for workload in arrivals)
 
 
 def test_an_edit_that_moves_a_booking_frees_what_it_held_back_in_another_tree():
-    world = World(FlavorInfo("default", node_fit=True), queue("q", 8, timing=BACKFILL), queue("other", 8))
-    world.scheduler.nodes.set_node("n", Node("n", {"cpu": 6000, "pods": 9}))
+    harness = Harness(FlavorInfo("default", node_fit=True), queue("q", 8, timing=BACKFILL), queue("other", 8))
+    harness.scheduler.nodes.set_node("n", Node("n", {"cpu": 6000, "pods": 9}))
     for name, cpu, limit in [("short", 2, 100), ("long", 2, 600), ("head", 4, None)]:
-        world.submit(name, "q", pod_sets=pods(1, cpu), run_limit=limit)
-    world.submit("guest", "other", pod_sets=pods(1, 2), run_limit=300)
-    assert world.running == {"short", "long"}
-    world.apply(queue("q", 4, timing=BACKFILL))
-    assert world.running == {"short", "long", "guest"}
+        harness.submit(name, "q", pod_sets=pods(1, cpu), run_limit=limit)
+    harness.submit("guest", "other", pod_sets=pods(1, 2), run_limit=300)
+    assert harness.running == {"short", "long"}
+    harness.apply(queue("q", 4, timing=BACKFILL))
+    assert harness.running == {"short", "long", "guest"}

@@ -7,8 +7,8 @@ import pytest
 
 from sluice.scheduler.selectors import Requirement
 from sluice.scheduler.types import Ageing, FlavorInfo, Timing
-from tests.scheduler.builders import FAIR, World, cohort, queue
-from tests.scheduler.node_fit.builders import Site, pods
+from tests.scheduler.builders import FAIR, Harness, cohort, queue
+from tests.scheduler.node_fit.builders import NodeHarness, pods
 from tests.scheduler.nodes.builders import node
 
 
@@ -32,19 +32,19 @@ def growth(scenario, *arguments):
     return scenario(200, *arguments) / scenario(20, *arguments)
 
 
-def fill(world, count, queue_of, **fields):
+def fill(harness, count, queue_of, **fields):
     for index in range(count):
-        world.submit(f"w{index}", queue_of(index), settle=False, **fields)
-    world.settle()
+        harness.submit(f"w{index}", queue_of(index), schedule=False, **fields)
+    harness.run_until_idle()
 
 
 def release(size, cohort_name):
-    world = World(queue("q", 2, cohort_name))
+    harness = Harness(queue("q", 2, cohort_name))
     for index in range(size):
-        world.submit(f"w{index}", "q", priority=-index, settle=False)
-    world.settle()
-    count = calls(world.finish, "w0")
-    assert world.running == {"w1", "w2"}
+        harness.submit(f"w{index}", "q", priority=-index, schedule=False)
+    harness.run_until_idle()
+    count = calls(harness.finish, "w0")
+    assert harness.running == {"w1", "w2"}
     return count
 
 
@@ -54,9 +54,9 @@ def test_a_release_does_not_try_all_who_wait(cohort_name):
 
 
 def arrival(size):
-    world = World(*(queue(f"q{index}", 1, "all", strict_fifo=True) for index in range(size)))
-    fill(world, 2 * size, lambda index: f"q{index % size}")
-    return calls(world.submit, "late", "q0")
+    harness = Harness(*(queue(f"q{index}", 1, "all", strict_fifo=True) for index in range(size)))
+    fill(harness, 2 * size, lambda index: f"q{index % size}")
+    return calls(harness.submit, "late", "q0")
 
 
 def test_an_arrival_behind_a_blocked_strict_head_tries_no_head():
@@ -66,11 +66,11 @@ def test_an_arrival_behind_a_blocked_strict_head_tries_no_head():
 def reclaim(size, settings):
     borrowers = [queue(f"q{index}", 0, "all") for index in range(size)]
     stuck = {f"w{index}" for index in range(size)}
-    world = World(queue("owner", size, "all", reclaim="Any"), *borrowers, settings=settings, stuck=stuck)
-    fill(world, size, lambda index: f"q{index}")
-    world.submit("first", "owner")  # pays for the order of the borrowers
-    count = calls(world.submit, "second", "owner")
-    assert len(world.victims) == 2
+    harness = Harness(queue("owner", size, "all", reclaim="Any"), *borrowers, settings=settings, stuck=stuck)
+    fill(harness, size, lambda index: f"q{index}")
+    harness.submit("first", "owner")  # pays for the order of the borrowers
+    count = calls(harness.submit, "second", "owner")
+    assert len(harness.victims) == 2
     return count
 
 
@@ -80,14 +80,14 @@ def test_preemption_does_not_look_at_every_borrower(settings):
 
 
 def backfill(size):
-    world = World(cohort("all", size + 1), queue("q", 0, "all", timing=Timing(backfill=True)))
-    fill(world, size, lambda _: "q", run_limit=10_000)
+    harness = Harness(cohort("all", size + 1), queue("q", 0, "all", timing=Timing(backfill=True)))
+    fill(harness, size, lambda _: "q", run_limit=10_000)
     for index in range(size):
-        world.update(f"w{index}", reserved_at=world.now - index)
-    world.submit("head", "q", 3)
-    world.submit("endless", "q")
-    count = calls(lambda: (world.submit("short", "q", run_limit=5), world.finish("short")))
-    assert world.admissions[size:] == ["short"]
+        harness.update(f"w{index}", reserved_at=harness.now - index)
+    harness.submit("head", "q", 3)
+    harness.submit("endless", "q")
+    count = calls(lambda: (harness.submit("short", "q", run_limit=5), harness.finish("short")))
+    assert harness.admissions[size:] == ["short"]
     return count
 
 
@@ -96,12 +96,12 @@ def test_backfill_does_not_look_at_all_that_runs():
 
 
 def displacement(size):
-    site = Site(*(node(f"n{index}", 20) for index in range(size // 10)))
+    harness = NodeHarness(*(node(f"n{index}", 20) for index in range(size // 10)))
     for index in range(2 * size):
-        site.foreign(f"p{index}", f"n{index // 20}", priority=1)
-    site.gang("first", pods(1), priority=2, preempts_pods=True)  # pays for the tables of the nodes
-    count = calls(lambda: site.gang("second", pods(1), priority=2, preempts_pods=True))
-    assert len(site.displaced) == 2
+        harness.foreign(f"p{index}", f"n{index // 20}", priority=1)
+    harness.gang("first", pods(1), priority=2, preempts_pods=True)  # pays for the tables of the nodes
+    count = calls(lambda: harness.gang("second", pods(1), priority=2, preempts_pods=True))
+    assert len(harness.preempted_pods) == 2
     return count
 
 
@@ -113,12 +113,12 @@ SELECTIVE = queue("q", 1, namespace_selector=(Requirement("team", "DoesNotExist"
 
 
 def longest_call(size, change):
-    world = World(SELECTIVE)
-    fill(world, size, lambda _: "q")
-    world.now += 10
-    counts = [calls(change, world.scheduler)]
-    while world.scheduler.busy:
-        counts.append(calls(world.scheduler.schedule, world.now, 5))
+    harness = Harness(SELECTIVE)
+    fill(harness, size, lambda _: "q")
+    harness.now += 10
+    counts = [calls(change, harness.scheduler)]
+    while harness.scheduler.busy:
+        counts.append(calls(harness.scheduler.schedule, harness.now, 5))
     return max(counts)
 
 

@@ -13,7 +13,7 @@ from sluice.scheduler.diagnosis import reasons
 from sluice.scheduler.failures import FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS
 from sluice.scheduler.types import SchedulerSettings
 from tests.scheduler import test_properties as plain
-from tests.scheduler.builders import World, queue
+from tests.scheduler.builders import Harness, queue
 from tests.scheduler.node_fit import test_properties as placed
 from tests.scheduler.scenarios import QUEUES, exceeded, randoms
 
@@ -28,7 +28,7 @@ class Surviving:
             super().carry_out(decision)
 
 
-class Cohorts(Surviving, World):
+class Cohorts(Surviving, Harness):
     patience = 0
 
     def __init__(self, **options):
@@ -51,41 +51,41 @@ def break_for(monkeypatch, name, owner=cycle.SchedulingCycle, function="_nominat
     monkeypatch.setattr(owner, function, broken)
 
 
-@pytest.mark.parametrize("where", [(cycle.SchedulingCycle, "_nominate"), (reasons, "demand_of")])
+@pytest.mark.parametrize("where", [(cycle.SchedulingCycle, "_nominate"), (reasons, "requests_of")])
 def test_a_failure_stops_its_cohort_alone_until_a_retry_succeeds(monkeypatch, where):
-    world = Cohorts()
-    world.submit("runs", "b")
+    harness = Cohorts()
+    harness.submit("runs", "b")
     break_for(monkeypatch, "bad", *where)
-    world.submit("bad", "a", cpu=2)
-    assert world.inactive() == {"a": "SchedulingFailed", "b": "SchedulingFailed"}
-    assert "BugError: oh" in world.scheduler.queue_report("b").inactive.message
-    assert "BugError: oh" in world.scheduler.verdict(world.workloads["bad"].key)[1]
+    harness.submit("bad", "a", cpu=2)
+    assert harness.inactive() == {"a": "SchedulingFailed", "b": "SchedulingFailed"}
+    assert "BugError: oh" in harness.scheduler.queue_report("b").inactive.message
+    assert "BugError: oh" in harness.scheduler.verdict(harness.workloads["bad"].key)[1]
 
-    world.now -= FIRST_RETRY_SECONDS  # submitting takes a second
-    world.submit("elsewhere", "apart")
-    assert world.running == {"runs", "elsewhere"}
+    harness.now -= FIRST_RETRY_SECONDS  # submitting takes a second
+    harness.submit("elsewhere", "apart")
+    assert harness.running == {"runs", "elsewhere"}
 
     monkeypatch.undo()
-    world.finish("runs")
-    assert world.running == {"elsewhere"}
-    world.settle(LAST_RETRY_SECONDS)
-    assert (world.inactive(), world.running) == ({}, {"bad", "elsewhere"})
+    harness.finish("runs")
+    assert harness.running == {"elsewhere"}
+    harness.run_until_idle(LAST_RETRY_SECONDS)
+    assert (harness.inactive(), harness.running) == ({}, {"bad", "elsewhere"})
 
 
 def test_retries_come_ever_less_often_and_the_waiting_are_told_once(monkeypatch):
-    world = Cohorts()
+    harness = Cohorts()
     break_for(monkeypatch, "bad")
-    world.submit("bad", "a")
-    world.settle(130)
-    assert [d.retry_in for d in world.log if isinstance(d, Failure)] == [1, 2, 4, 8, 16, 32, 60, 60]
-    assert [reason for reason, _ in world.waits("bad")] == ["Suspended"]
+    harness.submit("bad", "a")
+    harness.run_until_idle(130)
+    assert [d.retry_in for d in harness.log if isinstance(d, Failure)] == [1, 2, 4, 8, 16, 32, 60, 60]
+    assert [reason for reason, _ in harness.waits("bad")] == ["Suspended"]
 
 
 def test_a_forecast_hides_no_failure(monkeypatch):
-    world = Cohorts(settings=SchedulerSettings(virtual=True))
+    harness = Cohorts(settings=SchedulerSettings(virtual=True))
     break_for(monkeypatch, "bad")
     with pytest.raises(CohortError):
-        world.submit("bad", "a")
+        harness.submit("bad", "a")
 
 
 @pytest.mark.parametrize("base", [plain.Play, placed.Play])
@@ -110,7 +110,7 @@ def test_failures_anywhere_in_a_pass_leave_the_accounts_right(base, rng):
     for _ in play.run(edits=False):
         assert not exceeded(play.specs, [r.admission for r in play.reservations.values()])
     buggy = False
-    play.settle(LAST_RETRY_SECONDS)
+    play.run_until_idle(LAST_RETRY_SECONDS)
     play.drain()
     fresh = play.rebuilt()
     for name in QUEUES:

@@ -11,7 +11,7 @@ from sluice.scheduler.types import (
     ResourceGroupInfo,
     SchedulerSettings,
 )
-from tests.scheduler.builders import World, cohort, cpu_group, queue
+from tests.scheduler.builders import Harness, cohort, cpu_group, queue
 
 STOP, NEXT = "MayStopSearch", "TryNextFlavor"
 BOTH = {"spot": 2, "reserved": 2}
@@ -26,16 +26,16 @@ def affinity(*terms):
 
 
 def test_flavors_fill_in_their_listed_order():
-    world = World(queue("q", BOTH))
-    world.submit("a", "q", 2)
-    world.submit("b", "q", 1)
-    assert (world.flavor("a"), world.flavor("b")) == ("spot", "reserved")
+    harness = Harness(queue("q", BOTH))
+    harness.submit("a", "q", 2)
+    harness.submit("b", "q", 1)
+    assert (harness.flavor("a"), harness.flavor("b")) == ("spot", "reserved")
 
 
 def test_reordering_flavors_is_an_edit():
-    world = World(queue("q", BOTH), queue("q", {"reserved": 2, "spot": 2}))
-    world.submit("a", "q")
-    assert world.flavor("a") == "reserved"
+    harness = Harness(queue("q", BOTH), queue("q", {"reserved": 2, "spot": 2}))
+    harness.submit("a", "q")
+    assert harness.flavor("a") == "reserved"
 
 
 @pytest.mark.parametrize(
@@ -57,26 +57,28 @@ def test_reordering_flavors_is_an_edit():
     ],
 )
 def test_a_flavor_is_skipped_if_the_pods_cannot_run_on_it(spot, shape, flavor):
-    world = World(spot, queue("q", BOTH))
-    world.submit("a", "q", pod_sets=(pods(shape=shape),))
-    assert world.flavor("a") == flavor
+    harness = Harness(spot, queue("q", BOTH))
+    harness.submit("a", "q", pod_sets=(pods(shape=shape),))
+    assert harness.flavor("a") == flavor
 
 
 @pytest.mark.parametrize(("policy", "flavor"), [(STOP, "spot"), (NEXT, "reserved")])
 def test_when_can_borrow(policy, flavor):
     own = queue("q", {"spot": 0, "reserved": 1}, "all", fungibility=Fungibility(when_can_borrow=policy))
-    world = World(cohort("all", {"spot": 1}), own)
-    world.submit("a", "q")
-    assert world.flavor("a") == flavor
+    harness = Harness(cohort("all", {"spot": 1}), own)
+    harness.submit("a", "q")
+    assert harness.flavor("a") == flavor
 
 
 @pytest.mark.parametrize(("policy", "flavor"), [(STOP, "spot"), (NEXT, "reserved")])
 def test_when_can_preempt(policy, flavor):
-    world = World(queue("q", BOTH, within="LowerPriority", fungibility=Fungibility(when_can_preempt=policy)))
-    world.submit("low", "q", 2)
-    world.submit("high", "q", 2, priority=1)
-    assert world.flavor("high") == flavor
-    assert world.running == {"low", "high"}
+    harness = Harness(
+        queue("q", BOTH, within="LowerPriority", fungibility=Fungibility(when_can_preempt=policy))
+    )
+    harness.submit("low", "q", 2)
+    harness.submit("high", "q", 2, priority=1)
+    assert harness.flavor("high") == flavor
+    assert harness.running == {"low", "high"}
 
 
 @pytest.mark.parametrize(
@@ -86,25 +88,25 @@ def test_when_can_preempt(policy, flavor):
 def test_preference(preference, flavor):
     fungibility = Fungibility(NEXT, NEXT, preference)
     own = queue("q", {"spot": 1, "reserved": 0}, "all", within="LowerPriority", fungibility=fungibility)
-    world = World(cohort("all", {"reserved": 1}), own)
-    world.submit("low", "q")
-    world.submit("high", "q", priority=1)
-    assert world.flavor("high") == flavor
+    harness = Harness(cohort("all", {"reserved": 1}), own)
+    harness.submit("low", "q")
+    harness.submit("high", "q", priority=1)
+    assert harness.flavor("high") == flavor
 
 
 def test_a_head_that_loses_its_flavor_goes_on_to_the_next():
     none = {"spot": 0, "reserved": 0}
-    world = World(cohort("all", BOTH), queue("a", none, "all"), queue("b", none, "all"))
-    world.submit("a", "a", 2, settle=False)
-    world.submit("b", "b", 2)
-    assert (world.flavor("a"), world.flavor("b")) == ("spot", "reserved")
+    harness = Harness(cohort("all", BOTH), queue("a", none, "all"), queue("b", none, "all"))
+    harness.submit("a", "a", 2, schedule=False)
+    harness.submit("b", "b", 2)
+    assert (harness.flavor("a"), harness.flavor("b")) == ("spot", "reserved")
 
 
 def test_each_pod_set_and_group_gets_a_flavor_and_earlier_sets_count():
     gpus = ResourceGroupInfo(("gpu", "pods"), {"default": {"gpu": Quota(2), "pods": Quota(3)}})
-    world = World(queue("q", (*cpu_group(BOTH), gpus)))
-    world.submit("a", "q", pod_sets=(pods(1, "driver"), pods(2, "workers", gpu=1)))
-    assert world.assignments("a") == (
+    harness = Harness(queue("q", (*cpu_group(BOTH), gpus)))
+    harness.submit("a", "q", pod_sets=(pods(1, "driver"), pods(2, "workers", gpu=1)))
+    assert harness.assignments("a") == (
         PodSetAssignmentInfo("driver", 1, {"cpu": "spot", "pods": "default"}, {"cpu": 1000, "pods": 1}),
         PodSetAssignmentInfo(
             "workers",
@@ -113,59 +115,59 @@ def test_each_pod_set_and_group_gets_a_flavor_and_earlier_sets_count():
             {"cpu": 2000, "gpu": 2, "pods": 2},
         ),
     )
-    world.submit("b", "q")
-    assert "lacks pods: needs 1, 0 free" in world.waits("b")[-1][1]
+    harness.submit("b", "q")
+    assert "lacks pods: needs 1, 0 free" in harness.waits("b")[-1][1]
 
 
 @pytest.mark.parametrize(
     ("ignore", "gpu", "admitted"), [(False, 1, False), (False, 0, True), (True, 1, True)]
 )
 def test_resources_that_the_queue_does_not_cover(ignore, gpu, admitted):
-    world = World(queue("q", 1), settings=SchedulerSettings(ignore_undeclared=ignore))
-    world.submit("a", "q", pod_sets=(pods(gpu=gpu),))
-    assert bool(world.running) == admitted
+    harness = Harness(queue("q", 1), settings=SchedulerSettings(ignore_undeclared=ignore))
+    harness.submit("a", "q", pod_sets=(pods(gpu=gpu),))
+    assert bool(harness.running) == admitted
 
 
 @pytest.mark.parametrize(("quota", "count"), [(12, 10), (9, 9), (6, 6), (3, 3), (2, None)])
 def test_partial_admission_takes_the_most_pods_that_fit(quota, count):
-    world = World(queue("q", quota))
-    world.submit("a", "q", pod_sets=(pods(10, min_count=3),))
-    assert (world.assignments("a")[0].count if world.running else None) == count
+    harness = Harness(queue("q", quota))
+    harness.submit("a", "q", pod_sets=(pods(10, min_count=3),))
+    assert (harness.assignments("a")[0].count if harness.running else None) == count
 
 
 def test_partial_admission_preempts_for_more_pods():
-    world = World(queue("q", 6, within="LowerPriority"))
-    world.submit("low", "q", 2)
-    world.submit("peer", "q", 2, priority=1)
-    world.submit("a", "q", priority=1, pod_sets=(pods(6, min_count=2),))
-    assert (world.victims, world.assignments("a")[0].count) == (["low"], 4)
+    harness = Harness(queue("q", 6, within="LowerPriority"))
+    harness.submit("low", "q", 2)
+    harness.submit("peer", "q", 2, priority=1)
+    harness.submit("a", "q", priority=1, pod_sets=(pods(6, min_count=2),))
+    assert (harness.victims, harness.assignments("a")[0].count) == (["low"], 4)
 
 
 @pytest.mark.parametrize("policy", [STOP, NEXT])
 @pytest.mark.parametrize("flavors", [{"spot": 0, "reserved": 3}, {"reserved": 3, "spot": 0}])
 def test_an_early_pod_set_gives_way_to_a_later_one_that_has_no_choice(policy, flavors):
     own = queue("q", flavors, "all", fungibility=Fungibility(when_can_borrow=policy))
-    world = World(cohort("all", {"spot": 1}), own)
-    world.submit("busy", "q", 3)
-    world.submit("a", "q", pod_sets=(pods(1, "driver"), pods(3, "workers")))
-    assert world.reason("a") == "WaitingForQuota"
-    world.finish("busy")
-    assert [assignment.flavors["cpu"] for assignment in world.assignments("a")] == ["spot", "reserved"]
+    harness = Harness(cohort("all", {"spot": 1}), own)
+    harness.submit("busy", "q", 3)
+    harness.submit("a", "q", pod_sets=(pods(1, "driver"), pods(3, "workers")))
+    assert harness.reason("a") == "WaitingForQuota"
+    harness.finish("busy")
+    assert [assignment.flavors["cpu"] for assignment in harness.assignments("a")] == ["spot", "reserved"]
 
 
 def test_an_earlier_pod_set_leaves_the_only_flavor_that_could_hold_a_later_one():
-    world = World(queue("q", {"spot": 3, "reserved": 1}))
-    world.submit("a", "q", pod_sets=(pods(name="driver"), pods(3, name="workers")))
-    assert [each.flavors["cpu"] for each in world.assignments("a")] == ["reserved", "spot"]
+    harness = Harness(queue("q", {"spot": 3, "reserved": 1}))
+    harness.submit("a", "q", pod_sets=(pods(name="driver"), pods(3, name="workers")))
+    assert [each.flavors["cpu"] for each in harness.assignments("a")] == ["reserved", "spot"]
 
 
 def zoned(cpu_zones, gpu_zone):
     cpu = ResourceGroupInfo(("cpu",), {f"cpu-{zone}": {"cpu": Quota(9000)} for zone in cpu_zones})
     gpu = ResourceGroupInfo(("gpu",), {"gpu": {"gpu": Quota(9)}})
     flavors = [FlavorInfo(f"cpu-{zone}", {"zone": zone}) for zone in cpu_zones]
-    world = World(*flavors, FlavorInfo("gpu", {"zone": gpu_zone}), queue("q", (cpu, gpu)))
-    world.submit("a", "q", pod_sets=(pods(gpu=1),))
-    return world
+    harness = Harness(*flavors, FlavorInfo("gpu", {"zone": gpu_zone}), queue("q", (cpu, gpu)))
+    harness.submit("a", "q", pod_sets=(pods(gpu=1),))
+    return harness
 
 
 def test_the_flavors_of_one_pod_set_agree_on_node_labels():

@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from sluice.scheduler.decisions import Admit, Preempt
 from sluice.scheduler.types import FlavorInfo, LocalQueueInfo, SchedulerSettings
 from tests.scheduler import scenarios
-from tests.scheduler.builders import World, key
+from tests.scheduler.builders import Harness, key
 from tests.scheduler.scenarios import FLAVORS, PARENTS, QUEUES, exceeded, randoms
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 
 
-class Play(scenarios.RandomPlay, World):
+class Play(scenarios.RandomPlay, Harness):
     """Random events. Victims stay until an event lets them go."""
 
     events = 45
@@ -23,12 +23,14 @@ class Play(scenarios.RandomPlay, World):
         self.draw_tree(rng, config)
         super().__init__(*self.specs.values(), settings=self.config)
 
-    def arrive(self, settle=False):
+    def arrive(self, schedule=False):
         self.count += 1
         name, rng = f"w{self.count}", self.rng
         self.stuck.add(name)
         pod_sets = scenarios.random_pod_sets(rng)
-        self.submit(name, rng.choice(QUEUES), priority=rng.randint(0, 3), pod_sets=pod_sets, settle=settle)
+        self.submit(
+            name, rng.choice(QUEUES), priority=rng.randint(0, 3), pod_sets=pod_sets, schedule=schedule
+        )
         return name
 
     def event(self, edits):
@@ -100,7 +102,7 @@ def test_each_victim_was_needed(rng):
     play = Play(rng)
     for _ in range(25):
         before, start = play.reservations, len(play.log)
-        name = play.arrive(settle=True)
+        name = play.arrive(schedule=True)
         decisions = [d for d in play.log[start:] if isinstance(d, Admit | Preempt)]
         victims = [d.key.name for d in decisions if isinstance(d, Preempt) and d.preemptor.name == name]
         alone = len(victims) == len(decisions)
@@ -126,7 +128,7 @@ def test_each_victim_was_needed(rng):
 def test_a_pass_with_no_new_event_changes_nothing(rng):
     play = Play(rng)
     list(play.run(edits=True))
-    play.settle()
+    play.run_until_idle()
     before = reports(play.scheduler)
     play.scheduler.take_changes()
     play.repeat_workloads()

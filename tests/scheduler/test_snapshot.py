@@ -12,7 +12,7 @@ from sluice.scheduler.simulation.driver import SimulationDriver
 from sluice.scheduler.types import Ageing, Timing
 from tests.scheduler import scenarios
 from tests.scheduler import test_properties as plain
-from tests.scheduler.builders import World, key, queue
+from tests.scheduler.builders import Harness, key, queue
 from tests.scheduler.node_fit import test_properties as placed
 from tests.scheduler.nodes.builders import contents
 from tests.scheduler.scenarios import QUEUES
@@ -98,7 +98,7 @@ def test_a_snapshot_of_an_idle_scheduler_makes_the_same_decisions(base, seed):
     play, twin = timed_play(base, seed), timed_play(base, seed)
     for each in (play, twin):
         list(each.run(edits=True))
-        each.settle(0)
+        each.run_until_idle(0)
     twin.scheduler = twin.scheduler.snapshot()
     assert play.finished().log == twin.finished().log
 
@@ -120,10 +120,10 @@ def test_a_snapshot_taken_in_a_pass_carries_on_within_the_limits(base, seed):
 
 
 def test_a_snapshot_of_one_queue_has_its_root_cohort_and_no_other():
-    world = World(queue("a", 1, "shared"), queue("b", 1, "shared"), queue("apart", 1))
+    harness = Harness(queue("a", 1, "shared"), queue("b", 1, "shared"), queue("apart", 1))
     for name in ("a", "b", "apart"):
-        world.submit(f"{name}-runs", name)
-        world.submit(f"{name}-waits", name)
-    snapshot = world.scheduler.snapshot(["a"])
-    known = {name for name in world.workloads if snapshot.workload(key(name))}
+        harness.submit(f"{name}-runs", name)
+        harness.submit(f"{name}-waits", name)
+    snapshot = harness.scheduler.snapshot(["a"])
+    known = {name for name in harness.workloads if snapshot.workload(key(name))}
     assert known == {"a-runs", "a-waits", "b-runs", "b-waits"}

@@ -4,18 +4,20 @@ import pytest
 
 from sluice.scheduler.simulation.forecast import Forecaster
 from sluice.scheduler.types import Ageing, SchedulerSettings, Timing
-from tests.scheduler.builders import World, key, queue
+from tests.scheduler.builders import Harness, key, queue
 
 VIRTUAL = SchedulerSettings(virtual=True)
 
 
-def pass_time(world, until):
+def pass_time(harness, until):
     """Unlike `settle`, it goes no further."""
-    while world.scheduler.busy or (world.scheduler.wake_at is not None and world.scheduler.wake_at <= until):
-        if not world.scheduler.busy:
-            world.now = max(world.now, world.scheduler.wake_at)
-        world.step()
-    world.now = until
+    while harness.scheduler.busy or (
+        harness.scheduler.wake_at is not None and harness.scheduler.wake_at <= until
+    ):
+        if not harness.scheduler.busy:
+            harness.now = max(harness.now, harness.scheduler.wake_at)
+        harness.step()
+    harness.now = until
 
 
 @pytest.mark.parametrize(
@@ -37,17 +39,17 @@ def test_a_queue_sets_and_caps_limits(default, most, own, limit):
 @pytest.mark.parametrize("victims_queue", ["q", "guest"])
 def test_nobody_is_preempted_before_the_minimum_run_time(victims_queue):
     protecting = {"timing": Timing(min_run=300)}
-    world = World(
+    harness = Harness(
         queue("q", 2, "c", "LowerPriority", "Any", **(protecting if victims_queue == "q" else {})),
         queue("guest", 0, "c", **protecting),
     )
-    world.submit("low", victims_queue, 2)
-    started = world.now
-    world.submit("high", "q", 2, priority=5, settle=False)
-    pass_time(world, started + 299)
-    assert world.running == {"low"}
-    pass_time(world, started + 300)
-    assert world.running == {"high"}
+    harness.submit("low", victims_queue, 2)
+    started = harness.now
+    harness.submit("high", "q", 2, priority=5, schedule=False)
+    pass_time(harness, started + 299)
+    assert harness.running == {"low"}
+    pass_time(harness, started + 300)
+    assert harness.running == {"high"}
 
 
 @pytest.mark.parametrize("strict", [False, True])
@@ -55,71 +57,71 @@ def test_nobody_is_preempted_before_the_minimum_run_time(victims_queue):
     ("waited", "cap", "first"), [(290, 100, "high"), (310, 100, "old"), (9000, 20, "high")]
 )
 def test_ageing_moves_work_up_to_its_cap(strict, waited, cap, first):
-    world = World(queue("q", 1, strict_fifo=strict, timing=Timing(ageing=Ageing(100, 10, cap))))
-    world.submit("running", "q")
-    world.submit("old", "q", settle=False)
-    pass_time(world, world.now + waited)
-    world.submit("high", "q", priority=25, settle=False)
-    world.finish("running")
-    assert world.running == {first}
+    harness = Harness(queue("q", 1, strict_fifo=strict, timing=Timing(ageing=Ageing(100, 10, cap))))
+    harness.submit("running", "q")
+    harness.submit("old", "q", schedule=False)
+    pass_time(harness, harness.now + waited)
+    harness.submit("high", "q", priority=25, schedule=False)
+    harness.finish("running")
+    assert harness.running == {first}
 
 
 def test_ageing_gives_no_right_to_preempt():
-    world = World(queue("q", 1, within="LowerPriority", timing=Timing(ageing=Ageing(10, 10, 100))))
-    world.submit("running", "q", priority=5)
-    world.submit("old", "q")
-    assert (world.scheduler.diagnose(key("old")).boost, world.victims) == (100, [])
-    world.apply(queue("q", 1, within="LowerPriority"))
-    assert world.scheduler.diagnose(key("old")).boost == 0
+    harness = Harness(queue("q", 1, within="LowerPriority", timing=Timing(ageing=Ageing(10, 10, 100))))
+    harness.submit("running", "q", priority=5)
+    harness.submit("old", "q")
+    assert (harness.scheduler.diagnose(key("old")).boost, harness.victims) == (100, [])
+    harness.apply(queue("q", 1, within="LowerPriority"))
+    assert harness.scheduler.diagnose(key("old")).boost == 0
 
 
 @pytest.mark.parametrize(
     ("running", "ahead", "after"), [(600, 100, 700), (None, 100, None), (600, None, None)]
 )
 def test_an_estimate_plays_the_queue_forward(running, ahead, after):
-    world = World(queue("q", 4), settings=VIRTUAL)
-    world.submit("running", "q", 3, run_limit=running)
-    began = world.now
-    world.submit("ahead", "q", 4, run_limit=ahead)
-    world.submit("mine", "q", 2)
-    found = world.scheduler.diagnose(key("mine"))
+    harness = Harness(queue("q", 4), settings=VIRTUAL)
+    harness.submit("running", "q", 3, run_limit=running)
+    began = harness.now
+    harness.submit("ahead", "q", 4, run_limit=ahead)
+    harness.submit("mine", "q", 2)
+    found = harness.scheduler.diagnose(key("mine"))
     assert (found.position, found.never, [h.key.name for h in found.holdings]) == (1, False, ["running"])
     assert found.refusals[0].shortfalls == (("cpu", 2000, 1000, 4000),)
-    forecast = Forecaster(world.scheduler, [key("mine")], world.now).run()[key("mine")]
+    forecast = Forecaster(harness.scheduler, [key("mine")], harness.now).run()[key("mine")]
     assert forecast.starts_at == (after and began + after)
 
 
 def test_an_estimate_counts_the_minimum_run_time_and_names_the_victim():
-    world = World(queue("q", 1, within="LowerPriority", timing=Timing(min_run=300)), settings=VIRTUAL)
-    world.submit("low", "q")
-    began = world.now
-    world.submit("high", "q", priority=5, settle=False)
-    forecasts = Forecaster(world.scheduler, [key("high")], world.now).run()
+    harness = Harness(queue("q", 1, within="LowerPriority", timing=Timing(min_run=300)), settings=VIRTUAL)
+    harness.submit("low", "q")
+    began = harness.now
+    harness.submit("high", "q", priority=5, schedule=False)
+    forecasts = Forecaster(harness.scheduler, [key("high")], harness.now).run()
     assert forecasts == {key("high"): (began + 300, (key("low"),))}
 
 
 def test_virtual_time_has_no_rests():
-    world = World(queue("q", 200, "c"), settings=VIRTUAL)
+    harness = Harness(queue("q", 200, "c"), settings=VIRTUAL)
     for size in range(101, 201):
-        world.submit(str(size), "q", size, run_limit=1, settle=False)
-    forecast = Forecaster(world.scheduler, [key("200")], 1000).run()[key("200")]
+        harness.submit(str(size), "q", size, run_limit=1, schedule=False)
+    forecast = Forecaster(harness.scheduler, [key("200")], 1000).run()[key("200")]
     assert forecast.starts_at == 1099
 
 
 def test_an_aged_victim_does_not_overtake_its_preemptor_in_a_strict_queue():
     timing = Timing(ageing=Ageing(interval=10, step=5, cap=5))
-    world = World(queue("q", 1, within="LowerPriority", strict_fifo=True, timing=timing))
-    world.submit("old", "q")
-    world.now += 100
-    world.submit("urgent", "q", priority=1)
-    assert (world.running, world.victims) == ({"urgent"}, ["old"])
+    harness = Harness(queue("q", 1, within="LowerPriority", strict_fifo=True, timing=timing))
+    harness.submit("old", "q")
+    harness.now += 100
+    harness.submit("urgent", "q", priority=1)
+    assert (harness.running, harness.victims) == ({"urgent"}, ["old"])
 
 
 def test_ageing_that_is_always_due_does_not_hold_up_admission():
-    world = World(queue("q", 1, timing=Timing(ageing=Ageing(interval=1, step=1, cap=1000))))
+    harness = Harness(queue("q", 1, timing=Timing(ageing=Ageing(interval=1, step=1, cap=1000))))
     for index in range(5):
-        world.submit(f"w{index}", "q", settle=False)
+        harness.submit(f"w{index}", "q", schedule=False)
     for _ in range(20):
-        world.now += 1
-        world.step(budget=3)
-    assert world.running == {"w0"}
+        harness.now += 1
+        harness.step(budget=3)
+    assert harness.running == {"w0"}

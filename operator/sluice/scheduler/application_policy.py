@@ -25,7 +25,7 @@ class ApplicationPolicy:
     fence: str = ""  # the queue or cohort outside of which it preempts nothing
 
     @property
-    def likeness(self) -> Hashable:
+    def equivalence_key(self) -> Hashable:
         """All of it that the verdict on a waiting workload depends on."""
         counted = any(limit.applications for limit in self.limits)
         return self.limits, self.preempts, self.fence, counted and self.application

@@ -17,9 +17,9 @@ class ConfigEvents:
 
     def __init__(self, context: SchedulerContext, loop: SchedulingLoop) -> None:
         self._context, self._cache, self._loop = context, context.cache, loop
-        self.hierarchy = Hierarchy(context.changes, self._on_fell, self._on_grow)
+        self.hierarchy = Hierarchy(context.changes, self._on_invalidate, self._on_rebuild)
         self.workload_events = WorkloadEvents(context, loop, self.hierarchy)
-        self._accounts_of: dict[
+        self._local_queues_of: dict[
             str, dict[LocalQueueUsage, None]
         ] = {}  # by the ClusterQueue that they point to
 
@@ -43,32 +43,34 @@ class ConfigEvents:
         context, order, ageing = self._context, _order(queue), queue.spec.timing.ageing
         self.hierarchy.set_queue(queue, spec)
         context.backfill.note(queue)
-        self._cache.touch(queue, *self._accounts_of.get(queue.name, ()))
+        self._cache.touch(queue, *self._local_queues_of.get(queue.name, ()))
         queue.usage_based = queue.spec.usage_based_order and context.settings.usage_decay is not None
-        if queue.entries and order != _order(queue):
-            self._loop.put_first(queue, self._line_up_anew)
-        if queue.entries and ageing != queue.spec.timing.ageing:
+        if queue.pending and order != _order(queue):
+            self._loop.put_first(queue, self._push_again)
+        if queue.pending and ageing != queue.spec.timing.ageing:
             self._loop.put_first(queue, context.ager.track)
 
-    def _line_up_anew(self, entry: PendingWorkload) -> None:
-        self._cache.line_up(entry)
-        self._context.reporter.tell(entry)
+    def _push_again(self, entry: PendingWorkload) -> None:
+        self._cache.push(entry)
+        self._context.reporter.mark(entry)
 
-    def _on_fell(self, tree: RootCohort) -> None:
-        self._context.claims.close_all(tree)
-        self._loop.abandon(tree)
+    def _on_invalidate(self, root: RootCohort) -> None:
+        self._context.preemptions.close_all(root)
+        self._loop.abandon(root)
 
-    def _on_grow(self, tree: RootCohort) -> None:
-        for queue in tree.queues:
+    def _on_rebuild(self, root: RootCohort) -> None:
+        for queue in root.queues:
             queue.epoch += 1
-            self._cache.touch(queue, *self._accounts_of.get(queue.name, ()))
+            self._cache.touch(queue, *self._local_queues_of.get(queue.name, ()))
             self._note_placement(queue)
             self._context.backfill.note(queue)
-            if queue.entries:
-                for batch in [batch for batch in queue.line.parked.items if batch.hopeless]:
-                    self._cache.set_parked(queue, batch, False)
-                queue.line.wake()
-                tree.parked[queue] = tree.waking[queue] = None
+            if queue.pending:
+                for eq_class in [
+                    eq_class for eq_class in queue.order.inadmissible.items if eq_class.unresolvable
+                ]:
+                    self._cache.set_inadmissible(queue, eq_class, False)
+                queue.order.wake()
+                root.inadmissible[queue] = root.waking[queue] = None
                 self._context.reporter.reconsider(queue)
                 self._loop.stir_queue(queue)
 
@@ -76,46 +78,46 @@ class ConfigEvents:
         """Workloads that are alike to the quota may differ to the nodes."""
         flavors = [option.flavor for options in queue.options for option in options]
         places = queue.name == UNQUEUED or any(flavor.node_fit or flavor.levels for flavor in flavors)
-        if places != queue.places:
-            queue.places = places
-            if queue.entries:
-                self._loop.put_first(queue, self._line_up_anew)
+        if places != queue.checks_nodes:
+            queue.checks_nodes = places
+            if queue.pending:
+                self._loop.put_first(queue, self._push_again)
 
     # LocalQueues
 
     def set_local_queue(self, spec: LocalQueueInfo) -> None:
-        account = self._cache.account(spec.key)
-        if account.spec != spec:
-            self._edit_account(account, spec)
+        local_queue = self._cache.local_queue(spec.key)
+        if local_queue.spec != spec:
+            self._edit_local_queue(local_queue, spec)
 
     def remove_local_queue(self, key: Key) -> None:
-        if (account := self._cache.accounts.get(key)) is not None:
-            account.consumed, account.sampled_at, account.restored = {}, None, False
-            self._edit_account(account, None)
-            self._cache.forget_if_unused(account)
+        if (local_queue := self._cache.local_queues.get(key)) is not None:
+            local_queue.consumed, local_queue.sampled_at, local_queue.restored = {}, None, False
+            self._edit_local_queue(local_queue, None)
+            self._cache.forget_if_unused(local_queue)
 
-    def queue_of(self, account: LocalQueueUsage) -> ClusterQueueNode | None:
-        return self.hierarchy.queues.get(account.spec.queue) if account.spec else None
+    def queue_of(self, local_queue: LocalQueueUsage) -> ClusterQueueNode | None:
+        return self.hierarchy.queues.get(local_queue.spec.queue) if local_queue.spec else None
 
-    def note_share(self, account: LocalQueueUsage) -> None:
-        self._context.changes.local_queues.add(account.key)
-        queue = self.queue_of(account)
+    def note_share(self, local_queue: LocalQueueUsage) -> None:
+        self._context.changes.local_queues.add(local_queue.key)
+        queue = self.queue_of(local_queue)
         if queue is not None and queue.usage_based:
-            self._context.backfill.review(queue.tree)
-            if queue.line.active:
+            self._context.backfill.review(queue.root)
+            if queue.order.active:
                 self._loop.stir_queue(queue)
 
-    def _edit_account(self, account: LocalQueueUsage, spec: LocalQueueInfo | None) -> None:
-        if account.spec is not None:
-            siblings = self._accounts_of[account.spec.queue]
-            del siblings[account]
+    def _edit_local_queue(self, local_queue: LocalQueueUsage, spec: LocalQueueInfo | None) -> None:
+        if local_queue.spec is not None:
+            siblings = self._local_queues_of[local_queue.spec.queue]
+            del siblings[local_queue]
             if not siblings:
-                del self._accounts_of[account.spec.queue]
+                del self._local_queues_of[local_queue.spec.queue]
         if spec is not None:
-            self._accounts_of.setdefault(spec.queue, {})[account] = None
-        account.spec = spec
-        account.update_share()
-        self.note_share(account)
+            self._local_queues_of.setdefault(spec.queue, {})[local_queue] = None
+        local_queue.spec = spec
+        local_queue.update_share()
+        self.note_share(local_queue)
 
     # Namespaces
 
@@ -124,16 +126,16 @@ class ConfigEvents:
         before = cache.namespaces.pop(name, {})
         if labels:
             cache.namespaces[name] = dict(labels)
-        if before == (labels or {}) or not cache.entries:
+        if before == (labels or {}) or not cache.pending:
             return
         for queue in self.hierarchy.queues.values():
             selector = queue.spec.namespace_selector
-            if selector and queue.entries and selects(selector, before) != selects(selector, labels or {}):
+            if selector and queue.pending and selects(selector, before) != selects(selector, labels or {}):
                 self._loop.put_first(queue, self._reselect, name)
 
     def _reselect(self, entry: PendingWorkload, namespace: str) -> None:
-        barred = entry.batch is not None and entry.batch.barred
-        if entry.workload.key.namespace == namespace and self._cache.is_barred(entry) != barred:
+        excluded = entry.eq_class is not None and entry.eq_class.excluded
+        if entry.workload.key.namespace == namespace and self._cache.is_excluded(entry) != excluded:
             self.workload_events.readmit(entry)
 
 

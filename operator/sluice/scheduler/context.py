@@ -19,11 +19,11 @@ class SchedulerContext:
         self.cache = Cache(settings, self.changes)
         self.assumed_pods = AssumedPods(settings.stuck_after)
         self.reporter = WaitReporter(self.cache, self.assumed_pods)
-        self.claims = PendingPreemptions(self.cache, self.reporter)
-        self.watch = QueueingHints(self.assumed_pods, rests=not settings.virtual)
+        self.preemptions = PendingPreemptions(self.cache, self.reporter)
+        self.hints = QueueingHints(self.assumed_pods, rests=not settings.virtual)
         self.backfill = Backfill(self.cache, self.assumed_pods)
         self.ager = Ager()
-        self.blocked_trees: dict[
+        self.blocked_roots: dict[
             RootCohort, None
         ] = {}  # with a head that only waits for another workload's pods
         # A round may span several calls of `schedule`, each of which sets these two.

@@ -13,13 +13,13 @@ class ClassicalIterator:
     """Those that borrow least go first, then priority, then age."""
 
     def __init__(self) -> None:
-        self._nominations: list[Assignment] = []
+        self._assignments: list[Assignment] = []
 
-    def add(self, nomination: Assignment) -> None:
-        self._nominations.append(nomination)
+    def add(self, assignment: Assignment) -> None:
+        self._assignments.append(assignment)
 
     def __iter__(self) -> Iterator[Assignment]:
-        return iter(sorted(self._nominations, key=lambda n: (n.borrowing, n.entry.rank)))
+        return iter(sorted(self._assignments, key=lambda n: (n.borrowing, n.entry.rank)))
 
 
 class FairSharingIterator:
@@ -33,8 +33,8 @@ class FairSharingIterator:
             ResourceNode | None, list[tuple[Rank, Assignment]]
         ] = {}  # None is above the root
 
-    def add(self, nomination: Assignment) -> None:
-        self._enter(nomination.entry.queue, nomination)
+    def add(self, assignment: Assignment) -> None:
+        self._enter(assignment.entry.queue, assignment)
 
     def __iter__(self) -> Iterator[Assignment]:
         cohorts = {c: None for n in self._contests if n is not None for c in (n, *n.ancestors())}
@@ -53,11 +53,11 @@ class FairSharingIterator:
         if contest := self._contests.get(cohort):
             self._enter(cohort, contest[0][1])
 
-    def _enter(self, node: ResourceNode, nomination: Assignment) -> None:
+    def _enter(self, node: ResourceNode, assignment: Assignment) -> None:
         rank: Rank = ()
         if node.parent is not None:
-            resource_node.add(nomination.charge)
-            borrows = node.borrows_any({cell.key for cell in nomination.charge})
-            rank = (borrows, node.share(), nomination.entry.rank, nomination.entry.queue.name)
-            resource_node.add(nomination.charge, -1)
-        heapq.heappush(self._contests.setdefault(node.parent, []), (rank, nomination))
+            resource_node.add(assignment.charge)
+            borrows = node.borrows_any({quota.key for quota in assignment.charge})
+            rank = (borrows, node.share(), assignment.entry.rank, assignment.entry.queue.name)
+            resource_node.add(assignment.charge, -1)
+        heapq.heappush(self._contests.setdefault(node.parent, []), (rank, assignment))

@@ -26,18 +26,18 @@ class Failures:
     def wake_at(self) -> float | None:
         return self._retries.earliest
 
-    def stop(self, tree: RootCohort, error: BaseException, now: float) -> Failure:
-        names = tuple(queue.name for queue in tree.queues)
+    def stop(self, root: RootCohort, error: BaseException, now: float) -> Failure:
+        names = tuple(queue.name for queue in root.queues)
         self._latest = {n: each for n, each in self._latest.items() if now - each[0] < 2 * LAST_RETRY_SECONDS}
         pauses = [2 * self._latest[name][1] for name in names if name in self._latest]
         pause = min(max(pauses, default=FIRST_RETRY_SECONDS), LAST_RETRY_SECONDS)
-        for queue in tree.queues:
-            parties: list[PendingWorkload | AdmittedWorkload] = [*queue.entries, *queue.holders]
-            for party in parties:
-                if party.claim is not None:  # the tree does not list a claim that was under review
-                    self._context.claims.close(tree, party.claim)
-            for entry in queue.entries:
-                self._context.reporter.tell(entry)
+        for queue in root.queues:
+            records: list[PendingWorkload | AdmittedWorkload] = [*queue.pending, *queue.admitted]
+            for record in records:
+                if record.preemption is not None:  # the tree does not list a claim that was under review
+                    self._context.preemptions.close(root, record.preemption)
+            for entry in queue.pending:
+                self._context.reporter.mark(entry)
         cause = f"{type(error).__name__}: {error}"[:_MOST_QUOTED]
         inactive = Inactive(
             "SchedulingFailed", f"scheduling failed on a bug in Sluice, and is retried: {cause}"

@@ -17,7 +17,7 @@ from sluice.scheduler.decisions import Decision
 from sluice.scheduler.flavorassigner.requests import has_quota
 from sluice.scheduler.queue.cluster_queue import EquivalenceClass
 from sluice.scheduler.queue.heap import Rank, Timers
-from sluice.scheduler.queue.prefilter import has_chance
+from sluice.scheduler.queue.prefilter import may_admit_any
 
 # The longest that a pass which never comes to rest can put off waking the parked.
 _PATIENCE_SECONDS = 2.0
@@ -44,9 +44,9 @@ class _QueueScan:
     def step(self) -> bool:
         """Returns False when the scan is over. Workloads that have left since it began are skipped."""
         if self.remaining is None:
-            self.remaining = list(reversed(self.queue.entries))
+            self.remaining = list(reversed(self.queue.pending))
         while self.remaining:
-            if (entry := self.remaining.pop()) in self.queue.entries:
+            if (entry := self.remaining.pop()) in self.queue.pending:
                 self.action(entry, *self.arguments)
                 return True
         return False
@@ -71,15 +71,15 @@ class SchedulingLoop:
             or self._chores
             or self._ageing_at is not None
             or context.reporter.busy
-            or context.watch.busy
+            or context.hints.busy
             or context.backfill.released()
-            or (context.blocked_trees and not context.cache.blocked)
+            or (context.blocked_roots and not context.cache.blocked)
         )
 
     @property
     def wake_at(self) -> float | None:
         context = self._context
-        times = [context.watch.wake_at, context.ager.wake_at, context.reporter.wake_at]
+        times = [context.hints.wake_at, context.ager.wake_at, context.reporter.wake_at]
         times += self._timers.earliest, self._retries.earliest
         return min((time for time in times if time is not None), default=None)
 
@@ -89,41 +89,41 @@ class SchedulingLoop:
 
     def restart_passes(self) -> None:
         """A suspended pass cannot be copied, so a snapshot starts its unfinished passes again."""
-        for tree in self._running:
-            tree.holds, tree.review_pledges = {}, True
+        for root in self._running:
+            root.holds, root.recheck_nominated = {}, True
 
-    def stir(self, tree: RootCohort) -> None:
-        tree.stirred = True
-        self._running[tree] = None
+    def stir(self, root: RootCohort) -> None:
+        root.stirred = True
+        self._running[root] = None
 
     def stir_queue(self, queue: ClusterQueueNode) -> None:
         """It may have another head."""
-        if queue.tree is not None:
-            queue.tree.ready[queue] = None
-            self.stir(queue.tree)
+        if queue.root is not None:
+            queue.root.ready[queue] = None
+            self.stir(queue.root)
 
-    def free(self, tree: RootCohort) -> None:
-        tree.freed = tree.review_pledges = True
-        self.stir(tree)
+    def free(self, root: RootCohort) -> None:
+        root.freed = root.recheck_nominated = True
+        self.stir(root)
 
-    def is_unfinished(self, tree: RootCohort) -> bool:
+    def is_unfinished(self, root: RootCohort) -> bool:
         """Whether the next call will go on deciding in this tree, even if no fact changes."""
-        watch = self._context.watch
-        if tree in self._running or tree in self._context.backfill.released():
+        hints = self._context.hints
+        if root in self._running or root in self._context.backfill.released():
             return True
-        return watch.busy and watch.owes(tree.queues)
+        return hints.busy and hints.owes(root.queues)
 
-    def hurry(self, tree: RootCohort) -> None:
+    def hurry(self, root: RootCohort) -> None:
         """An admission waits for the work that backfill has released, so no rest may come before its try."""
-        tree.hurried |= tree in self._context.backfill.released()
+        root.hurried |= root in self._context.backfill.released()
 
-    def abandon(self, tree: RootCohort) -> None:
-        self._running.pop(tree, None)
-        self._timers.discard(tree)
-        self._retries.discard(tree)
-        self._context.blocked_trees.pop(tree, None)
-        self._context.backfill.abandon(tree)
-        tree.task = None
+    def abandon(self, root: RootCohort) -> None:
+        self._running.pop(root, None)
+        self._timers.discard(root)
+        self._retries.discard(root)
+        self._context.blocked_roots.pop(root, None)
+        self._context.backfill.abandon(root)
+        root.task = None
 
     def schedule(self, now: float, budget: int) -> list[Decision]:
         context = self._context
@@ -140,18 +140,18 @@ class SchedulingLoop:
         self._wake_for_room(now)
         if context.settings.block_until_ready and not context.cache.blocked:
             self._unblock()
-        for tree in list(islice(self._running, budget)):
+        for root in list(islice(self._running, budget)):
             try:
-                budget -= self._advance(tree, budget)
+                budget -= self._advance(root, budget)
             except Exception as error:
-                raise CohortError(tree) from error
+                raise CohortError(root) from error
             if budget <= 0:
                 break
         if not self._running:
             context.reporter.report(context.decisions, now, budget)
         if self._woken:
-            context.watch.rest_from(now)
-            self._woken = [tree for tree in self._woken if tree in self._running]
+            context.hints.rest_from(now)
+            self._woken = [root for root in self._woken if root in self._running]
         context.assumed_pods.tick(now)
         return context.decisions
 
@@ -176,127 +176,127 @@ class SchedulingLoop:
     def _wake_for_time(self, now: float) -> None:
         backfill = self._context.backfill
         self._context.reporter.note_time(now)
-        while tree := self._timers.take(now):
-            self._running[tree] = None
-        for tree in backfill.released():
-            backfill.forget(tree)
-            self.free(tree)
-        while tree := self._retries.take(now):
-            tree.retry_at = math.inf
-            self.free(tree)
+        while root := self._timers.take(now):
+            self._running[root] = None
+        for root in backfill.released():
+            backfill.forget(root)
+            self.free(root)
+        while root := self._retries.take(now):
+            root.retry_at = math.inf
+            self.free(root)
 
     def _wake_for_room(self, now: float) -> None:
         """All trees compete for the same nodes, so they go in the order of their heads."""
         context = self._context
-        due = context.watch.take_due(now)
+        due = context.hints.take_due(now)
         if not due:
             return
         for waiter, queue in due.items():
-            assert queue.tree is not None
+            assert queue.root is not None
             if isinstance(waiter, EquivalenceClass):
-                context.cache.set_parked(queue, waiter, False)
-                queue.tree.ready[queue] = None
+                context.cache.set_inadmissible(queue, waiter, False)
+                queue.root.ready[queue] = None
             else:
-                queue.tree.review_pledges = True
-            if queue.spec.strict_fifo and self._layout != context.assumed_pods.model.layout:
+                queue.root.recheck_nominated = True
+            if queue.spec.strict_fifo and self._layout != context.assumed_pods.node_cache.layout:
                 context.reporter.reconsider(queue)  # those behind the head get no turn to find out
-            self.stir(queue.tree)
-        self._layout = context.assumed_pods.model.layout
+            self.stir(queue.root)
+        self._layout = context.assumed_pods.node_cache.layout
         self._running = dict.fromkeys(sorted(self._running, key=_best_head))
         self._woken = list(self._running)
 
     def _unblock(self) -> None:
         """Only one workload can start at a time, so trees go in the order of their heads."""
-        blocked = self._context.blocked_trees
-        for tree in blocked:
-            tree.review_pledges = True
-            self.stir(tree)
+        blocked = self._context.blocked_roots
+        for root in blocked:
+            root.recheck_nominated = True
+            self.stir(root)
         blocked.clear()
         self._running = dict.fromkeys(sorted(self._running, key=_best_head))
 
-    def _advance(self, tree: RootCohort, budget: int) -> int:
+    def _advance(self, root: RootCohort, budget: int) -> int:
         """Returns the steps taken. A pass that is not finished goes to the back."""
-        del self._running[tree]
-        if tree.task is None:
-            self._timers.discard(tree)
-            tree.task = self._pass(tree)
-        resource_node.add(tree.holds)
-        tree.now = self._context.now
-        self._context.backfill.review(tree)
+        del self._running[root]
+        if root.task is None:
+            self._timers.discard(root)
+            root.task = self._pass(root)
+        resource_node.add(root.holds)
+        root.now = self._context.now
+        self._context.backfill.review(root)
         steps, assumed_pods = 0, self._context.assumed_pods
-        for _ in tree.task:
+        for _ in root.task:
             steps += 1
-            if assumed_pods.effort or tree.effort >= _EFFORT_PER_STEP:
-                steps += assumed_pods.take_effort() + tree.effort // _EFFORT_PER_STEP
-                tree.effort = 0
+            if assumed_pods.effort or root.effort >= _EFFORT_PER_STEP:
+                steps += assumed_pods.take_effort() + root.effort // _EFFORT_PER_STEP
+                root.effort = 0
             if steps >= budget:
-                resource_node.add(tree.holds, -1)  # between calls the cells hold facts only
-                self._running[tree] = None
+                resource_node.add(root.holds, -1)  # between calls the cells hold facts only
+                self._running[root] = None
                 return steps
-        tree.task = None
-        if tree.retry_at < math.inf:
-            self._retries.set(tree, tree.retry_at)
+        root.task = None
+        if root.retry_at < math.inf:
+            self._retries.set(root, root.retry_at)
         return max(steps, 1)
 
-    def _pass(self, tree: RootCohort) -> Iterator[None]:
+    def _pass(self, root: RootCohort) -> Iterator[None]:
         context = self._context
         # Newcomers would take the room ahead of those who waited for it.
-        if context.watch.quiet_until and context.watch.owes(tree.queues):
-            self._timers.set(tree, context.watch.quiet_until)
+        if context.hints.quiet_until and context.hints.owes(root.queues):
+            self._timers.set(root, context.hints.quiet_until)
             return
         # Newcomers wait too: they would jump the queue, or cost a try of every head that never parks.
-        resting = (tree.freed or len(tree.ready) > _FREE_TRIES) and self._is_resting(tree)
-        tree.tries = 0
+        resting = (root.freed or len(root.ready) > _FREE_TRIES) and self._is_resting(root)
+        root.tries = 0
         while not resting:
-            yield from self._rounds(tree)
-            self._earn_rest(tree)
-            if context.claims.awaits_victims(tree):
+            yield from self._rounds(root)
+            self._earn_rest(root)
+            if context.preemptions.awaits_victims(root):
                 break
-            if tree.fresh or tree.fresh_until is not None:
-                context.claims.end_window(tree)
-            elif (tree.freed or tree.shifted) and not (resting := self._is_resting(tree)):
-                if not self._wake(tree):
+            if root.recent or root.window_ends_at is not None:
+                context.preemptions.end_window(root)
+            elif (root.freed or root.shifted) and not (resting := self._is_resting(root)):
+                if not self._wake(root):
                     break
             else:
                 break
         if resting:
-            self._timers.set(tree, tree.quiet_until)
+            self._timers.set(root, root.quiet_until)
             return
-        if tree.fresh_until is not None:
-            self._timers.set(tree, tree.fresh_until)
-        if context.assumed_pods.promises:
-            context.assumed_pods.revoke_unclaimed(tree)
+        if root.window_ends_at is not None:
+            self._timers.set(root, root.window_ends_at)
+        if context.assumed_pods.nominations:
+            context.assumed_pods.drop_stale_nominations(root)
 
-    def _is_resting(self, tree: RootCohort) -> bool:
-        return not tree.hurried and 0 < tree.quiet_until - self._context.now <= _LONGEST_REST_SECONDS
+    def _is_resting(self, root: RootCohort) -> bool:
+        return not root.hurried and 0 < root.quiet_until - self._context.now <= _LONGEST_REST_SECONDS
 
-    def _earn_rest(self, tree: RootCohort) -> None:
-        if tree.tries > _FREE_TRIES and not self._context.settings.virtual:
-            rest = min(tree.tries * _REST_SECONDS_PER_TRY, _LONGEST_REST_SECONDS)
-            tree.quiet_until = self._context.now + rest
+    def _earn_rest(self, root: RootCohort) -> None:
+        if root.tries > _FREE_TRIES and not self._context.settings.virtual:
+            rest = min(root.tries * _REST_SECONDS_PER_TRY, _LONGEST_REST_SECONDS)
+            root.quiet_until = self._context.now + rest
 
-    def _rounds(self, tree: RootCohort) -> Iterator[None]:
+    def _rounds(self, root: RootCohort) -> Iterator[None]:
         """Ends when the heads are back at flavor searches that have already led to nothing."""
         context = self._context
         fruitless: set[frozenset[Hashable]] = set()
         while True:
-            if context.claims.window_expired(tree, context.now):
-                context.claims.end_window(tree)
-            if tree.review_pledges:
-                tree.review_pledges = False
-                if tree.pledges:
-                    yield from SchedulingCycle(context, tree).review_pledges()
-            if tree.freed and self._must_wake(tree):
-                self._wake(tree)
-            tree.stirred = tree.newcomers = False
-            futile = bool(tree.ready) and self._give_up(tree)
-            if not tree.ready and not tree.review_pledges:
+            if context.preemptions.window_expired(root, context.now):
+                context.preemptions.end_window(root)
+            if root.recheck_nominated:
+                root.recheck_nominated = False
+                if root.nominated:
+                    yield from SchedulingCycle(context, root).recheck_nominated()
+            if root.freed and self._must_wake(root):
+                self._wake(root)
+            root.stirred = root.newcomers = False
+            futile = bool(root.ready) and self._give_up(root)
+            if not root.ready and not root.recheck_nominated:
                 break
-            if tree.waking and not futile:
-                yield from self._pass_over(tree)
-            current = SchedulingCycle(context, tree)
+            if root.waking and not futile:
+                yield from self._pass_over(root)
+            current = SchedulingCycle(context, root)
             yield from current.run(futile)
-            if current.progressed or tree.stirred or tree.review_pledges:
+            if current.progressed or root.stirred or root.recheck_nominated:
                 fruitless.clear()
                 continue
             fruitless.add(frozenset(current.searches_before))
@@ -304,76 +304,79 @@ class SchedulingLoop:
                 for entry in current.heads:
                     entry.resume = None
                 break
-        while tree.waking:  # behind a head that waits for its victims, or for another workload's pods
-            yield from self._activate(tree.waking.popitem()[0])
+        while root.waking:  # behind a head that waits for its victims, or for another workload's pods
+            yield from self._activate(root.waking.popitem()[0])
 
-    def _must_wake(self, tree: RootCohort) -> bool:
+    def _must_wake(self, root: RootCohort) -> bool:
         """Newcomers must not get freed quota ahead of the parked, nor may a long pass starve those."""
-        if self._is_resting(tree):
+        if self._is_resting(root):
             return False
         now = self._context.now
-        if tree.wake_by is None:
-            tree.wake_by = now + _PATIENCE_SECONDS
-        return tree.fresh_until is None and (tree.newcomers or now >= tree.wake_by)
+        if root.wake_by is None:
+            root.wake_by = now + _PATIENCE_SECONDS
+        return root.window_ends_at is None and (root.newcomers or now >= root.wake_by)
 
-    def _wake(self, tree: RootCohort) -> bool:
+    def _wake(self, root: RootCohort) -> bool:
         """Returns whether there is anybody to try."""
-        tree.freed, tree.shifted, tree.hurried, tree.wake_by = False, False, False, None
-        self._context.backfill.forget(tree)
-        tree.parked = {queue: None for queue in tree.parked if queue.line.parked.items}
-        for queue in tree.parked:
-            queue.line.wake()
-        tree.ready.update(tree.parked)
-        tree.waking.update(tree.parked)
-        tree.tries = len(tree.parked)
-        tree.effort += len(tree.parked) // _EFFORT_PER_STEP
-        self._earn_rest(tree)
-        return bool(tree.ready)
+        root.freed, root.shifted, root.hurried, root.wake_by = False, False, False, None
+        self._context.backfill.forget(root)
+        root.inadmissible = {queue: None for queue in root.inadmissible if queue.order.inadmissible.items}
+        for queue in root.inadmissible:
+            queue.order.wake()
+        root.ready.update(root.inadmissible)
+        root.waking.update(root.inadmissible)
+        root.tries = len(root.inadmissible)
+        root.effort += len(root.inadmissible) // _EFFORT_PER_STEP
+        self._earn_rest(root)
+        return bool(root.ready)
 
-    def _give_up(self, tree: RootCohort) -> bool:
+    def _give_up(self, root: RootCohort) -> bool:
         """Whether nobody in the tree can start. Then those who are owed a try stay parked without it.
 
         It is all or none, since even a refusal keeps quota from the later turns of its round.
         """
-        if not tree.waking and len(tree.ready) <= 1:
+        if not root.waking and len(root.ready) <= 1:
             return False
         settings = self._context.settings
-        for queue in tree.ready:
-            if has_chance(tree, queue, settings):
+        for queue in root.ready:
+            if may_admit_any(root, queue, settings):
                 return False
-            tree.effort += 1
-        for queue in list(tree.waking):
-            line = queue.line
-            if queue in tree.ready and not (line.favoured or queue.spec.strict_fifo):
-                line.rest()
-                del tree.waking[queue]
+            root.effort += 1
+        for queue in list(root.waking):
+            order = queue.order
+            if queue in root.ready and not (order.sticky or queue.spec.strict_fifo):
+                order.rest()
+                del root.waking[queue]
                 self._context.reporter.refresh(queue)
-                if not line.active:
-                    del tree.ready[queue]
+                if not order.active:
+                    del root.ready[queue]
         return True
 
-    def _pass_over(self, tree: RootCohort) -> Iterator[None]:
+    def _pass_over(self, root: RootCohort) -> Iterator[None]:
         """Where a refusal has no effect on anybody else, a turn that is sure to end in one is saved."""
         context = self._context
-        for queue in list(tree.waking):
-            line, spec = queue.line, queue.spec
-            alone = not (tree.branches or spec.strict_fifo) and spec.preemption.within_queue == "Never"
-            while (alone or line.laned) and not queue.inactive and (batch := line.first_owed()):
-                refused = alone and not has_quota(batch.entries.first(), context.settings)
-                if not (refused or line.laned):
+        for queue in list(root.waking):
+            order, spec = queue.order, queue.spec
+            alone = not (root.cohorts or spec.strict_fifo) and spec.preemption.within_queue == "Never"
+            while (alone or order.grouped) and not queue.inactive and (eq_class := order.first_due()):
+                refused = alone and not has_quota(eq_class.entries.first(), context.settings)
+                if not (refused or order.grouped):
                     break
-                context.cache.set_parked(queue, batch, refused)
+                context.cache.set_inadmissible(queue, eq_class, refused)
                 context.reporter.refresh(queue)
-                tree.tries += 1
+                root.tries += 1
                 yield
 
     def _activate(self, queue: ClusterQueueNode) -> Iterator[None]:
-        while not queue.inactive and (batch := queue.line.first_owed()):
-            self._context.cache.set_parked(queue, batch, False)
+        while not queue.inactive and (eq_class := queue.order.first_due()):
+            self._context.cache.set_inadmissible(queue, eq_class, False)
             yield
-        queue.line.rest()
+        queue.order.rest()
 
 
-def _best_head(tree: RootCohort) -> Rank:
-    heads = [*(claim.entry for claim in tree.pledges), *(queue.line.head() for queue in tree.ready)]
+def _best_head(root: RootCohort) -> Rank:
+    heads = [
+        *(preemption.entry for preemption in root.nominated),
+        *(queue.order.head() for queue in root.ready),
+    ]
     return min((head.rank for head in heads if head is not None), default=())

@@ -65,23 +65,25 @@ class Scheduler:
     def _unrelated_to(self, names: Collection[str]) -> Iterator[object]:
         """Yields the records of other root cohorts, unless nodes or waitForPodsReady tie those to these queues."""
         queues = self._hierarchy.queues
-        wanted = {queues[name].tree for name in names if name in queues}
+        wanted = {queues[name].root for name in names if name in queues}
         if not self._hierarchy.is_settled or self.settings.block_until_ready:
             return
         for queue in queues.values():
-            if queue.tree in wanted and (queue.places or any(entry.may_be_placed for entry in queue.entries)):
+            if queue.root in wanted and (
+                queue.checks_nodes or any(entry.may_be_placed for entry in queue.pending)
+            ):
                 return
-        for tree in filter(None, {queue.tree for queue in queues.values()} - wanted):
-            yield from (tree, *tree.branches, *tree.queues)
-            for queue in tree.queues:
-                yield from queue.line.batches.values()
+        for root in filter(None, {queue.root for queue in queues.values()} - wanted):
+            yield from (root, *root.cohorts, *root.queues)
+            for queue in root.queues:
+                yield from queue.order.classes.values()
 
     # Decisions
 
     def schedule(self, now: float, budget: int = 250) -> list[Decision]:
         """Takes about `budget` steps at most."""
         self._failures.retry(now)
-        self._hierarchy.grow()
+        self._hierarchy.rebuild()
         try:
             decisions = self._loop.schedule(now, budget)
         except CohortError as error:
@@ -89,9 +91,9 @@ class Scheduler:
                 raise
             decisions = [
                 *self._context.decisions,
-                self._failures.stop(error.tree, error.__cause__ or error, now),
+                self._failures.stop(error.root, error.__cause__ or error, now),
             ]
-        decisions = self._unsent.sift(decisions, now)
+        decisions = self._unsent.filter(decisions, now)
         for decision in decisions:
             if isinstance(decision, Admit):
                 self._draw_bookings(decision.key)
@@ -110,8 +112,10 @@ class Scheduler:
 
     def awaits(self, preemptor: Key, uid: str) -> bool:
         """Whether this workload still waits for that pod to leave its node."""
-        entry = self._cache.entries.get(preemptor)
-        return entry is not None and entry.claim is not None and uid in entry.claim.nomination.awaited
+        entry = self._cache.pending.get(preemptor)
+        return (
+            entry is not None and entry.preemption is not None and uid in entry.preemption.assignment.awaited
+        )
 
     def spare(self, uids: Collection[str]) -> None:
         """Takes back a `Displace`, or a part of one: nobody is going to delete these pods."""
@@ -139,7 +143,7 @@ class Scheduler:
     @property
     def nodes(self) -> NodeCache:
         """Feed it like any other fact. `busy` and `wake_at` tell whether a change concerns anybody."""
-        return self._context.assumed_pods.model
+        return self._context.assumed_pods.node_cache
 
     def set_flavor(self, flavor: FlavorInfo) -> None:
         self._hierarchy.set_flavor(flavor.name, flavor)
@@ -205,9 +209,9 @@ class Scheduler:
 
     def _draw_bookings(self, key: Key) -> None:
         """Planned pods occupy nodes themselves, so a booking must not hold room for them as well."""
-        holder = self._cache.holders.get(key)
-        if holder and (requests := holder.workload.provisioning_requests):
-            planned = [AssumedPod(key, pod.pod_set, pod.rank) for pod in holder.reservation.slots]
+        admitted = self._cache.admitted.get(key)
+        if admitted and (requests := admitted.workload.provisioning_requests):
+            planned = [AssumedPod(key, pod.pod_set, pod.rank) for pod in admitted.reservation.slots]
             self.bookings.plan(key, requests, planned)
             self._consumers.add(key)
         elif key in self._consumers:
@@ -215,74 +219,79 @@ class Scheduler:
             self._consumers.remove(key)
 
     def reservation(self, key: Key) -> Reservation | None:
-        holder = self._cache.holders.get(key)
-        return holder.reservation if holder else None
+        admitted = self._cache.admitted.get(key)
+        return admitted.reservation if admitted else None
 
     def workload(self, key: Key) -> WorkloadInfo | None:
-        party = self._cache.entries.get(key) or self._cache.holders.get(key)
-        return party.workload if party else None
+        record = self._cache.pending.get(key) or self._cache.admitted.get(key)
+        return record.workload if record else None
 
     # Reports
 
     def holdings(self) -> list[tuple[WorkloadInfo, float]]:
         """The workloads that hold quota, each with the time by which it will have ended."""
         return [
-            (holder.workload, holder.ends_at)
-            for holder in self._cache.holders.values()
-            if not self._unsent.has(holder.workload)
+            (admitted.workload, admitted.ends_at)
+            for admitted in self._cache.admitted.values()
+            if not self._unsent.has(admitted.workload)
         ]
 
     def verdict(self, key: Key) -> tuple[str, str] | None:
         """The reason and message of a pending workload, as they are now."""
-        self._hierarchy.grow()
-        entry = self._cache.entries.get(key)
-        return self._context.reporter.verdict(entry) if entry else None
+        self._hierarchy.rebuild()
+        entry = self._cache.pending.get(key)
+        return self._context.reporter.wait_reason(entry) if entry else None
 
     def diagnose(self, key: Key) -> Diagnosis | None:
         """Of a pending workload."""
-        self._hierarchy.grow()
-        entry = self._cache.entries.get(key)
+        self._hierarchy.rebuild()
+        entry = self._cache.pending.get(key)
         return diagnose(self._context, entry) if entry else None
 
     def outline(self, keys: Collection[Key]) -> dict[Key, Diagnosis]:
-        self._hierarchy.grow()
+        self._hierarchy.rebuild()
         return outlines(self._context, keys)
 
     def queue_report(self, name: str) -> QueueReport:
-        self._hierarchy.grow()
+        self._hierarchy.rebuild()
         queue = self._hierarchy.queues.get(name)
         if queue is None or name == UNQUEUED:
             return QueueReport(absent(name), Counters().report(False), {}, 0.0, ())
-        usage = queue.tally.report(active=queue.inactive is None)
-        path = tuple(branch.name for branch in queue.branches) or tuple(filter(None, [queue.spec.cohort]))
+        usage = queue.counters.report(active=queue.inactive is None)
+        path = tuple(cohort.name for cohort in queue.cohorts) or tuple(filter(None, [queue.spec.cohort]))
         return QueueReport(queue.inactive, usage, dict(queue.pending_requests), queue.weighted_share(), path)
 
     def local_queue_usage(self, key: Key) -> QueueUsage:
-        self._hierarchy.grow()
-        account = self._cache.accounts.get(key)
-        if account is None:
+        self._hierarchy.rebuild()
+        local_queue = self._cache.local_queues.get(key)
+        if local_queue is None:
             return Counters().report(False)
-        queue = self._config_events.queue_of(account)
-        return account.tally.report(active=queue is not None and queue.inactive is None)
+        queue = self._config_events.queue_of(local_queue)
+        return local_queue.counters.report(active=queue is not None and queue.inactive is None)
 
     def cohort_report(self, name: str) -> CohortReport:
-        self._hierarchy.grow()
-        branch = self._hierarchy.branches.get(name)
-        if branch is None:
+        self._hierarchy.rebuild()
+        cohort = self._hierarchy.cohorts.get(name)
+        if cohort is None:
             return CohortReport((), False, {}, {}, 0, 0.0)
-        path = tuple(node.name for node in branch.ancestors())
-        quota = {key: cell.quota for key, cell in branch.cells.items() if cell.quota}
-        tally = branch.tally
+        path = tuple(node.name for node in cohort.ancestors())
+        totals = {key: quota.total for key, quota in cohort.quotas.items() if quota.total}
+        counters = cohort.counters
         return CohortReport(
-            path, bool(branch.cycle), quota, dict(tally.reserved), tally.admitted, branch.weighted_share()
+            path,
+            bool(cohort.cycle),
+            totals,
+            dict(counters.reserved),
+            counters.admitted,
+            cohort.weighted_share(),
         )
 
     def cohort_names(self) -> list[str]:
-        self._hierarchy.grow()
-        return sorted(self._hierarchy.branches)
+        self._hierarchy.rebuild()
+        return sorted(self._hierarchy.cohorts)
 
     def take_changes(self) -> Changes:
-        self._hierarchy.grow()
+        self._hierarchy.rebuild()
         changes = self._context.changes
         if UNQUEUED in changes.queues:
             changes.queues.remove(UNQUEUED)
@@ -294,25 +303,29 @@ class Scheduler:
     # Admission fair sharing
 
     def sample_usage(self, now: float) -> None:
-        for account in self._cache.accounts.values():
-            if self._config_events.queue_of(account) is not None:
-                account.sample(now)
-                self._config_events.note_share(account)
+        for local_queue in self._cache.local_queues.values():
+            if self._config_events.queue_of(local_queue) is not None:
+                local_queue.sample(now)
+                self._config_events.note_share(local_queue)
 
     def consumed(self, key: Key) -> tuple[Mapping[str, float], float] | None:
-        account = self._cache.accounts.get(key)
-        if account is None or account.sampled_at is None:
+        local_queue = self._cache.local_queues.get(key)
+        if local_queue is None or local_queue.sampled_at is None:
             return None
-        return dict(account.consumed), account.sampled_at
+        return dict(local_queue.consumed), local_queue.sampled_at
 
     def restore_consumed(self, key: Key, consumed: Mapping[str, float], updated_at: float) -> None:
         """Takes the history from before a restart. After the first call, only a newer one counts."""
-        account = self._cache.account(key)
-        if not account.restored or updated_at > (account.sampled_at or 0.0):
-            account.consumed, account.sampled_at, account.restored = dict(consumed), updated_at, True
-            account.update_share()
-            self._config_events.note_share(account)
+        local_queue = self._cache.local_queue(key)
+        if not local_queue.restored or updated_at > (local_queue.sampled_at or 0.0):
+            local_queue.consumed, local_queue.sampled_at, local_queue.restored = (
+                dict(consumed),
+                updated_at,
+                True,
+            )
+            local_queue.update_share()
+            self._config_events.note_share(local_queue)
 
     def local_queue_share(self, key: Key) -> float:
-        account = self._cache.accounts.get(key)
-        return account.share if account else 0.0
+        local_queue = self._cache.local_queues.get(key)
+        return local_queue.share if local_queue else 0.0

@@ -28,21 +28,21 @@ class UnsentAdmissions:
         return bool(self._admissions)
 
     def has(self, workload: WorkloadInfo) -> bool:
-        return workload.key in self._admissions and self._cache.holders[workload.key].workload == workload
+        return workload.key in self._admissions and self._cache.admitted[workload.key].workload == workload
 
     def forget(self, key: Key) -> None:
         self._admissions.pop(key, None)
 
-    def sift(self, decisions: list[Decision], now: float) -> list[Decision]:
+    def filter(self, decisions: list[Decision], now: float) -> list[Decision]:
         """From the decisions of one call, those to carry out now, after the admissions that are now safe."""
         others: list[Decision] = []
         relieved: set[Key] = set()  # preemptors that need not wait for a victim after all
         for decision in decisions:
             if isinstance(decision, Admit):
-                self._admissions[decision.key] = decision, self._cache.holders[decision.key], now
+                self._admissions[decision.key] = decision, self._cache.admitted[decision.key], now
             elif isinstance(decision, Preempt) and decision.key in self._admissions:
                 del self._admissions[decision.key]
-                self._workload_events.submit(self._cache.holders[decision.key].workload)
+                self._workload_events.submit(self._cache.admitted[decision.key].workload)
                 relieved.add(decision.preemptor)
             elif not (relieved and isinstance(decision, Wait) and decision.key in relieved):
                 others.append(decision)
@@ -51,44 +51,44 @@ class UnsentAdmissions:
     def _release(self, now: float) -> list[Admit]:
         released = []
         reclaims: dict[RootCohort, bool] = {}
-        for key, (admit, holder, made_at) in list(self._admissions.items()):
+        for key, (admit, admitted, made_at) in list(self._admissions.items()):
             recent = 0 <= now - made_at < LONGEST_DELAY_SECONDS
-            if recent and (self._queues_may_preempt(holder, reclaims) or self._gangs_may_preempt(holder)):
+            if recent and (self._queues_may_preempt(admitted, reclaims) or self._gangs_may_preempt(admitted)):
                 continue
             del self._admissions[key]
             released.append(admit)
         return released
 
-    def _queues_may_preempt(self, holder: AdmittedWorkload, reclaims: dict[RootCohort, bool]) -> bool:
+    def _queues_may_preempt(self, admitted: AdmittedWorkload, reclaims: dict[RootCohort, bool]) -> bool:
         """`reclaims` remembers, by tree, whether any waiting work may preempt in other queues."""
-        tree = holder.queue.tree
-        if tree is None or not self._loop.is_unfinished(tree):
+        root = admitted.queue.root
+        if root is None or not self._loop.is_unfinished(root):
             return False
-        if tree not in reclaims:
-            reclaims[tree] = any(q.entries and q.spec.preemption.reclaim != "Never" for q in tree.queues)
-        contested = _is_outranked(holder) or (reclaims[tree] and _may_borrow(holder))
+        if root not in reclaims:
+            reclaims[root] = any(q.pending and q.spec.preemption.reclaim != "Never" for q in root.queues)
+        contested = _is_outranked(admitted) or (reclaims[root] and _may_borrow(admitted))
         if contested:
-            self._loop.hurry(tree)
+            self._loop.hurry(root)
         return contested
 
-    def _gangs_may_preempt(self, holder: AdmittedWorkload) -> bool:
+    def _gangs_may_preempt(self, admitted: AdmittedWorkload) -> bool:
         """Those with no queue take the nodes of pods of lower priority, whichever tree those are in."""
         gangs = self._hierarchy.queues.get(UNQUEUED)
-        if not (holder.reservation.slots and gangs and gangs.tree and gangs.line.batches):
+        if not (admitted.reservation.slots and gangs and gangs.root and gangs.order.classes):
             return False
-        outranked = gangs.line.top_priority() > holder.workload.priority_of_pods
-        return outranked and self._loop.is_unfinished(gangs.tree)
+        outranked = gangs.order.top_priority() > admitted.workload.priority_of_pods
+        return outranked and self._loop.is_unfinished(gangs.root)
 
 
-def _is_outranked(holder: AdmittedWorkload) -> bool:
+def _is_outranked(admitted: AdmittedWorkload) -> bool:
     """Whether some that wait in its own queue may have the priority to preempt it."""
-    policy, line = holder.queue.spec.preemption.within_queue, holder.queue.line
-    if policy == "Never" or not line.batches:
+    policy, order = admitted.queue.spec.preemption.within_queue, admitted.queue.order
+    if policy == "Never" or not order.classes:
         return False
-    return line.top_priority() - (policy == "LowerPriority") >= holder.workload.priority
+    return order.top_priority() - (policy == "LowerPriority") >= admitted.workload.priority
 
 
-def _may_borrow(holder: AdmittedWorkload) -> bool:
+def _may_borrow(admitted: AdmittedWorkload) -> bool:
     """Whether its queue borrows, or might once more of its work is admitted."""
-    queue = holder.queue
-    return queue.parent is not None and (bool(queue.entries) or queue.borrows())
+    queue = admitted.queue
+    return queue.parent is not None and (bool(queue.pending) or queue.borrows())

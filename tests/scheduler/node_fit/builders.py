@@ -7,7 +7,7 @@ from sluice.scheduler.decisions import Admit, Preempt, PreemptPods
 from sluice.scheduler.nodes.node_info import Node, PodInfo
 from sluice.scheduler.preemption.pod_priority import GANG_LABEL
 from sluice.scheduler.types import UNQUEUED, FlavorInfo, PodSetInfo
-from tests.scheduler.builders import World, key
+from tests.scheduler.builders import Harness, key
 from tests.scheduler.nodes.builders import node, shape
 
 FIT = FlavorInfo("default", node_fit=True)
@@ -32,14 +32,14 @@ def in_gang(name):
     return ((GANG_LABEL, name),)
 
 
-class Site(World):
+class NodeHarness(Harness):
     """Pods bind as planned while `binds` is set, and those told to go do so at once unless named in `stuck`."""
 
     patience = 30
 
     def __init__(self, *objects, **options):
         self.binds = True
-        self.displaced = []
+        self.preempted_pods = []
         super().__init__(FIT, *objects, **options)
 
     @property
@@ -65,7 +65,7 @@ class Site(World):
     def delete(self, *names):
         for name in names:
             self.model.vacate(name)
-        self.settle()
+        self.run_until_idle()
 
     def bind(self, name):
         workload, reservation = self.workloads[name], self.scheduler.reservation(key(name))
@@ -100,7 +100,7 @@ class Site(World):
         if isinstance(decision, Admit) and self.binds:
             self.bind(decision.key.name)
         elif isinstance(decision, PreemptPods):
-            self.displaced += [pod.name for pod in decision.pods]
+            self.preempted_pods += [pod.name for pod in decision.pods]
             for uid in set(decision.uids) - self.stuck:
                 self.model.vacate(uid)
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from tests.scheduler.node_fit.builders import Site, in_gang, pods
+from tests.scheduler.node_fit.builders import NodeHarness, in_gang, pods
 from tests.scheduler.nodes.builders import node
 
 SMALL_FIRST, LARGE_FIRST = {"a": 50, "b": 100, "c": 100}, {"a": 100, "b": 50}
@@ -12,18 +12,20 @@ SMALL_FIRST, LARGE_FIRST = {"a": 50, "b": 100, "c": 100}, {"a": 100, "b": 50}
 
 def play(order, size, members, high, min_resources, prompt):
     """`order` has a letter for each pod. A letter without `members` is a pod that kube-scheduler binds."""
-    site, seen = Site(node("n", 300, pods=32)), Counter()
+    harness, seen = NodeHarness(node("n", 300, pods=32)), Counter()
     for index, name in enumerate(order):
         seen[name] += 1
         priority = 1000 if name in high else 100
         if name not in members:
-            site.foreign(f"{name}{index}", "n", size[name], priority)
+            harness.foreign(f"{name}{index}", "n", size[name], priority)
         elif seen[name] == members[name]:
             least = {"cpu": members[name] * size[name] * 1000} if min_resources else {}
             group = pods(members[name], size[name], labels=in_gang(name))
-            site.gang(name, group, priority=priority, preempts_pods=True, min_resources=least, settle=prompt)
-    site.settle()
-    return site
+            harness.gang(
+                name, group, priority=priority, preempts_pods=True, min_resources=least, schedule=prompt
+            )
+    harness.run_until_idle()
+    return harness
 
 
 @pytest.mark.parametrize("prompt", [True, False])
@@ -44,15 +46,15 @@ def play(order, size, members, high, min_resources, prompt):
     ],
 )
 def test_one_node(order, size, members, high, min_resources, running, prompt):
-    site = play(order, size, members, high, min_resources, prompt)
+    harness = play(order, size, members, high, min_resources, prompt)
     plain = sum(name not in members for name in order)
-    assert (site.running, site.displaced) == (running, [])
-    assert len(site.model.state("n").occupants) == plain + sum(members[name] for name in running)
+    assert (harness.running, harness.preempted_pods) == (running, [])
+    assert len(harness.model.state("n").occupants) == plain + sum(members[name] for name in running)
 
 
 def test_an_impossible_group_blocks_nobody():
-    site = Site(*(node(f"n{index}", cpu) for index, cpu in enumerate((6, 2, 2, 2))))
-    site.gang("big", pods(6, 4))
-    site.gang("small", pods(1, 2))
-    assert site.running == {"small"}
-    assert site.message("big").startswith("can never fit on the present nodes: 6 pods need 4 cpu each")
+    harness = NodeHarness(*(node(f"n{index}", cpu) for index, cpu in enumerate((6, 2, 2, 2))))
+    harness.gang("big", pods(6, 4))
+    harness.gang("small", pods(1, 2))
+    assert harness.running == {"small"}
+    assert harness.message("big").startswith("can never fit on the present nodes: 6 pods need 4 cpu each")

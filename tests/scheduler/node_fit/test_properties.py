@@ -12,7 +12,7 @@ from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.types import UNQUEUED, FlavorInfo, SchedulerSettings, TopologyRequestInfo
 from tests.scheduler import scenarios
 from tests.scheduler.builders import key
-from tests.scheduler.node_fit.builders import Site
+from tests.scheduler.node_fit.builders import NodeHarness
 from tests.scheduler.nodes.builders import contents, node, term
 from tests.scheduler.scenarios import QUEUES, exceeded, randoms
 
@@ -21,7 +21,7 @@ quick = settings(max_examples=30, derandomize=True, deadline=None, database=None
 NODES = ("n0", "n1", "n2", "n3")
 
 
-class Play(scenarios.RandomPlay, Site):
+class Play(scenarios.RandomPlay, NodeHarness):
     """Random events. Victims and their pods stay until an event lets them go."""
 
     events = 40
@@ -54,12 +54,12 @@ class Play(scenarios.RandomPlay, Site):
 
         return tuple(map(placed, scenarios.random_pod_sets(self.rng)[: 1 if self.plain else 2]))
 
-    def arrive(self, settle=False):
+    def arrive(self, schedule=False):
         self.count += 1
         name, rng = f"w{self.count}", self.rng
         self.stuck.add(name)
         self.binds = rng.random() < 0.7
-        fields = {"priority": rng.randint(0, 3), "settle": settle}
+        fields = {"priority": rng.randint(0, 3), "schedule": schedule}
         if rng.random() < 0.2:
             self.gang(name, *self.random_pod_sets(), preempts_pods=rng.random() < 0.8, **fields)
         else:
@@ -125,7 +125,7 @@ class Play(scenarios.RandomPlay, Site):
 
 def overfull(model):
     """Promises to preemptors overlap their victims, and are no pods yet."""
-    real = model.without([k for s in model.states() for k in s.occupants if getattr(k, "promised", False)])
+    real = model.without([k for s in model.states() for k in s.occupants if getattr(k, "nominated", False)])
     return [s.name for s in real.states() if any(n > s.allocatable[r] for r, n in s.requested.items())]
 
 
@@ -171,7 +171,7 @@ def test_each_victim_was_needed_and_the_preemptor_starts(rng):
     play = Play(rng, SchedulerSettings(), plain=True)
     for _ in range(20):
         before, model, start = play.reservations, play.model.what_if(), len(play.log)
-        name = play.arrive(settle=True)
+        name = play.arrive(schedule=True)
         decisions = [d for d in play.log[start:] if isinstance(d, Admit | Preempt)]
         victims = [d.key.name for d in decisions if isinstance(d, Preempt) and d.preemptor.name == name]
         room = {v: [*before[v].pods, *slots(model, v)] for v in victims if v in before}
@@ -182,9 +182,9 @@ def test_each_victim_was_needed_and_the_preemptor_starts(rng):
         admission = next(d.admission for d in play.log[start:] if isinstance(d, Admit) and d.key.name == name)
         for spared in victims:
             others = [r.admission for other, r in before.items() if other == spared or other not in victims]
-            world = model.without(each for victim in victims if victim != spared for each in room[victim])
+            harness = model.without(each for victim in victims if victim != spared for each in room[victim])
             assert (
-                find_plan(world, demands(play.workloads[name])) is None
+                find_plan(harness, demands(play.workloads[name])) is None
                 or exceeded(play.specs, [admission, *others])
                 or scenarios.borrows(play.specs, admission, others)  # some victims are only for who does not
             )
@@ -201,7 +201,7 @@ def slots(model, name):
 def test_a_pass_with_no_new_event_changes_nothing(rng):
     play = Play(rng)
     list(play.run(edits=True))
-    play.settle()
+    play.run_until_idle()
     version = play.model.changed
     play.repeat_workloads()
     for state in list(play.model.states()):

@@ -8,7 +8,7 @@ import math
 from collections.abc import Hashable, Iterator
 from itertools import islice
 
-from sluice.scheduler.backfill.head_reservation import HeadReservation, HeadReserver, charged, seat
+from sluice.scheduler.backfill.head_reservation import HeadReservation, HeadReserver, add_to_nodes, charged
 from sluice.scheduler.cache import resource_node
 from sluice.scheduler.cache.cache import Cache
 from sluice.scheduler.cache.records import ClusterQueueNode, PendingWorkload, RootCohort
@@ -23,69 +23,69 @@ _MOST_CONTENDERS = 8  # at the front of a queue that are tried for a booking, if
 class Backfill:
     def __init__(self, cache: Cache, assumed_pods: AssumedPods) -> None:
         self._cache, self._assumed_pods = cache, assumed_pods
-        self._booker = HeadReserver(cache, assumed_pods)
+        self._reserver = HeadReserver(cache, assumed_pods)
         self.queues: dict[ClusterQueueNode, None] = {}
-        self._bookings: dict[PendingWorkload, HeadReservation | None] = {}
-        self._booked_at: Hashable = None  # the version of the facts behind those
+        self._reservations: dict[PendingWorkload, HeadReservation | None] = {}
+        self._reserved_for: Hashable = None  # the version of the facts behind those
         # By tree, the heads that keep some of its work waiting, each with who led its queue then.
         self._held: dict[RootCohort, dict[PendingWorkload, PendingWorkload | None]] = {}
         self._holding: dict[
             RootCohort, dict[RootCohort, None]
         ] = {}  # by the tree of such a head, those that wait
         self._doubtful: dict[RootCohort, bool] = {}  # of those that wait; True if they are surely released
-        self._by_tree: dict[RootCohort, list[ClusterQueueNode]] = {}
+        self._by_root: dict[RootCohort, list[ClusterQueueNode]] = {}
 
     def note(self, queue: ClusterQueueNode) -> None:
         """Its tree has been rebuilt."""
-        self._booked_at = None
-        self._by_tree.clear()
+        self._reserved_for = None
+        self._by_root.clear()
         if queue.spec.timing.backfill and not queue.inactive:
             self.queues[queue] = None
         else:
             self.queues.pop(queue, None)
 
-    def clear(self, nomination: Assignment, now: float) -> Assignment | HeadReservation:
+    def clear(self, assignment: Assignment, now: float) -> Assignment | HeadReservation:
         """This nomination or another that delays no head; else the booking that is in its way."""
-        entry = nomination.entry
-        tree = entry.queue.tree
-        assert tree is not None
+        entry = assignment.entry
+        root = entry.queue.root
+        assert root is not None
         if entry.has_preempted:  # it was cleared then, and its victims must not have gone for nothing
-            return nomination
-        with resource_node.without(tree.holds):
-            bookings = list(self._binding(tree, entry, now))
-            blocker = self._blocker(nomination, bookings)
+            return assignment
+        with resource_node.without(root.holds):
+            reservations = list(self._binding(root, entry, now))
+            blocker = self._blocker(assignment, reservations)
             if blocker is None:
-                return nomination
-            detour = self._detour(entry, bookings)
-            if detour and self._blocker(detour, bookings) is None:
+                return assignment
+            detour = self._detour(entry, reservations)
+            if detour and self._blocker(detour, reservations) is None:
                 return detour
-        self._held.setdefault(tree, {})[blocker.head] = self._leader(blocker.head.queue)
-        assert blocker.head.queue.tree is not None
-        self._holding.setdefault(blocker.head.queue.tree, {})[tree] = None
-        self._doubtful.setdefault(tree, False)
+        self._held.setdefault(root, {})[blocker.head] = self._leader(blocker.head.queue)
+        assert blocker.head.queue.root is not None
+        self._holding.setdefault(blocker.head.queue.root, {})[root] = None
+        self._doubtful.setdefault(root, False)
         return blocker
 
-    def booking(
+    def reservation(
         self, queue: ClusterQueueNode, before: PendingWorkload | None = None
     ) -> HeadReservation | None:
         """Of the queue's head, unless that is `before` or behind it."""
-        version = self._cache.version, self._assumed_pods.stamp
-        if version != self._booked_at:
-            self._bookings, self._booked_at = {}, version
+        version = self._cache.version, self._assumed_pods.nodes_version
+        if version != self._reserved_for:
+            self._reservations, self._reserved_for = {}, version
         for contender in islice(self._contenders(queue), _MOST_CONTENDERS):
             if contender is before:
                 return None
-            if contender not in self._bookings:
-                self._bookings[contender] = self._booker.book(contender)
-            if booking := self._bookings[contender]:
-                return booking
+            if contender not in self._reservations:
+                self._reservations[contender] = self._reserver.reserve(contender)
+            if reservation := self._reservations[contender]:
+                return reservation
         return None
 
-    def review(self, tree: RootCohort | None) -> None:
+    def review(self, root: RootCohort | None) -> None:
         """Its queues may have other heads by the time that `released` is next asked."""
-        if tree in self._holding:
-            waiting = self._holding[tree] = {
-                other: None for other in self._holding[tree] if other in self._held
+        if root in self._holding:
+            waiting = self._holding[root] = {
+                other: None for other in self._holding[root] if other in self._held
             }
             for other in waiting:
                 self._doubtful.setdefault(other, False)
@@ -96,74 +96,87 @@ class Backfill:
             self._doubtful = {t: True for t, sure in self._doubtful.items() if sure or self._is_released(t)}
         return list(self._doubtful)
 
-    def _is_released(self, tree: RootCohort) -> bool:
-        heads = self._held[tree]
-        return any(head.batch is None or self._leader(head.queue) is not led for head, led in heads.items())
+    def _is_released(self, root: RootCohort) -> bool:
+        heads = self._held[root]
+        return any(
+            head.eq_class is None or self._leader(head.queue) is not led for head, led in heads.items()
+        )
 
-    def forget(self, tree: RootCohort) -> None:
+    def forget(self, root: RootCohort) -> None:
         """Its parked work gets another try."""
-        self._held.pop(tree, None)
-        self._doubtful.pop(tree, None)
+        self._held.pop(root, None)
+        self._doubtful.pop(root, None)
 
-    def abandon(self, tree: RootCohort) -> None:
-        self.forget(tree)
-        self._doubtful.update((other, True) for other in self._holding.pop(tree, ()) if other in self._held)
+    def abandon(self, root: RootCohort) -> None:
+        self.forget(root)
+        self._doubtful.update((other, True) for other in self._holding.pop(root, ()) if other in self._held)
 
-    def _queues_in(self, tree: RootCohort) -> list[ClusterQueueNode]:
-        if not self._by_tree:
+    def _queues_in(self, root: RootCohort) -> list[ClusterQueueNode]:
+        if not self._by_root:
             for queue in self.queues:
-                if queue.tree is not None:
-                    self._by_tree.setdefault(queue.tree, []).append(queue)
-        return self._by_tree.get(tree, [])
+                if queue.root is not None:
+                    self._by_root.setdefault(queue.root, []).append(queue)
+        return self._by_root.get(root, [])
 
-    def _binding(self, tree: RootCohort, entry: PendingWorkload, now: float) -> Iterator[HeadReservation]:
+    def _binding(self, root: RootCohort, entry: PendingWorkload, now: float) -> Iterator[HeadReservation]:
         limit = entry.workload.run_limit
-        for queue in self.queues if entry.may_be_placed else self._queues_in(tree):
-            if queue.tree is None:
+        for queue in self.queues if entry.may_be_placed else self._queues_in(root):
+            if queue.root is None:
                 continue
-            booking = self.booking(queue, before=entry)
-            if booking is None or (limit is not None and now + limit <= booking.start < math.inf):
+            reservation = self.reservation(queue, before=entry)
+            if reservation is None or (limit is not None and now + limit <= reservation.start < math.inf):
                 continue
-            rival = queue is not entry.queue and entry.queue in self.queues
-            if not (rival and entry.rank < booking.head.rank and self.booking(entry.queue, entry) is None):
-                yield booking
+            competes = queue is not entry.queue and entry.queue in self.queues
+            if not (
+                competes
+                and entry.rank < reservation.head.rank
+                and self.reservation(entry.queue, entry) is None
+            ):
+                yield reservation
 
-    def _blocker(self, nomination: Assignment, bookings: list[HeadReservation]) -> HeadReservation | None:
-        queue = nomination.entry.queue
-        for booking in bookings:
-            theirs = booking.head.queue
-            related = theirs.tree is queue.tree
-            if related and theirs is not queue and booking.nomination.borrowing and not nomination.borrowing:
+    def _blocker(self, assignment: Assignment, reservations: list[HeadReservation]) -> HeadReservation | None:
+        queue = assignment.entry.queue
+        for reservation in reservations:
+            theirs = reservation.head.queue
+            related = theirs.root is queue.root
+            if (
+                related
+                and theirs is not queue
+                and reservation.assignment.borrowing
+                and not assignment.borrowing
+            ):
                 continue
-            if not self._booker.spares(booking, nomination):
-                return booking
+            if not self._reserver.spares(reservation, assignment):
+                return reservation
         return None
 
-    def _detour(self, entry: PendingWorkload, bookings: list[HeadReservation]) -> Assignment | None:
+    def _detour(self, entry: PendingWorkload, reservations: list[HeadReservation]) -> Assignment | None:
         """Other flavors, other nodes or fewer pods, found with the heads' room taken already."""
         aside: Charge = {}
-        for booking in bookings:
-            if booking.head.queue.tree is entry.queue.tree:
-                cells = entry.queue.cells.values()
-                with resource_node.without(booking.released), charged(booking.nomination.charge):
-                    then = [max(0, cell.available()) for cell in cells]
-                for cell, left in zip(cells, then, strict=True):
-                    aside[cell] = max(aside.get(cell, 0), cell.available() - left)
-        world = None
+        for reservation in reservations:
+            if reservation.head.queue.root is entry.queue.root:
+                quotas = entry.queue.quotas.values()
+                with resource_node.without(reservation.released), charged(reservation.assignment.charge):
+                    then = [max(0, quota.available()) for quota in quotas]
+                for quota, left in zip(quotas, then, strict=True):
+                    aside[quota] = max(aside.get(quota, 0), quota.available() - left)
+        view = None
         if entry.may_be_placed:
-            world = self._assumed_pods.view(entry).what_if()
-            for booking in bookings:
-                seat(world, booking.nomination)
+            view = self._assumed_pods.view(entry).what_if()
+            for reservation in reservations:
+                add_to_nodes(view, reservation.assignment)
         with charged(aside):
-            return self._booker.nominate(entry, world)
+            return self._reserver.assign(entry, view)
 
     def _leader(self, queue: ClusterQueueNode) -> PendingWorkload | None:
         return next(self._contenders(queue), None) if queue in self.queues else None
 
     def _contenders(self, queue: ClusterQueueNode) -> Iterator[PendingWorkload]:
         """One of each batch, in order. What can never fit holds nobody up, and a preemptor has its claim."""
-        for entry in queue.line.leaders():
-            batch = entry.batch
-            unfit = batch is None or batch.barred or batch.hopeless or entry.claim is not None
+        for entry in queue.order.leaders():
+            eq_class = entry.eq_class
+            unfit = (
+                eq_class is None or eq_class.excluded or eq_class.unresolvable or entry.preemption is not None
+            )
             if not unfit and could_have_quota(entry, self._cache.settings):
                 yield entry

@@ -20,19 +20,19 @@ from sluice.scheduler.nodes.node_info import PodInfo
 from sluice.scheduler.queue.heap import SortedItems
 
 # When it ends, when it began, the quota that it frees in the head's tree, and its keys in the node model.
-_Lease = tuple[float, float, Charge, list[Hashable]]
+_Ending = tuple[float, float, Charge, list[Hashable]]
 
 
 @dataclass(slots=True, eq=False)
 class HeadReservation:
     start: float  # infinite if the head needs the room of work that has no limit
-    nomination: Assignment  # of the head, then
+    assignment: Assignment  # of the head, then
     released: Charge  # by then
-    world: NodeCache | None  # the nodes then, if the head may be placed
+    view: NodeCache | None  # the nodes then, if the head may be placed
 
     @property
     def head(self) -> PendingWorkload:
-        return self.nomination.entry
+        return self.assignment.entry
 
 
 class HeadReserver:
@@ -41,140 +41,144 @@ class HeadReserver:
     def __init__(self, cache: Cache, assumed_pods: AssumedPods) -> None:
         self._cache, self._assumed_pods = cache, assumed_pods
 
-    def book(self, head: PendingWorkload) -> HeadReservation | None:
+    def reserve(self, head: PendingWorkload) -> HeadReservation | None:
         """None if it would not fit even after all admitted work has ended."""
-        later = self._leases(head)
-        leases = self._fewest_for_quota(head, later)
-        if leases is None:
+        later = self._future_endings(head)
+        endings = self._fewest_for_quota(head, later)
+        if endings is None:
             return None
-        low = len(leases)
-        for lease in later:  # as far as the first that ends later than those
-            leases.append(lease)
-            if not low or lease[0] != leases[low - 1][0] or lease[0] == math.inf:
+        low = len(endings)
+        for ending in later:  # as far as the first that ends later than those
+            endings.append(ending)
+            if not low or ending[0] != endings[low - 1][0] or ending[0] == math.inf:
                 break
-        if booking := self._after(head, leases, low):
-            return booking
-        leases += later
-        high = len(leases)
-        booking = self._after(head, leases, high)
-        while booking and high - low > 1:
+        if reservation := self._after(head, endings, low):
+            return reservation
+        endings += later
+        high = len(endings)
+        reservation = self._after(head, endings, high)
+        while reservation and high - low > 1:
             middle = (low + high) // 2
-            if sooner := self._after(head, leases, middle):
-                booking, high = sooner, middle
+            if sooner := self._after(head, endings, middle):
+                reservation, high = sooner, middle
             else:
                 low = middle
-        return booking
+        return reservation
 
-    def spares(self, booking: HeadReservation, other: Assignment) -> bool:
+    def spares(self, reservation: HeadReservation, other: Assignment) -> bool:
         """Whether the head still fits at its start if `other` is running then."""
-        head, world = booking.head, booking.world
-        if world is not None and other.placement:
-            world = world.without(other.awaited)
-            seat(world, other)
-        if other.entry.queue.tree is not head.queue.tree:
-            return self._spares(booking, world, {})
+        head, view = reservation.head, reservation.view
+        if view is not None and other.placement:
+            view = view.without(other.awaited)
+            add_to_nodes(view, other)
+        if other.entry.queue.root is not head.queue.root:
+            return self._spares(reservation, view, {})
         change = dict(other.charge)
-        for holder, _ in other.victims:
-            if holder.ends_at > booking.start:
-                resource_node.merge(change, holder.charge, -1)
-        return self._spares(booking, world, change)
+        for admitted, _ in other.victims:
+            if admitted.ends_at > reservation.start:
+                resource_node.merge(change, admitted.charge, -1)
+        return self._spares(reservation, view, change)
 
-    def _spares(self, booking: HeadReservation, world: NodeCache | None, change: Charge) -> bool:
-        with resource_node.without(booking.released), charged(change):
-            if world is booking.world and resource_node.has_room(booking.nomination.charge):
+    def _spares(self, reservation: HeadReservation, view: NodeCache | None, change: Charge) -> bool:
+        with resource_node.without(reservation.released), charged(change):
+            if view is reservation.view and resource_node.has_room(reservation.assignment.charge):
                 return True
-            return self._fit(booking.head, world) is not None
+            return self._fit(reservation.head, view) is not None
 
-    def _leases(self, head: PendingWorkload) -> Iterator[_Lease]:
+    def _future_endings(self, head: PendingWorkload) -> Iterator[_Ending]:
         """Soonest to end first. For quota alone, they cost only as far as they are read."""
-        tree = head.queue.tree
-        assert tree is not None
+        root = head.queue.root
+        assert root is not None
         if not head.may_be_placed:
-            return self._in_tree(tree, placed=False)
+            return self._in_tree(root, placed=False)
         return iter(
-            sorted(chain(self._in_tree(tree, placed=True), self._elsewhere(tree)), key=itemgetter(0, 1))
+            sorted(chain(self._in_tree(root, placed=True), self._elsewhere(root)), key=itemgetter(0, 1))
         )
 
-    def _in_tree(self, tree: RootCohort, placed: bool) -> Iterator[_Lease]:
-        for holder in _endings(tree).items:
-            charge = {} if holder.claim in tree.pledges else holder.charge
-            keys = self._assumed_pods.keys_of(holder) if placed else []
-            tree.effort += 1
-            yield holder.ends_at, holder.reservation.reserved_at, charge, keys
-        for claim in tree.pledges:
-            yield math.inf, math.inf, claim.nomination.charge, []
+    def _in_tree(self, root: RootCohort, placed: bool) -> Iterator[_Ending]:
+        for admitted in _endings(root).items:
+            charge = {} if admitted.preemption in root.nominated else admitted.charge
+            keys = self._assumed_pods.keys_of(admitted) if placed else []
+            root.effort += 1
+            yield admitted.ends_at, admitted.reservation.reserved_at, charge, keys
+        for preemption in root.nominated:
+            yield math.inf, math.inf, preemption.assignment.charge, []
 
-    def _elsewhere(self, tree: RootCohort) -> Iterator[_Lease]:
+    def _elsewhere(self, root: RootCohort) -> Iterator[_Ending]:
         assumed_pods = self._assumed_pods
-        for holder in self._cache.holders.values():
-            if holder.queue.tree is not tree and (keys := assumed_pods.keys_of(holder)):
-                yield holder.ends_at, holder.reservation.reserved_at, {}, keys
+        for admitted in self._cache.admitted.values():
+            if admitted.queue.root is not root and (keys := assumed_pods.keys_of(admitted)):
+                yield admitted.ends_at, admitted.reservation.reserved_at, {}, keys
         yield -math.inf, 0.0, {}, assumed_pods.leaving()
-        yield math.inf, math.inf, {}, list(assumed_pods.promised())
+        yield math.inf, math.inf, {}, list(assumed_pods.nominated())
 
-    def _fewest_for_quota(self, head: PendingWorkload, leases: Iterator[_Lease]) -> list[_Lease] | None:
+    def _fewest_for_quota(self, head: PendingWorkload, endings: Iterator[_Ending]) -> list[_Ending] | None:
         """Those that must end at least, which is cheap to tell and nearly always enough."""
-        ended: list[_Lease] = []
+        ended: list[_Ending] = []
         try:
-            while not (found := has_quota(head, self._cache.settings)) and (lease := next(leases, None)):
-                resource_node.add(lease[2], -1)
-                ended.append(lease)
+            while not (found := has_quota(head, self._cache.settings)) and (ending := next(endings, None)):
+                resource_node.add(ending[2], -1)
+                ended.append(ending)
         finally:  # another tree's pass may be asking, and a failure rebuilds only that tree
-            for lease in ended:
-                resource_node.add(lease[2])
+            for ending in ended:
+                resource_node.add(ending[2])
         return ended if found else None
 
-    def _after(self, head: PendingWorkload, leases: list[_Lease], count: int) -> HeadReservation | None:
+    def _after(self, head: PendingWorkload, endings: list[_Ending], count: int) -> HeadReservation | None:
         """Work with no limit is taken to end oldest first, so that newcomers cannot keep the head out."""
-        start = leases[count - 1][0] if count else -math.inf
-        while count < len(leases) and leases[count][0] == start != math.inf:
+        start = endings[count - 1][0] if count else -math.inf
+        while count < len(endings) and endings[count][0] == start != math.inf:
             count += 1
         released: Charge = {}
-        for lease in leases[:count]:
-            resource_node.merge(released, lease[2])
-        world = None
+        for ending in endings[:count]:
+            resource_node.merge(released, ending[2])
+        view = None
         if head.may_be_placed:
-            world = self._assumed_pods.view(head).without(key for lease in leases[:count] for key in lease[3])
+            view = self._assumed_pods.view(head).without(
+                key for ending in endings[:count] for key in ending[3]
+            )
         with resource_node.without(released):
-            nomination = self._fit(head, world)
-        return HeadReservation(start, nomination, released, world) if nomination else None
+            assignment = self._fit(head, view)
+        return HeadReservation(start, assignment, released, view) if assignment else None
 
-    def _fit(self, head: PendingWorkload, world: NodeCache | None) -> Assignment | None:
+    def _fit(self, head: PendingWorkload, view: NodeCache | None) -> Assignment | None:
         resume, head.resume = head.resume, None
-        nomination = self.nominate(head, world)
+        assignment = self.assign(head, view)
         head.resume = resume
-        return nomination
+        return assignment
 
-    def nominate(self, entry: PendingWorkload, world: NodeCache | None) -> Assignment | None:
+    def assign(self, entry: PendingWorkload, view: NodeCache | None) -> Assignment | None:
         """How it fits without preempting, on these nodes."""
-        tree, settings = entry.queue.tree, self._cache.settings
-        assert tree is not None
+        root, settings = entry.queue.root, self._cache.settings
+        assert root is not None
         if not has_quota(entry, settings):
             return None
-        if world is None:
-            found = FlavorAssigner(tree, entry, settings, may_preempt=False).nominate()
+        if view is None:
+            found = FlavorAssigner(root, entry, settings, may_preempt=False).assign()
         else:
-            found = NodeFitAssigner(self._assumed_pods, tree, entry, settings, may_preempt=False).nominate_on(
-                world
+            found = NodeFitAssigner(self._assumed_pods, root, entry, settings, may_preempt=False).assign_on(
+                view
             )
         return found if found.fits else None
 
 
-def _endings(tree: RootCohort) -> SortedItems[AdmittedWorkload]:
-    if tree.endings is None:
-        tree.endings = SortedItems()
-        for holder in sorted((holder for queue in tree.queues for holder in queue.holders), key=ending_of):
-            tree.endings.put(holder, ending_of(holder))
-    return tree.endings
+def _endings(root: RootCohort) -> SortedItems[AdmittedWorkload]:
+    if root.endings is None:
+        root.endings = SortedItems()
+        for admitted in sorted(
+            (admitted for queue in root.queues for admitted in queue.admitted), key=ending_of
+        ):
+            root.endings.put(admitted, ending_of(admitted))
+    return root.endings
 
 
-def seat(world: NodeCache, nomination: Assignment) -> None:
-    workload = nomination.entry.workload
-    for index, placed in (nomination.placement or {}).items():
+def add_to_nodes(view: NodeCache, assignment: Assignment) -> None:
+    workload = assignment.entry.workload
+    for index, placed in (assignment.placement or {}).items():
         pod_set = workload.pod_sets[index]
         for rank, node in enumerate(placed.nodes):
-            spot = AssumedPod(workload.key, pod_set.name, rank, promised=True)
-            world.occupy(spot, PodInfo(node, pod_set.shape_of(rank)))
+            assumed = AssumedPod(workload.key, pod_set.name, rank, nominated=True)
+            view.occupy(assumed, PodInfo(node, pod_set.shape_of(rank)))
 
 
 @contextmanager

@@ -17,32 +17,35 @@ _MOST_DEPTH = 64  # cohorts above a queue
 
 class Hierarchy:
     def __init__(
-        self, changes: Changes, on_fell: Callable[[RootCohort], None], on_grow: Callable[[RootCohort], None]
+        self,
+        changes: Changes,
+        on_invalidate: Callable[[RootCohort], None],
+        on_rebuild: Callable[[RootCohort], None],
     ) -> None:
         self.flavors: dict[str, FlavorInfo] = {}
         self.queues: dict[str, ClusterQueueNode] = {}
-        self.branches: dict[str, CohortNode] = {}
+        self.cohorts: dict[str, CohortNode] = {}
         self._changes = changes
-        self._on_fell = on_fell
-        self._on_grow = on_grow
-        self._loose: dict[ClusterQueueNode | CohortNode, None] = {}  # in no tree since an edit
+        self._on_invalidate = on_invalidate
+        self._on_rebuild = on_rebuild
+        self._detached: dict[ClusterQueueNode | CohortNode, None] = {}  # in no tree since an edit
         self._rootless: dict[ClusterQueueNode | CohortNode, None] = {}
         self._failures: dict[str, Inactive] = {}  # by queue
 
     @property
     def edited(self) -> bool:
-        return bool(self._loose)
+        return bool(self._detached)
 
     @property
     def is_settled(self) -> bool:
-        return not (self._loose or self._rootless)
+        return not (self._detached or self._rootless)
 
     def queue(self, name: str) -> ClusterQueueNode:
         queue = self.queues.get(name)
         if queue is None:
             queue = self.queues[name] = ClusterQueueNode(name)
             queue.exists = name == UNQUEUED
-            self._loose[queue] = None
+            self._detached[queue] = None
         return queue
 
     def set_flavor(self, name: str, flavor: FlavorInfo | None) -> None:
@@ -54,10 +57,10 @@ class Hierarchy:
             self.flavors[name] = flavor
         for queue in self.queues.values():
             if any(name in group.flavors for group in queue.spec.groups):
-                self._fell(queue)
+                self._invalidate(queue)
 
     def set_queue(self, queue: ClusterQueueNode, spec: ClusterQueueInfo | None) -> None:
-        self._fell(queue)
+        self._invalidate(queue)
         if queue.spec.cohort:
             self._touch(queue.spec.cohort).queues.pop(queue)
         queue.spec, queue.exists = spec or ClusterQueueInfo(queue.name), spec is not None
@@ -65,17 +68,17 @@ class Hierarchy:
             self._touch(queue.spec.cohort).queues[queue] = None
 
     def set_cohort(self, name: str, spec: CohortInfo | None) -> None:
-        known = self.branches.get(name)
+        known = self.cohorts.get(name)
         if (known.spec if known else None) == spec:
             return
-        branch = self._touch(name)
-        if branch.spec and branch.spec.parent:
-            self._touch(branch.spec.parent).branches.pop(branch)
-        branch.spec = spec
+        cohort = self._touch(name)
+        if cohort.spec and cohort.spec.parent:
+            self._touch(cohort.spec.parent).children.pop(cohort)
+        cohort.spec = spec
         if spec and spec.parent:
-            self._touch(spec.parent).branches[branch] = None
+            self._touch(spec.parent).children[cohort] = None
         while self._rootless:
-            self._fell(self._rootless.popitem()[0])
+            self._invalidate(self._rootless.popitem()[0])
 
     def set_failure(self, name: str, failure: Inactive | None) -> None:
         if failure is None:
@@ -83,112 +86,112 @@ class Hierarchy:
         else:
             self._failures[name] = failure
         if name in self.queues:
-            self._fell(self.queues[name])
+            self._invalidate(self.queues[name])
 
     def forget_if_unused(self, queue: ClusterQueueNode) -> None:
-        if not (queue.exists or queue.entries or queue.tally.reserving):
-            self._fell(queue)
-            del self._loose[queue], self.queues[queue.name]
+        if not (queue.exists or queue.pending or queue.counters.reserving):
+            self._invalidate(queue)
+            del self._detached[queue], self.queues[queue.name]
             self._rootless.pop(queue, None)
 
-    def grow(self) -> None:
+    def rebuild(self) -> None:
         """Gives every loose node a tree."""
-        loose, self._loose = self._loose, {}
-        for node in loose:
+        detached, self._detached = self._detached, {}
+        for node in detached:
             if isinstance(node, CohortNode):
                 self._changes.cohorts.add(node.name)
-                if not (node.spec or node.queues or node.branches):
-                    del self.branches[node.name]
+                if not (node.spec or node.queues or node.children):
+                    del self.cohorts[node.name]
                     self._rootless.pop(node, None)
                     continue
-            if node.tree is None:
+            if node.root is None:
                 self._place(node)
 
     def _touch(self, name: str) -> CohortNode:
-        branch = self.branches.get(name)
-        if branch is None:
-            branch = self.branches[name] = CohortNode(name)
-        self._fell(branch)
-        return branch
+        cohort = self.cohorts.get(name)
+        if cohort is None:
+            cohort = self.cohorts[name] = CohortNode(name)
+        self._invalidate(cohort)
+        return cohort
 
-    def _fell(self, node: ClusterQueueNode | CohortNode) -> None:
-        self._loose[node] = None
-        if (tree := node.tree) is not None:
-            self._on_fell(tree)
-            members: list[ClusterQueueNode | CohortNode] = [*tree.branches, *tree.queues]
+    def _invalidate(self, node: ClusterQueueNode | CohortNode) -> None:
+        self._detached[node] = None
+        if (root := node.root) is not None:
+            self._on_invalidate(root)
+            members: list[ClusterQueueNode | CohortNode] = [*root.cohorts, *root.queues]
             for member in members:
-                member.tree = None
-                self._loose[member] = None
+                member.root = None
+                self._detached[member] = None
 
     def _place(self, node: ClusterQueueNode | CohortNode) -> None:
         path: list[str] = []
         name = node.spec.cohort if isinstance(node, ClusterQueueNode) else node.name
         while name and name not in path and len(path) < _MOST_DEPTH:
             path.append(name)
-            spec = self.branches[name].spec
+            spec = self.cohorts[name].spec
             name = spec.parent if spec else None
         cycle = _rotated(path[path.index(name) :]) if name in path else ()
         if name:
             self._rootless[node] = None
         if path and not name:
-            self._build(self._descend(self.branches[path[-1]]), None)
+            self._build(self._descend(self.cohorts[path[-1]]), None)
         elif isinstance(node, ClusterQueueNode):
             node.reset(None, node.spec.weight)
             self._build(RootCohort([node], []), _rootless(cycle) if name else None)
         else:
             node.reset(None, 1.0)
-            node.cycle, node.tally = cycle, Counters()
+            node.cycle, node.counters = cycle, Counters()
 
     @staticmethod
-    def _descend(root: CohortNode) -> RootCohort:
-        tree, depths = RootCohort([], [root]), {root: 1}
-        root.reset(None, root.spec.weight if root.spec else 1.0)
-        for branch in tree.branches:  # grows as it goes, parents first
-            branch.cycle, branch.tally, branch.tree = (), Counters(), tree
-            for child in branch.branches if depths[branch] < _MOST_DEPTH else ():
-                depths[child] = depths[branch] + 1
-                child.reset(branch, child.spec.weight if child.spec else 1.0)
-                tree.branches.append(child)
-            for queue in branch.queues:
-                queue.reset(branch, queue.spec.weight)
-                tree.queues.append(queue)
-        return tree
+    def _descend(top: CohortNode) -> RootCohort:
+        root, depths = RootCohort([], [top]), {top: 1}
+        top.reset(None, top.spec.weight if top.spec else 1.0)
+        for cohort in root.cohorts:  # grows as it goes, parents first
+            cohort.cycle, cohort.counters, cohort.root = (), Counters(), root
+            for child in cohort.children if depths[cohort] < _MOST_DEPTH else ():
+                depths[child] = depths[cohort] + 1
+                child.reset(cohort, child.spec.weight if child.spec else 1.0)
+                root.cohorts.append(child)
+            for queue in cohort.queues:
+                queue.reset(cohort, queue.spec.weight)
+                root.queues.append(queue)
+        return root
 
-    def _build(self, tree: RootCohort, rootless: Inactive | None) -> None:
-        for queue in tree.queues:
+    def _build(self, root: RootCohort, rootless: Inactive | None) -> None:
+        for queue in root.queues:
             queue.lend(queue.spec.groups)
-        for branch in reversed(tree.branches):
-            branch.lend(branch.spec.groups if branch.spec else ())
+        for cohort in reversed(root.cohorts):
+            cohort.lend(cohort.spec.groups if cohort.spec else ())
         lineages: dict[resource_node.ResourceNode | None, tuple[CohortNode, ...]] = {None: ()}
-        for branch in tree.branches:
-            branch.find_potential()
-            lineages[branch] = (branch, *lineages[branch.parent])
-        for queue in tree.queues:
+        for cohort in root.cohorts:
+            cohort.find_potential()
+            lineages[cohort] = (cohort, *lineages[cohort.parent])
+        for queue in root.queues:
             queue.find_potential()
-            queue.tree, queue.branches = tree, lineages[queue.parent]
-            queue.nested = len(queue.branches) > 1 and any(branch.spec for branch in queue.branches[:-1])
+            queue.root, queue.cohorts = root, lineages[queue.parent]
+            queue.nested = len(queue.cohorts) > 1 and any(cohort.spec for cohort in queue.cohorts[:-1])
             queue.inactive = self._inactive(queue, rootless)
             queue.options = [] if queue.inactive else self._options(queue)
-            self._charge(tree, queue)
-        self._on_grow(tree)
+            self._charge(root, queue)
+        self._on_rebuild(root)
 
     @staticmethod
-    def _charge(tree: RootCohort, queue: ClusterQueueNode) -> None:
-        for holder in queue.holders:
-            holder.charge = {queue.cell(key): amount for key, amount in holder.usage.items()}
-        for key, amount in queue.tally.reserved.items():
-            queue.cell(key).add(amount)
-        tree.borrowers.note(queue)
-        for branch in queue.branches:
-            branch.tally.admitted += queue.tally.admitted
-            accumulate(branch.tally.reserved, queue.tally.reserved, 1)
+    def _charge(root: RootCohort, queue: ClusterQueueNode) -> None:
+        for admitted in queue.admitted:
+            admitted.charge = {queue.quota(key): amount for key, amount in admitted.usage.items()}
+        for key, amount in queue.counters.reserved.items():
+            queue.quota(key).add(amount)
+        root.borrowers.note(queue)
+        for cohort in queue.cohorts:
+            cohort.counters.admitted += queue.counters.admitted
+            accumulate(cohort.counters.reserved, queue.counters.reserved, 1)
 
     def _options(self, queue: ClusterQueueNode) -> list[list[FlavorOption]]:
         return [
             [
                 FlavorOption(
                     self.flavors[name],
-                    {r: queue.cell(resource_node.cell_key(name, r)) for r in group.resources},
+                    {r: queue.quota(resource_node.flavor_resource(name, r)) for r in group.resources},
                 )
                 for name in group.flavors
             ]

@@ -22,16 +22,16 @@ def accumulate(total: dict[K, int], amounts: Mapping[K, int], factor: int) -> No
 @dataclass(slots=True)
 class Counters:
     pending: int = 0
-    parked: int = 0
+    inadmissible: int = 0
     reserving: int = 0
     admitted: int = 0
     reserved: dict[FlavorResource, int] = field(default_factory=dict)
     used: dict[FlavorResource, int] = field(default_factory=dict)
 
     def report(self, active: bool) -> QueueUsage:
-        parked = self.parked if active else self.pending
+        inadmissible = self.inadmissible if active else self.pending
         return QueueUsage(
-            self.pending, parked, self.reserving, self.admitted, dict(self.reserved), dict(self.used)
+            self.pending, inadmissible, self.reserving, self.admitted, dict(self.reserved), dict(self.used)
         )
 
 
@@ -42,16 +42,16 @@ class LocalQueueUsage:
     key: Key
     decay: UsageDecay | None
     spec: LocalQueueInfo | None = None
-    tally: Counters = field(default_factory=Counters)
+    counters: Counters = field(default_factory=Counters)
     consumed: dict[str, float] = field(default_factory=dict)
     sampled_at: float | None = None
     restored: bool = False
     # Reserved here and not yet admitted. Counting it at once keeps a burst from outrunning the samples.
-    entering: dict[FlavorResource, int] = field(default_factory=dict)
+    penalized: dict[FlavorResource, int] = field(default_factory=dict)
     share: float = 0.0  # lower goes first
 
     def enter(self, usage: Mapping[FlavorResource, int], sign: int) -> None:
-        accumulate(self.entering, usage, sign)
+        accumulate(self.penalized, usage, sign)
         self.update_share()
 
     def consume(self, usage: Mapping[FlavorResource, int]) -> None:
@@ -65,13 +65,13 @@ class LocalQueueUsage:
                 return
             rate = self._rate(now - self.sampled_at)
             self.consumed = {resource: (1 - rate) * amount for resource, amount in self.consumed.items()}
-            self._add(self.consumed, self.tally.used, rate)
+            self._add(self.consumed, self.counters.used, rate)
         self.sampled_at = now
         self.update_share()
 
     def update_share(self) -> None:
         amounts = dict(self.consumed)
-        self._add(amounts, self.entering, self._entry_rate())
+        self._add(amounts, self.penalized, self._entry_rate())
         weights = self.decay.resource_weights if self.decay else {}
         total = sum(
             weights.get(resource, 1.0) * (amount / 1000 if resource == "cpu" else amount)

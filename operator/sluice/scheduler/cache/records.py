@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from sluice.scheduler.flavorassigner.assigner import Assignment
 
 # The workloads that displaced one, directly or through others: uid -> (their queue, the epoch then).
-Ousters = Mapping[str, tuple["ClusterQueueNode", int]]
-NO_OUSTERS: Ousters = MappingProxyType({})
+Preemptors = Mapping[str, tuple["ClusterQueueNode", int]]
+NO_PREEMPTORS: Preemptors = MappingProxyType({})
 _NO_LABELS: frozenset[str] = frozenset()
 
 # (pod set, resource group) -> the flavor at which an interrupted search goes on.
@@ -39,43 +39,43 @@ class FlavorOption(NamedTuple):
     """One flavor of a resource group, as one queue offers it."""
 
     flavor: FlavorInfo
-    cells: Mapping[str, FlavorQuota]  # by resource
+    quotas: Mapping[str, FlavorQuota]  # by resource
 
 
 class CohortNode(ResourceNode):
     """A cohort. Without a spec it is implicit, and lasts as long as something names it."""
 
-    __slots__ = ("branches", "cycle", "queues", "spec", "tally", "tree")
+    __slots__ = ("children", "counters", "cycle", "queues", "root", "spec")
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.spec: CohortInfo | None = None
-        self.tree: RootCohort | None = None
-        self.branches: dict[CohortNode, None] = {}
+        self.root: RootCohort | None = None
+        self.children: dict[CohortNode, None] = {}
         self.queues: dict[ClusterQueueNode, None] = {}
         self.cycle: tuple[str, ...] = ()  # the cycle that it is in or under
-        self.tally = Counters()
+        self.counters = Counters()
 
 
 class ClusterQueueNode(ResourceNode):
     """A ClusterQueue. It outlives the object for as long as workloads name it."""
 
     __slots__ = (
-        "branches",
-        "entries",
+        "admitted",
+        "checks_nodes",
+        "cohorts",
+        "counters",
         "epoch",
         "exists",
-        "holders",
         "inactive",
-        "line",
         "nested",
         "options",
+        "order",
+        "pending",
         "pending_requests",
-        "places",
         "refreshed_at",
+        "root",
         "spec",
-        "tally",
-        "tree",
         "usage_based",
     )
 
@@ -85,16 +85,16 @@ class ClusterQueueNode(ResourceNode):
         self.exists = False
         self.inactive: Inactive | None = None
         self.usage_based = False
-        self.places = False  # some of its flavors admit only what the nodes can hold
+        self.checks_nodes = False  # some of its flavors admit only what the nodes can hold
         self.nested = False  # under a declared cohort that is not the root
-        self.tree: RootCohort | None = None  # None from an edit until the tree is rebuilt
-        self.branches: tuple[CohortNode, ...] = ()  # its cohorts, nearest first
+        self.root: RootCohort | None = None  # None from an edit until the tree is rebuilt
+        self.cohorts: tuple[CohortNode, ...] = ()  # its cohorts, nearest first
         self.options: list[list[FlavorOption]] = []  # by resource group
-        self.tally = Counters()
+        self.counters = Counters()
         self.pending_requests: dict[str, int] = {}
-        self.entries: dict[PendingWorkload, None] = {}
-        self.line = PendingQueue(self.tally)
-        self.holders: list[AdmittedWorkload] = []  # sorted by rank
+        self.pending: dict[PendingWorkload, None] = {}
+        self.order = PendingQueue(self.counters)
+        self.admitted: list[AdmittedWorkload] = []  # sorted by rank
         self.refreshed_at = -math.inf  # when those at its front last had their numbers refreshed
         self.epoch = 0  # counts the changes that preemption did not cause
 
@@ -103,39 +103,45 @@ class PendingWorkload:
     """A pending workload."""
 
     __slots__ = (
-        "account",
-        "batch",
-        "claim",
+        "eq_class",
         "has_preempted",
         "interrupted",
-        "leads",
-        "ousted_by",
+        "label_keys_used",
+        "local_queue",
+        "preempted_by",
+        "preemption",
         "queue",
         "rank",
+        "reported",
         "resume",
-        "timed",
-        "told",
-        "visible",
+        "seen_at_front",
+        "split_by_limit",
         "workload",
     )
 
     def __init__(
-        self, workload: WorkloadInfo, queue: ClusterQueueNode, account: LocalQueueUsage, ousted_by: Ousters
+        self,
+        workload: WorkloadInfo,
+        queue: ClusterQueueNode,
+        local_queue: LocalQueueUsage,
+        preempted_by: Preemptors,
     ) -> None:
         self.workload = workload
         self.queue = queue
-        self.account = account
-        self.ousted_by = ousted_by
+        self.local_queue = local_queue
+        self.preempted_by = preempted_by
         self.rank = (-workload.priority, workload.queued_at, workload.sequence, workload.uid)
-        self.batch: EquivalenceClass | None = None  # None while it is out of the line
-        self.claim: PendingPreemption | None = None
+        self.eq_class: EquivalenceClass | None = None  # None while it is out of the line
+        self.preemption: PendingPreemption | None = None
         self.has_preempted = False
         self.interrupted = False  # an edit of the tree undid its claim, so its next turn comes first
-        self.leads = False  # it has been seen at the front of its queue
+        self.seen_at_front = False  # it has been seen at the front of its queue
         self.resume: Resume | None = None
-        self.timed = False  # a booking has been in its way, so its limit sets it apart
-        self.told: tuple[str, str] | None = None  # its last reason and message
-        self.visible: frozenset[str] = _NO_LABELS  # its pod labels that others' anti-affinity has looked at
+        self.split_by_limit = False  # a booking has been in its way, so its limit sets it apart
+        self.reported: tuple[str, str] | None = None  # its last reason and message
+        self.label_keys_used: frozenset[str] = (
+            _NO_LABELS  # its pod labels that others' anti-affinity has looked at
+        )
 
     @property
     def boost(self) -> int:
@@ -144,18 +150,18 @@ class PendingWorkload:
 
     @property
     def may_be_placed(self) -> bool:
-        return self.queue.places or self.workload.node_fit
+        return self.queue.checks_nodes or self.workload.node_fit
 
-    def ousters(self) -> dict[str, ClusterQueueNode]:
+    def preemptors(self) -> dict[str, ClusterQueueNode]:
         """Whom it may not preempt: taking quota straight back would start a loop.
 
         The ban ends when something other than preemption changes either queue.
         """
-        return _current(self.ousted_by, self.queue) if self.ousted_by else {}
+        return _current(self.preempted_by, self.queue) if self.preempted_by else {}
 
 
-def _current(ousters: Ousters, queue: ClusterQueueNode) -> dict[str, ClusterQueueNode]:
-    return {uid: theirs for uid, (theirs, then) in ousters.items() if theirs.epoch + queue.epoch == then}
+def _current(preemptors: Preemptors, queue: ClusterQueueNode) -> dict[str, ClusterQueueNode]:
+    return {uid: theirs for uid, (theirs, then) in preemptors.items() if theirs.epoch + queue.epoch == then}
 
 
 @dataclass(slots=True, eq=False)
@@ -165,13 +171,13 @@ class AdmittedWorkload:
     workload: WorkloadInfo
     reservation: Reservation
     queue: ClusterQueueNode
-    account: LocalQueueUsage
+    local_queue: LocalQueueUsage
     usage: dict[FlavorResource, int]
-    ousted_by: Ousters
+    preempted_by: Preemptors
     charge: Charge = field(default_factory=dict)
     rank: tuple[bool, int, float, str] = (True, 0, 0.0, "")  # lower is preempted first
-    claim: PendingPreemption | None = None
-    entering: bool = False  # its entry penalty is not yet part of its LocalQueue's history
+    preemption: PendingPreemption | None = None
+    has_entry_penalty: bool = False  # its entry penalty is not yet part of its LocalQueue's history
     gone: bool = False
 
     @property
@@ -192,9 +198,9 @@ class AdmittedWorkload:
         minimum = self.queue.spec.timing.min_run
         return self.started_at + minimum if minimum and not self.reservation.evicting else -math.inf
 
-    def remember(self, ousters: dict[str, ClusterQueueNode]) -> None:
-        known = _current(self.ousted_by, self.queue) | ousters
-        self.ousted_by = {uid: (queue, queue.epoch + self.queue.epoch) for uid, queue in known.items()}
+    def remember(self, preemptors: dict[str, ClusterQueueNode]) -> None:
+        known = _current(self.preempted_by, self.queue) | preemptors
+        self.preempted_by = {uid: (queue, queue.epoch + self.queue.epoch) for uid, queue in known.items()}
 
 
 @dataclass(slots=True, eq=False)
@@ -202,7 +208,7 @@ class PendingPreemption:
     """Quota promised to a preemptor, and the victims that must leave first."""
 
     entry: PendingWorkload
-    nomination: Assignment
+    assignment: Assignment
     victims: list[AdmittedWorkload]
 
 
@@ -211,11 +217,11 @@ class RootCohort:
     """A root cohort and all below it, or a lone queue: those that compete for quota."""
 
     queues: list[ClusterQueueNode]
-    branches: list[CohortNode]
+    cohorts: list[CohortNode]
     borrowers: Borrowers = field(default_factory=Borrowers)
     endings: SortedItems[AdmittedWorkload] | None = None  # kept from when a booking first asks for it
     ready: dict[ClusterQueueNode, None] = field(default_factory=dict)  # may have a head to try
-    parked: dict[ClusterQueueNode, None] = field(default_factory=dict)  # may have batches to wake
+    inadmissible: dict[ClusterQueueNode, None] = field(default_factory=dict)  # may have batches to wake
     waking: dict[ClusterQueueNode, None] = field(default_factory=dict)  # may have batches that are owed a try
 
     # A pass over the tree; see scheduler.py.
@@ -234,16 +240,16 @@ class RootCohort:
     holds: Charge = field(default_factory=dict)  # set aside for the current round
 
     # Preemptions under way; see claims.py.
-    fresh: dict[PendingPreemption, None] = field(default_factory=dict)
-    fresh_until: float | None = None
+    recent: dict[PendingPreemption, None] = field(default_factory=dict)
+    window_ends_at: float | None = None
     returned: list[PendingWorkload] = field(default_factory=list)
-    pledges: dict[PendingPreemption, None] = field(default_factory=dict)
-    pledged: Charge = field(default_factory=dict)  # the cells' usage less the real usage
-    review_pledges: bool = False
+    nominated: dict[PendingPreemption, None] = field(default_factory=dict)
+    nominated_usage: Charge = field(default_factory=dict)  # the cells' usage less the real usage
+    recheck_nominated: bool = False
 
 
 class CohortError(Exception):
     """Names the tree in which its `__cause__` was raised; see failures.py."""
 
-    def __init__(self, tree: RootCohort) -> None:
-        self.tree = tree
+    def __init__(self, root: RootCohort) -> None:
+        self.root = root

@@ -12,52 +12,52 @@ Share = tuple[bool, float]
 NO_SHARE: Share = (False, 0.0)
 
 # One key for all the cells of a flavor and resource, since a wide tree grows in one call.
-cell_key = lru_cache(maxsize=4096)(FlavorResource)
+flavor_resource = lru_cache(maxsize=4096)(FlavorResource)
 
 
 class FlavorQuota:
     """One resource of one flavor at one node."""
 
-    __slots__ = ("borrowing_limit", "kept", "key", "node", "parent", "potential", "quota", "used")
+    __slots__ = ("borrowing_limit", "guaranteed", "key", "node", "parent", "potential", "total", "used")
 
     def __init__(self, node: "ResourceNode", key: FlavorResource, parent: "FlavorQuota | None") -> None:
         self.node = node
         self.key = key
         self.parent = parent
-        self.quota = 0  # its own, plus what its children lend
-        self.kept = 0  # the part of `quota` that a lending limit hides from the parent
+        self.total = 0  # its own, plus what its children lend
+        self.guaranteed = 0  # the part of `quota` that a lending limit hides from the parent
         self.borrowing_limit: int | None = None
         self.used = 0  # in a cohort, what the children use beyond what they keep
         self.potential: int = parent.potential if parent else 0  # the most it could hold in an empty tree
 
     def add(self, amount: int) -> None:
-        cell: FlavorQuota | None = self
-        while cell is not None and amount:
-            before = cell.used
-            cell.used = after = before + amount
-            if kept := cell.kept:
-                amount = max(after, kept) - max(before, kept)
-            cell = cell.parent
+        quota: FlavorQuota | None = self
+        while quota is not None and amount:
+            before = quota.used
+            quota.used = after = before + amount
+            if guaranteed := quota.guaranteed:
+                amount = max(after, guaranteed) - max(before, guaranteed)
+            quota = quota.parent
 
     def available(self) -> int:
         """Negative when quota was lowered under running work."""
         if self.parent is None:
-            return self.quota - self.used
+            return self.total - self.used
         room = self.parent.available()
-        if self.kept > self.used:
-            room += self.kept - self.used
+        if self.guaranteed > self.used:
+            room += self.guaranteed - self.used
         if self.borrowing_limit is not None:
-            return min(room, self.quota + self.borrowing_limit - self.used)
+            return min(room, self.total + self.borrowing_limit - self.used)
         return room
 
     def lender(self, amount: int) -> "FlavorQuota":
         """The nearest cell, from this one up, whose own quota has room for `amount`; else the root."""
-        cell = self
-        while cell.parent is not None and cell.used + amount > cell.quota:
-            if cell.kept > cell.used:
-                amount -= cell.kept - cell.used
-            cell = cell.parent
-        return cell
+        quota = self
+        while quota.parent is not None and quota.used + amount > quota.total:
+            if quota.guaranteed > quota.used:
+                amount -= quota.guaranteed - quota.used
+            quota = quota.parent
+        return quota
 
 
 # Amounts by the cell of the ClusterQueue that they are charged to.
@@ -65,20 +65,20 @@ Charge = dict[FlavorQuota, int]
 
 
 def add(charge: Charge, sign: int = 1) -> None:
-    for cell, amount in charge.items():
-        cell.add(sign * amount)
+    for quota, amount in charge.items():
+        quota.add(sign * amount)
 
 
 def merge(total: Charge, charge: Charge, sign: int = 1) -> None:
-    for cell, amount in charge.items():
-        if value := total.get(cell, 0) + sign * amount:
-            total[cell] = value
+    for quota, amount in charge.items():
+        if value := total.get(quota, 0) + sign * amount:
+            total[quota] = value
         else:
-            total.pop(cell, None)
+            total.pop(quota, None)
 
 
 def has_room(charge: Charge) -> bool:
-    return all(amount <= cell.available() for cell, amount in charge.items())
+    return all(amount <= quota.available() for quota, amount in charge.items())
 
 
 @contextmanager
@@ -95,7 +95,7 @@ def without(*charges: Charge) -> Iterator[None]:
 class ResourceNode:
     """A ClusterQueue or a cohort."""
 
-    __slots__ = ("cells", "height", "lendable", "name", "parent", "weight")
+    __slots__ = ("height", "lendable", "name", "parent", "quotas", "weight")
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -105,14 +105,14 @@ class ResourceNode:
         self.parent = parent
         self.weight = weight
         self.height = 0  # levels down to its farthest leaf
-        self.cells: dict[FlavorResource, FlavorQuota] = {}
+        self.quotas: dict[FlavorResource, FlavorQuota] = {}
         self.lendable: dict[str, int] = {}  # resource -> the most that its children could borrow
 
-    def cell(self, key: FlavorResource) -> FlavorQuota:
-        cell = self.cells.get(key)
-        if cell is None:
-            cell = self.cells[key] = FlavorQuota(self, key, self.parent.cell(key) if self.parent else None)
-        return cell
+    def quota(self, key: FlavorResource) -> FlavorQuota:
+        quota = self.quotas.get(key)
+        if quota is None:
+            quota = self.quotas[key] = FlavorQuota(self, key, self.parent.quota(key) if self.parent else None)
+        return quota
 
     def ancestors(self) -> Iterator["ResourceNode"]:
         node = self.parent
@@ -123,37 +123,37 @@ class ResourceNode:
     def lend(self, groups: tuple[ResourceGroupInfo, ...]) -> None:
         """Adds its own quota, and passes what it lends to the parent. Children must have lent first."""
         for group in groups:
-            for flavor, quotas in group.flavors.items():
-                for resource, quota in quotas.items():
-                    cell = self.cell(cell_key(flavor, resource))
-                    cell.quota += quota.nominal
-                    cell.borrowing_limit = quota.borrowing_limit
-                    if quota.lending_limit is not None:
-                        cell.kept = max(0, cell.quota - quota.lending_limit)
+            for flavor, specs in group.flavors.items():
+                for resource, spec in specs.items():
+                    quota = self.quota(flavor_resource(flavor, resource))
+                    quota.total += spec.nominal
+                    quota.borrowing_limit = spec.borrowing_limit
+                    if spec.lending_limit is not None:
+                        quota.guaranteed = max(0, quota.total - spec.lending_limit)
         if self.parent is not None:
             self.parent.height = max(self.parent.height, self.height + 1)
-        for cell in self.cells.values():
-            if cell.parent is not None:
-                cell.parent.quota += cell.quota - cell.kept
+        for quota in self.quotas.values():
+            if quota.parent is not None:
+                quota.parent.total += quota.total - quota.guaranteed
 
     def find_potential(self) -> None:
         """Ancestors must have found theirs first."""
-        for cell in self.cells.values():
-            cell.potential = cell.kept + cell.parent.potential if cell.parent else cell.quota
-            if cell.borrowing_limit is not None:
-                cell.potential = min(cell.potential, cell.quota + cell.borrowing_limit)
+        for quota in self.quotas.values():
+            quota.potential = quota.guaranteed + quota.parent.potential if quota.parent else quota.total
+            if quota.borrowing_limit is not None:
+                quota.potential = min(quota.potential, quota.total + quota.borrowing_limit)
         if self.height:
             *_, root = self, *self.ancestors()
-            for key in root.cells:
-                self.lendable[key.resource] = self.lendable.get(key.resource, 0) + self.cell(key).potential
+            for key in root.quotas:
+                self.lendable[key.resource] = self.lendable.get(key.resource, 0) + self.quota(key).potential
 
     def borrows(self) -> bool:
-        return any(cell.used > cell.quota for cell in self.cells.values())
+        return any(quota.used > quota.total for quota in self.quotas.values())
 
     def borrows_any(self, keys: set[FlavorResource]) -> bool:
         for key in keys:
-            cell = self.cells.get(key)
-            if cell is not None and cell.used > cell.quota:
+            quota = self.quotas.get(key)
+            if quota is not None and quota.used > quota.total:
                 return True
         return False
 
@@ -162,9 +162,9 @@ class ResourceNode:
         if self.parent is None:
             return NO_SHARE
         borrowed: dict[str, int] = {}
-        for (_, resource), cell in self.cells.items():
-            if cell.used > cell.quota:
-                borrowed[resource] = borrowed.get(resource, 0) + cell.used - cell.quota
+        for (_, resource), quota in self.quotas.items():
+            if quota.used > quota.total:
+                borrowed[resource] = borrowed.get(resource, 0) + quota.used - quota.total
         ratio = 0.0
         for resource, amount in borrowed.items():
             if lendable := self.parent.lendable.get(resource):

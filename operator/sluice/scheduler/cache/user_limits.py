@@ -23,28 +23,28 @@ class UserLimits:
         self._meters: dict[str, _Meter] = {}
         self._applications: dict[str, _Meter] = {}
 
-    def count(self, terms: ApplicationPolicy, usage: Mapping[FlavorResource, int], sign: int) -> None:
-        names = [(self._meters, limit.name) for limit in terms.limits]
-        for meters, name in (*names, (self._applications, terms.application)):
+    def count(self, policy: ApplicationPolicy, usage: Mapping[FlavorResource, int], sign: int) -> None:
+        names = [(self._meters, limit.name) for limit in policy.limits]
+        for meters, name in (*names, (self._applications, policy.application)):
             meter = meters.setdefault(name, _Meter())
             for (_, resource), amount in usage.items():
                 accumulate(meter.used, {resource: amount}, sign)
-            accumulate(meter.applications, {terms.application: 1}, sign)
+            accumulate(meter.applications, {policy.application: 1}, sign)
             if not meter.applications:
                 del meters[name]
 
-    def share(self, terms: ApplicationPolicy) -> float:
+    def share(self, policy: ApplicationPolicy) -> float:
         """The application's largest use of any resource, against the scale of its queue."""
-        used = self._applications.get(terms.application, _Meter()).used
-        return max((used.get(resource, 0) / whole for resource, whole in terms.fair_scale), default=0.0)
+        used = self._applications.get(policy.application, _Meter()).used
+        return max((used.get(resource, 0) / whole for resource, whole in policy.fair_scale), default=0.0)
 
     def refusal(
-        self, workload: WorkloadInfo, promised: Iterable[WorkloadInfo] = ()
+        self, workload: WorkloadInfo, preemptors: Iterable[WorkloadInfo] = ()
     ) -> tuple[str, str] | None:
         """A reason code and a message. `promised` are preemptors that will hold quota once their victims have left."""
         if workload.terms is None or not workload.terms.limits:
             return None
-        others = [other for other in promised if other is not workload]
+        others = [other for other in preemptors if other is not workload]
         needed = _requests(workload)
         for limit in workload.terms.limits:
             if lacks := _lacks(limit, needed, {}):
@@ -68,11 +68,11 @@ class ApplicationQueue(NamedTuple):
     """The waiting workloads of one application, in a queue where whichever uses least goes first."""
 
     limits: UserLimits
-    terms: ApplicationPolicy
+    policy: ApplicationPolicy
 
     @property
     def share(self) -> float:
-        return self.limits.share(self.terms)
+        return self.limits.share(self.policy)
 
 
 def _requests(workload: WorkloadInfo) -> dict[str, int]:

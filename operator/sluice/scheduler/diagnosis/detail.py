@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sluice.scheduler.cache.records import PendingWorkload
 from sluice.scheduler.context import SchedulerContext
 from sluice.scheduler.diagnosis.node_feasibility import why_never, why_not_now
-from sluice.scheduler.flavorassigner.requests import GroupRequest, demand_of
+from sluice.scheduler.flavorassigner.requests import GroupRequest, requests_of
 from sluice.scheduler.queue.cluster_queue import in_order
 from sluice.scheduler.types import FlavorResource, Key, Resources
 
@@ -53,60 +53,60 @@ class Diagnosis:
 
 def outline(context: SchedulerContext, entry: PendingWorkload, position: int) -> Diagnosis:
     """The part that is cheap enough to give for every workload in a long queue."""
-    reason, message = context.reporter.verdict(entry)
+    reason, message = context.reporter.wait_reason(entry)
     never = reason in ("ExceedsMaxQuota", "NoMatchingFlavor") or message.startswith("can never fit")
-    return Diagnosis(reason, message, never, position, len(entry.queue.entries), entry.boost)
+    return Diagnosis(reason, message, never, position, len(entry.queue.pending), entry.boost)
 
 
 def outlines(context: SchedulerContext, keys: Collection[Key]) -> dict[Key, Diagnosis]:
     """Of those that are pending. Each queue is sorted once."""
-    entries = context.cache.entries
+    entries = context.cache.pending
     return {
         entry.workload.key: outline(context, entry, position)
         for queue in {entries[key].queue for key in keys if key in entries}
-        for position, entry in enumerate(in_order(queue.entries))
+        for position, entry in enumerate(in_order(queue.pending))
         if entry.workload.key in keys
     }
 
 
 def diagnose(context: SchedulerContext, entry: PendingWorkload) -> Diagnosis:
     queue, settings = entry.queue, context.cache.settings
-    found = outline(context, entry, queue.line.position(entry))
-    needs = [] if queue.inactive else demand_of(entry, settings).needs
+    found = outline(context, entry, queue.order.position(entry))
+    needs = [] if queue.inactive else requests_of(entry, settings).needs
     never_placed = nodes = ""
     if entry.may_be_placed and not queue.inactive:
         never_placed = why_never(context.assumed_pods, entry, settings)
         nodes = never_placed or why_not_now(context.assumed_pods, entry, settings)
-    booking = context.backfill.booking(queue) if queue in context.backfill.queues else None
+    reservation = context.backfill.reservation(queue) if queue in context.backfill.queues else None
     return replace(
         found,
         never=found.never or bool(never_placed),
-        refusals=tuple(refusal for need in needs for refusal in _refusals(entry, need)),
+        refusals=tuple(refusal for need in needs for refusal in _rejections(entry, need)),
         nodes=nodes,
-        holdings=_holdings(entry, needs),
-        booked=booking is not None and booking.head is entry,
-        head_starts_at=booking.start if booking else None,
+        holdings=_quota_users(entry, needs),
+        booked=reservation is not None and reservation.head is entry,
+        head_starts_at=reservation.start if reservation else None,
         borrowers=tuple(
-            other.name for other in (queue.tree.borrowers.queues if queue.tree else ()) if other is not queue
+            other.name for other in (queue.root.borrowers.queues if queue.root else ()) if other is not queue
         ),
     )
 
 
-def _refusals(entry: PendingWorkload, need: GroupRequest) -> list[FlavorRejection]:
+def _rejections(entry: PendingWorkload, need: GroupRequest) -> list[FlavorRejection]:
     pod_set = entry.workload.pod_sets[need.slot[0]]
     refusals = []
-    for (flavor, cells), mismatch in need.options:
+    for (flavor, quotas), mismatch in need.options:
         shortfalls = tuple(
-            Shortfall(resource, amount, max(0, cells[resource].available()), cells[resource].potential)
+            Shortfall(resource, amount, max(0, quotas[resource].available()), quotas[resource].potential)
             for resource, amount in need.amounts(pod_set.fewest).items()
-            if not mismatch and amount > max(0, cells[resource].available())
+            if not mismatch and amount > max(0, quotas[resource].available())
         )
         if mismatch or shortfalls:
             refusals.append(FlavorRejection(pod_set.name, flavor.name, mismatch or "", shortfalls))
     return refusals
 
 
-def _holdings(entry: PendingWorkload, needs: list[GroupRequest]) -> tuple[QuotaHolder, ...]:
+def _quota_users(entry: PendingWorkload, needs: list[GroupRequest]) -> tuple[QuotaHolder, ...]:
     wanted = {
         FlavorResource(option.flavor.name, resource)
         for need in needs
@@ -115,12 +115,12 @@ def _holdings(entry: PendingWorkload, needs: list[GroupRequest]) -> tuple[QuotaH
         if not mismatch
     }
     holdings = []
-    for queue in entry.queue.tree.queues if entry.queue.tree else ():
-        for holder in queue.holders:
+    for queue in entry.queue.root.queues if entry.queue.root else ():
+        for admitted in queue.admitted:
             usage: dict[str, int] = {}
-            for key in wanted & holder.usage.keys():
-                usage[key.resource] = usage.get(key.resource, 0) + holder.usage[key]
-            if usage and not holder.gone:
-                workload, times = holder.workload, (holder.ends_at, holder.protected_until)
+            for key in wanted & admitted.usage.keys():
+                usage[key.resource] = usage.get(key.resource, 0) + admitted.usage[key]
+            if usage and not admitted.gone:
+                workload, times = admitted.workload, (admitted.ends_at, admitted.protected_until)
                 holdings.append(QuotaHolder(workload.key, queue.name, workload.priority, usage, *times))
     return tuple(sorted(holdings, key=lambda holding: (holding.ends_at, holding.key)))

@@ -8,7 +8,7 @@ from sluice.scheduler.cache import resource_node
 from sluice.scheduler.cache.records import AdmittedWorkload, FlavorOption, PendingWorkload, Resume, RootCohort
 from sluice.scheduler.cache.resource_node import Charge, FlavorQuota
 from sluice.scheduler.flavorassigner.placement_request import PodSetPlacements
-from sluice.scheduler.flavorassigner.requests import GroupRequest, WorkloadRequests, clash, demand_of
+from sluice.scheduler.flavorassigner.requests import GroupRequest, WorkloadRequests, clash, requests_of
 from sluice.scheduler.preemption import classical, fair
 from sluice.scheduler.preemption.simulation import PreemptionSimulation, Victim
 from sluice.scheduler.types import (
@@ -40,7 +40,7 @@ _FITS, _RECLAIMS, _PREEMPTS, _NO_VICTIMS, _NO_FIT = FitMode  # a member is slow 
 @dataclass(slots=True)
 class _Rating:
     rank: tuple[bool, int, int]  # of its worst resource; lower is better
-    outlook: FitMode  # of that resource
+    mode: FitMode  # of that resource
     height: int  # of the subtree that lends that resource; 0 is no borrowing
     borrowing: int  # the greatest height of any resource
     short: list[FlavorResource]
@@ -59,13 +59,13 @@ class Assignment:
     victims: list[Victim] = field(default_factory=list)
 
     # For a workload that may be placed on nodes.
-    stamp: Hashable = None  # of the nodes as they were judged
+    nodes_version: Hashable = None  # of the nodes as they were judged
     placement: PodSetPlacements | None = None
     awaited: Sequence[Hashable] = ()  # the occupants that must leave first
-    outranked: Sequence[AdmittedWorkload] = ()  # victims by pod priority, from any tree
-    displaced: Sequence[Hashable] = ()  # the same, of pods that belong to no workload
+    priority_victims: Sequence[AdmittedWorkload] = ()  # victims by pod priority, from any tree
+    pod_victims: Sequence[Hashable] = ()  # the same, of pods that belong to no workload
     crowded: bool = False  # refused, and more room on the nodes might change that
-    hopeless: bool = False  # refused, and only other nodes could change that
+    unresolvable: bool = False  # refused, and only other nodes could change that
 
     @property
     def fits(self) -> bool:
@@ -97,7 +97,7 @@ class Assignment:
 
 @dataclass(slots=True)
 class FlavorAssigner:
-    tree: RootCohort
+    root: RootCohort
     entry: PendingWorkload
     settings: SchedulerSettings
     may_preempt: bool = True
@@ -105,7 +105,7 @@ class FlavorAssigner:
     earlier: Assignment | None = None
     banned: frozenset[Ban] = frozenset()
 
-    def nominate(self) -> Assignment:
+    def assign(self) -> Assignment:
         pod_sets = self.entry.workload.pod_sets
         full = self._with_counts([pod_set.count for pod_set in pod_sets])
         if full.fits or full.preempts or (len(pod_sets) == 1 and pod_sets[0].min_count is None):
@@ -142,37 +142,43 @@ class FlavorAssigner:
         self.banned = frozenset()
         return first
 
-    def _chose_badly(self, nomination: Assignment) -> bool:
+    def _chose_badly(self, assignment: Assignment) -> bool:
         """Whether it stopped at a need which, but for the choices before it, could have been met."""
-        demand, met = demand_of(self.entry, self.settings), len(nomination.chosen)
-        if not 0 < met < len(demand.needs) or all(len(need.options) == 1 for need in demand.needs[:met]):
+        requests, met = requests_of(self.entry, self.settings), len(assignment.chosen)
+        if not 0 < met < len(requests.needs) or all(len(need.options) == 1 for need in requests.needs[:met]):
             return False
-        alone = Assignment(self.entry, nomination.counts)
-        return self._choose(alone, demand.needs[met], self.entry.queue.spec.fungibility, demand)
+        alone = Assignment(self.entry, assignment.counts)
+        return self._choose(alone, requests.needs[met], self.entry.queue.spec.fungibility, requests)
 
     def _attempt(self, counts: list[int]) -> Assignment:
-        demand = demand_of(self.entry, self.settings)
+        requests = requests_of(self.entry, self.settings)
         policy = self.entry.queue.spec.fungibility
-        nomination = self._assign(demand, counts, policy)
-        if not nomination.possible and len(counts) > 1 and policy.when_can_borrow == "TryNextFlavor":
+        assignment = self._assign_flavors(requests, counts, policy)
+        if not assignment.possible and len(counts) > 1 and policy.when_can_borrow == "TryNextFlavor":
             # To avoid borrowing, one pod set may have taken the only flavor that could hold a later one.
-            nomination = self._assign(demand, counts, replace(policy, when_can_borrow="MayStopSearch"))
-        if nomination.possible and nomination.short:
-            nomination.victims = self._victims(nomination.charge, nomination.short)
-        return nomination
+            assignment = self._assign_flavors(
+                requests, counts, replace(policy, when_can_borrow="MayStopSearch")
+            )
+        if assignment.possible and assignment.short:
+            assignment.victims = self._victims(assignment.charge, assignment.short)
+        return assignment
 
-    def _assign(self, demand: WorkloadRequests, counts: list[int], policy: Fungibility) -> Assignment:
-        nomination = Assignment(self.entry, counts, possible=not (demand.uncovered or demand.unlevelled))
-        for need in demand.needs:
-            nomination.possible = nomination.possible and self._choose(nomination, need, policy, demand)
-        return nomination
+    def _assign_flavors(
+        self, requests: WorkloadRequests, counts: list[int], policy: Fungibility
+    ) -> Assignment:
+        assignment = Assignment(
+            self.entry, counts, possible=not (requests.uncovered or requests.without_topology)
+        )
+        for need in requests.needs:
+            assignment.possible = assignment.possible and self._choose(assignment, need, policy, requests)
+        return assignment
 
     def _choose(
-        self, nomination: Assignment, need: GroupRequest, policy: Fungibility, demand: WorkloadRequests
+        self, assignment: Assignment, need: GroupRequest, policy: Fungibility, requests: WorkloadRequests
     ) -> bool:
         """Searches the flavors in order, until one is good enough for the queue's fungibility policy."""
         slot, options = need.slot, need.options
-        amounts = need.amounts(nomination.counts[slot[0]])
+        amounts = need.amounts(assignment.counts[slot[0]])
         start = self.entry.resume.get(slot, 0) if self.entry.resume and not self.earlier else 0
         best: tuple[_Rating, FlavorOption] | None = None
         for index in range(start, len(options)):
@@ -181,79 +187,79 @@ class FlavorAssigner:
                 continue
             if self.banned and (slot, option.flavor.name) in self.banned:
                 continue
-            if demand.may_clash and clash(need, option, nomination.chosen):
+            if requests.may_clash and clash(need, option, assignment.chosen):
                 continue
-            rating = self._rate(option, amounts, nomination.charge)
+            rating = self._rate(option, amounts, assignment.charge)
             if rating is None:
                 continue
             if self._good_enough(rating, policy):
                 best = rating, option
                 if index + 1 < len(options):
-                    nomination.resume[slot] = index + 1
+                    assignment.resume[slot] = index + 1
                 break
             if best is None or rating.rank < best[0].rank:
                 best = rating, option
         if best is None:
-            for other in [other for other in nomination.resume if other[0] == slot[0]]:
-                del nomination.resume[other]
+            for other in [other for other in assignment.resume if other[0] == slot[0]]:
+                del assignment.resume[other]
             return False
         rating, option = best
-        nomination.chosen.append((need, option))
-        nomination.borrowing = max(nomination.borrowing, rating.borrowing)
-        nomination.short.update(rating.short)
-        charge, cells = nomination.charge, option.cells
+        assignment.chosen.append((need, option))
+        assignment.borrowing = max(assignment.borrowing, rating.borrowing)
+        assignment.short.update(rating.short)
+        charge, quotas = assignment.charge, option.quotas
         for resource, amount in amounts.items():
             if amount:
-                charge[cells[resource]] = charge.get(cells[resource], 0) + amount
+                charge[quotas[resource]] = charge.get(quotas[resource], 0) + amount
         return True
 
     @staticmethod
-    def _chose(nomination: Assignment, slot: tuple[int, int], option: FlavorOption) -> bool:
-        return any(need.slot == slot and chosen is option for need, chosen in nomination.chosen)
+    def _chose(assignment: Assignment, slot: tuple[int, int], option: FlavorOption) -> bool:
+        return any(need.slot == slot and chosen is option for need, chosen in assignment.chosen)
 
     @staticmethod
     def _good_enough(rating: _Rating, policy: Fungibility) -> bool:
         if rating.height and policy.when_can_borrow == "TryNextFlavor":
             return False
-        if rating.outlook is _FITS:
+        if rating.mode is _FITS:
             return True
-        return rating.outlook is not _NO_VICTIMS and policy.when_can_preempt == "MayStopSearch"
+        return rating.mode is not _NO_VICTIMS and policy.when_can_preempt == "MayStopSearch"
 
     def _rate(self, option: FlavorOption, amounts: Resources, taken: Charge) -> _Rating | None:
         avoid_borrowing = self.entry.queue.spec.fungibility.preference == "PreemptionOverBorrowing"
-        worst, worst_outlook, worst_height, borrowing = (False, 0, 0), _FITS, 0, 0
+        worst, worst_mode, worst_height, borrowing = (False, 0, 0), _FITS, 0, 0
         short: list[FlavorResource] = []
         for resource, amount in amounts.items():
-            cell = option.cells[resource]
-            outlook, height = self._outlook(cell, taken.get(cell, 0) + amount)
-            if outlook:
-                if outlook is _NO_FIT:
+            quota = option.quotas[resource]
+            mode, height = self._fit_mode(quota, taken.get(quota, 0) + amount)
+            if mode:
+                if mode is _NO_FIT:
                     return None
-                short.append(cell.key)
+                short.append(quota.key)
             elif not height:
                 continue
-            hopeless = outlook is _NO_VICTIMS
-            rank = (hopeless, height, outlook) if avoid_borrowing else (hopeless, outlook, height)
+            no_victims = mode is _NO_VICTIMS
+            rank = (no_victims, height, mode) if avoid_borrowing else (no_victims, mode, height)
             if rank > worst:
-                worst, worst_outlook, worst_height = rank, outlook, height
+                worst, worst_mode, worst_height = rank, mode, height
             if height > borrowing:
                 borrowing = height
-        return _Rating(worst, worst_outlook, worst_height, borrowing, short)
+        return _Rating(worst, worst_mode, worst_height, borrowing, short)
 
-    def _outlook(self, cell: FlavorQuota, amount: int) -> tuple[FitMode, int]:
-        if amount > cell.potential:
+    def _fit_mode(self, quota: FlavorQuota, amount: int) -> tuple[FitMode, int]:
+        if amount > quota.potential:
             return _NO_FIT, 0
-        lender = cell.lender(amount)
-        if amount <= cell.available() or not amount:
+        lender = quota.lender(amount)
+        if amount <= quota.available() or not amount:
             return _FITS, lender.node.height
-        if not (self.may_preempt and (amount <= cell.quota or lender.parent or self._preempts_to_borrow())):
+        if not (self.may_preempt and (amount <= quota.total or lender.parent or self._preempts_to_borrow())):
             return _NO_FIT, 0
-        victims = self._victims({cell: amount}, {cell.key})
+        victims = self._victims({quota: amount}, {quota.key})
         if not victims:
             return _NO_VICTIMS, lender.node.height
-        with resource_node.without(*(victim.holder.charge for victim in victims)):
-            height = cell.lender(amount).node.height
-        own = any(victim.holder.queue is self.entry.queue for victim in victims)
+        with resource_node.without(*(victim.admitted.charge for victim in victims)):
+            height = quota.lender(amount).node.height
+        own = any(victim.admitted.queue is self.entry.queue for victim in victims)
         return _PREEMPTS if own else _RECLAIMS, height
 
     def _preempts_to_borrow(self) -> bool:
@@ -264,13 +270,13 @@ class FlavorAssigner:
 
     def _victims(self, charge: Charge, short: set[FlavorResource]) -> list[Victim]:
         policy = self.entry.queue.spec.preemption
-        if policy.within_queue == "Never" and (policy.reclaim == "Never" or not self.tree.borrowers.queues):
+        if policy.within_queue == "Never" and (policy.reclaim == "Never" or not self.root.borrowers.queues):
             return []
         return self._run(
-            PreemptionSimulation(self.tree, self.entry, charge, short, unclaimed=self.earlier is not None)
+            PreemptionSimulation(self.root, self.entry, charge, short, skip_targeted=self.earlier is not None)
         )
 
-    def _run(self, trial: PreemptionSimulation) -> list[Victim]:
+    def _run(self, simulation: PreemptionSimulation) -> list[Victim]:
         if self.settings.fair_strategies:
-            return fair.find_victims(trial, self.settings.fair_strategies)
-        return classical.find_victims(trial)
+            return fair.find_victims(simulation, self.settings.fair_strategies)
+        return classical.find_victims(simulation)

@@ -24,31 +24,31 @@ class NodeFitAssigner(FlavorAssigner):
     def __init__(
         self,
         assumed_pods: AssumedPods,
-        tree: RootCohort,
+        root: RootCohort,
         entry: PendingWorkload,
         settings: SchedulerSettings,
         may_preempt: bool = True,
         earlier: Assignment | None = None,
     ) -> None:
-        super().__init__(tree, entry, settings, may_preempt, earlier)
+        super().__init__(root, entry, settings, may_preempt, earlier)
         self._assumed_pods = assumed_pods
-        self._world = assumed_pods.view(entry)
+        self._view = assumed_pods.view(entry)
         self._crowded = False
 
-    def nominate(self) -> Assignment:
-        nomination = super().nominate()
-        nomination.stamp = self._assumed_pods.stamp
-        if not (nomination.fits or nomination.preempts):
-            nomination.resume = {}
-            nomination.crowded = self._crowded
-            nomination.hopeless = can_never_fit(self._assumed_pods.model, self.entry, self.settings)
-            nomination.possible &= not nomination.hopeless
-        return nomination
+    def assign(self) -> Assignment:
+        assignment = super().assign()
+        assignment.nodes_version = self._assumed_pods.nodes_version
+        if not (assignment.fits or assignment.preempts):
+            assignment.resume = {}
+            assignment.crowded = self._crowded
+            assignment.unresolvable = can_never_fit(self._assumed_pods.node_cache, self.entry, self.settings)
+            assignment.possible &= not assignment.unresolvable
+        return assignment
 
-    def nominate_on(self, world: NodeCache) -> Assignment:
+    def assign_on(self, view: NodeCache) -> Assignment:
         """A what-if, which says only whether and how it fits."""
-        self._world = world
-        return super().nominate()
+        self._view = view
+        return super().assign()
 
     def _with_counts(self, counts: list[int]) -> Assignment:
         eager = self.entry.queue.spec.fungibility.when_can_preempt == "MayStopSearch"
@@ -58,158 +58,158 @@ class NodeFitAssigner(FlavorAssigner):
         refused = None
         while bans and len(tried) < MAX_CHOICES:
             self.banned = bans.pop()
-            nomination = self._attempt(counts)
-            choice = nomination.choice
+            assignment = self._attempt(counts)
+            choice = assignment.choice
             if choice in tried:
                 continue
             tried.add(choice)
-            if not nomination.possible:  # an earlier pod set may have taken the only flavor for a later one
+            if not assignment.possible:  # an earlier pod set may have taken the only flavor for a later one
                 bans += (self.banned | {ban} for ban in choice)
                 continue
             self._assumed_pods.count_search()
-            request = _request(self._world, nomination)
-            if nomination.fits and self._place(nomination, request):
-                return nomination
-            if nomination.fits or nomination.victims:
-                put_off.append((nomination, request))
+            request = _request(self._view, assignment)
+            if assignment.fits and self._place(assignment, request):
+                return assignment
+            if assignment.fits or assignment.victims:
+                put_off.append((assignment, request))
                 # If the quota would rather preempt, it has weighed the other flavors already.
-                if (eager or nomination.victims) and (found := self._first_with_room(put_off)):
+                if (eager or assignment.victims) and (found := self._first_with_room(put_off)):
                     return found
             else:
-                refused = refused or nomination
-            bans += self._next_bans(nomination, request)
+                refused = refused or assignment
+            bans += self._next_bans(assignment, request)
         return self._first_with_room(put_off) or refused or Assignment(self.entry, counts, possible=False)
 
-    def _next_bans(self, nomination: Assignment, request: PlacementRequest) -> Iterator[frozenset[Ban]]:
+    def _next_bans(self, assignment: Assignment, request: PlacementRequest) -> Iterator[frozenset[Ban]]:
         """The most promising comes last: all those pod sets move on that have no room even by themselves."""
-        open_choices = [(n.slot, o.flavor.name) for n, o in nomination.chosen if len(n.options) > 1]
+        open_choices = [(n.slot, o.flavor.name) for n, o in assignment.chosen if len(n.options) > 1]
         for ban in open_choices:
             yield self.banned | {ban}
         if len(open_choices) > 1:
-            homeless = {
+            without_room = {
                 part.pod_set
                 for part, demand in zip(request.parts, request.demands, strict=True)
-                if sum(r.pods for r in NodeFilter.of(self._world, demand).rooms(self._world).values())
+                if sum(r.pods for r in NodeFilter.of(self._view, demand).rooms(self._view).values())
                 < demand.count
             }
-            if blamed := {slot[0]: (slot, name) for slot, name in open_choices if slot[0] in homeless}:
+            if blamed := {slot[0]: (slot, name) for slot, name in open_choices if slot[0] in without_room}:
                 yield self.banned.union(blamed.values())
 
-    def _place(self, nomination: Assignment, request: PlacementRequest) -> bool:
+    def _place(self, assignment: Assignment, request: PlacementRequest) -> bool:
         if not request.demands:
             return True
-        placement = request.find(self._world, self._assumed_pods.booked_nodes(self.entry.workload))
+        placement = request.find(self._view, self._assumed_pods.booked_nodes(self.entry.workload))
         if placement is None:
             self._crowded = True
             return False
-        nomination.placement = placement
+        assignment.placement = placement
         return True
 
     def _first_with_room(self, put_off: list[tuple[Assignment, PlacementRequest]]) -> Assignment | None:
         while put_off and self.may_preempt:
-            nomination, request = put_off.pop(0)
+            assignment, request = put_off.pop(0)
             if not request.demands:
-                return nomination
-            if self._make_room(nomination, request):
-                return nomination
+                return assignment
+            if self._make_room(assignment, request):
+                return assignment
             self._crowded = True
         return None
 
-    def _make_room(self, nomination: Assignment, request: PlacementRequest) -> bool:
+    def _make_room(self, assignment: Assignment, request: PlacementRequest) -> bool:
         if self.entry.queue.name == UNQUEUED:
-            return self.entry.workload.preempts_pods and self._outrank_pods(nomination, request)
-        unclaimed = self.earlier is not None
-        trial = NodePreemptionSimulation(
-            self.tree, self.entry, nomination.charge, nomination.short, unclaimed
+            return self.entry.workload.preempts_pods and self._preempt_by_priority(assignment, request)
+        skip_targeted = self.earlier is not None
+        simulation = NodePreemptionSimulation(
+            self.root, self.entry, assignment.charge, assignment.short, skip_targeted
         )
-        if not (self.entry.has_preempted or trial.has_candidates()):
+        if not (self.entry.has_preempted or simulation.has_candidates()):
             return False
-        clearing, leaving = self._clearing(request)
-        trial.begin(self._assumed_pods, clearing)
-        if nomination.short or not clearing.search():
-            nomination.victims = self._run(trial)
-            if not nomination.victims:
+        node_victims, leaving = self._node_victims(request)
+        simulation.begin(self._assumed_pods, node_victims)
+        if assignment.short or not node_victims.search():
+            assignment.victims = self._run(simulation)
+            if not assignment.victims:
                 return False
-        self._settle(nomination, request, clearing, leaving, trial.taken(nomination.victims))
+        self._finish(assignment, request, node_victims, leaving, simulation.taken(assignment.victims))
         return True
 
-    def _outrank_pods(self, nomination: Assignment, request: PlacementRequest) -> bool:
+    def _preempt_by_priority(self, assignment: Assignment, request: PlacementRequest) -> bool:
         assumed_pods = self._assumed_pods
-        candidates = Candidates(assumed_pods, self._world, request)
+        candidates = Candidates(assumed_pods, self._view, request)
         if not (self.entry.has_preempted or candidates.might_do()):
             return False
-        clearing, leaving = self._clearing(request)
-        units = candidates.choose(clearing)
-        if units is None:
+        node_victims, leaving = self._node_victims(request)
+        groups = candidates.choose(node_victims)
+        if groups is None:
             return False
-        keys = sorted((key for unit in units for key in unit.occupants), key=str)
-        nomination.outranked = sorted(
-            (h for unit in units for h in unit.holders), key=lambda h: h.workload.key
+        keys = sorted((key for group in groups for key in group.occupants), key=str)
+        assignment.priority_victims = sorted(
+            (h for group in groups for h in group.workloads), key=lambda h: h.workload.key
         )
-        nomination.displaced = [key for key in keys if assumed_pods.owner(key) is None]
-        self._settle(nomination, request, clearing, leaving, keys)
+        assignment.pod_victims = [key for key in keys if assumed_pods.owner(key) is None]
+        self._finish(assignment, request, node_victims, leaving, keys)
         return True
 
-    def _clearing(self, request: PlacementRequest) -> tuple[NodeVictims, list[Evicted]]:
+    def _node_victims(self, request: PlacementRequest) -> tuple[NodeVictims, list[Evicted]]:
         """Starts from the nodes without those who are leaving anyway, so that nobody goes in their stead."""
-        clearing = NodeVictims(self._world, request.demands, self.entry.workload.min_resources)
-        leaving = [clearing.take([key]) for key in self._assumed_pods.leaving()]
+        node_victims = NodeVictims(self._view, request.demands, self.entry.workload.min_resources)
+        leaving = [node_victims.take([key]) for key in self._assumed_pods.leaving()]
         self._assumed_pods.count_search()
         self._assumed_pods.effort += len(leaving)
-        return clearing, leaving
+        return node_victims, leaving
 
     @staticmethod
-    def _settle(
-        nomination: Assignment,
+    def _finish(
+        assignment: Assignment,
         request: PlacementRequest,
-        clearing: NodeVictims,
+        node_victims: NodeVictims,
         leaving: list[Evicted],
         taken: list[Hashable],
     ) -> None:
-        needed = [key for evicted in reversed(leaving) if not clearing.spare(evicted) for key in evicted]
-        nomination.awaited = [*taken, *needed]
-        nomination.placement = request.placement(clearing.plan())
+        needed = [key for evicted in reversed(leaving) if not node_victims.spare(evicted) for key in evicted]
+        assignment.awaited = [*taken, *needed]
+        assignment.placement = request.placement(node_victims.plan())
 
 
-def _request(world: NodeCache, nomination: Assignment) -> PlacementRequest:
-    entry = nomination.entry
-    chosen = [(need.slot[0], option.flavor) for need, option in nomination.chosen]
+def _request(view: NodeCache, assignment: Assignment) -> PlacementRequest:
+    entry = assignment.entry
+    chosen = [(need.slot[0], option.flavor) for need, option in assignment.chosen]
     return PlacementRequest.for_admission(
-        world, entry.workload, nomination.counts, chosen, entry.queue.spec.deferred
+        view, entry.workload, assignment.counts, chosen, entry.queue.spec.deferred
     )
 
 
-def redeemed(assumed_pods: AssumedPods, nomination: Assignment) -> Assignment | None:
+def placed_now(assumed_pods: AssumedPods, assignment: Assignment) -> Assignment | None:
     """A preemptor's nomination with nodes that are free now, if there are any."""
-    world, workload = assumed_pods.view(nomination.entry), nomination.entry.workload
-    request = _request(world, nomination)
-    placement = request.find(world, assumed_pods.booked_nodes(workload))
+    view, workload = assumed_pods.view(assignment.entry), assignment.entry.workload
+    request = _request(view, assignment)
+    placement = request.find(view, assumed_pods.booked_nodes(workload))
     if placement is None:
         # Its own victims may be gone while those of another preemptor still share a node with that one's
         # promise. And packing is a heuristic, which may not find the promised plan a second time.
-        if any(map(world.occupant, nomination.awaited)) or not _is_plain(world, request):
+        if any(map(view.occupant, assignment.awaited)) or not _is_plain(view, request):
             return None
-        nodes = request.nodes_of(nomination.placement or {})
-        if unseated(world.without(assumed_pods.promised()), request.demands, nodes) or is_lost(
-            assumed_pods, nomination
+        nodes = request.nodes_of(assignment.placement or {})
+        if unseated(view.without(assumed_pods.nominated()), request.demands, nodes) or is_lost(
+            assumed_pods, assignment
         ):
             return None
-        placement = nomination.placement
-    return replace(nomination, placement=placement, short=set(), victims=[], awaited=())
+        placement = assignment.placement
+    return replace(assignment, placement=placement, short=set(), victims=[], awaited=())
 
 
-def is_lost(assumed_pods: AssumedPods, nomination: Assignment) -> bool:
+def is_lost(assumed_pods: AssumedPods, assignment: Assignment) -> bool:
     """Whether the promised nodes would not hold it even once all who are leaving have left."""
-    future = assumed_pods.view(nomination.entry).without(assumed_pods.leaving())
-    request = _request(future, nomination)
-    return bool(unseated(future, request.demands, request.nodes_of(nomination.placement or {})))
+    future = assumed_pods.view(assignment.entry).without(assumed_pods.leaving())
+    request = _request(future, assignment)
+    return bool(unseated(future, request.demands, request.nodes_of(assignment.placement or {})))
 
 
-def _is_plain(world: NodeCache, request: PlacementRequest) -> bool:
+def _is_plain(view: NodeCache, request: PlacementRequest) -> bool:
     """Whether each node can be judged by itself."""
-    if request.shortfall(world) or repelling_terms(world, request.workload.shapes()):
+    if request.shortfall(view) or repelling_terms(view, request.workload.shapes()):
         return False
     return not any(
-        d.shape.watches_others or d.shape.claims or d.shape.volumes or NodeFilter.of(world, d).served
+        d.shape.watches_others or d.shape.claims or d.shape.volumes or NodeFilter.of(view, d).served
         for d in request.demands
     )

@@ -44,21 +44,21 @@ class PlacementRequest:
 
     @staticmethod
     def of(
-        model: NodeCache, workload: WorkloadInfo, sets: Mapping[int, tuple[int, Sequence[FlavorInfo]]]
+        node_cache: NodeCache, workload: WorkloadInfo, sets: Mapping[int, tuple[int, Sequence[FlavorInfo]]]
     ) -> "PlacementRequest":
         """`sets` has the count and the flavors of each pod set to place, by its index."""
         request = PlacementRequest(workload, [], [])
-        visible: set[str] = set()
+        label_keys_used: set[str] = set()
         if any(workload.pod_sets[index].members for index in sets):
-            visible = resident_label_keys(model) | workload.label_keys()
+            label_keys_used = resident_label_keys(node_cache) | workload.label_keys()
         for index, (count, flavors) in sets.items():
             if count > 0:
-                request._add(index, count, flavors, visible)
+                request._add(index, count, flavors, label_keys_used)
         return request
 
     @staticmethod
     def for_admission(
-        model: NodeCache,
+        node_cache: NodeCache,
         workload: WorkloadInfo,
         counts: Sequence[int],
         chosen: Iterable[tuple[int, FlavorInfo]],
@@ -74,14 +74,14 @@ class PlacementRequest:
             if is_placed(workload, pod_set, flavors[index])
             and not any(flavor.name in deferred for flavor in flavors[index])
         }
-        return PlacementRequest.of(model, workload, sets)
+        return PlacementRequest.of(node_cache, workload, sets)
 
-    def _add(self, index: int, count: int, flavors: Sequence[FlavorInfo], visible: set[str]) -> None:
+    def _add(self, index: int, count: int, flavors: Sequence[FlavorInfo], label_keys_used: set[str]) -> None:
         pod_set = self.workload.pod_sets[index]
         labels = {key: value for flavor in flavors for key, value in flavor.node_labels.items()}
         tolerations = tuple(toleration for flavor in flavors for toleration in flavor.tolerations)
         topology = _topology(next((f.levels for f in flavors if f.levels), ()), pod_set.closeness)
-        kinds = _kinds(pod_set, count, visible)
+        kinds = _kinds(pod_set, count, label_keys_used)
         unjudged: tuple[str, ...] = ()
         if len(kinds) > 1 and topology and topology.constrains:
             if topology.slices:
@@ -109,20 +109,20 @@ class PlacementRequest:
         """The inverse of `placement`: the nodes of each demand."""
         return [[placement[index].nodes[rank] for rank in ranks] for index, ranks in self.parts]
 
-    def find(self, world: NodeCache, booked: Collection[str]) -> PodSetPlacements | None:
+    def find(self, view: NodeCache, booked: Collection[str]) -> PodSetPlacements | None:
         """Prefers the `booked` nodes, or its booking would lie idle beside it."""
-        if self.shortfall(world):
+        if self.shortfall(view):
             return None
         plan = None
         if booked and not any(demand.shape.spread for demand in self.demands):
-            plan = find_plan(world, [_confined(demand, booked) for demand in self.demands])
-        plan = plan or find_plan(world, self.demands)
+            plan = find_plan(view, [_confined(demand, booked) for demand in self.demands])
+        plan = plan or find_plan(view, self.demands)
         return None if plan is None else self.placement(plan)
 
-    def shortfall(self, world: NodeCache) -> dict[str, int]:
+    def shortfall(self, view: NodeCache) -> dict[str, int]:
         """What is free on all nodes together, of each of the `min_resources` that this does not cover."""
         wanted = self.workload.min_resources
-        free = {resource: world.free(resource) for resource in wanted}
+        free = {resource: view.free(resource) for resource in wanted}
         return {resource: amount for resource, amount in free.items() if amount < wanted[resource]}
 
     def words(self, refusal: FitError) -> str:
@@ -139,13 +139,13 @@ def _topology(levels: tuple[str, ...], closeness: TopologyRequestInfo | None) ->
     return TopologyRequest(levels, closeness.level, closeness.required, slices, closeness.group)
 
 
-def _kinds(pod_set: PodSetInfo, count: int, visible: set[str]) -> Mapping[PodShape, Sequence[int]]:
+def _kinds(pod_set: PodSetInfo, count: int, label_keys_used: set[str]) -> Mapping[PodShape, Sequence[int]]:
     """The ranks, grouped by what placement can tell of them."""
     if not pod_set.members:
         return {pod_set.shape: range(count)}
     kinds: dict[PodShape, list[int]] = {}
     for rank in range(count):
-        kinds.setdefault(pod_set.shape_of(rank).seen_through(visible), []).append(rank)
+        kinds.setdefault(pod_set.shape_of(rank).seen_through(label_keys_used), []).append(rank)
     return kinds
 
 

@@ -44,7 +44,7 @@ class PlacementRepair:
                     assignment.nodes or ("",) * assignment.count, assignment.unjudged
                 )
                 sets[index] = len(self._before[index].nodes), known
-        self._request = PlacementRequest.of(assumed_pods.model, workload, sets)
+        self._request = PlacementRequest.of(assumed_pods.node_cache, workload, sets)
         self._nodes = self._request.nodes_of(self._before)
         free = {name: set(ranks) for name, ranks in movable.items()}
         # For each demand, the spots that may move, by their position in it.
@@ -63,33 +63,35 @@ class PlacementRepair:
         """`pods` are the workload's bound ones."""
         if self._plainly_good():
             return self._admission
-        model, request = self._assumed_pods.model, self._request
-        spots = [spot for movable in self._movable for spot in movable.values()]
-        stranded = [key for key in pods if (pod := model.occupant(key)) and not model.state(pod.node).ready]
-        world = model.without([*spots, *stranded, *self._workload.bookings])
+        node_cache, request = self._assumed_pods.node_cache, self._request
+        assumed_keys = [assumed for movable in self._movable for assumed in movable.values()]
+        stranded = [
+            key for key in pods if (pod := node_cache.occupant(key)) and not node_cache.state(pod.node).ready
+        ]
+        view = node_cache.without([*assumed_keys, *stranded, *self._workload.bookings])
         places = [
             [nodes[at] for at in movable] for nodes, movable in zip(self._nodes, self._movable, strict=True)
         ]
         # A promise to a preemptor overlaps its victims, and takes nothing from those who were there first.
-        bad = unseated(world.without(self._assumed_pods.promised()), request.demands, places)
+        bad = unseated(view.without(self._assumed_pods.nominated()), request.demands, places)
         if not bad:
             return self._admission
         if self._missing:
             return f"ResourceFlavor {min(self._missing)} does not exist"
-        if len(spots) == sum(map(len, self._nodes)):
-            return self._start_over(world)
-        return self._move(world, bad)
+        if len(assumed_keys) == sum(map(len, self._nodes)):
+            return self._start_over(view)
+        return self._move(view, bad)
 
     def _plainly_good(self) -> bool:
         """Needs no what-if: each slot is on a node that suits it and is not overfull."""
-        model = self._assumed_pods.model
+        node_cache = self._assumed_pods.node_cache
         for demand, nodes, movable in zip(self._request.demands, self._nodes, self._movable, strict=True):
-            for at, spot in movable.items():
-                if (slot := model.occupant(spot)) is None or slot.node != nodes[at]:
+            for at, assumed in movable.items():
+                if (slot := node_cache.occupant(assumed)) is None or slot.node != nodes[at]:
                     return False
-            needs = NodeFilter.of(model, demand)
+            needs = NodeFilter.of(node_cache, demand)
             resources = ["pods", *(resource for resource, _ in needs.requests)]
-            for state in map(model.state, {nodes[at] for at in movable}):
+            for state in map(node_cache.state, {nodes[at] for at in movable}):
                 if needs.obstacle(state) or any(
                     state.requested.get(resource, 0) > state.allocatable.get(resource, 0)
                     for resource in resources
@@ -97,28 +99,28 @@ class PlacementRepair:
                     return False
         return True
 
-    def _start_over(self, world: NodeCache) -> AdmissionInfo | str:
+    def _start_over(self, view: NodeCache) -> AdmissionInfo | str:
         request = PlacementRequest(
             replace(self._workload, min_resources={}), self._request.demands, self._request.parts
         )
-        if (placement := request.find(world, self._assumed_pods.booked_nodes(self._workload))) is not None:
+        if (placement := request.find(view, self._assumed_pods.booked_nodes(self._workload))) is not None:
             return self._with(placement)
-        outcome = place(world, request.demands)
+        outcome = place(view, request.demands)
         return (
             request.words(outcome)
             if isinstance(outcome, FitError)
             else self._with(request.placement(outcome))
         )
 
-    def _move(self, world: NodeCache, bad: set[tuple[int, int]]) -> AdmissionInfo | str:
+    def _move(self, view: NodeCache, bad: set[tuple[int, int]]) -> AdmissionInfo | str:
         request = self._request
         for index, (demand, movable) in enumerate(zip(request.demands, self._movable, strict=True)):
-            for position, (at, spot) in enumerate(movable.items()):
+            for position, (at, assumed) in enumerate(movable.items()):
                 if (index, position) in bad:
                     self._nodes[index][at] = ""
                 else:
-                    world.occupy(spot, PodInfo(self._nodes[index][at], demand.shape))
-        outcome = replace_nodes(world, request.demands, self._nodes, {""})
+                    view.occupy(assumed, PodInfo(self._nodes[index][at], demand.shape))
+        outcome = replace_nodes(view, request.demands, self._nodes, {""})
         if isinstance(outcome, FitError):
             return request.words(outcome)
         return self._with(

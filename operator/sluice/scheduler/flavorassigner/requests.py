@@ -36,41 +36,45 @@ class WorkloadRequests:
     offer: list[list[FlavorOption]]  # the queue's options that it was worked out for
     needs: list[GroupRequest]
     uncovered: tuple[str, ...] = ()  # requested resources that the queue has no quota for
-    unlevelled: tuple[str, ...] = ()  # pod sets that ask for a topology, which no flavor has
+    without_topology: tuple[str, ...] = ()  # pod sets that ask for a topology, which no flavor has
     may_clash: bool = False  # flavors of two resource groups set the same node label
-    verdict: tuple[str, str] | None = None  # as far as it follows from the queue's definition
+    wait_reason: tuple[str, str] | None = None  # as far as it follows from the queue's definition
     # What the nodes last answered, each with the version of the facts that it holds for.
-    hopeless: tuple[int, bool] | None = None
+    unresolvable: tuple[int, bool] | None = None
     refusals: tuple[Hashable, str] | None = None
     least: list[list[list[tuple[FlavorQuota, int]]]] | None = (
         None  # by need and suitable flavor, at the fewest pods
     )
 
 
-def demand_of(entry: PendingWorkload, settings: SchedulerSettings) -> WorkloadRequests:
-    batch = entry.batch
-    if batch is not None and batch.demand is not None and batch.demand.offer is entry.queue.options:
-        return batch.demand
-    demand = WorkloadRequests(entry.queue.options, [])
+def requests_of(entry: PendingWorkload, settings: SchedulerSettings) -> WorkloadRequests:
+    eq_class = entry.eq_class
+    if (
+        eq_class is not None
+        and eq_class.requests is not None
+        and eq_class.requests.offer is entry.queue.options
+    ):
+        return eq_class.requests
+    requests = WorkloadRequests(entry.queue.options, [])
     for index, pod_set in enumerate(entry.workload.pod_sets):
-        _add_needs(demand, entry, index, pod_set)
+        _add_needs(requests, entry, index, pod_set)
         if pod_set.closeness:
-            _require_levels(demand, index, pod_set)
+            _require_topology(requests, index, pod_set)
     if settings.ignore_undeclared or entry.queue.name == UNQUEUED:
-        demand.uncovered = ()
+        requests.uncovered = ()
     if len(entry.queue.options) > 1:
-        demand.may_clash = _share_a_label(entry.queue.options)
-    if batch is not None:
-        batch.demand = demand
-    return demand
+        requests.may_clash = _share_a_label(entry.queue.options)
+    if eq_class is not None:
+        eq_class.requests = requests
+    return requests
 
 
 def has_quota(entry: PendingWorkload, settings: SchedulerSettings) -> bool:
     """False if it surely does not fit without preempting. Much cheaper than a nomination."""
     for flavors in _least(entry, settings):
         for amounts in flavors:
-            for cell, amount in amounts:
-                if amount > cell.available():
+            for quota, amount in amounts:
+                if amount > quota.available():
                     break
             else:
                 break
@@ -81,51 +85,51 @@ def has_quota(entry: PendingWorkload, settings: SchedulerSettings) -> bool:
 
 def could_have_quota(entry: PendingWorkload, settings: SchedulerSettings) -> bool:
     """The same, in an empty tree."""
-    demand = demand_of(entry, settings)
-    return not (demand.uncovered or demand.unlevelled) and all(
-        any(all(amount <= cell.potential for cell, amount in amounts) for amounts in flavors)
+    requests = requests_of(entry, settings)
+    return not (requests.uncovered or requests.without_topology) and all(
+        any(all(amount <= quota.potential for quota, amount in amounts) for amounts in flavors)
         for flavors in _least(entry, settings)
     )
 
 
 def _least(entry: PendingWorkload, settings: SchedulerSettings) -> list[list[list[tuple[FlavorQuota, int]]]]:
-    demand = demand_of(entry, settings)
-    if demand.least is None:
-        demand.least = []
-        for need in demand.needs:
+    requests = requests_of(entry, settings)
+    if requests.least is None:
+        requests.least = []
+        for need in requests.needs:
             amounts = need.amounts(entry.workload.pod_sets[need.slot[0]].fewest)
-            suitable = (option.cells for option, mismatch in need.options if not mismatch)
-            demand.least.append([[(cells[r], n) for r, n in amounts.items() if n] for cells in suitable])
-    return demand.least
+            suitable = (option.quotas for option, mismatch in need.options if not mismatch)
+            requests.least.append([[(quotas[r], n) for r, n in amounts.items() if n] for quotas in suitable])
+    return requests.least
 
 
-def _add_needs(demand: WorkloadRequests, entry: PendingWorkload, index: int, pod_set: PodSetInfo) -> None:
+def _add_needs(requests: WorkloadRequests, entry: PendingWorkload, index: int, pod_set: PodSetInfo) -> None:
     left = {**dict.fromkeys(pod_set.shared, 0), **pod_set.requests, "pods": 1}
     for position, (group, options) in enumerate(
         zip(entry.queue.spec.groups, entry.queue.options, strict=True)
     ):
-        if requests := {resource: left.pop(resource) for resource in group.resources if resource in left}:
+        if per_pod := {resource: left.pop(resource) for resource in group.resources if resource in left}:
             judged = [(option, mismatch(option.flavor, pod_set.shape)) for option in options]
-            demand.needs.append(GroupRequest((index, position), requests, judged, pod_set.shared))
+            requests.needs.append(GroupRequest((index, position), per_pod, judged, pod_set.shared))
     left.pop("pods", None)
-    demand.uncovered += tuple(
+    requests.uncovered += tuple(
         resource
         for resource, amount in sorted(left.items())
-        if pod_set.count and (amount or pod_set.shared.get(resource)) and resource not in demand.uncovered
+        if pod_set.count and (amount or pod_set.shared.get(resource)) and resource not in requests.uncovered
     )
 
 
-def _require_levels(demand: WorkloadRequests, index: int, pod_set: PodSetInfo) -> None:
+def _require_topology(requests: WorkloadRequests, index: int, pod_set: PodSetInfo) -> None:
     """One flavor with a topology is enough, so the others are ruled out only where no other group has one."""
-    levelled = [
+    with_topology = [
         need
-        for need in demand.needs
+        for need in requests.needs
         if need.slot[0] == index and any(o.flavor.levels for o, _ in need.options)
     ]
-    if not levelled:
-        demand.unlevelled += (pod_set.name,)
-    elif len(levelled) == 1:
-        options = levelled[0].options
+    if not with_topology:
+        requests.without_topology += (pod_set.name,)
+    elif len(with_topology) == 1:
+        options = with_topology[0].options
         lack = "has no topology, which the pods ask for"
         options[:] = [(option, why or (None if option.flavor.levels else lack)) for option, why in options]
 

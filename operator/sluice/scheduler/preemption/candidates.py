@@ -45,8 +45,8 @@ class Borrowers:
         """By the rank of their first holders. A scheduler asks for this order or for the other, never both."""
         while self._moved:
             queue, _ = self._moved.popitem()
-            if queue in self.queues and queue.holders:
-                self._by_victim.put(queue, queue.holders[0].rank)
+            if queue in self.queues and queue.admitted:
+                self._by_victim.put(queue, queue.admitted[0].rank)
             else:
                 self._by_victim.discard(queue)
         return iter(self._by_victim.items)
@@ -56,8 +56,8 @@ class Borrowers:
         cohorts: dict[ResourceNode, None] = {}
         while self._moved:
             queue, _ = self._moved.popitem()
-            cohorts.update(dict.fromkeys(queue.branches))
-            self._rank(queue, bool(queue.holders) and queue.borrows(), next(iter(queue.holders), None))
+            cohorts.update(dict.fromkeys(queue.cohorts))
+            self._rank(queue, bool(queue.admitted) and queue.borrows(), next(iter(queue.admitted), None))
             if _is_uniform(queue):
                 self.uniform.add(queue)
             else:
@@ -79,10 +79,10 @@ class Borrowers:
 
 
 def _is_uniform(queue: ClusterQueueNode) -> bool:
-    if len(queue.holders) > _MOST_COMPARED:
+    if len(queue.admitted) > _MOST_COMPARED:
         return False
-    borrowed = {cell for cell in queue.cells.values() if cell.used > cell.quota}
-    return all(borrowed <= holder.charge.keys() for holder in queue.holders)
+    borrowed = {quota for quota in queue.quotas.values() if quota.used > quota.total}
+    return all(borrowed <= admitted.charge.keys() for admitted in queue.admitted)
 
 
 def standing(node: ResourceNode, victim: AdmittedWorkload | None, ours: bool) -> Rank:

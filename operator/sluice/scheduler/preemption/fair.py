@@ -11,54 +11,56 @@ from sluice.scheduler.queue.heap import LazyHeap, SortedItems
 from sluice.scheduler.types import FairStrategy
 
 
-def find_victims(trial: PreemptionSimulation, strategies: tuple[FairStrategy, ...]) -> list[Victim]:
-    while victims := _search(trial, strategies):
-        holder = _would_reclaim(trial, victims)
-        if holder is None:
+def find_victims(simulation: PreemptionSimulation, strategies: tuple[FairStrategy, ...]) -> list[Victim]:
+    while victims := _search(simulation, strategies):
+        admitted = _would_reclaim(simulation, victims)
+        if admitted is None:
             break
-        trial.restart_without(holder.queue)
+        simulation.restart_without(admitted.queue)
     return victims
 
 
-def _would_reclaim(trial: PreemptionSimulation, victims: list[Victim]) -> AdmittedWorkload | None:
+def _would_reclaim(simulation: PreemptionSimulation, victims: list[Victim]) -> AdmittedWorkload | None:
     """A victim that, with the others gone, would be within its queue's quota and may take that from borrowers.
 
     It would preempt in turn as soon as it was back in line, so the borrower would have gained nothing.
     """
     if len(victims) < 2:
         return None
-    with resource_node.without(*(victim.holder.charge for victim in victims)):
-        for holder, reason in victims:
+    with resource_node.without(*(victim.admitted.charge for victim in victims)):
+        for admitted, reason in victims:
             policy, outranks = (
-                holder.queue.spec.preemption,
-                holder.workload.priority > trial.entry.workload.priority,
+                admitted.queue.spec.preemption,
+                admitted.workload.priority > simulation.entry.workload.priority,
             )
             if (
                 reason == "InCohortFairSharing"
                 and (policy.reclaim == "Any" or (policy.reclaim == "LowerPriority" and outranks))
-                and not holder.reservation.evicting
-                and all(cell.used + amount <= cell.quota for cell, amount in holder.charge.items())
+                and not admitted.reservation.evicting
+                and all(quota.used + amount <= quota.total for quota, amount in admitted.charge.items())
             ):
-                return holder
+                return admitted
     return None
 
 
-def _search(trial: PreemptionSimulation, strategies: tuple[FairStrategy, ...]) -> list[Victim]:
-    queues: list[ClusterQueueNode] = [trial.queue]
+def _search(simulation: PreemptionSimulation, strategies: tuple[FairStrategy, ...]) -> list[Victim]:
+    queues: list[ClusterQueueNode] = [simulation.queue]
     unopened: Mapping[ResourceNode, SortedItems[ResourceNode]] = {}
-    if trial.unclaimed:  # the shares are not those of the facts
-        queues += trial.rivals()
-    elif trial.may_reclaim():
-        unopened = trial.tree.borrowers.by_share()
-    resource_node.add(trial.charge)  # shares count the preemptor as if it ran
-    targets = _Targets(trial, {queue: trial.candidates(queue) for queue in queues}, unopened)
+    if simulation.skip_targeted:  # the shares are not those of the facts
+        queues += simulation.borrowers()
+    elif simulation.may_reclaim():
+        unopened = simulation.root.borrowers.by_share()
+    resource_node.add(simulation.charge)  # shares count the preemptor as if it ran
+    targets = _Targets(simulation, {queue: simulation.candidates(queue) for queue in queues}, unopened)
     found = _first_pass(targets, strategies[0])
     if not found and targets.spared and len(strategies) > 1:
-        found = _second_pass(_Targets(trial, {q: iter(holders) for q, holders in targets.spared.items()}, {}))
-    resource_node.add(trial.charge, -1)
+        found = _second_pass(
+            _Targets(simulation, {q: iter(workloads) for q, workloads in targets.spared.items()}, {})
+        )
+    resource_node.add(simulation.charge, -1)
     if found:
-        return trial.conclude()
-    trial.undo()
+        return simulation.conclude()
+    simulation.undo()
     return []
 
 
@@ -70,23 +72,23 @@ class _Targets:
 
     def __init__(
         self,
-        trial: PreemptionSimulation,
+        simulation: PreemptionSimulation,
         candidates: dict[ClusterQueueNode, Iterator[AdmittedWorkload]],
         unopened: Mapping[ResourceNode, SortedItems[ResourceNode]],
     ) -> None:
-        self.trial = trial
-        self.entitled = not trial.queue.borrows_any(trial.short)
+        self.simulation = simulation
+        self.entitled = not simulation.queue.borrows_any(simulation.short)
         self.spared: dict[ClusterQueueNode, list[AdmittedWorkload]] = {}
-        self._path: list[ResourceNode] = [trial.queue, *trial.queue.ancestors()]
+        self._path: list[ResourceNode] = [simulation.queue, *simulation.queue.ancestors()]
         self._rest = dict(candidates)
         self._next: dict[ResourceNode, AdmittedWorkload] = {}
         self._children: dict[ResourceNode, LazyHeap[ResourceNode]] = {}
         self._unopened = unopened
         self._opened: dict[ResourceNode, int] = {}  # how many of them, by cohort
-        for queue, holders in candidates.items():
-            if (holder := next(holders, None)) is not None:
-                self._next[queue] = holder
-            if holder is not None or queue is trial.queue:
+        for queue, workloads in candidates.items():
+            if (admitted := next(workloads, None)) is not None:
+                self._next[queue] = admitted
+            if admitted is not None or queue is simulation.queue:
                 self._rank_upwards(queue)
 
     def __iter__(self) -> Iterator[ClusterQueueNode]:
@@ -100,10 +102,10 @@ class _Targets:
             self._rank_upwards(node)
 
     def pop(self, queue: ClusterQueueNode) -> AdmittedWorkload | None:
-        holder = self._next.pop(queue, None)
+        admitted = self._next.pop(queue, None)
         if (following := next(self._rest[queue], None)) is not None:
             self._next[queue] = following
-        return holder
+        return admitted
 
     def drop(self, queue: ClusterQueueNode) -> None:
         self._next.pop(queue, None)
@@ -115,13 +117,13 @@ class _Targets:
             if cohort in self._path:
                 return self._path[self._path.index(cohort) - 1], theirs
             theirs = cohort
-        return self.trial.queue, queue
+        return self.simulation.queue, queue
 
-    def take(self, holder: AdmittedWorkload, reason: str) -> bool:
+    def take(self, admitted: AdmittedWorkload, reason: str) -> bool:
         """Whether the preemptor fits once this one is gone too."""
-        self.trial.take(holder, reason)
-        with resource_node.without(self.trial.charge):
-            return self.trial.fits()
+        self.simulation.take(admitted, reason)
+        with resource_node.without(self.simulation.charge):
+            return self.simulation.fits()
 
     def _rank_upwards(self, node: ResourceNode) -> None:
         while (parent := node.parent) is not None:
@@ -144,10 +146,10 @@ class _Targets:
         unopened = self._unopened.get(cohort)
         if unopened is None:
             return
-        lowest, queue = self._lowest_share(cohort), self.trial.queue
+        lowest, queue = self._lowest_share(cohort), self.simulation.queue
         # At our own share, a queue yields only a victim that would leave its share as it is.
         settled = cohort is queue.parent and not self.entitled and queue not in self._next
-        uniform = self.trial.tree.borrowers.uniform if settled else ()
+        uniform = self.simulation.root.borrowers.uniform if settled else ()
         for position in range(self._opened.get(cohort, 0), len(unopened.items)):
             child, bound, opened = (
                 unopened.items[position],
@@ -162,8 +164,8 @@ class _Targets:
                 continue
             if not isinstance(child, ClusterQueueNode):
                 self._open(child)
-            elif self.trial.is_rival(child):
-                self._rest[child] = self.trial.candidates(child)
+            elif self.simulation.is_borrower(child):
+                self._rest[child] = self.simulation.candidates(child)
                 self.pop(child)
             self._rank(child, cohort)
 
@@ -172,25 +174,25 @@ class _Targets:
         if self.entitled or cohort not in self._path:
             return resource_node.NO_SHARE
         ours = self._path[self._path.index(cohort) - 1]
-        return ours.share() if ours is self.trial.queue or not self.spared else resource_node.NO_SHARE
+        return ours.share() if ours is self.simulation.queue or not self.spared else resource_node.NO_SHARE
 
 
 def _first_pass(targets: _Targets, strategy: FairStrategy) -> bool:
-    trial, entitled, spared = targets.trial, targets.entitled, targets.spared
+    simulation, entitled, spared = targets.simulation, targets.entitled, targets.spared
     for queue in targets:
-        if queue is trial.queue or entitled:
-            reason = "InClusterQueue" if queue is trial.queue else "InCohortReclamation"
-            if (holder := targets.pop(queue)) and targets.take(holder, reason):
+        if queue is simulation.queue or entitled:
+            reason = "InClusterQueue" if queue is simulation.queue else "InCohortReclamation"
+            if (admitted := targets.pop(queue)) and targets.take(admitted, reason):
                 return True
             continue
         ours, theirs = targets.sides(queue)
         share = ours.share()
-        while holder := targets.pop(queue):
-            if _is_fair(strategy, share, theirs, holder):
-                if targets.take(holder, "InCohortFairSharing"):
+        while admitted := targets.pop(queue):
+            if _is_fair(strategy, share, theirs, admitted):
+                if targets.take(admitted, "InCohortFairSharing"):
                     return True
                 break
-            spared.setdefault(queue, []).append(holder)
+            spared.setdefault(queue, []).append(admitted)
             if share > theirs.share():  # no victim of this queue can pass, and the second pass needs only one
                 targets.drop(queue)
                 break
@@ -200,15 +202,15 @@ def _first_pass(targets: _Targets, strategy: FairStrategy) -> bool:
 def _second_pass(targets: _Targets) -> bool:
     for queue in targets:
         ours, theirs = targets.sides(queue)
-        holder = targets.pop(queue)
+        admitted = targets.pop(queue)
         targets.drop(queue)
-        if holder and ours.share() < theirs.share() and targets.take(holder, "InCohortFairSharing"):
+        if admitted and ours.share() < theirs.share() and targets.take(admitted, "InCohortFairSharing"):
             return True
     return False
 
 
-def _is_fair(strategy: FairStrategy, share: Share, theirs: ResourceNode, holder: AdmittedWorkload) -> bool:
+def _is_fair(strategy: FairStrategy, share: Share, theirs: ResourceNode, admitted: AdmittedWorkload) -> bool:
     if strategy == "LessThanInitialShare":
         return share < theirs.share()
-    with resource_node.without(holder.charge):
+    with resource_node.without(admitted.charge):
         return share <= theirs.share()

@@ -20,107 +20,109 @@ class PendingPreemptions:
         self._cache = cache
         self._reporter = reporter
 
-    def open(self, tree: RootCohort, claim: PendingPreemption) -> None:
-        entry = claim.entry
-        entry.claim, entry.resume = claim, None
-        for victim in claim.victims:
-            victim.claim = claim
-        tree.fresh[claim] = None
-        entry.queue.line.favoured = {entry: None}
-        self._reporter.tell(entry)
+    def open(self, root: RootCohort, preemption: PendingPreemption) -> None:
+        entry = preemption.entry
+        entry.preemption, entry.resume = preemption, None
+        for victim in preemption.victims:
+            victim.preemption = preemption
+        root.recent[preemption] = None
+        entry.queue.order.sticky = {entry: None}
+        self._reporter.mark(entry)
 
-    def close(self, tree: RootCohort, claim: PendingPreemption) -> None:
+    def close(self, root: RootCohort, preemption: PendingPreemption) -> None:
         """Gives up the promise. A preemptor that still waits is the next that its queue tries."""
-        if claim in tree.pledges:
-            self.set_pledged(tree, claim, False)
-        tree.fresh.pop(claim, None)
-        self._let_go(tree, claim)
-        for victim in claim.victims:
-            victim.claim = None
-        entry, line = claim.entry, claim.entry.queue.line
-        entry.claim = None
+        if preemption in root.nominated:
+            self.set_nominated(root, preemption, False)
+        root.recent.pop(preemption, None)
+        self._let_go(root, preemption)
+        for victim in preemption.victims:
+            victim.preemption = None
+        entry, order = preemption.entry, preemption.entry.queue.order
+        entry.preemption = None
         if self._cache.is_pending(entry):
-            self._cache.line_up(entry)
-            if entry.batch is not None:
-                self._cache.set_parked(entry.queue, entry.batch, False)
-            line.favoured[entry] = None
-            self._reporter.tell(entry)
+            self._cache.push(entry)
+            if entry.eq_class is not None:
+                self._cache.set_inadmissible(entry.queue, entry.eq_class, False)
+            order.sticky[entry] = None
+            self._reporter.mark(entry)
 
-    def close_all(self, tree: RootCohort) -> None:
-        for claim in [*tree.fresh, *tree.pledges]:
-            self.close(tree, claim)
-            claim.entry.interrupted = True
-        self._line_up_returned(tree)
+    def close_all(self, root: RootCohort) -> None:
+        for preemption in [*root.recent, *root.nominated]:
+            self.close(root, preemption)
+            preemption.entry.interrupted = True
+        self._push_returned(root)
 
-    def victim_left(self, tree: RootCohort, claim: PendingPreemption) -> None:
-        self._reporter.tell(claim.entry, refresh=True)
-        if claim in tree.pledges:
-            self.set_pledged(tree, claim, False)
-            self._let_go(tree, claim)
-            self.set_pledged(tree, claim, True)
+    def victim_left(self, root: RootCohort, preemption: PendingPreemption) -> None:
+        self._reporter.mark(preemption.entry, refresh=True)
+        if preemption in root.nominated:
+            self.set_nominated(root, preemption, False)
+            self._let_go(root, preemption)
+            self.set_nominated(root, preemption, True)
 
-    def add_victim(self, tree: RootCohort, claim: PendingPreemption, victim: AdmittedWorkload) -> None:
-        pledged = claim in tree.pledges
-        if pledged:
-            self.set_pledged(tree, claim, False)
-        claim.victims.append(victim)
-        victim.claim = claim
-        if pledged:
-            self.set_pledged(tree, claim, True)
+    def add_victim(self, root: RootCohort, preemption: PendingPreemption, victim: AdmittedWorkload) -> None:
+        is_nominated = preemption in root.nominated
+        if is_nominated:
+            self.set_nominated(root, preemption, False)
+        preemption.victims.append(victim)
+        victim.preemption = preemption
+        if is_nominated:
+            self.set_nominated(root, preemption, True)
 
     @staticmethod
-    def window_expired(tree: RootCohort, now: float) -> bool:
+    def window_expired(root: RootCohort, now: float) -> bool:
         """Claims that opened no window expire at once."""
-        return bool(tree.fresh) if tree.fresh_until is None else now >= tree.fresh_until
+        return bool(root.recent) if root.window_ends_at is None else now >= root.window_ends_at
 
     @staticmethod
-    def awaits_victims(tree: RootCohort) -> bool:
-        return tree.fresh_until is not None and any(not v.gone for claim in tree.fresh for v in claim.victims)
+    def awaits_victims(root: RootCohort) -> bool:
+        return root.window_ends_at is not None and any(
+            not v.gone for preemption in root.recent for v in preemption.victims
+        )
 
-    def end_window(self, tree: RootCohort) -> None:
-        tree.fresh_until = None
-        for claim in list(tree.fresh):
-            if not (claim.victims or claim.nomination.awaited):
-                self.close(tree, claim)
+    def end_window(self, root: RootCohort) -> None:
+        root.window_ends_at = None
+        for preemption in list(root.recent):
+            if not (preemption.victims or preemption.assignment.awaited):
+                self.close(root, preemption)
                 continue
-            self._let_go(tree, claim)
-            del tree.fresh[claim]
-            self.set_pledged(tree, claim, True)
-            tree.review_pledges = True
-            queue = claim.entry.queue
+            self._let_go(root, preemption)
+            del root.recent[preemption]
+            self.set_nominated(root, preemption, True)
+            root.recheck_nominated = True
+            queue = preemption.entry.queue
             if not queue.spec.strict_fifo:
-                queue.line.discard(claim.entry)
-                tree.ready[queue] = None
-        self._line_up_returned(tree)
+                queue.order.discard(preemption.entry)
+                root.ready[queue] = None
+        self._push_returned(root)
 
-    def set_pledged(self, tree: RootCohort, claim: PendingPreemption, pledged: bool) -> None:
+    def set_nominated(self, root: RootCohort, preemption: PendingPreemption, is_nominated: bool) -> None:
         self._cache.version += 1
-        sign = 1 if pledged else -1
-        resource_node.add(claim.nomination.charge, sign)
-        resource_node.merge(tree.pledged, claim.nomination.charge, sign)
-        for victim in claim.victims:
+        sign = 1 if is_nominated else -1
+        resource_node.add(preemption.assignment.charge, sign)
+        resource_node.merge(root.nominated_usage, preemption.assignment.charge, sign)
+        for victim in preemption.victims:
             resource_node.add(victim.charge, -sign)
-            resource_node.merge(tree.pledged, victim.charge, -sign)
+            resource_node.merge(root.nominated_usage, victim.charge, -sign)
             note_borrowing(victim.queue)
-        note_borrowing(claim.entry.queue)
-        if pledged:
-            tree.pledges[claim] = None
+        note_borrowing(preemption.entry.queue)
+        if is_nominated:
+            root.nominated[preemption] = None
         else:
-            del tree.pledges[claim]
+            del root.nominated[preemption]
 
-    def _let_go(self, tree: RootCohort, claim: PendingPreemption) -> None:
+    def _let_go(self, root: RootCohort, preemption: PendingPreemption) -> None:
         staying: list[AdmittedWorkload] = []
-        for victim in claim.victims:
+        for victim in preemption.victims:
             if victim.gone:
                 self._cache.vacate(victim)
-                tree.freed = True
+                root.freed = True
             else:
                 staying.append(victim)
-        claim.victims = staying
+        preemption.victims = staying
 
-    def _line_up_returned(self, tree: RootCohort) -> None:
-        returned, tree.returned = tree.returned, []
+    def _push_returned(self, root: RootCohort) -> None:
+        returned, root.returned = root.returned, []
         for entry in returned:
             if self._cache.is_pending(entry):
-                self._cache.line_up(entry)
-                self._reporter.tell(entry)
+                self._cache.push(entry)
+                self._reporter.mark(entry)

@@ -22,11 +22,11 @@ _NODES_PER_STEP = 8
 
 
 @dataclass(slots=True, eq=False)
-class Unit:
+class VictimGroup:
     """Pods that are preempted together or not at all."""
 
     occupants: dict[Hashable, PodInfo] = field(default_factory=dict)
-    holders: dict[AdmittedWorkload, None] = field(default_factory=dict)
+    workloads: dict[AdmittedWorkload, None] = field(default_factory=dict)
     disruptions: dict[Key, int] = field(default_factory=dict)  # by PodDisruptionBudget
 
     def rank(self) -> tuple[int, int, str, str]:
@@ -39,68 +39,68 @@ class Unit:
 class Candidates:
     """All that a gang of this priority may preempt. They are found in order, and only as far as they are read."""
 
-    def __init__(self, assumed_pods: AssumedPods, world: NodeCache, request: PlacementRequest) -> None:
-        self._assumed_pods, self._world, self._priority = (
+    def __init__(self, assumed_pods: AssumedPods, view: NodeCache, request: PlacementRequest) -> None:
+        self._assumed_pods, self._view, self._priority = (
             assumed_pods,
-            world,
+            view,
             request.workload.priority_of_pods,
         )
         self._gangs: dict[Key, list[Hashable]] | None = None
         self._budgets: dict[str, list[Key]] = {}
-        for budget, _ in world.budgets.items():
+        for budget, _ in view.budgets.items():
             self._budgets.setdefault(budget.namespace, []).append(budget)
         self._nodes: dict[int, list[str]] = {}  # by the lower priorities that are on them
-        for node, priorities in world.table("priorities", _priorities).items():
+        for node, priorities in view.table("priorities", _priorities).items():
             for priority in priorities:
                 if priority < self._priority:
                     self._nodes.setdefault(priority, []).append(node)
         self._wanted: dict[NodeFilter, int] = {}  # pods of the gang, if only its own nodes matter
-        for demand in request.demands if self._nodes and _is_local(world, request) else ():
-            self._wanted[NodeFilter.of(world, demand)] = demand.count
+        for demand in request.demands if self._nodes and _is_local(view, request) else ():
+            self._wanted[NodeFilter.of(view, demand)] = demand.count
         self._useful: dict[str, bool] = {}
         self._any_leaving = False
-        self._found: list[Unit] = []
+        self._found: list[VictimGroup] = []
         self._search = self._in_order()
 
     def might_do(self) -> bool:
         """False if there are none, counting those who are leaving already, or surely too few."""
         if not self._nodes or not all(starmap(self._could_hold, self._wanted.items())):
             return False
-        return any(self._units()) or self._any_leaving
+        return any(self._groups()) or self._any_leaving
 
     def _could_hold(self, needs: NodeFilter, count: int) -> bool:
         """Whether the nodes would have the room if all of lower priority were gone."""
-        rooms = needs.rooms(self._world)
+        rooms = needs.rooms(self._view)
         count -= sum(room.pods for room in rooms.values())
-        leaving = (pod.node for key in self._assumed_pods.leaving() if (pod := self._world.occupant(key)))
+        leaving = (pod.node for key in self._assumed_pods.leaving() if (pod := self._view.occupant(key)))
         for looked_at, node in enumerate(dict.fromkeys(chain(*self._nodes.values(), leaving))):
             if count <= 0:
                 break
             self._assumed_pods.effort += not looked_at % _NODES_PER_STEP
-            if cleared := needs.room(self._cleared(self._world.state(node))):
+            if cleared := needs.room(self._cleared(self._view.state(node))):
                 count -= cleared.pods - (rooms[node].pods if node in rooms else 0)
         return count <= 0
 
-    def _units(self) -> Iterator[Unit]:
+    def _groups(self) -> Iterator[VictimGroup]:
         yield from self._found
-        while unit := next(self._search, None):
-            self._found.append(unit)
-            yield unit
+        while group := next(self._search, None):
+            self._found.append(group)
+            yield group
 
-    def _in_order(self) -> Iterator[Unit]:
+    def _in_order(self) -> Iterator[VictimGroup]:
         """By `Unit.rank`. Within a priority, lone pods come out in that order, and the others follow."""
         seen: set[Hashable] = set()
-        later: list[Unit] = []
+        later: list[VictimGroup] = []
         for priority in sorted(self._nodes):
             for node in filter(self._is_useful, sorted(self._nodes[priority])):
-                occupants = self._world.state(node).occupants
+                occupants = self._view.state(node).occupants
                 for key in sorted((k for k, each in occupants.items() if each.priority == priority), key=str):
-                    unit = None if key in seen else self._consider(key, occupants[key], seen)
-                    if unit and len(unit.occupants) == 1:
-                        yield unit
-                    elif unit:
-                        later.append(unit)
-            later.sort(key=Unit.rank, reverse=True)
+                    group = None if key in seen else self._consider(key, occupants[key], seen)
+                    if group and len(group.occupants) == 1:
+                        yield group
+                    elif group:
+                        later.append(group)
+            later.sort(key=VictimGroup.rank, reverse=True)
             while later and later[-1].rank()[0] <= priority:
                 yield later.pop()
         yield from reversed(later)
@@ -108,7 +108,7 @@ class Candidates:
     def _is_useful(self, node: str) -> bool:
         """Whether an eviction there could help."""
         if node not in self._useful:
-            cleared = self._cleared(self._world.state(node))
+            cleared = self._cleared(self._view.state(node))
             self._useful[node] = not self._wanted or any(needs.room(cleared) for needs in self._wanted)
         return self._useful[node]
 
@@ -126,50 +126,48 @@ class Candidates:
         assumed_pods = self._assumed_pods
         return bool(occupant.name or assumed_pods.owner(key)) and not assumed_pods.is_stuck(key, occupant)
 
-    def _consider(self, first: Hashable, occupant: PodInfo, seen: set[Hashable]) -> Unit | None:
+    def _consider(self, first: Hashable, occupant: PodInfo, seen: set[Hashable]) -> VictimGroup | None:
         assumed_pods = self._assumed_pods
         if not self._is_pod(first, occupant):
             return None
         if assumed_pods.is_leaving(first):
             self._any_leaving = True
             return None
-        unit = self._unit(first)
-        seen.update(unit.occupants)
-        assumed_pods.effort += len(unit.occupants)
-        if any(map(assumed_pods.is_protected, unit.holders)):
+        group = self._group_of(first)
+        seen.update(group.occupants)
+        assumed_pods.effort += len(group.occupants)
+        if any(map(assumed_pods.is_protected, group.workloads)):
             return None
-        if any(
-            o.priority >= self._priority or assumed_pods.is_reprieved(k) for k, o in unit.occupants.items()
-        ):
+        if any(o.priority >= self._priority or assumed_pods.is_exempt(k) for k, o in group.occupants.items()):
             return None
-        for each in unit.occupants.values():
-            accumulate(unit.disruptions, dict.fromkeys(self._budgets_of(each), 1), 1)
-        return unit
+        for each in group.occupants.values():
+            accumulate(group.disruptions, dict.fromkeys(self._budgets_of(each), 1), 1)
+        return group
 
-    def _unit(self, first: Hashable) -> Unit:
-        assumed_pods, unit = self._assumed_pods, Unit()
+    def _group_of(self, first: Hashable) -> VictimGroup:
+        assumed_pods, group = self._assumed_pods, VictimGroup()
         gangs: set[Key] = set()
         left = [first]
         while left:
             key = left.pop()
-            occupant = self._world.occupant(key)
-            if occupant is None or key in unit.occupants:
+            occupant = self._view.occupant(key)
+            if occupant is None or key in group.occupants:
                 continue
             if assumed_pods.is_leaving(key) or not self._is_pod(key, occupant):
                 continue
-            unit.occupants[key] = occupant
-            if (holder := assumed_pods.owner(key)) and holder not in unit.holders:
-                unit.holders[holder] = None
-                left += assumed_pods.keys_of(holder)
+            group.occupants[key] = occupant
+            if (admitted := assumed_pods.owner(key)) and admitted not in group.workloads:
+                group.workloads[admitted] = None
+                left += assumed_pods.keys_of(admitted)
             if (gang := _gang(occupant)) and gang not in gangs:
                 gangs.add(gang)
                 left += self._members(gang)
-        return unit
+        return group
 
     def _members(self, gang: Key) -> list[Hashable]:
         if self._gangs is None:
             self._gangs = {}
-            for on_node in self._world.table("gangs", _gangs).values():
+            for on_node in self._view.table("gangs", _gangs).values():
                 for name, key in on_node:
                     self._gangs.setdefault(name, []).append(key)
         return self._gangs.get(gang, [])
@@ -177,7 +175,7 @@ class Candidates:
     def _budgets_of(self, occupant: PodInfo) -> Iterable[Key]:
         shape = occupant.shape
         for key in self._budgets.get(shape.namespace, ()) if occupant.name else ():
-            budget = self._world.budgets.get(key)
+            budget = self._view.budgets.get(key)
             if (
                 budget
                 and occupant.name not in budget.disrupted
@@ -185,63 +183,65 @@ class Candidates:
             ):
                 yield key
 
-    def choose(self, clearing: NodeVictims) -> list[Unit] | None:
+    def choose(self, node_victims: NodeVictims) -> list[VictimGroup] | None:
         """Leaves the clearing without the units that it returns.
 
         Budgets are first weighed against each unit alone, since most units are on nodes that are of no use.
         If the choice then breaks one, those within the budgets in sum are tried first.
         """
-        first = self._clear(clearing, self._harmless_first())
+        first = self._clear(node_victims, self._harmless_first())
         if first is None or not self._excess(first):
             return first
-        clearing.give_back({key: occupant for unit in first for key, occupant in unit.occupants.items()})
-        second = self._clear(clearing, self._within_budgets_first(chain(first, self._harmless_first())))
+        node_victims.give_back(
+            {key: occupant for group in first for key, occupant in group.occupants.items()}
+        )
+        second = self._clear(node_victims, self._within_budgets_first(chain(first, self._harmless_first())))
         if second is not None and self._excess(second) < self._excess(first):
             return second
-        clearing.give_back({key: o for unit in second or () for key, o in unit.occupants.items()})
-        return self._clear(clearing, self._harmless_first())
+        node_victims.give_back({key: o for group in second or () for key, o in group.occupants.items()})
+        return self._clear(node_victims, self._harmless_first())
 
-    def _harmless_first(self) -> Iterator[Unit]:
+    def _harmless_first(self) -> Iterator[VictimGroup]:
         harmful = []
-        for unit in self._units():
-            if unit.disruptions and self._excess([unit]):
-                harmful.append(unit)
+        for group in self._groups():
+            if group.disruptions and self._excess([group]):
+                harmful.append(group)
             else:
-                yield unit
+                yield group
         yield from harmful
 
     @staticmethod
-    def _clear(clearing: NodeVictims, units: Iterable[Unit]) -> list[Unit] | None:
-        offered: list[Unit] = []
+    def _clear(node_victims: NodeVictims, groups: Iterable[VictimGroup]) -> list[VictimGroup] | None:
+        offered: list[VictimGroup] = []
 
-        def offer(unit: Unit) -> Collection[Hashable]:
-            offered.append(unit)
-            return unit.occupants
+        def offer(group: VictimGroup) -> Collection[Hashable]:
+            offered.append(group)
+            return group.occupants
 
-        chosen = clearing.clear(map(offer, units))
+        chosen = node_victims.clear(map(offer, groups))
         return None if chosen is None else [offered[index] for index in chosen]
 
     def _allowed(self, key: Key) -> int:
-        budget = self._world.budgets.get(key)
+        budget = self._view.budgets.get(key)
         return budget.allowed if budget else 0
 
-    def _excess(self, units: Iterable[Unit]) -> int:
+    def _excess(self, groups: Iterable[VictimGroup]) -> int:
         total: Counter[Key] = Counter()
-        for unit in units:
-            total.update(unit.disruptions)
+        for group in groups:
+            total.update(group.disruptions)
         return sum(max(0, count - self._allowed(key)) for key, count in total.items())
 
-    def _within_budgets_first(self, units: Iterable[Unit]) -> list[Unit]:
+    def _within_budgets_first(self, groups: Iterable[VictimGroup]) -> list[VictimGroup]:
         spent: Counter[Key] = Counter()
         within = set()
-        for unit in dict.fromkeys(units):
-            if all(spent[key] + count <= self._allowed(key) for key, count in unit.disruptions.items()):
-                spent.update(unit.disruptions)
-                within.add(unit)
-        return sorted(self._units(), key=lambda unit: unit not in within)
+        for group in dict.fromkeys(groups):
+            if all(spent[key] + count <= self._allowed(key) for key, count in group.disruptions.items()):
+                spent.update(group.disruptions)
+                within.add(group)
+        return sorted(self._groups(), key=lambda group: group not in within)
 
 
-def _is_local(world: NodeCache, request: PlacementRequest) -> bool:
+def _is_local(view: NodeCache, request: PlacementRequest) -> bool:
     """Whether an eviction can help only on a node that the gang then uses."""
     shapes = [(demand.shape, demand.count) for demand in request.demands]
     if any(shape.watches_others or shape.claims or shape.volumes for shape, _ in shapes):
@@ -250,7 +250,7 @@ def _is_local(world: NodeCache, request: PlacementRequest) -> bool:
         asked = sum(count * {**dict(shape.requests), "pods": 1}.get(resource, 0) for shape, count in shapes)
         if amount > asked:
             return False
-    return not repelling_terms(world, request.workload.shapes())
+    return not repelling_terms(view, request.workload.shapes())
 
 
 def _priorities(state: NodeInfo) -> tuple[int, ...]:

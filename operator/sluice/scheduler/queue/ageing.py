@@ -39,5 +39,5 @@ class Ager:
         if boost == entry.boost:
             return False
         entry.rank = (-workload.priority - boost, *entry.rank[1:])
-        entry.queue.line.move(entry)
+        entry.queue.order.move(entry)
         return True

@@ -17,37 +17,37 @@ if TYPE_CHECKING:
     from sluice.scheduler.flavorassigner.requests import WorkloadRequests
 
 # Where usage decides the order: a LocalQueue, or an application.
-Lane = LocalQueueUsage | ApplicationQueue | None
+ShareGroup = LocalQueueUsage | ApplicationQueue | None
 
 
 class EquivalenceClass:
     """Pending workloads that would all get the same verdict, so that one refusal parks them all."""
 
     __slots__ = (
-        "accounts",
-        "barred",
-        "demand",
         "entries",
+        "excluded",
         "held_for",
-        "hopeless",
+        "inadmissible",
         "key",
-        "lane",
-        "parked",
+        "local_queues",
         "reason",
+        "requests",
+        "share_group",
         "tried",
+        "unresolvable",
     )
 
-    def __init__(self, key: Hashable, lane: Lane, barred: bool) -> None:
+    def __init__(self, key: Hashable, share_group: ShareGroup, excluded: bool) -> None:
         self.key = key
-        self.lane = lane
-        self.barred = barred  # by the namespace selector; such a batch stays parked
-        self.parked = barred
+        self.share_group = share_group
+        self.excluded = excluded  # by the namespace selector; such a batch stays parked
+        self.inadmissible = excluded
         self.tried = 0  # how often its line had been woken when it was last refused
-        self.hopeless = False  # it could not fit on the present nodes even if they were empty
+        self.unresolvable = False  # it could not fit on the present nodes even if they were empty
         self.held_for = ""  # the queue whose booking last refused it
         self.entries: LazyHeap[PendingWorkload] = LazyHeap()
-        self.accounts: dict[LocalQueueUsage, int] = {}
-        self.demand: WorkloadRequests | None = None
+        self.local_queues: dict[LocalQueueUsage, int] = {}
+        self.requests: WorkloadRequests | None = None
         self.reason: str | None = None  # the last reason code found for it
 
 
@@ -92,121 +92,121 @@ class PendingQueue:
         "_next",
         "_wakes",
         "active",
-        "batches",
-        "favoured",
-        "floor",
-        "laned",
-        "parked",
-        "tally",
+        "classes",
+        "counters",
+        "grouped",
+        "inadmissible",
+        "min_requests",
+        "sticky",
     )
 
-    def __init__(self, tally: Counters) -> None:
-        self.tally = tally
-        self.batches: dict[Hashable, EquivalenceClass] = {}
-        self.active: dict[Lane, LazyHeap[EquivalenceClass]] = {}
-        self.parked: SortedItems[EquivalenceClass] = SortedItems()
-        self.favoured: dict[
+    def __init__(self, counters: Counters) -> None:
+        self.counters = counters
+        self.classes: dict[Hashable, EquivalenceClass] = {}
+        self.active: dict[ShareGroup, LazyHeap[EquivalenceClass]] = {}
+        self.inadmissible: SortedItems[EquivalenceClass] = SortedItems()
+        self.sticky: dict[
             PendingWorkload, None
         ] = {}  # preemptors; they stay ahead, unless strictly overruled
-        self.floor = MinRequests()  # of the batches that are not barred
-        self.laned = 0  # how many batches have a lane
+        self.min_requests = MinRequests()  # of the batches that are not barred
+        self.grouped = 0  # how many batches have a lane
         self._wakes = 0
         self._next: int | None = None  # none of the parked before this position is owed a try; None for all
 
-    def add(self, entry: PendingWorkload, lane: Lane, barred: bool) -> EquivalenceClass:
+    def add(self, entry: PendingWorkload, share_group: ShareGroup, excluded: bool) -> EquivalenceClass:
         workload = entry.workload
         key = (
             workload.priority,
-            lane,
-            barred,
-            frozenset(entry.ousted_by) if entry.ousted_by else None,
-            entry.timed and (workload.run_limit,),
-            workload.terms and workload.terms.likeness,
-            *map(_likeness, workload.pod_sets),
-            entry.may_be_placed and _likeness_on_nodes(entry),
+            share_group,
+            excluded,
+            frozenset(entry.preempted_by) if entry.preempted_by else None,
+            entry.split_by_limit and (workload.run_limit,),
+            workload.terms and workload.terms.equivalence_key,
+            *map(_pod_set_key, workload.pod_sets),
+            entry.may_be_placed and _placement_key(entry),
         )
-        batch = self.batches.get(key)
-        if batch is None:
-            batch = self.batches[key] = EquivalenceClass(key, lane, barred)
-            self._count_batch(batch, workload, 1)
-        entry.batch = batch
-        batch.entries.put(entry, entry.rank)
-        batch.accounts[entry.account] = batch.accounts.get(entry.account, 0) + 1
-        if batch.parked:
-            self._count_parked(entry.account, 1)
-        if batch.entries.first() is entry:
-            self._list(batch)
-        return batch
+        eq_class = self.classes.get(key)
+        if eq_class is None:
+            eq_class = self.classes[key] = EquivalenceClass(key, share_group, excluded)
+            self._count_class(eq_class, workload, 1)
+        entry.eq_class = eq_class
+        eq_class.entries.put(entry, entry.rank)
+        eq_class.local_queues[entry.local_queue] = eq_class.local_queues.get(entry.local_queue, 0) + 1
+        if eq_class.inadmissible:
+            self._count_inadmissible(entry.local_queue, 1)
+        if eq_class.entries.first() is entry:
+            self._list(eq_class)
+        return eq_class
 
     def discard(self, entry: PendingWorkload) -> None:
-        self.favoured.pop(entry, None)
-        batch, entry.batch = entry.batch, None
-        if batch is None:
+        self.sticky.pop(entry, None)
+        eq_class, entry.eq_class = entry.eq_class, None
+        if eq_class is None:
             return
-        was_first = batch.entries.first() is entry
-        batch.entries.discard(entry)
-        batch.accounts[entry.account] -= 1
-        if not batch.accounts[entry.account]:
-            del batch.accounts[entry.account]
-        if batch.parked:
-            self._count_parked(entry.account, -1)
-        if not batch.entries:
-            self._unlist(batch)
-            del self.batches[batch.key]
-            self._count_batch(batch, entry.workload, -1)
+        was_first = eq_class.entries.first() is entry
+        eq_class.entries.discard(entry)
+        eq_class.local_queues[entry.local_queue] -= 1
+        if not eq_class.local_queues[entry.local_queue]:
+            del eq_class.local_queues[entry.local_queue]
+        if eq_class.inadmissible:
+            self._count_inadmissible(entry.local_queue, -1)
+        if not eq_class.entries:
+            self._unlist(eq_class)
+            del self.classes[eq_class.key]
+            self._count_class(eq_class, entry.workload, -1)
         elif was_first:
-            self._list(batch)
+            self._list(eq_class)
 
     def move(self, entry: PendingWorkload) -> None:
         """Its rank has changed."""
-        if entry.batch is not None:
-            entry.batch.entries.put(entry, entry.rank)
-            self._list(entry.batch)
+        if entry.eq_class is not None:
+            entry.eq_class.entries.put(entry, entry.rank)
+            self._list(entry.eq_class)
 
     def leaders(self) -> Iterator[PendingWorkload]:
         """The first of each batch in order, parked or not. The early ones are cheap."""
-        if self.laned:
-            return iter(in_order(batch.entries.first() for batch in self.batches.values()))
-        firsts = (batch.entries.first() for batch in self.parked.items)
+        if self.grouped:
+            return iter(in_order(eq_class.entries.first() for eq_class in self.classes.values()))
+        firsts = (eq_class.entries.first() for eq_class in self.inadmissible.items)
         return heapq.merge(firsts, self._active_leaders(), key=_place) if self.active else firsts
 
     def _active_leaders(self) -> Iterator[PendingWorkload]:
-        batches = self.active[None]
-        yield batches.first().entries.first()
-        yield from in_order(batch.entries.first() for batch in batches)[1:]
+        classes = self.active[None]
+        yield classes.first().entries.first()
+        yield from in_order(eq_class.entries.first() for eq_class in classes)[1:]
 
     def position(self, entry: PendingWorkload) -> int:
         place = _place(entry)
-        return sum(_place(other) < place for other in entry.queue.entries)
+        return sum(_place(other) < place for other in entry.queue.pending)
 
     def head(self) -> PendingWorkload | None:
         """The next to try. Where there are lanes, those that are owed a try must have been made active."""
         first = self._first()
-        for entry in self.favoured:
-            if entry.batch is not None and self.is_due(entry.batch):
+        for entry in self.sticky:
+            if entry.eq_class is not None and self.is_due(entry.eq_class):
                 return first if first and entry.queue.spec.strict_fifo and _overrules(first, entry) else entry
         return first
 
     def _first(self) -> PendingWorkload | None:
-        owed = self.first_owed()
-        head = owed.entries.first() if owed else None
+        due = self.first_due()
+        head = due.entries.first() if due else None
         if not self.active:
             return head
-        if (batches := self.active.get(None)) is not None:
-            first = batches.first().entries.first()
+        if (classes := self.active.get(None)) is not None:
+            first = classes.first().entries.first()
             return first if head is None or first.rank < head.rank else head
-        return min((batches.first().entries.first() for batches in self.active.values()), key=_place)
+        return min((classes.first().entries.first() for classes in self.active.values()), key=_place)
 
     def front(self, limit: int) -> list[PendingWorkload]:
         """The first few in order, parked or not."""
-        batches = self.parked.items[:limit]
+        classes = self.inadmissible.items[:limit]
         for heap in self.active.values():
-            batches += heap.smallest(limit)
-        return in_order(entry for batch in batches for entry in batch.entries.smallest(limit))[:limit]
+            classes += heap.smallest(limit)
+        return in_order(entry for eq_class in classes for entry in eq_class.entries.smallest(limit))[:limit]
 
     def top_priority(self) -> int:
         """No entry has a higher one. The line must not be empty."""
-        ranks = self.parked.ranks[:1] + [heap.rank(heap.first()) for heap in self.active.values()]
+        ranks = self.inadmissible.ranks[:1] + [heap.rank(heap.first()) for heap in self.active.values()]
         return int(-min(ranks)[0])
 
     def wake(self) -> None:
@@ -218,63 +218,67 @@ class PendingQueue:
         """Those that are still owed a try go without."""
         self._next = None
 
-    def is_due(self, batch: EquivalenceClass) -> bool:
+    def is_due(self, eq_class: EquivalenceClass) -> bool:
         """Whether it is active or owed a try."""
-        if not batch.parked:
+        if not eq_class.inadmissible:
             return True
-        return self._next is not None and batch.tried != self._wakes and not (batch.barred or batch.hopeless)
+        return (
+            self._next is not None
+            and eq_class.tried != self._wakes
+            and not (eq_class.excluded or eq_class.unresolvable)
+        )
 
-    def first_owed(self) -> EquivalenceClass | None:
+    def first_due(self) -> EquivalenceClass | None:
         if self._next is None:
             return None
-        batches = self.parked.items
-        for position in range(self._next, len(batches)):
-            if self.is_due(batches[position]):
+        classes = self.inadmissible.items
+        for position in range(self._next, len(classes)):
+            if self.is_due(classes[position]):
                 self._next = position
-                return batches[position]
+                return classes[position]
         self._next = None
         return None
 
-    def set_parked(self, batch: EquivalenceClass, parked: bool) -> bool:
+    def set_inadmissible(self, eq_class: EquivalenceClass, inadmissible: bool) -> bool:
         """Returns whether the counters have changed."""
-        batch.tried = self._wakes
-        if batch.parked == parked or batch.barred:
+        eq_class.tried = self._wakes
+        if eq_class.inadmissible == inadmissible or eq_class.excluded:
             return False
-        self._unlist(batch)
-        batch.parked = parked
-        self._list(batch)
-        for account, count in batch.accounts.items():
-            self._count_parked(account, count if parked else -count)
+        self._unlist(eq_class)
+        eq_class.inadmissible = inadmissible
+        self._list(eq_class)
+        for local_queue, count in eq_class.local_queues.items():
+            self._count_inadmissible(local_queue, count if inadmissible else -count)
         return True
 
-    def _count_batch(self, batch: EquivalenceClass, workload: WorkloadInfo, sign: int) -> None:
-        if batch.lane is not None:
-            self.laned += sign
-        if not batch.barred:
-            self.floor.count(workload, sign)
+    def _count_class(self, eq_class: EquivalenceClass, workload: WorkloadInfo, sign: int) -> None:
+        if eq_class.share_group is not None:
+            self.grouped += sign
+        if not eq_class.excluded:
+            self.min_requests.count(workload, sign)
 
-    def _count_parked(self, account: LocalQueueUsage, count: int) -> None:
-        self.tally.parked += count
-        account.tally.parked += count
+    def _count_inadmissible(self, local_queue: LocalQueueUsage, count: int) -> None:
+        self.counters.inadmissible += count
+        local_queue.counters.inadmissible += count
 
-    def _list(self, batch: EquivalenceClass) -> None:
-        rank = batch.entries.first().rank
-        if batch.parked:
-            self._rewind(self.parked.put(batch, rank))
+    def _list(self, eq_class: EquivalenceClass) -> None:
+        rank = eq_class.entries.first().rank
+        if eq_class.inadmissible:
+            self._rewind(self.inadmissible.put(eq_class, rank))
             return
-        heap = self.active.get(batch.lane)
+        heap = self.active.get(eq_class.share_group)
         if heap is None:
-            heap = self.active[batch.lane] = LazyHeap()
-        heap.put(batch, rank)
+            heap = self.active[eq_class.share_group] = LazyHeap()
+        heap.put(eq_class, rank)
 
-    def _unlist(self, batch: EquivalenceClass) -> None:
-        if batch.parked:
-            self._rewind(self.parked.discard(batch))
+    def _unlist(self, eq_class: EquivalenceClass) -> None:
+        if eq_class.inadmissible:
+            self._rewind(self.inadmissible.discard(eq_class))
             return
-        heap = self.active[batch.lane]
-        heap.discard(batch)
+        heap = self.active[eq_class.share_group]
+        heap.discard(eq_class)
         if not heap:
-            del self.active[batch.lane]
+            del self.active[eq_class.share_group]
 
     def _rewind(self, position: int) -> None:
         if self._next is not None and position < self._next:
@@ -287,7 +291,7 @@ def _overrules(first: PendingWorkload, preemptor: PendingWorkload) -> bool:
     return theirs < ours
 
 
-def _likeness(pod_set: PodSetInfo) -> Hashable:
+def _pod_set_key(pod_set: PodSetInfo) -> Hashable:
     """All of a pod set that the quota's verdict depends on. It is flat, since each batch keeps one."""
     shape, requests = pod_set.shape, pod_set.requests
     resources = sorted(requests)
@@ -305,14 +309,21 @@ def _likeness(pod_set: PodSetInfo) -> Hashable:
     )
 
 
-def _likeness_on_nodes(entry: PendingWorkload) -> Hashable:
+def _placement_key(entry: PendingWorkload) -> Hashable:
     """What placement depends on besides. Most pod labels, such as a Job's name, are nothing to it."""
     workload = entry.workload
-    keys = workload.label_keys() | entry.visible
+    keys = workload.label_keys() | entry.label_keys_used
     shapes = tuple(shape.seen_through(keys) for shape in workload.shapes())
     sizes = tuple(len(pod_set.members) for pod_set in workload.pod_sets)
     rights = workload.preempts_pods and workload.priority_of_pods, workload.preempts_pods, workload.bookings
-    return shapes, sizes, entry.visible, workload.node_fit, frozenset(workload.min_resources.items()), rights
+    return (
+        shapes,
+        sizes,
+        entry.label_keys_used,
+        workload.node_fit,
+        frozenset(workload.min_resources.items()),
+        rights,
+    )
 
 
 def in_order(entries: Iterable[PendingWorkload]) -> list[PendingWorkload]:
@@ -320,6 +331,6 @@ def in_order(entries: Iterable[PendingWorkload]) -> list[PendingWorkload]:
 
 
 def _place(entry: PendingWorkload) -> tuple[int, float, tuple[int, float, int, str]]:
-    if entry.batch and isinstance(lane := entry.batch.lane, ApplicationQueue):
-        return -entry.workload.priority, lane.share, entry.rank
-    return 0, entry.account.share if entry.queue.usage_based else 0.0, entry.rank
+    if entry.eq_class and isinstance(share_group := entry.eq_class.share_group, ApplicationQueue):
+        return -entry.workload.priority, share_group.share, entry.rank
+    return 0, entry.local_queue.share if entry.queue.usage_based else 0.0, entry.rank

@@ -53,11 +53,11 @@ class QueueingHints:
         else:
             preempts = entry.queue.spec.preemption != PreemptionPolicy()
         arrivals = any(shape.watches_others for shape in workload.shapes())
-        cue = _Hint(crowded, crowded and arrivals, crowded and preempts)
+        hint = _Hint(crowded, crowded and arrivals, crowded and preempts)
         self._prune()
-        group = self._groups.get(cue)
+        group = self._groups.get(hint)
         if group is None:
-            group = self._groups[cue] = _Group(self._version(cue))
+            group = self._groups[hint] = _Group(self._version(hint))
         group.waiters[waiter] = entry.queue
         group.queues.add(entry.queue)
 
@@ -72,11 +72,11 @@ class QueueingHints:
         if self.quiet_until and self._due():
             return self.quiet_until
         self._prune()
-        return self._assumed_pods.wake_at if any(cue.victims for cue in self._groups) else None
+        return self._assumed_pods.wake_at if any(hint.victims for hint in self._groups) else None
 
     def owes(self, queues: list[ClusterQueueNode]) -> bool:
         """Whether some in these queues are due a try."""
-        return any(not self._groups[cue].queues.isdisjoint(queues) for cue in self._due())
+        return any(not self._groups[hint].queues.isdisjoint(queues) for hint in self._due())
 
     def take_due(self, now: float) -> dict[Waiter, ClusterQueueNode]:
         if self.quiet_until:
@@ -84,10 +84,12 @@ class QueueingHints:
                 return {}
             self.quiet_until = 0.0
         due: dict[Waiter, ClusterQueueNode] = {}
-        for cue in self._due() if self._groups else ():
-            due.update((w, queue) for w, queue in self._groups.pop(cue).waiters.items() if _waits(w))
+        for hint in self._due() if self._groups else ():
+            due.update((w, queue) for w, queue in self._groups.pop(hint).waiters.items() if _waits(w))
         if due and self._rests:
-            cost = len(due) * (_SECONDS_PER_TRY + _SECONDS_PER_TRY_AND_NODE * self._assumed_pods.model.size)
+            cost = len(due) * (
+                _SECONDS_PER_TRY + _SECONDS_PER_TRY_AND_NODE * self._assumed_pods.node_cache.size
+            )
             self._rest = min(cost, _LONGEST_REST_SECONDS) if cost >= _SHORTEST_REST_SECONDS else 0.0
             self.rest_from(now)
         return due
@@ -99,22 +101,24 @@ class QueueingHints:
 
     def _due(self) -> list[_Hint]:
         self._prune()
-        return [cue for cue, group in self._groups.items() if group.version != self._version(cue)]
+        return [hint for hint, group in self._groups.items() if group.version != self._version(hint)]
 
-    def _version(self, cue: _Hint) -> tuple[int, int]:
-        model = self._assumed_pods.model
-        room = room_version(model, watches_others=cue.arrivals) if cue.departures else model.layout
-        return room, self._assumed_pods.version if cue.victims else 0
+    def _version(self, hint: _Hint) -> tuple[int, int]:
+        node_cache = self._assumed_pods.node_cache
+        room = (
+            room_version(node_cache, watches_others=hint.arrivals) if hint.departures else node_cache.layout
+        )
+        return room, self._assumed_pods.version if hint.victims else 0
 
     def _prune(self) -> None:
         """Drops the groups in which nobody waits any more."""
-        for cue, group in list(self._groups.items()):
+        for hint, group in list(self._groups.items()):
             waiters = group.waiters
             while waiters and not _waits(next(reversed(waiters))):
                 waiters.popitem()
             if not waiters:
-                del self._groups[cue]
+                del self._groups[hint]
 
 
 def _waits(waiter: Waiter) -> bool:
-    return bool(waiter.entries) if isinstance(waiter, EquivalenceClass) else waiter.entry.claim is waiter
+    return bool(waiter.entries) if isinstance(waiter, EquivalenceClass) else waiter.entry.preemption is waiter

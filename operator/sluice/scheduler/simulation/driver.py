@@ -57,7 +57,7 @@ class SimulationDriver:
             if self._sample_at <= self.now and (decay := self._scheduler.settings.usage_decay):
                 self._scheduler.sample_usage(self.now)
                 self._sample_at = self.now + decay.sampling_interval
-            yield from self.settle()
+            yield from self.schedule_now()
             wake_at = self._scheduler.wake_at
             upcoming = min(
                 self._next_ending(),
@@ -71,7 +71,7 @@ class SimulationDriver:
     def _next_ending(self) -> float:
         return self._runs[self._endings.first()].ends_at if self._endings else math.inf
 
-    def settle(self) -> Iterator[Started | Stopped]:
+    def schedule_now(self) -> Iterator[Started | Stopped]:
         """Carries out the decisions that are due now."""
         scheduler, busy = self._scheduler, True
         while busy:

@@ -27,14 +27,14 @@ class Forecaster:
         queues: Collection[str] | bool | None = False,
     ) -> None:
         self.snapshot = scheduler if isinstance(queues, bool) else scheduler.snapshot(queues)
-        self._playback = SimulationDriver(self.snapshot, now, lambda workload: workload.run_limit)
+        self._driver = SimulationDriver(self.snapshot, now, lambda workload: workload.run_limit)
         self._victims: dict[Key, list[Key]] = {key: [] for key in keys}
         self._starts: dict[Key, float] = {}
-        for event in self._playback.settle():
+        for event in self._driver.schedule_now():
             self._note(event)
 
     def run(self) -> dict[Key, Forecast]:
-        events = islice(self._playback.play(), _MOST_EVENTS)
+        events = islice(self._driver.play(), _MOST_EVENTS)
         while len(self._starts) < len(self._victims) and (event := next(events, None)):
             self._note(event)
         return {
