@@ -22,6 +22,14 @@ class FakeClock(Clock):
         return self.time
 
 
+class TickingClock(FakeClock):
+    """Moves a second at each reading of `monotonic`, so a time-sliced pass pauses after every item."""
+
+    def monotonic(self):
+        self.time += 1
+        return self.time
+
+
 class LoopClock(Clock):
     """Follows the event loop of `run_in_virtual_time`."""
 

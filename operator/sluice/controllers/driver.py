@@ -62,7 +62,12 @@ class Reconciler(ABC, Generic[K, A]):
     ) -> None:
         self.client, self.clock = client, clock
         self.queue: WorkQueue[K] = WorkQueue(
-            self.reconcile, workers=workers, reporters=reporters, loaded=loaded, patience=patience
+            self.reconcile,
+            workers=workers,
+            reporters=reporters,
+            loaded=loaded,
+            patience=patience,
+            clock=clock,
         )
 
     @abstractmethod

@@ -11,13 +11,13 @@ from e2e.support.applications import Y, leaf, queues_yaml
 from sluice.api.config import Configuration
 from sluice.api.resources import BATCH_APPLICATIONS, CLUSTER_QUEUES, NAMESPACES
 from sluice.controllers.application.queue_tree import QueueTreeSync
-from sluice.kube import time_slices
 from sluice.kube.store import Store
 from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import Key, SchedulerSettings
 from sluice.state import queue_sync
 from sluice.translate.records import Record
 from sluice.translate.yunikorn import validation
+from tests.clocks import TickingClock
 
 TEMPLATE = {"resources": {"guaranteed": {"vcore": 2}, "max": {"vcore": 4}}}
 FILE, _ = validation.load(queues_yaml(leaf("a", 8, 1), leaf("p", 20, 5, parent=True, childtemplate=TEMPLATE)))
@@ -30,7 +30,7 @@ class TreeScenario:
     def __init__(self):
         self._store = Store(dict.fromkeys((*queue_sync.RESOURCES, BATCH_APPLICATIONS), Record))
         self.queue_sync = queue_sync.QueueSync(self._store, Scheduler(SchedulerSettings()), ())
-        self.tree_sync = QueueTreeSync(Configuration(), self._store, self.queue_sync)
+        self.tree_sync = QueueTreeSync(Configuration(), self._store, self.queue_sync, TickingClock())
         self._versions = itertools.count(1)
 
     def show(self, resource, key, annotations=None, **body):
@@ -79,8 +79,7 @@ def test_changes_one_by_one_leave_what_a_restart_would(seed):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_applications_come_and_go_between_the_slices_of_the_first_load(seed, monkeypatch):
-    monkeypatch.setattr(time_slices, "_SLICE", -1)
+def test_applications_come_and_go_between_the_slices_of_the_first_load(seed):
     scenario, dice, changes = TreeScenario(), random.Random(seed), 20
     for _ in range(changes):
         scenario.change(dice)

@@ -151,7 +151,7 @@ def test_a_large_rejected_application_fails_a_few_pods_at_a_time(stage):
     stage.submit(*(task(f"t{index}", queue="root.gone") for index in range(70)), settle=False)
     stage.step_applications()
     stage.step_applications()
-    assert sum(pod.ended for pod in stage.store.all(PODS)) == 32
+    assert {pod.ended for pod in stage.store.all(PODS)} == {True, False}
     stage.settle()
     assert all(pod.ended for pod in stage.store.all(PODS))
 

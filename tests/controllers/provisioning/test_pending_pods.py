@@ -1,8 +1,8 @@
 import asyncio
 
 from sluice.controllers.provisioning.processor.pending_pods import PendingPods
-from sluice.kube import time_slices
 from sluice.scheduler.types import Key
+from tests.clocks import TickingClock
 from tests.translate.objects import pod
 
 REQUEST = Key("ns", "r")
@@ -49,8 +49,7 @@ def test_a_pod_that_cannot_be_read_is_left_out():
     assert counts(pending) == {(): 1}
 
 
-def test_others_run_and_pods_leave_while_it_catches_up(monkeypatch):
-    monkeypatch.setattr(time_slices, "_SLICE", -1)
+def test_others_run_and_pods_leave_while_it_catches_up():
     pending = PendingPods()
     for index in range(500):
         pending.add(pod(f"p{index}"), None)
@@ -58,7 +57,7 @@ def test_others_run_and_pods_leave_while_it_catches_up(monkeypatch):
     async def catch_up():
         for uid in ("p0", "p499"):  # one that has been read by then, and one that has not
             asyncio.get_running_loop().call_soon(pending.discard, uid)
-        await pending.catch_up()
+        await pending.catch_up(TickingClock())
         return counts(pending)
 
     assert asyncio.run(catch_up()) == {(): 498}

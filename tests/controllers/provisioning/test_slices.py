@@ -12,7 +12,6 @@ from sluice.api.resources import NODES, POD_TEMPLATES, PODS, PROVISIONING_REQUES
 from sluice.controllers.provisioning.processor import policy
 from sluice.controllers.provisioning.processor.reconciler import ProcessorReconciler
 from sluice.jobs.registry import pod_record
-from sluice.kube import time_slices
 from sluice.kube.store import Store
 from sluice.scheduler.types import Key
 from sluice.state import queue_sync
@@ -23,20 +22,16 @@ from tests.controllers.provisioning.builders import CHECK, condition, template
 from tests.scheduler.nodes.builders import node, put, sized
 
 
-@pytest.fixture(autouse=True)
-def _shortest_slices(monkeypatch):
-    monkeypatch.setattr(time_slices, "_SLICE", -1)
-
-
 class AcceleratingClock(FakeClock):
-    """Each reading is further from the last, so every check outlasts the snapshot before it and ends a slice."""
+    """Each reading ends a time slice. It also gathers speed, so every check outlasts the snapshot before it."""
 
     def __init__(self):
         super().__init__()
         self._ticks = itertools.count()
 
     def monotonic(self):
-        return next(self._ticks) ** 2 / 10**9
+        tick = next(self._ticks)
+        return tick / 100 + tick**2 / 10**9
 
 
 class ProcessorScenario:

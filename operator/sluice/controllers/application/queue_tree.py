@@ -11,6 +11,7 @@ from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.api.queues_yaml import in_scheduler_units
 from sluice.api.resources import BATCH_APPLICATIONS, NAMESPACES, PODS
+from sluice.clock import REAL_CLOCK, Clock
 from sluice.jobs.yunikorn import TaskPod
 from sluice.kube.store import Store
 from sluice.kube.time_slices import time_sliced
@@ -26,8 +27,10 @@ from sluice.translate.yunikorn.tree import RECOVERY, ROOT, QueueInfo, QueueTree,
 class QueueTreeSync:
     """Tells the catalog of the queues, and of where each unfinished application stands in them."""
 
-    def __init__(self, configuration: Configuration, store: Store, queue_sync: QueueSync) -> None:
-        self._configuration, self._queue_sync = configuration, queue_sync
+    def __init__(
+        self, configuration: Configuration, store: Store, queue_sync: QueueSync, clock: Clock = REAL_CLOCK
+    ) -> None:
+        self._configuration, self._queue_sync, self._clock = configuration, queue_sync, clock
         self._file: QueueTree | None = None
         self.tree: QueueTree | None = None  # None until there is a good file
         self.draining: dict[str, QueueInfo] = {}
@@ -56,9 +59,9 @@ class QueueTreeSync:
         try:
             yield
         finally:
-            async for path in time_sliced(sorted(self._deferred)):
+            async for path in time_sliced(sorted(self._deferred), self._clock):
                 self._sync_queue(path)
-            async for key in time_sliced(list(self._unfinished)):
+            async for key in time_sliced(list(self._unfinished), self._clock):
                 self._sync_application(key)
 
     def configure(self, file: QueueTree) -> None:

@@ -80,7 +80,7 @@ class CapacityCheck:
         async with asyncio.TaskGroup() as tasks:
             with self._postponing_on_error(left):
                 await self._warm_up()
-                async for verdicts in time_sliced(self._slices(left)):
+                async for verdicts in time_sliced(self._slices(left), self._clock):
                     for verdict in verdicts:
                         tasks.create_task(self._deliver(*verdict))
 
@@ -154,10 +154,10 @@ class CapacityCheck:
     async def _warm_up(self) -> None:
         """Fills caches in time slices, so that the first check is short. No verdict depends on this."""
         pending = self._cache.pods.pending
-        async for _ in time_sliced(self._bookings.repairs()):
+        async for _ in time_sliced(self._bookings.repairs(), self._clock):
             pass
-        await pending.catch_up()
-        async for demand in time_sliced(pending.demands(self._bookings)[:_MAX_WARMED_SHAPES]):
+        await pending.catch_up(self._clock)
+        async for demand in time_sliced(pending.demands(self._bookings)[:_MAX_WARMED_SHAPES], self._clock):
             measure_rooms(self._node_cache, demand)
 
     def _slices(self, left: deque[RequestState]) -> Iterator[list[tuple[RequestState, RequestCondition]]]:

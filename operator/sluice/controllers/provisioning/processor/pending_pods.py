@@ -8,6 +8,7 @@ from dataclasses import replace
 import orjson
 
 from sluice.api.base import Obj
+from sluice.clock import Clock
 from sluice.kube.time_slices import time_sliced
 from sluice.scheduler.nodes.placement.types import PodSetDemand
 from sluice.scheduler.pod_shape import PodShape
@@ -38,9 +39,9 @@ class PendingPods:
             if not alike:
                 del self._labels[group]
 
-    async def catch_up(self) -> None:
+    async def catch_up(self, clock: Clock) -> None:
         """Computes the shapes in time slices, so that `demands` does not block the event loop for long."""
-        async for uid in time_sliced(self._backlog()):
+        async for uid in time_sliced(self._backlog(), clock):
             self._read(uid)
 
     def _backlog(self) -> Iterator[str]:

@@ -53,7 +53,7 @@ class ProcessorReconciler(Reconciler[Key, Action]):
 
     async def load(self) -> None:
         """Books the capacity of provisioned requests again. The scheduler must not run before this returns."""
-        async for key in time_sliced(list(self._cache.active)):
+        async for key in time_sliced(list(self._cache.active), self.clock):
             self._cache.resume(key)
         self._cache.restore_all()  # Requests may have come between the slices.
         # Nodes that came while no replica led cut backoffs short, as they would have at the time.
@@ -73,13 +73,13 @@ class ProcessorReconciler(Reconciler[Key, Action]):
     async def _repair(self) -> None:
         """Moves bookings that lost their nodes, and queues the requests whose placeholders need replacing."""
         version = self._node_cache.changed
-        async for _ in time_sliced(self._bookings.repairs()):
+        async for _ in time_sliced(self._bookings.repairs(), self.clock):
             if self._node_cache.changed != version:
                 version = self._node_cache.changed
                 self._capacity_changed(Key("", ""))
         booked, placeholders = self._bookings.nodes(), self._cache.pods.placeholders
         pods = [(key, pod) for key, by_uid in placeholders.items() for pod in by_uid.values()]
-        async for key, pod in time_sliced(pods):
+        async for key, pod in time_sliced(pods, self.clock):
             if pod.outdated(booked):
                 self.queue.add(key)
 
@@ -106,9 +106,9 @@ class ProcessorReconciler(Reconciler[Key, Action]):
 
     async def plan(self, key: Key) -> Action:
         if (entry := self._cache.active.get(key)) and entry.request.scaling and self._bookings.nodes():
-            await self._cache.pods.pending.catch_up()
+            await self._cache.pods.pending.catch_up(self.clock)
         planned = islice(self._next_writes(key, self._cache.entries.get(key)), _PODS_AT_ONCE)
-        writes = [write async for write in time_sliced(planned)]
+        writes = [write async for write in time_sliced(planned, self.clock)]
         events = events_for(writes[0]) if writes and isinstance(writes[0], Update) else []
         return Action(writes, events, then=Then.REQUEUE)
 
