@@ -35,9 +35,11 @@ class CheckReconciler(Reconciler[ObjectRef, Action]):
         self._settings, self._owner_index = state.configuration.sluice, state.owner_index
         self._store, self._queue_sync = state.store, state.queue_sync
         self._with_checks: set[Key] = set()  # Workloads that hold quota and have admission checks
+        self._lacking_nodes: set[Key] = set()  # Workloads that may be gangs that should ask for nodes
         self._owned: dict[Key, set[ObjectRef]] = {}  # requests and templates, by Workload
         self._store.listen(WORKLOADS, self._on_workload)
         self._store.listen(kinds.PROVISIONING_CONFIGS, lambda *_: self._on_config())
+        self._store.on_kind_added.append(self._on_kind_added)
         self._queue_sync.subscribe(
             lambda ref: self._on_config() if ref[0] in (ADMISSION_CHECKS, kinds.FLAVORS) else None
         )
@@ -54,15 +56,13 @@ class CheckReconciler(Reconciler[ObjectRef, Action]):
 
     def _on_workload(self, key: Key, _old: Record | None, _new: Record | None, obj: Obj | None) -> None:
         status = (obj or {}).get("status") or {}
+        self._with_checks.discard(key)
+        self._lacking_nodes.discard(key)
         if status.get("admission") and status.get("admissionChecks"):
             self._with_checks.add(key)
-        else:
-            self._with_checks.discard(key)
-        if (
-            key in self._with_checks
-            or key in self._owned
-            or (self._for_gangs and obj and plan.lacks_nodes(obj))
-        ):
+        if self._settings.pod_groups.request_capacity and obj and plan.lacks_nodes(obj):
+            self._lacking_nodes.add(key)
+        if key in self._with_checks or key in self._owned or key in self._lacking_nodes:
             self.queue.add((WORKLOADS, key))
 
     def _on_owned(self, resource: Resource, key: Key, old: Record | None, _: object, obj: Obj | None) -> None:
@@ -82,6 +82,12 @@ class CheckReconciler(Reconciler[ObjectRef, Action]):
             self.queue.add((ADMISSION_CHECKS, Key("", name)))
         for key in self._with_checks:
             self.queue.add((WORKLOADS, key), Priority.REPORTS)
+
+    def _on_kind_added(self, resource: Resource) -> None:
+        if resource is PROVISIONING_REQUESTS:
+            self._on_config()
+            for key in self._lacking_nodes:
+                self.queue.add((WORKLOADS, key))
 
     async def plan(self, ref: ObjectRef) -> Action:
         resource, key = ref

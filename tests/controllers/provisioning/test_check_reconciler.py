@@ -1,0 +1,99 @@
+"""The admission check's reconciler, when the API server refuses its writes or the CRD arrives late."""
+
+import asyncio
+
+from e2e.support import builders
+from sluice.api import keys
+from sluice.api import resources as kinds
+from sluice.api.provisioning import CHECK_CONTROLLER
+from sluice.api.writes import Create
+from sluice.controllers.provisioning.check.reconciler import CheckReconciler
+from sluice.kube.client import ApiError
+from sluice.translate.records import Record
+from tests.clocks import run_in_virtual_time
+from tests.controllers.harness import ControllerScenario
+from tests.controllers.provisioning.builders import condition
+
+FORBIDDEN = ApiError(403, "Forbidden", "no more PodTemplates")
+
+
+def manifest(resource, name, **fields):
+    return builders.manifest(resource.api_version, resource.kind, name, **fields)
+
+
+def start(config=None, served=(kinds.PROVISIONING_REQUESTS,)):
+    scenario = ControllerScenario(config, served)
+    scenario.refusals[Create] = FORBIDDEN
+    scenario.running = asyncio.create_task(CheckReconciler(scenario.state, scenario).run())
+    config = kinds.PROVISIONING_CONFIGS
+    parameters = {"apiGroup": config.group, "kind": config.kind, "name": "config"}
+    scenario.show(
+        builders.flavor(),
+        manifest(config, "config", spec={"provisioningClassName": "class"}),
+        manifest(
+            kinds.ADMISSION_CHECKS, "ac", spec={"controllerName": CHECK_CONTROLLER, "parameters": parameters}
+        ),
+    )
+    return scenario
+
+
+def install_crd(scenario):
+    for resource in (kinds.POD_TEMPLATES, kinds.PROVISIONING_REQUESTS):
+        scenario.store.add_kind(resource, Record, ())
+
+
+def reserved_workload():
+    pending = {"state": "Pending", "message": "", "lastTransitionTime": "2020-01-01T00:00:00Z"}
+    assignment = {"name": "main", "count": 1, "flavors": {"cpu": "default"}}
+    status = {
+        "admission": {"clusterQueue": "cq", "podSetAssignments": [assignment]},
+        "admissionChecks": [pending | {"name": "other"}, pending | {"name": "ac"}],
+    }
+    return builders.workload("w", cpu=1) | {"status": status}
+
+
+def test_a_refusal_is_shown_on_the_check_and_tried_again():
+    async def run():
+        scenario = start()
+        scenario.show(reserved_workload())
+        await asyncio.sleep(5)
+        return scenario
+
+    scenario = run_in_virtual_time(run())
+    other, ours = scenario.stored(kinds.WORKLOADS)["status"]["admissionChecks"]
+    assert (other["message"], ours["message"]) == ("", f"Cannot create its PodTemplate: {FORBIDDEN}")
+    assert {(event.reason, event.warning) for event in scenario.recorded} == {("FailedCreate", True)}
+    assert sum(isinstance(write, Create) for write in scenario.writes) > 1
+
+
+def test_a_check_becomes_active_when_the_crd_arrives():
+    async def reason(scenario):
+        await asyncio.sleep(1)
+        return scenario.stored(kinds.ADMISSION_CHECKS)["status"]["conditions"][0]["reason"]
+
+    async def run():
+        before = await reason(scenario := start(served=()))
+        install_crd(scenario)
+        return before, await reason(scenario)
+
+    assert run_in_virtual_time(run()) == ("MissingCRD", "Active")
+
+
+def test_a_gang_that_already_waits_asks_for_nodes_when_the_crd_arrives():
+    async def created(scenario):
+        await asyncio.sleep(1)
+        return {write.resource for write in scenario.writes if isinstance(write, Create)}
+
+    async def run():
+        scenario = start({"sluice": {"podGroups": {"requestCapacity": True}}}, served=[kinds.POD_GROUPS])
+        pod = builders.pod("member", labels={keys.POD_GROUP: "gang"})
+        pod["spec"]["schedulingGates"] = [{"name": keys.ADMISSION_GATE}]
+        scenario.show(pod)
+        [member] = scenario.store.all(kinds.PODS)
+        status = {"conditions": [condition("QuotaReserved", "False", reason="TopologyPlacementFailed")]}
+        scenario.show(builders.workload(member.workload, cpu=1) | {"status": status})
+        before = await created(scenario)
+        install_crd(scenario)
+        return before, await created(scenario)
+
+    assert run_in_virtual_time(run()) == (set(), {kinds.POD_TEMPLATES})
