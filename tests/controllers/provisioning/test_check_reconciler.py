@@ -6,13 +6,13 @@ from e2e.support import builders
 from sluice.api import keys
 from sluice.api import resources as kinds
 from sluice.api.provisioning import CHECK_CONTROLLER
-from sluice.api.writes import Create
+from sluice.api.writes import Create, Delete
 from sluice.controllers.provisioning.check.reconciler import CheckReconciler
 from sluice.kube.client import ApiError
 from sluice.translate.records import Record
 from tests.clocks import run_in_virtual_time
 from tests.controllers.harness import ControllerScenario
-from tests.controllers.provisioning.builders import condition
+from tests.controllers.provisioning.builders import DAY, condition
 
 FORBIDDEN = ApiError(403, "Forbidden", "no more PodTemplates")
 
@@ -79,21 +79,39 @@ def test_a_check_becomes_active_when_the_crd_arrives():
     assert run_in_virtual_time(run()) == ("MissingCRD", "Active")
 
 
+def start_with_a_gang(*served):
+    scenario = start({"sluice": {"podGroups": {"requestCapacity": True}}}, [kinds.POD_GROUPS, *served])
+    gated = {"schedulingGates": [{"name": keys.ADMISSION_GATE}]}
+    scenario.show(builders.pod("member", labels={keys.POD_GROUP: "gang"}, spec=gated))
+    [member] = scenario.store.all(kinds.PODS)
+    status = {"conditions": [condition("QuotaReserved", "False", reason="TopologyPlacementFailed")]}
+    scenario.show(builders.workload(member.workload, cpu=1) | {"status": status})
+    return scenario
+
+
 def test_a_gang_that_already_waits_asks_for_nodes_when_the_crd_arrives():
     async def created(scenario):
         await asyncio.sleep(1)
         return {write.resource for write in scenario.writes if isinstance(write, Create)}
 
     async def run():
-        scenario = start({"sluice": {"podGroups": {"requestCapacity": True}}}, served=[kinds.POD_GROUPS])
-        pod = builders.pod("member", labels={keys.POD_GROUP: "gang"})
-        pod["spec"]["schedulingGates"] = [{"name": keys.ADMISSION_GATE}]
-        scenario.show(pod)
-        [member] = scenario.store.all(kinds.PODS)
-        status = {"conditions": [condition("QuotaReserved", "False", reason="TopologyPlacementFailed")]}
-        scenario.show(builders.workload(member.workload, cpu=1) | {"status": status})
-        before = await created(scenario)
+        before = await created(scenario := start_with_a_gang())
         install_crd(scenario)
         return before, await created(scenario)
 
     assert run_in_virtual_time(run()) == (set(), {kinds.POD_TEMPLATES})
+
+
+def test_deleting_a_gangs_failed_request_backs_off_during_an_outage():
+    async def run():
+        scenario = start_with_a_gang(kinds.PROVISIONING_REQUESTS)
+        scenario.refusals[Delete] = ApiError(503, "ServiceUnavailable", "etcd has no leader")
+        for _ in ("the template", "the request"):
+            await asyncio.sleep(5)
+            scenario.show([write for write in scenario.writes if isinstance(write, Create)][-1].obj)
+        failed = {"conditions": [condition("Failed", ago=DAY)]}
+        scenario.show(scenario.stored(kinds.PROVISIONING_REQUESTS) | {"status": failed})
+        await asyncio.sleep(10)
+        return sum(isinstance(write, Delete) for write in scenario.writes)
+
+    assert 1 < run_in_virtual_time(run()) < 20

@@ -143,8 +143,9 @@ class CheckPlanner:
         if builder.pod_sets and (request := self._keep_or_create(builder, "")):
             found = request.status.conditions
             if ended := conditions.holding(found, FAILED) or conditions.holding(found, BOOKING_EXPIRED):
-                self._requeue_at = conditions.seconds(ended.last_transition_time) + gang.pause
-                if self._requeue_at <= self._now:
+                if (retry_at := conditions.seconds(ended.last_transition_time) + gang.pause) > self._now:
+                    self._requeue_at = retry_at
+                else:
                     self._kept.clear()
 
     def _keep_or_create(self, builder: RequestBuilder, check: str) -> ProvisioningRequest | None:
