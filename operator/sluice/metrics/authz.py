@@ -1,4 +1,4 @@
-"""Lets only those read the metrics whom Kubernetes allows to get /metrics."""
+"""Serves the metrics only to callers whose token Kubernetes authorizes to get /metrics."""
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware

@@ -1,11 +1,8 @@
-"""Gauges, read from the scheduler at each scrape. A deleted queue therefore leaves no series behind."""
+"""Reads the queues' gauges from the scheduler at each scrape, so a deleted queue leaves no series behind."""
 
 import math
-import platform
-import sys
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from importlib import metadata
+from collections.abc import Callable, Iterable, Mapping
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
@@ -15,7 +12,7 @@ from sluice.controllers.core.status import QueueStatuses
 from sluice.kube.time_slices import time_sliced
 from sluice.metrics.workload import exposed
 from sluice.scheduler.decisions import CohortReport, QueueReport, QueueUsage
-from sluice.scheduler.types import FlavorResource, Key
+from sluice.scheduler.types import FlavorResource, Key, Quota
 from sluice.state.cluster_state import ClusterState
 from sluice.state.queue_sync import ObjectRef
 from sluice.translate import queues
@@ -50,6 +47,11 @@ _HELP = {
     "cohort_subtree_resource_reservations": "Quota held anywhere under a cohort.",
     "cohort_subtree_admitted_active_workloads": "Admitted workloads anywhere under a cohort.",
 }
+_QUOTA_FIELDS: dict[str, Callable[[Quota], int | None]] = {
+    "nominal_quota": lambda quota: quota.nominal,
+    "borrowing_limit": lambda quota: quota.borrowing_limit,
+    "lending_limit": lambda quota: quota.lending_limit,
+}
 
 
 class _Samples:
@@ -73,21 +75,15 @@ class _Samples:
 
 class QueueCollector(Collector):
     def __init__(self, state: ClusterState, role: str, statuses: QueueStatuses) -> None:
-        configuration, queue_sync, scheduler = state.configuration, state.queue_sync, state.scheduler
-        pending_counts = state.pending_counts
-        self._configuration, self._role, self._queue_sync, self._scheduler = (
-            configuration,
-            role,
-            queue_sync,
-            scheduler,
-        )
-        self._pending_counts, self._statuses = pending_counts, statuses
+        self._configuration, self._role, self._clock = state.configuration, role, state.clock
+        self._queue_sync, self._scheduler = state.queue_sync, state.scheduler
+        self._pending_counts, self._statuses = state.pending_counts, statuses
         self._families: list[GaugeMetricFamily] = []
         self._deleted: dict[str, CohortReport] = {}  # cohorts as they were when their Cohort was deleted
-        queue_sync.subscribe(self._note_deleted)
+        self._queue_sync.subscribe(self._note_deleted)
 
     def _note_deleted(self, ref: ObjectRef) -> None:
-        """A cohort lives on while a queue names it. As in Kueue, its series go until its figures change."""
+        """A deleted cohort lives on while a queue names it. As in Kueue, it has no series until it changes."""
         resource, key = ref
         if resource is COHORTS:
             self._deleted.pop(key.name, None)
@@ -95,12 +91,12 @@ class QueueCollector(Collector):
                 self._deleted[key.name] = self._scheduler.cohort_report(key.name)
 
     async def read(self) -> None:
-        """Call before each scrape. A queue may be deleted in the middle."""
+        """Call this before each scrape. It runs in time slices, between which a queue may be deleted."""
         samples, queue_sync = _Samples(self._role), self._queue_sync
-        async for name in time_sliced(list(queue_sync.cluster_queues)):
+        async for name in time_sliced(list(queue_sync.cluster_queues), self._clock):
             if name in queue_sync.cluster_queues:
                 self._cluster_queue(samples, name)
-        async for key in time_sliced(list(queue_sync.local_queues)):
+        async for key in time_sliced(list(queue_sync.local_queues), self._clock):
             if exposed(self._configuration.metrics, queue_sync, key):
                 self._local_queue(samples, key)
         cohorts = self._scheduler.cohort_names()
@@ -109,13 +105,13 @@ class QueueCollector(Collector):
             for name, report in self._deleted.items()
             if name in cohorts and report == self._scheduler.cohort_report(name)
         }
-        async for name in time_sliced(cohorts):
+        async for name in time_sliced(cohorts, self._clock):
             if name not in self._deleted:
                 self._cohort(samples, name)
         self._families = list(samples.families.values())
 
     def collect(self) -> Iterable[GaugeMetricFamily]:
-        """Runs in another thread, which must not touch the scheduler."""
+        """Prometheus' client calls this in another thread, so it must not touch the scheduler."""
         return self._families
 
     def _counts(
@@ -145,13 +141,9 @@ class QueueCollector(Collector):
     def _cluster_queue(self, samples: _Samples, name: str) -> None:
         report, labels = self._scheduler.queue_report(name), {"cluster_queue": name}
         self._counts(samples, name, report.usage, labels, name)
-        state = (
-            "active"
-            if report.inactive is None
-            else "terminating"
-            if report.inactive.reason == "Terminating"
-            else "pending"
-        )
+        state = "active"
+        if report.inactive:
+            state = "terminating" if report.inactive.reason == "Terminating" else "pending"
         for status in ("pending", "active", "terminating"):
             samples.add("cluster_queue_status", status == state, labels | {"status": status})
         parent, root = (report.path[0], report.path[-1]) if report.path else ("", "")
@@ -166,23 +158,13 @@ class QueueCollector(Collector):
             samples.add_amounts(
                 f"cluster_queue_resource_{metric}", dict.fromkeys(quotas, 0) | dict(usage), labels
             )
-        for metric, limits in {
-            "nominal_quota": {pair: quota.nominal for pair, quota in quotas.items()},
-            "borrowing_limit": {
-                pair: q.borrowing_limit for pair, q in quotas.items() if q.borrowing_limit is not None
-            },
-            "lending_limit": {
-                pair: q.lending_limit for pair, q in quotas.items() if q.lending_limit is not None
-            },
-        }.items():
+        for metric, field in _QUOTA_FIELDS.items():
+            limits = {pair: n for pair, quota in quotas.items() if (n := field(quota)) is not None}
             samples.add_amounts(f"cluster_queue_{metric}", limits, labels)
         pending = {pair.resource: 0 for pair in quotas} | dict(report.pending_requests)
         for resource, amount in pending.items():
-            samples.add(
-                "cluster_queue_resource_pending",
-                _units(resource, amount),
-                {"cluster_queue": name, "resource": resource},
-            )
+            of_resource = {"cluster_queue": name, "resource": resource}
+            samples.add("cluster_queue_resource_pending", _units(resource, amount), of_resource)
         if self._configuration.fair_sharing:
             samples.add("cluster_queue_weighted_share", _finite(report.share), labels)
 
@@ -206,31 +188,18 @@ class QueueCollector(Collector):
         parent, root = (report.path[0], report.path[-1]) if report.path else ("", name)
         samples.add("cohort_info", 1, labels | {"parent_cohort": parent, "root_cohort": root})
         samples.add_amounts("cohort_subtree_quota", report.quota, labels)
-        samples.add_amounts(
-            "cohort_subtree_resource_reservations",
-            dict.fromkeys(report.quota, 0) | dict(report.reserved),
-            labels,
-        )
+        reserved = dict.fromkeys(report.quota, 0) | dict(report.reserved)
+        samples.add_amounts("cohort_subtree_resource_reservations", reserved, labels)
         samples.add("cohort_subtree_admitted_active_workloads", report.admitted, labels)
         if self._configuration.fair_sharing:
             samples.add("cohort_weighted_share", _finite(report.share), labels)
 
 
 class BuildInfo(Collector):
-    def __init__(self) -> None:
-        labels = {
-            "git_version": f"v{metadata.version('sluice-operator')}",
-            "git_commit": "",
-            "build_date": "",
-            "go_version": "",
-            "compiler": f"{platform.python_implementation()} {platform.python_version()}",
-            "platform": f"{sys.platform}/{platform.machine()}",
-        }
-        self._family = GaugeMetricFamily("kueue_build_info", "What is running.", labels=list(labels))
-        self._family.add_metric(list(labels.values()), 1)
+    """Empty. ReplicaMetrics reports kueue_build_info."""
 
     def collect(self) -> Iterable[GaugeMetricFamily]:
-        return [self._family]
+        return []
 
 
 def _units(resource: str, amount: int) -> float:

@@ -1,7 +1,9 @@
 """Metrics about the replica itself, which a standby reports too."""
 
 import asyncio
-import time
+import platform
+import sys
+from importlib import metadata
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
@@ -24,13 +26,23 @@ class ReplicaMetrics:
             registry=registry,
         )
         self.become("follower")
+        build = {
+            "git_version": f"v{metadata.version('sluice-operator')}",
+            "git_commit": "",
+            "build_date": "",
+            "go_version": "",
+            "compiler": f"{platform.python_implementation()} {platform.python_version()}",
+            "platform": f"{sys.platform}/{platform.machine()}",
+        }
+        Gauge("kueue_build_info", "What is running.", list(build), registry=registry).labels(**build).set(1)
 
     def become(self, role: str) -> None:
         self._role.clear()
         self._role.labels(role).set(1)
 
     async def measure_lag(self) -> None:
+        loop = asyncio.get_running_loop()
         while True:
-            due = time.monotonic() + _SAMPLE_EVERY
+            due = loop.time() + _SAMPLE_EVERY
             await asyncio.sleep(_SAMPLE_EVERY)
-            self._lag.observe(max(0.0, time.monotonic() - due))
+            self._lag.observe(max(0.0, loop.time() - due))

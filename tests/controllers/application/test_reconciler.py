@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-from types import SimpleNamespace
 
 import pytest
 
@@ -11,9 +10,11 @@ from e2e.support.applications import Y, driver, executor, leaf, queues_yaml, tas
 from sluice.api import keys
 from sluice.api.application import MOST_TASKS_LISTED
 from sluice.api.resources import BATCH_APPLICATIONS, PODS
-from sluice.controllers.application.foreign_pods import ForeignPods
+from sluice.controllers.application.reconciler import UnschedulablePodWarner
 from sluice.scheduler.types import Key
+from tests.clocks import run_in_virtual_time
 from tests.controllers.application.builders import Stage
+from tests.controllers.harness import ControllerScenario
 from tests.controllers.workload.harness import NAMESPACE, ran
 
 QUEUES = queues_yaml(leaf("a", 2), leaf("b"), leaf("other"))
@@ -189,23 +190,19 @@ def test_a_dynamic_queue_of_two_namespaces_follows_that_of_its_newest_applicatio
     assert limits() == {5}
 
 
-def test_a_pod_that_yunikorn_left_unbound_is_told_so(stage):
-    recorded = []
-    leftovers = ForeignPods(stage.store, stage.queue_sync, SimpleNamespace(record=recorded.append))
-    stage.show(task("bound-since"), ran(task("bound")), ran(task("bound-since")))
-    stage.submit(task("taken"), settle=False)
-    stage.show(task("left"))
+def test_a_pod_that_yunikorn_left_unbound_gets_a_warning(stage):
+    stage.submit(task("taken"))
 
-    async def until_warned():
-        running = asyncio.create_task(leftovers.run())
-        for _ in range(20):
-            await asyncio.sleep(0)
-        running.cancel()
+    async def run():
+        scenario = ControllerScenario({"sluice": {"applications": {"enabled": True}}})
+        warner = UnschedulablePodWarner(scenario.state, scenario)
+        scenario.show(builders.manifest("v1", "Namespace", NAMESPACE), stage.pod("taken"), task("left"))
+        scenario.show(task("bound-since"), ran(task("bound")), ran(task("bound-since")))
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(warner.run(), 60)
+        return [(e.about["metadata"]["name"], e.reason, e.warning) for e in scenario.recorded]
 
-    asyncio.run(until_warned())
-    assert [(e.about["metadata"]["name"], e.reason, e.warning) for e in recorded] == [
-        ("left", "NoScheduler", True)
-    ]
+    assert run_in_virtual_time(run()) == [("left", "NoScheduler", True)]
 
 
 def test_a_leaf_that_becomes_a_parent_keeps_its_applications(stage):
@@ -254,7 +251,7 @@ def test_members_without_a_place_go_on_alone():
 def test_a_failed_members_place_is_kept_for_its_replacement():
     stage = Stage(queues_yaml(leaf("a", 3)))
     stage.submit(driver("app"), executor("app"))
-    stage.submit(task("rival", "two"))
+    stage.submit(task("competitor", "two"))
     stage.edit("app-executor", {"status": {"phase": "Failed"}})
     stage.submit(executor("app", "-again"))
     assert stage.released() == {"app-driver", "app-executor-again"}

@@ -1,1 +1,4 @@
-"""YuniKorn's applications: their queues, their records and their ends."""
+"""Runs pods that were written for YuniKorn. Its queues become quota, and each application id a BatchApplication.
+
+Read plan.py first, for an application's life, then queue_tree.py, for how the queues reach the scheduler.
+"""

@@ -1,4 +1,4 @@
-"""The queues as they stand: those of the file, those that drain, and those that placement rules have made."""
+"""Keeps YuniKorn's queue tree: the queues in the file, removed ones that drain, and dynamic ones."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -25,7 +25,7 @@ from sluice.translate.yunikorn.tree import RECOVERY, ROOT, QueueInfo, QueueTree,
 
 
 class QueueTreeSync:
-    """Tells the catalog of the queues, and of where each unfinished application stands in them."""
+    """Declares the queues to QueueSync as Cohorts and ClusterQueues, and each unfinished application's policy."""
 
     def __init__(
         self, configuration: Configuration, store: Store, queue_sync: QueueSync, clock: Clock = REAL_CLOCK
@@ -34,13 +34,13 @@ class QueueTreeSync:
         self._file: QueueTree | None = None
         self.tree: QueueTree | None = None  # None until there is a good file
         self.draining: dict[str, QueueInfo] = {}
-        self._queues: dict[str, QueueInfo] = {}  # the tree's
+        self._queues: dict[str, QueueInfo] = {}  # `tree.queues`, which is changed in place
         self._quotas: quotas.Quotas | None = None
-        self._deferred: set[str] = set()  # occupied queues that `loading` has yet to come to
-        self._applications_in: dict[str, dict[str, set[Key]]] = {}  # by queue, then by namespace
+        self._deferred: set[str] = set()  # queues with applications that `loading` has not reached yet
+        self._by_queue: dict[str, dict[str, set[Key]]] = {}  # applications by queue, then by namespace
         self._unfinished: dict[Key, BatchApplication] = {}
         self._namespaces: dict[str, NamespaceTerms] = {}  # those with YuniKorn's annotations
-        # Every queue covers all that any task asks for, so that a limit added later finds it counted.
+        # Every queue covers every resource that any task requests, so a limit added later sees the usage.
         self._resources = {"pods", *(each.name for each in configuration.resources.device_class_mappings)}
         store.listen(BATCH_APPLICATIONS, self._on_application)
         store.listen(NAMESPACES, self._on_namespace)
@@ -51,11 +51,11 @@ class QueueTreeSync:
 
     @asynccontextmanager
     async def loading(self) -> AsyncIterator[None]:
-        """Around the first `configure`. The applications that were there are taken in afterwards, in slices.
+        """Wrap the first `configure` in this, so that existing applications are synced afterwards in time slices.
 
-        The scheduler must decide nothing until it ends.
+        The scheduler must not run until it ends.
         """
-        self._deferred = set(self._applications_in)
+        self._deferred = set(self._by_queue)
         try:
             yield
         finally:
@@ -73,7 +73,7 @@ class QueueTreeSync:
         self._rebuild()
 
     def drop_drained(self) -> None:
-        used = {name for path in self._applications_in for name in lineage(path)} if self.draining else set()
+        used = {name for path in self._by_queue for name in lineage(path)} if self.draining else set()
         if self.draining.keys() - used:
             self.draining = {path: queue for path, queue in self.draining.items() if path in used}
             self._rebuild()
@@ -92,8 +92,8 @@ class QueueTreeSync:
         if now != NamespaceTerms():
             self._namespaces[key.name] = now
         if now != before:
-            for path in [path for path, occupants in self._applications_in.items() if key.name in occupants]:
-                self._sync_queue_and_applications(path)
+            for path in [path for path, by_namespace in self._by_queue.items() if key.name in by_namespace]:
+                self._resync(path)
 
     def _on_application(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
         application = _if_unfinished(obj) if obj else None
@@ -103,42 +103,37 @@ class QueueTreeSync:
             self._remove(key)
         if application:
             self._unfinished[key] = application
-            self._applications_in.setdefault(application.spec.queue, {}).setdefault(key.namespace, set()).add(
-                key
-            )
+            self._by_queue.setdefault(application.spec.queue, {}).setdefault(key.namespace, set()).add(key)
             for group in application.spec.task_groups:
                 self._cover(pod_metadata.member_requests(group))
         for path in {each.spec.queue for each in (before, application) if each}:
-            self._sync_queue_and_applications(path)
+            self._resync(path)
         self._sync_application(key)
 
     def _remove(self, key: Key) -> None:
         path = self._unfinished.pop(key).spec.queue
-        namespaces = self._applications_in[path]
+        namespaces = self._by_queue[path]
         namespaces[key.namespace].remove(key)
         if not namespaces[key.namespace]:
             del namespaces[key.namespace]
         if not namespaces:
-            del self._applications_in[path]
+            del self._by_queue[path]
 
-    def _sync_queue_and_applications(self, path: str) -> None:
+    def _resync(self, path: str) -> None:
         if path not in self._deferred and self._sync_queue(path):
-            for key in chain(*self._applications_in.get(path, {}).values()):
+            for key in chain(*self._by_queue.get(path, {}).values()):
                 self._sync_application(key)
 
     def _sync_queue(self, path: str) -> bool:
-        """Brings one queue and those above it in line with its applications. Whether the queue has changed."""
+        """Updates one queue and its ancestors after its applications changed. Returns whether the queue changed."""
         self._deferred.discard(path)
         if self.tree is None or self._quotas is None:
             return False
         before = queue = self._queues.get(path)
         if before is None or before.dynamic:
-            queue = (
-                self._dynamic_leaf(self.tree, path)
-                if path in self._applications_in
-                else self._implied_parent(path)
-            )
-        if queue == before and not (queue and queue.parent):  # a parent's objects say whether it is occupied
+            queue = self._dynamic_leaf(self.tree, path) if path in self._by_queue else self._implied(path)
+        # A parent's objects depend on whether it holds applications, so they can change when it does not.
+        if queue == before and not (queue and queue.parent):
             return False
         uncovered = queue and {*queue.guaranteed, *queue.max}.difference(self._quotas.resources)
         if uncovered or (queue != before and self._quotas.has_children(path)):
@@ -148,9 +143,7 @@ class QueueTreeSync:
         for name in names:
             known = self._queues.get(name)
             if name != path:
-                queue = (
-                    self._implied_parent(name) if known is None or (known.dynamic and known.parent) else known
-                )
+                queue = self._implied(name) if known is None or (known.dynamic and known.parent) else known
             if queue:
                 self._queues[name] = queue
             elif known:
@@ -159,17 +152,17 @@ class QueueTreeSync:
         self._queue_sync.declare(reversed(objects), map(quotas.scheduler_name, names))
         return self._queues.get(path) != before
 
-    def _implied_parent(self, path: str) -> QueueInfo | None:
-        """The parent that stands here for the sake of dynamic queues below."""
+    def _implied(self, path: str) -> QueueInfo | None:
+        """Returns the parent queue that dynamic queues below this path imply, if there are any."""
         needed = self._quotas and self._quotas.has_children(path)
         return QueueInfo(path, parent=True, dynamic=True) if needed else None
 
     def _dynamic_leaf(self, tree: QueueTree, path: str) -> QueueInfo:
-        """A leaf from its template, and the annotations of the newest application's namespace that has any."""
+        """Returns a leaf made from its parent's template, with the limits that namespace annotations override."""
         if path == RECOVERY:
             return QueueInfo(path, dynamic=True)
         leaf = tree.new_leaf(path)
-        given = self._namespace_settings_for(self._applications_in[path])
+        given = self._newest_settings(self._by_queue[path])
         return replace(
             leaf,
             max=given.max or leaf.max,
@@ -177,13 +170,14 @@ class QueueTreeSync:
             max_applications=given.max_applications or leaf.max_applications,
         )
 
-    def _namespace_settings_for(self, occupants: Mapping[str, set[Key]]) -> NamespaceTerms:
-        annotated = {name: self._namespaces[name] for name in occupants.keys() & self._namespaces.keys()}
+    def _newest_settings(self, by_namespace: Mapping[str, set[Key]]) -> NamespaceTerms:
+        """Among the annotated namespaces, that of the newest application decides."""
+        annotated = {name: self._namespaces[name] for name in by_namespace.keys() & self._namespaces.keys()}
         first = next(iter(annotated.values()), NamespaceTerms())
         if all(each == first for each in annotated.values()):
-            return first  # as is usual, and it spares a look at every application
+            return first  # This is the usual case, and it needs no look at the applications.
         _, newest = max(
-            (self._unfinished[key].spec.sequence, key) for name in annotated for key in occupants[name]
+            (self._unfinished[key].spec.sequence, key) for name in annotated for key in by_namespace[name]
         )
         return annotated[newest.namespace]
 
@@ -193,47 +187,43 @@ class QueueTreeSync:
         earlier, queues = self._queues, {**self._file.queues, **self.draining}
         self.tree = tree = replace(self._file, queues=queues)
         self._queues = queues
-        for path in sorted(self._applications_in.keys() - queues.keys() - self._deferred):
-            above = lineage(parent_of(path))
-            queues |= {
-                name: QueueInfo(name, parent=True, dynamic=True) for name in above if name not in queues
-            }
+        for path in sorted(self._by_queue.keys() - queues.keys() - self._deferred):
+            for name in lineage(parent_of(path)):
+                queues.setdefault(name, QueueInfo(name, parent=True, dynamic=True))
             queues[path] = self._dynamic_leaf(tree, path)
         limited = (
             in_scheduler_units(limit.maxresources) for queue in queues.values() for limit in queue.limits
         )
         resources = self._resources.union(quotas.resources_of(tree), *limited)
-        self._quotas = quotas.Quotas(tree, resources, self._applications_in, live=True)
+        self._quotas = quotas.Quotas(tree, resources, self._by_queue, live=True)
         flavor = quotas.live_flavor(self._configuration.sluice.applications.node_fit)
         self._queue_sync.declare([flavor, *self._quotas.of_all()])
         changed = {
-            path for path, new in queues.items() if (old := earlier.get(path)) is not new and old != new
+            path for path, new in queues.items() if new is not earlier.get(path) and new != earlier.get(path)
         }
-        for path, occupants in self._applications_in.items():
+        for path, by_namespace in self._by_queue.items():
             if not changed.isdisjoint(lineage(path)):
-                for key in chain(*occupants.values()):
+                for key in chain(*by_namespace.values()):
                     self._sync_application(key)
 
     def _sync_application(self, key: Key) -> None:
         application, info = self._unfinished.get(key), None
         if application and self.tree and application.spec.queue not in self._deferred:
-            spec = application.spec
+            spec, reservation = application.spec, application.status.reservation
+            user = User(spec.user, tuple(spec.groups))
             info = application_policy.ApplicationInfo(
                 quotas.scheduler_name(spec.queue),
-                application_policy.terms(
-                    self.tree, spec.queue, str(key), User(spec.user, tuple(spec.groups))
-                ),
+                application_policy.terms(self.tree, spec.queue, str(key), user),
                 conditions.seconds(spec.submitted_at or application.metadata.creation_timestamp),
                 spec.sequence,
                 application_policy.preemption_delay(self.tree.queues[spec.queue]),
-                reserving=bool(spec.task_groups)
-                and application.status.reservation not in ("Held", "Released"),
+                reserving=bool(spec.task_groups) and reservation not in ("Held", "Released"),
             )
         self._queue_sync.enrol(key, info)
 
 
 def _if_unfinished(obj: Obj) -> BatchApplication | None:
-    """Without what changes from task to task."""
+    """Parses only the fields that affect scheduling, so a change of a task does not count as a change."""
     status = obj.get("status") or {}
     if status.get("finishedAt") or not obj.get("spec", {}).get("queue", "").startswith(f"{ROOT}."):
         return None

@@ -3,11 +3,12 @@
 import asyncio
 from operator import attrgetter
 
+from sluice.api.application import SCHEDULER
 from sluice.api.base import Obj
 from sluice.api.resources import BATCH_APPLICATIONS, PODS, WORKLOADS
+from sluice.api.writes import Event
 from sluice.controllers.application import plan
 from sluice.controllers.application.config_watcher import ConfigWatcher
-from sluice.controllers.application.foreign_pods import ForeignPods
 from sluice.controllers.application.queue_tree import QueueTreeSync
 from sluice.controllers.driver import Action, Reconciler
 from sluice.jobs.yunikorn import TaskPod
@@ -15,7 +16,7 @@ from sluice.kube.cached_client import CachedClient
 from sluice.kube.workqueue import Priority
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
-from sluice.translate.records import Record, controller_of
+from sluice.translate.records import Pod, Record, controller_of
 
 # Changes to tasks are gathered for these seconds. A larger application waits longer, since it costs more to count.
 _DELAY, _DELAY_PER_TASK, _MAX_DELAY = 0.1, 0.002, 4.0
@@ -31,7 +32,7 @@ class ApplicationReconciler(Reconciler[Key, Action]):
         self._config_watcher = ConfigWatcher(
             client.api, client.events, self._tree_sync, namespace=namespace, own_namespace=state.namespace
         )
-        self._foreign_pods = ForeignPods(state.store, state.queue_sync, client.events)
+        self._warner = UnschedulablePodWarner(state, client)
         self._pods: dict[Key, dict[str, TaskPod]] = {}  # by application, then by UID
         self._store.listen(PODS, self._on_pod)
         self._store.listen(BATCH_APPLICATIONS, self._on_application)
@@ -46,7 +47,7 @@ class ApplicationReconciler(Reconciler[Key, Action]):
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._config_watcher.run())
             tasks.create_task(self.queue.run())
-            tasks.create_task(self._foreign_pods.run())
+            tasks.create_task(self._warner.run())
 
     def _on_pod(self, key: Key, old: Record | None, new: Record | None, _: Obj | None) -> None:
         if isinstance(old, TaskPod):
@@ -100,3 +101,31 @@ class ApplicationReconciler(Reconciler[Key, Action]):
     async def confirm(self, action: Action) -> None:
         await self._config_watcher.refresh()  # YuniKorn's ConfigMaps are not in the store.
         await super().confirm(action)
+
+
+class UnschedulablePodWarner(Reconciler[tuple[Key, str], Action]):
+    """Warns about pods that YuniKorn left unbound. A pod's scheduler cannot change, so they will never run."""
+
+    def __init__(self, state: ClusterState, client: CachedClient) -> None:
+        super().__init__(client, state.clock, workers=1, reporters=1)
+        self._store, self._queue_sync = state.store, state.queue_sync
+        self._store.listen(PODS, self._on_pod)
+
+    def _on_pod(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
+        if old is None and obj and obj["spec"].get("schedulerName") == SCHEDULER and _unbound(new):
+            self.queue.add((key, obj["metadata"]["uid"]), Priority.REPORTS)
+
+    async def plan(self, key_and_uid: tuple[Key, str]) -> Action:
+        key, uid = key_and_uid
+        pod = self._store.get(PODS, key)
+        if not (pod and pod.uid == uid and _unbound(pod) and self._queue_sync.manages(key.namespace)):
+            return Action()
+        about = {"apiVersion": PODS.api_version, "kind": PODS.kind, "metadata": {**key._asdict(), "uid": uid}}
+        message = (
+            f"It waits for the scheduler {SCHEDULER}. Create it again, since Sluice takes over only new pods"
+        )
+        return Action(events=[Event(about, "NoScheduler", message, warning=True, routine=False)])
+
+
+def _unbound(pod: Record | None) -> bool:
+    return isinstance(pod, Pod) and not (pod.node or pod.ended or pod.deleting)

@@ -1,4 +1,4 @@
-"""What an application's first pod fixes: its queue, its user and its task groups."""
+"""Builds a BatchApplication's spec from its first pod, which fixes its queue, user and task groups."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from sluice.translate.yunikorn.tree import RECOVERY, QueueTree, User
 def spec_of(
     tree: QueueTree, first: TaskPod, namespace: NamespaceTerms
 ) -> tuple[BatchApplicationSpec, list[str]]:
-    """The spec, and warnings. An application that is found running reserves nothing, and is never rejected."""
+    """Returns the spec and warnings. An application that already runs reserves nothing and is never rejected."""
     pod = first.load()
     user = pod_metadata.user_of(pod) or User("nobody")
     parameters, warnings = pod_metadata.gang_parameters(pod)
@@ -50,6 +50,7 @@ def spec_of(
 
 
 def _check_size(tree: QueueTree, path: str, groups: Sequence[TaskGroup], namespace: NamespaceTerms) -> None:
+    """Raises RejectedError if the task groups could never fit in the queue."""
     needed: Counter[str] = Counter()
     for group in groups:
         each = pod_metadata.member_requests(group) | {"pods": 1}

@@ -1,4 +1,4 @@
-"""What a BatchApplication's status should say, from its pods and the Workload of its task groups."""
+"""Computes a BatchApplication's status from its pods and the Workload of its task groups."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ _State = Literal["New", "Accepted", "Reserving", "Running", "Completed", "Reject
 def status_of(
     application: BatchApplication, pods: Sequence[TaskPod], groups: Workload | None, now: float
 ) -> tuple[BatchApplicationStatus, float | None]:
-    """And when time alone will change it. `pods` are oldest first."""
+    """Returns the status, and the time at which a timeout will change it. `pods` are oldest first."""
     spec, stored = application.spec, application.status
     unfinished = [pod for pod in pods if pod.unfinished]
     running = [pod for pod in unfinished if not pod.gated]
@@ -46,17 +46,17 @@ def status_of(
         tasks=list(map(_task, listed)),
         reservation=stored.reservation,
     )
-    # One that was written by hand is new until it has had a pod.
+    # An application that a user created by hand stays New until it has had a pod.
     if not unfinished and (pods or spec.submitted_at or stored.state not in (None, "New")):
         status.finished_at = stored.finished_at or conditions.timestamp(now)
     due = None
     if spec.task_groups and stored.reservation not in ("Released", "Failed"):
         due = _follow_reservation(application, status, groups, now)
     if status.reservation == "Held":
-        places = {group.name: member_requests(group) for group in spec.task_groups}
+        reserved = {group.name: member_requests(group) for group in spec.task_groups}
         since = seconds(spec.submitted_at)
-        current = (pod for pod in pods if pod.group in places and pod.created >= since)
-        status.outgrown = dict(Counter(pod.group for pod in current if not pod.fits(places[pod.group])))
+        current = (pod for pod in pods if pod.group in reserved and pod.created >= since)
+        status.outgrown = dict(Counter(pod.group for pod in current if not pod.fits(reserved[pod.group])))
     status.state = _state(application, status)
     return status, due
 
@@ -74,17 +74,17 @@ def _task(pod: TaskPod) -> TaskStatus:
 def _follow_reservation(
     application: BatchApplication, status: BatchApplicationStatus, groups: Workload | None, now: float
 ) -> float | None:
-    spec, held = application.spec, groups.status.conditions if groups else []
+    """Sets the reservation's state in `status`, and returns the time of the gang timeout if that is to come."""
+    spec, found = application.spec, groups.status.conditions if groups else []
     lost = groups is None and status.reservation == "Held"
-    if status.finished_at or lost or conditions.holding(held, FINISHED):
+    if status.finished_at or lost or conditions.holding(found, FINISHED):
         status.reservation, status.message = "Released", ""
         return None
-    evicted = conditions.holding(held, EVICTED)
-    admitted = None if evicted else conditions.holding(held, ADMITTED)
+    evicted = conditions.holding(found, EVICTED)
+    admitted = None if evicted else conditions.holding(found, ADMITTED)
     last = admitted or evicted
-    since = (
-        last.last_transition_time if last else spec.submitted_at or application.metadata.creation_timestamp
-    )
+    submitted = spec.submitted_at or application.metadata.creation_timestamp
+    since = last.last_transition_time if last else submitted
     due = seconds(since) + spec.gang_timeout_seconds + 1  # timestamps are rounded down
     if now < due:
         status.reservation, status.message = "Held" if admitted else "Waiting", ""
@@ -92,7 +92,7 @@ def _follow_reservation(
     if admitted:
         status.reservation = "Released"
         return None
-    hard, cause = spec.gang_style == "Hard", conditions.find(held, QUOTA_RESERVED)
+    hard, cause = spec.gang_style == "Hard", conditions.find(found, QUOTA_RESERVED)
     status.reservation = "Failed" if hard else "Released"
     status.message = (
         f"Its task groups got no room within {spec.gang_timeout_seconds} s"

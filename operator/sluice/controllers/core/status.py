@@ -1,4 +1,4 @@
-"""What the status of a ClusterQueue, a LocalQueue or a Cohort should say."""
+"""Computes the status of a ClusterQueue, a LocalQueue or a Cohort from the scheduler's reports."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -16,7 +16,7 @@ from sluice.state.queue_sync import stopped
 from sluice.translate import queues
 
 _LARGEST_SHARE = 2**63 - 1
-_MOST_FLAVORS = 64
+_MOST_FLAVORS = 64  # the most that the CRD's status can list
 
 
 class QueueStatuses:
@@ -53,13 +53,11 @@ class QueueStatuses:
             status["pendingWorkloads"] = 0  # as in Kueue, where a stopped LocalQueue queues nothing
         if history := self._scheduler.consumed(key):
             consumed, updated_at = history
-            consumed = {pair.resource: 0.0 for pair in quotas} | dict(consumed)
+            amounts = {pair.resource: 0.0 for pair in quotas} | dict(consumed)
             status["fairSharing"] = {
                 "weightedShare": _whole_share(self._scheduler.local_queue_share(key)),
                 "admissionFairSharingStatus": {
-                    "consumedResources": {
-                        name: _thousandths(name, amount) for name, amount in consumed.items()
-                    },
+                    "consumedResources": {name: _thousandths(name, n) for name, n in amounts.items()},
                     "lastUpdate": conditions.timestamp(updated_at),
                 },
             }
@@ -85,7 +83,7 @@ class QueueStatuses:
 
 
 def stored_consumption(queue: LocalQueue) -> tuple[dict[str, float], float] | None:
-    """Admission fair sharing's history, in the scheduler's units, and when it was last updated."""
+    """Returns the stored usage history of admission fair sharing, in the scheduler's units, and its time."""
     stored = queue.status.fair_sharing and queue.status.fair_sharing.admission_fair_sharing_status
     if not stored:
         return None
@@ -97,7 +95,7 @@ def stored_consumption(queue: LocalQueue) -> tuple[dict[str, float], float] | No
 
 
 def _thousandths(resource: str, amount: float) -> str:
-    """A quantity, rounded to the thousandths in which CPUs are counted."""
+    """Formats an amount as a quantity, rounded to thousandths."""
     return format_amount("cpu", round(amount if resource == "cpu" else amount * 1000))
 
 
@@ -106,11 +104,13 @@ def _whole_share(share: float) -> int:
 
 
 def _active(obj: Obj, inactive: Inactive | None, now: float) -> list[Obj]:
-    held = [Condition.model_validate(item) for item in obj.get("status", {}).get("conditions") or ()]
+    found = [Condition.model_validate(item) for item in obj.get("status", {}).get("conditions") or ()]
     reason, message = (inactive.reason, inactive.message) if inactive else ("Ready", "It takes new workloads")
     generation = obj["metadata"].get("generation")
-    conditions.put(held, conditions.ACTIVE, inactive is None, reason, message, now=now, generation=generation)
-    return [condition.wire() for condition in held]
+    conditions.put(
+        found, conditions.ACTIVE, inactive is None, reason, message, now=now, generation=generation
+    )
+    return [condition.wire() for condition in found]
 
 
 def _counters(usage: QueueUsage, held: int) -> Obj:
@@ -134,7 +134,7 @@ def _by_flavor(
     usage: Mapping[FlavorResource, int],
     borrowed: Callable[[FlavorResource, int], int] | None = None,
 ) -> list[Obj]:
-    """Flavors in the spec's order, then those that it no longer lists but that are still in use."""
+    """Lists flavors in the spec's order, followed by those that left the spec but are still in use."""
     flavors: dict[str, list[Obj]] = {pair.flavor: [] for pair in quotas}
     for pair in sorted(quotas.keys() | {pair for pair, amount in usage.items() if amount}):
         amount = usage.get(pair, 0)
