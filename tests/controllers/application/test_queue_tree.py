@@ -57,8 +57,8 @@ class TreeScenario:
             self.application(key, dice.choice(PATHS) if dice.random() < 0.7 else None)
 
     def state(self):
-        told = self.queue_sync.cluster_queues, self.queue_sync.cohorts, self.queue_sync.applications
-        return [dict(each) for each in (self.tree_sync.tree.queues, *told)]
+        declared = self.queue_sync.cluster_queues, self.queue_sync.cohorts, self.queue_sync.applications
+        return [dict(each) for each in (self.tree_sync.tree.queues, *declared)]
 
 
 def afresh(seed, changes):
@@ -102,13 +102,15 @@ def test_applications_come_and_go_between_the_slices_of_the_first_load(seed):
     assert scenario.state() == afresh(seed, changes + meanwhile)
 
 
-def test_a_new_queue_is_told_alone_unless_it_limits_a_new_resource():
-    scenario, told = TreeScenario(), []
+def test_a_new_queue_is_declared_alone_unless_it_limits_a_new_resource():
+    scenario, declared = TreeScenario(), []
     scenario.tree_sync.configure(FILE)
     scenario.application(Key("one", "0"), "x")
-    scenario.queue_sync.subscribe(lambda ref: told.append(ref[1].name) if ref[0] is CLUSTER_QUEUES else None)
+    scenario.queue_sync.subscribe(
+        lambda ref: declared.append(ref[1].name) if ref[0] is CLUSTER_QUEUES else None
+    )
     scenario.application(Key("one", "1"), "y")
-    assert told == ["root.y"]
+    assert declared == ["root.y"]
     scenario.annotate("two", quota={"example.com/fpga": 1})
     scenario.application(Key("two", "2"), "z")
     for entry in scenario.queue_sync.cluster_queues.values():

@@ -46,7 +46,7 @@ CASES = {
         20,
         True,
     ),
-    "all settled": ([DONE, LOST], {}, 0, 0, False),
+    "all finished": ([DONE, LOST], {}, 0, 0, False),
     "within its backoff": ([BACKING_OFF], {}, 0, 0, False),
     "an unknown verdict": (
         [request(ATOMIC, 20, condition(PROVISIONED, "Unknown", ago=HOUR)), LOST],
@@ -179,7 +179,7 @@ def test_what_time_does(given, seconds, kind, outcome):
     "conditions",
     [[condition(FAILED, ago=DAY)], [condition(PROVISIONED, ago=DAY), condition(BOOKING_EXPIRED)]],
 )
-def test_a_settled_request_is_deleted_after_a_week(conditions):
+def test_a_finished_request_is_deleted_after_a_week(conditions):
     given = request(CHECK, 1, *conditions, age=2 * DAY)
     at, write = processor().next_timeout(given, NOW)
     assert (at - NOW, type(write)) == (6 * DAY, Delete)

@@ -25,10 +25,8 @@ from sluice.translate.records import Record
 # Seconds for which changes to a queue's counters are gathered. Each write in a row lengthens the delay, so
 # a quiet queue updates at once and a busy one less and less often.
 _FIRST_DELAY, _DELAY_FACTOR, _MAX_DELAY = 0.1, 5, 4.0
-_PER_SECOND, _BURST = (
-    2.0,
-    40,
-)  # Once all queues together exceed this rate of writes, each waits the longest delay.
+# Once all queues together exceed this rate of writes, each waits the longest delay.
+_PER_SECOND, _BURST = 2.0, 40
 _MAX_DELAY_UNDER_LOAD = 20.0  # seconds for which counters give way to admissions on a busy API server
 _REFERRED = (kinds.FLAVORS, kinds.ADMISSION_CHECKS, kinds.TOPOLOGIES)
 _KINDS = (*_REFERRED, CLUSTER_QUEUES, LOCAL_QUEUES, COHORTS)
@@ -77,6 +75,7 @@ class QueueReconciler(Reconciler[ObjectRef, Action]):
         if resource is CLUSTER_QUEUES:
             self._inactive.pop(key.name, None)
         if resource in (CLUSTER_QUEUES, kinds.FLAVORS):
+            # An object that is being deleted may have lost its last user.
             for kind in _REFERRED:
                 for record in self._store.all(kind):
                     if record.deleting:
@@ -142,9 +141,8 @@ class QueueReconciler(Reconciler[ObjectRef, Action]):
         if status is None or not (patch := merge_patch(obj.get("status", {}), status)):
             return Action()
         self._delays[ref] = min(delay * _DELAY_FACTOR, _MAX_DELAY)
-        return Action(
-            [Update(resource, obj, {"status": patch}, "status")], _warnings(obj, patch), then=Then.STOP
-        )
+        update = Update(resource, obj, {"status": patch}, "status")
+        return Action([update], _warnings(obj, patch), then=Then.STOP)
 
     async def write(self, ref: ObjectRef, action: Action, priority: Priority) -> bool:
         """A status never counts as load. It is not `low_priority`, since after an edit it must be written at once."""
@@ -155,12 +153,11 @@ class QueueReconciler(Reconciler[ObjectRef, Action]):
 
     def _queue_local_queues(self, name: str) -> None:
         """Queues a ClusterQueue's LocalQueues if its spec or its Active condition changed, since they show both."""
-        inactive = (
-            self._scheduler.queue_report(name).inactive if name in self._queue_sync.cluster_queues else None
-        )
+        exists = name in self._queue_sync.cluster_queues
+        inactive = self._scheduler.queue_report(name).inactive if exists else None
         if name in self._inactive and self._inactive[name] == inactive:
             return
-        if name in self._queue_sync.cluster_queues:
+        if exists:
             self._inactive[name] = inactive
         if self._local_queues_of is None:
             self._local_queues_of = {}

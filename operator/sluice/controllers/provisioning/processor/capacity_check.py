@@ -60,7 +60,7 @@ class CapacityCheck:
         while True:
             self.wake.clear()
             now, entries = self._clock.now(), self._cache.active
-            if picked := self._policy.pick((c.request for c in entries.values() if c.not_before <= now), now):
+            if picked := self._policy.pick((e.request for e in entries.values() if e.not_before <= now), now):
                 await self._process([entries[request.key] for request in picked])
                 continue
             due = ((self._policy.due_at(entry.request), entry.not_before) for entry in entries.values())
