@@ -1,4 +1,4 @@
-"""Fixtures for tests on a real control plane. docs/testing.md shows how to use them."""
+"""Fixtures for tests on a real control plane. e2e/README.md shows how to use them."""
 
 import json
 import os

@@ -1,1 +1,1 @@
-"""Two replicas under load and under faults, watched by an independent checker. See docs/reliability.md."""
+"""Two replicas under load and under faults, watched by an independent checker. See soak/README.md."""

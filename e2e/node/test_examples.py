@@ -82,7 +82,8 @@ def await_pods(cluster, expected):
 
 
 def test_every_example_is_run():
-    elsewhere = ("config", "frameworks", "simulation")  # none of these is for kubectl alone
+    # The tutorial needs the sandbox's two GPU nodes, and the others are not for kubectl alone.
+    elsewhere = ("config", "frameworks", "simulation", "tutorial")
     names = {str(path.relative_to(examples.DIRECTORY)) for path in examples.DIRECTORY.rglob("*.yaml")}
     below = {"first-jobs.yaml", "lifecycle/drain.yaml", "approval-check.yaml"}
     run = {*OUTCOMES, *(first for first, _ in OUTCOMES.values()), *QUEUES, *below}

@@ -1,6 +1,6 @@
 """Other projects' programs, taken from the folder that SLUICE_E2E_PROGRAMS names.
 
-docs/upstream-tests.md gives the folder's layout.
+e2e/README.md gives the folder's layout.
 """
 
 import base64

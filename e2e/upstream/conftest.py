@@ -1,4 +1,4 @@
-"""Tests beside other projects' real programs. docs/upstream-tests.md says how to run them."""
+"""Tests beside other projects' real programs. e2e/README.md says how to run them."""
 
 import os
 
