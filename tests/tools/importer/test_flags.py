@@ -14,9 +14,8 @@ def parse(monkeypatch, tmp_path):
     """The options that a command line comes to. Nothing is contacted."""
     seen = []
 
-    async def note(client, options):
-        async with client:
-            seen.append(options)
+    async def note(credentials, options, qps, burst):
+        seen.append(options)
 
     def parse(line):
         done = CliRunner().invoke(app, ["import", *line.split()], catch_exceptions=False)

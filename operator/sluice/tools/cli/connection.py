@@ -1,4 +1,4 @@
-"""kubectl's flags for choosing a cluster and a namespace, defined once for every command."""
+"""What commands share to reach a cluster: kubectl's flags, the client and the operator's Configuration."""
 
 import gc
 import inspect
@@ -13,8 +13,10 @@ from typer.core import TyperGroup
 
 from sluice.api.resources import is_path_segment
 from sluice.errors import UserError
+from sluice.tools.cli.printing import print_warning
 
 if TYPE_CHECKING:
+    from sluice.api.config import Configuration
     from sluice.kube.client import Client
 
 Kubeconfig = Annotated[Path | None, typer.Option("--kubeconfig", help="Instead of $KUBECONFIG.")]
@@ -28,8 +30,8 @@ OperatorConfig = Annotated[
 ]
 
 _CLUSTER_FLAGS = {"kubeconfig": Kubeconfig, "context": Context}
-_FLAGS = ("-n", "--namespace", "--kubeconfig", "--context")
-# Between collections. A deep queue makes millions of objects that last, and few cycles.
+_MAY_PRECEDE_COMMAND = ("-n", "--namespace", "--kubeconfig", "--context")
+# Allocations between garbage collections. A deep queue makes millions of long-lived objects and few cycles.
 YOUNG_OBJECTS = 200_000
 
 
@@ -48,19 +50,34 @@ class Session:
     def scope(self, all_namespaces: bool) -> str:
         return "" if all_namespaces else self.namespace
 
+    async def configuration(self, path: Path | None) -> "Configuration":
+        """Returns the operator's Configuration: from the file if one is given, or else from the cluster."""
+        from sluice.tools.installation import sluice_configuration
+
+        return read_configuration(path) if path else await sluice_configuration(self.client)
+
+
+def read_configuration(path: Path | None, warn: Callable[[str], None] = print_warning) -> "Configuration":
+    from sluice.api.config import load_configuration
+
+    configuration, warnings = load_configuration(path)
+    for warning in warnings:
+        warn(warning)
+    return configuration
+
 
 def on_cluster(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
-    """Makes a command of a coroutine that takes a Session first, and gives it -n and the cluster's flags."""
+    """Turns a coroutine whose first parameter is a Session into a command with -n, --kubeconfig and --context."""
     return _connected(command, {"namespace": Namespace, **_CLUSTER_FLAGS})
 
 
 def on_whole_cluster(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
-    """The same without kubectl's -n, for a command that has no use for it or gives it another meaning."""
+    """Like `on_cluster`, but without -n, for a command that has no use for it or gives it another meaning."""
     return _connected(command, _CLUSTER_FLAGS)
 
 
 def _connected(command: Callable[..., Awaitable[None]], flags: dict[str, Any]) -> Callable[..., None]:
-    """A parameter whose type is a dataclass stands for that class's fields, which commands share."""
+    """Rewrites the signature that Typer reads. A dataclass parameter expands into one flag for each field."""
     _, *declared = inspect.signature(command).parameters.values()
     groups: dict[str, Any] = {
         each.name: each.annotation for each in declared if is_dataclass(each.annotation)
@@ -102,10 +119,10 @@ class FlagsAnywhere(TyperGroup):
         end = args.index("--") if "--" in args else len(args)
         words = [part for arg in args[:end] for part in split_short_flag(arg)]
         leading: list[str] = []
-        while words and words[0].partition("=")[0] in _FLAGS:
+        while words and words[0].partition("=")[0] in _MAY_PRECEDE_COMMAND:
             taken = 1 if "=" in words[0] else 2
             leading, words = leading + words[:taken], words[taken:]
-        # After the names of commands and objects but before other flags, so that a later one still wins.
+        # They go after the names of commands and objects but before other flags, so that a later one still wins.
         at = next((index for index, word in enumerate(words) if word.startswith("-")), len(words))
         if words[:1] == ["--help"]:
             leading = []
@@ -113,5 +130,5 @@ class FlagsAnywhere(TyperGroup):
 
 
 def split_short_flag(arg: str) -> list[str]:
-    """Go's flags take `-n=a` for `-n a`."""
+    """Splits `-n=a` into `-n a`. Go's flag parser accepts both, but Typer only the second."""
     return arg.split("=", 1) if arg[:3] in ("-n=", "-o=", "-l=", "-c=", "-q=", "-f=") else [arg]

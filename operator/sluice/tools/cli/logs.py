@@ -13,7 +13,7 @@ class LogFormat(enum.StrEnum):
 
 class _TextFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
-        # Messages quote users' text, which must not start a line of its own or steer the terminal.
+        # Messages quote users' text, which must not start a line of its own or control the terminal.
         message = record.message
         if not message.isprintable():
             message = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
@@ -34,9 +34,8 @@ class _JsonFormatter(logging.Formatter):
 
 
 def _time(record: logging.LogRecord) -> str:
-    return (
-        datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    )
+    created = datetime.fromtimestamp(record.created, UTC)
+    return created.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def configure(style: LogFormat, *, verbose: bool) -> None:

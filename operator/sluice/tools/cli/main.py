@@ -1,4 +1,4 @@
-"""The `sluice` command. Commands import their machinery when they run, so that `--help` is quick."""
+"""The table of commands, and the entry points of `sluice` and of its kubectl plugin."""
 
 import sys
 from importlib import metadata
@@ -12,6 +12,7 @@ from sluice.tools.cli.commands import (
     create,
     dashboard,
     describe,
+    doctor,
     explain,
     importer,
     kubectl,
@@ -38,7 +39,7 @@ app.command()(simulate.simulate)
 app.command()(simulate.snapshot)
 app.command("import", cls=importer.GoFlags)(importer.import_pods)
 app.command()(migrate.migrate)
-app.command()(migrate.doctor)
+app.command()(doctor.doctor)
 app.command()(migrate.release)
 app.command()(sandbox.sandbox)
 app.command()(kubectl.completion)

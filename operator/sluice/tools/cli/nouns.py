@@ -1,4 +1,4 @@
-"""kueuectl's nouns, their short forms, and the completion of their names."""
+"""The kinds that kueuectl's verbs take as nouns: their short forms, and how objects are chosen by name."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -41,7 +41,7 @@ class _Nouns(FlagsAnywhere):
 
 
 def verb(summary: str) -> typer.Typer:
-    """A command whose subcommands are nouns. It takes NOUN NAME and NOUN/NAME."""
+    """Returns a command group whose subcommands are nouns. It accepts both NOUN NAME and NOUN/NAME."""
     epilog = "Plurals work too, and the short forms cq, lq, rf and wl."
     return typer.Typer(cls=_Nouns, no_args_is_help=True, rich_markup_mode=None, help=summary, epilog=epilog)
 
@@ -51,16 +51,16 @@ async def get_or_list(
     resource: Resource,
     names: list[str] | None,
     labels: str = "",
-    everywhere: bool = False,
+    all_namespaces: bool = False,
     fields: str = "",
 ) -> list["Obj"]:
-    """The named objects, all of which must exist, or else those that the selectors match."""
+    """Returns the named objects, all of which must exist, or else those that the selectors match."""
     from sluice.kube.reading import everything
     from sluice.tools.objects.ownership import fetch
 
-    if names and (labels or fields or everywhere):
+    if names and (labels or fields or all_namespaces):
         raise UserError("names cannot be combined with a selector or with -A")
-    client, namespace = session.client, session.scope(everywhere)
+    client, namespace = session.client, session.scope(all_namespaces)
     await client.require(resource)
     if names:
         return [await fetch(client, resource, namespace, name) for name in dict.fromkeys(names)]
@@ -68,10 +68,14 @@ async def get_or_list(
 
 
 def names_of(resource: Resource) -> Any:
-    return typer.Argument(metavar="NAME", autocompletion=completer(resource), show_default=False)
+    return typer.Argument(metavar="NAME", autocompletion=_completer(resource), show_default=False)
 
 
-def completer(resource: Resource) -> Callable[[typer.Context, str], list[str]]:
+def queue_option(resource: Resource, short_flag: str, summary: str) -> Any:
+    return typer.Option(f"--{noun(resource)}", short_flag, help=summary, autocompletion=_completer(resource))
+
+
+def _completer(resource: Resource) -> Callable[[typer.Context, str], list[str]]:
     def complete(ctx: typer.Context, incomplete: str) -> list[str]:
         import asyncio
 

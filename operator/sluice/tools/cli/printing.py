@@ -20,6 +20,8 @@ _QUIET_SECONDS = 3
 
 
 class ObjectFormat(StrEnum):
+    """How a command prints Kubernetes objects."""
+
     WIDE = "wide"
     JSON = "json"
     YAML = "yaml"
@@ -27,7 +29,7 @@ class ObjectFormat(StrEnum):
 
 
 class ReportFormat(StrEnum):
-    """How a command prints what it has worked out."""
+    """How a command prints a result of its own, such as an explanation."""
 
     TEXT = "text"
     JSON = "json"
@@ -37,10 +39,6 @@ class DryRun(StrEnum):
     NONE = "none"
     CLIENT = "client"
     SERVER = "server"
-
-    @property
-    def params(self) -> dict[str, str]:
-        return {"dryRun": "All"} if self is DryRun.SERVER else {}
 
 
 ObjectOutput = Annotated[ObjectFormat | None, typer.Option("--output", "-o", help="What to print.")]
@@ -60,7 +58,7 @@ class WriteFlags:
 
 @contextmanager
 def slow_read_notice() -> Iterator[None]:
-    """Tells someone at a terminal why nothing is printed yet. It takes a thread, since the scheduler never yields."""
+    """Tells someone at a terminal why nothing is printed yet. It uses a thread, since scheduling never yields."""
     words = "Working through the whole cluster, which takes a while when many workloads wait.\n"
     timer = threading.Timer(_QUIET_SECONDS, sys.stderr.write, [words])
     if sys.stderr.isatty():
@@ -72,7 +70,7 @@ def slow_read_notice() -> Iterator[None]:
 
 
 def table(rows: Sequence[Mapping[str, object]], *, headers: bool = True) -> list[str]:
-    """The first row's keys are the columns. No cell is blank, so that awk can count them."""
+    """Returns aligned lines, with the first row's keys as headers. No cell is blank, so awk can count them."""
     cells = [[key.upper() for key in rows[0]]] if headers and rows else []
     cells += [["-" if cell in (None, "") else printable(str(cell)) for cell in row.values()] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -80,8 +78,13 @@ def table(rows: Sequence[Mapping[str, object]], *, headers: bool = True) -> list
 
 
 def reference(obj: "Obj") -> str:
+    """Returns the name as kubectl prints it, such as job.batch/train."""
     group = obj["apiVersion"].rpartition("/")[0]
     return f"{obj['kind'].lower()}{'.' * bool(group)}{group}/{obj['metadata']['name']}"
+
+
+def print_warning(warning: str) -> None:
+    print(f"warning: {warning}", file=sys.stderr)
 
 
 def print_objects(objects: Sequence["Obj"], output: ObjectFormat, *, single: bool = False) -> None:
@@ -99,10 +102,9 @@ def print_objects(objects: Sequence["Obj"], output: ObjectFormat, *, single: boo
             print(reference(obj))
 
 
-def print_written(obj: "Obj", done: str, change: WriteFlags) -> None:
-    if change.output and change.output is not ObjectFormat.WIDE:
-        print_objects([obj], change.output, single=True)
+def print_written(obj: "Obj", done: str, flags: WriteFlags) -> None:
+    if flags.output and flags.output is not ObjectFormat.WIDE:
+        print_objects([obj], flags.output, single=True)
     else:
-        print(
-            f"{reference(obj)} {done}" + f" ({change.dry_run} dry run)" * (change.dry_run is not DryRun.NONE)
-        )
+        suffix = "" if flags.dry_run is DryRun.NONE else f" ({flags.dry_run} dry run)"
+        print(f"{reference(obj)} {done}{suffix}")

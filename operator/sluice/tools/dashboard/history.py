@@ -1,4 +1,4 @@
-"""What has happened to an object, from its Events and, since those expire or are dropped, its conditions."""
+"""Builds an object's history from its Events and, since those expire or are dropped, from its conditions."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,7 @@ from sluice.api.base import Obj
 from sluice.api.conditions import seconds
 from sluice.api.resources import EVENTS
 from sluice.kube.client import ApiError, Client
+from sluice.kube.reading import everything
 from sluice.translate.status import conditions_of
 
 
@@ -21,13 +22,11 @@ def moment_of(event: Obj) -> HistoryEntry:
 
 
 async def history(client: Client, obj: Obj) -> list[HistoryEntry]:
-    """Oldest first."""
+    """Returns the entries oldest first. Events that cannot be read are left out."""
     metadata = obj["metadata"]
     try:
         about = f"involvedObject.uid={metadata['uid']}"
-        events = [
-            e async for e in client.list(EVENTS, metadata.get("namespace", "default"), fieldSelector=about)
-        ]
+        events = await everything(client, EVENTS, metadata.get("namespace", "default"), fieldSelector=about)
     except ApiError as error:
         if error.status != 403 and not error.transient:
             raise

@@ -1,11 +1,10 @@
-"""Serves the page and its data on loopback. Whoever can ask sees all that the caller may see."""
+"""Serves the page and its data on loopback. Anyone who can reach the port sees all that the caller may see."""
 
 import asyncio
 import os
 import re
 import socket
 from collections import deque
-from collections.abc import Callable
 from importlib import resources
 
 import orjson
@@ -22,7 +21,7 @@ from sluice.tools.dashboard.usage import UsageHistory
 from sluice.tools.dashboard.views import Views, detail
 
 _LOOPBACK = "127.0.0.1"
-# Any port, since a tunnel may change it. Any other name could be one that a hostile site points at us.
+# Any port is allowed, since a tunnel may change it. Another host name could be a DNS rebinding attack.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -45,9 +44,7 @@ def listen(port: int) -> socket.socket:
         raise UserError(f"cannot listen on {_LOOPBACK}:{port}: {cause}; choose another --port") from None
 
 
-async def serve(
-    listener: socket.socket, client: Client, refresher: Refresher, ready: Callable[[str], None]
-) -> None:
+async def serve(listener: socket.socket, client: Client, refresher: Refresher) -> None:
     refresher.detailed = ()
     routes = _DataRoutes(client, refresher, first := await refresher.take())
     app = web.Application(middlewares=[_guard])
@@ -55,18 +52,18 @@ async def serve(
     app.add_routes([web.get("/api/view", routes.view), web.get("/api/workload", routes.workload)])
     for file in (resources.files(__package__) / "static").iterdir():
         if media := _MEDIA.get(file.name.rpartition(".")[2]):
-            app.router.add_get(
-                "/" + file.name.removesuffix("index.html"), _constant(file.read_bytes(), media)
-            )
+            path = "/" + file.name.removesuffix("index.html")
+            app.router.add_get(path, _constant(file.read_bytes(), media))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         await web.SockSite(runner, listener).start()
-        ready(f"http://{_LOOPBACK}:{listener.getsockname()[1]}/")
+        url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/"
+        print(f"The dashboard is at {url} until Ctrl-C.", flush=True)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(refresher.feed.follow())
             async for overview in refresher.overviews(first):
-                routes.take(overview)
+                routes.update(overview)
     finally:
         await runner.cleanup()
 
@@ -99,9 +96,9 @@ class _DataRoutes:
     def __init__(self, client: Client, refresher: Refresher, overview: Overview) -> None:
         self._client, self._refresher, self._usage = client, refresher, UsageHistory()
         refresher.detailed = self._detailed = deque[Key](maxlen=_MOST_DETAILED)
-        self.take(overview)
+        self.update(overview)
 
-    def take(self, overview: Overview) -> None:
+    def update(self, overview: Overview) -> None:
         self._overview, self._views = overview, Views(overview, self._usage)
         if not self._refresher.problem:
             self._usage.record(overview)

@@ -1,7 +1,7 @@
 """Usage over time, as sampled since the dashboard started."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from sluice.api.base import Obj
@@ -19,7 +19,7 @@ class _Sample(NamedTuple):
 
 
 class UsageHistory:
-    """When it is full it halves its resolution, so it always reaches back to the start."""
+    """Halves its resolution whenever it is full, so that it always reaches back to the start."""
 
     def __init__(self) -> None:
         self._samples: list[_Sample] = []
@@ -40,27 +40,19 @@ class UsageHistory:
             self._step = (sample.at - samples[0].at) / len(self._samples)
 
     def series(self, resource: str, queues: Collection[str] | None) -> Obj:
-        """Of these ClusterQueues, or of all. The largest get a series each, and the rest share one."""
-        used = [
-            {
-                name: amount
-                for name, amount in sample.used.get(resource, {}).items()
-                if queues is None or name in queues
-            }
-            for sample in self._samples
-        ]
+        """Covers these ClusterQueues, or all. The largest get a series each, and the rest share one."""
+
+        def chosen(by_queue: Mapping[str, int]) -> dict[str, int]:
+            return {name: amount for name, amount in by_queue.items() if queues is None or name in queues}
+
+        used = [chosen(sample.used.get(resource, {})) for sample in self._samples]
         totals = Counter[str]()
         for amounts in used:
             totals.update(amounts)
         named = sorted(name for name, _ in totals.most_common(_MOST_SERIES))
-        series = [
-            {"name": name, "values": [float(amounts.get(name, 0)) for amounts in used]} for name in named
-        ]
+        series = [{"name": name, "values": [float(each.get(name, 0)) for each in used]} for name in named]
         if len(totals) > len(named):
             rest = [float(sum(amount for name, amount in each.items() if name not in named)) for each in used]
             series.append({"name": f"{len(totals) - len(named)} others", "values": rest})
-        waiting = [
-            sum(n for name, n in sample.waiting.items() if queues is None or name in queues)
-            for sample in self._samples
-        ]
+        waiting = [sum(chosen(sample.waiting).values()) for sample in self._samples]
         return {"times": [sample.at for sample in self._samples], "series": series, "waiting": waiting}

@@ -1,4 +1,4 @@
-"""What the page shows, as JSON. Searching and paging happen here, so the page holds few rows."""
+"""Builds the JSON that the page shows. Searching and paging happen here, so that the page holds few rows."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -10,10 +10,14 @@ from sluice.tools.dashboard.history import HistoryEntry
 from sluice.tools.dashboard.overview import ExplainedWorkload, Overview
 from sluice.tools.dashboard.quota_tree import Bar, QuotaTreeNode, readable, walk
 from sluice.tools.dashboard.usage import UsageHistory
+from sluice.tools.objects.metadata import owners_of
 
 PAGE = 50
 _MOST_CELLS = 16  # a node with more units than this is drawn as a bar
-_GROUPS = {"Admitted": "admitted", "Finished": "finished"}  # all else waits for something
+_GROUPS = {"Admitted": "admitted", "Finished": "finished"}  # every other state counts as waiting
+
+_TREE_FIELDS = ("kind", "name", "title", "problem", "waiting", "admitted")
+_ROW_FIELDS = {"state", "reason", "message", "position", "priority", "local_queue", "cluster_queue"}
 
 
 class Views:
@@ -45,7 +49,7 @@ class Views:
 
     @cached_property
     def _resources(self) -> list[str]:
-        """Accelerators first, since they are what people wait for."""
+        """Accelerators come first, since they are what people wait for."""
         named = {bar.resource for _, node in self._tree_nodes for bar in node.bars()}
         named |= {
             name
@@ -59,10 +63,7 @@ class Views:
     def _tree(self) -> list[Obj]:
         return [
             {"depth": depth, "bars": [_bar(node, bar) for bar in node.bars()]}
-            | {
-                field: getattr(node, field)
-                for field in ("kind", "name", "title", "problem", "waiting", "admitted")
-            }
+            | {field: getattr(node, field) for field in _TREE_FIELDS}
             for depth, node in self._tree_nodes
         ]
 
@@ -105,44 +106,25 @@ def _row(work: ExplainedWorkload, now: float) -> Obj:
         "key": str(work.record.key),
         "created": work.record.created,
         "startsAt": None if answer.starts_in_seconds is None else now + answer.starts_in_seconds,
-        **answer.model_dump(
-            by_alias=True,
-            include={
-                "state",
-                "reason",
-                "message",
-                "position",
-                "priority",
-                "local_queue",
-                "cluster_queue",
-                "can_never_fit",
-                "estimate",
-            },
-        ),
+        **answer.model_dump(by_alias=True, include=_ROW_FIELDS | {"can_never_fit", "estimate"}),
     }
 
 
 def detail(work: ExplainedWorkload, obj: Obj, entries: Sequence[HistoryEntry], now: float) -> Obj:
-    return (
-        work.answer.model_dump(by_alias=True)
-        | _row(work, now)
-        | {
-            "owners": [
-                f"{each['kind']}/{each['name']}" for each in obj["metadata"].get("ownerReferences", ())
-            ][:10],
-            "podSets": [
-                f"{each.get('name')}: {each.get('count')}" for each in obj["spec"].get("podSets", ())
-            ],
-            "history": [entry._asdict() for entry in entries],
-        }
-    )
+    return {
+        **work.answer.model_dump(by_alias=True),
+        **_row(work, now),
+        "owners": [f"{each['kind']}/{each['name']}" for each in owners_of(obj)[:10]],
+        "podSets": [f"{each.get('name')}: {each.get('count')}" for each in obj["spec"].get("podSets", ())],
+        "history": [entry._asdict() for entry in entries],
+    }
 
 
 def node_map(states: Sequence[NodeInfo], resource: str) -> Obj:
-    """With how many pods of each size would fit, against how many would if the free room were in one piece."""
+    """Shows fragmentation: how many pods of each size fit, and how many would if the free capacity were on one node."""
     unit = 1000 if resource == "cpu" else 1 if "/" in resource else 2**30
     states = [state for state in states if state.allocatable.get(resource)]
-    frees = [state.free(resource) for state in states if _open(state)]
+    frees = [state.free(resource) for state in states if _schedulable(state)]
     largest = max((state.allocatable[resource] for state in states), default=0)
     sizes = [unit << power for power in range((largest // unit).bit_length())][-4:]
     return {
@@ -160,21 +142,21 @@ def node_map(states: Sequence[NodeInfo], resource: str) -> Obj:
     }
 
 
-def _open(state: NodeInfo) -> bool:
+def _schedulable(state: NodeInfo) -> bool:
     return state.node is not None and state.node.ready and not state.node.cordoned
 
 
 def _tile(state: NodeInfo, resource: str) -> Obj:
     total, free = state.allocatable[resource], state.free(resource)
-    fill = "empty" if free == total else "partial" if free else "full"
+    if _schedulable(state):
+        fill = "empty" if free == total else "partial" if free else "full"
+        text = f"{readable(resource, free)} of {readable(resource, total)} free"
+    else:
+        fill, text = "closed", "cordoned" if state.ready else "not ready"
     return {
         "name": state.name,
-        "fill": fill if _open(state) else "closed",
+        "fill": fill,
         "share": 1 - free / total,
         "cells": total if "/" in resource and total <= _MOST_CELLS else 0,
-        "text": f"{readable(resource, free)} of {readable(resource, total)} free"
-        if _open(state)
-        else "cordoned"
-        if state.ready
-        else "not ready",
+        "text": text,
     }

@@ -1,7 +1,8 @@
-"""Checks an installation. It writes nothing."""
+"""Reads what each check needs from the cluster."""
 
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
 
 from sluice.api import crds, keys, policies
 from sluice.api import resources as kinds
@@ -13,10 +14,10 @@ from sluice.tools import installation
 from sluice.tools.doctor import findings, unqueued
 from sluice.tools.doctor.findings import REINSTALL, Finding
 from sluice.tools.installation import SLUICE
-from sluice.tools.names import listed, name_of
+from sluice.tools.objects.metadata import listed, name_of
 
 _YUNIKORN_WEBHOOK = "yunikorn-admission-controller-mutations"
-_NEEDS = (
+_PERMISSIONS = (
     *(
         (verb, resource, "")
         for resource in (kinds.PODS, kinds.JOBS, kinds.WORKLOADS)
@@ -30,19 +31,23 @@ _NEEDS = (
 )
 
 
-class Doctor:
-    def __init__(self, client: Client, namespace: str | None, stuck_after: float) -> None:
-        """`patience` is the seconds after which an object that has not moved counts as stuck."""
-        self._client, self._given, self._stuck_after = client, namespace, stuck_after
-        self._namespace = ""
-        self._address: Obj | None = None
-        self._deployment: Obj | None = None
+async def examine(client: Client, namespace: str | None, stuck_after: float) -> dict[str, list[Finding]]:
+    """Returns the findings of each check. An object is stuck once it has not moved for `stuck_after` seconds."""
+    address = await installation.conversion_address(client)
+    namespace = namespace or installation.namespace_at(address) or keys.USUAL_NAMESPACE
+    deployment = await client.get(kinds.DEPLOYMENTS, namespace, SLUICE)
+    return await _Checks(client, namespace, address, deployment, stuck_after).run()
 
-    async def examine(self) -> dict[str, list[Finding]]:
-        """By check."""
-        self._address = await installation.conversion_address(self._client)
-        self._namespace = self._given or installation.namespace_at(self._address) or keys.USUAL_NAMESPACE
-        self._deployment = await self._client.get(kinds.DEPLOYMENTS, self._namespace, SLUICE)
+
+@dataclass(frozen=True)
+class _Checks:
+    client: Client
+    namespace: str
+    address: Obj | None  # of the conversion webhook
+    deployment: Obj | None
+    stuck_after: float
+
+    async def run(self) -> dict[str, list[Finding]]:
         checks: dict[str, Callable[[], Awaitable[Iterable[Finding]]]] = {
             "CRDs": self._crds,
             "operator": self._operator,
@@ -67,32 +72,32 @@ class Doctor:
 
     async def _crds(self) -> Iterable[Finding]:
         names = map(name_of, crds.definitions())
-        present = {name: await self._client.get(kinds.CRDS, "", name) for name in names}
-        return findings.of_crds(present, self._address)
+        present = {name: await self.client.get(kinds.CRDS, "", name) for name in names}
+        return findings.of_crds(present, self.address)
 
     async def _operator(self) -> Iterable[Finding]:
-        if self._deployment is None and self._address and self._address.get("url"):
-            return []  # it runs outside the cluster
-        lease = await self._client.get(kinds.LEASES, self._namespace, SLUICE)
-        return findings.of_operator(self._namespace, self._deployment, lease)
+        if self.deployment is None and self.address and self.address.get("url"):
+            # The operator runs outside the cluster.
+            return []
+        lease = await self.client.get(kinds.LEASES, self.namespace, SLUICE)
+        return findings.of_operator(self.namespace, self.deployment, lease)
 
     async def _webhooks(self) -> Iterable[Finding]:
-        stored = {kind: await self._client.get(kind, "", SLUICE) for kind in installation.WEBHOOKS}
-        found = [each for item in stored.items() for each in findings.of_webhooks(self._namespace, *item)]
-        if not await self._client.get(kinds.MUTATING_WEBHOOKS, "", keys.LAST_WEBHOOKS):
-            problem = f"the {kinds.MUTATING_WEBHOOKS.kind} {keys.LAST_WEBHOOKS} is missing"
-            found.append(
-                Finding("warning", f"{problem}, so the operator cannot update the others", REINSTALL)
-            )
+        stored = {kind: await self.client.get(kind, "", SLUICE) for kind in installation.WEBHOOKS}
+        found = [each for item in stored.items() for each in findings.of_webhooks(self.namespace, *item)]
+        if not await self.client.get(kinds.MUTATING_WEBHOOKS, "", keys.LAST_WEBHOOKS):
+            missing = f"the {kinds.MUTATING_WEBHOOKS.kind} {keys.LAST_WEBHOOKS} is missing"
+            problem = f"{missing}, so the operator cannot update the others"
+            found.append(Finding("warning", problem, REINSTALL))
         hooks = (stored[kinds.MUTATING_WEBHOOKS] or {}).get("webhooks")
         if hooks and (error := await self._probe(hooks)):
             fix = "let the API server reach the webhook port (firewall, NetworkPolicy); or "
             problem = f"they do not answer, so queued work is refused: {error}"
-            found.append(Finding("error", problem, fix + findings.restart(self._namespace)))
+            found.append(Finding("error", problem, fix + findings.restart(self.namespace)))
         return found
 
     async def _probe(self, hooks: list[Obj]) -> ApiError | None:
-        """The probe's labels select the webhooks in any namespace, and a dry run stores nothing."""
+        """Creates a Workload as a dry run, with labels that select the webhooks in any namespace."""
         labels: Obj = next(
             (h["objectSelector"]["matchLabels"] for h in hooks if h["name"].startswith("probe.")), {}
         )
@@ -100,11 +105,12 @@ class Doctor:
         metadata = {"namespace": "default", "generateName": "sluice-doctor-", "labels": labels}
         probe = {"metadata": metadata, "spec": {"podSets": [pod_set]}}
         try:
-            await self._client.create(kinds.WORKLOADS, probe, dry_run=True)
+            await self.client.create(kinds.WORKLOADS, probe, dry_run=True)
         except ApiError as error:
             if error.status == 403:
                 raise
-            if error.status != 422:  # the probe's answer is a refusal
+            # A working webhook answers the probe by refusing it.
+            if error.status != 422:
                 return error
         return None
 
@@ -112,57 +118,50 @@ class Doctor:
         present = {
             (kind, name_of(obj))
             for kind, resource in policies.KINDS.items()
-            for obj in await everything(self._client, resource)
+            for obj in await everything(self.client, resource)
         }
         missing = {name_of(m): m for m in policies.manifests() if (m["kind"], name_of(m)) not in present}
-        problem = f"missing, so users may get past their quota: {listed(list(missing.values()))}"
+        problem = f"missing, so users may get past their quota: {listed(missing.values())}"
         return [Finding("error", problem, REINSTALL)] if missing else []
 
     async def _certificates(self) -> Iterable[Finding]:
-        return findings.of_certificate(self._namespace, self._address, time.time()) if self._address else []
+        return findings.of_certificate(self.namespace, self.address, time.time()) if self.address else []
 
     async def _permissions(self) -> Iterable[Finding]:
-        if self._deployment is None:
+        if self.deployment is None:
             return []
-        service_account = self._deployment["spec"]["template"]["spec"].get("serviceAccountName", "default")
-        groups = [
-            "system:authenticated",
-            "system:serviceaccounts",
-            f"system:serviceaccounts:{self._namespace}",
-        ]
-        user = {"username": f"system:serviceaccount:{self._namespace}:{service_account}", "groups": groups}
-        needs = [action(*need) for need in _NEEDS]
+        name = self.deployment["spec"]["template"]["spec"].get("serviceAccountName", "default")
+        namespace = self.namespace
+        groups = ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{namespace}"]
+        user = {"username": f"system:serviceaccount:{namespace}:{name}", "groups": groups}
+        needs = [action(*need) for need in _PERMISSIONS]
         needs += [action("patch", resource, name=SLUICE) for resource in installation.WEBHOOKS]
         needs.append(action("patch", kinds.MUTATING_WEBHOOKS, name=keys.LAST_WEBHOOKS))
-        needs.append(action("update", kinds.LEASES, namespace=self._namespace, name=SLUICE))
-        reviews = Reviews(self._client)
+        needs.append(action("update", kinds.LEASES, namespace=namespace, name=SLUICE))
+        reviews = Reviews(self.client)
         lacking = [need["resourceAttributes"] for need in needs if not await reviews.allows(user, need)]
         words = ", ".join(f"{n['verb']} {n['resource']}/{n['subresource']}".rstrip("/") for n in lacking)
-        return (
-            [Finding("error", f"the ServiceAccount {service_account} may not {words}", REINSTALL)]
-            if words
-            else []
-        )
+        return [Finding("error", f"the ServiceAccount {name} may not {words}", REINSTALL)] if words else []
 
     async def _other_controllers(self) -> Iterable[Finding]:
-        kueue = await installation.find_kueue(self._client)
-        yunikorn = await self._client.get(kinds.MUTATING_WEBHOOKS, "", _YUNIKORN_WEBHOOK)
+        kueue = await installation.find_kueue(self.client)
+        yunikorn = await self.client.get(kinds.MUTATING_WEBHOOKS, "", _YUNIKORN_WEBHOOK)
         return [*findings.of_kueue(kueue), *findings.of_yunikorn(yunikorn)]
 
     async def _queues(self) -> Iterable[Finding]:
         return [
             finding
             for resource in (kinds.CLUSTER_QUEUES, kinds.LOCAL_QUEUES)
-            for finding in findings.of_queues(resource, await everything(self._client, resource))
+            for finding in findings.of_queues(resource, await everything(self.client, resource))
         ]
 
     async def _unqueued(self) -> Iterable[Finding]:
-        configuration = await self._client.get(kinds.MUTATING_WEBHOOKS, "", SLUICE) or {}
-        return await unqueued.find(self._client, configuration.get("webhooks") or ())
+        configuration = await self.client.get(kinds.MUTATING_WEBHOOKS, "", SLUICE) or {}
+        return await unqueued.find(self.client, configuration.get("webhooks") or ())
 
     async def _stuck(self) -> Iterable[Finding]:
-        client, before = self._client, time.time() - self._stuck_after
-        # Work first, so that the Workloads are at least as new as it is.
+        client, before = self.client, time.time() - self.stuck_after
+        # Pods and Jobs are listed first, so that a Workload that was created for one of them is not missed.
         pods = await everything(client, kinds.PODS, labelSelector=keys.MANAGED)
         jobs = await everything(client, kinds.JOBS, labelSelector=keys.QUEUE)
         workloads = await everything(client, kinds.WORKLOADS)

@@ -1,4 +1,4 @@
-"""What is wrong with an installation, judging by the objects that the doctor has read."""
+"""Judges what is wrong with an installation from the objects that were read. `before` is a time since the epoch."""
 
 import base64
 from collections import defaultdict
@@ -14,8 +14,7 @@ from sluice.api.resources import KUEUE_GROUP, Resource
 from sluice.jobs.registry import pod_record
 from sluice.tools import installation
 from sluice.tools.installation import SLUICE, KueueInstallation
-from sluice.tools.migrate import conversion
-from sluice.tools.names import listed, name_of
+from sluice.tools.objects.metadata import listed, name_of, owner_uids
 from sluice.translate.records import is_gated
 from sluice.translate.status import condition, holds
 
@@ -36,7 +35,7 @@ def restart(namespace: str) -> str:
 
 
 def of_crds(present: Mapping[str, Obj | None], address: Obj | None) -> Iterator[Finding]:
-    """`present` is by name, and `address` is that of Sluice's conversion webhook."""
+    """`present` holds the cluster's CRDs by name, and `address` is that of Sluice's conversion webhook."""
     missing, outdated, misdirected = [], [], []
     for wanted in crds.definitions():
         crd, version = present.get(name_of(wanted)), wanted["spec"]["versions"][0]["name"]
@@ -56,7 +55,7 @@ def of_crds(present: Mapping[str, Obj | None], address: Obj | None) -> Iterator[
         problem = f"not converted by Sluice: {listed(misdirected)}"
         yield Finding("error", problem, "run `sluice migrate` if Kueue was here, or else restart Sluice")
     converted = filter(None, map(present.get, crds.CONVERTED))
-    if old := [crd for crd in converted if conversion.needs_conversion(crd)]:
+    if old := [crd for crd in converted if installation.needs_conversion(crd)]:
         problem = f"may hold objects stored as v1beta1, which an uninstall makes unreadable: {listed(old)}"
         yield Finding("warning", problem, "run `sluice migrate --apply`")
 
@@ -132,19 +131,21 @@ def of_queues(resource: Resource, queues: Sequence[Obj]) -> Iterator[Finding]:
 def of_held_work(
     pods: Sequence[Obj], jobs: Sequence[Obj], workloads: Sequence[Obj], before: float
 ) -> Iterator[Finding]:
-    """Only what was created `before` counts."""
+    """Finds work created by `before` that is held without a Workload, or whose Workload is misconfigured."""
     names = {name_of(workload) for workload in workloads}
-    owners = {o["uid"] for workload in workloads for o in workload["metadata"].get("ownerReferences", ())}
+    owners = owner_uids(workloads)
 
-    def unclaimed(obj: Obj) -> bool:
+    def without_workload(obj: Obj) -> bool:
         return obj["metadata"]["uid"] not in owners and _earlier(obj, "creationTimestamp", before)
 
     def workload_of(pod: Obj) -> str:
         return f"{pod['metadata']['namespace']}/{pod_record(pod, gangs=True, tasks=True).workload}"
 
-    lost = [job for job in jobs if job["spec"].get("suspend") and unclaimed(job)]
+    lost = [job for job in jobs if job["spec"].get("suspend") and without_workload(job)]
     lost += [
-        pod for pod in pods if is_gated(pod["spec"]) and unclaimed(pod) and workload_of(pod) not in names
+        pod
+        for pod in pods
+        if is_gated(pod["spec"]) and without_workload(pod) and workload_of(pod) not in names
     ]
     if lost:
         fix = "`kubectl describe` gives the cause, such as a missing member; without an operator, `sluice release`"
@@ -163,7 +164,7 @@ def of_held_work(
 
 
 def of_unscheduled_work(workloads: Sequence[Obj], before: float) -> Iterator[Finding]:
-    """Only what has been so since `before` counts."""
+    """Finds Workloads that hold quota but have had a pod without a node since `before`."""
     unscheduled = [
         workload
         for workload in workloads
@@ -177,7 +178,7 @@ def of_unscheduled_work(workloads: Sequence[Obj], before: float) -> Iterator[Fin
 
 
 def of_finalizers(objects: Sequence[Obj], before: float) -> Iterator[Finding]:
-    """Only what was deleted `before` counts."""
+    """Finds objects that were deleted by `before` and that Sluice's finalizer still holds."""
     terminating = [
         obj
         for obj in objects

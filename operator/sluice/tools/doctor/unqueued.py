@@ -12,18 +12,18 @@ from sluice.jobs.registry import pod_record
 from sluice.kube.client import Client
 from sluice.kube.reading import everything
 from sluice.tools.doctor.findings import Finding
-from sluice.tools.names import listed
+from sluice.tools.installation import LIVE_PODS
+from sluice.tools.objects.metadata import listed, owner_uids
 from sluice.translate.records import annotations_of, controller_of, labels_of
 from sluice.translate.selectors import label_selector
 from sluice.translate.yunikorn import pod_metadata
 
-# Their pods join a queue only through the labels that the webhook puts on their templates.
+# The pods of these kinds join a queue only through the labels that the webhook puts on their templates.
 _SERVING = (kinds.DEPLOYMENTS, kinds.STATEFUL_SETS, LEADER_WORKER_SETS)
-_LIVE = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 async def find(client: Client, webhooks: Sequence[Obj]) -> list[Finding]:
-    """The mutating `webhooks` tell which namespaces and kinds the running operator manages.
+    """Learns from the mutating `webhooks` which namespaces and kinds the running operator manages.
 
     Jobs and other suspendable work are left out, since the operator queues those whenever it finds them.
     """
@@ -46,17 +46,17 @@ async def find(client: Client, webhooks: Sequence[Obj]) -> list[Finding]:
     ]
     pods = [
         pod
-        async for pod in client.list(kinds.PODS, fieldSelector=_LIVE, labelSelector=f"!{keys.MANAGED}")
+        async for pod in client.list(kinds.PODS, fieldSelector=LIVE_PODS, labelSelector=f"!{keys.MANAGED}")
         if pod["metadata"]["namespace"] in managed
         and asks_to_be_held(pod, queues="pods" in plurals, gangs="gangs" in by_name, tasks="tasks" in by_name)
     ]
-    # After the pods, so that the Workloads are at least as new as they are.
+    # Workloads are listed after the pods, so that one that was created for such a pod is not missed.
     workloads = await everything(client, kinds.WORKLOADS) if pods else []
     return [*of_pods(pods, workloads), *of_serving(owners)]
 
 
 def asks_to_be_held(pod: Obj, *, queues: bool, gangs: bool, tasks: bool) -> bool:
-    """By a queue's name, a PodGroup's or YuniKorn's labels, as far as each of those is turned on."""
+    """Returns whether the pod names a queue, a PodGroup or a YuniKorn application, for a feature that is on."""
     labels, scheduler = labels_of(pod), pod["spec"].get("schedulerName", pod_metadata.DEFAULT_SCHEDULER)
     for_yunikorn = scheduler in (pod_metadata.DEFAULT_SCHEDULER, SCHEDULER) and any(
         key in (pod["metadata"].get(part) or {}) for part, key in pod_metadata.OPTING_IN
@@ -67,10 +67,8 @@ def asks_to_be_held(pod: Obj, *, queues: bool, gangs: bool, tasks: bool) -> bool
 
 
 def of_pods(pods: Sequence[Obj], workloads: Sequence[Obj]) -> Iterator[Finding]:
-    """`pods` ask to be held, and have not ended."""
-    queued_owners = {
-        o["uid"] for workload in workloads for o in workload["metadata"].get("ownerReferences", ())
-    }
+    """Reports those of the live, labelled `pods` that no Workload is charged for."""
+    queued_owners = owner_uids(workloads)
 
     def charged(pod: Obj) -> bool:
         return bool(
@@ -88,7 +86,7 @@ def of_pods(pods: Sequence[Obj], workloads: Sequence[Obj]) -> Iterator[Finding]:
 
 
 def of_serving(owners: Sequence[Obj]) -> Iterator[Finding]:
-    """`owners` have a queue's name."""
+    """Reports those `owners` that name a queue but whose pod templates do not."""
 
     def unmarked(owner: Obj) -> bool:
         spec = owner["spec"]

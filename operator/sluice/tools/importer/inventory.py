@@ -1,4 +1,4 @@
-"""What the importer reads before it decides anything."""
+"""Reads everything that the importer needs, before it decides anything."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -37,7 +37,7 @@ class Inventory:
 async def read(client: Client, namespaces: Sequence[str], configuration: Configuration) -> Inventory:
     await client.require(*_CUSTOM)
     inventory = Inventory()
-    # Pods come first, so that whatever one refers to is at least as new as it is.
+    # Pods are listed first, so that whatever a pod refers to is read after the pod was created.
     for namespace in namespaces:
         if await client.get(resources.NAMESPACES, "", namespace) is None:
             inventory.missing_namespaces.append(namespace)

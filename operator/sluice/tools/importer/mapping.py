@@ -12,12 +12,12 @@ from sluice.api.base import Model, Obj, empty
 from sluice.api.labels import key_problems, label_problems, value_problems
 from sluice.api.parse_errors import describe
 from sluice.api.schema import SUBDOMAIN
-from sluice.errors import UserError
+from sluice.errors import UserError, as_user_error
 from sluice.translate.records import labels_of
 
 
 class PodMatch(Model):
-    # A misspelt field would widen its rule to every pod.
+    # A misspelt field would make its rule match every pod.
     model_config = ConfigDict(extra="forbid")
 
     labels: dict[str, str] = empty(dict, "All must hold. An empty value matches a missing label too.")
@@ -26,7 +26,7 @@ class PodMatch(Model):
     @model_validator(mode="before")
     @classmethod
     def _nothing_is_empty(cls, data: Any) -> Any:
-        """A field that a template or an edit left empty would widen its rule too."""
+        """A field that a template or an edit left empty would also make its rule match every pod."""
         for key in ("labels", "priorityClassName") if isinstance(data, dict) else ():
             if key in data and not data[key]:
                 raise ValueError(f"{key} is empty, so any pod would match it: fill it in, or leave it out")
@@ -64,10 +64,8 @@ def from_flags(label: str, queues: Mapping[str, str]) -> list[MappingRule]:
 
 
 def from_file(path: Path) -> list[MappingRule]:
-    try:
+    with as_user_error(path):
         documents = yaml_file.parse(yaml_file.text(path), yaml_file.TextLoader)
-    except ValueError as error:
-        raise UserError(f"{path}: {error}") from error
     if not all(isinstance(document, list) for document in documents):
         raise UserError(f"{path}: must be a list of rules, each starting with '- '")
     rules, problems = [], []

@@ -1,4 +1,4 @@
-"""Decides what becomes of each pod. It performs no I/O."""
+"""Decides whether and how each pod is imported, with no I/O."""
 
 import enum
 import functools
@@ -38,12 +38,13 @@ class SkipReason(enum.Enum):
 
 @dataclass(frozen=True, slots=True)
 class Unimportable:
-    problems: list[str]  # worded without the pod's name, so that alike ones can be listed together
+    # These do not name the pod, so that pods with the same problem can be listed together.
+    problems: list[str]
 
 
 @dataclass(frozen=True, slots=True)
 class ImportPlan:
-    """Where the pod and its Workload should end up."""
+    """The labels, Workload and admission that an imported pod ends up with."""
 
     pod_labels: Mapping[str, str]
     workload_labels: Mapping[str, str]
@@ -75,11 +76,11 @@ class ImportPlanner:
         self._target = functools.cache(self._find_target)
 
     def plan(self, pod: Obj, workload: Obj | None) -> ImportPlan | SkipReason | Unimportable:
-        if skipped := self._skip_reason(pod, workload):
-            return skipped
+        if reason := self._skip_reason(pod, workload):
+            return reason
         rule, label = first_match(self._rules, pod), labels_of(pod).get(keys.QUEUE)
         if workload and _admitted(workload):
-            # The operator may have overtaken an interrupted run, and knows nothing of the extra labels.
+            # The operator may have finished an interrupted import, but it does not copy --add-labels.
             same_run = self._extra_labels.items() <= labels_of(pod).items()
             if not same_run or self._extra_labels.items() <= labels_of(workload).items():
                 return SkipReason.IMPORTED
@@ -99,7 +100,7 @@ class ImportPlanner:
             return SkipReason.QUEUED
         if owner and owner["uid"] in self._inventory.queued_jobs:
             return SkipReason.OF_QUEUED_JOB
-        if workload and _beyond_import(Workload.model_validate(workload)):
+        if workload and _taken_over(Workload.model_validate(workload)):
             return SkipReason.QUEUED
         return None
 
@@ -111,7 +112,7 @@ class ImportPlanner:
         if record.workload != workload_name(pod):
             return SkipReason.SHARED
         job = LonePod(record)
-        # Changing a label could take the pod from its controller or its Service.
+        # Changing an existing label could detach the pod from its controller or its Service.
         found = [
             f"the label {key} is already {labels_of(pod)[key]!r}, and would become {value!r}"
             for key, value in labels.items()
@@ -190,8 +191,8 @@ def _admitted(workload: Obj) -> bool:
     return bool(workload.get("status", {}).get("admission"))
 
 
-def _beyond_import(workload: Workload) -> bool:
-    """It has a life of its own by now, in which only the operator may act."""
+def _taken_over(workload: Workload) -> bool:
+    """Returns whether the Workload has moved on since the import, so that only the operator may change it."""
     held = workload.status.conditions
     reserved = conditions.holding(held, conditions.QUOTA_RESERVED)
     return bool(

@@ -1,4 +1,4 @@
-"""What became of the pods, in words."""
+"""Counts what became of the pods, and puts it into words."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator

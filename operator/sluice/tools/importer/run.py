@@ -1,10 +1,12 @@
-"""One run of the importer: read, check everything, and only then write."""
+"""One run of the importer, which reads the cluster, checks every pod, and only then writes."""
 
 import asyncio
 import logging
 import sys
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
@@ -14,6 +16,8 @@ from sluice.api.config import Configuration
 from sluice.api.resources import WORKLOADS
 from sluice.errors import UserError
 from sluice.kube.client import ApiError, Client
+from sluice.kube.credentials import Credentials
+from sluice.kube.rate import TokenBucket
 from sluice.tools.importer import inventory
 from sluice.tools.importer.mapping import MappingRule
 from sluice.tools.importer.planner import ImportPlan, ImportPlanner, SkipReason, Unimportable, workload_name
@@ -41,7 +45,7 @@ class Importer:
         self._planner = ImportPlanner(found, options.rules, options.extra_labels, options.configuration)
 
     async def run(self) -> None:
-        """Raises UserError, after listing the problems, unless every pod is accounted for."""
+        """Raises UserError, after listing the problems, unless every pod is imported or skipped."""
         checked, due = self._check()
         if checked.problems:
             self._print_problems(checked)
@@ -82,16 +86,16 @@ class Importer:
     async def _write(self, due: Sequence[Record], report: ImportReport) -> None:
         async def work(records: Iterable[Record]) -> None:
             for record in records:
+                pod, workload = self._objects(record)
                 try:
-                    report.add(
-                        record.key, await import_pod(self._client, self._planner, *self._objects(record))
-                    )
+                    report.add(record.key, await import_pod(self._client, self._planner, pod, workload))
                 except ApiError as error:
-                    pod, _ = self._objects(record)
+                    # Without the names, pods that fail alike are listed together.
                     message = str(error).replace(f' "{record.key.name}"', "")
                     report.add(record.key, Unimportable([message.replace(f' "{workload_name(pod)}"', "")]))
                     if error.status in (0, 401):
-                        return  # the remaining pods would fare no better
+                        # The API server is unreachable or refuses the credentials, so the other pods would fail too.
+                        return
                 progress.advance(task)
 
         with _progress() as progress:
@@ -103,15 +107,25 @@ class Importer:
             print(line, file=sys.stderr)
 
 
-async def run(client: Client, options: ImportOptions) -> None:
-    async with client:
+class _ThrottledClient(Client):
+    def __init__(self, credentials: Credentials, bucket: TokenBucket) -> None:
+        super().__init__(credentials)
+        self._bucket = bucket
+
+    async def request(self, *args: Any, **options: Any) -> Obj:
+        await asyncio.sleep(self._bucket.reserve(time.monotonic()))
+        return await super().request(*args, **options)
+
+
+async def run(credentials: Credentials, options: ImportOptions, qps: float, burst: int) -> None:
+    async with _ThrottledClient(credentials, TokenBucket(qps, burst)) as client:
         found = await inventory.read(client, options.namespaces, options.configuration)
         await Importer(client, options, found).run()
 
 
 def _progress() -> Progress:
     console = Console(stderr=True)
-    # Log lines would tear the bar.
+    # The bar is hidden under -v, since log lines would break it up.
     shown = console.is_terminal and not logger.isEnabledFor(logging.INFO)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     return Progress(*columns, console=console, transient=True, disable=not shown)

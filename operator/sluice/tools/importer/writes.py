@@ -1,4 +1,4 @@
-"""Imports one pod. Every write can be repeated, and a running operator may get to any of them first."""
+"""Imports one pod. Every write can be repeated, and a running operator may make any of them first."""
 
 import asyncio
 import logging
@@ -23,7 +23,7 @@ _FIRST_PAUSE = 0.05  # seconds; it doubles with each try that gets no answer
 
 
 def next_write(plan: ImportPlan, pod: Obj, workload: Obj | None, now: float) -> Write | None:
-    """The pod goes first: an operator takes a Workload whose pod is not labelled for an orphan."""
+    """Labels the pod first, since the operator treats a Workload whose pod is not labelled as an orphan."""
     if not plan.pod_labels.items() <= labels_of(pod).items():
         return Update(PODS, pod, {"metadata": {"labels": dict(plan.pod_labels)}})
     if workload is None:
@@ -44,7 +44,7 @@ def next_write(plan: ImportPlan, pod: Obj, workload: Obj | None, now: float) -> 
 async def import_pod(
     client: Client, planner: ImportPlanner, pod: Obj, workload: Obj | None
 ) -> ImportPlan | SkipReason | Unimportable:
-    """A Plan is one that has been carried out. Raises ApiError."""
+    """Returns the plan that was carried out, or why there was none. Raises ApiError."""
     key, name = key_of(pod), workload_name(pod)
     verdict = first = planner.plan(pod, workload)
     for attempt in range(_TRIES):
@@ -60,9 +60,9 @@ async def import_pod(
             await _carry_out(client, verdict, pod, workload)
             return verdict
         except ApiError as error:
-            # A write to a namesake with another UID is refused as invalid, so that is worth one more look.
-            passing = error.stale or error.transient or (error.status == 422 and not attempt)
-            if not passing or attempt == _TRIES - 1:
+            # A write to a recreated object is refused with 422 for its UID, so that gets one more try.
+            retriable = error.stale or error.transient or (error.status == 422 and not attempt)
+            if not retriable or attempt == _TRIES - 1:
                 raise
             logger.debug("%s: trying again after: %s", key, error)
             await asyncio.sleep(_FIRST_PAUSE * 2**attempt if error.transient else 0)

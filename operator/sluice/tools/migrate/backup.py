@@ -1,29 +1,29 @@
-"""Saves what a migration may change."""
+"""Saves what a migration may change, as files that kubectl can apply."""
 
 import json
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from sluice.api.base import Obj
 from sluice.errors import UserError
 
-_SERVERS = ("resourceVersion", "uid", "creationTimestamp", "generation", "managedFields")
+_SERVER_SET = ("resourceVersion", "uid", "creationTimestamp", "generation", "managedFields")
 
 
-def as_list(objects: Sequence[Obj]) -> str:
-    return json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}, indent=1)
+def as_list(objects: Iterable[Obj]) -> str:
+    return json.dumps({"apiVersion": "v1", "kind": "List", "items": list(objects)}, indent=1)
 
 
 def reapplicable(obj: Obj) -> Obj:
-    """Without what the API server fills in, so that kubectl can write it again."""
-    metadata = {key: value for key, value in obj["metadata"].items() if key not in _SERVERS}
+    """Returns the object without what the API server fills in, so that kubectl can write it again."""
+    metadata = {key: value for key, value in obj["metadata"].items() if key not in _SERVER_SET}
     return {key: value for key, value in obj.items() if key != "status"} | {"metadata": metadata}
 
 
 def save(parent: Path, files: Mapping[str, str]) -> Path:
-    """In a new directory that only its owner can read, since pod templates and Helm's values may hold secrets."""
+    """Writes to a new directory that only its owner can read, since pod templates and Helm values may hold secrets."""
     try:
         parent.mkdir(parents=True, exist_ok=True)
         directory = Path(tempfile.mkdtemp(prefix=time.strftime("kueue-backup-%Y%m%d-%H%M%S-"), dir=parent))

@@ -1,13 +1,12 @@
-"""Takes a cluster over from Kueue. The steps follow from what is there now, so a rerun does what is left."""
+"""Takes a cluster over from Kueue. The steps follow from the cluster's state, so a rerun does what is left."""
 
 import asyncio
 import re
-import time
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from sluice.api import cel, crds, keys, policies
 from sluice.api import resources as kinds
@@ -19,35 +18,48 @@ from sluice.errors import UserError
 from sluice.kube.client import ApiError, Client
 from sluice.kube.reading import everything
 from sluice.tools import installation
-from sluice.tools.installation import API_SERVICES, SLUICE, KueueInstallation
+from sluice.tools.installation import API_SERVICES, LIVE_PODS, SLUICE, KueueInstallation
 from sluice.tools.migrate import backup, helm, unsupported
-from sluice.tools.names import name_of
+from sluice.tools.objects.metadata import name_of
+from sluice.tools.objects.waiter import poll
 from sluice.translate.records import annotations_of, key_of
 
 PROTECTED = "sluice.dev/protected"  # a label on a CRD
 
 _Answer = TypeVar("_Answer")
 _VERSION = kinds.WORKLOADS.version
-_POLL_EVERY, _CRD_DELAY = 0.25, 2.0  # seconds; the latter for every API server to take up a changed CRD
+_CRD_DELAY = 2.0  # seconds for every API server to take up a changed CRD
 _NO_CONVERSION = {"strategy": "None", "webhook": None}
-_OURS = {crd["metadata"]["name"]: crd for crd in crds.definitions() if crd["spec"]["group"] == KUEUE_GROUP}
+_SLUICE_CRDS = {
+    crd["metadata"]["name"]: crd for crd in crds.definitions() if crd["spec"]["group"] == KUEUE_GROUP
+}
 
 
-class MigrationStep(NamedTuple):
-    description: str
-    run: Callable[[], Awaitable[object]]
+class MigrationStep:
+    def __init__(self, description: str, action: Callable[..., Awaitable[object]], *args: Any) -> None:
+        self.description = description
+        self.run = partial(action, *args)
+
+
+async def ignoring_not_found(write: Awaitable[object]) -> None:
+    try:
+        await write
+    except ApiError as error:
+        if error.status != 404:
+            raise
 
 
 @dataclass(frozen=True)
 class Migration:
     client: Client
-    wait_seconds: float  # seconds, for each wait
+    wait_seconds: float  # the limit of each wait
     kueue: KueueInstallation
     definitions: list[Obj]  # the CRDs of Kueue's group
     objects: dict[str, list[Obj]]  # by kind
     helm_secrets: list[Obj]
     namespace: str | None  # the namespace of Sluice's Deployment
-    address: Obj | None  # of its conversion webhook, which it registers only once no Kueue runs
+    # The clientConfig of Sluice's conversion webhook. Sluice registers it only once no Kueue runs.
+    address: Obj | None
 
     @classmethod
     async def read(cls, client: Client, wait_seconds: float) -> Self:
@@ -56,7 +68,7 @@ class Migration:
         objects = {crd["spec"]["names"]["kind"]: await _read(client, crd) for crd in definitions}
         secrets = [
             secret
-            for namespace, name in sorted(kueue.releases | installation.releases_of(definitions))
+            for namespace, name in sorted(helm.releases_of([*kueue.components, *definitions]))
             for secret in await everything(
                 client, kinds.SECRETS, namespace, labelSelector=f"owner=helm,name={name}"
             )
@@ -69,53 +81,55 @@ class Migration:
     def unsupported(self, configuration: Configuration) -> list[str]:
         return unsupported.in_use(self.objects, configuration)
 
+    def summary(self) -> Iterator[str]:
+        counts = ", ".join(f"{len(found)} {kind}" for kind, found in self.objects.items() if found)
+        yield f"Objects that stay as they are: {counts or 'none'}"
+        for text in self.kueue.configurations:
+            yield "Kueue has a Configuration. Give Sluice the same one, as the chart's `config`."
+            yield from (f"  {remark}" for remark in unsupported.in_configuration(text))
+
     def obstacles(self) -> Iterator[str]:
         if not self.kueue.deployments and any(map(installation.is_held, self.kueue.leases)):
             yield "a Kueue holds its Lease, but its Deployment was not found: stop it yourself"
         for crd in self.definitions:
-            ours = _OURS.get(crd["metadata"]["name"], crd)
+            ours = _SLUICE_CRDS.get(crd["metadata"]["name"], crd)
             served = {version["name"] for version in ours["spec"]["versions"]}
             if older := sorted(set(crd["status"]["storedVersions"]) - served):
                 yield f"{name_of(crd)} may hold objects stored as {', '.join(older)}: upgrade Kueue first"
 
     def save(self, parent: Path) -> Path:
-        kueue = self.kueue
-        parts = [*kueue.deployments, *(obj for _, obj in kueue.webhooks), *kueue.api_services]
-        files = {
-            "kueue.json": backup.as_list([*map(backup.reapplicable, parts)]),
-            "crds.json": backup.as_list([*map(backup.reapplicable, self.definitions)]),
-            "helm.json": backup.as_list([*map(backup.reapplicable, self.helm_secrets)]),
-            "objects.json": backup.as_list([obj for found in self.objects.values() for obj in found]),
-        }
-        if kueue.configurations:
-            files["config.yaml"] = kueue.configurations[0]
+        parts = {"kueue": self.kueue.components, "crds": self.definitions, "helm": self.helm_secrets}
+        files = {f"{name}.json": backup.as_list(map(backup.reapplicable, of)) for name, of in parts.items()}
+        files["objects.json"] = backup.as_list(obj for found in self.objects.values() for obj in found)
+        if self.kueue.configurations:
+            files["config.yaml"] = self.kueue.configurations[0]
         return backup.save(parent, files)
 
     def steps(self) -> list[MigrationStep]:
-        """Kueue works until Sluice is ready to, and queued work is held or refused throughout."""
+        """In this order Kueue works until Sluice is ready, and queued work is held or refused throughout."""
         return [*self._protect(), *self._prepare(), *self._hand_over(), *self._clear(), *self._convert()]
 
     def _protect(self) -> Iterator[MigrationStep]:
-        bare = [crd for crd in self.definitions if not helm.KEEP.items() <= annotations_of(crd).items()]
-        if bare:
+        unprotected = [
+            crd for crd in self.definitions if not helm.KEEP.items() <= annotations_of(crd).items()
+        ]
+        if unprotected:
             yield MigrationStep(
-                f"Protect {len(bare)} CRDs from deletion", partial(self._forbid_deletion, bare)
+                f"Protect {len(unprotected)} CRDs from deletion", self._forbid_deletion, unprotected
             )
         for secret in self.helm_secrets:
             if patch := helm.keeping_crds(secret):
                 description = f"Make `helm uninstall` keep the CRDs, in the Secret {name_of(secret)}"
-                yield MigrationStep(
-                    description, partial(self.client.patch, kinds.SECRETS, *key_of(secret), patch)
-                )
+                yield MigrationStep(description, self.client.patch, kinds.SECRETS, *key_of(secret), patch)
 
     async def _forbid_deletion(self, definitions: list[Obj]) -> None:
-        """Against `kubectl delete -f` of Kueue's manifests, and tools that prune."""
+        """Guards the CRDs against `kubectl delete -f` of Kueue's manifests, and against tools that prune."""
         message = f"deleting this CRD would delete its objects, which Sluice uses: first remove its label {PROTECTED}"
         match = {"resourceRules": cel.requests([CRDS], "DELETE")}
         for manifest in cel.policy("sluice-protected-crds", match, [("false", message)], labels=[PROTECTED]):
             await self.client.apply(policies.KINDS[manifest["kind"]], manifest)
         for crd in definitions:
-            labels = {PROTECTED: "true"} if name_of(crd) in _OURS else {}
+            labels = {PROTECTED: "true"} if name_of(crd) in _SLUICE_CRDS else {}
             patch = {"metadata": {"annotations": helm.KEEP, "labels": labels}}
             await self.client.patch(CRDS, "", name_of(crd), patch)
 
@@ -124,16 +138,14 @@ class Migration:
             name_of(crd): [v["name"] for v in crd["spec"]["versions"] if v["served"]]
             for crd in self.definitions
         }
-        if outdated := [crd for name, crd in _OURS.items() if _VERSION not in served.get(name, ())]:
-            yield MigrationStep(f"Add {_VERSION} to {len(outdated)} CRDs", partial(self._define, outdated))
+        if outdated := [crd for name, crd in _SLUICE_CRDS.items() if _VERSION not in served.get(name, ())]:
+            yield MigrationStep(f"Add {_VERSION} to {len(outdated)} CRDs", self._define, outdated)
         if self.namespace and self.address is None:
             complaint = "Sluice has not started, so Kueue runs on: see Sluice's log"
-            yield MigrationStep(
-                "Wait for Sluice to stand by", partial(self._until, self._standing_by, complaint)
-            )
+            yield MigrationStep("Wait for Sluice to stand by", self._until, self._standing_by, complaint)
 
     async def _define(self, definitions: list[Obj]) -> None:
-        """The stored version stays for now, so that Kueue needs no conversion."""
+        """Adds Sluice's versions to the CRDs. The storage version stays for now, so Kueue needs no conversion."""
         for crd in definitions:
             if (live := await self.client.get(CRDS, "", name_of(crd))) is None:
                 metadata = crd["metadata"] | {"annotations": helm.KEEP}
@@ -163,88 +175,60 @@ class Migration:
             yield MigrationStep("Confine Kueue's webhooks to work that names a queue", self._confine)
         for deployment in running:
             description = f"Scale the Deployment {name_of(deployment)} to zero, and wait for its pods to go"
-            yield MigrationStep(description, partial(self._stop, deployment))
+            yield MigrationStep(description, self._stop, deployment)
         for lease in kueue.leases:
-            yield MigrationStep(
-                f"Delete the Lease {name_of(lease)}", partial(self._delete, kinds.LEASES, lease)
-            )
+            yield MigrationStep(f"Delete the Lease {name_of(lease)}", self._delete, kinds.LEASES, lease)
         if self.address is None:
             yield MigrationStep("Wait for Sluice to register its webhooks", self._await_sluice)
 
     def _queues_unlabelled_work(self) -> bool:
-        always = any(
-            re.search(r"^manageJobsWithoutQueueName: *true", t, re.M) for t in self.kueue.configurations
-        )
-        return always or any(
-            q["metadata"]["name"] == keys.DEFAULT for q in self.objects.get("LocalQueue", ())
-        )
+        setting = re.compile(r"^manageJobsWithoutQueueName: *true", re.MULTILINE)
+        queue_names = {queue["metadata"]["name"] for queue in self.objects.get("LocalQueue", ())}
+        return any(map(setting.search, self.kueue.configurations)) or keys.DEFAULT in queue_names
 
     async def _confine(self) -> None:
-        """They outlive Kueue by a moment, in which they would refuse nearly every pod."""
+        """Kueue's webhooks briefly outlive Kueue, and unconfined they would refuse nearly every pod meanwhile."""
         queued = {"objectSelector": {"matchExpressions": [{"key": keys.QUEUE, "operator": "Exists"}]}}
-        for resource, name in ((resource, name_of(obj)) for resource, obj in self.kueue.webhooks):
-            if live := await self.client.get(resource, "", name):
-                await self.client.patch(
-                    resource, "", name, {"webhooks": [h | queued for h in live["webhooks"]]}
-                )
+        for resource, obj in self.kueue.webhooks:
+            if live := await self.client.get(resource, *key_of(obj)):
+                confined = [webhook | queued for webhook in live["webhooks"]]
+                await self.client.patch(resource, *key_of(obj), {"webhooks": confined})
 
     def _clear(self) -> Iterator[MigrationStep]:
         kueue = self.kueue
         for resource, obj in (*kueue.webhooks, *((API_SERVICES, service) for service in kueue.api_services)):
-            yield MigrationStep(
-                f"Delete the {resource.kind} {name_of(obj)}", partial(self._delete, resource, obj)
-            )
-        if any(self._conversion_patch(crd, self.address) for crd in self.definitions):
+            yield MigrationStep(f"Delete the {resource.kind} {name_of(obj)}", self._delete, resource, obj)
+        if any(_conversion_patch(crd, self.address) for crd in self.definitions):
             yield MigrationStep("Point the CRDs' conversion at Sluice", self._point_conversion)
 
     async def _delete(self, resource: Resource, obj: Obj) -> None:
-        try:
-            await self.client.delete(resource, *key_of(obj), obj["metadata"]["uid"])
-        except ApiError as error:
-            if error.status != 404:
-                raise
+        await ignoring_not_found(self.client.delete(resource, *key_of(obj), obj["metadata"]["uid"]))
 
     async def _stop(self, deployment: Obj) -> None:
         namespace, name = key_of(deployment)
         await self.client.patch(kinds.DEPLOYMENTS, namespace, name, {"spec": {"replicas": 0}})
         labels = deployment["spec"]["template"]["metadata"]["labels"]
         wanted = deployment["spec"]["selector"].get("matchLabels") or labels
-        selectors = {
-            "labelSelector": ",".join(f"{key}={value}" for key, value in wanted.items()),
-            "fieldSelector": "status.phase!=Succeeded,status.phase!=Failed",
-        }
+        selector = ",".join(f"{key}={value}" for key, value in wanted.items())
+        selectors = {"labelSelector": selector, "fieldSelector": LIVE_PODS}
 
         async def gone() -> bool | None:
             return None if await everything(self.client, kinds.PODS, namespace, **selectors) else True
 
         await self._until(gone, f"{namespace}/{name} still has pods: does something scale it up again?")
 
-    @staticmethod
-    def _conversion_patch(crd: Obj, address: Obj | None) -> Obj:
-        current = crd["spec"].get("conversion") or {"strategy": "None"}
-        if name_of(crd) not in crds.CONVERTED:
-            return {} if current["strategy"] == "None" else _NO_CONVERSION
-        if address is None:
-            return current
-        stale = merge_patch(current.get("webhook", {}).get("clientConfig", {}), address)
-        return _conversion(address) if stale else {}
-
     async def _point_conversion(self) -> None:
         address = await self._await_sluice()
         for name in map(name_of, self.definitions):
-            if (crd := await self.client.get(CRDS, "", name)) and (
-                patch := self._conversion_patch(crd, address)
-            ):
+            crd = await self.client.get(CRDS, "", name)
+            if crd and (patch := _conversion_patch(crd, address)):
                 await self.client.patch(CRDS, "", name, {"spec": {"conversion": patch}})
 
     def _convert(self) -> Iterator[MigrationStep]:
-        """What stays in the old version can be read only while a conversion webhook runs."""
-        old = [
-            c for c in self.definitions if name_of(c) in _OURS and c["status"]["storedVersions"] != [_VERSION]
-        ]
-        if old:
-            description = f"Store the objects of {len(old)} CRDs as {_VERSION}"
-            yield MigrationStep(description, partial(self._store, [_OURS[name_of(crd)] for crd in old]))
+        """An object that stays in the old version can be read only while a conversion webhook runs."""
+        names = [name_of(crd) for crd in self.definitions if installation.needs_conversion(crd)]
+        if old := [_SLUICE_CRDS[name] for name in names if name in _SLUICE_CRDS]:
+            yield MigrationStep(f"Store the objects of {len(old)} CRDs as {_VERSION}", self._store, old)
 
     async def _store(self, definitions: list[Obj]) -> None:
         for crd in definitions:
@@ -256,28 +240,17 @@ class Migration:
     async def _rewrite(self, crd: str, resource: Resource) -> None:
         complaint = f"the {resource.plural} cannot be converted: see `sluice doctor`"
         found = await self._until(partial(everything, self.client, resource), complaint)
-        # Resource versions break ties in a queue's order, so they must rise as they did.
+        # Resource versions break ties in a queue's order, so the objects are rewritten in their old order.
         found.sort(key=lambda o: (o["metadata"]["creationTimestamp"], int(o["metadata"]["resourceVersion"])))
         for obj in found:
-            try:
-                await self.client.patch(resource, *key_of(obj), {})
-            except ApiError as error:
-                if error.status != 404:
-                    raise
+            await ignoring_not_found(self.client.patch(resource, *key_of(obj), {}))
         await self.client.patch(CRDS, "", crd, {"status": {"storedVersions": [resource.version]}}, "status")
 
     async def _until(self, probe: Callable[[], Awaitable[_Answer | None]], complaint: str) -> _Answer:
-        deadline = time.monotonic() + self.wait_seconds
-        while True:
-            try:
-                if (answer := await probe()) is not None:
-                    return answer
-            except ApiError as error:
-                if not error.transient:
-                    raise
-            if time.monotonic() > deadline:
-                raise UserError(f"after {self.wait_seconds:g} s, {complaint}")
-            await asyncio.sleep(_POLL_EVERY)
+        try:
+            return await poll(probe, self.wait_seconds, longest_pause=0.25)
+        except TimeoutError:
+            raise UserError(f"after {self.wait_seconds:g} s, {complaint}") from None
 
 
 async def _read(client: Client, crd: Obj) -> list[Obj]:
@@ -296,6 +269,13 @@ def _stored_resource(crd: Obj) -> Resource:
     return Resource(spec["group"], version, names["kind"], names["plural"], spec["scope"] == "Namespaced")
 
 
-def _conversion(address: Obj) -> Obj:
+def _conversion_patch(crd: Obj, address: Obj | None) -> Obj:
+    """Returns what to merge into the CRD's spec.conversion, or {} if it is right already."""
+    current = crd["spec"].get("conversion") or {"strategy": "None"}
+    if name_of(crd) not in crds.CONVERTED:
+        return {} if current["strategy"] == "None" else _NO_CONVERSION
+    if address is None:
+        return current
+    stale = merge_patch(current.get("webhook", {}).get("clientConfig", {}), address)
     webhook = {"conversionReviewVersions": ["v1"], "clientConfig": {"url": None, "service": None} | address}
-    return {"strategy": "Webhook", "webhook": webhook}
+    return {"strategy": "Webhook", "webhook": webhook} if stale else {}

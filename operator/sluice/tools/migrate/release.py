@@ -1,10 +1,10 @@
-"""Frees what an operator that is gone has left gated, suspended or held by a finalizer."""
+"""Frees what an uninstalled operator has left gated, suspended or held by a finalizer."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from sluice.api import keys
+from sluice.api import crds, keys
 from sluice.api import resources as kinds
 from sluice.api.base import Obj
 from sluice.api.conditions import ADMITTED, FINISHED
@@ -14,20 +14,20 @@ from sluice.api.provisioning import PLACEHOLDER_FOR
 from sluice.api.resources import Resource
 from sluice.api.writes import Delete, Update, Write, with_finalizer
 from sluice.jobs.registry import FRAMEWORKS, OWNERS
-from sluice.kube.client import ApiError, Client
+from sluice.kube.client import FIELD_MANAGER, ApiError, Client
 from sluice.kube.reading import everything
 from sluice.kube.writer import perform
 from sluice.tools import installation
-from sluice.tools.migrate import conversion
-from sluice.tools.names import name_of
+from sluice.tools.objects.metadata import name_of, owner_uids
 from sluice.translate.records import annotations_of, controller_of, is_gated, key_of, labels_of
 from sluice.translate.status import holds
+from sluice.webhooks.manifests import SERVICE
 
 _GATES = (keys.ADMISSION_GATE, keys.TOPOLOGY_GATE)
 _SHARED = (kinds.CLUSTER_QUEUES, kinds.FLAVORS, kinds.ADMISSION_CHECKS, kinds.TOPOLOGIES)
 _TRIES = 8
 
-# What is done, in words, and the write that does it. None if nothing is left to do.
+# Returns a description and the write that frees the object, or None if nothing is left to do.
 Remedy = Callable[[Resource, Obj], tuple[str, Write] | None]
 
 
@@ -39,13 +39,13 @@ class ReleaseReport:
 
 
 async def held_lease(client: Client) -> str | None:
-    """The Lease of a Sluice or a Kueue that is running."""
+    """Returns the name of a Lease that a running Sluice or Kueue holds."""
     leases = [*await installation.sluice_leases(client), *(await installation.find_kueue(client)).leases]
     return next((name_of(lease) for lease in leases if installation.is_held(lease)), None)
 
 
 def unknown_owners(workloads: Iterable[Obj], frameworks: Iterable[Resource]) -> list[str]:
-    """Remarks on waiting work of kinds that only an administrator's configuration describes."""
+    """Returns remarks on pending work of kinds that are described only in an administrator's configuration."""
     known = {(r.api_version, r.kind) for r in (*FRAMEWORKS.values(), *OWNERS, *frameworks)}
     owners = Counter(
         (owner["apiVersion"], owner["kind"])
@@ -66,10 +66,24 @@ def _ended(framework: Framework | None, job: Obj) -> bool:
 
 
 def _has_gate(part: object) -> bool:
-    """In any of the pod templates that it holds."""
+    """Looks for Sluice's gate in every pod template within a spec."""
     if isinstance(part, dict):
         return is_gated(part) or any(map(_has_gate, part.values()))
     return isinstance(part, list) and any(map(_has_gate, part))
+
+
+def _calls_sluice(crd: Obj) -> bool:
+    address = crd["spec"].get("conversion", {}).get("webhook", {}).get("clientConfig", {})
+    if "url" in address:  # as for an operator outside the cluster
+        return any(entry["manager"] == FIELD_MANAGER for entry in crd["metadata"].get("managedFields", ()))
+    return bool(address.get("service", {}).get("name") == SERVICE)
+
+
+async def _turn_off_conversion(client: Client, crd: Obj) -> None:
+    stored = await client.patch(kinds.CRDS, *key_of(crd), {"spec": crds.without_conversion(crd)})
+    # Giving up ownership of the fields spares the next install a conflict when it applies them.
+    others = [entry for entry in stored["metadata"]["managedFields"] if entry["manager"] != FIELD_MANAGER]
+    await client.patch(kinds.CRDS, *key_of(crd), {"metadata": {"managedFields": others or [{}]}})
 
 
 class Release:
@@ -81,9 +95,11 @@ class Release:
         self.report = ReleaseReport()
 
     async def run(self, namespaces: Sequence[str]) -> ReleaseReport:
-        """Without namespaces, the whole cluster, and its queues and CRDs too."""
-        for crd in () if namespaces else await conversion.orphaned_crds(self._client):
-            await self._stop_converting(crd)
+        """Frees the given namespaces. With none, frees the whole cluster, including its queues and CRDs."""
+        if not (namespaces or await self._client.get(kinds.MUTATING_WEBHOOKS, "", installation.SLUICE)):
+            for name in crds.CONVERTED:
+                if (crd := await self._client.get(kinds.CRDS, "", name)) and _calls_sluice(crd):
+                    await self._stop_converting(crd)
         for namespace in namespaces or [""]:
             workloads = await self._list(kinds.WORKLOADS, namespace)
             self.report.remarks += unknown_owners(workloads, self._frameworks)
@@ -99,7 +115,8 @@ class Release:
         return self.report
 
     async def _stop_converting(self, crd: Obj) -> None:
-        if conversion.needs_conversion(crd):
+        """Keeps v1beta1 readable now that the conversion webhook is gone."""
+        if installation.needs_conversion(crd):
             self.report.remarks.append(
                 f"{name_of(crd)} may hold objects stored as v1beta1, which cannot be read without Sluice: "
                 "install it again, run `sluice migrate --apply`, and then uninstall it"
@@ -107,41 +124,34 @@ class Release:
             return
         try:
             if self._apply:
-                await conversion.turn_off(self._client, crd)
+                await _turn_off_conversion(self._client, crd)
         except ApiError as error:
             self.report.failures.append(f"{crd['kind']} {name_of(crd)}: {error}")
         else:
             self.report.done["CRDs that stop calling the conversion webhook"] += 1
 
     async def _list(self, resource: Resource, namespace: str) -> list[Obj]:
-        found = (
-            await everything(self._client, resource, namespace) if await self._client.serves(resource) else []
-        )
+        if not await self._client.serves(resource):
+            return []
+        found = await everything(self._client, resource, namespace)
         return sorted(found, key=lambda obj: obj["metadata"]["creationTimestamp"])
 
     async def _held(self, resource: Resource, namespace: str, workloads: Collection[Obj]) -> list[Obj]:
-        inactive = {
-            owner["uid"]
-            for workload in workloads
-            if workload.get("spec", {}).get("active") is False
-            for owner in workload["metadata"].get("ownerReferences", ())
-        }
-        held = []
+        inactive = owner_uids(each for each in workloads if each.get("spec", {}).get("active") is False)
+        held, remark = [], self.report.remarks.append
         for job in await self._list(resource, namespace):
-            labelled = {keys.QUEUE, keys.MANAGED} & labels_of(job).keys()
-            if not (labelled or keys.RESTARTING in annotations_of(job)) or _ended(
-                self._frameworks.get(resource), job
-            ):
+            queued = {keys.QUEUE, keys.MANAGED} & labels_of(job).keys() or keys.RESTARTING in annotations_of(
+                job
+            )
+            if not queued or _ended(self._frameworks.get(resource), job):
                 continue
+            title = f"{resource.kind} {name_of(job)}"
             if job["metadata"]["uid"] in inactive:
-                self.report.remarks.append(
-                    f"{resource.kind} {name_of(job)} stays suspended: its Workload is deactivated"
-                )
+                remark(f"{title} stays suspended: its Workload is deactivated")
                 continue
             if _has_gate(job.get("spec")):
-                self.report.remarks.append(
-                    f"{resource.kind} {name_of(job)} gates each pod that it makes: "
-                    f"run this again, or create the {resource.kind} anew"
+                remark(
+                    f"{title} gates each pod that it makes: run this again, or create the {resource.kind} anew"
                 )
             held.append(job)
         return held

@@ -1,13 +1,12 @@
-"""Prepares the work that Sluice leaves for a Kueue, which would otherwise stop some of it as it starts.
+"""Prepares Sluice's work for a return to Kueue, which would otherwise stop some of it at start-up.
 
-The steps follow from what is there now, so a rerun does what is left.
+The steps follow from the cluster's state, so a rerun does what is left.
 """
 
 import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 from sluice.api import conditions, keys
@@ -18,11 +17,11 @@ from sluice.api.resources import POD_GROUPS, PODS, STATEFUL_SETS, WORKLOADS, Res
 from sluice.api.schema import LABEL_VALUE
 from sluice.api.workload import WorkloadStatus
 from sluice.jobs.registry import pod_record
-from sluice.kube.client import ApiError, Client
+from sluice.kube.client import Client
 from sluice.kube.reading import everything
 from sluice.tools import installation
-from sluice.tools.migrate.migration import MigrationStep
-from sluice.tools.names import listed
+from sluice.tools.migrate.migration import MigrationStep, ignoring_not_found
+from sluice.tools.objects.metadata import listed, owner_kinds
 from sluice.translate.pod_sets import without_repeated_variables
 from sluice.translate.records import annotations_of, key_of, labels_of, marked
 from sluice.translate.status import holds
@@ -41,16 +40,12 @@ class Rollback:
     async def read(cls, client: Client) -> Self:
         await client.require(WORKLOADS)
         workloads = [w for w in await everything(client, WORKLOADS) if not holds(w, conditions.FINISHED)]
-        pods = await everything(
-            client,
-            PODS,
-            labelSelector=f"{keys.MANAGED}=true",
-            fieldSelector="status.phase!=Succeeded,status.phase!=Failed",
-        )
+        managed = f"{keys.MANAGED}=true"
+        pods = await everything(client, PODS, labelSelector=managed, fieldSelector=installation.LIVE_PODS)
         return cls(client, await installation.conversion_address(client) is not None, workloads, pods)
 
     def unsupported(self) -> Iterator[str]:
-        """The work that Kueue does not know. It deletes such pods if they run, having found no Workload of theirs."""
+        """Yields the work that Kueue does not know. Finding no Workload for its running pods, Kueue deletes them."""
         if gangs := [workload for workload in self.workloads if _owned_by(workload, POD_GROUPS)]:
             yield f"Workloads of PodGroups: {listed(gangs)}"
         if tasks := [pod for pod in self.pods if TASK in labels_of(pod)]:
@@ -68,9 +63,7 @@ class Rollback:
         repeating = [(w, patch) for w in self.workloads if (patch := _without_repeats(w))]
         unready = [(w, patch) for w in self.workloads if (patch := _pods_ready(w))]
         return [
-            MigrationStep(
-                f"{description}: {len(patches)}", partial(self._patch, resource, patches, subresource)
-            )
+            MigrationStep(f"{description}: {len(patches)}", self._patch, resource, patches, subresource)
             for description, resource, patches, subresource in (
                 ("Name the Workload on pods of StatefulSets and LeaderWorkerSets", PODS, members, ""),
                 ("Mark the Workloads of those as pod groups", WORKLOADS, unmarked, ""),
@@ -82,23 +75,16 @@ class Rollback:
 
     async def _patch(self, resource: Resource, patches: Patches, subresource: str) -> None:
         for obj, patch in patches:
-            metadata = patch.get("metadata", {}) | {"uid": obj["metadata"]["uid"]}
-            try:
-                await self.client.patch(resource, *key_of(obj), patch | {"metadata": metadata}, subresource)
-            except ApiError as error:
-                if error.status != 404:
-                    raise
+            pinned = patch | {"metadata": patch.get("metadata", {}) | {"uid": obj["metadata"]["uid"]}}
+            await ignoring_not_found(self.client.patch(resource, *key_of(obj), pinned, subresource))
 
 
 def _owned_by(workload: Obj, *resources: Resource) -> bool:
-    owners = {
-        (owner["apiVersion"], owner["kind"]) for owner in workload["metadata"].get("ownerReferences", ())
-    }
-    return any((resource.api_version, resource.kind) in owners for resource in resources)
+    return any((resource.api_version, resource.kind) in owner_kinds(workload) for resource in resources)
 
 
 def _membership(pod: Obj, workload: Obj) -> Obj:
-    """Kueue takes a pod without these for a lone one that has lost its Workload, and deletes it."""
+    """Kueue deletes a pod that lacks this metadata, taking it for a lone pod that has lost its Workload."""
     name = workload["metadata"]["name"]
     names = {keys.GROUP_NAME: name, keys.PREBUILT_WORKLOAD: name}
     annotations = names | {
@@ -120,7 +106,7 @@ def _as_group(workload: Obj) -> Obj:
 
 
 def _without_repeats(workload: Obj) -> Obj | None:
-    """An earlier Sluice may have stored them, and Kueue stops work whose containers differ from its Workload's."""
+    """Removes repeated environment variables: Kueue stops work whose containers differ from its Workload's."""
     stored = workload["spec"].get("podSets", [])
     pod_sets = [
         s | {"template": s["template"] | {"spec": without_repeated_variables(spec)}}

@@ -1,4 +1,4 @@
-"""What a Kueue is used for that Sluice does not do."""
+"""Finds the features of Kueue that a cluster uses and Sluice lacks."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
@@ -8,7 +8,7 @@ from sluice.api.base import Obj
 from sluice.api.config import Configuration, parse_configuration
 from sluice.errors import UserError
 from sluice.jobs.registry import FRAMEWORKS, OWNERS, enabled
-from sluice.tools.names import listed
+from sluice.tools.objects.metadata import listed, owner_kinds
 from sluice.translate.records import annotations_of
 from sluice.translate.status import holds
 
@@ -17,7 +17,7 @@ _ELASTIC = "kueue.x-k8s.io/elastic-job"
 
 
 def in_use(objects: Mapping[str, Sequence[Obj]], configuration: Configuration) -> list[str]:
-    """`objects` are Kueue's, by kind. The configuration is Sluice's."""
+    """`objects` holds Kueue's objects by kind, and `configuration` is Sluice's."""
     supported = {(r.api_version, r.kind) for r in (*FRAMEWORKS.values(), *OWNERS, *enabled(configuration))}
     users: dict[str, list[Obj]] = defaultdict(list)
     for kind, found in objects.items():
@@ -29,9 +29,8 @@ def in_use(objects: Mapping[str, Sequence[Obj]], configuration: Configuration) -
 
 def _features(kind: str, obj: Obj, supported: Set[tuple[str, str]]) -> Iterator[str]:
     spec = obj.get("spec") or {}
-    if kind.startswith("MultiKueue") or (
-        kind == "AdmissionCheck" and spec.get("controllerName") == _MULTIKUEUE
-    ):
+    dispatches = kind == "AdmissionCheck" and spec.get("controllerName") == _MULTIKUEUE
+    if dispatches or kind.startswith("MultiKueue"):
         yield f"MultiKueue ({kind})"
     if kind == "ClusterQueue" and spec.get("concurrentAdmissionPolicy"):
         yield "ClusterQueues with concurrentAdmissionPolicy"
@@ -39,13 +38,12 @@ def _features(kind: str, obj: Obj, supported: Set[tuple[str, str]]) -> Iterator[
         return
     if annotations_of(obj).get(_ELASTIC) == "true":
         yield "Workloads of elastic jobs"
-    owners = {(o["apiVersion"], o["kind"]) for o in obj["metadata"].get("ownerReferences") or ()}
-    for api_version, owner in sorted(owners - supported):
+    for api_version, owner in sorted(owner_kinds(obj) - supported):
         yield f"Workloads of a {owner} ({api_version}), which nothing would start or stop"
 
 
 def in_configuration(text: str) -> list[str]:
-    """What Sluice would say of Kueue's Configuration."""
+    """Returns the warnings, or the error, that Sluice would give for Kueue's Configuration."""
     try:
         return parse_configuration(text, "Kueue's Configuration")[1]
     except UserError as error:

@@ -1,18 +1,44 @@
-"""An object as a line of a table: kueuectl's columns, and more for `-o wide`."""
+"""The rows that `sluice list` prints: kueuectl's columns, and more for `-o wide`."""
 
-from collections import Counter
+import time
+from collections.abc import Callable, Iterable, Mapping
 
 from sluice.api.base import Obj
 from sluice.api.conditions import seconds
 from sluice.api.durations import format_span
+from sluice.scheduler.types import Key
 from sluice.tools.explain.answer import Explanation
+from sluice.tools.objects.metadata import owners_of
+from sluice.translate.records import key_of
 from sluice.translate.status import condition, holds
 
 Row = dict[str, object]
+# The columns before AGE, and those that `-o wide` adds after it.
+_Columns = tuple[Row, Row]
+
+
+def rows(
+    objects: Iterable[Obj], answers: Mapping[Key, Explanation], *, wide: bool, namespaces: bool
+) -> list[Row]:
+    """`answers` must explain every Workload among the objects."""
+    now, found = time.time(), []
+    by_kind: dict[str, Callable[[Obj], _Columns]] = {
+        "ClusterQueue": _cluster_queue,
+        "LocalQueue": _local_queue,
+        "ResourceFlavor": _flavor,
+        "Pod": _pod,
+        "Workload": lambda obj: _workload(obj, answers[key_of(obj)], now),
+    }
+    for obj in objects:
+        metadata, (usual, more) = obj["metadata"], by_kind[obj["kind"]](obj)
+        row = {key: metadata[key] for key in (("namespace", "name") if namespaces else ("name",))} | usual
+        row["age"] = format_span(max(0, now - seconds(metadata.get("creationTimestamp"))))
+        found.append(row | more if wide else row)
+    return found
 
 
 def workload_status(workload: Obj) -> str:
-    """kueuectl's status, or Deactivated for what Sluice has taken out of the queue, as at its time limit."""
+    """Returns kueuectl's status, or Deactivated if Sluice took the Workload out of its queue, as at a time limit."""
     if reached := next((k for k in ("Finished", "Admitted", "QuotaReserved") if holds(workload, k)), None):
         return reached
     by_sluice = holds(workload, "Evicted") and condition(workload, "Evicted")["reason"].startswith(
@@ -21,51 +47,39 @@ def workload_status(workload: Obj) -> str:
     return "Deactivated" if by_sluice and workload["spec"].get("active") is False else "Pending"
 
 
-def age(obj: Obj, now: float) -> str:
-    return format_span(max(0, now - seconds(obj["metadata"].get("creationTimestamp"))))
+def is_active(queue: Obj) -> str:
+    return str(holds(queue, "Active")).lower()
 
 
-def cluster_queue(obj: Obj, now: float, wide: bool) -> Row:
+def _cluster_queue(obj: Obj) -> _Columns:
     spec = obj.get("spec", {})
-    row = {
-        "cohort": spec.get("cohortName"),
-        **_counts(obj),
-        "active": str(holds(obj, "Active")).lower(),
-        "age": age(obj, now),
-    }
     flavors = [flavor["name"] for group in spec.get("resourceGroups", ()) for flavor in group["flavors"]]
     more = {
         "strategy": spec.get("queueingStrategy"),
         "flavors": ",".join(flavors),
         "reason": condition(obj, "Active").get("reason"),
     }
-    return row | more if wide else row
+    return {"cohort": spec.get("cohortName"), **_counts(obj), "active": is_active(obj)}, more
 
 
-def local_queue(obj: Obj, now: float, wide: bool) -> Row:
-    row = {"clusterqueue": obj.get("spec", {}).get("clusterQueue"), **_counts(obj), "age": age(obj, now)}
-    more = {"active": str(holds(obj, "Active")).lower(), "reason": condition(obj, "Active").get("reason")}
-    return row | more if wide else row
+def _local_queue(obj: Obj) -> _Columns:
+    more = {"active": is_active(obj), "reason": condition(obj, "Active").get("reason")}
+    return {"clusterqueue": obj.get("spec", {}).get("clusterQueue"), **_counts(obj)}, more
 
 
-def _counts(obj: Obj) -> Row:
-    return {
-        f"{state} workloads": obj.get("status", {}).get(f"{state}Workloads", 0)
-        for state in ("pending", "admitted")
-    }
+def _counts(queue: Obj) -> Row:
+    status = queue.get("status", {})
+    return {f"{state} workloads": status.get(f"{state}Workloads", 0) for state in ("pending", "admitted")}
 
 
-def flavor(obj: Obj, now: float, wide: bool) -> Row:
+def _flavor(obj: Obj) -> _Columns:
     spec = obj.get("spec", {})
-    row: Row = {
-        "node labels": ",".join(map("=".join, spec.get("nodeLabels", {}).items())),
-        "age": age(obj, now),
-    }
+    labels = ",".join(map("=".join, spec.get("nodeLabels", {}).items()))
     taints = ",".join(f"{taint['key']}:{taint['effect']}" for taint in spec.get("nodeTaints", ()))
-    return row | {"node taints": taints, "topology": spec.get("topologyName")} if wide else row
+    return {"node labels": labels}, {"node taints": taints, "topology": spec.get("topologyName")}
 
 
-def pod(obj: Obj, now: float, wide: bool) -> Row:
+def _pod(obj: Obj) -> _Columns:
     spec, status = obj["spec"], obj.get("status", {})
     containers = status.get("containerStatuses") or ()
     phase = "SchedulingGated" if spec.get("schedulingGates") else status.get("phase")
@@ -73,30 +87,27 @@ def pod(obj: Obj, now: float, wide: bool) -> Row:
         "ready": f"{sum(each['ready'] for each in containers)}/{len(spec['containers'])}",
         "status": "Terminating" if "deletionTimestamp" in obj["metadata"] else phase,
         "restarts": sum(each["restartCount"] for each in containers),
-        "age": age(obj, now),
     }
-    return row | {"ip": status.get("podIP"), "node": spec.get("nodeName")} if wide else row
+    return row, {"ip": status.get("podIP"), "node": spec.get("nodeName")}
 
 
-def workload(obj: Obj, answer: Explanation, now: float, wide: bool) -> Row:
-    owners = obj["metadata"].get("ownerReferences") or ()
-    names = [owner["name"] for owner in owners]
+def _workload(obj: Obj, answer: Explanation, now: float) -> _Columns:
+    names = [owner["name"] for owner in owners_of(obj)]
     row: Row = {
-        "job type": ",".join(Counter(owner["kind"].lower() for owner in owners)),
-        "job name": names[0] + f"+{len(names) - 1}" * (len(names) > 1) if names else None,
+        "job type": ",".join(dict.fromkeys(owner["kind"].lower() for owner in owners_of(obj))),
+        "job name": f"{names[0]}+{len(names) - 1}" if len(names) > 1 else "".join(names),
         "localqueue": answer.local_queue,
         "clusterqueue": answer.cluster_queue,
         "status": workload_status(obj).upper(),
         "position": answer.position,
         "reason": None if answer.state == "Admitted" else answer.reason,
-        "starts in": estimate(answer),
+        "starts in": _starts_in(answer),
         "exec time": _execution_time(obj, now),
-        "age": age(obj, now),
     }
-    return row | {"priority": answer.priority, "message": answer.message} if wide else row
+    return row, {"priority": answer.priority, "message": answer.message}
 
 
-def estimate(answer: Explanation) -> str:
+def _starts_in(answer: Explanation) -> str:
     if answer.state != "Waiting":
         return ""
     if answer.starts_in_seconds is None:

@@ -1,4 +1,4 @@
-"""Objects from the values of kueuectl's flags."""
+"""Builds manifests from the values of kueuectl's flags."""
 
 import re
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _QUOTA_FLAGS = {
 
 
 def manifest(resource: Resource, name: str, spec: Obj, namespace: str = "") -> Obj:
-    """Raises UserError unless the operator would accept it."""
+    """Raises UserError unless the operator would accept the object."""
     metadata = {"name": name} | ({"namespace": namespace} if resource.namespaced else {})
     obj = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, "spec": spec}
     if len(name) > 253 or not re.fullmatch(SUBDOMAIN, name):
@@ -34,7 +34,7 @@ def without_empty(fields: Obj) -> Obj:
 
 
 def items(given: _Given) -> list[str]:
-    """A flag may be repeated, and each value may be a list."""
+    """Returns the distinct values of a flag that may be repeated, and that may hold a comma-separated list."""
     found = (item.strip() for value in given or () for item in value.split(","))
     return list(dict.fromkeys(filter(None, found)))
 
@@ -51,7 +51,7 @@ def pairs(flag: str, given: _Given) -> dict[str, str]:
 
 
 def resource_groups(nominal: _Given, borrowing: _Given, lending: _Given) -> list[Obj]:
-    """Flavors that cover the same resources share a group, in the order given."""
+    """Puts flavors that cover the same resources into one group, in the order given."""
     flavors: dict[str, dict[str, Obj]] = {}
     for (field, flag), given in zip(_QUOTA_FLAGS.items(), (nominal, borrowing, lending), strict=True):
         for item in items(given):
@@ -83,7 +83,8 @@ def taints(given: _Given) -> list[Obj]:
 
 def tolerations(given: _Given) -> list[Obj]:
     found = [_parse_taint(item) for item in items(given)]
-    if not all(found):  # it would tolerate everything
+    # An empty toleration would tolerate every taint.
+    if not all(found):
         raise UserError("--tolerations takes KEY[=VALUE][:EFFECT] or :EFFECT")
     return [each | {"operator": "Equal" if "value" in each else "Exists"} for each in found]
 

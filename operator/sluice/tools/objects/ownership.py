@@ -1,4 +1,4 @@
-"""Which pods and Workloads belong to an object of any kind, by their owners."""
+"""Finds the pods and Workloads that belong to an object of any kind, by following owner references."""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
@@ -10,15 +10,12 @@ from sluice.errors import UserError
 from sluice.kube.client import Client
 from sluice.kube.discovery import Discovery
 from sluice.kube.reading import if_allowed
+from sluice.tools.objects.metadata import owner_uids, owners_of
 from sluice.translate.records import labels_of, marked
 
 _GETS_BEFORE_LIST = 20
 _IDENTITY = ("namespace", "name", "uid", "ownerReferences")
 _Relation = Callable[[Obj, Sequence[Obj]], Awaitable[list[Obj]]]
-
-
-def owners_of(obj: Obj) -> list[Obj]:
-    return obj["metadata"].get("ownerReferences") or []
 
 
 async def fetch(client: Client, resource: Resource, namespace: str, name: str) -> Obj:
@@ -44,14 +41,16 @@ class OwnerResolver:
     async def related(
         self, target: str, namespace: str, among: Sequence[Obj], relation: _Relation
     ) -> list[Obj]:
-        """Without a namespace, to every object of that kind and name."""
+        """Returns those of `among` that belong to TYPE/NAME. Without a namespace, it is looked for in all of them."""
         resource, name = await self._parse(target)
         if namespace:
             return await relation(await fetch(self._client, resource, namespace, name), among)
         found = []
         async for obj in self._client.list(resource, fieldSelector=f"metadata.name={name}"):
-            home = obj["metadata"].get("namespace")
-            found += await relation(obj, [each for each in among if each["metadata"]["namespace"] == home])
+            own_namespace = obj["metadata"].get("namespace")
+            found += await relation(
+                obj, [each for each in among if each["metadata"]["namespace"] == own_namespace]
+            )
         return found
 
     async def _parse(self, target: str) -> tuple[Resource, str]:
@@ -60,8 +59,16 @@ class OwnerResolver:
             raise UserError(f"name it as TYPE[.GROUP]/NAME, such as job/train, not {target!r}")
         return await self._discovery.named(kind), name
 
-    async def owner(self, obj: Obj, reference: Obj) -> tuple[Resource, Obj] | None:
-        """None if it has gone, even if another has taken its name. Only its identity is sure to be there."""
+    async def owners_or_selves(self, workloads: Sequence[Obj]) -> list[tuple[Resource, Obj]]:
+        """Returns each Workload's owners, or the Workload itself if none of them exists. Nothing is repeated."""
+        by_uid: dict[str, tuple[Resource, Obj]] = {}
+        for obj in workloads:
+            owners = [owner for each in owners_of(obj) if (owner := await self._owner(obj, each))]
+            by_uid |= {found[1]["metadata"]["uid"]: found for found in owners or [(WORKLOADS, obj)]}
+        return list(by_uid.values())
+
+    async def _owner(self, obj: Obj, reference: Obj) -> tuple[Resource, Obj] | None:
+        """Returns None if the owner is gone, even if its name was reused. It may have only `_IDENTITY` fields."""
         resource = await self._discovery.of(reference)
         if resource is None:
             return None
@@ -71,7 +78,7 @@ class OwnerResolver:
         return (resource, found) if found and found["metadata"]["uid"] == reference["uid"] else None
 
     async def _listed(self, resource: Resource, namespace: str) -> dict[str, Obj]:
-        """By UID, and empty until it is asked for often: in a deep queue, each Workload has its own owner."""
+        """Returns a kind's objects by UID once so many were asked for that one LIST beats more GETs, else {}."""
 
         async def identities() -> dict[str, Obj]:
             return {
@@ -90,7 +97,7 @@ class OwnerResolver:
         if obj["kind"] == POD_GROUPS.kind:
             return [pod for pod in among if labels_of(pod).get(keys.POD_GROUP) == name]
         if obj["kind"] == WORKLOADS.kind:
-            roots = {reference["uid"] for reference in owners_of(obj)}
+            roots = owner_uids([obj])
             return [
                 pod
                 for pod in among
@@ -99,27 +106,29 @@ class OwnerResolver:
         return [pod for pod in among if roots & await self._ancestors(pod)]
 
     async def workloads(self, obj: Obj, among: Sequence[Obj]) -> list[Obj]:
-        """Its own; else those of what owns it; else those of what it owns, such as a Deployment's pods."""
+        """Returns the object's own Workloads, else its ancestors', else its descendants', such as a Deployment's."""
         uid, prebuilt = obj["metadata"]["uid"], marked(obj, keys.PREBUILT_WORKLOAD)
         if obj["kind"] == WORKLOADS.kind:
             return [each for each in among if each["metadata"]["uid"] == uid]
         for uids in ({uid}, await self._ancestors(obj)):
-            if found := [each for each in among if any(owner["uid"] in uids for owner in owners_of(each))]:
+            if found := [each for each in among if uids & owner_uids([each])]:
                 return found
         if prebuilt or obj["kind"] == PODS.kind:
             name = prebuilt or marked(obj, keys.WORKLOAD)
             return [each for each in among if each["metadata"]["name"] == name]
         if "suspend" in obj.get("spec", {}) and keys.QUEUE in labels_of(obj):
-            return []  # it is about to get its own
+            # It is about to get a Workload of its own.
+            return []
         return [each for each in among if uid in await self._ancestors(each)]
 
     async def _ancestors(self, obj: Obj) -> set[str]:
-        """The UIDs of it and of all above it, as far as the caller may look."""
+        """Returns the UIDs of the object and of all its ancestors, as far as the caller may read them."""
         uids = {obj["metadata"]["uid"]}
         for reference in owners_of(obj):
             if (uid := reference["uid"]) not in self._ancestors_by_uid:
-                self._ancestors_by_uid[uid] = {uid}  # at once, since owners can form a cycle
-                if owner := await if_allowed(self.owner(obj, reference)):
+                # This is set before recursing, since owner references can form a cycle.
+                self._ancestors_by_uid[uid] = {uid}
+                if owner := await if_allowed(self._owner(obj, reference)):
                     self._ancestors_by_uid[uid] = await self._ancestors(owner[1])
             uids |= self._ancestors_by_uid[uid]
         return uids

@@ -1,4 +1,4 @@
-"""A first set of flavors and queues for the nodes that a cluster has."""
+"""Proposes a first set of flavors and queues for the nodes that a cluster has, for `sluice init`."""
 
 import re
 from collections import Counter, defaultdict
@@ -7,15 +7,17 @@ from collections.abc import Hashable, Sequence
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.quantity import parse_amount
-from sluice.api.resources import CLUSTER_QUEUES, FLAVORS, LOCAL_QUEUES
+from sluice.api.resources import CLUSTER_QUEUES, FLAVORS, LOCAL_QUEUES, NODES, PODS
 from sluice.errors import UserError
+from sluice.kube.client import Client
+from sluice.kube.reading import everything, if_allowed
 from sluice.scheduler.diagnosis.format import format_amount
 from sluice.tools.objects.manifests import manifest, without_empty
 from sluice.translate.records import annotations_of, controller_of, labels_of
 from sluice.translate.shapes import pod_shape
 from sluice.translate.status import holds
 
-# Labels that name a model of accelerator, a way of paying or a processor: such nodes are not interchangeable.
+# Nodes that differ in accelerator model, pricing or processor are not interchangeable.
 _HARDWARE = (
     "nvidia.com/gpu.product",
     "cloud.google.com/gke-accelerator",
@@ -39,43 +41,54 @@ _MOST_FLAVORS = 64
 _Pool = tuple[dict[str, str], list[Obj]]  # the labels that select it, and its nodes
 
 
-def is_daemon(pod: Obj) -> bool:
+async def read_nodes(client: Client, selector: str) -> tuple[list[Obj], list[Obj] | None]:
+    """Returns the nodes, and the DaemonSet and static pods, which are None if the caller may not list pods."""
+
+    async def daemons() -> list[Obj]:
+        return [pod async for pod in client.list(PODS) if _is_daemon(pod)]
+
+    return await everything(client, NODES, labelSelector=selector), await if_allowed(daemons())
+
+
+def _is_daemon(pod: Obj) -> bool:
     owner = controller_of(pod)
     tied = keys.STATIC_POD in annotations_of(pod) or (owner is not None and owner["kind"] == "DaemonSet")
     return tied and pod.get("status", {}).get("phase") not in ("Succeeded", "Failed")
 
 
 def propose(
-    nodes: Sequence[Obj], daemons: Sequence[Obj], name: str, namespace: str
+    nodes: Sequence[Obj], daemons: Sequence[Obj] | None, name: str, namespace: str
 ) -> tuple[list[Obj], list[str]]:
-    """The objects, and remarks on them."""
+    """Returns the manifests, and remarks on how they were chosen."""
     usable = [node for node in nodes if _usable(node)]
     if not usable:
         raise UserError(
             f"none of the {len(nodes)} nodes found is ready for work, so there is nothing to give quota for"
         )
     remarks = [f"Quota is what {len(usable)} nodes can allocate, less what DaemonSets request."]
+    if daemons is None:
+        remarks.insert(0, "You may not list pods, so the quota includes what DaemonSets use.")
     if len(usable) < len(nodes):
         remarks.append(
             f"Left out: {len(nodes) - len(usable)} that are cordoned, not ready or for the control plane."
         )
     pools = sorted(_pools(usable), key=lambda pool: (bool(_devices(pool[1][0])), sorted(pool[0].items())))
-    flavors, room = [], dict[str, Counter[str]]()
+    flavors, capacity = [], dict[str, Counter[str]]()
     for labels, members in pools:
-        flavor = _flavor_name(labels, room)
-        room[flavor] = _capacity(members, daemons)
+        flavor = _flavor_name(labels, capacity)
+        capacity[flavor] = _capacity(members, daemons or ())
         flavors.append(manifest(FLAVORS, flavor, _flavor_spec(labels, members)))
         remarks.append(f"Flavor {flavor} has {len(members)} of them.")
         if len(set(map(_hardware, members))) > 1:
             remarks.append("Its nodes differ, but no label tells them apart: label them and run this again.")
-    # One group, so that a pod's CPUs and accelerators always come from the same nodes.
+    # All resources share one group, so that a pod's CPUs and accelerators always come from the same nodes.
     covered = sorted(
-        {resource for amounts in room.values() for resource in amounts},
+        {resource for amounts in capacity.values() for resource in amounts},
         key=lambda r: (r not in ("cpu", "memory"), r),
     )
     quotas = [
         {"name": flavor, "resources": [{"name": r, "nominalQuota": _rounded(r, amounts[r])} for r in covered]}
-        for flavor, amounts in room.items()
+        for flavor, amounts in capacity.items()
     ]
     spec = {"namespaceSelector": {}, "resourceGroups": [{"coveredResources": covered, "flavors": quotas}]}
     remarks.append(f"To queue a Job in namespace {namespace}, label it {keys.QUEUE}: {name}")
@@ -92,7 +105,7 @@ def _usable(node: Obj) -> bool:
 
 
 def _taints(node: Obj) -> frozenset[tuple[str, str, str]]:
-    """Those that keep pods out, and that are not a passing condition."""
+    """Returns the taints that keep pods out, except those that Kubernetes sets for a passing node condition."""
     return frozenset(
         (taint["key"], taint.get("value", ""), taint["effect"])
         for taint in node.get("spec", {}).get("taints") or ()
@@ -117,22 +130,18 @@ def _hardware(node: Obj) -> Hashable:
 
 
 def _pools(nodes: Sequence[Obj]) -> list[_Pool]:
-    """Splits by one label after another, each time by that which best tells unlike nodes apart."""
-    sorts = [_hardware(node) for node in nodes]
+    """Groups nodes by a few labels, each time adding the label that best separates unlike hardware."""
+    hardware = [_hardware(node) for node in nodes]
     labels = [labels_of(node) for node in nodes]
 
     def rank(chosen: list[str]) -> tuple[int, bool, bool, int, str]:
         values = [tuple(map(own.get, chosen)) for own in labels]
         count, last = len(set(values)), chosen[-1] if chosen else ""
-        mixed = len(set(zip(values, sorts, strict=True))) - count
-        partial = any(last not in own for own in labels)  # no selector keeps pods on the nodes that lack it
-        return (
-            mixed if count <= _MOST_FLAVORS else len(nodes),
-            partial,
-            last not in (*_HARDWARE, *_POOLS),
-            count,
-            last,
-        )
+        mixed = len(set(zip(values, hardware, strict=True))) - count
+        # A label that some nodes lack ranks lower, since no node selector can keep pods on those nodes.
+        partial = any(last not in own for own in labels)
+        unusual = last not in (*_HARDWARE, *_POOLS)
+        return mixed if count <= _MOST_FLAVORS else len(nodes), partial, unusual, count, last
 
     chosen: list[str] = []
     candidates = {key for own in labels for key in own} - {keys.HOSTNAME}
@@ -147,13 +156,12 @@ def _pools(nodes: Sequence[Obj]) -> list[_Pool]:
 def _flavor_name(labels: dict[str, str], taken: dict[str, Counter[str]]) -> str:
     words = (key.rpartition("/")[2] if value in ("", "true") else value for key, value in labels.items())
     base = re.sub("[^a-z0-9]+", "-", "-".join(words).lower())[:60].strip("-") or "standard"
-    return next(
-        name for name in (base, *(f"{base}-{n}" for n in range(2, len(taken) + 2))) if name not in taken
-    )
+    names = (base, *(f"{base}-{n}" for n in range(2, len(taken) + 2)))
+    return next(name for name in names if name not in taken)
 
 
 def _flavor_spec(labels: dict[str, str], nodes: Sequence[Obj]) -> Obj:
-    """An accelerator's taint is tolerated for the work. Any other is for the work to tolerate."""
+    """The flavor adds a toleration for an accelerator's taint. Work must tolerate any other taint itself."""
     devices = frozenset[str]().union(*map(_devices, nodes))
     of_devices = {(key, effect) for node in nodes for key, _, effect in _taints(node) if key in devices}
     shared = frozenset.intersection(*map(_taints, nodes))
@@ -172,16 +180,16 @@ def _flavor_spec(labels: dict[str, str], nodes: Sequence[Obj]) -> Obj:
 
 
 def _capacity(nodes: Sequence[Obj], daemons: Sequence[Obj]) -> Counter[str]:
-    room, names = Counter[str](), {node["metadata"]["name"] for node in nodes}
+    capacity, names = Counter[str](), {node["metadata"]["name"] for node in nodes}
     for node in nodes:
-        room.update(_allocatable(node))
+        capacity.update(_allocatable(node))
     for pod in daemons:
         if pod["spec"].get("nodeName") in names:
-            room.subtract(dict(pod_shape(pod["metadata"]["namespace"], pod).requests))
-    return +room
+            capacity.subtract(dict(pod_shape(pod["metadata"]["namespace"], pod).requests))
+    return +capacity
 
 
 def _rounded(resource: str, amount: int) -> str:
-    """Down to whole Gi, where that loses little."""
+    """Rounds memory and storage down to whole Gi, where that loses little."""
     coarse = resource in ("memory", "ephemeral-storage") and amount > 2**34
     return format_amount(resource, amount - amount % 2**30 if coarse else amount)

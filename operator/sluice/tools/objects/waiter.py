@@ -1,6 +1,9 @@
-"""Waits for work to come to a state."""
+"""Polls the API server until work reaches a state, for `sluice wait`."""
 
 import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from sluice.api import keys
 from sluice.api.base import Obj
@@ -9,17 +12,40 @@ from sluice.errors import UserError
 from sluice.kube.client import ApiError, Client
 from sluice.kube.reading import everything
 from sluice.tools.objects.columns import workload_status
+from sluice.tools.objects.metadata import owner_uids
 from sluice.tools.objects.ownership import OwnerResolver
 from sluice.translate.records import phase_of
 from sluice.translate.status import condition, holds
 
 STATES = ("quotareserved", "admitted", "podsready", "evicted", "finished", "succeeded", "active")
 _CONDITIONS = {"quotareserved": "QuotaReserved", "podsready": "PodsReady"}
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 3.0  # seconds
+_FIRST_PAUSE = 0.2  # seconds
+T = TypeVar("T")
+
+
+async def poll(probe: Callable[[], Awaitable[T | None]], seconds: float, longest_pause: float) -> T:
+    """Calls `probe`, at least once and with growing pauses, until it returns something other than None.
+
+    An API server that is briefly away is waited for. The TimeoutError's text is the last call's error, if any.
+    """
+    deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE
+    while True:
+        problem = ""
+        try:
+            if (answer := await probe()) is not None:
+                return answer
+        except ApiError as error:
+            if not error.transient:
+                raise
+            problem = str(error)
+        if (left := deadline - time.monotonic()) <= 0:
+            raise TimeoutError(problem)
+        await asyncio.sleep(min(pause, left))
+        pause = min(pause * 1.3, longest_pause)
 
 
 def reached(obj: Obj, state: str) -> bool:
-    """Of a Workload or a queue. Raises UserError once it never will."""
+    """Returns whether a Workload or a queue is in the state. Raises UserError if it never will be."""
     end = condition(obj, "Finished") if holds(obj, "Finished") else None
     if state == "succeeded":
         met = end is not None and end["reason"] == "Succeeded"
@@ -35,7 +61,7 @@ def reached(obj: Obj, state: str) -> bool:
 
 
 def _as_workload(obj: Obj) -> list[Obj]:
-    """For a pod or a job that has ended, and whose Workload has been cleared away."""
+    """Returns a stand-in for the Workload of a pod or job that has ended, since the real one may be deleted."""
     phase = phase_of(obj)
     succeeded = phase == "Succeeded" or any(
         holds(obj, kind) for kind in ("Complete", "Completed", "Succeeded")
@@ -55,39 +81,30 @@ class Waiter:
         self._client, self._resource, self._obj, self._state = client, resource, obj, state
         self._resolver = OwnerResolver(client)
         self._is_kueue_kind = resource.group == KUEUE_GROUP
-        self._workload_name = ""  # its one Workload, which spares listing them all
-        self.last_message = "it has no Workload"
+        # Once the object is known to own just one Workload, that one is read by name instead of listing all.
+        self._workload = ""
+        self._last_message = "it has no Workload"
         if (resource.kind in (CLUSTER_QUEUES.kind, LOCAL_QUEUES.kind)) != (state == "active"):
             raise UserError("--for=active is the one state of queues, and only of them")
 
-    async def wait(self, deadline: float | None) -> bool:
-        """Looks at least once, and outlasts an API server that is away. The deadline is in the loop's time."""
-        pause = _FIRST_PAUSE
-        while True:
-            try:
-                found = await self._read()
-            except ApiError as error:
-                if not error.transient:
-                    raise
-                found, self.last_message = [], str(error)
-            behind = [obj for obj in found if not reached(obj, self._state)]
-            if found and not behind:
-                return True
-            for obj in behind[:1]:
-                conditions = condition(obj, "Active") or condition(obj, "QuotaReserved")
-                self.last_message = conditions.get("message", "Sluice has not looked at it yet")
-            left = pause if deadline is None else deadline - asyncio.get_running_loop().time()
-            if left <= 0:
-                return False
-            await asyncio.sleep(min(pause, left))
-            pause = min(pause * 1.3, _LONGEST_PAUSE)
+    async def wait(self, seconds: float) -> None:
+        """Raises TimeoutError with the reason that it still waits, or UserError if it never will get there."""
+        try:
+            await poll(self._check, seconds, longest_pause=3)
+        except TimeoutError as error:
+            raise TimeoutError(str(error) or self._last_message) from None
+
+    async def _check(self) -> bool | None:
+        found = await self._read()
+        if behind := [obj for obj in found if not reached(obj, self._state)]:
+            cause = condition(behind[0], "Active") or condition(behind[0], "QuotaReserved")
+            self._last_message = cause.get("message", "Sluice has not looked at it yet")
+        return True if found and not behind else None
 
     async def _read(self) -> list[Obj]:
         metadata = self._obj["metadata"]
         namespace = metadata.get("namespace", "")
-        if self._workload_name and (
-            workload := await self._client.get(WORKLOADS, namespace, self._workload_name)
-        ):
+        if self._workload and (workload := await self._client.get(WORKLOADS, namespace, self._workload)):
             return [workload]
         obj = await self._client.get(self._resource, namespace, metadata["name"])
         if obj is None or obj["metadata"]["uid"] != metadata["uid"]:
@@ -96,13 +113,9 @@ class Waiter:
             return [obj]
         # Most work has a Workload with this label, which spares reading all of a deep queue.
         own = f"{keys.JOB_UID}={metadata['uid']}"
-        found = await self._resolver.workloads(
-            obj,
-            await everything(self._client, WORKLOADS, namespace, labelSelector=own)
-            or await everything(self._client, WORKLOADS, namespace),
-        )
-        owners = found[0]["metadata"].get("ownerReferences", ()) if len(found) == 1 else ()
-        self._workload_name = (
-            found[0]["metadata"]["name"] if any(o["uid"] == metadata["uid"] for o in owners) else ""
-        )
+        among = await everything(self._client, WORKLOADS, namespace, labelSelector=own)
+        among = among or await everything(self._client, WORKLOADS, namespace)
+        found = await self._resolver.workloads(obj, among)
+        owns_one = len(found) == 1 and metadata["uid"] in owner_uids(found)
+        self._workload = found[0]["metadata"]["name"] if owns_one else ""
         return found or _as_workload(obj)

@@ -1,7 +1,7 @@
-"""Where listed Workloads stand. The answers are those of `sluice explain`."""
+"""Finds the queue, position and waiting reason of listed Workloads, as `sluice explain` would give them."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
@@ -17,14 +17,14 @@ from sluice.tools.objects.columns import workload_status
 from sluice.translate.records import key_of
 
 
-async def answers(
-    client: Client, configuration: Configuration, workloads: Sequence[Obj], detailed: Collection[Key] = ()
+async def explain(
+    client: Client, configuration: Configuration, workloads: Sequence[Obj], *, detailed: bool = False
 ) -> dict[Key, Explanation]:
-    """The rest of the cluster is read only if one of them waits."""
+    """Explains each Workload. The rest of the cluster is read only if one of them is pending."""
     found = {}
     if waiting := [obj for obj in workloads if workload_status(obj) == "Pending"]:
         inquiry = await Inquiry.open(client, configuration, time.time())
-        found = await inquiry.about_workloads(waiting, detailed)
+        found = await inquiry.about_workloads(waiting, set(map(key_of, waiting)) if detailed else ())
     for obj in workloads:
         if (key := key_of(obj)) not in found:
             found[key] = from_conditions(Workload.model_validate(obj))
@@ -32,7 +32,7 @@ async def answers(
 
 
 async def cluster_queues(client: Client, workloads: Sequence[Obj], namespace: str) -> dict[Key, str]:
-    """The one that has admitted each, or else the one behind its LocalQueue."""
+    """Returns for each Workload the ClusterQueue that admitted it, or else the one behind its LocalQueue."""
     queues = await if_allowed(everything(client, LOCAL_QUEUES, namespace)) or ()
     behind = {key_of(queue): queue.get("spec", {}).get("clusterQueue", "") for queue in queues}
     return {

@@ -13,6 +13,7 @@ from sluice.api.keys import HOSTNAME
 from sluice.api.resources import NODES, PODS
 from sluice.kube.client import ApiError, Client
 from sluice.kube.credentials import Credentials
+from sluice.kube.reading import everything
 from sluice.scheduler.nodes.booked_capacity import inject, place_most
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.placement.types import PodSetDemand
@@ -27,13 +28,13 @@ logger = logging.getLogger(__name__)
 
 ADDED = "sandbox.sluice.dev/autoscaled"  # a label on the nodes that it added, and so may remove
 
-_POOLS: Sequence[Callable[[int], Obj]] = (nodes.cpu_node, nodes.gpu_node)  # the cheaper first
+_POOLS: Sequence[Callable[[int], Obj]] = (nodes.cpu_node, nodes.gpu_node)  # the cheaper pool first
 _EXPENDABLE_BELOW = -10
 _SCAN_INTERVAL, _UNNEEDED_TIME = 1.0, 30.0  # seconds
 
 
 def nodes_to_add(present: Sequence[Obj], pods: Sequence[Obj], most: int) -> list[Obj]:
-    """Just enough for the unschedulable pods, up to `most` added nodes in all."""
+    """Returns just enough nodes for the unschedulable pods, with at most `most` added nodes in the cluster."""
     feed = NodeFeed(NodeCache())
     for obj in (*present, *pods):
         feed.apply(obj)
@@ -62,7 +63,7 @@ def _unschedulable(pod: Obj) -> bool:
 
 
 def _names_nodes(shape: PodShape) -> bool:
-    """Karpenter ignores such a pod, even if it only excludes the nodes that it names."""
+    """Karpenter ignores a pod that refers to nodes by name, even if it only excludes them."""
     keys = {key for key, _ in shape.node_selector} | {
         r.key for term in shape.node_affinity or () for r in term
     }
@@ -70,7 +71,7 @@ def _names_nodes(shape: PodShape) -> bool:
 
 
 def _place(model: NodeCache, demands: Sequence[PodSetDemand]) -> list[PodSetDemand]:
-    """Puts on the model those that fit."""
+    """Adds the pods that fit to the cache, and returns the demands that remain."""
     placed = place_most(model, demands) if demands else ()
     inject(model, demands, placed)
     return [
@@ -81,7 +82,7 @@ def _place(model: NodeCache, demands: Sequence[PodSetDemand]) -> list[PodSetDema
 
 
 def idle(present: Iterable[Obj], pods: Iterable[Obj]) -> dict[str, str]:
-    """The UIDs and names of the added nodes on which nothing runs."""
+    """Returns the names, by UID, of the added nodes on which nothing runs."""
     used = {
         pod["spec"].get("nodeName") for pod in pods if pod["status"]["phase"] not in ("Succeeded", "Failed")
     }
@@ -89,27 +90,23 @@ def idle(present: Iterable[Obj], pods: Iterable[Obj]) -> dict[str, str]:
     return {metadata["uid"]: metadata["name"] for metadata in added if metadata["name"] not in used}
 
 
-async def run(client: Client, most: int) -> None:
+async def _run(most: int) -> None:
     idle_since: dict[str, float] = {}
-    while True:
-        try:
-            present = [node async for node in client.list(NODES)]
-            pods = [pod async for pod in client.list(PODS)]
-            for node in nodes_to_add(present, pods, most):
-                await client.create(NODES, node)
-            unused, now = idle(present, pods), time.monotonic()
-            idle_since = {uid: idle_since.get(uid, now) for uid in unused}
-            for uid, since in idle_since.items():
-                if now - since > _UNNEEDED_TIME:
-                    await client.delete(NODES, "", unused[uid], uid)
-        except ApiError as error:
-            logger.warning("Cannot scale the nodes: %s", error)
-        await asyncio.sleep(_SCAN_INTERVAL)
+    async with Client(Credentials()) as client:
+        while True:
+            try:
+                present, pods = await everything(client, NODES), await everything(client, PODS)
+                for node in nodes_to_add(present, pods, most):
+                    await client.create(NODES, node)
+                unused, now = idle(present, pods), time.monotonic()
+                idle_since = {uid: idle_since.get(uid, now) for uid in unused}
+                for uid, since in idle_since.items():
+                    if now - since > _UNNEEDED_TIME:
+                        await client.delete(NODES, "", unused[uid], uid)
+            except ApiError as error:
+                logger.warning("Cannot scale the nodes: %s", error)
+            await asyncio.sleep(_SCAN_INTERVAL)
 
 
 def main() -> None:
-    async def connect() -> None:
-        async with Client(Credentials()) as client:
-            await run(client, int(sys.argv[1]))
-
-    asyncio.run(connect())
+    asyncio.run(_run(int(sys.argv[1])))

@@ -21,8 +21,7 @@ KUBERNETES_VERSIONS = ("1.30.3", "1.31.4", "1.32.3", "1.33.4", "1.34.3")
 class Package:
     name: str
     version: str
-    builds: dict[str, str]
-    """The build that each platform runs."""
+    builds: dict[str, str]  # the build that each platform runs
 
 
 _KUBERNETES_BUILDS = {"linux-64": "linux-64", "osx-arm64": "osx-arm64"}
@@ -30,7 +29,7 @@ _ALL_BUILDS = {name: name for name in ("linux-64", "linux-aarch64", "osx-64", "o
 
 
 def kubernetes_version() -> str:
-    """The release that the environment asks for, as 1.32 or 1.32.3, or else the newest."""
+    """Returns the release that the environment asks for, as 1.32 or 1.32.3, or else the newest."""
     asked = os.environ.get(VERSION, "").strip() or KUBERNETES_VERSIONS[-1]
     for version in KUBERNETES_VERSIONS:
         if asked.removeprefix("v") in (version, version.rpartition(".")[0]):
@@ -61,7 +60,7 @@ def _package_of(program: str) -> Package:
 
 
 def executable(program: str) -> Path:
-    """Where `program` is, after fetching it if need be."""
+    """Returns the path of the program, after fetching it if need be."""
     if found := shutil.which(program, path=os.environ.get(OVERRIDE, "")):
         return Path(found).absolute()
     package = _package_of(program)
@@ -80,7 +79,7 @@ def executable(program: str) -> Path:
 
 
 def host_platform() -> str:
-    """This machine under conda's name for it."""
+    """Returns conda's name for this machine's platform."""
     system = {"darwin": "osx"}.get(sys.platform, sys.platform)
     # An Intel Python under Rosetta reports x86_64, but the kernel's version string tells the truth.
     machine = "arm64" if system == "osx" and "ARM64" in platform.version() else platform.machine()
@@ -99,9 +98,11 @@ def _ensure_installed(package: Package, build: str, prefix: Path) -> None:
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with open(f"{prefix}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if complete.exists():  # whoever held the lock fetched it
+        # Another process may have fetched it while this one waited for the lock.
+        if complete.exists():
             return
-        shutil.rmtree(prefix, ignore_errors=True)  # what an interrupted fetch left
+        # An interrupted fetch may have left files behind.
+        shutil.rmtree(prefix, ignore_errors=True)
         print(f"Fetching {package.name} {package.version} into {prefix.parent}", file=sys.stderr, flush=True)
         _fetch(package, build, prefix)
         complete.touch()

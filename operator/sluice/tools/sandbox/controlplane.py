@@ -14,6 +14,7 @@ from sluice.kube import certificates
 from sluice.tools.sandbox.binaries import executable
 from sluice.tools.sandbox.processes import (
     LOOPBACK,
+    Child,
     Supervisor,
     answers,
     free_ports,
@@ -24,10 +25,10 @@ from sluice.translate.status import holds
 
 NAMESPACE = keys.USUAL_NAMESPACE
 
-# Sockets in the private directory, where every child runs: etcd has no passwords.
+# etcd has no passwords, so it listens on sockets in the private directory where every child runs.
 _ETCD, _ETCD_PEER = "unix://etcd:2379", "unix://etcd:2380"
 
-# No node lifecycle controller: simulated nodes send no heartbeats, and it would evict their pods.
+# The node lifecycle controller is left out: simulated nodes send no heartbeats, so it would evict their pods.
 _CONTROLLERS = (
     "clusterrole-aggregation",
     "cronjob",
@@ -49,7 +50,7 @@ _CONTROLLERS = (
 
 
 class ControlPlane:
-    """etcd, kube-apiserver, kube-scheduler, kube-controller-manager and the stand-in kubelet."""
+    """Runs etcd, kube-apiserver, kube-scheduler, kube-controller-manager and the stand-in kubelet."""
 
     def __init__(self, supervisor: Supervisor, apiserver_flags: Mapping[str, object] | None = None) -> None:
         self.supervisor = supervisor
@@ -62,7 +63,7 @@ class ControlPlane:
         supervisor.write("tls.key", serving.key)
         supervisor.write("accounts.key", certificates.issue([LOOPBACK]).key)
         tokens = {user: secrets.token_urlsafe(32) for user in ("admin", "sluice", "control-plane")}
-        # As in a real cluster, where this name is trusted to create pods on behalf of others.
+        # As in a real cluster, Sluice trusts this name to create pods on behalf of others.
         names = {"control-plane": "system:kube-controller-manager"}
         rows = [f"{token},{names.get(user, user)},{user},system:masters\n" for user, token in tokens.items()]
         supervisor.write("tokens.csv", "".join(rows))
@@ -88,23 +89,21 @@ class ControlPlane:
     def start(self, crds: Sequence[Obj]) -> None:
         self.start_etcd()
         self.start_apiserver()
-        # Before the controllers: the garbage collector looks for new kinds only every 30 s.
+        # CRDs are created before the controllers start, as the garbage collector finds new kinds only every 30 s.
         self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
         if crds:
             self.kubectl("apply", "--server-side", "--validate=false", "-f", "-", stdin=_as_list(crds))
             self.supervisor.wait_for(self.supervisor.children["kube-apiserver"], self._crds_established)
         self._start_component("kube-scheduler")
         controllers = ",".join(f"{name}-controller" for name in _CONTROLLERS)
-        self._start_component(
+        manager = self._start_component(
             "kube-controller-manager", f"--controllers={controllers}", "--feature-gates=WatchListClient=false"
         )
         kubelet = python("sluice.tools.sandbox.kubelet")
         self.supervisor.start("kubelet", kubelet, {"KUBECONFIG": str(self._own_kubeconfig)})
         # Pods are refused until their namespace has this ServiceAccount.
-        self.supervisor.wait_for(
-            self.supervisor.children["kube-controller-manager"],
-            lambda: bool(self.kubectl("get", "serviceaccount", "default", "--ignore-not-found")),
-        )
+        get_default = ("get", "serviceaccount", "default", "--ignore-not-found")
+        self.supervisor.wait_for(manager, lambda: bool(self.kubectl(*get_default)))
 
     def start_etcd(self) -> None:
         flags = {
@@ -156,10 +155,10 @@ class ControlPlane:
             raise UserError(f"kubectl {args[0]} failed: {done.stderr.strip()}")
         return done.stdout
 
-    def _start_component(self, name: str, *flags: str) -> None:
+    def _start_component(self, name: str, *flags: str) -> Child:
         common = [f"--kubeconfig={self._own_kubeconfig}", "--leader-elect=false", "--secure-port=0"]
         limits = ["--kube-api-qps=500", "--kube-api-burst=1000"]
-        self.supervisor.start(name, [executable(name), *common, *limits, *flags])
+        return self.supervisor.start(name, [executable(name), *common, *limits, *flags])
 
     def _crds_established(self) -> bool:
         found = json.loads(self.kubectl("get", "customresourcedefinitions", "-o", "json"))["items"]

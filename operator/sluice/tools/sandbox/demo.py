@@ -3,8 +3,10 @@
 import enum
 import json
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+import typer
 
 from sluice.api.base import Obj
 from sluice.errors import UserError
@@ -13,7 +15,10 @@ from sluice.tools.sandbox.controlplane import ControlPlane
 from sluice.translate.status import condition, holds
 
 _POLL_SECONDS = 0.4
-_STALL_SECONDS = 45  # for anything at all to happen
+# The demo fails if nothing happens for this long.
+_STALL_SECONDS = 45
+
+_COLOURS = {"waiting": "yellow", "running": "green", "finished": "blue", "failed": "red"}
 
 
 class DemoStage(enum.StrEnum):
@@ -30,19 +35,16 @@ class DemoProgress:
     detail: str = ""
 
 
-Narrator = Callable[[float, str, DemoProgress], None]
-"""Takes the seconds since the start, the work's name, and where it has got to."""
-
-
-def run(plane: ControlPlane, narrate: Narrator) -> None:
-    """Raises unless some work waited with a reason, and all of it was admitted, ran and finished."""
+def run_demo(plane: ControlPlane) -> None:
+    """Raises UserError unless some work waited with a reason, and all of it was admitted, ran and finished."""
+    typer.echo(f"\nSubmitting queues.yaml, pods.yaml and jobs.yaml from {examples.DIRECTORY}\n")
     plane.create(*examples.load("queues.yaml"))
-    _await_queue(plane)
+    plane.kubectl("wait", "--for=condition=Active", "localqueues", "--all", f"--timeout={_STALL_SECONDS}s")
     unsubmitted = examples.load("pods.yaml") + examples.load("jobs.yaml")
     history: dict[str, list[DemoStage]] = {}
     started = changed = time.monotonic()
     while unsubmitted or any(stages[-1] is not DemoStage.FINISHED for stages in history.values()):
-        # One at a time, each after the verdict on the last, so that the story is always the same.
+        # Each is submitted once the one before waits or runs, so that every demo goes the same way.
         if unsubmitted and all(stages[-1] is not DemoStage.SUBMITTED for stages in history.values()):
             work = unsubmitted.pop(0)
             plane.create(work)
@@ -51,23 +53,25 @@ def run(plane: ControlPlane, narrate: Narrator) -> None:
             time.sleep(_POLL_SECONDS)
         plane.supervisor.check()
         objects = json.loads(plane.kubectl("get", "pods,jobs,workloads", "-o", "json"))["items"]
-        # Ends first: they are why something else started.
+        # Work that finished is reported first, since that is why other work started.
         news = [(_title(obj), progress(obj, objects)) for obj in objects if _title(obj) in history]
         for title, now in sorted(news, key=lambda item: item[1].stage is not DemoStage.FINISHED):
             if now.stage not in history[title]:
                 history[title].append(now.stage)
                 changed = time.monotonic()
-                narrate(changed - started, title, now)
+                stage = typer.style(f"{now.stage:<8}", fg=_COLOURS[now.stage])
+                typer.echo(f"{changed - started:4.0f} s  {title:<18}  {stage}  {now.detail}")
             if now.stage is DemoStage.FAILED:
                 raise UserError(f"the demo failed: {title} {now.detail}")
         if time.monotonic() - changed > _STALL_SECONDS:
-            raise UserError(f"the demo is stuck: {_unfinished(history)}")
+            stuck = (f"{title} is {s[-1]}" for title, s in history.items() if s[-1] is not DemoStage.FINISHED)
+            raise UserError(f"the demo is stuck: {', '.join(stuck)}")
     if not any(DemoStage.WAITING in stages for stages in history.values()):
         raise UserError("the demo failed: nothing waited, though the examples exceed their quota")
 
 
 def progress(work: Obj, objects: Sequence[Obj]) -> DemoProgress:
-    """Where a pod or a Job has got to, judging by the namespace's pods and Workloads."""
+    """Returns how far a pod or a Job has got, judging by the namespace's pods and Workloads."""
     uid = work["metadata"]["uid"]
     owned = [o for o in objects if any(r["uid"] == uid for r in o["metadata"].get("ownerReferences", ()))]
     pods = [obj for obj in (work, *owned) if obj["kind"] == "Pod"]
@@ -90,13 +94,5 @@ def progress(work: Obj, objects: Sequence[Obj]) -> DemoProgress:
     return DemoProgress(DemoStage.SUBMITTED)
 
 
-def _await_queue(plane: ControlPlane) -> None:
-    plane.kubectl("wait", "--for=condition=Active", "localqueues", "--all", f"--timeout={_STALL_SECONDS}s")
-
-
 def _title(obj: Obj) -> str:
     return f"{obj['kind'].lower()}/{obj['metadata']['name']}"
-
-
-def _unfinished(history: Mapping[str, Sequence[DemoStage]]) -> str:
-    return ", ".join(f"{title} is {s[-1]}" for title, s in history.items() if s[-1] is not DemoStage.FINISHED)

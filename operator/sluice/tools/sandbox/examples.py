@@ -1,4 +1,4 @@
-"""The example manifests: inside the package in a wheel, and beside it in a checkout."""
+"""Finds the example manifests, which are inside the package in a wheel and beside it in a checkout."""
 
 from pathlib import Path
 

@@ -1,10 +1,11 @@
-"""What a pod's status would be if its containers ran as its annotations describe."""
+"""Works out the status that a pod would have if its containers ran as its annotations describe."""
 
 import math
 from dataclasses import dataclass
 
 from sluice.api.base import Obj
 from sluice.api.conditions import seconds, timestamp
+from sluice.translate.status import holds
 
 PREFIX = "sandbox.sluice.dev/"
 RUN_SECONDS = PREFIX + "run-seconds"
@@ -45,9 +46,8 @@ def next_step(pod: Obj, now: float) -> PodUpdate:
     started = seconds(status["startTime"]) if "startTime" in status else math.floor(now)
     stops_at = math.inf
     if deleting:
-        stops_at = (
-            seconds(metadata["deletionTimestamp"]) - metadata.get("deletionGracePeriodSeconds", 0) + stop
-        )
+        deleted_at = seconds(metadata["deletionTimestamp"]) - metadata.get("deletionGracePeriodSeconds", 0)
+        stops_at = deleted_at + stop
     if now >= stops_at:
         return PodUpdate(ended(pod, stop_exit_code, now))
     if now >= started + run and status.get("phase") == "Running":
@@ -59,7 +59,7 @@ def next_step(pod: Obj, now: float) -> PodUpdate:
 
 
 def ended(pod: Obj, exit_code: int, now: float) -> Obj:
-    """The status of a pod whose containers have all exited."""
+    """Returns the status of a pod whose containers have all exited."""
     terminated = {
         "exitCode": exit_code,
         "reason": "Error" if exit_code else "Completed",
@@ -78,17 +78,11 @@ def _refused(pod: Obj, message: str) -> Obj:
 def _status(pod: Obj, phase: str, state: Obj, ready: bool, now: float) -> Obj:
     spec, status = pod["spec"], pod.get("status", {})
     conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
-    gates = [
-        conditions.get(gate["conditionType"], {}).get("status") for gate in spec.get("readinessGates", ())
-    ]
-    wanted = {
-        "Initialized": True,
-        "ContainersReady": ready,
-        "Ready": ready and all(g == "True" for g in gates),
-    }
-    for kind, holds in wanted.items():
-        if conditions.get(kind, {}).get("status") != str(holds):
-            conditions[kind] = {"type": kind, "status": str(holds), "lastTransitionTime": timestamp(now)}
+    gates_pass = all(holds(pod, gate["conditionType"]) for gate in spec.get("readinessGates", ()))
+    wanted = {"Initialized": True, "ContainersReady": ready, "Ready": ready and gates_pass}
+    for kind, value in wanted.items():
+        if conditions.get(kind, {}).get("status") != str(value):
+            conditions[kind] = {"type": kind, "status": str(value), "lastTransitionTime": timestamp(now)}
     done = {"terminated": {"exitCode": 0, "reason": "Completed"}}
     return {
         "phase": phase,
@@ -123,7 +117,7 @@ def _container(container: Obj, state: Obj, ready: bool) -> Obj:
 
 
 def _if_changed(pod: Obj, wanted: Obj) -> Obj | None:
-    """`wanted`, unless the pod says so already."""
+    """Returns `wanted`, or None if the pod's status says the same already."""
 
     def gist(status: Obj) -> object:
         containers = [

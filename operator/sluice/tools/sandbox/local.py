@@ -1,7 +1,11 @@
-"""Sluice, its dashboard and the stand-in autoscaler as child processes, beside a sandbox's control plane."""
+"""Runs Sluice, its dashboard and the stand-in autoscaler as child processes beside a sandbox's control plane."""
 
+import shlex
+import sysconfig
 from pathlib import Path
 
+from sluice.tools.sandbox import examples
+from sluice.tools.sandbox.binaries import executable
 from sluice.tools.sandbox.controlplane import NAMESPACE, ControlPlane
 from sluice.tools.sandbox.processes import LOOPBACK, answers, free_ports, python
 
@@ -10,7 +14,7 @@ SLUICE = python("sluice.tools.cli.main")
 
 
 def start_operator(plane: ControlPlane, config: Path | None, *flags: str) -> str:
-    """Wait until it is ready, and return the URL of its metrics."""
+    """Waits until the operator is ready, and returns the URL of its metrics."""
     health, metrics = free_ports(2)
     argv = [*SLUICE, "run", "--local", f"--namespace={NAMESPACE}", *flags]
     argv += [f"--health-port={health}", f"--metrics-port={metrics}"]
@@ -22,7 +26,7 @@ def start_operator(plane: ControlPlane, config: Path | None, *flags: str) -> str
 
 
 def start_dashboard(plane: ControlPlane, config: Path | None) -> str:
-    """Wait until it is served, and return its URL."""
+    """Waits until the dashboard is served, and returns its URL."""
     [port] = free_ports(1)
     argv = [*SLUICE, "dashboard", f"--port={port}", *([f"--config={config.absolute()}"] if config else [])]
     child = plane.supervisor.start("dashboard", argv, {"KUBECONFIG": str(plane.kubeconfig)})
@@ -34,3 +38,23 @@ def start_dashboard(plane: ControlPlane, config: Path | None) -> str:
 def start_autoscaler(plane: ControlPlane, most_nodes: int) -> None:
     argv = [*python("sluice.tools.sandbox.autoscaler"), str(most_nodes)]
     plane.supervisor.start("autoscaler", argv, {"KUBECONFIG": str(plane.kubeconfig)})
+
+
+def instructions(plane: ControlPlane, metrics: str, dashboard: str) -> str:
+    def quoted(path: Path | str) -> str:
+        return shlex.quote(str(path))
+
+    return f"""
+In another terminal:
+
+  export KUBECONFIG={quoted(plane.kubeconfig)}
+  export PATH={quoted(executable("kubectl").parent)}:"$PATH":{quoted(sysconfig.get_path("scripts"))}
+  kubectl apply -f {quoted(examples.DIRECTORY / "queues.yaml")}
+  kubectl apply -f {quoted(examples.DIRECTORY / "jobs.yaml")}
+  kubectl get workloads --watch
+
+Dashboard:    {dashboard}
+Sluice's log: {plane.supervisor.children[NAME].log}
+Its metrics:  {metrics}
+
+The sandbox is ready. Ctrl-C stops it and removes everything."""

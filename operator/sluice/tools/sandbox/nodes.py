@@ -1,4 +1,4 @@
-"""Simulated nodes: Node objects that the real scheduler binds pods to, with no machine behind them."""
+"""Simulated nodes: Node objects that kube-scheduler binds pods to, with no machine behind them."""
 
 from collections.abc import Mapping, Sequence
 

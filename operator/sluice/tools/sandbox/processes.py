@@ -11,6 +11,7 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -19,7 +20,7 @@ from sluice.errors import UserError
 LOOPBACK = "127.0.0.1"
 _LOG_LINES = 15
 
-# Leads the children's process group. Its input closes however the parent ends, SIGKILL included.
+# This script leads the children's process group. Its input closes however the parent ends, even by SIGKILL.
 _REAPER = 'read -r _; rm -rf -- "$1"; kill -KILL 0'
 
 
@@ -28,19 +29,19 @@ def free_ports(count: int) -> list[int]:
 
 
 def _reserve_port() -> int:
-    """Leaves it in TIME_WAIT: for a minute the kernel gives it to nobody, but a server may ask for it by number."""
+    """Leaves the port in TIME_WAIT: for a minute the kernel hands it to nobody, but a server can still bind it."""
     with socket.create_server((LOOPBACK, 0)) as listener, socket.create_connection(listener.getsockname()):
         listener.accept()[0].close()  # the side that closes first is the one that waits
         return int(listener.getsockname()[1])
 
 
 def python(module: str) -> list[str]:
-    """The command that runs a module's `main` from this very installation, whatever PATH holds."""
+    """Returns the command that runs a module's `main` from this installation, whatever PATH holds."""
     return [sys.executable, "-P", "-c", f"import sys, {module}; sys.argv[0] = 'sluice'; {module}.main()"]
 
 
 def http_get(url: str, authority: Path | None = None) -> str:
-    """Read a local URL, never through the user's proxy. Raises OSError unless it succeeds."""
+    """Reads a local URL, never through the user's proxy. Raises OSError unless it succeeds."""
     tls = ssl.create_default_context(cafile=authority) if authority else None
     handlers = [urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)]
     with urllib.request.build_opener(*handlers).open(url, timeout=5) as reply:
@@ -55,11 +56,11 @@ def answers(url: str, authority: Path | None = None) -> bool:
     return True
 
 
+@dataclass(frozen=True)
 class Child:
-    def __init__(self, name: str, process: subprocess.Popen[bytes], log: Path) -> None:
-        self.name = name
-        self.process = process
-        self.log = log
+    name: str
+    process: subprocess.Popen[bytes]
+    log: Path
 
     def log_tail(self) -> str:
         return "\n".join(self.log.read_text(errors="replace").splitlines()[-_LOG_LINES:])
@@ -90,19 +91,19 @@ class Supervisor:
     def __exit__(self, *_: object) -> None:
         try:
             for name in reversed(list(self.children)):
-                self.stop(name, signal.SIGKILL)  # nothing that they hold is kept
+                self.stop(name, signal.SIGKILL)  # their files are about to be deleted anyway
         finally:
             self._reaper.communicate()
 
     def write(self, name: str, content: str | bytes) -> Path:
-        """Write a file that only this user can read."""
+        """Writes a file that only this user can read."""
         path = self.directory / name
         path.touch(mode=0o600)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return path
 
     def start(self, name: str, argv: Sequence[str | Path], env: Mapping[str, str] | None = None) -> Child:
-        """Start a child with `env` added to its environment. A namesake's log is continued."""
+        """Starts a child with `env` added to its environment. A name that was used before appends to its log."""
         log = self.directory / f"{name}.log"
         log.touch(mode=0o600)
         with log.open("ab") as output:
@@ -124,7 +125,7 @@ class Supervisor:
         return self.children[name]
 
     def stop(self, name: str, how: signal.Signals = signal.SIGTERM, seconds: float = 30) -> int:
-        """End a child and return its exit status. One that outstays `seconds` is killed."""
+        """Ends a child and returns its exit status. A child that takes longer than `seconds` is killed."""
         process = self.children.pop(name).process
         process.send_signal(how)
         try:
@@ -134,9 +135,15 @@ class Supervisor:
             return process.wait()
 
     def check(self) -> None:
-        """Raise if a child has died, with the end of its log."""
+        """Raises UserError, with the end of its log, if a child has died."""
         for child in self.children.values():
             child.check()
+
+    def watch(self) -> None:
+        """Blocks until a child dies, and then raises as `check` does."""
+        while True:
+            self.check()
+            time.sleep(0.5)
 
     def wait_for(self, child: Child, ready: Callable[[], bool], seconds: float = 120) -> None:
         deadline = time.monotonic() + seconds
@@ -150,7 +157,7 @@ class Supervisor:
 
 
 def local_environment() -> dict[str, str]:
-    """The environment without what could lead a program to another cluster or through a proxy."""
+    """Returns the environment without what could lead a program to another cluster or through a proxy."""
     return {
         name: value
         for name, value in os.environ.items()

@@ -1,4 +1,4 @@
-"""The values in a table's cells. Each reader gives None for an unknown one, and raises ValueError for a bad one."""
+"""Parses a table's cells. Each parser returns None for an unknown value, and raises ValueError for a bad one."""
 
 import functools
 import math
@@ -36,7 +36,7 @@ TIME_UNITS = {
     **dict.fromkeys(("h", "hr", "hrs", "hours"), 3600.0),
     **dict.fromkeys(("d", "days"), 86400.0),
 }
-# To the suffixes of Kubernetes quantities.
+# Maps each spelling to the suffix of a Kubernetes quantity.
 AMOUNT_UNITS = {
     **dict.fromkeys(("", "b", "bytes", "cores", "count"), ""),
     **dict.fromkeys(("m", "milli", "millis", "millicores"), "m"),
@@ -64,7 +64,7 @@ def is_unknown(text: str) -> bool:
 
 
 def number(text: str) -> str | None:
-    """In plain notation, if it is one."""
+    """Returns the number in plain notation, or None if the text is not a number."""
     if _PLAIN.fullmatch(text):
         return text
     if re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", text):
@@ -81,7 +81,7 @@ def is_short_clock(text: str) -> bool:
 
 
 def duration(text: str, unit: str) -> float | None:
-    """30:00 is minutes and seconds, as in Slurm, unless `unit` is hours."""
+    """Returns seconds. As in Slurm, 30:00 is minutes and seconds, unless `unit` is hours."""
     if is_unknown(text):
         return None
     if plain := number(text):
@@ -99,7 +99,7 @@ def duration(text: str, unit: str) -> float | None:
 
 
 def timestamp(text: str, unit: str) -> float | None:
-    """`unit` may be a strptime format. A date without a zone is in UTC."""
+    """Returns seconds. `unit` may be a strptime format, and a date without a zone is in UTC."""
     if is_unknown(text):
         return None
     if "%" not in unit and (number(text) or _CLOCK.fullmatch(text)):
@@ -120,7 +120,7 @@ def timestamp(text: str, unit: str) -> float | None:
 
 
 def _padded(text: str) -> str:
-    """People and spreadsheets write 2026/3/2 9:00."""
+    """Pads a date such as 2026/3/2 9:00, as people and spreadsheets write it, into ISO format."""
     if not (parts := _DATE.match(text)):
         return text
     hour = f" {parts[4]:0>2}" if parts[4] else ""
@@ -128,7 +128,7 @@ def _padded(text: str) -> str:
 
 
 def other_reading(times: Sequence[float]) -> tuple[str, str] | None:
-    """What a column of bare numbers may hold instead of seconds, and the unit that would say so."""
+    """Returns what a column of bare numbers may hold instead of seconds, and the unit that would say so."""
     first, last = min(times), max(times)
     if all(time.is_integer() and _COMPACT_DATE.fullmatch(f"{time:.0f}") for time in times):
         return "dates without separators", "%Y%m%d%H%M%S"[: len(f"{last:.0f}") - 2]
@@ -153,13 +153,13 @@ def integer(text: str) -> int | None:
 
 @functools.lru_cache(maxsize=4096)
 def amount(resource: str, text: str, unit: str) -> int | None:
-    """In the scheduler's units. A unit in the cell outranks the column's."""
+    """Returns the amount in the scheduler's units. A unit in the cell overrides the column's."""
     if is_unknown(text):
         return None
     if plain := number(text):
         scaled = parse_quantity(plain) * parse_quantity(f"1{amount_suffix(unit)}")
         found = math.ceil(scaled * parse_amount(resource, 1))
-        # Kubernetes itself prints 1.1Gi as 1181116006400m, so only a tiny amount is a slip.
+        # Kubernetes itself prints 1.1Gi as 1181116006400m, so only a tiny amount counts as a mistake.
         if amount_suffix(unit) == "m" and is_too_few_bytes(resource, found):
             raise ValueError("is in thousandths of a byte: for megabytes, write M or Mi")
     else:
@@ -177,5 +177,5 @@ def is_too_few_bytes(resource: str, amount: float) -> bool:
 
 
 def amount_suffix(unit: str) -> str | None:
-    """Only `m` and `M` differ by their case."""
+    """Returns the quantity suffix for a unit. Case matters only between `m` and `M`."""
     return "M" if unit == "M" else AMOUNT_UNITS.get(unit.lower())

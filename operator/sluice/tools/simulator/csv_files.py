@@ -1,4 +1,4 @@
-"""Jobs and nodes from delimited text."""
+"""Reads jobs and nodes from delimited text."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,7 +6,6 @@ from pathlib import Path
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.limits import MOST_NODES
-from sluice.errors import UserError
 from sluice.scheduler.diagnosis.format import format_amount
 from sluice.tools.simulator import cells
 from sluice.tools.simulator.sacct import Sacct
@@ -47,12 +46,8 @@ def read_jobs(path: Path, text: str, columns: Mapping[str, str]) -> Trace:
     trace = Trace()
     sacct = Sacct(table)
     for _ in table:
-        if sacct.is_step():
-            continue
-        if isinstance(job := _job(table, sacct), str):
-            trace.skipped[job] += 1
-        else:
-            trace.jobs.append(job)
+        if not sacct.is_step():
+            trace.add(_job(table, sacct))
     table.check_timestamps()
     trace.notes.append(table.summary("unused"))
     if sacct.steps:
@@ -61,11 +56,9 @@ def read_jobs(path: Path, text: str, columns: Mapping[str, str]) -> Trace:
 
 
 def _job(table: CsvTable, sacct: Sacct) -> TraceJob | str:
-    submit, requests, count = (
-        table.read("submit", cells.timestamp),
-        table.amounts(sacct.amount),
-        _whole(table, "pods"),
-    )
+    """Returns the current row's job, or the cause for skipping it."""
+    submit = table.read("submit", cells.timestamp)
+    requests, count = table.amounts(sacct.amount), _integer(table, "pods")
     run_time = table.read("runtime", cells.duration)
     if submit is None:
         return "no submit time"
@@ -85,29 +78,29 @@ def _job(table: CsvTable, sacct: Sacct) -> TraceJob | str:
         limit=table.read("limit", cells.duration) or None,
         queue="" if cells.is_unknown(queue) else queue,
         namespace=table.text("namespace"),
-        priority=_whole(table, "priority") or 0,
+        priority=_integer(table, "priority") or 0,
     )
 
 
 def read_nodes(path: Path, text: str, columns: Mapping[str, str]) -> tuple[list[Obj], str]:
-    """The Nodes, and how the table was read. Columns that are no field become labels."""
+    """Returns the Nodes, and a note on how the table was read. Columns that are not a field become labels."""
     table = CsvTable(path, text, _NODE_NAMES, columns)
     if not any(map(is_resource, table.columns)):
         raise table.lacks("any resource: name one with --node-column cpu=HEADER")
     nodes: dict[str, Obj] = {}
     for _ in table:
-        amounts = {"pods": _whole(table, "pods") or _PODS_PER_NODE, **table.amounts()}
+        amounts = {"pods": _integer(table, "pods") or _PODS_PER_NODE, **table.amounts()}
         status = {"allocatable": {name: format_amount(name, value) for name, value in amounts.items()}}
-        stem, count = table.text("name") or f"node-{table.line}", _whole(table, "count")
+        stem, count = table.text("name") or f"node-{table.line}", _integer(table, "count")
         if len(nodes) + (count or 1) > MOST_NODES:
-            raise UserError(f"{path}: line {table.line}: that makes more than {MOST_NODES:,} nodes")
+            raise table.error(f"that makes more than {MOST_NODES:,} nodes")
         for name in [stem] if count is None else [f"{stem}-{index}" for index in range(count)]:
             if name in nodes:
-                raise UserError(f"{path}: line {table.line}: the node {name!r} is listed twice")
+                raise table.error(f"the node {name!r} is listed twice")
             metadata = {"name": name, "labels": table.others() | {keys.HOSTNAME: name}}
             nodes[name] = {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status}
     return list(nodes.values()), table.summary("as labels")
 
 
-def _whole(table: CsvTable, field: str) -> int | None:
+def _integer(table: CsvTable, field: str) -> int | None:
     return table.read(field, lambda text, _: cells.integer(text))

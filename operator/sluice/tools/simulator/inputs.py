@@ -1,16 +1,18 @@
-"""From the files on a command line to a trace and the scenarios that it is played in."""
+"""Loads the files on a command line into a trace and the scenarios to play it in."""
 
 import codecs
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from sluice.api import files
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
-from sluice.errors import UserError
+from sluice.api.limits import MOST_TRACE_BYTES, MOST_TRACE_LINES
+from sluice.errors import UserError, as_user_error
 from sluice.tools.simulator import csv_files, manifests, mistakes, snapshot, swf
 from sluice.tools.simulator.scenario import Scenario
-from sluice.tools.simulator.trace import Trace, as_text, read_bytes
+from sluice.tools.simulator.trace import Trace
 from sluice.translate.yunikorn.files import read_file
 
 
@@ -29,7 +31,7 @@ class SimulationInputs:
 
 def load(inputs: SimulationInputs) -> tuple[Trace, list[Scenario]]:
     trace, recorded = _trace(inputs)
-    _complete(trace, inputs)
+    _fill_in_run_times(trace, inputs)
     if not (inputs.queues or trace.recorded):
         raise UserError("give the queues to try with --queues FILE")
     paths = list(inputs.queues or [inputs.jobs])
@@ -58,9 +60,9 @@ def load(inputs: SimulationInputs) -> tuple[Trace, list[Scenario]]:
 
 
 def _trace(inputs: SimulationInputs) -> tuple[Trace, list[Obj]]:
-    """With the objects of a snapshot."""
+    """Returns the trace, and the cluster's objects if the file is a snapshot."""
     path = inputs.jobs
-    content = read_bytes(path)
+    content = _read(path)
     if _holds_objects(path, content):
         objects = manifests.objects(path, manifests.documents(path))
         try:
@@ -68,32 +70,31 @@ def _trace(inputs: SimulationInputs) -> tuple[Trace, list[Obj]]:
         except ValueError as error:
             raise UserError(f"{path}: is not a snapshot: {' '.join(str(error).split())}") from None
     # SWF is numbers, so the encoding of its comments does not matter.
-    text = as_text(path, content, errors="replace")
+    text = _decode(path, content, errors="replace")
     if ".swf" in map(str.lower, path.suffixes) or swf.looks_like_swf(text):
         return swf.read_swf(path, text, inputs.columns), []
-    return csv_files.read_jobs(path, as_text(path, content), inputs.columns), []
+    return csv_files.read_jobs(path, _decode(path, content), inputs.columns), []
 
 
-def _complete(trace: Trace, inputs: SimulationInputs) -> None:
+def _fill_in_run_times(trace: Trace, inputs: SimulationInputs) -> None:
     jobs, trace.jobs = trace.jobs, []
     for job in jobs:
         run_time = inputs.default_runtime if job.run_time is None else job.run_time
         if run_time is None:
-            trace.skipped["no run time (--default-runtime gives one)"] += 1
+            trace.add("no run time (--default-runtime gives one)")
         else:
-            trace.jobs.append(
-                replace(job, run_time=run_time, limit=run_time if inputs.runtime_as_limit else job.limit)
-            )
+            limit = run_time if inputs.runtime_as_limit else job.limit
+            trace.add(replace(job, run_time=run_time, limit=limit))
     if not trace.jobs:
         causes = "; ".join(f"{count} with {cause}" for cause, count in trace.skipped.items())
         raise UserError(f"{inputs.jobs}: holds no job to simulate" + f": skipped {causes}" * bool(causes))
 
 
 def _nodes(path: Path, columns: Mapping[str, str], trace: Trace) -> list[Obj]:
-    if path.is_dir() or _holds_objects(path, content := read_bytes(path)):
+    if path.is_dir() or _holds_objects(path, content := _read(path)):
         nodes = [obj for obj in manifests.objects(path, manifests.documents(path)) if obj["kind"] == "Node"]
     else:
-        nodes, note = csv_files.read_nodes(path, as_text(path, content), columns)
+        nodes, note = csv_files.read_nodes(path, _decode(path, content), columns)
         trace.notes.append(note)
     if not nodes:
         raise UserError(f"{path}: holds no node")
@@ -101,13 +102,12 @@ def _nodes(path: Path, columns: Mapping[str, str], trace: Trace) -> list[Obj]:
 
 
 def _queues(path: Path, has_nodes: bool) -> tuple[list[Obj], list[str]]:
-    """With notes on what is left out."""
+    """Returns the objects in a --queues file, and notes on what is left out."""
     found = manifests.documents(path)
     maps = [each for each in found if isinstance(each, dict)]
     kinds = {str(each.get("kind")) for each in maps}
-    if not any("partitions" in each for each in maps) and (
-        "ConfigMap" not in kinds or "ClusterQueue" in kinds
-    ):
+    in_config_map = "ConfigMap" in kinds and "ClusterQueue" not in kinds
+    if not (in_config_map or any("partitions" in each for each in maps)):
         objects = manifests.objects(path, found)
         mistakes.refuse_misspelt(path, found)
         return objects, mistakes.without_effect(objects)
@@ -116,6 +116,22 @@ def _queues(path: Path, has_nodes: bool) -> tuple[list[Obj], list[str]]:
         "It is simulated as `sluice queues convert` prints it; that command lists what has no equivalent"
     )
     return manifests.of_yunikorn(tree, node_fit=has_nodes), [*warnings, left_out]
+
+
+def _read(path: Path) -> bytes:
+    with as_user_error(path):
+        return files.read(path, MOST_TRACE_BYTES)
+
+
+def _decode(path: Path, content: bytes, errors: str = "strict") -> str:
+    """Decodes a file that has a job or a node on each line. `errors` is as for `bytes.decode`."""
+    if max(content.count(b"\n"), content.count(b"\r")) > MOST_TRACE_LINES:
+        raise UserError(f"{path}: has more than {MOST_TRACE_LINES:,} lines, which is the limit")
+    try:
+        return content.decode("utf-8-sig", errors)
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise UserError(f"{path}: line {line} is not UTF-8 text: save the file as UTF-8") from None
 
 
 def _holds_objects(path: Path, content: bytes) -> bool:

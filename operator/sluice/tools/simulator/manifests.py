@@ -1,4 +1,4 @@
-"""Kubernetes objects from files, checked as the API server and the webhook would check them."""
+"""Reads Kubernetes objects from files, and checks them as the API server and the webhook would."""
 
 import codecs
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from sluice.api.limits import MOST_MANIFEST_BYTES, MOST_TRACE_BYTES
 from sluice.api.quantity import quantity_problems
 from sluice.api.resources import KUEUE_GROUP
 from sluice.api.validation import problems
-from sluice.errors import UserError
+from sluice.errors import UserError, as_user_error
 from sluice.tools.cluster_copy import FILE_KINDS
 from sluice.translate.yunikorn import quotas
 from sluice.translate.yunikorn.tree import QueueTree
@@ -24,19 +24,17 @@ SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def documents(path: Path) -> list[Any]:
-    """Of a file, or of the manifests in a directory. Lists are unpacked."""
+    """Returns the documents of a file, or of the manifests in a directory, with Lists unpacked."""
     if path.is_dir():
         paths = sorted(file for file in path.iterdir() if file.suffix.lower() in SUFFIXES)
         return [document for file in paths for document in documents(file)]
-    try:
+    with as_user_error(path):
         return list(_unpacked(_parsed(path)))
-    except ValueError as error:
-        raise UserError(f"{path}: {error}") from None
 
 
 def _parsed(path: Path) -> list[Any]:
     try:
-        # A snapshot is large, and YAML is slow to read.
+        # JSON is tried first, since a snapshot is large and the YAML parser is slow.
         return [orjson.loads(files.read(path, MOST_TRACE_BYTES).removeprefix(codecs.BOM_UTF8))]
     except orjson.JSONDecodeError:
         return yaml_file.parse(yaml_file.text(path, MOST_MANIFEST_BYTES))
@@ -51,7 +49,7 @@ def _unpacked(found: list[Any]) -> Iterator[Any]:
 
 
 def objects(path: Path, found: list[Any]) -> list[Obj]:
-    """Those of the kinds that bear on admission, in their stored version."""
+    """Returns the objects of the kinds that bear on admission, checked and in their storage version."""
     checked = []
     for number, obj in enumerate(found, 1):
         if not (isinstance(obj, dict) and isinstance(obj.get("kind"), str)):
@@ -69,7 +67,7 @@ def objects(path: Path, found: list[Any]) -> list[Obj]:
 
 
 def title(obj: Obj) -> str:
-    """Tells a checked object from any other."""
+    """Returns a name that tells a checked object from any other."""
     metadata = obj["metadata"]
     namespace = f"{metadata['namespace']}/" if FILE_KINDS[obj["kind"]].namespaced else ""
     return f"{obj['kind']} {namespace}{metadata['name']}"

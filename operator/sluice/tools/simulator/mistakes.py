@@ -1,4 +1,4 @@
-"""Slips in the manifests of --queues, which would make a change seem to have no effect."""
+"""Finds mistakes in the manifests of --queues, which would make a change seem to have no effect."""
 
 import functools
 from collections import Counter
@@ -13,6 +13,7 @@ from sluice.api.openapi import kind_schema
 from sluice.api.parse_errors import closest, field_path, suggestion
 from sluice.api.resources import KUEUE_GROUP
 from sluice.errors import UserError
+from sluice.text import abbreviated
 from sluice.tools.cluster_copy import FILE_KINDS
 from sluice.tools.simulator.manifests import title
 
@@ -32,7 +33,7 @@ _MOST_NAMED = 10
 
 
 def refuse_misspelt(path: Path, documents: Sequence[Obj]) -> None:
-    """Refuses the kinds and fields that `kubectl apply` would. `manifests.objects` has passed the documents."""
+    """Refuses the kinds and fields that `kubectl apply` would. The documents have passed `manifests.objects`."""
     for number, obj in enumerate(documents, 1):
         kind, version = obj["kind"], str(obj.get("apiVersion", KUEUE_GROUP))
         if kind in _KINDS:
@@ -64,7 +65,7 @@ def _unknown_fields(value: Any, schema: Obj, steps: tuple[str | int, ...]) -> It
 
 
 def without_effect(objects: Sequence[Obj]) -> list[str]:
-    """Notes on what a cluster would accept, though its author hardly meant it."""
+    """Returns notes on what a cluster would accept, though its author is unlikely to have meant it."""
     queues = [obj for obj in objects if obj["kind"] in _KINDS]
     counts = Counter(map(title, queues))
     notes = [
@@ -81,12 +82,10 @@ def without_effect(objects: Sequence[Obj]) -> list[str]:
 
 
 def unmatched(changed: Sequence[Obj], recorded: Sequence[Obj]) -> list[str]:
-    """A note on the objects that replace nothing in a snapshot, so that its work may never meet them."""
+    """Returns a note on the objects that replace nothing in a snapshot, since its work may never use them."""
     if not changed:
         return ["It holds no queue, flavor or node, so the snapshot is played unchanged"]
     known = set(map(title, recorded))
     added = [title(obj) for obj in changed if obj["kind"] in _KINDS and title(obj) not in known]
-    named = ", ".join(added[:_MOST_NAMED]) + f" and {len(added) - _MOST_NAMED} more" * (
-        len(added) > _MOST_NAMED
-    )
+    named = abbreviated(added, _MOST_NAMED)
     return [f"Added, since the snapshot has nothing of that name to replace: {named}"] if added else []

@@ -1,4 +1,4 @@
-"""A report as one HTML page, which loads nothing and runs no script."""
+"""Renders a report as one HTML page, which loads nothing and runs no script."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -54,11 +54,8 @@ def _table(report: SimulationReport, keys: list[str]) -> str:
     for title, rows in sections(report):
         html.append(f'<tbody><tr><th scope="rowgroup" colspan="{len(keys) + 1}">{escape(title)}</th></tr>')
         for label, *cells in rows:
-            html += [
-                f'<tr><th scope="row">{escape(label)}</th>',
-                *(f"<td>{escape(c)}</td>" for c in cells),
-                "</tr>",
-            ]
+            data = "".join(f"<td>{escape(cell)}</td>" for cell in cells)
+            html.append(f'<tr><th scope="row">{escape(label)}</th>{data}</tr>')
         html.append("</tbody>")
     return "".join([*html, "</table>"])
 
@@ -75,10 +72,7 @@ def _plots(report: SimulationReport, curves: Sequence[Curves]) -> Iterator[tuple
     shares = [_distribution(each.waits) for each in curves]
     yield "Jobs that waited no longer than", plots.lines(shares, waits, plots.amounts(100, "%"), "wait")
     groups = [
-        (
-            _short(size),
-            [w.mean if (w := result.wait_by_size.get(size)) else None for result in report.results],
-        )
+        (_short(size), [w.mean if (w := each.wait_by_size.get(size)) else None for each in report.results])
         for size in report.size_classes
     ]
     top = max((mean or 0 for _, means in groups for mean in means), default=0)

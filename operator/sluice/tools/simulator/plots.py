@@ -15,7 +15,7 @@ _SPANS = (1, 10, 60, 600, 3600, 21600, 86400, 864000, 8640000)
 
 class Axis(NamedTuple):
     ticks: list[tuple[float, str]]
-    share: Callable[[float], float]  # of its length, at which a value lies
+    share: Callable[[float], float]  # maps a value to its position along the axis, from 0 to 1
 
 
 def amounts(top: float, suffix: str = "") -> Axis:
@@ -31,7 +31,7 @@ def times(top: float) -> Axis:
 
 
 def log_times(top: float) -> Axis:
-    """Linear up to a second, so that no wait at all has a place."""
+    """The axis is linear up to a second, so that a wait of zero has a place on it."""
     last = next((span for span in _SPANS[1:] if span >= top), top)
     ticks = [(float(span), format_span(span)) for span in (0, *_SPANS[1:]) if span <= last]
     return Axis(ticks, lambda value: math.log1p(value) / math.log1p(last))

@@ -29,13 +29,13 @@ class NeverStarted(Model):
 
 class ScenarioResult(Model):
     name: str
-    jobs: int  # that ran to their end or their limit
+    jobs: int  # those that ran to their end or their limit
     skipped: dict[str, int]
     never_started: list[NeverStarted]
     stopped_at_limit: int
     makespan: float
     utilization: dict[str, float]
-    wait: WaitStats | None = None  # if no job ran
+    wait: WaitStats | None = None  # None if no job ran
     wait_by_queue: dict[str, WaitStats]
     wait_by_size: dict[str, WaitStats]
     preemptions: int
@@ -53,15 +53,15 @@ class SimulationReport(Model):
 
 
 class Curves(NamedTuple):
-    """For plots. Times count from the first submission."""
+    """The series that the page plots. Times count from the first submission."""
 
-    in_use: list[tuple[float, float]]  # of the resource that sizes go by
+    in_use: list[tuple[float, float]]  # of the resource that defines the size classes
     waiting: list[tuple[float, float]]
     waits: list[float]  # sorted
 
 
 class SizeClasses:
-    """Classes of jobs by how much they ask of one resource: a device if any asks for one, else cpu."""
+    """Classes jobs by how much they request of one resource: a device if any job requests one, or else cpu."""
 
     def __init__(self, jobs: Sequence[TraceJob], capacity: Mapping[str, int], edges: Sequence[float]) -> None:
         asked = Counter(r for job in jobs for pod_set in job.pod_sets for r in pod_set.requests)
@@ -73,17 +73,21 @@ class SizeClasses:
         ]
         self._edges = sorted(set(edges or [*usual, *[half] * (0 < half < largest)]))
         bounds = [f"{edge:.12g}" for edge in self._edges]
-        self.labels = [
-            "all" if not bounds else f"over {low}" if not high else "none" if high == "0"
-            else f"up to {high}" if low in ("", "0") else f"over {low}, up to {high}"
-            for low, high in zip(["", *bounds], [*bounds, ""], strict=True)
-        ]  # fmt: skip
+        self.labels = list(map(_size_label, ["", *bounds], [*bounds, ""]))
 
     def label(self, job: TraceJob) -> str:
         return self.labels[bisect_left(self._edges, self._size(job))]
 
     def _size(self, job: TraceJob) -> float:
         return in_units(self.resource, sum(s.requests.get(self.resource, 0) * s.count for s in job.pod_sets))
+
+
+def _size_label(low: str, high: str) -> str:
+    if not high:
+        return f"over {low}" if low else "all"
+    if high == "0":
+        return "none"
+    return f"up to {high}" if low in ("", "0") else f"over {low}, up to {high}"
 
 
 def in_units(resource: str, amount: float) -> float:
@@ -144,7 +148,7 @@ def _never_started(outcomes: Sequence[JobOutcome]) -> list[NeverStarted]:
 
 
 def _waits(waits: list[float]) -> WaitStats:
-    """The percentile is by nearest rank."""
+    """The percentile uses the nearest-rank method."""
     waits = sorted(waits)
     p95 = waits[math.ceil(len(waits) * 95 / 100) - 1]
     return WaitStats(jobs=len(waits), mean=sum(waits) / len(waits), p95=p95, longest=waits[-1])
@@ -173,7 +177,7 @@ def curves(outcomes: Sequence[JobOutcome], resource: str) -> Curves:
 
 
 def _means(spans: list[tuple[float, float, float]], began: float, ended: float) -> list[tuple[float, float]]:
-    """Of the sum of the spans' weights, in each slice of time."""
+    """Returns for each slice of time the mean of the summed weights of the spans (start, end, weight)."""
     width = (ended - began) / _SLICES
     steps = [0.0] * (_SLICES + 2)
     for start, end, weight in spans:

@@ -1,4 +1,4 @@
-"""Plays a scenario, and keeps what became of each job."""
+"""Plays a scenario, and records what became of each job."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -28,18 +28,18 @@ class JobOutcome:
 
     @property
     def wait(self) -> float:
-        """All its time in the queue, that after preemptions too."""
+        """The job's whole time in the queue, including after preemptions."""
         return sum(attempt.start - attempt.queued for attempt in self.attempts)
 
     @property
     def duration(self) -> float:
-        """Of an attempt that nobody preempts. Each starts from the beginning."""
+        """How long an attempt runs if it is not preempted. Each attempt starts from the beginning."""
         assert self.job.run_time is not None
         return min(self.job.run_time, self.workload.run_limit or self.job.run_time)
 
 
 def play(scenario: Scenario, progress: Callable[[int, int], None]) -> list[JobOutcome]:
-    """`progress` is told how many jobs of how many have ended."""
+    """`progress` is called with the number of jobs that have ended, and the total."""
     outcomes = {workload.key: JobOutcome(job, workload) for workload, job in scenario.workloads()}
     arrivals = sorted(
         (outcome.workload for outcome in outcomes.values()), key=lambda workload: workload.queued_at
@@ -67,7 +67,7 @@ def play(scenario: Scenario, progress: Callable[[int, int], None]) -> list[JobOu
 
 
 def _usage(workload: WorkloadInfo, admission: AdmissionInfo) -> Counter[str]:
-    """With what it takes on nodes and is charged no quota for."""
+    """Returns what the workload uses, including what it takes on nodes without being charged quota."""
     usage = Counter[str]()
     for pod_set, assignment in zip(workload.pod_sets, admission.assignments, strict=True):
         on_nodes = {resource: amount * assignment.count for resource, amount in pod_set.shape.requests}

@@ -1,8 +1,7 @@
-"""What sets the output of Slurm's `sacct -P` apart from other tables of jobs."""
+"""Handles what sets the output of Slurm's `sacct -P` apart from other tables of jobs."""
 
 import re
 
-from sluice.errors import UserError
 from sluice.tools.simulator import cells
 from sluice.tools.simulator.tables import CsvTable
 
@@ -12,7 +11,7 @@ _MEMORY = re.compile(r"([0-9.]+)([KMGT]?)([cn?]?)")
 
 
 class Sacct:
-    """Looks at the row that the table is on. It goes by sacct's headers, so other tables are read as they are."""
+    """Reads the table's current row. It acts only on sacct's headers, so other tables are read unchanged."""
 
     def __init__(self, table: CsvTable) -> None:
         self._table = table
@@ -24,13 +23,13 @@ class Sacct:
         self.steps = 0
 
     def is_step(self) -> bool:
-        """A step runs inside its job's allocation, which has a row of its own."""
+        """Returns whether the row is a job step. A step runs inside its job's allocation, which has its own row."""
         table = self._table
         if self._id is None:
             # A step has neither a partition nor a limit. One that srun began can have any name.
             if table.cell(self._name) in _NAMED_STEPS and not (table.text("queue") or table.text("limit")):
-                raise UserError(
-                    f"{table.path}: line {table.line}: {table.cell(self._name)!r} may be a step of a job, "
+                raise table.error(
+                    f"{table.cell(self._name)!r} may be a step of a job, "
                     "and only a JobID column can tell: add it to sacct's --format"
                 )
             return False
@@ -43,17 +42,14 @@ class Sacct:
         return found
 
     def amount(self, resource: str, text: str, unit: str) -> int | None:
-        """As `cells.amount`, but ReqMem is read as Slurm means it, and for the whole job."""
+        """Like `cells.amount`, but reads ReqMem as Slurm means it, and returns it for the whole job."""
         if not (resource == "memory" and self._has_reqmem and (parts := _MEMORY.fullmatch(text))):
             return cells.amount(resource, text, unit)
         each = cells.amount(resource, parts[1], f"{parts[2]}i" if parts[2] else unit)
         if not each or parts[3] not in ("c", "n"):
             return each
-        cell, column = (
-            (self._table.text("cpu"), "NCPUS")
-            if parts[3] == "c"
-            else (self._table.cell(self._nodes), "NNodes")
-        )
+        column = "NCPUS" if parts[3] == "c" else "NNodes"
+        cell = self._table.text("cpu") if parts[3] == "c" else self._table.cell(self._nodes)
         if (count := cells.integer(cell)) is None or count < 0:
             raise ValueError(
                 f"must be multiplied by a whole number in {column}: add that to sacct's --format"

@@ -1,4 +1,4 @@
-"""One configuration to try: its queues and nodes in a scheduler, and the trace's jobs as its workloads."""
+"""One configuration to try: a scheduler that holds its queues and nodes, and the trace's jobs as workloads."""
 
 import math
 from collections import Counter
@@ -12,7 +12,7 @@ from sluice.errors import UserError
 from sluice.scheduler.types import UNQUEUED, Key, LocalQueueInfo, PodSetInfo, WorkloadInfo
 from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.simulator.trace import Trace, TraceJob
-from sluice.translate import queues as facts
+from sluice.translate import queues
 from sluice.translate.requests import charge
 from sluice.translate.yunikorn.quotas import OWN_NAME
 
@@ -40,12 +40,12 @@ class Scenario:
         for state in self.scheduler.nodes.states():
             self._on_nodes.update(state.allocatable)
         self._check()
-        self._covered = {key.resource for queue in self._queues.values() for key in facts.quotas(queue)}
+        self._covered = {key.resource for queue in self._queues.values() for key in queues.quotas(queue)}
         # YuniKorn's queues do not limit what their file does not name, where a ClusterQueue refuses it.
         self._yunikorn_limits = {
             name: limited
             for name, queue in self._queues.items()
-            if (limited := {key.resource for key in facts.quotas(queue) if key.flavor == OWN_NAME})
+            if (limited := {key.resource for key in queues.quotas(queue) if key.flavor == OWN_NAME})
         }
         self._resolved: dict[tuple[str, str], tuple[Key, str] | None] = {}
         self._ignored: set[str] = set()
@@ -53,14 +53,16 @@ class Scenario:
 
     def _adapted(self, obj: Obj) -> Obj:
         if obj["kind"] == "LocalQueue":
-            return obj | {"status": {}}  # its history of usage comes from the jobs that are played
+            # Its usage history comes from the jobs that are played.
+            return obj | {"status": {}}
         if obj["kind"] != "ClusterQueue":
             return obj
         spec = dict(obj.get("spec") or {})
         if spec.pop("admissionChecksStrategy", None):
             self.notes.append(f"The admission checks of {obj['metadata']['name']} are taken to pass at once")
         if not self._trace.recorded:
-            spec["namespaceSelector"] = {}  # a trace knows nothing of namespaces' labels
+            # A trace knows nothing of namespaces' labels.
+            spec["namespaceSelector"] = {}
         return obj | {"spec": spec}
 
     def _check(self) -> None:
@@ -70,7 +72,7 @@ class Scenario:
             if not self._trace.recorded and inactive.reason != "Stopped":
                 raise UserError(f"{self.name}: ClusterQueue {name} admits nothing: {inactive.message}")
             self.notes.append(f"ClusterQueue {name} admits nothing: {inactive.message}")
-        fitted = [name for name, entry in self._queue_sync.flavors.items() if facts.node_fit(entry.wire)]
+        fitted = [name for name, entry in self._queue_sync.flavors.items() if queues.node_fit(entry.wire)]
         self._fits_nodes = bool(fitted)
         if fitted and not self._on_nodes:
             raise UserError(f"{self.name}: {FLAVORS.kind} {fitted[0]} needs nodes to fit on: give --nodes")
@@ -85,16 +87,15 @@ class Scenario:
                 )
 
     def capacity(self) -> dict[str, int]:
-        """By resource, the most that work can hold at once, where anything limits that."""
+        """Returns the most of each resource that work can hold at once, for the resources that have a limit."""
         nominal, ceiling = Counter[str](), Counter[str]()
         for queue in self._queues.values():
-            for (_, resource), quota in facts.quotas(queue).items():
+            for (_, resource), quota in queues.quotas(queue).items():
                 nominal[resource] += quota.nominal
-                ceiling[resource] += quota.nominal + (
-                    _UNLIMITED if quota.borrowing_limit is None else quota.borrowing_limit
-                )
+                borrowable = _UNLIMITED if quota.borrowing_limit is None else quota.borrowing_limit
+                ceiling[resource] += quota.nominal + borrowable
         for entry in self._queue_sync.cohorts.values():
-            for group in facts.cohort(entry.wire).groups:
+            for group in queues.cohort(entry.wire).groups:
                 for quotas in group.flavors.values():
                     nominal.update({resource: quota.nominal for resource, quota in quotas.items()})
         most = {resource: min(nominal[resource], amount) for resource, amount in ceiling.items()}
@@ -141,7 +142,7 @@ class Scenario:
         )
 
     def _charged(self, pod_set: PodSetInfo, queue: str) -> PodSetInfo:
-        """A trace may record more resources than the queues and nodes that it is tried on."""
+        """Drops the resources that a trace records but that the queues and nodes do not have."""
         if self._trace.recorded:
             if (limited := self._yunikorn_limits.get(queue)) is None:
                 return pod_set
@@ -163,14 +164,13 @@ class Scenario:
         return self._find(self._routes.get("*", only), job.namespace)
 
     def _find(self, name: str, namespace: str) -> tuple[Key, str] | None:
-        """A LocalQueue by its name or by NAMESPACE/NAME, else a ClusterQueue."""
+        """Returns the LocalQueue and ClusterQueue for a LocalQueue's NAME or NAMESPACE/NAME, or a ClusterQueue's."""
+        name = name.lower()
         for key, entry in self._queue_sync.local_queues.items():
-            named = str(key) == name.lower() or (
-                key.name == name.lower() and namespace in ("", key.namespace)
-            )
+            named = str(key) == name or (key.name == name and namespace in ("", key.namespace))
             if named and entry.wire.spec.cluster_queue in self._queues:
                 return key, entry.wire.spec.cluster_queue
-        queue = next((each for each in (name.lower(), f"root.{name.lower()}") if each in self._queues), None)
+        queue = next((each for each in (name, f"root.{name}") if each in self._queues), None)
         if queue is None:
             return None
         key = Key(namespace or "default", queue)

@@ -1,4 +1,4 @@
-"""A report as rows of text, with a column for each configuration. The terminal and the page both show these."""
+"""Lays a report out as rows of text, with a column for each configuration, for the terminal and the page."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple

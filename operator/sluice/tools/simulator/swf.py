@@ -1,4 +1,4 @@
-"""The Standard Workload Format: a job a line, 18 numbers each, and -1 for what is unknown."""
+"""Reads the Standard Workload Format: one job a line, 18 numbers each, and -1 for what is unknown."""
 
 import math
 from collections.abc import Mapping
@@ -14,14 +14,13 @@ _COMMENTS = (";", "#")
 
 
 def looks_like_swf(text: str) -> bool:
-    first = next(
-        (line for line in text.splitlines() if line.strip() and line.lstrip()[0] not in _COMMENTS), ""
-    )
-    return len(first.split()) == _FIELDS and all(math.isfinite(_number(word)) for word in first.split())
+    rows = (words for words in map(str.split, text.splitlines()) if words and words[0][0] not in _COMMENTS)
+    first = next(rows, [])
+    return len(first) == _FIELDS and all(math.isfinite(_number(word)) for word in first)
 
 
 def read_swf(path: Path, text: str, columns: Mapping[str, str]) -> Trace:
-    """A job has a pod for each processor."""
+    """Each job gets one pod for each of its processors."""
     grouping = _GROUPINGS.get(columns.get("queue", "queue").lower())
     if grouping is None or columns.keys() - {"queue"}:
         raise UserError(f"{path}: SWF has fixed columns; only queue= may be set, to {', '.join(_GROUPINGS)}")
@@ -37,10 +36,7 @@ def read_swf(path: Path, text: str, columns: Mapping[str, str]) -> Trace:
             raise UserError(f"{path}: line {number}: {bad[0][:40]!r} is not a number (comments start with ;)")
         if len(values) != _FIELDS:
             raise UserError(f"{path}: line {number}: has {len(values)} fields, but SWF has {_FIELDS}")
-        if isinstance(job := _job(values, grouping), str):
-            trace.skipped[job] += 1
-        else:
-            trace.jobs.append(job)
+        trace.add(_job(values, grouping))
     return trace
 
 

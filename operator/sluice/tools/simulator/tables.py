@@ -1,4 +1,4 @@
-"""Delimited text as spreadsheets save it: finds the delimiter, the header row and what each column holds."""
+"""Reads delimited text as spreadsheets save it, finding the delimiter, the header row and each column's field."""
 
 import csv
 import io
@@ -11,21 +11,13 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from sluice.errors import UserError
-from sluice.tools.simulator.cells import (
-    AMOUNT_UNITS,
-    TIME_UNITS,
-    amount,
-    amount_suffix,
-    is_short_clock,
-    is_too_few_bytes,
-    number,
-    other_reading,
-)
+from sluice.tools.simulator import cells
 from sluice.tools.simulator.trace import GPU
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50  # rows
-_TIMES = ("submit", "start", "end", "runtime", "limit")
+_TIMESTAMPS = ("submit", "start", "end")
+_TIMES = (*_TIMESTAMPS, "runtime", "limit")
 RESOURCE_NAMES = {
     "cpu": "cpu cpus cores ncpus num_cpu num_cpus vcpu vcpus procs processors alloccpus reqcpus",
     "memory": "memory mem ram reqmem req_mem",
@@ -44,7 +36,7 @@ class Column(NamedTuple):
 
 
 class CsvTable:
-    """`names` has the usual headers of each field. `chosen` has HEADER or HEADER:UNIT by field, and outranks them."""
+    """`names` has each field's usual headers. `chosen` has the user's HEADER or HEADER:UNIT, which overrides them."""
 
     def __init__(self, path: Path, text: str, names: Mapping[str, str], chosen: Mapping[str, str]) -> None:
         self.path, self._names = path, {field: aliases.split() for field, aliases in names.items()}
@@ -68,21 +60,21 @@ class CsvTable:
         reader = csv.reader(io.StringIO(self._text, newline=""), delimiter=delimiter, skipinitialspace=True)
         try:
             for row in reader:
-                if any(cells := [cell.strip() for cell in row]):
-                    yield reader.line_num, cells
+                if any(stripped := [cell.strip() for cell in row]):
+                    yield reader.line_num, stripped
         except csv.Error as error:
             raise UserError(f"{self.path}: line {reader.line_num}: {error}") from None
 
     def _find_header(self) -> tuple[int, list[str]]:
         candidates = [
-            (len(self._match(cells)), -line, len(cells), delimiter, cells)
+            (len(self._match(row)), -line, len(row), delimiter, row)
             for delimiter in _DELIMITERS
-            for line, cells in islice(self._rows(delimiter), _HEADER_WITHIN)
+            for line, row in islice(self._rows(delimiter), _HEADER_WITHIN)
         ]
         if not candidates:
             raise UserError(f"{self.path}: is empty")
-        _, line, _, self._delimiter, cells = max(candidates)
-        return -line, cells
+        _, line, _, self._delimiter, row = max(candidates)
+        return -line, row
 
     def _match(self, headers: Sequence[str]) -> dict[str, Column]:
         plain = [_plain(header) for header in headers]
@@ -115,9 +107,9 @@ class CsvTable:
             if [*map(_plain, self.headers)].count(_plain(column.header)) > 1:
                 raise UserError(f"{self.path}: line {self._header_line}: two columns are {column.header!r}")
             if is_resource(field):
-                known = amount_suffix(column.unit) is not None
+                known = cells.amount_suffix(column.unit) is not None
             else:
-                known = column.unit in _units(field) or ("%" in column.unit and field in _TIMES[:3])
+                known = column.unit in _units(field) or ("%" in column.unit and field in _TIMESTAMPS)
             if not known:
                 units = "m, k, M, G, Ki, Mi or Gi" if is_resource(field) else "ms, s, min, h or d for times"
                 raise UserError(f"{column.unit!r} is no unit for {field}: use {units}")
@@ -126,8 +118,11 @@ class CsvTable:
         found = ", ".join(repr(header[:40]) for header in self.headers[:20])
         return UserError(f"{self.path}: cannot find {what}. Line {self._header_line} has: {found}")
 
+    def error(self, problem: str) -> UserError:
+        return UserError(f"{self.path}: line {self.line}: {problem}")
+
     def __iter__(self) -> Iterator[None]:
-        """Steps through the rows, for `read`. Totals and repeated headers are left out."""
+        """Makes each row the current one in turn. Totals and repeated headers are left out."""
         width = max((column.at for column in self.columns.values()), default=0) + 1
         for line, row in self._rows(self._delimiter):
             self.line, self._row = line, row
@@ -136,23 +131,18 @@ class CsvTable:
             if self._row[0].lower().rstrip(":") in _TOTALS:
                 continue
             if any("\n" in cell and self._holds_a_row(cell) for cell in self._row):
-                raise UserError(
-                    f"{self.path}: line {self.line}: ends a quote that takes in the rows above it"
-                )
+                raise self.error("ends a quote that takes in the rows above it")
             if len(self._row) < width and sum(map(bool, self._row)) == 1:
-                raise UserError(
-                    f"{self.path}: line {self.line}: {self._row[0][:40]!r} is not a row of the table"
-                )
+                raise self.error(f"{self._row[0][:40]!r} is not a row of the table")
             if any(self._row[len(self.headers) :]):
-                counts = f"{len(self._row)} cells, but the header has {len(self.headers)}"
-                raise UserError(f"{self.path}: line {self.line}: has {counts}")
+                raise self.error(f"has {len(self._row)} cells, but the header has {len(self.headers)}")
             yield
 
     def _holds_a_row(self, cell: str) -> bool:
         return cell.splitlines()[1].count(self._delimiter) == len(self.headers) - 1
 
     def find(self, *headers: str) -> int | None:
-        """Where the first of these columns is that the table has, whether or not it is a field."""
+        """Returns the index of the first of these headers that the table has, whether or not it is a field."""
         plain = [*map(_plain, self.headers)]
         return next((plain.index(header) for header in headers if header in plain), None)
 
@@ -164,55 +154,58 @@ class CsvTable:
         return self.cell(column.at) if column else ""
 
     def read(self, field: str, parse: Callable[[str, str], T | None]) -> T | None:
-        """`parse` takes the cell and the column's unit."""
+        """Parses a field of the current row. `parse` takes the cell and the column's unit."""
         if (column := self.columns.get(field)) is None:
             return None
+        text = self.cell(column.at)
         try:
-            if self._points_in_doubt and _GROUPED.fullmatch(self.text(field)):
+            if self._points_in_doubt and _GROUPED.fullmatch(text):
                 raise ValueError("has a point that may mark decimals or thousands: write it without one")
-            value = parse(self.text(field), column.unit)
+            value = parse(text, column.unit)
         except ValueError as error:
-            cell = f"{column.header} {self.text(field)[:40]!r}"
-            raise UserError(f"{self.path}: line {self.line}: {cell} {error}") from None
+            raise self.error(f"{column.header} {text[:40]!r} {error}") from None
         if value is None and (is_resource(field) or field in ("pods", "count")):
             self._blanks[column.header] += 1
         elif isinstance(value, int | float) and not column.unit:
-            if number(self.text(field)):
+            if cells.number(text):
                 self._bare[field].append(value)
-            elif is_short_clock(self.text(field)):
+            elif cells.is_short_clock(text):
                 self._short_clocks[column.header] = None
         return value
 
     def check_timestamps(self) -> None:
-        """Once all rows are read: one number cannot tell that it is not seconds, but a whole column can."""
-        doubts = {f: doubt for f in _TIMES[:3] if self._bare[f] and (doubt := other_reading(self._bare[f]))}
+        """Call this after the last row: only a whole column can show that its numbers are not seconds."""
+        doubts, flags = [], []
+        for field in _TIMESTAMPS:
+            if self._bare[field] and (doubt := cells.other_reading(self._bare[field])):
+                header, (meaning, unit) = self.columns[field].header, doubt
+                doubts.append(f"{header} may hold {meaning}")
+                flags.append(f"--column '{field}={header}:{unit}'")
         if doubts:
-            what = " and ".join(
-                f"{self.columns[f].header} may hold {name}" for f, (name, _) in doubts.items()
-            )
-            flags = (f"--column '{f}={self.columns[f].header}:{unit}'" for f, (_, unit) in doubts.items())
-            raise UserError(f"{self.path}: {what}: give {' '.join(flags)}, or :s for seconds")
+            raise UserError(f"{self.path}: {' and '.join(doubts)}: give {' '.join(flags)}, or :s for seconds")
 
-    def amounts(self, parse: Callable[[str, str, str], int | None] = amount) -> dict[str, int]:
-        """`parse` takes the resource, the cell and the column's unit."""
+    def amounts(self, parse: Callable[[str, str, str], int | None] = cells.amount) -> dict[str, int]:
+        """Returns the current row's resources. `parse` takes the resource, the cell and the column's unit."""
         found = {
             field: self.read(field, partial(parse, field)) for field in self.columns if is_resource(field)
         }
         return {resource: value for resource, value in found.items() if value}
 
     def others(self) -> dict[str, str]:
-        """The row's cells in columns that are no field, by header."""
+        """Returns, by header, the current row's cells in columns that are not a field."""
         return {
-            self.headers[at]: self._row[at] for at in self._spare() if at < len(self._row) and self._row[at]
+            self.headers[at]: self._row[at]
+            for at in self._other_columns()
+            if at < len(self._row) and self._row[at]
         }
 
     def summary(self, others_label: str) -> str:
         used = ", ".join(
             f"{field}={c.header}{f':{c.unit}' * bool(c.unit)}" for field, c in self.columns.items()
         )
-        spare = ", ".join(self.headers[at] for at in self._spare())
+        spare = ", ".join(self.headers[at] for at in self._other_columns())
         blanks = ", ".join(f"{header} in {count:,}" for header, count in self._blanks.items())
-        tiny = (f for f, values in self._bare.items() if values and is_too_few_bytes(f, max(values)))
+        tiny = (f for f, values in self._bare.items() if values and cells.is_too_few_bytes(f, max(values)))
         parts = {
             "read": used,
             f"{others_label}:": spare,
@@ -222,7 +215,7 @@ class CsvTable:
         }
         return f"{self.path.name}: " + "; ".join(f"{label} {part}" for label, part in parts.items() if part)
 
-    def _spare(self) -> list[int]:
+    def _other_columns(self) -> list[int]:
         taken = {column.at for column in self.columns.values()}
         return [at for at, header in enumerate(self.headers) if header and at not in taken]
 
@@ -234,7 +227,7 @@ def is_resource(field: str) -> bool:
 
 
 def _units(field: str) -> Mapping[str, object]:
-    return AMOUNT_UNITS if is_resource(field) else TIME_UNITS if field in _TIMES else {"": None}
+    return cells.AMOUNT_UNITS if is_resource(field) else cells.TIME_UNITS if field in _TIMES else {"": None}
 
 
 def _plain(header: str) -> str:

@@ -33,15 +33,15 @@ def _many(metavar: str, summary: str) -> Any:
     return typer.Option(metavar=metavar, help=f"{summary} Repeat it, or separate with commas.")
 
 
-def _one_of(choices: str, summary: str, *flags: str) -> Any:
-    return typer.Option(*flags, metavar=f"[{choices}]", help=summary)
+def _one_of(choices: str, summary: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=f"[{choices}]", help=summary)
 
 
 @app.command()
 @on_cluster
 async def clusterqueue(
     session: Session,
-    change: WriteFlags,
+    flags: WriteFlags,
     name: _Name,
     cohort: Annotated[str, typer.Option(help="The cohort in which it borrows and lends.")] = "",
     strategy: Annotated[
@@ -73,40 +73,32 @@ async def clusterqueue(
     spec = manifests.without_empty(spec) | {
         "namespaceSelector": manifests.without_empty({"matchLabels": labels})
     }
-    await _create(session, kinds.CLUSTER_QUEUES, name, spec, change)
+    await _create(session, kinds.CLUSTER_QUEUES, name, spec, flags)
 
 
 @app.command()
 @on_cluster
 async def localqueue(
     session: Session,
-    change: WriteFlags,
+    flags: WriteFlags,
     name: _Name,
-    clusterqueue: Annotated[
-        str,
-        typer.Option(
-            "--clusterqueue",
-            "-c",
-            help="Whose quota it uses.",
-            autocompletion=nouns.completer(kinds.CLUSTER_QUEUES),
-        ),
-    ],
+    clusterqueue: Annotated[str, nouns.queue_option(kinds.CLUSTER_QUEUES, "-c", "Whose quota it uses.")],
     ignore_unknown_cq: Annotated[
         bool, typer.Option("--ignore-unknown-cq", "-i", help="Do not check that the ClusterQueue exists.")
     ] = False,
 ) -> None:
     """Create a LocalQueue."""
-    checked = clusterqueue and not ignore_unknown_cq and change.dry_run is not DryRun.CLIENT
+    checked = clusterqueue and not ignore_unknown_cq and flags.dry_run is not DryRun.CLIENT
     if checked and await session.client.get(kinds.CLUSTER_QUEUES, "", clusterqueue) is None:
         raise UserError(f"ClusterQueue {clusterqueue} does not exist: create it, or add --ignore-unknown-cq")
-    await _create(session, kinds.LOCAL_QUEUES, name, {"clusterQueue": clusterqueue}, change)
+    await _create(session, kinds.LOCAL_QUEUES, name, {"clusterQueue": clusterqueue}, flags)
 
 
 @app.command()
 @on_cluster
 async def resourceflavor(
     session: Session,
-    change: WriteFlags,
+    flags: WriteFlags,
     name: _Name,
     node_labels: Annotated[_Many, _many("KEY=VALUE", "The labels of its nodes.")] = None,
     node_taints: Annotated[_Many, _many("KEY[=VALUE]:EFFECT", "What work must tolerate.")] = None,
@@ -120,17 +112,17 @@ async def resourceflavor(
         "nodeTaints": manifests.taints(node_taints),
         "tolerations": manifests.tolerations(tolerations),
     }
-    await _create(session, kinds.FLAVORS, name, manifests.without_empty(spec), change)
+    await _create(session, kinds.FLAVORS, name, manifests.without_empty(spec), flags)
 
 
-async def _create(session: Session, resource: Resource, name: str, spec: "Obj", change: WriteFlags) -> None:
+async def _create(session: Session, resource: Resource, name: str, spec: "Obj", flags: WriteFlags) -> None:
     from sluice.tools.objects import manifests
 
     obj = manifests.manifest(resource, name, spec, session.namespace)
-    if change.dry_run is not DryRun.CLIENT:
+    if flags.dry_run is not DryRun.CLIENT:
         await session.client.require(resource)
-        obj = await session.client.create(resource, obj, dry_run=change.dry_run is DryRun.SERVER)
-    print_written(obj, "created", change)
+        obj = await session.client.create(resource, obj, dry_run=flags.dry_run is DryRun.SERVER)
+    print_written(obj, "created", flags)
 
 
 @on_cluster
@@ -143,17 +135,10 @@ async def init(
     """Print first flavors and queues that suit the nodes. Pipe it to `kubectl apply -f -`."""
     import yaml
 
-    from sluice.kube.reading import everything, if_allowed
     from sluice.tools.objects import starter_queues
 
-    async def find_daemons() -> list["Obj"]:
-        return [pod async for pod in session.client.list(kinds.PODS) if starter_queues.is_daemon(pod)]
-
-    nodes = await everything(session.client, kinds.NODES, labelSelector=selector)
-    daemons = await if_allowed(find_daemons())
-    objects, remarks = starter_queues.propose(nodes, daemons or [], name, session.namespace)
-    if daemons is None:
-        remarks.insert(0, "You may not list pods, so the quota includes what DaemonSets use.")
+    nodes, daemons = await starter_queues.read_nodes(session.client, selector)
+    objects, remarks = starter_queues.propose(nodes, daemons, name, session.namespace)
     if output in (ObjectFormat.JSON, ObjectFormat.NAME):
         print_objects(objects, output)
         print(*remarks, sep="\n", file=sys.stderr)

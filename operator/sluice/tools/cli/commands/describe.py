@@ -28,32 +28,30 @@ def _add(resource: Resource) -> None:
         selector: Selector = "",
         config: OperatorConfig = None,
     ) -> None:
-        from sluice.tools.cli.configuration import of_operator
         from sluice.tools.dashboard.history import history
         from sluice.tools.explain.text import as_text
         from sluice.tools.objects import workload_positions
         from sluice.translate.records import key_of
 
-        client = session.client
         found = await nouns.get_or_list(session, resource, names, selector, all_namespaces)
         if not found:
             raise UserError(f"no {resource.plural} found")
         answers = {}
         if resource is WORKLOADS:
-            configuration = await of_operator(client, config)
+            configuration = await session.configuration(config)
             with slow_read_notice():
-                answers = await workload_positions.answers(
-                    client, configuration, found, set(map(key_of, found))
+                answers = await workload_positions.explain(
+                    session.client, configuration, found, detailed=True
                 )
         pages = []
         for obj in found:
             answer = answers.get(key_of(obj))
-            page = "\n".join(map(printable, _lines(obj, await history(client, obj))))
+            page = "\n".join(map(printable, _lines(obj, await history(session.client, obj))))
             pages.append(f"{page}\n\n{as_text(answer)}" if answer else page)
         print(*pages, sep="\n\n\n")
 
 
-def _lines(obj: "Obj", moments: list["HistoryEntry"]) -> Iterator[str]:
+def _lines(obj: "Obj", entries: list["HistoryEntry"]) -> Iterator[str]:
     import yaml
 
     from sluice.api.durations import format_span
@@ -68,7 +66,7 @@ def _lines(obj: "Obj", moments: list["HistoryEntry"]) -> Iterator[str]:
         "Owners": ", ".join(f"{each['kind']}/{each['name']}" for each in metadata.get("ownerReferences", ())),
     }
     yield from (f"{name + ':':<12}{value}" for name, value in fields.items() if value)
-    told = [
+    conditions = [
         {key: each.get(key) for key in ("type", "status", "reason", "message")}
         for each in status.pop("conditions", ())
     ]
@@ -85,10 +83,10 @@ def _lines(obj: "Obj", moments: list["HistoryEntry"]) -> Iterator[str]:
     }
     sections = {name: yaml.safe_dump(part, width=200).splitlines() for name, part in parts.items() if part}
     past = [
-        {"age": format_span(max(0, time.time() - m.at)), "reason": m.reason, "message": m.message}
-        for m in moments
+        {"age": format_span(max(0, time.time() - at)), "reason": reason, "message": message}
+        for at, reason, message in entries
     ]
-    for name, lines in (sections | {"Conditions": table(told), "History": table(past)}).items():
+    for name, lines in (sections | {"Conditions": table(conditions), "History": table(past)}).items():
         yield from [f"{name}:", *(f"  {line}" for line in lines)] if lines else ()
 
 

@@ -1,5 +1,7 @@
 """`sluice explain`."""
 
+import json
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -24,29 +26,24 @@ async def explain(
     config: OperatorConfig = None,
 ) -> None:
     """Say why work waits and when it will start. Changes nothing."""
-    import json
-    import time
-
     from sluice.scheduler.types import Key
-    from sluice.tools.cli.configuration import of_operator
     from sluice.tools.explain.inquiry import Inquiry
     from sluice.tools.explain.targets import parse_target
     from sluice.tools.explain.text import as_text
 
     if bool(target) == bool(filename):
         raise UserError("give either KIND/NAME or -f FILE")
-    client, where = session.client, session.namespace
-    configuration = await of_operator(client, config)
+    client, namespace = session.client, session.namespace
+    configuration = await session.configuration(config)
     named = parse_target("/".join(target), configuration) if target else None
     inquiry = await Inquiry.open(client, configuration, time.time())
     with slow_read_notice():
         if named:
-            answers = [await inquiry.about(named[0], Key(where, named[1]))]
+            answers = [await inquiry.about(named[0], Key(namespace, named[1]))]
         else:
             assert filename
-            answers = await inquiry.about_file(
-                Path("/dev/stdin") if str(filename) == "-" else filename, where
-            )
+            path = Path("/dev/stdin") if str(filename) == "-" else filename
+            answers = await inquiry.about_file(path, namespace)
     if output is ReportFormat.JSON:
         dumped = [answer.model_dump(by_alias=True) for answer in answers]
         print(json.dumps(dumped[0] if len(dumped) == 1 else dumped, indent=2))

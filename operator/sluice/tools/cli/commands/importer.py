@@ -1,4 +1,4 @@
-"""`sluice import`. It takes the command lines that Kueue's importer takes."""
+"""`sluice import`, which accepts the same command lines as Kueue's importer."""
 
 import logging
 import math
@@ -11,10 +11,9 @@ from typer.core import TyperCommand
 
 from sluice.errors import UserError
 from sluice.tools.cli import logs
-from sluice.tools.cli.connection import Context, Kubeconfig, split_short_flag
+from sluice.tools.cli.connection import Context, Kubeconfig, read_configuration, split_short_flag
 
 if TYPE_CHECKING:
-    from sluice.api.config import Configuration
     from sluice.tools.importer.mapping import MappingRule
 
 logger = logging.getLogger(__name__)
@@ -23,7 +22,7 @@ _TRUTH = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": F
 
 
 class GoFlags(TyperCommand):
-    """Go's flags can be spelt in ways that Typer's cannot."""
+    """Accepts the spellings of Go's flags that Typer lacks, such as `-v=2` and a bare `--dry-run`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         return super().parse_args(ctx, [part for arg in args for part in _from_go(arg)])
@@ -77,9 +76,7 @@ def import_pods(
     import uvloop
 
     from sluice.kube.credentials import Credentials
-    from sluice.kube.rate import TokenBucket
     from sluice.tools.importer import run
-    from sluice.tools.importer.throttle import ThrottledClient
     from sluice.tools.objects.manifests import items, pairs
 
     logs.configure(logs.LogFormat.TEXT, verbose=verbose > 1)
@@ -95,17 +92,13 @@ def import_pods(
         namespaces=namespaces,
         rules=_rules(queuelabel, pairs("--queuemapping", queuemapping), queuemapping_file),
         extra_labels=_extra_labels(add_labels),
-        configuration=_configuration(config, items(exclude_resource_prefixes)),
+        configuration=read_configuration(config, logger.info),
         dry_run=_TRUTH[dry_run.lower()],
         workers=concurrent_workers,
         verbose=verbose > 0,
     )
-    credentials, bucket = Credentials(kubeconfig, context), TokenBucket(qps if qps > 0 else math.inf, burst)
-
-    async def connect_and_run() -> None:
-        await run.run(ThrottledClient(credentials, bucket), options)
-
-    uvloop.run(connect_and_run())
+    options.configuration.resources.exclude_resource_prefixes += items(exclude_resource_prefixes)
+    uvloop.run(run.run(Credentials(kubeconfig, context), options, qps if qps > 0 else math.inf, burst))
 
 
 def _rules(label: str, queues: dict[str, str], path: Path | None) -> "list[MappingRule]":
@@ -130,13 +123,3 @@ def _extra_labels(given: list[str] | None) -> dict[str, str]:
     if problems := [*problems, *label_problems(labels, "--add-labels")]:
         raise UserError("; ".join(problems))
     return labels
-
-
-def _configuration(path: Path | None, excluded: list[str]) -> "Configuration":
-    from sluice.api.config import load_configuration
-
-    configuration, warnings = load_configuration(path)
-    for warning in warnings:
-        logger.info("%s", warning)
-    configuration.resources.exclude_resource_prefixes += excluded
-    return configuration

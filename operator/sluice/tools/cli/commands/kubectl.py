@@ -1,4 +1,4 @@
-"""Living beside kubectl: completion, and the verbs that are left to it."""
+"""`sluice completion`, completion for the kubectl plugin, and `edit` and `patch`, which run kubectl."""
 
 import contextlib
 import os
@@ -14,7 +14,8 @@ from sluice.errors import UserError
 
 UNPARSED = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
 _COMPLETE = "_SLUICE_COMPLETE"
-_NO_FILES = ":4"  # ends a plugin's completions, and tells kubectl to offer no file names
+# This line ends a plugin's completions, and tells kubectl to offer no file names.
+_NO_FILES = ":4"
 
 
 class Shell(StrEnum):
@@ -30,7 +31,7 @@ def completion(ctx: typer.Context, shell: Annotated[Shell, typer.Argument()]) ->
 
 
 def complete_plugin(app: typer.Typer) -> None:
-    """kubectl passes the words so far, and last the unfinished one."""
+    """Prints completions for kubectl, which passes the words typed so far, with the unfinished one last."""
     words = ["sluice", *(sys.argv[1:] or [""])]
     os.environ.update(
         {_COMPLETE: "complete_bash", "COMP_WORDS": shlex.join(words), "COMP_CWORD": str(len(words) - 1)}

@@ -1,8 +1,7 @@
 """`sluice list`, which is also `sluice get`."""
 
 import sys
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,36 +16,23 @@ from sluice.tools.cli.printing import ObjectFormat, ObjectOutput, print_objects,
 
 if TYPE_CHECKING:
     from sluice.api.base import Obj
-    from sluice.tools.objects.columns import Row
+    from sluice.scheduler.types import Key
+    from sluice.tools.explain.answer import Explanation
 
 app = nouns.verb("List queues, flavors, workloads or a job's pods.")
 
-_STAGES = ("all", "pending", "quotareserved", "admitted", "deactivated", "finished")
+_STATUSES = ("all", "pending", "quotareserved", "admitted", "deactivated", "finished")
 _Names = list[str] | None
 _ClusterQueue = Annotated[
-    str,
-    typer.Option(
-        "--clusterqueue",
-        "-c",
-        help="Only those of this ClusterQueue.",
-        autocompletion=nouns.completer(kinds.CLUSTER_QUEUES),
-    ),
+    str, nouns.queue_option(kinds.CLUSTER_QUEUES, "-c", "Only those of this ClusterQueue.")
 ]
-_LocalQueue = Annotated[
-    str,
-    typer.Option(
-        "--localqueue",
-        "-q",
-        help="Only those of this LocalQueue.",
-        autocompletion=nouns.completer(kinds.LOCAL_QUEUES),
-    ),
-]
+_LocalQueue = Annotated[str, nouns.queue_option(kinds.LOCAL_QUEUES, "-q", "Only those of this LocalQueue.")]
 _For = Annotated[str, typer.Option("--for", metavar="TYPE[.GROUP]/NAME", help="Only those of this object.")]
 
 
 @dataclass(frozen=True)
-class _Flags:
-    """Those that every noun has."""
+class _ListFlags:
+    """The flags that every noun of `list` has."""
 
     selector: Selector = ""
     field_selector: Annotated[str, typer.Option(help="By fields, such as metadata.name=a.")] = ""
@@ -61,33 +47,32 @@ class _Flags:
 @dataclass(frozen=True)
 class _Listing:
     session: Session
-    flags: _Flags
+    flags: _ListFlags
     resource: Resource
     names: _Names
-    everywhere: bool = False
+    all_namespaces: bool = False
 
     @property
     def namespace(self) -> str:
-        return self.session.scope(self.everywhere) if self.resource.namespaced else ""
+        return self.session.scope(self.all_namespaces) if self.resource.namespaced else ""
 
     async def fetch(self) -> list["Obj"]:
         labels, fields = self.flags.selector, self.flags.field_selector
         return await nouns.get_or_list(
-            self.session, self.resource, self.names, labels, self.everywhere, fields
+            self.session, self.resource, self.names, labels, self.all_namespaces, fields
         )
 
-    def show(self, objects: Sequence["Obj"], row: Callable[["Obj", float, bool], "Row"]) -> None:
+    def show(self, objects: Sequence["Obj"], answers: "Mapping[Key, Explanation] | None" = None) -> None:
+        from sluice.tools.objects.columns import rows
+
         output = self.flags.output
         if output and not self.flags.tabular:
             print_objects(objects, output, single=len(self.names or ()) == len(objects) == 1)
         elif objects:
-            now, shown = time.time(), ("namespace", "name") if self.everywhere else ("name",)
-            rows = [
-                {key: obj["metadata"][key] for key in shown} | row(obj, now, bool(output)) for obj in objects
-            ]
-            print(*table(rows, headers=not self.flags.no_headers), sep="\n")
+            cells = rows(objects, answers or {}, wide=bool(output), namespaces=self.all_namespaces)
+            print(*table(cells, headers=not self.flags.no_headers), sep="\n")
         else:
-            where = f" in namespace {self.namespace}" * bool(self.namespace)
+            where = f" in namespace {self.namespace}" if self.namespace else ""
             print(f"No {self.resource.plural} found{where}.", file=sys.stderr)
 
 
@@ -95,79 +80,70 @@ class _Listing:
 @on_cluster
 async def clusterqueue(
     session: Session,
-    flags: _Flags,
+    flags: _ListFlags,
     names: Annotated[_Names, nouns.names_of(kinds.CLUSTER_QUEUES)] = None,
     active: Annotated[
         str, typer.Option(metavar="[true|false]", help="Only those that admit, or do not.")
     ] = "",
 ) -> None:
     """List ClusterQueues."""
-    from sluice.tools.objects import columns
-    from sluice.translate.status import holds
+    from sluice.tools.objects.columns import is_active
 
     if active.lower() not in ("", "true", "false"):
         raise UserError(f"--active must be true or false, not {active!r}")
     listing = _Listing(session, flags, kinds.CLUSTER_QUEUES, names)
-    found = await listing.fetch()
-    found = [obj for obj in found if active.lower() in ("", str(holds(obj, "Active")).lower())]
-    listing.show(found, columns.cluster_queue)
+    listing.show([obj for obj in await listing.fetch() if active.lower() in ("", is_active(obj))])
 
 
 @app.command()
 @on_cluster
 async def localqueue(
     session: Session,
-    flags: _Flags,
+    flags: _ListFlags,
     names: Annotated[_Names, nouns.names_of(kinds.LOCAL_QUEUES)] = None,
     clusterqueue: _ClusterQueue = "",
     all_namespaces: AllNamespaces = False,
 ) -> None:
     """List LocalQueues."""
-    from sluice.tools.objects import columns
-
     listing = _Listing(session, flags, kinds.LOCAL_QUEUES, names, all_namespaces)
     found = await listing.fetch()
-    found = [obj for obj in found if clusterqueue in ("", obj.get("spec", {}).get("clusterQueue"))]
-    listing.show(found, columns.local_queue)
+    listing.show([obj for obj in found if clusterqueue in ("", obj.get("spec", {}).get("clusterQueue"))])
 
 
 @app.command()
 @on_cluster
 async def resourceflavor(
-    session: Session, flags: _Flags, names: Annotated[_Names, nouns.names_of(kinds.FLAVORS)] = None
+    session: Session, flags: _ListFlags, names: Annotated[_Names, nouns.names_of(kinds.FLAVORS)] = None
 ) -> None:
     """List ResourceFlavors."""
-    from sluice.tools.objects import columns
-
     listing = _Listing(session, flags, kinds.FLAVORS, names)
-    listing.show(await listing.fetch(), columns.flavor)
+    listing.show(await listing.fetch())
 
 
 @app.command()
 @on_cluster
 async def workload(
     session: Session,
-    flags: _Flags,
+    flags: _ListFlags,
     names: Annotated[_Names, nouns.names_of(kinds.WORKLOADS)] = None,
     clusterqueue: _ClusterQueue = "",
     localqueue: _LocalQueue = "",
-    status: Annotated[_Names, typer.Option(metavar=f"[{'|'.join(_STAGES)}]", help="Repeatable.")] = None,
+    status: Annotated[_Names, typer.Option(metavar=f"[{'|'.join(_STATUSES)}]", help="Repeatable.")] = None,
     target: _For = "",
     all_namespaces: AllNamespaces = False,
     config: OperatorConfig = None,
 ) -> None:
     """List Workloads, with the position, reason and estimated start of those that wait."""
-    from sluice.tools.cli.configuration import of_operator
     from sluice.tools.explain.answer import BLIND, order_of
     from sluice.tools.objects import columns, manifests, workload_positions
     from sluice.tools.objects.ownership import OwnerResolver
     from sluice.translate.records import key_of
 
-    stages = {stage.lower() for stage in manifests.items(status)} or {"all"}
-    if unknown := stages.difference(_STAGES):
-        raise UserError(f"--status must be one of {', '.join(_STAGES)}, not {min(unknown)!r}")
+    statuses = {each.lower() for each in manifests.items(status)} or {"all"}
+    if unknown := statuses.difference(_STATUSES):
+        raise UserError(f"--status must be one of {', '.join(_STATUSES)}, not {min(unknown)!r}")
     client, listing = session.client, _Listing(session, flags, kinds.WORKLOADS, names, all_namespaces)
-    found = [obj for obj in await listing.fetch() if stages & {"all", columns.workload_status(obj).lower()}]
+    found = [obj for obj in await listing.fetch() if statuses & {"all", columns.workload_status(obj).lower()}]
     found = [obj for obj in found if localqueue in ("", obj["spec"].get("queueName"))]
     if target:
         resolver = OwnerResolver(client)
@@ -177,26 +153,23 @@ async def workload(
     answers = {}
     if flags.tabular:
         with slow_read_notice():
-            answers = await workload_positions.answers(client, await of_operator(client, config), found)
+            answers = await workload_positions.explain(client, await session.configuration(config), found)
         for key, answer in answers.items():
             answer.cluster_queue = queues[key] or answer.cluster_queue
         found.sort(key=lambda obj: order_of(answers[key_of(obj)]))
         if any(answer.estimate == BLIND for answer in answers.values()):
             print("Positions and estimates need the right to list the whole cluster.", file=sys.stderr)
-    listing.show(found, lambda obj, *how: columns.workload(obj, answers[key_of(obj)], *how))
+    listing.show(found, answers)
 
 
 @app.command()
 @on_cluster
-async def pod(session: Session, flags: _Flags, target: _For, all_namespaces: AllNamespaces = False) -> None:
+async def pod(
+    session: Session, flags: _ListFlags, target: _For, all_namespaces: AllNamespaces = False
+) -> None:
     """List the pods of a job of any kind, or of a Workload."""
-    from sluice.tools.objects import columns
     from sluice.tools.objects.ownership import OwnerResolver
 
-    resolver, listing = (
-        OwnerResolver(session.client),
-        _Listing(session, flags, kinds.PODS, None, all_namespaces),
-    )
-    pods = await listing.fetch()
-    found = await resolver.related(target, listing.namespace, pods, resolver.pods)
-    listing.show(found, columns.pod)
+    resolver = OwnerResolver(session.client)
+    listing = _Listing(session, flags, kinds.PODS, None, all_namespaces)
+    listing.show(await resolver.related(target, listing.namespace, await listing.fetch(), resolver.pods))

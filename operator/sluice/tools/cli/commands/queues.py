@@ -1,4 +1,4 @@
-"""`sluice queues`: YuniKorn's queues.yaml."""
+"""`sluice queues`, which checks, converts and saves YuniKorn's queues.yaml."""
 
 import sys
 from pathlib import Path
@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sluice.api.keys import USUAL_NAMESPACE
-from sluice.errors import UserError
+from sluice.errors import as_user_error
 from sluice.tools.cli.connection import Session, on_whole_cluster
+from sluice.tools.cli.printing import print_warning
 
 if TYPE_CHECKING:
     from sluice.translate.yunikorn.tree import QueueTree
@@ -58,10 +59,8 @@ async def save(
 
     client, (text, _) = session.client, _read(file)
     maps = [found for name in configmaps.NAMES if (found := await client.get(CONFIG_MAPS, namespace, name))]
-    try:
+    with as_user_error(f"cannot save in namespace {namespace}"):
         target, patch = configmaps.saving(maps, text)
-    except ValueError as error:
-        raise UserError(f"cannot save in namespace {namespace}: {error}") from None
     await perform(client, Update(CONFIG_MAPS, target, patch))
     print(f"Saved {file} to the ConfigMap {namespace}/{configmaps.CONFIGS}.")
 
@@ -71,5 +70,5 @@ def _read(file: Path) -> "tuple[str, QueueTree]":
 
     text, tree, warnings = read_file(file)
     for warning in warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+        print_warning(warning)
     return text, tree

@@ -1,4 +1,4 @@
-"""`sluice run`: the operator."""
+"""`sluice run`, which starts the operator."""
 
 import logging
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from sluice.tools.cli import logs
+from sluice.tools.cli.connection import read_configuration
 
 logger = logging.getLogger(__name__)
 
@@ -38,14 +39,11 @@ def run(
     """Run the operator."""
     import uvloop
 
-    from sluice.api.config import load_configuration
     from sluice.manager.main import run as run_operator
     from sluice.manager.options import Options
 
     logs.configure(log_format, verbose=verbose)
-    configuration, warnings = load_configuration(config)
-    for warning in warnings:
-        logger.warning("%s", warning)
+    configuration = read_configuration(config, logger.warning)
     options = Options.resolve(
         configuration,
         local=local,

@@ -1,19 +1,10 @@
-"""`sluice sandbox`: a throwaway cluster with Sluice in it."""
+"""`sluice sandbox`, which runs a throwaway cluster with Sluice in it."""
 
-import shlex
 import signal
-import sysconfig
-import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-
-if TYPE_CHECKING:
-    from sluice.tools.sandbox.controlplane import ControlPlane
-    from sluice.tools.sandbox.demo import DemoProgress
-
-_COLOURS = {"waiting": "yellow", "running": "green", "finished": "blue", "failed": "red"}
 
 
 def sandbox(
@@ -32,11 +23,14 @@ def sandbox(
     from sluice.api.config import load_configuration
     from sluice.tools.sandbox import local, nodes
     from sluice.tools.sandbox.controlplane import ControlPlane
+    from sluice.tools.sandbox.demo import run_demo
     from sluice.tools.sandbox.processes import Supervisor
 
-    load_configuration(config)  # a bad file should not cost a cluster's start
+    # A bad file is refused before time is spent on starting a cluster.
+    load_configuration(config)
+    # Each of these signals cleans up as Ctrl-C does, except that SIGHUP stays ignored under nohup.
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if ending is not signal.SIGHUP or signal.getsignal(ending) is not signal.SIG_IGN:  # nohup
+        if ending is not signal.SIGHUP or signal.getsignal(ending) is not signal.SIG_IGN:
             signal.signal(ending, signal.default_int_handler)
     try:
         with Supervisor() as supervisor:
@@ -50,47 +44,11 @@ def sandbox(
             metrics = local.start_operator(plane, config)
             typer.secho("The nodes are simulated: pods are scheduled, but containers are not run.", bold=True)
             if demo:
-                _demonstrate(plane)
+                run_demo(plane)
             else:
-                _serve(plane, metrics, local.start_dashboard(plane, config))
+                typer.echo(local.instructions(plane, metrics, local.start_dashboard(plane, config)))
+                supervisor.watch()
     except KeyboardInterrupt:
         typer.echo("\nThe sandbox is stopped and removed.")
         raise typer.Exit(130 if demo else 0) from None
     typer.echo("\nAll done, and the sandbox is removed. `sluice sandbox` keeps one up for you to try.")
-
-
-def _demonstrate(plane: "ControlPlane") -> None:
-    from sluice.tools.sandbox import demo, examples
-
-    def narrate(seconds: float, title: str, progress: "DemoProgress") -> None:
-        stage = typer.style(f"{progress.stage:<8}", fg=_COLOURS[progress.stage])
-        typer.echo(f"{seconds:4.0f} s  {title:<18}  {stage}  {progress.detail}")
-
-    typer.echo(f"\nSubmitting queues.yaml, pods.yaml and jobs.yaml from {examples.DIRECTORY}\n")
-    demo.run(plane, narrate)
-
-
-def _serve(plane: "ControlPlane", metrics: str, dashboard: str) -> None:
-    from sluice.tools.sandbox import examples, local
-    from sluice.tools.sandbox.binaries import executable
-
-    def quoted(path: Path) -> str:
-        return shlex.quote(str(path))
-
-    typer.echo(f"""
-In another terminal:
-
-  export KUBECONFIG={quoted(plane.kubeconfig)}
-  export PATH={quoted(executable("kubectl").parent)}:"$PATH":{quoted(Path(sysconfig.get_path("scripts")))}
-  kubectl apply -f {quoted(examples.DIRECTORY / "queues.yaml")}
-  kubectl apply -f {quoted(examples.DIRECTORY / "jobs.yaml")}
-  kubectl get workloads --watch
-
-Dashboard:    {dashboard}
-Sluice's log: {plane.supervisor.children[local.NAME].log}
-Its metrics:  {metrics}
-
-The sandbox is ready. Ctrl-C stops it and removes everything.""")
-    while True:
-        plane.supervisor.check()
-        time.sleep(0.5)

@@ -1,6 +1,7 @@
 """`sluice simulate` and `sluice snapshot`."""
 
 import gc
+import json
 import math
 import sys
 import time
@@ -11,8 +12,8 @@ from typing import Annotated, Any
 
 import typer
 
-from sluice.errors import UserError
-from sluice.tools.cli.connection import OperatorConfig, Session, on_whole_cluster
+from sluice.errors import UserError, as_user_error
+from sluice.tools.cli.connection import OperatorConfig, Session, on_whole_cluster, read_configuration
 
 _QUIET_SECONDS = 2.0  # before a run shows its progress
 _LOG_SECONDS = 5.0  # between lines of progress, where they cannot overwrite each other
@@ -52,13 +53,12 @@ def simulate(
     html: Annotated[Path | None, typer.Option(help="Also write a page with plots to this file.")] = None,
 ) -> None:
     """Play a trace of jobs through queues in virtual time. Needs no cluster."""
-    from sluice.tools.cli.configuration import read
     from sluice.tools.simulator import inputs, page, results, run, summary
 
     given = inputs.SimulationInputs(
         jobs,
         queues or [],
-        [read(path) for path in config] if config else [read(None)],
+        [read_configuration(path) for path in config] if config else [read_configuration(None)],
         nodes,
         _pairs("--column", column, fields=True),
         _pairs("--node-column", node_column, fields=True),
@@ -70,7 +70,8 @@ def simulate(
         raise UserError(f"--html would overwrite {html}, which is an input")
     trace, scenarios = inputs.load(given)
     classes = results.SizeClasses(trace.jobs, scenarios[0].capacity(), _edges(sizes))
-    gc.freeze()  # the trace lives to the end, and the collector need not walk it again and again
+    # The trace lives until the end, so the garbage collector need not walk it again and again.
+    gc.freeze()
     runs = [(scenario, run.play(scenario, _progress(scenario.name))) for scenario in scenarios]
     report = results.report(trace, classes, [results.summarize(s, outcomes, classes) for s, outcomes in runs])
     print(
@@ -90,13 +91,10 @@ async def snapshot(
     config: OperatorConfig = None,
 ) -> None:
     """Save a cluster's queues, nodes and work for `sluice simulate`."""
-    import json
-
-    from sluice.tools.cli.configuration import of_operator
     from sluice.tools.simulator.snapshot import take
 
     client = session.client
-    text = json.dumps(await take(client, await of_operator(client, config), time.time()), indent=1)
+    text = json.dumps(await take(client, await session.configuration(config), time.time()), indent=1)
     if output:
         _write(output, text + "\n")
     else:
@@ -116,10 +114,8 @@ def _pairs(option: str, given: Sequence[str] | None, *, fields: bool) -> dict[st
 def _duration(text: str | None) -> float | None:
     from sluice.api.durations import parse_span
 
-    try:
+    with as_user_error("--default-runtime"):
         return None if text is None else parse_span(text)
-    except ValueError as error:
-        raise UserError(f"--default-runtime: {error}") from None
 
 
 def _edges(text: str) -> list[float]:
@@ -139,13 +135,8 @@ def _progress(name: str) -> Callable[[int, int], None]:
         nonlocal due, shown
         if time.monotonic() >= due or (shown and done == total):
             due, shown = time.monotonic() + (0.2 if live else _LOG_SECONDS), True
-            end = "\r" if live and done < total else "\n"
-            print(
-                f"{name}: {done:,} of {total:,} jobs ({done / total:.0%})",
-                end=end,
-                file=sys.stderr,
-                flush=True,
-            )
+            line = f"{name}: {done:,} of {total:,} jobs ({done / total:.0%})"
+            print(line, end="\r" if live and done < total else "\n", file=sys.stderr, flush=True)
 
     return show
 
