@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from sluice.api.config import Configuration, load_configuration
+from sluice.api.config import Configuration
+from sluice.config_file import load_configuration
 from sluice.errors import UserError
 
 V1BETA1 = "apiVersion: config.kueue.x-k8s.io/v1beta1\nkind: Configuration\n"

@@ -26,7 +26,7 @@ def gang_with(*, paid, queue, manage_all):
     record = registry.owner_record(POD_GROUPS, stored(pod_group("g", 2)), configuration)
     first["metadata"]["annotations"] |= {keys.CHARGED_TO: "job", keys.WORKLOAD: record.workload}
     late["metadata"]["annotations"] |= {keys.CHARGED_TO: "job"} if paid else {}
-    pods = [registry.pod_record(stored(pod), gangs=True) for pod in (ran(first), late)]
+    pods = [registry.pod_reader([POD_GROUPS])(stored(pod)) for pod in (ran(first), late)]
     spec = {"podSets": [{"name": pods[1].role, "count": 2, "template": {"spec": late["spec"]}}]}
     return Gang(record, pods), Workload.model_validate(admitted({"spec": spec, "status": {}}))
 

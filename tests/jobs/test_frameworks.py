@@ -3,19 +3,18 @@ import copy
 import pytest
 
 from e2e.support.frameworks import CONFIG, STORIES, child, example, simulation
-from sluice.api import frameworks, keys
+from sluice.api import keys
 from sluice.api.config import Configuration
 from sluice.api.frameworks import put_at, value_at
 from sluice.api.workload import Workload
 from sluice.jobs import registry
-from sluice.jobs.frameworks import suspendable
 from sluice.jobs.injection import Injection
 from sluice.jobs.interface import Cause, ComposeError
 from sluice.translate.records import Pod
 from sluice.translate.requests import pod_requests, with_defaults
 
 CONFIGURATION = Configuration.model_validate(CONFIG)
-FRAMEWORKS = {framework.kind: framework for framework in CONFIGURATION.suspendable}
+FRAMEWORKS = {each.resource.kind: each for each in registry.frameworks(CONFIGURATION)}
 RUNTIME = example("TrainJob")[0]
 STOP = (Cause("Preempted", ""), 0.0)
 
@@ -29,13 +28,13 @@ def edited(kind, changes=None):
 
 
 def held(kind, changes=None):
-    suspendable.suspend(FRAMEWORKS[kind], obj := edited(kind, changes))
+    FRAMEWORKS[kind].hold(obj := edited(kind, changes), None)
     return obj
 
 
 def work(obj, runtime=RUNTIME):
     record = registry.owner_record(FRAMEWORKS[obj["kind"]].resource, obj, CONFIGURATION)
-    return suspendable.FrameworkJob(record, [], lambda *_: copy.deepcopy(runtime))
+    return record.integration.new_job(record, record.workload, [], lambda *_: copy.deepcopy(runtime))
 
 
 def workload_of(obj):
@@ -82,7 +81,7 @@ def test_an_admission_goes_into_every_template_and_comes_out_again(kind):
     assert not work(obj).started
 
     obj = started(obj, workload)
-    assert value_at(obj, FRAMEWORKS[kind].suspend) is False
+    assert value_at(obj, FRAMEWORKS[kind].suspend_path) is False
     for text in ("'pool'", "'spot'", repr(keys.TOPOLOGY_GATE), keys.WORKLOAD):
         assert str(obj["spec"]).count(text) == len(workload.spec.pod_sets)
     assert not work(obj).outgrew(workload)
@@ -245,7 +244,7 @@ def test_a_child_has_no_workload_unless_the_webhook_held_it(labels, queued):
     configuration = Configuration.model_validate(CONFIG | {"manageJobsWithoutQueueName": True})
     cluster = child(edited("RayJob"), edited("RayCluster", {"metadata.labels": labels}))
     assert (
-        bool(registry.owner_record(frameworks.RAY_CLUSTER.resource, cluster, configuration).workload)
+        bool(registry.owner_record(FRAMEWORKS["RayCluster"].resource, cluster, configuration).workload)
         is queued
     )
 

@@ -8,16 +8,17 @@ import pytest
 from e2e.support import builders as make
 from e2e.support.frameworks import example
 from sluice.api import keys
-from sluice.api.frameworks import LEADER_WORKER_SET, LEADER_WORKER_SETS
+from sluice.api.config import Configuration
 from sluice.api.workload import Workload
 from sluice.jobs import registry, serving
 from sluice.jobs.frameworks import leader_worker_set
-from sluice.tools.admin.rollback import Rollback
+from sluice.tools.migrate.rollback import Rollback
 from sluice.translate.pod_sets import without_repeated_variables
 from sluice.translate.records import annotations_of, labels_of
 
+LWS = leader_worker_set.LeaderWorkerSetIntegration()
 QUEUED, MANAGED = {keys.QUEUE: "lq"}, {keys.MANAGED: "true"}
-OWNER = {"apiVersion": LEADER_WORKER_SETS.api_version, "kind": "LeaderWorkerSet", "name": "serve", "uid": "u"}
+OWNER = {"apiVersion": LWS.resource.api_version, "kind": "LeaderWorkerSet", "name": "serve", "uid": "u"}
 
 
 @pytest.mark.parametrize(
@@ -48,41 +49,41 @@ def marks_of(obj):
 
 def test_a_new_leader_worker_set_is_marked_as_kueue_would_mark_it():
     [obj] = example("LeaderWorkerSet")
-    leader_worker_set.mark_templates(obj)
-    both = QUEUED | {keys.SUSPENDING_PARENT: LEADER_WORKER_SET, keys.GROUP_SERVING: "true"}
+    LWS.hold(obj, None)
+    both = QUEUED | {keys.SUSPENDING_PARENT: LWS.name, keys.GROUP_SERVING: "true"}
     assert marks_of(obj) == [both, both | {keys.POD_INDEX_OFFSET: "1"}]
     [replaced] = example("LeaderWorkerSet")
-    leader_worker_set.mark_templates(replaced, obj)
+    LWS.hold(replaced, obj)
     assert replaced == obj
 
 
 def test_a_leader_worker_set_that_was_marked_otherwise_stays_so():
     [old] = example("LeaderWorkerSet")
     for name in ("leaderTemplate", "workerTemplate"):
-        marks = {"labels": QUEUED | MANAGED, "annotations": {keys.SUSPENDING_PARENT: LEADER_WORKER_SET}}
+        marks = {"labels": QUEUED | MANAGED, "annotations": {keys.SUSPENDING_PARENT: LWS.name}}
         old["spec"]["leaderWorkerTemplate"][name]["metadata"] = marks
     edited = copy.deepcopy(old)
-    leader_worker_set.mark_templates(edited, old)
+    LWS.hold(edited, old)
     assert edited == old
 
 
 def test_a_groups_workload_that_kueue_made_belongs_to_its_leader_worker_set():
     [obj] = example("LeaderWorkerSet")
-    leader_worker_set.mark_templates(obj)
+    LWS.hold(obj, None)
     obj["metadata"] |= {
         "namespace": "ns",
         "uid": "u",
         "resourceVersion": "1",
         "creationTimestamp": "2026-01-01T00:00:00Z",
     }
-    groups = leader_worker_set.Groups(obj, queued=True)
+    groups = LWS.read(obj, Configuration(), queued=True)
     workload = make.workload(name := groups.claims[0])
     workload["metadata"]["ownerReferences"] = [
         OWNER,
         {"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "p"},
     ]
     work = registry.work_of(
-        name, Workload.model_validate(workload), [(LEADER_WORKER_SETS, groups)], [], lambda *_: None
+        name, Workload.model_validate(workload), [(LWS.resource, groups)], [], lambda *_: None
     )
     assert isinstance(work, leader_worker_set.LeaderWorkerGroup)
 

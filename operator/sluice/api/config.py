@@ -6,7 +6,15 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from sluice.api import config_file, yaml_file
 from sluice.api.base import LabelSelector, Model, Obj, empty
@@ -321,10 +329,11 @@ class Sluice(Model):
 
     @field_validator("custom_frameworks")
     @classmethod
-    def _new_kinds(cls, frameworks: list[Framework]) -> list[Framework]:
+    def _new_kinds(cls, frameworks: list[Framework], info: ValidationInfo) -> list[Framework]:
+        """The validation's context, if it has one, lists the names of the built-in integrations."""
         _check_unique("kind", (framework.name for framework in frameworks))
         for framework in frameworks:
-            if framework.name in (*SUSPENDABLE, LEADER_WORKER_SET):
+            if framework.name in (info.context or (*SUSPENDABLE, LEADER_WORKER_SET)):
                 raise ValueError(f"{framework.name} is built in: name it in integrations.frameworks")
             if not framework.resource.foreign:
                 raise ValueError(

@@ -13,6 +13,8 @@ from sluice.api.base import Obj
 from sluice.api.kinds import MODELS
 from sluice.api.openapi import kind_schema
 
+WEBHOOK_SERVICE = "sluice-webhook"
+
 _HEADER = "# Generated from the models by `python -m sluice.api.crds crds`. Do not edit.\n"
 _UNCONVERTED = "Sluice is uninstalled, so nothing converts: v1beta1 has the fields of v1beta2"
 
@@ -130,7 +132,7 @@ def _definition(kind: _Kind) -> Obj:
     }
     if kind.name in CONVERTED:
         service = {
-            "name": "sluice-webhook",
+            "name": WEBHOOK_SERVICE,
             "namespace": keys.USUAL_NAMESPACE,
             "path": "/convert",
             "port": 443,

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from sluice.api.base import Model, Obj, empty
 from sluice.api.resources import DEPLOYMENTS, JOBS, REPLICA_SETS, STATEFUL_SETS, Resource
+
+_resource = cache(Resource)
 
 
 def _matching(pattern: str, what: str) -> AfterValidator:
@@ -49,7 +51,7 @@ def put_at(obj: Obj, path: str, value: object) -> None:
     obj[last] = value
 
 
-class Sign(Model):
+class StatusMatcher(Model):
     """Something that an object's status says."""
 
     condition: str = Field("", description="The type of an entry of status.conditions that is True.")
@@ -63,6 +65,9 @@ class Sign(Model):
         return self
 
     def shown_by(self, obj: Obj) -> Obj | None:
+        return self.match(obj)
+
+    def match(self, obj: Obj) -> Obj | None:
         """The condition, or an empty one for a field. None if the object does not show it."""
         if self.path:
             found = values_at(obj, self.path)
@@ -73,7 +78,7 @@ class Sign(Model):
         )
 
 
-class PodSource(Model):
+class PodSetPaths(Model):
     """One pod set, or with `each` one for each item of a list or a map. Other paths then start at the item."""
 
     each: _Path | None = Field(None, description="A list or a map whose items are pod sets.")
@@ -100,44 +105,50 @@ class Framework(Model):
     suspend: Annotated[_Path, _matching(r"spec\..*", "under spec")] = Field(
         "spec.suspend", description="The flag that keeps it from having pods."
     )
-    pod_sets: Annotated[list[PodSource], Field(min_length=1)] = Field(
+    pod_sets: Annotated[list[PodSetPaths], Field(min_length=1)] = Field(
         description="Where its pods are described."
     )
-    succeeded: list[Sign] = empty(list, "Any of these means that it has succeeded.")
-    failed: list[Sign] = empty(list, "Any of these means that it has failed for good.")
-    active: list[Sign] = empty(list, "Any of these means that it may still run, although it is suspended.")
-    ready: list[Sign] = empty(list, "Any of these means that its pods are ready. Unset: they are counted.")
+    succeeded: list[StatusMatcher] = empty(list, "Any of these means that it has succeeded.")
+    failed: list[StatusMatcher] = empty(list, "Any of these means that it has failed for good.")
+    active: list[StatusMatcher] = empty(
+        list, "Any of these means that it may still run, although it is suspended."
+    )
+    ready: list[StatusMatcher] = empty(
+        list, "Any of these means that its pods are ready. Unset: they are counted."
+    )
     message: _Path | None = Field(None, description="Where it says why it ended, if no condition does.")
     priority_class: _Path | None = Field(None, description="A PriorityClass that outranks its templates'.")
 
     @cached_property
     def resource(self) -> Resource:
         group, _, version = self.api_version.partition("/")
-        return Resource(group, version, self.kind, self.plural)
+        return _resource(group, version, self.kind, self.plural)
 
     @property
     def name(self) -> str:
         return f"{self.resource.group}/{self.kind.lower()}"
 
 
-def _framework(api_version: str, kind: str, *pod_sets: PodSource, **fields: Any) -> Framework:
+def _framework(api_version: str, kind: str, *pod_sets: PodSetPaths, **fields: Any) -> Framework:
     plural = f"{kind.lower()}s"
     return Framework(api_version=api_version, kind=kind, plural=plural, pod_sets=list(pod_sets), **fields)
 
 
-def _condition(kind: str) -> list[Sign]:
-    return [Sign(condition=kind)]
+def _condition(kind: str) -> list[StatusMatcher]:
+    return [StatusMatcher(condition=kind)]
 
 
-def _field(path: str, *values: str) -> list[Sign]:
-    return [Sign(path=path, values=list(values))]
+def _field(path: str, *values: str) -> list[StatusMatcher]:
+    return [StatusMatcher(path=path, values=list(values))]
 
 
 def _kubeflow(kind: str, field: str, *order: str, version: str = "v1") -> Framework:
     return _framework(
         f"kubeflow.org/{version}",
         kind,
-        PodSource(each=f"spec.{field}ReplicaSpecs", order=list(order), template="template", count="replicas"),
+        PodSetPaths(
+            each=f"spec.{field}ReplicaSpecs", order=list(order), template="template", count="replicas"
+        ),
         suspend="spec.runPolicy.suspend",
         succeeded=_condition("Succeeded"),
         failed=_condition("Failed"),
@@ -147,16 +158,18 @@ def _kubeflow(kind: str, field: str, *order: str, version: str = "v1") -> Framew
     )
 
 
-def _ray_cluster(spec: str) -> tuple[PodSource, PodSource]:
+def _ray_cluster(spec: str) -> tuple[PodSetPaths, PodSetPaths]:
     return (
-        PodSource(name="head", template=f"{spec}.headGroupSpec.template"),
-        PodSource(
+        PodSetPaths(name="head", template=f"{spec}.headGroupSpec.template"),
+        PodSetPaths(
             each=f"{spec}.workerGroupSpecs", name_from="groupName", template="template", count="replicas"
         ),
     )
 
 
-_REPLICATED_JOBS = PodSource(each="spec.replicatedJobs", template="template.spec.template", count="replicas")
+_REPLICATED_JOBS = PodSetPaths(
+    each="spec.replicatedJobs", template="template.spec.template", count="replicas"
+)
 _RAY_STATE, _SPARK_STATE = "status.jobDeploymentStatus", "status.applicationState.state"
 
 JOB_SET = _framework(
@@ -195,8 +208,8 @@ RAY_CLUSTER = _framework(
 SPARK = _framework(
     "sparkoperator.k8s.io/v1beta2",
     "SparkApplication",
-    PodSource(name="driver", template="spec.driver"),
-    PodSource(name="executor", template="spec.executor", count="spec.executor.instances"),
+    PodSetPaths(name="driver", template="spec.driver"),
+    PodSetPaths(name="executor", template="spec.executor", count="spec.executor.instances"),
     succeeded=_field(_SPARK_STATE, "COMPLETED"),
     failed=_field(_SPARK_STATE, "FAILED"),
     active=_field(_SPARK_STATE, "SUBMITTED", "RUNNING", "SUSPENDING"),

@@ -36,6 +36,8 @@ NODE_FIT = "sluice.dev/node-fit"  # on a ResourceFlavor
 MANAGED = _KUEUE + "managed"  # a label, and the finalizer of a group's members
 ROLE = _KUEUE + "role-hash"
 SUSPENDING_PARENT = _KUEUE + "pod-suspending-parent"
+# These are two of its values. Each is the name of the integration that marked the template.
+STATEFUL_SET_PARENT, LEADER_WORKER_SET_PARENT = "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset"
 WORKLOAD = _KUEUE + "workload"
 POD_SET = _KUEUE + "podset"
 LOCAL_QUEUE = _KUEUE + "local-queue-name"
@@ -66,6 +68,12 @@ POD_CHANGES = "sluice.dev/pod-changes"  # by pod set, what admission plugins and
 IN_USE = _KUEUE + "resource-in-use"
 
 STATIC_POD = "kubernetes.io/config.mirror"  # the kubelet's annotation
+
+# Set by the Job controller on its pods. None in JOB_POD_LABELS stands for a value that is not known in advance.
+JOB_UID_LABELS = ("batch.kubernetes.io/controller-uid", "controller-uid")
+JOB_NAME_LABELS = ("batch.kubernetes.io/job-name", "job-name")
+JOB_INDEX_LABEL = "batch.kubernetes.io/job-completion-index"
+JOB_POD_LABELS: dict[str, None] = dict.fromkeys((*JOB_UID_LABELS, *JOB_NAME_LABELS, JOB_INDEX_LABEL))
 
 DEFAULT = "default"  # the name that makes a LocalQueue or a WorkloadPriorityClass the default
 MAIN = "main"  # the pod set of work that has only one

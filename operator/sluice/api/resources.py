@@ -103,6 +103,16 @@ LEASES = Resource("coordination.k8s.io", "v1", "Lease", "leases")
 CRDS = Resource("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions", False)
 SELF_REVIEWS = Resource("authentication.k8s.io", "v1", "SelfSubjectReview", "selfsubjectreviews", False)
 
+WITH_POD_TEMPLATES = (
+    JOBS,
+    DEPLOYMENTS,
+    REPLICA_SETS,
+    STATEFUL_SETS,
+    DAEMON_SETS,
+    CRON_JOBS,
+    REPLICATION_CONTROLLERS,
+)
+
 
 def _admission(kind: str, plural: str) -> Resource:
     return Resource("admissionregistration.k8s.io", "v1", kind, plural, False)

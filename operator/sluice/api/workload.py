@@ -70,6 +70,10 @@ class PodSet(Model):
     )
     topology_request: PodSetTopologyRequest | None = Field(None, description="How close the pods must be.")
 
+    @property
+    def pod_spec(self) -> Obj:
+        return self.template.get("spec") or {}
+
 
 class PriorityClassRef(Model):
     group: Literal["kueue.x-k8s.io", "scheduling.k8s.io"] = Field(description="The class's API group.")
@@ -95,6 +99,14 @@ class WorkloadSpec(Model):
     preemption_gates: Annotated[list[PreemptionGate], keyed("name", maxItems=8)] = empty(
         list, "Kept for compatibility with MultiKueue; Sluice does not act on it."
     )
+
+    @property
+    def pod_count(self) -> int:
+        return sum(pod_set.count for pod_set in self.pod_sets)
+
+    @property
+    def pod_specs(self) -> dict[str, Obj]:
+        return {pod_set.name: pod_set.pod_spec for pod_set in self.pod_sets}
 
 
 class PodSetAssignment(Model):

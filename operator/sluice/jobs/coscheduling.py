@@ -9,14 +9,16 @@ from collections.abc import Sequence
 
 from sluice.api import conditions, keys
 from sluice.api.base import Obj
+from sluice.api.config import Configuration
 from sluice.api.quantity import parse_amount
 from sluice.api.resources import POD_GROUPS, PODS, WORKLOADS
 from sluice.api.workload import MAX_POD_SETS, PodSet, Workload
 from sluice.api.writes import Delete, Update, Write, merge_patch
-from sluice.jobs.coscheduling_status import group_status
 from sluice.jobs.gated_pods import GatedPods
-from sluice.jobs.interface import Actions, Cause, ComposeError, GenericJob, terminate
-from sluice.jobs.pod import LonePod
+from sluice.jobs.gates import role_hash
+from sluice.jobs.integration import JobRecord, Lookup, PodClaimingIntegration
+from sluice.jobs.interface import Actions, Cause, ComposeError, GenericJob, Work, terminate
+from sluice.jobs.pod import LonePod, admitted_pod_set, is_lone, is_managed, read_pod
 from sluice.jobs.protocols import (
     ComposableJob,
     JobWithNodeFit,
@@ -27,20 +29,61 @@ from sluice.jobs.protocols import (
 from sluice.scheduler.types import Resources
 from sluice.translate.admissions import held_counts
 from sluice.translate.pod_sets import pod_set_of_pod
-from sluice.translate.records import Pod, Record, annotations_of, labels_of
+from sluice.translate.records import Pod, Record, annotations_of, is_gated, labels_of, marked
 
 _INHERITED = (keys.QUEUE, keys.PRIORITY_CLASS, keys.MAX_EXECUTION_TIME)
 
 
-def gang_workload(name: str) -> str:
-    """Without the UID, since a pod knows only its PodGroup's name and may be created first."""
-    return keys.workload_name(POD_GROUPS.kind, POD_GROUPS.group, name, "")
+class PodGroupRecord(JobRecord):
+    __slots__ = ("needs_queue",)
+    needs_queue: bool  # All work must be paid for, whether or not it names a queue.
 
 
-def _queue_labels(member: Obj, *over: Obj) -> dict[str, str]:
-    """A gang without a queue goes by pod priority. So does one whose quota its Job has already paid."""
+class PodGroupIntegration(PodClaimingIntegration):
+    resource, gang_label = POD_GROUPS, keys.POD_GROUP
+
+    def enabled(self, configuration: Configuration) -> bool:
+        return configuration.sluice.pod_groups.enabled
+
+    def read(self, obj: Obj, configuration: Configuration, *, queued: bool) -> JobRecord:
+        """A PodGroup without a queue has a Workload too, since its pods must still be placed together."""
+        record = PodGroupRecord(obj, _workload_name(obj["metadata"]["name"]), self)
+        record.needs_queue = configuration.manage_jobs_without_queue_name
+        return record
+
+    def new_job(self, record: JobRecord, name: str, pods: Sequence[Pod], lookup: Lookup) -> GenericJob:
+        own = [pod for pod in pods if name in (pod.workload, pod.charged_to)]
+        return Gang(record, own, [pod for pod in pods if pod.workload != name])
+
+    def read_pod(self, obj: Obj) -> Pod | None:
+        if not (pod_group := labels_of(obj).get(keys.POD_GROUP)):
+            return None
+        gang, annotations = _workload_name(pod_group), annotations_of(obj)
+        # An imported member was never ungated by its gang's Workload, and keeps the one that it was given.
+        joined = is_gated(obj["spec"]) or annotations.get(keys.WORKLOAD) == gang
+        separate = keys.FOLLOWER in annotations or marked(obj, keys.PREBUILT_WORKLOAD) or not is_lone(obj)
+        if separate or not (joined and is_managed(obj)):
+            return read_pod(obj, gang)
+        # Members are placed by their own ResourceClaims, so those need not split them into pod sets.
+        pod_set = admitted_pod_set(obj) or role_hash(obj["spec"] | {"resourceClaims": None})
+        return Pod(obj, gang, pod_set, managed=True, gang=gang)
+
+    def work_of_pod(self, pod: Pod, obj: Obj, pods: Sequence[Pod]) -> Work | None:
+        return GangFollower(pod) if keys.FOLLOWER in annotations_of(obj) and is_lone(obj) else None
+
+
+def _workload_name(pod_group: str) -> str:
+    """The name leaves out the UID, since a pod knows only its PodGroup's name and may be created first."""
+    return keys.workload_name(POD_GROUPS.kind, POD_GROUPS.group, pod_group, "")
+
+
+def _queue_labels(member: Obj, *overriding: Obj) -> dict[str, str]:
+    """Returns a gang's queue labels. It has no queue or class if it names no queue, or if its Job has paid."""
     labels = {
-        key: value for obj in (member, *over) for key, value in labels_of(obj).items() if key in _INHERITED
+        key: value
+        for obj in (member, *overriding)
+        for key, value in labels_of(obj).items()
+        if key in _INHERITED
     }
     if keys.CHARGED_TO in annotations_of(member) or keys.QUEUE not in labels:
         return {key: value for key, value in labels.items() if key == keys.MAX_EXECUTION_TIME}
@@ -48,24 +91,17 @@ def _queue_labels(member: Obj, *over: Obj) -> dict[str, str]:
 
 
 def _relabel(job: GenericJob, labels: dict[str, str]) -> None:
-    job.obj["metadata"]["labels"] = {
-        k: v for k, v in labels_of(job.obj).items() if k not in _INHERITED
-    } | labels
+    kept = {key: value for key, value in labels_of(job.obj).items() if key not in _INHERITED}
+    job.obj["metadata"]["labels"] = kept | labels
     job.queue = labels.get(keys.QUEUE, "")
 
 
-class Follower(LonePod, JobWithNodeFit):
+class GangFollower(LonePod, JobWithNodeFit):
+    """A member beyond `minMember`, which is admitted on its own."""
+
     def __init__(self, pod: Pod) -> None:
         super().__init__(pod)
         _relabel(self, _queue_labels(self.obj))
-
-
-class PodGroupRecord(Record):
-    __slots__ = ("needs_queue",)
-
-    def __init__(self, obj: Obj, *, needs_queue: bool) -> None:
-        super().__init__(obj, Gang.workload_name(obj))
-        self.needs_queue = needs_queue  # all work must be paid for, whether or not it names a queue
 
 
 class Gang(
@@ -74,7 +110,7 @@ class Gang(
     resource = POD_GROUPS
 
     def __init__(self, record: Record, pods: Sequence[Pod], others: Sequence[Pod] = ()) -> None:
-        """`others` are its followers, and members that Sluice does not hold."""
+        """`others` are the followers, and the members that Sluice does not gate."""
         super().__init__(record, pods)
         self._others = others
         self._needs_queue = isinstance(record, PodGroupRecord) and record.needs_queue
@@ -83,10 +119,6 @@ class Gang(
         self._waiting = [pod for pod in pods if pod.waits and not pod.foreign_gates]
         first = next(iter(self._waiting or pods), None)
         _relabel(self, _queue_labels(first.load() if first else {}, self.obj))
-
-    @staticmethod
-    def workload_name(obj: Obj) -> str:
-        return gang_workload(obj["metadata"]["name"])
 
     @property
     def adoptable(self) -> bool:
@@ -104,26 +136,30 @@ class Gang(
         return timeout if timeout > 0 else None
 
     @property
-    def _short(self) -> int:
-        """How many must still start together. Members that run or have succeeded count towards the minimum."""
+    def _still_needed(self) -> int:
+        """How many pods must still start together. Members that run or have succeeded count towards the minimum."""
         members = (*self.pods, *self._others)
         return self._minimum - sum(
             pod.phase == "Succeeded" or (pod.may_run and not pod.deleting) for pod in members
         )
 
     def _chosen(self) -> list[Pod]:
-        """Of more than enough members, the most important and then the smallest, which are likeliest to fit."""
-        short = self._short
-        if not 0 < short <= len(self._waiting):
+        """Returns the members to start. Of more than enough, the highest priority and then the smallest go first."""
+        needed = self._still_needed
+        if not 0 < needed <= len(self._waiting):
             return []
-        sizes = {role: _size(pods[0]) for role, pods in self.roles.items()} if len(self.roles) > 1 else {}
-        return sorted(self._waiting, key=lambda pod: sizes.get(pod.role, ()))[:short]
+        sizes = (
+            {role: _choice_order(pods[0]) for role, pods in self.members.items()}
+            if len(self.members) > 1
+            else {}
+        )
+        return sorted(self._waiting, key=lambda pod: sizes.get(pod.role, ()))[:needed]
 
     def shortfall(self) -> str:
         gates = sorted({gate for pod in self.pods if pod.waits for gate in pod.foreign_gates})
         if not (self._waiting or gates):
             return ""
-        count = f"the gang has {self._minimum - self._short + len(self._waiting)} of its {self._minimum} pods"
+        count = f"the gang has {self._minimum - self._still_needed + len(self._waiting)} of its {self._minimum} pods"
         return count + f", not counting those behind the scheduling gate {', '.join(gates)}" * bool(gates)
 
     def candidates(self, workload: Workload) -> Sequence[Pod]:
@@ -131,7 +167,7 @@ class Gang(
             return self._chosen()
         if workload.spec.queue_name:
             return self._waiting
-        # A reservation that costs nothing has no place for a pod that must pay.
+        # A reservation that uses no quota has no room for a pod that must pay.
         if self._needs_queue:
             return [pod for pod in self._waiting if pod.charged_to]
         group = self.record.load()
@@ -144,13 +180,11 @@ class Gang(
             raise ComposeError(
                 f"the gang has {len(counts)} different shapes of pod, and {MAX_POD_SETS} is the limit"
             )
-        if len(queues := self._queues(chosen)) > 1:
+        group = self.record.load()
+        queues = {_queue_labels(pod.load(), group).get(keys.QUEUE, "no queue") for pod in chosen}
+        if len(queues) > 1:
             raise ComposeError(f"its pods disagree on {keys.QUEUE}: {', '.join(sorted(queues))}")
         return [pod_set_of_pod(role, samples[role].load(), counts[role]) for role in sorted(counts)] or None
-
-    def _queues(self, pods: Sequence[Pod]) -> set[str]:
-        group = self.record.load()
-        return {_queue_labels(pod.load(), group).get(keys.QUEUE, "no queue") for pod in pods}
 
     def describes(self, workload: Workload) -> bool:
         counts = Counter(pod.role for pod in self._chosen())
@@ -158,7 +192,7 @@ class Gang(
 
     def absent(self, workload: Workload) -> int:
         if workload.status.admission is None:
-            return max(0, self._short - len(self._waiting))
+            return max(0, self._still_needed - len(self._waiting))
         present = Counter(pod.role for pod in self.pods if pod.waits or (pod.may_run and not pod.deleting))
         succeeded = self.reclaimable(workload)
         needed = {s.name: s.count - succeeded.get(s.name, 0) for s in workload.spec.pod_sets}
@@ -177,9 +211,9 @@ class Gang(
             return None
         if conditions.holding(workload.status.conditions, conditions.EVICTED):
             return None
-        wanted = sum(pod_set.count for pod_set in workload.spec.pod_sets)
-        given_back = sum(entry.count for entry in workload.status.reclaimable_pods)
-        succeeded = max(given_back, sum(self.reclaimable(workload).values()))
+        wanted = workload.spec.pod_count
+        reclaimed = sum(entry.count for entry in workload.status.reclaimable_pods)
+        succeeded = max(reclaimed, sum(self.reclaimable(workload).values()))
         if succeeded < wanted and not self.absent(workload):
             return None
         return Cause(
@@ -187,39 +221,39 @@ class Gang(
         )
 
     def stop(self, workload: Workload | None, cause: Cause, now: float) -> Actions:
-        """A gang goes whole, unless it had started nothing."""
+        """Stops the followers too, unless the gang's own Workload has nothing running."""
         followers = [pod for pod in self._others if pod.managed and self.active]
         return terminate([pod for pod in (*self.pods, *followers) if pod.may_run], cause, now)
 
     def tidy(self, workload: Workload | None) -> Actions:
         if workload and conditions.holding(workload.status.conditions, conditions.FINISHED):
-            return Actions([_deletion(workload)] if self._waiting else self._rejoin())
+            return Actions([_deletion(workload)] if self._waiting else self._recall_followers())
         if workload and workload.status.admission:
             admitted = conditions.holding(workload.status.conditions, conditions.ADMITTED)
-            leaving = conditions.holding(workload.status.conditions, conditions.EVICTED)
-            return Actions(self._follow(self._spare(workload)) if admitted and not leaving else [])
+            evicted = conditions.holding(workload.status.conditions, conditions.EVICTED)
+            return Actions(self._make_followers(self._surplus(workload)) if admitted and not evicted else [])
         # What an earlier reservation started is no part of the next.
         earlier = [
             pod for pod in self.pods if not pod.gated and not pod.deleting and (pod.may_run or self._waiting)
         ]
-        if earlier or self._short > 0:
-            return Actions(self._follow(earlier) or self._rejoin())
-        return Actions(self._follow(self._waiting) or ([_deletion(workload)] if workload else []))
+        if earlier or self._still_needed > 0:
+            return Actions(self._make_followers(earlier) or self._recall_followers())
+        return Actions(self._make_followers(self._waiting) or ([_deletion(workload)] if workload else []))
 
-    def _spare(self, workload: Workload) -> list[Pod]:
-        """Members that the reservation has no place for. They wait until those that it has are let go."""
+    def _surplus(self, workload: Workload) -> list[Pod]:
+        """Returns the members that the reservation has no room for, once it has ungated those that it has room for."""
         free = Counter(held_counts(workload))
         free.subtract(pod.role for pod in self.pods if pod.may_run and not pod.deleting)
         return [] if any(free[pod.role] > 0 for pod in self.candidates(workload)) else self._waiting
 
-    def _follow(self, pods: Sequence[Pod]) -> list[Write]:
+    def _make_followers(self, pods: Sequence[Pod]) -> list[Write]:
         labels = {key: value for key, value in labels_of(self.obj).items() if key in _INHERITED}
         patch = {"metadata": {"annotations": {keys.FOLLOWER: "true"}, "labels": labels}}
         return [Update(PODS, pod.load(), patch) for pod in pods]
 
-    def _rejoin(self) -> list[Write]:
+    def _recall_followers(self) -> list[Write]:
         """Followers that still wait must not start alone once the gang has fallen below its minimum."""
-        waiting = [pod.load() for pod in self._others if pod.waits and self._short > 0]
+        waiting = [pod.load() for pod in self._others if pod.waits and self._still_needed > 0]
         patch = {"metadata": {"annotations": {keys.FOLLOWER: None}}}
         return [Update(PODS, obj, patch) for obj in waiting if keys.FOLLOWER in annotations_of(obj)]
 
@@ -233,8 +267,31 @@ def _deletion(workload: Workload) -> Delete:
     return Delete(WORKLOADS, {"metadata": workload.metadata.wire()})
 
 
-def _size(pod: Pod) -> tuple[int, ...]:
+def _choice_order(pod: Pod) -> tuple[int, ...]:
     requests = dict(pod.shape.requests)
     cpu, memory = requests.pop("cpu", 0), requests.pop("memory", 0)
     devices = sum(amount for name, amount in requests.items() if "/" in name)
     return -pod.load()["spec"].get("priority", 0), devices, cpu, memory
+
+
+def group_status(stored: Obj, minimum: int, pods: Sequence[Pod]) -> Obj:
+    """Returns a PodGroup's phase and counters, by coscheduling's rules."""
+    if stored.get("phase") in ("Finished", "Failed"):
+        return stored
+    # An interrupted pod is replaced, and must not put the group in a final phase.
+    phases = Counter(pod.phase for pod in pods if not (pod.interrupted and (pod.ended or pod.gone)))
+    running, succeeded, failed = phases["Running"], phases["Succeeded"], phases["Failed"]
+    if phases.total() < minimum:
+        phase = "Pending"
+    elif succeeded >= minimum:
+        phase = "Finished"
+    elif failed and failed + running + succeeded >= minimum:
+        phase = "Failed"
+    else:
+        phase = "Running" if running + succeeded >= minimum else "Scheduling"
+    status = stored | {"phase": phase, "running": running, "succeeded": succeeded, "failed": failed}
+    if phase != "Pending" and not stored.get("occupiedBy"):
+        owners = pods[0].load()["metadata"].get("ownerReferences") or ()
+        if names := sorted(f"{pods[0].key.namespace}/{owner['name']}" for owner in owners):
+            status["occupiedBy"] = ",".join(names)
+    return status

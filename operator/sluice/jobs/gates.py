@@ -1,4 +1,4 @@
-"""Holding a pod behind its scheduling gate, and letting it go."""
+"""Adds Sluice's scheduling gate to a pod, and removes it."""
 
 import hashlib
 
@@ -8,11 +8,11 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.resources import PODS
 from sluice.api.writes import Update, merge_patch
-from sluice.jobs.injection import Injection, unmark
+from sluice.jobs.injection import Injection, remove_admission_marks
 from sluice.translate.records import Pod, annotations_of, is_gated, labels_of, marked
 from sluice.translate.topology_requests import topology_request
 
-_SHAPE = (
+_HASHED_FIELDS = (
     "affinity",
     "containers",
     "initContainers",
@@ -28,7 +28,7 @@ _SHAPE = (
 
 
 def gate(pod: Obj) -> None:
-    """Changes a pod that is being created. Raises ValueError."""
+    """Gates a pod that is being created, and removes marks that only Sluice may set. Raises ValueError."""
     metadata, spec = pod["metadata"], pod["spec"]
     if spec.get("nodeName"):
         raise ValueError(
@@ -36,21 +36,22 @@ def gate(pod: Obj) -> None:
             "use a nodeSelector on kubernetes.io/hostname"
         )
     topology_request(annotations_of(pod))
-    unmark(metadata)
+    remove_admission_marks(metadata)
     for key in (keys.FOLLOWER, keys.CHARGED_TO, keys.PLANNED_NODE, keys.PLANNED_AT):
         annotations_of(pod).pop(key, None)
     if spec.get("resourceClaims") and not marked(pod, keys.PREBUILT_WORKLOAD):
-        annotations_of(pod).pop(keys.ROLE, None)  # only the hash tells its devices from another member's
-    ready_made = is_gated(spec) and labels_of(pod).get(keys.MANAGED) == "true"
+        # Only the computed hash tells its devices from those of another member.
+        annotations_of(pod).pop(keys.ROLE, None)
+    already_gated = is_gated(spec) and labels_of(pod).get(keys.MANAGED) == "true"
     metadata["labels"] = labels_of(pod) | {keys.MANAGED: "true"}
-    metadata["annotations"] = ({} if ready_made else {keys.ROLE: role_hash(spec)}) | annotations_of(pod)
+    metadata["annotations"] = ({} if already_gated else {keys.ROLE: role_hash(spec)}) | annotations_of(pod)
     gates = spec.setdefault("schedulingGates", [])
     if all(entry["name"] != keys.ADMISSION_GATE for entry in gates):
         gates.append({"name": keys.ADMISSION_GATE})
 
 
 def ungate(pod: Pod, injection: Injection) -> Update:
-    """Other controllers' gates stay. Raises ConflictError."""
+    """Returns the write that applies an admission and removes only Sluice's gates. Raises ConflictError."""
     old, new = pod.load(), pod.load()
     injection.apply(new)
     if injection.pins:
@@ -65,8 +66,8 @@ def ungate(pod: Pod, injection: Injection) -> Update:
 
 
 def role_hash(spec: Obj) -> str:
-    """Kueue's hash of what a pod asks of the scheduler. It relies on the API server's order of fields."""
-    shape = {name: spec.get(name) for name in _SHAPE}
+    """Returns Kueue's hash of what a pod asks of a node. It relies on the API server's order of fields."""
+    shape = {name: spec.get(name) for name in _HASHED_FIELDS}
     for name in ("containers", "initContainers"):
         shape[name] = [
             {"ports": container.get("ports"), "resources": {"requests": _requests(container)}}
@@ -79,5 +80,5 @@ def role_hash(spec: Obj) -> str:
     return hashlib.sha256(orjson.dumps({"spec": shape})).hexdigest()[:8]
 
 
-def _requests(holder: Obj) -> Obj | None:
-    return (holder.get("resources") or {}).get("requests")
+def _requests(container_or_pod: Obj) -> Obj | None:
+    return (container_or_pod.get("resources") or {}).get("requests")

@@ -14,7 +14,7 @@ from sluice.api.workload import Workload
 from sluice.translate.admissions import held_counts
 
 MARK_LABELS = (keys.POD_SET, keys.LOCAL_QUEUE, keys.CLUSTER_QUEUE)
-INJECTED = {
+INJECTED_FIELDS = {
     "metadata": ("labels", "annotations"),
     "spec": ("nodeSelector", "tolerations", "schedulingGates"),
 }
@@ -27,9 +27,9 @@ class ConflictError(Exception):
 class Pin(NamedTuple):
     """Where one pod is to run."""
 
-    node: str  # empty if only a wider domain is chosen
+    node: str  # It is empty if only a wider topology domain is chosen.
     selector: dict[str, str]
-    at: str
+    at: str  # When the choice was made.
 
     def apply(self, pod: Obj) -> None:
         spec = pod["spec"]
@@ -53,16 +53,16 @@ class Injection:
     annotations: dict[str, str] = field(default_factory=dict)
     node_selector: dict[str, str] = field(default_factory=dict)
     tolerations: list[Obj] = field(default_factory=list)
-    pins: dict[str, Pin] | None = None  # by UID, if the pod set is placed
+    pins: dict[str, Pin] | None = None  # By pod UID. It is None unless the pod set is placed on nodes.
 
-    def lets_go(self, uid: str) -> bool:
+    def may_ungate(self, uid: str) -> bool:
         return self.pins is None or uid in self.pins
 
     def apply(self, template: Obj) -> None:
-        """Adds all this to a pod or a pod template."""
+        """Adds the labels, annotations, node selector and tolerations to a pod or a pod template."""
         metadata, spec = template.setdefault("metadata", {}), template["spec"]
         # Sluice's own marks may be left over from a copied manifest.
-        unmark(metadata)
+        remove_admission_marks(metadata)
         _merge("label", metadata.setdefault("labels", {}), self.labels)
         _merge("annotation", metadata.setdefault("annotations", {}), self.annotations)
         if self.node_selector:
@@ -72,7 +72,7 @@ class Injection:
                 spec["tolerations"] = [*(spec.get("tolerations") or ()), toleration]
 
     def apply_to_template(self, template: Obj) -> None:
-        """The pods of a placed pod set start behind a gate, and are pinned as they appear."""
+        """Like `apply`. If the pod set is placed, its pods also start gated, to be pinned as they appear."""
         self.apply(template)
         if self.pins is not None:
             add_topology_gate(template["spec"])
@@ -85,20 +85,20 @@ def add_topology_gate(spec: Obj) -> None:
 
 
 def restore(template: Obj, original: Obj | None) -> None:
-    """Takes an admission out of a template. Without the `original`, only its marks can be told apart."""
-    for part, names in INJECTED.items() if original else ():
-        holder, before = template.setdefault(part, {}), (original or {}).get(part) or {}
+    """Takes an admission out of a template. Without the `original`, only Sluice's own marks are removed."""
+    for part, names in INJECTED_FIELDS.items() if original else ():
+        section, before = template.setdefault(part, {}), (original or {}).get(part) or {}
         for name in names:
-            holder.pop(name, None)
+            section.pop(name, None)
             if before.get(name):
-                holder[name] = copy.deepcopy(before[name])
-        if not holder:
+                section[name] = copy.deepcopy(before[name])
+        if not section:
             del template[part]
-    unmark(template.get("metadata") or {})
+    remove_admission_marks(template.get("metadata") or {})
 
 
 def injections(workload: Workload, flavors: Mapping[str, ResourceFlavor]) -> dict[str, Injection]:
-    """By pod set. Every flavor of the admission must be given."""
+    """Returns what to add to each pod set. `flavors` must hold every flavor of the admission."""
     admission = workload.status.admission
     assert admission
     queues = {keys.LOCAL_QUEUE: workload.spec.queue_name, keys.CLUSTER_QUEUE: admission.cluster_queue}
@@ -121,7 +121,7 @@ def injections(workload: Workload, flavors: Mapping[str, ResourceFlavor]) -> dic
     return found
 
 
-def unmark(metadata: Obj) -> None:
+def remove_admission_marks(metadata: Obj) -> None:
     for label in MARK_LABELS:
         (metadata.get("labels") or {}).pop(label, None)
     for annotation in (keys.WORKLOAD, keys.TEMPLATE_ENTRIES):

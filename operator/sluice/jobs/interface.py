@@ -19,8 +19,13 @@ from sluice.translate.records import Pod, Record, labels_of, marked
 from sluice.translate.requests import pod_requests, with_defaults
 from sluice.translate.status import holds
 
+# Besides its requests, these fields of a pod decide its flavors and its place in the queue.
+SCHEDULING_FIELDS = ("nodeSelector", "affinity", "tolerations", "priorityClassName")
+
 
 class Cause(NamedTuple):
+    """Why work ended or must stop, as a condition says it."""
+
     reason: str
     message: str
 
@@ -32,7 +37,7 @@ class ComposeError(Exception):
 @dataclass(frozen=True, slots=True)
 class Actions:
     writes: Sequence[Write] = ()
-    events: Sequence[Event] = ()  # recorded once the writes have succeeded
+    events: Sequence[Event] = ()  # These are recorded once the writes have succeeded.
 
 
 class Work:
@@ -52,7 +57,7 @@ class Work:
 
     def tidy(self, workload: Workload | None) -> Actions:
         """Returns routine clean-up writes, such as removing the finalizers of pods that have ended."""
-        return Actions(release([pod for pod in self.pods if pod.ended or pod.deleting]))
+        return Actions(remove_finalizers([pod for pod in self.pods if pod.ended or pod.deleting]))
 
 
 class GenericJob(Work, ABC):
@@ -123,6 +128,10 @@ def started_event(job: GenericJob, workload: Workload) -> Event:
     return Event(job.obj, "Started", f"Admitted by ClusterQueue {workload.status.admission.cluster_queue}")
 
 
+def stopped_event(obj: Obj, cause: Cause) -> Event:
+    return Event(obj, "Stopped", cause.message, routine=False)
+
+
 def owner_reference(resource: Resource, record: Record) -> Obj:
     return {
         "apiVersion": resource.api_version,
@@ -132,14 +141,11 @@ def owner_reference(resource: Resource, record: Record) -> Obj:
     }
 
 
-def within(spec: Obj, limit: Obj) -> bool:
-    """Whether a pod spec asks for no more of anything than another does."""
+def requests_fit(spec: Obj, limit: Obj) -> bool:
+    """Whether a pod spec requests no more of any resource than `limit`, another pod spec, does."""
     if len(spec.get("resourceClaims") or ()) > len(limit.get("resourceClaims") or ()):
         return False
-    if all(
-        spec.get(part) == limit.get(part)
-        for part in ("containers", "initContainers", "resources", "overhead")
-    ):
+    if same_fields(spec, limit, ("containers", "initContainers", "resources", "overhead")):
         return True
     try:
         asked, allowed = (pod_requests(with_defaults(s, (), None)) for s in (spec, limit))
@@ -148,28 +154,37 @@ def within(spec: Obj, limit: Obj) -> bool:
     return all(amount <= allowed.get(resource, 0) for resource, amount in asked.items())
 
 
-def release(pods: Sequence[Pod]) -> list[Write]:
-    return [
-        write
-        for pod in pods
-        if pod.finalizer
-        for write in with_finalizer(PODS, pod.load(), keys.MANAGED, False)
-    ]
+def same_fields(spec: Obj, other: Obj, names: Sequence[str]) -> bool:
+    return all(spec.get(name) == other.get(name) for name in names)
 
 
-def targeted(pod: Obj) -> bool:
+def same_scheduling(spec: Obj, other: Obj) -> bool:
+    """Whether two pod specs would get the same quota, flavors and place in the queue."""
+    return (
+        requests_fit(spec, other)
+        and requests_fit(other, spec)
+        and same_fields(spec, other, SCHEDULING_FIELDS)
+    )
+
+
+def remove_finalizers(pods: Sequence[Pod]) -> list[Write]:
+    objects = (pod.load() for pod in pods if pod.finalizer)
+    return [write for obj in objects for write in with_finalizer(PODS, obj, keys.MANAGED, False)]
+
+
+def is_termination_target(pod: Obj) -> bool:
     """Whether it was Sluice that set out to delete this pod."""
     return holds(pod, keys.TERMINATION_TARGET)
 
 
 def terminate(pods: Sequence[Pod], cause: Cause, now: float) -> Actions:
-    """First the condition that tells each pod's owner why, and on the next call the deletion."""
+    """Deletes pods in two calls. The first sets a condition that tells each pod's owner why."""
     writes: list[Write] = []
     events = []
     for obj in (pod.load() for pod in pods if not pod.deleting):
-        if targeted(obj):
+        if is_termination_target(obj):
             writes.append(Delete(PODS, obj))
-            events.append(Event(obj, "Stopped", cause.message, routine=False))
+            events.append(stopped_event(obj, cause))
         else:
             stored = obj.get("status", {}).get("conditions") or ()
             conditions = [c for c in stored if c["type"] != keys.TERMINATION_TARGET]

@@ -1,4 +1,4 @@
-"""The Workload of a job."""
+"""Builds the Workload for a job."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from sluice.jobs.interface import GenericJob
 from sluice.jobs.protocols import JobWithoutFinalizer
 from sluice.translate.records import annotations_of, labels_of
 
-# The class's value when the Workload last took it, so that a priority edited by hand stays until the class changes.
+# This annotation keeps the class's value as last copied, so that a priority edited by hand stays until that changes.
 CLASS_VALUE = "sluice.dev/priority-class-value"
 
 
@@ -32,7 +32,7 @@ class WorkloadPriority:
 
 
 def execution_limit(obj: Obj) -> int | None:
-    """In seconds; None if the label is missing or no limit."""
+    """Returns the seconds that the object may run, or None if its label is missing or invalid."""
     return parse_count(labels_of(obj).get(keys.MAX_EXECUTION_TIME, "")) or None
 
 

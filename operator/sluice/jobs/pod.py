@@ -1,16 +1,70 @@
-"""A lone pod, with a Workload of its own."""
+"""Plain pods. Each has a Workload of its own, unless it is in a group or belongs to a StatefulSet."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from sluice.api import keys
+from sluice.api.base import Obj
 from sluice.api.resources import PODS
 from sluice.api.workload import PodSet, Workload
-from sluice.jobs.gates import ungate
+from sluice.jobs import pod_group, serving
+from sluice.jobs.gates import role_hash, ungate
 from sluice.jobs.injection import Injection
-from sluice.jobs.interface import Actions, Cause, started_event, within
+from sluice.jobs.integration import Integration
+from sluice.jobs.interface import Actions, Cause, GenericJob, requests_fit, same_fields, started_event
 from sluice.jobs.protocols import AdoptableJob, JobWithOnHold, JobWithoutFinalizer
 from sluice.translate.pod_sets import pod_set_of_pod
-from sluice.translate.records import Pod
+from sluice.translate.records import Pod, annotations_of, is_gated, labels_of, marked
+
+
+class PodIntegration(Integration):
+    name, resource = "pod", PODS
+
+    def hold(self, obj: Obj, old: Obj | None) -> None:
+        """The webhook has gated the pod already, since other integrations may put a gated pod in a group."""
+        pod_group.prepare(obj)
+
+
+def is_managed(pod: Obj) -> bool:
+    """Whether Sluice gates and ungates the pod itself, rather than suspending its owner."""
+    labels, gates = labels_of(pod), pod["spec"].get("schedulingGates") or ()
+    return labels.get(keys.MANAGED) == "true" or (
+        keys.QUEUE in labels and {"name": keys.ADMISSION_GATE} in gates
+    )
+
+
+def is_lone(pod: Obj) -> bool:
+    return not (serving.shared_workload_name(pod) or marked(pod, keys.GROUP_NAME))
+
+
+def admitted_pod_set(pod: Obj) -> str:
+    """Returns the pod set that an ungated pod was admitted in. Ungating changes what its role hash covers."""
+    return "" if is_gated(pod["spec"]) else labels_of(pod).get(keys.POD_SET, "")
+
+
+def own_workload_name(pod: Obj) -> str:
+    return keys.workload_name(PODS.kind, PODS.group, pod["metadata"]["name"], pod["metadata"]["uid"])
+
+
+def read_pod(pod: Obj, gang: str | None = None) -> Pod:
+    """Returns the record of a pod, which names its Workload and its pod set."""
+    if not is_managed(pod):
+        # A pod that a suspendable owner started carries the marks of its admission.
+        pod_set = labels_of(pod).get(keys.POD_SET, "")
+        return Pod(pod, annotations_of(pod).get(keys.WORKLOAD) if pod_set else None, pod_set, gang=gang)
+    if shared := serving.shared_workload_name(pod):
+        return Pod(pod, shared, keys.MAIN, managed=True, gang=gang)
+    prebuilt = marked(pod, keys.PREBUILT_WORKLOAD)
+    if group := marked(pod, keys.GROUP_NAME):
+        pod_set = admitted_pod_set(pod) or annotations_of(pod).get(keys.ROLE) or role_hash(pod["spec"])
+        return Pod(pod, prebuilt or group, pod_set, managed=True, gang=gang)
+    return Pod(pod, prebuilt or own_workload_name(pod), keys.MAIN, managed=True, gang=gang)
+
+
+def new_job(pod: Pod, obj: Obj, members: Sequence[Pod], workload: Workload | None) -> GenericJob | None:
+    """Returns the job of a managed pod, or None if that would be a StatefulSet which is gone."""
+    if serving.shared_workload_name(obj):
+        return None
+    return pod_group.KueuePodGroup(members, workload) if marked(obj, keys.GROUP_NAME) else LonePod(pod)
 
 
 class LonePod(AdoptableJob, JobWithOnHold, JobWithoutFinalizer):
@@ -31,16 +85,14 @@ class LonePod(AdoptableJob, JobWithOnHold, JobWithoutFinalizer):
         sets = workload.spec.pod_sets
         if len(sets) != 1 or sets[0].count != 1:
             return False
-        described, spec = sets[0].template.get("spec") or {}, self.obj["spec"]
+        described, spec = sets[0].pod_spec, self.obj["spec"]
         # A gated pod's selector, affinity and tolerations can still be narrowed.
         narrowable = () if self.prebuilt else ("nodeSelector", "affinity", "tolerations")
-        return within(spec, described) and all(described.get(name) == spec.get(name) for name in narrowable)
+        return requests_fit(spec, described) and same_fields(spec, described, narrowable)
 
     def outgrew(self, workload: Workload) -> bool:
         sets = workload.spec.pod_sets
-        return self.pod.gated and not (
-            len(sets) == 1 and within(self.obj["spec"], sets[0].template.get("spec") or {})
-        )
+        return self.pod.gated and not (len(sets) == 1 and requests_fit(self.obj["spec"], sets[0].pod_spec))
 
     def outcome(self, workload: Workload | None) -> Cause | None:
         if not self.pod.ended:
@@ -56,6 +108,6 @@ class LonePod(AdoptableJob, JobWithOnHold, JobWithoutFinalizer):
 
     def start(self, workload: Workload, injections: Mapping[str, Injection]) -> Actions:
         (injection,) = injections.values()
-        if not injection.lets_go(self.pod.uid):
+        if not injection.may_ungate(self.pod.uid):
             return Actions()
         return Actions([ungate(self.pod, injection)], [started_event(self, workload)])

@@ -1,4 +1,4 @@
-"""A group of pods by Kueue's labels: admitted together, under a Workload named as the group."""
+"""Pods that Kueue's pod-group labels tie together. They share a Workload that has the group's name."""
 
 import copy
 import re
@@ -18,11 +18,11 @@ from sluice.jobs.interface import (
     Actions,
     Cause,
     ComposeError,
+    is_termination_target,
     owner_reference,
-    release,
-    targeted,
+    remove_finalizers,
+    requests_fit,
     terminate,
-    within,
 )
 from sluice.jobs.protocols import ComposableJob, JobWithCustomDelete, JobWithReclaimablePods
 from sluice.translate.pod_sets import pod_set_of_pod
@@ -31,12 +31,12 @@ from sluice.translate.shapes import pod_shape
 
 
 def total_count(pod: Obj) -> int:
-    """0 if it is missing or no count."""
+    """Returns the size that a pod gives for its group, or 0 if that is missing or invalid."""
     return parse_count(annotations_of(pod).get(keys.GROUP_TOTAL, "")) or 0
 
 
 def prepare(pod: Obj) -> None:
-    """Checks and completes a gated pod that is being created. Raises ValueError."""
+    """Validates the group labels of a gated pod that is being created, and adds its finalizer. Raises ValueError."""
     name, annotations = marked(pod, keys.GROUP_NAME), annotations_of(pod)
     if not name:
         if keys.GROUP_TOTAL in annotations:
@@ -54,38 +54,38 @@ def prepare(pod: Obj) -> None:
     check_pod_count(f"the group {name}", total_count(pod))
     if index := labels_of(pod).get(annotations.get(keys.GROUP_POD_INDEX_LABEL, "")):
         pod["metadata"]["labels"][keys.GROUP_POD_INDEX] = index
-    # Without it, a member that succeeded and was deleted would look like one that failed.
+    # Without the finalizer, a member that succeeded and was deleted would look like one that failed.
     finalizers = pod["metadata"].get("finalizers") or []
     if keys.MANAGED not in finalizers and annotations.get(keys.GROUP_SERVING) != "true":
         pod["metadata"]["finalizers"] = [*finalizers, keys.MANAGED]
 
 
-def _live(pod: Pod) -> bool:
-    """Whether it fills its place in the group."""
+def _fills_place(pod: Pod) -> bool:
+    """Whether the pod needs no replacement."""
     return pod.phase == "Succeeded" or not (pod.phase == "Failed" or pod.gone)
 
 
-def _size(of: Pod | Obj) -> tuple[tuple[str, int], ...]:
-    """The requests of a pod or of a pod spec."""
+def _requests(of: Pod | Obj) -> tuple[tuple[str, int], ...]:
+    """Returns the requests of a pod or of a pod spec."""
     try:
         return (of.shape if isinstance(of, Pod) else pod_shape("", {"spec": of})).requests
-    except ValueError:  # its Workload is held, with the cause
+    except ValueError:  # Its Workload becomes inadmissible, and says why.
         return ()
 
 
 def _split_roles(pods: Sequence[Pod], workload: Workload | None) -> list[Pod]:
-    """Gives each further size within a role a role of its own.
+    """Moves pods whose requests differ from the rest of their role into a pod set of their own.
 
-    The role is named when a pod is gated, and a later webhook may then give only some members a sidecar.
+    The role hash is taken when a pod is gated, and a later webhook may then give only some members a sidecar.
     """
-    specs = {s.name: s.template.get("spec") or {} for s in workload.spec.pod_sets} if workload else {}
-    sizes = {name: _size(spec) for name, spec in specs.items()}
+    specs = workload.spec.pod_specs if workload else {}
+    sizes = {name: _requests(spec) for name, spec in specs.items()}
     split = []
     for pod in pods:
-        # The label of a pod that was let go names its pod set already.
-        if (pod.gated or workload is None) and sizes.setdefault(pod.role, size := _size(pod)) != size:
+        # The label of an ungated pod names its pod set already.
+        if (pod.gated or workload is None) and sizes.setdefault(pod.role, size := _requests(pod)) != size:
             own = f"{pod.role[:54]}-{zlib.crc32(repr(size).encode()):08x}"
-            if own in specs or not (pod.role in specs and within(pod.load()["spec"], specs[pod.role])):
+            if own in specs or not (pod.role in specs and requests_fit(pod.load()["spec"], specs[pod.role])):
                 pod = copy.copy(pod)
                 pod.role = own
         split.append(pod)
@@ -96,17 +96,18 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
     resource = PODS
 
     def __init__(self, pods: Sequence[Pod], workload: Workload | None) -> None:
-        if not marked(pods[0].load(), keys.PREBUILT_WORKLOAD):  # whose author has named the roles
+        # The author of a prebuilt Workload has named the pod sets.
+        if not marked(pods[0].load(), keys.PREBUILT_WORKLOAD):
             pods = _split_roles(pods, workload)
-        super().__init__(next((pod for pod in pods if _live(pod)), pods[0]), pods)
+        super().__init__(next((pod for pod in pods if _fills_place(pod)), pods[0]), pods)
         annotations = annotations_of(self.obj)
         self._total = total_count(self.obj)
-        self._fast = annotations.get(keys.GROUP_FAST_ADMISSION) == "true"
+        self._fast_admission = annotations.get(keys.GROUP_FAST_ADMISSION) == "true"
         self._serving = annotations.get(keys.GROUP_SERVING) == "true"
         self.queued_at = None  # A group joins the queue once it is complete.
 
-    def _filling(self, pods: Sequence[Pod]) -> list[Pod]:
-        return [pod for pod in pods if _live(pod) and not (self._serving and pod.ended)]
+    def _present(self, pods: Sequence[Pod]) -> list[Pod]:
+        return [pod for pod in pods if _fills_place(pod) and not (self._serving and pod.ended)]
 
     def owners(self) -> list[Obj]:
         return [owner_reference(PODS, pod) for pod in self.pods if not pod.deleting]
@@ -115,17 +116,19 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
         return {"annotations": {keys.IS_GROUP: "true"}}
 
     def pod_sets(self) -> list[PodSet] | None:
-        live = self._filling(self.pods)
+        live = self._present(self.pods)
         if not self._total:
             raise ComposeError(f"the pod has no valid annotation {keys.GROUP_TOTAL}")
-        if all(pod.ended or pod.deleting for pod in live) or (len(live) < self._total and not self._fast):
+        if all(pod.ended or pod.deleting for pod in live) or (
+            len(live) < self._total and not self._fast_admission
+        ):
             return None
         first: dict[str, Obj] = {}
         counts: dict[str, int] = {}
-        for pod in live[: 1 if self._fast else self._total]:
+        for pod in live[: 1 if self._fast_admission else self._total]:
             obj = pod.load()
             self._check_agreement(obj, first.setdefault(pod.role, obj))
-            counts[pod.role] = self._total if self._fast else counts.get(pod.role, 0) + 1
+            counts[pod.role] = self._total if self._fast_admission else counts.get(pod.role, 0) + 1
         if len(first) > MAX_POD_SETS:
             raise ComposeError(
                 f"the group has {len(first)} different shapes of pod, and {MAX_POD_SETS} is the limit"
@@ -135,7 +138,7 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
     def shortfall(self) -> str:
         if not self.holds_back:
             return ""
-        return f"group {self.record.workload} has {len(self._filling(self.pods))} of its {self._total} pods"
+        return f"group {self.record.workload} has {len(self._present(self.pods))} of its {self._total} pods"
 
     def _check_agreement(self, pod: Obj, first_of_role: Obj) -> None:
         name, other = pod["metadata"]["name"], self.record.key.name
@@ -143,7 +146,7 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
             raise ComposeError(f"pods {other} and {name} disagree on {keys.GROUP_TOTAL}")
         if labels_of(pod).get(keys.QUEUE, "") != self.queue:
             raise ComposeError(f"pods {other} and {name} disagree on {keys.QUEUE}")
-        if not within(pod["spec"], first_of_role["spec"]):
+        if not requests_fit(pod["spec"], first_of_role["spec"]):
             raise ComposeError(
                 f"pod {name} asks for more than pod {first_of_role['metadata']['name']} of its role"
             )
@@ -151,9 +154,11 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
     def describes(self, workload: Workload) -> bool:
         if self.prebuilt:
             names = {pod_set.name for pod_set in workload.spec.pod_sets}
-            return all(pod.role in names for pod in self._filling(self.pods))
+            return all(pod.role in names for pod in self._present(self.pods))
         # A complete group that leaves places of the Workload empty has been replaced by pods of other shapes.
-        return not self.absent(workload) or len(self._filling(self.pods)) < (1 if self._fast else self._total)
+        return not self.absent(workload) or len(self._present(self.pods)) < (
+            1 if self._fast_admission else self._total
+        )
 
     def outgrew(self, workload: Workload) -> bool:
         return not self.active and not self.describes(workload)
@@ -177,60 +182,64 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
     def reclaimable(self, workload: Workload) -> dict[str, int]:
         if self._serving:
             return {}
-        return {role: sum(pod.phase == "Succeeded" for pod in pods) for role, pods in self.roles.items()}
+        return {role: sum(pod.phase == "Succeeded" for pod in pods) for role, pods in self.members.items()}
 
     def absent(self, workload: Workload) -> int:
-        return sum(
-            max(
-                0, (1 if self._fast else pod_set.count) - len(self._filling(self.roles.get(pod_set.name, ())))
-            )
-            for pod_set in workload.spec.pod_sets
-        )
+        wanted = {s.name: 1 if self._fast_admission else s.count for s in workload.spec.pod_sets}
+        return sum(max(0, n - len(self._present(self.members.get(name, ())))) for name, n in wanted.items())
 
     def tidy(self, workload: Workload | None) -> Actions:
-        over = [pod for pod in self.pods if pod.ended or pod.deleting]
+        ended = [pod for pod in self.pods if pod.ended or pod.deleting]
         if workload is None:
             # An incomplete group has nothing to remember, except the successes of an adopted one.
-            return Actions(release([pod for pod in over if pod.deleting or not (self.active and _live(pod))]))
+            return Actions(
+                remove_finalizers(
+                    [pod for pod in ended if pod.deleting or not (self.active and _fills_place(pod))]
+                )
+            )
         if self._serving or workload.metadata.deletion_timestamp or self._ended(workload):
-            return Actions(release(over))
+            return Actions(remove_finalizers(ended))
         counts = {pod_set.name: pod_set.count for pod_set in workload.spec.pod_sets}
         replaced: list[Pod] = []
         excess: list[Pod] = []
-        for role, pods in self.roles.items():
-            live, failed = self._filling(pods), [pod for pod in pods if not _live(pod)]
+        for role, pods in self.members.items():
+            live, failed = self._present(pods), [pod for pod in pods if not _fills_place(pod)]
             missing = max(0, counts.get(role, 0) - len(live))
             replaced += failed[: max(0, len(failed) - missing)]
             if role in counts:
                 excess += self._excess(live, counts[role])
-        if writes := release(replaced + excess):
+        if writes := remove_finalizers(replaced + excess):
             return Actions(writes)
-        doomed = [pod.load() for pod in excess]
+        deleted = [pod.load() for pod in excess]
         message = f"Deleted, since its group already has the {self._total} pods that it asked for"
         return Actions(
-            [Delete(PODS, obj) for obj in doomed],
-            [Event(obj, "ExcessPodDeleted", message, routine=False) for obj in doomed],
+            [Delete(PODS, obj) for obj in deleted],
+            [Event(obj, "ExcessPodDeleted", message, routine=False) for obj in deleted],
         )
 
     @staticmethod
     def _excess(live: Sequence[Pod], count: int) -> list[Pod]:
-        """Only gated pods are ever surplus: first those without the finalizer, then the newest."""
+        """Returns the pods to delete. Only gated pods qualify: first those without the finalizer, then the newest."""
         staying = [pod for pod in live if not pod.deleting or pod.ended]
         gated = sorted((pod for pod in staying[::-1] if pod.waits), key=lambda pod: pod.finalizer)
         return gated[: max(0, len(staying) - count)]
 
     def _ended(self, workload: Workload) -> bool:
-        """It finished, or its user deleted all of it. Pods deleted by an eviction wait to be replaced."""
+        """Whether the group finished or its user deleted all of it. Pods that an eviction deleted get replaced."""
         if conditions.holding(workload.status.conditions, conditions.FINISHED):
             return True
-        return all(pod.deleting for pod in self.pods) and not any(targeted(pod.load()) for pod in self.pods)
+        return all(pod.deleting for pod in self.pods) and not any(
+            is_termination_target(pod.load()) for pod in self.pods
+        )
 
     def abandon(self, workload: Workload, cause: Cause, now: float) -> Actions:
-        """Pods that never joined this Workload are the start of another group of the same name."""
+        """Spares gated pods that never joined this Workload, since they start another group of the same name."""
         joined = {owner.uid for owner in workload.metadata.owner_references}
         if conditions.holding(workload.status.conditions, conditions.FINISHED):
             joined.clear()
         return terminate([pod for pod in self.pods if pod.uid in joined or pod.may_run], cause, now)
 
     def remove(self) -> list[Write]:
-        return release(self.pods) or [Delete(PODS, pod.load()) for pod in self.pods if not pod.deleting]
+        return remove_finalizers(self.pods) or [
+            Delete(PODS, pod.load()) for pod in self.pods if not pod.deleting
+        ]

@@ -1,8 +1,8 @@
-"""Which Workload an object belongs to, and which kind of work stands behind a Workload."""
+"""The list of integrations, and everything that follows from it: what to watch, and which job an object is."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 
-from sluice.api import frameworks, keys
+from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.api.resources import (
@@ -11,109 +11,143 @@ from sluice.api.resources import (
     JOBS,
     POD_GROUPS,
     PODS,
+    REPLICA_SETS,
     STATEFUL_SETS,
     Resource,
 )
 from sluice.api.workload import Workload
-from sluice.jobs import serving
-from sluice.jobs.batch_job import BatchJob
-from sluice.jobs.coscheduling import Follower, Gang, PodGroupRecord, gang_workload
-from sluice.jobs.frameworks.layout import Lookup
-from sluice.jobs.frameworks.leader_worker_set import Groups, LeaderWorkerGroup
-from sluice.jobs.frameworks.suspendable import FrameworkJob, Owner
-from sluice.jobs.gates import role_hash
+from sluice.jobs import batch_job, coscheduling, pod, serving, yunikorn
+from sluice.jobs.framework import CustomIntegration
+from sluice.jobs.frameworks import leader_worker_set
+from sluice.jobs.integration import Integration, JobIntegration, JobRecord, Lookup, PodClaimingIntegration
 from sluice.jobs.interface import GenericJob, Work
-from sluice.jobs.pod import LonePod
-from sluice.jobs.pod_group import KueuePodGroup
-from sluice.jobs.yunikorn import Task, TaskGroups, TaskPod, is_task
-from sluice.translate.records import Pod, Record, annotations_of, controller_of, is_gated, labels_of, marked
+from sluice.jobs.kinds import jobset, kubeflow, ray, spark
+from sluice.translate.records import Pod, Record, controller_of, labels_of
 
-FRAMEWORKS = {
-    "pod": PODS,
-    "batch/job": JOBS,
-    "deployment": DEPLOYMENTS,
-    "statefulset": STATEFUL_SETS,
-    frameworks.LEADER_WORKER_SET: frameworks.LEADER_WORKER_SETS,
-} | {name: framework.resource for name, framework in frameworks.SUSPENDABLE.items()}
-# The kinds that have one Workload for all their pods.
-OWNERS: dict[Resource, type[BatchJob | serving.StatefulSet | Gang | TaskGroups]] = {
-    BATCH_APPLICATIONS: TaskGroups,
-    POD_GROUPS: Gang,
-    JOBS: BatchJob,
-    STATEFUL_SETS: serving.StatefulSet,
+INTEGRATIONS: list[Integration] = [
+    batch_job.BatchJobIntegration(),
+    pod.PodIntegration(),
+    serving.DeploymentIntegration(),
+    serving.StatefulSetIntegration(),
+    jobset.JOB_SET,
+    *kubeflow.INTEGRATIONS,
+    jobset.TRAIN_JOB,
+    ray.RAY_JOB,
+    ray.RAY_CLUSTER,
+    spark.SPARK_APPLICATION,
+    leader_worker_set.LeaderWorkerSetIntegration(),
+    # Of these two, the first to recognise a pod takes it.
+    yunikorn.ApplicationIntegration(),
+    coscheduling.PodGroupIntegration(),
+]
+
+# Kubernetes' own kinds through which any framework's controller may make its pods.
+INTERMEDIATE_KINDS = (JOBS, DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS)
+POD_CLAIMERS = [each for each in INTEGRATIONS if isinstance(each, PodClaimingIntegration)]
+_NAMED_BY_UID = (PODS, STATEFUL_SETS, *(each.resource for each in INTEGRATIONS if each.suspend_path))
+# These kinds may own a Workload without being its controller.
+_OWNER_KINDS = {PODS.kind} | {
+    each.resource.kind for each in INTEGRATIONS if isinstance(each, JobIntegration) and not each.is_framework
 }
-_NAMED_BY_UID = (PODS, JOBS, STATEFUL_SETS, *(f.resource for f in frameworks.SUSPENDABLE.values()))
-_OWNER_KINDS = {resource.kind for resource in (PODS, *OWNERS, frameworks.LEADER_WORKER_SETS)}
+
+
+def integrations(configuration: Configuration) -> list[Integration]:
+    """Returns the integrations that are on. Frameworks come last, with those of `sluice.customFrameworks`."""
+    built_in = sorted(
+        (each for each in INTEGRATIONS if each.enabled(configuration)), key=lambda i: i.is_framework
+    )
+    return [*built_in, *map(CustomIntegration, configuration.sluice.custom_frameworks)]
+
+
+def frameworks(configuration: Configuration) -> list[Integration]:
+    return [each for each in integrations(configuration) if each.is_framework]
 
 
 def enabled(configuration: Configuration) -> list[Resource]:
-    named = [
-        resource for name, resource in FRAMEWORKS.items() if name in configuration.integrations.frameworks
-    ]
-    return named + [framework.resource for framework in configuration.sluice.custom_frameworks]
+    """Returns the kinds whose objects are queued by their own queue label."""
+    return [each.resource for each in integrations(configuration) if each.name]
 
 
-def of_framework(obj: Obj, configuration: Configuration) -> bool:
-    """Whether its controller is a framework's object."""
+def job_kinds() -> list[Resource]:
+    """Returns every built-in kind that owns Workloads, other than Pod, whether or not it is on."""
+    return [each.resource for each in INTEGRATIONS if isinstance(each, JobIntegration)]
+
+
+def watched(configuration: Configuration) -> list[Resource]:
+    """Returns the kinds to watch, other than Pod: those that own Workloads, each after those that its jobs read."""
+    owners = [each for each in integrations(configuration) if isinstance(each, JobIntegration)]
+    return list(dict.fromkeys(resource for each in owners for resource in (*each.watches, each.resource)))
+
+
+def pod_label(resource: Resource) -> str | None:
+    """Returns the label of the pods that must be read again once this kind is watched."""
+    return next((each.gang_label or None for each in POD_CLAIMERS if each.resource is resource), None)
+
+
+def framework_kinds(configuration: Configuration) -> list[Resource]:
+    """Returns the enabled frameworks' kinds, and the kinds that those create, even if they are not enabled."""
+    found = frameworks(configuration)
+    created = (resource for each in found for resource in each.creates)
+    return list(dict.fromkeys((*(each.resource for each in found), *created)))
+
+
+def controller_subresource(resource: Resource) -> str:
+    return next((each.controller_subresource for each in INTEGRATIONS if each.resource is resource), "status")
+
+
+def is_controlled_by(obj: Obj, kinds: Collection[Resource]) -> bool:
     owner = controller_of(obj) or {}
-    kind, makers = (
-        (owner.get("apiVersion"), owner.get("kind")),
-        frameworks.go_betweens(configuration.suspendable),
-    )
-    return any(kind == (r.api_version, r.kind) for r in makers if r not in frameworks.GO_BETWEENS)
+    return any((owner.get("apiVersion"), owner.get("kind")) == (r.api_version, r.kind) for r in kinds)
 
 
-def owner_record(resource: Resource, obj: Obj, configuration: Configuration) -> Record:
-    if resource is POD_GROUPS:
-        return PodGroupRecord(obj, needs_queue=configuration.manage_jobs_without_queue_name)
-    queued = (
-        keys.QUEUE in labels_of(obj)
-        or configuration.manage_jobs_without_queue_name
-        or resource is BATCH_APPLICATIONS
+def reader(resource: Resource, configuration: Configuration) -> Callable[[Obj], Record]:
+    """Returns the function that makes the store's record of an object of one of the `watched` kinds."""
+    owns_workloads = any(each.resource is resource for each in integrations(configuration))
+    return _job_reader(resource, configuration) if owns_workloads else Record
+
+
+def owner_record(resource: Resource, obj: Obj, configuration: Configuration) -> JobRecord:
+    """Reads one object of a kind that owns Workloads. The record's `workload` is None if it is not queued."""
+    return _job_reader(resource, configuration)(obj)
+
+
+def _job_reader(resource: Resource, configuration: Configuration) -> Callable[[Obj], JobRecord]:
+    known = (*integrations(configuration), *INTEGRATIONS)
+    integration = next(
+        each for each in known if each.resource is resource and isinstance(each, JobIntegration)
     )
-    if resource is frameworks.LEADER_WORKER_SETS:
-        return Groups(obj, queued=queued)
-    framework = next((f for f in configuration.suspendable if f.resource is resource), None)
-    if framework or resource is JOBS:
-        # A child may have its owner's labels. The webhook marks one that is queued in its own right.
+    parents = framework_kinds(configuration)
+
+    def read(obj: Obj) -> JobRecord:
         labels = labels_of(obj)
-        child = keys.CHILD in labels or of_framework(obj, configuration)
-        queued = queued and (keys.MANAGED in labels or not child)
-    if framework:
-        return Owner(framework, obj, queued=queued)
-    return Record(obj, OWNERS[resource].workload_name(obj) if queued else None)
+        queued = keys.QUEUE in labels or configuration.manage_jobs_without_queue_name
+        # A child may have copies of its owner's labels. The webhook marks one that is queued in its own right.
+        if queued and integration.suspend_path and keys.MANAGED not in labels:
+            queued = keys.CHILD not in labels and not is_controlled_by(obj, parents)
+        return integration.read(obj, configuration, queued=queued)
+
+    return read
 
 
-def pod_record(pod: Obj, *, gangs: bool = False, tasks: bool = False) -> Pod:
-    """`gangs` and `tasks` tell whether PodGroups and YuniKorn's pods are Sluice's to run."""
-    if tasks and is_task(pod):
-        return TaskPod(pod)
-    labels, annotations = labels_of(pod), annotations_of(pod)
-    gang = gang_workload(labels[keys.POD_GROUP]) if gangs and labels.get(keys.POD_GROUP) else None
-    gates = pod["spec"].get("schedulingGates") or ()
-    if labels.get(keys.MANAGED) != "true" and not (
-        keys.QUEUE in labels and {"name": keys.ADMISSION_GATE} in gates
-    ):
-        # A pod that a suspendable owner started carries the marks of its admission.
-        role = labels.get(keys.POD_SET, "")
-        return Pod(pod, annotations.get(keys.WORKLOAD) if role else None, role, gang=gang)
-    if shared := serving.workload_of_member(pod):
-        return Pod(pod, shared, keys.MAIN, managed=True, gang=gang)
-    # Ungating changes what a role's hash covers, so from then on the label tells.
-    role = "" if is_gated(pod["spec"]) else labels.get(keys.POD_SET, "")
-    prebuilt = marked(pod, keys.PREBUILT_WORKLOAD)
-    if group := marked(pod, keys.GROUP_NAME):
-        role = role or annotations.get(keys.ROLE) or role_hash(pod["spec"])
-        return Pod(pod, prebuilt or group, role, managed=True, gang=gang)
-    own = keys.workload_name(PODS.kind, PODS.group, pod["metadata"]["name"], pod["metadata"]["uid"])
-    # An imported member was never let go by its gang's Workload, and keeps the one that it was given.
-    joined = is_gated(pod["spec"]) or annotations.get(keys.WORKLOAD) == gang
-    if gang and joined and not prebuilt and keys.FOLLOWER not in annotations:
-        # Members are placed by their own claims, so those need not split them into roles.
-        return Pod(
-            pod, gang, role or role_hash(pod["spec"] | {"resourceClaims": None}), managed=True, gang=gang
-        )
-    return Pod(pod, prebuilt or own, keys.MAIN, managed=True, gang=gang)
+def pod_reader(resources: Collection[Resource]) -> Callable[[Obj], Pod]:
+    """Returns the function that makes the store's record of a pod, while these kinds are watched."""
+    claimers = [each for each in POD_CLAIMERS if each.resource in resources]
+
+    def read(obj: Obj) -> Pod:
+        for integration in claimers:
+            if record := integration.read_pod(obj):
+                return record
+        return pod.read_pod(obj)
+
+    return read
+
+
+def pod_record(obj: Obj, *, gangs: bool = False, tasks: bool = False) -> Pod:
+    return pod_reader([POD_GROUPS] * gangs + [BATCH_APPLICATIONS] * tasks)(obj)
+
+
+FRAMEWORKS = {each.name: each.resource for each in INTEGRATIONS if each.name}
+OWNERS = (BATCH_APPLICATIONS, POD_GROUPS, JOBS, STATEFUL_SETS)
 
 
 def work_of(
@@ -123,47 +157,46 @@ def work_of(
     claimants: Sequence[Pod],
     lookup: Lookup,
 ) -> Work:
-    """From the objects that name this Workload, oldest first. Of several, the one that owns it wins."""
-    pods = [pod for pod in claimants if name in (pod.workload, pod.charged_to)]
+    """Returns the work behind a Workload. `owners` and `claimants` are the objects that name it, oldest first.
+
+    If several could be the job, the one that the Workload's owner references name wins.
+    """
     references = workload.metadata.owner_references if workload else ()
     owned_by = {owner.uid for owner in references if owner.controller or owner.kind in _OWNER_KINDS}
-    for resource, record in owners:
-        if not record.deleting and (record.uid in owned_by or not owned_by):
-            if isinstance(record, Owner):
-                return _or_bare(FrameworkJob(record, pods, lookup), workload, owned_by)
-            if isinstance(record, Groups):
-                return _or_bare(LeaderWorkerGroup(record, name, pods), workload, owned_by)
-            if resource is POD_GROUPS:
-                return _or_bare(
-                    Gang(record, pods, [p for p in claimants if p.workload != name]), workload, owned_by
-                )
-            return _or_bare(OWNERS[resource](record, pods), workload, owned_by)
-    managed = [pod for pod in pods if pod.managed and pod.workload == name != pod.gang]
-    first = next(
-        (pod for pod in managed if pod.uid in owned_by), managed[0] if managed and not owned_by else None
-    )
+    pods = [each for each in claimants if name in (each.workload, each.charged_to)]
+    for _, record in owners:
+        if isinstance(record, JobRecord) and not record.deleting and (record.uid in owned_by or not owned_by):
+            integration = record.integration
+            # A gang also counts its members that have Workloads of their own.
+            given = claimants if isinstance(integration, PodClaimingIntegration) else pods
+            work: Work = integration.new_job(record, name, given, lookup)
+            break
+    else:
+        work = _work_of_pods(name, workload, pods, owned_by)
+    # A Workload that someone else wrote is taken over only by a job that names it as prebuilt.
+    if (
+        isinstance(work, GenericJob)
+        and workload
+        and not (owned_by or work.prebuilt or made_for_work(workload))
+    ):
+        return Work(work.pods)
+    return work
+
+
+def _work_of_pods(name: str, workload: Workload | None, pods: Sequence[Pod], owned_by: set[str]) -> Work:
+    managed = [each for each in pods if each.managed and each.workload == name != each.gang]
+    first = next((each for each in managed if each.uid in owned_by or not owned_by), None)
     if first is None:
         return Work(pods)
-    if isinstance(first, TaskPod):  # members of task groups wait for their BatchApplication
-        return Work(pods) if first.member else _or_bare(Task(first), workload, owned_by)
     obj = first.load()
-    if serving.workload_of_member(obj):
-        return Work(pods)
-    if marked(obj, keys.GROUP_NAME):
-        return _or_bare(KueuePodGroup(managed, workload), workload, owned_by)
-    return _or_bare(
-        (Follower if keys.FOLLOWER in annotations_of(obj) else LonePod)(first), workload, owned_by
-    )
-
-
-def _or_bare(job: GenericJob, workload: Workload | None, owned_by: set[str]) -> Work:
-    """A Workload that someone else wrote is taken over only by work that names it as prebuilt."""
-    ours = workload is None or bool(owned_by) or job.prebuilt or made_for_work(workload)
-    return job if ours else Work(job.pods)
+    for integration in POD_CLAIMERS:
+        if work := integration.work_of_pod(first, obj, pods):
+            return work
+    return pod.new_job(first, obj, managed, workload) or Work(pods)
 
 
 def usual_name(workload: Obj) -> str | None:
-    """The name that Sluice would have given a Workload that was made for one object."""
+    """Returns the name that Sluice would have given a Workload that was made for one object."""
     uid = labels_of(workload).get(keys.JOB_UID)
     for owner in workload["metadata"].get("ownerReferences") or ():
         for resource in _NAMED_BY_UID if owner["uid"] == uid else ():
@@ -173,4 +206,5 @@ def usual_name(workload: Obj) -> str | None:
 
 
 def made_for_work(workload: Workload) -> bool:
+    """Whether Sluice or Kueue created the Workload, rather than a user."""
     return keys.JOB_UID in workload.metadata.labels or keys.IS_GROUP in workload.metadata.annotations

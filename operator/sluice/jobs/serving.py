@@ -4,57 +4,102 @@ from collections.abc import Mapping, Sequence
 
 from sluice.api import keys
 from sluice.api.base import Obj
-from sluice.api.resources import PODS, STATEFUL_SETS
+from sluice.api.config import Configuration
+from sluice.api.limits import check_pod_count
+from sluice.api.resources import DEPLOYMENTS, PODS, STATEFUL_SETS
 from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Delete, Event
-from sluice.jobs.gated_pods import GatedPods, newest
+from sluice.jobs.gated_pods import GatedPods, newest_pod
 from sluice.jobs.injection import Injection
-from sluice.jobs.interface import Actions, Cause, owner_reference, within
+from sluice.jobs.integration import AsyncLookup, Integration, JobIntegration, JobRecord, Lookup
+from sluice.jobs.interface import Actions, Cause, GenericJob, owner_reference, same_scheduling
 from sluice.jobs.protocols import IncrementalJob, JobWithOnHold
 from sluice.translate.pod_sets import pod_set_of_pod
 from sluice.translate.records import Pod, Record, annotations_of, controller_of, labels_of
 
-STATEFUL_SET, _DEPLOYMENT = "statefulset", "deployment"
 _REVISION = "controller-revision-hash"
-# Besides its size, what decides a pod's flavors and its place in the queue.
-DECISIVE = ("nodeSelector", "affinity", "tolerations", "priorityClassName")
+
+
+class DeploymentIntegration(Integration):
+    name, resource, marks_templates = "deployment", DEPLOYMENTS, True
+
+    def hold(self, obj: Obj, old: Obj | None) -> None:
+        mark_template(obj, old)
+
+
+class StatefulSetIntegration(JobIntegration):
+    name, resource, marks_templates = keys.STATEFUL_SET_PARENT, STATEFUL_SETS, True
+
+    def hold(self, obj: Obj, old: Obj | None) -> None:
+        mark_template(obj, old)
+
+    def paid_elsewhere(self, obj: Obj, configuration: Configuration) -> bool | None:
+        """The pods of a LeaderWorkerSet's StatefulSet are gated by their own labels."""
+        if suspending_parent(template := obj["spec"]["template"]) != keys.LEADER_WORKER_SET_PARENT:
+            return None
+        return keys.QUEUE in labels_of(template) or configuration.manage_jobs_without_queue_name
+
+    async def before_gating(self, pod: Obj, find: AsyncLookup) -> None:
+        """Gives a pod its StatefulSet's queue. A template that Kueue marked names none."""
+        if keys.QUEUE in labels_of(pod) or suspending_parent(pod) != self.name:
+            return
+        name = (controller_of(pod) or {}).get("name")
+        if name and (queue := labels_of(await find(STATEFUL_SETS, name) or {}).get(keys.QUEUE)):
+            pod["metadata"]["labels"] = labels_of(pod) | {keys.QUEUE: queue}
+
+    def workload_name(self, obj: Obj) -> str | None:
+        return (
+            _workload_name(obj["metadata"])
+            if suspending_parent(obj["spec"]["template"]) == self.name
+            else None
+        )
+
+    def new_job(self, record: JobRecord, name: str, pods: Sequence[Pod], lookup: Lookup) -> GenericJob:
+        return StatefulSet(record, pods)
+
+
+def suspending_parent(pod_or_template: Obj) -> str | None:
+    """Returns the name of the integration that marked the template."""
+    return annotations_of(pod_or_template).get(keys.SUSPENDING_PARENT)
 
 
 def mark_template(owner: Obj, old: Obj | None = None) -> None:
-    """Makes the pods of a Deployment or a StatefulSet join its queue. `old` is the object, if it was queued already."""
-    template, labels = owner["spec"]["template"], labels_of(owner)
-    # A StatefulSet's Workload reads the priority from the set, and a change of template would restart its pods.
+    """Makes the pods of a Deployment or a StatefulSet join its queue. Raises ValueError."""
+    # A StatefulSet's Workload reads the priority class from the set, since a change of template would restart pods.
     wanted = (keys.QUEUE,) if owner["kind"] == STATEFUL_SETS.kind else (keys.QUEUE, keys.PRIORITY_CLASS)
-    mark_pods(template, labels, wanted, owner["kind"].lower(), old["spec"]["template"] if old else {})
+    check_pod_count(f"the {owner['kind']}", owner["spec"].get("replicas", 1))
+    before = old["spec"]["template"] if old else {}
+    mark_pods(owner["spec"]["template"], labels_of(owner), wanted, owner["kind"].lower(), before)
 
 
 def mark_pods(template: Obj, labels: Mapping[str, str], wanted: Sequence[str], parent: str, old: Obj) -> None:
-    """Passes on those of an owner's labels that are `wanted`. `old` is the template before this edit, or empty."""
+    """Copies the `wanted` labels of an owner to its template. `old` is the template before this edit, or empty."""
     marks = {key: labels[key] for key in wanted if key in labels}
     # Whichever of Sluice and Kueue marked the template, it keeps its labels, since a change would restart the pods.
-    marked = annotations_of(old).get(keys.SUSPENDING_PARENT) == parent
-    if marked and parent == STATEFUL_SET and keys.QUEUE not in labels_of(old):
-        marks.pop(keys.QUEUE, None)  # each pod gets it from the webhook
+    marked = suspending_parent(old) == parent
+    if marked and parent == keys.STATEFUL_SET_PARENT and keys.QUEUE not in labels_of(old):
+        marks.pop(keys.QUEUE, None)  # Each pod gets the label from the webhook instead.
     # A Kueue that takes over would give a Workload of its own to each new pod that has this label.
-    if keys.MANAGED in labels_of(old) if marked else parent == _DEPLOYMENT:
+    if keys.MANAGED in labels_of(old) if marked else parent == DeploymentIntegration.name:
         marks[keys.MANAGED] = "true"
     metadata = template.setdefault("metadata", {})
     metadata["labels"] = labels_of(template) | marks
     metadata["annotations"] = annotations_of(template) | {keys.SUSPENDING_PARENT: parent}
 
 
-def stateful_set_workload(name: str, uid: str) -> str:
+def _workload_name(metadata_or_reference: Obj) -> str:
+    name, uid = metadata_or_reference["name"], metadata_or_reference["uid"]
     return keys.workload_name(STATEFUL_SETS.kind, STATEFUL_SETS.group, name, uid)
 
 
-def workload_of_member(pod: Obj) -> str | None:
-    """The Workload that a StatefulSet's pod shares with the others."""
-    if annotations_of(pod).get(keys.SUSPENDING_PARENT) != STATEFUL_SET:
+def shared_workload_name(pod: Obj) -> str | None:
+    """Returns the Workload that a StatefulSet's pod shares with the others, or None for any other pod."""
+    if suspending_parent(pod) != keys.STATEFUL_SET_PARENT:
         return None
     owner = controller_of(pod)
     if owner and owner["kind"] == STATEFUL_SETS.kind:
-        return stateful_set_workload(owner["name"], owner["uid"])
-    return annotations_of(pod).get(keys.WORKLOAD)  # orphaned, and still charged where it was
+        return _workload_name(owner)
+    return annotations_of(pod).get(keys.WORKLOAD)  # An orphaned pod stays charged where it was.
 
 
 class StatefulSet(GatedPods, IncrementalJob, JobWithOnHold):
@@ -64,12 +109,6 @@ class StatefulSet(GatedPods, IncrementalJob, JobWithOnHold):
         super().__init__(record, pods)
         self._replicas: int = self.obj["spec"].get("replicas", 1)
 
-    @staticmethod
-    def workload_name(obj: Obj) -> str | None:
-        if annotations_of(obj["spec"]["template"]).get(keys.SUSPENDING_PARENT) != STATEFUL_SET:
-            return None
-        return stateful_set_workload(obj["metadata"]["name"], obj["metadata"]["uid"])
-
     def owners(self) -> list[Obj]:
         return [owner_reference(self.resource, self.record)]
 
@@ -78,32 +117,30 @@ class StatefulSet(GatedPods, IncrementalJob, JobWithOnHold):
         return super().workload_metadata() | {"annotations": annotations}
 
     def pod_sets(self) -> list[PodSet] | None:
-        pod = newest(self.pods)
+        pod = newest_pod(self.pods)
         return [pod_set_of_pod(keys.MAIN, pod, self._replicas)] if pod and self._replicas else None
 
     def describes(self, workload: Workload) -> bool:
-        pod, sets = newest(self.pods), workload.spec.pod_sets
+        pod, sets = newest_pod(self.pods), workload.spec.pod_sets
         if pod is None or not self._replicas:
             return True
-        described = sets[0].template.get("spec") or {}
-        same_size = within(pod["spec"], described) and within(described, pod["spec"])
-        alike = same_size and all(described.get(name) == pod["spec"].get(name) for name in DECISIVE)
-        return len(sets) == 1 and sets[0].count == self._replicas and alike
+        return (
+            len(sets) == 1
+            and sets[0].count == self._replicas
+            and same_scheduling(pod["spec"], sets[0].pod_spec)
+        )
 
     def outgrew(self, workload: Workload) -> bool:
-        """Running replicas are never stopped for it; those that do not fit stay gated meanwhile."""
+        """Running replicas are never stopped for an edit. New ones that do not fit stay gated meanwhile."""
         return not self.active and not self.describes(workload)
 
     def tidy(self, workload: Workload | None) -> Actions:
-        """Its controller updates only pods that are ready, so an edit would never reach those that wait."""
+        """Deletes gated pods of an old revision. The StatefulSet controller updates only pods that are ready."""
         status, rolling = self.obj.get("status", {}), self.obj["spec"].get("updateStrategy", {})
-        # Only then is a deleted pod sure to come back as the latest revision.
+        # Only with this strategy is a deleted pod sure to come back as the latest revision.
         renewing = (rolling.get("rollingUpdate") or {}).get("partition") == 0
-        if (
-            self.active
-            or not renewing
-            or status.get("observedGeneration") != self.obj["metadata"]["generation"]
-        ):
+        observed = status.get("observedGeneration") == self.obj["metadata"]["generation"]
+        if self.active or not (renewing and observed):
             return super().tidy(workload)
         waiting = (pod.load() for pod in self.pods if pod.waits)
         outdated = [pod for pod in waiting if labels_of(pod).get(_REVISION) != status.get("updateRevision")]

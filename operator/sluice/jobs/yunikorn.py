@@ -1,28 +1,25 @@
-"""The pods of a YuniKorn application.
+"""The pods of a YuniKorn application, which it calls tasks.
 
-Each has a Workload of its own, except that those of task groups share their application's, which reserves for
-all of them before most exist. A pod that this has no place for is marked as a follower, and goes on alone.
+Each task has a Workload of its own, except that the members of task groups share their application's. That one
+reserves for all of them before most exist. A member that it has no room for is marked as a follower, and gets its
+own.
 """
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from sluice.api import conditions, keys
-from sluice.api.application import (
-    APPLICATION_ID,
-    SCHEDULER,
-    TASK,
-    TASK_GROUP_NAME,
-    BatchApplication,
-)
+from sluice.api.application import APPLICATION_ID, SCHEDULER, TASK, TASK_GROUP_NAME, BatchApplication
 from sluice.api.base import Obj
+from sluice.api.config import Configuration
 from sluice.api.resources import BATCH_APPLICATIONS, PODS
 from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Update
 from sluice.jobs import gates
 from sluice.jobs.gated_pods import GatedPods
-from sluice.jobs.interface import Actions, Cause
-from sluice.jobs.pod import LonePod
+from sluice.jobs.integration import JobRecord, Lookup, PodClaimingIntegration
+from sluice.jobs.interface import Actions, Cause, GenericJob, Work
+from sluice.jobs.pod import LonePod, own_workload_name
 from sluice.jobs.protocols import ApplicationJob, IncrementalJob, JobWithoutFinalizer, JobWithReclaimablePods
 from sluice.translate.admissions import held_counts
 from sluice.translate.pod_sets import pod_set
@@ -32,20 +29,43 @@ from sluice.translate.yunikorn import pod_metadata
 from sluice.translate.yunikorn.names import dns_label, object_name
 
 
+class ApplicationIntegration(PodClaimingIntegration):
+    resource = BATCH_APPLICATIONS
+
+    def enabled(self, configuration: Configuration) -> bool:
+        return configuration.sluice.applications.enabled
+
+    def read(self, obj: Obj, configuration: Configuration, *, queued: bool) -> JobRecord:
+        return JobRecord(obj, groups_workload(obj["metadata"]["name"]), self)
+
+    def new_job(self, record: JobRecord, name: str, pods: Sequence[Pod], lookup: Lookup) -> GenericJob:
+        return TaskGroups(record, pods)
+
+    def read_pod(self, obj: Obj) -> Pod | None:
+        return TaskPod(obj) if is_task(obj) else None
+
+    def work_of_pod(self, pod: Pod, obj: Obj, pods: Sequence[Pod]) -> Work | None:
+        if not isinstance(pod, TaskPod):
+            return None
+        return (
+            Work(pods) if pod.member else Task(pod)
+        )  # Members of task groups wait for their BatchApplication.
+
+
 def gate(pod: Obj, application_id: str) -> None:
-    """Changes a pod that is being created. Raises ValueError."""
+    """Gates a pod that is being created, as a task of this application. Raises ValueError."""
     gates.gate(pod)
     pod["metadata"]["labels"][TASK] = "true"
     pod["metadata"]["annotations"][APPLICATION_ID] = application_id
 
 
 def groups_workload(application: str) -> str:
-    """Without the UID, since the pods come first."""
+    """The name leaves out the application's UID, since the pods are created first."""
     return keys.workload_name(BATCH_APPLICATIONS.kind, BATCH_APPLICATIONS.group, application, "")
 
 
 def is_task(pod: Obj) -> bool:
-    """It was gated as one, or YuniKorn itself bound it and nothing else pays for it."""
+    """Whether the pod was gated as a task, or YuniKorn itself bound it and nothing else pays for it."""
     labels, spec = labels_of(pod), pod["spec"]
     if TASK in labels:
         return APPLICATION_ID in annotations_of(pod)
@@ -66,11 +86,9 @@ class TaskPod(Pod):
     )
 
     def __init__(self, obj: Obj) -> None:
-        metadata = obj["metadata"]
+        namespace = obj["metadata"]["namespace"]
         annotations = annotations_of(obj) if TASK in labels_of(obj) else {}
-        self.application_id = annotations.get(APPLICATION_ID) or pod_metadata.application_id(
-            obj, metadata["namespace"]
-        )
+        self.application_id = annotations.get(APPLICATION_ID) or pod_metadata.application_id(obj, namespace)
         self.application = object_name(self.application_id)
         self.group = annotations.get(TASK_GROUP_NAME, "")
         self.member = bool(self.group) and keys.FOLLOWER not in annotations
@@ -81,12 +99,11 @@ class TaskPod(Pod):
         if self.member:
             super().__init__(obj, groups_workload(self.application), dns_label(self.group), managed=True)
         else:
-            own = keys.workload_name(PODS.kind, PODS.group, metadata["name"], metadata["uid"])
-            super().__init__(obj, own, keys.MAIN, managed=True)
+            super().__init__(obj, own_workload_name(obj), keys.MAIN, managed=True)
         self.unfinished = self.waits or self.may_run
 
     def fits(self, reserved: Mapping[str, int]) -> bool:
-        """In one place of a task group, which cannot reserve the devices of claims."""
+        """Whether it fits in what a task group reserves for one pod. A task group cannot reserve DRA devices."""
         return not self.has_claims and all(
             amount <= reserved.get(name, 0) for name, amount in self.requests.items()
         )
@@ -110,13 +127,9 @@ class TaskGroups(GatedPods, ApplicationJob, IncrementalJob, JobWithReclaimablePo
         self._spec, self._status = application.spec, application.status
         self._groups = {dns_label(group.name): group for group in self._spec.task_groups}
         self._reserved = {name: pod_metadata.member_requests(group) for name, group in self._groups.items()}
-        self._over = not self._groups or self._status.reservation in ("Released", "Failed")
+        self._released = not self._groups or self._status.reservation in ("Released", "Failed")
         self.queue = ""
         self.application, self.preemptible = record.key.name, self._spec.preemptible
-
-    @staticmethod
-    def workload_name(obj: Obj) -> str:
-        return groups_workload(obj["metadata"]["name"])
 
     @property
     def adoptable(self) -> bool:
@@ -124,7 +137,7 @@ class TaskGroups(GatedPods, ApplicationJob, IncrementalJob, JobWithReclaimablePo
 
     def pod_sets(self) -> list[PodSet] | None:
         # A reservation that was held and lost its Workload is not made twice.
-        if self._over or self._status.reservation == "Held":
+        if self._released or self._status.reservation == "Held":
             return None
         priority = {"priority": self._spec.priority, "priorityClassName": self._spec.priority_class_name}
         sets = []
@@ -134,35 +147,36 @@ class TaskGroups(GatedPods, ApplicationJob, IncrementalJob, JobWithReclaimablePo
             sets.append(pod_set(name, template, group.min_member))
         return sets
 
-    def _has_place(self, pod: Pod) -> bool:
+    def _fits_group(self, pod: Pod) -> bool:
         return isinstance(pod, TaskPod) and pod.role in self._groups and pod.fits(self._reserved[pod.role])
 
     def candidates(self, workload: Workload) -> Sequence[Pod]:
-        return [] if self._over else [pod for pod in self.pods if pod.waits and self._has_place(pod)]
+        return [] if self._released else [pod for pod in self.pods if pod.waits and self._fits_group(pod)]
 
     def ready(self, workload: Workload) -> bool:
         return self.active and all(pod.ready for pod in self.pods if pod.may_run)
 
     def reclaimable(self, workload: Workload) -> dict[str, int]:
-        """The place of a member that failed is kept for its replacement, until the reservation is released."""
+        """The quota of a member that failed is kept for its replacement, until the reservation is released."""
         if workload.status.admission is None:
             return {}
         running = Counter(pod.role for pod in self.pods if pod.may_run)
-        since = conditions.seconds(self._spec.submitted_at)  # older pods ran under an earlier use of the id
+        # Older pods ran under an earlier use of the application's id.
+        since = conditions.seconds(self._spec.submitted_at)
         done = Counter(pod.role for pod in self.pods if pod.phase == "Succeeded" and pod.created >= since)
-        given_back = {}
+        reclaimable = {}
         for name, group in self._groups.items():
             unused = max(0, group.min_member - running[name])
             spent = done[name] + self._status.outgrown.get(group.name, 0)
-            given_back[name] = unused if self._over else min(unused, spent)
-        return given_back
+            reclaimable[name] = unused if self._released else min(unused, spent)
+        return reclaimable
 
     def outcome(self, workload: Workload | None) -> Cause | None:
         if workload is None or self.active:
             return None
         if self._status.reservation == "Failed":
             return Cause("Failed", self._status.message)
-        if self._over or (workload.status.admission and not any(held_counts(workload).values())):
+        if self._released or (workload.status.admission and not any(held_counts(workload).values())):
             return Cause("Succeeded", "Its application needs the reservation no more")
         return None
 
@@ -176,9 +190,9 @@ class TaskGroups(GatedPods, ApplicationJob, IncrementalJob, JobWithReclaimablePo
         return Actions([Update(PODS, pod.load(), patch) for pod in leaving])
 
     def _unplaced(self, workload: Workload | None) -> list[Pod]:
-        """The waiting pods that the reservation will not let go."""
+        """Returns the waiting pods that the reservation will not ungate."""
         waiting = [pod for pod in self.pods if pod.waits]
-        if self._over:
+        if self._released:
             return waiting
         free = Counter({name: group.min_member for name, group in self._groups.items()})
         if workload and workload.status.admission:
@@ -188,7 +202,7 @@ class TaskGroups(GatedPods, ApplicationJob, IncrementalJob, JobWithReclaimablePo
             free.subtract(pod.role for pod in self.pods if pod.may_run and not pod.deleting)
         unplaced = []
         for pod in waiting:
-            if self._has_place(pod) and free[pod.role] > 0:
+            if self._fits_group(pod) and free[pod.role] > 0:
                 free[pod.role] -= 1
             else:
                 unplaced.append(pod)

@@ -1,7 +1,8 @@
-"""Whether an object was made for queued work, which has paid for it.
+"""Finds out whether an object was made for queued work, which has paid for it.
 
-Anyone can write an owner reference, so one counts only from that owner's controller, known by its rights.
-An object in between, such as a JobSet's Job, keeps the proof as a label that only this webhook gives.
+Anyone can write an owner reference, so one counts only if the request comes from that owner's controller, which is
+known by its permissions. An object in between, such as a JobSet's Job, keeps the proof in the child label, which
+only this webhook gives.
 """
 
 from dataclasses import dataclass
@@ -9,19 +10,18 @@ from dataclasses import dataclass
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
-from sluice.api.frameworks import controller_subresource, go_betweens, value_at
+from sluice.api.frameworks import value_at
 from sluice.api.resources import DEPLOYMENTS, JOBS, WORKLOADS, Resource
-from sluice.jobs import registry
-from sluice.jobs.frameworks import child_jobs
-from sluice.jobs.frameworks.suspendable import Owner
+from sluice.jobs import child_jobs, registry
 from sluice.jobs.injection import add_topology_gate
+from sluice.jobs.integration import Integration
 from sluice.kube.client import Client
 from sluice.kube.reviews import Reviews, action
 from sluice.kube.store import Store
 from sluice.scheduler.types import Key
-from sluice.translate.records import Record, annotations_of, controller_of, is_gated, labels_of
+from sluice.translate.records import Record, annotations_of, controller_of, is_gated, key_of, labels_of
 
-_DEEPEST = 16  # owner references can form a circle
+_MAX_DEPTH = 16  # Owner references can form a circle.
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,129 +31,144 @@ class QueuedAncestor:
 
 
 class Ancestors:
-    """Its methods raise ApiError."""
+    """Every method may raise ApiError. `user` is the UserInfo of the request."""
 
     def __init__(self, configuration: Configuration, store: Store, client: Client, reviews: Reviews) -> None:
         self._configuration, self._store, self._client = configuration, store, client
         self._reviews = reviews
-        self._frameworks = {framework.resource for framework in configuration.suspendable}
-        self._owners = {(r.api_version, r.kind): r for r in go_betweens(configuration.suspendable)}
-        self._roots = {*self._frameworks, JOBS}.intersection(registry.enabled(configuration))
+        self._framework_kinds = registry.framework_kinds(configuration)
+        self._owners = {
+            (r.api_version, r.kind): r for r in (*registry.INTERMEDIATE_KINDS, *self._framework_kinds)
+        }
+        self._suspendable = {
+            each.resource for each in registry.integrations(configuration) if each.suspend_path
+        }
 
-    async def payer(self, namespace: str, obj: Obj, sender: Obj) -> QueuedAncestor | None:
-        """`sender` is a UserInfo."""
-        found = await self._root(namespace, obj)
-        return found if found and await self._runs_owner(namespace, obj, sender) else None
+    def has_framework_owner(self, obj: Obj) -> bool:
+        return registry.is_controlled_by(obj, self._framework_kinds)
 
-    async def claim_pod(self, namespace: str, pod: Obj, payer: QueuedAncestor | None) -> bool:
-        """Labels a new pod that runs on the quota of a framework's object, and tells whether it does.
+    async def payer(self, namespace: str, obj: Obj, user: Obj) -> QueuedAncestor | None:
+        """Returns the queued ancestor that pays for the object, if its owner's controller sent it."""
+        found = await self._queued_ancestor(namespace, obj)
+        return found if found and await self._is_owners_controller(namespace, obj, user) else None
 
-        One that only carries the marks, such as an executor that a Spark driver creates, is gated until its
-        pod set has room for it. So it does not matter who wrote them.
+    async def label_pod(self, namespace: str, pod: Obj, payer: QueuedAncestor | None) -> bool:
+        """Labels a new pod that runs on the quota of a framework's object, and returns whether it does.
+
+        A pod that only carries the marks of an admission, such as an executor that a Spark driver creates, is gated
+        until its pod set has room for it. So it does not matter who wrote the marks.
         """
         labels = labels_of(pod)
         labels.pop(keys.CHILD, None)
         if payer and payer.resource is not JOBS:
             proof = "true"
-        elif not payer and await self._names_framework(namespace, pod):
+        elif not payer and await self._names_framework_workload(namespace, pod):
             proof = keys.UNVERIFIED
             add_topology_gate(pod["spec"])
         else:
             return False
         if keys.CHARGED_TO not in annotations_of(pod) or not (payer and is_gated(pod["spec"])):
-            labels.pop(keys.MANAGED, None)  # unless its gang gated it in an earlier call
+            # The pod keeps this label only if its gang gated it in an earlier call.
+            labels.pop(keys.MANAGED, None)
         pod["metadata"]["labels"] = labels | {keys.CHILD: proof}
         return True
 
-    async def claim(self, namespace: str, obj: Obj, old: Obj | None, sender: Obj) -> bool:
-        """The same for anything else. Raises ValueError for a change that only its owner's controller may make."""
+    async def label_child(self, namespace: str, obj: Obj, old: Obj | None, user: Obj) -> bool:
+        """Like `label_pod`, for other kinds. Raises ValueError for an edit that only the owner may make."""
         labels, before = labels_of(obj), labels_of(old or {})
         labels.pop(keys.CHILD, None)
         if old and keys.CHILD in before:
             changed = obj.get("spec") != old.get("spec") or controller_of(obj) != controller_of(old)
-            if changed and not (
-                await self._runs_owner(namespace, old, sender) or await self._trusted(namespace, sender)
-            ):
+            allowed = not changed or await self._is_owners_controller(namespace, old, user)
+            if not (allowed or await self._may_admit(namespace, user)):
                 raise ValueError(f"this {obj['kind']} runs on its owner's quota: change the owner instead")
         else:
-            payer = None if keys.MANAGED in before else await self.payer(namespace, obj, sender)
+            payer = None if keys.MANAGED in before else await self.payer(namespace, obj, user)
             if payer is None or payer.resource is JOBS:
-                if obj["kind"] == JOBS.kind and old is None:
-                    child_jobs.correct_unpaid(obj)
+                _default_job(obj, old, paid=False)
                 return False
         # Some controllers copy their object's labels, which would put the child under a queued object's guards.
         kept = {key: value for key, value in labels.items() if key not in (keys.QUEUE, keys.MANAGED)}
         obj["metadata"]["labels"] = kept | {keys.CHILD: "true"}
-        if obj["kind"] == JOBS.kind:
-            child_jobs.correct(obj, old)
+        _default_job(obj, old, paid=True)
         return True
 
-    async def check_scale(self, resource: Resource, scale: Obj, old: Obj, sender: Obj) -> None:
-        """The policies guard the spec, but cannot see whose Scale this is. Raises ValueError."""
-        namespace, name = scale["metadata"]["namespace"], scale["metadata"]["name"]
-        if scale.get("spec") == old.get("spec") or not (
-            obj := await self._client.get(resource, namespace, name)
-        ):
+    async def check_scale(self, integration: Integration, scale: Obj, old: Obj, user: Obj) -> None:
+        """Refuses to scale running work, with ValueError. The policies cannot see whose Scale this is."""
+        resource, (namespace, name) = integration.resource, key_of(scale)
+        obj = (
+            await self._client.get(resource, namespace, name)
+            if scale.get("spec") != old.get("spec")
+            else None
+        )
+        if not obj:
             return
-        record = registry.owner_record(resource, obj, self._configuration)
-        assert isinstance(record, Owner)
-        runs = record.workload and not value_at(obj, record.framework.suspend)
-        if (runs or keys.CHILD in labels_of(obj)) and not await self._trusted(namespace, sender):
+        queued = registry.owner_record(resource, obj, self._configuration).workload
+        runs = queued and not value_at(obj, integration.suspend_path)
+        if (runs or keys.CHILD in labels_of(obj)) and not await self._may_admit(namespace, user):
             raise ValueError(
                 f"a queued {resource.kind} can be scaled only while it is suspended, and it then queues again"
             )
 
-    async def find(self, resource: Resource, namespace: str, name: str) -> Obj | None:
-        record = self._known(resource, namespace, name)
+    async def find(self, namespace: str, resource: Resource, name: str) -> Obj | None:
+        record = self._cached(resource, namespace, name)
         return record.load() if record else await self._client.get(resource, namespace, name)
 
-    async def _runs_owner(self, namespace: str, obj: Obj, sender: Obj) -> bool:
+    async def _is_owners_controller(self, namespace: str, obj: Obj, user: Obj) -> bool:
         resource = self._owner_kind(obj)
         if resource is None:
             return False
-        part = controller_subresource(resource)
+        subresource = registry.controller_subresource(resource)
         for verb in ("update", "patch"):
-            if await self._reviews.allows(sender, action(verb, resource, part, namespace)):
+            if await self._reviews.allows(user, action(verb, resource, subresource, namespace)):
                 return True
         return False
 
-    async def _trusted(self, namespace: str, sender: Obj) -> bool:
-        """Whether it could hand out the quota anyway."""
-        return await self._reviews.allows(sender, action("patch", WORKLOADS, "status", namespace))
+    async def _may_admit(self, namespace: str, user: Obj) -> bool:
+        """Whether the user may write admissions, and so could hand out the quota anyway."""
+        return await self._reviews.allows(user, action("patch", WORKLOADS, "status", namespace))
 
-    async def _names_framework(self, namespace: str, pod: Obj) -> bool:
+    async def _names_framework_workload(self, namespace: str, pod: Obj) -> bool:
         name = annotations_of(pod).get(keys.WORKLOAD)
-        if not (self._frameworks and name and keys.POD_SET in labels_of(pod)):
+        if not (self._framework_kinds and name and keys.POD_SET in labels_of(pod)):
             return False
-        workload = await self.find(WORKLOADS, namespace, name)
-        return workload is not None and registry.of_framework(workload, self._configuration)
+        workload = await self.find(namespace, WORKLOADS, name)
+        return workload is not None and self.has_framework_owner(workload)
 
-    def _known(self, resource: Resource, namespace: str, name: str) -> Record | None:
+    def _cached(self, resource: Resource, namespace: str, name: str) -> Record | None:
         return self._store.get(resource, Key(namespace, name)) if resource in self._store.resources else None
 
     def _owner_kind(self, obj: Obj) -> Resource | None:
         owner = controller_of(obj) or {}
         return self._owners.get((owner.get("apiVersion", ""), owner.get("kind", "")))
 
-    async def _root(self, namespace: str, obj: Obj) -> QueuedAncestor | None:
+    async def _queued_ancestor(self, namespace: str, obj: Obj) -> QueuedAncestor | None:
         # The marks spare a look-up for each pod of an ordinary Deployment.
         marked = any(keys.POD_SET in labels_of(part) for part in (obj, value_at(obj, "spec.template", {})))
-        for _ in range(_DEEPEST):
+        for _ in range(_MAX_DEPTH):
             resource, owner = self._owner_kind(obj), controller_of(obj)
             if resource is None or owner is None or not owner.get("name"):
                 return None
-            root = resource in self._roots
-            if not (root or (self._frameworks and (marked or resource.group != DEPLOYMENTS.group))):
+            can_pay = resource in self._suspendable
+            if not (can_pay or (self._framework_kinds and (marked or resource.group != DEPLOYMENTS.group))):
                 return None
-            record = self._known(resource, namespace, owner["name"])
-            if root and record and record.uid == owner.get("uid") and record.workload:
+            record = self._cached(resource, namespace, owner["name"])
+            if can_pay and record and record.uid == owner.get("uid") and record.workload:
                 return QueuedAncestor(resource, record.workload)
             found = await self._client.get(resource, namespace, owner["name"])
             if found is None or found["metadata"]["uid"] != owner.get("uid"):
                 return None
             obj = found
-            if root and (name := registry.owner_record(resource, obj, self._configuration).workload):
+            if can_pay and (name := registry.owner_record(resource, obj, self._configuration).workload):
                 return QueuedAncestor(resource, name)
             if keys.CHILD not in labels_of(obj):
                 return None
         return None
+
+
+def _default_job(obj: Obj, old: Obj | None, *, paid: bool) -> None:
+    if obj["kind"] == JOBS.kind and old is None:
+        for integration in registry.INTEGRATIONS:
+            integration.default_new_job(obj, paid=paid)
+    elif obj["kind"] == JOBS.kind and old and paid:
+        child_jobs.remove_stale_entries(obj, old)

@@ -8,11 +8,11 @@ import asyncio
 import base64
 import logging
 import ssl
-import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
 from sluice.api.resources import SECRETS
+from sluice.clock import Clock
 from sluice.errors import UserError
 from sluice.kube.certificates import Certificate, issue
 from sluice.kube.client import ApiError, Client
@@ -22,17 +22,20 @@ logger = logging.getLogger(__name__)
 _SECRET = "sluice-webhook-cert"
 _CURRENT, _NEXT = ("ca.crt", "tls.crt", "tls.key"), ("ca.crt", "next.crt", "next.key")
 _RENEW_BEFORE = timedelta(days=365)
-_READ_EVERY, _SPREAD = 2.0, 3.0  # seconds; the latter for every API server to learn of a new authority
+_READ_INTERVAL = 2.0  # Seconds.
+_PROPAGATION_TIME = 3.0  # Seconds for every API server to learn of a new authority.
 _END = b"-----END CERTIFICATE-----\n"
 
 
 class CertRotator:
-    def __init__(self, client: Client, namespace: str, hosts: Sequence[str]) -> None:
-        self._client, self._namespace, self._hosts = client, namespace, hosts
+    def __init__(
+        self, client: Client, namespace: str, hosts: Sequence[str], clock: Clock | None = None
+    ) -> None:
+        self._client, self._namespace, self._hosts, self._clock = client, namespace, hosts, clock or Clock()
         self._served = Certificate(b"", b"", b"")
-        self._trusted: tuple[bytes, float] = (b"", 0.0)
+        self._published: tuple[bytes, float] = (b"", 0.0)
         self.context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        self.listeners: list[Callable[[], None]] = []  # told when the authorities change
+        self.listeners: list[Callable[[], None]] = []  # These are called when the authorities change.
 
     @property
     def authority(self) -> bytes:
@@ -43,22 +46,22 @@ class CertRotator:
         return not set(_split(bundle)).isdisjoint(_split(self.authority))
 
     def published(self, authority: bytes) -> None:
-        """Every webhook and conversion now names these authorities. Only the leader gets to say so."""
-        if authority != self._trusted[0]:
-            self._trusted = (authority, time.monotonic())
+        """Records that every webhook and conversion now trusts these authorities. Only the leader calls this."""
+        if authority != self._published[0]:
+            self._published = (authority, self._clock.monotonic())
 
     def make_private(self) -> None:
         self._serve(issue(self._hosts))
 
     async def follow(self) -> None:
-        complaint = ""
+        last_warning = ""
         while True:
-            await asyncio.sleep(_READ_EVERY)
+            await asyncio.sleep(_READ_INTERVAL)
             try:
                 await self.load()
             except UserError as error:
-                if not (isinstance(error, ApiError) and error.transient) and str(error) != complaint:
-                    logger.warning("Keeping the current certificate: %s", complaint := str(error))
+                if not (isinstance(error, ApiError) and error.transient) and str(error) != last_warning:
+                    logger.warning("Keeping the current certificate: %s", last_warning := str(error))
 
     async def load(self) -> None:
         """Serves what the Secret holds, after taking the next step of a renewal if one is due."""
@@ -69,7 +72,7 @@ class CertRotator:
                     f"the Secret {self._namespace}/{_SECRET} is missing: install the chart, or run with --local"
                 )
             data = {name: base64.b64decode(value) for name, value in (secret.get("data") or {}).items()}
-            if not (changes := self._next_step(data)):
+            if not (changes := self._renewal_changes(data)):
                 self._serve(_read(data, _CURRENT))
                 return
             patch = {
@@ -79,27 +82,30 @@ class CertRotator:
             try:
                 await self._client.patch(SECRETS, self._namespace, _SECRET, patch)
             except ApiError as error:
-                if error.status != 409:  # another replica was first
+                if error.status != 409:  # Another replica wrote first.
                     raise
 
-    def _next_step(self, data: Mapping[str, bytes]) -> Mapping[str, bytes | None]:
-        now, current, coming = datetime.now(UTC), _read(data, _CURRENT), _read(data, _NEXT)
+    def _renewal_changes(self, data: Mapping[str, bytes]) -> Mapping[str, bytes | None]:
+        now = datetime.fromtimestamp(self._clock.now(), UTC)
+        current, staged = _read(data, _CURRENT), _read(data, _NEXT)
         promoted = dict.fromkeys(_NEXT)
         if not current.serves(self._hosts, until=now):
-            if self._served.serves(self._hosts, until=now):  # emptying the Secret asks for a new one
-                return _parts(self._served, _CURRENT) | self._staged(self._served)
-            return promoted | _parts(self._successor(current), _CURRENT)
-        if coming.serves(self._hosts, until=now + _RENEW_BEFORE):
-            authority, since = self._trusted
-            ready = authority == coming.authority and time.monotonic() - since > _SPREAD
-            return promoted | _parts(coming, _CURRENT) if ready else {}
-        return {} if current.serves(self._hosts, until=now + _RENEW_BEFORE) else self._staged(current)
+            if self._served.serves(self._hosts, until=now):  # Emptying the Secret asks for a new certificate.
+                return _secret_data(self._served, _CURRENT) | self._stage_successor(self._served)
+            return promoted | _secret_data(self._successor(current), _CURRENT)
+        if staged.serves(self._hosts, until=now + _RENEW_BEFORE):
+            authority, since = self._published
+            ready = authority == staged.authority and self._clock.monotonic() - since > _PROPAGATION_TIME
+            return promoted | _secret_data(staged, _CURRENT) if ready else {}
+        return (
+            {} if current.serves(self._hosts, until=now + _RENEW_BEFORE) else self._stage_successor(current)
+        )
 
-    def _staged(self, current: Certificate) -> dict[str, bytes]:
-        return _parts(self._successor(current), _NEXT)
+    def _stage_successor(self, current: Certificate) -> dict[str, bytes]:
+        return _secret_data(self._successor(current), _NEXT)
 
     def _successor(self, current: Certificate) -> Certificate:
-        """Replicas that still serve the last certificate stay trusted."""
+        """Issues a certificate. Its bundle keeps the last two authorities, for replicas that still serve theirs."""
         new = issue(self._hosts)
         earlier = _split(current.authority)[:2]
         return Certificate(b"".join([new.authority, *earlier]), new.certificate, new.key)
@@ -122,5 +128,5 @@ def _read(data: Mapping[str, bytes], names: Sequence[str]) -> Certificate:
     return Certificate(*(data.get(name, b"") for name in names))
 
 
-def _parts(certificate: Certificate, names: Sequence[str]) -> dict[str, bytes]:
+def _secret_data(certificate: Certificate, names: Sequence[str]) -> dict[str, bytes]:
     return dict(zip(names, (certificate.authority, certificate.certificate, certificate.key), strict=True))

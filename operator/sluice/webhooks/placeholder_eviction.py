@@ -6,7 +6,6 @@ that consumer from ever existing.
 
 import asyncio
 import logging
-import time
 
 from sluice.api.base import Obj
 from sluice.api.provisioning import PLACEHOLDER_FOR, consumed_request
@@ -22,39 +21,41 @@ from sluice.translate.requests import pod_requests
 
 logger = logging.getLogger(__name__)
 
-PATIENCE = 5  # seconds for the quota controller to notice a deletion
-_POLL = 0.1  # seconds; also long enough for the API server's own copy of the quota to follow
-_CHARGED_AFTER = 0.3  # seconds from our answer until the quota shows the new pod
+QUOTA_TIMEOUT = 5  # Seconds for the quota controller to notice a deletion.
+_POLL_INTERVAL = 0.1  # Seconds. This is also long enough for the API server's cached quota to follow.
+_CHARGED_AFTER = 0.3  # Seconds from the webhook's answer until the quota shows the new pod.
 
 
 class PlaceholderEvictor:
     def __init__(self, store: Store, client: Client) -> None:
         self._store, self._client = store, client
-        self._arriving: dict[object, tuple[str, Obj]] = {}  # the namespaces and specs of pods being created
-        self._chosen: set[str] = set()  # the UIDs of placeholders that are being deleted
+        # The namespaces and specs of the pods that are being created.
+        self._arriving: dict[object, tuple[str, Obj]] = {}
+        self._deleting: set[str] = set()  # The UIDs of placeholders.
 
     async def make_room(self, namespace: str, pod: Obj) -> None:
-        """Never refuses the pod: that is left to the quota."""
+        """Deletes a placeholder if the pod would exceed a ResourceQuota. Refusing the pod is left to the quota."""
         key = Key(namespace, consumed_request(annotations_of(pod)))
         served = PROVISIONING_REQUESTS in self._store.resources
         record = self._store.get(PROVISIONING_REQUESTS, key) if served else None
         if record is None or not (request := RequestInfo(record.load())).atomic or not request.booked:
             return
-        self._arriving[ticket := object()] = (namespace, pod["spec"])
+        self._arriving[token := object()] = (namespace, pod["spec"])
+        loop = asyncio.get_running_loop()
         try:
-            if await self._tight(namespace):
+            if await self._lacks_room(namespace):
                 await self._remove_placeholder(request, pod["spec"])
-                deadline = time.monotonic() + PATIENCE
-                while await self._tight(namespace) and time.monotonic() < deadline:  # noqa: ASYNC110
-                    await asyncio.sleep(_POLL)
-                await asyncio.sleep(_POLL)
+                deadline = loop.time() + QUOTA_TIMEOUT
+                while await self._lacks_room(namespace) and loop.time() < deadline:  # noqa: ASYNC110
+                    await asyncio.sleep(_POLL_INTERVAL)
+                await asyncio.sleep(_POLL_INTERVAL)
         except ApiError as error:
             logger.warning("Cannot make room for a consumer of ProvisioningRequest %s: %s", key, error)
         finally:
-            asyncio.get_running_loop().call_later(_CHARGED_AFTER, self._arriving.pop, ticket)
+            loop.call_later(_CHARGED_AFTER, self._arriving.pop, token)
 
-    async def _tight(self, namespace: str) -> bool:
-        """Consumers come several at once, and must not all count on the same room."""
+    async def _lacks_room(self, namespace: str) -> bool:
+        """Counts every pod that is being created, since consumers that come at once must not share the same room."""
         quotas = [quota async for quota in self._client.list(RESOURCE_QUOTAS, namespace)]
         pods = [(spec, 1) for where, spec in self._arriving.values() if where == namespace]
         return any(resource_quotas.shortage(quota, pods) for quota in quotas)
@@ -67,13 +68,13 @@ class PlaceholderEvictor:
         ]
         present.sort(key=lambda pod: (pod_requests(pod["spec"]) != size, "nodeName" in pod["spec"]))
         for metadata in (pod["metadata"] for pod in present):
-            if metadata["uid"] in self._chosen:
+            if metadata["uid"] in self._deleting:
                 continue
-            self._chosen.add(metadata["uid"])
-            asyncio.get_running_loop().call_later(PATIENCE, self._chosen.discard, metadata["uid"])
+            self._deleting.add(metadata["uid"])
+            asyncio.get_running_loop().call_later(QUOTA_TIMEOUT, self._deleting.discard, metadata["uid"])
             try:
                 await self._client.delete(PODS, namespace, metadata["name"], metadata["uid"])
                 return
             except ApiError as error:
-                if not error.stale:  # if it is, another replica has taken this one
+                if not error.stale:  # If it is stale, another replica has deleted this placeholder.
                     raise

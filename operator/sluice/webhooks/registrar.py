@@ -1,4 +1,4 @@
-"""Tells the API server where the webhooks are, and checks that it calls them."""
+"""Registers the webhooks with the API server, and checks that it calls them."""
 
 import asyncio
 import base64
@@ -34,7 +34,7 @@ from sluice.webhooks.server import PROBE, PROBE_ANSWER
 logger = logging.getLogger(__name__)
 
 NAME = "sluice"
-_CHECK_EVERY, _PROBE_EVERY, _PATIENCE = 30.0, 0.05, 10.0  # seconds
+_RESYNC_INTERVAL, _PROBE_INTERVAL, _PROBE_TIMEOUT = 30.0, 0.05, 10.0  # Seconds.
 _OLD_WORKLOADS = Resource(WORKLOADS.group, "v1beta1", WORKLOADS.kind, WORKLOADS.plural)
 
 
@@ -49,23 +49,22 @@ class Registrar:
         url: str | None,
         store: Store,
     ) -> None:
-        self._client, self._configuration, self._identity = client, configuration, identity
+        self._client, self._configuration, self._certificates = client, configuration, identity
         self._namespace, self._url = namespace, url
         self._changed = asyncio.Event()
         identity.listeners.append(self._changed.set)
         self._store, self._user = store, ""
-        self._requests = False  # whether the webhooks were last written for ProvisioningRequests
-        self.covered: Sequence[str] | None = (
-            None  # the namespaces with a default queue that are known to be served
-        )
+        self._requests = False  # Whether the hook for ProvisioningRequests was last written.
+        # The namespaces whose default LocalQueue the webhooks are known to serve.
+        self.covered: Sequence[str] | None = None
 
     @property
     def _endpoint(self) -> Endpoint:
-        return Endpoint(self._namespace, self._url, self._identity.authority)
+        return Endpoint(self._namespace, self._url, self._certificates.authority)
 
     async def register(self) -> None:
-        """Before anything is listed, since that may need conversion."""
-        await self._point_conversion()
+        """Call this before anything is listed, since listing may need the conversion webhook."""
+        await self._register_conversion()
         selected = self._client.list(LOCAL_QUEUES, fieldSelector=f"metadata.name={keys.DEFAULT}")
         try:
             defaulted = sorted([queue["metadata"]["namespace"] async for queue in selected])
@@ -80,73 +79,68 @@ class Registrar:
         """Whether some replica has filled in the mutating webhooks, which are written last."""
         stored = await self._client.get(MUTATING_WEBHOOKS, "", NAME) or {}
         bundles = [hook["clientConfig"].get("caBundle", "") for hook in stored.get("webhooks") or ()]
-        return any(self._identity.trusted_by(base64.b64decode(bundle)) for bundle in bundles)
+        return any(self._certificates.trusted_by(base64.b64decode(bundle)) for bundle in bundles)
 
     async def maintain(self, queue_sync: QueueSync, covered: Callable[[str], None]) -> None:
-        """Follows the default LocalQueues, and undoes whatever else changes the configurations."""
-        changed, complaint = self._changed, ""
+        """Keeps the configurations in step with the default LocalQueues, and undoes other changes to them."""
+        changed, last_warning = self._changed, ""
         queue_sync.subscribe(
             lambda topic: (
                 changed.set() if topic[0] is LOCAL_QUEUES and topic[1].name == keys.DEFAULT else None
             )
         )
+        self._store.on_kind_added.append(lambda _: changed.set())
         self._store.listen(PROVISIONING_REQUESTS, lambda *_: None if self._requests else changed.set())
         while True:
             changed.clear()
-            defaulted, authority = queue_sync.default_queue_namespaces(), self._identity.authority
+            defaulted, authority = queue_sync.default_queue_namespaces(), self._certificates.authority
             try:
-                await self._point_conversion()
+                await self._register_conversion()
                 token = await self._write(defaulted)
-                self._identity.published(authority)
+                self._certificates.published(authority)
                 if defaulted != self.covered:
                     await self._probe(token)
             except ApiError as error:
-                if error.reason not in ("Unreachable", "NotLeader") and str(error) != complaint:
-                    logger.warning(
-                        "Cannot confirm that the webhooks are in force: %s", complaint := str(error)
-                    )
+                if error.reason not in ("Unreachable", "NotLeader") and str(error) != last_warning:
+                    last_warning = str(error)
+                    logger.warning("Cannot confirm that the webhooks are in force: %s", last_warning)
                 await asyncio.sleep(1)
                 continue
             fresh, self.covered = set(defaulted).difference(self.covered or ()), defaulted
             for namespace in fresh:
                 covered(namespace)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), _CHECK_EVERY)
+                await asyncio.wait_for(changed.wait(), _RESYNC_INTERVAL)
 
-    async def _point_conversion(self) -> None:
-        wanted = self._endpoint.client("/convert")
+    async def _register_conversion(self) -> None:
+        wanted = self._endpoint.client_config("/convert")
         for name in CONVERTED:
             crd = await self._client.get(CRDS, "", name)
             if crd and crd["spec"].get("conversion", {}).get("webhook", {}).get("clientConfig") != wanted:
-                webhook = {
-                    "conversionReviewVersions": ["v1"],
-                    "clientConfig": {"url": None, "service": None} | wanted,
-                }
+                client_config = {"url": None, "service": None} | wanted
+                webhook = {"conversionReviewVersions": ["v1"], "clientConfig": client_config}
                 spec = {"conversion": {"strategy": "Webhook", "webhook": webhook}} | restored_versions(crd)
                 await self._client.patch(CRDS, "", name, {"spec": spec})
 
     async def _write(self, defaulted: Sequence[str]) -> str:
-        """Returns a token that only these very configurations answer to."""
+        """Writes the configurations. Returns a probe token that only this very version of them answers to."""
         if not self._user:
             self._user = (await self._client.create(SELF_REVIEWS, {}))["status"]["userInfo"]["username"]
-        mutating = manifests.mutating(
+        configuration, endpoint, gangs = (
             self._configuration,
             self._endpoint,
-            defaulted,
-            self._user,
-            gangs=POD_GROUPS in self._store.resources,
+            POD_GROUPS in self._store.resources,
         )
+        mutating = manifests.mutating(configuration, endpoint, defaulted, self._user, gangs=gangs)
         self._requests = self._may_have_requests()
-        validating = manifests.validating(
-            self._configuration, self._endpoint, self._user, requests=self._requests
-        )
-        validating += manifests.held_checks(self._configuration, self._endpoint, mutating)
+        validating = manifests.validating(configuration, endpoint, self._user, requests=self._requests)
+        validating += manifests.held_checks(configuration, endpoint, mutating)
         token = hashlib.sha256(orjson.dumps([mutating, validating])).hexdigest()[:16]
-        first, second = manifests.probes(self._endpoint, token)
+        mutating_probe, validating_probe = manifests.probes(endpoint, token)
         for resource, name, hooks in (
-            (MUTATING_WEBHOOKS, keys.LAST_WEBHOOKS, manifests.last(self._configuration, mutating)),
-            (VALIDATING_WEBHOOKS, NAME, [*validating, second]),
-            (MUTATING_WEBHOOKS, NAME, [*mutating, first]),
+            (MUTATING_WEBHOOKS, keys.LAST_WEBHOOKS, manifests.called_last(configuration, mutating)),
+            (VALIDATING_WEBHOOKS, NAME, [*validating, validating_probe]),
+            (MUTATING_WEBHOOKS, NAME, [*mutating, mutating_probe]),
         ):
             stored = await self._client.get(resource, "", name)
             if stored is None:
@@ -160,26 +154,26 @@ class Registrar:
         return kind in store.resources and (not store.has_listed(kind) or bool(store.all(kind)))
 
     async def _probe(self, token: str) -> None:
-        """A dry run in the old version needs conversion, mutation and validation."""
+        """Waits until a dry run in v1beta1 has passed through conversion, mutation and validation."""
         template = {"spec": {"containers": [{"name": "probe"}]}}
         workload = {
             "metadata": {"namespace": "default", "name": f"sluice-probe-{token}", "labels": {PROBE: token}},
             "spec": {"podSets": [{"name": keys.MAIN, "count": 1, "template": template}]},
         }
         cause = "the API server does not call them"
-        for _ in range(int(_PATIENCE / _PROBE_EVERY)):
+        for _ in range(int(_PROBE_TIMEOUT / _PROBE_INTERVAL)):
             try:
                 await self._client.create(_OLD_WORKLOADS, workload, dry_run=True)
             except ApiError as error:
                 if PROBE_ANSWER in str(error):
                     return
                 cause = str(error)
-            await asyncio.sleep(_PROBE_EVERY)
+            await asyncio.sleep(_PROBE_INTERVAL)
         raise ApiError(0, "Unregistered", cause)
 
 
 def _contains(stored: object, wanted: object) -> bool:
-    """Equal, but for the fields that the API server defaults."""
+    """Whether the two are equal, apart from fields that the API server defaults."""
     if isinstance(stored, dict) and isinstance(wanted, dict):
         return all(_contains(stored.get(key), value) for key, value in wanted.items())
     if isinstance(stored, list) and isinstance(wanted, list):

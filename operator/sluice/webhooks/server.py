@@ -21,41 +21,34 @@ from sluice.webhooks.placeholder_eviction import PlaceholderEvictor
 PROBE = "sluice.dev/probe"
 PROBE_ANSWER = "Sluice's webhooks answer"
 
-_LARGEST_BODY = 256 * 2**20  # a conversion may carry a whole list
+_MAX_BODY_BYTES = 256 * 2**20  # A conversion may carry a whole list.
+
+# It changes the object of an AdmissionRequest, or raises ValueError to refuse it.
+_AdmissionHandler = Callable[[Obj], Awaitable[None]]
 
 
-def application(holding: Defaulter, giving_way: PlaceholderEvictor) -> web.Application:
-    async def make_room(request: web.Request) -> web.Response:
-        review = _review(await request.read())
-        asked = review["request"]
-        if not asked.get("dryRun"):
-            await giving_way.make_room(asked["namespace"], asked["object"])
-        return _allow(review, [])
-
-    app = web.Application(client_max_size=_LARGEST_BODY, middlewares=[_unless_abandoned])
-    app.add_routes(
-        [
-            web.post("/mutate", partial(_mutate, holding.hold)),
-            web.post("/children", partial(_mutate, holding.claim)),
-            web.post("/scale", partial(_mutate, holding.check_scale)),
-            web.post("/tasks", partial(_mutate, holding.hold_task)),
-            web.post("/finalizer", partial(_mutate, _add_finalizer)),
-            web.post("/mutate/check", partial(_mutate, partial(_check_held, holding.hold))),
-            web.post("/tasks/check", partial(_mutate, partial(_check_held, holding.hold_task))),
-            web.post("/reschedule", _reschedule),
-            web.post("/validate", _validate),
-            web.post("/make-room", make_room),
-            web.post("/convert", _convert),
-            web.post("/probe/mutate", _probe_mutation),
-            web.post("/probe/validate", _probe_validation),
-        ]
-    )
+def application(defaulter: Defaulter, evictor: PlaceholderEvictor) -> web.Application:
+    handlers: dict[str, _AdmissionHandler] = {
+        "/mutate": defaulter.hold,
+        "/mutate/check": partial(_check_held, defaulter.hold),
+        "/tasks": defaulter.hold_task,
+        "/tasks/check": partial(_check_held, defaulter.hold_task),
+        "/children": defaulter.label_child,
+        "/scale": defaulter.check_scale,
+        "/finalizer": _add_finalizer,
+        "/reschedule": _use_default_scheduler,
+        "/probe/mutate": _label_probe,
+    }
+    app = web.Application(client_max_size=_MAX_BODY_BYTES, middlewares=[_read_body])
+    app.add_routes([web.post(path, partial(_mutate, handler)) for path, handler in handlers.items()])
+    app.add_routes([web.post("/validate", _validate), web.post("/probe/validate", _refuse_probe)])
+    app.add_routes([web.post("/make-room", partial(_make_room, evictor)), web.post("/convert", _convert)])
     return app
 
 
 @web.middleware
-async def _unless_abandoned(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """An API server that goes away in the middle of a request is no fault of ours."""
+async def _read_body(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Keeps a request that the API server abandons half-way from being logged as an error."""
     try:
         await request.read()
     except ConnectionError:
@@ -63,7 +56,7 @@ async def _unless_abandoned(request: web.Request, handler: Handler) -> web.Strea
     return await handler(request)
 
 
-async def _mutate(change: Callable[[Obj], Awaitable[None]], request: web.Request) -> web.Response:
+async def _mutate(change: _AdmissionHandler, request: web.Request) -> web.Response:
     raw = await request.read()
     review = _review(raw)
     try:
@@ -75,14 +68,14 @@ async def _mutate(change: Callable[[Obj], Awaitable[None]], request: web.Request
     return _allow(review, _json_patch(orjson.loads(raw)["request"]["object"], review["request"]["object"]))
 
 
-async def _add_finalizer(asked: Obj) -> None:
-    """Without it, a flavor or ClusterQueue could be deleted while in use, until the controller has seen it."""
-    finalizers = asked["object"]["metadata"].setdefault("finalizers", [])
+async def _add_finalizer(request: Obj) -> None:
+    """Protects a flavor or a ClusterQueue from deletion even before the controller has seen it."""
+    finalizers = request["object"]["metadata"].setdefault("finalizers", [])
     if keys.IN_USE not in finalizers:
         finalizers.append(keys.IN_USE)
 
 
-async def _check_held(hold: Callable[[Obj], Awaitable[None]], request: Obj) -> None:
+async def _check_held(hold: _AdmissionHandler, request: Obj) -> None:
     """Raises ValueError if the final object is queued work that has yet to be held."""
     held = copy.deepcopy(request)
     await hold(held)
@@ -94,10 +87,16 @@ async def _check_held(hold: Callable[[Obj], Awaitable[None]], request: Obj) -> N
         )
 
 
-async def _reschedule(request: web.Request) -> web.Response:
-    """For pods that name a scheduler which Sluice has replaced."""
-    patch = [{"op": "add", "path": "/spec/schedulerName", "value": "default-scheduler"}]
-    return _allow(_review(await request.read()), patch)
+async def _use_default_scheduler(request: Obj) -> None:
+    """This is for pods that name a scheduler which Sluice has replaced."""
+    request["object"]["spec"]["schedulerName"] = "default-scheduler"
+
+
+async def _make_room(evictor: PlaceholderEvictor, request: web.Request) -> web.Response:
+    review = _review(await request.read())
+    if not review["request"].get("dryRun"):
+        await evictor.make_room(review["request"]["namespace"], review["request"]["object"])
+    return _allow(review, [])
 
 
 async def _validate(request: web.Request) -> web.Response:
@@ -112,7 +111,7 @@ async def _convert(request: web.Request) -> web.Response:
     try:
         converted = []
         async for obj in time_sliced(asked["objects"]):
-            # The API server keeps the original's metadata, but for labels and annotations. These are half of it.
+            # The API server keeps the original's managedFields, which are half of the reply's size.
             (obj.get("metadata") or {}).pop("managedFields", None)
             converted.append(convert(obj, asked["desiredAPIVersion"]))
     except ValueError as error:
@@ -120,15 +119,12 @@ async def _convert(request: web.Request) -> web.Response:
     return _answer(review, {"result": {"status": "Success"}, "convertedObjects": converted})
 
 
-async def _probe_mutation(request: web.Request) -> web.Response:
-    review = _review(await request.read())
-    labels = review["request"]["object"]["metadata"]["labels"]
-    return _allow(
-        review, [{"op": "add", "path": "/metadata/labels", "value": labels | {f"{PROBE}d": labels[PROBE]}}]
-    )
+async def _label_probe(request: Obj) -> None:
+    labels = request["object"]["metadata"]["labels"]
+    labels[f"{PROBE}d"] = labels[PROBE]
 
 
-async def _probe_validation(request: web.Request) -> web.Response:
+async def _refuse_probe(request: web.Request) -> web.Response:
     return _refuse(_review(await request.read()), 422, PROBE_ANSWER)
 
 
@@ -157,10 +153,8 @@ def _pointer(path: str, key: str) -> str:
 
 
 def _allow(review: Obj, patch: list[Obj]) -> web.Response:
-    encoded = (
-        {"patchType": "JSONPatch", "patch": base64.b64encode(orjson.dumps(patch)).decode()} if patch else {}
-    )
-    return _answer(review, {"allowed": True, **encoded})
+    encoded = {"patchType": "JSONPatch", "patch": base64.b64encode(orjson.dumps(patch)).decode()}
+    return _answer(review, {"allowed": True} | (encoded if patch else {}))
 
 
 def _refuse(review: Obj, code: int, message: str) -> web.Response:
@@ -168,9 +162,6 @@ def _refuse(review: Obj, code: int, message: str) -> web.Response:
 
 
 def _answer(review: Obj, response: Obj) -> web.Response:
-    body = {
-        "apiVersion": review["apiVersion"],
-        "kind": review["kind"],
-        "response": {"uid": review["request"]["uid"], **response},
-    }
+    response = {"uid": review["request"]["uid"], **response}
+    body = {"apiVersion": review["apiVersion"], "kind": review["kind"], "response": response}
     return web.Response(body=orjson.dumps(body), content_type="application/json")

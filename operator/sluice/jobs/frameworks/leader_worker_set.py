@@ -5,34 +5,89 @@ from collections.abc import Sequence
 
 from sluice.api import keys
 from sluice.api.base import Obj
-from sluice.api.frameworks import LEADER_WORKER_SET, LEADER_WORKER_SETS, value_at, values_at
+from sluice.api.config import Configuration
+from sluice.api.frameworks import LEADER_WORKER_SETS, value_at, values_at
 from sluice.api.limits import check_pod_count
 from sluice.api.scalars import parse_count
 from sluice.api.workload import PodSet, Workload
-from sluice.jobs.frameworks.layout import whole_number
-from sluice.jobs.gated_pods import GatedPods, newest
-from sluice.jobs.interface import ComposeError, within
+from sluice.jobs.framework_adapter import whole_number
+from sluice.jobs.gated_pods import GatedPods, newest_pod
+from sluice.jobs.integration import AsyncLookup, JobIntegration, JobRecord, Lookup
+from sluice.jobs.interface import ComposeError, GenericJob, requests_fit, same_scheduling
 from sluice.jobs.protocols import IncrementalJob, JobWithPodChanges, JobWithPriorityClass
-from sluice.jobs.serving import DECISIVE, mark_pods
+from sluice.jobs.serving import mark_pods, suspending_parent
 from sluice.translate.pod_sets import pod_set_of_pod
-from sluice.translate.records import Pod, Record, annotations_of, labels_of
+from sluice.translate.records import Pod, annotations_of, labels_of
 from sluice.translate.shapes import AddedLabels
 from sluice.translate.topology_requests import POD_SET_GROUP, topology_request
 
 _PREFIX = "leaderworkerset.sigs.k8s.io/"
-SET_NAME, _GROUP_INDEX, _WORKER_INDEX = (_PREFIX + key for key in ("name", "group-index", "worker-index"))
+_SET_NAME, _GROUP_INDEX, _WORKER_INDEX = (_PREFIX + key for key in ("name", "group-index", "worker-index"))
 _OTHER_LABELS = ("group-key", "subgroup-index", "subgroup-key", "template-revision-hash")
 _EXCLUSIVE = (f"{_PREFIX}exclusive-topology", f"{_PREFIX}subgroup-exclusive-topology")
-_MOST_GROUPS = 10_000
+_MAX_GROUPS = 10_000
 
 
-def _roles(obj: Obj) -> list[tuple[str, int, Obj]]:
-    """Each one's name, count and template. Raises ComposeError."""
-    group = value_at(obj, "spec.leaderWorkerTemplate", {})
-    size, leader, worker = (
-        whole_number(group, "size"),
-        *(value_at(group, f"{r}Template") for r in ("leader", "worker")),
+class Groups(JobRecord):
+    __slots__ = ("groups",)
+    groups: tuple[str, ...]  # The names of their Workloads.
+
+    @property
+    def claims(self) -> tuple[str, ...]:
+        return self.groups
+
+
+class LeaderWorkerSetIntegration(JobIntegration):
+    name, resource, marks_templates = keys.LEADER_WORKER_SET_PARENT, LEADER_WORKER_SETS, True
+
+    def hold(self, obj: Obj, old: Obj | None) -> None:
+        try:
+            templates, replicas = _templates(obj), whole_number(obj, "spec.replicas")
+        except ComposeError as error:
+            raise ValueError(f"this LeaderWorkerSet cannot be queued: {error}") from None
+        if replicas > _MAX_GROUPS:
+            raise ValueError(f"the LeaderWorkerSet has {replicas} groups, and {_MAX_GROUPS} is the limit")
+        check_pod_count("each group", sum(count for _, count, _ in templates))
+        for name, count, template in templates:
+            before = _template(old or {}, name)
+            topology_request(annotations_of(template), count)
+            mark_pods(template, labels_of(obj), (keys.QUEUE,), self.name, before)
+            # Kueue adds these at any edit, so a template without them would roll once Kueue has taken over again.
+            added = {keys.GROUP_SERVING: "true"}
+            if name == "worker" and POD_SET_GROUP not in annotations_of(template):
+                added[keys.POD_INDEX_OFFSET] = "1"
+            kept = annotations_of(before) if suspending_parent(before) == self.name else added
+            template["metadata"]["annotations"] |= {key: value for key, value in added.items() if key in kept}
+
+    async def after_gating(self, pod: Obj, find: AsyncLookup) -> None:
+        name = labels_of(pod).get(_SET_NAME)
+        if name and suspending_parent(pod) == self.name and (owner := await find(self.resource, name)):
+            _join_group(pod, owner)
+
+    def read(self, obj: Obj, configuration: Configuration, *, queued: bool) -> JobRecord:
+        record = Groups(obj, None, self)
+        queued = queued and suspending_parent(_template(obj, "worker")) == self.name
+        replicas = min(whole_number(obj, "spec.replicas"), _MAX_GROUPS) if queued else 0
+        record.groups = tuple(_workload_name(obj, index) for index in range(replicas))
+        return record
+
+    def new_job(self, record: JobRecord, name: str, pods: Sequence[Pod], lookup: Lookup) -> GenericJob:
+        record = copy.copy(record)
+        record.workload = name
+        return LeaderWorkerGroup(record, pods)
+
+
+def _template(obj: Obj, pod_set: str) -> Obj:
+    found: Obj = value_at(
+        obj, f"spec.leaderWorkerTemplate.{'leader' if pod_set == 'leader' else 'worker'}Template", {}
     )
+    return found
+
+
+def _templates(obj: Obj) -> list[tuple[str, int, Obj]]:
+    """Returns the name, count and template of each pod set of one group. Raises ComposeError."""
+    size = whole_number(value_at(obj, "spec.leaderWorkerTemplate", {}), "size")
+    leader, worker = _template(obj, "leader"), _template(obj, "worker")
     if not size or not all(value_at(template, "spec.containers") for template in (leader or worker, worker)):
         raise ComposeError("spec.leaderWorkerTemplate needs a size from 1, and templates with containers")
     return [("leader", 1, leader), ("worker", size - 1, worker)] if leader else [(keys.MAIN, size, worker)]
@@ -43,78 +98,32 @@ def _workload_name(obj: Obj, index: int) -> str:
     return keys.workload_name(resource.kind, resource.group, f"{metadata['name']}-{index}", metadata["uid"])
 
 
-def is_member(template: Obj) -> bool:
-    """Of a pod, or of the template of one of its StatefulSets."""
-    return annotations_of(template).get(keys.SUSPENDING_PARENT) == LEADER_WORKER_SET
-
-
-def mark_templates(obj: Obj, old: Obj | None = None) -> None:
-    """Makes its pods join its queue. `old` is the object, if it was queued already. Raises ValueError."""
-    try:
-        roles, replicas = _roles(obj), whole_number(obj, "spec.replicas")
-    except ComposeError as error:
-        raise ValueError(f"this LeaderWorkerSet cannot be queued: {error}") from None
-    if replicas > _MOST_GROUPS:
-        raise ValueError(f"the LeaderWorkerSet has {replicas} groups, and {_MOST_GROUPS} is the limit")
-    check_pod_count("each group", sum(count for _, count, _ in roles))
-    for name, count, template in roles:
-        before = value_at(
-            old or {}, f"spec.leaderWorkerTemplate.{'leader' if name == 'leader' else 'worker'}Template", {}
-        )
-        topology_request(annotations_of(template), count)
-        mark_pods(template, labels_of(obj), (keys.QUEUE,), LEADER_WORKER_SET, before)
-        # Kueue adds these at any edit, so a template without them would roll once Kueue has taken over again.
-        added = {keys.GROUP_SERVING: "true"}
-        if name == "worker" and POD_SET_GROUP not in annotations_of(template):
-            added[keys.POD_INDEX_OFFSET] = "1"
-        kept = annotations_of(before) if is_member(before) else added
-        template["metadata"]["annotations"] |= {key: value for key, value in added.items() if key in kept}
-
-
-def join(pod: Obj, owner: Obj) -> None:
-    """Makes a pod that is being created a member of its group's Workload, which lets no more go than it holds."""
+def _join_group(pod: Obj, owner: Obj) -> None:
+    """Puts a new pod in its group's Workload, which ungates no more pods than it has reserved for."""
     labels = labels_of(pod)
     # The project's own webhook, which may run after this one, takes a missing index from the pod's name.
     ordinal = pod["metadata"].get("name", "").rpartition("-")[2]
     index, worker = (parse_count(labels.get(key) or ordinal) for key in (_GROUP_INDEX, _WORKER_INDEX))
     try:
-        roles = _roles(owner)
+        templates = _templates(owner)
     except ComposeError:
         return
     if index is None or worker is None:
         return
-    name = roles[0 if worker == 0 else -1][0]
+    name = templates[0 if worker == 0 else -1][0]
     pod["metadata"]["annotations"] |= {
         keys.GROUP_NAME: _workload_name(owner, index),
-        keys.GROUP_TOTAL: str(sum(count for _, count, _ in roles)),
+        keys.GROUP_TOTAL: str(sum(count for _, count, _ in templates)),
         keys.GROUP_SERVING: "true",
         keys.GROUP_POD_INDEX: str(worker - (name == "worker")),
         keys.ROLE: name,
     }
 
 
-class Groups(Record):
-    __slots__ = ("_names",)
-
-    def __init__(self, obj: Obj, *, queued: bool) -> None:
-        super().__init__(obj)
-        queued = queued and is_member(value_at(obj, "spec.leaderWorkerTemplate.workerTemplate", {}))
-        replicas = min(whole_number(obj, "spec.replicas"), _MOST_GROUPS) if queued else 0
-        self._names = tuple(_workload_name(obj, index) for index in range(replicas))
-
-    @property
-    def claims(self) -> tuple[str, ...]:
-        return self._names
-
-
 class LeaderWorkerGroup(GatedPods, IncrementalJob, JobWithPodChanges, JobWithPriorityClass):
     """One group. It is incremental because a leader may have to run before its workers are created."""
 
     resource = LEADER_WORKER_SETS
-
-    def __init__(self, record: Groups, name: str, pods: Sequence[Pod]) -> None:
-        super().__init__(copy.copy(record), pods)
-        self.record.workload = name
 
     @property
     def adoptable(self) -> bool:
@@ -126,24 +135,27 @@ class LeaderWorkerGroup(GatedPods, IncrementalJob, JobWithPodChanges, JobWithPri
         named = values_at(self.obj, "spec.leaderWorkerTemplate.*.spec.priorityClassName")
         return str(next(filter(None, named), ""))
 
-    def _newest(self, role: str) -> Obj | None:
-        return newest(self.roles.get(role, ()))
+    def _newest_pod(self, pod_set: str) -> Obj | None:
+        return newest_pod(self.members.get(pod_set, ()))
 
     def pod_sets(self) -> list[PodSet]:
-        roles = _roles(self.obj)
-        return [pod_set_of_pod(name, self._newest(name) or template, n) for name, n, template in roles if n]
+        templates = _templates(self.obj)
+        return [
+            pod_set_of_pod(name, self._newest_pod(name) or template, n)
+            for name, n, template in templates
+            if n
+        ]
 
     def added_labels(self, pod_set: str) -> AddedLabels:
-        """Its pod sets are taken as those of real pods are, without any labels."""
-        role = "leader" if pod_set == "leader" else "worker"
+        """Includes the template's own labels, since pod sets that are taken from real pods have none."""
         return {
             **dict.fromkeys((_GROUP_INDEX, _WORKER_INDEX, *(_PREFIX + name for name in _OTHER_LABELS))),
-            **labels_of(value_at(self.obj, f"spec.leaderWorkerTemplate.{role}Template", {})),
-            SET_NAME: self.record.key.name,
+            **labels_of(_template(self.obj, pod_set)),
+            _SET_NAME: self.record.key.name,
         }
 
     def unjudged(self, pod_set: str) -> tuple[str, ...]:
-        """Its webhook keeps each group in a domain of its own, by rules that it adds to the pods."""
+        """LeaderWorkerSet's webhook keeps each group in a domain of its own, by rules that it adds to the pods."""
         return tuple(f"the annotation {key}" for key in _EXCLUSIVE if key in annotations_of(self.obj))
 
     def describes(self, workload: Workload) -> bool:
@@ -154,23 +166,19 @@ class LeaderWorkerGroup(GatedPods, IncrementalJob, JobWithPodChanges, JobWithPri
         if [(s.name, s.count) for s in wanted] != [(s.name, s.count) for s in sets]:
             return False
         for new, old in zip(wanted, sets, strict=True):
-            spec, described = new.template["spec"], old.template.get("spec") or {}
-            if not within(spec, described):
-                return False
             # What an earlier pod showed stays true for the next, so only a real pod can ask for less.
-            if self._newest(new.name) and not (
-                within(described, spec) and all(spec.get(name) == described.get(name) for name in DECISIVE)
-            ):
+            matches = same_scheduling if self._newest_pod(new.name) else requests_fit
+            if not matches(new.pod_spec, old.pod_spec):
                 return False
         return True
 
     def outgrew(self, workload: Workload) -> bool:
-        """A group that runs is left to its rolling update. Only a new pod that has no place ends its reservation."""
+        """A running group is left to its rolling update. Only a new pod that does not fit ends its reservation."""
         sets = {s.name: s for s in workload.spec.pod_sets}
-        total = str(sum(s.count for s in sets.values()))
+        total = str(workload.spec.pod_count)
         for pod in (pod for pod in self.pods if pod.waits):
             obj, place = pod.load(), sets.get(pod.role)
-            fits = place and within(obj["spec"], place.template.get("spec") or {})
+            fits = place and requests_fit(obj["spec"], place.pod_spec)
             if not (fits and annotations_of(obj).get(keys.GROUP_TOTAL) == total):
                 return not self.describes(workload)
         return False

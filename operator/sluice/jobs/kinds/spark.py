@@ -6,9 +6,16 @@ import re
 from collections.abc import Iterator, Sequence
 
 from sluice.api.base import Obj
-from sluice.api.frameworks import put_at, value_at, values_at
+from sluice.api.frameworks import PodSetPaths, put_at, value_at, values_at
 from sluice.api.scalars import parse_count
-from sluice.jobs.frameworks.layout import Layout, Role, whole_number
+from sluice.jobs.framework import FrameworkIntegration
+from sluice.jobs.framework_adapter import (
+    FrameworkAdapter,
+    PodSetTemplate,
+    describe,
+    field,
+    whole_number,
+)
 from sluice.jobs.interface import Cause, ComposeError
 from sluice.translate.shapes import AddedLabels
 
@@ -23,7 +30,7 @@ _MAPS = {
 
 
 def _mebibytes(size: object, bare_unit: str = "m") -> int:
-    """Java's sizes, in which every unit is binary."""
+    """Parses a size as Java writes it, in which every unit is binary."""
     match = re.fullmatch(r"([0-9]{1,15})(?:([kmgtp])(?:i?b?)|(b))?", str(size).strip().lower())
     if match is None:
         raise ComposeError(f"{size!r} is not a size that Spark reads, such as 512m or 4g")
@@ -31,7 +38,7 @@ def _mebibytes(size: object, bare_unit: str = "m") -> int:
 
 
 def _memory(spec: Obj, role: str) -> int:
-    """In MiB, as Spark requests it for the pod."""
+    """Returns the MiB that Spark requests for the pod."""
     own, conf = spec.get(role) or {}, spec.get("sparkConf") or {}
     heap = _mebibytes(own.get("memory") or conf.get(f"spark.{role}.memory", "1g"))
     if given := own.get("memoryOverhead") or conf.get(f"spark.{role}.memoryOverhead"):
@@ -59,7 +66,7 @@ def _prefixed(conf: Obj, prefix: str) -> dict[str, str]:
 
 
 def _configured_devices(conf: Obj, role: str) -> Iterator[tuple[str, str]]:
-    """Spark's resource X, from vendor V, is the pod's resource V/X."""
+    """Yields names and amounts. Spark's resource X, from vendor V, is the pod's resource V/X."""
     settings = _prefixed(conf, prefix := f"spark.{role}.resource.")
     for key, amount in settings.items():
         name, _, setting = key.partition(".")
@@ -106,19 +113,17 @@ def _template(spec: Obj, role: str) -> Obj:
         | value_at(spec, "nodeSelector", {})
         | _prefixed(conf, f"spark.kubernetes.{role}.node.selector.")
     )
-    for field, path in _MAPS.items():
-        shared = selector if field == "nodeSelector" else {}
-        if merged := value_at(template, path, {}) | shared | value_at(own, field, {}):
+    for key, path in _MAPS.items():
+        shared = selector if key == "nodeSelector" else {}
+        if merged := value_at(template, path, {}) | shared | value_at(own, key, {}):
             put_at(template, path, merged)
-    for field in ("initContainers", "tolerations"):
-        if added := [item for item in own.get(field) or () if item not in pod.get(field, ())]:
-            pod[field] = [*pod.get(field, ()), *added]
+    for key in ("initContainers", "tolerations"):
+        if added := [item for item in own.get(key) or () if item not in pod.get(key, ())]:
+            pod[key] = [*pod.get(key, ()), *added]
     mounted = set(values_at(own, "volumeMounts.*.name"))
     if volumes := [volume for volume in spec.get("volumes") or () if volume["name"] in mounted]:
         pod["volumes"] = [*pod.get("volumes", ()), *volumes]
-    pod |= {
-        field: own[field] for field in ("affinity", "priorityClassName", "schedulerName") if own.get(field)
-    }
+    pod |= {key: own[key] for key in ("affinity", "priorityClassName", "schedulerName") if own.get(key)}
     return template
 
 
@@ -129,8 +134,8 @@ def _executors(spec: Obj) -> int:
     return whole_number(spec, "executor.instances", count)
 
 
-class Spark(Layout):
-    def check(self, obj: Obj) -> None:
+class SparkAdapter(FrameworkAdapter):
+    def validate(self, obj: Obj) -> None:
         spec = obj["spec"]
         if (spec.get("mode") or "cluster") != "cluster":
             raise ComposeError("spec.mode must be cluster, since only then is the driver a pod")
@@ -138,30 +143,30 @@ class Spark(Layout):
         if value_at(spec, "dynamicAllocation.enabled") or str(configured).lower() == "true":
             raise ComposeError("dynamic allocation must be off, since a reservation has a fixed size")
 
-    def _roles(self, obj: Obj) -> Iterator[Role]:
+    def _read_templates(self, obj: Obj) -> Iterator[PodSetTemplate]:
         spec = obj["spec"]
-        yield Role("driver", 1, _template(spec, "driver"), obj)
-        yield Role("executor", _executors(spec), _template(spec, "executor"), obj)
+        yield PodSetTemplate("driver", 1, _template(spec, "driver"), obj)
+        yield PodSetTemplate("executor", _executors(spec), _template(spec, "executor"), obj)
 
-    def store(self, obj: Obj, roles: Sequence[Role]) -> None:
+    def write_templates(self, obj: Obj, pod_sets: Sequence[PodSetTemplate]) -> None:
         """The operator refuses a node selector for the application beside those of its pods."""
         spec = obj["spec"]
         spec.pop("nodeSelector", None)
-        for role in roles:
+        for role in pod_sets:
             own = spec.setdefault(role.name, {})
-            for field, path in (_MAPS | {"tolerations": "spec.tolerations"}).items():
-                own.pop(field, None)
+            for key, path in (_MAPS | {"tolerations": "spec.tolerations"}).items():
+                own.pop(key, None)
                 if value := value_at(role.template, path):
-                    own[field] = value
+                    own[key] = value
             if gates := role.template["spec"].get("schedulingGates"):
                 put_at(own, "template.spec.schedulingGates", gates)
                 own["template"]["spec"].setdefault("containers", [{"name": f"spark-kubernetes-{role.name}"}])
             else:
                 value_at(own, "template.spec", {}).pop("schedulingGates", None)
 
-    def added_labels(self, obj: Obj, role: str) -> AddedLabels:
+    def added_labels(self, obj: Obj, pod_set: str) -> AddedLabels:
         return {
-            "spark-role": role,
+            "spark-role": pod_set,
             "sparkoperator.k8s.io/app-name": obj["metadata"]["name"],
             "sparkoperator.k8s.io/launched-by-spark-operator": "true",
             "sparkoperator.k8s.io/submission-id": None,
@@ -172,10 +177,28 @@ class Spark(Layout):
         """A failed submission is the end unless the restart policy tries again."""
         retries = value_at(obj, "spec.restartPolicy.type", "Never") not in ("", "Never")
         if value_at(obj, "status.applicationState.state") == "SUBMISSION_FAILED" and not retries:
-            told = value_at(obj, "status.applicationState.errorMessage")
-            return Cause("Failed", str(told or "The submission failed")[:4096])
+            reported = value_at(obj, "status.applicationState.errorMessage")
+            return Cause("Failed", str(reported or "The submission failed")[:4096])
         return super().outcome(obj)
 
     def ready(self, obj: Obj) -> bool:
         up = sum(state in ("RUNNING", "COMPLETED") for state in values_at(obj, "status.executorState.*"))
         return bool(super().ready(obj)) and up >= _executors(obj["spec"])
+
+
+_STATE = "status.applicationState.state"
+
+SPARK_APPLICATION = FrameworkIntegration(
+    describe(
+        "sparkoperator.k8s.io/v1beta2",
+        "SparkApplication",
+        PodSetPaths(name="driver", template="spec.driver"),
+        PodSetPaths(name="executor", template="spec.executor", count="spec.executor.instances"),
+        succeeded=field(_STATE, "COMPLETED"),
+        failed=field(_STATE, "FAILED"),
+        active=field(_STATE, "SUBMITTED", "RUNNING", "SUSPENDING"),
+        ready=field(_STATE, "RUNNING"),
+        message="status.applicationState.errorMessage",
+    ),
+    SparkAdapter,
+)

@@ -1,0 +1,292 @@
+"""The integration and the job of another project's kind that has a suspend flag and pod templates."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from sluice.api import keys
+from sluice.api.base import Obj
+from sluice.api.config import Configuration
+from sluice.api.frameworks import Framework, put_at, value_at
+from sluice.api.limits import check_pod_count
+from sluice.api.resources import Resource
+from sluice.api.workload import PodSet, Workload
+from sluice.api.writes import Update, Write, merge_patch
+from sluice.jobs import child_jobs
+from sluice.jobs.framework_adapter import FrameworkAdapter, PodSetTemplate
+from sluice.jobs.gated_pods import all_ready, stays_gated_event
+from sluice.jobs.gates import ungate
+from sluice.jobs.injection import Injection, remove_admission_marks, restore
+from sluice.jobs.integration import JobIntegration, JobRecord, Lookup
+from sluice.jobs.interface import (
+    SCHEDULING_FIELDS,
+    Actions,
+    Cause,
+    ComposeError,
+    GenericJob,
+    requests_fit,
+    same_fields,
+    started_event,
+    stopped_event,
+    terminate,
+)
+from sluice.jobs.protocols import (
+    JobWithPodChanges,
+    JobWithPriorityClass,
+    JobWithReclaimablePods,
+    SuspendableJob,
+)
+from sluice.translate.admissions import held_counts
+from sluice.translate.pod_sets import pod_set
+from sluice.translate.records import Pod, Record, annotations_of, controller_of, labels_of
+from sluice.translate.shapes import AddedLabels
+from sluice.translate.topology_requests import topology_request
+
+
+class FrameworkIntegration(JobIntegration):
+    # The roles that projects ship for users may include the status, as Kubeflow's does, but never the finalizers.
+    controller_subresource = "finalizers"
+
+    def __init__(
+        self,
+        framework: Framework,
+        adapter: type[FrameworkAdapter] = FrameworkAdapter,
+        *,
+        creates: Sequence[Resource] = (),
+        watches: Sequence[Resource] = (),
+        patches_status: bool = False,
+    ) -> None:
+        self.name, self.resource, self.suspend_path = framework.name, framework.resource, framework.suspend
+        self.creates, self.watches, self.patches_status = creates, watches, patches_status
+        self._framework, self._adapter = framework, adapter
+
+    def hold(self, obj: Obj, old: Obj | None) -> None:
+        adapter, kind = self._adapter(self._framework, lambda *_: None), self.resource.kind
+        try:
+            # The object that holds its templates may be created after it.
+            pod_sets = [] if adapter.templates_elsewhere else adapter.templates(obj)
+        except ComposeError as error:
+            raise ValueError(f"this {kind} cannot be queued: {error}") from None
+        check_pod_count(f"the {kind}", sum(each.count for each in pod_sets))
+        for each in pod_sets:
+            topology_request(annotations_of(each.template), each.count)
+        labels = {key for each in pod_sets for key in labels_of(each.template)}
+        if adapter.has_admission(obj) or labels & {keys.POD_SET, keys.MANAGED}:
+            for each in pod_sets:
+                remove_admission_marks(each.template.get("metadata") or {})
+                labels_of(each.template).pop(keys.MANAGED, None)
+            adapter.write_templates(obj, pod_sets)
+        put_at(obj, self.suspend_path, True)
+
+    def paid_elsewhere(self, obj: Obj, configuration: Configuration) -> bool | None:
+        return self._adapter.runs_on_other_quota(obj) or None
+
+    def has_ended(self, obj: Obj) -> bool:
+        return any(
+            each.match(obj) is not None for each in (*self._framework.succeeded, *self._framework.failed)
+        )
+
+    def workload_name(self, obj: Obj) -> str | None:
+        return None if self._adapter.runs_on_other_quota(obj) else super().workload_name(obj)
+
+    def new_job(self, record: JobRecord, name: str, pods: Sequence[Pod], lookup: Lookup) -> GenericJob:
+        return FrameworkJob(record, pods, self._adapter(self._framework, lookup))
+
+
+class CustomIntegration(FrameworkIntegration):
+    """An entry of `sluice.customFrameworks`. Its controller can only be assumed to write the status."""
+
+    controller_subresource = "status"
+
+
+class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, JobWithPriorityClass):
+    def __init__(self, record: Record, pods: Sequence[Pod], adapter: FrameworkAdapter) -> None:
+        super().__init__(record, pods)
+        self._adapter, self._framework, self.resource = adapter, adapter.framework, adapter.framework.resource
+        self._suspended = value_at(self.obj, self._framework.suspend) is True
+
+    @cached_property
+    def _has_admission(self) -> bool:
+        return self._adapter.has_admission(self.obj)
+
+    @cached_property
+    def _templates(self) -> list[PodSetTemplate]:
+        return self._adapter.templates(self.record.load())
+
+    @property
+    def priority_class(self) -> str:
+        path = self._framework.priority_class
+        return str(value_at(self.obj, path, "")) if path else ""
+
+    @property
+    def started(self) -> bool:
+        return not self._suspended or self._has_admission
+
+    @property
+    def holds_back(self) -> bool:
+        return self._suspended or bool(self._waiting())
+
+    def _waiting(self) -> list[Pod]:
+        return [pod for pod in self.pods if pod.waits and not pod.managed]
+
+    def candidates(self, workload: Workload) -> Sequence[Pod]:
+        specs = workload.spec.pod_specs
+        return [pod for pod in self._waiting() if pod.role in specs and _fits(pod.load(), specs[pod.role])]
+
+    @property
+    def active(self) -> bool:
+        if self.outcome(None):
+            return super().active
+        return not self._suspended or self._adapter.active(self.obj) or super().active
+
+    @property
+    def keeps_pods(self) -> bool:
+        staying = any(pod.may_run and not pod.deleting for pod in self.pods)
+        return staying and bool(self.outcome(None)) and self._adapter.keeps_pods(self.obj)
+
+    def pod_sets(self) -> list[PodSet]:
+        return [pod_set(each.name, each.with_sidecars, each.count) for each in self._templates]
+
+    def added_labels(self, pod_set: str) -> AddedLabels:
+        return self._adapter.added_labels(self.obj, pod_set)
+
+    def unjudged(self, pod_set: str) -> tuple[str, ...]:
+        try:
+            return self._adapter.unjudged(self.obj, pod_set)
+        except ComposeError:
+            return ()
+
+    def describes(self, workload: Workload) -> bool:
+        try:
+            if self.prebuilt:
+                return self._fits_in(workload)
+            stored = workload.spec.pod_sets
+            return self._has_admission or [s.wire() for s in stored] == [s.wire() for s in self.pod_sets()]
+        except ComposeError:
+            return self.prebuilt and self._adapter.templates_elsewhere
+
+    def _fits_in(self, workload: Workload) -> bool:
+        sets = {s.name: s for s in workload.spec.pod_sets}
+        return sets.keys() == {each.name for each in self._templates} and all(
+            each.count <= sets[each.name].count
+            and requests_fit(each.with_sidecars["spec"], sets[each.name].pod_spec)
+            for each in self._templates
+        )
+
+    def outgrew(self, workload: Workload) -> bool:
+        if self._adapter.templates_elsewhere and not self._suspended:
+            return False
+        try:
+            return not self._fits_in(workload) or not (self.started or self._same_flavors(workload))
+        except ComposeError:
+            return True
+
+    def _same_flavors(self, workload: Workload) -> bool:
+        """Whether the job would still be given the flavors that it has."""
+        if self.prebuilt or not self._adapter.templates_elsewhere:
+            return self.describes(workload)
+        # Its controller fills in much of the templates, and may do so just after the reservation.
+        specs = workload.spec.pod_specs
+        return all(same_fields(t.template["spec"], specs[t.name], SCHEDULING_FIELDS) for t in self._templates)
+
+    def reclaimable(self, workload: Workload) -> dict[str, int]:
+        try:
+            finished = self._adapter.finished_pods(self.obj)
+        except ComposeError:
+            return {}
+        running = Counter(pod.role for pod in self.pods if pod.may_run)
+        return {
+            s.name: max(0, min(finished.get(s.name, 0), s.count - running[s.name]))
+            for s in workload.spec.pod_sets
+        }
+
+    def outcome(self, workload: Workload | None) -> Cause | None:
+        return self._adapter.outcome(self.obj)
+
+    def ready(self, workload: Workload) -> bool:
+        with contextlib.suppress(ComposeError):
+            if (reported := self._adapter.ready(self.obj)) is not None:
+                return reported
+        return all_ready(self.pods, workload)
+
+    def start(self, workload: Workload, injections: Mapping[str, Injection]) -> Actions:
+        if not self._suspended:
+            return self._ungate_pods(workload, injections)
+        if writes := self._adapter.writes_to_resume(self.obj):
+            return Actions(writes)
+        obj = self.record.load()
+        pod_sets = self._adapter.templates(obj)
+        for each in pod_sets:
+            (injection := injections[each.name]).apply_to_template(each.template)
+            if injection.pins is not None and 0 < each.pods_per_job < each.count:
+                each.template["metadata"]["annotations"][keys.PODS_PER_JOB] = str(each.pods_per_job)
+            if self._adapter.resumes_jobs:
+                child_jobs.record_entries(each.template)
+        # The Trainer refuses a change of patches together with a resumption.
+        if not (self._adapter.templates_elsewhere and self._has_admission):
+            self._adapter.write_templates(obj, pod_sets)
+        if self._adapter.templates_elsewhere and not self._has_admission:
+            return Actions(self._update(obj))
+        put_at(obj, self._framework.suspend, False)
+        return Actions(self._update(obj), [started_event(self, workload)])
+
+    def _ungate_pods(self, workload: Workload, injections: Mapping[str, Injection]) -> Actions:
+        """Ungates pods while their pod set has room. A pod that is still terminating takes up room."""
+        room = Counter(held_counts(workload))
+        room.subtract(pod.role for pod in self.pods if pod.may_run)
+        fitting, writes = self.candidates(workload), []
+        for pod in fitting:
+            if room[pod.role] > 0 and injections[pod.role].may_ungate(pod.uid):
+                room[pod.role] -= 1
+                writes.append(ungate(pod, injections[pod.role]))
+        too_large = set(self._waiting()).difference(fitting)
+        return Actions(writes, [stays_gated_event(pod.load(), workload) for pod in too_large])
+
+    def stop(self, workload: Workload | None, cause: Cause, now: float) -> Actions:
+        if self.outcome(workload):
+            return self._stop_leftovers(cause, now)
+        obj, running = self.record.load(), self._adapter.active(self.obj)
+        if not self._suspended:
+            put_at(obj, self._framework.suspend, True)
+            return Actions(self._update(obj), [stopped_event(self.obj, cause)])
+        if status := self._adapter.status_to_suspend(self.obj):
+            return Actions([Update(self.resource, self.obj, {"status": status}, "status")])
+        # The Trainer refuses a change of patches while Jobs are active.
+        if self._has_admission and not (self._adapter.templates_elsewhere and running):
+            return Actions(self._update(self._restored(obj, workload)))
+        # The controller may not know of unverified pods, and they would hold the quota for ever.
+        left = [] if running else [pod for pod in self.pods if pod.may_run and _unverified(pod.load())]
+        return terminate(left, cause, now)
+
+    def _stop_leftovers(self, cause: Cause, now: float) -> Actions:
+        """Stops the pods that still run after the job has ended."""
+        if self.keeps_pods and (spec := self._adapter.spec_to_clean_up()):
+            stopped = stopped_event(self.obj, cause)
+            return Actions([Update(self.resource, self.obj, {"spec": spec})], [stopped])
+        own = [pod for pod in self.pods if pod.may_run and self._is_ours_to_delete(pod.load())]
+        return terminate(own, cause, now)
+
+    def _is_ours_to_delete(self, pod: Obj) -> bool:
+        """A Job or a RayCluster in between would only make its pods again, so those are left to the controller."""
+        return _unverified(pod) or (controller_of(pod) or {}).get("uid") == self.record.uid
+
+    def _restored(self, obj: Obj, workload: Workload | None) -> Obj:
+        pod_sets = [] if self._adapter.templates_elsewhere else self._adapter.templates(obj)
+        originals = {s.name: s.template for s in workload.spec.pod_sets} if workload else {}
+        for each in pod_sets:
+            restore(each.template, originals.get(each.name))
+        self._adapter.write_templates(obj, pod_sets)
+        return obj
+
+    def _update(self, obj: Obj) -> list[Write]:
+        return [Update(self.resource, self.obj, merge_patch(self.obj, obj))]
+
+
+def _unverified(pod: Obj) -> bool:
+    return labels_of(pod).get(keys.CHILD) == keys.UNVERIFIED
+
+
+def _fits(pod: Obj, spec: Obj) -> bool:
+    """Only an unverified pod is compared, since a controller may add to a template, as KubeRay does."""
+    return not _unverified(pod) or requests_fit(pod["spec"], spec)

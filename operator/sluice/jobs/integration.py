@@ -1,0 +1,102 @@
+"""How a kind of work plugs into the configuration, the watches, the webhooks, the policies and the chart."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+
+from sluice.api import keys
+from sluice.api.base import Obj
+from sluice.api.config import Configuration
+from sluice.api.resources import Resource
+from sluice.jobs.interface import GenericJob, Work
+from sluice.translate.records import Pod, Record, marked
+
+# These find another object by name, in the job's namespace if the object's kind is namespaced.
+Lookup = Callable[[Resource, str], Obj | None]
+AsyncLookup = Callable[[Resource, str], Awaitable[Obj | None]]
+
+
+class Integration:
+    """A kind that users submit. Subclass `JobIntegration` instead if its objects own Workloads."""
+
+    resource: Resource
+    name = ""  # Its entry in `integrations.frameworks`. It is empty if another setting turns the kind on.
+    suspend_path = ""  # The flag that keeps an object from having pods, such as "spec.suspend".
+    marks_templates = False  # It cannot be suspended, so the webhook labels its templates and gates its pods.
+    creates: Sequence[Resource] = ()  # Other projects' kinds that stand between it and its pods.
+    watches: Sequence[Resource] = ()  # Other projects' kinds that its job reads through a `Lookup`.
+    patches_status = False  # Sluice needs permission to patch its status.
+    # Its controller is recognised by the permission to update this subresource, which its users must lack.
+    controller_subresource = "status"
+
+    def enabled(self, configuration: Configuration) -> bool:
+        return self.name in configuration.integrations.frameworks
+
+    @property
+    def is_framework(self) -> bool:
+        """Whether it is another project's kind that can be suspended, and so pays for the objects that it creates."""
+        return bool(self.suspend_path) and self.resource.foreign
+
+    def hold(self, obj: Obj, old: Obj | None) -> None:
+        """Validates a queued object in the mutating webhook, and changes it so that it waits. Raises ValueError.
+
+        Only kinds that mark templates see updates. `old` is then the stored object, if that was queued too.
+        """
+
+    def paid_elsewhere(self, obj: Obj, configuration: Configuration) -> bool | None:
+        """Whether other work pays for the object, so that it is not held. None lets its owner references decide."""
+        return None
+
+    def has_ended(self, obj: Obj) -> bool:
+        """Whether a suspendable object has finished. `sluice release` resumes only those that have not."""
+        return False
+
+    async def before_gating(self, pod: Obj, find: AsyncLookup) -> None:
+        """Changes a new pod before its queue is read. Marked templates outlive a setting, so it runs even if off."""
+
+    async def after_gating(self, pod: Obj, find: AsyncLookup) -> None:
+        """Changes a new pod that has just been gated, for example to put it in a group."""
+
+    def default_new_job(self, job: Obj, *, paid: bool) -> None:
+        """Changes a new batch Job that this kind's controller may have made. It runs even if the kind is off."""
+
+
+class JobRecord(Record):
+    """What the store keeps of an object that owns Workloads."""
+
+    __slots__ = ("integration",)
+
+    def __init__(self, obj: Obj, workload: str | None, integration: "JobIntegration") -> None:
+        super().__init__(obj, workload)
+        self.integration = integration
+
+
+class JobIntegration(Integration, ABC):
+    """A kind that Sluice watches and creates Workloads for."""
+
+    def workload_name(self, obj: Obj) -> str | None:
+        """Returns the name of a queued object's Workload, or None if it needs none."""
+        metadata, resource = obj["metadata"], self.resource
+        own = keys.workload_name(resource.kind, resource.group, metadata["name"], metadata["uid"])
+        return marked(obj, keys.PREBUILT_WORKLOAD) or own
+
+    def read(self, obj: Obj, configuration: Configuration, *, queued: bool) -> JobRecord:
+        return JobRecord(obj, self.workload_name(obj) if queued else None, self)
+
+    @abstractmethod
+    def new_job(self, record: JobRecord, name: str, pods: Sequence[Pod], lookup: Lookup) -> GenericJob:
+        """Builds the job behind the Workload of this name. `pods` are those that name it, oldest first."""
+
+
+class PodClaimingIntegration(JobIntegration):
+    """A kind that takes pods by their own labels, whoever creates them. Its Workloads are named without a UID."""
+
+    # A pod with this label is gated for its gang, even if it names no queue or its Job has paid for it.
+    gang_label = ""
+
+    @abstractmethod
+    def read_pod(self, obj: Obj) -> Pod | None:
+        """Returns the pod's record, or None if the pod is not one of this kind's."""
+
+    @abstractmethod
+    def work_of_pod(self, pod: Pod, obj: Obj, pods: Sequence[Pod]) -> Work | None:
+        """Returns the work behind a Workload that has no owner but this pod, or None for another kind's pod."""

@@ -1,0 +1,107 @@
+"""The jobs of Kubeflow's training operator, and MPIJob."""
+
+from collections.abc import Iterator
+
+from sluice.api.base import Obj
+from sluice.api.frameworks import PodSetPaths, value_at
+from sluice.api.keys import JOB_POD_LABELS
+from sluice.api.resources import JOBS
+from sluice.api.writes import Update, Write
+from sluice.jobs.framework import FrameworkIntegration
+from sluice.jobs.framework_adapter import (
+    FrameworkAdapter,
+    PodSetTemplate,
+    condition,
+    describe,
+    field,
+    whole_number,
+)
+from sluice.translate.records import controller_of
+from sluice.translate.shapes import AddedLabels
+from sluice.translate.status import holds
+
+_PREFIX = "training.kubeflow.org/"
+_ENDING = (
+    "SuccessCriteriaMet",
+    "FailureTarget",
+    "Complete",
+    "Failed",
+)  # These are conditions of a batch Job.
+
+
+class KubeflowAdapter(FrameworkAdapter):
+    def keeps_pods(self, obj: Obj) -> bool:
+        """The operators keep the pods when the policy is unset too, but then nobody has asked for that."""
+        return bool(value_at(obj, "spec.runPolicy.cleanPodPolicy") == "None")
+
+    def added_labels(self, obj: Obj, pod_set: str) -> AddedLabels:
+        return {
+            f"{_PREFIX}operator-name": f"{self.framework.kind.lower()}-controller",
+            f"{_PREFIX}job-name": obj["metadata"]["name"],
+            f"{_PREFIX}replica-type": pod_set,
+            f"{_PREFIX}replica-index": None,
+            f"{_PREFIX}job-role": None,
+        }
+
+
+class MPIJobAdapter(KubeflowAdapter):
+    resumes_jobs = True  # Its launcher is a Job.
+
+    def _read_templates(self, obj: Obj) -> Iterator[PodSetTemplate]:
+        for pod_set in super()._read_templates(obj):
+            if pod_set.name == "worker":
+                pod_set.count = whole_number(pod_set.item, "replicas", 0)
+            yield pod_set
+
+    def writes_to_resume(self, obj: Obj) -> list[Write]:
+        """A launcher that has run can be resumed only once its start time is cleared.
+
+        The operator tries that itself, but the pod_set that it ships with (v0.8.2) lacks the right. The workers would
+        then come back and hold their quota without a launcher.
+        """
+        launcher = self._lookup(JOBS, f"{obj['metadata']['name']}-launcher")
+        if launcher is None or (controller_of(launcher) or {}).get("uid") != obj["metadata"]["uid"]:
+            return []
+        # The API server refuses to mark a Job finished while it has no start time.
+        ending = any(holds(launcher, kind) for kind in _ENDING)
+        if ending or not (value_at(launcher, "spec.suspend") and value_at(launcher, "status.startTime")):
+            return []
+        return [Update(JOBS, launcher, {"status": {"startTime": None}}, "status")]
+
+    def added_labels(self, obj: Obj, pod_set: str) -> AddedLabels:
+        return {
+            **(JOB_POD_LABELS if pod_set == "launcher" else {}),
+            f"{_PREFIX}operator-name": "mpi-operator",
+            f"{_PREFIX}job-name": obj["metadata"]["name"],
+            f"{_PREFIX}job-role": pod_set,
+            f"{_PREFIX}replica-index": None,
+        }
+
+
+def _integration(kind: str, prefix: str, *order: str) -> FrameworkIntegration:
+    """`prefix` starts the name of its field of replica specs, and `order` is that of its pod sets."""
+    version, adapter = ("v2beta1", MPIJobAdapter) if kind == "MPIJob" else ("v1", KubeflowAdapter)
+    framework = describe(
+        f"kubeflow.org/{version}",
+        kind,
+        PodSetPaths(
+            each=f"spec.{prefix}ReplicaSpecs", order=list(order), template="template", count="replicas"
+        ),
+        suspend="spec.runPolicy.suspend",
+        succeeded=condition("Succeeded"),
+        failed=condition("Failed"),
+        active=field("status.replicaStatuses.*.active"),
+        ready=condition("Running"),
+        priority_class="spec.runPolicy.schedulingPolicy.priorityClass",
+    )
+    return FrameworkIntegration(framework, adapter)
+
+
+INTEGRATIONS = (
+    _integration("PyTorchJob", "pytorch", "master", "worker"),
+    _integration("TFJob", "tf", "chief", "master", "ps", "worker", "evaluator"),
+    _integration("XGBoostJob", "xgb", "master", "worker"),
+    _integration("JAXJob", "jax", "worker"),
+    _integration("PaddleJob", "paddle", "master", "worker"),
+    _integration("MPIJob", "mpi", "launcher", "worker"),
+)
