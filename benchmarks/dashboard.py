@@ -16,12 +16,12 @@ from sluice.api.config import Configuration
 from sluice.api.resources import WORKLOADS
 from sluice.tools.cli.connection import YOUNG_OBJECTS
 from sluice.tools.cluster_copy import FILE_KINDS, ClusterCopy
-from sluice.tools.dashboard.overview import survey
+from sluice.tools.dashboard.overview import build_overview
 from sluice.tools.dashboard.usage import UsageHistory
 from sluice.tools.dashboard.views import Views
+from sluice.tools.explain.cache import ExplanationCache
 from sluice.tools.explain.drafts import make_workloads
-from sluice.tools.explain.examiner import Examiner
-from sluice.tools.explain.recall import Recall
+from sluice.tools.explain.explainer import Explainer
 
 QUEUES = 10
 
@@ -43,9 +43,9 @@ def cluster(pods):
 
 def as_stored(pods):
     """By kind, as JSON. Each pod has the Workload that the operator would make."""
-    replica = ClusterCopy.of_objects(Configuration(), cluster(pods))
-    make_workloads(replica, time.time())
-    return {kind: [orjson.dumps(r.load()) for r in replica.store.all(kind)] for kind in FILE_KINDS.values()}
+    copy = ClusterCopy.of_objects(Configuration(), cluster(pods))
+    make_workloads(copy, time.time())
+    return {kind: [orjson.dumps(r.load()) for r in copy.store.all(kind)] for kind in FILE_KINDS.values()}
 
 
 @contextmanager
@@ -62,14 +62,14 @@ def main(pods):
     for title, place in ((f"explain the last of {pods:,} pods", -1), ("explain one in another cohort", 0)):
         with timed(title):
             objects = (orjson.loads(packed) for found in stored.values() for packed in found)
-            replica = ClusterCopy.of_objects(Configuration(), objects)
-            key = [record.key for record in replica.store.all(WORKLOADS)][place]
-            answer = Examiner(replica, [], time.time()).about_workloads({key}, [key])[key]
+            copy = ClusterCopy.of_objects(Configuration(), objects)
+            key = [record.key for record in copy.store.all(WORKLOADS)][place]
+            answer = Explainer(copy, [], time.time()).about_workloads({key}, [key])[key]
         assert answer.starts_in_seconds is not None, answer
-    recall = Recall()
+    cache = ExplanationCache()
     for title in ("the first overview, or a list of them all", "a later overview"):
         with timed(title):
-            overview = survey(ClusterCopy.of_objects(Configuration(), []), stored, [], (), recall)
+            overview = build_overview(ClusterCopy.of_objects(Configuration(), []), stored, [], (), cache)
     views = Views(overview, UsageHistory())
     for title, query in (("first page", {}), ("later page", {"page": "100"}), ("search", {"q": "p99 q9"})):
         with timed(title):

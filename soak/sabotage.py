@@ -8,7 +8,7 @@ import sluice
 _BUGS = {
     # Quota overrun: it forgets what it has admitted.
     "state/workload_sync.py": """
-WorkloadSync._reserve = lambda self, view, workload, account: self._withdraw(view.key, account, None)
+WorkloadSync._reserve = lambda self, view, workload, tracked: self._remove(view.key, tracked, view.state)
 """,
     # Half-started gangs, which also get stuck, and pods that are deleted for no reason.
     "kube/writer.py": """

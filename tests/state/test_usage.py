@@ -11,7 +11,7 @@ from tests.controllers.workload.harness import NOW, Scene, admitted, deleted, he
 
 
 def charged(scene):
-    scene.workload_sync.settle(scene.key)
+    scene.workload_sync.sync(scene.key)
     assignments = scene.scheduler.reservation(scene.key).admission.assignments
     return sum(assignment.usage.get("cpu", 0) for assignment in assignments) / 1000
 
@@ -53,7 +53,7 @@ def test_a_pod_beyond_the_places_of_its_own_pod_set_is_charged_on_top(pods, cpus
 
 def test_a_sidecar_is_charged_for_a_resource_that_the_template_does_not_ask_for():
     workload = running_job(scene := Scene().show(builders.cluster_queue(cpu=8, gpu=8)), main=1)
-    scene.show(pod_of(workload, "p", "main", cpu=1, gpu=2)).workload_sync.settle(scene.key)
+    scene.show(pod_of(workload, "p", "main", cpu=1, gpu=2)).workload_sync.sync(scene.key)
     [assignment] = scene.scheduler.reservation(scene.key).admission.assignments
     assert assignment.usage == {"cpu": 1000, "nvidia.com/gpu": 2}
 
@@ -103,7 +103,7 @@ def test_what_an_invalid_queue_has_borrowed_is_not_lent_again():
         builders.cluster_queue(spec=shared, cpu=0), builders.cluster_queue("lender", spec=shared, cpu=4)
     )
     running_job(scene, main=3)
-    scene.show(builders.cluster_queue(spec=shared, cpu="1e9999")).workload_sync.settle(scene.key)
+    scene.show(builders.cluster_queue(spec=shared, cpu="1e9999")).workload_sync.sync(scene.key)
     scene.scheduler.submit(
         WorkloadInfo(Key("team", "w"), "w", "lender", "", (PodSetInfo("main", 1, {"cpu": 2000}),))
     )

@@ -7,37 +7,32 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.resources import JOBS
 from sluice.api.writes import Update
+from sluice.controllers.driver import Action, Reconciler
 from sluice.kube.cached_client import CachedClient
-from sluice.kube.workqueue import Priority, WorkQueue
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
 from sluice.translate.records import Record, annotations_of
 
 
-class JobResumer:
-    def __init__(self, state: ClusterState, cluster: CachedClient) -> None:
-        self._store, self._cluster = state.store, cluster
-        self._queue = WorkQueue(self._reconcile, workers=4, reporters=0)
-        state.store.listen(JOBS, self._seen)
+class JobResumer(Reconciler[Key, Action]):
+    def __init__(self, state: ClusterState, client: CachedClient) -> None:
+        super().__init__(client, state.clock, workers=4, reporters=0)
+        self._store = state.store
+        state.store.listen(JOBS, self._on_job)
 
-    def _seen(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
+    def _on_job(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
         if obj and keys.RESTARTING in annotations_of(obj):
-            self._queue.add(key)
+            self.queue.add(key)
 
-    async def run(self) -> None:
-        await self._queue.run()
-
-    async def _reconcile(self, key: Key, _: Priority) -> None:
+    async def plan(self, key: Key) -> Action:
         record = self._store.get(JOBS, key)
         if record is None or keys.RESTARTING not in annotations_of(job := record.load()):
-            return
+            return Action()
         status = job.get("status") or {}
-        conditions = {c["type"] for c in status.get("conditions") or () if c["status"] == "True"}
-        if job["spec"].get("suspend") and (
-            not conditions or status.get("active") or status.get("terminating")
-        ):
-            return
+        noticed = any(c["status"] == "True" for c in status.get("conditions") or ())
+        if job["spec"].get("suspend") and (not noticed or status.get("active") or status.get("terminating")):
+            return Action()  # The Job controller has not finished deleting the pods.
         patch: Obj = {"metadata": {"annotations": {keys.RESTARTING: None}}}
-        if record.workload is None:  # a queued Job is resumed by its own Workload, if that is still admitted
+        if record.workload is None:  # A queued Job is resumed by its own Workload, if that is still admitted.
             patch["spec"] = {"suspend": False}
-        await self._cluster.write([Update(JOBS, job, patch)])
+        return Action([Update(JOBS, job, patch)])

@@ -1,8 +1,6 @@
 """Deletes pods that belong to no Workload, to make room for a gang of higher priority."""
 
 import logging
-import time
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from sluice.api import keys
@@ -12,9 +10,8 @@ from sluice.api.writes import Delete, Event, Update
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.workqueue import Priority, WorkQueue
 from sluice.scheduler.decisions import PreemptPods
-from sluice.scheduler.nodes.assumed_pods import DEPARTURE_SECONDS
-from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import Key
+from sluice.state.cluster_state import ClusterState
 from sluice.translate.records import labels_of
 
 logger = logging.getLogger(__name__)
@@ -25,19 +22,19 @@ class _Victim:
     uid: str
     preemptor: Key
     deadline: float  # when the scheduler gives up on the pod, by the monotonic clock
-    broken_gangs: set[Key]  # that have lost a member to this decision; all its victims share the set
+    broken_gangs: set[Key]  # Gangs that have lost a member to this decision. All its victims share the set.
 
 
 class PodPreemptor:
-    """After an API error a deletion is retried, for as long as there is still a reason for it."""
+    """The store keeps no body of such a pod, so each step starts with a live read. A failed step is retried."""
 
-    def __init__(self, cluster: CachedClient, scheduler: Scheduler, wake: Callable[[], None]) -> None:
-        self._cluster, self._scheduler, self._wake = cluster, scheduler, wake
+    def __init__(self, state: ClusterState, client: CachedClient) -> None:
+        self._state, self._scheduler, self._clock, self._client = state, state.scheduler, state.clock, client
         self._victims: dict[Key, _Victim] = {}
         self._queue = WorkQueue(self._reconcile, workers=16, reporters=0)
 
-    def take(self, decision: PreemptPods) -> None:
-        deadline, broken_gangs = time.monotonic() + DEPARTURE_SECONDS, set[Key]()
+    def add(self, decision: PreemptPods) -> None:
+        deadline, broken_gangs = self._clock.monotonic() + PreemptPods.TIMEOUT_SECONDS, set[Key]()
         for key, uid in zip(decision.pods, decision.uids, strict=True):
             self._victims[key] = _Victim(uid, decision.preemptor, deadline, broken_gangs)
             self._queue.add(key)
@@ -52,20 +49,20 @@ class PodPreemptor:
 
     def _must_go(self, victim: _Victim, gang: Key) -> bool:
         """The rest of a gang follows its first member, even if the preemptor has started or gone by then."""
-        if gang in victim.broken_gangs and time.monotonic() < victim.deadline:
+        if gang in victim.broken_gangs and self._clock.monotonic() < victim.deadline:
             return True
         return self._scheduler.awaits(victim.preemptor, victim.uid)
 
     async def _remove(self, key: Key, victim: _Victim) -> bool:
-        """Whether that is done. The condition is kube-scheduler's own, which a Job's failure policy may name."""
-        pod = await self._cluster.refresh(PODS, key)
+        """Returns whether the pod is dealt with. It first gets the condition that kube-scheduler would set."""
+        pod = await self._client.refresh(PODS, key)
         if pod is None or pod["metadata"]["uid"] != victim.uid or "deletionTimestamp" in pod["metadata"]:
             return True
         gang, preemptor = Key(key.namespace, labels_of(pod).get(keys.POD_GROUP, "")), victim.preemptor
         if not self._must_go(victim, gang):
             logger.info("Pod %s is spared: %s no longer waits for it", key, preemptor)
             self._scheduler.spare([victim.uid])
-            self._wake()
+            self._state.wake()
             return True
         by = (
             f"Workload {preemptor.name}"
@@ -81,13 +78,13 @@ class PodPreemptor:
             "reason": "PreemptionByScheduler",
             "message": message,
         }
-        if not any(condition.items() <= c.items() for c in present):  # an earlier attempt may have set it
-            conditions = [*others, condition | {"lastTransitionTime": timestamp(time.time())}]
-            if not await self._cluster.write(
+        if not any(condition.items() <= c.items() for c in present):  # An earlier try may have set it.
+            conditions = [*others, condition | {"lastTransitionTime": timestamp(self._clock.now())}]
+            if not await self._client.write(
                 [Update(PODS, pod, {"status": {"conditions": conditions}}, "status")]
             ):
                 return False
-        done = await self._cluster.write(
+        done = await self._client.write(
             [Delete(PODS, pod)], [Event(pod, "Preempted", message, routine=False)]
         )
         if done and gang.name:

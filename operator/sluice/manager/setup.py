@@ -12,7 +12,7 @@ from sluice.controllers.core.reconciler import QueueReconciler, sample_usage
 from sluice.controllers.job_resume import JobResumer
 from sluice.controllers.provisioning.check.reconciler import CheckReconciler
 from sluice.controllers.provisioning.processor.reconciler import ProcessorReconciler
-from sluice.controllers.workload.reconciler import WorkloadReconciler
+from sluice.controllers.workload.scheduler_runner import SchedulerRunner
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.client import Client
 from sluice.kube.event_recorder import EventRecorder
@@ -52,7 +52,7 @@ class Controllers:
         self._cluster = cluster = CachedClient(client, store, self._events)
         role = "standalone" if options.local else "leader"
         self._restarts = JobResumer(state, cluster)
-        self._workloads = WorkloadReconciler(state, cluster, WorkloadMetrics(state, role, registry))
+        self._workloads = SchedulerRunner(state, cluster, WorkloadMetrics(state, role, registry))
         self._asking = CheckReconciler(state, cluster)
         self._answering = ProcessorReconciler(state, cluster)
         self._applications = (

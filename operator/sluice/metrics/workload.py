@@ -1,6 +1,5 @@
 """Counters and histograms of what happens to workloads."""
 
-import time
 from collections.abc import Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
@@ -9,11 +8,11 @@ from sluice.api import conditions, keys
 from sluice.api.config import ControllerMetrics
 from sluice.api.resources import CLUSTER_QUEUES, COHORTS, LOCAL_QUEUES, PODS
 from sluice.api.writes import Create, Update, Write
-from sluice.controllers.workload.status_builder import StatusBuilder
 from sluice.scheduler.selectors import selects
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
 from sluice.state.queue_sync import ObjectRef, QueueSync
+from sluice.state.status_builder import StatusBuilder
 from sluice.state.workload_view import WorkloadView
 from sluice.translate.selectors import label_selector
 
@@ -99,8 +98,8 @@ def exposed(settings: ControllerMetrics, queue_sync: QueueSync, key: Key) -> boo
 
 class WorkloadMetrics:
     def __init__(self, state: ClusterState, role: str, registry: CollectorRegistry) -> None:
-        settings, queue_sync, scheduler = state.configuration.metrics, state.queue_sync, state.scheduler
-        self._settings, self._role, self._queue_sync, self._scheduler = settings, role, queue_sync, scheduler
+        self._settings, self._role, self._clock = state.configuration.metrics, role, state.clock
+        self._queue_sync, self._scheduler = state.queue_sync, state.scheduler
         definitions = [
             *((name, (*_QUEUE, *labels), buckets, text) for name, labels, buckets, text in _TWINNED),
             *(
@@ -118,12 +117,14 @@ class WorkloadMetrics:
             else Counter(f"kueue_{name}", text, (*labels, "replica_role"), registry=registry)
             for name, labels, buckets, text in definitions
         }
-        self._series: dict[tuple[str, tuple[str, ...]], Counter | Histogram] = {}  # spares a slow look-up
+        self._series: dict[
+            tuple[str, tuple[str, ...]], Counter | Histogram
+        ] = {}  # This saves a slow look-up.
         self._cohorts: set[str] = set()
         self.failures = Counter(
             "sluice_scheduling_failures", "Exceptions that stopped a cohort's scheduling.", registry=registry
         )
-        queue_sync.subscribe(self._drop_deleted)
+        state.queue_sync.subscribe(self._drop_deleted)
 
     def _add(self, name: str, *labels: str, value: float = 1) -> None:
         if (series := self._series.get((name, labels))) is None:
@@ -139,8 +140,8 @@ class WorkloadMetrics:
             if labels.keys() <= set(self._labels[name]):
                 metric.remove_by_labels(labels)
 
-    def _drop_deleted(self, topic: ObjectRef) -> None:
-        resource, key = topic
+    def _drop_deleted(self, ref: ObjectRef) -> None:
+        resource, key = ref
         if resource is LOCAL_QUEUES and not exposed(self._settings, self._queue_sync, key):
             self._drop(name=key.name, namespace=key.namespace)
         if resource is CLUSTER_QUEUES and key.name not in self._queue_sync.cluster_queues:
@@ -158,28 +159,29 @@ class WorkloadMetrics:
         self._add("admission_attempts", result)
         self._add("admission_attempt_duration_seconds", result, value=seconds)
 
-    def performed(self, view: WorkloadView, writes: Sequence[Write]) -> None:
+    def written(self, view: WorkloadView, writes: Sequence[Write]) -> None:
         if view.job and isinstance(writes[0], Create):
             kind = view.job.resource.kind
-            self._add("workload_creation_latency_seconds", kind, value=time.time() - view.job.record.created)
+            self._add(
+                "workload_creation_latency_seconds", kind, value=self._clock.now() - view.job.record.created
+            )
         admitted = view.holding(conditions.ADMITTED)
-        if admitted and view.workload and view.queue_name in self._queue_sync.cluster_queues:
-            since = time.time() - conditions.seconds(admitted.last_transition_time)
+        if admitted and view.workload and view.queue.name in self._queue_sync.cluster_queues:
+            since = self._clock.now() - conditions.seconds(admitted.last_transition_time)
             group = str(keys.IS_GROUP in view.workload.metadata.annotations).lower()
             for write in writes:
                 if isinstance(write, Update) and write.resource is PODS and "spec" in write.patch:
                     self._add(
                         "pod_scheduling_gate_removal_seconds",
                         keys.ADMISSION_GATE,
-                        view.queue_name,
+                        view.queue.name,
                         group,
                         value=since,
                     )
 
-    def record(self, status: StatusBuilder) -> None:
-        """A change of status has been stored."""
+    def status_written(self, status: StatusBuilder) -> None:
         view, spec, now = status.view, status.workload.spec, status.now
-        queue = status.draft.admission.cluster_queue if status.draft.admission else view.queue_name
+        queue = status.draft.admission.cluster_queue if status.draft.admission else view.queue.name
         if queue not in self._queue_sync.cluster_queues or view.record is None:
             return
         local_queue = Key(view.key.namespace, spec.queue_name)

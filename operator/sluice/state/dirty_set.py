@@ -1,146 +1,83 @@
-"""When each account is brought up to date: before the scheduler's next pass, or in turn between passes."""
+"""Which Workloads must be synced into the scheduler, and in what order."""
 
-import contextlib
+import asyncio
+import enum
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, islice
 
-from sluice.api.config import Configuration
-from sluice.kube.store import Store
-from sluice.scheduler.decisions import Decision, Failure, Preempt, PreemptPods
-from sluice.scheduler.scheduler import Scheduler
-from sluice.scheduler.types import Key, WorkloadInfo
-from sluice.state.node_sync import NodeSync
-from sluice.state.owner_index import OwnerIndex
-from sluice.state.queue_sync import QueueSync
-from sluice.state.workload_sync import WorkloadSync
-from sluice.state.workload_view import Listers, WorkloadView
+from sluice.scheduler.types import Key
 
-_DEFERRED_AT_ONCE = 100  # between two passes of the scheduler; each takes about a millisecond
-_MOST_LATECOMERS = 500  # keys that change during a catch-up, and still hold up the scheduler's pass
-_KEPT_VIEWS = 256
+_DEFERRED_PER_PASS = 100  # Each takes about a millisecond to sync.
+_MAX_LATE_KEYS = 500  # keys that change during a drain, and may still delay the scheduler's next pass
+_CREATION_TIMEOUT = 1.0  # seconds that later Workloads wait for an earlier one to be created
+
+
+class Dirty(enum.Enum):
+    CHANGED = enum.auto()  # The Workload, its job or one of its pods has changed.
+    STALE = enum.auto()  # Only an object that it refers to has changed.
+    # Likewise, but it is pending. One edit of a queue marks all that wait in it, and other work must not be held up
+    # until each has been synced. So these may stay dirty over several passes of the scheduler.
+    DEFERRED = enum.auto()
 
 
 class DirtySet:
-    """An edit to a queue concerns all that wait in it, and other work must not wait until each has been looked at.
+    def __init__(self) -> None:
+        self._keys: dict[Dirty, OrderedDict[Key, None]] = {why: OrderedDict() for why in Dirty}
 
-    So the scheduler may decide on an older picture of a waiting Workload. That starts nothing, since a write is
-    planned on a fresh view, and it stops nothing, since `decide` looks at a preemptor first.
-    """
+    def __contains__(self, key: Key) -> bool:
+        return any(key in keys for keys in self._keys.values())
 
-    def __init__(
-        self,
-        configuration: Configuration,
-        *,
-        store: Store,
-        queue_sync: QueueSync,
-        scheduler: Scheduler,
-        nodes: NodeSync,
-        wake: Callable[[], None],
-    ) -> None:
-        self._scheduler, self._wake = scheduler, wake
-        self.claims = OwnerIndex(store, self._work_changed)
-        sources = Listers(configuration, store, queue_sync, self.claims, scheduler, nodes)
-        self.workload_sync = WorkloadSync(sources, scheduler, self._recheck)
-        self._changed: OrderedDict[Key, None] = OrderedDict()  # its Workload or its work has
-        self._stale: OrderedDict[Key, None] = OrderedDict()  # only something that it refers to has
-        self._deferred: OrderedDict[Key, None] = OrderedDict()  # the same, and it waits in the scheduler
-        self._views: OrderedDict[Key, WorkloadView] = OrderedDict()  # the latest few, until their key changes
+    def __bool__(self) -> bool:
+        return any(self._keys.values())
 
-    @property
-    def behind(self) -> bool:
-        return bool(self._changed or self._stale or self._deferred)
+    def __iter__(self) -> Iterator[Key]:
+        return iter(dict.fromkeys(chain(*self._keys.values())))
 
-    def _work_changed(self, key: Key) -> None:
-        self._mark(key, self._changed)
+    def add(self, key: Key, why: Dirty) -> None:
+        self._keys[why][key] = None
 
-    def _recheck(self, key: Key) -> None:
-        waits = (
-            self.workload_sync.deciding
-            and self._scheduler.workload(key)
-            and not self._scheduler.reservation(key)
-        )
-        self._mark(key, self._deferred if waits else self._stale)
+    def discard(self, key: Key) -> None:
+        for keys in self._keys.values():
+            keys.pop(key, None)
 
-    def _mark(self, key: Key, among: OrderedDict[Key, None]) -> None:
-        among[key] = None
-        self._views.pop(key, None)
-        self._wake()
+    def due(self) -> Iterator[tuple[Key, bool]]:
+        """Yields the keys to sync before the scheduler's next pass, each with whether it has changed itself.
 
-    def catch_up(self) -> Iterator[tuple[Key, bool]]:
-        """Settles what the scheduler's next pass needs. Yields each key, with whether it has changed itself.
-
-        Keys change while the caller pauses. They are settled too, so that the scheduler sees the cluster as of one
-        moment, unless they keep coming: then nothing would ever be admitted.
+        The caller discards each key, and may pause in between. Keys that change meanwhile are yielded too, so that
+        the scheduler sees the cluster as of one moment. That has a limit, or a steady stream would stop admissions.
         """
-        for keys in (self._changed, self._stale):
-            yield from self._sweep(keys)
-        yield from self._sweep(self._deferred, _DEFERRED_AT_ONCE)
-        latecomers = 0
-        while (self._changed or self._stale) and latecomers < _MOST_LATECOMERS:
-            for keys in (self._changed, self._stale):
-                latecomers += len(keys)
+        changed, stale, deferred = self._keys.values()
+        yield from chain(self._sweep(changed), self._sweep(stale), self._sweep(deferred, _DEFERRED_PER_PASS))
+        late = 0
+        while (changed or stale) and late < _MAX_LATE_KEYS:
+            for keys in (changed, stale):
+                late += len(keys)
                 yield from self._sweep(keys)
 
     def _sweep(self, keys: OrderedDict[Key, None], most: int | None = None) -> Iterator[tuple[Key, bool]]:
-        """Settles those that are there now. What one edit marks is thus settled together, or not at all."""
+        """Yields those that are there now, so that all that one edit has marked is synced before the same pass."""
         for key in list(islice(keys, most)):
-            if key not in keys:
-                continue
-            changed = key in self._changed
-            with contextlib.suppress(Exception):  # the ledger has charged it, and logged the cause
-                self._settle(key)
-            yield key, changed
+            if key in keys:
+                yield key, key in self._keys[Dirty.CHANGED]
 
-    def view(self, key: Key, now: float) -> WorkloadView:
-        """As things are now, and as the scheduler has been told."""
-        view = self._views.get(key)
-        if view is None or view.expired(now):
-            view = self._settle(key)
-            if self._scheduler.busy:
-                self._wake()
-        return view
 
-    def _settle(self, key: Key) -> WorkloadView:
-        for unsettled in (self._changed, self._stale, self._deferred):
-            unsettled.pop(key, None)  # the scheduler's pass is due all the same
-        view = self._views[key] = self.workload_sync.settle(key)
-        if len(self._views) > _KEPT_VIEWS:
-            self._views.popitem(last=False)
-        return view
+class CreationOrder:
+    """Workloads are created concurrently. This holds each back until those whose creation began earlier exist."""
 
-    def decide(self, now: float) -> list[Decision]:
-        """One pass of the scheduler, without its evictions for a Workload that may not start after all."""
-        decisions = self._scheduler.schedule(now)
-        preemptors = {d.preemptor for d in decisions if isinstance(d, Preempt | PreemptPods)}
-        outdated = {key for key in preemptors if self._is_unsettled(key) and not self._still_asks(key)}
-        if failed := {queue for d in decisions if isinstance(d, Failure) for queue in d.queues}:
-            for key in [key for key in self.workload_sync.keys if self._queue_of(key) in failed]:
-                self._recheck(key)
-            outdated |= {key for key in preemptors if self._queue_of(key) in failed}
-        standing = []
-        for decision in decisions:
-            if not (isinstance(decision, Preempt | PreemptPods) and decision.preemptor in outdated):
-                standing.append(decision)
-                continue
-            self._mark(decision.preemptor, self._stale)
-            if isinstance(decision, Preempt):
-                self._mark(decision.key, self._stale)  # which tells the scheduler that it stays
-            else:
-                self._scheduler.spare(decision.uids)
-        return standing
+    def __init__(self, released: Callable[[Key], None]) -> None:
+        self._released = released
+        self._created: OrderedDict[Key, bool] = OrderedDict()
 
-    def _is_unsettled(self, key: Key) -> bool:
-        return key in self._changed or key in self._stale or key in self._deferred
+    def __contains__(self, key: Key) -> bool:
+        return key in self._created
 
-    def _queue_of(self, key: Key) -> str | None:
-        if reservation := self._scheduler.reservation(key):
-            return reservation.admission.queue
-        asked = self.workload_sync.account(key).demand
-        return asked.queue if isinstance(asked, WorkloadInfo) else None
+    def begin(self, key: Key) -> None:
+        self._created[key] = False
+        asyncio.get_running_loop().call_later(_CREATION_TIMEOUT, self.end, key)
 
-    def _still_asks(self, key: Key) -> bool:
-        try:
-            return self.workload_sync.still_asks(key)
-        except Exception:
-            return False  # settling it is next, and logs the cause
+    def end(self, key: Key) -> None:
+        if key in self._created:
+            self._created[key] = True
+        while self._created and self._created[next(iter(self._created))]:
+            self._released(self._created.popitem(last=False)[0])

@@ -1,33 +1,54 @@
-"""Which pods and owners name which Workload."""
+"""An index of the jobs and pods that name each Workload."""
 
 from collections.abc import Callable
-from functools import partial
 
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.resources import PODS, WORKLOADS, Resource
 from sluice.jobs import registry
+from sluice.kube.client import FIELD_MANAGER
 from sluice.kube.store import Store
 from sluice.scheduler.types import Key
 from sluice.translate.records import Pod, Record
 
+_OPERATORS = (
+    FIELD_MANAGER,
+    "kueue",
+    "kueue-admission",
+)  # the field managers with which they write admissions
+
+
+class WorkloadRecord(Record):
+    """Keeps the one fact from a Workload's managedFields that matters, since records drop those."""
+
+    __slots__ = ("admitted_by_operator",)
+
+    def __init__(self, obj: Obj) -> None:
+        self.admitted_by_operator = any(
+            entry.get("manager") in _OPERATORS
+            and "f:admission" in entry.get("fieldsV1", {}).get("f:status", ())
+            for entry in obj["metadata"].get("managedFields", ())
+        )
+        super().__init__(obj)
+
 
 class OwnerIndex:
-    def __init__(self, store: Store, changed: Callable[[Key], None]) -> None:
-        self._store, self._changed = store, changed
-        self._claims: dict[Key, dict[str, tuple[Resource, Record]]] = {}
-        # Workloads that Kueue named otherwise, such as with its short names: by the usual name, and back.
-        self._aliases: dict[Key, str] = {}
-        self._usual: dict[Key, str] = {}
-        for resource in store.resources:  # records of kinds that are not work claim nothing
-            store.listen(resource, partial(self._take, resource))
-        store.listen(WORKLOADS, self._take_workload)
-        store.on_unreadable.append(self._take_unreadable)
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.listeners: list[Callable[[Key], None]] = []  # given the key of a Workload that a change concerns
+        self._index: dict[Key, dict[str, tuple[Resource, Record]]] = {}  # by Workload, then by UID
+        # Kueue may have given a Workload another name than Sluice would, such as a shortened one.
+        self._actual_names: dict[Key, str] = {}
+        self._usual_names: dict[Key, str] = {}
+        store.listen_all(self._on_change)  # The records of other kinds than jobs and pods name no Workload.
+        store.listen(WORKLOADS, self._on_workload)
+        store.on_kind_added.append(self._on_kind_added)
+        store.on_unreadable.append(self._on_unreadable)
 
     def of(self, key: Key) -> tuple[list[tuple[Resource, Record]], list[Pod]]:
-        """Owners and pods, each oldest first."""
+        """Returns the Workload's jobs and its pods, each oldest first."""
         found = sorted(
-            self._claims.get(key, {}).values(), key=lambda claim: (claim[1].created, claim[1].sequence)
+            self._index.get(key, {}).values(), key=lambda pair: (pair[1].created, pair[1].sequence)
         )
         return (
             [(resource, record) for resource, record in found if resource is not PODS],
@@ -35,58 +56,74 @@ class OwnerIndex:
         )
 
     def first_seen(self, key: Key) -> tuple[float, int]:
-        return min(((r.created, r.sequence) for _, r in self._claims.get(key, {}).values()), default=(0.0, 0))
+        """A sort key that orders Workloads by when their work was submitted."""
+        return min(((r.created, r.sequence) for _, r in self._index.get(key, {}).values()), default=(0.0, 0))
 
-    def _take(
+    def _notify(self, key: Key) -> None:
+        for listener in self.listeners:
+            listener(key)
+
+    def _on_change(
         self, resource: Resource, key: Key, old: Record | None, new: Record | None, _: Obj | None
     ) -> None:
         if old:
             self._drop(old)
         if new:
-            if new.workload and self._aliases:
-                new.workload = self._aliases.get(Key(key.namespace, new.workload), new.workload)
+            if new.workload and self._actual_names:
+                new.workload = self._actual_names.get(Key(key.namespace, new.workload), new.workload)
             self._add(resource, new)
 
-    def _take_unreadable(self, record: Record | None, *_: object) -> None:
-        if record:
-            for name in record.claims:
-                self._changed(Key(record.key.namespace, name))
+    def _on_unreadable(self, record: Record | None, *_: object) -> None:
+        for key in _workloads_of(record) if record else ():
+            self._notify(key)
+
+    def _on_kind_added(self, resource: Resource) -> None:
+        """From now on, a Workload whose owner of this kind is missing counts as orphaned."""
+        for record in self._store.all(WORKLOADS):
+            if any(
+                owner["kind"] == resource.kind
+                for owner in record.load()["metadata"].get("ownerReferences", ())
+            ):
+                self._notify(record.key)
 
     def _drop(self, record: Record) -> None:
-        for claimed in (Key(record.key.namespace, name) for name in record.claims):
-            del self._claims[claimed][record.uid]
-            if not self._claims[claimed]:
-                del self._claims[claimed]
-            self._changed(claimed)
+        for key in _workloads_of(record):
+            del self._index[key][record.uid]
+            if not self._index[key]:
+                del self._index[key]
+            self._notify(key)
 
     def _add(self, resource: Resource, record: Record) -> None:
-        for claimed in (Key(record.key.namespace, name) for name in record.claims):
-            self._claims.setdefault(claimed, {})[record.uid] = (resource, record)
-            self._changed(claimed)
+        for key in _workloads_of(record):
+            self._index.setdefault(key, {})[record.uid] = (resource, record)
+            self._notify(key)
 
-    def _take_workload(self, key: Key, old: Record | None, _: Record | None, obj: Obj | None) -> None:
-        self._changed(key)
+    def _on_workload(self, key: Key, old: Record | None, _: Record | None, obj: Obj | None) -> None:
+        self._notify(key)
         if obj is None:
-            if (usual := self._usual.pop(key, None)) and self._aliases.get(
-                Key(key.namespace, usual)
-            ) == key.name:
-                del self._aliases[Key(key.namespace, usual)]
-        elif old is None and (usual := registry.usual_name(obj)) and usual != key.name:
-            self._alias(Key(key.namespace, usual), key, obj)
+            usual = Key(key.namespace, self._usual_names.pop(key, ""))
+            if self._actual_names.get(usual) == key.name:
+                del self._actual_names[usual]
+        elif old is None and (name := registry.usual_name(obj)) and name != key.name:
+            self._redirect(Key(key.namespace, name), key, obj)
 
-    def _alias(self, usual: Key, key: Key, workload: Obj) -> None:
-        """Of several Workloads of one owner, one that holds quota wins. Otherwise the first seen does."""
-        current = Key(key.namespace, self._aliases.get(usual, usual.name))
-        if self._store.get(WORKLOADS, current) and not _holds_quota(workload):
+    def _redirect(self, usual: Key, key: Key, workload: Obj) -> None:
+        """Points a job at this Workload. Of several, one that holds quota wins, and otherwise the first seen."""
+        current = Key(key.namespace, self._actual_names.get(usual, usual.name))
+        in_use = keys.IN_USE in workload["metadata"].get(
+            "finalizers", ()
+        )  # Kueue removes it when the job ends.
+        if self._store.get(WORKLOADS, current) and not (
+            in_use and workload.get("status", {}).get("admission")
+        ):
             return
-        self._aliases[usual], self._usual[key] = key.name, usual.name
-        for resource, record in list(self._claims.get(current, {}).values()):
+        self._actual_names[usual], self._usual_names[key] = key.name, usual.name
+        for resource, record in list(self._index.get(current, {}).values()):
             if record.workload == current.name:
                 self._drop(record)
                 record.workload = key.name
                 self._add(resource, record)
 
 
-def _holds_quota(workload: Obj) -> bool:
-    held = keys.IN_USE in workload["metadata"].get("finalizers", ())  # Kueue takes it off when the work ends
-    return held and bool(workload.get("status", {}).get("admission"))
+def _workloads_of(record: Record) -> list[Key]:
+    return [Key(record.key.namespace, name) for name in record.claims]

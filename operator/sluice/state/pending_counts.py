@@ -1,58 +1,70 @@
-"""Counts of the workloads that the scheduler does not count, or not by their reason."""
+"""Counts, for queue status and metrics, the Workloads that the scheduler does not count."""
 
 from collections import Counter
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from sluice.scheduler.types import Key
-
-# Of those kept from the scheduler, the held count as pending, those set aside only in their LocalQueue, and the
-# withdrawn nowhere.
-State = Literal["queued", "held", "set aside", "withdrawn", "reserved", "finished"]
+from sluice.state.lifecycle import PendingIn, WorkloadState
 
 
-class Standing(NamedTuple):
-    queue: str
+class Counted(NamedTuple):
+    """The group that a Workload is counted in."""
+
+    cluster_queue: str
     local_queue: Key
-    state: State
+    state: WorkloadState
     reason: str = ""  # why it is not admitted
+    pending_in: PendingIn = PendingIn.NEITHER  # beyond the scheduler's own count
 
 
 class PendingCounts:
+    """A `queue` is the name of a ClusterQueue or the key of a LocalQueue."""
+
     def __init__(self) -> None:
-        self._standings: dict[Key, Standing] = {}
-        self._counts: dict[str | Key, Counter[Standing]] = {}
-        self.changed: set[str | Key] = set()  # names of ClusterQueues and keys of LocalQueues
+        self._counts: dict[str | Key, Counter[Counted]] = {}
+        self.changed: set[str | Key] = set()  # the queues whose `held` may have changed
 
-    def get(self, key: Key) -> Standing | None:
-        return self._standings.get(key)
-
-    def set(self, key: Key, standing: Standing | None) -> None:
-        old = self._standings.pop(key, None)
-        if standing:
-            self._standings[key] = standing
-        if old != standing:
-            self._count(old, -1)
-            self._count(standing, 1)
-
-    def _count(self, standing: Standing | None, step: int) -> None:
-        if standing is None:
-            return
-        for queue in (standing.queue, standing.local_queue):
-            counts = self._counts.setdefault(queue, Counter())
-            counts[standing] += step
-            if not counts[standing]:
-                del counts[standing]
-            if not counts:
-                del self._counts[queue]
-            if standing.state in ("held", "set aside"):
-                self.changed.add(queue)
-
-    def of(self, queue: str | Key) -> Counter[Standing]:
-        return self._counts.get(queue, Counter())
-
-    def count(self, queue: str | Key, *states: str) -> int:
-        return sum(count for standing, count in self.of(queue).items() if standing.state in states)
+    def move(self, old: Counted | None, new: Counted | None) -> None:
+        for group, step in ((old, -1), (new, 1)) if old != new else ():
+            for queue in (group.cluster_queue, group.local_queue) if group else ():
+                assert group
+                counts = self._counts.setdefault(queue, Counter())
+                counts[group] += step
+                if not counts[group]:
+                    del counts[group]
+                if not counts:
+                    del self._counts[queue]
+                if group.pending_in is not PendingIn.NEITHER:
+                    self.changed.add(queue)
 
     def held(self, queue: str | Key) -> int:
-        """Pending workloads to add to the scheduler's own count."""
-        return self.count(queue, "held", "set aside") if isinstance(queue, Key) else self.count(queue, "held")
+        """Returns how many inadmissible Workloads to add to the scheduler's count of pending ones."""
+        wanted = {PendingIn.BOTH_QUEUES, *([PendingIn.LOCAL_QUEUE] if isinstance(queue, Key) else [])}
+        return sum(n for group, n in self._counts.get(queue, {}).items() if group.pending_in in wanted)
+
+    def finished(self, queue: str | Key) -> int:
+        return sum(
+            n for group, n in self._counts.get(queue, {}).items() if group.state is WorkloadState.FINISHED
+        )
+
+    def unadmitted(self, queue: str | Key) -> Counter[tuple[str, str]]:
+        """Counts by the reason and underlying cause of Kueue's metric."""
+        found = Counter[tuple[str, str]]()
+        for group, count in self._counts.get(queue, {}).items():
+            if group.reason:
+                reserved = group.state in (WorkloadState.QUOTA_RESERVED, WorkloadState.EVICTED)
+                found[(group.reason, "") if reserved else ("NoReservation", group.reason)] += count
+        return found
+
+    def count(self, queue: str | Key, _: str) -> int:
+        return self.finished(queue)
+
+    def of(self, queue: str | Key) -> Counter["_Old"]:
+        return Counter(
+            {_Old(c or r, "" if c else "reserved"): n for (r, c), n in self.unadmitted(queue).items()}
+        )
+
+
+class _Old(NamedTuple):
+    reason: str
+    state: str

@@ -1,4 +1,4 @@
-"""The objects that workloads refer to: parsed once, told to the scheduler, and traced to whoever used them."""
+"""Parses queues, flavors and the other objects that Workloads refer to, and syncs them into the scheduler."""
 
 import logging
 from collections import defaultdict
@@ -23,13 +23,12 @@ from sluice.scheduler import types
 from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.selectors import Labels, Selector, selects
 from sluice.scheduler.types import Inactive, Key
-from sluice.translate import queues as facts
+from sluice.translate import queues
 from sluice.translate.records import Record, labels_of
 from sluice.translate.yunikorn.application_policy import ApplicationInfo
 
 logger = logging.getLogger(__name__)
 
-# Something that a workload looked up, whether or not it was there.
 ObjectRef = tuple[Resource, Key]
 M = TypeVar("M", bound=Object)
 
@@ -71,10 +70,10 @@ class QueueSync:
         self._revisions: dict[ObjectRef, object] = {}
         self._subscribers: list[tuple[Callable[[ObjectRef], None], bool]] = []
         for resource in RESOURCES:
-            store.listen(resource, partial(self._take, resource))
+            store.listen(resource, partial(self._on_change, resource))
 
     def subscribe(self, subscriber: Callable[[ObjectRef], None], *, quotas: bool = True) -> None:
-        """Without `quotas`, it is spared those changes to a ClusterQueue that concern only the scheduler."""
+        """With `quotas` off, the subscriber is not told of changes to a ClusterQueue that only the scheduler reads."""
         self._subscribers.append((subscriber, quotas))
 
     def manages(self, namespace: str) -> bool:
@@ -86,6 +85,24 @@ class QueueSync:
 
     def default_queue_namespaces(self) -> list[str]:
         return sorted(key.namespace for key in self.local_queues if key.name == keys.DEFAULT)
+
+    def quotas(self, cluster_queue: str) -> dict[types.FlavorResource, types.Quota]:
+        """Returns none for a ClusterQueue that is missing or invalid."""
+        entry = self.cluster_queues.get(cluster_queue)
+        return queues.quotas(entry.wire) if entry and not entry.problem else {}
+
+    def local_queue_inactive(self, key: Key) -> Inactive | None:
+        entry = self.local_queues[key]
+        name = entry.wire.spec.cluster_queue
+        if entry.problem:
+            return Inactive("Unknown", entry.problem)
+        if stopped(entry.wire):
+            return Inactive("Stopped", f"Its stopPolicy is {entry.wire.spec.stop_policy}")
+        if name not in self.cluster_queues:
+            return Inactive("ClusterQueueDoesNotExist", f"ClusterQueue {name} does not exist")
+        if inactive := self._scheduler.queue_report(name).inactive:
+            return Inactive("ClusterQueueIsInactive", f"ClusterQueue {name} is inactive: {inactive.message}")
+        return None
 
     def flavors_using(self, topology: str) -> list[str]:
         return [name for name, entry in self.flavors.items() if entry.wire.spec.topology_name == topology]
@@ -100,7 +117,7 @@ class QueueSync:
         return [queue for queue, entry in self.cluster_queues.items() if name in used(entry.wire)]
 
     def declare(self, objects: Iterable[Obj], names: Iterable[str] | None = None) -> None:
-        """Replaces the flavors, cohorts and queues that exist only here. A stored one of the same name wins.
+        """Replaces the flavors, cohorts and queues of YuniKorn's file. A stored object of the same name wins.
 
         With `names`, it replaces only the cohorts and queues of those names.
         """
@@ -113,74 +130,75 @@ class QueueSync:
             if names is None
             else [(kind, Key("", name)) for name in names for kind in (kinds.COHORTS, kinds.CLUSTER_QUEUES)]
         )
-        before = {topic: self._declared.pop(topic) for topic in replaced if topic in self._declared}
+        before = {ref: self._declared.pop(ref) for ref in replaced if ref in self._declared}
         self._declared |= after
-        for topic in after | before:
-            if after.get(topic) == before.get(topic):
+        for ref in after | before:
+            if after.get(ref) == before.get(ref):
                 continue
-            if self._store.get(*topic) is None:
-                self._take(*topic, None, None, None)
-            elif topic not in before:
-                logger.warning(
-                    "%s %s takes the place of YuniKorn's queue of that name", topic[0].kind, topic[1]
-                )
+            if self._store.get(*ref) is None:
+                self._on_change(*ref, None, None, None)
+            elif ref not in before:
+                logger.warning("%s %s takes the place of YuniKorn's queue of that name", ref[0].kind, ref[1])
 
     def only_declared(self, queue: str) -> bool:
-        topic = (kinds.CLUSTER_QUEUES, Key("", queue))
-        return topic in self._declared and self._store.get(*topic) is None
+        """Whether it is one of YuniKorn's queues, with no object behind it."""
+        ref = (kinds.CLUSTER_QUEUES, Key("", queue))
+        return ref in self._declared and self._store.get(*ref) is None
 
-    def enrol(self, application: Key, enrolment: ApplicationInfo | None) -> None:
-        if self.applications.get(application) != enrolment:
-            _store(self.applications, application, enrolment)
+    def enrol(self, application: Key, info: ApplicationInfo | None) -> None:
+        if self.applications.get(application) != info:
+            _put(self.applications, application, info)
             self.publish((kinds.BATCH_APPLICATIONS, application))
 
-    def _stored_or_declared(self, kind: type[M], topic: ObjectRef, obj: Obj | None) -> Parsed[M] | None:
-        if obj is None and topic in self._declared:
-            return Parsed(kind.model_validate(self._declared[topic]), "")
-        return _entry(kind, obj)
+    def _stored_or_declared(self, kind: type[M], ref: ObjectRef, obj: Obj | None) -> Parsed[M] | None:
+        if obj is None and ref in self._declared:
+            return Parsed(kind.model_validate(self._declared[ref]), "")
+        return _parse(kind, obj)
 
-    def _take(
+    def _on_change(
         self, resource: Resource, key: Key, old: Record | None, new: Record | None, obj: Obj | None
     ) -> None:
-        if resource in _MODELS and not self._revised(resource, key, obj):
+        if resource in _MODELS and not self._spec_changed(resource, key, obj):
             return
-        topic, only_quotas = (resource, key), False
+        ref, only_quotas = (resource, key), False
         match resource:
             case kinds.FLAVORS:
-                self._take_flavor(key.name, self._stored_or_declared(ResourceFlavor, topic, obj))
+                self._sync_flavor(key.name, self._stored_or_declared(ResourceFlavor, ref, obj))
             case kinds.CLUSTER_QUEUES:
-                only_quotas = self._take_queue(key.name, self._stored_or_declared(ClusterQueue, topic, obj))
+                only_quotas = self._on_cluster_queue(
+                    key.name, self._stored_or_declared(ClusterQueue, ref, obj)
+                )
             case kinds.LOCAL_QUEUES:
-                self._take_local_queue(key, _entry(LocalQueue, obj))
+                self._sync_local_queue(key, _parse(LocalQueue, obj))
             case kinds.COHORTS:
-                self._take_cohort(key.name, self._stored_or_declared(Cohort, topic, obj))
+                self._sync_cohort(key.name, self._stored_or_declared(Cohort, ref, obj))
             case kinds.ADMISSION_CHECKS:
-                _store(self.checks, key.name, _entry(AdmissionCheck, obj))
+                _put(self.checks, key.name, _parse(AdmissionCheck, obj))
                 for queue in self.queues_using(resource, key.name):
-                    self._tell_queue(queue)
+                    self._sync_cluster_queue(queue)
             case kinds.TOPOLOGIES:
-                _store(self.topologies, key.name, _entry(Topology, obj))
+                _put(self.topologies, key.name, _parse(Topology, obj))
                 for name in self.flavors_using(key.name):
-                    self._take_flavor(name, self.flavors[name])
+                    self._sync_flavor(name, self.flavors[name])
             case kinds.NAMESPACES:
-                if not self._take_namespace(key.name, obj):
+                if not self._sync_namespace(key.name, obj):
                     return
             case kinds.LIMIT_RANGES:
-                _store(self.limit_ranges[key.namespace], key.name, obj)
+                _put(self.limit_ranges[key.namespace], key.name, obj)
                 if not self.limit_ranges[key.namespace]:
                     del self.limit_ranges[key.namespace]
-                topic = (kinds.NAMESPACES, Key("", key.namespace))
+                ref = (kinds.NAMESPACES, Key("", key.namespace))
             case kinds.PRIORITY_CLASSES:
-                self._take_priority_classes()
-        self.publish(topic, only_quotas=only_quotas)
+                self._find_default_priority_class()
+        self.publish(ref, only_quotas=only_quotas)
 
-    def publish(self, topic: ObjectRef, *, only_quotas: bool = False) -> None:
+    def publish(self, ref: ObjectRef, *, only_quotas: bool = False) -> None:
         for subscriber, quotas in self._subscribers:
             if quotas or not only_quotas:
-                subscriber(topic)
+                subscriber(ref)
 
-    def _revised(self, resource: Resource, key: Key, obj: Obj | None) -> bool:
-        """Most events on queues are our own status writes."""
+    def _spec_changed(self, resource: Resource, key: Key, obj: Obj | None) -> bool:
+        """Most events on queues are Sluice's own status writes, which need no parsing."""
         if obj is None:
             self._revisions.pop((resource, key), None)
             return True
@@ -191,50 +209,52 @@ class QueueSync:
         before, self._revisions[resource, key] = self._revisions.get((resource, key)), revision
         return before != revision
 
-    def _take_flavor(self, name: str, entry: Parsed[ResourceFlavor] | None) -> None:
-        _store(self.flavors, name, entry)
+    def _sync_flavor(self, name: str, entry: Parsed[ResourceFlavor] | None) -> None:
+        _put(self.flavors, name, entry)
         if entry:
-            self._scheduler.set_flavor(facts.resource_flavor(entry.wire, self.levels(name)))
+            self._scheduler.set_flavor(queues.resource_flavor(entry.wire, self.levels(name)))
         else:
             self._scheduler.remove_flavor(name)
         for queue in self.queues_using(kinds.FLAVORS, name):
-            self._tell_queue(queue)
+            self._sync_cluster_queue(queue)
 
-    def _take_queue(self, name: str, entry: Parsed[ClusterQueue] | None) -> bool:
-        """Whether only its quotas, or how it shares them, have changed."""
+    def _on_cluster_queue(self, name: str, entry: Parsed[ClusterQueue] | None) -> bool:
+        """Returns whether only its quotas, or how it shares them, have changed."""
         before = self.cluster_queues.get(name)
-        _store(self.cluster_queues, name, entry)
-        self._tell_queue(name)
-        return bool(before and entry and _outline(before) == _outline(entry))
+        _put(self.cluster_queues, name, entry)
+        self._sync_cluster_queue(name)
+        return bool(before and entry and _workload_inputs(before) == _workload_inputs(entry))
 
-    def _take_local_queue(self, key: Key, entry: Parsed[LocalQueue] | None) -> None:
-        _store(self.local_queues, key, entry)
+    def _sync_local_queue(self, key: Key, entry: Parsed[LocalQueue] | None) -> None:
+        _put(self.local_queues, key, entry)
         if entry and not entry.problem:
-            self._scheduler.set_local_queue(facts.local_queue(entry.wire))
+            self._scheduler.set_local_queue(queues.local_queue(entry.wire))
         else:
             self._scheduler.remove_local_queue(key)
 
-    def _take_cohort(self, name: str, entry: Parsed[Cohort] | None) -> None:
-        _store(self.cohorts, name, entry)
+    def _sync_cohort(self, name: str, entry: Parsed[Cohort] | None) -> None:
+        _put(self.cohorts, name, entry)
         if entry is None:
             self._scheduler.remove_cohort(name)
         elif entry.problem:
-            self._scheduler.set_cohort(types.CohortInfo(name))  # lends nothing of its own and joins no parent
+            self._scheduler.set_cohort(
+                types.CohortInfo(name)
+            )  # It lends nothing of its own and has no parent.
         else:
-            self._scheduler.set_cohort(facts.cohort(entry.wire))
+            self._scheduler.set_cohort(queues.cohort(entry.wire))
 
-    def _take_namespace(self, name: str, obj: Obj | None) -> bool:
+    def _sync_namespace(self, name: str, obj: Obj | None) -> bool:
         labels = labels_of(obj) if obj else None
         if labels == self.namespaces.get(name):
             return False
-        _store(self.namespaces, name, labels)
+        _put(self.namespaces, name, labels)
         if labels is None:
             self._scheduler.remove_namespace(name)
         else:
             self._scheduler.set_namespace(name, labels)
         return True
 
-    def _take_priority_classes(self) -> None:
+    def _find_default_priority_class(self) -> None:
         classes = (record.load() for record in self._store.all(kinds.PRIORITY_CLASSES))
         default = min(
             (c for c in classes if c.get("globalDefault")), key=lambda c: int(c["value"]), default=None
@@ -243,7 +263,7 @@ class QueueSync:
             self.default_priority_class = default
             self.publish((kinds.PRIORITY_CLASSES, Key("", "")))
 
-    def _tell_queue(self, name: str) -> None:
+    def _sync_cluster_queue(self, name: str) -> None:
         entry = self.cluster_queues.get(name)
         if entry is None:
             self._scheduler.remove_queue(name)
@@ -252,11 +272,11 @@ class QueueSync:
             cohort, inactive = entry.wire.spec.cohort_name, Inactive("Unknown", entry.problem)
             self._scheduler.set_queue(types.ClusterQueueInfo(name, cohort=cohort, inactive=inactive))
         else:
-            queue = facts.cluster_queue(entry.wire, self._inactive(entry.wire))
+            queue = queues.cluster_queue(entry.wire, self._inactive(entry.wire))
             self._scheduler.set_queue(replace(queue, deferred=self._provisioned_flavors(entry.wire)))
 
     def _provisioned_flavors(self, queue: ClusterQueue) -> frozenset[str]:
-        """Their nodes are asked for once quota is reserved, so quota must not wait for nodes."""
+        """Returns the flavors whose nodes are requested only after their quota is reserved."""
         strategy = queue.spec.admission_checks_strategy
         return frozenset(
             flavor
@@ -298,8 +318,8 @@ def checks_of(queue: ClusterQueue) -> list[str]:
     return [rule.name for rule in strategy.admission_checks] if strategy else []
 
 
-def _outline(entry: Parsed[ClusterQueue]) -> object:
-    """All of a queue that its workloads look up. Looking at each of a deep queue's again takes seconds."""
+def _workload_inputs(entry: Parsed[ClusterQueue]) -> object:
+    """Returns all that Workloads look up of a queue. A change to it costs seconds if the queue is deep."""
     metadata, spec = entry.wire.metadata, entry.wire.spec
     groups = [(g.covered_resources, [flavor.name for flavor in g.flavors]) for g in spec.resource_groups]
     rest = spec.model_dump(exclude={"resource_groups", "preemption", "fair_sharing", "queueing_strategy"})
@@ -307,14 +327,14 @@ def _outline(entry: Parsed[ClusterQueue]) -> object:
     return entry.problem, metadata.uid, metadata.deletion_timestamp, annotations, groups, rest
 
 
-def _entry(kind: type[M], obj: Obj | None) -> Parsed[M] | None:
+def _parse(kind: type[M], obj: Obj | None) -> Parsed[M] | None:
     if obj is None:
         return None
     if problem := "; ".join(problems(obj)):
         logger.warning("%s %s is invalid: %s", obj["kind"], obj["metadata"]["name"], problem)
     try:
         return Parsed(kind.model_validate(obj), problem)
-    except ValidationError:  # it is then inactive, and its last readable version is no longer in force
+    except ValidationError:  # It becomes inactive. Its last readable version does not stay in force.
         return Parsed(kind.model_validate({"metadata": obj["metadata"]}), problem)
 
 
@@ -322,7 +342,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
-def _store(into: dict[K, V], key: K, value: V | None) -> None:
+def _put(into: dict[K, V], key: K, value: V | None) -> None:
     if value is None:
         into.pop(key, None)
     else:

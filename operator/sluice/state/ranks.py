@@ -14,13 +14,13 @@ from sluice.translate.records import Pod
 
 @dataclass(slots=True)
 class Ranks:
+    """One placed pod set. A pod's rank is its index in the pod set's topologyAssignment."""
+
     domains: list[dict[str, str]]  # by rank, the node labels that a pod is narrowed to
     nodes: list[str]  # by rank; empty if the assignment names only wider domains
-    seated: dict[int, Pod] = field(default_factory=dict)  # those already let go
-    vacant: list[int] = field(default_factory=list)  # ranks that quota is still held for
-    offers: dict[int, Pod] = field(
-        default_factory=dict
-    )  # vacant ranks, and the gated pods that get them next
+    ungated: dict[int, Pod] = field(default_factory=dict)
+    vacant: list[int] = field(default_factory=list)  # ranks that have quota and no ungated pod
+    next_pods: dict[int, Pod] = field(default_factory=dict)  # the gated pods that get vacant ranks next
 
 
 def by_rank(pods: Sequence[Pod], ranks: Sequence[int]) -> dict[int, Pod]:
@@ -37,24 +37,22 @@ def by_rank(pods: Sequence[Pod], ranks: Sequence[int]) -> dict[int, Pod]:
     return given | dict(zip(free, rest, strict=False))
 
 
-def waiting(view: WorkloadView, workload: Workload, pod_set: str) -> list[Pod]:
+def gated_pods(view: WorkloadView, workload: Workload, pod_set: str) -> list[Pod]:
     if view.job is None:
         return []
-    lone = len(workload.spec.pod_sets) == 1 and view.job.prebuilt  # whatever its author called the pod set
+    lone = len(workload.spec.pod_sets) == 1 and view.job.prebuilt  # Its pod set may have any name.
     return [pod for pod in view.job.candidates(workload) if pod.role == pod_set or lone]
 
 
 def ranks_by_pod_set(view: WorkloadView, workload: Workload) -> dict[str, Ranks]:
-    """Of the pod sets that have a topologyAssignment."""
+    """Leaves out the pod sets that have no topologyAssignment."""
     admission = workload.status.admission
-    placed = (
-        [entry for entry in admission.pod_set_assignments if entry.topology_assignment] if admission else []
-    )
+    placed = [e for e in admission.pod_set_assignments if e.topology_assignment] if admission else []
     held = held_counts(workload) if placed else {}
-    return {entry.name: _seating(view, workload, entry, held[entry.name]) for entry in placed}
+    return {entry.name: _ranks(view, workload, entry, held[entry.name]) for entry in placed}
 
 
-def _seating(view: WorkloadView, workload: Workload, entry: PodSetAssignment, held: int) -> Ranks:
+def _ranks(view: WorkloadView, workload: Workload, entry: PodSetAssignment, held: int) -> Ranks:
     assert entry.topology_assignment
     levels = entry.topology_assignment.levels
     domains = [
@@ -63,14 +61,14 @@ def _seating(view: WorkloadView, workload: Workload, entry: PodSetAssignment, he
         for labels in [dict(zip(levels, values, strict=True))] * count
     ]
     nodes = [view.node_named(labels[keys.HOSTNAME]) for labels in domains] if keys.HOSTNAME in levels else []
-    seating = Ranks(domains, nodes)
+    ranks = Ranks(domains, nodes)
     pods = [pod for pod in view.work.pods if pod.role == entry.name or len(workload.spec.pod_sets) == 1]
-    _seat(view, seating, [pod for pod in pods if pod.may_run])
+    _rank_ungated(view, ranks, [pod for pod in pods if pod.may_run])
     # The ranks that nobody will ask for again, or that nobody can use, are the first to be given back.
     done = {pod.rank for pod in pods if pod.phase == "Succeeded"}
-    candidates = waiting(view, workload, entry.name)
+    candidates = gated_pods(view, workload, entry.name)
     wanted = {pod.rank for pod in candidates}
-    free = [rank for rank in range(len(domains)) if rank not in seating.seated]
+    free = [rank for rank in range(len(domains)) if rank not in ranks.ungated]
     free.sort(
         key=lambda rank: (
             rank not in wanted,
@@ -78,27 +76,27 @@ def _seating(view: WorkloadView, workload: Workload, entry: PodSetAssignment, he
             rank in done,
         )
     )
-    seating.vacant = free[: max(0, held - len(seating.seated))]
+    ranks.vacant = free[: max(0, held - len(ranks.ungated))]
     room = max(0, held - sum(pod.may_run for pod in pods))
-    seating.offers = by_rank(candidates[:room], seating.vacant)
-    return seating
+    ranks.next_pods = by_rank(candidates[:room], ranks.vacant)
+    return ranks
 
 
-def _seat(view: WorkloadView, seating: Ranks, pods: Sequence[Pod]) -> None:
-    """By where they are. A pod on a node that the plan has since left has no rank."""
+def _rank_ungated(view: WorkloadView, ranks: Ranks, pods: Sequence[Pod]) -> None:
+    """Ranks pods by where they are. A pod on a node that is no longer in the assignment gets no rank."""
     if not pods:
         return
-    levels = list(seating.domains[0]) if seating.domains and not seating.nodes else []
-    ranks: dict[object, list[int]] = defaultdict(list)
-    for rank, labels in enumerate(seating.domains):
-        ranks[seating.nodes[rank] if seating.nodes else tuple(labels.values())].append(rank)
+    levels = list(ranks.domains[0]) if ranks.domains and not ranks.nodes else []
+    by_domain: dict[object, list[int]] = defaultdict(list)
+    for rank, labels in enumerate(ranks.domains):
+        by_domain[ranks.nodes[rank] if ranks.nodes else tuple(labels.values())].append(rank)
     present: dict[object, list[Pod]] = defaultdict(list)
     for pod in pods:
         if levels:
             selector = dict(pod.shape.node_selector)
             present[tuple(selector.get(level) for level in levels)].append(pod)
         else:
-            # The plan names hostnames, which an old Node and its replacement share.
+            # The assignment names hostnames, which an old Node and its replacement share.
             present[view.nodes.named(view.nodes.hostname(pod.node or pod.planned_node))].append(pod)
     for place, there in present.items():
-        seating.seated |= by_rank(there, ranks.get(place, ()))
+        ranks.ungated |= by_rank(there, by_domain.get(place, ()))

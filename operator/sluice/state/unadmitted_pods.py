@@ -1,4 +1,4 @@
-"""Pods that run with no admission: imported ones, and those whose Workload was deleted or edited."""
+"""Charges pods that no admission covers: imported ones, surplus ones, and those whose Workload was deleted."""
 
 import contextlib
 from collections import Counter
@@ -7,10 +7,9 @@ from dataclasses import replace
 
 from sluice.api import keys
 from sluice.api.workload import Workload
-from sluice.jobs.protocols import SuspendableJob
 from sluice.scheduler.types import UNQUEUED, AdmissionInfo, PodSetAssignmentInfo
+from sluice.state.pod_specs import device_charges
 from sluice.state.queue_sync import flavors_of
-from sluice.state.workload_info import device_charges
 from sluice.state.workload_view import WorkloadView
 from sluice.translate import queues
 from sluice.translate.adoption import adopt
@@ -24,10 +23,10 @@ def local_queue_name(view: WorkloadView) -> str:
 
 
 def charged(view: WorkloadView) -> AdmissionInfo | None:
-    """What the running pods use. None if their ClusterQueue is not there."""
+    """Returns what the running pods use, or None if their ClusterQueue does not exist."""
     running = [pod for pod in view.work.pods if pod.may_run]
-    # Where no webhook looks at pods, their marks are only their author's word.
-    if not view.in_scope() or (found := _assignments(view, running)) is None:
+    # In a namespace where no webhook checks pods, their labels could be forged.
+    if not view.namespace_managed() or (found := _assignments(view, running)) is None:
         return None
     merged: dict[tuple[object, ...], list[PodSetAssignmentInfo]] = {}
     for assignment in found.assignments:
@@ -36,7 +35,7 @@ def charged(view: WorkloadView) -> AdmissionInfo | None:
 
 
 def adopted(view: WorkloadView, workload: Workload) -> AdmissionInfo | None:
-    """An admission for the pods that have been let go, on the flavors where they are. It has no spare places."""
+    """Returns an admission for just the pods that are ungated, on the flavors where they run."""
     sets = workload.spec.pod_sets
     by_role = {pod.role: pod for pod in sorted(view.work.pods, key=lambda pod: pod.may_run)}
     samples = (
@@ -51,14 +50,14 @@ def adopted(view: WorkloadView, workload: Workload) -> AdmissionInfo | None:
 
 
 def with_surplus(view: WorkloadView, held: AdmissionInfo) -> AdmissionInfo:
-    """Adds what running pods use beyond their places. Raises ValueError.
+    """Adds what running pods use beyond what was admitted. Raises ValueError.
 
     A Job's controller makes pods without asking, such as replacements for those that are still terminating, and
     another webhook may make them larger than their template.
     """
     running = [pod for pod in view.work.pods if pod.may_run]
-    # Pods that Sluice lets go itself have been measured.
-    measured = not (isinstance(view.job, SuspendableJob))
+    # Pods that Sluice ungates itself have been checked against their pod set.
+    measured = not view.suspendable
     if view.job is None or (measured and len(running) <= sum(entry.count for entry in held.assignments)):
         return held
     placed, surplus = _in_places(held, running)
@@ -70,9 +69,9 @@ def with_surplus(view: WorkloadView, held: AdmissionInfo) -> AdmissionInfo:
 
 
 def _in_places(held: AdmissionInfo, pods: Sequence[Pod]) -> tuple[dict[str, list[Pod]], list[Pod]]:
-    """By pod set the pods that have a place in it, and the rest.
+    """Returns the pods that each pod set has room for, and the rest.
 
-    A pod that its PodGroup has let go is not labelled with its Job's pod set, and takes any place that is free.
+    A pod that its PodGroup has ungated is not labelled with its Job's pod set, and takes any place that is free.
     """
     counts = {entry.name: entry.count for entry in held.assignments}
     placed: dict[str, list[Pod]] = {name: [] for name in counts}
@@ -88,6 +87,7 @@ def _in_places(held: AdmissionInfo, pods: Sequence[Pod]) -> tuple[dict[str, list
 
 
 def _grown(view: WorkloadView, entry: PodSetAssignmentInfo, pods: Sequence[Pod]) -> PodSetAssignmentInfo:
+    """Adds to an assignment what its pods request beyond their template."""
     usage, flavors = dict(entry.usage), dict(entry.flavors)
     samples = {pod.shape.requests: pod for pod in pods}
     for requests, count in Counter(pod.shape.requests for pod in pods).items():
@@ -103,9 +103,9 @@ def _grown(view: WorkloadView, entry: PodSetAssignmentInfo, pods: Sequence[Pod])
 
 
 def _assignments(view: WorkloadView, pods: Sequence[Pod]) -> AdmissionInfo | None:
-    """One for each pod."""
+    """Returns an admission with one assignment for each pod."""
     objs = [pod.load() for pod in pods]
-    name = view.enrolment.queue if view.enrolment else labels_of(objs[0]).get(keys.CLUSTER_QUEUE)
+    name = view.queue.queue_of_pods or labels_of(objs[0]).get(keys.CLUSTER_QUEUE)
     if name == UNQUEUED:
         return AdmissionInfo(name, tuple(PodSetAssignmentInfo(pod.role, 1, {}, {}) for pod in pods))
     if not name and (entry := view.local_queue(local_queue_name(view))):
@@ -118,7 +118,7 @@ def _assignments(view: WorkloadView, pods: Sequence[Pod]) -> AdmissionInfo | Non
     for pod, obj in zip(pods, objs, strict=True):
         cost = charge(pod_requests(obj["spec"]), view.configuration.resources)
         if "resourceClaims" in obj["spec"]:
-            with contextlib.suppress(ValueError):  # its claims are gone, and so are their devices
+            with contextlib.suppress(ValueError):  # Its claims are gone, and so are their devices.
                 cost = dict(sum(device_charges(view, [pod.shape]), Counter(cost)))
         assignments.append(adopt(pod.role, obj, cost, view.nodes.labels(pod.node), queue, flavors).assignment)
     return AdmissionInfo(name, tuple(assignments))

@@ -1,11 +1,11 @@
-"""A Workload that cannot be read in full, or whose work cannot. It goes by the bare JSON, and stays charged."""
+"""Keeps a Workload charged, from its bare JSON, when it or its job cannot be parsed."""
 
 from sluice.api import conditions
 from sluice.api.base import Obj
 from sluice.api.quantity import parse_amount
 from sluice.api.resources import WORKLOADS
 from sluice.api.writes import Update, Write
-from sluice.scheduler import types
+from sluice.scheduler.types import AdmissionInfo, PodSetAssignmentInfo, Reservation, WorkloadInfo
 from sluice.translate.records import Record
 from sluice.translate.status import condition, conditions_of, holds
 
@@ -13,10 +13,8 @@ UNREADABLE = "Unreadable"
 _MOST = 2**63  # what an amount that cannot be read is charged as
 
 
-def stored_reservation(
-    record: Record, *, doomed: bool
-) -> tuple[types.WorkloadInfo, types.Reservation] | None:
-    """What `status.admission` says. None if it holds no quota."""
+def stored_reservation(record: Record, *, evicting: bool) -> tuple[WorkloadInfo, Reservation] | None:
+    """Returns what `status.admission` says, or None if the Workload holds no quota."""
     obj = record.load()
     spec, status = obj.get("spec") or {}, obj.get("status") or {}
     # Its finalizer goes once nothing of a finished Workload runs.
@@ -25,22 +23,13 @@ def stored_reservation(
         return None
     queue = admission["clusterQueue"]
     assignments = tuple(map(_assignment, admission.get("podSetAssignments") or ()))
-    workload = types.WorkloadInfo(
-        record.key,
-        record.uid,
-        queue,
-        spec.get("queueName", ""),
-        (),
-        spec.get("priority") or 0,
-        record.created,
-    )
-    evicting = doomed or holds(obj, conditions.EVICTED)
-    return workload, types.Reservation(
-        types.AdmissionInfo(queue, assignments), record.created, evicting=evicting
-    )
+    local_queue, priority = spec.get("queueName", ""), spec.get("priority") or 0
+    info = WorkloadInfo(record.key, record.uid, queue, local_queue, (), priority, record.created)
+    evicting = evicting or holds(obj, conditions.EVICTED)
+    return info, Reservation(AdmissionInfo(queue, assignments), record.created, evicting=evicting)
 
 
-def _assignment(entry: Obj) -> types.PodSetAssignmentInfo:
+def _assignment(entry: Obj) -> PodSetAssignmentInfo:
     flavors, usage = entry.get("flavors") or {}, {}
     for resource in flavors:
         try:
@@ -49,11 +38,11 @@ def _assignment(entry: Obj) -> types.PodSetAssignmentInfo:
             )
         except ValueError:
             usage[resource] = _MOST
-    return types.PodSetAssignmentInfo(entry["name"], entry.get("count") or 0, flavors, usage)
+    return PodSetAssignmentInfo(entry["name"], entry.get("count") or 0, flavors, usage)
 
 
 def report(workload: Obj, problem: str, now: float) -> list[Write]:
-    """Gives it the condition, or with no `problem` takes that away."""
+    """Returns the write that sets the Unreadable condition, or removes it if there is no `problem`."""
     message = conditions.clipped(problem)
     if condition(workload, UNREADABLE).get("message", "") == message:
         return []
@@ -63,6 +52,6 @@ def report(workload: Obj, problem: str, now: float) -> list[Write]:
     return [Update(WORKLOADS, workload, {"status": {"conditions": wanted}}, "status")]
 
 
-def described(error: Exception) -> str:
+def describe(error: Exception) -> str:
     cause = " ".join(str(error).split()) if isinstance(error, ValueError) else repr(error)
     return f"Sluice cannot read it or its work: {cause}"

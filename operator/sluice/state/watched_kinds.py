@@ -22,6 +22,7 @@ from sluice.jobs import registry
 from sluice.kube.client import Client
 from sluice.kube.store import Reader, Store
 from sluice.state import node_sync, queue_sync
+from sluice.state.owner_index import WorkloadRecord
 from sluice.translate.records import Record, Stub
 
 logger = logging.getLogger(__name__)
@@ -47,6 +48,7 @@ def readers(configuration: Configuration, served: Container[Resource]) -> dict[R
     chosen: dict[Resource, Reader] = dict.fromkeys(_ALWAYS, Record)
     chosen |= {resource: Stub for resource in node_sync.RESOURCES if resource in served}
     chosen |= {resource: Record for resource in awaited_kinds(configuration) if resource in served}
+    chosen[WORKLOADS] = WorkloadRecord
     if PROVISIONING_REQUESTS in served:
         chosen[POD_TEMPLATES] = Record
     owners = [

@@ -1,4 +1,4 @@
-"""A Workload's spec and metadata, kept true to its work and to its priority class."""
+"""What a Workload's spec and metadata should say, given its job, its priority class and its queue's time limits."""
 
 from collections.abc import Sequence
 
@@ -9,8 +9,7 @@ from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import merge_patch
 from sluice.jobs.interface import ComposeError, GenericJob
 from sluice.jobs.new_workload import CLASS_VALUE, WorkloadPriority, execution_limit
-from sluice.jobs.protocols import JobWithoutFinalizer, JobWithPriorityClass, SuspendableJob
-from sluice.state.execution_time import execution_time
+from sluice.jobs.protocols import JobWithoutFinalizer, JobWithPriorityClass
 from sluice.state.workload_view import WorkloadView
 from sluice.translate.records import annotations_of, labels_of
 
@@ -18,25 +17,22 @@ _LIMIT = "maximumExecutionTimeSeconds"
 
 
 def priority_of(view: WorkloadView, job: GenericJob, pod_sets: Sequence[PodSet]) -> WorkloadPriority | str:
-    """Or, if it names a class that does not exist, that in words."""
+    """Returns a message instead if the job names a class that does not exist."""
     if name := labels_of(job.obj).get(keys.PRIORITY_CLASS):
         found = view.load(WORKLOAD_PRIORITY_CLASSES, name)
-        return (
-            WorkloadPriority(found["value"], workload_class=name)
-            if found
-            else f"WorkloadPriorityClass {name} does not exist"
-        )
+        missing = f"WorkloadPriorityClass {name} does not exist"
+        return WorkloadPriority(found["value"], workload_class=name) if found else missing
     if isinstance(job, JobWithPriorityClass) and job.priority_class:
         return _class_priority(view, job.priority_class)
-    return pod_priority(view, pod_sets, resolved=not isinstance(job, SuspendableJob))
+    return pod_priority(view, pod_sets)
 
 
-def pod_priority(view: WorkloadView, pod_sets: Sequence[PodSet], *, resolved: bool) -> WorkloadPriority | str:
-    """What kube-scheduler goes by. Only in the spec of a real pod is it `resolved`."""
+def pod_priority(view: WorkloadView, pod_sets: Sequence[PodSet]) -> WorkloadPriority | str:
+    """Returns the priority that kube-scheduler goes by. A real pod has the value, and a template only a class."""
     specs = [pod_set.template.get("spec") or {} for pod_set in pod_sets]
     spec = next((spec for spec in specs if spec.get("priorityClassName")), specs[0])
     name = spec.get("priorityClassName", "")
-    if resolved:
+    if not view.suspendable:
         return WorkloadPriority(spec.get("priority", 0), pod_class=name)
     return _class_priority(view, name)
 
@@ -48,7 +44,7 @@ def _class_priority(view: WorkloadView, name: str) -> WorkloadPriority | str:
 
 
 def spec_patch(view: WorkloadView, workload: Workload) -> Obj:
-    """Empty when nothing is out of date. Whatever a reservation freezes is left until that has gone."""
+    """Returns an empty patch if nothing is out of date. Fields that a reservation freezes wait until it has gone."""
     if view.holding(conditions.FINISHED):
         return {}
     metadata, spec = view.obj["metadata"], view.obj.get("spec", {})
@@ -57,8 +53,8 @@ def spec_patch(view: WorkloadView, workload: Workload) -> Obj:
         _follow_owners(view.job, workload, wanted["metadata"])
         if not view.job.prebuilt:
             _follow_job(view, view.job, workload, wanted)
-    if (view.job is None or view.job.prebuilt) and workload.status.admission is None:
-        _put(wanted["spec"], _LIMIT, limited(view, workload))
+    if view.prebuilt and workload.status.admission is None:
+        _put(wanted["spec"], _LIMIT, capped_time_limit(view, workload))
     _follow_class(view, wanted)
     if view.holding(conditions.DEACTIVATION_TARGET):
         wanted["spec"]["active"] = False
@@ -66,10 +62,44 @@ def spec_patch(view: WorkloadView, workload: Workload) -> Obj:
     return merge_patch(current, wanted)
 
 
-def limited(view: WorkloadView, workload: Workload) -> int | None:
-    """The time limit that its queue leaves a Workload which somebody else wrote."""
+def capped_time_limit(view: WorkloadView, workload: Workload) -> int | None:
+    """Applies the queue's limits to a Workload that someone else wrote."""
     spec = workload.spec
-    return execution_time(view, spec.queue_name, spec.maximum_execution_time_seconds)
+    return time_limit(view, spec.queue_name, spec.maximum_execution_time_seconds)
+
+
+def time_limit(view: WorkloadView, local_queue: str, own: int | None) -> int | None:
+    """Returns the maximumExecutionTimeSeconds for work that asks for `own`, under its queue's default and maximum."""
+    if view.adoptable:  # It was started under no such rule.
+        return own
+    entry = view.local_queue(local_queue)
+    if entry is None or view.cluster_queue(name := entry.wire.spec.cluster_queue) is None:
+        return own
+    timing = view.scheduler.timing(name)
+    if own is None and timing.default_run and active_deadline(view):
+        # A deadline replaces the default. The maximum still applies, since a Job's can be raised while it runs.
+        return timing.max_run
+    return timing.limit(own)
+
+
+def run_limit(view: WorkloadView, workload: Workload) -> float | None:
+    """Returns the seconds from its admission until Sluice or Kubernetes stops it."""
+    limit, deadline = workload.spec.maximum_execution_time_seconds, active_deadline(view)
+    if not limit:
+        return deadline
+    left = max(0, limit - (workload.status.accumulated_past_execution_time_seconds or 0))
+    return min(left, deadline or left)
+
+
+def active_deadline(view: WorkloadView) -> int | None:
+    """Returns its activeDeadlineSeconds. That of a Job's template limits only one try, and does not count."""
+    if view.job is None:
+        return None
+    if view.suspendable or not view.job.pods:
+        seconds: int | None = view.job.obj.get("spec", {}).get("activeDeadlineSeconds")
+        return seconds
+    deadlines = [pod.deadline or 0 for pod in view.job.pods]
+    return max(deadlines) if all(deadlines) else None
 
 
 def _follow_owners(job: GenericJob, workload: Workload, metadata: Obj) -> None:
@@ -92,7 +122,7 @@ def _follow_job(view: WorkloadView, job: GenericJob, workload: Workload, wanted:
     reserved = workload.status.admission is not None
     _put(annotations, keys.ADMISSION_GATED_BY, annotations_of(job.obj).get(keys.ADMISSION_GATED_BY))
     if not view.holding(conditions.ADMITTED):
-        _put(spec, _LIMIT, execution_time(view, job.queue, execution_limit(job.obj)))
+        _put(spec, _LIMIT, time_limit(view, job.queue, execution_limit(job.obj)))
     pod_sets = workload.spec.pod_sets
     if not reserved:
         _put(spec, "queueName", job.queue or None)
@@ -100,7 +130,7 @@ def _follow_job(view: WorkloadView, job: GenericJob, workload: Workload, wanted:
             try:
                 pod_sets = job.pod_sets() or pod_sets
             except ComposeError:
-                pass  # the Workload is held meanwhile, with this as its reason
+                pass  # The Workload is inadmissible meanwhile, with this as its reason.
             else:
                 spec["podSets"] = [pod_set.wire() for pod_set in pod_sets]
     priority, reference = priority_of(view, job, pod_sets), spec.get("priorityClassRef")

@@ -1,246 +1,308 @@
-"""Keeps the scheduler's accounts equal to the cluster's, plus the decisions that are not written yet."""
+"""Syncs each changed Workload into the scheduler as pending, admitted or removed.
+
+As in kube-scheduler, a decision is assumed: it counts at once, until the store confirms it or it is forgotten.
+"""
 
 import asyncio
+import contextlib
 import logging
-import time
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
 
 from sluice.api import conditions
 from sluice.api.resources import WORKLOADS
 from sluice.api.workload import Admission, Workload
-from sluice.controllers.workload.status_builder import reservation_message
 from sluice.jobs.interface import Cause
-from sluice.scheduler import types
-from sluice.scheduler.decisions import Admit, Preempt, Wait
-from sluice.scheduler.scheduler import Scheduler
+from sluice.scheduler.decisions import Admit, Decision, Failure, Preempt, PreemptPods, Wait
 from sluice.scheduler.types import Key
-from sluice.state import consumed_requests, unadmitted_pods, unreadable, usage
-from sluice.state.creation_order import CreationOrder
-from sluice.state.pending_counts import PendingCounts, Standing, State
+from sluice.state import unadmitted_pods, unreadable, usage
+from sluice.state.dirty_set import CreationOrder, Dirty, DirtySet
+from sluice.state.lifecycle import Inadmissible, PendingIn, WorkloadState
+from sluice.state.listers import Listers
+from sluice.state.owner_index import WorkloadRecord
+from sluice.state.pending_counts import Counted, PendingCounts
 from sluice.state.queue_sync import ObjectRef
-from sluice.state.workload_info import Inadmissible, demand
-from sluice.state.workload_view import Listers, WorkloadView
+from sluice.state.tracked_workload import AssumedPreemption, TrackedWorkload
+from sluice.state.workload_info import pending_info
+from sluice.state.workload_view import WorkloadView
 from sluice.translate import admissions
 
 logger = logging.getLogger(__name__)
 
-# Seconds that others get the quota of a Workload whose admission or start was refused. It doubles each time.
-_REFUSAL_HOLD, _LONGEST_HOLD = 10.0, 300.0
-_START_PATIENCE = 3.0  # seconds of refusals until a Workload that cannot start gives its quota back
-
-
-@dataclass(slots=True)
-class WorkloadRecord:
-    """What is known of one key beyond what the cluster stores."""
-
-    topics: tuple[ObjectRef, ...] = ()
-    demand: types.WorkloadInfo | Inadmissible | None = None
-    wait: Wait | None = None
-    admit: Admit | None = None
-    # The Workload's version when its admission was sent. Until that moves on, the write may still land.
-    sent_at_version: int | None = None
-    preempt: Preempt | None = None
-    unreadable: str = ""  # why it or its work cannot be read
-    refusal: str = ""
-    refusals: int = 0
-    unstartable_since: float | None = None
-    revoked: Cause | None = None  # why a reservation that has started nothing is to be given back
-    unpinned: usage.Unpinned = field(default_factory=dict)  # too unsure to be worth storing
+# Seconds for which others get the quota of a Workload whose admission or start was refused. It doubles each time.
+_FIRST_BACKOFF, _MAX_BACKOFF = 10.0, 300.0
+_START_TIMEOUT = 3.0  # seconds of refusals until a Workload that cannot start gives its quota back
+_CACHED_VIEWS = 256
 
 
 class WorkloadSync:
-    def __init__(self, sources: Listers, scheduler: Scheduler, changed: Callable[[Key], None]) -> None:
-        self._sources, self._scheduler, self._changed = sources, scheduler, changed
-        self._accounts: dict[Key, WorkloadRecord] = {}
-        self._dependents: dict[ObjectRef, set[Key]] = {}
-        self.arrivals = CreationOrder(changed)
-        self.pending_counts = PendingCounts()
-        self.deciding = False  # from then on, every admission is this replica's own
-        sources.queue_sync.subscribe(self._topic_changed, quotas=False)
+    def __init__(self, listers: Listers, wake: Callable[[], None]) -> None:
+        """`wake` is called when there is something to sync, or to schedule."""
+        self._listers, self._scheduler, self._wake = listers, listers.scheduler, wake
+        self.tracked: dict[Key, TrackedWorkload] = {}
+        self.dirty, self.creation_order = DirtySet(), CreationOrder(self._mark_stale)
+        self.counts = PendingCounts()
+        self.leading = False  # From then on, every admission should be this replica's own.
+        self._views: OrderedDict[Key, WorkloadView] = (
+            OrderedDict()
+        )  # the latest few, until their key is dirty
+        listers.owner_index.listeners.append(lambda key: self._mark(key, Dirty.CHANGED))
+        listers.dependents.listeners.append(self._mark_stale)
 
-    @property
-    def keys(self) -> Collection[Key]:
-        return self._accounts.keys()
+    def get(self, key: Key) -> TrackedWorkload:
+        return self.tracked.get(key) or TrackedWorkload()
 
-    def account(self, key: Key) -> WorkloadRecord:
-        return self._accounts.get(key) or WorkloadRecord()
+    # Marking
 
-    def _topic_changed(self, topic: ObjectRef) -> None:
-        for key in self._dependents.get(topic, ()):
-            self._changed(key)
+    def _mark(self, key: Key, why: Dirty) -> None:
+        self.dirty.add(key, why)
+        self._views.pop(key, None)
+        self._wake()
 
-    def settle(self, key: Key) -> WorkloadView:
-        """Tells the scheduler where this key stands now. If that raises, what its status holds is charged."""
-        account = self._accounts.setdefault(key, WorkloadRecord())
-        try:
-            view = WorkloadView(self._sources, key)
-        except Exception as error:
-            self._fall_back(key, account, error)
-            raise
-        if not (view.record and view.record.version == account.sent_at_version):
-            account.sent_at_version = None
-            try:
-                self.pending_counts.set(key, self._tell_scheduler(view, account))
-                consumed_requests.draw(view)
-                account.unreadable = view.unreadable
-            except Exception as error:
-                self._fall_back(key, account, error)
-        self.follow(view, keep=account.sent_at_version is not None)
-        if view.record is None and not view.owners and not view.work.pods:
-            self._subscribe(key, account, ())
-            del self._accounts[key]
+    def _mark_stale(self, key: Key) -> None:
+        pending = self.leading and self._scheduler.workload(key) and not self._scheduler.reservation(key)
+        self._mark(key, Dirty.DEFERRED if pending else Dirty.STALE)
+
+    def add_dependencies(self, view: WorkloadView) -> None:
+        """From now on, a change to anything that the view has looked up marks its key dirty."""
+        if tracked := self.tracked.get(view.key):
+            self._set_dependencies(view.key, tracked, view.dependencies.union(tracked.dependencies))
+
+    def _set_dependencies(self, key: Key, tracked: TrackedWorkload, refs: set[ObjectRef]) -> None:
+        tracked.dependencies = self._listers.dependents.replace(key, tracked.dependencies, refs)
+
+    # Syncing
+
+    def sync_dirty(self) -> Iterator[tuple[Key, bool]]:
+        """Syncs what the scheduler's next pass needs. Yields each key, with whether it has changed itself."""
+        for key, changed in self.dirty.due():
+            with contextlib.suppress(Exception):  # `sync` has charged it and logged the cause.
+                self.sync(key)
+            yield key, changed
+
+    def view(self, key: Key) -> WorkloadView:
+        """Returns a view that is current, and that the scheduler agrees with. Every write is planned on one."""
+        view = self._views.get(key)
+        if view is None or view.expired(self._listers.clock.now()):
+            view = self.sync(key)
+            if self._scheduler.busy:
+                self._wake()
         return view
 
-    def _fall_back(self, key: Key, account: WorkloadRecord, error: Exception) -> None:
-        """What cannot be read is charged what its admission says, and is given no more."""
-        if account.unreadable != (problem := unreadable.described(error)):
-            logger.warning("%s: %s", key, problem, exc_info=None if isinstance(error, ValueError) else error)
-        account.unreadable = problem
-        record = self._sources.store.get(WORKLOADS, key)
-        if record and record.version == account.sent_at_version:
-            return  # its admission may still land
-        self.pending_counts.set(key, None)
-        if record and (stored := unreadable.stored_reservation(record, doomed=bool(account.preempt))):
-            account.demand, account.wait, account.admit = None, None, None
-            self._scheduler.reserve(*stored)
-        elif isinstance(account.demand, types.WorkloadInfo) or not self._scheduler.reservation(key):
-            # Whatever the scheduler has granted to one that is in line is not stored yet.
-            self._withdraw(key, account, Inadmissible("Misconfigured", problem))
+    def sync(self, key: Key) -> WorkloadView:
+        """Raises if not even a view can be made. The admission in the Workload's status is charged all the same."""
+        self.dirty.discard(key)
+        tracked = self.tracked.setdefault(key, TrackedWorkload())
+        try:
+            view = WorkloadView(self._listers, key)
+        except Exception as error:
+            self._sync_unreadable(key, tracked, error)
+            raise
+        if view.record and view.record.version == tracked.sent_at_version:
+            self.add_dependencies(view)  # Its admission may still land, so it stays ASSUMED.
+        else:
+            tracked.sent_at_version = None
+            try:
+                self._count(tracked, self._sync_state(view, tracked))
+                tracked.unreadable = view.unreadable
+            except Exception as error:
+                self._sync_unreadable(key, tracked, error)
+            self._set_dependencies(key, tracked, view.dependencies)
+        if view.record is None and not view.owners and not view.work.pods:
+            self._set_dependencies(key, self.tracked.pop(key), set())
+        self._views[key] = view
+        if len(self._views) > _CACHED_VIEWS:
+            self._views.popitem(last=False)
+        return view
 
-    def still_asks(self, key: Key) -> bool:
-        """Whether a waiting Workload asks for what the scheduler was last told. Changes nothing."""
-        view = WorkloadView(self._sources, key)
-        return view.workload is not None and demand(view, view.workload) == self.account(key).demand
-
-    def follow(self, view: WorkloadView, *, keep: bool = True) -> None:
-        """From now on, a change to anything that the view looked up wakes its key."""
-        if account := self._accounts.get(view.key):
-            topics = view.topics | set(account.topics) if keep else view.topics
-            if len(topics) != len(account.topics) or not topics.issuperset(account.topics):
-                self._subscribe(view.key, account, tuple(topics))
-
-    def _subscribe(self, key: Key, account: WorkloadRecord, topics: tuple[ObjectRef, ...]) -> None:
-        for topic in account.topics:
-            self._dependents[topic].discard(key)
-            if not self._dependents[topic]:
-                del self._dependents[topic]
-        for topic in topics:
-            self._dependents.setdefault(topic, set()).add(key)
-        account.topics = topics
-
-    def _tell_scheduler(self, view: WorkloadView, account: WorkloadRecord) -> Standing | None:
-        workload, finished = view.workload, view.holding(conditions.FINISHED)
+    def _sync_state(self, view: WorkloadView, tracked: TrackedWorkload) -> Counted | None:
+        workload, finished = view.workload, view.state is WorkloadState.FINISHED
         if view.orphaned and not view.work.active and not view.namespace_exists():
-            # It outlived its namespace, so the API server refuses the writes that would end it.
-            self._withdraw(view.key, account, None)
+            # It has outlived its namespace, so the API server refuses the writes that would end it.
+            self._remove(view.key, tracked, WorkloadState.ABSENT)
             return None
         if workload and workload.status.admission and (not finished or view.work.active):
-            self._reserve(view, workload, account)
+            self._reserve(view, workload, tracked)
             unchecked = not finished and not view.holding(conditions.ADMITTED)
-            return _standing(view, "reserved", "UnsatisfiedAdmissionChecks") if unchecked else None
-        account.revoked = None
+            return _counted(view, view.state, "UnsatisfiedAdmissionChecks") if unchecked else None
+        tracked.revoked = None
         if any(pod.may_run for pod in view.work.pods):
-            self._reserve_strays(view, account)
+            self._reserve_unadmitted(view, tracked)
             return None
-        account.preempt = account.preempt if account.admit else None
         if workload is None or finished:
-            self._withdraw(view.key, account, None)
-            return _standing(view, "finished") if finished else None
-        if view.key in self.arrivals:
-            return None
-        problem = account.refusal or view.unreadable
-        wanted = Inadmissible("Misconfigured", problem) if problem else demand(view, workload)
-        if isinstance(wanted, Inadmissible):
-            self._withdraw(view.key, account, wanted)
-            return _standing(view, wanted.state, wanted.reason or "PendingEvaluation")
-        if not (account.admit and wanted == account.demand):
-            account.demand, account.admit, account.preempt = wanted, None, None
-            self._scheduler.submit(wanted)
-        return _standing(view, "queued", account.wait.reason if account.wait else "PendingEvaluation")
+            self._remove(view.key, tracked, view.state)
+            return _counted(view, view.state) if finished else None
+        if tracked.state is not WorkloadState.ASSUMED:
+            tracked.preemption = None
+        return None if view.key in self.creation_order else self._enqueue(view, workload, tracked)
 
-    def _withdraw(self, key: Key, account: WorkloadRecord, hold: Inadmissible | None) -> None:
-        account.demand, account.wait, account.admit, account.preempt = hold, None, None, None
+    def _enqueue(self, view: WorkloadView, workload: Workload, tracked: TrackedWorkload) -> Counted:
+        problem = tracked.refusal or view.unreadable
+        info = Inadmissible("Misconfigured", problem) if problem else pending_info(view, workload)
+        if isinstance(info, Inadmissible):
+            self._remove(view.key, tracked, WorkloadState.INADMISSIBLE, info)
+            return _counted(view, tracked.state, info.reason or "PendingEvaluation", info.pending_in)
+        if tracked.state is not WorkloadState.ASSUMED or info != tracked.info:
+            wait = tracked.wait  # The scheduler does not repeat a reason that still holds.
+            tracked.observe(WorkloadState.PENDING)
+            tracked.info, tracked.wait, tracked.preemption = info, wait, None
+            self._scheduler.submit(info)
+        return _counted(
+            view, WorkloadState.PENDING, tracked.wait.reason if tracked.wait else "PendingEvaluation"
+        )
+
+    def _remove(
+        self, key: Key, tracked: TrackedWorkload, state: WorkloadState, why: Inadmissible | None = None
+    ) -> None:
+        tracked.observe(state, why)
+        tracked.preemption = None
         self._scheduler.remove(key)
 
-    def _reserve(self, view: WorkloadView, workload: Workload, account: WorkloadRecord) -> None:
-        if view.work.active or (view.job and view.job.started):
-            account.revoked, account.unstartable_since, account.refusals = None, None, 0
-        elif self.deciding and _from_former_leader(view, workload, account):
-            account.revoked = Cause(
+    def _reserve(self, view: WorkloadView, workload: Workload, tracked: TrackedWorkload) -> None:
+        if view.started:
+            tracked.revoked, tracked.start_refused_at, tracked.refusals = None, None, 0
+        elif self.leading and _from_former_leader(view, workload, tracked):
+            tracked.revoked = Cause(
                 "PendingEvaluation", "A former leader's admission arrived too late to count"
             )
-        account.demand, account.wait, account.admit = None, None, None
+        tracked.observe(view.state)
         if usage.is_leaving(view):
-            account.preempt = None
-        doomed = bool(account.preempt or account.revoked)
-        self._scheduler.reserve(*usage.of_admitted(view, workload, account.unpinned, doomed=doomed))
+            tracked.preemption = None
+        evicting = bool(tracked.preemption or tracked.revoked)
+        self._scheduler.reserve(*usage.of_admitted(view, workload, tracked.unpinned, evicting=evicting))
 
-    def _reserve_strays(self, view: WorkloadView, account: WorkloadRecord) -> None:
-        known = None if account.admit else self._scheduler.reservation(view.key)
-        admission = unadmitted_pods.charged(view) or (known.admission if known else None)
+    def _reserve_unadmitted(self, view: WorkloadView, tracked: TrackedWorkload) -> None:
+        earlier = None if tracked.state is WorkloadState.ASSUMED else self._scheduler.reservation(view.key)
+        admission = unadmitted_pods.charged(view) or (earlier.admission if earlier else None)
         if admission is None:
-            self._withdraw(view.key, account, None)
+            self._remove(view.key, tracked, WorkloadState.UNADMITTED)
             return
-        account.demand, account.wait, account.admit = None, None, None
-        self._scheduler.reserve(*usage.of_strays(view, admission, doomed=bool(account.preempt)))
+        tracked.observe(WorkloadState.UNADMITTED)
+        self._scheduler.reserve(*usage.of_unadmitted(view, admission, evicting=bool(tracked.preemption)))
 
-    def take(self, decision: Admit | Preempt | Wait) -> None:
-        account = self._accounts[decision.key]
+    def _sync_unreadable(self, key: Key, tracked: TrackedWorkload, error: Exception) -> None:
+        """What cannot be read is charged what its admission says, and is given no more."""
+        if tracked.unreadable != (problem := unreadable.describe(error)):
+            logger.warning("%s: %s", key, problem, exc_info=None if isinstance(error, ValueError) else error)
+        tracked.unreadable = problem
+        record = self._listers.store.get(WORKLOADS, key)
+        if record and record.version == tracked.sent_at_version:
+            return  # Its admission may still land.
+        self._count(tracked, None)
+        if record and (stored := unreadable.stored_reservation(record, evicting=bool(tracked.preemption))):
+            tracked.observe(WorkloadState.ADMITTED)
+            self._scheduler.reserve(*stored)
+        elif tracked.info or not self._scheduler.reservation(key):
+            # This also takes back an assumed admission. Pods that run without one keep their charge.
+            self._remove(key, tracked, WorkloadState.INADMISSIBLE, Inadmissible("Misconfigured", problem))
+
+    def _count(self, tracked: TrackedWorkload, counted: Counted | None) -> None:
+        self.counts.move(tracked.counted, counted)
+        tracked.counted = counted
+
+    # Deciding
+
+    def schedule(self) -> list[Decision]:
+        """Runs one pass of the scheduler, and returns the decisions to assume.
+
+        Pending Workloads may be stale in the scheduler. That starts nothing, since an admission is checked against
+        a current view before it is written. It stops nothing either, since each preemptor is checked here.
+        """
+        decisions = self._scheduler.schedule(self._listers.clock.now())
+        preemptors = {d.preemptor for d in decisions if isinstance(d, Preempt | PreemptPods)}
+        outdated = {key for key in preemptors if key in self.dirty and not self._still_asks(key)}
+        if failed := {queue for d in decisions if isinstance(d, Failure) for queue in d.queues}:
+            for key in [key for key in self.tracked if self._queue_of(key) in failed]:
+                self._mark_stale(key)
+            outdated |= {key for key in preemptors if self._queue_of(key) in failed}
+        valid: list[Decision] = []
+        for decision in decisions:
+            if not (isinstance(decision, Preempt | PreemptPods) and decision.preemptor in outdated):
+                valid.append(decision)
+                continue
+            self._mark(decision.preemptor, Dirty.STALE)
+            if isinstance(decision, Preempt):
+                self._mark(decision.key, Dirty.STALE)  # Syncing it tells the scheduler that it stays.
+            else:
+                self._scheduler.spare(decision.uids)
+        return valid
+
+    def _queue_of(self, key: Key) -> str | None:
+        if reservation := self._scheduler.reservation(key):
+            return reservation.admission.queue
+        info = self.get(key).info
+        return info.queue if info else None
+
+    def _still_asks(self, key: Key) -> bool:
+        """Whether a pending Workload still asks for what the scheduler was given. This changes nothing."""
+        try:
+            view = WorkloadView(self._listers, key)
+            return view.workload is not None and pending_info(view, view.workload) == self.get(key).info
+        except Exception:
+            return False  # It is synced next, which logs the cause.
+
+    def assume(self, decision: Admit | Preempt | Wait) -> None:
+        tracked = self.tracked[decision.key]
         match decision:
             case Admit():
-                account.admit, account.wait = decision, None
-                account.unpinned = {e.name: e.nodes for e in decision.admission.assignments if e.unjudged}
+                tracked.assume(decision.admission)
             case Preempt():
-                account.preempt = decision
+                counted = self.get(decision.preemptor).counted
+                queue = counted.cluster_queue if counted else ""
+                tracked.preemption = AssumedPreemption(decision.preemptor, queue, decision.reason)
             case Wait():
-                account.wait = decision
-                if standing := self.pending_counts.get(decision.key):
-                    self.pending_counts.set(decision.key, standing._replace(reason=decision.reason))
+                tracked.wait = decision
+                if tracked.counted:
+                    self._count(tracked, tracked.counted._replace(reason=decision.reason))
 
-    def refuse(self, key: Key, message: str) -> None:
-        """Takes back an admission that the API server would not store."""
-        account = self._accounts[key]
-        account.sent_at_version, account.admit, account.refusal = None, None, message
+    def forget(self, key: Key, message: str) -> None:
+        """Takes back an admission that the API server refuses, and keeps the Workload inadmissible for a while."""
+        tracked = self.tracked[key]
+        tracked.forget()
+        tracked.refusal = message
 
         def retry() -> None:
-            account.refusal = ""
-            self._changed(key)
+            tracked.refusal = ""
+            self._mark_stale(key)
 
-        asyncio.get_running_loop().call_later(min(_REFUSAL_HOLD * 2**account.refusals, _LONGEST_HOLD), retry)
-        account.refusals = min(account.refusals + 1, 10)
-        self._changed(key)
+        asyncio.get_running_loop().call_later(min(_FIRST_BACKOFF * 2**tracked.refusals, _MAX_BACKOFF), retry)
+        tracked.refusals = min(tracked.refusals + 1, 10)
+        self._mark_stale(key)
 
-    def cannot_start(self, key: Key, message: str) -> None:
-        """Another webhook or a policy may refuse for good, and the quota must not be idle for good."""
-        account, now = self.account(key), time.monotonic()
-        account.unstartable_since = account.unstartable_since or now
-        if (
-            key in self._accounts
-            and not account.refusal
-            and now - account.unstartable_since > _START_PATIENCE
-        ):
-            account.revoked = Cause("Misconfigured", message)
-            self.refuse(key, message)
+    def start_refused(self, key: Key, message: str) -> None:
+        """Another webhook or a policy may refuse for good, and the quota must not lie idle for good."""
+        tracked, now = self.get(key), self._listers.clock.monotonic()
+        if tracked.start_refused_at is None:
+            tracked.start_refused_at = now
+        if not tracked.refusal and now - tracked.start_refused_at > _START_TIMEOUT:
+            tracked.revoked = Cause("Misconfigured", message)
+            self.forget(key, message)
 
 
-def _from_former_leader(view: WorkloadView, workload: Workload, account: WorkloadRecord) -> bool:
-    """A write can be under way for any time, and the quota that it counted on may have gone to others."""
+def _from_former_leader(view: WorkloadView, workload: Workload, tracked: TrackedWorkload) -> bool:
+    """Whether an operator has admitted a Workload that this leader had not, or had admitted differently.
+
+    A former leader's write can be under way for any time, and the quota that it counted on may have gone to others.
+    """
     reserved, stored = view.holding(conditions.QUOTA_RESERVED), workload.status.admission
+    by_operator = isinstance(view.record, WorkloadRecord) and view.record.admitted_by_operator
+    was_waiting = tracked.info or tracked.inadmissible
+    # The importer writes as Sluice too, but with a reason of its own.
     if not (
-        account.demand and view.job and reserved and stored and reserved.reason == conditions.QUOTA_RESERVED
+        by_operator and was_waiting and view.job and stored and reserved and reserved.reason == reserved.type
     ):
         return False
-    if reserved.message != reservation_message(stored.cluster_queue):
-        return False  # an administrator's
-    own = admissions.written(account.admit.admission) if account.admit else None
-    return own is None or _charges(own) != _charges(stored)
+    return tracked.admission is None or _charges(admissions.written(tracked.admission)) != _charges(stored)
 
 
 def _charges(admission: Admission) -> object:
     return admission.cluster_queue, [(e.name, e.count, e.flavors) for e in admission.pod_set_assignments]
 
 
-def _standing(view: WorkloadView, state: State, reason: str = "") -> Standing:
+def _counted(
+    view: WorkloadView, state: WorkloadState, reason: str = "", pending_in: PendingIn = PendingIn.NEITHER
+) -> Counted:
     assert view.workload
-    return Standing(view.queue_name, Key(view.key.namespace, view.workload.spec.queue_name), state, reason)
+    return Counted(
+        view.queue.name, Key(view.key.namespace, view.workload.spec.queue_name), state, reason, pending_in
+    )

@@ -3,41 +3,27 @@
 import copy
 import itertools
 import json
-from functools import partial
 
 from e2e.support import builders
 from sluice.api import conditions
 from sluice.api.application import USER_INFO
-from sluice.api.config import Configuration
 from sluice.api.resources import BATCH_APPLICATIONS, PODS, WORKLOADS
 from sluice.api.writes import Create, Delete
 from sluice.controllers.application.plan import ApplicationView, groups_of, next_step
 from sluice.controllers.application.queue_tree import QueueTreeSync
 from sluice.controllers.workload.plan import WorkloadPlanner
-from sluice.jobs import registry, yunikorn
-from sluice.kube.store import Store
-from sluice.scheduler.scheduler import Scheduler
-from sluice.scheduler.types import Key, SchedulerSettings
-from sluice.state import node_sync, queue_sync
-from sluice.state.owner_index import OwnerIndex
-from sluice.state.workload_sync import WorkloadSync
-from sluice.state.workload_view import Listers
-from sluice.translate.records import Record, Stub
+from sluice.jobs import yunikorn
+from sluice.scheduler.types import Key
 from sluice.translate.yunikorn import pod_metadata, validation
-from tests.controllers.workload.harness import NAMESPACE, NOW
-
-
-def _merged(obj, patch):
-    if not (isinstance(obj, dict) and isinstance(patch, dict)):
-        return patch
-    merged = obj | {key: _merged(obj.get(key, {}), value) for key, value in patch.items()}
-    return {key: value for key, value in merged.items() if value is not None}
+from tests.clocks import FakeClock
+from tests.controllers.failing_client import merged
+from tests.controllers.workload.harness import NAMESPACE, new_state
 
 
 class Stage:
     def __init__(self, queues, nodes=None):
-        self.now, self.version, self.events = NOW, 0, []
-        self._configuration, self._uids, self._keys = Configuration(), itertools.count(), {}
+        self._clock, self.version, self.events = FakeClock(), 0, []
+        self._uids, self._keys = itertools.count(), {}
         self._connect()
         self.show(builders.manifest("v1", "Namespace", NAMESPACE))
         for name, cpu in (nodes or {"node": 64}).items():
@@ -46,22 +32,24 @@ class Stage:
             self.show(node)
         self.configure(queues)
 
+    @property
+    def now(self):
+        return self._clock.time
+
+    @now.setter
+    def now(self, time):
+        self._clock.time = time
+
     def _connect(self):
-        configuration, self._scheduler = self._configuration, Scheduler(SchedulerSettings())
-        readers = dict.fromkeys((*queue_sync.RESOURCES, WORKLOADS), Record) | dict.fromkeys(
-            node_sync.RESOURCES, Stub
+        state = new_state({"sluice": {"applications": {"enabled": True}}}, self._clock)
+        self._configuration, self._scheduler, self._workload_sync = (
+            state.configuration,
+            state.scheduler,
+            state.workload_sync,
         )
-        readers |= {
-            kind: partial(registry.owner_record, kind, configuration=configuration)
-            for kind in registry.OWNERS
-        }
-        self.store = store = Store(readers | {PODS: partial(registry.pod_record, tasks=True)})
-        self.queue_sync = queue_sync.QueueSync(store, self._scheduler, ())
-        fed = node_sync.NodeSync(store, self.queue_sync, self._scheduler.nodes)
-        claims = OwnerIndex(store, self._keys.setdefault)
-        self._sources = Listers(configuration, store, self.queue_sync, claims, self._scheduler, fed)
-        self._workload_sync = WorkloadSync(self._sources, self._scheduler, self._keys.setdefault)
-        self._hierarchy = QueueTreeSync(configuration, store, self.queue_sync)
+        self.store, self.queue_sync = state.store, state.queue_sync
+        state.owner_index.listeners.append(self._keys.setdefault)
+        self._hierarchy = QueueTreeSync(state.configuration, state.store, state.queue_sync, self._clock)
 
     def configure(self, queues):
         self._hierarchy.configure(validation.load(queues)[0])
@@ -87,7 +75,7 @@ class Stage:
             self.settle()
 
     def edit(self, name, patch):
-        self.show(_merged(self.pod(name), patch))
+        self.show(merged(self.pod(name), patch))
         self.settle()
 
     def remove(self, *names):
@@ -103,16 +91,14 @@ class Stage:
             before = self.version
             self.step_applications()
             for key in list(self._keys):
-                self._workload_sync.settle(key)
+                self._workload_sync.sync(key)
             while self._scheduler.busy:
                 for decision in self._scheduler.schedule(self.now):
-                    self._workload_sync.take(decision)
+                    self._workload_sync.assume(decision)
             for key in list(self._keys):
-                view = self._workload_sync.settle(key)
-                if step := WorkloadPlanner(
-                    view, self._workload_sync.account(key), ("", ""), self.now
-                ).next_step():
-                    self._perform(step.writes, step.events)
+                view = self._workload_sync.sync(key)
+                action = WorkloadPlanner(view, self._workload_sync.get(key), self.now).next_action()
+                self._perform(action.writes, action.events)
             if self.version == before:
                 return
         raise AssertionError("the writes do not end")
@@ -143,7 +129,7 @@ class Stage:
                 self.show({"apiVersion": resource.api_version, "kind": resource.kind, **write.obj})
             else:
                 self.show(
-                    _merged(self.store.get(resource, Key(NAMESPACE, metadata["name"])).load(), write.patch)
+                    merged(self.store.get(resource, Key(NAMESPACE, metadata["name"])).load(), write.patch)
                 )
         self.events += events
 

@@ -42,7 +42,7 @@ class ProcessorScenario:
         self.store, self._versions = Store(readers | {PODS: pod_record}), itertools.count(1)
         configuration = Configuration.model_validate({"sluice": {"provisioning": {"batchProcessing": True}}})
         state = ClusterState(configuration, self.store, AcceleratingClock(), namespace="sluice-system")
-        self.model, self.bookings = state.node_sync.model, state.node_sync.bookings
+        self.model, self.bookings = state.scheduler.nodes, state.scheduler.bookings
         for info in sized(12).states():
             self.model.set_node(info.name, info.node)
         self.verdicts, self.after_first, self.api = {}, lambda: None, None

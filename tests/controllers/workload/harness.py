@@ -2,20 +2,18 @@
 
 import copy
 import itertools
-from functools import partial
 
 from e2e.support import builders
 from sluice.api import conditions, keys
 from sluice.api.config import Configuration
-from sluice.api.resources import PODS, WORKLOADS
+from sluice.api.resources import WORKLOADS
 from sluice.api.writes import Create
 from sluice.controllers.workload.plan import WorkloadPlanner
-from sluice.jobs import gates, pod_group, registry
+from sluice.jobs import gates, pod_group
 from sluice.kube.store import Store
 from sluice.scheduler.types import Key
-from sluice.state import node_sync, queue_sync
+from sluice.state import watched_kinds
 from sluice.state.cluster_state import ClusterState
-from sluice.translate.records import Record, Stub
 from tests.clocks import NOW, FakeClock
 
 NAMESPACE = "team"
@@ -25,27 +23,21 @@ def ago(seconds):
     return conditions.timestamp(NOW - seconds)
 
 
-def _store(configuration):
-    readers = dict.fromkeys((*queue_sync.RESOURCES, WORKLOADS), Record) | dict.fromkeys(
-        node_sync.RESOURCES, Stub
-    )
-    readers |= {
-        kind: partial(registry.owner_record, kind, configuration=configuration) for kind in registry.OWNERS
-    }
-    return Store(readers | {PODS: partial(registry.pod_record, gangs=True)})
+def new_state(config=None, clock=None):
+    """The operator's state, for a cluster that serves every kind."""
+    configuration, clock = Configuration.model_validate(config or {}), clock or FakeClock()
+    readers = watched_kinds.readers(configuration, watched_kinds.optional_kinds(configuration))
+    return ClusterState(configuration, Store(readers, clock), clock, namespace="sluice-system")
 
 
 class Scene:
     """Starts with the usual queues, of 8 CPUs. Objects are a minute old unless they say otherwise."""
 
-    def __init__(self, config=None):
-        configuration = Configuration.model_validate(config or {})
-        self.state = state = ClusterState(
-            configuration, _store(configuration), FakeClock(), namespace="sluice-system"
-        )
-        self.store, self.scheduler, self.queue_sync = state.store, state.scheduler, state.queue_sync
-        self._keys, self._versions = state.dirty_set._changed, itertools.count(1)
-        self.workload_sync = state.workload_sync
+    def __init__(self, config=None, clock=None):
+        self.state = state = new_state(config, clock)
+        self.store, self.scheduler, self.workload_sync = state.store, state.scheduler, state.workload_sync
+        self._keys, self._versions = {}, itertools.count(1)
+        state.owner_index.listeners.append(self._keys.setdefault)
         self.show(builders.manifest("v1", "Namespace", NAMESPACE), *builders.queues(cpu=8))
 
     def show(self, *objects):
@@ -65,19 +57,15 @@ class Scene:
 
     def woken_by(self, *objects):
         """Whether showing these has the Workload looked at again."""
-        key = self.key
-        self.workload_sync.settle(key)
-        del self._keys[key]
-        self.state.dirty_set._stale.clear()
-        woken = key in self.show(*objects)._keys | self.state.dirty_set._stale
-        self._keys[key] = None
-        return woken
+        self.workload_sync.sync(self.key)
+        return self.key in self.show(*objects).workload_sync.dirty
 
     def step(self):
-        """Leaves the planner's `problems` and `wake_at` in `self.planner`."""
-        view = self.workload_sync.settle(self.key)
-        self.planner = WorkloadPlanner(view, self.workload_sync.account(self.key), ("", ""), NOW)
-        return self.planner.next_step()
+        """The next action, or None if it writes nothing. It is also left in `action`, beside `planner`."""
+        view = self.workload_sync.sync(self.key)
+        self.planner = WorkloadPlanner(view, self.workload_sync.get(self.key), NOW)
+        self.action = self.planner.next_action()
+        return self.action if self.action.writes else None
 
     def compose(self, *objects):
         """The Workload that these objects get. It is not shown."""

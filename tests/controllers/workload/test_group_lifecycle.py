@@ -12,13 +12,13 @@ A, B = member("a"), member("b")
 
 def problems(scene):
     scene.step()
-    return [event.message for event in scene.planner.problems]
+    return [event.message for event in scene.planner.warnings]
 
 
 def test_an_incomplete_group_says_what_it_lacks_once_pods_stop_arriving():
     fresh = A | {"metadata": A["metadata"] | {"creationTimestamp": ago(1)}}
     scene = Scene().show(fresh)
-    assert (problems(scene), scene.planner.wake_at) == ([], NOW + 4)
+    assert (problems(scene), scene.action.requeue_at) == ([], NOW + 4)
     assert problems(scene.show(A)) == ["No Workload is made yet: group group has 1 of its 2 pods"]
 
 

@@ -5,7 +5,7 @@ import pytest
 from e2e.support import builders
 from sluice.api import keys
 from sluice.api.resources import JOBS, NAMESPACES
-from sluice.state.workload_info import Inadmissible
+from sluice.state.lifecycle import Inadmissible
 from tests.controllers.workload.harness import NOW, Scene, admitted, ago, having, held_job, ran, started
 
 READINESS = {
@@ -80,7 +80,7 @@ def test_a_job_is_not_queued_with_reclaimable_pods_from_its_earlier_size():
         "status": {"reclaimablePods": [{"name": "main", "count": 2}]}
     }
     [write] = scene.show(workload).step().writes
-    assert scene.workload_sync.account(scene.key).demand == Inadmissible()
+    assert scene.workload_sync.get(scene.key).inadmissible == Inadmissible()
     assert not write.patch["status"]["reclaimablePods"]
 
 
@@ -98,7 +98,7 @@ def test_the_execution_limit_counts_earlier_admissions(earlier, left):
     workload["status"]["accumulatedPastExecutionTimeSeconds"] = earlier
     change = scene.show(workload, started(job, workload)).change()
     assert change == ({} if left else {"DeactivationTarget": ("True", "MaximumExecutionTimeExceeded")})
-    assert scene.planner.wake_at == (NOW + left if left else None)
+    assert scene.action.requeue_at == (NOW + left if left else None)
 
 
 @pytest.mark.parametrize(("requeues", "delay"), [(0, 10), (1, 20), (2, 30), (3, None)])

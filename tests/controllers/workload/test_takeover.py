@@ -8,7 +8,7 @@ from e2e.support import builders
 from sluice.api import keys
 from sluice.jobs import gates
 from sluice.scheduler.types import Key
-from sluice.state.workload_info import Inadmissible
+from sluice.state.lifecycle import Inadmissible
 from tests.controllers.workload.harness import NAMESPACE, Scene, admitted, deleted, held_job, ran, started
 
 
@@ -31,7 +31,7 @@ def pod_of(workload, name, owner="uid-job"):
 
 
 def view_of(scene, name):
-    return scene.workload_sync.settle(Key(NAMESPACE, name))
+    return scene.workload_sync.sync(Key(NAMESPACE, name))
 
 
 @pytest.mark.parametrize("workload_first", [True, False])
@@ -89,6 +89,6 @@ def test_a_job_with_surplus_pods_is_evicted_only_if_it_has_lost_one(owner, evict
 def test_a_job_that_grew_past_the_limit_is_held_with_the_cause():
     scene = Scene()
     scene.show(scene.compose(held_job(pods=2**31 - 1))).step()
-    assert scene.workload_sync.account(scene.key).demand == Inadmissible(
+    assert scene.workload_sync.get(scene.key).inadmissible == Inadmissible(
         "Misconfigured", "It asks for 2147483647 pods at once, and 100000 is the limit"
     )

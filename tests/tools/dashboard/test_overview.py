@@ -5,14 +5,14 @@ from sluice.api.config import Configuration
 from sluice.api.resources import WORKLOADS
 from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.dashboard import quota_tree
-from sluice.tools.explain.examiner import Examiner
+from sluice.tools.explain.explainer import Explainer
 
 
-def replica(*objects):
+def cluster(*objects):
     made = ClusterCopy.of_objects(
         Configuration(), [make.manifest("v1", "Namespace", "n"), make.flavor(), *objects]
     )
-    Examiner(made, [], 0.0).settle(set())
+    Explainer(made, [], 0.0).sync(set())
     return made
 
 
@@ -26,11 +26,11 @@ def test_cohorts_add_up_what_their_queues_report():
     queue = make.cluster_queue("q", spec={"cohortName": "team"}, cpu=2)
     held = [{"name": "default", "resources": [{"name": "cpu", "total": "2500m"}]}]
     queue["status"] = {"pendingWorkloads": 3, "flavorsReservation": held}
-    tree = quota_tree.reported(replica(queue, cohort("team", "org", cpu=1)))
+    tree = quota_tree.reported(cluster(queue, cohort("team", "org", cpu=1)))
     shown = [
-        (depth, branch.name, branch.waiting, bar.figures, branch.remark(bar))
-        for depth, branch in quota_tree.walk(tree)
-        for bar in branch.bars()
+        (depth, node.name, node.waiting, bar.figures, node.remark(bar))
+        for depth, node in quota_tree.walk(tree)
+        for bar in node.bars()
     ]
     assert shown == [
         (0, "org", 3, "2.5 / 3", ""),
@@ -41,8 +41,8 @@ def test_cohorts_add_up_what_their_queues_report():
 
 def test_a_cycle_of_cohorts_hides_nothing():
     queue = make.cluster_queue("q", spec={"cohortName": "a"}, cpu=2)
-    tree = quota_tree.counted(replica(queue, cohort("a", "b"), cohort("b", "a")))
-    assert [(branch.name, bool(branch.problem)) for _, branch in quota_tree.walk(tree)] == [
+    tree = quota_tree.counted(cluster(queue, cohort("a", "b"), cohort("b", "a")))
+    assert [(node.name, bool(node.problem)) for _, node in quota_tree.walk(tree)] == [
         ("a", True),
         ("q", True),
         ("b", True),
@@ -63,9 +63,9 @@ def test_a_list_says_what_explain_says_of_each():
         work = [
             make.workload(f"w{i}", namespace="n", spec=spec, cpu=1 + i % 4) for i, spec in enumerate(specs)
         ]
-        made = replica(make.cluster_queue(cpu=3), make.local_queue(namespace="n"), *work)
+        made = cluster(make.cluster_queue(cpu=3), make.local_queue(namespace="n"), *work)
         records = made.store.all(WORKLOADS)
-        found = Examiner(made, [], 1000.0).about_workloads(
+        found = Explainer(made, [], 1000.0).about_workloads(
             {r.key for r in records}, [r.key for r in records if detailed]
         )
         return {
@@ -85,7 +85,7 @@ def test_advice_passes_over_a_flavor_that_has_none_of_what_is_missing():
         make.cluster_queue(spec={"resourceGroups": groups}),
         make.local_queue(namespace="n"),
     ]
-    made = replica(*queues, make.workload("w", namespace="n", spec={"priority": 0}, gpu=6))
+    made = cluster(*queues, make.workload("w", namespace="n", spec={"priority": 0}, gpu=6))
     [record] = made.store.all(WORKLOADS)
-    answer = Examiner(made, [], 0.0).about_workloads({record.key}, [record.key])[record.key]
+    answer = Explainer(made, [], 0.0).about_workloads({record.key}, [record.key])[record.key]
     assert "flavor gpus in ClusterQueue cq raised by 2" in " ".join(answer.advice)

@@ -8,9 +8,9 @@ from sluice.api.config import Configuration
 from sluice.api.resources import WORKLOADS
 from sluice.scheduler.types import Key
 from sluice.tools.cluster_copy import FILE_KINDS, ClusterCopy
-from sluice.tools.dashboard.overview import survey
-from sluice.tools.explain import live
-from sluice.tools.explain.recall import Recall
+from sluice.tools.dashboard.overview import build_overview
+from sluice.tools.explain import forecasts
+from sluice.tools.explain.cache import ExplanationCache
 
 FIRST, LAST = Key("n", "w0"), Key("n", "w5")
 LIMIT_RANGE = {"limits": [{"type": "Container", "max": {"cpu": "1"}}]}
@@ -27,9 +27,9 @@ def cluster():
     return ClusterCopy.of_objects(Configuration(), objects)
 
 
-def answers(cluster, recall, detailed=()):
+def answers(cluster, cache, detailed=()):
     stored = {kind: [orjson.dumps(r.load()) for r in cluster.store.all(kind)] for kind in FILE_KINDS.values()}
-    overview = survey(ClusterCopy.of_objects(Configuration(), []), stored, [], detailed, recall)
+    overview = build_overview(ClusterCopy.of_objects(Configuration(), []), stored, [], detailed, cache)
     return {key: work.answer for key, work in overview.work.items()}
 
 
@@ -52,26 +52,26 @@ def _one_moment(monkeypatch):
     ],
 )
 def test_what_is_recalled_never_hides_a_change(change):
-    objects, recall = cluster(), Recall()
-    before = answers(objects, recall)
-    assert answers(objects, recall) == before
+    objects, cache = cluster(), ExplanationCache()
+    before = answers(objects, cache)
+    assert answers(objects, cache) == before
     objects.add(FILE_KINDS[change["kind"]], change)
-    assert answers(objects, recall) == answers(objects, Recall()) != before
+    assert answers(objects, cache) == answers(objects, ExplanationCache()) != before
 
 
 def test_only_changed_work_is_translated_again():
-    objects, recall = cluster(), Recall()
-    answers(objects, recall)
+    objects, cache = cluster(), ExplanationCache()
+    answers(objects, cache)
     objects.add(WORKLOADS, workload(5, cpu=1))
     objects.add(FILE_KINDS["ClusterQueue"], make.cluster_queue(cpu=2) | {"status": {"pendingWorkloads": 6}})
-    recall.begin(objects)
-    assert recall.take(objects, FIRST) and not recall.take(objects, LAST)
+    cache.begin(objects)
+    assert cache.get(objects, FIRST) and not cache.get(objects, LAST)
 
 
 def test_work_beyond_the_horizon_keeps_its_place_and_gets_an_estimate_when_asked(monkeypatch):
-    monkeypatch.setattr(live, "HORIZON", 3)
-    listed = answers(cluster(), Recall())
+    monkeypatch.setattr(forecasts, "HORIZON", 3)
+    listed = answers(cluster(), ExplanationCache())
     assert [answer.starts_in_seconds for answer in listed.values()] == [0, 100, 200, None, None, None]
     assert (listed[LAST].position, listed[LAST].reason) == (4, "WaitingForQuota")
     assert all("far back" in answer.estimate for answer in list(listed.values())[3:])
-    assert answers(cluster(), Recall(), [LAST])[LAST].starts_in_seconds == 500
+    assert answers(cluster(), ExplanationCache(), [LAST])[LAST].starts_in_seconds == 500

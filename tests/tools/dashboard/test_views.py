@@ -6,7 +6,7 @@ from sluice.tools.dashboard.overview import ExplainedWorkload, Overview
 from sluice.tools.dashboard.quota_tree import QuotaTreeNode
 from sluice.tools.dashboard.usage import UsageHistory
 from sluice.tools.dashboard.views import PAGE, Views, node_map
-from sluice.tools.explain.answer import Explanation
+from sluice.tools.explain.explanation import Explanation
 from sluice.translate.records import Record
 
 GPU = "nvidia.com/gpu"

@@ -2,10 +2,11 @@
 
 from sluice.api import conditions
 from sluice.api.conditions import ADMITTED, DEACTIVATION_TARGET
-from sluice.api.workload import AdmissionCheckState, RequeueState
+from sluice.api.workload import AdmissionCheckState
 from sluice.controllers.workload import topology_assignment
-from sluice.controllers.workload.status_builder import StatusBuilder
+from sluice.state.lifecycle import EvictionReason
 from sluice.state.queue_sync import flavors_of
+from sluice.state.status_builder import StatusBuilder
 
 
 def admit_when_ready(status: StatusBuilder) -> None:
@@ -27,12 +28,12 @@ def while_pending(status: StatusBuilder) -> None:
 
 
 def react(status: StatusBuilder) -> bool:
-    """Whether a check has turned the Workload away, for good or for now."""
+    """Acts on checks that have rejected the Workload or asked for a retry, and returns whether any has."""
     states = status.draft.admission_checks
     if rejected := [check for check in states if check.state == "Rejected"]:
         message = _verdicts(rejected, "rejected it")
         if status.put(DEACTIVATION_TARGET, True, "AdmissionCheck", message):
-            status.tell("AdmissionCheckRejected", message, warning=True, routine=False)
+            status.add_event("AdmissionCheckRejected", message, warning=True, routine=False)
         return True
     if retried := [check for check in states if check.state == "Retry"]:
         delays = [
@@ -41,11 +42,8 @@ def react(status: StatusBuilder) -> bool:
             if c.requeue_after_seconds
         ]
         if delays:
-            count = status.draft.requeue_state.count if status.draft.requeue_state else None
-            status.draft.requeue_state = RequeueState(
-                count=count, requeue_at=conditions.timestamp(max(delays))
-            )
-        status.evict("AdmissionCheck", _verdicts(retried, "asked for a retry"))
+            status.back_off(max(delays))
+        status.evict(EvictionReason.ADMISSION_CHECK, _verdicts(retried, "asked for a retry"))
         return True
     return False
 
@@ -57,8 +55,8 @@ def _verdicts(states: list[AdmissionCheckState], verdict: str) -> str:
 
 
 def _list_checks(status: StatusBuilder) -> None:
-    """Before a reservation, only the checks that apply whichever flavor it gets. Others' entries stay as written."""
-    queue, admission = status.view.cluster_queue(status.view.queue_name), status.draft.admission
+    """Lists the checks that apply. Before a reservation, those are the ones that apply whichever flavor it gets."""
+    queue, admission = status.view.cluster_queue(status.view.queue.name), status.draft.admission
     if queue is None:
         return
     strategy = queue.spec.admission_checks_strategy
@@ -67,11 +65,8 @@ def _list_checks(status: StatusBuilder) -> None:
         used = {flavor for entry in admission.pod_set_assignments for flavor in entry.flavors.values()}
         names = [rule.name for rule in rules if not rule.on_flavors or used.intersection(rule.on_flavors)]
     else:
-        names = [
-            rule.name
-            for rule in rules
-            if not rule.on_flavors or set(flavors_of(queue)) <= set(rule.on_flavors)
-        ]
+        flavors = set(flavors_of(queue))
+        names = [rule.name for rule in rules if not rule.on_flavors or flavors <= set(rule.on_flavors)]
     stored = {check.name: check for check in status.draft.admission_checks}
     if not admission:
         # A check on some flavors only must not lose its count of retries between two reservations.

@@ -1,25 +1,27 @@
-"""The next write that a Workload and its work need. Called again after each, until there is none."""
+"""Chooses the next write that a Workload, its job and its pods need. It performs no I/O.
+
+The reconciler asks again after each write. A pod takes three: `_create` makes its Workload, `_advance` writes the
+admission that the scheduler has decided, and `_start` removes the gate.
+"""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
-import orjson
-
-from sluice.api import conditions, keys
-from sluice.api.base import Obj
-from sluice.api.conditions import ADMITTED, EVICTED, FINISHED
+from sluice.api import keys
+from sluice.api.conditions import ADMITTED, DEACTIVATION_TARGET, EVICTED, FINISHED
 from sluice.api.resources import WORKLOADS, Resource
 from sluice.api.workload import Workload
 from sluice.api.writes import Create, Delete, Event, Update, Write, with_finalizer
-from sluice.controllers.workload import bind_timeout, pod_warnings, timeouts, topology_assignment, transitions
-from sluice.controllers.workload.dry_runs import DryRuns, pod_of, stored_changes
-from sluice.controllers.workload.status_builder import StatusBuilder
+from sluice.controllers.driver import Action, Then
+from sluice.controllers.workload import bind_timeout, timeouts, topology_assignment, transitions, warnings
+from sluice.controllers.workload.dry_runs import DryRuns
 from sluice.jobs.injection import ConflictError, injections
 from sluice.jobs.interface import Actions, Cause, ComposeError, GenericJob, terminate
 from sluice.jobs.new_workload import WorkloadPriority, execution_limit, new_workload
 from sluice.jobs.protocols import (
-    AdoptableJob,
     ComposableJob,
     JobWithCustomDelete,
     JobWithoutFinalizer,
@@ -28,356 +30,295 @@ from sluice.jobs.protocols import (
 )
 from sluice.scheduler.types import Key
 from sluice.state import unreadable
-from sluice.state.execution_time import execution_time
-from sluice.state.workload_info import defaulted_spec
-from sluice.state.workload_spec import priority_of, spec_patch
-from sluice.state.workload_sync import WorkloadRecord
+from sluice.state.lifecycle import WorkloadState
+from sluice.state.status_builder import StatusBuilder
+from sluice.state.tracked_workload import TrackedWorkload
+from sluice.state.workload_spec import priority_of, spec_patch, time_limit
 from sluice.state.workload_view import WorkloadView
-from sluice.translate.records import labels_of
 
-_ARRIVAL_PATIENCE = 5.0  # seconds after its latest pod until an incomplete group is worth a warning
+_INCOMPLETE_AFTER = 5.0  # seconds after its latest pod until an incomplete group is worth a warning
 
 
-@dataclass(frozen=True, slots=True)
-class WorkloadAction:
-    writes: Sequence[Write] = ()
-    events: Sequence[Event] = ()
-    # Read live first. Watches of different kinds lag each other, and this step cannot be undone.
-    confirm: Sequence[tuple[Resource, Key]] = ()
+@dataclass(slots=True, kw_only=True)
+class WorkloadAction(Action):
+    view: WorkloadView  # that it was planned on
     status: StatusBuilder | None = None  # the change of status that it writes
-    report: bool = False  # it only says why the Workload waits
-    starts: bool = False  # it lets the work run
-    dry_runs: Sequence[Obj] = ()  # pods to try out, in a step with no writes
+    starts: bool = False  # It unsuspends or ungates the work.
 
 
 class WorkloadPlanner:
     def __init__(
-        self,
-        view: WorkloadView,
-        account: WorkloadRecord,
-        preemptor: tuple[str, str],
-        now: float,
-        dry_runs: DryRuns | None = None,
+        self, view: WorkloadView, tracked: TrackedWorkload, now: float, dry_runs: DryRuns | None = None
     ) -> None:
-        self._dry_runs = dry_runs
-        self._view, self._account, self._preemptor, self._now = view, account, preemptor, now
+        self._view, self._tracked, self._now, self._dry_runs = view, tracked, now, dry_runs
         self._itself = [(WORKLOADS, view.key)]
-        self.problems: list[Event] = []  # lasting ones, found on the way
-        self.wake_at: float | None = None
+        self._requeue_at: float | None = None
+        self.warnings: list[Event] = []  # of lasting problems, to record whether or not anything is written
 
-    def next_step(self) -> WorkloadAction | None:
-        step, job = self._workload_step(), self._view.job
-        for due_at, warning in pod_warnings.of_pods(self._view):
-            if due_at <= self._now:
-                self.problems.append(warning)
-            else:
-                self._wake(due_at)
-        if step:
-            return step
-        writes = (
-            unreadable.report(self._view.obj, self._account.unreadable, self._now) if self._view.obj else []
-        )
-        writes = writes or list(job.report().writes if isinstance(job, JobWithStatus) else ())
-        return WorkloadAction(writes, report=True) if writes else None
+    def next_action(self) -> WorkloadAction:
+        view = self._view
+        action = self._with_workload(view.workload) if view.workload else self._without_workload()
+        self.warnings += [warning for due_at, warning in warnings.of_pods(view) if self._due(due_at)]
+        if action is None:
+            writes = unreadable.report(view.obj, self._tracked.unreadable, self._now) if view.obj else []
+            if not writes and isinstance(view.job, JobWithStatus):
+                writes = list(view.job.report().writes)
+            action = self._action(writes, low_priority=bool(writes))
+        action.requeue_at = self._requeue_at
+        return action
 
-    def _wake(self, moment: float | None) -> None:
-        if moment is not None:
-            self.wake_at = min(moment, self.wake_at or math.inf)
-
-    def _workload_step(self) -> WorkloadAction | None:
-        workload = self._view.workload
-        if workload is None:
-            return self._without_workload()
+    def _with_workload(self, workload: Workload) -> WorkloadAction | None:
+        view = self._view
         if workload.metadata.deletion_timestamp:
             return self._while_deleted(workload)
-        if self._view.orphaned and not self._view.work.active:
-            return self._when_orphaned(workload)
-        self._name_outsiders(workload)
-        status = StatusBuilder(self._view, workload, self._now)
-        step = (
-            self._stop(workload)
-            or self._follow_work(workload)
-            or self._follow_dry_runs(workload)
-            or self._advance(status)
-            or self._step(self._view.work.tidy(workload))
-            or self._step(
-                terminate(status.stranded, Cause("Stranded", "Its planned node had no room"), self._now)
+        status = StatusBuilder(view, workload, self._tracked.state, self._now)
+        if view.orphaned and not view.work.active:
+            action = self._when_orphaned(status)
+        else:
+            self.warnings += warnings.name_conflicts(view, workload)
+            action = (
+                self._stop(workload)
+                or self._update_spec(workload)
+                or self._update_pod_changes(workload)
+                or self._advance(status)
+                or self._of_job(view.work.tidy(workload))
+                or self._of_job(
+                    terminate(status.stranded, Cause("Stranded", "Its planned node had no room"), self._now)
+                )
+                or self._start(status)
+                or self._retire(status)
+                or self._report(status)
             )
-            or self._start(status)
-            or self._retire(status)
-            or self._report(status)
+        if status.wake_at is not None:
+            self._due(status.wake_at)
+        return action
+
+    def _due(self, moment: float) -> bool:
+        """Whether the time has come. If not, the Workload is planned again then."""
+        if moment > self._now:
+            self._requeue_at = min(moment, self._requeue_at or math.inf)
+        return moment <= self._now
+
+    def _action(
+        self, writes: Sequence[Write], events: Sequence[Event] = (), **options: Any
+    ) -> WorkloadAction:
+        return WorkloadAction(writes, events, view=self._view, **options)
+
+    def _of_job(
+        self, actions: Actions, confirm: Sequence[tuple[Resource, Key]] = (), starts: bool = False
+    ) -> WorkloadAction | None:
+        self.warnings += [event for event in actions.events if event.warning]
+        events = [event for event in actions.events if not event.warning]
+        return (
+            self._action(actions.writes, events, confirm=confirm, starts=starts) if actions.writes else None
         )
-        self._wake(status.wake_at)
-        return step
 
-    def _step(self, actions: Actions, confirm: Sequence[tuple[Resource, Key]] = ()) -> WorkloadAction | None:
-        self.problems += [event for event in actions.events if event.warning]
-        news = [event for event in actions.events if not event.warning]
-        return WorkloadAction(actions.writes, news, confirm) if actions.writes else None
+    def _of_status(self, status: StatusBuilder, low_priority: bool = False) -> WorkloadAction | None:
+        update = status.update()
+        return (
+            self._action([update], status.events, status=status, low_priority=low_priority)
+            if update
+            else None
+        )
 
-    def _problem(self, job: GenericJob, message: str) -> None:
-        self.problems.append(Event(job.obj, "ErrWorkloadCompose", message, warning=True, routine=False))
+    def _warn(self, job: GenericJob, message: str) -> None:
+        self.warnings.append(Event(job.obj, "ErrWorkloadCompose", message, warning=True, routine=False))
+
+    # Creating and updating the Workload
 
     def _without_workload(self) -> WorkloadAction | None:
         view, job = self._view, self._view.job
-        if step := self._step(view.work.tidy(None), self._itself):
-            return step
-        if self._account.preempt and not (isinstance(job, AdoptableJob) and job.adoptable):
-            return self._stop_strays(None)
-        for pod in view.work.pods if job is None else ():
-            if pod.waits and pod.gang == view.key.name:
-                message = f"Waiting for PodGroup {labels_of(pod.load())[keys.POD_GROUP]} to be created"
-                self.problems.append(Event(pod.load(), "PodGroupNotFound", message, warning=True))
-        if job is None or not view.in_scope():
+        if action := self._of_job(view.work.tidy(None), self._itself):
+            return action
+        if self._tracked.preemption and not view.adoptable:
+            return self._preempt_unadmitted(None)
+        if job is None:
+            self.warnings += warnings.missing_pod_group(view)
+        if job is None or not view.namespace_managed():
             return None
         if job.outcome(None):
-            message = f"Workload {view.key.name} has finished: delete its pods, or use another name"
-            late = (pod.load() for pod in job.pods if pod.waits)
-            self.problems += [Event(pod, "WorkloadNameConflict", message, warning=True) for pod in late]
+            late, message = (pod.load() for pod in job.pods if pod.waits), warnings.already_finished(view)
+            self.warnings += [Event(pod, "WorkloadNameConflict", message, warning=True) for pod in late]
             return None
-        if isinstance(job, SuspendableJob) and job.started:
+        if view.suspendable and job.started:
             cause = Cause("NoMatchingWorkload", "Suspended, since it has no admitted Workload")
-            if step := self._step(job.stop(None, cause, self._now), self._itself):
-                return step
+            if action := self._of_job(job.stop(None, cause, self._now), self._itself):
+                return action
         if job.prebuilt:
-            self._problem(job, f"Waiting for the prebuilt Workload {view.key.name} to be created")
+            self._warn(job, f"Waiting for the prebuilt Workload {view.key.name} to be created")
             return None
         return self._create(job)
 
     def _create(self, job: GenericJob) -> WorkloadAction | None:
+        view = self._view
         try:
             pod_sets = job.pod_sets()
         except ComposeError as error:
-            self._problem(job, f"No Workload can be made: {error}")
+            self._warn(job, f"No Workload can be made: {error}")
             return None
         if pod_sets is None:
-            self._name_shortfall(job)
+            missing = job.shortfall() if isinstance(job, ComposableJob) else ""
+            if missing and self._due(max(pod.created for pod in job.pods) + _INCOMPLETE_AFTER):
+                self._warn(job, f"No Workload is made yet: {missing}")
             return None
-        # With a class that does not exist it is made all the same, to say so in its condition.
-        priority = priority_of(self._view, job, pod_sets)
-        copied = self._view.configuration.integrations.label_keys_to_copy
-        limit = execution_time(self._view, job.queue, execution_limit(job.obj))
+        # With a class that does not exist the Workload is made all the same, to say so in its condition.
+        found = priority_of(view, job, pod_sets)
+        priority = found if isinstance(found, WorkloadPriority) else WorkloadPriority()
+        copied = view.configuration.integrations.label_keys_to_copy
         workload = new_workload(
-            job,
-            pod_sets,
-            priority if isinstance(priority, WorkloadPriority) else WorkloadPriority(),
-            copied,
-            limit,
+            job, pod_sets, priority, copied, time_limit(view, job.queue, execution_limit(job.obj))
         )
-        created = Event(job.obj, "CreatedWorkload", f"Created Workload {self._view.key.name}")
-        return WorkloadAction([Create(WORKLOADS, workload)], [created])
+        created = Event(job.obj, "CreatedWorkload", f"Created Workload {view.key.name}")
+        # CreationOrder queues the key again when its turn comes.
+        return self._action([Create(WORKLOADS, workload)], [created], then=Then.STOP)
 
-    def _name_shortfall(self, job: GenericJob) -> None:
-        if isinstance(job, ComposableJob) and (shortfall := job.shortfall()):
-            overdue_at = max(pod.created for pod in job.pods) + _ARRIVAL_PATIENCE
-            if overdue_at <= self._now:
-                self._problem(job, f"No Workload is made yet: {shortfall}")
-            else:
-                self._wake(overdue_at)
-
-    def _while_deleted(self, workload: Workload) -> WorkloadAction | None:
-        view, job = self._view, self._view.job
-        if job and not isinstance(job, JobWithoutFinalizer):
-            cause = Cause("WorkloadDeleted", "Its Workload was deleted")
-            stop = job.abandon if isinstance(job, JobWithCustomDelete) else job.stop
-            if step := self._step(stop(workload, cause, self._now)):
-                return step
-        if step := self._step(view.work.tidy(workload)):
-            return step
-        if view.work.active and not isinstance(job, JobWithoutFinalizer):
-            return self._stop_strays(workload) if self._account.preempt else None
-        gone = [Event(job.obj, "DeletedWorkload", f"Workload {view.key.name} was deleted")] if job else []
-        return self._step(Actions(with_finalizer(WORKLOADS, view.obj, keys.IN_USE, False), gone))
-
-    def _when_orphaned(self, workload: Workload) -> WorkloadAction | None:
-        view = self._view
-        doubtful = [(kind, key) for kind, key, uid in view.references if kind and not view.store.deleted(uid)]
-        if step := self._step(view.work.tidy(workload)):
-            return step
-        if view.references:
-            unheld = with_finalizer(WORKLOADS, view.obj, keys.IN_USE, False)
-            return WorkloadAction(unheld or [Delete(WORKLOADS, view.obj)], confirm=doubtful)
-        status = StatusBuilder(view, workload, self._now)
-        if not view.holding(FINISHED):
-            status.finish(Cause("OwnerNotFound", "The work that it was made for is gone"))
-        step = _status_step(status) or self._retire(status)
-        self._wake(status.wake_at)
-        return step
-
-    def _name_outsiders(self, workload: Workload) -> None:
-        """Work that names this Workload and cannot have it would otherwise wait in silence."""
-        view, job = self._view, self._view.job
-        served = {job.record.uid, *(owner["uid"] for owner in job.owners())} if job else set()
-        message = f"Workload {view.key.name} belongs to other work"
-        if (finished := view.holding(FINISHED)) and finished.reason in ("Succeeded", "Failed"):
-            served = {owner.uid for owner in workload.metadata.owner_references}
-            message = f"Workload {view.key.name} has finished: delete its pods, or use another name"
-        members = bool(
-            job and not (finished or isinstance(job, SuspendableJob)) and job.record not in view.work.pods
-        )
-        waiting = [
-            pod for pod in view.work.pods if pod.waits and pod.managed and not members and not pod.gang
-        ]
-        for record in (*(record for _, record in view.owners if not record.deleting), *waiting):
-            if record.uid not in served and not view.orphaned:
-                self.problems.append(Event(record.load(), "WorkloadNameConflict", message, warning=True))
-
-    def _stop(self, workload: Workload) -> WorkloadAction | None:
-        view, job = self._view, self._view.job
-        reserved = workload.status.admission is not None
-        if reserved and (evicted := view.holding(EVICTED)):
-            cause = Cause(f"WorkloadEvictedDueTo{evicted.reason}", evicted.message)
-            by_owners = (
-                evicted.reason in (topology_assignment.PLACEMENT_FAILED, "NodeFailures")
-                and job
-                and not isinstance(job, SuspendableJob)
-            )
-            if by_owners and (writes := bind_timeout.suspend_owners(view)) is not None:
-                return self._step(Actions(writes))
-            if isinstance(job, SuspendableJob) and timeouts.must_fail(view):
-                return self._step(job.fail(workload, cause, self._now))
-            return self._step(view.work.stop(workload, cause, self._now))
-        if isinstance(job, SuspendableJob) and view.holding(FINISHED) and job.outcome(workload):
-            return self._stop_leftovers(workload, job)
-        admitted = reserved and view.holding(ADMITTED)
-        if isinstance(job, SuspendableJob) and job.started and not admitted:
-            cause = Cause("NotAdmitted", "Suspended, since its Workload is not admitted")
-            return self._step(job.stop(workload, cause, self._now), self._itself)
-        if (
-            not reserved
-            and not self._account.admit
-            and self._account.preempt
-            and not (isinstance(job, AdoptableJob) and job.adoptable)
-        ):
-            return self._stop_strays(workload)
-        return None
-
-    def _stop_leftovers(self, workload: Workload, job: SuspendableJob) -> WorkloadAction | None:
-        """Workers and parameter servers never exit by themselves, and would hold the quota for ever."""
-        if job.keeps_pods:
-            return self._stop_strays(workload) if self._account.preempt else None
-        cause = Cause("WorkloadFinished", f"Deleted, since its {job.resource.kind} has ended")
-        return self._step(job.stop(workload, cause, self._now), [(job.resource, job.record.key)])
-
-    def _stop_strays(self, workload: Workload | None) -> WorkloadAction | None:
-        cause = Cause("WorkloadEvictedDueToPreempted", f"Preempted by {self._preemptor[0]}")
-        return self._step(self._view.work.stop(workload, cause, self._now), self._itself)
-
-    def _follow_work(self, workload: Workload) -> WorkloadAction | None:
-        view = self._view
+    def _update_spec(self, workload: Workload) -> WorkloadAction | None:
+        view, events = self._view, []
         if not (patch := spec_patch(view, workload)):
             return None
-        told = view.job and "spec" in patch and "active" not in patch["spec"]
-        events = (
-            [Event(view.job.obj, "UpdatedWorkload", f"Updated Workload {view.key.name}")]
-            if view.job and told
-            else []
-        )
-        return WorkloadAction([Update(WORKLOADS, view.obj, patch)], events)
+        if view.job and "spec" in patch and "active" not in patch["spec"]:
+            events.append(Event(view.job.obj, "UpdatedWorkload", f"Updated Workload {view.key.name}"))
+        return self._action([Update(WORKLOADS, view.obj, patch)], events)
 
-    def _follow_dry_runs(self, workload: Workload) -> WorkloadAction | None:
-        """Before any admission is written. Only where nodes or taints decide is it worth the requests."""
-        view, job, known = self._view, self._view.job, self._dry_runs
-        waits = not (workload.status.admission or view.holding(FINISHED))
-        if not (known and waits and isinstance(job, SuspendableJob) and not job.prebuilt):
+    def _update_pod_changes(self, workload: Workload) -> WorkloadAction | None:
+        if self._dry_runs is None:
             return None
-        if not (view.may_be_placed or any(flavor.spec.node_taints for flavor in view.queue_flavors)):
-            return None
-        try:
-            stored = stored_changes(workload)
-            pods = {
-                s.name: pod_of(view.key.namespace, s.template, defaulted_spec(view, s))
-                for s in workload.spec.pod_sets
-            }
-        except ValueError:  # the Workload is held, with this as its reason
-            return None
-        wanted = {}
-        for name, pod in pods.items():
-            if (result := known.get(pod, self._now)) is None:
-                return WorkloadAction(
-                    dry_runs=[pod for pod in pods.values() if not known.get(pod, self._now)]
-                )
-            self._wake(result.expires_at if result.transient else None)
-            if changes := stored.get(name) if result.transient else result.changes:
-                wanted[name] = changes
-        patch = {
-            "metadata": {"annotations": {keys.POD_CHANGES: orjson.dumps(wanted).decode() if wanted else None}}
-        }
-        return None if wanted == stored else WorkloadAction([Update(WORKLOADS, view.obj, patch)])
+        plan = self._dry_runs.plan(self._view, workload, self._now)
+        if plan.retry_at is not None:
+            self._due(plan.retry_at)
+        if plan.untried:
+            return self._action([], wait_for=partial(self._dry_runs.create, plan.untried, self._now))
+        return self._action([Update(WORKLOADS, self._view.obj, plan.patch)]) if plan.patch else None
 
     def _advance(self, status: StatusBuilder) -> WorkloadAction | None:
-        transitions.advance(status, self._account, self._preemptor)
-        return _status_step(status)
+        transitions.advance(status, self._tracked)
+        return self._of_status(status)
+
+    def _report(self, status: StatusBuilder) -> WorkloadAction | None:
+        transitions.report(status, self._tracked)
+        return self._of_status(status, low_priority=True)
+
+    # Starting and stopping the work
 
     def _start(self, status: StatusBuilder) -> WorkloadAction | None:
         view, job, workload = self._view, self._view.job, status.workload
         admission = workload.status.admission
-        leaving = (
-            view.holding(EVICTED) or view.holding(FINISHED) or view.holding(conditions.DEACTIVATION_TARGET)
-        )
-        if job is None or admission is None or leaving or not view.holding(ADMITTED) or not job.holds_back:
+        may_start = view.state is WorkloadState.ADMITTED and not view.holding(DEACTIVATION_TARGET)
+        if not (job and admission and may_start and job.holds_back):
             return None
         names = {name for entry in admission.pod_set_assignments for name in entry.flavors.values()}
         flavors = {name: flavor for name in names if (flavor := view.flavor(name))}
         if missing := names - flavors.keys():
-            self._problem(job, f"No more pods can start until ResourceFlavor {min(missing)} exists again")
+            self._warn(job, f"No more pods can start until ResourceFlavor {min(missing)} exists again")
             return None
         try:
             added = injections(workload, flavors)
             topology_assignment.pin(view, workload, added, self._now)
-            step = None if status.no_room else self._step(job.start(workload, added))
-            return replace(step, starts=True) if step else None
+            return None if status.no_room else self._of_job(job.start(workload, added), starts=True)
         except ConflictError as error:
             if job.active:
-                self._problem(job, f"A pod cannot start: {error}")
+                self._warn(job, f"A pod cannot start: {error}")
                 return None
             status.finish(Cause("FailedToStart", f"It cannot start: {error}"))
-            return _status_step(status)
+            return self._of_status(status)
+
+    def _stop(self, workload: Workload) -> WorkloadAction | None:
+        view, job, tracked = self._view, self._view.job, self._tracked
+        reserved = workload.status.admission is not None
+        if reserved and (evicted := view.holding(EVICTED)):
+            cause = Cause(f"WorkloadEvictedDueTo{evicted.reason}", evicted.message)
+            by_owners = (
+                job and not view.suspendable and view.eviction and view.eviction.policy.restarts_owners
+            )
+            if by_owners and (writes := bind_timeout.suspend_owners(view)) is not None:
+                return self._of_job(Actions(writes))
+            stop = (
+                job.fail if isinstance(job, SuspendableJob) and timeouts.must_fail(view) else view.work.stop
+            )
+            return self._of_job(stop(workload, cause, self._now))
+        if job and view.suspendable and view.state is WorkloadState.FINISHED and job.outcome(workload):
+            if view.keeps_pods:
+                return self._preempt_unadmitted(workload)
+            # Workers and parameter servers never exit by themselves, and would hold the quota for ever.
+            cause = Cause("WorkloadFinished", f"Deleted, since its {job.resource.kind} has ended")
+            return self._of_job(job.stop(workload, cause, self._now), [(job.resource, job.record.key)])
+        if job and view.suspendable and job.started and not (reserved and view.holding(ADMITTED)):
+            cause = Cause("NotAdmitted", "Suspended, since its Workload is not admitted")
+            return self._of_job(job.stop(workload, cause, self._now), self._itself)
+        if tracked.preemption and not (reserved or tracked.admission or view.adoptable):
+            return self._preempt_unadmitted(workload)
+        return None
+
+    def _preempt_unadmitted(self, workload: Workload | None) -> WorkloadAction | None:
+        """Carries out a preemption of pods that have no admission which could be evicted."""
+        if self._tracked.preemption is None:
+            return None
+        preemptor = transitions.describe_preemptor(self._view, self._tracked.preemption)
+        cause = Cause("WorkloadEvictedDueToPreempted", f"Preempted by {preemptor}")
+        return self._of_job(self._view.work.stop(workload, cause, self._now), self._itself)
+
+    # Removing the Workload
+
+    def _remove_finalizer(self) -> list[Write]:
+        return with_finalizer(WORKLOADS, self._view.obj, keys.IN_USE, False)
+
+    def _while_deleted(self, workload: Workload) -> WorkloadAction | None:
+        view, job = self._view, self._view.job
+        if job and not isinstance(job, JobWithoutFinalizer):
+            stop = job.abandon if isinstance(job, JobWithCustomDelete) else job.stop
+            if action := self._of_job(
+                stop(workload, Cause("WorkloadDeleted", "Its Workload was deleted"), self._now)
+            ):
+                return action
+        if action := self._of_job(view.work.tidy(workload)):
+            return action
+        if view.work.active and not isinstance(job, JobWithoutFinalizer):
+            return self._preempt_unadmitted(workload)
+        gone = [Event(job.obj, "DeletedWorkload", f"Workload {view.key.name} was deleted")] if job else []
+        return self._of_job(Actions(self._remove_finalizer(), gone))
+
+    def _when_orphaned(self, status: StatusBuilder) -> WorkloadAction | None:
+        view = self._view
+        if action := self._of_job(view.work.tidy(view.workload)):
+            return action
+        if view.references:
+            # An owner that the store has never seen may only be newer than its watch.
+            unseen = [
+                (kind, key) for kind, key, uid in view.references if kind and not view.store.deleted(uid)
+            ]
+            return self._action(self._remove_finalizer() or [Delete(WORKLOADS, view.obj)], confirm=unseen)
+        if view.state is not WorkloadState.FINISHED:
+            status.finish(Cause("OwnerNotFound", "The work that it was made for is gone"))
+        return self._of_status(status) or self._retire(status)
 
     def _retire(self, status: StatusBuilder) -> WorkloadAction | None:
-        view, retention = self._view, self._view.configuration.object_retention_policies.workloads
+        """Applies the retention policies, once nothing runs."""
+        view, job, retention = (
+            self._view,
+            self._view.job,
+            self._view.configuration.object_retention_policies.workloads,
+        )
         if finished := view.holding(FINISHED):
             if view.work.active:
                 return None
-            if unheld := with_finalizer(WORKLOADS, view.obj, keys.IN_USE, False):
-                return WorkloadAction(unheld)
-            ran_its_course = finished.reason in ("Succeeded", "Failed")
+            if writes := self._remove_finalizer():
+                return self._action(writes)
             if (
-                view.job
-                and (isinstance(view.job, SuspendableJob) or not ran_its_course)
-                and not view.job.outcome(None)
+                job
+                and (view.suspendable or finished.reason not in ("Succeeded", "Failed"))
+                and not job.outcome(None)
             ):
-                return None  # it would be made again, and start or fail again
-            if retention.after_finished is not None and status.due(
-                status.since(FINISHED) + retention.after_finished
-            ):
-                return WorkloadAction([Delete(WORKLOADS, view.obj)])
-            return None
-        evicted, kept = view.holding(EVICTED), retention.after_deactivated_by_kueue
-        by_sluice = (
-            evicted and evicted.reason.startswith("DeactivatedDueTo") and not status.workload.spec.active
+                return None  # The Workload would be made again, and start or fail again.
+            kept = retention.after_finished
+            expired = kept is not None and self._due(status.since(FINISHED) + kept)
+            return self._action([Delete(WORKLOADS, view.obj)]) if expired else None
+        kept = retention.after_deactivated_by_kueue
+        deactivated = (
+            view.eviction and view.eviction.deactivated_by_sluice and not status.workload.spec.active
         )
-        if (
-            by_sluice
-            and kept is not None
-            and not view.work.active
-            and status.due(status.since(EVICTED) + kept)
-        ):
-            message = f"Deleted {kept:g} s after its Workload was deactivated"
-            about = view.job.obj if view.job else view.obj
-            writes: list[Write] = [Delete(view.job.resource if view.job else WORKLOADS, about)]
-            if isinstance(view.job, JobWithCustomDelete):
-                writes = view.job.remove()
-            return self._step(
-                Actions(writes, [Event(about, "Deleted", message, routine=False)]), self._itself
-            )
-        return None
-
-    def _report(self, status: StatusBuilder) -> WorkloadAction | None:
-        transitions.report(status, self._account)
-        return _status_step(status, report=True)
-
-
-def _status_step(status: StatusBuilder, *, report: bool = False) -> WorkloadAction | None:
-    update = status.update()
-    return WorkloadAction([update], status.events, status=status, report=report) if update else None
+        if not deactivated or kept is None or view.work.active or not self._due(status.since(EVICTED) + kept):
+            return None
+        resource, obj = (job.resource, job.obj) if job else (WORKLOADS, view.obj)
+        writes = job.remove() if isinstance(job, JobWithCustomDelete) else [Delete(resource, obj)]
+        event = Event(obj, "Deleted", f"Deleted {kept:g} s after its Workload was deactivated", routine=False)
+        return self._of_job(Actions(writes, [event]), self._itself)

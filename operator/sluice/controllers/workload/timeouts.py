@@ -1,19 +1,16 @@
-"""Limits on time. Each counts from a stored condition, so a restart loses none."""
+"""The execution time limit and waitForPodsReady. Each counts from a stored condition, so a restart loses none."""
 
 import random
 
-from sluice.api import conditions
 from sluice.api.conditions import ADMITTED, DEACTIVATION_TARGET, EVICTED, PODS_READY
 from sluice.api.config import WaitForPodsReady
 from sluice.api.queue_policies import FAIL, ON_TIME_LIMIT
-from sluice.api.workload import RequeueState
-from sluice.controllers.workload.status_builder import StatusBuilder
 from sluice.jobs.interface import GenericJob
-from sluice.jobs.protocols import SuspendableJob
+from sluice.state.lifecycle import OUT_OF_TIME, EvictionReason
+from sluice.state.status_builder import StatusBuilder
 from sluice.state.workload_view import WorkloadView
 
 _JITTER = 0.0001  # of the delay
-OUT_OF_TIME = "DeactivatedDueToMaximumExecutionTimeExceeded"  # the reason of such an eviction
 
 
 def must_fail(view: WorkloadView) -> bool:
@@ -21,19 +18,18 @@ def must_fail(view: WorkloadView) -> bool:
 
     Work that cannot be suspended has its pods deleted, and so fails anyway.
     """
-    evicted = view.holding(EVICTED)
-    out_of_time = evicted and evicted.reason == OUT_OF_TIME and isinstance(view.job, SuspendableJob)
-    return bool(out_of_time) and view.queue_policy(ON_TIME_LIMIT) == FAIL
+    out_of_time = view.suspendable and view.eviction and view.eviction.underlying_cause == OUT_OF_TIME
+    return bool(out_of_time) and view.queue_annotation(ON_TIME_LIMIT) == FAIL
 
 
 def enforce(status: StatusBuilder) -> None:
-    """For an admitted Workload."""
+    """Deactivates or evicts an admitted Workload whose time is up."""
     if limit := status.workload.spec.maximum_execution_time_seconds:
         left = limit - (status.draft.accumulated_past_execution_time_seconds or 0)
         if status.due(status.since(ADMITTED) + left):
             message = f"it ran for its maximum execution time of {limit} s"
-            status.put(DEACTIVATION_TARGET, True, "MaximumExecutionTimeExceeded", message)
-            status.tell("MaximumExecutionTimeExceeded", message.capitalize(), warning=True, routine=False)
+            status.put(DEACTIVATION_TARGET, True, OUT_OF_TIME, message)
+            status.add_event(OUT_OF_TIME, message.capitalize(), warning=True, routine=False)
             return
     if settings := status.view.configuration.wait_for_pods_ready:
         if job := status.view.job:
@@ -48,12 +44,8 @@ def track_readiness(status: StatusBuilder, job: GenericJob) -> None:
     was_ready = old is not None and (old.status == "True" or old.reason == "WaitForRecovery")
     if job.ready(status.workload):
         recovered = old is not None and old.reason in ("WaitForRecovery", "Recovered")
-        status.put(
-            PODS_READY,
-            True,
-            "Recovered" if recovered else "Started",
-            "All its pods are ready or have succeeded",
-        )
+        reason = "Recovered" if recovered else "Started"
+        status.put(PODS_READY, True, reason, "All its pods are ready or have succeeded")
     elif was_ready:
         status.put(
             PODS_READY, False, "WaitForRecovery", "A pod that was ready has failed or is no longer ready"
@@ -79,6 +71,7 @@ def _enforce_readiness(status: StatusBuilder, settings: WaitForPodsReady) -> Non
         status.put(DEACTIVATION_TARGET, True, "RequeuingLimitExceeded", message)
         return
     delay = min(strategy.backoff_base_seconds * 2 ** min(count - 1, 32), strategy.backoff_max_seconds)
-    requeue_at = conditions.timestamp(status.now + delay * (1 + _JITTER * random.random()))
-    status.draft.requeue_state = RequeueState(count=count, requeue_at=requeue_at)
-    status.evict("PodsReadyTimeout", f"Its pods were not all ready within {timeout:g} s", cause)
+    status.back_off(status.now + delay * (1 + _JITTER * random.random()), count)
+    status.evict(
+        EvictionReason.PODS_READY_TIMEOUT, f"Its pods were not all ready within {timeout:g} s", cause
+    )

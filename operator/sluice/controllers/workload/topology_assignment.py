@@ -1,29 +1,29 @@
-"""A Workload's plan on the nodes: recording it, keeping it good, and seeing that its pods get there."""
+"""Records the nodes that the scheduler chose for a Workload, pins its pods to them, and replaces failed ones."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import groupby
 
 from sluice.api import conditions, keys
-from sluice.api.conditions import ADMITTED, PODS_SCHEDULED
+from sluice.api.conditions import PODS_SCHEDULED
 from sluice.api.topology_assignment import TopologyAssignment, encode
-from sluice.api.workload import PodSet, RequeueState, UnhealthyNode, Workload
-from sluice.controllers.workload.status_builder import StatusBuilder
+from sluice.api.workload import PodSet, UnhealthyNode, Workload
 from sluice.jobs.injection import Injection, Pin
 from sluice.jobs.protocols import JobWithNodeFit
 from sluice.scheduler.types import AdmissionInfo, PodSetAssignmentInfo
+from sluice.state.lifecycle import EvictionReason
 from sluice.state.ranks import Ranks, ranks_by_pod_set
-from sluice.state.workload_info import placed_workload
+from sluice.state.status_builder import StatusBuilder
+from sluice.state.workload_info import placed_info
 from sluice.state.workload_view import WorkloadView
 from sluice.translate import admissions
 from sluice.translate.queues import node_fit
 
-PLACEMENT_FAILED = "PlacementFailed"
 _RETRY_EVERY = 3.0  # seconds between tries to find room for ranks that have lost theirs
 
 
 def record(status: StatusBuilder, admission: AdmissionInfo) -> None:
-    """Adds the plan to a reservation that was just drafted."""
+    """Adds the topologyAssignment to an admission that was just drafted."""
     _mark_delayed(status, admission)
     if not any(entry.nodes for entry in admission.assignments):
         return
@@ -31,13 +31,12 @@ def record(status: StatusBuilder, admission: AdmissionInfo) -> None:
     message = "Its pods are not bound yet"
     if unjudged := [f"{e.name}: {', '.join(e.unjudged)}" for e in admission.assignments if e.unjudged]:
         message = f"Not pinned to nodes, since Sluice cannot judge all that they need: {'; '.join(unjudged)}"
-        status.tell("UnjudgedConstraint", message, warning=True, routine=False)
-        status.tell("UnjudgedConstraint", message, warning=True, routine=False, job=True)
+        status.warn("UnjudgedConstraint", message)
     status.put(PODS_SCHEDULED, False, "UnjudgedConstraint" if unjudged else "Planned", message)
 
 
 def _mark_delayed(status: StatusBuilder, admission: AdmissionInfo) -> None:
-    """A pod set that needs a plan and has none is on a flavor whose nodes are yet to be asked for."""
+    """Marks the pod sets that need nodes and have none, because their flavor requests nodes after the reservation."""
     view, stored = status.view, status.draft.admission
     if stored is None or not view.may_be_placed:
         return
@@ -51,7 +50,7 @@ def _mark_delayed(status: StatusBuilder, admission: AdmissionInfo) -> None:
 
 
 def place_delayed(status: StatusBuilder) -> str:
-    """Plans the pod sets that have waited for their nodes. Returns why it cannot, if it cannot."""
+    """Places the pod sets that have waited for their nodes. Returns why it cannot, or an empty string."""
     view, workload = status.view, status.workload
     assert workload.status.admission
     delayed = [
@@ -59,23 +58,30 @@ def place_delayed(status: StatusBuilder) -> str:
     ]
     if not delayed:
         return ""
-    plans, held = ranks_by_pod_set(view, workload), admissions.held(workload, workload.status.admission)
-    assignments = (
-        replace(e, nodes=tuple(plans[e.name].nodes)) if e.name in plans else e for e in held.assignments
-    )
     counts = admissions.held_counts(workload)
-    answer = view.scheduler.replan(
-        placed_workload(view, workload, plans),
-        replace(held, assignments=tuple(assignments)),
-        {entry.name: range(counts[entry.name]) for entry in delayed},
-    )
-    if isinstance(answer, str):
+    movable = {entry.name: range(counts[entry.name]) for entry in delayed}
+    _, repaired = _find_nodes(status, ranks_by_pod_set(view, workload), movable)
+    if isinstance(repaired, str):
         status.due(status.now + _RETRY_EVERY)
-        return answer
-    record(status, answer)
+        return repaired
+    record(status, repaired)
     for entry in delayed:
         entry.delayed_topology_request = "Ready"
     return ""
+
+
+def _find_nodes(
+    status: StatusBuilder, by_pod_set: Mapping[str, Ranks], movable: Mapping[str, Collection[int]]
+) -> tuple[AdmissionInfo, AdmissionInfo | str]:
+    """Returns the present admission, and one with a good node for each `movable` rank or why there is none."""
+    view, workload = status.view, status.workload
+    assert workload.status.admission
+    held = admissions.held(workload, workload.status.admission)
+    nodes = {name: tuple(ranks.nodes) for name, ranks in by_pod_set.items()}
+    current = replace(
+        held, assignments=tuple(replace(e, nodes=nodes.get(e.name, e.nodes)) for e in held.assignments)
+    )
+    return current, view.scheduler.replan(placed_info(view, workload, by_pod_set), current, movable)
 
 
 def _write(status: StatusBuilder, admission: AdmissionInfo) -> None:
@@ -109,100 +115,91 @@ def _encoded(view: WorkloadView, levels: list[str], entry: PodSetAssignmentInfo)
 
 
 def pin(view: WorkloadView, workload: Workload, injections: Mapping[str, Injection], now: float) -> None:
-    for name, seating in ranks_by_pod_set(view, workload).items():
+    """Adds to the injections the node or domain that each gated pod is narrowed to."""
+    for name, ranks in ranks_by_pod_set(view, workload).items():
         injections[name].pins = pins = {}
-        for rank, pod in seating.offers.items():
-            node = seating.nodes[rank] if seating.nodes else ""
-            selector = dict(seating.domains[rank])
+        for rank, pod in ranks.next_pods.items():
+            node = ranks.nodes[rank] if ranks.nodes else ""
+            selector = dict(ranks.domains[rank])
             if node and keys.HOSTNAME not in (view.nodes.labels(node) or {}):
                 del selector[keys.HOSTNAME]
             pins[pod.uid] = Pin(node, selector, conditions.timestamp(now))
 
 
-def keep(status: StatusBuilder) -> None:
+def repair(status: StatusBuilder) -> None:
     """Moves ranks whose node has failed, and checks the others just before pods are pinned to them."""
     view, job = status.view, status.view.job
-    plans = {
-        name: seating for name, seating in ranks_by_pod_set(view, status.workload).items() if seating.nodes
+    by_pod_set = {
+        name: ranks for name, ranks in ranks_by_pod_set(view, status.workload).items() if ranks.nodes
     }
-    if job is None or not plans:
+    if job is None or not by_pod_set:
         return
-    used = {name: [*s.seated, *s.vacant] for name, s in plans.items()}
+    used = {name: [*s.ungated, *s.vacant] for name, s in by_pod_set.items()}
     failed = {
         node
-        for name, s in plans.items()
+        for name, s in by_pod_set.items()
         for node in (s.nodes[r] for r in used[name])
         if not view.node_healthy(node)
     }
-    lone = (
-        job.record in view.work.pods and len(view.work.pods) == 1 and view.work.active
-    )  # nothing replaces it
+    # Nothing would replace a lone pod that runs.
+    lone = job.record in view.work.pods and len(view.work.pods) == 1 and view.work.active
     if failed and not lone:
-        lost = {name: [rank for rank in used[name] if s.nodes[rank] in failed] for name, s in plans.items()}
-        if _move(status, plans, lost, failed):
+        lost = {
+            name: [rank for rank in used[name] if s.nodes[rank] in failed] for name, s in by_pod_set.items()
+        }
+        if _move(status, by_pod_set, lost, failed):
             return
     elif status.draft.unhealthy_nodes:
         status.draft.unhealthy_nodes = []
-    if status.holding(ADMITTED) and job.holds_back:
-        # Until the first pod is let go, the whole gang must still have its room.
-        ranks = {
-            name: list(s.offers) if any(p.may_run for p in view.work.pods) else s.vacant
-            for name, s in plans.items()
+    if job.holds_back:
+        # Until the first pod is ungated, the whole gang must still fit.
+        movable = {
+            name: list(s.next_pods) if any(p.may_run for p in view.work.pods) else s.vacant
+            for name, s in by_pod_set.items()
         }
-        if any(ranks.values()):
-            _move(status, plans, ranks, set())
+        if any(movable.values()):
+            _move(status, by_pod_set, movable, set())
 
 
 def _move(
-    status: StatusBuilder, plans: Mapping[str, Ranks], ranks: Mapping[str, list[int]], failed: set[str]
+    status: StatusBuilder, by_pod_set: Mapping[str, Ranks], movable: Mapping[str, list[int]], failed: set[str]
 ) -> bool:
-    """Whether the status has changed, or must stay as it is for now."""
-    view, workload = status.view, status.workload
-    assert workload.status.admission
-    held = admissions.held(workload, workload.status.admission)
-    assignments = (
-        replace(e, nodes=tuple(plans[e.name].nodes)) if e.name in plans else e for e in held.assignments
-    )
-    current = replace(held, assignments=tuple(assignments))
-    answer = view.scheduler.replan(placed_workload(view, workload, plans), current, ranks)
-    if isinstance(answer, AdmissionInfo):
-        if answer != current:
-            _write(status, answer)
+    """Gives the `movable` ranks good nodes, or evicts the Workload. Returns whether it did either."""
+    view = status.view
+    current, repaired = _find_nodes(status, by_pod_set, movable)
+    if isinstance(repaired, AdmissionInfo):
+        if repaired != current:
+            _write(status, repaired)
             if status.draft.unhealthy_nodes:
                 status.draft.unhealthy_nodes = []
             cause = f"{', '.join(sorted(failed))} failed" if failed else "their room was taken"
-            status.tell("Replanned", f"Some of its pods have new nodes, since {cause}", routine=False)
-        return answer != current
+            status.add_event("Replanned", f"Some of its pods have new nodes, since {cause}", routine=False)
+        return repaired != current
     running = [pod for pod in view.work.pods if pod.may_run and not pod.deleting]
-    flavors = [flavor for entry in held.assignments for flavor in entry.flavors.values()]
+    flavors = [flavor for entry in current.assignments for flavor in entry.flavors.values()]
     # A pod on a node that is only unready may yet come back, and is not worth the whole gang.
-    stricken = failed and not any(
+    hopeless = failed and not any(
         pod.node in failed and view.nodes.labels(pod.node) is not None for pod in running
     )
-    if stricken and (view.levels(flavors) or not running):
-        status.evict("NodeFailures", f"No node can replace {', '.join(sorted(failed))}: {answer}")
+    if hopeless and (view.levels(flavors) or not running):
+        status.evict(
+            EvictionReason.NODE_FAILURES, f"No node can replace {', '.join(sorted(failed))}: {repaired}"
+        )
         return True
     if not running and not failed:
-        give_up(status, f"Its planned room was taken before it started: {answer}")
+        give_up(status, f"Its planned room was taken before it started: {repaired}")
         return True
     status.due(status.now + _RETRY_EVERY)
     if not failed:
-        status.no_room = answer
+        status.no_room = repaired
     elif (unhealthy := sorted(failed)[:8]) != [node.name for node in status.draft.unhealthy_nodes]:
         status.draft.unhealthy_nodes = [UnhealthyNode(name=name) for name in unhealthy]
-        status.tell(
-            "NodeFailures",
-            f"No node can replace {', '.join(unhealthy)} yet: {answer}",
-            warning=True,
-            routine=False,
-        )
+        message = f"No node can replace {', '.join(unhealthy)} yet: {repaired}"
+        status.add_event("NodeFailures", message, warning=True, routine=False)
     return False
 
 
 def give_up(status: StatusBuilder, message: str) -> None:
     if backoff := status.view.configuration.sluice.pod_groups.backoff:
-        count = status.draft.requeue_state.count if status.draft.requeue_state else None
-        status.draft.requeue_state = RequeueState(
-            count=count, requeue_at=conditions.timestamp(status.now + backoff)
-        )
-    status.evict(PLACEMENT_FAILED, message)
+        status.back_off(status.now + backoff)
+    status.evict(EvictionReason.PLACEMENT_FAILED, message)

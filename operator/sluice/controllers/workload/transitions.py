@@ -1,91 +1,73 @@
-"""Which change of status a Workload is due for."""
+"""Decides which transition of state/lifecycle.py a Workload is due for, and drafts it in its status."""
 
 import math
 from collections import Counter
 from collections.abc import Mapping
 
 from sluice.api import conditions
-from sluice.api.conditions import (
-    ADMITTED,
-    DEACTIVATION_TARGET,
-    EVICTED,
-    FINISHED,
-    PREEMPTED,
-    QUOTA_RESERVED,
-    REQUEUED,
-)
+from sluice.api.base import Condition
+from sluice.api.conditions import ADMITTED, DEACTIVATION_TARGET, EVICTED, PREEMPTED, QUOTA_RESERVED, REQUEUED
 from sluice.api.resources import WORKLOADS
 from sluice.api.workload import PodSetRequest, ReclaimablePod
 from sluice.api.writes import Event
 from sluice.controllers.workload import admission_checks, bind_timeout, timeouts, topology_assignment
-from sluice.controllers.workload.status_builder import StatusBuilder
 from sluice.jobs.interface import Cause, GenericJob
-from sluice.jobs.protocols import (
-    AdoptableJob,
-    ApplicationJob,
-    ComposableJob,
-    JobWithNodeFit,
-    JobWithReclaimablePods,
-    SuspendableJob,
-)
-from sluice.scheduler import types
+from sluice.jobs.protocols import ComposableJob, JobWithNodeFit, JobWithReclaimablePods
+from sluice.scheduler.types import Key, PodSetInfo
 from sluice.state import unadmitted_pods, usage
+from sluice.state.lifecycle import BACKOFF_FINISHED, OUT_OF_TIME, EvictionCause, EvictionReason, WorkloadState
 from sluice.state.queue_sync import stopped
-from sluice.state.workload_info import Inadmissible
-from sluice.state.workload_sync import WorkloadRecord
+from sluice.state.status_builder import StatusBuilder
+from sluice.state.tracked_workload import AssumedPreemption, TrackedWorkload
+from sluice.state.workload_view import WorkloadView
 from sluice.translate.admissions import quantities
 
-# After these evictions a Workload goes straight back to its place in the queue.
-_REQUEUED_AT_ONCE = ("Preempted", "NodeFailures", "NoMatchingWorkload", topology_assignment.PLACEMENT_FAILED)
-_RULES = {
+_PREEMPTION_RULES = {
     "ByPodPriority": "the higher priority of its pods",
     "InClusterQueue": "its higher priority in the ClusterQueue",
     "InCohortReclamation": "reclaiming its queue's quota in the cohort",
     "InCohortFairSharing": "fair sharing in the cohort",
     "InCohortReclaimWhileBorrowing": "its higher priority among the cohort's borrowers",
 }
+_INACTIVE = "Deactivated: spec.active is false"
 
 
-def advance(status: StatusBuilder, account: WorkloadRecord, preemptor: tuple[str, str]) -> None:
-    """`preemptor` is the description and the ClusterQueue of whoever preempts this Workload, if anyone does."""
+def advance(status: StatusBuilder, tracked: TrackedWorkload) -> None:
     view, job = status.view, status.view.job
     if status.draft.admission and _only_leftovers_run(status):
         _reclaim(status, _not_running(status))
-    if status.holding(FINISHED):
+    if status.state is WorkloadState.FINISHED:
         return
     if job and (outcome := job.outcome(status.workload)):
         status.finish(outcome)
         return
     _deactivate(status)
     if status.draft.admission:
-        _while_reserved(status, account, preemptor)
+        _with_quota(status, tracked)
     else:
-        _while_pending(status, account)
-    if job and not status.holding(FINISHED):
+        _without_quota(status, tracked)
+    if job and not status.holding(conditions.FINISHED):
         _count_pods(status, job)
         if view.configuration.wait_for_pods_ready:
             timeouts.track_readiness(status, job)
 
 
-def report(status: StatusBuilder, account: WorkloadRecord) -> None:
-    """Why it waits. This only informs, so it is written last."""
-    if status.draft.admission or status.holding(FINISHED) or account.admit:
-        return
-    if isinstance(account.demand, Inadmissible):
-        if account.demand.reason:
-            status.wait(account.demand.reason, account.demand.message)
-    elif account.demand and account.wait:
-        status.wait(account.wait.reason, account.wait.message)
-        requests = [_request(pod_set) for pod_set in account.demand.pod_sets]
-        if [r.wire() for r in requests] != [r.wire() for r in status.draft.resource_requests]:
-            status.draft.resource_requests = requests
-    elif account.demand is None and status.view.work.active:
-        status.wait(
-            "PendingEvaluation", "Some of its pods run without an admission; it queues once they have ended"
-        )
+def report(status: StatusBuilder, tracked: TrackedWorkload) -> None:
+    """Drafts the reason why the Workload waits. That only informs people, so it is written last."""
+    match status.state:
+        case WorkloadState.INADMISSIBLE if tracked.inadmissible and tracked.inadmissible.reason:
+            status.wait(tracked.inadmissible.reason, tracked.inadmissible.message)
+        case WorkloadState.PENDING if tracked.info and tracked.wait:
+            status.wait(tracked.wait.reason, tracked.wait.message)
+            requests = [_request(pod_set) for pod_set in tracked.info.pod_sets]
+            if [r.wire() for r in requests] != [r.wire() for r in status.draft.resource_requests]:
+                status.draft.resource_requests = requests
+        case WorkloadState.UNADMITTED:
+            message = "Some of its pods run without an admission; it queues once they have ended"
+            status.wait("PendingEvaluation", message)
 
 
-def _request(pod_set: types.PodSetInfo) -> PodSetRequest:
+def _request(pod_set: PodSetInfo) -> PodSetRequest:
     total = {resource: amount * pod_set.count for resource, amount in pod_set.requests.items()}
     return PodSetRequest(name=pod_set.name, resources=quantities(total))
 
@@ -93,12 +75,17 @@ def _request(pod_set: types.PodSetInfo) -> PodSetRequest:
 def _deactivate(status: StatusBuilder) -> None:
     if status.workload.spec.active:
         return
-    target, evicted = status.holding(DEACTIVATION_TARGET), status.holding(EVICTED)
+    target, eviction, requeued = (
+        status.holding(DEACTIVATION_TARGET),
+        status.view.eviction,
+        status.holding(REQUEUED),
+    )
+    reactivated = not status.draft.admission and requeued and requeued.reason == "Reactivated"
     if target:
         conditions.remove(status.draft.conditions, DEACTIVATION_TARGET)
-        status.evict("Deactivated", f"Deactivated: {target.message}", target.reason)
-    elif not (evicted and evicted.reason.startswith("Deactivated") and not _reactivated(status)):
-        status.evict("Deactivated", "Deactivated: spec.active is false")
+        status.evict(EvictionReason.DEACTIVATED, f"Deactivated: {target.message}", target.reason)
+    elif reactivated or not (eviction and eviction.reason == EvictionReason.DEACTIVATED):
+        status.evict(EvictionReason.DEACTIVATED, _INACTIVE)
     else:
         return
     status.draft.requeue_state = None
@@ -106,45 +93,48 @@ def _deactivate(status: StatusBuilder) -> None:
         status.requeue(False, "Deactivated", "It is deactivated")
 
 
-def _reactivated(status: StatusBuilder) -> bool:
-    requeued = status.holding(REQUEUED)
-    return not status.draft.admission and requeued is not None and requeued.reason == "Reactivated"
+# A Workload that holds quota
 
 
-def _while_reserved(status: StatusBuilder, account: WorkloadRecord, preemptor: tuple[str, str]) -> None:
+def _with_quota(status: StatusBuilder, tracked: TrackedWorkload) -> None:
     view = status.view
-    if not status.holding(EVICTED) and not status.holding(DEACTIVATION_TARGET):
-        _look_for_eviction(status, account, preemptor)
+    if status.state is not WorkloadState.EVICTED and not status.holding(DEACTIVATION_TARGET):
+        _evict_if_due(status, tracked)
     if not status.draft.admission:
         return
-    busy = view.work.active or bool(view.job and view.job.started)
     given_back = _given_back(status)
     if evicted := status.holding(EVICTED):
-        # The eviction is stored first: whoever stops the work, or ran its checks, must get to see it.
-        if view.holding(EVICTED) and (given_back if view.external else not busy):
-            status.release("PendingEvaluation", evicted.message)
-            if evicted.reason == timeouts.OUT_OF_TIME:
-                status.draft.accumulated_past_execution_time_seconds = None
-            if timeouts.must_fail(view):
-                status.finish(Cause("Failed", evicted.message))
-                return
-            reason = "Deactivated" if evicted.reason.startswith("Deactivated") else evicted.reason
-            status.requeue(reason in _REQUEUED_AT_ONCE, reason, evicted.message)
+        # The eviction is stored first, since whoever stops the work or ran its checks must get to see it.
+        if view.state is WorkloadState.EVICTED and (given_back if view.external else not view.started):
+            _end_eviction(status, evicted)
     elif given_back:
         status.release(*given_back)
-    elif view.job and (hold := account.revoked or view.on_hold):
-        if not busy:
-            status.release(*hold)
-    elif not status.holding(ADMITTED) and not status.holding(DEACTIVATION_TARGET):
+    elif view.job and (cause := tracked.revoked or view.on_hold):
+        if not view.started:
+            status.release(*cause)
+    elif status.holding(DEACTIVATION_TARGET):
+        pass  # The next write deactivates it.
+    elif status.state is WorkloadState.QUOTA_RESERVED:
         admission_checks.admit_when_ready(status)
-    elif view.job and not status.holding(DEACTIVATION_TARGET):
-        topology_assignment.keep(status)
-        if not status.holding(EVICTED):
+    elif view.job:
+        topology_assignment.repair(status)
+        if status.state is WorkloadState.ADMITTED:
             bind_timeout.track(status, view.job)
 
 
+def _end_eviction(status: StatusBuilder, evicted: Condition) -> None:
+    cause = EvictionCause.decode(evicted.reason)
+    status.release("PendingEvaluation", evicted.message)
+    if cause.underlying_cause == OUT_OF_TIME:
+        status.draft.accumulated_past_execution_time_seconds = None
+    if timeouts.must_fail(status.view):
+        status.finish(Cause("Failed", evicted.message))
+    else:
+        status.requeue(cause.policy.requeued is None, cause.reason, evicted.message)
+
+
 def _given_back(status: StatusBuilder) -> Cause | None:
-    """Why an external Workload's author has set QuotaReserved to False, if it has.
+    """Returns why an external Workload's controller has set QuotaReserved to False, if it has.
 
     Kueue's library does that by server-side apply, and leaves `admission` out of the same request. That does
     not remove a field which Sluice wrote, so the condition counts as the release.
@@ -155,70 +145,78 @@ def _given_back(status: StatusBuilder) -> Cause | None:
     return None
 
 
-def _look_for_eviction(status: StatusBuilder, account: WorkloadRecord, preemptor: tuple[str, str]) -> None:
+def _evict_if_due(status: StatusBuilder, tracked: TrackedWorkload) -> None:
     view, job = status.view, status.view.job
-    if account.preempt:
-        message = (
-            f"Preempted by {preemptor[0]}, for {_RULES.get(account.preempt.reason, account.preempt.reason)}"
-        )
-        status.put(PREEMPTED, True, account.preempt.reason, message)
-        status.tell(PREEMPTED, message, routine=False)
-        status.evict(PREEMPTED, message)
-        status.preempting_queue = preemptor[1]
-        _tell_preemptor(status, account.preempt.preemptor)
-    elif job and (job.outgrew(status.workload) or _moved(status, job)):
-        status.evict(
-            "NoMatchingWorkload", f"The {job.resource.kind} has changed since its quota was reserved"
-        )
-    elif not admission_checks.react(status) and not _obey_queues(status):
-        if status.holding(ADMITTED):
+    if tracked.preemption:
+        _preempt(status, tracked.preemption)
+    elif job and (job.outgrew(status.workload) or _changed_queue(status, job)):
+        message = f"The {job.resource.kind} has changed since its quota was reserved"
+        status.evict(EvictionReason.NO_MATCHING_WORKLOAD, message)
+    elif not admission_checks.react(status) and not _obey_stop_policy(status):
+        if status.state is WorkloadState.ADMITTED:
             timeouts.enforce(status)
-        if not view.work.active and (missing := _missing_flavor(status)):
+        if job and not view.started and (missing := _missing_flavor(status)):
             status.release(
                 "Misconfigured", f"ResourceFlavor {missing} was deleted before the work could start"
             )
 
 
-def _tell_preemptor(status: StatusBuilder, key: types.Key) -> None:
-    """Its users may not learn names in other namespaces."""
-    view = status.view
-    if view.record and (preemptor := view.store.get(WORKLOADS, key)):
-        near = key.namespace == view.key.namespace
-        victim = f"Workload {view.key.name}" if near else "a Workload of another namespace"
-        message = f"Preempted {victim} (ClusterQueue {view.queue_name}, UID {view.record.uid})"
-        status.events.append(Event(preemptor.load(), "PreemptedWorkload", message, routine=False))
+def _preempt(status: StatusBuilder, preemption: AssumedPreemption) -> None:
+    view, rule = status.view, _PREEMPTION_RULES.get(preemption.reason, preemption.reason)
+    message = f"Preempted by {describe_preemptor(view, preemption)}, for {rule}"
+    status.put(PREEMPTED, True, preemption.reason, message)
+    status.add_event(PREEMPTED, message, routine=False)
+    status.evict(EvictionReason.PREEMPTED, message)
+    status.preempting_queue = preemption.cluster_queue
+    if preemptor := view.store.get(WORKLOADS, preemption.preemptor):
+        victim = _describe(view, view.key, view.queue.name, preemptor.key.namespace)
+        status.events.append(
+            Event(preemptor.load(), "PreemptedWorkload", f"Preempted {victim}", routine=False)
+        )
 
 
-def _moved(status: StatusBuilder, job: GenericJob) -> bool:
-    """A Job changes queue only by being suspended. Pods that run stay where they were admitted."""
-    movable = not job.prebuilt and (isinstance(job, SuspendableJob) or not job.active)
+def describe_preemptor(view: WorkloadView, preemption: AssumedPreemption) -> str:
+    return _describe(view, preemption.preemptor, preemption.cluster_queue, view.key.namespace)
+
+
+def _describe(view: WorkloadView, key: Key, queue: str, readers_namespace: str) -> str:
+    """Users may not learn names in other namespaces. The UID lets an administrator find the Workload."""
+    name = f"Workload {key.name}" if key.namespace == readers_namespace else "a Workload of another namespace"
+    record = view.store.get(WORKLOADS, key)
+    details = ", ".join(
+        filter(None, (queue and f"ClusterQueue {queue}", f"UID {record.uid}" if record else ""))
+    )
+    return f"{name} ({details})" if details else name
+
+
+def _changed_queue(status: StatusBuilder, job: GenericJob) -> bool:
+    """A Job moves to another queue by being suspended. Gated pods that run stay where they were admitted."""
+    movable = not job.prebuilt and (status.view.suspendable or not job.active)
     return movable and job.queue != status.workload.spec.queue_name
 
 
 def _missing_flavor(status: StatusBuilder) -> str | None:
-    if status.draft.admission is None or status.view.job is None or status.view.job.started:
-        return None
-    names = (name for entry in status.draft.admission.pod_set_assignments for name in entry.flavors.values())
+    assignments = status.draft.admission.pod_set_assignments if status.draft.admission else ()
+    names = (name for entry in assignments for name in entry.flavors.values())
     return next((name for name in names if status.view.flavor(name) is None), None)
 
 
-def _obey_queues(status: StatusBuilder) -> bool:
-    """Draining evicts. Any other stop, and a deleted queue, drop only reservations that have started nothing."""
-    view, name = status.view, status.workload.spec.queue_name
-    if view.queue_name == types.UNQUEUED or (isinstance(view.job, ApplicationJob)):
+def _obey_stop_policy(status: StatusBuilder) -> bool:
+    """HoldAndDrain evicts. Any other stop, and a deleted queue, release only quota that has started nothing."""
+    view, admitted = status.view, status.find(ADMITTED)
+    # As in Kueue, a reservation that another controller wrote first gets its chance to be admitted.
+    if not view.queue.obeys_stop_policy or (
+        view.external and (not admitted or admitted.reason == "NoReservation")
+    ):
         return False
-    admitted = status.find(ADMITTED)
-    if view.external and (admitted is None or admitted.reason == "NoReservation"):
-        return False  # as in Kueue, a reservation that its author wrote first gets its chance to be admitted
-    entry = view.local_queue(name)
-    queues = {
-        "LocalQueue": (name, entry.wire if entry else None),
-        "ClusterQueue": (view.queue_name, view.cluster_queue(view.queue_name)),
-    }
-    for kind, (name, queue) in queues.items():
-        if status.holding(ADMITTED):
+    local = view.local_queue(status.workload.spec.queue_name)
+    for kind, name, queue in (
+        ("LocalQueue", status.workload.spec.queue_name, local.wire if local else None),
+        ("ClusterQueue", view.queue.name, view.cluster_queue(view.queue.name)),
+    ):
+        if status.state is WorkloadState.ADMITTED:
             if queue and queue.spec.stop_policy == "HoldAndDrain":
-                status.evict(f"{kind}Stopped", f"{kind} {name} is stopped and draining")
+                status.evict(EvictionReason(f"{kind}Stopped"), f"{kind} {name} is stopped and draining")
                 return True
         elif not view.work.active and (queue is None or queue.metadata.deletion_timestamp or stopped(queue)):
             if queue is None:
@@ -229,107 +227,96 @@ def _obey_queues(status: StatusBuilder) -> bool:
     return False
 
 
-def _while_pending(status: StatusBuilder, account: WorkloadRecord) -> None:
+# A Workload that holds no quota
+
+
+def _without_quota(status: StatusBuilder, tracked: TrackedWorkload) -> None:
     view, job = status.view, status.view.job
-    if (
-        isinstance(job, AdoptableJob)
-        and job.adoptable
-        and (admission := unadmitted_pods.adopted(view, status.workload))
-    ):
-        status.reserve(admission, "Imported")
-        status.admit("Imported")
+    if view.adoptable and (admission := unadmitted_pods.adopted(view, status.workload)):
+        status.adopt(admission)
         if not status.workload.spec.active:
-            status.evict("Deactivated", "Deactivated: spec.active is false")
-    elif account.admit:
-        status.reserve(account.admit.admission)
-        topology_assignment.record(status, account.admit.admission)
+            status.evict(EvictionReason.DEACTIVATED, _INACTIVE)
+    elif tracked.admission:
+        status.reserve(tracked.admission)
+        topology_assignment.record(status, tracked.admission)
         admission_checks.admit_when_ready(status)
     elif job and job.prebuilt and not job.started and not job.describes(status.workload):
         status.finish(Cause("OutOfSync", f"The {job.resource.kind} does not match this prebuilt Workload"))
     else:
-        if status.holding(QUOTA_RESERVED):  # someone else cleared the admission
+        if status.holding(QUOTA_RESERVED):  # Someone else has cleared the admission.
             status.release("PendingEvaluation", "Its admission was removed")
-            evicted = status.holding(EVICTED)
-            if evicted and not status.find(REQUEUED):
-                status.requeue(evicted.reason in _REQUEUED_AT_ONCE, evicted.reason, evicted.message)
+            if (evicted := status.holding(EVICTED)) and not status.find(REQUEUED):
+                at_once = EvictionCause.decode(evicted.reason).policy.requeued is None
+                status.requeue(at_once, evicted.reason, evicted.message)
         if status.workload.spec.active:
             admission_checks.while_pending(status)
-            _requeue(status)
-        if view.preempts_from:
-            status.wake_at = min(view.preempts_from, status.wake_at or view.preempts_from)
+            _requeue_if_due(status)
+        if view.queue.changes_at:
+            status.due(view.queue.changes_at)
 
 
-def _requeue(status: StatusBuilder) -> None:
-    view, state = status.view, status.draft.requeue_state
-    if state and state.requeue_at:
-        if not status.due(conditions.seconds(state.requeue_at)):
+def _requeue_if_due(status: StatusBuilder) -> None:
+    view, backoff, requeued = status.view, status.draft.requeue_state, status.find(REQUEUED)
+    if backoff and backoff.requeue_at:
+        if not status.due(conditions.seconds(backoff.requeue_at)):
             return
-        state.requeue_at = None
-    requeued = status.find(REQUEUED)
+        backoff.requeue_at = None
     if requeued is None or requeued.status == "True":
         return
-    if requeued.reason == "ClusterQueueStopped":
-        if not ((queue := view.cluster_queue(view.queue_name)) and stopped(queue)):
-            status.requeue(True, "ClusterQueueRestarted", "Its ClusterQueue admits work again")
-    elif requeued.reason == "LocalQueueStopped":
-        if not ((entry := view.local_queue(status.workload.spec.queue_name)) and stopped(entry.wire)):
-            status.requeue(True, "LocalQueueRestarted", "Its LocalQueue admits work again")
-    elif requeued.reason.startswith("Deactivated"):
-        status.requeue(True, "Reactivated", "It was activated again")
-    else:
-        status.requeue(True, "BackoffFinished", "Its backoff is over")
+    cause = EvictionCause.decode(requeued.reason)
+    if cause.reason == EvictionReason.CLUSTER_QUEUE_STOPPED:
+        if (queue := view.cluster_queue(view.queue.name)) and stopped(queue):
+            return
+    elif cause.reason == EvictionReason.LOCAL_QUEUE_STOPPED:
+        local = view.local_queue(status.workload.spec.queue_name)
+        if local and stopped(local.wire):
+            return
+    status.requeue(True, *(cause.policy.requeued or BACKOFF_FINISHED))
+
+
+# Reclaimable pods
 
 
 def _only_leftovers_run(status: StatusBuilder) -> bool:
-    """It starts no more pods, and those that remain may stay for long, so the others' quota should not wait."""
+    """Whether it starts no more pods and the remaining ones may stay for long. The others' quota then comes back."""
     view = status.view
-    if isinstance(view.job, SuspendableJob) and view.job.keeps_pods:
-        return bool(status.holding(FINISHED))
-    # Halfway to being stuck, so that a preemptor has this quota before it looks for other victims.
+    if view.keeps_pods:
+        return status.state is WorkloadState.FINISHED
+    # This is halfway to being stuck, so that a preemptor gets this quota before it looks for other victims.
     overdue_at = (view.grace_ends_at + view.stuck_at) / 2
-    leaving = overdue_at < math.inf and (usage.is_leaving(view) or usage.is_ending(view))
-    return leaving and status.due(overdue_at)
+    return (
+        overdue_at < math.inf and (usage.is_leaving(view) or usage.is_ending(view)) and status.due(overdue_at)
+    )
 
 
 def _not_running(status: StatusBuilder) -> dict[str, int]:
     counts = {pod_set.name: pod_set.count for pod_set in status.workload.spec.pod_sets}
     running = Counter(pod.role for pod in status.view.work.pods if pod.may_run)
-    unknown = sum(
-        count for role, count in running.items() if role not in counts
-    )  # these may be of any pod set
+    # A pod that names none of the pod sets may belong to any of them.
+    unknown = sum(count for name, count in running.items() if name not in counts)
     return {name: max(0, count - running[name] - unknown) for name, count in counts.items()}
 
 
 def _reclaim(status: StatusBuilder, counted: Mapping[str, int]) -> None:
-    workload, draft = status.workload, status.draft
-    stored = {entry.name: entry.count for entry in draft.reclaimable_pods}
+    stored = {entry.name: entry.count for entry in status.draft.reclaimable_pods}
     # Quota that was given back cannot be taken again without a new admission.
-    floor = stored if draft.admission else {}
-    counts = {
-        s.name: min(s.count, max(counted.get(s.name, 0), floor.get(s.name, 0)))
-        for s in workload.spec.pod_sets
-    }
+    floor = stored if status.draft.admission else {}
+    pod_sets = status.workload.spec.pod_sets
+    counts = {s.name: min(s.count, max(counted.get(s.name, 0), floor.get(s.name, 0))) for s in pod_sets}
     if (counts := {name: count for name, count in counts.items() if count}) != stored:
-        draft.reclaimable_pods = [ReclaimablePod(name=name, count=count) for name, count in counts.items()]
+        status.draft.reclaimable_pods = [ReclaimablePod(name=name, count=n) for name, n in counts.items()]
 
 
 def _count_pods(status: StatusBuilder, job: GenericJob) -> None:
-    workload = status.workload
-    _reclaim(status, job.reclaimable(workload) if isinstance(job, JobWithReclaimablePods) else {})
+    _reclaim(status, job.reclaimable(status.workload) if isinstance(job, JobWithReclaimablePods) else {})
     kind, evicted = conditions.WAITING_FOR_REPLACEMENTS, status.holding(EVICTED)
-    if isinstance(job, ComposableJob) and job.absent(workload):
-        cause = (
-            (evicted.reason, evicted.message)
-            if evicted
-            else ("PodsFailed", "Failed pods are not replaced yet")
-        )
-        if status.put(kind, True, *cause) and isinstance(job, JobWithNodeFit) and job.active and not evicted:
-            status.tell(
-                cause[0],
-                "The gang runs with fewer than its minimum of pods",
-                warning=True,
-                routine=False,
-                job=True,
-            )
-    elif status.find(kind):
-        status.put(kind, False, "PodsReady", "No pod needs replacing")
+    if not (isinstance(job, ComposableJob) and job.absent(status.workload)):
+        if status.find(kind):
+            status.put(kind, False, "PodsReady", "No pod needs replacing")
+    elif evicted:
+        status.put(kind, True, evicted.reason, evicted.message)
+    elif status.put(kind, True, "PodsFailed", "Failed pods are not replaced yet") and (
+        isinstance(job, JobWithNodeFit) and job.active
+    ):
+        message = "The gang runs with fewer than its minimum of pods"
+        status.add_event("PodsFailed", message, warning=True, routine=False, job=True)

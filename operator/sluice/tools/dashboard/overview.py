@@ -16,9 +16,9 @@ from sluice.scheduler.types import Key
 from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.dashboard import quota_tree
 from sluice.tools.dashboard.history import moment_of
-from sluice.tools.explain.answer import Explanation, order_of
-from sluice.tools.explain.examiner import Examiner, hidden
-from sluice.tools.explain.recall import Recall
+from sluice.tools.explain.cache import ExplanationCache
+from sluice.tools.explain.explainer import Explainer, describe_forbidden
+from sluice.tools.explain.explanation import Explanation, order_of
 from sluice.tools.explain.stored import Preemptors
 from sluice.translate.records import Record
 
@@ -48,40 +48,40 @@ class Overview:
 
     @property
     def note(self) -> str:
-        return f"{hidden(self.forbidden)}, so this is a partial view." if self.forbidden else ""
+        return f"{describe_forbidden(self.forbidden)}, so this is a partial view." if self.forbidden else ""
 
 
-def survey(
-    replica: ClusterCopy,
+def build_overview(
+    cluster: ClusterCopy,
     stored: Mapping[Resource, Iterable[bytes]],
     forbidden: list[Resource],
     detailed: Collection[Key] | None,
-    recall: Recall,
+    cache: ExplanationCache,
 ) -> Overview:
-    """Uses up a replica that is still empty. `detailed` are explained in full; with None, no work is listed."""
-    now, store = time.time(), replica.store
+    """Fills an empty ClusterCopy. `detailed` are explained in full; with None, no work is listed."""
+    now, store = time.time(), cluster.store
     for resource in store.resources:
         kind = {"apiVersion": resource.api_version, "kind": resource.kind}
         for packed in stored.get(resource, ()):
             store.observe(resource, kind | orjson.loads(packed))
     records = () if detailed is None else store.all(WORKLOADS)
-    examiner = Examiner(replica, [each for each in forbidden if each is not EVENTS], now)
-    examiner.settle(keys := {record.key for record in records}, recall)
-    tree = quota_tree.counted(replica) if examiner.sees_queues else quota_tree.reported(replica)
+    explainer = Explainer(cluster, [each for each in forbidden if each is not EVENTS], now)
+    explainer.sync(keys := {record.key for record in records}, cache)
+    tree = quota_tree.counted(cluster) if explainer.sees_queues else quota_tree.reported(cluster)
     nodes = sorted(
-        replica.scheduler.nodes.states(),
+        cluster.scheduler.nodes.states(),
         key=lambda state: (state.name.rstrip(string.digits), len(state.name), state.name),
     )
     overview = Overview(now, tree, [] if PODS in forbidden else nodes, forbidden)
     if detailed is not None:
-        answers = examiner.about_workloads(keys, detailed)
-        for key, answer in answers.items():  # one that is held back is in no line, but has a queue
-            if local := replica.queue_sync.local_queues.get(Key(key.namespace, answer.local_queue or "")):
+        answers = explainer.about_workloads(keys, detailed)
+        for key, answer in answers.items():  # An inadmissible Workload is not in a queue, but names one.
+            if local := cluster.queue_sync.local_queues.get(Key(key.namespace, answer.local_queue or "")):
                 answer.cluster_queue = answer.cluster_queue or local.wire.spec.cluster_queue
         work = [ExplainedWorkload(record, answers[record.key]) for record in records]
         work.sort(key=lambda each: (order_of(each.answer), -each.record.created, each.record.key))
         overview.work = {each.record.key: each for each in work}
-        overview.preemptions = _preemptions(map(orjson.loads, stored.get(EVENTS, ())), examiner.preemptors)
+        overview.preemptions = _preemptions(map(orjson.loads, stored.get(EVENTS, ())), explainer.preemptors)
     return overview
 
 

@@ -1,4 +1,4 @@
-"""Cohorts and ClusterQueues as a forest, with what each has, uses and borrows."""
+"""Cohorts and ClusterQueues as trees, with what each has, uses and borrows."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -67,7 +67,7 @@ class QuotaTreeNode:
 
 
 def readable(resource: str, amount: int) -> str:
-    """Rounded where the exact quantity would be a row of digits."""
+    """Formats an amount, rounded where the exact quantity would be a row of digits."""
     exact = format_amount(resource, amount)
     if resource == "cpu":
         return f"{amount / 1000:.3f}".rstrip("0").rstrip(".")
@@ -77,31 +77,31 @@ def readable(resource: str, amount: int) -> str:
     return f"{amount / 1024**power:.4g}{'KMGTPE'[power - 1]}i"
 
 
-def walk(branches: Iterable[QuotaTreeNode], depth: int = 0) -> Iterator[tuple[int, QuotaTreeNode]]:
-    for branch in branches:
-        yield depth, branch
-        yield from walk(branch.children, depth + 1)
+def walk(nodes: Iterable[QuotaTreeNode], depth: int = 0) -> Iterator[tuple[int, QuotaTreeNode]]:
+    for node in nodes:
+        yield depth, node
+        yield from walk(node.children, depth + 1)
 
 
-def counted(replica: ClusterCopy) -> list[QuotaTreeNode]:
-    """From the scheduler, which must know all work. It has YuniKorn's queues too."""
+def counted(cluster: ClusterCopy) -> list[QuotaTreeNode]:
+    """Builds the trees from the scheduler, which must know all work. It has YuniKorn's queues too."""
     queues = []
-    for name, entry in replica.queue_sync.cluster_queues.items():
-        report = replica.scheduler.queue_report(name)
-        queue = _branch("ClusterQueue", entry.wire, entry.wire.spec.cohort_name, entry.problem)
+    for name, entry in cluster.queue_sync.cluster_queues.items():
+        report = cluster.scheduler.queue_report(name)
+        queue = _node("ClusterQueue", entry.wire, entry.wire.spec.cohort_name, entry.problem)
         queue.problem = report.inactive.message if report.inactive else ""
-        queue.waiting = report.usage.pending + replica.workload_sync.pending_counts.held(name)
+        queue.waiting = report.usage.pending + cluster.pending_counts.held(name)
         queue.admitted, queue.used = report.usage.admitted, Counter(report.usage.reserved)
         queues.append(queue)
-    return _forest(replica, queues)
+    return _roots(cluster, queues)
 
 
-def reported(replica: ClusterCopy) -> list[QuotaTreeNode]:
-    """From the ClusterQueues' status, for a caller who cannot see all work."""
+def reported(cluster: ClusterCopy) -> list[QuotaTreeNode]:
+    """Builds the trees from the ClusterQueues' status, for a caller who cannot see all work."""
     queues = []
-    for entry in replica.queue_sync.cluster_queues.values():
+    for entry in cluster.queue_sync.cluster_queues.values():
         queue, status = (
-            _branch("ClusterQueue", entry.wire, entry.wire.spec.cohort_name, entry.problem),
+            _node("ClusterQueue", entry.wire, entry.wire.spec.cohort_name, entry.problem),
             entry.wire.status,
         )
         active = conditions.find(status.conditions, conditions.ACTIVE)
@@ -111,42 +111,42 @@ def reported(replica: ClusterCopy) -> list[QuotaTreeNode]:
             for each in flavor.resources:
                 queue.used[FlavorResource(flavor.name, each.name)] = parse_amount(each.name, each.total or 0)
         queues.append(queue)
-    return _forest(replica, queues)
+    return _roots(cluster, queues)
 
 
-def _branch(
+def _node(
     kind: Literal["Cohort", "ClusterQueue"], wire: ClusterQueue | Cohort, parent: str | None, problem: str
 ) -> QuotaTreeNode:
-    branch = QuotaTreeNode(kind, wire.metadata.name, parent or "", problem)
+    node = QuotaTreeNode(kind, wire.metadata.name, parent or "", problem)
     for group in () if problem else wire.spec.resource_groups:
         for flavor in group.flavors:
             for quota in flavor.resources:
-                branch.quota[FlavorResource(flavor.name, quota.name)] = parse_amount(
+                node.quota[FlavorResource(flavor.name, quota.name)] = parse_amount(
                     quota.name, quota.nominal_quota
                 )
-    return branch
+    return node
 
 
-def _forest(replica: ClusterCopy, queues: list[QuotaTreeNode]) -> list[QuotaTreeNode]:
+def _roots(cluster: ClusterCopy, queues: list[QuotaTreeNode]) -> list[QuotaTreeNode]:
     cohorts = {
-        name: _branch("Cohort", entry.wire, entry.wire.spec.parent_name, entry.problem)
-        for name, entry in replica.queue_sync.cohorts.items()
+        name: _node("Cohort", entry.wire, entry.wire.spec.parent_name, entry.problem)
+        for name, entry in cluster.queue_sync.cohorts.items()
     }
-    for name in {branch.parent for branch in (*cohorts.values(), *queues)} - {"", *cohorts}:
+    for name in {node.parent for node in (*cohorts.values(), *queues)} - {"", *cohorts}:
         cohorts[name] = QuotaTreeNode("Cohort", name)
     for cohort in cohorts.values():
-        if replica.scheduler.cohort_report(cohort.name).cycle:
+        if cluster.scheduler.cohort_report(cohort.name).cycle:
             cohort.parent, cohort.problem = "", "Its parents form a cycle"
         elif cohort.problem:
             cohort.parent = ""
     roots: list[QuotaTreeNode] = []
-    for branch in sorted((*cohorts.values(), *queues), key=lambda branch: branch.name):
-        (cohorts[branch.parent].children if branch.parent else roots).append(branch)
-    for _, branch in reversed(list(walk(roots))):
-        if branch.parent:
-            parent = cohorts[branch.parent]
-            parent.quota.update(branch.quota)
-            parent.used.update(branch.used)
-            parent.waiting += branch.waiting
-            parent.admitted += branch.admitted
+    for node in sorted((*cohorts.values(), *queues), key=lambda node: node.name):
+        (cohorts[node.parent].children if node.parent else roots).append(node)
+    for _, node in reversed(list(walk(roots))):
+        if node.parent:
+            parent = cohorts[node.parent]
+            parent.quota.update(node.quota)
+            parent.used.update(node.used)
+            parent.waiting += node.waiting
+            parent.admitted += node.admitted
     return roots

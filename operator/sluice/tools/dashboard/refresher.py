@@ -1,4 +1,4 @@
-"""Turns the feed into overviews. Each is worked out on a fresh replica, since a forecast uses one up."""
+"""Turns the feed into overviews. Each is worked out in a thread, on a ClusterCopy of its own."""
 
 import asyncio
 import contextlib
@@ -11,21 +11,24 @@ from sluice.api.resources import CONFIG_MAPS, EVENTS
 from sluice.errors import UserError
 from sluice.kube.client import Client
 from sluice.kube.store import Store
-from sluice.manager.setup import new_store
 from sluice.scheduler.types import Key
+from sluice.state.watched_kinds import new_store
 from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.dashboard.feed import Feed
-from sluice.tools.dashboard.overview import Overview, survey
-from sluice.tools.explain.recall import Recall
+from sluice.tools.dashboard.overview import Overview, build_overview
+from sluice.tools.explain.cache import ExplanationCache
 
-_PATIENCE = 30.0  # seconds
-_SHORTEST_REST, _LONGEST_REST = 0.5, 15.0  # seconds between overviews; estimates age even if nothing happens
+_TIMEOUT = 30.0  # seconds
+_SHORTEST_PAUSE, _LONGEST_PAUSE = (
+    0.5,
+    15.0,
+)  # seconds between overviews; estimates age even if nothing happens
 
 
 class Refresher:
     def __init__(self, client: Client, configuration: Configuration, store: Store, feed: Feed) -> None:
         self._client, self._configuration, self._store, self.feed = client, configuration, store, feed
-        self._failure, self._recall = "", Recall()
+        self._failure, self._cache = "", ExplanationCache()
         self.detailed: Collection[Key] | None = None  # the workloads to explain in full; None lists no work
 
     @classmethod
@@ -38,23 +41,25 @@ class Refresher:
     async def take(self) -> Overview:
         self.feed.changed.clear()
         self._store.reset()
-        replica = ClusterCopy(self._configuration, self._store)
+        cluster = ClusterCopy(self._configuration, self._store)
         try:
-            async with asyncio.timeout(_PATIENCE):
-                hidden = [] if await replica.take_hierarchy(self._client) else [CONFIG_MAPS]
+            async with asyncio.timeout(_TIMEOUT):
+                hidden = [] if await cluster.read_yunikorn_queues(self._client) else [CONFIG_MAPS]
         except TimeoutError:
             raise UserError("the API server does not answer") from None
         forbidden = [*self.feed.forbidden, *hidden]
         detailed = None if self.detailed is None else set(self.detailed)
-        return await asyncio.to_thread(survey, replica, self.feed.copy(), forbidden, detailed, self._recall)
+        return await asyncio.to_thread(
+            build_overview, cluster, self.feed.copy(), forbidden, detailed, self._cache
+        )
 
     async def overviews(self, overview: Overview) -> AsyncIterator[Overview]:
-        """Those after this one. While the cluster is away, the last is repeated. Something must follow the feed."""
+        """Yields the overviews after this one, and repeats the last during an outage. The feed must be running."""
         took = 0.0
         while True:
-            await asyncio.sleep(max(_SHORTEST_REST, took))
+            await asyncio.sleep(max(_SHORTEST_PAUSE, took))
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self.feed.changed.wait(), max(_LONGEST_REST, 10 * took))
+                await asyncio.wait_for(self.feed.changed.wait(), max(_LONGEST_PAUSE, 10 * took))
             started = time.monotonic()
             if not self.feed.problem:
                 try:

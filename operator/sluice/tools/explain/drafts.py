@@ -1,4 +1,4 @@
-"""Work that is not submitted yet, put into a replica as the API server and the operator would store it."""
+"""Adds work that is not submitted yet to a ClusterCopy, as the API server and the operator would store it."""
 
 import uuid
 from pathlib import Path
@@ -16,7 +16,7 @@ from sluice.jobs.interface import owner_reference
 from sluice.jobs.registry import enabled
 from sluice.kube.client import ApiError, Client
 from sluice.scheduler.types import Key
-from sluice.state.workload_sync import WorkloadRecord
+from sluice.state.tracked_workload import TrackedWorkload
 from sluice.tools.cluster_copy import ClusterCopy
 
 _KINDS = (PODS, JOBS, DEPLOYMENTS, STATEFUL_SETS, POD_GROUPS, WORKLOADS)
@@ -24,7 +24,7 @@ _SERVER_SET = ("uid", "resourceVersion", "creationTimestamp", "managedFields", "
 
 
 def read_drafts(path: Path, namespace: str, configuration: Configuration) -> list[tuple[Resource, Obj]]:
-    """The work in a file. `namespace` is for that which names none."""
+    """Returns the work in a file. Objects that name no namespace get `namespace`."""
     known = {resource.kind: resource for resource in (*_KINDS, *enabled(configuration))}
     try:
         found = yaml_file.parse(yaml_file.text(path, MOST_MANIFEST_BYTES))
@@ -44,7 +44,7 @@ def read_drafts(path: Path, namespace: str, configuration: Configuration) -> lis
 
 
 async def dry_run(client: Client, resource: Resource, obj: Obj) -> Obj:
-    """With the server's defaults and the webhooks' changes. If its name is taken, as a second copy."""
+    """Returns the object as the API server and its webhooks would store it. A name that is taken gets a suffix."""
     metadata = obj["metadata"]
     try:
         return await client.create(resource, obj, dry_run=True)
@@ -58,36 +58,37 @@ async def dry_run(client: Client, resource: Resource, obj: Obj) -> Obj:
 
 
 async def add_draft(
-    client: Client, replica: ClusterCopy, resource: Resource, obj: Obj, now: float
+    client: Client, cluster: ClusterCopy, resource: Resource, obj: Obj, now: float
 ) -> tuple[Resource, Obj]:
-    """Returns what stands for it: the last pod of a Deployment, or else itself."""
-    obj["metadata"]["creationTimestamp"] = conditions.timestamp(now + 1)  # behind all that there is
-    if resource in replica.store.resources:
-        replica.add(resource, obj)
+    """Returns the object to explain: the last pod of a Deployment, or else the draft itself."""
+    obj["metadata"]["creationTimestamp"] = conditions.timestamp(
+        now + 1
+    )  # It queues behind all existing work.
+    if resource in cluster.store.resources:
+        cluster.add(resource, obj)
     if resource not in (DEPLOYMENTS, STATEFUL_SETS) or not obj["spec"].get("replicas"):
         return resource, obj
     template, metadata = obj["spec"]["template"], obj["metadata"]
     own = {"generateName": f"{metadata['name']}-", "namespace": metadata["namespace"]}
     draft = {"metadata": template.get("metadata", {}) | own, "spec": template["spec"]}
     pod = await dry_run(client, PODS, draft)
-    record = resource is STATEFUL_SETS and resource in replica.store.resources
-    if record and (owner := replica.store.get(resource, Key(metadata["namespace"], metadata["name"]))):
+    record = resource is STATEFUL_SETS and resource in cluster.store.resources
+    if record and (owner := cluster.store.get(resource, Key(metadata["namespace"], metadata["name"]))):
         pod["metadata"]["ownerReferences"] = [owner_reference(resource, owner) | {"controller": True}]
     for index in range(obj["spec"]["replicas"]):
         names = {"name": f"{metadata['name']}-{index}", "uid": str(uuid.uuid4())}
         pod = pod | {
             "metadata": pod["metadata"] | names | {"creationTimestamp": metadata["creationTimestamp"]}
         }
-        replica.add(PODS, pod)
+        cluster.add(PODS, pod)
     return (resource, obj) if resource is STATEFUL_SETS else (PODS, pod)
 
 
-def make_workloads(replica: ClusterCopy, now: float) -> None:
-    """Those that the operator is about to create."""
-    for key in replica.unsettled():
-        if replica.store.get(WORKLOADS, key) is None:
-            step = WorkloadPlanner(replica.view(key), WorkloadRecord(), ("", ""), now).next_step()
-            for write in step.writes if step else ():
+def make_workloads(cluster: ClusterCopy, now: float) -> None:
+    """Adds the Workloads that the operator is about to create."""
+    for key in cluster.unsynced():
+        if cluster.store.get(WORKLOADS, key) is None:
+            for write in WorkloadPlanner(cluster.view(key), TrackedWorkload(), now).next_action().writes:
                 if isinstance(write, Create) and write.resource is WORKLOADS:
                     write.obj["metadata"]["creationTimestamp"] = conditions.timestamp(now + 1)
-                    replica.add(WORKLOADS, write.obj)
+                    cluster.add(WORKLOADS, write.obj)

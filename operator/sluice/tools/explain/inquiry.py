@@ -12,37 +12,36 @@ from sluice.api.workload import Workload
 from sluice.errors import UserError
 from sluice.kube.client import Client
 from sluice.kube.reading import everything, if_allowed
-from sluice.manager.setup import new_store
 from sluice.scheduler.types import Key
 from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.explain import drafts, stored, targets
-from sluice.tools.explain.answer import BLIND, Eviction, Explanation
-from sluice.tools.explain.examiner import Examiner, Subject
+from sluice.tools.explain.explainer import Explainer, Subject
+from sluice.tools.explain.explanation import NO_RIGHTS, Eviction, Explanation
 from sluice.translate.records import Record, key_of
 
 
 class Inquiry:
-    """Good for one question. The whole cluster is listed only if the answer depends on it."""
+    """Answers one question. The whole cluster is listed only if the answer depends on it."""
 
-    def __init__(self, client: Client, replica: ClusterCopy, now: float) -> None:
-        self._client, self._replica, self._now = client, replica, now
+    def __init__(self, client: Client, cluster: ClusterCopy, now: float) -> None:
+        self._client, self._cluster, self._now = client, cluster, now
 
     @classmethod
     async def open(cls, client: Client, configuration: Configuration, now: float) -> Self:
-        return cls(client, ClusterCopy(configuration, await new_store(configuration, client)), now)
+        return cls(client, await ClusterCopy.for_cluster(configuration, client), now)
 
     async def about(self, resource: Resource, key: Key) -> Explanation:
         name = f"{resource.kind.lower()}/{key.name}"
         obj = await self._client.get(resource, *key)
         if obj is None:
-            return await self._departed(name, resource, key)
+            return await self._from_last_event(name, resource, key)
         resource, obj, note = await targets.representative(self._client, resource, obj)
         workload = await self._read(resource, obj)
         answer = stored.from_conditions(Workload.model_validate(workload)) if workload else None
         if answer is None or answer.state == "Waiting" or answer.eviction or resource is LEADER_WORKER_SETS:
-            examiner = await self._list()
-            self._anticipate(examiner)
-            (answer,) = examiner.about([Subject(name, resource, obj)])
+            explainer = await self._list()
+            self._add_missing_workloads(explainer)
+            (answer,) = explainer.about([Subject(name, resource, obj)])
         answer.subject = name
         answer.notes += [note] * bool(note)
         return answer
@@ -50,17 +49,17 @@ class Inquiry:
     async def about_file(self, path: Path, namespace: str) -> list[Explanation]:
         accepted = [
             (resource, draft["metadata"].get("name"), await drafts.dry_run(self._client, resource, draft))
-            for resource, draft in drafts.read_drafts(path, namespace, self._replica.configuration)
+            for resource, draft in drafts.read_drafts(path, namespace, self._cluster.configuration)
         ]
-        examiner, subjects = await self._list(), []
+        explainer, subjects = await self._list(), []
         for resource, given, obj in accepted:
             name = f"{resource.kind.lower()}/{given or obj['metadata']['name']}"
-            added = await drafts.add_draft(self._client, self._replica, resource, obj, self._now)
+            added = await drafts.add_draft(self._client, self._cluster, resource, obj, self._now)
             subjects.append(Subject(name, *added))
-        self._anticipate(examiner)
-        answers = examiner.about(subjects)
+        self._add_missing_workloads(explainer)
+        answers = explainer.about(subjects)
         for answer in answers:
-            if answer.estimate == BLIND:
+            if answer.estimate == NO_RIGHTS:
                 await self._without_rights(answer)
             answer.workload = None
             answer.notes.append("It has not been submitted: this is what would happen if it were, now.")
@@ -69,17 +68,17 @@ class Inquiry:
     async def about_workloads(
         self, workloads: Sequence[Obj], detailed: Collection[Key]
     ) -> dict[Key, Explanation]:
-        """Those that have been deleted since they were read get no answer."""
-        examiner, store = await self._list(), self._replica.store
+        """Workloads that have been deleted since they were read get no explanation."""
+        explainer, store = await self._list(), self._cluster.store
         for obj in workloads:
             store.observe(WORKLOADS, obj)
-        self._anticipate(examiner)
+        self._add_missing_workloads(explainer)
         present = {key for key in map(key_of, workloads) if store.get(WORKLOADS, key)}
-        return examiner.about_workloads(present, detailed)
+        return explainer.about_workloads(present, detailed)
 
     async def _read(self, resource: Resource, obj: Obj) -> Obj | None:
-        """Its Workload. Both go into the replica, since a caller who may not list them may still read them."""
-        store = self._replica.store
+        """Returns the object's Workload. Both are stored, since a caller who may not list them may still get them."""
+        store = self._cluster.store
         if resource in store.resources:
             store.observe(resource, obj)
         key = targets.workload_key(store, resource, obj)
@@ -88,15 +87,15 @@ class Inquiry:
             store.observe(WORKLOADS, workload)
         return workload
 
-    async def _list(self) -> Examiner:
-        return Examiner(self._replica, await self._replica.take_in(self._client), self._now)
+    async def _list(self) -> Explainer:
+        return Explainer(self._cluster, await self._cluster.list_all(self._client), self._now)
 
-    def _anticipate(self, examiner: Examiner) -> None:
-        if examiner.sees_queues:
-            drafts.make_workloads(self._replica, self._now)
+    def _add_missing_workloads(self, explainer: Explainer) -> None:
+        if explainer.sees_queues:
+            drafts.make_workloads(self._cluster, self._now)
 
     async def _without_rights(self, answer: Explanation) -> None:
-        """A draft has no condition to fall back on."""
+        """Says the little that can be said of a draft, which has no condition to fall back on."""
         answer.state, answer.reason = "Unknown", "Unknown"
         answer.message = "the API server would accept it; whether it fits cannot be seen with your rights"
         if name := answer.local_queue:
@@ -107,7 +106,7 @@ class Inquiry:
             else:
                 answer.pending = queue.get("status", {}).get("pendingWorkloads")
 
-    async def _departed(self, name: str, resource: Resource, key: Key) -> Explanation:
+    async def _from_last_event(self, name: str, resource: Resource, key: Key) -> Explanation:
         """An evicted pod is deleted, and only its Event tells why."""
         selector = f"involvedObject.kind={resource.kind},reason=Stopped"
         listed = await if_allowed(everything(self._client, EVENTS, key.namespace, fieldSelector=selector))

@@ -9,13 +9,13 @@ from sluice.api.resources import WORKLOADS
 from sluice.api.workload import Workload
 from sluice.kube.store import Store
 from sluice.scheduler.types import Key
-from sluice.tools.explain.answer import Eviction, Explanation
+from sluice.tools.explain.explanation import Eviction, Explanation
 
 _NEVER = ("ExceedsMaxQuota", "NoMatchingFlavor")
 
 
 class Preemptors:
-    """A message names nothing in other namespaces, but its UID means something to whoever may list them."""
+    """Names a preemptor for a caller who may list its namespace. An eviction's message has only its UID."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -44,11 +44,11 @@ def from_conditions(workload: Workload, preemptors: Preemptors | None = None) ->
         time_limit_seconds=workload.spec.maximum_execution_time_seconds,
         eviction=_eviction(workload, preemptors),
     )
-    if told := conditions.holding(status.conditions, FINISHED):
+    if found := conditions.holding(status.conditions, FINISHED):
         answer.state = "Finished"
-    elif status.admission and (told := conditions.holding(status.conditions, EVICTED)):
+    elif status.admission and (found := conditions.holding(status.conditions, EVICTED)):
         answer.state = "Evicted"
-    elif told := conditions.holding(status.conditions, ADMITTED):
+    elif found := conditions.holding(status.conditions, ADMITTED):
         answer.state = "Admitted"
         if (
             bound := conditions.find(status.conditions, conditions.PODS_SCHEDULED)
@@ -60,10 +60,10 @@ def from_conditions(workload: Workload, preemptors: Preemptors | None = None) ->
         answer.state, answer.reason = "Reserved", "UnsatisfiedAdmissionChecks"
         answer.message = "holds its quota, and waits to be admitted" + f": {states}" * bool(states)
         answer.estimate = "it depends on the admission checks"
-    elif told := conditions.find(status.conditions, QUOTA_RESERVED):
-        answer.can_never_fit = told.reason in _NEVER or told.message.startswith("can never fit")
-    if told:
-        answer.reason, answer.message = told.reason, told.message
+    elif found := conditions.find(status.conditions, QUOTA_RESERVED):
+        answer.can_never_fit = found.reason in _NEVER or found.message.startswith("can never fit")
+    if found:
+        answer.reason, answer.message = found.reason, found.message
     return answer
 
 

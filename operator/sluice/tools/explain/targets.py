@@ -1,4 +1,4 @@
-"""From what a user names to the object, and on to its Workload."""
+"""Finds the object that a user names, and that object's Workload."""
 
 from sluice.api import resources as kinds
 from sluice.api.base import Obj
@@ -28,7 +28,7 @@ _SHORT_NAMES = {
 
 
 def parse_target(text: str, configuration: Configuration) -> tuple[Resource, str]:
-    """KIND[.GROUP]/NAME as kubectl takes and prints it."""
+    """Parses KIND[.GROUP]/NAME, as kubectl takes and prints it."""
     kind, _, name = text.partition("/")
     kind, _, group = kind.lower().partition(".")
     if not is_path_segment(name):
@@ -48,7 +48,7 @@ def parse_target(text: str, configuration: Configuration) -> tuple[Resource, str
 
 
 async def representative(client: Client, resource: Resource, obj: Obj) -> tuple[Resource, Obj, str]:
-    """The object that has the Workload, with a note if that is one pod of many."""
+    """Returns the object that has the Workload, with a note if that is one pod of many."""
     namespace, owner = obj["metadata"]["namespace"], controller_of(obj)
     if resource is kinds.PROVISIONING_REQUESTS and owner and owner["kind"] == kinds.WORKLOADS.kind:
         workload = await client.get(kinds.WORKLOADS, namespace, owner["name"])
@@ -78,7 +78,7 @@ def _holds_quota(store: Store, key: Key) -> bool:
 
 
 def workload_key(store: Store, resource: Resource, obj: Obj) -> Key | None:
-    """The store must have seen the object. None if it is not queued."""
+    """Returns None if the object is not queued. The store must have seen it."""
     key = key_of(obj)
     if resource is kinds.WORKLOADS:
         return key

@@ -1,10 +1,10 @@
-"""An answer for a terminal."""
+"""Formats an explanation for a terminal."""
 
 from collections.abc import Iterator
 
 from sluice.api.durations import format_span
-from sluice.tools.explain.answer import AdmittedNeighbour, Explanation
-from sluice.tools.terminal import harmless
+from sluice.text import printable
+from sluice.tools.explain.explanation import AdmittedNeighbour, Explanation
 
 _MOST_HOLDERS = 10
 _STATES = {
@@ -23,8 +23,8 @@ def as_text(answer: Explanation) -> str:
     if answer.starts_in_seconds == 0:
         state = "can start"
     lines = [f"{answer.subject} {state} ({answer.reason}): {answer.message}"]
-    facts = [f"  {label + ':':<12}{value}" for label, value in _facts(answer) if value]
-    lines += ["", *facts] if facts else []
+    fields = [f"  {label + ':':<12}{value}" for label, value in _fields(answer) if value]
+    lines += ["", *fields] if fields else []
     several = len({refusal.pod_set for refusal in answer.flavors}) > 1
     holders = [_holder(holder) for holder in answer.holders[:_MOST_HOLDERS]]
     if rest := len(answer.holders) - len(holders):
@@ -41,10 +41,10 @@ def as_text(answer: Explanation) -> str:
     ):
         lines += ["", f"{title}:", *(f"  {item}" for item in items)] if items else []
     lines += ["", *answer.notes] if answer.notes else []
-    return "\n".join(map(harmless, lines))
+    return "\n".join(map(printable, lines))
 
 
-def _facts(answer: Explanation) -> Iterator[tuple[str, str | None]]:
+def _fields(answer: Explanation) -> Iterator[tuple[str, str | None]]:
     queues = {"LocalQueue": answer.local_queue, "ClusterQueue": answer.cluster_queue}
     yield "Workload", answer.workload
     yield "Queue", ", ".join(f"{kind} {name}" for kind, name in queues.items() if name)

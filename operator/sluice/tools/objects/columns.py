@@ -7,7 +7,7 @@ from sluice.api.base import Obj
 from sluice.api.conditions import seconds
 from sluice.api.durations import format_span
 from sluice.scheduler.types import Key
-from sluice.tools.explain.answer import Explanation
+from sluice.tools.explain.explanation import Explanation
 from sluice.tools.objects.metadata import owners_of
 from sluice.translate.records import key_of
 from sluice.translate.status import condition, holds

@@ -10,7 +10,7 @@ from sluice.api.workload import Workload
 from sluice.kube.client import Client
 from sluice.kube.reading import everything, if_allowed
 from sluice.scheduler.types import Key
-from sluice.tools.explain.answer import Explanation
+from sluice.tools.explain.explanation import Explanation
 from sluice.tools.explain.inquiry import Inquiry
 from sluice.tools.explain.stored import from_conditions
 from sluice.tools.objects.columns import workload_status

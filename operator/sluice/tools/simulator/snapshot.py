@@ -12,10 +12,10 @@ from sluice.api.workload import Workload
 from sluice.errors import UserError
 from sluice.jobs.protocols import JobWithNodeFit
 from sluice.kube.client import Client
-from sluice.manager.setup import new_store
 from sluice.scheduler.types import UNQUEUED, Key
-from sluice.state.execution_time import deadline
-from sluice.state.workload_info import Inadmissible, asked, described
+from sluice.state.lifecycle import Inadmissible
+from sluice.state.workload_info import base_info, requested_info
+from sluice.state.workload_spec import active_deadline
 from sluice.state.workload_view import WorkloadView
 from sluice.tools.cluster_copy import FILE_KINDS, ClusterCopy
 from sluice.tools.simulator import manifests
@@ -33,8 +33,8 @@ _USERS_KEYS = ("labels", "matchLabels", "nodeLabels", "nodeSelector", "attribute
 
 
 async def take(client: Client, configuration: Configuration, now: float) -> Obj:
-    """A List. Pods of no Workload are there for the room that they take on nodes."""
-    replica = ClusterCopy(configuration, await new_store(configuration, client))
+    """Returns a List. Pods that belong to no Workload are in it because they occupy nodes."""
+    cluster = await ClusterCopy.for_cluster(configuration, client)
     items: list[Obj] = []
 
     def keep(resource: Resource, _: Key, __: Record | None, record: Record | None, obj: Obj | None) -> None:
@@ -43,15 +43,15 @@ async def take(client: Client, configuration: Configuration, now: float) -> Obj:
             items.append(_slim(obj))
 
     for resource in FILE_KINDS.values():
-        replica.store.listen(resource, partial(keep, resource))
-    if forbidden := await replica.take_in(client):
+        cluster.store.listen(resource, partial(keep, resource))
+    if forbidden := await cluster.list_all(client):
         kinds = ", ".join(resource.plural for resource in forbidden)
         raise UserError(f"a snapshot needs the right to list these in the whole cluster: {kinds}")
     items.sort(key=lambda obj: obj["kind"])  # kinds are listed at the same time
-    if tree := replica.yunikorn_queues:
+    if tree := cluster.yunikorn_queues:
         # First, since a stored object of the same name takes a queue's place.
         items[:0] = manifests.of_yunikorn(tree, node_fit=configuration.sluice.applications.node_fit)
-    views = sorted((replica.view(record.key) for record in replica.store.all(WORKLOADS)), key=_arrival)
+    views = sorted((cluster.view(record.key) for record in cluster.store.all(WORKLOADS)), key=_arrival)
     items += [_workload(view, now) for view in views]
     return {"apiVersion": "v1", "kind": "List", "items": items}
 
@@ -59,12 +59,12 @@ async def take(client: Client, configuration: Configuration, now: float) -> Obj:
 def _arrival(view: WorkloadView) -> tuple[float, bool, int]:
     """Within one second only versions tell the order, and those of work that has started have moved on."""
     assert view.workload
-    known = described(view, view.workload)
+    known = base_info(view, view.workload)
     return known.queued_at, view.workload.status.admission is None, known.sequence
 
 
 def _workload(view: WorkloadView, now: float) -> Obj:
-    """It stands alone, so it takes over what only its owner says."""
+    """A snapshot has no jobs, so the Workload takes over what only its job says."""
     obj: Obj = _slim(view.obj)
     job = view.job
     metadata, spec = obj["metadata"], obj["spec"]
@@ -73,11 +73,11 @@ def _workload(view: WorkloadView, now: float) -> Obj:
     metadata["annotations"] = kept | {_TAKEN_AT: conditions.timestamp(now)}
     if isinstance(job, JobWithNodeFit):
         metadata["annotations"][keys.NODE_FIT] = "true"
-    if not spec.get("queueName") and view.queue_name not in ("", UNQUEUED):  # a YuniKorn task
-        spec["queueName"] = view.queue_name
+    if not spec.get("queueName") and view.queue.name not in ("", UNQUEUED):  # a YuniKorn task
+        spec["queueName"] = view.queue.name
     if job and job.queued_at is not None:
         metadata["creationTimestamp"] = conditions.timestamp(job.queued_at)
-    if seconds := deadline(job):
+    if seconds := active_deadline(view):
         spec["maximumExecutionTimeSeconds"] = min(seconds, spec.get("maximumExecutionTimeSeconds", seconds))
     return obj
 
@@ -96,8 +96,8 @@ def _slim(value: Any) -> Any:
 
 
 def read_snapshot(objects: list[Obj], configuration: Configuration) -> Trace:
-    replica, trace = ClusterCopy.of_objects(configuration, objects), Trace(recorded=True)
-    for job in _jobs(replica):
+    cluster, trace = ClusterCopy.of_objects(configuration, objects), Trace(recorded=True)
+    for job in _jobs(cluster):
         if isinstance(job, str):
             trace.skipped[job] += 1
         else:
@@ -106,13 +106,13 @@ def read_snapshot(objects: list[Obj], configuration: Configuration) -> Trace:
     return trace
 
 
-def _jobs(replica: ClusterCopy) -> Iterator[TraceJob | str]:
-    for record in replica.store.all(WORKLOADS):
-        view = replica.view(record.key)
+def _jobs(cluster: ClusterCopy) -> Iterator[TraceJob | str]:
+    for record in cluster.store.all(WORKLOADS):
+        view = cluster.view(record.key)
         assert view.workload
         # Pods that have succeeded are part of the job that is played again.
         status = view.workload.status.model_copy(update={"reclaimable_pods": []})
-        wanted = asked(view, view.workload.model_copy(update={"status": status}))
+        wanted = requested_info(view, view.workload.model_copy(update={"status": status}))
         spec, annotations = view.workload.spec, annotations_of(view.obj)
         if isinstance(wanted, Inadmissible):
             yield "misconfigured"

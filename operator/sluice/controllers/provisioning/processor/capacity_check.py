@@ -52,7 +52,7 @@ def events_for(update: Update) -> list[Event]:
 class CapacityCheck:
     def __init__(self, state: ClusterState, client: CachedClient, cache: RequestCache) -> None:
         self._client, self._clock, self._policy, self._cache = client, state.clock, cache.policy, cache
-        self._node_cache, self._bookings = state.node_sync.model, state.node_sync.bookings
+        self._node_cache, self._bookings = state.scheduler.nodes, state.scheduler.bookings
         self._timebox = state.configuration.sluice.provisioning.batch_timebox
         self.wake = asyncio.Event()
 

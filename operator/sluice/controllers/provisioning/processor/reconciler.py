@@ -37,7 +37,7 @@ class ProcessorReconciler(Reconciler[Key, Action]):
         super().__init__(client, state.clock, workers=8, reporters=8)
         self._settings = state.configuration.sluice.provisioning
         self._store, self._queue_sync = state.store, state.queue_sync
-        self._node_cache, self._bookings = state.node_sync.model, state.node_sync.bookings
+        self._node_cache, self._bookings = state.scheduler.nodes, state.scheduler.bookings
         self._policy = ProcessorPolicy(self._settings)
         self._cache = RequestCache(
             self._policy,

@@ -17,7 +17,7 @@ from sluice.tools.cli.printing import ObjectFormat, ObjectOutput, print_objects,
 if TYPE_CHECKING:
     from sluice.api.base import Obj
     from sluice.scheduler.types import Key
-    from sluice.tools.explain.answer import Explanation
+    from sluice.tools.explain.explanation import Explanation
 
 app = nouns.verb("List queues, flavors, workloads or a job's pods.")
 
@@ -134,7 +134,7 @@ async def workload(
     config: OperatorConfig = None,
 ) -> None:
     """List Workloads, with the position, reason and estimated start of those that wait."""
-    from sluice.tools.explain.answer import BLIND, order_of
+    from sluice.tools.explain.explanation import NO_RIGHTS, order_of
     from sluice.tools.objects import columns, manifests, workload_positions
     from sluice.tools.objects.ownership import OwnerResolver
     from sluice.translate.records import key_of
@@ -157,7 +157,7 @@ async def workload(
         for key, answer in answers.items():
             answer.cluster_queue = queues[key] or answer.cluster_queue
         found.sort(key=lambda obj: order_of(answers[key_of(obj)]))
-        if any(answer.estimate == BLIND for answer in answers.values()):
+        if any(answer.estimate == NO_RIGHTS for answer in answers.values()):
             print("Positions and estimates need the right to list the whole cluster.", file=sys.stderr)
     listing.show(found, answers)
 

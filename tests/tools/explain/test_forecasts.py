@@ -1,4 +1,4 @@
-"""Answers about hand-written Workloads in a replica."""
+"""Answers about hand-written Workloads in a ClusterCopy."""
 
 import pytest
 
@@ -8,7 +8,7 @@ from sluice.api.config import Configuration
 from sluice.api.resources import PROVISIONING_REQUESTS
 from sluice.scheduler.types import Key
 from sluice.tools.cluster_copy import ClusterCopy
-from sluice.tools.explain.examiner import Examiner, Subject
+from sluice.tools.explain.explainer import Explainer, Subject
 from sluice.tools.explain.text import as_text
 
 NOW = 1_800_000_000
@@ -16,16 +16,16 @@ BACKFILL = {"sluice.dev/backfill": "true"}
 
 
 def condition(kind, status, reason):
-    told = {"type": kind, "status": status, "reason": reason, "message": "as stored"}
-    return told | {"lastTransitionTime": timestamp(NOW - 100)}
+    found = {"type": kind, "status": status, "reason": reason, "message": "as stored"}
+    return found | {"lastTransitionTime": timestamp(NOW - 100)}
 
 
-def pending(name, cpu, age=0, limit=None, told=None):
+def pending(name, cpu, age=0, limit=None, found=None):
     obj = make.workload(
         name, namespace="ns", cpu=cpu, spec={"maximumExecutionTimeSeconds": limit} if limit else {}
     )
     obj["metadata"]["creationTimestamp"] = timestamp(NOW - age)
-    return obj | {"status": {"conditions": [condition("QuotaReserved", "False", told)] if told else []}}
+    return obj | {"status": {"conditions": [condition("QuotaReserved", "False", found)] if found else []}}
 
 
 def running(cpu, limit):
@@ -48,11 +48,11 @@ def answer(*workloads, annotations=None):
         make.cluster_queue(cpu=4, annotations=annotations),
         make.local_queue(namespace="ns"),
     ]
-    replica = ClusterCopy.of_objects(
+    cluster = ClusterCopy.of_objects(
         Configuration(), [make.manifest("v1", "Namespace", "ns"), *queues, *workloads]
     )
     key = Key("ns", "mine")
-    return Examiner(replica, [], NOW).about_workloads({key}, [key])[key]
+    return Explainer(cluster, [], NOW).about_workloads({key}, [key])[key]
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_work_behind_a_reservation_learns_which_limit_would_pass():
 
 
 def test_the_operators_verdict_outranks_one_from_another_configuration():
-    found = answer(pending("mine", 6, told="WaitingForQuota"))
+    found = answer(pending("mine", 6, found="WaitingForQuota"))
     assert (found.reason, found.message, found.can_never_fit) == ("WaitingForQuota", "as stored", False)
     assert "--config" in found.notes[0]
 
@@ -99,6 +99,6 @@ def test_the_operators_verdict_outranks_one_from_another_configuration():
 def test_a_request_for_capacity_is_explained_by_its_conditions(conditions, state, reason):
     request = {"metadata": {"namespace": "ns", "name": "r"}}
     request["status"] = {"conditions": [condition(*each) for each in conditions]}
-    examiner = Examiner(ClusterCopy.of_objects(Configuration(), []), [], NOW)
-    [found] = examiner.about([Subject("provisioningrequest/r", PROVISIONING_REQUESTS, request)])
+    explainer = Explainer(ClusterCopy.of_objects(Configuration(), []), [], NOW)
+    [found] = explainer.about([Subject("provisioningrequest/r", PROVISIONING_REQUESTS, request)])
     assert (found.state, found.reason) == (state, reason)

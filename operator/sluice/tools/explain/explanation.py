@@ -6,7 +6,7 @@ from pydantic import Field
 
 from sluice.api.base import Model
 
-BLIND = "your rights do not show enough"  # in place of an estimate
+NO_RIGHTS = "your rights do not show enough"  # in place of an estimate
 
 
 class ResourceShortfall(Model):
@@ -65,6 +65,6 @@ class Explanation(Model):
 
 
 def order_of(answer: Explanation) -> tuple[int, bool, int]:
-    """For lists: what waits comes first, from the head of each line, and what is over comes last."""
+    """A sort key that puts waiting work first, by its position, and finished work last."""
     stage = {"Waiting": 0, "Admitted": 2, "Finished": 3}.get(answer.state, 1)
     return stage, answer.position is None, answer.position or 0

@@ -1,4 +1,4 @@
-"""What the scheduler says of a pending Workload, given the whole cluster."""
+"""Adds what the scheduler says of a pending Workload to its explanation: its position, its obstacles and its start."""
 
 import math
 from collections.abc import Set
@@ -7,47 +7,47 @@ from sluice.api.durations import format_span
 from sluice.scheduler.diagnosis import detail
 from sluice.scheduler.diagnosis.detail import Diagnosis
 from sluice.scheduler.diagnosis.format import format_amount
+from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.simulation.forecast import Forecast, Forecaster
 from sluice.scheduler.types import UNQUEUED, Key
-from sluice.state.workload_info import Inadmissible
 from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.explain.advice import advise
-from sluice.tools.explain.answer import AdmittedNeighbour, Explanation, FlavorRefusal, ResourceShortfall
+from sluice.tools.explain.explanation import AdmittedNeighbour, Explanation, FlavorRefusal, ResourceShortfall
 
 HORIZON = 1000  # places in each ClusterQueue that get an estimate in a list
-_IN_LINE = (
+_QUEUED = (
     "WaitingForQuota",
     "WaitingForPreemptedWorkloads",
     "WaitingForPodsReady",
     "TopologyPlacementFailed",
 )
-_OUT_OF_LINE = ("Misconfigured", "NoMatchingFlavor", "ExceedsMaxQuota")
+_NOT_QUEUEABLE = ("Misconfigured", "NoMatchingFlavor", "ExceedsMaxQuota")
 
 
-def complete(answers: dict[Key, Explanation], replica: ClusterCopy, now: float, brief: Set[Key]) -> None:
-    """Fills in answers about Workloads that hold no quota. This uses the replica's scheduler up.
+def complete(answers: dict[Key, Explanation], cluster: ClusterCopy, now: float, brief: Set[Key]) -> None:
+    """Fills in the explanations of Workloads that hold no quota. The forecast runs on a snapshot.
 
     Those in `brief` get no flavors, holders or advice, which take time in proportion to the queue's length,
     and no estimate beyond the `HORIZON`.
     """
-    scheduler = replica.scheduler
 
-    def diagnoses(keys: Set[Key]) -> dict[Key, Diagnosis]:
+    def diagnoses(scheduler: Scheduler, keys: Set[Key]) -> dict[Key, Diagnosis]:
         full = {key: found for key in keys - brief if (found := scheduler.diagnose(key))}
         return scheduler.outline(keys & brief) | full
 
-    before = diagnoses(answers.keys())
+    scheduler = cluster.scheduler
+    before = diagnoses(scheduler, answers.keys())
     for key in answers.keys() - before.keys():
-        hold = replica.workload_sync.account(key).demand
+        inadmissible = cluster.workload_sync.get(key).inadmissible
         answers[key].estimate = "it is not in line"
-        if isinstance(hold, Inadmissible) and hold.reason and not _overruled(answers[key], hold.reason):
-            answers[key].reason, answers[key].message = hold.reason, hold.message
+        if inadmissible and inadmissible.reason and not _overruled(answers[key], inadmissible.reason):
+            answers[key].reason, answers[key].message = inadmissible.reason, inadmissible.message
     asked = {key: scheduler.workload(key) for key in before}
     # The forecast goes on until all these have started.
     near = [key for key, found in before.items() if key not in brief or _worth_a_forecast(found)]
-    forecaster = Forecaster(scheduler, near, now)
+    forecaster = Forecaster(scheduler, near, now, queues=None)
     # Ageing and backfill show only once the scheduler has had its turn.
-    after = diagnoses(before.keys())
+    after = diagnoses(forecaster.snapshot, before.keys())
     forecasts = forecaster.run()
     for key, workload in asked.items():
         answer, found = answers[key], after.get(key, before[key])
@@ -64,7 +64,7 @@ def complete(answers: dict[Key, Explanation], replica: ClusterCopy, now: float, 
         if key not in after and not forecast.victims:
             answer.reason, answer.message, answer.estimate = "PendingEvaluation", "fits now", ""
         if answer.starts_in_seconds != 0 and key not in brief:
-            answer.advice = list(advise(found, workload, replica.queue_sync, now))
+            answer.advice = list(advise(found, workload, cluster.queue_sync, now))
 
 
 def _worth_a_forecast(found: Diagnosis) -> bool:
@@ -72,8 +72,8 @@ def _worth_a_forecast(found: Diagnosis) -> bool:
 
 
 def _overruled(answer: Explanation, reason: str) -> bool:
-    """Whether the operator has in line what the replica turns away. If so, the answer stays the operator's."""
-    if answer.reason not in _IN_LINE or reason not in _OUT_OF_LINE:
+    """Whether the operator has queued a Workload that this copy refuses. If so, the operator's reason stands."""
+    if answer.reason not in _QUEUED or reason not in _NOT_QUEUEABLE:
         return False
     answer.estimate = "the operator judges it differently"
     answer.notes.append(

@@ -5,13 +5,13 @@ from sluice.api.config import Configuration
 from sluice.api.resources import WORKLOADS
 from sluice.scheduler.types import Key
 from sluice.tools.cluster_copy import ClusterCopy
-from sluice.tools.explain.bystanders import bystanders
-from sluice.tools.explain.examiner import Examiner
+from sluice.tools.explain.explainer import Explainer
+from sluice.tools.explain.unrelated import unrelated_workloads
 
 COHORTS = {"mine": "team", "sibling": "team", "cousin": "other-team", "stranger": "elsewhere", "loner": None}
 
 
-def replica(flavor_annotations=None):
+def cluster(flavor_annotations=None):
     """Each queue has two Workloads, of which the first is named as the queue."""
     objects = [make.manifest("v1", "Namespace", "n"), make.flavor(annotations=flavor_annotations)]
     objects += [
@@ -38,12 +38,12 @@ def replica(flavor_annotations=None):
     ],
 )
 def test_only_other_trees_are_passed_over_and_only_without_node_fit(asked, annotations, queues):
-    found = bystanders(replica(annotations), {Key("n", asked)})
+    found = unrelated_workloads(cluster(annotations), {Key("n", asked)})
     assert {key.name for key in found} == queues | {f"{queue}-2" for queue in queues}
 
 
 def test_an_answer_is_the_same_without_them():
-    keys = {record.key for record in replica().store.all(WORKLOADS)}
-    together = Examiner(replica(), [], 0.0).about_workloads(keys, keys)
-    assert together == {key: Examiner(replica(), [], 0.0).about_workloads({key}, [key])[key] for key in keys}
+    keys = {record.key for record in cluster().store.all(WORKLOADS)}
+    together = Explainer(cluster(), [], 0.0).about_workloads(keys, keys)
+    assert together == {key: Explainer(cluster(), [], 0.0).about_workloads({key}, [key])[key] for key in keys}
     assert any(answer.starts_in_seconds for answer in together.values())

@@ -1,14 +1,11 @@
 """What keeps the operator's work from growing with the number of waiting Workloads."""
 
 import asyncio
-import itertools
-from types import SimpleNamespace
 
 import pytest
 
 from e2e.support import builders
-from sluice.kube import time_slices
-from sluice.state.creation_order import CreationOrder
+from sluice.state.dirty_set import CreationOrder
 from tests.controllers.workload.harness import Scene, held_job
 
 APPLIED = {"kubectl.kubernetes.io/last-applied-configuration": "{}"}
@@ -28,7 +25,7 @@ OTHER_FLAVOR = {"resourceGroups": [builders.resource_group({"other": {"cpu": 8}}
         ({"cpu": 8, "annotations": {"sluice.dev/backfill": "true"}}, True),
     ],
 )
-def test_an_edit_of_quotas_goes_to_the_engine_alone(edited, woken):
+def test_an_edit_of_quotas_goes_to_the_scheduler_alone(edited, woken):
     scene = Scene()
     scene.show(scene.compose(held_job()))
     assert scene.woken_by(builders.cluster_queue(**edited)) is woken
@@ -45,25 +42,12 @@ def test_a_raised_quota_admits_what_was_not_looked_at_again():
 def test_workloads_arrive_in_the_order_that_their_creation_began():
     async def scenario():
         arrived = []
-        arrivals = CreationOrder(arrived.append)
+        order = CreationOrder(arrived.append)
         for key in "abc":
-            arrivals.creating(key)
+            order.begin(key)
         for key in "bac":
-            arrivals.created(key)
+            order.end(key)
             arrived.append("|")
         return "".join(arrived)
 
     assert asyncio.run(scenario()) == "|ab|c|"
-
-
-def test_a_long_pass_lets_other_tasks_run(monkeypatch):
-    monkeypatch.setattr(time_slices, "time", SimpleNamespace(monotonic=itertools.count(0, 0.002).__next__))
-
-    async def scenario():
-        order = []
-        asyncio.get_running_loop().call_soon(order.append, "webhook")
-        async for item in time_slices.time_sliced(range(5)):
-            order.append(item)
-        return order
-
-    assert asyncio.run(scenario()) == [0, 1, 2, "webhook", 3, 4]

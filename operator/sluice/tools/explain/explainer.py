@@ -1,4 +1,4 @@
-"""Works answers out on a replica, as far as the caller's rights let it be filled. It performs no I/O."""
+"""Works explanations out on a ClusterCopy, which holds as much as the caller may read. It performs no I/O."""
 
 import math
 from collections.abc import Collection, Sequence, Set
@@ -9,64 +9,64 @@ from sluice.api.resources import PROVISIONING_REQUESTS, Resource
 from sluice.controllers.workload.plan import WorkloadPlanner
 from sluice.scheduler.types import Key
 from sluice.state import node_sync
-from sluice.state.workload_sync import WorkloadRecord
+from sluice.state.tracked_workload import TrackedWorkload
 from sluice.state.workload_view import WorkloadView
+from sluice.text import abbreviated
 from sluice.tools.cluster_copy import ClusterCopy
-from sluice.tools.explain import live, stored, targets
-from sluice.tools.explain.answer import BLIND, Explanation
-from sluice.tools.explain.bystanders import bystanders
-from sluice.tools.explain.recall import Recall
+from sluice.tools.explain import forecasts, stored, targets
+from sluice.tools.explain.cache import ExplanationCache
+from sluice.tools.explain.explanation import NO_RIGHTS, Explanation
+from sluice.tools.explain.unrelated import unrelated_workloads
 from sluice.translate.status import condition, holds
 
 
 class Subject(NamedTuple):
     name: str  # as the user knows it
     resource: Resource
-    obj: Obj  # that stands for it
+    obj: Obj  # the object that has the Workload
 
 
-def hidden(forbidden: Sequence[Resource]) -> str:
-    """The start of a sentence on what the caller may not see."""
-    names = [resource.plural for resource in forbidden]
-    some = ", ".join(names[:3]) + f" and {len(names) - 3} more kinds" * (len(names) > 3)
-    return f"You may not list {some} in the whole cluster"
+def describe_forbidden(forbidden: Sequence[Resource]) -> str:
+    """Returns the start of a sentence on what the caller may not see."""
+    kinds = abbreviated([resource.plural for resource in forbidden], 3) + " kinds" * (len(forbidden) > 3)
+    return f"You may not list {kinds} in the whole cluster"
 
 
-class Examiner:
-    """Good for one question, since a forecast uses the replica up."""
-
-    def __init__(self, replica: ClusterCopy, forbidden: Sequence[Resource], now: float) -> None:
-        self._replica, self._forbidden, self._now = replica, forbidden, now
+class Explainer:
+    def __init__(self, cluster: ClusterCopy, forbidden: Sequence[Resource], now: float) -> None:
+        self._cluster, self._forbidden, self._now = cluster, forbidden, now
         self._answers: dict[Key, Explanation] = {}
-        self.preemptors = stored.Preemptors(replica.store)
+        self.preemptors = stored.Preemptors(cluster.store)
 
     @property
     def sees_queues(self) -> bool:
-        """All but the nodes, which matter only to work that is placed on them."""
+        """Whether the caller may list everything but the nodes, which matter only to work that is placed on them."""
         return all(resource in node_sync.RESOURCES for resource in self._forbidden)
 
-    def settle(self, asked: Set[Key], recall: Recall | None = None) -> None:
-        """Until the answers are given, the scheduler then stands as the operator's does."""
-        replica = self._replica
-        if recall:
-            recall.begin(replica)
-        for key in replica.arrivals() if self.sees_queues else ():
-            if recall and (known := recall.take(replica, key)):
-                demand, answer = known
-                replica.scheduler.submit(demand)
+    def sync(self, asked: Set[Key], cache: ExplanationCache | None = None) -> None:
+        """Gives the scheduler all Workloads, and notes what the conditions of the `asked` ones say."""
+        cluster = self._cluster
+        cluster.restore_bookings()
+        if cache:
+            cache.begin(cluster)
+        for key in cluster.unsynced() if self.sees_queues else ():
+            if cache and (cached := cache.get(cluster, key)):
+                info, answer = cached
+                cluster.workload_sync.dirty.discard(key)
+                cluster.scheduler.submit(info)
             else:
-                view = replica.workload_sync.settle(key)
+                view = cluster.workload_sync.sync(key)
                 answer = self._as_stored(view) if key in asked else None
-                if recall:
-                    recall.keep(replica, view, answer)
+                if cache:
+                    cache.put(cluster, view, answer)
             if answer:
                 self._answers[key] = answer
         for key in asked - self._answers.keys():
-            self._answers[key] = self._as_stored(replica.view(key))
+            self._answers[key] = self._as_stored(cluster.view(key))
 
     def about(self, subjects: Sequence[Subject]) -> list[Explanation]:
         """Subjects that share a Workload get one answer."""
-        keys = [targets.workload_key(self._replica.store, each.resource, each.obj) for each in subjects]
+        keys = [targets.workload_key(self._cluster.store, each.resource, each.obj) for each in subjects]
         asked = set(filter(None, keys))
         found, answers = self.about_workloads(asked, detailed=asked), []
         for subject, key in zip(subjects, keys, strict=True):
@@ -78,16 +78,17 @@ class Examiner:
         return answers
 
     def about_workloads(self, keys: Set[Key], detailed: Collection[Key]) -> dict[Key, Explanation]:
-        """Of any number at once. Only those in `detailed` get more than a reason, a position and an estimate."""
-        self._replica.pass_over(bystanders(self._replica, keys))
-        self.settle(keys)
+        """Only the Workloads in `detailed` get more than a reason, a position and an estimate."""
+        for key in unrelated_workloads(self._cluster, keys):
+            self._cluster.workload_sync.dirty.discard(key)
+        self.sync(keys)
         answers = {key: self._answers[key] for key in keys}
         pending = {
             key: answer
             for key, answer in answers.items()
-            if answer.state == "Waiting" and answer.workload and answer.estimate != BLIND
+            if answer.state == "Waiting" and answer.workload and answer.estimate != NO_RIGHTS
         }
-        live.complete(pending, self._replica, self._now, brief=pending.keys() - detailed)
+        forecasts.complete(pending, self._cluster, self._now, brief=pending.keys() - detailed)
         return answers
 
     def _as_stored(self, view: WorkloadView) -> Explanation:
@@ -95,9 +96,9 @@ class Examiner:
             stored.from_conditions(view.workload, self.preemptors) if view.workload else self._absent(view)
         )
         if answer.state == "Waiting" and self._forbidden and (not self.sees_queues or view.may_be_placed):
-            answer.estimate = BLIND
+            answer.estimate = NO_RIGHTS
             answer.notes.append(
-                f"{hidden(self._forbidden)}, so this is only what its own namespace holds: "
+                f"{describe_forbidden(self._forbidden)}, so this is only what its own namespace holds: "
                 "its Workload's condition, with no position and no estimate."
             )
         return answer
@@ -105,11 +106,10 @@ class Examiner:
     def _absent(self, view: WorkloadView) -> Explanation:
         message = "it has no Workload yet"
         if self.sees_queues:
-            planner = WorkloadPlanner(
-                view, WorkloadRecord(), ("", ""), math.inf
-            )  # with no patience for what is missing
-            planner.next_step()
-            message = planner.problems[0].message if planner.problems else message
+            # With the time at infinity, every warning about missing pods is due.
+            planner = WorkloadPlanner(view, TrackedWorkload(), math.inf)
+            planner.next_action()
+            message = planner.warnings[0].message if planner.warnings else message
         return Explanation(
             subject=f"workload/{view.key.name}",
             namespace=view.key.namespace,

@@ -1,4 +1,4 @@
-"""The changes that a Workload's status can go through, each with its Events."""
+"""Builds a Workload's next status. Each transition of lifecycle.py sets its conditions and its Events here."""
 
 from collections.abc import Sequence
 
@@ -6,25 +6,38 @@ from sluice.api import conditions
 from sluice.api.base import Condition
 from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, PODS_READY, PREEMPTED, QUOTA_RESERVED, REQUEUED
 from sluice.api.resources import WORKLOADS
-from sluice.api.workload import SchedulingStats, Workload, WorkloadSchedulingStatsEviction, WorkloadStatus
+from sluice.api.workload import (
+    RequeueState,
+    SchedulingStats,
+    Workload,
+    WorkloadSchedulingStatsEviction,
+    WorkloadStatus,
+)
 from sluice.api.writes import Event, Update, merge_patch
 from sluice.jobs.interface import Cause
 from sluice.scheduler.types import AdmissionInfo
+from sluice.state.lifecycle import (
+    IN_MEMORY,
+    EvictionCause,
+    EvictionReason,
+    Transition,
+    WorkloadState,
+    next_state,
+)
 from sluice.state.workload_view import WorkloadView
 from sluice.translate import admissions
 from sluice.translate.records import Pod
 
 
-def reservation_message(queue: str) -> str:
-    return f"Quota reserved in ClusterQueue {queue}"
-
-
 class StatusBuilder:
-    """A draft of the next status. The view keeps the stored one."""
+    """`draft` and `state` are what will be written. The view keeps what is stored."""
 
-    def __init__(self, view: WorkloadView, workload: Workload, now: float) -> None:
+    def __init__(self, view: WorkloadView, workload: Workload, tracked: WorkloadState, now: float) -> None:
         self.view, self.now = view, now
-        self.draft = WorkloadStatus.model_validate(view.obj.get("status") or {})  # quicker than a deep copy
+        self.state = tracked if view.state is WorkloadState.PENDING and tracked in IN_MEMORY else view.state
+        self.draft = WorkloadStatus.model_validate(
+            view.obj.get("status") or {}
+        )  # This is quicker than a deep copy.
         self.workload = workload.model_copy(update={"status": self.draft})
         self._stored = workload.status
         self.events: list[Event] = []
@@ -56,13 +69,10 @@ class StatusBuilder:
         return conditions.seconds(condition.last_transition_time) if condition else self.now
 
     def put(self, kind: str, holds: bool, reason: str, message: str) -> bool:
-        """Whether that changed anything."""
+        """Sets a condition, and returns whether that changed anything."""
         old = self.find(kind)
-        if old and (old.status == "True", old.reason, old.message) == (
-            holds,
-            reason,
-            conditions.clipped(message),
-        ):
+        new = holds, reason, conditions.clipped(message)
+        if old and (old.status == "True", old.reason, old.message) == new:
             return False
         if holds and not self.holding(kind):
             self.reached.append(kind)
@@ -72,41 +82,57 @@ class StatusBuilder:
         )
         return True
 
-    def tell(
+    def add_event(
         self, reason: str, message: str, *, warning: bool = False, routine: bool = True, job: bool = False
     ) -> None:
-        """An Event on the Workload, or on what the user submitted."""
+        """Adds an Event on the Workload, or with `job` on what the user submitted."""
         about = (self.view.job and self.view.job.obj) if job else self.view.obj
         if about:
             self.events.append(Event(about, reason, message, warning, routine))
 
-    def reserve(self, admission: AdmissionInfo, reason: str = QUOTA_RESERVED) -> None:
+    def warn(self, reason: str, message: str, *, routine: bool = False) -> None:
+        """Adds a warning on both the Workload and its job."""
+        for job in (False, True):
+            self.add_event(reason, message, warning=True, routine=routine, job=job)
+
+    def adopt(self, admission: AdmissionInfo) -> None:
+        self.reserve(admission, "Imported", Transition.ADOPT)
+        self.admit("Imported")
+
+    def reserve(
+        self,
+        admission: AdmissionInfo,
+        reason: str = QUOTA_RESERVED,
+        transition: Transition = Transition.RESERVE,
+    ) -> None:
+        self.state = next_state(self.state, transition)
         self.draft.admission = admissions.written(admission)
         if self.draft.resource_requests:
             self.draft.resource_requests = []
-        message = reservation_message(admission.queue)
+        message = f"Quota reserved in ClusterQueue {admission.queue}"
         self.put(QUOTA_RESERVED, True, reason, message)
         for kind in (EVICTED, PREEMPTED):
             if earlier := self.holding(kind):
                 self.put(kind, False, QUOTA_RESERVED, f"Earlier: {earlier.message}")
-        self.tell(QUOTA_RESERVED, message)
+        self.add_event(QUOTA_RESERVED, message)
 
     def admit(self, reason: str = ADMITTED) -> None:
+        self.state = next_state(self.state, Transition.ADMIT)
         assert self.draft.admission
         message = f"Admitted by ClusterQueue {self.draft.admission.cluster_queue}"
         self.put(ADMITTED, True, reason, message)
-        self.tell(ADMITTED, message)
+        self.add_event(ADMITTED, message)
 
     def wait(self, reason: str, message: str) -> None:
         old = self.find(QUOTA_RESERVED)
         self.put(QUOTA_RESERVED, False, reason, message)
         self.put(ADMITTED, False, "NoReservation", "It holds no quota")
         if (old is None or old.reason != reason) and reason != "PendingEvaluation":
-            self.tell(reason, message, warning=True)
-            self.tell(reason, message, warning=True, job=True)
+            self.warn(reason, message, routine=True)
 
     def release(self, reason: str, message: str) -> None:
         """Gives the quota back. Nothing may be running."""
+        self.state = next_state(self.state, Transition.RELEASE)
         if self.holding(ADMITTED):
             past = self.draft.accumulated_past_execution_time_seconds or 0
             self.draft.accumulated_past_execution_time_seconds = past + int(self.now - self.since(ADMITTED))
@@ -119,39 +145,26 @@ class StatusBuilder:
             self.put(PODS_READY, False, "WaitForStart", "Its pods have not started")
         self.wait(reason, message)
 
-    def evict(self, reason: str, message: str, underlying_cause: str = "") -> None:
-        counted = self.holding(EVICTED)
-        named = f"{reason}DueTo{underlying_cause}" if reason == "Deactivated" and underlying_cause else reason
+    def evict(self, reason: EvictionReason, message: str, underlying_cause: str = "") -> None:
+        cause, under_way = EvictionCause(reason.value, underlying_cause), self.state is WorkloadState.EVICTED
+        self.state = next_state(self.state, Transition.EVICT)
         if not self.draft.admission:
             # Retention and the order in the queue count from this eviction, not from one that is over.
             conditions.remove(self.draft.conditions, EVICTED)
-        self.put(EVICTED, True, named, message)
-        self.tell(
-            f"EvictedDueTo{reason}" + (f"DueTo{underlying_cause}" if underlying_cause else ""),
-            message,
-            routine=False,
-        )
+        self.put(EVICTED, True, cause.encode(), message)
+        self.add_event("DueTo".join(filter(None, ("Evicted", *cause))), message, routine=False)
         self._reset_checks()
-        if counted and self.draft.admission:
-            return  # the same eviction, for a graver reason
+        if under_way:
+            return  # It is the same eviction, for a graver reason, and has been counted.
         stats = self.draft.scheduling_stats = self.draft.scheduling_stats or SchedulingStats()
-        self.eviction = next(
-            (
-                entry
-                for entry in stats.evictions
-                if (entry.reason, entry.underlying_cause) == (reason, underlying_cause)
-            ),
-            None,
-        )
+        self.eviction = next((e for e in stats.evictions if (e.reason, e.underlying_cause) == cause), None)
         if self.eviction is None:
-            self.eviction = WorkloadSchedulingStatsEviction(
-                reason=reason, underlying_cause=underlying_cause, count=0
-            )
+            self.eviction = WorkloadSchedulingStatsEviction(**cause._asdict(), count=0)
             stats.evictions = [*stats.evictions, self.eviction]
         self.eviction.count += 1
 
     def _reset_checks(self) -> None:
-        """A verdict holds for one reservation."""
+        """An admission check's verdict holds for one reservation only."""
         for check in self.draft.admission_checks:
             if check.state != "Pending":
                 if check.state == "Retry":
@@ -165,8 +178,14 @@ class StatusBuilder:
         conditions.remove(self.draft.conditions, REQUEUED)
         self.put(REQUEUED, holds, reason, message)
 
+    def back_off(self, until: float, count: int | None = None) -> None:
+        """Keeps it from being requeued before that time. Without a `count` of requeues, the stored one stays."""
+        count = count or (self.draft.requeue_state.count if self.draft.requeue_state else None)
+        self.draft.requeue_state = RequeueState(count=count, requeue_at=conditions.timestamp(until))
+
     def finish(self, cause: Cause) -> None:
+        self.state = next_state(self.state, Transition.FINISH)
         self.put(FINISHED, True, *cause)
         failed = cause.reason not in ("Succeeded", "Failed")
         message = f"Workload {self.view.key.name} is finished: {cause.message}"
-        self.tell("FinishedWorkload", message, warning=failed, routine=not failed, job=True)
+        self.add_event("FinishedWorkload", message, warning=failed, routine=not failed, job=True)

@@ -1,0 +1,109 @@
+"""Runs the scheduler whenever something has changed, and queues its decisions to be written."""
+
+import asyncio
+import contextlib
+import logging
+
+from sluice.controllers.pod_preemption import PodPreemptor
+from sluice.controllers.workload.reconciler import WorkloadReconciler
+from sluice.kube.cached_client import CachedClient
+from sluice.kube.time_slices import time_sliced
+from sluice.kube.workqueue import Priority
+from sluice.metrics.workload import WorkloadMetrics
+from sluice.scheduler.decisions import Admit, Failure, Preempt, PreemptPods, Wait
+from sluice.scheduler.types import Key
+from sluice.state.cluster_state import ClusterState
+
+logger = logging.getLogger(__name__)
+
+_REFRESH_DELAY = 1.0  # seconds over which new figures for the same waiting reason are gathered
+_STANDBY_DELAY = 0.2  # seconds over which a standby gathers changes
+
+
+class SchedulerRunner:
+    def __init__(self, state: ClusterState, client: CachedClient, metrics: WorkloadMetrics) -> None:
+        self._state, self._sync, self._clock, self._metrics = state, state.workload_sync, state.clock, metrics
+        self._reconciler, self._pod_preemptor = (
+            WorkloadReconciler(state, client, metrics),
+            PodPreemptor(state, client),
+        )
+        self._queue, self._woken = self._reconciler.queue, asyncio.Event()
+        state.listeners.append(self.wake)
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def follow(self) -> None:
+        """Keeps a standby's scheduler current, so that it has little to do when it takes over."""
+        while True:
+            self._woken.clear()
+            await self._sync_dirty()
+            await self._woken.wait()
+            await asyncio.sleep(_STANDBY_DELAY)
+
+    async def load(self) -> None:
+        """Gives the scheduler all that the store holds. Nothing is decided or written before this returns."""
+        await self._sync_dirty()
+        for key in sorted(self._sync.tracked, key=self._state.owner_index.first_seen):
+            self._queue.add(key, self._priority_if_unchanged(key))
+        self._sync.leading = True
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._reconciler.run())
+            tasks.create_task(self._pod_preemptor.run())
+            while True:
+                # Nothing is awaited between these two, so one reconcile covers both a change and its decision.
+                await self._sync_dirty()
+                self._woken.clear()
+                self._schedule()
+                for listener in self._state.after_schedule:
+                    listener()
+                await self._wait()
+
+    async def _wait(self) -> None:
+        if self._state.scheduler.busy or self._sync.dirty:
+            await asyncio.sleep(0)
+            return
+        due = self._state.scheduler.wake_at
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None if due is None else due - self._clock.now()):
+                await self._woken.wait()
+
+    async def _sync_dirty(self) -> None:
+        async for key, changed in time_sliced(self._sync.sync_dirty(), self._clock):
+            if self._sync.leading and key not in self._sync.creation_order:
+                self._queue.add(key, Priority.CHANGES if changed else self._priority_if_unchanged(key))
+
+    def _priority_if_unchanged(self, key: Key) -> Priority:
+        """A pending Workload needs only its waiting reason, unless a timer must end its preemption delay."""
+        info = self._sync.get(key).info
+        return (
+            Priority.CHANGES if info is None or (info.terms and not info.terms.preempts) else Priority.REPORTS
+        )
+
+    def _schedule(self) -> None:
+        started = self._clock.monotonic()
+        decisions = self._sync.schedule()
+        for decision in decisions:
+            match decision:
+                case Admit() | Preempt():
+                    self._sync.assume(decision)
+                    self._queue.add(decision.key, Priority.DECISIONS)
+                case Wait():
+                    before = self._sync.get(decision.key).wait
+                    self._sync.assume(decision)
+                    if before and before.reason == decision.reason:
+                        self._queue.add_after(decision.key, _REFRESH_DELAY, Priority.REPORTS)
+                    else:
+                        self._queue.add(decision.key, Priority.REPORTS)
+                case PreemptPods():
+                    self._pod_preemptor.add(decision)
+                case Failure():
+                    self._metrics.failures.inc()
+                    text = "Scheduling failed in the cohort of ClusterQueue %s; trying again in %.0f s"
+                    logger.error(text, decision.queues[0], decision.retry_in, exc_info=decision.error)
+        if decisions:
+            self._metrics.attempted(
+                any(isinstance(d, Admit) for d in decisions), self._clock.monotonic() - started
+            )

@@ -1,0 +1,56 @@
+"""All that the operator knows of one Workload beyond what the cluster stores."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sluice.jobs.interface import Cause
+from sluice.scheduler.decisions import Wait
+from sluice.scheduler.types import AdmissionInfo, Key, WorkloadInfo
+from sluice.state.lifecycle import Inadmissible, Transition, WorkloadState, next_state
+from sluice.state.pending_counts import Counted
+from sluice.state.queue_sync import ObjectRef
+from sluice.state.usage import Unpinned
+
+
+class AssumedPreemption(NamedTuple):
+    preemptor: Key
+    cluster_queue: str  # the preemptor's
+    reason: str
+
+
+@dataclass(slots=True)
+class TrackedWorkload:
+    state: WorkloadState = WorkloadState.ABSENT
+    inadmissible: Inadmissible | None = None  # while it is INADMISSIBLE
+    info: WorkloadInfo | None = None  # what the scheduler was given, while it is PENDING or ASSUMED
+    wait: Wait | None = None  # why the scheduler does not admit it, while it is PENDING
+    admission: AdmissionInfo | None = None  # while it is ASSUMED
+    # The Workload's version when the admission was sent. Until the version moves on, that write may still land.
+    sent_at_version: int | None = None
+    preemption: AssumedPreemption | None = None  # until the Evicted condition is stored
+    revoked: Cause | None = None  # why a reservation that has started nothing must be released
+    unpinned: Unpinned = field(default_factory=dict)  # Only a guess, so it is not worth storing.
+
+    unreadable: str = ""  # why it or its job cannot be read
+    refusal: str = ""  # why the API server refused its admission or its start, until the backoff is over
+    refusals: int = 0
+    start_refused_at: float | None = None  # the first of a series of refusals, by the monotonic clock
+
+    dependencies: tuple[ObjectRef, ...] = ()
+    counted: Counted | None = None
+
+    def observe(self, state: WorkloadState, inadmissible: Inadmissible | None = None) -> None:
+        """Takes the state that a sync has found. That confirms or outdates an assumed admission."""
+        self.state, self.inadmissible = state, inadmissible
+        self.info = self.wait = self.admission = None
+
+    def assume(self, admission: AdmissionInfo) -> None:
+        self.state = next_state(self.state, Transition.ASSUME)
+        self.admission, self.wait = admission, None
+        self.unpinned = {entry.name: entry.nodes for entry in admission.assignments if entry.unjudged}
+
+    def forget(self) -> None:
+        """Takes an assumed admission back. The next sync gives its quota back to the scheduler."""
+        if self.state is WorkloadState.ASSUMED:
+            self.state = next_state(self.state, Transition.FORGET)
+        self.admission = self.sent_at_version = None
