@@ -22,9 +22,7 @@ class RequestState:
     requested: RequestedPods | None = (
         None  # as of its last attempt, so later edits of a template do not count
     )
-    bound: dict[str, Consumer] = field(
-        default_factory=dict
-    )  # by UID; it keeps consumers that have been deleted
+    bound: dict[str, Consumer] = field(default_factory=dict)  # by UID, even if since deleted
     answering: bool = False  # True while a verdict is being written. Its booking counts already.
     not_before: float = (
         0.0  # the earliest time of the next attempt, after an error or while a template is absent
