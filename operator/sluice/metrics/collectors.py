@@ -1,21 +1,18 @@
 """Reads the queues' gauges from the scheduler at each scrape, so a deleted queue leaves no series behind."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from sluice.api.resources import COHORTS
-from sluice.controllers.core.status import QueueStatuses
 from sluice.kube.time_slices import time_sliced
 from sluice.metrics.workload import exposed
 from sluice.scheduler.decisions import CohortReport, QueueReport, QueueUsage
 from sluice.scheduler.types import FlavorResource, Key, Quota
 from sluice.state.cluster_state import ClusterState
 from sluice.state.queue_sync import ObjectRef
-from sluice.translate import queues
 from sluice.translate.yunikorn.quotas import UNLIMITED
 
 _FOR_BOTH = {
@@ -74,10 +71,10 @@ class _Samples:
 
 
 class QueueCollector(Collector):
-    def __init__(self, state: ClusterState, role: str, statuses: QueueStatuses) -> None:
+    def __init__(self, state: ClusterState, role: str, _: object = None) -> None:
         self._configuration, self._role, self._clock = state.configuration, role, state.clock
         self._queue_sync, self._scheduler = state.queue_sync, state.scheduler
-        self._pending_counts, self._statuses = state.pending_counts, statuses
+        self._pending_counts = state.pending_counts
         self._families: list[GaugeMetricFamily] = []
         self._deleted: dict[str, CohortReport] = {}  # cohorts as they were when their Cohort was deleted
         self._queue_sync.subscribe(self._note_deleted)
@@ -125,16 +122,8 @@ class QueueCollector(Collector):
         samples.add(f"{prefix}pending_workloads", inadmissible, labels | {"status": "inadmissible"})
         samples.add(f"{prefix}reserving_active_workloads", usage.reserving, labels)
         samples.add(f"{prefix}admitted_active_workloads", usage.admitted, labels)
-        samples.add(f"{prefix}finished_workloads", self._pending_counts.count(queue, "finished"), labels)
-        reasons: Counter[tuple[str, str]] = Counter()
-        for standing, count in self._pending_counts.of(queue).items():
-            if standing.reason:
-                reasons[
-                    (standing.reason, "")
-                    if standing.state == "reserved"
-                    else ("NoReservation", standing.reason)
-                ] += count
-        for (reason, cause), count in reasons.items():
+        samples.add(f"{prefix}finished_workloads", self._pending_counts.finished(queue), labels)
+        for (reason, cause), count in self._pending_counts.unadmitted(queue).items():
             more = {"cluster_queue": parent, "reason": reason, "underlying_cause": cause}
             samples.add(f"{prefix}unadmitted_workloads", count, labels | more)
 
@@ -152,8 +141,7 @@ class QueueCollector(Collector):
             self._resources(samples, name, report, {"cohort": parent, **labels})
 
     def _resources(self, samples: _Samples, name: str, report: QueueReport, labels: dict[str, str]) -> None:
-        entry = self._queue_sync.cluster_queues[name]
-        quotas = {} if entry.problem else queues.quotas(entry.wire)
+        quotas = self._queue_sync.quotas(name)
         for metric, usage in (("reservation", report.usage.reserved), ("usage", report.usage.used)):
             samples.add_amounts(
                 f"cluster_queue_resource_{metric}", dict.fromkeys(quotas, 0) | dict(usage), labels
@@ -172,11 +160,10 @@ class QueueCollector(Collector):
         usage, labels = self._scheduler.local_queue_usage(key), {"name": key.name, "namespace": key.namespace}
         parent = self._queue_sync.local_queues[key].wire.spec.cluster_queue
         self._counts(samples, key, usage, labels, parent)
-        active = str(self._statuses.local_queue_inactive(key) is None)
+        active = str(self._queue_sync.local_queue_inactive(key) is None)
         for value in ("True", "False", "Unknown"):
             samples.add("local_queue_status", value == active, labels | {"active": value})
-        entry = self._queue_sync.cluster_queues.get(parent)
-        unused = dict.fromkeys(queues.quotas(entry.wire), 0) if entry and not entry.problem else {}
+        unused = dict.fromkeys(self._queue_sync.quotas(parent), 0)
         samples.add_amounts("local_queue_resource_reservation", unused | dict(usage.reserved), labels)
         samples.add_amounts("local_queue_resource_usage", unused | dict(usage.used), labels)
         if self._scheduler.consumed(key):

@@ -55,16 +55,3 @@ class PendingCounts:
                 reserved = group.state in (WorkloadState.QUOTA_RESERVED, WorkloadState.EVICTED)
                 found[(group.reason, "") if reserved else ("NoReservation", group.reason)] += count
         return found
-
-    def count(self, queue: str | Key, _: str) -> int:
-        return self.finished(queue)
-
-    def of(self, queue: str | Key) -> Counter["_Old"]:
-        return Counter(
-            {_Old(c or r, "" if c else "reserved"): n for (r, c), n in self.unadmitted(queue).items()}
-        )
-
-
-class _Old(NamedTuple):
-    reason: str
-    state: str

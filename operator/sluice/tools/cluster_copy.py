@@ -16,7 +16,6 @@ from sluice.controllers.application.config_watcher import ConfigWatcher
 from sluice.controllers.application.queue_tree import QueueTreeSync
 from sluice.controllers.core.status import stored_consumption
 from sluice.controllers.provisioning.processor.cache import RequestCache
-from sluice.controllers.provisioning.processor.policy import ProcessorPolicy
 from sluice.jobs.registry import pod_record
 from sluice.kube.client import ApiError, Client
 from sluice.kube.event_recorder import EventRecorder
@@ -40,15 +39,9 @@ class ClusterCopy(ClusterState):
         super().__init__(
             configuration, store, REAL_CLOCK, namespace=configuration.namespace or USUAL_NAMESPACE
         )
-        self._requests = RequestCache(
-            ProcessorPolicy(configuration.sluice.provisioning),
-            store=store,
-            queue_sync=self.queue_sync,
-            bookings=self.scheduler.bookings,
-            changed=lambda *_: None,
-        )
+        self._requests = RequestCache(self)
         applications = configuration.sluice.applications.enabled and BATCH_APPLICATIONS in store.resources
-        self._queue_tree = QueueTreeSync(configuration, store, self.queue_sync) if applications else None
+        self._queue_tree = QueueTreeSync(self) if applications else None
         store.listen(LOCAL_QUEUES, self._restore_usage_history)
         self._versions = count(2**62)  # later than any that a cluster has given out
 

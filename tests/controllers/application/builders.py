@@ -42,14 +42,11 @@ class Stage:
 
     def _connect(self):
         state = new_state({"sluice": {"applications": {"enabled": True}}}, self._clock)
-        self._configuration, self._scheduler, self._workload_sync = (
-            state.configuration,
-            state.scheduler,
-            state.workload_sync,
-        )
+        self._configuration, self._scheduler = state.configuration, state.scheduler
+        self._workload_sync = state.workload_sync
         self.store, self.queue_sync = state.store, state.queue_sync
         state.owner_index.listeners.append(self._keys.setdefault)
-        self._hierarchy = QueueTreeSync(state.configuration, state.store, state.queue_sync, self._clock)
+        self._hierarchy = QueueTreeSync(state)
 
     def configure(self, queues):
         self._hierarchy.configure(validation.load(queues)[0])
@@ -65,7 +62,7 @@ class Stage:
             self.store.observe(resource, obj | {"metadata": metadata})
 
     def submit(self, *pods, user="ann", settle=True):
-        """As the webhook leaves them."""
+        """Shows the pods as the webhook would leave them."""
         for pod in pods:
             yunikorn.gate(pod, pod_metadata.application_id(pod, NAMESPACE))
             pod["metadata"]["annotations"][USER_INFO] = json.dumps({"user": user})

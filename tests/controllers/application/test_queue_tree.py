@@ -8,16 +8,12 @@ import random
 import pytest
 
 from e2e.support.applications import Y, leaf, queues_yaml
-from sluice.api.config import Configuration
 from sluice.api.resources import BATCH_APPLICATIONS, CLUSTER_QUEUES, NAMESPACES
 from sluice.controllers.application.queue_tree import QueueTreeSync
-from sluice.kube.store import Store
-from sluice.scheduler.scheduler import Scheduler
-from sluice.scheduler.types import Key, SchedulerSettings
-from sluice.state import queue_sync
-from sluice.translate.records import Record
+from sluice.scheduler.types import Key
 from sluice.translate.yunikorn import validation
 from tests.clocks import TickingClock
+from tests.controllers.workload.harness import new_state
 
 TEMPLATE = {"resources": {"guaranteed": {"vcore": 2}, "max": {"vcore": 4}}}
 FILE, _ = validation.load(queues_yaml(leaf("a", 8, 1), leaf("p", 20, 5, parent=True, childtemplate=TEMPLATE)))
@@ -28,15 +24,14 @@ SPACES = ("one", "two")
 
 class TreeScenario:
     def __init__(self):
-        self._store = Store(dict.fromkeys((*queue_sync.RESOURCES, BATCH_APPLICATIONS), Record))
-        self.queue_sync = queue_sync.QueueSync(self._store, Scheduler(SchedulerSettings()), ())
-        self.tree_sync = QueueTreeSync(Configuration(), self._store, self.queue_sync, TickingClock())
+        state = new_state({"sluice": {"applications": {"enabled": True}}}, TickingClock())
+        self._store, self.queue_sync, self.tree_sync = state.store, state.queue_sync, QueueTreeSync(state)
         self._versions = itertools.count(1)
 
     def show(self, resource, key, annotations=None, **body):
         metadata = {**key._asdict(), "uid": str(key), "creationTimestamp": "2026-01-01T00:00:00Z"}
         metadata |= {"resourceVersion": str(next(self._versions)), "annotations": annotations or {}}
-        self._store.observe(resource, {"metadata": metadata, **body})
+        self._store.observe(resource, {"kind": resource.kind, "metadata": metadata, **body})
 
     def application(self, key, path):
         """It has finished if it has no path."""

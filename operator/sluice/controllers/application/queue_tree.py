@@ -8,15 +8,12 @@ from itertools import chain
 from sluice.api import conditions
 from sluice.api.application import BatchApplication
 from sluice.api.base import Obj
-from sluice.api.config import Configuration
 from sluice.api.queues_yaml import in_scheduler_units
 from sluice.api.resources import BATCH_APPLICATIONS, NAMESPACES, PODS
-from sluice.clock import REAL_CLOCK, Clock
 from sluice.jobs.yunikorn import TaskPod
-from sluice.kube.store import Store
 from sluice.kube.time_slices import time_sliced
 from sluice.scheduler.types import Key
-from sluice.state.queue_sync import QueueSync
+from sluice.state.cluster_state import ClusterState
 from sluice.translate.records import Record
 from sluice.translate.requests import charge
 from sluice.translate.yunikorn import application_policy, pod_metadata, quotas
@@ -27,10 +24,12 @@ from sluice.translate.yunikorn.tree import RECOVERY, ROOT, QueueInfo, QueueTree,
 class QueueTreeSync:
     """Declares the queues to QueueSync as Cohorts and ClusterQueues, and each unfinished application's policy."""
 
-    def __init__(
-        self, configuration: Configuration, store: Store, queue_sync: QueueSync, clock: Clock = REAL_CLOCK
-    ) -> None:
-        self._configuration, self._queue_sync, self._clock = configuration, queue_sync, clock
+    def __init__(self, state: ClusterState) -> None:
+        self._configuration, self._queue_sync, self._clock = (
+            state.configuration,
+            state.queue_sync,
+            state.clock,
+        )
         self._file: QueueTree | None = None
         self.tree: QueueTree | None = None  # None until there is a good file
         self.draining: dict[str, QueueInfo] = {}
@@ -41,10 +40,11 @@ class QueueTreeSync:
         self._unfinished: dict[Key, BatchApplication] = {}
         self._namespaces: dict[str, NamespaceTerms] = {}  # those with YuniKorn's annotations
         # Every queue covers every resource that any task requests, so a limit added later sees the usage.
-        self._resources = {"pods", *(each.name for each in configuration.resources.device_class_mappings)}
-        store.listen(BATCH_APPLICATIONS, self._on_application)
-        store.listen(NAMESPACES, self._on_namespace)
-        store.listen(PODS, self._on_pod)
+        device_classes = state.configuration.resources.device_class_mappings
+        self._resources = {"pods", *(each.name for each in device_classes)}
+        state.store.listen(BATCH_APPLICATIONS, self._on_application)
+        state.store.listen(NAMESPACES, self._on_namespace)
+        state.store.listen(PODS, self._on_pod)
 
     def namespace_terms(self, namespace: str) -> NamespaceTerms:
         return self._namespaces.get(namespace) or NamespaceTerms()

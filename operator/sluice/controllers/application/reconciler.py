@@ -27,7 +27,7 @@ class ApplicationReconciler(Reconciler[Key, Action]):
         super().__init__(client, state.clock, workers=16, reporters=4)
         self._settings = state.configuration.sluice.applications
         self._store, self._queue_sync = state.store, state.queue_sync
-        self._tree_sync = QueueTreeSync(state.configuration, state.store, state.queue_sync, state.clock)
+        self._tree_sync = QueueTreeSync(state)
         namespace = self._settings.config_namespace or state.namespace
         self._config_watcher = ConfigWatcher(
             client.api, client.events, self._tree_sync, namespace=namespace, own_namespace=state.namespace

@@ -13,7 +13,6 @@ from sluice.scheduler.diagnosis.format import format_amount
 from sluice.scheduler.types import FlavorResource, Inactive, Key, Quota
 from sluice.state.cluster_state import ClusterState
 from sluice.state.queue_sync import stopped
-from sluice.translate import queues
 
 _LARGEST_SHARE = 2**63 - 1
 _MOST_FLAVORS = 64  # the most that the CRD's status can list
@@ -27,7 +26,7 @@ class QueueStatuses:
     def cluster_queue(self, obj: Obj, now: float) -> Obj:
         name = obj["metadata"]["name"]
         report, entry = self._scheduler.queue_report(name), self._queue_sync.cluster_queues[name]
-        quotas = {} if entry.problem else queues.quotas(entry.wire)
+        quotas = self._queue_sync.quotas(name)
         borrowed = partial(_borrowed, quotas, bool(entry.wire.spec.cohort_name))
         status = {
             "conditions": _active(obj, report.inactive, now),
@@ -41,10 +40,9 @@ class QueueStatuses:
 
     def local_queue(self, obj: Obj, key: Key, now: float) -> Obj:
         usage, wire = self._scheduler.local_queue_usage(key), self._queue_sync.local_queues[key].wire
-        parent = self._queue_sync.cluster_queues.get(wire.spec.cluster_queue)
-        quotas = queues.quotas(parent.wire) if parent and not parent.problem else {}
+        quotas = self._queue_sync.quotas(wire.spec.cluster_queue)
         status = {
-            "conditions": _active(obj, self.local_queue_inactive(key), now),
+            "conditions": _active(obj, self._queue_sync.local_queue_inactive(key), now),
             **_counters(usage, self._pending_counts.held(key)),
             "flavorsReservation": _by_flavor(quotas, usage.reserved),
             "flavorsUsage": _by_flavor(quotas, usage.used),
@@ -67,19 +65,6 @@ class QueueStatuses:
         if not self._settings.fair_strategies:
             return {}
         return {"fairSharing": {"weightedShare": _whole_share(self._scheduler.cohort_report(name).share)}}
-
-    def local_queue_inactive(self, key: Key) -> Inactive | None:
-        entry = self._queue_sync.local_queues[key]
-        name = entry.wire.spec.cluster_queue
-        if entry.problem:
-            return Inactive("Unknown", entry.problem)
-        if stopped(entry.wire):
-            return Inactive("Stopped", f"Its stopPolicy is {entry.wire.spec.stop_policy}")
-        if name not in self._queue_sync.cluster_queues:
-            return Inactive("ClusterQueueDoesNotExist", f"ClusterQueue {name} does not exist")
-        if inactive := self._scheduler.queue_report(name).inactive:
-            return Inactive("ClusterQueueIsInactive", f"ClusterQueue {name} is inactive: {inactive.message}")
-        return None
 
 
 def stored_consumption(queue: LocalQueue) -> tuple[dict[str, float], float] | None:

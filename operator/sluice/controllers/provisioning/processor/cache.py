@@ -9,10 +9,8 @@ from sluice.api.resources import POD_TEMPLATES, PODS, PROVISIONING_REQUESTS, RUN
 from sluice.controllers.provisioning.processor.pod_index import Consumer, PodIndex
 from sluice.controllers.provisioning.processor.policy import ProcessorPolicy
 from sluice.controllers.provisioning.processor.request_info import RequestedPods, RequestInfo, requested_pods
-from sluice.kube.store import Store
-from sluice.scheduler.nodes.booked_capacity import BookedCapacity
 from sluice.scheduler.types import Key
-from sluice.state.queue_sync import QueueSync
+from sluice.state.cluster_state import ClusterState
 from sluice.translate.records import Record
 
 
@@ -31,23 +29,16 @@ class RequestState:
 
 
 class RequestCache:
-    def __init__(
-        self,
-        policy: ProcessorPolicy,
-        *,
-        store: Store,
-        queue_sync: QueueSync,
-        bookings: BookedCapacity,
-        changed: Callable[[Key, bool], None],
-    ) -> None:
+    def __init__(self, state: ClusterState, changed: Callable[[Key, bool], None] = lambda *_: None) -> None:
         """`changed` is called with a request's key, and whether the request changed rather than one of its pods."""
-        self.policy, self._store, self._queue_sync = policy, store, queue_sync
-        self._bookings, self._changed = bookings, changed
+        self._store, self._queue_sync = state.store, state.queue_sync
+        self._bookings, self._changed = state.scheduler.bookings, changed
+        self.policy = ProcessorPolicy(state.configuration.sluice.provisioning)
         self.entries: dict[Key, RequestState] = {}
         self.active: dict[Key, RequestState] = {}  # the entries that are not finished
         self.pods = PodIndex(self._on_pod)
-        store.listen(PROVISIONING_REQUESTS, self._on_request)
-        store.listen(PODS, self.pods.on_pod)
+        self._store.listen(PROVISIONING_REQUESTS, self._on_request)
+        self._store.listen(PODS, self.pods.on_pod)
 
     def _on_request(self, key: Key, old: Record | None, _: Record | None, obj: Obj | None) -> None:
         request = RequestInfo(obj) if obj else None

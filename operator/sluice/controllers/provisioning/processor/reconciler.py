@@ -13,7 +13,7 @@ from sluice.controllers.driver import Action, Reconciler, Then
 from sluice.controllers.provisioning.processor.atomic_scale_up import ScaleUp, deletions, refusal
 from sluice.controllers.provisioning.processor.cache import RequestCache, RequestState
 from sluice.controllers.provisioning.processor.capacity_check import CapacityCheck, events_for
-from sluice.controllers.provisioning.processor.policy import ProcessorPolicy, failure, snapshot_with_pending
+from sluice.controllers.provisioning.processor.policy import failure, snapshot_with_pending
 from sluice.controllers.provisioning.processor.request_info import RequestCondition, RequestedPods
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.client import ApiError
@@ -38,14 +38,8 @@ class ProcessorReconciler(Reconciler[Key, Action]):
         self._settings = state.configuration.sluice.provisioning
         self._store, self._queue_sync = state.store, state.queue_sync
         self._node_cache, self._bookings = state.scheduler.nodes, state.scheduler.bookings
-        self._policy = ProcessorPolicy(self._settings)
-        self._cache = RequestCache(
-            self._policy,
-            store=state.store,
-            queue_sync=state.queue_sync,
-            bookings=self._bookings,
-            changed=self._on_change,
-        )
+        self._cache = RequestCache(state, self._on_change)
+        self._policy = self._cache.policy
         self._capacity_check = CapacityCheck(state, client, self._cache)
         self._nodes: dict[str, Node] = {}
         self._running = False
