@@ -19,7 +19,6 @@ from sluice.api.base import Obj
 from sluice.api.conditions import FINISHED
 from sluice.api.resources import PODS
 from sluice.api.workload import Workload
-from sluice.jobs.batch_job import JOB_POD_LABELS
 from sluice.kube.client import ApiError, Client
 from sluice.state.pod_specs import defaulted_spec, stored_changes
 from sluice.state.workload_view import WorkloadView
@@ -110,7 +109,7 @@ class DryRuns:
 
 
 def _pod(namespace: str, template: Obj, spec: Obj) -> Obj:
-    labels = {key: value for key, value in labels_of(template).items() if key not in JOB_POD_LABELS}
+    labels = {key: value for key, value in labels_of(template).items() if key not in keys.JOB_POD_LABELS}
     metadata = {"generateName": "sluice-dry-run-", "labels": labels, "annotations": annotations_of(template)}
     return {"metadata": metadata | {"namespace": namespace}, "spec": _slim(spec)}
 

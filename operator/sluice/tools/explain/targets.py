@@ -3,9 +3,10 @@
 from sluice.api import resources as kinds
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
-from sluice.api.frameworks import LEADER_WORKER_SETS, SUSPENDABLE
+from sluice.api.frameworks import LEADER_WORKER_SETS
 from sluice.api.resources import Resource, is_path_segment
 from sluice.errors import UserError
+from sluice.jobs import registry
 from sluice.jobs.frameworks.leader_worker_set import Groups
 from sluice.kube.client import Client
 from sluice.kube.store import Store
@@ -33,7 +34,10 @@ def parse_target(text: str, configuration: Configuration) -> tuple[Resource, str
     kind, _, group = kind.lower().partition(".")
     if not is_path_segment(name):
         raise UserError(f"name the work as KIND/NAME, such as job/train, not {text!r}")
-    frameworks = (*configuration.suspendable, *SUSPENDABLE.values())
+    frameworks = (
+        *registry.frameworks(configuration),
+        *(each for each in registry.INTEGRATIONS if each.is_framework),
+    )
     known = dict.fromkeys((*_SHORT_NAMES, *(framework.resource for framework in frameworks)))
     for resource in known:
         named = kind in (resource.kind.lower(), resource.plural, _SHORT_NAMES.get(resource))
