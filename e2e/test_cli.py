@@ -81,8 +81,12 @@ def test_workloads_are_listed_awaited_stopped_and_deleted(cluster, sluice):
     )
 
     b, c, huge, a = rows(sluice("list workloads"))
-    told = json.loads(sluice("explain job/b -o json"))
-    assert (b["JOB NAME"], b["POSITION"], b["REASON"]) == ("b", str(told["position"]), told["reason"])
+    explained = json.loads(sluice("explain job/b -o json"))
+    assert (b["JOB NAME"], b["POSITION"], b["REASON"]) == (
+        "b",
+        str(explained["position"]),
+        explained["reason"],
+    )
     assert re.fullmatch(r"1h|5\dm(\d+s)?", b["STARTS IN"])
     assert (c["POSITION"], c["STARTS IN"], huge["STARTS IN"], a["STATUS"]) == (
         "1",

@@ -121,6 +121,10 @@ def is_held(lease: Obj) -> bool:
     return bool(spec.get("holderIdentity")) and time.time() < expiry
 
 
+def serves(crd: Obj, version: str) -> bool:
+    return any(entry["name"] == version and entry["served"] for entry in crd["spec"]["versions"])
+
+
 def needs_conversion(crd: Obj) -> bool:
     """Returns whether etcd may hold objects in an older version, which only a conversion webhook can read."""
     return bool(crd["status"]["storedVersions"] != [kinds.WORKLOADS.version])

@@ -90,7 +90,7 @@ def test_the_certificate():
     assert said(findings.of_certificate("n", {}, 0)) == ["error: the webhooks' caBundle holds no certificate"]
 
 
-def test_rivals():
+def test_other_controllers():
     def kueue(age):
         stopped = named("kueue", spec={"replicas": 0})
         return KueueInstallation(

@@ -56,7 +56,7 @@ def planner(*objects, settings=None):
         (pod(labels={keys.GROUP_NAME: "group"}), SkipReason.SHARED),
     ],
 )
-def test_pods_that_are_not_the_importers_are_left(subject, reason):
+def test_pods_that_are_not_the_importers_are_skipped(subject, reason):
     assert planner().plan(subject, None) is reason
 
 

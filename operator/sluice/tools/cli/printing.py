@@ -41,8 +41,9 @@ class DryRun(StrEnum):
     SERVER = "server"
 
 
-ObjectOutput = Annotated[ObjectFormat | None, typer.Option("--output", "-o", help="What to print.")]
-ReportOutput = Annotated[ReportFormat, typer.Option("--output", "-o", help="What to print.")]
+OUTPUT = typer.Option("--output", "-o", help="What to print.")
+ObjectOutput = Annotated[ObjectFormat | None, OUTPUT]
+ReportOutput = Annotated[ReportFormat, OUTPUT]
 DryRunOption = Annotated[
     DryRun, typer.Option("--dry-run", help="Change nothing: only print, or let the server check it too.")
 ]

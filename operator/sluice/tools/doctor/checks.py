@@ -12,9 +12,9 @@ from sluice.kube.reading import everything
 from sluice.kube.reviews import Reviews, action
 from sluice.tools import installation
 from sluice.tools.doctor import findings, unqueued
-from sluice.tools.doctor.findings import REINSTALL, Finding
+from sluice.tools.doctor.findings import REINSTALL, Finding, about
 from sluice.tools.installation import SLUICE
-from sluice.tools.objects.metadata import listed, name_of
+from sluice.tools.objects.metadata import name_of
 
 _YUNIKORN_WEBHOOK = "yunikorn-admission-controller-mutations"
 _PERMISSIONS = (
@@ -121,8 +121,7 @@ class _Checks:
             for obj in await everything(self.client, resource)
         }
         missing = {name_of(m): m for m in policies.manifests() if (m["kind"], name_of(m)) not in present}
-        problem = f"missing, so users may get past their quota: {listed(missing.values())}"
-        return [Finding("error", problem, REINSTALL)] if missing else []
+        return about([*missing.values()], "error", "missing, so users may get past their quota", REINSTALL)
 
     async def _certificates(self) -> Iterable[Finding]:
         return findings.of_certificate(self.namespace, self.address, time.time()) if self.address else []

@@ -21,11 +21,18 @@ from sluice.translate.status import condition, holds
 REINSTALL = "run `helm upgrade` on Sluice's release, or apply deploy/manifests/ again"
 _EXPIRY_NOTICE = 30 * 86400  # seconds
 
+Level = Literal["error", "warning"]
+
 
 class Finding(NamedTuple):
-    level: Literal["error", "warning"]
+    level: Level
     problem: str
     fix: str
+
+
+def about(objects: Sequence[Obj], level: Level, problem: str, fix: str) -> list[Finding]:
+    """Returns one finding that names the objects, or none if there are none."""
+    return [Finding(level, f"{problem}: {listed(objects)}", fix)] if objects else []
 
 
 def restart(namespace: str) -> str:
@@ -41,23 +48,20 @@ def of_crds(present: Mapping[str, Obj | None], address: Obj | None) -> Iterator[
         crd, version = present.get(name_of(wanted)), wanted["spec"]["versions"][0]["name"]
         if crd is None or not holds(crd, "Established"):
             missing.append(wanted)
-        elif not any(each["name"] == version and each["served"] for each in crd["spec"]["versions"]):
+        elif not installation.serves(crd, version):
             outdated.append(wanted)
         elif name_of(crd) in crds.CONVERTED and address:
             target = crd["spec"].get("conversion", {}).get("webhook", {}).get("clientConfig")
             misdirected += [crd] if target != address else []
     apply = "kubectl apply --server-side --force-conflicts -f crds/"
     for found, problem in ((missing, "missing"), (outdated, "too old")):
-        if found:
-            essential = any(crd["spec"]["group"] == KUEUE_GROUP for crd in found)
-            yield Finding("error" if essential else "warning", f"{problem}: {listed(found)}", apply)
-    if misdirected:
-        problem = f"not converted by Sluice: {listed(misdirected)}"
-        yield Finding("error", problem, "run `sluice migrate` if Kueue was here, or else restart Sluice")
-    converted = filter(None, map(present.get, crds.CONVERTED))
-    if old := [crd for crd in converted if installation.needs_conversion(crd)]:
-        problem = f"may hold objects stored as v1beta1, which an uninstall makes unreadable: {listed(old)}"
-        yield Finding("warning", problem, "run `sluice migrate --apply`")
+        essential = any(crd["spec"]["group"] == KUEUE_GROUP for crd in found)
+        yield from about(found, "error" if essential else "warning", problem, apply)
+    fix = "run `sluice migrate` if Kueue was here, or else restart Sluice"
+    yield from about(misdirected, "error", "not converted by Sluice", fix)
+    old = [crd for crd in map(present.get, crds.CONVERTED) if crd and installation.needs_conversion(crd)]
+    problem = "may hold objects stored as v1beta1, which an uninstall makes unreadable"
+    yield from about(old, "warning", problem, "run `sluice migrate --apply`")
 
 
 def of_operator(namespace: str, deployment: Obj | None, lease: Obj | None) -> Iterator[Finding]:
@@ -102,14 +106,9 @@ def of_kueue(kueue: KueueInstallation) -> Iterator[Finding]:
     if found := running or [lease for lease in kueue.leases if installation.is_held(lease)]:
         yield Finding("error", f"Kueue is running ({listed(found)}), so Sluice does not decide", fix)
         return
-    if kueue.webhooks:
-        names = listed([obj for _, obj in kueue.webhooks])
-        yield Finding("error", f"Kueue is stopped, but its webhooks refuse pods and Jobs: {names}", fix)
-    if kueue.api_services:
-        names = listed(kueue.api_services)
-        yield Finding(
-            "error", f"Kueue is stopped, but its APIServices block namespace deletion: {names}", fix
-        )
+    webhooks, services = [obj for _, obj in kueue.webhooks], kueue.api_services
+    yield from about(webhooks, "error", "Kueue is stopped, but its webhooks refuse pods and Jobs", fix)
+    yield from about(services, "error", "Kueue is stopped, but its APIServices block namespace deletion", fix)
 
 
 def of_yunikorn(webhook: Obj | None) -> Iterator[Finding]:
@@ -135,32 +134,26 @@ def of_held_work(
     names = {name_of(workload) for workload in workloads}
     owners = owner_uids(workloads)
 
-    def without_workload(obj: Obj) -> bool:
+    def unqueued(obj: Obj) -> bool:
         return obj["metadata"]["uid"] not in owners and _earlier(obj, "creationTimestamp", before)
 
     def workload_of(pod: Obj) -> str:
         return f"{pod['metadata']['namespace']}/{pod_record(pod, gangs=True, tasks=True).workload}"
 
-    lost = [job for job in jobs if job["spec"].get("suspend") and without_workload(job)]
-    lost += [
-        pod
-        for pod in pods
-        if is_gated(pod["spec"]) and without_workload(pod) and workload_of(pod) not in names
-    ]
-    if lost:
-        fix = "`kubectl describe` gives the cause, such as a missing member; without an operator, `sluice release`"
-        yield Finding("warning", f"held, but in no queue: {listed(lost)}", fix)
+    lost = [job for job in jobs if job["spec"].get("suspend") and unqueued(job)]
+    lost += [pod for pod in pods if is_gated(pod["spec"]) and unqueued(pod) and workload_of(pod) not in names]
+    fix = (
+        "`kubectl describe` gives the cause, such as a missing member; without an operator, `sluice release`"
+    )
+    yield from about(lost, "warning", "held, but in no queue", fix)
     misconfigured = [
         workload
         for workload in workloads
         if condition(workload, conditions.QUOTA_RESERVED).get("reason") == "Misconfigured"
         and _earlier(workload, "creationTimestamp", before)
     ]
-    if misconfigured:
-        fix = "the condition QuotaReserved of each names what is missing, such as its LocalQueue"
-        yield Finding(
-            "warning", f"Workloads that cannot be admitted as they are: {listed(misconfigured)}", fix
-        )
+    fix = "the condition QuotaReserved of each names what is missing, such as its LocalQueue"
+    yield from about(misconfigured, "warning", "Workloads that cannot be admitted as they are", fix)
 
 
 def of_unscheduled_work(workloads: Sequence[Obj], before: float) -> Iterator[Finding]:
@@ -172,9 +165,8 @@ def of_unscheduled_work(workloads: Sequence[Obj], before: float) -> Iterator[Fin
         and conditions.seconds(bound["lastTransitionTime"]) <= before
         and not (holds(workload, conditions.FINISHED) or holds(workload, conditions.EVICTED))
     ]
-    if unscheduled:
-        fix = f"the condition PodsScheduled says why; bring the node back, or set {ON_NODE_LOSS} on the ClusterQueue"
-        yield Finding("warning", f"holds quota, but a pod of it has no node: {listed(unscheduled)}", fix)
+    fix = f"the condition PodsScheduled says why; bring the node back, or set {ON_NODE_LOSS} on the ClusterQueue"
+    yield from about(unscheduled, "warning", "holds quota, but a pod of it has no node", fix)
 
 
 def of_finalizers(objects: Sequence[Obj], before: float) -> Iterator[Finding]:
@@ -185,13 +177,10 @@ def of_finalizers(objects: Sequence[Obj], before: float) -> Iterator[Finding]:
         if {keys.MANAGED, keys.IN_USE} & {*obj["metadata"].get("finalizers", ())}
         and _earlier(obj, "deletionTimestamp", before)
     ]
-    if terminating:
-        fix = (
-            "end the work that uses them, or delete a group's Workload; without an operator, `sluice release`"
-        )
-        yield Finding("warning", f"deleted, but held by Sluice's finalizer: {listed(terminating)}", fix)
+    fix = "end the work that uses them, or delete a group's Workload; without an operator, `sluice release`"
+    yield from about(terminating, "warning", "deleted, but held by Sluice's finalizer", fix)
 
 
 def _earlier(obj: Obj, field: str, before: float) -> bool:
-    moment = obj["metadata"].get(field)
-    return moment is not None and conditions.seconds(moment) <= before
+    timestamp = obj["metadata"].get(field)
+    return timestamp is not None and conditions.seconds(timestamp) <= before

@@ -11,9 +11,9 @@ from sluice.api.provisioning import PLACEHOLDER_FOR
 from sluice.jobs.registry import pod_record
 from sluice.kube.client import Client
 from sluice.kube.reading import everything
-from sluice.tools.doctor.findings import Finding
+from sluice.tools.doctor.findings import Finding, about
 from sluice.tools.installation import LIVE_PODS
-from sluice.tools.objects.metadata import listed, owner_uids
+from sluice.tools.objects.metadata import owner_uids
 from sluice.translate.records import annotations_of, controller_of, labels_of
 from sluice.translate.selectors import label_selector
 from sluice.translate.yunikorn import pod_metadata
@@ -80,9 +80,9 @@ def of_pods(pods: Sequence[Obj], workloads: Sequence[Obj]) -> Iterator[Finding]:
     def removable(pod: Obj) -> bool:
         return "deletionTimestamp" not in pod["metadata"] and keys.STATIC_POD not in annotations_of(pod)
 
-    if found := [pod for pod in pods if removable(pod) and not charged(pod)]:
-        fix = "create them again, or charge those that run to a queue with `sluice import`"
-        yield Finding("warning", f"pods that are labelled for Sluice, but use no quota: {listed(found)}", fix)
+    found = [pod for pod in pods if removable(pod) and not charged(pod)]
+    fix = "create them again, or charge those that run to a queue with `sluice import`"
+    yield from about(found, "warning", "pods that are labelled for Sluice, but use no quota", fix)
 
 
 def of_serving(owners: Sequence[Obj]) -> Iterator[Finding]:
@@ -95,6 +95,6 @@ def of_serving(owners: Sequence[Obj]) -> Iterator[Finding]:
         return not marked and keys.CHILD not in labels_of(owner)
 
     for kind in dict.fromkeys(owner["kind"] for owner in owners):
-        if found := [owner for owner in owners if owner["kind"] == kind and unmarked(owner)]:
-            problem = f"{kind}s that name a queue, but whose pods do not join it: {listed(found)}"
-            yield Finding("warning", problem, "create them again")
+        found = [owner for owner in owners if owner["kind"] == kind and unmarked(owner)]
+        problem = f"{kind}s that name a queue, but whose pods do not join it"
+        yield from about(found, "warning", problem, "create them again")

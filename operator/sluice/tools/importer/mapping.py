@@ -1,4 +1,4 @@
-"""The rules that send each pod to a LocalQueue."""
+"""The rules that send each pod to a LocalQueue, and the labels that it gets besides."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,12 +7,13 @@ from typing import Any
 
 from pydantic import ConfigDict, ValidationError, model_validator
 
-from sluice.api import yaml_file
+from sluice.api import keys, yaml_file
 from sluice.api.base import Model, Obj, empty
 from sluice.api.labels import key_problems, label_problems, value_problems
 from sluice.api.parse_errors import describe
 from sluice.api.schema import SUBDOMAIN
 from sluice.errors import UserError, as_user_error
+from sluice.jobs.injection import MARK_LABELS
 from sluice.translate.records import labels_of
 
 
@@ -49,6 +50,22 @@ class MappingRule(Model):
 
 def first_match(rules: Sequence[MappingRule], pod: Obj) -> MappingRule | None:
     return next((rule for rule in rules if rule.matches(pod)), None)
+
+
+def checked_labels(labels: dict[str, str]) -> dict[str, str]:
+    own = (keys.QUEUE, keys.MANAGED, keys.JOB_UID, *MARK_LABELS)
+    problems = [f"--add-labels: {key} is Sluice's to set" for key in own if key in labels]
+    if problems := [*problems, *label_problems(labels, "--add-labels")]:
+        raise UserError("; ".join(problems))
+    return labels
+
+
+def from_options(label: str, queues: Mapping[str, str], path: Path | None) -> list[MappingRule]:
+    if path and not (label or queues):
+        return from_file(path)
+    if label and queues and not path:
+        return from_flags(label, queues)
+    raise UserError("give either --queuelabel with --queuemapping, or --queuemapping-file")
 
 
 def from_flags(label: str, queues: Mapping[str, str]) -> list[MappingRule]:

@@ -13,8 +13,10 @@ from collections.abc import Iterable
 import yaml
 
 from sluice.api.base import Obj
-from sluice.api.resources import CRDS
+from sluice.api.resources import CRDS, SECRETS
 from sluice.errors import UserError
+from sluice.kube.client import Client
+from sluice.kube.reading import everything
 from sluice.translate.records import annotations_of
 
 KEEP = {"helm.sh/resource-policy": "keep"}
@@ -22,11 +24,18 @@ KEEP = {"helm.sh/resource-policy": "keep"}
 _SEPARATOR = re.compile(r"(^---[ \t]*\n(?:# Source: .*\n)?)", re.MULTILINE)
 
 
-def releases_of(objects: Iterable[Obj]) -> set[tuple[str, str]]:
-    """Returns the namespace and name of each Helm release that the objects belong to."""
-    name, namespace = "meta.helm.sh/release-name", "meta.helm.sh/release-namespace"
-    annotations = map(annotations_of, objects)
-    return {(each[namespace], each[name]) for each in annotations if name in each and namespace in each}
+async def release_secrets(client: Client, objects: Iterable[Obj]) -> list[Obj]:
+    """Returns the Secrets in which Helm records the releases that the objects belong to."""
+    keys = ("meta.helm.sh/release-namespace", "meta.helm.sh/release-name")
+    releases = {tuple(annotations_of(obj).get(key, "") for key in keys) for obj in objects}
+    secrets = []
+    for namespace, name in sorted(filter(all, releases)):
+        secrets += await everything(client, SECRETS, namespace, labelSelector=f"owner=helm,name={name}")
+    return secrets
+
+
+def is_kept(obj: Obj) -> bool:
+    return KEEP.items() <= annotations_of(obj).items()
 
 
 def keeping_crds(secret: Obj) -> Obj | None:
@@ -34,7 +43,7 @@ def keeping_crds(secret: Obj) -> Obj | None:
     try:
         release = json.loads(gzip.decompress(base64.b64decode(base64.b64decode(secret["data"]["release"]))))
         parts = _SEPARATOR.split(release["manifest"])
-        kept = [_kept(part) for part in parts]
+        kept = [_with_keep(part) for part in parts]
     except (KeyError, ValueError, OSError, EOFError, yaml.YAMLError) as error:
         raise UserError(f"cannot read Helm's Secret {secret['metadata']['name']}: {error}") from error
     if kept == parts:
@@ -44,15 +53,12 @@ def keeping_crds(secret: Obj) -> Obj | None:
     return {"metadata": version, "data": {"release": base64.b64encode(packed).decode()}}
 
 
-def _kept(document: str) -> str:
+def _with_keep(document: str) -> str:
     if CRDS.kind not in document:
         return document
     obj = yaml.load(document, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    if not isinstance(obj, dict) or obj.get("kind") != CRDS.kind:
+    if not isinstance(obj, dict) or obj.get("kind") != CRDS.kind or is_kept(obj):
         return document
-    annotations = obj["metadata"].get("annotations") or {}
-    if KEEP.items() <= annotations.items():
-        return document
-    obj["metadata"]["annotations"] = annotations | KEEP
+    obj["metadata"]["annotations"] = annotations_of(obj) | KEEP
     # JSON is valid YAML, and is far faster to write.
     return json.dumps(obj) + "\n"

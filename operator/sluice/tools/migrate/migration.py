@@ -1,7 +1,10 @@
 """Takes a cluster over from Kueue. The steps follow from the cluster's state, so a rerun does what is left."""
 
 import asyncio
+import json
 import re
+import tempfile
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +14,6 @@ from typing import Any, Self, TypeVar
 from sluice.api import cel, crds, keys, policies
 from sluice.api import resources as kinds
 from sluice.api.base import Obj
-from sluice.api.config import Configuration
 from sluice.api.resources import CRDS, KUEUE_GROUP, Resource
 from sluice.api.writes import merge_patch
 from sluice.errors import UserError
@@ -19,10 +21,10 @@ from sluice.kube.client import ApiError, Client
 from sluice.kube.reading import everything
 from sluice.tools import installation
 from sluice.tools.installation import API_SERVICES, LIVE_PODS, SLUICE, KueueInstallation
-from sluice.tools.migrate import backup, helm, unsupported
+from sluice.tools.migrate import helm, unsupported
 from sluice.tools.objects.metadata import name_of
 from sluice.tools.objects.waiter import poll
-from sluice.translate.records import annotations_of, key_of
+from sluice.translate.records import key_of
 
 PROTECTED = "sluice.dev/protected"  # a label on a CRD
 
@@ -30,9 +32,9 @@ _Answer = TypeVar("_Answer")
 _VERSION = kinds.WORKLOADS.version
 _CRD_DELAY = 2.0  # seconds for every API server to take up a changed CRD
 _NO_CONVERSION = {"strategy": "None", "webhook": None}
-_SLUICE_CRDS = {
-    crd["metadata"]["name"]: crd for crd in crds.definitions() if crd["spec"]["group"] == KUEUE_GROUP
-}
+
+_SET_BY_SERVER = ("resourceVersion", "uid", "creationTimestamp", "generation", "managedFields")
+_SLUICE_CRDS = {name_of(crd): crd for crd in crds.definitions() if crd["spec"]["group"] == KUEUE_GROUP}
 
 
 class MigrationStep:
@@ -66,20 +68,11 @@ class Migration:
         kueue = await installation.find_kueue(client)
         definitions = [crd for crd in await everything(client, CRDS) if crd["spec"]["group"] == KUEUE_GROUP]
         objects = {crd["spec"]["names"]["kind"]: await _read(client, crd) for crd in definitions}
-        secrets = [
-            secret
-            for namespace, name in sorted(helm.releases_of([*kueue.components, *definitions]))
-            for secret in await everything(
-                client, kinds.SECRETS, namespace, labelSelector=f"owner=helm,name={name}"
-            )
-        ]
+        secrets = await helm.release_secrets(client, [*kueue.components, *definitions])
         deployments = await everything(client, kinds.DEPLOYMENTS, fieldSelector=f"metadata.name={SLUICE}")
         namespace = deployments[0]["metadata"]["namespace"] if deployments else None
         address = await installation.conversion_address(client)
         return cls(client, wait_seconds, kueue, definitions, objects, secrets, namespace, address)
-
-    def unsupported(self, configuration: Configuration) -> list[str]:
-        return unsupported.in_use(self.objects, configuration)
 
     def summary(self) -> Iterator[str]:
         counts = ", ".join(f"{len(found)} {kind}" for kind, found in self.objects.items() if found)
@@ -92,31 +85,38 @@ class Migration:
         if not self.kueue.deployments and any(map(installation.is_held, self.kueue.leases)):
             yield "a Kueue holds its Lease, but its Deployment was not found: stop it yourself"
         for crd in self.definitions:
-            ours = _SLUICE_CRDS.get(crd["metadata"]["name"], crd)
+            ours = _SLUICE_CRDS.get(name_of(crd), crd)
             served = {version["name"] for version in ours["spec"]["versions"]}
             if older := sorted(set(crd["status"]["storedVersions"]) - served):
                 yield f"{name_of(crd)} may hold objects stored as {', '.join(older)}: upgrade Kueue first"
 
-    def save(self, parent: Path) -> Path:
-        parts = {"kueue": self.kueue.components, "crds": self.definitions, "helm": self.helm_secrets}
-        files = {f"{name}.json": backup.as_list(map(backup.reapplicable, of)) for name, of in parts.items()}
-        files["objects.json"] = backup.as_list(obj for found in self.objects.values() for obj in found)
-        if self.kueue.configurations:
-            files["config.yaml"] = self.kueue.configurations[0]
-        return backup.save(parent, files)
+    def save_backup(self, parent: Path) -> Path:
+        """Writes to a new directory that only its owner can read: pod templates and Helm values may hold secrets."""
+        changed = {"kueue": self.kueue.components, "crds": self.definitions, "helm": self.helm_secrets}
+        lists = {name: list(map(_reapplicable, objects)) for name, objects in changed.items()}
+        lists["objects"] = [obj for found in self.objects.values() for obj in found]
+        try:
+            parent.mkdir(parents=True, exist_ok=True)
+            directory = Path(
+                tempfile.mkdtemp(prefix=time.strftime("kueue-backup-%Y%m%d-%H%M%S-"), dir=parent)
+            )
+            for name, items in lists.items():
+                text = json.dumps({"apiVersion": "v1", "kind": "List", "items": items}, indent=1)
+                (directory / f"{name}.json").write_text(text, encoding="utf-8")
+            if self.kueue.configurations:
+                (directory / "config.yaml").write_text(self.kueue.configurations[0], encoding="utf-8")
+        except OSError as error:
+            raise UserError(f"cannot save the backup in {parent}, so nothing was changed: {error}") from error
+        return directory
 
     def steps(self) -> list[MigrationStep]:
         """In this order Kueue works until Sluice is ready, and queued work is held or refused throughout."""
         return [*self._protect(), *self._prepare(), *self._hand_over(), *self._clear(), *self._convert()]
 
     def _protect(self) -> Iterator[MigrationStep]:
-        unprotected = [
-            crd for crd in self.definitions if not helm.KEEP.items() <= annotations_of(crd).items()
-        ]
-        if unprotected:
-            yield MigrationStep(
-                f"Protect {len(unprotected)} CRDs from deletion", self._forbid_deletion, unprotected
-            )
+        if unprotected := [crd for crd in self.definitions if not helm.is_kept(crd)]:
+            description = f"Protect {len(unprotected)} CRDs from deletion"
+            yield MigrationStep(description, self._forbid_deletion, unprotected)
         for secret in self.helm_secrets:
             if patch := helm.keeping_crds(secret):
                 description = f"Make `helm uninstall` keep the CRDs, in the Secret {name_of(secret)}"
@@ -134,11 +134,8 @@ class Migration:
             await self.client.patch(CRDS, "", name_of(crd), patch)
 
     def _prepare(self) -> Iterator[MigrationStep]:
-        served = {
-            name_of(crd): [v["name"] for v in crd["spec"]["versions"] if v["served"]]
-            for crd in self.definitions
-        }
-        if outdated := [crd for name, crd in _SLUICE_CRDS.items() if _VERSION not in served.get(name, ())]:
+        current = {name_of(crd) for crd in self.definitions if installation.serves(crd, _VERSION)}
+        if outdated := [crd for name, crd in _SLUICE_CRDS.items() if name not in current]:
             yield MigrationStep(f"Add {_VERSION} to {len(outdated)} CRDs", self._define, outdated)
         if self.namespace and self.address is None:
             complaint = "Sluice has not started, so Kueue runs on: see Sluice's log"
@@ -168,14 +165,12 @@ class Migration:
 
     def _hand_over(self) -> Iterator[MigrationStep]:
         kueue = self.kueue
-        running = [
-            d for d in kueue.deployments if d["spec"].get("replicas", 1) or d["status"].get("replicas")
-        ]
         if kueue.webhooks and not self._queues_unlabelled_work():
             yield MigrationStep("Confine Kueue's webhooks to work that names a queue", self._confine)
-        for deployment in running:
-            description = f"Scale the Deployment {name_of(deployment)} to zero, and wait for its pods to go"
-            yield MigrationStep(description, self._stop, deployment)
+        for each in kueue.deployments:
+            if each["spec"].get("replicas", 1) or each["status"].get("replicas"):
+                description = f"Scale the Deployment {name_of(each)} to zero, and wait for its pods to go"
+                yield MigrationStep(description, self._stop, each)
         for lease in kueue.leases:
             yield MigrationStep(f"Delete the Lease {name_of(lease)}", self._delete, kinds.LEASES, lease)
         if self.address is None:
@@ -262,10 +257,15 @@ async def _read(client: Client, crd: Obj) -> list[Obj]:
         raise UserError(f"cannot read the {resource.plural} to back them up ({hint}): {error}") from error
 
 
+def _reapplicable(obj: Obj) -> Obj:
+    """Returns the object without what the API server fills in, so that kubectl can write it again."""
+    metadata = {key: value for key, value in obj["metadata"].items() if key not in _SET_BY_SERVER}
+    return {key: value for key, value in obj.items() if key != "status"} | {"metadata": metadata}
+
+
 def _stored_resource(crd: Obj) -> Resource:
-    spec = crd["spec"]
+    spec, names = crd["spec"], crd["spec"]["names"]
     version = next(entry["name"] for entry in spec["versions"] if entry["storage"])
-    names = spec["names"]
     return Resource(spec["group"], version, names["kind"], names["plural"], spec["scope"] == "Namespaced")
 
 

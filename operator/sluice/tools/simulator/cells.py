@@ -11,21 +11,8 @@ from sluice.api.durations import parse_span
 from sluice.api.quantity import parse_amount, parse_quantity
 
 _UNKNOWN = {
-    "",
-    "-",
-    "-1",
-    "-1.0",
-    "na",
-    "n/a",
-    "nan",
-    "nat",
-    "none",
-    "null",
-    "unknown",
-    "unlimited",
-    "infinite",
-    "partition_limit",  # this and the next are sacct's, for a time limit
-    "invalid",
+    *("", "-", "-1", "-1.0", "na", "n/a", "nan", "nat", "none", "null", "unknown"),
+    *("unlimited", "infinite", "partition_limit", "invalid"),  # what sacct prints instead of a time limit
 }
 TIME_UNITS = {
     **dict.fromkeys(("ns", "nanoseconds"), 1e-9),

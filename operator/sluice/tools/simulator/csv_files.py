@@ -1,5 +1,6 @@
-"""Reads jobs and nodes from delimited text."""
+"""Reads jobs and nodes from delimited text, including the output of Slurm's `sacct -P`."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -8,7 +9,6 @@ from sluice.api.base import Obj
 from sluice.api.limits import MOST_NODES
 from sluice.scheduler.diagnosis.format import format_amount
 from sluice.tools.simulator import cells
-from sluice.tools.simulator.sacct import Sacct
 from sluice.tools.simulator.tables import RESOURCE_NAMES, CsvTable, is_resource
 from sluice.tools.simulator.trace import Trace, TraceJob, pods
 
@@ -34,6 +34,10 @@ _NODE_NAMES = {
 }
 _PODS_PER_NODE = 110  # the kubelet's default
 
+_NAMED_STEPS = ("batch", "extern", "interactive")
+# sacct's suffixes are powers of 1024. Older versions add whether the amount is for each CPU or each node.
+_REQ_MEM = re.compile(r"([0-9.]+)([KMGT]?)([cn?]?)")
+
 
 def read_jobs(path: Path, text: str, columns: Mapping[str, str]) -> Trace:
     table = CsvTable(path, text, _JOB_NAMES, columns)
@@ -44,7 +48,7 @@ def read_jobs(path: Path, text: str, columns: Mapping[str, str]) -> Trace:
     if not any(map(is_resource, table.columns)):
         raise table.lacks("any resource: name one with --column cpu=HEADER")
     trace = Trace()
-    sacct = Sacct(table)
+    sacct = _SacctReader(table)
     for _ in table:
         if not sacct.is_step():
             trace.add(_job(table, sacct))
@@ -55,7 +59,7 @@ def read_jobs(path: Path, text: str, columns: Mapping[str, str]) -> Trace:
     return trace
 
 
-def _job(table: CsvTable, sacct: Sacct) -> TraceJob | str:
+def _job(table: CsvTable, sacct: "_SacctReader") -> TraceJob | str:
     """Returns the current row's job, or the cause for skipping it."""
     submit = table.read("submit", cells.timestamp)
     requests, count = table.amounts(sacct.amount), _integer(table, "pods")
@@ -104,3 +108,50 @@ def read_nodes(path: Path, text: str, columns: Mapping[str, str]) -> tuple[list[
 
 def _integer(table: CsvTable, field: str) -> int | None:
     return table.read(field, lambda text, _: cells.integer(text))
+
+
+class _SacctReader:
+    """Handles what is peculiar to sacct in the table's current row. Tables without its headers are read unchanged."""
+
+    def __init__(self, table: CsvTable) -> None:
+        self._table = table
+        self._id, self._name = table.find("jobid", "jobidraw", "job_id"), table.find("jobname")
+        self._nodes = table.find("nnodes", "allocnodes", "reqnodes")
+        memory = table.columns.get("memory")
+        self._has_reqmem = memory is not None and memory.at == table.find("reqmem", "req_mem")
+        self._jobs: set[str] = set()
+        self.steps = 0
+
+    def is_step(self) -> bool:
+        """Returns whether the row is a job step. A step runs inside its job's allocation, which has its own row."""
+        table = self._table
+        if self._id is None:
+            # A step has neither a partition nor a limit. One that srun began can have any name.
+            if table.cell(self._name) in _NAMED_STEPS and not (table.text("queue") or table.text("limit")):
+                raise table.error(
+                    f"{table.cell(self._name)!r} may be a step of a job, "
+                    "and only a JobID column can tell: add it to sacct's --format"
+                )
+            return False
+        job, _, step = table.cell(self._id).partition(".")
+        if not step:
+            self._jobs.add(job)
+        # HTCondor numbers whole jobs 7.0 and 7.1, and has no row 7.
+        found = step in _NAMED_STEPS or (step[:1].isdigit() and job in self._jobs)
+        self.steps += found
+        return found
+
+    def amount(self, resource: str, text: str, unit: str) -> int | None:
+        """Like `cells.amount`, but reads ReqMem as Slurm means it, and returns it for the whole job."""
+        if not (resource == "memory" and self._has_reqmem and (parts := _REQ_MEM.fullmatch(text))):
+            return cells.amount(resource, text, unit)
+        each = cells.amount(resource, parts[1], f"{parts[2]}i" if parts[2] else unit)
+        if not each or parts[3] not in ("c", "n"):
+            return each
+        column = "NCPUS" if parts[3] == "c" else "NNodes"
+        cell = self._table.text("cpu") if parts[3] == "c" else self._table.cell(self._nodes)
+        if (count := cells.integer(cell)) is None or count < 0:
+            raise ValueError(
+                f"must be multiplied by a whole number in {column}: add that to sacct's --format"
+            )
+        return each * count

@@ -8,16 +8,9 @@ import typer
 from sluice.api import resources as kinds
 from sluice.api.resources import Resource
 from sluice.errors import UserError
-from sluice.tools.cli import nouns
+from sluice.tools.cli import nouns, printing
 from sluice.tools.cli.connection import Selector, Session, on_cluster
-from sluice.tools.cli.printing import (
-    DryRun,
-    ObjectFormat,
-    ObjectOutput,
-    WriteFlags,
-    print_objects,
-    print_written,
-)
+from sluice.tools.cli.printing import DryRun, ObjectFormat, ObjectOutput, WriteFlags
 
 if TYPE_CHECKING:
     from sluice.api.base import Obj
@@ -70,9 +63,8 @@ async def clusterqueue(
         "preemption": manifests.without_empty(policy),
         "resourceGroups": manifests.resource_groups(nominal_quota, borrowing_limit, lending_limit),
     }
-    spec = manifests.without_empty(spec) | {
-        "namespaceSelector": manifests.without_empty({"matchLabels": labels})
-    }
+    # An empty selector selects every namespace, whereas a missing one selects none.
+    spec = manifests.without_empty(spec) | {"namespaceSelector": {"matchLabels": labels} if labels else {}}
     await _create(session, kinds.CLUSTER_QUEUES, name, spec, flags)
 
 
@@ -122,7 +114,7 @@ async def _create(session: Session, resource: Resource, name: str, spec: "Obj", 
     if flags.dry_run is not DryRun.CLIENT:
         await session.client.require(resource)
         obj = await session.client.create(resource, obj, dry_run=flags.dry_run is DryRun.SERVER)
-    print_written(obj, "created", flags)
+    printing.print_written(obj, "created", flags)
 
 
 @on_cluster
@@ -140,7 +132,7 @@ async def init(
     nodes, daemons = await starter_queues.read_nodes(session.client, selector)
     objects, remarks = starter_queues.propose(nodes, daemons, name, session.namespace)
     if output in (ObjectFormat.JSON, ObjectFormat.NAME):
-        print_objects(objects, output)
+        printing.print_objects(objects, output)
         print(*remarks, sep="\n", file=sys.stderr)
     else:
         print(*(f"# {note}" for note in remarks), sep="\n")

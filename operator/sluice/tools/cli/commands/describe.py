@@ -30,7 +30,7 @@ def _add(resource: Resource) -> None:
     ) -> None:
         from sluice.tools.dashboard.history import history
         from sluice.tools.explain.text import as_text
-        from sluice.tools.objects import workload_positions
+        from sluice.tools.objects.workload_positions import explain
         from sluice.translate.records import key_of
 
         found = await nouns.get_or_list(session, resource, names, selector, all_namespaces)
@@ -40,9 +40,7 @@ def _add(resource: Resource) -> None:
         if resource is WORKLOADS:
             configuration = await session.configuration(config)
             with slow_read_notice():
-                answers = await workload_positions.explain(
-                    session.client, configuration, found, detailed=True
-                )
+                answers = await explain(session.client, configuration, found, detailed=True)
         pages = []
         for obj in found:
             answer = answers.get(key_of(obj))

@@ -4,7 +4,7 @@ import logging
 import math
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
@@ -12,9 +12,6 @@ from typer.core import TyperCommand
 from sluice.errors import UserError
 from sluice.tools.cli import logs
 from sluice.tools.cli.connection import Context, Kubeconfig, read_configuration, split_short_flag
-
-if TYPE_CHECKING:
-    from sluice.tools.importer.mapping import MappingRule
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +73,7 @@ def import_pods(
     import uvloop
 
     from sluice.kube.credentials import Credentials
-    from sluice.tools.importer import run
+    from sluice.tools.importer import mapping, run
     from sluice.tools.objects.manifests import items, pairs
 
     logs.configure(logs.LogFormat.TEXT, verbose=verbose > 1)
@@ -90,8 +87,8 @@ def import_pods(
         raise UserError("--namespace must name at least one namespace")
     options = run.ImportOptions(
         namespaces=namespaces,
-        rules=_rules(queuelabel, pairs("--queuemapping", queuemapping), queuemapping_file),
-        extra_labels=_extra_labels(add_labels),
+        rules=mapping.from_options(queuelabel, pairs("--queuemapping", queuemapping), queuemapping_file),
+        extra_labels=mapping.checked_labels(pairs("--add-labels", add_labels)),
         configuration=read_configuration(config, logger.info),
         dry_run=_TRUTH[dry_run.lower()],
         workers=concurrent_workers,
@@ -99,27 +96,3 @@ def import_pods(
     )
     options.configuration.resources.exclude_resource_prefixes += items(exclude_resource_prefixes)
     uvloop.run(run.run(Credentials(kubeconfig, context), options, qps if qps > 0 else math.inf, burst))
-
-
-def _rules(label: str, queues: dict[str, str], path: Path | None) -> "list[MappingRule]":
-    from sluice.tools.importer import mapping
-
-    if path and not (label or queues):
-        return mapping.from_file(path)
-    if label and queues and not path:
-        return mapping.from_flags(label, queues)
-    raise UserError("give either --queuelabel with --queuemapping, or --queuemapping-file")
-
-
-def _extra_labels(given: list[str] | None) -> dict[str, str]:
-    from sluice.api import keys
-    from sluice.api.labels import label_problems
-    from sluice.jobs.injection import MARK_LABELS
-    from sluice.tools.objects.manifests import pairs
-
-    labels = pairs("--add-labels", given)
-    own = (keys.QUEUE, keys.MANAGED, keys.JOB_UID, *MARK_LABELS)
-    problems = [f"--add-labels: {key} is Sluice's to set" for key in own if key in labels]
-    if problems := [*problems, *label_problems(labels, "--add-labels")]:
-        raise UserError("; ".join(problems))
-    return labels

@@ -40,6 +40,7 @@ async def migrate(
 ) -> None:
     """Take over from a live Kueue. Nothing that runs is disturbed."""
     from sluice.tools.migrate.migration import Migration
+    from sluice.tools.migrate.unsupported import in_use
 
     if back:
         await _roll_back(session, apply, allow_unsupported)
@@ -50,7 +51,7 @@ async def migrate(
     if not (steps := migration.steps()):
         print("Nothing is left to do.")
         return
-    unsupported = migration.unsupported(await session.configuration(config))
+    unsupported = in_use(migration.objects, await session.configuration(config))
     print(*migration.summary(), *(printable(f"Not supported: {each}") for each in unsupported), sep="\n")
     obstacles = list(migration.obstacles())
     if unsupported and not allow_unsupported:
@@ -58,7 +59,7 @@ async def migrate(
     if not (migration.namespace or migration.address or local):
         obstacles.append("Sluice is not installed: install its chart first, which is safe beside Kueue")
     if apply and not obstacles:
-        print(f"Saved a backup in {migration.save(backup_dir)}")
+        print(f"Saved a backup in {migration.save_backup(backup_dir)}")
     await _run_steps(steps, obstacles, apply)
     print("Sluice has taken over. Check it with `sluice doctor`." if apply else _DRY_RUN)
 

@@ -14,6 +14,7 @@ import typer
 
 from sluice.errors import UserError, as_user_error
 from sluice.tools.cli.connection import OperatorConfig, Session, on_whole_cluster, read_configuration
+from sluice.tools.cli.printing import OUTPUT
 
 _QUIET_SECONDS = 2.0  # before a run shows its progress
 _LOG_SECONDS = 5.0  # between lines of progress, where they cannot overwrite each other
@@ -47,9 +48,7 @@ def simulate(
         str | None, typer.Option(metavar="DURATION", help="For jobs with none, which are otherwise skipped.")
     ] = None,
     sizes: Annotated[str, typer.Option(metavar="N,N,...", help="Where each size class ends.")] = "",
-    output: Annotated[
-        SimulationFormat, typer.Option("--output", "-o", help="What to print.")
-    ] = SimulationFormat.TABLE,
+    output: Annotated[SimulationFormat, OUTPUT] = SimulationFormat.TABLE,
     html: Annotated[Path | None, typer.Option(help="Also write a page with plots to this file.")] = None,
 ) -> None:
     """Play a trace of jobs through queues in virtual time. Needs no cluster."""
@@ -74,11 +73,8 @@ def simulate(
     gc.freeze()
     runs = [(scenario, run.play(scenario, _progress(scenario.name))) for scenario in scenarios]
     report = results.report(trace, classes, [results.summarize(s, outcomes, classes) for s, outcomes in runs])
-    print(
-        report.model_dump_json(by_alias=True, indent=2)
-        if output is SimulationFormat.JSON
-        else summary.as_text(report)
-    )
+    as_json = output is SimulationFormat.JSON
+    print(report.model_dump_json(by_alias=True, indent=2) if as_json else summary.as_text(report))
     if html:
         curves = [results.curves(outcomes, classes.resource) for _, outcomes in runs]
         _write(html, page.as_html(report, curves, jobs.name))
@@ -93,8 +89,7 @@ async def snapshot(
     """Save a cluster's queues, nodes and work for `sluice simulate`."""
     from sluice.tools.simulator.snapshot import take
 
-    client = session.client
-    text = json.dumps(await take(client, await session.configuration(config), time.time()), indent=1)
+    text = json.dumps(await take(session.client, await session.configuration(config), time.time()), indent=1)
     if output:
         _write(output, text + "\n")
     else:

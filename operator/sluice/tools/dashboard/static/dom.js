@@ -17,7 +17,7 @@ export const html = (tag, attributes = {}, ...children) =>
 export const svg = (tag, attributes = {}, ...children) =>
   build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-// Changes only what differs, so that focus, scrolling and selected text outlast an update.
+// Only the nodes that differ are changed, so that focus, scrolling and selected text survive an update.
 export function show(id, ...children) {
   const focused = document.activeElement.dataset.key;
   const target = document.getElementById(id);
@@ -74,7 +74,7 @@ export function table(columns, rows) {
   return html("table", {}, html("thead", {}, head), html("tbody", {}, body));
 }
 
-export function span(seconds) {
+export function duration(seconds) {
   const whole = Math.max(0, Math.round(seconds));
   const parts = [[whole / 86400, "d"], [(whole / 3600) % 24, "h"], [(whole / 60) % 60, "m"], [whole % 60, "s"]];
   const first = parts.findIndex(([amount]) => amount >= 1);
@@ -82,6 +82,6 @@ export function span(seconds) {
   return shown.map(([amount, unit]) => Math.floor(amount) + unit).join("") || "0s";
 }
 
-export const ago = (moment) => span(Date.now() / 1000 - moment);
+export const ago = (time) => duration(Date.now() / 1000 - time);
 
-export const clock = (moment) => new Date(moment * 1000).toLocaleTimeString([], { hour12: false });
+export const clock = (time) => new Date(time * 1000).toLocaleTimeString([], { hour12: false });

@@ -1,20 +1,20 @@
-// Asks the server for the view that the address names, again and again, and handles the controls.
+// Polls the server for the view that the URL's fragment names, and handles the controls.
 
 import { address, chosen, clock, show } from "./dom.js";
 import { nodes, tree, usage } from "./quota.js";
 import { detail, preemptions, work } from "./work.js";
 
 const POLL_MS = 1500;
-const PATIENCE_MS = 15000;
+const TIMEOUT_MS = 15000;
 const PANELS = { tree, usage, nodes, work, preemptions };
 
 const [search, dialog, status] = ["search", "dialog", "status"].map((id) => document.getElementById(id));
-let round = 0;
+let latestRequest = 0;
 let timer;
 let goodAt;
 
 async function ask(path) {
-  const reply = await fetch(path, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  const reply = await fetch(path, { signal: AbortSignal.timeout(TIMEOUT_MS) });
   if (!reply.ok) throw new Error(`it answered ${reply.status}`);
   return reply.json();
 }
@@ -28,13 +28,13 @@ function report(problem) {
 
 async function refresh() {
   clearTimeout(timer);
-  const mine = ++round;
+  const mine = ++latestRequest;
   const key = chosen().get("workload");
   const [view, found] = await Promise.allSettled([
     ask(`api/view?${chosen()}`),
     key && ask(`api/workload?${new URLSearchParams({ key })}`),
   ]);
-  if (mine !== round) return;
+  if (mine !== latestRequest) return;
   if (!document.hidden) timer = setTimeout(refresh, POLL_MS);
   if (view.status === "rejected") return report("sluice dashboard does not answer");
   if (!view.value.problem) goodAt = view.value.at;

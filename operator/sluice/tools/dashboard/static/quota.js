@@ -12,13 +12,13 @@ const part = (kind, from, share) =>
 
 const meter = (...parts) => svg("svg", { class: "meter", "aria-hidden": "true" }, parts);
 
-export function tree({ tree: branches }) {
+export function tree({ tree: treeNodes }) {
   const legend = html("span", { class: "legend" }, key("own", "own"), key("borrowed", "borrowed"));
-  if (!branches.length) return [heading("Quota"), empty("No queues to show. sluice init suggests the first ones.")];
-  return [heading("Quota", legend), html("ul", {}, branches.map(branch))];
+  if (!treeNodes.length) return [heading("Quota"), empty("No queues to show. sluice init suggests the first ones.")];
+  return [heading("Quota", legend), html("ul", {}, treeNodes.map(treeNode))];
 }
 
-function branch({ kind, name, title, depth, bars, waiting, admitted, problem }) {
+function treeNode({ kind, name, title, depth, bars, waiting, admitted, problem }) {
   const current = chosen().get("queue") === name;
   const line = html("div", { class: "line" },
     link({ queue: current ? "" : name, page: "" }, title, current),
@@ -47,7 +47,7 @@ function amount(resource, value) {
 export function usage({ usage: { times, series, waiting, quota }, resource, resources }) {
   const { width, height, left, top, bottom, waitingTop, waitingBottom } = CHART;
   const [start, end] = [times[0], Math.max(Date.now() / 1000, times.at(-1) + 1)];
-  const x = (moment) => (left + ((width - left) * (moment - start)) / (end - start)).toFixed(1);
+  const x = (time) => (left + ((width - left) * (time - start)) / (end - start)).toFixed(1);
   const stacks = [];
   for (const { values } of series) stacks.push(values.map((value, i) => value + (stacks.at(-1)?.[i] ?? 0)));
   const most = Math.max(quota ?? 0, ...(stacks.at(-1) ?? []));

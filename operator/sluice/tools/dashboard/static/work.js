@@ -1,6 +1,6 @@
 // The list of workloads, one workload in full, and recent preemptions.
 
-import { address, ago, chosen, clock, empty, heading, html, link, quiet, span, table } from "./dom.js";
+import { address, ago, chosen, clock, duration, empty, heading, html, link, quiet, table } from "./dom.js";
 
 const STATES = ["waiting", "admitted", "finished", "all"];
 
@@ -13,7 +13,7 @@ function start({ state, startsAt, canNeverFit }) {
   if (state !== "Waiting") return "";
   if (startsAt === null) return canNeverFit ? "never" : "unknown";
   const left = startsAt - Date.now() / 1000;
-  return left < 1 ? "now" : `in ${span(left)}`;
+  return left < 1 ? "now" : `in ${duration(left)}`;
 }
 
 export function work({ work: { state, counts, page, pages, rows } }) {
@@ -53,15 +53,15 @@ export function preemptions({ preemptions: all }) {
 const listing = (title, items, tag = "ul") =>
   items.length > 0 && [html("h3", {}, title), html(tag, {}, items.map((item) => html("li", {}, item)))];
 
-function holder({ workload, usage, endsInSeconds }) {
+function quotaUser({ workload, usage, endsInSeconds }) {
   const amounts = Object.entries(usage).map(([resource, amount]) => `${amount} ${resource}`).join(", ");
-  const ends = endsInSeconds === null ? "no time limit" : `ends within ${span(endsInSeconds)}`;
+  const ends = endsInSeconds === null ? "no time limit" : `ends within ${duration(endsInSeconds)}`;
   return [workloadLink(workload), " ", quiet(`${amounts}; ${ends}`)];
 }
 
 export function detail(key, found) {
   if (!found) return [html("h2", {}, key), empty("It does not exist any more, or you may not see it.")];
-  const facts = Object.entries({
+  const fields = Object.entries({
     Owner: found.owners.join(", "),
     LocalQueue: found.localQueue,
     ClusterQueue: found.clusterQueue,
@@ -69,20 +69,20 @@ export function detail(key, found) {
     Priority: found.priority,
     Position: found.position === null ? null : `${found.position} ahead of it, of ${found.pending} waiting`,
     Starts: [start(found), found.estimate].filter(Boolean).join(": "),
-    "Time limit": found.timeLimitSeconds && span(found.timeLimitSeconds),
+    "Time limit": found.timeLimitSeconds && duration(found.timeLimitSeconds),
   }).filter(([, value]) => value !== null && value !== "");
-  const moments = found.history.map(({ at, reason, message }) =>
+  const entries = found.history.map(({ at, reason, message }) =>
     [html("time", { title: new Date(at * 1000).toString() }, clock(at)), " ", html("strong", {}, reason), " ", quiet(message)]);
   return [
     html("h2", {}, key),
     html("p", {}, badge(found), " ", found.message),
-    html("dl", {}, facts.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)])),
+    html("dl", {}, fields.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)])),
     listing("Flavors", found.flavors.map(({ flavor, message }) => `${flavor}: ${message}`)),
     listing("Nodes", found.nodes ? [found.nodes] : []),
-    listing("Quota is held by", found.holders.slice(0, 10).map(holder)),
+    listing("Quota is held by", found.holders.slice(0, 10).map(quotaUser)),
     listing("It preempts", found.preempts.map(workloadLink)),
     listing("What would help", found.advice),
-    listing("History", moments, "ol"),
+    listing("History", entries, "ol"),
     found.notes.map((note) => html("p", { class: "quiet" }, note)),
   ];
 }
