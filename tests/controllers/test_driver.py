@@ -9,12 +9,11 @@ import pytest
 from sluice.api.resources import JOBS, PODS, WORKLOADS
 from sluice.api.writes import Delete, Event
 from sluice.controllers.driver import Action, Reconciler, Then
-from sluice.kube.client import ApiError
 from sluice.scheduler.types import Key
 from tests.clocks import NOW, LoopClock, run_in_virtual_time
+from tests.controllers.failing_client import OUTAGE
 
 KEY = Key("team", "w")
-OUTAGE = ApiError(503, "ServiceUnavailable", "etcd has no leader")
 
 
 class RecordingClient:

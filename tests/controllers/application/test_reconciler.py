@@ -10,14 +10,16 @@ from e2e.support.applications import Y, driver, executor, leaf, queues_yaml, tas
 from sluice.api import keys
 from sluice.api.application import MOST_TASKS_LISTED
 from sluice.api.resources import BATCH_APPLICATIONS, PODS
-from sluice.controllers.application.reconciler import UnschedulablePodWarner
+from sluice.controllers.application.reconciler import ApplicationReconciler, UnschedulablePodWarner
 from sluice.scheduler.types import Key
 from tests.clocks import run_in_virtual_time
 from tests.controllers.application.builders import Stage
+from tests.controllers.failing_client import OUTAGE
 from tests.controllers.harness import ControllerScenario
 from tests.controllers.workload.harness import NAMESPACE, ran
 
 QUEUES = queues_yaml(leaf("a", 2), leaf("b"), leaf("other"))
+ENABLED = {"sluice": {"applications": {"enabled": True}}}
 
 
 @pytest.fixture
@@ -194,15 +196,32 @@ def test_a_pod_that_yunikorn_left_unbound_gets_a_warning(stage):
     stage.submit(task("taken"))
 
     async def run():
-        scenario = ControllerScenario({"sluice": {"applications": {"enabled": True}}})
-        warner = UnschedulablePodWarner(scenario.state, scenario)
+        scenario = ControllerScenario(UnschedulablePodWarner, ENABLED)
         scenario.show(builders.manifest("v1", "Namespace", NAMESPACE), stage.pod("taken"), task("left"))
         scenario.show(task("bound-since"), ran(task("bound")), ran(task("bound-since")))
-        with pytest.raises(TimeoutError):
-            await asyncio.wait_for(warner.run(), 60)
-        return [(e.about["metadata"]["name"], e.reason, e.warning) for e in scenario.recorded]
+        await asyncio.sleep(60)
+        return [(e.about["metadata"]["name"], e.reason, e.warning) for e in scenario.events]
 
     assert run_in_virtual_time(run()) == [("left", "NoScheduler", True)]
+
+
+def test_an_application_is_created_only_after_its_queues_and_namespace_were_read_live(stage):
+    stage.submit(task("t1"), settle=False)
+
+    async def run():
+        scenario = ControllerScenario(ApplicationReconciler, ENABLED)
+        await scenario.reconciler.load()
+        scenario.refusals["get"] = OUTAGE
+        scenario.show(builders.manifest("v1", "Namespace", NAMESPACE), stage.pod("t1"))
+        await asyncio.sleep(60)
+        assert not scenario.count("create")
+        scenario.refusals.clear()
+        scenario.requests.clear()
+        await asyncio.sleep(60)
+        return [request.rsplit(maxsplit=1)[0] for request in scenario.requests]
+
+    first_of_each = list(dict.fromkeys(run_in_virtual_time(run())))
+    assert first_of_each[:3] == ["get ConfigMap", "get Namespace", "create BatchApplication"]
 
 
 def test_a_leaf_that_becomes_a_parent_keeps_its_applications(stage):

@@ -5,16 +5,14 @@ import asyncio
 from e2e.support import builders
 from sluice.api import keys
 from sluice.api.resources import CLUSTER_QUEUES
-from sluice.api.writes import Update
 from sluice.controllers.core.reconciler import QueueReconciler
-from sluice.kube.client import ApiError
 from tests.clocks import run_in_virtual_time
+from tests.controllers.failing_client import OUTAGE
 from tests.controllers.harness import ControllerScenario
 
 
 def start():
-    scenario = ControllerScenario()
-    scenario.running = asyncio.create_task(QueueReconciler(scenario.state, scenario, bool).run())
+    scenario = ControllerScenario(lambda state, client: QueueReconciler(state, client, bool))
     scenario.show(builders.cluster_queue(cpu=8))
     return scenario
 
@@ -22,11 +20,11 @@ def start():
 def test_the_finalizer_and_the_status_are_written_once_an_outage_ends():
     async def run():
         scenario = start()
-        scenario.refusals[Update] = ApiError(503, "ServiceUnavailable", "etcd has no leader")
+        scenario.refusals["patch"] = OUTAGE
         await asyncio.sleep(60)
         scenario.refusals.clear()
         await asyncio.sleep(5)
-        return scenario.stored(CLUSTER_QUEUES), [event.reason for event in scenario.recorded]
+        return scenario.stored(CLUSTER_QUEUES), [event.reason for event in scenario.events]
 
     queue, reasons = run_in_virtual_time(run())
     assert queue["metadata"]["finalizers"] == [keys.IN_USE]
@@ -41,11 +39,11 @@ def test_a_status_that_keeps_changing_is_written_seldom_and_a_quiet_one_at_once(
     async def run():
         scenario = start()
         await asyncio.sleep(30)
-        scenario.writes.clear()
+        scenario.requests.clear()
         for _ in range(200):
             spoil(scenario)
             await asyncio.sleep(0.1)
-        under_churn = len(scenario.writes)
+        under_churn = len(scenario.requests)
         await asyncio.sleep(30)
         spoil(scenario)
         await asyncio.sleep(0.5)

@@ -6,15 +6,12 @@ from e2e.support import builders
 from sluice.api import keys
 from sluice.api import resources as kinds
 from sluice.api.provisioning import CHECK_CONTROLLER
-from sluice.api.writes import Create, Delete
 from sluice.controllers.provisioning.check.reconciler import CheckReconciler
-from sluice.kube.client import ApiError
 from sluice.translate.records import Record
 from tests.clocks import run_in_virtual_time
+from tests.controllers.failing_client import DENIED, OUTAGE
 from tests.controllers.harness import ControllerScenario
 from tests.controllers.provisioning.builders import DAY, condition
-
-FORBIDDEN = ApiError(403, "Forbidden", "no more PodTemplates")
 
 
 def manifest(resource, name, **fields):
@@ -22,9 +19,7 @@ def manifest(resource, name, **fields):
 
 
 def start(config=None, served=(kinds.PROVISIONING_REQUESTS,)):
-    scenario = ControllerScenario(config, served)
-    scenario.refusals[Create] = FORBIDDEN
-    scenario.running = asyncio.create_task(CheckReconciler(scenario.state, scenario).run())
+    scenario = ControllerScenario(CheckReconciler, config, served)
     config = kinds.PROVISIONING_CONFIGS
     parameters = {"apiGroup": config.group, "kind": config.kind, "name": "config"}
     scenario.show(
@@ -55,15 +50,16 @@ def reserved_workload():
 def test_a_refusal_is_shown_on_the_check_and_tried_again():
     async def run():
         scenario = start()
+        scenario.refusals["create"] = DENIED
         scenario.show(reserved_workload())
         await asyncio.sleep(5)
         return scenario
 
     scenario = run_in_virtual_time(run())
     other, ours = scenario.stored(kinds.WORKLOADS)["status"]["admissionChecks"]
-    assert (other["message"], ours["message"]) == ("", f"Cannot create its PodTemplate: {FORBIDDEN}")
-    assert {(event.reason, event.warning) for event in scenario.recorded} == {("FailedCreate", True)}
-    assert sum(isinstance(write, Create) for write in scenario.writes) > 1
+    assert (other["message"], ours["message"]) == ("", f"Cannot create its PodTemplate: {DENIED}")
+    assert {(event.reason, event.warning) for event in scenario.events} == {("FailedCreate", True)}
+    assert scenario.count("create PodTemplate") > 1
 
 
 def test_a_check_becomes_active_when_the_crd_arrives():
@@ -92,26 +88,24 @@ def start_with_a_gang(*served):
 def test_a_gang_that_already_waits_asks_for_nodes_when_the_crd_arrives():
     async def created(scenario):
         await asyncio.sleep(1)
-        return {write.resource for write in scenario.writes if isinstance(write, Create)}
+        return scenario.count("create ProvisioningRequest")
 
     async def run():
         before = await created(scenario := start_with_a_gang())
         install_crd(scenario)
         return before, await created(scenario)
 
-    assert run_in_virtual_time(run()) == (set(), {kinds.POD_TEMPLATES})
+    assert run_in_virtual_time(run()) == (0, 1)
 
 
 def test_deleting_a_gangs_failed_request_backs_off_during_an_outage():
     async def run():
         scenario = start_with_a_gang(kinds.PROVISIONING_REQUESTS)
-        scenario.refusals[Delete] = ApiError(503, "ServiceUnavailable", "etcd has no leader")
-        for _ in ("the template", "the request"):
-            await asyncio.sleep(5)
-            scenario.show([write for write in scenario.writes if isinstance(write, Create)][-1].obj)
+        scenario.refusals["delete"] = OUTAGE
+        await asyncio.sleep(1)
         failed = {"conditions": [condition("Failed", ago=DAY)]}
         scenario.show(scenario.stored(kinds.PROVISIONING_REQUESTS) | {"status": failed})
         await asyncio.sleep(10)
-        return sum(isinstance(write, Delete) for write in scenario.writes)
+        return scenario.count("delete ProvisioningRequest")
 
     assert 1 < run_in_virtual_time(run()) < 20
