@@ -20,7 +20,7 @@ from tests.controllers.failing_client import merged
 from tests.controllers.workload.harness import NAMESPACE, new_state
 
 
-class Stage:
+class ApplicationScenario:
     def __init__(self, queues, nodes=None):
         self._clock, self.version, self.events = FakeClock(), 0, []
         self._uids, self._keys = itertools.count(), {}
@@ -46,11 +46,11 @@ class Stage:
         self._workload_sync = state.workload_sync
         self.store, self.queue_sync = state.store, state.queue_sync
         state.owner_index.listeners.append(self._keys.setdefault)
-        self._hierarchy = QueueTreeSync(state)
+        self._tree_sync = QueueTreeSync(state)
 
     def configure(self, queues):
-        self._hierarchy.configure(validation.load(queues)[0])
-        self.settle()
+        self._tree_sync.configure(validation.load(queues)[0])
+        self.reconcile()
 
     def show(self, *objects):
         for obj in map(copy.deepcopy, objects):
@@ -61,32 +61,32 @@ class Stage:
             metadata = given | obj["metadata"] | {"resourceVersion": str(self.version)}
             self.store.observe(resource, obj | {"metadata": metadata})
 
-    def submit(self, *pods, user="ann", settle=True):
+    def submit(self, *pods, user="ann", reconcile=True):
         """Shows the pods as the webhook would leave them."""
         for pod in pods:
             yunikorn.gate(pod, pod_metadata.application_id(pod, NAMESPACE))
             pod["metadata"]["annotations"][USER_INFO] = json.dumps({"user": user})
             pod["spec"]["schedulerName"] = pod_metadata.DEFAULT_SCHEDULER
         self.show(*pods)
-        if settle:
-            self.settle()
+        if reconcile:
+            self.reconcile()
 
     def edit(self, name, patch):
         self.show(merged(self.pod(name), patch))
-        self.settle()
+        self.reconcile()
 
     def remove(self, *names):
         self._perform([Delete(PODS, self.pod(name)) for name in names], ())
-        self.settle()
+        self.reconcile()
 
     def remove_workloads(self):
         self._perform([Delete(WORKLOADS, record.load()) for record in self.store.all(WORKLOADS)], ())
-        self.settle()
+        self.reconcile()
 
-    def settle(self):
+    def reconcile(self):
         for _ in range(100):
             before = self.version
-            self.step_applications()
+            self.plan_applications_once()
             for key in list(self._keys):
                 self._workload_sync.sync(key)
             while self._scheduler.busy:
@@ -100,7 +100,7 @@ class Stage:
                 return
         raise AssertionError("the writes do not end")
 
-    def step_applications(self):
+    def plan_applications_once(self):
         pods = sorted(self.store.all(PODS), key=lambda pod: pod.sequence)
         names = [
             *(pod.application for pod in pods),
@@ -108,13 +108,13 @@ class Stage:
         ]
         for name in dict.fromkeys(names):
             stored, own = self.application(name), [pod for pod in pods if pod.application == name]
-            terms = self._hierarchy.namespace_terms(NAMESPACE)
+            terms = self._tree_sync.namespace_terms(NAMESPACE)
             retention = self._configuration.sluice.applications.retention_time
-            situation = ApplicationView(
-                stored, own, groups_of(self.store, stored), self._hierarchy.tree, terms, retention
+            view = ApplicationView(
+                stored, own, groups_of(self.store, stored), self._tree_sync.tree, terms, retention
             )
-            step = next_step(situation, self.now)
-            self._perform(step.writes, step.events)
+            action = next_step(view, self.now)
+            self._perform(action.writes, action.events)
 
     def _perform(self, writes, events):
         for write in writes:
