@@ -1,12 +1,16 @@
 """Rewrites every generated file. Run by `make generate`."""
 
 import subprocess
+from collections import defaultdict
 from pathlib import Path
 
 import yaml
 
-from sluice.api import crds, frameworks, policies
+from sluice.api import crds, policies
+from sluice.api.base import Obj
 from sluice.api.resources import Resource
+from sluice.jobs import registry
+from sluice.jobs.integration import Integration
 from sluice.tools.sandbox.binaries import executable
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -21,21 +25,45 @@ class _Dumper(yaml.SafeDumper):
         return True
 
 
+def _extra_rules(integration: Integration) -> list[Obj]:
+    """Returns the RBAC rules that an integration needs beyond those which the chart gives every framework."""
+    own = integration.resource
+    needs = [(each.group, each.plural, "get list watch") for each in integration.watches]
+    needs += [
+        (each.group, each.plural, "get") for each in integration.creates if each not in integration.watches
+    ]
+    if not integration.is_framework:
+        needs.append((own.group, own.plural, "get list watch delete"))
+        needs.append((own.group, f"{own.plural}/finalizers", "update"))
+    if integration.patches_status:
+        needs.append((own.group, f"{own.plural}/status", "patch"))
+    rules = defaultdict(list)
+    for group, resource, verbs in needs:
+        rules[group, verbs].append(resource)
+    return [
+        {"apiGroups": [group], "resources": resources, "verbs": verbs.split()}
+        for (group, verbs), resources in rules.items()
+    ]
+
+
 def chart_files() -> dict[str, str]:
     """What the chart takes from the Python source."""
+    foreign = [each for each in registry.INTEGRATIONS if each.name and each.resource.foreign]
     described = {
-        name: {
-            "apiVersion": f.api_version,
-            "kind": f.kind,
-            "plural": f.plural,
-            "suspend": f.suspend,
-            "controllerSubresource": frameworks.controller_subresource(f.resource),
+        each.name: {
+            "apiVersion": each.resource.api_version,
+            "kind": each.resource.kind,
+            "plural": each.resource.plural,
+            "suspend": each.suspend_path,
+            "controllerSubresource": each.controller_subresource,
         }
-        for name, f in frameworks.SUSPENDABLE.items()
+        for each in foreign
+        if each.is_framework
     }
     documents = {
         "policies.yaml": policies.manifests(),
         "frameworks.yaml": [described],
+        "framework-rules.yaml": [{each.name: rules for each in foreign if (rules := _extra_rules(each))}],
         # The chart fills these in, once for each framework of the config.
         "framework-policies.yaml": policies.for_framework(
             Resource("__GROUP__", "__VERSION__", "__KIND__", "__PLURAL__"), "__SUSPEND__", "__SUBRESOURCE__"

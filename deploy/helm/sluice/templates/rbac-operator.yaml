@@ -53,7 +53,6 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  {{- $named := (.Values.config.integrations | default dict).frameworks | default list }}
   {{- with include "sluice.frameworks" . | fromJsonArray }}
 
   # The frameworks of the config, and what they make their pods through.
@@ -70,29 +69,12 @@ rules:
     resources: [deployments, replicasets]
     verbs: [get]
   {{- end }}
-  {{- if has "trainer.kubeflow.org/trainjob" $named }}
-  - apiGroups: [trainer.kubeflow.org]
-    resources: [clustertrainingruntimes, trainingruntimes]
-    verbs: [get, list, watch]
-  - apiGroups: [jobset.x-k8s.io]
-    resources: [jobsets]
-    verbs: [get, list, watch]
+  {{- $named := (.Values.config.integrations | default dict).frameworks | default list }}
+  {{- range $name, $rules := .Files.Get "generated/framework-rules.yaml" | fromYaml }}
+  {{- if has $name $named }}
+  # What {{ $name }} needs besides.
+  {{- toYaml $rules | nindent 2 }}
   {{- end }}
-  {{- if has "ray.io/rayjob" $named }}
-  - apiGroups: [ray.io]
-    resources: [rayclusters]
-    verbs: [get]
-  - apiGroups: [ray.io] # to stop an interactive job that waits for its user
-    resources: [rayjobs/status]
-    verbs: [patch]
-  {{- end }}
-  {{- if has "leaderworkerset.x-k8s.io/leaderworkerset" $named }}
-  - apiGroups: [leaderworkerset.x-k8s.io]
-    resources: [leaderworkersets]
-    verbs: [get, list, watch, delete]
-  - apiGroups: [leaderworkerset.x-k8s.io]
-    resources: [leaderworkersets/finalizers]
-    verbs: [update]
   {{- end }}
 
   # Queues and Workloads.
