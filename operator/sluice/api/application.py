@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from sluice.api.base import Model, Obj, Object, empty
+from sluice.api.base import Model, Obj, Object, empty, optional
 from sluice.api.schema import IMMUTABLE, Count, Int64, Positive, Quantity, Schema, Timestamp
 
 SCHEDULER = "yunikorn"
@@ -13,9 +13,9 @@ USER_INFO = YUNIKORN + "user.info"
 TASK_GROUPS = YUNIKORN + "task-groups"
 TASK_GROUP_NAME = YUNIKORN + "task-group-name"
 
-# Set by the webhook, and fixed from then on.
-TASK = "sluice.dev/task"  # a label
-APPLICATION_ID = "sluice.dev/application-id"  # an annotation
+# The webhook sets this label and this annotation, and they cannot change afterwards.
+TASK = "sluice.dev/task"
+APPLICATION_ID = "sluice.dev/application-id"
 
 MOST_TASKS_LISTED = 200
 
@@ -38,13 +38,11 @@ class BatchApplicationSpec(Model):
     rejection: str = Field("", description="Why no queue took it.")
     user: str = Field("", description="Who submitted its first pod.")
     groups: list[str] = empty(list, "That user's groups.")
-    submitted_at: Timestamp | None = Field(None, description="When its first pod was created.")
+    submitted_at: Timestamp | None = optional("When its first pod was created.")
     sequence: Int64 = Field(0, description="Orders applications that were submitted in the same second.")
     priority: int = Field(0, description="Of its first pod, and so of its task groups.")
     priority_class_name: str = Field("", description="Likewise.")
-    preemptible: bool | None = Field(
-        None, description="Whether they may be preempted. Unset follows the class."
-    )
+    preemptible: bool | None = optional("Whether they may be preempted. Unset follows the class.")
     task_groups: list[TaskGroup] = empty(list, "What is reserved, as a whole, before any task starts.")
     gang_style: Literal["Soft", "Hard"] = Field(
         "Soft", description="Whether it goes on without the reservation, or fails, at the timeout."
@@ -60,7 +58,7 @@ class TaskStatus(Model):
     state: Literal["New", "Scheduling", "Allocated", "Completed"] = Field(
         description="Waiting, let go but not bound, bound, or ended."
     )
-    node_name: str | None = Field(None, description="The node that it is bound to, or was promised.")
+    node_name: str | None = optional("The node that it is bound to, or was promised.")
 
 
 class TaskCounts(Model):
@@ -72,7 +70,7 @@ class TaskCounts(Model):
 
 class BatchApplicationStatus(Model):
     state: Literal["New", "Accepted", "Reserving", "Running", "Completed", "Rejected", "Failed"] | None = (
-        Field(None, description="How far it has come.")
+        optional("How far it has come.")
     )
     message: str = Field("", description="Why it was rejected, or what became of its reservation.")
     counts: TaskCounts = empty(TaskCounts, "Exact, however many tasks are listed.")
@@ -80,13 +78,13 @@ class BatchApplicationStatus(Model):
     tasks: Annotated[list[TaskStatus], Schema(maxItems=MOST_TASKS_LISTED)] = empty(
         list, "Its pods, unfinished ones first. A long list is cut."
     )
-    reservation: Literal["Waiting", "Held", "Released", "Failed"] | None = Field(
-        None, description="Where its task groups stand. Once Released, only running pods keep their part."
+    reservation: Literal["Waiting", "Held", "Released", "Failed"] | None = optional(
+        "Where its task groups stand. Once Released, only running pods keep their part."
     )
     outgrown: dict[str, Count] = empty(
         dict, "By task group, the pods that were too large for their place in it."
     )
-    finished_at: Timestamp | None = Field(None, description="When its last task ended.")
+    finished_at: Timestamp | None = optional("When its last task ended.")
 
 
 class BatchApplication(Object):

@@ -37,13 +37,13 @@ class Model(BaseModel):
         return data
 
     def wire(self) -> Obj:
-        """This model as JSON, without None.
+        """Returns this model as JSON, without None.
 
-        An empty string, list or map appears only if it was given or is required. So an explicit `[]` clears
-        a field in a merge patch, and a field that nobody set is left alone.
+        An empty string, list or map appears only if it was given or is required. So an explicit `[]` clears a field
+        in a merge patch, and a field that nobody set is left alone.
         """
         obj, values, given = {}, self.__dict__, self.model_fields_set
-        for name, alias, required in _layout(type(self)):
+        for name, alias, required in _fields(type(self)):
             if (value := values[name]) is None:
                 continue
             if not isinstance(value, str | int):
@@ -54,7 +54,7 @@ class Model(BaseModel):
 
 
 @functools.cache
-def _layout(model: type[Model]) -> list[tuple[str, str, bool]]:
+def _fields(model: type[Model]) -> list[tuple[str, str, bool]]:
     return [(name, f.alias or name, REQUIRED in f.metadata) for name, f in model.model_fields.items()]
 
 
@@ -73,13 +73,18 @@ def empty(factory: type[Any], description: str) -> Any:
     return Field(default_factory=factory, description=description)
 
 
+def optional(description: str) -> Any:
+    """A field that starts as None."""
+    return Field(None, description=description)
+
+
 class OwnerReference(Model):
     api_version: str = Field("", description="The owner's API version.")
     kind: str = Field("", description="The owner's kind.")
     name: str = Field("", description="The owner's name.")
     uid: str = Field("", description="The owner's UID.")
-    controller: bool | None = Field(None, description="Whether this owner manages the object.")
-    block_owner_deletion: bool | None = Field(None, description="Whether foreground deletion waits for it.")
+    controller: bool | None = optional("Whether this owner manages the object.")
+    block_owner_deletion: bool | None = optional("Whether foreground deletion waits for it.")
 
 
 class ObjectMeta(Model):
@@ -89,7 +94,7 @@ class ObjectMeta(Model):
     resource_version: str = Field("", description="Changes with every write.")
     generation: int = Field(0, description="Rises with every change to the spec.")
     creation_timestamp: str = Field("", description="Empty until the object is stored.")
-    deletion_timestamp: str | None = Field(None, description="Set once deletion has been asked for.")
+    deletion_timestamp: str | None = optional("Set once deletion has been asked for.")
     labels: dict[str, str] = empty(dict, "What selectors match.")
     annotations: dict[str, str] = empty(dict, "Free-form notes and settings.")
     finalizers: list[str] = empty(list, "Deletion waits until this is empty.")
@@ -97,7 +102,7 @@ class ObjectMeta(Model):
 
 
 class Object(Model):
-    """What every kind has. A subclass gives its own kind as the default, and its version unless Kueue's."""
+    """The base of each kind. A subclass sets the default of `kind`, and of `api_version` unless that is Kueue's."""
 
     api_version: str = Field(KUEUE_V1BETA2, description="The group and version of this representation.")
     kind: str = Field("", description="The kind of object.")
@@ -116,8 +121,8 @@ class Condition(Model):
     last_transition_time: Annotated[Timestamp, REQUIRED] = Field(
         "", description="When the status last changed."
     )
-    observed_generation: Annotated[Int64, Schema(minimum=0)] | None = Field(
-        None, description="The object's generation when this was written."
+    observed_generation: Annotated[Int64, Schema(minimum=0)] | None = optional(
+        "The object's generation when this was written."
     )
 
 

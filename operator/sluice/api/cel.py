@@ -1,11 +1,12 @@
-"""The parts that admission policies are written from."""
+"""Builds CEL expressions and ValidatingAdmissionPolicies. `obj` is "object" or "oldObject"."""
 
 from collections.abc import Sequence
 
 from sluice.api.base import Obj
 from sluice.api.resources import POLICIES, POLICY_BINDINGS, Resource
 
-Rule = tuple[str, str]  # an expression that must hold, and what the user is told if it does not
+# A CEL expression that must be true, and the message for the user if it is not.
+Rule = tuple[str, str]
 
 
 def label(obj: str, key: str) -> str:
@@ -24,30 +25,36 @@ def flag(obj: str, path: str) -> str:
     return f"{obj}.?{path.replace('.', '.?')}.orValue(false)"
 
 
+def same_annotation(key: str) -> str:
+    return f"{annotation('object', key)} == {annotation('oldObject', key)}"
+
+
 def same_label(key: str) -> str:
     return f"{label('object', key)} == {label('oldObject', key)}"
 
 
-def broken(rules: Sequence[Rule]) -> str:
+def any_violated(rules: Sequence[Rule]) -> str:
     return "(" + " || ".join(f"!({test})" for test, _ in rules) + ")"
 
 
 def may(verb: str, resource: Resource, subresource: str) -> str:
-    """Whether the sender has this permission in the request's namespace."""
+    """Tests whether the request's user has this permission in the request's namespace."""
     return (
         f"authorizer.group('{resource.group}').resource('{resource.plural}').subresource('{subresource}')"
         f".namespace(request.namespace).check('{verb}').allowed()"
     )
 
 
-def requests(resources: Sequence[Resource], *operations: str, parts: Sequence[str] = ("",)) -> list[Obj]:
-    """`parts` are subresources."""
+def requests(
+    resources: Sequence[Resource], *operations: str, subresources: Sequence[str] = ("",)
+) -> list[Obj]:
+    """Returns the rules that match these requests, for a policy or a webhook."""
     return [
         {
             "apiGroups": [resource.group],
             "apiVersions": [resource.version],
             "operations": list(operations),
-            "resources": [f"{resource.plural}/{part}" if part else resource.plural for part in parts],
+            "resources": [f"{resource.plural}/{part}" if part else resource.plural for part in subresources],
         }
         for resource in resources
     ]
@@ -56,9 +63,9 @@ def requests(resources: Sequence[Resource], *operations: str, parts: Sequence[st
 def policy(
     name: str, match: Obj, rules: Sequence[Rule], *, when: str = "", labels: Sequence[str] = ()
 ) -> list[Obj]:
-    """A policy and its bindings. With `labels`, it is for objects that have any of them, before or after.
+    """Returns a policy and its bindings. With `labels`, it applies to objects that have or had any of them.
 
-    The API server converts the object once for `when`, and three more times if that holds.
+    `when` should be selective: the API server converts the object once for it, and three more times if it is true.
     """
     # The API server parses a policy's selectors for every request, and a binding's only once its rules match.
     selectors = {part: value for part, value in match.items() if part.endswith("Selector")}
@@ -68,7 +75,7 @@ def policy(
     spec["validations"] = [{"expression": expression, "message": message} for expression, message in rules]
     binding: Obj = {"policyName": name, "validationActions": ["Deny"]}
     bindings = {} if labels else {name: binding | ({"matchResources": selectors} if selectors else {})}
-    # A selector has no "or". These exclude each other, so that an object is judged once.
+    # A selector has no "or", so each label gets a binding. They exclude each other, so an object is checked once.
     for index, key in enumerate(labels):
         tests = [{"key": earlier, "operator": "DoesNotExist"} for earlier in labels[:index]]
         selector = {"matchExpressions": [{"key": key, "operator": "Exists"}, *tests]}

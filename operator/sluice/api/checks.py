@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from sluice.api.base import Conditions, Model, Object, empty
+from sluice.api.base import Conditions, Model, Object, empty, optional
 from sluice.api.provisioning import Parameters
 from sluice.api.schema import IMMUTABLE, REQUIRED, SET, DnsLabel, LabelKey, Name, Schema, keyed
 
@@ -21,8 +21,8 @@ class AdmissionCheckSpec(Model):
     controller_name: Annotated[str, REQUIRED, IMMUTABLE, Schema(minLength=1, maxLength=253)] = Field(
         "", description="Who runs the check, such as kueue.x-k8s.io/provisioning-request. Immutable."
     )
-    parameters: AdmissionCheckParametersReference | None = Field(
-        None, description="An object that holds that controller's settings."
+    parameters: AdmissionCheckParametersReference | None = optional(
+        "An object that holds that controller's settings."
     )
 
 
@@ -70,12 +70,12 @@ class ProvisioningRequestConfigSpec(Model):
     retry_strategy: Annotated[ProvisioningRequestRetryStrategy, Schema(default={})] = empty(
         ProvisioningRequestRetryStrategy, "What to do when a request fails."
     )
-    pod_set_updates: ProvisioningRequestPodSetUpdates | None = Field(
-        None, description="Changes to the pods, taken from the answer to the request."
+    pod_set_updates: ProvisioningRequestPodSetUpdates | None = optional(
+        "Changes to the pods, taken from the answer to the request."
     )
     pod_set_merge_policy: (
         Literal["IdenticalPodTemplates", "IdenticalWorkloadSchedulingRequirements"] | None
-    ) = Field(None, description="Which pod sets to ask for as one. Unset merges none.")
+    ) = optional("Which pod sets to ask for as one. Unset merges none.")
 
 
 class ProvisioningRequestConfig(Object):

@@ -17,7 +17,7 @@ WAITING_FOR_REPLACEMENTS = "WaitingForReplacementPods"
 PODS_SCHEDULED = "PodsScheduled"
 FINISHED = "Finished"
 
-_LONGEST_MESSAGE = 4096  # characters; the schema allows more, but nobody reads it
+_LONGEST_MESSAGE = 4096  # In characters. The schema allows more, but nobody reads that much.
 
 
 def seconds(timestamp: str | None) -> float:
@@ -36,7 +36,7 @@ def find(conditions: list[Condition], kind: str) -> Condition | None:
 
 
 def holding(conditions: list[Condition], kind: str) -> Condition | None:
-    """The condition, if it is True."""
+    """Returns the condition of this type, if its status is True."""
     condition = find(conditions, kind)
     return condition if condition and condition.status == "True" else None
 

@@ -16,12 +16,13 @@ from pydantic import (
     model_validator,
 )
 
-from sluice.api import config_file, yaml_file
-from sluice.api.base import LabelSelector, Model, Obj, empty
+from sluice.api import config_file, keys, yaml_file
+from sluice.api.base import LabelSelector, Model, Obj, empty, optional
 from sluice.api.frameworks import LEADER_WORKER_SET, SUSPENDABLE, Framework
 from sluice.api.labels import selector_problems
-from sluice.api.parse_errors import describe
+from sluice.api.parse_errors import describe, matching
 from sluice.api.quantity import parse_quantity
+from sluice.api.schema import DNS_LABEL
 from sluice.errors import UserError
 
 _SECONDS = {
@@ -47,7 +48,7 @@ def parse_duration(value: Any) -> float:
 
 
 def _check_amount(value: Any) -> Any:
-    parse_quantity(value)  # a negative one is an allowance
+    parse_quantity(value)  # A negative amount is allowed, as a discount.
     return str(value) if isinstance(value, float) else value
 
 
@@ -58,14 +59,6 @@ def _check_address(value: Any) -> str:
             f'{value!r} is not an address, such as ":8080" or "127.0.0.1:8080" ("0" turns it off)'
         )
     return str(value)
-
-
-def _check_namespace(name: str) -> str:
-    if not re.fullmatch("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
-        raise ValueError(
-            f"{name!r} is not a namespace's name: use up to 63 lower-case letters, digits and '-'"
-        )
-    return name
 
 
 def _check_selector(selector: LabelSelector) -> LabelSelector:
@@ -82,13 +75,16 @@ def _check_unique(what: str, names: Iterable[str]) -> None:
         seen.add(name)
 
 
-# Seconds. The file has Go's notation, such as "1h30m".
+# In seconds. The file uses Go's notation, such as "1h30m".
 Duration = Annotated[float, BeforeValidator(parse_duration)]
-_Span = Annotated[Duration, Field(gt=0)]
+_Period = Annotated[Duration, Field(gt=0)]  # A duration that must not be zero.
 _WEEK = 7 * 24 * 3600.0
 _Amount = Annotated[str | int, BeforeValidator(_check_amount)]
 _Address = Annotated[str, BeforeValidator(_check_address)]
 _Selector = Annotated[LabelSelector, AfterValidator(_check_selector)]
+_Namespace = Annotated[
+    str, matching(DNS_LABEL, "a namespace's name: use up to 63 lower-case letters, digits and '-'")
+]
 _Count = Annotated[int, Field(strict=True, ge=0)]
 
 PreemptionStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
@@ -102,7 +98,7 @@ class ControllerWebhook(Model):
 
 class LocalQueueMetrics(Model):
     enable: bool = Field(True, description="Whether each LocalQueue gets series of its own.")
-    local_queue_selector: _Selector | None = Field(None, description="Which LocalQueues do. Unset means all.")
+    local_queue_selector: _Selector | None = optional("Which LocalQueues do. Unset means all.")
 
 
 class ControllerMetrics(Model):
@@ -131,9 +127,11 @@ class ControllerHealth(Model):
 
 
 class LeaderElection(Model):
-    lease_duration: _Span = Field(15.0, description="How long a standby waits for a silent leader.")
-    renew_deadline: _Span = Field(10.0, description="A leader that cannot renew for this long stops writing.")
-    retry_period: _Span = Field(2.0, description="How often the leader renews.")
+    lease_duration: _Period = Field(15.0, description="How long a standby waits for a silent leader.")
+    renew_deadline: _Period = Field(
+        10.0, description="A leader that cannot renew for this long stops writing."
+    )
+    retry_period: _Period = Field(2.0, description="How often the leader renews.")
     resource_name: Annotated[str, Field(pattern=r"^[a-z0-9.-]{0,253}$")] = Field(
         "", description="Kueue's Lease, if not named as by default. Sluice decides nothing while it is held."
     )
@@ -147,7 +145,7 @@ class LeaderElection(Model):
 
 class Integrations(Model):
     frameworks: list[str] = Field(
-        default_factory=lambda: list(config_file.FRAMEWORKS), description="The kinds of work to queue."
+        ["batch/job", "pod", "deployment", "statefulset"], description="The kinds to queue."
     )
     label_keys_to_copy: list[str] = empty(list, "Labels to copy from a job or pod to its Workload.")
 
@@ -156,9 +154,7 @@ class RequeuingStrategy(Model):
     timestamp: Literal["Eviction", "Creation"] = Field(
         "Eviction", description="The time by which a workload that timed out is ordered in its queue."
     )
-    backoff_limit_count: _Count | None = Field(
-        None, description="Requeues before deactivation. Unset: no limit."
-    )
+    backoff_limit_count: _Count | None = optional("Requeues before deactivation. Unset: no limit.")
     backoff_base_seconds: _Count = Field(60, description="The first delay. It doubles each time.")
     backoff_max_seconds: _Count = Field(3600, description="The longest delay.")
 
@@ -183,8 +179,7 @@ class WaitForPodsReady(Model):
 
 class FairSharingConfig(Model):
     preemption_strategies: list[PreemptionStrategy] = Field(
-        default_factory=_BOTH_STRATEGIES.copy,
-        description="The tests that allow a preemption, tried in order.",
+        _BOTH_STRATEGIES, description="The tests that allow a preemption, tried in order."
     )
 
     @field_validator("preemption_strategies")
@@ -213,7 +208,7 @@ class ResourceTransformation(Model):
     strategy: Literal["Retain", "Replace"] = Field(
         "Retain", description="Whether the input is still charged."
     )
-    multiply_by: str | None = Field(None, description="A resource whose amount multiplies the input's first.")
+    multiply_by: str | None = optional("A resource whose amount multiplies the input's first.")
     outputs: dict[str, _Amount] = empty(dict, "What is charged for each unit of the input.")
 
 
@@ -248,11 +243,9 @@ class Resources(Model):
 
 
 class WorkloadRetentionPolicy(Model):
-    after_finished: Duration | None = Field(
-        None, description="When to delete a finished Workload. Unset: never."
-    )
-    after_deactivated_by_kueue: Duration | None = Field(
-        None, description="When to delete the job of a Workload that Sluice deactivated. Unset: never."
+    after_finished: Duration | None = optional("When to delete a finished Workload. Unset: never.")
+    after_deactivated_by_kueue: Duration | None = optional(
+        "When to delete the job of a Workload that Sluice deactivated. Unset: never."
     )
 
 
@@ -262,7 +255,7 @@ class ObjectRetentionPolicies(Model):
 
 class PodGroups(Model):
     enabled: bool = Field(True, description="Whether PodGroups are started as gangs.")
-    default_timeout: Annotated[Duration, Field(gt=0)] = Field(
+    default_timeout: _Period = Field(
         60.0, description="How long a released gang has to bind, unless its PodGroup says."
     )
     backoff: Duration = Field(0.0, description="How long a gang that timed out waits before its next try.")
@@ -278,15 +271,17 @@ class PodGroups(Model):
 class Provisioning(Model):
     enabled: bool = Field(True, description="Whether Sluice answers ProvisioningRequests.")
     processor_instance: str = Field("", description="Answer only the requests addressed to this instance.")
-    initial_backoff: _Span = Field(60.0, description="The wait after a first refusal. It doubles each time.")
-    max_backoff: _Span = Field(600.0, description="The longest such wait.")
-    scale_up_timeout: _Span = Field(900.0, description="How long one try waits for its new nodes.")
-    booking_time: _Span = Field(600.0, description="How long provisioned room is held for its pods.")
-    expiration_time: _Span = Field(_WEEK, description="A request that is still unmet at this age fails.")
-    retention_time: _Span = Field(_WEEK, description="How long a request is kept after its answer.")
+    initial_backoff: _Period = Field(
+        60.0, description="The wait after a first refusal. It doubles each time."
+    )
+    max_backoff: _Period = Field(600.0, description="The longest such wait.")
+    scale_up_timeout: _Period = Field(900.0, description="How long one try waits for its new nodes.")
+    booking_time: _Period = Field(600.0, description="How long provisioned room is held for its pods.")
+    expiration_time: _Period = Field(_WEEK, description="A request that is still unmet at this age fails.")
+    retention_time: _Period = Field(_WEEK, description="How long a request is kept after its answer.")
     batch_processing: bool = Field(False, description="Check several requests in one simulation.")
     max_batch_size: Annotated[_Count, Field(ge=1)] = Field(10, description="The most requests in a batch.")
-    batch_timebox: _Span = Field(10.0, description="A batch takes on no more requests after this long.")
+    batch_timebox: _Period = Field(10.0, description="A batch takes on no more requests after this long.")
     max_pods: Annotated[_Count, Field(ge=1)] = Field(5000, description="A request for more pods fails.")
     placeholder_image: Annotated[str, Field(pattern=r"^\S+$")] = Field(
         "registry.k8s.io/pause:3.10", description="The pause image that placeholder pods run."
@@ -305,11 +300,11 @@ class Provisioning(Model):
 
 class Applications(Model):
     enabled: bool = Field(False, description="Whether Sluice runs YuniKorn's pods and queues.")
-    config_namespace: Annotated[str, AfterValidator(_check_namespace)] | None = Field(
-        None, description="Where YuniKorn's ConfigMaps are. Unset means Sluice's own namespace."
+    config_namespace: _Namespace | None = optional(
+        "Where YuniKorn's ConfigMaps are. Unset means Sluice's own namespace."
     )
-    namespace_selector: _Selector | None = Field(
-        None, description="Namespaces whose pods are all taken, marked for YuniKorn or not. Unset means none."
+    namespace_selector: _Selector | None = optional(
+        "Namespaces whose pods are all taken, marked for YuniKorn or not. Unset means none."
     )
     unique_ids: bool = Field(False, description="Each pod without an application id gets one of its own.")
     trusted_users: list[str] = empty(list, "Users who may submit on behalf of others.")
@@ -318,8 +313,8 @@ class Applications(Model):
 
 
 class Sluice(Model):
-    audit_interval: _Span = Field(600.0, description="How often to compare what is known with the cluster.")
-    stuck_terminating_after: _Span = Field(
+    audit_interval: _Period = Field(600.0, description="How often to compare what is known with the cluster.")
+    stuck_terminating_after: _Period = Field(
         30.0, description="How long past a victim's grace period a preemptor waits for it."
     )
     pod_groups: PodGroups = empty(PodGroups, "Gang scheduling.")
@@ -343,23 +338,19 @@ class Sluice(Model):
 
 
 class Configuration(Model):
-    namespace: Annotated[str, AfterValidator(_check_namespace)] | None = Field(
-        None, description="Sluice's own namespace. Unset means the one that it runs in."
-    )
+    namespace: _Namespace | None = optional("Sluice's own namespace. Unset means the one that it runs in.")
     manage_jobs_without_queue_name: bool = Field(False, description="Hold work that names no queue too.")
-    managed_jobs_namespace_selector: _Selector | None = Field(
-        None, description="The namespaces whose work is queued. Unset means all but kube-system and Sluice's."
+    managed_jobs_namespace_selector: _Selector | None = optional(
+        "The namespaces whose work is queued. Unset means all but kube-system and Sluice's."
     )
     webhook: ControllerWebhook = empty(ControllerWebhook, "The webhook server.")
     metrics: ControllerMetrics = empty(ControllerMetrics, "Prometheus metrics.")
     health: ControllerHealth = empty(ControllerHealth, "Liveness and readiness probes.")
     leader_election: LeaderElection = empty(LeaderElection, "Which replica decides.")
     integrations: Integrations = empty(Integrations, "The kinds of work to queue.")
-    wait_for_pods_ready: WaitForPodsReady | None = Field(
-        None, description="Evict work that does not come up."
-    )
-    fair_sharing: FairSharingConfig | None = Field(None, description="Share borrowed quota by weight.")
-    admission_fair_sharing: AdmissionFairSharing | None = Field(None, description="Order by recent usage.")
+    wait_for_pods_ready: WaitForPodsReady | None = optional("Evict work that does not come up.")
+    fair_sharing: FairSharingConfig | None = optional("Share borrowed quota by weight.")
+    admission_fair_sharing: AdmissionFairSharing | None = optional("Order by recent usage.")
     resources: Resources = empty(Resources, "How requests become charges against quota.")
     object_retention_policies: ObjectRetentionPolicies = empty(ObjectRetentionPolicies, "Cleaning up.")
     sluice: Sluice = empty(Sluice, "Settings that Kueue does not have.")
@@ -371,13 +362,9 @@ class Configuration(Model):
         return named + self.sluice.custom_frameworks
 
     def managed_namespaces(self, own_namespace: str) -> Obj:
-        """A label selector. Work in kube-system and in Sluice's namespace must start without Sluice."""
+        """Returns a label selector without kube-system and Sluice's namespace, which must work while it is down."""
         given = self.managed_jobs_namespace_selector.wire() if self.managed_jobs_namespace_selector else {}
-        exempt = {
-            "key": "kubernetes.io/metadata.name",
-            "operator": "NotIn",
-            "values": ["kube-system", own_namespace],
-        }
+        exempt = {"key": keys.NAMESPACE_NAME, "operator": "NotIn", "values": ["kube-system", own_namespace]}
         return given | {"matchExpressions": [*given.get("matchExpressions", ()), exempt]}
 
 

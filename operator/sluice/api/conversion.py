@@ -1,8 +1,8 @@
-"""Conversion between v1beta1 and v1beta2.
+"""Converts objects between v1beta1 and v1beta2.
 
-Each direction first translates, which loses whatever only the source version can say. What a translation
-back would get wrong is noted in an annotation. The way back takes a note only if it still agrees with the
-object, so an edit in between always wins.
+Each direction first translates, which loses whatever only the source version can say. What a translation back would
+get wrong is saved in an annotation, called the notes here. The way back applies a note only if it still agrees with
+the object, so an edit in between always wins.
 
 Server-side apply converts fragments of objects, so any field may be missing or null.
 """
@@ -20,7 +20,7 @@ from sluice.api.base import KUEUE_V1BETA1, KUEUE_V1BETA2, Obj
 from sluice.api.topology_assignment import TopologyAssignment, decode, encode
 from sluice.api.v1beta1 import RETRY_DELAY_MINUTES
 
-# On an object of one version, what the other version had.
+# Each annotation holds, on an object of the other version, the fields that its own version had.
 _NOTES = {KUEUE_V1BETA1: "sluice.dev/v1beta1-fields", KUEUE_V1BETA2: "sluice.dev/v1beta2-fields"}
 # The server refuses an object whose annotations exceed 256 KiB, and that would fail every list it is in.
 _ANNOTATION_BYTES = 256 * 1024
@@ -37,21 +37,23 @@ class _Version:
     """One version of a kind."""
 
     # Rewrites the other version into this one, in place.
-    adopt: Callable[[Obj], None]
+    convert_from_other: Callable[[Obj], None]
     # Fields that the other version lacks.
-    own: tuple[str, ...] = ()
+    exclusive: tuple[str, ...] = ()
     # Fields that the other version says differently. Those joined by "+" only make sense together.
-    reworded: tuple[str, ...] = ()
+    differing: tuple[str, ...] = ()
 
     @cached_property
-    def telltales(self) -> re.Pattern[bytes]:
-        """Found in the JSON of any object that has one of those fields, or a note."""
-        names = [key for field in self.own + self.reworded for key in field.rpartition(".")[2].split("+")]
+    def lossy_pattern(self) -> re.Pattern[bytes]:
+        """Matches the JSON of any object that has one of those fields, or notes."""
+        names = [
+            key for field in self.exclusive + self.differing for key in field.rpartition(".")[2].split("+")
+        ]
         return re.compile("|".join(map(re.escape, [*names, *_NOTES.values()])).encode())
 
 
 def convert(obj: Obj, api_version: str) -> Obj:
-    """A copy of the object in that version. Raises ValueError if the version is not one of its kind's."""
+    """Returns a copy of the object in that version. Raises ValueError if its kind has no such version."""
     source = obj.get("apiVersion", "")
     if source.partition("/")[0] != api_version.partition("/")[0]:
         raise ValueError(f"cannot convert {source} to {api_version}: the groups differ")
@@ -60,34 +62,36 @@ def convert(obj: Obj, api_version: str) -> Obj:
         return _copy(obj) | {"apiVersion": api_version}
     if {source, api_version} != versions.keys():
         raise ValueError(f"cannot convert {source} to {api_version}: only v1beta1 and v1beta2 are served")
-    here, there, text = versions[source], versions[api_version], orjson.dumps(obj)
+    current, target, text = versions[source], versions[api_version], orjson.dumps(obj)
     if b"null" in text:
         obj = _without_nulls(obj)
-    elif source == KUEUE_V1BETA2 and not here.telltales.search(text):
+    elif source == KUEUE_V1BETA2 and not current.lossy_pattern.search(text):
         # The API server asks for this after every write, for its cache. Most objects have nothing to lose.
         converted: Obj = orjson.loads(text)
-        there.adopt(converted)
+        target.convert_from_other(converted)
         return converted | {"apiVersion": api_version}
-    converted = _translate(obj, here, there) | {"apiVersion": api_version}
+    converted = _translate(obj, current, target) | {"apiVersion": api_version}
     notes = _take_annotation(converted, _NOTES[api_version])
     _take_annotation(converted, _NOTES[source])
-    plain = _translate(converted, there, here)
+    round_trip = _translate(converted, target, current)
     for label, fields in _read_notes(notes).items():
         candidate = _copy(converted)
-        if _restore(candidate, there, label, fields) and _means(plain, candidate, there, here):
+        if _restore(candidate, target, label, fields) and _translates_to(
+            round_trip, candidate, target, current
+        ):
             converted = candidate
-    _write_notes(converted, _NOTES[source], _lost(obj, plain, here))
+    _write_notes(converted, _NOTES[source], _lost_fields(obj, round_trip, current))
     return converted
 
 
 def _copy(obj: Obj) -> Obj:
-    """Ten times quicker than deepcopy."""
+    """This is ten times quicker than deepcopy."""
     copied: Obj = orjson.loads(orjson.dumps(obj))
     return copied
 
 
 def _without_nulls(value: Any) -> Any:
-    """The server drops them too, except from the opaque pod templates."""
+    """The API server drops nulls too, except from the opaque pod templates."""
     if isinstance(value, dict):
         return {k: v if k == "template" else _without_nulls(v) for k, v in value.items() if v is not None}
     return [_without_nulls(item) for item in value if item is not None] if isinstance(value, list) else value
@@ -95,22 +99,22 @@ def _without_nulls(value: Any) -> Any:
 
 def _translate(obj: Obj, source: _Version, target: _Version) -> Obj:
     obj = _copy(obj)
-    for _, holder, keys in _places(obj, source.own):
-        holder.pop(keys[0], None)
-    target.adopt(obj)
+    for _, parent, keys in _locate(obj, source.exclusive):
+        parent.pop(keys[0], None)
+    target.convert_from_other(obj)
     return obj
 
 
-def _means(plain: Obj, candidate: Obj, version: _Version, other: _Version) -> bool:
-    """Whether the candidate still translates to `plain`. Anyone can edit a note, so it may be nonsense."""
+def _translates_to(round_trip: Obj, candidate: Obj, version: _Version, other: _Version) -> bool:
+    """Whether the candidate still translates to `round_trip`. Anyone can edit a note, so it may be nonsense."""
     try:
-        return _translate(candidate, version, other) == plain
+        return _translate(candidate, version, other) == round_trip
     except (ValueError, TypeError, AttributeError, KeyError):
         return False
 
 
-def _holders(obj: Obj, path: str) -> list[tuple[str, Obj]]:
-    """The maps at a dotted path, each with a label. The path passes through lists of named items."""
+def _maps_at(obj: Obj, path: str) -> list[tuple[str, Obj]]:
+    """Returns the maps at a dotted path, each with a label. The path may pass through lists of named items."""
     found = [("", obj)]
     for step in path.split("."):
         parents, found = found, []
@@ -123,28 +127,28 @@ def _holders(obj: Obj, path: str) -> list[tuple[str, Obj]]:
     return found
 
 
-def _places(obj: Obj, fields: tuple[str, ...]) -> Iterator[tuple[str, Obj, list[str]]]:
+def _locate(obj: Obj, fields: tuple[str, ...]) -> Iterator[tuple[str, Obj, list[str]]]:
     for field in fields:
         path, _, keys = field.rpartition(".")
-        for label, holder in _holders(obj, path):
-            yield label + keys, holder, keys.split("+")
+        for label, parent in _maps_at(obj, path):
+            yield label + keys, parent, keys.split("+")
 
 
-def _lost(original: Obj, returned: Obj, version: _Version) -> dict[str, Obj]:
+def _lost_fields(original: Obj, returned: Obj, version: _Version) -> dict[str, Obj]:
     def values(obj: Obj) -> dict[str, Obj]:
-        places = _places(obj, version.own + version.reworded)
-        return {label: {key: holder[key] for key in keys if key in holder} for label, holder, keys in places}
+        places = _locate(obj, version.exclusive + version.differing)
+        return {label: {key: parent[key] for key in keys if key in parent} for label, parent, keys in places}
 
     kept = values(returned)
     return {label: fields for label, fields in values(original).items() if fields != kept.get(label)}
 
 
 def _restore(obj: Obj, version: _Version, label: str, fields: Obj) -> bool:
-    for place, holder, keys in _places(obj, version.own + version.reworded):
+    for place, parent, keys in _locate(obj, version.exclusive + version.differing):
         if place == label:
             for key in keys:
-                holder.pop(key, None)
-            holder.update({key: fields[key] for key in keys if key in fields})
+                parent.pop(key, None)
+            parent.update({key: fields[key] for key in keys if key in fields})
             return True
     return False
 
@@ -183,7 +187,7 @@ def _rename(obj: Obj, section: str, old: str, new: str) -> None:
         obj[section][new] = obj[section].pop(old)
 
 
-def _cluster_queue_up(obj: Obj) -> None:
+def _cluster_queue_to_v1beta2(obj: Obj) -> None:
     _rename(obj, "spec", "cohort", "cohortName")
     spec = obj.get("spec", {})
     rules = spec.pop("admissionChecksStrategy", {}).get("admissionChecks", [])
@@ -198,13 +202,13 @@ def _cluster_queue_up(obj: Obj) -> None:
             fungibility[field] = "MayStopSearch"
 
 
-def _workload_up(obj: Obj) -> None:
+def _workload_to_v1beta2(obj: Obj) -> None:
     _rename(obj, "status", "accumulatedPastExexcutionTimeSeconds", "accumulatedPastExecutionTimeSeconds")
     spec = obj.get("spec", {})
     name, source = spec.pop("priorityClassName", ""), spec.pop("priorityClassSource", "")
     if name and source in _PRIORITY_SOURCES:
         spec["priorityClassRef"] = _PRIORITY_SOURCES[source] | {"name": name}
-    for _, assignment in _holders(obj, _TOPOLOGY_ASSIGNMENTS):
+    for _, assignment in _maps_at(obj, _TOPOLOGY_ASSIGNMENTS):
         if "domains" in assignment:
             listed = assignment.pop("domains")
             domains = [(tuple(domain.get("values", ())), domain.get("count", 0)) for domain in listed]
@@ -212,15 +216,15 @@ def _workload_up(obj: Obj) -> None:
             assignment["slices"] = encode(levels, domains).wire()["slices"]
 
 
-def _workload_down(obj: Obj) -> None:
+def _workload_to_v1beta1(obj: Obj) -> None:
     _rename(obj, "status", "accumulatedPastExecutionTimeSeconds", "accumulatedPastExexcutionTimeSeconds")
-    for _, spec in _holders(obj, "spec"):
+    for _, spec in _maps_at(obj, "spec"):
         reference = spec.pop("priorityClassRef", {})
         sources = (source for source, of in _PRIORITY_SOURCES.items() if of["kind"] == reference.get("kind"))
         spec["priorityClassSource"] = next(sources, "")
         if "name" in reference:
             spec["priorityClassName"] = reference["name"]
-    for _, assignment in _holders(obj, _TOPOLOGY_ASSIGNMENTS):
+    for _, assignment in _maps_at(obj, _TOPOLOGY_ASSIGNMENTS):
         if "slices" in assignment:
             try:
                 domains = decode(TopologyAssignment.model_validate(assignment))
@@ -231,8 +235,8 @@ def _workload_down(obj: Obj) -> None:
             del assignment["slices"]
 
 
-def _admission_check_down(obj: Obj) -> None:
-    for _, spec in _holders(obj, "spec"):
+def _admission_check_to_v1beta1(obj: Obj) -> None:
+    for _, spec in _maps_at(obj, "spec"):
         spec["retryDelayMinutes"] = RETRY_DELAY_MINUTES
 
 
@@ -240,35 +244,37 @@ _KINDS = {
     "ClusterQueue": {
         KUEUE_V1BETA1: _Version(
             lambda obj: _rename(obj, "spec", "cohortName", "cohort"),
-            own=("status.pendingWorkloadsStatus", "status.fairSharing.admissionFairSharingStatus"),
-            reworded=(
+            exclusive=("status.pendingWorkloadsStatus", "status.fairSharing.admissionFairSharingStatus"),
+            differing=(
                 "spec.admissionChecks+admissionChecksStrategy",
                 "spec.flavorFungibility.whenCanBorrow",
                 "spec.flavorFungibility.whenCanPreempt",
             ),
         ),
-        KUEUE_V1BETA2: _Version(_cluster_queue_up, own=("spec.concurrentAdmissionPolicy",)),
+        KUEUE_V1BETA2: _Version(_cluster_queue_to_v1beta2, exclusive=("spec.concurrentAdmissionPolicy",)),
     },
     "LocalQueue": {
         KUEUE_V1BETA1: _Version(
-            lambda obj: _rename(obj, "status", "flavorsUsage", "flavorUsage"), own=("status.flavors",)
+            lambda obj: _rename(obj, "status", "flavorsUsage", "flavorUsage"), exclusive=("status.flavors",)
         ),
         KUEUE_V1BETA2: _Version(lambda obj: _rename(obj, "status", "flavorUsage", "flavorsUsage")),
     },
     "Workload": {
-        KUEUE_V1BETA1: _Version(_workload_down, reworded=("spec.priorityClassName+priorityClassSource",)),
+        KUEUE_V1BETA1: _Version(
+            _workload_to_v1beta1, differing=("spec.priorityClassName+priorityClassSource",)
+        ),
         KUEUE_V1BETA2: _Version(
-            _workload_up,
-            own=(
+            _workload_to_v1beta2,
+            exclusive=(
                 "spec.preemptionGates",
                 "status.preemptionGates",
                 "spec.podSets.topologyRequest.podsetSliceRequiredTopologyConstraints",
             ),
-            reworded=("spec.priorityClassRef", f"{_TOPOLOGY_ASSIGNMENTS}.slices"),
+            differing=("spec.priorityClassRef", f"{_TOPOLOGY_ASSIGNMENTS}.slices"),
         ),
     },
     "AdmissionCheck": {
-        KUEUE_V1BETA1: _Version(_admission_check_down, own=("spec.retryDelayMinutes",)),
+        KUEUE_V1BETA1: _Version(_admission_check_to_v1beta1, exclusive=("spec.retryDelayMinutes",)),
         KUEUE_V1BETA2: _Version(lambda obj: None),
     },
 }

@@ -108,9 +108,7 @@ _KINDS = (
 )
 
 # The CRDs that need the conversion webhook. The operator points them at itself when it starts.
-CONVERTED: tuple[str, ...] = tuple(
-    kind.name for kind in _KINDS if kind.resource.kind in v1beta1.DIFFERING_KINDS
-)
+CONVERTED = tuple(kind.name for kind in _KINDS if kind.resource.kind in v1beta1.DIFFERING_KINDS)
 
 
 def definitions() -> list[Obj]:
@@ -169,32 +167,26 @@ def _v1beta1(resource: resources.Resource, stored: Obj) -> Obj:
     for column in version.get("additionalPrinterColumns", []):
         column["jsonPath"] = column["jsonPath"].replace("cohortName", "cohort")
     schema = v1beta1.schema(resource.kind, version.pop("schema")["openAPIV3Schema"])
-    return version | {
-        "name": "v1beta1",
-        "storage": False,
-        "deprecated": True,
-        "deprecationWarning": f"v1beta1 {resource.kind} is deprecated; use {resource.api_version}",
-        "schema": {"openAPIV3Schema": schema},
-    }
+    warning = f"v1beta1 {resource.kind} is deprecated; use {resource.api_version}"
+    return version | _deprecated(warning) | {"schema": {"openAPIV3Schema": schema}}
+
+
+def _deprecated(warning: str) -> Obj:
+    return {"name": "v1beta1", "storage": False, "deprecated": True, "deprecationWarning": warning}
 
 
 def without_conversion(crd: Obj) -> Obj:
-    """A patch for the spec of a stored CRD, by which v1beta1 needs no webhook.
+    """Returns a patch for a stored CRD's spec that serves v1beta1 without the webhook.
 
-    It takes the schema of the stored version, since its own would drop every field that was renamed.
+    v1beta1 gets the schema of the stored version, since its own would drop every field that was renamed.
     """
     [stored] = [version for version in crd["spec"]["versions"] if version["storage"]]
-    alias = stored | {
-        "name": "v1beta1",
-        "storage": False,
-        "deprecated": True,
-        "deprecationWarning": _UNCONVERTED,
-    }
+    alias = stored | _deprecated(_UNCONVERTED)
     return {"conversion": {"strategy": "None", "webhook": None}, "versions": [stored, alias]}
 
 
 def restored_versions(crd: Obj) -> Obj:
-    """A patch for the spec of a stored CRD that undoes the schema of `without_conversion`, if it has that."""
+    """Returns a patch for a stored CRD's spec that restores the schema which `without_conversion` replaced."""
     if all(version.get("deprecationWarning") != _UNCONVERTED for version in crd["spec"]["versions"]):
         return {}
     [kind] = [kind for kind in _KINDS if kind.name == crd["metadata"]["name"]]
@@ -202,7 +194,7 @@ def restored_versions(crd: Obj) -> Obj:
 
 
 def files() -> dict[str, str]:
-    """Each definition as YAML, by file name."""
+    """Returns each definition as YAML, by file name."""
     return {
         f"{crd['metadata']['name']}.yaml": _HEADER + yaml.safe_dump(crd, sort_keys=False, width=110)
         for crd in definitions()

@@ -8,7 +8,7 @@ _SPAN = re.compile("".join(rf"(?:{_NUMBER}{unit} ?)?" for unit in _UNITS))
 
 
 def parse_span(text: str) -> float:
-    """Seconds, from a bare number of them or from parts such as 1d12h. Raises ValueError."""
+    """Returns the seconds in a bare number, or in parts such as 1d12h. Raises ValueError."""
     text = text.strip()
     if re.fullmatch(_NUMBER, text):
         return float(text)
@@ -19,7 +19,7 @@ def parse_span(text: str) -> float:
 
 
 def format_span(seconds: float) -> str:
-    """Its two largest units, such as 2h5m."""
+    """Formats seconds in their two largest units, such as 2h5m."""
     left, parts = round(seconds), list[str]()
     for unit, size in _UNITS.items():
         amount, left = divmod(left, size)

@@ -8,7 +8,7 @@ from sluice.api.limits import MIB
 
 
 def read(path: Path, most: int) -> bytes:
-    """Unpacks a file whose name ends in .gz. Raises ValueError."""
+    """Reads at most `most` bytes, and unpacks a file whose name ends in .gz. Raises ValueError."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
             content = stream.read(most + 1)

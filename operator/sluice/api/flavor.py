@@ -4,7 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from sluice.api.base import Model, Object, empty
+from sluice.api.base import Model, Object, empty, optional
+from sluice.api.keys import HOSTNAME
 from sluice.api.schema import (
     ATOMIC,
     LABEL_KEY,
@@ -17,33 +18,30 @@ from sluice.api.schema import (
     ValidationRule,
 )
 
-HOSTNAME = "kubernetes.io/hostname"
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
 class Taint(Model):
     key: LabelKey = Field(description="The taint's key.")
-    value: LabelValue | None = Field(None, description="The taint's value.")
+    value: LabelValue | None = optional("The taint's value.")
     effect: Annotated[str, Schema(enum=list(EFFECTS))] = Field(
         description="Only NoSchedule and NoExecute keep a workload off the flavor."
     )
-    time_added: Timestamp | None = Field(None, description="When the taint was put on.")
+    time_added: Timestamp | None = optional("When the taint was put on.")
 
 
 class Toleration(Model):
-    key: Annotated[str, Schema(maxLength=317, pattern=f"^({LABEL_KEY})?$")] | None = Field(
-        None, description="The taint key to tolerate. Without one, Exists tolerates every taint."
+    key: Annotated[str, Schema(maxLength=317, pattern=f"^({LABEL_KEY})?$")] | None = optional(
+        "The taint key to tolerate. Without one, Exists tolerates every taint."
     )
-    operator: Annotated[str, Schema(enum=["Equal", "Exists"])] | None = Field(
-        None, description="Equal, the default, compares the value. Exists takes any."
+    operator: Annotated[str, Schema(enum=["Equal", "Exists"])] | None = optional(
+        "Equal, the default, compares the value. Exists takes any."
     )
-    value: str | None = Field(None, description="The taint value that Equal asks for.")
-    effect: Annotated[str, Schema(enum=list(EFFECTS))] | None = Field(
-        None, description="The effect to tolerate. Without one, all of them."
+    value: str | None = optional("The taint value that Equal asks for.")
+    effect: Annotated[str, Schema(enum=list(EFFECTS))] | None = optional(
+        "The effect to tolerate. Without one, all of them."
     )
-    toleration_seconds: Int64 | None = Field(
-        None, description="How long a pod may outstay a NoExecute taint."
-    )
+    toleration_seconds: Int64 | None = optional("How long a pod may outstay a NoExecute taint.")
 
 
 _EXISTS = "has(self.operator) && self.operator == 'Exists'"
@@ -80,8 +78,8 @@ class ResourceFlavorSpec(Model):
     tolerations: Annotated[list[_CoherentToleration], Schema(maxItems=8)] = empty(
         list, "Added to the pods that are admitted on this flavor."
     )
-    topology_name: Name | None = Field(
-        None, description="The Topology that arranges this flavor's nodes. Cannot change once set."
+    topology_name: Name | None = optional(
+        "The Topology that arranges this flavor's nodes. Cannot change once set."
     )
 
 

@@ -1,34 +1,31 @@
-"""Other projects' kinds of work, as data: where each keeps its suspend flag, its pods and its end."""
+"""Describes a suspendable kind by paths into its objects, as users do in `sluice.customFrameworks`."""
 
-import re
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from sluice.api.base import Model, Obj, empty
+from sluice.api.base import Model, Obj, empty, optional
+from sluice.api.parse_errors import matching
 from sluice.api.resources import DEPLOYMENTS, JOBS, REPLICA_SETS, STATEFUL_SETS, Resource
 
 _resource = cache(Resource)
 
 
-def _matching(pattern: str, what: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise ValueError(f"{text!r} is not {what}")
-        return text
-
-    return AfterValidator(check)
-
-
 _FIELD = "[A-Za-z][A-Za-z0-9_]*"
-_Path = Annotated[str, _matching(rf"{_FIELD}(\.{_FIELD})*", "a path, such as spec.template")]
-_Paths = Annotated[str, _matching(rf"{_FIELD}(\.({_FIELD}|\*))*", "a path, such as status.roles.*.active")]
+_Path = Annotated[str, matching(rf"{_FIELD}(\.{_FIELD})*", "a path, such as spec.template")]
+_Paths = Annotated[str, matching(rf"{_FIELD}(\.({_FIELD}|\*))*", "a path, such as status.roles.*.active")]
+_GROUP = r"[a-z0-9-]+(\.[a-z0-9-]+)+"
+_ApiVersion = Annotated[
+    str, matching(f"{_GROUP}/[a-z0-9]+", "a CRD's group and version, such as example.com/v1")
+]
+_KindName = Annotated[str, matching("[A-Z][A-Za-z0-9]*", "a kind, such as Simulation")]
+_Plural = Annotated[str, matching("[a-z][a-z0-9]*", "a plural in lower case, such as simulations")]
 
 
 def values_at(obj: Any, path: str) -> Iterator[Any]:
-    """`*` stands for each item of a list or a map."""
+    """Yields the values at a dotted path, in which `*` stands for each item of a list or a map."""
     step, _, rest = path.partition(".")
     if step == "*":
         found = list(obj.values()) if isinstance(obj, dict) else obj if isinstance(obj, list) else []
@@ -52,10 +49,10 @@ def put_at(obj: Obj, path: str, value: object) -> None:
 
 
 class StatusMatcher(Model):
-    """Something that an object's status says."""
+    """Matches a condition or a field in an object's status."""
 
     condition: str = Field("", description="The type of an entry of status.conditions that is True.")
-    path: _Paths | None = Field(None, description="A field that has one of `values`.")
+    path: _Paths | None = optional("A field that has one of `values`.")
     values: list[str] = empty(list, "Unset means anything but empty, false or 0.")
 
     @model_validator(mode="after")
@@ -68,7 +65,7 @@ class StatusMatcher(Model):
         return self.match(obj)
 
     def match(self, obj: Obj) -> Obj | None:
-        """The condition, or an empty one for a field. None if the object does not show it."""
+        """Returns the matching condition, an empty map for a matching field, or None if nothing matches."""
         if self.path:
             found = values_at(obj, self.path)
             return {} if any(str(v) in self.values if self.values else v for v in found) else None
@@ -79,30 +76,21 @@ class StatusMatcher(Model):
 
 
 class PodSetPaths(Model):
-    """One pod set, or with `each` one for each item of a list or a map. Other paths then start at the item."""
+    """Locates one pod set, or with `each` one for each item of a list or a map. Paths then start at the item."""
 
-    each: _Path | None = Field(None, description="A list or a map whose items are pod sets.")
+    each: _Path | None = optional("A list or a map whose items are pod sets.")
     name: str = Field("main", description="The pod set's name. With `each`, a map's keys are the names.")
     name_from: _Path = Field("name", description="Where an item of a list has its name.")
     order: list[str] = empty(list, "Names that come first, in this order.")
     template: _Path = Field(description="The pod template.")
-    count: _Path | None = Field(None, description="The number of pods. Where it is missing, 1.")
+    count: _Path | None = optional("The number of pods. Where it is missing, 1.")
 
 
 class Framework(Model):
-    api_version: Annotated[
-        str,
-        _matching(
-            r"[a-z0-9-]+(\.[a-z0-9-]+)+/[a-z0-9]+", "a CRD's group and version, such as example.com/v1"
-        ),
-    ] = Field(description="The group and version.")
-    kind: Annotated[str, _matching("[A-Z][A-Za-z0-9]*", "a kind, such as Simulation")] = Field(
-        description="The kind, which must be namespaced."
-    )
-    plural: Annotated[str, _matching("[a-z][a-z0-9]*", "a plural in lower case, such as simulations")] = (
-        Field(description="Its name in URLs and in RBAC rules.")
-    )
-    suspend: Annotated[_Path, _matching(r"spec\..*", "under spec")] = Field(
+    api_version: _ApiVersion = Field(description="The group and version.")
+    kind: _KindName = Field(description="The kind, which must be namespaced.")
+    plural: _Plural = Field(description="Its name in URLs and in RBAC rules.")
+    suspend: Annotated[_Path, matching(r"spec\..*", "under spec")] = Field(
         "spec.suspend", description="The flag that keeps it from having pods."
     )
     pod_sets: Annotated[list[PodSetPaths], Field(min_length=1)] = Field(
@@ -116,8 +104,8 @@ class Framework(Model):
     ready: list[StatusMatcher] = empty(
         list, "Any of these means that its pods are ready. Unset: they are counted."
     )
-    message: _Path | None = Field(None, description="Where it says why it ended, if no condition does.")
-    priority_class: _Path | None = Field(None, description="A PriorityClass that outranks its templates'.")
+    message: _Path | None = optional("Where it says why it ended, if no condition does.")
+    priority_class: _Path | None = optional("A PriorityClass that outranks its templates'.")
 
     @cached_property
     def resource(self) -> Resource:

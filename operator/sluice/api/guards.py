@@ -10,32 +10,42 @@ from collections.abc import Sequence
 from sluice.api import keys
 from sluice.api.application import TASK, TASK_GROUP_NAME, USER_INFO
 from sluice.api.base import Obj
-from sluice.api.cel import Rule, annotation, broken, flag, has_label, label, may, policy, requests, same_label
+from sluice.api.cel import (
+    Rule,
+    annotation,
+    any_violated,
+    flag,
+    has_label,
+    label,
+    may,
+    policy,
+    requests,
+    same_annotation,
+    same_label,
+)
 from sluice.api.frameworks import GO_BETWEENS
 from sluice.api.provisioning import PLACEHOLDER_FOR
 from sluice.api.resources import (
-    CRON_JOBS,
-    DAEMON_SETS,
     DEPLOYMENTS,
     JOBS,
     LEASES,
     POD_GROUPS,
     PODS,
     REPLICA_SETS,
-    REPLICATION_CONTROLLERS,
     STATEFUL_SETS,
+    WITH_POD_TEMPLATES,
     WORKLOADS,
     Resource,
 )
 
-_TRUSTED = may("patch", WORKLOADS, "status")
-_RUNS_JOBS = may("update", JOBS, "status")
-_RUNS_STATEFUL_SETS = may("update", STATEFUL_SETS, "status")
-_CHILD = has_label("object", keys.CHILD)  # the webhook takes it off whatever is not one
+_MAY_ADMIT = may("patch", WORKLOADS, "status")
+_IS_JOB_CONTROLLER = may("update", JOBS, "status")
+_IS_STATEFUL_SET_CONTROLLER = may("update", STATEFUL_SETS, "status")
+_CHILD = has_label("object", keys.CHILD)  # The webhook takes this label off whatever is not a child.
 
 _ADMISSION_MARKS = (keys.POD_SET, keys.CLUSTER_QUEUE, keys.LOCAL_QUEUE)
 _MARKS = (*_ADMISSION_MARKS, PLACEHOLDER_FOR, TASK)
-_MEMBERSHIP = (keys.GROUP_NAME, keys.PREBUILT_WORKLOAD)  # each may be a label or an annotation
+_MEMBERSHIP = (keys.GROUP_NAME, keys.PREBUILT_WORKLOAD)  # Each may be a label or an annotation.
 _POD_LABELS = (keys.MANAGED, keys.POD_GROUP, *_ADMISSION_MARKS, *_MEMBERSHIP)
 _POD_ANNOTATIONS = (
     *_MEMBERSHIP,
@@ -48,24 +58,14 @@ _POD_ANNOTATIONS = (
     USER_INFO,
     TASK_GROUP_NAME,
 )
-# Of a framework's spec or runPolicy, what its controller reads while it runs and what leaves its pods as they are.
-_LIVE_FIELDS = (
+# A framework's controller reads these fields of the spec or runPolicy as it runs, and they change no pod.
+_MUTABLE_FIELDS = (
     "activeDeadlineSeconds",
     "backoffLimit",
     "cleanPodPolicy",
     "jobId",
     "timeToLiveSeconds",
     "ttlSecondsAfterFinished",
-)
-_JOB_SELECTORS = ("batch.kubernetes.io/controller-uid", "controller-uid")
-_WITH_TEMPLATES = (
-    JOBS,
-    DEPLOYMENTS,
-    REPLICA_SETS,
-    STATEFUL_SETS,
-    DAEMON_SETS,
-    CRON_JOBS,
-    REPLICATION_CONTROLLERS,
 )
 
 
@@ -74,7 +74,7 @@ def manifests() -> list[Obj]:
         *_new_pods(),
         *_changed_pods(),
         *_guard("jobs", JOBS, _job(), (keys.QUEUE, keys.MANAGED)),
-        *_guard("podgroups", POD_GROUPS, [_kept(keys.QUEUE)], (keys.QUEUE,)),
+        *_guard("podgroups", POD_GROUPS, [_label_stays(keys.QUEUE)], (keys.QUEUE,)),
         *_guard("workloads", WORKLOADS, _workload(), ()),
         *_templates(),
         *_queue_required(),
@@ -84,7 +84,7 @@ def manifests() -> list[Obj]:
 
 def _guard(name: str, resource: Resource, rules: Sequence[Rule], labels: Sequence[str]) -> list[Obj]:
     match = {"resourceRules": requests([resource], "UPDATE")}
-    return policy(f"sluice-guard-{name}", match, rules, when=f"!{_TRUSTED}", labels=labels)
+    return policy(f"sluice-guard-{name}", match, rules, when=f"!{_MAY_ADMIT}", labels=labels)
 
 
 def _kueue_lease() -> list[Obj]:
@@ -92,7 +92,7 @@ def _kueue_lease() -> list[Obj]:
     [rule] = requests([LEASES], "CREATE", "UPDATE")
     match = {"resourceRules": [rule | {"resourceNames": [keys.KUEUE_LEASE]}]}
     message = "only Kueue may hold this Lease, since Sluice admits nothing while it is held"
-    return policy("sluice-guard-kueue-lease", match, [(_TRUSTED, message)])
+    return policy("sluice-guard-kueue-lease", match, [(_MAY_ADMIT, message)])
 
 
 def _gated(obj: str, gate: str = keys.ADMISSION_GATE) -> str:
@@ -103,24 +103,22 @@ def _controllers(obj: str) -> str:
     return f"{obj}.metadata.?ownerReferences.orValue([]).filter(o, o.?controller.orValue(false))"
 
 
-def _kept(key: str) -> Rule:
+def _label_stays(key: str) -> Rule:
     return (
         f"{label('oldObject', key)} == '' || {label('object', key)} != ''",
         f"the label {key} ties this to a queue, and cannot be removed",
     )
 
 
-def _fixed(part: str, names: Sequence[str]) -> Rule:
-    """Covers all of Sluice's own prefix too. `part` is labels or annotations."""
+def _immutable(part: str, names: Sequence[str]) -> Rule:
+    """Freezes these labels or annotations, as `part` says, and all those under Sluice's own prefix."""
     new, old = (f"{obj}.metadata.?{part}.orValue({{}})" for obj in ("object", "oldObject"))
     fixed = f"(key in {json.dumps(names)} || key.startsWith('{keys.OWN_PREFIX}'))"
-    return (
-        " && ".join(
-            f"{one}.all(key, !{fixed} || {other}[?key] == {one}[?key])"
-            for one, other in ((new, old), (old, new))
-        ),
-        f"Sluice accounts by these {part}, so they cannot change: {', '.join(names)}, {keys.OWN_PREFIX}*",
+    both_ways = (f"{a}.all(key, !{fixed} || {b}[?key] == {a}[?key])" for a, b in ((new, old), (old, new)))
+    message = (
+        f"Sluice accounts by these {part}, so they cannot change: {', '.join(names)}, {keys.OWN_PREFIX}*"
     )
+    return " && ".join(both_ways), message
 
 
 def _new_pods() -> list[Obj]:
@@ -132,19 +130,19 @@ def _new_pods() -> list[Obj]:
             f"the label {keys.MANAGED} is Sluice's to set: remove it, and name a queue with {keys.QUEUE}",
         ),
         (
-            f"!({marked}) || {_CHILD} || {_RUNS_JOBS}",
+            f"!({marked}) || {_CHILD} || {_IS_JOB_CONTROLLER}",
             f"these labels record an admission, and are Sluice's to set: {', '.join(_ADMISSION_MARKS)}",
         ),
         (f"!{has_label('object', TASK)} || {_gated('object')}", f"the label {TASK} is Sluice's to set"),
         (f"!{has_label('object', PLACEHOLDER_FOR)}", f"the label {PLACEHOLDER_FOR} is Sluice's to set"),
     ]
     match = {"resourceRules": requests([PODS], "CREATE")}
-    when = f"{broken(rules)} && !{_TRUSTED}"
+    when = f"{any_violated(rules)} && !{_MAY_ADMIT}"
     return policy("sluice-guard-new-pods", match, rules, when=when, labels=(keys.MANAGED, *_MARKS))
 
 
 def _changed_pods() -> list[Obj]:
-    """One policy for the trusted and the rest, since each that matches costs every ungating a conversion."""
+    """Admins and users share one policy, since each policy that matches makes every ungating convert the pod."""
     managed = f"{label('oldObject', keys.MANAGED)} == 'true'"
     grouped = " || ".join(has_label(obj, keys.GROUP_NAME) for obj in ("oldObject", "object"))
     # Without the label, a pod would run on and its quota would go to another.
@@ -157,38 +155,33 @@ def _changed_pods() -> list[Obj]:
     rules = [
         stays_managed,
         *((f"!({managed} && ({grouped})) || {test}", message) for test, message in member),
-        *((f"{test} || {_TRUSTED}", message) for test, message in _pod()),
+        *((f"{test} || {_MAY_ADMIT}", message) for test, message in _pod()),
     ]
     return policy(
         "sluice-guard-pods",
         {"resourceRules": requests([PODS], "UPDATE")},
         rules,
-        when=f"!{_TRUSTED} || !({same_label(keys.MANAGED)}) || ({grouped}) && {broken(member)}",
+        when=f"!{_MAY_ADMIT} || !({same_label(keys.MANAGED)}) || ({grouped}) && {any_violated(member)}",
         labels=(keys.MANAGED, *_ADMISSION_MARKS, keys.QUEUE, TASK),
     )
 
 
 def _group_member() -> list[Rule]:
-    def kept(key: str) -> str:
-        return f"{annotation('object', key)} == {annotation('oldObject', key)}"
-
     fixed = (keys.GROUP_NAME, keys.GROUP_TOTAL, keys.GROUP_FAST_ADMISSION, keys.GROUP_SERVING, keys.ROLE)
     retriable = (annotation(obj, keys.GROUP_RETRIABLE) for obj in ("oldObject", "object"))
     rules = [
         (same_label(keys.GROUP_NAME), f"the label {keys.GROUP_NAME}"),
-        *((kept(key), f"the annotation {key}") for key in fixed),
+        *((same_annotation(key), f"the annotation {key}") for key in fixed),
         ("{} != 'false' || {} == 'false'".format(*retriable), f"{keys.GROUP_RETRIABLE}: false"),
     ]
-    return [
-        (test, f"{what} cannot change on a pod in a group: create another pod instead")
-        for test, what in rules
-    ]
+    advice = "cannot change on a pod in a group: create another pod instead"
+    return [(test, f"{what} {advice}") for test, what in rules]
 
 
 def _pod() -> list[Rule]:
     managed, of_job = (has_label("oldObject", key) for key in (keys.MANAGED, keys.POD_SET))
     of_job = f"({of_job} && !{managed} || {annotation('oldObject', keys.CHARGED_TO)} != '')"
-    of_set = f"{annotation('oldObject', keys.SUSPENDING_PARENT)} == 'statefulset'"
+    of_set = f"{annotation('oldObject', keys.SUSPENDING_PARENT)} == '{keys.STATEFUL_SET_PARENT}'"
     same_owner = f"{_controllers('object')} == {_controllers('oldObject')}"
     movable = f"{managed} && {_gated('oldObject')} && {label('object', keys.QUEUE)} != ''"
     never_queued = f"!{managed} && !{of_job} && !{_gated('oldObject')} && {label('object', keys.QUEUE)} == ''"
@@ -208,14 +201,14 @@ def _pod() -> list[Rule]:
             f"{same_label(keys.MAX_EXECUTION_TIME)} || {_gated('oldObject')}",
             f"the label {keys.MAX_EXECUTION_TIME} can change only while the pod waits",
         ),
-        _fixed("labels", _POD_LABELS),
-        _fixed("annotations", _POD_ANNOTATIONS),
+        _immutable("labels", _POD_LABELS),
+        _immutable("annotations", _POD_ANNOTATIONS),
         (
-            f"!{of_job} || {' && '.join(map(same_label, _JOB_SELECTORS))} && {same_owner} || {_RUNS_JOBS}",
+            f"!{of_job} || {' && '.join(map(same_label, keys.JOB_UID_LABELS))} && {same_owner} || {_IS_JOB_CONTROLLER}",
             "this pod runs on its Job's quota, and cannot be taken from the Job",
         ),
         (
-            f"!({of_set}) || {same_owner} || {_RUNS_STATEFUL_SETS}",
+            f"!({of_set}) || {same_owner} || {_IS_STATEFUL_SET_CONTROLLER}",
             "this pod runs on its StatefulSet's quota, and cannot be taken from the StatefulSet",
         ),
     ]
@@ -224,7 +217,7 @@ def _pod() -> list[Rule]:
 def _suspendable(kind: str, suspend: str) -> list[Rule]:
     was_held, held = (flag(obj, suspend) for obj in ("oldObject", "object"))
     return [
-        _kept(keys.QUEUE),
+        _label_stays(keys.QUEUE),
         (f"{held} || !{was_held}", f"only Sluice resumes a queued {kind}, once it is admitted"),
         (
             # With a framework's object as its controller, it would pass for a child that is paid for.
@@ -232,13 +225,13 @@ def _suspendable(kind: str, suspend: str) -> list[Rule]:
             f"|| {_controllers('object')} == {_controllers('oldObject')}",
             f"a queued {kind} cannot be given another controller",
         ),
-        _fixed("labels", (keys.MANAGED, keys.PREBUILT_WORKLOAD)),
-        _fixed("annotations", (keys.PREBUILT_WORKLOAD,)),
+        _immutable("labels", (keys.MANAGED, keys.PREBUILT_WORKLOAD)),
+        _immutable("annotations", (keys.PREBUILT_WORKLOAD,)),
     ]
 
 
 def _same_fields(path: str, but: Sequence[str]) -> str:
-    """Whether the map at this path is unchanged, but for these fields."""
+    """Tests whether the map at this path is unchanged, apart from the fields in `but`."""
     new, old = (f"{obj}.?{path.replace('.', '.?')}" for obj in ("object", "oldObject"))
     return " && ".join(
         f"{one}.orValue({{}}).all(field, field in {json.dumps(but)} || {other}[?field] == {one}[?field])"
@@ -247,9 +240,9 @@ def _same_fields(path: str, but: Sequence[str]) -> str:
 
 
 def framework(resource: Resource, suspend: str, controller_subresource: str) -> list[Obj]:
-    """For a kind that is held by the flag at this path. Its controller is known by its right to that subresource."""
-    same_pods = _same_fields("spec", (*_LIVE_FIELDS, "runPolicy"))
-    same_pods += f" && {_same_fields('spec.runPolicy', _LIVE_FIELDS)}"
+    """Guards a kind with a suspend flag at this path. Its controller is known by its right to that subresource."""
+    same_pods = _same_fields("spec", (*_MUTABLE_FIELDS, "runPolicy"))
+    same_pods += f" && {_same_fields('spec.runPolicy', _MUTABLE_FIELDS)}"
     fixed = (
         f"{flag('object', suspend)} || object.spec == oldObject.spec || {same_pods} "
         f"|| {may('update', resource, controller_subresource)}",
@@ -283,7 +276,7 @@ def _job() -> list[Rule]:
 
 
 def _workload() -> list[Rule]:
-    """For clusters that let users edit Workloads. The chart's roles do not."""
+    """These rules are for clusters that let users edit Workloads. The chart's roles do not."""
     in_use = "oldObject.metadata.?ownerReferences.hasValue() || oldObject.?status.?admission.hasValue()"
     held = " == ".join(
         f"('{keys.IN_USE}' in {obj}.metadata.?finalizers.orValue([]))" for obj in ("object", "oldObject")
@@ -297,8 +290,8 @@ def _workload() -> list[Rule]:
             f"{held} && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences",
             f"a Workload's owners and its finalizer {keys.IN_USE} are Sluice's to change",
         ),
-        _fixed("labels", (keys.JOB_UID,)),
-        _fixed("annotations", (keys.IS_GROUP,)),
+        _immutable("labels", (keys.JOB_UID,)),
+        _immutable("annotations", (keys.IS_GROUP,)),
     ]
 
 
@@ -323,8 +316,8 @@ def _templates() -> list[Obj]:
             "this ReplicaSet's pods are queued: change the label of its Deployment instead",
         ),
     ]
-    match = {"resourceRules": requests(_WITH_TEMPLATES, "CREATE", "UPDATE")}
-    return policy("sluice-guard-templates", match, rules, when=f"{broken(rules)} && !{_TRUSTED}")
+    match = {"resourceRules": requests(WITH_POD_TEMPLATES, "CREATE", "UPDATE")}
+    return policy("sluice-guard-templates", match, rules, when=f"{any_violated(rules)} && !{_MAY_ADMIT}")
 
 
 def _queue_required() -> list[Obj]:
@@ -340,21 +333,15 @@ def _queue_required() -> list[Obj]:
     pod = (
         f"{_gated('object')} && {has_label('object', keys.MANAGED)} && ({paid} || {has_label('object', TASK)}) "
         f"|| {has_label('object', keys.POD_SET)} || {has_label('object', PLACEHOLDER_FOR)} "
-        f"|| {static} || {own} && {_TRUSTED}"
+        f"|| {static} || {own} && {_MAY_ADMIT}"
     )
     owner = (
         f"{label('object', keys.QUEUE)} != '' || {_CHILD} || '{keys.QUEUE}' in {_template_labels('object')}"
     )
     owner += f" || object.spec.template.?metadata.?annotations[?'{USER_INFO}'].hasValue()"
-    return [
-        manifest
-        for name, kinds, test in (
-            ("pods", [PODS], pod),
-            ("owners", [JOBS, DEPLOYMENTS, STATEFUL_SETS], owner),
-        )
-        for manifest in policy(
-            f"sluice-require-queue-{name}",
-            {"namespaceSelector": where, "resourceRules": requests(kinds, "CREATE")},
-            [(test, message)],
-        )
-    ]
+
+    def require(name: str, resources: Sequence[Resource], test: str) -> list[Obj]:
+        match = {"namespaceSelector": where, "resourceRules": requests(resources, "CREATE")}
+        return policy(f"sluice-require-queue-{name}", match, [(test, message)])
+
+    return require("pods", [PODS], pod) + require("owners", [JOBS, DEPLOYMENTS, STATEFUL_SETS], owner)

@@ -4,8 +4,8 @@ import hashlib
 
 _KUEUE = "kueue.x-k8s.io/"
 OWN_PREFIX = "sluice.dev/"
-USUAL_NAMESPACE = "sluice-system"  # Sluice's own, where nothing says otherwise
-LAST_WEBHOOKS = "zzzzzzzz-sluice"  # the API server calls mutating webhooks in the order of such names
+USUAL_NAMESPACE = "sluice-system"  # Sluice's own namespace, where nothing says otherwise.
+LAST_WEBHOOKS = "zzzzzzzz-sluice"  # The API server calls mutating webhooks in the order of such names.
 KUEUE_LEASE = "c1f6bfd2.kueue.x-k8s.io"
 
 # Set by users on a job or a pod.
@@ -29,11 +29,12 @@ GROUP_POD_INDEX_LABEL = _KUEUE + "pod-group-pod-index-label"
 
 POD_GROUP = "scheduling.x-k8s.io/pod-group"
 HOSTNAME = "kubernetes.io/hostname"
-REQUIRE_QUEUE = "sluice.dev/require-queue"  # a label on a Namespace
-NODE_FIT = "sluice.dev/node-fit"  # on a ResourceFlavor
+NAMESPACE_NAME = "kubernetes.io/metadata.name"  # Every Namespace has this label.
+REQUIRE_QUEUE = "sluice.dev/require-queue"  # A label on a Namespace.
+NODE_FIT = "sluice.dev/node-fit"  # An annotation on a ResourceFlavor.
 
 # Set by Sluice on pods and templates.
-MANAGED = _KUEUE + "managed"  # a label, and the finalizer of a group's members
+MANAGED = _KUEUE + "managed"  # A label, and also the finalizer of a pod group's members.
 ROLE = _KUEUE + "role-hash"
 SUSPENDING_PARENT = _KUEUE + "pod-suspending-parent"
 # These are two of its values. Each is the name of the integration that marked the template.
@@ -45,15 +46,17 @@ CLUSTER_QUEUE = _KUEUE + "cluster-queue-name"
 STOPPING = _KUEUE + "stopping"
 ADMISSION_GATE = _KUEUE + "admission"
 TOPOLOGY_GATE = _KUEUE + "topology"
-FOLLOWER = "sluice.dev/gang-follower"  # a PodGroup's member that is admitted on its own
-CHARGED_TO = "sluice.dev/charged-to"  # the Workload of the Job that pays for a PodGroup's member
-CHILD = "sluice.dev/child"  # a label on what was made for a framework's queued object, which pays for it
-UNVERIFIED = "unverified"  # its value on a pod that only says so, and waits for a place in its pod set
-PODS_PER_JOB = "sluice.dev/pods-per-job"  # on a placed pod set of several Jobs, to rank their pods
-TEMPLATE_ENTRIES = "sluice.dev/template-entries"  # on a template that a controller merges into its Jobs
+FOLLOWER = "sluice.dev/gang-follower"  # Marks a member of a gang that is admitted on its own.
+CHARGED_TO = "sluice.dev/charged-to"  # Names the Workload of the Job that pays for a gang's member.
+CHILD = "sluice.dev/child"  # Labels what was made for a framework's queued object, which pays for it.
+UNVERIFIED = (
+    "unverified"  # CHILD has this value on a pod that only claims so. It waits for room in its pod set.
+)
+PODS_PER_JOB = "sluice.dev/pods-per-job"  # Ranks the pods of a placed pod set that has several Jobs.
+TEMPLATE_ENTRIES = "sluice.dev/template-entries"  # Lists a template's entries. See jobs/child_jobs.py.
 PLANNED_NODE = "sluice.dev/planned-node"
 PLANNED_AT = "sluice.dev/planned-at"
-RESTARTING = "sluice.dev/restarting"  # on a Job that is suspended only until its pods have gone
+RESTARTING = "sluice.dev/restarting"  # Marks a Job that is suspended only until its pods have gone.
 
 # Conditions of a pod that is about to be deleted: Kueue's, and that of a drain or a preemption by pod priority.
 TERMINATION_TARGET = "TerminationTarget"
@@ -64,10 +67,10 @@ JOB_UID = _KUEUE + "job-uid"
 IS_GROUP = _KUEUE + "is-group-workload"
 OWNER_KIND = _KUEUE + "job-owner-gvk"
 OWNER_NAME = _KUEUE + "job-owner-name"
-POD_CHANGES = "sluice.dev/pod-changes"  # by pod set, what admission plugins and webhooks change in its pods
+POD_CHANGES = "sluice.dev/pod-changes"  # Records, by pod set, what admission plugins and webhooks change.
 IN_USE = _KUEUE + "resource-in-use"
 
-STATIC_POD = "kubernetes.io/config.mirror"  # the kubelet's annotation
+STATIC_POD = "kubernetes.io/config.mirror"  # The kubelet's annotation on a mirror pod.
 
 # Set by the Job controller on its pods. None in JOB_POD_LABELS stands for a value that is not known in advance.
 JOB_UID_LABELS = ("batch.kubernetes.io/controller-uid", "controller-uid")
@@ -75,12 +78,12 @@ JOB_NAME_LABELS = ("batch.kubernetes.io/job-name", "job-name")
 JOB_INDEX_LABEL = "batch.kubernetes.io/job-completion-index"
 JOB_POD_LABELS: dict[str, None] = dict.fromkeys((*JOB_UID_LABELS, *JOB_NAME_LABELS, JOB_INDEX_LABEL))
 
-DEFAULT = "default"  # the name that makes a LocalQueue or a WorkloadPriorityClass the default
-MAIN = "main"  # the pod set of work that has only one
+DEFAULT = "default"  # A LocalQueue or a WorkloadPriorityClass with this name is the default.
+MAIN = "main"  # The name of the pod set of work that has only one.
 
 
 def workload_name(kind: str, group: str, name: str, uid: str) -> str:
-    """Kueue's name for an owner's Workload, so that either operator finds the other's."""
+    """Returns Kueue's name for an owner's Workload, so that either operator finds the other's."""
     digest = hashlib.sha1(f"{kind}\n{group}\n{name}\n{uid}".encode(), usedforsecurity=False).hexdigest()
     # A cut just after a dot would start a DNS label with the dash.
     prefix = f"{kind.lower()}-{name}"[:247].rstrip(".")

@@ -1,4 +1,4 @@
-"""Structural OpenAPI schemas from the models.
+"""Builds structural OpenAPI schemas from the models.
 
 pydantic's own JSON Schema has references, nulls and unions, none of which a CRD may hold.
 """

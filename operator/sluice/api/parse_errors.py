@@ -1,10 +1,11 @@
-"""pydantic's errors, reworded as "field.path: cause" for people who write YAML."""
+"""Rewords pydantic's errors as "field.path: cause", for people who write YAML."""
 
 import difflib
+import re
 import reprlib
 from collections.abc import Collection, Iterable
 
-from pydantic import ValidationError
+from pydantic import AfterValidator, ValidationError
 from pydantic_core import ErrorDetails
 
 _EXPECTED = {
@@ -18,12 +19,23 @@ _EXPECTED = {
 }
 
 
+def matching(pattern: str, what: str) -> AfterValidator:
+    """Returns a validator whose error says what the text should be, rather than showing the pattern."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"{text!r} is not {what}")
+        return text
+
+    return AfterValidator(check)
+
+
 def field_path(steps: Iterable[str | int]) -> str:
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).removeprefix(".")
 
 
 def closest(word: str, known: Collection[str], cutoff: float = 0.7) -> str | None:
-    """The known word that this may be a slip for. `cutoff` is difflib's, from 0 to 1."""
+    """Returns the known word that this may be a typo of. `cutoff` is difflib's, from 0 to 1."""
     by_lower_case = {name.lower(): name for name in known}
     close = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
     return by_lower_case[close[0]] if close else None
@@ -35,7 +47,7 @@ def suggestion(word: str, known: Collection[str]) -> str:
 
 
 def describe(error: ValidationError, within: str = "") -> list[str]:
-    """One line for each field at fault. `within` is the path of the value that was parsed."""
+    """Returns one line for each invalid field. `within` is the path of the value that was parsed."""
     causes: dict[str, str] = {}
     for detail in error.errors():
         # A quantity fails once for each member of its union, and pydantic adds the member to the path.

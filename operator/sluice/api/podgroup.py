@@ -2,19 +2,17 @@
 
 from pydantic import Field
 
-from sluice.api.base import Model, Object, empty
+from sluice.api.base import Model, Object, empty, optional
 from sluice.api.schema import Positive, Quantity, Timestamp
 
 
 class PodGroupSpec(Model):
-    min_member: Positive | None = Field(
-        None, description="No member starts until this many can start together."
-    )
+    min_member: Positive | None = optional("No member starts until this many can start together.")
     min_resources: dict[str, Quantity] = empty(
         dict, "What must be free in the cluster for the gang to start."
     )
-    schedule_timeout_seconds: int | None = Field(
-        None, description="How long the released members may take to bind. Unset or 0 uses the default."
+    schedule_timeout_seconds: int | None = optional(
+        "How long the released members may take to bind. Unset or 0 uses the default."
     )
 
 
@@ -25,7 +23,7 @@ class PodGroupStatus(Model):
     running: int = Field(0, description="Members that are running.")
     succeeded: int = Field(0, description="Members that have succeeded.")
     failed: int = Field(0, description="Members that have failed.")
-    schedule_start_time: Timestamp | None = Field(None, description="When scheduling of the gang began.")
+    schedule_start_time: Timestamp | None = optional("When scheduling of the gang began.")
 
 
 class PodGroup(Object):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sluice.api import guards, keys
 from sluice.api.base import Obj
-from sluice.api.cel import Rule, annotation, broken, flag, label, policy, requests, same_label
+from sluice.api.cel import Rule, annotation, any_violated, flag, label, policy, requests, same_label
 from sluice.api.frameworks import LEADER_WORKER_SET, LEADER_WORKER_SETS
 from sluice.api.provisioning import PLACEHOLDER_CLASS, PLACEHOLDER_FOR, PLACEHOLDER_PRIORITY, PLACEHOLDER_SET
 from sluice.api.resources import (
@@ -24,9 +24,9 @@ KINDS = {resource.kind: resource for resource in (POLICIES, POLICY_BINDINGS, PRI
 
 def manifests() -> list[Obj]:
     return [
-        *_policy("sluice-pod-resize", PODS, keys.POD_SET, [_resize()], parts=("resize",)),
-        *_policy("sluice-imported-pod-resize", PODS, keys.MANAGED, [_resize()], parts=("resize",)),
-        *_policy("sluice-jobs", JOBS, keys.QUEUE, _job(), when=broken(_job())),
+        *_policy("sluice-pod-resize", PODS, keys.POD_SET, [_resize()], subresources=("resize",)),
+        *_policy("sluice-imported-pod-resize", PODS, keys.MANAGED, [_resize()], subresources=("resize",)),
+        *_policy("sluice-jobs", JOBS, keys.QUEUE, _job(), when=any_violated(_job())),
         *_policy("sluice-deployments", DEPLOYMENTS, keys.QUEUE, _serving("Deployment")),
         *_policy(
             "sluice-statefulsets",
@@ -44,7 +44,7 @@ def manifests() -> list[Obj]:
             PODS,
             PLACEHOLDER_FOR,
             _placeholder(),
-            parts=("", "resize", "ephemeralcontainers"),
+            subresources=("", "resize", "ephemeralcontainers"),
         ),
         *guards.manifests(),
         *_unfinished_applications(),
@@ -53,7 +53,7 @@ def manifests() -> list[Obj]:
 
 
 def _unfinished_applications() -> list[Obj]:
-    """A rejected application holds nothing, and gives way as soon as a queue takes one of its pods."""
+    """A rejected application may be deleted: it holds nothing, and is replaced once a queue takes one of its pods."""
     count = " + ".join(f"oldObject.?status.?counts.?{state}.orValue(0)" for state in ("waiting", "running"))
     test = f"{count} == 0 || oldObject.spec.?rejection.hasValue() || has(namespaceObject.metadata.deletionTimestamp)"
     match = {"resourceRules": requests([BATCH_APPLICATIONS], "DELETE")}
@@ -67,7 +67,7 @@ def _unfinished_applications() -> list[Obj]:
 
 
 def for_framework(resource: Resource, suspend: str, controller_subresource: str) -> list[Obj]:
-    """What Jobs have, for a kind that is held by the flag at this path."""
+    """Returns the same policies that Jobs have, for a kind with a suspend flag at this path."""
     rules = _queue_labels(resource.kind, suspend)
     own = _policy(f"sluice-{resource.plural}.{resource.group}", resource, keys.QUEUE, rules)
     return own + guards.framework(resource, suspend, controller_subresource)
@@ -116,13 +116,13 @@ def _suspended(suspend: str) -> str:
 
 
 def _queue_labels(kind: str, suspend: str) -> list[Rule]:
-    suspended, in_words = _suspended(suspend), f"the {kind} is suspended"
+    suspended, when = _suspended(suspend), f"the {kind} is suspended"
     return [
         *(
-            (f"{suspended} || {same_label(key)}", f"the label {key} can change only while {in_words}")
+            (f"{suspended} || {same_label(key)}", f"the label {key} can change only while {when}")
             for key in (keys.QUEUE, keys.MAX_EXECUTION_TIME)
         ),
-        *_priority(suspended, in_words),
+        *_priority(suspended, when),
     ]
 
 
@@ -139,14 +139,14 @@ def _job() -> list[Rule]:
     ]
 
 
-def _priority(stopped: str, in_words: str) -> list[Rule]:
-    """A reservation fixes whether its Workload has a class."""
+def _priority(stopped: str, when: str) -> list[Rule]:
+    """A Workload that has a reservation cannot gain or lose a priority class."""
     had, has = (f"{label(obj, keys.PRIORITY_CLASS)} != ''" for obj in ("oldObject", "object"))
     return [
         (f"{has} || !({had})", f"the label {keys.PRIORITY_CLASS} can be changed but not removed"),
         (
             f"{stopped} || {had} || !({has})",
-            f"the label {keys.PRIORITY_CLASS} can be added only while {in_words}",
+            f"the label {keys.PRIORITY_CLASS} can be added only while {when}",
         ),
     ]
 
@@ -172,7 +172,7 @@ def _replicas(obj: str) -> str:
 
 
 def _scaling(stateful_set: str) -> list[Rule]:
-    """For a StatefulSet or its Scale. Only the former, `stateful_set`, tells whether replicas are ready."""
+    """Returns rules for a StatefulSet or its Scale. Only the former, `stateful_set`, shows its ready replicas."""
     new, old = _replicas("object"), _replicas("oldObject")
     return [
         (
@@ -187,20 +187,19 @@ def _scaling(stateful_set: str) -> list[Rule]:
 
 
 def _stateful_set() -> list[Rule]:
-    def request(holder: str) -> str:
-        return f"{holder}.?resources.?requests[?name].or({holder}.?resources.?limits[?name]).orValue('0')"
+    def request(source: str) -> str:
+        return f"{source}.?resources.?requests[?name].or({source}.?resources.?limits[?name]).orValue('0')"
 
-    def each_request(holder: str, test: str) -> str:
-        return " && ".join(
-            f"{holder}.?resources.?{part}.orValue({{}}).all(name, {test})" for part in ("requests", "limits")
-        )
+    def each_request(source: str, test: str) -> str:
+        parts = ("requests", "limits")
+        return " && ".join(f"{source}.?resources.?{part}.orValue({{}}).all(name, {test})" for part in parts)
 
     def repeated(spec: str, other: str) -> str:
-        """Whatever the first pod spec requests, the other does too."""
+        """Tests that whatever the first pod spec requests, the other does too."""
         tests = [each_request(spec, f"{request(spec)} == {request(other)}")]
         for field in ("containers", "initContainers"):
-            twin = f"{other}.?{field}.orValue([]).exists(b, b.name == a.name && {request('a')} == {request('b')})"
-            tests.append(f"{spec}.?{field}.orValue([]).all(a, {each_request('a', twin)})")
+            match = f"{other}.?{field}.orValue([]).exists(b, b.name == a.name && {request('a')} == {request('b')})"
+            tests.append(f"{spec}.?{field}.orValue([]).all(a, {each_request('a', match)})")
         return " && ".join(tests)
 
     new, old = (f"{obj}.spec.template.spec" for obj in ("object", "oldObject"))
@@ -224,10 +223,13 @@ def _stateful_set_scale() -> list[Obj]:
         )
         for test, text in _scaling("params")
     ]
-    scale, binding = _policy("sluice-statefulset-scale", STATEFUL_SETS, keys.QUEUE, rules, parts=("scale",))
+    scale, binding = _policy(
+        "sluice-statefulset-scale", STATEFUL_SETS, keys.QUEUE, rules, subresources=("scale",)
+    )
     selector = binding["spec"].pop("matchResources")["objectSelector"]
     scale["spec"]["paramKind"] = {"apiVersion": STATEFUL_SETS.api_version, "kind": STATEFUL_SETS.kind}
-    scale["spec"]["failurePolicy"] = "Ignore"  # it sees unqueued StatefulSets too, and must never block those
+    # This policy sees unqueued StatefulSets too, and must never block those.
+    scale["spec"]["failurePolicy"] = "Ignore"
     binding["spec"]["paramRef"] = {"selector": selector, "parameterNotFoundAction": "Allow"}
     return [scale, binding]
 
@@ -237,12 +239,12 @@ def _policy(
     resource: Resource,
     key: str,
     rules: Sequence[Rule],
-    parts: Sequence[str] = ("",),
+    subresources: Sequence[str] = ("",),
     when: str = "",
 ) -> list[Obj]:
-    """Rules on updates of objects that have this label, before or after. `parts` are subresources."""
+    """Returns a policy for updates of objects that have or had the label `key`."""
     match = {
         "objectSelector": {"matchExpressions": [{"key": key, "operator": "Exists"}]},
-        "resourceRules": requests([resource], "UPDATE", parts=parts),
+        "resourceRules": requests([resource], "UPDATE", subresources=subresources),
     }
     return policy(name, match, rules, when=when)

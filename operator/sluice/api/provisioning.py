@@ -31,13 +31,13 @@ CONSUMER_ANNOTATIONS = (
     ),
 )
 
-PLACEHOLDER_FOR = "sluice.dev/placeholder-for"  # a label with the request's UID
-PLACEHOLDER_SET = "sluice.dev/placeholder-set"  # a label with the index of its pod set
-PLACEHOLDER_REQUEST = "sluice.dev/provisioning-request"  # an annotation with the request's name
-PLACEHOLDER_AVOIDS = "sluice.dev/avoided-nodes"  # an annotation: those where others have booked room
-PLACEHOLDER_MARKS = "sluice.dev/marked-host"  # a label on a marker, with the hostname of its node
+PLACEHOLDER_FOR = "sluice.dev/placeholder-for"  # A label with the request's UID.
+PLACEHOLDER_SET = "sluice.dev/placeholder-set"  # A label with the index of its pod set.
+PLACEHOLDER_REQUEST = "sluice.dev/provisioning-request"  # An annotation with the request's name.
+PLACEHOLDER_AVOIDS = "sluice.dev/avoided-nodes"  # An annotation with the nodes that other requests booked.
+PLACEHOLDER_MARKS = "sluice.dev/marked-host"  # A label on a marker pod, with the hostname of its node.
 PLACEHOLDER_CLASS = "sluice-placeholder"
-PLACEHOLDER_PRIORITY = -10  # the lowest that autoscalers still add nodes for
+PLACEHOLDER_PRIORITY = -10  # The lowest priority that autoscalers still add nodes for.
 
 _LONGEST_STEM = 247
 
@@ -86,7 +86,7 @@ class ProvisioningRequest(Object):
 
 
 def consumed_request(annotations: Mapping[str, str]) -> str:
-    """The name of the request whose room a pod with these annotations is to use, or nothing."""
+    """Returns the name of the request that a pod with these annotations consumes, or an empty string."""
     for name, class_name in CONSUMER_ANNOTATIONS:
         if name in annotations and class_name in annotations:
             return annotations[name]
@@ -94,7 +94,7 @@ def consumed_request(annotations: Mapping[str, str]) -> str:
 
 
 def object_name(text: str) -> str:
-    """Shortened as Kueue does it, so that either operator finds the other's requests and templates."""
+    """Shortens a name as Kueue does, so that either operator finds the other's requests and templates."""
     if len(text) <= _LONGEST_STEM:
         return text
     digest = hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
@@ -102,5 +102,5 @@ def object_name(text: str) -> str:
 
 
 def gang_request(workload: str) -> str:
-    """The name of the request that asks for nodes for a PodGroup which fits nowhere."""
+    """Returns the name of the request that asks for nodes for a PodGroup which fits nowhere."""
     return object_name(f"{workload}-nodes")

@@ -26,7 +26,7 @@ _LARGEST = Fraction(10**100)
 
 
 def parse_quantity(value: str | int | float) -> Fraction:
-    """The exact value of a quantity, capped at 1e100. Anything else, whatever its type, raises ValueError."""
+    """Returns the exact value, capped at 1e100. Anything but a quantity, whatever its type, raises ValueError."""
     text = str(value).strip() if isinstance(value, str | int | float) else ""
     match = _GRAMMAR.fullmatch(text) if len(text) <= _MAX_LENGTH else None
     if match is None:
@@ -42,7 +42,7 @@ def parse_quantity(value: str | int | float) -> Fraction:
 
 
 def parse_amount(resource: str, value: str | int | float) -> int:
-    """A quantity in the scheduler's units: millicores for cpu, whole units otherwise, rounded up."""
+    """Returns a quantity in the scheduler's units: millicores for cpu and whole units otherwise, rounded up."""
     scale = 1000 if resource == "cpu" else 1
     try:
         return _scaled(value, scale)
@@ -57,9 +57,9 @@ def _scaled(value: str | int | float, scale: int) -> int:
 
 
 def quantity_problems(value: Any, path: str) -> Iterator[str]:
-    """Says "path: cause" unless the value is a quantity of zero or more."""
+    """Yields "path: cause" unless the value is a quantity of zero or more."""
     try:
-        # The cached amount settles the usual case; it rounds a tiny negative up to zero.
+        # The cached amount decides the usual case, but it rounds a tiny negative value up to zero.
         if parse_amount("", value) <= 0 and parse_quantity(value) < 0:
             yield f"{path}: must not be negative, but is {value}"
     except ValueError as error:

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 ON_TIME_LIMIT = "sluice.dev/on-time-limit"
 ON_NODE_LOSS = "sluice.dev/on-node-loss"
 FAIL, REQUEUE = "Fail", "Requeue"
-CHOICES = {ON_TIME_LIMIT: ("Deactivate", FAIL), ON_NODE_LOSS: ("Wait", REQUEUE)}  # the default comes first
+# The first choice of each is its default.
+CHOICES = {ON_TIME_LIMIT: ("Deactivate", FAIL), ON_NODE_LOSS: ("Wait", REQUEUE)}
 
 
 def policy_problems(annotations: Mapping[str, str]) -> Iterator[str]:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from sluice.api.base import Conditions, Model, Object, Selector, empty
+from sluice.api.base import Conditions, Model, Object, Selector, empty, optional
 from sluice.api.schema import (
     IMMUTABLE,
     REQUIRED,
@@ -32,11 +32,11 @@ _STOP_POLICY = (
 class ResourceQuota(Model):
     name: LabelKey = Field(description="The resource, such as cpu or nvidia.com/gpu.")
     nominal_quota: NonNegativeQuantity = Field(description="How much can be used without borrowing.")
-    borrowing_limit: NonNegativeQuantity | None = Field(
-        None, description="The most that may be borrowed on top of nominalQuota. Unset means no limit."
+    borrowing_limit: NonNegativeQuantity | None = optional(
+        "The most that may be borrowed on top of nominalQuota. Unset means no limit."
     )
-    lending_limit: NonNegativeQuantity | None = Field(
-        None, description="The most idle quota that others in the cohort may use. Unset means all of it."
+    lending_limit: NonNegativeQuantity | None = optional(
+        "The most idle quota that others in the cohort may use. Unset means all of it."
     )
 
 
@@ -106,8 +106,8 @@ class FlavorFungibility(Model):
     when_can_preempt: Literal["MayStopSearch", "TryNextFlavor"] = Field(
         "TryNextFlavor", description="Whether to settle for a flavor that fits only by preempting."
     )
-    preference: Literal["BorrowingOverPreemption", "PreemptionOverBorrowing"] | None = Field(
-        None, description="Which to choose when every flavor needs one or the other."
+    preference: Literal["BorrowingOverPreemption", "PreemptionOverBorrowing"] | None = optional(
+        "Which to choose when every flavor needs one or the other."
     )
 
 
@@ -115,7 +115,7 @@ class BorrowWithinCohort(Model):
     policy: Literal["Never", "LowerPriority"] = Field(
         "Never", description="Whether a workload that will borrow may preempt in other queues."
     )
-    max_priority_threshold: int | None = Field(None, description="The highest priority that it may preempt.")
+    max_priority_threshold: int | None = optional("The highest priority that it may preempt.")
 
 
 class ClusterQueuePreemption(Model):
@@ -151,14 +151,14 @@ class AdmissionScope(Model):
 
 
 class ConcurrentAdmissionConstraints(Model):
-    last_acceptable_flavor_name: Name | None = Field(None, description="The last flavor worth moving to.")
+    last_acceptable_flavor_name: Name | None = optional("The last flavor worth moving to.")
 
 
 class ConcurrentAdmissionMigration(Model):
     mode: Literal["TryPreferredFlavors", "RetainFirstAdmission"] = Field(
         description="Whether an admitted workload moves to a better flavor."
     )
-    constraints: ConcurrentAdmissionConstraints | None = Field(None, description="Limits on such moves.")
+    constraints: ConcurrentAdmissionConstraints | None = optional("Limits on such moves.")
 
 
 class ConcurrentAdmissionPolicy(Model):
@@ -167,17 +167,16 @@ class ConcurrentAdmissionPolicy(Model):
 
 class ClusterQueueSpec(Model):
     resource_groups: ResourceGroups = empty(list, "The quota, by group of resources and then by flavor.")
-    cohort_name: Name | None = Field(
-        None, description="The cohort in which idle quota is lent and borrowed. It needs no Cohort object."
+    cohort_name: Name | None = optional(
+        "The cohort in which idle quota is lent and borrowed. It needs no Cohort object."
     )
     queueing_strategy: Literal["StrictFIFO", "BestEffortFIFO"] = Field(
         "BestEffortFIFO",
         description="Workloads go by priority, then age. One that does not fit blocks those behind it "
         "under StrictFIFO, and is passed under BestEffortFIFO.",
     )
-    namespace_selector: Selector | None = Field(
-        None,
-        description="The namespaces that may use this queue. {} selects all; leaving it out selects none.",
+    namespace_selector: Selector | None = optional(
+        "The namespaces that may use this queue. {} selects all; leaving it out selects none.",
     )
     flavor_fungibility: Annotated[
         FlavorFungibility,
@@ -199,16 +198,14 @@ class ClusterQueueSpec(Model):
             field="borrowWithinCohort",
         ),
     ] = empty(ClusterQueuePreemption, "Whom a waiting workload may evict. By default, nobody.")
-    admission_checks_strategy: AdmissionChecksStrategy | None = Field(
-        None, description="Checks that must pass after quota is reserved and before a workload starts."
+    admission_checks_strategy: AdmissionChecksStrategy | None = optional(
+        "Checks that must pass after quota is reserved and before a workload starts."
     )
     stop_policy: StopPolicy = Field("None", description=_STOP_POLICY)
-    fair_sharing: FairSharing | None = Field(None, description="This queue's standing in its cohort.")
-    admission_scope: AdmissionScope | None = Field(
-        None, description="Fairness among this queue's LocalQueues."
-    )
-    concurrent_admission_policy: ConcurrentAdmissionPolicy | None = Field(
-        None, description="Kept for compatibility with Kueue; Sluice does not act on it. Immutable."
+    fair_sharing: FairSharing | None = optional("This queue's standing in its cohort.")
+    admission_scope: AdmissionScope | None = optional("Fairness among this queue's LocalQueues.")
+    concurrent_admission_policy: ConcurrentAdmissionPolicy | None = optional(
+        "Kept for compatibility with Kueue; Sluice does not act on it. Immutable."
     )
 
 
@@ -244,7 +241,7 @@ FlavorUsages = Annotated[list[FlavorUsage], keyed("name", maxItems=64)]
 class ClusterQueueStatus(QueueStatus):
     flavors_reservation: FlavorUsages = empty(list, "Quota held by reserving workloads.")
     flavors_usage: FlavorUsages = empty(list, "Quota held by admitted workloads.")
-    fair_sharing: FairSharingStatus | None = Field(None, description="Reported while fair sharing is on.")
+    fair_sharing: FairSharingStatus | None = optional("Reported while fair sharing is on.")
 
 
 class ClusterQueue(Object):
@@ -269,15 +266,15 @@ class ClusterQueue(Object):
 
 
 class CohortSpec(Model):
-    parent_name: Name | None = Field(
-        None, description="The cohort above this one. Queues under a cycle of parents admit nothing."
+    parent_name: Name | None = optional(
+        "The cohort above this one. Queues under a cycle of parents admit nothing."
     )
     resource_groups: ResourceGroups = empty(list, "Quota for the members to share, on top of their own.")
-    fair_sharing: FairSharing | None = Field(None, description="This cohort's standing under its parent.")
+    fair_sharing: FairSharing | None = optional("This cohort's standing under its parent.")
 
 
 class CohortStatus(Model):
-    fair_sharing: FairSharingStatus | None = Field(None, description="Reported while fair sharing is on.")
+    fair_sharing: FairSharingStatus | None = optional("Reported while fair sharing is on.")
 
 
 class Cohort(Object):
@@ -295,8 +292,8 @@ class LocalQueueSpec(Model):
         "", description="The ClusterQueue to draw on. Immutable."
     )
     stop_policy: StopPolicy = Field("None", description=_STOP_POLICY)
-    fair_sharing: FairSharing | None = Field(
-        None, description="This queue's standing among the LocalQueues of its ClusterQueue."
+    fair_sharing: FairSharing | None = optional(
+        "This queue's standing among the LocalQueues of its ClusterQueue."
     )
 
 
@@ -320,8 +317,8 @@ class LocalQueueAdmissionFairSharingStatus(Model):
 
 
 class LocalQueueFairSharingStatus(FairSharingStatus):
-    admission_fair_sharing_status: LocalQueueAdmissionFairSharingStatus | None = Field(
-        None, description="The history that orders this queue against its neighbours."
+    admission_fair_sharing_status: LocalQueueAdmissionFairSharingStatus | None = optional(
+        "The history that orders this queue against its neighbours."
     )
 
 
@@ -331,8 +328,8 @@ LocalQueueFlavorUsages = Annotated[list[LocalQueueFlavorUsage], keyed("name", ma
 class LocalQueueStatus(QueueStatus):
     flavors_reservation: LocalQueueFlavorUsages = empty(list, "Quota held by reserving workloads.")
     flavors_usage: LocalQueueFlavorUsages = empty(list, "Quota held by admitted workloads.")
-    fair_sharing: LocalQueueFairSharingStatus | None = Field(
-        None, description="Reported while admission fair sharing is on."
+    fair_sharing: LocalQueueFairSharingStatus | None = optional(
+        "Reported while admission fair sharing is on."
     )
 
 

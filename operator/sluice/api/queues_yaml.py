@@ -14,7 +14,7 @@ from sluice.api.parse_errors import describe, field_path, suggestion
 from sluice.api.quantity import parse_amount
 
 Steps = tuple[str | int, ...]
-Finding = tuple[Steps, str]  # a place in the file, and what is to be said of it
+Finding = tuple[Steps, str]  # A place in the file, and a message about it.
 
 _AMOUNT = re.compile(r"([0-9]{1,19})\s*(m|[kMGTPE]|[KMGTPE]i)?")
 
@@ -139,7 +139,7 @@ class Document:
     """A parsed file, which can say where each of its values stands. A bad one raises ValueError."""
 
     def __init__(self, text: str) -> None:
-        if len(text) > MOST_SETTINGS_BYTES:  # it may have come from a ConfigMap
+        if len(text) > MOST_SETTINGS_BYTES:  # The text may have come from a ConfigMap.
             raise ValueError(files.too_large(MOST_SETTINGS_BYTES))
         documents = yaml_file.parse(text, yaml_file.TextLoader)
         if len(documents) != 1:
@@ -167,7 +167,7 @@ class Document:
         ]
 
     def _line(self, steps: Steps) -> int:
-        """Of the deepest part of the path that is written out."""
+        """Returns the line of the deepest part of the path that the file spells out."""
         node, line = self._root, self._root.start_mark.line
         for step in steps:
             if isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 KUEUE_GROUP = "kueue.x-k8s.io"
-# Those of the kinds below. The suffix does not tell, since Spark's operator has it too.
+# Kubernetes' own groups among the kinds below. The suffix alone does not do, since Spark's operator has it too.
 _KUBERNETES_GROUPS = tuple(
     f"{name}.k8s.io"
     for name in (
@@ -34,7 +34,7 @@ class Resource:
 
     @property
     def foreign(self) -> bool:
-        """Its CRD is another project's, and may come and go with that project."""
+        """Whether its CRD is another project's, and may come and go with that project."""
         return "." in self.group and self.group not in (KUEUE_GROUP, "sluice.dev", *_KUBERNETES_GROUPS)
 
     @property
@@ -49,7 +49,7 @@ class Resource:
 
 
 def is_path_segment(name: str) -> bool:
-    """Any other name would make a path lead somewhere else, quoted or not."""
+    """Whether a name is safe in a URL path. Any other would lead somewhere else, quoted or not."""
     return name not in ("", ".", "..") and "/" not in name
 
 

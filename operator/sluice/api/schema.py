@@ -20,30 +20,31 @@ class ValidationRule:
         self.validation = {"rule": rule, "message": message} | ({"fieldPath": f".{field}"} if field else {})
 
 
-def extension(name: str, value: Any) -> Schema:
+def _extension(name: str, value: Any) -> Schema:
     return Schema(**{f"x-kubernetes-{name}": value})
 
 
 def keyed(*keys: str, **keywords: Any) -> Schema:
-    """A list whose items have one owner each under server-side apply."""
+    """Marks a list as a map by these keys, so that each item has its own owner under server-side apply."""
     return Schema(**{"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": list(keys)}, **keywords)
 
 
 # Marks a field that the server demands, although the model has a default for it.
 REQUIRED = Schema()
-SET = extension("list-type", "set")
-ATOMIC = extension("map-type", "atomic")
+SET = _extension("list-type", "set")
+ATOMIC = _extension("map-type", "atomic")
 IMMUTABLE = ValidationRule("self == oldSelf", "cannot be changed; delete the object and create it again")
 
-_DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-SUBDOMAIN = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"
+_DNS_WORD = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+DNS_LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"  # The same, with its length bounded.
+SUBDOMAIN = rf"{_DNS_WORD}(\.{_DNS_WORD})*"
 _LABEL_WORD = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 LABEL_KEY = f"({SUBDOMAIN}/)?{_LABEL_WORD}"
 LABEL_VALUE = f"({_LABEL_WORD})?"
 _QUANTITY = r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?"
 
 Name = Annotated[str, Schema(maxLength=253, pattern=f"^{SUBDOMAIN}$")]
-DnsLabel = Annotated[str, Schema(maxLength=63, pattern=f"^{_DNS_LABEL}$")]
+DnsLabel = Annotated[str, Schema(maxLength=63, pattern=f"^{_DNS_WORD}$")]
 LabelKey = Annotated[str, Schema(maxLength=317, pattern=f"^{LABEL_KEY}$")]
 LabelValue = Annotated[str, Schema(maxLength=63, pattern=f"^{LABEL_VALUE}$")]
 Timestamp = Annotated[str, Schema(format="date-time")]

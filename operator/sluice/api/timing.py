@@ -28,35 +28,33 @@ T = TypeVar("T")
 
 
 def read_timing(annotations: Mapping[str, str]) -> tuple[Timing, list[str]]:
-    """What the annotations set, and what is wrong with them, each as "field.path: cause"."""
+    """Returns what the annotations set, and their problems, each as "field.path: cause"."""
     problems: list[str] = []
 
-    def complain(key: str, cause: object) -> None:
+    def report(key: str, cause: object) -> None:
         problems.append(f"metadata.annotations[{key}]: {cause}")
 
     def read(key: str, parse: Callable[[str], T]) -> T | None:
         try:
             return parse(annotations[key]) if key in annotations else None
         except ValueError as error:
-            complain(key, error)
+            report(key, error)
             return None
 
     default, most = read(DEFAULT_RUN_TIME, _seconds), read(MAX_RUN_TIME, _seconds)
     if default and most and default > most:
-        complain(DEFAULT_RUN_TIME, f"{default} s is more than the {most} s of {MAX_RUN_TIME}")
+        report(DEFAULT_RUN_TIME, f"{default} s is more than the {most} s of {MAX_RUN_TIME}")
     interval, step, cap = read(AGEING_INTERVAL, _seconds), read(AGEING_STEP, _count), read(AGEING_CAP, _count)
     if any(key in annotations for key in (AGEING_INTERVAL, AGEING_STEP, AGEING_CAP)):
         for key in (AGEING_INTERVAL, AGEING_CAP):
             if key not in annotations:
-                complain(key, "is missing, and ageing needs it")
+                report(key, "is missing, and ageing needs it")
     ageing = Ageing(interval, step or 1, cap) if interval and cap else None
-    timing = Timing(
-        bool(read(BACKFILL, _truth)), default, most, read(MIN_RUN_TIME, parse_span) or 0.0, ageing
-    )
+    timing = Timing(bool(read(BACKFILL, _flag)), default, most, read(MIN_RUN_TIME, parse_span) or 0.0, ageing)
     return timing, problems
 
 
-def _truth(text: str) -> bool:
+def _flag(text: str) -> bool:
     if (flag := parse_flag(text)) is None:
         raise ValueError(f"must be true or false, not {text!r}")
     return flag

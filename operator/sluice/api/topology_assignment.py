@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from sluice.api.base import Model
+from sluice.api.base import Model, optional
 from sluice.api.schema import Positive, Schema
 
 # A label value for each level, and the number of pods there.
@@ -20,22 +20,22 @@ Levels = Annotated[list[Annotated[str, Schema(maxLength=317)]], Schema(minItems=
 
 
 class TopologyAssignmentSliceLevelIndividualValues(Model):
-    prefix: _Text | None = Field(None, description="What every value starts with.")
-    suffix: _Text | None = Field(None, description="What every value ends with.")
+    prefix: _Text | None = optional("What every value starts with.")
+    suffix: _Text | None = optional("What every value ends with.")
     roots: Annotated[list[_Text], _PER_DOMAIN] = Field(description="The rest of each domain's value.")
 
 
 class TopologyAssignmentSliceLevelValues(Model):
-    universal: _Text | None = Field(None, description="The value, if all the domains share it.")
-    individual: TopologyAssignmentSliceLevelIndividualValues | None = Field(
-        None, description="Each domain's value, if they differ."
+    universal: _Text | None = optional("The value, if all the domains share it.")
+    individual: TopologyAssignmentSliceLevelIndividualValues | None = optional(
+        "Each domain's value, if they differ."
     )
 
 
 class TopologyAssignmentSlicePodCounts(Model):
-    universal: Positive | None = Field(None, description="The count, if all the domains share it.")
-    individual: Annotated[list[Positive], _PER_DOMAIN] | None = Field(
-        None, description="Each domain's count, if they differ."
+    universal: Positive | None = optional("The count, if all the domains share it.")
+    individual: Annotated[list[Positive], _PER_DOMAIN] | None = optional(
+        "Each domain's count, if they differ."
     )
 
 
@@ -93,17 +93,15 @@ def _shared_start(texts: Sequence[str]) -> str:
 
 
 def decode(assignment: TopologyAssignment) -> list[Domain]:
-    """The domains in order. Raises ValueError if the parts of a slice disagree."""
+    """Returns the domains in order. Raises ValueError if the parts of a slice disagree."""
     domains: list[Domain] = []
     for part in assignment.slices:
         if len(part.values_per_level) != len(assignment.levels):
             raise ValueError("valuesPerLevel needs one entry for each level")
         if len(domains) + part.domain_count > _MAX_DOMAINS:
             raise ValueError(f"there are more than {_MAX_DOMAINS} domains")
-        if any(
-            level.individual and len(level.individual.roots) != part.domain_count
-            for level in part.values_per_level
-        ):
+        individual = (level.individual for level in part.values_per_level if level.individual)
+        if any(len(values.roots) != part.domain_count for values in individual):
             raise ValueError("roots needs domainCount entries")
         columns = [_decode_level(level, part.domain_count) for level in part.values_per_level]
         counts = _decode_counts(part.pod_counts, part.domain_count)

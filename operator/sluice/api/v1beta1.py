@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from sluice.api.base import Model, Obj, empty
+from sluice.api.base import Model, Obj, empty, optional
 from sluice.api.flavor import Taint
 from sluice.api.openapi import schema_of
 from sluice.api.queues import CheckName, LocalQueueFairSharingStatus
@@ -38,7 +38,7 @@ class _FlavorStatus(Model):
     resources: Annotated[list[str], SET] = empty(list, "The resources that it provides.")
     node_labels: dict[str, str] = empty(dict, "Its node labels.")
     node_taints: list[Taint] = empty(list, "Its node taints.")
-    topology: _TopologyInfo | None = Field(None, description="Its topology.")
+    topology: _TopologyInfo | None = optional("Its topology.")
 
 
 class _Domain(Model):
@@ -92,13 +92,8 @@ def _workload(schema: Obj) -> None:
     del _at(spec, "podSets.topologyRequest")["properties"]["podsetSliceRequiredTopologyConstraints"]
     _add(spec, "priorityClassName", Name, "The class that the priority came from.")
     sources = Literal["kueue.x-k8s.io/workloadpriorityclass", "scheduling.k8s.io/priorityclass", ""]
-    _add(
-        spec,
-        "priorityClassSource",
-        sources,
-        "That class's kind. Without it, the name is ignored.",
-        default="",
-    )
+    description = "That class's kind. Without it, the name is ignored."
+    _add(spec, "priorityClassSource", sources, description, default="")
     _rename(status, "accumulatedPastExecutionTimeSeconds", "accumulatedPastExexcutionTimeSeconds")
     assignment = _at(status, "admission.podSetAssignments.topologyAssignment")
     del assignment["properties"]["slices"]

@@ -1,6 +1,6 @@
-"""The rules that a schema cannot hold, and those that Kueue's schema does not.
+"""The validation that a CRD's schema cannot express, and that Kueue's CRDs leave out.
 
-The validating webhook refuses an object for them, and the controller sets aside one that got in anyway.
+The validating webhook refuses an object that fails it, and the controller sets aside one that got in anyway.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,16 +9,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from sluice.api import labels
 from sluice.api.base import Obj, Object
 from sluice.api.flavor import ResourceFlavor, Topology
 from sluice.api.kinds import MODELS
-from sluice.api.labels import (
-    key_problems,
-    label_problems,
-    selector_problems,
-    toleration_problems,
-    value_problems,
-)
 from sluice.api.parse_errors import describe
 from sluice.api.podgroup import PodGroup
 from sluice.api.quantity import parse_quantity, quantity_problems
@@ -33,22 +27,22 @@ _MIN_WEIGHT = Fraction(1, 10**9)
 
 
 def problems(obj: Obj, old: Obj | None = None) -> list[str]:
-    """What is wrong with a v1beta2 object, each as "field.path: cause". Never raises.
+    """Returns what is wrong with a v1beta2 object, each problem as "field.path: cause". It never raises.
 
-    Given the object that it replaces, this judges the update. Faults that were already there do not count,
-    so a bad object can still be given a status, repaired in steps and rid of its finalizers.
+    Given the `old` object, it validates the update. Problems that were already there do not count, so a bad object
+    can still be given a status, repaired in steps and rid of its finalizers.
     """
-    parsed, found = _examine(obj)
+    parsed, found = _parse_and_validate(obj)
     if old is None:
         return found
-    before, known = _examine(old)
+    before, known = _parse_and_validate(old)
     found = [problem for problem in found if problem not in known]
     if parsed and before and parsed.kind == before.kind and parsed.kind in _UPDATE_RULES:
         found.extend(_UPDATE_RULES[parsed.kind](parsed, before))
     return found
 
 
-def _examine(obj: Obj) -> tuple[Object | None, list[str]]:
+def _parse_and_validate(obj: Obj) -> tuple[Object | None, list[str]]:
     model = MODELS.get(str(obj.get("kind")))
     if model is None:
         return None, []
@@ -60,13 +54,13 @@ def _examine(obj: Obj) -> tuple[Object | None, list[str]]:
 
 
 def _flavor(flavor: ResourceFlavor) -> Iterator[str]:
-    yield from label_problems(flavor.spec.node_labels, "spec.nodeLabels")
-    yield from toleration_problems(flavor.spec.tolerations, "spec.tolerations")
+    yield from labels.label_problems(flavor.spec.node_labels, "spec.nodeLabels")
+    yield from labels.toleration_problems(flavor.spec.tolerations, "spec.tolerations")
     seen = set()
     for index, taint in enumerate(flavor.spec.node_taints):
         path = f"spec.nodeTaints[{index}]"
-        yield from key_problems(taint.key, f"{path}.key")
-        yield from value_problems(taint.value or "", f"{path}.value")
+        yield from labels.key_problems(taint.key, f"{path}.key")
+        yield from labels.value_problems(taint.value or "", f"{path}.value")
         if (taint.key, taint.effect) in seen:
             yield f"{path}: an earlier taint has the same key and effect"
         seen.add((taint.key, taint.effect))
@@ -92,17 +86,15 @@ def _cluster_queue(queue: ClusterQueue) -> Iterator[str]:
     for path, quota in _quotas(spec.resource_groups):
         yield from _quota(quota, path, "" if spec.cohort_name else "cohortName")
         yield from _lending(quota, path)
-    yield from selector_problems(spec.namespace_selector, "spec.namespaceSelector")
+    yield from labels.selector_problems(spec.namespace_selector, "spec.namespaceSelector")
     yield from _weight(spec.fair_sharing)
     flavors = {flavor.name for group in spec.resource_groups for flavor in group.flavors}
     checks = spec.admission_checks_strategy.admission_checks if spec.admission_checks_strategy else []
     for index, check in enumerate(checks):
         path = f"spec.admissionChecksStrategy.admissionChecks[{index}].onFlavors"
-        yield from (
-            f"{path}: {name} is not a flavor of this queue"
-            for name in check.on_flavors
-            if name not in flavors
-        )
+        for name in check.on_flavors:
+            if name not in flavors:
+                yield f"{path}: {name} is not a flavor of this queue"
 
 
 def _cluster_queue_update(queue: ClusterQueue, old: ClusterQueue) -> Iterator[str]:
@@ -138,7 +130,7 @@ def _resource_groups(groups: list[ResourceGroup]) -> Iterator[str]:
     for index, group in enumerate(groups):
         path = f"spec.resourceGroups[{index}]"
         for name in group.covered_resources:
-            yield from key_problems(name, f"{path}.coveredResources")
+            yield from labels.key_problems(name, f"{path}.coveredResources")
             if name in resources:
                 yield f"{path}.coveredResources: {name} is already covered; a resource belongs to one group"
             resources.add(name)
@@ -195,7 +187,7 @@ def _weight(fair_sharing: FairSharing | None) -> Iterator[str]:
 
 
 def _value(quantity: str | int | None) -> Fraction | None:
-    """None if it is unset, or malformed, which is reported separately."""
+    """Returns None if the quantity is unset or malformed. The latter is reported separately."""
     try:
         return None if quantity is None else parse_quantity(quantity)
     except ValueError:

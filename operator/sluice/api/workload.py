@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from sluice.api.base import Conditions, Model, Obj, Object, empty
+from sluice.api.base import Conditions, Model, Obj, Object, empty, optional
 from sluice.api.flavor import Toleration
 from sluice.api.queues import CheckName
 from sluice.api.schema import (
@@ -39,21 +39,19 @@ class PodsetSliceRequiredTopologyConstraint(Model):
 
 
 class PodSetTopologyRequest(Model):
-    required: _Key | None = Field(None, description="The level within one domain of which all pods must fit.")
-    preferred: _Key | None = Field(None, description="The level to try first, before wider ones.")
-    unconstrained: bool | None = Field(None, description="Place the pods wherever there is room.")
-    pod_index_label: _Key | None = Field(None, description="The pod label that holds a pod's rank.")
-    sub_group_index_label: _Key | None = Field(
-        None, description="The pod label that holds its subgroup's rank."
+    required: _Key | None = optional("The level within one domain of which all pods must fit.")
+    preferred: _Key | None = optional("The level to try first, before wider ones.")
+    unconstrained: bool | None = optional("Place the pods wherever there is room.")
+    pod_index_label: _Key | None = optional("The pod label that holds a pod's rank.")
+    sub_group_index_label: _Key | None = optional("The pod label that holds its subgroup's rank.")
+    sub_group_count: Count | None = optional("How many subgroups there are.")
+    pod_set_group_name: Annotated[str, Schema(maxLength=256)] | None = optional(
+        "Pod sets with the same group name share a flavor and a domain."
     )
-    sub_group_count: Count | None = Field(None, description="How many subgroups there are.")
-    pod_set_group_name: Annotated[str, Schema(maxLength=256)] | None = Field(
-        None, description="Pod sets with the same group name share a flavor and a domain."
+    pod_set_slice_required_topology: _Key | None = optional(
+        "The level within one domain of which each slice must fit."
     )
-    pod_set_slice_required_topology: _Key | None = Field(
-        None, description="The level within one domain of which each slice must fit."
-    )
-    pod_set_slice_size: Positive | None = Field(None, description="Pods in a slice.")
+    pod_set_slice_size: Positive | None = optional("Pods in a slice.")
     podset_slice_required_topology_constraints: Annotated[
         list[PodsetSliceRequiredTopologyConstraint], Schema(maxItems=3)
     ] = empty(list, "Slices within slices, widest first, in place of podSetSliceRequiredTopology.")
@@ -65,10 +63,8 @@ class PodSet(Model):
         dict, "A pod template. Its requests, node selector, affinity and tolerations decide the admission."
     )
     count: Count = Field(1, description="How many such pods there are.")
-    min_count: Positive | None = Field(
-        None, description="The fewest pods worth starting. One pod set at most may have it."
-    )
-    topology_request: PodSetTopologyRequest | None = Field(None, description="How close the pods must be.")
+    min_count: Positive | None = optional("The fewest pods worth starting. One pod set at most may have it.")
+    topology_request: PodSetTopologyRequest | None = optional("How close the pods must be.")
 
     @property
     def pod_spec(self) -> Obj:
@@ -90,11 +86,11 @@ class WorkloadSpec(Model):
         list, "Groups of identical pods, admitted all together. Frozen while quota is reserved."
     )
     queue_name: Name = Field("", description="The LocalQueue to wait in. Frozen while quota is reserved.")
-    priority: int | None = Field(None, description="Higher goes first, and may preempt lower. Unset means 0.")
-    priority_class_ref: PriorityClassRef | None = Field(None, description="Where the priority came from.")
+    priority: int | None = optional("Higher goes first, and may preempt lower. Unset means 0.")
+    priority_class_ref: PriorityClassRef | None = optional("Where the priority came from.")
     active: bool = Field(True, description="False evicts the workload and keeps it out of the queue.")
-    maximum_execution_time_seconds: Positive | None = Field(
-        None, description="The workload is deactivated once it has been admitted this long in all."
+    maximum_execution_time_seconds: Positive | None = optional(
+        "The workload is deactivated once it has been admitted this long in all."
     )
     preemption_gates: Annotated[list[PreemptionGate], keyed("name", maxItems=8)] = empty(
         list, "Kept for compatibility with MultiKueue; Sluice does not act on it."
@@ -113,11 +109,11 @@ class PodSetAssignment(Model):
     name: DnsLabel = Field("main", description="The pod set.")
     flavors: dict[str, Name] = empty(dict, "The flavor that each resource comes from.")
     resource_usage: dict[str, Quantity] = empty(dict, "The quota that the whole pod set was given.")
-    count: Count | None = Field(None, description="How many pods were admitted. Unset means all.")
-    topology_assignment: TopologyAssignment | None = Field(None, description="Where the pods are to run.")
+    count: Count | None = optional("How many pods were admitted. Unset means all.")
+    topology_assignment: TopologyAssignment | None = optional("Where the pods are to run.")
     # Not a Literal: Kueue's v1beta1 stores any string here.
-    delayed_topology_request: Annotated[str, Schema(enum=["Pending", "Ready"])] | None = Field(
-        None, description="Pending while placement waits for nodes that are being provisioned."
+    delayed_topology_request: Annotated[str, Schema(enum=["Pending", "Ready"])] | None = optional(
+        "Pending while placement waits for nodes that are being provisioned."
     )
 
 
@@ -147,18 +143,18 @@ class AdmissionCheckState(Model):
         "", description="When the state last changed."
     )
     message: Annotated[str, REQUIRED, Schema(maxLength=32768)] = Field("", description="Why, for people.")
-    requeue_after_seconds: Count | None = Field(
-        None, description="With Retry, how long after lastTransitionTime to queue again."
+    requeue_after_seconds: Count | None = optional(
+        "With Retry, how long after lastTransitionTime to queue again."
     )
-    retry_count: Count | None = Field(None, description="How often this check has asked for a retry.")
+    retry_count: Count | None = optional("How often this check has asked for a retry.")
     pod_set_updates: Annotated[list[PodSetUpdate], Schema(maxItems=MAX_POD_SETS)] = empty(
         list, "Changes to make to the pods as they start. Frozen while the check is Ready."
     )
 
 
 class RequeueState(Model):
-    count: Count | None = Field(None, description="How often the workload has been sent back with a delay.")
-    requeue_at: Timestamp | None = Field(None, description="When it joins the queue again.")
+    count: Count | None = optional("How often the workload has been sent back with a delay.")
+    requeue_at: Timestamp | None = optional("When it joins the queue again.")
 
 
 class ReclaimablePod(Model):
@@ -205,30 +201,30 @@ class WorkloadStatus(Model):
         list,
         "QuotaReserved says what a waiting workload lacks. Admitted, Evicted and Finished follow its life.",
     )
-    admission: Annotated[Admission, ATOMIC] | None = Field(
-        None, description="The reserved quota. Set or cleared, never edited."
+    admission: Annotated[Admission, ATOMIC] | None = optional(
+        "The reserved quota. Set or cleared, never edited."
     )
     admission_checks: Annotated[list[AdmissionCheckState], keyed("name", maxItems=8)] = empty(
         list, "The state of each check that must pass, written by the check's controller."
     )
-    requeue_state: RequeueState | None = Field(None, description="The backoff after an eviction.")
+    requeue_state: RequeueState | None = optional("The backoff after an eviction.")
     reclaimable_pods: Annotated[list[ReclaimablePod], _PER_POD_SET] = empty(
         list, "Pods whose quota has been given back early. Counts cannot fall while quota is reserved."
     )
     resource_requests: Annotated[list[PodSetRequest], _PER_POD_SET] = empty(
         list, "What a waiting workload asks for."
     )
-    accumulated_past_execution_time_seconds: int | None = Field(
-        None, description="Time spent admitted before the present admission."
+    accumulated_past_execution_time_seconds: int | None = optional(
+        "Time spent admitted before the present admission."
     )
-    scheduling_stats: SchedulingStats | None = Field(None, description="The workload's history.")
+    scheduling_stats: SchedulingStats | None = optional("The workload's history.")
     unhealthy_nodes: Annotated[list[UnhealthyNode], keyed("name", maxItems=8)] = empty(
         list, "Assigned nodes that have failed and await a replacement."
     )
     preemption_gates: Annotated[list[PreemptionGateState], keyed("name", maxItems=8)] = empty(
         list, "Kept for compatibility with MultiKueue."
     )
-    cluster_name: _Cluster | None = Field(None, description="Kept for compatibility with MultiKueue.")
+    cluster_name: _Cluster | None = optional("Kept for compatibility with MultiKueue.")
     nominated_cluster_names: Annotated[list[_Cluster], Schema(maxItems=20)] = empty(
         list, "Kept for compatibility with MultiKueue."
     )

@@ -1,8 +1,9 @@
-"""The rules on a Workload and on changes to it. Each yields "field.path: cause"."""
+"""Validates a Workload and changes to it. Each function yields "field.path: cause"."""
 
 from collections.abc import Iterator
 from typing import Any
 
+from sluice.api import conditions
 from sluice.api.labels import key_problems, label_problems, toleration_problems
 from sluice.api.quantity import parse_amount, parse_quantity, quantity_problems
 from sluice.api.template_validation import template_problems
@@ -14,7 +15,7 @@ _FROZEN = "cannot change while quota is reserved"
 
 
 def _is(workload: Workload, condition: str) -> bool:
-    return any(each.type == condition and each.status == "True" for each in workload.status.conditions)
+    return conditions.holding(workload.status.conditions, condition) is not None
 
 
 def workload_problems(workload: Workload) -> Iterator[str]:
@@ -143,7 +144,7 @@ def _without_topology(admission: Admission) -> Any:
 
 
 def _same(left: Any, right: Any) -> bool:
-    """Equal but for what a typed client changes in passing: empty fields, and the spelling of quantities."""
+    """Whether two values are equal, apart from what a typed client changes: empty fields and quantities' spelling."""
     if left == right:
         return True
     if all(isinstance(side, dict) or side is False or side in (None, "", []) for side in (left, right)):

@@ -1,4 +1,4 @@
-"""Changes to the cluster, as values. Whoever decides them performs no I/O."""
+"""Changes to the cluster as values, so that the code which decides on them needs no I/O."""
 
 from dataclasses import dataclass
 
@@ -14,11 +14,11 @@ class Create:
 
 @dataclass(frozen=True, slots=True)
 class Update:
-    """Takes effect only on the very version of the object that `obj` is."""
+    """A patch that takes effect only if the stored object still has the resourceVersion of `obj`."""
 
     resource: Resource
     obj: Obj
-    patch: Obj  # a JSON merge patch
+    patch: Obj  # A JSON merge patch.
     subresource: str = ""
 
 
@@ -37,18 +37,17 @@ class Event:
     reason: str
     message: str
     warning: bool = False
-    routine: bool = True  # may be dropped in a burst
+    routine: bool = True  # A routine Event may be dropped in a burst.
 
 
 def merge_patch(old: Obj, new: Obj) -> Obj:
-    """What turns `old` into `new`; empty when they are equal."""
+    """Returns the JSON merge patch that turns `old` into `new`. It is empty if they are equal."""
     patch: Obj = {key: None for key in old if key not in new}
     for key, value in new.items():
         before = old.get(key)
         if value != before:
-            patch[key] = (
-                merge_patch(before, value) if isinstance(before, dict) and isinstance(value, dict) else value
-            )
+            both_maps = isinstance(before, dict) and isinstance(value, dict)
+            patch[key] = merge_patch(old[key], value) if both_maps else value
     return patch
 
 

@@ -18,7 +18,7 @@ class Loader(yaml.SafeLoader):
         self._aliased = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        """An alias is cheap to load, but whoever walks the result visits all that it stands for."""
+        """Limits depth and aliases. An alias is cheap to load, but whoever walks the result visits all of it."""
         event = self.peek_event()  # type: ignore[no-untyped-call]
         node: Any = super().compose_node(parent, index)
         problem = None
@@ -47,7 +47,7 @@ class Loader(yaml.SafeLoader):
         return 2 + sum(size for size, _ in extents), 1 + max((depth for _, depth in extents), default=0)
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        """PyYAML would let the last of two equal keys win in silence."""
+        """Refuses a repeated key, where PyYAML would silently keep the last value."""
         node = super().compose_mapping_node(anchor)
         seen = set()
         for key, _ in node.value:
@@ -68,7 +68,7 @@ for _tag in ("bool", "int", "float", "timestamp"):
 
 
 def text(path: Path, most: int = MOST_SETTINGS_BYTES) -> str:
-    """Decoded as YAML prescribes. A bad file, or one of more than `most` bytes, raises ValueError."""
+    """Returns a file's text, decoded as YAML prescribes. Raises ValueError, also beyond `most` bytes."""
     content = files.read(path, most)
     try:
         return content.decode(yaml.reader.Reader(content).encoding).removeprefix("\ufeff")
@@ -79,7 +79,7 @@ def text(path: Path, most: int = MOST_SETTINGS_BYTES) -> str:
 
 
 def parse(content: str, loader: type[Loader] = Loader) -> list[Any]:
-    """The documents that are not empty. Bad text raises ValueError."""
+    """Returns the documents that are not empty. Raises ValueError."""
     try:
         return [each for each in yaml.load_all(content, loader) if each is not None]
     except RecursionError:

@@ -9,14 +9,13 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.frameworks import Framework, PodSetPaths, StatusMatcher, value_at, values_at
 from sluice.api.scalars import LARGEST_INT32
+from sluice.api.schema import DNS_LABEL
 from sluice.api.workload import MAX_POD_SETS
 from sluice.api.writes import Write
 from sluice.jobs.integration import Lookup
 from sluice.jobs.interface import Cause, ComposeError
 from sluice.translate.records import annotations_of
 from sluice.translate.shapes import AddedLabels
-
-_NAME = re.compile("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 @dataclass(slots=True)
@@ -168,7 +167,7 @@ def _items(source: PodSetPaths, obj: Obj) -> list[tuple[str, Any]]:
 
 
 def _validate_template(pod_set: PodSetTemplate) -> None:
-    if not _NAME.fullmatch(pod_set.name):
+    if not re.fullmatch(DNS_LABEL, pod_set.name):
         raise ComposeError(f"{pod_set.name!r} names a pod set, so it must be up to 63 letters, digits or -")
     containers = value_at(pod_set.template, "spec.containers")
     if not (containers and isinstance(containers, list) and all(isinstance(c, dict) for c in containers)):

@@ -26,7 +26,6 @@ _CHECK_ROUTES = {
     "all-tasks": "/tasks/check",
 }
 _REINVOKED = {"reinvocationPolicy": "IfNeeded"}  # The hook is called again if a later one changes the object.
-_NAMESPACE_NAME = "kubernetes.io/metadata.name"
 _STATEFUL_SET_POD = "statefulset.kubernetes.io/pod-name"  # Every pod of a StatefulSet has this label.
 _NEW_PODS = cel.requests([kinds.PODS], "CREATE")
 _VALIDATED = (
@@ -96,7 +95,7 @@ def mutating(
     if configuration.manage_jobs_without_queue_name:
         hooks.append(hold("unlabelled", created + marked_pods, "DoesNotExist", namespaces, exempt))
     elif defaulted:
-        where = _requiring(namespaces, _NAMESPACE_NAME, "In", *defaulted)
+        where = _requiring(namespaces, keys.NAMESPACE_NAME, "In", *defaulted)
         hooks.append(hold("unlabelled", created, "DoesNotExist", where, exempt))
     hooks += _child_hooks(configuration, endpoint, namespaces)
     # This fails open, since the controller adds a finalizer that is missing.
@@ -260,7 +259,7 @@ def validating(
     hooks = [_failing_open(endpoint.hook("objects", "/validate", [rule], by_others))]
     if frameworks := registry.frameworks(configuration):
         # A Scale has no labels to select by. Work that grows while this hook is down is evicted.
-        scales = cel.requests([each.resource for each in frameworks], "UPDATE", parts=("scale",))
+        scales = cel.requests([each.resource for each in frameworks], "UPDATE", subresources=("scale",))
         where = configuration.managed_namespaces(endpoint.namespace)
         hooks.append(_failing_open(endpoint.hook("scale", "/scale", scales, namespaceSelector=where)))
     settings = configuration.sluice.provisioning
