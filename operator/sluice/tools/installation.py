@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from sluice.api import resources as kinds
 from sluice.api.base import Obj
 from sluice.api.conditions import seconds
-from sluice.api.config import Configuration, parse_configuration
+from sluice.api.config import Configuration
 from sluice.api.keys import USUAL_NAMESPACE
 from sluice.api.resources import CONFIG_MAPS, KUEUE_GROUP, Resource
+from sluice.config_file import parse_configuration
 from sluice.kube.client import Client
 from sluice.kube.reading import everything, if_allowed
 from sluice.tools.objects.metadata import name_of

@@ -7,7 +7,8 @@ import pytest
 from typer.testing import CliRunner
 
 from sluice.api import limits, yaml_file
-from sluice.api.config import Configuration, load_configuration, parse_configuration
+from sluice.api.config import Configuration
+from sluice.config_file import load_configuration, parse_configuration
 from sluice.errors import UserError
 from sluice.tools.cli.main import app
 from sluice.tools.explain.drafts import read_drafts

@@ -85,10 +85,9 @@ def test_release_names_the_waiting_work_that_it_has_no_description_of():
         owned("waits", "example.com/v1", "Simulation"),
         owned("runs", "example.com/v1", "Simulation", "Admitted"),
     ]
-    [remark] = release.unknown_owners(workloads, [])
+    [remark] = release.unknown_owners(workloads, Configuration())
     assert remark.startswith("Simulation (example.com/v1): 1 stay held") and "--config" in remark
-    described = Configuration.model_validate(CONFIG).sluice.custom_frameworks
-    assert release.unknown_owners(workloads, [framework.resource for framework in described]) == []
+    assert release.unknown_owners(workloads, Configuration.model_validate(CONFIG)) == []
 
 
 def test_a_configuration_that_sluice_would_refuse_is_reported():

@@ -58,7 +58,7 @@ class Session:
 
 
 def read_configuration(path: Path | None, warn: Callable[[str], None] = print_warning) -> "Configuration":
-    from sluice.api.config import load_configuration
+    from sluice.config_file import load_configuration
 
     configuration, warnings = load_configuration(path)
     for warning in warnings:

@@ -11,7 +11,7 @@ from sluice.api import conditions, crds, keys
 from sluice.api.base import Obj
 from sluice.api.queue_policies import ON_NODE_LOSS
 from sluice.api.resources import KUEUE_GROUP, Resource
-from sluice.jobs.registry import pod_record
+from sluice.jobs.registry import job_kinds, pod_reader
 from sluice.tools import installation
 from sluice.tools.installation import SLUICE, KueueInstallation
 from sluice.tools.objects.metadata import listed, name_of, owner_uids
@@ -20,6 +20,9 @@ from sluice.translate.status import condition, holds
 
 REINSTALL = "run `helm upgrade` on Sluice's release, or apply deploy/manifests/ again"
 _EXPIRY_NOTICE = 30 * 86400  # seconds
+
+# The doctor does not know which kinds are on, so it recognises the pods of all of them.
+read_pod = pod_reader(job_kinds())
 
 Level = Literal["error", "warning"]
 
@@ -138,7 +141,7 @@ def of_held_work(
         return obj["metadata"]["uid"] not in owners and _earlier(obj, "creationTimestamp", before)
 
     def workload_of(pod: Obj) -> str:
-        return f"{pod['metadata']['namespace']}/{pod_record(pod, gangs=True, tasks=True).workload}"
+        return f"{pod['metadata']['namespace']}/{read_pod(pod).workload}"
 
     lost = [job for job in jobs if job["spec"].get("suspend") and unqueued(job)]
     lost += [pod for pod in pods if is_gated(pod["spec"]) and unqueued(pod) and workload_of(pod) not in names]

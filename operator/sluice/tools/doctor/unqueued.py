@@ -6,12 +6,11 @@ from sluice.api import keys
 from sluice.api import resources as kinds
 from sluice.api.application import SCHEDULER
 from sluice.api.base import Obj
-from sluice.api.frameworks import LEADER_WORKER_SETS
 from sluice.api.provisioning import PLACEHOLDER_FOR
-from sluice.jobs.registry import pod_record
+from sluice.jobs.registry import INTEGRATIONS
 from sluice.kube.client import Client
 from sluice.kube.reading import everything
-from sluice.tools.doctor.findings import Finding, about
+from sluice.tools.doctor.findings import Finding, about, read_pod
 from sluice.tools.installation import LIVE_PODS
 from sluice.tools.objects.metadata import owner_uids
 from sluice.translate.records import annotations_of, controller_of, labels_of
@@ -19,7 +18,7 @@ from sluice.translate.selectors import label_selector
 from sluice.translate.yunikorn import pod_metadata
 
 # The pods of these kinds join a queue only through the labels that the webhook puts on their templates.
-_SERVING = (kinds.DEPLOYMENTS, kinds.STATEFUL_SETS, LEADER_WORKER_SETS)
+_SERVING = [each.resource for each in INTEGRATIONS if each.marks_templates]
 
 
 async def find(client: Client, webhooks: Sequence[Obj]) -> list[Finding]:
@@ -72,7 +71,7 @@ def of_pods(pods: Sequence[Obj], workloads: Sequence[Obj]) -> Iterator[Finding]:
 
     def charged(pod: Obj) -> bool:
         return bool(
-            pod_record(pod, gangs=True, tasks=True).workload
+            read_pod(pod).workload
             or {keys.CHILD, PLACEHOLDER_FOR} & labels_of(pod).keys()
             or (controller_of(pod) or {}).get("uid") in queued_owners
         )

@@ -9,22 +9,23 @@ from sluice.api import resources as kinds
 from sluice.api.base import Obj
 from sluice.api.conditions import ADMITTED, FINISHED
 from sluice.api.config import Configuration
-from sluice.api.frameworks import SUSPENDABLE, Framework, put_at, value_at
+from sluice.api.frameworks import put_at, value_at
 from sluice.api.provisioning import PLACEHOLDER_FOR
 from sluice.api.resources import Resource
 from sluice.api.writes import Delete, Update, Write, with_finalizer
-from sluice.jobs.registry import FRAMEWORKS, OWNERS
+from sluice.jobs.registry import INTEGRATIONS, integrations
 from sluice.kube.client import FIELD_MANAGER, ApiError, Client
 from sluice.kube.reading import everything
 from sluice.kube.writer import perform
 from sluice.tools import installation
+from sluice.tools.migrate.unsupported import known_kinds
 from sluice.tools.objects.metadata import name_of, owner_uids
 from sluice.translate.records import annotations_of, controller_of, is_gated, key_of, labels_of
 from sluice.translate.status import holds
 from sluice.webhooks.manifests import SERVICE
 
 _GATES = (keys.ADMISSION_GATE, keys.TOPOLOGY_GATE)
-_SHARED = (kinds.CLUSTER_QUEUES, kinds.FLAVORS, kinds.ADMISSION_CHECKS, kinds.TOPOLOGIES)
+_CLUSTER_SCOPED = (kinds.CLUSTER_QUEUES, kinds.FLAVORS, kinds.ADMISSION_CHECKS, kinds.TOPOLOGIES)
 _TRIES = 8
 
 # Returns a description and the write that frees the object, or None if nothing is left to do.
@@ -44,9 +45,9 @@ async def held_lease(client: Client) -> str | None:
     return next((name_of(lease) for lease in leases if installation.is_held(lease)), None)
 
 
-def unknown_owners(workloads: Iterable[Obj], frameworks: Iterable[Resource]) -> list[str]:
+def unknown_owners(workloads: Iterable[Obj], configuration: Configuration) -> list[str]:
     """Returns remarks on pending work of kinds that are described only in an administrator's configuration."""
-    known = {(r.api_version, r.kind) for r in (*FRAMEWORKS.values(), *OWNERS, *frameworks)}
+    known = known_kinds(configuration)
     owners = Counter(
         (owner["apiVersion"], owner["kind"])
         for workload in workloads
@@ -57,12 +58,6 @@ def unknown_owners(workloads: Iterable[Obj], frameworks: Iterable[Resource]) -> 
         for (version, kind), count in sorted(owners.items())
         if (version, kind) not in known
     ]
-
-
-def _ended(framework: Framework | None, job: Obj) -> bool:
-    if framework is None:
-        return holds(job, "Complete") or holds(job, "Failed")
-    return any(sign.shown_by(job) is not None for sign in (*framework.succeeded, *framework.failed))
 
 
 def _has_gate(part: object) -> bool:
@@ -88,10 +83,10 @@ async def _turn_off_conversion(client: Client, crd: Obj) -> None:
 
 class Release:
     def __init__(self, client: Client, configuration: Configuration, *, apply: bool) -> None:
-        self._client, self._apply = client, apply
-        # Built-in frameworks count whether or not they are on: the configuration may have gone with the chart.
-        frameworks = (*SUSPENDABLE.values(), *configuration.sluice.custom_frameworks)
-        self._frameworks = {framework.resource: framework for framework in frameworks}
+        self._client, self._configuration, self._apply = client, configuration, apply
+        # Built-in kinds count whether or not they are on: the configuration may have gone with the chart.
+        known = (*INTEGRATIONS, *integrations(configuration))
+        self._suspendable = {each.resource: each for each in known if each.suspend_path}
         self.report = ReleaseReport()
 
     async def run(self, namespaces: Sequence[str]) -> ReleaseReport:
@@ -102,16 +97,14 @@ class Release:
                     await self._stop_converting(crd)
         for namespace in namespaces or [""]:
             workloads = await self._list(kinds.WORKLOADS, namespace)
-            self.report.remarks += unknown_owners(workloads, self._frameworks)
-            for resource in (kinds.JOBS, *self._frameworks):
-                await self._apply_all(
-                    resource, await self._held(resource, namespace, workloads), [self._resume]
-                )
+            self.report.remarks += unknown_owners(workloads, self._configuration)
+            for resource in self._suspendable:
+                await self._free(resource, await self._held(resource, namespace, workloads), self._resume)
             pods = await self._list(kinds.PODS, namespace)
-            await self._apply_all(kinds.PODS, pods, [_delete_placeholder, _ungate, _remove_finalizer])
-            await self._apply_all(kinds.WORKLOADS, workloads, [_remove_finalizer])
-        for resource in () if namespaces else _SHARED:
-            await self._apply_all(resource, await self._list(resource, ""), [_remove_finalizer])
+            await self._free(kinds.PODS, pods, _delete_placeholder, _ungate, _remove_finalizer)
+            await self._free(kinds.WORKLOADS, workloads, _remove_finalizer)
+        for resource in () if namespaces else _CLUSTER_SCOPED:
+            await self._free(resource, await self._list(resource, ""), _remove_finalizer)
         return self.report
 
     async def _stop_converting(self, crd: Obj) -> None:
@@ -140,41 +133,38 @@ class Release:
         inactive = owner_uids(each for each in workloads if each.get("spec", {}).get("active") is False)
         held, remark = [], self.report.remarks.append
         for job in await self._list(resource, namespace):
-            queued = {keys.QUEUE, keys.MANAGED} & labels_of(job).keys() or keys.RESTARTING in annotations_of(
-                job
-            )
-            if not queued or _ended(self._frameworks.get(resource), job):
+            labelled = {keys.QUEUE, keys.MANAGED} & labels_of(job).keys()
+            queued = labelled or keys.RESTARTING in annotations_of(job)
+            if not queued or self._suspendable[resource].has_ended(job):
                 continue
             title = f"{resource.kind} {name_of(job)}"
             if job["metadata"]["uid"] in inactive:
                 remark(f"{title} stays suspended: its Workload is deactivated")
                 continue
             if _has_gate(job.get("spec")):
-                remark(
-                    f"{title} gates each pod that it makes: run this again, or create the {resource.kind} anew"
-                )
+                advice = f"run this again, or create the {resource.kind} anew"
+                remark(f"{title} gates each pod that it makes: {advice}")
             held.append(job)
         return held
 
     def _resume(self, resource: Resource, job: Obj) -> tuple[str, Write] | None:
-        flag = self._frameworks[resource].suspend if resource in self._frameworks else "spec.suspend"
+        flag = self._suspendable[resource].suspend_path
         if not value_at(job, flag):
             return None
         patch: Obj = {}
         put_at(patch, flag, False)
         return f"{resource.kind}s resumed", Update(resource, job, patch)
 
-    async def _apply_all(
-        self, resource: Resource, objects: Sequence[Obj], remedies: Sequence[Remedy]
-    ) -> None:
+    async def _free(self, resource: Resource, objects: Sequence[Obj], *remedies: Remedy) -> None:
         for obj in objects:
             try:
                 for remedy in remedies:
-                    await self._apply_one(resource, obj, remedy)
+                    await self._apply_remedy(resource, obj, remedy)
             except ApiError as error:
                 self.report.failures.append(f"{resource.kind} {name_of(obj)}: {error}")
 
-    async def _apply_one(self, resource: Resource, obj: Obj, remedy: Remedy) -> None:
+    async def _apply_remedy(self, resource: Resource, obj: Obj, remedy: Remedy) -> None:
+        """Reads the object again and retries when it has changed since it was listed."""
         for tries_left in reversed(range(_TRIES)):
             if (needed := remedy(resource, obj)) is None:
                 return

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 
 from sluice.api import conditions
 from sluice.api.base import Obj
-from sluice.api.config import Configuration, parse_configuration
+from sluice.api.config import Configuration
+from sluice.config_file import parse_configuration
 from sluice.errors import UserError
-from sluice.jobs.registry import FRAMEWORKS, OWNERS, enabled
+from sluice.jobs.registry import INTEGRATIONS, integrations
 from sluice.tools.objects.metadata import listed, owner_kinds
 from sluice.translate.records import annotations_of
 from sluice.translate.status import holds
@@ -16,9 +17,14 @@ _MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 _ELASTIC = "kueue.x-k8s.io/elastic-job"
 
 
+def known_kinds(configuration: Configuration) -> set[tuple[str, str]]:
+    """Returns the apiVersion and kind of the built-in kinds of work, on or off, and of the custom frameworks."""
+    return {(i.resource.api_version, i.resource.kind) for i in (*INTEGRATIONS, *integrations(configuration))}
+
+
 def in_use(objects: Mapping[str, Sequence[Obj]], configuration: Configuration) -> list[str]:
     """`objects` holds Kueue's objects by kind, and `configuration` is Sluice's."""
-    supported = {(r.api_version, r.kind) for r in (*FRAMEWORKS.values(), *OWNERS, *enabled(configuration))}
+    supported = known_kinds(configuration)
     users: dict[str, list[Obj]] = defaultdict(list)
     for kind, found in objects.items():
         for obj in found:

@@ -20,7 +20,7 @@ def sandbox(
 ) -> None:
     """Try Sluice on a real control plane with simulated nodes. Containers are not run."""
     from sluice.api import crds
-    from sluice.api.config import load_configuration
+    from sluice.config_file import load_configuration
     from sluice.tools.sandbox import local, nodes
     from sluice.tools.sandbox.controlplane import ControlPlane
     from sluice.tools.sandbox.demo import run_demo
