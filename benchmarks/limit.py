@@ -17,7 +17,6 @@ from sluice.api import keys
 from sluice.api.resources import CRDS, MUTATING_WEBHOOKS, PODS, WORKLOADS
 from sluice.kube.client import Client
 from sluice.kube.credentials import Credentials
-from sluice.kube.watch import watch
 from sluice.manager.servers import serve
 from sluice.tools.sandbox.processes import LOOPBACK
 
@@ -89,7 +88,6 @@ async def run(port):
     async with (
         Client(Credentials()) as client,
         serve("webhook", app, (LOOPBACK, port), tls),
-        client.session() as http,
         asyncio.TaskGroup() as tasks,
     ):
         arrivals = asyncio.Queue()
@@ -97,11 +95,10 @@ async def run(port):
             tasks.create_task(let_go(client, arrivals))
         version = (await anext(client.pages(PODS)))["metadata"]["resourceVersion"]
         await client.create(MUTATING_WEBHOOKS, {"metadata": {"name": "limit"}, "webhooks": [webhook(port)]})
-        async for kind, pod in watch(
-            http, client.credentials.server + PODS.path(), {"resourceVersion": version}
-        ):
-            if kind == "ADDED":
-                arrivals.put_nowait(pod)
+        async with client.watch(PODS, "", {"resourceVersion": version, "timeoutSeconds": "300"}) as events:
+            async for event in events:
+                if event["type"] == "ADDED":
+                    arrivals.put_nowait(event["object"])
 
 
 if __name__ == "__main__":

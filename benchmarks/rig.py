@@ -13,7 +13,6 @@ from sluice.api import crds, keys
 from sluice.api.resources import CLUSTER_QUEUES, FLAVORS, LOCAL_QUEUES, PODS
 from sluice.kube.client import ApiError, Client
 from sluice.kube.credentials import Credentials
-from sluice.kube.watch import watch
 from sluice.tools.sandbox import local
 from sluice.tools.sandbox.controlplane import ControlPlane
 from sluice.tools.sandbox.processes import Supervisor, free_ports
@@ -71,10 +70,10 @@ class Rig:
 
     async def follow(self):
         version = (await anext(self.client.pages(PODS)))["metadata"]["resourceVersion"]
-        async with self.client.session() as http:
-            while True:
-                url = self.client.credentials.server + PODS.path()
-                async for kind, obj in watch(http, url, {"resourceVersion": version}):
+        while True:
+            async with self.client.watch(PODS, "", {"resourceVersion": version}) as events:
+                async for event in events:
+                    kind, obj = event["type"], event["object"]
                     version, name = obj["metadata"]["resourceVersion"], obj["metadata"].get("name")
                     if kind == "MODIFIED" and not is_gated(obj["spec"]) and name not in self.ungated_at:
                         self.ungated_at[name] = time.monotonic()

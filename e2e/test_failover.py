@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import itertools
 import shutil
 import ssl
 import threading
@@ -14,8 +15,10 @@ from e2e.support import builders as make
 from e2e.support.admission import refusal, released
 from e2e.support.api import Api
 from e2e.support.cluster import Cluster, condition, is_true
+from e2e.support.gangs import members, pod_group
 from e2e.support.waits import eventually, holds
 from sluice.api import crds
+from sluice.api.resources import CRDS
 from sluice.kube.client import ApiError
 from sluice.tools.sandbox.controlplane import NAMESPACE, ControlPlane
 from sluice.tools.sandbox.processes import LOOPBACK, Supervisor
@@ -173,6 +176,73 @@ def test_broken_watches_and_refused_requests_are_survived(rig, cluster):
     for proxy in proxies:
         proxy.refusing = None
     eventually(lambda: len(cluster.list("Workload")), 3)
+
+
+@pytest.mark.parametrize("code", [410, 500])
+def test_a_deletion_that_kopf_missed_is_found_without_the_audit(rig, cluster, code):
+    def drift():
+        return [replica.metric("sluice_audit_drift_total", kind="LocalQueue") for replica in rig.replicas]
+
+    def resets():
+        return [replica.metric("sluice_fresh_starts_total") for replica in rig.replicas]
+
+    cluster.create(make.local_queue("doomed", cluster.namespace), make.pod("a", queue="doomed", cpu=2))
+    waiting = eventually(lambda: reason(cluster, "a") not in (None, "Misconfigured") and reason(cluster, "a"))
+    eventually(lambda: cluster.get("LocalQueue/doomed").get("status"))
+    before = drift(), resets()
+
+    watches = {r.proxy: eventually(lambda r=r: r.proxy.watching("localqueues")) for r in rig.replicas}
+    for watch in itertools.chain(*watches.values()):
+        watch.mute = True
+    cluster.delete("LocalQueue/doomed")
+    with no_pod_refused(cluster):
+        for proxy, muted in watches.items():
+            proxy.end(muted, code)
+        eventually(lambda: reason(cluster, "a"), "Misconfigured")
+        cluster.create(make.local_queue("doomed", cluster.namespace))
+        eventually(lambda: reason(cluster, "a"), waiting)
+    assert (drift(), resets()) == before
+
+
+def test_a_late_crd_holds_back_only_its_own_work(rig, cluster):
+    [crd] = [crd for crd in crds.definitions() if crd["spec"]["names"]["kind"] == "PodGroup"]
+    rules = cluster.get("ClusterRole/sluice")["rules"]
+
+    def leadership():
+        spec = cluster.get("Lease/sluice", namespace=NAMESPACE)["spec"]
+        resets = [replica.metric("sluice_fresh_starts_total") for replica in rig.replicas]
+        return spec["holderIdentity"], spec["leaseTransitions"], resets
+
+    cluster.delete(crd)
+    try:
+        eventually(lambda: cluster.find(crd), None)
+        for replica in rig.replicas:
+            assert replica.stop() == 0
+            replica.start()
+        await_webhooks(cluster)
+        cluster.create(make.pod("first"))
+        await_released(cluster, "first")
+        cluster.create(members("gang", 2, queue="lq", cpu="500m"))
+        eventually(lambda: reason(cluster, "gang-1"), "WaitingForQuota")
+        before = leadership()
+        # Without this rule the new kind cannot be listed.
+        cluster.patch("ClusterRole/sluice", {"rules": [r for r in rules if r["resources"] != ["podgroups"]]})
+    finally:
+        cluster.api.request("POST", CRDS.path(), crd)
+    try:
+        eventually(lambda: all(replica.metric("sluice_failing_watches") == 1 for replica in rig.replicas))
+        cluster.create(make.pod("younger"))
+        cluster.finish("first")
+        await_released(cluster, "younger")
+    finally:
+        cluster.patch("ClusterRole/sluice", {"rules": rules})
+
+    eventually(lambda: all(replica.proxy.watching("podgroups") for replica in rig.replicas))
+    cluster.create(pod_group("gang", 2))
+    cluster.finish("younger")
+    await_released(cluster, "gang-0", "gang-1")
+    assert is_true(cluster.workload("PodGroup/gang"), "Admitted")
+    assert leadership() == before
 
 
 def test_the_audit_repairs_and_counts_a_lost_event(rig, cluster):

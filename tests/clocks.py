@@ -1,6 +1,7 @@
 """Clocks for tests, so that none of them waits for real time to pass."""
 
 import asyncio
+import functools
 
 import looptime
 
@@ -45,3 +46,13 @@ def run_in_virtual_time(coroutine):
     a_week = 7 * 86400  # after which a test that still waits fails, instead of hanging
     with asyncio.Runner(loop_factory=lambda: looptime.new_event_loop(start=0, end=a_week)) as runner:
         return runner.run(coroutine)
+
+
+def in_virtual_time(test):
+    """Decorates an async test."""
+
+    @functools.wraps(test)
+    def run(*args, **kwargs):
+        run_in_virtual_time(test(*args, **kwargs))
+
+    return run

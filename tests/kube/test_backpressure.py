@@ -1,6 +1,6 @@
 import pytest
 
-from sluice.kube.backpressure import Backpressure
+from sluice.kube.cached_client import Backpressure
 
 
 @pytest.mark.parametrize(

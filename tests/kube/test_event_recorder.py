@@ -1,19 +1,11 @@
 import asyncio
-import time
 from types import SimpleNamespace
-
-import pytest
 
 from sluice.api.writes import Event
 from sluice.kube import event_recorder
+from tests.clocks import FakeClock
 
 POD = {"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "ns", "name": "p", "uid": "uid"}}
-
-
-@pytest.fixture(autouse=True)
-def still_clock(monkeypatch):
-    clock = SimpleNamespace(monotonic=lambda: 1000.0, time=time.time, time_ns=time.time_ns)
-    monkeypatch.setattr(event_recorder, "time", clock)
 
 
 def posted(recorded, loaded=False):
@@ -25,7 +17,7 @@ def posted(recorded, loaded=False):
         async def create(_, body):
             messages.append(body["message"])
 
-        recorder = event_recorder.EventRecorder(SimpleNamespace(create=create))
+        recorder = event_recorder.EventRecorder(SimpleNamespace(create=create), FakeClock())
         for event in recorded:
             recorder.record(event)
         task = asyncio.create_task(recorder.run(lambda: loaded))

@@ -1,7 +1,9 @@
+import asyncio
+
 import pytest
 
-from sluice.api.resources import NODES
-from sluice.kube.store import Relist, Store
+from sluice.api.resources import NODES, POD_GROUPS
+from sluice.kube.store import Store
 from sluice.scheduler.types import Key
 from sluice.translate.records import Record
 
@@ -12,6 +14,19 @@ def node(name, version, uid=None):
 
 def page(version, *items, more=""):
     return {"metadata": {"resourceVersion": str(version), "continue": more}, "items": items}
+
+
+def replace(store, *steps):
+    """Each step is a page, or a function that runs while the next page is on its way."""
+
+    async def pages():
+        for step in steps:
+            if callable(step):
+                step()
+            else:
+                yield step
+
+    asyncio.run(store.replace(NODES, pages()))
 
 
 def held(store):
@@ -48,11 +63,11 @@ def test_a_namesake_is_a_deletion_and_a_creation_whichever_is_heard_first(store)
 def test_a_whole_listing_drops_what_it_lacks_but_not_what_is_newer(store):
     for obj in (node("gone", 1), node("second-page", 2), node("newer", 11)):
         store.observe(NODES, obj)
-    listing = Relist(store, NODES)
-    listing.take(page(10, node("first-page", 3), more="token"))
-    assert ("gone" in held(store), store.synced.is_set()) == (True, False)
 
-    listing.take(page(10, node("second-page", 2)))
+    def midway():
+        assert ("gone" in held(store), store.synced.is_set()) == (True, False)
+
+    replace(store, page(10, node("first-page", 3), more="token"), midway, page(10, node("second-page", 2)))
     store.observe(NODES, node("came-and-went", 7))
     assert held(store) == {"first-page": 3, "second-page": 2, "newer": 11}
     assert store.synced.is_set()
@@ -62,7 +77,7 @@ def test_a_failing_listener_hides_nothing_from_the_others(store):
     heard = []
     store.listen(NODES, lambda *_: 1 / 0)
     store.listen(NODES, lambda key, *_: heard.append(key.name))
-    Relist(store, NODES).take(page(2, node("a", 1), node("b", 2)))
+    replace(store, page(2, node("a", 1), node("b", 2)))
     assert heard == ["a", "b"]
 
 
@@ -78,23 +93,25 @@ def test_a_failing_listener_hides_nothing_from_the_others(store):
     ],
 )
 def test_a_cluster_that_went_back_in_time_is_noticed(store, listing, rewound):
-    Relist(store, NODES).take(page(10, node("a", 5), node("deleted", 6)))
-    Relist(store, NODES).take(page(20, node("a", 12)))
-    Relist(store, NODES).take(listing)
+    replace(store, page(10, node("a", 5), node("deleted", 6)))
+    replace(store, page(20, node("a", 12)))
+    replace(store, listing)
     assert store.rewound.is_set() == rewound
 
     store.reset()
-    Relist(store, NODES).take(listing)
+    replace(store, listing)
     assert held(store).keys() == {item["metadata"]["uid"] for item in listing["items"]}
     assert not store.rewound.is_set()
 
 
 def test_a_listing_that_a_watch_overtook_is_no_sign_of_that(store):
-    Relist(store, NODES).take(page(10, node("a", 5), node("b", 6)))
-    slow = Relist(store, NODES)
-    store.observe(NODES, node("a", 20))
-    store.forget(NODES, Key("", "b"), "b")
-    slow.take(page(15, node("a", 5), node("b", 6)))
+    replace(store, page(10, node("a", 5), node("b", 6)))
+
+    def overtake():
+        store.observe(NODES, node("a", 20))
+        store.forget(NODES, Key("", "b"), "b")
+
+    replace(store, overtake, page(15, node("a", 5), node("b", 6)))
     assert (held(store), store.rewound.is_set()) == ({"a": 20}, False)
 
 
@@ -108,3 +125,23 @@ def test_an_unreadable_version_is_reported_once_and_counts_as_seen(store):
     assert [store.has_seen(NODES, key, "a", version) for version in (2, 3)] == [True, False]
     store.observe(NODES, node("a", 3))
     assert store.unreadable(["a"]) == ""
+
+
+def test_a_kind_is_added_with_all_its_objects_and_disturbs_no_other(store):
+    heard = []
+    replace(store, page(10, node("a", 5)))
+    store.listen_all(lambda resource, key, *_: heard.append((resource, key.name)))
+    store.on_kind_added.append(lambda resource: heard.append(len(store.all(resource))))
+    store.add_kind(POD_GROUPS, Record, [node("x", 11), node("y", 12)])
+    assert heard == [(POD_GROUPS, "x"), (POD_GROUPS, "y"), 2]
+    assert (held(store), store.synced.is_set(), store.has_listed(POD_GROUPS)) == ({"a": 5}, True, True)
+
+
+def test_a_new_reader_gets_the_stored_version_again_but_no_older_one(store):
+    store.observe(NODES, node("a", 5))
+    store.readers[NODES] = lambda obj: Record(obj, "reread")
+    store.observe(NODES, node("a", 4), reread=True)
+    store.observe(NODES, node("a", 5))
+    assert store.get(NODES, Key("", "a")).workload is None
+    store.observe(NODES, node("a", 5), reread=True)
+    assert store.get(NODES, Key("", "a")).workload == "reread"

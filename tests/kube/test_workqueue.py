@@ -1,18 +1,18 @@
 import asyncio
 
-from sluice.kube import workqueue
 from sluice.kube.client import ApiError
 from sluice.kube.workqueue import Priority, WorkQueue
+from tests.clocks import LoopClock, run_in_virtual_time
 
 
-def calls_of(marks, count, react=lambda *_: None, workers=1, loaded=False, **options):
+def calls_of(marks, count, react=lambda *_: None, workers=1, loaded=False, within=30, **options):
     """The first `count` reconciles after these marks. `react` runs inside each."""
 
     async def scenario():
         calls, running, enough = [], set(), asyncio.Event()
 
-        async def reconcile(key, lane):
-            calls.append("overlap" if key in running else (key, lane))
+        async def reconcile(key, priority):
+            calls.append("overlap" if key in running else (key, priority))
             if len(calls) == count:
                 enough.set()
             react(queue, len(calls))
@@ -21,18 +21,20 @@ def calls_of(marks, count, react=lambda *_: None, workers=1, loaded=False, **opt
                 await asyncio.sleep(0)
             running.discard(key)
 
-        queue = WorkQueue(reconcile, workers=workers, reporters=1, loaded=lambda: loaded, **options)
+        queue = WorkQueue(
+            reconcile, workers=workers, reporters=1, loaded=lambda: loaded, clock=LoopClock(), **options
+        )
         for mark in marks:
             queue.add(*mark)
         task = asyncio.create_task(queue.run())
-        await asyncio.wait_for(enough.wait(), 30)
+        await asyncio.wait_for(enough.wait(), within)
         task.cancel()
         return calls
 
-    return asyncio.run(scenario())
+    return run_in_virtual_time(scenario())
 
 
-def test_marks_coalesce_into_the_most_urgent_lane():
+def test_marks_coalesce_into_the_most_urgent_priority():
     marks = [
         ("a", Priority.REPORTS),
         ("b", Priority.CHANGES),
@@ -62,9 +64,7 @@ def test_a_failure_is_retried_without_holding_up_other_keys():
     assert [key for key, _ in calls_of([("a",), ("b",)], 3, fail_once)] == ["a", "b", "a"]
 
 
-def test_under_load_reports_trickle_and_hold_up_nothing_else(monkeypatch):
-    monkeypatch.setattr(workqueue, "_TRICKLE", 3600)
-
+def test_under_load_reports_are_spaced_out_and_hold_up_nothing_else():
     def change_later(queue, call):
         if call == 1:
             queue.add_after("change", 0.01)
@@ -73,22 +73,18 @@ def test_under_load_reports_trickle_and_hold_up_nothing_else(monkeypatch):
     assert [key for key, _ in calls_of(reports, 2, change_later, loaded=True)] == ["a", "change"]
 
 
-def test_under_load_every_report_is_made_in_the_end(monkeypatch):
-    monkeypatch.setattr(workqueue, "_TRICKLE", 0.001)
+def test_under_load_every_report_is_made_in_the_end():
     assert [key for key, _ in calls_of([(key, Priority.REPORTS) for key in "abc"], 3, loaded=True)] == list(
         "abc"
     )
 
 
-def test_under_load_reports_that_have_waited_long_enough_all_go(monkeypatch):
-    monkeypatch.setattr(workqueue, "_TRICKLE", 3600)
+def test_under_load_reports_that_have_waited_long_enough_all_go():
     reports = [(key, Priority.REPORTS) for key in "abc"]
-    assert calls_of(reports, 3, loaded=True, patience=0) == reports
+    assert calls_of(reports, 3, loaded=True, within=0.001, patience=0) == reports
 
 
-def test_a_timer_for_a_report_does_not_swallow_a_deadline(monkeypatch):
-    monkeypatch.setattr(workqueue, "_TRICKLE", 3600)
-
+def test_a_timer_for_a_report_does_not_swallow_a_deadline():
     def set_timers(queue, call):
         if call == 1:
             queue.add_after("a", 0.001, Priority.REPORTS)

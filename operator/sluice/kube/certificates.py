@@ -18,7 +18,7 @@ _CLOCK_SKEW = timedelta(hours=1)
 
 @dataclass(frozen=True)
 class Certificate:
-    """PEM, all three. The authority's key is thrown away, so nothing else can be signed with it."""
+    """All three fields are PEM. The authority's key is thrown away, so it can sign nothing else."""
 
     authority: bytes
     certificate: bytes
@@ -45,7 +45,7 @@ class Certificate:
 
 
 def issue(hosts: Sequence[str]) -> Certificate:
-    """A new authority, and under it a certificate for these DNS names and addresses."""
+    """Makes a new authority, and under it a certificate for these DNS names and addresses."""
     signer, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
     usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)  # signs certificates
     authority = (

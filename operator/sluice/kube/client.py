@@ -1,9 +1,10 @@
 """A JSON client for the API server. It builds no models, since most replies are read in part or not at all."""
 
 import asyncio
+import contextlib
 import copy
 import random
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from typing import Self, TypeVar
 
 import aiohttp
@@ -15,24 +16,28 @@ from sluice.errors import UserError
 from sluice.kube.credentials import Credentials
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
-PAGE = 200  # objects. Each page is parsed and taken in without a pause
+PAGE = 200  # objects. Each page is parsed and stored without a pause
+# Watches are renewed this often, and given up this much later, so that a silent one is soon noticed.
+WATCH_SECONDS, WATCH_GRACE_SECONDS = 20, 5
 ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
-_THROTTLED_TRIES, _LONGEST_WAIT = 5, 32  # the API server asks for up to that many seconds
+_THROTTLED_TRIES = 5
+_LONGEST_RETRY_AFTER = 32  # seconds, the most that the API server itself asks for
 FIELD_MANAGER = "sluice"
 # Nobody reads warnings about unknown fields, and looking for them costs the API server a stricter parse.
 _WRITING = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Ignore"}
-# How etcd and its client refuse an object. The API server passes these on as errors of its own.
-_TOO_LARGE = ("request is too large", "message larger than max")
+# The API server reports a webhook that is down, and an object that etcd refuses, as plain internal errors.
+# Their Status has no reason or cause type of its own, so `refusal` has to tell them apart by these words.
+_WEBHOOK_DOWN, _TOO_LARGE = "failed calling webhook", ("request is too large", "message larger than max")
 
 T = TypeVar("T")
 
 
 class ApiError(UserError):
-    """A refusal, or with status 0 no answer, in which case a write may have happened all the same."""
+    """A failed request. Status 0 means no answer, in which case a write may have happened all the same."""
 
-    def __init__(self, status: int, reason: str, message: str) -> None:
+    def __init__(self, status: int, reason: str, message: str, retry_after: float = 0) -> None:
         super().__init__(message)
-        self.status, self.reason = status, reason
+        self.status, self.reason, self.retry_after = status, reason, retry_after
 
     @property
     def stale(self) -> bool:
@@ -41,23 +46,26 @@ class ApiError(UserError):
 
     @property
     def transient(self) -> bool:
-        """Not a verdict on the request itself. A token that was rotated is read again after a 401."""
+        """The same request may succeed later. That includes a 401, after which the token is read again."""
         return self.status in (0, 401, 429) or self.status >= 500
 
     @property
     def refused(self) -> bool:
-        """Nothing was written, and asking again at once would not help. A webhook that is down may stay so."""
-        return not (self.transient or self.status == 409) or "failed calling webhook" in str(self)
+        """Nothing was written, and asking again at once would not help. A webhook may stay down for long."""
+        return not (self.transient or self.status == 409) or self.reason == "WebhookDown"
 
 
 class Client:
-    def __init__(self, credentials: Credentials) -> None:
+    def __init__(self, credentials: Credentials, *, compress: bool = True) -> None:
         self.credentials = credentials
+        self._headers = {"User-Agent": "sluice", "Accept": "application/json"}
+        if not compress:
+            self._headers["Accept-Encoding"] = "identity"
         self._http = self.session()
         self._may_write: Callable[[], bool] = lambda: True
 
     def guarded(self, may_write: Callable[[], bool]) -> Self:
-        """The same connections, with a check just before each try at a write."""
+        """Returns a client on the same connections that asks `may_write` just before each try at a write."""
         guarded = copy.copy(self)
         guarded._may_write = may_write
         return guarded
@@ -71,7 +79,7 @@ class Client:
     def session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=self.credentials.tls, limit=0, keepalive_timeout=60),
-            headers={"User-Agent": "sluice", "Accept": "application/json"},
+            headers=self._headers,
             proxy=self.credentials.proxy,
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=_TIMEOUT,
@@ -87,10 +95,12 @@ class Client:
         params: Mapping[str, str] | None = None,
         media: str = "application/json",
         accept: str = "application/json",
+        tries: int = _THROTTLED_TRIES,
     ) -> Obj:
+        """Raises ApiError. Only a 429 is tried again."""
         data = None if body is None else orjson.dumps(body)
         url, headers = self.credentials.server + path, {"Content-Type": media, "Accept": accept}
-        for tries_left in reversed(range(_THROTTLED_TRIES)):
+        for tries_left in reversed(range(tries)):
             if method != "GET" and not self._may_write():
                 raise ApiError(0, "NotLeader", "this replica no longer decides")
             try:
@@ -99,13 +109,19 @@ class Client:
                 ) as reply:
                     raw = await reply.read()
             except (aiohttp.ClientError, TimeoutError) as error:
-                cause = getattr(error, "os_error", None) or str(error) or "timed out"
-                message = f"cannot reach the API server at {self.credentials.server}: {cause}"
-                raise ApiError(0, "Unreachable", message) from error
+                raise self.unreachable(error) from error
             if reply.status != 429 or not tries_left:
                 break
-            await asyncio.sleep(retry_after(reply))
-        return _decode(reply.status, raw)
+            await asyncio.sleep(_retry_after(reply))
+        if reply.status >= 400 or (answer := _parse(raw)) is None:
+            raise refusal(reply, raw)
+        return answer
+
+    def unreachable(self, error: Exception) -> ApiError:
+        cause = getattr(error, "os_error", None) or str(error) or "timed out"
+        return ApiError(
+            0, "Unreachable", f"cannot reach the API server at {self.credentials.server}: {cause}"
+        )
 
     async def get(self, resource: Resource, namespace: str, name: str) -> Obj | None:
         try:
@@ -114,6 +130,13 @@ class Client:
             if error.status == 404:
                 return None
             raise
+
+    async def page(self, resource: Resource, namespace: str, params: Mapping[str, str]) -> Obj:
+        """Asks for one page of a listing, once."""
+        query = {"limit": str(PAGE), **params}
+        return _with_kinds(
+            resource, await self.request("GET", resource.path(namespace), params=query, tries=1)
+        )
 
     async def pages(
         self, resource: Resource, namespace: str = "", *, accept: str = "application/json", **selectors: str
@@ -130,6 +153,30 @@ class Client:
         async for page in self.pages(resource, namespace, **selectors):
             for item in page["items"]:
                 yield item
+
+    @contextlib.asynccontextmanager
+    async def watch(
+        self, resource: Resource, namespace: str, params: Mapping[str, str]
+    ) -> AsyncIterator[AsyncIterator[Obj]]:
+        """Opens one watch request, or raises ApiError. Its events end when the stream ends or breaks."""
+        query = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(WATCH_SECONDS),
+            **params,
+        }
+        timeout = aiohttp.ClientTimeout(
+            total=int(query["timeoutSeconds"]) + WATCH_GRACE_SECONDS, sock_connect=5
+        )
+        url = self.credentials.server + resource.path(namespace)
+        try:
+            reply = await self._http.get(url, params=query, timeout=timeout)
+            if reply.status != 200:
+                raise refusal(reply, await reply.read())
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise self.unreachable(error) from error
+        async with reply, contextlib.aclosing(_events(reply)) as events:
+            yield events
 
     async def serves(self, resource: Resource) -> bool:
         try:
@@ -157,7 +204,7 @@ class Client:
     async def patch(
         self, resource: Resource, namespace: str, name: str, patch: Obj, subresource: str = ""
     ) -> Obj:
-        """A merge patch. `metadata.uid` and `metadata.resourceVersion` in it are preconditions."""
+        """Sends a merge patch. `metadata.uid` and `metadata.resourceVersion` in it are preconditions."""
         path = resource.path(namespace, name, subresource)
         return await self.request("PATCH", path, patch, params=_WRITING, media="application/merge-patch+json")
 
@@ -172,7 +219,7 @@ class Client:
 
 
 async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Tries again for as long as the API server is down or overloaded."""
+    """Tries again for as long as the API server is down or overloaded, or reports a conflict or an expired page."""
     while True:
         try:
             return await attempt()
@@ -182,13 +229,29 @@ async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
         await asyncio.sleep(0.5)
 
 
-def retry_after(reply: aiohttp.ClientResponse) -> float:
-    """Seconds to wait after a 429, spread so that those refused together do not return together."""
+async def _events(reply: aiohttp.ClientResponse) -> AsyncGenerator[Obj, None]:
+    """Raises ApiError for an ERROR event, and for a line that is no event at all."""
+    rest = b""
+    with contextlib.suppress(aiohttp.ClientError, TimeoutError):
+        async for chunk in reply.content.iter_any():
+            *lines, rest = (rest + chunk).split(b"\n")
+            for line in filter(bytes.strip, lines):
+                event = _parse(line) or {}
+                obj = event.get("object") or {}
+                if event.get("type", "ERROR") == "ERROR" or "metadata" not in obj:
+                    message = obj.get("message") or "a watch on the API server broke"
+                    raise ApiError(obj.get("code", 502), obj.get("reason", ""), message)
+                yield event
+
+
+def _retry_after(reply: aiohttp.ClientResponse) -> float:
+    """Returns the seconds to wait after a 429, with jitter, so that clients do not all return together."""
     asked = reply.headers.get("Retry-After", "")
-    return (min(int(asked), _LONGEST_WAIT) if asked.isdecimal() else 1) * random.uniform(1, 1.25)
+    return (min(int(asked), _LONGEST_RETRY_AFTER) if asked.isdecimal() else 1) * random.uniform(1, 1.25)
 
 
 def _with_kinds(resource: Resource, page: Obj) -> Obj:
+    """The API server leaves the kind out of the items of a built-in list."""
     kind = {"apiVersion": resource.api_version, "kind": resource.kind}
     return page | {"items": [kind | item for item in page.get("items") or ()]}
 
@@ -201,19 +264,18 @@ def _parse(raw: bytes) -> Obj | None:
     return body if isinstance(body, dict) else None
 
 
-def _decode(status: int, raw: bytes) -> Obj:
-    if status >= 400 or (body := _parse(raw)) is None:
-        raise refusal(status, raw)
-    return body
-
-
-def refusal(status: int, raw: bytes) -> ApiError:
+def refusal(reply: aiohttp.ClientResponse, raw: bytes) -> ApiError:
+    status, wait = reply.status, _retry_after(reply) if reply.status == 429 else 0
     if (body := _parse(raw)) is None:
         text = " ".join(raw[:200].decode(errors="replace").split())
-        return ApiError(status if status >= 400 else 502, "", f"the API server answered {status}: {text}")
+        return ApiError(
+            status if status >= 400 else 502, "", f"the API server answered {status}: {text}", wait
+        )
     if status == 401:
         return ApiError(status, "Unauthorized", "the API server does not accept these credentials")
     message = body.get("message") or f"the API server answered {status}"
     if status == 500 and any(words in message for words in _TOO_LARGE):
         return ApiError(413, "RequestEntityTooLarge", f"it is too large for etcd to store ({message})")
-    return ApiError(status, body.get("reason", ""), message)
+    return ApiError(
+        status, "WebhookDown" if _WEBHOOK_DOWN in message else body.get("reason", ""), message, wait
+    )

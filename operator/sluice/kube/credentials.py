@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import ssl
-import time
 from pathlib import Path
 from urllib.request import getproxies
 
@@ -13,56 +12,50 @@ import yaml
 from kubernetes import client, config
 from kubernetes.client.rest import should_bypass_proxies
 
+from sluice.clock import REAL_CLOCK, Clock
 from sluice.errors import UserError
 
+MOUNTED_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _TOKEN_LIFE = 60.0  # seconds before the token is read again; ServiceAccount tokens rotate on disk
+_LOAD_ERRORS = (config.ConfigException, yaml.YAMLError, OSError, ValueError, TypeError, AttributeError)
 
 
 class Credentials:
-    def __init__(self, kubeconfig: Path | None = None, context: str | None = None) -> None:
+    def __init__(
+        self, kubeconfig: Path | None = None, context: str | None = None, clock: Clock = REAL_CLOCK
+    ) -> None:
         self._kubeconfig = str(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG", "")
-        self._context = context
+        self._context, self._clock = context, clock
+        self._in_cluster = not self._kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ
         loaded = self._load()
         self.server: str = loaded.host.rstrip("/")
         self.proxy = _proxy(loaded)
         self._server_name: str | None = loaded.tls_server_name
         self.tls = _tls(loaded)
         self._token = _token(loaded)
-        self._read_at = time.monotonic()
+        self._read_at = self._clock.monotonic()
         self._reading = asyncio.Lock()
 
     def namespace(self) -> str:
-        """The one that kubectl would use."""
-        if not self._kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
-            return (
-                (Path(config.incluster_config.SERVICE_TOKEN_FILENAME).parent / "namespace")
-                .read_text()
-                .strip()
-            )
+        """Returns the namespace that kubectl would use."""
+        if self._in_cluster:
+            return MOUNTED_NAMESPACE.read_text().strip()
         contexts, current = config.list_kube_config_contexts(self._kubeconfig or None)
         chosen = next((each for each in contexts if each["name"] == self._context), current)
         return str(chosen["context"].get("namespace") or "default")
 
     def _load(self) -> client.Configuration:
         loaded = client.Configuration()
-        in_cluster = not self._kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ
         paths = self._kubeconfig or str(Path("~/.kube/config").expanduser())
-        if not in_cluster and not any(Path(p).expanduser().is_file() for p in paths.split(os.pathsep)):
+        if not self._in_cluster and not any(Path(p).expanduser().is_file() for p in paths.split(os.pathsep)):
             raise UserError(f"no kubeconfig at {paths}: set KUBECONFIG, or try `sluice sandbox`")
         try:
-            if in_cluster:
+            if self._in_cluster:
                 config.load_incluster_config(loaded)
             else:
                 config.load_kube_config(paths, self._context, loaded, persist_config=False)
-        except (
-            config.ConfigException,
-            yaml.YAMLError,
-            OSError,
-            ValueError,
-            TypeError,
-            AttributeError,
-        ) as error:
-            source = "the ServiceAccount" if in_cluster else f"the kubeconfig {paths}"
+        except _LOAD_ERRORS as error:
+            source = "the ServiceAccount" if self._in_cluster else f"the kubeconfig {paths}"
             raise UserError(f"cannot use {source}: {' '.join(str(error).split())}") from error
         return loaded
 
@@ -70,7 +63,7 @@ class Credentials:
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
         """An aiohttp middleware. After a 401 it reads the token again, and tries a new one at once."""
-        if time.monotonic() - self._read_at > _TOKEN_LIFE:
+        if self._clock.monotonic() - self._read_at > _TOKEN_LIFE:
             await self._reread(self._token)
         request.server_hostname = self._server_name
         response = await send(_signed(request, token := self._token))
@@ -82,13 +75,13 @@ class Credentials:
         return response
 
     async def _reread(self, outdated: str | None) -> None:
-        asked_at = time.monotonic()
+        asked_at = self._clock.monotonic()
         async with self._reading:  # requests that are refused together share one reading
             if self._token == outdated and self._read_at < asked_at:
                 # A file is being replaced, or a plugin has failed: the old token may still do.
                 with contextlib.suppress(UserError):
                     self._token = _token(await asyncio.to_thread(self._load)) or self._token
-                self._read_at = time.monotonic()
+                self._read_at = self._clock.monotonic()
 
 
 def _signed(request: aiohttp.ClientRequest, token: str | None) -> aiohttp.ClientRequest:
@@ -103,10 +96,10 @@ def _token(loaded: client.Configuration) -> str | None:
 
 
 def _proxy(loaded: client.Configuration) -> str | None:
-    """As kubectl chooses. The library takes one from the environment, and leaves NO_PROXY to its own client."""
+    """Chooses as kubectl does. The library takes a proxy from the environment without applying NO_PROXY."""
     proxy: str | None = loaded.proxy
-    spared = f"localhost,127.0.0.0/8,::1,{loaded.no_proxy or ''}"
-    return None if proxy in getproxies().values() and should_bypass_proxies(loaded.host, spared) else proxy
+    bypassed = f"localhost,127.0.0.0/8,::1,{loaded.no_proxy or ''}"
+    return None if proxy in getproxies().values() and should_bypass_proxies(loaded.host, bypassed) else proxy
 
 
 def _tls(loaded: client.Configuration) -> ssl.SSLContext:

@@ -14,7 +14,7 @@ class Discovery:
         self._served: dict[str, list[Obj]] = {}
 
     async def named(self, text: str) -> Resource:
-        """TYPE[[.VERSION].GROUP], where TYPE is singular, plural or short."""
+        """Resolves TYPE[[.VERSION].GROUP], where TYPE is a singular, plural or short name."""
         word, _, group = text.lower().partition(".")
         groups = (await self._client.request("GET", "/apis"))["groups"]
         versions = [
@@ -36,7 +36,7 @@ class Discovery:
         raise UserError(f"the cluster has no kind {text!r}")
 
     async def of(self, reference: Obj) -> Resource | None:
-        """The kind of an owner reference."""
+        """Returns the kind of an owner reference."""
         version = reference["apiVersion"]
         served = await self._kinds(version)
         return next(

@@ -19,9 +19,13 @@ _LAG = 5.0  # seconds that a watch may be behind a listing without being wrong
 
 class DriftCheck:
     def __init__(
-        self, client: Client, store: Store, repair: Callable[[Resource], None], registry: CollectorRegistry
+        self,
+        client: Client,
+        store: Store,
+        restart_watch: Callable[[Resource], None],
+        registry: CollectorRegistry,
     ) -> None:
-        self._client, self._store, self._repair = client, store, repair
+        self._client, self._store, self._restart_watch = client, store, restart_watch
         self._audits = Counter("sluice_audits", "Comparisons with the whole cluster.", registry=registry)
         self._drift = Counter(
             "sluice_audit_drift", "Objects that an audit found out of date.", ["kind"], registry=registry
@@ -33,23 +37,24 @@ class DriftCheck:
         """The store must be synced."""
         while True:
             await asyncio.sleep(every)
-            suspects = {resource: await self._suspects(resource) for resource in self._store.resources}
+            kinds = list(self._store.resources)
+            suspects = {resource: await self._suspects(resource) for resource in kinds}
             if any(suspects.values()):
                 await asyncio.sleep(_LAG)
             for resource, found in suspects.items():
                 if drifted := sum(self._behind(resource, *suspect) for suspect in found):
                     logger.warning("The watch on %s missed %d; listing again", resource.plural, drifted)
                     self._drift.labels(resource.kind).inc(drifted)
-                    self._repair(resource)
+                    self._restart_watch(resource)
             self._audits.inc()
 
     async def _suspects(self, resource: Resource) -> list[tuple[Key, str, int | None]]:
-        """The key, UID and version of each object that the store has otherwise; no version if it is gone."""
+        """Returns the key, UID and version of each object that differs. A deleted one has no version."""
         unlisted = {record.uid: record for record in self._store.all(resource)}
         found: list[tuple[Key, str, int | None]] = []
         try:
             async for page in self._client.pages(resource, accept=ONLY_METADATA):
-                for obj in page.get("items") or ():
+                for obj in page["items"]:
                     uid, version = obj["metadata"]["uid"], int(obj["metadata"]["resourceVersion"])
                     if (known := unlisted.pop(uid, None)) and version < known.version:
                         self._store.rewound.set()

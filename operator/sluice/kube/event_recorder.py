@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 import zlib
 from collections import OrderedDict, deque
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from sluice.api.base import Obj
 from sluice.api.conditions import timestamp
 from sluice.api.resources import EVENTS
 from sluice.api.writes import Event
+from sluice.clock import REAL_CLOCK, Clock
 from sluice.kube.client import ApiError, Client
 from sluice.kube.rate import TokenBucket
 
@@ -23,21 +23,21 @@ _REPEAT_AFTER, _REMEMBERED = 600.0, 4096  # a lasting problem is reported again 
 _LONGEST_MESSAGE = 1024
 
 
-class _Note(NamedTuple):
-    """An Event that waits its turn, without the object that it is about."""
+class _QueuedEvent(NamedTuple):
+    """Holds only a reference to the object that the Event is about, to save memory."""
 
     reference: Obj
     reason: str
     message: str
     warning: bool
-    at: int  # nanoseconds
+    at: float
 
 
 class EventRecorder:
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._routine: deque[_Note] = deque()
-        self._important: deque[_Note] = deque(maxlen=_BACKLOG)
+    def __init__(self, client: Client, clock: Clock = REAL_CLOCK) -> None:
+        self._client, self._clock = client, clock
+        self._routine: deque[_QueuedEvent] = deque()
+        self._important: deque[_QueuedEvent] = deque(maxlen=_BACKLOG)
         self._warned: OrderedDict[tuple[str, str, str], float] = OrderedDict()
         self._budget = TokenBucket(_PER_SECOND, _BURST)
         self._wake = asyncio.Event()
@@ -45,14 +45,16 @@ class EventRecorder:
     def record(self, event: Event) -> None:
         if event.warning and self._repeats(event):
             return
-        note = _Note(_reference(event.about), event.reason, event.message, event.warning, time.time_ns())
-        (self._routine if event.routine else self._important).append(note)
-        while len(self._routine) > self._budget.spare(time.monotonic()) + _ROUTINE_BACKLOG:
+        queued = _QueuedEvent(
+            _reference(event.about), event.reason, event.message, event.warning, self._clock.now()
+        )
+        (self._routine if event.routine else self._important).append(queued)
+        while len(self._routine) > self._budget.spare(self._clock.monotonic()) + _ROUTINE_BACKLOG:
             self._routine.popleft()
         self._wake.set()
 
     def _repeats(self, event: Event) -> bool:
-        identity, now = (event.about["metadata"]["uid"], event.reason, event.message), time.monotonic()
+        identity, now = (event.about["metadata"]["uid"], event.reason, event.message), self._clock.monotonic()
         if now - self._warned.get(identity, -_REPEAT_AFTER) < _REPEAT_AFTER:
             return True
         self._warned[identity] = now
@@ -65,22 +67,22 @@ class EventRecorder:
         while True:
             self._wake.clear()
             if self._important:
-                if not await self._post(note := self._important.popleft()):
-                    self._important.appendleft(note)
+                if not await self._post(queued := self._important.popleft()):
+                    self._important.appendleft(queued)
                     await asyncio.sleep(1)
             elif not self._routine:
                 await self._wake.wait()
-            elif not loaded() and self._budget.take(time.monotonic()):
+            elif not loaded() and self._budget.take(self._clock.monotonic()):
                 await self._post(self._routine.popleft())
             else:
                 await asyncio.sleep(1 / _PER_SECOND)
 
-    async def _post(self, note: _Note) -> bool:
-        """False if it is worth trying again."""
+    async def _post(self, queued: _QueuedEvent) -> bool:
+        """Returns False if it is worth trying again."""
         try:
-            await self._client.create(EVENTS, _body(note))
+            await self._client.create(EVENTS, _body(queued))
         except ApiError as error:
-            logger.debug("Cannot record the Event %s: %s", note.reason, error)
+            logger.debug("Cannot record the Event %s: %s", queued.reason, error)
             return not error.transient
         return True
 
@@ -91,17 +93,17 @@ def _reference(obj: Obj) -> Obj:
     return {"apiVersion": obj["apiVersion"], "kind": obj["kind"], **names}
 
 
-def _body(note: _Note) -> Obj:
-    moment = timestamp(note.at / 1e9)
-    # kubectl lists Events of the same second by name. A retry has the same name, and so adds no twin.
-    digest = zlib.crc32(f"{note.reason} {note.message}".encode()) % 2**16
-    name = f"{note.reference['name'][:220].rstrip('.-')}.{note.at:x}{digest:04x}"
+def _body(queued: _QueuedEvent) -> Obj:
+    moment = timestamp(queued.at)
+    # kubectl lists Events of the same second by name. A retry has the same name, so it adds no duplicate.
+    digest = zlib.crc32(f"{queued.reason} {queued.message}".encode()) % 2**16
+    name = f"{queued.reference['name'][:220].rstrip('.-')}.{int(queued.at * 1e9):x}{digest:04x}"
     return {
-        "metadata": {"namespace": note.reference.get("namespace", "default"), "name": name},
-        "involvedObject": note.reference,
-        "type": "Warning" if note.warning else "Normal",
-        "reason": note.reason,
-        "message": note.message[:_LONGEST_MESSAGE],
+        "metadata": {"namespace": queued.reference.get("namespace", "default"), "name": name},
+        "involvedObject": queued.reference,
+        "type": "Warning" if queued.warning else "Normal",
+        "reason": queued.reason,
+        "message": queued.message[:_LONGEST_MESSAGE],
         "source": {"component": "sluice"},
         "reportingComponent": "sluice",
         "firstTimestamp": moment,

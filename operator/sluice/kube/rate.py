@@ -2,12 +2,14 @@
 
 
 class TokenBucket:
+    """Limits a rate, and allows a burst."""
+
     def __init__(self, rate: float, burst: int) -> None:
         self._rate, self._burst = rate, burst
         self._full_at = float("-inf")
 
     def spare(self, now: float) -> int:
-        """The tokens that could be used at once."""
+        """Returns the number of tokens that could be used at once."""
         return max(0, int(self._burst - max(0.0, self._full_at - now) * self._rate + 1e-6))
 
     def reserve(self, now: float) -> float:

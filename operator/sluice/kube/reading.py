@@ -19,7 +19,7 @@ async def everything(client: Client, resource: Resource, namespace: str = "", **
 
 
 async def if_allowed(read: Awaitable[_Read]) -> _Read | None:
-    """None if the API server forbids it."""
+    """Returns None if the API server forbids the read."""
     try:
         return await read
     except ApiError as error:

@@ -1,18 +1,18 @@
 """Asks the API server who someone is, and what they may do."""
 
-import time
 from collections import OrderedDict
 
 import orjson
 
 from sluice.api.base import Obj
 from sluice.api.resources import Resource
+from sluice.clock import REAL_CLOCK, Clock
 from sluice.kube.client import Client
 
 _TOKENS = Resource("authentication.k8s.io", "v1", "TokenReview", "tokenreviews", False)
 _ACCESS = Resource("authorization.k8s.io", "v1", "SubjectAccessReview", "subjectaccessreviews", False)
-_MEMORY = 60.0  # seconds that a yes is believed; a no is asked again, so a new grant works at once
-_MOST_REMEMBERED = 4096
+# A denial is never cached, so a new grant works at once.
+_CACHE_SECONDS, _CACHE_SIZE = 60.0, 4096
 
 
 def action(verb: str, resource: Resource, subresource: str = "", namespace: str = "", name: str = "") -> Obj:
@@ -21,14 +21,14 @@ def action(verb: str, resource: Resource, subresource: str = "", namespace: str 
 
 
 class Reviews:
-    """Its methods raise ApiError."""
+    """Sends TokenReviews and SubjectAccessReviews. Its methods raise ApiError."""
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, clock: Clock = REAL_CLOCK) -> None:
+        self._client, self._clock = client, clock
         self._granted: OrderedDict[bytes, tuple[float, Obj]] = OrderedDict()
 
     async def bearer(self, token: str) -> Obj | None:
-        """The UserInfo of a token that the cluster accepts."""
+        """Returns the UserInfo of a bearer token, or None if the cluster does not accept it."""
         status = await self._review(_TOKENS, {"token": token}, "authenticated")
         return status["user"] if status else None
 
@@ -38,14 +38,14 @@ class Reviews:
         return await self._review(_ACCESS, subject | attributes, "allowed") is not None
 
     async def _review(self, resource: Resource, spec: Obj, verdict: str) -> Obj | None:
-        key, now = orjson.dumps(spec), time.monotonic()
+        key, now = orjson.dumps(spec), self._clock.monotonic()
         if (known := self._granted.get(key)) and now < known[0]:
             return known[1]
         status: Obj = (await self._client.create(resource, {"spec": spec})).get("status", {})
         self._granted.pop(key, None)
         if not status.get(verdict):
             return None
-        self._granted[key] = now + _MEMORY, status
-        if len(self._granted) > _MOST_REMEMBERED:
+        self._granted[key] = now + _CACHE_SECONDS, status
+        if len(self._granted) > _CACHE_SIZE:
             self._granted.popitem(last=False)
         return status

@@ -50,10 +50,6 @@ class Store:
         self.synced.clear()
         self.rewound.clear()
 
-    def extend(self, readers: Mapping[Resource, Reader]) -> None:
-        self.readers = {**self.readers, **readers}
-        self._records = {resource: self._records.get(resource, {}) for resource in self.readers}
-
     @property
     def resources(self) -> Collection[Resource]:
         return self.readers.keys()
@@ -205,31 +201,3 @@ class Store:
 
 def _cause(resource: Resource, key: Key, error: Exception) -> str:
     return f"Sluice cannot read {resource.kind} {key}: {' '.join(str(error).split())}"
-
-
-class Relist:
-    """One pass over the pages of a list request."""
-
-    def __init__(self, store: Store, resource: Resource) -> None:
-        self._store, self._resource = store, resource
-        self._uids: set[str] = set()
-        self._began, self._newest = store._clock.monotonic(), store._newest_version[resource]
-        self.complete = False
-
-    def take_absence(self) -> bool:
-        if self._resource.foreign:
-            self._store.listed(self._resource, (), self._newest)
-        return self._resource.foreign
-
-    def take(self, page: Obj) -> None:
-        kind = {"apiVersion": self._resource.api_version, "kind": self._resource.kind}
-        if int(page["metadata"]["resourceVersion"]) < self._newest:
-            self._store.rewound.set()
-        for item in page.get("items") or ():
-            if self._store._is_from_the_past(self._resource, item, self._began, self._newest):
-                self._store.rewound.set()
-            self._uids.add(item["metadata"]["uid"])
-            self._store.observe(self._resource, kind | item)
-        if not page["metadata"].get("continue"):
-            self.complete = True
-            self._store.listed(self._resource, self._uids, int(page["metadata"]["resourceVersion"]))

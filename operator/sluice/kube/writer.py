@@ -7,7 +7,7 @@ from sluice.translate.records import key_of
 
 
 async def perform(client: Client, write: Write) -> Obj | None:
-    """The object as it now is, or None if it is gone. Raises ApiError."""
+    """Returns the object as it now is, or None if it is gone. Raises ApiError."""
     metadata = write.obj["metadata"]
     match write:
         case Create():

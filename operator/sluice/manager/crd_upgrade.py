@@ -11,7 +11,7 @@ from sluice.kube.client import ApiError, Client
 
 logger = logging.getLogger(__name__)
 
-_MAKER = "app.kubernetes.io/name"
+_APP_LABEL = "app.kubernetes.io/name"
 
 
 async def upgrade_crds(client: Client, names: Collection[str]) -> None:
@@ -32,7 +32,7 @@ async def _upgrade(client: Client, crd: Obj) -> None:
     if live is None:
         return
     # Sluice replaces Kueue, but only stands in for the projects that the other kinds belong to.
-    if crd["spec"]["group"] != KUEUE_GROUP and live["metadata"].get("labels", {}).get(_MAKER) != "sluice":
+    if crd["spec"]["group"] != KUEUE_GROUP and live["metadata"].get("labels", {}).get(_APP_LABEL) != "sluice":
         return
     spec = {field: value for field, value in crd["spec"].items() if field != "conversion"}
     patch = {"metadata": {"resourceVersion": live["metadata"]["resourceVersion"]}, "spec": spec}

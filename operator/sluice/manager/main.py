@@ -1,11 +1,10 @@
-"""Starts and stops the operator."""
+"""The operator's entry point, and the servers and tasks that every replica runs."""
 
 import asyncio
 import contextlib
 import gc
 import itertools
 import logging
-import signal
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeVar
@@ -16,21 +15,21 @@ from prometheus_client import CollectorRegistry, ProcessCollector, disable_creat
 
 from sluice.api import policies
 from sluice.api.config import Configuration
-from sluice.api.frameworks import controller_subresource
+from sluice.clock import Clock
 from sluice.errors import UserError
+from sluice.jobs import registry as job_registry
 from sluice.kube.client import ApiError, Client, patiently
 from sluice.kube.credentials import Credentials
-from sluice.kube.first_completed import first_completed
+from sluice.kube.informers import Informers
 from sluice.kube.reviews import Reviews
-from sluice.kube.store import Store
 from sluice.kube.time_slices import GC_THRESHOLDS
 from sluice.manager import servers
-from sluice.manager.kopf_adapter import Watches
-from sluice.manager.leader import LeaderRunner
+from sluice.manager.handlers import KOPF_KINDS
+from sluice.manager.kopf_runner import KopfRunner
+from sluice.manager.leader import LeaderRunner, first_completed
 from sluice.manager.options import LOOPBACK, Options
-from sluice.manager.setup import new_store
 from sluice.metrics.authz import authorized
-from sluice.metrics.collectors import BuildInfo
+from sluice.state.watched_kinds import new_store
 from sluice.webhooks import server
 from sluice.webhooks.cert_rotator import CertRotator
 from sluice.webhooks.defaulter import Defaulter
@@ -47,11 +46,16 @@ _DRAIN = 2.0  # seconds that the webhooks are served after the Lease is handed o
 
 async def run(configuration: Configuration, options: Options) -> None:
     gc.set_threshold(*GC_THRESHOLDS)
+    clock = Clock()
     try:
-        async with contextlib.AsyncExitStack() as stack:
-            client = await stack.enter_async_context(Client(Credentials()))
-            store = await _starting(options, partial(new_store, configuration, client))
-            await _Operator(configuration, options, client, store).run(stack)
+        # Within a cluster, CPU is scarcer than bandwidth.
+        async with Client(Credentials(clock=clock), compress=False) as client, asyncio.TaskGroup() as tasks:
+            store = await _wait_out_outage(options, partial(new_store, configuration, client, clock))
+            informers = Informers(client, store, clock, external=KOPF_KINDS)
+            manager = Manager(configuration, options, informers, tasks)
+            await KopfRunner(informers, start=manager.start, stop=manager.stop).run()
+            await manager.stop()  # Kopf runs no cleanup handler for a signal that comes while it starts
+        logger.info("Stopped")
     except ExceptionGroup as group:
         cause: Exception = group
         while isinstance(cause, ExceptionGroup):
@@ -61,8 +65,8 @@ async def run(configuration: Configuration, options: Options) -> None:
         raise
 
 
-async def _starting(options: Options, attempt: Callable[[], Awaitable[T]]) -> T:
-    """In a cluster, an outage is waited out: exiting would only add the kubelet's backoff to it."""
+async def _wait_out_outage(options: Options, attempt: Callable[[], Awaitable[T]]) -> T:
+    """In a cluster, exiting would only add the kubelet's backoff to the outage. With --local it fails at once."""
     try:
         return await attempt()
     except ApiError as error:
@@ -72,106 +76,112 @@ async def _starting(options: Options, attempt: Callable[[], Awaitable[T]]) -> T:
     return await patiently(attempt)
 
 
-class _Operator:
-    def __init__(self, configuration: Configuration, options: Options, client: Client, store: Store) -> None:
-        self._configuration, self._options, self._client = configuration, options, client
-        self._store = store
-        self._watches = Watches(client, self._store)
-        url = options.webhook_url
+class Manager:
+    def __init__(
+        self, configuration: Configuration, options: Options, informers: Informers, tasks: asyncio.TaskGroup
+    ) -> None:
+        self._configuration, self._options = configuration, options
+        self._informers, self._client, self._store = informers, informers.client, informers.store
         host = LOOPBACK if options.local else f"{SERVICE}.{options.namespace}.svc"
-        self._identity = CertRotator(
-            client, options.namespace, [str(urlsplit(url).hostname) if url else host]
-        )
-        self._stop = asyncio.Event()
+        if options.webhook_url:
+            host = str(urlsplit(options.webhook_url).hostname)
+        self._certificates = CertRotator(self._client, options.namespace, [host], informers.clock)
+        self._tasks = tasks
+        self._task: asyncio.Task[None] | None = None
+        self._started, self._stopping = asyncio.Event(), asyncio.Event()
 
-    async def run(self, stack: contextlib.AsyncExitStack) -> None:
+    async def start(self) -> None:
+        """Returns once the servers listen and the store has its listeners. It may be called again."""
+        self._task = self._task or self._tasks.create_task(self._run())
+        await self._started.wait()
+
+    async def stop(self) -> None:
+        """Returns once the Lease is released and the webhooks are drained. It may be called again."""
+        self._stopping.set()
+        if self._task:
+            if not self._started.is_set():
+                self._task.cancel()
+            await asyncio.wait([self._task])
+
+    async def _run(self) -> None:
         options, registry = self._options, _registry()
         if options.local:
             guards = (
-                policies.for_framework(f.resource, f.suspend, controller_subresource(f.resource))
-                for f in self._configuration.suspendable
+                policies.for_framework(f.resource, f.suspend_path, f.controller_subresource)
+                for f in job_registry.frameworks(self._configuration)
+                if f.suspend_path
             )
             for manifest in itertools.chain(policies.manifests(), *guards):
                 await self._client.apply(policies.KINDS[manifest["kind"]], manifest)
-        registration = partial(
-            Registrar,
-            configuration=self._configuration,
-            identity=self._identity,
-            namespace=options.namespace,
-            url=await self._serve_webhooks(stack),
-            store=self._store,
-        )
-        self._leadership = LeaderRunner(
-            self._configuration,
-            options,
-            client=self._client,
-            store=self._store,
-            watches=self._watches,
-            registration=registration,
-            registry=registry,
-        )
-        if address := options.health:
-            probes = servers.health(self._configuration.health, self._unready, self._unwell)
-            await stack.enter_async_context(servers.serve("probes", probes, address))
-        if address := options.metrics:
-            app, tls = servers.metrics(registry, self._leadership.read_gauges), None
-            if options.secure_metrics:
-                app.middlewares.append(authorized(Reviews(self._client)))
-                tls = self._identity.context
-            await stack.enter_async_context(servers.serve("metrics", app, address, tls))
-        # Kopf goes last, since it takes with it every task that began after it did.
-        await first_completed(self._watches.run(), self._serve())
-        logger.info("Stopped")
+        async with contextlib.AsyncExitStack() as stack:
+            new_registrar = partial(
+                Registrar,
+                configuration=self._configuration,
+                identity=self._certificates,
+                namespace=options.namespace,
+                url=await self._serve_webhooks(stack),
+                store=self._store,
+            )
+            self._leader = LeaderRunner(
+                self._configuration, options, self._informers, new_registrar, registry
+            )
+            if address := options.health:
+                probes = servers.health(self._configuration.health, self._not_ready, self._not_live)
+                await stack.enter_async_context(servers.serve("probes", probes, address))
+            if address := options.metrics:
+                app, tls = servers.metrics(registry, lambda: self._leader.controllers.read_gauges()), None
+                if options.secure_metrics:
+                    app.middlewares.append(authorized(Reviews(self._client, self._informers.clock)))
+                    tls = self._certificates.context
+                await stack.enter_async_context(servers.serve("metrics", app, address, tls))
+            self._started.set()
+            await first_completed(self._informers.run(), self._run_until_stopped())
 
-    def _unready(self) -> str:
-        if self._stop.is_set():
+    async def _run_until_stopped(self) -> None:
+        if self._options.local:
+            await first_completed(self._stopping.wait(), self._leader.run())
+        else:
+            await first_completed(self._stopping.wait(), self._leader.run(), self._certificates.follow())
+            await asyncio.sleep(_DRAIN)
+
+    def _not_ready(self) -> str:
+        if self._stopping.is_set():
             return "it is stopping"
         if self._options.local:
-            return self._leadership.obstacle()
-        # It cannot wait for the listing, which may need conversion: a Service routes only to ready pods.
-        return "" if self._leadership.work_is_held else "the webhooks are not registered yet"
+            return self._leader.obstacle()
+        # Readiness cannot wait for the listing: that may need conversion, and a Service routes only to ready pods.
+        return "" if self._leader.work_is_held else "the webhooks are not registered yet"
 
-    def _unwell(self) -> str:
-        stuck = self._watches.streams.stuck()
+    def _not_live(self) -> str:
+        stuck = self._informers.health.stuck()
         return f"the watches on {', '.join(stuck)} are stuck" if stuck else ""
 
     async def _serve_webhooks(self, stack: contextlib.AsyncExitStack) -> str | None:
-        """Returns their URL, unless they are reached through their Service."""
+        """Returns their URL, or None if they are reached through their Service."""
         options = self._options
         if options.local:
-            self._identity.make_private()
+            self._certificates.make_private()
         else:
-            await _starting(options, self._identity.load)
+            await _wait_out_outage(options, self._certificates.load)
         app = server.application(
             Defaulter(self._configuration, self._store, self._client),
             PlaceholderEvictor(self._store, self._client),
         )
         app.on_response_prepare.append(self._hang_up_when_stopping)
         port = await stack.enter_async_context(
-            servers.serve("webhooks", app, options.webhook, self._identity.context)
+            servers.serve("webhooks", app, options.webhook, self._certificates.context)
         )
         return options.webhook_url or (f"https://{LOOPBACK}:{port}" if options.local else None)
 
     async def _hang_up_when_stopping(self, _: web.Request, response: web.StreamResponse) -> None:
         """The API server keeps its connections to a pod that has left the Service, and retries no call."""
-        if self._stop.is_set():
+        if self._stopping.is_set():
             response.headers["Connection"] = "close"
             response.force_close()
-
-    async def _serve(self) -> None:
-        await self._watches.started.wait()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
-        if self._options.local:
-            await first_completed(self._stop.wait(), self._leadership.run())
-        else:
-            await first_completed(self._stop.wait(), self._leadership.run(), self._identity.follow())
-            await asyncio.sleep(_DRAIN)
 
 
 def _registry() -> CollectorRegistry:
     disable_created_metrics()  # type: ignore[no-untyped-call]
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(BuildInfo())
     return registry

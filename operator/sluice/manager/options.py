@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
 from sluice.api import keys
 from sluice.api.config import Configuration
 from sluice.errors import UserError
+from sluice.kube.credentials import MOUNTED_NAMESPACE
 
 LOOPBACK = "127.0.0.1"
-_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 Address = tuple[str | None, int]  # no host means every interface
 
@@ -50,7 +49,7 @@ class Options:
             webhook_port = webhook_port or url.port
         if webhook_port is None:
             webhook_port = 0 if local else configuration.webhook.port
-        mounted = _OWN_NAMESPACE.read_text().strip() if not local and _OWN_NAMESPACE.exists() else None
+        mounted = MOUNTED_NAMESPACE.read_text().strip() if not local and MOUNTED_NAMESPACE.exists() else None
         return cls(
             local=local,
             namespace=namespace or configuration.namespace or mounted or keys.USUAL_NAMESPACE,

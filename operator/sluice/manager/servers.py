@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
@@ -17,7 +18,7 @@ from sluice.manager.options import Address
 async def serve(
     name: str, app: web.Application, address: Address, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[int]:
-    """Gives the port that it listens on."""
+    """Yields the port that it listens on."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, keepalive_timeout=3600)
     await runner.setup()
     try:
@@ -31,22 +32,18 @@ async def serve(
 
 
 def health(
-    settings: ControllerHealth, unready: Callable[[], str], unwell: Callable[[], str]
+    settings: ControllerHealth, not_ready: Callable[[], str], not_live: Callable[[], str]
 ) -> web.Application:
-    """`unready` and `unwell` say what is wrong. A stuck event loop fails both probes by not answering."""
+    """Each function returns what is wrong, or "". A stuck event loop fails both probes by not answering."""
 
-    async def live(_: web.Request) -> web.Response:
-        wrong = unwell()
-        return web.Response(status=503 if wrong else 200, text=wrong or "ok")
-
-    async def ready(_: web.Request) -> web.Response:
-        missing = unready()
-        return web.Response(status=503 if missing else 200, text=missing or "ok")
+    async def probe(check: Callable[[], str], _: web.Request) -> web.Response:
+        problem = check()
+        return web.Response(status=503 if problem else 200, text=problem or "ok")
 
     app = web.Application()
     for handler, names in (
-        (live, {"healthz", settings.liveness_endpoint_name}),
-        (ready, {"readyz", settings.readiness_endpoint_name}),
+        (partial(probe, not_live), {"healthz", settings.liveness_endpoint_name}),
+        (partial(probe, not_ready), {"readyz", settings.readiness_endpoint_name}),
     ):
         app.add_routes(web.get(f"/{name}", handler) for name in {name.strip("/") for name in names if name})
     return app
@@ -55,7 +52,7 @@ def health(
 def metrics(registry: CollectorRegistry, read_gauges: Callable[[], Awaitable[None]]) -> web.Application:
     async def scrape(_: web.Request) -> web.Response:
         await read_gauges()
-        body = await asyncio.to_thread(generate_latest, registry)  # seconds, with thousands of queues
+        body = await asyncio.to_thread(generate_latest, registry)  # takes seconds with thousands of queues
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     app = web.Application()

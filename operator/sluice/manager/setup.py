@@ -5,10 +5,8 @@ import asyncio
 from prometheus_client import CollectorRegistry
 
 from sluice.api import keys
-from sluice.api.config import Configuration
-from sluice.clock import Clock
 from sluice.controllers.application.reconciler import ApplicationReconciler
-from sluice.controllers.core.reconciler import QueueReconciler, sample_usage
+from sluice.controllers.core.reconciler import QueueReconciler
 from sluice.controllers.job_resume import JobResumer
 from sluice.controllers.provisioning.check.reconciler import CheckReconciler
 from sluice.controllers.provisioning.processor.reconciler import ProcessorReconciler
@@ -16,50 +14,33 @@ from sluice.controllers.workload.scheduler_runner import SchedulerRunner
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.client import Client
 from sluice.kube.event_recorder import EventRecorder
-from sluice.kube.store import Store
-from sluice.manager.options import Options
 from sluice.metrics.collectors import QueueCollector
 from sluice.metrics.workload import WorkloadMetrics
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
-from sluice.state.watched_kinds import awaited_kinds, new_store
+from sluice.state.watched_kinds import awaited_kinds
 from sluice.webhooks.registrar import Registrar
 
-__all__ = ["Controllers", "awaited_kinds", "new_store"]
+__all__ = ["Controllers", "awaited_kinds"]
 
 
 class Controllers:
-    """It follows the store from the start, so a standby is warm, and writes nothing until it is run."""
+    """Follows the store from the start, so that a standby is warm, but writes nothing until it is run."""
 
-    def __init__(
-        self,
-        configuration: Configuration,
-        options: Options,
-        *,
-        client: Client,
-        store: Store,
-        registration: Registrar,
-        registry: CollectorRegistry,
-    ) -> None:
-        state = ClusterState(configuration, store, Clock(), namespace=options.namespace)
-        self._store, self._registration, self._registry = store, registration, registry
-        self._scheduler, self._queue_sync, self._settings = (
-            state.scheduler,
-            state.queue_sync,
-            state.scheduler.settings,
+    def __init__(self, state: ClusterState, client: Client, registrar: Registrar, role: str) -> None:
+        self._state, self._registrar = state, registrar
+        self.metrics = CollectorRegistry()  # only the leader serves these
+        self._client = cached = CachedClient(
+            client, state.store, EventRecorder(client, state.clock), state.clock
         )
-        self._events = EventRecorder(client)
-        self._cluster = cluster = CachedClient(client, store, self._events)
-        role = "standalone" if options.local else "leader"
-        self._restarts = JobResumer(state, cluster)
-        self._workloads = SchedulerRunner(state, cluster, WorkloadMetrics(state, role, registry))
-        self._asking = CheckReconciler(state, cluster)
-        self._answering = ProcessorReconciler(state, cluster)
-        self._applications = (
-            ApplicationReconciler(state, cluster) if configuration.sluice.applications.enabled else None
-        )
+        self._job_resumer = JobResumer(state, cached)
+        self._workloads = SchedulerRunner(state, cached, WorkloadMetrics(state, role, self.metrics))
+        self._checks = CheckReconciler(state, cached)
+        self._processor = ProcessorReconciler(state, cached)
+        applications = state.configuration.sluice.applications.enabled
+        self._applications = ApplicationReconciler(state, cached) if applications else None
         self._queues = QueueReconciler(
-            state, cluster, lambda namespace: namespace in (registration.covered or ())
+            state, cached, lambda namespace: namespace in (registrar.covered or ())
         )
         self._gauges = QueueCollector(state, role, self._queues.statuses)
         self.running = False
@@ -69,7 +50,7 @@ class Controllers:
             await self._gauges.read()
 
     async def stand_by(self) -> None:
-        await self._store.synced.wait()
+        await self._state.store.synced.wait()
         await self._workloads.follow()
 
     async def run(self) -> None:
@@ -77,24 +58,23 @@ class Controllers:
         if self._applications:
             await self._applications.load()
         await self._workloads.load()
-        await self._answering.load()
-        self._registry.register(self._gauges)
+        await self._processor.load()
+        self.metrics.register(self._gauges)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._workloads.run())
-            tasks.create_task(self._queues.run())
-            tasks.create_task(self._events.run(self._cluster.loaded))
-            tasks.create_task(self._restarts.run())
-            tasks.create_task(self._asking.run())
-            tasks.create_task(self._answering.run())
-            tasks.create_task(
-                self._registration.maintain(
-                    self._queue_sync, lambda ns: self._queues.refresh(Key(ns, keys.DEFAULT))
-                )
-            )
+            for reconciler in (
+                self._workloads,
+                self._queues,
+                self._job_resumer,
+                self._checks,
+                self._processor,
+            ):
+                tasks.create_task(reconciler.run())
             if self._applications:
                 tasks.create_task(self._applications.run())
-            if decay := self._settings.usage_decay:
-                tasks.create_task(
-                    sample_usage(self._scheduler, decay.sampling_interval, self._workloads.wake)
-                )
+            tasks.create_task(self._client.events.run(self._client.loaded))
+            tasks.create_task(self._registrar.maintain(self._state.queue_sync, self._namespace_covered))
+            tasks.create_task(self._queues.sample_usage(self._workloads.wake))
             self.running = True
+
+    def _namespace_covered(self, namespace: str) -> None:
+        self._queues.refresh(Key(namespace, keys.DEFAULT))

@@ -182,13 +182,6 @@ class QueueCollector(Collector):
             samples.add("cohort_weighted_share", _finite(report.share), labels)
 
 
-class BuildInfo(Collector):
-    """Empty. ReplicaMetrics reports kueue_build_info."""
-
-    def collect(self) -> Iterable[GaugeMetricFamily]:
-        return []
-
-
 def _units(resource: str, amount: int) -> float:
     if amount >= UNLIMITED:
         return math.inf

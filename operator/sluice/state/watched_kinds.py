@@ -1,15 +1,13 @@
 """Chooses the kinds that the store holds, and the function that reads each object into a record."""
 
+import asyncio
+import contextlib
 import logging
 from collections.abc import Container
-from functools import partial
 
 from sluice.api.config import Configuration
-from sluice.api.frameworks import TRAIN_JOB, TRAIN_JOB_SOURCES
 from sluice.api.resources import (
-    BATCH_APPLICATIONS,
     KUEUE_GROUP,
-    POD_GROUPS,
     POD_TEMPLATES,
     PODS,
     PROVISIONING_CONFIGS,
@@ -19,7 +17,8 @@ from sluice.api.resources import (
 )
 from sluice.clock import REAL_CLOCK, Clock
 from sluice.jobs import registry
-from sluice.kube.client import Client
+from sluice.kube.client import ApiError, Client
+from sluice.kube.informers import Informers
 from sluice.kube.store import Reader, Store
 from sluice.state import node_sync, queue_sync
 from sluice.state.owner_index import WorkloadRecord
@@ -27,15 +26,13 @@ from sluice.translate.records import Record, Stub
 
 logger = logging.getLogger(__name__)
 
+_POLL_FOR_CRDS = 2.0  # seconds
 _ALWAYS = (*queue_sync.RESOURCES, WORKLOADS, PROVISIONING_CONFIGS)
 
 
 def awaited_kinds(configuration: Configuration) -> list[Resource]:
     """Returns other projects' kinds, which are watched as soon as the cluster has their CRDs."""
-    kinds_of_work = [resource for resource in registry.enabled(configuration) if resource.foreign]
-    sources = TRAIN_JOB_SOURCES if TRAIN_JOB.resource in kinds_of_work else ()
-    gangs = [POD_GROUPS] if configuration.sluice.pod_groups.enabled else []
-    return list(dict.fromkeys((PROVISIONING_REQUESTS, *gangs, *sources, *kinds_of_work)))
+    return [PROVISIONING_REQUESTS, *(each for each in registry.watched(configuration) if each.foreign)]
 
 
 def optional_kinds(configuration: Configuration) -> list[Resource]:
@@ -44,22 +41,16 @@ def optional_kinds(configuration: Configuration) -> list[Resource]:
 
 
 def readers(configuration: Configuration, served: Container[Resource]) -> dict[Resource, Reader]:
-    """Returns the kinds to watch, with their readers, in a cluster that serves these `optional_kinds`."""
+    """Returns the kinds to watch and their readers, in a cluster that serves these `optional_kinds`."""
     chosen: dict[Resource, Reader] = dict.fromkeys(_ALWAYS, Record)
     chosen |= {resource: Stub for resource in node_sync.RESOURCES if resource in served}
-    chosen |= {resource: Record for resource in awaited_kinds(configuration) if resource in served}
     chosen[WORKLOADS] = WorkloadRecord
     if PROVISIONING_REQUESTS in served:
-        chosen[POD_TEMPLATES] = Record
-    owners = [
-        resource
-        for resource in (*registry.enabled(configuration), POD_GROUPS)
-        if (resource in chosen if resource.foreign else resource in registry.OWNERS)
-    ]
-    if tasks := configuration.sluice.applications.enabled:
-        owners.append(BATCH_APPLICATIONS)
-    chosen |= {owner: partial(registry.owner_record, owner, configuration=configuration) for owner in owners}
-    return chosen | {PODS: partial(registry.pod_record, gangs=POD_GROUPS in owners, tasks=tasks)}
+        chosen |= {POD_TEMPLATES: Record, PROVISIONING_REQUESTS: Record}  # requests refer to templates
+    for resource in registry.watched(configuration):
+        if resource in served or not resource.foreign:
+            chosen[resource] = registry.reader(resource, configuration)
+    return chosen | {PODS: registry.pod_reader(list(chosen))}
 
 
 async def new_store(configuration: Configuration, client: Client, clock: Clock = REAL_CLOCK) -> Store:
@@ -71,3 +62,31 @@ async def new_store(configuration: Configuration, client: Client, clock: Clock =
     if absent := [resource.kind for resource in awaited_kinds(configuration) if resource not in served]:
         logger.info("These kinds are followed as soon as their CRDs are installed: %s", ", ".join(absent))
     return Store(chosen, clock)
+
+
+async def add_late_kinds(configuration: Configuration, informers: Informers) -> None:
+    """Adds each awaited kind to the store when its CRD appears, and leaves the others alone. Never returns."""
+    store, health = informers.store, informers.health
+    while True:
+        await asyncio.sleep(_POLL_FOR_CRDS)
+        for kind in [kind for kind in awaited_kinds(configuration) if kind not in store.resources]:
+            with contextlib.suppress(ApiError):  # the watches report an outage
+                if kind in health.failing or await informers.client.serves(kind):
+                    await _add_kind(configuration, informers, kind)
+
+
+async def _add_kind(configuration: Configuration, informers: Informers, kind: Resource) -> None:
+    store = informers.store
+    chosen = readers(configuration, {*store.resources, kind})
+    try:
+        if label := registry.pod_label(kind):
+            # The reader is replaced first, so that pods which change during the listing are read with it too.
+            store.readers[PODS] = chosen[PODS]
+            async for pod in informers.client.list(PODS, labelSelector=label):
+                store.observe(PODS, pod, reread=True)
+        for resource in [resource for resource in chosen if resource not in store.resources]:
+            await informers.add(resource, chosen[resource])
+    except ApiError as error:
+        informers.health.report(kind, error)
+    else:
+        logger.info("The cluster now has %s, and Sluice follows it", kind.kind)

@@ -1,7 +1,6 @@
 """Writes the status and the finalizers of queues, cohorts and what they refer to."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from functools import partial
 
@@ -16,7 +15,6 @@ from sluice.controllers.driver import Action, Reconciler, Then
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.rate import TokenBucket
 from sluice.kube.workqueue import Priority
-from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import Inactive, Key
 from sluice.state.cluster_state import ClusterState
 from sluice.state.queue_sync import ObjectRef
@@ -194,11 +192,3 @@ class QueueReconciler(Reconciler[ObjectRef, Action]):
 def _warnings(obj: Obj, patch: Obj) -> list[Event]:
     inactive = [c for c in patch.get("conditions") or () if c["type"] == "Active" and c["status"] == "False"]
     return [Event(obj, c["reason"], c["message"], warning=True) for c in inactive if c["reason"] != "Stopped"]
-
-
-async def sample_usage(scheduler: Scheduler, interval: float, wake: Callable[[], None]) -> None:
-    """Feeds admission fair sharing."""
-    while True:
-        scheduler.sample_usage(time.time())
-        wake()
-        await asyncio.sleep(interval)

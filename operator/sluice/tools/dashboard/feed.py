@@ -1,128 +1,113 @@
-"""Keeps what the caller may read of a cluster, by listing and watching it."""
+"""Keeps a copy of what the caller may read of a cluster, by listing and watching it."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Iterable
 
-import aiohttp
 import orjson
 
 from sluice.api.base import Obj
 from sluice.api.resources import EVENTS, Resource
 from sluice.errors import UserError
 from sluice.kube.client import ApiError, Client
-from sluice.kube.watch import watch
+from sluice.kube.reflector import Reflector
 
-_SELECTORS: Mapping[Resource, dict[str, str]] = {
-    EVENTS: {"fieldSelector": "reason=Preempted,involvedObject.kind=Workload"}
-}
-_RETRY, _PULSE, _SILENCE = 2.0, 3.0, 15.0  # seconds
+_PREEMPTION_EVENTS = "reason=Preempted,involvedObject.kind=Workload"
+_PING_EVERY, _PING_TIMEOUT = 3.0, 15.0  # seconds
 
 
-@dataclass
-class _Store:
-    resource: Resource
-    namespace: str | None = ""  # empty for all of them, and None if the caller may list none
-    version: str = ""
-    objects: dict[str, bytes] = field(default_factory=dict)  # as JSON, by UID
+class _FeedReflector(Reflector):
+    def __init__(self, client: Client, resource: Resource, namespace: str, changed: asyncio.Event) -> None:
+        super().__init__(client, resource, field_selector=_PREEMPTION_EVENTS if resource is EVENTS else "")
+        self._namespaces = ("", namespace) if resource.namespaced else ("",)
+        self._changed = changed
+        self.objects: dict[str, bytes] = {}  # as JSON, by UID
+        self.allowed = self.complete = True  # whether the caller may list it somewhere, and everywhere
+        self.problem = ""
 
-
-class Feed:
-    """A kind that may not be listed everywhere is listed in the caller's namespace."""
-
-    def __init__(self, client: Client, resources: Iterable[Resource], namespace: str) -> None:
-        self._client, self._namespace = client, namespace
-        self._stores = [_Store(resource) for resource in resources]
-        self._problems: dict[Resource | None, str] = {}
-        self.changed = asyncio.Event()
-
-    @property
-    def problem(self) -> str:
-        """Why it may be out of date."""
-        return self._problems.get(None) or next(iter(self._problems.values()), "")
-
-    @property
-    def forbidden(self) -> list[Resource]:
-        return [store.resource for store in self._stores if store.namespace != ""]
-
-    def copy(self) -> dict[Resource, list[bytes]]:
-        return {store.resource: list(store.objects.values()) for store in self._stores}
-
-    async def fill(self) -> None:
-        for store in self._stores:
-            await self._list(store)
-
-    async def follow(self) -> None:
-        async with self._client.session() as http, asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._take_pulse())
-            for store in self._stores:
-                tasks.create_task(self._follow(store, http))
-
-    async def _list(self, store: _Store) -> None:
-        resource = store.resource
-        for namespace in ("", self._namespace) if resource.namespaced else ("",):
-            objects: dict[str, bytes] = {}
+    async def list(self) -> None:
+        """Falls back to the caller's namespace. A kind that is forbidden or uninstalled is left empty."""
+        for namespace in self._namespaces:
+            self.namespace = namespace
             try:
-                async for page in self._client.pages(resource, namespace, **_SELECTORS.get(resource, {})):
-                    objects |= {obj["metadata"]["uid"]: _packed(obj) for obj in page.get("items") or ()}
+                await super().list()
             except ApiError as error:
                 if error.status not in (403, 404):
                     raise
-                if error.status == 404:  # its CRD has gone, and its objects with it
-                    store.objects, store.version = {}, ""
-                    return
+                status = error.status
             else:
-                store.namespace, store.objects, store.version = (
-                    namespace,
-                    objects,
-                    page["metadata"]["resourceVersion"],
-                )
+                self.allowed, self.complete = True, not namespace
                 return
-        store.namespace, store.objects, store.version = None, {}, ""
+        self.allowed = self.complete = status == 404
+        self._set({})
 
-    async def _follow(self, store: _Store, http: aiohttp.ClientSession) -> None:
-        while store.namespace is not None:
-            try:
-                if not store.version:
-                    before = store.objects
-                    await self._list(store)
-                    # A kind that has gone, or may not be watched, is listed again and again.
-                    if self._problems.pop(store.resource, None) or store.objects != before:
-                        self.changed.set()
-                if store.version:
-                    await self._watch(store, http)
-            except UserError as error:
-                store.version = ""
-                # An expired version is routine, and the right to list without watching makes for polling.
-                if not (isinstance(error, ApiError) and error.status in (403, 410)):
-                    self._problems[store.resource] = str(error)
-                    self.changed.set()
-            await asyncio.sleep(_RETRY)
+    async def replace(self, pages: AsyncIterator[Obj]) -> None:
+        self._set({obj["metadata"]["uid"]: _packed(obj) async for page in pages for obj in page["items"]})
 
-    async def _watch(self, store: _Store, http: aiohttp.ClientSession) -> None:
-        url = self._client.credentials.server + store.resource.path(store.namespace or "")
-        params = {"resourceVersion": store.version, **_SELECTORS.get(store.resource, {})}
-        async for kind, obj in watch(http, url, params):
-            store.version = obj["metadata"]["resourceVersion"]
-            if kind == "BOOKMARK":
-                continue
-            if kind == "DELETED":
-                store.objects.pop(obj["metadata"]["uid"], None)
-            else:
-                store.objects[obj["metadata"]["uid"]] = _packed(obj)
-            self.changed.set()
+    def _set(self, objects: dict[str, bytes]) -> None:
+        self.report(None)
+        if objects != self.objects:
+            self.objects = objects
+            self._changed.set()
 
-    async def _take_pulse(self) -> None:
+    def apply(self, event: Obj) -> None:
+        obj = event["object"]
+        if event["type"] == "DELETED":
+            self.objects.pop(obj["metadata"]["uid"], None)
+        else:
+            self.objects[obj["metadata"]["uid"]] = _packed(obj)
+        self._changed.set()
+
+    def report(self, error: ApiError | None) -> None:
+        if error and error.status == 403:
+            self.version = None  # a caller who may list but not watch gets polling
+        elif self.problem != (problem := str(error or "")):
+            self.problem = problem
+            self._changed.set()
+
+
+class Feed:
+    def __init__(self, client: Client, resources: Iterable[Resource], namespace: str) -> None:
+        self._client, self._ping_problem = client, ""
+        self.changed = asyncio.Event()
+        self._reflectors = [
+            _FeedReflector(client, resource, namespace, self.changed) for resource in resources
+        ]
+
+    @property
+    def problem(self) -> str:
+        """Why the copy may be out of date."""
+        return self._ping_problem or next((each.problem for each in self._reflectors if each.problem), "")
+
+    @property
+    def forbidden(self) -> list[Resource]:
+        """The kinds that the caller may not list in all namespaces."""
+        return [each.resource for each in self._reflectors if not each.complete]
+
+    def copy(self) -> dict[Resource, list[bytes]]:
+        return {each.resource: list(each.objects.values()) for each in self._reflectors}
+
+    async def fill(self) -> None:
+        for reflector in self._reflectors:
+            await reflector.list()
+
+    async def follow(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._ping())
+            for reflector in self._reflectors:
+                if reflector.allowed:
+                    tasks.create_task(reflector.run())
+
+    async def _ping(self) -> None:
         """A watch over a dead link looks just like a quiet cluster."""
         while True:
-            await asyncio.sleep(_PULSE)
-            before = self._problems.get(None)
+            await asyncio.sleep(_PING_EVERY)
+            before = self._ping_problem
             try:
-                await asyncio.wait_for(self._client.request("GET", "/version"), _SILENCE)
-                self._problems.pop(None, None)
+                await asyncio.wait_for(self._client.request("GET", "/version"), _PING_TIMEOUT)
+                self._ping_problem = ""
             except (UserError, TimeoutError) as error:
-                self._problems[None] = str(error) or "the API server does not answer"
-            if before != self._problems.get(None):
+                self._ping_problem = str(error) or "the API server does not answer"
+            if before != self._ping_problem:
                 self.changed.set()
 
 

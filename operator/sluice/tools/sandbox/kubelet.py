@@ -3,14 +3,13 @@
 import asyncio
 import logging
 import math
-import time
 from collections.abc import AsyncIterator
 
 from sluice.api.base import Obj
 from sluice.api.resources import PODS
 from sluice.kube.client import ApiError, Client
 from sluice.kube.credentials import Credentials
-from sluice.kube.watch import watch
+from sluice.kube.reflector import Reflector
 from sluice.tools.sandbox.lifecycle import PodUpdate, next_step
 
 logger = logging.getLogger(__name__)
@@ -19,41 +18,42 @@ _RETRY_SECONDS = 0.5
 _CONCURRENT_WRITES = 16
 
 
-class Kubelet:
+class Kubelet(Reflector):
+    """Runs one task for the latest version of each bound pod."""
+
     def __init__(self, client: Client) -> None:
-        self._client = client
+        super().__init__(client, PODS, field_selector="spec.nodeName!=")
         self._writes = asyncio.Semaphore(_CONCURRENT_WRITES)
+        self._tasks = asyncio.TaskGroup()
+        self._workers: dict[str, asyncio.Task[None]] = {}  # by the pod's UID
 
     async def run(self) -> None:
+        async with self._tasks:
+            await super().run()
+
+    async def replace(self, pages: AsyncIterator[Obj]) -> None:
+        pods = [pod async for page in pages for pod in page["items"]]
+        while self._workers:
+            self._workers.popitem()[1].cancel()
+        for pod in pods:
+            self._start_worker(pod)
+
+    def apply(self, event: Obj) -> None:
+        if outdated := self._workers.pop(event["object"]["metadata"]["uid"], None):
+            outdated.cancel()
+        if event["type"] != "DELETED":
+            self._start_worker(event["object"])
+
+    def _start_worker(self, pod: Obj) -> None:
+        self._workers[pod["metadata"]["uid"]] = self._tasks.create_task(self._sync_pod(pod))
+
+    def report(self, error: ApiError | None) -> None:
+        if error:
+            logger.warning("Cannot watch pods: %s", error)
+
+    async def _sync_pod(self, pod: Obj) -> None:
         while True:
-            await self._follow()
-            await asyncio.sleep(_RETRY_SECONDS)
-
-    async def _follow(self) -> None:
-        """Tend each pod's latest version for as long as one watch lasts. A watch opens with all pods."""
-        tending: dict[str, asyncio.Task[None]] = {}
-        async with asyncio.TaskGroup() as tasks:
-            async for change, pod in self._watch():
-                if outdated := tending.pop(pod["metadata"]["uid"], None):
-                    outdated.cancel()
-                if change != "DELETED":
-                    tending[pod["metadata"]["uid"]] = tasks.create_task(self._tend(pod))
-            for task in tending.values():
-                task.cancel()
-
-    async def _watch(self) -> AsyncIterator[tuple[str, Obj]]:
-        url = self._client.credentials.server + PODS.path()
-        try:
-            async with self._client.session() as http:
-                async for change, pod in watch(http, url, {"fieldSelector": "spec.nodeName!="}):
-                    if change != "BOOKMARK":
-                        yield change, pod
-        except ApiError as error:
-            logger.warning("The watch on pods ended: %s", error)
-
-    async def _tend(self, pod: Obj) -> None:
-        while True:
-            step = next_step(pod, time.time())
+            step = next_step(pod, self._clock.now())
             if step.status or step.delete:
                 # The write's own echo on the watch cancels this task, and must not cut the request off.
                 if await asyncio.shield(self._write(pod, step)):
@@ -62,10 +62,10 @@ class Kubelet:
             elif step.again_at == math.inf:
                 return
             else:
-                await asyncio.sleep(step.again_at - time.time())
+                await asyncio.sleep(step.again_at - self._clock.now())
 
     async def _write(self, pod: Obj, step: PodUpdate) -> bool:
-        """Whether this version of the pod is dealt with: written to, or out of date."""
+        """Returns True if the write was made, or if this version of the pod is out of date."""
         metadata = pod["metadata"]
         namespace, name = metadata["namespace"], metadata["name"]
         try:
