@@ -282,7 +282,7 @@ class SchedulingCycle:
         admitted = cache.add_admitted(entry.workload, reservation, entry.queue, entry.preempted_by)
         cache.set_entry_penalty(admitted, entry.queue.usage_based)
         self._assumed_pods.drop_nomination(entry)
-        self._assumed_pods.sync(admitted)
+        self._assumed_pods.hold(admitted)
         if slots:
             # Whoever waits for nodes finds this victim now, and not once its pods are bound.
             self._assumed_pods.version += 1
@@ -312,7 +312,7 @@ class SchedulingCycle:
 
     def _evict(self, admitted: AdmittedWorkload, preemptor: PendingWorkload, reason: str) -> None:
         self._cache.update_admitted(admitted, admitted.workload, replace(admitted.reservation, evicting=True))
-        self._assumed_pods.sync(admitted)
+        self._assumed_pods.hold(admitted)
         self._context.decisions.append(Preempt(admitted.workload.key, preemptor.workload.key, reason))
 
     def _preempt_pods(self, assignment: Assignment) -> None:

@@ -45,7 +45,7 @@ class WorkloadEvents:
             self._update_admitted(admitted, workload, reservation)
         else:
             admitted = self._replace_admitted(old, workload, reservation)
-        self._assumed_pods.sync(admitted)
+        self._assumed_pods.hold(admitted)
         if admitted.has_entry_penalty and reservation.admitted:
             cache.set_entry_penalty(admitted, False)
             admitted.local_queue.consume(admitted.usage)

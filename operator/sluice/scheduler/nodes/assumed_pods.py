@@ -72,7 +72,7 @@ class AssumedPods:
 
     # Holders
 
-    def sync(self, admitted: AdmittedWorkload) -> None:
+    def hold(self, admitted: AdmittedWorkload) -> None:
         """Brings its slots and pods up to date with its reservation."""
         workload, reservation = admitted.workload, admitted.reservation
         placed = self._placed.get(workload.key)
