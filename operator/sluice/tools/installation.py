@@ -15,7 +15,7 @@ from sluice.kube.reading import everything, if_allowed
 from sluice.tools.objects.metadata import name_of
 from sluice.translate.records import labels_of
 
-SLUICE = "sluice"  # the name of its Deployment, its Lease and its webhook configurations
+SLUICE = "sluice"  # the name of Sluice's Deployment, Lease and webhook configurations
 CERTIFICATE = "sluice-webhook-cert"  # a Secret
 API_SERVICES = Resource("apiregistration.k8s.io", "v1", "APIService", "apiservices", False)
 WEBHOOKS = (kinds.MUTATING_WEBHOOKS, kinds.VALIDATING_WEBHOOKS)

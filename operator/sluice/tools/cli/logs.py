@@ -1,4 +1,4 @@
-"""Log lines for people, or JSON for collectors."""
+"""Formats log lines as text for people, or as JSON for collectors."""
 
 import enum
 import json

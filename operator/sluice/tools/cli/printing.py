@@ -1,4 +1,4 @@
-"""Tables, objects and confirmations, in kubectl's formats."""
+"""Prints tables, objects and confirmations in kubectl's formats, and defines the flags that choose among them."""
 
 import json
 import sys

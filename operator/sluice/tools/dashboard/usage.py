@@ -1,4 +1,4 @@
-"""Usage over time, as sampled since the dashboard started."""
+"""Samples the queues' usage from the dashboard's start onwards."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping

@@ -25,7 +25,7 @@ from sluice.translate.requests import charge, pod_requests
 
 
 class SkipReason(enum.Enum):
-    """Why a pod is left as it is."""
+    """Why a pod is not imported. The values are printed in the report."""
 
     IMPORTED = "imported before"
     QUEUED = "already in a queue"

@@ -7,6 +7,7 @@ from sluice.api.base import Obj
 from sluice.api.conditions import seconds
 from sluice.api.durations import format_span
 from sluice.scheduler.types import Key
+from sluice.state.lifecycle import EvictionCause
 from sluice.tools.explain.explanation import Explanation
 from sluice.tools.objects.metadata import owners_of
 from sluice.translate.records import key_of
@@ -41,9 +42,8 @@ def workload_status(workload: Obj) -> str:
     """Returns kueuectl's status, or Deactivated if Sluice took the Workload out of its queue, as at a time limit."""
     if reached := next((k for k in ("Finished", "Admitted", "QuotaReserved") if holds(workload, k)), None):
         return reached
-    by_sluice = holds(workload, "Evicted") and condition(workload, "Evicted")["reason"].startswith(
-        "DeactivatedDueTo"
-    )
+    cause = EvictionCause.decode(condition(workload, "Evicted").get("reason", ""))
+    by_sluice = holds(workload, "Evicted") and cause.deactivated_by_sluice
     return "Deactivated" if by_sluice and workload["spec"].get("active") is False else "Pending"
 
 

@@ -134,7 +134,7 @@ class ControlPlane:
             "service-account-signing-key-file": "accounts.key",
             "service-account-issuer": self.url,
             "allow-privileged": "true",
-            "feature-gates": "WatchList=false",  # with etcd 3.4 it fails every watch that names no version
+            "feature-gates": "WatchList=false",  # with etcd 3.4, it fails every watch that names no version
             "disable-admission-plugins": "TaintNodesByCondition",  # nothing would lift its not-ready taint
             **self._apiserver_flags,
         }

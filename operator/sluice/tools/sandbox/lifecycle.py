@@ -30,7 +30,7 @@ def next_step(pod: Obj, now: float) -> PodUpdate:
     metadata, status = pod["metadata"], pod.get("status", {})
     deleting = "deletionTimestamp" in metadata
     if status.get("phase") in ("Succeeded", "Failed"):
-        # The API server zeroes the grace period first. If the request is cut off there, the pod remains.
+        # A final DELETE first sets the grace period to 0. If it is cut off there, it must be repeated.
         held = metadata.get("deletionGracePeriodSeconds") == 0 and bool(metadata.get("finalizers"))
         return PodUpdate(delete=deleting and not held)
     try:

@@ -122,7 +122,7 @@ def other_reading(times: Sequence[float]) -> tuple[str, str] | None:
     # Spreadsheets count days from 1900, so this century's dates would pass for half a day of seconds.
     if 36526 <= first <= last < min(73051, first + 3660) and any(time % 1 for time in times):
         return "a spreadsheet's day numbers", "d"
-    # As seconds, the least of these is over 3,000 years.
+    # Read as seconds, even the smallest of these thresholds would be over 3,000 years.
     for least, name, unit in ((1e17, "nano", "ns"), (1e14, "micro", "us"), (1e11, "milli", "ms")):
         if last >= least:
             return f"{name}seconds", unit

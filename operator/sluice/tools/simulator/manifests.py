@@ -78,7 +78,7 @@ def of_yunikorn(tree: QueueTree, *, node_fit: bool) -> list[Obj]:
     flavor["metadata"]["annotations"] = {keys.NODE_FIT: str(node_fit).lower()}
     for queue in queues:
         for quota in values_at(queue, "spec.resourceGroups.*.flavors.*.resources.*"):
-            # Leaves that rules create can be guaranteed more than a max allows, which no manifest can say.
+            # A queue that a placement rule creates can be guaranteed more than its max, which is invalid here.
             if quota.get("borrowingLimit", "").startswith("-"):
                 quota["borrowingLimit"] = "0"
     return [flavor, *queues]

@@ -47,7 +47,7 @@ def refuse_misspelt(path: Path, documents: Sequence[Obj]) -> None:
 def _schema(kind: str, older: bool) -> Obj:
     schema = kind_schema(MODELS[kind])
     schema = v1beta1.schema(kind, schema) if older else schema
-    # Nobody types a status, and another version of Kueue may have written it.
+    # The status is not checked, since nobody types one and another version of Kueue may have written it.
     schema["properties"] |= {"metadata": {"properties": {name: {} for name in _METADATA}}, "status": {}}
     return schema
 

@@ -11,7 +11,7 @@ from sluice.tools.simulator.run import JobOutcome
 from sluice.tools.simulator.scenario import Scenario
 from sluice.tools.simulator.trace import Trace, TraceJob
 
-_SLICES = 240  # of time, in a plot
+_SLICES = 240  # the number of points on a plot's time axis
 
 
 class WaitStats(Model):
@@ -95,7 +95,7 @@ def in_units(resource: str, amount: float) -> float:
 
 
 def summarize(scenario: Scenario, outcomes: Sequence[JobOutcome], sizes: SizeClasses) -> ScenarioResult:
-    done = [outcome for outcome in outcomes if not outcome.stuck]
+    done = [outcome for outcome in outcomes if not outcome.still_pending]
     attempts = [attempt for outcome in outcomes for attempt in outcome.attempts]
     began = min(outcome.job.submit for outcome in outcomes)
     makespan = max((attempt.end for attempt in attempts), default=began) - began
@@ -140,8 +140,8 @@ def report(trace: Trace, sizes: SizeClasses, results: list[ScenarioResult]) -> S
 def _never_started(outcomes: Sequence[JobOutcome]) -> list[NeverStarted]:
     found: dict[str, NeverStarted] = {}
     for outcome in outcomes:
-        if outcome.stuck:
-            reason, message = outcome.stuck
+        if outcome.still_pending:
+            reason, message = outcome.still_pending
             example = f"job {outcome.job.name}: {message}"
             found.setdefault(reason, NeverStarted(reason=reason, jobs=0, example=example)).jobs += 1
     return list(found.values())
@@ -168,11 +168,13 @@ def curves(outcomes: Sequence[JobOutcome], resource: str) -> Curves:
         *(attempt.end for attempt in attempts), *(outcome.job.submit for outcome in outcomes), began + 1
     )
     queued = [(attempt.queued, attempt.start, 1.0) for attempt in attempts]
-    queued += [(f.attempts[-1].end if f.attempts else f.job.submit, ended, 1.0) for f in outcomes if f.stuck]
+    queued += [
+        (f.attempts[-1].end if f.attempts else f.job.submit, ended, 1.0) for f in outcomes if f.still_pending
+    ]
     return Curves(
         _means([(a.start, a.end, in_units(resource, a.usage[resource])) for a in attempts], began, ended),
         _means(queued, began, ended),
-        sorted(outcome.wait for outcome in outcomes if not outcome.stuck),
+        sorted(outcome.wait for outcome in outcomes if not outcome.still_pending),
     )
 
 

@@ -24,7 +24,7 @@ class JobOutcome:
     job: TraceJob
     workload: WorkloadInfo
     attempts: list[Attempt] = field(default_factory=list)
-    stuck: tuple[str, str] | None = None  # the reason and message, if it was still waiting at the end
+    still_pending: tuple[str, str] | None = None  # the reason and message, if it never ended
 
     @property
     def wait(self) -> float:
@@ -62,7 +62,7 @@ def play(scenario: Scenario, progress: Callable[[int, int], None]) -> list[JobOu
             ended += 1
             progress(ended, len(outcomes))
     for key, outcome in outcomes.items():
-        outcome.stuck = scenario.scheduler.verdict(key)
+        outcome.still_pending = scenario.scheduler.verdict(key)
     return list(outcomes.values())
 
 

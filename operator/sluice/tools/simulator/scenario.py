@@ -41,7 +41,7 @@ class Scenario:
             self._on_nodes.update(state.allocatable)
         self._check()
         self._covered = {key.resource for queue in self._queues.values() for key in queues.quotas(queue)}
-        # YuniKorn's queues do not limit what their file does not name, where a ClusterQueue refuses it.
+        # A YuniKorn queue does not limit a resource that it does not name, whereas a ClusterQueue refuses it.
         self._yunikorn_limits = {
             name: limited
             for name, queue in self._queues.items()

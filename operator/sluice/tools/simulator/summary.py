@@ -22,7 +22,7 @@ def sections(report: SimulationReport) -> list[Section]:
 
     overall = [
         row("Jobs run", lambda r: f"{r.jobs:,}"),
-        row("Never started", lambda r: f"{sum(stuck.jobs for stuck in r.never_started):,}"),
+        row("Never started", lambda r: f"{sum(each.jobs for each in r.never_started):,}"),
         row("Skipped", lambda r: f"{sum(report.skipped.values()) + sum(r.skipped.values()):,}"),
         row("Stopped at their limit", lambda r: f"{r.stopped_at_limit:,}"),
         row("First submission to last end", lambda r: format_span(r.makespan)),
@@ -48,8 +48,10 @@ def remarks(report: SimulationReport) -> Iterator[str]:
     yield from report.notes
     yield from _skipped(report.skipped)
     for result in report.results:
-        stuck = (f"{s.jobs:,} never started ({s.reason}), such as {s.example}" for s in result.never_started)
-        for remark in (*result.notes, *_skipped(result.skipped), *stuck):
+        pending = (
+            f"{s.jobs:,} never started ({s.reason}), such as {s.example}" for s in result.never_started
+        )
+        for remark in (*result.notes, *_skipped(result.skipped), *pending):
             yield f"{result.name}: {remark}"
 
 

@@ -20,7 +20,8 @@ class TraceJob:
     queue: str = ""  # as the trace names it
     namespace: str = ""
     priority: int = 0
-    node_fit: bool = False  # a gang, which needs no queue
+    # True for a gang that is placed on nodes, and so needs no queue.
+    node_fit: bool = False
 
 
 @dataclass(slots=True)

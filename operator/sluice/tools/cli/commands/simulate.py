@@ -17,7 +17,7 @@ from sluice.tools.cli.connection import OperatorConfig, Session, on_whole_cluste
 from sluice.tools.cli.printing import OUTPUT
 
 _QUIET_SECONDS = 2.0  # before a run shows its progress
-_LOG_SECONDS = 5.0  # between lines of progress, where they cannot overwrite each other
+_LOG_SECONDS = 5.0  # between progress lines when stderr is not a terminal
 
 
 class SimulationFormat(StrEnum):
