@@ -9,8 +9,10 @@ import pytest
 from e2e.support import builders as make
 from e2e.support.admission import await_pods, counts, released
 from e2e.support.cluster import is_true
+from e2e.support.gangs import bound, members, pod_group
 from e2e.support.waits import eventually
 from sluice.api import crds
+from sluice.api.resources import CRDS
 from sluice.kube.client import ApiError
 
 
@@ -83,3 +85,33 @@ def test_a_restart_of_the_api_server_is_survived(cluster, operator, control_plan
     cluster.delete("Pod/a", gracePeriodSeconds=0)
 
     eventually(lambda: cluster.phase("b"), "Running", seconds=90)  # the scheduler reconnects too
+
+
+@pytest.mark.no_operator
+def test_sigterm_ends_it_cleanly_while_the_api_server_is_down(cluster, operator, control_plane):
+    operator.start()
+    control_plane.supervisor.stop("kube-apiserver", signal.SIGKILL)
+    try:
+        eventually(lambda: operator.metric("sluice_failing_watches"))
+        operator.stop()
+    finally:
+        control_plane.start_apiserver()
+    assert "ERROR" not in operator.log()
+
+
+def test_a_crd_that_is_uninstalled_and_installed_again_is_watched_again(cluster, operator):
+    [crd] = [crd for crd in crds.definitions() if crd["spec"]["names"]["kind"] == "PodGroup"]
+    process = operator.process
+    cluster.delete(crd)
+    try:
+        eventually(lambda: operator.metric("sluice_failing_watches"), 1)
+        cluster.create(make.queues(cpu=1), make.pod("a"))
+        eventually(lambda: released(cluster), {"a"})
+    finally:
+        cluster.api.request("POST", CRDS.path(), crd)
+    eventually(lambda: operator.metric("sluice_failing_watches"), 0)
+    for name in ("first", "second"):  # the first may still come with a listing
+        eventually(lambda name=name: cluster.create(pod_group(name, 1)))
+        cluster.create(members(name, 1))
+        eventually(lambda name=name: f"{name}-0" in bound(cluster))
+    assert (operator.process is process, "ERROR" in operator.log()) == (True, False)

@@ -13,14 +13,11 @@ from sluice.kube.informers import Informers
 # so a reflector watches those and all other kinds, and calls the same `Informers.on_event`.
 KOPF_KINDS = (CLUSTER_QUEUES, LOCAL_QUEUES, POD_GROUPS, PROVISIONING_REQUESTS)
 
+Hook = Callable[[], Awaitable[None]]
+
 
 def new_registry(
-    kinds: Iterable[Resource],
-    informers: Informers,
-    session: aiohttp.ClientSession,
-    *,
-    start: Callable[[], Awaitable[None]],
-    stop: Callable[[], Awaitable[None]],
+    kinds: Iterable[Resource], informers: Informers, session: aiohttp.ClientSession, start: Hook, stop: Hook
 ) -> kopf.OperatorRegistry:
     """Registers the handlers for those of the `KOPF_KINDS` that are enabled and installed."""
     registry = kopf.OperatorRegistry()

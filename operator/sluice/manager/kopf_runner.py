@@ -12,7 +12,7 @@ import contextlib
 import itertools
 import logging
 import signal
-from collections.abc import Awaitable, Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import aiohttp
@@ -26,23 +26,17 @@ from sluice.manager import handlers
 
 logger = logging.getLogger(__name__)
 
-_RESTART_PAUSE, _DISCOVERY_TIME = 0.25, 5  # seconds
+_RESTART_PAUSE, _DISCOVERY_TIME = 1, 5  # seconds
 
 
 class KopfRunner:
-    def __init__(
-        self,
-        informers: Informers,
-        *,
-        start: Callable[[], Awaitable[None]],
-        stop: Callable[[], Awaitable[None]],
-    ) -> None:
+    def __init__(self, informers: Informers, *, start: handlers.Hook, stop: handlers.Hook) -> None:
         """`start` is called by each run of Kopf, and `stop` by the one that a signal ends."""
         self._informers, self._client = informers, informers.client
         self._start, self._stop = start, stop
         self._signalled = asyncio.Event()
         self._requested: set[Resource] = set()  # the kinds that this run of Kopf has asked for
-        self._requesters: set[asyncio.Task[Any]] = set()
+        self._requesters: set[asyncio.Task[Any]] = set()  # its tasks that have sent a request
 
     @property
     def _kinds(self) -> list[Resource]:
@@ -61,13 +55,9 @@ class KopfRunner:
 
     async def _run_once(self, session: aiohttp.ClientSession) -> None:
         """Does without `kopf.operator`, which ends by cancelling every newer task, Sluice's own included."""
+        registry = handlers.new_registry(self._kinds, self._informers, session, self._start, self._cleanup)
         roots = await kopf.spawn_tasks(
-            registry=handlers.new_registry(
-                self._kinds, self._informers, session, start=self._start, stop=self._stop_if_signalled
-            ),
-            settings=_settings(),
-            standalone=True,
-            clusterwide=True,
+            registry=registry, settings=_settings(), standalone=True, clusterwide=True
         )
         endings = (self._signalled.wait(), self._informers.restart_external.wait(), self._await_missed_kind())
         tasks = [*roots, *map(asyncio.create_task, endings)]
@@ -88,7 +78,7 @@ class KopfRunner:
         if error := next((outcome for outcome in outcomes if isinstance(outcome, Exception)), None):
             logger.info("Restarting Kopf's watches after %r", error)
 
-    async def _stop_if_signalled(self) -> None:
+    async def _cleanup(self) -> None:
         if self._signalled.is_set():
             await self._stop()
 
@@ -96,12 +86,13 @@ class KopfRunner:
         """Returns when the cluster serves a kind that it did not when Kopf ran its discovery."""
         for seconds in itertools.count(1):
             await asyncio.sleep(1)
+            # Kopf asks for all its kinds at once when its discovery ends, unless that found none.
             discovered = self._requested or seconds > _DISCOVERY_TIME
             for kind in [kind for kind in self._kinds if discovered and kind not in self._requested]:
-                self._informers.relist(kind)  # this drops its objects if its CRD has gone
                 with contextlib.suppress(ApiError):
                     if await self._client.serves(kind):
                         return
+                    self._informers.relist(kind)  # its CRD has gone, and this drops its objects
 
     async def _observe(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType

@@ -30,19 +30,16 @@ class Controllers:
     def __init__(self, state: ClusterState, client: Client, registrar: Registrar, role: str) -> None:
         self._state, self._registrar = state, registrar
         self.metrics = CollectorRegistry()  # only the leader serves these
-        self._client = cached = CachedClient(
-            client, state.store, EventRecorder(client, state.clock), state.clock
-        )
+        events = EventRecorder(client, state.clock)
+        self._client = cached = CachedClient(client, state.store, events, state.clock)
         self._job_resumer = JobResumer(state, cached)
         self._workloads = SchedulerRunner(state, cached, WorkloadMetrics(state, role, self.metrics))
         self._checks = CheckReconciler(state, cached)
         self._processor = ProcessorReconciler(state, cached)
         applications = state.configuration.sluice.applications.enabled
         self._applications = ApplicationReconciler(state, cached) if applications else None
-        self._queues = QueueReconciler(
-            state, cached, lambda namespace: namespace in (registrar.covered or ())
-        )
-        self._gauges = QueueCollector(state, role, self._queues.statuses)
+        self._queues = QueueReconciler(state, cached, lambda name: name in (registrar.covered or ()))
+        self._gauges = QueueCollector(state, role)
         self.running = False
 
     async def read_gauges(self) -> None:
@@ -61,14 +58,8 @@ class Controllers:
         await self._processor.load()
         self.metrics.register(self._gauges)
         async with asyncio.TaskGroup() as tasks:
-            for reconciler in (
-                self._workloads,
-                self._queues,
-                self._job_resumer,
-                self._checks,
-                self._processor,
-            ):
-                tasks.create_task(reconciler.run())
+            for each in (self._workloads, self._queues, self._job_resumer, self._checks, self._processor):
+                tasks.create_task(each.run())
             if self._applications:
                 tasks.create_task(self._applications.run())
             tasks.create_task(self._client.events.run(self._client.loaded))

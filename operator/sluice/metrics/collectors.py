@@ -71,7 +71,7 @@ class _Samples:
 
 
 class QueueCollector(Collector):
-    def __init__(self, state: ClusterState, role: str, _: object = None) -> None:
+    def __init__(self, state: ClusterState, role: str) -> None:
         self._configuration, self._role, self._clock = state.configuration, role, state.clock
         self._queue_sync, self._scheduler = state.queue_sync, state.scheduler
         self._pending_counts = state.pending_counts

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncIterator, Collection
 from typing import Self
 
@@ -19,10 +18,8 @@ from sluice.tools.dashboard.overview import Overview, build_overview
 from sluice.tools.explain.cache import ExplanationCache
 
 _TIMEOUT = 30.0  # seconds
-_SHORTEST_PAUSE, _LONGEST_PAUSE = (
-    0.5,
-    15.0,
-)  # seconds between overviews; estimates age even if nothing happens
+# Seconds between two overviews. Estimates age even if nothing happens, so the pause has a limit.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 15.0
 
 
 class Refresher:
@@ -55,19 +52,19 @@ class Refresher:
 
     async def overviews(self, overview: Overview) -> AsyncIterator[Overview]:
         """Yields the overviews after this one, and repeats the last during an outage. The feed must be running."""
-        took = 0.0
+        took, loop = 0.0, asyncio.get_running_loop()
         while True:
             await asyncio.sleep(max(_SHORTEST_PAUSE, took))
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self.feed.changed.wait(), max(_LONGEST_PAUSE, 10 * took))
-            started = time.monotonic()
+            started = loop.time()
             if not self.feed.problem:
                 try:
                     overview, self._failure = await self.take(), ""
                 except UserError as error:
                     self._failure = str(error)
                     self.feed.changed.set()
-            took = 0 if self.problem else time.monotonic() - started
+            took = 0 if self.problem else loop.time() - started
             yield overview
 
     @property
