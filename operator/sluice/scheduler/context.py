@@ -1,14 +1,14 @@
 """The parts of a scheduler that all its work shares."""
 
 from sluice.scheduler.backfill.easy import Backfill
+from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.cache import Cache
 from sluice.scheduler.cache.records import RootCohort
 from sluice.scheduler.decisions import Changes, Decision
 from sluice.scheduler.diagnosis.throttle import WaitReporter
-from sluice.scheduler.nodes.assumed_pods import AssumedPods
-from sluice.scheduler.preemption.nominated import PendingPreemptions
 from sluice.scheduler.queue.ageing import Ager
 from sluice.scheduler.queue.hints import QueueingHints
+from sluice.scheduler.queue.pending_preemptions import PendingPreemptions
 from sluice.scheduler.types import SchedulerSettings
 
 

@@ -6,6 +6,7 @@ from itertools import chain
 
 from sluice.scheduler.backfill.head_reservation import HeadReservation
 from sluice.scheduler.cache import resource_node
+from sluice.scheduler.cache.assumed_pods import slots_of
 from sluice.scheduler.cache.records import AdmittedWorkload, PendingPreemption, PendingWorkload, RootCohort
 from sluice.scheduler.cache.resource_node import Charge
 from sluice.scheduler.context import SchedulerContext
@@ -13,9 +14,8 @@ from sluice.scheduler.decisions import Admit, Preempt, PreemptPods
 from sluice.scheduler.entry_iterator import ClassicalIterator, FairSharingIterator
 from sluice.scheduler.flavorassigner.assigner import Assignment, FlavorAssigner
 from sluice.scheduler.flavorassigner.node_fit import NodeFitAssigner, is_lost, placed_now
-from sluice.scheduler.nodes.assumed_pods import slots_of
 from sluice.scheduler.nodes.filters.pod_affinity import repelling_terms
-from sluice.scheduler.preemption.nominated import WINDOW_SECONDS
+from sluice.scheduler.queue.pending_preemptions import WINDOW_SECONDS
 from sluice.scheduler.types import UNQUEUED, Key, Reservation
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from sluice.scheduler.cache import resource_node
 from sluice.scheduler.cache.resource_node import ResourceNode
 from sluice.scheduler.flavorassigner.assigner import Assignment
-from sluice.scheduler.queue.heap import Rank
+from sluice.scheduler.heap import Rank
 
 
 class ClassicalIterator:

@@ -8,7 +8,7 @@ from sluice.scheduler.cache.hierarchy import Hierarchy
 from sluice.scheduler.cache.records import AdmittedWorkload, PendingWorkload, RootCohort
 from sluice.scheduler.context import SchedulerContext
 from sluice.scheduler.decisions import Failure
-from sluice.scheduler.queue.heap import Timers
+from sluice.scheduler.heap import Timers
 from sluice.scheduler.types import Inactive
 
 FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 1.0, 60.0

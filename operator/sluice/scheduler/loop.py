@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from itertools import islice
 
 from sluice.scheduler.cache import resource_node
+from sluice.scheduler.cache.pending_queue import EquivalenceClass
 from sluice.scheduler.cache.records import ClusterQueueNode, CohortError, PendingWorkload, RootCohort
 from sluice.scheduler.context import SchedulerContext
 from sluice.scheduler.cycle import SchedulingCycle
 from sluice.scheduler.decisions import Decision
 from sluice.scheduler.flavorassigner.requests import has_quota
-from sluice.scheduler.queue.cluster_queue import EquivalenceClass
-from sluice.scheduler.queue.heap import Rank, Timers
+from sluice.scheduler.heap import Rank, Timers
 from sluice.scheduler.queue.prefilter import may_admit_any
 
 # The longest that a pass which never comes to rest can put off waking the parked.

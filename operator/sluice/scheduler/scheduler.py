@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
+from sluice.scheduler.cache.assumed_pods import AssumedPod
 from sluice.scheduler.cache.hierarchy import absent
 from sluice.scheduler.cache.local_queue import Counters
 from sluice.scheduler.cache.records import CohortError
@@ -13,7 +14,6 @@ from sluice.scheduler.diagnosis.detail import Diagnosis, diagnose, outlines
 from sluice.scheduler.failures import Failures
 from sluice.scheduler.flavorassigner.repair import PlacementRepair
 from sluice.scheduler.loop import SchedulingLoop
-from sluice.scheduler.nodes.assumed_pods import AssumedPod
 from sluice.scheduler.nodes.booked_capacity import BookedCapacity
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.selectors import Labels

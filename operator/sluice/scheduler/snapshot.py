@@ -12,8 +12,8 @@ from functools import cache
 from types import GeneratorType, MappingProxyType, MemberDescriptorType, MethodType, NoneType
 from typing import Any, TypeVar
 
+from sluice.scheduler.heap import LazyHeap
 from sluice.scheduler.nodes.cache import NodeCache
-from sluice.scheduler.queue.heap import LazyHeap
 from sluice.scheduler.types import FlavorResource, Key
 
 T = TypeVar("T")

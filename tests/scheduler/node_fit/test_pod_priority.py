@@ -2,8 +2,8 @@
 
 import pytest
 
+from sluice.scheduler.cache.assumed_pods import DEPARTURE_SECONDS, EXEMPTION_SECONDS
 from sluice.scheduler.decisions import PreemptPods
-from sluice.scheduler.nodes.assumed_pods import DEPARTURE_SECONDS, EXEMPTION_SECONDS
 from sluice.scheduler.nodes.node_info import DisruptionBudget, PodInfo
 from sluice.scheduler.types import FlavorInfo
 from tests.scheduler.builders import key, queue

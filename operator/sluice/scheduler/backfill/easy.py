@@ -10,12 +10,12 @@ from itertools import islice
 
 from sluice.scheduler.backfill.head_reservation import HeadReservation, HeadReserver, add_to_nodes, charged
 from sluice.scheduler.cache import resource_node
+from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.cache import Cache
 from sluice.scheduler.cache.records import ClusterQueueNode, PendingWorkload, RootCohort
 from sluice.scheduler.cache.resource_node import Charge
 from sluice.scheduler.flavorassigner.assigner import Assignment
 from sluice.scheduler.flavorassigner.requests import could_have_quota
-from sluice.scheduler.nodes.assumed_pods import AssumedPods
 
 _MOST_CONTENDERS = 8  # at the front of a queue that are tried for a booking, if the first can have none
 

@@ -8,16 +8,16 @@ from itertools import chain
 from operator import itemgetter
 
 from sluice.scheduler.cache import resource_node
+from sluice.scheduler.cache.assumed_pods import AssumedPod, AssumedPods
 from sluice.scheduler.cache.cache import Cache, ending_of
 from sluice.scheduler.cache.records import AdmittedWorkload, PendingWorkload, RootCohort
 from sluice.scheduler.cache.resource_node import Charge
 from sluice.scheduler.flavorassigner.assigner import Assignment, FlavorAssigner
 from sluice.scheduler.flavorassigner.node_fit import NodeFitAssigner
 from sluice.scheduler.flavorassigner.requests import has_quota
-from sluice.scheduler.nodes.assumed_pods import AssumedPod, AssumedPods
+from sluice.scheduler.heap import SortedItems
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.node_info import PodInfo
-from sluice.scheduler.queue.heap import SortedItems
 
 # When it ends, when it began, the quota that it frees in the head's tree, and its keys in the node model.
 _Ending = tuple[float, float, Charge, list[Hashable]]

@@ -5,11 +5,11 @@ from operator import attrgetter
 
 from sluice.scheduler.cache import resource_node
 from sluice.scheduler.cache.local_queue import LocalQueueUsage, accumulate
+from sluice.scheduler.cache.pending_queue import EquivalenceClass
 from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode, PendingWorkload, Preemptors
 from sluice.scheduler.cache.user_limits import ApplicationQueue, UserLimits
 from sluice.scheduler.decisions import Changes
-from sluice.scheduler.queue.cluster_queue import EquivalenceClass
-from sluice.scheduler.queue.heap import Rank
+from sluice.scheduler.heap import Rank
 from sluice.scheduler.selectors import Labels, selects
 from sluice.scheduler.types import (
     UNQUEUED,

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
+from sluice.scheduler.cache.borrowers import Borrowers
 from sluice.scheduler.cache.local_queue import Counters, LocalQueueUsage
+from sluice.scheduler.cache.pending_queue import EquivalenceClass, PendingQueue
 from sluice.scheduler.cache.resource_node import Charge, FlavorQuota, ResourceNode
-from sluice.scheduler.preemption.candidates import Borrowers
-from sluice.scheduler.queue.cluster_queue import EquivalenceClass, PendingQueue
-from sluice.scheduler.queue.heap import SortedItems
+from sluice.scheduler.heap import SortedItems
 from sluice.scheduler.types import (
     ClusterQueueInfo,
     CohortInfo,

@@ -4,11 +4,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from sluice.scheduler.cache.pending_queue import in_order
 from sluice.scheduler.cache.records import PendingWorkload
 from sluice.scheduler.context import SchedulerContext
-from sluice.scheduler.diagnosis.node_feasibility import why_never, why_not_now
+from sluice.scheduler.flavorassigner.node_feasibility import why_never, why_not_now
 from sluice.scheduler.flavorassigner.requests import GroupRequest, requests_of
-from sluice.scheduler.queue.cluster_queue import in_order
 from sluice.scheduler.types import FlavorResource, Key, Resources
 
 

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Callable
 
 from sluice.scheduler.cache import resource_node
+from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.cache import Cache
 from sluice.scheduler.cache.local_queue import accumulate
 from sluice.scheduler.cache.records import FlavorOption, PendingPreemption, PendingWorkload
 from sluice.scheduler.cache.resource_node import Charge, FlavorQuota
 from sluice.scheduler.diagnosis.format import format_amount
-from sluice.scheduler.diagnosis.node_feasibility import why_never, why_not_now
+from sluice.scheduler.flavorassigner.node_feasibility import why_never, why_not_now
 from sluice.scheduler.flavorassigner.requests import GroupRequest, WorkloadRequests, clash, requests_of
-from sluice.scheduler.nodes.assumed_pods import AssumedPods
 from sluice.scheduler.types import UNQUEUED
 
 _NAMED = 5  # how many victims, or queues of victims, a message names

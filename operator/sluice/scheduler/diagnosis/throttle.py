@@ -4,13 +4,13 @@ Each `Wait` costs the operator a write. So in a deep queue only those at the fro
 others' words depend on nothing that runs, and a restart finds them as it would write them.
 """
 
+from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.cache import Cache
+from sluice.scheduler.cache.pending_queue import EquivalenceClass
 from sluice.scheduler.cache.records import ClusterQueueNode, CohortError, PendingWorkload
 from sluice.scheduler.decisions import Decision, Wait
 from sluice.scheduler.diagnosis.reasons import WaitReason, awaited, explain, kind
-from sluice.scheduler.nodes.assumed_pods import AssumedPods
-from sluice.scheduler.queue.cluster_queue import EquivalenceClass
-from sluice.scheduler.queue.heap import Timers
+from sluice.scheduler.heap import Timers
 
 FRONT = 3  # how many at the head of a queue have their numbers kept fresh
 DEEP = 10  # a queue with more than this many waiting

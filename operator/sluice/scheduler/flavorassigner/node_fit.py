@@ -3,11 +3,11 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
+from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.records import PendingWorkload, RootCohort
-from sluice.scheduler.diagnosis.node_feasibility import can_never_fit
 from sluice.scheduler.flavorassigner.assigner import MAX_CHOICES, Assignment, Ban, FlavorAssigner
+from sluice.scheduler.flavorassigner.node_feasibility import can_never_fit
 from sluice.scheduler.flavorassigner.placement_request import PlacementRequest
-from sluice.scheduler.nodes.assumed_pods import AssumedPods
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.node import NodeFilter
 from sluice.scheduler.nodes.filters.pod_affinity import repelling_terms

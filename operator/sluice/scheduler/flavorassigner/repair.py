@@ -3,13 +3,13 @@
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 
+from sluice.scheduler.cache.assumed_pods import AssumedPod, AssumedPods
 from sluice.scheduler.flavorassigner.placement_request import (
     PlacementRequest,
     PodSetPlacement,
     PodSetPlacements,
     is_placed,
 )
-from sluice.scheduler.nodes.assumed_pods import AssumedPod, AssumedPods
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.node import NodeFilter
 from sluice.scheduler.nodes.node_info import PodInfo

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode
 from sluice.scheduler.cache.resource_node import ResourceNode
+from sluice.scheduler.heap import Rank
 from sluice.scheduler.preemption.simulation import PreemptionSimulation, Victim
-from sluice.scheduler.queue.heap import Rank
 
 # Whose workloads go first: queues that use quota which is more the preemptor's than theirs, the other
 # borrowers, and last its own queue.

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 
 from sluice.scheduler.cache import resource_node
+from sluice.scheduler.cache.borrowers import standing
 from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode
 from sluice.scheduler.cache.resource_node import ResourceNode, Share
-from sluice.scheduler.preemption.candidates import standing
+from sluice.scheduler.heap import LazyHeap, SortedItems
 from sluice.scheduler.preemption.simulation import PreemptionSimulation, Victim
-from sluice.scheduler.queue.heap import LazyHeap, SortedItems
 from sluice.scheduler.types import FairStrategy
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Hashable
 from itertools import chain
 
+from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.records import AdmittedWorkload, PendingWorkload, RootCohort
 from sluice.scheduler.cache.resource_node import Charge
-from sluice.scheduler.nodes.assumed_pods import AssumedPods
 from sluice.scheduler.nodes.placement.node_victims import Evicted, NodeVictims
 from sluice.scheduler.preemption.simulation import PreemptionSimulation, Victim
 from sluice.scheduler.types import FlavorResource

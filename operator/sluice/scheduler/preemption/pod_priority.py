@@ -5,10 +5,10 @@ from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, starmap
 
+from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.local_queue import accumulate
 from sluice.scheduler.cache.records import AdmittedWorkload
 from sluice.scheduler.flavorassigner.placement_request import PlacementRequest
-from sluice.scheduler.nodes.assumed_pods import AssumedPods
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.node import NodeFilter
 from sluice.scheduler.nodes.filters.pod_affinity import repelling_terms

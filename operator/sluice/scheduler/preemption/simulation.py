@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sluice.scheduler.cache import resource_node
 from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode, PendingWorkload, RootCohort
 from sluice.scheduler.cache.resource_node import Charge
-from sluice.scheduler.queue.heap import Rank
+from sluice.scheduler.heap import Rank
 from sluice.scheduler.types import FlavorResource
 
 

@@ -1,7 +1,7 @@
 """Moves waiting workloads up their line as time passes. Their right to preempt stays as it is."""
 
 from sluice.scheduler.cache.records import PendingWorkload
-from sluice.scheduler.queue.heap import Timers
+from sluice.scheduler.heap import Timers
 
 
 class Ager:

@@ -7,10 +7,10 @@ version, so a change costs nothing until somebody asks.
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from sluice.scheduler.cache.assumed_pods import AssumedPods
+from sluice.scheduler.cache.pending_queue import EquivalenceClass
 from sluice.scheduler.cache.records import ClusterQueueNode, PendingPreemption, PendingWorkload
-from sluice.scheduler.nodes.assumed_pods import AssumedPods
 from sluice.scheduler.nodes.placement.gang import room_version
-from sluice.scheduler.queue.cluster_queue import EquivalenceClass
 from sluice.scheduler.types import UNQUEUED, PreemptionPolicy
 
 # A try costs in proportion to the nodes. After many of them the watch rests for about as long, and takes the

@@ -8,7 +8,7 @@ from itertools import count
 from typing import NamedTuple
 
 from sluice.scheduler.decisions import Admit, Preempt, PreemptPods
-from sluice.scheduler.queue.heap import LazyHeap
+from sluice.scheduler.heap import LazyHeap
 from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import AdmissionInfo, Key, WorkloadInfo
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from itertools import islice, product
 
 from sluice.scheduler.cache import resource_node
+from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.records import PendingWorkload
 from sluice.scheduler.cache.resource_node import Charge, FlavorQuota
 from sluice.scheduler.diagnosis.format import format_amount
 from sluice.scheduler.flavorassigner.assigner import MAX_CHOICES
 from sluice.scheduler.flavorassigner.placement_request import PlacementRequest
 from sluice.scheduler.flavorassigner.requests import clash, requests_of
-from sluice.scheduler.nodes.assumed_pods import AssumedPods
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.placement.gang import fits_when_empty, place, room_version
 from sluice.scheduler.nodes.placement.types import FitError

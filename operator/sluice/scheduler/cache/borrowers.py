@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from sluice.scheduler.cache.resource_node import ResourceNode
-from sluice.scheduler.queue.heap import Rank, SortedItems
+from sluice.scheduler.heap import Rank, SortedItems
 
 if TYPE_CHECKING:
     from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from sluice.scheduler.cache.local_queue import Counters, LocalQueueUsage
 from sluice.scheduler.cache.user_limits import ApplicationQueue
-from sluice.scheduler.queue.heap import LazyHeap, SortedItems
+from sluice.scheduler.heap import LazyHeap, SortedItems
 from sluice.scheduler.types import PodSetInfo, WorkloadInfo
 
 if TYPE_CHECKING:
