@@ -140,12 +140,11 @@ def test_a_head_that_other_pods_keep_out_for_good_gets_no_reservation():
     assert harness.running == {"other"}
 
 
-VIRTUAL = SchedulerSettings(virtual=True)
-WORLDS = {
-    "quota": lambda: Harness(queue("q", 8, timing=BACKFILL), settings=VIRTUAL),
-    "flavors": lambda: Harness(queue("q", {"default": 8, "spot": 3}, timing=BACKFILL), settings=VIRTUAL),
-    "cohort": lambda: Harness(queue("q", 8, "c", timing=BACKFILL), queue("guest", 0, "c"), settings=VIRTUAL),
-    "nodes": lambda: on_nodes(queue("q", 99, timing=BACKFILL), queue("guest", 99), settings=VIRTUAL),
+CLUSTERS = {
+    "quota": lambda: Harness(queue("q", 8, timing=BACKFILL)),
+    "flavors": lambda: Harness(queue("q", {"default": 8, "spot": 3}, timing=BACKFILL)),
+    "cohort": lambda: Harness(queue("q", 8, "c", timing=BACKFILL), queue("guest", 0, "c")),
+    "nodes": lambda: on_nodes(queue("q", 99, timing=BACKFILL), queue("guest", 99)),
 }
 # The gap before it, its pods and their cores, its limit, the share of that which it runs, and if it is a guest.
 JOBS = st.tuples(
@@ -158,27 +157,27 @@ JOBS = st.tuples(
 )
 
 
-@pytest.mark.parametrize("kind", WORLDS)
+@pytest.mark.parametrize("kind", CLUSTERS)
 @settings(max_examples=30, derandomize=True, deadline=None, database=None)
 @given(st.lists(JOBS, min_size=8, max_size=25))
 def test_the_head_never_starts_later_than_its_reservation(kind, jobs):
-    scheduler, at, arrivals, durations = WORLDS[kind]().scheduler, 0, [], {}
+    scheduler, at, arrivals, durations = CLUSTERS[kind]().scheduler, 0, [], {}
     for index, (gap, count, cpu, limit, share, guest) in enumerate(jobs):
         at += gap
         where = "guest" if guest and kind in ("cohort", "nodes") else "q"
         workload = WorkloadInfo(key(str(index)), str(index), where, where, pods(count, cpu), 0, at, index)
         arrivals.append(replace(workload, run_limit=limit))
         durations[workload.key] = limit * share
-    promised, started = {}, {}
+    reserved, started = {}, {}
     for event in SimulationDriver(scheduler, 0, lambda workload: durations[workload.key]).play(arrivals):
         if isinstance(event, Started):
             started[event.workload.key] = event.at
         for workload in arrivals:
             if workload.queue == "q" and (found := scheduler.diagnose(workload.key)) and found.booked:
                 start = max(event.at, found.head_starts_at)
-                promised[workload.key] = min(start, promised.get(workload.key, start))
+                reserved[workload.key] = min(start, reserved.get(workload.key, start))
     assert len(started) == len(arrivals)
-    assert {name: start for name, start in promised.items() if started[name] > start} == {}
+    assert {name: start for name, start in reserved.items() if started[name] > start} == {}
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -199,7 +198,7 @@ def test_with_preemption_ageing_and_several_heads_all_work_ends(seed):
         )
         for name in "abc"
     ]
-    rules = replace(FAIR if seed % 3 == 0 else SchedulerSettings(), virtual=True)
+    rules = FAIR if seed % 3 == 0 else SchedulerSettings()
     harness = on_nodes(*queues, settings=rules) if seed % 2 else Harness(*queues, settings=rules)
     arrivals = []
     for index in range(40):

@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 
 from sluice.scheduler import cycle
-from sluice.scheduler.cache.records import CohortError
 from sluice.scheduler.cache.resource_node import FlavorQuota
 from sluice.scheduler.decisions import Failure
 from sluice.scheduler.diagnosis import reasons
 from sluice.scheduler.failures import FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS
+from sluice.scheduler.simulation.forecast import Forecaster
 from sluice.scheduler.types import SchedulerSettings
 from tests.scheduler import test_properties as plain
-from tests.scheduler.builders import Harness, queue
+from tests.scheduler.builders import Harness, key, queue
 from tests.scheduler.node_fit import test_properties as placed
 from tests.scheduler.scenarios import QUEUES, exceeded, randoms
 
@@ -39,7 +39,7 @@ class Cohorts(Surviving, Harness):
         return {name: cause.reason for name, cause in reports.items() if cause}
 
 
-def break_for(monkeypatch, name, owner=cycle.SchedulingCycle, function="_nominate"):
+def break_for(monkeypatch, name, owner=cycle.SchedulingCycle, function="_assign"):
     """The function raises when it is given the entry of this workload."""
     real = getattr(owner, function)
 
@@ -51,7 +51,7 @@ def break_for(monkeypatch, name, owner=cycle.SchedulingCycle, function="_nominat
     monkeypatch.setattr(owner, function, broken)
 
 
-@pytest.mark.parametrize("where", [(cycle.SchedulingCycle, "_nominate"), (reasons, "requests_of")])
+@pytest.mark.parametrize("where", [(cycle.SchedulingCycle, "_assign"), (reasons, "requests_of")])
 def test_a_failure_stops_its_cohort_alone_until_a_retry_succeeds(monkeypatch, where):
     harness = Cohorts()
     harness.submit("runs", "b")
@@ -82,10 +82,11 @@ def test_retries_come_ever_less_often_and_the_waiting_are_told_once(monkeypatch)
 
 
 def test_a_forecast_hides_no_failure(monkeypatch):
-    harness = Cohorts(settings=SchedulerSettings(virtual=True))
+    harness = Cohorts()
     break_for(monkeypatch, "bad")
-    with pytest.raises(CohortError):
-        harness.submit("bad", "a")
+    harness.submit("bad", "a", schedule=False)
+    with pytest.raises(BugError):
+        Forecaster(harness.scheduler, [key("bad")], harness.now)
 
 
 @pytest.mark.parametrize("base", [plain.Play, placed.Play])

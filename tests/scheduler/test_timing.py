@@ -3,10 +3,8 @@
 import pytest
 
 from sluice.scheduler.simulation.forecast import Forecaster
-from sluice.scheduler.types import Ageing, SchedulerSettings, Timing
+from sluice.scheduler.types import Ageing, Timing
 from tests.scheduler.builders import Harness, key, queue
-
-VIRTUAL = SchedulerSettings(virtual=True)
 
 
 def pass_time(harness, until):
@@ -79,7 +77,7 @@ def test_ageing_gives_no_right_to_preempt():
     ("running", "ahead", "after"), [(600, 100, 700), (None, 100, None), (600, None, None)]
 )
 def test_an_estimate_plays_the_queue_forward(running, ahead, after):
-    harness = Harness(queue("q", 4), settings=VIRTUAL)
+    harness = Harness(queue("q", 4))
     harness.submit("running", "q", 3, run_limit=running)
     began = harness.now
     harness.submit("ahead", "q", 4, run_limit=ahead)
@@ -92,7 +90,7 @@ def test_an_estimate_plays_the_queue_forward(running, ahead, after):
 
 
 def test_an_estimate_counts_the_minimum_run_time_and_names_the_victim():
-    harness = Harness(queue("q", 1, within="LowerPriority", timing=Timing(min_run=300)), settings=VIRTUAL)
+    harness = Harness(queue("q", 1, within="LowerPriority", timing=Timing(min_run=300)))
     harness.submit("low", "q")
     began = harness.now
     harness.submit("high", "q", priority=5, schedule=False)
@@ -100,8 +98,8 @@ def test_an_estimate_counts_the_minimum_run_time_and_names_the_victim():
     assert forecasts == {key("high"): (began + 300, (key("low"),))}
 
 
-def test_virtual_time_has_no_rests():
-    harness = Harness(queue("q", 200, "c"), settings=VIRTUAL)
+def test_an_estimate_is_not_delayed_by_backoff():
+    harness = Harness(queue("q", 200, "c"))
     for size in range(101, 201):
         harness.submit(str(size), "q", size, run_limit=1, schedule=False)
     forecast = Forecaster(harness.scheduler, [key("200")], 1000).run()[key("200")]

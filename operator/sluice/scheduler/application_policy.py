@@ -1,4 +1,4 @@
-"""The terms on which an application's workloads run in a YuniKorn queue."""
+"""The rules under which an application's workloads run in a YuniKorn queue."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ Amounts = tuple[tuple[str, int], ...]
 
 @dataclass(frozen=True, slots=True)
 class UserLimit:
-    """Shared by all workloads that have one of this name. They must be in one quota tree."""
+    """All workloads that have a limit of this name share it. They must be in one root cohort."""
 
     name: str
     resources: Amounts = ()
@@ -19,13 +19,13 @@ class UserLimit:
 class ApplicationPolicy:
     application: str
     limits: tuple[UserLimit, ...] = ()
-    fair_scale: Amounts = ()  # if given, the application that uses least of these goes first in its queue
+    fair_scale: Amounts = ()  # the application that uses the least part of these goes first in its queue
     preemptible: bool = True
     preempts: bool = True  # only up to its queue's nominal quota, and never work of higher priority
     fence: str = ""  # the queue or cohort outside of which it preempts nothing
 
     @property
     def equivalence_key(self) -> Hashable:
-        """All of it that the verdict on a waiting workload depends on."""
+        """The part of the policy that the answer to a pending workload depends on."""
         counted = any(limit.applications for limit in self.limits)
         return self.limits, self.preempts, self.fence, counted and self.application

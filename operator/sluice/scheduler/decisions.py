@@ -1,15 +1,15 @@
-"""What the scheduler answers."""
+"""The scheduler's outputs: its decisions and its reports."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from sluice.scheduler.types import AdmissionInfo, FlavorResource, Inactive, Key
 
 
 @dataclass(frozen=True, slots=True)
 class Admit:
-    """The scheduler already counts this. If it cannot be written, submit or remove the workload."""
+    """The scheduler already counts this admission. If it cannot be written, enqueue or remove the workload."""
 
     key: Key
     admission: AdmissionInfo
@@ -46,11 +46,23 @@ class Wait:
     message: str
 
 
+class WaitReason(NamedTuple):
+    reason: str
+    message: str
+    never: bool = False  # no amount of waiting helps
+    for_room: bool = False  # it only waits for room on the nodes
+
+    @property
+    def kind(self) -> str:
+        """Quota and nodes take turns at being short. That is no news to workloads far down a deep queue."""
+        return "WaitingForQuota" if self.for_room else self.reason
+
+
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """A pass raised an exception, and the queues of that cohort tree are inactive until it is retried.
+    """A pass raised an exception, and the queues of its root cohort are inactive until it is retried.
 
-    A decision may have been half made, so tell the scheduler again where their workloads stand.
+    A decision may have been half made, so give the scheduler those queues' workloads again.
     """
 
     queues: tuple[str, ...]

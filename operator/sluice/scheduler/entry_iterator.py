@@ -1,16 +1,16 @@
-"""The order in which the heads of one tree's queues get their turn."""
+"""The order in which the heads of a root cohort's queues take their turns in a cycle."""
 
 import heapq
 from collections.abc import Iterator
 
 from sluice.scheduler.cache import resource_node
+from sluice.scheduler.cache.records import Assignment
 from sluice.scheduler.cache.resource_node import ResourceNode
-from sluice.scheduler.flavorassigner.assigner import Assignment
 from sluice.scheduler.heap import Rank
 
 
 class ClassicalIterator:
-    """Those that borrow least go first, then priority, then age."""
+    """Heads that borrow least go first, then those of higher priority, then older ones."""
 
     def __init__(self) -> None:
         self._assignments: list[Assignment] = []
@@ -19,19 +19,18 @@ class ClassicalIterator:
         self._assignments.append(assignment)
 
     def __iter__(self) -> Iterator[Assignment]:
-        return iter(sorted(self._assignments, key=lambda n: (n.borrowing, n.entry.rank)))
+        return iter(sorted(self._assignments, key=lambda each: (each.borrowing, each.entry.rank)))
 
 
 class FairSharingIterator:
-    """A tournament: each cohort sends up the head of the child whose share would be lowest with it.
+    """Runs a tournament: each cohort sends up the head of the child whose share would be lowest with it.
 
     A turn changes usage only on the winner's path, so only that path is ranked again.
     """
 
     def __init__(self) -> None:
-        self._contests: dict[
-            ResourceNode | None, list[tuple[Rank, Assignment]]
-        ] = {}  # None is above the root
+        # The key None stands above the root cohort.
+        self._contests: dict[ResourceNode | None, list[tuple[Rank, Assignment]]] = {}
 
     def add(self, assignment: Assignment) -> None:
         self._enter(assignment.entry.queue, assignment)
@@ -44,9 +43,9 @@ class FairSharingIterator:
         while final:
             winner = heapq.heappop(final)[1]
             yield winner
-            for cohort in winner.entry.queue.ancestors():
+            for cohort in winner.entry.queue.cohorts:
                 heapq.heappop(self._contests[cohort])
-            for cohort in winner.entry.queue.ancestors():
+            for cohort in winner.entry.queue.cohorts:
                 self._advance(cohort)
 
     def _advance(self, cohort: ResourceNode) -> None:
@@ -56,8 +55,7 @@ class FairSharingIterator:
     def _enter(self, node: ResourceNode, assignment: Assignment) -> None:
         rank: Rank = ()
         if node.parent is not None:
-            resource_node.add(assignment.charge)
-            borrows = node.borrows_any({quota.key for quota in assignment.charge})
-            rank = (borrows, node.share(), assignment.entry.rank, assignment.entry.queue.name)
-            resource_node.add(assignment.charge, -1)
+            with resource_node.charged(assignment.charge):
+                borrows = node.borrows_any({quota.key for quota in assignment.charge})
+                rank = (borrows, node.share(), assignment.entry.rank, assignment.entry.queue.name)
         heapq.heappush(self._contests.setdefault(node.parent, []), (rank, assignment))

@@ -1,7 +1,7 @@
-"""Keeps an exception in a scheduling pass from stopping more than the cohort tree that it happened in.
+"""Keeps an exception in a scheduling pass from stopping more than the root cohort that it happened in.
 
-The pass may have been in the middle of a what-if, so the tree's cells cannot be trusted. It is built again from
-what its workloads hold, with its queues inactive until a retry is due.
+A decision may have been half made, so the cohort's usage cannot be trusted. It is rebuilt from what its workloads
+hold, and its queues are inactive until a retry is due.
 """
 
 from sluice.scheduler.cache.hierarchy import Hierarchy
@@ -19,7 +19,7 @@ class Failures:
     def __init__(self, context: SchedulerContext, hierarchy: Hierarchy) -> None:
         self._context, self._hierarchy = context, hierarchy
         self._retries: Timers[str] = Timers()  # of queues, by name
-        # By queue, when it last failed and for how many seconds it stopped.
+        # For each queue, when it last failed and for how many seconds it was stopped.
         self._latest: dict[str, tuple[float, float]] = {}
 
     @property
@@ -34,18 +34,18 @@ class Failures:
         for queue in root.queues:
             records: list[PendingWorkload | AdmittedWorkload] = [*queue.pending, *queue.admitted]
             for record in records:
-                if record.preemption is not None:  # the tree does not list a claim that was under review
+                if (
+                    record.preemption is not None
+                ):  # the root cohort does not list one that was being rechecked
                     self._context.preemptions.close(root, record.preemption)
             for entry in queue.pending:
                 self._context.reporter.mark(entry)
         cause = f"{type(error).__name__}: {error}"[:_MOST_QUOTED]
-        inactive = Inactive(
-            "SchedulingFailed", f"scheduling failed on a bug in Sluice, and is retried: {cause}"
-        )
+        message = f"scheduling failed on a bug in Sluice, and is retried: {cause}"
         for name in names:
             self._latest[name] = now, pause
             self._retries.set(name, now + pause)
-            self._hierarchy.set_failure(name, inactive)
+            self._hierarchy.set_failure(name, Inactive("SchedulingFailed", message))
         return Failure(names, error, pause)
 
     def retry(self, now: float) -> None:

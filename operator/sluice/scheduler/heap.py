@@ -13,68 +13,68 @@ _serials = count()  # keeps items themselves from being compared
 
 
 class LazyHeap(Generic[T]):
-    """Removal only voids an item's ticket; void tickets are dropped when they surface or pile up."""
+    """Removal leaves a dead element in the heap. Those are dropped when they surface or pile up."""
 
-    __slots__ = ("_heap", "_tickets")
+    __slots__ = ("_heap", "_live")
 
     def __init__(self) -> None:
         self._heap: list[tuple[Rank, int, T]] = []
-        self._tickets: dict[T, tuple[Rank, int, T]] = {}
+        self._live: dict[T, tuple[Rank, int, T]] = {}
 
     def __len__(self) -> int:
-        return len(self._tickets)
+        return len(self._live)
 
     def __iter__(self) -> Iterator[T]:
-        return iter(self._tickets)
+        return iter(self._live)
 
     def __contains__(self, item: T) -> bool:
-        return item in self._tickets
+        return item in self._live
 
     def rank(self, item: T) -> Rank:
-        return self._tickets[item][0]
+        return self._live[item][0]
 
     def put(self, item: T, rank: Rank) -> None:
-        self._tickets[item] = ticket = (rank, next(_serials), item)
-        heapq.heappush(self._heap, ticket)
-        if len(self._heap) > 2 * len(self._tickets) + 8:
+        self._live[item] = element = (rank, next(_serials), item)
+        heapq.heappush(self._heap, element)
+        if len(self._heap) > 2 * len(self._live) + 8:
             self._compact()
 
     def discard(self, item: T) -> None:
-        if self._tickets.pop(item, None) and len(self._heap) > 2 * len(self._tickets) + 8:
+        if self._live.pop(item, None) and len(self._heap) > 2 * len(self._live) + 8:
             self._compact()
 
     def first(self) -> T:
-        heap, tickets = self._heap, self._tickets
-        while tickets.get(heap[0][2]) is not heap[0]:
+        heap, live = self._heap, self._live
+        while live.get(heap[0][2]) is not heap[0]:
             heapq.heappop(heap)
         return heap[0][2]
 
     def smallest(self, limit: int) -> list[T]:
-        heap, tickets = self._heap, self._tickets
-        if len(tickets) <= limit:
-            return list(tickets)
+        heap, live = self._heap, self._live
+        if len(live) <= limit:
+            return list(live)
         found: list[tuple[Rank, int, T]] = []
         while len(found) < limit:
-            ticket = heapq.heappop(heap)
-            if tickets.get(ticket[2]) is ticket:
-                found.append(ticket)
-        for ticket in found:
-            heapq.heappush(heap, ticket)
-        return [ticket[2] for ticket in found]
+            element = heapq.heappop(heap)
+            if live.get(element[2]) is element:
+                found.append(element)
+        for element in found:
+            heapq.heappush(heap, element)
+        return [element[2] for element in found]
 
     def fill_from(self, other: "LazyHeap[T]", copy: Callable[[T], T], skip: T) -> None:
         """Makes this heap hold copies of the other's items in the same order, except copies that are `skip`."""
-        tickets = ((rank, serial, copy(item)) for rank, serial, item in other._tickets.values())
-        self._tickets = {ticket[2]: ticket for ticket in tickets if ticket[2] is not skip}
+        live = ((rank, serial, copy(item)) for rank, serial, item in other._live.values())
+        self._live = {element[2]: element for element in live if element[2] is not skip}
         self._compact()
 
     def _compact(self) -> None:
-        self._heap = list(self._tickets.values())
+        self._heap = list(self._live.values())
         heapq.heapify(self._heap)
 
 
 class Timers(LazyHeap[T]):
-    """A time for each item."""
+    """Keeps a due time for each item."""
 
     __slots__ = ()
 
@@ -83,18 +83,18 @@ class Timers(LazyHeap[T]):
 
     @property
     def earliest(self) -> float | None:
-        return self.rank(self.first())[0] if self._tickets else None
+        return self.rank(self.first())[0] if self._live else None
 
     def take(self, now: float) -> T | None:
-        """Removes the earliest, if it is due."""
-        if not self._tickets or self.rank(item := self.first())[0] > now:
+        """Removes and returns the earliest item, if it is due."""
+        if not self._live or self.rank(item := self.first())[0] > now:
             return None
         self.discard(item)
         return item
 
 
 class SortedItems(Generic[T]):
-    """A sorted list, for what is read in order again and again. A change moves memory, which is quick."""
+    """A sorted list, for items that are read in order again and again. A change moves memory, which is quick."""
 
     __slots__ = ("_rank_of", "items", "ranks")
 

@@ -1,382 +1,224 @@
-"""When each tree gets its rounds, and when its parked workloads get another try.
+"""Gives each root cohort that needs one a scheduling pass, within the budget of one call.
 
-A pass runs rounds until they change nothing. Quota that was freed goes first to the heads that never
-stopped asking: preemptors, their victims and the heads of StrictFIFO queues. Then the parked are woken.
+A pass runs cycles until they change nothing. Freed quota goes first to the heads that never became inadmissible:
+preemptors, their victims and the heads of StrictFIFO queues. Then the inadmissible workloads are woken.
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator
 from itertools import islice
 
+from sluice.scheduler.budget import FREE_TRIES, VISITS_PER_STEP
 from sluice.scheduler.cache import resource_node
-from sluice.scheduler.cache.pending_queue import EquivalenceClass
-from sluice.scheduler.cache.records import ClusterQueueNode, CohortError, PendingWorkload, RootCohort
+from sluice.scheduler.cache.records import ClusterQueueNode, CohortError, RootCohort
 from sluice.scheduler.context import SchedulerContext
 from sluice.scheduler.cycle import SchedulingCycle
-from sluice.scheduler.decisions import Decision
-from sluice.scheduler.flavorassigner.requests import has_quota
-from sluice.scheduler.heap import Rank, Timers
-from sluice.scheduler.queue.prefilter import may_admit_any
+from sluice.scheduler.flavorassigner.requests import may_admit_any, may_have_quota
 
-# The longest that a pass which never comes to rest can put off waking the parked.
-_PATIENCE_SECONDS = 2.0
-
-# A release may let any queue of the tree start, so it costs a try of each one's head, and of those behind while
-# any might fit. A tree rests in proportion to the tries that were in vain, and takes the releases of that time
-# together, which keeps the cost of each of them constant.
-_FREE_TRIES = 32
-_REST_SECONDS_PER_TRY = 0.001
-_LONGEST_REST_SECONDS = 1.0
-
-_EFFORT_PER_STEP = 8
-
-
-@dataclass(slots=True)
-class _QueueScan:
-    """A call of `action` for each pending workload of a queue, spread over as many steps."""
-
-    queue: ClusterQueueNode
-    action: Callable[..., None]
-    arguments: tuple[str, ...]
-    remaining: list[PendingWorkload] | None = None
-
-    def step(self) -> bool:
-        """Returns False when the scan is over. Workloads that have left since it began are skipped."""
-        if self.remaining is None:
-            self.remaining = list(reversed(self.queue.pending))
-        while self.remaining:
-            if (entry := self.remaining.pop()) in self.queue.pending:
-                self.action(entry, *self.arguments)
-                return True
-        return False
+# The longest that a pass which never ends can put off waking the inadmissible workloads.
+_MAX_WAKE_DELAY_SECONDS = 2.0
 
 
 class SchedulingLoop:
     def __init__(self, context: SchedulerContext) -> None:
         self._context = context
-        self._running: dict[RootCohort, None] = {}
-        self._chores: list[_QueueScan] = []
-        self._ageing_at: float | None = None
-        self._timers: Timers[RootCohort] = Timers()
-        self._retries: Timers[RootCohort] = Timers()  # at their `retry_at`
-        self._woken: list[RootCohort] = []  # for room on the nodes, and not through with that
-        self._layout = 0  # of the nodes, when their waiters were last woken
+        self._suspended: dict[RootCohort, _CohortPass] = {}
 
-    @property
-    def busy(self) -> bool:
+    def run(self, now: float, steps: int) -> None:
+        """Leaves its decisions in the context."""
         context = self._context
-        return bool(
-            self._running
-            or self._chores
-            or self._ageing_at is not None
-            or context.reporter.busy
-            or context.hints.busy
-            or context.backfill.released()
-            or (context.blocked_roots and not context.cache.blocked)
-        )
+        queues, budget = context.queues, context.budget
+        context.now, context.decisions, budget.left = now, [], max(steps, 1)
+        if not queues.catch_up(now, budget):
+            return
+        context.assumed_pods.tick(now)
+        context.reporter.tick(now)
+        queues.requeue_due(now)
+        for root in list(islice(queues.active, budget.left)):
+            try:
+                self._advance(root)
+            except Exception as error:
+                raise CohortError(root) from error
+            if budget.left <= 0:
+                break
+        if not queues.active:
+            context.reporter.report(context.decisions, now, budget)
+        queues.extend_node_backoff(now)
+        context.assumed_pods.tick(now)
 
-    @property
-    def wake_at(self) -> float | None:
-        context = self._context
-        times = [context.hints.wake_at, context.ager.wake_at, context.reporter.wake_at]
-        times += self._timers.earliest, self._retries.earliest
-        return min((time for time in times if time is not None), default=None)
-
-    def put_first(self, queue: ClusterQueueNode, action: Callable[..., None], *arguments: str) -> None:
-        """Work on every entry of a queue, a step for each. Nothing is decided until it is done."""
-        self._chores.append(_QueueScan(queue, action, arguments))
+    def cancel_pass(self, root: RootCohort) -> None:
+        self._suspended.pop(root, None)
 
     def restart_passes(self) -> None:
         """A suspended pass cannot be copied, so a snapshot starts its unfinished passes again."""
-        for root in self._running:
-            root.holds, root.recheck_nominated = {}, True
+        while self._suspended:
+            self._suspended.popitem()[0].queueing.recheck_nominated = True
 
-    def stir(self, root: RootCohort) -> None:
-        root.stirred = True
-        self._running[root] = None
-
-    def stir_queue(self, queue: ClusterQueueNode) -> None:
-        """It may have another head."""
-        if queue.root is not None:
-            queue.root.ready[queue] = None
-            self.stir(queue.root)
-
-    def free(self, root: RootCohort) -> None:
-        root.freed = root.recheck_nominated = True
-        self.stir(root)
-
-    def is_unfinished(self, root: RootCohort) -> bool:
-        """Whether the next call will go on deciding in this tree, even if no fact changes."""
-        hints = self._context.hints
-        if root in self._running or root in self._context.backfill.released():
-            return True
-        return hints.busy and hints.owes(root.queues)
-
-    def hurry(self, root: RootCohort) -> None:
-        """An admission waits for the work that backfill has released, so no rest may come before its try."""
-        root.hurried |= root in self._context.backfill.released()
-
-    def abandon(self, root: RootCohort) -> None:
-        self._running.pop(root, None)
-        self._timers.discard(root)
-        self._retries.discard(root)
-        self._context.blocked_roots.pop(root, None)
-        self._context.backfill.abandon(root)
-        root.task = None
-
-    def schedule(self, now: float, budget: int) -> list[Decision]:
+    def _advance(self, root: RootCohort) -> None:
+        """Runs the root cohort's pass until it ends or the budget does. An unfinished pass goes to the back."""
         context = self._context
-        context.now, context.decisions = now, []
-        was_ageing = self._ageing_at is not None
-        budget = self._do_chores(max(budget, 1))
-        if not (self._chores or was_ageing) and context.ager.is_due(now):
-            self._ageing_at = now
-            budget = self._do_chores(budget)
-        if self._chores or self._ageing_at is not None:
-            return []
-        context.assumed_pods.tick(now)
-        self._wake_for_time(now)
-        self._wake_for_room(now)
-        if context.settings.block_until_ready and not context.cache.blocked:
-            self._unblock()
-        for root in list(islice(self._running, budget)):
-            try:
-                budget -= self._advance(root, budget)
-            except Exception as error:
-                raise CohortError(root) from error
-            if budget <= 0:
-                break
-        if not self._running:
-            context.reporter.report(context.decisions, now, budget)
-        if self._woken:
-            context.hints.rest_from(now)
-            self._woken = [root for root in self._woken if root in self._running]
-        context.assumed_pods.tick(now)
-        return context.decisions
+        queues, budget = context.queues, context.budget
+        del queues.active[root]
+        current = self._suspended.pop(root, None)
+        if current is None:
+            queues.delayed.discard(root)
+            current = _CohortPass(context, root)
+        root.min_run.now, left = context.now, budget.left
+        context.backfill.review(root)
+        # Quota that a cycle sets aside counts only while the cycle runs, so that events and reports never see it.
+        resource_node.add(current.set_aside)
+        try:
+            for _ in current.steps:
+                budget.spend_step(root.cost)
+                if budget.left <= 0:
+                    self._suspended[root], queues.active[root] = current, None
+                    return
+        finally:
+            resource_node.add(current.set_aside, -1)
+        budget.left = min(budget.left, left - 1)
+        if root.min_run.retry_at < math.inf:
+            queues.protected.set(root, root.min_run.retry_at)
 
-    def _do_chores(self, budget: int) -> int:
-        """Returns what is left of the budget."""
-        context = self._context
-        while self._ageing_at is not None and budget > 0:
-            if (entry := context.ager.take_due(self._ageing_at)) is None:
-                self._ageing_at = None
-                break
-            budget -= 1
-            if context.ager.age(entry, self._ageing_at):
-                context.reporter.refresh(entry.queue)
-                self.stir_queue(entry.queue)
-        while self._chores and budget > 0:
-            if self._chores[0].step():
-                budget -= 1
-            else:
-                del self._chores[0]
-        return budget
 
-    def _wake_for_time(self, now: float) -> None:
-        backfill = self._context.backfill
-        self._context.reporter.note_time(now)
-        while root := self._timers.take(now):
-            self._running[root] = None
-        for root in backfill.released():
-            backfill.forget(root)
-            self.free(root)
-        while root := self._retries.take(now):
-            root.retry_at = math.inf
-            self.free(root)
+class _CohortPass:
+    """Its generators yield after each step. Events may come between any two steps."""
 
-    def _wake_for_room(self, now: float) -> None:
-        """All trees compete for the same nodes, so they go in the order of their heads."""
-        context = self._context
-        due = context.hints.take_due(now)
-        if not due:
+    def __init__(self, context: SchedulerContext, root: RootCohort) -> None:
+        self._context, self._root = context, root
+        self.set_aside: resource_node.Charge = {}
+        self.steps = self._run()
+
+    def _run(self) -> Iterator[None]:
+        context, root = self._context, self._root
+        queues, state, preemptions, cost = context.queues, root.queueing, root.preemptions, root.cost
+        # New workloads wait out both kinds of backoff too. They would take room ahead of those who waited for it,
+        # or cost a try of every head that never becomes inadmissible.
+        if queues.hints.backoff_until and queues.hints.any_due(root.queues):
+            queues.delayed.set(root, queues.hints.backoff_until)
             return
-        for waiter, queue in due.items():
-            assert queue.root is not None
-            if isinstance(waiter, EquivalenceClass):
-                context.cache.set_inadmissible(queue, waiter, False)
-                queue.root.ready[queue] = None
-            else:
-                queue.root.recheck_nominated = True
-            if queue.spec.strict_fifo and self._layout != context.assumed_pods.node_cache.layout:
-                context.reporter.reconsider(queue)  # those behind the head get no turn to find out
-            self.stir(queue.root)
-        self._layout = context.assumed_pods.node_cache.layout
-        self._running = dict.fromkeys(sorted(self._running, key=_best_head))
-        self._woken = list(self._running)
-
-    def _unblock(self) -> None:
-        """Only one workload can start at a time, so trees go in the order of their heads."""
-        blocked = self._context.blocked_roots
-        for root in blocked:
-            root.recheck_nominated = True
-            self.stir(root)
-        blocked.clear()
-        self._running = dict.fromkeys(sorted(self._running, key=_best_head))
-
-    def _advance(self, root: RootCohort, budget: int) -> int:
-        """Returns the steps taken. A pass that is not finished goes to the back."""
-        del self._running[root]
-        if root.task is None:
-            self._timers.discard(root)
-            root.task = self._pass(root)
-        resource_node.add(root.holds)
-        root.now = self._context.now
-        self._context.backfill.review(root)
-        steps, assumed_pods = 0, self._context.assumed_pods
-        for _ in root.task:
-            steps += 1
-            if assumed_pods.effort or root.effort >= _EFFORT_PER_STEP:
-                steps += assumed_pods.take_effort() + root.effort // _EFFORT_PER_STEP
-                root.effort = 0
-            if steps >= budget:
-                resource_node.add(root.holds, -1)  # between calls the cells hold facts only
-                self._running[root] = None
-                return steps
-        root.task = None
-        if root.retry_at < math.inf:
-            self._retries.set(root, root.retry_at)
-        return max(steps, 1)
-
-    def _pass(self, root: RootCohort) -> Iterator[None]:
-        context = self._context
-        # Newcomers would take the room ahead of those who waited for it.
-        if context.hints.quiet_until and context.hints.owes(root.queues):
-            self._timers.set(root, context.hints.quiet_until)
-            return
-        # Newcomers wait too: they would jump the queue, or cost a try of every head that never parks.
-        resting = (root.freed or len(root.ready) > _FREE_TRIES) and self._is_resting(root)
-        root.tries = 0
-        while not resting:
-            yield from self._rounds(root)
-            self._earn_rest(root)
-            if context.preemptions.awaits_victims(root):
+        backing_off = (state.quota_freed or len(state.ready) > FREE_TRIES) and cost.is_backing_off(
+            context.now
+        )
+        cost.failed_tries = 0
+        while not backing_off:
+            yield from self._cycles()
+            cost.back_off(context.now)
+            has_window = preemptions.window_ends_at is not None
+            if has_window and any(not victim.gone for each in preemptions.recent for victim in each.victims):
                 break
-            if root.recent or root.window_ends_at is not None:
+            if has_window or preemptions.recent:
                 context.preemptions.end_window(root)
-            elif (root.freed or root.shifted) and not (resting := self._is_resting(root)):
-                if not self._wake(root):
-                    break
-            else:
+            elif (
+                not (state.quota_freed or state.shares_moved)
+                or (backing_off := cost.is_backing_off(context.now))
+                or not self._wake()
+            ):
                 break
-        if resting:
-            self._timers.set(root, root.quiet_until)
+        if backing_off:
+            queues.delayed.set(root, cost.backoff_until)
             return
-        if root.window_ends_at is not None:
-            self._timers.set(root, root.window_ends_at)
+        if preemptions.window_ends_at is not None:
+            queues.delayed.set(root, preemptions.window_ends_at)
         if context.assumed_pods.nominations:
             context.assumed_pods.drop_stale_nominations(root)
 
-    def _is_resting(self, root: RootCohort) -> bool:
-        return not root.hurried and 0 < root.quiet_until - self._context.now <= _LONGEST_REST_SECONDS
-
-    def _earn_rest(self, root: RootCohort) -> None:
-        if root.tries > _FREE_TRIES and not self._context.settings.virtual:
-            rest = min(root.tries * _REST_SECONDS_PER_TRY, _LONGEST_REST_SECONDS)
-            root.quiet_until = self._context.now + rest
-
-    def _rounds(self, root: RootCohort) -> Iterator[None]:
-        """Ends when the heads are back at flavor searches that have already led to nothing."""
-        context = self._context
+    def _cycles(self) -> Iterator[None]:
+        """Ends when no head is left, or when the heads are back at flavor searches that have led to nothing."""
+        context, root = self._context, self._root
+        state, preemptions = root.queueing, root.preemptions
         fruitless: set[frozenset[Hashable]] = set()
         while True:
-            if context.preemptions.window_expired(root, context.now):
+            # Preemptions that opened no window are nominated at once.
+            ends_at = preemptions.window_ends_at
+            if preemptions.recent if ends_at is None else context.now >= ends_at:
                 context.preemptions.end_window(root)
-            if root.recheck_nominated:
-                root.recheck_nominated = False
-                if root.nominated:
-                    yield from SchedulingCycle(context, root).recheck_nominated()
-            if root.freed and self._must_wake(root):
-                self._wake(root)
-            root.stirred = root.newcomers = False
-            futile = bool(root.ready) and self._give_up(root)
-            if not root.ready and not root.recheck_nominated:
+            if state.recheck_nominated:
+                state.recheck_nominated = False
+                if preemptions.nominated:
+                    yield from SchedulingCycle(context, root, self.set_aside).recheck_nominated()
+            if state.quota_freed and self._must_wake():
+                self._wake()
+            state.changed = state.has_newcomers = False
+            futile = bool(state.ready) and self._give_up()
+            if not state.ready and not state.recheck_nominated:
                 break
-            if root.waking and not futile:
-                yield from self._pass_over(root)
-            current = SchedulingCycle(context, root)
-            yield from current.run(futile)
-            if current.progressed or root.stirred or root.recheck_nominated:
+            if state.waking and not futile:
+                yield from self._skip_sure_refusals()
+            cycle = SchedulingCycle(context, root, self.set_aside)
+            yield from cycle.run(futile)
+            if cycle.progressed or state.changed or state.recheck_nominated:
                 fruitless.clear()
                 continue
-            fruitless.add(frozenset(current.searches_before))
-            if frozenset(current.searches_after()) in fruitless:
-                for entry in current.heads:
+            fruitless.add(frozenset(cycle.searches_before))
+            if frozenset(cycle.searches_after()) in fruitless:
+                for entry in cycle.heads:
                     entry.resume = None
                 break
-        while root.waking:  # behind a head that waits for its victims, or for another workload's pods
-            yield from self._activate(root.waking.popitem()[0])
+        while state.waking:  # these are behind a head that waits for its victims, or for another's pods
+            yield from self._activate_due(state.waking.popitem()[0])
 
-    def _must_wake(self, root: RootCohort) -> bool:
-        """Newcomers must not get freed quota ahead of the parked, nor may a long pass starve those."""
-        if self._is_resting(root):
+    def _must_wake(self) -> bool:
+        """New workloads must not get freed quota ahead of inadmissible ones, nor may a long pass starve those."""
+        root, state, now = self._root, self._root.queueing, self._context.now
+        if root.cost.is_backing_off(now):
             return False
-        now = self._context.now
-        if root.wake_by is None:
-            root.wake_by = now + _PATIENCE_SECONDS
-        return root.window_ends_at is None and (root.newcomers or now >= root.wake_by)
+        if state.wake_by is None:
+            state.wake_by = now + _MAX_WAKE_DELAY_SECONDS
+        return root.preemptions.window_ends_at is None and (state.has_newcomers or now >= state.wake_by)
 
-    def _wake(self, root: RootCohort) -> bool:
-        """Returns whether there is anybody to try."""
-        root.freed, root.shifted, root.hurried, root.wake_by = False, False, False, None
-        self._context.backfill.forget(root)
-        root.inadmissible = {queue: None for queue in root.inadmissible if queue.order.inadmissible.items}
-        for queue in root.inadmissible:
+    def _wake(self) -> bool:
+        """Makes the inadmissible workloads due. Returns whether there is any head to try."""
+        state, cost = self._root.queueing, self._root.cost
+        state.quota_freed, state.shares_moved, state.wake_by, cost.urgent = False, False, None, False
+        self._context.backfill.forget_held(self._root)
+        state.inadmissible = {queue: None for queue in state.inadmissible if queue.order.inadmissible.items}
+        for queue in state.inadmissible:
             queue.order.wake()
-        root.ready.update(root.inadmissible)
-        root.waking.update(root.inadmissible)
-        root.tries = len(root.inadmissible)
-        root.effort += len(root.inadmissible) // _EFFORT_PER_STEP
-        self._earn_rest(root)
-        return bool(root.ready)
+        state.ready.update(state.inadmissible)
+        state.waking.update(state.inadmissible)
+        cost.failed_tries = len(state.inadmissible)
+        cost.visits += len(state.inadmissible) // VISITS_PER_STEP
+        cost.back_off(self._context.now)
+        return bool(state.ready)
 
-    def _give_up(self, root: RootCohort) -> bool:
-        """Whether nobody in the tree can start. Then those who are owed a try stay parked without it.
+    def _give_up(self) -> bool:
+        """Returns whether nobody in the root cohort can start. If so, due workloads stay inadmissible untried.
 
-        It is all or none, since even a refusal keeps quota from the later turns of its round.
+        It is all or none, since even a refusal sets quota aside from the later turns of its cycle.
         """
-        if not root.waking and len(root.ready) <= 1:
+        root, state = self._root, self._root.queueing
+        if not state.waking and len(state.ready) <= 1:
             return False
-        settings = self._context.settings
-        for queue in root.ready:
-            if may_admit_any(root, queue, settings):
+        for queue in state.ready:
+            if may_admit_any(root, queue):
                 return False
-            root.effort += 1
-        for queue in list(root.waking):
-            order = queue.order
-            if queue in root.ready and not (order.sticky or queue.spec.strict_fifo):
-                order.rest()
-                del root.waking[queue]
+            root.cost.visits += 1
+        for queue in list(state.waking):
+            if queue in state.ready and not (queue.order.sticky or queue.spec.strict_fifo):
+                queue.order.end_wake()
+                del state.waking[queue]
                 self._context.reporter.refresh(queue)
-                if not order.active:
-                    del root.ready[queue]
+                if not queue.order.active:
+                    del state.ready[queue]
         return True
 
-    def _pass_over(self, root: RootCohort) -> Iterator[None]:
-        """Where a refusal has no effect on anybody else, a turn that is sure to end in one is saved."""
-        context = self._context
-        for queue in list(root.waking):
+    def _skip_sure_refusals(self) -> Iterator[None]:
+        """Saves the turns that must end in a refusal which affects nobody else. Activates due share groups."""
+        context, root = self._context, self._root
+        for queue in list(root.queueing.waking):
             order, spec = queue.order, queue.spec
             alone = not (root.cohorts or spec.strict_fifo) and spec.preemption.within_queue == "Never"
             while (alone or order.grouped) and not queue.inactive and (eq_class := order.first_due()):
-                refused = alone and not has_quota(eq_class.entries.first(), context.settings)
+                refused = alone and not may_have_quota(eq_class.entries.first())
                 if not (refused or order.grouped):
                     break
-                context.cache.set_inadmissible(queue, eq_class, refused)
+                context.queues.set_inadmissible(queue, eq_class, refused)
                 context.reporter.refresh(queue)
-                root.tries += 1
+                root.cost.failed_tries += 1
                 yield
 
-    def _activate(self, queue: ClusterQueueNode) -> Iterator[None]:
+    def _activate_due(self, queue: ClusterQueueNode) -> Iterator[None]:
         while not queue.inactive and (eq_class := queue.order.first_due()):
-            self._context.cache.set_inadmissible(queue, eq_class, False)
+            self._context.queues.set_inadmissible(queue, eq_class, False)
             yield
-        queue.order.rest()
-
-
-def _best_head(root: RootCohort) -> Rank:
-    heads = [
-        *(preemption.entry for preemption in root.nominated),
-        *(queue.order.head() for queue in root.ready),
-    ]
-    return min((head.rank for head in heads if head is not None), default=())
+        queue.order.end_wake()

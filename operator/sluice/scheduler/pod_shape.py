@@ -56,7 +56,7 @@ class ClaimRef(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class PodShape:
-    """Hashable, so that equal pods share one shape and one verdict."""
+    """It is hashable, so that equal pods share one shape and are judged once."""
 
     requests: tuple[tuple[str, int], ...] = ()  # as kube-scheduler counts them, sorted by name
     node_selector: tuple[tuple[str, str], ...] = ()  # sorted by key
@@ -79,17 +79,17 @@ class PodShape:
         return bool(self.affinity or self.anti_affinity or self.spread)
 
     def label_keys(self) -> set[str]:
-        """The pod labels that this pod's own constraints look at."""
+        """Returns the keys of the pod labels that this pod's constraints look at."""
         selectors = [term.selector for term in self.affinity + self.anti_affinity]
         selectors += [spread.selector for spread in self.spread]
         return {requirement.key for selector in selectors for requirement in selector or ()}
 
     def requiring(self, requirement: Requirement) -> "PodShape":
-        """The shape with one more condition on its node."""
+        """Returns the shape with one more condition on its node."""
         terms = ((),) if self.node_affinity is None else self.node_affinity
         return replace(self, node_affinity=tuple((*term, requirement) for term in terms))
 
     def seen_through(self, keys: Container[str]) -> "PodShape":
-        """The shape with only these labels, which makes pods that differ by, say, an index equal."""
+        """Returns the shape with only these labels, so that pods which differ by, say, an index are equal."""
         labels = tuple(label for label in self.labels if label[0] in keys)
         return self if len(labels) == len(self.labels) else replace(self, labels=labels)

@@ -1,8 +1,9 @@
-"""The scheduler's one entrance. Every call is idempotent, and facts may arrive in any order."""
+"""The only way into the scheduler. Every call is idempotent, and objects may arrive in any order."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
+from sluice.scheduler import types
 from sluice.scheduler.cache.assumed_pods import AssumedPod
 from sluice.scheduler.cache.hierarchy import absent
 from sluice.scheduler.cache.local_queue import Counters
@@ -10,47 +11,33 @@ from sluice.scheduler.cache.records import CohortError
 from sluice.scheduler.config_events import ConfigEvents
 from sluice.scheduler.context import SchedulerContext
 from sluice.scheduler.decisions import Admit, Changes, CohortReport, Decision, QueueReport, QueueUsage
-from sluice.scheduler.diagnosis.detail import Diagnosis, diagnose, outlines
+from sluice.scheduler.diagnosis import detail, reasons
 from sluice.scheduler.failures import Failures
 from sluice.scheduler.flavorassigner.repair import PlacementRepair
 from sluice.scheduler.loop import SchedulingLoop
 from sluice.scheduler.nodes.booked_capacity import BookedCapacity
-from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.selectors import Labels
 from sluice.scheduler.snapshot import copy_records
-from sluice.scheduler.types import (
-    UNQUEUED,
-    AdmissionInfo,
-    ClusterQueueInfo,
-    CohortInfo,
-    FlavorInfo,
-    Key,
-    LocalQueueInfo,
-    Reservation,
-    SchedulerSettings,
-    Timing,
-    WorkloadInfo,
-)
+from sluice.scheduler.types import BUILT_IN_QUEUES, AdmissionInfo, Key, Reservation, WorkloadInfo
 from sluice.scheduler.unsent_admissions import UnsentAdmissions
 
 
 class Scheduler:
-    """Tell it facts, then call `schedule`. Call that again while `busy`, and when `wake_at` has come."""
+    """Give it objects, then call `schedule`. Call that again while it is `busy`, and when `wake_at` has come."""
 
-    def __init__(self, settings: SchedulerSettings) -> None:
+    def __init__(self, settings: types.SchedulerSettings) -> None:
         self.settings = settings
         self._context = context = SchedulerContext(settings)
+        self._cache, self._assumed_pods = context.cache, context.assumed_pods
         self._loop = SchedulingLoop(context)
-        self._config_events = ConfigEvents(context, self._loop)
-        self._cache, self._hierarchy, self._workload_events = (
-            context.cache,
-            self._config_events.hierarchy,
-            self._config_events.workload_events,
-        )
+        self._config = ConfigEvents(context, self._loop)
+        self._hierarchy, self._workloads = self._config.hierarchy, self._config.workload_events
         self._failures = Failures(context, self._hierarchy)
-        self._unsent = UnsentAdmissions(self._cache, self._loop, self._hierarchy, self._workload_events)
+        self._unsent = UnsentAdmissions(context, self._hierarchy, self._workloads)
+        self._consumers: set[Key] = set()  # the admitted workloads that consume ProvisioningRequests
+        # The caller keeps these two up to date. `busy` and `wake_at` then tell whether a change concerns anybody.
+        self.nodes = context.assumed_pods.node_cache
         self.bookings = BookedCapacity(self.nodes)
-        self._consumers: set[Key] = set()  # the workloads that draw on a booking
 
     def snapshot(self, queues: Collection[str] | None = None) -> "Scheduler":
         """Returns an independent copy, for forecasts and other what-ifs. Use both on one thread.
@@ -64,14 +51,12 @@ class Scheduler:
 
     def _unrelated_to(self, names: Collection[str]) -> Iterator[object]:
         """Yields the records of other root cohorts, unless nodes or waitForPodsReady tie those to these queues."""
-        queues = self._hierarchy.queues
+        hierarchy, queues = self._hierarchy, self._hierarchy.queues
         wanted = {queues[name].root for name in names if name in queues}
-        if not self._hierarchy.is_settled or self.settings.block_until_ready:
+        if hierarchy.detached or hierarchy.rootless or self.settings.block_until_ready:
             return
         for queue in queues.values():
-            if queue.root in wanted and (
-                queue.checks_nodes or any(entry.may_be_placed for entry in queue.pending)
-            ):
+            if queue.root in wanted and (queue.checks_nodes or any(e.may_be_placed for e in queue.pending)):
                 return
         for root in filter(None, {queue.root for queue in queues.values()} - wanted):
             yield from (root, *root.cohorts, *root.queues)
@@ -81,19 +66,14 @@ class Scheduler:
     # Decisions
 
     def schedule(self, now: float, budget: int = 250) -> list[Decision]:
-        """Takes about `budget` steps at most."""
+        """Takes about `budget` steps at most. A step is about one try of one workload."""
         self._failures.retry(now)
         self._hierarchy.rebuild()
         try:
-            decisions = self._loop.schedule(now, budget)
+            self._loop.run(now, budget)
         except CohortError as error:
-            if self.settings.virtual:  # a forecast with a cohort missing would be a wrong answer
-                raise
-            decisions = [
-                *self._context.decisions,
-                self._failures.stop(error.root, error.__cause__ or error, now),
-            ]
-        decisions = self._unsent.filter(decisions, now)
+            self._context.decisions.append(self._failures.stop(error.root, error.__cause__ or error, now))
+        decisions = self._unsent.filter(self._context.decisions, now)
         for decision in decisions:
             if isinstance(decision, Admit):
                 self._draw_bookings(decision.key)
@@ -102,103 +82,108 @@ class Scheduler:
     @property
     def busy(self) -> bool:
         """Whether `schedule` has more to do right now."""
-        return self._loop.busy or self._hierarchy.edited or bool(self._unsent)
+        context = self._context
+        return bool(
+            context.reporter.busy
+            or context.queues.busy
+            or self._hierarchy.detached
+            or self._unsent.admissions
+        )
 
     @property
     def wake_at(self) -> float | None:
-        """When `schedule` will have more to do, even if no fact changes."""
-        times = self._loop.wake_at, self._failures.wake_at
+        """When `schedule` will have more to do, even if nothing changes."""
+        times = *self._context.queues.wake_times, self._context.reporter.wake_at, self._failures.wake_at
         return min((time for time in times if time is not None), default=None)
 
+    @property
+    def is_backing_off(self) -> bool:
+        """Whether the last call put off some tries only to save work. `wake_at` covers the end of that."""
+        return self._context.queues.is_backing_off(self._context.now)
+
     def awaits(self, preemptor: Key, uid: str) -> bool:
-        """Whether this workload still waits for that pod to leave its node."""
+        """Returns whether this workload still waits for that pod to leave its node."""
         entry = self._cache.pending.get(preemptor)
-        return (
-            entry is not None and entry.preemption is not None and uid in entry.preemption.assignment.awaited
-        )
+        return bool(entry and entry.preemption and uid in entry.preemption.assignment.awaited)
 
     def spare(self, uids: Collection[str]) -> None:
-        """Takes back a `Displace`, or a part of one: nobody is going to delete these pods."""
-        self._context.assumed_pods.expect_to_stay(uids)
+        """Takes back a `PreemptPods`, or a part of one: nobody is going to delete these pods."""
+        self._assumed_pods.expect_to_stay(uids)
 
     def replan(
         self, workload: WorkloadInfo, admission: AdmissionInfo, movable: Mapping[str, Collection[int]]
     ) -> AdmissionInfo | str:
-        """The admission with a good place for each `movable` rank, or why there is none. Changes nothing.
+        """Returns the admission with a good node for each `movable` rank, or why there is none. It changes nothing.
 
         `movable` has, by pod set, the ranks that no pod is pinned to or whose node has failed.
         """
-        reservation = self.reservation(workload.key)
-        replanning = PlacementRepair(
-            self._context.assumed_pods,
-            self._hierarchy.flavors,
-            self._with_bookings(workload),
-            admission,
-            movable,
-        )
-        return replanning.run(reservation.pods if reservation else ())
+        reservation, workload = self.reservation(workload.key), self._with_bookings(workload)
+        repair = PlacementRepair(self._assumed_pods, self._hierarchy, workload, admission, movable)
+        return repair.run(reservation.pods if reservation else ())
 
     # Configuration
 
-    @property
-    def nodes(self) -> NodeCache:
-        """Feed it like any other fact. `busy` and `wake_at` tell whether a change concerns anybody."""
-        return self._context.assumed_pods.node_cache
-
-    def set_flavor(self, flavor: FlavorInfo) -> None:
+    def set_flavor(self, flavor: types.FlavorInfo) -> None:
         self._hierarchy.set_flavor(flavor.name, flavor)
 
     def remove_flavor(self, name: str) -> None:
         self._hierarchy.set_flavor(name, None)
 
-    def set_cohort(self, cohort: CohortInfo) -> None:
+    def set_cohort(self, cohort: types.CohortInfo) -> None:
         self._hierarchy.set_cohort(cohort.name, cohort)
 
     def remove_cohort(self, name: str) -> None:
         self._hierarchy.set_cohort(name, None)
 
-    def set_queue(self, spec: ClusterQueueInfo) -> None:
-        self._config_events.set_queue(spec)
+    def set_queue(self, spec: types.ClusterQueueInfo) -> None:
+        self._config.set_queue(spec.name, spec)
 
     def remove_queue(self, name: str) -> None:
-        self._config_events.remove_queue(name)
+        self._config.set_queue(name, None)
 
-    def timing(self, queue: str) -> Timing:
-        found = self._hierarchy.queues.get(queue)
-        return found.spec.timing if found else Timing()
+    def timing(self, queue: str) -> types.Timing:
+        return self._hierarchy.spec_of(queue).timing
 
-    def set_local_queue(self, spec: LocalQueueInfo) -> None:
-        self._config_events.set_local_queue(spec)
+    def set_local_queue(self, spec: types.LocalQueueInfo) -> None:
+        self._config.set_local_queue(spec)
 
     def remove_local_queue(self, key: Key) -> None:
-        self._config_events.remove_local_queue(key)
+        self._config.remove_local_queue(key)
 
     def set_namespace(self, name: str, labels: Labels) -> None:
-        self._config_events.set_namespace(name, labels)
+        self._config.set_namespace(name, labels)
 
     def remove_namespace(self, name: str) -> None:
-        self._config_events.set_namespace(name, None)
+        self._config.set_namespace(name, {})
 
     # Workloads
 
     def submit(self, workload: WorkloadInfo) -> None:
-        """It is pending. Quota that it held is released."""
+        """Makes the workload pending, and releases any quota that it held."""
         workload = self._with_bookings(workload)
         if not self._unsent.has(workload):  # the caller cannot know of that admission yet
             self._unsent.forget(workload.key)
-            self._workload_events.submit(workload)
+            self._workloads.set_pending(workload)
             self._draw_bookings(workload.key)
 
     def reserve(self, workload: WorkloadInfo, reservation: Reservation) -> None:
-        """It holds this quota, whether or not there is room. Also confirms an `Admit`."""
+        """Charges the workload this quota, whether or not there is room. This also confirms an `Admit`."""
         self._unsent.forget(workload.key)
-        self._workload_events.reserve(self._with_bookings(workload), reservation)
+        self._workloads.set_admitted(self._with_bookings(workload), reservation)
         self._draw_bookings(workload.key)
 
     def remove(self, key: Key) -> None:
         self._unsent.forget(key)
-        self._workload_events.remove(key)
+        self._workloads.remove(key)
         self._draw_bookings(key)
+
+    def reservation(self, key: Key) -> Reservation | None:
+        admitted = self._cache.admitted.get(key)
+        return admitted.reservation if admitted else None
+
+    def workload(self, key: Key) -> WorkloadInfo | None:
+        record = self._cache.find(key)
+        return record.workload if record else None
 
     def _with_bookings(self, workload: WorkloadInfo) -> WorkloadInfo:
         """Returns the workload with the room that its ProvisioningRequests have booked by now."""
@@ -208,7 +193,7 @@ class Scheduler:
         return replace(workload, bookings=tuple(booked))
 
     def _draw_bookings(self, key: Key) -> None:
-        """Planned pods occupy nodes themselves, so a booking must not hold room for them as well."""
+        """Planned pods take room on the nodes themselves, so a booking must not hold room for them as well."""
         admitted = self._cache.admitted.get(key)
         if admitted and (requests := admitted.workload.provisioning_requests):
             planned = [AssumedPod(key, pod.pod_set, pod.rank) for pod in admitted.reservation.slots]
@@ -218,44 +203,36 @@ class Scheduler:
             self.bookings.plan(key, (), ())
             self._consumers.remove(key)
 
-    def reservation(self, key: Key) -> Reservation | None:
-        admitted = self._cache.admitted.get(key)
-        return admitted.reservation if admitted else None
-
-    def workload(self, key: Key) -> WorkloadInfo | None:
-        record = self._cache.pending.get(key) or self._cache.admitted.get(key)
-        return record.workload if record else None
-
     # Reports
 
-    def holdings(self) -> list[tuple[WorkloadInfo, float]]:
-        """The workloads that hold quota, each with the time by which it will have ended."""
-        return [
-            (admitted.workload, admitted.ends_at)
-            for admitted in self._cache.admitted.values()
-            if not self._unsent.has(admitted.workload)
-        ]
+    def end_times(self) -> list[tuple[WorkloadInfo, float]]:
+        """Returns the workloads that the caller knows to hold quota, each with the time by which it will end."""
+        admitted, unsent = self._cache.admitted, self._unsent.admissions
+        return [(each.workload, each.ends_at) for key, each in admitted.items() if key not in unsent]
 
     def verdict(self, key: Key) -> tuple[str, str] | None:
-        """The reason and message of a pending workload, as they are now."""
+        """Returns the current reason and message of a pending workload."""
         self._hierarchy.rebuild()
         entry = self._cache.pending.get(key)
-        return self._context.reporter.wait_reason(entry) if entry else None
+        return reasons.explain(self._cache, self._assumed_pods, entry)[:2] if entry else None
 
-    def diagnose(self, key: Key) -> Diagnosis | None:
-        """Of a pending workload."""
+    def diagnose(self, key: Key) -> detail.Diagnosis | None:
+        """Returns None unless the workload is pending."""
         self._hierarchy.rebuild()
         entry = self._cache.pending.get(key)
-        return diagnose(self._context, entry) if entry else None
+        return (
+            detail.diagnose(self._cache, self._assumed_pods, self._context.backfill, entry) if entry else None
+        )
 
-    def outline(self, keys: Collection[Key]) -> dict[Key, Diagnosis]:
+    def outline(self, keys: Collection[Key]) -> dict[Key, detail.Diagnosis]:
+        """Returns the reasons and positions of those workloads that are pending."""
         self._hierarchy.rebuild()
-        return outlines(self._context, keys)
+        return detail.brief_diagnoses(self._cache, self._assumed_pods, keys)
 
     def queue_report(self, name: str) -> QueueReport:
         self._hierarchy.rebuild()
         queue = self._hierarchy.queues.get(name)
-        if queue is None or name == UNQUEUED:
+        if queue is None or name in BUILT_IN_QUEUES:
             return QueueReport(absent(name), Counters().report(False), {}, 0.0, ())
         usage = queue.counters.report(active=queue.inactive is None)
         path = tuple(cohort.name for cohort in queue.cohorts) or tuple(filter(None, [queue.spec.cohort]))
@@ -266,7 +243,7 @@ class Scheduler:
         local_queue = self._cache.local_queues.get(key)
         if local_queue is None:
             return Counters().report(False)
-        queue = self._config_events.queue_of(local_queue)
+        queue = self._config.queue_of(local_queue)
         return local_queue.counters.report(active=queue is not None and queue.inactive is None)
 
     def cohort_report(self, name: str) -> CohortReport:
@@ -276,46 +253,39 @@ class Scheduler:
             return CohortReport((), False, {}, {}, 0, 0.0)
         path = tuple(node.name for node in cohort.ancestors())
         totals = {key: quota.total for key, quota in cohort.quotas.items() if quota.total}
-        counters = cohort.counters
-        return CohortReport(
-            path,
-            bool(cohort.cycle),
-            totals,
-            dict(counters.reserved),
-            counters.admitted,
-            cohort.weighted_share(),
-        )
+        reserved, admitted = dict(cohort.counters.reserved), cohort.counters.admitted
+        return CohortReport(path, bool(cohort.cycle), totals, reserved, admitted, cohort.weighted_share())
 
     def cohort_names(self) -> list[str]:
         self._hierarchy.rebuild()
         return sorted(self._hierarchy.cohorts)
 
     def take_changes(self) -> Changes:
+        """Returns the objects whose reports may have changed since the last call."""
         self._hierarchy.rebuild()
-        changes = self._context.changes
-        if UNQUEUED in changes.queues:
-            changes.queues.remove(UNQUEUED)
+        changes, self._cache.changes = self._cache.changes, Changes()
+        if not changes.queues.isdisjoint(BUILT_IN_QUEUES):  # neither they nor their LocalQueues are objects
+            changes.queues.difference_update(BUILT_IN_QUEUES)
             changes.local_queues = {key for key in changes.local_queues if key.name}
-        taken = Changes(changes.queues, changes.local_queues, changes.cohorts)
-        changes.queues, changes.local_queues, changes.cohorts = set(), set(), set()
-        return taken
+        return changes
 
     # Admission fair sharing
 
     def sample_usage(self, now: float) -> None:
         for local_queue in self._cache.local_queues.values():
-            if self._config_events.queue_of(local_queue) is not None:
+            if self._config.queue_of(local_queue) is not None:
                 local_queue.sample(now)
-                self._config_events.note_share(local_queue)
+                self._config.share_changed(local_queue)
 
     def consumed(self, key: Key) -> tuple[Mapping[str, float], float] | None:
+        """Returns a LocalQueue's decayed usage, and when that was sampled."""
         local_queue = self._cache.local_queues.get(key)
         if local_queue is None or local_queue.sampled_at is None:
             return None
         return dict(local_queue.consumed), local_queue.sampled_at
 
     def restore_consumed(self, key: Key, consumed: Mapping[str, float], updated_at: float) -> None:
-        """Takes the history from before a restart. After the first call, only a newer one counts."""
+        """Takes a LocalQueue's usage from before a restart. After the first call, only a newer one counts."""
         local_queue = self._cache.local_queue(key)
         if not local_queue.restored or updated_at > (local_queue.sampled_at or 0.0):
             local_queue.consumed, local_queue.sampled_at, local_queue.restored = (
@@ -324,7 +294,7 @@ class Scheduler:
                 True,
             )
             local_queue.update_share()
-            self._config_events.note_share(local_queue)
+            self._config.share_changed(local_queue)
 
     def local_queue_share(self, key: Key) -> float:
         local_queue = self._cache.local_queues.get(key)

@@ -63,7 +63,7 @@ class TolerationInfo:
 
 
 def untolerated(taints: Iterable[TaintInfo], tolerations: tuple[TolerationInfo, ...]) -> TaintInfo | None:
-    """The first taint that keeps the pod away. PreferNoSchedule never does."""
+    """Returns the first taint that keeps the pod away. PreferNoSchedule never does."""
     for taint in taints:
         if taint.effect != "PreferNoSchedule" and not any(t.tolerates(taint) for t in tolerations):
             return taint

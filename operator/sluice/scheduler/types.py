@@ -1,4 +1,4 @@
-"""The facts that the scheduler is told.
+"""The scheduler's inputs, which are all immutable.
 
 Amounts are exact integers: millicores for cpu, whole units for the rest. Times are seconds since the epoch.
 """
@@ -92,13 +92,21 @@ class Timing:
     backfill: bool = False
     default_run: int | None = None
     max_run: int | None = None
-    min_run: float = 0.0  # before it may be preempted
+    min_run: float = 0.0  # how long work runs before it may be preempted
     ageing: Ageing | None = None
 
     def limit(self, own: int | None) -> int | None:
-        """How long work that asks for `own` may run."""
+        """Returns how long work that asks for `own` seconds may run."""
         limit = own or self.default_run or self.max_run
         return min(limit, self.max_run) if limit and self.max_run else limit
+
+
+@dataclass(frozen=True, slots=True)
+class Inactive:
+    """Why a ClusterQueue admits nothing: the reason and message of its Active condition."""
+
+    reason: str
+    message: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,17 +120,15 @@ class ClusterQueueInfo:
     fungibility: Fungibility = Fungibility()
     weight: float = 1.0
     usage_based_order: bool = False  # admission fair sharing between its LocalQueues
-    inactive: "Inactive | None" = None  # a cause that only the caller can know, such as a stop policy
+    inactive: Inactive | None = None  # a cause that only the caller can know, such as a stop policy
     timing: Timing = Timing()
     deferred: frozenset[str] = frozenset()  # flavors whose quota is reserved first, and placed later
+    has_quota: bool = True  # if not, its work needs only room on the nodes, and ignores waitForPodsReady
+    preempts_by_pod_priority: bool = False  # as kube-scheduler does, in place of `preemption`
 
 
-@dataclass(frozen=True, slots=True)
-class Inactive:
-    """Why a ClusterQueue admits nothing: the reason and message of its Active condition."""
-
-    reason: str
-    message: str
+# The queues that exist without an object, and cannot be edited.
+BUILT_IN_QUEUES = {UNQUEUED: ClusterQueueInfo(UNQUEUED, has_quota=False, preempts_by_pod_priority=True)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,7 +157,7 @@ class PodSetInfo:
     min_count: int | None = None
     shared: Resources = field(default_factory=dict)  # charged once for the set: devices of shared claims
     closeness: TopologyRequestInfo | None = None  # needs a flavor with a topology
-    # By rank, where the pods exist and differ in their volumes, claims or labels.
+    # The pods' own shapes by rank, if they exist and differ in their volumes, claims or labels.
     members: tuple[PodShape, ...] = ()
 
     @property
@@ -174,12 +180,12 @@ class WorkloadInfo:
     sequence: int = 0  # orders workloads queued in the same second
     node_fit: bool = False  # whatever its flavors say
     min_resources: Resources = field(default_factory=dict)  # what must be free on all nodes together
-    preempts_pods: bool = False  # in UNQUEUED: pods of lower priority may be deleted to make room for it
-    pod_priority: int | None = None  # where it is not `priority`
+    preempts_pods: bool = False  # its pods may preempt by priority, if its queue does that
+    pod_priority: int | None = None  # if it differs from `priority`
     provisioning_requests: tuple[Key, ...] = ()  # the ProvisioningRequests that it consumes
-    bookings: tuple[Hashable, ...] = ()  # keys in the node model of room that it may use
+    bookings: tuple[Hashable, ...] = ()  # the node cache's keys of their room; the scheduler fills this in
     run_limit: float | None = None  # seconds from its start until something is sure to stop it
-    waiting_since: float | None = None  # where an eviction makes that later than `queued_at`
+    waiting_since: float | None = None  # if an eviction has made that later than `queued_at`
     terms: ApplicationPolicy | None = None  # if it belongs to an application
 
     @property
@@ -190,7 +196,7 @@ class WorkloadInfo:
         return [shape for pod_set in self.pod_sets for shape in (pod_set.shape, *pod_set.members)]
 
     def label_keys(self) -> set[str]:
-        """The pod labels that its own pods' constraints look at."""
+        """Returns the keys of the pod labels that its pods' constraints look at."""
         return {key for shape in self.shapes() if shape.watches_others for key in shape.label_keys()}
 
 
@@ -203,7 +209,7 @@ class PodSetAssignmentInfo:
     flavors: Mapping[str, str]  # resource -> flavor
     usage: Resources  # of the whole set
     nodes: tuple[str, ...] = ()  # by rank, if it was placed
-    unjudged: tuple[str, ...] = ()  # what placement could not judge; if any, `nodes` is only a guess
+    unjudged: tuple[str, ...] = ()  # constraints that placement could not check; they make `nodes` a guess
 
 
 @dataclass(frozen=True, slots=True)
@@ -213,7 +219,7 @@ class AdmissionInfo:
 
 
 class PlannedPod(NamedTuple):
-    """Room on a node that is promised to a pod which is not bound yet, and may not exist yet."""
+    """Room on a node that is kept for a pod which is not bound yet, and may not exist yet."""
 
     pod_set: str
     rank: int
@@ -227,16 +233,12 @@ class Reservation:
     admission: AdmissionInfo
     reserved_at: float
     admitted: bool = True  # False while admission checks are outstanding
-    evicting: bool = False  # on its way out, and charged until it is removed or submitted again
+    evicting: bool = False  # it is charged until it is removed or enqueued again
     ready: bool = True  # False while waitForPodsReady waits for its pods
-    slots: tuple[
-        PlannedPod, ...
-    ] = ()  # their shapes come from the workload's pod sets and the admission's flavors
-    pods: tuple[str, ...] = ()  # the UIDs of its bound pods, which are their keys in the node model
-    started_at: float | None = None  # where admission checks make that later than `reserved_at`
-    stuck: bool = (
-        False  # evicting, but its pods are long past their grace period, so nobody counts on its room
-    )
+    slots: tuple[PlannedPod, ...] = ()
+    pods: tuple[str, ...] = ()  # the UIDs of its bound pods, which are their keys in the node cache
+    started_at: float | None = None  # if admission checks have made that later than `reserved_at`
+    stuck: bool = False  # evicting, and so far past its grace period that nobody counts on its room
 
 
 FairStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
@@ -244,7 +246,7 @@ FairStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
 
 @dataclass(frozen=True, slots=True)
 class UsageDecay:
-    """How admission fair sharing forgets."""
+    """How quickly admission fair sharing forgets past usage. Times are in seconds."""
 
     half_life: float
     sampling_interval: float
@@ -258,4 +260,3 @@ class SchedulerSettings:
     ignore_undeclared: bool = False  # resources that a queue does not cover are free
     block_until_ready: bool = False  # admit nothing while an admitted workload is not ready
     stuck_after: float = 30.0  # seconds past its grace period until a terminating pod counts as stuck
-    virtual: bool = False  # time is simulated, so the scheduler takes no rests and gives no `Wait`

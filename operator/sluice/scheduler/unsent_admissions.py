@@ -1,94 +1,73 @@
 """Keeps an admission from the caller while the pass that made it may still preempt it.
 
-As in Kueue, a workload may be admitted in one round and preempted in a later one, by work that was waiting all
-along. Since nobody has heard of that admission, the workload simply goes back in line. The outcome is Kueue's,
+As in Kueue, a workload may be admitted in one cycle and preempted in a later one, by work that was waiting all
+along. Since nobody has heard of that admission, the workload simply becomes pending again. The outcome is Kueue's,
 but no pod is started only to be killed.
 """
 
-from sluice.scheduler.cache.cache import Cache
 from sluice.scheduler.cache.hierarchy import Hierarchy
 from sluice.scheduler.cache.records import AdmittedWorkload, RootCohort
+from sluice.scheduler.context import SchedulerContext
 from sluice.scheduler.decisions import Admit, Decision, Preempt, Wait
-from sluice.scheduler.loop import SchedulingLoop
-from sluice.scheduler.types import UNQUEUED, Key, WorkloadInfo
+from sluice.scheduler.types import Key, WorkloadInfo
 from sluice.scheduler.workload_events import WorkloadEvents
 
 LONGEST_DELAY_SECONDS = 1.0  # for a pass that does not come to an end
 
 
 class UnsentAdmissions:
-    def __init__(
-        self, cache: Cache, loop: SchedulingLoop, hierarchy: Hierarchy, workload_events: WorkloadEvents
-    ) -> None:
-        self._cache = cache
-        self._loop, self._hierarchy, self._workload_events = loop, hierarchy, workload_events
-        self._admissions: dict[Key, tuple[Admit, AdmittedWorkload, float]] = {}
-
-    def __bool__(self) -> bool:
-        return bool(self._admissions)
+    def __init__(self, context: SchedulerContext, hierarchy: Hierarchy, events: WorkloadEvents) -> None:
+        self._context, self._hierarchy, self._events = context, hierarchy, events
+        self.admissions: dict[Key, tuple[AdmittedWorkload, Admit, float]] = {}  # with when each was made
 
     def has(self, workload: WorkloadInfo) -> bool:
-        return workload.key in self._admissions and self._cache.admitted[workload.key].workload == workload
+        return workload.key in self.admissions and self.admissions[workload.key][0].workload == workload
 
     def forget(self, key: Key) -> None:
-        self._admissions.pop(key, None)
+        self.admissions.pop(key, None)
 
     def filter(self, decisions: list[Decision], now: float) -> list[Decision]:
-        """From the decisions of one call, those to carry out now, after the admissions that are now safe."""
+        """Returns the admissions that have become safe, followed by the other decisions that still stand."""
         others: list[Decision] = []
         relieved: set[Key] = set()  # preemptors that need not wait for a victim after all
         for decision in decisions:
             if isinstance(decision, Admit):
-                self._admissions[decision.key] = decision, self._cache.admitted[decision.key], now
-            elif isinstance(decision, Preempt) and decision.key in self._admissions:
-                del self._admissions[decision.key]
-                self._workload_events.submit(self._cache.admitted[decision.key].workload)
+                self.admissions[decision.key] = self._context.cache.admitted[decision.key], decision, now
+            elif isinstance(decision, Preempt) and decision.key in self.admissions:
+                self._events.set_pending(self.admissions.pop(decision.key)[0].workload)
                 relieved.add(decision.preemptor)
             elif not (relieved and isinstance(decision, Wait) and decision.key in relieved):
                 others.append(decision)
-        return [*self._release(now), *others] if self._admissions else others
+        return [*self._release(now), *others] if self.admissions else others
 
     def _release(self, now: float) -> list[Admit]:
         released = []
         reclaims: dict[RootCohort, bool] = {}
-        for key, (admit, admitted, made_at) in list(self._admissions.items()):
+        for key, (admitted, admit, made_at) in list(self.admissions.items()):
             recent = 0 <= now - made_at < LONGEST_DELAY_SECONDS
-            if recent and (self._queues_may_preempt(admitted, reclaims) or self._gangs_may_preempt(admitted)):
-                continue
-            del self._admissions[key]
-            released.append(admit)
+            if not (recent and (self._is_contested(admitted, reclaims) or self._may_lose_nodes(admitted))):
+                del self.admissions[key]
+                released.append(admit)
         return released
 
-    def _queues_may_preempt(self, admitted: AdmittedWorkload, reclaims: dict[RootCohort, bool]) -> bool:
-        """`reclaims` remembers, by tree, whether any waiting work may preempt in other queues."""
-        root = admitted.queue.root
-        if root is None or not self._loop.is_unfinished(root):
+    def _is_contested(self, admitted: AdmittedWorkload, reclaims: dict[RootCohort, bool]) -> bool:
+        """`reclaims` caches, by root cohort, whether any pending workload may preempt in other queues."""
+        queue, root = admitted.queue, admitted.queue.root
+        if root is None or not self._context.queues.is_unfinished(root):
             return False
         if root not in reclaims:
             reclaims[root] = any(q.pending and q.spec.preemption.reclaim != "Never" for q in root.queues)
-        contested = _is_outranked(admitted) or (reclaims[root] and _may_borrow(admitted))
-        if contested:
-            self._loop.hurry(root)
+        may_borrow = reclaims[root] and queue.parent is not None and (bool(queue.pending) or queue.borrows())
+        contested = may_borrow or queue.preemption_ceiling() >= admitted.workload.priority
+        if contested:  # the admission waits for work that backfill has released, so that must not back off
+            root.cost.urgent |= root in self._context.backfill.released()
         return contested
 
-    def _gangs_may_preempt(self, admitted: AdmittedWorkload) -> bool:
-        """Those with no queue take the nodes of pods of lower priority, whichever tree those are in."""
-        gangs = self._hierarchy.queues.get(UNQUEUED)
-        if not (admitted.reservation.slots and gangs and gangs.root and gangs.order.classes):
-            return False
-        outranked = gangs.order.top_priority() > admitted.workload.priority_of_pods
-        return outranked and self._loop.is_unfinished(gangs.root)
-
-
-def _is_outranked(admitted: AdmittedWorkload) -> bool:
-    """Whether some that wait in its own queue may have the priority to preempt it."""
-    policy, order = admitted.queue.spec.preemption.within_queue, admitted.queue.order
-    if policy == "Never" or not order.classes:
-        return False
-    return order.top_priority() - (policy == "LowerPriority") >= admitted.workload.priority
-
-
-def _may_borrow(admitted: AdmittedWorkload) -> bool:
-    """Whether its queue borrows, or might once more of its work is admitted."""
-    queue = admitted.queue
-    return queue.parent is not None and (bool(queue.pending) or queue.borrows())
+    def _may_lose_nodes(self, admitted: AdmittedWorkload) -> bool:
+        """Preemption by pod priority takes nodes from workloads of any root cohort."""
+        return bool(admitted.reservation.slots) and any(
+            queue.order.top_priority() > admitted.workload.priority_of_pods
+            and self._context.queues.is_unfinished(queue.root)
+            for queue in self._hierarchy.pod_preemptors
+            if queue.root and queue.order.classes
+        )

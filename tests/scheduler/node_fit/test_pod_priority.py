@@ -2,7 +2,7 @@
 
 import pytest
 
-from sluice.scheduler.cache.assumed_pods import DEPARTURE_SECONDS, EXEMPTION_SECONDS
+from sluice.scheduler.cache.assumed_pods import EXEMPTION_SECONDS
 from sluice.scheduler.decisions import PreemptPods
 from sluice.scheduler.nodes.node_info import DisruptionBudget, PodInfo
 from sluice.scheduler.types import FlavorInfo
@@ -119,8 +119,11 @@ def test_a_pod_that_does_not_go_is_given_up_on_and_tried_again_much_later():
     harness.foreign("a", "a", 4, 0)
     harness.foreign("b", "b", 4, 1)
     preempt(harness, pods(1, 4))
-    assert (harness.preempted_pods, harness.scheduler.wake_at) == (["a"], harness.now + DEPARTURE_SECONDS)
-    harness.run_until_idle(3 * DEPARTURE_SECONDS)
+    assert (harness.preempted_pods, harness.scheduler.wake_at) == (
+        ["a"],
+        harness.now + PreemptPods.TIMEOUT_SECONDS,
+    )
+    harness.run_until_idle(3 * PreemptPods.TIMEOUT_SECONDS)
     assert (harness.preempted_pods, harness.reason("g")) == (["a", "b"], "TopologyPlacementFailed")
     assert list(harness.model.state("a").occupants) + list(harness.model.state("b").occupants) == ["a", "b"]
     harness.stuck.clear()

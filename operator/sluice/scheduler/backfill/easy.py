@@ -1,42 +1,39 @@
-"""EASY backfill: the head of a backfilling queue has a booking, and nobody may start who would delay it.
+"""EASY backfill: the head of a backfilling queue has a reservation, and nobody may start who would delay it.
 
-A booking binds its own queue, the rest of its cohort tree, and whoever is placed on the same nodes. Two things
-outrank it: the booking of a head that is further ahead, and a queue's own quota, if the head would borrow.
+A reservation binds its own queue, the rest of its root cohort, and whoever is placed on the same nodes. Two things
+outrank it: the reservation of a head that is further ahead, and a queue's own quota if the head would borrow.
 """
 
 import math
 from collections.abc import Hashable, Iterator
 from itertools import islice
 
-from sluice.scheduler.backfill.head_reservation import HeadReservation, HeadReserver, add_to_nodes, charged
-from sluice.scheduler.cache import resource_node
-from sluice.scheduler.cache.assumed_pods import AssumedPods
+from sluice.scheduler.backfill.head_reservation import HeadReservation, HeadReserver
+from sluice.scheduler.cache.assumed_pods import AssumedPods, add_nominated_pods
 from sluice.scheduler.cache.cache import Cache
-from sluice.scheduler.cache.records import ClusterQueueNode, PendingWorkload, RootCohort
-from sluice.scheduler.cache.resource_node import Charge
-from sluice.scheduler.flavorassigner.assigner import Assignment
-from sluice.scheduler.flavorassigner.requests import could_have_quota
+from sluice.scheduler.cache.records import Assignment, ClusterQueueNode, PendingWorkload, RootCohort
+from sluice.scheduler.cache.resource_node import Charge, UsageOverlay
+from sluice.scheduler.flavorassigner.requests import could_ever_have_quota
 
-_MOST_CONTENDERS = 8  # at the front of a queue that are tried for a booking, if the first can have none
+_MAX_CONTENDERS = 8  # how many at the front of a queue are tried, if the first can have no reservation
 
 
 class Backfill:
     def __init__(self, cache: Cache, assumed_pods: AssumedPods) -> None:
         self._cache, self._assumed_pods = cache, assumed_pods
         self._reserver = HeadReserver(cache, assumed_pods)
-        self.queues: dict[ClusterQueueNode, None] = {}
+        self.queues: dict[ClusterQueueNode, None] = {}  # those that backfill
+        self._by_root: dict[RootCohort, list[ClusterQueueNode]] = {}  # the same, indexed on first use
         self._reservations: dict[PendingWorkload, HeadReservation | None] = {}
-        self._reserved_for: Hashable = None  # the version of the facts behind those
-        # By tree, the heads that keep some of its work waiting, each with who led its queue then.
+        self._reserved_for: Hashable = None  # the versions of the caches that those are valid for
+        # For a root cohort whose work is held back: the heads in its way, each with who then led that queue.
         self._held: dict[RootCohort, dict[PendingWorkload, PendingWorkload | None]] = {}
-        self._holding: dict[
-            RootCohort, dict[RootCohort, None]
-        ] = {}  # by the tree of such a head, those that wait
-        self._doubtful: dict[RootCohort, bool] = {}  # of those that wait; True if they are surely released
-        self._by_root: dict[RootCohort, list[ClusterQueueNode]] = {}
+        # For the root cohort of such a head: the root cohorts that it holds back.
+        self._holding: dict[RootCohort, dict[RootCohort, None]] = {}
+        # The held root cohorts that may have been released, with True for those that surely are.
+        self._to_check: dict[RootCohort, bool] = {}
 
-    def note(self, queue: ClusterQueueNode) -> None:
-        """Its tree has been rebuilt."""
+    def update_queue(self, queue: ClusterQueueNode) -> None:
         self._reserved_for = None
         self._by_root.clear()
         if queue.spec.timing.backfill and not queue.inactive:
@@ -44,35 +41,32 @@ class Backfill:
         else:
             self.queues.pop(queue, None)
 
-    def clear(self, assignment: Assignment, now: float) -> Assignment | HeadReservation:
-        """This nomination or another that delays no head; else the booking that is in its way."""
+    def check(self, root: RootCohort, assignment: Assignment, now: float) -> Assignment | HeadReservation:
+        """Returns this assignment or another that delays no head, or else the reservation that is in its way."""
         entry = assignment.entry
-        root = entry.queue.root
-        assert root is not None
-        if entry.has_preempted:  # it was cleared then, and its victims must not have gone for nothing
+        if entry.has_preempted:  # it was checked then, and its victims must not have gone for nothing
             return assignment
-        with resource_node.without(root.holds):
-            reservations = list(self._binding(root, entry, now))
-            blocker = self._blocker(assignment, reservations)
-            if blocker is None:
-                return assignment
-            detour = self._detour(entry, reservations)
-            if detour and self._blocker(detour, reservations) is None:
-                return detour
-        self._held.setdefault(root, {})[blocker.head] = self._leader(blocker.head.queue)
+        reservations = list(self._binding(root, entry, now))
+        blocker = self._blocker(assignment, reservations)
+        if blocker is None:
+            return assignment
+        alternative = self._alternative(entry, reservations)
+        if alternative and self._blocker(alternative, reservations) is None:
+            return alternative
+        self._held.setdefault(root, {})[blocker.head] = self._first_contender(blocker.head.queue)
         assert blocker.head.queue.root is not None
         self._holding.setdefault(blocker.head.queue.root, {})[root] = None
-        self._doubtful.setdefault(root, False)
+        self._to_check.setdefault(root, False)
         return blocker
 
     def reservation(
         self, queue: ClusterQueueNode, before: PendingWorkload | None = None
     ) -> HeadReservation | None:
-        """Of the queue's head, unless that is `before` or behind it."""
+        """Returns the reservation of the queue's head, unless that head is `before` or behind it."""
         version = self._cache.version, self._assumed_pods.nodes_version
         if version != self._reserved_for:
             self._reservations, self._reserved_for = {}, version
-        for contender in islice(self._contenders(queue), _MOST_CONTENDERS):
+        for contender in islice(_contenders(queue), _MAX_CONTENDERS):
             if contender is before:
                 return None
             if contender not in self._reservations:
@@ -82,34 +76,30 @@ class Backfill:
         return None
 
     def review(self, root: RootCohort | None) -> None:
-        """Its queues may have other heads by the time that `released` is next asked."""
+        """Call this when the root cohort's queues may have other heads by the next call of `released`."""
         if root in self._holding:
-            waiting = self._holding[root] = {
-                other: None for other in self._holding[root] if other in self._held
-            }
-            for other in waiting:
-                self._doubtful.setdefault(other, False)
+            self._holding[root] = {other: None for other in self._holding[root] if other in self._held}
+            for other in self._holding[root]:
+                self._to_check.setdefault(other, False)
 
     def released(self) -> list[RootCohort]:
-        """The trees with work that waits for a head which has gone or been overtaken."""
-        if self._doubtful:
-            self._doubtful = {t: True for t, sure in self._doubtful.items() if sure or self._is_released(t)}
-        return list(self._doubtful)
+        """Returns the root cohorts whose work is held back for a head that has gone or been overtaken."""
+        if self._to_check:
+            self._to_check = {r: True for r, sure in self._to_check.items() if sure or self._is_released(r)}
+        return list(self._to_check)
 
     def _is_released(self, root: RootCohort) -> bool:
-        heads = self._held[root]
-        return any(
-            head.eq_class is None or self._leader(head.queue) is not led for head, led in heads.items()
-        )
+        heads = self._held[root].items()
+        return any(h.eq_class is None or self._first_contender(h.queue) is not first for h, first in heads)
 
-    def forget(self, root: RootCohort) -> None:
-        """Its parked work gets another try."""
+    def forget_held(self, root: RootCohort) -> None:
+        """Call this when the root cohort's inadmissible workloads get another try."""
         self._held.pop(root, None)
-        self._doubtful.pop(root, None)
+        self._to_check.pop(root, None)
 
-    def abandon(self, root: RootCohort) -> None:
-        self.forget(root)
-        self._doubtful.update((other, True) for other in self._holding.pop(root, ()) if other in self._held)
+    def forget_root(self, root: RootCohort) -> None:
+        self.forget_held(root)
+        self._to_check.update((other, True) for other in self._holding.pop(root, ()) if other in self._held)
 
     def _queues_in(self, root: RootCohort) -> list[ClusterQueueNode]:
         if not self._by_root:
@@ -121,62 +111,47 @@ class Backfill:
     def _binding(self, root: RootCohort, entry: PendingWorkload, now: float) -> Iterator[HeadReservation]:
         limit = entry.workload.run_limit
         for queue in self.queues if entry.may_be_placed else self._queues_in(root):
-            if queue.root is None:
+            found = self.reservation(queue, before=entry) if queue.root else None
+            if found is None or (limit is not None and now + limit <= found.start < math.inf):
                 continue
-            reservation = self.reservation(queue, before=entry)
-            if reservation is None or (limit is not None and now + limit <= reservation.start < math.inf):
-                continue
-            competes = queue is not entry.queue and entry.queue in self.queues
-            if not (
-                competes
-                and entry.rank < reservation.head.rank
-                and self.reservation(entry.queue, entry) is None
-            ):
-                yield reservation
+            is_ahead = (
+                queue is not entry.queue and entry.queue in self.queues and entry.rank < found.head.rank
+            )
+            if not (is_ahead and self.reservation(entry.queue, entry) is None):
+                yield found
 
     def _blocker(self, assignment: Assignment, reservations: list[HeadReservation]) -> HeadReservation | None:
         queue = assignment.entry.queue
         for reservation in reservations:
             theirs = reservation.head.queue
-            related = theirs.root is queue.root
-            if (
-                related
-                and theirs is not queue
-                and reservation.assignment.borrowing
-                and not assignment.borrowing
-            ):
-                continue
-            if not self._reserver.spares(reservation, assignment):
+            borrows = theirs.root is queue.root and theirs is not queue and reservation.assignment.borrowing
+            if (assignment.borrowing or not borrows) and not self._reserver.survives(reservation, assignment):
                 return reservation
         return None
 
-    def _detour(self, entry: PendingWorkload, reservations: list[HeadReservation]) -> Assignment | None:
-        """Other flavors, other nodes or fewer pods, found with the heads' room taken already."""
-        aside: Charge = {}
+    def _alternative(self, entry: PendingWorkload, reservations: list[HeadReservation]) -> Assignment | None:
+        """Looks for other flavors, other nodes or fewer pods, as if the heads' room were taken already."""
+        taken: Charge = {}
+        nodes = self._assumed_pods.view(entry).what_if() if entry.may_be_placed else None
         for reservation in reservations:
+            if nodes is not None:
+                add_nominated_pods(nodes, reservation.assignment)
             if reservation.head.queue.root is entry.queue.root:
-                quotas = entry.queue.quotas.values()
-                with resource_node.without(reservation.released), charged(reservation.assignment.charge):
-                    then = [max(0, quota.available()) for quota in quotas]
-                for quota, left in zip(quotas, then, strict=True):
-                    aside[quota] = max(aside.get(quota, 0), quota.available() - left)
-        view = None
-        if entry.may_be_placed:
-            view = self._assumed_pods.view(entry).what_if()
-            for reservation in reservations:
-                add_to_nodes(view, reservation.assignment)
-        with charged(aside):
-            return self._reserver.assign(entry, view)
+                then = reservation.usage().add(reservation.assignment.charge)
+                for quota in entry.queue.quotas.values():
+                    taken[quota] = max(
+                        taken.get(quota, 0), quota.available() - max(0, then[quota].available())
+                    )
+        return self._reserver.fit(entry, UsageOverlay().add(taken), nodes, resume=True)
 
-    def _leader(self, queue: ClusterQueueNode) -> PendingWorkload | None:
-        return next(self._contenders(queue), None) if queue in self.queues else None
+    def _first_contender(self, queue: ClusterQueueNode) -> PendingWorkload | None:
+        return next(_contenders(queue), None) if queue in self.queues else None
 
-    def _contenders(self, queue: ClusterQueueNode) -> Iterator[PendingWorkload]:
-        """One of each batch, in order. What can never fit holds nobody up, and a preemptor has its claim."""
-        for entry in queue.order.leaders():
-            eq_class = entry.eq_class
-            unfit = (
-                eq_class is None or eq_class.excluded or eq_class.unresolvable or entry.preemption is not None
-            )
-            if not unfit and could_have_quota(entry, self._cache.settings):
-                yield entry
+
+def _contenders(queue: ClusterQueueNode) -> Iterator[PendingWorkload]:
+    """Skips work that can never fit, which must hold nobody up, and preemptors, whose room is kept already."""
+    for entry in queue.order.first_of_each_class():
+        eq_class = entry.eq_class
+        unfit = eq_class is None or eq_class.excluded or eq_class.unresolvable or entry.preemption is not None
+        if not unfit and could_ever_have_quota(entry):
+            yield entry

@@ -1,50 +1,61 @@
-"""The queues of a tree that borrow, in the orders in which preemption looks at them.
+"""The queues of a root cohort that borrow, in the orders in which preemption looks at them.
 
-A search takes them from the front until it has enough, so its cost does not grow with the tree. The orders
-are brought up to date only when a search asks.
+A search for victims takes queues from the front until it has enough, so its cost does not grow with the cohort.
+The orders are brought up to date only when a search asks for them.
 """
 
-from __future__ import annotations
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, Protocol, TypeVar
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
-
-from sluice.scheduler.cache.resource_node import ResourceNode
+from sluice.scheduler.cache.resource_node import Charge, ResourceNode
 from sluice.scheduler.heap import Rank, SortedItems
 
-if TYPE_CHECKING:
-    from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode
-
-_MOST_COMPARED = 64  # holders of one queue
+_MOST_COMPARED = 64  # admitted workloads of one queue
 
 
-class Borrowers:
-    __slots__ = ("_by_share", "_by_victim", "_moved", "queues", "uniform")
+class Preemptible(Protocol):
+    rank: tuple[bool, int, float, str]
+    charge: Charge
 
-    def __init__(self) -> None:
-        self.queues: dict[ClusterQueueNode, None] = {}
-        self.uniform: set[ResourceNode] = set()  # queues whose share any victim would lower, as of `by_share`
-        self._moved: dict[ClusterQueueNode, None] = {}
-        self._by_victim: SortedItems[ClusterQueueNode] = SortedItems()
-        self._by_share: dict[ResourceNode, SortedItems[ResourceNode]] = {}
 
-    def note(self, queue: ClusterQueueNode) -> None:
-        """Its usage or its holders have changed."""
+@dataclass(slots=True, eq=False, repr=False)
+class LeafNode(ResourceNode):
+    """The part of a ClusterQueue that `Borrowers` reads."""
+
+    admitted: Sequence[Preemptible] = ()  # sorted by rank
+
+
+Q = TypeVar("Q", bound=LeafNode)
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Borrowers(Generic[Q]):
+    queues: dict[Q, None] = field(default_factory=dict)
+    uniform: set[ResourceNode] = field(
+        default_factory=set
+    )  # any victim would lower their share; see `by_share`
+    _changed: dict[Q, None] = field(default_factory=dict)
+    _by_victim: SortedItems[Q] = field(default_factory=SortedItems)
+    _by_share: dict[ResourceNode, SortedItems[ResourceNode]] = field(default_factory=dict)
+
+    def update(self, queue: Q) -> None:
+        """Call this when the queue's usage or its admitted workloads have changed."""
         if queue.parent is None:
             return
-        self._moved[queue] = None
+        self._changed[queue] = None
         if queue.borrows():
             self.queues[queue] = None
         else:
             self.queues.pop(queue, None)
 
-    def besides(self, queue: ClusterQueueNode) -> bool:
+    def any_besides(self, queue: Q) -> bool:
         return len(self.queues) > (queue in self.queues)
 
-    def by_victim(self) -> Iterator[ClusterQueueNode]:
-        """By the rank of their first holders. A scheduler asks for this order or for the other, never both."""
-        while self._moved:
-            queue, _ = self._moved.popitem()
+    def by_victim(self) -> Iterator[Q]:
+        """Orders the queues by their first victims. A scheduler uses either this or `by_share`, never both."""
+        while self._changed:
+            queue, _ = self._changed.popitem()
             if queue in self.queues and queue.admitted:
                 self._by_victim.put(queue, queue.admitted[0].rank)
             else:
@@ -52,11 +63,11 @@ class Borrowers:
         return iter(self._by_victim.items)
 
     def by_share(self) -> dict[ResourceNode, SortedItems[ResourceNode]]:
-        """For each cohort, its children that borrow, by `standing`. The cells must hold no what-if."""
+        """Returns each cohort's borrowing children by `share_rank`. No what-if may be applied to the usage."""
         cohorts: dict[ResourceNode, None] = {}
-        while self._moved:
-            queue, _ = self._moved.popitem()
-            cohorts.update(dict.fromkeys(queue.cohorts))
+        while self._changed:
+            queue, _ = self._changed.popitem()
+            cohorts.update(dict.fromkeys(queue.ancestors()))
             self._rank(queue, bool(queue.admitted) and queue.borrows(), next(iter(queue.admitted), None))
             if _is_uniform(queue):
                 self.uniform.add(queue)
@@ -66,26 +77,26 @@ class Borrowers:
             self._rank(cohort, cohort.borrows(), None)
         return self._by_share
 
-    def _rank(self, node: ResourceNode, borrows: bool, first: AdmittedWorkload | None) -> None:
+    def _rank(self, node: ResourceNode, borrows: bool, first: Preemptible | None) -> None:
         if node.parent is None:
             return
         siblings = self._by_share.get(node.parent)
         if siblings is None:
             siblings = self._by_share[node.parent] = SortedItems()
         if borrows:
-            siblings.put(node, standing(node, first, ours=False))
+            siblings.put(node, share_rank(node, first, ours=False))
         else:
             siblings.discard(node)
 
 
-def _is_uniform(queue: ClusterQueueNode) -> bool:
+def _is_uniform(queue: LeafNode) -> bool:
     if len(queue.admitted) > _MOST_COMPARED:
         return False
     borrowed = {quota for quota in queue.quotas.values() if quota.used > quota.total}
     return all(borrowed <= admitted.charge.keys() for admitted in queue.admitted)
 
 
-def standing(node: ResourceNode, victim: AdmittedWorkload | None, ours: bool) -> Rank:
+def share_rank(node: ResourceNode, victim: Preemptible | None, ours: bool) -> Rank:
     """The highest share goes first. Then cohorts go before queues, and queues go by their next victim."""
     infinite, share = node.share()
     tie_break = (0, ours, node.name) if victim is None else (1, victim.rank[0], ours, victim.rank)

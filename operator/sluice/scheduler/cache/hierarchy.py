@@ -1,51 +1,54 @@
-"""Builds quota trees from queues, cohorts and flavors, which may arrive in any order.
+"""Builds root cohorts from ClusterQueues, cohorts and flavors, which may arrive in any order.
 
-An edit only fells the trees that it touches. They are grown again when next needed, so that loading
-a thousand queues builds their tree once.
+An edit only invalidates the root cohorts that it touches. They are rebuilt when they are next needed, so loading
+a thousand queues builds their cohort once.
 """
 
 from collections.abc import Callable
 
-from sluice.scheduler.cache import resource_node
+from sluice.scheduler.cache.cache import Cache
 from sluice.scheduler.cache.local_queue import Counters, accumulate
-from sluice.scheduler.cache.records import ClusterQueueNode, CohortNode, FlavorOption, RootCohort
-from sluice.scheduler.decisions import Changes
-from sluice.scheduler.types import UNQUEUED, ClusterQueueInfo, CohortInfo, FlavorInfo, Inactive
+from sluice.scheduler.cache.pending_queue import PendingQueue
+from sluice.scheduler.cache.records import ClusterQueueNode, CohortNode, RootCohort
+from sluice.scheduler.cache.requests import FlavorOption
+from sluice.scheduler.cache.resource_node import ResourceNode, flavor_resource
+from sluice.scheduler.types import BUILT_IN_QUEUES, ClusterQueueInfo, CohortInfo, FlavorInfo, Inactive
 
-_MOST_DEPTH = 64  # cohorts above a queue
+_MAX_DEPTH = 64  # cohorts above a queue
+
+_Listener = Callable[[RootCohort], None]
 
 
 class Hierarchy:
-    def __init__(
-        self,
-        changes: Changes,
-        on_invalidate: Callable[[RootCohort], None],
-        on_rebuild: Callable[[RootCohort], None],
-    ) -> None:
+    def __init__(self, cache: Cache, on_invalidate: _Listener, on_rebuild: _Listener) -> None:
         self.flavors: dict[str, FlavorInfo] = {}
         self.queues: dict[str, ClusterQueueNode] = {}
         self.cohorts: dict[str, CohortNode] = {}
-        self._changes = changes
-        self._on_invalidate = on_invalidate
-        self._on_rebuild = on_rebuild
-        self._detached: dict[ClusterQueueNode | CohortNode, None] = {}  # in no tree since an edit
-        self._rootless: dict[ClusterQueueNode | CohortNode, None] = {}
+        self.pod_preemptors: list[ClusterQueueNode] = []  # the queues that preempt by pod priority
+        self.detached: dict[ClusterQueueNode | CohortNode, None] = {}  # without a root cohort since an edit
+        self.rootless: dict[ClusterQueueNode | CohortNode, None] = {}  # under a cycle, or too deep
         self._failures: dict[str, Inactive] = {}  # by queue
+        self._cache, self._on_invalidate, self._on_rebuild = cache, on_invalidate, on_rebuild
 
-    @property
-    def edited(self) -> bool:
-        return bool(self._detached)
-
-    @property
-    def is_settled(self) -> bool:
-        return not (self._detached or self._rootless)
+    def spec_of(self, name: str) -> ClusterQueueInfo:
+        queue = self.queues.get(name)
+        return queue.spec if queue else BUILT_IN_QUEUES.get(name) or ClusterQueueInfo(name)
 
     def queue(self, name: str) -> ClusterQueueNode:
+        """Returns the queue's record, which is created if there is none."""
         queue = self.queues.get(name)
         if queue is None:
-            queue = self.queues[name] = ClusterQueueNode(name)
-            queue.exists = name == UNQUEUED
-            self._detached[queue] = None
+            spec, counters = self.spec_of(name), Counters()
+            queue = self.queues[name] = ClusterQueueNode(
+                name,
+                spec=spec,
+                exists=name in BUILT_IN_QUEUES,
+                counters=counters,
+                order=PendingQueue(counters),
+            )
+            self.detached[queue] = None
+            if spec.preempts_by_pod_priority:
+                self.pod_preemptors.append(queue)
         return queue
 
     def set_flavor(self, name: str, flavor: FlavorInfo | None) -> None:
@@ -62,23 +65,25 @@ class Hierarchy:
     def set_queue(self, queue: ClusterQueueNode, spec: ClusterQueueInfo | None) -> None:
         self._invalidate(queue)
         if queue.spec.cohort:
-            self._touch(queue.spec.cohort).queues.pop(queue)
+            self._edit_cohort(queue.spec.cohort).queues.pop(queue)
         queue.spec, queue.exists = spec or ClusterQueueInfo(queue.name), spec is not None
+        queue.order.strict_fifo = queue.spec.strict_fifo
+        queue.order.usage_based = queue.spec.usage_based_order and bool(self._cache.settings.usage_decay)
         if queue.spec.cohort:
-            self._touch(queue.spec.cohort).queues[queue] = None
+            self._edit_cohort(queue.spec.cohort).queues[queue] = None
 
     def set_cohort(self, name: str, spec: CohortInfo | None) -> None:
         known = self.cohorts.get(name)
         if (known.spec if known else None) == spec:
             return
-        cohort = self._touch(name)
+        cohort = self._edit_cohort(name)
         if cohort.spec and cohort.spec.parent:
-            self._touch(cohort.spec.parent).children.pop(cohort)
+            self._edit_cohort(cohort.spec.parent).children.pop(cohort)
         cohort.spec = spec
         if spec and spec.parent:
-            self._touch(spec.parent).children[cohort] = None
-        while self._rootless:
-            self._invalidate(self._rootless.popitem()[0])
+            self._edit_cohort(spec.parent).children[cohort] = None
+        while self.rootless:
+            self._invalidate(self.rootless.popitem()[0])
 
     def set_failure(self, name: str, failure: Inactive | None) -> None:
         if failure is None:
@@ -91,23 +96,23 @@ class Hierarchy:
     def forget_if_unused(self, queue: ClusterQueueNode) -> None:
         if not (queue.exists or queue.pending or queue.counters.reserving):
             self._invalidate(queue)
-            del self._detached[queue], self.queues[queue.name]
-            self._rootless.pop(queue, None)
+            del self.detached[queue], self.queues[queue.name]
+            self.rootless.pop(queue, None)
 
     def rebuild(self) -> None:
-        """Gives every loose node a tree."""
-        detached, self._detached = self._detached, {}
+        """Gives every detached queue and cohort a root cohort again."""
+        detached, self.detached = self.detached, {}
         for node in detached:
             if isinstance(node, CohortNode):
-                self._changes.cohorts.add(node.name)
+                self._cache.changes.cohorts.add(node.name)
                 if not (node.spec or node.queues or node.children):
                     del self.cohorts[node.name]
-                    self._rootless.pop(node, None)
+                    self.rootless.pop(node, None)
                     continue
             if node.root is None:
-                self._place(node)
+                self._attach(node)
 
-    def _touch(self, name: str) -> CohortNode:
+    def _edit_cohort(self, name: str) -> CohortNode:
         cohort = self.cohorts.get(name)
         if cohort is None:
             cohort = self.cohorts[name] = CohortNode(name)
@@ -115,40 +120,40 @@ class Hierarchy:
         return cohort
 
     def _invalidate(self, node: ClusterQueueNode | CohortNode) -> None:
-        self._detached[node] = None
+        self.detached[node] = None
         if (root := node.root) is not None:
             self._on_invalidate(root)
             members: list[ClusterQueueNode | CohortNode] = [*root.cohorts, *root.queues]
             for member in members:
                 member.root = None
-                self._detached[member] = None
+                self.detached[member] = None
 
-    def _place(self, node: ClusterQueueNode | CohortNode) -> None:
+    def _attach(self, node: ClusterQueueNode | CohortNode) -> None:
         path: list[str] = []
         name = node.spec.cohort if isinstance(node, ClusterQueueNode) else node.name
-        while name and name not in path and len(path) < _MOST_DEPTH:
+        while name and name not in path and len(path) < _MAX_DEPTH:
             path.append(name)
             spec = self.cohorts[name].spec
             name = spec.parent if spec else None
         cycle = _rotated(path[path.index(name) :]) if name in path else ()
         if name:
-            self._rootless[node] = None
+            self.rootless[node] = None
         if path and not name:
             self._build(self._descend(self.cohorts[path[-1]]), None)
         elif isinstance(node, ClusterQueueNode):
             node.reset(None, node.spec.weight)
-            self._build(RootCohort([node], []), _rootless(cycle) if name else None)
+            root = RootCohort([node], [], self._cache.settings.fair_strategies)
+            self._build(root, _why_rootless(cycle) if name else None)
         else:
             node.reset(None, 1.0)
             node.cycle, node.counters = cycle, Counters()
 
-    @staticmethod
-    def _descend(top: CohortNode) -> RootCohort:
-        root, depths = RootCohort([], [top]), {top: 1}
+    def _descend(self, top: CohortNode) -> RootCohort:
+        root, depths = RootCohort([], [top], self._cache.settings.fair_strategies), {top: 1}
         top.reset(None, top.spec.weight if top.spec else 1.0)
-        for cohort in root.cohorts:  # grows as it goes, parents first
+        for cohort in root.cohorts:  # the loop appends to this list
             cohort.cycle, cohort.counters, cohort.root = (), Counters(), root
-            for child in cohort.children if depths[cohort] < _MOST_DEPTH else ():
+            for child in cohort.children if depths[cohort] < _MAX_DEPTH else ():
                 depths[child] = depths[cohort] + 1
                 child.reset(cohort, child.spec.weight if child.spec else 1.0)
                 root.cohorts.append(child)
@@ -162,43 +167,29 @@ class Hierarchy:
             queue.lend(queue.spec.groups)
         for cohort in reversed(root.cohorts):
             cohort.lend(cohort.spec.groups if cohort.spec else ())
-        lineages: dict[resource_node.ResourceNode | None, tuple[CohortNode, ...]] = {None: ()}
+        paths: dict[ResourceNode | None, tuple[CohortNode, ...]] = {None: ()}
         for cohort in root.cohorts:
             cohort.find_potential()
-            lineages[cohort] = (cohort, *lineages[cohort.parent])
+            paths[cohort] = (cohort, *paths[cohort.parent])
         for queue in root.queues:
             queue.find_potential()
-            queue.root, queue.cohorts = root, lineages[queue.parent]
-            queue.nested = len(queue.cohorts) > 1 and any(cohort.spec for cohort in queue.cohorts[:-1])
-            queue.inactive = self._inactive(queue, rootless)
+            queue.root, queue.cohorts = root, paths[queue.parent]
+            queue.nested = any(cohort.spec for cohort in queue.cohorts[:-1])
+            queue.ignores_undeclared = self._cache.settings.ignore_undeclared or not queue.spec.has_quota
+            queue.inactive = self._why_inactive(queue, rootless)
             queue.options = [] if queue.inactive else self._options(queue)
-            self._charge(root, queue)
+            _charge_usage(root, queue)
         self._on_rebuild(root)
 
-    @staticmethod
-    def _charge(root: RootCohort, queue: ClusterQueueNode) -> None:
-        for admitted in queue.admitted:
-            admitted.charge = {queue.quota(key): amount for key, amount in admitted.usage.items()}
-        for key, amount in queue.counters.reserved.items():
-            queue.quota(key).add(amount)
-        root.borrowers.note(queue)
-        for cohort in queue.cohorts:
-            cohort.counters.admitted += queue.counters.admitted
-            accumulate(cohort.counters.reserved, queue.counters.reserved, 1)
-
     def _options(self, queue: ClusterQueueNode) -> list[list[FlavorOption]]:
-        return [
-            [
-                FlavorOption(
-                    self.flavors[name],
-                    {r: queue.quota(resource_node.flavor_resource(name, r)) for r in group.resources},
-                )
-                for name in group.flavors
-            ]
-            for group in queue.spec.groups
-        ]
+        def option(name: str, resources: tuple[str, ...]) -> FlavorOption:
+            return FlavorOption(
+                self.flavors[name], {r: queue.quota(flavor_resource(name, r)) for r in resources}
+            )
 
-    def _inactive(self, queue: ClusterQueueNode, rootless: Inactive | None) -> Inactive | None:
+        return [[option(name, group.resources) for name in group.flavors] for group in queue.spec.groups]
+
+    def _why_inactive(self, queue: ClusterQueueNode, rootless: Inactive | None) -> Inactive | None:
         if not queue.exists:
             return absent(queue.name)
         causes = [queue.spec.inactive] if queue.spec.inactive else []
@@ -209,21 +200,29 @@ class Hierarchy:
             # Stopped and Terminating outrank a missing flavor, which outranks the caller's other causes.
             outranked = causes and causes[0].reason in ("Stopped", "Terminating")
             causes.insert(1 if outranked else 0, cause)
-        if rootless:
-            causes.append(rootless)
-        if queue.name in self._failures:
-            causes.append(self._failures[queue.name])
+        causes += filter(None, [rootless, self._failures.get(queue.name)])
         return Inactive(causes[0].reason, "; ".join(cause.message for cause in causes)) if causes else None
+
+
+def _charge_usage(root: RootCohort, queue: ClusterQueueNode) -> None:
+    for admitted in queue.admitted:
+        admitted.charge = {queue.quota(key): amount for key, amount in admitted.usage.items()}
+    for key, amount in queue.counters.reserved.items():
+        queue.quota(key).add(amount)
+    root.borrowers.update(queue)
+    for cohort in queue.cohorts:
+        cohort.counters.admitted += queue.counters.admitted
+        accumulate(cohort.counters.reserved, queue.counters.reserved, 1)
 
 
 def absent(name: str) -> Inactive:
     return Inactive("ClusterQueueDoesNotExist", f"ClusterQueue {name} does not exist")
 
 
-def _rootless(cycle: tuple[str, ...]) -> Inactive:
+def _why_rootless(cycle: tuple[str, ...]) -> Inactive:
     if cycle:
         return Inactive("CohortCycle", f"cohorts form a cycle: {' -> '.join((*cycle, cycle[0]))}")
-    return Inactive("CohortTooDeep", f"it is under more than {_MOST_DEPTH} levels of cohorts")
+    return Inactive("CohortTooDeep", f"it is under more than {_MAX_DEPTH} levels of cohorts")
 
 
 def _rotated(cycle: list[str]) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Counters, and the usage history of a LocalQueue."""
+"""The counters of a queue or cohort, and the usage history of a LocalQueue."""
 
 import math
 from collections.abc import Mapping
@@ -37,7 +37,7 @@ class Counters:
 
 @dataclass(slots=True, eq=False)
 class LocalQueueUsage:
-    """A LocalQueue. It outlives the object for as long as workloads name it."""
+    """A LocalQueue. The record outlives the object for as long as workloads name it."""
 
     key: Key
     decay: UsageDecay | None
@@ -46,11 +46,11 @@ class LocalQueueUsage:
     consumed: dict[str, float] = field(default_factory=dict)
     sampled_at: float | None = None
     restored: bool = False
-    # Reserved here and not yet admitted. Counting it at once keeps a burst from outrunning the samples.
+    # Quota that is reserved but not yet admitted. Counting it at once keeps a burst from outrunning the samples.
     penalized: dict[FlavorResource, int] = field(default_factory=dict)
     share: float = 0.0  # lower goes first
 
-    def enter(self, usage: Mapping[FlavorResource, int], sign: int) -> None:
+    def add_entry_penalty(self, usage: Mapping[FlavorResource, int], sign: int) -> None:
         accumulate(self.penalized, usage, sign)
         self.update_share()
 

@@ -1,60 +1,53 @@
-"""The order of a ClusterQueue's pending workloads."""
-
-from __future__ import annotations
+"""The order of one ClusterQueue's pending workloads."""
 
 import heapq
 from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterable, Iterator
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import Generic, Self, TypeVar
 
 from sluice.scheduler.cache.local_queue import Counters, LocalQueueUsage
+from sluice.scheduler.cache.requests import WorkloadRequests
 from sluice.scheduler.cache.user_limits import ApplicationQueue
-from sluice.scheduler.heap import LazyHeap, SortedItems
-from sluice.scheduler.types import PodSetInfo, WorkloadInfo
+from sluice.scheduler.heap import LazyHeap, Rank, SortedItems
+from sluice.scheduler.types import WorkloadInfo
 
-if TYPE_CHECKING:
-    from sluice.scheduler.cache.records import PendingWorkload
-    from sluice.scheduler.flavorassigner.requests import WorkloadRequests
-
-# Where usage decides the order: a LocalQueue, or an application.
+# Where usage decides the order, the workloads of one LocalQueue or of one application move together.
 ShareGroup = LocalQueueUsage | ApplicationQueue | None
 
 
-class EquivalenceClass:
-    """Pending workloads that would all get the same verdict, so that one refusal parks them all."""
+@dataclass(slots=True, eq=False, repr=False)
+class QueueItem:
+    """The part of a pending workload that a `PendingQueue` reads."""
 
-    __slots__ = (
-        "entries",
-        "excluded",
-        "held_for",
-        "inadmissible",
-        "key",
-        "local_queues",
-        "reason",
-        "requests",
-        "share_group",
-        "tried",
-        "unresolvable",
-    )
+    workload: WorkloadInfo
+    local_queue: LocalQueueUsage
+    rank: tuple[int, float, int, str]  # lower goes first
+    eq_class: "EquivalenceClass[Self] | None" = field(default=None, kw_only=True)  # None outside the order
 
-    def __init__(self, key: Hashable, share_group: ShareGroup, excluded: bool) -> None:
-        self.key = key
-        self.share_group = share_group
-        self.excluded = excluded  # by the namespace selector; such a batch stays parked
-        self.inadmissible = excluded
-        self.tried = 0  # how often its line had been woken when it was last refused
-        self.unresolvable = False  # it could not fit on the present nodes even if they were empty
-        self.held_for = ""  # the queue whose booking last refused it
-        self.entries: LazyHeap[PendingWorkload] = LazyHeap()
-        self.local_queues: dict[LocalQueueUsage, int] = {}
-        self.requests: WorkloadRequests | None = None
-        self.reason: str | None = None  # the last reason code found for it
+
+W = TypeVar("W", bound=QueueItem)
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class EquivalenceClass(Generic[W]):
+    """Pending workloads that would all get the same answer, so that one refusal makes them all inadmissible."""
+
+    key: Hashable
+    share_group: ShareGroup
+    excluded: bool  # by the queue's namespace selector, so it stays inadmissible
+    inadmissible: bool
+    tried_at_wake: int = 0  # how often the queue had been woken when the class was last tried
+    unresolvable: bool = False  # it could not fit on the present nodes even if they were empty
+    held_for: str = ""  # the ClusterQueue whose head reservation last refused it
+    entries: LazyHeap[W] = field(default_factory=LazyHeap)
+    local_queues: dict[LocalQueueUsage, int] = field(default_factory=dict)  # with their numbers of entries
+    requests: WorkloadRequests | None = None
+    reason_kind: str | None = None  # the `WaitReason.kind` that was last found for it
 
 
 class MinRequests:
-    """Of each resource, the least that any of some workloads needs in one flavor."""
-
-    __slots__ = ("_amounts", "_count", "_least")
+    """Tracks, for each resource, the least that any of some workloads needs from one flavor."""
 
     def __init__(self) -> None:
         self._amounts: dict[str, list[int]] = {}  # sorted
@@ -65,13 +58,13 @@ class MinRequests:
         self._count += sign
         self._least = None
         for pod_set in workload.pod_sets[:1]:
-            fewest = pod_set.fewest
+            pods = pod_set.fewest
             for resource, amount in {**pod_set.requests, "pods": 1}.items():
                 amounts = self._amounts.setdefault(resource, [])
                 if sign > 0:
-                    insort(amounts, amount * fewest)
+                    insort(amounts, amount * pods)
                 elif len(amounts) > 1:
-                    del amounts[bisect_left(amounts, amount * fewest)]
+                    del amounts[bisect_left(amounts, amount * pods)]
                 else:
                     del self._amounts[resource]
 
@@ -81,54 +74,31 @@ class MinRequests:
         return self._least
 
 
-class PendingQueue:
-    """Each batch is either parked or active, and is ranked by its first entry.
+@dataclass(slots=True, eq=False, repr=False)
+class PendingQueue(Generic[W]):
+    """Holds equivalence classes, each either active or inadmissible, and ranked by its first entry.
 
-    Waking moves nothing: the parked are then owed a try, and are offered as heads in their turn. So a wake costs
-    as much as the tries that are made, however many are parked.
+    `wake` moves nothing. It makes the inadmissible classes *due*, and `head` then offers them in their turn. So a
+    wake costs only as much as the tries that are made, however many classes are inadmissible.
     """
 
-    __slots__ = (
-        "_next",
-        "_wakes",
-        "active",
-        "classes",
-        "counters",
-        "grouped",
-        "inadmissible",
-        "min_requests",
-        "sticky",
-    )
+    counters: Counters
+    strict_fifo: bool = False
+    usage_based: bool = False  # admission fair sharing orders its LocalQueues
+    classes: dict[Hashable, EquivalenceClass[W]] = field(default_factory=dict)
+    active: dict[ShareGroup, LazyHeap[EquivalenceClass[W]]] = field(default_factory=dict)
+    inadmissible: SortedItems[EquivalenceClass[W]] = field(default_factory=SortedItems)
+    sticky: dict[W, None] = field(default_factory=dict)  # preemptors, which stay at the head
+    min_requests: MinRequests = field(default_factory=MinRequests)  # of the classes that are not excluded
+    grouped: int = 0  # how many classes have a share group
+    _wakes: int = 0
+    _next: int | None = None  # no inadmissible class before this position is due; None if none is due
 
-    def __init__(self, counters: Counters) -> None:
-        self.counters = counters
-        self.classes: dict[Hashable, EquivalenceClass] = {}
-        self.active: dict[ShareGroup, LazyHeap[EquivalenceClass]] = {}
-        self.inadmissible: SortedItems[EquivalenceClass] = SortedItems()
-        self.sticky: dict[
-            PendingWorkload, None
-        ] = {}  # preemptors; they stay ahead, unless strictly overruled
-        self.min_requests = MinRequests()  # of the batches that are not barred
-        self.grouped = 0  # how many batches have a lane
-        self._wakes = 0
-        self._next: int | None = None  # none of the parked before this position is owed a try; None for all
-
-    def add(self, entry: PendingWorkload, share_group: ShareGroup, excluded: bool) -> EquivalenceClass:
-        workload = entry.workload
-        key = (
-            workload.priority,
-            share_group,
-            excluded,
-            frozenset(entry.preempted_by) if entry.preempted_by else None,
-            entry.split_by_limit and (workload.run_limit,),
-            workload.terms and workload.terms.equivalence_key,
-            *map(_pod_set_key, workload.pod_sets),
-            entry.may_be_placed and _placement_key(entry),
-        )
+    def add(self, entry: W, key: Hashable, share_group: ShareGroup, excluded: bool) -> None:
         eq_class = self.classes.get(key)
         if eq_class is None:
-            eq_class = self.classes[key] = EquivalenceClass(key, share_group, excluded)
-            self._count_class(eq_class, workload, 1)
+            eq_class = self.classes[key] = EquivalenceClass(key, share_group, excluded, inadmissible=excluded)
+            self._count_class(eq_class, entry.workload, 1)
         entry.eq_class = eq_class
         eq_class.entries.put(entry, entry.rank)
         eq_class.local_queues[entry.local_queue] = eq_class.local_queues.get(entry.local_queue, 0) + 1
@@ -136,9 +106,8 @@ class PendingQueue:
             self._count_inadmissible(entry.local_queue, 1)
         if eq_class.entries.first() is entry:
             self._list(eq_class)
-        return eq_class
 
-    def discard(self, entry: PendingWorkload) -> None:
+    def discard(self, entry: W) -> None:
         self.sticky.pop(entry, None)
         eq_class, entry.eq_class = entry.eq_class, None
         if eq_class is None:
@@ -157,37 +126,41 @@ class PendingQueue:
         elif was_first:
             self._list(eq_class)
 
-    def move(self, entry: PendingWorkload) -> None:
-        """Its rank has changed."""
+    def set_boost(self, entry: W, boost: int) -> None:
+        """Ranks the entry as if its priority were `boost` higher."""
+        entry.rank = (-entry.workload.priority - boost, *entry.rank[1:])
         if entry.eq_class is not None:
             entry.eq_class.entries.put(entry, entry.rank)
             self._list(entry.eq_class)
 
-    def leaders(self) -> Iterator[PendingWorkload]:
-        """The first of each batch in order, parked or not. The early ones are cheap."""
+    def sort_key(self, entry: W) -> Rank:
+        if entry.eq_class and isinstance(application := entry.eq_class.share_group, ApplicationQueue):
+            return -entry.workload.priority, application.share, entry.rank
+        return 0, entry.local_queue.share if self.usage_based else 0.0, entry.rank
+
+    def first_of_each_class(self) -> Iterator[W]:
+        """Yields them in order, inadmissible or not. The early ones are cheap."""
         if self.grouped:
-            return iter(in_order(eq_class.entries.first() for eq_class in self.classes.values()))
+            return iter(self._sorted_firsts(self.classes.values()))
         firsts = (eq_class.entries.first() for eq_class in self.inadmissible.items)
-        return heapq.merge(firsts, self._active_leaders(), key=_place) if self.active else firsts
+        return heapq.merge(firsts, self._active_firsts(), key=self.sort_key) if self.active else firsts
 
-    def _active_leaders(self) -> Iterator[PendingWorkload]:
-        classes = self.active[None]
-        yield classes.first().entries.first()
-        yield from in_order(eq_class.entries.first() for eq_class in classes)[1:]
+    def _active_firsts(self) -> Iterator[W]:
+        yield self.active[None].first().entries.first()
+        yield from self._sorted_firsts(self.active[None])[1:]
 
-    def position(self, entry: PendingWorkload) -> int:
-        place = _place(entry)
-        return sum(_place(other) < place for other in entry.queue.pending)
+    def _sorted_firsts(self, classes: Iterable[EquivalenceClass[W]]) -> list[W]:
+        return sorted((eq_class.entries.first() for eq_class in classes), key=self.sort_key)
 
-    def head(self) -> PendingWorkload | None:
-        """The next to try. Where there are lanes, those that are owed a try must have been made active."""
+    def head(self) -> W | None:
+        """Returns the next workload to try. With share groups, the due classes must have been made active."""
         first = self._first()
         for entry in self.sticky:
             if entry.eq_class is not None and self.is_due(entry.eq_class):
-                return first if first and entry.queue.spec.strict_fifo and _overrules(first, entry) else entry
+                return first if first and self.strict_fifo and _overrules(first, entry) else entry
         return first
 
-    def _first(self) -> PendingWorkload | None:
+    def _first(self) -> W | None:
         due = self.first_due()
         head = due.entries.first() if due else None
         if not self.active:
@@ -195,40 +168,39 @@ class PendingQueue:
         if (classes := self.active.get(None)) is not None:
             first = classes.first().entries.first()
             return first if head is None or first.rank < head.rank else head
-        return min((classes.first().entries.first() for classes in self.active.values()), key=_place)
+        return min((classes.first().entries.first() for classes in self.active.values()), key=self.sort_key)
 
-    def front(self, limit: int) -> list[PendingWorkload]:
-        """The first few in order, parked or not."""
+    def front(self, limit: int) -> list[W]:
+        """Returns the first few workloads in order, inadmissible or not."""
         classes = self.inadmissible.items[:limit]
         for heap in self.active.values():
             classes += heap.smallest(limit)
-        return in_order(entry for eq_class in classes for entry in eq_class.entries.smallest(limit))[:limit]
+        entries = (entry for eq_class in classes for entry in eq_class.entries.smallest(limit))
+        return sorted(entries, key=self.sort_key)[:limit]
 
     def top_priority(self) -> int:
-        """No entry has a higher one. The line must not be empty."""
+        """Returns a priority that no entry exceeds. The queue must not be empty."""
         ranks = self.inadmissible.ranks[:1] + [heap.rank(heap.first()) for heap in self.active.values()]
         return int(-min(ranks)[0])
 
     def wake(self) -> None:
-        """The parked are owed another try, except the barred and the hopeless."""
+        """Makes the inadmissible classes due, except those that are excluded or unresolvable."""
         self._wakes += 1
         self._next = 0
 
-    def rest(self) -> None:
-        """Those that are still owed a try go without."""
+    def end_wake(self) -> None:
+        """The classes that are still due go without their try."""
         self._next = None
 
-    def is_due(self, eq_class: EquivalenceClass) -> bool:
-        """Whether it is active or owed a try."""
+    def is_due(self, eq_class: EquivalenceClass[W]) -> bool:
+        """An active class is always due."""
         if not eq_class.inadmissible:
             return True
-        return (
-            self._next is not None
-            and eq_class.tried != self._wakes
-            and not (eq_class.excluded or eq_class.unresolvable)
-        )
+        is_woken = self._next is not None and eq_class.tried_at_wake != self._wakes
+        return is_woken and not (eq_class.excluded or eq_class.unresolvable)
 
-    def first_due(self) -> EquivalenceClass | None:
+    def first_due(self) -> EquivalenceClass[W] | None:
+        """Returns the first inadmissible class that is due."""
         if self._next is None:
             return None
         classes = self.inadmissible.items
@@ -239,9 +211,9 @@ class PendingQueue:
         self._next = None
         return None
 
-    def set_inadmissible(self, eq_class: EquivalenceClass, inadmissible: bool) -> bool:
+    def set_inadmissible(self, eq_class: EquivalenceClass[W], inadmissible: bool) -> bool:
         """Returns whether the counters have changed."""
-        eq_class.tried = self._wakes
+        eq_class.tried_at_wake = self._wakes
         if eq_class.inadmissible == inadmissible or eq_class.excluded:
             return False
         self._unlist(eq_class)
@@ -251,7 +223,7 @@ class PendingQueue:
             self._count_inadmissible(local_queue, count if inadmissible else -count)
         return True
 
-    def _count_class(self, eq_class: EquivalenceClass, workload: WorkloadInfo, sign: int) -> None:
+    def _count_class(self, eq_class: EquivalenceClass[W], workload: WorkloadInfo, sign: int) -> None:
         if eq_class.share_group is not None:
             self.grouped += sign
         if not eq_class.excluded:
@@ -261,7 +233,7 @@ class PendingQueue:
         self.counters.inadmissible += count
         local_queue.counters.inadmissible += count
 
-    def _list(self, eq_class: EquivalenceClass) -> None:
+    def _list(self, eq_class: EquivalenceClass[W]) -> None:
         rank = eq_class.entries.first().rank
         if eq_class.inadmissible:
             self._rewind(self.inadmissible.put(eq_class, rank))
@@ -271,7 +243,7 @@ class PendingQueue:
             heap = self.active[eq_class.share_group] = LazyHeap()
         heap.put(eq_class, rank)
 
-    def _unlist(self, eq_class: EquivalenceClass) -> None:
+    def _unlist(self, eq_class: EquivalenceClass[W]) -> None:
         if eq_class.inadmissible:
             self._rewind(self.inadmissible.discard(eq_class))
             return
@@ -285,52 +257,7 @@ class PendingQueue:
             self._next = position
 
 
-def _overrules(first: PendingWorkload, preemptor: PendingWorkload) -> bool:
-    """Ageing or low usage does not, or it would take the room and be preempted for it again and again."""
+def _overrules(first: QueueItem, preemptor: QueueItem) -> bool:
+    """Ignores ageing and usage. Otherwise `first` would take the room and be preempted for it again and again."""
     theirs, ours = ((-entry.workload.priority, *entry.rank[1:]) for entry in (first, preemptor))
     return theirs < ours
-
-
-def _pod_set_key(pod_set: PodSetInfo) -> Hashable:
-    """All of a pod set that the quota's verdict depends on. It is flat, since each batch keeps one."""
-    shape, requests = pod_set.shape, pod_set.requests
-    resources = sorted(requests)
-    return (
-        pod_set.name,
-        pod_set.count,
-        pod_set.min_count,
-        shape.node_selector,
-        shape.node_affinity,
-        shape.tolerations,
-        pod_set.closeness,
-        tuple(pod_set.shared.items()),
-        *resources,
-        *map(requests.__getitem__, resources),
-    )
-
-
-def _placement_key(entry: PendingWorkload) -> Hashable:
-    """What placement depends on besides. Most pod labels, such as a Job's name, are nothing to it."""
-    workload = entry.workload
-    keys = workload.label_keys() | entry.label_keys_used
-    shapes = tuple(shape.seen_through(keys) for shape in workload.shapes())
-    sizes = tuple(len(pod_set.members) for pod_set in workload.pod_sets)
-    rights = workload.preempts_pods and workload.priority_of_pods, workload.preempts_pods, workload.bookings
-    return (
-        shapes,
-        sizes,
-        entry.label_keys_used,
-        workload.node_fit,
-        frozenset(workload.min_resources.items()),
-        rights,
-    )
-
-
-def in_order(entries: Iterable[PendingWorkload]) -> list[PendingWorkload]:
-    return sorted(entries, key=_place)
-
-
-def _place(entry: PendingWorkload) -> tuple[int, float, tuple[int, float, int, str]]:
-    if entry.eq_class and isinstance(share_group := entry.eq_class.share_group, ApplicationQueue):
-        return -entry.workload.priority, share_group.share, entry.rank
-    return 0, entry.local_queue.share if entry.queue.usage_based else 0.0, entry.rank

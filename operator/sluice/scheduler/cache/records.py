@@ -1,147 +1,98 @@
-"""The records that the scheduler keeps."""
+"""The scheduler's mutable records. They refer to each other, so they share one module."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from sluice.scheduler.cache.borrowers import Borrowers
+from sluice.scheduler.budget import CohortCost
+from sluice.scheduler.cache.borrowers import Borrowers, LeafNode
 from sluice.scheduler.cache.local_queue import Counters, LocalQueueUsage
-from sluice.scheduler.cache.pending_queue import EquivalenceClass, PendingQueue
-from sluice.scheduler.cache.resource_node import Charge, FlavorQuota, ResourceNode
-from sluice.scheduler.heap import SortedItems
+from sluice.scheduler.cache.pending_queue import EquivalenceClass, PendingQueue, QueueItem
+from sluice.scheduler.cache.requests import FlavorOption, GroupRequest, Slot
+from sluice.scheduler.cache.resource_node import Charge, ResourceNode
+from sluice.scheduler.decisions import WaitReason
+from sluice.scheduler.heap import Rank, SortedItems
 from sluice.scheduler.types import (
+    AdmissionInfo,
     ClusterQueueInfo,
     CohortInfo,
-    FlavorInfo,
+    FairStrategy,
     FlavorResource,
     Inactive,
+    PodSetAssignmentInfo,
     Reservation,
     WorkloadInfo,
 )
 
-if TYPE_CHECKING:
-    from sluice.scheduler.flavorassigner.assigner import Assignment
-
-# The workloads that displaced one, directly or through others: uid -> (their queue, the epoch then).
+# The workloads that preempted one, directly or through others: UID -> (their queue, both queues' epochs then).
 Preemptors = Mapping[str, tuple["ClusterQueueNode", int]]
 NO_PREEMPTORS: Preemptors = MappingProxyType({})
-_NO_LABELS: frozenset[str] = frozenset()
 
-# (pod set, resource group) -> the flavor at which an interrupted search goes on.
-Resume = dict[tuple[int, int], int]
+PendingClass = EquivalenceClass["PendingWorkload"]
 
 
-class FlavorOption(NamedTuple):
-    """One flavor of a resource group, as one queue offers it."""
-
-    flavor: FlavorInfo
-    quotas: Mapping[str, FlavorQuota]  # by resource
-
-
+@dataclass(slots=True, eq=False, repr=False, kw_only=True)
 class CohortNode(ResourceNode):
     """A cohort. Without a spec it is implicit, and lasts as long as something names it."""
 
-    __slots__ = ("children", "counters", "cycle", "queues", "root", "spec")
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self.spec: CohortInfo | None = None
-        self.root: RootCohort | None = None
-        self.children: dict[CohortNode, None] = {}
-        self.queues: dict[ClusterQueueNode, None] = {}
-        self.cycle: tuple[str, ...] = ()  # the cycle that it is in or under
-        self.counters = Counters()
+    spec: CohortInfo | None = None
+    root: RootCohort | None = None
+    children: dict[CohortNode, None] = field(default_factory=dict)
+    queues: dict[ClusterQueueNode, None] = field(default_factory=dict)
+    cycle: tuple[str, ...] = ()  # the cycle of cohorts that it is in or under
+    counters: Counters = field(default_factory=Counters)
 
 
-class ClusterQueueNode(ResourceNode):
-    """A ClusterQueue. It outlives the object for as long as workloads name it."""
+@dataclass(slots=True, eq=False, repr=False, kw_only=True)
+class ClusterQueueNode(LeafNode):
+    """A ClusterQueue. The record outlives the object for as long as workloads name it."""
 
-    __slots__ = (
-        "admitted",
-        "checks_nodes",
-        "cohorts",
-        "counters",
-        "epoch",
-        "exists",
-        "inactive",
-        "nested",
-        "options",
-        "order",
-        "pending",
-        "pending_requests",
-        "refreshed_at",
-        "root",
-        "spec",
-        "usage_based",
-    )
+    spec: ClusterQueueInfo
+    exists: bool
+    counters: Counters
+    order: PendingQueue[PendingWorkload]
+    pending: dict[PendingWorkload, None] = field(default_factory=dict)
+    pending_requests: dict[str, int] = field(default_factory=dict)
+    admitted: list[AdmittedWorkload] = field(default_factory=list)  # sorted by rank
+    epoch: int = 0  # counts the changes that preemption did not cause
+    reported_at: float = -math.inf  # when the wait messages at its front were last refreshed
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self.spec = ClusterQueueInfo(name)
-        self.exists = False
-        self.inactive: Inactive | None = None
-        self.usage_based = False
-        self.checks_nodes = False  # some of its flavors admit only what the nodes can hold
-        self.nested = False  # under a declared cohort that is not the root
-        self.root: RootCohort | None = None  # None from an edit until the tree is rebuilt
-        self.cohorts: tuple[CohortNode, ...] = ()  # its cohorts, nearest first
-        self.options: list[list[FlavorOption]] = []  # by resource group
-        self.counters = Counters()
-        self.pending_requests: dict[str, int] = {}
-        self.pending: dict[PendingWorkload, None] = {}
-        self.order = PendingQueue(self.counters)
-        self.admitted: list[AdmittedWorkload] = []  # sorted by rank
-        self.refreshed_at = -math.inf  # when those at its front last had their numbers refreshed
-        self.epoch = 0  # counts the changes that preemption did not cause
+    # The rest is set when its root cohort is rebuilt.
+    root: RootCohort | None = None  # None from an edit until then
+    cohorts: tuple[CohortNode, ...] = ()  # nearest first
+    options: list[list[FlavorOption]] = field(default_factory=list)  # by resource group
+    inactive: Inactive | None = None
+    ignores_undeclared: bool = False  # resources that it does not cover are free
+    checks_nodes: bool = False  # it admits some work only if the nodes can hold it
+    nested: bool = False  # it is under a declared cohort that is not the root
+
+    def preemption_ceiling(self) -> float:
+        """Returns a priority above which no pending workload can preempt within this queue."""
+        policy = self.spec.preemption.within_queue
+        if policy == "Never" or not self.order.classes:
+            return -math.inf
+        return self.order.top_priority() - (policy == "LowerPriority")
 
 
-class PendingWorkload:
-    """A pending workload."""
+@dataclass(slots=True, eq=False, repr=False)
+class PendingWorkload(QueueItem):
+    """A workload that waits for quota. Variables call it an entry, as in Kueue's scheduler."""
 
-    __slots__ = (
-        "eq_class",
-        "has_preempted",
-        "interrupted",
-        "label_keys_used",
-        "local_queue",
-        "preempted_by",
-        "preemption",
-        "queue",
-        "rank",
-        "reported",
-        "resume",
-        "seen_at_front",
-        "split_by_limit",
-        "workload",
-    )
-
-    def __init__(
-        self,
-        workload: WorkloadInfo,
-        queue: ClusterQueueNode,
-        local_queue: LocalQueueUsage,
-        preempted_by: Preemptors,
-    ) -> None:
-        self.workload = workload
-        self.queue = queue
-        self.local_queue = local_queue
-        self.preempted_by = preempted_by
-        self.rank = (-workload.priority, workload.queued_at, workload.sequence, workload.uid)
-        self.eq_class: EquivalenceClass | None = None  # None while it is out of the line
-        self.preemption: PendingPreemption | None = None
-        self.has_preempted = False
-        self.interrupted = False  # an edit of the tree undid its claim, so its next turn comes first
-        self.seen_at_front = False  # it has been seen at the front of its queue
-        self.resume: Resume | None = None
-        self.split_by_limit = False  # a booking has been in its way, so its limit sets it apart
-        self.reported: tuple[str, str] | None = None  # its last reason and message
-        self.label_keys_used: frozenset[str] = (
-            _NO_LABELS  # its pod labels that others' anti-affinity has looked at
-        )
+    queue: ClusterQueueNode
+    preempted_by: Preemptors
+    preemption: PendingPreemption | None = None  # its own, while it waits for its victims
+    has_preempted: bool = False
+    interrupted: bool = False  # an edit of the cohort cancelled its preemption, so its next turn comes first
+    resume: dict[Slot, int] | None = None  # the index of the flavor at which each search goes on
+    seen_at_front: bool = False
+    reported: WaitReason | None = None
+    # These two split its equivalence class, once it has turned out that they matter.
+    split_by_limit: bool = False  # a head reservation has refused it, which depends on its run limit
+    label_keys_used: frozenset[str] = frozenset()  # its pod labels that other pods' anti-affinity looks at
 
     @property
     def boost(self) -> int:
@@ -153,7 +104,7 @@ class PendingWorkload:
         return self.queue.checks_nodes or self.workload.node_fit
 
     def preemptors(self) -> dict[str, ClusterQueueNode]:
-        """Whom it may not preempt: taking quota straight back would start a loop.
+        """Returns the workloads that it must not preempt, since taking quota straight back would start a loop.
 
         The ban ends when something other than preemption changes either queue.
         """
@@ -164,9 +115,9 @@ def _current(preemptors: Preemptors, queue: ClusterQueueNode) -> dict[str, Clust
     return {uid: theirs for uid, (theirs, then) in preemptors.items() if theirs.epoch + queue.epoch == then}
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class AdmittedWorkload:
-    """A workload that holds quota."""
+    """A workload that holds quota, whether or not its admission checks have passed."""
 
     workload: WorkloadInfo
     reservation: Reservation
@@ -176,9 +127,9 @@ class AdmittedWorkload:
     preempted_by: Preemptors
     charge: Charge = field(default_factory=dict)
     rank: tuple[bool, int, float, str] = (True, 0, 0.0, "")  # lower is preempted first
-    preemption: PendingPreemption | None = None
-    has_entry_penalty: bool = False  # its entry penalty is not yet part of its LocalQueue's history
-    gone: bool = False
+    preemption: PendingPreemption | None = None  # the one that it is a victim of
+    has_entry_penalty: bool = False  # which is not yet part of its LocalQueue's usage history
+    gone: bool = False  # it was removed, but its quota may still be kept for a preemptor
 
     @property
     def started_at(self) -> float:
@@ -186,70 +137,163 @@ class AdmittedWorkload:
 
     @property
     def ends_at(self) -> float:
-        """At the latest. It may be in the past."""
+        """The time by which it will have ended, which may be in the past."""
         if self.reservation.evicting:
             return math.inf if self.reservation.stuck else -math.inf
         limit = self.workload.run_limit
         return math.inf if limit is None else self.started_at + limit
 
     @property
+    def end_rank(self) -> Rank:
+        return self.ends_at, self.reservation.reserved_at, self.queue.name, self.rank
+
+    @property
     def protected_until(self) -> float:
-        """From preemption, by its queue's minimum run time."""
+        """Its queue's minimum run time protects it from preemption until then."""
         minimum = self.queue.spec.timing.min_run
         return self.started_at + minimum if minimum and not self.reservation.evicting else -math.inf
 
-    def remember(self, preemptors: dict[str, ClusterQueueNode]) -> None:
+    def set_entry_penalty(self, applies: bool) -> None:
+        if self.has_entry_penalty != applies:
+            self.has_entry_penalty = applies
+            self.local_queue.add_entry_penalty(self.usage, 1 if applies else -1)
+
+    def add_preemptors(self, preemptors: dict[str, ClusterQueueNode]) -> None:
         known = _current(self.preempted_by, self.queue) | preemptors
         self.preempted_by = {uid: (queue, queue.epoch + self.queue.epoch) for uid, queue in known.items()}
 
 
-@dataclass(slots=True, eq=False)
+class Victim(NamedTuple):
+    admitted: AdmittedWorkload
+    reason: str
+
+
+class PodSetPlacement(NamedTuple):
+    nodes: tuple[str, ...]  # by rank
+    unjudged: tuple[str, ...]
+
+
+PodSetPlacements = Mapping[int, PodSetPlacement]  # by the index of the pod set
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Assignment:
+    """One way to admit a workload: its pod counts, flavors, nodes and victims."""
+
+    entry: PendingWorkload
+    counts: list[int]
+    possible: bool = True  # every need has a flavor, though perhaps only by preemption
+    borrowing: int = 0  # the height of the highest cohort that it borrows from
+    charge: Charge = field(default_factory=dict)
+    short: set[FlavorResource] = field(default_factory=set)  # quota that has to be freed first
+    chosen: list[tuple[GroupRequest, FlavorOption]] = field(default_factory=list)
+    resume: dict[Slot, int] = field(default_factory=dict)
+    victims: list[Victim] = field(default_factory=list)
+
+    # The rest is for a workload that may be placed on nodes. Pods are keys of the node cache.
+    nodes_version: Hashable = None
+    placement: PodSetPlacements | None = None
+    awaited: Sequence[Hashable] = ()  # the pods that must leave first
+    priority_victims: Sequence[AdmittedWorkload] = ()  # chosen by pod priority, from any cohort
+    pod_victims: Sequence[Hashable] = ()  # chosen likewise, of the pods that belong to no workload
+    crowded: bool = False  # it was refused, and more room on the nodes might change that
+    unresolvable: bool = False  # it was refused, and only other nodes could change that
+
+    @property
+    def fits(self) -> bool:
+        return self.possible and not self.short and not self.awaited
+
+    @property
+    def preempts(self) -> bool:
+        return bool(self.victims or self.awaited)
+
+    @property
+    def choice(self) -> tuple[tuple[Slot, str], ...]:
+        return tuple((need.slot, option.flavor.name) for need, option in self.chosen)
+
+    def admission(self) -> AdmissionInfo:
+        workload = self.entry.workload
+        flavors: list[dict[str, str]] = [{} for _ in self.counts]
+        usage: list[dict[str, int]] = [{} for _ in self.counts]
+        for need, option in self.chosen:
+            index = need.slot[0]
+            for resource, amount in need.amounts(self.counts[index]).items():
+                flavors[index][resource] = option.flavor.name
+                usage[index][resource] = amount
+        names = [pod_set.name for pod_set in workload.pod_sets]
+        assignments = list(map(PodSetAssignmentInfo, names, self.counts, flavors, usage))
+        for index, (nodes, unjudged) in (self.placement or {}).items():
+            assignments[index] = replace(assignments[index], nodes=nodes, unjudged=unjudged)
+        return AdmissionInfo(workload.queue, tuple(assignments))
+
+
+@dataclass(slots=True, eq=False, repr=False)
 class PendingPreemption:
-    """Quota promised to a preemptor, and the victims that must leave first."""
+    """Quota that is kept for a preemptor, and the victims that must leave first."""
 
     entry: PendingWorkload
     assignment: Assignment
     victims: list[AdmittedWorkload]
 
 
-@dataclass(slots=True, eq=False)
-class RootCohort:
-    """A root cohort and all below it, or a lone queue: those that compete for quota."""
+@dataclass(slots=True)
+class MinRunTimer:
+    """Judges minimum run times, and remembers when the first workload that it protected can be preempted."""
 
-    queues: list[ClusterQueueNode]
-    cohorts: list[CohortNode]
-    borrowers: Borrowers = field(default_factory=Borrowers)
-    endings: SortedItems[AdmittedWorkload] | None = None  # kept from when a booking first asks for it
-    ready: dict[ClusterQueueNode, None] = field(default_factory=dict)  # may have a head to try
-    inadmissible: dict[ClusterQueueNode, None] = field(default_factory=dict)  # may have batches to wake
-    waking: dict[ClusterQueueNode, None] = field(default_factory=dict)  # may have batches that are owed a try
-
-    # A pass over the tree; see scheduler.py.
-    task: Iterator[None] | None = None
-    stirred: bool = False  # changed since the current round began
-    newcomers: bool = False  # some were submitted and have not been tried
-    freed: bool = False  # parked batches are owed another try
-    shifted: bool = False  # so they are, less urgently: shares moved in a nested cohort
-    wake_by: float | None = None
-    tries: int = 0  # in vain, since the pass began or the parked were woken
-    effort: int = 0  # queues and victims that were looked at, and that no budget has paid for
-    quiet_until: float = 0.0
-    hurried: bool = False  # it takes no rest until the parked have been woken
     now: float = 0.0
-    retry_at: float = math.inf  # when a victim that was passed over has had its minimum run time
-    holds: Charge = field(default_factory=dict)  # set aside for the current round
+    retry_at: float = math.inf
 
-    # Preemptions under way; see claims.py.
-    recent: dict[PendingPreemption, None] = field(default_factory=dict)
-    window_ends_at: float | None = None
-    returned: list[PendingWorkload] = field(default_factory=list)
-    nominated: dict[PendingPreemption, None] = field(default_factory=dict)
-    nominated_usage: Charge = field(default_factory=dict)  # the cells' usage less the real usage
+    def protects(self, admitted: AdmittedWorkload) -> bool:
+        if (until := admitted.protected_until) > self.now:
+            self.retry_at = min(self.retry_at, until)
+        return until > self.now
+
+
+@dataclass(slots=True, repr=False)
+class QueueingState:
+    """What a root cohort's next pass has to try. `queue/` sets these fields, and the pass clears them."""
+
+    ready: dict[ClusterQueueNode, None] = field(default_factory=dict)  # these may have a head to try
+    inadmissible: dict[ClusterQueueNode, None] = field(default_factory=dict)  # may have classes to wake
+    waking: dict[ClusterQueueNode, None] = field(default_factory=dict)  # may have classes that are due
+    changed: bool = False  # an event has come since the current cycle began
+    has_newcomers: bool = False  # some new workloads have not been tried
+    quota_freed: bool = False  # inadmissible workloads must be woken
+    shares_moved: bool = False  # they must be woken less urgently, as shares have moved in a nested cohort
+    wake_by: float | None = None  # when they are woken even if the pass has not come to an end
     recheck_nominated: bool = False
 
 
+@dataclass(slots=True, repr=False)
+class PreemptionState:
+    """A root cohort's preemptions that are under way. Only `PendingPreemptions` writes it, and explains it."""
+
+    recent: dict[PendingPreemption, None] = field(default_factory=dict)
+    window_ends_at: float | None = None
+    returned: list[PendingWorkload] = field(default_factory=list)  # victims that have left during the window
+    nominated: dict[PendingPreemption, None] = field(default_factory=dict)
+    nominated_usage: Charge = field(default_factory=dict)  # the counted usage, less the real usage
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class RootCohort:
+    """All that compete for the same quota: a root cohort with everything below it, or a queue without a cohort."""
+
+    queues: list[ClusterQueueNode]
+    cohorts: list[CohortNode]  # parents first
+    fair_strategies: tuple[FairStrategy, ...]
+    # `Cache` keeps these indexes up to date. The second exists only once backfill has asked for it.
+    borrowers: Borrowers[ClusterQueueNode] = field(default_factory=Borrowers)
+    by_end: SortedItems[AdmittedWorkload] | None = None
+
+    queueing: QueueingState = field(default_factory=QueueingState)
+    preemptions: PreemptionState = field(default_factory=PreemptionState)
+    min_run: MinRunTimer = field(default_factory=MinRunTimer)
+    cost: CohortCost = field(default_factory=CohortCost)
+
+
 class CohortError(Exception):
-    """Names the tree in which its `__cause__` was raised; see failures.py."""
+    """Names the root cohort in which its `__cause__` was raised. `failures.py` handles it."""
 
     def __init__(self, root: RootCohort) -> None:
         self.root = root

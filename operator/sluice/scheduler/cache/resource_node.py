@@ -1,34 +1,34 @@
-"""The arithmetic of a quota tree. What-ifs change it in place and then undo the change."""
+"""The quota arithmetic of a tree of cohorts and ClusterQueues."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from operator import attrgetter
 
 from sluice.scheduler.types import FlavorResource, ResourceGroupInfo
 
-# Lower is more deserving. Borrowers of weight zero come after all others, and then compare unweighted.
+# A fair-sharing share; lower goes first. Borrowers of weight zero come last, and then compare unweighted.
 Share = tuple[bool, float]
 NO_SHARE: Share = (False, 0.0)
 
-# One key for all the cells of a flavor and resource, since a wide tree grows in one call.
+# Equal keys share one object, which makes a cohort of thousands of queues quicker to rebuild.
 flavor_resource = lru_cache(maxsize=4096)(FlavorResource)
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class FlavorQuota:
-    """One resource of one flavor at one node."""
+    """The quota and usage of one resource of one flavor, in one ClusterQueue or cohort."""
 
-    __slots__ = ("borrowing_limit", "guaranteed", "key", "node", "parent", "potential", "total", "used")
-
-    def __init__(self, node: "ResourceNode", key: FlavorResource, parent: "FlavorQuota | None") -> None:
-        self.node = node
-        self.key = key
-        self.parent = parent
-        self.total = 0  # its own, plus what its children lend
-        self.guaranteed = 0  # the part of `quota` that a lending limit hides from the parent
-        self.borrowing_limit: int | None = None
-        self.used = 0  # in a cohort, what the children use beyond what they keep
-        self.potential: int = parent.potential if parent else 0  # the most it could hold in an empty tree
+    node: "ResourceNode"
+    key: FlavorResource
+    parent: "FlavorQuota | None"
+    potential: int  # the most that it could use if nothing else ran
+    total: int = 0  # its nominal quota, plus what its children lend
+    guaranteed: int = 0  # the part of `total` that a lending limit hides from the parent
+    borrowing_limit: int | None = None
+    used: int = 0  # in a cohort, what the children use beyond their guaranteed quota
 
     def add(self, amount: int) -> None:
         quota: FlavorQuota | None = self
@@ -40,7 +40,7 @@ class FlavorQuota:
             quota = quota.parent
 
     def available(self) -> int:
-        """Negative when quota was lowered under running work."""
+        """The result is negative when quota was lowered under running work."""
         if self.parent is None:
             return self.total - self.used
         room = self.parent.available()
@@ -51,7 +51,7 @@ class FlavorQuota:
         return room
 
     def lender(self, amount: int) -> "FlavorQuota":
-        """The nearest cell, from this one up, whose own quota has room for `amount`; else the root."""
+        """Returns the nearest quota, from this one up, whose total has room for `amount`, or else the root's."""
         quota = self
         while quota.parent is not None and quota.used + amount > quota.total:
             if quota.guaranteed > quota.used:
@@ -60,8 +60,12 @@ class FlavorQuota:
         return quota
 
 
-# Amounts by the cell of the ClusterQueue that they are charged to.
+# Amounts, by the ClusterQueue's quota that they are charged to.
 Charge = dict[FlavorQuota, int]
+
+# A measure of the room in a quota: `FlavorQuota.available` for now, or `potential` for ever.
+Room = Callable[[FlavorQuota], int]
+potential: Room = attrgetter("potential")
 
 
 def add(charge: Charge, sign: int = 1) -> None:
@@ -69,49 +73,64 @@ def add(charge: Charge, sign: int = 1) -> None:
         quota.add(sign * amount)
 
 
-def merge(total: Charge, charge: Charge, sign: int = 1) -> None:
-    for quota, amount in charge.items():
-        if value := total.get(quota, 0) + sign * amount:
-            total[quota] = value
-        else:
-            total.pop(quota, None)
-
-
 def has_room(charge: Charge) -> bool:
     return all(amount <= quota.available() for quota, amount in charge.items())
 
 
+def fits_without_borrowing(charge: Charge) -> bool:
+    return all(quota.used + amount <= quota.total for quota, amount in charge.items())
+
+
 @contextmanager
-def without(*charges: Charge) -> Iterator[None]:
+def charged(*charges: Charge, sign: int = 1) -> Iterator[None]:
+    """Adds the charges to the live usage for the length of the block, however the block ends."""
     for charge in charges:
-        add(charge, -1)
+        add(charge, sign)
     try:
         yield
     finally:
         for charge in charges:
-            add(charge)
+            add(charge, -sign)
 
 
+without = partial(charged, sign=-1)
+
+
+class UsageOverlay(dict[FlavorQuota, FlavorQuota]):
+    """Maps live quotas to private copies, made on first use. A what-if on it leaves live usage alone."""
+
+    def __missing__(self, live: FlavorQuota) -> FlavorQuota:
+        limits = live.potential, live.total, live.guaranteed, live.borrowing_limit
+        self[live] = FlavorQuota(live.node, live.key, live.parent and self[live.parent], *limits, live.used)
+        return self[live]
+
+    def add(self, charge: Charge, sign: int = 1) -> "UsageOverlay":
+        for quota, amount in charge.items():
+            self[quota].add(sign * amount)
+        return self
+
+
+@dataclass(slots=True, eq=False, repr=False)
 class ResourceNode:
     """A ClusterQueue or a cohort."""
 
-    __slots__ = ("height", "lendable", "name", "parent", "quotas", "weight")
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.reset(None, 1.0)
+    name: str
+    parent: "ResourceNode | None" = None
+    weight: float = 1.0
+    height: int = 0  # the number of levels down to its farthest leaf
+    quotas: dict[FlavorResource, FlavorQuota] = field(default_factory=dict)
+    lendable: dict[str, int] = field(
+        default_factory=dict
+    )  # by resource, the most that its children can borrow
 
     def reset(self, parent: "ResourceNode | None", weight: float) -> None:
-        self.parent = parent
-        self.weight = weight
-        self.height = 0  # levels down to its farthest leaf
-        self.quotas: dict[FlavorResource, FlavorQuota] = {}
-        self.lendable: dict[str, int] = {}  # resource -> the most that its children could borrow
+        self.parent, self.weight, self.height, self.quotas, self.lendable = parent, weight, 0, {}, {}
 
     def quota(self, key: FlavorResource) -> FlavorQuota:
         quota = self.quotas.get(key)
         if quota is None:
-            quota = self.quotas[key] = FlavorQuota(self, key, self.parent.quota(key) if self.parent else None)
+            above = self.parent.quota(key) if self.parent else None
+            quota = self.quotas[key] = FlavorQuota(self, key, above, above.potential if above else 0)
         return quota
 
     def ancestors(self) -> Iterator["ResourceNode"]:
@@ -121,7 +140,7 @@ class ResourceNode:
             node = node.parent
 
     def lend(self, groups: tuple[ResourceGroupInfo, ...]) -> None:
-        """Adds its own quota, and passes what it lends to the parent. Children must have lent first."""
+        """Adds the node's own quota, and passes what it lends to its parent. Call it on the children first."""
         for group in groups:
             for flavor, specs in group.flavors.items():
                 for resource, spec in specs.items():
@@ -137,7 +156,7 @@ class ResourceNode:
                 quota.parent.total += quota.total - quota.guaranteed
 
     def find_potential(self) -> None:
-        """Ancestors must have found theirs first."""
+        """Call it on the node's ancestors first."""
         for quota in self.quotas.values():
             quota.potential = quota.guaranteed + quota.parent.potential if quota.parent else quota.total
             if quota.borrowing_limit is not None:
@@ -158,7 +177,7 @@ class ResourceNode:
         return False
 
     def share(self) -> Share:
-        """The largest part that it borrows of any resource, in thousandths, divided by its weight."""
+        """Returns the largest part that the node borrows of any resource, in thousandths, divided by its weight."""
         if self.parent is None:
             return NO_SHARE
         borrowed: dict[str, int] = {}

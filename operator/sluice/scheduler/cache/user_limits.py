@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sluice.scheduler.application_policy import ApplicationPolicy, UserLimit
 from sluice.scheduler.cache.local_queue import accumulate
+from sluice.scheduler.decisions import WaitReason
 from sluice.scheduler.diagnosis.format import format_amount
 from sluice.scheduler.types import FlavorResource, WorkloadInfo
 
@@ -17,7 +18,7 @@ class _Meter:
 
 
 class UserLimits:
-    """What the holders of quota use, by the name of a limit and by application."""
+    """Counts what admitted workloads use, by the name of a limit and by application."""
 
     def __init__(self) -> None:
         self._meters: dict[str, _Meter] = {}
@@ -34,21 +35,21 @@ class UserLimits:
                 del meters[name]
 
     def share(self, policy: ApplicationPolicy) -> float:
-        """The application's largest use of any resource, against the scale of its queue."""
+        """Returns the largest part that the application uses of any resource of its `fair_scale`."""
         used = self._applications.get(policy.application, _Meter()).used
         return max((used.get(resource, 0) / whole for resource, whole in policy.fair_scale), default=0.0)
 
-    def refusal(
-        self, workload: WorkloadInfo, preemptors: Iterable[WorkloadInfo] = ()
-    ) -> tuple[str, str] | None:
-        """A reason code and a message. `promised` are preemptors that will hold quota once their victims have left."""
+    def refusal(self, workload: WorkloadInfo, preemptors: Iterable[WorkloadInfo] = ()) -> WaitReason | None:
+        """Returns why a limit refuses the workload, counting the `preemptors` that are about to hold quota."""
         if workload.terms is None or not workload.terms.limits:
             return None
         others = [other for other in preemptors if other is not workload]
         needed = _requests(workload)
         for limit in workload.terms.limits:
             if lacks := _lacks(limit, needed, {}):
-                return "ExceedsMaxQuota", f"can never fit in the limit of {limit.name}: {lacks}"
+                return WaitReason(
+                    "ExceedsMaxQuota", f"can never fit in the limit of {limit.name}: {lacks}", never=True
+                )
         for limit in workload.terms.limits:
             meter = self._meters.get(limit.name, _Meter())
             used, running = dict(meter.used), meter.applications.keys() | set()
@@ -57,15 +58,15 @@ class UserLimits:
                     accumulate(used, _requests(other), 1)
                     running.add(other.terms.application)
             if lacks := _lacks(limit, needed, used):
-                return "WaitingForQuota", f"must wait under the limit of {limit.name}: {lacks}"
+                return WaitReason("WaitingForQuota", f"must wait under the limit of {limit.name}: {lacks}")
             if 0 < limit.applications <= len(running) and workload.terms.application not in running:
                 counted = f"{len(running)} of its {limit.applications} applications are running"
-                return "WaitingForQuota", f"must wait under the limit of {limit.name}: {counted}"
+                return WaitReason("WaitingForQuota", f"must wait under the limit of {limit.name}: {counted}")
         return None
 
 
 class ApplicationQueue(NamedTuple):
-    """The waiting workloads of one application, in a queue where whichever uses least goes first."""
+    """The pending workloads of one application, in a queue where the one that uses least goes first."""
 
     limits: UserLimits
     policy: ApplicationPolicy

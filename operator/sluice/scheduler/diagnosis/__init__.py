@@ -1,0 +1,1 @@
+"""Explains why a workload waits. Read `reasons.py` first."""

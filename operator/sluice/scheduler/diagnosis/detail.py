@@ -1,14 +1,17 @@
 """All that the scheduler knows about why one workload waits."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from sluice.scheduler.cache.pending_queue import in_order
+from sluice.scheduler.backfill.easy import Backfill
+from sluice.scheduler.cache.assumed_pods import AssumedPods
+from sluice.scheduler.cache.cache import Cache
 from sluice.scheduler.cache.records import PendingWorkload
-from sluice.scheduler.context import SchedulerContext
+from sluice.scheduler.cache.requests import GroupRequest
+from sluice.scheduler.diagnosis.reasons import explain
 from sluice.scheduler.flavorassigner.node_feasibility import why_never, why_not_now
-from sluice.scheduler.flavorassigner.requests import GroupRequest, requests_of
+from sluice.scheduler.flavorassigner.requests import requests_of
 from sluice.scheduler.types import FlavorResource, Key, Resources
 
 
@@ -30,8 +33,8 @@ class QuotaHolder(NamedTuple):
     key: Key
     queue: str
     priority: int
-    usage: Resources  # of the quota that the workload could use
-    ends_at: float  # infinite without a limit
+    usage: Resources  # of the quota that the pending workload could use
+    ends_at: float  # infinite without a run limit
     protected_until: float
 
 
@@ -43,78 +46,74 @@ class Diagnosis:
     position: int  # from 0
     pending: int  # in its queue, itself included
     boost: int  # what ageing adds to its priority
+    # A brief diagnosis leaves out the rest.
     refusals: tuple[FlavorRejection, ...] = ()
-    nodes: str = ""  # what is missing on them
-    holdings: tuple[QuotaHolder, ...] = ()  # in its cohort tree, soonest to end first
-    booked: bool = False  # it is the head for which its queue keeps room
-    head_starts_at: float | None = None  # if its queue keeps room for anyone
-    borrowers: tuple[str, ...] = ()  # the other queues in its tree that borrow
+    nodes: str = ""  # why the nodes cannot hold it
+    holdings: tuple[QuotaHolder, ...] = ()  # in its root cohort, soonest to end first
+    booked: bool = False  # it is the head that its backfilling queue reserves room for
+    head_starts_at: float | None = None  # if its queue reserves room for any workload
+    borrowers: tuple[str, ...] = ()  # the other queues of its root cohort that borrow
 
 
-def outline(context: SchedulerContext, entry: PendingWorkload, position: int) -> Diagnosis:
-    """The part that is cheap enough to give for every workload in a long queue."""
-    reason, message = context.reporter.wait_reason(entry)
-    never = reason in ("ExceedsMaxQuota", "NoMatchingFlavor") or message.startswith("can never fit")
-    return Diagnosis(reason, message, never, position, len(entry.queue.pending), entry.boost)
-
-
-def outlines(context: SchedulerContext, keys: Collection[Key]) -> dict[Key, Diagnosis]:
-    """Of those that are pending. Each queue is sorted once."""
-    entries = context.cache.pending
+def brief_diagnoses(cache: Cache, assumed_pods: AssumedPods, keys: Collection[Key]) -> dict[Key, Diagnosis]:
+    """Sorts each queue once, so that it is cheap enough for all the workloads of a long queue."""
     return {
-        entry.workload.key: outline(context, entry, position)
-        for queue in {entries[key].queue for key in keys if key in entries}
-        for position, entry in enumerate(in_order(queue.pending))
+        entry.workload.key: _brief(cache, assumed_pods, entry, position)
+        for queue in {cache.pending[key].queue for key in keys if key in cache.pending}
+        for position, entry in enumerate(sorted(queue.pending, key=queue.order.sort_key))
         if entry.workload.key in keys
     }
 
 
-def diagnose(context: SchedulerContext, entry: PendingWorkload) -> Diagnosis:
-    queue, settings = entry.queue, context.cache.settings
-    found = outline(context, entry, queue.order.position(entry))
-    needs = [] if queue.inactive else requests_of(entry, settings).needs
+def _brief(cache: Cache, assumed_pods: AssumedPods, entry: PendingWorkload, position: int) -> Diagnosis:
+    found = explain(cache, assumed_pods, entry)
+    return Diagnosis(
+        found.reason, found.message, found.never, position, len(entry.queue.pending), entry.boost
+    )
+
+
+def diagnose(
+    cache: Cache, assumed_pods: AssumedPods, backfill: Backfill, entry: PendingWorkload
+) -> Diagnosis:
+    queue, own = entry.queue, entry.queue.order.sort_key(entry)
+    found = _brief(
+        cache, assumed_pods, entry, sum(key < own for key in map(queue.order.sort_key, queue.pending))
+    )
+    needs = [] if queue.inactive else requests_of(entry).needs
     never_placed = nodes = ""
     if entry.may_be_placed and not queue.inactive:
-        never_placed = why_never(context.assumed_pods, entry, settings)
-        nodes = never_placed or why_not_now(context.assumed_pods, entry, settings)
-    reservation = context.backfill.reservation(queue) if queue in context.backfill.queues else None
+        never_placed = why_never(assumed_pods, entry)
+        nodes = never_placed or why_not_now(assumed_pods, entry)
+    reservation = backfill.reservation(queue) if queue in backfill.queues else None
+    borrowers = queue.root.borrowers.queues if queue.root else ()
     return replace(
         found,
         never=found.never or bool(never_placed),
-        refusals=tuple(refusal for need in needs for refusal in _rejections(entry, need)),
+        refusals=tuple(rejection for need in needs for rejection in _rejections(entry, need)),
         nodes=nodes,
         holdings=_quota_users(entry, needs),
         booked=reservation is not None and reservation.head is entry,
         head_starts_at=reservation.start if reservation else None,
-        borrowers=tuple(
-            other.name for other in (queue.root.borrowers.queues if queue.root else ()) if other is not queue
-        ),
+        borrowers=tuple(other.name for other in borrowers if other is not queue),
     )
 
 
-def _rejections(entry: PendingWorkload, need: GroupRequest) -> list[FlavorRejection]:
+def _rejections(entry: PendingWorkload, need: GroupRequest) -> Iterator[FlavorRejection]:
     pod_set = entry.workload.pod_sets[need.slot[0]]
-    refusals = []
     for (flavor, quotas), mismatch in need.options:
         shortfalls = tuple(
-            Shortfall(resource, amount, max(0, quotas[resource].available()), quotas[resource].potential)
+            Shortfall(resource, amount, free, quotas[resource].potential)
             for resource, amount in need.amounts(pod_set.fewest).items()
-            if not mismatch and amount > max(0, quotas[resource].available())
+            if not mismatch and amount > (free := max(0, quotas[resource].available()))
         )
         if mismatch or shortfalls:
-            refusals.append(FlavorRejection(pod_set.name, flavor.name, mismatch or "", shortfalls))
-    return refusals
+            yield FlavorRejection(pod_set.name, flavor.name, mismatch or "", shortfalls)
 
 
 def _quota_users(entry: PendingWorkload, needs: list[GroupRequest]) -> tuple[QuotaHolder, ...]:
-    wanted = {
-        FlavorResource(option.flavor.name, resource)
-        for need in needs
-        for option, mismatch in need.options
-        for resource in need.requests
-        if not mismatch
-    }
-    holdings = []
+    suitable = ((option.flavor.name, need) for need in needs for option, why in need.options if not why)
+    wanted = {FlavorResource(flavor, resource) for flavor, need in suitable for resource in need.per_pod}
+    users = []
     for queue in entry.queue.root.queues if entry.queue.root else ():
         for admitted in queue.admitted:
             usage: dict[str, int] = {}
@@ -122,5 +121,5 @@ def _quota_users(entry: PendingWorkload, needs: list[GroupRequest]) -> tuple[Quo
                 usage[key.resource] = usage.get(key.resource, 0) + admitted.usage[key]
             if usage and not admitted.gone:
                 workload, times = admitted.workload, (admitted.ends_at, admitted.protected_until)
-                holdings.append(QuotaHolder(workload.key, queue.name, workload.priority, usage, *times))
-    return tuple(sorted(holdings, key=lambda holding: (holding.ends_at, holding.key)))
+                users.append(QuotaHolder(workload.key, queue.name, workload.priority, usage, *times))
+    return tuple(sorted(users, key=lambda user: (user.ends_at, user.key)))

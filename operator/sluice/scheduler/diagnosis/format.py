@@ -5,7 +5,7 @@ _DECIMAL = ("", "k", "M", "G", "T", "P", "E")
 
 
 def format_amount(resource: str, amount: int) -> str:
-    """The exact Kubernetes quantity, in the form that the API server would give back."""
+    """Returns the exact Kubernetes quantity, in the form that the API server would give back."""
     if resource == "cpu":
         if amount % 1000:
             return f"{amount}m"

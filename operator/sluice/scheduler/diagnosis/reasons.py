@@ -1,103 +1,108 @@
 """Why a workload waits, as a reason code and in plain words."""
 
 from collections import Counter
-from collections.abc import Callable
 
-from sluice.scheduler.cache import resource_node
 from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.cache import Cache
 from sluice.scheduler.cache.local_queue import accumulate
-from sluice.scheduler.cache.records import FlavorOption, PendingPreemption, PendingWorkload
-from sluice.scheduler.cache.resource_node import Charge, FlavorQuota
+from sluice.scheduler.cache.records import PendingPreemption, PendingWorkload
+from sluice.scheduler.cache.requests import FlavorOption, GroupRequest, WorkloadRequests
+from sluice.scheduler.cache.resource_node import Charge, FlavorQuota, Room, potential
+from sluice.scheduler.decisions import WaitReason
 from sluice.scheduler.diagnosis.format import format_amount
 from sluice.scheduler.flavorassigner.node_feasibility import why_never, why_not_now
-from sluice.scheduler.flavorassigner.requests import GroupRequest, WorkloadRequests, clash, requests_of
-from sluice.scheduler.types import UNQUEUED
+from sluice.scheduler.flavorassigner.requests import clash, requests_of
 
 _NAMED = 5  # how many victims, or queues of victims, a message names
 _MOST_CHOICES = 1000
-_WAITS_FOR_ROOM = "must wait for room on the nodes"
-
-WaitReason = tuple[str, str]  # a reason code and a message
 
 
-def explain(
-    cache: Cache, assumed_pods: AssumedPods, entry: PendingWorkload, figures: bool = True
+def explain(cache: Cache, assumed_pods: AssumedPods, entry: PendingWorkload) -> WaitReason:
+    if entry.preemption is not None:
+        return WaitReason("WaitingForPreemptedWorkloads", _awaited(entry.preemption))
+    return class_reason(cache, assumed_pods, entry, figures=True)
+
+
+def class_reason(
+    cache: Cache, assumed_pods: AssumedPods, entry: PendingWorkload, figures: bool
 ) -> WaitReason:
-    """Without `figures`, one that merely waits gets words that do not depend on what is running."""
+    """Returns the reason of the workload's whole class. Without `figures`, it does not depend on what runs."""
     queue = entry.queue
     if queue.inactive and not queue.exists:
-        return "Misconfigured", queue.inactive.message
+        return WaitReason("Misconfigured", queue.inactive.message)
     if queue.inactive:
-        return "Suspended", f"ClusterQueue {queue.name} is inactive: {queue.inactive.message}"
+        return WaitReason("Suspended", f"ClusterQueue {queue.name} is inactive: {queue.inactive.message}")
     if cache.is_excluded(entry):
-        return "Misconfigured", f"the namespaceSelector of ClusterQueue {queue.name} excludes this namespace"
-    requests = requests_of(entry, cache.settings)
-    if requests.wait_reason is None:
-        requests.wait_reason = _unsuited(entry, requests) or _among_many(entry)
-    if kind(requests.wait_reason) != "WaitingForQuota":
-        return requests.wait_reason
+        message = f"the namespaceSelector of ClusterQueue {queue.name} excludes this namespace"
+        return WaitReason("Misconfigured", message)
+    requests = requests_of(entry)
+    fixed = requests.wait_reason = requests.wait_reason or _unsuited(entry, requests) or _among_many(entry)
+    if fixed.never:
+        return fixed
     if limited := cache.limits.refusal(entry.workload):
-        return limited if figures or limited[0] != "WaitingForQuota" else requests.wait_reason
-    if entry.may_be_placed and (causes := why_never(assumed_pods, entry, cache.settings)):
-        return "TopologyPlacementFailed", f"can never fit on the present nodes: {causes}"
-    return _lacking(cache, assumed_pods, entry, requests.needs) if figures else requests.wait_reason
-
-
-def kind(wait_reason: WaitReason) -> str:
-    """Quota and nodes take turns at being short. That is no news to those far down a deep queue."""
-    reason, message = wait_reason
-    waits_for_room = reason == "TopologyPlacementFailed" and message.startswith(_WAITS_FOR_ROOM)
-    return "WaitingForQuota" if waits_for_room else reason
+        return limited if figures or limited.never else fixed
+    if entry.may_be_placed and (causes := why_never(assumed_pods, entry)):
+        return WaitReason(
+            "TopologyPlacementFailed", f"can never fit on the present nodes: {causes}", never=True
+        )
+    return _lacking(cache, assumed_pods, entry, requests.needs) if figures else fixed
 
 
 def _unsuited(entry: PendingWorkload, requests: WorkloadRequests) -> WaitReason | None:
-    """Why the queue could not admit it even if nothing else ran."""
+    """Returns why the queue could not admit the workload even if nothing else ran."""
     name, needs = entry.queue.name, requests.needs
     if requests.uncovered:
-        return "NoMatchingFlavor", f"ClusterQueue {name} has no quota for {', '.join(requests.uncovered)}"
-    if requests.without_topology:
-        lack = "it has no queue" if name == UNQUEUED else f"ClusterQueue {name} has none for it"
-        return (
-            "NoMatchingFlavor",
-            f"pod set {requests.without_topology[0]} needs a flavor with a topology, and {lack}",
-        )
-    if _could_ever_fit(entry, needs):
+        message = f"ClusterQueue {name} has no quota for {', '.join(requests.uncovered)}"
+    elif requests.without_topology:
+        lack = f"ClusterQueue {name} has none for it" if entry.queue.spec.has_quota else "it has no queue"
+        message = f"pod set {requests.without_topology[0]} needs a flavor with a topology, and {lack}"
+    elif _could_ever_fit(entry, needs):
         return None
-    unmatched = [need for need in needs if all(mismatch for _, mismatch in need.options)]
-    causes = _rejections(entry, unmatched or needs, _potential)
-    if unmatched or (requests.may_clash and not _could_ever_fit(entry, needs, by_quota=False)):
-        return "NoMatchingFlavor", f"no flavor of ClusterQueue {name} suits it: {causes}"
-    return "ExceedsMaxQuota", f"can never fit in ClusterQueue {name}: {causes}"
+    else:
+        unmatched = [need for need in needs if all(mismatch for _, mismatch in need.options)]
+        causes = _rejections(entry, unmatched or needs, potential)
+        if not (unmatched or (requests.may_clash and not _could_ever_fit(entry, needs, by_quota=False))):
+            return WaitReason(
+                "ExceedsMaxQuota", f"can never fit in ClusterQueue {name}: {causes}", never=True
+            )
+        message = f"no flavor of ClusterQueue {name} suits it: {causes}"
+    return WaitReason("NoMatchingFlavor", message, never=True)
+
+
+def _for_room(rest: str) -> WaitReason:
+    return WaitReason("TopologyPlacementFailed", f"must wait for room on the nodes{rest}", for_room=True)
 
 
 def _among_many(entry: PendingWorkload) -> WaitReason:
-    if entry.queue.name == UNQUEUED:
-        return "TopologyPlacementFailed", f"{_WAITS_FOR_ROOM}, among many others"
+    if not entry.queue.spec.has_quota:
+        return _for_room(", among many others")
     total: dict[str, int] = {}
     for pod_set in entry.workload.pod_sets:
         accumulate(total, pod_set.requests, pod_set.fewest)
     needs = " and ".join([f"{format_amount(r, amount)} {r}" for r, amount in sorted(total.items())])
     wanted = "quota and nodes" if entry.may_be_placed else "quota"
     message = f"must wait for {wanted} in ClusterQueue {entry.queue.name}, among many others"
-    return "WaitingForQuota", f"{message}: needs {needs}" if needs else message
+    return WaitReason("WaitingForQuota", f"{message}: needs {needs}" if needs else message)
 
 
 def _lacking(
     cache: Cache, assumed_pods: AssumedPods, entry: PendingWorkload, needs: list[GroupRequest]
 ) -> WaitReason:
-    queue = entry.queue
+    name = entry.queue.name
     if causes := _rejections(entry, needs, FlavorQuota.available):
-        return "WaitingForQuota", f"must wait for quota in ClusterQueue {queue.name}: {causes}"
-    if entry.may_be_placed and (causes := why_not_now(assumed_pods, entry, cache.settings)):
-        return "TopologyPlacementFailed", f"{_WAITS_FOR_ROOM}: {causes}"
+        return WaitReason("WaitingForQuota", f"must wait for quota in ClusterQueue {name}: {causes}")
+    if entry.may_be_placed and (causes := why_not_now(assumed_pods, entry)):
+        return _for_room(f": {causes}")
     if entry.eq_class is not None and entry.eq_class.held_for:
-        return "WaitingForQuota", _held(entry, entry.eq_class.held_for)
-    if queue.name == UNQUEUED:
-        return "TopologyPlacementFailed", f"{_WAITS_FOR_ROOM}: other workloads go first"
+        return WaitReason("WaitingForQuota", _held(entry, entry.eq_class.held_for))
+    if not entry.queue.spec.has_quota:
+        return _for_room(": other workloads go first")
     if cache.blocked:
-        return "WaitingForPodsReady", "must wait until the pods of all admitted workloads are ready"
-    return "WaitingForQuota", f"must wait its turn in ClusterQueue {queue.name}: other workloads go first"
+        message = "must wait until the pods of all admitted workloads are ready"
+        return WaitReason("WaitingForPodsReady", message)
+    return WaitReason(
+        "WaitingForQuota", f"must wait its turn in ClusterQueue {name}: other workloads go first"
+    )
 
 
 def _held(entry: PendingWorkload, queue: str) -> str:
@@ -106,15 +111,10 @@ def _held(entry: PendingWorkload, queue: str) -> str:
     return f"must wait: room is reserved for the head of ClusterQueue {queue}, and {how} it could delay that"
 
 
-def _potential(quota: FlavorQuota) -> int:
-    return quota.potential
-
-
 def _could_ever_fit(entry: PendingWorkload, needs: list[GroupRequest], by_quota: bool = True) -> bool:
-    """Whether some choice of flavors fits an empty tree. With too many choices to try, it is assumed."""
-    choices: list[tuple[list[tuple[GroupRequest, FlavorOption]], Charge]] = [
-        ([], {})
-    ]  # made so far, and what they take
+    """Returns whether some choice of flavors fits when nothing runs. With too many to try, it assumes so."""
+    # Each item has the flavors that were chosen so far, and the quota that those take.
+    choices: list[tuple[list[tuple[GroupRequest, FlavorOption]], Charge]] = [([], {})]
     for _ in range(_MOST_CHOICES):
         if not choices:
             return False
@@ -137,12 +137,12 @@ def _could_ever_fit(entry: PendingWorkload, needs: list[GroupRequest], by_quota:
     return not any(all(mismatch for _, mismatch in need.options) for need in needs)
 
 
-def _rejections(entry: PendingWorkload, needs: list[GroupRequest], room: Callable[[FlavorQuota], int]) -> str:
-    """Why each flavor is refused, for every need that none has room for, even at the fewest pods."""
+def _rejections(entry: PendingWorkload, needs: list[GroupRequest], room: Room) -> str:
+    """Says why each flavor is rejected, for every need that no flavor has room for even at the fewest pods."""
     pod_sets = entry.workload.pod_sets
     taken: Charge = {}
     chosen: list[tuple[GroupRequest, FlavorOption]] = []
-    refusals: list[str] = []
+    rejections: list[str] = []
     for need in needs:
         pod_set = pod_sets[need.slot[0]]
         amounts = need.amounts(pod_set.fewest)
@@ -152,17 +152,17 @@ def _rejections(entry: PendingWorkload, needs: list[GroupRequest], room: Callabl
             charge = {quotas[resource]: amount for resource, amount in amounts.items()}
             cause = mismatch or clash(need, option, chosen) or _shortfall(charge, taken, room)
             if not cause:
-                resource_node.merge(taken, charge)
+                accumulate(taken, charge, 1)
                 chosen.append((need, option))
                 break
             causes.append(f"flavor {flavor.name} {cause}")
         else:
             subject = f"for pod set {pod_set.name}, " if len(pod_sets) > 1 else ""
-            refusals.append(subject + ("; ".join(causes) or "its resource group lists no flavor"))
-    return "; ".join(refusals)
+            rejections.append(subject + ("; ".join(causes) or "its resource group lists no flavor"))
+    return "; ".join(rejections)
 
 
-def _shortfall(charge: Charge, taken: Charge, room: Callable[[FlavorQuota], int]) -> str:
+def _shortfall(charge: Charge, taken: Charge, room: Room) -> str:
     lacks: list[str] = []
     for quota, amount in charge.items():
         before = taken.get(quota, 0)
@@ -173,17 +173,14 @@ def _shortfall(charge: Charge, taken: Charge, room: Callable[[FlavorQuota], int]
         if before:
             needs += f" besides {format_amount(resource, before)} for earlier pod sets"
         if before + amount > quota.potential:
-            lacks.append(
-                f"{resource}: needs {needs}, at most {format_amount(resource, quota.potential)} possible"
-            )
+            left = f"at most {format_amount(resource, quota.potential)} possible"
         else:
-            lacks.append(
-                f"{resource}: needs {needs}, {format_amount(resource, max(0, quota.available()))} free"
-            )
+            left = f"{format_amount(resource, max(0, quota.available()))} free"
+        lacks.append(f"{resource}: needs {needs}, {left}")
     return f"lacks {' and '.join(lacks)}" if lacks else ""
 
 
-def awaited(preemption: PendingPreemption) -> str:
+def _awaited(preemption: PendingPreemption) -> str:
     """Names the victims in the preemptor's namespace, and only counts the others."""
     namespace = preemption.entry.workload.key.namespace
     victims = [victim for victim in preemption.victims if not victim.gone]

@@ -1,26 +1,17 @@
-"""The best way to admit one workload as things stand: its flavors, its pod counts and its victims."""
+"""Finds the best way to admit one workload now: its flavors, its pod counts and its victims."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
-from sluice.scheduler.cache import resource_node
-from sluice.scheduler.cache.records import AdmittedWorkload, FlavorOption, PendingWorkload, Resume, RootCohort
-from sluice.scheduler.cache.resource_node import Charge, FlavorQuota
-from sluice.scheduler.flavorassigner.placement_request import PodSetPlacements
-from sluice.scheduler.flavorassigner.requests import GroupRequest, WorkloadRequests, clash, requests_of
+from sluice.scheduler.cache.records import Assignment, PendingWorkload, RootCohort, Victim
+from sluice.scheduler.cache.requests import FlavorOption, GroupRequest, Slot, WorkloadRequests
+from sluice.scheduler.cache.resource_node import Charge, FlavorQuota, UsageOverlay, without
+from sluice.scheduler.flavorassigner.requests import clash, requests_of
 from sluice.scheduler.preemption import classical, fair
-from sluice.scheduler.preemption.simulation import PreemptionSimulation, Victim
-from sluice.scheduler.types import (
-    AdmissionInfo,
-    FlavorResource,
-    Fungibility,
-    PodSetAssignmentInfo,
-    Resources,
-    SchedulerSettings,
-)
+from sluice.scheduler.preemption.simulation import PreemptionSimulation
+from sluice.scheduler.types import FlavorResource, Fungibility, Resources
 
-Ban = tuple[tuple[int, int], str]  # a need's slot, and a flavor that it must not take
+Ban = tuple[Slot, str]  # a need, and a flavor that it must not take
 MAX_CHOICES = 64  # combinations of flavors that are tried for one workload
 
 
@@ -30,7 +21,7 @@ class FitMode(IntEnum):
     FITS = 0
     RECLAIMS = 1  # by preempting in other queues only
     PREEMPTS = 2
-    NO_VICTIMS = 3  # preemption would be in order, but nobody may be preempted
+    NO_VICTIMS = 3  # preemption could help, but no workload may be preempted
     NO_FIT = 4
 
 
@@ -46,66 +37,20 @@ class _Rating:
     short: list[FlavorResource]
 
 
-@dataclass(slots=True, eq=False)
-class Assignment:
-    entry: PendingWorkload
-    counts: list[int]
-    possible: bool = True
-    borrowing: int = 0
-    charge: Charge = field(default_factory=dict)
-    short: set[FlavorResource] = field(default_factory=set)  # what has to be freed first
-    chosen: list[tuple[GroupRequest, FlavorOption]] = field(default_factory=list)
-    resume: Resume = field(default_factory=dict)
-    victims: list[Victim] = field(default_factory=list)
-
-    # For a workload that may be placed on nodes.
-    nodes_version: Hashable = None  # of the nodes as they were judged
-    placement: PodSetPlacements | None = None
-    awaited: Sequence[Hashable] = ()  # the occupants that must leave first
-    priority_victims: Sequence[AdmittedWorkload] = ()  # victims by pod priority, from any tree
-    pod_victims: Sequence[Hashable] = ()  # the same, of pods that belong to no workload
-    crowded: bool = False  # refused, and more room on the nodes might change that
-    unresolvable: bool = False  # refused, and only other nodes could change that
-
-    @property
-    def fits(self) -> bool:
-        return self.possible and not self.short and not self.awaited
-
-    @property
-    def preempts(self) -> bool:
-        return bool(self.victims or self.awaited)
-
-    @property
-    def choice(self) -> tuple[Ban, ...]:
-        return tuple((need.slot, option.flavor.name) for need, option in self.chosen)
-
-    def admission(self) -> AdmissionInfo:
-        workload = self.entry.workload
-        flavors: list[dict[str, str]] = [{} for _ in self.counts]
-        usage: list[dict[str, int]] = [{} for _ in self.counts]
-        for need, option in self.chosen:
-            index = need.slot[0]
-            for resource, amount in need.amounts(self.counts[index]).items():
-                flavors[index][resource] = option.flavor.name
-                usage[index][resource] = amount
-        names = [pod_set.name for pod_set in workload.pod_sets]
-        assignments = list(map(PodSetAssignmentInfo, names, self.counts, flavors, usage))
-        for index, (nodes, unjudged) in (self.placement or {}).items():
-            assignments[index] = replace(assignments[index], nodes=nodes, unjudged=unjudged)
-        return AdmissionInfo(workload.queue, tuple(assignments))
-
-
 @dataclass(slots=True)
 class FlavorAssigner:
     root: RootCohort
     entry: PendingWorkload
-    settings: SchedulerSettings
     may_preempt: bool = True
-    # Given when the victims that it first chose went to another preemptor: it keeps to these flavors.
-    earlier: Assignment | None = None
+    earlier: Assignment | None = (
+        None  # its victims went to another preemptor; the search keeps to its flavors
+    )
+    usage: UsageOverlay | None = None  # replaces the live usage, in a search that does not preempt
+    resumes: bool = True  # the search goes on at the flavors where the workload's last one stopped
     banned: frozenset[Ban] = frozenset()
 
     def assign(self) -> Assignment:
+        """Tries all pods first, and then as many as partial admission allows."""
         pod_sets = self.entry.workload.pod_sets
         full = self._with_counts([pod_set.count for pod_set in pod_sets])
         if full.fits or full.preempts or (len(pod_sets) == 1 and pod_sets[0].min_count is None):
@@ -125,7 +70,7 @@ class FlavorAssigner:
         return best
 
     def _with_counts(self, counts: list[int]) -> Assignment:
-        """An earlier choice may have left no flavor for a later need. Then other choices are tried."""
+        """Tries other flavors if the choice for one need has left none for a later need."""
         first = self._attempt(counts)
         if first.possible or not self._chose_badly(first):
             return first
@@ -143,32 +88,26 @@ class FlavorAssigner:
         return first
 
     def _chose_badly(self, assignment: Assignment) -> bool:
-        """Whether it stopped at a need which, but for the choices before it, could have been met."""
-        requests, met = requests_of(self.entry, self.settings), len(assignment.chosen)
+        """Returns whether the search stopped at a need that it could have met but for its earlier choices."""
+        requests, met = requests_of(self.entry), len(assignment.chosen)
         if not 0 < met < len(requests.needs) or all(len(need.options) == 1 for need in requests.needs[:met]):
             return False
         alone = Assignment(self.entry, assignment.counts)
         return self._choose(alone, requests.needs[met], self.entry.queue.spec.fungibility, requests)
 
     def _attempt(self, counts: list[int]) -> Assignment:
-        requests = requests_of(self.entry, self.settings)
         policy = self.entry.queue.spec.fungibility
-        assignment = self._assign_flavors(requests, counts, policy)
+        assignment = self._assign_flavors(counts, policy)
         if not assignment.possible and len(counts) > 1 and policy.when_can_borrow == "TryNextFlavor":
             # To avoid borrowing, one pod set may have taken the only flavor that could hold a later one.
-            assignment = self._assign_flavors(
-                requests, counts, replace(policy, when_can_borrow="MayStopSearch")
-            )
+            assignment = self._assign_flavors(counts, replace(policy, when_can_borrow="MayStopSearch"))
         if assignment.possible and assignment.short:
             assignment.victims = self._victims(assignment.charge, assignment.short)
         return assignment
 
-    def _assign_flavors(
-        self, requests: WorkloadRequests, counts: list[int], policy: Fungibility
-    ) -> Assignment:
-        assignment = Assignment(
-            self.entry, counts, possible=not (requests.uncovered or requests.without_topology)
-        )
+    def _assign_flavors(self, counts: list[int], policy: Fungibility) -> Assignment:
+        requests = requests_of(self.entry)
+        assignment = Assignment(self.entry, counts, not (requests.uncovered or requests.without_topology))
         for need in requests.needs:
             assignment.possible = assignment.possible and self._choose(assignment, need, policy, requests)
         return assignment
@@ -179,11 +118,13 @@ class FlavorAssigner:
         """Searches the flavors in order, until one is good enough for the queue's fungibility policy."""
         slot, options = need.slot, need.options
         amounts = need.amounts(assignment.counts[slot[0]])
-        start = self.entry.resume.get(slot, 0) if self.entry.resume and not self.earlier else 0
+        start = (
+            self.entry.resume.get(slot, 0) if self.entry.resume and self.resumes and not self.earlier else 0
+        )
         best: tuple[_Rating, FlavorOption] | None = None
         for index in range(start, len(options)):
             option, mismatch = options[index]
-            if mismatch or (self.earlier and not self._chose(self.earlier, slot, option)):
+            if mismatch or (self.earlier and (slot, option.flavor.name) not in self.earlier.choice):
                 continue
             if self.banned and (slot, option.flavor.name) in self.banned:
                 continue
@@ -214,10 +155,6 @@ class FlavorAssigner:
         return True
 
     @staticmethod
-    def _chose(assignment: Assignment, slot: tuple[int, int], option: FlavorOption) -> bool:
-        return any(need.slot == slot and chosen is option for need, chosen in assignment.chosen)
-
-    @staticmethod
     def _good_enough(rating: _Rating, policy: Fungibility) -> bool:
         if rating.height and policy.when_can_borrow == "TryNextFlavor":
             return False
@@ -231,7 +168,8 @@ class FlavorAssigner:
         short: list[FlavorResource] = []
         for resource, amount in amounts.items():
             quota = option.quotas[resource]
-            mode, height = self._fit_mode(quota, taken.get(quota, 0) + amount)
+            amount += taken.get(quota, 0)
+            mode, height = self._fit_mode(self.usage[quota] if self.usage else quota, amount)
             if mode:
                 if mode is _NO_FIT:
                     return None
@@ -257,26 +195,22 @@ class FlavorAssigner:
         victims = self._victims({quota: amount}, {quota.key})
         if not victims:
             return _NO_VICTIMS, lender.node.height
-        with resource_node.without(*(victim.admitted.charge for victim in victims)):
+        with without(*(victim.admitted.charge for victim in victims)):
             height = quota.lender(amount).node.height
         own = any(victim.admitted.queue is self.entry.queue for victim in victims)
         return _PREEMPTS if own else _RECLAIMS, height
 
     def _preempts_to_borrow(self) -> bool:
-        policy = self.entry.queue.spec.preemption
-        return policy.while_borrowing != "Never" or bool(
-            self.settings.fair_strategies and policy.reclaim != "Never"
-        )
+        policy, is_fair = self.entry.queue.spec.preemption, bool(self.root.fair_strategies)
+        return policy.while_borrowing != "Never" or (is_fair and policy.reclaim != "Never")
 
     def _victims(self, charge: Charge, short: set[FlavorResource]) -> list[Victim]:
         policy = self.entry.queue.spec.preemption
         if policy.within_queue == "Never" and (policy.reclaim == "Never" or not self.root.borrowers.queues):
             return []
-        return self._run(
-            PreemptionSimulation(self.root, self.entry, charge, short, skip_targeted=self.earlier is not None)
-        )
+        return self._simulate(PreemptionSimulation(self.root, self.entry, charge, short, bool(self.earlier)))
 
-    def _run(self, simulation: PreemptionSimulation) -> list[Victim]:
-        if self.settings.fair_strategies:
-            return fair.find_victims(simulation, self.settings.fair_strategies)
-        return classical.find_victims(simulation)
+    def _simulate(self, simulation: PreemptionSimulation) -> list[Victim]:
+        with simulation:
+            find_victims = fair.find_victims if self.root.fair_strategies else classical.find_victims
+            return find_victims(simulation)

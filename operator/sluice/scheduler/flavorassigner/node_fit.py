@@ -1,11 +1,12 @@
-"""The search for flavors that have both the quota and the nodes."""
+"""Searches for flavors that have both the quota and the nodes."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from sluice.scheduler.cache.assumed_pods import AssumedPods
-from sluice.scheduler.cache.records import PendingWorkload, RootCohort
-from sluice.scheduler.flavorassigner.assigner import MAX_CHOICES, Assignment, Ban, FlavorAssigner
+from sluice.scheduler.cache.records import Assignment, PendingWorkload, RootCohort
+from sluice.scheduler.cache.resource_node import UsageOverlay
+from sluice.scheduler.flavorassigner.assigner import MAX_CHOICES, Ban, FlavorAssigner
 from sluice.scheduler.flavorassigner.node_feasibility import can_never_fit
 from sluice.scheduler.flavorassigner.placement_request import PlacementRequest
 from sluice.scheduler.nodes.cache import NodeCache
@@ -15,22 +16,20 @@ from sluice.scheduler.nodes.placement.node_replacement import unseated
 from sluice.scheduler.nodes.placement.node_victims import Evicted, NodeVictims
 from sluice.scheduler.preemption.node_simulation import NodePreemptionSimulation
 from sluice.scheduler.preemption.pod_priority import Candidates
-from sluice.scheduler.types import UNQUEUED, SchedulerSettings
 
 
 class NodeFitAssigner(FlavorAssigner):
-    """Lets the quota choose flavors, and asks it again without those whose nodes cannot hold the pods."""
+    """Chooses flavors by quota, and chooses again without those whose nodes cannot hold the pods."""
 
     def __init__(
         self,
         assumed_pods: AssumedPods,
         root: RootCohort,
         entry: PendingWorkload,
-        settings: SchedulerSettings,
         may_preempt: bool = True,
         earlier: Assignment | None = None,
     ) -> None:
-        super().__init__(root, entry, settings, may_preempt, earlier)
+        super().__init__(root, entry, may_preempt, earlier)
         self._assumed_pods = assumed_pods
         self._view = assumed_pods.view(entry)
         self._crowded = False
@@ -41,20 +40,20 @@ class NodeFitAssigner(FlavorAssigner):
         if not (assignment.fits or assignment.preempts):
             assignment.resume = {}
             assignment.crowded = self._crowded
-            assignment.unresolvable = can_never_fit(self._assumed_pods.node_cache, self.entry, self.settings)
+            assignment.unresolvable = can_never_fit(self._assumed_pods.node_cache, self.entry)
             assignment.possible &= not assignment.unresolvable
         return assignment
 
-    def assign_on(self, view: NodeCache) -> Assignment:
-        """A what-if, which says only whether and how it fits."""
-        self._view = view
+    def assign_on(self, view: NodeCache, usage: UsageOverlay, resumes: bool) -> Assignment:
+        """Finds only whether and how the workload would fit on other nodes and with other usage."""
+        self._view, self.usage, self.resumes = view, usage, resumes
         return super().assign()
 
     def _with_counts(self, counts: list[int]) -> Assignment:
         eager = self.entry.queue.spec.fungibility.when_can_preempt == "MayStopSearch"
         bans: list[frozenset[Ban]] = [frozenset()]
         tried: set[tuple[Ban, ...]] = set()
-        put_off: list[tuple[Assignment, PlacementRequest]] = []  # they would have to preempt
+        put_off: list[tuple[Assignment, PlacementRequest]] = []  # choices that would have to preempt
         refused = None
         while bans and len(tried) < MAX_CHOICES:
             self.banned = bans.pop()
@@ -72,7 +71,7 @@ class NodeFitAssigner(FlavorAssigner):
                 return assignment
             if assignment.fits or assignment.victims:
                 put_off.append((assignment, request))
-                # If the quota would rather preempt, it has weighed the other flavors already.
+                # A search by quota that prefers preemption has weighed the other flavors already.
                 if (eager or assignment.victims) and (found := self._first_with_room(put_off)):
                     return found
             else:
@@ -81,7 +80,7 @@ class NodeFitAssigner(FlavorAssigner):
         return self._first_with_room(put_off) or refused or Assignment(self.entry, counts, possible=False)
 
     def _next_bans(self, assignment: Assignment, request: PlacementRequest) -> Iterator[frozenset[Ban]]:
-        """The most promising comes last: all those pod sets move on that have no room even by themselves."""
+        """Yields the most promising last: a ban for every pod set that has no room even by itself."""
         open_choices = [(n.slot, o.flavor.name) for n, o in assignment.chosen if len(n.options) > 1]
         for ban in open_choices:
             yield self.banned | {ban}
@@ -108,54 +107,48 @@ class NodeFitAssigner(FlavorAssigner):
     def _first_with_room(self, put_off: list[tuple[Assignment, PlacementRequest]]) -> Assignment | None:
         while put_off and self.may_preempt:
             assignment, request = put_off.pop(0)
-            if not request.demands:
-                return assignment
-            if self._make_room(assignment, request):
+            if not request.demands or self._make_room(assignment, request):
                 return assignment
             self._crowded = True
         return None
 
     def _make_room(self, assignment: Assignment, request: PlacementRequest) -> bool:
-        if self.entry.queue.name == UNQUEUED:
+        if self.entry.queue.spec.preempts_by_pod_priority:
             return self.entry.workload.preempts_pods and self._preempt_by_priority(assignment, request)
-        skip_targeted = self.earlier is not None
-        simulation = NodePreemptionSimulation(
-            self.root, self.entry, assignment.charge, assignment.short, skip_targeted
-        )
+        simulation = NodePreemptionSimulation(self._assumed_pods, self.root, assignment, bool(self.earlier))
         if not (self.entry.has_preempted or simulation.has_candidates()):
             return False
         node_victims, leaving = self._node_victims(request)
-        simulation.begin(self._assumed_pods, node_victims)
+        simulation.node_victims = node_victims
         if assignment.short or not node_victims.search():
-            assignment.victims = self._run(simulation)
+            assignment.victims = self._simulate(simulation)
             if not assignment.victims:
                 return False
-        self._finish(assignment, request, node_victims, leaving, simulation.taken(assignment.victims))
+        self._finish(assignment, request, node_victims, leaving, simulation.pods_of(assignment.victims))
         return True
 
     def _preempt_by_priority(self, assignment: Assignment, request: PlacementRequest) -> bool:
         assumed_pods = self._assumed_pods
-        candidates = Candidates(assumed_pods, self._view, request)
-        if not (self.entry.has_preempted or candidates.might_do()):
+        candidates = Candidates(assumed_pods, self._view, self.entry.workload, request.demands)
+        if not (self.entry.has_preempted or candidates.may_suffice()):
             return False
         node_victims, leaving = self._node_victims(request)
         groups = candidates.choose(node_victims)
         if groups is None:
             return False
-        keys = sorted((key for group in groups for key in group.occupants), key=str)
-        assignment.priority_victims = sorted(
-            (h for group in groups for h in group.workloads), key=lambda h: h.workload.key
-        )
+        keys = sorted((key for group in groups for key in group.pods), key=str)
+        owners = (admitted for group in groups for admitted in group.workloads)
+        assignment.priority_victims = sorted(owners, key=lambda admitted: admitted.workload.key)
         assignment.pod_victims = [key for key in keys if assumed_pods.owner(key) is None]
         self._finish(assignment, request, node_victims, leaving, keys)
         return True
 
     def _node_victims(self, request: PlacementRequest) -> tuple[NodeVictims, list[Evicted]]:
-        """Starts from the nodes without those who are leaving anyway, so that nobody goes in their stead."""
+        """Removes the pods that are leaving anyway, so that no other pod is preempted in their place."""
         node_victims = NodeVictims(self._view, request.demands, self.entry.workload.min_resources)
         leaving = [node_victims.take([key]) for key in self._assumed_pods.leaving()]
         self._assumed_pods.count_search()
-        self._assumed_pods.effort += len(leaving)
+        self._assumed_pods.budget.extra += len(leaving)
         return node_victims, leaving
 
     @staticmethod
@@ -172,41 +165,36 @@ class NodeFitAssigner(FlavorAssigner):
 
 
 def _request(view: NodeCache, assignment: Assignment) -> PlacementRequest:
-    entry = assignment.entry
-    chosen = [(need.slot[0], option.flavor) for need, option in assignment.chosen]
-    return PlacementRequest.for_admission(
-        view, entry.workload, assignment.counts, chosen, entry.queue.spec.deferred
-    )
+    return PlacementRequest.for_admission(view, assignment.entry, assignment.counts, assignment.chosen)
 
 
 def placed_now(assumed_pods: AssumedPods, assignment: Assignment) -> Assignment | None:
-    """A preemptor's nomination with nodes that are free now, if there are any."""
+    """Returns a preemptor's assignment with nodes that are free now, if there are any."""
     view, workload = assumed_pods.view(assignment.entry), assignment.entry.workload
     request = _request(view, assignment)
     placement = request.find(view, assumed_pods.booked_nodes(workload))
     if placement is None:
         # Its own victims may be gone while those of another preemptor still share a node with that one's
-        # promise. And packing is a heuristic, which may not find the promised plan a second time.
-        if any(map(view.occupant, assignment.awaited)) or not _is_plain(view, request):
+        # nominated pods. And packing is a heuristic, which may not find the same placement a second time.
+        if any(map(view.occupant, assignment.awaited)) or not _nodes_are_independent(view, request):
             return None
         nodes = request.nodes_of(assignment.placement or {})
-        if unseated(view.without(assumed_pods.nominated()), request.demands, nodes) or is_lost(
-            assumed_pods, assignment
-        ):
+        overlaps = unseated(view.without(assumed_pods.nominated()), request.demands, nodes)
+        if overlaps or has_lost_nodes(assumed_pods, assignment):
             return None
         placement = assignment.placement
     return replace(assignment, placement=placement, short=set(), victims=[], awaited=())
 
 
-def is_lost(assumed_pods: AssumedPods, assignment: Assignment) -> bool:
-    """Whether the promised nodes would not hold it even once all who are leaving have left."""
+def has_lost_nodes(assumed_pods: AssumedPods, assignment: Assignment) -> bool:
+    """Returns whether the nominated nodes would not hold the pods even once all leaving pods have left."""
     future = assumed_pods.view(assignment.entry).without(assumed_pods.leaving())
     request = _request(future, assignment)
     return bool(unseated(future, request.demands, request.nodes_of(assignment.placement or {})))
 
 
-def _is_plain(view: NodeCache, request: PlacementRequest) -> bool:
-    """Whether each node can be judged by itself."""
+def _nodes_are_independent(view: NodeCache, request: PlacementRequest) -> bool:
+    """Returns whether each node can be judged by itself."""
     if request.shortfall(view) or repelling_terms(view, request.workload.shapes()):
         return False
     return not any(

@@ -1,26 +1,18 @@
-"""What a workload in given flavors asks of the nodes."""
+"""Turns a workload and its flavors into demands on the nodes, and their placement back into pod sets."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from sluice.scheduler.cache.records import PendingWorkload, PodSetPlacement, PodSetPlacements
+from sluice.scheduler.cache.requests import FlavorOption, GroupRequest
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.pod_affinity import resident_label_keys
 from sluice.scheduler.nodes.placement.gang import find_plan
 from sluice.scheduler.nodes.placement.types import FitError, Placement, PodSetDemand, Slices, TopologyRequest
 from sluice.scheduler.pod_shape import NODE_NAME, PodShape
 from sluice.scheduler.selectors import Requirement
-from sluice.scheduler.types import UNQUEUED, FlavorInfo, PodSetInfo, TopologyRequestInfo, WorkloadInfo
-
-
-class PodSetPlacement(NamedTuple):
-    """Where one pod set goes."""
-
-    nodes: tuple[str, ...]  # by rank
-    unjudged: tuple[str, ...]
-
-
-PodSetPlacements = Mapping[int, PodSetPlacement]  # by the index of the pod set
+from sluice.scheduler.types import ClusterQueueInfo, FlavorInfo, PodSetInfo, TopologyRequestInfo, WorkloadInfo
 
 
 class Part(NamedTuple):
@@ -30,8 +22,10 @@ class Part(NamedTuple):
     ranks: Sequence[int]
 
 
-def is_placed(workload: WorkloadInfo, pod_set: PodSetInfo, flavors: Iterable[FlavorInfo]) -> bool:
-    if workload.node_fit or workload.queue == UNQUEUED or pod_set.closeness:
+def is_placed(
+    queue: ClusterQueueInfo, workload: WorkloadInfo, pod_set: PodSetInfo, flavors: Iterable[FlavorInfo]
+) -> bool:
+    if workload.node_fit or not queue.has_quota or pod_set.closeness:
         return True
     return any(flavor.node_fit or flavor.levels for flavor in flavors)
 
@@ -48,40 +42,40 @@ class PlacementRequest:
     ) -> "PlacementRequest":
         """`sets` has the count and the flavors of each pod set to place, by its index."""
         request = PlacementRequest(workload, [], [])
-        label_keys_used: set[str] = set()
+        label_keys: set[str] = set()
         if any(workload.pod_sets[index].members for index in sets):
-            label_keys_used = resident_label_keys(node_cache) | workload.label_keys()
+            label_keys = resident_label_keys(node_cache) | workload.label_keys()
         for index, (count, flavors) in sets.items():
             if count > 0:
-                request._add(index, count, flavors, label_keys_used)
+                request._add(index, count, flavors, label_keys)
         return request
 
     @staticmethod
     def for_admission(
         node_cache: NodeCache,
-        workload: WorkloadInfo,
+        entry: PendingWorkload,
         counts: Sequence[int],
-        chosen: Iterable[tuple[int, FlavorInfo]],
-        deferred: Collection[str],
+        chosen: Iterable[tuple[GroupRequest, FlavorOption]],
     ) -> "PlacementRequest":
-        """Of the pod sets that must have nodes before they get quota. `chosen` pairs sets with flavors."""
+        """Covers only the pod sets that must have nodes before they get quota."""
         flavors: list[list[FlavorInfo]] = [[] for _ in counts]
-        for index, flavor in chosen:
-            flavors[index].append(flavor)
+        for need, option in chosen:
+            flavors[need.slot[0]].append(option.flavor)
+        workload, queue = entry.workload, entry.queue.spec
         sets = {
             index: (counts[index], flavors[index])
             for index, pod_set in enumerate(workload.pod_sets)
-            if is_placed(workload, pod_set, flavors[index])
-            and not any(flavor.name in deferred for flavor in flavors[index])
+            if is_placed(queue, workload, pod_set, flavors[index])
+            and not any(flavor.name in queue.deferred for flavor in flavors[index])
         }
         return PlacementRequest.of(node_cache, workload, sets)
 
-    def _add(self, index: int, count: int, flavors: Sequence[FlavorInfo], label_keys_used: set[str]) -> None:
+    def _add(self, index: int, count: int, flavors: Sequence[FlavorInfo], label_keys: set[str]) -> None:
         pod_set = self.workload.pod_sets[index]
         labels = {key: value for flavor in flavors for key, value in flavor.node_labels.items()}
         tolerations = tuple(toleration for flavor in flavors for toleration in flavor.tolerations)
         topology = _topology(next((f.levels for f in flavors if f.levels), ()), pod_set.closeness)
-        kinds = _kinds(pod_set, count, label_keys_used)
+        kinds = _kinds(pod_set, count, label_keys)
         unjudged: tuple[str, ...] = ()
         if len(kinds) > 1 and topology and topology.constrains:
             if topology.slices:
@@ -95,9 +89,9 @@ class PlacementRequest:
     def placement(self, plan: Placement) -> PodSetPlacements:
         nodes: dict[int, dict[int, str]] = {}
         unjudged: dict[int, dict[str, None]] = {}
-        for (index, ranks), names, doubts in zip(self.parts, plan.nodes, plan.unjudged, strict=True):
+        for (index, ranks), names, unchecked in zip(self.parts, plan.nodes, plan.unjudged, strict=True):
             nodes.setdefault(index, {}).update(zip(ranks, names, strict=True))
-            unjudged.setdefault(index, {}).update(dict.fromkeys(doubts))
+            unjudged.setdefault(index, {}).update(dict.fromkeys(unchecked))
         return {
             index: PodSetPlacement(
                 tuple(by_rank[rank] for rank in range(len(by_rank))), tuple(unjudged[index])
@@ -106,11 +100,11 @@ class PlacementRequest:
         }
 
     def nodes_of(self, placement: PodSetPlacements) -> list[list[str]]:
-        """The inverse of `placement`: the nodes of each demand."""
+        """Returns the nodes of each demand. This is the inverse of `placement`."""
         return [[placement[index].nodes[rank] for rank in ranks] for index, ranks in self.parts]
 
     def find(self, view: NodeCache, booked: Collection[str]) -> PodSetPlacements | None:
-        """Prefers the `booked` nodes, or its booking would lie idle beside it."""
+        """Prefers the `booked` nodes, or else the workload's booking would lie idle beside it."""
         if self.shortfall(view):
             return None
         plan = None
@@ -120,32 +114,32 @@ class PlacementRequest:
         return None if plan is None else self.placement(plan)
 
     def shortfall(self, view: NodeCache) -> dict[str, int]:
-        """What is free on all nodes together, of each of the `min_resources` that this does not cover."""
+        """Returns what all nodes together have free of each of the `min_resources` that they lack."""
         wanted = self.workload.min_resources
         free = {resource: view.free(resource) for resource in wanted}
         return {resource: amount for resource, amount in free.items() if amount < wanted[resource]}
 
-    def words(self, refusal: FitError) -> str:
+    def message(self, error: FitError) -> str:
         pod_sets = self.workload.pod_sets
         if len(pod_sets) == 1:
-            return refusal.message
-        return f"for pod set {pod_sets[self.parts[refusal.demand].pod_set].name}, {refusal.message}"
+            return error.message
+        return f"for pod set {pod_sets[self.parts[error.demand].pod_set].name}, {error.message}"
 
 
-def _topology(levels: tuple[str, ...], closeness: TopologyRequestInfo | None) -> TopologyRequest | None:
-    if closeness is None:
+def _topology(levels: tuple[str, ...], request: TopologyRequestInfo | None) -> TopologyRequest | None:
+    if request is None:
         return TopologyRequest(levels) if levels else None
-    slices = tuple(Slices(*layer) for layer in closeness.slices)
-    return TopologyRequest(levels, closeness.level, closeness.required, slices, closeness.group)
+    slices = tuple(Slices(*layer) for layer in request.slices)
+    return TopologyRequest(levels, request.level, request.required, slices, request.group)
 
 
-def _kinds(pod_set: PodSetInfo, count: int, label_keys_used: set[str]) -> Mapping[PodShape, Sequence[int]]:
-    """The ranks, grouped by what placement can tell of them."""
+def _kinds(pod_set: PodSetInfo, count: int, label_keys: set[str]) -> Mapping[PodShape, Sequence[int]]:
+    """Groups together the ranks whose pods look the same to placement."""
     if not pod_set.members:
         return {pod_set.shape: range(count)}
     kinds: dict[PodShape, list[int]] = {}
     for rank in range(count):
-        kinds.setdefault(pod_set.shape_of(rank).seen_through(label_keys_used), []).append(rank)
+        kinds.setdefault(pod_set.shape_of(rank).seen_through(label_keys), []).append(rank)
     return kinds
 
 

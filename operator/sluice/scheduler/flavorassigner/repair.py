@@ -1,29 +1,26 @@
-"""New places for the pods of an admitted workload that have lost theirs, or never had any."""
+"""Finds new nodes for the pods of an admitted workload that have lost theirs, or never had any."""
 
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 
 from sluice.scheduler.cache.assumed_pods import AssumedPod, AssumedPods
-from sluice.scheduler.flavorassigner.placement_request import (
-    PlacementRequest,
-    PodSetPlacement,
-    PodSetPlacements,
-    is_placed,
-)
+from sluice.scheduler.cache.hierarchy import Hierarchy
+from sluice.scheduler.cache.records import PodSetPlacement, PodSetPlacements
+from sluice.scheduler.flavorassigner.placement_request import PlacementRequest, is_placed
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.node import NodeFilter
 from sluice.scheduler.nodes.node_info import PodInfo
 from sluice.scheduler.nodes.placement.gang import place
 from sluice.scheduler.nodes.placement.node_replacement import replace_nodes, unseated
 from sluice.scheduler.nodes.placement.types import FitError
-from sluice.scheduler.types import AdmissionInfo, FlavorInfo, WorkloadInfo
+from sluice.scheduler.types import AdmissionInfo, WorkloadInfo
 
 
 class PlacementRepair:
     def __init__(
         self,
         assumed_pods: AssumedPods,
-        flavors: Mapping[str, FlavorInfo],
+        hierarchy: Hierarchy,
         workload: WorkloadInfo,
         admission: AdmissionInfo,
         movable: Mapping[str, Collection[int]],
@@ -31,63 +28,57 @@ class PlacementRepair:
         self._assumed_pods, self._workload, self._admission = assumed_pods, workload, admission
         self._missing: set[str] = set()
         self._before: dict[int, PodSetPlacement] = {}  # a rank without a node has an empty name
-        sets = {}
+        sets, flavors, queue = {}, hierarchy.flavors, hierarchy.spec_of(workload.queue)
         assignments = {assignment.name: assignment for assignment in admission.assignments}
         for index, pod_set in enumerate(workload.pod_sets):
             if (assignment := assignments.get(pod_set.name)) is None:
                 continue
             names = dict.fromkeys(assignment.flavors.values())
             known = [flavors[name] for name in names if name in flavors]
-            if assignment.nodes or (movable.get(pod_set.name) and is_placed(workload, pod_set, known)):
+            if assignment.nodes or (movable.get(pod_set.name) and is_placed(queue, workload, pod_set, known)):
                 self._missing.update(name for name in names if name not in flavors)
-                self._before[index] = PodSetPlacement(
-                    assignment.nodes or ("",) * assignment.count, assignment.unjudged
-                )
-                sets[index] = len(self._before[index].nodes), known
+                before = assignment.nodes or ("",) * assignment.count
+                self._before[index] = PodSetPlacement(before, assignment.unjudged)
+                sets[index] = len(before), known
         self._request = PlacementRequest.of(assumed_pods.node_cache, workload, sets)
         self._nodes = self._request.nodes_of(self._before)
         free = {name: set(ranks) for name, ranks in movable.items()}
-        # For each demand, the spots that may move, by their position in it.
+        # For each demand, the planned pods that may move, by their position in it.
         self._movable: list[dict[int, AssumedPod]] = []
         for (index, ranks), nodes in zip(self._request.parts, self._nodes, strict=True):
             name = workload.pod_sets[index].name
-            self._movable.append(
-                {
-                    at: AssumedPod(workload.key, name, rank)
-                    for at, rank in enumerate(ranks)
-                    if rank in free.get(name, ()) or not nodes[at]
-                }
-            )
+            moving = (at for at, rank in enumerate(ranks) if rank in free.get(name, ()) or not nodes[at])
+            self._movable.append({at: AssumedPod(workload.key, name, ranks[at]) for at in moving})
 
     def run(self, pods: Collection[Hashable]) -> AdmissionInfo | str:
-        """`pods` are the workload's bound ones."""
-        if self._plainly_good():
+        """`pods` are the keys of the workload's bound pods."""
+        if self._is_intact():
             return self._admission
         node_cache, request = self._assumed_pods.node_cache, self._request
-        assumed_keys = [assumed for movable in self._movable for assumed in movable.values()]
+        planned = [assumed for movable in self._movable for assumed in movable.values()]
         stranded = [
             key for key in pods if (pod := node_cache.occupant(key)) and not node_cache.state(pod.node).ready
         ]
-        view = node_cache.without([*assumed_keys, *stranded, *self._workload.bookings])
-        places = [
+        view = node_cache.without([*planned, *stranded, *self._workload.bookings])
+        current = [
             [nodes[at] for at in movable] for nodes, movable in zip(self._nodes, self._movable, strict=True)
         ]
-        # A promise to a preemptor overlaps its victims, and takes nothing from those who were there first.
-        bad = unseated(view.without(self._assumed_pods.nominated()), request.demands, places)
+        # A preemptor's nominated pods overlap its victims, and take nothing from pods that were there first.
+        bad = unseated(view.without(self._assumed_pods.nominated()), request.demands, current)
         if not bad:
             return self._admission
         if self._missing:
             return f"ResourceFlavor {min(self._missing)} does not exist"
-        if len(assumed_keys) == sum(map(len, self._nodes)):
+        if len(planned) == sum(map(len, self._nodes)):
             return self._start_over(view)
         return self._move(view, bad)
 
-    def _plainly_good(self) -> bool:
-        """Needs no what-if: each slot is on a node that suits it and is not overfull."""
+    def _is_intact(self) -> bool:
+        """Returns whether each movable pod is on a node that suits it and is not overfull. It needs no snapshot."""
         node_cache = self._assumed_pods.node_cache
         for demand, nodes, movable in zip(self._request.demands, self._nodes, self._movable, strict=True):
             for at, assumed in movable.items():
-                if (slot := node_cache.occupant(assumed)) is None or slot.node != nodes[at]:
+                if (pod := node_cache.occupant(assumed)) is None or pod.node != nodes[at]:
                     return False
             needs = NodeFilter.of(node_cache, demand)
             resources = ["pods", *(resource for resource, _ in needs.requests)]
@@ -106,11 +97,9 @@ class PlacementRepair:
         if (placement := request.find(view, self._assumed_pods.booked_nodes(self._workload))) is not None:
             return self._with(placement)
         outcome = place(view, request.demands)
-        return (
-            request.words(outcome)
-            if isinstance(outcome, FitError)
-            else self._with(request.placement(outcome))
-        )
+        if isinstance(outcome, FitError):
+            return request.message(outcome)
+        return self._with(request.placement(outcome))
 
     def _move(self, view: NodeCache, bad: set[tuple[int, int]]) -> AdmissionInfo | str:
         request = self._request
@@ -122,7 +111,7 @@ class PlacementRepair:
                     view.occupy(assumed, PodInfo(self._nodes[index][at], demand.shape))
         outcome = replace_nodes(view, request.demands, self._nodes, {""})
         if isinstance(outcome, FitError):
-            return request.words(outcome)
+            return request.message(outcome)
         return self._with(
             {
                 index: PodSetPlacement(nodes, tuple(dict.fromkeys(self._before[index].unjudged + unjudged)))
@@ -132,10 +121,8 @@ class PlacementRepair:
 
     def _with(self, placement: PodSetPlacements) -> AdmissionInfo:
         by_name = {self._workload.pod_sets[index].name: placed for index, placed in placement.items()}
-        assignments = tuple(
-            replace(a, nodes=by_name[a.name].nodes, unjudged=by_name[a.name].unjudged)
-            if a.name in by_name
-            else a
-            for a in self._admission.assignments
+        assignments = (
+            replace(each, nodes=new.nodes, unjudged=new.unjudged) if (new := by_name.get(each.name)) else each
+            for each in self._admission.assignments
         )
-        return replace(self._admission, assignments=assignments)
+        return replace(self._admission, assignments=tuple(assignments))

@@ -1,113 +1,37 @@
-"""What a workload asks of a queue's resource groups, and which flavors its pods could run on."""
+"""Matches a workload's requests with its queue's flavors, and tells cheaply when a search would be in vain."""
 
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterable
 
-from sluice.scheduler.cache.records import FlavorOption, PendingWorkload
-from sluice.scheduler.cache.resource_node import FlavorQuota
+from sluice.scheduler.cache.records import ClusterQueueNode, PendingWorkload, RootCohort
+from sluice.scheduler.cache.requests import FlavorOption, GroupRequest, WorkloadRequests
+from sluice.scheduler.cache.resource_node import FlavorQuota, UsageOverlay
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.selectors import untolerated
-from sluice.scheduler.types import UNQUEUED, FlavorInfo, PodSetInfo, Resources, SchedulerSettings
+from sluice.scheduler.types import FlavorInfo, PodSetInfo
 
 
-class GroupRequest(NamedTuple):
-    """One pod set's request to one resource group. All of it comes from one flavor."""
-
-    slot: tuple[int, int]  # the indexes of the pod set and of the group
-    requests: dict[str, int]  # for one pod
-    options: list[
-        tuple[FlavorOption, str | None]
-    ]  # each with the reason, if any, why the pods cannot run there
-    shared: Resources  # once for the set
-
-    def amounts(self, count: int) -> Resources:
-        if count == 1 and not self.shared:
-            return self.requests
-        amounts = {resource: amount * count for resource, amount in self.requests.items()}
-        if self.shared and count:
-            for resource in amounts:
-                amounts[resource] += self.shared.get(resource, 0)
-        return amounts
-
-
-@dataclass(slots=True)
-class WorkloadRequests:
-    offer: list[list[FlavorOption]]  # the queue's options that it was worked out for
-    needs: list[GroupRequest]
-    uncovered: tuple[str, ...] = ()  # requested resources that the queue has no quota for
-    without_topology: tuple[str, ...] = ()  # pod sets that ask for a topology, which no flavor has
-    may_clash: bool = False  # flavors of two resource groups set the same node label
-    wait_reason: tuple[str, str] | None = None  # as far as it follows from the queue's definition
-    # What the nodes last answered, each with the version of the facts that it holds for.
-    unresolvable: tuple[int, bool] | None = None
-    refusals: tuple[Hashable, str] | None = None
-    least: list[list[list[tuple[FlavorQuota, int]]]] | None = (
-        None  # by need and suitable flavor, at the fewest pods
-    )
-
-
-def requests_of(entry: PendingWorkload, settings: SchedulerSettings) -> WorkloadRequests:
-    eq_class = entry.eq_class
-    if (
-        eq_class is not None
-        and eq_class.requests is not None
-        and eq_class.requests.offer is entry.queue.options
-    ):
+def requests_of(entry: PendingWorkload) -> WorkloadRequests:
+    queue, eq_class = entry.queue, entry.eq_class
+    if eq_class is not None and eq_class.requests is not None and eq_class.requests.options is queue.options:
         return eq_class.requests
-    requests = WorkloadRequests(entry.queue.options, [])
+    requests = WorkloadRequests(queue.options, [])
     for index, pod_set in enumerate(entry.workload.pod_sets):
-        _add_needs(requests, entry, index, pod_set)
+        _add_needs(requests, queue, index, pod_set)
         if pod_set.closeness:
             _require_topology(requests, index, pod_set)
-    if settings.ignore_undeclared or entry.queue.name == UNQUEUED:
+    if queue.ignores_undeclared:
         requests.uncovered = ()
-    if len(entry.queue.options) > 1:
-        requests.may_clash = _share_a_label(entry.queue.options)
+    if len(queue.options) > 1:
+        keys = [{key for option in options for key in option.flavor.node_labels} for options in queue.options]
+        requests.may_clash = sum(map(len, keys)) > len(set().union(*keys))
     if eq_class is not None:
         eq_class.requests = requests
     return requests
 
 
-def has_quota(entry: PendingWorkload, settings: SchedulerSettings) -> bool:
-    """False if it surely does not fit without preempting. Much cheaper than a nomination."""
-    for flavors in _least(entry, settings):
-        for amounts in flavors:
-            for quota, amount in amounts:
-                if amount > quota.available():
-                    break
-            else:
-                break
-        else:
-            return False
-    return True
-
-
-def could_have_quota(entry: PendingWorkload, settings: SchedulerSettings) -> bool:
-    """The same, in an empty tree."""
-    requests = requests_of(entry, settings)
-    return not (requests.uncovered or requests.without_topology) and all(
-        any(all(amount <= quota.potential for quota, amount in amounts) for amounts in flavors)
-        for flavors in _least(entry, settings)
-    )
-
-
-def _least(entry: PendingWorkload, settings: SchedulerSettings) -> list[list[list[tuple[FlavorQuota, int]]]]:
-    requests = requests_of(entry, settings)
-    if requests.least is None:
-        requests.least = []
-        for need in requests.needs:
-            amounts = need.amounts(entry.workload.pod_sets[need.slot[0]].fewest)
-            suitable = (option.quotas for option, mismatch in need.options if not mismatch)
-            requests.least.append([[(quotas[r], n) for r, n in amounts.items() if n] for quotas in suitable])
-    return requests.least
-
-
-def _add_needs(requests: WorkloadRequests, entry: PendingWorkload, index: int, pod_set: PodSetInfo) -> None:
+def _add_needs(requests: WorkloadRequests, queue: ClusterQueueNode, index: int, pod_set: PodSetInfo) -> None:
     left = {**dict.fromkeys(pod_set.shared, 0), **pod_set.requests, "pods": 1}
-    for position, (group, options) in enumerate(
-        zip(entry.queue.spec.groups, entry.queue.options, strict=True)
-    ):
+    for position, (group, options) in enumerate(zip(queue.spec.groups, queue.options, strict=True)):
         if per_pod := {resource: left.pop(resource) for resource in group.resources if resource in left}:
             judged = [(option, mismatch(option.flavor, pod_set.shape)) for option in options]
             requests.needs.append(GroupRequest((index, position), per_pod, judged, pod_set.shared))
@@ -120,29 +44,19 @@ def _add_needs(requests: WorkloadRequests, entry: PendingWorkload, index: int, p
 
 
 def _require_topology(requests: WorkloadRequests, index: int, pod_set: PodSetInfo) -> None:
-    """One flavor with a topology is enough, so the others are ruled out only where no other group has one."""
-    with_topology = [
-        need
-        for need in requests.needs
-        if need.slot[0] == index and any(o.flavor.levels for o, _ in need.options)
-    ]
-    if not with_topology:
+    """One flavor with a topology is enough, so the others are ruled out only if no other group has one."""
+    found = [n for n in requests.needs if n.slot[0] == index and any(o.flavor.levels for o, _ in n.options)]
+    if not found:
         requests.without_topology += (pod_set.name,)
-    elif len(with_topology) == 1:
-        options = with_topology[0].options
-        lack = "has no topology, which the pods ask for"
+    elif len(found) == 1:
+        options, lack = found[0].options, "has no topology, which the pods ask for"
         options[:] = [(option, why or (None if option.flavor.levels else lack)) for option, why in options]
-
-
-def _share_a_label(groups: list[list[FlavorOption]]) -> bool:
-    keys = [{key for option in options for key in option.flavor.node_labels} for options in groups]
-    return sum(map(len, keys)) > len(set().union(*keys))
 
 
 def clash(
     need: GroupRequest, option: FlavorOption, chosen: Iterable[tuple[GroupRequest, FlavorOption]]
 ) -> str | None:
-    """Why no node can be of this flavor and of those that the same pods have from other resource groups."""
+    """Returns why no node can be of this flavor and of those that the same pods have from other groups."""
     labels = option.flavor.node_labels
     for other, (flavor, _) in chosen:
         for key, value in flavor.node_labels.items() if other.slot[0] == need.slot[0] else ():
@@ -152,7 +66,7 @@ def clash(
 
 
 def mismatch(flavor: FlavorInfo, shape: PodShape) -> str | None:
-    """Why the pod cannot run on the flavor's nodes. Only the label keys that the flavor sets are judged."""
+    """Returns why the pod cannot run on the flavor's nodes. Only label keys that the flavor sets are judged."""
     if taint := untolerated(flavor.taints, shape.tolerations + flavor.tolerations):
         value = f"={taint.value}" if taint.value else ""
         return f"has the taint {taint.key}{value}:{taint.effect}, which the pods do not tolerate"
@@ -166,3 +80,72 @@ def mismatch(flavor: FlavorInfo, shape: PodShape) -> str | None:
     ):
         return "has labels that the pods' node affinity rules out"
     return None
+
+
+def may_have_quota(entry: PendingWorkload, usage: UsageOverlay | None = None) -> bool:
+    """Returns False if the workload surely does not fit without preempting. It costs far less than a search."""
+    for flavors in _least(entry):
+        for amounts in flavors:
+            for quota, amount in amounts:
+                if amount > (usage[quota] if usage else quota).available():
+                    break
+            else:
+                break
+        else:
+            return False
+    return True
+
+
+def could_ever_have_quota(entry: PendingWorkload) -> bool:
+    """Returns False if the workload would not fit even if nothing else ran."""
+    requests = requests_of(entry)
+    return not (requests.uncovered or requests.without_topology) and all(
+        any(all(amount <= quota.potential for quota, amount in amounts) for amounts in flavors)
+        for flavors in _least(entry)
+    )
+
+
+def _least(entry: PendingWorkload) -> list[list[list[tuple[FlavorQuota, int]]]]:
+    requests = requests_of(entry)
+    if requests.least is None:
+        requests.least = []
+        for need in requests.needs:
+            amounts = need.amounts(entry.workload.pod_sets[need.slot[0]].fewest)
+            suitable = (option.quotas for option, mismatch in need.options if not mismatch)
+            requests.least.append([[(quotas[r], n) for r, n in amounts.items() if n] for quotas in suitable])
+    return requests.least
+
+
+def may_admit_any(root: RootCohort, queue: ClusterQueueNode) -> bool:
+    """Returns False only if none of the queue's workloads can fit or preempt now, so none need be tried."""
+    if queue.inactive or not queue.order.classes:
+        return False
+    policy = queue.spec.preemption
+    if policy.within_queue != "Never" and queue.admitted:
+        victim = queue.admitted[0]
+        if victim.reservation.evicting or victim.workload.priority <= queue.preemption_ceiling():
+            return True
+    reclaims = policy.reclaim != "Never" and root.borrowers.any_besides(queue)
+    if reclaims and (root.fair_strategies or policy.while_borrowing != "Never" or len(queue.cohorts) > 1):
+        return True
+    if queue.spec.strict_fifo and not reclaims:
+        head = queue.order.head()
+        return head is not None and (head.may_be_placed or may_have_quota(head))
+    return _min_requests_fit(queue, reclaims)
+
+
+def _min_requests_fit(queue: ClusterQueueNode, reclaims: bool) -> bool:
+    """A queue that `reclaims` may also count on the unused part of its own quota."""
+    least = queue.order.min_requests.least()
+    for options in queue.options:
+        for _, quotas in options:
+            for resource, quota in quotas.items():
+                n = least.get(resource)
+                if n and n > quota.available() and not (reclaims and quota.used + n <= quota.total):
+                    break
+            else:
+                break
+        else:
+            if options:
+                return False
+    return True

@@ -4,16 +4,16 @@ import heapq
 import math
 from collections.abc import Iterator
 
-from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode
-from sluice.scheduler.cache.resource_node import ResourceNode
+from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode, Victim
+from sluice.scheduler.cache.resource_node import ResourceNode, fits_without_borrowing
 from sluice.scheduler.heap import Rank
-from sluice.scheduler.preemption.simulation import PreemptionSimulation, Victim
+from sluice.scheduler.preemption.simulation import PreemptionSimulation
 
-# Whose workloads go first: queues that use quota which is more the preemptor's than theirs, the other
-# borrowers, and last its own queue.
-_OWED, _PEER, _OWN = range(3)
+# The kinds of queue, in the order that victims are taken: those that use quota which is more the preemptor's
+# than theirs, the other borrowers, and the preemptor's own queue.
+_RECLAIMABLE, _PEER, _OWN = range(3)
 
-# A queue that may have candidates: its kind, and its nodes below the cohort that it shares with the preemptor.
+# A queue that may have candidates: its kind, the queue, and its path up to the cohort shared with the preemptor.
 _Source = tuple[int, ClusterQueueNode, list[ResourceNode]]
 _Offer = tuple[Rank, Victim, list[ResourceNode]]
 
@@ -23,19 +23,17 @@ def find_victims(simulation: PreemptionSimulation) -> list[Victim]:
     for may_borrow in _attempts(simulation, kinds):
         simulation.may_borrow = may_borrow
         for _, victim, side in _in_order(simulation, kinds):
-            if _borrowing(simulation, side):  # victims in a sibling queue may have ended it since the offer
-                simulation.take(*victim)
+            if _borrowing(simulation, side):  # victims in a sibling queue may have ended the borrowing
+                simulation.add_victim(*victim)
                 if simulation.fits():
-                    return simulation.conclude()
-        simulation.undo()
+                    return simulation.minimal_victims()
+        simulation.reset()
     return []
 
 
 def _borrowers(simulation: PreemptionSimulation, kinds: dict[ResourceNode, int]) -> Iterator[_Source]:
-    """By their first holders, and only as far as any of those might be taken."""
-    ceiling = (
-        simulation.entry.workload.priority if simulation.queue.spec.preemption.reclaim != "Any" else math.inf
-    )
+    """Yields the borrowing queues by their first victims, and only as far as any of those may be taken."""
+    ceiling = simulation.entry.workload.priority if simulation.policy.reclaim != "Any" else math.inf
     for queue in simulation.root.borrowers.by_victim() if kinds else ():
         staying, priority, *_ = queue.admitted[0].rank
         if staying and priority >= ceiling:
@@ -51,7 +49,7 @@ def _borrowers(simulation: PreemptionSimulation, kinds: dict[ResourceNode, int])
 
 
 def _in_order(simulation: PreemptionSimulation, kinds: dict[ResourceNode, int]) -> Iterator[_Offer]:
-    """Merges the queues' offers. A queue is looked into only once its first holder could be the next."""
+    """Merges the queues' candidates. A queue is looked into only once its first victim could be the next."""
     heap: list[tuple[_Offer, Iterator[_Offer]]] = []
 
     def push(offers: Iterator[_Offer]) -> None:
@@ -66,11 +64,7 @@ def _in_order(simulation: PreemptionSimulation, kinds: dict[ResourceNode, int]) 
 
     push(_offers(simulation, (_OWN, simulation.queue, [])))
     best = min(kinds.values(), default=_PEER)
-    if (
-        best == _OWED
-        or not simulation.may_borrow
-        or simulation.queue.spec.preemption.while_borrowing != "Never"
-    ):
+    if best == _RECLAIMABLE or not simulation.may_borrow or simulation.policy.while_borrowing != "Never":
         for source in _borrowers(simulation, kinds):
             first = source[1].admitted[0].rank
             yield from before((first[0], best, first))
@@ -79,12 +73,12 @@ def _in_order(simulation: PreemptionSimulation, kinds: dict[ResourceNode, int]) 
 
 
 def _kinds(simulation: PreemptionSimulation) -> dict[ResourceNode, int]:
-    """By common cohort: whether the preemptor's side of it has quota of its own for the whole request."""
+    """For each cohort above the preemptor, returns the kind of the queues that share it with the preemptor."""
     kinds: dict[ResourceNode, int] = {}
     request, covered = simulation.charge, False
     for cohort in simulation.queue.ancestors():
-        covered = covered or all(quota.used + amount <= quota.total for quota, amount in request.items())
-        kinds[cohort] = _OWED if covered else _PEER
+        covered = covered or fits_without_borrowing(request)
+        kinds[cohort] = _RECLAIMABLE if covered else _PEER
         request = {
             cohort.quota(quota.key): max(0, amount - max(0, quota.guaranteed - quota.used))
             for quota, amount in request.items()
@@ -93,17 +87,16 @@ def _kinds(simulation: PreemptionSimulation) -> dict[ResourceNode, int]:
 
 
 def _attempts(simulation: PreemptionSimulation, kinds: dict[ResourceNode, int]) -> tuple[bool, ...]:
-    """Whether the preemptor may end up borrowing, for each attempt. Not borrowing allows more victims."""
-    never = simulation.queue.spec.preemption.while_borrowing == "Never"
-    if not kinds or (
-        never and any(quota.used >= quota.total for quota in map(simulation.queue.quota, simulation.short))
-    ):
+    """Returns, for each attempt, whether the preemptor may borrow. Not borrowing allows more victims."""
+    never = simulation.policy.while_borrowing == "Never"
+    lacking = map(simulation.queue.quota, simulation.short)
+    if not kinds or (never and any(quota.used >= quota.total for quota in lacking)):
         return (True,)
     present = (kind for kind, queue, _ in _borrowers(simulation, kinds) if any(simulation.candidates(queue)))
     first = next(present, None)
     if first is None:
         return (True,)
-    if never and first != _OWED and not (_OWED in kinds.values() and _OWED in present):
+    if never and first != _RECLAIMABLE and not (_RECLAIMABLE in kinds.values() and _RECLAIMABLE in present):
         return (False, True)
     return (True, False)
 
@@ -115,7 +108,7 @@ def _offers(simulation: PreemptionSimulation, source: _Source) -> Iterator[_Offe
         if kind == _PEER and _yields_to_borrower(simulation, admitted):
             reason = "InCohortReclaimWhileBorrowing"
         elif kind == _PEER and simulation.may_borrow:
-            if admitted.reservation.evicting or queue.usage_based:
+            if admitted.reservation.evicting or queue.order.usage_based:
                 continue
             return  # the rest have no lower priority
         if not _borrowing(simulation, side):
@@ -128,7 +121,7 @@ def _borrowing(simulation: PreemptionSimulation, side: list[ResourceNode]) -> bo
 
 
 def _yields_to_borrower(simulation: PreemptionSimulation, admitted: AdmittedWorkload) -> bool:
-    policy, priority = simulation.queue.spec.preemption, admitted.workload.priority
+    policy, priority = simulation.policy, admitted.workload.priority
     return (
         policy.while_borrowing != "Never"
         and priority < simulation.entry.workload.priority

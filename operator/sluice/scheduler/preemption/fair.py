@@ -3,69 +3,60 @@
 from collections.abc import Iterator, Mapping
 
 from sluice.scheduler.cache import resource_node
-from sluice.scheduler.cache.borrowers import standing
-from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode
+from sluice.scheduler.cache.borrowers import share_rank
+from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode, Victim
 from sluice.scheduler.cache.resource_node import ResourceNode, Share
 from sluice.scheduler.heap import LazyHeap, SortedItems
-from sluice.scheduler.preemption.simulation import PreemptionSimulation, Victim
+from sluice.scheduler.preemption.simulation import PreemptionSimulation
 from sluice.scheduler.types import FairStrategy
 
 
-def find_victims(simulation: PreemptionSimulation, strategies: tuple[FairStrategy, ...]) -> list[Victim]:
-    while victims := _search(simulation, strategies):
-        admitted = _would_reclaim(simulation, victims)
-        if admitted is None:
-            break
-        simulation.restart_without(admitted.queue)
+def find_victims(simulation: PreemptionSimulation) -> list[Victim]:
+    while (victims := _search(simulation)) and (queue := _would_reclaim(simulation, victims)):
+        simulation.immune.update(admitted.workload.uid for admitted in queue.admitted)
+        simulation.reset()
     return victims
 
 
-def _would_reclaim(simulation: PreemptionSimulation, victims: list[Victim]) -> AdmittedWorkload | None:
-    """A victim that, with the others gone, would be within its queue's quota and may take that from borrowers.
+def _would_reclaim(simulation: PreemptionSimulation, victims: list[Victim]) -> ClusterQueueNode | None:
+    """Returns the queue of a victim that could take its quota back once the other victims were gone.
 
-    It would preempt in turn as soon as it was back in line, so the borrower would have gained nothing.
+    That victim would preempt as soon as it was pending again, so the preemptor would have gained nothing.
     """
     if len(victims) < 2:
         return None
     with resource_node.without(*(victim.admitted.charge for victim in victims)):
         for admitted, reason in victims:
-            policy, outranks = (
-                admitted.queue.spec.preemption,
-                admitted.workload.priority > simulation.entry.workload.priority,
-            )
+            reclaim = admitted.queue.spec.preemption.reclaim
+            outranks = admitted.workload.priority > simulation.entry.workload.priority
             if (
                 reason == "InCohortFairSharing"
-                and (policy.reclaim == "Any" or (policy.reclaim == "LowerPriority" and outranks))
+                and (reclaim == "Any" or (reclaim == "LowerPriority" and outranks))
                 and not admitted.reservation.evicting
-                and all(quota.used + amount <= quota.total for quota, amount in admitted.charge.items())
+                and resource_node.fits_without_borrowing(admitted.charge)
             ):
-                return admitted
+                return admitted.queue
     return None
 
 
-def _search(simulation: PreemptionSimulation, strategies: tuple[FairStrategy, ...]) -> list[Victim]:
-    queues: list[ClusterQueueNode] = [simulation.queue]
+def _search(simulation: PreemptionSimulation) -> list[Victim]:
+    queues, strategies = [simulation.queue], simulation.root.fair_strategies
     unopened: Mapping[ResourceNode, SortedItems[ResourceNode]] = {}
-    if simulation.skip_targeted:  # the shares are not those of the facts
+    if simulation.skip_targeted:  # a what-if is applied to the usage, so the index by share does not hold
         queues += simulation.borrowers()
     elif simulation.may_reclaim():
         unopened = simulation.root.borrowers.by_share()
-    resource_node.add(simulation.charge)  # shares count the preemptor as if it ran
-    targets = _Targets(simulation, {queue: simulation.candidates(queue) for queue in queues}, unopened)
-    found = _first_pass(targets, strategies[0])
-    if not found and targets.spared and len(strategies) > 1:
-        found = _second_pass(
-            _Targets(simulation, {q: iter(workloads) for q, workloads in targets.spared.items()}, {})
-        )
-    resource_node.add(simulation.charge, -1)
-    if found:
-        return simulation.conclude()
-    simulation.undo()
-    return []
+    with resource_node.charged(simulation.charge):  # shares count the preemptor as if it ran
+        targets = _Targets(simulation, {queue: simulation.candidates(queue) for queue in queues}, unopened)
+        found = _first_pass(targets, strategies[0])
+        if not found and targets.spared and len(strategies) > 1:
+            spared = {queue: iter(workloads) for queue, workloads in targets.spared.items()}
+            found = _second_pass(_Targets(simulation, spared, {}))
+    return simulation.minimal_victims() if found else []
 
 
 class _Targets:
-    """Leads from the root to the queue with candidates, through the highest share at each level.
+    """Yields queues that have candidates, following the highest share at each level down from the root.
 
     The `unopened` children of a cohort are looked into only once they could be the next.
     """
@@ -84,7 +75,7 @@ class _Targets:
         self._next: dict[ResourceNode, AdmittedWorkload] = {}
         self._children: dict[ResourceNode, LazyHeap[ResourceNode]] = {}
         self._unopened = unopened
-        self._opened: dict[ResourceNode, int] = {}  # how many of them, by cohort
+        self._opened: dict[ResourceNode, int] = {}  # for each cohort, how many of those have been opened
         for queue, workloads in candidates.items():
             if (admitted := next(workloads, None)) is not None:
                 self._next[queue] = admitted
@@ -92,7 +83,7 @@ class _Targets:
                 self._rank_upwards(queue)
 
     def __iter__(self) -> Iterator[ClusterQueueNode]:
-        """The caller pops from or drops each queue that it is given."""
+        """The caller must call `pop` or `drop` for each queue that it is given."""
         root = self._path[-1]
         while self._children.get(root) or root in self._next:
             node = root
@@ -111,7 +102,7 @@ class _Targets:
         self._next.pop(queue, None)
 
     def sides(self, queue: ClusterQueueNode) -> tuple[ResourceNode, ResourceNode]:
-        """The preemptor's and the queue's nodes just below the cohort that they share."""
+        """Returns the preemptor's and the queue's nodes just below the cohort that they share."""
         theirs: ResourceNode = queue
         for cohort in queue.ancestors():
             if cohort in self._path:
@@ -120,8 +111,8 @@ class _Targets:
         return self.simulation.queue, queue
 
     def take(self, admitted: AdmittedWorkload, reason: str) -> bool:
-        """Whether the preemptor fits once this one is gone too."""
-        self.simulation.take(admitted, reason)
+        """Adds the victim, and returns whether the preemptor then fits."""
+        self.simulation.add_victim(admitted, reason)
         with resource_node.without(self.simulation.charge):
             return self.simulation.fits()
 
@@ -137,25 +128,22 @@ class _Targets:
             siblings = self._children[parent] = LazyHeap()
         ours = node in self._path
         if (node in self._next or self._children.get(node)) and (ours or node.borrows()):
-            siblings.put(node, standing(node, self._next.get(node), ours))
+            siblings.put(node, share_rank(node, self._next.get(node), ours))
         else:
             siblings.discard(node)
 
     def _open(self, cohort: ResourceNode) -> None:
-        """Until none of the unopened children could go before the first of the others."""
+        """Opens children until none of the unopened could go before the first of the opened."""
         unopened = self._unopened.get(cohort)
         if unopened is None:
             return
         lowest, queue = self._lowest_share(cohort), self.simulation.queue
-        # At our own share, a queue yields only a victim that would leave its share as it is.
-        settled = cohort is queue.parent and not self.entitled and queue not in self._next
-        uniform = self.simulation.root.borrowers.uniform if settled else ()
+        # A queue with the preemptor's own share can lose only a victim that leaves that share as it is.
+        skips_ties = cohort is queue.parent and not self.entitled and queue not in self._next
+        uniform = self.simulation.root.borrowers.uniform if skips_ties else ()
         for position in range(self._opened.get(cohort, 0), len(unopened.items)):
-            child, bound, opened = (
-                unopened.items[position],
-                unopened.ranks[position],
-                self._children.get(cohort),
-            )
+            child, bound = unopened.items[position], unopened.ranks[position]
+            opened = self._children.get(cohort)
             share = not bound[0], -bound[1]
             if share < lowest or (opened and opened.rank(opened.first()) < bound):
                 return
@@ -170,7 +158,7 @@ class _Targets:
             self._rank(child, cohort)
 
     def _lowest_share(self, cohort: ResourceNode) -> Share:
-        """No strategy takes from a child with less. A second pass could lower the share of our cohort."""
+        """Returns the share below which no child loses a victim. A second pass may lower our cohort's share."""
         if self.entitled or cohort not in self._path:
             return resource_node.NO_SHARE
         ours = self._path[self._path.index(cohort) - 1]

@@ -4,65 +4,56 @@ from collections.abc import Hashable
 from itertools import chain
 
 from sluice.scheduler.cache.assumed_pods import AssumedPods
-from sluice.scheduler.cache.records import AdmittedWorkload, PendingWorkload, RootCohort
-from sluice.scheduler.cache.resource_node import Charge
+from sluice.scheduler.cache.records import AdmittedWorkload, Assignment, RootCohort, Victim
 from sluice.scheduler.nodes.placement.node_victims import Evicted, NodeVictims
-from sluice.scheduler.preemption.simulation import PreemptionSimulation, Victim
-from sluice.scheduler.types import FlavorResource
+from sluice.scheduler.preemption.simulation import PreemptionSimulation
 
 
 class NodePreemptionSimulation(PreemptionSimulation):
-    """Takes each victim off the nodes too. After `conclude`, the clearing is without those that are needed."""
+    """Also takes each victim off a snapshot of the nodes, where the minimal victims stay removed."""
 
-    __slots__ = ("_assumed_pods", "_evicted", "_node_victims")
+    node_victims: NodeVictims  # costly to make, so the caller sets it only if there are candidates
 
     def __init__(
-        self,
-        root: RootCohort,
-        entry: PendingWorkload,
-        charge: Charge,
-        short: set[FlavorResource],
-        skip_targeted: bool,
+        self, assumed_pods: AssumedPods, root: RootCohort, assignment: Assignment, skip_targeted: bool
     ) -> None:
-        # Where only nodes are short, any borrower of the quota that it asks for may have to yield.
-        super().__init__(root, entry, charge, short or {quota.key for quota in charge}, skip_targeted)
-        self._evicted: dict[AdmittedWorkload, Evicted] = {}
+        # If only nodes are short, any borrower of the quota that the preemptor asks for may have to yield.
+        short = assignment.short or {quota.key for quota in assignment.charge}
+        super().__init__(root, assignment.entry, assignment.charge, short, skip_targeted)
+        self._assumed_pods = assumed_pods
+        self._pods: dict[AdmittedWorkload, Evicted] = {}
 
     def has_candidates(self) -> bool:
         return any(any(self.candidates(queue)) for queue in chain([self.queue], self.borrowers()))
 
-    def begin(self, assumed_pods: AssumedPods, node_victims: NodeVictims) -> None:
-        self._assumed_pods, self._node_victims = assumed_pods, node_victims
-
     def fits(self) -> bool:
-        return super().fits() and self._node_victims.search()
+        return super().fits() and self.node_victims.search()
 
-    def take(self, admitted: AdmittedWorkload, reason: str) -> None:
-        super().take(admitted, reason)
-        self._assumed_pods.effort += 1
-        self._evicted[admitted] = self._node_victims.take(self._assumed_pods.keys_of(admitted))
+    def add_victim(self, admitted: AdmittedWorkload, reason: str) -> None:
+        super().add_victim(admitted, reason)
+        self._assumed_pods.budget.extra += 1
+        self._pods[admitted] = self.node_victims.take(self._assumed_pods.keys_of(admitted))
 
-    def undo(self) -> list[Victim]:
-        """Also gives back to the nodes those that `conclude` left out."""
-        while self._evicted:
-            self._node_victims.give_back(self._evicted.popitem()[1])
-        return super().undo()
+    def reset(self) -> None:
+        while self._pods:
+            self.node_victims.give_back(self._pods.popitem()[1])
+        super().reset()
 
-    def conclude(self) -> list[Victim]:
+    def minimal_victims(self) -> list[Victim]:
         needed = []
-        for victim in reversed(self.victims):
+        for victim in reversed(self._victims):
             self._restore(victim.admitted)
-            if not (super().fits() and self._node_victims.spare(self._evicted[victim.admitted])):
-                self._vacate(victim.admitted)
+            if not (super().fits() and self.node_victims.spare(self._pods[victim.admitted])):
+                self._remove(victim.admitted)
                 needed.append(victim)
-        self.victims = needed[::-1]
-        return super().undo()
+        self._restore_usage()
+        return needed[::-1]
 
-    def taken(self, victims: list[Victim]) -> list[Hashable]:
-        return [key for victim in victims for key in self._evicted[victim.admitted]]
+    def pods_of(self, victims: list[Victim]) -> list[Hashable]:
+        return [key for victim in victims for key in self._pods[victim.admitted]]
 
     def _is_in_the_way(self, admitted: AdmittedWorkload) -> bool:
-        """In its own queue, a workload may hold the nodes without holding the quota that is short."""
+        """In the preemptor's own queue, a workload may hold the nodes without holding the quota that is short."""
         if super()._is_in_the_way(admitted):
             return True
         return admitted.queue is self.queue and bool(admitted.reservation.slots or admitted.reservation.pods)

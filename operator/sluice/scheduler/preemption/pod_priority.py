@@ -8,14 +8,14 @@ from itertools import chain, starmap
 from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.local_queue import accumulate
 from sluice.scheduler.cache.records import AdmittedWorkload
-from sluice.scheduler.flavorassigner.placement_request import PlacementRequest
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.node import NodeFilter
 from sluice.scheduler.nodes.filters.pod_affinity import repelling_terms
 from sluice.scheduler.nodes.node_info import NodeInfo, PodInfo
 from sluice.scheduler.nodes.placement.node_victims import NodeVictims
+from sluice.scheduler.nodes.placement.types import PodSetDemand
 from sluice.scheduler.selectors import selects
-from sluice.scheduler.types import Key
+from sluice.scheduler.types import Key, WorkloadInfo
 
 GANG_LABEL = "scheduling.x-k8s.io/pod-group"
 _NODES_PER_STEP = 8
@@ -25,58 +25,56 @@ _NODES_PER_STEP = 8
 class VictimGroup:
     """Pods that are preempted together or not at all."""
 
-    occupants: dict[Hashable, PodInfo] = field(default_factory=dict)
+    pods: dict[Hashable, PodInfo] = field(default_factory=dict)
     workloads: dict[AdmittedWorkload, None] = field(default_factory=dict)
     disruptions: dict[Key, int] = field(default_factory=dict)  # by PodDisruptionBudget
 
     def rank(self) -> tuple[int, int, str, str]:
-        """The lowest priority and the fewest pods go first. Then nodes are cleared one after another."""
-        occupants = self.occupants
-        node, key = min((occupant.node, str(key)) for key, occupant in occupants.items())
-        return max(occupant.priority for occupant in occupants.values()), len(occupants), node, key
+        """Groups of the lowest priority and the fewest pods go first. Then nodes are emptied one after another."""
+        pods = self.pods
+        node, key = min((pod.node, str(key)) for key, pod in pods.items())
+        return max(pod.priority for pod in pods.values()), len(pods), node, key
 
 
 class Candidates:
-    """All that a gang of this priority may preempt. They are found in order, and only as far as they are read."""
+    """The pods that a gang may preempt. They are found in order, and only as far as they are read."""
 
-    def __init__(self, assumed_pods: AssumedPods, view: NodeCache, request: PlacementRequest) -> None:
-        self._assumed_pods, self._view, self._priority = (
-            assumed_pods,
-            view,
-            request.workload.priority_of_pods,
-        )
+    def __init__(
+        self, assumed_pods: AssumedPods, view: NodeCache, gang: WorkloadInfo, demands: list[PodSetDemand]
+    ) -> None:
+        self._assumed_pods, self._view, self._priority = assumed_pods, view, gang.priority_of_pods
         self._gangs: dict[Key, list[Hashable]] | None = None
         self._budgets: dict[str, list[Key]] = {}
         for budget, _ in view.budgets.items():
             self._budgets.setdefault(budget.namespace, []).append(budget)
-        self._nodes: dict[int, list[str]] = {}  # by the lower priorities that are on them
+        self._nodes: dict[int, list[str]] = {}  # for each lower priority, the nodes that have such pods
         for node, priorities in view.table("priorities", _priorities).items():
             for priority in priorities:
                 if priority < self._priority:
                     self._nodes.setdefault(priority, []).append(node)
-        self._wanted: dict[NodeFilter, int] = {}  # pods of the gang, if only its own nodes matter
-        for demand in request.demands if self._nodes and _is_local(view, request) else ():
+        self._wanted: dict[NodeFilter, int] = {}  # the gang's pod counts, if only its own nodes matter
+        for demand in demands if self._nodes and _is_local(view, gang, demands) else ():
             self._wanted[NodeFilter.of(view, demand)] = demand.count
         self._useful: dict[str, bool] = {}
         self._any_leaving = False
         self._found: list[VictimGroup] = []
         self._search = self._in_order()
 
-    def might_do(self) -> bool:
-        """False if there are none, counting those who are leaving already, or surely too few."""
+    def may_suffice(self) -> bool:
+        """Returns False if there are no candidates and no leaving pods, or surely too few."""
         if not self._nodes or not all(starmap(self._could_hold, self._wanted.items())):
             return False
         return any(self._groups()) or self._any_leaving
 
     def _could_hold(self, needs: NodeFilter, count: int) -> bool:
-        """Whether the nodes would have the room if all of lower priority were gone."""
+        """Returns whether the nodes would have the room if all pods of lower priority were gone."""
         rooms = needs.rooms(self._view)
         count -= sum(room.pods for room in rooms.values())
         leaving = (pod.node for key in self._assumed_pods.leaving() if (pod := self._view.occupant(key)))
         for looked_at, node in enumerate(dict.fromkeys(chain(*self._nodes.values(), leaving))):
             if count <= 0:
                 break
-            self._assumed_pods.effort += not looked_at % _NODES_PER_STEP
+            self._assumed_pods.budget.extra += not looked_at % _NODES_PER_STEP
             if cleared := needs.room(self._cleared(self._view.state(node))):
                 count -= cleared.pods - (rooms[node].pods if node in rooms else 0)
         return count <= 0
@@ -88,15 +86,15 @@ class Candidates:
             yield group
 
     def _in_order(self) -> Iterator[VictimGroup]:
-        """By `Unit.rank`. Within a priority, lone pods come out in that order, and the others follow."""
+        """Yields groups by priority. Within a priority, lone pods come first, and the others follow by rank."""
         seen: set[Hashable] = set()
         later: list[VictimGroup] = []
         for priority in sorted(self._nodes):
             for node in filter(self._is_useful, sorted(self._nodes[priority])):
-                occupants = self._view.state(node).occupants
-                for key in sorted((k for k, each in occupants.items() if each.priority == priority), key=str):
-                    group = None if key in seen else self._consider(key, occupants[key], seen)
-                    if group and len(group.occupants) == 1:
+                pods = self._view.state(node).occupants
+                for key in sorted((k for k, each in pods.items() if each.priority == priority), key=str):
+                    group = None if key in seen else self._consider(key, pods[key], seen)
+                    if group and len(group.pods) == 1:
                         yield group
                     elif group:
                         later.append(group)
@@ -106,41 +104,41 @@ class Candidates:
         yield from reversed(later)
 
     def _is_useful(self, node: str) -> bool:
-        """Whether an eviction there could help."""
+        """Returns whether an eviction on this node could help."""
         if node not in self._useful:
             cleared = self._cleared(self._view.state(node))
             self._useful[node] = not self._wanted or any(needs.room(cleared) for needs in self._wanted)
         return self._useful[node]
 
-    def _cleared(self, state: NodeInfo) -> NodeInfo:
-        """As far as amounts go, the node without all that might be taken from it."""
+    def _cleared(self, info: NodeInfo) -> NodeInfo:
+        """Returns the node without the requests of all the pods that might be taken from it."""
         requested: dict[str, int] = {}
-        for key, occupant in state.occupants.items():
-            if occupant.priority >= self._priority and not self._assumed_pods.is_leaving(key):
-                for resource, amount in (*occupant.shape.requests, ("pods", 1)):
+        for key, pod in info.occupants.items():
+            if pod.priority >= self._priority and not self._assumed_pods.is_leaving(key):
+                for resource, amount in (*pod.shape.requests, ("pods", 1)):
                     requested[resource] = requested.get(resource, 0) + amount
-        return NodeInfo(state.name, state.node, state.labels, state.occupants, requested, ())
+        return NodeInfo(info.name, info.node, info.labels, info.occupants, requested, ())
 
-    def _is_pod(self, key: Hashable, occupant: PodInfo) -> bool:
-        """Static pods, bookings and promises are nobody's to take, and taking a stuck pod frees nothing."""
+    def _is_pod(self, key: Hashable, pod: PodInfo) -> bool:
+        """Static, booked and nominated pods cannot be preempted, and preempting a stuck pod frees nothing."""
         assumed_pods = self._assumed_pods
-        return bool(occupant.name or assumed_pods.owner(key)) and not assumed_pods.is_stuck(key, occupant)
+        return bool(pod.name or assumed_pods.owner(key)) and not assumed_pods.is_stuck(key, pod)
 
-    def _consider(self, first: Hashable, occupant: PodInfo, seen: set[Hashable]) -> VictimGroup | None:
+    def _consider(self, first: Hashable, pod: PodInfo, seen: set[Hashable]) -> VictimGroup | None:
         assumed_pods = self._assumed_pods
-        if not self._is_pod(first, occupant):
+        if not self._is_pod(first, pod):
             return None
         if assumed_pods.is_leaving(first):
             self._any_leaving = True
             return None
         group = self._group_of(first)
-        seen.update(group.occupants)
-        assumed_pods.effort += len(group.occupants)
-        if any(map(assumed_pods.is_protected, group.workloads)):
+        seen.update(group.pods)
+        assumed_pods.budget.extra += len(group.pods)
+        if any(map(assumed_pods.min_run.protects, group.workloads)):
             return None
-        if any(o.priority >= self._priority or assumed_pods.is_exempt(k) for k, o in group.occupants.items()):
+        if any(o.priority >= self._priority or assumed_pods.is_exempt(k) for k, o in group.pods.items()):
             return None
-        for each in group.occupants.values():
+        for each in group.pods.values():
             accumulate(group.disruptions, dict.fromkeys(self._budgets_of(each), 1), 1)
         return group
 
@@ -150,16 +148,16 @@ class Candidates:
         left = [first]
         while left:
             key = left.pop()
-            occupant = self._view.occupant(key)
-            if occupant is None or key in group.occupants:
+            pod = self._view.occupant(key)
+            if pod is None or key in group.pods:
                 continue
-            if assumed_pods.is_leaving(key) or not self._is_pod(key, occupant):
+            if assumed_pods.is_leaving(key) or not self._is_pod(key, pod):
                 continue
-            group.occupants[key] = occupant
+            group.pods[key] = pod
             if (admitted := assumed_pods.owner(key)) and admitted not in group.workloads:
                 group.workloads[admitted] = None
                 left += assumed_pods.keys_of(admitted)
-            if (gang := _gang(occupant)) and gang not in gangs:
+            if (gang := _gang(pod)) and gang not in gangs:
                 gangs.add(gang)
                 left += self._members(gang)
         return group
@@ -172,34 +170,28 @@ class Candidates:
                     self._gangs.setdefault(name, []).append(key)
         return self._gangs.get(gang, [])
 
-    def _budgets_of(self, occupant: PodInfo) -> Iterable[Key]:
-        shape = occupant.shape
-        for key in self._budgets.get(shape.namespace, ()) if occupant.name else ():
+    def _budgets_of(self, pod: PodInfo) -> Iterable[Key]:
+        shape = pod.shape
+        for key in self._budgets.get(shape.namespace, ()) if pod.name else ():
             budget = self._view.budgets.get(key)
-            if (
-                budget
-                and occupant.name not in budget.disrupted
-                and selects(budget.selector, dict(shape.labels))
-            ):
+            if budget and pod.name not in budget.disrupted and selects(budget.selector, dict(shape.labels)):
                 yield key
 
     def choose(self, node_victims: NodeVictims) -> list[VictimGroup] | None:
-        """Leaves the clearing without the units that it returns.
+        """Returns the victims, which stay removed from `node_victims`.
 
-        Budgets are first weighed against each unit alone, since most units are on nodes that are of no use.
-        If the choice then breaks one, those within the budgets in sum are tried first.
+        PodDisruptionBudgets are first weighed against each group alone, since most groups are on nodes that are of
+        no use. If the choice then breaks a budget, the groups that stay within all budgets together are tried first.
         """
-        first = self._clear(node_victims, self._harmless_first())
+        first = self._select(node_victims, self._harmless_first())
         if first is None or not self._excess(first):
             return first
-        node_victims.give_back(
-            {key: occupant for group in first for key, occupant in group.occupants.items()}
-        )
-        second = self._clear(node_victims, self._within_budgets_first(chain(first, self._harmless_first())))
+        node_victims.give_back({key: pod for group in first for key, pod in group.pods.items()})
+        second = self._select(node_victims, self._within_budgets_first(chain(first, self._harmless_first())))
         if second is not None and self._excess(second) < self._excess(first):
             return second
-        node_victims.give_back({key: o for group in second or () for key, o in group.occupants.items()})
-        return self._clear(node_victims, self._harmless_first())
+        node_victims.give_back({key: o for group in second or () for key, o in group.pods.items()})
+        return self._select(node_victims, self._harmless_first())
 
     def _harmless_first(self) -> Iterator[VictimGroup]:
         harmful = []
@@ -211,12 +203,12 @@ class Candidates:
         yield from harmful
 
     @staticmethod
-    def _clear(node_victims: NodeVictims, groups: Iterable[VictimGroup]) -> list[VictimGroup] | None:
+    def _select(node_victims: NodeVictims, groups: Iterable[VictimGroup]) -> list[VictimGroup] | None:
         offered: list[VictimGroup] = []
 
         def offer(group: VictimGroup) -> Collection[Hashable]:
             offered.append(group)
-            return group.occupants
+            return group.pods
 
         chosen = node_victims.clear(map(offer, groups))
         return None if chosen is None else [offered[index] for index in chosen]
@@ -241,28 +233,28 @@ class Candidates:
         return sorted(self._groups(), key=lambda group: group not in within)
 
 
-def _is_local(view: NodeCache, request: PlacementRequest) -> bool:
-    """Whether an eviction can help only on a node that the gang then uses."""
-    shapes = [(demand.shape, demand.count) for demand in request.demands]
+def _is_local(view: NodeCache, gang: WorkloadInfo, demands: list[PodSetDemand]) -> bool:
+    """Returns whether an eviction can help only on a node that the gang then uses."""
+    shapes = [(demand.shape, demand.count) for demand in demands]
     if any(shape.watches_others or shape.claims or shape.volumes for shape, _ in shapes):
         return False
-    for resource, amount in request.workload.min_resources.items():
+    for resource, amount in gang.min_resources.items():
         asked = sum(count * {**dict(shape.requests), "pods": 1}.get(resource, 0) for shape, count in shapes)
         if amount > asked:
             return False
-    return not repelling_terms(view, request.workload.shapes())
+    return not repelling_terms(view, gang.shapes())
 
 
-def _priorities(state: NodeInfo) -> tuple[int, ...]:
-    return tuple({occupant.priority for occupant in state.occupants.values()})
+def _priorities(info: NodeInfo) -> tuple[int, ...]:
+    return tuple({pod.priority for pod in info.occupants.values()})
 
 
-def _gang(occupant: PodInfo) -> Key | None:
-    shape = occupant.shape
+def _gang(pod: PodInfo) -> Key | None:
+    shape = pod.shape
     return next(
         (Key(shape.namespace, name) for key, name in shape.labels if key == GANG_LABEL and name), None
     )
 
 
-def _gangs(state: NodeInfo) -> list[tuple[Key, Hashable]]:
-    return [(gang, key) for key, occupant in state.occupants.items() if (gang := _gang(occupant))]
+def _gangs(info: NodeInfo) -> list[tuple[Key, Hashable]]:
+    return [(gang, key) for key, pod in info.occupants.items() if (gang := _gang(pod))]

@@ -1,0 +1,1 @@
+"""Decides when a pending workload is tried again, and keeps quota for preemptors. Read `manager.py` first."""

@@ -1,67 +1,70 @@
-"""Keeps quota for a preemptor from the moment its victims are chosen until it starts.
+"""Keeps quota for a preemptor from the moment that its victims are chosen until it starts.
 
-A claim starts out *fresh*. For a short window the tree pretends that no victim has left yet, and then lets
-all leave at once, so that the outcome does not depend on which of them was quickest.
+A preemption is *recent* at first. For a short window the root cohort counts all victims as still running, and then
+lets all that have stopped leave at once. So the outcome does not depend on which of them was quickest.
 
-A claim whose victims outlast the window becomes a *pledge*: the tree's cells count the preemptor instead
-of its victims, and everything else carries on around it. `Tree.pledged` leads back to the real usage.
+If victims outlast the window, the preemptor is *nominated*. Usage then counts it in place of its victims, and
+scheduling carries on around it. Subtracting `PreemptionState.nominated_usage` gives the real usage.
 """
 
+from dataclasses import dataclass
+
 from sluice.scheduler.cache import resource_node
-from sluice.scheduler.cache.cache import Cache, note_borrowing
-from sluice.scheduler.cache.records import AdmittedWorkload, PendingPreemption, RootCohort
+from sluice.scheduler.cache.cache import Cache
+from sluice.scheduler.cache.local_queue import accumulate
+from sluice.scheduler.cache.records import AdmittedWorkload, PendingPreemption, PendingWorkload, RootCohort
 from sluice.scheduler.diagnosis.throttle import WaitReporter
+from sluice.scheduler.queue.manager import QueueManager
 
-WINDOW_SECONDS = 2.0
+_WINDOW_SECONDS = 2.0
 
 
+@dataclass(slots=True)
 class PendingPreemptions:
-    def __init__(self, cache: Cache, reporter: WaitReporter) -> None:
-        self._cache = cache
-        self._reporter = reporter
+    _cache: Cache
+    _queues: QueueManager
+    _reporter: WaitReporter
 
     def open(self, root: RootCohort, preemption: PendingPreemption) -> None:
         entry = preemption.entry
         entry.preemption, entry.resume = preemption, None
         for victim in preemption.victims:
             victim.preemption = preemption
-        root.recent[preemption] = None
+        root.preemptions.recent[preemption] = None
         entry.queue.order.sticky = {entry: None}
         self._reporter.mark(entry)
 
     def close(self, root: RootCohort, preemption: PendingPreemption) -> None:
-        """Gives up the promise. A preemptor that still waits is the next that its queue tries."""
-        if preemption in root.nominated:
+        """Stops keeping the quota. A preemptor that is still pending is the next that its queue tries."""
+        if preemption in root.preemptions.nominated:
             self.set_nominated(root, preemption, False)
-        root.recent.pop(preemption, None)
-        self._let_go(root, preemption)
+        root.preemptions.recent.pop(preemption, None)
+        self._free_gone_victims(root, preemption)
         for victim in preemption.victims:
             victim.preemption = None
-        entry, order = preemption.entry, preemption.entry.queue.order
+        entry, queue = preemption.entry, preemption.entry.queue
         entry.preemption = None
-        if self._cache.is_pending(entry):
-            self._cache.push(entry)
+        if entry in queue.pending:
+            self._queues.push_and_report(entry)
             if entry.eq_class is not None:
-                self._cache.set_inadmissible(entry.queue, entry.eq_class, False)
-            order.sticky[entry] = None
-            self._reporter.mark(entry)
+                self._queues.set_inadmissible(queue, entry.eq_class, False)
+            queue.order.sticky[entry] = None
 
     def close_all(self, root: RootCohort) -> None:
-        for preemption in [*root.recent, *root.nominated]:
+        for preemption in [*root.preemptions.recent, *root.preemptions.nominated]:
             self.close(root, preemption)
             preemption.entry.interrupted = True
         self._push_returned(root)
 
     def victim_left(self, root: RootCohort, preemption: PendingPreemption) -> None:
         self._reporter.mark(preemption.entry, refresh=True)
-        if preemption in root.nominated:
+        if preemption in root.preemptions.nominated:
             self.set_nominated(root, preemption, False)
-            self._let_go(root, preemption)
+            self._free_gone_victims(root, preemption)
             self.set_nominated(root, preemption, True)
 
     def add_victim(self, root: RootCohort, preemption: PendingPreemption, victim: AdmittedWorkload) -> None:
-        is_nominated = preemption in root.nominated
-        if is_nominated:
+        if is_nominated := preemption in root.preemptions.nominated:
             self.set_nominated(root, preemption, False)
         preemption.victims.append(victim)
         victim.preemption = preemption
@@ -69,60 +72,57 @@ class PendingPreemptions:
             self.set_nominated(root, preemption, True)
 
     @staticmethod
-    def window_expired(root: RootCohort, now: float) -> bool:
-        """Claims that opened no window expire at once."""
-        return bool(root.recent) if root.window_ends_at is None else now >= root.window_ends_at
+    def open_window(root: RootCohort, now: float) -> None:
+        """Opens none while a preemptor is nominated: victims are slow here, so it would only delay the queue."""
+        state = root.preemptions
+        if state.window_ends_at is None and not state.nominated:
+            state.window_ends_at = now + _WINDOW_SECONDS
 
     @staticmethod
-    def awaits_victims(root: RootCohort) -> bool:
-        return root.window_ends_at is not None and any(
-            not v.gone for preemption in root.recent for v in preemption.victims
-        )
+    def return_after_window(root: RootCohort, victim: PendingWorkload) -> None:
+        root.preemptions.returned.append(victim)
 
     def end_window(self, root: RootCohort) -> None:
-        root.window_ends_at = None
-        for preemption in list(root.recent):
+        state = root.preemptions
+        state.window_ends_at = None
+        for preemption in list(state.recent):
             if not (preemption.victims or preemption.assignment.awaited):
                 self.close(root, preemption)
                 continue
-            self._let_go(root, preemption)
-            del root.recent[preemption]
+            self._free_gone_victims(root, preemption)
+            del state.recent[preemption]
             self.set_nominated(root, preemption, True)
-            root.recheck_nominated = True
+            root.queueing.recheck_nominated = True
             queue = preemption.entry.queue
             if not queue.spec.strict_fifo:
                 queue.order.discard(preemption.entry)
-                root.ready[queue] = None
+                root.queueing.ready[queue] = None
         self._push_returned(root)
 
     def set_nominated(self, root: RootCohort, preemption: PendingPreemption, is_nominated: bool) -> None:
         self._cache.version += 1
-        sign = 1 if is_nominated else -1
+        state, sign = root.preemptions, 1 if is_nominated else -1
         resource_node.add(preemption.assignment.charge, sign)
-        resource_node.merge(root.nominated_usage, preemption.assignment.charge, sign)
+        accumulate(state.nominated_usage, preemption.assignment.charge, sign)
         for victim in preemption.victims:
             resource_node.add(victim.charge, -sign)
-            resource_node.merge(root.nominated_usage, victim.charge, -sign)
-            note_borrowing(victim.queue)
-        note_borrowing(preemption.entry.queue)
+            accumulate(state.nominated_usage, victim.charge, -sign)
+            root.borrowers.update(victim.queue)
+        root.borrowers.update(preemption.entry.queue)
         if is_nominated:
-            root.nominated[preemption] = None
+            state.nominated[preemption] = None
         else:
-            del root.nominated[preemption]
+            del state.nominated[preemption]
 
-    def _let_go(self, root: RootCohort, preemption: PendingPreemption) -> None:
-        staying: list[AdmittedWorkload] = []
+    def _free_gone_victims(self, root: RootCohort, preemption: PendingPreemption) -> None:
         for victim in preemption.victims:
             if victim.gone:
-                self._cache.vacate(victim)
-                root.freed = True
-            else:
-                staying.append(victim)
-        preemption.victims = staying
+                self._cache.free_quota(victim)
+                root.queueing.quota_freed = True
+        preemption.victims = [victim for victim in preemption.victims if not victim.gone]
 
     def _push_returned(self, root: RootCohort) -> None:
-        returned, root.returned = root.returned, []
+        returned, root.preemptions.returned = root.preemptions.returned, []
         for entry in returned:
-            if self._cache.is_pending(entry):
-                self._cache.push(entry)
-                self._reporter.mark(entry)
+            if entry in entry.queue.pending:
+                self._queues.push_and_report(entry)

@@ -1,4 +1,4 @@
-"""Drives a scheduler in virtual time, in the controller's stead. Work starts and stops at once."""
+"""Drives a scheduler in virtual time, in the controllers' place. Work starts and stops at once."""
 
 import math
 from collections import deque
@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
-from sluice.scheduler.decisions import Admit, Preempt, PreemptPods
+from sluice.scheduler.decisions import Admit, Failure, Preempt, PreemptPods
 from sluice.scheduler.heap import LazyHeap
 from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import AdmissionInfo, Key, WorkloadInfo
@@ -32,7 +32,7 @@ class _Run(NamedTuple):
 
 
 class SimulationDriver:
-    """The scheduler must have virtual settings. Work that it holds already runs to its limit."""
+    """Work that holds quota in the scheduler already runs to its limit."""
 
     def __init__(
         self, scheduler: Scheduler, now: float, duration: Callable[[WorkloadInfo], float | None]
@@ -42,12 +42,12 @@ class SimulationDriver:
         self._endings: LazyHeap[Key] = LazyHeap()
         self._order = count()
         self._sample_at = now if scheduler.settings.usage_decay else math.inf
-        for workload, ends_at in scheduler.holdings():
-            # What it would ask for again is not part of its reservation.
+        for workload, ends_at in scheduler.end_times():
+            # It cannot return to its queue, since a reservation does not say what it would ask for.
             self._begin(_Run(workload, max(now, ends_at), returns=False))
 
     def play(self, arrivals: Iterable[WorkloadInfo] = ()) -> Iterator[Started | Stopped]:
-        """Until nothing more can happen. `arrivals` are in the order of their `queued_at`."""
+        """Plays until nothing more can happen. `arrivals` must be in the order of their `queued_at`."""
         coming = deque(arrivals)
         while True:
             while self._next_ending() <= self.now:
@@ -83,13 +83,13 @@ class SimulationDriver:
                 elif isinstance(decision, PreemptPods):
                     for uid in decision.uids:
                         scheduler.nodes.vacate(uid)
+                elif isinstance(decision, Failure):  # a result with a cohort missing would be wrong
+                    raise decision.error
             busy = scheduler.busy
 
     def _start(self, decision: Admit) -> Started:
-        workload, reservation = (
-            self._scheduler.workload(decision.key),
-            self._scheduler.reservation(decision.key),
-        )
+        workload = self._scheduler.workload(decision.key)
+        reservation = self._scheduler.reservation(decision.key)
         assert workload and reservation
         self._scheduler.reserve(workload, replace(reservation, admitted=True, ready=True))
         duration = self._duration(workload)

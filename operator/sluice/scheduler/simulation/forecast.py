@@ -1,4 +1,4 @@
-"""When waiting workloads will start, if all work runs to its limit and no more arrives."""
+"""Estimates when pending workloads will start, if all work runs to its limit and no more arrives."""
 
 from collections.abc import Collection, Iterable
 from itertools import islice
@@ -17,21 +17,25 @@ class Forecast(NamedTuple):
 
 
 class Forecaster:
-    """Plays a snapshot forward. Until `run`, `snapshot` has made the decisions that are due now, and no later ones."""
+    """Plays a snapshot of the scheduler forward, or one of the root cohorts of `queues`.
+
+    Until `run` is called, `snapshot` has made the decisions that are due now, and no later ones.
+    """
 
     def __init__(
-        self,
-        scheduler: Scheduler,
-        keys: Iterable[Key],
-        now: float,
-        queues: Collection[str] | bool | None = False,
+        self, scheduler: Scheduler, keys: Iterable[Key], now: float, queues: Collection[str] | None = None
     ) -> None:
-        self.snapshot = scheduler if isinstance(queues, bool) else scheduler.snapshot(queues)
+        self.snapshot = scheduler.snapshot(queues)
         self._driver = SimulationDriver(self.snapshot, now, lambda workload: workload.run_limit)
         self._victims: dict[Key, list[Key]] = {key: [] for key in keys}
         self._starts: dict[Key, float] = {}
-        for event in self._driver.schedule_now():
-            self._note(event)
+        while True:
+            for event in self._driver.schedule_now():
+                self._note(event._replace(at=now))
+            # Work that only waits out the scheduler's backoff, of a second or two at most, counts as starting now.
+            if not self.snapshot.is_backing_off or (wake_at := self.snapshot.wake_at) is None:
+                break
+            self._driver.now = wake_at
 
     def run(self) -> dict[Key, Forecast]:
         events = islice(self._driver.play(), _MOST_EVENTS)
