@@ -272,7 +272,7 @@ class SchedulingCycle:
         self._queues.delete(entry)
         admitted = self._cache.add_admitted(entry.workload, reservation, entry.queue, entry.preempted_by)
         admitted.set_entry_penalty(entry.queue.order.usage_based)
-        self._assumed_pods.hold(admitted)
+        self._assumed_pods.sync(admitted)
         if planned:  # whoever waits for nodes finds this victim now, and not only once its pods are bound
             self._assumed_pods.version += 1
         context.reporter.refresh(entry.queue)
@@ -299,7 +299,7 @@ class SchedulingCycle:
 
     def _evict(self, victim: AdmittedWorkload, preemptor: PendingWorkload, reason: str) -> None:
         self._cache.update_admitted(victim, victim.workload, replace(victim.reservation, evicting=True))
-        self._assumed_pods.hold(victim)
+        self._assumed_pods.sync(victim)
         self._context.decisions.append(Preempt(victim.workload.key, preemptor.workload.key, reason))
 
     def _await_victims(self, assignment: Assignment) -> None:

@@ -42,7 +42,7 @@ class WorkloadEvents:
             self._update(admitted, workload, reservation)
         else:
             admitted = self._replace(old, workload, reservation)
-        self._assumed_pods.hold(admitted)
+        self._assumed_pods.sync(admitted)
         if admitted.has_entry_penalty and reservation.admitted:
             admitted.set_entry_penalty(False)
             admitted.local_queue.consume(admitted.usage)

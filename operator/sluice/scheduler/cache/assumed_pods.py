@@ -73,7 +73,7 @@ class AssumedPods:
 
     # Admitted workloads
 
-    def hold(self, admitted: AdmittedWorkload) -> None:
+    def sync(self, admitted: AdmittedWorkload) -> None:
         """Brings the workload's planned and bound pods up to date with its reservation."""
         workload, reservation = admitted.workload, admitted.reservation
         placed = self._placed.get(workload.key)
