@@ -42,7 +42,7 @@ class Cluster(Load):
             name, labels = f"n{number}", {"pool": "a" if number < POOL else "b"}
             self.scheduler.nodes.set_node(name, Node(name, {"cpu": 8000, "pods": 110}, labels))
             for pod in (f"{name}-{index}" for index in range(3)):
-                self.scheduler.nodes.occupy(pod, PodInfo(name, shape(2), name=pod, priority=PRIORITIES))
+                self.scheduler.nodes.add_pod(pod, PodInfo(name, shape(2), name=pod, priority=PRIORITIES))
         self.scheduler.set_flavor(FlavorInfo("default", node_fit=True))
         groups = (ResourceGroupInfo(("cpu",), {"default": {"cpu": Quota(10**9)}}),)
         self.scheduler.set_queue(ClusterQueueInfo("q", groups, preemption=PreemptionPolicy("LowerPriority")))
@@ -70,8 +70,8 @@ class Cluster(Load):
         for index in range(EVENTS):
             self.now += EVENT_SECONDS
             pod = f"n{index}-0"
-            if occupant := self.scheduler.nodes.vacate(pod):
-                self.scheduler.nodes.occupy(pod, occupant)
+            if occupant := self.scheduler.nodes.remove_pod(pod):
+                self.scheduler.nodes.add_pod(pod, occupant)
             self.schedule(timed=True)
         return EVENTS
 

@@ -14,7 +14,7 @@ from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.node_info import Node, PodInfo
 from sluice.scheduler.nodes.placement.gang import place
 from sluice.scheduler.nodes.placement.node_victims import NodeVictims
-from sluice.scheduler.nodes.placement.types import Placement, PodSetDemand, TopologyRequest
+from sluice.scheduler.nodes.types import Placement, PodSetDemand, TopologyRequest
 from sluice.scheduler.pod_shape import PodShape, PodTerm, Spread
 from sluice.scheduler.selectors import Requirement
 
@@ -38,7 +38,7 @@ def cluster(size):
         labels = {key: str(value) for key, value in place_in.items()}
         model.set_node(name, Node(name, {"cpu": 64_000, "memory": 512 * GI, GPU: 8, "pods": 110}, labels))
         for slot in range(dice.choice((0, 0, 1, 2, 4, 6, 8))):
-            model.occupy((name, slot), PodInfo(name, dice.choice(residents)))
+            model.add_pod((name, slot), PodInfo(name, dice.choice(residents)))
     return model
 
 
@@ -71,7 +71,7 @@ def time_gang(size, demands):
         first, plan = milliseconds(place, model, demands)
         assert isinstance(plan, Placement), plan
         for index in range(0, size, 100):
-            model.vacate((f"node-{index}", 0))
+            model.remove_pod((f"node-{index}", 0))
         firsts.append(first)
         agains.append(milliseconds(place, model, demands)[0])
     return min(firsts), min(agains)
@@ -80,9 +80,9 @@ def time_gang(size, demands):
 def time_victims(size):
     """Half of the nodes are wanted whole, and every resident is a candidate."""
     model = cluster(size)
-    candidates = [[key] for state in model.states() for key in state.occupants]
+    candidates = [[key] for state in model.node_infos() for key in state.pods]
     demands = [PodSetDemand(shape(8, "gang"), size // 2)]
-    took, victims = milliseconds(lambda: NodeVictims(model, demands).clear(candidates))
+    took, victims = milliseconds(lambda: NodeVictims(model, demands).select_victims(candidates))
     return took, len(victims), len(candidates)
 
 

@@ -21,9 +21,9 @@ from sluice.kube.client import ApiError
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.pod_set import PodSetFilter
 from sluice.scheduler.nodes.placement.gang import place
-from sluice.scheduler.nodes.placement.types import Placement, PodSetDemand
-from sluice.translate.nodes import NodeFeed
-from sluice.translate.requests import pod_requests, range_problems, with_defaults
+from sluice.scheduler.nodes.types import Placement, PodSetDemand
+from sluice.translate.nodes import NodeCacheUpdater
+from sluice.translate.requests import limit_range_problems, pod_requests, with_defaults
 from sluice.translate.shapes import pod_shape
 
 pytestmark = pytest.mark.no_operator
@@ -40,7 +40,7 @@ class World:
     def __init__(self, cluster, add_nodes, seed):
         self.cluster, self.dice = cluster, random.Random(seed)
         self.namespaces = [cluster.namespace, cluster.create_namespace({"side": "other"})]
-        self.feed = NodeFeed(NodeCache())
+        self.feed = NodeCacheUpdater(NodeCache())
         self.names = (f"p{index}" for index in itertools.count())
         self.residents = []
         cluster.create(
@@ -117,7 +117,7 @@ class World:
 
     def allowed_nodes(self, template):
         demand = PodSetDemand(shape(template))
-        return [node for node in NODES if fits_on(self.feed.model, demand, node)]
+        return [node for node in NODES if fits_on(self.feed.cache, demand, node)]
 
 
 def scheduling(obj):
@@ -130,7 +130,7 @@ def shape(template):
 
 def fits_on(model, demand, node):
     fit = PodSetFilter(model, demand, [node])
-    return bool(fit.fill(fit.rooms.values(), 1))
+    return bool(fit.fill(fit.capacities.values(), 1))
 
 
 def pinned(template, node):
@@ -161,7 +161,7 @@ def check_one_pod(world, template, verdicts):
         variants = [kept_off(template, allowed), last]
     for variant in variants:
         allowed = world.allowed_nodes(variant)
-        assert isinstance(place(world.feed.model, [PodSetDemand(shape(variant))]), Placement) == bool(allowed)
+        assert isinstance(place(world.feed.cache, [PodSetDemand(shape(variant))]), Placement) == bool(allowed)
         verdicts[bool(allowed)] += 1
         if not allowed:
             world.expect_refused(variant)
@@ -177,7 +177,7 @@ def check_one_gang(world):
     """Whether the model found a plan. If so, its pods are pinned and must all bind, in a random order."""
     templates = [world.random_pod() for _ in range(world.dice.randint(1, 3))]
     plan = place(
-        world.feed.model, [PodSetDemand(shape(each), world.dice.randint(2, 4)) for each in templates]
+        world.feed.cache, [PodSetDemand(shape(each), world.dice.randint(2, 4)) for each in templates]
     )
     if not isinstance(plan, Placement) or any(plan.unjudged):
         return False
@@ -228,7 +228,7 @@ def test_defaults_and_bounds_are_those_of_the_api_server(cluster):
             continue
         template = pod("a", queue=None, spec=spec)
         ours = with_defaults(template["spec"], ranges, runtime if "runtimeClassName" in spec else None)
-        if range_problems(ours, ranges):
+        if limit_range_problems(ours, ranges):
             with pytest.raises(ApiError, match="cpu"):
                 cluster.create(template, dry_run=True)
         else:

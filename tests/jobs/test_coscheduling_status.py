@@ -4,7 +4,7 @@ import pytest
 
 from sluice.api import keys
 from sluice.jobs.coscheduling import group_status
-from sluice.translate.records import Pod
+from sluice.translate.records import PodRecord
 
 PHASES = {"P": "Pending", "R": "Running", "S": "Succeeded", "F": "Failed"}
 
@@ -16,7 +16,7 @@ def pods(letters, owners=()):
         "ownerReferences": [{"name": name} for name in owners],
     }
     return [
-        Pod(
+        PodRecord(
             {
                 "metadata": metadata | {"name": f"p{i}", "uid": str(i)},
                 "spec": {},
@@ -62,6 +62,7 @@ def test_a_complete_group_names_its_owners():
 def test_members_that_end_on_being_deleted_leave_the_group_open(letters):
     marks = {"deletionTimestamp": "2025-01-01T00:00:00Z", "labels": {keys.POD_GROUP: "g"}}
     deleted = [
-        Pod(obj | {"metadata": obj["metadata"] | marks}, gang="g") for obj in map(Pod.load, pods(letters))
+        PodRecord(obj | {"metadata": obj["metadata"] | marks}, gang="g")
+        for obj in map(PodRecord.load, pods(letters))
     ]
     assert group_status({}, 3, deleted) == {"phase": "Pending", "running": 0, "succeeded": 0, "failed": 0}

@@ -10,7 +10,7 @@ from sluice.api.workload import Workload
 from sluice.jobs import registry
 from sluice.jobs.injection import Injection
 from sluice.jobs.interface import Cause, ComposeError
-from sluice.translate.records import Pod
+from sluice.translate.records import PodRecord
 from sluice.translate.requests import pod_requests, with_defaults
 
 CONFIGURATION = Configuration.model_validate(CONFIG)
@@ -259,4 +259,4 @@ def test_a_child_has_no_workload_unless_the_webhook_held_it(labels, queued):
 def test_ranks(labels, rank):
     metadata = {"name": "p", "uid": "u", "resourceVersion": "1", "labels": labels}
     metadata["annotations"] = {keys.PODS_PER_JOB: "4"}
-    assert Pod({"metadata": metadata, "spec": {}}, "w").rank == rank
+    assert PodRecord({"metadata": metadata, "spec": {}}, "w").rank == rank

@@ -77,7 +77,7 @@ def test_a_groups_workload_that_kueue_made_belongs_to_its_leader_worker_set():
         "creationTimestamp": "2026-01-01T00:00:00Z",
     }
     groups = LWS.read(obj, Configuration(), queued=True)
-    workload = make.workload(name := groups.claims[0])
+    workload = make.workload(name := groups.workload_names[0])
     workload["metadata"]["ownerReferences"] = [
         OWNER,
         {"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "p"},

@@ -13,7 +13,7 @@ from sluice.api.resources import NODES, POD_GROUPS
 from sluice.kube.drift_check import DriftCheck
 from sluice.kube.informers import Informers
 from sluice.kube.store import Store
-from sluice.translate.records import Record
+from sluice.translate.records import ObjectRecord
 from tests.clocks import LoopClock, in_virtual_time
 from tests.kube.faulty_server import DOWN, HANG, FaultyServer, running
 
@@ -21,7 +21,10 @@ from tests.kube.faulty_server import DOWN, HANG, FaultyServer, running
 @contextlib.asynccontextmanager
 async def watching(fault=lambda _: None, external=()):
     """A second into watching three Nodes, which come in pages of two, and one PodGroup."""
-    server, store = FaultyServer(page_size=2), Store({NODES: Record, POD_GROUPS: Record}, LoopClock())
+    server, store = (
+        FaultyServer(page_size=2),
+        Store({NODES: ObjectRecord, POD_GROUPS: ObjectRecord}, LoopClock()),
+    )
     for name in "abc":
         server.put(NODES, name)
     server.put(POD_GROUPS, "gang")

@@ -5,7 +5,7 @@ import pytest
 from sluice.api.resources import NODES, POD_GROUPS
 from sluice.kube.store import Store
 from sluice.scheduler.types import Key
-from sluice.translate.records import Record
+from sluice.translate.records import ObjectRecord
 
 
 def node(name, version, uid=None):
@@ -35,7 +35,7 @@ def held(store):
 
 @pytest.fixture
 def store():
-    return Store({NODES: Record})
+    return Store({NODES: ObjectRecord})
 
 
 def test_an_older_version_never_replaces_a_newer(store):
@@ -132,14 +132,14 @@ def test_a_kind_is_added_with_all_its_objects_and_disturbs_no_other(store):
     replace(store, page(10, node("a", 5)))
     store.listen_all(lambda resource, key, *_: heard.append((resource, key.name)))
     store.on_kind_added.append(lambda resource: heard.append(len(store.all(resource))))
-    store.add_kind(POD_GROUPS, Record, [node("x", 11), node("y", 12)])
+    store.add_kind(POD_GROUPS, ObjectRecord, [node("x", 11), node("y", 12)])
     assert heard == [(POD_GROUPS, "x"), (POD_GROUPS, "y"), 2]
     assert (held(store), store.synced.is_set(), store.has_listed(POD_GROUPS)) == ({"a": 5}, True, True)
 
 
 def test_a_new_reader_gets_the_stored_version_again_but_no_older_one(store):
     store.observe(NODES, node("a", 5))
-    store.readers[NODES] = lambda obj: Record(obj, "reread")
+    store.readers[NODES] = lambda obj: ObjectRecord(obj, "reread")
     store.observe(NODES, node("a", 4), reread=True)
     store.observe(NODES, node("a", 5))
     assert store.get(NODES, Key("", "a")).workload is None

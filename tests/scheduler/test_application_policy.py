@@ -14,7 +14,9 @@ from tests.scheduler.builders import Harness
 class Queues(Harness):
     def __init__(self, *queues):
         self.tree = validation.load(queues_yaml(*queues))[0]
-        objects = quotas.Quotas(self.tree, {"cpu", "memory", "pods", "gpu"}, (), live=True).of_all()
+        objects = quotas.QuotaBuilder(
+            self.tree, {"cpu", "memory", "pods", "gpu"}, (), live=True
+        ).all_objects()
         read = {"Cohort": (facts.cohort, Cohort), "ClusterQueue": (facts.cluster_queue, ClusterQueue)}
         specs = [read[obj["kind"]][0](read[obj["kind"]][1].model_validate(obj)) for obj in objects]
         super().__init__(FlavorInfo(quotas.OWN_NAME), *specs)
@@ -22,7 +24,7 @@ class Queues(Harness):
     def tasks(self, names, queue, user="ann", groups=(), requests=None, **options):
         """A task's application is the first letter of its name."""
         for name in names.split():
-            own = application_policy.terms(self.tree, f"root.{queue}", name[0], User(user, groups))
+            own = application_policy.policy_for(self.tree, f"root.{queue}", name[0], User(user, groups))
             pod_sets = (PodSetInfo("main", 1, requests or {"cpu": 1000, "memory": 1}),)
             self.submit(name, f"root.{queue}", terms=own, pod_sets=pod_sets, **options)
 

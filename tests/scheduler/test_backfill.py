@@ -134,7 +134,7 @@ def test_the_heads_node_is_kept_for_it(where):
 
 def test_a_head_that_other_pods_keep_out_for_good_gets_no_reservation():
     harness = on_nodes(queue("q", 99, timing=BACKFILL), cpus=[4])
-    harness.scheduler.nodes.occupy("agent", PodInfo("n0", PodShape((("cpu", 1000),))))
+    harness.scheduler.nodes.add_pod("agent", PodInfo("n0", PodShape((("cpu", 1000),))))
     harness.submit("head", "q", pod_sets=pods(1, 4))
     harness.submit("other", "q", pod_sets=pods(1, 1))
     assert harness.running == {"other"}

@@ -7,8 +7,8 @@ import pytest
 
 from e2e.support import builders
 from sluice.scheduler import cycle
+from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.decisions import Admit, Failure, Preempt, PreemptPods
-from sluice.scheduler.nodes.assumed_pods import AssumedPods
 from sluice.scheduler.types import Key
 from sluice.state.lifecycle import WorkloadState
 from tests.controllers.workload.harness import NAMESPACE, Scene, admitted, held_job, started

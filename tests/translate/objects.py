@@ -1,9 +1,9 @@
-"""The objects that feed the node model, as the API server sends them."""
+"""The objects that fill the node cache, as the API server sends them."""
 
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.placement.gang import place
-from sluice.scheduler.nodes.placement.types import PodSetDemand
-from sluice.translate.nodes import NodeFeed
+from sluice.scheduler.nodes.types import PodSetDemand
+from sluice.translate.nodes import NodeCacheUpdater
 from sluice.translate.shapes import pod_shape
 
 DRIVER = "test.driver.com"
@@ -66,16 +66,16 @@ def allocated(on, *devices, users=(), **result):
     return {"allocation": allocation, "reservedFor": [{"uid": user} for user in users]}
 
 
-def fed(*objects):
-    feed = NodeFeed(NodeCache())
+def updater_with(*objects):
+    updater = NodeCacheUpdater(NodeCache())
     for each in objects:
-        feed.apply(each)
-    return feed
+        updater.apply(each)
+    return updater
 
 
 def demand(count=1, **spec):
     return PodSetDemand(pod_shape("ns", pod(**spec)), count)
 
 
-def placed(feed, count=1, **spec):
-    return place(feed.model, [demand(count, **spec)])
+def placed(updater, count=1, **spec):
+    return place(updater.cache, [demand(count, **spec)])

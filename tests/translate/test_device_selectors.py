@@ -1,11 +1,11 @@
 import pytest
 
-from sluice.scheduler.nodes.dra.index import Device, DeviceId
-from sluice.translate.device_selectors import CelSelector, traits
+from sluice.scheduler.nodes.dra import Device, DeviceId
+from sluice.translate.device_selectors import CelSelector, device_attributes
 
 WIRE = {
     "attributes": {
-        "model": {"string": "A100"},
+        "cache": {"string": "A100"},
         "cores": {"int": 108},
         "api": {"version": "1.10.0-rc.2"},
         "pci.io/root": {"string": "a,b)"},
@@ -19,10 +19,10 @@ WIRE = {
     [
         ('device.driver == "x.io"', True),
         ("device.attributes['x.io'].cores > 200", False),
-        ('device.attributes["x.io"].model.lowerAscii().matches("^a1")', True),
+        ('device.attributes["x.io"].cache.lowerAscii().matches("^a1")', True),
         ('device.attributes["pci.io"].root.startsWith("a")', True),
-        ('has(device.attributes["absent.io"].model)', False),
-        ('"model" in device.attributes["x.io"]', True),
+        ('has(device.attributes["absent.io"].cache)', False),
+        ('"cache" in device.attributes["x.io"]', True),
         ('size(device.attributes["x.io"]) == 3', True),
         ('device.attributes["x.io"].exists(name, name.startsWith("co"))', True),
         ('device.capacity["x.io"].memory == quantity("81920Mi")', True),
@@ -44,4 +44,7 @@ WIRE = {
     ],
 )
 def test_selectors(expression, verdict):
-    assert CelSelector(expression)(Device(DeviceId("x.io", "pool", "d"), traits("x.io", WIRE))) is verdict
+    assert (
+        CelSelector(expression)(Device(DeviceId("x.io", "pool", "d"), device_attributes("x.io", WIRE)))
+        is verdict
+    )

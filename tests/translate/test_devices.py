@@ -4,14 +4,13 @@ from sluice.api.config import Resources
 from sluice.scheduler.nodes.node_info import PodInfo
 from sluice.scheduler.nodes.placement.gang import fits_when_empty, place
 from sluice.scheduler.nodes.placement.node_victims import NodeVictims
-from sluice.scheduler.nodes.placement.types import Placement
-from sluice.translate.device_charges import device_charge, device_counts
+from sluice.scheduler.nodes.types import Placement
+from sluice.translate.devices import device_charge, device_counts
 from tests.translate.objects import (
     DRIVER,
     allocated,
     claim,
     demand,
-    fed,
     node,
     obj,
     placed,
@@ -19,6 +18,7 @@ from tests.translate.objects import (
     request,
     resource_slice,
     template,
+    updater_with,
     uses,
 )
 
@@ -32,7 +32,7 @@ def gpu(name, big=False, **fields):
 
 def cluster(*objects):
     """Node a has one big device and one small. Node b has three small."""
-    return fed(
+    return updater_with(
         node("a"),
         node("b"),
         obj("DeviceClass", "gpu", spec={"extendedResourceName": "example.com/gpu"}),
@@ -42,8 +42,8 @@ def cluster(*objects):
     )
 
 
-def most(feed, **spec):
-    return max(count for count in range(17) if isinstance(placed(feed, count, **spec), Placement))
+def most(updater, **spec):
+    return max(count for count in range(17) if isinstance(placed(updater, count, **spec), Placement))
 
 
 @pytest.mark.parametrize(
@@ -93,21 +93,21 @@ def rule(selector, effect="NoSchedule"):
 )
 def test_a_taint_rule_keeps_all_but_tolerant_claims_from_its_devices(given, left):
     tolerant = template("tolerant", request(tolerations=[{"key": "broken", "operator": "Exists"}]))
-    feed = cluster(template("t", request()), tolerant, given)
-    assert (most(feed, **T), most(feed, **uses(templates=["tolerant"]))) == (left, 5)
-    feed.delete(given)
-    assert most(feed, **T) == 5
+    updater = cluster(template("t", request()), tolerant, given)
+    assert (most(updater, **T), most(updater, **uses(templates=["tolerant"]))) == (left, 5)
+    updater.delete(given)
+    assert most(updater, **T) == 5
 
 
 def test_a_taint_rule_reaches_later_slices_and_follows_its_edits():
-    feed = cluster(template("t", request()), rule({"pool": "later"}))
-    feed.apply(later := resource_slice("later", [gpu("x")], nodeName="a"))
-    assert most(feed, **T) == 5
-    feed.apply(rule({"pool": "b"}))
-    assert most(feed, **T) == 3
-    feed.delete(later)
-    feed.delete(rule({"pool": "b"}))
-    assert most(feed, **T) == 5
+    updater = cluster(template("t", request()), rule({"pool": "later"}))
+    updater.apply(later := resource_slice("later", [gpu("x")], nodeName="a"))
+    assert most(updater, **T) == 5
+    updater.apply(rule({"pool": "b"}))
+    assert most(updater, **T) == 3
+    updater.delete(later)
+    updater.delete(rule({"pool": "b"}))
+    assert most(updater, **T) == 5
 
 
 def test_a_refusal_counts_the_devices():
@@ -123,31 +123,31 @@ def test_pods_that_share_a_claim_go_where_its_devices_are():
     assert placed(cluster(claim("c", request(), status=allocated("b", "b0"))), 2, **uses("c")).nodes == (
         ("b", "b"),
     )
-    feed = cluster(claim("c", request()), node("b", cpu="16"))
-    assert placed(feed, 16, **uses("c")).nodes == (("b",) * 16,)
-    feed.model.occupy("planned", PodInfo("a", demand(**uses("c")).shape))
-    assert most(feed, **uses("c")) == 7
+    updater = cluster(claim("c", request()), node("b", cpu="16"))
+    assert placed(updater, 16, **uses("c")).nodes == (("b",) * 16,)
+    updater.cache.add_pod("planned", PodInfo("a", demand(**uses("c")).shape))
+    assert most(updater, **uses("c")) == 7
 
 
-def test_a_pod_holds_its_devices_once_from_the_plan_to_the_allocation():
-    feed = cluster(template("t", request()))
-    feed.model.occupy("p", PodInfo("b", demand(**T).shape))
+def test_a_pod_holds_its_devices_once_from_being_assumed_to_the_allocation():
+    updater = cluster(template("t", request()))
+    updater.cache.add_pod("p", PodInfo("b", demand(**T).shape))
     bound = pod(on="b", status={"resourceClaimStatuses": [{"name": "t", "resourceClaimName": "made"}]}, **T)
-    assert most(feed, **T) == 4
+    assert most(updater, **T) == 4
     for event in (bound, claim("made", request()), claim("made", request(), status=allocated("b", "b2"))):
-        feed.apply(event)
-        assert most(feed, **T) == 4
+        updater.apply(event)
+        assert most(updater, **T) == 4
 
 
 def test_a_claim_is_freed_only_by_evicting_all_its_pods():
     held = claim("c", request(BIG), status=allocated("a", "a0", users="pq"))
-    feed = cluster(
+    updater = cluster(
         template("t", request(BIG)), held, *(pod(name, "a", **uses("c")) for name in "pq"), pod("r", "a")
     )
-    assert NodeVictims(feed.model, [demand(**T)]).clear([["p"], ["r"]]) is None
-    assert NodeVictims(feed.model, [demand(**T)]).clear([["p"], ["r"], ["q"]]) == [0, 2]
-    assert not isinstance(placed(feed, **T), Placement)
-    assert fits_when_empty(feed.model, [demand(**T)])
+    assert NodeVictims(updater.cache, [demand(**T)]).select_victims([["p"], ["r"]]) is None
+    assert NodeVictims(updater.cache, [demand(**T)]).select_victims([["p"], ["r"], ["q"]]) == [0, 2]
+    assert not isinstance(placed(updater, **T), Placement)
+    assert fits_when_empty(updater.cache, [demand(**T)])
 
 
 @pytest.mark.parametrize(
@@ -185,18 +185,18 @@ def test_what_counting_cannot_decide_is_placed_and_named(objects, named):
 
 
 def test_a_pod_that_could_be_given_anothers_device_is_kept_apart_or_reported():
-    feed = cluster(template("t", request()), template("big", request(BIG)))
+    updater = cluster(template("t", request()), template("big", request(BIG)))
     choosy = demand(**uses(templates=["big"]))
-    assert place(feed.model, [demand(3, **T), choosy]) == Placement((("b",) * 3, ("a",)), ((), ()))
-    assert place(feed.model, [demand(4, **T), choosy]).unjudged[1]
+    assert place(updater.cache, [demand(3, **T), choosy]) == Placement((("b",) * 3, ("a",)), ((), ()))
+    assert place(updater.cache, [demand(4, **T), choosy]).unjudged[1]
 
 
 def test_devices_count_against_quota():
     alternatives = [request(count=2), request(count=3), request(deviceClassName="nic")]
-    feed = cluster(
+    updater = cluster(
         template("t", request(), alternatives, request(adminAccess=True)), claim("c", request(count=2))
     )
-    counts = device_counts(feed.model, demand(**uses("c", templates=["t"])).shape)
+    counts = device_counts(updater.cache, demand(**uses("c", templates=["t"])).shape)
     assert counts == ({"gpu": 4, "nic": 1}, {"c": {"gpu": 2}})
     mappings = [
         {"name": "gpus", "deviceClassNames": ["gpu", "other"]},
@@ -212,4 +212,4 @@ def test_devices_count_against_quota():
 )
 def test_devices_that_quota_cannot_count(objects, cause):
     with pytest.raises(ValueError, match=f"ResourceClaimTemplate t .*{cause}"):
-        device_counts(cluster(*objects).model, demand(**T).shape)
+        device_counts(cluster(*objects).cache, demand(**T).shape)

@@ -2,11 +2,22 @@ import pytest
 
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.node_info import DisruptionBudget, PodInfo
-from sluice.scheduler.nodes.placement.types import Placement
+from sluice.scheduler.nodes.types import Placement
 from sluice.scheduler.types import Key
-from sluice.translate.nodes import NodeFeed
+from sluice.translate.nodes import NodeCacheUpdater
 from tests.scheduler.nodes.builders import app_is
-from tests.translate.objects import claim, demand, fed, node, obj, placed, pod, request, resource_slice, uses
+from tests.translate.objects import (
+    claim,
+    demand,
+    node,
+    obj,
+    placed,
+    pod,
+    request,
+    resource_slice,
+    updater_with,
+    uses,
+)
 
 NODE = node("test-node", cpu="1000m", memory="1024")
 SLICES = [
@@ -30,14 +41,14 @@ def six_pods(dra):
     return [o for i in range(6) for o in pod_and_claims(f"p{i}", dra, port=1337 + i if i < 3 else None)]
 
 
-def summary(model):
-    state = model.state("test-node")
+def summary(cache):
+    info = cache.node_info("test-node")
     return {
-        "node": state.node is not None,
-        "requested": dict(state.requested),
-        "ports": sorted(port.port for port in state.ports),
-        "slices": sorted(name for name, _ in model.slices.items()),
-        "claims": {key: [ref.claim for ref in each.shape.claims] for key, each in state.occupants.items()},
+        "node": info.node is not None,
+        "requested": dict(info.requested),
+        "ports": sorted(port.port for port in info.ports),
+        "slices": sorted(name for name, _ in cache.slices.items()),
+        "claims": {key: [ref.claim for ref in each.shape.claims] for key, each in info.pods.items()},
     }
 
 
@@ -52,11 +63,14 @@ def expected(dra, indexes=range(6)):
 
 
 def from_records(objects):
-    """Occupants are given to the model directly, as plans and bookings are."""
-    source, feed = fed(*objects).model, fed(*(each for each in objects if each["kind"] != "Pod"))
-    for key, occupant in source.state("test-node").occupants.items():
-        feed.model.occupy(key, occupant)
-    return feed.model
+    """Pods are added to the cache directly, as assumed and booked ones are."""
+    source, updater = (
+        updater_with(*objects).cache,
+        updater_with(*(each for each in objects if each["kind"] != "Pod")),
+    )
+    for key, pod_info in source.node_info("test-node").pods.items():
+        updater.cache.add_pod(key, pod_info)
+    return updater.cache
 
 
 @pytest.mark.parametrize("dra", [False, True])
@@ -64,9 +78,9 @@ def from_records(objects):
     "build",
     [
         from_records,
-        lambda objects: fed(*objects).model,
-        lambda objects: fed(*objects).model.what_if(),
-        lambda objects: fed(*reversed(objects)).model,
+        lambda objects: updater_with(*objects).cache,
+        lambda objects: updater_with(*objects).cache.snapshot(),
+        lambda objects: updater_with(*reversed(objects)).cache,
     ],
     ids=["records", "objects", "copy", "pods before their node"],
 )
@@ -75,18 +89,20 @@ def test_every_way_to_build_a_node_gives_the_same(build, dra):
 
 
 def test_removed_pods_take_their_ports_and_claims_with_them():
-    feed = fed(NODE, *SLICES, *six_pods(dra=True))
+    updater = updater_with(NODE, *SLICES, *six_pods(dra=True))
     for name in ("p0", "p2", "p4"):
-        feed.delete(pod(name))
-    assert summary(feed.model) == expected(True, (1, 3, 5))
+        updater.delete(pod(name))
+    assert summary(updater.cache) == expected(True, (1, 3, 5))
 
 
 @pytest.mark.parametrize("with_claims", [False, True])
 def test_an_added_pod_brings_only_its_own_claims(with_claims):
-    feed = fed(NODE, *six_pods(dra=False), *pod_and_claims("new", with_claims, {"cpu": "1m", "memory": "1"}))
+    updater = updater_with(
+        NODE, *six_pods(dra=False), *pod_and_claims("new", with_claims, {"cpu": "1m", "memory": "1"})
+    )
     wanted = expected(dra=False) | {"requested": {"cpu": 601, "memory": 97, "pods": 7}}
     wanted["claims"]["new"] = claim_names("new") if with_claims else []
-    assert summary(feed.model) == wanted
+    assert summary(updater.cache) == wanted
 
 
 TWO_PODS = pod_and_claims("a", False) + pod_and_claims("b", True)
@@ -94,13 +110,17 @@ TWO_PODS = pod_and_claims("a", False) + pod_and_claims("b", True)
 
 @pytest.mark.parametrize("objects", [[], [NODE], TWO_PODS, [NODE, *TWO_PODS], [NODE, *TWO_PODS, *SLICES]])
 def test_a_copy_is_equal_and_independent(objects):
-    original = fed(*objects).model
-    before, claims, copy = summary(original), dict(original.claims.items()), NodeFeed(original.what_if())
-    assert (summary(copy.model), dict(copy.model.claims.items())) == (before, claims)
+    original = updater_with(*objects).cache
+    before, claims, copy = (
+        summary(original),
+        dict(original.claims.items()),
+        NodeCacheUpdater(original.snapshot()),
+    )
+    assert (summary(copy.cache), dict(copy.cache.claims.items())) == (before, claims)
     for each in objects:
         copy.delete(each)
     copy.apply(pod("new", "test-node"))
-    assert summary(copy.model) != before
+    assert summary(copy.cache) != before
     assert (summary(original), dict(original.claims.items())) == (before, claims)
 
 
@@ -108,66 +128,66 @@ def test_a_copy_is_equal_and_independent(objects):
 def test_a_shared_claim_takes_its_devices_once(pods, with_claims, claims):
     devices = resource_slice("s", [f"d{index}" for index in range(30)], nodeName="test-node")
     residents = [each for index in range(pods) for each in pod_and_claims(f"p{index}", with_claims)]
-    feed = fed(NODE, devices, obj("DeviceClass", "gpu"), *residents)
-    assert len(list(feed.model.claims.values())) == claims
+    updater = updater_with(NODE, devices, obj("DeviceClass", "gpu"), *residents)
+    assert len(list(updater.cache.claims.values())) == claims
     for count in (30 - 2 * claims, 31 - 2 * claims):
-        feed.apply(claim("rest", request(count=count)))
-        outcome = placed(feed, requests={"cpu": "1m"}, **uses("rest"))
+        updater.apply(claim("rest", request(count=count)))
+        outcome = placed(updater, requests={"cpu": "1m"}, **uses("rest"))
         assert isinstance(outcome, Placement) == (count == 30 - 2 * claims)
 
 
-def test_a_plan_gives_way_to_the_binding_and_goes_with_the_pod():
-    feed = fed(node("a"), node("b"))
-    feed.model.occupy("p", PodInfo("a", demand().shape))
-    feed.apply(pod())
-    assert feed.model.state("a").free("cpu") == 7000
-    feed.apply(pod(on="b"))
-    assert [feed.model.state(name).free("cpu") for name in "ab"] == [8000, 7000]
-    feed.apply(pod(on="b", status={"phase": "Failed"}))
-    assert feed.model.occupant("p") is None
+def test_an_assumed_pod_gives_way_to_the_binding_and_goes_with_the_pod():
+    updater = updater_with(node("a"), node("b"))
+    updater.cache.add_pod("p", PodInfo("a", demand().shape))
+    updater.apply(pod())
+    assert updater.cache.node_info("a").free("cpu") == 7000
+    updater.apply(pod(on="b"))
+    assert [updater.cache.node_info(name).free("cpu") for name in "ab"] == [8000, 7000]
+    updater.apply(pod(on="b", status={"phase": "Failed"}))
+    assert updater.cache.pod_info("p") is None
 
 
-def test_events_that_change_no_room_change_nothing():
-    feed = fed(node(), pod(on="n"))
-    before = feed.model.changed
+def test_events_that_change_no_capacity_change_nothing():
+    updater = updater_with(node(), pod(on="n"))
+    before = updater.cache.generation
     heartbeat = node()
     heartbeat["status"]["conditions"] = [
         {"type": "Ready", "status": "True"},
         {"type": "DiskPressure", "status": "False"},
     ]
-    feed.apply(heartbeat)
-    feed.apply(pod(on="n", status={"phase": "Running", "podIP": "127.0.0.9"}))
-    assert feed.model.changed == before
+    updater.apply(heartbeat)
+    updater.apply(pod(on="n", status={"phase": "Running", "podIP": "127.0.0.9"}))
+    assert updater.cache.generation == before
 
 
 def test_a_resize_a_new_label_and_a_deletion_are_all_seen():
-    feed, resized = fed(node(), pod(on="n")), pod(on="n", requests={"cpu": "3"})
-    feed.apply(resized)
-    assert feed.model.state("n").free("cpu") == 5000
+    updater, resized = updater_with(node(), pod(on="n")), pod(on="n", requests={"cpu": "3"})
+    updater.apply(resized)
+    assert updater.cache.node_info("n").free("cpu") == 5000
     resized["metadata"]["labels"] = {"a": "b"}
-    feed.apply(resized)
-    assert feed.model.occupant("p").shape.labels == (("a", "b"),)
+    updater.apply(resized)
+    assert updater.cache.pod_info("p").shape.labels == (("a", "b"),)
     resized["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z"
-    feed.apply(resized)
-    assert feed.model.occupant("p").terminating
+    updater.apply(resized)
+    assert updater.cache.pod_info("p").terminating
 
 
 def test_a_node_that_stops_reporting_takes_no_pods():
     lost = node()
     lost["status"]["conditions"] = [{"type": "Ready", "status": "Unknown"}]
-    assert "not being ready" in placed(fed(lost)).message
+    assert "not being ready" in placed(updater_with(lost)).message
 
 
 def test_a_volume_confines_its_pods_once_it_is_bound():
     zone = "topology.kubernetes.io/zone"
     volume = obj("PersistentVolume", "pv", {"labels": {"failure-domain.beta.kubernetes.io/zone": "b__c"}})
     wish = obj("PersistentVolumeClaim", "data", spec={"volumeName": "pv"})
-    feed = fed(node("a", {zone: "a"}), node("b", {zone: "b"}), volume, wish)
-    assert feed.model.volume_claims.get(Key("ns", "data")).volume == ""
+    updater = updater_with(node("a", {zone: "a"}), node("b", {zone: "b"}), volume, wish)
+    assert updater.cache.volume_claims.get(Key("ns", "data")).volume == ""
     wish["metadata"]["annotations"] = {"pv.kubernetes.io/bind-completed": "yes"}
-    feed.apply(wish)
+    updater.apply(wish)
     mounts = [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]
-    assert placed(feed, volumes=mounts) == Placement((("b",),), ((),))
+    assert placed(updater, volumes=mounts) == Placement((("b",),), ((),))
 
 
 def test_a_node_attaches_only_so_many_volumes():
@@ -175,25 +195,25 @@ def test_a_node_attaches_only_so_many_volumes():
         return {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": name}}]}
 
     limit = obj("CSINode", "n", spec={"drivers": [{"name": "disk", "allocatable": {"count": 1}}]})
-    feed, bound = fed(node(), limit), {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+    updater, bound = updater_with(node(), limit), {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
     for name in "ab":
-        feed.apply(obj("PersistentVolume", name, spec={"csi": {"driver": "disk", "volumeHandle": name}}))
-        feed.apply(obj("PersistentVolumeClaim", name, bound, spec={"volumeName": name}))
-    assert isinstance(placed(feed, **mounting("b")), Placement)
-    feed.apply(pod(on="n", **mounting("a")))
-    assert isinstance(placed(feed, 2, **mounting("a")), Placement)
-    assert "the limit on attached volumes leaves room for none" in placed(feed, **mounting("b")).message
+        updater.apply(obj("PersistentVolume", name, spec={"csi": {"driver": "disk", "volumeHandle": name}}))
+        updater.apply(obj("PersistentVolumeClaim", name, bound, spec={"volumeName": name}))
+    assert isinstance(placed(updater, **mounting("b")), Placement)
+    updater.apply(pod(on="n", **mounting("a")))
+    assert isinstance(placed(updater, 2, **mounting("a")), Placement)
+    assert "the limit on attached volumes leaves room for none" in placed(updater, **mounting("b")).message
 
 
 @pytest.mark.parametrize(("annotations", "name"), [({}, "p"), ({"kubernetes.io/config.mirror": "hash"}, "")])
 def test_a_pod_brings_its_priority_and_a_static_one_cannot_be_named_as_a_victim(annotations, name):
-    feed = NodeFeed(NodeCache())
+    updater = NodeCacheUpdater(NodeCache())
     metadata = {"namespace": "ns", "name": "p", "uid": "u", "annotations": annotations}
-    feed.apply(
+    updater.apply(
         {"kind": "Pod", "metadata": metadata, "spec": {"nodeName": "n", "priority": 7, "containers": []}}
     )
-    occupant = feed.model.occupant("u")
-    assert (occupant.name, occupant.priority) == (name, 7)
+    pod_info = updater.cache.pod_info("u")
+    assert (pod_info.name, pod_info.priority) == (name, 7)
 
 
 @pytest.mark.parametrize(
@@ -208,7 +228,7 @@ def test_a_pod_brings_its_priority_and_a_static_one_cannot_be_named_as_a_victim(
     ],
 )
 def test_disruption_budgets(spec, expected):
-    feed = NodeFeed(NodeCache())
+    updater = NodeCacheUpdater(NodeCache())
     status = {"disruptionsAllowed": 2, "disruptedPods": {"db-0": "2026-01-01T00:00:00Z"}}
     obj = {
         "kind": "PodDisruptionBudget",
@@ -216,10 +236,10 @@ def test_disruption_budgets(spec, expected):
         "spec": spec,
         "status": status,
     }
-    feed.apply(obj)
-    assert feed.model.budgets.get(Key("ns", "db")) == expected
-    feed.delete(obj)
-    assert not list(feed.model.budgets.items())
+    updater.apply(obj)
+    assert updater.cache.budgets.get(Key("ns", "db")) == expected
+    updater.delete(obj)
+    assert not list(updater.cache.budgets.items())
 
 
 def nominee(on=None, metadata=None, **status):
@@ -227,13 +247,13 @@ def nominee(on=None, metadata=None, **status):
     return built | {"metadata": built["metadata"] | (metadata or {})}
 
 
-def test_the_room_of_a_nominated_pod_is_nobody_elses():
-    feed = fed(node(), nominee())
-    assert isinstance(placed(feed, 3), Placement)
-    assert not isinstance(placed(feed, 4), Placement)
-    assert [occupant.name for occupant in feed.model.state("n").occupants.values()] == [""]  # nor a victim
-    feed.delete(nominee())
-    assert isinstance(placed(feed, 8), Placement)
+def test_the_capacity_of_a_nominated_pod_is_nobody_elses():
+    updater = updater_with(node(), nominee())
+    assert isinstance(placed(updater, 3), Placement)
+    assert not isinstance(placed(updater, 4), Placement)
+    assert [pod_info.name for pod_info in updater.cache.node_info("n").pods.values()] == [""]  # nor a victim
+    updater.delete(nominee())
+    assert isinstance(placed(updater, 8), Placement)
 
 
 @pytest.mark.parametrize(
@@ -246,8 +266,11 @@ def test_the_room_of_a_nominated_pod_is_nobody_elses():
         (nominee(nominatedNodeName=None), 0),
         (nominee(phase="Failed"), 0),
         (nominee(metadata={"deletionTimestamp": "2026-01-01T00:00:00Z"}), 0),
-        (nominee(metadata={"annotations": {"sluice.dev/planned-node": "n"}}), 0),  # its plan has the room
+        (
+            nominee(metadata={"annotations": {"sluice.dev/planned-node": "n"}}),
+            0,
+        ),  # its assumed pod counts instead
     ],
 )
 def test_a_nomination_counts_once_and_only_while_it_lasts(later, cpu):
-    assert fed(node(), nominee(), later).model.state("n").requested.get("cpu", 0) == cpu
+    assert updater_with(node(), nominee(), later).cache.node_info("n").requested.get("cpu", 0) == cpu

@@ -3,7 +3,7 @@ import copy
 import pytest
 
 from sluice.api.config import Resources, ResourceTransformation
-from sluice.translate.requests import charge, held_requests, pod_requests, range_problems, with_defaults
+from sluice.translate.requests import charge, limit_range_problems, pod_requests, with_defaults
 
 GI = 2**30
 
@@ -66,9 +66,7 @@ def test_pod_requests(spec, expected):
 
 @pytest.mark.parametrize(("wanted", "running", "held"), [(1, 3, 3000), (3, 1, 3000)])
 def test_a_pod_being_resized_holds_its_larger_size(wanted, running, held):
-    assert held_requests({"containers": [cpu(wanted)]}, {"containerStatuses": [cpu(running)]}) == {
-        "cpu": held
-    }
+    assert pod_requests({"containers": [cpu(wanted)]}, {"containerStatuses": [cpu(running)]}) == {"cpu": held}
 
 
 @pytest.mark.parametrize(
@@ -163,8 +161,8 @@ def test_runtime_class_and_host_network_defaults():
         ),
     ],
 )
-def test_range_problems(containers, ranges, expected):
-    assert range_problems({"containers": containers}, ranges) == expected
+def test_limit_range_problems(containers, ranges, expected):
+    assert limit_range_problems({"containers": containers}, ranges) == expected
 
 
 def rule(name, outputs, **fields):
@@ -199,7 +197,7 @@ def test_an_allowance_offsets_other_outputs_but_never_a_request():
 def test_a_resize_that_the_node_refused_holds_nothing():
     refused = {"type": "PodResizePending", "reason": "Infeasible"}
     status = {"containerStatuses": [cpu(1)], "conditions": [refused]}
-    assert held_requests({"containers": [cpu(900)]}, status) == {"cpu": 1000}
+    assert pod_requests({"containers": [cpu(900)]}, status) == {"cpu": 1000}
 
 
 @pytest.mark.parametrize(
@@ -212,4 +210,4 @@ def test_a_resize_that_the_node_refused_holds_nothing():
 )
 def test_a_pod_being_resized_as_a_whole_holds_its_larger_size(wanted, status, held):
     spec = {"resources": {"requests": {"cpu": wanted}}, "containers": [cpu(1)]}
-    assert held_requests(spec, status) == {"cpu": held}
+    assert pod_requests(spec, status) == {"cpu": held}

@@ -20,7 +20,7 @@ POD = {"containers": [{"name": "main", "resources": RESOURCES}], "priorityClassN
         ("count/pods", "3", "1", 2),
     ],
 )
-def test_how_many_pods_a_quota_has_room_for(name, hard, used, most):
+def test_how_many_pods_a_quota_can_take(name, hard, used, most):
     quota = {
         "metadata": {"name": "q"},
         "spec": {"hard": {name: hard, "secrets": "0"}},

@@ -2,7 +2,7 @@ import pytest
 
 from sluice.scheduler.pod_shape import NODE_NAME, HostPort, PodTerm, Spread
 from sluice.scheduler.selectors import Requirement
-from sluice.translate.shapes import expected_shape, pod_shape, resident_shape
+from sluice.translate.shapes import bound_pod_shape, expected_shape, pod_shape
 from tests.translate.objects import pod
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -14,7 +14,7 @@ def shape(labels=None, **spec):
 
 def test_equal_pods_share_one_shape():
     assert pod_shape("ns", pod("a")) is pod_shape("ns", pod("b", requests={"cpu": "1000m", "memory": "0"}))
-    assert resident_shape(pod("a", on="one")) is resident_shape(pod("b", on="other"))
+    assert bound_pod_shape(pod("a", on="one")) is bound_pod_shape(pod("b", on="other"))
 
 
 def test_host_ports_are_those_of_containers_that_last():

@@ -11,7 +11,7 @@ from sluice.controllers.driver import Action, Reconciler
 from sluice.kube.cached_client import CachedClient
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
-from sluice.translate.records import Record, annotations_of
+from sluice.translate.records import ObjectRecord, annotations_of
 
 
 class JobResumer(Reconciler[Key, Action]):
@@ -20,7 +20,7 @@ class JobResumer(Reconciler[Key, Action]):
         self._store = state.store
         state.store.listen(JOBS, self._on_job)
 
-    def _on_job(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
+    def _on_job(self, key: Key, old: ObjectRecord | None, new: ObjectRecord | None, obj: Obj | None) -> None:
         if obj and keys.RESTARTING in annotations_of(obj):
             self.queue.add(key)
 

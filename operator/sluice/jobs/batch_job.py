@@ -15,12 +15,17 @@ from sluice.jobs.injection import Injection, remove_admission_marks, restore
 from sluice.jobs.integration import JobIntegration, JobRecord, Lookup
 from sluice.jobs.interface import Actions, Cause, GenericJob, requests_fit, started_event, stopped_event
 from sluice.jobs.protocols import JobWithPodChanges, JobWithReclaimablePods, SuspendableJob
-from sluice.translate.admissions import held_counts
-from sluice.translate.pod_sets import pod_set
-from sluice.translate.records import Pod, Record, annotations_of, controller_of, labels_of
+from sluice.translate.admissions import reserved_counts
+from sluice.translate.pod_sets import pod_set, topology_request
+from sluice.translate.records import (
+    ObjectRecord,
+    PodRecord,
+    annotations_of,
+    controller_of,
+    is_condition_true,
+    labels_of,
+)
 from sluice.translate.shapes import AddedLabels
-from sluice.translate.status import holds
-from sluice.translate.topology_requests import topology_request
 
 _JOB_CONTROLLER = "kubernetes.io/job-controller"
 JOB_POD_LABELS = keys.JOB_POD_LABELS
@@ -37,9 +42,9 @@ class BatchJobIntegration(JobIntegration):
         labels_of(spec["template"]).pop(keys.MANAGED, None)
 
     def has_ended(self, obj: Obj) -> bool:
-        return holds(obj, "Complete") or holds(obj, "Failed")
+        return is_condition_true(obj, "Complete") or is_condition_true(obj, "Failed")
 
-    def new_job(self, record: JobRecord, name: str, pods: Sequence[Pod], lookup: Lookup) -> GenericJob:
+    def new_job(self, record: JobRecord, name: str, pods: Sequence[PodRecord], lookup: Lookup) -> GenericJob:
         return BatchJob(record, pods)
 
 
@@ -98,7 +103,7 @@ def _index_count(ranges: str) -> int:
 class BatchJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods):
     resource = JOBS
 
-    def __init__(self, record: Record, pods: Sequence[Pod]) -> None:
+    def __init__(self, record: ObjectRecord, pods: Sequence[PodRecord]) -> None:
         super().__init__(record, pods)
         self._spec, self._status = self.obj["spec"], self.obj.get("status", {})
         self._conditions = {each["type"]: each for each in self._status.get("conditions") or ()}
@@ -115,10 +120,10 @@ class BatchJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods):
             return False
         return bool(self._spec.get("suspend")) or not self._injected or bool(self._gated_pods())
 
-    def _gated_pods(self) -> list[Pod]:
-        return [pod for pod in self.pods if pod.waits and not pod.managed]
+    def _gated_pods(self) -> list[PodRecord]:
+        return [pod for pod in self.pods if pod.is_waiting and not pod.managed]
 
-    def candidates(self, workload: Workload) -> Sequence[Pod]:
+    def candidates(self, workload: Workload) -> Sequence[PodRecord]:
         return self._gated_pods()
 
     @property
@@ -159,7 +164,7 @@ class BatchJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods):
         return len(sets) == 1 and requests_fit(self._spec["template"]["spec"], sets[0].pod_spec)
 
     def outgrew(self, workload: Workload) -> bool:
-        held = sum(held_counts(workload).values())
+        held = sum(reserved_counts(workload).values())
         too_many = self._pods_needed() > held
         if self.started:
             return too_many or not self._same_pods(workload) or self._has_orphaned_pods(held)
@@ -167,14 +172,14 @@ class BatchJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods):
 
     def _has_orphaned_pods(self, held: int) -> bool:
         """Whether pods were relabelled out of the Job's selector, and the Job has made others in their place."""
-        running = [pod for pod in self.pods if pod.may_run and not pod.deleting]
+        running = [pod for pod in self.pods if pod.may_be_running and not pod.deleting]
         owners = (controller_of(pod.load()) for pod in running)
         return len(running) > held and any(not owner or owner["uid"] != self.record.uid for owner in owners)
 
     def tidy(self, workload: Workload | None) -> Actions:
         """A Job replaces pods that are still terminating. If more terminate than its quota holds, make it wait."""
-        held = sum(held_counts(workload).values()) if workload else 0
-        piling_up = 0 < held < sum(pod.may_run and pod.deleting for pod in self.pods)
+        held = sum(reserved_counts(workload).values()) if workload else 0
+        piling_up = 0 < held < sum(pod.may_be_running and pod.deleting for pod in self.pods)
         if not piling_up or self._spec.get("podReplacementPolicy") == "Failed":
             return super().tidy(workload)
         message = "More pods are terminating than its quota holds: from now on, a replacement waits for its pod to end"
@@ -196,7 +201,7 @@ class BatchJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods):
 
     def reclaimable(self, workload: Workload) -> dict[str, int]:
         first = workload.spec.pod_sets[0]
-        needed = max(self._pods_needed(), sum(pod.may_run for pod in self.pods))
+        needed = max(self._pods_needed(), sum(pod.may_be_running for pod in self.pods))
         # Pods that a partial admission left out were never held, and the last pod's quota returns as the Job ends.
         if first.min_count and self._injected and needed == self._spec.get("parallelism"):
             return {}
@@ -260,7 +265,9 @@ class BatchJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods):
 
     def _is_finishing(self) -> bool:
         """Whether its last pods ended as it was being suspended, and the Job controller is about to say so."""
-        return holds(self.obj, "SuccessCriteriaMet") or holds(self.obj, "FailureTarget")
+        return is_condition_true(self.obj, "SuccessCriteriaMet") or is_condition_true(
+            self.obj, "FailureTarget"
+        )
 
     def _make_editable(self) -> list[Update]:
         """The API server lets a template change only while the Job is suspended and has no start time."""

@@ -27,9 +27,16 @@ from sluice.jobs.protocols import (
     JobWithStatus,
 )
 from sluice.scheduler.types import Resources
-from sluice.translate.admissions import held_counts
+from sluice.translate.admissions import reserved_counts
 from sluice.translate.pod_sets import pod_set_of_pod
-from sluice.translate.records import Pod, Record, annotations_of, is_gated, labels_of, marked
+from sluice.translate.records import (
+    ObjectRecord,
+    PodRecord,
+    annotation_or_label,
+    annotations_of,
+    is_gated,
+    labels_of,
+)
 
 _INHERITED = (keys.QUEUE, keys.PRIORITY_CLASS, keys.MAX_EXECUTION_TIME)
 
@@ -51,24 +58,28 @@ class PodGroupIntegration(PodClaimingIntegration):
         record.needs_queue = configuration.manage_jobs_without_queue_name
         return record
 
-    def new_job(self, record: JobRecord, name: str, pods: Sequence[Pod], lookup: Lookup) -> GenericJob:
+    def new_job(self, record: JobRecord, name: str, pods: Sequence[PodRecord], lookup: Lookup) -> GenericJob:
         own = [pod for pod in pods if name in (pod.workload, pod.charged_to)]
         return Gang(record, own, [pod for pod in pods if pod.workload != name])
 
-    def read_pod(self, obj: Obj) -> Pod | None:
+    def read_pod(self, obj: Obj) -> PodRecord | None:
         if not (pod_group := labels_of(obj).get(keys.POD_GROUP)):
             return None
         gang, annotations = _workload_name(pod_group), annotations_of(obj)
         # An imported member was never ungated by its gang's Workload, and keeps the one that it was given.
         joined = is_gated(obj["spec"]) or annotations.get(keys.WORKLOAD) == gang
-        separate = keys.FOLLOWER in annotations or marked(obj, keys.PREBUILT_WORKLOAD) or not is_lone(obj)
+        separate = (
+            keys.FOLLOWER in annotations
+            or annotation_or_label(obj, keys.PREBUILT_WORKLOAD)
+            or not is_lone(obj)
+        )
         if separate or not (joined and is_managed(obj)):
             return read_pod(obj, gang)
         # Members are placed by their own ResourceClaims, so those need not split them into pod sets.
         pod_set = admitted_pod_set(obj) or role_hash(obj["spec"] | {"resourceClaims": None})
-        return Pod(obj, gang, pod_set, managed=True, gang=gang)
+        return PodRecord(obj, gang, pod_set, managed=True, gang=gang)
 
-    def work_of_pod(self, pod: Pod, obj: Obj, pods: Sequence[Pod]) -> Work | None:
+    def work_of_pod(self, pod: PodRecord, obj: Obj, pods: Sequence[PodRecord]) -> Work | None:
         return GangFollower(pod) if keys.FOLLOWER in annotations_of(obj) and is_lone(obj) else None
 
 
@@ -99,7 +110,7 @@ def _relabel(job: GenericJob, labels: dict[str, str]) -> None:
 class GangFollower(LonePod, JobWithNodeFit):
     """A member beyond `minMember`, which is admitted on its own."""
 
-    def __init__(self, pod: Pod) -> None:
+    def __init__(self, pod: PodRecord) -> None:
         super().__init__(pod)
         _relabel(self, _queue_labels(self.obj))
 
@@ -109,14 +120,16 @@ class Gang(
 ):
     resource = POD_GROUPS
 
-    def __init__(self, record: Record, pods: Sequence[Pod], others: Sequence[Pod] = ()) -> None:
+    def __init__(
+        self, record: ObjectRecord, pods: Sequence[PodRecord], others: Sequence[PodRecord] = ()
+    ) -> None:
         """`others` are the followers, and the members that Sluice does not gate."""
         super().__init__(record, pods)
         self._others = others
         self._needs_queue = isinstance(record, PodGroupRecord) and record.needs_queue
         self._spec = self.obj.get("spec") or {}
         self._minimum: int = self._spec.get("minMember") or 1
-        self._waiting = [pod for pod in pods if pod.waits and not pod.foreign_gates]
+        self._waiting = [pod for pod in pods if pod.is_waiting and not pod.foreign_gates]
         first = next(iter(self._waiting or pods), None)
         _relabel(self, _queue_labels(first.load() if first else {}, self.obj))
 
@@ -140,10 +153,10 @@ class Gang(
         """How many pods must still start together. Members that run or have succeeded count towards the minimum."""
         members = (*self.pods, *self._others)
         return self._minimum - sum(
-            pod.phase == "Succeeded" or (pod.may_run and not pod.deleting) for pod in members
+            pod.phase == "Succeeded" or (pod.may_be_running and not pod.deleting) for pod in members
         )
 
-    def _chosen(self) -> list[Pod]:
+    def _chosen(self) -> list[PodRecord]:
         """Returns the members to start. Of more than enough, the highest priority and then the smallest go first."""
         needed = self._still_needed
         if not 0 < needed <= len(self._waiting):
@@ -153,16 +166,16 @@ class Gang(
             if len(self.members) > 1
             else {}
         )
-        return sorted(self._waiting, key=lambda pod: sizes.get(pod.role, ()))[:needed]
+        return sorted(self._waiting, key=lambda pod: sizes.get(pod.pod_set, ()))[:needed]
 
     def shortfall(self) -> str:
-        gates = sorted({gate for pod in self.pods if pod.waits for gate in pod.foreign_gates})
+        gates = sorted({gate for pod in self.pods if pod.is_waiting for gate in pod.foreign_gates})
         if not (self._waiting or gates):
             return ""
         count = f"the gang has {self._minimum - self._still_needed + len(self._waiting)} of its {self._minimum} pods"
         return count + f", not counting those behind the scheduling gate {', '.join(gates)}" * bool(gates)
 
-    def candidates(self, workload: Workload) -> Sequence[Pod]:
+    def candidates(self, workload: Workload) -> Sequence[PodRecord]:
         if not workload.status.admission:
             return self._chosen()
         if workload.spec.queue_name:
@@ -175,7 +188,10 @@ class Gang(
 
     def pod_sets(self) -> list[PodSet] | None:
         chosen = self._chosen()
-        counts, samples = Counter(pod.role for pod in chosen), {pod.role: pod for pod in reversed(chosen)}
+        counts, samples = (
+            Counter(pod.pod_set for pod in chosen),
+            {pod.pod_set: pod for pod in reversed(chosen)},
+        )
         if len(counts) > MAX_POD_SETS:
             raise ComposeError(
                 f"the gang has {len(counts)} different shapes of pod, and {MAX_POD_SETS} is the limit"
@@ -187,22 +203,25 @@ class Gang(
         return [pod_set_of_pod(role, samples[role].load(), counts[role]) for role in sorted(counts)] or None
 
     def describes(self, workload: Workload) -> bool:
-        counts = Counter(pod.role for pod in self._chosen())
+        counts = Counter(pod.pod_set for pod in self._chosen())
         return not counts or counts == {pod_set.name: pod_set.count for pod_set in workload.spec.pod_sets}
 
     def absent(self, workload: Workload) -> int:
         if workload.status.admission is None:
             return max(0, self._still_needed - len(self._waiting))
-        present = Counter(pod.role for pod in self.pods if pod.waits or (pod.may_run and not pod.deleting))
+        present = Counter(
+            pod.pod_set for pod in self.pods if pod.is_waiting or (pod.may_be_running and not pod.deleting)
+        )
         succeeded = self.reclaimable(workload)
         needed = {s.name: s.count - succeeded.get(s.name, 0) for s in workload.spec.pod_sets}
         return sum(
-            max(0, min(held, needed[role]) - present[role]) for role, held in held_counts(workload).items()
+            max(0, min(held, needed[role]) - present[role])
+            for role, held in reserved_counts(workload).items()
         )
 
     def reclaimable(self, workload: Workload) -> dict[str, int]:
         return Counter(
-            pod.role for pod in self.pods if pod.phase == "Succeeded" and workload.status.admission
+            pod.pod_set for pod in self.pods if pod.phase == "Succeeded" and workload.status.admission
         )
 
     def outcome(self, workload: Workload | None) -> Cause | None:
@@ -223,7 +242,7 @@ class Gang(
     def stop(self, workload: Workload | None, cause: Cause, now: float) -> Actions:
         """Stops the followers too, unless the gang's own Workload has nothing running."""
         followers = [pod for pod in self._others if pod.managed and self.active]
-        return terminate([pod for pod in (*self.pods, *followers) if pod.may_run], cause, now)
+        return terminate([pod for pod in (*self.pods, *followers) if pod.may_be_running], cause, now)
 
     def tidy(self, workload: Workload | None) -> Actions:
         if workload and conditions.holding(workload.status.conditions, conditions.FINISHED):
@@ -234,26 +253,28 @@ class Gang(
             return Actions(self._make_followers(self._surplus(workload)) if admitted and not evicted else [])
         # What an earlier reservation started is no part of the next.
         earlier = [
-            pod for pod in self.pods if not pod.gated and not pod.deleting and (pod.may_run or self._waiting)
+            pod
+            for pod in self.pods
+            if not pod.gated and not pod.deleting and (pod.may_be_running or self._waiting)
         ]
         if earlier or self._still_needed > 0:
             return Actions(self._make_followers(earlier) or self._recall_followers())
         return Actions(self._make_followers(self._waiting) or ([_deletion(workload)] if workload else []))
 
-    def _surplus(self, workload: Workload) -> list[Pod]:
+    def _surplus(self, workload: Workload) -> list[PodRecord]:
         """Returns the members that the reservation has no room for, once it has ungated those that it has room for."""
-        free = Counter(held_counts(workload))
-        free.subtract(pod.role for pod in self.pods if pod.may_run and not pod.deleting)
-        return [] if any(free[pod.role] > 0 for pod in self.candidates(workload)) else self._waiting
+        free = Counter(reserved_counts(workload))
+        free.subtract(pod.pod_set for pod in self.pods if pod.may_be_running and not pod.deleting)
+        return [] if any(free[pod.pod_set] > 0 for pod in self.candidates(workload)) else self._waiting
 
-    def _make_followers(self, pods: Sequence[Pod]) -> list[Write]:
+    def _make_followers(self, pods: Sequence[PodRecord]) -> list[Write]:
         labels = {key: value for key, value in labels_of(self.obj).items() if key in _INHERITED}
         patch = {"metadata": {"annotations": {keys.FOLLOWER: "true"}, "labels": labels}}
         return [Update(PODS, pod.load(), patch) for pod in pods]
 
     def _recall_followers(self) -> list[Write]:
         """Followers that still wait must not start alone once the gang has fallen below its minimum."""
-        waiting = [pod.load() for pod in self._others if pod.waits and self._still_needed > 0]
+        waiting = [pod.load() for pod in self._others if pod.is_waiting and self._still_needed > 0]
         patch = {"metadata": {"annotations": {keys.FOLLOWER: None}}}
         return [Update(PODS, obj, patch) for obj in waiting if keys.FOLLOWER in annotations_of(obj)]
 
@@ -267,14 +288,14 @@ def _deletion(workload: Workload) -> Delete:
     return Delete(WORKLOADS, {"metadata": workload.metadata.wire()})
 
 
-def _choice_order(pod: Pod) -> tuple[int, ...]:
+def _choice_order(pod: PodRecord) -> tuple[int, ...]:
     requests = dict(pod.shape.requests)
     cpu, memory = requests.pop("cpu", 0), requests.pop("memory", 0)
     devices = sum(amount for name, amount in requests.items() if "/" in name)
     return -pod.load()["spec"].get("priority", 0), devices, cpu, memory
 
 
-def group_status(stored: Obj, minimum: int, pods: Sequence[Pod]) -> Obj:
+def group_status(stored: Obj, minimum: int, pods: Sequence[PodRecord]) -> Obj:
     """Returns a PodGroup's phase and counters, by coscheduling's rules."""
     if stored.get("phase") in ("Finished", "Failed"):
         return stored

@@ -37,11 +37,10 @@ from sluice.jobs.protocols import (
     JobWithReclaimablePods,
     SuspendableJob,
 )
-from sluice.translate.admissions import held_counts
-from sluice.translate.pod_sets import pod_set
-from sluice.translate.records import Pod, Record, annotations_of, controller_of, labels_of
+from sluice.translate.admissions import reserved_counts
+from sluice.translate.pod_sets import pod_set, topology_request
+from sluice.translate.records import ObjectRecord, PodRecord, annotations_of, controller_of, labels_of
 from sluice.translate.shapes import AddedLabels
-from sluice.translate.topology_requests import topology_request
 
 
 class FrameworkIntegration(JobIntegration):
@@ -90,7 +89,7 @@ class FrameworkIntegration(JobIntegration):
     def workload_name(self, obj: Obj) -> str | None:
         return None if self._adapter.runs_on_other_quota(obj) else super().workload_name(obj)
 
-    def new_job(self, record: JobRecord, name: str, pods: Sequence[Pod], lookup: Lookup) -> GenericJob:
+    def new_job(self, record: JobRecord, name: str, pods: Sequence[PodRecord], lookup: Lookup) -> GenericJob:
         return FrameworkJob(record, pods, self._adapter(self._framework, lookup))
 
 
@@ -101,7 +100,7 @@ class CustomIntegration(FrameworkIntegration):
 
 
 class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, JobWithPriorityClass):
-    def __init__(self, record: Record, pods: Sequence[Pod], adapter: FrameworkAdapter) -> None:
+    def __init__(self, record: ObjectRecord, pods: Sequence[PodRecord], adapter: FrameworkAdapter) -> None:
         super().__init__(record, pods)
         self._adapter, self._framework, self.resource = adapter, adapter.framework, adapter.framework.resource
         self._suspended = value_at(self.obj, self._framework.suspend) is True
@@ -127,12 +126,14 @@ class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, Jo
     def holds_back(self) -> bool:
         return self._suspended or bool(self._waiting())
 
-    def _waiting(self) -> list[Pod]:
-        return [pod for pod in self.pods if pod.waits and not pod.managed]
+    def _waiting(self) -> list[PodRecord]:
+        return [pod for pod in self.pods if pod.is_waiting and not pod.managed]
 
-    def candidates(self, workload: Workload) -> Sequence[Pod]:
+    def candidates(self, workload: Workload) -> Sequence[PodRecord]:
         specs = workload.spec.pod_specs
-        return [pod for pod in self._waiting() if pod.role in specs and _fits(pod.load(), specs[pod.role])]
+        return [
+            pod for pod in self._waiting() if pod.pod_set in specs and _fits(pod.load(), specs[pod.pod_set])
+        ]
 
     @property
     def active(self) -> bool:
@@ -142,7 +143,7 @@ class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, Jo
 
     @property
     def keeps_pods(self) -> bool:
-        staying = any(pod.may_run and not pod.deleting for pod in self.pods)
+        staying = any(pod.may_be_running and not pod.deleting for pod in self.pods)
         return staying and bool(self.outcome(None)) and self._adapter.keeps_pods(self.obj)
 
     def pod_sets(self) -> list[PodSet]:
@@ -195,7 +196,7 @@ class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, Jo
             finished = self._adapter.finished_pods(self.obj)
         except ComposeError:
             return {}
-        running = Counter(pod.role for pod in self.pods if pod.may_run)
+        running = Counter(pod.pod_set for pod in self.pods if pod.may_be_running)
         return {
             s.name: max(0, min(finished.get(s.name, 0), s.count - running[s.name]))
             for s in workload.spec.pod_sets
@@ -233,13 +234,13 @@ class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, Jo
 
     def _ungate_pods(self, workload: Workload, injections: Mapping[str, Injection]) -> Actions:
         """Ungates pods while their pod set has room. A pod that is still terminating takes up room."""
-        room = Counter(held_counts(workload))
-        room.subtract(pod.role for pod in self.pods if pod.may_run)
+        room = Counter(reserved_counts(workload))
+        room.subtract(pod.pod_set for pod in self.pods if pod.may_be_running)
         fitting, writes = self.candidates(workload), []
         for pod in fitting:
-            if room[pod.role] > 0 and injections[pod.role].may_ungate(pod.uid):
-                room[pod.role] -= 1
-                writes.append(ungate(pod, injections[pod.role]))
+            if room[pod.pod_set] > 0 and injections[pod.pod_set].may_ungate(pod.uid):
+                room[pod.pod_set] -= 1
+                writes.append(ungate(pod, injections[pod.pod_set]))
         too_large = set(self._waiting()).difference(fitting)
         return Actions(writes, [stays_gated_event(pod.load(), workload) for pod in too_large])
 
@@ -256,7 +257,7 @@ class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, Jo
         if self._has_admission and not (self._adapter.templates_elsewhere and running):
             return Actions(self._update(self._restored(obj, workload)))
         # The controller may not know of unverified pods, and they would hold the quota for ever.
-        left = [] if running else [pod for pod in self.pods if pod.may_run and _unverified(pod.load())]
+        left = [] if running else [pod for pod in self.pods if pod.may_be_running and _unverified(pod.load())]
         return terminate(left, cause, now)
 
     def _stop_leftovers(self, cause: Cause, now: float) -> Actions:
@@ -264,7 +265,7 @@ class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, Jo
         if self.keeps_pods and (spec := self._adapter.spec_to_clean_up()):
             stopped = stopped_event(self.obj, cause)
             return Actions([Update(self.resource, self.obj, {"spec": spec})], [stopped])
-        own = [pod for pod in self.pods if pod.may_run and self._is_ours_to_delete(pod.load())]
+        own = [pod for pod in self.pods if pod.may_be_running and self._is_ours_to_delete(pod.load())]
         return terminate(own, cause, now)
 
     def _is_ours_to_delete(self, pod: Obj) -> bool:

@@ -10,31 +10,31 @@ from sluice.jobs.gates import ungate
 from sluice.jobs.injection import Injection
 from sluice.jobs.interface import Actions, requests_fit, started_event
 from sluice.jobs.protocols import AdoptableJob, JobWithNodeFit
-from sluice.translate.admissions import held_counts
-from sluice.translate.records import Pod, Record
+from sluice.translate.admissions import reserved_counts
+from sluice.translate.records import ObjectRecord, PodRecord
 
 
 class GatedPods(AdoptableJob):
-    def __init__(self, record: Record, pods: Sequence[Pod]) -> None:
+    def __init__(self, record: ObjectRecord, pods: Sequence[PodRecord]) -> None:
         super().__init__(record, pods)
-        self.members: dict[str, list[Pod]] = defaultdict(list)  # By pod set, oldest first.
+        self.members: dict[str, list[PodRecord]] = defaultdict(list)  # By pod set, oldest first.
         for pod in pods:
-            self.members[pod.role].append(pod)
+            self.members[pod.pod_set].append(pod)
 
     @property
     def adoptable(self) -> bool:
-        return self.active and not any(pod.waits or pod.deleting for pod in self.pods)
+        return self.active and not any(pod.is_waiting or pod.deleting for pod in self.pods)
 
     def start(self, workload: Workload, injections: Mapping[str, Injection]) -> Actions:
         """Ungates members while their pod set has room. A pod that is still terminating takes up room."""
-        room = held_counts(workload)
+        room = reserved_counts(workload)
         specs = workload.spec.pod_specs
         eligible = set(self.candidates(workload))
         writes: list[Write] = []
         events = []
         for name, members in self.members.items():
-            free = room.get(name, 0) - sum(pod.may_run for pod in members)
-            for pod in (pod for pod in members if pod.waits):
+            free = room.get(name, 0) - sum(pod.may_be_running for pod in members)
+            for pod in (pod for pod in members if pod.is_waiting):
                 obj = pod.load()
                 if name not in injections and isinstance(self, JobWithNodeFit):
                     continue  # A PodGroup's member of another shape is admitted on its own.
@@ -51,15 +51,15 @@ class GatedPods(AdoptableJob):
         return all_ready(self.pods, workload)
 
 
-def all_ready(pods: Sequence[Pod], workload: Workload) -> bool:
+def all_ready(pods: Sequence[PodRecord], workload: Workload) -> bool:
     """Whether as many pods are ready, or have succeeded, as the Workload counts."""
     return (
-        sum(pod.phase == "Succeeded" or (pod.ready and pod.may_run) for pod in pods)
+        sum(pod.phase == "Succeeded" or (pod.ready and pod.may_be_running) for pod in pods)
         >= workload.spec.pod_count
     )
 
 
-def newest_pod(pods: Sequence[Pod]) -> Obj | None:
+def newest_pod(pods: Sequence[PodRecord]) -> Obj | None:
     """Returns the newest pod that has not ended. Unlike a template, it shows what webhooks and defaults add."""
     return next((pod.load() for pod in reversed(pods) if not (pod.ended or pod.deleting)), None)
 

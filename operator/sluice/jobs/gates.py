@@ -9,8 +9,8 @@ from sluice.api.base import Obj
 from sluice.api.resources import PODS
 from sluice.api.writes import Update, merge_patch
 from sluice.jobs.injection import Injection, remove_admission_marks
-from sluice.translate.records import Pod, annotations_of, is_gated, labels_of, marked
-from sluice.translate.topology_requests import topology_request
+from sluice.translate.pod_sets import topology_request
+from sluice.translate.records import PodRecord, annotation_or_label, annotations_of, is_gated, labels_of
 
 _HASHED_FIELDS = (
     "affinity",
@@ -39,7 +39,7 @@ def gate(pod: Obj) -> None:
     remove_admission_marks(metadata)
     for key in (keys.FOLLOWER, keys.CHARGED_TO, keys.PLANNED_NODE, keys.PLANNED_AT):
         annotations_of(pod).pop(key, None)
-    if spec.get("resourceClaims") and not marked(pod, keys.PREBUILT_WORKLOAD):
+    if spec.get("resourceClaims") and not annotation_or_label(pod, keys.PREBUILT_WORKLOAD):
         # Only the computed hash tells its devices from those of another member.
         annotations_of(pod).pop(keys.ROLE, None)
     already_gated = is_gated(spec) and labels_of(pod).get(keys.MANAGED) == "true"
@@ -50,7 +50,7 @@ def gate(pod: Obj) -> None:
         gates.append({"name": keys.ADMISSION_GATE})
 
 
-def ungate(pod: Pod, injection: Injection) -> Update:
+def ungate(pod: PodRecord, injection: Injection) -> Update:
     """Returns the write that applies an admission and removes only Sluice's gates. Raises ConflictError."""
     old, new = pod.load(), pod.load()
     injection.apply(new)

@@ -11,7 +11,7 @@ from sluice.api.base import Obj
 from sluice.api.flavor import ResourceFlavor
 from sluice.api.schema import LABEL_VALUE
 from sluice.api.workload import Workload
-from sluice.translate.admissions import held_counts
+from sluice.translate.admissions import reserved_counts
 
 MARK_LABELS = (keys.POD_SET, keys.LOCAL_QUEUE, keys.CLUSTER_QUEUE)
 INJECTED_FIELDS = {
@@ -103,7 +103,7 @@ def injections(workload: Workload, flavors: Mapping[str, ResourceFlavor]) -> dic
     assert admission
     queues = {keys.LOCAL_QUEUE: workload.spec.queue_name, keys.CLUSTER_QUEUE: admission.cluster_queue}
     marks = {key: name for key, name in queues.items() if name and re.fullmatch(LABEL_VALUE, name)}
-    found, counts = {}, held_counts(workload)
+    found, counts = {}, reserved_counts(workload)
     for entry in admission.pod_set_assignments:
         found[entry.name] = injection = Injection(
             counts[entry.name], {keys.POD_SET: entry.name, **marks}, {keys.WORKLOAD: workload.metadata.name}

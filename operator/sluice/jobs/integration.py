@@ -8,7 +8,7 @@ from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.api.resources import Resource
 from sluice.jobs.interface import GenericJob, Work
-from sluice.translate.records import Pod, Record, marked
+from sluice.translate.records import ObjectRecord, PodRecord, annotation_or_label
 
 # These find another object by name, in the job's namespace if the object's kind is namespaced.
 Lookup = Callable[[Resource, str], Obj | None]
@@ -60,7 +60,7 @@ class Integration:
         """Changes a new batch Job that this kind's controller may have made. It runs even if the kind is off."""
 
 
-class JobRecord(Record):
+class JobRecord(ObjectRecord):
     """What the store keeps of an object that owns Workloads."""
 
     __slots__ = ("integration",)
@@ -77,13 +77,13 @@ class JobIntegration(Integration, ABC):
         """Returns the name of a queued object's Workload, or None if it needs none."""
         metadata, resource = obj["metadata"], self.resource
         own = keys.workload_name(resource.kind, resource.group, metadata["name"], metadata["uid"])
-        return marked(obj, keys.PREBUILT_WORKLOAD) or own
+        return annotation_or_label(obj, keys.PREBUILT_WORKLOAD) or own
 
     def read(self, obj: Obj, configuration: Configuration, *, queued: bool) -> JobRecord:
         return JobRecord(obj, self.workload_name(obj) if queued else None, self)
 
     @abstractmethod
-    def new_job(self, record: JobRecord, name: str, pods: Sequence[Pod], lookup: Lookup) -> GenericJob:
+    def new_job(self, record: JobRecord, name: str, pods: Sequence[PodRecord], lookup: Lookup) -> GenericJob:
         """Builds the job behind the Workload of this name. `pods` are those that name it, oldest first."""
 
 
@@ -94,9 +94,9 @@ class PodClaimingIntegration(JobIntegration):
     gang_label = ""
 
     @abstractmethod
-    def read_pod(self, obj: Obj) -> Pod | None:
+    def read_pod(self, obj: Obj) -> PodRecord | None:
         """Returns the pod's record, or None if the pod is not one of this kind's."""
 
     @abstractmethod
-    def work_of_pod(self, pod: Pod, obj: Obj, pods: Sequence[Pod]) -> Work | None:
+    def work_of_pod(self, pod: PodRecord, obj: Obj, pods: Sequence[PodRecord]) -> Work | None:
         """Returns the work behind a Workload that has no owner but this pod, or None for another kind's pod."""

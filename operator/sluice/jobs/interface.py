@@ -15,9 +15,14 @@ from sluice.api.resources import PODS, Resource
 from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Delete, Event, Update, Write, with_finalizer
 from sluice.jobs.injection import Injection
-from sluice.translate.records import Pod, Record, labels_of, marked
+from sluice.translate.records import (
+    ObjectRecord,
+    PodRecord,
+    annotation_or_label,
+    is_condition_true,
+    labels_of,
+)
 from sluice.translate.requests import pod_requests, with_defaults
-from sluice.translate.status import holds
 
 # Besides its requests, these fields of a pod decide its flavors and its place in the queue.
 SCHEDULING_FIELDS = ("nodeSelector", "affinity", "tolerations", "priorityClassName")
@@ -43,17 +48,17 @@ class Actions:
 class Work:
     """The pods of a Workload. A Workload that was written by hand, or whose owner is gone, has nothing more."""
 
-    def __init__(self, pods: Sequence[Pod]) -> None:
+    def __init__(self, pods: Sequence[PodRecord]) -> None:
         self.pods = pods
 
     @property
     def active(self) -> bool:
         """Whether something may be running. Quota stays reserved for as long as this is true."""
-        return any(pod.may_run for pod in self.pods)
+        return any(pod.may_be_running for pod in self.pods)
 
     def stop(self, workload: Workload | None, cause: Cause, now: float) -> Actions:
         """Returns the next writes that stop the work, or none once it is sure to stop by itself."""
-        return terminate([pod for pod in self.pods if pod.may_run], cause, now)
+        return terminate([pod for pod in self.pods if pod.may_be_running], cause, now)
 
     def tidy(self, workload: Workload | None) -> Actions:
         """Returns routine clean-up writes, such as removing the finalizers of pods that have ended."""
@@ -65,12 +70,12 @@ class GenericJob(Work, ABC):
 
     resource: Resource
 
-    def __init__(self, record: Record, pods: Sequence[Pod]) -> None:
+    def __init__(self, record: ObjectRecord, pods: Sequence[PodRecord]) -> None:
         super().__init__(pods)
         self.record = record
         self.obj = record.load()  # Its labels choose the queue, and it gets the Events.
         self.queue = labels_of(self.obj).get(keys.QUEUE, "")
-        self.prebuilt = bool(marked(self.obj, keys.PREBUILT_WORKLOAD))
+        self.prebuilt = bool(annotation_or_label(self.obj, keys.PREBUILT_WORKLOAD))
         # Its place in the queue counts from this time. None makes it count from the Workload's creation.
         self.queued_at: float | None = record.created
 
@@ -106,11 +111,11 @@ class GenericJob(Work, ABC):
     @property
     def holds_back(self) -> bool:
         """Whether some of it is still suspended or gated, so that `start` has work to do."""
-        return any(pod.waits for pod in self.pods)
+        return any(pod.is_waiting for pod in self.pods)
 
-    def candidates(self, workload: Workload) -> Sequence[Pod]:
+    def candidates(self, workload: Workload) -> Sequence[PodRecord]:
         """Returns the gated pods that this Workload may ungate."""
-        return [pod for pod in self.pods if pod.waits]
+        return [pod for pod in self.pods if pod.is_waiting]
 
     def owners(self) -> list[Obj]:
         """Returns the ownerReferences of its Workload."""
@@ -132,7 +137,7 @@ def stopped_event(obj: Obj, cause: Cause) -> Event:
     return Event(obj, "Stopped", cause.message, routine=False)
 
 
-def owner_reference(resource: Resource, record: Record) -> Obj:
+def owner_reference(resource: Resource, record: ObjectRecord) -> Obj:
     return {
         "apiVersion": resource.api_version,
         "kind": resource.kind,
@@ -167,17 +172,17 @@ def same_scheduling(spec: Obj, other: Obj) -> bool:
     )
 
 
-def remove_finalizers(pods: Sequence[Pod]) -> list[Write]:
+def remove_finalizers(pods: Sequence[PodRecord]) -> list[Write]:
     objects = (pod.load() for pod in pods if pod.finalizer)
     return [write for obj in objects for write in with_finalizer(PODS, obj, keys.MANAGED, False)]
 
 
 def is_termination_target(pod: Obj) -> bool:
     """Whether it was Sluice that set out to delete this pod."""
-    return holds(pod, keys.TERMINATION_TARGET)
+    return is_condition_true(pod, keys.TERMINATION_TARGET)
 
 
-def terminate(pods: Sequence[Pod], cause: Cause, now: float) -> Actions:
+def terminate(pods: Sequence[PodRecord], cause: Cause, now: float) -> Actions:
     """Deletes pods in two calls. The first sets a condition that tells each pod's owner why."""
     writes: list[Write] = []
     events = []

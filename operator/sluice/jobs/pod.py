@@ -13,7 +13,7 @@ from sluice.jobs.integration import Integration
 from sluice.jobs.interface import Actions, Cause, GenericJob, requests_fit, same_fields, started_event
 from sluice.jobs.protocols import AdoptableJob, JobWithOnHold, JobWithoutFinalizer
 from sluice.translate.pod_sets import pod_set_of_pod
-from sluice.translate.records import Pod, annotations_of, is_gated, labels_of, marked
+from sluice.translate.records import PodRecord, annotation_or_label, annotations_of, is_gated, labels_of
 
 
 class PodIntegration(Integration):
@@ -33,7 +33,7 @@ def is_managed(pod: Obj) -> bool:
 
 
 def is_lone(pod: Obj) -> bool:
-    return not (serving.shared_workload_name(pod) or marked(pod, keys.GROUP_NAME))
+    return not (serving.shared_workload_name(pod) or annotation_or_label(pod, keys.GROUP_NAME))
 
 
 def admitted_pod_set(pod: Obj) -> str:
@@ -45,38 +45,44 @@ def own_workload_name(pod: Obj) -> str:
     return keys.workload_name(PODS.kind, PODS.group, pod["metadata"]["name"], pod["metadata"]["uid"])
 
 
-def read_pod(pod: Obj, gang: str | None = None) -> Pod:
+def read_pod(pod: Obj, gang: str | None = None) -> PodRecord:
     """Returns the record of a pod, which names its Workload and its pod set."""
     if not is_managed(pod):
         # A pod that a suspendable owner started carries the marks of its admission.
         pod_set = labels_of(pod).get(keys.POD_SET, "")
-        return Pod(pod, annotations_of(pod).get(keys.WORKLOAD) if pod_set else None, pod_set, gang=gang)
+        return PodRecord(pod, annotations_of(pod).get(keys.WORKLOAD) if pod_set else None, pod_set, gang=gang)
     if shared := serving.shared_workload_name(pod):
-        return Pod(pod, shared, keys.MAIN, managed=True, gang=gang)
-    prebuilt = marked(pod, keys.PREBUILT_WORKLOAD)
-    if group := marked(pod, keys.GROUP_NAME):
+        return PodRecord(pod, shared, keys.MAIN, managed=True, gang=gang)
+    prebuilt = annotation_or_label(pod, keys.PREBUILT_WORKLOAD)
+    if group := annotation_or_label(pod, keys.GROUP_NAME):
         pod_set = admitted_pod_set(pod) or annotations_of(pod).get(keys.ROLE) or role_hash(pod["spec"])
-        return Pod(pod, prebuilt or group, pod_set, managed=True, gang=gang)
-    return Pod(pod, prebuilt or own_workload_name(pod), keys.MAIN, managed=True, gang=gang)
+        return PodRecord(pod, prebuilt or group, pod_set, managed=True, gang=gang)
+    return PodRecord(pod, prebuilt or own_workload_name(pod), keys.MAIN, managed=True, gang=gang)
 
 
-def new_job(pod: Pod, obj: Obj, members: Sequence[Pod], workload: Workload | None) -> GenericJob | None:
+def new_job(
+    pod: PodRecord, obj: Obj, members: Sequence[PodRecord], workload: Workload | None
+) -> GenericJob | None:
     """Returns the job of a managed pod, or None if that would be a StatefulSet which is gone."""
     if serving.shared_workload_name(obj):
         return None
-    return pod_group.KueuePodGroup(members, workload) if marked(obj, keys.GROUP_NAME) else LonePod(pod)
+    return (
+        pod_group.KueuePodGroup(members, workload)
+        if annotation_or_label(obj, keys.GROUP_NAME)
+        else LonePod(pod)
+    )
 
 
 class LonePod(AdoptableJob, JobWithOnHold, JobWithoutFinalizer):
     resource = PODS
 
-    def __init__(self, pod: Pod) -> None:
+    def __init__(self, pod: PodRecord) -> None:
         super().__init__(pod, [pod])
         self.pod = pod
 
     @property
     def adoptable(self) -> bool:
-        return self.pod.may_run and not self.pod.deleting
+        return self.pod.may_be_running and not self.pod.deleting
 
     def pod_sets(self) -> list[PodSet] | None:
         return None if self.pod.deleting else [pod_set_of_pod(keys.MAIN, self.obj, 1)]

@@ -26,7 +26,7 @@ from sluice.jobs.interface import (
 )
 from sluice.jobs.protocols import ComposableJob, JobWithCustomDelete, JobWithReclaimablePods
 from sluice.translate.pod_sets import pod_set_of_pod
-from sluice.translate.records import Pod, annotations_of, labels_of, marked
+from sluice.translate.records import PodRecord, annotation_or_label, annotations_of, labels_of
 from sluice.translate.shapes import pod_shape
 
 
@@ -37,7 +37,7 @@ def total_count(pod: Obj) -> int:
 
 def prepare(pod: Obj) -> None:
     """Validates the group labels of a gated pod that is being created, and adds its finalizer. Raises ValueError."""
-    name, annotations = marked(pod, keys.GROUP_NAME), annotations_of(pod)
+    name, annotations = annotation_or_label(pod, keys.GROUP_NAME), annotations_of(pod)
     if not name:
         if keys.GROUP_TOTAL in annotations:
             raise ValueError(f"the annotation {keys.GROUP_TOTAL} needs the label {keys.GROUP_NAME}")
@@ -60,20 +60,20 @@ def prepare(pod: Obj) -> None:
         pod["metadata"]["finalizers"] = [*finalizers, keys.MANAGED]
 
 
-def _fills_place(pod: Pod) -> bool:
+def _fills_place(pod: PodRecord) -> bool:
     """Whether the pod needs no replacement."""
     return pod.phase == "Succeeded" or not (pod.phase == "Failed" or pod.gone)
 
 
-def _requests(of: Pod | Obj) -> tuple[tuple[str, int], ...]:
+def _requests(of: PodRecord | Obj) -> tuple[tuple[str, int], ...]:
     """Returns the requests of a pod or of a pod spec."""
     try:
-        return (of.shape if isinstance(of, Pod) else pod_shape("", {"spec": of})).requests
+        return (of.shape if isinstance(of, PodRecord) else pod_shape("", {"spec": of})).requests
     except ValueError:  # Its Workload becomes inadmissible, and says why.
         return ()
 
 
-def _split_roles(pods: Sequence[Pod], workload: Workload | None) -> list[Pod]:
+def _split_roles(pods: Sequence[PodRecord], workload: Workload | None) -> list[PodRecord]:
     """Moves pods whose requests differ from the rest of their role into a pod set of their own.
 
     The role hash is taken when a pod is gated, and a later webhook may then give only some members a sidecar.
@@ -83,11 +83,13 @@ def _split_roles(pods: Sequence[Pod], workload: Workload | None) -> list[Pod]:
     split = []
     for pod in pods:
         # The label of an ungated pod names its pod set already.
-        if (pod.gated or workload is None) and sizes.setdefault(pod.role, size := _requests(pod)) != size:
-            own = f"{pod.role[:54]}-{zlib.crc32(repr(size).encode()):08x}"
-            if own in specs or not (pod.role in specs and requests_fit(pod.load()["spec"], specs[pod.role])):
+        if (pod.gated or workload is None) and sizes.setdefault(pod.pod_set, size := _requests(pod)) != size:
+            own = f"{pod.pod_set[:54]}-{zlib.crc32(repr(size).encode()):08x}"
+            if own in specs or not (
+                pod.pod_set in specs and requests_fit(pod.load()["spec"], specs[pod.pod_set])
+            ):
                 pod = copy.copy(pod)
-                pod.role = own
+                pod.pod_set = own
         split.append(pod)
     return split
 
@@ -95,9 +97,9 @@ def _split_roles(pods: Sequence[Pod], workload: Workload | None) -> list[Pod]:
 class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCustomDelete):
     resource = PODS
 
-    def __init__(self, pods: Sequence[Pod], workload: Workload | None) -> None:
+    def __init__(self, pods: Sequence[PodRecord], workload: Workload | None) -> None:
         # The author of a prebuilt Workload has named the pod sets.
-        if not marked(pods[0].load(), keys.PREBUILT_WORKLOAD):
+        if not annotation_or_label(pods[0].load(), keys.PREBUILT_WORKLOAD):
             pods = _split_roles(pods, workload)
         super().__init__(next((pod for pod in pods if _fills_place(pod)), pods[0]), pods)
         annotations = annotations_of(self.obj)
@@ -106,7 +108,7 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
         self._serving = annotations.get(keys.GROUP_SERVING) == "true"
         self.queued_at = None  # A group joins the queue once it is complete.
 
-    def _present(self, pods: Sequence[Pod]) -> list[Pod]:
+    def _present(self, pods: Sequence[PodRecord]) -> list[PodRecord]:
         return [pod for pod in pods if _fills_place(pod) and not (self._serving and pod.ended)]
 
     def owners(self) -> list[Obj]:
@@ -127,8 +129,8 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
         counts: dict[str, int] = {}
         for pod in live[: 1 if self._fast_admission else self._total]:
             obj = pod.load()
-            self._check_agreement(obj, first.setdefault(pod.role, obj))
-            counts[pod.role] = self._total if self._fast_admission else counts.get(pod.role, 0) + 1
+            self._check_agreement(obj, first.setdefault(pod.pod_set, obj))
+            counts[pod.pod_set] = self._total if self._fast_admission else counts.get(pod.pod_set, 0) + 1
         if len(first) > MAX_POD_SETS:
             raise ComposeError(
                 f"the group has {len(first)} different shapes of pod, and {MAX_POD_SETS} is the limit"
@@ -154,7 +156,7 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
     def describes(self, workload: Workload) -> bool:
         if self.prebuilt:
             names = {pod_set.name for pod_set in workload.spec.pod_sets}
-            return all(pod.role in names for pod in self._present(self.pods))
+            return all(pod.pod_set in names for pod in self._present(self.pods))
         # A complete group that leaves places of the Workload empty has been replaced by pods of other shapes.
         return not self.absent(workload) or len(self._present(self.pods)) < (
             1 if self._fast_admission else self._total
@@ -165,7 +167,7 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
 
     def ready(self, workload: Workload) -> bool:
         if self._serving:
-            return sum(pod.ready and pod.may_run for pod in self.pods) >= self._total
+            return sum(pod.ready and pod.may_be_running for pod in self.pods) >= self._total
         return super().ready(workload)
 
     def outcome(self, workload: Workload | None) -> Cause | None:
@@ -200,8 +202,8 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
         if self._serving or workload.metadata.deletion_timestamp or self._ended(workload):
             return Actions(remove_finalizers(ended))
         counts = {pod_set.name: pod_set.count for pod_set in workload.spec.pod_sets}
-        replaced: list[Pod] = []
-        excess: list[Pod] = []
+        replaced: list[PodRecord] = []
+        excess: list[PodRecord] = []
         for role, pods in self.members.items():
             live, failed = self._present(pods), [pod for pod in pods if not _fills_place(pod)]
             missing = max(0, counts.get(role, 0) - len(live))
@@ -218,10 +220,10 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
         )
 
     @staticmethod
-    def _excess(live: Sequence[Pod], count: int) -> list[Pod]:
+    def _excess(live: Sequence[PodRecord], count: int) -> list[PodRecord]:
         """Returns the pods to delete. Only gated pods qualify: first those without the finalizer, then the newest."""
         staying = [pod for pod in live if not pod.deleting or pod.ended]
-        gated = sorted((pod for pod in staying[::-1] if pod.waits), key=lambda pod: pod.finalizer)
+        gated = sorted((pod for pod in staying[::-1] if pod.is_waiting), key=lambda pod: pod.finalizer)
         return gated[: max(0, len(staying) - count)]
 
     def _ended(self, workload: Workload) -> bool:
@@ -237,7 +239,7 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
         joined = {owner.uid for owner in workload.metadata.owner_references}
         if conditions.holding(workload.status.conditions, conditions.FINISHED):
             joined.clear()
-        return terminate([pod for pod in self.pods if pod.uid in joined or pod.may_run], cause, now)
+        return terminate([pod for pod in self.pods if pod.uid in joined or pod.may_be_running], cause, now)
 
     def remove(self) -> list[Write]:
         return remove_finalizers(self.pods) or [

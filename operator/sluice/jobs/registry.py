@@ -22,7 +22,7 @@ from sluice.jobs.frameworks import leader_worker_set
 from sluice.jobs.integration import Integration, JobIntegration, JobRecord, Lookup, PodClaimingIntegration
 from sluice.jobs.interface import GenericJob, Work
 from sluice.jobs.kinds import jobset, kubeflow, ray, spark
-from sluice.translate.records import Pod, Record, controller_of, labels_of
+from sluice.translate.records import ObjectRecord, PodRecord, controller_of, labels_of
 
 INTEGRATIONS: list[Integration] = [
     batch_job.BatchJobIntegration(),
@@ -100,10 +100,10 @@ def is_controlled_by(obj: Obj, kinds: Collection[Resource]) -> bool:
     return any((owner.get("apiVersion"), owner.get("kind")) == (r.api_version, r.kind) for r in kinds)
 
 
-def reader(resource: Resource, configuration: Configuration) -> Callable[[Obj], Record]:
+def reader(resource: Resource, configuration: Configuration) -> Callable[[Obj], ObjectRecord]:
     """Returns the function that makes the store's record of an object of one of the `watched` kinds."""
     owns_workloads = any(each.resource is resource for each in integrations(configuration))
-    return _job_reader(resource, configuration) if owns_workloads else Record
+    return _job_reader(resource, configuration) if owns_workloads else ObjectRecord
 
 
 def owner_record(resource: Resource, obj: Obj, configuration: Configuration) -> JobRecord:
@@ -129,11 +129,11 @@ def _job_reader(resource: Resource, configuration: Configuration) -> Callable[[O
     return read
 
 
-def pod_reader(resources: Collection[Resource]) -> Callable[[Obj], Pod]:
+def pod_reader(resources: Collection[Resource]) -> Callable[[Obj], PodRecord]:
     """Returns the function that makes the store's record of a pod, while these kinds are watched."""
     claimers = [each for each in POD_CLAIMERS if each.resource in resources]
 
-    def read(obj: Obj) -> Pod:
+    def read(obj: Obj) -> PodRecord:
         for integration in claimers:
             if record := integration.read_pod(obj):
                 return record
@@ -142,7 +142,7 @@ def pod_reader(resources: Collection[Resource]) -> Callable[[Obj], Pod]:
     return read
 
 
-def pod_record(obj: Obj, *, gangs: bool = False, tasks: bool = False) -> Pod:
+def pod_record(obj: Obj, *, gangs: bool = False, tasks: bool = False) -> PodRecord:
     return pod_reader([POD_GROUPS] * gangs + [BATCH_APPLICATIONS] * tasks)(obj)
 
 
@@ -153,8 +153,8 @@ OWNERS = (BATCH_APPLICATIONS, POD_GROUPS, JOBS, STATEFUL_SETS)
 def work_of(
     name: str,
     workload: Workload | None,
-    owners: Sequence[tuple[Resource, Record]],
-    claimants: Sequence[Pod],
+    owners: Sequence[tuple[Resource, ObjectRecord]],
+    claimants: Sequence[PodRecord],
     lookup: Lookup,
 ) -> Work:
     """Returns the work behind a Workload. `owners` and `claimants` are the objects that name it, oldest first.
@@ -183,7 +183,9 @@ def work_of(
     return work
 
 
-def _work_of_pods(name: str, workload: Workload | None, pods: Sequence[Pod], owned_by: set[str]) -> Work:
+def _work_of_pods(
+    name: str, workload: Workload | None, pods: Sequence[PodRecord], owned_by: set[str]
+) -> Work:
     managed = [each for each in pods if each.managed and each.workload == name != each.gang]
     first = next((each for each in managed if each.uid in owned_by or not owned_by), None)
     if first is None:

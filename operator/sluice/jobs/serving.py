@@ -15,7 +15,7 @@ from sluice.jobs.integration import AsyncLookup, Integration, JobIntegration, Jo
 from sluice.jobs.interface import Actions, Cause, GenericJob, owner_reference, same_scheduling
 from sluice.jobs.protocols import IncrementalJob, JobWithOnHold
 from sluice.translate.pod_sets import pod_set_of_pod
-from sluice.translate.records import Pod, Record, annotations_of, controller_of, labels_of
+from sluice.translate.records import ObjectRecord, PodRecord, annotations_of, controller_of, labels_of
 
 _REVISION = "controller-revision-hash"
 
@@ -54,7 +54,7 @@ class StatefulSetIntegration(JobIntegration):
             else None
         )
 
-    def new_job(self, record: JobRecord, name: str, pods: Sequence[Pod], lookup: Lookup) -> GenericJob:
+    def new_job(self, record: JobRecord, name: str, pods: Sequence[PodRecord], lookup: Lookup) -> GenericJob:
         return StatefulSet(record, pods)
 
 
@@ -105,7 +105,7 @@ def shared_workload_name(pod: Obj) -> str | None:
 class StatefulSet(GatedPods, IncrementalJob, JobWithOnHold):
     resource = STATEFUL_SETS
 
-    def __init__(self, record: Record, pods: Sequence[Pod]) -> None:
+    def __init__(self, record: ObjectRecord, pods: Sequence[PodRecord]) -> None:
         super().__init__(record, pods)
         self._replicas: int = self.obj["spec"].get("replicas", 1)
 
@@ -142,7 +142,7 @@ class StatefulSet(GatedPods, IncrementalJob, JobWithOnHold):
         observed = status.get("observedGeneration") == self.obj["metadata"]["generation"]
         if self.active or not (renewing and observed):
             return super().tidy(workload)
-        waiting = (pod.load() for pod in self.pods if pod.waits)
+        waiting = (pod.load() for pod in self.pods if pod.is_waiting)
         outdated = [pod for pod in waiting if labels_of(pod).get(_REVISION) != status.get("updateRevision")]
         return Actions([Delete(PODS, pod) for pod in outdated]) if outdated else super().tidy(workload)
 
@@ -151,7 +151,7 @@ class StatefulSet(GatedPods, IncrementalJob, JobWithOnHold):
 
     def ready(self, workload: Workload) -> bool:
         wanted = min(self._replicas, workload.spec.pod_sets[0].count)
-        return sum(pod.ready and pod.may_run for pod in self.pods) >= wanted
+        return sum(pod.ready and pod.may_be_running for pod in self.pods) >= wanted
 
     def start(self, workload: Workload, injections: Mapping[str, Injection]) -> Actions:
         actions = super().start(workload, injections)

@@ -21,12 +21,12 @@ from sluice.jobs.integration import JobRecord, Lookup, PodClaimingIntegration
 from sluice.jobs.interface import Actions, Cause, GenericJob, Work
 from sluice.jobs.pod import LonePod, own_workload_name
 from sluice.jobs.protocols import ApplicationJob, IncrementalJob, JobWithoutFinalizer, JobWithReclaimablePods
-from sluice.translate.admissions import held_counts
+from sluice.translate.admissions import reserved_counts
 from sluice.translate.pod_sets import pod_set
-from sluice.translate.records import Pod, Record, annotations_of, controller_of, labels_of
+from sluice.translate.records import ObjectRecord, PodRecord, annotations_of, controller_of, labels_of
 from sluice.translate.requests import pod_requests
 from sluice.translate.yunikorn import pod_metadata
-from sluice.translate.yunikorn.names import dns_label, object_name
+from sluice.translate.yunikorn.quotas import dns_label, object_name
 
 
 class ApplicationIntegration(PodClaimingIntegration):
@@ -38,13 +38,13 @@ class ApplicationIntegration(PodClaimingIntegration):
     def read(self, obj: Obj, configuration: Configuration, *, queued: bool) -> JobRecord:
         return JobRecord(obj, groups_workload(obj["metadata"]["name"]), self)
 
-    def new_job(self, record: JobRecord, name: str, pods: Sequence[Pod], lookup: Lookup) -> GenericJob:
+    def new_job(self, record: JobRecord, name: str, pods: Sequence[PodRecord], lookup: Lookup) -> GenericJob:
         return TaskGroups(record, pods)
 
-    def read_pod(self, obj: Obj) -> Pod | None:
+    def read_pod(self, obj: Obj) -> PodRecord | None:
         return TaskPod(obj) if is_task(obj) else None
 
-    def work_of_pod(self, pod: Pod, obj: Obj, pods: Sequence[Pod]) -> Work | None:
+    def work_of_pod(self, pod: PodRecord, obj: Obj, pods: Sequence[PodRecord]) -> Work | None:
         if not isinstance(pod, TaskPod):
             return None
         return (
@@ -73,7 +73,7 @@ def is_task(pod: Obj) -> bool:
     return spec.get("schedulerName") == SCHEDULER and bool(spec.get("nodeName")) and not queued
 
 
-class TaskPod(Pod):
+class TaskPod(PodRecord):
     __slots__ = (
         "application",
         "application_id",
@@ -100,7 +100,7 @@ class TaskPod(Pod):
             super().__init__(obj, groups_workload(self.application), dns_label(self.group), managed=True)
         else:
             super().__init__(obj, own_workload_name(obj), keys.MAIN, managed=True)
-        self.unfinished = self.waits or self.may_run
+        self.unfinished = self.is_waiting or self.may_be_running
 
     def fits(self, reserved: Mapping[str, int]) -> bool:
         """Whether it fits in what a task group reserves for one pod. A task group cannot reserve DRA devices."""
@@ -121,7 +121,7 @@ class TaskGroups(GatedPods, ApplicationJob, IncrementalJob, JobWithReclaimablePo
 
     resource = BATCH_APPLICATIONS
 
-    def __init__(self, record: Record, pods: Sequence[Pod]) -> None:
+    def __init__(self, record: ObjectRecord, pods: Sequence[PodRecord]) -> None:
         super().__init__(record, pods)
         application = BatchApplication.model_validate(self.obj)
         self._spec, self._status = application.spec, application.status
@@ -147,23 +147,27 @@ class TaskGroups(GatedPods, ApplicationJob, IncrementalJob, JobWithReclaimablePo
             sets.append(pod_set(name, template, group.min_member))
         return sets
 
-    def _fits_group(self, pod: Pod) -> bool:
-        return isinstance(pod, TaskPod) and pod.role in self._groups and pod.fits(self._reserved[pod.role])
+    def _fits_group(self, pod: PodRecord) -> bool:
+        return (
+            isinstance(pod, TaskPod) and pod.pod_set in self._groups and pod.fits(self._reserved[pod.pod_set])
+        )
 
-    def candidates(self, workload: Workload) -> Sequence[Pod]:
-        return [] if self._released else [pod for pod in self.pods if pod.waits and self._fits_group(pod)]
+    def candidates(self, workload: Workload) -> Sequence[PodRecord]:
+        return (
+            [] if self._released else [pod for pod in self.pods if pod.is_waiting and self._fits_group(pod)]
+        )
 
     def ready(self, workload: Workload) -> bool:
-        return self.active and all(pod.ready for pod in self.pods if pod.may_run)
+        return self.active and all(pod.ready for pod in self.pods if pod.may_be_running)
 
     def reclaimable(self, workload: Workload) -> dict[str, int]:
         """The quota of a member that failed is kept for its replacement, until the reservation is released."""
         if workload.status.admission is None:
             return {}
-        running = Counter(pod.role for pod in self.pods if pod.may_run)
+        running = Counter(pod.pod_set for pod in self.pods if pod.may_be_running)
         # Older pods ran under an earlier use of the application's id.
         since = conditions.seconds(self._spec.submitted_at)
-        done = Counter(pod.role for pod in self.pods if pod.phase == "Succeeded" and pod.created >= since)
+        done = Counter(pod.pod_set for pod in self.pods if pod.phase == "Succeeded" and pod.created >= since)
         reclaimable = {}
         for name, group in self._groups.items():
             unused = max(0, group.min_member - running[name])
@@ -176,7 +180,7 @@ class TaskGroups(GatedPods, ApplicationJob, IncrementalJob, JobWithReclaimablePo
             return None
         if self._status.reservation == "Failed":
             return Cause("Failed", self._status.message)
-        if self._released or (workload.status.admission and not any(held_counts(workload).values())):
+        if self._released or (workload.status.admission and not any(reserved_counts(workload).values())):
             return Cause("Succeeded", "Its application needs the reservation no more")
         return None
 
@@ -185,25 +189,25 @@ class TaskGroups(GatedPods, ApplicationJob, IncrementalJob, JobWithReclaimablePo
         closed = self._status.finished_at or self._status.reservation == "Failed" or self._spec.rejection
         leaving = [] if closed else self._unplaced(workload)
         if workload is None or workload.status.admission is None:
-            leaving += [pod for pod in self.pods if pod.may_run]
+            leaving += [pod for pod in self.pods if pod.may_be_running]
         patch = {"metadata": {"annotations": {keys.FOLLOWER: "true"}}}
         return Actions([Update(PODS, pod.load(), patch) for pod in leaving])
 
-    def _unplaced(self, workload: Workload | None) -> list[Pod]:
+    def _unplaced(self, workload: Workload | None) -> list[PodRecord]:
         """Returns the waiting pods that the reservation will not ungate."""
-        waiting = [pod for pod in self.pods if pod.waits]
+        waiting = [pod for pod in self.pods if pod.is_waiting]
         if self._released:
             return waiting
         free = Counter({name: group.min_member for name, group in self._groups.items()})
         if workload and workload.status.admission:
             if conditions.holding(workload.status.conditions, conditions.EVICTED):
                 return []
-            free = Counter(held_counts(workload))
-            free.subtract(pod.role for pod in self.pods if pod.may_run and not pod.deleting)
+            free = Counter(reserved_counts(workload))
+            free.subtract(pod.pod_set for pod in self.pods if pod.may_be_running and not pod.deleting)
         unplaced = []
         for pod in waiting:
-            if self._fits_group(pod) and free[pod.role] > 0:
-                free[pod.role] -= 1
+            if self._fits_group(pod) and free[pod.pod_set] > 0:
+                free[pod.pod_set] -= 1
             else:
                 unplaced.append(pod)
         return unplaced

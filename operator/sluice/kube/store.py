@@ -13,14 +13,14 @@ from sluice.api.base import Obj
 from sluice.api.resources import Resource
 from sluice.clock import REAL_CLOCK, Clock
 from sluice.scheduler.types import Key
-from sluice.translate.records import Record, key_of
+from sluice.translate.records import ObjectRecord, key_of
 
 logger = logging.getLogger(__name__)
 
 # A listener is given the key, the record before, the record after, and the object behind the latter.
-Listener = Callable[[Key, Record | None, Record | None, Obj | None], None]
-ListenerOfAllKinds = Callable[[Resource, Key, Record | None, Record | None, Obj | None], None]
-Reader = Callable[[Obj], Record]
+Listener = Callable[[Key, ObjectRecord | None, ObjectRecord | None, Obj | None], None]
+ListenerOfAllKinds = Callable[[Resource, Key, ObjectRecord | None, ObjectRecord | None, Obj | None], None]
+Reader = Callable[[Obj], ObjectRecord]
 
 _TOMBSTONE_SECONDS = 600.0  # longer than any reply or listing that could bring a deleted object back
 
@@ -35,7 +35,7 @@ class Store:
 
     def reset(self) -> None:
         """Forgets all objects and all listeners."""
-        self._records: dict[Resource, dict[Key, Record]] = {resource: {} for resource in self.readers}
+        self._records: dict[Resource, dict[Key, ObjectRecord]] = {resource: {} for resource in self.readers}
         self._listed_version: dict[Resource, int] = {}
         # The cluster has been at this version, so no read that starts from now on can be older.
         self._newest_version: dict[Resource, int] = defaultdict(int)
@@ -44,7 +44,7 @@ class Store:
         self._listeners: dict[Resource, list[Listener]] = defaultdict(list)
         self._listeners_of_all: list[ListenerOfAllKinds] = []
         # These are given the record that stays in force, the object, and the cause.
-        self.on_unreadable: list[Callable[[Record | None, Obj, str], None]] = []
+        self.on_unreadable: list[Callable[[ObjectRecord | None, Obj, str], None]] = []
         # These are called once a kind whose CRD came late is in `resources`, with all its objects.
         self.on_kind_added: list[Callable[[Resource], None]] = []
         self.synced.clear()
@@ -64,10 +64,10 @@ class Store:
         for resource in self.resources:
             self.listen(resource, partial(listener, resource))
 
-    def get(self, resource: Resource, key: Key) -> Record | None:
+    def get(self, resource: Resource, key: Key) -> ObjectRecord | None:
         return self._records[resource].get(key)
 
-    def all(self, resource: Resource) -> Collection[Record]:
+    def all(self, resource: Resource) -> Collection[ObjectRecord]:
         return self._records[resource].values()
 
     def has_listed(self, resource: Resource) -> bool:
@@ -181,7 +181,12 @@ class Store:
             callback(resource)
 
     def _notify(
-        self, resource: Resource, key: Key, old: Record | None, new: Record | None, obj: Obj | None
+        self,
+        resource: Resource,
+        key: Key,
+        old: ObjectRecord | None,
+        new: ObjectRecord | None,
+        obj: Obj | None,
     ) -> None:
         for listener in self._listeners[resource]:
             try:
@@ -190,7 +195,7 @@ class Store:
                 self._report(resource, key, new, obj, error)
 
     def _report(
-        self, resource: Resource, key: Key, record: Record | None, obj: Obj | None, error: Exception
+        self, resource: Resource, key: Key, record: ObjectRecord | None, obj: Obj | None, error: Exception
     ) -> None:
         cause = _cause(resource, key, error)
         # A ValueError names what is wrong with the object. Anything else is a fault of Sluice's own.

@@ -20,7 +20,7 @@ from sluice.scheduler.decisions import Admit, Preempt, PreemptPods
 from sluice.scheduler.entry_iterator import ClassicalIterator, FairSharingIterator
 from sluice.scheduler.flavorassigner.assigner import FlavorAssigner
 from sluice.scheduler.flavorassigner.node_fit import NodeFitAssigner, has_lost_nodes, placed_now
-from sluice.scheduler.nodes.filters.pod_affinity import repelling_terms
+from sluice.scheduler.nodes.filters.pod_affinity import anti_affinity_against
 from sluice.scheduler.types import Key, PlannedPod, Reservation
 
 
@@ -254,7 +254,7 @@ class SchedulingCycle:
 
     def _split_by_labels(self, entry: PendingWorkload) -> bool:
         """Moves it to another class if pods' anti-affinity repels labels that the rest of its class may lack."""
-        repelling = repelling_terms(self._assumed_pods.node_cache, entry.workload.shapes())
+        repelling = anti_affinity_against(self._assumed_pods.node_cache, entry.workload.shapes())
         keys = entry.label_keys_used.union(*(term.label_keys() for term in repelling))
         if keys == entry.label_keys_used:
             return False
@@ -291,7 +291,7 @@ class SchedulingCycle:
         for victim in assignment.priority_victims:
             self._evict(victim, entry, "ByPodPriority")
         if uids := assignment.pod_victims:
-            found = filter(None, map(self._assumed_pods.node_cache.occupant, uids))
+            found = filter(None, map(self._assumed_pods.node_cache.pod_info, uids))
             pods = tuple(Key(pod.shape.namespace, pod.name) for pod in found)
             self._assumed_pods.expect_to_go(uids)
             self._context.decisions.append(PreemptPods(pods, tuple(map(str, uids)), entry.workload.key))

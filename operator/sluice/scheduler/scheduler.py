@@ -189,7 +189,9 @@ class Scheduler:
         """Returns the workload with the room that its ProvisioningRequests have booked by now."""
         if not workload.provisioning_requests:
             return workload
-        booked = (key for request in workload.provisioning_requests for key in self.bookings.lent(request))
+        booked = (
+            key for request in workload.provisioning_requests for key in self.bookings.pod_keys(request)
+        )
         return replace(workload, bookings=tuple(booked))
 
     def _draw_bookings(self, key: Key) -> None:

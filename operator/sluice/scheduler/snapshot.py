@@ -61,7 +61,7 @@ class _Copier:
         if isinstance(value, (list, set)):
             return kind(item for item in map(self.copy, value) if item is not _LEFT_OUT)
         if kind is NodeCache:
-            return value.what_if()
+            return value.snapshot()
         if kind is MethodType:
             return MethodType(value.__func__, self.copy(value.__self__))
         if kind is GeneratorType:

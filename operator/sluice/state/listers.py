@@ -20,7 +20,7 @@ from sluice.state.node_sync import NodeSync
 from sluice.state.owner_index import OwnerIndex
 from sluice.state.queue_sync import RESOURCES as QUEUE_RESOURCES
 from sluice.state.queue_sync import ObjectRef, Parsed, QueueSync
-from sluice.translate.records import Record
+from sluice.translate.records import ObjectRecord
 from sluice.translate.yunikorn.application_policy import ApplicationInfo
 
 
@@ -93,7 +93,7 @@ class Lookups:
         self.dependencies.add(ref)
         return ref[1]
 
-    def get(self, resource: Resource, name: str) -> Record | None:
+    def get(self, resource: Resource, name: str) -> ObjectRecord | None:
         self._dependents.watch(resource)
         key = self.depend_on(resource, name)
         return self.store.get(resource, key) if resource in self.store.resources else None

@@ -12,8 +12,8 @@ from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.selectors import Labels
 from sluice.scheduler.types import Key
 from sluice.state.queue_sync import QueueSync
-from sluice.translate.nodes import NodeFeed
-from sluice.translate.records import Record, labels_of
+from sluice.translate.nodes import NodeCacheUpdater
+from sluice.translate.records import ObjectRecord, labels_of
 
 # The node cache keeps what it needs of these, so the store keeps no bodies.
 RESOURCES = (
@@ -35,18 +35,23 @@ class NodeSync:
     def __init__(
         self, store: Store, queue_sync: QueueSync, cache: NodeCache, wake: Callable[[], None]
     ) -> None:
-        self._cache, self._updater, self._queue_sync, self._wake = cache, NodeFeed(cache), queue_sync, wake
+        self._cache, self._updater, self._queue_sync, self._wake = (
+            cache,
+            NodeCacheUpdater(cache),
+            queue_sync,
+            wake,
+        )
         # Node names and creation times, by hostname label. A replacement may register before the old Node has gone.
         self._names: dict[str, dict[str, float]] = {}
         for resource in (*RESOURCES, kinds.PODS, kinds.NAMESPACES):
             store.listen(resource, partial(self._on_change, resource))
 
     def labels(self, name: str) -> Labels | None:
-        node = self._cache.state(name).node
+        node = self._cache.node_info(name).node
         return node.labels if node else None
 
     def healthy(self, name: str) -> bool:
-        node = self._cache.state(name).node
+        node = self._cache.node_info(name).node
         return node is not None and node.ready
 
     def hostname(self, name: str) -> str:
@@ -58,32 +63,37 @@ class NodeSync:
         created = self._names.get(hostname, {})
 
         def preference(name: str) -> tuple[bool, bool, float, str]:
-            node = self._cache.state(name).node
+            node = self._cache.node_info(name).node
             return self.healthy(name), node is not None and not node.cordoned, created[name], name
 
         return max(created, key=preference) if len(created) > 1 else next(iter(created), hostname)
 
     def _on_change(
-        self, resource: Resource, key: Key, old: Record | None, new: Record | None, obj: Obj | None
+        self,
+        resource: Resource,
+        key: Key,
+        old: ObjectRecord | None,
+        new: ObjectRecord | None,
+        obj: Obj | None,
     ) -> None:
-        version = self._cache.changed
+        version = self._cache.generation
         if resource is kinds.NODES:
             self._on_node(key, old, new, obj)
         else:
             self._update_cache(resource, key, old, obj)
         if resource in (kinds.RESOURCE_CLAIMS, kinds.CLAIM_TEMPLATES) and not (old and obj):
             self._queue_sync.publish((resource, key))  # Only these matter, since their specs never change.
-        if self._cache.changed != version:
+        if self._cache.generation != version:
             self._wake()
 
-    def _update_cache(self, resource: Resource, key: Key, old: Record | None, obj: Obj | None) -> None:
+    def _update_cache(self, resource: Resource, key: Key, old: ObjectRecord | None, obj: Obj | None) -> None:
         if obj:
             self._updater.apply(obj)
         elif old:
             metadata = {"namespace": key.namespace, "name": key.name, "uid": old.uid}
             self._updater.delete({"kind": resource.kind, "metadata": metadata})
 
-    def _on_node(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
+    def _on_node(self, key: Key, old: ObjectRecord | None, new: ObjectRecord | None, obj: Obj | None) -> None:
         name, was_healthy = key.name, self.healthy(key.name)
         before, after = self.hostname(name), labels_of(obj or {}).get(keys.HOSTNAME, name)
         named_before = {hostname: self.named(hostname) for hostname in (before, after)}

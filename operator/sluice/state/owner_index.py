@@ -9,7 +9,7 @@ from sluice.jobs import registry
 from sluice.kube.client import FIELD_MANAGER
 from sluice.kube.store import Store
 from sluice.scheduler.types import Key
-from sluice.translate.records import Pod, Record
+from sluice.translate.records import ObjectRecord, PodRecord
 
 _OPERATORS = (
     FIELD_MANAGER,
@@ -18,7 +18,7 @@ _OPERATORS = (
 )  # the field managers with which they write admissions
 
 
-class WorkloadRecord(Record):
+class WorkloadRecord(ObjectRecord):
     """Keeps the one fact from a Workload's managedFields that matters, since records drop those."""
 
     __slots__ = ("admitted_by_operator",)
@@ -36,7 +36,7 @@ class OwnerIndex:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.listeners: list[Callable[[Key], None]] = []  # given the key of a Workload that a change concerns
-        self._index: dict[Key, dict[str, tuple[Resource, Record]]] = {}  # by Workload, then by UID
+        self._index: dict[Key, dict[str, tuple[Resource, ObjectRecord]]] = {}  # by Workload, then by UID
         # Kueue may have given a Workload another name than Sluice would, such as a shortened one.
         self._actual_names: dict[Key, str] = {}
         self._usual_names: dict[Key, str] = {}
@@ -45,14 +45,14 @@ class OwnerIndex:
         store.on_kind_added.append(self._on_kind_added)
         store.on_unreadable.append(self._on_unreadable)
 
-    def of(self, key: Key) -> tuple[list[tuple[Resource, Record]], list[Pod]]:
+    def of(self, key: Key) -> tuple[list[tuple[Resource, ObjectRecord]], list[PodRecord]]:
         """Returns the Workload's jobs and its pods, each oldest first."""
         found = sorted(
             self._index.get(key, {}).values(), key=lambda pair: (pair[1].created, pair[1].sequence)
         )
         return (
             [(resource, record) for resource, record in found if resource is not PODS],
-            [record for _, record in found if isinstance(record, Pod)],
+            [record for _, record in found if isinstance(record, PodRecord)],
         )
 
     def first_seen(self, key: Key) -> tuple[float, int]:
@@ -64,7 +64,7 @@ class OwnerIndex:
             listener(key)
 
     def _on_change(
-        self, resource: Resource, key: Key, old: Record | None, new: Record | None, _: Obj | None
+        self, resource: Resource, key: Key, old: ObjectRecord | None, new: ObjectRecord | None, _: Obj | None
     ) -> None:
         if old:
             self._drop(old)
@@ -73,7 +73,7 @@ class OwnerIndex:
                 new.workload = self._actual_names.get(Key(key.namespace, new.workload), new.workload)
             self._add(resource, new)
 
-    def _on_unreadable(self, record: Record | None, *_: object) -> None:
+    def _on_unreadable(self, record: ObjectRecord | None, *_: object) -> None:
         for key in _workloads_of(record) if record else ():
             self._notify(key)
 
@@ -86,19 +86,21 @@ class OwnerIndex:
             ):
                 self._notify(record.key)
 
-    def _drop(self, record: Record) -> None:
+    def _drop(self, record: ObjectRecord) -> None:
         for key in _workloads_of(record):
             del self._index[key][record.uid]
             if not self._index[key]:
                 del self._index[key]
             self._notify(key)
 
-    def _add(self, resource: Resource, record: Record) -> None:
+    def _add(self, resource: Resource, record: ObjectRecord) -> None:
         for key in _workloads_of(record):
             self._index.setdefault(key, {})[record.uid] = (resource, record)
             self._notify(key)
 
-    def _on_workload(self, key: Key, old: Record | None, _: Record | None, obj: Obj | None) -> None:
+    def _on_workload(
+        self, key: Key, old: ObjectRecord | None, _: ObjectRecord | None, obj: Obj | None
+    ) -> None:
         self._notify(key)
         if obj is None:
             usual = Key(key.namespace, self._usual_names.pop(key, ""))
@@ -125,5 +127,5 @@ class OwnerIndex:
                 self._add(resource, record)
 
 
-def _workloads_of(record: Record) -> list[Key]:
-    return [Key(record.key.namespace, name) for name in record.claims]
+def _workloads_of(record: ObjectRecord) -> list[Key]:
+    return [Key(record.key.namespace, name) for name in record.workload_names]

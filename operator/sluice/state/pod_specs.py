@@ -11,8 +11,8 @@ from sluice.api.resources import RUNTIME_CLASSES
 from sluice.api.workload import PodSet, Workload
 from sluice.scheduler.pod_shape import PodShape
 from sluice.state.workload_view import WorkloadView
-from sluice.translate.device_charges import device_charge, device_counts
-from sluice.translate.requests import range_problems, with_defaults
+from sluice.translate.devices import device_charge, device_counts
+from sluice.translate.requests import limit_range_problems, with_defaults
 
 
 def defaulted_spec(view: WorkloadView, pod_set: PodSet) -> Obj:
@@ -25,7 +25,7 @@ def defaulted_spec(view: WorkloadView, pod_set: PodSet) -> Obj:
         raise ValueError(f"RuntimeClass {name} does not exist")
     limit_ranges = view.limit_ranges()
     spec = with_defaults(spec, limit_ranges, runtime_class)
-    if found := range_problems(spec, limit_ranges):
+    if found := limit_range_problems(spec, limit_ranges):
         raise ValueError("; ".join(found))
     return spec
 

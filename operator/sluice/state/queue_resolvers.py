@@ -87,7 +87,7 @@ class _ApplicationResolver(QueueResolver):
     def complete(self, info: WorkloadInfo, workload: Workload) -> WorkloadInfo:
         if (application := self._application) is None:
             return info
-        policy, allowed = application.terms, self._job.preemptible if self._job else None
+        policy, allowed = application.policy, self._job.preemptible if self._job else None
         if allowed is None and (reference := workload.spec.priority_class_ref):
             allowed = preemptible(self._lookups.load(PRIORITY_CLASSES, reference.name) or {})
         policy = replace(

@@ -24,7 +24,7 @@ from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.selectors import Labels, Selector, selects
 from sluice.scheduler.types import Inactive, Key
 from sluice.translate import queues
-from sluice.translate.records import Record, labels_of
+from sluice.translate.records import ObjectRecord, labels_of
 from sluice.translate.yunikorn.application_policy import ApplicationInfo
 
 logger = logging.getLogger(__name__)
@@ -156,7 +156,12 @@ class QueueSync:
         return _parse(kind, obj)
 
     def _on_change(
-        self, resource: Resource, key: Key, old: Record | None, new: Record | None, obj: Obj | None
+        self,
+        resource: Resource,
+        key: Key,
+        old: ObjectRecord | None,
+        new: ObjectRecord | None,
+        obj: Obj | None,
     ) -> None:
         if resource in _MODELS and not self._spec_changed(resource, key, obj):
             return

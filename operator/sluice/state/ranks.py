@@ -8,8 +8,8 @@ from sluice.api import keys
 from sluice.api.topology_assignment import decode
 from sluice.api.workload import PodSetAssignment, Workload
 from sluice.state.workload_view import WorkloadView
-from sluice.translate.admissions import held_counts
-from sluice.translate.records import Pod
+from sluice.translate.admissions import reserved_counts
+from sluice.translate.records import PodRecord
 
 
 @dataclass(slots=True)
@@ -18,15 +18,15 @@ class Ranks:
 
     domains: list[dict[str, str]]  # by rank, the node labels that a pod is narrowed to
     nodes: list[str]  # by rank; empty if the assignment names only wider domains
-    ungated: dict[int, Pod] = field(default_factory=dict)
+    ungated: dict[int, PodRecord] = field(default_factory=dict)
     vacant: list[int] = field(default_factory=list)  # ranks that have quota and no ungated pod
-    next_pods: dict[int, Pod] = field(default_factory=dict)  # the gated pods that get vacant ranks next
+    next_pods: dict[int, PodRecord] = field(default_factory=dict)  # the gated pods that get vacant ranks next
 
 
-def by_rank(pods: Sequence[Pod], ranks: Sequence[int]) -> dict[int, Pod]:
+def by_rank(pods: Sequence[PodRecord], ranks: Sequence[int]) -> dict[int, PodRecord]:
     """A pod with an index gets that rank if it is free. The rest take the others in order."""
     free = dict.fromkeys(ranks)
-    given: dict[int, Pod] = {}
+    given: dict[int, PodRecord] = {}
     rest = []
     for pod in sorted(pods, key=lambda pod: (pod.rank is None, pod.rank)):
         if pod.rank is not None and pod.rank in free:
@@ -37,18 +37,18 @@ def by_rank(pods: Sequence[Pod], ranks: Sequence[int]) -> dict[int, Pod]:
     return given | dict(zip(free, rest, strict=False))
 
 
-def gated_pods(view: WorkloadView, workload: Workload, pod_set: str) -> list[Pod]:
+def gated_pods(view: WorkloadView, workload: Workload, pod_set: str) -> list[PodRecord]:
     if view.job is None:
         return []
     lone = len(workload.spec.pod_sets) == 1 and view.job.prebuilt  # Its pod set may have any name.
-    return [pod for pod in view.job.candidates(workload) if pod.role == pod_set or lone]
+    return [pod for pod in view.job.candidates(workload) if pod.pod_set == pod_set or lone]
 
 
 def ranks_by_pod_set(view: WorkloadView, workload: Workload) -> dict[str, Ranks]:
     """Leaves out the pod sets that have no topologyAssignment."""
     admission = workload.status.admission
     placed = [e for e in admission.pod_set_assignments if e.topology_assignment] if admission else []
-    held = held_counts(workload) if placed else {}
+    held = reserved_counts(workload) if placed else {}
     return {entry.name: _ranks(view, workload, entry, held[entry.name]) for entry in placed}
 
 
@@ -62,8 +62,8 @@ def _ranks(view: WorkloadView, workload: Workload, entry: PodSetAssignment, held
     ]
     nodes = [view.node_named(labels[keys.HOSTNAME]) for labels in domains] if keys.HOSTNAME in levels else []
     ranks = Ranks(domains, nodes)
-    pods = [pod for pod in view.work.pods if pod.role == entry.name or len(workload.spec.pod_sets) == 1]
-    _rank_ungated(view, ranks, [pod for pod in pods if pod.may_run])
+    pods = [pod for pod in view.work.pods if pod.pod_set == entry.name or len(workload.spec.pod_sets) == 1]
+    _rank_ungated(view, ranks, [pod for pod in pods if pod.may_be_running])
     # The ranks that nobody will ask for again, or that nobody can use, are the first to be given back.
     done = {pod.rank for pod in pods if pod.phase == "Succeeded"}
     candidates = gated_pods(view, workload, entry.name)
@@ -77,12 +77,12 @@ def _ranks(view: WorkloadView, workload: Workload, entry: PodSetAssignment, held
         )
     )
     ranks.vacant = free[: max(0, held - len(ranks.ungated))]
-    room = max(0, held - sum(pod.may_run for pod in pods))
+    room = max(0, held - sum(pod.may_be_running for pod in pods))
     ranks.next_pods = by_rank(candidates[:room], ranks.vacant)
     return ranks
 
 
-def _rank_ungated(view: WorkloadView, ranks: Ranks, pods: Sequence[Pod]) -> None:
+def _rank_ungated(view: WorkloadView, ranks: Ranks, pods: Sequence[PodRecord]) -> None:
     """Ranks pods by where they are. A pod on a node that is no longer in the assignment gets no rank."""
     if not pods:
         return
@@ -90,7 +90,7 @@ def _rank_ungated(view: WorkloadView, ranks: Ranks, pods: Sequence[Pod]) -> None
     by_domain: dict[object, list[int]] = defaultdict(list)
     for rank, labels in enumerate(ranks.domains):
         by_domain[ranks.nodes[rank] if ranks.nodes else tuple(labels.values())].append(rank)
-    present: dict[object, list[Pod]] = defaultdict(list)
+    present: dict[object, list[PodRecord]] = defaultdict(list)
     for pod in pods:
         if levels:
             selector = dict(pod.shape.node_selector)

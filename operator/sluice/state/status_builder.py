@@ -26,7 +26,7 @@ from sluice.state.lifecycle import (
 )
 from sluice.state.workload_view import WorkloadView
 from sluice.translate import admissions
-from sluice.translate.records import Pod
+from sluice.translate.records import PodRecord
 
 
 class StatusBuilder:
@@ -46,7 +46,7 @@ class StatusBuilder:
         self.preempting_queue = ""
         self.wake_at: float | None = None
         self.no_room = ""  # why its gated pods cannot be pinned just now
-        self.stranded: Sequence[Pod] = ()  # unbound pods to delete, so that they are created again
+        self.stranded: Sequence[PodRecord] = ()  # unbound pods to delete, so that they are created again
 
     def update(self) -> Update | None:
         patch = merge_patch(self._stored.wire(), self.draft.wire()) if self.draft != self._stored else {}
@@ -106,7 +106,7 @@ class StatusBuilder:
         transition: Transition = Transition.RESERVE,
     ) -> None:
         self.state = next_state(self.state, transition)
-        self.draft.admission = admissions.written(admission)
+        self.draft.admission = admissions.api_admission(admission)
         if self.draft.resource_requests:
             self.draft.resource_requests = []
         message = f"Quota reserved in ClusterQueue {admission.queue}"

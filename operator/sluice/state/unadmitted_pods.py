@@ -12,19 +12,19 @@ from sluice.state.pod_specs import device_charges
 from sluice.state.queue_sync import flavors_of
 from sluice.state.workload_view import WorkloadView
 from sluice.translate import queues
-from sluice.translate.adoption import adopt
-from sluice.translate.records import Pod, labels_of
+from sluice.translate.admissions import adopt
+from sluice.translate.records import PodRecord, labels_of
 from sluice.translate.requests import charge, pod_requests
 
 
 def local_queue_name(view: WorkloadView) -> str:
-    labels = labels_of(next(pod for pod in view.work.pods if pod.may_run).load())
+    labels = labels_of(next(pod for pod in view.work.pods if pod.may_be_running).load())
     return labels.get(keys.LOCAL_QUEUE) or labels.get(keys.QUEUE, "")
 
 
 def charged(view: WorkloadView) -> AdmissionInfo | None:
     """Returns what the running pods use, or None if their ClusterQueue does not exist."""
-    running = [pod for pod in view.work.pods if pod.may_run]
+    running = [pod for pod in view.work.pods if pod.may_be_running]
     # In a namespace where no webhook checks pods, their labels could be forged.
     if not view.namespace_managed() or (found := _assignments(view, running)) is None:
         return None
@@ -37,14 +37,14 @@ def charged(view: WorkloadView) -> AdmissionInfo | None:
 def adopted(view: WorkloadView, workload: Workload) -> AdmissionInfo | None:
     """Returns an admission for just the pods that are ungated, on the flavors where they run."""
     sets = workload.spec.pod_sets
-    by_role = {pod.role: pod for pod in sorted(view.work.pods, key=lambda pod: pod.may_run)}
+    by_role = {pod.pod_set: pod for pod in sorted(view.work.pods, key=lambda pod: pod.may_be_running)}
     samples = (
         [by_role.get(s.name) for s in sets] if len(by_role) > 1 or len(sets) > 1 else [*by_role.values()]
     )
     if None in samples or (found := _assignments(view, [pod for pod in samples if pod])) is None:
         return None
-    there = Counter(pod.role for pod in view.work.pods if not pod.gated)
-    counts = (min(s.count, there[pod.role]) for s, pod in zip(sets, samples, strict=True) if pod)
+    there = Counter(pod.pod_set for pod in view.work.pods if not pod.gated)
+    counts = (min(s.count, there[pod.pod_set]) for s, pod in zip(sets, samples, strict=True) if pod)
     assignments = zip(sets, found.assignments, counts, strict=True)
     return AdmissionInfo(found.queue, tuple(_sum(s.name, [one] * count) for s, one, count in assignments))
 
@@ -55,7 +55,7 @@ def with_surplus(view: WorkloadView, held: AdmissionInfo) -> AdmissionInfo:
     A Job's controller makes pods without asking, such as replacements for those that are still terminating, and
     another webhook may make them larger than their template.
     """
-    running = [pod for pod in view.work.pods if pod.may_run]
+    running = [pod for pod in view.work.pods if pod.may_be_running]
     # Pods that Sluice ungates itself have been checked against their pod set.
     measured = not view.suspendable
     if view.job is None or (measured and len(running) <= sum(entry.count for entry in held.assignments)):
@@ -68,25 +68,29 @@ def with_surplus(view: WorkloadView, held: AdmissionInfo) -> AdmissionInfo:
     )
 
 
-def _in_places(held: AdmissionInfo, pods: Sequence[Pod]) -> tuple[dict[str, list[Pod]], list[Pod]]:
+def _in_places(
+    held: AdmissionInfo, pods: Sequence[PodRecord]
+) -> tuple[dict[str, list[PodRecord]], list[PodRecord]]:
     """Returns the pods that each pod set has room for, and the rest.
 
     A pod that its PodGroup has ungated is not labelled with its Job's pod set, and takes any place that is free.
     """
     counts = {entry.name: entry.count for entry in held.assignments}
-    placed: dict[str, list[Pod]] = {name: [] for name in counts}
-    surplus: list[Pod] = []
-    for pod in sorted(pods, key=lambda pod: pod.role not in counts):
+    placed: dict[str, list[PodRecord]] = {name: [] for name in counts}
+    surplus: list[PodRecord] = []
+    for pod in sorted(pods, key=lambda pod: pod.pod_set not in counts):
         free = (
             name
-            for name in ([pod.role] if pod.role in counts else counts)
+            for name in ([pod.pod_set] if pod.pod_set in counts else counts)
             if len(placed[name]) < counts[name]
         )
         placed.get(next(free, ""), surplus).append(pod)
     return placed, surplus
 
 
-def _grown(view: WorkloadView, entry: PodSetAssignmentInfo, pods: Sequence[Pod]) -> PodSetAssignmentInfo:
+def _grown(
+    view: WorkloadView, entry: PodSetAssignmentInfo, pods: Sequence[PodRecord]
+) -> PodSetAssignmentInfo:
     """Adds to an assignment what its pods request beyond their template."""
     usage, flavors = dict(entry.usage), dict(entry.flavors)
     samples = {pod.shape.requests: pod for pod in pods}
@@ -102,12 +106,12 @@ def _grown(view: WorkloadView, entry: PodSetAssignmentInfo, pods: Sequence[Pod])
     return entry if usage == entry.usage else replace(entry, flavors=flavors, usage=usage)
 
 
-def _assignments(view: WorkloadView, pods: Sequence[Pod]) -> AdmissionInfo | None:
+def _assignments(view: WorkloadView, pods: Sequence[PodRecord]) -> AdmissionInfo | None:
     """Returns an admission with one assignment for each pod."""
     objs = [pod.load() for pod in pods]
     name = view.queue.queue_of_pods or labels_of(objs[0]).get(keys.CLUSTER_QUEUE)
     if name == UNQUEUED:
-        return AdmissionInfo(name, tuple(PodSetAssignmentInfo(pod.role, 1, {}, {}) for pod in pods))
+        return AdmissionInfo(name, tuple(PodSetAssignmentInfo(pod.pod_set, 1, {}, {}) for pod in pods))
     if not name and (entry := view.local_queue(local_queue_name(view))):
         name = entry.wire.spec.cluster_queue
     if not name or (wire := view.cluster_queue(name)) is None:
@@ -120,7 +124,9 @@ def _assignments(view: WorkloadView, pods: Sequence[Pod]) -> AdmissionInfo | Non
         if "resourceClaims" in obj["spec"]:
             with contextlib.suppress(ValueError):  # Its claims are gone, and so are their devices.
                 cost = dict(sum(device_charges(view, [pod.shape]), Counter(cost)))
-        assignments.append(adopt(pod.role, obj, cost, view.nodes.labels(pod.node), queue, flavors).assignment)
+        assignments.append(
+            adopt(pod.pod_set, obj, cost, view.nodes.labels(pod.node), queue, flavors).assignment
+        )
     return AdmissionInfo(name, tuple(assignments))
 
 

@@ -6,26 +6,25 @@ from sluice.api.quantity import parse_amount
 from sluice.api.resources import WORKLOADS
 from sluice.api.writes import Update, Write
 from sluice.scheduler.types import AdmissionInfo, PodSetAssignmentInfo, Reservation, WorkloadInfo
-from sluice.translate.records import Record
-from sluice.translate.status import condition, conditions_of, holds
+from sluice.translate.records import ObjectRecord, conditions_of, find_condition, is_condition_true
 
 UNREADABLE = "Unreadable"
 _MOST = 2**63  # what an amount that cannot be read is charged as
 
 
-def stored_reservation(record: Record, *, evicting: bool) -> tuple[WorkloadInfo, Reservation] | None:
+def stored_reservation(record: ObjectRecord, *, evicting: bool) -> tuple[WorkloadInfo, Reservation] | None:
     """Returns what `status.admission` says, or None if the Workload holds no quota."""
     obj = record.load()
     spec, status = obj.get("spec") or {}, obj.get("status") or {}
     # Its finalizer goes once nothing of a finished Workload runs.
-    ended = holds(obj, conditions.FINISHED) and not obj["metadata"].get("finalizers")
+    ended = is_condition_true(obj, conditions.FINISHED) and not obj["metadata"].get("finalizers")
     if ended or not (admission := status.get("admission")):
         return None
     queue = admission["clusterQueue"]
     assignments = tuple(map(_assignment, admission.get("podSetAssignments") or ()))
     local_queue, priority = spec.get("queueName", ""), spec.get("priority") or 0
     info = WorkloadInfo(record.key, record.uid, queue, local_queue, (), priority, record.created)
-    evicting = evicting or holds(obj, conditions.EVICTED)
+    evicting = evicting or is_condition_true(obj, conditions.EVICTED)
     return info, Reservation(AdmissionInfo(queue, assignments), record.created, evicting=evicting)
 
 
@@ -44,7 +43,7 @@ def _assignment(entry: Obj) -> PodSetAssignmentInfo:
 def report(workload: Obj, problem: str, now: float) -> list[Write]:
     """Returns the write that sets the Unreadable condition, or removes it if there is no `problem`."""
     message = conditions.clipped(problem)
-    if condition(workload, UNREADABLE).get("message", "") == message:
+    if find_condition(workload, UNREADABLE).get("message", "") == message:
         return []
     told = {"type": UNREADABLE, "status": "True", "reason": UNREADABLE, "message": message}
     wanted = [each for each in conditions_of(workload) if each["type"] != UNREADABLE]

@@ -24,7 +24,9 @@ def is_leaving(view: WorkloadView) -> bool:
 
 def is_ending(view: WorkloadView) -> bool:
     """Whether its job is gone or on hold, and all its pods are terminating."""
-    return bool(view.orphaned or view.on_hold) and all(pod.deleting for pod in view.work.pods if pod.may_run)
+    return bool(view.orphaned or view.on_hold) and all(
+        pod.deleting for pod in view.work.pods if pod.may_be_running
+    )
 
 
 def of_admitted(
@@ -43,7 +45,7 @@ def of_admitted(
     ranks = ranks_by_pod_set(view, workload)
     planned = tuple(_planned_pods(view, ranks, unpinned))
     return placed_info(view, workload, ranks) if planned else base_info(view, workload), Reservation(
-        unadmitted_pods.with_surplus(view, admissions.held(workload, workload.status.admission)),
+        unadmitted_pods.with_surplus(view, admissions.admission_info(workload, workload.status.admission)),
         reserved_at,
         admitted=bool(admitted),
         evicting=evicting,
@@ -76,7 +78,7 @@ def of_unadmitted(
 
 def _bound_pods(view: WorkloadView) -> tuple[str, ...]:
     return tuple(
-        pod.uid for pod in view.work.pods if pod.node and pod.may_run and pod.workload == view.key.name
+        pod.uid for pod in view.work.pods if pod.node and pod.may_be_running and pod.workload == view.key.name
     )
 
 
@@ -94,5 +96,5 @@ def _planned_pods(
         return
     for name, nodes in unpinned.items():
         if not (name in by_pod_set and by_pod_set[name].nodes):
-            bound = sum(pod.role == name and bool(pod.node) for pod in view.work.pods)
+            bound = sum(pod.pod_set == name and bool(pod.node) for pod in view.work.pods)
             yield from (PlannedPod(name, rank, nodes[rank]) for rank in range(bound, len(nodes)))

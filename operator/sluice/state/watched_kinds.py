@@ -22,7 +22,7 @@ from sluice.kube.informers import Informers
 from sluice.kube.store import Reader, Store
 from sluice.state import node_sync, queue_sync
 from sluice.state.owner_index import WorkloadRecord
-from sluice.translate.records import Record, Stub
+from sluice.translate.records import MetadataRecord, ObjectRecord
 
 logger = logging.getLogger(__name__)
 
@@ -42,11 +42,14 @@ def optional_kinds(configuration: Configuration) -> list[Resource]:
 
 def readers(configuration: Configuration, served: Container[Resource]) -> dict[Resource, Reader]:
     """Returns the kinds to watch and their readers, in a cluster that serves these `optional_kinds`."""
-    chosen: dict[Resource, Reader] = dict.fromkeys(_ALWAYS, Record)
-    chosen |= {resource: Stub for resource in node_sync.RESOURCES if resource in served}
+    chosen: dict[Resource, Reader] = dict.fromkeys(_ALWAYS, ObjectRecord)
+    chosen |= {resource: MetadataRecord for resource in node_sync.RESOURCES if resource in served}
     chosen[WORKLOADS] = WorkloadRecord
     if PROVISIONING_REQUESTS in served:
-        chosen |= {POD_TEMPLATES: Record, PROVISIONING_REQUESTS: Record}  # requests refer to templates
+        chosen |= {
+            POD_TEMPLATES: ObjectRecord,
+            PROVISIONING_REQUESTS: ObjectRecord,
+        }  # requests refer to templates
     for resource in registry.watched(configuration):
         if resource in served or not resource.foreign:
             chosen[resource] = registry.reader(resource, configuration)

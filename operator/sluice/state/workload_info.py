@@ -29,10 +29,10 @@ from sluice.state.ranks import Ranks, by_rank, gated_pods
 from sluice.state.workload_spec import capped_time_limit, pod_priority, priority_of, run_limit, spec_patch
 from sluice.state.workload_view import WorkloadView
 from sluice.translate.admissions import needed_counts
-from sluice.translate.records import Pod, annotations_of, labels_of
+from sluice.translate.pod_sets import topology_request, topology_request_info
+from sluice.translate.records import PodRecord, annotations_of, labels_of
 from sluice.translate.requests import charge, pod_requests, with_defaults
 from sluice.translate.shapes import expected_shape, pod_shape
-from sluice.translate.topology_requests import closeness, topology_request
 
 
 def pending_info(view: WorkloadView, workload: Workload) -> WorkloadInfo | Inadmissible:
@@ -74,7 +74,7 @@ def placed_info(view: WorkloadView, workload: Workload, ranks: Mapping[str, Rank
         shape, placed = _shape(view, pod_set, spec), ranks.get(pod_set.name)
         count = len(placed.domains) if placed else pod_set.count
         members = _members(placed.next_pods, count, shape) if placed else ()
-        topology = closeness(pod_set.topology_request)
+        topology = topology_request_info(pod_set.topology_request)
         pod_sets.append(PodSetInfo(pod_set.name, count, {}, shape, closeness=topology, members=members))
     return base_info(view, workload, tuple(pod_sets))
 
@@ -122,7 +122,9 @@ def _consumed_requests(view: WorkloadView, workload: Workload) -> tuple[Key, ...
     def names() -> Iterator[str]:
         for pod_set in workload.spec.pod_sets:
             yield consumed_request(annotations_of(pod_set.template))
-        for pod in {pod.role: pod for pod in view.work.pods if pod.waits or pod.may_run}.values():
+        for pod in {
+            pod.pod_set: pod for pod in view.work.pods if pod.is_waiting or pod.may_be_running
+        }.values():
             yield consumed_request(annotations_of(pod.load()))
         for check in workload.status.admission_checks:
             yield from (consumed_request(update.annotations) for update in check.pod_set_updates)
@@ -146,7 +148,7 @@ def _pod_set(view: WorkloadView, workload: Workload, pod_set: PodSet, count: int
         per_pod, shared = device_charges(view, members or (shape,))
         requests = dict(Counter(requests) + per_pod)
     min_count = pod_set.min_count if pod_set.min_count and pod_set.min_count < count else None
-    topology = closeness(pod_set.topology_request)
+    topology = topology_request_info(pod_set.topology_request)
     if members or shared:
         return PodSetInfo(pod_set.name, count, requests, shape, min_count, dict(shared), topology, members)
     return _shared_pod_set(pod_set.name, count, tuple(requests.items()), shape, min_count, topology)
@@ -186,7 +188,7 @@ def _shape(view: WorkloadView, pod_set: PodSet, spec: Obj) -> PodShape:
     return pod_shape(view.key.namespace, template)
 
 
-def _members(pods: Mapping[int, Pod], count: int, shape: PodShape) -> tuple[PodShape, ...]:
+def _members(pods: Mapping[int, PodRecord], count: int, shape: PodShape) -> tuple[PodShape, ...]:
     """Returns a shape for each rank. A pod that does not exist yet is taken to be like those that do."""
     if not pods:
         return ()

@@ -126,7 +126,7 @@ class WorkloadSync:
             unchecked = not finished and not view.holding(conditions.ADMITTED)
             return _counted(view, view.state, "UnsatisfiedAdmissionChecks") if unchecked else None
         tracked.revoked = None
-        if any(pod.may_run for pod in view.work.pods):
+        if any(pod.may_be_running for pod in view.work.pods):
             self._reserve_unadmitted(view, tracked)
             return None
         if workload is None or finished:
@@ -292,7 +292,9 @@ def _from_former_leader(view: WorkloadView, workload: Workload, tracked: Tracked
         by_operator and was_waiting and view.job and stored and reserved and reserved.reason == reserved.type
     ):
         return False
-    return tracked.admission is None or _charges(admissions.written(tracked.admission)) != _charges(stored)
+    return tracked.admission is None or _charges(admissions.api_admission(tracked.admission)) != _charges(
+        stored
+    )
 
 
 def _charges(admission: Admission) -> object:

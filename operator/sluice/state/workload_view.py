@@ -18,11 +18,11 @@ from sluice.state.listers import Listers, Lookups
 from sluice.state.queue_resolvers import resolve_queue
 from sluice.state.queue_sync import flavors_of
 from sluice.translate.queues import node_fit
-from sluice.translate.records import Record
+from sluice.translate.records import ObjectRecord
 
 
 @lru_cache(maxsize=256)
-def _parsed(record: Record | None) -> tuple[Obj, Workload | None]:
+def _parsed(record: ObjectRecord | None) -> tuple[Obj, Workload | None]:
     """All views of one version share the result, so callers must not change it."""
     obj = record.load() if record else {}
     return obj, Workload.model_validate(obj) if record else None
@@ -95,7 +95,7 @@ class WorkloadView(Lookups):
     @cached_property
     def grace_ends_at(self) -> float:
         """When its last pod should be gone. It is infinite unless some pods run and all of those are terminating."""
-        return max((pod.grace_ends_at for pod in self.work.pods if pod.may_run), default=math.inf)
+        return max((pod.grace_ends_at for pod in self.work.pods if pod.may_be_running), default=math.inf)
 
     @property
     def stuck_at(self) -> float:

@@ -26,7 +26,7 @@ from sluice.state import node_sync, queue_sync
 from sluice.state.cluster_state import ClusterState
 from sluice.state.watched_kinds import new_store
 from sluice.state.workload_view import WorkloadView
-from sluice.translate.records import Record, Stub
+from sluice.translate.records import MetadataRecord, ObjectRecord
 from sluice.translate.yunikorn.tree import QueueTree
 
 FILE_KINDS = {
@@ -48,8 +48,10 @@ class ClusterCopy(ClusterState):
     @classmethod
     def of_objects(cls, configuration: Configuration, objects: Iterable[Obj]) -> Self:
         """The objects must be valid, and of the `FILE_KINDS`."""
-        readers: dict[Resource, Callable[[Obj], Record]] = dict.fromkeys(FILE_KINDS.values(), Record)
-        readers |= dict.fromkeys(node_sync.RESOURCES, Stub)
+        readers: dict[Resource, Callable[[Obj], ObjectRecord]] = dict.fromkeys(
+            FILE_KINDS.values(), ObjectRecord
+        )
+        readers |= dict.fromkeys(node_sync.RESOURCES, MetadataRecord)
         copy = cls(configuration, Store(readers | {PODS: pod_record}))
         for obj in objects:
             copy.add(FILE_KINDS[obj["kind"]], obj)
@@ -115,6 +117,8 @@ class ClusterCopy(ClusterState):
         """Unlike WorkloadSync.view, this leaves the scheduler alone."""
         return WorkloadView(self.listers, key)
 
-    def _restore_usage_history(self, key: Key, _: Record | None, __: Record | None, obj: Obj | None) -> None:
+    def _restore_usage_history(
+        self, key: Key, _: ObjectRecord | None, __: ObjectRecord | None, obj: Obj | None
+    ) -> None:
         if obj and (history := stored_consumption(LocalQueue.model_validate(obj))):
             self.scheduler.restore_consumed(key, *history)

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from sluice.api.base import Obj
 from sluice.api.quantity import parse_quantity
-from sluice.scheduler.nodes.dra.index import Device
+from sluice.scheduler.nodes.dra import Device
 
 if TYPE_CHECKING:
     import cel
 
 
-class Trait(NamedTuple):
+class _Attribute(NamedTuple):
     section: str  # attributes or capacity
     domain: str
     name: str
@@ -23,28 +23,27 @@ class Trait(NamedTuple):
     value: Any
 
 
-class Traits(NamedTuple):
-    """All that a selector can see of a device."""
+_interned_attribute = lru_cache(maxsize=4096, typed=True)(_Attribute)
+
+
+class _DeviceView(NamedTuple):
+    """All that a selector can see of a device, in a hashable form."""
 
     driver: str
     shareable: bool
-    values: tuple[Trait, ...]
+    values: tuple[_Attribute, ...]
 
 
-def traits(driver: str, device: Obj) -> Traits:
+def device_attributes(driver: str, device: Obj) -> _DeviceView:
     values = []
     for section in ("attributes", "capacity"):
         for qualified, stated in sorted((device.get(section) or {}).items()):
             domain, _, name = qualified.rpartition("/")
-            kind, value = (
-                ("quantity", stated["value"]) if section == "capacity" else next(iter(stated.items()))
-            )
+            typed = {"quantity": stated["value"]} if section == "capacity" else stated
+            kind, value = next(iter(typed.items()))
             value = tuple(value) if isinstance(value, list) else value
-            values.append(_shared(section, domain or driver, name, kind, value))
-    return Traits(driver, bool(device.get("allowMultipleAllocations")), tuple(values))
-
-
-_shared = lru_cache(maxsize=4096, typed=True)(Trait)
+            values.append(_interned_attribute(section, domain or driver, name, kind, value))
+    return _DeviceView(driver, bool(device.get("allowMultipleAllocations")), tuple(values))
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,19 +51,19 @@ class CelSelector:
     expression: str
 
     def __call__(self, device: Device) -> bool | None:
-        seen = cast(Traits, device.traits)
+        view = cast(_DeviceView, device.attributes)
         if _reads_by_name(self.expression):
-            # Without their serial numbers, a fleet's devices come to a handful of evaluations.
-            named = tuple(trait for trait in seen.values if trait.name in self.expression)
-            seen = Traits(seen.driver, seen.shareable, named)
-        return _evaluate(self.expression, seen)
+            # Without the attributes that it ignores, such as serial numbers, most devices share one cached result.
+            named = tuple(each for each in view.values if each.name in self.expression)
+            view = _DeviceView(view.driver, view.shareable, named)
+        return _evaluate(self.expression, view)
 
     def __str__(self) -> str:
         return repr(self.expression if len(self.expression) <= 80 else f"{self.expression[:77]}...")
 
 
 _STRING = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
-# Whatever could count or walk a map, compare it whole, or compute a key.
+# Matches whatever could read an attribute without naming it: counting, walking or comparing a map, or a computed key.
 _INDIRECT = re.compile(
     r"""\b(size|all|exists|exists_one|map|filter)\s*\(|[+{\\]|\[\s*[^'"\s\d]|\bin\s+device"""
 )
@@ -76,7 +75,7 @@ def _reads_by_name(expression: str) -> bool:
 
 
 def _expand_bindings(expression: str) -> str:
-    """The library lacks the macro `cel.bind(x, value, body)`, which is `[value].map(x, body)[0]`."""
+    """Rewrites `cel.bind(x, value, body)`, a macro that the library lacks, as `[value].map(x, body)[0]`."""
     opened: list[list[int]] = []  # for each open bracket, where it starts and where its commas are
     for token in re.finditer(rf"{_STRING}|//.*|cel\s*\.\s*bind\s*\(|[(\[{{,}}\])]", expression):
         word = token.group()
@@ -105,25 +104,26 @@ def _compile(expression: str) -> "cel.Program | None":
 
 
 @lru_cache(maxsize=65536)
-def _evaluate(expression: str, seen: Traits) -> bool | None:
-    program = _compile(expression)
-    if program is None:
+def _evaluate(expression: str, view: _DeviceView) -> bool | None:
+    if (program := _compile(expression)) is None:
         return None
     # A domain that the device does not have is an empty map, not an error.
     domains = [literal[1:-1] for literal in re.findall(_STRING, expression)]
-    device: Obj = {"driver": seen.driver, "allowMultipleAllocations": seen.shareable}
+    device: Obj = {"driver": view.driver, "allowMultipleAllocations": view.shareable}
     for section in ("attributes", "capacity"):
         device[section] = {domain: {} for domain in domains}
     try:
-        for section, domain, name, kind, value in seen.values:
-            device[section].setdefault(domain, {})[name] = _TYPED[kind](value) if kind in _TYPED else value
+        for section, domain, name, kind, value in view.values:
+            device[section].setdefault(domain, {})[name] = (
+                _PARSERS[kind](value) if kind in _PARSERS else value
+            )
         verdict = program.execute({**_FUNCTIONS, "device": device})
     except Exception:  # the library raises whichever built-in exception is nearest to the CEL error
         return None
     return verdict if isinstance(verdict, bool) else None
 
 
-# The library has no custom types. These two are maps in a normal form, so that `==` compares their values.
+# The library has no custom types. Quantities and versions are normalized maps, so that `==` compares their values.
 
 
 def _quantity(text: str) -> Obj:
@@ -158,7 +158,7 @@ def _integer(value: Obj) -> int:
     return int(_amount(value))
 
 
-_TYPED = {"quantity": _quantity, "version": _semver}
+_PARSERS = {"quantity": _quantity, "version": _semver}
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "quantity": _quantity,
     "semver": _semver,

@@ -1,4 +1,4 @@
-"""Flavors, queues, cohorts and the configuration, as the scheduler takes them."""
+"""Converts ResourceFlavors, queues, Cohorts and the Configuration to the scheduler's types."""
 
 from collections.abc import Sequence
 
@@ -15,18 +15,19 @@ def settings(configuration: config.Configuration) -> types.SchedulerSettings:
     ready = configuration.wait_for_pods_ready
     return types.SchedulerSettings(
         fair_strategies=tuple(fair.preemption_strategies) if fair else (),
-        usage_decay=None
-        if decay is None
-        else types.UsageDecay(
-            decay.usage_half_life_time, decay.usage_sampling_interval, decay.resource_weights
-        ),
+        usage_decay=_usage_decay(decay) if decay else None,
         ignore_undeclared=configuration.resources.quota_check_strategy == "IgnoreUndeclared",
         block_until_ready=bool(ready and ready.block_admission),
         stuck_after=configuration.sluice.stuck_terminating_after,
     )
 
 
+def _usage_decay(wire: config.AdmissionFairSharing) -> types.UsageDecay:
+    return types.UsageDecay(wire.usage_half_life_time, wire.usage_sampling_interval, wire.resource_weights)
+
+
 def node_fit(wire: flavor.ResourceFlavor) -> bool:
+    """Returns whether work in this flavor is admitted only when its pods fit on nodes."""
     return bool(parse_flag(wire.metadata.annotations.get(keys.NODE_FIT, "")) or wire.spec.topology_name)
 
 
@@ -79,13 +80,8 @@ def quotas(wire: queues.ClusterQueue) -> dict[types.FlavorResource, types.Quota]
 
 
 def cohort(wire: queues.Cohort) -> types.CohortInfo:
-    spec = wire.spec
-    return types.CohortInfo(
-        wire.metadata.name,
-        spec.parent_name or None,
-        _groups(spec.resource_groups),
-        _weight(spec.fair_sharing),
-    )
+    groups, weight = _groups(wire.spec.resource_groups), _weight(wire.spec.fair_sharing)
+    return types.CohortInfo(wire.metadata.name, wire.spec.parent_name or None, groups, weight)
 
 
 def local_queue(wire: queues.LocalQueue) -> types.LocalQueueInfo:

@@ -1,4 +1,4 @@
-"""Objects as the store keeps them: a few fields at hand, and the rest as JSON bytes, a fifth the size of dicts."""
+"""Accessors for the JSON of any object, and the records in which the store keeps objects."""
 
 import math
 import sys
@@ -8,11 +8,11 @@ import orjson
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.conditions import seconds
+from sluice.api.provisioning import PLACEHOLDER_CLASS, PLACEHOLDER_FOR, PLACEHOLDER_REQUEST, PLACEHOLDER_SET
 from sluice.api.scalars import parse_count
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.types import Key
 from sluice.translate.shapes import pod_shape
-from sluice.translate.status import holds
 
 _GATES = (keys.ADMISSION_GATE, keys.TOPOLOGY_GATE)
 _INDEXES = (
@@ -21,6 +21,7 @@ _INDEXES = (
     "training.kubeflow.org/replica-index",
     "apps.kubernetes.io/pod-index",
 )
+_STOPPED_CONDITIONS = (keys.TERMINATION_TARGET, keys.DISRUPTION_TARGET)
 _JOB_INDEX = "jobset.sigs.k8s.io/job-index"
 
 
@@ -37,8 +38,8 @@ def annotations_of(obj: Obj) -> dict[str, str]:
     return (obj.get("metadata") or {}).get("annotations") or {}
 
 
-def marked(obj: Obj, key: str) -> str:
-    """A value that may be an annotation or a label. The annotation wins."""
+def annotation_or_label(obj: Obj, key: str) -> str:
+    """Returns a value that may be given either way. The annotation wins."""
     return annotations_of(obj).get(key) or labels_of(obj).get(key, "")
 
 
@@ -47,44 +48,74 @@ def controller_of(obj: Obj) -> Obj | None:
     return next((owner for owner in owners if owner.get("controller")), None)
 
 
+def conditions_of(obj: Obj) -> list[Obj]:
+    return (obj.get("status") or {}).get("conditions") or []
+
+
+def find_condition(obj: Obj, kind: str) -> Obj:
+    """Returns an empty dict if the object has no condition of this type."""
+    return next((each for each in conditions_of(obj) if each["type"] == kind), {})
+
+
+def is_condition_true(obj: Obj, kind: str) -> bool:
+    return find_condition(obj, kind).get("status") == "True"
+
+
 def is_gated(spec: Obj) -> bool:
     return any(gate["name"] in _GATES for gate in spec.get("schedulingGates") or ())
 
 
 def interrupted(pod: Obj) -> bool:
-    """Whether it was deleted before its work was done.
+    """Returns whether the pod was deleted before its work was done.
 
     Training code that saves a checkpoint on SIGTERM often exits 0, and the kubelet then reports Succeeded.
     """
     if "deletionTimestamp" not in pod["metadata"]:
         return False
     # A suspended Job deletes its pods with no condition. A PodGroup's member counts only while it exists, so
-    # nothing is lost by doubting every one that is being deleted.
-    in_gang = keys.POD_GROUP in labels_of(pod) and not marked(pod, keys.GROUP_NAME)
-    return in_gang or holds(pod, keys.TERMINATION_TARGET) or holds(pod, keys.DISRUPTION_TARGET)
+    # nothing is lost by counting every deleted member as interrupted.
+    in_gang = keys.POD_GROUP in labels_of(pod) and not annotation_or_label(pod, keys.GROUP_NAME)
+    return in_gang or any(is_condition_true(pod, kind) for kind in _STOPPED_CONDITIONS)
 
 
 def phase_of(pod: Obj) -> str:
-    """Its phase, except that an interrupted pod has failed whatever its exit code."""
+    """Returns the pod's phase, except that an interrupted pod has failed whatever its exit code."""
+    return _phase(pod, interrupted(pod))
+
+
+def _phase(pod: Obj, was_interrupted: bool) -> str:
     phase: str = pod.get("status", {}).get("phase", "Pending")
-    return "Failed" if phase == "Succeeded" and interrupted(pod) else phase
+    return "Failed" if phase == "Succeeded" and was_interrupted else phase
+
+
+def placeholder_request_name(pod: Obj) -> str:
+    """Returns the ProvisioningRequest's name if the pod is its placeholder, and otherwise an empty string.
+
+    Posing as a placeholder gains nothing, since Sluice deletes those that it does not need.
+    """
+    labels = labels_of(pod)
+    labelled = PLACEHOLDER_FOR in labels and parse_count(labels.get(PLACEHOLDER_SET, "")) is not None
+    genuine = labelled and pod["spec"].get("priorityClassName") == PLACEHOLDER_CLASS
+    return annotations_of(pod).get(PLACEHOLDER_REQUEST, "") if genuine else ""
 
 
 def _rank(pod: Obj) -> int | None:
-    index = parse_count(next(filter(None, (marked(pod, key) for key in _INDEXES)), ""))
-    if index is not None and (per_job := parse_count(marked(pod, keys.PODS_PER_JOB))):
-        return index + per_job * (parse_count(marked(pod, _JOB_INDEX)) or 0)
+    index = parse_count(next(filter(None, (annotation_or_label(pod, key) for key in _INDEXES)), ""))
+    if index is not None and (per_job := parse_count(annotation_or_label(pod, keys.PODS_PER_JOB))):
+        return index + per_job * (parse_count(annotation_or_label(pod, _JOB_INDEX)) or 0)
     return index
 
 
-def _moment(text: str | None) -> float:
+def _seconds_or_zero(text: str | None) -> float:
     try:
         return seconds(text)
     except ValueError:  # anyone may edit an annotation
         return 0.0
 
 
-class Record:
+class ObjectRecord:
+    """A few fields of an object, and the whole as JSON bytes, which take a fifth of the memory of dicts."""
+
     __slots__ = ("_json", "created", "deleting", "key", "sequence", "uid", "version", "workload")
 
     def __init__(self, obj: Obj, workload: str | None = None) -> None:
@@ -100,23 +131,23 @@ class Record:
         self._json = self._dump(obj)
 
     @property
-    def claims(self) -> tuple[str, ...]:
-        """The Workloads that a change to it concerns."""
+    def workload_names(self) -> tuple[str, ...]:
+        """The Workloads that must be reconciled when this object changes."""
         return (self.workload,) if self.workload else ()
 
     def _dump(self, obj: Obj) -> bytes:
         obj["metadata"].pop("managedFields", None)
-        # orjson's buffer is sized for growth; the copy is sized for keeping.
+        # orjson over-allocates its buffer, so keep a copy of the exact size.
         return bytes(memoryview(orjson.dumps(obj)))
 
     def load(self) -> Obj:
-        """A copy that the caller may change."""
+        """Returns a copy of the object that the caller may change."""
         obj: Obj = orjson.loads(self._json)
         return obj
 
 
-class Stub(Record):
-    """Of an object whose content is kept elsewhere."""
+class MetadataRecord(ObjectRecord):
+    """Keeps no JSON. It is for kinds whose content goes elsewhere, such as the node cache."""
 
     __slots__ = ()
 
@@ -124,8 +155,8 @@ class Stub(Record):
         return b""
 
 
-class Pod(Record):
-    """Of a pod that belongs to no Workload, only these fields are kept."""
+class PodRecord(ObjectRecord):
+    """Keeps the JSON only if the pod belongs to a Workload."""
 
     __slots__ = (
         "_shape",
@@ -142,50 +173,49 @@ class Pod(Record):
         "node",
         "phase",
         "planned_node",
+        "pod_set",
         "rank",
         "ready",
         "released_at",
-        "role",
     )
 
     def __init__(
         self,
         obj: Obj,
         workload: str | None = None,
-        role: str = "",
+        pod_set: str = "",
         managed: bool = False,
         gang: str | None = None,
     ) -> None:
-        self.gang = gang  # the Workload of its PodGroup
+        self.gang = gang  # the name of its PodGroup's Workload
         super().__init__(obj, workload)
-        metadata, spec, status = obj["metadata"], obj["spec"], obj.get("status", {})
-        self.role = sys.intern(role)  # its pod set
+        metadata, spec = obj["metadata"], obj["spec"]
+        self.pod_set = sys.intern(pod_set)
         self.managed = managed  # gated and ungated by Sluice, rather than started by a suspendable owner
-        self.gated = is_gated(spec)
         gates = spec.get("schedulingGates") or ()
         self.foreign_gates = tuple(gate["name"] for gate in gates if gate["name"] not in _GATES)
+        self.gated = len(gates) > len(self.foreign_gates)
         annotations = annotations_of(obj)
         self.charged_to = annotations.get(keys.CHARGED_TO) if gang else None
         self.planned_node = sys.intern(annotations.get(keys.PLANNED_NODE, ""))
-        self.released_at = _moment(annotations.get(keys.PLANNED_AT)) or self.created
+        self.released_at = _seconds_or_zero(annotations.get(keys.PLANNED_AT)) or self.created
         self.rank = _rank(obj) if workload else None
         self._shape: PodShape | None = None
         self.node: str = sys.intern(spec.get("nodeName", ""))
-        self.phase, self.interrupted = sys.intern(phase_of(obj)), interrupted(obj)
-        self.ready = any(
-            c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions") or ()
-        )
+        self.interrupted = interrupted(obj)
+        self.phase = sys.intern(_phase(obj, self.interrupted))
+        self.ready = is_condition_true(obj, "Ready")
         self.deadline: int | None = spec.get("activeDeadlineSeconds")
         self.finalizer = keys.MANAGED in metadata.get("finalizers", ())
         self.grace_ends_at = seconds(metadata.get("deletionTimestamp")) or math.inf
-        # Past its grace period, or never bound: only finalizers keep the object.
+        # The pod is past its grace period or was never bound, so only finalizers keep the object.
         self.gone = self.deleting and not (self.node and metadata.get("deletionGracePeriodSeconds"))
 
     def _dump(self, obj: Obj) -> bytes:
         return super()._dump(obj) if self.workload or self.gang else b""
 
     @property
-    def claims(self) -> tuple[str, ...]:
+    def workload_names(self) -> tuple[str, ...]:
         return tuple({name for name in (self.workload, self.gang, self.charged_to) if name})
 
     @property
@@ -198,10 +228,10 @@ class Pod(Record):
         return self.phase in ("Succeeded", "Failed")
 
     @property
-    def may_run(self) -> bool:
-        """Such a pod is charged, whatever becomes of its Workload."""
+    def may_be_running(self) -> bool:
+        """Such a pod is charged to its queue, whatever becomes of its Workload."""
         return not (self.gated or self.ended or self.gone)
 
     @property
-    def waits(self) -> bool:
+    def is_waiting(self) -> bool:
         return self.gated and not (self.ended or self.deleting)

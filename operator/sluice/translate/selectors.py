@@ -1,4 +1,4 @@
-"""Selectors, taints and tolerations from their wire form. `path` names the value in errors."""
+"""Converts selectors, taints and tolerations. `path` names the value in error messages."""
 
 from collections.abc import Sequence
 
@@ -28,7 +28,7 @@ def label_selector(selector: Obj, path: str = "selector") -> Selector:
 
 
 def node_terms(node_selector: Obj, path: str = "nodeSelector") -> tuple[Selector, ...]:
-    """The terms of a NodeSelector, of which one must hold. An empty term matches no node and is left out."""
+    """Returns the terms of a NodeSelector. An empty term matches no node, so it is left out."""
     terms = []
     for index, term in enumerate(entries(node_selector, "nodeSelectorTerms", path)):
         at = f"{path}.nodeSelectorTerms[{index}]"
@@ -56,8 +56,6 @@ def tolerations(items: Sequence[Obj] | None, path: str = "tolerations") -> tuple
 
 def taints(items: Sequence[Obj] | None, path: str = "taints") -> tuple[TaintInfo, ...]:
     return tuple(
-        TaintInfo(
-            text(item, "key", path), text(item, "value", path), text(item, "effect", path, "NoSchedule")
-        )
-        for item in objects(items, path)
+        TaintInfo(text(t, "key", path), text(t, "value", path), text(t, "effect", path, "NoSchedule"))
+        for t in objects(items, path)
     )

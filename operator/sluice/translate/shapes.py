@@ -1,4 +1,4 @@
-"""A pod or a pod template as the scheduler's PodShape."""
+"""Converts a pod or a pod template to a PodShape: all that decides which nodes it fits on."""
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
@@ -9,7 +9,7 @@ from sluice.api.base import Obj
 from sluice.scheduler.pod_shape import ClaimRef, HostPort, PodShape, PodTerm, Spread
 from sluice.scheduler.selectors import Labels, Requirement, Selector
 from sluice.translate.fields import entries, integer, pairs, section, text, texts
-from sluice.translate.requests import containers, held_requests
+from sluice.translate.requests import containers, pod_requests
 from sluice.translate.selectors import label_selector, node_terms, tolerations
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -26,17 +26,15 @@ _INLINE_DISKS = (
 )
 
 T = TypeVar("T", bound=Hashable)
-# What a controller labels its pods with. None is a value that differs between pods, or is not known before they exist.
+# The labels that a controller adds to its pods. None is a value that differs by pod, or is not known in advance.
 AddedLabels = Mapping[str, str | None]
 
 
-@lru_cache(maxsize=16384)
-def _first_seen(value: Hashable) -> Hashable:
-    return value
+_first_seen = lru_cache(maxsize=16384)(lambda value: value)
 
 
-def _shared(value: T) -> T:
-    """One object for equal values, so that a large cluster's pods cost little memory."""
+def _intern(value: T) -> T:
+    """Returns one object for equal values, so that a large cluster's pods take little memory."""
     return cast(T, _first_seen(value))
 
 
@@ -44,34 +42,34 @@ def pod_shape(namespace: str, template: Obj) -> PodShape:
     """Raises ValueError, naming the field, if the template is malformed.
 
     Every label is kept, since any pod's constraint may come to look at it. Placement ignores those that
-    none does; `PodShape.seen_through` does the same for other callers.
+    none does; `PodShape.with_only_labels` does the same for other callers.
     """
     spec = section(template, "spec", "")
     labels = pairs(section(template, "metadata", ""), "labels", "metadata")
     affinity = section(spec, "affinity", "spec")
-    requests = held_requests(spec, section(template, "status", ""))
+    requests = pod_requests(spec, section(template, "status", ""))
     volumes, unjudged = _volumes(spec)
     shape = PodShape(
-        requests=_shared(tuple(sorted(item for item in requests.items() if item[1]))),
-        node_selector=_shared(pairs(spec, "nodeSelector", "spec")),
+        requests=_intern(tuple(sorted(item for item in requests.items() if item[1]))),
+        node_selector=_intern(pairs(spec, "nodeSelector", "spec")),
         node_affinity=_node_affinity(affinity),
-        tolerations=_shared(tolerations(spec.get("tolerations"), "spec.tolerations")),
-        namespace=_shared(namespace),
-        labels=tuple(map(_shared, labels)),
+        tolerations=_intern(tolerations(spec.get("tolerations"), "spec.tolerations")),
+        namespace=_intern(namespace),
+        labels=tuple(map(_intern, labels)),
         node_name=text(spec, "nodeName", "spec"),
         host_ports=tuple(_host_ports(spec)),
-        affinity=_shared(tuple(_pod_terms(affinity, "podAffinity", namespace, dict(labels)))),
-        anti_affinity=_shared(tuple(_pod_terms(affinity, "podAntiAffinity", namespace, dict(labels)))),
-        spread=_shared(tuple(_spread(spec, dict(labels)))),
+        affinity=_pod_terms(affinity, "podAffinity", namespace, dict(labels)),
+        anti_affinity=_pod_terms(affinity, "podAntiAffinity", namespace, dict(labels)),
+        spread=_intern(tuple(_spread(spec, dict(labels)))),
         volumes=volumes,
         claims=tuple(_claims(spec, {})),
         unjudged=unjudged,
     )
-    return _shared(shape)
+    return _intern(shape)
 
 
 def expected_shape(namespace: str, template: Obj, added: AddedLabels, unjudged: tuple[str, ...]) -> PodShape:
-    """Of the pods that a controller will make from this template. Raises ValueError.
+    """Returns the shape of the pods that a controller will make from this template. Raises ValueError.
 
     A rule that selects pods by a label whose value is unknown cannot be judged, and is left to kube-scheduler.
     """
@@ -92,30 +90,28 @@ def expected_shape(namespace: str, template: Obj, added: AddedLabels, unjudged: 
     )
 
 
-def resident_shape(pod: Obj) -> PodShape:
-    """Of a bound pod: only what it denies to others, so that replicas on different nodes share one shape."""
+def bound_pod_shape(pod: Obj) -> PodShape:
+    """Keeps only what affects other pods, so that replicas on different nodes share one shape."""
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
     namespace, labels = metadata.get("namespace", ""), metadata.get("labels") or {}
-    requests = held_requests(spec, status)
+    requests = pod_requests(spec, status)
     claims = list(_claims(spec, status))
     generated = [f"{metadata['name']}-{v['name']}" for v in spec.get("volumes") or () if v.get("ephemeral")]
-    if served := status.get("extendedResourceClaimStatus"):
+    if dra_backed := status.get("extendedResourceClaimStatus"):
         # Devices met these requests, and the claim now stands for them.
-        claims.append(ClaimRef(served["resourceClaimName"]))
-        for mapping in served.get("requestMappings") or ():
+        claims.append(ClaimRef(dra_backed["resourceClaimName"]))
+        for mapping in dra_backed.get("requestMappings") or ():
             requests.pop(mapping["resourceName"], None)
     shape = PodShape(
-        requests=_shared(tuple(sorted(item for item in requests.items() if item[1]))),
-        namespace=_shared(namespace),
-        labels=tuple(map(_shared, sorted(labels.items()))),
+        requests=_intern(tuple(sorted(item for item in requests.items() if item[1]))),
+        namespace=_intern(namespace),
+        labels=tuple(map(_intern, sorted(labels.items()))),
         host_ports=tuple(_host_ports(spec)),
-        anti_affinity=_shared(
-            tuple(_pod_terms(spec.get("affinity") or {}, "podAntiAffinity", namespace, labels))
-        ),
+        anti_affinity=_pod_terms(spec.get("affinity") or {}, "podAntiAffinity", namespace, labels),
         volumes=(*_volumes(spec)[0], *generated),
         claims=tuple(claims),
     )
-    return _shared(shape)
+    return _intern(shape)
 
 
 def _node_affinity(affinity: Obj) -> tuple[Selector, ...] | None:
@@ -123,12 +119,12 @@ def _node_affinity(affinity: Obj) -> tuple[Selector, ...] | None:
     node_affinity = section(affinity, "nodeAffinity", "spec.affinity")
     if node_affinity.get(_REQUIRED) is None:
         return None
-    return _shared(node_terms(section(node_affinity, _REQUIRED, path), f"{path}.{_REQUIRED}"))
+    return _intern(node_terms(section(node_affinity, _REQUIRED, path), f"{path}.{_REQUIRED}"))
 
 
 def _host_ports(spec: Obj) -> Iterator[HostPort]:
-    for path, container, lasts in containers(spec):
-        for port in entries(container, "ports", path) if lasts else ():
+    for path, container, keeps_running in containers(spec):
+        for port in entries(container, "ports", path) if keeps_running else ():
             at = f"{path}.ports"
             number = integer(port, "hostPort", at)
             if not number and spec.get("hostNetwork"):
@@ -142,8 +138,7 @@ def _optional_selector(parent: Obj, key: str, path: str) -> Selector | None:
 
 
 def _pod_selector(term: Obj, path: str, labels: Labels) -> Selector | None:
-    selector = _optional_selector(term, "labelSelector", path)
-    if selector is None:
+    if (selector := _optional_selector(term, "labelSelector", path)) is None:
         return None
     # The API server has merged these into a pod's selector, but not into a template's.
     for field, operator in (("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn")):
@@ -153,17 +148,17 @@ def _pod_selector(term: Obj, path: str, labels: Labels) -> Selector | None:
     return selector
 
 
-def _pod_terms(affinity: Obj, kind: str, namespace: str, labels: Labels) -> Iterator[PodTerm]:
-    path = f"spec.affinity.{kind}"
+def _pod_terms(affinity: Obj, kind: str, namespace: str, labels: Labels) -> tuple[PodTerm, ...]:
+    path, terms = f"spec.affinity.{kind}", []
     for index, term in enumerate(entries(section(affinity, kind, "spec.affinity"), _REQUIRED, path)):
         at = f"{path}.{_REQUIRED}[{index}]"
         namespaces = texts(term, "namespaces", at)
         namespace_selector = _optional_selector(term, "namespaceSelector", at)
         if not namespaces and namespace_selector is None:
             namespaces = (namespace,)
-        yield PodTerm(
-            text(term, "topologyKey", at), _pod_selector(term, at, labels), namespaces, namespace_selector
-        )
+        key, selector = text(term, "topologyKey", at), _pod_selector(term, at, labels)
+        terms.append(PodTerm(key, selector, namespaces, namespace_selector))
+    return _intern(tuple(terms))
 
 
 def _spread(spec: Obj, labels: Labels) -> Iterator[Spread]:
@@ -181,7 +176,7 @@ def _spread(spec: Obj, labels: Labels) -> Iterator[Spread]:
 
 
 def _volumes(spec: Obj) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The names of the PersistentVolumeClaims, and the volumes that the model cannot judge."""
+    """Returns the names of the PersistentVolumeClaims, and the volumes that Sluice cannot judge."""
     names, unjudged = set(), []
     for index, volume in enumerate(entries(spec, "volumes", "spec")):
         at = f"spec.volumes[{index}]"
@@ -194,9 +189,7 @@ def _volumes(spec: Obj) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 def _claims(spec: Obj, status: Obj) -> Iterator[ClaimRef]:
-    made = {
-        entry["name"]: entry.get("resourceClaimName") for entry in status.get("resourceClaimStatuses") or ()
-    }
+    made = {s["name"]: s.get("resourceClaimName") for s in status.get("resourceClaimStatuses") or ()}
     for index, claim in enumerate(entries(spec, "resourceClaims", "spec")):
         at = f"spec.resourceClaims[{index}]"
         if name := text(claim, "resourceClaimName", at):

@@ -19,7 +19,7 @@ from sluice.kube.client import Client
 from sluice.kube.reviews import Reviews, action
 from sluice.kube.store import Store
 from sluice.scheduler.types import Key
-from sluice.translate.records import Record, annotations_of, controller_of, is_gated, key_of, labels_of
+from sluice.translate.records import ObjectRecord, annotations_of, controller_of, is_gated, key_of, labels_of
 
 _MAX_DEPTH = 16  # Owner references can form a circle.
 
@@ -135,7 +135,7 @@ class Ancestors:
         workload = await self.find(namespace, WORKLOADS, name)
         return workload is not None and self.has_framework_owner(workload)
 
-    def _cached(self, resource: Resource, namespace: str, name: str) -> Record | None:
+    def _cached(self, resource: Resource, namespace: str, name: str) -> ObjectRecord | None:
         return self._store.get(resource, Key(namespace, name)) if resource in self._store.resources else None
 
     def _owner_kind(self, obj: Obj) -> Resource | None:

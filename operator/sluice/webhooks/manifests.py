@@ -225,7 +225,7 @@ def _for_yunikorn(pod: str, *more: tuple[str, str]) -> tuple[str, str]:
     scheduler = f"{pod}.?spec.?schedulerName.orValue('{pod_metadata.DEFAULT_SCHEDULER}')"
     plain = f"{scheduler} == '{pod_metadata.DEFAULT_SCHEDULER}'"
     # Application labels alone do not take a pod away from a third scheduler.
-    always, labelled = marked((("labels", TASK), *more)), marked(pod_metadata.OPTING_IN)
+    always, labelled = marked((("labels", TASK), *more)), marked(pod_metadata.OPT_IN_KEYS)
     return f"{scheduler} == '{SCHEDULER}' || {always} || ({plain} && ({labelled}))", plain
 
 

@@ -15,8 +15,7 @@ from sluice.kube.client import ApiError, Client
 from sluice.kube.store import Store
 from sluice.scheduler.types import Key
 from sluice.translate import resource_quotas
-from sluice.translate.placeholders import stands_in_for
-from sluice.translate.records import annotations_of
+from sluice.translate.records import annotations_of, placeholder_request_name
 from sluice.translate.requests import pod_requests
 
 logger = logging.getLogger(__name__)
@@ -64,7 +63,9 @@ class PlaceholderEvictor:
         namespace, size = request.key.namespace, pod_requests(spec)
         listed = self._client.list(PODS, namespace, labelSelector=f"{PLACEHOLDER_FOR}={request.uid}")
         present = [
-            pod async for pod in listed if stands_in_for(pod) and "deletionTimestamp" not in pod["metadata"]
+            pod
+            async for pod in listed
+            if placeholder_request_name(pod) and "deletionTimestamp" not in pod["metadata"]
         ]
         present.sort(key=lambda pod: (pod_requests(pod["spec"]) != size, "nodeName" in pod["spec"]))
         for metadata in (pod["metadata"] for pod in present):

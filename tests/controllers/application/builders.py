@@ -144,7 +144,7 @@ class ApplicationScenario:
         return {each["name"]: (each["state"], each.get("nodeName")) for each in self.status(name)["tasks"]}
 
     def released(self):
-        return {pod.key.name for pod in self.store.all(PODS) if pod.may_run}
+        return {pod.key.name for pod in self.store.all(PODS) if pod.may_be_running}
 
     def charged(self):
         """The queue of each pod whose Workload holds quota."""

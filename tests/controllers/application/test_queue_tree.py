@@ -117,6 +117,6 @@ def test_a_dynamic_queue_that_changes_takes_those_under_it_along():
     scenario.tree_sync.configure(FILE)
     scenario.application(Key("one", "0"), "x")
     scenario.application(Key("two", "1"), "x.below")
-    assert not scenario.queue_sync.applications[Key("two", "1")].terms.preempts
+    assert not scenario.queue_sync.applications[Key("two", "1")].policy.preempts
     scenario.annotate("one", guaranteed={"cpu": 1})
-    assert scenario.queue_sync.applications[Key("two", "1")].terms.preempts
+    assert scenario.queue_sync.applications[Key("two", "1")].policy.preempts

@@ -176,7 +176,7 @@ def test_an_edit_above_a_leaf_reaches_the_applications_in_it():
     scenario = ApplicationScenario(queues(2))
     scenario.submit(task("t1", "one", "root.a.child"), task("t2", "two", "root.b"))
     scenario.configure(queues(3))
-    limits = scenario.queue_sync.applications[Key(NAMESPACE, "one")].terms.limits
+    limits = scenario.queue_sync.applications[Key(NAMESPACE, "one")].policy.limits
     assert [limit.applications for limit in limits] == [1, 3]
 
 
@@ -192,7 +192,7 @@ def test_a_dynamic_queue_of_two_namespaces_follows_that_of_its_newest_applicatio
         )
 
     def limits():
-        return {each.terms.limits[0].applications for each in scenario.queue_sync.applications.values()}
+        return {each.policy.limits[0].applications for each in scenario.queue_sync.applications.values()}
 
     assert limits() == {7}
     newest = scenario.store.get(BATCH_APPLICATIONS, Key("second", "app"))

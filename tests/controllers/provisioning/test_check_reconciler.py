@@ -7,7 +7,7 @@ from sluice.api import keys
 from sluice.api import resources as kinds
 from sluice.api.provisioning import CHECK_CONTROLLER
 from sluice.controllers.provisioning.check.reconciler import CheckReconciler
-from sluice.translate.records import Record
+from sluice.translate.records import ObjectRecord
 from tests.clocks import run_in_virtual_time
 from tests.controllers.failing_client import DENIED, OUTAGE
 from tests.controllers.harness import ControllerScenario
@@ -34,7 +34,7 @@ def start(config=None, served=(kinds.PROVISIONING_REQUESTS,)):
 
 def install_crd(scenario):
     for resource in (kinds.POD_TEMPLATES, kinds.PROVISIONING_REQUESTS):
-        scenario.store.add_kind(resource, Record, ())
+        scenario.store.add_kind(resource, ObjectRecord, ())
 
 
 def reserved_workload():

@@ -9,8 +9,8 @@ from sluice.controllers.provisioning.processor.atomic_scale_up import ScaleUp, r
 from sluice.controllers.provisioning.processor.pod_index import Consumer, Placeholder
 from sluice.kube.client import ApiError
 from sluice.scheduler.nodes.node_info import Node, PodInfo, Volume, VolumeClaim
-from sluice.scheduler.nodes.placement.gang import find_plan
-from sluice.scheduler.nodes.placement.types import PodSetDemand
+from sluice.scheduler.nodes.placement.gang import find_placement
+from sluice.scheduler.nodes.types import PodSetDemand
 from sluice.scheduler.selectors import Requirement
 from sluice.scheduler.types import Key
 from sluice.translate.requests import pod_requests
@@ -56,12 +56,12 @@ def made_with_markers(given, count, model, booked=frozenset()):
 
 def with_markers(model, markers):
     for node, pod in markers.items():
-        model.occupy(pod["metadata"]["name"], PodInfo(node, pod_shape("ns", pod)))
+        model.add_pod(pod["metadata"]["name"], PodInfo(node, pod_shape("ns", pod)))
     return model
 
 
 def landing(pods, model):
-    plan = find_plan(model, [PodSetDemand(pod_shape("ns", pod)) for pod in pods])
+    plan = find_placement(model, [PodSetDemand(pod_shape("ns", pod)) for pod in pods])
     return plan and sorted(node for nodes in plan.nodes for node in nodes)
 
 
@@ -127,7 +127,7 @@ def test_anti_affinity_keeps_a_placeholder_from_other_pods_but_never_repels_its_
     put(model, "earlier", "n0", app="train")
     [pod] = made(given, 1, model)
     assert landing([pod], model) == ["n1"]
-    model.occupy("placeholder", PodInfo("n1", pod_shape("ns", pod)))
+    model.add_pod("placeholder", PodInfo("n1", pod_shape("ns", pod)))
     assert landing([given], model) == ["n1"]
 
 
@@ -157,7 +157,7 @@ def test_markers_keep_placeholders_from_the_nodes_of_pods_that_repel_the_real_on
     markers, [pod] = made_with_markers(given, 1, model)
     assert "nodeAffinity" not in pod["spec"]["affinity"]
     assert landing([pod], with_markers(hosts("a"), markers)) is None
-    model.occupy("placeholder", PodInfo("n1", pod_shape("ns", pod)))
+    model.add_pod("placeholder", PodInfo("n1", pod_shape("ns", pod)))
     assert landing([given], with_markers(model, markers)) == ["n1"]
 
 

@@ -77,7 +77,7 @@ def test_one_pass(requests, settings, waiting, injected, stamped):
         else:
             check_capacity(picked, needs(picked).demands, snapshot)
 
-    assert len(snapshot.state("n0").occupants) + placeholders == injected
+    assert len(snapshot.node_info("n0").pods) + placeholders == injected
     assert accepted_at == [NOW] * stamped
 
 
@@ -146,7 +146,7 @@ def test_no_retry_fails_at_the_first_refusal(given, kind):
 
 def test_waiting_pods_come_first_and_those_that_fit_nowhere_take_nothing():
     snapshot = snapshot_with_pending(sized(4, 4), [pods(3, cpu=3), pods(1, cpu=9)])
-    assert [state.free("cpu") for state in snapshot.states()] == [1000, 1000]
+    assert [state.free("cpu") for state in snapshot.node_infos()] == [1000, 1000]
 
 
 SCALING = condition(ACCEPTED, ago=10), condition(PROVISIONED, "False", reason="ScalingUp")

@@ -16,7 +16,7 @@ from sluice.kube.store import Store
 from sluice.scheduler.types import Key
 from sluice.state import queue_sync
 from sluice.state.cluster_state import ClusterState
-from sluice.translate.records import Record
+from sluice.translate.records import ObjectRecord
 from tests.clocks import NOW, FakeClock
 from tests.controllers.provisioning.builders import CHECK, condition, template
 from tests.scheduler.nodes.builders import node, put, sized
@@ -38,12 +38,14 @@ class ProcessorScenario:
     """One node of 12 cores, and the requests a, b and c for 4 each."""
 
     def __init__(self, *conditions):
-        readers = dict.fromkeys((*queue_sync.RESOURCES, NODES, PROVISIONING_REQUESTS, POD_TEMPLATES), Record)
+        readers = dict.fromkeys(
+            (*queue_sync.RESOURCES, NODES, PROVISIONING_REQUESTS, POD_TEMPLATES), ObjectRecord
+        )
         self.store, self._versions = Store(readers | {PODS: pod_record}), itertools.count(1)
         configuration = Configuration.model_validate({"sluice": {"provisioning": {"batchProcessing": True}}})
         state = ClusterState(configuration, self.store, AcceleratingClock(), namespace="sluice-system")
         self.model, self.bookings = state.scheduler.nodes, state.scheduler.bookings
-        for info in sized(12).states():
+        for info in sized(12).node_infos():
             self.model.set_node(info.name, info.node)
         self.verdicts, self.after_first, self.api = {}, lambda: None, None
         self.reconciler = ProcessorReconciler(state, self)
@@ -122,7 +124,7 @@ def test_an_undisturbed_batch_is_one_simulation_and_books_no_room_twice(monkeypa
     )
     scenario.ask("d")
     assert scenario.answer() == {"a": True, "b": True, "c": True, "d": False}
-    assert (len(simulations), scenario.model.state("n0").requested["cpu"]) == (1, 12_000)
+    assert (len(simulations), scenario.model.node_info("n0").requested["cpu"]) == (1, 12_000)
 
 
 def test_a_check_that_breaks_holds_up_no_other(monkeypatch):
@@ -147,4 +149,8 @@ def test_a_restart_books_for_the_requests_that_are_there_when_it_ends():
         await scenario.reconciler.load()
 
     asyncio.run(load())
-    assert (seen, scenario.booked(), scenario.model.state("n0").requested["cpu"]) == (["a"], "acd", 12_000)
+    assert (seen, scenario.booked(), scenario.model.node_info("n0").requested["cpu"]) == (
+        ["a"],
+        "acd",
+        12_000,
+    )

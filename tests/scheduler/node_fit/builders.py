@@ -60,11 +60,11 @@ class NodeHarness(Harness):
 
     def foreign(self, name, on, cpu=1, priority=0, terminating=False, static=False, **shape_fields):
         occupant = PodInfo(on, shape(cpu, **shape_fields), terminating, "" if static else name, priority)
-        self.model.occupy(name, occupant)
+        self.model.add_pod(name, occupant)
 
     def delete(self, *names):
         for name in names:
-            self.model.vacate(name)
+            self.model.remove_pod(name)
         self.run_until_idle()
 
     def bind(self, name):
@@ -73,7 +73,7 @@ class NodeHarness(Harness):
         for pod_set, rank, on in reservation.slots:
             uids.append(f"{name}-{pod_set}-{rank}-{len(self.log)}")
             pod = PodInfo(on, sets[pod_set].shape_of(rank), False, uids[-1], workload.priority_of_pods)
-            self.model.occupy(uids[-1], pod)
+            self.model.add_pod(uids[-1], pod)
         self.update(name, slots=(), pods=(*reservation.pods, *uids))
 
     def pods_of(self, name):
@@ -82,7 +82,7 @@ class NodeHarness(Harness):
 
     def stop(self, name):
         for uid in self.pods_of(name):
-            self.model.vacate(uid)
+            self.model.remove_pod(uid)
 
     def finish(self, *names):
         for name in names:
@@ -102,10 +102,10 @@ class NodeHarness(Harness):
         elif isinstance(decision, PreemptPods):
             self.preempted_pods += [pod.name for pod in decision.pods]
             for uid in set(decision.uids) - self.stuck:
-                self.model.vacate(uid)
+                self.model.remove_pod(uid)
 
     def edit_node(self, name, **changes):
-        self.model.set_node(name, replace(self.model.state(name).node, **changes))
+        self.model.set_node(name, replace(self.model.node_info(name).node, **changes))
 
     def nodes(self, name):
         return [on for assignment in self.assignments(name) for on in assignment.nodes]

@@ -55,11 +55,11 @@ def test_planned_nodes_are_taken_at_once():
         "must wait for room on the nodes: in flavor default, 1 pod needs"
     )
     harness.bind("first")
-    assert harness.model.state("a").requested == {"cpu": 3000, "pods": 1}
+    assert harness.model.node_info("a").requested == {"cpu": 3000, "pods": 1}
     harness.finish("first")
     assert harness.running == {"second"}
     harness.finish("second", "third")
-    assert not harness.model.state("a").occupants
+    assert not harness.model.node_info("a").pods
 
 
 @pytest.mark.parametrize(("node_fit", "placed"), [(False, []), (True, ["a"])])
@@ -230,7 +230,7 @@ def test_turning_node_fit_on_tells_apart_what_was_alike():
 
 def test_a_booking_is_free_for_its_consumer_alone():
     harness = NodeHarness(queue("q", 99), node("a", 8), node("b", 4))
-    harness.model.occupy("booking", PodInfo("a", shape(8)))
+    harness.model.add_pod("booking", PodInfo("a", shape(8)))
     harness.start("stranger", "q", pods(1, 8))
     harness.start("consumer", "q", pods(1, 4), bookings=("booking",))
     assert (harness.running, harness.nodes("consumer")) == ({"consumer"}, ["a"])

@@ -10,7 +10,7 @@ from tests.scheduler.nodes.builders import node, term
 
 CHANGES = {
     "a pod comes": lambda harness: harness.foreign("new", "a"),
-    "a pod goes": lambda harness: harness.model.vacate("old"),
+    "a pod goes": lambda harness: harness.model.remove_pod("old"),
     "a node comes": lambda harness: harness.model.set_node("b", node("b", 1)),
     "a node stays": lambda harness: harness.model.set_node("a", node("a", 4)),
 }
@@ -56,7 +56,7 @@ def test_churn_is_free_again_once_the_last_waiter_is_gone():
     harness = crowded()
     harness.start("w", "q", pods(1, 4))
     harness.finish("w")
-    harness.model.vacate("old")
+    harness.model.remove_pod("old")
     assert (harness.scheduler.busy, harness.scheduler.wake_at) == (False, None)
 
 
@@ -78,10 +78,10 @@ def test_changes_are_taken_together_while_many_wait(searches):
     searches.clear()
     for _ in range(50):
         harness.foreign("brief", "a")
-        harness.model.vacate("brief")
+        harness.model.remove_pod("brief")
         harness.run_until_idle(0)
     assert len(searches) < 250
-    harness.model.vacate("old")
+    harness.model.remove_pod("old")
     harness.start("newcomer", "q", pods(1, 3), priority=-999, schedule=False)
     harness.now -= 1  # submitting moved the clock
     harness.run_until_idle(0)
@@ -129,10 +129,10 @@ def test_churn_does_not_keep_the_end_of_a_long_line_from_its_turn():
     for index in range(60):
         harness.start(f"w{index}", "q", pods(1, 4), priority=-index, schedule=False)
     harness.start("last", "q", pods(1, 2), priority=-99)
-    harness.model.vacate("other")
+    harness.model.remove_pod("other")
     for _ in range(200):
         harness.now += 0.01
         harness.step(budget=10)
         harness.foreign("brief", "a", 0)
-        harness.model.vacate("brief")
+        harness.model.remove_pod("brief")
     assert harness.running == {"last"}

@@ -57,7 +57,7 @@ def test_the_set_is_minimal_and_names_its_pods():
 def test_nobody_goes_without_the_right_or_in_vain():
     harness = nodes(2)
     harness.foreign("low", "a", 4)
-    harness.model.occupy("booking", PodInfo("b", shape(4)))
+    harness.model.add_pod("booking", PodInfo("b", shape(4)))
     harness.gang("polite", pods(1, 4), priority=5)
     preempt(harness, pods(2, 4))
     assert (harness.preempted_pods, harness.running) == ([], set())
@@ -125,7 +125,10 @@ def test_a_pod_that_does_not_go_is_given_up_on_and_tried_again_much_later():
     )
     harness.run_until_idle(3 * PreemptPods.TIMEOUT_SECONDS)
     assert (harness.preempted_pods, harness.reason("g")) == (["a", "b"], "TopologyPlacementFailed")
-    assert list(harness.model.state("a").occupants) + list(harness.model.state("b").occupants) == ["a", "b"]
+    assert list(harness.model.node_info("a").pods) + list(harness.model.node_info("b").pods) == [
+        "a",
+        "b",
+    ]
     harness.stuck.clear()
     harness.run_until_idle(EXEMPTION_SECONDS)
     assert (harness.preempted_pods, harness.nodes("g")) == (["a", "b", "a"], ["a"])

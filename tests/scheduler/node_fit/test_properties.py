@@ -6,8 +6,8 @@ from hypothesis import Phase, given, settings
 
 from sluice.scheduler.decisions import Admit, Preempt, PreemptPods
 from sluice.scheduler.nodes.node_info import PodInfo
-from sluice.scheduler.nodes.placement.gang import find_plan
-from sluice.scheduler.nodes.placement.types import PodSetDemand
+from sluice.scheduler.nodes.placement.gang import find_placement
+from sluice.scheduler.nodes.types import PodSetDemand
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.types import UNQUEUED, FlavorInfo, SchedulerSettings, TopologyRequestInfo
 from tests.scheduler import scenarios
@@ -70,10 +70,10 @@ class Play(scenarios.RandomPlay, NodeHarness):
         """kube-scheduler binds a pod that is none of ours, where there is room."""
         self.count += 1
         name, on = f"p{self.count}", self.rng.choice(NODES)
-        if self.model.state(on).free("cpu") and self.model.state(on).free("pods"):
+        if self.model.node_info(on).free("cpu") and self.model.node_info(on).free("pods"):
             self.stuck.add(name)
             shape = PodShape((("cpu", 1),), namespace="ns")
-            self.model.occupy(name, PodInfo(on, shape, name=name, priority=self.rng.randint(0, 3)))
+            self.model.add_pod(name, PodInfo(on, shape, name=name, priority=self.rng.randint(0, 3)))
 
     def step(self, budget=500):
         decisions = super().step(budget)
@@ -89,7 +89,7 @@ class Play(scenarios.RandomPlay, NodeHarness):
         if roll < 0.2 and self.evicting:
             self.let_go(rng.choice(self.evicting))
         elif roll < 0.35 and self.going:
-            self.model.vacate(self.going.pop(rng.randrange(len(self.going))))
+            self.model.remove_pod(self.going.pop(rng.randrange(len(self.going))))
         elif roll < 0.75 or not self.workloads:
             self.arrive()
         elif roll < 0.82:
@@ -108,7 +108,7 @@ class Play(scenarios.RandomPlay, NodeHarness):
 
     def release_one(self):
         if self.going:
-            self.model.vacate(self.going.pop())
+            self.model.remove_pod(self.going.pop())
         elif self.evicting:
             self.let_go(self.rng.choice(self.evicting))
         else:
@@ -117,16 +117,16 @@ class Play(scenarios.RandomPlay, NodeHarness):
 
     def setting(self, fresh):
         facts = [(fresh.set_flavor, flavor) for flavor in self.flavors]
-        for state in map(self.model.state, NODES):
+        for state in map(self.model.node_info, NODES):
             facts.append((fresh.nodes.set_node, state.name, state.node))
-            facts += [(fresh.nodes.occupy, uid, pod) for uid, pod in state.occupants.items() if pod.name]
+            facts += [(fresh.nodes.add_pod, uid, pod) for uid, pod in state.pods.items() if pod.name]
         return facts
 
 
 def overfull(model):
     """Promises to preemptors overlap their victims, and are no pods yet."""
-    real = model.without([k for s in model.states() for k in s.occupants if getattr(k, "nominated", False)])
-    return [s.name for s in real.states() if any(n > s.allocatable[r] for r, n in s.requested.items())]
+    real = model.without([k for s in model.node_infos() for k in s.pods if getattr(k, "nominated", False)])
+    return [s.name for s in real.node_infos() if any(n > s.allocatable[r] for r, n in s.requested.items())]
 
 
 def demands(workload):
@@ -162,7 +162,7 @@ def test_at_rest_no_gang_waits_that_the_nodes_could_hold(rng):
         workload = play.workloads[name]
         assert play.reason(name) != "WaitingForPreemptedWorkloads"
         if workload.queue == UNQUEUED and not any(pod_set.closeness for pod_set in workload.pod_sets):
-            assert find_plan(play.model, demands(workload)) is None
+            assert find_placement(play.model, demands(workload)) is None
 
 
 @quick
@@ -170,7 +170,7 @@ def test_at_rest_no_gang_waits_that_the_nodes_could_hold(rng):
 def test_each_victim_was_needed_and_the_preemptor_starts(rng):
     play = Play(rng, SchedulerSettings(), plain=True)
     for _ in range(20):
-        before, model, start = play.reservations, play.model.what_if(), len(play.log)
+        before, model, start = play.reservations, play.model.snapshot(), len(play.log)
         name = play.arrive(schedule=True)
         decisions = [d for d in play.log[start:] if isinstance(d, Admit | Preempt)]
         victims = [d.key.name for d in decisions if isinstance(d, Preempt) and d.preemptor.name == name]
@@ -184,7 +184,7 @@ def test_each_victim_was_needed_and_the_preemptor_starts(rng):
             others = [r.admission for other, r in before.items() if other == spared or other not in victims]
             harness = model.without(each for victim in victims if victim != spared for each in room[victim])
             assert (
-                find_plan(harness, demands(play.workloads[name])) is None
+                find_placement(harness, demands(play.workloads[name])) is None
                 or exceeded(play.specs, [admission, *others])
                 or scenarios.borrows(play.specs, admission, others)  # some victims are only for who does not
             )
@@ -192,7 +192,7 @@ def test_each_victim_was_needed_and_the_preemptor_starts(rng):
 
 def slots(model, name):
     return [
-        k for state in model.states() for k in state.occupants if getattr(k, "workload", None) == key(name)
+        k for state in model.node_infos() for k in state.pods if getattr(k, "workload", None) == key(name)
     ]
 
 
@@ -202,11 +202,11 @@ def test_a_pass_with_no_new_event_changes_nothing(rng):
     play = Play(rng)
     list(play.run(edits=True))
     play.run_until_idle()
-    version = play.model.changed
+    version = play.model.generation
     play.repeat_workloads()
-    for state in list(play.model.states()):
+    for state in list(play.model.node_infos()):
         play.model.set_node(state.name, state.node)
-    assert (play.scheduler.busy, play.scheduler.schedule(play.now), play.model.changed) == (
+    assert (play.scheduler.busy, play.scheduler.schedule(play.now), play.model.generation) == (
         False,
         [],
         version,
@@ -217,7 +217,7 @@ def test_a_pass_with_no_new_event_changes_nothing(rng):
 @given(randoms)
 def test_everything_that_can_ever_fit_runs_in_the_end(rng):
     play = Play(rng, SchedulerSettings()).finished()
-    play.going += [uid for name in NODES for uid in play.model.state(name).occupants if str(uid)[0] == "p"]
+    play.going += [uid for name in NODES for uid in play.model.node_info(name).pods if str(uid)[0] == "p"]
     play.drain()
 
     def is_over(name):
@@ -231,4 +231,4 @@ def test_everything_that_can_ever_fit_runs_in_the_end(rng):
         play.finish(*over)
         play.drain()
     assert not play.workloads
-    assert not any(play.model.state(name).occupants for name in NODES)
+    assert not any(play.model.node_info(name).pods for name in NODES)

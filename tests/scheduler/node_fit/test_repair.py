@@ -97,7 +97,7 @@ def test_a_deferred_flavor_reserves_quota_first_and_is_placed_on_its_booking():
     harness = planned(pods(2, 2), deferred=frozenset({"default"}))
     assert (harness.nodes("w"), replan(harness, 0, 1)) == ([], "the cluster has no nodes")
     harness.apply(node("new", 8), node("tight", 4))
-    harness.model.occupy("booking", PodInfo("new", shape(8)))
+    harness.model.add_pod("booking", PodInfo("new", shape(8)))
     assert replan(harness, 0, 1) == ["tight", "tight"]
     harness.workloads["w"] = replace(harness.workloads["w"], bookings=("booking",))
     assert replan(harness, 0, 1) == ["new", "new"]

@@ -5,7 +5,7 @@ from collections import Counter
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.node_info import Node, PodInfo
 from sluice.scheduler.nodes.placement.gang import place
-from sluice.scheduler.nodes.placement.types import Placement, PodSetDemand
+from sluice.scheduler.nodes.types import Placement, PodSetDemand
 from sluice.scheduler.pod_shape import PodShape, PodTerm, Spread
 from sluice.scheduler.selectors import Requirement
 
@@ -18,10 +18,10 @@ def node(name, cpu=8, gpu=0, pods=110, labels=None, **fields):
 
 
 def cluster(*nodes):
-    model = NodeCache()
+    cache = NodeCache()
     for each in nodes:
-        model.set_node(each.name, each)
-    return model
+        cache.set_node(each.name, each)
+    return cache
 
 
 def sized(*cores):
@@ -43,8 +43,8 @@ def pods(count, cpu=1, gpu=0, topology=None, **fields):
     return PodSetDemand(shape(cpu, gpu, **fields), count, topology=topology)
 
 
-def put(model, key, on, cpu=1, gpu=0, **fields):
-    model.occupy(key, PodInfo(on, shape(cpu, gpu, **fields)))
+def put(cache, key, on, cpu=1, gpu=0, **fields):
+    cache.add_pod(key, PodInfo(on, shape(cpu, gpu, **fields)))
 
 
 def app_is(app):
@@ -59,13 +59,13 @@ def spread(key, app, **fields):
     return (Spread(key, app_is(app), **fields),)
 
 
-def where(model, *demands):
+def where(cache, *demands):
     """How many pods each node gets, or the refusal's message."""
-    outcome = place(model, demands)
+    outcome = place(cache, demands)
     if isinstance(outcome, Placement):
         return dict(Counter(name for ranks in outcome.nodes for name in ranks))
     return outcome.message
 
 
-def contents(model):
-    return {s.name: (s.node, dict(s.occupants), dict(s.requested), sorted(s.ports)) for s in model.states()}
+def contents(cache):
+    return {s.name: (s.node, dict(s.pods), dict(s.requested), sorted(s.ports)) for s in cache.node_infos()}

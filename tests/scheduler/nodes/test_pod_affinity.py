@@ -3,29 +3,29 @@ from collections import Counter
 import pytest
 
 from sluice.scheduler.nodes.node_info import PodInfo
-from sluice.scheduler.nodes.placement.gang import find_plan, fits_when_empty, place
+from sluice.scheduler.nodes.placement.gang import find_placement, fits_when_empty, place
 from sluice.scheduler.pod_shape import PodTerm, Spread
 from sluice.scheduler.selectors import Requirement, TaintInfo
 from tests.scheduler.nodes.builders import app_is, node, pods, put, shape, spread, term, where, zoned
 
 
-def zones(model, *demands):
-    return dict(Counter(name[0] for ranks in place(model, demands).nodes for name in ranks))
+def zones(cache, *demands):
+    return dict(Counter(name[0] for ranks in place(cache, demands).nodes for name in ranks))
 
 
 def test_anti_affinity_within_a_gang():
-    model = zoned(a=[8, 8], b=[8])
-    assert where(model, pods(3, app="w", anti_affinity=term("host", "w"))) == {"a0": 1, "a1": 1, "b0": 1}
-    refusal = where(model, pods(3, app="w", anti_affinity=term("zone", "w")))
+    cache = zoned(a=[8, 8], b=[8])
+    assert where(cache, pods(3, app="w", anti_affinity=term("host", "w"))) == {"a0": 1, "a1": 1, "b0": 1}
+    refusal = where(cache, pods(3, app="w", anti_affinity=term("zone", "w")))
     assert refusal == "3 pods need 1 cpu each; pod anti-affinity leaves room for 2"
 
 
 def test_anti_affinity_holds_in_both_directions():
-    model = zoned(a=[8, 8], b=[64])
-    put(model, "db", "a0", app="db", anti_affinity=term("zone", "w"))
-    assert where(model, pods(1, app="w")) == {"b0": 1}
-    assert where(model, pods(1, anti_affinity=term("zone", "db"))) == {"b0": 1}
-    assert where(model, pods(1, app="w", namespace="other")) == {"a0": 1}
+    cache = zoned(a=[8, 8], b=[64])
+    put(cache, "db", "a0", app="db", anti_affinity=term("zone", "w"))
+    assert where(cache, pods(1, app="w")) == {"b0": 1}
+    assert where(cache, pods(1, anti_affinity=term("zone", "db"))) == {"b0": 1}
+    assert where(cache, pods(1, app="w", namespace="other")) == {"a0": 1}
 
 
 @pytest.mark.parametrize(
@@ -39,43 +39,43 @@ def test_anti_affinity_holds_in_both_directions():
     ],
 )
 def test_affinity_looks_in_the_namespaces_that_it_names(namespaces, selector, fits):
-    model = zoned(a=[8])
-    model.set_namespace("data", {"team": "x"})
-    put(model, "db", "a0", app="db", namespace="data")
+    cache = zoned(a=[8])
+    cache.set_namespace("data", {"team": "x"})
+    put(cache, "db", "a0", app="db", namespace="data")
     demand = pods(1, affinity=(PodTerm("zone", app_is("db"), namespaces, selector),))
-    assert (find_plan(model, [demand]) is not None) == fits
+    assert (find_placement(cache, [demand]) is not None) == fits
 
 
 def test_affinity_to_a_pod_that_may_yet_come_is_not_hopeless():
-    model, demands = zoned(a=[8]), [pods(1, affinity=term("zone", "db"))]
-    assert (find_plan(model, demands), fits_when_empty(model, demands)) == (None, True)
+    cache, demands = zoned(a=[8]), [pods(1, affinity=term("zone", "db"))]
+    assert (find_placement(cache, demands), fits_when_empty(cache, demands)) == (None, True)
 
 
 def test_pods_with_affinity_to_each_other_start_in_a_domain_that_holds_them_all():
-    model = zoned(a=[2], b=[8, 8, 8], c=[8, 8])
+    cache = zoned(a=[2], b=[8, 8, 8], c=[8, 8])
     together = pods(14, app="w", affinity=term("zone", "w"))
-    assert zones(model, together) == {"c": 14}
-    put(model, "first", "a0", app="w")
-    assert find_plan(model, [together]) is None
+    assert zones(cache, together) == {"c": 14}
+    put(cache, "first", "a0", app="w")
+    assert find_placement(cache, [together]) is None
 
 
 def test_a_leader_goes_where_its_followers_fit():
-    model = zoned(a=[2], b=[8, 8])
-    assert zones(model, pods(14, affinity=term("zone", "leader")), pods(1, app="leader")) == {"b": 15}
+    cache = zoned(a=[2], b=[8, 8])
+    assert zones(cache, pods(14, affinity=term("zone", "leader")), pods(1, app="leader")) == {"b": 15}
 
 
 def test_a_pod_that_could_draw_the_others_away_stays_with_them():
-    model = zoned(a=[2], b=[16])
-    plan = place(model, [pods(14, app="w", affinity=term("zone", "w")), pods(1, 2, app="w")])
+    cache = zoned(a=[2], b=[16])
+    plan = place(cache, [pods(14, app="w", affinity=term("zone", "w")), pods(1, 2, app="w")])
     assert ({name for ranks in plan.nodes for name in ranks}, plan.unjudged) == ({"b0"}, ((), ()))
 
 
 def test_spread_evens_out_the_domains():
-    model = zoned(a=[8], b=[8], c=[2])
-    put(model, "running", "a0", app="w")
-    model.occupy("leaving", PodInfo("b0", shape(app="w"), terminating=True))
-    assert zones(model, pods(5, app="w", spread=spread("zone", "w"))) == {"a": 1, "b": 2, "c": 2}
-    refusal = where(model, pods(8, app="w", spread=spread("zone", "w")))
+    cache = zoned(a=[8], b=[8], c=[2])
+    put(cache, "running", "a0", app="w")
+    cache.add_pod("leaving", PodInfo("b0", shape(app="w"), terminating=True))
+    assert zones(cache, pods(5, app="w", spread=spread("zone", "w"))) == {"a": 1, "b": 2, "c": 2}
+    refusal = where(cache, pods(8, app="w", spread=spread("zone", "w")))
     assert refusal == "8 pods need 1 cpu each; topology spread leaves room for 7"
 
 
@@ -90,12 +90,12 @@ def test_spread_evens_out_the_domains():
     ],
 )
 def test_which_domains_a_spread_counts(fields, most):
-    model = zoned(a=[8], unselected=[8])
-    model.set_node("t", node("t", labels={"zone": "t"}, taints=(TaintInfo("x"),)))
+    cache = zoned(a=[8], unselected=[8])
+    cache.set_node("t", node("t", labels={"zone": "t"}, taints=(TaintInfo("x"),)))
     selection = ((Requirement("zone", "NotIn", ("unselected",)),),)
     wanted = {"app": "w", "node_affinity": selection, "spread": spread("zone", "w", **fields)}
-    assert find_plan(model, [pods(most, **wanted)])
-    assert find_plan(model, [pods(most + 1, **wanted)]) is None
+    assert find_placement(cache, [pods(most, **wanted)])
+    assert find_placement(cache, [pods(most + 1, **wanted)]) is None
 
 
 def test_an_empty_spread_selector_counts_nothing():

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.node_info import PodInfo
-from sluice.scheduler.nodes.placement.gang import find_plan, place, room_version
+from sluice.scheduler.nodes.placement.gang import find_placement, fit_generation, place
 from sluice.scheduler.nodes.placement.node_victims import NodeVictims
-from sluice.scheduler.nodes.placement.types import Placement, PodSetDemand, Slices, TopologyRequest
+from sluice.scheduler.nodes.types import Placement, PodSetDemand, Slices, TopologyRequest
 from sluice.scheduler.pod_shape import HostPort
 from sluice.scheduler.selectors import selects
 from tests.scheduler.nodes.builders import cluster, contents, node, shape, spread, term
@@ -37,7 +37,7 @@ plain = {
     "app": apps,
     "host_ports": rarely(st.just((HostPort(80),))),
 }
-repelling = st.builds(shape, **plain, anti_affinity=terms)
+with_anti_affinity = st.builds(shape, **plain, anti_affinity=terms)
 spreads = rarely(st.builds(spread, st.sampled_from(LEVELS), apps))
 shapes = st.builds(shape, **plain, anti_affinity=terms, affinity=terms, spread=spreads)
 slicing = rarely(st.just((Slices("host", 2),)))
@@ -47,64 +47,64 @@ gangs = st.lists(
     min_size=1,
     max_size=3,
 )
-loose_gangs = st.lists(st.builds(PodSetDemand, repelling, st.integers(1, 2)), min_size=1, max_size=2)
-occupants = st.builds(PodInfo, names, repelling)
+loose_gangs = st.lists(st.builds(PodSetDemand, with_anti_affinity, st.integers(1, 2)), min_size=1, max_size=2)
+pod_infos = st.builds(PodInfo, names, with_anti_affinity)
 events = st.lists(
     names.flatmap(lambda name: st.tuples(st.just("node"), st.just(name), st.none() | a_node(name)))
-    | st.tuples(st.just("pod"), keys, st.none() | occupants),
+    | st.tuples(st.just("pod"), keys, st.none() | pod_infos),
     max_size=12,
 )
 
 
 @st.composite
-def models(draw):
-    model = cluster(*(draw(a_node(name)) for name in NAMES))
-    for key, occupant in enumerate(draw(st.lists(occupants, max_size=6))):
-        model.occupy(key, occupant)
-    return model
+def caches(draw):
+    cache = cluster(*(draw(a_node(name)) for name in NAMES))
+    for key, pod_info in enumerate(draw(st.lists(pod_infos, max_size=6))):
+        cache.add_pod(key, pod_info)
+    return cache
 
 
-def apply(model, history):
+def apply(cache, history):
     for kind, key, value in history:
         if kind == "node":
-            model.set_node(key, value)
+            cache.set_node(key, value)
         elif value:
-            model.occupy(key, value)
+            cache.add_pod(key, value)
         else:
-            model.vacate(key)
-    return model
+            cache.remove_pod(key)
+    return cache
 
 
-def rebuilt(model):
+def rebuilt(cache):
     fresh = NodeCache()
     for key in reversed(range(8)):
-        if occupant := model.occupant(key):
-            fresh.occupy(key, occupant)
+        if pod_info := cache.pod_info(key):
+            fresh.add_pod(key, pod_info)
     for name in reversed(NAMES):
-        fresh.set_node(name, model.state(name).node)
+        fresh.set_node(name, cache.node_info(name).node)
     return fresh
 
 
-def repels(model, one, other):
-    labels, others = model.state(one.node).labels, model.state(other.node).labels
+def repels(cache, one, other):
+    labels, others = cache.node_info(one.node).labels, cache.node_info(other.node).labels
     return any(
         labels[t.topology_key] == others[t.topology_key] and selects(t.selector, dict(other.shape.labels))
         for t in one.shape.anti_affinity
     )
 
 
-def holds(model, planned):
-    everyone = [*planned, *(each for state in model.states() for each in state.occupants.values())]
+def holds(cache, planned):
+    everyone = [*planned, *(each for info in cache.node_infos() for each in info.pods.values())]
     for index, pod in enumerate(planned):
         others = everyone[:index] + everyone[index + 1 :]
         beside = [other.shape for other in others if other.node == pod.node]
-        allocatable = model.state(pod.node).allocatable
+        allocatable = cache.node_info(pod.node).allocatable
         if len(beside) >= allocatable["pods"] or (pod.shape.host_ports and any(s.host_ports for s in beside)):
             return False
         for resource, amount in pod.shape.requests:
             if amount + sum(dict(s.requests).get(resource, 0) for s in beside) > allocatable.get(resource, 0):
                 return False
-        if any(repels(model, pod, other) or repels(model, other, pod) for other in others):
+        if any(repels(cache, pod, other) or repels(cache, other, pod) for other in others):
             return False
     return True
 
@@ -115,67 +115,70 @@ def pods_of(demands, plan):
 
 
 @quick
-@given(models(), events, gangs)
-def test_incremental_equals_rebuilt(model, history, demands):
+@given(caches(), events, gangs)
+def test_incremental_equals_rebuilt(cache, history, demands):
     watching = any(demand.shape.watches_others for demand in demands)
     for event in history:
-        refused, version = find_plan(model, demands) is None, room_version(model, watches_others=watching)
-        apply(model, [event])
-        if refused and room_version(model, watches_others=watching) == version and len(demands) == 1:
-            assert find_plan(model, demands) is None
-    assert contents(model) == contents(rebuilt(model))
-    assert place(model, demands) == place(rebuilt(model), demands)
+        refused, version = (
+            find_placement(cache, demands) is None,
+            fit_generation(cache, watches_others=watching),
+        )
+        apply(cache, [event])
+        if refused and fit_generation(cache, watches_others=watching) == version and len(demands) == 1:
+            assert find_placement(cache, demands) is None
+    assert contents(cache) == contents(rebuilt(cache))
+    assert place(cache, demands) == place(rebuilt(cache), demands)
 
 
 @quick
-@given(models(), events, events, gangs)
-def test_a_what_if_and_its_original_never_alter_each_other(model, ours, theirs, demands):
-    expected = apply(rebuilt(model), ours), apply(rebuilt(model), theirs)
-    copy = apply(model.what_if(), theirs)
+@given(caches(), events, events, gangs)
+def test_a_snapshot_and_its_original_never_alter_each_other(cache, ours, theirs, demands):
+    expected = apply(rebuilt(cache), ours), apply(rebuilt(cache), theirs)
+    copy = apply(cache.snapshot(), theirs)
     place(copy, demands)
-    for actual, fresh in zip((apply(model, ours), copy), expected, strict=True):
+    for actual, fresh in zip((apply(cache, ours), copy), expected, strict=True):
         assert place(actual, demands) == place(fresh, demands)
         assert contents(actual) == contents(fresh)
 
 
 @quick
-@given(models(), gangs)
-def test_a_plan_never_overfills_and_keeps_its_topology(model, demands):
-    before = contents(model)
-    plan = place(model, demands)
-    assert contents(model) == before
+@given(caches(), gangs)
+def test_a_placement_never_overfills_and_keeps_its_topology(cache, demands):
+    before = contents(cache)
+    plan = place(cache, demands)
+    assert contents(cache) == before
     if not isinstance(plan, Placement):
         return
-    assert holds(model, pods_of(demands, plan))
+    assert holds(cache, pods_of(demands, plan))
     for request, ranks in zip((demand.topology for demand in demands), plan.nodes, strict=True):
         if request and request.required:
-            assert len({model.state(name).labels[request.level] for name in ranks}) == 1
+            assert len({cache.node_info(name).labels[request.level] for name in ranks}) == 1
         if request and request.slices:
             assert all(len(set(ranks[start : start + 2])) == 1 for start in range(0, len(ranks), 2))
 
 
 @quick
-@given(models(), loose_gangs)
-def test_a_small_gang_is_refused_only_if_no_arrangement_fits(model, demands):
+@given(caches(), loose_gangs)
+def test_a_small_gang_is_refused_only_if_no_arrangement_fits(cache, demands):
     each = [demand.shape for demand in demands for _ in range(demand.count)]
     arrangements = itertools.product(NAMES, repeat=len(each))
-    possible = any(holds(model, list(map(PodInfo, nodes, each))) for nodes in arrangements)
-    assert (find_plan(model, demands) is not None) == possible
+    possible = any(holds(cache, list(map(PodInfo, nodes, each))) for nodes in arrangements)
+    assert (find_placement(cache, demands) is not None) == possible
 
 
 @quick
-@given(models(), loose_gangs)
-def test_victims_are_enough_and_none_is_spare(model, demands):
+@given(caches(), loose_gangs)
+def test_victims_are_enough_and_none_is_spare(cache, demands):
     candidates = [[0], [1, 2], [3], [4, 5]]
 
     def without(indexes):
-        return apply(model.what_if(), [("pod", key, None) for index in indexes for key in candidates[index]])
+        return apply(cache.snapshot(), [("pod", key, None) for index in indexes for key in candidates[index]])
 
-    clearing = NodeVictims(model, demands)
-    victims = clearing.clear(candidates)
+    selection = NodeVictims(cache, demands)
+    victims = selection.select_victims(candidates)
     if victims is None:
-        assert find_plan(without(range(4)), demands) is None
+        assert find_placement(without(range(4)), demands) is None
         return
-    assert holds(without(victims), pods_of(demands, clearing.plan()))
+    assert holds(without(victims), pods_of(demands, selection.plan()))
     for spared in victims:
-        assert find_plan(without(set(victims) - {spared}), demands) is None
+        assert find_placement(without(set(victims) - {spared}), demands) is None

@@ -3,7 +3,7 @@ import pytest
 from sluice.scheduler.nodes.node_info import PodInfo
 from sluice.scheduler.nodes.placement.gang import place
 from sluice.scheduler.nodes.placement.node_replacement import replace_nodes
-from sluice.scheduler.nodes.placement.types import Slices, TopologyRequest
+from sluice.scheduler.nodes.types import Slices, TopologyRequest
 from tests.scheduler.nodes.builders import cluster, node, pods, put, term, where
 
 LEVELS = ("block", "rack", "host")
@@ -67,8 +67,8 @@ def test_the_tightest_domain(topology, count, expected):
 
 def test_ranks_follow_the_topology_and_not_the_names():
     racks = {"x": "2", "y": "1", "z": "2"}
-    model = cluster(*(node(name, 2, labels={"block": "a", "rack": rack}) for name, rack in racks.items()))
-    assert place(model, [pods(6, topology=required("block"))]).nodes == (("y", "y", "x", "x", "z", "z"),)
+    cache = cluster(*(node(name, 2, labels={"block": "a", "rack": rack}) for name, rack in racks.items()))
+    assert place(cache, [pods(6, topology=required("block"))]).nodes == (("y", "y", "x", "x", "z", "z"),)
 
 
 def test_nodes_outside_the_topology_are_not_used():
@@ -90,21 +90,21 @@ def test_a_group_shares_its_domain():
     assert "as well as" in where(datacentre(a1=[4], a3=[2]), *gang)
 
 
-def running(model, demands):
-    plan = place(model, demands)
+def running(cache, demands):
+    plan = place(cache, demands)
     for demand, ranks in zip(demands, plan.nodes, strict=True):
         for name in ranks:
-            model.occupy(object(), PodInfo(name, demand.shape))
+            cache.add_pod(object(), PodInfo(name, demand.shape))
     return plan.nodes
 
 
 @pytest.mark.parametrize(("topology", "spare"), [(required("rack"), None), (preferred("rack"), "a2-0")])
 def test_a_failed_node_is_replaced_in_its_domain(topology, spare):
-    model, demands = datacentre(a1=[2, 2, 2], a2=[3], b1=[2]), [pods(4, topology=topology)]
-    nodes = running(model, demands)
-    assert replace_nodes(model, demands, nodes, {"a1-0"}).nodes == (("a1-2", "a1-2", "a1-1", "a1-1"),)
-    put(model, "stranger", "a1-2", 2)
-    outcome = replace_nodes(model, demands, nodes, {"a1-0"})
+    cache, demands = datacentre(a1=[2, 2, 2], a2=[3], b1=[2]), [pods(4, topology=topology)]
+    nodes = running(cache, demands)
+    assert replace_nodes(cache, demands, nodes, {"a1-0"}).nodes == (("a1-2", "a1-2", "a1-1", "a1-1"),)
+    put(cache, "other", "a1-2", 2)
+    outcome = replace_nodes(cache, demands, nodes, {"a1-0"})
     if spare:
         assert outcome.nodes == ((spare, spare, "a1-1", "a1-1"),)
     else:
@@ -112,24 +112,24 @@ def test_a_failed_node_is_replaced_in_its_domain(topology, spare):
 
 
 def test_a_replacement_keeps_its_slice_whole():
-    model = datacentre(a1=[1, 1], a2=[1, 1])
+    cache = datacentre(a1=[1, 1], a2=[1, 1])
     demands = [pods(4, topology=required("block", slices=(Slices("rack", 2),)))]
-    nodes = running(model, demands)
+    nodes = running(cache, demands)
     for name, cpu in (("a1-spare", 1), ("a2-spare", 8)):
-        model.set_node(name, node(name, cpu, labels={"block": "a", "rack": name[1]}))
-    assert replace_nodes(model, demands, nodes, {"a2-0"}).nodes == (("a1-0", "a1-1", "a2-spare", "a2-1"),)
+        cache.set_node(name, node(name, cpu, labels={"block": "a", "rack": name[1]}))
+    assert replace_nodes(cache, demands, nodes, {"a2-0"}).nodes == (("a1-0", "a1-1", "a2-spare", "a2-1"),)
 
 
 def test_a_leader_is_replaced_beside_its_workers():
-    model, request = datacentre(a1=[4, 2]), required("rack", group="g")
+    cache, request = datacentre(a1=[4, 2]), required("rack", group="g")
     demands = [pods(1, 2, topology=request), pods(1, 4, topology=request)]
-    nodes = running(model, demands)
+    nodes = running(cache, demands)
     for name, cpu in (("a1-spare", 8), ("a2-spare", 2)):
-        model.set_node(name, node(name, cpu, labels={"block": "a", "rack": name[1]}))
-    assert replace_nodes(model, demands, nodes, {"a1-1"}).nodes == (("a1-spare",), ("a1-0",))
+        cache.set_node(name, node(name, cpu, labels={"block": "a", "rack": name[1]}))
+    assert replace_nodes(cache, demands, nodes, {"a1-1"}).nodes == (("a1-spare",), ("a1-0",))
 
 
 def test_a_preferred_level_widens_however_many_domains_fail_first():
-    model = cluster(*(node(f"n{i}", 1, labels={"block": "a", "rack": str(i // 2)}) for i in range(300)))
+    cache = cluster(*(node(f"n{i}", 1, labels={"block": "a", "rack": str(i // 2)}) for i in range(300)))
     demand = pods(2, app="w", anti_affinity=term("rack", "w"), topology=preferred("rack"))
-    assert len({model.state(name).labels["rack"] for name in place(model, [demand]).nodes[0]}) == 2
+    assert len({cache.node_info(name).labels["rack"] for name in place(cache, [demand]).nodes[0]}) == 2

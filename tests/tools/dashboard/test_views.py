@@ -7,13 +7,13 @@ from sluice.tools.dashboard.quota_tree import QuotaTreeNode
 from sluice.tools.dashboard.usage import UsageHistory
 from sluice.tools.dashboard.views import PAGE, Views, node_map
 from sluice.tools.explain.explanation import Explanation
-from sluice.translate.records import Record
+from sluice.translate.records import ObjectRecord
 
 GPU = "nvidia.com/gpu"
 
 
 def work(name, queue):
-    record = Record({"metadata": {"namespace": "n", "name": name, "uid": name, "resourceVersion": "1"}})
+    record = ObjectRecord({"metadata": {"namespace": "n", "name": name, "uid": name, "resourceVersion": "1"}})
     return ExplainedWorkload(
         record,
         Explanation(

@@ -8,7 +8,7 @@ from sluice.tools.importer.inventory import Inventory
 from sluice.tools.importer.mapping import MappingRule
 from sluice.tools.importer.planner import ImportPlanner, SkipReason
 from sluice.tools.importer.writes import next_write
-from sluice.translate.records import Record, key_of
+from sluice.translate.records import ObjectRecord, key_of
 
 KINDS = (
     resources.FLAVORS,
@@ -34,7 +34,7 @@ def planner(*objects, settings=None):
     inventory = Inventory(queued_jobs={"queued-job"})
     for obj in (make.flavor(), make.cluster_queue(cpu=1), make.local_queue(namespace="ns"), *objects):
         [resource] = [kind for kind in KINDS if kind.kind == obj["kind"]]
-        inventory.objects[resource, key_of(obj)] = Record(stored(obj))
+        inventory.objects[resource, key_of(obj)] = ObjectRecord(stored(obj))
     configuration = Configuration.model_validate(settings or {})
     return ImportPlanner(inventory, [MappingRule(to_local_queue="lq")], {"batch": "1"}, configuration)
 

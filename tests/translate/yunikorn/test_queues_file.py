@@ -159,9 +159,9 @@ def test_configs_override_defaults_key_by_key():
 
 def test_case_20_saving_needs_the_config_map_and_no_hot_refresh():
     with pytest.raises(ValueError, match="not found"):
-        configmaps.saving([], "new")
+        configmaps.save_patch([], "new")
     with pytest.raises(ValueError, match="hot refresh is enabled"):
-        configmaps.saving([config_map(configmaps.CONFIGS)], "new")
+        configmaps.save_patch([config_map(configmaps.CONFIGS)], "new")
     cold = config_map(configmaps.CONFIGS, **{configmaps.HOT_REFRESH: "false"})
-    target, patch = configmaps.saving([cold], "new")
+    target, patch = configmaps.save_patch([cold], "new")
     assert (target, patch["data"]) == (cold, {"queues.yaml": "new"})

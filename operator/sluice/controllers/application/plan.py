@@ -17,7 +17,7 @@ from sluice.jobs.yunikorn import TaskPod, groups_workload
 from sluice.kube.store import Store
 from sluice.scheduler.types import Key
 from sluice.translate.records import controller_of, key_of
-from sluice.translate.yunikorn.namespaces import NamespaceTerms
+from sluice.translate.yunikorn.namespaces import NamespaceSettings
 from sluice.translate.yunikorn.tree import QueueTree
 
 _REJOIN_WITHIN = 30.0  # seconds after its last task ended in which a new pod still continues an application
@@ -30,7 +30,7 @@ class ApplicationView:
     pods: Sequence[TaskPod]  # oldest first
     groups: Workload | None  # the Workload of its task groups
     tree: QueueTree
-    namespace: NamespaceTerms
+    namespace: NamespaceSettings
     retention: float  # seconds for which a finished application is kept
 
 
@@ -85,7 +85,7 @@ def without_queues(namespace: str, pods: Sequence[TaskPod]) -> Action:
 
 
 def _first_waiting(pods: Sequence[TaskPod]) -> list[TaskPod]:
-    return list(islice((pod for pod in pods if pod.waits), _PODS_AT_ONCE))
+    return list(islice((pod for pod in pods if pod.is_waiting), _PODS_AT_ONCE))
 
 
 def _create(view: ApplicationView, unfinished: Sequence[TaskPod]) -> Action:
@@ -98,7 +98,7 @@ def _create(view: ApplicationView, unfinished: Sequence[TaskPod]) -> Action:
 
 def _continues(view: ApplicationView, application: BatchApplication, now: float) -> bool:
     """Whether pods that come after an application's end belong to it, or start a new one with the same id."""
-    if any(pod.may_run for pod in view.pods):
+    if any(pod.may_be_running for pod in view.pods):
         return True
     queue = view.tree.queues.get(application.spec.queue)
     recent = now < seconds(application.status.finished_at) + _REJOIN_WITHIN

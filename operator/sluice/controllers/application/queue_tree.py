@@ -14,11 +14,19 @@ from sluice.jobs.yunikorn import TaskPod
 from sluice.kube.time_slices import time_sliced
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
-from sluice.translate.records import Record
+from sluice.translate.records import ObjectRecord
 from sluice.translate.requests import charge
 from sluice.translate.yunikorn import application_policy, pod_metadata, quotas
-from sluice.translate.yunikorn.namespaces import NamespaceTerms, namespace_terms
-from sluice.translate.yunikorn.tree import RECOVERY, ROOT, QueueInfo, QueueTree, User, lineage, parent_of
+from sluice.translate.yunikorn.namespaces import NamespaceSettings, namespace_settings
+from sluice.translate.yunikorn.tree import (
+    RECOVERY,
+    ROOT,
+    QueueInfo,
+    QueueTree,
+    User,
+    parent_of,
+    path_and_ancestors,
+)
 
 
 class QueueTreeSync:
@@ -34,11 +42,11 @@ class QueueTreeSync:
         self.tree: QueueTree | None = None  # None until there is a good file
         self.draining: dict[str, QueueInfo] = {}
         self._queues: dict[str, QueueInfo] = {}  # `tree.queues`, which is changed in place
-        self._quotas: quotas.Quotas | None = None
+        self._quotas: quotas.QuotaBuilder | None = None
         self._deferred: set[str] = set()  # queues with applications that `loading` has not reached yet
         self._by_queue: dict[str, dict[str, set[Key]]] = {}  # applications by queue, then by namespace
         self._unfinished: dict[Key, BatchApplication] = {}
-        self._namespaces: dict[str, NamespaceTerms] = {}  # those with YuniKorn's annotations
+        self._namespaces: dict[str, NamespaceSettings] = {}  # those with YuniKorn's annotations
         # Every queue covers every resource that any task requests, so a limit added later sees the usage.
         device_classes = state.configuration.resources.device_class_mappings
         self._resources = {"pods", *(each.name for each in device_classes)}
@@ -46,8 +54,8 @@ class QueueTreeSync:
         state.store.listen(NAMESPACES, self._on_namespace)
         state.store.listen(PODS, self._on_pod)
 
-    def namespace_terms(self, namespace: str) -> NamespaceTerms:
-        return self._namespaces.get(namespace) or NamespaceTerms()
+    def namespace_terms(self, namespace: str) -> NamespaceSettings:
+        return self._namespaces.get(namespace) or NamespaceSettings()
 
     @asynccontextmanager
     async def loading(self) -> AsyncIterator[None]:
@@ -73,12 +81,14 @@ class QueueTreeSync:
         self._rebuild()
 
     def drop_drained(self) -> None:
-        used = {name for path in self._by_queue for name in lineage(path)} if self.draining else set()
+        used = (
+            {name for path in self._by_queue for name in path_and_ancestors(path)} if self.draining else set()
+        )
         if self.draining.keys() - used:
             self.draining = {path: queue for path, queue in self.draining.items() if path in used}
             self._rebuild()
 
-    def _on_pod(self, key: Key, old: Record | None, new: Record | None, _: Obj | None) -> None:
+    def _on_pod(self, key: Key, old: ObjectRecord | None, new: ObjectRecord | None, _: Obj | None) -> None:
         if old is None and isinstance(new, TaskPod) and new.unfinished:
             self._cover(new.requests)
 
@@ -87,15 +97,19 @@ class QueueTreeSync:
             self._resources |= fresh
             self._rebuild()
 
-    def _on_namespace(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
-        before, now = self._namespaces.pop(key.name, NamespaceTerms()), namespace_terms(obj)
-        if now != NamespaceTerms():
+    def _on_namespace(
+        self, key: Key, old: ObjectRecord | None, new: ObjectRecord | None, obj: Obj | None
+    ) -> None:
+        before, now = self._namespaces.pop(key.name, NamespaceSettings()), namespace_settings(obj)
+        if now != NamespaceSettings():
             self._namespaces[key.name] = now
         if now != before:
             for path in [path for path, by_namespace in self._by_queue.items() if key.name in by_namespace]:
                 self._resync(path)
 
-    def _on_application(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
+    def _on_application(
+        self, key: Key, old: ObjectRecord | None, new: ObjectRecord | None, obj: Obj | None
+    ) -> None:
         application = _if_unfinished(obj) if obj else None
         if (before := self._unfinished.get(key)) == application:
             return
@@ -139,7 +153,7 @@ class QueueTreeSync:
         if uncovered or (queue != before and self._quotas.has_children(path)):
             self._rebuild()
             return True
-        objects, names = [], list(lineage(path))
+        objects, names = [], list(path_and_ancestors(path))
         for name in names:
             known = self._queues.get(name)
             if name != path:
@@ -148,7 +162,7 @@ class QueueTreeSync:
                 self._queues[name] = queue
             elif known:
                 del self._queues[name]
-            objects += self._quotas.of(name)
+            objects += self._quotas.objects_for(name)
         self._queue_sync.declare(reversed(objects), map(quotas.scheduler_name, names))
         return self._queues.get(path) != before
 
@@ -170,10 +184,10 @@ class QueueTreeSync:
             max_applications=given.max_applications or leaf.max_applications,
         )
 
-    def _newest_settings(self, by_namespace: Mapping[str, set[Key]]) -> NamespaceTerms:
+    def _newest_settings(self, by_namespace: Mapping[str, set[Key]]) -> NamespaceSettings:
         """Among the annotated namespaces, that of the newest application decides."""
         annotated = {name: self._namespaces[name] for name in by_namespace.keys() & self._namespaces.keys()}
-        first = next(iter(annotated.values()), NamespaceTerms())
+        first = next(iter(annotated.values()), NamespaceSettings())
         if all(each == first for each in annotated.values()):
             return first  # This is the usual case, and it needs no look at the applications.
         _, newest = max(
@@ -188,21 +202,21 @@ class QueueTreeSync:
         self.tree = tree = replace(self._file, queues=queues)
         self._queues = queues
         for path in sorted(self._by_queue.keys() - queues.keys() - self._deferred):
-            for name in lineage(parent_of(path)):
+            for name in path_and_ancestors(parent_of(path)):
                 queues.setdefault(name, QueueInfo(name, parent=True, dynamic=True))
             queues[path] = self._dynamic_leaf(tree, path)
         limited = (
             in_scheduler_units(limit.maxresources) for queue in queues.values() for limit in queue.limits
         )
         resources = self._resources.union(quotas.resources_of(tree), *limited)
-        self._quotas = quotas.Quotas(tree, resources, self._by_queue, live=True)
+        self._quotas = quotas.QuotaBuilder(tree, resources, self._by_queue, live=True)
         flavor = quotas.live_flavor(self._configuration.sluice.applications.node_fit)
-        self._queue_sync.declare([flavor, *self._quotas.of_all()])
+        self._queue_sync.declare([flavor, *self._quotas.all_objects()])
         changed = {
             path for path, new in queues.items() if new is not earlier.get(path) and new != earlier.get(path)
         }
         for path, by_namespace in self._by_queue.items():
-            if not changed.isdisjoint(lineage(path)):
+            if not changed.isdisjoint(path_and_ancestors(path)):
                 for key in chain(*by_namespace.values()):
                     self._sync_application(key)
 
@@ -213,7 +227,7 @@ class QueueTreeSync:
             user = User(spec.user, tuple(spec.groups))
             info = application_policy.ApplicationInfo(
                 quotas.scheduler_name(spec.queue),
-                application_policy.terms(self.tree, spec.queue, str(key), user),
+                application_policy.policy_for(self.tree, spec.queue, str(key), user),
                 conditions.seconds(spec.submitted_at or application.metadata.creation_timestamp),
                 spec.sequence,
                 application_policy.preemption_delay(self.tree.queues[spec.queue]),

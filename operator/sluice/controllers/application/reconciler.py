@@ -16,7 +16,7 @@ from sluice.kube.cached_client import CachedClient
 from sluice.kube.workqueue import Priority
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
-from sluice.translate.records import Pod, Record, controller_of
+from sluice.translate.records import ObjectRecord, PodRecord, controller_of
 
 # Changes to tasks are gathered for these seconds. A larger application waits longer, since it costs more to count.
 _DELAY, _DELAY_PER_TASK, _MAX_DELAY = 0.1, 0.002, 4.0
@@ -49,7 +49,7 @@ class ApplicationReconciler(Reconciler[Key, Action]):
             tasks.create_task(self.queue.run())
             tasks.create_task(self._warner.run())
 
-    def _on_pod(self, key: Key, old: Record | None, new: Record | None, _: Obj | None) -> None:
+    def _on_pod(self, key: Key, old: ObjectRecord | None, new: ObjectRecord | None, _: Obj | None) -> None:
         if isinstance(old, TaskPod):
             application = Key(key.namespace, old.application)
             del self._pods[application][old.uid]
@@ -64,13 +64,17 @@ class ApplicationReconciler(Reconciler[Key, Action]):
             else:
                 self._add_debounced(application)
 
-    def _on_application(self, key: Key, old: Record | None, new: Record | None, _: Obj | None) -> None:
+    def _on_application(
+        self, key: Key, old: ObjectRecord | None, new: ObjectRecord | None, _: Obj | None
+    ) -> None:
         if old and new:
             self._add_debounced(key)
         else:
             self.queue.add(key)
 
-    def _on_workload(self, key: Key, old: Record | None, _: Record | None, obj: Obj | None) -> None:
+    def _on_workload(
+        self, key: Key, old: ObjectRecord | None, _: ObjectRecord | None, obj: Obj | None
+    ) -> None:
         if old and obj is None:
             obj = old.load()
         if obj and (owner := controller_of(obj)) and owner["kind"] == BATCH_APPLICATIONS.kind:
@@ -92,7 +96,7 @@ class ApplicationReconciler(Reconciler[Key, Action]):
             return plan.without_queues(key.namespace, pods)
         if record is None and not self._queue_sync.manages(key.namespace):
             # The namespace may be so new that the store has not seen it, so it is read live.
-            return plan.confirmed(key.namespace) if any(pod.waits for pod in pods) else Action()
+            return plan.confirmed(key.namespace) if any(pod.is_waiting for pod in pods) else Action()
         stored = record.load() if record else None
         groups, settings = plan.groups_of(self._store, stored), self._tree_sync.namespace_terms(key.namespace)
         view = plan.ApplicationView(stored, pods, groups, tree, settings, self._settings.retention_time)
@@ -111,7 +115,7 @@ class UnschedulablePodWarner(Reconciler[tuple[Key, str], Action]):
         self._store, self._queue_sync = state.store, state.queue_sync
         self._store.listen(PODS, self._on_pod)
 
-    def _on_pod(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
+    def _on_pod(self, key: Key, old: ObjectRecord | None, new: ObjectRecord | None, obj: Obj | None) -> None:
         if old is None and obj and obj["spec"].get("schedulerName") == SCHEDULER and _unbound(new):
             self.queue.add((key, obj["metadata"]["uid"]), Priority.REPORTS)
 
@@ -127,5 +131,5 @@ class UnschedulablePodWarner(Reconciler[tuple[Key, str], Action]):
         return Action(events=[Event(about, "NoScheduler", message, warning=True, routine=False)])
 
 
-def _unbound(pod: Record | None) -> bool:
-    return isinstance(pod, Pod) and not (pod.node or pod.ended or pod.deleting)
+def _unbound(pod: ObjectRecord | None) -> bool:
+    return isinstance(pod, PodRecord) and not (pod.node or pod.ended or pod.deleting)

@@ -8,13 +8,13 @@ from sluice.api.conditions import timestamp
 from sluice.jobs.yunikorn import TaskPod
 from sluice.scheduler.diagnosis.format import format_amount
 from sluice.translate.yunikorn import pod_metadata
-from sluice.translate.yunikorn.namespaces import NamespaceTerms
+from sluice.translate.yunikorn.namespaces import NamespaceSettings
 from sluice.translate.yunikorn.rules import RejectedError, Submission, place
 from sluice.translate.yunikorn.tree import RECOVERY, QueueTree, User
 
 
 def spec_of(
-    tree: QueueTree, first: TaskPod, namespace: NamespaceTerms
+    tree: QueueTree, first: TaskPod, namespace: NamespaceSettings
 ) -> tuple[BatchApplicationSpec, list[str]]:
     """Returns the spec and warnings. An application that already runs reserves nothing and is never rejected."""
     pod = first.load()
@@ -28,7 +28,7 @@ def spec_of(
         sequence=first.sequence,
     )
     try:
-        groups = [] if first.may_run else pod_metadata.task_groups(pod)
+        groups = [] if first.may_be_running else pod_metadata.task_groups(pod)
     except ValueError as error:
         groups = []
         warnings.append(f"Nothing is reserved, since the annotation {TASK_GROUPS} is invalid: {error}")
@@ -38,7 +38,7 @@ def spec_of(
         _check_size(tree, queue, groups, namespace)
         spec.queue = queue
     except RejectedError as error:
-        if first.may_run:
+        if first.may_be_running:
             spec.queue = RECOVERY
         else:
             spec.rejection = f"No queue takes the application: {error}"
@@ -49,14 +49,16 @@ def spec_of(
     return spec, [*pod_metadata.disagreements(pod), *namespace.warnings, *warnings]
 
 
-def _check_size(tree: QueueTree, path: str, groups: Sequence[TaskGroup], namespace: NamespaceTerms) -> None:
+def _check_size(
+    tree: QueueTree, path: str, groups: Sequence[TaskGroup], namespace: NamespaceSettings
+) -> None:
     """Raises RejectedError if the task groups could never fit in the queue."""
     needed: Counter[str] = Counter()
     for group in groups:
         each = pod_metadata.member_requests(group) | {"pods": 1}
         needed.update({name: amount * group.min_member for name, amount in each.items()})
     own = {} if path in tree.queues else namespace.max or tree.new_leaf(path).max
-    for name, most in (*tree.ceiling(path).items(), *own.items()):
+    for name, most in (*tree.effective_max(path).items(), *own.items()):
         if needed[name] > most:
             raise RejectedError(
                 f"its task groups need {name} {format_amount(name, needed[name])}, "

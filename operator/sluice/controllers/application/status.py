@@ -63,9 +63,9 @@ def status_of(
 
 def _task(pod: TaskPod) -> TaskStatus:
     task = TaskStatus(name=pod.key.name, uid=pod.uid, state="Completed", node_name=pod.node or None)
-    if pod.waits:
+    if pod.is_waiting:
         task.state = "New"
-    elif pod.may_run:
+    elif pod.may_be_running:
         task.state = "Allocated" if pod.node else "Scheduling"
         task.node_name = pod.node or pod.planned_node or None
     return task

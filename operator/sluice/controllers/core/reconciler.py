@@ -18,7 +18,7 @@ from sluice.kube.workqueue import Priority
 from sluice.scheduler.types import Inactive, Key
 from sluice.state.cluster_state import ClusterState
 from sluice.state.queue_sync import ObjectRef
-from sluice.translate.records import Record
+from sluice.translate.records import ObjectRecord
 
 # Seconds for which changes to a queue's counters are gathered. Each write in a row lengthens the delay, so
 # a quiet queue updates at once and a busy one less and less often.
@@ -79,7 +79,9 @@ class QueueReconciler(Reconciler[ObjectRef, Action]):
                     if record.deleting:
                         self.queue.add((kind, record.key))
 
-    def _restore_history(self, key: Key, _: Record | None, __: Record | None, obj: Obj | None) -> None:
+    def _restore_history(
+        self, key: Key, _: ObjectRecord | None, __: ObjectRecord | None, obj: Obj | None
+    ) -> None:
         """A standby copies the usage history that the leader stores. On the leader, the scheduler's is newer."""
         if obj and not self._running and (history := stored_consumption(LocalQueue.model_validate(obj))):
             self._scheduler.restore_consumed(key, *history)

@@ -14,8 +14,8 @@ from sluice.state.lifecycle import EvictionReason
 from sluice.state.status_builder import StatusBuilder
 from sluice.state.workload_view import WorkloadView
 from sluice.text import abbreviated
-from sluice.translate.admissions import held_counts
-from sluice.translate.records import Pod, Record, controller_of
+from sluice.translate.admissions import reserved_counts
+from sluice.translate.records import ObjectRecord, PodRecord, controller_of
 
 _RECREATING = ("ReplicaSet", "ReplicationController", "StatefulSet")
 _STRANDED, _REPLACEMENT_STRANDED = "Stranded", "ReplacementStranded"
@@ -30,15 +30,15 @@ def track(status: StatusBuilder, job: GenericJob) -> None:
         return
     replacing = condition.reason in (_REPLACING, _REPLACEMENT_STRANDED)
     was_bound = replacing or condition.status == "True"
-    short = _bound(pods) < sum(held_counts(status.workload).values())
+    short = _bound(pods) < sum(reserved_counts(status.workload).values())
     obstacle = status.no_room or (_lost_pod(view) if was_bound else "")
     # A replacement that has found room is still missing until it is bound.
     missing = bool(obstacle) or (replacing and short)
-    unbound = [pod for pod in pods if (pod.may_run and not pod.node) or (pod.waits and missing)]
+    unbound = [pod for pod in pods if (pod.may_be_running and not pod.node) or (pod.is_waiting and missing)]
     own_timeout = job.bind_timeout if isinstance(job, JobWithNodeFit) else None
     timeout = own_timeout or view.configuration.sluice.pod_groups.default_timeout
 
-    def unbound_for(seconds: float) -> list[Pod]:
+    def unbound_for(seconds: float) -> list[PodRecord]:
         return [pod for pod in unbound if status.due(max(pod.released_at, status.since(ADMITTED)) + seconds)]
 
     if late := [pod for pod in unbound_for(timeout) if not pod.foreign_gates]:
@@ -53,30 +53,30 @@ def track(status: StatusBuilder, job: GenericJob) -> None:
         status.put(PODS_SCHEDULED, True, "Bound", condition.message if kept else "All its pods are bound")
 
 
-def _bound(pods: Sequence[Pod]) -> int:
-    return sum(bool(pod.node) and pod.may_run for pod in pods)
+def _bound(pods: Sequence[PodRecord]) -> int:
+    return sum(bool(pod.node) and pod.may_be_running for pod in pods)
 
 
-def _names(pods: Sequence[Pod]) -> str:
+def _names(pods: Sequence[PodRecord]) -> str:
     return abbreviated([pod.key.name for pod in pods], 3)
 
 
 def _lost_pod(view: WorkloadView) -> str:
     """Names a pod that is terminating on a failed node. It keeps its quota, since nothing confirms its end."""
     for pod in view.work.pods:
-        if pod.deleting and pod.may_run and not view.node_healthy(pod.node):
+        if pod.deleting and pod.may_be_running and not view.node_healthy(pod.node):
             return f"Pod {pod.key.name} is still terminating on node {pod.node}, which is not ready"
     return ""
 
 
 def _time_out(
-    status: StatusBuilder, job: GenericJob, late: Sequence[Pod], message: str, *, was_bound: bool
+    status: StatusBuilder, job: GenericJob, late: Sequence[PodRecord], message: str, *, was_bound: bool
 ) -> None:
     view = status.view
     if not isinstance(job, IncrementalJob) and was_bound and view.queue_annotation(ON_NODE_LOSS) == REQUEUE:
         status.evict(EvictionReason.NODE_FAILURES, message)
         return
-    running = [pod for pod in view.work.pods if pod.may_run]
+    running = [pod for pod in view.work.pods if pod.may_be_running]
     expendable = view.configuration.sluice.pod_groups.delete_stranded_pods
     if (
         not isinstance(job, IncrementalJob)
@@ -85,14 +85,14 @@ def _time_out(
     ):
         give_up(status, message)
         return
-    status.stranded = [pod for pod in late if pod.may_run and _expendable(view, pod)]
+    status.stranded = [pod for pod in late if pod.may_be_running and _expendable(view, pod)]
     if not status.stranded:
         message += ". They keep waiting, since Sluice deletes no pod that might not be created again"
     if status.put(PODS_SCHEDULED, False, _REPLACEMENT_STRANDED if was_bound else _STRANDED, message):
         status.warn(_STRANDED, message)
 
 
-def _restartable(view: WorkloadView, job: GenericJob, pods: Sequence[Pod]) -> bool:
+def _restartable(view: WorkloadView, job: GenericJob, pods: Sequence[PodRecord]) -> bool:
     """Whether stopping it loses nothing. A Job is suspended for a gang of its pods, but not for a single one."""
     by_job = job.record not in view.work.pods or len(view.work.pods) > 1
     return view.suspendable or all(
@@ -100,7 +100,7 @@ def _restartable(view: WorkloadView, job: GenericJob, pods: Sequence[Pod]) -> bo
     )
 
 
-def _expendable(view: WorkloadView, pod: Pod) -> bool:
+def _expendable(view: WorkloadView, pod: PodRecord) -> bool:
     """Whether deleting this unbound pod makes way for a better placed one. A Job would count it as a failure."""
     if view.configuration.sluice.pod_groups.delete_stranded_pods or _owner_kind(pod) in _RECREATING:
         return True
@@ -111,12 +111,12 @@ def _expendable(view: WorkloadView, pod: Pod) -> bool:
     )
 
 
-def _owner_kind(pod: Pod) -> str:
+def _owner_kind(pod: PodRecord) -> str:
     owner = controller_of(pod.load())
     return str(owner["kind"]) if owner else ""
 
 
-def _job_of(view: WorkloadView, pod: Pod) -> Record | None:
+def _job_of(view: WorkloadView, pod: PodRecord) -> ObjectRecord | None:
     owner = controller_of(pod.load())
     record = view.get(JOBS, owner["name"]) if owner and owner["kind"] == JOBS.kind else None
     return record if owner and record and record.uid == owner["uid"] else None
@@ -124,7 +124,7 @@ def _job_of(view: WorkloadView, pod: Pod) -> Record | None:
 
 def suspend_owners(view: WorkloadView) -> list[Write] | None:
     """Suspends the Jobs behind a gang, so that they delete its pods. Returns None once no Job has a pod left."""
-    owners = [_job_of(view, pod) for pod in view.work.pods if pod.may_run and not pod.deleting]
+    owners = [_job_of(view, pod) for pod in view.work.pods if pod.may_be_running and not pod.deleting]
     jobs = [record.load() for record in {record.uid: record for record in owners if record}.values()]
     if not jobs:
         return None

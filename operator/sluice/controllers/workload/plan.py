@@ -137,7 +137,10 @@ class WorkloadPlanner:
         if job is None or not view.namespace_managed():
             return None
         if job.outcome(None):
-            late, message = (pod.load() for pod in job.pods if pod.waits), warnings.already_finished(view)
+            late, message = (
+                (pod.load() for pod in job.pods if pod.is_waiting),
+                warnings.already_finished(view),
+            )
             self.warnings += [Event(pod, "WorkloadNameConflict", message, warning=True) for pod in late]
             return None
         if view.suspendable and job.started:

@@ -16,7 +16,7 @@ from sluice.metrics.workload import WorkloadMetrics
 from sluice.scheduler.types import Key
 from sluice.state import unreadable
 from sluice.state.cluster_state import ClusterState
-from sluice.translate.records import Record
+from sluice.translate.records import ObjectRecord
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class WorkloadReconciler(Reconciler[Key, WorkloadAction]):
         self._dry_runs = DryRuns(client.api)
         state.store.on_unreadable.append(self._warn_of_unreadable)
 
-    def _warn_of_unreadable(self, _: Record | None, obj: Obj, problem: str) -> None:
+    def _warn_of_unreadable(self, _: ObjectRecord | None, obj: Obj, problem: str) -> None:
         self.client.events.record(Event(obj, unreadable.UNREADABLE, problem, warning=True, routine=False))
 
     async def plan(self, key: Key) -> WorkloadAction:
@@ -83,7 +83,7 @@ class WorkloadReconciler(Reconciler[Key, WorkloadAction]):
             self._metrics.written(view, action.writes)
         return done
 
-    async def _unchanged(self, key: Key, record: Record | None) -> bool:
+    async def _unchanged(self, key: Key, record: ObjectRecord | None) -> bool:
         await self.client.refresh(WORKLOADS, key)
         return self._store.get(WORKLOADS, key) is record
 

@@ -58,7 +58,7 @@ def place_delayed(status: StatusBuilder) -> str:
     ]
     if not delayed:
         return ""
-    counts = admissions.held_counts(workload)
+    counts = admissions.reserved_counts(workload)
     movable = {entry.name: range(counts[entry.name]) for entry in delayed}
     _, repaired = _find_nodes(status, ranks_by_pod_set(view, workload), movable)
     if isinstance(repaired, str):
@@ -76,7 +76,7 @@ def _find_nodes(
     """Returns the present admission, and one with a good node for each `movable` rank or why there is none."""
     view, workload = status.view, status.workload
     assert workload.status.admission
-    held = admissions.held(workload, workload.status.admission)
+    held = admissions.admission_info(workload, workload.status.admission)
     nodes = {name: tuple(ranks.nodes) for name, ranks in by_pod_set.items()}
     current = replace(
         held, assignments=tuple(replace(e, nodes=nodes.get(e.name, e.nodes)) for e in held.assignments)
@@ -154,7 +154,7 @@ def repair(status: StatusBuilder) -> None:
     if job.holds_back:
         # Until the first pod is ungated, the whole gang must still fit.
         movable = {
-            name: list(s.next_pods) if any(p.may_run for p in view.work.pods) else s.vacant
+            name: list(s.next_pods) if any(p.may_be_running for p in view.work.pods) else s.vacant
             for name, s in by_pod_set.items()
         }
         if any(movable.values()):
@@ -175,7 +175,7 @@ def _move(
             cause = f"{', '.join(sorted(failed))} failed" if failed else "their room was taken"
             status.add_event("Replanned", f"Some of its pods have new nodes, since {cause}", routine=False)
         return repaired != current
-    running = [pod for pod in view.work.pods if pod.may_run and not pod.deleting]
+    running = [pod for pod in view.work.pods if pod.may_be_running and not pod.deleting]
     flavors = [flavor for entry in current.assignments for flavor in entry.flavors.values()]
     # A pod on a node that is only unready may yet come back, and is not worth the whole gang.
     hopeless = failed and not any(

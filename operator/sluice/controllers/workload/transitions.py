@@ -291,7 +291,7 @@ def _only_leftovers_run(status: StatusBuilder) -> bool:
 
 def _not_running(status: StatusBuilder) -> dict[str, int]:
     counts = {pod_set.name: pod_set.count for pod_set in status.workload.spec.pod_sets}
-    running = Counter(pod.role for pod in status.view.work.pods if pod.may_run)
+    running = Counter(pod.pod_set for pod in status.view.work.pods if pod.may_be_running)
     # A pod that names none of the pod sets may belong to any of them.
     unknown = sum(count for name, count in running.items() if name not in counts)
     return {name: max(0, count - running[name] - unknown) for name, count in counts.items()}

@@ -35,7 +35,7 @@ def of_pods(view: WorkloadView) -> Iterator[tuple[float, Event]]:
                 Event(about, "SchedulingGated", message, warning=True, routine=False),
             )
     if view.stuck_at < math.inf:
-        pod = next(pod for pod in view.work.pods if pod.may_run)
+        pod = next(pod for pod in view.work.pods if pod.may_be_running)
         message = (
             f"Pod {pod.key.name} is still terminating long after its grace period, and stays charged. "
             f"If node {pod.node} is lost for good, delete the pod with --force"
@@ -45,7 +45,7 @@ def of_pods(view: WorkloadView) -> Iterator[tuple[float, Event]]:
 
 
 def missing_pod_group(view: WorkloadView) -> Iterator[Event]:
-    for pod in (pod.load() for pod in view.work.pods if pod.waits and pod.gang == view.key.name):
+    for pod in (pod.load() for pod in view.work.pods if pod.is_waiting and pod.gang == view.key.name):
         message = f"Waiting for PodGroup {labels_of(pod)[keys.POD_GROUP]} to be created"
         yield Event(pod, "PodGroupNotFound", message, warning=True)
 
@@ -58,7 +58,9 @@ def name_conflicts(view: WorkloadView, workload: Workload) -> Iterator[Event]:
     if finished and finished.reason in ("Succeeded", "Failed"):
         served, message = {owner.uid for owner in workload.metadata.owner_references}, already_finished(view)
     are_members = bool(job and not (finished or view.suspendable) and job.record not in view.work.pods)
-    pods = [pod for pod in view.work.pods if pod.waits and pod.managed and not are_members and not pod.gang]
+    pods = [
+        pod for pod in view.work.pods if pod.is_waiting and pod.managed and not are_members and not pod.gang
+    ]
     for record in (*(record for _, record in view.owners if not record.deleting), *pods):
         if record.uid not in served and not view.orphaned:
             yield Event(record.load(), "WorkloadNameConflict", message, warning=True)

@@ -16,10 +16,9 @@ from sluice.jobs.integration import AsyncLookup, JobIntegration, JobRecord, Look
 from sluice.jobs.interface import ComposeError, GenericJob, requests_fit, same_scheduling
 from sluice.jobs.protocols import IncrementalJob, JobWithPodChanges, JobWithPriorityClass
 from sluice.jobs.serving import mark_pods, suspending_parent
-from sluice.translate.pod_sets import pod_set_of_pod
-from sluice.translate.records import Pod, annotations_of, labels_of
+from sluice.translate.pod_sets import POD_SET_GROUP, pod_set_of_pod, topology_request
+from sluice.translate.records import PodRecord, annotations_of, labels_of
 from sluice.translate.shapes import AddedLabels
-from sluice.translate.topology_requests import POD_SET_GROUP, topology_request
 
 _PREFIX = "leaderworkerset.sigs.k8s.io/"
 _SET_NAME, _GROUP_INDEX, _WORKER_INDEX = (_PREFIX + key for key in ("name", "group-index", "worker-index"))
@@ -33,7 +32,7 @@ class Groups(JobRecord):
     groups: tuple[str, ...]  # The names of their Workloads.
 
     @property
-    def claims(self) -> tuple[str, ...]:
+    def workload_names(self) -> tuple[str, ...]:
         return self.groups
 
 
@@ -71,7 +70,7 @@ class LeaderWorkerSetIntegration(JobIntegration):
         record.groups = tuple(_workload_name(obj, index) for index in range(replicas))
         return record
 
-    def new_job(self, record: JobRecord, name: str, pods: Sequence[Pod], lookup: Lookup) -> GenericJob:
+    def new_job(self, record: JobRecord, name: str, pods: Sequence[PodRecord], lookup: Lookup) -> GenericJob:
         record = copy.copy(record)
         record.workload = name
         return LeaderWorkerGroup(record, pods)
@@ -176,8 +175,8 @@ class LeaderWorkerGroup(GatedPods, IncrementalJob, JobWithPodChanges, JobWithPri
         """A running group is left to its rolling update. Only a new pod that does not fit ends its reservation."""
         sets = {s.name: s for s in workload.spec.pod_sets}
         total = str(workload.spec.pod_count)
-        for pod in (pod for pod in self.pods if pod.waits):
-            obj, place = pod.load(), sets.get(pod.role)
+        for pod in (pod for pod in self.pods if pod.is_waiting):
+            obj, place = pod.load(), sets.get(pod.pod_set)
             fits = place and requests_fit(obj["spec"], place.pod_spec)
             if not (fits and annotations_of(obj).get(keys.GROUP_TOTAL) == total):
                 return not self.describes(workload)

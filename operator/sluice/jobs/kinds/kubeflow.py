@@ -16,9 +16,8 @@ from sluice.jobs.framework_adapter import (
     field,
     whole_number,
 )
-from sluice.translate.records import controller_of
+from sluice.translate.records import controller_of, is_condition_true
 from sluice.translate.shapes import AddedLabels
-from sluice.translate.status import holds
 
 _PREFIX = "training.kubeflow.org/"
 _ENDING = (
@@ -63,7 +62,7 @@ class MPIJobAdapter(KubeflowAdapter):
         if launcher is None or (controller_of(launcher) or {}).get("uid") != obj["metadata"]["uid"]:
             return []
         # The API server refuses to mark a Job finished while it has no start time.
-        ending = any(holds(launcher, kind) for kind in _ENDING)
+        ending = any(is_condition_true(launcher, kind) for kind in _ENDING)
         if ending or not (value_at(launcher, "spec.suspend") and value_at(launcher, "status.startTime")):
             return []
         return [Update(JOBS, launcher, {"status": {"startTime": None}}, "status")]

@@ -132,7 +132,7 @@ class Backfill:
     def _alternative(self, entry: PendingWorkload, reservations: list[HeadReservation]) -> Assignment | None:
         """Looks for other flavors, other nodes or fewer pods, as if the heads' room were taken already."""
         taken: Charge = {}
-        nodes = self._assumed_pods.view(entry).what_if() if entry.may_be_placed else None
+        nodes = self._assumed_pods.view(entry).snapshot() if entry.may_be_placed else None
         for reservation in reservations:
             if nodes is not None:
                 add_nominated_pods(nodes, reservation.assignment)

@@ -66,7 +66,7 @@ class AssumedPods:
     @property
     def nodes_version(self) -> tuple[int, int]:
         """A placement, or a refusal, is valid for as long as this stays the same."""
-        return self.node_cache.changed, self.version
+        return self.node_cache.generation, self.version
 
     def count_search(self, times: int = 1) -> None:
         self.budget.add_node_search(self.node_cache.size, times)
@@ -105,13 +105,13 @@ class AssumedPods:
     def _set_planned(self, placed: _PlacedWorkload, planned: set[PlannedPod]) -> None:
         before, workload = placed.workload, placed.admitted.workload
         for name, rank, _ in placed.planned - planned:
-            self.node_cache.vacate(AssumedPod(workload.key, name, rank))
+            self.node_cache.remove_pod(AssumedPod(workload.key, name, rank))
         same = (before.pod_sets, before.priority_of_pods) == (workload.pod_sets, workload.priority_of_pods)
         pod_sets = {pod_set.name: pod_set for pod_set in workload.pod_sets}
         for name, rank, node in planned - placed.planned if same else planned:
             if name in pod_sets:
                 pod = PodInfo(node, pod_sets[name].shape_of(rank), priority=workload.priority_of_pods)
-                self.node_cache.occupy(AssumedPod(workload.key, name, rank), pod)
+                self.node_cache.add_pod(AssumedPod(workload.key, name, rank), pod)
         placed.workload, placed.planned = workload, planned
 
     def _set_bound(self, placed: _PlacedWorkload, uids: frozenset[str]) -> None:
@@ -144,7 +144,7 @@ class AssumedPods:
 
     def drop_nomination(self, entry: PendingWorkload) -> None:
         for key in self.nominations.pop(entry, ()):
-            self.node_cache.vacate(key)
+            self.node_cache.remove_pod(key)
 
     def drop_stale_nominations(self, root: RootCohort) -> None:
         """A nomination outlasts its preemption until the pass ends, or else another cohort could take the room."""
@@ -160,7 +160,7 @@ class AssumedPods:
         return self.node_cache.without(own) if own else self.node_cache
 
     def booked_nodes(self, workload: WorkloadInfo) -> set[str]:
-        return {pod.node for key in workload.bookings if (pod := self.node_cache.occupant(key))}
+        return {pod.node for key in workload.bookings if (pod := self.node_cache.pod_info(key))}
 
     # Pods that are leaving
 
@@ -176,7 +176,7 @@ class AssumedPods:
                 self.version += 1
 
     def is_leaving(self, key: Hashable) -> bool:
-        pod = self.node_cache.occupant(key)
+        pod = self.node_cache.pod_info(key)
         if pod is None or self.is_stuck(key, pod):
             return False
         if pod.terminating or key in self._deleting:
@@ -198,7 +198,7 @@ class AssumedPods:
         """The order of the result does not depend on the order in which events came."""
         keys = set(filter(self.is_leaving, self._terminating()))
         keys.update(self._deleting, *(placed.pod_keys() for placed in self._evicting))
-        present = [(pod.node, str(key), key) for key in keys if (pod := self.node_cache.occupant(key))]
+        present = [(pod.node, str(key), key) for key in keys if (pod := self.node_cache.pod_info(key))]
         return [key for _, _, key in sorted(present, key=lambda item: item[:2])]
 
     def tick(self, now: float) -> None:
@@ -234,15 +234,17 @@ class AssumedPods:
 
     def _next_stuck_at(self) -> float:
         """Returns when the next terminating pod will count as stuck, if a preemptor may be waiting for it."""
-        pods = filter(None, map(self.node_cache.occupant, self._terminating() if self.nominations else ()))
+        pods = filter(None, map(self.node_cache.pod_info, self._terminating() if self.nominations else ()))
         times = (pod.grace_ends_at + self._stuck_after for pod in pods)
         return min((time for time in times if time > self._now), default=math.inf)
 
     def _terminating(self) -> Iterator[Hashable]:
-        return (key for keys in self.node_cache.table("terminating", _terminating).values() for key in keys)
+        return (
+            key for keys in self.node_cache.map_nodes("terminating", _terminating).values() for key in keys
+        )
 
     def _is_running(self, key: Hashable) -> bool:
-        pod = self.node_cache.occupant(key)
+        pod = self.node_cache.pod_info(key)
         return pod is not None and not pod.terminating
 
 
@@ -252,9 +254,9 @@ def add_nominated_pods(nodes: NodeCache, assignment: Assignment) -> list[Assumed
         pod_set = workload.pod_sets[index]
         for rank, node in enumerate(placed.nodes):
             keys.append(AssumedPod(workload.key, pod_set.name, rank, nominated=True))
-            nodes.occupy(keys[-1], PodInfo(node, pod_set.shape_of(rank), priority=workload.priority_of_pods))
+            nodes.add_pod(keys[-1], PodInfo(node, pod_set.shape_of(rank), priority=workload.priority_of_pods))
     return keys
 
 
 def _terminating(node: NodeInfo) -> list[Hashable]:
-    return [key for key, pod in node.occupants.items() if pod.terminating]
+    return [key for key, pod in node.pods.items() if pod.terminating]

@@ -13,8 +13,8 @@ from sluice.scheduler.flavorassigner.assigner import MAX_CHOICES
 from sluice.scheduler.flavorassigner.placement_request import PlacementRequest
 from sluice.scheduler.flavorassigner.requests import clash, requests_of
 from sluice.scheduler.nodes.cache import NodeCache
-from sluice.scheduler.nodes.placement.gang import fits_when_empty, place, room_version
-from sluice.scheduler.nodes.placement.types import FitError
+from sluice.scheduler.nodes.placement.gang import fit_generation, fits_when_empty, place
+from sluice.scheduler.nodes.types import FitError
 
 _NAMED = 3  # how many combinations of flavors a message names
 _SEARCHES_PER_EXPLANATION = 5  # an explanation costs about as much as this many searches
@@ -23,7 +23,7 @@ _SEARCHES_PER_EXPLANATION = 5  # an explanation costs about as much as this many
 def can_never_fit(nodes: NodeCache, entry: PendingWorkload) -> bool:
     """Returns whether even empty nodes could not hold its fewest pods, in any flavors that have the quota."""
     requests = requests_of(entry)
-    if requests.unresolvable is None or requests.unresolvable[0] != nodes.layout:
+    if requests.unresolvable is None or requests.unresolvable[0] != nodes.layout_generation:
         tried = 0
         for _, request in _choices(nodes, entry, potential):
             lacks_minimum = entry.workload.min_resources and request.shortfall(nodes.emptied())
@@ -31,7 +31,7 @@ def can_never_fit(nodes: NodeCache, entry: PendingWorkload) -> bool:
                 tried = 0
                 break
             tried += 1
-        requests.unresolvable = nodes.layout, 0 < tried < MAX_CHOICES
+        requests.unresolvable = nodes.layout_generation, 0 < tried < MAX_CHOICES
     return requests.unresolvable[1]
 
 
@@ -77,7 +77,10 @@ def _fit_errors(assumed_pods: AssumedPods, entry: PendingWorkload, room: Room) -
     choices = list(_choices(view, entry, room))
     # The answer is cached, since explaining visits every node and each new member of the class asks again.
     watching = any(shape.watches_others for shape in entry.workload.shapes())
-    key = room_version(assumed_pods.node_cache, watches_others=watching), tuple(names for names, _ in choices)
+    key = (
+        fit_generation(assumed_pods.node_cache, watches_others=watching),
+        tuple(names for names, _ in choices),
+    )
     if requests.fit_errors is None or requests.fit_errors[0] != key:
         assumed_pods.count_search(len(choices))
         if not all(request.demands and request.find(view, ()) is None for _, request in choices):

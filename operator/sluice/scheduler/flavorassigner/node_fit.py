@@ -11,9 +11,9 @@ from sluice.scheduler.flavorassigner.node_feasibility import can_never_fit
 from sluice.scheduler.flavorassigner.placement_request import PlacementRequest
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.node import NodeFilter
-from sluice.scheduler.nodes.filters.pod_affinity import repelling_terms
-from sluice.scheduler.nodes.placement.node_replacement import unseated
-from sluice.scheduler.nodes.placement.node_victims import Evicted, NodeVictims
+from sluice.scheduler.nodes.filters.pod_affinity import anti_affinity_against
+from sluice.scheduler.nodes.placement.node_replacement import unfit_pods
+from sluice.scheduler.nodes.placement.node_victims import NodeVictims, RemovedPods
 from sluice.scheduler.preemption.node_simulation import NodePreemptionSimulation
 from sluice.scheduler.preemption.pod_priority import Candidates
 
@@ -88,7 +88,7 @@ class NodeFitAssigner(FlavorAssigner):
             without_room = {
                 part.pod_set
                 for part, demand in zip(request.parts, request.demands, strict=True)
-                if sum(r.pods for r in NodeFilter.of(self._view, demand).rooms(self._view).values())
+                if sum(r.pods for r in NodeFilter.of(self._view, demand).capacities(self._view).values())
                 < demand.count
             }
             if blamed := {slot[0]: (slot, name) for slot, name in open_choices if slot[0] in without_room}:
@@ -120,7 +120,7 @@ class NodeFitAssigner(FlavorAssigner):
             return False
         node_victims, leaving = self._node_victims(request)
         simulation.node_victims = node_victims
-        if assignment.short or not node_victims.search():
+        if assignment.short or not node_victims.fits():
             assignment.victims = self._simulate(simulation)
             if not assignment.victims:
                 return False
@@ -143,10 +143,10 @@ class NodeFitAssigner(FlavorAssigner):
         self._finish(assignment, request, node_victims, leaving, keys)
         return True
 
-    def _node_victims(self, request: PlacementRequest) -> tuple[NodeVictims, list[Evicted]]:
+    def _node_victims(self, request: PlacementRequest) -> tuple[NodeVictims, list[RemovedPods]]:
         """Removes the pods that are leaving anyway, so that no other pod is preempted in their place."""
         node_victims = NodeVictims(self._view, request.demands, self.entry.workload.min_resources)
-        leaving = [node_victims.take([key]) for key in self._assumed_pods.leaving()]
+        leaving = [node_victims.remove_pods([key]) for key in self._assumed_pods.leaving()]
         self._assumed_pods.count_search()
         self._assumed_pods.budget.extra += len(leaving)
         return node_victims, leaving
@@ -156,10 +156,12 @@ class NodeFitAssigner(FlavorAssigner):
         assignment: Assignment,
         request: PlacementRequest,
         node_victims: NodeVictims,
-        leaving: list[Evicted],
+        leaving: list[RemovedPods],
         taken: list[Hashable],
     ) -> None:
-        needed = [key for evicted in reversed(leaving) if not node_victims.spare(evicted) for key in evicted]
+        needed = [
+            key for evicted in reversed(leaving) if not node_victims.reprieve(evicted) for key in evicted
+        ]
         assignment.awaited = [*taken, *needed]
         assignment.placement = request.placement(node_victims.plan())
 
@@ -176,10 +178,10 @@ def placed_now(assumed_pods: AssumedPods, assignment: Assignment) -> Assignment 
     if placement is None:
         # Its own victims may be gone while those of another preemptor still share a node with that one's
         # nominated pods. And packing is a heuristic, which may not find the same placement a second time.
-        if any(map(view.occupant, assignment.awaited)) or not _nodes_are_independent(view, request):
+        if any(map(view.pod_info, assignment.awaited)) or not _nodes_are_independent(view, request):
             return None
         nodes = request.nodes_of(assignment.placement or {})
-        overlaps = unseated(view.without(assumed_pods.nominated()), request.demands, nodes)
+        overlaps = unfit_pods(view.without(assumed_pods.nominated()), request.demands, nodes)
         if overlaps or has_lost_nodes(assumed_pods, assignment):
             return None
         placement = assignment.placement
@@ -190,14 +192,14 @@ def has_lost_nodes(assumed_pods: AssumedPods, assignment: Assignment) -> bool:
     """Returns whether the nominated nodes would not hold the pods even once all leaving pods have left."""
     future = assumed_pods.view(assignment.entry).without(assumed_pods.leaving())
     request = _request(future, assignment)
-    return bool(unseated(future, request.demands, request.nodes_of(assignment.placement or {})))
+    return bool(unfit_pods(future, request.demands, request.nodes_of(assignment.placement or {})))
 
 
 def _nodes_are_independent(view: NodeCache, request: PlacementRequest) -> bool:
     """Returns whether each node can be judged by itself."""
-    if request.shortfall(view) or repelling_terms(view, request.workload.shapes()):
+    if request.shortfall(view) or anti_affinity_against(view, request.workload.shapes()):
         return False
     return not any(
-        d.shape.watches_others or d.shape.claims or d.shape.volumes or NodeFilter.of(view, d).served
+        d.shape.watches_others or d.shape.claims or d.shape.volumes or NodeFilter.of(view, d).dra_backed
         for d in request.demands
     )

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from sluice.scheduler.cache.records import PendingWorkload, PodSetPlacement, PodSetPlacements
 from sluice.scheduler.cache.requests import FlavorOption, GroupRequest
 from sluice.scheduler.nodes.cache import NodeCache
-from sluice.scheduler.nodes.filters.pod_affinity import resident_label_keys
-from sluice.scheduler.nodes.placement.gang import find_plan
-from sluice.scheduler.nodes.placement.types import FitError, Placement, PodSetDemand, Slices, TopologyRequest
+from sluice.scheduler.nodes.filters.pod_affinity import anti_affinity_label_keys
+from sluice.scheduler.nodes.placement.gang import find_placement
+from sluice.scheduler.nodes.types import FitError, Placement, PodSetDemand, Slices, TopologyRequest
 from sluice.scheduler.pod_shape import NODE_NAME, PodShape
 from sluice.scheduler.selectors import Requirement
 from sluice.scheduler.types import ClusterQueueInfo, FlavorInfo, PodSetInfo, TopologyRequestInfo, WorkloadInfo
@@ -44,7 +44,7 @@ class PlacementRequest:
         request = PlacementRequest(workload, [], [])
         label_keys: set[str] = set()
         if any(workload.pod_sets[index].members for index in sets):
-            label_keys = resident_label_keys(node_cache) | workload.label_keys()
+            label_keys = anti_affinity_label_keys(node_cache) | workload.label_keys()
         for index, (count, flavors) in sets.items():
             if count > 0:
                 request._add(index, count, flavors, label_keys)
@@ -109,8 +109,8 @@ class PlacementRequest:
             return None
         plan = None
         if booked and not any(demand.shape.spread for demand in self.demands):
-            plan = find_plan(view, [_confined(demand, booked) for demand in self.demands])
-        plan = plan or find_plan(view, self.demands)
+            plan = find_placement(view, [_confined(demand, booked) for demand in self.demands])
+        plan = plan or find_placement(view, self.demands)
         return None if plan is None else self.placement(plan)
 
     def shortfall(self, view: NodeCache) -> dict[str, int]:

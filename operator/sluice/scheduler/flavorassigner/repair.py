@@ -11,8 +11,8 @@ from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.node import NodeFilter
 from sluice.scheduler.nodes.node_info import PodInfo
 from sluice.scheduler.nodes.placement.gang import place
-from sluice.scheduler.nodes.placement.node_replacement import replace_nodes, unseated
-from sluice.scheduler.nodes.placement.types import FitError
+from sluice.scheduler.nodes.placement.node_replacement import replace_nodes, unfit_pods
+from sluice.scheduler.nodes.types import FitError
 from sluice.scheduler.types import AdmissionInfo, WorkloadInfo
 
 
@@ -57,14 +57,16 @@ class PlacementRepair:
         node_cache, request = self._assumed_pods.node_cache, self._request
         planned = [assumed for movable in self._movable for assumed in movable.values()]
         stranded = [
-            key for key in pods if (pod := node_cache.occupant(key)) and not node_cache.state(pod.node).ready
+            key
+            for key in pods
+            if (pod := node_cache.pod_info(key)) and not node_cache.node_info(pod.node).ready
         ]
         view = node_cache.without([*planned, *stranded, *self._workload.bookings])
         current = [
             [nodes[at] for at in movable] for nodes, movable in zip(self._nodes, self._movable, strict=True)
         ]
         # A preemptor's nominated pods overlap its victims, and take nothing from pods that were there first.
-        bad = unseated(view.without(self._assumed_pods.nominated()), request.demands, current)
+        bad = unfit_pods(view.without(self._assumed_pods.nominated()), request.demands, current)
         if not bad:
             return self._admission
         if self._missing:
@@ -78,12 +80,12 @@ class PlacementRepair:
         node_cache = self._assumed_pods.node_cache
         for demand, nodes, movable in zip(self._request.demands, self._nodes, self._movable, strict=True):
             for at, assumed in movable.items():
-                if (pod := node_cache.occupant(assumed)) is None or pod.node != nodes[at]:
+                if (pod := node_cache.pod_info(assumed)) is None or pod.node != nodes[at]:
                     return False
             needs = NodeFilter.of(node_cache, demand)
             resources = ["pods", *(resource for resource, _ in needs.requests)]
-            for state in map(node_cache.state, {nodes[at] for at in movable}):
-                if needs.obstacle(state) or any(
+            for state in map(node_cache.node_info, {nodes[at] for at in movable}):
+                if needs.rejection(state) or any(
                     state.requested.get(resource, 0) > state.allocatable.get(resource, 0)
                     for resource in resources
                 ):
@@ -108,7 +110,7 @@ class PlacementRepair:
                 if (index, position) in bad:
                     self._nodes[index][at] = ""
                 else:
-                    view.occupy(assumed, PodInfo(self._nodes[index][at], demand.shape))
+                    view.add_pod(assumed, PodInfo(self._nodes[index][at], demand.shape))
         outcome = replace_nodes(view, request.demands, self._nodes, {""})
         if isinstance(outcome, FitError):
             return request.message(outcome)

@@ -1,210 +1,216 @@
-"""Room on the node model that is held for a ProvisioningRequest's pods until they come."""
+"""Holds capacity for a ProvisioningRequest until its pods arrive.
+
+A booking is a set of stand-in pods in the node cache, so every other placement sees that capacity as taken. Each
+pod that consumes the request replaces one stand-in. kube-scheduler knows nothing of bookings and may bind other
+pods to their nodes, so `repair` moves a booking whose nodes are overcommitted or gone.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.node_info import NodeInfo, PodInfo
-from sluice.scheduler.nodes.placement.gang import find_plan
-from sluice.scheduler.nodes.placement.types import Placement, PodSetDemand
+from sluice.scheduler.nodes.placement.gang import find_placement
+from sluice.scheduler.nodes.types import Placement, PodSetDemand
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.types import Key
 
 
 class BookedPod(NamedTuple):
-    """The key in the node model of one pod's booked room."""
+    """The key of a stand-in pod in the node cache."""
 
     request: Key
     pod_set: int
     number: int
 
 
-class Shares:
-    """Which of a request's pod sets each consumer stands in for. A pod does not say, so the likest gets it."""
+class ConsumedPods:
+    """Counts each consumer against one of a request's pod sets. Pods name none, so the closest match is used."""
 
     def __init__(
         self, demands: Sequence[PodSetDemand], consumers: Iterable[tuple[Hashable, PodShape]] = ()
     ) -> None:
         self.demands = demands
-        self._sets: dict[Hashable, int] = {}
-        self._taken: Counter[int] = Counter()
+        self._pod_set_of: dict[Hashable, int] = {}
+        self._consumed: Counter[int] = Counter()
         for consumer, shape in consumers:
-            self.take(consumer, shape)
+            self.add(consumer, shape)
 
-    def left(self, index: int) -> int:
-        return max(0, self.demands[index].count - self._taken[index])
+    def remaining(self, index: int) -> int:
+        return max(0, self.demands[index].count - self._consumed[index])
 
     def unclaimed(self) -> list[PodSetDemand]:
-        return [replace(demand, count=self.left(index)) for index, demand in enumerate(self.demands)]
+        """Returns the demands without the pods that have a consumer."""
+        return [replace(demand, count=self.remaining(index)) for index, demand in enumerate(self.demands)]
 
-    def take(self, consumer: Hashable, shape: PodShape) -> int:
-        def likeness(index: int) -> tuple[bool, ...]:
+    def add(self, consumer: Hashable, shape: PodShape) -> int:
+        """Returns the index of the consumer's pod set. Adding it again changes nothing."""
+
+        def similarity(index: int) -> tuple[bool, ...]:
             own = self.demands[index].shape
-            size = own.requests == shape.requests
-            return self.left(index) > 0, size, set(own.node_selector) <= set(shape.node_selector)
+            same_size = own.requests == shape.requests
+            return self.remaining(index) > 0, same_size, set(own.node_selector) <= set(shape.node_selector)
 
-        if consumer not in self._sets:
-            self._sets[consumer] = index = max(range(len(self.demands)), key=likeness)
-            self._taken[index] += 1
-        return self._sets[consumer]
+        if consumer not in self._pod_set_of:
+            self._pod_set_of[consumer] = index = max(range(len(self.demands)), key=similarity)
+            self._consumed[index] += 1
+        return self._pod_set_of[consumer]
 
-    def give_back(self, consumer: Hashable) -> None:
-        if (index := self._sets.pop(consumer, None)) is not None:
-            self._taken[index] -= 1
+    def remove(self, consumer: Hashable) -> None:
+        if (index := self._pod_set_of.pop(consumer, None)) is not None:
+            self._consumed[index] -= 1
 
 
 @dataclass(slots=True)
 class _Booking:
     request: Key
-    shares: Shares
-    places: list[dict[Hashable, str]] = field(default_factory=list)  # by pod set: occupants' keys and nodes
-    tried_at: int = -1  # the model's `grown` when it last came up short
+    consumed: ConsumedPods
+    pods: list[dict[Hashable, str]]  # for each pod set, the node of each stand-in by its key
+    tried_at: int = -1  # the cache's `freed_generation` when it was last placed
 
 
 class BookedCapacity:
-    """By the request's key. A booking occupies nodes, so it holds against whatever else is placed."""
+    """The bookings of all ProvisioningRequests, by the request's key."""
 
-    def __init__(self, model: NodeCache) -> None:
-        self._model = model
-        self._config_events = 0  # counts the changes to bookings that the model may not show
-        self._repaired_at = (-1, -1)  # a `_version`
+    def __init__(self, cache: NodeCache) -> None:
+        self._cache = cache
+        self._edits = 0  # counts the changes to bookings that the cache's generation may not show
+        self._repaired_generation = (-1, -1)
         self._bookings: dict[Key, _Booking] = {}
-        self._planned: dict[Key, tuple[Sequence[Key], set[Hashable]]] = {}  # by workload: requests, occupants
-        self.placeholders: dict[Key, Collection[str]] = {}  # the UIDs of real pods that hold a request's room
+        self._assumed: dict[Key, tuple[Sequence[Key], set[Hashable]]] = {}  # by workload: requests, pods
+        self.placeholders: dict[Key, Collection[str]] = {}  # by request, the UIDs of its placeholder pods
 
     def __contains__(self, request: object) -> bool:
         return request in self._bookings
 
     def book(self, request: Key, demands: Sequence[PodSetDemand], plan: Placement | None = None) -> None:
-        """Without a plan, `repair` finds the nodes."""
+        """Replaces the request's booking. Without a placement, the next `repair` finds its nodes."""
         self.release(request)
-        self._config_events += 1
-        self._bookings[request] = booking = _Booking(request, Shares(demands), [{} for _ in demands])
-        self._occupy(booking, plan.nodes if plan else ())
-        for workload, (requests, occupants) in list(self._planned.items()):
+        self._edits += 1
+        self._bookings[request] = booking = _Booking(request, ConsumedPods(demands), [{} for _ in demands])
+        self._add_pods(booking, plan.nodes if plan else ())
+        for workload, (requests, pods) in list(self._assumed.items()):
             if request in requests:
-                self.plan(workload, requests, occupants)
+                self.plan(workload, requests, pods)
 
     def release(self, request: Key) -> None:
         if booking := self._bookings.pop(request, None):
-            self._vacate(booking)
+            self._remove_pods(booking)
 
     def consume(self, request: Key, consumer: Hashable, shape: PodShape, node: str) -> None:
-        """A consumer, bound or planned, occupies this node in its own right, so the booking shrinks."""
+        """Removes a stand-in, from this node if it can, because a consumer is now bound or assumed there."""
         if (booking := self._bookings.get(request)) is None:
             return
-        index = booking.shares.take(consumer, shape)
-        places = booking.places[index]
-        if len(places) > booking.shares.left(index):
-            here = (key for key in self._model.state(node).occupants if key in places)
-            key = next(here, next(iter(places)))
-            del places[key]
-            self._model.vacate(key)
+        index = booking.consumed.add(consumer, shape)
+        booked = booking.pods[index]
+        if len(booked) > booking.consumed.remaining(index):
+            here = (key for key in self._cache.node_info(node).pods if key in booked)
+            key = next(here, next(iter(booked)))
+            del booked[key]
+            self._cache.remove_pod(key)
 
-    def plan(self, workload: Key, requests: Sequence[Key], occupants: Collection[Hashable]) -> None:
-        """These are now the planned pods of a workload that consumes these requests."""
-        earlier, before = self._planned.pop(workload, ((), set()))
-        for request in earlier:
+    def plan(self, workload: Key, requests: Sequence[Key], pods: Collection[Hashable]) -> None:
+        """Sets the assumed pods of a workload that consumes these requests. Its earlier pods are booked again."""
+        old_requests, old_pods = self._assumed.pop(workload, ((), set()))
+        for request in old_requests:
             if booking := self._bookings.get(request):
-                for key in before.difference(occupants) if request in requests else before:
-                    booking.shares.give_back(key)
+                for key in old_pods.difference(pods) if request in requests else old_pods:
+                    booking.consumed.remove(key)
                     booking.tried_at = -1
-                    self._config_events += 1
-        if occupants:
-            self._planned[workload] = requests, set(occupants)
-        for request in [request for request in requests if request in self._bookings][:1]:
-            for key in occupants:
-                if occupant := self._model.occupant(key):
-                    self.consume(request, key, occupant.shape, occupant.node)
+                    self._edits += 1
+        if pods:
+            self._assumed[workload] = requests, set(pods)
+        if first_booked := next((request for request in requests if request in self._bookings), None):
+            for key in pods:
+                if pod := self._cache.pod_info(key):
+                    self.consume(first_booked, key, pod.shape, pod.node)
 
-    def lent(self, request: Key) -> list[Hashable]:
-        """The occupants that give way to this request's consumers. The list stays the same as a booking moves."""
+    def pod_keys(self, request: Key) -> list[Hashable]:
+        """Returns the stand-ins and placeholders that give way to consumers. Moving a booking changes none."""
         booking = self._bookings.get(request)
-        demands = enumerate(booking.shares.demands if booking else ())
-        booked = [
-            BookedPod(request, index, number) for index, demand in demands for number in range(demand.count)
-        ]
+        demands = enumerate(booking.consumed.demands if booking else ())
+        booked = [BookedPod(request, index, n) for index, demand in demands for n in range(demand.count)]
         return [*booked, *sorted(self.placeholders.get(request, ()))]
 
     def nodes(self) -> set[str]:
-        """Those with booked room."""
-        return {node for b in self._bookings.values() for places in b.places for node in places.values()}
+        """Returns the nodes that have booked capacity."""
+        return {node for b in self._bookings.values() for booked in b.pods for node in booked.values()}
 
     def repair(self) -> None:
-        """Finds new nodes for bookings that have lost theirs. kube-scheduler knows nothing of bookings."""
+        """Finds new nodes for the bookings that have lost some."""
         for _ in self.repairs():
             pass
 
     def repairs(self) -> Iterator[None]:
-        """`repair`, with a step for each booking. What changes between two steps is left to the next pass."""
-        if self._repaired_at == self._version:
+        """Repairs one booking in each step. What changes between two steps is left to the next call."""
+        if self._repaired_generation == self._generation:
             return
         undisturbed = True
         for booking in list(self._bookings.values()):
             if self._bookings.get(booking.request) is booking:
                 self._repair(booking)
-            version = self._version
+            generation = self._generation
             yield
-            undisturbed = undisturbed and version == self._version
+            undisturbed = undisturbed and generation == self._generation
         if undisturbed:
-            self._repaired_at = self._version
+            self._repaired_generation = self._generation
 
     @property
-    def _version(self) -> tuple[int, int]:
-        return self._model.changed, self._config_events
+    def _generation(self) -> tuple[int, int]:
+        return self._cache.generation, self._edits
 
     def _repair(self, booking: _Booking) -> None:
-        wanted, sound = booking.shares.unclaimed(), self._model.table("sound", _is_sound)
-        short = any(len(places) < d.count for places, d in zip(booking.places, wanted, strict=True))
-        lost = any(not sound.keys() >= set(places.values()) for places in booking.places)
-        if (short and booking.tried_at != self._model.grown) or lost:
-            self._vacate(booking)
-            self._occupy(booking, place_most(self._model, wanted))
-            booking.tried_at = self._model.grown
+        wanted, usable = booking.consumed.unclaimed(), self._cache.map_nodes("usable", _can_keep_booking)
+        short = any(len(booked) < d.count for booked, d in zip(booking.pods, wanted, strict=True))
+        lost = any(not usable.keys() >= set(booked.values()) for booked in booking.pods)
+        if (short and booking.tried_at != self._cache.freed_generation) or lost:
+            self._remove_pods(booking)
+            self._add_pods(booking, place_most(self._cache, wanted))
+            booking.tried_at = self._cache.freed_generation
 
-    def _occupy(self, booking: _Booking, nodes: Sequence[Sequence[str]]) -> None:
-        for index, planned in enumerate(nodes):
-            for number, node in enumerate(planned):
+    def _add_pods(self, booking: _Booking, nodes: Sequence[Sequence[str]]) -> None:
+        for index, ranks in enumerate(nodes):
+            for number, node in enumerate(ranks):
                 key = BookedPod(booking.request, index, number)
-                booking.places[index][key] = node
-                self._model.occupy(key, PodInfo(node, booking.shares.demands[index].shape))
+                booking.pods[index][key] = node
+                self._cache.add_pod(key, PodInfo(node, booking.consumed.demands[index].shape))
 
-    def _vacate(self, booking: _Booking) -> None:
-        for places in booking.places:
-            for key in places:
-                self._model.vacate(key)
-            places.clear()
-
-
-def _is_sound(state: NodeInfo) -> bool:
-    usable = state.node is not None and state.node.ready and not state.node.cordoned
-    return usable and all(n <= state.allocatable.get(resource, n) for resource, n in state.requested.items())
+    def _remove_pods(self, booking: _Booking) -> None:
+        for booked in booking.pods:
+            for key in booked:
+                self._cache.remove_pod(key)
+            booked.clear()
 
 
-def place_most(model: NodeCache, demands: Sequence[PodSetDemand]) -> Sequence[Sequence[str]]:
-    """By demand, nodes for as many of its pods as fit. The model is left as it is."""
-    if plan := find_plan(model, demands):
-        return plan.nodes
-    trial, found = model.what_if(), []
+def _can_keep_booking(info: NodeInfo) -> bool:
+    schedulable = info.node is not None and info.node.ready and not info.node.cordoned
+    return schedulable and all(n <= info.allocatable.get(name, n) for name, n in info.requested.items())
+
+
+def place_most(cache: NodeCache, demands: Sequence[PodSetDemand]) -> Sequence[Sequence[str]]:
+    """Returns, for each demand, nodes for as many of its pods as fit. The cache is not changed."""
+    if placement := find_placement(cache, demands):
+        return placement.nodes
+    snapshot, found = cache.snapshot(), []
     for demand in demands:
         nodes: Sequence[str] = ()
-        refused = demand.count + 1
-        while refused - len(nodes) > 1:
-            # Mostly none fits, which one pod shows.
-            tried = (len(nodes) + refused) // 2 if nodes else 1
-            if plan := find_plan(trial, [replace(demand, count=tried)]):
-                nodes = plan.nodes[0]
+        too_many = demand.count + 1
+        while too_many - len(nodes) > 1:
+            # This bisects, but tries one pod first, because usually none fits.
+            count = (len(nodes) + too_many) // 2 if nodes else 1
+            if placement := find_placement(snapshot, [replace(demand, count=count)]):
+                nodes = placement.nodes[0]
             else:
-                refused = tried
-        inject(trial, [demand], [nodes])
+                too_many = count
+        snapshot.add_simulated_pods(demand.shape, nodes)
         found.append(nodes)
     return found
 
 
-def inject(simulation: NodeCache, demands: Sequence[PodSetDemand], nodes: Iterable[Sequence[str]]) -> None:
-    """Puts these pods on a what-if."""
-    for demand, planned in zip(demands, nodes, strict=True):
-        for node in planned:
-            simulation.occupy(object(), PodInfo(node, demand.shape))
+def add_placed_pods(
+    snapshot: NodeCache, demands: Sequence[PodSetDemand], nodes: Iterable[Sequence[str]]
+) -> None:
+    for demand, ranks in zip(demands, nodes, strict=True):
+        snapshot.add_simulated_pods(demand.shape, ranks)

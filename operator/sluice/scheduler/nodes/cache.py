@@ -1,11 +1,20 @@
-"""The nodes, what occupies them, and the volumes and devices that tie pods to them."""
+"""The nodes, their pods, and the volumes and devices that tie pods to nodes.
+
+Each pod is kept under a key that the caller chooses. A bound pod's key is its UID. A pod that is assumed under
+the same key is replaced when it is bound, so it never counts twice. A pod that does not exist yet takes any
+other key, which the caller removes when the real pod arrives.
+
+Preemption, backfill and placement all try things out on a `snapshot`. A cache and its snapshots share their
+memoized results, so they must stay on one thread.
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import count
 from typing import Generic, TypeVar
 
 from sluice.scheduler.nodes.cow_dict import CopyOnWriteDict
-from sluice.scheduler.nodes.dra.index import ClaimSpec, DeviceClass, DeviceIndex, DeviceSlice, ResourceClaim
+from sluice.scheduler.nodes.dra import ClaimSpec, DeviceClass, DeviceIndex, ResourceClaim, ResourceSlice
 from sluice.scheduler.nodes.memo import NodeMemo
 from sluice.scheduler.nodes.node_info import DisruptionBudget, Node, NodeInfo, PodInfo, Volume, VolumeClaim
 from sluice.scheduler.pod_shape import PodShape
@@ -15,164 +24,162 @@ from sluice.scheduler.types import Key
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 
-# Shared by all models, so that a what-if and its original never give one stamp to different states.
-_stamps = count(1)
-_VACANT = NodeInfo.unknown("")
+# One counter for all caches, so that a snapshot and its original never give one generation to different contents.
+_next_generation = count(1).__next__
+_UNUSED_SLOT = NodeInfo.unknown("")
 
 
-class _Derived(Generic[T]):
-    """Worked out once for a model and all its what-ifs. One whose facts change takes a new holder."""
+@dataclass(slots=True)
+class _Lazy(Generic[T]):
+    """A value that is computed once for a cache and its snapshots. One whose inputs change takes a new box."""
 
     value: T | None = None
 
 
 class NodeCache:
-    """Takes facts in any order. Each `set_` method takes None for a deletion, and ignores a repeat.
+    """Takes objects in any order. Each `set_` method takes None for a deletion, and ignores a repeat.
 
-    The dictionaries are there to be read. Write through the methods, which keep the versions true.
+    Read the dictionaries directly, but write through the methods, which advance the generations.
     """
 
     def __init__(self) -> None:
-        self.namespaces: CopyOnWriteDict[str, Labels] = CopyOnWriteDict()
-        self.volume_claims: CopyOnWriteDict[Key, VolumeClaim] = CopyOnWriteDict()
-        self.volumes: CopyOnWriteDict[str, Volume] = CopyOnWriteDict()
-        self.delayed_binding: CopyOnWriteDict[str, bool] = (
-            CopyOnWriteDict()
-        )  # by StorageClass: WaitForFirstConsumer
-        self.attach_limits: CopyOnWriteDict[str, Mapping[str, int]] = (
-            CopyOnWriteDict()
-        )  # node -> driver -> volumes
-        self.device_classes: CopyOnWriteDict[str, DeviceClass] = CopyOnWriteDict()
-        self.slices: CopyOnWriteDict[str, DeviceSlice] = CopyOnWriteDict()
-        self.claims: CopyOnWriteDict[Key, ResourceClaim] = CopyOnWriteDict()
-        self.claim_templates: CopyOnWriteDict[Key, ClaimSpec] = CopyOnWriteDict()
-        self.budgets: CopyOnWriteDict[Key, DisruptionBudget] = CopyOnWriteDict()
-        self._occupants: CopyOnWriteDict[Hashable, PodInfo] = CopyOnWriteDict()
-        self._evicted: CopyOnWriteDict[Hashable, bool] = CopyOnWriteDict()
-        self._slots: CopyOnWriteDict[str, int] = CopyOnWriteDict()
-        self._states: list[NodeInfo] = []
-        self._stamps: list[int] = []
-        self._vacant_slots: list[int] = []
-        self._tables = NodeMemo()
-        self._device_index: _Derived[DeviceIndex] = _Derived()
-        self._bare: _Derived[NodeCache] = _Derived()
+        self.namespaces = CopyOnWriteDict[str, Labels]()
+        self.volume_claims = CopyOnWriteDict[Key, VolumeClaim]()
+        self.volumes = CopyOnWriteDict[str, Volume]()
+        self.delayed_binding = CopyOnWriteDict[str, bool]()  # by StorageClass: is it WaitForFirstConsumer?
+        self.attach_limits = CopyOnWriteDict[str, Mapping[str, int]]()  # by node, then by CSI driver
+        self.device_classes = CopyOnWriteDict[str, DeviceClass]()
+        self.slices = CopyOnWriteDict[str, ResourceSlice]()
+        self.claims = CopyOnWriteDict[Key, ResourceClaim]()
+        self.claim_templates = CopyOnWriteDict[Key, ClaimSpec]()
+        self.budgets = CopyOnWriteDict[Key, DisruptionBudget]()
+        self._pods = CopyOnWriteDict[Hashable, PodInfo]()
+        self._evicted = CopyOnWriteDict[Hashable, bool]()  # only pods that have ResourceClaims
         self._all_evicted = False
-        self.layout = 0  # changes with the nodes, volumes and devices, but not with occupants
-        self.grown = 0  # changes whenever room may have grown
-        self.changed = 0  # changes with every fact
+        self._slots = CopyOnWriteDict[str, int]()  # each node's index in the next two lists; see memo.py
+        self._infos: list[NodeInfo] = []
+        self._generations: list[int] = []
+        self._unused_slots: list[int] = []
+        self._memo = NodeMemo()
+        self._device_index: _Lazy[DeviceIndex] = _Lazy()
+        self._empty_nodes: _Lazy[NodeCache] = _Lazy()
+        self.generation = 0  # advances with every change
+        self.freed_generation = 0  # advances whenever capacity may have been freed or added
+        self.layout_generation = 0  # advances with nodes, volumes and devices, but not with pods
 
-    def what_if(self) -> "NodeCache":
-        """An independent copy: nothing done to either reaches the other."""
+    def snapshot(self) -> "NodeCache":
+        """Returns a cheap, independent copy: no change to either reaches the other."""
         other = NodeCache.__new__(NodeCache)
         for name, value in vars(self).items():
-            if isinstance(value, CopyOnWriteDict):
-                value = value.fork()
-            elif isinstance(value, list):
-                value = value.copy()
-            setattr(other, name, value)
+            setattr(other, name, value.copy() if isinstance(value, (CopyOnWriteDict, list)) else value)
         return other
 
     def without(self, keys: Iterable[Hashable]) -> "NodeCache":
-        """A what-if from which these occupants are evicted."""
-        other = self.what_if()
+        """Returns a snapshot from which these pods are evicted."""
+        other = self.snapshot()
         for key in keys:
             other.evict(key)
         return other
 
     def emptied(self) -> "NodeCache":
-        """A what-if with no occupants and no device in use."""
-        if self._bare.value is None:
-            self._bare.value = NodeCache()
-            for state in self.states():
-                self._bare.value._store(NodeInfo(state.name, state.node, state.labels, {}, {}, ()))
-        other, bare = self.what_if(), self._bare.value.what_if()
-        other._slots, other._states, other._stamps = bare._slots, bare._states, bare._stamps
-        other._occupants, other._vacant_slots, other._tables = bare._occupants, [], bare._tables
+        """Returns a snapshot with no pods and no device in use."""
+        if self._empty_nodes.value is None:
+            self._empty_nodes.value = NodeCache()
+            for info in self.node_infos():
+                self._empty_nodes.value._store(NodeInfo(info.name, info.node, info.labels, {}, {}, ()))
+        other, empty = self.snapshot(), self._empty_nodes.value.snapshot()
+        other._slots, other._infos, other._generations = empty._slots, empty._infos, empty._generations
+        other._pods, other._unused_slots, other._memo = empty._pods, [], empty._memo
         other._all_evicted = True
         return other
 
-    # Nodes and occupants
+    # Nodes and pods
 
     def set_node(self, name: str, node: Node | None) -> None:
-        state = self.state(name)
-        if state.node != node:
-            self._store(state.with_node(node))
-            self._bare = _Derived()
-            self.layout = self.grown = self.changed
+        info = self.node_info(name)
+        if info.node != node:
+            self._store(info.with_node(node))
+            self._empty_nodes = _Lazy()
+            self.layout_generation = self.freed_generation = self.generation
 
-    def occupy(self, key: Hashable, occupant: PodInfo) -> None:
-        """Replaces whatever had this key. The node may be unknown or full: facts are not judged."""
-        old = self._occupants.get(key)
-        if old == occupant:
+    def add_pod(self, key: Hashable, pod: PodInfo) -> None:
+        """Replaces any pod with this key. Nothing is checked, so the node may be unknown or full."""
+        old = self._pods.get(key)
+        if old == pod:
             return
         if old is not None:
-            self._store(self.state(old.node).removing(key))
-        self._store(self.state(occupant.node).adding(key, occupant))
-        self._occupants.put(key, occupant)
+            self._store(self.node_info(old.node).without_pod(key))
+        self._store(self.node_info(pod.node).with_pod(key, pod))
+        self._pods.put(key, pod)
         self._evicted.put(key, None)
-        if old is not None and (old.node != occupant.node or _held(old.shape) != _held(occupant.shape)):
-            self.grown = self.changed
+        if old is not None and _footprint(old) != _footprint(pod):
+            self.freed_generation = self.generation
 
-    def vacate(self, key: Hashable) -> PodInfo | None:
-        old = self._occupants.get(key)
+    def add_simulated_pods(self, shape: PodShape, nodes: Iterable[str]) -> None:
+        """Adds a pod to each of these nodes of a snapshot. Nobody has their keys, so they cannot be removed."""
+        for node in nodes:
+            self.add_pod(object(), PodInfo(node, shape))
+
+    def remove_pod(self, key: Hashable) -> PodInfo | None:
+        old = self._pods.get(key)
         if old is not None:
-            self._occupants.put(key, None)
-            self._store(self.state(old.node).removing(key))
-            self.grown = self.changed
+            self._pods.put(key, None)
+            self._store(self.node_info(old.node).without_pod(key))
+            self.freed_generation = self.generation
         return old
 
     def evict(self, key: Hashable) -> PodInfo | None:
-        """For what-ifs: `vacate`, and free each claim that only evicted pods hold. `occupy` undoes it."""
-        old = self.vacate(key)
+        """Removes a pod from a snapshot, and frees claims that only evicted pods hold. `add_pod` undoes it."""
+        old = self.remove_pod(key)
         if old is not None and old.shape.claims:
             self._evicted.put(key, True)
         return old
 
-    def occupant(self, key: Hashable) -> PodInfo | None:
-        return self._occupants.get(key)
+    def pod_info(self, key: Hashable) -> PodInfo | None:
+        return self._pods.get(key)
 
-    def state(self, name: str) -> NodeInfo:
+    def node_info(self, name: str) -> NodeInfo:
         slot = self._slots.get(name)
-        return NodeInfo.unknown(name) if slot is None else self._states[slot]
+        return NodeInfo.unknown(name) if slot is None else self._infos[slot]
 
-    def states(self) -> Iterator[NodeInfo]:
-        """Of the nodes that exist, in no particular order."""
-        return (state for state in self._states if state.node is not None)
+    def node_infos(self) -> Iterator[NodeInfo]:
+        """Yields the nodes that exist, in no particular order."""
+        return (info for info in self._infos if info.node is not None)
 
     @property
     def size(self) -> int:
-        """About how many nodes there are."""
-        return len(self._states) - len(self._vacant_slots)
+        """The number of nodes, including unknown ones that pods name."""
+        return len(self._infos) - len(self._unused_slots)
 
     def free(self, resource: str) -> int:
-        """On all nodes together, whatever their state."""
-        return sum(self.table(("free", resource), lambda state: state.free(resource)).values())
+        """Returns the total over all nodes, even those that are cordoned or not ready."""
+        return sum(self.map_nodes(("free", resource), lambda info: info.free(resource)).values())
 
-    def table(self, key: Hashable, compute: Callable[[NodeInfo], T | None]) -> Mapping[str, T]:
-        """By node, the results of `compute` that are not empty, in no particular order.
+    def map_nodes(self, key: Hashable, compute: Callable[[NodeInfo], T | None]) -> Mapping[str, T]:
+        """Returns the truthy results of `compute` by node name, in no particular order.
 
-        `compute` may depend on nothing but `key` and the state. The next read of the same key, from any
-        copy of the model, changes the mapping in place.
+        Results are memoized, so `compute` may depend on nothing but `key` and the NodeInfo. The next call
+        with the same key, on any snapshot, changes the returned mapping in place.
         """
-        return self._tables.read(key, compute, self._states, self._stamps)
+        return self._memo.read(key, compute, self._infos, self._generations)
 
-    def _store(self, state: NodeInfo) -> None:
-        slot = self._slots.get(state.name)
+    def _store(self, info: NodeInfo) -> None:
+        slot = self._slots.get(info.name)
         if slot is None:
-            if not self._vacant_slots:
-                self._vacant_slots.append(len(self._states))
-                self._states.append(_VACANT)
-                self._stamps.append(0)
-            slot = self._vacant_slots.pop()
-            self._slots.put(state.name, slot)
-        if state.node is None and not state.occupants:
-            self._slots.put(state.name, None)
-            self._vacant_slots.append(slot)
-            state = _VACANT
-        self._states[slot] = state
-        self._stamps[slot] = self.changed = next(_stamps)
+            if not self._unused_slots:
+                self._unused_slots.append(len(self._infos))
+                self._infos.append(_UNUSED_SLOT)
+                self._generations.append(0)
+            slot = self._unused_slots.pop()
+            self._slots.put(info.name, slot)
+        if info.node is None and not info.pods:
+            self._slots.put(info.name, None)
+            self._unused_slots.append(slot)
+            info = _UNUSED_SLOT
+        self._infos[slot] = info
+        self._generations[slot] = self.generation = _next_generation()
 
-    # Everything else
+    # Namespaces, volumes, devices and PodDisruptionBudgets
 
     def set_namespace(self, name: str, labels: Labels | None) -> None:
         self._set(self.namespaces, name, labels)
@@ -192,9 +199,9 @@ class NodeCache:
     def set_device_class(self, name: str, device_class: DeviceClass | None) -> None:
         self._set(self.device_classes, name, device_class)
 
-    def set_slice(self, name: str, device_slice: DeviceSlice | None) -> None:
-        if self._set(self.slices, name, device_slice):
-            self._device_index = _Derived()
+    def set_slice(self, name: str, resource_slice: ResourceSlice | None) -> None:
+        if self._set(self.slices, name, resource_slice):
+            self._device_index = _Lazy()
 
     def set_claim(self, key: Key, claim: ResourceClaim | None) -> None:
         self._set(self.claims, key, claim)
@@ -203,13 +210,12 @@ class NodeCache:
         self._set(self.claim_templates, key, spec)
 
     def set_budget(self, key: Key, budget: DisruptionBudget | None) -> None:
-        """Budgets only order victims, so they change no version."""
+        """Advances no generation, since budgets only affect the order of victims."""
         self.budgets.put(key, budget)
 
-    def _set(self, facts: CopyOnWriteDict[K, T], key: K, value: T | None) -> bool:
-        changed = facts.put(key, value)
-        if changed:
-            self.layout = self.grown = self.changed = next(_stamps)
+    def _set(self, objects: CopyOnWriteDict[K, T], key: K, value: T | None) -> bool:
+        if changed := objects.put(key, value):
+            self.layout_generation = self.freed_generation = self.generation = _next_generation()
         return changed
 
     def device_index(self) -> DeviceIndex:
@@ -218,11 +224,13 @@ class NodeCache:
         return self._device_index.value
 
     def holds_devices(self, claim: ResourceClaim) -> bool:
+        """Returns whether the claim is allocated, and would stay so after this snapshot's evictions."""
         if claim.allocated is None or self._all_evicted:
             return False
         return not claim.reserved_for or not all(map(self._evicted.get, claim.reserved_for))
 
 
-def _held(shape: PodShape) -> Hashable:
-    """What an occupant denies to pods that have no constraint on other pods."""
-    return shape.requests, shape.host_ports, shape.anti_affinity, shape.volumes, shape.claims
+def _footprint(pod: PodInfo) -> Hashable:
+    """Returns all that can keep another pod off a node, unless that pod has affinity or spread of its own."""
+    shape = pod.shape
+    return pod.node, shape.requests, shape.host_ports, shape.anti_affinity, shape.volumes, shape.claims

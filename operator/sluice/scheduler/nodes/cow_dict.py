@@ -1,4 +1,4 @@
-"""A dictionary that is cheap to copy."""
+"""A dictionary that is cheap to copy, which is what makes a snapshot of the node cache cheap."""
 
 from collections.abc import Hashable, Iterator
 from itertools import chain
@@ -11,15 +11,15 @@ _SHARDS = 256
 
 
 class CopyOnWriteDict(Generic[K, V]):
-    """Forks share their shards until one of them writes. Values are never None, and have no order."""
+    """Copies share each shard until one of them writes to it. Values are never None, and have no order."""
 
     __slots__ = ("_owned", "_shards")
 
     def __init__(self) -> None:
         self._shards: dict[int, dict[K, V]] = {}
-        self._owned: set[int] = set()
+        self._owned: set[int] = set()  # the shards that no copy shares
 
-    def fork(self) -> "CopyOnWriteDict[K, V]":
+    def copy(self) -> "CopyOnWriteDict[K, V]":
         other: CopyOnWriteDict[K, V] = CopyOnWriteDict()
         other._shards = self._shards.copy()
         self._owned.clear()
@@ -30,7 +30,7 @@ class CopyOnWriteDict(Generic[K, V]):
         return shard.get(key) if shard else None
 
     def put(self, key: K, value: V | None) -> bool:
-        """None removes the key. Returns whether anything changed."""
+        """Sets the key, or removes it if the value is None. Returns whether anything changed."""
         if self.get(key) == value:
             return False
         index = hash(key) % _SHARDS

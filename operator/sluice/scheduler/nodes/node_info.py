@@ -1,4 +1,4 @@
-"""What the node model is told about nodes, pods and volumes."""
+"""The records that the node cache holds for nodes, pods and volumes."""
 
 import math
 from collections.abc import Hashable, Mapping
@@ -8,18 +8,19 @@ from typing import NamedTuple
 from sluice.scheduler.pod_shape import NODE_NAME, HostPort, PodShape
 from sluice.scheduler.selectors import Labels, Selector, TaintInfo, selects
 
-# The terms of a node selector, of which one must hold.
+# The terms of a node selector, of which one must match. Where it is optional, None matches every node.
 NodeTerms = tuple[Selector, ...]
+POD_SLOT = ("pods", 1)  # what every pod takes from a node beside its requests
 
 
-def reaches(terms: NodeTerms | None, labels: Labels) -> bool:
+def matches_terms(terms: NodeTerms | None, labels: Labels) -> bool:
     return terms is None or any(selects(term, labels) for term in terms)
 
 
 @dataclass(frozen=True, slots=True)
 class Node:
     name: str
-    allocatable: Mapping[str, int]  # with `pods`, or the node takes none
+    allocatable: Mapping[str, int]  # must include `pods`, or the node takes none
     labels: Labels = field(default_factory=dict)
     taints: tuple[TaintInfo, ...] = ()
     cordoned: bool = False
@@ -27,45 +28,43 @@ class Node:
 
 
 class PodInfo(NamedTuple):
-    """Whatever takes a pod's room on a node: a bound pod, a planned one or a booking."""
+    """A pod that counts against a node. It may be bound, assumed, or booked before it exists."""
 
     node: str
     shape: PodShape
-    terminating: bool = False  # holds its room, but no longer counts towards topology spread
-    name: str = ""  # of a pod that may be preempted; empty for a static pod, and for what is no pod yet
+    terminating: bool = False  # keeps its resources, but no longer counts towards topology spread
+    name: str = ""  # empty if it cannot be preempted: a static pod, or one that is not bound
     priority: int = 0
-    grace_ends_at: float = math.inf  # of a terminating pod
+    grace_ends_at: float = math.inf  # finite only for a terminating pod
 
 
 class DisruptionBudget(NamedTuple):
-    """A PodDisruptionBudget."""
-
     selector: Selector
     allowed: int
     disrupted: frozenset[str] = frozenset()  # the names of pods that `allowed` has counted already
 
 
 class VolumeClaim(NamedTuple):
-    volume: str = ""  # empty until it is bound
+    volume: str = ""  # empty until the claim is bound
     exclusive: bool = False  # ReadWriteOncePod
     deleting: bool = False
-    storage_class: str = ""  # that is to find it a volume; empty if it names its own
+    storage_class: str = ""  # empty if the claim names its volume itself
 
 
 class Volume(NamedTuple):
-    reach: tuple[NodeTerms, ...] = ()  # all must hold
-    driver: str = ""  # of CSI
+    node_affinity: tuple[NodeTerms, ...] = ()  # all must match
+    driver: str = ""  # empty unless it is a CSI volume
     handle: str = ""
 
 
 class NodeInfo(NamedTuple):
-    """A node and what is on it. It never changes, so copies of the model share it."""
+    """A node and its pods. It is immutable, so snapshots share it."""
 
     name: str
-    node: Node | None  # None while only its occupants are known
-    labels: Labels  # with NODE_NAME
-    occupants: Mapping[Hashable, PodInfo]
-    requested: Mapping[str, int]  # with `pods`
+    node: Node | None  # None while pods name a node that is not known
+    labels: Labels  # the node's labels, and its name under NODE_NAME
+    pods: Mapping[Hashable, PodInfo]
+    requested: Mapping[str, int]  # includes `pods`
     ports: tuple[HostPort, ...]
 
     @staticmethod
@@ -86,23 +85,20 @@ class NodeInfo(NamedTuple):
     def with_node(self, node: Node | None) -> "NodeInfo":
         return self._replace(node=node, labels={**node.labels, NODE_NAME: node.name} if node else {})
 
-    def adding(self, key: Hashable, occupant: PodInfo) -> "NodeInfo":
-        occupants = {**self.occupants, key: occupant}
-        ports = self.ports + occupant.shape.host_ports
-        return NodeInfo(self.name, self.node, self.labels, occupants, self._counting(occupant, 1), ports)
+    def with_pod(self, key: Hashable, pod: PodInfo) -> "NodeInfo":
+        pods, ports = {**self.pods, key: pod}, self.ports + pod.shape.host_ports
+        return NodeInfo(self.name, self.node, self.labels, pods, self._requested_plus(pod, 1), ports)
 
-    def removing(self, key: Hashable) -> "NodeInfo":
-        occupants = dict(self.occupants)
-        gone = occupants.pop(key)
-        ports = self.ports
-        if gone.shape.host_ports:
-            ports = tuple(port for other in occupants.values() for port in other.shape.host_ports)
-        return NodeInfo(self.name, self.node, self.labels, occupants, self._counting(gone, -1), ports)
+    def without_pod(self, key: Hashable) -> "NodeInfo":
+        pods, ports = dict(self.pods), self.ports
+        pod = pods.pop(key)
+        if pod.shape.host_ports:
+            ports = tuple(port for other in pods.values() for port in other.shape.host_ports)
+        return NodeInfo(self.name, self.node, self.labels, pods, self._requested_plus(pod, -1), ports)
 
-    def _counting(self, occupant: PodInfo, sign: int) -> dict[str, int]:
+    def _requested_plus(self, pod: PodInfo, sign: int) -> dict[str, int]:
         requested = dict(self.requested)
-        for resource, amount in (*occupant.shape.requests, ("pods", 1)):
-            total = requested.pop(resource, 0) + sign * amount
-            if total:
+        for resource, amount in (*pod.shape.requests, POD_SLOT):
+            if total := requested.pop(resource, 0) + sign * amount:
                 requested[resource] = total
         return requested

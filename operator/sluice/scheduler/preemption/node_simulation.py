@@ -5,7 +5,7 @@ from itertools import chain
 
 from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.records import AdmittedWorkload, Assignment, RootCohort, Victim
-from sluice.scheduler.nodes.placement.node_victims import Evicted, NodeVictims
+from sluice.scheduler.nodes.placement.node_victims import NodeVictims, RemovedPods
 from sluice.scheduler.preemption.simulation import PreemptionSimulation
 
 
@@ -21,29 +21,29 @@ class NodePreemptionSimulation(PreemptionSimulation):
         short = assignment.short or {quota.key for quota in assignment.charge}
         super().__init__(root, assignment.entry, assignment.charge, short, skip_targeted)
         self._assumed_pods = assumed_pods
-        self._pods: dict[AdmittedWorkload, Evicted] = {}
+        self._pods: dict[AdmittedWorkload, RemovedPods] = {}
 
     def has_candidates(self) -> bool:
         return any(any(self.candidates(queue)) for queue in chain([self.queue], self.borrowers()))
 
     def fits(self) -> bool:
-        return super().fits() and self.node_victims.search()
+        return super().fits() and self.node_victims.fits()
 
     def add_victim(self, admitted: AdmittedWorkload, reason: str) -> None:
         super().add_victim(admitted, reason)
         self._assumed_pods.budget.extra += 1
-        self._pods[admitted] = self.node_victims.take(self._assumed_pods.keys_of(admitted))
+        self._pods[admitted] = self.node_victims.remove_pods(self._assumed_pods.keys_of(admitted))
 
     def reset(self) -> None:
         while self._pods:
-            self.node_victims.give_back(self._pods.popitem()[1])
+            self.node_victims.add_pods(self._pods.popitem()[1])
         super().reset()
 
     def minimal_victims(self) -> list[Victim]:
         needed = []
         for victim in reversed(self._victims):
             self._restore(victim.admitted)
-            if not (super().fits() and self.node_victims.spare(self._pods[victim.admitted])):
+            if not (super().fits() and self.node_victims.reprieve(self._pods[victim.admitted])):
                 self._remove(victim.admitted)
                 needed.append(victim)
         self._restore_usage()

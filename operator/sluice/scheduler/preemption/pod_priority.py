@@ -10,10 +10,10 @@ from sluice.scheduler.cache.local_queue import accumulate
 from sluice.scheduler.cache.records import AdmittedWorkload
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.node import NodeFilter
-from sluice.scheduler.nodes.filters.pod_affinity import repelling_terms
+from sluice.scheduler.nodes.filters.pod_affinity import anti_affinity_against
 from sluice.scheduler.nodes.node_info import NodeInfo, PodInfo
 from sluice.scheduler.nodes.placement.node_victims import NodeVictims
-from sluice.scheduler.nodes.placement.types import PodSetDemand
+from sluice.scheduler.nodes.types import PodSetDemand
 from sluice.scheduler.selectors import selects
 from sluice.scheduler.types import Key, WorkloadInfo
 
@@ -48,7 +48,7 @@ class Candidates:
         for budget, _ in view.budgets.items():
             self._budgets.setdefault(budget.namespace, []).append(budget)
         self._nodes: dict[int, list[str]] = {}  # for each lower priority, the nodes that have such pods
-        for node, priorities in view.table("priorities", _priorities).items():
+        for node, priorities in view.map_nodes("priorities", _priorities).items():
             for priority in priorities:
                 if priority < self._priority:
                     self._nodes.setdefault(priority, []).append(node)
@@ -68,14 +68,14 @@ class Candidates:
 
     def _could_hold(self, needs: NodeFilter, count: int) -> bool:
         """Returns whether the nodes would have the room if all pods of lower priority were gone."""
-        rooms = needs.rooms(self._view)
+        rooms = needs.capacities(self._view)
         count -= sum(room.pods for room in rooms.values())
-        leaving = (pod.node for key in self._assumed_pods.leaving() if (pod := self._view.occupant(key)))
+        leaving = (pod.node for key in self._assumed_pods.leaving() if (pod := self._view.pod_info(key)))
         for looked_at, node in enumerate(dict.fromkeys(chain(*self._nodes.values(), leaving))):
             if count <= 0:
                 break
             self._assumed_pods.budget.extra += not looked_at % _NODES_PER_STEP
-            if cleared := needs.room(self._cleared(self._view.state(node))):
+            if cleared := needs.capacity(self._cleared(self._view.node_info(node))):
                 count -= cleared.pods - (rooms[node].pods if node in rooms else 0)
         return count <= 0
 
@@ -91,7 +91,7 @@ class Candidates:
         later: list[VictimGroup] = []
         for priority in sorted(self._nodes):
             for node in filter(self._is_useful, sorted(self._nodes[priority])):
-                pods = self._view.state(node).occupants
+                pods = self._view.node_info(node).pods
                 for key in sorted((k for k, each in pods.items() if each.priority == priority), key=str):
                     group = None if key in seen else self._consider(key, pods[key], seen)
                     if group and len(group.pods) == 1:
@@ -106,18 +106,18 @@ class Candidates:
     def _is_useful(self, node: str) -> bool:
         """Returns whether an eviction on this node could help."""
         if node not in self._useful:
-            cleared = self._cleared(self._view.state(node))
-            self._useful[node] = not self._wanted or any(needs.room(cleared) for needs in self._wanted)
+            cleared = self._cleared(self._view.node_info(node))
+            self._useful[node] = not self._wanted or any(needs.capacity(cleared) for needs in self._wanted)
         return self._useful[node]
 
     def _cleared(self, info: NodeInfo) -> NodeInfo:
         """Returns the node without the requests of all the pods that might be taken from it."""
         requested: dict[str, int] = {}
-        for key, pod in info.occupants.items():
+        for key, pod in info.pods.items():
             if pod.priority >= self._priority and not self._assumed_pods.is_leaving(key):
                 for resource, amount in (*pod.shape.requests, ("pods", 1)):
                     requested[resource] = requested.get(resource, 0) + amount
-        return NodeInfo(info.name, info.node, info.labels, info.occupants, requested, ())
+        return NodeInfo(info.name, info.node, info.labels, info.pods, requested, ())
 
     def _is_pod(self, key: Hashable, pod: PodInfo) -> bool:
         """Static, booked and nominated pods cannot be preempted, and preempting a stuck pod frees nothing."""
@@ -148,7 +148,7 @@ class Candidates:
         left = [first]
         while left:
             key = left.pop()
-            pod = self._view.occupant(key)
+            pod = self._view.pod_info(key)
             if pod is None or key in group.pods:
                 continue
             if assumed_pods.is_leaving(key) or not self._is_pod(key, pod):
@@ -165,7 +165,7 @@ class Candidates:
     def _members(self, gang: Key) -> list[Hashable]:
         if self._gangs is None:
             self._gangs = {}
-            for on_node in self._view.table("gangs", _gangs).values():
+            for on_node in self._view.map_nodes("gangs", _gangs).values():
                 for name, key in on_node:
                     self._gangs.setdefault(name, []).append(key)
         return self._gangs.get(gang, [])
@@ -186,11 +186,11 @@ class Candidates:
         first = self._select(node_victims, self._harmless_first())
         if first is None or not self._excess(first):
             return first
-        node_victims.give_back({key: pod for group in first for key, pod in group.pods.items()})
+        node_victims.add_pods({key: pod for group in first for key, pod in group.pods.items()})
         second = self._select(node_victims, self._within_budgets_first(chain(first, self._harmless_first())))
         if second is not None and self._excess(second) < self._excess(first):
             return second
-        node_victims.give_back({key: o for group in second or () for key, o in group.pods.items()})
+        node_victims.add_pods({key: o for group in second or () for key, o in group.pods.items()})
         return self._select(node_victims, self._harmless_first())
 
     def _harmless_first(self) -> Iterator[VictimGroup]:
@@ -210,7 +210,7 @@ class Candidates:
             offered.append(group)
             return group.pods
 
-        chosen = node_victims.clear(map(offer, groups))
+        chosen = node_victims.select_victims(map(offer, groups))
         return None if chosen is None else [offered[index] for index in chosen]
 
     def _allowed(self, key: Key) -> int:
@@ -242,11 +242,11 @@ def _is_local(view: NodeCache, gang: WorkloadInfo, demands: list[PodSetDemand]) 
         asked = sum(count * {**dict(shape.requests), "pods": 1}.get(resource, 0) for shape, count in shapes)
         if amount > asked:
             return False
-    return not repelling_terms(view, gang.shapes())
+    return not anti_affinity_against(view, gang.shapes())
 
 
 def _priorities(info: NodeInfo) -> tuple[int, ...]:
-    return tuple({pod.priority for pod in info.occupants.values()})
+    return tuple({pod.priority for pod in info.pods.values()})
 
 
 def _gang(pod: PodInfo) -> Key | None:
@@ -257,4 +257,4 @@ def _gang(pod: PodInfo) -> Key | None:
 
 
 def _gangs(info: NodeInfo) -> list[tuple[Key, Hashable]]:
-    return [(gang, key) for key, pod in info.occupants.items() if (gang := _gang(pod))]
+    return [(gang, key) for key, pod in info.pods.items() if (gang := _gang(pod))]

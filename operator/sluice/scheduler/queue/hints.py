@@ -10,7 +10,7 @@ from typing import NamedTuple
 from sluice.scheduler.budget import node_backoff_seconds
 from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.records import ClusterQueueNode, PendingClass, PendingPreemption, PendingWorkload
-from sluice.scheduler.nodes.placement.gang import room_version
+from sluice.scheduler.nodes.placement.gang import fit_generation
 from sluice.scheduler.types import PreemptionPolicy
 
 _Waiter = PendingClass | PendingPreemption
@@ -96,7 +96,11 @@ class QueueingHints:
 
     def _version(self, hint: _Hint) -> tuple[int, int]:
         nodes = self._assumed_pods.node_cache
-        room = room_version(nodes, watches_others=hint.arrivals) if hint.departures else nodes.layout
+        room = (
+            fit_generation(nodes, watches_others=hint.arrivals)
+            if hint.departures
+            else nodes.layout_generation
+        )
         return room, self._assumed_pods.version if hint.victims else 0
 
     def _prune(self) -> None:

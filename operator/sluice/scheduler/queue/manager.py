@@ -240,7 +240,7 @@ class QueueManager:
             self._sort_active()
 
     def _requeue_for_nodes(self, due: dict[PendingClass | PendingPreemption, ClusterQueueNode]) -> None:
-        layout = self._assumed_pods.node_cache.layout
+        layout = self._assumed_pods.node_cache.layout_generation
         for waiter, queue in due.items():
             if isinstance(waiter, PendingPreemption):
                 self.requeue(QueueEvent.PREEMPTOR_UNBLOCKED, queue)

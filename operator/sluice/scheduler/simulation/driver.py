@@ -82,7 +82,7 @@ class SimulationDriver:
                     yield self._stop(decision.key, decision.preemptor)
                 elif isinstance(decision, PreemptPods):
                     for uid in decision.uids:
-                        scheduler.nodes.vacate(uid)
+                        scheduler.nodes.remove_pod(uid)
                 elif isinstance(decision, Failure):  # a result with a cohort missing would be wrong
                     raise decision.error
             busy = scheduler.busy
@@ -105,7 +105,7 @@ class SimulationDriver:
         self._endings.discard(key)
         reservation = scheduler.reservation(key)
         for uid in reservation.pods if reservation else ():
-            scheduler.nodes.vacate(uid)
+            scheduler.nodes.remove_pod(uid)
         if preemptor and run.returns:
             scheduler.submit(replace(run.workload, waiting_since=self.now))
         else:

@@ -7,7 +7,7 @@ from sluice.api.conditions import seconds
 from sluice.api.resources import EVENTS
 from sluice.kube.client import ApiError, Client
 from sluice.kube.reading import everything
-from sluice.translate.status import conditions_of
+from sluice.translate.records import conditions_of
 
 
 class HistoryEntry(NamedTuple):

@@ -20,13 +20,13 @@ from sluice.tools.explain.cache import ExplanationCache
 from sluice.tools.explain.explainer import Explainer, describe_forbidden
 from sluice.tools.explain.explanation import Explanation, order_of
 from sluice.tools.explain.stored import Preemptors
-from sluice.translate.records import Record
+from sluice.translate.records import ObjectRecord
 
 _MOST_PREEMPTIONS = 50
 
 
 class ExplainedWorkload(NamedTuple):
-    record: Record
+    record: ObjectRecord
     answer: Explanation
 
 
@@ -69,7 +69,7 @@ def build_overview(
     explainer.sync(keys := {record.key for record in records}, cache)
     tree = quota_tree.counted(cluster) if explainer.sees_queues else quota_tree.reported(cluster)
     nodes = sorted(
-        cluster.scheduler.nodes.states(),
+        cluster.scheduler.nodes.node_infos(),
         key=lambda state: (state.name.rstrip(string.digits), len(state.name), state.name),
     )
     overview = Overview(now, tree, [] if PODS in forbidden else nodes, forbidden)

@@ -15,8 +15,7 @@ from sluice.jobs.registry import job_kinds, pod_reader
 from sluice.tools import installation
 from sluice.tools.installation import SLUICE, KueueInstallation
 from sluice.tools.objects.metadata import listed, name_of, owner_uids
-from sluice.translate.records import is_gated
-from sluice.translate.status import condition, holds
+from sluice.translate.records import find_condition, is_condition_true, is_gated
 
 REINSTALL = "run `helm upgrade` on Sluice's release, or apply deploy/manifests/ again"
 _EXPIRY_NOTICE = 30 * 86400  # seconds
@@ -49,7 +48,7 @@ def of_crds(present: Mapping[str, Obj | None], address: Obj | None) -> Iterator[
     missing, outdated, misdirected = [], [], []
     for wanted in crds.definitions():
         crd, version = present.get(name_of(wanted)), wanted["spec"]["versions"][0]["name"]
-        if crd is None or not holds(crd, "Established"):
+        if crd is None or not is_condition_true(crd, "Established"):
             missing.append(wanted)
         elif not installation.serves(crd, version):
             outdated.append(wanted)
@@ -123,7 +122,7 @@ def of_yunikorn(webhook: Obj | None) -> Iterator[Finding]:
 def of_queues(resource: Resource, queues: Sequence[Obj]) -> Iterator[Finding]:
     inactive: dict[str, list[Obj]] = defaultdict(list)
     for queue in queues:
-        if (active := condition(queue, conditions.ACTIVE)) and active["status"] != "True":
+        if (active := find_condition(queue, conditions.ACTIVE)) and active["status"] != "True":
             inactive[active["message"]].append(queue)
     fix = "create or mend what is named there, or set a stopped queue's spec.stopPolicy to None"
     for cause, found in inactive.items():
@@ -152,7 +151,7 @@ def of_held_work(
     misconfigured = [
         workload
         for workload in workloads
-        if condition(workload, conditions.QUOTA_RESERVED).get("reason") == "Misconfigured"
+        if find_condition(workload, conditions.QUOTA_RESERVED).get("reason") == "Misconfigured"
         and _earlier(workload, "creationTimestamp", before)
     ]
     fix = "the condition QuotaReserved of each names what is missing, such as its LocalQueue"
@@ -164,9 +163,12 @@ def of_unscheduled_work(workloads: Sequence[Obj], before: float) -> Iterator[Fin
     unscheduled = [
         workload
         for workload in workloads
-        if (bound := condition(workload, conditions.PODS_SCHEDULED)).get("status") == "False"
+        if (bound := find_condition(workload, conditions.PODS_SCHEDULED)).get("status") == "False"
         and conditions.seconds(bound["lastTransitionTime"]) <= before
-        and not (holds(workload, conditions.FINISHED) or holds(workload, conditions.EVICTED))
+        and not (
+            is_condition_true(workload, conditions.FINISHED)
+            or is_condition_true(workload, conditions.EVICTED)
+        )
     ]
     fix = f"the condition PodsScheduled says why; bring the node back, or set {ON_NODE_LOSS} on the ClusterQueue"
     yield from about(unscheduled, "warning", "holds quota, but a pod of it has no node", fix)

@@ -58,7 +58,7 @@ def asks_to_be_held(pod: Obj, *, queues: bool, gangs: bool, tasks: bool) -> bool
     """Returns whether the pod names a queue, a PodGroup or a YuniKorn application, for a feature that is on."""
     labels, scheduler = labels_of(pod), pod["spec"].get("schedulerName", pod_metadata.DEFAULT_SCHEDULER)
     for_yunikorn = scheduler in (pod_metadata.DEFAULT_SCHEDULER, SCHEDULER) and any(
-        key in (pod["metadata"].get(part) or {}) for part, key in pod_metadata.OPTING_IN
+        key in (pod["metadata"].get(part) or {}) for part, key in pod_metadata.OPT_IN_KEYS
     )
     return (
         (queues and keys.QUEUE in labels) or (gangs and keys.POD_GROUP in labels) or (tasks and for_yunikorn)

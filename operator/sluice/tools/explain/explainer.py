@@ -17,7 +17,7 @@ from sluice.tools.explain import forecasts, stored, targets
 from sluice.tools.explain.cache import ExplanationCache
 from sluice.tools.explain.explanation import NO_RIGHTS, Explanation
 from sluice.tools.explain.unrelated import unrelated_workloads
-from sluice.translate.status import condition, holds
+from sluice.translate.records import find_condition, is_condition_true
 
 
 class Subject(NamedTuple):
@@ -132,10 +132,17 @@ def _unqueued(subject: Subject) -> Explanation:
     )
     if subject.resource is PROVISIONING_REQUESTS:
         final = next(
-            (condition(obj, kind) for kind in ("Failed", "BookingExpired") if holds(obj, kind)), None
+            (
+                find_condition(obj, kind)
+                for kind in ("Failed", "BookingExpired")
+                if is_condition_true(obj, kind)
+            ),
+            None,
         )
-        last = final or condition(obj, "Provisioned") or condition(obj, "Accepted")
-        answer.state = "Finished" if final else "Admitted" if holds(obj, "Provisioned") else "Waiting"
+        last = final or find_condition(obj, "Provisioned") or find_condition(obj, "Accepted")
+        answer.state = (
+            "Finished" if final else "Admitted" if is_condition_true(obj, "Provisioned") else "Waiting"
+        )
         answer.reason = last.get("reason", "PendingEvaluation")
         answer.message = last.get("message", "it has no answer yet")
     return answer

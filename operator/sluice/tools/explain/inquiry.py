@@ -17,7 +17,7 @@ from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.explain import drafts, stored, targets
 from sluice.tools.explain.explainer import Explainer, Subject
 from sluice.tools.explain.explanation import NO_RIGHTS, Eviction, Explanation
-from sluice.translate.records import Record, key_of
+from sluice.translate.records import ObjectRecord, key_of
 
 
 class Inquiry:
@@ -113,7 +113,7 @@ class Inquiry:
         events = [event for event in listed or () if event["involvedObject"].get("name") == key.name]
         if resource is not PODS or not events:
             raise UserError(f"{name} does not exist in namespace {key.namespace}")
-        message = max(events, key=lambda event: Record(event).version)["message"]
+        message = max(events, key=lambda event: ObjectRecord(event).version)["message"]
         reason = "Preempted" if message.startswith("Preempted") else "Stopped"
         preemptor = (await self._list()).preemptors.named_in(message)
         return Explanation(

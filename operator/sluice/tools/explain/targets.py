@@ -12,7 +12,7 @@ from sluice.kube.client import Client
 from sluice.kube.store import Store
 from sluice.scheduler.selectors import selects
 from sluice.scheduler.types import Key
-from sluice.translate.records import Pod, controller_of, is_gated, key_of, labels_of
+from sluice.translate.records import PodRecord, controller_of, is_gated, key_of, labels_of
 from sluice.translate.selectors import label_selector
 
 _SHORT_NAMES = {
@@ -88,9 +88,9 @@ def workload_key(store: Store, resource: Resource, obj: Obj) -> Key | None:
         return key
     record = store.get(resource, key) if resource in store.resources else None
     if isinstance(record, Groups):  # the first that waits, if any does
-        groups = (Key(key.namespace, name) for name in record.claims)
+        groups = (Key(key.namespace, name) for name in record.workload_names)
         return min(groups, key=lambda group: _holds_quota(store, group), default=None)
     name = record and record.workload
-    if isinstance(record, Pod) and record.gang and (record.gated or not name):
+    if isinstance(record, PodRecord) and record.gang and (record.gated or not name):
         name = name if record.managed and name else record.gang
     return Key(key.namespace, name) if name else None

@@ -10,7 +10,7 @@ from sluice.api.resources import Resource
 from sluice.jobs import registry
 from sluice.kube.client import Client
 from sluice.scheduler.types import Key
-from sluice.translate.records import Record, key_of, labels_of
+from sluice.translate.records import ObjectRecord, key_of, labels_of
 
 _CUSTOM = (
     resources.FLAVORS,
@@ -23,8 +23,8 @@ _CUSTOM = (
 
 @dataclass
 class Inventory:
-    pods: list[Record] = field(default_factory=list)
-    objects: dict[tuple[Resource, Key], Record] = field(default_factory=dict)
+    pods: list[ObjectRecord] = field(default_factory=list)
+    objects: dict[tuple[Resource, Key], ObjectRecord] = field(default_factory=dict)
     node_labels: dict[str, dict[str, str]] = field(default_factory=dict)
     queued_jobs: set[str] = field(default_factory=set)  # UIDs
     missing_namespaces: list[str] = field(default_factory=list)
@@ -41,11 +41,11 @@ async def read(client: Client, namespaces: Sequence[str], configuration: Configu
     for namespace in namespaces:
         if await client.get(resources.NAMESPACES, "", namespace) is None:
             inventory.missing_namespaces.append(namespace)
-        inventory.pods += [Record(pod) async for pod in client.list(resources.PODS, namespace)]
+        inventory.pods += [ObjectRecord(pod) async for pod in client.list(resources.PODS, namespace)]
     for resource in (*_CUSTOM, resources.PRIORITY_CLASSES):
         for namespace in namespaces if resource.namespaced else [""]:
             async for obj in client.list(resource, namespace):
-                inventory.objects[resource, key_of(obj)] = Record(obj)
+                inventory.objects[resource, key_of(obj)] = ObjectRecord(obj)
     async for node in client.list(resources.NODES):
         inventory.node_labels[node["metadata"]["name"]] = labels_of(node)
     for namespace in namespaces if resources.JOBS in registry.enabled(configuration) else ():

@@ -23,7 +23,7 @@ from sluice.tools.importer.mapping import MappingRule
 from sluice.tools.importer.planner import ImportPlan, ImportPlanner, SkipReason, Unimportable, workload_name
 from sluice.tools.importer.report import ImportReport, pods
 from sluice.tools.importer.writes import import_pod
-from sluice.translate.records import Record
+from sluice.translate.records import ObjectRecord
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class Importer:
         if missed := len(self._inventory.pods) - done.planned - done.skipped.total():
             raise UserError(f"{pods(missed)} could not be imported; it is safe to run this again")
 
-    def _check(self) -> tuple[ImportReport, list[Record]]:
+    def _check(self) -> tuple[ImportReport, list[ObjectRecord]]:
         report, due = ImportReport(), []
         for namespace in self._inventory.missing_namespaces:
             report.problems[f"namespace {namespace} does not exist"] = []
@@ -79,12 +79,12 @@ class Importer:
                     logger.info("%s: %s", record.key, verdict.value)
         return report, due
 
-    def _objects(self, record: Record) -> tuple[Obj, Obj | None]:
+    def _objects(self, record: ObjectRecord) -> tuple[Obj, Obj | None]:
         pod = record.load()
         return pod, self._inventory.get(WORKLOADS, workload_name(pod), record.key.namespace)
 
-    async def _write(self, due: Sequence[Record], report: ImportReport) -> None:
-        async def work(records: Iterable[Record]) -> None:
+    async def _write(self, due: Sequence[ObjectRecord], report: ImportReport) -> None:
+        async def work(records: Iterable[ObjectRecord]) -> None:
             for record in records:
                 pod, workload = self._objects(record)
                 try:

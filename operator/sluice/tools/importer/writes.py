@@ -13,7 +13,7 @@ from sluice.kube.client import ApiError, Client
 from sluice.kube.writer import perform
 from sluice.tools.importer.planner import ImportPlan, ImportPlanner, SkipReason, Unimportable, workload_name
 from sluice.translate import admissions
-from sluice.translate.adoption import IMPORTED
+from sluice.translate.admissions import IMPORTED
 from sluice.translate.records import key_of, labels_of
 
 logger = logging.getLogger(__name__)
@@ -37,7 +37,10 @@ def next_write(plan: ImportPlan, pod: Obj, workload: Obj | None, now: float) -> 
     message = f"Imported into ClusterQueue {plan.admission.queue}"
     for kind in (conditions.QUOTA_RESERVED, conditions.ADMITTED):
         conditions.put(held, kind, True, IMPORTED, message, now=now, generation=generation)
-    status = {"admission": admissions.written(plan.admission).wire(), "conditions": [c.wire() for c in held]}
+    status = {
+        "admission": admissions.api_admission(plan.admission).wire(),
+        "conditions": [c.wire() for c in held],
+    }
     return Update(WORKLOADS, workload, {"status": status}, "status")
 
 

@@ -20,8 +20,14 @@ from sluice.kube.writer import perform
 from sluice.tools import installation
 from sluice.tools.migrate.unsupported import known_kinds
 from sluice.tools.objects.metadata import name_of, owner_uids
-from sluice.translate.records import annotations_of, controller_of, is_gated, key_of, labels_of
-from sluice.translate.status import holds
+from sluice.translate.records import (
+    annotations_of,
+    controller_of,
+    is_condition_true,
+    is_gated,
+    key_of,
+    labels_of,
+)
 from sluice.webhooks.manifests import SERVICE
 
 _GATES = (keys.ADMISSION_GATE, keys.TOPOLOGY_GATE)
@@ -51,7 +57,8 @@ def unknown_owners(workloads: Iterable[Obj], configuration: Configuration) -> li
     owners = Counter(
         (owner["apiVersion"], owner["kind"])
         for workload in workloads
-        if (owner := controller_of(workload)) and not (holds(workload, ADMITTED) or holds(workload, FINISHED))
+        if (owner := controller_of(workload))
+        and not (is_condition_true(workload, ADMITTED) or is_condition_true(workload, FINISHED))
     )
     return [
         f"{kind} ({version}): {count} stay held. Give the configuration that describes this kind with --config"

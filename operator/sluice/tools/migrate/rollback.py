@@ -23,8 +23,7 @@ from sluice.tools import installation
 from sluice.tools.migrate.migration import MigrationStep, ignoring_not_found
 from sluice.tools.objects.metadata import listed, owner_kinds
 from sluice.translate.pod_sets import without_repeated_variables
-from sluice.translate.records import annotations_of, key_of, labels_of, marked
-from sluice.translate.status import holds
+from sluice.translate.records import annotation_or_label, annotations_of, is_condition_true, key_of, labels_of
 
 Patches = Sequence[tuple[Obj, Obj]]  # each object with its merge patch
 
@@ -39,7 +38,9 @@ class Rollback:
     @classmethod
     async def read(cls, client: Client) -> Self:
         await client.require(WORKLOADS)
-        workloads = [w for w in await everything(client, WORKLOADS) if not holds(w, conditions.FINISHED)]
+        workloads = [
+            w for w in await everything(client, WORKLOADS) if not is_condition_true(w, conditions.FINISHED)
+        ]
         managed = f"{keys.MANAGED}=true"
         pods = await everything(client, PODS, labelSelector=managed, fieldSelector=installation.LIVE_PODS)
         return cls(client, await installation.conversion_address(client) is not None, workloads, pods)
@@ -56,7 +57,7 @@ class Rollback:
         members = [
             (pod, _membership(pod, group))
             for pod in self.pods
-            if not marked(pod, keys.PREBUILT_WORKLOAD)
+            if not annotation_or_label(pod, keys.PREBUILT_WORKLOAD)
             and (group := groups.get(key_of(pod)._replace(name=pod_record(pod).workload or "")))
         ]
         unmarked = [(w, _as_group(w)) for w in groups.values() if keys.IS_GROUP not in annotations_of(w)]
@@ -90,7 +91,7 @@ def _membership(pod: Obj, workload: Obj) -> Obj:
     annotations = names | {
         keys.GROUP_TOTAL: str(sum(pod_set.get("count", 1) for pod_set in workload["spec"]["podSets"])),
         keys.GROUP_SERVING: "true",
-        keys.ROLE: pod_record(pod).role,
+        keys.ROLE: pod_record(pod).pod_set,
     }
     if _owned_by(workload, STATEFUL_SETS):
         annotations[keys.GROUP_FAST_ADMISSION] = "true"
@@ -122,7 +123,9 @@ def _pods_ready(workload: Obj) -> Obj | None:
 
     Kueue corrects it if the pods are not ready, and then counts its recovery timeout from that moment.
     """
-    if not holds(workload, conditions.ADMITTED) or holds(workload, conditions.PODS_READY):
+    if not is_condition_true(workload, conditions.ADMITTED) or is_condition_true(
+        workload, conditions.PODS_READY
+    ):
         return None
     found = WorkloadStatus.model_validate(workload["status"]).conditions
     message = "Taken to be ready when Kueue took over"

@@ -10,8 +10,7 @@ from sluice.config_file import parse_configuration
 from sluice.errors import UserError
 from sluice.jobs.registry import INTEGRATIONS, integrations
 from sluice.tools.objects.metadata import listed, owner_kinds
-from sluice.translate.records import annotations_of
-from sluice.translate.status import holds
+from sluice.translate.records import annotations_of, is_condition_true
 
 _MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 _ELASTIC = "kueue.x-k8s.io/elastic-job"
@@ -40,7 +39,7 @@ def _features(kind: str, obj: Obj, supported: Set[tuple[str, str]]) -> Iterator[
         yield f"MultiKueue ({kind})"
     if kind == "ClusterQueue" and spec.get("concurrentAdmissionPolicy"):
         yield "ClusterQueues with concurrentAdmissionPolicy"
-    if kind != "Workload" or holds(obj, conditions.FINISHED):
+    if kind != "Workload" or is_condition_true(obj, conditions.FINISHED):
         return
     if annotations_of(obj).get(_ELASTIC) == "true":
         yield "Workloads of elastic jobs"

@@ -10,8 +10,7 @@ from sluice.scheduler.types import Key
 from sluice.state.lifecycle import EvictionCause
 from sluice.tools.explain.explanation import Explanation
 from sluice.tools.objects.metadata import owners_of
-from sluice.translate.records import key_of
-from sluice.translate.status import condition, holds
+from sluice.translate.records import find_condition, is_condition_true, key_of
 
 Row = dict[str, object]
 # The columns before AGE, and those that `-o wide` adds after it.
@@ -40,15 +39,17 @@ def rows(
 
 def workload_status(workload: Obj) -> str:
     """Returns kueuectl's status, or Deactivated if Sluice took the Workload out of its queue, as at a time limit."""
-    if reached := next((k for k in ("Finished", "Admitted", "QuotaReserved") if holds(workload, k)), None):
+    if reached := next(
+        (k for k in ("Finished", "Admitted", "QuotaReserved") if is_condition_true(workload, k)), None
+    ):
         return reached
-    cause = EvictionCause.decode(condition(workload, "Evicted").get("reason", ""))
-    by_sluice = holds(workload, "Evicted") and cause.deactivated_by_sluice
+    cause = EvictionCause.decode(find_condition(workload, "Evicted").get("reason", ""))
+    by_sluice = is_condition_true(workload, "Evicted") and cause.deactivated_by_sluice
     return "Deactivated" if by_sluice and workload["spec"].get("active") is False else "Pending"
 
 
 def is_active(queue: Obj) -> str:
-    return str(holds(queue, "Active")).lower()
+    return str(is_condition_true(queue, "Active")).lower()
 
 
 def _cluster_queue(obj: Obj) -> _Columns:
@@ -57,13 +58,13 @@ def _cluster_queue(obj: Obj) -> _Columns:
     more = {
         "strategy": spec.get("queueingStrategy"),
         "flavors": ",".join(flavors),
-        "reason": condition(obj, "Active").get("reason"),
+        "reason": find_condition(obj, "Active").get("reason"),
     }
     return {"cohort": spec.get("cohortName"), **_counts(obj), "active": is_active(obj)}, more
 
 
 def _local_queue(obj: Obj) -> _Columns:
-    more = {"active": is_active(obj), "reason": condition(obj, "Active").get("reason")}
+    more = {"active": is_active(obj), "reason": find_condition(obj, "Active").get("reason")}
     return {"clusterqueue": obj.get("spec", {}).get("clusterQueue"), **_counts(obj)}, more
 
 
@@ -117,7 +118,11 @@ def _starts_in(answer: Explanation) -> str:
 
 def _execution_time(obj: Obj, now: float) -> str:
     past = obj.get("status", {}).get("accumulatedPastExecutionTimeSeconds") or 0
-    if not holds(obj, "Admitted"):
+    if not is_condition_true(obj, "Admitted"):
         return format_span(past) if past else ""
-    end = seconds(condition(obj, "Finished")["lastTransitionTime"]) if holds(obj, "Finished") else now
-    return format_span(past + max(0, end - seconds(condition(obj, "Admitted")["lastTransitionTime"])))
+    end = (
+        seconds(find_condition(obj, "Finished")["lastTransitionTime"])
+        if is_condition_true(obj, "Finished")
+        else now
+    )
+    return format_span(past + max(0, end - seconds(find_condition(obj, "Admitted")["lastTransitionTime"])))

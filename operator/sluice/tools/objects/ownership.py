@@ -11,7 +11,7 @@ from sluice.kube.client import Client
 from sluice.kube.discovery import Discovery
 from sluice.kube.reading import if_allowed
 from sluice.tools.objects.metadata import owner_uids, owners_of
-from sluice.translate.records import labels_of, marked
+from sluice.translate.records import annotation_or_label, labels_of
 
 _GETS_BEFORE_LIST = 20
 _IDENTITY = ("namespace", "name", "uid", "ownerReferences")
@@ -101,20 +101,20 @@ class OwnerResolver:
             return [
                 pod
                 for pod in among
-                if marked(pod, keys.WORKLOAD) == name or roots & await self._ancestors(pod)
+                if annotation_or_label(pod, keys.WORKLOAD) == name or roots & await self._ancestors(pod)
             ]
         return [pod for pod in among if roots & await self._ancestors(pod)]
 
     async def workloads(self, obj: Obj, among: Sequence[Obj]) -> list[Obj]:
         """Returns the object's own Workloads, else its ancestors', else its descendants', such as a Deployment's."""
-        uid, prebuilt = obj["metadata"]["uid"], marked(obj, keys.PREBUILT_WORKLOAD)
+        uid, prebuilt = obj["metadata"]["uid"], annotation_or_label(obj, keys.PREBUILT_WORKLOAD)
         if obj["kind"] == WORKLOADS.kind:
             return [each for each in among if each["metadata"]["uid"] == uid]
         for uids in ({uid}, await self._ancestors(obj)):
             if found := [each for each in among if uids & owner_uids([each])]:
                 return found
         if prebuilt or obj["kind"] == PODS.kind:
-            name = prebuilt or marked(obj, keys.WORKLOAD)
+            name = prebuilt or annotation_or_label(obj, keys.WORKLOAD)
             return [each for each in among if each["metadata"]["name"] == name]
         if "suspend" in obj.get("spec", {}) and keys.QUEUE in labels_of(obj):
             # It is about to get a Workload of its own.

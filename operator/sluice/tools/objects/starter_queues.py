@@ -13,9 +13,8 @@ from sluice.kube.client import Client
 from sluice.kube.reading import everything, if_allowed
 from sluice.scheduler.diagnosis.format import format_amount
 from sluice.tools.objects.manifests import manifest, without_empty
-from sluice.translate.records import annotations_of, controller_of, labels_of
+from sluice.translate.records import annotations_of, controller_of, is_condition_true, labels_of
 from sluice.translate.shapes import pod_shape
-from sluice.translate.status import holds
 
 # Nodes that differ in accelerator model, pricing or processor are not interchangeable.
 _HARDWARE = (
@@ -101,7 +100,7 @@ def propose(
 
 def _usable(node: Obj) -> bool:
     reserved = any(key in _CONTROL_PLANE for key, _, _ in _taints(node))
-    return holds(node, "Ready") and not reserved and not node.get("spec", {}).get("unschedulable")
+    return is_condition_true(node, "Ready") and not reserved and not node.get("spec", {}).get("unschedulable")
 
 
 def _taints(node: Obj) -> frozenset[tuple[str, str, str]]:

@@ -14,8 +14,7 @@ from sluice.kube.reading import everything
 from sluice.tools.objects.columns import workload_status
 from sluice.tools.objects.metadata import owner_uids
 from sluice.tools.objects.ownership import OwnerResolver
-from sluice.translate.records import phase_of
-from sluice.translate.status import condition, holds
+from sluice.translate.records import find_condition, is_condition_true, phase_of
 
 STATES = ("quotareserved", "admitted", "podsready", "evicted", "finished", "succeeded", "active")
 _CONDITIONS = {"quotareserved": "QuotaReserved", "podsready": "PodsReady"}
@@ -46,17 +45,17 @@ async def poll(probe: Callable[[], Awaitable[T | None]], seconds: float, longest
 
 def reached(obj: Obj, state: str) -> bool:
     """Returns whether a Workload or a queue is in the state. Raises UserError if it never will be."""
-    end = condition(obj, "Finished") if holds(obj, "Finished") else None
+    end = find_condition(obj, "Finished") if is_condition_true(obj, "Finished") else None
     if state == "succeeded":
         met = end is not None and end["reason"] == "Succeeded"
     else:
         # An evicted Workload keeps its admission until its pods have gone.
-        leaving = state in ("quotareserved", "admitted", "podsready") and holds(obj, "Evicted")
-        met = holds(obj, _CONDITIONS.get(state, state.capitalize())) and not leaving
+        leaving = state in ("quotareserved", "admitted", "podsready") and is_condition_true(obj, "Evicted")
+        met = is_condition_true(obj, _CONDITIONS.get(state, state.capitalize())) and not leaving
     if end and not met:
         raise UserError(f"it has finished ({end['reason']}): {end['message']}")
     if not (met or end) and workload_status(obj) == "Deactivated":
-        raise UserError(f"it will not run again by itself: {condition(obj, 'Evicted')['message']}")
+        raise UserError(f"it will not run again by itself: {find_condition(obj, 'Evicted')['message']}")
     return met
 
 
@@ -64,9 +63,9 @@ def _as_workload(obj: Obj) -> list[Obj]:
     """Returns a stand-in for the Workload of a pod or job that has ended, since the real one may be deleted."""
     phase = phase_of(obj)
     succeeded = phase == "Succeeded" or any(
-        holds(obj, kind) for kind in ("Complete", "Completed", "Succeeded")
+        is_condition_true(obj, kind) for kind in ("Complete", "Completed", "Succeeded")
     )
-    if not (succeeded or phase == "Failed" or holds(obj, "Failed")):
+    if not (succeeded or phase == "Failed" or is_condition_true(obj, "Failed")):
         return []
     reason = "Succeeded" if succeeded else "Failed"
     kinds = ("Finished", "QuotaReserved", "Admitted") if succeeded else ("Finished",)
@@ -97,7 +96,7 @@ class Waiter:
     async def _check(self) -> bool | None:
         found = await self._read()
         if behind := [obj for obj in found if not reached(obj, self._state)]:
-            cause = condition(behind[0], "Active") or condition(behind[0], "QuotaReserved")
+            cause = find_condition(behind[0], "Active") or find_condition(behind[0], "QuotaReserved")
             self._last_message = cause.get("message", "Sluice has not looked at it yet")
         return True if found and not behind else None
 

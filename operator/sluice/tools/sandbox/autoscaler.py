@@ -14,15 +14,14 @@ from sluice.api.resources import NODES, PODS
 from sluice.kube.client import ApiError, Client
 from sluice.kube.credentials import Credentials
 from sluice.kube.reading import everything
-from sluice.scheduler.nodes.booked_capacity import inject, place_most
+from sluice.scheduler.nodes.booked_capacity import add_placed_pods, place_most
 from sluice.scheduler.nodes.cache import NodeCache
-from sluice.scheduler.nodes.placement.types import PodSetDemand
+from sluice.scheduler.nodes.types import PodSetDemand
 from sluice.scheduler.pod_shape import NODE_NAME, PodShape
 from sluice.tools.sandbox import nodes
-from sluice.translate.nodes import NodeFeed
-from sluice.translate.records import labels_of
+from sluice.translate.nodes import NodeCacheUpdater
+from sluice.translate.records import conditions_of, labels_of
 from sluice.translate.shapes import pod_shape
-from sluice.translate.status import conditions_of
 
 logger = logging.getLogger(__name__)
 
@@ -35,19 +34,21 @@ _SCAN_INTERVAL, _UNNEEDED_TIME = 1.0, 30.0  # seconds
 
 def nodes_to_add(present: Sequence[Obj], pods: Sequence[Obj], most: int) -> list[Obj]:
     """Returns just enough nodes for the unschedulable pods, with at most `most` added nodes in the cluster."""
-    feed = NodeFeed(NodeCache())
+    feed = NodeCacheUpdater(NodeCache())
     for obj in (*present, *pods):
         feed.apply(obj)
     shapes = Counter(pod_shape(pod["metadata"]["namespace"], pod) for pod in pods if _unschedulable(pod))
     demands = [PodSetDemand(shape, number) for shape, number in shapes.items() if not _names_nodes(shape)]
-    waiting = _place(feed.model, demands)
+    waiting = _place(feed.cache, demands)
     room, added = most - sum(ADDED in labels_of(node) for node in present), list[Obj]()
     for pool in _POOLS:
         while waiting and len(added) < room:
-            node = next(n for n in map(pool, count()) if feed.model.state(n["metadata"]["name"]).node is None)
+            node = next(
+                n for n in map(pool, count()) if feed.cache.node_info(n["metadata"]["name"]).node is None
+            )
             node["metadata"]["labels"][ADDED] = "true"
             feed.apply(node)
-            before, waiting = waiting, _place(feed.model, waiting)
+            before, waiting = waiting, _place(feed.cache, waiting)
             if waiting == before:
                 feed.delete(node)
                 break
@@ -73,7 +74,7 @@ def _names_nodes(shape: PodShape) -> bool:
 def _place(model: NodeCache, demands: Sequence[PodSetDemand]) -> list[PodSetDemand]:
     """Adds the pods that fit to the cache, and returns the demands that remain."""
     placed = place_most(model, demands) if demands else ()
-    inject(model, demands, placed)
+    add_placed_pods(model, demands, placed)
     return [
         PodSetDemand(d.shape, d.count - len(on))
         for d, on in zip(demands, placed, strict=True)

@@ -21,7 +21,7 @@ from sluice.tools.sandbox.processes import (
     local_environment,
     python,
 )
-from sluice.translate.status import holds
+from sluice.translate.records import is_condition_true
 
 NAMESPACE = keys.USUAL_NAMESPACE
 
@@ -162,7 +162,7 @@ class ControlPlane:
 
     def _crds_established(self) -> bool:
         found = json.loads(self.kubectl("get", "customresourcedefinitions", "-o", "json"))["items"]
-        return all(holds(crd, "Established") for crd in found)
+        return all(is_condition_true(crd, "Established") for crd in found)
 
 
 def _as_list(objects: Sequence[Obj]) -> str:

@@ -12,7 +12,7 @@ from sluice.api.base import Obj
 from sluice.errors import UserError
 from sluice.tools.sandbox import examples
 from sluice.tools.sandbox.controlplane import ControlPlane
-from sluice.translate.status import condition, holds
+from sluice.translate.records import find_condition, is_condition_true
 
 _POLL_SECONDS = 0.4
 # The demo fails if nothing happens for this long.
@@ -76,13 +76,13 @@ def progress(work: Obj, objects: Sequence[Obj]) -> DemoProgress:
     owned = [o for o in objects if any(r["uid"] == uid for r in o["metadata"].get("ownerReferences", ()))]
     pods = [obj for obj in (work, *owned) if obj["kind"] == "Pod"]
     workload: Obj = next((obj for obj in owned if obj["kind"] == "Workload"), {})
-    status, reserved = workload.get("status", {}), condition(workload, "QuotaReserved")
+    status, reserved = workload.get("status", {}), find_condition(workload, "QuotaReserved")
     phases = {pod["status"]["phase"] for pod in pods}
     if "Failed" in phases:
         return DemoProgress(DemoStage.FAILED, "has a failed pod")
     if phases - {"Pending"} and "admission" not in status:
         return DemoProgress(DemoStage.FAILED, "started without quota")
-    if holds(workload, "Finished"):
+    if is_condition_true(workload, "Finished"):
         return DemoProgress(DemoStage.FINISHED, "its quota is free again")
     if phases == {"Running"}:
         nodes = ", ".join(sorted({pod["spec"]["nodeName"] for pod in pods}))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sluice.api.base import Obj
 from sluice.api.conditions import seconds, timestamp
-from sluice.translate.status import holds
+from sluice.translate.records import is_condition_true
 
 PREFIX = "sandbox.sluice.dev/"
 RUN_SECONDS = PREFIX + "run-seconds"
@@ -78,7 +78,7 @@ def _refused(pod: Obj, message: str) -> Obj:
 def _status(pod: Obj, phase: str, state: Obj, ready: bool, now: float) -> Obj:
     spec, status = pod["spec"], pod.get("status", {})
     conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
-    gates_pass = all(holds(pod, gate["conditionType"]) for gate in spec.get("readinessGates", ()))
+    gates_pass = all(is_condition_true(pod, gate["conditionType"]) for gate in spec.get("readinessGates", ()))
     wanted = {"Initialized": True, "ContainersReady": ready, "Ready": ready and gates_pass}
     for kind, value in wanted.items():
         if conditions.get(kind, {}).get("status") != str(value):

@@ -13,7 +13,7 @@ from sluice.errors import UserError, as_user_error
 from sluice.tools.simulator import csv_files, manifests, mistakes, snapshot, swf
 from sluice.tools.simulator.scenario import Scenario
 from sluice.tools.simulator.trace import Trace
-from sluice.translate.yunikorn.files import read_file
+from sluice.translate.yunikorn.configmaps import read_file
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ def title(obj: Obj) -> str:
 
 
 def of_yunikorn(tree: QueueTree, *, node_fit: bool) -> list[Obj]:
-    flavor, *queues = quotas.converted(tree)
+    flavor, *queues = quotas.to_kueue_objects(tree)
     flavor["metadata"]["annotations"] = {keys.NODE_FIT: str(node_fit).lower()}
     for queue in queues:
         for quota in values_at(queue, "spec.resourceGroups.*.flavors.*.resources.*"):

@@ -37,7 +37,7 @@ class Scenario:
         if not self._queues and not any(job.node_fit for job in trace.jobs):
             raise UserError(f"{name}: holds no ClusterQueue")
         self._on_nodes = Counter[str]()
-        for state in self.scheduler.nodes.states():
+        for state in self.scheduler.nodes.node_infos():
             self._on_nodes.update(state.allocatable)
         self._check()
         self._covered = {key.resource for queue in self._queues.values() for key in queues.quotas(queue)}

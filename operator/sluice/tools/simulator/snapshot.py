@@ -20,7 +20,7 @@ from sluice.state.workload_view import WorkloadView
 from sluice.tools.cluster_copy import FILE_KINDS, ClusterCopy
 from sluice.tools.simulator import manifests
 from sluice.tools.simulator.trace import Trace, TraceJob
-from sluice.translate.records import Pod, Record, annotations_of
+from sluice.translate.records import ObjectRecord, PodRecord, annotations_of
 
 _TAKEN_AT = "sluice.dev/snapshot-time"  # on each Workload
 # What may be secret or large, and has no bearing on admission.
@@ -37,8 +37,12 @@ async def take(client: Client, configuration: Configuration, now: float) -> Obj:
     cluster = await ClusterCopy.for_cluster(configuration, client)
     items: list[Obj] = []
 
-    def keep(resource: Resource, _: Key, __: Record | None, record: Record | None, obj: Obj | None) -> None:
-        foreign = isinstance(record, Pod) and record.node and not (record.claims or record.ended)
+    def keep(
+        resource: Resource, _: Key, __: ObjectRecord | None, record: ObjectRecord | None, obj: Obj | None
+    ) -> None:
+        foreign = (
+            isinstance(record, PodRecord) and record.node and not (record.workload_names or record.ended)
+        )
         if obj and resource is not WORKLOADS and (resource is not PODS or foreign):
             items.append(_slim(obj))
 

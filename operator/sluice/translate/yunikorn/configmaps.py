@@ -1,4 +1,4 @@
-"""YuniKorn's two ConfigMaps, of which the second overrides the first key by key."""
+"""Finds queues.yaml in a file or in YuniKorn's two ConfigMaps, of which the second overrides the first by key."""
 
 import base64
 import gzip
@@ -7,23 +7,30 @@ import io
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from sluice.api import files
-from sluice.api.base import Obj
+from pydantic import ValidationError
+
+from sluice.api import files, yaml_file
+from sluice.api.base import Model, Obj, ObjectMeta, empty
 from sluice.api.limits import MOST_CONFIG_MAP_BYTES
+from sluice.api.parse_errors import describe
+from sluice.errors import UserError
 from sluice.translate.records import annotations_of
+from sluice.translate.yunikorn import validation
+from sluice.translate.yunikorn.tree import QueueTree
 
 DEFAULTS, CONFIGS = NAMES = "yunikorn-defaults", "yunikorn-configs"
 HOT_REFRESH, _POLICY_GROUP = "service.enableConfigHotRefresh", "service.policyGroup"
-# The digest of what `sluice queues save` wrote, which takes effect although hot refresh is off.
+# This annotation holds the digest of what `sluice queues save` wrote, which applies although hot refresh is off.
 SAVED = "sluice.dev/saved"
 
 
 @dataclass(frozen=True, slots=True)
 class YuniKornSettings:
-    key: str  # the one that holds the queues
-    text: str  # empty if neither map has them
-    source: Obj | None  # the ConfigMap that they come from
+    key: str  # the ConfigMap key that holds the queues
+    text: str  # empty if neither ConfigMap has that key
+    source: Obj | None  # the ConfigMap that `text` comes from
     hot_refresh: bool
     unused: tuple[str, ...]  # keys without effect
 
@@ -37,10 +44,8 @@ def digest(text: str) -> str:
 
 
 def settings_of(maps: Sequence[Obj]) -> YuniKornSettings:
-    """Other ConfigMaps are passed over. Raises ValueError."""
-    ours = sorted(
-        (m for m in maps if m["metadata"]["name"] in NAMES), key=lambda m: m["metadata"]["name"] == CONFIGS
-    )
+    """Ignores ConfigMaps with other names. Raises ValueError."""
+    ours = [each for name in NAMES for each in maps if each["metadata"]["name"] == name]
     values = {key: (text, each) for each in ours for key, text in entries(each).items()}
     hot_refresh = values.pop(HOT_REFRESH, ("true", None))[0].strip().lower() not in ("false", "f", "0")
     key = f"{values.pop(_POLICY_GROUP, ('', None))[0].strip() or 'queues'}.yaml"
@@ -49,20 +54,20 @@ def settings_of(maps: Sequence[Obj]) -> YuniKornSettings:
 
 
 def entries(config_map: Obj) -> dict[str, str]:
-    """A key of binaryData that ends in .gz stands for the key without that. Raises ValueError."""
+    """Returns the text by key. A key of binaryData that ends in .gz is unpacked and loses that. Raises ValueError."""
     found: dict[str, str] = dict(config_map.get("data") or {})
-    room = MOST_CONFIG_MAP_BYTES
+    budget = MOST_CONFIG_MAP_BYTES
     for key, encoded in (config_map.get("binaryData") or {}).items():
         if key.endswith(".gz"):
             where = f"{key} in {config_map['metadata']['name']}"
             try:
                 with gzip.open(io.BytesIO(base64.b64decode(encoded))) as stream:
-                    content = stream.read(room + 1)
-                if (room := room - len(content)) >= 0:
+                    content = stream.read(budget + 1)
+                if (budget := budget - len(content)) >= 0:
                     found[key.removesuffix(".gz")] = content.decode()
             except (OSError, EOFError, ValueError, zlib.error) as error:
                 raise ValueError(f"{where} is not gzipped text: {error}") from None
-            if room < 0:
+            if budget < 0:
                 raise ValueError(f"with {where}, the ConfigMap {files.too_large(MOST_CONFIG_MAP_BYTES)}")
     return found
 
@@ -71,8 +76,8 @@ def compressed(text: str) -> str:
     return base64.b64encode(gzip.compress(text.encode(), mtime=0)).decode()
 
 
-def saving(maps: Sequence[Obj], text: str) -> tuple[Obj, Obj]:
-    """The ConfigMap that a new file goes to, and the patch. Raises ValueError."""
+def save_patch(maps: Sequence[Obj], text: str) -> tuple[Obj, Obj]:
+    """Returns the ConfigMap that a new queues.yaml goes to, and the patch. Raises ValueError."""
     target = next((each for each in maps if each["metadata"]["name"] == CONFIGS), None)
     if target is None:
         raise ValueError(f"the ConfigMap {CONFIGS} was not found")
@@ -85,3 +90,36 @@ def saving(maps: Sequence[Obj], text: str) -> tuple[Obj, Obj]:
     part = "binaryData" if packed in (target.get("binaryData") or {}) else "data"
     content = {packed: compressed(text)} if part == "binaryData" else {settings.key: text}
     return target, {"metadata": {"annotations": {SAVED: digest(text)}}, part: content}
+
+
+class _ConfigMap(Model):
+    metadata: ObjectMeta
+    data: dict[str, str | None] = empty(dict, "Text by key.")
+    binary_data: dict[str, str] = empty(dict, "Base64 by key.")
+
+
+def read_file(file: Path) -> tuple[str, QueueTree, list[str]]:
+    """Returns the text, the tree and the warnings of a queues.yaml, bare or in its ConfigMap."""
+    where = str(file)
+    try:
+        text = yaml_file.text(file)
+        documents = [each for each in yaml_file.parse(text, yaml_file.TextLoader) if isinstance(each, dict)]
+        if maps := [_config_map(each) for each in documents if each.get("kind") == "ConfigMap"]:
+            settings = settings_of(maps)
+            if not settings.text:
+                raise ValueError(f"no ConfigMap named {' or '.join(NAMES)} has the key {settings.key}")
+            text, where = settings.text, f"{file}: {settings.key}"
+        tree, warnings = validation.load(text)
+    except ValueError as error:
+        raise UserError(f"{where}: {error}") from None
+    return text, tree, [f"{where}: {warning}" for warning in warnings]
+
+
+def _config_map(obj: Obj) -> Obj:
+    """Validates a ConfigMap from a file, since no API server has."""
+    try:
+        found = _ConfigMap.model_validate(obj)
+    except ValidationError as error:
+        raise ValueError(f"ConfigMap: {'; '.join(describe(error))}") from None
+    data = {key: text or "" for key, text in found.data.items()}
+    return {"metadata": {"name": found.metadata.name}, "data": data, "binaryData": found.binary_data}

@@ -1,4 +1,4 @@
-"""What the annotations of a namespace say to YuniKorn."""
+"""Reads YuniKorn's annotations on a namespace."""
 
 import json
 from dataclasses import dataclass, field
@@ -11,8 +11,8 @@ from sluice.translate.records import annotations_of
 
 
 @dataclass(frozen=True, slots=True)
-class NamespaceTerms:
-    """All but `parent_queue` apply to dynamic queues only."""
+class NamespaceSettings:
+    """Every setting but `parent_queue` applies only to queues that a placement rule creates."""
 
     max: dict[str, int] = field(default_factory=dict)
     guaranteed: dict[str, int] = field(default_factory=dict)
@@ -21,7 +21,7 @@ class NamespaceTerms:
     warnings: tuple[str, ...] = ()
 
 
-def namespace_terms(namespace: Obj | None) -> NamespaceTerms:
+def namespace_settings(namespace: Obj | None) -> NamespaceSettings:
     given = {
         key.removeprefix(YUNIKORN): value
         for key, value in annotations_of(namespace or {}).items()
@@ -36,9 +36,13 @@ def namespace_terms(namespace: Obj | None) -> NamespaceTerms:
             warnings.append(f"The annotation {YUNIKORN}{key} is ignored: {error}")
             return {}
 
-    older = {name: given.pop(key) for name in ("cpu", "memory") if (key := f"namespace.max.{name}") in given}
+    deprecated = {
+        name: given.pop(key) for name in ("cpu", "memory") if (key := f"namespace.max.{name}") in given
+    }
     quota = given.pop("namespace.quota", "")
-    most = amounts("namespace.quota", quota) if quota else amounts("namespace.max.*", json.dumps(older))
+    maximum = (
+        amounts("namespace.quota", quota) if quota else amounts("namespace.max.*", json.dumps(deprecated))
+    )
     guaranteed = amounts("namespace.guaranteed", given.pop("namespace.guaranteed", "{}"))
     if (count := parse_count(stated := given.pop("namespace.maxApps", "0"))) is None:
         warnings.append(
@@ -46,7 +50,7 @@ def namespace_terms(namespace: Obj | None) -> NamespaceTerms:
         )
     parent = given.pop("parentqueue", "")
     warnings += [f"The annotation {YUNIKORN}{key} has no effect in Sluice" for key in given]
-    return NamespaceTerms(most, guaranteed, count or 0, parent, tuple(warnings))
+    return NamespaceSettings(maximum, guaranteed, count or 0, parent, tuple(warnings))
 
 
 def _amounts(given: object) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""What the labels and annotations of a pod say to YuniKorn."""
+"""Reads YuniKorn's labels and annotations on a pod."""
 
 import json
 
@@ -13,13 +13,13 @@ from sluice.api.scalars import parse_count, parse_flag
 from sluice.api.workload import MAX_POD_SETS
 from sluice.translate.records import annotations_of, labels_of
 from sluice.translate.shapes import pod_shape
-from sluice.translate.yunikorn.names import dns_label
+from sluice.translate.yunikorn.quotas import dns_label
 from sluice.translate.yunikorn.tree import User
 
 DEFAULT_SCHEDULER = "default-scheduler"
 _APP_ID, _QUEUE, USERNAME = YUNIKORN + "app-id", YUNIKORN + "queue", YUNIKORN + "username"
 _PARAMETERS, _ALLOW_PREEMPTION = YUNIKORN + "schedulingPolicyParameters", YUNIKORN + "allow-preemption"
-# Where each is looked for, in order.
+# Where the application id and the queue are looked for, in order.
 _ID_KEYS = (
     ("labels", _APP_ID),
     ("annotations", _APP_ID),
@@ -28,7 +28,7 @@ _ID_KEYS = (
 )
 _QUEUE_KEYS = (("labels", _QUEUE), ("annotations", _QUEUE), ("labels", "queue"))
 # A bare `queue` label is too common to mean YuniKorn.
-OPTING_IN = (*_ID_KEYS, *_QUEUE_KEYS[:2])
+OPT_IN_KEYS = (*_ID_KEYS, *_QUEUE_KEYS[:2])
 
 _GROUPS = TypeAdapter(list[TaskGroup])
 
@@ -39,7 +39,7 @@ def _values(pod: Obj, places: tuple[tuple[str, str], ...]) -> list[str]:
 
 
 def application_id(pod: Obj, namespace: str, unique: str = "") -> str:
-    """A pod without one joins its namespace's application, or with a `unique` suffix gets its own."""
+    """A pod that names no application joins its namespace's, or gets its own if `unique` gives a suffix."""
     generated = f"{namespace[:26]}-{unique}" if unique else f"yunikorn-{namespace}-autogen"
     return next(iter(_values(pod, _ID_KEYS)), generated[:63])
 
@@ -57,14 +57,14 @@ def disagreements(pod: Obj) -> list[str]:
 
 
 def user_of(pod: Obj) -> User | None:
-    """Who it says submitted it. That is true only once the webhook has seen it."""
+    """Returns the submitter that the pod names. That can be trusted only once the webhook has seen the pod."""
     try:
         info = json.loads(annotations_of(pod).get(USER_INFO, ""))
         name, groups = info["user"], info.get("groups") or []
     except (ValueError, TypeError, KeyError, RecursionError):
         name, groups = labels_of(pod).get(USERNAME), []
-    sound = name and isinstance(groups, list) and all(isinstance(each, str) for each in (name, *groups))
-    return User(name, tuple(groups)) if sound else None
+    valid = name and isinstance(groups, list) and all(isinstance(each, str) for each in (name, *groups))
+    return User(name, tuple(groups)) if valid else None
 
 
 def user_info(user: User) -> str:
@@ -72,16 +72,15 @@ def user_info(user: User) -> str:
 
 
 def preemptible(obj: Obj) -> bool | None:
-    """Of a pod or a PriorityClass. None if it does not say."""
+    """Reads a pod or a PriorityClass. Returns None if it does not say."""
     return parse_flag(annotations_of(obj).get(_ALLOW_PREEMPTION, ""))
 
 
 def task_groups(pod: Obj) -> list[TaskGroup]:
-    """Raises ValueError."""
+    """Raises ValueError if the annotation is malformed."""
     try:
-        groups = _GROUPS.validate_python(
-            json.loads(annotations_of(pod).get(TASK_GROUPS) or "[]", parse_float=str)
-        )
+        parsed = json.loads(annotations_of(pod).get(TASK_GROUPS) or "[]", parse_float=str)
+        groups = _GROUPS.validate_python(parsed)
     except ValidationError as error:
         raise ValueError("; ".join(describe(error)[:3])) from None
     except (ValueError, RecursionError) as error:
@@ -104,7 +103,7 @@ def task_groups(pod: Obj) -> list[TaskGroup]:
 
 
 def member_template(group: TaskGroup) -> Obj:
-    """Stands for a pod of the group until there is one."""
+    """Returns a pod template that stands in for the group's pods until they exist."""
     container = {"name": dns_label(group.name), "resources": {"requests": group.min_resource}}
     parts = ("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints")
     spec = {part: value for part, value in group.wire().items() if part in parts and value}
@@ -116,7 +115,7 @@ def member_requests(group: TaskGroup) -> dict[str, int]:
 
 
 def gang_parameters(pod: Obj) -> tuple[Obj, list[str]]:
-    """Fields of a BatchApplication's spec, and warnings."""
+    """Returns fields for a BatchApplication's spec, and warnings."""
     fields: Obj = {}
     warnings = []
     for pair in annotations_of(pod).get(_PARAMETERS, "").split():

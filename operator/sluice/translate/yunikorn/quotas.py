@@ -1,20 +1,37 @@
-"""A queue hierarchy as Cohorts and ClusterQueues, which is how the scheduler takes every quota tree.
+"""Converts the queue tree to Cohorts and ClusterQueues, which is how the scheduler takes every quota tree.
 
-A guarantee is nominal quota. A max is that plus a borrowing limit. The root lends without limit.
+A parent becomes a Cohort, and a leaf a ClusterQueue. A guarantee becomes nominal quota, less what the queue's
+children hold. A max becomes a borrowing limit on top of that. The root lends without limit.
 """
 
+import hashlib
+import re
 from collections import Counter
 from collections.abc import Collection, Container, Iterator, Mapping
 
 from sluice.api import keys
 from sluice.api.base import KUEUE_V1BETA2, Obj
+from sluice.api.schema import SUBDOMAIN
 from sluice.scheduler.diagnosis.format import format_amount
-from sluice.translate.yunikorn.names import object_name
 from sluice.translate.yunikorn.tree import PREEMPTION_POLICY, ROOT, SORT_POLICY, QueueTree, parent_of
 
-# The flavor, and the root cohort: many clusters already have a Cohort called `root`.
+# Names the flavor and the root Cohort, since many clusters already have a Cohort called `root`.
 OWN_NAME = "yunikorn.sluice.dev"
 UNLIMITED = 10**18  # beyond any cluster, and still a 64-bit integer
+
+
+def object_name(text: str) -> str:
+    """Returns the text itself if that is a valid name. Different texts get different names."""
+    return text if len(text) <= 253 and re.fullmatch(SUBDOMAIN, text) else _hashed_name(text)
+
+
+def dns_label(text: str) -> str:
+    return object_name(text) if len(text) <= 63 and "." not in text else _hashed_name(text)
+
+
+def _hashed_name(text: str) -> str:
+    readable = re.sub("[^a-z0-9]+", "-", text.lower())[:52].strip("-")
+    return f"{readable}-{hashlib.sha256(text.encode()).hexdigest()[:10]}".lstrip("-")
 
 
 def scheduler_name(path: str) -> str:
@@ -32,43 +49,43 @@ def live_flavor(node_fit: bool) -> Obj:
     return flavor
 
 
-def converted(tree: QueueTree) -> list[Obj]:
-    """Objects that Kueue would accept too."""
-    quotas = Quotas(tree, resources_of(tree) | {"ephemeral-storage"}, (), live=False)
-    return [_manifest("ResourceFlavor", OWN_NAME, {}), *quotas.of_all()]
+def to_kueue_objects(tree: QueueTree) -> list[Obj]:
+    """Returns objects that Kueue would accept too."""
+    quotas = QuotaBuilder(tree, resources_of(tree) | {"ephemeral-storage"}, (), live=False)
+    return [_manifest("ResourceFlavor", OWN_NAME, {}), *quotas.all_objects()]
 
 
-class Quotas:
-    """Remembers what each queue lends to its parent, so one can come or go without a look at its siblings."""
+class QuotaBuilder:
+    """Keeps each parent's sum over its children, so that a queue can come or go without a look at its siblings."""
 
     def __init__(
         self, tree: QueueTree, resources: Collection[str], occupied: Container[str], *, live: bool
     ) -> None:
-        """`occupied` are the queues that hold applications, which an edit may have turned into parents."""
+        """`occupied` names the queues that hold applications, which an edit may have turned into parents."""
         self._tree, self._occupied, self._live = tree, occupied, live
         self.resources = sorted(resources)
         self._totals: dict[str, dict[str, int]] = {}  # the nominal quota in and under each queue
-        self._lent: dict[str, Counter[str]] = {}  # by parent, the totals of its children
-        self._children: Counter[str] = Counter()
+        self._children_totals: dict[str, Counter[str]] = {}  # by parent
+        self._child_counts: Counter[str] = Counter()
 
     def has_children(self, path: str) -> bool:
-        return path in self._lent
+        return path in self._children_totals
 
-    def of_all(self) -> list[Obj]:
-        """Parents first."""
+    def all_objects(self) -> list[Obj]:
+        """Computes children first, and returns parents first."""
         paths = sorted(self._tree.queues, key=lambda path: path.split("."), reverse=True)
-        return [obj for path in paths for obj in self.of(path)][::-1]
+        return [obj for path in paths for obj in self.objects_for(path)][::-1]
 
-    def of(self, path: str) -> list[Obj]:
-        """None if it has left the tree. After a change, ask for that queue, then for each above it."""
+    def objects_for(self, path: str) -> list[Obj]:
+        """Returns nothing for a removed queue. After a change, call this for that queue, then for each ancestor."""
         if (queue := self._tree.queues.get(path)) is None:
-            self._lend(path, None)
+            self._set_total(path, None)
             return []
-        resources, below = self.resources, self._lent.get(path, Counter())
-        wanted = dict.fromkeys(resources, UNLIMITED) if path == ROOT else self._free(path) | queue.guaranteed
-        own = {name: wanted.get(name, 0) - (0 if path == ROOT else below[name]) for name in resources}
+        resources, below = self.resources, self._children_totals.get(path, Counter())
+        wanted = self._implicit_guarantee(path) | queue.guaranteed
+        own = {name: UNLIMITED if path == ROOT else wanted.get(name, 0) - below[name] for name in resources}
         total = {name: max(0, own[name]) + below[name] for name in resources}
-        self._lend(path, total)
+        self._set_total(path, total)
         groups = _groups(own, {name: most - total[name] for name, most in queue.max.items()})
         name, parent = scheduler_name(path), scheduler_name(parent_of(path)) if path != ROOT else ""
         if not (queue.parent or self.has_children(path)):
@@ -79,26 +96,26 @@ class Quotas:
             return [cohort]
         return [_leaf(self._tree, name, name, _groups(dict.fromkeys(resources, 0), {})), cohort]
 
-    def _free(self, path: str) -> dict[str, int]:
-        """A leaf is under its guarantee whatever it uses of resources that the guarantee leaves out."""
-        guaranteed = {name for above in self._tree.above(path) for name in above.guaranteed}
+    def _implicit_guarantee(self, path: str) -> dict[str, int]:
+        """A leaf counts as under its guarantee whatever it uses of resources that the guarantee leaves out."""
+        guaranteed = {name for above in self._tree.ancestry(path) for name in above.guaranteed}
         if not (self._live and guaranteed) or self._tree.queues[path].parent:
             return {}
-        amounts = dict.fromkeys(self.resources, UNLIMITED) | self._tree.ceiling(path)
+        amounts = dict.fromkeys(self.resources, UNLIMITED) | self._tree.effective_max(path)
         return {name: amount for name, amount in amounts.items() if name not in guaranteed}
 
-    def _lend(self, path: str, total: dict[str, int] | None) -> None:
+    def _set_total(self, path: str, total: dict[str, int] | None) -> None:
         parent = parent_of(path)
-        lent = self._lent.setdefault(parent, Counter())
+        totals = self._children_totals.setdefault(parent, Counter())
         if path in self._totals:
-            lent.subtract(self._totals.pop(path))
-            self._children[parent] -= 1
+            totals.subtract(self._totals.pop(path))
+            self._child_counts[parent] -= 1
         if total is not None:
             self._totals[path] = total
-            lent.update(total)
-            self._children[parent] += 1
-        if not self._children[parent]:
-            del self._lent[parent], self._children[parent]
+            totals.update(total)
+            self._child_counts[parent] += 1
+        if not self._child_counts[parent]:
+            del self._children_totals[parent], self._child_counts[parent]
 
 
 def _leaf(tree: QueueTree, name: str, cohort: str, groups: list[Obj]) -> Obj:
@@ -121,15 +138,14 @@ def _manifest(kind: str, name: str, spec: Obj) -> Obj:
     return {"apiVersion": KUEUE_V1BETA2, "kind": kind, "metadata": {"name": name}, "spec": spec}
 
 
-def without_equivalent(tree: QueueTree) -> Iterator[str]:
-    """What `converted` leaves out or changes."""
+def conversion_losses(tree: QueueTree) -> Iterator[str]:
+    """Yields what `to_kueue_objects` leaves out or changes."""
     if tree.rules:
         yield "placementrules: work names a LocalQueue instead, so make one for each namespace and ClusterQueue"
     for path, queue in tree.queues.items():
         inherited = tree.queues.get(parent_of(path))
-        if any(acl.strip() not in ("", "*") for acl in queue.acls) or not (
-            queue.parent or _is_open(tree, path)
-        ):
+        restricted = any(acl.strip() not in ("", "*") for acl in queue.acls)
+        if restricted or not (queue.parent or _is_open(tree, path)):
             yield f"{path}: ACLs; the ClusterQueues are open to all namespaces until you set their namespaceSelector"
         if queue.max_applications:
             yield f"{path}: maxapplications"
@@ -150,4 +166,4 @@ def without_equivalent(tree: QueueTree) -> Iterator[str]:
 
 
 def _is_open(tree: QueueTree, path: str) -> bool:
-    return any(acl.strip() == "*" for queue in tree.above(path) for acl in queue.acls)
+    return any(acl.strip() == "*" for queue in tree.ancestry(path) for acl in queue.acls)

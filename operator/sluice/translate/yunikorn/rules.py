@@ -1,4 +1,4 @@
-"""Placement rules: which queue an application goes to."""
+"""Runs the placement rules, which choose an application's queue. The first rule with a usable leaf wins."""
 
 import re
 from collections.abc import Mapping
@@ -20,37 +20,33 @@ class RejectedError(Exception):
 @dataclass(frozen=True, slots=True)
 class Submission:
     user: User
-    queue: str = ""  # as its pod asks
+    queue: str = ""  # the queue that its pod names
     tags: Mapping[str, str] = field(default_factory=dict)
 
 
 def place(tree: QueueTree, submission: Submission) -> str:
-    """The full name of a leaf, which may be yet to create. Raises RejectedError."""
+    """Returns the full name of a leaf, which may not exist yet. Raises RejectedError."""
     causes: dict[str, None] = {}
-    for rule in tree.rules or (PlacementRule(name="provided"),):
+    fallback = [PlacementRule(name="fixed", value=_FALLBACK)] if _FALLBACK in tree.queues else []
+    for rule in (*(tree.rules or [PlacementRule(name="provided")]), *fallback):
         try:
             if path := _apply(tree, rule, submission):
                 return _usable(tree, path, submission.user)
         except _UnusableError as cause:
             causes[str(cause)] = None
-    try:
-        if _FALLBACK in tree.queues:
-            return _usable(tree, _FALLBACK, submission.user)
-    except _UnusableError as cause:
-        causes[str(cause)] = None
     nothing = "no placement rule applies to it" + ("" if submission.queue else ", and it names no queue")
     raise RejectedError("; ".join(causes) or nothing)
 
 
 class _UnusableError(Exception):
-    """The next rule gets its turn."""
+    """A rule named a queue that cannot be used, so the next rule is tried."""
 
 
 def _usable(tree: QueueTree, path: str, user: User) -> str:
-    nearest = tree.above(path)[0]
+    nearest = tree.ancestry(path)[0]
     if nearest.path == path and nearest.parent:
         raise _UnusableError(f"queue {path} is a parent, and only leaves take applications")
-    if path == RECOVERY or any(queue.draining for queue in tree.above(path)):
+    if path == RECOVERY or any(queue.draining for queue in tree.ancestry(path)):
         raise _UnusableError(f"queue {path} is draining")
     if nearest.path != path and not nearest.parent:
         raise _UnusableError(f"queue {path} cannot be created under the leaf {nearest.path}")
@@ -60,7 +56,7 @@ def _usable(tree: QueueTree, path: str, user: User) -> str:
 
 
 def _apply(tree: QueueTree, rule: PlacementRule, submission: Submission) -> str:
-    """Empty if the rule has nothing to say."""
+    """Returns the full name that the rule gives, or an empty string if it does not apply."""
     given = {"provided": submission.queue, "user": submission.user.name, "fixed": rule.value}
     value = given.get(rule.name, submission.tags.get(rule.value, "")).lower()
     if not value or not _passes(rule.filter, submission.user):

@@ -1,22 +1,19 @@
-"""A queue hierarchy, flat by full name, with all inheritance worked out."""
+"""YuniKorn's queue tree, keyed by each queue's full name, with all inheritance worked out."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from sluice.api import queues_yaml as wire
-from sluice.api.queues_yaml import in_scheduler_units
 
 ROOT = "root"
 ANYONE = "*"
-# For running pods that no rule places. It has no quota and takes nothing else.
+# This queue takes running pods that no rule places, and nothing else. It has no quota.
 RECOVERY = "root.@recovery@"
 
-SORT_POLICY, PREEMPTION_POLICY, PREEMPTION_DELAY = (
-    "application.sort.policy",
-    "preemption.policy",
-    "preemption.delay",
-)
+SORT_POLICY = "application.sort.policy"
+PREEMPTION_POLICY = "preemption.policy"
+PREEMPTION_DELAY = "preemption.delay"
 
 
 class User(NamedTuple):
@@ -47,28 +44,28 @@ class QueueTree:
     rules: tuple[wire.PlacementRule, ...] = ()
     preemption: bool = True
 
-    def above(self, path: str) -> list[QueueInfo]:
-        """Those that exist of the queue and its ancestors, nearest first."""
-        return [self.queues[name] for name in lineage(path) if name in self.queues]
+    def ancestry(self, path: str) -> list[QueueInfo]:
+        """Returns the queue and its ancestors, nearest first, leaving out those that do not exist."""
+        return [self.queues[name] for name in path_and_ancestors(path) if name in self.queues]
 
-    def ceiling(self, path: str) -> dict[str, int]:
-        """The most that a queue can ever hold."""
-        most: dict[str, int] = {}
-        for queue in self.above(path):
-            most |= {name: min(amount, most.get(name, amount)) for name, amount in queue.max.items()}
-        return most
+    def effective_max(self, path: str) -> dict[str, int]:
+        """Returns the most that a queue can ever hold, given its own max and those of its ancestors."""
+        limits: dict[str, int] = {}
+        for queue in self.ancestry(path):
+            limits |= {name: min(amount, limits.get(name, amount)) for name, amount in queue.max.items()}
+        return limits
 
     def allows(self, path: str, user: User) -> bool:
-        return any(acl_allows(acl, user) for queue in self.above(path) for acl in queue.acls)
+        return any(acl_allows(acl, user) for queue in self.ancestry(path) for acl in queue.acls)
 
     def new_leaf(self, path: str) -> QueueInfo:
-        """As a placement rule creates it."""
-        nearest = next(queue for queue in self.above(parent_of(path)) if not queue.dynamic)
-        leaf = _shaped(path, nearest.template or wire.Template(), _inherited(nearest.properties))
+        """Returns the queue that a placement rule would create at this path."""
+        nearest = next(queue for queue in self.ancestry(parent_of(path)) if not queue.dynamic)
+        leaf = _queue_from(path, nearest.template or wire.Template(), _inherited(nearest.properties))
         return replace(leaf, dynamic=True)
 
 
-def lineage(path: str) -> Iterator[str]:
+def path_and_ancestors(path: str) -> Iterator[str]:
     while path:
         yield path
         path = parent_of(path)
@@ -79,7 +76,7 @@ def parent_of(path: str) -> str:
 
 
 def acl_allows(acl: str, user: User) -> bool:
-    """`users groups`, each a list with commas. A leading space leaves the users out."""
+    """An ACL is `users groups`, each a list with commas. A leading space leaves the users out."""
     users, _, groups = acl.partition(" ")
     groups = groups.strip()
     if ANYONE in (users, groups):
@@ -88,46 +85,42 @@ def acl_allows(acl: str, user: User) -> bool:
 
 
 def root_of(partition: wire.Partition) -> tuple[wire.QueueConfig, bool]:
-    """And whether the file names it. The partition's limits are the root's."""
+    """Returns the root queue, and whether the file names it. The partition's limits are the root's."""
     named = [queue.name for queue in partition.queues] == [ROOT]
     root = partition.queues[0] if named else wire.QueueConfig(name=ROOT, queues=partition.queues)
     return root.model_copy(update={"parent": True, "limits": root.limits or partition.limits}), named
 
 
 def tree_of(partition: wire.Partition) -> QueueTree:
-    queues = {queue.path: queue for queue in _descend(root_of(partition)[0], QueueInfo(""))}
+    queues = {queue.path: queue for queue in _flatten(root_of(partition)[0], QueueInfo(""))}
     return QueueTree(queues, tuple(partition.placementrules), partition.preemption.enabled)
 
 
-def _descend(given: wire.QueueConfig, parent: QueueInfo) -> Iterator[QueueInfo]:
+def _flatten(given: wire.QueueConfig, parent: QueueInfo) -> Iterator[QueueInfo]:
     path = f"{parent.path}.{given.name}".removeprefix(".")
     queue = replace(
-        _shaped(path, given, _inherited(parent.properties)),
+        _queue_from(path, given, _inherited(parent.properties)),
         parent=given.parent or bool(given.queues),
         acls=(given.submitacl, given.adminacl),
         limits=tuple(given.limits),
-        template=given.childtemplate
-        if given.childtemplate not in (None, wire.Template())
-        else parent.template,
+        template=parent.template if given.childtemplate in (None, wire.Template()) else given.childtemplate,
     )
     yield queue
     for child in given.queues:
-        yield from _descend(child, queue)
+        yield from _flatten(child, queue)
 
 
-def _shaped(path: str, given: wire.Template, inherited: dict[str, str]) -> QueueInfo:
-    guaranteed = in_scheduler_units(given.resources.guaranteed)
+def _queue_from(path: str, given: wire.Template, inherited: dict[str, str]) -> QueueInfo:
+    guaranteed = wire.in_scheduler_units(given.resources.guaranteed)
     return QueueInfo(
         path,
         guaranteed=guaranteed if any(guaranteed.values()) else {},
-        max=in_scheduler_units(given.resources.max),
+        max=wire.in_scheduler_units(given.resources.max),
         max_applications=given.maxapplications,
         properties=inherited | {name: value.lower() for name, value in given.properties.items()},
     )
 
 
 def _inherited(properties: Mapping[str, str]) -> dict[str, str]:
-    """A fence stands around one queue, and not around each of its children."""
-    return {
-        name: value for name, value in properties.items() if (name, value) != (PREEMPTION_POLICY, "fence")
-    }
+    """Children inherit every property but a fence, which encloses a subtree as a whole."""
+    return {key: value for key, value in properties.items() if (key, value) != (PREEMPTION_POLICY, "fence")}

@@ -1,4 +1,4 @@
-"""Reads a queues.yaml: what makes it invalid, and what in it Sluice does not act on."""
+"""Loads a queues.yaml. It refuses an invalid file, and warns of settings that Sluice does not act on."""
 
 import re
 from collections import Counter
@@ -21,7 +21,7 @@ from sluice.translate.yunikorn.tree import (
     tree_of,
 )
 
-# In force while no ConfigMap holds a file: a queue for each namespace, open to all.
+# This applies while no ConfigMap holds a file. It gives each namespace a queue that is open to all.
 DEFAULT_FILE = """\
 partitions:
   - name: default
@@ -36,11 +36,11 @@ _PROPERTY_VALUES = {
 _NO_EFFECT = "has no effect in Sluice"
 _APPLICATIONS = "maxapplications"
 
-_Placed = tuple[str, wire.QueueConfig, Steps]  # a queue's full name, its entry, and where that stands
+_LocatedQueue = tuple[str, wire.QueueConfig, Steps]  # a queue's full name, its entry, and its YAML path
 
 
 def load(text: str) -> tuple[QueueTree, list[str]]:
-    """The hierarchy, and warnings. A bad file raises ValueError, which names lines and causes."""
+    """Returns the tree, and warnings. A bad file raises ValueError, which names lines and causes."""
     document = Document(text)
     partitions = document.content.partitions
     names = [partition.name or "default" for partition in partitions]
@@ -62,24 +62,24 @@ def load(text: str) -> tuple[QueueTree, list[str]]:
     return tree_of(partitions[used]), document.located(warnings)
 
 
-def _walk(partition: wire.Partition, at: Steps) -> Iterator[_Placed]:
+def _walk(partition: wire.Partition, at: Steps) -> Iterator[_LocatedQueue]:
     root, named = root_of(partition)
-    pending: list[_Placed] = [(ROOT, root, (*at, "queues", 0) if named else at)]
+    pending: list[_LocatedQueue] = [(ROOT, root, (*at, "queues", 0) if named else at)]
     for path, queue, steps in pending:  # grows as it goes
         yield path, queue, steps
         pending += [(f"{path}.{q.name}", q, (*steps, "queues", i)) for i, q in enumerate(queue.queues)]
 
 
 def _problems(partition: wire.Partition, at: Steps) -> list[Finding]:
-    placed = list(_walk(partition, at))
-    if found := [finding for each in placed for finding in _form_problems(*each)]:
+    located = list(_walk(partition, at))
+    if found := [finding for each in located for finding in _syntax_problems(*each)]:
         return found
-    tree, (_, root, root_at) = tree_of(partition), placed[0]
+    tree, (_, root, root_at) = tree_of(partition), located[0]
     if partition.limits and partition.limits != root.limits:
         found.append(((*at, "limits"), "the partition's limits and the root queue's must be the same"))
     if root.resources.max or root.resources.guaranteed:
         found.append(((*root_at, "resources"), "the root queue takes no resources: it has the whole cluster"))
-    for path, queue, steps in placed:
+    for path, queue, steps in located:
         found += _quota_problems(tree, path, queue, steps)
         found += _limit_problems(tree, path, at if path == ROOT and partition.limits else steps)
     for index, rule in enumerate(partition.placementrules):
@@ -88,7 +88,7 @@ def _problems(partition: wire.Partition, at: Steps) -> list[Finding]:
     return found
 
 
-def _form_problems(path: str, queue: wire.QueueConfig, at: Steps) -> Iterator[Finding]:
+def _syntax_problems(path: str, queue: wire.QueueConfig, at: Steps) -> Iterator[Finding]:
     if not rules.QUEUE_NAME.fullmatch(queue.name):
         yield (*at, "name"), f"{queue.name!r} is not a queue's name: use {rules.NAME_RULE}"
     seen = set()
@@ -98,13 +98,11 @@ def _form_problems(path: str, queue: wire.QueueConfig, at: Steps) -> Iterator[Fi
         seen.add(child.name)
     for key, acl in (("submitacl", queue.submitacl), ("adminacl", queue.adminacl)):
         if acl.rstrip().count(" ") > 1:
-            yield (
-                (*at, key),
-                f"{key} must be users, one space and groups, as in 'ann,bo ops,dev', not {acl!r}",
-            )
+            form = "users, one space and groups, as in 'ann,bo ops,dev'"
+            yield (*at, key), f"{key} must be {form}, not {acl!r}"
 
 
-def _beyond(amounts: Mapping[str, int], most: Mapping[str, int]) -> str:
+def _excess(amounts: Mapping[str, int], most: Mapping[str, int]) -> str:
     return ", ".join(
         f"{'vcore' if name == 'cpu' else name} {format_amount(name, amount)} > {format_amount(name, most[name])}"
         for name, amount in amounts.items()
@@ -112,22 +110,26 @@ def _beyond(amounts: Mapping[str, int], most: Mapping[str, int]) -> str:
     )
 
 
-def _promised(queue: wire.QueueConfig) -> Counter[str]:
-    """What its children are guaranteed together."""
+def _children_guaranteed(queue: wire.QueueConfig) -> Counter[str]:
+    """Sums the children's guarantees. A child without one counts as the sum of its own children's."""
     total: Counter[str] = Counter()
     for child in queue.queues:
         own = in_scheduler_units(child.resources.guaranteed)
-        total.update(own if any(own.values()) else _promised(child))
+        total.update(own if any(own.values()) else _children_guaranteed(child))
     return total
 
 
 def _quota_problems(tree: QueueTree, path: str, given: wire.QueueConfig, at: Steps) -> Iterator[Finding]:
-    queue, promised = tree.queues[path], _promised(given)
+    queue, below = tree.queues[path], _children_guaranteed(given)
     for key, excess, what in (
-        ("guaranteed", _beyond(queue.guaranteed, queue.max), "is guaranteed more than its max"),
-        ("max", _beyond(queue.max, tree.ceiling(parent_of(path))), "has a larger max than its parent"),
-        ("guaranteed", _beyond(promised, queue.guaranteed), "is guaranteed less than its children together"),
-        ("max", _beyond(promised, tree.ceiling(path)), "has a max below its children's guarantees together"),
+        ("guaranteed", _excess(queue.guaranteed, queue.max), "is guaranteed more than its max"),
+        ("max", _excess(queue.max, tree.effective_max(parent_of(path))), "has a larger max than its parent"),
+        ("guaranteed", _excess(below, queue.guaranteed), "is guaranteed less than its children together"),
+        (
+            "max",
+            _excess(below, tree.effective_max(path)),
+            "has a max below its children's guarantees together",
+        ),
     ):
         if excess:
             yield (*at, "resources", key), f"queue {path} {what}: {excess}"
@@ -152,13 +154,12 @@ def _limit_problems(tree: QueueTree, path: str, at: Steps) -> Iterator[Finding]:
             yield steps, "a limit needs users or groups"
         if not any(_bounds(limit).values()) and "cpu" not in limit.maxresources:
             yield steps, f"a limit needs {_APPLICATIONS} or maxresources above zero"
-        if excess := _beyond(_bounds(limit), own):
+        if excess := _excess(_bounds(limit), own):
             yield steps, f"the limit is above that of queue {path} itself: {excess}"
         for kind, earlier in seen.items():
             for name in getattr(limit, kind):
-                if cause := _name_problem(kind, name, earlier) or _nesting_problem(
-                    tree, path, kind, name, limit
-                ):
+                cause = _name_problem(kind, name, earlier) or _nesting_problem(tree, path, kind, name, limit)
+                if cause:
                     yield (*steps, kind), cause
                 earlier.append(name)
 
@@ -174,10 +175,10 @@ def _name_problem(kind: str, name: str, earlier: list[str]) -> str:
 
 
 def _nesting_problem(tree: QueueTree, path: str, kind: str, name: str, limit: wire.LimitConfig) -> str:
-    outer = [(queue, each) for queue in tree.above(parent_of(path)) for each in queue.limits]
+    outer = [(queue, each) for queue in tree.ancestry(parent_of(path)) for each in queue.limits]
     named = [pair for pair in outer if name in getattr(pair[1], kind)]
     for queue, each in named or [pair for pair in outer if ANYONE in getattr(pair[1], kind)]:
-        if excess := _beyond(_bounds(limit), _bounds(each)):
+        if excess := _excess(_bounds(limit), _bounds(each)):
             return f"the limit for {name!r} is above the one in queue {queue.path}: {excess}"
     return ""
 
@@ -200,7 +201,7 @@ def _rule_problems(rule: wire.PlacementRule, at: Steps) -> Iterator[Finding]:
 
 
 def _fixed_path(rule: wire.PlacementRule) -> str:
-    """Empty unless the rule and all its parents are fixed."""
+    """Returns an empty string unless the rule and all its parents are fixed."""
     if rule.name != "fixed":
         return ""
     if rules.is_qualified(rule, rule.value):
@@ -210,14 +211,14 @@ def _fixed_path(rule: wire.PlacementRule) -> str:
 
 
 def _target_problems(tree: QueueTree, rule: wire.PlacementRule, at: Steps) -> Iterator[Finding]:
-    """Rules that could never place anything."""
+    """Finds rules that could never place anything."""
     fixed: wire.PlacementRule | None = rule
     while fixed and not _fixed_path(fixed):
         fixed = fixed.parent
     if fixed is None:
         return
     path = _fixed_path(fixed)
-    nearest = tree.above(path)[0]
+    nearest = tree.ancestry(path)[0]
     if not nearest.parent and (nearest.path != path or fixed is not rule):
         yield at, f"the rule needs a queue under {nearest.path}, which is a leaf: give that 'parent: true'"
     elif nearest.path != path and not rule.create:
@@ -247,10 +248,8 @@ def _template_warnings(given: wire.Template, at: Steps) -> Iterator[Finding]:
     yield from _unit_warnings(given.resources.guaranteed, (*at, "resources", "guaranteed"))
     yield from _unit_warnings(given.resources.max, (*at, "resources", "max"))
     if (most := in_scheduler_units(given.resources.max)) and not any(most.values()):
-        yield (
-            (*at, "resources", "max"),
-            "this max forbids all that it names; YuniKorn ignores one that is all zero",
-        )
+        warning = "this max forbids all that it names; YuniKorn ignores one that is all zero"
+        yield (*at, "resources", "max"), warning
 
 
 def _property_warning(name: str, value: str) -> str:
@@ -260,9 +259,8 @@ def _property_warning(name: str, value: str) -> str:
         except ValueError as error:
             return f"is ignored: {error}"
         return ""
-    if name not in _PROPERTY_VALUES:
+    if (known := _PROPERTY_VALUES.get(name)) is None:
         return _NO_EFFECT
-    known = _PROPERTY_VALUES[name]
     return "" if value in known else f"is ignored: {value!r} is not one of {', '.join(known)}"
 
 

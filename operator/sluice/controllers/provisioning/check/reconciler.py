@@ -19,7 +19,7 @@ from sluice.kube.workqueue import Priority
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
 from sluice.state.queue_sync import ObjectRef
-from sluice.translate.records import Record, key_of, labels_of
+from sluice.translate.records import ObjectRecord, key_of, labels_of
 
 _NO_CRD = (
     f"the cluster has no ProvisioningRequest CRD that serves {PROVISIONING_REQUESTS.version}; install it. "
@@ -54,7 +54,9 @@ class CheckReconciler(Reconciler[ObjectRef, Action]):
     def _for_gangs(self) -> bool:
         return self._settings.pod_groups.request_capacity and self._served
 
-    def _on_workload(self, key: Key, _old: Record | None, _new: Record | None, obj: Obj | None) -> None:
+    def _on_workload(
+        self, key: Key, _old: ObjectRecord | None, _new: ObjectRecord | None, obj: Obj | None
+    ) -> None:
         status = (obj or {}).get("status") or {}
         self._with_checks.discard(key)
         self._lacking_nodes.discard(key)
@@ -65,7 +67,9 @@ class CheckReconciler(Reconciler[ObjectRef, Action]):
         if key in self._with_checks or key in self._owned or key in self._lacking_nodes:
             self.queue.add((WORKLOADS, key))
 
-    def _on_owned(self, resource: Resource, key: Key, old: Record | None, _: object, obj: Obj | None) -> None:
+    def _on_owned(
+        self, resource: Resource, key: Key, old: ObjectRecord | None, _: object, obj: Obj | None
+    ) -> None:
         if old and (name := workload_name_of(old.load())):
             workload = Key(key.namespace, name)
             self._owned[workload].discard((resource, key))
@@ -145,7 +149,7 @@ class CheckReconciler(Reconciler[ObjectRef, Action]):
             if record := self._store.get(resource, other):
                 owned[resource][other.name] = record.load()
         obj = record.load() if (record := self._store.get(WORKLOADS, key)) else None
-        pods = {pod.role: pod for pod in self._owner_index.of(key)[1] if pod.waits}
+        pods = {pod.pod_set: pod for pod in self._owner_index.of(key)[1] if pod.is_waiting}
         return CheckView(
             obj,
             configs,

@@ -20,9 +20,9 @@ from sluice.controllers.provisioning.processor.request_info import (
     RequestInfo,
 )
 from sluice.kube.client import ApiError
-from sluice.scheduler.nodes.booked_capacity import Shares, place_most
+from sluice.scheduler.nodes.booked_capacity import ConsumedPods, place_most
 from sluice.scheduler.nodes.cache import NodeCache
-from sluice.scheduler.nodes.placement.types import PodSetDemand
+from sluice.scheduler.nodes.types import PodSetDemand
 
 # By default webhooks deny with 400 and admission policies with 422, the statuses of a malformed pod. Only the
 # API server's message tells them apart.
@@ -48,7 +48,7 @@ def refusal(request: RequestInfo, error: ApiError, now: float) -> Update:
 
 def placeholder_counts(requested: RequestedPods, consumers: Collection[Consumer]) -> list[int]:
     """Returns how many placeholders each pod set needs. A consumer replaces one as soon as it is ungated."""
-    shares = Shares(requested.demands, ((consumer.uid, consumer.shape) for consumer in consumers))
+    shares = ConsumedPods(requested.demands, ((consumer.uid, consumer.shape) for consumer in consumers))
     return [demand.count for demand in shares.unclaimed()]
 
 

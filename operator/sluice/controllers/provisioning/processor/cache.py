@@ -11,7 +11,7 @@ from sluice.controllers.provisioning.processor.policy import ProcessorPolicy
 from sluice.controllers.provisioning.processor.request_info import RequestedPods, RequestInfo, requested_pods
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
-from sluice.translate.records import Record
+from sluice.translate.records import ObjectRecord
 
 
 @dataclass(slots=True)
@@ -40,7 +40,9 @@ class RequestCache:
         self._store.listen(PROVISIONING_REQUESTS, self._on_request)
         self._store.listen(PODS, self.pods.on_pod)
 
-    def _on_request(self, key: Key, old: Record | None, _: Record | None, obj: Obj | None) -> None:
+    def _on_request(
+        self, key: Key, old: ObjectRecord | None, _: ObjectRecord | None, obj: Obj | None
+    ) -> None:
         request = RequestInfo(obj) if obj else None
         self.active.pop(key, None)
         if request and self.policy.handles(request):

@@ -23,9 +23,9 @@ from sluice.controllers.provisioning.processor.request_info import (
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.client import ApiError
 from sluice.kube.time_slices import time_sliced
-from sluice.scheduler.nodes.booked_capacity import Shares
+from sluice.scheduler.nodes.booked_capacity import ConsumedPods
 from sluice.scheduler.nodes.cache import NodeCache
-from sluice.scheduler.nodes.placement.gang import measure_rooms
+from sluice.scheduler.nodes.placement.gang import precompute_capacities
 from sluice.state.cluster_state import ClusterState
 from sluice.translate import resource_quotas
 
@@ -158,7 +158,7 @@ class CapacityCheck:
             pass
         await pending.catch_up(self._clock)
         async for demand in time_sliced(pending.demands(self._bookings)[:_MAX_WARMED_SHAPES], self._clock):
-            measure_rooms(self._node_cache, demand)
+            precompute_capacities(self._node_cache, demand)
 
     def _slices(self, left: deque[RequestState]) -> Iterator[list[tuple[RequestState, RequestCondition]]]:
         """Yields the verdicts of a batch, a few at a time. Other tasks run only between two slices.
@@ -172,7 +172,7 @@ class CapacityCheck:
             started = self._clock.monotonic()
             self._bookings.repair()
             waiting = self._cache.pods.pending.demands(self._bookings, batch)
-            if basis != (self._node_cache.changed, waiting):
+            if basis != (self._node_cache.generation, waiting):
                 snapshot = policy.snapshot_with_pending(self._node_cache, waiting)
             now, verdicts = self._clock.monotonic(), []
             pause_at = min(now + (now - started), ends_at)
@@ -180,7 +180,7 @@ class CapacityCheck:
                 verdicts += self._check(left.popleft(), snapshot)
                 if self._clock.monotonic() > pause_at:
                     break
-            basis = self._node_cache.changed, waiting
+            basis = self._node_cache.generation, waiting
             yield verdicts
             if self._clock.monotonic() > ends_at:
                 return
@@ -195,7 +195,7 @@ class CapacityCheck:
         with self._postponing_on_error([entry]):
             self._policy.record_attempt(request, self._clock.now())
             bound = [(pod.uid, pod.shape) for pod in self._cache.consumers(entry) if pod.node]
-            demands = Shares(requested.demands, bound).unclaimed()
+            demands = ConsumedPods(requested.demands, bound).unclaimed()
             answer, placement = policy.check_capacity(request, demands, snapshot)
         if placement:
             self._bookings.book(request.key, requested.demands, placement)

@@ -10,7 +10,7 @@ import orjson
 from sluice.api.base import Obj
 from sluice.clock import Clock
 from sluice.kube.time_slices import time_sliced
-from sluice.scheduler.nodes.placement.types import PodSetDemand
+from sluice.scheduler.nodes.types import PodSetDemand
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.types import Key
 from sluice.translate.records import labels_of

@@ -20,7 +20,7 @@ from sluice.api.resources import PODS, PROVISIONING_REQUESTS
 from sluice.controllers.provisioning.check.request_builder import controlled_by
 from sluice.controllers.provisioning.processor.request_info import RequestedPods, RequestInfo
 from sluice.scheduler.nodes.cache import NodeCache
-from sluice.scheduler.nodes.filters.pod_affinity import Matcher, matching
+from sluice.scheduler.nodes.filters.pod_affinity import PodMatcher, count_matching_pods
 from sluice.scheduler.nodes.node_info import NodeInfo
 from sluice.scheduler.pod_shape import NODE_NAME, PodShape, PodTerm
 from sluice.scheduler.selectors import Requirement, Selector, selects
@@ -49,7 +49,7 @@ class PlaceholderBuilder:
         return f"{self._request.key.name[:200].rstrip('.')}-{self._request.uid[:5]}-placeholder-{pod_set}-{number}"
 
     def hostname(self, node: str) -> str:
-        return self._node_cache.state(node).labels.get(HOSTNAME, "")
+        return self._node_cache.node_info(node).labels.get(HOSTNAME, "")
 
     def nodes_to_avoid(self, pod_set: int, booked: Set[str]) -> set[str]:
         """Returns the nodes that could hold the real pod, but are booked or run a pod that repels it."""
@@ -58,7 +58,7 @@ class PlaceholderBuilder:
             term for term in filter(self._restated, shape.anti_affinity) if term.topology_key == HOSTNAME
         )
         repelling = {node for term in terms for node in self._nodes_matching(term) if self.hostname(node)}
-        return {node for node in booked | repelling if _could_hold(self._node_cache.state(node), shape)}
+        return {node for node in booked | repelling if _could_hold(self._node_cache.node_info(node), shape)}
 
     def placeholder(self, pod_set: int, name: str, booked: Set[str], marked: Set[str]) -> Obj:
         """`booked` are the booked nodes that it may not use, and `marked` the hostnames that have a marker."""
@@ -148,7 +148,9 @@ class PlaceholderBuilder:
         return PodTerm(term.topology_key, selector, ()) if selector else None
 
     def _nodes_matching(self, term: PodTerm) -> Iterable[str]:
-        return matching(self._node_cache, (Matcher.of(self._node_cache, term),), terminating=False)
+        return count_matching_pods(
+            self._node_cache, (PodMatcher.of(self._node_cache, term),), terminating=False
+        )
 
     def _excluding_domains(self, shape: PodShape) -> Iterator[Requirement]:
         """Excludes the domains, other than single nodes, of the other pods that a restated term selected.
@@ -158,7 +160,8 @@ class PlaceholderBuilder:
         """
         for term in filter(self._restated, shape.anti_affinity):
             domains = {
-                self._node_cache.state(n).labels.get(term.topology_key) for n in self._nodes_matching(term)
+                self._node_cache.node_info(n).labels.get(term.topology_key)
+                for n in self._nodes_matching(term)
             }
             if term.topology_key != HOSTNAME and (values := tuple(sorted(filter(None, domains)))):
                 yield Requirement(term.topology_key, "NotIn", values)
@@ -232,7 +235,7 @@ def _node_selector(shape: PodShape, node_cache: NodeCache, excluded: Selector) -
     for name in shape.volumes:
         claim = node_cache.volume_claims.get(Key(shape.namespace, name))
         if claim and (volume := node_cache.volumes.get(claim.volume)):
-            clauses += volume.reach
+            clauses += volume.node_affinity
     if not clauses:
         return None
     terms = [sum(choice, ()) for choice in product(*dict.fromkeys(clauses))]

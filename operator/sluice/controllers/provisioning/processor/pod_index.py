@@ -15,8 +15,13 @@ from sluice.controllers.provisioning.processor.pending_pods import PendingPods
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.types import Key
 from sluice.translate.nodes import nominated_node
-from sluice.translate.placeholders import stands_in_for
-from sluice.translate.records import Pod, Record, annotations_of, labels_of
+from sluice.translate.records import (
+    ObjectRecord,
+    PodRecord,
+    annotations_of,
+    labels_of,
+    placeholder_request_name,
+)
 from sluice.translate.shapes import pod_shape
 
 
@@ -53,7 +58,7 @@ class Consumer:
     leaving: bool = False  # It has ended or is terminating.
 
 
-def _placeholder(pod: Pod, obj: Obj, waited: bool) -> Placeholder:
+def _placeholder(pod: PodRecord, obj: Obj, waited: bool) -> Placeholder:
     labels, found = labels_of(obj), obj.get("status", {}).get("conditions") or ()
     return Placeholder(
         pod.key,
@@ -78,7 +83,7 @@ class PodIndex:
         self._request_of: dict[str, Key] = {}
         self.pending = PendingPods()
 
-    def on_pod(self, key: Key, old: Record | None, new: Record | None, obj: Obj | None) -> None:
+    def on_pod(self, key: Key, old: ObjectRecord | None, new: ObjectRecord | None, obj: Obj | None) -> None:
         uid = old.uid if old else new.uid if new else ""
         self.pending.discard(uid)
         waited = False
@@ -88,7 +93,7 @@ class PodIndex:
             for index in (self.placeholders, self.consumers):
                 if not index.get(before):
                     index.pop(before, None)
-        if obj and isinstance(new, Pod):
+        if obj and isinstance(new, PodRecord):
             self._index(new, obj, waited)
             # A planned or nominated pod is on its node in the node cache already.
             placed = new.node or new.planned_node or nominated_node(obj)
@@ -98,10 +103,10 @@ class PodIndex:
             if request:
                 self._changed(request, uid)
 
-    def _index(self, pod: Pod, obj: Obj, waited: bool) -> None:
+    def _index(self, pod: PodRecord, obj: Obj, waited: bool) -> None:
         spec, namespace = obj["spec"], pod.key.namespace
         gated, leaving = bool(spec.get("schedulingGates")), pod.ended or pod.deleting
-        if name := stands_in_for(obj):
+        if name := placeholder_request_name(obj):
             if pod.deleting or gated:
                 return
             self._request_of[pod.uid] = request = Key(namespace, name)

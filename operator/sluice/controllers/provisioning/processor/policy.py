@@ -10,10 +10,10 @@ from sluice.api.resources import PROVISIONING_REQUESTS
 from sluice.api.scalars import parse_count
 from sluice.api.writes import Delete, Update, Write
 from sluice.controllers.provisioning.processor.request_info import RequestCondition, RequestInfo
-from sluice.scheduler.nodes.booked_capacity import inject, place_most
+from sluice.scheduler.nodes.booked_capacity import add_placed_pods, place_most
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.placement.gang import place
-from sluice.scheduler.nodes.placement.types import Placement, PodSetDemand
+from sluice.scheduler.nodes.types import Placement, PodSetDemand
 
 NOT_FOUND = "CapacityIsNotFound"
 ACCEPT = RequestCondition(ACCEPTED, True, "Accepted", "Sluice answers this request")
@@ -125,8 +125,8 @@ def failure(request: RequestInfo, reason: str, message: str, now: float) -> Upda
 
 def snapshot_with_pending(node_cache: NodeCache, pending: Sequence[PodSetDemand]) -> NodeCache:
     """Returns the nodes as they will be once the pending pods are bound. Pods that fit nowhere are left out."""
-    snapshot = node_cache.what_if()
-    inject(snapshot, pending, place_most(snapshot, pending) if pending else ())
+    snapshot = node_cache.snapshot()
+    add_placed_pods(snapshot, pending, place_most(snapshot, pending) if pending else ())
     return snapshot
 
 
@@ -136,7 +136,7 @@ def check_capacity(
     """Returns the verdict. If the pods fit, it also adds them to `snapshot` and returns their placement."""
     found = place(snapshot, demands)
     if isinstance(found, Placement):
-        inject(snapshot, demands, found.nodes)
+        add_placed_pods(snapshot, demands, found.nodes)
         unjudged = ", ".join(sorted({rule for rules in found.unjudged for rule in rules}))
         return FOUND._replace(
             message=f"{FOUND.message}, leaving aside {unjudged}"

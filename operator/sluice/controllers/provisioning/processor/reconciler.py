@@ -23,7 +23,7 @@ from sluice.scheduler.nodes.node_info import Node
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
 from sluice.translate import nodes
-from sluice.translate.records import Record, labels_of
+from sluice.translate.records import ObjectRecord, labels_of
 
 logger = logging.getLogger(__name__)
 
@@ -66,10 +66,10 @@ class ProcessorReconciler(Reconciler[Key, Action]):
 
     async def _repair(self) -> None:
         """Moves bookings that lost their nodes, and queues the requests whose placeholders need replacing."""
-        version = self._node_cache.changed
+        version = self._node_cache.generation
         async for _ in time_sliced(self._bookings.repairs(), self.clock):
-            if self._node_cache.changed != version:
-                version = self._node_cache.changed
+            if self._node_cache.generation != version:
+                version = self._node_cache.generation
                 self._capacity_changed(Key("", ""))
         booked, placeholders = self._bookings.nodes(), self._cache.pods.placeholders
         pods = [(key, pod) for key, by_uid in placeholders.items() for pod in by_uid.values()]
@@ -89,7 +89,9 @@ class ProcessorReconciler(Reconciler[Key, Action]):
         """Wakes the scheduler, and the Workloads that consume this request."""
         self._queue_sync.publish((PROVISIONING_REQUESTS, key))
 
-    def _on_node(self, key: Key, _old: Record | None, _new: Record | None, obj: Obj | None) -> None:
+    def _on_node(
+        self, key: Key, _old: ObjectRecord | None, _new: ObjectRecord | None, obj: Obj | None
+    ) -> None:
         before = self._nodes.pop(key.name, None)
         if obj:
             # A new node becomes useful in steps: it turns ready, loses its taints, reports its GPUs.

@@ -9,7 +9,7 @@ from sluice.api.base import Obj
 from sluice.api.provisioning import ATOMIC_SCALE_UP, BOOKING_EXPIRED, FAILED, PROVISIONED, ProvisioningRequest
 from sluice.api.resources import PROVISIONING_REQUESTS
 from sluice.api.writes import Update
-from sluice.scheduler.nodes.placement.types import PodSetDemand
+from sluice.scheduler.nodes.types import PodSetDemand
 from sluice.translate.records import key_of
 from sluice.translate.requests import with_defaults
 from sluice.translate.shapes import pod_shape

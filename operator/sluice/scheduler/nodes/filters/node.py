@@ -1,68 +1,53 @@
-"""What a pod needs of one node, whatever is on the others."""
+"""The filters that look at one node alone: resources, selectors, taints, host ports and volume affinity."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.nodes.filters.dynamic_resources import dra_backed_resources
 from sluice.scheduler.nodes.filters.volumes import bound_volumes
-from sluice.scheduler.nodes.node_info import NodeInfo, NodeTerms, reaches
-from sluice.scheduler.nodes.placement.types import PodSetDemand
-from sluice.scheduler.pod_shape import HostPort, PodShape
+from sluice.scheduler.nodes.node_info import NodeInfo, NodeTerms, matches_terms
+from sluice.scheduler.nodes.types import PodSetDemand
+from sluice.scheduler.pod_shape import HostPort
 from sluice.scheduler.selectors import Labels, TaintInfo, TolerationInfo, untolerated
 
 _CORDON = (TaintInfo("node.kubernetes.io/unschedulable"),)
 
 
-class Room(NamedTuple):
-    """One node's room for one kind of pod. The smallest is the one to fill first."""
+class NodeCapacity(NamedTuple):
+    """How many pods of one shape fit on a node. These sort so that the node to fill first comes first."""
 
-    strands: bool  # the node has accelerators that the pod does not use
-    free_share: float  # of what the pod asks for, so that nodes in use come before whole ones
+    wastes_accelerators: bool  # the node has extended resources, and the pod uses none
+    free_share: float  # of the resources that the pod requests, so that used nodes fill before empty ones
     pods: int
     node: str
 
 
-def effective_shape(demand: PodSetDemand) -> PodShape:
-    """The shape once its flavors' labels and tolerations are on the pod."""
-    shape = demand.shape
-    if not demand.node_labels and not demand.tolerations:
-        return shape
-    return replace(
-        shape,
-        node_selector=tuple(sorted({*shape.node_selector, *demand.node_labels.items()})),
-        tolerations=tuple(dict.fromkeys(shape.tolerations + demand.tolerations)),
-    )
-
-
-def selected(selector: tuple[tuple[str, str], ...], affinity: NodeTerms | None, labels: Labels) -> bool:
+def selects_node(selector: tuple[tuple[str, str], ...], affinity: NodeTerms | None, labels: Labels) -> bool:
     for key, value in selector:
         if labels.get(key) != value:
             return False
-    return affinity is None or reaches(affinity, labels)
-
-
-def served_resources(model: NodeCache) -> dict[str, str]:
-    """The device class behind each extended resource that one serves."""
-    classes = sorted(model.device_classes.items(), key=lambda named: named[0], reverse=True)
-    return {resource: name for name, device_class in classes for resource in device_class.resources}
+    return affinity is None or matches_terms(affinity, labels)
 
 
 class NodeFilter(NamedTuple):
+    """The part of a demand that these filters read. It is the key under which their results are memoized."""
+
     requests: tuple[tuple[str, int], ...]
     node_selector: tuple[tuple[str, str], ...]
     node_affinity: NodeTerms | None
     tolerations: tuple[TolerationInfo, ...]
     node_name: str
     host_ports: tuple[HostPort, ...]
-    volume_reach: tuple[NodeTerms, ...]
+    volume_affinity: tuple[NodeTerms, ...]
     levels: tuple[str, ...]
-    served: tuple[str, ...]  # requests that devices meet on nodes that do not advertise them
+    dra_backed: tuple[
+        str, ...
+    ]  # requested resources that devices provide where a node does not advertise them
 
     @staticmethod
-    def of(model: NodeCache, demand: PodSetDemand) -> "NodeFilter":
-        shape = effective_shape(demand)
-        served = served_resources(model)
+    def of(cache: NodeCache, demand: PodSetDemand) -> "NodeFilter":
+        shape, dra_backed = demand.effective_shape(), dra_backed_resources(cache)
         return NodeFilter(
             shape.requests,
             shape.node_selector,
@@ -70,17 +55,17 @@ class NodeFilter(NamedTuple):
             shape.tolerations,
             shape.node_name,
             shape.host_ports,
-            tuple(terms for volume in bound_volumes(model, shape) for terms in volume.reach),
+            tuple(terms for volume in bound_volumes(cache, shape) for terms in volume.node_affinity),
             demand.topology.levels if demand.topology else (),
-            tuple(resource for resource, _ in shape.requests if resource in served),
+            tuple(resource for resource, _ in shape.requests if resource in dra_backed),
         )
 
-    def obstacle(self, state: NodeInfo) -> str | None:
-        """What, other than amounts, keeps the pod off this node. It reads on from "ruled out by"."""
-        node, labels = state.node, state.labels
+    def rejection(self, info: NodeInfo) -> str | None:
+        """Returns what, other than resources, keeps the pod off this node. It completes "ruled out by"."""
+        node, labels = info.node, info.labels
         if node is None or (self.node_name and self.node_name != node.name):
             return "nodeName"
-        if not selected(self.node_selector, self.node_affinity, labels):
+        if not selects_node(self.node_selector, self.node_affinity, labels):
             return "the node selector or affinity"
         if not node.ready:
             return "not being ready"
@@ -91,22 +76,23 @@ class NodeFilter(NamedTuple):
         for level in self.levels:
             if level not in labels:
                 return f"lacking the label {level}"
-        for terms in self.volume_reach:
-            if not reaches(terms, labels):
+        for terms in self.volume_affinity:
+            if not matches_terms(terms, labels):
                 return "a volume's node affinity"
         for port in self.host_ports:
-            if any(map(port.conflicts, state.ports)):
+            if any(map(port.conflicts, info.ports)):
                 return f"host port {port.port}"
         return None
 
-    def room(self, state: NodeInfo) -> Room | None:
-        allocatable, requested = state.allocatable, state.requested
+    def capacity(self, info: NodeInfo) -> NodeCapacity | None:
+        """Returns None if no pod fits. A pod with extended resources ranks nodes by those alone."""
+        allocatable, requested = info.allocatable, info.requested
         pods = allocatable.get("pods", 0) - requested.get("pods", 0)
         shares = extended_shares = 0.0
         extended = 0
         for resource, amount in self.requests:
             total = allocatable.get(resource, 0)
-            if not total and resource in self.served:
+            if not total and resource in self.dra_backed:
                 continue
             free = total - requested.get(resource, 0)
             if free < amount:
@@ -117,14 +103,14 @@ class NodeFilter(NamedTuple):
             if "/" in resource:
                 extended_shares += free / total
                 extended += 1
-        if pods <= 0 or self.obstacle(state):
+        if pods <= 0 or self.rejection(info):
             return None
         if self.host_ports:
             pods = 1
         if extended:
-            return Room(False, extended_shares / extended, pods, state.name)
-        strands = any(total and "/" in resource for resource, total in allocatable.items())
-        return Room(strands, shares / (len(self.requests) or 1), pods, state.name)
+            return NodeCapacity(False, extended_shares / extended, pods, info.name)
+        wastes = any(total and "/" in resource for resource, total in allocatable.items())
+        return NodeCapacity(wastes, shares / (len(self.requests) or 1), pods, info.name)
 
-    def rooms(self, model: NodeCache) -> Mapping[str, Room]:
-        return model.table(self, self.room)
+    def capacities(self, cache: NodeCache) -> Mapping[str, NodeCapacity]:
+        return cache.map_nodes(self, self.capacity)

@@ -1,4 +1,9 @@
-"""Every constraint on one pod set, and the filling of nodes with it."""
+"""Runs every filter for one pod set, and fills the feasible nodes with its pods.
+
+kube-scheduler asks whether one pod fits a node. The pods of a set are identical, so this asks how many fit, once
+for each node. That count is exact unless the pods are interdependent, which means that placing one can change
+what fits on other nodes. Such pods are placed one at a time, with the filters updated after each.
+"""
 
 import heapq
 from collections import Counter, deque
@@ -6,110 +11,107 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from sluice.scheduler.nodes.cache import NodeCache
-from sluice.scheduler.nodes.dra.allocator import Allocator
-from sluice.scheduler.nodes.filters.node import NodeFilter, Room, effective_shape
+from sluice.scheduler.nodes.filters.dynamic_resources import Allocator
+from sluice.scheduler.nodes.filters.node import NodeCapacity, NodeFilter
 from sluice.scheduler.nodes.filters.pod_affinity import PodAffinityFilter
 from sluice.scheduler.nodes.filters.volumes import VolumeFilter
 from sluice.scheduler.nodes.node_info import NodeInfo
-from sluice.scheduler.nodes.placement.types import PodSetDemand
+from sluice.scheduler.nodes.types import PodSetDemand
 
 
 class PodSetFilter:
-    """The room for one demand on the nodes of `scope`, or on all. It counts the pods that `fill` places."""
+    """Filters the nodes of `scope`, or all nodes, for one demand. It remembers the pods that `fill` places."""
 
-    def __init__(self, model: NodeCache, demand: PodSetDemand, scope: Collection[str] | None = None) -> None:
-        self.model = model
-        self.shape = shape = effective_shape(demand)
-        self.needs = NodeFilter.of(model, demand)
-        self.neighbours = PodAffinityFilter(model, shape)
-        self.allocator = Allocator(model, shape) if shape.claims or self.needs.served else None
-        self._mounts = VolumeFilter(model, shape, demand.count)
+    def __init__(self, cache: NodeCache, demand: PodSetDemand, scope: Collection[str] | None = None) -> None:
+        self.cache = cache
+        self.shape = shape = demand.effective_shape()
+        self.node_filter = NodeFilter.of(cache, demand)
+        self.affinity = PodAffinityFilter(cache, shape)
+        self.allocator = Allocator(cache, shape) if shape.claims or self.node_filter.dra_backed else None
+        self._volumes = VolumeFilter(cache, shape, demand.count)
         self.blocker = (
             (demand.topology and demand.topology.problem())
             or (self.allocator and self.allocator.blocker())
-            or self._mounts.blocker
+            or self._volumes.blocker
         )
-        # Whether a pod on one node can change the room on another, or needs more than amounts and ports.
-        self.interacts = shape.watches_others or self.allocator is not None
-        self.ruled_out: Counter[str] = Counter()  # nodes that had room, by what took it
-        # Exact unless `interacts`; then each is an upper bound.
-        self.candidates = {} if self.blocker else self._candidates(scope)
+        self.interdependent = shape.watches_others or self.allocator is not None
+        self.ruled_out: Counter[str] = (
+            Counter()
+        )  # nodes that passed `node_filter` and failed later, by reason
+        self.candidates = {} if self.blocker else self._candidates(scope)  # devices are not checked yet
 
     @property
     def unjudged(self) -> list[str]:
         devices = sorted(self.allocator.unjudged) if self.allocator else []
-        return [*self.shape.unjudged, *self._mounts.unjudged, *devices]
+        return [*self.shape.unjudged, *self._volumes.unjudged, *devices]
 
-    def _candidates(self, scope: Collection[str] | None) -> dict[str, Room]:
-        table = self.needs.rooms(self.model)
-        rooms = dict(table) if scope is None else {node: table[node] for node in scope if node in table}
-        if not self.neighbours.rules_out_nodes and not self._mounts.attachments:
-            return rooms
-        narrowed = {}
-        for node, room in rooms.items():
-            state = self.model.state(node)
-            if obstacle := self.neighbours.obstacle(state.labels):
-                self.ruled_out[obstacle] += 1
-            elif self._mounts.attachments and not self._mounts.attachable(state):
+    def _candidates(self, scope: Collection[str] | None) -> dict[str, NodeCapacity]:
+        known = self.node_filter.capacities(self.cache)
+        capacities = dict(known) if scope is None else {node: known[node] for node in scope if node in known}
+        if not self.affinity.rules_out_nodes and not self._volumes.attachments:
+            return capacities
+        feasible = {}
+        for node, capacity in capacities.items():
+            info = self.cache.node_info(node)
+            if reason := self.affinity.rejection(info.labels):
+                self.ruled_out[reason] += 1
+            elif self._volumes.attachments and not self._volumes.attachable(info):
                 self.ruled_out["the limit on attached volumes"] += 1
-            elif room.pods > 1 and self.neighbours.alone_on(state.labels):
-                narrowed[node] = Room(room.strands, room.free_share, 1, node)
+            elif capacity.pods > 1 and self.affinity.allows_only_one(info.labels):
+                feasible[node] = NodeCapacity(capacity.wastes_accelerators, capacity.free_share, 1, node)
             else:
-                narrowed[node] = room
-        return narrowed
+                feasible[node] = capacity
+        return feasible
 
     @cached_property
-    def rooms(self) -> dict[str, Room]:
-        """The candidates as far as their devices allow, which is slow to tell. Read it before `fill`."""
+    def capacities(self) -> dict[str, NodeCapacity]:
+        """The candidates, limited by their free devices. That is slow, so it is lazy. Read it before `fill`."""
         if self.allocator is None:
             return self.candidates
-        narrowed = {}
-        for node, room in self.candidates.items():
-            state = self.model.state(node)
-            if not self.allocator.reachable(state):
+        feasible = {}
+        for node, capacity in self.candidates.items():
+            info = self.cache.node_info(node)
+            if not self.allocator.reachable(info):
                 self.ruled_out["a claim whose devices are elsewhere"] += 1
-            elif pods := self.allocator.room(state, room.pods):
-                narrowed[node] = Room(room.strands, room.free_share, pods, node)
+            elif pods := self.allocator.capacity(info, capacity.pods):
+                feasible[node] = capacity._replace(pods=pods)
             else:
                 self.ruled_out["too few free devices"] += 1
-        return narrowed
+        return feasible
 
-    @property
-    def room(self) -> int:
-        return sum(room.pods for room in self.rooms.values())
-
-    def fill(self, rooms: Iterable[Room], count: int, *, evenly: bool = False) -> list[str]:
-        """A node for each of as many pods as fit, up to `count`: tightest first, or each node in turn."""
-        if self.interacts or evenly:
-            return self._fill_one_by_one(rooms, count, evenly)
+    def fill(self, capacities: Iterable[NodeCapacity], count: int, *, evenly: bool = False) -> list[str]:
+        """Returns a node for each pod that fits, up to `count`. It packs tightly, or takes the nodes in turn."""
+        if self.interdependent or evenly:
+            return self._fill_one_by_one(capacities, count, evenly)
         nodes: list[str] = []
-        for room in heapq.nsmallest(count, rooms):
-            nodes += [room.node] * min(room.pods, count - len(nodes))
+        for capacity in heapq.nsmallest(count, capacities):
+            nodes += [capacity.node] * min(capacity.pods, count - len(nodes))
         return nodes
 
-    def _fill_one_by_one(self, rooms: Iterable[Room], count: int, evenly: bool) -> list[str]:
-        # Spread allows or refuses all nodes of a queue together, so a turn need look only at its head.
+    def _fill_one_by_one(self, capacities: Iterable[NodeCapacity], count: int, evenly: bool) -> list[str]:
+        # Nodes in the same spread domains share a queue. Spread allows all of them or none, so only its head is asked.
         queues: dict[tuple[str, ...], deque[tuple[NodeInfo, int]]] = {}
-        for room in sorted(rooms, key=lambda r: (r.strands, -r.pods, r.node)) if evenly else sorted(rooms):
-            state = self.model.state(room.node)
-            domains = tuple(state.labels[spread.topology_key] for spread in self.shape.spread)
-            queues.setdefault(domains, deque()).append((state, room.pods))
+        order = (lambda c: (c.wastes_accelerators, -c.pods, c.node)) if evenly else None
+        for capacity in sorted(capacities, key=order):
+            info = self.cache.node_info(capacity.node)
+            domains = tuple(info.labels[spread.topology_key] for spread in self.shape.spread)
+            queues.setdefault(domains, deque()).append((info, capacity.pods))
         nodes: list[str] = []
-        waiting, before = list(queues.values()), -1
+        remaining, before = list(queues.values()), -1
         while before < len(nodes) < count:
             before = len(nodes)
-            for queue in waiting:
-                while queue and len(nodes) < count and self.neighbours.balanced(queue[0][0].labels):
-                    state, pods = queue.popleft()
-                    if self._take(state):
-                        nodes.append(state.name)
+            for queue in remaining:
+                while queue and len(nodes) < count and self.affinity.spread_allows(queue[0][0].labels):
+                    info, pods = queue.popleft()
+                    if self._reserve(info):
+                        nodes.append(info.name)
                         if pods > 1:
-                            queue.insert(len(queue) if evenly else 0, (state, pods - 1))
-            waiting = [queue for queue in waiting if queue]
+                            queue.insert(len(queue) if evenly else 0, (info, pods - 1))
+            remaining = [queue for queue in remaining if queue]
         return nodes
 
-    def _take(self, state: NodeInfo) -> bool:
-        if self.neighbours.obstacle(state.labels) or (self.allocator and not self.allocator.take(state)):
+    def _reserve(self, info: NodeInfo) -> bool:
+        if self.affinity.rejection(info.labels) or (self.allocator and not self.allocator.reserve(info)):
             return False
-        self.neighbours.record(state.labels)
+        self.affinity.add_pod(info.labels)
         return True

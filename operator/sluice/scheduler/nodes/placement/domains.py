@@ -1,113 +1,113 @@
-"""Domains of nodes, and how a pod set is shared out among them."""
+"""Topology-aware placement: chooses a domain for a pod set, and distributes its pods within that domain.
 
-from collections.abc import Iterable, Iterator, Sequence
+The levels of a Topology, such as block and rack, make a tree whose leaves are nodes. Counts of the pods that
+fit are summed from the leaves up. The pod set takes the tightest domain that holds it, to keep large domains
+free for large gangs, and then uses as few children as it can at each level on the way down.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sluice.scheduler.nodes.cache import NodeCache
-from sluice.scheduler.nodes.filters.node import Room
-from sluice.scheduler.nodes.placement.types import TopologyRequest
+from sluice.scheduler.nodes.filters.node import NodeCapacity
+from sluice.scheduler.nodes.node_info import NodeInfo
+from sluice.scheduler.nodes.types import TopologyRequest
+
+DomainPath = tuple[str, ...]  # the values of the levels' labels, widest first
 
 
-def paths(model: NodeCache, levels: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
-    """For each node that has all the labels, their values and then its name."""
-    table = model.table(
-        ("paths", levels),
-        lambda state: (
-            (*(state.labels[level] for level in levels), state.name)
-            if all(level in state.labels for level in levels)
-            else None
-        ),
-    )
-    return dict(table)
+def _node_paths(cache: NodeCache, levels: tuple[str, ...]) -> Mapping[str, DomainPath]:
+    """Returns the path of each node that has all the labels. It ends with the node's name."""
+
+    def path(info: NodeInfo) -> DomainPath | None:
+        values = [info.labels[level] for level in levels if level in info.labels]
+        return (*values, info.name) if len(values) == len(levels) else None
+
+    return cache.map_nodes(("paths", levels), path)
 
 
-def domains(model: NodeCache, levels: tuple[str, ...]) -> dict[tuple[str, ...], list[str]]:
-    """The nodes that share each combination of values of these labels."""
-    members: dict[tuple[str, ...], list[str]] = {}
-    for node, path in paths(model, levels).items():
+def nodes_by_domain(cache: NodeCache, levels: tuple[str, ...]) -> dict[DomainPath, list[str]]:
+    members: dict[DomainPath, list[str]] = {}
+    for node, path in _node_paths(cache, levels).items():
         members.setdefault(path[:-1], []).append(node)
     return members
 
 
 @dataclass(slots=True)
 class Domain:
-    """A part of the topology, as far as it has room. The leaves are nodes."""
+    """A subtree of the topology. It includes only the nodes on which a pod fits."""
 
-    path: tuple[str, ...]
-    pods: int = 0  # how many fit, in whole slices
-    spare: int = 0  # how many fit, slices or not
+    path: DomainPath
+    pods: int = 0  # how many fit in whole slices
+    unsliced_pods: int = 0  # how many would fit without slices
     children: list["Domain"] = field(default_factory=list)
-    room: Room | None = None
+    leaf: NodeCapacity | None = None
 
-    def tightness(self) -> tuple[int, int, tuple[str, ...]]:
-        return self.pods, self.spare, self.path
+    def tightness(self) -> tuple[int, int, DomainPath]:
+        return self.pods, self.unsliced_pods, self.path
 
-    def rooms(self) -> list[Room]:
-        return [self.room] if self.room else [room for child in self.children for room in child.rooms()]
+    def capacities(self) -> list[NodeCapacity]:
+        return [self.leaf] if self.leaf else [leaf for child in self.children for leaf in child.capacities()]
 
 
 class DomainTree:
-    def __init__(self, model: NodeCache, request: TopologyRequest, rooms: Iterable[Room]) -> None:
+    def __init__(self, cache: NodeCache, request: TopologyRequest, leaves: Iterable[NodeCapacity]) -> None:
         self._request = request
-        leaf_depth = len(request.levels) + 1
-        # A domain takes pods only in multiples of the widest slice that must not be split across it.
-        self._unit = [
-            max((layer.size for layer in request.slices if request.depth(layer.level) >= depth), default=1)
-            for depth in range(leaf_depth + 1)
-        ]
-        known = paths(model, request.levels)
-        layer = [Domain(known[room.node], room.pods, room.pods, room=room) for room in rooms]
-        self._layers = [layer]
-        for depth in reversed(range(leaf_depth)):
-            parents: dict[tuple[str, ...], Domain] = {}
+        paths = _node_paths(cache, request.levels)
+        layer = [Domain(paths[leaf.node], leaf.pods, leaf.pods, leaf=leaf) for leaf in leaves]
+        self._layers = [layer]  # by depth; depth 0 is the whole topology
+        for depth in reversed(range(len(request.levels) + 1)):
+            parents: dict[DomainPath, Domain] = {}
             for child in layer:
                 path = child.path[:depth]
                 parent = parents.get(path) or parents.setdefault(path, Domain(path))
                 parent.children.append(child)
                 parent.pods += child.pods
-                parent.spare += child.spare
-            layer = list(parents.values())
+                parent.unsliced_pods += child.unsliced_pods
+            layer, size = list(parents.values()), self._slice_size(depth)
             for parent in layer:
-                parent.pods -= parent.pods % self._unit[depth]
+                parent.pods -= parent.pods % size
             self._layers.insert(0, layer)
 
-    def _whole(self, count: int) -> int:
-        """A last slice that is short still needs the room of a whole one."""
-        return -(-count // self._unit[0]) * self._unit[0]
+    def _slice_size(self, depth: int) -> int:
+        """Returns the size of the largest slice that must not be split across domains of this depth."""
+        request = self._request
+        return max((layer.size for layer in request.slices if request.depth(layer.level) >= depth), default=1)
+
+    def _round_up(self, count: int) -> int:
+        """Rounds up to whole slices, since a short last slice still needs the capacity of a full one."""
+        return count + -count % self._slice_size(0)
 
     def depths(self) -> Sequence[int]:
-        """Of the domains that may hold the whole set, best first. Depth 0 is the whole topology."""
+        """Returns the depths at which one domain may hold the whole pod set, best first."""
         request = self._request
-        if request.level is None:
-            return (0,)
-        depth = request.depth(request.level)
+        depth = 0 if request.level is None else request.depth(request.level)
         return (depth,) if request.required else range(depth, -1, -1)
 
     def candidates(self, count: int) -> Iterator[list[Domain]]:
-        """The domains that may hold the whole set, by level: the narrowest first, and in it the tightest."""
+        """Yields, for each of `depths`, the domains that hold `count` pods, tightest first."""
+        count = self._round_up(count)
         for depth in self.depths():
-            roomy = (domain for domain in self._layers[depth] if domain.pods >= self._whole(count))
-            yield sorted(roomy, key=Domain.tightness)
+            yield sorted((d for d in self._layers[depth] if d.pods >= count), key=Domain.tightness)
 
-    def most(self) -> int:
-        """The most pods that any one candidate has room for."""
+    def largest_capacity(self) -> int:
         return max((domain.pods for depth in self.depths() for domain in self._layers[depth]), default=0)
 
-    def share_out(self, domain: Domain, count: int) -> list[Room]:
-        """The nodes to use, each with the number of pods to put there, in the order of the topology."""
-        shares, left = [], count
-        for _, room in sorted(self._descend(domain, self._whole(count))):
-            if left:
-                shares.append(room._replace(pods=min(room.pods, left)))
-                left -= shares[-1].pods
+    def distribute(self, domain: Domain, count: int) -> list[NodeCapacity]:
+        """Returns the nodes to use, each with the number of pods to put there, in the order of the topology."""
+        shares = []
+        for _, leaf in sorted(self._descend(domain, self._round_up(count))):
+            if count:
+                shares.append(leaf._replace(pods=min(leaf.pods, count)))
+                count -= shares[-1].pods
         return shares
 
-    def _descend(self, domain: Domain, count: int) -> Iterator[tuple[tuple[str, ...], Room]]:
-        """Uses the fewest children: the roomiest, until the tightest that holds the rest can finish."""
-        if domain.room:
-            yield domain.path, domain.room._replace(pods=count)
+    def _descend(self, domain: Domain, count: int) -> Iterator[tuple[DomainPath, NodeCapacity]]:
+        """Fills the largest children until one can hold the rest, then takes the tightest that can."""
+        if domain.leaf:
+            yield domain.path, domain.leaf._replace(pods=count)
             return
-        children = sorted(domain.children, key=lambda child: (-child.pods, child.spare, child.path))
+        children = sorted(domain.children, key=lambda child: (-child.pods, child.unsliced_pods, child.path))
         for index, child in enumerate(children):
             if child.pods >= count:
                 last = min((other for other in children[index:] if other.pods >= count), key=Domain.tightness)

@@ -1,147 +1,153 @@
-"""Chooses whose room a gang should take."""
+"""Chooses the pods to preempt so that a gang fits on the nodes.
+
+As in kube-scheduler, candidates are removed from a snapshot until the gang fits, and then each is reprieved if
+the gang fits without its eviction. A search of the nodes is expensive. So none runs until a cheap upper bound
+says that the gang may fit, and none runs for a reprieve that plainly leaves the last placement valid.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.node import NodeFilter
-from sluice.scheduler.nodes.node_info import NodeInfo, PodInfo
+from sluice.scheduler.nodes.node_info import POD_SLOT, NodeInfo, PodInfo
 from sluice.scheduler.nodes.placement.gang import MergedDemands
-from sluice.scheduler.nodes.placement.plan import PartialPlacement
-from sluice.scheduler.nodes.placement.search import Search
-from sluice.scheduler.nodes.placement.types import Placement, PodSetDemand
+from sluice.scheduler.nodes.placement.partial import PartialPlacement
+from sluice.scheduler.nodes.placement.search import GangSearch
+from sluice.scheduler.nodes.types import Placement, PodSetDemand
 
-Evicted = dict[Hashable, PodInfo]
+RemovedPods = dict[Hashable, PodInfo]
 
 
 class _CapacityBound:
-    """An upper bound on one demand's room, kept up from just the nodes that change."""
+    """Counts the domains that may hold one demand. Without a required level, the cluster is one domain."""
 
-    def __init__(self, model: NodeCache, demand: PodSetDemand) -> None:
-        self._needs = NodeFilter.of(model, demand)
-        self._count = demand.count
-        request = demand.topology
-        confined = request and request.required and request.level in request.levels
-        self._levels = request.levels[: request.depth(request.level or "")] if request and confined else ()
-        self._pods: dict[str, int] = {}
+    def __init__(self, cache: NodeCache, demand: PodSetDemand) -> None:
+        self._filter, self._count = NodeFilter.of(cache, demand), demand.count
+        self._levels: tuple[str, ...] = ()
+        if (request := demand.topology) and request.required and request.level in request.levels:
+            self._levels = request.levels[: request.depth(request.level)]
+        self._by_node: dict[str, int] = {}
         self._by_domain: Counter[tuple[str, ...]] = Counter()
-        self.roomy_domains = 0
-        for node, room in self._needs.rooms(model).items():
-            self._set(model.state(node), room.pods)
+        self.feasible_domains = 0
+        for node, capacity in self._filter.capacities(cache).items():
+            self._set(cache.node_info(node), capacity.pods)
 
-    def update(self, state: NodeInfo) -> None:
-        room = self._needs.room(state)
-        self._set(state, room.pods if room else 0)
+    def update(self, info: NodeInfo) -> None:
+        capacity = self._filter.capacity(info)
+        self._set(info, capacity.pods if capacity else 0)
 
-    def _set(self, state: NodeInfo, pods: int) -> None:
-        if change := pods - self._pods.get(state.name, 0):
-            self._pods[state.name] = pods
-            domain = tuple(state.labels[level] for level in self._levels)
+    def _set(self, info: NodeInfo, pods: int) -> None:
+        if change := pods - self._by_node.get(info.name, 0):
+            self._by_node[info.name] = pods
+            domain = tuple(info.labels[level] for level in self._levels)
             before = self._by_domain[domain]
             self._by_domain[domain] += change
-            self.roomy_domains += (before + change >= self._count) - (before >= self._count)
+            self.feasible_domains += (before + change >= self._count) - (before >= self._count)
 
 
 class NodeVictims:
-    """A what-if from which occupants are taken and to which they are given back, to make room for a gang."""
+    """A snapshot from which pods are removed, and to which they are added back, until a gang just fits."""
 
     def __init__(
-        self, model: NodeCache, demands: Sequence[PodSetDemand], minimum: Mapping[str, int] | None = None
+        self, cache: NodeCache, demands: Sequence[PodSetDemand], minimum: Mapping[str, int] | None = None
     ) -> None:
-        """`minimum` must be free as well, on all nodes together."""
-        self._world = model.what_if()
-        self._gang = MergedDemands(model, demands)
-        self._demands = self._gang.demands
+        """The gang fits only if the amounts in `minimum` are free as well, on all nodes together."""
+        self._snapshot = cache.snapshot()
+        self._gang = MergedDemands(cache, demands)
         self._minimum = minimum or {}
-        self._tallies = [_CapacityBound(model, demand) for demand in self._demands]
-        self._draft: PartialPlacement | None = None  # the last that was found
-        self._planned: dict[str, Counter[str]] | None = None  # what it asks of each node, if that is all
-        self._searched = (-1, False)  # the version of the world at the last search, and the outcome
+        self._bounds = [_CapacityBound(cache, demand) for demand in self._gang.demands]
+        self._found: PartialPlacement | None = None  # by the last search that succeeded
+        self._found_requests: dict[str, Counter[str]] | None = (
+            None  # by node; None if pods are interdependent
+        )
+        self._searched_generation, self._fitted = -1, False
 
-    def take(self, keys: Iterable[Hashable]) -> Evicted:
-        evicted = {key: occupant for key in keys if (occupant := self._world.evict(key))}
-        self._recount(evicted)
-        return evicted
+    def remove_pods(self, keys: Iterable[Hashable]) -> RemovedPods:
+        removed = {key: pod for key in keys if (pod := self._snapshot.evict(key))}
+        self._update_bounds(removed)
+        return removed
 
-    def give_back(self, evicted: Evicted) -> None:
-        for key, occupant in evicted.items():
-            self._world.occupy(key, occupant)
-        self._recount(evicted)
+    def add_pods(self, removed: RemovedPods) -> None:
+        for key, pod in removed.items():
+            self._snapshot.add_pod(key, pod)
+        self._update_bounds(removed)
 
-    def search(self) -> bool:
-        """Whether the gang fits now."""
-        if self._searched[0] != self._world.changed:
-            draft = Search(self._world.what_if(), self._demands).run() if self._promising() else None
-            self._searched = self._world.changed, draft is not None
-            if draft is not None:
-                self._adopt(draft)
-        return self._searched[1]
+    def fits(self) -> bool:
+        if self._searched_generation != self._snapshot.generation:
+            found = self._may_fit() and GangSearch(self._snapshot.snapshot(), self._gang.demands).run()
+            self._searched_generation, self._fitted = self._snapshot.generation, bool(found)
+            if found:
+                self._found, self._found_requests = found, _requests_by_node(found)
+        return self._fitted
 
-    def spare(self, evicted: Evicted) -> bool:
-        """Gives these back if the gang, which fits, would still fit."""
-        self.give_back(evicted)
-        if not evicted or self._draft_survives(evicted) or self.search():
+    def reprieve(self, removed: RemovedPods) -> bool:
+        """Adds these pods back if the gang, which must fit now, would still fit. Returns whether it did."""
+        self.add_pods(removed)
+        if not removed or self._placement_survives(removed) or self.fits():
             return True
-        self.take(evicted)
+        self.remove_pods(removed)
         return False
 
-    def clear(self, candidates: Iterable[Collection[Hashable]]) -> list[int] | None:
-        """Takes a set of candidates that lets the gang fit, and from which none can be spared.
+    def select_victims(self, candidates: Iterable[Collection[Hashable]]) -> list[int] | None:
+        """Removes a minimal set of candidates that lets the gang fit, and returns their indexes.
 
-        Each candidate is the keys of occupants that go together, and the first is the most expendable. They
-        are read lazily. Returns their indexes, or takes none and returns None if all together would not do.
+        Each candidate is the keys of pods that go together, and the first is the most expendable. They are
+        read lazily. If removing all of them would not do, none is removed and the result is None.
         """
-        # More room never hurts pods that need no others, so for them the searches can grow further apart.
-        monotone = not any(demand.shape.affinity or demand.shape.spread for demand in self._demands)
-        taken: list[Evicted] = []
+        # Without affinity or spread, removing a pod never hurts, so the searches can grow further apart.
+        monotone = not any(demand.shape.affinity or demand.shape.spread for demand in self._gang.demands)
+        removed: list[RemovedPods] = []
         unsearched, stride = 0, 1
-        for keys in () if self.search() else candidates:
-            taken.append(self.take(keys))
-            unsearched += bool(taken[-1]) and self._promising()
+        for keys in () if self.fits() else candidates:
+            removed.append(self.remove_pods(keys))
+            unsearched += bool(removed[-1]) and self._may_fit()
             if unsearched >= stride:
-                if self.search():
+                if self.fits():
                     break
                 unsearched, stride = 0, stride * 2 if monotone else 1
-        if not self.search():
-            self.give_back({key: occupant for evicted in taken for key, occupant in evicted.items()})
+        if not self.fits():
+            self.add_pods({key: pod for pods in removed for key, pod in pods.items()})
             return None
-        return [index for index in reversed(range(len(taken))) if not self.spare(taken[index])][::-1]
+        return [index for index in reversed(range(len(removed))) if not self.reprieve(removed[index])][::-1]
 
     def plan(self) -> Placement:
-        """For the world as it is, in which the gang must fit."""
-        assert self._draft is not None
-        return self._gang.plan(self._world, self._draft)
+        """Returns the gang's placement once the removed pods have gone. The gang must fit."""
+        assert self._found is not None
+        return self._gang.placement(self._snapshot, self._found)
 
-    def _promising(self) -> bool:
-        return all(tally.roomy_domains for tally in self._tallies) and self._has_minimum()
+    def _may_fit(self) -> bool:
+        return all(bound.feasible_domains for bound in self._bounds) and self._has_minimum()
 
     def _has_minimum(self) -> bool:
-        return all(self._world.free(resource) >= amount for resource, amount in self._minimum.items())
+        return all(self._snapshot.free(resource) >= amount for resource, amount in self._minimum.items())
 
-    def _recount(self, evicted: Evicted) -> None:
-        for node in {occupant.node for occupant in evicted.values()}:
-            for tally in self._tallies:
-                tally.update(self._world.state(node))
+    def _update_bounds(self, pods: RemovedPods) -> None:
+        for node in {pod.node for pod in pods.values()}:
+            for bound in self._bounds:
+                bound.update(self._snapshot.node_info(node))
 
-    def _adopt(self, draft: PartialPlacement) -> None:
-        self._draft, self._planned = draft, None
-        if not any(step.fit.interacts for step in draft.steps):
-            self._planned = {}
-            for step in draft.steps:
-                for node, pods in Counter(step.nodes).items():
-                    asked = self._planned.setdefault(node, Counter())
-                    for resource, amount in (*step.fit.shape.requests, ("pods", 1)):
-                        asked[resource] += amount * pods
-
-    def _draft_survives(self, returned: Evicted) -> bool:
-        """Whether the draft surely still holds now that these are back."""
-        if self._planned is None:
+    def _placement_survives(self, returned: RemovedPods) -> bool:
+        """Returns True if the last placement surely holds with these pods back. False may be wrong."""
+        if self._found_requests is None:
             return False
-        for occupant in returned.values():
-            shape = occupant.shape
-            asked, state = self._planned.get(occupant.node), self._world.state(occupant.node)
-            if shape.anti_affinity or (shape.volumes and any(d.shape.volumes for d in self._demands)):
+        for pod in returned.values():
+            shape = pod.shape
+            needed, info = self._found_requests.get(pod.node), self._snapshot.node_info(pod.node)
+            if shape.anti_affinity or (shape.volumes and any(d.shape.volumes for d in self._gang.demands)):
                 return False
-            if asked and (shape.host_ports or any(state.free(r) < amount for r, amount in asked.items())):
+            if needed and (shape.host_ports or any(info.free(r) < amount for r, amount in needed.items())):
                 return False
         return self._has_minimum()
+
+
+def _requests_by_node(found: PartialPlacement) -> dict[str, Counter[str]] | None:
+    if any(step.filter.interdependent for step in found.steps):
+        return None
+    requests: dict[str, Counter[str]] = {}
+    for step in found.steps:
+        for node, pods in Counter(step.nodes).items():
+            on_node = requests.setdefault(node, Counter())
+            for resource, amount in (*step.filter.shape.requests, POD_SLOT):
+                on_node[resource] += amount * pods
+    return requests

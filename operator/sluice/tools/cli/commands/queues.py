@@ -37,8 +37,8 @@ def convert(file: _File) -> None:
     from sluice.translate.yunikorn import quotas
 
     _, tree = _read(file)
-    print(yaml.safe_dump_all(quotas.converted(tree), sort_keys=False), end="")
-    for note in quotas.without_equivalent(tree):
+    print(yaml.safe_dump_all(quotas.to_kueue_objects(tree), sort_keys=False), end="")
+    for note in quotas.conversion_losses(tree):
         print(f"no equivalent: {note}", file=sys.stderr)
 
 
@@ -60,13 +60,13 @@ async def save(
     client, (text, _) = session.client, _read(file)
     maps = [found for name in configmaps.NAMES if (found := await client.get(CONFIG_MAPS, namespace, name))]
     with as_user_error(f"cannot save in namespace {namespace}"):
-        target, patch = configmaps.saving(maps, text)
+        target, patch = configmaps.save_patch(maps, text)
     await perform(client, Update(CONFIG_MAPS, target, patch))
     print(f"Saved {file} to the ConfigMap {namespace}/{configmaps.CONFIGS}.")
 
 
 def _read(file: Path) -> "tuple[str, QueueTree]":
-    from sluice.translate.yunikorn.files import read_file
+    from sluice.translate.yunikorn.configmaps import read_file
 
     text, tree, warnings = read_file(file)
     for warning in warnings:

@@ -1,13 +1,15 @@
 import pytest
 
 from sluice.scheduler.types import TopologyRequestInfo
-from sluice.translate.topology_requests import closeness, topology_request
+from sluice.translate.pod_sets import topology_request, topology_request_info
 
 LAYERS = "slice-required-topology-constraints"
 
 
 def read(annotations):
-    return closeness(topology_request({f"kueue.x-k8s.io/podset-{k}": v for k, v in annotations.items()}, 8))
+    return topology_request_info(
+        topology_request({f"kueue.x-k8s.io/podset-{k}": v for k, v in annotations.items()}, 8)
+    )
 
 
 @pytest.mark.parametrize(
@@ -25,7 +27,7 @@ def read(annotations):
         ),
     ],
 )
-def test_annotations_become_closeness(annotations, expected):
+def test_annotations_become_a_topology_request(annotations, expected):
     assert read(annotations) == expected
 
 

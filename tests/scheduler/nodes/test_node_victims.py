@@ -1,25 +1,25 @@
 from sluice.scheduler.nodes.placement.node_victims import NodeVictims
-from sluice.scheduler.nodes.placement.types import TopologyRequest
+from sluice.scheduler.nodes.types import TopologyRequest
 from sluice.scheduler.pod_shape import HostPort
 from tests.scheduler.nodes.builders import contents, pods, put, sized, term, zoned
 
 
-def victims(model, demand, *candidates):
-    """Each candidate is a string, with a letter for each occupant."""
-    before = contents(model)
-    chosen = NodeVictims(model, [demand]).clear(map(list, candidates))
-    assert contents(model) == before
+def victims(cache, demand, *candidates):
+    """Each candidate is a string, with a letter for each pod_info."""
+    before = contents(cache)
+    chosen = NodeVictims(cache, [demand]).select_victims(map(list, candidates))
+    assert contents(cache) == before
     return chosen and [candidates[index] for index in chosen]
 
 
 def two_full_nodes():
-    model = sized(4, 4)
+    cache = sized(4, 4)
     for key, on in zip("abcd", ("n0", "n1", "n1", "n0"), strict=True):
-        put(model, key, on, 2)
-    return model
+        put(cache, key, on, 2)
+    return cache
 
 
-def test_only_those_whose_room_is_used_are_evicted():
+def test_only_those_whose_capacity_is_needed_are_evicted():
     assert victims(two_full_nodes(), pods(1, 4), "a", "b", "c", "d") == ["b", "c"]
     assert victims(two_full_nodes(), pods(1, 2), "d", "a") == ["d"]
 
@@ -34,30 +34,30 @@ def test_a_gang_goes_whole_and_may_spare_the_others():
 
 
 def test_victims_free_ports_and_anti_affinity_too():
-    model = sized(8)
-    put(model, "a", "n0")
-    put(model, "b", "n0", host_ports=(HostPort(80),))
-    put(model, "c", "n0", anti_affinity=term("host", "w"))
-    assert victims(model, pods(1, app="w", host_ports=(HostPort(80),)), "a", "b", "c") == ["b", "c"]
+    cache = sized(8)
+    put(cache, "a", "n0")
+    put(cache, "b", "n0", host_ports=(HostPort(80),))
+    put(cache, "c", "n0", anti_affinity=term("host", "w"))
+    assert victims(cache, pods(1, app="w", host_ports=(HostPort(80),)), "a", "b", "c") == ["b", "c"]
 
 
 def test_a_pod_that_the_gang_must_be_near_is_spared():
-    model = sized(4)
-    put(model, "a", "n0", 2)
-    put(model, "b", "n0", 2, app="db")
-    assert victims(model, pods(1, 2, affinity=term("host", "db")), "a", "b") == ["a"]
+    cache = sized(4)
+    put(cache, "a", "n0", 2)
+    put(cache, "b", "n0", 2, app="db")
+    assert victims(cache, pods(1, 2, affinity=term("host", "db")), "a", "b") == ["a"]
 
 
 def test_victims_come_from_one_domain():
-    model = zoned(x=[1, 1], y=[1, 1])
+    cache = zoned(x=[1, 1], y=[1, 1])
     for key, on in zip("abcd", ("x0", "y0", "y1", "x1"), strict=True):
-        put(model, key, on)
+        put(cache, key, on)
     demand = pods(2, topology=TopologyRequest(("zone",), "zone", required=True))
-    assert victims(model, demand, "a", "b", "c", "d") == ["b", "c"]
+    assert victims(cache, demand, "a", "b", "c", "d") == ["b", "c"]
 
 
 def test_candidates_are_read_only_as_far_as_needed():
     candidates = iter([["a"], ["b"], ["c"]])
-    clearing = NodeVictims(two_full_nodes(), [pods(1, 2)])
-    assert (clearing.clear(candidates), clearing.plan().nodes) == ([0], (("n0",),))
+    selection = NodeVictims(two_full_nodes(), [pods(1, 2)])
+    assert (selection.select_victims(candidates), selection.plan().nodes) == ([0], (("n0",),))
     assert list(candidates) == [["b"], ["c"]]

@@ -1,6 +1,6 @@
-"""What placement is asked, and what it answers."""
+"""The input and the results of placement."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -28,11 +28,11 @@ class TopologyRequest:
         return self.level is not None or bool(self.slices)
 
     def depth(self, level: str) -> int:
-        """How many labels name a domain of this level."""
+        """Returns how many labels it takes to name a domain of this level."""
         return self.levels.index(level) + 1
 
     def problem(self) -> str | None:
-        """Why no cluster could meet this request."""
+        """Returns why no cluster could meet this request, if that is so."""
         named = [*([self.level] if self.level is not None else []), *(layer.level for layer in self.slices)]
         for level in named:
             if level not in self.levels:
@@ -47,7 +47,7 @@ class TopologyRequest:
 
 @dataclass(frozen=True, slots=True)
 class PodSetDemand:
-    """One pod set, with what its flavors add to it."""
+    """A pod set to place: `count` identical pods, with the node labels and tolerations of its flavors."""
 
     shape: PodShape
     count: int = 1
@@ -55,16 +55,32 @@ class PodSetDemand:
     tolerations: tuple[TolerationInfo, ...] = ()
     topology: TopologyRequest | None = None
 
+    @property
+    def constraining_topology(self) -> TopologyRequest | None:
+        return self.topology if self.topology and self.topology.constrains else None
+
+    def effective_shape(self) -> PodShape:
+        """Returns the shape that the pods have once their flavors are injected."""
+        if not self.node_labels and not self.tolerations:
+            return self.shape
+        selector = tuple(sorted({*self.shape.node_selector, *self.node_labels.items()}))
+        tolerations = tuple(dict.fromkeys(self.shape.tolerations + self.tolerations))
+        return replace(self.shape, node_selector=selector, tolerations=tolerations)
+
 
 @dataclass(frozen=True, slots=True)
 class Placement:
-    """Both fields have one entry for each demand."""
+    """A node for every pod. Both fields have one entry for each demand.
+
+    Pods that are pinned to these nodes can be bound in any order. But if a demand has constraints that Sluice
+    cannot judge, the caller must report them and leave that demand's pods unpinned.
+    """
 
     nodes: tuple[tuple[str, ...], ...]  # the node of each pod, by rank
-    unjudged: tuple[tuple[str, ...], ...]  # what the model could not judge; if any, do not pin these pods
+    unjudged: tuple[tuple[str, ...], ...]  # those constraints, in plain words
 
 
 @dataclass(frozen=True, slots=True)
 class FitError:
-    demand: int  # the index of the one that did not fit
+    demand: int  # the index of the demand that did not fit
     message: str

@@ -4,8 +4,8 @@ import pytest
 
 from sluice.api.schema import SUBDOMAIN
 from sluice.translate.yunikorn import pod_metadata
-from sluice.translate.yunikorn.names import dns_label, object_name
-from sluice.translate.yunikorn.namespaces import NamespaceTerms, namespace_terms
+from sluice.translate.yunikorn.namespaces import NamespaceSettings, namespace_settings
+from sluice.translate.yunikorn.quotas import dns_label, object_name
 from sluice.translate.yunikorn.tree import User
 
 Y = "yunikorn.apache.org/"
@@ -80,13 +80,18 @@ def test_unknown_gang_parameters_are_named():
 
 
 def terms(**annotations):
-    return namespace_terms({"metadata": {"annotations": {Y + k: v for k, v in annotations.items()}}})
+    return namespace_settings({"metadata": {"annotations": {Y + k: v for k, v in annotations.items()}}})
 
 
 def test_case_18_namespace_annotations():
-    assert namespace_terms(None) == namespace_terms({"metadata": {"name": ""}}) == terms() == NamespaceTerms()
+    assert (
+        namespace_settings(None)
+        == namespace_settings({"metadata": {"name": ""}})
+        == terms()
+        == NamespaceSettings()
+    )
     found = terms(**{"namespace.max.memory": "256M", "parentqueue": "root.test"})
-    assert found == NamespaceTerms(max={"memory": 256_000_000}, parent_queue="root.test")
+    assert found == NamespaceSettings(max={"memory": 256_000_000}, parent_queue="root.test")
 
 
 def test_a_namespaces_quota_replaces_the_older_keys_even_if_it_is_bad():
