@@ -120,7 +120,7 @@ def memory(targets, depth=3000):
         workloads = [load.workload("q", *nth(n)) for n in range(depth)]
         tracemalloc.start()
         for workload in workloads:
-            load.scheduler.submit(workload)
+            load.scheduler.enqueue(workload)
         load.schedule()
         each = tracemalloc.get_traced_memory()[0] / depth
         tracemalloc.stop()

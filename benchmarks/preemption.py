@@ -43,7 +43,7 @@ class Preempting(Load):
         assert len(self.victims) == 2 and self.scheduler.reservation(preemptor.key)
         self.scheduler.remove(preemptor.key)
         while self.victims:
-            self.scheduler.submit(self.victims.pop())
+            self.scheduler.enqueue(self.victims.pop())
         self.schedule()
 
 

@@ -68,7 +68,7 @@ class Load:
 
     def submit(self, *arguments, **fields):
         workload = self.workload(*arguments, **fields)
-        self.scheduler.submit(workload)
+        self.scheduler.enqueue(workload)
         return workload
 
     def call(self, method, *arguments):
@@ -98,13 +98,13 @@ class Load:
     def _confirm(self, decision):
         workload, slots = (
             self.scheduler.workload(decision.key),
-            self.scheduler.reservation(decision.key).slots,
+            self.scheduler.reservation(decision.key).planned_pods,
         )
-        self.scheduler.reserve(workload, Reservation(decision.admission, self.now, slots=slots))
+        self.scheduler.reserve(workload, Reservation(decision.admission, self.now, planned_pods=slots))
         self.started.append(workload)
 
     def evict(self, victim):
-        self.scheduler.submit(victim)
+        self.scheduler.enqueue(victim)
 
     def finish_one(self):
         started, index = self.started, self.dice.randrange(len(self.started))

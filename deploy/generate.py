@@ -6,12 +6,13 @@ from pathlib import Path
 
 import yaml
 
-from sluice.api import crds, policies
+from sluice.api import crds
 from sluice.api.base import Obj
 from sluice.api.resources import Resource
 from sluice.jobs import registry
 from sluice.jobs.integration import Integration
 from sluice.tools.sandbox.binaries import executable
+from sluice.webhooks import policies
 
 ROOT = Path(__file__).resolve().parents[1]
 CHART = ROOT / "deploy/helm/sluice"

@@ -25,7 +25,7 @@ from e2e.support.waits import eventually
 from e2e.support.workloads import cpu_usage, reaches, running
 from sluice.api import keys
 from sluice.api.frameworks import put_at
-from sluice.api.queue_policies import ON_TIME_LIMIT
+from sluice.api.queue_annotations import ON_TIME_LIMIT
 
 pytestmark = [pytest.mark.config(CONFIG), pytest.mark.usefixtures("stand_in_frameworks")]
 

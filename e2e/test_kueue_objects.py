@@ -98,7 +98,7 @@ def test_going_back_leaves_the_work_as_kueue_needs_it(plane, tmp_path):
         names = dict.fromkeys((keys.GROUP_NAME, keys.PREBUILT_WORKLOAD), shared["metadata"]["name"])
         for pod in cluster.owned("Pod", stateful_set):
             assert names.items() <= pod["metadata"]["labels"].items()
-            assert (names | {keys.ROLE: keys.MAIN, keys.GROUP_TOTAL: "2"}).items() <= pod["metadata"][
+            assert (names | {keys.ROLE_HASH: keys.MAIN, keys.GROUP_TOTAL: "2"}).items() <= pod["metadata"][
                 "annotations"
             ].items()
         assert (

@@ -11,7 +11,7 @@ from e2e.support.waits import eventually, holds
 from e2e.support.workloads import backdate, cpu_usage, has_events, reaches, running, runs
 from sluice.api import keys
 from sluice.api.conditions import seconds, timestamp
-from sluice.api.queue_policies import ON_TIME_LIMIT
+from sluice.api.queue_annotations import ON_TIME_LIMIT
 from sluice.kube.client import ApiError
 from sluice.tools.sandbox.examples import load
 

@@ -11,7 +11,7 @@ from e2e.support.gangs import NODE_FIT, bound, members, node_fit_queues, pod_gro
 from e2e.support.waits import eventually
 from e2e.support.workloads import running
 from sluice.api import keys
-from sluice.api.queue_policies import ON_NODE_LOSS
+from sluice.api.queue_annotations import ON_NODE_LOSS
 from sluice.tools.sandbox.lifecycle import STOP_SECONDS
 
 pytestmark = pytest.mark.config(

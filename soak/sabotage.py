@@ -11,7 +11,7 @@ _BUGS = {
 WorkloadSync._reserve = lambda self, view, workload, tracked: self._remove(view.key, tracked, view.state)
 """,
     # Half-started gangs, which also get stuck, and pods that are deleted for no reason.
-    "kube/writer.py": """
+    "kube/client.py": """
 from sluice.kube.client import ApiError
 
 _perform = perform

@@ -93,7 +93,7 @@ def pod(name, *, running, labels=None, annotations=None):
     obj = make.pod(
         name,
         labels={keys.MANAGED: "true"} | (labels or {}),
-        annotations={keys.ROLE: "role"} | (annotations or {}),
+        annotations={keys.ROLE_HASH: "role"} | (annotations or {}),
         spec={"nodeSelector": POOL} if running else {"schedulingGates": gates},
     )
     obj["metadata"]["finalizers"] = [keys.MANAGED]

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import yaml
 
 from deploy.generate import CHART
-from sluice.api import policies
 from sluice.tools.sandbox.binaries import executable
 from sluice.tools.sandbox.controlplane import NAMESPACE
+from sluice.webhooks import policies
 
 _USER = "sluice"
 _POLICY = {

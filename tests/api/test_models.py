@@ -1,7 +1,7 @@
 import pytest
 
 from sluice.api.base import Condition
-from sluice.api.kinds import MODELS
+from sluice.api.crds import MODELS
 from sluice.api.queues import ClusterQueue, ClusterQueueStatus
 from sluice.api.workload import PodSet, Workload, WorkloadSpec
 from tests.api.builders import NOW, admitted, cluster_queue, group, manifest, workload

@@ -1,7 +1,7 @@
 import pytest
 
-from sluice.api.durations import format_span, parse_span
-from sluice.api.timing import read_timing
+from sluice.api.queue_annotations import read_timing
+from sluice.api.scalars import format_span, parse_span
 from sluice.api.validation import problems
 from sluice.scheduler.types import Ageing, Timing
 

@@ -42,7 +42,7 @@ class ScriptedReconciler(Reconciler):
     """Plans each key's actions in turn, and then nothing."""
 
     def __init__(self, scripts, failing):
-        super().__init__(RecordingClient(failing), LoopClock(), workers=1, reporters=1)
+        super().__init__(RecordingClient(failing), LoopClock(), workers=1, report_workers=1)
         self._scripts = {key: iter(script) for key, script in scripts.items()}
         self.planned_at = []
 

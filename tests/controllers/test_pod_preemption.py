@@ -33,7 +33,7 @@ def deleted(failing, *, labels=None, withdrawn=False, replaced=False):
             )
             client.put(PODS, pod)
         pod_set = PodSetInfo("main", 2, {"cpu": 1000}, pod_shape(NAMESPACE, builders.pod("member", cpu=1)))
-        state.scheduler.submit(
+        state.scheduler.enqueue(
             WorkloadInfo(GANG, "gang", UNQUEUED, "", (pod_set,), 10, node_fit=True, preempts_pods=True)
         )
         [decision] = [d for d in state.scheduler.schedule(clock.now()) if isinstance(d, PreemptPods)]

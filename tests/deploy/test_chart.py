@@ -9,11 +9,12 @@ import yaml
 
 from deploy.generate import CHART, ROOT
 from e2e.support import frameworks
-from sluice.api import crds, policies
+from sluice.api import crds
 from sluice.api.config import Configuration, load_configuration
 from sluice.api.frameworks import controller_subresource
 from sluice.manager.setup import awaited_kinds
 from sluice.tools.sandbox.binaries import executable
+from sluice.webhooks import policies
 
 
 def template(values):

@@ -8,7 +8,7 @@ from sluice.api.config import Configuration
 from sluice.api.resources import POD_GROUPS
 from sluice.api.workload import Workload
 from sluice.jobs import gates, registry
-from sluice.jobs.coscheduling import Gang
+from sluice.jobs.kinds.coscheduling import Gang
 from tests.controllers.workload.harness import NAMESPACE, admitted, ran
 
 
@@ -44,6 +44,6 @@ def gang_with(*, paid, queue, manage_all):
 )
 def test_a_pod_that_must_pay_goes_on_alone(paid, queue, manage_all, placed):
     gang, workload = gang_with(paid=paid, queue=queue, manage_all=manage_all)
-    followers = [write.obj["metadata"]["name"] for write in gang.tidy(workload).writes]
-    candidates = [pod.key.name for pod in gang.candidates(workload)]
+    followers = [write.obj["metadata"]["name"] for write in gang.clean_up(workload).writes]
+    candidates = [pod.key.name for pod in gang.ungatable_pods(workload)]
     assert (candidates, followers) == ((["g-1"], []) if placed else ([], ["g-1"]))

@@ -3,7 +3,7 @@
 import pytest
 
 from sluice.api import keys
-from sluice.jobs.coscheduling import group_status
+from sluice.jobs.kinds.coscheduling import group_status
 from sluice.translate.records import PodRecord
 
 PHASES = {"P": "Pending", "R": "Running", "S": "Succeeded", "F": "Failed"}

@@ -54,7 +54,7 @@ def patched(obj, patch):
 
 
 def started(obj, workload):
-    while work(obj).holds_back:
+    while work(obj).is_held:
         marks = {keys.WORKLOAD: "w"}
         injections = {
             s.name: Injection(
@@ -84,12 +84,12 @@ def test_an_admission_goes_into_every_template_and_comes_out_again(kind):
     assert value_at(obj, FRAMEWORKS[kind].suspend_path) is False
     for text in ("'pool'", "'spot'", repr(keys.TOPOLOGY_GATE), keys.WORKLOAD):
         assert str(obj["spec"]).count(text) == len(workload.spec.pod_sets)
-    assert not work(obj).outgrew(workload)
+    assert not work(obj).exceeds_reservation(workload)
 
     while writes := work(obj).stop(workload, *STOP).writes:
         obj = patched(obj, writes[0].patch)
     assert not work(obj).started
-    assert work(obj).describes(workload)
+    assert work(obj).matches(workload)
     assert not any(text in str(obj["spec"]) for text in ("'pool'", "'spot'", "kueue.x-k8s.io", "sluice.dev"))
 
 
@@ -103,7 +103,7 @@ def test_what_a_status_means(kind):
         *([(story.succeeded, False, "Succeeded"), (story.failed, False, "Failed")] if story.failed else []),
     ):
         job = work(held(kind) | {"status": status})
-        assert (job.active, (outcome := job.outcome(None)) and outcome.reason) == (active, end)
+        assert (job.active, (outcome := job.finished(None)) and outcome.reason) == (active, end)
 
 
 @pytest.mark.parametrize(
@@ -193,15 +193,15 @@ def test_a_train_job_waits_for_its_runtime_and_once_started_outlives_it():
     with pytest.raises(ComposeError, match="ClusterTrainingRuntime torch-small does not exist"):
         work(held("TrainJob"), None).pod_sets()
     workload = workload_of(obj := held("TrainJob"))
-    assert work(obj, None).outgrew(workload)
-    assert not work(started(obj, workload), None).outgrew(workload)
+    assert work(obj, None).exceeds_reservation(workload)
+    assert not work(started(obj, workload), None).exceeds_reservation(workload)
 
 
 @pytest.mark.parametrize(("policy", "returned"), [({}, 2), ({"maxRestarts": 1}, 0)])
 def test_a_job_set_returns_the_quota_of_jobs_that_cannot_run_again(policy, returned):
     status = {"replicatedJobsStatus": [{"name": "workers", "succeeded": 1}]}
     obj = held("JobSet", {"spec.failurePolicy": policy, "status": status})
-    assert work(obj).reclaimable(workload_of(obj)) == {"driver": 0, "workers": returned}
+    assert work(obj).reclaimable_pods(workload_of(obj)) == {"driver": 0, "workers": returned}
 
 
 def test_growth_ends_a_reservation_and_shrinking_does_not():
@@ -209,7 +209,7 @@ def test_growth_ends_a_reservation_and_shrinking_does_not():
     obj = started(obj, workload)
     for replicas, outgrew in ((3, True), (1, False)):
         put_at(obj, "spec.pytorchReplicaSpecs.Worker.replicas", replicas)
-        assert work(obj).outgrew(workload) is outgrew
+        assert work(obj).exceeds_reservation(workload) is outgrew
 
 
 @pytest.mark.parametrize(

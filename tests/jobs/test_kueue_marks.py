@@ -10,8 +10,8 @@ from e2e.support.frameworks import example
 from sluice.api import keys
 from sluice.api.config import Configuration
 from sluice.api.workload import Workload
-from sluice.jobs import registry, serving
-from sluice.jobs.frameworks import leader_worker_set
+from sluice.jobs import registry
+from sluice.jobs.kinds import leader_worker_set, serving
 from sluice.tools.migrate.rollback import Rollback
 from sluice.translate.pod_sets import without_repeated_variables
 from sluice.translate.records import annotations_of, labels_of

@@ -1,6 +1,6 @@
 import math
 
-from sluice.kube.rate import TokenBucket
+from sluice.kube.workqueue import TokenBucket
 
 
 def test_a_burst_goes_at_once_and_the_rest_at_the_rate():

@@ -22,7 +22,7 @@ def calls_of(marks, count, react=lambda *_: None, workers=1, loaded=False, withi
             running.discard(key)
 
         queue = WorkQueue(
-            reconcile, workers=workers, reporters=1, loaded=lambda: loaded, clock=LoopClock(), **options
+            reconcile, workers=workers, report_workers=1, loaded=lambda: loaded, clock=LoopClock(), **options
         )
         for mark in marks:
             queue.add(*mark)
@@ -81,7 +81,7 @@ def test_under_load_every_report_is_made_in_the_end():
 
 def test_under_load_reports_that_have_waited_long_enough_all_go():
     reports = [(key, Priority.REPORTS) for key in "abc"]
-    assert calls_of(reports, 3, loaded=True, within=0.001, patience=0) == reports
+    assert calls_of(reports, 3, loaded=True, within=0.001, max_report_delay=0) == reports
 
 
 def test_a_timer_for_a_report_does_not_swallow_a_deadline():
@@ -97,7 +97,7 @@ def test_a_decision_that_a_report_took_over_is_retried_as_a_decision():
     def take_over_and_fail(queue, call):
         if call == 1:
             queue.add("a", Priority.DECISIONS)
-            queue.caught_up("a")
+            queue.clear_dirty("a")
             raise ApiError(500, "InternalError", "try later")
 
     assert calls_of([("a", Priority.REPORTS)], 2, take_over_and_fail)[1] == ("a", Priority.DECISIONS)

@@ -14,7 +14,7 @@ from sluice.kube.informers import Informers
 from sluice.kube.store import Store
 from sluice.manager import kopf_runner
 from sluice.manager.servers import serve
-from sluice.translate.records import Record
+from sluice.translate.records import ObjectRecord
 
 KINDS = (CLUSTER_QUEUES, LOCAL_QUEUES)
 VERSION = {"version": CLUSTER_QUEUES.version}
@@ -58,7 +58,7 @@ async def restart_and_signal(delay):
             server=f"http://127.0.0.1:{port}", tls=False, proxy=None, sign=lambda request, send: send(request)
         )
         async with Client(credentials) as client:
-            informers = Informers(client, Store(dict.fromkeys(KINDS, Record)), Clock(), external=KINDS)
+            informers = Informers(client, Store(dict.fromkeys(KINDS, ObjectRecord)), Clock(), external=KINDS)
             running = asyncio.create_task(kopf_runner.KopfRunner(informers, start=start, stop=stop).run())
             for _ in range(3):
                 await failures.get()

@@ -83,7 +83,7 @@ class Harness:
             key(name, namespace), name, queue, priority=priority, queued_at=self.now, **fields
         )
         self.workloads[name] = workload
-        self.scheduler.submit(workload)
+        self.scheduler.enqueue(workload)
         if schedule:
             self.run_until_idle()
 
@@ -94,7 +94,7 @@ class Harness:
 
     def requeue(self, name):
         self.stuck.discard(name)
-        self.scheduler.submit(self.workloads[name])
+        self.scheduler.enqueue(self.workloads[name])
         self.run_until_idle()
 
     def update(self, name, **changes):
@@ -124,7 +124,7 @@ class Harness:
         if isinstance(decision, Admit):
             self.update(decision.key.name, **self.confirmation)
         elif isinstance(decision, Preempt) and decision.key.name not in self.stuck:
-            self.scheduler.submit(self.workloads[decision.key.name])
+            self.scheduler.enqueue(self.workloads[decision.key.name])
 
     def assignments(self, name):
         return self.scheduler.reservation(self.workloads[name].key).admission.assignments

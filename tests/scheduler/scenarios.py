@@ -162,7 +162,7 @@ class RandomPlay:
             facts.append((fresh.set_queue if isinstance(spec, ClusterQueueInfo) else fresh.set_cohort, spec))
         for name, workload in self.workloads.items():
             held = reservations.get(name)
-            facts.append((fresh.reserve, workload, held) if held else (fresh.submit, workload))
+            facts.append((fresh.reserve, workload, held) if held else (fresh.enqueue, workload))
         self.rng.shuffle(facts)
         for call, *arguments in facts:
             call(*arguments)
@@ -170,4 +170,4 @@ class RandomPlay:
 
     def repeat_workloads(self):
         for name, workload in self.workloads.items():
-            self.update(name) if name in self.running else self.scheduler.submit(workload)
+            self.update(name) if name in self.running else self.scheduler.enqueue(workload)

@@ -1,6 +1,6 @@
 import pytest
 
-from sluice.scheduler.diagnosis.format import format_amount
+from sluice.scheduler.quantity import format_amount
 
 
 @pytest.mark.parametrize(

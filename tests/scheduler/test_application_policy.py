@@ -26,7 +26,7 @@ class Queues(Harness):
         for name in names.split():
             own = application_policy.policy_for(self.tree, f"root.{queue}", name[0], User(user, groups))
             pod_sets = (PodSetInfo("main", 1, requests or {"cpu": 1000, "memory": 1}),)
-            self.submit(name, f"root.{queue}", terms=own, pod_sets=pod_sets, **options)
+            self.submit(name, f"root.{queue}", application_policy=own, pod_sets=pod_sets, **options)
 
 
 def test_absent_is_unlimited_and_zero_forbids():

@@ -61,7 +61,7 @@ def test_a_short_limit_passes_work_of_the_same_size_that_is_held():
     harness.run_until_idle()
     assert harness.running == {"running", "short"}
     harness.finish("short")
-    assert "room is reserved for the head" in harness.scheduler.verdict(key("long"))[1]
+    assert "room is reserved for the head" in harness.scheduler.pending_reason(key("long"))[1]
     harness.finish("running")
     assert harness.running == {"head"}
 
@@ -173,7 +173,11 @@ def test_the_head_never_starts_later_than_its_reservation(kind, jobs):
         if isinstance(event, Started):
             started[event.workload.key] = event.at
         for workload in arrivals:
-            if workload.queue == "q" and (found := scheduler.diagnose(workload.key)) and found.booked:
+            if (
+                workload.queue == "q"
+                and (found := scheduler.diagnose(workload.key))
+                and found.has_head_reservation
+            ):
                 start = max(event.at, found.head_starts_at)
                 reserved[workload.key] = min(start, reserved.get(workload.key, start))
     assert len(started) == len(arrivals)

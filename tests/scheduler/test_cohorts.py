@@ -137,7 +137,7 @@ def test_repeating_a_fact_wakes_nothing():
     scheduler.set_cohort(cohort("all"))
     scheduler.set_queue(queue("q", 1, "all"))
     scheduler.set_local_queue(LocalQueueInfo(key("q"), "q"))
-    scheduler.submit(harness.workloads["b"])
+    scheduler.enqueue(harness.workloads["b"])
     harness.update("a")
     for remove in (
         scheduler.remove_queue,

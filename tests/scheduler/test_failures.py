@@ -59,7 +59,7 @@ def test_a_failure_stops_its_cohort_alone_until_a_retry_succeeds(monkeypatch, wh
     harness.submit("bad", "a", cpu=2)
     assert harness.inactive() == {"a": "SchedulingFailed", "b": "SchedulingFailed"}
     assert "BugError: oh" in harness.scheduler.queue_report("b").inactive.message
-    assert "BugError: oh" in harness.scheduler.verdict(harness.workloads["bad"].key)[1]
+    assert "BugError: oh" in harness.scheduler.pending_reason(harness.workloads["bad"].key)[1]
 
     harness.now -= FIRST_RETRY_SECONDS  # submitting takes a second
     harness.submit("elsewhere", "apart")

@@ -62,7 +62,7 @@ def contested():
 
 def test_an_unsent_admission_outlasts_a_repeated_fact_and_is_sent_once():
     harness = contested()
-    harness.scheduler.submit(harness.workloads["low"])
+    harness.scheduler.enqueue(harness.workloads["low"])
     assert harness.running == {"low"}
     harness.run_until_idle()
     assert harness.admissions == ["low"]

@@ -40,7 +40,7 @@ class Play(scenarios.RandomPlay, Harness):
             if roll < 0.04:
                 self.update(name, evicting=False)
             else:
-                self.scheduler.submit(self.workloads[name])
+                self.scheduler.enqueue(self.workloads[name])
         elif roll < 0.8 or not self.workloads:
             self.arrive()
         elif roll < 0.92 or not edits:
@@ -61,7 +61,7 @@ class Play(scenarios.RandomPlay, Harness):
 
     def release_one(self):
         if evicting := self.evicting:
-            self.scheduler.submit(self.workloads[self.rng.choice(evicting)])
+            self.scheduler.enqueue(self.workloads[self.rng.choice(evicting)])
         return bool(evicting)
 
     def setting(self, fresh):
@@ -107,7 +107,7 @@ def test_each_victim_was_needed(rng):
         victims = [d.key.name for d in decisions if isinstance(d, Preempt) and d.preemptor.name == name]
         alone = len(victims) == len(decisions)
         for victim in victims:
-            play.scheduler.submit(play.workloads[victim])
+            play.scheduler.enqueue(play.workloads[victim])
         start = len(play.log)
         play.drain()
         if not (victims and alone):

@@ -57,7 +57,7 @@ def abuse(snapshot, play, rng):
         if rng.random() < 0.2:
             snapshot.remove(workload.key)
         elif rng.random() < 0.2:
-            snapshot.submit(replace(workload, key=key(f"{name}-again"), uid=f"{name}-again", priority=9))
+            snapshot.enqueue(replace(workload, key=key(f"{name}-again"), uid=f"{name}-again", priority=9))
     list(islice(SimulationDriver(snapshot, play.now, lambda _: 7).play(), 200))
 
 

@@ -83,8 +83,8 @@ def test_an_estimate_plays_the_queue_forward(running, ahead, after):
     harness.submit("ahead", "q", 4, run_limit=ahead)
     harness.submit("mine", "q", 2)
     found = harness.scheduler.diagnose(key("mine"))
-    assert (found.position, found.never, [h.key.name for h in found.holdings]) == (1, False, ["running"])
-    assert found.refusals[0].shortfalls == (("cpu", 2000, 1000, 4000),)
+    assert (found.position, found.never, [h.key.name for h in found.quota_users]) == (1, False, ["running"])
+    assert found.rejections[0].shortfalls == (("cpu", 2000, 1000, 4000),)
     forecast = Forecaster(harness.scheduler, [key("mine")], harness.now).run()[key("mine")]
     assert forecast.starts_at == (after and began + after)
 

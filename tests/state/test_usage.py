@@ -104,7 +104,7 @@ def test_what_an_invalid_queue_has_borrowed_is_not_lent_again():
     )
     running_job(scene, main=3)
     scene.show(builders.cluster_queue(spec=shared, cpu="1e9999")).workload_sync.sync(scene.key)
-    scene.scheduler.submit(
+    scene.scheduler.enqueue(
         WorkloadInfo(Key("team", "w"), "w", "lender", "", (PodSetInfo("main", 1, {"cpu": 2000}),))
     )
     assert not any(isinstance(decision, Admit) for decision in scene.scheduler.schedule(NOW))

@@ -140,7 +140,7 @@ def test_a_dropped_pod_preemption_is_taken_back(monkeypatch):
     monkeypatch.setattr(
         leader.scene.scheduler, "schedule", lambda _: [PreemptPods((Key("", "p"),), ("uid",), key)]
     )
-    monkeypatch.setattr(leader.scene.scheduler, "spare", spared.extend)
+    monkeypatch.setattr(leader.scene.scheduler, "cancel_pod_preemption", spared.extend)
     leader.scene.show(bare("a", cpu=2))
     assert (leader.sync.schedule(), spared) == ([], ["uid"])
 

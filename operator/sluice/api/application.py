@@ -17,7 +17,7 @@ TASK_GROUP_NAME = YUNIKORN + "task-group-name"
 TASK = "sluice.dev/task"
 APPLICATION_ID = "sluice.dev/application-id"
 
-MOST_TASKS_LISTED = 200
+MAX_TASKS_LISTED = 200
 
 
 class TaskGroup(Model):
@@ -75,7 +75,7 @@ class BatchApplicationStatus(Model):
     message: str = Field("", description="Why it was rejected, or what became of its reservation.")
     counts: TaskCounts = empty(TaskCounts, "Exact, however many tasks are listed.")
     usage: dict[str, Quantity] = empty(dict, "What its running tasks request.")
-    tasks: Annotated[list[TaskStatus], Schema(maxItems=MOST_TASKS_LISTED)] = empty(
+    tasks: Annotated[list[TaskStatus], Schema(maxItems=MAX_TASKS_LISTED)] = empty(
         list, "Its pods, unfinished ones first. A long list is cut."
     )
     reservation: Literal["Waiting", "Held", "Released", "Failed"] | None = optional(

@@ -45,7 +45,7 @@ def may(verb: str, resource: Resource, subresource: str) -> str:
     )
 
 
-def requests(
+def resource_rules(
     resources: Sequence[Resource], *operations: str, subresources: Sequence[str] = ("",)
 ) -> list[Obj]:
     """Returns the rules that match these requests, for a policy or a webhook."""

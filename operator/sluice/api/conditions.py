@@ -35,7 +35,7 @@ def find(conditions: list[Condition], kind: str) -> Condition | None:
     return None
 
 
-def holding(conditions: list[Condition], kind: str) -> Condition | None:
+def find_true(conditions: list[Condition], kind: str) -> Condition | None:
     """Returns the condition of this type, if its status is True."""
     condition = find(conditions, kind)
     return condition if condition and condition.status == "True" else None

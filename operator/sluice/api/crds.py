@@ -9,9 +9,15 @@ from pathlib import Path
 import yaml
 
 from sluice.api import keys, resources, v1beta1
-from sluice.api.base import Obj
-from sluice.api.kinds import MODELS
+from sluice.api.application import BatchApplication
+from sluice.api.base import Obj, Object
+from sluice.api.checks import AdmissionCheck, ProvisioningRequestConfig
+from sluice.api.flavor import ResourceFlavor, Topology
 from sluice.api.openapi import kind_schema
+from sluice.api.podgroup import PodGroup
+from sluice.api.provisioning import ProvisioningRequest
+from sluice.api.queues import ClusterQueue, Cohort, LocalQueue
+from sluice.api.workload import Workload, WorkloadPriorityClass
 
 WEBHOOK_SERVICE = "sluice-webhook"
 
@@ -212,3 +218,22 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+
+
+MODELS: dict[str, type[Object]] = {
+    model.__name__: model
+    for model in (
+        ResourceFlavor,
+        ClusterQueue,
+        LocalQueue,
+        Workload,
+        Cohort,
+        WorkloadPriorityClass,
+        AdmissionCheck,
+        ProvisioningRequestConfig,
+        Topology,
+        PodGroup,
+        ProvisioningRequest,
+        BatchApplication,
+    )
+}

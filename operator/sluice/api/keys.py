@@ -35,7 +35,7 @@ NODE_FIT = "sluice.dev/node-fit"  # An annotation on a ResourceFlavor.
 
 # Set by Sluice on pods and templates.
 MANAGED = _KUEUE + "managed"  # A label, and also the finalizer of a pod group's members.
-ROLE = _KUEUE + "role-hash"
+ROLE_HASH = _KUEUE + "role-hash"
 SUSPENDING_PARENT = _KUEUE + "pod-suspending-parent"
 # These are two of its values. Each is the name of the integration that marked the template.
 STATEFUL_SET_PARENT, LEADER_WORKER_SET_PARENT = "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset"

@@ -101,6 +101,6 @@ def object_name(text: str) -> str:
     return f"{text[:_LONGEST_STEM].rstrip('.')}-{digest[:5]}"
 
 
-def gang_request(workload: str) -> str:
+def gang_request_name(workload: str) -> str:
     """Returns the name of the request that asks for nodes for a PodGroup which fits nowhere."""
     return object_name(f"{workload}-nodes")

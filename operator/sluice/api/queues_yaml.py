@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, Self
 import yaml
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from sluice.api import files, yaml_file
+from sluice.api import limits, yaml_file
 from sluice.api.base import Model
-from sluice.api.limits import MOST_SETTINGS_BYTES
+from sluice.api.limits import MAX_SETTINGS_BYTES
 from sluice.api.parse_errors import describe, field_path, suggestion
 from sluice.api.quantity import parse_amount
 
@@ -139,8 +139,8 @@ class Document:
     """A parsed file, which can say where each of its values stands. A bad one raises ValueError."""
 
     def __init__(self, text: str) -> None:
-        if len(text) > MOST_SETTINGS_BYTES:  # The text may have come from a ConfigMap.
-            raise ValueError(files.too_large(MOST_SETTINGS_BYTES))
+        if len(text) > MAX_SETTINGS_BYTES:  # The text may have come from a ConfigMap.
+            raise ValueError(limits.too_large_message(MAX_SETTINGS_BYTES))
         documents = yaml_file.parse(text, yaml_file.TextLoader)
         if len(documents) != 1:
             raise ValueError(

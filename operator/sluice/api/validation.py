@@ -11,14 +11,13 @@ from pydantic import ValidationError
 
 from sluice.api import labels
 from sluice.api.base import Obj, Object
+from sluice.api.crds import MODELS
 from sluice.api.flavor import ResourceFlavor, Topology
-from sluice.api.kinds import MODELS
 from sluice.api.parse_errors import describe
 from sluice.api.podgroup import PodGroup
 from sluice.api.quantity import parse_quantity, quantity_problems
-from sluice.api.queue_policies import policy_problems
+from sluice.api.queue_annotations import policy_problems, read_timing
 from sluice.api.queues import ClusterQueue, Cohort, FairSharing, LocalQueue, ResourceGroup, ResourceQuota
-from sluice.api.timing import read_timing
 from sluice.api.workload_validation import workload_problems, workload_update_problems
 
 _MAX_NAMES = 256

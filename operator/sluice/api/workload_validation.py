@@ -15,7 +15,7 @@ _FROZEN = "cannot change while quota is reserved"
 
 
 def _is(workload: Workload, condition: str) -> bool:
-    return conditions.holding(workload.status.conditions, condition) is not None
+    return conditions.find_true(workload.status.conditions, condition) is not None
 
 
 def workload_problems(workload: Workload) -> Iterator[str]:

@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from sluice.api import files
-from sluice.api.limits import MOST_ALIASED_CHARACTERS, MOST_SETTINGS_BYTES, MOST_YAML_DEPTH
+from sluice.api import limits
+from sluice.api.limits import MAX_ALIASED_CHARACTERS, MAX_SETTINGS_BYTES, MAX_YAML_DEPTH
 
 
 class Loader(yaml.SafeLoader):
@@ -24,15 +24,15 @@ class Loader(yaml.SafeLoader):
         problem = None
         if not isinstance(event, yaml.AliasEvent):
             self._extents[node] = _, depth = self._extent(node)
-            if depth > MOST_YAML_DEPTH:
-                problem = f"it is nested too deeply: {MOST_YAML_DEPTH} levels is the limit"
+            if depth > MAX_YAML_DEPTH:
+                problem = f"it is nested too deeply: {MAX_YAML_DEPTH} levels is the limit"
         elif node not in self._extents:
             problem = f"the alias *{event.anchor} is inside its own anchor"
         else:
             self._aliased += self._extents[node][0]
-            if self._aliased > MOST_ALIASED_CHARACTERS:
+            if self._aliased > MAX_ALIASED_CHARACTERS:
                 problem = (
-                    f"aliases expand to more than {MOST_ALIASED_CHARACTERS:,} characters, which is the limit"
+                    f"aliases expand to more than {MAX_ALIASED_CHARACTERS:,} characters, which is the limit"
                 )
         if problem:
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
@@ -67,9 +67,9 @@ for _tag in ("bool", "int", "float", "timestamp"):
     TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
-def text(path: Path, most: int = MOST_SETTINGS_BYTES) -> str:
+def text(path: Path, most: int = MAX_SETTINGS_BYTES) -> str:
     """Returns a file's text, decoded as YAML prescribes. Raises ValueError, also beyond `most` bytes."""
-    content = files.read(path, most)
+    content = limits.read_file(path, most)
     try:
         return content.decode(yaml.reader.Reader(content).encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
@@ -83,7 +83,7 @@ def parse(content: str, loader: type[Loader] = Loader) -> list[Any]:
     try:
         return [each for each in yaml.load_all(content, loader) if each is not None]
     except RecursionError:
-        raise ValueError(f"is nested too deeply: {MOST_YAML_DEPTH} levels is the limit") from None
+        raise ValueError(f"is nested too deeply: {MAX_YAML_DEPTH} levels is the limit") from None
     except yaml.MarkedYAMLError as error:
         where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         since = f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""

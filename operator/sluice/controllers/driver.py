@@ -56,17 +56,17 @@ class Reconciler(ABC, Generic[K, A]):
         clock: Clock,
         *,
         workers: int,
-        reporters: int,
+        report_workers: int,
         loaded: Callable[[], bool] = lambda: False,
-        patience: float = math.inf,
+        max_report_delay: float = math.inf,
     ) -> None:
         self.client, self.clock = client, clock
         self.queue: WorkQueue[K] = WorkQueue(
             self.reconcile,
             workers=workers,
-            reporters=reporters,
+            report_workers=report_workers,
             loaded=loaded,
-            patience=patience,
+            max_report_delay=max_report_delay,
             clock=clock,
         )
 
@@ -115,7 +115,7 @@ class Reconciler(ABC, Generic[K, A]):
         raise ApiError(409, "Conflict", f"it still needs changes after {_MAX_ACTIONS} actions")
 
     async def _next_action(self, key: K) -> A:
-        self.queue.caught_up(key)
+        self.queue.clear_dirty(key)
         try:
             action = await self.plan(key)
         except Exception as error:

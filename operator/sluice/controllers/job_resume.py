@@ -16,7 +16,7 @@ from sluice.translate.records import ObjectRecord, annotations_of
 
 class JobResumer(Reconciler[Key, Action]):
     def __init__(self, state: ClusterState, client: CachedClient) -> None:
-        super().__init__(client, state.clock, workers=4, reporters=0)
+        super().__init__(client, state.clock, workers=4, report_workers=0)
         self._store = state.store
         state.store.listen(JOBS, self._on_job)
 

@@ -31,7 +31,7 @@ class PodPreemptor:
     def __init__(self, state: ClusterState, client: CachedClient) -> None:
         self._state, self._scheduler, self._clock, self._client = state, state.scheduler, state.clock, client
         self._victims: dict[Key, _Victim] = {}
-        self._queue = WorkQueue(self._reconcile, workers=16, reporters=0)
+        self._queue = WorkQueue(self._reconcile, workers=16, report_workers=0)
 
     def add(self, decision: PreemptPods) -> None:
         deadline, broken_gangs = self._clock.monotonic() + PreemptPods.TIMEOUT_SECONDS, set[Key]()
@@ -51,7 +51,7 @@ class PodPreemptor:
         """The rest of a gang follows its first member, even if the preemptor has started or gone by then."""
         if gang in victim.broken_gangs and self._clock.monotonic() < victim.deadline:
             return True
-        return self._scheduler.awaits(victim.preemptor, victim.uid)
+        return self._scheduler.is_waiting_for_pod(victim.preemptor, victim.uid)
 
     async def _remove(self, key: Key, victim: _Victim) -> bool:
         """Returns whether the pod is dealt with. It first gets the condition that kube-scheduler would set."""
@@ -61,7 +61,7 @@ class PodPreemptor:
         gang, preemptor = Key(key.namespace, labels_of(pod).get(keys.POD_GROUP, "")), victim.preemptor
         if not self._must_go(victim, gang):
             logger.info("Pod %s is spared: %s no longer waits for it", key, preemptor)
-            self._scheduler.spare([victim.uid])
+            self._scheduler.cancel_pod_preemption([victim.uid])
             self._state.wake()
             return True
         by = (

@@ -12,10 +12,10 @@ import orjson
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.frameworks import value_at
-from sluice.jobs.injection import INJECTED_FIELDS, MARK_LABELS, without_defaults
+from sluice.jobs.injection import ADMISSION_LABELS, INJECTED_FIELDS, without_defaults
 from sluice.translate.records import annotations_of
 
-_ALWAYS_SET = (*MARK_LABELS, keys.WORKLOAD, keys.TEMPLATE_ENTRIES)
+_ALWAYS_SET = (*ADMISSION_LABELS, keys.WORKLOAD, keys.TEMPLATE_ENTRIES)
 
 
 def record_entries(template: Obj) -> None:

@@ -21,15 +21,15 @@ from sluice.jobs.injection import Injection, remove_admission_marks, restore
 from sluice.jobs.integration import JobIntegration, JobRecord, Lookup
 from sluice.jobs.interface import (
     SCHEDULING_FIELDS,
-    Actions,
     Cause,
     ComposeError,
     GenericJob,
+    JobWrites,
     requests_fit,
     same_fields,
     started_event,
     stopped_event,
-    terminate,
+    terminate_pods,
 )
 from sluice.jobs.protocols import (
     JobWithPodChanges,
@@ -123,13 +123,13 @@ class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, Jo
         return not self._suspended or self._has_admission
 
     @property
-    def holds_back(self) -> bool:
+    def is_held(self) -> bool:
         return self._suspended or bool(self._waiting())
 
     def _waiting(self) -> list[PodRecord]:
         return [pod for pod in self.pods if pod.is_waiting and not pod.managed]
 
-    def candidates(self, workload: Workload) -> Sequence[PodRecord]:
+    def ungatable_pods(self, workload: Workload) -> Sequence[PodRecord]:
         specs = workload.spec.pod_specs
         return [
             pod for pod in self._waiting() if pod.pod_set in specs and _fits(pod.load(), specs[pod.pod_set])
@@ -137,14 +137,14 @@ class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, Jo
 
     @property
     def active(self) -> bool:
-        if self.outcome(None):
+        if self.finished(None):
             return super().active
         return not self._suspended or self._adapter.active(self.obj) or super().active
 
     @property
     def keeps_pods(self) -> bool:
         staying = any(pod.may_be_running and not pod.deleting for pod in self.pods)
-        return staying and bool(self.outcome(None)) and self._adapter.keeps_pods(self.obj)
+        return staying and bool(self.finished(None)) and self._adapter.keeps_pods(self.obj)
 
     def pod_sets(self) -> list[PodSet]:
         return [pod_set(each.name, each.with_sidecars, each.count) for each in self._templates]
@@ -152,13 +152,13 @@ class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, Jo
     def added_labels(self, pod_set: str) -> AddedLabels:
         return self._adapter.added_labels(self.obj, pod_set)
 
-    def unjudged(self, pod_set: str) -> tuple[str, ...]:
+    def unmodeled_constraints(self, pod_set: str) -> tuple[str, ...]:
         try:
             return self._adapter.unjudged(self.obj, pod_set)
         except ComposeError:
             return ()
 
-    def describes(self, workload: Workload) -> bool:
+    def matches(self, workload: Workload) -> bool:
         try:
             if self.prebuilt:
                 return self._fits_in(workload)
@@ -175,7 +175,7 @@ class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, Jo
             for each in self._templates
         )
 
-    def outgrew(self, workload: Workload) -> bool:
+    def exceeds_reservation(self, workload: Workload) -> bool:
         if self._adapter.templates_elsewhere and not self._suspended:
             return False
         try:
@@ -186,12 +186,12 @@ class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, Jo
     def _same_flavors(self, workload: Workload) -> bool:
         """Whether the job would still be given the flavors that it has."""
         if self.prebuilt or not self._adapter.templates_elsewhere:
-            return self.describes(workload)
+            return self.matches(workload)
         # Its controller fills in much of the templates, and may do so just after the reservation.
         specs = workload.spec.pod_specs
         return all(same_fields(t.template["spec"], specs[t.name], SCHEDULING_FIELDS) for t in self._templates)
 
-    def reclaimable(self, workload: Workload) -> dict[str, int]:
+    def reclaimable_pods(self, workload: Workload) -> dict[str, int]:
         try:
             finished = self._adapter.finished_pods(self.obj)
         except ComposeError:
@@ -202,20 +202,20 @@ class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, Jo
             for s in workload.spec.pod_sets
         }
 
-    def outcome(self, workload: Workload | None) -> Cause | None:
+    def finished(self, workload: Workload | None) -> Cause | None:
         return self._adapter.outcome(self.obj)
 
-    def ready(self, workload: Workload) -> bool:
+    def pods_ready(self, workload: Workload) -> bool:
         with contextlib.suppress(ComposeError):
             if (reported := self._adapter.ready(self.obj)) is not None:
                 return reported
         return all_ready(self.pods, workload)
 
-    def start(self, workload: Workload, injections: Mapping[str, Injection]) -> Actions:
+    def start(self, workload: Workload, injections: Mapping[str, Injection]) -> JobWrites:
         if not self._suspended:
             return self._ungate_pods(workload, injections)
         if writes := self._adapter.writes_to_resume(self.obj):
-            return Actions(writes)
+            return JobWrites(writes)
         obj = self.record.load()
         pod_sets = self._adapter.templates(obj)
         for each in pod_sets:
@@ -228,45 +228,45 @@ class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, Jo
         if not (self._adapter.templates_elsewhere and self._has_admission):
             self._adapter.write_templates(obj, pod_sets)
         if self._adapter.templates_elsewhere and not self._has_admission:
-            return Actions(self._update(obj))
+            return JobWrites(self._update(obj))
         put_at(obj, self._framework.suspend, False)
-        return Actions(self._update(obj), [started_event(self, workload)])
+        return JobWrites(self._update(obj), [started_event(self, workload)])
 
-    def _ungate_pods(self, workload: Workload, injections: Mapping[str, Injection]) -> Actions:
+    def _ungate_pods(self, workload: Workload, injections: Mapping[str, Injection]) -> JobWrites:
         """Ungates pods while their pod set has room. A pod that is still terminating takes up room."""
         room = Counter(reserved_counts(workload))
         room.subtract(pod.pod_set for pod in self.pods if pod.may_be_running)
-        fitting, writes = self.candidates(workload), []
+        fitting, writes = self.ungatable_pods(workload), []
         for pod in fitting:
             if room[pod.pod_set] > 0 and injections[pod.pod_set].may_ungate(pod.uid):
                 room[pod.pod_set] -= 1
                 writes.append(ungate(pod, injections[pod.pod_set]))
         too_large = set(self._waiting()).difference(fitting)
-        return Actions(writes, [stays_gated_event(pod.load(), workload) for pod in too_large])
+        return JobWrites(writes, [stays_gated_event(pod.load(), workload) for pod in too_large])
 
-    def stop(self, workload: Workload | None, cause: Cause, now: float) -> Actions:
-        if self.outcome(workload):
+    def stop(self, workload: Workload | None, cause: Cause, now: float) -> JobWrites:
+        if self.finished(workload):
             return self._stop_leftovers(cause, now)
         obj, running = self.record.load(), self._adapter.active(self.obj)
         if not self._suspended:
             put_at(obj, self._framework.suspend, True)
-            return Actions(self._update(obj), [stopped_event(self.obj, cause)])
+            return JobWrites(self._update(obj), [stopped_event(self.obj, cause)])
         if status := self._adapter.status_to_suspend(self.obj):
-            return Actions([Update(self.resource, self.obj, {"status": status}, "status")])
+            return JobWrites([Update(self.resource, self.obj, {"status": status}, "status")])
         # The Trainer refuses a change of patches while Jobs are active.
         if self._has_admission and not (self._adapter.templates_elsewhere and running):
-            return Actions(self._update(self._restored(obj, workload)))
+            return JobWrites(self._update(self._restored(obj, workload)))
         # The controller may not know of unverified pods, and they would hold the quota for ever.
         left = [] if running else [pod for pod in self.pods if pod.may_be_running and _unverified(pod.load())]
-        return terminate(left, cause, now)
+        return terminate_pods(left, cause, now)
 
-    def _stop_leftovers(self, cause: Cause, now: float) -> Actions:
+    def _stop_leftovers(self, cause: Cause, now: float) -> JobWrites:
         """Stops the pods that still run after the job has ended."""
         if self.keeps_pods and (spec := self._adapter.spec_to_clean_up()):
             stopped = stopped_event(self.obj, cause)
-            return Actions([Update(self.resource, self.obj, {"spec": spec})], [stopped])
+            return JobWrites([Update(self.resource, self.obj, {"spec": spec})], [stopped])
         own = [pod for pod in self.pods if pod.may_be_running and self._is_ours_to_delete(pod.load())]
-        return terminate(own, cause, now)
+        return terminate_pods(own, cause, now)
 
     def _is_ours_to_delete(self, pod: Obj) -> bool:
         """A Job or a RayCluster in between would only make its pods again, so those are left to the controller."""

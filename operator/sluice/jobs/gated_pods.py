@@ -8,7 +8,7 @@ from sluice.api.workload import Workload
 from sluice.api.writes import Event, Write
 from sluice.jobs.gates import ungate
 from sluice.jobs.injection import Injection
-from sluice.jobs.interface import Actions, requests_fit, started_event
+from sluice.jobs.interface import JobWrites, requests_fit, started_event
 from sluice.jobs.protocols import AdoptableJob, JobWithNodeFit
 from sluice.translate.admissions import reserved_counts
 from sluice.translate.records import ObjectRecord, PodRecord
@@ -25,11 +25,11 @@ class GatedPods(AdoptableJob):
     def adoptable(self) -> bool:
         return self.active and not any(pod.is_waiting or pod.deleting for pod in self.pods)
 
-    def start(self, workload: Workload, injections: Mapping[str, Injection]) -> Actions:
+    def start(self, workload: Workload, injections: Mapping[str, Injection]) -> JobWrites:
         """Ungates members while their pod set has room. A pod that is still terminating takes up room."""
         room = reserved_counts(workload)
         specs = workload.spec.pod_specs
-        eligible = set(self.candidates(workload))
+        eligible = set(self.ungatable_pods(workload))
         writes: list[Write] = []
         events = []
         for name, members in self.members.items():
@@ -45,9 +45,9 @@ class GatedPods(AdoptableJob):
                     writes.append(ungate(pod, injections[name]))
         if writes and not self.active:
             events.append(started_event(self, workload))
-        return Actions(writes, events)
+        return JobWrites(writes, events)
 
-    def ready(self, workload: Workload) -> bool:
+    def pods_ready(self, workload: Workload) -> bool:
         return all_ready(self.pods, workload)
 
 

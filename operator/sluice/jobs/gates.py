@@ -41,10 +41,12 @@ def gate(pod: Obj) -> None:
         annotations_of(pod).pop(key, None)
     if spec.get("resourceClaims") and not annotation_or_label(pod, keys.PREBUILT_WORKLOAD):
         # Only the computed hash tells its devices from those of another member.
-        annotations_of(pod).pop(keys.ROLE, None)
+        annotations_of(pod).pop(keys.ROLE_HASH, None)
     already_gated = is_gated(spec) and labels_of(pod).get(keys.MANAGED) == "true"
     metadata["labels"] = labels_of(pod) | {keys.MANAGED: "true"}
-    metadata["annotations"] = ({} if already_gated else {keys.ROLE: role_hash(spec)}) | annotations_of(pod)
+    metadata["annotations"] = ({} if already_gated else {keys.ROLE_HASH: role_hash(spec)}) | annotations_of(
+        pod
+    )
     gates = spec.setdefault("schedulingGates", [])
     if all(entry["name"] != keys.ADMISSION_GATE for entry in gates):
         gates.append({"name": keys.ADMISSION_GATE})

@@ -13,7 +13,7 @@ from sluice.api.schema import LABEL_VALUE
 from sluice.api.workload import Workload
 from sluice.translate.admissions import reserved_counts
 
-MARK_LABELS = (keys.POD_SET, keys.LOCAL_QUEUE, keys.CLUSTER_QUEUE)
+ADMISSION_LABELS = (keys.POD_SET, keys.LOCAL_QUEUE, keys.CLUSTER_QUEUE)
 INJECTED_FIELDS = {
     "metadata": ("labels", "annotations"),
     "spec": ("nodeSelector", "tolerations", "schedulingGates"),
@@ -24,7 +24,7 @@ class ConflictError(Exception):
     """The pod already has another value for something that the admission sets. Trying again cannot help."""
 
 
-class Pin(NamedTuple):
+class NodePin(NamedTuple):
     """Where one pod is to run."""
 
     node: str  # It is empty if only a wider topology domain is chosen.
@@ -53,7 +53,7 @@ class Injection:
     annotations: dict[str, str] = field(default_factory=dict)
     node_selector: dict[str, str] = field(default_factory=dict)
     tolerations: list[Obj] = field(default_factory=list)
-    pins: dict[str, Pin] | None = None  # By pod UID. It is None unless the pod set is placed on nodes.
+    pins: dict[str, NodePin] | None = None  # By pod UID. It is None unless the pod set is placed on nodes.
 
     def may_ungate(self, uid: str) -> bool:
         return self.pins is None or uid in self.pins
@@ -122,7 +122,7 @@ def injections(workload: Workload, flavors: Mapping[str, ResourceFlavor]) -> dic
 
 
 def remove_admission_marks(metadata: Obj) -> None:
-    for label in MARK_LABELS:
+    for label in ADMISSION_LABELS:
         (metadata.get("labels") or {}).pop(label, None)
     for annotation in (keys.WORKLOAD, keys.TEMPLATE_ENTRIES):
         (metadata.get("annotations") or {}).pop(annotation, None)

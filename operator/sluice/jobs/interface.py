@@ -40,7 +40,7 @@ class ComposeError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Actions:
+class JobWrites:
     writes: Sequence[Write] = ()
     events: Sequence[Event] = ()  # These are recorded once the writes have succeeded.
 
@@ -56,13 +56,13 @@ class Work:
         """Whether something may be running. Quota stays reserved for as long as this is true."""
         return any(pod.may_be_running for pod in self.pods)
 
-    def stop(self, workload: Workload | None, cause: Cause, now: float) -> Actions:
+    def stop(self, workload: Workload | None, cause: Cause, now: float) -> JobWrites:
         """Returns the next writes that stop the work, or none once it is sure to stop by itself."""
-        return terminate([pod for pod in self.pods if pod.may_be_running], cause, now)
+        return terminate_pods([pod for pod in self.pods if pod.may_be_running], cause, now)
 
-    def tidy(self, workload: Workload | None) -> Actions:
+    def clean_up(self, workload: Workload | None) -> JobWrites:
         """Returns routine clean-up writes, such as removing the finalizers of pods that have ended."""
-        return Actions(remove_finalizers([pod for pod in self.pods if pod.ended or pod.deleting]))
+        return JobWrites(remove_finalizers([pod for pod in self.pods if pod.ended or pod.deleting]))
 
 
 class GenericJob(Work, ABC):
@@ -84,22 +84,22 @@ class GenericJob(Work, ABC):
         """Returns what its Workload asks for, or None while that is not known yet. Raises ComposeError."""
 
     @abstractmethod
-    def start(self, workload: Workload, injections: Mapping[str, Injection]) -> Actions:
+    def start(self, workload: Workload, injections: Mapping[str, Injection]) -> JobWrites:
         """Returns the next writes that let the admitted work run. Raises ConflictError."""
 
     @abstractmethod
-    def ready(self, workload: Workload) -> bool:
+    def pods_ready(self, workload: Workload) -> bool:
         """Whether all its pods are ready or have succeeded, for waitForPodsReady."""
 
-    def outcome(self, workload: Workload | None) -> Cause | None:
+    def finished(self, workload: Workload | None) -> Cause | None:
         """Returns how the work ended, or None if it has not."""
         return None
 
-    def describes(self, workload: Workload) -> bool:
+    def matches(self, workload: Workload) -> bool:
         """Whether a Workload with no reservation still matches it. If not, the pod sets are updated."""
         return True
 
-    def outgrew(self, workload: Workload) -> bool:
+    def exceeds_reservation(self, workload: Workload) -> bool:
         """Whether it would now use more than its reservation. If so, the Workload is evicted."""
         return False
 
@@ -109,15 +109,15 @@ class GenericJob(Work, ABC):
         return self.active
 
     @property
-    def holds_back(self) -> bool:
+    def is_held(self) -> bool:
         """Whether some of it is still suspended or gated, so that `start` has work to do."""
         return any(pod.is_waiting for pod in self.pods)
 
-    def candidates(self, workload: Workload) -> Sequence[PodRecord]:
+    def ungatable_pods(self, workload: Workload) -> Sequence[PodRecord]:
         """Returns the gated pods that this Workload may ungate."""
         return [pod for pod in self.pods if pod.is_waiting]
 
-    def owners(self) -> list[Obj]:
+    def owner_references(self) -> list[Obj]:
         """Returns the ownerReferences of its Workload."""
         return [
             owner_reference(self.resource, self.record) | {"controller": True, "blockOwnerDeletion": True}
@@ -182,7 +182,7 @@ def is_termination_target(pod: Obj) -> bool:
     return is_condition_true(pod, keys.TERMINATION_TARGET)
 
 
-def terminate(pods: Sequence[PodRecord], cause: Cause, now: float) -> Actions:
+def terminate_pods(pods: Sequence[PodRecord], cause: Cause, now: float) -> JobWrites:
     """Deletes pods in two calls. The first sets a condition that tells each pod's owner why."""
     writes: list[Write] = []
     events = []
@@ -196,4 +196,4 @@ def terminate(pods: Sequence[PodRecord], cause: Cause, now: float) -> Actions:
             target = {"type": keys.TERMINATION_TARGET, "status": "True", "lastTransitionTime": timestamp(now)}
             patch = {"status": {"conditions": [*conditions, target | cause._asdict()]}}
             writes.append(Update(PODS, obj, patch, "status"))
-    return Actions(writes, events)
+    return JobWrites(writes, events)

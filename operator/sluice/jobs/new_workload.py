@@ -13,7 +13,7 @@ from sluice.jobs.protocols import JobWithoutFinalizer
 from sluice.translate.records import annotations_of, labels_of
 
 # This annotation keeps the class's value as last copied, so that a priority edited by hand stays until that changes.
-CLASS_VALUE = "sluice.dev/priority-class-value"
+PRIORITY_CLASS_VALUE = "sluice.dev/priority-class-value"
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,7 @@ def new_workload(
         if key.startswith(keys.PROVISIONING_PREFIX) or key == keys.ADMISSION_GATED_BY
     }
     if priority.workload_class:
-        annotations[CLASS_VALUE] = str(priority.value)
+        annotations[PRIORITY_CLASS_VALUE] = str(priority.value)
     spec = {
         "queueName": job.queue,
         "podSets": [pod_set.wire() for pod_set in pod_sets],
@@ -65,7 +65,7 @@ def new_workload(
             "name": job.record.workload,
             "labels": labels | metadata.get("labels", {}),
             "annotations": annotations | metadata.get("annotations", {}),
-            "ownerReferences": job.owners(),
+            "ownerReferences": job.owner_references(),
             "finalizers": [] if isinstance(job, JobWithoutFinalizer) else [keys.IN_USE],
         },
         "spec": {name: value for name, value in spec.items() if value not in (None, "")},

@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 from sluice.api.workload import Workload
 from sluice.api.writes import Write
-from sluice.jobs.interface import Actions, Cause, GenericJob
+from sluice.jobs.interface import Cause, GenericJob, JobWrites
 from sluice.scheduler.types import Resources
 from sluice.translate.shapes import AddedLabels
 
@@ -17,7 +17,7 @@ class SuspendableJob(GenericJob):
         """Whether it has ended, and its user asked that the pods which still run be left alone."""
         return False
 
-    def fail(self, workload: Workload, cause: Cause, now: float) -> Actions:
+    def fail(self, workload: Workload, cause: Cause, now: float) -> JobWrites:
         """Stops it for good, and makes its controller mark it as failed if that can be done."""
         return self.stop(workload, cause, now)
 
@@ -29,14 +29,14 @@ class JobWithPodChanges(GenericJob):
     def added_labels(self, pod_set: str) -> AddedLabels:
         """Returns the labels that the pods of this pod set will be given."""
 
-    def unjudged(self, pod_set: str) -> tuple[str, ...]:
+    def unmodeled_constraints(self, pod_set: str) -> tuple[str, ...]:
         """Returns, in words, the hard constraints that they will be given."""
         return ()
 
 
 class JobWithReclaimablePods(GenericJob):
     @abstractmethod
-    def reclaimable(self, workload: Workload) -> dict[str, int]:
+    def reclaimable_pods(self, workload: Workload) -> dict[str, int]:
         """Returns, by pod set, how many pods will never need quota again."""
 
 
@@ -57,11 +57,11 @@ class ComposableJob(GenericJob):
     """A group of pods that someone else creates one by one, so that members may be missing."""
 
     @abstractmethod
-    def shortfall(self) -> str:
+    def incomplete_message(self) -> str:
         """Returns, in words, what must still be created before it can have a Workload."""
 
     @abstractmethod
-    def absent(self, workload: Workload) -> int:
+    def missing_pod_count(self, workload: Workload) -> int:
         """Returns how many of the Workload's pods must be created again."""
 
 
@@ -88,13 +88,13 @@ class JobWithNodeFit(GenericJob):
 
 class JobWithStatus(GenericJob):
     @abstractmethod
-    def report(self) -> Actions:
+    def status_writes(self) -> JobWrites:
         """Returns the writes that bring the job's own status up to date."""
 
 
 class JobWithCustomDelete(GenericJob):
     @abstractmethod
-    def abandon(self, workload: Workload, cause: Cause, now: float) -> Actions:
+    def stop_for_deleted_workload(self, workload: Workload, cause: Cause, now: float) -> JobWrites:
         """Returns the writes that end it when its Workload is deleted, in place of those of `stop`."""
 
     @abstractmethod

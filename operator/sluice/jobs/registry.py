@@ -16,12 +16,21 @@ from sluice.api.resources import (
     Resource,
 )
 from sluice.api.workload import Workload
-from sluice.jobs import batch_job, coscheduling, pod, serving, yunikorn
 from sluice.jobs.framework import CustomIntegration
-from sluice.jobs.frameworks import leader_worker_set
 from sluice.jobs.integration import Integration, JobIntegration, JobRecord, Lookup, PodClaimingIntegration
 from sluice.jobs.interface import GenericJob, Work
-from sluice.jobs.kinds import jobset, kubeflow, ray, spark
+from sluice.jobs.kinds import (
+    batch_job,
+    coscheduling,
+    jobset,
+    kubeflow,
+    leader_worker_set,
+    pod,
+    ray,
+    serving,
+    spark,
+    yunikorn,
+)
 from sluice.translate.records import ObjectRecord, PodRecord, controller_of, labels_of
 
 INTEGRATIONS: list[Integration] = [

@@ -9,10 +9,9 @@ from sluice.api.base import Obj
 from sluice.api.resources import Resource
 from sluice.api.writes import Event, Write
 from sluice.clock import REAL_CLOCK, Clock
-from sluice.kube.client import ApiError, Client
+from sluice.kube.client import ApiError, Client, perform
 from sluice.kube.event_recorder import EventRecorder
 from sluice.kube.store import Store
-from sluice.kube.writer import perform
 from sluice.scheduler.types import Key
 from sluice.translate.records import key_of
 

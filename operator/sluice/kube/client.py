@@ -12,11 +12,13 @@ import orjson
 
 from sluice.api.base import Obj
 from sluice.api.resources import Resource
+from sluice.api.writes import Create, Delete, Update, Write
 from sluice.errors import UserError
 from sluice.kube.credentials import Credentials
+from sluice.translate.records import key_of
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
-PAGE = 200  # objects. Each page is parsed and stored without a pause
+PAGE_SIZE = 200  # objects. Each page is parsed and stored without a pause
 # Watches are renewed this often, and given up this much later, so that a silent one is soon noticed.
 WATCH_SECONDS, WATCH_GRACE_SECONDS = 20, 5
 ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
@@ -133,7 +135,7 @@ class Client:
 
     async def page(self, resource: Resource, namespace: str, params: Mapping[str, str]) -> Obj:
         """Asks for one page of a listing, once."""
-        query = {"limit": str(PAGE), **params}
+        query = {"limit": str(PAGE_SIZE), **params}
         return _with_kinds(
             resource, await self.request("GET", resource.path(namespace), params=query, tries=1)
         )
@@ -141,7 +143,7 @@ class Client:
     async def pages(
         self, resource: Resource, namespace: str = "", *, accept: str = "application/json", **selectors: str
     ) -> AsyncIterator[Obj]:
-        params = {"limit": str(PAGE), **selectors}
+        params = {"limit": str(PAGE_SIZE), **selectors}
         while True:
             page = await self.request("GET", resource.path(namespace), params=params, accept=accept)
             yield _with_kinds(resource, page)
@@ -218,7 +220,7 @@ class Client:
         return await self.request("DELETE", resource.path(namespace, name), options)
 
 
-async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
+async def retry_transient(attempt: Callable[[], Awaitable[T]]) -> T:
     """Tries again for as long as the API server is down or overloaded, or reports a conflict or an expired page."""
     while True:
         try:
@@ -279,3 +281,47 @@ def refusal(reply: aiohttp.ClientResponse, raw: bytes) -> ApiError:
     return ApiError(
         status, "WebhookDown" if _WEBHOOK_DOWN in message else body.get("reason", ""), message, wait
     )
+
+
+_Read = TypeVar("_Read")
+
+
+async def list_all(client: Client, resource: Resource, namespace: str = "", **selectors: str) -> list[Obj]:
+    found = []
+    async for obj in client.list(resource, namespace, **selectors):
+        obj["metadata"].pop("managedFields", None)  # often half of an object
+        found.append(obj)
+    return found
+
+
+async def if_allowed(read: Awaitable[_Read]) -> _Read | None:
+    """Returns None if the API server forbids the read."""
+    try:
+        return await read
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None
+
+
+async def perform(client: Client, write: Write) -> Obj | None:
+    """Returns the object as it now is, or None if it is gone. Raises ApiError."""
+    metadata = write.obj["metadata"]
+    match write:
+        case Create():
+            return await client.create(write.resource, write.obj)
+        case Update():
+            preconditions = {"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]}
+            patch = write.patch | {"metadata": write.patch.get("metadata", {}) | preconditions}
+            reply = await client.patch(write.resource, *key_of(write.obj), patch, write.subresource)
+            return None if _removed(reply) else reply
+        case Delete():
+            reply = await client.delete(write.resource, *key_of(write.obj), metadata["uid"])
+            lingers = "deletionTimestamp" in reply.get("metadata", {}) and not _removed(reply)
+            return reply if lingers else None
+
+
+def _removed(obj: Obj) -> bool:
+    metadata = obj["metadata"]
+    held = metadata.get("finalizers") or metadata.get("deletionGracePeriodSeconds")
+    return "deletionTimestamp" in metadata and not held

@@ -13,7 +13,7 @@ from sluice.api.resources import EVENTS
 from sluice.api.writes import Event
 from sluice.clock import REAL_CLOCK, Clock
 from sluice.kube.client import ApiError, Client
-from sluice.kube.rate import TokenBucket
+from sluice.kube.workqueue import TokenBucket
 
 logger = logging.getLogger(__name__)
 

@@ -31,16 +31,16 @@ class WorkQueue(Generic[K]):
         reconcile: Callable[[K, Priority], Awaitable[None]],
         *,
         workers: int,
-        reporters: int,
+        report_workers: int,
         loaded: Callable[[], bool] = lambda: False,
-        patience: float = math.inf,
+        max_report_delay: float = math.inf,
         clock: Clock = REAL_CLOCK,
     ) -> None:
         """While the API server is `loaded`, reports are spaced out, unless they are `patience` seconds late."""
-        self._reconcile, self._loaded, self._patience = reconcile, loaded, patience
+        self._reconcile, self._loaded, self._max_report_delay = reconcile, loaded, max_report_delay
         self._clock = clock
         self._report_pause: asyncio.TimerHandle | None = None
-        self._workers, self._reporters = workers, reporters
+        self._workers, self._report_workers = workers, report_workers
         # The keys that wait, with the time at which each was added.
         self._queues: dict[Priority, OrderedDict[K, float]] = {
             priority: OrderedDict() for priority in Priority
@@ -71,7 +71,7 @@ class WorkQueue(Generic[K]):
             timer.cancel()
         self._timers[key, priority] = loop.call_later(delay, self._timer_fired, key, priority)
 
-    def caught_up(self, key: K) -> None:
+    def clear_dirty(self, key: K) -> None:
         """Lets the running reconcile, which is about to read the current state, answer for later adds too."""
         self._processing[key] = min(self._processing[key], self._dirty.pop(key, Priority.REPORTS))
 
@@ -106,11 +106,11 @@ class WorkQueue(Generic[K]):
     def _may_start(self, priority: Priority) -> bool:
         if priority is not Priority.REPORTS:
             return True
-        if sum(each is Priority.REPORTS for each in self._processing.values()) >= self._reporters:
+        if sum(each is Priority.REPORTS for each in self._processing.values()) >= self._report_workers:
             return False
         if (
             not self._loaded()
-            or self._clock.monotonic() - next(iter(self._queues[priority].values())) >= self._patience
+            or self._clock.monotonic() - next(iter(self._queues[priority].values())) >= self._max_report_delay
         ):
             return True
         if self._report_pause:
@@ -141,3 +141,26 @@ class WorkQueue(Generic[K]):
             if (again := self._dirty.get(key)) is not None:
                 self._queues[again][key] = self._clock.monotonic()
             self._wake.set()
+
+
+class TokenBucket:
+    """Limits a rate, and allows a burst."""
+
+    def __init__(self, rate: float, burst: int) -> None:
+        self._rate, self._burst = rate, burst
+        self._full_at = float("-inf")
+
+    def spare(self, now: float) -> int:
+        """Returns the number of tokens that could be used at once."""
+        return max(0, int(self._burst - max(0.0, self._full_at - now) * self._rate + 1e-6))
+
+    def reserve(self, now: float) -> float:
+        """Takes a token, and returns the seconds until it may be used."""
+        self._full_at = max(self._full_at, now) + 1 / self._rate
+        return max(0.0, self._full_at - now - self._burst / self._rate)
+
+    def take(self, now: float) -> bool:
+        """Takes a token only if one can be used at once."""
+        if spare := self.spare(now):
+            self.reserve(now)
+        return bool(spare)

@@ -19,7 +19,7 @@ import aiohttp
 import kopf
 
 from sluice.api.resources import Resource
-from sluice.kube.client import PAGE, WATCH_GRACE_SECONDS, WATCH_SECONDS, ApiError, refusal
+from sluice.kube.client import PAGE_SIZE, WATCH_GRACE_SECONDS, WATCH_SECONDS, ApiError, refusal
 from sluice.kube.informers import Informers
 from sluice.kube.reflector import can_resume, retry_delays
 from sluice.manager import handlers
@@ -167,7 +167,7 @@ def _settings() -> kopf.OperatorSettings:
     settings.process.ultimate_exiting_timeout = None  # or Kopf kills the process some time after a restart
     settings.posting.enabled = False
     settings.scanning.disabled = True  # Sluice may not list CRDs, and their schemas are large
-    settings.watching.chunk_size = PAGE
+    settings.watching.chunk_size = PAGE_SIZE
     settings.watching.server_timeout = WATCH_SECONDS
     settings.watching.client_timeout = WATCH_SECONDS + WATCH_GRACE_SECONDS
     settings.networking.request_timeout = 60

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from prometheus_client import CollectorRegistry
 
 from sluice.api.config import Configuration
-from sluice.kube.client import ApiError, Client, patiently
+from sluice.kube.client import ApiError, Client, retry_transient
 from sluice.kube.drift_check import DriftCheck
 from sluice.kube.informers import Informers
 from sluice.kube.lease import Lease
@@ -165,7 +165,7 @@ class LeaderRunner:
     async def _register(self) -> None:
         while True:
             try:
-                return await patiently(self._registrar.register)
+                return await retry_transient(self._registrar.register)
             except ApiError as error:
                 if self._lease is None:
                     raise

@@ -13,12 +13,11 @@ from urllib.parse import urlsplit
 from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
 
-from sluice.api import policies
 from sluice.api.config import Configuration
 from sluice.clock import Clock
 from sluice.errors import UserError
 from sluice.jobs import registry as job_registry
-from sluice.kube.client import ApiError, Client, patiently
+from sluice.kube.client import ApiError, Client, retry_transient
 from sluice.kube.credentials import Credentials
 from sluice.kube.informers import Informers
 from sluice.kube.reviews import Reviews
@@ -30,7 +29,7 @@ from sluice.manager.leader import LeaderRunner, first_completed
 from sluice.manager.options import LOOPBACK, Options
 from sluice.metrics.authz import authorized
 from sluice.state.watched_kinds import new_store
-from sluice.webhooks import server
+from sluice.webhooks import policies, server
 from sluice.webhooks.cert_rotator import CertRotator
 from sluice.webhooks.defaulter import Defaulter
 from sluice.webhooks.manifests import SERVICE
@@ -73,7 +72,7 @@ async def _wait_out_outage(options: Options, attempt: Callable[[], Awaitable[T]]
         if options.local or not error.transient:
             raise
         logger.warning("Waiting for the API server: %s", error)
-    return await patiently(attempt)
+    return await retry_transient(attempt)
 
 
 class Manager:

@@ -115,7 +115,7 @@ class QueueCollector(Collector):
         self, samples: _Samples, queue: str | Key, usage: QueueUsage, labels: dict[str, str], parent: str
     ) -> None:
         prefix = "local_queue_" if isinstance(queue, Key) else ""
-        inadmissible = usage.inadmissible + self._pending_counts.held(queue)
+        inadmissible = usage.inadmissible + self._pending_counts.inadmissible(queue)
         samples.add(
             f"{prefix}pending_workloads", usage.pending - usage.inadmissible, labels | {"status": "active"}
         )
@@ -158,7 +158,7 @@ class QueueCollector(Collector):
 
     def _local_queue(self, samples: _Samples, key: Key) -> None:
         usage, labels = self._scheduler.local_queue_usage(key), {"name": key.name, "namespace": key.namespace}
-        parent = self._queue_sync.local_queues[key].wire.spec.cluster_queue
+        parent = self._queue_sync.local_queues[key].obj.spec.cluster_queue
         self._counts(samples, key, usage, labels, parent)
         active = str(self._queue_sync.local_queue_inactive(key) is None)
         for value in ("True", "False", "Unknown"):

@@ -93,7 +93,7 @@ def exposed(settings: ControllerMetrics, queue_sync: QueueSync, key: Key) -> boo
     if entry is None or not wanted.enable:
         return False
     selector = wanted.local_queue_selector
-    return selector is None or selects(label_selector(selector.wire()), entry.wire.metadata.labels)
+    return selector is None or selects(label_selector(selector.wire()), entry.obj.metadata.labels)
 
 
 class WorkloadMetrics:
@@ -165,7 +165,7 @@ class WorkloadMetrics:
             self._add(
                 "workload_creation_latency_seconds", kind, value=self._clock.now() - view.job.record.created
             )
-        admitted = view.holding(conditions.ADMITTED)
+        admitted = view.find_true(conditions.ADMITTED)
         if admitted and view.workload and view.queue.name in self._queue_sync.cluster_queues:
             since = self._clock.now() - conditions.seconds(admitted.last_transition_time)
             group = str(keys.IS_GROUP in view.workload.metadata.annotations).lower()
@@ -201,9 +201,11 @@ class WorkloadMetrics:
                 )
 
         waited = now - (
-            status.since(conditions.REQUEUED) if status.holding(conditions.REQUEUED) else view.record.created
+            status.since(conditions.REQUEUED)
+            if status.find_true(conditions.REQUEUED)
+            else view.record.created
         )
-        ran = now - status.since(conditions.ADMITTED) if status.holding(conditions.ADMITTED) else 0
+        ran = now - status.since(conditions.ADMITTED) if status.find_true(conditions.ADMITTED) else 0
         if conditions.QUOTA_RESERVED in status.reached:
             both("quota_reserved_workloads")
             both("quota_reserved_wait_time_seconds", value=waited)
@@ -217,13 +219,13 @@ class WorkloadMetrics:
             for cohort in self._scheduler.queue_report(queue).path:
                 self._cohorts.add(cohort)
                 self._add("cohort_subtree_admitted_workloads", cohort, priority_class)
-        ready = status.holding(conditions.PODS_READY)
+        ready = status.find_true(conditions.PODS_READY)
         if conditions.PODS_READY in status.reached and ready and ready.reason == "Started":
             both("ready_wait_time_seconds", value=waited)
             both("admitted_until_ready_wait_time_seconds", value=ran)
         if conditions.FINISHED in status.reached:
             both("finished_workloads")
-            if status.holding(conditions.ADMITTED):
+            if status.find_true(conditions.ADMITTED):
                 both(
                     "execution_time_seconds",
                     value=ran + (status.draft.accumulated_past_execution_time_seconds or 0),
@@ -237,14 +239,14 @@ class WorkloadMetrics:
             cause = (eviction.reason, eviction.underlying_cause)
             if eviction.count == 1:
                 self._add("evicted_workloads_once", queue, *cause, priority_class)
-            if status.holding(conditions.PODS_READY):
+            if status.find_true(conditions.PODS_READY):
                 ready_for = status.now - status.since(conditions.PODS_READY)
                 self._add("pods_ready_to_evicted_time_seconds", queue, *cause, value=ready_for)
-        preempted = status.holding(conditions.PREEMPTED)
+        preempted = status.find_true(conditions.PREEMPTED)
         if preempted and status.preempting_queue in self._queue_sync.cluster_queues:
             self._add("preempted_workloads", status.preempting_queue, preempted.reason)
         stored = status.view.workload
         released = stored and stored.status.admission and not status.draft.admission
-        if released and (evicted := status.holding(conditions.EVICTED)):
+        if released and (evicted := status.find_true(conditions.EVICTED)):
             took = status.now - status.since(conditions.EVICTED)
             self._add("workload_eviction_latency_seconds", queue, evicted.reason, value=took)

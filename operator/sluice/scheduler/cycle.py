@@ -86,7 +86,7 @@ class SchedulingCycle:
         return FlavorAssigner(self._root, entry, may_preempt, earlier).assign()
 
     def _over_limit(self, entry: PendingWorkload) -> bool:
-        if entry.workload.terms is None:
+        if entry.workload.application_policy is None:
             return False
         state = self._root.preemptions
         preemptors = (preemption.entry.workload for preemption in chain(state.recent, state.nominated))
@@ -139,7 +139,7 @@ class SchedulingCycle:
     def _take_turn(self, assignment: Assignment) -> None:
         """Assigns again if earlier turns or events have outdated the assignment, and then carries it out."""
         entry, backfill = assignment.entry, self._context.backfill
-        if entry.workload.terms and (not assignment.counts or self._over_limit(entry)):
+        if entry.workload.application_policy and (not assignment.counts or self._over_limit(entry)):
             with without(self._set_aside):  # its user limits may have filled or emptied since
                 assignment = self._assign(entry)
         moved = assignment.nodes_version not in (None, self._assumed_pods.nodes_version)
@@ -266,7 +266,7 @@ class SchedulingCycle:
         entry, admission, context = assignment.entry, assignment.admission(), self._context
         planned = _planned_pods(assignment) if assignment.placement else ()
         ready = not self._cache.settings.block_until_ready
-        reservation = Reservation(admission, context.now, admitted=False, ready=ready, slots=planned)
+        reservation = Reservation(admission, context.now, admitted=False, ready=ready, planned_pods=planned)
         if not (entry.preempted_by or entry.has_preempted):
             entry.queue.epoch += 1
         self._queues.delete(entry)

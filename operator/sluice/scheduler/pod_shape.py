@@ -74,7 +74,7 @@ class PodShape:
     unjudged: tuple[str, ...] = ()  # hard constraints that none of the above expresses, in plain words
 
     @property
-    def watches_others(self) -> bool:
+    def depends_on_other_pods(self) -> bool:
         """Whether it has constraints on other pods."""
         return bool(self.affinity or self.anti_affinity or self.spread)
 
@@ -89,7 +89,7 @@ class PodShape:
         terms = ((),) if self.node_affinity is None else self.node_affinity
         return replace(self, node_affinity=tuple((*term, requirement) for term in terms))
 
-    def seen_through(self, keys: Container[str]) -> "PodShape":
+    def with_only_labels(self, keys: Container[str]) -> "PodShape":
         """Returns the shape with only these labels, so that pods which differ by, say, an index are equal."""
         labels = tuple(label for label in self.labels if label[0] in keys)
         return self if len(labels) == len(self.labels) else replace(self, labels=labels)

@@ -101,16 +101,16 @@ class Scheduler:
         """Whether the last call put off some tries only to save work. `wake_at` covers the end of that."""
         return self._context.queues.is_backing_off(self._context.now)
 
-    def awaits(self, preemptor: Key, uid: str) -> bool:
+    def is_waiting_for_pod(self, preemptor: Key, uid: str) -> bool:
         """Returns whether this workload still waits for that pod to leave its node."""
         entry = self._cache.pending.get(preemptor)
         return bool(entry and entry.preemption and uid in entry.preemption.assignment.awaited)
 
-    def spare(self, uids: Collection[str]) -> None:
+    def cancel_pod_preemption(self, uids: Collection[str]) -> None:
         """Takes back a `PreemptPods`, or a part of one: nobody is going to delete these pods."""
         self._assumed_pods.expect_to_stay(uids)
 
-    def replan(
+    def repair_placement(
         self, workload: WorkloadInfo, admission: AdmissionInfo, movable: Mapping[str, Collection[int]]
     ) -> AdmissionInfo | str:
         """Returns the admission with a good node for each `movable` rank, or why there is none. It changes nothing.
@@ -158,7 +158,7 @@ class Scheduler:
 
     # Workloads
 
-    def submit(self, workload: WorkloadInfo) -> None:
+    def enqueue(self, workload: WorkloadInfo) -> None:
         """Makes the workload pending, and releases any quota that it held."""
         workload = self._with_bookings(workload)
         if not self._unsent.has(workload):  # the caller cannot know of that admission yet
@@ -198,7 +198,7 @@ class Scheduler:
         """Planned pods take room on the nodes themselves, so a booking must not hold room for them as well."""
         admitted = self._cache.admitted.get(key)
         if admitted and (requests := admitted.workload.provisioning_requests):
-            planned = [AssumedPod(key, pod.pod_set, pod.rank) for pod in admitted.reservation.slots]
+            planned = [AssumedPod(key, pod.pod_set, pod.rank) for pod in admitted.reservation.planned_pods]
             self.bookings.plan(key, requests, planned)
             self._consumers.add(key)
         elif key in self._consumers:
@@ -212,7 +212,7 @@ class Scheduler:
         admitted, unsent = self._cache.admitted, self._unsent.admissions
         return [(each.workload, each.ends_at) for key, each in admitted.items() if key not in unsent]
 
-    def verdict(self, key: Key) -> tuple[str, str] | None:
+    def pending_reason(self, key: Key) -> tuple[str, str] | None:
         """Returns the current reason and message of a pending workload."""
         self._hierarchy.rebuild()
         entry = self._cache.pending.get(key)
@@ -226,7 +226,7 @@ class Scheduler:
             detail.diagnose(self._cache, self._assumed_pods, self._context.backfill, entry) if entry else None
         )
 
-    def outline(self, keys: Collection[Key]) -> dict[Key, detail.Diagnosis]:
+    def diagnose_briefly(self, keys: Collection[Key]) -> dict[Key, detail.Diagnosis]:
         """Returns the reasons and positions of those workloads that are pending."""
         self._hierarchy.rebuild()
         return detail.brief_diagnoses(self._cache, self._assumed_pods, keys)

@@ -7,11 +7,11 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from sluice.scheduler.application_policy import ApplicationPolicy
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.selectors import Labels, Selector, TaintInfo, TolerationInfo
 
 Resources = Mapping[str, int]
+Amounts = tuple[tuple[str, int], ...]
 
 # The queue of work that needs no quota, only room on nodes. It exists only in the scheduler.
 UNQUEUED = "unqueued.sluice.dev"
@@ -156,16 +156,41 @@ class PodSetInfo:
     shape: PodShape = field(default_factory=PodShape)
     min_count: int | None = None
     shared: Resources = field(default_factory=dict)  # charged once for the set: devices of shared claims
-    closeness: TopologyRequestInfo | None = None  # needs a flavor with a topology
+    topology_request: TopologyRequestInfo | None = None  # needs a flavor with a topology
     # The pods' own shapes by rank, if they exist and differ in their volumes, claims or labels.
     members: tuple[PodShape, ...] = ()
 
     @property
-    def fewest(self) -> int:
+    def min_pods(self) -> int:
         return min(self.count, self.min_count or self.count)
 
     def shape_of(self, rank: int) -> PodShape:
         return self.members[rank] if rank < len(self.members) else self.shape
+
+
+@dataclass(frozen=True, slots=True)
+class UserLimit:
+    """All workloads that have a limit of this name share it. They must be in one root cohort."""
+
+    name: str
+    resources: Amounts = ()
+    applications: int = 0  # how many may hold quota at once; 0 is unlimited
+
+
+@dataclass(frozen=True, slots=True)
+class ApplicationPolicy:
+    application: str
+    limits: tuple[UserLimit, ...] = ()
+    fair_scale: Amounts = ()  # the application that uses the least part of these goes first in its queue
+    preemptible: bool = True
+    preempts: bool = True  # only up to its queue's nominal quota, and never work of higher priority
+    fence: str = ""  # the queue or cohort outside of which it preempts nothing
+
+    @property
+    def equivalence_key(self) -> Hashable:
+        """The part of the policy that the answer to a pending workload depends on."""
+        counted = any(limit.applications for limit in self.limits)
+        return self.limits, self.preempts, self.fence, counted and self.application
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,7 +211,7 @@ class WorkloadInfo:
     bookings: tuple[Hashable, ...] = ()  # the node cache's keys of their room; the scheduler fills this in
     run_limit: float | None = None  # seconds from its start until something is sure to stop it
     waiting_since: float | None = None  # if an eviction has made that later than `queued_at`
-    terms: ApplicationPolicy | None = None  # if it belongs to an application
+    application_policy: ApplicationPolicy | None = None  # if it belongs to an application
 
     @property
     def priority_of_pods(self) -> int:
@@ -197,7 +222,7 @@ class WorkloadInfo:
 
     def label_keys(self) -> set[str]:
         """Returns the keys of the pod labels that its pods' constraints look at."""
-        return {key for shape in self.shapes() if shape.watches_others for key in shape.label_keys()}
+        return {key for shape in self.shapes() if shape.depends_on_other_pods for key in shape.label_keys()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -209,7 +234,7 @@ class PodSetAssignmentInfo:
     flavors: Mapping[str, str]  # resource -> flavor
     usage: Resources  # of the whole set
     nodes: tuple[str, ...] = ()  # by rank, if it was placed
-    unjudged: tuple[str, ...] = ()  # constraints that placement could not check; they make `nodes` a guess
+    unmodeled: tuple[str, ...] = ()  # constraints that placement could not check; they make `nodes` a guess
 
 
 @dataclass(frozen=True, slots=True)
@@ -235,7 +260,7 @@ class Reservation:
     admitted: bool = True  # False while admission checks are outstanding
     evicting: bool = False  # it is charged until it is removed or enqueued again
     ready: bool = True  # False while waitForPodsReady waits for its pods
-    slots: tuple[PlannedPod, ...] = ()
+    planned_pods: tuple[PlannedPod, ...] = ()
     pods: tuple[str, ...] = ()  # the UIDs of its bound pods, which are their keys in the node cache
     started_at: float | None = None  # if admission checks have made that later than `reserved_at`
     stuck: bool = False  # evicting, and so far past its grace period that nobody counts on its room

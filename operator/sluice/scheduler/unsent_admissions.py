@@ -65,7 +65,7 @@ class UnsentAdmissions:
 
     def _may_lose_nodes(self, admitted: AdmittedWorkload) -> bool:
         """Preemption by pod priority takes nodes from workloads of any root cohort."""
-        return bool(admitted.reservation.slots) and any(
+        return bool(admitted.reservation.planned_pods) and any(
             queue.order.top_priority() > admitted.workload.priority_of_pods
             and self._context.queues.is_unfinished(queue.root)
             for queue in self._hierarchy.pod_preemptors

@@ -113,7 +113,7 @@ class WorkloadEvents:
         if now_stuck or (changed_as_victim and not reservation.evicting):
             self._cancel_preemption(admitted)
         admitted.queue.epoch += reranked
-        if now_stuck or changed_as_victim or old.terms != workload.terms:
+        if now_stuck or changed_as_victim or old.application_policy != workload.application_policy:
             self._queues.requeue(QueueEvent.QUOTA_FREED, admitted.queue)
 
     def _replace(

@@ -64,13 +64,13 @@ def next_state(state: WorkloadState, transition: Transition) -> WorkloadState:
 
 
 def stored_state(status: WorkloadStatus) -> WorkloadState:
-    if conditions.holding(status.conditions, conditions.FINISHED):
+    if conditions.find_true(status.conditions, conditions.FINISHED):
         return S.FINISHED
     if status.admission is None:
         return S.PENDING
-    if conditions.holding(status.conditions, conditions.EVICTED):
+    if conditions.find_true(status.conditions, conditions.EVICTED):
         return S.EVICTED
-    return S.ADMITTED if conditions.holding(status.conditions, conditions.ADMITTED) else S.QUOTA_RESERVED
+    return S.ADMITTED if conditions.find_true(status.conditions, conditions.ADMITTED) else S.QUOTA_RESERVED
 
 
 class PendingIn(enum.Enum):

@@ -109,7 +109,7 @@ class Lookups:
         """Returns None if it is missing or invalid."""
         self.depend_on(kinds.CLUSTER_QUEUES, name)
         entry = self._queue_sync.cluster_queues.get(name)
-        return entry.wire if entry and not entry.problem else None
+        return entry.obj if entry and not entry.problem else None
 
     def only_declared(self, cluster_queue: str) -> bool:
         self.depend_on(kinds.CLUSTER_QUEUES, cluster_queue)
@@ -122,7 +122,7 @@ class Lookups:
     def flavor(self, name: str) -> ResourceFlavor | None:
         self.depend_on(kinds.FLAVORS, name)
         entry = self._queue_sync.flavors.get(name)
-        return entry.wire if entry else None
+        return entry.obj if entry else None
 
     def levels(self, flavors: Iterable[str]) -> list[str]:
         """Returns the node labels of the first topology that one of these flavors has."""

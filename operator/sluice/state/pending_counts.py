@@ -37,7 +37,7 @@ class PendingCounts:
                 if group.pending_in is not PendingIn.NEITHER:
                     self.changed.add(queue)
 
-    def held(self, queue: str | Key) -> int:
+    def inadmissible(self, queue: str | Key) -> int:
         """Returns how many inadmissible Workloads to add to the scheduler's count of pending ones."""
         wanted = {PendingIn.BOTH_QUEUES, *([PendingIn.LOCAL_QUEUE] if isinstance(queue, Key) else [])}
         return sum(n for group, n in self._counts.get(queue, {}).items() if group.pending_in in wanted)

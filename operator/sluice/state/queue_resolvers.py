@@ -6,8 +6,8 @@ from sluice.api import keys
 from sluice.api.resources import PODS, PRIORITY_CLASSES
 from sluice.api.workload import Workload
 from sluice.jobs.interface import GenericJob, Work
+from sluice.jobs.kinds.yunikorn import TaskPod
 from sluice.jobs.protocols import ApplicationJob, JobWithNodeFit
-from sluice.jobs.yunikorn import TaskPod
 from sluice.scheduler.types import UNQUEUED, WorkloadInfo
 from sluice.state.lifecycle import Inadmissible, PendingIn
 from sluice.state.listers import Lookups
@@ -38,7 +38,7 @@ class QueueResolver:
             return Inadmissible(
                 "Misconfigured", f"LocalQueue {name} is invalid: {entry.problem}", PendingIn.LOCAL_QUEUE
             )
-        if stopped(entry.wire):
+        if stopped(entry.obj):
             return Inadmissible("Suspended", f"LocalQueue {name} is stopped", PendingIn.LOCAL_QUEUE)
         if self._lookups.only_declared(self.name):
             message = f"LocalQueue {name} points to a queue that takes only YuniKorn's applications"
@@ -98,7 +98,7 @@ class _ApplicationResolver(QueueResolver):
         # Applications go in their order of submission, and the tasks of each in theirs. The three numbers are
         # packed into one, most significant first, so that the scheduler compares all workloads alike.
         sequence = (application.sequence << 128) + (int(info.queued_at) << 64) + info.sequence
-        return replace(info, queued_at=application.submitted_at, sequence=sequence, terms=policy)
+        return replace(info, queued_at=application.submitted_at, sequence=sequence, application_policy=policy)
 
 
 def _may_preempt(workload: Workload) -> bool:
@@ -119,7 +119,7 @@ def resolve_queue(lookups: Lookups, work: Work, workload: Workload | None) -> Qu
         and not isinstance(job, ApplicationJob)
         and (local := lookups.local_queue(workload.spec.queue_name))
     ):
-        name = local.wire.spec.cluster_queue
+        name = local.obj.spec.cluster_queue
     member = job if isinstance(job, ApplicationJob) else next(iter(work.pods), None)
     if isinstance(member, ApplicationJob | TaskPod):
         return _ApplicationResolver(lookups, name, member.application, job)

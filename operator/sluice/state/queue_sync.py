@@ -49,7 +49,7 @@ RESOURCES = (*_MODELS, *_PLAIN, kinds.NAMESPACES)
 class Parsed(Generic[M]):
     """An object as of its last change of spec. Its status may be older than the store's."""
 
-    wire: M
+    obj: M
     problem: str  # why it is invalid, if it was stored while the webhook was away
 
 
@@ -89,15 +89,15 @@ class QueueSync:
     def quotas(self, cluster_queue: str) -> dict[types.FlavorResource, types.Quota]:
         """Returns none for a ClusterQueue that is missing or invalid."""
         entry = self.cluster_queues.get(cluster_queue)
-        return queues.quotas(entry.wire) if entry and not entry.problem else {}
+        return queues.quotas(entry.obj) if entry and not entry.problem else {}
 
     def local_queue_inactive(self, key: Key) -> Inactive | None:
         entry = self.local_queues[key]
-        name = entry.wire.spec.cluster_queue
+        name = entry.obj.spec.cluster_queue
         if entry.problem:
             return Inactive("Unknown", entry.problem)
-        if stopped(entry.wire):
-            return Inactive("Stopped", f"Its stopPolicy is {entry.wire.spec.stop_policy}")
+        if stopped(entry.obj):
+            return Inactive("Stopped", f"Its stopPolicy is {entry.obj.spec.stop_policy}")
         if name not in self.cluster_queues:
             return Inactive("ClusterQueueDoesNotExist", f"ClusterQueue {name} does not exist")
         if inactive := self._scheduler.queue_report(name).inactive:
@@ -105,16 +105,16 @@ class QueueSync:
         return None
 
     def flavors_using(self, topology: str) -> list[str]:
-        return [name for name, entry in self.flavors.items() if entry.wire.spec.topology_name == topology]
+        return [name for name, entry in self.flavors.items() if entry.obj.spec.topology_name == topology]
 
     def levels(self, flavor: str) -> list[str]:
         entry = self.flavors.get(flavor)
-        topology = self.topologies.get(entry.wire.spec.topology_name or "") if entry else None
-        return [level.node_label for level in topology.wire.spec.levels] if topology else []
+        topology = self.topologies.get(entry.obj.spec.topology_name or "") if entry else None
+        return [level.node_label for level in topology.obj.spec.levels] if topology else []
 
     def queues_using(self, resource: Resource, name: str) -> list[str]:
         used = flavors_of if resource is kinds.FLAVORS else checks_of
-        return [queue for queue, entry in self.cluster_queues.items() if name in used(entry.wire)]
+        return [queue for queue, entry in self.cluster_queues.items() if name in used(entry.obj)]
 
     def declare(self, objects: Iterable[Obj], names: Iterable[str] | None = None) -> None:
         """Replaces the flavors, cohorts and queues of YuniKorn's file. A stored object of the same name wins.
@@ -145,7 +145,7 @@ class QueueSync:
         ref = (kinds.CLUSTER_QUEUES, Key("", queue))
         return ref in self._declared and self._store.get(*ref) is None
 
-    def enrol(self, application: Key, info: ApplicationInfo | None) -> None:
+    def set_application(self, application: Key, info: ApplicationInfo | None) -> None:
         if self.applications.get(application) != info:
             _put(self.applications, application, info)
             self.publish((kinds.BATCH_APPLICATIONS, application))
@@ -217,7 +217,7 @@ class QueueSync:
     def _sync_flavor(self, name: str, entry: Parsed[ResourceFlavor] | None) -> None:
         _put(self.flavors, name, entry)
         if entry:
-            self._scheduler.set_flavor(queues.resource_flavor(entry.wire, self.levels(name)))
+            self._scheduler.set_flavor(queues.resource_flavor(entry.obj, self.levels(name)))
         else:
             self._scheduler.remove_flavor(name)
         for queue in self.queues_using(kinds.FLAVORS, name):
@@ -233,7 +233,7 @@ class QueueSync:
     def _sync_local_queue(self, key: Key, entry: Parsed[LocalQueue] | None) -> None:
         _put(self.local_queues, key, entry)
         if entry and not entry.problem:
-            self._scheduler.set_local_queue(queues.local_queue(entry.wire))
+            self._scheduler.set_local_queue(queues.local_queue(entry.obj))
         else:
             self._scheduler.remove_local_queue(key)
 
@@ -246,7 +246,7 @@ class QueueSync:
                 types.CohortInfo(name)
             )  # It lends nothing of its own and has no parent.
         else:
-            self._scheduler.set_cohort(queues.cohort(entry.wire))
+            self._scheduler.set_cohort(queues.cohort(entry.obj))
 
     def _sync_namespace(self, name: str, obj: Obj | None) -> bool:
         labels = labels_of(obj) if obj else None
@@ -274,11 +274,11 @@ class QueueSync:
             self._scheduler.remove_queue(name)
         elif entry.problem:
             # It stays in its cohort with no quota of its own, so that nobody is lent what its work still uses.
-            cohort, inactive = entry.wire.spec.cohort_name, Inactive("Unknown", entry.problem)
+            cohort, inactive = entry.obj.spec.cohort_name, Inactive("Unknown", entry.problem)
             self._scheduler.set_queue(types.ClusterQueueInfo(name, cohort=cohort, inactive=inactive))
         else:
-            queue = queues.cluster_queue(entry.wire, self._inactive(entry.wire))
-            self._scheduler.set_queue(replace(queue, deferred=self._provisioned_flavors(entry.wire)))
+            queue = queues.cluster_queue(entry.obj, self._inactive(entry.obj))
+            self._scheduler.set_queue(replace(queue, deferred=self._provisioned_flavors(entry.obj)))
 
     def _provisioned_flavors(self, queue: ClusterQueue) -> frozenset[str]:
         """Returns the flavors whose nodes are requested only after their quota is reserved."""
@@ -286,7 +286,7 @@ class QueueSync:
         return frozenset(
             flavor
             for rule in (strategy.admission_checks if strategy else ())
-            if (check := self.checks.get(rule.name)) and check.wire.spec.controller_name == CHECK_CONTROLLER
+            if (check := self.checks.get(rule.name)) and check.obj.spec.controller_name == CHECK_CONTROLLER
             for flavor in rule.on_flavors or flavors_of(queue)
         )
 
@@ -300,12 +300,12 @@ class QueueSync:
         for name in flavors_of(queue):
             if (flavor := self.flavors.get(name)) and flavor.problem:
                 return Inactive("Unknown", f"ResourceFlavor {name} is invalid: {flavor.problem}")
-            if flavor and (topology := flavor.wire.spec.topology_name) and topology not in self.topologies:
+            if flavor and (topology := flavor.obj.spec.topology_name) and topology not in self.topologies:
                 return Inactive("TopologyNotFound", f"Topology {topology} of flavor {name} does not exist")
         for name in checks_of(queue):
             if name not in self.checks:
                 return Inactive("AdmissionCheckNotFound", f"AdmissionCheck {name} does not exist")
-            if not conditions.holding(self.checks[name].wire.status.conditions, conditions.ACTIVE):
+            if not conditions.find_true(self.checks[name].obj.status.conditions, conditions.ACTIVE):
                 return Inactive("AdmissionCheckInactive", f"AdmissionCheck {name} is not active")
         return None
 
@@ -325,7 +325,7 @@ def checks_of(queue: ClusterQueue) -> list[str]:
 
 def _workload_inputs(entry: Parsed[ClusterQueue]) -> object:
     """Returns all that Workloads look up of a queue. A change to it costs seconds if the queue is deep."""
-    metadata, spec = entry.wire.metadata, entry.wire.spec
+    metadata, spec = entry.obj.metadata, entry.obj.spec
     groups = [(g.covered_resources, [flavor.name for flavor in g.flavors]) for g in spec.resource_groups]
     rest = spec.model_dump(exclude={"resource_groups", "preemption", "fair_sharing", "queueing_strategy"})
     annotations = {key: value for key, value in metadata.annotations.items() if key != _LAST_APPLIED}

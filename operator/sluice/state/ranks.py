@@ -41,7 +41,7 @@ def gated_pods(view: WorkloadView, workload: Workload, pod_set: str) -> list[Pod
     if view.job is None:
         return []
     lone = len(workload.spec.pod_sets) == 1 and view.job.prebuilt  # Its pod set may have any name.
-    return [pod for pod in view.job.candidates(workload) if pod.pod_set == pod_set or lone]
+    return [pod for pod in view.job.ungatable_pods(workload) if pod.pod_set == pod_set or lone]
 
 
 def ranks_by_pod_set(view: WorkloadView, workload: Workload) -> dict[str, Ranks]:

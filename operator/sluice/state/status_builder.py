@@ -61,8 +61,8 @@ class StatusBuilder:
     def find(self, kind: str) -> Condition | None:
         return conditions.find(self.draft.conditions, kind)
 
-    def holding(self, kind: str) -> Condition | None:
-        return conditions.holding(self.draft.conditions, kind)
+    def find_true(self, kind: str) -> Condition | None:
+        return conditions.find_true(self.draft.conditions, kind)
 
     def since(self, kind: str) -> float:
         condition = self.find(kind)
@@ -74,7 +74,7 @@ class StatusBuilder:
         new = holds, reason, conditions.clipped(message)
         if old and (old.status == "True", old.reason, old.message) == new:
             return False
-        if holds and not self.holding(kind):
+        if holds and not self.find_true(kind):
             self.reached.append(kind)
         generation = self.workload.metadata.generation
         conditions.put(
@@ -112,7 +112,7 @@ class StatusBuilder:
         message = f"Quota reserved in ClusterQueue {admission.queue}"
         self.put(QUOTA_RESERVED, True, reason, message)
         for kind in (EVICTED, PREEMPTED):
-            if earlier := self.holding(kind):
+            if earlier := self.find_true(kind):
                 self.put(kind, False, QUOTA_RESERVED, f"Earlier: {earlier.message}")
         self.add_event(QUOTA_RESERVED, message)
 
@@ -133,7 +133,7 @@ class StatusBuilder:
     def release(self, reason: str, message: str) -> None:
         """Gives the quota back. Nothing may be running."""
         self.state = next_state(self.state, Transition.RELEASE)
-        if self.holding(ADMITTED):
+        if self.find_true(ADMITTED):
             past = self.draft.accumulated_past_execution_time_seconds or 0
             self.draft.accumulated_past_execution_time_seconds = past + int(self.now - self.since(ADMITTED))
         self.draft.admission = None

@@ -47,7 +47,7 @@ class TrackedWorkload:
     def assume(self, admission: AdmissionInfo) -> None:
         self.state = next_state(self.state, Transition.ASSUME)
         self.admission, self.wait = admission, None
-        self.unpinned = {entry.name: entry.nodes for entry in admission.assignments if entry.unjudged}
+        self.unpinned = {entry.name: entry.nodes for entry in admission.assignments if entry.unmodeled}
 
     def forget(self) -> None:
         """Takes an assumed admission back. The next sync gives its quota back to the scheduler."""

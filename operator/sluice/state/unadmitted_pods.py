@@ -113,7 +113,7 @@ def _assignments(view: WorkloadView, pods: Sequence[PodRecord]) -> AdmissionInfo
     if name == UNQUEUED:
         return AdmissionInfo(name, tuple(PodSetAssignmentInfo(pod.pod_set, 1, {}, {}) for pod in pods))
     if not name and (entry := view.local_queue(local_queue_name(view))):
-        name = entry.wire.spec.cluster_queue
+        name = entry.obj.spec.cluster_queue
     if not name or (wire := view.cluster_queue(name)) is None:
         return None
     queue = queues.cluster_queue(wire)

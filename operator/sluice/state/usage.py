@@ -18,7 +18,7 @@ Unpinned = Mapping[str, Sequence[str]]  # by pod set, the nodes where pods that 
 def is_leaving(view: WorkloadView) -> bool:
     """Whether its status says that its quota will come back, so that nobody needs to preempt it."""
     return bool(
-        (view.holding(conditions.FINISHED) and not view.keeps_pods) or view.holding(conditions.EVICTED)
+        (view.find_true(conditions.FINISHED) and not view.keeps_pods) or view.find_true(conditions.EVICTED)
     )
 
 
@@ -34,14 +34,14 @@ def of_admitted(
 ) -> tuple[WorkloadInfo, Reservation]:
     """`evicting` tells of a decision to take its quota that is not written yet."""
     assert workload.status.admission
-    reserved, admitted = view.holding(conditions.QUOTA_RESERVED), view.holding(conditions.ADMITTED)
+    reserved, admitted = view.find_true(conditions.QUOTA_RESERVED), view.find_true(conditions.ADMITTED)
     reserved_at = conditions.seconds(reserved.last_transition_time) if reserved else 0.0
     # Conditions count whole seconds, and the scheduler may know which of two reservations came first.
     if (known := view.scheduler.reservation(view.key)) and abs(known.reserved_at - reserved_at) < 1:
         reserved_at = known.reserved_at
     evicting = evicting or is_leaving(view) or is_ending(view)
     # Pods that are on their way out will never be ready, and nobody must wait for that.
-    awaited = view.configuration.wait_for_pods_ready and not (evicting or view.holding(conditions.FINISHED))
+    awaited = view.configuration.wait_for_pods_ready and not (evicting or view.find_true(conditions.FINISHED))
     ranks = ranks_by_pod_set(view, workload)
     planned = tuple(_planned_pods(view, ranks, unpinned))
     return placed_info(view, workload, ranks) if planned else base_info(view, workload), Reservation(
@@ -49,8 +49,8 @@ def of_admitted(
         reserved_at,
         admitted=bool(admitted),
         evicting=evicting,
-        ready=not awaited or bool(view.holding(conditions.PODS_READY)),
-        slots=planned,
+        ready=not awaited or bool(view.find_true(conditions.PODS_READY)),
+        planned_pods=planned,
         started_at=conditions.seconds(admitted.last_transition_time) if admitted else None,
         pods=_bound_pods(view),
         stuck=evicting and view.stuck_at <= view.made_at,
@@ -92,7 +92,7 @@ def _planned_pods(
             unbound = [rank for rank, pod in ranks.ungated.items() if not pod.node]
             for rank in sorted(unbound + ([] if leaving else ranks.vacant)):
                 yield PlannedPod(name, rank, ranks.nodes[rank])
-    if leaving or view.holding(conditions.PODS_SCHEDULED):
+    if leaving or view.find_true(conditions.PODS_SCHEDULED):
         return
     for name, nodes in unpinned.items():
         if not (name in by_pod_set and by_pod_set[name].nodes):

@@ -8,7 +8,7 @@ from functools import lru_cache
 from sluice.api import conditions, keys
 from sluice.api.base import Obj
 from sluice.api.limits import check_pod_count
-from sluice.api.provisioning import consumed_request, gang_request
+from sluice.api.provisioning import consumed_request, gang_request_name
 from sluice.api.resources import PROVISIONING_REQUESTS
 from sluice.api.validation import problems
 from sluice.api.workload import PodSet, Workload
@@ -75,14 +75,16 @@ def placed_info(view: WorkloadView, workload: Workload, ranks: Mapping[str, Rank
         count = len(placed.domains) if placed else pod_set.count
         members = _members(placed.next_pods, count, shape) if placed else ()
         topology = topology_request_info(pod_set.topology_request)
-        pod_sets.append(PodSetInfo(pod_set.name, count, {}, shape, closeness=topology, members=members))
+        pod_sets.append(
+            PodSetInfo(pod_set.name, count, {}, shape, topology_request=topology, members=members)
+        )
     return base_info(view, workload, tuple(pod_sets))
 
 
 def base_info(view: WorkloadView, workload: Workload, pod_sets: tuple[PodSetInfo, ...] = ()) -> WorkloadInfo:
     """A Workload that holds quota is charged by its admission, so it needs no pod sets unless it is placed."""
     assert view.record
-    job, spec, evicted = view.job, workload.spec, view.holding(conditions.EVICTED)
+    job, spec, evicted = view.job, workload.spec, view.find_true(conditions.EVICTED)
     queued_at, sequence = view.record.created, view.record.sequence
     if job and job.queued_at is not None:
         # Jobs go in the order of their submission, however long their Workloads took to be created.
@@ -129,7 +131,7 @@ def _consumed_requests(view: WorkloadView, workload: Workload) -> tuple[Key, ...
         for check in workload.status.admission_checks:
             yield from (consumed_request(update.annotations) for update in check.pod_set_updates)
         if view.configuration.sluice.pod_groups.request_capacity and isinstance(view.job, JobWithNodeFit):
-            yield gang_request(view.key.name)
+            yield gang_request_name(view.key.name)
 
     return tuple(view.depend_on(PROVISIONING_REQUESTS, name) for name in dict.fromkeys(names()) if name)
 
@@ -164,7 +166,7 @@ def _shared_pod_set(
     topology: TopologyRequestInfo | None,
 ) -> PodSetInfo:
     """The thousands of Workloads of a sweep request the same, and one object for them all saves memory."""
-    return PodSetInfo(name, count, dict(requests), shape, min_count, closeness=topology)
+    return PodSetInfo(name, count, dict(requests), shape, min_count, topology_request=topology)
 
 
 def _without_uncovered(view: WorkloadView, pod_set: PodSet, requests: dict[str, int]) -> dict[str, int]:
@@ -184,7 +186,7 @@ def _shape(view: WorkloadView, pod_set: PodSet, spec: Obj) -> PodShape:
         and view.may_be_placed
         and (added := job.added_labels(pod_set.name))
     ):
-        return expected_shape(view.key.namespace, template, added, job.unjudged(pod_set.name))
+        return expected_shape(view.key.namespace, template, added, job.unmodeled_constraints(pod_set.name))
     return pod_shape(view.key.namespace, template)
 
 
@@ -198,9 +200,9 @@ def _members(pods: Mapping[int, PodRecord], count: int, shape: PodShape) -> tupl
 
 def _withdrawn(view: WorkloadView, workload: Workload) -> Inadmissible | None:
     """Its user, its job or another controller wants no quota for it, so it does not count as pending."""
-    if view.orphaned or workload.metadata.deletion_timestamp or (view.job and view.job.outcome(workload)):
+    if view.orphaned or workload.metadata.deletion_timestamp or (view.job and view.job.finished(workload)):
         return Inadmissible(pending_in=PendingIn.NEITHER)
-    if not workload.spec.active or view.holding(conditions.DEACTIVATION_TARGET):
+    if not workload.spec.active or view.find_true(conditions.DEACTIVATION_TARGET):
         message = "The workload is deactivated: set spec.active to true to queue it"
         return Inadmissible("Deactivated", message, PendingIn.NEITHER)
     if gates := workload.metadata.annotations.get(keys.ADMISSION_GATED_BY):
@@ -210,7 +212,7 @@ def _withdrawn(view: WorkloadView, workload: Workload) -> Inadmissible | None:
         return Inadmissible(*cause, PendingIn.NEITHER)
     reserved = conditions.find(workload.status.conditions, conditions.QUOTA_RESERVED)
     on_hold = reserved and reserved.reason == "OnHold"
-    if (on_hold or view.holding(conditions.WAITING_FOR_REPLACEMENTS)) and view.external:
+    if (on_hold or view.find_true(conditions.WAITING_FOR_REPLACEMENTS)) and view.external:
         return Inadmissible(pending_in=PendingIn.NEITHER)  # until its controller changes that condition
     return None
 
@@ -218,7 +220,7 @@ def _withdrawn(view: WorkloadView, workload: Workload) -> Inadmissible | None:
 def _not_ready(view: WorkloadView, workload: Workload) -> Inadmissible | None:
     """It has lost pods, or has been evicted and may not be requeued yet."""
     status = workload.status
-    if isinstance(view.job, ComposableJob) and (absent := view.job.absent(workload)):
+    if isinstance(view.job, ComposableJob) and (absent := view.job.missing_pod_count(workload)):
         message = f"Waiting for {absent} of its pods to be replaced"
         if not isinstance(view.job, JobWithoutFinalizer):
             message += "; deleting this Workload ends the group"
@@ -239,7 +241,7 @@ def _out_of_sync(view: WorkloadView, job: GenericJob, workload: Workload) -> Ina
     """The Workload does not match its job, and must be updated before it asks for quota."""
     if job.started or spec_patch(view, workload).get("spec"):
         return Inadmissible()
-    if not job.describes(workload):
+    if not job.matches(workload):
         try:
             job.pod_sets()
         except ComposeError as error:
@@ -247,7 +249,7 @@ def _out_of_sync(view: WorkloadView, job: GenericJob, workload: Workload) -> Ina
         return Inadmissible()
     if stored := workload.status.reclaimable_pods:
         # Counts from before a change of size would make it ask for too little.
-        counted = job.reclaimable(workload) if isinstance(job, JobWithReclaimablePods) else {}
+        counted = job.reclaimable_pods(workload) if isinstance(job, JobWithReclaimablePods) else {}
         if any(entry.count > counted.get(entry.name, 0) for entry in stored):
             return Inadmissible()
     if not job.prebuilt and isinstance(missing := priority_of(view, job, workload.spec.pod_sets), str):

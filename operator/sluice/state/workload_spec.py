@@ -8,7 +8,7 @@ from sluice.api.resources import PRIORITY_CLASSES, WORKLOAD_PRIORITY_CLASSES
 from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import merge_patch
 from sluice.jobs.interface import ComposeError, GenericJob
-from sluice.jobs.new_workload import CLASS_VALUE, WorkloadPriority, execution_limit
+from sluice.jobs.new_workload import PRIORITY_CLASS_VALUE, WorkloadPriority, execution_limit
 from sluice.jobs.protocols import JobWithoutFinalizer, JobWithPriorityClass
 from sluice.state.workload_view import WorkloadView
 from sluice.translate.records import annotations_of, labels_of
@@ -45,7 +45,7 @@ def _class_priority(view: WorkloadView, name: str) -> WorkloadPriority | str:
 
 def spec_patch(view: WorkloadView, workload: Workload) -> Obj:
     """Returns an empty patch if nothing is out of date. Fields that a reservation freezes wait until it has gone."""
-    if view.holding(conditions.FINISHED):
+    if view.find_true(conditions.FINISHED):
         return {}
     metadata, spec = view.obj["metadata"], view.obj.get("spec", {})
     wanted = {"metadata": metadata | {"annotations": dict(workload.metadata.annotations)}, "spec": dict(spec)}
@@ -56,7 +56,7 @@ def spec_patch(view: WorkloadView, workload: Workload) -> Obj:
     if view.prebuilt and workload.status.admission is None:
         _put(wanted["spec"], _LIMIT, capped_time_limit(view, workload))
     _follow_class(view, wanted)
-    if view.holding(conditions.DEACTIVATION_TARGET):
+    if view.find_true(conditions.DEACTIVATION_TARGET):
         wanted["spec"]["active"] = False
     current = {"metadata": metadata | {"annotations": workload.metadata.annotations}, "spec": spec}
     return merge_patch(current, wanted)
@@ -73,7 +73,7 @@ def time_limit(view: WorkloadView, local_queue: str, own: int | None) -> int | N
     if view.adoptable:  # It was started under no such rule.
         return own
     entry = view.local_queue(local_queue)
-    if entry is None or view.cluster_queue(name := entry.wire.spec.cluster_queue) is None:
+    if entry is None or view.cluster_queue(name := entry.obj.spec.cluster_queue) is None:
         return own
     timing = view.scheduler.timing(name)
     if own is None and timing.default_run and active_deadline(view):
@@ -103,7 +103,7 @@ def active_deadline(view: WorkloadView) -> int | None:
 
 
 def _follow_owners(job: GenericJob, workload: Workload, metadata: Obj) -> None:
-    owners, known = job.owners(), {owner.uid for owner in workload.metadata.owner_references}
+    owners, known = job.owner_references(), {owner.uid for owner in workload.metadata.owner_references}
     if joining := [owner for owner in owners if owner["uid"] not in known]:
         # Members that have gone are dropped on the way, or a long-lived group's list would only grow.
         present = {pod.uid for pod in job.pods}
@@ -121,12 +121,12 @@ def _follow_job(view: WorkloadView, job: GenericJob, workload: Workload, wanted:
     spec, annotations = wanted["spec"], wanted["metadata"]["annotations"]
     reserved = workload.status.admission is not None
     _put(annotations, keys.ADMISSION_GATED_BY, annotations_of(job.obj).get(keys.ADMISSION_GATED_BY))
-    if not view.holding(conditions.ADMITTED):
+    if not view.find_true(conditions.ADMITTED):
         _put(spec, _LIMIT, time_limit(view, job.queue, execution_limit(job.obj)))
     pod_sets = workload.spec.pod_sets
     if not reserved:
         _put(spec, "queueName", job.queue or None)
-        if not job.describes(workload):
+        if not job.matches(workload):
             try:
                 pod_sets = job.pod_sets() or pod_sets
             except ComposeError:
@@ -140,7 +140,7 @@ def _follow_job(view: WorkloadView, job: GenericJob, workload: Workload, wanted:
         )
         if renamed or not reserved:
             _put(spec, "priorityClassRef", priority.reference)
-            _put(annotations, CLASS_VALUE, str(priority.value) if priority.workload_class else None)
+            _put(annotations, PRIORITY_CLASS_VALUE, str(priority.value) if priority.workload_class else None)
             spec["priority"] = priority.value
 
 
@@ -150,9 +150,9 @@ def _follow_class(view: WorkloadView, wanted: Obj) -> None:
     if not reference or reference["kind"] != WORKLOAD_PRIORITY_CLASSES.kind:
         return
     if found := view.load(WORKLOAD_PRIORITY_CLASSES, reference["name"]):
-        if annotations.get(CLASS_VALUE, str(found["value"])) != str(found["value"]):
+        if annotations.get(PRIORITY_CLASS_VALUE, str(found["value"])) != str(found["value"]):
             spec["priority"] = found["value"]
-        annotations[CLASS_VALUE] = str(found["value"])
+        annotations[PRIORITY_CLASS_VALUE] = str(found["value"])
 
 
 def _put(into: Obj, name: str, value: object) -> None:

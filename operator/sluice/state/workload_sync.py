@@ -123,7 +123,7 @@ class WorkloadSync:
             return None
         if workload and workload.status.admission and (not finished or view.work.active):
             self._reserve(view, workload, tracked)
-            unchecked = not finished and not view.holding(conditions.ADMITTED)
+            unchecked = not finished and not view.find_true(conditions.ADMITTED)
             return _counted(view, view.state, "UnsatisfiedAdmissionChecks") if unchecked else None
         tracked.revoked = None
         if any(pod.may_be_running for pod in view.work.pods):
@@ -146,7 +146,7 @@ class WorkloadSync:
             wait = tracked.wait  # The scheduler does not repeat a reason that still holds.
             tracked.observe(WorkloadState.PENDING)
             tracked.info, tracked.wait, tracked.preemption = info, wait, None
-            self._scheduler.submit(info)
+            self._scheduler.enqueue(info)
         return _counted(
             view, WorkloadState.PENDING, tracked.wait.reason if tracked.wait else "PendingEvaluation"
         )
@@ -224,7 +224,7 @@ class WorkloadSync:
             if isinstance(decision, Preempt):
                 self._mark(decision.key, Dirty.STALE)  # Syncing it tells the scheduler that it stays.
             else:
-                self._scheduler.spare(decision.uids)
+                self._scheduler.cancel_pod_preemption(decision.uids)
         return valid
 
     def _queue_of(self, key: Key) -> str | None:
@@ -284,7 +284,7 @@ def _from_former_leader(view: WorkloadView, workload: Workload, tracked: Tracked
 
     A former leader's write can be under way for any time, and the quota that it counted on may have gone to others.
     """
-    reserved, stored = view.holding(conditions.QUOTA_RESERVED), workload.status.admission
+    reserved, stored = view.find_true(conditions.QUOTA_RESERVED), workload.status.admission
     by_operator = isinstance(view.record, WorkloadRecord) and view.record.admitted_by_operator
     was_waiting = tracked.info or tracked.inadmissible
     # The importer writes as Sluice too, but with a reason of its own.

@@ -39,9 +39,9 @@ class WorkloadView(Lookups):
         self.job = self.work if isinstance(self.work, GenericJob) else None
         self.queue = resolve_queue(self, self.work, self.workload)
 
-    def holding(self, kind: str) -> Condition | None:
+    def find_true(self, kind: str) -> Condition | None:
         """Returns the stored condition of this type, if it is True."""
-        return conditions.holding(self.workload.status.conditions, kind) if self.workload else None
+        return conditions.find_true(self.workload.status.conditions, kind) if self.workload else None
 
     def expired(self, now: float) -> bool:
         """Whether time alone has changed what this view says."""
@@ -49,7 +49,7 @@ class WorkloadView(Lookups):
 
     @property
     def eviction(self) -> EvictionCause | None:
-        evicted = self.holding(conditions.EVICTED)
+        evicted = self.find_true(conditions.EVICTED)
         return EvictionCause.decode(evicted.reason) if evicted else None
 
     @property

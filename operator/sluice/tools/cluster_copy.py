@@ -17,9 +17,8 @@ from sluice.controllers.application.queue_tree import QueueTreeSync
 from sluice.controllers.core.status import stored_consumption
 from sluice.controllers.provisioning.processor.cache import RequestCache
 from sluice.jobs.registry import pod_record
-from sluice.kube.client import ApiError, Client
+from sluice.kube.client import ApiError, Client, if_allowed
 from sluice.kube.event_recorder import EventRecorder
-from sluice.kube.reading import if_allowed
 from sluice.kube.store import Store
 from sluice.scheduler.types import Key
 from sluice.state import node_sync, queue_sync

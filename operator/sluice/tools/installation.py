@@ -10,8 +10,7 @@ from sluice.api.config import Configuration
 from sluice.api.keys import USUAL_NAMESPACE
 from sluice.api.resources import CONFIG_MAPS, KUEUE_GROUP, Resource
 from sluice.config_file import parse_configuration
-from sluice.kube.client import Client
-from sluice.kube.reading import everything, if_allowed
+from sluice.kube.client import Client, if_allowed, list_all
 from sluice.tools.objects.metadata import name_of
 from sluice.translate.records import labels_of
 
@@ -41,11 +40,11 @@ class KueueInstallation:
 
 
 async def find_kueue(client: Client) -> KueueInstallation:
-    deployments = [d for d in await everything(client, kinds.DEPLOYMENTS) if _runs_kueue(d)]
+    deployments = [d for d in await list_all(client, kinds.DEPLOYMENTS) if _runs_kueue(d)]
     namespaces = sorted({deployment["metadata"]["namespace"] for deployment in deployments})
-    maps = [item for namespace in namespaces for item in await everything(client, CONFIG_MAPS, namespace)]
-    webhooks = [(kind, obj) for kind in WEBHOOKS for obj in await everything(client, kind)]
-    services, leases = await everything(client, API_SERVICES), await everything(client, kinds.LEASES)
+    maps = [item for namespace in namespaces for item in await list_all(client, CONFIG_MAPS, namespace)]
+    webhooks = [(kind, obj) for kind in WEBHOOKS for obj in await list_all(client, kind)]
+    services, leases = await list_all(client, API_SERVICES), await list_all(client, kinds.LEASES)
     texts = [text for item in maps for text in (item.get("data") or {}).values()]
     return KueueInstallation(
         deployments,
@@ -92,7 +91,7 @@ async def sluice_configuration(client: Client) -> Configuration:
     # Any tenant can make a ConfigMap of that name, so a search of all namespaces is the last resort.
     known = namespace_at(await if_allowed(conversion_address(client)))
     for namespace in [known] if known else [USUAL_NAMESPACE, ""]:
-        named = everything(client, CONFIG_MAPS, namespace, fieldSelector=f"metadata.name={_CONFIG_MAP}")
+        named = list_all(client, CONFIG_MAPS, namespace, fieldSelector=f"metadata.name={_CONFIG_MAP}")
         for found in await if_allowed(named) or ():
             if (text := found.get("data", {}).get(_CONFIG_KEY)) is not None:
                 configuration, _ = parse_configuration(text, f"ConfigMap {name_of(found)}")
@@ -102,7 +101,7 @@ async def sluice_configuration(client: Client) -> Configuration:
 
 async def sluice_leases(client: Client) -> list[Obj]:
     """Returns Sluice's Leases, except those of an uninstalled Sluice, which are about to be garbage collected."""
-    leases = await everything(client, kinds.LEASES, fieldSelector=f"metadata.name={SLUICE}")
+    leases = await list_all(client, kinds.LEASES, fieldSelector=f"metadata.name={SLUICE}")
     return [lease for lease in leases if not await _orphaned(client, lease)]
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sluice.api import workload as wire
 from sluice.api.base import Obj
 from sluice.api.quantity import parse_amount
-from sluice.scheduler.diagnosis.format import format_amount
+from sluice.scheduler.quantity import format_amount
 from sluice.scheduler.selectors import Labels, selects
 from sluice.scheduler.types import (
     AdmissionInfo,

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from sluice.api import config, flavor, keys, queues
 from sluice.api.quantity import parse_amount, parse_quantity
+from sluice.api.queue_annotations import read_timing
 from sluice.api.scalars import parse_flag
-from sluice.api.timing import read_timing
 from sluice.scheduler import types
 from sluice.translate import selectors
 

@@ -11,7 +11,7 @@ from fractions import Fraction
 from sluice.api.base import Obj
 from sluice.api.config import Resources
 from sluice.api.quantity import parse_amount, parse_quantity
-from sluice.scheduler.diagnosis.format import format_amount
+from sluice.scheduler.quantity import format_amount
 from sluice.translate.fields import entries, pairs, section
 
 Thousandths = dict[str, int]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from sluice.api.base import Obj
 from sluice.api.quantity import parse_amount
-from sluice.scheduler.diagnosis.format import format_amount
+from sluice.scheduler.quantity import format_amount
 from sluice.scheduler.selectors import Requirement, selects
 from sluice.translate.requests import containers, pod_requests
 

@@ -27,7 +27,7 @@ _CHECK_ROUTES = {
 }
 _REINVOKED = {"reinvocationPolicy": "IfNeeded"}  # The hook is called again if a later one changes the object.
 _STATEFUL_SET_POD = "statefulset.kubernetes.io/pod-name"  # Every pod of a StatefulSet has this label.
-_NEW_PODS = cel.requests([kinds.PODS], "CREATE")
+_NEW_PODS = cel.resource_rules([kinds.PODS], "CREATE")
 _VALIDATED = (
     kinds.FLAVORS,
     kinds.CLUSTER_QUEUES,
@@ -79,7 +79,7 @@ def mutating(
         registry.enabled(configuration),
     )
     marking = [each.resource for each in registry.integrations(configuration) if each.marks_templates]
-    created, updated = cel.requests(resources, "CREATE"), cel.requests(marking, "UPDATE")
+    created, updated = cel.resource_rules(resources, "CREATE"), cel.resource_rules(marking, "UPDATE")
     marked_pods = _NEW_PODS if marking and kinds.PODS not in resources else []
 
     def hold(name: str, rules: list[Obj], queue_label: str, where: Obj, *conditions: tuple[str, str]) -> Obj:
@@ -99,7 +99,7 @@ def mutating(
         hooks.append(hold("unlabelled", created, "DoesNotExist", where, exempt))
     hooks += _child_hooks(configuration, endpoint, namespaces)
     # This fails open, since the controller adds a finalizer that is missing.
-    protected = cel.requests([kinds.FLAVORS, kinds.CLUSTER_QUEUES], "CREATE")
+    protected = cel.resource_rules([kinds.FLAVORS, kinds.CLUSTER_QUEUES], "CREATE")
     hooks.append(_failing_open(endpoint.hook("finalizer", "/finalizer", protected)))
     return hooks + (_gang_hooks(configuration, endpoint, namespaces) if gangs else [])
 
@@ -155,7 +155,7 @@ def _child_hooks(configuration: Configuration, endpoint: Endpoint, namespaces: O
         return endpoint.hook(name, "/children", rules, ("applies", when), **selectors)
 
     frameworks = registry.framework_kinds(configuration)
-    owners = cel.requests([*registry.INTERMEDIATE_KINDS, *frameworks], "CREATE", "UPDATE")
+    owners = cel.resource_rules([*registry.INTERMEDIATE_KINDS, *frameworks], "CREATE", "UPDATE")
     parts = ("?spec", "metadata.?labels", "metadata.?ownerReferences")
     changed = " || ".join(["oldObject == null", *(f"object.{part} != oldObject.{part}" for part in parts)])
     everywhere = Configuration().managed_namespaces(endpoint.namespace)
@@ -207,7 +207,9 @@ def _task_hooks(
 
     add("tasks", _NEW_PODS, *_for_yunikorn("object"), _not_a_placeholder(own_user))
     for index, steps in enumerate(dict.fromkeys(TEMPLATE_PATHS.values())):
-        rules = cel.requests([r for r, own in TEMPLATE_PATHS.items() if own == steps], "CREATE", "UPDATE")
+        rules = cel.resource_rules(
+            [r for r, own in TEMPLATE_PATHS.items() if own == steps], "CREATE", "UPDATE"
+        )
         path = ".?".join(steps)
         changed = ("changed", f"oldObject == null || object.?{path} != oldObject.?{path}")
         # A template that names a user is checked before it opts in, or that name would be believed later.
@@ -245,7 +247,7 @@ def validating(
 
     `requests` says whether any ProvisioningRequest may exist. Their hook costs a look at every new pod.
     """
-    [rule] = cel.requests([kinds.WORKLOADS], "CREATE", "UPDATE")
+    [rule] = cel.resource_rules([kinds.WORKLOADS], "CREATE", "UPDATE")
     rule["resources"] = [*(resource.plural for resource in _VALIDATED), "workloads/status"]
     # The garbage collector's edits of metadata must pass, even on an invalid object.
     changed = (
@@ -259,7 +261,7 @@ def validating(
     hooks = [_failing_open(endpoint.hook("objects", "/validate", [rule], by_others))]
     if frameworks := registry.frameworks(configuration):
         # A Scale has no labels to select by. Work that grows while this hook is down is evicted.
-        scales = cel.requests([each.resource for each in frameworks], "UPDATE", subresources=("scale",))
+        scales = cel.resource_rules([each.resource for each in frameworks], "UPDATE", subresources=("scale",))
         where = configuration.managed_namespaces(endpoint.namespace)
         hooks.append(_failing_open(endpoint.hook("scale", "/scale", scales, namespaceSelector=where)))
     settings = configuration.sluice.provisioning
@@ -282,7 +284,7 @@ def _consumer_hook(endpoint: Endpoint) -> Obj:
 
 def probes(endpoint: Endpoint, token: str) -> tuple[Obj, Obj]:
     """Returns a mutating and a validating hook. A Workload that is labelled with the token passes through both."""
-    rules = cel.requests([kinds.WORKLOADS], "CREATE")
+    rules = cel.resource_rules([kinds.WORKLOADS], "CREATE")
     return (
         endpoint.hook("probe", "/probe/mutate", rules, objectSelector={"matchLabels": {PROBE: token}}),
         endpoint.hook(

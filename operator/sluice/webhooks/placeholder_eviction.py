@@ -10,10 +10,10 @@ import logging
 from sluice.api.base import Obj
 from sluice.api.provisioning import PLACEHOLDER_FOR, consumed_request
 from sluice.api.resources import PODS, PROVISIONING_REQUESTS, RESOURCE_QUOTAS
-from sluice.controllers.provisioning.processor.request_info import RequestInfo
 from sluice.kube.client import ApiError, Client
 from sluice.kube.store import Store
 from sluice.scheduler.types import Key
+from sluice.state.request_info import RequestInfo
 from sluice.translate import resource_quotas
 from sluice.translate.records import annotations_of, placeholder_request_name
 from sluice.translate.requests import pod_requests

@@ -11,7 +11,7 @@ from sluice.api import resources as kinds
 from sluice.api.application import SCHEDULER, TASK, USER_INFO
 from sluice.api.base import Obj
 from sluice.api.config import Applications
-from sluice.jobs import yunikorn
+from sluice.jobs.kinds import yunikorn
 from sluice.translate.records import annotations_of, controller_of, labels_of
 from sluice.translate.yunikorn import pod_metadata
 from sluice.translate.yunikorn.tree import User

@@ -9,10 +9,10 @@ from sluice.api import conditions
 from sluice.api.application import USER_INFO
 from sluice.api.resources import BATCH_APPLICATIONS, PODS, WORKLOADS
 from sluice.api.writes import Create, Delete
-from sluice.controllers.application.plan import ApplicationView, groups_of, next_step
+from sluice.controllers.application.plan import ApplicationView, next_action, task_groups_workload
 from sluice.controllers.application.queue_tree import QueueTreeSync
 from sluice.controllers.workload.plan import WorkloadPlanner
-from sluice.jobs import yunikorn
+from sluice.jobs.kinds import yunikorn
 from sluice.scheduler.types import Key
 from sluice.translate.yunikorn import pod_metadata, validation
 from tests.clocks import FakeClock
@@ -108,12 +108,12 @@ class ApplicationScenario:
         ]
         for name in dict.fromkeys(names):
             stored, own = self.application(name), [pod for pod in pods if pod.application == name]
-            terms = self._tree_sync.namespace_terms(NAMESPACE)
+            terms = self._tree_sync.namespace_settings(NAMESPACE)
             retention = self._configuration.sluice.applications.retention_time
             view = ApplicationView(
-                stored, own, groups_of(self.store, stored), self._tree_sync.tree, terms, retention
+                stored, own, task_groups_workload(self.store, stored), self._tree_sync.tree, terms, retention
             )
-            action = next_step(view, self.now)
+            action = next_action(view, self.now)
             self._perform(action.writes, action.events)
 
     def _perform(self, writes, events):

@@ -109,7 +109,7 @@ def test_a_new_queue_is_declared_alone_unless_it_limits_a_new_resource():
     scenario.annotate("two", quota={"example.com/fpga": 1})
     scenario.application(Key("two", "2"), "z")
     for entry in scenario.queue_sync.cluster_queues.values():
-        assert "example.com/fpga" in entry.wire.spec.resource_groups[0].covered_resources
+        assert "example.com/fpga" in entry.obj.spec.resource_groups[0].covered_resources
 
 
 def test_a_dynamic_queue_that_changes_takes_those_under_it_along():

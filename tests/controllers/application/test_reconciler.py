@@ -8,7 +8,7 @@ import pytest
 from e2e.support import builders
 from e2e.support.applications import Y, driver, executor, leaf, queues_yaml, task
 from sluice.api import keys
-from sluice.api.application import MOST_TASKS_LISTED
+from sluice.api.application import MAX_TASKS_LISTED
 from sluice.api.resources import BATCH_APPLICATIONS, PODS
 from sluice.controllers.application.reconciler import ApplicationReconciler, UnschedulablePodWarner
 from sluice.scheduler.types import Key
@@ -129,9 +129,9 @@ def test_case_21_a_promised_node_counts_until_the_task_binds():
 
 
 def test_a_long_task_list_is_cut_and_its_counts_are_not(scenario):
-    scenario.show(*(ran(task(f"done{i}"), "Succeeded") for i in range(MOST_TASKS_LISTED)))
+    scenario.show(*(ran(task(f"done{i}"), "Succeeded") for i in range(MAX_TASKS_LISTED)))
     scenario.submit(task("last"))
-    assert len(scenario.tasks()) == MOST_TASKS_LISTED
+    assert len(scenario.tasks()) == MAX_TASKS_LISTED
     assert "last" in scenario.tasks()
     assert scenario.status()["counts"] == {"total": 201, "waiting": 0, "running": 1, "completed": 200}
 

@@ -6,7 +6,7 @@ from sluice.api.conditions import timestamp
 from sluice.api.config import Provisioning
 from sluice.api.provisioning import ATOMIC_SCALE_UP, CHECK_CAPACITY
 from sluice.controllers.provisioning.processor.policy import ProcessorPolicy
-from sluice.controllers.provisioning.processor.request_info import RequestInfo, requested_pods
+from sluice.state.request_info import RequestInfo, requested_pods
 
 NOW = 1_800_000_000.0
 HOUR, DAY = 3600, 86400

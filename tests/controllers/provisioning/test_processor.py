@@ -4,7 +4,7 @@ from sluice.api.provisioning import ACCEPTED, BOOKING_EXPIRED, FAILED, PROVISION
 from sluice.api.writes import Delete
 from sluice.controllers.provisioning.processor.atomic_scale_up import ScaleUp, progress
 from sluice.controllers.provisioning.processor.policy import ACCEPT, check_capacity, snapshot_with_pending
-from sluice.controllers.provisioning.processor.request_info import RequestCondition, requested_pods
+from sluice.state.request_info import RequestCondition, requested_pods
 from tests.controllers.provisioning.builders import (
     ATOMIC,
     CHECK,

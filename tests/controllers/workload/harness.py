@@ -9,7 +9,8 @@ from sluice.api.config import Configuration
 from sluice.api.resources import WORKLOADS
 from sluice.api.writes import Create
 from sluice.controllers.workload.plan import WorkloadPlanner
-from sluice.jobs import gates, pod_group
+from sluice.jobs import gates
+from sluice.jobs.kinds import pod_group
 from sluice.kube.store import Store
 from sluice.scheduler.types import Key
 from sluice.state import watched_kinds

@@ -4,7 +4,8 @@ import pytest
 
 from e2e.support import builders
 from sluice.api import keys
-from sluice.jobs import gates, serving
+from sluice.jobs import gates
+from sluice.jobs.kinds import serving
 from tests.controllers.workload.harness import NOW, Scene, admitted, ago, deleted, having, member, ran
 
 A, B = member("a"), member("b")

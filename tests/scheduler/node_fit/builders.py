@@ -13,9 +13,14 @@ from tests.scheduler.nodes.builders import node, shape
 FIT = FlavorInfo("default", node_fit=True)
 
 
-def pods(count, cpu=1, name="main", min_count=None, closeness=None, **shape_fields):
+def pods(count, cpu=1, name="main", min_count=None, topology_request=None, **shape_fields):
     return PodSetInfo(
-        name, count, {"cpu": cpu * 1000}, shape(cpu, **shape_fields), min_count, closeness=closeness
+        name,
+        count,
+        {"cpu": cpu * 1000},
+        shape(cpu, **shape_fields),
+        min_count,
+        topology_request=topology_request,
     )
 
 
@@ -70,11 +75,11 @@ class NodeHarness(Harness):
     def bind(self, name):
         workload, reservation = self.workloads[name], self.scheduler.reservation(key(name))
         sets, uids = {each.name: each for each in workload.pod_sets}, []
-        for pod_set, rank, on in reservation.slots:
+        for pod_set, rank, on in reservation.planned_pods:
             uids.append(f"{name}-{pod_set}-{rank}-{len(self.log)}")
             pod = PodInfo(on, sets[pod_set].shape_of(rank), False, uids[-1], workload.priority_of_pods)
             self.model.add_pod(uids[-1], pod)
-        self.update(name, slots=(), pods=(*reservation.pods, *uids))
+        self.update(name, planned_pods=(), pods=(*reservation.pods, *uids))
 
     def pods_of(self, name):
         reservation = self.scheduler.reservation(key(name))

@@ -50,7 +50,7 @@ def test_planned_nodes_are_taken_at_once():
         harness.start(name, home, pods(1, 3), schedule=False)
     harness.run_until_idle()
     assert harness.running == {"first"}
-    assert harness.scheduler.reservation(key("first")).slots == (PlannedPod("main", 0, "a"),)
+    assert harness.scheduler.reservation(key("first")).planned_pods == (PlannedPod("main", 0, "a"),)
     assert harness.message("second").startswith(
         "must wait for room on the nodes: in flavor default, 1 pod needs"
     )
@@ -140,8 +140,8 @@ def test_a_strict_head_that_loses_its_only_node_stops_blocking_though_quota_is_s
 
 def test_closeness_takes_the_tightest_rack_and_others_are_unconstrained():
     harness = NodeHarness(RACKS, queue("q", 99), *racks(x=[2, 2, 2], y=[2, 2], z=[2]), node("unlabelled", 9))
-    harness.start("close", "q", pods(2, 2, closeness=ONE_RACK))
-    harness.start("too-wide", "q", pods(4, 2, closeness=ONE_RACK))
+    harness.start("close", "q", pods(2, 2, topology_request=ONE_RACK))
+    harness.start("too-wide", "q", pods(4, 2, topology_request=ONE_RACK))
     harness.start("loose", "q", pods(4, 2))
     assert (harness.nodes("close"), harness.nodes("loose")) == (["y0", "y1"], ["x0", "x1", "x2", "z0"])
     assert "in one rack; the roomiest has room for 3" in harness.waits("too-wide")[0][1]
@@ -151,9 +151,9 @@ def test_closeness_needs_a_flavor_with_a_topology():
     harness = NodeHarness(
         queue("flat", 9), *racks(x=[2]), replace(RACKS, name="spot"), queue("both", {"default": 9, "spot": 9})
     )
-    harness.start("lost", "flat", pods(1, closeness=ONE_RACK))
-    harness.gang("unqueued", pods(1, closeness=ONE_RACK))
-    harness.start("found", "both", pods(1, closeness=ONE_RACK))
+    harness.start("lost", "flat", pods(1, topology_request=ONE_RACK))
+    harness.gang("unqueued", pods(1, topology_request=ONE_RACK))
+    harness.start("found", "both", pods(1, topology_request=ONE_RACK))
     assert [harness.reason(name) for name in ("lost", "unqueued")] == ["NoMatchingFlavor"] * 2
     assert "needs a flavor with a topology" in harness.message("lost")
     assert (harness.running, harness.flavor("found")) == ({"found"}, "spot")
@@ -166,7 +166,7 @@ def test_each_member_goes_where_its_volume_is(closeness):
         harness.model.set_volume(name, Volume((((Requirement("host", "In", (name,)),),),)))
         harness.model.set_volume_claim(key(name), VolumeClaim(name))
     members = tuple(shape(1, volumes=(name,)) for name in ("x2", "x0", "x2", "x1"))
-    harness.start("w", "q", replace(pods(4, closeness=closeness), members=members))
+    harness.start("w", "q", replace(pods(4, topology_request=closeness), members=members))
     assert harness.nodes("w") == ["x2", "x0", "x2", "x1"]
 
 
@@ -174,15 +174,17 @@ def test_members_that_differ_only_in_an_index_keep_their_slices():
     harness = NodeHarness(RACKS, queue("q", 9), *racks(x=[3], y=[3]))
     members = tuple(shape(1, labels=(("index", str(rank)),)) for rank in range(4))
     harness.start(
-        "w", "q", replace(pods(4, closeness=TopologyRequestInfo(slices=(("rack", 2),))), members=members)
+        "w",
+        "q",
+        replace(pods(4, topology_request=TopologyRequestInfo(slices=(("rack", 2),))), members=members),
     )
-    assert (harness.nodes("w"), harness.assignments("w")[0].unjudged) == (["x0", "x0", "y0", "y0"], ())
+    assert (harness.nodes("w"), harness.assignments("w")[0].unmodeled) == (["x0", "x0", "y0", "y0"], ())
 
 
 def test_what_cannot_be_judged_is_reported():
     harness = NodeHarness(queue("q", 9), node("a"))
     harness.start("w", "q", pods(1, unjudged=("the iscsi volume data",)))
-    assert harness.assignments("w")[0].unjudged == ("the iscsi volume data",)
+    assert harness.assignments("w")[0].unmodeled == ("the iscsi volume data",)
 
 
 def test_shared_devices_are_charged_once():

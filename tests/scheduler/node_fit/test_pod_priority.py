@@ -170,7 +170,7 @@ def test_a_victim_may_go_while_a_pass_is_suspended(replaced):
     harness.gang("g", pods(1, 4), priority=5, preempts_pods=True, schedule=False)
     assert harness.step(1) == []
     if replaced:
-        harness.scheduler.submit(job)
+        harness.scheduler.enqueue(job)
     else:
         harness.scheduler.remove(job.key)
     harness.run_until_idle()
@@ -181,11 +181,11 @@ def test_a_pod_that_is_spared_is_no_longer_counted_on():
     harness = nodes(1, stuck={"a"})
     harness.foreign("a", "a", 4, 0)
     preempt(harness, pods(1, 4))
-    assert harness.scheduler.awaits(key("g"), "a")
+    assert harness.scheduler.is_waiting_for_pod(key("g"), "a")
     harness.finish("g")
-    assert not harness.scheduler.awaits(key("g"), "a")
+    assert not harness.scheduler.is_waiting_for_pod(key("g"), "a")
 
-    harness.scheduler.spare(["a"])
+    harness.scheduler.cancel_pod_preemption(["a"])
     harness.stuck.clear()
     preempt(harness, pods(1, 4))
     assert (harness.preempted_pods, harness.nodes("g")) == (["a", "a"], ["a"])

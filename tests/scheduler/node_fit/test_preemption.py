@@ -72,7 +72,7 @@ def test_freed_room_is_kept_from_other_trees_until_the_last_pod_has_left():
     harness.start("whole", "q", pods(1, 4), priority=5)
     harness.requeue("b-1")
     [lingering] = harness.pods_of("b-2")
-    harness.scheduler.submit(harness.workloads["b-2"])
+    harness.scheduler.enqueue(harness.workloads["b-2"])
     harness.apply(queue("q", 8, within="LowerPriority", weight=2))  # an edit rebuilds the tree
     assert harness.running == {"a-low", "a-high"}
     assert harness.waits("whole")[-1] == (

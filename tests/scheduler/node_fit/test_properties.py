@@ -50,7 +50,7 @@ class Play(scenarios.RandomPlay, NodeHarness):
             repels = term("host", "a") if self.rng.random() < 0.1 else ()
             shape = replace(shape, labels=(("app", self.rng.choice("ab")),), anti_affinity=repels)
             close = TopologyRequestInfo("rack", required=True) if self.rng.random() < 0.1 else None
-            return replace(pod_set, shape=shape, closeness=close)
+            return replace(pod_set, shape=shape, topology_request=close)
 
         return tuple(map(placed, scenarios.random_pod_sets(self.rng)[: 1 if self.plain else 2]))
 
@@ -82,7 +82,7 @@ class Play(scenarios.RandomPlay, NodeHarness):
 
     def let_go(self, name):
         self.going += self.pods_of(name)
-        self.scheduler.submit(self.workloads[name])
+        self.scheduler.enqueue(self.workloads[name])
 
     def event(self, edits):
         rng, roll = self.rng, self.rng.random()
@@ -130,7 +130,7 @@ def overfull(model):
 
 
 def demands(workload):
-    return [PodSetDemand(pod_set.shape, pod_set.fewest) for pod_set in workload.pod_sets]
+    return [PodSetDemand(pod_set.shape, pod_set.min_pods) for pod_set in workload.pod_sets]
 
 
 @quick
@@ -161,7 +161,7 @@ def test_at_rest_no_gang_waits_that_the_nodes_could_hold(rng):
     for name in set(play.workloads) - play.running:
         workload = play.workloads[name]
         assert play.reason(name) != "WaitingForPreemptedWorkloads"
-        if workload.queue == UNQUEUED and not any(pod_set.closeness for pod_set in workload.pod_sets):
+        if workload.queue == UNQUEUED and not any(pod_set.topology_request for pod_set in workload.pod_sets):
             assert find_placement(play.model, demands(workload)) is None
 
 

@@ -23,7 +23,7 @@ def planned(pod_set, *objects, **queue_fields):
 def replan(harness, *ranks):
     """The nodes afterwards, or the refusal."""
     before, admission = contents(harness.model), harness.scheduler.reservation(key("w")).admission
-    outcome = harness.scheduler.replan(harness.workloads["w"], admission, {"main": ranks})
+    outcome = harness.scheduler.repair_placement(harness.workloads["w"], admission, {"main": ranks})
     assert contents(harness.model) == before
     if isinstance(outcome, str):
         return outcome
@@ -66,7 +66,7 @@ def test_a_promise_to_a_preemptor_moves_nobody():
 def test_a_rank_stays_in_its_rack_unless_all_may_move():
     racks = [node(name, 2, labels={"rack": name[0]}) for name in ("x0", "x1", "y0", "y1", "y2")]
     harness = planned(
-        pods(2, 2, closeness=TopologyRequestInfo("rack", True)),
+        pods(2, 2, topology_request=TopologyRequestInfo("rack", True)),
         FlavorInfo("default", levels=("rack",)),
         *racks,
     )

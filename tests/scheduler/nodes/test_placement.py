@@ -174,7 +174,7 @@ def test_gangs_are_retried_only_when_that_may_help(change, grows, changes):
     cache = sized(8)
     put(cache, "old", "n0", 2)
     gangs = [pods(1)], [pods(1, affinity=term("host", "db"))], [pods(1, spread=spread("host", "db"))]
-    watching = [demand.shape.watches_others for [demand] in gangs]
+    watching = [demand.shape.depends_on_other_pods for [demand] in gangs]
     before = [fit_generation(cache, watches_others=each) for each in watching]
     change(cache)
     assert [

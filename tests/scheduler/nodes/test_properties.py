@@ -117,7 +117,7 @@ def pods_of(demands, plan):
 @quick
 @given(caches(), events, gangs)
 def test_incremental_equals_rebuilt(cache, history, demands):
-    watching = any(demand.shape.watches_others for demand in demands)
+    watching = any(demand.shape.depends_on_other_pods for demand in demands)
     for event in history:
         refused, version = (
             find_placement(cache, demands) is None,

@@ -10,7 +10,7 @@ from sluice.api import crds, keys
 from sluice.api.application import TASK_GROUP_NAME
 from sluice.api.conditions import timestamp
 from sluice.api.resources import MUTATING_WEBHOOKS
-from sluice.jobs import yunikorn
+from sluice.jobs.kinds import yunikorn
 from sluice.kube import certificates
 from sluice.tools.doctor import findings, unqueued
 from sluice.tools.installation import KueueInstallation
@@ -115,7 +115,7 @@ def test_held_work_counts_as_stuck_only_without_a_workload_and_after_a_while():
     jobs = [stored(make.job("job", spec={"suspend": True})), stored(make.job("running"))]
     workloads = [
         stored(make.workload("w"), ownerReferences=[{"uid": "queued"}]),
-        stored(make.workload(yunikorn.groups_workload("app"))),
+        stored(make.workload(yunikorn.task_groups_workload_name("app"))),
     ]
     assert said(findings.of_held_work(pods, jobs, workloads, before=99)) == []
     assert said(findings.of_held_work(pods, jobs, workloads, before=100)) == [

@@ -14,7 +14,7 @@ from sluice.api.resources import CONFIG_MAPS
 from sluice.api.writes import Event
 from sluice.clock import REAL_CLOCK, Clock
 from sluice.controllers.application.queue_tree import QueueTreeSync
-from sluice.kube.client import ApiError, Client, patiently
+from sluice.kube.client import ApiError, Client, retry_transient
 from sluice.kube.event_recorder import EventRecorder
 from sluice.kube.reflector import Reflector
 from sluice.translate.yunikorn import configmaps, validation
@@ -75,10 +75,10 @@ class ConfigWatcher:
         self.listeners: list[Callable[[], None]] = []
 
     async def load(self) -> None:
-        saved = await patiently(lambda: self._client.get(CONFIG_MAPS, self._own_namespace, _SAVED_MAP))
+        saved = await retry_transient(lambda: self._client.get(CONFIG_MAPS, self._own_namespace, _SAVED_MAP))
         async with self._queue_tree.loading():
             await self._restore(saved)
-            await patiently(self.refresh)
+            await retry_transient(self.refresh)
 
     async def _restore(self, saved: Obj | None) -> None:
         try:

@@ -13,7 +13,7 @@ from sluice.api.writes import Create, Delete, Event, Update, Write, merge_patch
 from sluice.controllers.application.spec import spec_of
 from sluice.controllers.application.status import status_of
 from sluice.controllers.driver import Action, Then
-from sluice.jobs.yunikorn import TaskPod, groups_workload
+from sluice.jobs.kinds.yunikorn import TaskPod, task_groups_workload_name
 from sluice.kube.store import Store
 from sluice.scheduler.types import Key
 from sluice.translate.records import controller_of, key_of
@@ -34,18 +34,18 @@ class ApplicationView:
     retention: float  # seconds for which a finished application is kept
 
 
-def groups_of(store: Store, application: Obj | None) -> Workload | None:
+def task_groups_workload(store: Store, application: Obj | None) -> Workload | None:
     """Returns the Workload of the task groups, unless an earlier application of the same name left it."""
     if application is None:
         return None
     namespace, name = key_of(application)
-    record = store.get(WORKLOADS, Key(namespace, groups_workload(name)))
+    record = store.get(WORKLOADS, Key(namespace, task_groups_workload_name(name)))
     obj = record.load() if record else None
     owned = obj and (controller_of(obj) or {}).get("uid") == application["metadata"]["uid"]
     return Workload.model_validate(obj) if owned else None
 
 
-def next_step(view: ApplicationView, now: float) -> Action:
+def next_action(view: ApplicationView, now: float) -> Action:
     stored, unfinished = view.stored, [pod for pod in view.pods if pod.unfinished]
     if stored is None:
         return _create(view, unfinished) if unfinished else Action()

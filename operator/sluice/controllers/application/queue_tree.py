@@ -10,7 +10,7 @@ from sluice.api.application import BatchApplication
 from sluice.api.base import Obj
 from sluice.api.queues_yaml import in_scheduler_units
 from sluice.api.resources import BATCH_APPLICATIONS, NAMESPACES, PODS
-from sluice.jobs.yunikorn import TaskPod
+from sluice.jobs.kinds.yunikorn import TaskPod
 from sluice.kube.time_slices import time_sliced
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
@@ -54,7 +54,7 @@ class QueueTreeSync:
         state.store.listen(NAMESPACES, self._on_namespace)
         state.store.listen(PODS, self._on_pod)
 
-    def namespace_terms(self, namespace: str) -> NamespaceSettings:
+    def namespace_settings(self, namespace: str) -> NamespaceSettings:
         return self._namespaces.get(namespace) or NamespaceSettings()
 
     @asynccontextmanager
@@ -233,7 +233,7 @@ class QueueTreeSync:
                 application_policy.preemption_delay(self.tree.queues[spec.queue]),
                 reserving=bool(spec.task_groups) and reservation not in ("Held", "Released"),
             )
-        self._queue_sync.enrol(key, info)
+        self._queue_sync.set_application(key, info)
 
 
 def _if_unfinished(obj: Obj) -> BatchApplication | None:

@@ -11,7 +11,7 @@ from sluice.controllers.application import plan
 from sluice.controllers.application.config_watcher import ConfigWatcher
 from sluice.controllers.application.queue_tree import QueueTreeSync
 from sluice.controllers.driver import Action, Reconciler
-from sluice.jobs.yunikorn import TaskPod
+from sluice.jobs.kinds.yunikorn import TaskPod
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.workqueue import Priority
 from sluice.scheduler.types import Key
@@ -24,7 +24,7 @@ _DELAY, _DELAY_PER_TASK, _MAX_DELAY = 0.1, 0.002, 4.0
 
 class ApplicationReconciler(Reconciler[Key, Action]):
     def __init__(self, state: ClusterState, client: CachedClient) -> None:
-        super().__init__(client, state.clock, workers=16, reporters=4)
+        super().__init__(client, state.clock, workers=16, report_workers=4)
         self._settings = state.configuration.sluice.applications
         self._store, self._queue_sync = state.store, state.queue_sync
         self._tree_sync = QueueTreeSync(state)
@@ -98,9 +98,12 @@ class ApplicationReconciler(Reconciler[Key, Action]):
             # The namespace may be so new that the store has not seen it, so it is read live.
             return plan.confirmed(key.namespace) if any(pod.is_waiting for pod in pods) else Action()
         stored = record.load() if record else None
-        groups, settings = plan.groups_of(self._store, stored), self._tree_sync.namespace_terms(key.namespace)
+        groups, settings = (
+            plan.task_groups_workload(self._store, stored),
+            self._tree_sync.namespace_settings(key.namespace),
+        )
         view = plan.ApplicationView(stored, pods, groups, tree, settings, self._settings.retention_time)
-        return plan.next_step(view, self.clock.now())
+        return plan.next_action(view, self.clock.now())
 
     async def confirm(self, action: Action) -> None:
         await self._config_watcher.refresh()  # YuniKorn's ConfigMaps are not in the store.
@@ -111,7 +114,7 @@ class UnschedulablePodWarner(Reconciler[tuple[Key, str], Action]):
     """Warns about pods that YuniKorn left unbound. A pod's scheduler cannot change, so they will never run."""
 
     def __init__(self, state: ClusterState, client: CachedClient) -> None:
-        super().__init__(client, state.clock, workers=1, reporters=1)
+        super().__init__(client, state.clock, workers=1, report_workers=1)
         self._store, self._queue_sync = state.store, state.queue_sync
         self._store.listen(PODS, self._on_pod)
 

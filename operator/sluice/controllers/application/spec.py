@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from sluice.api.application import TASK_GROUPS, BatchApplicationSpec, TaskGroup
 from sluice.api.conditions import timestamp
-from sluice.jobs.yunikorn import TaskPod
-from sluice.scheduler.diagnosis.format import format_amount
+from sluice.jobs.kinds.yunikorn import TaskPod
+from sluice.scheduler.quantity import format_amount
 from sluice.translate.yunikorn import pod_metadata
 from sluice.translate.yunikorn.namespaces import NamespaceSettings
 from sluice.translate.yunikorn.rules import RejectedError, Submission, place

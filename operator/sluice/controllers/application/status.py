@@ -7,7 +7,7 @@ from typing import Literal
 
 from sluice.api import conditions
 from sluice.api.application import (
-    MOST_TASKS_LISTED,
+    MAX_TASKS_LISTED,
     BatchApplication,
     BatchApplicationStatus,
     TaskCounts,
@@ -15,7 +15,7 @@ from sluice.api.application import (
 )
 from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED, seconds
 from sluice.api.workload import Workload
-from sluice.jobs.yunikorn import TaskPod
+from sluice.jobs.kinds.yunikorn import TaskPod
 from sluice.translate.admissions import quantities
 from sluice.translate.yunikorn.pod_metadata import member_requests
 
@@ -33,7 +33,7 @@ def status_of(
     for pod in running:
         for name, amount in pod.requests.items():  # several times faster than a Counter
             usage[name] += amount
-    listed = islice(chain(unfinished, (pod for pod in pods if not pod.unfinished)), MOST_TASKS_LISTED)
+    listed = islice(chain(unfinished, (pod for pod in pods if not pod.unfinished)), MAX_TASKS_LISTED)
     status = BatchApplicationStatus(
         message=spec.rejection or stored.message,
         counts=TaskCounts(
@@ -77,11 +77,11 @@ def _follow_reservation(
     """Sets the reservation's state in `status`, and returns the time of the gang timeout if that is to come."""
     spec, found = application.spec, groups.status.conditions if groups else []
     lost = groups is None and status.reservation == "Held"
-    if status.finished_at or lost or conditions.holding(found, FINISHED):
+    if status.finished_at or lost or conditions.find_true(found, FINISHED):
         status.reservation, status.message = "Released", ""
         return None
-    evicted = conditions.holding(found, EVICTED)
-    admitted = None if evicted else conditions.holding(found, ADMITTED)
+    evicted = conditions.find_true(found, EVICTED)
+    admitted = None if evicted else conditions.find_true(found, ADMITTED)
     last = admitted or evicted
     submitted = spec.submitted_at or application.metadata.creation_timestamp
     since = last.last_transition_time if last else submitted

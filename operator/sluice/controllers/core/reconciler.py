@@ -13,8 +13,7 @@ from sluice.api.writes import Event, Update, Write, merge_patch, with_finalizer
 from sluice.controllers.core.status import QueueStatuses, stored_consumption
 from sluice.controllers.driver import Action, Reconciler, Then
 from sluice.kube.cached_client import CachedClient
-from sluice.kube.rate import TokenBucket
-from sluice.kube.workqueue import Priority
+from sluice.kube.workqueue import Priority, TokenBucket
 from sluice.scheduler.types import Inactive, Key
 from sluice.state.cluster_state import ClusterState
 from sluice.state.queue_sync import ObjectRef
@@ -34,7 +33,12 @@ class QueueReconciler(Reconciler[ObjectRef, Action]):
     def __init__(self, state: ClusterState, client: CachedClient, defaults_to: Callable[[str], bool]) -> None:
         """`defaults_to` tells whether the webhooks already cover a namespace that has a default LocalQueue."""
         super().__init__(
-            client, state.clock, workers=4, reporters=4, loaded=client.loaded, patience=_MAX_DELAY_UNDER_LOAD
+            client,
+            state.clock,
+            workers=4,
+            report_workers=4,
+            loaded=client.loaded,
+            max_report_delay=_MAX_DELAY_UNDER_LOAD,
         )
         self._store, self._queue_sync, self._scheduler = state.store, state.queue_sync, state.scheduler
         self._settings, self._pending_counts = state.scheduler.settings, state.pending_counts
@@ -162,7 +166,7 @@ class QueueReconciler(Reconciler[ObjectRef, Action]):
         if self._local_queues_of is None:
             self._local_queues_of = {}
             for key, entry in self._queue_sync.local_queues.items():
-                self._local_queues_of.setdefault(entry.wire.spec.cluster_queue, []).append(key)
+                self._local_queues_of.setdefault(entry.obj.spec.cluster_queue, []).append(key)
         for key in self._local_queues_of.get(name, ()):
             self.refresh(key)
 

@@ -9,7 +9,7 @@ from sluice.api.base import Condition, Obj
 from sluice.api.quantity import parse_quantity
 from sluice.api.queues import LocalQueue
 from sluice.scheduler.decisions import QueueUsage
-from sluice.scheduler.diagnosis.format import format_amount
+from sluice.scheduler.quantity import format_amount
 from sluice.scheduler.types import FlavorResource, Inactive, Key, Quota
 from sluice.state.cluster_state import ClusterState
 from sluice.state.queue_sync import stopped
@@ -27,10 +27,10 @@ class QueueStatuses:
         name = obj["metadata"]["name"]
         report, entry = self._scheduler.queue_report(name), self._queue_sync.cluster_queues[name]
         quotas = self._queue_sync.quotas(name)
-        borrowed = partial(_borrowed, quotas, bool(entry.wire.spec.cohort_name))
+        borrowed = partial(_borrowed, quotas, bool(entry.obj.spec.cohort_name))
         status = {
             "conditions": _active(obj, report.inactive, now),
-            **_counters(report.usage, self._pending_counts.held(name)),
+            **_counters(report.usage, self._pending_counts.inadmissible(name)),
             "flavorsReservation": _by_flavor(quotas, report.usage.reserved, borrowed),
             "flavorsUsage": _by_flavor(quotas, report.usage.used, borrowed),
         }
@@ -39,11 +39,11 @@ class QueueStatuses:
         return status
 
     def local_queue(self, obj: Obj, key: Key, now: float) -> Obj:
-        usage, wire = self._scheduler.local_queue_usage(key), self._queue_sync.local_queues[key].wire
+        usage, wire = self._scheduler.local_queue_usage(key), self._queue_sync.local_queues[key].obj
         quotas = self._queue_sync.quotas(wire.spec.cluster_queue)
         status = {
             "conditions": _active(obj, self._queue_sync.local_queue_inactive(key), now),
-            **_counters(usage, self._pending_counts.held(key)),
+            **_counters(usage, self._pending_counts.inadmissible(key)),
             "flavorsReservation": _by_flavor(quotas, usage.reserved),
             "flavorsUsage": _by_flavor(quotas, usage.used),
         }

@@ -23,7 +23,7 @@ def admit_when_ready(status: StatusBuilder) -> None:
 
 def while_pending(status: StatusBuilder) -> None:
     _list_checks(status)
-    if react(status) and not status.holding(DEACTIVATION_TARGET):
+    if react(status) and not status.find_true(DEACTIVATION_TARGET):
         status.requeue(False, "AdmissionCheck", "An admission check asked for a retry")
 
 

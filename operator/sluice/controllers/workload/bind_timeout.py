@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sluice.api import keys
 from sluice.api.conditions import ADMITTED, PODS_SCHEDULED
-from sluice.api.queue_policies import ON_NODE_LOSS, REQUEUE
+from sluice.api.queue_annotations import ON_NODE_LOSS, REQUEUE
 from sluice.api.resources import JOBS
 from sluice.api.writes import Update, Write
 from sluice.controllers.workload.topology_assignment import give_up

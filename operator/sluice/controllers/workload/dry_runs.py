@@ -64,7 +64,7 @@ class DryRuns:
 
     def plan(self, view: WorkloadView, workload: Workload, now: float) -> DryRunPlan:
         """Performs no I/O. Dry runs are worth their requests only where nodes or taints decide the admission."""
-        if workload.status.admission or view.holding(FINISHED) or view.prebuilt or not view.suspendable:
+        if workload.status.admission or view.find_true(FINISHED) or view.prebuilt or not view.suspendable:
             return DryRunPlan()
         if not (view.may_be_placed or any(flavor.spec.node_taints for flavor in view.queue_flavors)):
             return DryRunPlan()

@@ -19,7 +19,7 @@ from sluice.controllers.driver import Action, Then
 from sluice.controllers.workload import bind_timeout, timeouts, topology_assignment, transitions, warnings
 from sluice.controllers.workload.dry_runs import DryRuns
 from sluice.jobs.injection import ConflictError, injections
-from sluice.jobs.interface import Actions, Cause, ComposeError, GenericJob, terminate
+from sluice.jobs.interface import Cause, ComposeError, GenericJob, JobWrites, terminate_pods
 from sluice.jobs.new_workload import WorkloadPriority, execution_limit, new_workload
 from sluice.jobs.protocols import (
     ComposableJob,
@@ -62,7 +62,7 @@ class WorkloadPlanner:
         if action is None:
             writes = unreadable.report(view.obj, self._tracked.unreadable, self._now) if view.obj else []
             if not writes and isinstance(view.job, JobWithStatus):
-                writes = list(view.job.report().writes)
+                writes = list(view.job.status_writes().writes)
             action = self._action(writes, low_priority=bool(writes))
         action.requeue_at = self._requeue_at
         return action
@@ -81,9 +81,11 @@ class WorkloadPlanner:
                 or self._update_spec(workload)
                 or self._update_pod_changes(workload)
                 or self._advance(status)
-                or self._of_job(view.work.tidy(workload))
+                or self._of_job(view.work.clean_up(workload))
                 or self._of_job(
-                    terminate(status.stranded, Cause("Stranded", "Its planned node had no room"), self._now)
+                    terminate_pods(
+                        status.stranded, Cause("Stranded", "Its planned node had no room"), self._now
+                    )
                 )
                 or self._start(status)
                 or self._retire(status)
@@ -105,7 +107,7 @@ class WorkloadPlanner:
         return WorkloadAction(writes, events, view=self._view, **options)
 
     def _of_job(
-        self, actions: Actions, confirm: Sequence[tuple[Resource, Key]] = (), starts: bool = False
+        self, actions: JobWrites, confirm: Sequence[tuple[Resource, Key]] = (), starts: bool = False
     ) -> WorkloadAction | None:
         self.warnings += [event for event in actions.events if event.warning]
         events = [event for event in actions.events if not event.warning]
@@ -128,7 +130,7 @@ class WorkloadPlanner:
 
     def _without_workload(self) -> WorkloadAction | None:
         view, job = self._view, self._view.job
-        if action := self._of_job(view.work.tidy(None), self._itself):
+        if action := self._of_job(view.work.clean_up(None), self._itself):
             return action
         if self._tracked.preemption and not view.adoptable:
             return self._preempt_unadmitted(None)
@@ -136,7 +138,7 @@ class WorkloadPlanner:
             self.warnings += warnings.missing_pod_group(view)
         if job is None or not view.namespace_managed():
             return None
-        if job.outcome(None):
+        if job.finished(None):
             late, message = (
                 (pod.load() for pod in job.pods if pod.is_waiting),
                 warnings.already_finished(view),
@@ -160,7 +162,7 @@ class WorkloadPlanner:
             self._warn(job, f"No Workload can be made: {error}")
             return None
         if pod_sets is None:
-            missing = job.shortfall() if isinstance(job, ComposableJob) else ""
+            missing = job.incomplete_message() if isinstance(job, ComposableJob) else ""
             if missing and self._due(max(pod.created for pod in job.pods) + _INCOMPLETE_AFTER):
                 self._warn(job, f"No Workload is made yet: {missing}")
             return None
@@ -206,8 +208,8 @@ class WorkloadPlanner:
     def _start(self, status: StatusBuilder) -> WorkloadAction | None:
         view, job, workload = self._view, self._view.job, status.workload
         admission = workload.status.admission
-        may_start = view.state is WorkloadState.ADMITTED and not view.holding(DEACTIVATION_TARGET)
-        if not (job and admission and may_start and job.holds_back):
+        may_start = view.state is WorkloadState.ADMITTED and not view.find_true(DEACTIVATION_TARGET)
+        if not (job and admission and may_start and job.is_held):
             return None
         names = {name for entry in admission.pod_set_assignments for name in entry.flavors.values()}
         flavors = {name: flavor for name in names if (flavor := view.flavor(name))}
@@ -228,24 +230,24 @@ class WorkloadPlanner:
     def _stop(self, workload: Workload) -> WorkloadAction | None:
         view, job, tracked = self._view, self._view.job, self._tracked
         reserved = workload.status.admission is not None
-        if reserved and (evicted := view.holding(EVICTED)):
+        if reserved and (evicted := view.find_true(EVICTED)):
             cause = Cause(f"WorkloadEvictedDueTo{evicted.reason}", evicted.message)
             by_owners = (
                 job and not view.suspendable and view.eviction and view.eviction.policy.restarts_owners
             )
             if by_owners and (writes := bind_timeout.suspend_owners(view)) is not None:
-                return self._of_job(Actions(writes))
+                return self._of_job(JobWrites(writes))
             stop = (
                 job.fail if isinstance(job, SuspendableJob) and timeouts.must_fail(view) else view.work.stop
             )
             return self._of_job(stop(workload, cause, self._now))
-        if job and view.suspendable and view.state is WorkloadState.FINISHED and job.outcome(workload):
+        if job and view.suspendable and view.state is WorkloadState.FINISHED and job.finished(workload):
             if view.keeps_pods:
                 return self._preempt_unadmitted(workload)
             # Workers and parameter servers never exit by themselves, and would hold the quota for ever.
             cause = Cause("WorkloadFinished", f"Deleted, since its {job.resource.kind} has ended")
             return self._of_job(job.stop(workload, cause, self._now), [(job.resource, job.record.key)])
-        if job and view.suspendable and job.started and not (reserved and view.holding(ADMITTED)):
+        if job and view.suspendable and job.started and not (reserved and view.find_true(ADMITTED)):
             cause = Cause("NotAdmitted", "Suspended, since its Workload is not admitted")
             return self._of_job(job.stop(workload, cause, self._now), self._itself)
         if tracked.preemption and not (reserved or tracked.admission or view.adoptable):
@@ -268,21 +270,21 @@ class WorkloadPlanner:
     def _while_deleted(self, workload: Workload) -> WorkloadAction | None:
         view, job = self._view, self._view.job
         if job and not isinstance(job, JobWithoutFinalizer):
-            stop = job.abandon if isinstance(job, JobWithCustomDelete) else job.stop
+            stop = job.stop_for_deleted_workload if isinstance(job, JobWithCustomDelete) else job.stop
             if action := self._of_job(
                 stop(workload, Cause("WorkloadDeleted", "Its Workload was deleted"), self._now)
             ):
                 return action
-        if action := self._of_job(view.work.tidy(workload)):
+        if action := self._of_job(view.work.clean_up(workload)):
             return action
         if view.work.active and not isinstance(job, JobWithoutFinalizer):
             return self._preempt_unadmitted(workload)
         gone = [Event(job.obj, "DeletedWorkload", f"Workload {view.key.name} was deleted")] if job else []
-        return self._of_job(Actions(self._remove_finalizer(), gone))
+        return self._of_job(JobWrites(self._remove_finalizer(), gone))
 
     def _when_orphaned(self, status: StatusBuilder) -> WorkloadAction | None:
         view = self._view
-        if action := self._of_job(view.work.tidy(view.workload)):
+        if action := self._of_job(view.work.clean_up(view.workload)):
             return action
         if view.references:
             # An owner that the store has never seen may only be newer than its watch.
@@ -301,7 +303,7 @@ class WorkloadPlanner:
             self._view.job,
             self._view.configuration.object_retention_policies.workloads,
         )
-        if finished := view.holding(FINISHED):
+        if finished := view.find_true(FINISHED):
             if view.work.active:
                 return None
             if writes := self._remove_finalizer():
@@ -309,7 +311,7 @@ class WorkloadPlanner:
             if (
                 job
                 and (view.suspendable or finished.reason not in ("Succeeded", "Failed"))
-                and not job.outcome(None)
+                and not job.finished(None)
             ):
                 return None  # The Workload would be made again, and start or fail again.
             kept = retention.after_finished
@@ -324,4 +326,4 @@ class WorkloadPlanner:
         resource, obj = (job.resource, job.obj) if job else (WORKLOADS, view.obj)
         writes = job.remove() if isinstance(job, JobWithCustomDelete) else [Delete(resource, obj)]
         event = Event(obj, "Deleted", f"Deleted {kept:g} s after its Workload was deactivated", routine=False)
-        return self._of_job(Actions(writes, [event]), self._itself)
+        return self._of_job(JobWrites(writes, [event]), self._itself)

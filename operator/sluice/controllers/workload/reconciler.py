@@ -27,7 +27,7 @@ _LOW_PRIORITY_WORKERS = 2
 class WorkloadReconciler(Reconciler[Key, WorkloadAction]):
     def __init__(self, state: ClusterState, client: CachedClient, metrics: WorkloadMetrics) -> None:
         super().__init__(
-            client, state.clock, workers=32, reporters=_LOW_PRIORITY_WORKERS, loaded=client.loaded
+            client, state.clock, workers=32, report_workers=_LOW_PRIORITY_WORKERS, loaded=client.loaded
         )
         self._store, self._sync, self._metrics = state.store, state.workload_sync, metrics
         self._dry_runs = DryRuns(client.api)

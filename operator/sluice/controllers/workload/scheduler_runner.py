@@ -79,7 +79,9 @@ class SchedulerRunner:
         """A pending Workload needs only its waiting reason, unless a timer must end its preemption delay."""
         info = self._sync.get(key).info
         return (
-            Priority.CHANGES if info is None or (info.terms and not info.terms.preempts) else Priority.REPORTS
+            Priority.CHANGES
+            if info is None or (info.application_policy and not info.application_policy.preempts)
+            else Priority.REPORTS
         )
 
     def _schedule(self) -> None:

@@ -4,7 +4,7 @@ import random
 
 from sluice.api.conditions import ADMITTED, DEACTIVATION_TARGET, EVICTED, PODS_READY
 from sluice.api.config import WaitForPodsReady
-from sluice.api.queue_policies import FAIL, ON_TIME_LIMIT
+from sluice.api.queue_annotations import FAIL, ON_TIME_LIMIT
 from sluice.jobs.interface import GenericJob
 from sluice.state.lifecycle import OUT_OF_TIME, EvictionReason
 from sluice.state.status_builder import StatusBuilder
@@ -39,10 +39,10 @@ def enforce(status: StatusBuilder) -> None:
 
 def track_readiness(status: StatusBuilder, job: GenericJob) -> None:
     old = status.find(PODS_READY)
-    if not status.holding(ADMITTED) or status.holding(EVICTED):
+    if not status.find_true(ADMITTED) or status.find_true(EVICTED):
         return
     was_ready = old is not None and (old.status == "True" or old.reason == "WaitForRecovery")
-    if job.ready(status.workload):
+    if job.pods_ready(status.workload):
         recovered = old is not None and old.reason in ("WaitForRecovery", "Recovered")
         reason = "Recovered" if recovered else "Started"
         status.put(PODS_READY, True, reason, "All its pods are ready or have succeeded")

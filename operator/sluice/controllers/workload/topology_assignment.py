@@ -8,7 +8,7 @@ from sluice.api import conditions, keys
 from sluice.api.conditions import PODS_SCHEDULED
 from sluice.api.topology_assignment import TopologyAssignment, encode
 from sluice.api.workload import PodSet, UnhealthyNode, Workload
-from sluice.jobs.injection import Injection, Pin
+from sluice.jobs.injection import Injection, NodePin
 from sluice.jobs.protocols import JobWithNodeFit
 from sluice.scheduler.types import AdmissionInfo, PodSetAssignmentInfo
 from sluice.state.lifecycle import EvictionReason
@@ -29,7 +29,7 @@ def record(status: StatusBuilder, admission: AdmissionInfo) -> None:
         return
     _write(status, admission)
     message = "Its pods are not bound yet"
-    if unjudged := [f"{e.name}: {', '.join(e.unjudged)}" for e in admission.assignments if e.unjudged]:
+    if unjudged := [f"{e.name}: {', '.join(e.unmodeled)}" for e in admission.assignments if e.unmodeled]:
         message = f"Not pinned to nodes, since Sluice cannot judge all that they need: {'; '.join(unjudged)}"
         status.warn("UnjudgedConstraint", message)
     status.put(PODS_SCHEDULED, False, "UnjudgedConstraint" if unjudged else "Planned", message)
@@ -81,7 +81,7 @@ def _find_nodes(
     current = replace(
         held, assignments=tuple(replace(e, nodes=nodes.get(e.name, e.nodes)) for e in held.assignments)
     )
-    return current, view.scheduler.replan(placed_info(view, workload, by_pod_set), current, movable)
+    return current, view.scheduler.repair_placement(placed_info(view, workload, by_pod_set), current, movable)
 
 
 def _write(status: StatusBuilder, admission: AdmissionInfo) -> None:
@@ -97,7 +97,7 @@ def _assignment(
     view: WorkloadView, pod_set: PodSet, entry: PodSetAssignmentInfo
 ) -> TopologyAssignment | None:
     levels = view.levels(entry.flavors.values())
-    if entry.unjudged:
+    if entry.unmodeled:
         # Any node may turn out to be wrong, but a required domain still has to be kept.
         required = pod_set.topology_request and pod_set.topology_request.required
         if required not in levels or required == keys.HOSTNAME:
@@ -123,7 +123,7 @@ def pin(view: WorkloadView, workload: Workload, injections: Mapping[str, Injecti
             selector = dict(ranks.domains[rank])
             if node and keys.HOSTNAME not in (view.nodes.labels(node) or {}):
                 del selector[keys.HOSTNAME]
-            pins[pod.uid] = Pin(node, selector, conditions.timestamp(now))
+            pins[pod.uid] = NodePin(node, selector, conditions.timestamp(now))
 
 
 def repair(status: StatusBuilder) -> None:
@@ -151,7 +151,7 @@ def repair(status: StatusBuilder) -> None:
             return
     elif status.draft.unhealthy_nodes:
         status.draft.unhealthy_nodes = []
-    if job.holds_back:
+    if job.is_held:
         # Until the first pod is ungated, the whole gang must still fit.
         movable = {
             name: list(s.next_pods) if any(p.may_be_running for p in view.work.pods) else s.vacant

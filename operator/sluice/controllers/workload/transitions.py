@@ -38,7 +38,7 @@ def advance(status: StatusBuilder, tracked: TrackedWorkload) -> None:
         _reclaim(status, _not_running(status))
     if status.state is WorkloadState.FINISHED:
         return
-    if job and (outcome := job.outcome(status.workload)):
+    if job and (outcome := job.finished(status.workload)):
         status.finish(outcome)
         return
     _deactivate(status)
@@ -46,7 +46,7 @@ def advance(status: StatusBuilder, tracked: TrackedWorkload) -> None:
         _with_quota(status, tracked)
     else:
         _without_quota(status, tracked)
-    if job and not status.holding(conditions.FINISHED):
+    if job and not status.find_true(conditions.FINISHED):
         _count_pods(status, job)
         if view.configuration.wait_for_pods_ready:
             timeouts.track_readiness(status, job)
@@ -76,9 +76,9 @@ def _deactivate(status: StatusBuilder) -> None:
     if status.workload.spec.active:
         return
     target, eviction, requeued = (
-        status.holding(DEACTIVATION_TARGET),
+        status.find_true(DEACTIVATION_TARGET),
         status.view.eviction,
-        status.holding(REQUEUED),
+        status.find_true(REQUEUED),
     )
     reactivated = not status.draft.admission and requeued and requeued.reason == "Reactivated"
     if target:
@@ -98,12 +98,12 @@ def _deactivate(status: StatusBuilder) -> None:
 
 def _with_quota(status: StatusBuilder, tracked: TrackedWorkload) -> None:
     view = status.view
-    if status.state is not WorkloadState.EVICTED and not status.holding(DEACTIVATION_TARGET):
+    if status.state is not WorkloadState.EVICTED and not status.find_true(DEACTIVATION_TARGET):
         _evict_if_due(status, tracked)
     if not status.draft.admission:
         return
     given_back = _given_back(status)
-    if evicted := status.holding(EVICTED):
+    if evicted := status.find_true(EVICTED):
         # The eviction is stored first, since whoever stops the work or ran its checks must get to see it.
         if view.state is WorkloadState.EVICTED and (given_back if view.external else not view.started):
             _end_eviction(status, evicted)
@@ -112,7 +112,7 @@ def _with_quota(status: StatusBuilder, tracked: TrackedWorkload) -> None:
     elif view.job and (cause := tracked.revoked or view.on_hold):
         if not view.started:
             status.release(*cause)
-    elif status.holding(DEACTIVATION_TARGET):
+    elif status.find_true(DEACTIVATION_TARGET):
         pass  # The next write deactivates it.
     elif status.state is WorkloadState.QUOTA_RESERVED:
         admission_checks.admit_when_ready(status)
@@ -149,7 +149,7 @@ def _evict_if_due(status: StatusBuilder, tracked: TrackedWorkload) -> None:
     view, job = status.view, status.view.job
     if tracked.preemption:
         _preempt(status, tracked.preemption)
-    elif job and (job.outgrew(status.workload) or _changed_queue(status, job)):
+    elif job and (job.exceeds_reservation(status.workload) or _changed_queue(status, job)):
         message = f"The {job.resource.kind} has changed since its quota was reserved"
         status.evict(EvictionReason.NO_MATCHING_WORKLOAD, message)
     elif not admission_checks.react(status) and not _obey_stop_policy(status):
@@ -211,7 +211,7 @@ def _obey_stop_policy(status: StatusBuilder) -> bool:
         return False
     local = view.local_queue(status.workload.spec.queue_name)
     for kind, name, queue in (
-        ("LocalQueue", status.workload.spec.queue_name, local.wire if local else None),
+        ("LocalQueue", status.workload.spec.queue_name, local.obj if local else None),
         ("ClusterQueue", view.queue.name, view.cluster_queue(view.queue.name)),
     ):
         if status.state is WorkloadState.ADMITTED:
@@ -240,12 +240,12 @@ def _without_quota(status: StatusBuilder, tracked: TrackedWorkload) -> None:
         status.reserve(tracked.admission)
         topology_assignment.record(status, tracked.admission)
         admission_checks.admit_when_ready(status)
-    elif job and job.prebuilt and not job.started and not job.describes(status.workload):
+    elif job and job.prebuilt and not job.started and not job.matches(status.workload):
         status.finish(Cause("OutOfSync", f"The {job.resource.kind} does not match this prebuilt Workload"))
     else:
-        if status.holding(QUOTA_RESERVED):  # Someone else has cleared the admission.
+        if status.find_true(QUOTA_RESERVED):  # Someone else has cleared the admission.
             status.release("PendingEvaluation", "Its admission was removed")
-            if (evicted := status.holding(EVICTED)) and not status.find(REQUEUED):
+            if (evicted := status.find_true(EVICTED)) and not status.find(REQUEUED):
                 at_once = EvictionCause.decode(evicted.reason).policy.requeued is None
                 status.requeue(at_once, evicted.reason, evicted.message)
         if status.workload.spec.active:
@@ -269,7 +269,7 @@ def _requeue_if_due(status: StatusBuilder) -> None:
             return
     elif cause.reason == EvictionReason.LOCAL_QUEUE_STOPPED:
         local = view.local_queue(status.workload.spec.queue_name)
-        if local and stopped(local.wire):
+        if local and stopped(local.obj):
             return
     status.requeue(True, *(cause.policy.requeued or BACKOFF_FINISHED))
 
@@ -308,9 +308,9 @@ def _reclaim(status: StatusBuilder, counted: Mapping[str, int]) -> None:
 
 
 def _count_pods(status: StatusBuilder, job: GenericJob) -> None:
-    _reclaim(status, job.reclaimable(status.workload) if isinstance(job, JobWithReclaimablePods) else {})
-    kind, evicted = conditions.WAITING_FOR_REPLACEMENTS, status.holding(EVICTED)
-    if not (isinstance(job, ComposableJob) and job.absent(status.workload)):
+    _reclaim(status, job.reclaimable_pods(status.workload) if isinstance(job, JobWithReclaimablePods) else {})
+    kind, evicted = conditions.WAITING_FOR_REPLACEMENTS, status.find_true(EVICTED)
+    if not (isinstance(job, ComposableJob) and job.missing_pod_count(status.workload)):
         if status.find(kind):
             status.put(kind, False, "PodsReady", "No pod needs replacing")
     elif evicted:

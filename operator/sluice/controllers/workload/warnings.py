@@ -52,8 +52,8 @@ def missing_pod_group(view: WorkloadView) -> Iterator[Event]:
 
 def name_conflicts(view: WorkloadView, workload: Workload) -> Iterator[Event]:
     """Warns jobs and pods that name this Workload and cannot have it."""
-    job, finished = view.job, view.holding(FINISHED)
-    served = {job.record.uid, *(owner["uid"] for owner in job.owners())} if job else set()
+    job, finished = view.job, view.find_true(FINISHED)
+    served = {job.record.uid, *(owner["uid"] for owner in job.owner_references())} if job else set()
     message = f"Workload {view.key.name} belongs to other work"
     if finished and finished.reason in ("Succeeded", "Failed"):
         served, message = {owner.uid for owner in workload.metadata.owner_references}, already_finished(view)

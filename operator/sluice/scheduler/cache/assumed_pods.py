@@ -78,11 +78,11 @@ class AssumedPods:
         workload, reservation = admitted.workload, admitted.reservation
         placed = self._placed.get(workload.key)
         if placed is None:
-            if not (reservation.slots or reservation.pods):
+            if not (reservation.planned_pods or reservation.pods):
                 return
             placed = self._placed[workload.key] = _PlacedWorkload(admitted, workload)
         placed.admitted = admitted
-        self._set_planned(placed, set(reservation.slots))
+        self._set_planned(placed, set(reservation.planned_pods))
         self._set_bound(placed, frozenset(reservation.pods))
         leaving = reservation.evicting and not reservation.stuck
         if leaving != (placed in self._evicting):

@@ -123,7 +123,10 @@ class Cache:
         """Applies a change that leaves the workload's queues and usage as they are."""
         self.version += 1
         old, root = admitted.reservation, admitted.queue.root
-        recount = old.ready != reservation.ready or admitted.workload.terms != workload.terms
+        recount = (
+            old.ready != reservation.ready
+            or admitted.workload.application_policy != workload.application_policy
+        )
         if recount:
             self._count_reserving(admitted, -1)
         elif old.admitted != reservation.admitted:
@@ -172,8 +175,8 @@ class Cache:
             accumulate(counters.reserved, usage, sign)
         for cohort in queue.cohorts if queue.root else ():
             accumulate(cohort.counters.reserved, usage, sign)
-        if admitted.workload.terms is not None:
-            self.limits.count(admitted.workload.terms, usage, sign)
+        if admitted.workload.application_policy is not None:
+            self.limits.count(admitted.workload.application_policy, usage, sign)
         if not admitted.reservation.ready and queue.spec.has_quota:
             self._unready += sign
         if admitted.reservation.admitted:

@@ -58,7 +58,7 @@ class MinRequests:
         self._count += sign
         self._least = None
         for pod_set in workload.pod_sets[:1]:
-            pods = pod_set.fewest
+            pods = pod_set.min_pods
             for resource, amount in {**pod_set.requests, "pods": 1}.items():
                 amounts = self._amounts.setdefault(resource, [])
                 if sign > 0:

@@ -223,7 +223,7 @@ class Assignment:
         names = [pod_set.name for pod_set in workload.pod_sets]
         assignments = list(map(PodSetAssignmentInfo, names, self.counts, flavors, usage))
         for index, (nodes, unjudged) in (self.placement or {}).items():
-            assignments[index] = replace(assignments[index], nodes=nodes, unjudged=unjudged)
+            assignments[index] = replace(assignments[index], nodes=nodes, unmodeled=unjudged)
         return AdmissionInfo(workload.queue, tuple(assignments))
 
 

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sluice.scheduler.application_policy import ApplicationPolicy, UserLimit
 from sluice.scheduler.cache.local_queue import accumulate
 from sluice.scheduler.decisions import WaitReason
-from sluice.scheduler.diagnosis.format import format_amount
-from sluice.scheduler.types import FlavorResource, WorkloadInfo
+from sluice.scheduler.quantity import format_amount
+from sluice.scheduler.types import ApplicationPolicy, FlavorResource, UserLimit, WorkloadInfo
 
 
 @dataclass(slots=True)
@@ -41,25 +40,28 @@ class UserLimits:
 
     def refusal(self, workload: WorkloadInfo, preemptors: Iterable[WorkloadInfo] = ()) -> WaitReason | None:
         """Returns why a limit refuses the workload, counting the `preemptors` that are about to hold quota."""
-        if workload.terms is None or not workload.terms.limits:
+        if workload.application_policy is None or not workload.application_policy.limits:
             return None
         others = [other for other in preemptors if other is not workload]
         needed = _requests(workload)
-        for limit in workload.terms.limits:
+        for limit in workload.application_policy.limits:
             if lacks := _lacks(limit, needed, {}):
                 return WaitReason(
                     "ExceedsMaxQuota", f"can never fit in the limit of {limit.name}: {lacks}", never=True
                 )
-        for limit in workload.terms.limits:
+        for limit in workload.application_policy.limits:
             meter = self._meters.get(limit.name, _Meter())
             used, running = dict(meter.used), meter.applications.keys() | set()
             for other in others:
-                if other.terms and limit in other.terms.limits:
+                if other.application_policy and limit in other.application_policy.limits:
                     accumulate(used, _requests(other), 1)
-                    running.add(other.terms.application)
+                    running.add(other.application_policy.application)
             if lacks := _lacks(limit, needed, used):
                 return WaitReason("WaitingForQuota", f"must wait under the limit of {limit.name}: {lacks}")
-            if 0 < limit.applications <= len(running) and workload.terms.application not in running:
+            if (
+                0 < limit.applications <= len(running)
+                and workload.application_policy.application not in running
+            ):
                 counted = f"{len(running)} of its {limit.applications} applications are running"
                 return WaitReason("WaitingForQuota", f"must wait under the limit of {limit.name}: {counted}")
         return None

@@ -29,7 +29,7 @@ class FlavorRejection(NamedTuple):
     shortfalls: tuple[Shortfall, ...]
 
 
-class QuotaHolder(NamedTuple):
+class QuotaUser(NamedTuple):
     key: Key
     queue: str
     priority: int
@@ -47,10 +47,10 @@ class Diagnosis:
     pending: int  # in its queue, itself included
     boost: int  # what ageing adds to its priority
     # A brief diagnosis leaves out the rest.
-    refusals: tuple[FlavorRejection, ...] = ()
+    rejections: tuple[FlavorRejection, ...] = ()
     nodes: str = ""  # why the nodes cannot hold it
-    holdings: tuple[QuotaHolder, ...] = ()  # in its root cohort, soonest to end first
-    booked: bool = False  # it is the head that its backfilling queue reserves room for
+    quota_users: tuple[QuotaUser, ...] = ()  # in its root cohort, soonest to end first
+    has_head_reservation: bool = False  # it is the head that its backfilling queue reserves room for
     head_starts_at: float | None = None  # if its queue reserves room for any workload
     borrowers: tuple[str, ...] = ()  # the other queues of its root cohort that borrow
 
@@ -89,10 +89,10 @@ def diagnose(
     return replace(
         found,
         never=found.never or bool(never_placed),
-        refusals=tuple(rejection for need in needs for rejection in _rejections(entry, need)),
+        rejections=tuple(rejection for need in needs for rejection in _rejections(entry, need)),
         nodes=nodes,
-        holdings=_quota_users(entry, needs),
-        booked=reservation is not None and reservation.head is entry,
+        quota_users=_quota_users(entry, needs),
+        has_head_reservation=reservation is not None and reservation.head is entry,
         head_starts_at=reservation.start if reservation else None,
         borrowers=tuple(other.name for other in borrowers if other is not queue),
     )
@@ -103,14 +103,14 @@ def _rejections(entry: PendingWorkload, need: GroupRequest) -> Iterator[FlavorRe
     for (flavor, quotas), mismatch in need.options:
         shortfalls = tuple(
             Shortfall(resource, amount, free, quotas[resource].potential)
-            for resource, amount in need.amounts(pod_set.fewest).items()
+            for resource, amount in need.amounts(pod_set.min_pods).items()
             if not mismatch and amount > (free := max(0, quotas[resource].available()))
         )
         if mismatch or shortfalls:
             yield FlavorRejection(pod_set.name, flavor.name, mismatch or "", shortfalls)
 
 
-def _quota_users(entry: PendingWorkload, needs: list[GroupRequest]) -> tuple[QuotaHolder, ...]:
+def _quota_users(entry: PendingWorkload, needs: list[GroupRequest]) -> tuple[QuotaUser, ...]:
     suitable = ((option.flavor.name, need) for need in needs for option, why in need.options if not why)
     wanted = {FlavorResource(flavor, resource) for flavor, need in suitable for resource in need.per_pod}
     users = []
@@ -121,5 +121,5 @@ def _quota_users(entry: PendingWorkload, needs: list[GroupRequest]) -> tuple[Quo
                 usage[key.resource] = usage.get(key.resource, 0) + admitted.usage[key]
             if usage and not admitted.gone:
                 workload, times = admitted.workload, (admitted.ends_at, admitted.protected_until)
-                users.append(QuotaHolder(workload.key, queue.name, workload.priority, usage, *times))
+                users.append(QuotaUser(workload.key, queue.name, workload.priority, usage, *times))
     return tuple(sorted(users, key=lambda user: (user.ends_at, user.key)))

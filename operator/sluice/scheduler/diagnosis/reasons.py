@@ -9,9 +9,9 @@ from sluice.scheduler.cache.records import PendingPreemption, PendingWorkload
 from sluice.scheduler.cache.requests import FlavorOption, GroupRequest, WorkloadRequests
 from sluice.scheduler.cache.resource_node import Charge, FlavorQuota, Room, potential
 from sluice.scheduler.decisions import WaitReason
-from sluice.scheduler.diagnosis.format import format_amount
 from sluice.scheduler.flavorassigner.node_feasibility import why_never, why_not_now
 from sluice.scheduler.flavorassigner.requests import clash, requests_of
+from sluice.scheduler.quantity import format_amount
 
 _NAMED = 5  # how many victims, or queues of victims, a message names
 _MOST_CHOICES = 1000
@@ -78,7 +78,7 @@ def _among_many(entry: PendingWorkload) -> WaitReason:
         return _for_room(", among many others")
     total: dict[str, int] = {}
     for pod_set in entry.workload.pod_sets:
-        accumulate(total, pod_set.requests, pod_set.fewest)
+        accumulate(total, pod_set.requests, pod_set.min_pods)
     needs = " and ".join([f"{format_amount(r, amount)} {r}" for r, amount in sorted(total.items())])
     wanted = "quota and nodes" if entry.may_be_placed else "quota"
     message = f"must wait for {wanted} in ClusterQueue {entry.queue.name}, among many others"
@@ -122,7 +122,7 @@ def _could_ever_fit(entry: PendingWorkload, needs: list[GroupRequest], by_quota:
         if len(chosen) == len(needs):
             return True
         need = needs[len(chosen)]
-        amounts = need.amounts(entry.workload.pod_sets[need.slot[0]].fewest) if by_quota else {}
+        amounts = need.amounts(entry.workload.pod_sets[need.slot[0]].min_pods) if by_quota else {}
         for option, mismatch in reversed(need.options):
             if mismatch or (chosen and clash(need, option, chosen)):
                 continue
@@ -145,7 +145,7 @@ def _rejections(entry: PendingWorkload, needs: list[GroupRequest], room: Room) -
     rejections: list[str] = []
     for need in needs:
         pod_set = pod_sets[need.slot[0]]
-        amounts = need.amounts(pod_set.fewest)
+        amounts = need.amounts(pod_set.min_pods)
         causes: list[str] = []
         for option, mismatch in need.options:
             flavor, quotas = option

@@ -8,13 +8,13 @@ from sluice.scheduler.cache.local_queue import accumulate
 from sluice.scheduler.cache.records import PendingWorkload
 from sluice.scheduler.cache.requests import FlavorOption, GroupRequest
 from sluice.scheduler.cache.resource_node import Charge, FlavorQuota, Room, potential
-from sluice.scheduler.diagnosis.format import format_amount
 from sluice.scheduler.flavorassigner.assigner import MAX_CHOICES
 from sluice.scheduler.flavorassigner.placement_request import PlacementRequest
 from sluice.scheduler.flavorassigner.requests import clash, requests_of
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.placement.gang import fit_generation, fits_when_empty, place
 from sluice.scheduler.nodes.types import FitError
+from sluice.scheduler.quantity import format_amount
 
 _NAMED = 3  # how many combinations of flavors a message names
 _SEARCHES_PER_EXPLANATION = 5  # an explanation costs about as much as this many searches
@@ -51,7 +51,7 @@ def _choices(
     nodes: NodeCache, entry: PendingWorkload, room: Room
 ) -> Iterator[tuple[tuple[str, ...], PlacementRequest]]:
     """Yields each combination of flavors that has quota for the fewest pods, with what it asks of the nodes."""
-    requests, counts = requests_of(entry), [pod_set.fewest for pod_set in entry.workload.pod_sets]
+    requests, counts = requests_of(entry), [pod_set.min_pods for pod_set in entry.workload.pod_sets]
     if requests.uncovered or requests.without_topology:
         return
 
@@ -76,7 +76,7 @@ def _fit_errors(assumed_pods: AssumedPods, entry: PendingWorkload, room: Room) -
     view, requests = assumed_pods.view(entry), requests_of(entry)
     choices = list(_choices(view, entry, room))
     # The answer is cached, since explaining visits every node and each new member of the class asks again.
-    watching = any(shape.watches_others for shape in entry.workload.shapes())
+    watching = any(shape.depends_on_other_pods for shape in entry.workload.shapes())
     key = (
         fit_generation(assumed_pods.node_cache, watches_others=watching),
         tuple(names for names, _ in choices),

@@ -200,6 +200,9 @@ def _nodes_are_independent(view: NodeCache, request: PlacementRequest) -> bool:
     if request.shortfall(view) or anti_affinity_against(view, request.workload.shapes()):
         return False
     return not any(
-        d.shape.watches_others or d.shape.claims or d.shape.volumes or NodeFilter.of(view, d).dra_backed
+        d.shape.depends_on_other_pods
+        or d.shape.claims
+        or d.shape.volumes
+        or NodeFilter.of(view, d).dra_backed
         for d in request.demands
     )

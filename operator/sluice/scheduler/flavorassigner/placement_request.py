@@ -25,7 +25,7 @@ class Part(NamedTuple):
 def is_placed(
     queue: ClusterQueueInfo, workload: WorkloadInfo, pod_set: PodSetInfo, flavors: Iterable[FlavorInfo]
 ) -> bool:
-    if workload.node_fit or not queue.has_quota or pod_set.closeness:
+    if workload.node_fit or not queue.has_quota or pod_set.topology_request:
         return True
     return any(flavor.node_fit or flavor.levels for flavor in flavors)
 
@@ -74,7 +74,7 @@ class PlacementRequest:
         pod_set = self.workload.pod_sets[index]
         labels = {key: value for flavor in flavors for key, value in flavor.node_labels.items()}
         tolerations = tuple(toleration for flavor in flavors for toleration in flavor.tolerations)
-        topology = _topology(next((f.levels for f in flavors if f.levels), ()), pod_set.closeness)
+        topology = _topology(next((f.levels for f in flavors if f.levels), ()), pod_set.topology_request)
         kinds = _kinds(pod_set, count, label_keys)
         unjudged: tuple[str, ...] = ()
         if len(kinds) > 1 and topology and topology.constrains:
@@ -139,7 +139,7 @@ def _kinds(pod_set: PodSetInfo, count: int, label_keys: set[str]) -> Mapping[Pod
         return {pod_set.shape: range(count)}
     kinds: dict[PodShape, list[int]] = {}
     for rank in range(count):
-        kinds.setdefault(pod_set.shape_of(rank).seen_through(label_keys), []).append(rank)
+        kinds.setdefault(pod_set.shape_of(rank).with_only_labels(label_keys), []).append(rank)
     return kinds
 
 

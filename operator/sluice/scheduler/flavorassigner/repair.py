@@ -38,7 +38,7 @@ class PlacementRepair:
             if assignment.nodes or (movable.get(pod_set.name) and is_placed(queue, workload, pod_set, known)):
                 self._missing.update(name for name in names if name not in flavors)
                 before = assignment.nodes or ("",) * assignment.count
-                self._before[index] = PodSetPlacement(before, assignment.unjudged)
+                self._before[index] = PodSetPlacement(before, assignment.unmodeled)
                 sets[index] = len(before), known
         self._request = PlacementRequest.of(assumed_pods.node_cache, workload, sets)
         self._nodes = self._request.nodes_of(self._before)
@@ -124,7 +124,9 @@ class PlacementRepair:
     def _with(self, placement: PodSetPlacements) -> AdmissionInfo:
         by_name = {self._workload.pod_sets[index].name: placed for index, placed in placement.items()}
         assignments = (
-            replace(each, nodes=new.nodes, unjudged=new.unjudged) if (new := by_name.get(each.name)) else each
+            replace(each, nodes=new.nodes, unmodeled=new.unjudged)
+            if (new := by_name.get(each.name))
+            else each
             for each in self._admission.assignments
         )
         return replace(self._admission, assignments=tuple(assignments))

@@ -17,7 +17,7 @@ def requests_of(entry: PendingWorkload) -> WorkloadRequests:
     requests = WorkloadRequests(queue.options, [])
     for index, pod_set in enumerate(entry.workload.pod_sets):
         _add_needs(requests, queue, index, pod_set)
-        if pod_set.closeness:
+        if pod_set.topology_request:
             _require_topology(requests, index, pod_set)
     if queue.ignores_undeclared:
         requests.uncovered = ()
@@ -110,7 +110,7 @@ def _least(entry: PendingWorkload) -> list[list[list[tuple[FlavorQuota, int]]]]:
     if requests.least is None:
         requests.least = []
         for need in requests.needs:
-            amounts = need.amounts(entry.workload.pod_sets[need.slot[0]].fewest)
+            amounts = need.amounts(entry.workload.pod_sets[need.slot[0]].min_pods)
             suitable = (option.quotas for option, mismatch in need.options if not mismatch)
             requests.least.append([[(quotas[r], n) for r, n in amounts.items() if n] for quotas in suitable])
     return requests.least

@@ -56,4 +56,6 @@ class NodePreemptionSimulation(PreemptionSimulation):
         """In the preemptor's own queue, a workload may hold the nodes without holding the quota that is short."""
         if super()._is_in_the_way(admitted):
             return True
-        return admitted.queue is self.queue and bool(admitted.reservation.slots or admitted.reservation.pods)
+        return admitted.queue is self.queue and bool(
+            admitted.reservation.planned_pods or admitted.reservation.pods
+        )

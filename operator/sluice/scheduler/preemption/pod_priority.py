@@ -236,7 +236,7 @@ class Candidates:
 def _is_local(view: NodeCache, gang: WorkloadInfo, demands: list[PodSetDemand]) -> bool:
     """Returns whether an eviction can help only on a node that the gang then uses."""
     shapes = [(demand.shape, demand.count) for demand in demands]
-    if any(shape.watches_others or shape.claims or shape.volumes for shape, _ in shapes):
+    if any(shape.depends_on_other_pods or shape.claims or shape.volumes for shape, _ in shapes):
         return False
     for resource, amount in gang.min_resources.items():
         asked = sum(count * {**dict(shape.requests), "pods": 1}.get(resource, 0) for shape, count in shapes)

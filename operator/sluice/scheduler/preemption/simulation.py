@@ -83,7 +83,7 @@ class PreemptionSimulation:
         """An application reclaims only its queue's guarantee. A queue without one leaves that to its parents."""
         if self.policy.reclaim == "Never" or not self.root.borrowers.any_besides(self.queue):
             return False
-        application = self.entry.workload.terms
+        application = self.entry.workload.application_policy
         within = (not quota.total or quota.used + n <= quota.total for quota, n in self.charge.items())
         return application is None or (application.preempts and all(within))
 
@@ -132,12 +132,12 @@ class PreemptionSimulation:
     def _is_shielded(self, admitted: AdmittedWorkload) -> bool:
         """Returns whether the policy of either application forbids this preemption."""
         mine, theirs = self.entry.workload, admitted.workload
-        if theirs.terms and not theirs.terms.preemptible:
+        if theirs.application_policy and not theirs.application_policy.preemptible:
             return True
-        if mine.terms is None:
+        if mine.application_policy is None:
             return False
         inside = (admitted.queue.name, *(cohort.name for cohort in admitted.queue.cohorts), "")
-        return theirs.priority > mine.priority or mine.terms.fence not in inside
+        return theirs.priority > mine.priority or mine.application_policy.fence not in inside
 
 
 def _heaviest_first(admitted: AdmittedWorkload) -> Rank:

@@ -44,7 +44,7 @@ class QueueingHints:
         preempts = (
             workload.preempts_pods if spec.preempts_by_pod_priority else spec.preemption != PreemptionPolicy()
         )
-        arrivals = any(shape.watches_others for shape in workload.shapes())
+        arrivals = any(shape.depends_on_other_pods for shape in workload.shapes())
         hint = _Hint(crowded, crowded and arrivals, crowded and preempts)
         self._prune()
         group = self._groups.get(hint)

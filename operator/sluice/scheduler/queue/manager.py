@@ -149,7 +149,7 @@ class QueueManager:
 
     def push(self, entry: PendingWorkload) -> None:
         """Puts the workload in its queue's order, in the equivalence class that it now belongs to."""
-        queue, policy, cache = entry.queue, entry.workload.terms, self._cache
+        queue, policy, cache = entry.queue, entry.workload.application_policy, self._cache
         queue.order.discard(entry)
         application = ApplicationQueue(cache.limits, policy) if policy and policy.fair_scale else None
         group, excluded = (
@@ -284,7 +284,7 @@ def _equivalence_key(entry: PendingWorkload, share_group: Hashable, excluded: bo
         excluded,
         frozenset(entry.preempted_by) if entry.preempted_by else None,
         entry.split_by_limit and (workload.run_limit,),
-        workload.terms and workload.terms.equivalence_key,
+        workload.application_policy and workload.application_policy.equivalence_key,
         *map(_pod_set_key, workload.pod_sets),
         entry.may_be_placed and _placement_key(entry),
     )
@@ -300,7 +300,7 @@ def _pod_set_key(pod_set: PodSetInfo) -> Hashable:
         shape.node_selector,
         shape.node_affinity,
         shape.tolerations,
-        pod_set.closeness,
+        pod_set.topology_request,
         tuple(pod_set.shared.items()),
         *resources,
         *map(requests.__getitem__, resources),
@@ -311,7 +311,7 @@ def _placement_key(entry: PendingWorkload) -> Hashable:
     """Leaves out the pod labels that no constraint looks at, such as a Job's name."""
     workload, used = entry.workload, entry.label_keys_used
     keys = workload.label_keys() | used
-    shapes = tuple(shape.seen_through(keys) for shape in workload.shapes())
+    shapes = tuple(shape.with_only_labels(keys) for shape in workload.shapes())
     sizes = tuple(len(pod_set.members) for pod_set in workload.pod_sets)
     rights = workload.preempts_pods and workload.priority_of_pods, workload.preempts_pods, workload.bookings
     return shapes, sizes, used, workload.node_fit, frozenset(workload.min_resources.items()), rights

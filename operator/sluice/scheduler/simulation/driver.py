@@ -53,7 +53,7 @@ class SimulationDriver:
             while self._next_ending() <= self.now:
                 yield self._stop(self._endings.first(), None)
             while coming and coming[0].queued_at <= self.now:
-                self._scheduler.submit(coming.popleft())
+                self._scheduler.enqueue(coming.popleft())
             if self._sample_at <= self.now and (decay := self._scheduler.settings.usage_decay):
                 self._scheduler.sample_usage(self.now)
                 self._sample_at = self.now + decay.sampling_interval
@@ -107,7 +107,7 @@ class SimulationDriver:
         for uid in reservation.pods if reservation else ():
             scheduler.nodes.remove_pod(uid)
         if preemptor and run.returns:
-            scheduler.submit(replace(run.workload, waiting_since=self.now))
+            scheduler.enqueue(replace(run.workload, waiting_since=self.now))
         else:
             scheduler.remove(key)
         return Stopped(self.now, run.workload, preemptor)

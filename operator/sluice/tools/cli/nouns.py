@@ -55,7 +55,7 @@ async def get_or_list(
     fields: str = "",
 ) -> list["Obj"]:
     """Returns the named objects, all of which must exist, or else those that the selectors match."""
-    from sluice.kube.reading import everything
+    from sluice.kube.client import list_all
     from sluice.tools.objects.ownership import fetch
 
     if names and (labels or fields or all_namespaces):
@@ -64,7 +64,7 @@ async def get_or_list(
     await client.require(resource)
     if names:
         return [await fetch(client, resource, namespace, name) for name in dict.fromkeys(names)]
-    return await everything(client, resource, namespace, labelSelector=labels, fieldSelector=fields)
+    return await list_all(client, resource, namespace, labelSelector=labels, fieldSelector=fields)
 
 
 def names_of(resource: Resource) -> Any:

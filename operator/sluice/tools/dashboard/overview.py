@@ -15,11 +15,11 @@ from sluice.scheduler.nodes.node_info import NodeInfo
 from sluice.scheduler.types import Key
 from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.dashboard import quota_tree
-from sluice.tools.dashboard.history import moment_of
 from sluice.tools.explain.cache import ExplanationCache
 from sluice.tools.explain.explainer import Explainer, describe_forbidden
 from sluice.tools.explain.explanation import Explanation, order_of
 from sluice.tools.explain.stored import Preemptors
+from sluice.tools.objects.history import event_entry
 from sluice.translate.records import ObjectRecord
 
 _MOST_PREEMPTIONS = 50
@@ -77,7 +77,7 @@ def build_overview(
         answers = explainer.about_workloads(keys, detailed)
         for key, answer in answers.items():  # An inadmissible Workload is not in a queue, but names one.
             if local := cluster.queue_sync.local_queues.get(Key(key.namespace, answer.local_queue or "")):
-                answer.cluster_queue = answer.cluster_queue or local.wire.spec.cluster_queue
+                answer.cluster_queue = answer.cluster_queue or local.obj.spec.cluster_queue
         work = [ExplainedWorkload(record, answers[record.key]) for record in records]
         work.sort(key=lambda each: (order_of(each.answer), -each.record.created, each.record.key))
         overview.work = {each.record.key: each for each in work}
@@ -88,8 +88,8 @@ def build_overview(
 def _preemptions(events: Iterable[Obj], preemptors: Preemptors) -> list[RecentPreemption]:
     """Events outlive the Workload of a pod, which is deleted when it is preempted."""
     found = []
-    for event in heapq.nlargest(_MOST_PREEMPTIONS, events, key=lambda event: moment_of(event).at):
-        about, (at, _, message) = event["involvedObject"], moment_of(event)
+    for event in heapq.nlargest(_MOST_PREEMPTIONS, events, key=lambda event: event_entry(event).at):
+        about, (at, _, message) = event["involvedObject"], event_entry(event)
         victim = Key(about.get("namespace", ""), about.get("name", ""))
         found.append(RecentPreemption(at, str(victim), preemptors.named_in(message), message))
     return found

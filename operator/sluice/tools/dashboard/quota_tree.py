@@ -8,7 +8,7 @@ from typing import Literal
 from sluice.api import conditions
 from sluice.api.quantity import parse_amount
 from sluice.api.queues import ClusterQueue, Cohort
-from sluice.scheduler.diagnosis.format import format_amount
+from sluice.scheduler.quantity import format_amount
 from sluice.scheduler.types import FlavorResource
 from sluice.tools.cluster_copy import ClusterCopy
 from sluice.translate.yunikorn.quotas import OWN_NAME, UNLIMITED
@@ -88,9 +88,9 @@ def counted(cluster: ClusterCopy) -> list[QuotaTreeNode]:
     queues = []
     for name, entry in cluster.queue_sync.cluster_queues.items():
         report = cluster.scheduler.queue_report(name)
-        queue = _node("ClusterQueue", entry.wire, entry.wire.spec.cohort_name, entry.problem)
+        queue = _node("ClusterQueue", entry.obj, entry.obj.spec.cohort_name, entry.problem)
         queue.problem = report.inactive.message if report.inactive else ""
-        queue.waiting = report.usage.pending + cluster.pending_counts.held(name)
+        queue.waiting = report.usage.pending + cluster.pending_counts.inadmissible(name)
         queue.admitted, queue.used = report.usage.admitted, Counter(report.usage.reserved)
         queues.append(queue)
     return _roots(cluster, queues)
@@ -101,8 +101,8 @@ def reported(cluster: ClusterCopy) -> list[QuotaTreeNode]:
     queues = []
     for entry in cluster.queue_sync.cluster_queues.values():
         queue, status = (
-            _node("ClusterQueue", entry.wire, entry.wire.spec.cohort_name, entry.problem),
-            entry.wire.status,
+            _node("ClusterQueue", entry.obj, entry.obj.spec.cohort_name, entry.problem),
+            entry.obj.status,
         )
         active = conditions.find(status.conditions, conditions.ACTIVE)
         queue.problem = active.message if active and active.status != "True" else ""
@@ -129,7 +129,7 @@ def _node(
 
 def _roots(cluster: ClusterCopy, queues: list[QuotaTreeNode]) -> list[QuotaTreeNode]:
     cohorts = {
-        name: _node("Cohort", entry.wire, entry.wire.spec.parent_name, entry.problem)
+        name: _node("Cohort", entry.obj, entry.obj.spec.parent_name, entry.problem)
         for name, entry in cluster.queue_sync.cohorts.items()
     }
     for name in {node.parent for node in (*cohorts.values(), *queues)} - {"", *cohorts}:

@@ -14,11 +14,11 @@ from aiohttp.typedefs import Handler
 from sluice.errors import UserError
 from sluice.kube.client import Client
 from sluice.scheduler.types import Key
-from sluice.tools.dashboard.history import history
 from sluice.tools.dashboard.overview import Overview
 from sluice.tools.dashboard.refresher import Refresher
 from sluice.tools.dashboard.usage import UsageHistory
 from sluice.tools.dashboard.views import Views, detail
+from sluice.tools.objects.history import history
 
 _LOOPBACK = "127.0.0.1"
 # Any port is allowed, since a tunnel may change it. Another host name could be a DNS rebinding attack.

@@ -6,10 +6,10 @@ from functools import cached_property
 
 from sluice.api.base import Obj
 from sluice.scheduler.nodes.node_info import NodeInfo
-from sluice.tools.dashboard.history import HistoryEntry
 from sluice.tools.dashboard.overview import ExplainedWorkload, Overview
 from sluice.tools.dashboard.quota_tree import Bar, QuotaTreeNode, readable, walk
 from sluice.tools.dashboard.usage import UsageHistory
+from sluice.tools.objects.history import HistoryEntry
 from sluice.tools.objects.metadata import owners_of
 
 PAGE = 50

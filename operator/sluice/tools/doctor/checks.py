@@ -4,17 +4,17 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
-from sluice.api import crds, keys, policies
+from sluice.api import crds, keys
 from sluice.api import resources as kinds
 from sluice.api.base import Obj
-from sluice.kube.client import ApiError, Client
-from sluice.kube.reading import everything
+from sluice.kube.client import ApiError, Client, list_all
 from sluice.kube.reviews import Reviews, action
 from sluice.tools import installation
 from sluice.tools.doctor import findings, unqueued
 from sluice.tools.doctor.findings import REINSTALL, Finding, about
 from sluice.tools.installation import SLUICE
 from sluice.tools.objects.metadata import name_of
+from sluice.webhooks import policies
 
 _YUNIKORN_WEBHOOK = "yunikorn-admission-controller-mutations"
 _PERMISSIONS = (
@@ -118,7 +118,7 @@ class _Checks:
         present = {
             (kind, name_of(obj))
             for kind, resource in policies.KINDS.items()
-            for obj in await everything(self.client, resource)
+            for obj in await list_all(self.client, resource)
         }
         missing = {name_of(m): m for m in policies.manifests() if (m["kind"], name_of(m)) not in present}
         return about([*missing.values()], "error", "missing, so users may get past their quota", REINSTALL)
@@ -151,7 +151,7 @@ class _Checks:
         return [
             finding
             for resource in (kinds.CLUSTER_QUEUES, kinds.LOCAL_QUEUES)
-            for finding in findings.of_queues(resource, await everything(self.client, resource))
+            for finding in findings.of_queues(resource, await list_all(self.client, resource))
         ]
 
     async def _unqueued(self) -> Iterable[Finding]:
@@ -161,10 +161,10 @@ class _Checks:
     async def _stuck(self) -> Iterable[Finding]:
         client, before = self.client, time.time() - self.stuck_after
         # Pods and Jobs are listed first, so that a Workload that was created for one of them is not missed.
-        pods = await everything(client, kinds.PODS, labelSelector=keys.MANAGED)
-        jobs = await everything(client, kinds.JOBS, labelSelector=keys.QUEUE)
-        workloads = await everything(client, kinds.WORKLOADS)
-        shared = [*await everything(client, kinds.CLUSTER_QUEUES), *await everything(client, kinds.FLAVORS)]
+        pods = await list_all(client, kinds.PODS, labelSelector=keys.MANAGED)
+        jobs = await list_all(client, kinds.JOBS, labelSelector=keys.QUEUE)
+        workloads = await list_all(client, kinds.WORKLOADS)
+        shared = [*await list_all(client, kinds.CLUSTER_QUEUES), *await list_all(client, kinds.FLAVORS)]
         return [
             *findings.of_held_work(pods, jobs, workloads, before),
             *findings.of_unscheduled_work(workloads, before),

@@ -9,7 +9,7 @@ from cryptography import x509
 
 from sluice.api import conditions, crds, keys
 from sluice.api.base import Obj
-from sluice.api.queue_policies import ON_NODE_LOSS
+from sluice.api.queue_annotations import ON_NODE_LOSS
 from sluice.api.resources import KUEUE_GROUP, Resource
 from sluice.jobs.registry import job_kinds, pod_reader
 from sluice.tools import installation

@@ -8,8 +8,7 @@ from sluice.api.application import SCHEDULER
 from sluice.api.base import Obj
 from sluice.api.provisioning import PLACEHOLDER_FOR
 from sluice.jobs.registry import INTEGRATIONS
-from sluice.kube.client import Client
-from sluice.kube.reading import everything
+from sluice.kube.client import Client, list_all
 from sluice.tools.doctor.findings import Finding, about, read_pod
 from sluice.tools.installation import LIVE_PODS
 from sluice.tools.objects.metadata import owner_uids
@@ -32,7 +31,7 @@ async def find(client: Client, webhooks: Sequence[Obj]) -> list[Finding]:
     selector = label_selector(queued.get("namespaceSelector", {}))
     managed = {
         namespace["metadata"]["name"]
-        for namespace in await everything(client, kinds.NAMESPACES)
+        for namespace in await list_all(client, kinds.NAMESPACES)
         if all(requirement.matches(labels_of(namespace)) for requirement in selector)
     }
     plurals = {plural for rule in queued["rules"] for plural in rule["resources"]}
@@ -40,7 +39,7 @@ async def find(client: Client, webhooks: Sequence[Obj]) -> list[Finding]:
         owner
         for resource in _SERVING
         if resource.plural in plurals and await client.serves(resource)
-        for owner in await everything(client, resource, labelSelector=keys.QUEUE)
+        for owner in await list_all(client, resource, labelSelector=keys.QUEUE)
         if owner["metadata"]["namespace"] in managed
     ]
     pods = [
@@ -50,7 +49,7 @@ async def find(client: Client, webhooks: Sequence[Obj]) -> list[Finding]:
         and asks_to_be_held(pod, queues="pods" in plurals, gangs="gangs" in by_name, tasks="tasks" in by_name)
     ]
     # Workloads are listed after the pods, so that one that was created for such a pod is not missed.
-    workloads = await everything(client, kinds.WORKLOADS) if pods else []
+    workloads = await list_all(client, kinds.WORKLOADS) if pods else []
     return [*of_pods(pods, workloads), *of_serving(owners)]
 
 

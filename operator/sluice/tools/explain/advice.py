@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator
 
-from sluice.api import keys, timing
-from sluice.api.durations import format_span
+from sluice.api import keys, queue_annotations
+from sluice.api.scalars import format_span
 from sluice.scheduler.diagnosis.detail import Diagnosis, FlavorRejection
-from sluice.scheduler.diagnosis.format import format_amount
+from sluice.scheduler.quantity import format_amount
 from sluice.scheduler.types import UNQUEUED, WorkloadInfo
 from sluice.state.queue_sync import QueueSync
 
@@ -30,7 +30,7 @@ def advise(found: Diagnosis, workload: WorkloadInfo, queue_sync: QueueSync, now:
         if found.position:
             yield f"Give its pods a higher priorityClassName to pass the {found.position} ahead."
         return
-    gap = 0.0 if found.booked or found.head_starts_at is None else found.head_starts_at - now
+    gap = 0.0 if found.has_head_reservation or found.head_starts_at is None else found.head_starts_at - now
     if 1 <= gap < (workload.run_limit or math.inf):
         yield f"Give it a time limit under {format_span(gap)} (the label {keys.MAX_EXECUTION_TIME}) to backfill."
     if found.position:
@@ -43,7 +43,7 @@ def _on_quota(found: Diagnosis, workload: WorkloadInfo, in_file: bool) -> Iterat
         """A flavor that has none of a resource, such as GPUs on CPU nodes, is the last to ask more of."""
         return not all(each.possible for each in refusal.shortfalls), len(refusal.shortfalls)
 
-    nearest = min((refusal for refusal in found.refusals if refusal.shortfalls), key=distance, default=None)
+    nearest = min((refusal for refusal in found.rejections if refusal.shortfalls), key=distance, default=None)
     if nearest is None:
         return
     room = {s.resource: (s.needs, s.possible if found.never else s.free) for s in nearest.shortfalls}
@@ -62,15 +62,15 @@ def _on_policy(found: Diagnosis, workload: WorkloadInfo, queue_sync: QueueSync) 
     entry = queue_sync.cluster_queues.get(workload.queue)
     if entry is None:
         return
-    policy = entry.wire.spec.preemption
-    own = [holding for holding in found.holdings if holding.queue == workload.queue]
+    policy = entry.obj.spec.preemption
+    own = [holding for holding in found.quota_users if holding.queue == workload.queue]
     if policy.within_cluster_queue == "Never" and any(h.priority < workload.priority for h in own):
         yield "Work of lower priority holds quota, but the ClusterQueue's withinClusterQueue is Never."
     if policy.reclaim_within_cohort == "Never" and found.borrowers:
         borrowers = ", ".join(found.borrowers[:5])
         yield f"Others borrow in its cohort ({borrowers}), but the ClusterQueue's reclaimWithinCohort is Never."
-    if any(holding.ends_at == math.inf for holding in found.holdings):
-        yield f"The annotation {timing.DEFAULT_RUN_TIME} on a ClusterQueue gives all new work a time limit."
+    if any(holding.ends_at == math.inf for holding in found.quota_users):
+        yield f"The annotation {queue_annotations.DEFAULT_RUN_TIME} on a ClusterQueue gives all new work a time limit."
 
 
 def _amounts(amounts: dict[str, int]) -> str:

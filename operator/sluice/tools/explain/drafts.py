@@ -7,7 +7,7 @@ from sluice.api import conditions, yaml_file
 from sluice.api.base import KUEUE_V1BETA2, Obj
 from sluice.api.config import Configuration
 from sluice.api.conversion import convert
-from sluice.api.limits import MOST_MANIFEST_BYTES
+from sluice.api.limits import MAX_MANIFEST_BYTES
 from sluice.api.resources import DEPLOYMENTS, JOBS, POD_GROUPS, PODS, STATEFUL_SETS, WORKLOADS, Resource
 from sluice.api.writes import Create
 from sluice.controllers.workload.plan import WorkloadPlanner
@@ -27,7 +27,7 @@ def read_drafts(path: Path, namespace: str, configuration: Configuration) -> lis
     """Returns the work in a file. Objects that name no namespace get `namespace`."""
     known = {resource.kind: resource for resource in (*_KINDS, *enabled(configuration))}
     try:
-        found = yaml_file.parse(yaml_file.text(path, MOST_MANIFEST_BYTES))
+        found = yaml_file.parse(yaml_file.text(path, MAX_MANIFEST_BYTES))
         objects = [o for each in found if isinstance(each, dict) for o in each.get("items") or [each]]
         work = [obj for obj in objects if isinstance(obj, dict) and str(obj.get("kind")) in known]
         work = [convert(obj, KUEUE_V1BETA2) if obj["kind"] == WORKLOADS.kind else obj for obj in work]

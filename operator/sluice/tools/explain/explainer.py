@@ -53,7 +53,7 @@ class Explainer:
             if cache and (cached := cache.get(cluster, key)):
                 info, answer = cached
                 cluster.workload_sync.dirty.discard(key)
-                cluster.scheduler.submit(info)
+                cluster.scheduler.enqueue(info)
             else:
                 view = cluster.workload_sync.sync(key)
                 answer = self._as_stored(view) if key in asked else None

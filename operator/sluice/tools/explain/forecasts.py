@@ -3,10 +3,10 @@
 import math
 from collections.abc import Set
 
-from sluice.api.durations import format_span
+from sluice.api.scalars import format_span
 from sluice.scheduler.diagnosis import detail
 from sluice.scheduler.diagnosis.detail import Diagnosis
-from sluice.scheduler.diagnosis.format import format_amount
+from sluice.scheduler.quantity import format_amount
 from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.simulation.forecast import Forecast, Forecaster
 from sluice.scheduler.types import UNQUEUED, Key
@@ -33,7 +33,7 @@ def complete(answers: dict[Key, Explanation], cluster: ClusterCopy, now: float, 
 
     def diagnoses(scheduler: Scheduler, keys: Set[Key]) -> dict[Key, Diagnosis]:
         full = {key: found for key in keys - brief if (found := scheduler.diagnose(key))}
-        return scheduler.outline(keys & brief) | full
+        return scheduler.diagnose_briefly(keys & brief) | full
 
     scheduler = cluster.scheduler
     before = diagnoses(scheduler, answers.keys())
@@ -86,7 +86,7 @@ def _overruled(answer: Explanation, reason: str) -> bool:
 def _describe(answer: Explanation, found: Diagnosis, now: float) -> None:
     answer.reason, answer.message, answer.can_never_fit = found.reason, found.message, found.never
     answer.position, answer.pending, answer.ageing_boost = found.position, found.pending, found.boost
-    answer.flavors, answer.nodes = [_refusal(refusal) for refusal in found.refusals], found.nodes
+    answer.flavors, answer.nodes = [_refusal(refusal) for refusal in found.rejections], found.nodes
     answer.holders = [
         AdmittedNeighbour(
             workload=str(holding.key),
@@ -95,9 +95,9 @@ def _describe(answer: Explanation, found: Diagnosis, now: float) -> None:
             usage={r: format_amount(r, amount) for r, amount in sorted(holding.usage.items())},
             ends_in_seconds=None if holding.ends_at == math.inf else round(max(0.0, holding.ends_at - now)),
         )
-        for holding in (() if found.never else found.holdings)
+        for holding in (() if found.never else found.quota_users)
     ]
-    if found.booked:
+    if found.has_head_reservation:
         answer.notes.append("Its queue reserves room for it: others pass only if they cannot delay it.")
 
 
@@ -126,7 +126,9 @@ def _estimate(answer: Explanation, found: Diagnosis, forecast: Forecast, now: fl
     answer.starts_in_seconds = math.ceil(forecast.starts_at - now)
     if forecast.starts_at > now:
         answer.estimate = "if running work uses its whole time limit, and nothing more urgent arrives"
-        if protected := [h for h in found.holdings if h.key in forecast.victims and h.protected_until > now]:
+        if protected := [
+            h for h in found.quota_users if h.key in forecast.victims and h.protected_until > now
+        ]:
             left = format_span(max(holding.protected_until for holding in protected) - now)
             answer.notes.append(f"What it may preempt has {left} of its minimum run time left.")
     elif forecast.victims:

@@ -10,8 +10,7 @@ from sluice.api.frameworks import LEADER_WORKER_SETS
 from sluice.api.resources import EVENTS, LOCAL_QUEUES, PODS, WORKLOADS, Resource
 from sluice.api.workload import Workload
 from sluice.errors import UserError
-from sluice.kube.client import Client
-from sluice.kube.reading import everything, if_allowed
+from sluice.kube.client import Client, if_allowed, list_all
 from sluice.scheduler.types import Key
 from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.explain import drafts, stored, targets
@@ -109,7 +108,7 @@ class Inquiry:
     async def _from_last_event(self, name: str, resource: Resource, key: Key) -> Explanation:
         """An evicted pod is deleted, and only its Event tells why."""
         selector = f"involvedObject.kind={resource.kind},reason=Stopped"
-        listed = await if_allowed(everything(self._client, EVENTS, key.namespace, fieldSelector=selector))
+        listed = await if_allowed(list_all(self._client, EVENTS, key.namespace, fieldSelector=selector))
         events = [event for event in listed or () if event["involvedObject"].get("name") == key.name]
         if resource is not PODS or not events:
             raise UserError(f"{name} does not exist in namespace {key.namespace}")

@@ -44,11 +44,11 @@ def from_conditions(workload: Workload, preemptors: Preemptors | None = None) ->
         time_limit_seconds=workload.spec.maximum_execution_time_seconds,
         eviction=_eviction(workload, preemptors),
     )
-    if found := conditions.holding(status.conditions, FINISHED):
+    if found := conditions.find_true(status.conditions, FINISHED):
         answer.state = "Finished"
-    elif status.admission and (found := conditions.holding(status.conditions, EVICTED)):
+    elif status.admission and (found := conditions.find_true(status.conditions, EVICTED)):
         answer.state = "Evicted"
-    elif found := conditions.holding(status.conditions, ADMITTED):
+    elif found := conditions.find_true(status.conditions, ADMITTED):
         answer.state = "Admitted"
         if (
             bound := conditions.find(status.conditions, conditions.PODS_SCHEDULED)
@@ -69,7 +69,7 @@ def from_conditions(workload: Workload, preemptors: Preemptors | None = None) ->
 
 def _eviction(workload: Workload, preemptors: Preemptors | None) -> Eviction | None:
     evicted, preempted = (
-        conditions.holding(workload.status.conditions, kind) for kind in (EVICTED, PREEMPTED)
+        conditions.find_true(workload.status.conditions, kind) for kind in (EVICTED, PREEMPTED)
     )
     if evicted is None:
         return None

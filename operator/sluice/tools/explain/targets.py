@@ -7,7 +7,7 @@ from sluice.api.frameworks import LEADER_WORKER_SETS
 from sluice.api.resources import Resource, is_path_segment
 from sluice.errors import UserError
 from sluice.jobs import registry
-from sluice.jobs.frameworks.leader_worker_set import Groups
+from sluice.jobs.kinds.leader_worker_set import LeaderWorkerSetRecord
 from sluice.kube.client import Client
 from sluice.kube.store import Store
 from sluice.scheduler.selectors import selects
@@ -87,7 +87,7 @@ def workload_key(store: Store, resource: Resource, obj: Obj) -> Key | None:
     if resource is kinds.WORKLOADS:
         return key
     record = store.get(resource, key) if resource in store.resources else None
-    if isinstance(record, Groups):  # the first that waits, if any does
+    if isinstance(record, LeaderWorkerSetRecord):  # the first that waits, if any does
         groups = (Key(key.namespace, name) for name in record.workload_names)
         return min(groups, key=lambda group: _holds_quota(store, group), default=None)
     name = record and record.workload

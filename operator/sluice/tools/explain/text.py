@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sluice.api.durations import format_span
+from sluice.api.scalars import format_span
 from sluice.text import printable
 from sluice.tools.explain.explanation import AdmittedNeighbour, Explanation
 

@@ -21,11 +21,9 @@ def unrelated_workloads(cluster: ClusterCopy, asked: Set[Key]) -> list[Key]:
     cohorts = {cohort for name in own for cohort in above.get(name, ())}
     apart = {name for name in above if name not in own and cohorts.isdisjoint(above[name])}
     flavors = {
-        flavor for name in above.keys() - apart for flavor in flavors_of(queue_sync.cluster_queues[name].wire)
+        flavor for name in above.keys() - apart for flavor in flavors_of(queue_sync.cluster_queues[name].obj)
     }
-    if not apart or any(
-        node_fit(entry.wire) for name, entry in queue_sync.flavors.items() if name in flavors
-    ):
+    if not apart or any(node_fit(entry.obj) for name, entry in queue_sync.flavors.items() if name in flavors):
         return []
     return [key for key in others if _queue(cluster, key) in apart]
 
@@ -39,4 +37,4 @@ def _queue(cluster: ClusterCopy, key: Key) -> str:
     local = cluster.queue_sync.local_queues.get(
         Key(key.namespace, workload.get("spec", {}).get("queueName", ""))
     )
-    return local.wire.spec.cluster_queue if local else ""
+    return local.obj.spec.cluster_queue if local else ""

@@ -13,7 +13,7 @@ from sluice.api.labels import key_problems, label_problems, value_problems
 from sluice.api.parse_errors import describe
 from sluice.api.schema import SUBDOMAIN
 from sluice.errors import UserError, as_user_error
-from sluice.jobs.injection import MARK_LABELS
+from sluice.jobs.injection import ADMISSION_LABELS
 from sluice.translate.records import labels_of
 
 
@@ -53,7 +53,7 @@ def first_match(rules: Sequence[MappingRule], pod: Obj) -> MappingRule | None:
 
 
 def checked_labels(labels: dict[str, str]) -> dict[str, str]:
-    own = (keys.QUEUE, keys.MANAGED, keys.JOB_UID, *MARK_LABELS)
+    own = (keys.QUEUE, keys.MANAGED, keys.JOB_UID, *ADMISSION_LABELS)
     problems = [f"--add-labels: {key} is Sluice's to set" for key in own if key in labels]
     if problems := [*problems, *label_problems(labels, "--add-labels")]:
         raise UserError("; ".join(problems))

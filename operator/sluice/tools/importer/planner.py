@@ -13,8 +13,8 @@ from sluice.api.queues import ClusterQueue, LocalQueue
 from sluice.api.validation import problems
 from sluice.api.workload import Workload
 from sluice.jobs import registry
+from sluice.jobs.kinds.pod import LonePod
 from sluice.jobs.new_workload import WorkloadPriority, execution_limit, new_workload
-from sluice.jobs.pod import LonePod
 from sluice.scheduler import types
 from sluice.tools.importer.inventory import Inventory
 from sluice.tools.importer.mapping import MappingRule, first_match
@@ -194,10 +194,10 @@ def _admitted(workload: Obj) -> bool:
 def _taken_over(workload: Workload) -> bool:
     """Returns whether the Workload has moved on since the import, so that only the operator may change it."""
     held = workload.status.conditions
-    reserved = conditions.holding(held, conditions.QUOTA_RESERVED)
+    reserved = conditions.find_true(held, conditions.QUOTA_RESERVED)
     return bool(
         workload.metadata.deletion_timestamp
         or not workload.spec.active
-        or conditions.holding(held, conditions.FINISHED)
+        or conditions.find_true(held, conditions.FINISHED)
         or (reserved and reserved.reason != IMPORTED)
     )

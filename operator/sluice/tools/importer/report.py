@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from sluice.scheduler.diagnosis.format import format_amount
+from sluice.scheduler.quantity import format_amount
 from sluice.scheduler.types import Key
 from sluice.tools.importer.planner import ImportPlan, SkipReason, Unimportable
 

@@ -17,7 +17,7 @@ from sluice.api.resources import WORKLOADS
 from sluice.errors import UserError
 from sluice.kube.client import ApiError, Client
 from sluice.kube.credentials import Credentials
-from sluice.kube.rate import TokenBucket
+from sluice.kube.workqueue import TokenBucket
 from sluice.tools.importer import inventory
 from sluice.tools.importer.mapping import MappingRule
 from sluice.tools.importer.planner import ImportPlan, ImportPlanner, SkipReason, Unimportable, workload_name

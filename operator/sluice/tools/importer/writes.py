@@ -9,8 +9,7 @@ from sluice.api.base import Obj
 from sluice.api.resources import PODS, WORKLOADS
 from sluice.api.workload import Workload
 from sluice.api.writes import Create, Update, Write
-from sluice.kube.client import ApiError, Client
-from sluice.kube.writer import perform
+from sluice.kube.client import ApiError, Client, perform
 from sluice.tools.importer.planner import ImportPlan, ImportPlanner, SkipReason, Unimportable, workload_name
 from sluice.translate import admissions
 from sluice.translate.admissions import IMPORTED

@@ -15,8 +15,7 @@ import yaml
 from sluice.api.base import Obj
 from sluice.api.resources import CRDS, SECRETS
 from sluice.errors import UserError
-from sluice.kube.client import Client
-from sluice.kube.reading import everything
+from sluice.kube.client import Client, list_all
 from sluice.translate.records import annotations_of
 
 KEEP = {"helm.sh/resource-policy": "keep"}
@@ -30,7 +29,7 @@ async def release_secrets(client: Client, objects: Iterable[Obj]) -> list[Obj]:
     releases = {tuple(annotations_of(obj).get(key, "") for key in keys) for obj in objects}
     secrets = []
     for namespace, name in sorted(filter(all, releases)):
-        secrets += await everything(client, SECRETS, namespace, labelSelector=f"owner=helm,name={name}")
+        secrets += await list_all(client, SECRETS, namespace, labelSelector=f"owner=helm,name={name}")
     return secrets
 
 

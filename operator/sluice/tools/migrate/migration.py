@@ -11,20 +11,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from sluice.api import cel, crds, keys, policies
+from sluice.api import cel, crds, keys
 from sluice.api import resources as kinds
 from sluice.api.base import Obj
 from sluice.api.resources import CRDS, KUEUE_GROUP, Resource
 from sluice.api.writes import merge_patch
 from sluice.errors import UserError
-from sluice.kube.client import ApiError, Client
-from sluice.kube.reading import everything
+from sluice.kube.client import ApiError, Client, list_all
 from sluice.tools import installation
 from sluice.tools.installation import API_SERVICES, LIVE_PODS, SLUICE, KueueInstallation
 from sluice.tools.migrate import helm, unsupported
 from sluice.tools.objects.metadata import name_of
 from sluice.tools.objects.waiter import poll
 from sluice.translate.records import key_of
+from sluice.webhooks import policies
 
 PROTECTED = "sluice.dev/protected"  # a label on a CRD
 
@@ -66,10 +66,10 @@ class Migration:
     @classmethod
     async def read(cls, client: Client, wait_seconds: float) -> Self:
         kueue = await installation.find_kueue(client)
-        definitions = [crd for crd in await everything(client, CRDS) if crd["spec"]["group"] == KUEUE_GROUP]
+        definitions = [crd for crd in await list_all(client, CRDS) if crd["spec"]["group"] == KUEUE_GROUP]
         objects = {crd["spec"]["names"]["kind"]: await _read(client, crd) for crd in definitions}
         secrets = await helm.release_secrets(client, [*kueue.components, *definitions])
-        deployments = await everything(client, kinds.DEPLOYMENTS, fieldSelector=f"metadata.name={SLUICE}")
+        deployments = await list_all(client, kinds.DEPLOYMENTS, fieldSelector=f"metadata.name={SLUICE}")
         namespace = deployments[0]["metadata"]["namespace"] if deployments else None
         address = await installation.conversion_address(client)
         return cls(client, wait_seconds, kueue, definitions, objects, secrets, namespace, address)
@@ -125,7 +125,7 @@ class Migration:
     async def _forbid_deletion(self, definitions: list[Obj]) -> None:
         """Guards the CRDs against `kubectl delete -f` of Kueue's manifests, and against tools that prune."""
         message = f"deleting this CRD would delete its objects, which Sluice uses: first remove its label {PROTECTED}"
-        match = {"resourceRules": cel.requests([CRDS], "DELETE")}
+        match = {"resourceRules": cel.resource_rules([CRDS], "DELETE")}
         for manifest in cel.policy("sluice-protected-crds", match, [("false", message)], labels=[PROTECTED]):
             await self.client.apply(policies.KINDS[manifest["kind"]], manifest)
         for crd in definitions:
@@ -208,7 +208,7 @@ class Migration:
         selectors = {"labelSelector": selector, "fieldSelector": LIVE_PODS}
 
         async def gone() -> bool | None:
-            return None if await everything(self.client, kinds.PODS, namespace, **selectors) else True
+            return None if await list_all(self.client, kinds.PODS, namespace, **selectors) else True
 
         await self._until(gone, f"{namespace}/{name} still has pods: does something scale it up again?")
 
@@ -234,7 +234,7 @@ class Migration:
 
     async def _rewrite(self, crd: str, resource: Resource) -> None:
         complaint = f"the {resource.plural} cannot be converted: see `sluice doctor`"
-        found = await self._until(partial(everything, self.client, resource), complaint)
+        found = await self._until(partial(list_all, self.client, resource), complaint)
         # Resource versions break ties in a queue's order, so the objects are rewritten in their old order.
         found.sort(key=lambda o: (o["metadata"]["creationTimestamp"], int(o["metadata"]["resourceVersion"])))
         for obj in found:
@@ -251,7 +251,7 @@ class Migration:
 async def _read(client: Client, crd: Obj) -> list[Obj]:
     resource = _stored_resource(crd)
     try:
-        return await everything(client, resource)
+        return await list_all(client, resource)
     except ApiError as error:
         hint = "if their conversion webhook is down, start Kueue or restart Sluice"
         raise UserError(f"cannot read the {resource.plural} to back them up ({hint}): {error}") from error

@@ -14,9 +14,7 @@ from sluice.api.provisioning import PLACEHOLDER_FOR
 from sluice.api.resources import Resource
 from sluice.api.writes import Delete, Update, Write, with_finalizer
 from sluice.jobs.registry import INTEGRATIONS, integrations
-from sluice.kube.client import FIELD_MANAGER, ApiError, Client
-from sluice.kube.reading import everything
-from sluice.kube.writer import perform
+from sluice.kube.client import FIELD_MANAGER, ApiError, Client, list_all, perform
 from sluice.tools import installation
 from sluice.tools.migrate.unsupported import known_kinds
 from sluice.tools.objects.metadata import name_of, owner_uids
@@ -133,7 +131,7 @@ class Release:
     async def _list(self, resource: Resource, namespace: str) -> list[Obj]:
         if not await self._client.serves(resource):
             return []
-        found = await everything(self._client, resource, namespace)
+        found = await list_all(self._client, resource, namespace)
         return sorted(found, key=lambda obj: obj["metadata"]["creationTimestamp"])
 
     async def _held(self, resource: Resource, namespace: str, workloads: Collection[Obj]) -> list[Obj]:

@@ -17,8 +17,7 @@ from sluice.api.resources import POD_GROUPS, PODS, STATEFUL_SETS, WORKLOADS, Res
 from sluice.api.schema import LABEL_VALUE
 from sluice.api.workload import WorkloadStatus
 from sluice.jobs.registry import pod_record
-from sluice.kube.client import Client
-from sluice.kube.reading import everything
+from sluice.kube.client import Client, list_all
 from sluice.tools import installation
 from sluice.tools.migrate.migration import MigrationStep, ignoring_not_found
 from sluice.tools.objects.metadata import listed, owner_kinds
@@ -39,10 +38,10 @@ class Rollback:
     async def read(cls, client: Client) -> Self:
         await client.require(WORKLOADS)
         workloads = [
-            w for w in await everything(client, WORKLOADS) if not is_condition_true(w, conditions.FINISHED)
+            w for w in await list_all(client, WORKLOADS) if not is_condition_true(w, conditions.FINISHED)
         ]
         managed = f"{keys.MANAGED}=true"
-        pods = await everything(client, PODS, labelSelector=managed, fieldSelector=installation.LIVE_PODS)
+        pods = await list_all(client, PODS, labelSelector=managed, fieldSelector=installation.LIVE_PODS)
         return cls(client, await installation.conversion_address(client) is not None, workloads, pods)
 
     def unsupported(self) -> Iterator[str]:
@@ -91,7 +90,7 @@ def _membership(pod: Obj, workload: Obj) -> Obj:
     annotations = names | {
         keys.GROUP_TOTAL: str(sum(pod_set.get("count", 1) for pod_set in workload["spec"]["podSets"])),
         keys.GROUP_SERVING: "true",
-        keys.ROLE: pod_record(pod).pod_set,
+        keys.ROLE_HASH: pod_record(pod).pod_set,
     }
     if _owned_by(workload, STATEFUL_SETS):
         annotations[keys.GROUP_FAST_ADMISSION] = "true"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from sluice.api.base import Obj
 from sluice.api.conditions import seconds
-from sluice.api.durations import format_span
+from sluice.api.scalars import format_span
 from sluice.scheduler.types import Key
 from sluice.state.lifecycle import EvictionCause
 from sluice.tools.explain.explanation import Explanation

@@ -7,9 +7,8 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.resources import POD_GROUPS, PODS, WORKLOADS, Resource, is_path_segment
 from sluice.errors import UserError
-from sluice.kube.client import Client
+from sluice.kube.client import Client, if_allowed
 from sluice.kube.discovery import Discovery
-from sluice.kube.reading import if_allowed
 from sluice.tools.objects.metadata import owner_uids, owners_of
 from sluice.translate.records import annotation_or_label, labels_of
 

@@ -9,9 +9,8 @@ from sluice.api.base import Obj
 from sluice.api.quantity import parse_amount
 from sluice.api.resources import CLUSTER_QUEUES, FLAVORS, LOCAL_QUEUES, NODES, PODS
 from sluice.errors import UserError
-from sluice.kube.client import Client
-from sluice.kube.reading import everything, if_allowed
-from sluice.scheduler.diagnosis.format import format_amount
+from sluice.kube.client import Client, if_allowed, list_all
+from sluice.scheduler.quantity import format_amount
 from sluice.tools.objects.manifests import manifest, without_empty
 from sluice.translate.records import annotations_of, controller_of, is_condition_true, labels_of
 from sluice.translate.shapes import pod_shape
@@ -46,7 +45,7 @@ async def read_nodes(client: Client, selector: str) -> tuple[list[Obj], list[Obj
     async def daemons() -> list[Obj]:
         return [pod async for pod in client.list(PODS) if _is_daemon(pod)]
 
-    return await everything(client, NODES, labelSelector=selector), await if_allowed(daemons())
+    return await list_all(client, NODES, labelSelector=selector), await if_allowed(daemons())
 
 
 def _is_daemon(pod: Obj) -> bool:

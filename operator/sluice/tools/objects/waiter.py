@@ -9,8 +9,7 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.resources import CLUSTER_QUEUES, KUEUE_GROUP, LOCAL_QUEUES, WORKLOADS, Resource
 from sluice.errors import UserError
-from sluice.kube.client import ApiError, Client
-from sluice.kube.reading import everything
+from sluice.kube.client import ApiError, Client, list_all
 from sluice.tools.objects.columns import workload_status
 from sluice.tools.objects.metadata import owner_uids
 from sluice.tools.objects.ownership import OwnerResolver
@@ -112,8 +111,8 @@ class Waiter:
             return [obj]
         # Most work has a Workload with this label, which spares reading all of a deep queue.
         own = f"{keys.JOB_UID}={metadata['uid']}"
-        among = await everything(self._client, WORKLOADS, namespace, labelSelector=own)
-        among = among or await everything(self._client, WORKLOADS, namespace)
+        among = await list_all(self._client, WORKLOADS, namespace, labelSelector=own)
+        among = among or await list_all(self._client, WORKLOADS, namespace)
         found = await self._resolver.workloads(obj, among)
         owns_one = len(found) == 1 and metadata["uid"] in owner_uids(found)
         self._workload = found[0]["metadata"]["name"] if owns_one else ""

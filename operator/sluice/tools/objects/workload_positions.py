@@ -7,8 +7,7 @@ from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.api.resources import LOCAL_QUEUES
 from sluice.api.workload import Workload
-from sluice.kube.client import Client
-from sluice.kube.reading import everything, if_allowed
+from sluice.kube.client import Client, if_allowed, list_all
 from sluice.scheduler.types import Key
 from sluice.tools.explain.explanation import Explanation
 from sluice.tools.explain.inquiry import Inquiry
@@ -33,7 +32,7 @@ async def explain(
 
 async def cluster_queues(client: Client, workloads: Sequence[Obj], namespace: str) -> dict[Key, str]:
     """Returns for each Workload the ClusterQueue that admitted it, or else the one behind its LocalQueue."""
-    queues = await if_allowed(everything(client, LOCAL_QUEUES, namespace)) or ()
+    queues = await if_allowed(list_all(client, LOCAL_QUEUES, namespace)) or ()
     behind = {key_of(queue): queue.get("spec", {}).get("clusterQueue", "") for queue in queues}
     return {
         key_of(obj): obj.get("status", {}).get("admission", {}).get("clusterQueue")

@@ -11,9 +11,8 @@ from itertools import count
 from sluice.api.base import Obj
 from sluice.api.keys import HOSTNAME
 from sluice.api.resources import NODES, PODS
-from sluice.kube.client import ApiError, Client
+from sluice.kube.client import ApiError, Client, list_all
 from sluice.kube.credentials import Credentials
-from sluice.kube.reading import everything
 from sluice.scheduler.nodes.booked_capacity import add_placed_pods, place_most
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.types import PodSetDemand
@@ -96,7 +95,7 @@ async def _run(most: int) -> None:
     async with Client(Credentials()) as client:
         while True:
             try:
-                present, pods = await everything(client, NODES), await everything(client, PODS)
+                present, pods = await list_all(client, NODES), await list_all(client, PODS)
                 for node in nodes_to_add(present, pods, most):
                     await client.create(NODES, node)
                 unused, now = idle(present, pods), time.monotonic()

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from fractions import Fraction
 
-from sluice.api.durations import parse_span
 from sluice.api.quantity import parse_amount, parse_quantity
+from sluice.api.scalars import parse_span
 
 _UNKNOWN = {
     *("", "-", "-1", "-1.0", "na", "n/a", "nan", "nat", "none", "null", "unknown"),

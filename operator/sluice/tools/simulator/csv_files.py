@@ -6,8 +6,8 @@ from pathlib import Path
 
 from sluice.api import keys
 from sluice.api.base import Obj
-from sluice.api.limits import MOST_NODES
-from sluice.scheduler.diagnosis.format import format_amount
+from sluice.api.limits import MAX_NODES
+from sluice.scheduler.quantity import format_amount
 from sluice.tools.simulator import cells
 from sluice.tools.simulator.tables import RESOURCE_NAMES, CsvTable, is_resource
 from sluice.tools.simulator.trace import Trace, TraceJob, pods
@@ -96,8 +96,8 @@ def read_nodes(path: Path, text: str, columns: Mapping[str, str]) -> tuple[list[
         amounts = {"pods": _integer(table, "pods") or _PODS_PER_NODE, **table.amounts()}
         status = {"allocatable": {name: format_amount(name, value) for name, value in amounts.items()}}
         stem, count = table.text("name") or f"node-{table.line}", _integer(table, "count")
-        if len(nodes) + (count or 1) > MOST_NODES:
-            raise table.error(f"that makes more than {MOST_NODES:,} nodes")
+        if len(nodes) + (count or 1) > MAX_NODES:
+            raise table.error(f"that makes more than {MAX_NODES:,} nodes")
         for name in [stem] if count is None else [f"{stem}-{index}" for index in range(count)]:
             if name in nodes:
                 raise table.error(f"the node {name!r} is listed twice")

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sluice.api import files
+from sluice.api import limits
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
-from sluice.api.limits import MOST_TRACE_BYTES, MOST_TRACE_LINES
+from sluice.api.limits import MAX_TRACE_BYTES, MAX_TRACE_LINES
 from sluice.errors import UserError, as_user_error
 from sluice.tools.simulator import csv_files, manifests, mistakes, snapshot, swf
 from sluice.tools.simulator.scenario import Scenario
@@ -120,13 +120,13 @@ def _queues(path: Path, has_nodes: bool) -> tuple[list[Obj], list[str]]:
 
 def _read(path: Path) -> bytes:
     with as_user_error(path):
-        return files.read(path, MOST_TRACE_BYTES)
+        return limits.read_file(path, MAX_TRACE_BYTES)
 
 
 def _decode(path: Path, content: bytes, errors: str = "strict") -> str:
     """Decodes a file that has a job or a node on each line. `errors` is as for `bytes.decode`."""
-    if max(content.count(b"\n"), content.count(b"\r")) > MOST_TRACE_LINES:
-        raise UserError(f"{path}: has more than {MOST_TRACE_LINES:,} lines, which is the limit")
+    if max(content.count(b"\n"), content.count(b"\r")) > MAX_TRACE_LINES:
+        raise UserError(f"{path}: has more than {MAX_TRACE_LINES:,} lines, which is the limit")
     try:
         return content.decode("utf-8-sig", errors)
     except UnicodeDecodeError as error:

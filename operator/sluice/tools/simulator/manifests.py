@@ -7,11 +7,11 @@ from typing import Any
 
 import orjson
 
-from sluice.api import files, keys, yaml_file
+from sluice.api import keys, limits, yaml_file
 from sluice.api.base import KUEUE_V1BETA2, Obj
 from sluice.api.conversion import convert
 from sluice.api.frameworks import values_at
-from sluice.api.limits import MOST_MANIFEST_BYTES, MOST_TRACE_BYTES
+from sluice.api.limits import MAX_MANIFEST_BYTES, MAX_TRACE_BYTES
 from sluice.api.quantity import quantity_problems
 from sluice.api.resources import KUEUE_GROUP
 from sluice.api.validation import problems
@@ -35,9 +35,9 @@ def documents(path: Path) -> list[Any]:
 def _parsed(path: Path) -> list[Any]:
     try:
         # JSON is tried first, since a snapshot is large and the YAML parser is slow.
-        return [orjson.loads(files.read(path, MOST_TRACE_BYTES).removeprefix(codecs.BOM_UTF8))]
+        return [orjson.loads(limits.read_file(path, MAX_TRACE_BYTES).removeprefix(codecs.BOM_UTF8))]
     except orjson.JSONDecodeError:
-        return yaml_file.parse(yaml_file.text(path, MOST_MANIFEST_BYTES))
+        return yaml_file.parse(yaml_file.text(path, MAX_MANIFEST_BYTES))
 
 
 def _unpacked(found: list[Any]) -> Iterator[Any]:

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from sluice.api import keys, queue_policies, timing, v1beta1
+from sluice.api import keys, queue_annotations, v1beta1
 from sluice.api.base import KUEUE_V1BETA1, Obj, ObjectMeta
-from sluice.api.kinds import MODELS
+from sluice.api.crds import MODELS
 from sluice.api.openapi import kind_schema
 from sluice.api.parse_errors import closest, field_path, suggestion
 from sluice.api.resources import KUEUE_GROUP
@@ -25,7 +25,7 @@ _METADATA = [
     *("generateName", "selfLink", "deletionGracePeriodSeconds", "managedFields"),
 ]
 # The kind that each annotation is read from.
-_ANNOTATIONS = dict.fromkeys((*timing.ANNOTATIONS, *queue_policies.CHOICES), "ClusterQueue") | {
+_ANNOTATIONS = dict.fromkeys((*queue_annotations.ANNOTATIONS, *queue_annotations.CHOICES), "ClusterQueue") | {
     keys.NODE_FIT: "ResourceFlavor"
 }
 _NEARLY_EQUAL = 0.85  # as difflib rates two words

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from html import escape
 from typing import NamedTuple
 
-from sluice.api.durations import format_span
+from sluice.api.scalars import format_span
 
 Point = tuple[float, float]
 COLOURS = 6

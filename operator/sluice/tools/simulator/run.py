@@ -62,7 +62,7 @@ def play(scenario: Scenario, progress: Callable[[int, int], None]) -> list[JobOu
             ended += 1
             progress(ended, len(outcomes))
     for key, outcome in outcomes.items():
-        outcome.still_pending = scenario.scheduler.verdict(key)
+        outcome.still_pending = scenario.scheduler.pending_reason(key)
     return list(outcomes.values())
 
 

@@ -33,7 +33,7 @@ class Scenario:
         self.notes: list[str] = []
         self._copy = ClusterCopy.of_objects(configuration, map(self._adapted, objects))
         self.scheduler, self._queue_sync = self._copy.scheduler, self._copy.queue_sync
-        self._queues = {name: entry.wire for name, entry in self._queue_sync.cluster_queues.items()}
+        self._queues = {name: entry.obj for name, entry in self._queue_sync.cluster_queues.items()}
         if not self._queues and not any(job.node_fit for job in trace.jobs):
             raise UserError(f"{name}: holds no ClusterQueue")
         self._on_nodes = Counter[str]()
@@ -72,7 +72,7 @@ class Scenario:
             if not self._trace.recorded and inactive.reason != "Stopped":
                 raise UserError(f"{self.name}: ClusterQueue {name} admits nothing: {inactive.message}")
             self.notes.append(f"ClusterQueue {name} admits nothing: {inactive.message}")
-        fitted = [name for name, entry in self._queue_sync.flavors.items() if queues.node_fit(entry.wire)]
+        fitted = [name for name, entry in self._queue_sync.flavors.items() if queues.node_fit(entry.obj)]
         self._fits_nodes = bool(fitted)
         if fitted and not self._on_nodes:
             raise UserError(f"{self.name}: {FLAVORS.kind} {fitted[0]} needs nodes to fit on: give --nodes")
@@ -95,7 +95,7 @@ class Scenario:
                 borrowable = _UNLIMITED if quota.borrowing_limit is None else quota.borrowing_limit
                 ceiling[resource] += quota.nominal + borrowable
         for entry in self._queue_sync.cohorts.values():
-            for group in queues.cohort(entry.wire).groups:
+            for group in queues.cohort(entry.obj).groups:
                 for quotas in group.flavors.values():
                     nominal.update({resource: quota.nominal for resource, quota in quotas.items()})
         most = {resource: min(nominal[resource], amount) for resource, amount in ceiling.items()}
@@ -168,8 +168,8 @@ class Scenario:
         name = name.lower()
         for key, entry in self._queue_sync.local_queues.items():
             named = str(key) == name or (key.name == name and namespace in ("", key.namespace))
-            if named and entry.wire.spec.cluster_queue in self._queues:
-                return key, entry.wire.spec.cluster_queue
+            if named and entry.obj.spec.cluster_queue in self._queues:
+                return key, entry.obj.spec.cluster_queue
         queue = next((each for each in (name, f"root.{name}") if each in self._queues), None)
         if queue is None:
             return None

@@ -138,7 +138,7 @@ def _jobs(cluster: ClusterCopy) -> Iterator[TraceJob | str]:
 
 def _run_time(workload: Workload, now: float) -> float | None:
     admitted, finished = (
-        conditions.holding(workload.status.conditions, kind)
+        conditions.find_true(workload.status.conditions, kind)
         for kind in (conditions.ADMITTED, conditions.FINISHED)
     )
     began = conditions.seconds(admitted.last_transition_time) if admitted else None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from sluice.api.durations import format_span
+from sluice.api.scalars import format_span
 from sluice.tools.simulator.results import ScenarioResult, SimulationReport, WaitStats
 
 _NONE = "-"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sluice.api.config import parse_duration
 from sluice.api.queues_yaml import LimitConfig, in_scheduler_units
-from sluice.scheduler.application_policy import ApplicationPolicy, UserLimit
+from sluice.scheduler.types import ApplicationPolicy, UserLimit
 from sluice.translate.yunikorn.quotas import scheduler_name
 from sluice.translate.yunikorn.tree import (
     ANYONE,

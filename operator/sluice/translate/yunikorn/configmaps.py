@@ -11,9 +11,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from sluice.api import files, yaml_file
+from sluice.api import limits, yaml_file
 from sluice.api.base import Model, Obj, ObjectMeta, empty
-from sluice.api.limits import MOST_CONFIG_MAP_BYTES
+from sluice.api.limits import MAX_CONFIG_MAP_BYTES
 from sluice.api.parse_errors import describe
 from sluice.errors import UserError
 from sluice.translate.records import annotations_of
@@ -56,7 +56,7 @@ def settings_of(maps: Sequence[Obj]) -> YuniKornSettings:
 def entries(config_map: Obj) -> dict[str, str]:
     """Returns the text by key. A key of binaryData that ends in .gz is unpacked and loses that. Raises ValueError."""
     found: dict[str, str] = dict(config_map.get("data") or {})
-    budget = MOST_CONFIG_MAP_BYTES
+    budget = MAX_CONFIG_MAP_BYTES
     for key, encoded in (config_map.get("binaryData") or {}).items():
         if key.endswith(".gz"):
             where = f"{key} in {config_map['metadata']['name']}"
@@ -68,7 +68,9 @@ def entries(config_map: Obj) -> dict[str, str]:
             except (OSError, EOFError, ValueError, zlib.error) as error:
                 raise ValueError(f"{where} is not gzipped text: {error}") from None
             if budget < 0:
-                raise ValueError(f"with {where}, the ConfigMap {files.too_large(MOST_CONFIG_MAP_BYTES)}")
+                raise ValueError(
+                    f"with {where}, the ConfigMap {limits.too_large_message(MAX_CONFIG_MAP_BYTES)}"
+                )
     return found
 
 

@@ -6,7 +6,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from sluice.api.application import TASK_GROUPS, USER_INFO, YUNIKORN, TaskGroup
 from sluice.api.base import Obj
-from sluice.api.limits import MOST_PODS
+from sluice.api.limits import MAX_PODS
 from sluice.api.parse_errors import describe
 from sluice.api.quantity import parse_amount, quantity_problems
 from sluice.api.scalars import parse_count, parse_flag
@@ -90,8 +90,8 @@ def task_groups(pod: Obj) -> list[TaskGroup]:
     for index, group in enumerate(groups):
         if not group.name or group.name in (earlier.name for earlier in groups[:index]):
             raise ValueError(f"[{index}].name: each group needs a name of its own")
-        if not 0 < group.min_member <= MOST_PODS:
-            raise ValueError(f"[{index}].minMember: must be from 1 to {MOST_PODS}, not {group.min_member}")
+        if not 0 < group.min_member <= MAX_PODS:
+            raise ValueError(f"[{index}].minMember: must be from 1 to {MAX_PODS}, not {group.min_member}")
         for name, amount in group.min_resource.items():
             for problem in quantity_problems(amount, f"[{index}].minResource.{name}"):
                 raise ValueError(problem)

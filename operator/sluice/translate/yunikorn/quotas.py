@@ -12,7 +12,7 @@ from collections.abc import Collection, Container, Iterator, Mapping
 from sluice.api import keys
 from sluice.api.base import KUEUE_V1BETA2, Obj
 from sluice.api.schema import SUBDOMAIN
-from sluice.scheduler.diagnosis.format import format_amount
+from sluice.scheduler.quantity import format_amount
 from sluice.translate.yunikorn.tree import PREEMPTION_POLICY, ROOT, SORT_POLICY, QueueTree, parent_of
 
 # Names the flavor and the root Cohort, since many clusters already have a Cohort called `root`.

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from sluice.api import queues_yaml as wire
 from sluice.api.config import parse_duration
 from sluice.api.queues_yaml import Document, Finding, Steps, in_scheduler_units
-from sluice.scheduler.diagnosis.format import format_amount
+from sluice.scheduler.quantity import format_amount
 from sluice.translate.yunikorn import rules
 from sluice.translate.yunikorn.tree import (
     ANYONE,

@@ -134,7 +134,7 @@ class CheckPlanner:
 
     def _plan_gang(self, workload: Workload, gang: GangRequest) -> None:
         config = ProvisioningRequestConfigSpec(provisioning_class_name=provisioning.ATOMIC_SCALE_UP)
-        name, flavors = provisioning.gang_request(workload.metadata.name), self._view.flavors
+        name, flavors = provisioning.gang_request_name(workload.metadata.name), self._view.flavors
         try:
             workload = with_likely_admission(workload, gang.queue, flavors)
             builder = RequestBuilder(workload, name, config, flavors, self._view.defaults)
@@ -142,7 +142,7 @@ class CheckPlanner:
             return  # Its pods could not start on any node.
         if builder.pod_sets and (request := self._keep_or_create(builder, "")):
             found = request.status.conditions
-            if ended := conditions.holding(found, FAILED) or conditions.holding(found, BOOKING_EXPIRED):
+            if ended := conditions.find_true(found, FAILED) or conditions.find_true(found, BOOKING_EXPIRED):
                 if (retry_at := conditions.seconds(ended.last_transition_time) + gang.pause) > self._now:
                     self._requeue_at = retry_at
                 else:

@@ -31,7 +31,7 @@ class CheckReconciler(Reconciler[ObjectRef, Action]):
     """Its keys name either an AdmissionCheck, whose Active condition it writes, or a Workload."""
 
     def __init__(self, state: ClusterState, client: CachedClient) -> None:
-        super().__init__(client, state.clock, workers=16, reporters=4)
+        super().__init__(client, state.clock, workers=16, report_workers=4)
         self._settings, self._owner_index = state.configuration.sluice, state.owner_index
         self._store, self._queue_sync = state.store, state.queue_sync
         self._with_checks: set[Key] = set()  # Workloads that hold quota and have admission checks
@@ -138,9 +138,9 @@ class CheckReconciler(Reconciler[ObjectRef, Action]):
 
     def _view(self, key: Key) -> CheckView:
         configs = {
-            name: self._config(entry.wire)
+            name: self._config(entry.obj)
             for name, entry in self._queue_sync.checks.items()
-            if entry.wire.spec.controller_name == CHECK_CONTROLLER
+            if entry.obj.spec.controller_name == CHECK_CONTROLLER
         }
         if not (configs or self._for_gangs or key in self._owned):
             return CheckView(None)  # This spares parsing a Workload whose checks are all other controllers'.
@@ -153,7 +153,7 @@ class CheckReconciler(Reconciler[ObjectRef, Action]):
         return CheckView(
             obj,
             configs,
-            {name: entry.wire for name, entry in self._queue_sync.flavors.items()},
+            {name: entry.obj for name, entry in self._queue_sync.flavors.items()},
             owned[PROVISIONING_REQUESTS],
             owned[POD_TEMPLATES],
             {pod_set: labels_of(pod.load()) for pod_set, pod in pods.items()},
@@ -172,8 +172,8 @@ class CheckReconciler(Reconciler[ObjectRef, Action]):
     def _gang(self, workload: Obj) -> GangRequest:
         name = workload["spec"].get("queueName", "")
         local = self._queue_sync.local_queues.get(Key(key_of(workload).namespace, name))
-        queue = self._queue_sync.cluster_queues.get(local.wire.spec.cluster_queue) if local else None
-        return GangRequest(queue.wire if queue else None, self._settings.provisioning.max_backoff)
+        queue = self._queue_sync.cluster_queues.get(local.obj.spec.cluster_queue) if local else None
+        return GangRequest(queue.obj if queue else None, self._settings.provisioning.max_backoff)
 
     def _fail_on_name_clash(self, key: Key, action: Action) -> None:
         """Someone else's object of the same name may describe other pods, so it is neither used nor deleted."""

@@ -27,14 +27,14 @@ def from_request(
     now: float,
 ) -> AdmissionCheckState:
     found, name = request.status.conditions, request.metadata.name
-    if failed := conditions.holding(found, provisioning.FAILED):
+    if failed := conditions.find_true(found, provisioning.FAILED):
         cause = f"ProvisioningRequest {name} failed: {failed.message}"
         return _failed(check, cause, config.retry_strategy, now)
-    if revoked := conditions.holding(found, provisioning.CAPACITY_REVOKED):
+    if revoked := conditions.find_true(found, provisioning.CAPACITY_REVOKED):
         return with_state(check, "Rejected", f"Its nodes were taken back: {revoked.message}", now)
     if admitted:
         return check
-    if expired := conditions.holding(found, provisioning.BOOKING_EXPIRED):
+    if expired := conditions.find_true(found, provisioning.BOOKING_EXPIRED):
         cause = f"The booking of ProvisioningRequest {name} expired: {expired.message}"
         return _failed(check, cause, config.retry_strategy, now)
     answer = conditions.find(found, provisioning.PROVISIONED)

@@ -13,16 +13,11 @@ from sluice.api.writes import Create, Delete, Update, Write
 from sluice.controllers.provisioning.processor.placeholders import PlaceholderBuilder
 from sluice.controllers.provisioning.processor.pod_index import Consumer, Placeholder
 from sluice.controllers.provisioning.processor.policy import FOUND, failure, not_found
-from sluice.controllers.provisioning.processor.request_info import (
-    SCALING_UP,
-    RequestCondition,
-    RequestedPods,
-    RequestInfo,
-)
 from sluice.kube.client import ApiError
 from sluice.scheduler.nodes.booked_capacity import ConsumedPods, place_most
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.types import PodSetDemand
+from sluice.state.request_info import SCALING_UP, RequestCondition, RequestedPods, RequestInfo
 
 # By default webhooks deny with 400 and admission policies with 422, the statuses of a malformed pod. Only the
 # API server's message tells them apart.

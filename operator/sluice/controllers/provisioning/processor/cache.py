@@ -8,9 +8,9 @@ from sluice.api.base import Obj
 from sluice.api.resources import POD_TEMPLATES, PODS, PROVISIONING_REQUESTS, RUNTIME_CLASSES
 from sluice.controllers.provisioning.processor.pod_index import Consumer, PodIndex
 from sluice.controllers.provisioning.processor.policy import ProcessorPolicy
-from sluice.controllers.provisioning.processor.request_info import RequestedPods, RequestInfo, requested_pods
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
+from sluice.state.request_info import RequestedPods, RequestInfo, requested_pods
 from sluice.translate.records import ObjectRecord
 
 

@@ -15,11 +15,6 @@ from sluice.controllers.provisioning.processor import policy
 from sluice.controllers.provisioning.processor.atomic_scale_up import placeholder_counts, progress
 from sluice.controllers.provisioning.processor.cache import RequestCache, RequestState
 from sluice.controllers.provisioning.processor.policy import ACCEPT, NOT_FOUND, not_found
-from sluice.controllers.provisioning.processor.request_info import (
-    RequestCondition,
-    RequestedPods,
-    RequestInfo,
-)
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.client import ApiError
 from sluice.kube.time_slices import time_sliced
@@ -27,6 +22,7 @@ from sluice.scheduler.nodes.booked_capacity import ConsumedPods
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.placement.gang import precompute_capacities
 from sluice.state.cluster_state import ClusterState
+from sluice.state.request_info import RequestCondition, RequestedPods, RequestInfo
 from sluice.translate import resource_quotas
 
 logger = logging.getLogger(__name__)

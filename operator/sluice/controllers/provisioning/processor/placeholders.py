@@ -18,13 +18,13 @@ from sluice.api.keys import HOSTNAME
 from sluice.api.provisioning import PLACEHOLDER_FOR, PLACEHOLDER_MARKS, PLACEHOLDER_SET
 from sluice.api.resources import PODS, PROVISIONING_REQUESTS
 from sluice.controllers.provisioning.check.request_builder import controlled_by
-from sluice.controllers.provisioning.processor.request_info import RequestedPods, RequestInfo
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.pod_affinity import PodMatcher, count_matching_pods
 from sluice.scheduler.nodes.node_info import NodeInfo
 from sluice.scheduler.pod_shape import NODE_NAME, PodShape, PodTerm
 from sluice.scheduler.selectors import Requirement, Selector, selects
 from sluice.scheduler.types import Key
+from sluice.state.request_info import RequestedPods, RequestInfo
 
 _COPIED = ("nodeSelector", "tolerations", "runtimeClassName", "resourceClaims", "resources")
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

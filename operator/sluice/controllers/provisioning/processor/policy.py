@@ -9,11 +9,11 @@ from sluice.api.provisioning import ACCEPTED, BOOKING_EXPIRED, CHECK_CAPACITY, F
 from sluice.api.resources import PROVISIONING_REQUESTS
 from sluice.api.scalars import parse_count
 from sluice.api.writes import Delete, Update, Write
-from sluice.controllers.provisioning.processor.request_info import RequestCondition, RequestInfo
 from sluice.scheduler.nodes.booked_capacity import add_placed_pods, place_most
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.placement.gang import place
 from sluice.scheduler.nodes.types import Placement, PodSetDemand
+from sluice.state.request_info import RequestCondition, RequestInfo
 
 NOT_FOUND = "CapacityIsNotFound"
 ACCEPT = RequestCondition(ACCEPTED, True, "Accepted", "Sluice answers this request")

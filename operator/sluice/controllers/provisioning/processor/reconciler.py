@@ -14,7 +14,6 @@ from sluice.controllers.provisioning.processor.atomic_scale_up import ScaleUp, d
 from sluice.controllers.provisioning.processor.cache import RequestCache, RequestState
 from sluice.controllers.provisioning.processor.capacity_check import CapacityCheck, events_for
 from sluice.controllers.provisioning.processor.policy import failure, snapshot_with_pending
-from sluice.controllers.provisioning.processor.request_info import RequestCondition, RequestedPods
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.client import ApiError
 from sluice.kube.time_slices import time_sliced
@@ -22,6 +21,7 @@ from sluice.kube.workqueue import Priority
 from sluice.scheduler.nodes.node_info import Node
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
+from sluice.state.request_info import RequestCondition, RequestedPods
 from sluice.translate import nodes
 from sluice.translate.records import ObjectRecord, labels_of
 
@@ -34,7 +34,7 @@ _PODS_AT_ONCE = 32  # created or deleted in one action, so that admissions get t
 
 class ProcessorReconciler(Reconciler[Key, Action]):
     def __init__(self, state: ClusterState, client: CachedClient) -> None:
-        super().__init__(client, state.clock, workers=8, reporters=8)
+        super().__init__(client, state.clock, workers=8, report_workers=8)
         self._settings = state.configuration.sluice.provisioning
         self._store, self._queue_sync = state.store, state.queue_sync
         self._node_cache, self._bookings = state.scheduler.nodes, state.scheduler.bookings

@@ -34,7 +34,7 @@ class PodSetFilter:
             or (self.allocator and self.allocator.blocker())
             or self._volumes.blocker
         )
-        self.interdependent = shape.watches_others or self.allocator is not None
+        self.interdependent = shape.depends_on_other_pods or self.allocator is not None
         self.ruled_out: Counter[str] = (
             Counter()
         )  # nodes that passed `node_filter` and failed later, by reason

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from sluice.scheduler.diagnosis.format import format_amount
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.dra import DeviceRequest
 from sluice.scheduler.nodes.filters.pod_set import PodSetFilter
 from sluice.scheduler.nodes.node_info import POD_SLOT, NodeInfo
 from sluice.scheduler.nodes.placement.domains import DomainTree
 from sluice.scheduler.nodes.types import PodSetDemand, TopologyRequest
+from sluice.scheduler.quantity import format_amount
 
 _MAX_REASONS_NAMED = 4
 _Requests = Sequence[tuple[str, int]]

@@ -64,7 +64,7 @@ class MergedDemands:
         shapes = [demand.effective_shape() for demand in demands]
         if len(demands) > 1:
             keys = anti_affinity_label_keys(cache).union(*(shape.label_keys() for shape in shapes))
-            shapes = [shape.seen_through(keys) for shape in shapes]
+            shapes = [shape.with_only_labels(keys) for shape in shapes]
         merged: dict[Hashable, list[int]] = {}
         for index, demand in enumerate(demands):
             if demand.count > 0:

@@ -254,7 +254,7 @@ class GangSearch:
     def _node_filter_suffices(self) -> bool:
         shapes = [demand.shape for demand in self._demands]
         return not (
-            any(shape.claims or shape.watches_others or shape.volumes for shape in shapes)
+            any(shape.claims or shape.depends_on_other_pods or shape.volumes for shape in shapes)
             or any(node_filter.dra_backed for node_filter in self._filters)
             or existing_anti_affinity(self._cache)
         )

@@ -13,7 +13,7 @@ from sluice.tools.cli.printing import slow_read_notice, table
 
 if TYPE_CHECKING:
     from sluice.api.base import Obj
-    from sluice.tools.dashboard.history import HistoryEntry
+    from sluice.tools.objects.history import HistoryEntry
 
 app = nouns.verb("Show a queue, a flavor or a workload in full, with its history.")
 
@@ -28,8 +28,8 @@ def _add(resource: Resource) -> None:
         selector: Selector = "",
         config: OperatorConfig = None,
     ) -> None:
-        from sluice.tools.dashboard.history import history
         from sluice.tools.explain.text import as_text
+        from sluice.tools.objects.history import history
         from sluice.tools.objects.workload_positions import explain
         from sluice.translate.records import key_of
 
@@ -52,7 +52,7 @@ def _add(resource: Resource) -> None:
 def _lines(obj: "Obj", entries: list["HistoryEntry"]) -> Iterator[str]:
     import yaml
 
-    from sluice.api.durations import format_span
+    from sluice.api.scalars import format_span
 
     metadata, status = obj["metadata"], dict(obj.get("status", {}))
     fields = {

@@ -54,7 +54,7 @@ async def save(
     """Write a queues.yaml to the ConfigMap yunikorn-configs. Refuses while hot refresh is on."""
     from sluice.api.resources import CONFIG_MAPS
     from sluice.api.writes import Update
-    from sluice.kube.writer import perform
+    from sluice.kube.client import perform
     from sluice.translate.yunikorn import configmaps
 
     client, (text, _) = session.client, _read(file)

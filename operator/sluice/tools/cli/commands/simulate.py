@@ -107,7 +107,7 @@ def _pairs(option: str, given: Sequence[str] | None, *, fields: bool) -> dict[st
 
 
 def _duration(text: str | None) -> float | None:
-    from sluice.api.durations import parse_span
+    from sluice.api.scalars import parse_span
 
     with as_user_error("--default-runtime"):
         return None if text is None else parse_span(text)

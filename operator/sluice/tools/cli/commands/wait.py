@@ -32,7 +32,7 @@ async def wait(
     ] = "",
 ) -> None:
     """Wait for work to be admitted or to finish. Exits with 1 if it never will, and 124 on a timeout."""
-    from sluice.api.durations import parse_span
+    from sluice.api.scalars import parse_span
     from sluice.tools.objects.ownership import OwnerResolver
     from sluice.tools.objects.waiter import STATES, Waiter
 

@@ -19,7 +19,7 @@ from sluice.api.cel import (
     label,
     may,
     policy,
-    requests,
+    resource_rules,
     same_annotation,
     same_label,
 )
@@ -50,7 +50,7 @@ _POD_LABELS = (keys.MANAGED, keys.POD_GROUP, *_ADMISSION_MARKS, *_MEMBERSHIP)
 _POD_ANNOTATIONS = (
     *_MEMBERSHIP,
     keys.WORKLOAD,
-    keys.ROLE,
+    keys.ROLE_HASH,
     keys.SUSPENDING_PARENT,
     keys.GROUP_TOTAL,
     keys.GROUP_FAST_ADMISSION,
@@ -83,13 +83,13 @@ def manifests() -> list[Obj]:
 
 
 def _guard(name: str, resource: Resource, rules: Sequence[Rule], labels: Sequence[str]) -> list[Obj]:
-    match = {"resourceRules": requests([resource], "UPDATE")}
+    match = {"resourceRules": resource_rules([resource], "UPDATE")}
     return policy(f"sluice-guard-{name}", match, rules, when=f"!{_MAY_ADMIT}", labels=labels)
 
 
 def _kueue_lease() -> list[Obj]:
     """Sluice stops for this Lease in any namespace, and Kubernetes' `edit` role may write Leases."""
-    [rule] = requests([LEASES], "CREATE", "UPDATE")
+    [rule] = resource_rules([LEASES], "CREATE", "UPDATE")
     match = {"resourceRules": [rule | {"resourceNames": [keys.KUEUE_LEASE]}]}
     message = "only Kueue may hold this Lease, since Sluice admits nothing while it is held"
     return policy("sluice-guard-kueue-lease", match, [(_MAY_ADMIT, message)])
@@ -136,7 +136,7 @@ def _new_pods() -> list[Obj]:
         (f"!{has_label('object', TASK)} || {_gated('object')}", f"the label {TASK} is Sluice's to set"),
         (f"!{has_label('object', PLACEHOLDER_FOR)}", f"the label {PLACEHOLDER_FOR} is Sluice's to set"),
     ]
-    match = {"resourceRules": requests([PODS], "CREATE")}
+    match = {"resourceRules": resource_rules([PODS], "CREATE")}
     when = f"{any_violated(rules)} && !{_MAY_ADMIT}"
     return policy("sluice-guard-new-pods", match, rules, when=when, labels=(keys.MANAGED, *_MARKS))
 
@@ -159,7 +159,7 @@ def _changed_pods() -> list[Obj]:
     ]
     return policy(
         "sluice-guard-pods",
-        {"resourceRules": requests([PODS], "UPDATE")},
+        {"resourceRules": resource_rules([PODS], "UPDATE")},
         rules,
         when=f"!{_MAY_ADMIT} || !({same_label(keys.MANAGED)}) || ({grouped}) && {any_violated(member)}",
         labels=(keys.MANAGED, *_ADMISSION_MARKS, keys.QUEUE, TASK),
@@ -167,7 +167,7 @@ def _changed_pods() -> list[Obj]:
 
 
 def _group_member() -> list[Rule]:
-    fixed = (keys.GROUP_NAME, keys.GROUP_TOTAL, keys.GROUP_FAST_ADMISSION, keys.GROUP_SERVING, keys.ROLE)
+    fixed = (keys.GROUP_NAME, keys.GROUP_TOTAL, keys.GROUP_FAST_ADMISSION, keys.GROUP_SERVING, keys.ROLE_HASH)
     retriable = (annotation(obj, keys.GROUP_RETRIABLE) for obj in ("oldObject", "object"))
     rules = [
         (same_label(keys.GROUP_NAME), f"the label {keys.GROUP_NAME}"),
@@ -316,7 +316,7 @@ def _templates() -> list[Obj]:
             "this ReplicaSet's pods are queued: change the label of its Deployment instead",
         ),
     ]
-    match = {"resourceRules": requests(WITH_POD_TEMPLATES, "CREATE", "UPDATE")}
+    match = {"resourceRules": resource_rules(WITH_POD_TEMPLATES, "CREATE", "UPDATE")}
     return policy("sluice-guard-templates", match, rules, when=f"{any_violated(rules)} && !{_MAY_ADMIT}")
 
 
@@ -341,7 +341,7 @@ def _queue_required() -> list[Obj]:
     owner += f" || object.spec.template.?metadata.?annotations[?'{USER_INFO}'].hasValue()"
 
     def require(name: str, resources: Sequence[Resource], test: str) -> list[Obj]:
-        match = {"namespaceSelector": where, "resourceRules": requests(resources, "CREATE")}
+        match = {"namespaceSelector": where, "resourceRules": resource_rules(resources, "CREATE")}
         return policy(f"sluice-require-queue-{name}", match, [(test, message)])
 
     return require("pods", [PODS], pod) + require("owners", [JOBS, DEPLOYMENTS, STATEFUL_SETS], owner)

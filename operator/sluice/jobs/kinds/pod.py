@@ -6,11 +6,11 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.resources import PODS
 from sluice.api.workload import PodSet, Workload
-from sluice.jobs import pod_group, serving
 from sluice.jobs.gates import role_hash, ungate
 from sluice.jobs.injection import Injection
 from sluice.jobs.integration import Integration
-from sluice.jobs.interface import Actions, Cause, GenericJob, requests_fit, same_fields, started_event
+from sluice.jobs.interface import Cause, GenericJob, JobWrites, requests_fit, same_fields, started_event
+from sluice.jobs.kinds import pod_group, serving
 from sluice.jobs.protocols import AdoptableJob, JobWithOnHold, JobWithoutFinalizer
 from sluice.translate.pod_sets import pod_set_of_pod
 from sluice.translate.records import PodRecord, annotation_or_label, annotations_of, is_gated, labels_of
@@ -55,7 +55,7 @@ def read_pod(pod: Obj, gang: str | None = None) -> PodRecord:
         return PodRecord(pod, shared, keys.MAIN, managed=True, gang=gang)
     prebuilt = annotation_or_label(pod, keys.PREBUILT_WORKLOAD)
     if group := annotation_or_label(pod, keys.GROUP_NAME):
-        pod_set = admitted_pod_set(pod) or annotations_of(pod).get(keys.ROLE) or role_hash(pod["spec"])
+        pod_set = admitted_pod_set(pod) or annotations_of(pod).get(keys.ROLE_HASH) or role_hash(pod["spec"])
         return PodRecord(pod, prebuilt or group, pod_set, managed=True, gang=gang)
     return PodRecord(pod, prebuilt or own_workload_name(pod), keys.MAIN, managed=True, gang=gang)
 
@@ -87,7 +87,7 @@ class LonePod(AdoptableJob, JobWithOnHold, JobWithoutFinalizer):
     def pod_sets(self) -> list[PodSet] | None:
         return None if self.pod.deleting else [pod_set_of_pod(keys.MAIN, self.obj, 1)]
 
-    def describes(self, workload: Workload) -> bool:
+    def matches(self, workload: Workload) -> bool:
         sets = workload.spec.pod_sets
         if len(sets) != 1 or sets[0].count != 1:
             return False
@@ -96,11 +96,11 @@ class LonePod(AdoptableJob, JobWithOnHold, JobWithoutFinalizer):
         narrowable = () if self.prebuilt else ("nodeSelector", "affinity", "tolerations")
         return requests_fit(spec, described) and same_fields(spec, described, narrowable)
 
-    def outgrew(self, workload: Workload) -> bool:
+    def exceeds_reservation(self, workload: Workload) -> bool:
         sets = workload.spec.pod_sets
         return self.pod.gated and not (len(sets) == 1 and requests_fit(self.obj["spec"], sets[0].pod_spec))
 
-    def outcome(self, workload: Workload | None) -> Cause | None:
+    def finished(self, workload: Workload | None) -> Cause | None:
         if not self.pod.ended:
             return None
         what = "was stopped" if self.pod.interrupted else self.pod.phase.lower()
@@ -109,11 +109,11 @@ class LonePod(AdoptableJob, JobWithOnHold, JobWithoutFinalizer):
     def on_hold(self) -> Cause | None:
         return Cause("OnHold", "The pod is being deleted") if self.pod.deleting else None
 
-    def ready(self, workload: Workload) -> bool:
+    def pods_ready(self, workload: Workload) -> bool:
         return self.pod.ready
 
-    def start(self, workload: Workload, injections: Mapping[str, Injection]) -> Actions:
+    def start(self, workload: Workload, injections: Mapping[str, Injection]) -> JobWrites:
         (injection,) = injections.values()
         if not injection.may_ungate(self.pod.uid):
-            return Actions()
-        return Actions([ungate(self.pod, injection)], [started_event(self, workload)])
+            return JobWrites()
+        return JobWrites([ungate(self.pod, injection)], [started_event(self, workload)])

@@ -37,9 +37,11 @@ class RequestInfo:
         self.total = sum(pod_set.count for pod_set in wire.spec.pod_sets)
         self.atomic = wire.spec.provisioning_class_name == ATOMIC_SCALE_UP
         self.verdict = conditions.find(found, PROVISIONED)
-        self.failed = conditions.holding(found, FAILED) is not None
+        self.failed = conditions.find_true(found, FAILED) is not None
         self.deleting = wire.metadata.deletion_timestamp is not None
-        self.finished = self.failed or self.deleting or conditions.holding(found, BOOKING_EXPIRED) is not None
+        self.finished = (
+            self.failed or self.deleting or conditions.find_true(found, BOOKING_EXPIRED) is not None
+        )
         verdict = None if self.finished else self.verdict
         self.booked = bool(verdict and verdict.status == "True")
         unmet = verdict if verdict and verdict.status == "False" else None

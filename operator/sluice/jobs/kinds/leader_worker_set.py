@@ -14,8 +14,8 @@ from sluice.jobs.framework_adapter import whole_number
 from sluice.jobs.gated_pods import GatedPods, newest_pod
 from sluice.jobs.integration import AsyncLookup, JobIntegration, JobRecord, Lookup
 from sluice.jobs.interface import ComposeError, GenericJob, requests_fit, same_scheduling
+from sluice.jobs.kinds.serving import mark_pods, suspending_parent
 from sluice.jobs.protocols import IncrementalJob, JobWithPodChanges, JobWithPriorityClass
-from sluice.jobs.serving import mark_pods, suspending_parent
 from sluice.translate.pod_sets import POD_SET_GROUP, pod_set_of_pod, topology_request
 from sluice.translate.records import PodRecord, annotations_of, labels_of
 from sluice.translate.shapes import AddedLabels
@@ -27,7 +27,7 @@ _EXCLUSIVE = (f"{_PREFIX}exclusive-topology", f"{_PREFIX}subgroup-exclusive-topo
 _MAX_GROUPS = 10_000
 
 
-class Groups(JobRecord):
+class LeaderWorkerSetRecord(JobRecord):
     __slots__ = ("groups",)
     groups: tuple[str, ...]  # The names of their Workloads.
 
@@ -64,7 +64,7 @@ class LeaderWorkerSetIntegration(JobIntegration):
             _join_group(pod, owner)
 
     def read(self, obj: Obj, configuration: Configuration, *, queued: bool) -> JobRecord:
-        record = Groups(obj, None, self)
+        record = LeaderWorkerSetRecord(obj, None, self)
         queued = queued and suspending_parent(_template(obj, "worker")) == self.name
         replicas = min(whole_number(obj, "spec.replicas"), _MAX_GROUPS) if queued else 0
         record.groups = tuple(_workload_name(obj, index) for index in range(replicas))
@@ -115,7 +115,7 @@ def _join_group(pod: Obj, owner: Obj) -> None:
         keys.GROUP_TOTAL: str(sum(count for _, count, _ in templates)),
         keys.GROUP_SERVING: "true",
         keys.GROUP_POD_INDEX: str(worker - (name == "worker")),
-        keys.ROLE: name,
+        keys.ROLE_HASH: name,
     }
 
 
@@ -153,11 +153,11 @@ class LeaderWorkerGroup(GatedPods, IncrementalJob, JobWithPodChanges, JobWithPri
             _SET_NAME: self.record.key.name,
         }
 
-    def unjudged(self, pod_set: str) -> tuple[str, ...]:
+    def unmodeled_constraints(self, pod_set: str) -> tuple[str, ...]:
         """LeaderWorkerSet's webhook keeps each group in a domain of its own, by rules that it adds to the pods."""
         return tuple(f"the annotation {key}" for key in _EXCLUSIVE if key in annotations_of(self.obj))
 
-    def describes(self, workload: Workload) -> bool:
+    def matches(self, workload: Workload) -> bool:
         try:
             wanted, sets = self.pod_sets(), workload.spec.pod_sets
         except ComposeError:
@@ -171,7 +171,7 @@ class LeaderWorkerGroup(GatedPods, IncrementalJob, JobWithPodChanges, JobWithPri
                 return False
         return True
 
-    def outgrew(self, workload: Workload) -> bool:
+    def exceeds_reservation(self, workload: Workload) -> bool:
         """A running group is left to its rolling update. Only a new pod that does not fit ends its reservation."""
         sets = {s.name: s for s in workload.spec.pod_sets}
         total = str(workload.spec.pod_count)
@@ -179,5 +179,5 @@ class LeaderWorkerGroup(GatedPods, IncrementalJob, JobWithPodChanges, JobWithPri
             obj, place = pod.load(), sets.get(pod.pod_set)
             fits = place and requests_fit(obj["spec"], place.pod_spec)
             if not (fits and annotations_of(obj).get(keys.GROUP_TOTAL) == total):
-                return not self.describes(workload)
+                return not self.matches(workload)
         return False

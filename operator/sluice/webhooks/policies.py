@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from sluice.api import guards, keys
+from sluice.api import keys
 from sluice.api.base import Obj
-from sluice.api.cel import Rule, annotation, any_violated, flag, label, policy, requests, same_label
+from sluice.api.cel import Rule, annotation, any_violated, flag, label, policy, resource_rules, same_label
 from sluice.api.frameworks import LEADER_WORKER_SET, LEADER_WORKER_SETS
 from sluice.api.provisioning import PLACEHOLDER_CLASS, PLACEHOLDER_FOR, PLACEHOLDER_PRIORITY, PLACEHOLDER_SET
 from sluice.api.resources import (
@@ -18,6 +18,7 @@ from sluice.api.resources import (
     STATEFUL_SETS,
     Resource,
 )
+from sluice.webhooks import guards
 
 KINDS = {resource.kind: resource for resource in (POLICIES, POLICY_BINDINGS, PRIORITY_CLASSES)}
 
@@ -56,7 +57,7 @@ def _unfinished_applications() -> list[Obj]:
     """A rejected application may be deleted: it holds nothing, and is replaced once a queue takes one of its pods."""
     count = " + ".join(f"oldObject.?status.?counts.?{state}.orValue(0)" for state in ("waiting", "running"))
     test = f"{count} == 0 || oldObject.spec.?rejection.hasValue() || has(namespaceObject.metadata.deletionTimestamp)"
-    match = {"resourceRules": requests([BATCH_APPLICATIONS], "DELETE")}
+    match = {"resourceRules": resource_rules([BATCH_APPLICATIONS], "DELETE")}
     manifests = policy("sluice-applications", match, [(test, "the application has unfinished tasks")])
     names = "oldObject.status.tasks.filter(t, t.state != 'Completed').map(t, string(t.name)).join(', ')"
     manifests[0]["spec"]["validations"][0]["messageExpression"] = (
@@ -245,6 +246,6 @@ def _policy(
     """Returns a policy for updates of objects that have or had the label `key`."""
     match = {
         "objectSelector": {"matchExpressions": [{"key": key, "operator": "Exists"}]},
-        "resourceRules": requests([resource], "UPDATE", subresources=subresources),
+        "resourceRules": resource_rules([resource], "UPDATE", subresources=subresources),
     }
     return policy(name, match, rules, when=when)

@@ -18,8 +18,8 @@ from sluice.api.writes import Update
 from sluice.jobs import gates
 from sluice.jobs.gated_pods import GatedPods
 from sluice.jobs.integration import JobRecord, Lookup, PodClaimingIntegration
-from sluice.jobs.interface import Actions, Cause, GenericJob, Work
-from sluice.jobs.pod import LonePod, own_workload_name
+from sluice.jobs.interface import Cause, GenericJob, JobWrites, Work
+from sluice.jobs.kinds.pod import LonePod, own_workload_name
 from sluice.jobs.protocols import ApplicationJob, IncrementalJob, JobWithoutFinalizer, JobWithReclaimablePods
 from sluice.translate.admissions import reserved_counts
 from sluice.translate.pod_sets import pod_set
@@ -36,7 +36,7 @@ class ApplicationIntegration(PodClaimingIntegration):
         return configuration.sluice.applications.enabled
 
     def read(self, obj: Obj, configuration: Configuration, *, queued: bool) -> JobRecord:
-        return JobRecord(obj, groups_workload(obj["metadata"]["name"]), self)
+        return JobRecord(obj, task_groups_workload_name(obj["metadata"]["name"]), self)
 
     def new_job(self, record: JobRecord, name: str, pods: Sequence[PodRecord], lookup: Lookup) -> GenericJob:
         return TaskGroups(record, pods)
@@ -59,7 +59,7 @@ def gate(pod: Obj, application_id: str) -> None:
     pod["metadata"]["annotations"][APPLICATION_ID] = application_id
 
 
-def groups_workload(application: str) -> str:
+def task_groups_workload_name(application: str) -> str:
     """The name leaves out the application's UID, since the pods are created first."""
     return keys.workload_name(BATCH_APPLICATIONS.kind, BATCH_APPLICATIONS.group, application, "")
 
@@ -97,7 +97,9 @@ class TaskPod(PodRecord):
         # Its controller would replace it at once and without end, if it were failed.
         self.comes_back = obj["spec"].get("restartPolicy") == "Always" and controller_of(obj) is not None
         if self.member:
-            super().__init__(obj, groups_workload(self.application), dns_label(self.group), managed=True)
+            super().__init__(
+                obj, task_groups_workload_name(self.application), dns_label(self.group), managed=True
+            )
         else:
             super().__init__(obj, own_workload_name(obj), keys.MAIN, managed=True)
         self.unfinished = self.is_waiting or self.may_be_running
@@ -152,15 +154,15 @@ class TaskGroups(GatedPods, ApplicationJob, IncrementalJob, JobWithReclaimablePo
             isinstance(pod, TaskPod) and pod.pod_set in self._groups and pod.fits(self._reserved[pod.pod_set])
         )
 
-    def candidates(self, workload: Workload) -> Sequence[PodRecord]:
+    def ungatable_pods(self, workload: Workload) -> Sequence[PodRecord]:
         return (
             [] if self._released else [pod for pod in self.pods if pod.is_waiting and self._fits_group(pod)]
         )
 
-    def ready(self, workload: Workload) -> bool:
+    def pods_ready(self, workload: Workload) -> bool:
         return self.active and all(pod.ready for pod in self.pods if pod.may_be_running)
 
-    def reclaimable(self, workload: Workload) -> dict[str, int]:
+    def reclaimable_pods(self, workload: Workload) -> dict[str, int]:
         """The quota of a member that failed is kept for its replacement, until the reservation is released."""
         if workload.status.admission is None:
             return {}
@@ -175,7 +177,7 @@ class TaskGroups(GatedPods, ApplicationJob, IncrementalJob, JobWithReclaimablePo
             reclaimable[name] = unused if self._released else min(unused, spent)
         return reclaimable
 
-    def outcome(self, workload: Workload | None) -> Cause | None:
+    def finished(self, workload: Workload | None) -> Cause | None:
         if workload is None or self.active:
             return None
         if self._status.reservation == "Failed":
@@ -184,14 +186,14 @@ class TaskGroups(GatedPods, ApplicationJob, IncrementalJob, JobWithReclaimablePo
             return Cause("Succeeded", "Its application needs the reservation no more")
         return None
 
-    def tidy(self, workload: Workload | None) -> Actions:
+    def clean_up(self, workload: Workload | None) -> JobWrites:
         # Pods that wait in an application that has ended are about to fail, or to start another.
         closed = self._status.finished_at or self._status.reservation == "Failed" or self._spec.rejection
         leaving = [] if closed else self._unplaced(workload)
         if workload is None or workload.status.admission is None:
             leaving += [pod for pod in self.pods if pod.may_be_running]
         patch = {"metadata": {"annotations": {keys.FOLLOWER: "true"}}}
-        return Actions([Update(PODS, pod.load(), patch) for pod in leaving])
+        return JobWrites([Update(PODS, pod.load(), patch) for pod in leaving])
 
     def _unplaced(self, workload: Workload | None) -> list[PodRecord]:
         """Returns the waiting pods that the reservation will not ungate."""
@@ -200,7 +202,7 @@ class TaskGroups(GatedPods, ApplicationJob, IncrementalJob, JobWithReclaimablePo
             return waiting
         free = Counter({name: group.min_member for name, group in self._groups.items()})
         if workload and workload.status.admission:
-            if conditions.holding(workload.status.conditions, conditions.EVICTED):
+            if conditions.find_true(workload.status.conditions, conditions.EVICTED):
                 return []
             free = Counter(reserved_counts(workload))
             free.subtract(pod.pod_set for pod in self.pods if pod.may_be_running and not pod.deleting)

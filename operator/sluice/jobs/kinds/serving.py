@@ -12,7 +12,7 @@ from sluice.api.writes import Delete, Event
 from sluice.jobs.gated_pods import GatedPods, newest_pod
 from sluice.jobs.injection import Injection
 from sluice.jobs.integration import AsyncLookup, Integration, JobIntegration, JobRecord, Lookup
-from sluice.jobs.interface import Actions, Cause, GenericJob, owner_reference, same_scheduling
+from sluice.jobs.interface import Cause, GenericJob, JobWrites, owner_reference, same_scheduling
 from sluice.jobs.protocols import IncrementalJob, JobWithOnHold
 from sluice.translate.pod_sets import pod_set_of_pod
 from sluice.translate.records import ObjectRecord, PodRecord, annotations_of, controller_of, labels_of
@@ -109,7 +109,7 @@ class StatefulSet(GatedPods, IncrementalJob, JobWithOnHold):
         super().__init__(record, pods)
         self._replicas: int = self.obj["spec"].get("replicas", 1)
 
-    def owners(self) -> list[Obj]:
+    def owner_references(self) -> list[Obj]:
         return [owner_reference(self.resource, self.record)]
 
     def workload_metadata(self) -> Obj:
@@ -120,7 +120,7 @@ class StatefulSet(GatedPods, IncrementalJob, JobWithOnHold):
         pod = newest_pod(self.pods)
         return [pod_set_of_pod(keys.MAIN, pod, self._replicas)] if pod and self._replicas else None
 
-    def describes(self, workload: Workload) -> bool:
+    def matches(self, workload: Workload) -> bool:
         pod, sets = newest_pod(self.pods), workload.spec.pod_sets
         if pod is None or not self._replicas:
             return True
@@ -130,34 +130,34 @@ class StatefulSet(GatedPods, IncrementalJob, JobWithOnHold):
             and same_scheduling(pod["spec"], sets[0].pod_spec)
         )
 
-    def outgrew(self, workload: Workload) -> bool:
+    def exceeds_reservation(self, workload: Workload) -> bool:
         """Running replicas are never stopped for an edit. New ones that do not fit stay gated meanwhile."""
-        return not self.active and not self.describes(workload)
+        return not self.active and not self.matches(workload)
 
-    def tidy(self, workload: Workload | None) -> Actions:
+    def clean_up(self, workload: Workload | None) -> JobWrites:
         """Deletes gated pods of an old revision. The StatefulSet controller updates only pods that are ready."""
         status, rolling = self.obj.get("status", {}), self.obj["spec"].get("updateStrategy", {})
         # Only with this strategy is a deleted pod sure to come back as the latest revision.
         renewing = (rolling.get("rollingUpdate") or {}).get("partition") == 0
         observed = status.get("observedGeneration") == self.obj["metadata"]["generation"]
         if self.active or not (renewing and observed):
-            return super().tidy(workload)
+            return super().clean_up(workload)
         waiting = (pod.load() for pod in self.pods if pod.is_waiting)
         outdated = [pod for pod in waiting if labels_of(pod).get(_REVISION) != status.get("updateRevision")]
-        return Actions([Delete(PODS, pod) for pod in outdated]) if outdated else super().tidy(workload)
+        return JobWrites([Delete(PODS, pod) for pod in outdated]) if outdated else super().clean_up(workload)
 
     def on_hold(self) -> Cause | None:
         return None if self._replicas else Cause("OnHold", "The StatefulSet is scaled to zero")
 
-    def ready(self, workload: Workload) -> bool:
+    def pods_ready(self, workload: Workload) -> bool:
         wanted = min(self._replicas, workload.spec.pod_sets[0].count)
         return sum(pod.ready and pod.may_be_running for pod in self.pods) >= wanted
 
-    def start(self, workload: Workload, injections: Mapping[str, Injection]) -> Actions:
+    def start(self, workload: Workload, injections: Mapping[str, Injection]) -> JobWrites:
         actions = super().start(workload, injections)
         if self._replicas <= (admitted := workload.spec.pod_sets[0].count):
             return actions
         message = f"Only {admitted} replicas are admitted: scale to zero first, then to {self._replicas}"
-        return Actions(
+        return JobWrites(
             actions.writes, [*actions.events, Event(self.obj, "ErrWorkloadCompose", message, warning=True)]
         )

@@ -15,14 +15,14 @@ from sluice.api.workload import MAX_POD_SETS, PodSet, Workload
 from sluice.api.writes import Delete, Event, Write
 from sluice.jobs.gated_pods import GatedPods
 from sluice.jobs.interface import (
-    Actions,
     Cause,
     ComposeError,
+    JobWrites,
     is_termination_target,
     owner_reference,
     remove_finalizers,
     requests_fit,
-    terminate,
+    terminate_pods,
 )
 from sluice.jobs.protocols import ComposableJob, JobWithCustomDelete, JobWithReclaimablePods
 from sluice.translate.pod_sets import pod_set_of_pod
@@ -111,7 +111,7 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
     def _present(self, pods: Sequence[PodRecord]) -> list[PodRecord]:
         return [pod for pod in pods if _fills_place(pod) and not (self._serving and pod.ended)]
 
-    def owners(self) -> list[Obj]:
+    def owner_references(self) -> list[Obj]:
         return [owner_reference(PODS, pod) for pod in self.pods if not pod.deleting]
 
     def workload_metadata(self) -> Obj:
@@ -137,8 +137,8 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
             )
         return [pod_set_of_pod(role, first[role], counts[role]) for role in sorted(first)]
 
-    def shortfall(self) -> str:
-        if not self.holds_back:
+    def incomplete_message(self) -> str:
+        if not self.is_held:
             return ""
         return f"group {self.record.workload} has {len(self._present(self.pods))} of its {self._total} pods"
 
@@ -153,24 +153,24 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
                 f"pod {name} asks for more than pod {first_of_role['metadata']['name']} of its role"
             )
 
-    def describes(self, workload: Workload) -> bool:
+    def matches(self, workload: Workload) -> bool:
         if self.prebuilt:
             names = {pod_set.name for pod_set in workload.spec.pod_sets}
             return all(pod.pod_set in names for pod in self._present(self.pods))
         # A complete group that leaves places of the Workload empty has been replaced by pods of other shapes.
-        return not self.absent(workload) or len(self._present(self.pods)) < (
+        return not self.missing_pod_count(workload) or len(self._present(self.pods)) < (
             1 if self._fast_admission else self._total
         )
 
-    def outgrew(self, workload: Workload) -> bool:
-        return not self.active and not self.describes(workload)
+    def exceeds_reservation(self, workload: Workload) -> bool:
+        return not self.active and not self.matches(workload)
 
-    def ready(self, workload: Workload) -> bool:
+    def pods_ready(self, workload: Workload) -> bool:
         if self._serving:
             return sum(pod.ready and pod.may_be_running for pod in self.pods) >= self._total
-        return super().ready(workload)
+        return super().pods_ready(workload)
 
-    def outcome(self, workload: Workload | None) -> Cause | None:
+    def finished(self, workload: Workload | None) -> Cause | None:
         if self._serving:
             return None
         succeeded = sum(pod.phase == "Succeeded" for pod in self.pods)
@@ -181,26 +181,26 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
             return Cause("Succeeded", f"Pods succeeded: {succeeded}/{self._total}.")
         return None
 
-    def reclaimable(self, workload: Workload) -> dict[str, int]:
+    def reclaimable_pods(self, workload: Workload) -> dict[str, int]:
         if self._serving:
             return {}
         return {role: sum(pod.phase == "Succeeded" for pod in pods) for role, pods in self.members.items()}
 
-    def absent(self, workload: Workload) -> int:
+    def missing_pod_count(self, workload: Workload) -> int:
         wanted = {s.name: 1 if self._fast_admission else s.count for s in workload.spec.pod_sets}
         return sum(max(0, n - len(self._present(self.members.get(name, ())))) for name, n in wanted.items())
 
-    def tidy(self, workload: Workload | None) -> Actions:
+    def clean_up(self, workload: Workload | None) -> JobWrites:
         ended = [pod for pod in self.pods if pod.ended or pod.deleting]
         if workload is None:
             # An incomplete group has nothing to remember, except the successes of an adopted one.
-            return Actions(
+            return JobWrites(
                 remove_finalizers(
                     [pod for pod in ended if pod.deleting or not (self.active and _fills_place(pod))]
                 )
             )
         if self._serving or workload.metadata.deletion_timestamp or self._ended(workload):
-            return Actions(remove_finalizers(ended))
+            return JobWrites(remove_finalizers(ended))
         counts = {pod_set.name: pod_set.count for pod_set in workload.spec.pod_sets}
         replaced: list[PodRecord] = []
         excess: list[PodRecord] = []
@@ -211,10 +211,10 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
             if role in counts:
                 excess += self._excess(live, counts[role])
         if writes := remove_finalizers(replaced + excess):
-            return Actions(writes)
+            return JobWrites(writes)
         deleted = [pod.load() for pod in excess]
         message = f"Deleted, since its group already has the {self._total} pods that it asked for"
-        return Actions(
+        return JobWrites(
             [Delete(PODS, obj) for obj in deleted],
             [Event(obj, "ExcessPodDeleted", message, routine=False) for obj in deleted],
         )
@@ -228,18 +228,20 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
 
     def _ended(self, workload: Workload) -> bool:
         """Whether the group finished or its user deleted all of it. Pods that an eviction deleted get replaced."""
-        if conditions.holding(workload.status.conditions, conditions.FINISHED):
+        if conditions.find_true(workload.status.conditions, conditions.FINISHED):
             return True
         return all(pod.deleting for pod in self.pods) and not any(
             is_termination_target(pod.load()) for pod in self.pods
         )
 
-    def abandon(self, workload: Workload, cause: Cause, now: float) -> Actions:
+    def stop_for_deleted_workload(self, workload: Workload, cause: Cause, now: float) -> JobWrites:
         """Spares gated pods that never joined this Workload, since they start another group of the same name."""
         joined = {owner.uid for owner in workload.metadata.owner_references}
-        if conditions.holding(workload.status.conditions, conditions.FINISHED):
+        if conditions.find_true(workload.status.conditions, conditions.FINISHED):
             joined.clear()
-        return terminate([pod for pod in self.pods if pod.uid in joined or pod.may_be_running], cause, now)
+        return terminate_pods(
+            [pod for pod in self.pods if pod.uid in joined or pod.may_be_running], cause, now
+        )
 
     def remove(self) -> list[Write]:
         return remove_finalizers(self.pods) or [

@@ -5,8 +5,7 @@ from typing import NamedTuple
 from sluice.api.base import Obj
 from sluice.api.conditions import seconds
 from sluice.api.resources import EVENTS
-from sluice.kube.client import ApiError, Client
-from sluice.kube.reading import everything
+from sluice.kube.client import ApiError, Client, list_all
 from sluice.translate.records import conditions_of
 
 
@@ -16,7 +15,7 @@ class HistoryEntry(NamedTuple):
     message: str
 
 
-def moment_of(event: Obj) -> HistoryEntry:
+def event_entry(event: Obj) -> HistoryEntry:
     at = event.get("lastTimestamp") or event.get("eventTime") or event["metadata"]["creationTimestamp"]
     return HistoryEntry(seconds(at), event.get("reason", ""), event.get("message", ""))
 
@@ -26,12 +25,12 @@ async def history(client: Client, obj: Obj) -> list[HistoryEntry]:
     metadata = obj["metadata"]
     try:
         about = f"involvedObject.uid={metadata['uid']}"
-        events = await everything(client, EVENTS, metadata.get("namespace", "default"), fieldSelector=about)
+        events = await list_all(client, EVENTS, metadata.get("namespace", "default"), fieldSelector=about)
     except ApiError as error:
         if error.status != 403 and not error.transient:
             raise
         events = []
-    entries = [HistoryEntry(seconds(metadata["creationTimestamp"]), "Created", ""), *map(moment_of, events)]
+    entries = [HistoryEntry(seconds(metadata["creationTimestamp"]), "Created", ""), *map(event_entry, events)]
     messages = {entry.message for entry in entries}
     for each in conditions_of(obj):
         if each["status"] == "True" and each["message"] not in messages:

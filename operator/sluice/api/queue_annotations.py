@@ -1,10 +1,9 @@
 """A ClusterQueue's annotations about time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
-from sluice.api.durations import parse_span
-from sluice.api.scalars import LARGEST_INT32, parse_count, parse_flag
+from sluice.api.scalars import LARGEST_INT32, parse_count, parse_flag, parse_span
 from sluice.scheduler.types import Ageing, Timing
 
 BACKFILL = "sluice.dev/backfill"
@@ -71,3 +70,16 @@ def _count(text: str) -> int:
     if not (count := parse_count(text)):
         raise ValueError(f"must be a whole number from 1 to {LARGEST_INT32}, not {text!r}")
     return count
+
+
+ON_TIME_LIMIT = "sluice.dev/on-time-limit"
+ON_NODE_LOSS = "sluice.dev/on-node-loss"
+FAIL, REQUEUE = "Fail", "Requeue"
+# The first choice of each is its default.
+CHOICES = {ON_TIME_LIMIT: ("Deactivate", FAIL), ON_NODE_LOSS: ("Wait", REQUEUE)}
+
+
+def policy_problems(annotations: Mapping[str, str]) -> Iterator[str]:
+    for key, choices in CHOICES.items():
+        if key in annotations and annotations[key] not in choices:
+            yield f"metadata.annotations[{key}]: must be {' or '.join(choices)}, not {annotations[key]!r}"

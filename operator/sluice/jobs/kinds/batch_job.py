@@ -13,7 +13,7 @@ from sluice.api.writes import Event, Update, merge_patch
 from sluice.jobs.gates import ungate
 from sluice.jobs.injection import Injection, remove_admission_marks, restore
 from sluice.jobs.integration import JobIntegration, JobRecord, Lookup
-from sluice.jobs.interface import Actions, Cause, GenericJob, requests_fit, started_event, stopped_event
+from sluice.jobs.interface import Cause, GenericJob, JobWrites, requests_fit, started_event, stopped_event
 from sluice.jobs.protocols import JobWithPodChanges, JobWithReclaimablePods, SuspendableJob
 from sluice.translate.admissions import reserved_counts
 from sluice.translate.pod_sets import pod_set, topology_request
@@ -115,7 +115,7 @@ class BatchJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods):
         return not self._spec.get("suspend") or self._injected
 
     @property
-    def holds_back(self) -> bool:
+    def is_held(self) -> bool:
         if keys.RESTARTING in annotations_of(self.obj):
             return False
         return bool(self._spec.get("suspend")) or not self._injected or bool(self._gated_pods())
@@ -123,12 +123,12 @@ class BatchJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods):
     def _gated_pods(self) -> list[PodRecord]:
         return [pod for pod in self.pods if pod.is_waiting and not pod.managed]
 
-    def candidates(self, workload: Workload) -> Sequence[PodRecord]:
+    def ungatable_pods(self, workload: Workload) -> Sequence[PodRecord]:
         return self._gated_pods()
 
     @property
     def active(self) -> bool:
-        if self.outcome(None):
+        if self.finished(None):
             return super().active
         # Until the Job controller has seen the suspension, it may still create pods.
         not_observed = self._conditions.get("Suspended", {}).get("status") == "False"
@@ -152,7 +152,7 @@ class BatchJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods):
             **{key: labels[key] for key in keys.JOB_UID_LABELS if key in labels},
         }
 
-    def describes(self, workload: Workload) -> bool:
+    def matches(self, workload: Workload) -> bool:
         if not self.prebuilt:
             return self._injected or _comparable(workload.spec.pod_sets) == _comparable(self.pod_sets())
         return self._same_pods(workload) and (
@@ -163,12 +163,12 @@ class BatchJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods):
         sets = workload.spec.pod_sets
         return len(sets) == 1 and requests_fit(self._spec["template"]["spec"], sets[0].pod_spec)
 
-    def outgrew(self, workload: Workload) -> bool:
+    def exceeds_reservation(self, workload: Workload) -> bool:
         held = sum(reserved_counts(workload).values())
         too_many = self._pods_needed() > held
         if self.started:
             return too_many or not self._same_pods(workload) or self._has_orphaned_pods(held)
-        return (too_many and not workload.spec.pod_sets[0].min_count) or not self.describes(workload)
+        return (too_many and not workload.spec.pod_sets[0].min_count) or not self.matches(workload)
 
     def _has_orphaned_pods(self, held: int) -> bool:
         """Whether pods were relabelled out of the Job's selector, and the Job has made others in their place."""
@@ -176,15 +176,15 @@ class BatchJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods):
         owners = (controller_of(pod.load()) for pod in running)
         return len(running) > held and any(not owner or owner["uid"] != self.record.uid for owner in owners)
 
-    def tidy(self, workload: Workload | None) -> Actions:
+    def clean_up(self, workload: Workload | None) -> JobWrites:
         """A Job replaces pods that are still terminating. If more terminate than its quota holds, make it wait."""
         held = sum(reserved_counts(workload).values()) if workload else 0
         piling_up = 0 < held < sum(pod.may_be_running and pod.deleting for pod in self.pods)
         if not piling_up or self._spec.get("podReplacementPolicy") == "Failed":
-            return super().tidy(workload)
+            return super().clean_up(workload)
         message = "More pods are terminating than its quota holds: from now on, a replacement waits for its pod to end"
         patch = {"spec": {"podReplacementPolicy": "Failed"}}
-        return Actions(
+        return JobWrites(
             [Update(JOBS, self.obj, patch)], [Event(self.obj, "ReplacementDelayed", message, routine=False)]
         )
 
@@ -199,7 +199,7 @@ class BatchJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods):
         completions: int = self._spec.get("completions", parallelism)
         return max(0, min(parallelism, completions - done))
 
-    def reclaimable(self, workload: Workload) -> dict[str, int]:
+    def reclaimable_pods(self, workload: Workload) -> dict[str, int]:
         first = workload.spec.pod_sets[0]
         needed = max(self._pods_needed(), sum(pod.may_be_running for pod in self.pods))
         # Pods that a partial admission left out were never held, and the last pod's quota returns as the Job ends.
@@ -208,60 +208,62 @@ class BatchJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods):
         ending = not needed and self._spec.get("parallelism") != 0
         return {first.name: first.count - needed} if needed < first.count and not ending else {}
 
-    def outcome(self, workload: Workload | None) -> Cause | None:
+    def finished(self, workload: Workload | None) -> Cause | None:
         for kind, reason in (("Complete", "Succeeded"), ("Failed", "Failed")):
             if (condition := self._conditions.get(kind, {})).get("status") == "True":
                 return Cause(reason, condition.get("message") or f"The Job {reason.lower()}")
         return None
 
-    def ready(self, workload: Workload) -> bool:
+    def pods_ready(self, workload: Workload) -> bool:
         uncounted = (self._status.get("uncountedTerminatedPods") or {}).get("succeeded") or ()
         ready: int = self._status.get("ready", 0) + self._status.get("succeeded", 0) + len(uncounted)
         # An index that has failed for good will have no more pods.
         return ready + _index_count(self._status.get("failedIndexes", "")) >= _count(self._spec)
 
-    def start(self, workload: Workload, injections: Mapping[str, Injection]) -> Actions:
+    def start(self, workload: Workload, injections: Mapping[str, Injection]) -> JobWrites:
         (injection,) = injections.values()
         if self._injected and not self._spec.get("suspend"):
-            return Actions(
+            return JobWrites(
                 [ungate(pod, injection) for pod in self._gated_pods() if injection.may_ungate(pod.uid)]
             )
         selector = self._spec["template"]["spec"].get("nodeSelector") or {}
         if not self._spec.get("suspend") and injection.node_selector.items() <= selector.items():
-            return Actions()  # An older Kueue started it, and left no marks.
+            return JobWrites()  # An older Kueue started it, and left no marks.
         if not self._injected and (writes := self._make_editable()):
-            return Actions(writes)
+            return JobWrites(writes)
         job = self.record.load()
         job["spec"]["suspend"] = False
         if not self._injected:
             injection.apply_to_template(job["spec"]["template"])
             if workload.spec.pod_sets[0].min_count and injection.count < self._pods_needed():
                 self._resize(job, injection.count)
-        return Actions([Update(JOBS, self.obj, merge_patch(self.obj, job))], [started_event(self, workload)])
+        return JobWrites(
+            [Update(JOBS, self.obj, merge_patch(self.obj, job))], [started_event(self, workload)]
+        )
 
-    def stop(self, workload: Workload | None, cause: Cause, now: float) -> Actions:
-        if self.outcome(workload):
-            return Actions()
+    def stop(self, workload: Workload | None, cause: Cause, now: float) -> JobWrites:
+        if self.finished(workload):
+            return JobWrites()
         if not self._spec.get("suspend"):
-            return Actions(self._make_editable(), [stopped_event(self.obj, cause)])
+            return JobWrites(self._make_editable(), [stopped_event(self.obj, cause)])
         if self._is_finishing():
             # The API server refuses to mark a Job finished while it has no start time, so it is given one back.
             restored = Update(JOBS, self.obj, {"status": {"startTime": timestamp(now)}}, "status")
-            return Actions([] if self._status.get("startTime") else [restored])
+            return JobWrites([] if self._status.get("startTime") else [restored])
         if not self._injected:
-            return Actions()
-        return Actions(
+            return JobWrites()
+        return JobWrites(
             self._make_editable() or [Update(JOBS, self.obj, merge_patch(self.obj, self._restored(workload)))]
         )
 
-    def fail(self, workload: Workload, cause: Cause, now: float) -> Actions:
+    def fail(self, workload: Workload, cause: Cause, now: float) -> JobWrites:
         """Sets a deadline that has passed. The Job controller checks deadlines only while a Job is not suspended."""
         if self._spec.get("suspend") or self._spec.get("managedBy", _JOB_CONTROLLER) != _JOB_CONTROLLER:
             return self.stop(workload, cause, now)
-        if self.outcome(workload) or self._spec.get("activeDeadlineSeconds") == 1:
-            return Actions()
+        if self.finished(workload) or self._spec.get("activeDeadlineSeconds") == 1:
+            return JobWrites()
         update = Update(JOBS, self.obj, {"spec": {"activeDeadlineSeconds": 1}})
-        return Actions([update], [stopped_event(self.obj, cause)])
+        return JobWrites([update], [stopped_event(self.obj, cause)])
 
     def _is_finishing(self) -> bool:
         """Whether its last pods ended as it was being suspended, and the Job controller is about to say so."""

@@ -17,8 +17,8 @@ from sluice.api.writes import Delete, Update, Write, merge_patch
 from sluice.jobs.gated_pods import GatedPods
 from sluice.jobs.gates import role_hash
 from sluice.jobs.integration import JobRecord, Lookup, PodClaimingIntegration
-from sluice.jobs.interface import Actions, Cause, ComposeError, GenericJob, Work, terminate
-from sluice.jobs.pod import LonePod, admitted_pod_set, is_lone, is_managed, read_pod
+from sluice.jobs.interface import Cause, ComposeError, GenericJob, JobWrites, Work, terminate_pods
+from sluice.jobs.kinds.pod import LonePod, admitted_pod_set, is_lone, is_managed, read_pod
 from sluice.jobs.protocols import (
     ComposableJob,
     JobWithNodeFit,
@@ -168,14 +168,14 @@ class Gang(
         )
         return sorted(self._waiting, key=lambda pod: sizes.get(pod.pod_set, ()))[:needed]
 
-    def shortfall(self) -> str:
+    def incomplete_message(self) -> str:
         gates = sorted({gate for pod in self.pods if pod.is_waiting for gate in pod.foreign_gates})
         if not (self._waiting or gates):
             return ""
         count = f"the gang has {self._minimum - self._still_needed + len(self._waiting)} of its {self._minimum} pods"
         return count + f", not counting those behind the scheduling gate {', '.join(gates)}" * bool(gates)
 
-    def candidates(self, workload: Workload) -> Sequence[PodRecord]:
+    def ungatable_pods(self, workload: Workload) -> Sequence[PodRecord]:
         if not workload.status.admission:
             return self._chosen()
         if workload.spec.queue_name:
@@ -202,55 +202,57 @@ class Gang(
             raise ComposeError(f"its pods disagree on {keys.QUEUE}: {', '.join(sorted(queues))}")
         return [pod_set_of_pod(role, samples[role].load(), counts[role]) for role in sorted(counts)] or None
 
-    def describes(self, workload: Workload) -> bool:
+    def matches(self, workload: Workload) -> bool:
         counts = Counter(pod.pod_set for pod in self._chosen())
         return not counts or counts == {pod_set.name: pod_set.count for pod_set in workload.spec.pod_sets}
 
-    def absent(self, workload: Workload) -> int:
+    def missing_pod_count(self, workload: Workload) -> int:
         if workload.status.admission is None:
             return max(0, self._still_needed - len(self._waiting))
         present = Counter(
             pod.pod_set for pod in self.pods if pod.is_waiting or (pod.may_be_running and not pod.deleting)
         )
-        succeeded = self.reclaimable(workload)
+        succeeded = self.reclaimable_pods(workload)
         needed = {s.name: s.count - succeeded.get(s.name, 0) for s in workload.spec.pod_sets}
         return sum(
             max(0, min(held, needed[role]) - present[role])
             for role, held in reserved_counts(workload).items()
         )
 
-    def reclaimable(self, workload: Workload) -> dict[str, int]:
+    def reclaimable_pods(self, workload: Workload) -> dict[str, int]:
         return Counter(
             pod.pod_set for pod in self.pods if pod.phase == "Succeeded" and workload.status.admission
         )
 
-    def outcome(self, workload: Workload | None) -> Cause | None:
+    def finished(self, workload: Workload | None) -> Cause | None:
         """A reservation ends once nothing runs, unless the whole gang is there to start."""
         if workload is None or workload.status.admission is None or self.active:
             return None
-        if conditions.holding(workload.status.conditions, conditions.EVICTED):
+        if conditions.find_true(workload.status.conditions, conditions.EVICTED):
             return None
         wanted = workload.spec.pod_count
         reclaimed = sum(entry.count for entry in workload.status.reclaimable_pods)
-        succeeded = max(reclaimed, sum(self.reclaimable(workload).values()))
-        if succeeded < wanted and not self.absent(workload):
+        succeeded = max(reclaimed, sum(self.reclaimable_pods(workload).values()))
+        if succeeded < wanted and not self.missing_pod_count(workload):
             return None
         return Cause(
             "Succeeded" if succeeded >= wanted else "Failed", f"Pods succeeded: {succeeded}/{wanted}."
         )
 
-    def stop(self, workload: Workload | None, cause: Cause, now: float) -> Actions:
+    def stop(self, workload: Workload | None, cause: Cause, now: float) -> JobWrites:
         """Stops the followers too, unless the gang's own Workload has nothing running."""
         followers = [pod for pod in self._others if pod.managed and self.active]
-        return terminate([pod for pod in (*self.pods, *followers) if pod.may_be_running], cause, now)
+        return terminate_pods([pod for pod in (*self.pods, *followers) if pod.may_be_running], cause, now)
 
-    def tidy(self, workload: Workload | None) -> Actions:
-        if workload and conditions.holding(workload.status.conditions, conditions.FINISHED):
-            return Actions([_deletion(workload)] if self._waiting else self._recall_followers())
+    def clean_up(self, workload: Workload | None) -> JobWrites:
+        if workload and conditions.find_true(workload.status.conditions, conditions.FINISHED):
+            return JobWrites([_deletion(workload)] if self._waiting else self._recall_followers())
         if workload and workload.status.admission:
-            admitted = conditions.holding(workload.status.conditions, conditions.ADMITTED)
-            evicted = conditions.holding(workload.status.conditions, conditions.EVICTED)
-            return Actions(self._make_followers(self._surplus(workload)) if admitted and not evicted else [])
+            admitted = conditions.find_true(workload.status.conditions, conditions.ADMITTED)
+            evicted = conditions.find_true(workload.status.conditions, conditions.EVICTED)
+            return JobWrites(
+                self._make_followers(self._surplus(workload)) if admitted and not evicted else []
+            )
         # What an earlier reservation started is no part of the next.
         earlier = [
             pod
@@ -258,14 +260,14 @@ class Gang(
             if not pod.gated and not pod.deleting and (pod.may_be_running or self._waiting)
         ]
         if earlier or self._still_needed > 0:
-            return Actions(self._make_followers(earlier) or self._recall_followers())
-        return Actions(self._make_followers(self._waiting) or ([_deletion(workload)] if workload else []))
+            return JobWrites(self._make_followers(earlier) or self._recall_followers())
+        return JobWrites(self._make_followers(self._waiting) or ([_deletion(workload)] if workload else []))
 
     def _surplus(self, workload: Workload) -> list[PodRecord]:
         """Returns the members that the reservation has no room for, once it has ungated those that it has room for."""
         free = Counter(reserved_counts(workload))
         free.subtract(pod.pod_set for pod in self.pods if pod.may_be_running and not pod.deleting)
-        return [] if any(free[pod.pod_set] > 0 for pod in self.candidates(workload)) else self._waiting
+        return [] if any(free[pod.pod_set] > 0 for pod in self.ungatable_pods(workload)) else self._waiting
 
     def _make_followers(self, pods: Sequence[PodRecord]) -> list[Write]:
         labels = {key: value for key, value in labels_of(self.obj).items() if key in _INHERITED}
@@ -278,10 +280,10 @@ class Gang(
         patch = {"metadata": {"annotations": {keys.FOLLOWER: None}}}
         return [Update(PODS, obj, patch) for obj in waiting if keys.FOLLOWER in annotations_of(obj)]
 
-    def report(self) -> Actions:
+    def status_writes(self) -> JobWrites:
         stored = self.obj.get("status") or {}
         patch = merge_patch(stored, group_status(stored, self._minimum, [*self.pods, *self._others]))
-        return Actions([Update(POD_GROUPS, self.obj, {"status": patch}, "status")] if patch else [])
+        return JobWrites([Update(POD_GROUPS, self.obj, {"status": patch}, "status")] if patch else [])
 
 
 def _deletion(workload: Workload) -> Delete:
