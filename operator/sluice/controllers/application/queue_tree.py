@@ -14,30 +14,18 @@ from sluice.jobs.kinds.yunikorn import TaskPod
 from sluice.kube.time_slices import time_sliced
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
-from sluice.translate.records import ObjectRecord
 from sluice.translate.requests import charge
 from sluice.translate.yunikorn import application_policy, pod_metadata, quotas
 from sluice.translate.yunikorn.namespaces import NamespaceSettings, namespace_settings
-from sluice.translate.yunikorn.tree import (
-    RECOVERY,
-    ROOT,
-    QueueInfo,
-    QueueTree,
-    User,
-    parent_of,
-    path_and_ancestors,
-)
+from sluice.translate.yunikorn.tree import RECOVERY, ROOT, QueueInfo, QueueTree, User, path_and_ancestors
 
 
 class QueueTreeSync:
     """Declares the queues to QueueSync as Cohorts and ClusterQueues, and each unfinished application's policy."""
 
     def __init__(self, state: ClusterState) -> None:
-        self._configuration, self._queue_sync, self._clock = (
-            state.configuration,
-            state.queue_sync,
-            state.clock,
-        )
+        self._configuration, self._clock = state.configuration, state.clock
+        self._queue_sync = state.queue_sync
         self._file: QueueTree | None = None
         self.tree: QueueTree | None = None  # None until there is a good file
         self.draining: dict[str, QueueInfo] = {}
@@ -81,14 +69,14 @@ class QueueTreeSync:
         self._rebuild()
 
     def drop_drained(self) -> None:
-        used = (
-            {name for path in self._by_queue for name in path_and_ancestors(path)} if self.draining else set()
-        )
+        if not self.draining:
+            return
+        used = {name for path in self._by_queue for name in path_and_ancestors(path)}
         if self.draining.keys() - used:
             self.draining = {path: queue for path, queue in self.draining.items() if path in used}
             self._rebuild()
 
-    def _on_pod(self, key: Key, old: ObjectRecord | None, new: ObjectRecord | None, _: Obj | None) -> None:
+    def _on_pod(self, key: Key, old: object, new: object, _: object) -> None:
         if old is None and isinstance(new, TaskPod) and new.unfinished:
             self._cover(new.requests)
 
@@ -97,9 +85,7 @@ class QueueTreeSync:
             self._resources |= fresh
             self._rebuild()
 
-    def _on_namespace(
-        self, key: Key, old: ObjectRecord | None, new: ObjectRecord | None, obj: Obj | None
-    ) -> None:
+    def _on_namespace(self, key: Key, _old: object, _new: object, obj: Obj | None) -> None:
         before, now = self._namespaces.pop(key.name, NamespaceSettings()), namespace_settings(obj)
         if now != NamespaceSettings():
             self._namespaces[key.name] = now
@@ -107,9 +93,7 @@ class QueueTreeSync:
             for path in [path for path, by_namespace in self._by_queue.items() if key.name in by_namespace]:
                 self._resync(path)
 
-    def _on_application(
-        self, key: Key, old: ObjectRecord | None, new: ObjectRecord | None, obj: Obj | None
-    ) -> None:
+    def _on_application(self, key: Key, _old: object, _new: object, obj: Obj | None) -> None:
         application = _if_unfinished(obj) if obj else None
         if (before := self._unfinished.get(key)) == application:
             return
@@ -202,13 +186,12 @@ class QueueTreeSync:
         self.tree = tree = replace(self._file, queues=queues)
         self._queues = queues
         for path in sorted(self._by_queue.keys() - queues.keys() - self._deferred):
-            for name in path_and_ancestors(parent_of(path)):
+            _, *ancestors = path_and_ancestors(path)
+            for name in ancestors:
                 queues.setdefault(name, QueueInfo(name, parent=True, dynamic=True))
             queues[path] = self._dynamic_leaf(tree, path)
-        limited = (
-            in_scheduler_units(limit.maxresources) for queue in queues.values() for limit in queue.limits
-        )
-        resources = self._resources.union(quotas.resources_of(tree), *limited)
+        limits = (limit.maxresources for queue in queues.values() for limit in queue.limits)
+        resources = self._resources.union(quotas.resources_of(tree), *map(in_scheduler_units, limits))
         self._quotas = quotas.QuotaBuilder(tree, resources, self._by_queue, live=True)
         flavor = quotas.live_flavor(self._configuration.sluice.applications.node_fit)
         self._queue_sync.declare([flavor, *self._quotas.all_objects()])

@@ -20,6 +20,7 @@ from sluice.translate.records import ObjectRecord, PodRecord, controller_of
 
 # Changes to tasks are gathered for these seconds. A larger application waits longer, since it costs more to count.
 _DELAY, _DELAY_PER_TASK, _MAX_DELAY = 0.1, 0.002, 4.0
+_UNBOUND = f"It waits for the scheduler {SCHEDULER}. Create it again, since Sluice takes over only new pods"
 
 
 class ApplicationReconciler(Reconciler[Key, Action]):
@@ -30,7 +31,12 @@ class ApplicationReconciler(Reconciler[Key, Action]):
         self._tree_sync = QueueTreeSync(state)
         namespace = self._settings.config_namespace or state.namespace
         self._config_watcher = ConfigWatcher(
-            client.api, client.events, self._tree_sync, namespace=namespace, own_namespace=state.namespace
+            client.api,
+            client.events,
+            self._tree_sync,
+            namespace=namespace,
+            own_namespace=state.namespace,
+            clock=state.clock,
         )
         self._warner = UnschedulablePodWarner(state, client)
         self._pods: dict[Key, dict[str, TaskPod]] = {}  # by application, then by UID
@@ -64,17 +70,13 @@ class ApplicationReconciler(Reconciler[Key, Action]):
             else:
                 self._add_debounced(application)
 
-    def _on_application(
-        self, key: Key, old: ObjectRecord | None, new: ObjectRecord | None, _: Obj | None
-    ) -> None:
+    def _on_application(self, key: Key, old: object, new: object, _: object) -> None:
         if old and new:
             self._add_debounced(key)
         else:
             self.queue.add(key)
 
-    def _on_workload(
-        self, key: Key, old: ObjectRecord | None, _: ObjectRecord | None, obj: Obj | None
-    ) -> None:
+    def _on_workload(self, key: Key, old: ObjectRecord | None, _: object, obj: Obj | None) -> None:
         if old and obj is None:
             obj = old.load()
         if obj and (owner := controller_of(obj)) and owner["kind"] == BATCH_APPLICATIONS.kind:
@@ -98,10 +100,8 @@ class ApplicationReconciler(Reconciler[Key, Action]):
             # The namespace may be so new that the store has not seen it, so it is read live.
             return plan.confirmed(key.namespace) if any(pod.is_waiting for pod in pods) else Action()
         stored = record.load() if record else None
-        groups, settings = (
-            plan.task_groups_workload(self._store, stored),
-            self._tree_sync.namespace_settings(key.namespace),
-        )
+        groups = plan.task_groups_workload(self._store, stored)
+        settings = self._tree_sync.namespace_settings(key.namespace)
         view = plan.ApplicationView(stored, pods, groups, tree, settings, self._settings.retention_time)
         return plan.next_action(view, self.clock.now())
 
@@ -128,10 +128,7 @@ class UnschedulablePodWarner(Reconciler[tuple[Key, str], Action]):
         if not (pod and pod.uid == uid and _unbound(pod) and self._queue_sync.manages(key.namespace)):
             return Action()
         about = {"apiVersion": PODS.api_version, "kind": PODS.kind, "metadata": {**key._asdict(), "uid": uid}}
-        message = (
-            f"It waits for the scheduler {SCHEDULER}. Create it again, since Sluice takes over only new pods"
-        )
-        return Action(events=[Event(about, "NoScheduler", message, warning=True, routine=False)])
+        return Action(events=[Event(about, "NoScheduler", _UNBOUND, warning=True, routine=False)])
 
 
 def _unbound(pod: ObjectRecord | None) -> bool:

@@ -5,14 +5,9 @@ from collections.abc import Sequence
 from itertools import chain, islice
 from typing import Literal
 
+from sluice.api import application as api
 from sluice.api import conditions
-from sluice.api.application import (
-    MAX_TASKS_LISTED,
-    BatchApplication,
-    BatchApplicationStatus,
-    TaskCounts,
-    TaskStatus,
-)
+from sluice.api.application import BatchApplication, BatchApplicationStatus, TaskStatus
 from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED, seconds
 from sluice.api.workload import Workload
 from sluice.jobs.kinds.yunikorn import TaskPod
@@ -33,10 +28,10 @@ def status_of(
     for pod in running:
         for name, amount in pod.requests.items():  # several times faster than a Counter
             usage[name] += amount
-    listed = islice(chain(unfinished, (pod for pod in pods if not pod.unfinished)), MAX_TASKS_LISTED)
+    listed = islice(chain(unfinished, (pod for pod in pods if not pod.unfinished)), api.MAX_TASKS_LISTED)
     status = BatchApplicationStatus(
         message=spec.rejection or stored.message,
-        counts=TaskCounts(
+        counts=api.TaskCounts(
             total=len(pods),
             waiting=len(unfinished) - len(running),
             running=len(running),

@@ -17,7 +17,6 @@ from sluice.kube.workqueue import Priority, TokenBucket
 from sluice.scheduler.types import Inactive, Key
 from sluice.state.cluster_state import ClusterState
 from sluice.state.queue_sync import ObjectRef
-from sluice.translate.records import ObjectRecord
 
 # Seconds for which changes to a queue's counters are gathered. Each write in a row lengthens the delay, so
 # a quiet queue updates at once and a busy one less and less often.
@@ -83,9 +82,7 @@ class QueueReconciler(Reconciler[ObjectRef, Action]):
                     if record.deleting:
                         self.queue.add((kind, record.key))
 
-    def _restore_history(
-        self, key: Key, _: ObjectRecord | None, __: ObjectRecord | None, obj: Obj | None
-    ) -> None:
+    def _restore_history(self, key: Key, _old: object, _new: object, obj: Obj | None) -> None:
         """A standby copies the usage history that the leader stores. On the leader, the scheduler's is newer."""
         if obj and not self._running and (history := stored_consumption(LocalQueue.model_validate(obj))):
             self._scheduler.restore_consumed(key, *history)

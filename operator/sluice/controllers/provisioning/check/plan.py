@@ -1,7 +1,8 @@
 """Decides the next write for a Workload's ProvisioningRequests, their PodTemplates and its check states."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from sluice.api import conditions, provisioning
 from sluice.api.base import Obj
@@ -13,13 +14,8 @@ from sluice.api.resources import POD_TEMPLATES, PROVISIONING_REQUESTS, WORKLOADS
 from sluice.api.workload import AdmissionCheckState, Workload
 from sluice.api.writes import Create, Delete, Event, Update
 from sluice.controllers.driver import Action
-from sluice.controllers.provisioning.check import states
-from sluice.controllers.provisioning.check.request_builder import (
-    PodDefaults,
-    RequestBuilder,
-    controlled_by,
-    with_likely_admission,
-)
+from sluice.controllers.provisioning.check import request_builder, states
+from sluice.controllers.provisioning.check.request_builder import PodDefaults, RequestBuilder
 from sluice.jobs.injection import ConflictError
 from sluice.translate.records import controller_of
 
@@ -87,19 +83,16 @@ class CheckPlanner:
         true = {condition.type for condition in workload.status.conditions if condition.status == "True"}
         if conditions.FINISHED in true or conditions.EVICTED in true or workload.metadata.deletion_timestamp:
             return
-        if admitted := conditions.ADMITTED in true:
+        next_state: Callable[..., AdmissionCheckState] = partial(self._while_reserved, workload)
+        if conditions.ADMITTED in true:
+            next_state = self._while_admitted
             # Some providers take the nodes back with the request, so no change of settings deletes it now.
             self._kept += self._view.requests.values()
         for check in workload.status.admission_checks:
             config = self._view.configs.get(check.name)
             if config is None or check.state in ("Retry", "Rejected"):
                 continue
-            new = (
-                self._while_admitted(check, config)
-                if admitted
-                else self._while_reserved(workload, check, config)
-            )
-            if new.wire() != check.wire():
+            if (new := next_state(check, config)).wire() != check.wire():
                 self._states[check.name] = new
 
     def _while_admitted(self, check: AdmissionCheckState, config: CheckConfig) -> AdmissionCheckState:
@@ -136,7 +129,7 @@ class CheckPlanner:
         config = ProvisioningRequestConfigSpec(provisioning_class_name=provisioning.ATOMIC_SCALE_UP)
         name, flavors = provisioning.gang_request_name(workload.metadata.name), self._view.flavors
         try:
-            workload = with_likely_admission(workload, gang.queue, flavors)
+            workload = request_builder.with_likely_admission(workload, gang.queue, flavors)
             builder = RequestBuilder(workload, name, config, flavors, self._view.defaults)
         except (ConflictError, ValueError):
             return  # Its pods could not start on any node.
@@ -203,7 +196,7 @@ class CheckPlanner:
         writes = []
         for request in self._kept:
             metadata = request["metadata"]
-            owner = controlled_by(PROVISIONING_REQUESTS, metadata["name"], metadata["uid"])
+            owner = request_builder.controlled_by(PROVISIONING_REQUESTS, metadata["name"], metadata["uid"])
             for name in _template_names(request):
                 template = self._view.templates.get(name)
                 if template and _controller_kind(template) == WORKLOADS.kind:

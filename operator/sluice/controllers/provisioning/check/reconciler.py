@@ -54,9 +54,7 @@ class CheckReconciler(Reconciler[ObjectRef, Action]):
     def _for_gangs(self) -> bool:
         return self._settings.pod_groups.request_capacity and self._served
 
-    def _on_workload(
-        self, key: Key, _old: ObjectRecord | None, _new: ObjectRecord | None, obj: Obj | None
-    ) -> None:
+    def _on_workload(self, key: Key, _old: object, _new: object, obj: Obj | None) -> None:
         status = (obj or {}).get("status") or {}
         self._with_checks.discard(key)
         self._lacking_nodes.discard(key)

@@ -22,6 +22,7 @@ from sluice.state.request_info import SCALING_UP, RequestCondition, RequestedPod
 # By default webhooks deny with 400 and admission policies with 422, the statuses of a malformed pod. Only the
 # API server's message tells them apart.
 _DENIED = re.compile("(admission webhook|ValidatingAdmissionPolicy) .* denied (the )?request")
+_PROVIDED = RequestCondition(PROVISIONED, True, "CapacityIsProvisioned", "Nodes have come for all its pods")
 
 
 def progress(bound: int, total: int) -> RequestCondition:
@@ -43,8 +44,8 @@ def refusal(request: RequestInfo, error: ApiError, now: float) -> Update:
 
 def placeholder_counts(requested: RequestedPods, consumers: Collection[Consumer]) -> list[int]:
     """Returns how many placeholders each pod set needs. A consumer replaces one as soon as it is ungated."""
-    shares = ConsumedPods(requested.demands, ((consumer.uid, consumer.shape) for consumer in consumers))
-    return [demand.count for demand in shares.unclaimed()]
+    consumed = ConsumedPods(requested.demands, ((consumer.uid, consumer.shape) for consumer in consumers))
+    return [demand.count for demand in consumed.unclaimed()]
 
 
 class ScaleUp:
@@ -75,11 +76,9 @@ class ScaleUp:
     def missing(self) -> list[PodSetDemand]:
         """Nothing is missing once the request is provisioned, since placeholders then leave for consumers."""
         present = Counter(pod.pod_set for pod in self._present)
-        counts = [max(0, wanted - present[index]) for index, wanted in enumerate(self._wanted)]
-        missing = [
-            replace(demand, count=n) for demand, n in zip(self._requested.demands, counts, strict=True)
-        ]
-        return missing if self._request.scaling and any(counts) else []
+        demands = enumerate(self._requested.demands)
+        missing = [replace(demand, count=max(0, self._wanted[i] - present[i])) for i, demand in demands]
+        return missing if self._request.scaling and any(demand.count for demand in missing) else []
 
     def creations(
         self,
@@ -122,8 +121,4 @@ class ScaleUp:
         if bound < request.total:
             news = progress(bound, request.total)
             return None if news.message == request.verdict.message else news
-        if any(pod.waited for pod in self._present):
-            return RequestCondition(
-                PROVISIONED, True, "CapacityIsProvisioned", "Nodes have come for all its pods"
-            )
-        return FOUND
+        return _PROVIDED if any(pod.waited for pod in self._present) else FOUND

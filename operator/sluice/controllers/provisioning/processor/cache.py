@@ -17,14 +17,10 @@ from sluice.translate.records import ObjectRecord
 @dataclass(slots=True)
 class RequestState:
     request: RequestInfo
-    requested: RequestedPods | None = (
-        None  # as of its last attempt, so later edits of a template do not count
-    )
+    requested: RequestedPods | None = None  # as of its last attempt, whatever its templates say now
     bound: dict[str, Consumer] = field(default_factory=dict)  # by UID, even if since deleted
     answering: bool = False  # True while a verdict is being written. Its booking counts already.
-    not_before: float = (
-        0.0  # the earliest time of the next attempt, after an error or while a template is absent
-    )
+    not_before: float = 0.0  # An error or a missing template postpones the next attempt until this time.
     may_mark: bool = True  # False once markers were refused, or may have used up the namespace's quota.
 
 
@@ -40,9 +36,7 @@ class RequestCache:
         self._store.listen(PROVISIONING_REQUESTS, self._on_request)
         self._store.listen(PODS, self.pods.on_pod)
 
-    def _on_request(
-        self, key: Key, old: ObjectRecord | None, _: ObjectRecord | None, obj: Obj | None
-    ) -> None:
+    def _on_request(self, key: Key, old: ObjectRecord | None, _: object, obj: Obj | None) -> None:
         request = RequestInfo(obj) if obj else None
         self.active.pop(key, None)
         if request and self.policy.handles(request):

@@ -54,9 +54,7 @@ class PlaceholderBuilder:
     def nodes_to_avoid(self, pod_set: int, booked: Set[str]) -> set[str]:
         """Returns the nodes that could hold the real pod, but are booked or run a pod that repels it."""
         shape = self._shapes[pod_set]
-        terms = (
-            term for term in filter(self._restated, shape.anti_affinity) if term.topology_key == HOSTNAME
-        )
+        terms = [t for t in shape.anti_affinity if t.topology_key == HOSTNAME and self._restated(t)]
         repelling = {node for term in terms for node in self._nodes_matching(term) if self.hostname(node)}
         return {node for node in booked | repelling if _could_hold(self._node_cache.node_info(node), shape)}
 

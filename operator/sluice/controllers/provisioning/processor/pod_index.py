@@ -3,14 +3,8 @@
 from collections.abc import Callable, Set
 from dataclasses import dataclass
 
+from sluice.api import provisioning
 from sluice.api.base import Obj
-from sluice.api.provisioning import (
-    PLACEHOLDER_AVOIDS,
-    PLACEHOLDER_FOR,
-    PLACEHOLDER_MARKS,
-    PLACEHOLDER_SET,
-    consumed_request,
-)
 from sluice.controllers.provisioning.processor.pending_pods import PendingPods
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.types import Key
@@ -63,14 +57,14 @@ def _placeholder(pod: PodRecord, obj: Obj, waited: bool) -> Placeholder:
     return Placeholder(
         pod.key,
         pod.uid,
-        labels[PLACEHOLDER_FOR],
-        int(labels[PLACEHOLDER_SET]),
+        labels[provisioning.PLACEHOLDER_FOR],
+        int(labels[provisioning.PLACEHOLDER_SET]),
         pod.version,
         pod.node,
-        frozenset(annotations_of(obj).get(PLACEHOLDER_AVOIDS, "").split()),
+        frozenset(annotations_of(obj).get(provisioning.PLACEHOLDER_AVOIDS, "").split()),
         pod.ended,
         waited or any(condition.get("reason") == "Unschedulable" for condition in found),
-        labels.get(PLACEHOLDER_MARKS, ""),
+        labels.get(provisioning.PLACEHOLDER_MARKS, ""),
     )
 
 
@@ -104,14 +98,14 @@ class PodIndex:
                 self._changed(request, uid)
 
     def _index(self, pod: PodRecord, obj: Obj, waited: bool) -> None:
-        spec, namespace = obj["spec"], pod.key.namespace
-        gated, leaving = bool(spec.get("schedulingGates")), pod.ended or pod.deleting
+        namespace, annotations = pod.key.namespace, annotations_of(obj)
+        gated, leaving = bool(obj["spec"].get("schedulingGates")), pod.ended or pod.deleting
         if name := placeholder_request_name(obj):
             if pod.deleting or gated:
                 return
             self._request_of[pod.uid] = request = Key(namespace, name)
             self.placeholders.setdefault(request, {})[pod.uid] = _placeholder(pod, obj, waited)
-        elif (name := consumed_request(annotations_of(obj))) and not gated and (pod.node or not leaving):
+        elif (name := provisioning.consumed_request(annotations)) and not gated and (pod.node or not leaving):
             consumer = Consumer(pod.uid, pod_shape(namespace, obj), pod.node, pod.created, leaving)
             self._request_of[pod.uid] = request = Key(namespace, name)
             self.consumers.setdefault(request, {})[pod.uid] = consumer

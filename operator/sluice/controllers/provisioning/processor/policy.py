@@ -45,7 +45,7 @@ class ProcessorPolicy:
         self._skipping_backoff.discard(uid)
 
     def skip_backoff(self, requests: Iterable[RequestInfo]) -> None:
-        """Call this when a node becomes usable. Each request is then tried once without pending for its backoff."""
+        """Call this when a node becomes usable. Each request is then tried once without waiting for its backoff."""
         self._skipping_backoff.update(r.uid for r in requests if r.awaits_retry or (r.new and not r.atomic))
 
     def due_at(self, request: RequestInfo) -> float | None:
@@ -137,10 +137,10 @@ def check_capacity(
     found = place(snapshot, demands)
     if isinstance(found, Placement):
         add_placed_pods(snapshot, demands, found.nodes)
-        unjudged = ", ".join(sorted({rule for rules in found.unjudged for rule in rules}))
-        return FOUND._replace(
-            message=f"{FOUND.message}, leaving aside {unjudged}"
-        ) if unjudged else FOUND, found
+        message = FOUND.message
+        if unjudged := sorted({rule for rules in found.unjudged for rule in rules}):
+            message += f", leaving aside {', '.join(unjudged)}"
+        return FOUND._replace(message=message), found
     message = f"No room for PodTemplate {request.spec.pod_sets[found.demand].pod_template_ref.name}: {found.message}"
     if request.spec.parameters.get("noRetry") == "true":
         return RequestCondition(FAILED, True, NOT_FOUND, message), None

@@ -23,13 +23,14 @@ from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
 from sluice.state.request_info import RequestCondition, RequestedPods
 from sluice.translate import nodes
-from sluice.translate.records import ObjectRecord, labels_of
+from sluice.translate.records import labels_of
 
 logger = logging.getLogger(__name__)
 
 _DEBOUNCE = 0.1  # seconds for which changes to pods and nodes are gathered
 _REPAIR_EVERY = 1.0  # seconds
 _PODS_AT_ONCE = 32  # created or deleted in one action, so that admissions get their share of the API server
+_CONSUMED = RequestCondition(BOOKING_EXPIRED, True, "CapacityBookingConsumed", "All its pods have been bound")
 
 
 class ProcessorReconciler(Reconciler[Key, Action]):
@@ -89,9 +90,7 @@ class ProcessorReconciler(Reconciler[Key, Action]):
         """Wakes the scheduler, and the Workloads that consume this request."""
         self._queue_sync.publish((PROVISIONING_REQUESTS, key))
 
-    def _on_node(
-        self, key: Key, _old: ObjectRecord | None, _new: ObjectRecord | None, obj: Obj | None
-    ) -> None:
+    def _on_node(self, key: Key, _old: object, _new: object, obj: Obj | None) -> None:
         before = self._nodes.pop(key.name, None)
         if obj:
             # A new node becomes useful in steps: it turns ready, loses its taints, reports its GPUs.
@@ -155,10 +154,7 @@ class ProcessorReconciler(Reconciler[Key, Action]):
     def _hold(self, entry: RequestState, requested: RequestedPods, now: float) -> Iterable[Write]:
         request, consumers = entry.request, self._cache.consumers(entry)
         if request.booked and len(entry.bound) >= request.total:
-            consumed = RequestCondition(
-                BOOKING_EXPIRED, True, "CapacityBookingConsumed", "All its pods have been bound"
-            )
-            return [request.answer(now, consumed)]
+            return [request.answer(now, _CONSUMED)]
         if not request.atomic:
             return []
         present = self._cache.pods.placeholders.get(request.key, {}).values()
