@@ -198,6 +198,8 @@ class SchedulingCycle:
         """Returns whether it fits once all victims have left and all preemptors have started."""
         if has_room(assignment.charge):
             return True
+        if not (assignment.victims or self._root.preemptions.recent):
+            return False
         with without(*self._leaving(), *(victim.admitted.charge for victim in assignment.victims)):
             return has_room(assignment.charge)
 

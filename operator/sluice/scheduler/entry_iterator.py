@@ -55,7 +55,7 @@ class FairSharingIterator:
     def _enter(self, node: ResourceNode, assignment: Assignment) -> None:
         rank: Rank = ()
         if node.parent is not None:
-            with resource_node.charged(assignment.charge):
+            with resource_node.Charged(assignment.charge):
                 borrows = node.borrows_any({quota.key for quota in assignment.charge})
                 rank = (borrows, node.share(), assignment.entry.rank, assignment.entry.queue.name)
         heapq.heappush(self._contests.setdefault(node.parent, []), (rank, assignment))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from operator import attrgetter
@@ -81,19 +80,22 @@ def fits_without_borrowing(charge: Charge) -> bool:
     return all(quota.used + amount <= quota.total for quota, amount in charge.items())
 
 
-@contextmanager
-def charged(*charges: Charge, sign: int = 1) -> Iterator[None]:
-    """Adds the charges to the live usage for the length of the block, however the block ends."""
-    for charge in charges:
-        add(charge, sign)
-    try:
-        yield
-    finally:
-        for charge in charges:
-            add(charge, -sign)
+class Charged:
+    """Adds charges to the live usage for the length of a `with` block, however the block ends."""
+
+    def __init__(self, *charges: Charge, sign: int = 1) -> None:
+        self._charges, self._sign = charges, sign
+
+    def __enter__(self) -> None:
+        for charge in self._charges:
+            add(charge, self._sign)
+
+    def __exit__(self, *_: object) -> None:
+        for charge in self._charges:
+            add(charge, -self._sign)
 
 
-without = partial(charged, sign=-1)
+without = partial(Charged, sign=-1)
 
 
 class UsageOverlay(dict[FlavorQuota, FlavorQuota]):

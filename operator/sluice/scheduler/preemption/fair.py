@@ -46,7 +46,7 @@ def _search(simulation: PreemptionSimulation) -> list[Victim]:
         queues += simulation.borrowers()
     elif simulation.may_reclaim():
         unopened = simulation.root.borrowers.by_share()
-    with resource_node.charged(simulation.charge):  # shares count the preemptor as if it ran
+    with resource_node.Charged(simulation.charge):  # shares count the preemptor as if it ran
         targets = _Targets(simulation, {queue: simulation.candidates(queue) for queue in queues}, unopened)
         found = _first_pass(targets, strategies[0])
         if not found and targets.spared and len(strategies) > 1:
