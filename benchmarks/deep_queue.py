@@ -1,4 +1,4 @@
-"""The scheduler with one deep queue: its longest call, a steady drain, and its memory.
+"""The scheduler with one deep queue: its longest call, a steady drain, its memory and a snapshot.
 
 Run it as `python -m benchmarks.deep_queue`. Exits 1 if the drain is slower in the deeper queue.
 """
@@ -6,7 +6,9 @@ Run it as `python -m benchmarks.deep_queue`. Exits 1 if the drain is slower in t
 import statistics
 import sys
 import time
+import timeit
 import tracemalloc
+from functools import partial
 
 from benchmarks.scheduler_load import (
     LONGEST_CALL_MS,
@@ -127,10 +129,21 @@ def memory(targets, depth=3000):
         print(f"{work:<28}{each:>8,.0f} {targets.aim(each <= MOST_BYTES)}", flush=True)
 
 
+def snapshot(_targets):
+    load = filled("30 kinds", WAITING)
+    load.add_queue("apart", QUOTA)
+    load.schedule()
+    print(f"\nMilliseconds for a snapshot with {WAITING:,} waiting")
+    for title, queues in (("of everything", None), ("of another root cohort", ["apart"])):
+        take = partial(load.scheduler.snapshot, queues)
+        seconds = min(timeit.repeat(take, timer=time.process_time, number=1, repeat=5))
+        print(f"{title:<28}{seconds * 1000:>8.0f}", flush=True)
+
+
 def main():
     collect_as_the_operator_does()
     targets = Targets()
-    for part in (longest_calls, drains, memory):
+    for part in (longest_calls, drains, memory, snapshot):
         part(targets)
     return int(targets.missed)
 

@@ -70,8 +70,8 @@ class Cluster(Load):
         for index in range(EVENTS):
             self.now += EVENT_SECONDS
             pod = f"n{index}-0"
-            if occupant := self.scheduler.nodes.remove_pod(pod):
-                self.scheduler.nodes.add_pod(pod, occupant)
+            if info := self.scheduler.nodes.remove_pod(pod):
+                self.scheduler.nodes.add_pod(pod, info)
             self.schedule(timed=True)
         return EVENTS
 
@@ -85,7 +85,7 @@ class Cluster(Load):
         self.decide(Admit)
         return WAITING
 
-    def displace(self, pods):
+    def preempt_pods(self, pods):
         self.gang(pods, 8, PRIORITIES + 1)
         return sum(len(decision.pods) for decision in self.decide(PreemptPods))
 
@@ -100,8 +100,8 @@ ROWS = {
     "Admissions to any node": Cluster.admit_anywhere,
     "Pods replaced, nobody waiting": Cluster.churn,
     "Victims in a queue, of a gang of 20": Cluster.preempt_in_queue,
-    "Victims by pod priority, gang of 10": lambda cluster: cluster.displace(10),
-    "Victims by pod priority, gang of 100": lambda cluster: cluster.displace(100),
+    "Victims by pod priority, gang of 10": lambda cluster: cluster.preempt_pods(10),
+    "Victims by pod priority, gang of 100": lambda cluster: cluster.preempt_pods(100),
     "Gangs refused and told why": Cluster.wait,
     "Pods replaced, all those waiting": Cluster.churn,
 }

@@ -52,7 +52,7 @@ def key(name, namespace="ns"):
 class Harness:
     """Confirms admissions at once. Victims leave at once too, unless they are named in `stuck`."""
 
-    patience = math.inf  # `settle` leaves alone the timers that lie more seconds ahead
+    patience = math.inf  # `run_until_idle` leaves alone the timers that lie more seconds ahead
 
     def __init__(self, *objects, settings=None, stuck=()):
         self.scheduler = Scheduler(settings or SchedulerSettings())
@@ -109,7 +109,7 @@ class Harness:
                     return
                 self.now = max(self.now, self.scheduler.wake_at)
             self.step()
-        raise AssertionError("the scheduler does not come to rest")
+        raise AssertionError("the scheduler never becomes idle")
 
     def step(self, budget=500):
         decisions = self.scheduler.schedule(self.now, budget)

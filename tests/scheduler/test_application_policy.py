@@ -1,11 +1,11 @@
-"""YuniKorn's hierarchy, limits, order and preemption, as the scheduler is told them."""
+"""YuniKorn's hierarchy, limits, order and preemption, as the scheduler is given them."""
 
 import pytest
 
 from e2e.support.applications import leaf, queues_yaml
 from sluice.api.queues import ClusterQueue, Cohort
 from sluice.scheduler.types import FlavorInfo, PodSetInfo
-from sluice.translate import queues as facts
+from sluice.translate import queues as translate_queues
 from sluice.translate.yunikorn import application_policy, quotas, validation
 from sluice.translate.yunikorn.tree import User
 from tests.scheduler.builders import Harness
@@ -17,7 +17,10 @@ class Queues(Harness):
         objects = quotas.QuotaBuilder(
             self.tree, {"cpu", "memory", "pods", "gpu"}, (), live=True
         ).all_objects()
-        read = {"Cohort": (facts.cohort, Cohort), "ClusterQueue": (facts.cluster_queue, ClusterQueue)}
+        read = {
+            "Cohort": (translate_queues.cohort, Cohort),
+            "ClusterQueue": (translate_queues.cluster_queue, ClusterQueue),
+        }
         specs = [read[obj["kind"]][0](read[obj["kind"]][1].model_validate(obj)) for obj in objects]
         super().__init__(FlavorInfo(quotas.OWN_NAME), *specs)
 

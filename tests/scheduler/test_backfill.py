@@ -219,7 +219,7 @@ def test_with_preemption_ageing_and_several_heads_all_work_ends(seed):
     assert sorted(ended) == sorted(workload.key for workload in arrivals)
 
 
-def test_an_edit_that_moves_a_booking_frees_what_it_held_back_in_another_tree():
+def test_an_edit_that_moves_a_reservation_frees_what_it_held_back_in_another_cohort():
     harness = Harness(FlavorInfo("default", node_fit=True), queue("q", 8, timing=BACKFILL), queue("other", 8))
     harness.scheduler.nodes.set_node("n", Node("n", {"cpu": 6000, "pods": 9}))
     for name, cpu, limit in [("short", 2, 100), ("long", 2, 600), ("head", 4, None)]:

@@ -127,7 +127,7 @@ def test_changes_name_only_what_was_touched():
     assert harness.scheduler.take_changes() == Changes({"q"}, {key("q")}, {"all"})
 
 
-def test_repeating_a_fact_wakes_nothing():
+def test_repeating_an_update_wakes_nothing():
     harness = Harness(queue("q", 1, "all"), cohort("all"))
     harness.submit("a", "q")
     harness.submit("b", "q")

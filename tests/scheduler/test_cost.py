@@ -2,14 +2,18 @@
 
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
+import sluice.scheduler
 from sluice.scheduler.selectors import Requirement
 from sluice.scheduler.types import Ageing, FlavorInfo, Timing
 from tests.scheduler.builders import FAIR, Harness, cohort, queue
 from tests.scheduler.node_fit.builders import NodeHarness, pods
 from tests.scheduler.nodes.builders import node
+
+PACKAGE = str(Path(sluice.scheduler.__file__).parent)
 
 
 def calls(action, *arguments):
@@ -17,7 +21,7 @@ def calls(action, *arguments):
 
     def note(frame, event, _):
         nonlocal count
-        count += event == "call" and "scheduler" in frame.f_code.co_filename
+        count += event == "call" and frame.f_code.co_filename.startswith(PACKAGE)
 
     sys.setprofile(note)
     try:
@@ -95,7 +99,7 @@ def test_backfill_does_not_look_at_all_that_runs():
     assert growth(backfill) < 1.2
 
 
-def displacement(size):
+def pod_preemption(size):
     harness = NodeHarness(*(node(f"n{index}", 20) for index in range(size // 10)))
     for index in range(2 * size):
         harness.foreign(f"p{index}", f"n{index // 20}", priority=1)
@@ -106,7 +110,7 @@ def displacement(size):
 
 
 def test_pod_priority_does_not_look_at_every_pod():
-    assert growth(displacement) < 1.5
+    assert growth(pod_preemption) < 1.5
 
 
 SELECTIVE = queue("q", 1, namespace_selector=(Requirement("team", "DoesNotExist"),))

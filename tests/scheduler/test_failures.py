@@ -1,4 +1,4 @@
-"""An exception in a pass stops one cohort tree for a while, and loses nothing."""
+"""An exception in a pass stops one root cohort for a while, and loses nothing."""
 
 from itertools import count
 
@@ -72,7 +72,7 @@ def test_a_failure_stops_its_cohort_alone_until_a_retry_succeeds(monkeypatch, wh
     assert (harness.inactive(), harness.running) == ({}, {"bad", "elsewhere"})
 
 
-def test_retries_come_ever_less_often_and_the_waiting_are_told_once(monkeypatch):
+def test_retries_come_ever_less_often_and_the_waiting_get_one_reason(monkeypatch):
     harness = Cohorts()
     break_for(monkeypatch, "bad")
     harness.submit("bad", "a")
@@ -91,16 +91,16 @@ def test_a_forecast_hides_no_failure(monkeypatch):
 
 @pytest.mark.parametrize("base", [plain.Play, placed.Play])
 @placed.quick
-@given(rng=randoms)
-def test_failures_anywhere_in_a_pass_leave_the_accounts_right(base, rng):
+@given(rng=randoms(300))
+def test_failures_anywhere_in_a_pass_leave_the_usage_right(base, rng):
     class Play(Surviving, base):
         def step(self, budget=500):
             calls, failing, available = count(), rng.randrange(30) if buggy else -1, FlavorQuota.available
 
-            def broken(cell):
+            def broken(quota):
                 if next(calls) == failing:
                     raise BugError
-                return available(cell)
+                return available(quota)
 
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr(FlavorQuota, "available", broken)
@@ -113,9 +113,9 @@ def test_failures_anywhere_in_a_pass_leave_the_accounts_right(base, rng):
     buggy = False
     play.run_until_idle(LAST_RETRY_SECONDS)
     play.drain()
-    fresh = play.rebuilt()
+    rebuilt = play.rebuilt()
     for name in QUEUES:
-        ours, theirs = play.scheduler.queue_report(name), fresh.queue_report(name)
+        ours, theirs = play.scheduler.queue_report(name), rebuilt.queue_report(name)
         assert (ours.inactive, ours.usage.reserved, ours.share) == (None, theirs.usage.reserved, theirs.share)
     for name in set(play.workloads) - play.running:
         assert play.reason(name) not in ("Suspended", "WaitingForPreemptedWorkloads")

@@ -27,7 +27,7 @@ def admitted_in_vain(harness, budget):
 
 
 @pytest.mark.parametrize("budget", [1, 500])
-@pytest.mark.parametrize("others", [0, 40])  # enough tries to earn the tree a rest
+@pytest.mark.parametrize("others", [0, 40])  # enough tries to make the cohort back off
 def test_a_backfilled_head_is_not_started_for_the_work_that_it_held_back_to_preempt(budget, others):
     harness = Harness(
         queue("lender", 8, "c"),
@@ -60,7 +60,7 @@ def contested():
     return harness
 
 
-def test_an_unsent_admission_outlasts_a_repeated_fact_and_is_sent_once():
+def test_an_unsent_admission_outlasts_a_repeated_update_and_is_sent_once():
     harness = contested()
     harness.scheduler.enqueue(harness.workloads["low"])
     assert harness.running == {"low"}

@@ -35,13 +35,13 @@ def test_removing_a_strict_head_lets_the_next_start():
     assert harness.running == {"next"}
 
 
-def test_a_newcomer_does_not_take_freed_quota_from_a_parked_workload():
+def test_a_newcomer_does_not_take_freed_quota_from_an_inadmissible_workload():
     harness = Harness(queue("q", 1))
     harness.submit("running", "q")
-    harness.submit("parked", "q", priority=5)
+    harness.submit("inadmissible", "q", priority=5)
     harness.submit("newcomer", "q", schedule=False)
     harness.finish("running")
-    assert harness.running == {"parked"}
+    assert harness.running == {"inadmissible"}
 
 
 def test_a_head_within_its_quota_goes_before_a_borrower_of_higher_priority():
@@ -159,7 +159,7 @@ def test_a_small_budget_splits_the_work_and_changes_nothing():
     assert harness.admissions == [f"w{index}" for index in range(20)]
 
 
-def test_a_tree_with_many_queues_to_try_takes_releases_together():
+def test_a_cohort_with_many_queues_to_try_takes_releases_together():
     harness = Harness(cohort("all", 2), *(queue(f"q{index}", 0, "all") for index in range(100)))
     for index in range(100):
         harness.submit(f"w{index}", f"q{index}", schedule=False)

@@ -148,7 +148,7 @@ def test_fair_sharing_takes_from_the_highest_share():
     assert harness.victims == ["a2"]
 
 
-def test_a_ring_of_reclaims_comes_to_rest():
+def test_a_ring_of_reclaims_ends():
     """Each queue owns one resource and borrows the next one's, so each may always reclaim from another."""
     ring = {"a": "b", "b": "c", "c": "a"}
     harness = Harness(settings=FAIR)
@@ -225,7 +225,7 @@ def test_a_preemptor_keeps_to_the_flavor_that_it_preempted_for():
     assert (harness.flavor("high"), harness.flavor("low")) == ("spot", "reserved")
 
 
-def test_a_deleted_preemptor_gives_up_its_claim():
+def test_a_deleted_preemptor_gives_up_its_quota():
     harness = stuck_preemption()
     harness.requeue("v1")
     harness.finish("high")

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from dataclasses import replace
+from random import Random
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 
 from sluice.scheduler.decisions import Admit, Preempt
 from sluice.scheduler.types import FlavorInfo, LocalQueueInfo, SchedulerSettings
@@ -64,9 +65,16 @@ class Play(scenarios.RandomPlay, Harness):
             self.scheduler.enqueue(self.workloads[self.rng.choice(evicting)])
         return bool(evicting)
 
-    def setting(self, fresh):
-        facts = [(fresh.set_flavor, FlavorInfo(name)) for name in FLAVORS]
-        return facts + [(fresh.set_local_queue, LocalQueueInfo(key(name), name)) for name in QUEUES]
+    def next_reservations(self):
+        """Steps until some workload gets quota. That may be before its `Admit` is sent."""
+        before = self.running
+        while self.running <= before and self.scheduler.busy:
+            self.step(1)
+        return {name: self.reservations[name] for name in self.running - before}
+
+    def setup_calls(self, rebuilt):
+        calls = [(rebuilt.set_flavor, FlavorInfo(name)) for name in FLAVORS]
+        return calls + [(rebuilt.set_local_queue, LocalQueueInfo(key(name), name)) for name in QUEUES]
 
 
 def reports(scheduler):
@@ -79,7 +87,7 @@ def reports(scheduler):
 
 
 @quick
-@given(randoms)
+@given(randoms(600))
 def test_usage_never_passes_a_limit(rng):
     play = Play(rng)
     for _ in play.run(edits=False):
@@ -87,17 +95,18 @@ def test_usage_never_passes_a_limit(rng):
 
 
 @quick
-@given(randoms)
+@given(randoms(600))
 def test_incremental_state_equals_a_rebuild(rng):
     play = Play(rng).finished()
-    fresh, reservations = play.rebuilt(), play.reservations
-    assert reports(play.scheduler) == reports(fresh)
-    reserved = {(q, *cell): n for q in QUEUES for cell, n in fresh.queue_report(q).usage.reserved.items()}
+    rebuilt, reservations = play.rebuilt(), play.reservations
+    assert reports(play.scheduler) == reports(rebuilt)
+    reserved = {(q, *quota): n for q in QUEUES for quota, n in rebuilt.queue_report(q).usage.reserved.items()}
     assert reserved == scenarios.usage_of(r.admission for r in reservations.values())
 
 
 @quick
-@given(randoms)
+@given(randoms(600))
+@example(Random(304))  # work of higher priority reclaims the room before the preemptor's admission is sent
 def test_each_victim_was_needed(rng):
     play = Play(rng)
     for _ in range(25):
@@ -108,23 +117,23 @@ def test_each_victim_was_needed(rng):
         alone = len(victims) == len(decisions)
         for victim in victims:
             play.scheduler.enqueue(play.workloads[victim])
-        start = len(play.log)
+        first = play.next_reservations() if victims and alone else None
         play.drain()
-        if not (victims and alone):
+        if first is None:
             continue
-        first = next(d for d in play.log[start:] if isinstance(d, Admit))
-        assert first.key.name == name
+        assert list(first) == [name]
+        admission = first[name].admission
         for spared in victims:
             others = [r.admission for other, r in before.items() if other == spared or other not in victims]
             # Without fair sharing, some victims may be taken only by a preemptor that does not borrow.
             would_borrow = not play.config.fair_strategies and scenarios.borrows(
-                play.specs, first.admission, others
+                play.specs, admission, others
             )
-            assert exceeded(play.specs, [first.admission, *others]) or would_borrow
+            assert exceeded(play.specs, [admission, *others]) or would_borrow
 
 
 @quick
-@given(randoms)
+@given(randoms(600))
 def test_a_pass_with_no_new_event_changes_nothing(rng):
     play = Play(rng)
     list(play.run(edits=True))
@@ -139,7 +148,7 @@ def test_a_pass_with_no_new_event_changes_nothing(rng):
 
 
 @quick
-@given(randoms)
+@given(randoms(600))
 def test_preemption_reaches_a_fixed_point(rng):
     play = Play(rng).finished()
     waiting = set(play.workloads) - play.running
@@ -149,7 +158,7 @@ def test_preemption_reaches_a_fixed_point(rng):
 
 
 @quick
-@given(randoms)
+@given(randoms(600))
 def test_everything_that_can_ever_fit_runs_in_the_end(rng):
     play = Play(rng, SchedulerSettings()).finished()
     while hopeless_or_done := [

@@ -54,7 +54,7 @@ def test_a_waiting_workload_says_what_it_lacks():
 
 
 @pytest.mark.parametrize("strict", [False, True])
-def test_all_are_told_once_and_only_the_front_is_refreshed(strict):
+def test_all_get_one_reason_and_only_the_front_is_refreshed(strict):
     harness = Harness(queue("q", 4, strict_fifo=strict))
     harness.submit("a", "q", 1)
     harness.submit("b", "q", 3)

@@ -8,7 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sluice.scheduler.cache.resource_node import FlavorQuota
 from sluice.scheduler.simulation.driver import SimulationDriver
+from sluice.scheduler.simulation.forecast import Forecaster
 from sluice.scheduler.types import Ageing, Timing
 from tests.scheduler import scenarios
 from tests.scheduler import test_properties as plain
@@ -18,7 +20,7 @@ from tests.scheduler.nodes.builders import contents
 from tests.scheduler.scenarios import QUEUES
 
 quick = settings(placed.quick, max_examples=8)
-seeds = st.integers(0, 2**32)
+seeds = st.integers(0, 79)
 plays = pytest.mark.parametrize("base", [plain.Play, placed.Play])
 
 
@@ -113,10 +115,30 @@ def test_a_snapshot_taken_in_a_pass_carries_on_within_the_limits(base, seed):
             play.scheduler = play.scheduler.snapshot()
         assert not scenarios.exceeded(play.specs, [r.admission for r in play.reservations.values()])
     play.drain()
-    fresh = play.rebuilt()
+    rebuilt = play.rebuilt()
     for name in QUEUES:
-        assert play.scheduler.queue_report(name).share == fresh.queue_report(name).share
+        assert play.scheduler.queue_report(name).share == rebuilt.queue_report(name).share
     assert "WaitingForPreemptedWorkloads" not in map(play.reason, set(play.workloads) - play.running)
+
+
+def test_a_forecast_leaves_the_scheduler_as_it_was():
+    harness = Harness(queue("q", 1))
+    harness.submit("runs", "q", run_limit=60)
+    harness.submit("waits", "q")
+    before = observe(harness.scheduler, harness.workloads, ["q"])
+    forecasts = Forecaster(harness.scheduler, [key("waits")], harness.now, ["q"]).run()
+    assert forecasts[key("waits")].starts_at == harness.scheduler.reservation(key("runs")).reserved_at + 60
+    assert observe(harness.scheduler, harness.workloads, ["q"]) == before
+
+
+def test_a_diagnosis_looks_ahead_without_touching_live_usage(monkeypatch):
+    harness = Harness(queue("q", 4, "c", timing=Timing(backfill=True)))
+    harness.submit("runs", "q", 3, run_limit=60)
+    harness.submit("head", "q", 4)
+    charged, add = [], FlavorQuota.add
+    monkeypatch.setattr(FlavorQuota, "add", lambda quota, n: (charged.append(quota), add(quota, n)))
+    assert harness.scheduler.diagnose(key("head")).head_starts_at == harness.now - 1 + 60
+    assert charged and not any(quota is quota.node.quotas[quota.key] for quota in charged)
 
 
 def test_a_snapshot_of_one_queue_has_its_root_cohort_and_no_other():

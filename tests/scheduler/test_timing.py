@@ -8,7 +8,7 @@ from tests.scheduler.builders import Harness, key, queue
 
 
 def pass_time(harness, until):
-    """Unlike `settle`, it goes no further."""
+    """Unlike `run_until_idle`, it goes no further."""
     while harness.scheduler.busy or (
         harness.scheduler.wake_at is not None and harness.scheduler.wake_at <= until
     ):
@@ -104,6 +104,20 @@ def test_an_estimate_is_not_delayed_by_backoff():
         harness.submit(str(size), "q", size, run_limit=1, schedule=False)
     forecast = Forecaster(harness.scheduler, [key("200")], 1000).run()[key("200")]
     assert forecast.starts_at == 1099
+
+
+def test_work_that_only_waits_out_a_backoff_is_estimated_to_start_now():
+    harness = Harness(*(queue(f"q{index}", 1, "c", within="LowerPriority") for index in range(50)))
+    for index in range(100):
+        harness.submit(f"w{index}", f"q{index % 50}", schedule=False)
+    harness.run_until_idle(0)
+    harness.scheduler.remove(key("w0"))
+    harness.run_until_idle(0)
+    harness.scheduler.remove(key("w1"))
+    harness.run_until_idle(0)
+    assert harness.scheduler.is_backing_off and "w51" not in harness.running
+    forecast = Forecaster(harness.scheduler, [key("w51")], harness.now).run()[key("w51")]
+    assert forecast.starts_at == harness.now
 
 
 def test_an_aged_victim_does_not_overtake_its_preemptor_in_a_strict_queue():

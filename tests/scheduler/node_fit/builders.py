@@ -48,13 +48,13 @@ class NodeHarness(Harness):
         super().__init__(FIT, *objects, **options)
 
     @property
-    def model(self):
+    def node_cache(self):
         return self.scheduler.nodes
 
     def apply(self, *objects):
         for each in objects:
             if isinstance(each, Node):
-                self.model.set_node(each.name, each)
+                self.node_cache.set_node(each.name, each)
         super().apply(*(each for each in objects if not isinstance(each, Node)))
 
     def start(self, name, queue, *pod_sets, **fields):
@@ -64,12 +64,12 @@ class NodeHarness(Harness):
         self.start(name, UNQUEUED, *pod_sets, **{"local_queue": "", "node_fit": True, **fields})
 
     def foreign(self, name, on, cpu=1, priority=0, terminating=False, static=False, **shape_fields):
-        occupant = PodInfo(on, shape(cpu, **shape_fields), terminating, "" if static else name, priority)
-        self.model.add_pod(name, occupant)
+        pod = PodInfo(on, shape(cpu, **shape_fields), terminating, "" if static else name, priority)
+        self.node_cache.add_pod(name, pod)
 
     def delete(self, *names):
         for name in names:
-            self.model.remove_pod(name)
+            self.node_cache.remove_pod(name)
         self.run_until_idle()
 
     def bind(self, name):
@@ -78,7 +78,7 @@ class NodeHarness(Harness):
         for pod_set, rank, on in reservation.planned_pods:
             uids.append(f"{name}-{pod_set}-{rank}-{len(self.log)}")
             pod = PodInfo(on, sets[pod_set].shape_of(rank), False, uids[-1], workload.priority_of_pods)
-            self.model.add_pod(uids[-1], pod)
+            self.node_cache.add_pod(uids[-1], pod)
         self.update(name, planned_pods=(), pods=(*reservation.pods, *uids))
 
     def pods_of(self, name):
@@ -87,7 +87,7 @@ class NodeHarness(Harness):
 
     def stop(self, name):
         for uid in self.pods_of(name):
-            self.model.remove_pod(uid)
+            self.node_cache.remove_pod(uid)
 
     def finish(self, *names):
         for name in names:
@@ -107,10 +107,10 @@ class NodeHarness(Harness):
         elif isinstance(decision, PreemptPods):
             self.preempted_pods += [pod.name for pod in decision.pods]
             for uid in set(decision.uids) - self.stuck:
-                self.model.remove_pod(uid)
+                self.node_cache.remove_pod(uid)
 
     def edit_node(self, name, **changes):
-        self.model.set_node(name, replace(self.model.node_info(name).node, **changes))
+        self.node_cache.set_node(name, replace(self.node_cache.node_info(name).node, **changes))
 
     def nodes(self, name):
         return [on for assignment in self.assignments(name) for on in assignment.nodes]

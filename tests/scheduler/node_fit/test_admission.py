@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from sluice.scheduler.nodes.node_info import PodInfo, Volume, VolumeClaim
+from sluice.scheduler.nodes.node_info import Volume, VolumeClaim
+from sluice.scheduler.nodes.types import PodSetDemand
 from sluice.scheduler.selectors import Requirement, TaintInfo, TolerationInfo
 from sluice.scheduler.types import (
     UNQUEUED,
@@ -55,11 +56,11 @@ def test_planned_nodes_are_taken_at_once():
         "must wait for room on the nodes: in flavor default, 1 pod needs"
     )
     harness.bind("first")
-    assert harness.model.node_info("a").requested == {"cpu": 3000, "pods": 1}
+    assert harness.node_cache.node_info("a").requested == {"cpu": 3000, "pods": 1}
     harness.finish("first")
     assert harness.running == {"second"}
     harness.finish("second", "third")
-    assert not harness.model.node_info("a").pods
+    assert not harness.node_cache.node_info("a").pods
 
 
 @pytest.mark.parametrize(("node_fit", "placed"), [(False, []), (True, ["a"])])
@@ -132,7 +133,7 @@ def test_a_strict_head_that_loses_its_only_node_stops_blocking_though_quota_is_s
     harness.start("head", "q", pods(1, 6))
     harness.start("next", "q", pods(1))
     assert (harness.running, harness.reason("head")) == ({"running"}, "WaitingForQuota")
-    harness.model.set_node("b", None)
+    harness.node_cache.set_node("b", None)
     harness.run_until_idle()
     assert harness.running == {"running", "next"}
     assert harness.message("head").startswith("can never fit on the present nodes")
@@ -163,8 +164,8 @@ def test_closeness_needs_a_flavor_with_a_topology():
 def test_each_member_goes_where_its_volume_is(closeness):
     harness = NodeHarness(RACKS, queue("q", 9), *racks(x=[4, 4, 4]))
     for name in ("x0", "x1", "x2"):
-        harness.model.set_volume(name, Volume((((Requirement("host", "In", (name,)),),),)))
-        harness.model.set_volume_claim(key(name), VolumeClaim(name))
+        harness.node_cache.set_volume(name, Volume((((Requirement("host", "In", (name,)),),),)))
+        harness.node_cache.set_volume_claim(key(name), VolumeClaim(name))
     members = tuple(shape(1, volumes=(name,)) for name in ("x2", "x0", "x2", "x1"))
     harness.start("w", "q", replace(pods(4, topology_request=closeness), members=members))
     assert harness.nodes("w") == ["x2", "x0", "x2", "x1"]
@@ -206,10 +207,10 @@ def test_min_resources_must_be_free_and_reserves_nothing():
     assert harness.message("g").endswith("minResources asks for 6 cpu, but all nodes together have 5 free")
     assert (harness.message("g")[:9], harness.message("never")[:9]) == ("must wait", "can never")
     harness.delete("other")
-    assert (harness.running, harness.model.free("cpu")) == ({"g"}, 7000)
+    assert (harness.running, harness.node_cache.free("cpu")) == ({"g"}, 7000)
 
 
-def test_a_pod_repelled_by_its_labels_does_not_hold_back_its_batch():
+def test_a_pod_repelled_by_its_labels_does_not_hold_back_its_class():
     harness = NodeHarness(queue("q", 9), node("a", 8))
     harness.foreign("hermit", "a", anti_affinity=term("host", "noisy"))
     for name in ("noisy", "quiet"):
@@ -230,12 +231,31 @@ def test_turning_node_fit_on_tells_apart_what_was_alike():
     assert harness.running == {"small"}
 
 
+def booked(count):
+    """Node `a` is booked for `count` pods of the ProvisioningRequest `request`."""
+    harness = NodeHarness(queue("q", 99), node("a", 4 * count))
+    harness.scheduler.bookings.book(key("request"), [PodSetDemand(shape(4), count)])
+    harness.scheduler.bookings.repair()
+    return harness
+
+
 def test_a_booking_is_free_for_its_consumer_alone():
-    harness = NodeHarness(queue("q", 99), node("a", 8), node("b", 4))
-    harness.model.add_pod("booking", PodInfo("a", shape(8)))
+    harness = booked(2)
+    harness.apply(node("b", 4))
     harness.start("stranger", "q", pods(1, 8))
-    harness.start("consumer", "q", pods(1, 4), bookings=("booking",))
+    harness.start("consumer", "q", pods(1, 4), provisioning_requests=(key("request"),))
     assert (harness.running, harness.nodes("consumer")) == ({"consumer"}, ["a"])
+
+
+def test_a_consumer_draws_on_its_booking_until_it_is_removed():
+    harness = booked(2)
+    harness.binds = False
+    harness.start("consumer", "q", pods(1, 4), provisioning_requests=(key("request"),))
+    assert harness.node_cache.node_info("a").requested["cpu"] == 8000
+    harness.scheduler.remove(key("consumer"))
+    assert harness.node_cache.node_info("a").requested["cpu"] == 4000
+    harness.scheduler.bookings.repair()
+    assert harness.node_cache.node_info("a").requested["cpu"] == 8000
 
 
 def test_work_without_a_queue_is_in_no_report():

@@ -49,7 +49,7 @@ def test_one_node(order, size, members, high, min_resources, running, prompt):
     harness = play(order, size, members, high, min_resources, prompt)
     plain = sum(name not in members for name in order)
     assert (harness.running, harness.preempted_pods) == (running, [])
-    assert len(harness.model.node_info("n").pods) == plain + sum(members[name] for name in running)
+    assert len(harness.node_cache.node_info("n").pods) == plain + sum(members[name] for name in running)
 
 
 def test_an_impossible_group_blocks_nobody():

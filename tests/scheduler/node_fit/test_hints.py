@@ -10,9 +10,9 @@ from tests.scheduler.nodes.builders import node, term
 
 CHANGES = {
     "a pod comes": lambda harness: harness.foreign("new", "a"),
-    "a pod goes": lambda harness: harness.model.remove_pod("old"),
-    "a node comes": lambda harness: harness.model.set_node("b", node("b", 1)),
-    "a node stays": lambda harness: harness.model.set_node("a", node("a", 4)),
+    "a pod goes": lambda harness: harness.node_cache.remove_pod("old"),
+    "a node comes": lambda harness: harness.node_cache.set_node("b", node("b", 1)),
+    "a node stays": lambda harness: harness.node_cache.set_node("a", node("a", 4)),
 }
 
 
@@ -56,7 +56,7 @@ def test_churn_is_free_again_once_the_last_waiter_is_gone():
     harness = crowded()
     harness.start("w", "q", pods(1, 4))
     harness.finish("w")
-    harness.model.remove_pod("old")
+    harness.node_cache.remove_pod("old")
     assert (harness.scheduler.busy, harness.scheduler.wake_at) == (False, None)
 
 
@@ -78,10 +78,10 @@ def test_changes_are_taken_together_while_many_wait(searches):
     searches.clear()
     for _ in range(50):
         harness.foreign("brief", "a")
-        harness.model.remove_pod("brief")
+        harness.node_cache.remove_pod("brief")
         harness.run_until_idle(0)
     assert len(searches) < 250
-    harness.model.remove_pod("old")
+    harness.node_cache.remove_pod("old")
     harness.start("newcomer", "q", pods(1, 3), priority=-999, schedule=False)
     harness.now -= 1  # submitting moved the clock
     harness.run_until_idle(0)
@@ -90,7 +90,7 @@ def test_changes_are_taken_together_while_many_wait(searches):
     assert harness.running == {"w0"}
 
 
-def test_freed_room_goes_to_the_highest_priority_of_all_trees():
+def test_freed_room_goes_to_the_highest_priority_of_all_cohorts():
     harness = crowded(queue("other", 9))
     harness.start("low", "q", pods(1, 4))
     harness.gang("middle", pods(1, 4), priority=1)
@@ -100,19 +100,19 @@ def test_freed_room_goes_to_the_highest_priority_of_all_trees():
     assert harness.admissions == ["high", "middle"]
 
 
-def test_a_deep_queue_is_not_told_each_time_quota_and_nodes_take_turns():
+def test_a_deep_queue_gets_no_new_reasons_each_time_quota_and_nodes_take_turns():
     harness = NodeHarness(queue("q", 4), node("a", 4))
     for index in range(50):
         harness.start(f"w{index}", "q", pods(1, 4))
-    told = len(harness.log)
+    logged = len(harness.log)
     harness.scheduler.remove(harness.workloads.pop("w0").key)  # its pod is still on the node
     harness.run_until_idle()
     assert harness.reason("w1") == "TopologyPlacementFailed"
-    assert sum(isinstance(decision, Wait) for decision in harness.log[told:]) == 3
+    assert sum(isinstance(decision, Wait) for decision in harness.log[logged:]) == 3
 
 
 @pytest.mark.parametrize("strict", [False, True])
-def test_all_are_told_when_they_could_fit_after_all(strict):
+def test_all_get_a_new_reason_when_they_could_fit_after_all(strict):
     harness = crowded(strict_fifo=strict)
     harness.start("head", "q", pods(1, 4))
     for index in range(6):
@@ -123,16 +123,16 @@ def test_all_are_told_when_they_could_fit_after_all(strict):
     assert harness.message("w5").startswith("must wait")
 
 
-def test_churn_does_not_keep_the_end_of_a_long_line_from_its_turn():
+def test_churn_does_not_keep_the_end_of_a_long_queue_from_its_turn():
     harness = crowded()
     harness.foreign("other", "a", 2)
     for index in range(60):
         harness.start(f"w{index}", "q", pods(1, 4), priority=-index, schedule=False)
     harness.start("last", "q", pods(1, 2), priority=-99)
-    harness.model.remove_pod("other")
+    harness.node_cache.remove_pod("other")
     for _ in range(200):
         harness.now += 0.01
         harness.step(budget=10)
         harness.foreign("brief", "a", 0)
-        harness.model.remove_pod("brief")
+        harness.node_cache.remove_pod("brief")
     assert harness.running == {"last"}

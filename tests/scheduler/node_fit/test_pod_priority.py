@@ -31,7 +31,7 @@ def preempt(harness, pod_set, priority=5):
         ({"a": {"labels": in_gang("x")}, "b": {"labels": in_gang("x"), "namespace": "other"}}, ["a"]),
     ],
 )
-def test_who_is_displaced(residents, preempted_pods):
+def test_which_pods_are_preempted(residents, preempted_pods):
     harness = nodes(2)
     for name, fields in residents.items():
         harness.foreign(name, name, 4, **fields)
@@ -57,7 +57,7 @@ def test_the_set_is_minimal_and_names_its_pods():
 def test_nobody_goes_without_the_right_or_in_vain():
     harness = nodes(2)
     harness.foreign("low", "a", 4)
-    harness.model.add_pod("booking", PodInfo("b", shape(4)))
+    harness.node_cache.add_pod("booking", PodInfo("b", shape(4)))
     harness.gang("polite", pods(1, 4), priority=5)
     preempt(harness, pods(2, 4))
     assert (harness.preempted_pods, harness.running) == ([], set())
@@ -75,7 +75,7 @@ def test_nobody_goes_without_the_right_or_in_vain():
 )
 def test_disruption_budgets_are_kept_where_they_can_be(budget, wanted, preempted_pods):
     harness = nodes(3)
-    harness.model.set_budget(key("db"), budget)
+    harness.node_cache.set_budget(key("db"), budget)
     for name, app, priority in (("a", "db", 0), ("b", "db", 0), ("c", "web", 3)):
         harness.foreign(name, name, 4, priority, app=app)
     preempt(harness, pods(wanted, 4))
@@ -84,7 +84,7 @@ def test_disruption_budgets_are_kept_where_they_can_be(budget, wanted, preempted
 
 @pytest.mark.parametrize("binds", [True, False])
 @pytest.mark.parametrize(("pod_priority", "taken"), [(4, True), (5, False)])
-def test_a_holder_is_taken_whole_by_the_priority_of_its_pods(pod_priority, taken, binds):
+def test_a_workload_is_taken_whole_by_the_priority_of_its_pods(pod_priority, taken, binds):
     harness = nodes(2)
     harness.apply(queue("q", 8))
     harness.binds = binds
@@ -94,7 +94,7 @@ def test_a_holder_is_taken_whole_by_the_priority_of_its_pods(pod_priority, taken
     assert harness.running == {"g" if taken else "job"}
 
 
-def test_a_holder_that_was_never_placed_is_known_by_its_pods():
+def test_a_workload_that_was_never_placed_is_known_by_its_pods():
     harness = nodes(1)
     harness.apply(FlavorInfo("default"), queue("q", 8))
     harness.start("job", "q", pods(2, 2))
@@ -105,7 +105,7 @@ def test_a_holder_that_was_never_placed_is_known_by_its_pods():
     assert (harness.victims, harness.preempted_pods) == ([], [])
 
 
-def test_a_gang_takes_its_holder_and_its_later_members_along():
+def test_a_gang_takes_its_workload_and_its_later_members_along():
     harness = nodes(2)
     harness.gang("old", pods(1, 4, labels=in_gang("old")))
     harness.foreign("late", "b", 1, labels=in_gang("old"))
@@ -125,7 +125,7 @@ def test_a_pod_that_does_not_go_is_given_up_on_and_tried_again_much_later():
     )
     harness.run_until_idle(3 * PreemptPods.TIMEOUT_SECONDS)
     assert (harness.preempted_pods, harness.reason("g")) == (["a", "b"], "TopologyPlacementFailed")
-    assert list(harness.model.node_info("a").pods) + list(harness.model.node_info("b").pods) == [
+    assert list(harness.node_cache.node_info("a").pods) + list(harness.node_cache.node_info("b").pods) == [
         "a",
         "b",
     ]
@@ -165,7 +165,7 @@ def test_a_victim_may_go_while_a_pass_is_suspended(replaced):
     harness = nodes(1)
     harness.apply(queue("q", 8))
     harness.start("job", "q", pods(1, 4))
-    harness.gang("hopeless", pods(1, 5))  # sets the gangs' queue up, so that the next step is a nomination
+    harness.gang("oversized", pods(1, 5))  # sets the gangs' queue up, so that the next step assigns flavors
     uids, job = harness.pods_of("job"), harness.workloads.pop("job")
     harness.gang("g", pods(1, 4), priority=5, preempts_pods=True, schedule=False)
     assert harness.step(1) == []

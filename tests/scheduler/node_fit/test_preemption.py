@@ -66,14 +66,14 @@ def test_fungibility_decides_between_preempting_and_the_next_flavor(search, flav
     assert (harness.flavor("high"), harness.victims) == (flavor, victims)
 
 
-def test_freed_room_is_kept_from_other_trees_until_the_last_pod_has_left():
+def test_freed_room_is_kept_from_other_cohorts_until_the_last_pod_has_left():
     harness = two_nodes(8, queue("other", 9), stuck={"b-1", "b-2"})
     harness.start("thief", "other", pods(1, 2), priority=99)
     harness.start("whole", "q", pods(1, 4), priority=5)
     harness.requeue("b-1")
     [lingering] = harness.pods_of("b-2")
     harness.scheduler.enqueue(harness.workloads["b-2"])
-    harness.apply(queue("q", 8, within="LowerPriority", weight=2))  # an edit rebuilds the tree
+    harness.apply(queue("q", 8, within="LowerPriority", weight=2))  # an edit rebuilds the root cohort
     assert harness.running == {"a-low", "a-high"}
     assert harness.waits("whole")[-1] == (
         "WaitingForPreemptedWorkloads",

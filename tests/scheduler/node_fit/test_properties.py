@@ -70,10 +70,10 @@ class Play(scenarios.RandomPlay, NodeHarness):
         """kube-scheduler binds a pod that is none of ours, where there is room."""
         self.count += 1
         name, on = f"p{self.count}", self.rng.choice(NODES)
-        if self.model.node_info(on).free("cpu") and self.model.node_info(on).free("pods"):
+        if self.node_cache.node_info(on).free("cpu") and self.node_cache.node_info(on).free("pods"):
             self.stuck.add(name)
             shape = PodShape((("cpu", 1),), namespace="ns")
-            self.model.add_pod(name, PodInfo(on, shape, name=name, priority=self.rng.randint(0, 3)))
+            self.node_cache.add_pod(name, PodInfo(on, shape, name=name, priority=self.rng.randint(0, 3)))
 
     def step(self, budget=500):
         decisions = super().step(budget)
@@ -89,7 +89,7 @@ class Play(scenarios.RandomPlay, NodeHarness):
         if roll < 0.2 and self.evicting:
             self.let_go(rng.choice(self.evicting))
         elif roll < 0.35 and self.going:
-            self.model.remove_pod(self.going.pop(rng.randrange(len(self.going))))
+            self.node_cache.remove_pod(self.going.pop(rng.randrange(len(self.going))))
         elif roll < 0.75 or not self.workloads:
             self.arrive()
         elif roll < 0.82:
@@ -100,7 +100,7 @@ class Play(scenarios.RandomPlay, NodeHarness):
             self.scheduler.remove(self.workloads.pop(name).key)
         elif roll < 0.96:
             name = rng.choice(NODES)
-            self.model.set_node(name, self.random_node(name) if rng.random() < 0.7 else None)
+            self.node_cache.set_node(name, self.random_node(name) if rng.random() < 0.7 else None)
         else:
             name = rng.choice(QUEUES)
             self.specs[name] = scenarios.random_queue(rng, name)
@@ -108,24 +108,26 @@ class Play(scenarios.RandomPlay, NodeHarness):
 
     def release_one(self):
         if self.going:
-            self.model.remove_pod(self.going.pop())
+            self.node_cache.remove_pod(self.going.pop())
         elif self.evicting:
             self.let_go(self.rng.choice(self.evicting))
         else:
             return False
         return True
 
-    def setting(self, fresh):
-        facts = [(fresh.set_flavor, flavor) for flavor in self.flavors]
-        for state in map(self.model.node_info, NODES):
-            facts.append((fresh.nodes.set_node, state.name, state.node))
-            facts += [(fresh.nodes.add_pod, uid, pod) for uid, pod in state.pods.items() if pod.name]
-        return facts
+    def setup_calls(self, rebuilt):
+        calls = [(rebuilt.set_flavor, flavor) for flavor in self.flavors]
+        for state in map(self.node_cache.node_info, NODES):
+            calls.append((rebuilt.nodes.set_node, state.name, state.node))
+            calls += [(rebuilt.nodes.add_pod, uid, pod) for uid, pod in state.pods.items() if pod.name]
+        return calls
 
 
-def overfull(model):
-    """Promises to preemptors overlap their victims, and are no pods yet."""
-    real = model.without([k for s in model.node_infos() for k in s.pods if getattr(k, "nominated", False)])
+def overfull(node_cache):
+    """Nominated pods overlap their victims, and are no pods yet."""
+    real = node_cache.without(
+        [k for s in node_cache.node_infos() for k in s.pods if getattr(k, "nominated", False)]
+    )
     return [s.name for s in real.node_infos() if any(n > s.allocatable[r] for r, n in s.requested.items())]
 
 
@@ -134,47 +136,47 @@ def demands(workload):
 
 
 @quick
-@given(randoms)
+@given(randoms(300))
 def test_no_plan_overfills_a_node_or_passes_a_limit(rng):
     play = Play(rng)
     for _ in play.run(edits=False):
         admissions = [reservation.admission for reservation in play.reservations.values()]
-        assert not overfull(play.model)
+        assert not overfull(play.node_cache)
         assert not exceeded(play.specs, admissions)
         assert all(len(each.nodes) == each.count for one in admissions for each in one.assignments)
 
 
 @quick
-@given(randoms)
+@given(randoms(300))
 def test_incremental_state_equals_a_rebuild(rng):
     play = Play(rng).finished()
-    fresh = play.rebuilt()
-    assert contents(fresh.nodes) == contents(play.model)
+    rebuilt = play.rebuilt()
+    assert contents(rebuilt.nodes) == contents(play.node_cache)
     for name in QUEUES:
-        assert fresh.queue_report(name).usage.reserved == play.scheduler.queue_report(name).usage.reserved
+        assert rebuilt.queue_report(name).usage.reserved == play.scheduler.queue_report(name).usage.reserved
 
 
 @quick
-@given(randoms)
-def test_at_rest_no_gang_waits_that_the_nodes_could_hold(rng):
+@given(randoms(300))
+def test_when_idle_no_gang_waits_that_the_nodes_could_hold(rng):
     play = Play(rng).finished()
     for name in set(play.workloads) - play.running:
         workload = play.workloads[name]
         assert play.reason(name) != "WaitingForPreemptedWorkloads"
         if workload.queue == UNQUEUED and not any(pod_set.topology_request for pod_set in workload.pod_sets):
-            assert find_placement(play.model, demands(workload)) is None
+            assert find_placement(play.node_cache, demands(workload)) is None
 
 
 @quick
-@given(randoms)
+@given(randoms(300))
 def test_each_victim_was_needed_and_the_preemptor_starts(rng):
     play = Play(rng, SchedulerSettings(), plain=True)
     for _ in range(20):
-        before, model, start = play.reservations, play.model.snapshot(), len(play.log)
+        before, node_cache, start = play.reservations, play.node_cache.snapshot(), len(play.log)
         name = play.arrive(schedule=True)
         decisions = [d for d in play.log[start:] if isinstance(d, Admit | Preempt)]
         victims = [d.key.name for d in decisions if isinstance(d, Preempt) and d.preemptor.name == name]
-        room = {v: [*before[v].pods, *slots(model, v)] for v in victims if v in before}
+        room = {v: [*before[v].pods, *planned_pods(node_cache, v)] for v in victims if v in before}
         start = len(play.log)
         play.drain()
         if not victims or len(victims) != len(decisions):
@@ -182,31 +184,34 @@ def test_each_victim_was_needed_and_the_preemptor_starts(rng):
         admission = next(d.admission for d in play.log[start:] if isinstance(d, Admit) and d.key.name == name)
         for spared in victims:
             others = [r.admission for other, r in before.items() if other == spared or other not in victims]
-            harness = model.without(each for victim in victims if victim != spared for each in room[victim])
+            view = node_cache.without(each for victim in victims if victim != spared for each in room[victim])
             assert (
-                find_placement(harness, demands(play.workloads[name])) is None
+                find_placement(view, demands(play.workloads[name])) is None
                 or exceeded(play.specs, [admission, *others])
                 or scenarios.borrows(play.specs, admission, others)  # some victims are only for who does not
             )
 
 
-def slots(model, name):
+def planned_pods(node_cache, name):
     return [
-        k for state in model.node_infos() for k in state.pods if getattr(k, "workload", None) == key(name)
+        k
+        for state in node_cache.node_infos()
+        for k in state.pods
+        if getattr(k, "workload", None) == key(name)
     ]
 
 
 @quick
-@given(randoms)
+@given(randoms(300))
 def test_a_pass_with_no_new_event_changes_nothing(rng):
     play = Play(rng)
     list(play.run(edits=True))
     play.run_until_idle()
-    version = play.model.generation
+    version = play.node_cache.generation
     play.repeat_workloads()
-    for state in list(play.model.node_infos()):
-        play.model.set_node(state.name, state.node)
-    assert (play.scheduler.busy, play.scheduler.schedule(play.now), play.model.generation) == (
+    for state in list(play.node_cache.node_infos()):
+        play.node_cache.set_node(state.name, state.node)
+    assert (play.scheduler.busy, play.scheduler.schedule(play.now), play.node_cache.generation) == (
         False,
         [],
         version,
@@ -214,10 +219,12 @@ def test_a_pass_with_no_new_event_changes_nothing(rng):
 
 
 @quick
-@given(randoms)
+@given(randoms(300))
 def test_everything_that_can_ever_fit_runs_in_the_end(rng):
     play = Play(rng, SchedulerSettings()).finished()
-    play.going += [uid for name in NODES for uid in play.model.node_info(name).pods if str(uid)[0] == "p"]
+    play.going += [
+        uid for name in NODES for uid in play.node_cache.node_info(name).pods if str(uid)[0] == "p"
+    ]
     play.drain()
 
     def is_over(name):
@@ -231,4 +238,4 @@ def test_everything_that_can_ever_fit_runs_in_the_end(rng):
         play.finish(*over)
         play.drain()
     assert not play.workloads
-    assert not any(play.model.node_info(name).pods for name in NODES)
+    assert not any(play.node_cache.node_info(name).pods for name in NODES)

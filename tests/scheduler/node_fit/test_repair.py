@@ -22,9 +22,9 @@ def planned(pod_set, *objects, **queue_fields):
 
 def replan(harness, *ranks):
     """The nodes afterwards, or the refusal."""
-    before, admission = contents(harness.model), harness.scheduler.reservation(key("w")).admission
+    before, admission = contents(harness.node_cache), harness.scheduler.reservation(key("w")).admission
     outcome = harness.scheduler.repair_placement(harness.workloads["w"], admission, {"main": ranks})
-    assert contents(harness.model) == before
+    assert contents(harness.node_cache) == before
     if isinstance(outcome, str):
         return outcome
     return "unchanged" if outcome is admission else list(outcome.assignments[0].nodes)
@@ -38,7 +38,7 @@ def replan(harness, *ranks):
         (lambda harness: harness.edit_node("b", ready=False), ["a", "a", "c", "c"]),
         (lambda harness: harness.edit_node("b", cordoned=True), ["a", "a", "c", "c"]),
         (lambda harness: harness.edit_node("b", taints=(TaintInfo("broken"),)), ["a", "a", "c", "c"]),
-        (lambda harness: harness.model.set_node("b", None), ["a", "a", "c", "c"]),
+        (lambda harness: harness.node_cache.set_node("b", None), ["a", "a", "c", "c"]),
         (lambda harness: harness.foreign("squatter", "b", 1), ["a", "a", "b", "c"]),
     ],
 )
@@ -55,7 +55,7 @@ def test_a_slot_does_not_conflict_with_its_own_port():
     assert replan(harness, 0) == ["b"]
 
 
-def test_a_promise_to_a_preemptor_moves_nobody():
+def test_a_nominated_preemptor_moves_nobody():
     harness = planned(pods(1, 2), node("a", 4), within="LowerPriority")
     harness.stuck.add("low")
     harness.start("low", "q", pods(1, 2), priority=-1)
@@ -89,7 +89,7 @@ def test_a_rank_is_not_moved_without_its_flavor():
     harness = planned(pods(1), node("a"), node("b"))
     harness.scheduler.remove_flavor("default")
     assert replan(harness, 0) == "unchanged"
-    harness.model.set_node("a", None)
+    harness.node_cache.set_node("a", None)
     assert replan(harness, 0) == "ResourceFlavor default does not exist"
 
 
@@ -97,7 +97,7 @@ def test_a_deferred_flavor_reserves_quota_first_and_is_placed_on_its_booking():
     harness = planned(pods(2, 2), deferred=frozenset({"default"}))
     assert (harness.nodes("w"), replan(harness, 0, 1)) == ([], "the cluster has no nodes")
     harness.apply(node("new", 8), node("tight", 4))
-    harness.model.add_pod("booking", PodInfo("new", shape(8)))
+    harness.node_cache.add_pod("booking", PodInfo("new", shape(8)))
     assert replan(harness, 0, 1) == ["tight", "tight"]
     harness.workloads["w"] = replace(harness.workloads["w"], bookings=("booking",))
     assert replan(harness, 0, 1) == ["new", "new"]
