@@ -11,10 +11,13 @@ from e2e.support.gangs import EXAMPLES
 from e2e.support.waits import eventually
 from sluice.api import frameworks
 from sluice.api.resources import CRDS
+from sluice.jobs import registry
 
 _FILE = yaml.safe_load((EXAMPLES / "config/frameworks.yaml").read_text())
 CONFIG = {section: _FILE[section] for section in ("integrations", "sluice")}
-FLAGS = {framework.kind: framework.suspend for framework in frameworks.SUSPENDABLE.values()}
+# The built-in kinds of work whose CRDs are other projects'.
+BUILT_IN = [each for each in registry.INTEGRATIONS if each.name and each.resource.foreign]
+FLAGS = {each.resource.kind: each.suspend_path for each in BUILT_IN if each.suspend_path}
 
 
 class Story(NamedTuple):
@@ -116,8 +119,7 @@ def stand_in_crd(resource):
 
 @contextlib.contextmanager
 def stand_in_crds(api):
-    resources = [framework.resource for framework in frameworks.SUSPENDABLE.values()]
-    resources += [frameworks.LEADER_WORKER_SETS, *frameworks.RUNTIMES.values()]
+    resources = dict.fromkeys(resource for each in BUILT_IN for resource in (each.resource, *each.watches))
     names = [api.request("POST", CRDS.path(), stand_in_crd(r))["metadata"]["name"] for r in resources]
     for resource in resources:
         eventually(lambda r=resource: api.resource(r.kind, r.api_version))

@@ -6,15 +6,12 @@ import pytest
 
 pytest.register_assert_rewrite("e2e.upstream.life_cycle")
 
+from e2e.support.frameworks import BUILT_IN  # noqa: E402
 from e2e.support.programs import VARIABLE  # noqa: E402
 from e2e.support.tenant import grant, tenant_of  # noqa: E402
 from e2e.support.waits import eventually  # noqa: E402
-from sluice.api import frameworks  # noqa: E402
 
-_WORK = {
-    resource.kind: resource
-    for resource in (frameworks.LEADER_WORKER_SETS, *(f.resource for f in frameworks.SUSPENDABLE.values()))
-}
+_WORK = {each.resource.kind: each.resource for each in BUILT_IN}
 
 
 def pytest_runtest_setup():

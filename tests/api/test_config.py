@@ -6,6 +6,7 @@ import pytest
 from sluice.api.config import Configuration
 from sluice.config_file import load_configuration
 from sluice.errors import UserError
+from sluice.jobs import registry
 
 V1BETA1 = "apiVersion: config.kueue.x-k8s.io/v1beta1\nkind: Configuration\n"
 V1BETA2 = "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n"
@@ -197,7 +198,10 @@ CUSTOM = "sluice: {customFrameworks: [{apiVersion: %s, kind: %s, plural: things,
 def test_frameworks_are_named_or_described(load):
     text = "integrations: {frameworks: [ray.io/rayjob]}\n" + CUSTOM % ("example.com/v1", "Thing", "spec.pod")
     config, warnings = load(text)
-    assert ([f.name for f in config.suspendable], warnings) == (["ray.io/rayjob", "example.com/thing"], [])
+    assert ([f.name for f in registry.frameworks(config)], warnings) == (
+        ["ray.io/rayjob", "example.com/thing"],
+        [],
+    )
 
 
 @pytest.mark.parametrize(

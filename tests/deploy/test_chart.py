@@ -10,20 +10,21 @@ import yaml
 from deploy.generate import CHART, ROOT
 from e2e.support import frameworks
 from sluice.api import crds
-from sluice.api.config import Configuration, load_configuration
-from sluice.api.frameworks import controller_subresource
-from sluice.manager.setup import awaited_kinds
+from sluice.api.config import Configuration
+from sluice.config_file import load_configuration
+from sluice.jobs import registry
+from sluice.state.watched_kinds import awaited_kinds
 from sluice.tools.sandbox.binaries import executable
 from sluice.webhooks import policies
 
 
-def template(values):
-    argv = [executable("helm"), "template", "any", CHART, "--namespace=batch", "--values=-"]
+def template(values, chart=CHART):
+    argv = [executable("helm"), "template", "any", chart, "--namespace=batch", "--values=-"]
     return subprocess.run(argv, input=json.dumps(values), text=True, capture_output=True)
 
 
-def render(**values):
-    done = template(values)
+def render(chart=CHART, /, **values):
+    done = template(values, chart)
     assert done.returncode == 0, done.stderr
     objects = filter(None, yaml.load_all(done.stdout, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
     return {f"{obj['kind']}/{obj['metadata']['name']}": obj for obj in objects}
@@ -213,11 +214,10 @@ def test_the_frameworks_of_the_config_get_their_rights_and_their_policies(defaul
         named = (r for r in rules if resource.group in r["apiGroups"] and resource.plural in r["resources"])
         return {verb for rule in named for verb in rule["verbs"]}
 
-    assert len(awaited_kinds(configuration)) == len(configuration.suspendable) + 5
+    assert len(awaited_kinds(configuration)) == len(registry.frameworks(configuration)) + 5
     assert all({"get", "list", "watch"} <= verbs(objects, kind) for kind in awaited_kinds(configuration))
-    for framework in configuration.suspendable:
+    for framework in registry.frameworks(configuration):
         assert "patch" in verbs(objects, framework.resource)
         assert not verbs(defaults, framework.resource)
-        part = controller_subresource(framework.resource)
-        for policy in policies.for_framework(framework.resource, framework.suspend, part):
-            assert objects[f"{policy['kind']}/{policy['metadata']['name']}"] == policy
+    for policy in policies.manifests(configuration):
+        assert objects[f"{policy['kind']}/{policy['metadata']['name']}"] == policy

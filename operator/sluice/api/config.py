@@ -1,29 +1,26 @@
-"""The configuration file: Kueue's `Configuration`, plus a `sluice` section."""
+"""The settings: Kueue's `Configuration`, plus a `sluice` section. sluice/config_file.py reads them from a file."""
 
 import re
 from collections.abc import Iterable
 from fractions import Fraction
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
-    ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
-from sluice.api import config_file, keys, yaml_file
+from sluice.api import keys
 from sluice.api.base import LabelSelector, Model, Obj, empty, optional
-from sluice.api.frameworks import LEADER_WORKER_SET, SUSPENDABLE, Framework
+from sluice.api.frameworks import Framework
 from sluice.api.labels import selector_problems
-from sluice.api.parse_errors import describe, matching
+from sluice.api.parse_errors import matching
 from sluice.api.quantity import parse_quantity
 from sluice.api.schema import DNS_LABEL
-from sluice.errors import UserError
 
 _SECONDS = {
     "ns": Fraction(1, 10**9),
@@ -328,7 +325,7 @@ class Sluice(Model):
         """The validation's context, if it has one, lists the names of the built-in integrations."""
         _check_unique("kind", (framework.name for framework in frameworks))
         for framework in frameworks:
-            if framework.name in (info.context or (*SUSPENDABLE, LEADER_WORKER_SET)):
+            if framework.name in (info.context or ()):
                 raise ValueError(f"{framework.name} is built in: name it in integrations.frameworks")
             if not framework.resource.foreign:
                 raise ValueError(
@@ -355,37 +352,8 @@ class Configuration(Model):
     object_retention_policies: ObjectRetentionPolicies = empty(ObjectRetentionPolicies, "Cleaning up.")
     sluice: Sluice = empty(Sluice, "Settings that Kueue does not have.")
 
-    @property
-    def suspendable(self) -> list[Framework]:
-        """The frameworks that are queued by a suspend flag."""
-        named = [SUSPENDABLE[name] for name in self.integrations.frameworks if name in SUSPENDABLE]
-        return named + self.sluice.custom_frameworks
-
     def managed_namespaces(self, own_namespace: str) -> Obj:
         """Returns a label selector without kube-system and Sluice's namespace, which must work while it is down."""
         given = self.managed_jobs_namespace_selector.wire() if self.managed_jobs_namespace_selector else {}
         exempt = {"key": keys.NAMESPACE_NAME, "operator": "NotIn", "values": ["kube-system", own_namespace]}
         return given | {"matchExpressions": [*given.get("matchExpressions", ()), exempt]}
-
-
-def load_configuration(path: Path | None) -> tuple[Configuration, list[str]]:
-    """The settings in a file, and warnings about those without effect. No file gives the defaults."""
-    if path is None:
-        return Configuration(), []
-    try:
-        text = yaml_file.text(path)
-    except ValueError as error:
-        raise UserError(f"{path}: {error}") from None
-    return parse_configuration(text, str(path))
-
-
-def parse_configuration(text: str, source: str) -> tuple[Configuration, list[str]]:
-    """Each warning, and any error, starts with `source`."""
-    try:
-        settings, warnings = config_file.read(text, Configuration)
-        return Configuration.model_validate(settings), [f"{source}: {warning}" for warning in warnings]
-    except ValidationError as error:
-        cause = "; ".join(describe(error))
-    except ValueError as error:
-        cause = str(error)
-    raise UserError(" ".join(f"{source}: {cause}".splitlines()))

@@ -28,6 +28,7 @@ _UNCONVERTED = "Sluice is uninstalled, so nothing converts: v1beta1 has the fiel
 @dataclass(frozen=True)
 class _Kind:
     resource: resources.Resource
+    model: type[Object]
     short_names: Sequence[str]
     columns: Sequence[Obj] = ()
     selectable: Sequence[str] = ()
@@ -45,9 +46,10 @@ _AGE = _column("Age", ".metadata.creationTimestamp", "date")
 _PENDING = _column("Pending Workloads", ".status.pendingWorkloads", "integer")
 
 _KINDS = (
-    _Kind(resources.FLAVORS, ["flavor", "flavors", "rf"]),
+    _Kind(resources.FLAVORS, ResourceFlavor, ["flavor", "flavors", "rf"]),
     _Kind(
         resources.CLUSTER_QUEUES,
+        ClusterQueue,
         ["cq"],
         [
             _column("Cohort", ".spec.cohortName"),
@@ -58,6 +60,7 @@ _KINDS = (
     ),
     _Kind(
         resources.LOCAL_QUEUES,
+        LocalQueue,
         ["queue", "queues", "lq"],
         [
             _column("ClusterQueue", ".spec.clusterQueue"),
@@ -67,6 +70,7 @@ _KINDS = (
     ),
     _Kind(
         resources.WORKLOADS,
+        Workload,
         ["kwl", "kueueworkload", "kueueworkloads"],
         [
             _column("Queue", ".spec.queueName"),
@@ -77,13 +81,19 @@ _KINDS = (
         ],
         selectable=[".status.admission.clusterQueue"],
     ),
-    _Kind(resources.COHORTS, ["co"]),
-    _Kind(resources.WORKLOAD_PRIORITY_CLASSES, ["wpc"], [_column("Value", ".value", "integer")]),
-    _Kind(resources.ADMISSION_CHECKS, ["ac"]),
-    _Kind(resources.PROVISIONING_CONFIGS, ["prc"]),
-    _Kind(resources.TOPOLOGIES, ["topo"]),
+    _Kind(resources.COHORTS, Cohort, ["co"]),
+    _Kind(
+        resources.WORKLOAD_PRIORITY_CLASSES,
+        WorkloadPriorityClass,
+        ["wpc"],
+        [_column("Value", ".value", "integer")],
+    ),
+    _Kind(resources.ADMISSION_CHECKS, AdmissionCheck, ["ac"]),
+    _Kind(resources.PROVISIONING_CONFIGS, ProvisioningRequestConfig, ["prc"]),
+    _Kind(resources.TOPOLOGIES, Topology, ["topo"]),
     _Kind(
         resources.POD_GROUPS,
+        PodGroup,
         ["pg", "pgs"],
         [
             _column("Phase", ".status.phase"),
@@ -94,9 +104,10 @@ _KINDS = (
             _AGE,
         ],
     ),
-    _Kind(resources.PROVISIONING_REQUESTS, ["provreq", "provreqs"], [_AGE]),
+    _Kind(resources.PROVISIONING_REQUESTS, ProvisioningRequest, ["provreq", "provreqs"], [_AGE]),
     _Kind(
         resources.BATCH_APPLICATIONS,
+        BatchApplication,
         ["bapp", "bapps"],
         [
             _column("Queue", ".spec.queue"),
@@ -113,6 +124,7 @@ _KINDS = (
     ),
 )
 
+MODELS = {kind.resource.kind: kind.model for kind in _KINDS}
 # The CRDs that need the conversion webhook. The operator points them at itself when it starts.
 CONVERTED = tuple(kind.name for kind in _KINDS if kind.resource.kind in v1beta1.DIFFERING_KINDS)
 
@@ -155,7 +167,7 @@ def _definition(kind: _Kind) -> Obj:
 
 
 def _stored_version(kind: _Kind) -> Obj:
-    schema = kind_schema(MODELS[kind.resource.kind])
+    schema = kind_schema(kind.model)
     version: Obj = {"name": kind.resource.version, "served": True, "storage": True}
     if kind.columns:
         version["additionalPrinterColumns"] = [dict(column) for column in kind.columns]
@@ -218,22 +230,3 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
-
-
-MODELS: dict[str, type[Object]] = {
-    model.__name__: model
-    for model in (
-        ResourceFlavor,
-        ClusterQueue,
-        LocalQueue,
-        Workload,
-        Cohort,
-        WorkloadPriorityClass,
-        AdmissionCheck,
-        ProvisioningRequestConfig,
-        Topology,
-        PodGroup,
-        ProvisioningRequest,
-        BatchApplication,
-    )
-}

@@ -1,17 +1,14 @@
 """Describes a suspendable kind by paths into its objects, as users do in `sluice.customFrameworks`."""
 
-from collections.abc import Iterator, Sequence
-from functools import cache, cached_property
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
 from sluice.api.base import Model, Obj, empty, optional
 from sluice.api.parse_errors import matching
-from sluice.api.resources import DEPLOYMENTS, JOBS, REPLICA_SETS, STATEFUL_SETS, Resource
-
-_resource = cache(Resource)
-
+from sluice.api.resources import Resource
 
 _FIELD = "[A-Za-z][A-Za-z0-9_]*"
 _Path = Annotated[str, matching(rf"{_FIELD}(\.{_FIELD})*", "a path, such as spec.template")]
@@ -61,9 +58,6 @@ class StatusMatcher(Model):
             raise ValueError("needs either condition, or path with optional values")
         return self
 
-    def shown_by(self, obj: Obj) -> Obj | None:
-        return self.match(obj)
-
     def match(self, obj: Obj) -> Obj | None:
         """Returns the matching condition, an empty map for a matching field, or None if nothing matches."""
         if self.path:
@@ -110,136 +104,8 @@ class Framework(Model):
     @cached_property
     def resource(self) -> Resource:
         group, _, version = self.api_version.partition("/")
-        return _resource(group, version, self.kind, self.plural)
+        return Resource(group, version, self.kind, self.plural)
 
     @property
     def name(self) -> str:
         return f"{self.resource.group}/{self.kind.lower()}"
-
-
-def _framework(api_version: str, kind: str, *pod_sets: PodSetPaths, **fields: Any) -> Framework:
-    plural = f"{kind.lower()}s"
-    return Framework(api_version=api_version, kind=kind, plural=plural, pod_sets=list(pod_sets), **fields)
-
-
-def _condition(kind: str) -> list[StatusMatcher]:
-    return [StatusMatcher(condition=kind)]
-
-
-def _field(path: str, *values: str) -> list[StatusMatcher]:
-    return [StatusMatcher(path=path, values=list(values))]
-
-
-def _kubeflow(kind: str, field: str, *order: str, version: str = "v1") -> Framework:
-    return _framework(
-        f"kubeflow.org/{version}",
-        kind,
-        PodSetPaths(
-            each=f"spec.{field}ReplicaSpecs", order=list(order), template="template", count="replicas"
-        ),
-        suspend="spec.runPolicy.suspend",
-        succeeded=_condition("Succeeded"),
-        failed=_condition("Failed"),
-        active=_field("status.replicaStatuses.*.active"),
-        ready=_condition("Running"),
-        priority_class="spec.runPolicy.schedulingPolicy.priorityClass",
-    )
-
-
-def _ray_cluster(spec: str) -> tuple[PodSetPaths, PodSetPaths]:
-    return (
-        PodSetPaths(name="head", template=f"{spec}.headGroupSpec.template"),
-        PodSetPaths(
-            each=f"{spec}.workerGroupSpecs", name_from="groupName", template="template", count="replicas"
-        ),
-    )
-
-
-_REPLICATED_JOBS = PodSetPaths(
-    each="spec.replicatedJobs", template="template.spec.template", count="replicas"
-)
-_RAY_STATE, _SPARK_STATE = "status.jobDeploymentStatus", "status.applicationState.state"
-
-JOB_SET = _framework(
-    "jobset.x-k8s.io/v1alpha2",
-    "JobSet",
-    _REPLICATED_JOBS,
-    succeeded=_condition("Completed"),
-    failed=_condition("Failed"),
-    active=_field("status.replicatedJobsStatus.*.active"),
-)
-TRAIN_JOB = _framework(
-    "trainer.kubeflow.org/v1alpha1",
-    "TrainJob",
-    _REPLICATED_JOBS,  # of its runtime's template
-    succeeded=_condition("Complete"),
-    failed=_condition("Failed"),
-    active=_field("status.jobsStatus.*.active"),
-)
-RAY_JOB = _framework(
-    "ray.io/v1",
-    "RayJob",
-    *_ray_cluster("spec.rayClusterSpec"),
-    succeeded=_field(_RAY_STATE, "Complete"),
-    failed=_field(_RAY_STATE, "Failed", "ValidationFailed"),
-    active=_field(_RAY_STATE, "Initializing", "Waiting", "Running", "Suspending", "Retrying"),
-    ready=_field("status.rayClusterStatus.state", "ready"),
-    message="status.message",
-)
-RAY_CLUSTER = _framework(
-    "ray.io/v1",
-    "RayCluster",
-    *_ray_cluster("spec"),
-    active=_field("status.state", "ready"),
-    ready=_field("status.state", "ready"),
-)
-SPARK = _framework(
-    "sparkoperator.k8s.io/v1beta2",
-    "SparkApplication",
-    PodSetPaths(name="driver", template="spec.driver"),
-    PodSetPaths(name="executor", template="spec.executor", count="spec.executor.instances"),
-    succeeded=_field(_SPARK_STATE, "COMPLETED"),
-    failed=_field(_SPARK_STATE, "FAILED"),
-    active=_field(_SPARK_STATE, "SUBMITTED", "RUNNING", "SUSPENDING"),
-    ready=_field(_SPARK_STATE, "RUNNING"),
-    message="status.applicationState.errorMessage",
-)
-TRAINING_JOBS = (
-    _kubeflow("PyTorchJob", "pytorch", "master", "worker"),
-    _kubeflow("TFJob", "tf", "chief", "master", "ps", "worker", "evaluator"),
-    _kubeflow("XGBoostJob", "xgb", "master", "worker"),
-    _kubeflow("JAXJob", "jax", "worker"),
-    _kubeflow("PaddleJob", "paddle", "master", "worker"),
-)
-MPI_JOB = _kubeflow("MPIJob", "mpi", "launcher", "worker", version="v2beta1")
-SUSPENDABLE = {
-    framework.name: framework
-    for framework in (JOB_SET, *TRAINING_JOBS, MPI_JOB, TRAIN_JOB, RAY_JOB, RAY_CLUSTER, SPARK)
-}
-
-# What a framework's controller may make its pods through, besides the objects of another framework.
-GO_BETWEENS = (JOBS, DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS)
-RUNTIMES = {
-    kind: Resource("trainer.kubeflow.org", "v1alpha1", kind, f"{kind.lower()}s", namespaced)
-    for kind, namespaced in (("ClusterTrainingRuntime", False), ("TrainingRuntime", True))
-}
-# What a TrainJob's pods are read from.
-TRAIN_JOB_SOURCES = (*RUNTIMES.values(), JOB_SET.resource)
-LEADER_WORKER_SET = "leaderworkerset.x-k8s.io/leaderworkerset"
-LEADER_WORKER_SETS = Resource("leaderworkerset.x-k8s.io", "v1", "LeaderWorkerSet", "leaderworkersets")
-
-
-def go_betweens(enabled: Sequence[Framework]) -> list[Resource]:
-    """Every kind that may stand between one of these and its pods, whether or not it is queued itself."""
-    made = {TRAIN_JOB.name: JOB_SET, RAY_JOB.name: RAY_CLUSTER}
-    frameworks = (*enabled, *(made[f.name] for f in enabled if f.name in made))
-    return list(dict.fromkeys((*GO_BETWEENS, *(f.resource for f in frameworks))))
-
-
-def controller_subresource(resource: Resource) -> str:
-    """The subresource that this kind's controller may update, and its users may not.
-
-    The roles that projects ship for users can include the status, as Kubeflow's for MPIJobs does, but never the
-    finalizers. Of other kinds' controllers, only the right to the status can be assumed.
-    """
-    return "finalizers" if any(f.resource == resource for f in SUSPENDABLE.values()) else "status"

@@ -1,4 +1,4 @@
-"""Limits on what users submit. They are far above real use, and keep one object from stalling the operator.
+"""Limits on what users submit. They are far above real use, and keep one input from stalling the operator.
 
 docs/security.md lists them for users.
 """

@@ -1,4 +1,4 @@
-"""A ClusterQueue's annotations about time."""
+"""A ClusterQueue's annotations: run times, backfill, ageing, and what becomes of work that cannot go on."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
@@ -22,6 +22,12 @@ ANNOTATIONS = (
     AGEING_STEP,
     AGEING_CAP,
 )
+
+ON_TIME_LIMIT = "sluice.dev/on-time-limit"
+ON_NODE_LOSS = "sluice.dev/on-node-loss"
+FAIL, REQUEUE = "Fail", "Requeue"
+# The first choice of each is its default.
+CHOICES = {ON_TIME_LIMIT: ("Deactivate", FAIL), ON_NODE_LOSS: ("Wait", REQUEUE)}
 
 T = TypeVar("T")
 
@@ -70,13 +76,6 @@ def _count(text: str) -> int:
     if not (count := parse_count(text)):
         raise ValueError(f"must be a whole number from 1 to {LARGEST_INT32}, not {text!r}")
     return count
-
-
-ON_TIME_LIMIT = "sluice.dev/on-time-limit"
-ON_NODE_LOSS = "sluice.dev/on-node-loss"
-FAIL, REQUEUE = "Fail", "Requeue"
-# The first choice of each is its default.
-CHOICES = {ON_TIME_LIMIT: ("Deactivate", FAIL), ON_NODE_LOSS: ("Wait", REQUEUE)}
 
 
 def policy_problems(annotations: Mapping[str, str]) -> Iterator[str]:

@@ -1,8 +1,12 @@
-"""Counts and flags in labels, annotations and parameters, where every value is text."""
+"""Parses counts, flags and durations where every value is text: in labels, annotations and arguments."""
 
 import re
 
 LARGEST_INT32 = 2**31 - 1
+
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_NUMBER = r"([0-9]{1,12}(?:\.[0-9]+)?)"
+_SPAN = re.compile("".join(rf"(?:{_NUMBER}{unit} ?)?" for unit in _UNITS))
 
 
 def parse_count(text: str, most: int = LARGEST_INT32) -> int | None:
@@ -15,11 +19,6 @@ def parse_count(text: str, most: int = LARGEST_INT32) -> int | None:
 def parse_flag(text: str) -> bool | None:
     """Returns the value of "true" or "false", in any case, or None."""
     return {"true": True, "false": False}.get(text.lower())
-
-
-_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-_NUMBER = r"([0-9]{1,12}(?:\.[0-9]+)?)"
-_SPAN = re.compile("".join(rf"(?:{_NUMBER}{unit} ?)?" for unit in _UNITS))
 
 
 def parse_span(text: str) -> float:

@@ -5,16 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
-from sluice.api.resources import (
-    BATCH_APPLICATIONS,
-    DEPLOYMENTS,
-    JOBS,
-    POD_GROUPS,
-    PODS,
-    REPLICA_SETS,
-    STATEFUL_SETS,
-    Resource,
-)
+from sluice.api.resources import DEPLOYMENTS, JOBS, PODS, REPLICA_SETS, STATEFUL_SETS, Resource
 from sluice.api.workload import Workload
 from sluice.jobs.framework import CustomIntegration
 from sluice.jobs.integration import Integration, JobIntegration, JobRecord, Lookup, PodClaimingIntegration
@@ -151,12 +142,9 @@ def pod_reader(resources: Collection[Resource]) -> Callable[[Obj], PodRecord]:
     return read
 
 
-def pod_record(obj: Obj, *, gangs: bool = False, tasks: bool = False) -> PodRecord:
-    return pod_reader([POD_GROUPS] * gangs + [BATCH_APPLICATIONS] * tasks)(obj)
-
-
-FRAMEWORKS = {each.name: each.resource for each in INTEGRATIONS if each.name}
-OWNERS = (BATCH_APPLICATIONS, POD_GROUPS, JOBS, STATEFUL_SETS)
+def pod_record(obj: Obj) -> PodRecord:
+    """Reads a pod as if neither PodGroups nor YuniKorn's applications were on."""
+    return pod.read_pod(obj)
 
 
 def work_of(

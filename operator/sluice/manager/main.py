@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import gc
-import itertools
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -16,7 +15,6 @@ from prometheus_client import CollectorRegistry, ProcessCollector, disable_creat
 from sluice.api.config import Configuration
 from sluice.clock import Clock
 from sluice.errors import UserError
-from sluice.jobs import registry as job_registry
 from sluice.kube.client import ApiError, Client, retry_transient
 from sluice.kube.credentials import Credentials
 from sluice.kube.informers import Informers
@@ -105,12 +103,7 @@ class Manager:
     async def _run(self) -> None:
         options, registry = self._options, _registry()
         if options.local:
-            guards = (
-                policies.for_framework(f.resource, f.suspend_path, f.controller_subresource)
-                for f in job_registry.frameworks(self._configuration)
-                if f.suspend_path
-            )
-            for manifest in itertools.chain(policies.manifests(), *guards):
+            for manifest in policies.manifests(self._configuration):
                 await self._client.apply(policies.KINDS[manifest["kind"]], manifest)
         async with contextlib.AsyncExitStack() as stack:
             new_registrar = partial(

@@ -28,10 +28,8 @@ _END = b"-----END CERTIFICATE-----\n"
 
 
 class CertRotator:
-    def __init__(
-        self, client: Client, namespace: str, hosts: Sequence[str], clock: Clock | None = None
-    ) -> None:
-        self._client, self._namespace, self._hosts, self._clock = client, namespace, hosts, clock or Clock()
+    def __init__(self, client: Client, namespace: str, hosts: Sequence[str], clock: Clock) -> None:
+        self._client, self._namespace, self._hosts, self._clock = client, namespace, hosts, clock
         self._served = Certificate(b"", b"", b"")
         self._published: tuple[bytes, float] = (b"", 0.0)
         self.context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)

@@ -8,6 +8,7 @@ import json
 from collections.abc import Sequence
 
 from sluice.api import keys
+from sluice.api import resources as kinds
 from sluice.api.application import TASK, TASK_GROUP_NAME, USER_INFO
 from sluice.api.base import Obj
 from sluice.api.cel import (
@@ -23,24 +24,13 @@ from sluice.api.cel import (
     same_annotation,
     same_label,
 )
-from sluice.api.frameworks import GO_BETWEENS
 from sluice.api.provisioning import PLACEHOLDER_FOR
-from sluice.api.resources import (
-    DEPLOYMENTS,
-    JOBS,
-    LEASES,
-    POD_GROUPS,
-    PODS,
-    REPLICA_SETS,
-    STATEFUL_SETS,
-    WITH_POD_TEMPLATES,
-    WORKLOADS,
-    Resource,
-)
+from sluice.api.resources import Resource
+from sluice.jobs.registry import INTERMEDIATE_KINDS
 
-_MAY_ADMIT = may("patch", WORKLOADS, "status")
-_IS_JOB_CONTROLLER = may("update", JOBS, "status")
-_IS_STATEFUL_SET_CONTROLLER = may("update", STATEFUL_SETS, "status")
+_MAY_ADMIT = may("patch", kinds.WORKLOADS, "status")
+_IS_JOB_CONTROLLER = may("update", kinds.JOBS, "status")
+_IS_STATEFUL_SET_CONTROLLER = may("update", kinds.STATEFUL_SETS, "status")
 _CHILD = has_label("object", keys.CHILD)  # The webhook takes this label off whatever is not a child.
 
 _ADMISSION_MARKS = (keys.POD_SET, keys.CLUSTER_QUEUE, keys.LOCAL_QUEUE)
@@ -73,9 +63,9 @@ def manifests() -> list[Obj]:
     return [
         *_new_pods(),
         *_changed_pods(),
-        *_guard("jobs", JOBS, _job(), (keys.QUEUE, keys.MANAGED)),
-        *_guard("podgroups", POD_GROUPS, [_label_stays(keys.QUEUE)], (keys.QUEUE,)),
-        *_guard("workloads", WORKLOADS, _workload(), ()),
+        *_guard("jobs", kinds.JOBS, _job(), (keys.QUEUE, keys.MANAGED)),
+        *_guard("podgroups", kinds.POD_GROUPS, [_label_stays(keys.QUEUE)], (keys.QUEUE,)),
+        *_guard("workloads", kinds.WORKLOADS, _workload(), ()),
         *_templates(),
         *_queue_required(),
         *_kueue_lease(),
@@ -89,7 +79,7 @@ def _guard(name: str, resource: Resource, rules: Sequence[Rule], labels: Sequenc
 
 def _kueue_lease() -> list[Obj]:
     """Sluice stops for this Lease in any namespace, and Kubernetes' `edit` role may write Leases."""
-    [rule] = resource_rules([LEASES], "CREATE", "UPDATE")
+    [rule] = resource_rules([kinds.LEASES], "CREATE", "UPDATE")
     match = {"resourceRules": [rule | {"resourceNames": [keys.KUEUE_LEASE]}]}
     message = "only Kueue may hold this Lease, since Sluice admits nothing while it is held"
     return policy("sluice-guard-kueue-lease", match, [(_MAY_ADMIT, message)])
@@ -136,7 +126,7 @@ def _new_pods() -> list[Obj]:
         (f"!{has_label('object', TASK)} || {_gated('object')}", f"the label {TASK} is Sluice's to set"),
         (f"!{has_label('object', PLACEHOLDER_FOR)}", f"the label {PLACEHOLDER_FOR} is Sluice's to set"),
     ]
-    match = {"resourceRules": resource_rules([PODS], "CREATE")}
+    match = {"resourceRules": resource_rules([kinds.PODS], "CREATE")}
     when = f"{any_violated(rules)} && !{_MAY_ADMIT}"
     return policy("sluice-guard-new-pods", match, rules, when=when, labels=(keys.MANAGED, *_MARKS))
 
@@ -159,7 +149,7 @@ def _changed_pods() -> list[Obj]:
     ]
     return policy(
         "sluice-guard-pods",
-        {"resourceRules": resource_rules([PODS], "UPDATE")},
+        {"resourceRules": resource_rules([kinds.PODS], "UPDATE")},
         rules,
         when=f"!{_MAY_ADMIT} || !({same_label(keys.MANAGED)}) || ({grouped}) && {any_violated(member)}",
         labels=(keys.MANAGED, *_ADMISSION_MARKS, keys.QUEUE, TASK),
@@ -262,7 +252,7 @@ def _job() -> list[Rule]:
         for field in ("parallelism", "completions")
     )
     return [
-        *_suspendable(JOBS.kind, "spec.suspend"),
+        *_suspendable(kinds.JOBS.kind, "spec.suspend"),
         (f"{held} || {no_larger}", "a queued Job can grow only while it is suspended, and then queues again"),
         (
             f"{held} || object.spec.?podReplacementPolicy == oldObject.spec.?podReplacementPolicy",
@@ -303,7 +293,7 @@ def _template_labels(obj: str) -> str:
 def _templates() -> list[Obj]:
     """Controllers copy a template's labels to pods, and may be trusted where their user is not."""
     new, old = _template_labels("object"), f"(oldObject == null ? {{}} : {_template_labels('oldObject')})"
-    labelled = json.dumps([resource.plural for resource in GO_BETWEENS])
+    labelled = json.dumps([resource.plural for resource in INTERMEDIATE_KINDS])
     rules = [
         (
             f"{json.dumps(_MARKS)}.all(key, !(key in {new}) || {old}[?key] == {new}[?key] "
@@ -311,12 +301,12 @@ def _templates() -> list[Obj]:
             f"these labels are Sluice's to set, so remove them from the pod template: {', '.join(_MARKS)}",
         ),
         (
-            f"request.resource.resource != '{REPLICA_SETS.plural}' || !('{keys.MANAGED}' in {old}) "
+            f"request.resource.resource != '{kinds.REPLICA_SETS.plural}' || !('{keys.MANAGED}' in {old}) "
             f"|| {old}[?'{keys.QUEUE}'] == {new}[?'{keys.QUEUE}'] && '{keys.MANAGED}' in {new}",
             "this ReplicaSet's pods are queued: change the label of its Deployment instead",
         ),
     ]
-    match = {"resourceRules": resource_rules(WITH_POD_TEMPLATES, "CREATE", "UPDATE")}
+    match = {"resourceRules": resource_rules(kinds.WITH_POD_TEMPLATES, "CREATE", "UPDATE")}
     return policy("sluice-guard-templates", match, rules, when=f"{any_violated(rules)} && !{_MAY_ADMIT}")
 
 
@@ -340,8 +330,10 @@ def _queue_required() -> list[Obj]:
     )
     owner += f" || object.spec.template.?metadata.?annotations[?'{USER_INFO}'].hasValue()"
 
-    def require(name: str, resources: Sequence[Resource], test: str) -> list[Obj]:
-        match = {"namespaceSelector": where, "resourceRules": resource_rules(resources, "CREATE")}
+    def require(name: str, matched: Sequence[Resource], test: str) -> list[Obj]:
+        match = {"namespaceSelector": where, "resourceRules": resource_rules(matched, "CREATE")}
         return policy(f"sluice-require-queue-{name}", match, [(test, message)])
 
-    return require("pods", [PODS], pod) + require("owners", [JOBS, DEPLOYMENTS, STATEFUL_SETS], owner)
+    return require("pods", [kinds.PODS], pod) + require(
+        "owners", [kinds.JOBS, kinds.DEPLOYMENTS, kinds.STATEFUL_SETS], owner
+    )

@@ -3,61 +3,45 @@
 from collections.abc import Sequence
 
 from sluice.api import keys
+from sluice.api import resources as kinds
 from sluice.api.base import Obj
 from sluice.api.cel import Rule, annotation, any_violated, flag, label, policy, resource_rules, same_label
-from sluice.api.frameworks import LEADER_WORKER_SET, LEADER_WORKER_SETS
+from sluice.api.config import Configuration
 from sluice.api.provisioning import PLACEHOLDER_CLASS, PLACEHOLDER_FOR, PLACEHOLDER_PRIORITY, PLACEHOLDER_SET
-from sluice.api.resources import (
-    BATCH_APPLICATIONS,
-    DEPLOYMENTS,
-    JOBS,
-    PODS,
-    POLICIES,
-    POLICY_BINDINGS,
-    PRIORITY_CLASSES,
-    STATEFUL_SETS,
-    Resource,
-)
+from sluice.api.resources import Resource
+from sluice.jobs import registry
 from sluice.webhooks import guards
 
-KINDS = {resource.kind: resource for resource in (POLICIES, POLICY_BINDINGS, PRIORITY_CLASSES)}
+KINDS = {
+    resource.kind: resource for resource in (kinds.POLICIES, kinds.POLICY_BINDINGS, kinds.PRIORITY_CLASSES)
+}
 
 
-def manifests() -> list[Obj]:
-    return [
-        *_policy("sluice-pod-resize", PODS, keys.POD_SET, [_resize()], subresources=("resize",)),
-        *_policy("sluice-imported-pod-resize", PODS, keys.MANAGED, [_resize()], subresources=("resize",)),
-        *_policy("sluice-jobs", JOBS, keys.QUEUE, _job(), when=any_violated(_job())),
-        *_policy("sluice-deployments", DEPLOYMENTS, keys.QUEUE, _serving("Deployment")),
+def manifests(configuration: Configuration | None = None) -> list[Obj]:
+    """Returns what every installation has, and the policies of the frameworks that the configuration turns on."""
+    serving = [each.resource for each in registry.INTEGRATIONS if each.marks_templates]
+    found = [
+        *_policy("sluice-pod-resize", kinds.PODS, keys.POD_SET, [_resize()], subresources=("resize",)),
         *_policy(
-            "sluice-statefulsets",
-            STATEFUL_SETS,
-            keys.QUEUE,
-            _serving("StatefulSet") + _stateful_set(),
-            when=f"!({_of_leader_worker_set('oldObject')})",
+            "sluice-imported-pod-resize", kinds.PODS, keys.MANAGED, [_resize()], subresources=("resize",)
         ),
-        *_stateful_set_scale(),
-        *_policy(
-            "sluice-leaderworkersets", LEADER_WORKER_SETS, keys.QUEUE, _serving(LEADER_WORKER_SETS.kind)
-        ),
-        *_policy(
-            "sluice-placeholders",
-            PODS,
-            PLACEHOLDER_FOR,
-            _placeholder(),
-            subresources=("", "resize", "ephemeralcontainers"),
-        ),
+        *_policy("sluice-jobs", kinds.JOBS, keys.QUEUE, _job(), when=any_violated(_job())),
+        *(manifest for resource in serving for manifest in _for_serving(resource)),
+        *_placeholder(),
         *guards.manifests(),
         *_unfinished_applications(),
         _placeholder_class(),
     ]
+    for each in registry.frameworks(configuration or Configuration()):
+        found += for_framework(each.resource, each.suspend_path, each.controller_subresource)
+    return found
 
 
 def _unfinished_applications() -> list[Obj]:
     """A rejected application may be deleted: it holds nothing, and is replaced once a queue takes one of its pods."""
     count = " + ".join(f"oldObject.?status.?counts.?{state}.orValue(0)" for state in ("waiting", "running"))
     test = f"{count} == 0 || oldObject.spec.?rejection.hasValue() || has(namespaceObject.metadata.deletionTimestamp)"
-    match = {"resourceRules": resource_rules([BATCH_APPLICATIONS], "DELETE")}
+    match = {"resourceRules": resource_rules([kinds.BATCH_APPLICATIONS], "DELETE")}
     manifests = policy("sluice-applications", match, [(test, "the application has unfinished tasks")])
     names = "oldObject.status.tasks.filter(t, t.state != 'Completed').map(t, string(t.name)).join(', ')"
     manifests[0]["spec"]["validations"][0]["messageExpression"] = (
@@ -76,8 +60,8 @@ def for_framework(resource: Resource, suspend: str, controller_subresource: str)
 
 def _placeholder_class() -> Obj:
     return {
-        "apiVersion": PRIORITY_CLASSES.api_version,
-        "kind": PRIORITY_CLASSES.kind,
+        "apiVersion": kinds.PRIORITY_CLASSES.api_version,
+        "kind": kinds.PRIORITY_CLASSES.kind,
         "metadata": {"name": PLACEHOLDER_CLASS},
         "value": PLACEHOLDER_PRIORITY,
         "preemptionPolicy": "Never",
@@ -85,12 +69,15 @@ def _placeholder_class() -> Obj:
     }
 
 
-def _placeholder() -> list[Rule]:
+def _placeholder() -> list[Obj]:
     """A placeholder costs no queue quota, so it must not be turned into a pod that does work."""
     parts = ("containers", "initContainers", "ephemeralContainers")
     fixed = [f"object.spec.?{part} == oldObject.spec.?{part}" for part in parts]
     fixed += map(same_label, (PLACEHOLDER_FOR, PLACEHOLDER_SET))
-    return [(" && ".join(fixed), "this pod holds room for a ProvisioningRequest, and cannot be changed")]
+    rule = (" && ".join(fixed), "this pod holds room for a ProvisioningRequest, and cannot be changed")
+    return _policy(
+        "sluice-placeholders", kinds.PODS, PLACEHOLDER_FOR, [rule], ("", "resize", "ephemeralcontainers")
+    )
 
 
 def _resize() -> Rule:
@@ -130,7 +117,7 @@ def _queue_labels(kind: str, suspend: str) -> list[Rule]:
 def _job() -> list[Rule]:
     suspended = _suspended("spec.suspend")
     return [
-        *_queue_labels(JOBS.kind, "spec.suspend"),
+        *_queue_labels(kinds.JOBS.kind, "spec.suspend"),
         (
             # Applying its manifest again would undo a partial admission, and so evict it.
             f"{suspended} || {annotation('oldObject', keys.MIN_PARALLELISM)} == '' "
@@ -152,20 +139,26 @@ def _priority(stopped: str, when: str) -> list[Rule]:
     ]
 
 
-def _serving(kind: str) -> list[Rule]:
-    return [
+def _for_serving(resource: Resource) -> list[Obj]:
+    """Returns the policies for a kind whose templates the webhook marks."""
+    name, kind = f"sluice-{resource.plural}", resource.kind
+    rules = [
         (f"{label('object', keys.QUEUE)} != ''", f"the label {keys.QUEUE} cannot be removed"),
         (
             f"oldObject.?status.?readyReplicas.orValue(0) == 0 || {same_label(keys.QUEUE)}",
             f"the label {keys.QUEUE} can change only while the {kind} has no ready replicas",
         ),
     ]
+    if resource is not kinds.STATEFUL_SETS:
+        return _policy(name, resource, keys.QUEUE, rules)
+    when = f"!({_of_leader_worker_set('oldObject')})"
+    return _policy(name, resource, keys.QUEUE, rules + _stateful_set(), when=when) + _stateful_set_scale()
 
 
 def _of_leader_worker_set(stateful_set: str) -> str:
     """Such a StatefulSet has its owner's queue label, but its pods are admitted by the group."""
     template = f"{stateful_set}.spec.template.?metadata"
-    return f"{template}.?annotations[?'{keys.SUSPENDING_PARENT}'].orValue('') == '{LEADER_WORKER_SET}'"
+    return f"{template}.?annotations[?'{keys.SUSPENDING_PARENT}'].orValue('') == '{keys.LEADER_WORKER_SET_PARENT}'"
 
 
 def _replicas(obj: str) -> str:
@@ -225,10 +218,13 @@ def _stateful_set_scale() -> list[Obj]:
         for test, text in _scaling("params")
     ]
     scale, binding = _policy(
-        "sluice-statefulset-scale", STATEFUL_SETS, keys.QUEUE, rules, subresources=("scale",)
+        "sluice-statefulset-scale", kinds.STATEFUL_SETS, keys.QUEUE, rules, subresources=("scale",)
     )
     selector = binding["spec"].pop("matchResources")["objectSelector"]
-    scale["spec"]["paramKind"] = {"apiVersion": STATEFUL_SETS.api_version, "kind": STATEFUL_SETS.kind}
+    scale["spec"]["paramKind"] = {
+        "apiVersion": kinds.STATEFUL_SETS.api_version,
+        "kind": kinds.STATEFUL_SETS.kind,
+    }
     # This policy sees unqueued StatefulSets too, and must never block those.
     scale["spec"]["failurePolicy"] = "Ignore"
     binding["spec"]["paramRef"] = {"selector": selector, "parameterNotFoundAction": "Allow"}

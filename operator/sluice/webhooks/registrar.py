@@ -10,21 +10,13 @@ from collections.abc import Callable, Sequence
 import orjson
 
 from sluice.api import keys
+from sluice.api import resources as kinds
 from sluice.api.config import Configuration
 from sluice.api.crds import CONVERTED, restored_versions
-from sluice.api.resources import (
-    CRDS,
-    LOCAL_QUEUES,
-    MUTATING_WEBHOOKS,
-    POD_GROUPS,
-    PROVISIONING_REQUESTS,
-    SELF_REVIEWS,
-    VALIDATING_WEBHOOKS,
-    WORKLOADS,
-    Resource,
-)
+from sluice.api.resources import Resource
 from sluice.kube.client import ApiError, Client
 from sluice.kube.store import Store
+from sluice.scheduler.types import Key
 from sluice.state.queue_sync import QueueSync
 from sluice.webhooks import manifests
 from sluice.webhooks.cert_rotator import CertRotator
@@ -35,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 NAME = "sluice"
 _RESYNC_INTERVAL, _PROBE_INTERVAL, _PROBE_TIMEOUT = 30.0, 0.05, 10.0  # Seconds.
-_OLD_WORKLOADS = Resource(WORKLOADS.group, "v1beta1", WORKLOADS.kind, WORKLOADS.plural)
+_OLD_WORKLOADS = Resource(kinds.WORKLOADS.group, "v1beta1", kinds.WORKLOADS.kind, kinds.WORKLOADS.plural)
 
 
 class Registrar:
@@ -65,7 +57,7 @@ class Registrar:
     async def register(self) -> None:
         """Call this before anything is listed, since listing may need the conversion webhook."""
         await self._register_conversion()
-        selected = self._client.list(LOCAL_QUEUES, fieldSelector=f"metadata.name={keys.DEFAULT}")
+        selected = self._client.list(kinds.LOCAL_QUEUES, fieldSelector=f"metadata.name={keys.DEFAULT}")
         try:
             defaulted = sorted([queue["metadata"]["namespace"] async for queue in selected])
         except ApiError:
@@ -77,20 +69,21 @@ class Registrar:
 
     async def registered(self) -> bool:
         """Whether some replica has filled in the mutating webhooks, which are written last."""
-        stored = await self._client.get(MUTATING_WEBHOOKS, "", NAME) or {}
+        stored = await self._client.get(kinds.MUTATING_WEBHOOKS, "", NAME) or {}
         bundles = [hook["clientConfig"].get("caBundle", "") for hook in stored.get("webhooks") or ()]
         return any(self._certificates.trusted_by(base64.b64decode(bundle)) for bundle in bundles)
 
     async def maintain(self, queue_sync: QueueSync, covered: Callable[[str], None]) -> None:
         """Keeps the configurations in step with the default LocalQueues, and undoes other changes to them."""
         changed, last_warning = self._changed, ""
-        queue_sync.subscribe(
-            lambda topic: (
-                changed.set() if topic[0] is LOCAL_QUEUES and topic[1].name == keys.DEFAULT else None
-            )
-        )
+
+        def follow_default_queues(changed_object: tuple[Resource, Key]) -> None:
+            if changed_object[0] is kinds.LOCAL_QUEUES and changed_object[1].name == keys.DEFAULT:
+                changed.set()
+
+        queue_sync.subscribe(follow_default_queues)
         self._store.on_kind_added.append(lambda _: changed.set())
-        self._store.listen(PROVISIONING_REQUESTS, lambda *_: None if self._requests else changed.set())
+        self._store.listen(kinds.PROVISIONING_REQUESTS, lambda *_: None if self._requests else changed.set())
         while True:
             changed.clear()
             defaulted, authority = queue_sync.default_queue_namespaces(), self._certificates.authority
@@ -106,8 +99,8 @@ class Registrar:
                     logger.warning("Cannot confirm that the webhooks are in force: %s", last_warning)
                 await asyncio.sleep(1)
                 continue
-            fresh, self.covered = set(defaulted).difference(self.covered or ()), defaulted
-            for namespace in fresh:
+            added, self.covered = set(defaulted).difference(self.covered or ()), defaulted
+            for namespace in added:
                 covered(namespace)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), _RESYNC_INTERVAL)
@@ -115,21 +108,21 @@ class Registrar:
     async def _register_conversion(self) -> None:
         wanted = self._endpoint.client_config("/convert")
         for name in CONVERTED:
-            crd = await self._client.get(CRDS, "", name)
+            crd = await self._client.get(kinds.CRDS, "", name)
             if crd and crd["spec"].get("conversion", {}).get("webhook", {}).get("clientConfig") != wanted:
                 client_config = {"url": None, "service": None} | wanted
                 webhook = {"conversionReviewVersions": ["v1"], "clientConfig": client_config}
                 spec = {"conversion": {"strategy": "Webhook", "webhook": webhook}} | restored_versions(crd)
-                await self._client.patch(CRDS, "", name, {"spec": spec})
+                await self._client.patch(kinds.CRDS, "", name, {"spec": spec})
 
     async def _write(self, defaulted: Sequence[str]) -> str:
         """Writes the configurations. Returns a probe token that only this very version of them answers to."""
         if not self._user:
-            self._user = (await self._client.create(SELF_REVIEWS, {}))["status"]["userInfo"]["username"]
+            self._user = (await self._client.create(kinds.SELF_REVIEWS, {}))["status"]["userInfo"]["username"]
         configuration, endpoint, gangs = (
             self._configuration,
             self._endpoint,
-            POD_GROUPS in self._store.resources,
+            kinds.POD_GROUPS in self._store.resources,
         )
         mutating = manifests.mutating(configuration, endpoint, defaulted, self._user, gangs=gangs)
         self._requests = self._may_have_requests()
@@ -138,9 +131,9 @@ class Registrar:
         token = hashlib.sha256(orjson.dumps([mutating, validating])).hexdigest()[:16]
         mutating_probe, validating_probe = manifests.probes(endpoint, token)
         for resource, name, hooks in (
-            (MUTATING_WEBHOOKS, keys.LAST_WEBHOOKS, manifests.called_last(configuration, mutating)),
-            (VALIDATING_WEBHOOKS, NAME, [*validating, validating_probe]),
-            (MUTATING_WEBHOOKS, NAME, [*mutating, mutating_probe]),
+            (kinds.MUTATING_WEBHOOKS, keys.LAST_WEBHOOKS, manifests.called_last(configuration, mutating)),
+            (kinds.VALIDATING_WEBHOOKS, NAME, [*validating, validating_probe]),
+            (kinds.MUTATING_WEBHOOKS, NAME, [*mutating, mutating_probe]),
         ):
             stored = await self._client.get(resource, "", name)
             if stored is None:
@@ -150,7 +143,7 @@ class Registrar:
         return token
 
     def _may_have_requests(self) -> bool:
-        store, kind = self._store, PROVISIONING_REQUESTS
+        store, kind = self._store, kinds.PROVISIONING_REQUESTS
         return kind in store.resources and (not store.has_listed(kind) or bool(store.all(kind)))
 
     async def _probe(self, token: str) -> None:

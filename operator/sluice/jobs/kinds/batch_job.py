@@ -28,7 +28,6 @@ from sluice.translate.records import (
 from sluice.translate.shapes import AddedLabels
 
 _JOB_CONTROLLER = "kubernetes.io/job-controller"
-JOB_POD_LABELS = keys.JOB_POD_LABELS
 
 
 class BatchJobIntegration(JobIntegration):

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 from sluice.api import keys
 from sluice.api.base import Obj
-from sluice.api.frameworks import RUNTIMES, PodSetPaths, put_at, value_at, values_at
+from sluice.api.frameworks import PodSetPaths, put_at, value_at, values_at
 from sluice.api.keys import JOB_POD_LABELS
-from sluice.api.resources import WORKLOADS
+from sluice.api.resources import WORKLOADS, Resource
 from sluice.jobs.framework import FrameworkIntegration
 from sluice.jobs.framework_adapter import (
     FrameworkAdapter,
@@ -22,6 +22,10 @@ from sluice.jobs.interface import ComposeError
 from sluice.translate.records import annotations_of, controller_of, labels_of
 from sluice.translate.shapes import AddedLabels
 
+_RUNTIMES = {
+    kind: Resource("trainer.kubeflow.org", "v1alpha1", kind, f"{kind.lower()}s", namespaced)
+    for kind, namespaced in (("ClusterTrainingRuntime", False), ("TrainingRuntime", True))
+}
 _PREFIX = "jobset.sigs.k8s.io/"
 _EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _OTHER_LABELS = (
@@ -117,7 +121,7 @@ class TrainJobAdapter(JobSetAdapter):
         """Returns the JobSet that the Trainer will make, in all that bears on scheduling."""
         reference = value_at(obj, "spec.runtimeRef", {})
         kind, name = reference.get("kind") or "ClusterTrainingRuntime", reference.get("name", "")
-        if kind not in RUNTIMES or (runtime := self._lookup(RUNTIMES[kind], name)) is None:
+        if kind not in _RUNTIMES or (runtime := self._lookup(_RUNTIMES[kind], name)) is None:
             raise ComposeError(f"{kind} {name} does not exist")
         job_set: Obj = value_at(runtime, "spec.template", {})
         patches: list[Obj] = []
@@ -213,5 +217,5 @@ TRAIN_JOB = FrameworkIntegration(
     ),
     TrainJobAdapter,
     creates=[JOB_SET.resource],
-    watches=[*RUNTIMES.values(), JOB_SET.resource],
+    watches=[*_RUNTIMES.values(), JOB_SET.resource],
 )

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
-from sluice.api.frameworks import LEADER_WORKER_SETS, value_at, values_at
+from sluice.api.frameworks import value_at, values_at
 from sluice.api.limits import check_pod_count
+from sluice.api.resources import Resource
 from sluice.api.scalars import parse_count
 from sluice.api.workload import PodSet, Workload
 from sluice.jobs.framework_adapter import whole_number
@@ -19,6 +20,8 @@ from sluice.jobs.protocols import IncrementalJob, JobWithPodChanges, JobWithPrio
 from sluice.translate.pod_sets import POD_SET_GROUP, pod_set_of_pod, topology_request
 from sluice.translate.records import PodRecord, annotations_of, labels_of
 from sluice.translate.shapes import AddedLabels
+
+LEADER_WORKER_SETS = Resource("leaderworkerset.x-k8s.io", "v1", "LeaderWorkerSet", "leaderworkersets")
 
 _PREFIX = "leaderworkerset.sigs.k8s.io/"
 _SET_NAME, _GROUP_INDEX, _WORKER_INDEX = (_PREFIX + key for key in ("name", "group-index", "worker-index"))

@@ -6,10 +6,10 @@ from typing import Self
 
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
-from sluice.api.frameworks import LEADER_WORKER_SETS
 from sluice.api.resources import EVENTS, LOCAL_QUEUES, PODS, WORKLOADS, Resource
 from sluice.api.workload import Workload
 from sluice.errors import UserError
+from sluice.jobs.kinds.leader_worker_set import LEADER_WORKER_SETS
 from sluice.kube.client import Client, if_allowed, list_all
 from sluice.scheduler.types import Key
 from sluice.tools.cluster_copy import ClusterCopy

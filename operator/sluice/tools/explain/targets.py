@@ -3,11 +3,10 @@
 from sluice.api import resources as kinds
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
-from sluice.api.frameworks import LEADER_WORKER_SETS
 from sluice.api.resources import Resource, is_path_segment
 from sluice.errors import UserError
 from sluice.jobs import registry
-from sluice.jobs.kinds.leader_worker_set import LeaderWorkerSetRecord
+from sluice.jobs.kinds.leader_worker_set import LEADER_WORKER_SETS, LeaderWorkerSetRecord
 from sluice.kube.client import Client
 from sluice.kube.store import Store
 from sluice.scheduler.selectors import selects

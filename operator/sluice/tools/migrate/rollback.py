@@ -12,10 +12,10 @@ from typing import Self
 from sluice.api import conditions, keys
 from sluice.api.application import TASK
 from sluice.api.base import Obj
-from sluice.api.frameworks import LEADER_WORKER_SETS
 from sluice.api.resources import POD_GROUPS, PODS, STATEFUL_SETS, WORKLOADS, Resource
 from sluice.api.schema import LABEL_VALUE
 from sluice.api.workload import WorkloadStatus
+from sluice.jobs.kinds.leader_worker_set import LEADER_WORKER_SETS
 from sluice.jobs.registry import pod_record
 from sluice.kube.client import Client, list_all
 from sluice.tools import installation
