@@ -95,10 +95,12 @@ async def run(port):
             tasks.create_task(let_go(client, arrivals))
         version = (await anext(client.pages(PODS)))["metadata"]["resourceVersion"]
         await client.create(MUTATING_WEBHOOKS, {"metadata": {"name": "limit"}, "webhooks": [webhook(port)]})
-        async with client.watch(PODS, "", {"resourceVersion": version, "timeoutSeconds": "300"}) as events:
-            async for event in events:
-                if event["type"] == "ADDED":
-                    arrivals.put_nowait(event["object"])
+        while True:
+            async with client.watch(PODS, "", {"resourceVersion": version}) as events:
+                async for event in events:
+                    version = event["object"]["metadata"]["resourceVersion"]
+                    if event["type"] == "ADDED":
+                        arrivals.put_nowait(event["object"])
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import aiohttp
 import orjson
 
-from sluice.kube.client import Client
+from sluice.kube.client import Client, refusal
 
 DOWN, HANG, LOST_REPLY = "down", "hang", "lost reply"  # faults, as is any HTTP status
 
@@ -42,6 +42,11 @@ class Reply:
 
     async def __aexit__(self, *_):
         pass
+
+
+def api_error(status, message):
+    """What the client makes of this refusal."""
+    return refusal(Reply(status), orjson.dumps({"message": message}))
 
 
 class FaultyServer:

@@ -162,7 +162,7 @@ async def test_a_kind_that_kopf_watches_is_only_listed_and_compared():
 async def auditing():
     async with watching() as scene:
         registry = CollectorRegistry()
-        check = DriftCheck(scene.server.client(), scene.store, scene.informers.restart, registry)
+        check = DriftCheck(scene.informers, registry)
         scene.drift = lambda: registry.get_sample_value("sluice_audit_drift_total", {"kind": "Node"})
         async with running(check.run(60)):
             yield scene

@@ -15,14 +15,13 @@ from sluice.kube.client import ApiError
 from sluice.kube.informers import Informers
 from sluice.kube.store import Store
 from sluice.manager import leader
-from sluice.manager.options import Options
 from sluice.state import watched_kinds
 from tests.clocks import LoopClock, in_virtual_time
 from tests.kube.faulty_server import DOWN, HANG, FaultyServer, running
 
 CONFIGURATION = Configuration()
 ELECTION = CONFIGURATION.leader_election
-OPTIONS = Options(False, "sluice-system", None, None, False, (None, 0), None, ())
+OPTIONS = SimpleNamespace(local=False, namespace="sluice-system", upgraded_crds=())
 
 
 @pytest.fixture(autouse=True)

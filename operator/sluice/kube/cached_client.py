@@ -102,9 +102,8 @@ class CachedClient:
         if stored is None:
             self._store.forget(resource, key, write.obj["metadata"]["uid"])
         elif stored["metadata"]["resourceVersion"] == write.obj["metadata"].get("resourceVersion"):
-            raise ApiError(
-                422, "Ignored", f"the API server or a webhook undid a change to {resource.kind} {key}"
-            )
+            message = f"the API server or a webhook undid a change to {resource.kind} {key}"
+            raise ApiError(422, "Ignored", message)
         else:
             self._store.observe(resource, stored)
         return True

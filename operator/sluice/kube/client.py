@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import copy
 import random
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import aiohttp
 import orjson
@@ -19,17 +20,23 @@ from sluice.translate.records import key_of
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
 PAGE_SIZE = 200  # objects. Each page is parsed and stored without a pause
-# Watches are renewed this often, and given up this much later, so that a silent one is soon noticed.
-WATCH_SECONDS, WATCH_GRACE_SECONDS = 20, 5
+# A watch is renewed after the first and given up after the second, so that a silent one is soon noticed.
+WATCH_SECONDS, WATCH_TIMEOUT_SECONDS = 20, 25
+_WATCH_TIMEOUT = aiohttp.ClientTimeout(total=WATCH_TIMEOUT_SECONDS, sock_connect=5)
+_WATCHING = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(WATCH_SECONDS)}
 ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _THROTTLED_TRIES = 5
 _LONGEST_RETRY_AFTER = 32  # seconds, the most that the API server itself asks for
 FIELD_MANAGER = "sluice"
 # Nobody reads warnings about unknown fields, and looking for them costs the API server a stricter parse.
 _WRITING = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Ignore"}
-# The API server reports a webhook that is down, and an object that etcd refuses, as plain internal errors.
-# Their Status has no reason or cause type of its own, so `refusal` has to tell them apart by these words.
-_WEBHOOK_DOWN, _TOO_LARGE = "failed calling webhook", ("request is too large", "message larger than max")
+# The API server gives these refusals no reason or cause type of their own: a denial looks like an invalid
+# object, and the others like any internal error. So `refusal`, and nothing else, reads their messages.
+_REASONS = {
+    "WebhookDown": re.compile("failed calling webhook"),
+    "AdmissionDenied": re.compile("(admission webhook|ValidatingAdmissionPolicy) .* denied (the )?request"),
+}
+_TOO_LARGE = re.compile("request is too large|message larger than max")  # for etcd
 
 T = TypeVar("T")
 
@@ -59,7 +66,7 @@ class ApiError(UserError):
 
 class Client:
     def __init__(self, credentials: Credentials, *, compress: bool = True) -> None:
-        self.credentials = credentials
+        self.credentials, self.server = credentials, credentials.server
         self._headers = {"User-Agent": "sluice", "Accept": "application/json"}
         if not compress:
             self._headers["Accept-Encoding"] = "identity"
@@ -101,14 +108,12 @@ class Client:
     ) -> Obj:
         """Raises ApiError. Only a 429 is tried again."""
         data = None if body is None else orjson.dumps(body)
-        url, headers = self.credentials.server + path, {"Content-Type": media, "Accept": accept}
+        url, types = self.server + path, {"Content-Type": media, "Accept": accept}
         for tries_left in reversed(range(tries)):
             if method != "GET" and not self._may_write():
                 raise ApiError(0, "NotLeader", "this replica no longer decides")
             try:
-                async with self._http.request(
-                    method, url, data=data, params=params, headers=headers
-                ) as reply:
+                async with self._http.request(method, url, data=data, params=params, headers=types) as reply:
                     raw = await reply.read()
             except (aiohttp.ClientError, TimeoutError) as error:
                 raise self.unreachable(error) from error
@@ -121,32 +126,23 @@ class Client:
 
     def unreachable(self, error: Exception) -> ApiError:
         cause = getattr(error, "os_error", None) or str(error) or "timed out"
-        return ApiError(
-            0, "Unreachable", f"cannot reach the API server at {self.credentials.server}: {cause}"
-        )
+        return ApiError(0, "Unreachable", f"cannot reach the API server at {self.server}: {cause}")
 
     async def get(self, resource: Resource, namespace: str, name: str) -> Obj | None:
-        try:
-            return await self.request("GET", resource.path(namespace, name))
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
+        return await _none_on(404, self.request("GET", resource.path(namespace, name)))
 
-    async def page(self, resource: Resource, namespace: str, params: Mapping[str, str]) -> Obj:
-        """Asks for one page of a listing, once."""
+    async def page(self, resource: Resource, namespace: str, params: Mapping[str, str], **how: Any) -> Obj:
+        """Returns one page of a listing. The API server leaves the kind out of a built-in list's items."""
         query = {"limit": str(PAGE_SIZE), **params}
-        return _with_kinds(
-            resource, await self.request("GET", resource.path(namespace), params=query, tries=1)
-        )
+        page = await self.request("GET", resource.path(namespace), params=query, **how)
+        kind = {"apiVersion": resource.api_version, "kind": resource.kind}
+        return page | {"items": [kind | item for item in page.get("items") or ()]}
 
     async def pages(
-        self, resource: Resource, namespace: str = "", *, accept: str = "application/json", **selectors: str
+        self, resource: Resource, namespace: str = "", *, accept: str = "application/json", **params: str
     ) -> AsyncIterator[Obj]:
-        params = {"limit": str(PAGE_SIZE), **selectors}
         while True:
-            page = await self.request("GET", resource.path(namespace), params=params, accept=accept)
-            yield _with_kinds(resource, page)
+            yield (page := await self.page(resource, namespace, params, accept=accept))
             if not (token := page["metadata"].get("continue")):
                 return
             params["continue"] = token
@@ -161,18 +157,9 @@ class Client:
         self, resource: Resource, namespace: str, params: Mapping[str, str]
     ) -> AsyncIterator[AsyncIterator[Obj]]:
         """Opens one watch request, or raises ApiError. Its events end when the stream ends or breaks."""
-        query = {
-            "watch": "true",
-            "allowWatchBookmarks": "true",
-            "timeoutSeconds": str(WATCH_SECONDS),
-            **params,
-        }
-        timeout = aiohttp.ClientTimeout(
-            total=int(query["timeoutSeconds"]) + WATCH_GRACE_SECONDS, sock_connect=5
-        )
-        url = self.credentials.server + resource.path(namespace)
+        url = self.server + resource.path(namespace)
         try:
-            reply = await self._http.get(url, params=query, timeout=timeout)
+            reply = await self._http.get(url, params=_WATCHING | dict(params), timeout=_WATCH_TIMEOUT)
             if reply.status != 200:
                 raise refusal(reply, await reply.read())
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -181,13 +168,8 @@ class Client:
             yield events
 
     async def serves(self, resource: Resource) -> bool:
-        try:
-            found = await self.request("GET", resource.root)
-        except ApiError as error:
-            if error.status == 404:
-                return False
-            raise
-        return any(item["name"] == resource.plural for item in found["resources"])
+        found = await _none_on(404, self.request("GET", resource.root))
+        return found is not None and any(item["name"] == resource.plural for item in found["resources"])
 
     async def require(self, *resources: Resource) -> None:
         if missing := [r.kind for r in resources if not await self.serves(r)]:
@@ -199,9 +181,8 @@ class Client:
     async def create(self, resource: Resource, obj: Obj, *, dry_run: bool = False) -> Obj:
         body = {"apiVersion": resource.api_version, "kind": resource.kind, **obj}
         path = resource.path(obj.get("metadata", {}).get("namespace", ""))
-        return await self.request(
-            "POST", path, body, params=_WRITING | ({"dryRun": "All"} if dry_run else {})
-        )
+        params = _WRITING | {"dryRun": "All"} if dry_run else _WRITING
+        return await self.request("POST", path, body, params=params)
 
     async def patch(
         self, resource: Resource, namespace: str, name: str, patch: Obj, subresource: str = ""
@@ -221,7 +202,7 @@ class Client:
 
 
 async def retry_transient(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Tries again for as long as the API server is down or overloaded, or reports a conflict or an expired page."""
+    """Tries again while the API server is down or overloaded, and after a conflict or an expired page."""
     while True:
         try:
             return await attempt()
@@ -252,12 +233,6 @@ def _retry_after(reply: aiohttp.ClientResponse) -> float:
     return (min(int(asked), _LONGEST_RETRY_AFTER) if asked.isdecimal() else 1) * random.uniform(1, 1.25)
 
 
-def _with_kinds(resource: Resource, page: Obj) -> Obj:
-    """The API server leaves the kind out of the items of a built-in list."""
-    kind = {"apiVersion": resource.api_version, "kind": resource.kind}
-    return page | {"items": [kind | item for item in page.get("items") or ()]}
-
-
 def _parse(raw: bytes) -> Obj | None:
     try:
         body = orjson.loads(raw)
@@ -268,22 +243,17 @@ def _parse(raw: bytes) -> Obj | None:
 
 def refusal(reply: aiohttp.ClientResponse, raw: bytes) -> ApiError:
     status, wait = reply.status, _retry_after(reply) if reply.status == 429 else 0
+    answered = f"the API server answered {status}"
     if (body := _parse(raw)) is None:
         text = " ".join(raw[:200].decode(errors="replace").split())
-        return ApiError(
-            status if status >= 400 else 502, "", f"the API server answered {status}: {text}", wait
-        )
+        return ApiError(status if status >= 400 else 502, "", f"{answered}: {text}", wait)
     if status == 401:
         return ApiError(status, "Unauthorized", "the API server does not accept these credentials")
-    message = body.get("message") or f"the API server answered {status}"
-    if status == 500 and any(words in message for words in _TOO_LARGE):
+    message = body.get("message") or answered
+    if status == 500 and _TOO_LARGE.search(message):
         return ApiError(413, "RequestEntityTooLarge", f"it is too large for etcd to store ({message})")
-    return ApiError(
-        status, "WebhookDown" if _WEBHOOK_DOWN in message else body.get("reason", ""), message, wait
-    )
-
-
-_Read = TypeVar("_Read")
+    reason = next((name for name, words in _REASONS.items() if words.search(message)), body.get("reason", ""))
+    return ApiError(status, reason, message, wait)
 
 
 async def list_all(client: Client, resource: Resource, namespace: str = "", **selectors: str) -> list[Obj]:
@@ -294,12 +264,16 @@ async def list_all(client: Client, resource: Resource, namespace: str = "", **se
     return found
 
 
-async def if_allowed(read: Awaitable[_Read]) -> _Read | None:
+async def if_allowed(read: Awaitable[T]) -> T | None:
     """Returns None if the API server forbids the read."""
+    return await _none_on(403, read)
+
+
+async def _none_on(status: int, read: Awaitable[T]) -> T | None:
     try:
         return await read
     except ApiError as error:
-        if error.status != 403:
+        if error.status != status:
             raise
         return None
 

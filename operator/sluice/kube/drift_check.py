@@ -2,13 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
 
 from prometheus_client import CollectorRegistry, Counter
 
 from sluice.api.resources import Resource
-from sluice.kube.client import ONLY_METADATA, ApiError, Client
-from sluice.kube.store import Store
+from sluice.kube.client import ONLY_METADATA, ApiError
+from sluice.kube.informers import Informers
 from sluice.scheduler.types import Key
 from sluice.translate.records import key_of
 
@@ -18,19 +17,13 @@ _LAG = 5.0  # seconds that a watch may be behind a listing without being wrong
 
 
 class DriftCheck:
-    def __init__(
-        self,
-        client: Client,
-        store: Store,
-        restart_watch: Callable[[Resource], None],
-        registry: CollectorRegistry,
-    ) -> None:
-        self._client, self._store, self._restart_watch = client, store, restart_watch
+    def __init__(self, informers: Informers, registry: CollectorRegistry) -> None:
+        self._informers, self._client, self._store = informers, informers.client, informers.store
         self._audits = Counter("sluice_audits", "Comparisons with the whole cluster.", registry=registry)
         self._drift = Counter(
             "sluice_audit_drift", "Objects that an audit found out of date.", ["kind"], registry=registry
         )
-        for resource in store.resources:
+        for resource in self._store.resources:
             self._drift.labels(resource.kind)
 
     async def run(self, every: float) -> None:
@@ -45,7 +38,7 @@ class DriftCheck:
                 if drifted := sum(self._behind(resource, *suspect) for suspect in found):
                     logger.warning("The watch on %s missed %d; listing again", resource.plural, drifted)
                     self._drift.labels(resource.kind).inc(drifted)
-                    self._restart_watch(resource)
+                    self._informers.restart(resource)
             self._audits.inc()
 
     async def _suspects(self, resource: Resource) -> list[tuple[Key, str, int | None]]:

@@ -99,10 +99,9 @@ class Reflector(abc.ABC):
         await self.replace(self._pages())
 
     async def _pages(self) -> AsyncIterator[Obj]:
-        page = await self._page({})
-        yield page
+        yield (page := await self._page(self._selectors))
         while token := page["metadata"].get("continue"):
-            yield (page := await self._page({"continue": token}))
+            yield (page := await self._page(self._selectors | {"continue": token}))
         self.version = page["metadata"]["resourceVersion"]
 
     async def _page(self, params: dict[str, str]) -> Obj:
@@ -110,7 +109,7 @@ class Reflector(abc.ABC):
         delays = itertools.islice(retry_delays(), _PAGE_TRIES - 1)
         while True:
             try:
-                page = await self._client.page(self.resource, self.namespace, self._selectors | params)
+                page = await self._client.page(self.resource, self.namespace, params, tries=1)
             except ApiError as error:
                 if not (error.status and error.transient and (delay := next(delays, 0))):
                     raise

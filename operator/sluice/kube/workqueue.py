@@ -36,15 +36,13 @@ class WorkQueue(Generic[K]):
         max_report_delay: float = math.inf,
         clock: Clock = REAL_CLOCK,
     ) -> None:
-        """While the API server is `loaded`, reports are spaced out, unless they are `patience` seconds late."""
+        """While the API server is `loaded`, reports are spaced out, for up to `max_report_delay` seconds."""
         self._reconcile, self._loaded, self._max_report_delay = reconcile, loaded, max_report_delay
         self._clock = clock
         self._report_pause: asyncio.TimerHandle | None = None
         self._workers, self._report_workers = workers, report_workers
         # The keys that wait, with the time at which each was added.
-        self._queues: dict[Priority, OrderedDict[K, float]] = {
-            priority: OrderedDict() for priority in Priority
-        }
+        self._queues = {priority: OrderedDict[K, float]() for priority in Priority}
         # A key that is added while it is processed is dirty, but joins a queue only when that ends.
         self._dirty: dict[K, Priority] = {}
         self._processing: dict[K, Priority] = {}  # with the priority at which a failure is retried
@@ -86,32 +84,29 @@ class WorkQueue(Generic[K]):
 
     async def run(self) -> None:
         try:
-            await self._dispatch()
+            async with asyncio.TaskGroup() as tasks:
+                while True:
+                    self._wake.clear()
+                    self._dispatch(tasks)
+                    await self._wake.wait()
         finally:
             while self._timers:
                 self._timers.popitem()[1].cancel()
 
-    async def _dispatch(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            while True:
-                self._wake.clear()
-                for priority, keys in self._queues.items():
-                    while keys and len(self._processing) < self._workers and self._may_start(priority):
-                        key, _ = keys.popitem(last=False)
-                        del self._dirty[key]
-                        self._processing[key] = priority
-                        tasks.create_task(self._attempt(key, priority))
-                await self._wake.wait()
+    def _dispatch(self, tasks: asyncio.TaskGroup) -> None:
+        for priority, keys in self._queues.items():
+            while keys and len(self._processing) < self._workers and self._may_start(priority):
+                key, _ = keys.popitem(last=False)
+                self._processing[key] = self._dirty.pop(key)
+                tasks.create_task(self._attempt(key, priority))
 
     def _may_start(self, priority: Priority) -> bool:
         if priority is not Priority.REPORTS:
             return True
         if sum(each is Priority.REPORTS for each in self._processing.values()) >= self._report_workers:
             return False
-        if (
-            not self._loaded()
-            or self._clock.monotonic() - next(iter(self._queues[priority].values())) >= self._max_report_delay
-        ):
+        oldest = next(iter(self._queues[priority].values()))
+        if not self._loaded() or self._clock.monotonic() - oldest >= self._max_report_delay:
             return True
         if self._report_pause:
             return False

@@ -1,13 +1,13 @@
 """Upgrades the CRDs that were there before the Helm release, since Helm refuses to touch those."""
 
-import asyncio
 import logging
 from collections.abc import Collection
+from functools import partial
 
 from sluice.api import crds
 from sluice.api.base import Obj
 from sluice.api.resources import CRDS, KUEUE_GROUP
-from sluice.kube.client import ApiError, Client
+from sluice.kube.client import ApiError, Client, retry_transient
 
 logger = logging.getLogger(__name__)
 
@@ -16,15 +16,11 @@ _APP_LABEL = "app.kubernetes.io/name"
 
 async def upgrade_crds(client: Client, names: Collection[str]) -> None:
     for crd in crds.definitions() if names else ():
-        while (name := crd["metadata"]["name"]) in names:
+        if (name := crd["metadata"]["name"]) in names:
             try:
-                await _upgrade(client, crd)
+                await retry_transient(partial(_upgrade, client, crd))
             except ApiError as error:
-                if error.transient or error.stale:
-                    await asyncio.sleep(1)
-                    continue
                 logger.warning("Cannot upgrade the CRD %s: %s", name, error)
-            break
 
 
 async def _upgrade(client: Client, crd: Obj) -> None:

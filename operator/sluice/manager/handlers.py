@@ -28,7 +28,7 @@ def new_registry(
 
     @kopf.on.login(registry=registry)
     async def login(**_: Any) -> kopf.AiohttpSession:
-        return kopf.AiohttpSession(server=informers.client.credentials.server, aiohttp_session=session)
+        return kopf.AiohttpSession(server=informers.client.server, aiohttp_session=session)
 
     @kopf.on.cleanup(registry=registry)
     async def cleanup(**_: Any) -> None:

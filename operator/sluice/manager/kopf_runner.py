@@ -19,7 +19,7 @@ import aiohttp
 import kopf
 
 from sluice.api.resources import Resource
-from sluice.kube.client import PAGE_SIZE, WATCH_GRACE_SECONDS, WATCH_SECONDS, ApiError, refusal
+from sluice.kube.client import PAGE_SIZE, WATCH_SECONDS, WATCH_TIMEOUT_SECONDS, ApiError, refusal
 from sluice.kube.informers import Informers
 from sluice.kube.reflector import can_resume, retry_delays
 from sluice.manager import handlers
@@ -169,7 +169,7 @@ def _settings() -> kopf.OperatorSettings:
     settings.scanning.disabled = True  # Sluice may not list CRDs, and their schemas are large
     settings.watching.chunk_size = PAGE_SIZE
     settings.watching.server_timeout = WATCH_SECONDS
-    settings.watching.client_timeout = WATCH_SECONDS + WATCH_GRACE_SECONDS
+    settings.watching.client_timeout = WATCH_TIMEOUT_SECONDS
     settings.networking.request_timeout = 60
     settings.networking.connect_timeout = 5
     settings.networking.error_backoffs = _EndlessBackoff()

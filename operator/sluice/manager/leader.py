@@ -62,7 +62,7 @@ class LeaderRunner:
         self._kueue = KueueGuard(client, election, clock)
         self._client = client.guarded(self._may_write)
         self._registrar = new_registrar(self._client)
-        self._drift_check = DriftCheck(client, self._store, informers.restart, registry)
+        self._drift_check = DriftCheck(informers, registry)
         self._metrics = ReplicaMetrics(registry)
         self._metrics.blocked.set_function(self._kueue.present.is_set)
         self._metrics.failing.set_function(lambda: len(informers.health.failing))

@@ -43,6 +43,7 @@ _DRAIN = 2.0  # seconds that the webhooks are served after the Lease is handed o
 
 async def run(configuration: Configuration, options: Options) -> None:
     gc.set_threshold(*GC_THRESHOLDS)
+    disable_created_metrics()  # type: ignore[no-untyped-call]
     clock = Clock()
     try:
         # Within a cluster, CPU is scarcer than bandwidth.
@@ -63,7 +64,7 @@ async def run(configuration: Configuration, options: Options) -> None:
 
 
 async def _wait_out_outage(options: Options, attempt: Callable[[], Awaitable[T]]) -> T:
-    """In a cluster, exiting would only add the kubelet's backoff to the outage. With --local it fails at once."""
+    """In a cluster, exiting would only add the kubelet's backoff to the outage. --local fails at once."""
     try:
         return await attempt()
     except ApiError as error:
@@ -101,7 +102,8 @@ class Manager:
             await asyncio.wait([self._task])
 
     async def _run(self) -> None:
-        options, registry = self._options, _registry()
+        options, registry = self._options, CollectorRegistry()
+        ProcessCollector(registry=registry)
         if options.local:
             for manifest in policies.manifests(self._configuration):
                 await self._client.apply(policies.KINDS[manifest["kind"]], manifest)
@@ -141,7 +143,7 @@ class Manager:
             return "it is stopping"
         if self._options.local:
             return self._leader.obstacle()
-        # Readiness cannot wait for the listing: that may need conversion, and a Service routes only to ready pods.
+        # This cannot wait for the listing: that may need conversion, and a Service routes only to ready pods.
         return "" if self._leader.work_is_held else "the webhooks are not registered yet"
 
     def _not_live(self) -> str:
@@ -170,10 +172,3 @@ class Manager:
         if self._stopping.is_set():
             response.headers["Connection"] = "close"
             response.force_close()
-
-
-def _registry() -> CollectorRegistry:
-    disable_created_metrics()  # type: ignore[no-untyped-call]
-    registry = CollectorRegistry()
-    ProcessCollector(registry=registry)
-    return registry

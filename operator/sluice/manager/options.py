@@ -1,8 +1,6 @@
 """Where the operator runs and listens: flags first, then the configuration file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
 from urllib.parse import urlsplit
 
 from sluice.api import keys
@@ -15,20 +13,9 @@ LOOPBACK = "127.0.0.1"
 Address = tuple[str | None, int]  # no host means every interface
 
 
-@dataclass(frozen=True)
 class Options:
-    local: bool
-    namespace: str
-    health: Address | None
-    metrics: Address | None
-    secure_metrics: bool
-    webhook: Address
-    webhook_url: str | None
-    upgraded_crds: Sequence[str]
-
-    @classmethod
-    def resolve(
-        cls,
+    def __init__(
+        self,
         configuration: Configuration,
         *,
         local: bool,
@@ -37,9 +24,9 @@ class Options:
         metrics_port: int | None,
         webhook_port: int | None,
         webhook_url: str | None,
-        secure_metrics: bool = False,
-        upgraded_crds: Sequence[str] = (),
-    ) -> Self:
+        secure_metrics: bool,
+        upgraded_crds: Sequence[str],
+    ) -> None:
         host = LOOPBACK if local else None
         if webhook_url:
             url = urlsplit(webhook_url)
@@ -50,16 +37,12 @@ class Options:
         if webhook_port is None:
             webhook_port = 0 if local else configuration.webhook.port
         mounted = MOUNTED_NAMESPACE.read_text().strip() if not local and MOUNTED_NAMESPACE.exists() else None
-        return cls(
-            local=local,
-            namespace=namespace or configuration.namespace or mounted or keys.USUAL_NAMESPACE,
-            health=_address(configuration.health.health_probe_bind_address, health_port, host),
-            metrics=_address(configuration.metrics.bind_address, metrics_port, host),
-            secure_metrics=secure_metrics,
-            webhook=(host or configuration.webhook.host or None, webhook_port),
-            webhook_url=webhook_url and webhook_url.rstrip("/"),
-            upgraded_crds=upgraded_crds,
-        )
+        self.namespace = namespace or configuration.namespace or mounted or keys.USUAL_NAMESPACE
+        self.health = _address(configuration.health.health_probe_bind_address, health_port, host)
+        self.metrics = _address(configuration.metrics.bind_address, metrics_port, host)
+        self.webhook: Address = (host or configuration.webhook.host or None, webhook_port)
+        self.webhook_url = webhook_url and webhook_url.rstrip("/")
+        self.local, self.secure_metrics, self.upgraded_crds = local, secure_metrics, upgraded_crds
 
 
 def _address(configured: str, port: int | None, host: str | None) -> Address | None:

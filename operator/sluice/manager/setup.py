@@ -18,10 +18,7 @@ from sluice.metrics.collectors import QueueCollector
 from sluice.metrics.workload import WorkloadMetrics
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
-from sluice.state.watched_kinds import awaited_kinds
 from sluice.webhooks.registrar import Registrar
-
-__all__ = ["Controllers", "awaited_kinds"]
 
 
 class Controllers:

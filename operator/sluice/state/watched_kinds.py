@@ -46,10 +46,8 @@ def readers(configuration: Configuration, served: Container[Resource]) -> dict[R
     chosen |= {resource: MetadataRecord for resource in node_sync.RESOURCES if resource in served}
     chosen[WORKLOADS] = WorkloadRecord
     if PROVISIONING_REQUESTS in served:
-        chosen |= {
-            POD_TEMPLATES: ObjectRecord,
-            PROVISIONING_REQUESTS: ObjectRecord,
-        }  # requests refer to templates
+        # The templates come first, since requests refer to them.
+        chosen |= dict.fromkeys((POD_TEMPLATES, PROVISIONING_REQUESTS), ObjectRecord)
     for resource in registry.watched(configuration):
         if resource in served or not resource.foreign:
             chosen[resource] = registry.reader(resource, configuration)

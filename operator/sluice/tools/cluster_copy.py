@@ -79,11 +79,8 @@ class ClusterCopy(ClusterState):
         """Does nothing unless applications are enabled. Returns False if the caller may not read the ConfigMaps."""
         if self._queue_tree is None:
             return True
-        namespace = self.configuration.sluice.applications.config_namespace or self.namespace
         # Neither the watcher nor its recorder is run, so nothing is written.
-        watcher = ConfigWatcher(
-            client, EventRecorder(client), self._queue_tree, namespace=namespace, own_namespace=self.namespace
-        )
+        watcher = ConfigWatcher(self, client, EventRecorder(client), self._queue_tree)
         try:
             await watcher.load()
         except ApiError as error:

@@ -7,7 +7,6 @@ import pytest
 from sluice.api.provisioning import PLACEHOLDER_FOR, PLACEHOLDER_MARKS, PROVISIONED
 from sluice.controllers.provisioning.processor.atomic_scale_up import ScaleUp, refusal
 from sluice.controllers.provisioning.processor.pod_index import Consumer, Placeholder
-from sluice.kube.client import ApiError
 from sluice.scheduler.nodes.node_info import Node, PodInfo, Volume, VolumeClaim
 from sluice.scheduler.nodes.placement.gang import find_placement
 from sluice.scheduler.nodes.types import PodSetDemand
@@ -16,6 +15,7 @@ from sluice.scheduler.types import Key
 from sluice.translate.requests import pod_requests
 from sluice.translate.shapes import pod_shape
 from tests.controllers.provisioning.builders import ATOMIC, NOW, condition, needs, request, stated, template
+from tests.kube.faulty_server import api_error
 from tests.scheduler.nodes.builders import cluster, put, shape
 
 HOST = "kubernetes.io/hostname"
@@ -204,7 +204,7 @@ def test_placeholders_leave_booked_room_on_a_node_without_a_hostname_label():
     ],
 )
 def test_only_an_invalid_placeholder_fails_its_request(status, message, final):
-    answers = stated(refusal(request(ATOMIC, 1, SCALING), ApiError(status, "", message), NOW))
+    answers = stated(refusal(request(ATOMIC, 1, SCALING), api_error(status, message), NOW))
     assert answers[PROVISIONED] == ("False", "CapacityIsNotFound")
     assert ("Failed" in answers) is final
 

@@ -12,11 +12,11 @@ from pydantic import TypeAdapter
 from sluice.api.base import Obj
 from sluice.api.resources import CONFIG_MAPS
 from sluice.api.writes import Event
-from sluice.clock import REAL_CLOCK, Clock
 from sluice.controllers.application.queue_tree import QueueTreeSync
 from sluice.kube.client import ApiError, Client, retry_transient
 from sluice.kube.event_recorder import EventRecorder
 from sluice.kube.reflector import Reflector
+from sluice.state.cluster_state import ClusterState
 from sluice.translate.yunikorn import configmaps, validation
 from sluice.translate.yunikorn.tree import QueueInfo, QueueTree
 
@@ -35,10 +35,8 @@ async def _parse(text: str) -> tuple[QueueTree, list[str]]:
 class _ConfigMapReflector(Reflector):
     """Only signals that a ConfigMap should be read again. That read reports any failure."""
 
-    def __init__(
-        self, client: Client, namespace: str, name: str, changed: asyncio.Event, clock: Clock
-    ) -> None:
-        super().__init__(client, CONFIG_MAPS, namespace, field_selector=f"metadata.name={name}", clock=clock)
+    def __init__(self, client: Client, namespace: str, name: str, changed: asyncio.Event) -> None:
+        super().__init__(client, CONFIG_MAPS, namespace, field_selector=f"metadata.name={name}")
         self._changed = changed
 
     async def replace(self, pages: AsyncIterator[Obj]) -> None:
@@ -54,17 +52,11 @@ class _ConfigMapReflector(Reflector):
 
 class ConfigWatcher:
     def __init__(
-        self,
-        client: Client,
-        events: EventRecorder,
-        queue_tree: QueueTreeSync,
-        *,
-        namespace: str,
-        own_namespace: str,
-        clock: Clock = REAL_CLOCK,
+        self, state: ClusterState, client: Client, events: EventRecorder, queue_tree: QueueTreeSync
     ) -> None:
-        self._client, self._events, self._queue_tree = client, events, queue_tree
-        self._namespace, self._own_namespace, self._clock = namespace, own_namespace, clock
+        self._client, self._events, self._queue_tree, self._clock = client, events, queue_tree, state.clock
+        self._own_namespace = state.namespace
+        self._namespace = state.configuration.sluice.applications.config_namespace or state.namespace
         self._lock, self._changed = asyncio.Lock(), asyncio.Event()
         self._read_at = 0.0
         self._versions: list[str] | None = None
@@ -96,9 +88,7 @@ class ConfigWatcher:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             for name in configmaps.NAMES:
-                reflector = _ConfigMapReflector(
-                    self._client, self._namespace, name, self._changed, self._clock
-                )
+                reflector = _ConfigMapReflector(self._client, self._namespace, name, self._changed)
                 tasks.create_task(reflector.run())
             while True:
                 try:

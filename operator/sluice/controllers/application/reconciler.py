@@ -29,15 +29,7 @@ class ApplicationReconciler(Reconciler[Key, Action]):
         self._settings = state.configuration.sluice.applications
         self._store, self._queue_sync = state.store, state.queue_sync
         self._tree_sync = QueueTreeSync(state)
-        namespace = self._settings.config_namespace or state.namespace
-        self._config_watcher = ConfigWatcher(
-            client.api,
-            client.events,
-            self._tree_sync,
-            namespace=namespace,
-            own_namespace=state.namespace,
-            clock=state.clock,
-        )
+        self._config_watcher = ConfigWatcher(state, client.api, client.events, self._tree_sync)
         self._warner = UnschedulablePodWarner(state, client)
         self._pods: dict[Key, dict[str, TaskPod]] = {}  # by application, then by UID
         self._store.listen(PODS, self._on_pod)

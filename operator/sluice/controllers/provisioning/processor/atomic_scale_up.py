@@ -1,6 +1,5 @@
 """Decides which placeholders an atomic-scale-up request needs, and when it counts as provisioned."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence, Set
 from dataclasses import replace
@@ -19,9 +18,6 @@ from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.types import PodSetDemand
 from sluice.state.request_info import SCALING_UP, RequestCondition, RequestedPods, RequestInfo
 
-# By default webhooks deny with 400 and admission policies with 422, the statuses of a malformed pod. Only the
-# API server's message tells them apart.
-_DENIED = re.compile("(admission webhook|ValidatingAdmissionPolicy) .* denied (the )?request")
 _PROVIDED = RequestCondition(PROVISIONED, True, "CapacityIsProvisioned", "Nodes have come for all its pods")
 
 
@@ -37,7 +33,7 @@ def deletions(pods: Collection[Placeholder]) -> list[Write]:
 def refusal(request: RequestInfo, error: ApiError, now: float) -> Update:
     """An invalid pod stays invalid, but a quota or a policy may allow tomorrow what it forbids today."""
     message = f"A placeholder pod was refused: {error}"
-    if error.status == 403 or _DENIED.search(message):
+    if error.status == 403 or error.reason == "AdmissionDenied":
         return request.answer(now, not_found(message))
     return failure(request, "FailedToCreatePods", message, now)
 

@@ -44,7 +44,7 @@ def run(
 
     logs.configure(log_format, verbose=verbose)
     configuration = read_configuration(config, logger.warning)
-    options = Options.resolve(
+    options = Options(
         configuration,
         local=local,
         namespace=namespace,
