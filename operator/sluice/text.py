@@ -12,3 +12,7 @@ def abbreviated(names: Sequence[str], most: int) -> str:
     """Returns "a, b and 3 more", with at most `most` of the names."""
     shown = ", ".join(names[:most])
     return f"{shown} and {len(names) - most} more" if len(names) > most else shown
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

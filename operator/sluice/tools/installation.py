@@ -11,7 +11,7 @@ from sluice.api.keys import USUAL_NAMESPACE
 from sluice.api.resources import CONFIG_MAPS, KUEUE_GROUP, Resource
 from sluice.config_file import parse_configuration
 from sluice.kube.client import Client, if_allowed, list_all
-from sluice.tools.objects.metadata import name_of
+from sluice.tools.objects.metadata import name_of, owners_of
 from sluice.translate.records import labels_of
 
 SLUICE = "sluice"  # the name of Sluice's Deployment, Lease and webhook configurations
@@ -106,12 +106,10 @@ async def sluice_leases(client: Client) -> list[Obj]:
 
 
 async def _orphaned(client: Client, lease: Obj) -> bool:
-    for owner in lease["metadata"].get("ownerReferences", ()):
+    for owner in owners_of(lease):
         if owner["kind"] == kinds.SERVICE_ACCOUNTS.kind:
-            service_account = await client.get(
-                kinds.SERVICE_ACCOUNTS, lease["metadata"]["namespace"], owner["name"]
-            )
-            return service_account is None or service_account["metadata"]["uid"] != owner["uid"]
+            live = await client.get(kinds.SERVICE_ACCOUNTS, lease["metadata"]["namespace"], owner["name"])
+            return live is None or live["metadata"]["uid"] != owner["uid"]
     return False
 
 

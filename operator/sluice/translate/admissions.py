@@ -6,15 +6,10 @@ from typing import NamedTuple
 from sluice.api import workload as wire
 from sluice.api.base import Obj
 from sluice.api.quantity import parse_amount
+from sluice.scheduler import types
 from sluice.scheduler.quantity import format_amount
 from sluice.scheduler.selectors import Labels, selects
-from sluice.scheduler.types import (
-    AdmissionInfo,
-    ClusterQueueInfo,
-    FlavorInfo,
-    PodSetAssignmentInfo,
-    Resources,
-)
+from sluice.scheduler.types import AdmissionInfo, PodSetAssignmentInfo, Resources
 from sluice.translate.shapes import pod_shape
 
 IMPORTED = "Imported"  # the reason in the conditions of an adopted pod's Workload
@@ -33,9 +28,8 @@ def needed_counts(workload: wire.Workload) -> dict[str, int]:
 def reserved_counts(workload: wire.Workload) -> dict[str, int]:
     """Returns how many pods of each pod set hold quota: those admitted, less the reclaimable ones."""
     needed, admission = needed_counts(workload), workload.status.admission
-    admitted = (
-        {e.name: _admitted_count(workload, e) for e in admission.pod_set_assignments} if admission else {}
-    )
+    assignments = admission.pod_set_assignments if admission else ()
+    admitted = {entry.name: _admitted_count(workload, entry) for entry in assignments}
     return {name: min(count, needed.get(name, count)) for name, count in admitted.items()}
 
 
@@ -85,8 +79,8 @@ def adopt(
     pod: Obj,
     charge: Resources,
     node: Labels | None,
-    queue: ClusterQueueInfo,
-    flavors: Mapping[str, FlavorInfo],
+    queue: types.ClusterQueueInfo,
+    flavors: Mapping[str, types.FlavorInfo],
 ) -> Adoption:
     """Picks the flavors that match where a running pod is, whether or not they have free quota.
 
@@ -103,22 +97,19 @@ def adopt(
     for group in queue.groups:
         if not (resources := [resource for resource in group.resources if resource in wanted]):
             continue
-        scores = {
-            name: _flavor_score(flavors.get(name, FlavorInfo(name)), pod, node) for name in group.flavors
-        }
+        scores = {name: _flavor_score(flavors.get(name), pod, node) for name in group.flavors}
         best = max(scores, key=scores.__getitem__)
         if scores[best] < 0:
-            problems.append(
-                f"no flavor of ClusterQueue {queue.name} for {', '.join(resources)} matches where the pod runs"
-            )
+            subject = f"ClusterQueue {queue.name} for {', '.join(resources)}"
+            problems.append(f"no flavor of {subject} matches where the pod runs")
         assigned |= dict.fromkeys(resources, best)
     usage = {name: wanted[name] for name in assigned}
     return Adoption(PodSetAssignmentInfo(pod_set, 1, assigned, usage), problems)
 
 
-def _flavor_score(flavor: FlavorInfo, pod: Obj, node: Labels | None) -> int:
+def _flavor_score(flavor: types.FlavorInfo | None, pod: Obj, node: Labels | None) -> int:
     """Returns how many of the flavor's labels are known to hold where the pod runs, or -1 if one does not."""
-    labels = flavor.node_labels
+    labels = flavor.node_labels if flavor else {}
     if node is not None:
         return len(labels) if labels.items() <= node.items() else -1
     shape = pod_shape(pod["metadata"]["namespace"], pod)

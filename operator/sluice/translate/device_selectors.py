@@ -114,9 +114,8 @@ def _evaluate(expression: str, view: _DeviceView) -> bool | None:
         device[section] = {domain: {} for domain in domains}
     try:
         for section, domain, name, kind, value in view.values:
-            device[section].setdefault(domain, {})[name] = (
-                _PARSERS[kind](value) if kind in _PARSERS else value
-            )
+            parsed = _PARSERS[kind](value) if kind in _PARSERS else value
+            device[section].setdefault(domain, {})[name] = parsed
         verdict = program.execute({**_FUNCTIONS, "device": device})
     except Exception:  # the library raises whichever built-in exception is nearest to the CEL error
         return None

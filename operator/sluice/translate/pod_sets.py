@@ -13,21 +13,12 @@ from sluice.scheduler.types import TopologyRequestInfo
 from sluice.translate.records import annotations_of
 
 _PREFIX = "kueue.x-k8s.io/podset-"
-_REQUIRED, _PREFERRED, _UNCONSTRAINED = (
-    f"{_PREFIX}{kind}-topology" for kind in ("required", "preferred", "unconstrained")
-)
+_MODES = [f"{_PREFIX}{mode}-topology" for mode in ("required", "preferred", "unconstrained")]
+_REQUIRED, _PREFERRED, _UNCONSTRAINED = _MODES
 _SLICE_LEVEL, _SLICE_SIZE = f"{_PREFIX}slice-required-topology", f"{_PREFIX}slice-size"
 _SLICE_LAYERS = f"{_PREFIX}slice-required-topology-constraints"
 POD_SET_GROUP = f"{_PREFIX}group-name"
-_ANNOTATIONS = (
-    _REQUIRED,
-    _PREFERRED,
-    _UNCONSTRAINED,
-    _SLICE_LEVEL,
-    _SLICE_SIZE,
-    _SLICE_LAYERS,
-    POD_SET_GROUP,
-)
+_ANNOTATIONS = (*_MODES, _SLICE_LEVEL, _SLICE_SIZE, _SLICE_LAYERS, POD_SET_GROUP)
 _MAX_LAYERS = 3
 
 
@@ -65,7 +56,7 @@ def topology_request(
     """Raises ValueError, naming the annotation. `count` is the number of pods, if that is known."""
     if not any(key in annotations for key in _ANNOTATIONS):
         return None
-    if len(given := [key for key in (_REQUIRED, _PREFERRED, _UNCONSTRAINED) if key in annotations]) > 1:
+    if len(given := [key for key in _MODES if key in annotations]) > 1:
         raise ValueError(f"only one of the annotations {' and '.join(given)} may be set")
     if (unconstrained := parse_flag(annotations.get(_UNCONSTRAINED, "true"))) is None:
         raise ValueError(f"{_UNCONSTRAINED} must be true or false, not {annotations[_UNCONSTRAINED]!r}")

@@ -70,7 +70,7 @@ def cluster_queue(
     )
 
 
-def quotas(wire: queues.ClusterQueue) -> dict[types.FlavorResource, types.Quota]:
+def quotas(wire: queues.ClusterQueue | queues.Cohort) -> dict[types.FlavorResource, types.Quota]:
     return {
         types.FlavorResource(entry.name, quota.name): _quota(quota)
         for group in wire.spec.resource_groups

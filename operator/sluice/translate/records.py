@@ -61,6 +61,11 @@ def is_condition_true(obj: Obj, kind: str) -> bool:
     return find_condition(obj, kind).get("status") == "True"
 
 
+def true_condition(obj: Obj, *kinds: str) -> Obj:
+    """Returns the first of these conditions that is True, or an empty dict."""
+    return next((each for kind in kinds if (each := find_condition(obj, kind)).get("status") == "True"), {})
+
+
 def is_gated(spec: Obj) -> bool:
     return any(gate["name"] in _GATES for gate in spec.get("schedulingGates") or ())
 

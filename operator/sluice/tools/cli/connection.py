@@ -79,9 +79,7 @@ def on_whole_cluster(command: Callable[..., Awaitable[None]]) -> Callable[..., N
 def _connected(command: Callable[..., Awaitable[None]], flags: dict[str, Any]) -> Callable[..., None]:
     """Rewrites the signature that Typer reads. A dataclass parameter expands into one flag for each field."""
     _, *declared = inspect.signature(command).parameters.values()
-    groups: dict[str, Any] = {
-        each.name: each.annotation for each in declared if is_dataclass(each.annotation)
-    }
+    groups: dict[str, Any] = {p.name: p.annotation for p in declared if is_dataclass(p.annotation)}
     own = [each for each in declared if each.name not in groups]
     shared = [_flag(field.name, field.type, field.default) for g in groups.values() for field in fields(g)]
     shared += [_flag(name, annotation, None) for name, annotation in flags.items()]

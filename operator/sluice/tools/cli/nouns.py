@@ -20,9 +20,7 @@ _SHORT = {
     kinds.WORKLOADS: ("wl", "kwl", "kueueworkload", "kueueworkloads"),
     kinds.PODS: ("po",),
 }
-_SPELLINGS = {
-    word: kind for kind, short in _SHORT.items() for word in (kind.kind.lower(), kind.plural, *short)
-}
+_SPELLINGS = {word: r for r, short in _SHORT.items() for word in (r.kind.lower(), r.plural, *short)}
 KUEUE_KINDS = (kinds.CLUSTER_QUEUES, kinds.LOCAL_QUEUES, kinds.FLAVORS, kinds.WORKLOADS)
 _COMPLETION_SECONDS = 3
 

@@ -51,12 +51,8 @@ class Views:
     def _resources(self) -> list[str]:
         """Accelerators come first, since they are what people wait for."""
         named = {bar.resource for _, node in self._tree_nodes for bar in node.bars()}
-        named |= {
-            name
-            for state in self._overview.nodes
-            for name, amount in state.allocatable.items()
-            if amount and "/" in name
-        }
+        for node in self._overview.nodes:
+            named |= {name for name, amount in node.allocatable.items() if amount and "/" in name}
         return sorted(named | {"cpu", "memory"}, key=lambda name: ("gpu" not in name, "/" not in name, name))
 
     @cached_property
@@ -93,10 +89,8 @@ class Views:
 
 def _bar(node: QuotaTreeNode, bar: Bar) -> Obj:
     whole = max(bar.used, bar.quota or 0)
-    shares = {
-        "own": 0 if bar.quota is None else (bar.used - bar.excess) / whole,
-        "borrowed": bar.excess / whole,
-    }
+    own = 0 if bar.quota is None else (bar.used - bar.excess) / whole
+    shares = {"own": own, "borrowed": bar.excess / whole}
     return {"label": bar.label, "figures": bar.figures, "remark": node.remark(bar), **shares}
 
 

@@ -17,17 +17,14 @@ from sluice.tools.objects.metadata import name_of
 from sluice.webhooks import policies
 
 _YUNIKORN_WEBHOOK = "yunikorn-admission-controller-mutations"
+_WORK = (kinds.PODS, kinds.JOBS, kinds.WORKLOADS)
+# The verb, resource and subresource of each right that the operator cannot do without.
 _PERMISSIONS = (
-    *(
-        (verb, resource, "")
-        for resource in (kinds.PODS, kinds.JOBS, kinds.WORKLOADS)
-        for verb in ("list", "watch", "patch", "delete")
-    ),
+    *((verb, resource, "") for resource in _WORK for verb in ("list", "watch", "patch", "delete")),
     *(("watch", resource, "") for resource in (kinds.NODES, kinds.NAMESPACES, kinds.FLAVORS, kinds.COHORTS)),
     *(("watch", resource, "") for resource in (kinds.CLUSTER_QUEUES, kinds.LOCAL_QUEUES)),
-    *(("patch", r, "status") for r in (kinds.PODS, kinds.JOBS, kinds.WORKLOADS, kinds.CLUSTER_QUEUES)),
-    ("create", kinds.WORKLOADS, ""),
-    ("create", kinds.EVENTS, ""),
+    *(("patch", resource, "status") for resource in (*_WORK, kinds.CLUSTER_QUEUES)),
+    *(("create", resource, "") for resource in (kinds.WORKLOADS, kinds.EVENTS)),
 )
 
 
@@ -98,9 +95,8 @@ class _Checks:
 
     async def _probe(self, hooks: list[Obj]) -> ApiError | None:
         """Creates a Workload as a dry run, with labels that select the webhooks in any namespace."""
-        labels: Obj = next(
-            (h["objectSelector"]["matchLabels"] for h in hooks if h["name"].startswith("probe.")), {}
-        )
+        probes = (hook for hook in hooks if hook["name"].startswith("probe."))
+        labels: Obj = next((hook["objectSelector"]["matchLabels"] for hook in probes), {})
         pod_set = {"name": keys.MAIN, "count": 1, "template": {"spec": {"containers": [{"name": "probe"}]}}}
         metadata = {"namespace": "default", "generateName": "sluice-doctor-", "labels": labels}
         probe = {"metadata": metadata, "spec": {"podSets": [pod_set]}}

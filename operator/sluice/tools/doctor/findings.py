@@ -13,11 +13,13 @@ from sluice.api.queue_annotations import ON_NODE_LOSS
 from sluice.api.resources import KUEUE_GROUP, Resource
 from sluice.jobs.registry import job_kinds, pod_reader
 from sluice.tools import installation
-from sluice.tools.installation import SLUICE, KueueInstallation
+from sluice.tools.installation import CERTIFICATE, SLUICE, KueueInstallation
 from sluice.tools.objects.metadata import listed, name_of, owner_uids
-from sluice.translate.records import find_condition, is_condition_true, is_gated
+from sluice.translate.records import find_condition, is_condition_true, is_gated, true_condition
 
 REINSTALL = "run `helm upgrade` on Sluice's release, or apply deploy/manifests/ again"
+
+_OR_RELEASE = "without an operator, `sluice release`"
 _EXPIRY_NOTICE = 30 * 86400  # seconds
 
 # The doctor does not know which kinds are on, so it recognises the pods of all of them.
@@ -38,9 +40,8 @@ def about(objects: Sequence[Obj], level: Level, problem: str, fix: str) -> list[
 
 
 def restart(namespace: str) -> str:
-    return (
-        f"see the operator's log, and restart it: kubectl -n {namespace} rollout restart deployment/{SLUICE}"
-    )
+    command = f"kubectl -n {namespace} rollout restart deployment/{SLUICE}"
+    return f"see the operator's log, and restart it: {command}"
 
 
 def of_crds(present: Mapping[str, Obj | None], address: Obj | None) -> Iterator[Finding]:
@@ -88,9 +89,7 @@ def of_webhooks(namespace: str, resource: Resource, configuration: Obj | None) -
 
 
 def of_certificate(namespace: str, address: Obj, now: float) -> Iterator[Finding]:
-    fix = (
-        f"empty the Secret {namespace}/{installation.CERTIFICATE} and restart Sluice, which issues a new one"
-    )
+    fix = f"empty the Secret {namespace}/{CERTIFICATE} and restart Sluice, which issues a new one"
     try:
         bundle = x509.load_pem_x509_certificates(base64.b64decode(address.get("caBundle", "")))
     except ValueError:
@@ -144,9 +143,7 @@ def of_held_work(
 
     lost = [job for job in jobs if job["spec"].get("suspend") and unqueued(job)]
     lost += [pod for pod in pods if is_gated(pod["spec"]) and unqueued(pod) and workload_of(pod) not in names]
-    fix = (
-        "`kubectl describe` gives the cause, such as a missing member; without an operator, `sluice release`"
-    )
+    fix = f"`kubectl describe` gives the cause, such as a missing member; {_OR_RELEASE}"
     yield from about(lost, "warning", "held, but in no queue", fix)
     misconfigured = [
         workload
@@ -165,10 +162,7 @@ def of_unscheduled_work(workloads: Sequence[Obj], before: float) -> Iterator[Fin
         for workload in workloads
         if (bound := find_condition(workload, conditions.PODS_SCHEDULED)).get("status") == "False"
         and conditions.seconds(bound["lastTransitionTime"]) <= before
-        and not (
-            is_condition_true(workload, conditions.FINISHED)
-            or is_condition_true(workload, conditions.EVICTED)
-        )
+        and not true_condition(workload, conditions.FINISHED, conditions.EVICTED)
     ]
     fix = f"the condition PodsScheduled says why; bring the node back, or set {ON_NODE_LOSS} on the ClusterQueue"
     yield from about(unscheduled, "warning", "holds quota, but a pod of it has no node", fix)
@@ -182,7 +176,7 @@ def of_finalizers(objects: Sequence[Obj], before: float) -> Iterator[Finding]:
         if {keys.MANAGED, keys.IN_USE} & {*obj["metadata"].get("finalizers", ())}
         and _earlier(obj, "deletionTimestamp", before)
     ]
-    fix = "end the work that uses them, or delete a group's Workload; without an operator, `sluice release`"
+    fix = f"end the work that uses them, or delete a group's Workload; {_OR_RELEASE}"
     yield from about(terminating, "warning", "deleted, but held by Sluice's finalizer", fix)
 
 

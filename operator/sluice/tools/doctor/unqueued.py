@@ -9,6 +9,7 @@ from sluice.api.base import Obj
 from sluice.api.provisioning import PLACEHOLDER_FOR
 from sluice.jobs.registry import INTEGRATIONS
 from sluice.kube.client import Client, list_all
+from sluice.scheduler.selectors import selects
 from sluice.tools.doctor.findings import Finding, about, read_pod
 from sluice.tools.installation import LIVE_PODS
 from sluice.tools.objects.metadata import owner_uids
@@ -29,11 +30,8 @@ async def find(client: Client, webhooks: Sequence[Obj]) -> list[Finding]:
     if not (queued := by_name.get("queued")):
         return []
     selector = label_selector(queued.get("namespaceSelector", {}))
-    managed = {
-        namespace["metadata"]["name"]
-        for namespace in await list_all(client, kinds.NAMESPACES)
-        if all(requirement.matches(labels_of(namespace)) for requirement in selector)
-    }
+    namespaces = await list_all(client, kinds.NAMESPACES)
+    managed = {each["metadata"]["name"] for each in namespaces if selects(selector, labels_of(each))}
     plurals = {plural for rule in queued["rules"] for plural in rule["resources"]}
     owners = [
         owner

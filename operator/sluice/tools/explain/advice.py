@@ -1,4 +1,4 @@
-"""What would let a waiting workload start."""
+"""Suggests what would let a waiting workload start."""
 
 import math
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from sluice.state.queue_sync import QueueSync
 
 
 def advise(found: Diagnosis, workload: WorkloadInfo, queue_sync: QueueSync, now: float) -> Iterator[str]:
-    # YuniKorn's queues are no objects, and its tasks heed none of Kueue's labels.
+    # YuniKorn's queues are not Kubernetes objects, and its tasks ignore Kueue's labels.
     in_file = queue_sync.only_declared(workload.queue)
     if found.reason in ("Misconfigured", "Suspended"):
         yield f"Use another queue, or ask an administrator about ClusterQueue {workload.queue}."
@@ -74,6 +74,4 @@ def _on_policy(found: Diagnosis, workload: WorkloadInfo, queue_sync: QueueSync) 
 
 
 def _amounts(amounts: dict[str, int]) -> str:
-    return " and ".join(
-        f"{format_amount(resource, amount)} {resource}" for resource, amount in amounts.items()
-    )
+    return " and ".join(f"{format_amount(name, amount)} {name}" for name, amount in amounts.items())

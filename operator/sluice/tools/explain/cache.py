@@ -47,10 +47,8 @@ class ExplanationCache:
     def put(self, cluster: ClusterCopy, view: WorkloadView, answer: Explanation | None) -> None:
         """Caches only a pending Workload that depends on nothing but its own objects and those that `begin` checks."""
         info = cluster.workload_sync.get(view.key).info
-        plain = not view.may_be_placed and all(
-            resource in queue_sync.RESOURCES for resource, _ in view.dependencies
-        )
-        if info and plain:
+        only_queues = all(resource in queue_sync.RESOURCES for resource, _ in view.dependencies)
+        if info and only_queues and not view.may_be_placed:
             self._kept[view.key] = _CacheEntry(_versions(cluster, view.key), info, _copy(answer))
 
 

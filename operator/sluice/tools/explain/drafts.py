@@ -11,7 +11,7 @@ from sluice.api.limits import MAX_MANIFEST_BYTES
 from sluice.api.resources import DEPLOYMENTS, JOBS, POD_GROUPS, PODS, STATEFUL_SETS, WORKLOADS, Resource
 from sluice.api.writes import Create
 from sluice.controllers.workload.plan import WorkloadPlanner
-from sluice.errors import UserError
+from sluice.errors import UserError, as_user_error
 from sluice.jobs.interface import owner_reference
 from sluice.jobs.registry import enabled
 from sluice.kube.client import ApiError, Client
@@ -26,13 +26,11 @@ _SERVER_SET = ("uid", "resourceVersion", "creationTimestamp", "managedFields", "
 def read_drafts(path: Path, namespace: str, configuration: Configuration) -> list[tuple[Resource, Obj]]:
     """Returns the work in a file. Objects that name no namespace get `namespace`."""
     known = {resource.kind: resource for resource in (*_KINDS, *enabled(configuration))}
-    try:
+    with as_user_error(path):
         found = yaml_file.parse(yaml_file.text(path, MAX_MANIFEST_BYTES))
         objects = [o for each in found if isinstance(each, dict) for o in each.get("items") or [each]]
         work = [obj for obj in objects if isinstance(obj, dict) and str(obj.get("kind")) in known]
         work = [convert(obj, KUEUE_V1BETA2) if obj["kind"] == WORKLOADS.kind else obj for obj in work]
-    except ValueError as error:
-        raise UserError(f"{path}: {error}") from None
     if not work:
         raise UserError(f"{path}: holds no {', '.join(known)}")
     for obj in work:
@@ -61,9 +59,8 @@ async def add_draft(
     client: Client, cluster: ClusterCopy, resource: Resource, obj: Obj, now: float
 ) -> tuple[Resource, Obj]:
     """Returns the object to explain: the last pod of a Deployment, or else the draft itself."""
-    obj["metadata"]["creationTimestamp"] = conditions.timestamp(
-        now + 1
-    )  # It queues behind all existing work.
+    # A second from now, so that it queues behind all existing work.
+    created = obj["metadata"]["creationTimestamp"] = conditions.timestamp(now + 1)
     if resource in cluster.store.resources:
         cluster.add(resource, obj)
     if resource not in (DEPLOYMENTS, STATEFUL_SETS) or not obj["spec"].get("replicas"):
@@ -76,10 +73,8 @@ async def add_draft(
     if record and (owner := cluster.store.get(resource, Key(metadata["namespace"], metadata["name"]))):
         pod["metadata"]["ownerReferences"] = [owner_reference(resource, owner) | {"controller": True}]
     for index in range(obj["spec"]["replicas"]):
-        names = {"name": f"{metadata['name']}-{index}", "uid": str(uuid.uuid4())}
-        pod = pod | {
-            "metadata": pod["metadata"] | names | {"creationTimestamp": metadata["creationTimestamp"]}
-        }
+        own = {"name": f"{metadata['name']}-{index}", "uid": str(uuid.uuid4()), "creationTimestamp": created}
+        pod = pod | {"metadata": pod["metadata"] | own}
         cluster.add(PODS, pod)
     return (resource, obj) if resource is STATEFUL_SETS else (PODS, pod)
 

@@ -17,7 +17,7 @@ from sluice.tools.explain import forecasts, stored, targets
 from sluice.tools.explain.cache import ExplanationCache
 from sluice.tools.explain.explanation import NO_RIGHTS, Explanation
 from sluice.tools.explain.unrelated import unrelated_workloads
-from sluice.translate.records import find_condition, is_condition_true
+from sluice.translate.records import find_condition, true_condition
 
 
 class Subject(NamedTuple):
@@ -92,9 +92,8 @@ class Explainer:
         return answers
 
     def _as_stored(self, view: WorkloadView) -> Explanation:
-        answer = (
-            stored.from_conditions(view.workload, self.preemptors) if view.workload else self._absent(view)
-        )
+        workload = view.workload
+        answer = stored.from_conditions(workload, self.preemptors) if workload else self._absent(view)
         if answer.state == "Waiting" and self._forbidden and (not self.sees_queues or view.may_be_placed):
             answer.estimate = NO_RIGHTS
             answer.notes.append(
@@ -131,18 +130,10 @@ def _unqueued(subject: Subject) -> Explanation:
         message="Sluice does not hold it: it is in no queue, or has no pods",
     )
     if subject.resource is PROVISIONING_REQUESTS:
-        final = next(
-            (
-                find_condition(obj, kind)
-                for kind in ("Failed", "BookingExpired")
-                if is_condition_true(obj, kind)
-            ),
-            None,
-        )
+        final = true_condition(obj, "Failed", "BookingExpired")
         last = final or find_condition(obj, "Provisioned") or find_condition(obj, "Accepted")
-        answer.state = (
-            "Finished" if final else "Admitted" if is_condition_true(obj, "Provisioned") else "Waiting"
-        )
+        provisioned = true_condition(obj, "Provisioned")
+        answer.state = "Finished" if final else "Admitted" if provisioned else "Waiting"
         answer.reason = last.get("reason", "PendingEvaluation")
         answer.message = last.get("message", "it has no answer yet")
     return answer

@@ -4,12 +4,12 @@ import math
 from collections.abc import Set
 
 from sluice.api.scalars import format_span
-from sluice.scheduler.diagnosis import detail
-from sluice.scheduler.diagnosis.detail import Diagnosis
+from sluice.scheduler.diagnosis.detail import Diagnosis, FlavorRejection
 from sluice.scheduler.quantity import format_amount
 from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.simulation.forecast import Forecast, Forecaster
 from sluice.scheduler.types import UNQUEUED, Key
+from sluice.text import counted
 from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.explain.advice import advise
 from sluice.tools.explain.explanation import AdmittedNeighbour, Explanation, FlavorRefusal, ResourceShortfall
@@ -44,7 +44,7 @@ def complete(answers: dict[Key, Explanation], cluster: ClusterCopy, now: float, 
             answers[key].reason, answers[key].message = inadmissible.reason, inadmissible.message
     asked = {key: scheduler.workload(key) for key in before}
     # The forecast goes on until all these have started.
-    near = [key for key, found in before.items() if key not in brief or _worth_a_forecast(found)]
+    near = [key for key, d in before.items() if key not in brief or (d.position < HORIZON and not d.never)]
     forecaster = Forecaster(scheduler, near, now, queues=None)
     # Ageing and backfill show only once the scheduler has had its turn.
     after = diagnoses(forecaster.snapshot, before.keys())
@@ -67,10 +67,6 @@ def complete(answers: dict[Key, Explanation], cluster: ClusterCopy, now: float, 
             answer.advice = list(advise(found, workload, cluster.queue_sync, now))
 
 
-def _worth_a_forecast(found: Diagnosis) -> bool:
-    return found.position < HORIZON and not found.never
-
-
 def _overruled(answer: Explanation, reason: str) -> bool:
     """Whether the operator has queued a Workload that this copy refuses. If so, the operator's reason stands."""
     if answer.reason not in _QUEUED or reason not in _NOT_QUEUEABLE:
@@ -89,33 +85,26 @@ def _describe(answer: Explanation, found: Diagnosis, now: float) -> None:
     answer.flavors, answer.nodes = [_refusal(refusal) for refusal in found.rejections], found.nodes
     answer.holders = [
         AdmittedNeighbour(
-            workload=str(holding.key),
-            cluster_queue=holding.queue,
-            priority=holding.priority,
-            usage={r: format_amount(r, amount) for r, amount in sorted(holding.usage.items())},
-            ends_in_seconds=None if holding.ends_at == math.inf else round(max(0.0, holding.ends_at - now)),
+            workload=str(user.key),
+            cluster_queue=user.queue,
+            priority=user.priority,
+            usage={r: format_amount(r, amount) for r, amount in sorted(user.usage.items())},
+            ends_in_seconds=None if user.ends_at == math.inf else round(max(0.0, user.ends_at - now)),
         )
-        for holding in (() if found.never else found.quota_users)
+        for user in (() if found.never else found.quota_users)
     ]
     if found.has_head_reservation:
         answer.notes.append("Its queue reserves room for it: others pass only if they cannot delay it.")
 
 
-def _refusal(refusal: detail.FlavorRejection) -> FlavorRefusal:
-    shortfalls = [
-        ResourceShortfall(
-            resource=resource,
-            needs=format_amount(resource, needs),
-            free=format_amount(resource, free),
-            possible=format_amount(resource, possible),
-        )
-        for resource, needs, free, possible in refusal.shortfalls
-    ]
+def _refusal(rejection: FlavorRejection) -> FlavorRefusal:
+    shortfalls = []
+    for resource, *amounts in rejection.shortfalls:
+        needs, free, possible = (format_amount(resource, amount) for amount in amounts)
+        shortfalls.append(ResourceShortfall(resource=resource, needs=needs, free=free, possible=possible))
     lacks = (f"needs {s.needs} {s.resource}, with {s.free} free of at most {s.possible}" for s in shortfalls)
-    message = refusal.mismatch or "; ".join(lacks)
-    return FlavorRefusal(
-        pod_set=refusal.pod_set, flavor=refusal.flavor, message=message, shortfalls=shortfalls
-    )
+    pod_set, flavor, message = rejection.pod_set, rejection.flavor, rejection.mismatch or "; ".join(lacks)
+    return FlavorRefusal(pod_set=pod_set, flavor=flavor, message=message, shortfalls=shortfalls)
 
 
 def _estimate(answer: Explanation, found: Diagnosis, forecast: Forecast, now: float) -> None:
@@ -126,16 +115,13 @@ def _estimate(answer: Explanation, found: Diagnosis, forecast: Forecast, now: fl
     answer.starts_in_seconds = math.ceil(forecast.starts_at - now)
     if forecast.starts_at > now:
         answer.estimate = "if running work uses its whole time limit, and nothing more urgent arrives"
-        if protected := [
-            h for h in found.quota_users if h.key in forecast.victims and h.protected_until > now
-        ]:
-            left = format_span(max(holding.protected_until for holding in protected) - now)
+        until = max((u.protected_until for u in found.quota_users if u.key in forecast.victims), default=now)
+        if until > now:
+            left = format_span(until - now)
             answer.notes.append(f"What it may preempt has {left} of its minimum run time left.")
     elif forecast.victims:
         answer.reason = "WaitingForPreemptedWorkloads"
-        answer.message = (
-            f"fits by preempting {len(forecast.victims)} workload{'s' * (len(forecast.victims) > 1)}"
-        )
+        answer.message = f"fits by preempting {counted(len(forecast.victims), 'workload')}"
         answer.estimate = "once they have stopped"
     else:
         answer.estimate = "once work that is stopping, or past its limit, has gone"

@@ -1,4 +1,4 @@
-"""What a Workload's own conditions say, which anyone with rights in its namespace can read."""
+"""Explains a Workload from its own conditions, which anyone with rights in its namespace can read."""
 
 import re
 from functools import cached_property
@@ -6,7 +6,7 @@ from functools import cached_property
 from sluice.api import conditions
 from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED
 from sluice.api.resources import WORKLOADS
-from sluice.api.workload import Workload
+from sluice.api.workload import Workload, WorkloadStatus
 from sluice.kube.store import Store
 from sluice.scheduler.types import Key
 from sluice.tools.explain.explanation import Eviction, Explanation
@@ -42,7 +42,7 @@ def from_conditions(workload: Workload, preemptors: Preemptors | None = None) ->
         cluster_queue=status.admission.cluster_queue if status.admission else None,
         priority=workload.spec.priority or 0,
         time_limit_seconds=workload.spec.maximum_execution_time_seconds,
-        eviction=_eviction(workload, preemptors),
+        eviction=_eviction(status, preemptors),
     )
     if found := conditions.find_true(status.conditions, FINISHED):
         answer.state = "Finished"
@@ -50,9 +50,8 @@ def from_conditions(workload: Workload, preemptors: Preemptors | None = None) ->
         answer.state = "Evicted"
     elif found := conditions.find_true(status.conditions, ADMITTED):
         answer.state = "Admitted"
-        if (
-            bound := conditions.find(status.conditions, conditions.PODS_SCHEDULED)
-        ) and bound.status != "True":
+        bound = conditions.find(status.conditions, conditions.PODS_SCHEDULED)
+        if bound and bound.status != "True":
             answer.nodes = bound.message
     elif status.admission:
         open_checks = [check for check in status.admission_checks if check.state != "Ready"]
@@ -67,15 +66,10 @@ def from_conditions(workload: Workload, preemptors: Preemptors | None = None) ->
     return answer
 
 
-def _eviction(workload: Workload, preemptors: Preemptors | None) -> Eviction | None:
-    evicted, preempted = (
-        conditions.find_true(workload.status.conditions, kind) for kind in (EVICTED, PREEMPTED)
-    )
-    if evicted is None:
+def _eviction(status: WorkloadStatus, preemptors: Preemptors | None) -> Eviction | None:
+    if (evicted := conditions.find_true(status.conditions, EVICTED)) is None:
         return None
-    return Eviction(
-        reason=evicted.reason,
-        message=evicted.message,
-        rule=preempted.reason if preempted else None,
-        preemptor=preemptors.named_in(evicted.message) if preemptors else None,
-    )
+    preempted = conditions.find_true(status.conditions, PREEMPTED)
+    rule = preempted.reason if preempted else None
+    preemptor = preemptors.named_in(evicted.message) if preemptors else None
+    return Eviction(reason=evicted.reason, message=evicted.message, rule=rule, preemptor=preemptor)

@@ -33,10 +33,7 @@ def parse_target(text: str, configuration: Configuration) -> tuple[Resource, str
     kind, _, group = kind.lower().partition(".")
     if not is_path_segment(name):
         raise UserError(f"name the work as KIND/NAME, such as job/train, not {text!r}")
-    frameworks = (
-        *registry.frameworks(configuration),
-        *(each for each in registry.INTEGRATIONS if each.is_framework),
-    )
+    frameworks = [i for i in (*registry.frameworks(configuration), *registry.INTEGRATIONS) if i.is_framework]
     known = dict.fromkeys((*_SHORT_NAMES, *(framework.resource for framework in frameworks)))
     for resource in known:
         named = kind in (resource.kind.lower(), resource.plural, _SHORT_NAMES.get(resource))
@@ -70,9 +67,8 @@ async def representative(client: Client, resource: Resource, obj: Obj) -> tuple[
 def _belongs(pod: Obj, resource: Resource, owner: Obj) -> bool:
     if resource is kinds.DEPLOYMENTS:
         return selects(label_selector(owner["spec"]["selector"]), labels_of(pod))
-    return any(
-        task.get("name") == pod["metadata"]["name"] for task in owner.get("status", {}).get("tasks", ())
-    )
+    tasks = owner.get("status", {}).get("tasks", ())
+    return any(task.get("name") == pod["metadata"]["name"] for task in tasks)
 
 
 def _holds_quota(store: Store, key: Key) -> bool:
@@ -86,7 +82,8 @@ def workload_key(store: Store, resource: Resource, obj: Obj) -> Key | None:
     if resource is kinds.WORKLOADS:
         return key
     record = store.get(resource, key) if resource in store.resources else None
-    if isinstance(record, LeaderWorkerSetRecord):  # the first that waits, if any does
+    # Of its groups, the first that waits is chosen, if any does.
+    if isinstance(record, LeaderWorkerSetRecord):
         groups = (Key(key.namespace, name) for name in record.workload_names)
         return min(groups, key=lambda group: _holds_quota(store, group), default=None)
     name = record and record.workload

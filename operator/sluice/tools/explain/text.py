@@ -29,11 +29,9 @@ def as_text(answer: Explanation) -> str:
     holders = [_holder(holder) for holder in answer.holders[:_MOST_HOLDERS]]
     if rest := len(answer.holders) - len(holders):
         holders.append(f"and {rest} more")
+    flavors = [f"{r.flavor}{f' (pod set {r.pod_set})' * several}: {r.message}" for r in answer.flavors]
     for title, items in (
-        (
-            "Flavors",
-            [f"{r.flavor}{f' (pod set {r.pod_set})' * several}: {r.message}" for r in answer.flavors],
-        ),
+        ("Flavors", flavors),
         ("Nodes", [answer.nodes] * bool(answer.nodes)),
         ("Quota is held by", holders),
         ("It preempts", answer.preempts),
@@ -51,10 +49,8 @@ def _fields(answer: Explanation) -> Iterator[tuple[str, str | None]]:
     if answer.position is not None:
         yield "Position", f"{answer.position} ahead of it, of {answer.pending} waiting"
     if answer.priority or answer.ageing_boost:
-        yield (
-            "Priority",
-            f"{answer.priority}" + f", and {answer.ageing_boost} by ageing" * bool(answer.ageing_boost),
-        )
+        ageing = f", and {answer.ageing_boost} by ageing" if answer.ageing_boost else ""
+        yield "Priority", f"{answer.priority}{ageing}"
     if answer.time_limit_seconds:
         yield "Time limit", format_span(answer.time_limit_seconds)
     if answer.starts_in_seconds is not None:

@@ -20,9 +20,8 @@ def unrelated_workloads(cluster: ClusterCopy, asked: Set[Key]) -> list[Key]:
     above = {name: set(cluster.scheduler.queue_report(name).path) for name in queue_sync.cluster_queues}
     cohorts = {cohort for name in own for cohort in above.get(name, ())}
     apart = {name for name in above if name not in own and cohorts.isdisjoint(above[name])}
-    flavors = {
-        flavor for name in above.keys() - apart for flavor in flavors_of(queue_sync.cluster_queues[name].obj)
-    }
+    related = (queue_sync.cluster_queues[name].obj for name in above.keys() - apart)
+    flavors = {flavor for queue in related for flavor in flavors_of(queue)}
     if not apart or any(node_fit(entry.obj) for name, entry in queue_sync.flavors.items() if name in flavors):
         return []
     return [key for key in others if _queue(cluster, key) in apart]
@@ -34,7 +33,6 @@ def _queue(cluster: ClusterCopy, key: Key) -> str:
     workload = record.load() if record else {}
     if admission := workload.get("status", {}).get("admission"):
         return str(admission["clusterQueue"])
-    local = cluster.queue_sync.local_queues.get(
-        Key(key.namespace, workload.get("spec", {}).get("queueName", ""))
-    )
+    name = workload.get("spec", {}).get("queueName", "")
+    local = cluster.queue_sync.local_queues.get(Key(key.namespace, name))
     return local.obj.spec.cluster_queue if local else ""

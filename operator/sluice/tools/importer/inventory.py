@@ -6,19 +6,13 @@ from dataclasses import dataclass, field
 from sluice.api import resources
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
-from sluice.api.resources import Resource
+from sluice.api.resources import CLUSTER_QUEUES, FLAVORS, LOCAL_QUEUES, WORKLOADS, Resource
 from sluice.jobs import registry
 from sluice.kube.client import Client
 from sluice.scheduler.types import Key
 from sluice.translate.records import ObjectRecord, key_of, labels_of
 
-_CUSTOM = (
-    resources.FLAVORS,
-    resources.CLUSTER_QUEUES,
-    resources.LOCAL_QUEUES,
-    resources.WORKLOAD_PRIORITY_CLASSES,
-    resources.WORKLOADS,
-)
+_KUEUE_KINDS = (FLAVORS, CLUSTER_QUEUES, LOCAL_QUEUES, resources.WORKLOAD_PRIORITY_CLASSES, WORKLOADS)
 
 
 @dataclass
@@ -35,14 +29,14 @@ class Inventory:
 
 
 async def read(client: Client, namespaces: Sequence[str], configuration: Configuration) -> Inventory:
-    await client.require(*_CUSTOM)
+    await client.require(*_KUEUE_KINDS)
     inventory = Inventory()
     # Pods are listed first, so that whatever a pod refers to is read after the pod was created.
     for namespace in namespaces:
         if await client.get(resources.NAMESPACES, "", namespace) is None:
             inventory.missing_namespaces.append(namespace)
         inventory.pods += [ObjectRecord(pod) async for pod in client.list(resources.PODS, namespace)]
-    for resource in (*_CUSTOM, resources.PRIORITY_CLASSES):
+    for resource in (*_KUEUE_KINDS, resources.PRIORITY_CLASSES):
         for namespace in namespaces if resource.namespaced else [""]:
             async for obj in client.list(resource, namespace):
                 inventory.objects[resource, key_of(obj)] = ObjectRecord(obj)

@@ -74,10 +74,7 @@ def from_flags(label: str, queues: Mapping[str, str]) -> list[MappingRule]:
         problems += [*value_problems(value, "--queuemapping"), *_queue_problems(queue, "--queuemapping")]
     if problems:
         raise UserError("; ".join(problems))
-    return [
-        MappingRule(match=PodMatch(labels={label: value}), to_local_queue=queue)
-        for value, queue in queues.items()
-    ]
+    return [MappingRule(match=PodMatch(labels={label: v}), to_local_queue=q) for v, q in queues.items()]
 
 
 def from_file(path: Path) -> list[MappingRule]:

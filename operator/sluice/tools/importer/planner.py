@@ -106,9 +106,8 @@ class ImportPlanner:
 
     def _plan_import(self, pod: Obj, queue: str) -> ImportPlan | SkipReason | Unimportable:
         labels = {**self._extra_labels, keys.QUEUE: queue, keys.MANAGED: "true"}
-        record = registry.pod_record(
-            pod | {"metadata": pod["metadata"] | {"labels": labels_of(pod) | labels}}
-        )
+        labelled = pod | {"metadata": pod["metadata"] | {"labels": labels_of(pod) | labels}}
+        record = registry.pod_record(labelled)
         if record.workload != workload_name(pod):
             return SkipReason.SHARED
         job = LonePod(record)
@@ -152,9 +151,8 @@ class ImportPlanner:
         name = labels_of(pod).get(keys.PRIORITY_CLASS, "")
         if found := self._inventory.get(resources.WORKLOAD_PRIORITY_CLASSES, name):
             return WorkloadPriority(found["value"], workload_class=name)
-        return WorkloadPriority(
-            pod["spec"].get("priority", 0), pod_class=pod["spec"].get("priorityClassName", "")
-        )
+        spec = pod["spec"]
+        return WorkloadPriority(spec.get("priority", 0), pod_class=spec.get("priorityClassName", ""))
 
     def _find_target(self, namespace: str, name: str) -> _TargetQueue | Unimportable:
         obj = self._inventory.get(resources.LOCAL_QUEUES, name, namespace)

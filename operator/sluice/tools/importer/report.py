@@ -5,13 +5,10 @@ from collections.abc import Iterator
 
 from sluice.scheduler.quantity import format_amount
 from sluice.scheduler.types import Key
+from sluice.text import counted
 from sluice.tools.importer.planner import ImportPlan, SkipReason, Unimportable
 
 _NAMES_SHOWN = 10
-
-
-def pods(count: int) -> str:
-    return f"{count} pod" + "s" * (count != 1)
 
 
 class ImportReport:
@@ -39,16 +36,16 @@ class ImportReport:
                         self._usage[admission.queue][entry.flavors[resource], resource] += amount
 
     def summary(self, verb: str) -> Iterator[str]:
-        yield f"{verb} {pods(self.planned)}"
+        yield f"{verb} {counted(self.planned, 'pod')}"
         for queue, count in sorted(self._planned.items()):
             usage = ", ".join(
                 f"{format_amount(resource, amount)} {resource} in {flavor}"
                 for (flavor, resource), amount in sorted(self._usage[queue].items())
             )
-            yield f"  ClusterQueue {queue}: {pods(count)}" + (f", using {usage}" if usage else "")
+            yield f"  ClusterQueue {queue}: {counted(count, 'pod')}" + (f", using {usage}" if usage else "")
         for reason in SkipReason:
             if self.skipped[reason]:
-                yield f"Left {pods(self.skipped[reason])}: {reason.value}"
+                yield f"Left {counted(self.skipped[reason], 'pod')}: {reason.value}"
 
     def problem_lines(self, *, every_name: bool) -> Iterator[str]:
         for problem, keys in sorted(self.problems.items()):
@@ -57,4 +54,4 @@ class ImportReport:
                 names[_NAMES_SHOWN:] = [f"and {len(names) - _NAMES_SHOWN} more (-v lists them)"]
             yield f"- {problem}"
             if keys:
-                yield f"    {pods(len(keys))}: {', '.join(names)}"
+                yield f"    {counted(len(keys), 'pod')}: {', '.join(names)}"

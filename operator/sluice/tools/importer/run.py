@@ -18,10 +18,11 @@ from sluice.errors import UserError
 from sluice.kube.client import ApiError, Client
 from sluice.kube.credentials import Credentials
 from sluice.kube.workqueue import TokenBucket
+from sluice.text import counted
 from sluice.tools.importer import inventory
 from sluice.tools.importer.mapping import MappingRule
 from sluice.tools.importer.planner import ImportPlan, ImportPlanner, SkipReason, Unimportable, workload_name
-from sluice.tools.importer.report import ImportReport, pods
+from sluice.tools.importer.report import ImportReport
 from sluice.tools.importer.writes import import_pod
 from sluice.translate.records import ObjectRecord
 
@@ -62,7 +63,7 @@ class Importer:
             print(*done.summary("Imported"), sep="\n", flush=True)
             self._print_problems(done)
         if missed := len(self._inventory.pods) - done.planned - done.skipped.total():
-            raise UserError(f"{pods(missed)} could not be imported; it is safe to run this again")
+            raise UserError(f"{counted(missed, 'pod')} could not be imported; it is safe to run this again")
 
     def _check(self) -> tuple[ImportReport, list[ObjectRecord]]:
         report, due = ImportReport(), []

@@ -36,10 +36,8 @@ def next_write(plan: ImportPlan, pod: Obj, workload: Obj | None, now: float) -> 
     message = f"Imported into ClusterQueue {plan.admission.queue}"
     for kind in (conditions.QUOTA_RESERVED, conditions.ADMITTED):
         conditions.put(held, kind, True, IMPORTED, message, now=now, generation=generation)
-    status = {
-        "admission": admissions.api_admission(plan.admission).wire(),
-        "conditions": [c.wire() for c in held],
-    }
+    admission = admissions.api_admission(plan.admission).wire()
+    status = {"admission": admission, "conditions": [each.wire() for each in held]}
     return Update(WORKLOADS, workload, {"status": status}, "status")
 
 

@@ -97,9 +97,8 @@ class Migration:
         lists["objects"] = [obj for found in self.objects.values() for obj in found]
         try:
             parent.mkdir(parents=True, exist_ok=True)
-            directory = Path(
-                tempfile.mkdtemp(prefix=time.strftime("kueue-backup-%Y%m%d-%H%M%S-"), dir=parent)
-            )
+            prefix = time.strftime("kueue-backup-%Y%m%d-%H%M%S-")
+            directory = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
             for name, items in lists.items():
                 text = json.dumps({"apiVersion": "v1", "kind": "List", "items": items}, indent=1)
                 (directory / f"{name}.json").write_text(text, encoding="utf-8")

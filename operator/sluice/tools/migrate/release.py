@@ -21,10 +21,10 @@ from sluice.tools.objects.metadata import name_of, owner_uids
 from sluice.translate.records import (
     annotations_of,
     controller_of,
-    is_condition_true,
     is_gated,
     key_of,
     labels_of,
+    true_condition,
 )
 from sluice.webhooks.manifests import SERVICE
 
@@ -55,8 +55,7 @@ def unknown_owners(workloads: Iterable[Obj], configuration: Configuration) -> li
     owners = Counter(
         (owner["apiVersion"], owner["kind"])
         for workload in workloads
-        if (owner := controller_of(workload))
-        and not (is_condition_true(workload, ADMITTED) or is_condition_true(workload, FINISHED))
+        if (owner := controller_of(workload)) and not true_condition(workload, ADMITTED, FINISHED)
     )
     return [
         f"{kind} ({version}): {count} stay held. Give the configuration that describes this kind with --config"

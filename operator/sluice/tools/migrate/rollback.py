@@ -12,6 +12,7 @@ from typing import Self
 from sluice.api import conditions, keys
 from sluice.api.application import TASK
 from sluice.api.base import Obj
+from sluice.api.conditions import ADMITTED, FINISHED, PODS_READY
 from sluice.api.resources import POD_GROUPS, PODS, STATEFUL_SETS, WORKLOADS, Resource
 from sluice.api.schema import LABEL_VALUE
 from sluice.api.workload import WorkloadStatus
@@ -37,9 +38,7 @@ class Rollback:
     @classmethod
     async def read(cls, client: Client) -> Self:
         await client.require(WORKLOADS)
-        workloads = [
-            w for w in await list_all(client, WORKLOADS) if not is_condition_true(w, conditions.FINISHED)
-        ]
+        workloads = [w for w in await list_all(client, WORKLOADS) if not is_condition_true(w, FINISHED)]
         managed = f"{keys.MANAGED}=true"
         pods = await list_all(client, PODS, labelSelector=managed, fieldSelector=installation.LIVE_PODS)
         return cls(client, await installation.conversion_address(client) is not None, workloads, pods)
@@ -122,11 +121,9 @@ def _pods_ready(workload: Obj) -> Obj | None:
 
     Kueue corrects it if the pods are not ready, and then counts its recovery timeout from that moment.
     """
-    if not is_condition_true(workload, conditions.ADMITTED) or is_condition_true(
-        workload, conditions.PODS_READY
-    ):
+    if not is_condition_true(workload, ADMITTED) or is_condition_true(workload, PODS_READY):
         return None
     found = WorkloadStatus.model_validate(workload["status"]).conditions
     message = "Taken to be ready when Kueue took over"
-    conditions.put(found, conditions.PODS_READY, True, "Started", message, now=time.time(), generation=None)
+    conditions.put(found, PODS_READY, True, "Started", message, now=time.time(), generation=None)
     return {"status": {"conditions": [condition.wire() for condition in found]}}

@@ -10,7 +10,7 @@ from sluice.scheduler.types import Key
 from sluice.state.lifecycle import EvictionCause
 from sluice.tools.explain.explanation import Explanation
 from sluice.tools.objects.metadata import owners_of
-from sluice.translate.records import find_condition, is_condition_true, key_of
+from sluice.translate.records import find_condition, is_condition_true, key_of, true_condition
 
 Row = dict[str, object]
 # The columns before AGE, and those that `-o wide` adds after it.
@@ -39,13 +39,11 @@ def rows(
 
 def workload_status(workload: Obj) -> str:
     """Returns kueuectl's status, or Deactivated if Sluice took the Workload out of its queue, as at a time limit."""
-    if reached := next(
-        (k for k in ("Finished", "Admitted", "QuotaReserved") if is_condition_true(workload, k)), None
-    ):
-        return reached
-    cause = EvictionCause.decode(find_condition(workload, "Evicted").get("reason", ""))
-    by_sluice = is_condition_true(workload, "Evicted") and cause.deactivated_by_sluice
-    return "Deactivated" if by_sluice and workload["spec"].get("active") is False else "Pending"
+    if reached := true_condition(workload, "Finished", "Admitted", "QuotaReserved"):
+        return str(reached["type"])
+    cause = EvictionCause.decode(true_condition(workload, "Evicted").get("reason", ""))
+    inactive = workload["spec"].get("active") is False
+    return "Deactivated" if inactive and cause.deactivated_by_sluice else "Pending"
 
 
 def is_active(queue: Obj) -> str:
@@ -118,11 +116,7 @@ def _starts_in(answer: Explanation) -> str:
 
 def _execution_time(obj: Obj, now: float) -> str:
     past = obj.get("status", {}).get("accumulatedPastExecutionTimeSeconds") or 0
-    if not is_condition_true(obj, "Admitted"):
+    if not (admitted := true_condition(obj, "Admitted")):
         return format_span(past) if past else ""
-    end = (
-        seconds(find_condition(obj, "Finished")["lastTransitionTime"])
-        if is_condition_true(obj, "Finished")
-        else now
-    )
-    return format_span(past + max(0, end - seconds(find_condition(obj, "Admitted")["lastTransitionTime"])))
+    end = seconds(finished["lastTransitionTime"]) if (finished := true_condition(obj, "Finished")) else now
+    return format_span(past + max(0, end - seconds(admitted["lastTransitionTime"])))

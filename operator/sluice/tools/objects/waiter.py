@@ -13,7 +13,7 @@ from sluice.kube.client import ApiError, Client, list_all
 from sluice.tools.objects.columns import workload_status
 from sluice.tools.objects.metadata import owner_uids
 from sluice.tools.objects.ownership import OwnerResolver
-from sluice.translate.records import find_condition, is_condition_true, phase_of
+from sluice.translate.records import find_condition, is_condition_true, phase_of, true_condition
 
 STATES = ("quotareserved", "admitted", "podsready", "evicted", "finished", "succeeded", "active")
 _CONDITIONS = {"quotareserved": "QuotaReserved", "podsready": "PodsReady"}
@@ -44,9 +44,9 @@ async def poll(probe: Callable[[], Awaitable[T | None]], seconds: float, longest
 
 def reached(obj: Obj, state: str) -> bool:
     """Returns whether a Workload or a queue is in the state. Raises UserError if it never will be."""
-    end = find_condition(obj, "Finished") if is_condition_true(obj, "Finished") else None
+    end = true_condition(obj, "Finished")
     if state == "succeeded":
-        met = end is not None and end["reason"] == "Succeeded"
+        met = end.get("reason") == "Succeeded"
     else:
         # An evicted Workload keeps its admission until its pods have gone.
         leaving = state in ("quotareserved", "admitted", "podsready") and is_condition_true(obj, "Evicted")
@@ -61,17 +61,13 @@ def reached(obj: Obj, state: str) -> bool:
 def _as_workload(obj: Obj) -> list[Obj]:
     """Returns a stand-in for the Workload of a pod or job that has ended, since the real one may be deleted."""
     phase = phase_of(obj)
-    succeeded = phase == "Succeeded" or any(
-        is_condition_true(obj, kind) for kind in ("Complete", "Completed", "Succeeded")
-    )
+    succeeded = phase == "Succeeded" or true_condition(obj, "Complete", "Completed", "Succeeded")
     if not (succeeded or phase == "Failed" or is_condition_true(obj, "Failed")):
         return []
     reason = "Succeeded" if succeeded else "Failed"
     kinds = ("Finished", "QuotaReserved", "Admitted") if succeeded else ("Finished",)
-    conditions = [
-        {"type": kind, "status": "True", "reason": reason, "message": "it has ended"} for kind in kinds
-    ]
-    return [{"status": {"conditions": conditions}}]
+    ended = {"status": "True", "reason": reason, "message": "it has ended"}
+    return [{"status": {"conditions": [ended | {"type": kind} for kind in kinds]}}]
 
 
 class Waiter:

@@ -33,23 +33,22 @@ _SCAN_INTERVAL, _UNNEEDED_TIME = 1.0, 30.0  # seconds
 
 def nodes_to_add(present: Sequence[Obj], pods: Sequence[Obj], most: int) -> list[Obj]:
     """Returns just enough nodes for the unschedulable pods, with at most `most` added nodes in the cluster."""
-    feed = NodeCacheUpdater(NodeCache())
+    updater = NodeCacheUpdater(NodeCache())
     for obj in (*present, *pods):
-        feed.apply(obj)
+        updater.apply(obj)
     shapes = Counter(pod_shape(pod["metadata"]["namespace"], pod) for pod in pods if _unschedulable(pod))
     demands = [PodSetDemand(shape, number) for shape, number in shapes.items() if not _names_nodes(shape)]
-    waiting = _place(feed.cache, demands)
+    waiting = _place(updater.cache, demands)
     room, added = most - sum(ADDED in labels_of(node) for node in present), list[Obj]()
     for pool in _POOLS:
         while waiting and len(added) < room:
-            node = next(
-                n for n in map(pool, count()) if feed.cache.node_info(n["metadata"]["name"]).node is None
-            )
+            candidates = map(pool, count())
+            node = next(n for n in candidates if updater.cache.node_info(n["metadata"]["name"]).node is None)
             node["metadata"]["labels"][ADDED] = "true"
-            feed.apply(node)
-            before, waiting = waiting, _place(feed.cache, waiting)
+            updater.apply(node)
+            before, waiting = waiting, _place(updater.cache, waiting)
             if waiting == before:
-                feed.delete(node)
+                updater.delete(node)
                 break
             added.append(node)
     return added
@@ -64,16 +63,15 @@ def _unschedulable(pod: Obj) -> bool:
 
 def _names_nodes(shape: PodShape) -> bool:
     """Karpenter ignores a pod that refers to nodes by name, even if it only excludes them."""
-    keys = {key for key, _ in shape.node_selector} | {
-        r.key for term in shape.node_affinity or () for r in term
-    }
+    keys = {requirement.key for term in shape.node_affinity or () for requirement in term}
+    keys.update(dict(shape.node_selector))
     return not keys.isdisjoint((HOSTNAME, NODE_NAME))
 
 
-def _place(model: NodeCache, demands: Sequence[PodSetDemand]) -> list[PodSetDemand]:
+def _place(cache: NodeCache, demands: Sequence[PodSetDemand]) -> list[PodSetDemand]:
     """Adds the pods that fit to the cache, and returns the demands that remain."""
-    placed = place_most(model, demands) if demands else ()
-    add_placed_pods(model, demands, placed)
+    placed = place_most(cache, demands) if demands else ()
+    add_placed_pods(cache, demands, placed)
     return [
         PodSetDemand(d.shape, d.count - len(on))
         for d, on in zip(demands, placed, strict=True)

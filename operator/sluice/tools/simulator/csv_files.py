@@ -151,7 +151,6 @@ class _SacctReader:
         column = "NCPUS" if parts[3] == "c" else "NNodes"
         cell = self._table.text("cpu") if parts[3] == "c" else self._table.cell(self._nodes)
         if (count := cells.integer(cell)) is None or count < 0:
-            raise ValueError(
-                f"must be multiplied by a whole number in {column}: add that to sacct's --format"
-            )
+            advice = "add that to sacct's --format"
+            raise ValueError(f"must be multiplied by a whole number in {column}: {advice}")
         return each * count

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from sluice.api import keys, limits, yaml_file
+from sluice.api import limits, yaml_file
 from sluice.api.base import KUEUE_V1BETA2, Obj
 from sluice.api.conversion import convert
 from sluice.api.frameworks import values_at
@@ -74,14 +74,13 @@ def title(obj: Obj) -> str:
 
 
 def of_yunikorn(tree: QueueTree, *, node_fit: bool) -> list[Obj]:
-    flavor, *queues = quotas.to_kueue_objects(tree)
-    flavor["metadata"]["annotations"] = {keys.NODE_FIT: str(node_fit).lower()}
+    _, *queues = quotas.to_kueue_objects(tree)
     for queue in queues:
         for quota in values_at(queue, "spec.resourceGroups.*.flavors.*.resources.*"):
             # A queue that a placement rule creates can be guaranteed more than its max, which is invalid here.
             if quota.get("borrowingLimit", "").startswith("-"):
                 quota["borrowingLimit"] = "0"
-    return [flavor, *queues]
+    return [quotas.live_flavor(node_fit), *queues]
 
 
 def _checked(obj: Obj) -> Obj:

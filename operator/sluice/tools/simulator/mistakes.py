@@ -17,9 +17,7 @@ from sluice.text import abbreviated
 from sluice.tools.cluster_copy import FILE_KINDS
 from sluice.tools.simulator.manifests import title
 
-_KINDS = [
-    kind for kind, resource in FILE_KINDS.items() if resource.group == KUEUE_GROUP and kind != "Workload"
-]
+_KINDS = [kind for kind, r in FILE_KINDS.items() if r.group == KUEUE_GROUP and kind != "Workload"]
 _METADATA = [
     *(field.alias for field in ObjectMeta.model_fields.values()),
     *("generateName", "selfLink", "deletionGracePeriodSeconds", "managedFields"),
@@ -68,16 +66,13 @@ def without_effect(objects: Sequence[Obj]) -> list[str]:
     """Returns notes on what a cluster would accept, though its author is unlikely to have meant it."""
     queues = [obj for obj in objects if obj["kind"] in _KINDS]
     counts = Counter(map(title, queues))
-    notes = [
-        f"{name} is given {count} times, and the last counts" for name, count in counts.items() if count > 1
-    ]
+    notes = [f"{name} is given {n} times, and the last counts" for name, n in counts.items() if n > 1]
     for obj in queues:
         for key in obj["metadata"].get("annotations") or ():
             meant = closest(key, _ANNOTATIONS, _NEARLY_EQUAL)
             if meant and _ANNOTATIONS.get(key) != obj["kind"]:
-                notes.append(
-                    f"{key} on {title(obj)} has no effect; did you mean {meant} on a {_ANNOTATIONS[meant]}?"
-                )
+                hint = f"did you mean {meant} on a {_ANNOTATIONS[meant]}?"
+                notes.append(f"{key} on {title(obj)} has no effect; {hint}")
     return notes
 
 

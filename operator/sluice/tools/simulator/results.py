@@ -68,9 +68,8 @@ class SizeClasses:
         self.resource = max(asked, key=lambda r: ("/" in r, r == "cpu", asked[r]), default="cpu")
         largest = max(map(self._size, jobs))
         half = in_units(self.resource, capacity.get(self.resource, 0)) / 2
-        usual = [
-            edge for edge in (0, *(4**power for power in range(32))) if edge < min(largest, half or largest)
-        ]
+        ceiling = min(largest, half or largest)
+        usual = [edge for edge in (0, *(4**power for power in range(32))) if edge < ceiling]
         self._edges = sorted(set(edges or [*usual, *[half] * (0 < half < largest)]))
         bounds = [f"{edge:.12g}" for edge in self._edges]
         self.labels = list(map(_size_label, ["", *bounds], [*bounds, ""]))
@@ -105,7 +104,7 @@ def summarize(scenario: Scenario, outcomes: Sequence[JobOutcome], sizes: SizeCla
             work[resource] += amount * (attempt.end - attempt.start)
             if attempt.preempted:
                 lost[resource] += in_units(resource, amount) * (attempt.end - attempt.start)
-    capacity = scenario.capacity()
+    available = {resource: amount * makespan for resource, amount in scenario.capacity().items()}
     return ScenarioResult(
         name=scenario.name,
         jobs=len(done),
@@ -113,9 +112,7 @@ def summarize(scenario: Scenario, outcomes: Sequence[JobOutcome], sizes: SizeCla
         never_started=_never_started(outcomes),
         stopped_at_limit=sum(outcome.duration < (outcome.job.run_time or 0) for outcome in done),
         makespan=makespan,
-        utilization={
-            r: work[r] / (capacity[r] * makespan) for r in sorted(work) if r in capacity and makespan
-        },
+        utilization={r: work[r] / available[r] for r in sorted(work) if available.get(r)},
         wait=_waits([outcome.wait for outcome in done]) if done else None,
         wait_by_queue=_grouped((outcome.workload.queue, outcome.wait) for outcome in done),
         wait_by_size=_grouped((sizes.label(outcome.job), outcome.wait) for outcome in done),
@@ -164,13 +161,10 @@ def _grouped(waits: Iterable[tuple[str, float]]) -> dict[str, WaitStats]:
 def curves(outcomes: Sequence[JobOutcome], resource: str) -> Curves:
     attempts = [attempt for outcome in outcomes for attempt in outcome.attempts]
     began = min(outcome.job.submit for outcome in outcomes)
-    ended = max(
-        *(attempt.end for attempt in attempts), *(outcome.job.submit for outcome in outcomes), began + 1
-    )
+    ended = max(*(a.end for a in attempts), *(each.job.submit for each in outcomes), began + 1)
     queued = [(attempt.queued, attempt.start, 1.0) for attempt in attempts]
-    queued += [
-        (f.attempts[-1].end if f.attempts else f.job.submit, ended, 1.0) for f in outcomes if f.still_pending
-    ]
+    for each in (each for each in outcomes if each.still_pending):
+        queued.append((each.attempts[-1].end if each.attempts else each.job.submit, ended, 1.0))
     return Curves(
         _means([(a.start, a.end, in_units(resource, a.usage[resource])) for a in attempts], began, ended),
         _means(queued, began, ended),

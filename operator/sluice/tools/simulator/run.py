@@ -41,12 +41,8 @@ class JobOutcome:
 def play(scenario: Scenario, progress: Callable[[int, int], None]) -> list[JobOutcome]:
     """`progress` is called with the number of jobs that have ended, and the total."""
     outcomes = {workload.key: JobOutcome(job, workload) for workload, job in scenario.workloads()}
-    arrivals = sorted(
-        (outcome.workload for outcome in outcomes.values()), key=lambda workload: workload.queued_at
-    )
-    driver = SimulationDriver(
-        scenario.scheduler, arrivals[0].queued_at, lambda workload: outcomes[workload.key].duration
-    )
+    arrivals = sorted((each.workload for each in outcomes.values()), key=lambda w: w.queued_at)
+    driver = SimulationDriver(scenario.scheduler, arrivals[0].queued_at, lambda w: outcomes[w.key].duration)
     running: dict[Key, Started] = {}
     ended = 0
     for event in driver.play(arrivals):

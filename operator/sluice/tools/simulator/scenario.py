@@ -82,9 +82,8 @@ class Scenario:
             self._copy.add(NAMESPACES, {"metadata": {"name": name}})
         for target in self._routes.values():
             if self._find(target, "") is None:
-                raise UserError(
-                    f"{self.name}: --queue-map names {target!r}, which is none of {self._choices()}"
-                )
+                problem = f"--queue-map names {target!r}, which is none of {self._choices()}"
+                raise UserError(f"{self.name}: {problem}")
 
     def capacity(self) -> dict[str, int]:
         """Returns the most of each resource that work can hold at once, for the resources that have a limit."""
@@ -95,9 +94,8 @@ class Scenario:
                 borrowable = _UNLIMITED if quota.borrowing_limit is None else quota.borrowing_limit
                 ceiling[resource] += quota.nominal + borrowable
         for entry in self._queue_sync.cohorts.values():
-            for group in queues.cohort(entry.obj).groups:
-                for quotas in group.flavors.values():
-                    nominal.update({resource: quota.nominal for resource, quota in quotas.items()})
+            for (_, resource), quota in queues.quotas(entry.obj).items():
+                nominal[resource] += quota.nominal
         most = {resource: min(nominal[resource], amount) for resource, amount in ceiling.items()}
         for resource, amount in self._on_nodes.items() if self._fits_nodes else ():
             most[resource] = min(amount, most.get(resource, amount))
@@ -113,9 +111,8 @@ class Scenario:
             )
         if self._ignored:
             self.notes.append(f"No quota is charged for {', '.join(sorted(self._ignored))}: none is set")
-        if any(self.scheduler.timing(name).backfill for name in self._queues) and not any(
-            workload.run_limit for workload, _ in found
-        ):
+        backfills = any(self.scheduler.timing(name).backfill for name in self._queues)
+        if backfills and not any(workload.run_limit for workload, _ in found):
             self.notes.append("No job has a time limit, so little can be backfilled: try --runtime-as-limit")
         return found
 

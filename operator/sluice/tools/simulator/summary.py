@@ -48,10 +48,9 @@ def remarks(report: SimulationReport) -> Iterator[str]:
     yield from report.notes
     yield from _skipped(report.skipped)
     for result in report.results:
-        pending = (
-            f"{s.jobs:,} never started ({s.reason}), such as {s.example}" for s in result.never_started
-        )
-        for remark in (*result.notes, *_skipped(result.skipped), *pending):
+        pending = result.never_started
+        never = (f"{s.jobs:,} never started ({s.reason}), such as {s.example}" for s in pending)
+        for remark in (*result.notes, *_skipped(result.skipped), *never):
             yield f"{result.name}: {remark}"
 
 

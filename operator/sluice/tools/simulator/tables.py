@@ -24,6 +24,8 @@ RESOURCE_NAMES = {
     GPU: "gpu gpus num_gpu num_gpus ngpus gpu_num gpu_count",
 }
 _TOTALS = ("total", "totals", "grand total", "sum")
+
+_EXTENDED_RESOURCE = re.compile(r"[\w-]+\.[\w.-]+/[\w.-]+")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")  # 1.200, where the decimal mark is a comma
 _DECIMAL_POINT = re.compile(r"[0-9]\.(?:[0-9]{1,2}|[0-9]{4,})(?![0-9.])|\b0\.[0-9]")
 T = TypeVar("T")
@@ -186,23 +188,15 @@ class CsvTable:
 
     def amounts(self, parse: Callable[[str, str, str], int | None] = cells.amount) -> dict[str, int]:
         """Returns the current row's resources. `parse` takes the resource, the cell and the column's unit."""
-        found = {
-            field: self.read(field, partial(parse, field)) for field in self.columns if is_resource(field)
-        }
+        found = {name: self.read(name, partial(parse, name)) for name in filter(is_resource, self.columns)}
         return {resource: value for resource, value in found.items() if value}
 
     def others(self) -> dict[str, str]:
         """Returns, by header, the current row's cells in columns that are not a field."""
-        return {
-            self.headers[at]: self._row[at]
-            for at in self._other_columns()
-            if at < len(self._row) and self._row[at]
-        }
+        return {self.headers[at]: self.cell(at) for at in self._other_columns() if self.cell(at)}
 
     def summary(self, others_label: str) -> str:
-        used = ", ".join(
-            f"{field}={c.header}{f':{c.unit}' * bool(c.unit)}" for field, c in self.columns.items()
-        )
+        used = ", ".join(f"{f}={c.header}{f':{c.unit}' * bool(c.unit)}" for f, c in self.columns.items())
         spare = ", ".join(self.headers[at] for at in self._other_columns())
         blanks = ", ".join(f"{header} in {count:,}" for header, count in self._blanks.items())
         tiny = (f for f, values in self._bare.items() if values and cells.is_too_few_bytes(f, max(values)))
@@ -221,9 +215,7 @@ class CsvTable:
 
 
 def is_resource(field: str) -> bool:
-    return field in (*RESOURCE_NAMES, "ephemeral-storage") or bool(
-        re.fullmatch(r"[\w-]+\.[\w.-]+/[\w.-]+", field)
-    )
+    return field in (*RESOURCE_NAMES, "ephemeral-storage") or bool(_EXTENDED_RESOURCE.fullmatch(field))
 
 
 def _units(field: str) -> Mapping[str, object]:

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from sluice.api import limits, yaml_file
+from sluice.api import yaml_file
 from sluice.api.base import Model, Obj, ObjectMeta, empty
-from sluice.api.limits import MAX_CONFIG_MAP_BYTES
+from sluice.api.limits import MAX_CONFIG_MAP_BYTES, too_large_message
 from sluice.api.parse_errors import describe
 from sluice.errors import UserError
 from sluice.translate.records import annotations_of
@@ -68,9 +68,7 @@ def entries(config_map: Obj) -> dict[str, str]:
             except (OSError, EOFError, ValueError, zlib.error) as error:
                 raise ValueError(f"{where} is not gzipped text: {error}") from None
             if budget < 0:
-                raise ValueError(
-                    f"with {where}, the ConfigMap {limits.too_large_message(MAX_CONFIG_MAP_BYTES)}"
-                )
+                raise ValueError(f"with {where}, the ConfigMap {too_large_message(MAX_CONFIG_MAP_BYTES)}")
     return found
 
 
@@ -85,9 +83,8 @@ def save_patch(maps: Sequence[Obj], text: str) -> tuple[Obj, Obj]:
         raise ValueError(f"the ConfigMap {CONFIGS} was not found")
     settings = settings_of(maps)
     if settings.hot_refresh:
-        raise ValueError(
-            f"hot refresh is enabled: edit the ConfigMap {CONFIGS}, or set {HOT_REFRESH} to false in it"
-        )
+        advice = f"edit the ConfigMap {CONFIGS}, or set {HOT_REFRESH} to false in it"
+        raise ValueError(f"hot refresh is enabled: {advice}")
     packed = f"{settings.key}.gz"
     part = "binaryData" if packed in (target.get("binaryData") or {}) else "data"
     content = {packed: compressed(text)} if part == "binaryData" else {settings.key: text}

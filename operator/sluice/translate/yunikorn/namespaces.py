@@ -29,25 +29,22 @@ def namespace_settings(namespace: Obj | None) -> NamespaceSettings:
     }
     warnings: list[str] = []
 
+    def ignore(key: str, cause: object) -> None:
+        warnings.append(f"The annotation {YUNIKORN}{key} is ignored: {cause}")
+
     def amounts(key: str, text: str) -> dict[str, int]:
         try:
             return _amounts(json.loads(text))
         except (ValueError, RecursionError) as error:
-            warnings.append(f"The annotation {YUNIKORN}{key} is ignored: {error}")
+            ignore(key, error)
             return {}
 
-    deprecated = {
-        name: given.pop(key) for name in ("cpu", "memory") if (key := f"namespace.max.{name}") in given
-    }
+    deprecated = {r: given.pop(key) for r in ("cpu", "memory") if (key := f"namespace.max.{r}") in given}
     quota = given.pop("namespace.quota", "")
-    maximum = (
-        amounts("namespace.quota", quota) if quota else amounts("namespace.max.*", json.dumps(deprecated))
-    )
+    maximum = amounts("namespace.quota" if quota else "namespace.max.*", quota or json.dumps(deprecated))
     guaranteed = amounts("namespace.guaranteed", given.pop("namespace.guaranteed", "{}"))
     if (count := parse_count(stated := given.pop("namespace.maxApps", "0"))) is None:
-        warnings.append(
-            f"The annotation {YUNIKORN}namespace.maxApps is ignored: {stated!r} is not a whole number"
-        )
+        ignore("namespace.maxApps", f"{stated!r} is not a whole number")
     parent = given.pop("parentqueue", "")
     warnings += [f"The annotation {YUNIKORN}{key} has no effect in Sluice" for key in given]
     return NamespaceSettings(maximum, guaranteed, count or 0, parent, tuple(warnings))

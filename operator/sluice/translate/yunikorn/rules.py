@@ -85,10 +85,8 @@ def is_pattern(names: list[str]) -> bool:
 
 
 def _passes(given: Filter, user: User) -> bool:
-    listed = not (given.users or given.groups) or (
-        _lists(given.users, user.name) or any(_lists(given.groups, group) for group in user.groups)
-    )
-    return listed != (given.type == "deny")
+    listed = _lists(given.users, user.name) or any(_lists(given.groups, group) for group in user.groups)
+    return (listed or not (given.users or given.groups)) != (given.type == "deny")
 
 
 def _lists(names: list[str], name: str) -> bool:

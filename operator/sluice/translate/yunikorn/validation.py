@@ -120,23 +120,19 @@ def _children_guaranteed(queue: wire.QueueConfig) -> Counter[str]:
 
 
 def _quota_problems(tree: QueueTree, path: str, given: wire.QueueConfig, at: Steps) -> Iterator[Finding]:
-    queue, below = tree.queues[path], _children_guaranteed(given)
+    queue, below, most = tree.queues[path], _children_guaranteed(given), tree.effective_max(path)
     for key, excess, what in (
         ("guaranteed", _excess(queue.guaranteed, queue.max), "is guaranteed more than its max"),
         ("max", _excess(queue.max, tree.effective_max(parent_of(path))), "has a larger max than its parent"),
         ("guaranteed", _excess(below, queue.guaranteed), "is guaranteed less than its children together"),
-        (
-            "max",
-            _excess(below, tree.effective_max(path)),
-            "has a max below its children's guarantees together",
-        ),
+        ("max", _excess(below, most), "has a max below its children's guarantees together"),
     ):
         if excess:
             yield (*at, "resources", key), f"queue {path} {what}: {excess}"
     parent = tree.queues.get(parent_of(path))
     if parent and parent.max_applications and not 0 < queue.max_applications <= parent.max_applications:
-        most = parent.max_applications
-        yield (*at, _APPLICATIONS), f"queue {path} needs a {_APPLICATIONS} from 1 to its parent's {most}"
+        limit = parent.max_applications
+        yield (*at, _APPLICATIONS), f"queue {path} needs a {_APPLICATIONS} from 1 to its parent's {limit}"
 
 
 def _bounds(limit: wire.LimitConfig) -> dict[str, int]:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 app = nouns.verb("Show a queue, a flavor or a workload in full, with its history.")
 
+_LAST_APPLIED = "/last-applied-configuration"  # kubectl's copy of the whole object
+
 
 def _add(resource: Resource) -> None:
     @app.command(nouns.noun(resource), help=f"Describe {resource.kind}s; without a name, all of them.")
@@ -68,11 +70,7 @@ def _lines(obj: "Obj", entries: list["HistoryEntry"]) -> Iterator[str]:
         {key: each.get(key) for key in ("type", "status", "reason", "message")}
         for each in status.pop("conditions", ())
     ]
-    annotations = {
-        key: value
-        for key, value in metadata.get("annotations", {}).items()
-        if not key.endswith("/last-applied-configuration")
-    }
+    annotations = {k: v for k, v in metadata.get("annotations", {}).items() if not k.endswith(_LAST_APPLIED)}
     parts = {
         "Labels": metadata.get("labels"),
         "Annotations": annotations,

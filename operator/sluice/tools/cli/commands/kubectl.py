@@ -33,9 +33,8 @@ def completion(ctx: typer.Context, shell: Annotated[Shell, typer.Argument()]) ->
 def complete_plugin(app: typer.Typer) -> None:
     """Prints completions for kubectl, which passes the words typed so far, with the unfinished one last."""
     words = ["sluice", *(sys.argv[1:] or [""])]
-    os.environ.update(
-        {_COMPLETE: "complete_bash", "COMP_WORDS": shlex.join(words), "COMP_CWORD": str(len(words) - 1)}
-    )
+    os.environ[_COMPLETE] = "complete_bash"
+    os.environ.update(COMP_WORDS=shlex.join(words), COMP_CWORD=str(len(words) - 1))
     with contextlib.suppress(SystemExit):
         app([], "sluice")
     print(_NO_FILES)

@@ -24,9 +24,8 @@ def check(file: _File) -> None:
     """Validate a queues.yaml. Needs no cluster."""
     _, tree = _read(file)
     leaves = sum(not queue.parent for queue in tree.queues.values())
-    print(
-        f"{file} is valid. Queues: {len(tree.queues)}, leaves: {leaves}, placement rules: {len(tree.rules)}."
-    )
+    counts = f"Queues: {len(tree.queues)}, leaves: {leaves}, placement rules: {len(tree.rules)}"
+    print(f"{file} is valid. {counts}.")
 
 
 @app.command()
