@@ -46,10 +46,9 @@ class OwnerResolver:
             return await relation(await fetch(self._client, resource, namespace, name), among)
         found = []
         async for obj in self._client.list(resource, fieldSelector=f"metadata.name={name}"):
-            own_namespace = obj["metadata"].get("namespace")
-            found += await relation(
-                obj, [each for each in among if each["metadata"]["namespace"] == own_namespace]
-            )
+            its_namespace = obj["metadata"].get("namespace")
+            beside = [each for each in among if each["metadata"]["namespace"] == its_namespace]
+            found += await relation(obj, beside)
         return found
 
     async def _parse(self, target: str) -> tuple[Resource, str]:

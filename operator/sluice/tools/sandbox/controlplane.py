@@ -11,16 +11,9 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.errors import UserError
 from sluice.kube import certificates
+from sluice.tools.sandbox import processes
 from sluice.tools.sandbox.binaries import executable
-from sluice.tools.sandbox.processes import (
-    LOOPBACK,
-    Child,
-    Supervisor,
-    answers,
-    free_ports,
-    local_environment,
-    python,
-)
+from sluice.tools.sandbox.processes import LOOPBACK, Child, Supervisor, answers, local_environment
 from sluice.translate.records import is_condition_true
 
 NAMESPACE = keys.USUAL_NAMESPACE
@@ -55,7 +48,7 @@ class ControlPlane:
     def __init__(self, supervisor: Supervisor, apiserver_flags: Mapping[str, object] | None = None) -> None:
         self.supervisor = supervisor
         self._apiserver_flags = apiserver_flags or {}
-        [self._port] = free_ports(1)
+        [self._port] = processes.free_ports(1)
         self.url = f"https://{LOOPBACK}:{self._port}"
         serving = certificates.issue([LOOPBACK])
         self._authority = supervisor.write("ca.crt", serving.authority)
@@ -73,14 +66,13 @@ class ControlPlane:
 
     def write_kubeconfig(self, user: str, token: str) -> Path:
         authority = base64.b64encode(self._authority.read_bytes()).decode()
+        cluster = {"server": self.url, "certificate-authority-data": authority}
         name = "sluice-sandbox"
         config = {
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": name,
-            "clusters": [
-                {"name": name, "cluster": {"server": self.url, "certificate-authority-data": authority}}
-            ],
+            "clusters": [{"name": name, "cluster": cluster}],
             "users": [{"name": user, "user": {"token": token}}],
             "contexts": [{"name": name, "context": {"cluster": name, "user": user}}],
         }
@@ -89,8 +81,8 @@ class ControlPlane:
     def start(self, crds: Sequence[Obj]) -> None:
         self.start_etcd()
         self.start_apiserver()
-        # CRDs are created before the controllers start, as the garbage collector finds new kinds only every 30 s.
         self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
+        # CRDs come before the controllers, since the garbage collector looks for new kinds only every 30 s.
         if crds:
             self.kubectl("apply", "--server-side", "--validate=false", "-f", "-", stdin=_as_list(crds))
             self.supervisor.wait_for(self.supervisor.children["kube-apiserver"], self._crds_established)
@@ -99,7 +91,7 @@ class ControlPlane:
         manager = self._start_component(
             "kube-controller-manager", f"--controllers={controllers}", "--feature-gates=WatchListClient=false"
         )
-        kubelet = python("sluice.tools.sandbox.kubelet")
+        kubelet = processes.python("sluice.tools.sandbox.kubelet")
         self.supervisor.start("kubelet", kubelet, {"KUBECONFIG": str(self._own_kubeconfig)})
         # Pods are refused until their namespace has this ServiceAccount.
         get_default = ("get", "serviceaccount", "default", "--ignore-not-found")

@@ -100,9 +100,7 @@ def _status(pod: Obj, phase: str, state: Obj, ready: bool, now: float) -> Obj:
 
 
 def _container(container: Obj, state: Obj, ready: bool) -> Obj:
-    resources = {
-        kind: amounts for kind, amounts in container.get("resources", {}).items() if kind != "claims"
-    }
+    resources = {key: value for key, value in container.get("resources", {}).items() if key != "claims"}
     return {
         "name": container["name"],
         "image": container["image"],
