@@ -28,7 +28,7 @@ def gang_with(*, paid, queue, manage_all):
     late["metadata"]["annotations"] |= {keys.CHARGED_TO: "job"} if paid else {}
     pods = [registry.pod_reader([POD_GROUPS])(stored(pod)) for pod in (ran(first), late)]
     spec = {"podSets": [{"name": pods[1].pod_set, "count": 2, "template": {"spec": late["spec"]}}]}
-    return Gang(record, pods), Workload.model_validate(admitted({"spec": spec, "status": {}}))
+    return Gang(record, pods, []), Workload.model_validate(admitted({"spec": spec, "status": {}}))
 
 
 @pytest.mark.parametrize(

@@ -43,12 +43,14 @@ class _Version:
     # Fields that the other version says differently. Those joined by "+" only make sense together.
     differing: tuple[str, ...] = ()
 
+    @property
+    def lossy(self) -> tuple[str, ...]:
+        return self.exclusive + self.differing
+
     @cached_property
     def lossy_pattern(self) -> re.Pattern[bytes]:
         """Matches the JSON of any object that has one of those fields, or notes."""
-        names = [
-            key for field in self.exclusive + self.differing for key in field.rpartition(".")[2].split("+")
-        ]
+        names = [key for field in self.lossy for key in field.rpartition(".")[2].split("+")]
         return re.compile("|".join(map(re.escape, [*names, *_NOTES.values()])).encode())
 
 
@@ -76,9 +78,8 @@ def convert(obj: Obj, api_version: str) -> Obj:
     round_trip = _translate(converted, target, current)
     for label, fields in _read_notes(notes).items():
         candidate = _copy(converted)
-        if _restore(candidate, target, label, fields) and _translates_to(
-            round_trip, candidate, target, current
-        ):
+        restored = _restore(candidate, target, label, fields)
+        if restored and _translates_to(round_trip, candidate, target, current):
             converted = candidate
     _write_notes(converted, _NOTES[source], _lost_fields(obj, round_trip, current))
     return converted
@@ -136,7 +137,7 @@ def _locate(obj: Obj, fields: tuple[str, ...]) -> Iterator[tuple[str, Obj, list[
 
 def _lost_fields(original: Obj, returned: Obj, version: _Version) -> dict[str, Obj]:
     def values(obj: Obj) -> dict[str, Obj]:
-        places = _locate(obj, version.exclusive + version.differing)
+        places = _locate(obj, version.lossy)
         return {label: {key: parent[key] for key in keys if key in parent} for label, parent, keys in places}
 
     kept = values(returned)
@@ -144,7 +145,7 @@ def _lost_fields(original: Obj, returned: Obj, version: _Version) -> dict[str, O
 
 
 def _restore(obj: Obj, version: _Version, label: str, fields: Obj) -> bool:
-    for place, parent, keys in _locate(obj, version.exclusive + version.differing):
+    for place, parent, keys in _locate(obj, version.lossy):
         if place == label:
             for key in keys:
                 parent.pop(key, None)

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from sluice.api.base import Conditions, Model, Obj, Object, empty, optional
+from sluice.api.conditions import find_true
 from sluice.api.flavor import Toleration
 from sluice.api.queues import CheckName
 from sluice.api.schema import (
@@ -103,6 +104,10 @@ class WorkloadSpec(Model):
     @property
     def pod_specs(self) -> dict[str, Obj]:
         return {pod_set.name: pod_set.pod_spec for pod_set in self.pod_sets}
+
+    @property
+    def pod_counts(self) -> dict[str, int]:
+        return {pod_set.name: pod_set.count for pod_set in self.pod_sets}
 
 
 class PodSetAssignment(Model):
@@ -236,6 +241,9 @@ class Workload(Object):
     kind: str = "Workload"
     spec: WorkloadSpec = empty(WorkloadSpec, "What the work needs, and where it waits.")
     status: WorkloadStatus = empty(WorkloadStatus, "What it was given, or why it waits.")
+
+    def is_true(self, condition: str) -> bool:
+        return find_true(self.status.conditions, condition) is not None
 
 
 class WorkloadPriorityClass(Object):

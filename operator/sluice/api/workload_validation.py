@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sluice.api import conditions
+from sluice.api.conditions import ADMITTED, QUOTA_RESERVED
 from sluice.api.labels import key_problems, label_problems, toleration_problems
 from sluice.api.quantity import parse_amount, parse_quantity, quantity_problems
 from sluice.api.template_validation import template_problems
@@ -14,15 +14,11 @@ _CLASS_GROUPS = {"WorkloadPriorityClass": "kueue.x-k8s.io", "PriorityClass": "sc
 _FROZEN = "cannot change while quota is reserved"
 
 
-def _is(workload: Workload, condition: str) -> bool:
-    return conditions.find_true(workload.status.conditions, condition) is not None
-
-
 def workload_problems(workload: Workload) -> Iterator[str]:
     yield from _spec(workload.spec)
-    counts = {pod_set.name: pod_set.count for pod_set in workload.spec.pod_sets}
+    counts = workload.spec.pod_counts
     status = workload.status
-    if _is(workload, "QuotaReserved"):
+    if workload.is_true(QUOTA_RESERVED):
         yield from _admission(status.admission, counts)
     for index, assignment in enumerate(status.admission.pod_set_assignments if status.admission else ()):
         yield from _topology_assignment(assignment, f"status.admission.podSetAssignments[{index}]")
@@ -96,10 +92,10 @@ def _topology_assignment(assignment: PodSetAssignment, path: str) -> Iterator[st
 
 
 def workload_update_problems(workload: Workload, old: Workload) -> Iterator[str]:
-    if _is(old, "QuotaReserved"):
+    if old.is_true(QUOTA_RESERVED):
         yield from _pod_sets_update(workload.spec.pod_sets, old.spec.pod_sets)
         yield from _priority_class_update(workload.spec, old.spec)
-    if _is(old, "QuotaReserved") and _is(workload, "QuotaReserved"):
+    if old.is_true(QUOTA_RESERVED) and workload.is_true(QUOTA_RESERVED):
         if workload.spec.queue_name != old.spec.queue_name:
             yield f"spec.queueName: {_FROZEN}"
         reclaimable = {pods.name: pods.count for pods in workload.status.reclaimable_pods}
@@ -107,14 +103,12 @@ def workload_update_problems(workload: Workload, old: Workload) -> Iterator[str]
             if reclaimable.get(pods.name, 0) < pods.count:
                 yield f"status.reclaimablePods[{pods.name}]: cannot fall while quota is reserved"
     limits = {each.spec.maximum_execution_time_seconds for each in (workload, old)}
-    if len(limits) > 1 and _is(old, "Admitted") and _is(workload, "Admitted"):
+    if len(limits) > 1 and old.is_true(ADMITTED) and workload.is_true(ADMITTED):
         yield "spec.maximumExecutionTimeSeconds: cannot change while the workload is admitted"
     now, before = workload.status.admission, old.status.admission
     if now and before and not _same(_without_topology(now), _without_topology(before)):
         yield "status.admission: can be set or cleared, but not edited"
-    ready = {
-        check.name: check.pod_set_updates for check in old.status.admission_checks if check.state == "Ready"
-    }
+    ready = {each.name: each.pod_set_updates for each in old.status.admission_checks if each.state == "Ready"}
     for index, check in enumerate(workload.status.admission_checks):
         if check.state == "Ready" and ready.get(check.name, check.pod_set_updates) != check.pod_set_updates:
             yield f"status.admissionChecks[{index}].podSetUpdates: cannot change while the check is Ready"

@@ -12,10 +12,10 @@ from sluice.api.frameworks import Framework, put_at, value_at
 from sluice.api.limits import check_pod_count
 from sluice.api.resources import Resource
 from sluice.api.workload import PodSet, Workload
-from sluice.api.writes import Update, Write, merge_patch
+from sluice.api.writes import Write, merge_patch
 from sluice.jobs import child_jobs
 from sluice.jobs.framework_adapter import FrameworkAdapter, PodSetTemplate
-from sluice.jobs.gated_pods import all_ready, stays_gated_event
+from sluice.jobs.gated_pods import all_ready, free_places, stays_gated_event
 from sluice.jobs.gates import ungate
 from sluice.jobs.injection import Injection, remove_admission_marks, restore
 from sluice.jobs.integration import JobIntegration, JobRecord, Lookup
@@ -25,6 +25,7 @@ from sluice.jobs.interface import (
     ComposeError,
     GenericJob,
     JobWrites,
+    active_pods,
     requests_fit,
     same_fields,
     started_event,
@@ -37,7 +38,6 @@ from sluice.jobs.protocols import (
     JobWithReclaimablePods,
     SuspendableJob,
 )
-from sluice.translate.admissions import reserved_counts
 from sluice.translate.pod_sets import pod_set, topology_request
 from sluice.translate.records import ObjectRecord, PodRecord, annotations_of, controller_of, labels_of
 from sluice.translate.shapes import AddedLabels
@@ -82,9 +82,8 @@ class FrameworkIntegration(JobIntegration):
         return self._adapter.runs_on_other_quota(obj) or None
 
     def has_ended(self, obj: Obj) -> bool:
-        return any(
-            each.match(obj) is not None for each in (*self._framework.succeeded, *self._framework.failed)
-        )
+        endings = (*self._framework.succeeded, *self._framework.failed)
+        return any(each.match(obj) is not None for each in endings)
 
     def workload_name(self, obj: Obj) -> str | None:
         return None if self._adapter.runs_on_other_quota(obj) else super().workload_name(obj)
@@ -143,8 +142,7 @@ class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, Jo
 
     @property
     def keeps_pods(self) -> bool:
-        staying = any(pod.may_be_running and not pod.deleting for pod in self.pods)
-        return staying and bool(self.finished(None)) and self._adapter.keeps_pods(self.obj)
+        return bool(active_pods(self.pods) and self.finished(None)) and self._adapter.keeps_pods(self.obj)
 
     def pod_sets(self) -> list[PodSet]:
         return [pod_set(each.name, each.with_sidecars, each.count) for each in self._templates]
@@ -154,7 +152,7 @@ class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, Jo
 
     def unmodeled_constraints(self, pod_set: str) -> tuple[str, ...]:
         try:
-            return self._adapter.unjudged(self.obj, pod_set)
+            return self._adapter.unmodeled_constraints(self.obj, pod_set)
         except ComposeError:
             return ()
 
@@ -234,8 +232,7 @@ class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, Jo
 
     def _ungate_pods(self, workload: Workload, injections: Mapping[str, Injection]) -> JobWrites:
         """Ungates pods while their pod set has room. A pod that is still terminating takes up room."""
-        room = Counter(reserved_counts(workload))
-        room.subtract(pod.pod_set for pod in self.pods if pod.may_be_running)
+        room = free_places(workload, (pod for pod in self.pods if pod.may_be_running))
         fitting, writes = self.ungatable_pods(workload), []
         for pod in fitting:
             if room[pod.pod_set] > 0 and injections[pod.pod_set].may_ungate(pod.uid):
@@ -252,7 +249,7 @@ class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, Jo
             put_at(obj, self._framework.suspend, True)
             return JobWrites(self._update(obj), [stopped_event(self.obj, cause)])
         if status := self._adapter.status_to_suspend(self.obj):
-            return JobWrites([Update(self.resource, self.obj, {"status": status}, "status")])
+            return JobWrites(self.patch({"status": status}, "status"))
         # The Trainer refuses a change of patches while Jobs are active.
         if self._has_admission and not (self._adapter.templates_elsewhere and running):
             return JobWrites(self._update(self._restored(obj, workload)))
@@ -263,8 +260,7 @@ class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, Jo
     def _stop_leftovers(self, cause: Cause, now: float) -> JobWrites:
         """Stops the pods that still run after the job has ended."""
         if self.keeps_pods and (spec := self._adapter.spec_to_clean_up()):
-            stopped = stopped_event(self.obj, cause)
-            return JobWrites([Update(self.resource, self.obj, {"spec": spec})], [stopped])
+            return JobWrites(self.patch({"spec": spec}), [stopped_event(self.obj, cause)])
         own = [pod for pod in self.pods if pod.may_be_running and self._is_ours_to_delete(pod.load())]
         return terminate_pods(own, cause, now)
 
@@ -281,7 +277,7 @@ class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, Jo
         return obj
 
     def _update(self, obj: Obj) -> list[Write]:
-        return [Update(self.resource, self.obj, merge_patch(self.obj, obj))]
+        return self.patch(merge_patch(self.obj, obj))
 
 
 def _unverified(pod: Obj) -> bool:

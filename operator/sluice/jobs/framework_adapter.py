@@ -129,7 +129,7 @@ class FrameworkAdapter:
         """Returns the labels that its controller adds to the pods of this pod set."""
         return {}
 
-    def unjudged(self, obj: Obj, pod_set: str) -> tuple[str, ...]:
+    def unmodeled_constraints(self, obj: Obj, pod_set: str) -> tuple[str, ...]:
         """Returns, in words, the hard constraints that its controller gives these pods. Raises ComposeError."""
         return ()
 

@@ -1,7 +1,7 @@
 """The base of the jobs whose pods are gated one by one, and share one Workload."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
 from sluice.api.base import Obj
 from sluice.api.workload import Workload
@@ -27,21 +27,19 @@ class GatedPods(AdoptableJob):
 
     def start(self, workload: Workload, injections: Mapping[str, Injection]) -> JobWrites:
         """Ungates members while their pod set has room. A pod that is still terminating takes up room."""
-        room = reserved_counts(workload)
-        specs = workload.spec.pod_specs
-        eligible = set(self.ungatable_pods(workload))
+        free = free_places(workload, (pod for pod in self.pods if pod.may_be_running))
+        specs, eligible = workload.spec.pod_specs, set(self.ungatable_pods(workload))
         writes: list[Write] = []
         events = []
         for name, members in self.members.items():
-            free = room.get(name, 0) - sum(pod.may_be_running for pod in members)
             for pod in (pod for pod in members if pod.is_waiting):
                 obj = pod.load()
                 if name not in injections and isinstance(self, JobWithNodeFit):
                     continue  # A PodGroup's member of another shape is admitted on its own.
                 if name not in injections or not requests_fit(obj["spec"], specs.get(name, {})):
                     events.append(stays_gated_event(obj, workload))
-                elif free > 0 and pod in eligible and injections[name].may_ungate(pod.uid):
-                    free -= 1
+                elif free[name] > 0 and pod in eligible and injections[name].may_ungate(pod.uid):
+                    free[name] -= 1
                     writes.append(ungate(pod, injections[name]))
         if writes and not self.active:
             events.append(started_event(self, workload))
@@ -53,10 +51,15 @@ class GatedPods(AdoptableJob):
 
 def all_ready(pods: Sequence[PodRecord], workload: Workload) -> bool:
     """Whether as many pods are ready, or have succeeded, as the Workload counts."""
-    return (
-        sum(pod.phase == "Succeeded" or (pod.ready and pod.may_be_running) for pod in pods)
-        >= workload.spec.pod_count
-    )
+    ready = sum(pod.phase == "Succeeded" or (pod.ready and pod.may_be_running) for pod in pods)
+    return ready >= workload.spec.pod_count
+
+
+def free_places(workload: Workload, occupying: Iterable[PodRecord]) -> Counter[str]:
+    """Returns, by pod set, how many more pods the reservation has room for. A count may be negative."""
+    free = Counter(reserved_counts(workload))
+    free.subtract(pod.pod_set for pod in occupying)
+    return free
 
 
 def newest_pod(pods: Sequence[PodRecord]) -> Obj | None:

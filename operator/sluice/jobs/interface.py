@@ -4,7 +4,7 @@ A job is built from the store's records for one reconcile. Its methods return wr
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -119,9 +119,12 @@ class GenericJob(Work, ABC):
 
     def owner_references(self) -> list[Obj]:
         """Returns the ownerReferences of its Workload."""
-        return [
-            owner_reference(self.resource, self.record) | {"controller": True, "blockOwnerDeletion": True}
-        ]
+        reference = owner_reference(self.resource, self.record)
+        return [reference | {"controller": True, "blockOwnerDeletion": True}]
+
+    def patch(self, patch: Obj, subresource: str = "") -> list[Write]:
+        """Returns the write that applies a merge patch to the job's own object."""
+        return [Update(self.resource, self.obj, patch, subresource)]
 
     def workload_metadata(self) -> Obj:
         """Returns the labels and annotations of its Workload."""
@@ -165,14 +168,16 @@ def same_fields(spec: Obj, other: Obj, names: Sequence[str]) -> bool:
 
 def same_scheduling(spec: Obj, other: Obj) -> bool:
     """Whether two pod specs would get the same quota, flavors and place in the queue."""
-    return (
-        requests_fit(spec, other)
-        and requests_fit(other, spec)
-        and same_fields(spec, other, SCHEDULING_FIELDS)
-    )
+    same_size = requests_fit(spec, other) and requests_fit(other, spec)
+    return same_size and same_fields(spec, other, SCHEDULING_FIELDS)
 
 
-def remove_finalizers(pods: Sequence[PodRecord]) -> list[Write]:
+def active_pods(pods: Iterable[PodRecord]) -> list[PodRecord]:
+    """Returns the pods that may be running and are not being deleted."""
+    return [pod for pod in pods if pod.may_be_running and not pod.deleting]
+
+
+def remove_finalizers(pods: Iterable[PodRecord]) -> list[Write]:
     objects = (pod.load() for pod in pods if pod.finalizer)
     return [write for obj in objects for write in with_finalizer(PODS, obj, keys.MANAGED, False)]
 
@@ -182,7 +187,7 @@ def is_termination_target(pod: Obj) -> bool:
     return is_condition_true(pod, keys.TERMINATION_TARGET)
 
 
-def terminate_pods(pods: Sequence[PodRecord], cause: Cause, now: float) -> JobWrites:
+def terminate_pods(pods: Iterable[PodRecord], cause: Cause, now: float) -> JobWrites:
     """Deletes pods in two calls. The first sets a condition that tells each pod's owner why."""
     writes: list[Write] = []
     events = []

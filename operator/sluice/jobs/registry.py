@@ -53,9 +53,8 @@ _OWNER_KINDS = {PODS.kind} | {
 
 def integrations(configuration: Configuration) -> list[Integration]:
     """Returns the integrations that are on. Frameworks come last, with those of `sluice.customFrameworks`."""
-    built_in = sorted(
-        (each for each in INTEGRATIONS if each.enabled(configuration)), key=lambda i: i.is_framework
-    )
+    built_in = [each for each in INTEGRATIONS if each.enabled(configuration)]
+    built_in.sort(key=lambda each: each.is_framework)
     return [*built_in, *map(CustomIntegration, configuration.sluice.custom_frameworks)]
 
 
@@ -92,6 +91,7 @@ def framework_kinds(configuration: Configuration) -> list[Resource]:
 
 
 def controller_subresource(resource: Resource) -> str:
+    """Returns the subresource that this kind's controller may update, and its users may not."""
     return next((each.controller_subresource for each in INTEGRATIONS if each.resource is resource), "status")
 
 
@@ -112,10 +112,8 @@ def owner_record(resource: Resource, obj: Obj, configuration: Configuration) -> 
 
 
 def _job_reader(resource: Resource, configuration: Configuration) -> Callable[[Obj], JobRecord]:
-    known = (*integrations(configuration), *INTEGRATIONS)
-    integration = next(
-        each for each in known if each.resource is resource and isinstance(each, JobIntegration)
-    )
+    known = (each for each in (*integrations(configuration), *INTEGRATIONS) if each.resource is resource)
+    integration = next(each for each in known if isinstance(each, JobIntegration))
     parents = framework_kinds(configuration)
 
     def read(obj: Obj) -> JobRecord:
@@ -171,13 +169,8 @@ def work_of(
     else:
         work = _work_of_pods(name, workload, pods, owned_by)
     # A Workload that someone else wrote is taken over only by a job that names it as prebuilt.
-    if (
-        isinstance(work, GenericJob)
-        and workload
-        and not (owned_by or work.prebuilt or made_for_work(workload))
-    ):
-        return Work(work.pods)
-    return work
+    ours = workload is None or owned_by or made_for_work(workload)
+    return work if ours or (isinstance(work, GenericJob) and work.prebuilt) else Work(work.pods)
 
 
 def _work_of_pods(

@@ -9,11 +9,19 @@ from sluice.api.limits import check_pod_count
 from sluice.api.resources import JOBS
 from sluice.api.scalars import parse_count, parse_flag
 from sluice.api.workload import PodSet, Workload
-from sluice.api.writes import Event, Update, merge_patch
+from sluice.api.writes import Event, Write, merge_patch
 from sluice.jobs.gates import ungate
 from sluice.jobs.injection import Injection, remove_admission_marks, restore
 from sluice.jobs.integration import JobIntegration, JobRecord, Lookup
-from sluice.jobs.interface import Cause, GenericJob, JobWrites, requests_fit, started_event, stopped_event
+from sluice.jobs.interface import (
+    Cause,
+    GenericJob,
+    JobWrites,
+    active_pods,
+    requests_fit,
+    started_event,
+    stopped_event,
+)
 from sluice.jobs.protocols import JobWithPodChanges, JobWithReclaimablePods, SuspendableJob
 from sluice.translate.admissions import reserved_counts
 from sluice.translate.pod_sets import pod_set, topology_request
@@ -51,20 +59,17 @@ def _validate(job: Obj) -> None:
     spec, annotations = job["spec"], annotations_of(job)
     count = _count(spec)
     check_pod_count("the Job", count)
-    if keys.MIN_PARALLELISM in annotations and _min_count(job, count) is None:
-        given = annotations[keys.MIN_PARALLELISM]
+    key = keys.MIN_PARALLELISM
+    if key in annotations and _min_count(job, count) is None:
         raise ValueError(
-            f"{keys.MIN_PARALLELISM} must be at least 1 and below the Job's {count} pods, not {given!r}"
+            f"{key} must be at least 1 and below the Job's {count} pods, not {annotations[key]!r}"
         )
-    equal = annotations.get(keys.COMPLETIONS_EQUAL_PARALLELISM, "false")
-    if parse_flag(equal) is None:
-        raise ValueError(f"{keys.COMPLETIONS_EQUAL_PARALLELISM} must be true or false, not {equal!r}")
-    if parse_flag(equal) and (
-        spec.get("completionMode") != "Indexed" or spec.get("completions") != spec.get("parallelism", 1)
-    ):
-        raise ValueError(
-            f"{keys.COMPLETIONS_EQUAL_PARALLELISM} needs an Indexed Job whose completions equal its parallelism"
-        )
+    key = keys.COMPLETIONS_EQUAL_PARALLELISM
+    if (equal := parse_flag(annotations.get(key, "false"))) is None:
+        raise ValueError(f"{key} must be true or false, not {annotations[key]!r}")
+    indexed = spec.get("completionMode") == "Indexed"
+    if equal and not (indexed and spec.get("completions") == spec.get("parallelism", 1)):
+        raise ValueError(f"{key} needs an Indexed Job whose completions equal its parallelism")
     topology_request(annotations_of(spec["template"]), count)
 
 
@@ -82,13 +87,9 @@ def _comparable(pod_sets: Sequence[PodSet]) -> list[Obj]:
     """Leaves out what Kueue writes differently for the same Job: the labels with its name, and the rank label."""
     found = []
     for each in pod_sets:
-        labels = {
-            key: value for key, value in labels_of(each.template).items() if key not in keys.JOB_NAME_LABELS
-        }
-        template = {
-            "metadata": {"labels": labels, "annotations": annotations_of(each.template)},
-            "spec": each.pod_spec,
-        }
+        labels = {k: v for k, v in labels_of(each.template).items() if k not in keys.JOB_NAME_LABELS}
+        metadata = {"labels": labels, "annotations": annotations_of(each.template)}
+        template = {"metadata": metadata, "spec": each.pod_spec}
         found.append(pod_set(each.name, template, each.count, each.min_count).wire())
     return found
 
@@ -106,18 +107,19 @@ class BatchJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods):
         super().__init__(record, pods)
         self._spec, self._status = self.obj["spec"], self.obj.get("status", {})
         self._conditions = {each["type"]: each for each in self._status.get("conditions") or ()}
+        self._suspended = bool(self._spec.get("suspend"))
         # The template carries an admission.
         self._injected = keys.WORKLOAD in annotations_of(self._spec["template"])
 
     @property
     def started(self) -> bool:
-        return not self._spec.get("suspend") or self._injected
+        return not self._suspended or self._injected
 
     @property
     def is_held(self) -> bool:
         if keys.RESTARTING in annotations_of(self.obj):
             return False
-        return bool(self._spec.get("suspend")) or not self._injected or bool(self._gated_pods())
+        return self._suspended or not self._injected or bool(self._gated_pods())
 
     def _gated_pods(self) -> list[PodRecord]:
         return [pod for pod in self.pods if pod.is_waiting and not pod.managed]
@@ -131,12 +133,7 @@ class BatchJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods):
             return super().active
         # Until the Job controller has seen the suspension, it may still create pods.
         not_observed = self._conditions.get("Suspended", {}).get("status") == "False"
-        return (
-            not self._spec.get("suspend")
-            or not_observed
-            or bool(self._status.get("active"))
-            or super().active
-        )
+        return not self._suspended or not_observed or bool(self._status.get("active")) or super().active
 
     def pod_sets(self) -> list[PodSet]:
         template, count = self.record.load()["spec"]["template"], _count(self._spec)
@@ -146,10 +143,7 @@ class BatchJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods):
 
     def added_labels(self, pod_set: str) -> AddedLabels:
         labels = labels_of(self._spec["template"])
-        return {
-            keys.JOB_INDEX_LABEL: None,
-            **{key: labels[key] for key in keys.JOB_UID_LABELS if key in labels},
-        }
+        return {keys.JOB_INDEX_LABEL: None, **{k: labels[k] for k in keys.JOB_UID_LABELS if k in labels}}
 
     def matches(self, workload: Workload) -> bool:
         if not self.prebuilt:
@@ -163,37 +157,36 @@ class BatchJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods):
         return len(sets) == 1 and requests_fit(self._spec["template"]["spec"], sets[0].pod_spec)
 
     def exceeds_reservation(self, workload: Workload) -> bool:
-        held = sum(reserved_counts(workload).values())
-        too_many = self._pods_needed() > held
+        reserved = sum(reserved_counts(workload).values())
+        too_many = self._pods_needed() > reserved
         if self.started:
-            return too_many or not self._same_pods(workload) or self._has_orphaned_pods(held)
+            return too_many or not self._same_pods(workload) or self._has_orphaned_pods(reserved)
         return (too_many and not workload.spec.pod_sets[0].min_count) or not self.matches(workload)
 
-    def _has_orphaned_pods(self, held: int) -> bool:
+    def _has_orphaned_pods(self, reserved: int) -> bool:
         """Whether pods were relabelled out of the Job's selector, and the Job has made others in their place."""
-        running = [pod for pod in self.pods if pod.may_be_running and not pod.deleting]
+        running = active_pods(self.pods)
         owners = (controller_of(pod.load()) for pod in running)
-        return len(running) > held and any(not owner or owner["uid"] != self.record.uid for owner in owners)
+        return len(running) > reserved and any(
+            not owner or owner["uid"] != self.record.uid for owner in owners
+        )
 
     def clean_up(self, workload: Workload | None) -> JobWrites:
         """A Job replaces pods that are still terminating. If more terminate than its quota holds, make it wait."""
-        held = sum(reserved_counts(workload).values()) if workload else 0
-        piling_up = 0 < held < sum(pod.may_be_running and pod.deleting for pod in self.pods)
+        reserved = sum(reserved_counts(workload).values()) if workload else 0
+        piling_up = 0 < reserved < sum(pod.may_be_running and pod.deleting for pod in self.pods)
         if not piling_up or self._spec.get("podReplacementPolicy") == "Failed":
             return super().clean_up(workload)
         message = "More pods are terminating than its quota holds: from now on, a replacement waits for its pod to end"
-        patch = {"spec": {"podReplacementPolicy": "Failed"}}
-        return JobWrites(
-            [Update(JOBS, self.obj, patch)], [Event(self.obj, "ReplacementDelayed", message, routine=False)]
-        )
+        event = Event(self.obj, "ReplacementDelayed", message, routine=False)
+        return JobWrites(self.patch({"spec": {"podReplacementPolicy": "Failed"}}), [event])
 
     def _pods_needed(self) -> int:
         """Returns the most pods that the Job will still run at once."""
         done: int = self._status.get("succeeded", 0)
         if self._spec.get("completionMode") == "Indexed":
-            done = sum(
-                _index_count(self._status.get(key, "")) for key in ("completedIndexes", "failedIndexes")
-            )
+            lists = (self._status.get(key, "") for key in ("completedIndexes", "failedIndexes"))
+            done = sum(map(_index_count, lists))
         parallelism: int = self._spec.get("parallelism", 1)
         completions: int = self._spec.get("completions", parallelism)
         return max(0, min(parallelism, completions - done))
@@ -221,12 +214,12 @@ class BatchJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods):
 
     def start(self, workload: Workload, injections: Mapping[str, Injection]) -> JobWrites:
         (injection,) = injections.values()
-        if self._injected and not self._spec.get("suspend"):
+        if self._injected and not self._suspended:
             return JobWrites(
                 [ungate(pod, injection) for pod in self._gated_pods() if injection.may_ungate(pod.uid)]
             )
         selector = self._spec["template"]["spec"].get("nodeSelector") or {}
-        if not self._spec.get("suspend") and injection.node_selector.items() <= selector.items():
+        if not self._suspended and injection.node_selector.items() <= selector.items():
             return JobWrites()  # An older Kueue started it, and left no marks.
         if not self._injected and (writes := self._make_editable()):
             return JobWrites(writes)
@@ -236,57 +229,47 @@ class BatchJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods):
             injection.apply_to_template(job["spec"]["template"])
             if workload.spec.pod_sets[0].min_count and injection.count < self._pods_needed():
                 self._resize(job, injection.count)
-        return JobWrites(
-            [Update(JOBS, self.obj, merge_patch(self.obj, job))], [started_event(self, workload)]
-        )
+        return JobWrites(self.patch(merge_patch(self.obj, job)), [started_event(self, workload)])
 
     def stop(self, workload: Workload | None, cause: Cause, now: float) -> JobWrites:
         if self.finished(workload):
             return JobWrites()
-        if not self._spec.get("suspend"):
+        if not self._suspended:
             return JobWrites(self._make_editable(), [stopped_event(self.obj, cause)])
         if self._is_finishing():
             # The API server refuses to mark a Job finished while it has no start time, so it is given one back.
-            restored = Update(JOBS, self.obj, {"status": {"startTime": timestamp(now)}}, "status")
-            return JobWrites([] if self._status.get("startTime") else [restored])
+            restored = self.patch({"status": {"startTime": timestamp(now)}}, "status")
+            return JobWrites([] if self._status.get("startTime") else restored)
         if not self._injected:
             return JobWrites()
-        return JobWrites(
-            self._make_editable() or [Update(JOBS, self.obj, merge_patch(self.obj, self._restored(workload)))]
-        )
+        return JobWrites(self._make_editable() or self.patch(merge_patch(self.obj, self._restored(workload))))
 
     def fail(self, workload: Workload, cause: Cause, now: float) -> JobWrites:
         """Sets a deadline that has passed. The Job controller checks deadlines only while a Job is not suspended."""
-        if self._spec.get("suspend") or self._spec.get("managedBy", _JOB_CONTROLLER) != _JOB_CONTROLLER:
+        if self._suspended or self._spec.get("managedBy", _JOB_CONTROLLER) != _JOB_CONTROLLER:
             return self.stop(workload, cause, now)
         if self.finished(workload) or self._spec.get("activeDeadlineSeconds") == 1:
             return JobWrites()
-        update = Update(JOBS, self.obj, {"spec": {"activeDeadlineSeconds": 1}})
-        return JobWrites([update], [stopped_event(self.obj, cause)])
+        return JobWrites(self.patch({"spec": {"activeDeadlineSeconds": 1}}), [stopped_event(self.obj, cause)])
 
     def _is_finishing(self) -> bool:
         """Whether its last pods ended as it was being suspended, and the Job controller is about to say so."""
-        return is_condition_true(self.obj, "SuccessCriteriaMet") or is_condition_true(
-            self.obj, "FailureTarget"
-        )
+        return any(is_condition_true(self.obj, kind) for kind in ("SuccessCriteriaMet", "FailureTarget"))
 
-    def _make_editable(self) -> list[Update]:
+    def _make_editable(self) -> list[Write]:
         """The API server lets a template change only while the Job is suspended and has no start time."""
-        if not self._spec.get("suspend"):
-            return [Update(JOBS, self.obj, {"spec": {"suspend": True}})]
+        if not self._suspended:
+            return self.patch({"spec": {"suspend": True}})
         if self._status.get("startTime"):
-            return [Update(JOBS, self.obj, {"status": {"startTime": None}}, "status")]
+            return self.patch({"status": {"startTime": None}}, "status")
         return []
 
     def _restored(self, workload: Workload | None) -> Obj:
         job = self.record.load()
         template = job["spec"]["template"]
         annotations_of(job).pop(keys.STOPPING, None)
-        selected = (
-            *keys.JOB_UID_LABELS,
-            *keys.JOB_NAME_LABELS,
-            *self._spec["selector"].get("matchLabels", ()),
-        )
+        selected = {*keys.JOB_UID_LABELS, *keys.JOB_NAME_LABELS}
+        selected.update(self._spec["selector"].get("matchLabels", ()))
         kept = {key: value for key, value in labels_of(template).items() if key in selected}
         restore(template, workload.spec.pod_sets[0].template if workload else None)
         template["metadata"] = template.get("metadata", {}) | {

@@ -14,10 +14,18 @@ from sluice.api.quantity import parse_amount
 from sluice.api.resources import POD_GROUPS, PODS, WORKLOADS
 from sluice.api.workload import MAX_POD_SETS, PodSet, Workload
 from sluice.api.writes import Delete, Update, Write, merge_patch
-from sluice.jobs.gated_pods import GatedPods
+from sluice.jobs.gated_pods import GatedPods, free_places
 from sluice.jobs.gates import role_hash
 from sluice.jobs.integration import JobRecord, Lookup, PodClaimingIntegration
-from sluice.jobs.interface import Cause, ComposeError, GenericJob, JobWrites, Work, terminate_pods
+from sluice.jobs.interface import (
+    Cause,
+    ComposeError,
+    GenericJob,
+    JobWrites,
+    Work,
+    active_pods,
+    terminate_pods,
+)
 from sluice.jobs.kinds.pod import LonePod, admitted_pod_set, is_lone, is_managed, read_pod
 from sluice.jobs.protocols import (
     ComposableJob,
@@ -68,12 +76,8 @@ class PodGroupIntegration(PodClaimingIntegration):
         gang, annotations = _workload_name(pod_group), annotations_of(obj)
         # An imported member was never ungated by its gang's Workload, and keeps the one that it was given.
         joined = is_gated(obj["spec"]) or annotations.get(keys.WORKLOAD) == gang
-        separate = (
-            keys.FOLLOWER in annotations
-            or annotation_or_label(obj, keys.PREBUILT_WORKLOAD)
-            or not is_lone(obj)
-        )
-        if separate or not (joined and is_managed(obj)):
+        separate = keys.FOLLOWER in annotations or annotation_or_label(obj, keys.PREBUILT_WORKLOAD)
+        if separate or not (joined and is_managed(obj) and is_lone(obj)):
             return read_pod(obj, gang)
         # Members are placed by their own ResourceClaims, so those need not split them into pod sets.
         pod_set = admitted_pod_set(obj) or role_hash(obj["spec"] | {"resourceClaims": None})
@@ -88,14 +92,13 @@ def _workload_name(pod_group: str) -> str:
     return keys.workload_name(POD_GROUPS.kind, POD_GROUPS.group, pod_group, "")
 
 
-def _queue_labels(member: Obj, *overriding: Obj) -> dict[str, str]:
+def _inherited(obj: Obj) -> dict[str, str]:
+    return {key: value for key, value in labels_of(obj).items() if key in _INHERITED}
+
+
+def _queue_labels(member: Obj, pod_group: Obj | None = None) -> dict[str, str]:
     """Returns a gang's queue labels. It has no queue or class if it names no queue, or if its Job has paid."""
-    labels = {
-        key: value
-        for obj in (member, *overriding)
-        for key, value in labels_of(obj).items()
-        if key in _INHERITED
-    }
+    labels = _inherited(member) | _inherited(pod_group or {})
     if keys.CHARGED_TO in annotations_of(member) or keys.QUEUE not in labels:
         return {key: value for key, value in labels.items() if key == keys.MAX_EXECUTION_TIME}
     return labels
@@ -120,9 +123,7 @@ class Gang(
 ):
     resource = POD_GROUPS
 
-    def __init__(
-        self, record: ObjectRecord, pods: Sequence[PodRecord], others: Sequence[PodRecord] = ()
-    ) -> None:
+    def __init__(self, record: ObjectRecord, pods: Sequence[PodRecord], others: Sequence[PodRecord]) -> None:
         """`others` are the followers, and the members that Sluice does not gate."""
         super().__init__(record, pods)
         self._others = others
@@ -139,9 +140,8 @@ class Gang(
 
     @property
     def min_resources(self) -> Resources:
-        return {
-            name: parse_amount(name, value) for name, value in (self._spec.get("minResources") or {}).items()
-        }
+        given = self._spec.get("minResources") or {}
+        return {name: parse_amount(name, value) for name, value in given.items()}
 
     @property
     def bind_timeout(self) -> float | None:
@@ -152,21 +152,16 @@ class Gang(
     def _still_needed(self) -> int:
         """How many pods must still start together. Members that run or have succeeded count towards the minimum."""
         members = (*self.pods, *self._others)
-        return self._minimum - sum(
-            pod.phase == "Succeeded" or (pod.may_be_running and not pod.deleting) for pod in members
-        )
+        return self._minimum - len(active_pods(members)) - sum(pod.phase == "Succeeded" for pod in members)
 
     def _chosen(self) -> list[PodRecord]:
         """Returns the members to start. Of more than enough, the highest priority and then the smallest go first."""
         needed = self._still_needed
         if not 0 < needed <= len(self._waiting):
             return []
-        sizes = (
-            {role: _choice_order(pods[0]) for role, pods in self.members.items()}
-            if len(self.members) > 1
-            else {}
-        )
-        return sorted(self._waiting, key=lambda pod: sizes.get(pod.pod_set, ()))[:needed]
+        several = len(self.members) > 1
+        order = {name: _choice_order(pods[0]) for name, pods in self.members.items() if several}
+        return sorted(self._waiting, key=lambda pod: order.get(pod.pod_set, ()))[:needed]
 
     def incomplete_message(self) -> str:
         gates = sorted({gate for pod in self.pods if pod.is_waiting for gate in pod.foreign_gates})
@@ -188,10 +183,8 @@ class Gang(
 
     def pod_sets(self) -> list[PodSet] | None:
         chosen = self._chosen()
-        counts, samples = (
-            Counter(pod.pod_set for pod in chosen),
-            {pod.pod_set: pod for pod in reversed(chosen)},
-        )
+        counts = Counter(pod.pod_set for pod in chosen)
+        samples = {pod.pod_set: pod for pod in reversed(chosen)}
         if len(counts) > MAX_POD_SETS:
             raise ComposeError(
                 f"the gang has {len(counts)} different shapes of pod, and {MAX_POD_SETS} is the limit"
@@ -200,44 +193,41 @@ class Gang(
         queues = {_queue_labels(pod.load(), group).get(keys.QUEUE, "no queue") for pod in chosen}
         if len(queues) > 1:
             raise ComposeError(f"its pods disagree on {keys.QUEUE}: {', '.join(sorted(queues))}")
-        return [pod_set_of_pod(role, samples[role].load(), counts[role]) for role in sorted(counts)] or None
+        return [pod_set_of_pod(name, samples[name].load(), counts[name]) for name in sorted(counts)] or None
 
     def matches(self, workload: Workload) -> bool:
         counts = Counter(pod.pod_set for pod in self._chosen())
-        return not counts or counts == {pod_set.name: pod_set.count for pod_set in workload.spec.pod_sets}
+        return not counts or counts == workload.spec.pod_counts
 
     def missing_pod_count(self, workload: Workload) -> int:
         if workload.status.admission is None:
             return max(0, self._still_needed - len(self._waiting))
-        present = Counter(
-            pod.pod_set for pod in self.pods if pod.is_waiting or (pod.may_be_running and not pod.deleting)
-        )
-        succeeded = self.reclaimable_pods(workload)
-        needed = {s.name: s.count - succeeded.get(s.name, 0) for s in workload.spec.pod_sets}
+        present = [*active_pods(self.pods), *(pod for pod in self.pods if pod.is_waiting)]
+        counts, succeeded = Counter(pod.pod_set for pod in present), Counter(self.reclaimable_pods(workload))
+        wanted, reserved = workload.spec.pod_counts, reserved_counts(workload)
         return sum(
-            max(0, min(held, needed[role]) - present[role])
-            for role, held in reserved_counts(workload).items()
+            max(0, min(n, wanted[name] - succeeded[name]) - counts[name]) for name, n in reserved.items()
         )
 
     def reclaimable_pods(self, workload: Workload) -> dict[str, int]:
-        return Counter(
-            pod.pod_set for pod in self.pods if pod.phase == "Succeeded" and workload.status.admission
-        )
+        succeeded = Counter(pod.pod_set for pod in self.pods if pod.phase == "Succeeded")
+        return succeeded if workload.status.admission else {}
 
     def finished(self, workload: Workload | None) -> Cause | None:
         """A reservation ends once nothing runs, unless the whole gang is there to start."""
-        if workload is None or workload.status.admission is None or self.active:
-            return None
-        if conditions.find_true(workload.status.conditions, conditions.EVICTED):
+        if (
+            not (workload and workload.status.admission)
+            or self.active
+            or workload.is_true(conditions.EVICTED)
+        ):
             return None
         wanted = workload.spec.pod_count
         reclaimed = sum(entry.count for entry in workload.status.reclaimable_pods)
         succeeded = max(reclaimed, sum(self.reclaimable_pods(workload).values()))
         if succeeded < wanted and not self.missing_pod_count(workload):
             return None
-        return Cause(
-            "Succeeded" if succeeded >= wanted else "Failed", f"Pods succeeded: {succeeded}/{wanted}."
-        )
+        reason = "Succeeded" if succeeded >= wanted else "Failed"
+        return Cause(reason, f"Pods succeeded: {succeeded}/{wanted}.")
 
     def stop(self, workload: Workload | None, cause: Cause, now: float) -> JobWrites:
         """Stops the followers too, unless the gang's own Workload has nothing running."""
@@ -245,33 +235,25 @@ class Gang(
         return terminate_pods([pod for pod in (*self.pods, *followers) if pod.may_be_running], cause, now)
 
     def clean_up(self, workload: Workload | None) -> JobWrites:
-        if workload and conditions.find_true(workload.status.conditions, conditions.FINISHED):
+        if workload and workload.is_true(conditions.FINISHED):
             return JobWrites([_deletion(workload)] if self._waiting else self._recall_followers())
         if workload and workload.status.admission:
-            admitted = conditions.find_true(workload.status.conditions, conditions.ADMITTED)
-            evicted = conditions.find_true(workload.status.conditions, conditions.EVICTED)
-            return JobWrites(
-                self._make_followers(self._surplus(workload)) if admitted and not evicted else []
-            )
+            running = workload.is_true(conditions.ADMITTED) and not workload.is_true(conditions.EVICTED)
+            return JobWrites(self._make_followers(self._surplus(workload)) if running else [])
         # What an earlier reservation started is no part of the next.
-        earlier = [
-            pod
-            for pod in self.pods
-            if not pod.gated and not pod.deleting and (pod.may_be_running or self._waiting)
-        ]
+        ungated = [pod for pod in self.pods if not (pod.gated or pod.deleting)]
+        earlier = ungated if self._waiting else active_pods(ungated)
         if earlier or self._still_needed > 0:
             return JobWrites(self._make_followers(earlier) or self._recall_followers())
         return JobWrites(self._make_followers(self._waiting) or ([_deletion(workload)] if workload else []))
 
     def _surplus(self, workload: Workload) -> list[PodRecord]:
         """Returns the members that the reservation has no room for, once it has ungated those that it has room for."""
-        free = Counter(reserved_counts(workload))
-        free.subtract(pod.pod_set for pod in self.pods if pod.may_be_running and not pod.deleting)
+        free = free_places(workload, active_pods(self.pods))
         return [] if any(free[pod.pod_set] > 0 for pod in self.ungatable_pods(workload)) else self._waiting
 
     def _make_followers(self, pods: Sequence[PodRecord]) -> list[Write]:
-        labels = {key: value for key, value in labels_of(self.obj).items() if key in _INHERITED}
-        patch = {"metadata": {"annotations": {keys.FOLLOWER: "true"}, "labels": labels}}
+        patch = {"metadata": {"annotations": {keys.FOLLOWER: "true"}, "labels": _inherited(self.obj)}}
         return [Update(PODS, pod.load(), patch) for pod in pods]
 
     def _recall_followers(self) -> list[Write]:
@@ -283,7 +265,7 @@ class Gang(
     def status_writes(self) -> JobWrites:
         stored = self.obj.get("status") or {}
         patch = merge_patch(stored, group_status(stored, self._minimum, [*self.pods, *self._others]))
-        return JobWrites([Update(POD_GROUPS, self.obj, {"status": patch}, "status")] if patch else [])
+        return JobWrites(self.patch({"status": patch}, "status") if patch else [])
 
 
 def _deletion(workload: Workload) -> Delete:

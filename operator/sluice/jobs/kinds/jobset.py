@@ -6,7 +6,6 @@ from typing import ClassVar
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.frameworks import PodSetPaths, put_at, value_at, values_at
-from sluice.api.keys import JOB_POD_LABELS
 from sluice.api.resources import WORKLOADS, Resource
 from sluice.jobs.framework import FrameworkIntegration
 from sluice.jobs.framework_adapter import (
@@ -59,9 +58,8 @@ class JobSetAdapter(FrameworkAdapter):
     def _count_pods(self, obj: Obj, pod_set: PodSetTemplate, *states: str) -> int:
         """Returns how many pods belong to the pod set's Jobs that are in one of these states."""
         own = (each for each in values_at(obj, self._statuses) if value_at(each, "name") == pod_set.name)
-        return pod_set.pods_per_job * sum(
-            whole_number(status, state, 0) for status in own for state in states
-        )
+        jobs = sum(whole_number(status, state, 0) for status in own for state in states)
+        return jobs * pod_set.pods_per_job
 
     def ready(self, obj: Obj) -> bool:
         return all(self._count_pods(obj, s, "ready", "succeeded") >= s.count for s in self.templates(obj))
@@ -75,13 +73,13 @@ class JobSetAdapter(FrameworkAdapter):
 
     def added_labels(self, obj: Obj, pod_set: str) -> AddedLabels:
         return {
-            **JOB_POD_LABELS,
+            **keys.JOB_POD_LABELS,
             **dict.fromkeys(_PREFIX + name for name in _OTHER_LABELS),
             f"{_PREFIX}jobset-name": obj["metadata"]["name"],  # A TrainJob gives its JobSet its own name.
             f"{_PREFIX}replicatedjob-name": pod_set,
         }
 
-    def unjudged(self, obj: Obj, pod_set: str) -> tuple[str, ...]:
+    def unmodeled_constraints(self, obj: Obj, pod_set: str) -> tuple[str, ...]:
         """JobSet's webhook keeps each Job in a domain of its own, by rules that it adds to the pods."""
         job_set = self._job_set(obj)
         jobs = [job for job in values_at(job_set, "spec.replicatedJobs.*") if job.get("name") == pod_set]
@@ -141,14 +139,11 @@ class TrainJobAdapter(JobSetAdapter):
     def write_templates(self, obj: Obj, pod_sets: Sequence[PodSetTemplate]) -> None:
         """Writes a runtime patch. It goes last, and repeats the lists that it replaces."""
         jobs = []
-        for pod_set in (pod_set for pod_set in pod_sets if keys.WORKLOAD in annotations_of(pod_set.template)):
-            metadata = {
-                "labels": labels_of(pod_set.template),
-                "annotations": annotations_of(pod_set.template),
-            }
-            spec = {name: value for name in _PATCHED_FIELDS if (value := pod_set.template["spec"].get(name))}
+        for each in (each for each in pod_sets if keys.WORKLOAD in annotations_of(each.template)):
+            metadata = {"labels": labels_of(each.template), "annotations": annotations_of(each.template)}
+            spec = {name: value for name in _PATCHED_FIELDS if (value := each.template["spec"].get(name))}
             template = {"metadata": metadata, "spec": spec}
-            jobs.append({"name": pod_set.name, "template": {"spec": {"template": template}}})
+            jobs.append({"name": each.name, "template": {"spec": {"template": template}}})
         own: Obj = {"manager": _MANAGER}
         put_at(own, _PATCHED_JOBS, jobs)
         if patches := _patches(obj, own=False) + [own] * bool(jobs):
@@ -169,10 +164,8 @@ def _overlay(template: Obj, patch: Obj) -> None:
     if tolerations := value_at(patch, "spec.tolerations"):
         template["spec"]["tolerations"] = tolerations
     for name in ("schedulingGates", "volumes"):
-        if named := {
-            item["name"]: item for part in (template, patch) for item in values_at(part, f"spec.{name}.*")
-        }:
-            template["spec"][name] = list(named.values())
+        if items := [item for part in (template, patch) for item in values_at(part, f"spec.{name}.*")]:
+            template["spec"][name] = list({item["name"]: item for item in items}.values())
 
 
 def _apply_trainer(job: Obj, trainer: Obj, policy: Obj) -> None:

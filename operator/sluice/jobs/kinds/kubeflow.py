@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.frameworks import PodSetPaths, value_at
-from sluice.api.keys import JOB_POD_LABELS
 from sluice.api.resources import JOBS
 from sluice.api.writes import Update, Write
 from sluice.jobs.framework import FrameworkIntegration
@@ -20,12 +20,7 @@ from sluice.translate.records import controller_of, is_condition_true
 from sluice.translate.shapes import AddedLabels
 
 _PREFIX = "training.kubeflow.org/"
-_ENDING = (
-    "SuccessCriteriaMet",
-    "FailureTarget",
-    "Complete",
-    "Failed",
-)  # These are conditions of a batch Job.
+_JOB_ENDINGS = ("SuccessCriteriaMet", "FailureTarget", "Complete", "Failed")
 
 
 class KubeflowAdapter(FrameworkAdapter):
@@ -55,21 +50,21 @@ class MPIJobAdapter(KubeflowAdapter):
     def writes_to_resume(self, obj: Obj) -> list[Write]:
         """A launcher that has run can be resumed only once its start time is cleared.
 
-        The operator tries that itself, but the pod_set that it ships with (v0.8.2) lacks the right. The workers would
+        The operator tries that itself, but the role that it ships with (v0.8.2) lacks the right. The workers would
         then come back and hold their quota without a launcher.
         """
         launcher = self._lookup(JOBS, f"{obj['metadata']['name']}-launcher")
         if launcher is None or (controller_of(launcher) or {}).get("uid") != obj["metadata"]["uid"]:
             return []
         # The API server refuses to mark a Job finished while it has no start time.
-        ending = any(is_condition_true(launcher, kind) for kind in _ENDING)
+        ending = any(is_condition_true(launcher, kind) for kind in _JOB_ENDINGS)
         if ending or not (value_at(launcher, "spec.suspend") and value_at(launcher, "status.startTime")):
             return []
         return [Update(JOBS, launcher, {"status": {"startTime": None}}, "status")]
 
     def added_labels(self, obj: Obj, pod_set: str) -> AddedLabels:
         return {
-            **(JOB_POD_LABELS if pod_set == "launcher" else {}),
+            **(keys.JOB_POD_LABELS if pod_set == "launcher" else {}),
             f"{_PREFIX}operator-name": "mpi-operator",
             f"{_PREFIX}job-name": obj["metadata"]["name"],
             f"{_PREFIX}job-role": pod_set,
@@ -80,12 +75,11 @@ class MPIJobAdapter(KubeflowAdapter):
 def _integration(kind: str, prefix: str, *order: str) -> FrameworkIntegration:
     """`prefix` starts the name of its field of replica specs, and `order` is that of its pod sets."""
     version, adapter = ("v2beta1", MPIJobAdapter) if kind == "MPIJob" else ("v1", KubeflowAdapter)
+    replica_specs = f"spec.{prefix}ReplicaSpecs"
     framework = describe(
         f"kubeflow.org/{version}",
         kind,
-        PodSetPaths(
-            each=f"spec.{prefix}ReplicaSpecs", order=list(order), template="template", count="replicas"
-        ),
+        PodSetPaths(each=replica_specs, order=list(order), template="template", count="replicas"),
         suspend="spec.runPolicy.suspend",
         succeeded=condition("Succeeded"),
         failed=condition("Failed"),

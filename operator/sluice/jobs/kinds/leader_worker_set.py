@@ -80,9 +80,8 @@ class LeaderWorkerSetIntegration(JobIntegration):
 
 
 def _template(obj: Obj, pod_set: str) -> Obj:
-    found: Obj = value_at(
-        obj, f"spec.leaderWorkerTemplate.{'leader' if pod_set == 'leader' else 'worker'}Template", {}
-    )
+    field = "leaderTemplate" if pod_set == "leader" else "workerTemplate"
+    found: Obj = value_at(obj, f"spec.leaderWorkerTemplate.{field}", {})
     return found
 
 
@@ -141,11 +140,9 @@ class LeaderWorkerGroup(GatedPods, IncrementalJob, JobWithPodChanges, JobWithPri
         return newest_pod(self.members.get(pod_set, ()))
 
     def pod_sets(self) -> list[PodSet]:
-        templates = _templates(self.obj)
+        templates = [(name, count, template) for name, count, template in _templates(self.obj) if count]
         return [
-            pod_set_of_pod(name, self._newest_pod(name) or template, n)
-            for name, n, template in templates
-            if n
+            pod_set_of_pod(name, self._newest_pod(name) or template, n) for name, n, template in templates
         ]
 
     def added_labels(self, pod_set: str) -> AddedLabels:

@@ -85,9 +85,8 @@ def _split_roles(pods: Sequence[PodRecord], workload: Workload | None) -> list[P
         # The label of an ungated pod names its pod set already.
         if (pod.gated or workload is None) and sizes.setdefault(pod.pod_set, size := _requests(pod)) != size:
             own = f"{pod.pod_set[:54]}-{zlib.crc32(repr(size).encode()):08x}"
-            if own in specs or not (
-                pod.pod_set in specs and requests_fit(pod.load()["spec"], specs[pod.pod_set])
-            ):
+            fits = pod.pod_set in specs and requests_fit(pod.load()["spec"], specs[pod.pod_set])
+            if own in specs or not fits:
                 pod = copy.copy(pod)
                 pod.pod_set = own
         split.append(pod)
@@ -105,6 +104,8 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
         annotations = annotations_of(self.obj)
         self._total = total_count(self.obj)
         self._fast_admission = annotations.get(keys.GROUP_FAST_ADMISSION) == "true"
+        # This many pods must exist before the group has a Workload.
+        self._needed = 1 if self._fast_admission else self._total
         self._serving = annotations.get(keys.GROUP_SERVING) == "true"
         self.queued_at = None  # A group joins the queue once it is complete.
 
@@ -118,16 +119,14 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
         return {"annotations": {keys.IS_GROUP: "true"}}
 
     def pod_sets(self) -> list[PodSet] | None:
-        live = self._present(self.pods)
+        present = self._present(self.pods)
         if not self._total:
             raise ComposeError(f"the pod has no valid annotation {keys.GROUP_TOTAL}")
-        if all(pod.ended or pod.deleting for pod in live) or (
-            len(live) < self._total and not self._fast_admission
-        ):
+        if len(present) < self._needed or all(pod.ended or pod.deleting for pod in present):
             return None
         first: dict[str, Obj] = {}
         counts: dict[str, int] = {}
-        for pod in live[: 1 if self._fast_admission else self._total]:
+        for pod in present[: self._needed]:
             obj = pod.load()
             self._check_agreement(obj, first.setdefault(pod.pod_set, obj))
             counts[pod.pod_set] = self._total if self._fast_admission else counts.get(pod.pod_set, 0) + 1
@@ -135,7 +134,7 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
             raise ComposeError(
                 f"the group has {len(first)} different shapes of pod, and {MAX_POD_SETS} is the limit"
             )
-        return [pod_set_of_pod(role, first[role], counts[role]) for role in sorted(first)]
+        return [pod_set_of_pod(name, first[name], counts[name]) for name in sorted(first)]
 
     def incomplete_message(self) -> str:
         if not self.is_held:
@@ -155,12 +154,10 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
 
     def matches(self, workload: Workload) -> bool:
         if self.prebuilt:
-            names = {pod_set.name for pod_set in workload.spec.pod_sets}
+            names = workload.spec.pod_counts
             return all(pod.pod_set in names for pod in self._present(self.pods))
         # A complete group that leaves places of the Workload empty has been replaced by pods of other shapes.
-        return not self.missing_pod_count(workload) or len(self._present(self.pods)) < (
-            1 if self._fast_admission else self._total
-        )
+        return not self.missing_pod_count(workload) or len(self._present(self.pods)) < self._needed
 
     def exceeds_reservation(self, workload: Workload) -> bool:
         return not self.active and not self.matches(workload)
@@ -184,7 +181,7 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
     def reclaimable_pods(self, workload: Workload) -> dict[str, int]:
         if self._serving:
             return {}
-        return {role: sum(pod.phase == "Succeeded" for pod in pods) for role, pods in self.members.items()}
+        return {name: sum(pod.phase == "Succeeded" for pod in pods) for name, pods in self.members.items()}
 
     def missing_pod_count(self, workload: Workload) -> int:
         wanted = {s.name: 1 if self._fast_admission else s.count for s in workload.spec.pod_sets}
@@ -194,22 +191,19 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
         ended = [pod for pod in self.pods if pod.ended or pod.deleting]
         if workload is None:
             # An incomplete group has nothing to remember, except the successes of an adopted one.
-            return JobWrites(
-                remove_finalizers(
-                    [pod for pod in ended if pod.deleting or not (self.active and _fills_place(pod))]
-                )
-            )
+            forgettable = [pod for pod in ended if pod.deleting or not (self.active and _fills_place(pod))]
+            return JobWrites(remove_finalizers(forgettable))
         if self._serving or workload.metadata.deletion_timestamp or self._ended(workload):
             return JobWrites(remove_finalizers(ended))
-        counts = {pod_set.name: pod_set.count for pod_set in workload.spec.pod_sets}
+        counts = workload.spec.pod_counts
         replaced: list[PodRecord] = []
         excess: list[PodRecord] = []
-        for role, pods in self.members.items():
-            live, failed = self._present(pods), [pod for pod in pods if not _fills_place(pod)]
-            missing = max(0, counts.get(role, 0) - len(live))
+        for name, pods in self.members.items():
+            present, failed = self._present(pods), [pod for pod in pods if not _fills_place(pod)]
+            missing = max(0, counts.get(name, 0) - len(present))
             replaced += failed[: max(0, len(failed) - missing)]
-            if role in counts:
-                excess += self._excess(live, counts[role])
+            if name in counts:
+                excess += self._excess(present, counts[name])
         if writes := remove_finalizers(replaced + excess):
             return JobWrites(writes)
         deleted = [pod.load() for pod in excess]
@@ -220,30 +214,26 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
         )
 
     @staticmethod
-    def _excess(live: Sequence[PodRecord], count: int) -> list[PodRecord]:
+    def _excess(present: Sequence[PodRecord], count: int) -> list[PodRecord]:
         """Returns the pods to delete. Only gated pods qualify: first those without the finalizer, then the newest."""
-        staying = [pod for pod in live if not pod.deleting or pod.ended]
+        staying = [pod for pod in present if not pod.deleting or pod.ended]
         gated = sorted((pod for pod in staying[::-1] if pod.is_waiting), key=lambda pod: pod.finalizer)
         return gated[: max(0, len(staying) - count)]
 
     def _ended(self, workload: Workload) -> bool:
         """Whether the group finished or its user deleted all of it. Pods that an eviction deleted get replaced."""
-        if conditions.find_true(workload.status.conditions, conditions.FINISHED):
+        if workload.is_true(conditions.FINISHED):
             return True
-        return all(pod.deleting for pod in self.pods) and not any(
-            is_termination_target(pod.load()) for pod in self.pods
-        )
+        deleted = all(pod.deleting for pod in self.pods)
+        return deleted and not any(is_termination_target(pod.load()) for pod in self.pods)
 
     def stop_for_deleted_workload(self, workload: Workload, cause: Cause, now: float) -> JobWrites:
         """Spares gated pods that never joined this Workload, since they start another group of the same name."""
-        joined = {owner.uid for owner in workload.metadata.owner_references}
-        if conditions.find_true(workload.status.conditions, conditions.FINISHED):
-            joined.clear()
-        return terminate_pods(
-            [pod for pod in self.pods if pod.uid in joined or pod.may_be_running], cause, now
-        )
+        finished = workload.is_true(conditions.FINISHED)
+        joined = {owner.uid for owner in workload.metadata.owner_references if not finished}
+        members = [pod for pod in self.pods if pod.uid in joined or pod.may_be_running]
+        return terminate_pods(members, cause, now)
 
     def remove(self) -> list[Write]:
-        return remove_finalizers(self.pods) or [
-            Delete(PODS, pod.load()) for pod in self.pods if not pod.deleting
-        ]
+        deletions: list[Write] = [Delete(PODS, pod.load()) for pod in self.pods if not pod.deleting]
+        return remove_finalizers(self.pods) or deletions

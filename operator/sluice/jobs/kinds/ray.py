@@ -6,7 +6,6 @@ from typing import ClassVar
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.frameworks import PodSetPaths, value_at, values_at
-from sluice.api.keys import JOB_POD_LABELS
 from sluice.jobs.framework import FrameworkIntegration
 from sluice.jobs.framework_adapter import (
     FrameworkAdapter,
@@ -100,7 +99,7 @@ class RayJobAdapter(RayClusterAdapter):
 
     def added_labels(self, obj: Obj, pod_set: str) -> AddedLabels:
         if pod_set == _SUBMITTER:
-            return JOB_POD_LABELS
+            return keys.JOB_POD_LABELS
         # The cluster of each run has a new name.
         return {**super().added_labels(obj, pod_set), "ray.io/cluster": None}
 

@@ -48,11 +48,8 @@ class StatefulSetIntegration(JobIntegration):
             pod["metadata"]["labels"] = labels_of(pod) | {keys.QUEUE: queue}
 
     def workload_name(self, obj: Obj) -> str | None:
-        return (
-            _workload_name(obj["metadata"])
-            if suspending_parent(obj["spec"]["template"]) == self.name
-            else None
-        )
+        marked = suspending_parent(obj["spec"]["template"]) == self.name
+        return _workload_name(obj["metadata"]) if marked else None
 
     def new_job(self, record: JobRecord, name: str, pods: Sequence[PodRecord], lookup: Lookup) -> GenericJob:
         return StatefulSet(record, pods)
@@ -124,11 +121,8 @@ class StatefulSet(GatedPods, IncrementalJob, JobWithOnHold):
         pod, sets = newest_pod(self.pods), workload.spec.pod_sets
         if pod is None or not self._replicas:
             return True
-        return (
-            len(sets) == 1
-            and sets[0].count == self._replicas
-            and same_scheduling(pod["spec"], sets[0].pod_spec)
-        )
+        same_count = [each.count for each in sets] == [self._replicas]
+        return same_count and same_scheduling(pod["spec"], sets[0].pod_spec)
 
     def exceeds_reservation(self, workload: Workload) -> bool:
         """Running replicas are never stopped for an edit. New ones that do not fit stay gated meanwhile."""
@@ -154,10 +148,9 @@ class StatefulSet(GatedPods, IncrementalJob, JobWithOnHold):
         return sum(pod.ready and pod.may_be_running for pod in self.pods) >= wanted
 
     def start(self, workload: Workload, injections: Mapping[str, Injection]) -> JobWrites:
-        actions = super().start(workload, injections)
+        result = super().start(workload, injections)
         if self._replicas <= (admitted := workload.spec.pod_sets[0].count):
-            return actions
+            return result
         message = f"Only {admitted} replicas are admitted: scale to zero first, then to {self._replicas}"
-        return JobWrites(
-            actions.writes, [*actions.events, Event(self.obj, "ErrWorkloadCompose", message, warning=True)]
-        )
+        warning = Event(self.obj, "ErrWorkloadCompose", message, warning=True)
+        return JobWrites(result.writes, [*result.events, warning])

@@ -16,9 +16,9 @@ from sluice.api.resources import BATCH_APPLICATIONS, PODS
 from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Update
 from sluice.jobs import gates
-from sluice.jobs.gated_pods import GatedPods
+from sluice.jobs.gated_pods import GatedPods, free_places
 from sluice.jobs.integration import JobRecord, Lookup, PodClaimingIntegration
-from sluice.jobs.interface import Cause, GenericJob, JobWrites, Work
+from sluice.jobs.interface import Cause, GenericJob, JobWrites, Work, active_pods
 from sluice.jobs.kinds.pod import LonePod, own_workload_name
 from sluice.jobs.protocols import ApplicationJob, IncrementalJob, JobWithoutFinalizer, JobWithReclaimablePods
 from sluice.translate.admissions import reserved_counts
@@ -47,9 +47,8 @@ class ApplicationIntegration(PodClaimingIntegration):
     def work_of_pod(self, pod: PodRecord, obj: Obj, pods: Sequence[PodRecord]) -> Work | None:
         if not isinstance(pod, TaskPod):
             return None
-        return (
-            Work(pods) if pod.member else Task(pod)
-        )  # Members of task groups wait for their BatchApplication.
+        # Members of task groups wait for their BatchApplication.
+        return Work(pods) if pod.member else Task(pod)
 
 
 def gate(pod: Obj, application_id: str) -> None:
@@ -97,18 +96,16 @@ class TaskPod(PodRecord):
         # Its controller would replace it at once and without end, if it were failed.
         self.comes_back = obj["spec"].get("restartPolicy") == "Always" and controller_of(obj) is not None
         if self.member:
-            super().__init__(
-                obj, task_groups_workload_name(self.application), dns_label(self.group), managed=True
-            )
+            workload, pod_set = task_groups_workload_name(self.application), dns_label(self.group)
         else:
-            super().__init__(obj, own_workload_name(obj), keys.MAIN, managed=True)
+            workload, pod_set = own_workload_name(obj), keys.MAIN
+        super().__init__(obj, workload, pod_set, managed=True)
         self.unfinished = self.is_waiting or self.may_be_running
 
     def fits(self, reserved: Mapping[str, int]) -> bool:
         """Whether it fits in what a task group reserves for one pod. A task group cannot reserve DRA devices."""
-        return not self.has_claims and all(
-            amount <= reserved.get(name, 0) for name, amount in self.requests.items()
-        )
+        small_enough = all(amount <= reserved.get(name, 0) for name, amount in self.requests.items())
+        return small_enough and not self.has_claims
 
 
 class Task(LonePod, ApplicationJob):
@@ -150,14 +147,11 @@ class TaskGroups(GatedPods, ApplicationJob, IncrementalJob, JobWithReclaimablePo
         return sets
 
     def _fits_group(self, pod: PodRecord) -> bool:
-        return (
-            isinstance(pod, TaskPod) and pod.pod_set in self._groups and pod.fits(self._reserved[pod.pod_set])
-        )
+        reserved = self._reserved.get(pod.pod_set)
+        return reserved is not None and isinstance(pod, TaskPod) and pod.fits(reserved)
 
     def ungatable_pods(self, workload: Workload) -> Sequence[PodRecord]:
-        return (
-            [] if self._released else [pod for pod in self.pods if pod.is_waiting and self._fits_group(pod)]
-        )
+        return [pod for pod in self.pods if not self._released and pod.is_waiting and self._fits_group(pod)]
 
     def pods_ready(self, workload: Workload) -> bool:
         return self.active and all(pod.ready for pod in self.pods if pod.may_be_running)
@@ -202,10 +196,9 @@ class TaskGroups(GatedPods, ApplicationJob, IncrementalJob, JobWithReclaimablePo
             return waiting
         free = Counter({name: group.min_member for name, group in self._groups.items()})
         if workload and workload.status.admission:
-            if conditions.find_true(workload.status.conditions, conditions.EVICTED):
+            if workload.is_true(conditions.EVICTED):
                 return []
-            free = Counter(reserved_counts(workload))
-            free.subtract(pod.pod_set for pod in self.pods if pod.may_be_running and not pod.deleting)
+            free = free_places(workload, active_pods(self.pods))
         unplaced = []
         for pod in waiting:
             if self._fits_group(pod) and free[pod.pod_set] > 0:
