@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from sluice.scheduler.cache.hierarchy import Hierarchy
 from sluice.scheduler.cache.local_queue import LocalQueueUsage
 from sluice.scheduler.cache.records import ClusterQueueNode, RootCohort
-from sluice.scheduler.context import SchedulerContext
+from sluice.scheduler.cycle import SchedulerContext
 from sluice.scheduler.loop import SchedulingLoop
 from sluice.scheduler.queue.manager import QueueEvent
 from sluice.scheduler.selectors import Labels, selects
@@ -64,7 +64,7 @@ class ConfigEvents:
 
     def remove_local_queue(self, key: Key) -> None:
         if (local_queue := self._cache.local_queues.get(key)) is not None:
-            local_queue.consumed, local_queue.sampled_at, local_queue.restored = {}, None, False
+            local_queue.set_history({}, None)
             self._edit_local_queue(local_queue, None)
             self._cache.forget_if_unused(local_queue)
 

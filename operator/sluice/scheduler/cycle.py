@@ -1,11 +1,15 @@
 """One scheduling cycle: the head of each queue is assigned flavors against the same usage, then they take turns."""
 
+import heapq
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from itertools import chain
 
 from sluice.scheduler.backfill.head_reservation import HeadReservation
+from sluice.scheduler.budget import WorkBudget
 from sluice.scheduler.cache import resource_node
+from sluice.scheduler.cache.assumed_pods import AssumedPods
+from sluice.scheduler.cache.cache import Cache
 from sluice.scheduler.cache.local_queue import accumulate
 from sluice.scheduler.cache.records import (
     AdmittedWorkload,
@@ -14,14 +18,30 @@ from sluice.scheduler.cache.records import (
     PendingWorkload,
     RootCohort,
 )
-from sluice.scheduler.cache.resource_node import Charge, has_room, without
-from sluice.scheduler.context import SchedulerContext
-from sluice.scheduler.decisions import Admit, Preempt, PreemptPods
-from sluice.scheduler.entry_iterator import ClassicalIterator, FairSharingIterator
+from sluice.scheduler.cache.resource_node import Charge, ResourceNode, has_room, without
+from sluice.scheduler.decisions import Admit, Decision, Preempt, PreemptPods
 from sluice.scheduler.flavorassigner.assigner import FlavorAssigner
 from sluice.scheduler.flavorassigner.node_fit import NodeFitAssigner, has_lost_nodes, placed_now
+from sluice.scheduler.heap import Rank
 from sluice.scheduler.nodes.filters.pod_affinity import anti_affinity_against
-from sluice.scheduler.types import Key, PlannedPod, Reservation
+from sluice.scheduler.queue.manager import QueueManager
+from sluice.scheduler.queue.pending_preemptions import PendingPreemptions
+from sluice.scheduler.types import Key, PlannedPod, Reservation, SchedulerSettings
+
+
+class SchedulerContext:
+    """The components that the cycles, the loop and the event handlers share."""
+
+    def __init__(self, settings: SchedulerSettings) -> None:
+        self.budget = WorkBudget()
+        self.cache = Cache(settings)
+        self.assumed_pods = AssumedPods(settings.stuck_after, self.budget)
+        self.queues = QueueManager(self.cache, self.assumed_pods)
+        self.reporter, self.backfill = self.queues.reporter, self.queues.backfill
+        self.preemptions = PendingPreemptions(self.cache, self.queues)
+        # A cycle may span several calls of `schedule`, each of which sets these two anew.
+        self.decisions: list[Decision] = []
+        self.now = 0.0
 
 
 class SchedulingCycle:
@@ -190,9 +210,7 @@ class SchedulingCycle:
             self._admit(assignment)
 
     def _leaving(self) -> list[Charge]:
-        return [
-            victim.charge for preemption in self._root.preemptions.recent for victim in preemption.victims
-        ]
+        return [victim.charge for recent in self._root.preemptions.recent for victim in recent.victims]
 
     def _will_fit(self, assignment: Assignment) -> bool:
         """Returns whether it fits once all victims have left and all preemptors have started."""
@@ -272,7 +290,8 @@ class SchedulingCycle:
         if not (entry.preempted_by or entry.has_preempted):
             entry.queue.epoch += 1
         self._queues.delete(entry)
-        admitted = self._cache.add_admitted(entry.workload, reservation, entry.queue, entry.preempted_by)
+        admitted = self._cache.add_admitted(entry.workload, reservation, entry.queue)
+        admitted.preempted_by = entry.preempted_by
         admitted.set_entry_penalty(entry.queue.order.usage_based)
         self._assumed_pods.sync(admitted)
         if planned:  # whoever waits for nodes finds this victim now, and not only once its pods are bound
@@ -331,3 +350,55 @@ def _unreclaimable(assignment: Assignment) -> Charge:
         limit = quota.borrowing_limit if assignment.borrowing else 0
         charge[quota] = amount if limit is None else max(0, min(amount, quota.total + limit - quota.used))
     return charge
+
+
+class ClassicalIterator:
+    """Heads that borrow least go first, then those of higher priority, then older ones."""
+
+    def __init__(self) -> None:
+        self._assignments: list[Assignment] = []
+
+    def add(self, assignment: Assignment) -> None:
+        self._assignments.append(assignment)
+
+    def __iter__(self) -> Iterator[Assignment]:
+        return iter(sorted(self._assignments, key=lambda each: (each.borrowing, each.entry.rank)))
+
+
+class FairSharingIterator:
+    """Runs a tournament: each cohort sends up the head of the child whose share would be lowest with it.
+
+    A turn changes usage only on the winner's path, so only that path is ranked again.
+    """
+
+    def __init__(self) -> None:
+        # The key None stands above the root cohort.
+        self._contests: dict[ResourceNode | None, list[tuple[Rank, Assignment]]] = {}
+
+    def add(self, assignment: Assignment) -> None:
+        self._enter(assignment.entry.queue, assignment)
+
+    def __iter__(self) -> Iterator[Assignment]:
+        cohorts = {c: None for n in self._contests if n is not None for c in (n, *n.ancestors())}
+        for cohort in sorted(cohorts, key=lambda node: node.height):
+            self._advance(cohort)
+        final = self._contests.get(None)
+        while final:
+            winner = heapq.heappop(final)[1]
+            yield winner
+            for cohort in winner.entry.queue.cohorts:
+                heapq.heappop(self._contests[cohort])
+            for cohort in winner.entry.queue.cohorts:
+                self._advance(cohort)
+
+    def _advance(self, cohort: ResourceNode) -> None:
+        if contest := self._contests.get(cohort):
+            self._enter(cohort, contest[0][1])
+
+    def _enter(self, node: ResourceNode, assignment: Assignment) -> None:
+        rank: Rank = ()
+        if node.parent is not None:
+            with resource_node.Charged(assignment.charge):
+                borrows = node.borrows_any({quota.key for quota in assignment.charge})
+                rank = (borrows, node.share(), assignment.entry.rank, assignment.entry.queue.name)
+        heapq.heappush(self._contests.setdefault(node.parent, []), (rank, assignment))

@@ -6,7 +6,7 @@ hold, and its queues are inactive until a retry is due.
 
 from sluice.scheduler.cache.hierarchy import Hierarchy
 from sluice.scheduler.cache.records import AdmittedWorkload, PendingWorkload, RootCohort
-from sluice.scheduler.context import SchedulerContext
+from sluice.scheduler.cycle import SchedulerContext
 from sluice.scheduler.decisions import Failure
 from sluice.scheduler.heap import Timers
 from sluice.scheduler.types import Inactive
@@ -34,9 +34,7 @@ class Failures:
         for queue in root.queues:
             records: list[PendingWorkload | AdmittedWorkload] = [*queue.pending, *queue.admitted]
             for record in records:
-                if (
-                    record.preemption is not None
-                ):  # the root cohort does not list one that was being rechecked
+                if record.preemption:  # the root cohort does not list one that was being rechecked
                     self._context.preemptions.close(root, record.preemption)
             for entry in queue.pending:
                 self._context.reporter.mark(entry)

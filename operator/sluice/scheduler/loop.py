@@ -11,8 +11,7 @@ from itertools import islice
 from sluice.scheduler.budget import FREE_TRIES, VISITS_PER_STEP
 from sluice.scheduler.cache import resource_node
 from sluice.scheduler.cache.records import ClusterQueueNode, CohortError, RootCohort
-from sluice.scheduler.context import SchedulerContext
-from sluice.scheduler.cycle import SchedulingCycle
+from sluice.scheduler.cycle import SchedulerContext, SchedulingCycle
 from sluice.scheduler.flavorassigner.requests import may_admit_any, may_have_quota
 
 # The longest that a pass which never ends can put off waking the inadmissible workloads.
@@ -96,9 +95,8 @@ class _CohortPass:
         if queues.hints.backoff_until and queues.hints.any_due(root.queues):
             queues.delayed.set(root, queues.hints.backoff_until)
             return
-        backing_off = (state.quota_freed or len(state.ready) > FREE_TRIES) and cost.is_backing_off(
-            context.now
-        )
+        is_costly = state.quota_freed or len(state.ready) > FREE_TRIES
+        backing_off = is_costly and cost.is_backing_off(context.now)
         cost.failed_tries = 0
         while not backing_off:
             yield from self._cycles()
@@ -106,13 +104,10 @@ class _CohortPass:
             has_window = preemptions.window_ends_at is not None
             if has_window and any(not victim.gone for each in preemptions.recent for victim in each.victims):
                 break
+            owes_wake = state.quota_freed or state.shares_moved
             if has_window or preemptions.recent:
                 context.preemptions.end_window(root)
-            elif (
-                not (state.quota_freed or state.shares_moved)
-                or (backing_off := cost.is_backing_off(context.now))
-                or not self._wake()
-            ):
+            elif not owes_wake or (backing_off := cost.is_backing_off(context.now)) or not self._wake():
                 break
         if backing_off:
             queues.delayed.set(root, cost.backoff_until)

@@ -78,6 +78,11 @@ class PodShape:
         """Whether it has constraints on other pods."""
         return bool(self.affinity or self.anti_affinity or self.spread)
 
+    @property
+    def is_self_contained(self) -> bool:
+        """Whether it has no constraint on other pods, no volume and no claim, any of which can span nodes."""
+        return not (self.depends_on_other_pods or self.claims or self.volumes)
+
     def label_keys(self) -> set[str]:
         """Returns the keys of the pod labels that this pod's constraints look at."""
         selectors = [term.selector for term in self.affinity + self.anti_affinity]

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 
 from sluice.scheduler import types
 from sluice.scheduler.cache.assumed_pods import AssumedPod
@@ -9,9 +10,9 @@ from sluice.scheduler.cache.hierarchy import absent
 from sluice.scheduler.cache.local_queue import Counters
 from sluice.scheduler.cache.records import CohortError
 from sluice.scheduler.config_events import ConfigEvents
-from sluice.scheduler.context import SchedulerContext
+from sluice.scheduler.cycle import SchedulerContext
 from sluice.scheduler.decisions import Admit, Changes, CohortReport, Decision, QueueReport, QueueUsage
-from sluice.scheduler.diagnosis import detail, reasons
+from sluice.scheduler.diagnosis import detail
 from sluice.scheduler.failures import Failures
 from sluice.scheduler.flavorassigner.repair import PlacementRepair
 from sluice.scheduler.loop import SchedulingLoop
@@ -29,6 +30,7 @@ class Scheduler:
         self.settings = settings
         self._context = context = SchedulerContext(settings)
         self._cache, self._assumed_pods = context.cache, context.assumed_pods
+        self._explainer = context.reporter.explainer
         self._loop = SchedulingLoop(context)
         self._config = ConfigEvents(context, self._loop)
         self._hierarchy, self._workloads = self._config.hierarchy, self._config.workload_events
@@ -82,13 +84,8 @@ class Scheduler:
     @property
     def busy(self) -> bool:
         """Whether `schedule` has more to do right now."""
-        context = self._context
-        return bool(
-            context.reporter.busy
-            or context.queues.busy
-            or self._hierarchy.detached
-            or self._unsent.admissions
-        )
+        has_work = self._context.reporter.busy or self._context.queues.busy
+        return bool(has_work or self._hierarchy.detached or self._unsent.admissions)
 
     @property
     def wake_at(self) -> float | None:
@@ -189,9 +186,7 @@ class Scheduler:
         """Returns the workload with the room that its ProvisioningRequests have booked by now."""
         if not workload.provisioning_requests:
             return workload
-        booked = (
-            key for request in workload.provisioning_requests for key in self.bookings.pod_keys(request)
-        )
+        booked = chain.from_iterable(map(self.bookings.pod_keys, workload.provisioning_requests))
         return replace(workload, bookings=tuple(booked))
 
     def _draw_bookings(self, key: Key) -> None:
@@ -216,20 +211,18 @@ class Scheduler:
         """Returns the current reason and message of a pending workload."""
         self._hierarchy.rebuild()
         entry = self._cache.pending.get(key)
-        return reasons.explain(self._cache, self._assumed_pods, entry)[:2] if entry else None
+        return self._explainer.explain(entry)[:2] if entry else None
 
     def diagnose(self, key: Key) -> detail.Diagnosis | None:
         """Returns None unless the workload is pending."""
         self._hierarchy.rebuild()
         entry = self._cache.pending.get(key)
-        return (
-            detail.diagnose(self._cache, self._assumed_pods, self._context.backfill, entry) if entry else None
-        )
+        return detail.diagnose(self._explainer, self._context.backfill, entry) if entry else None
 
     def diagnose_briefly(self, keys: Collection[Key]) -> dict[Key, detail.Diagnosis]:
         """Returns the reasons and positions of those workloads that are pending."""
         self._hierarchy.rebuild()
-        return detail.brief_diagnoses(self._cache, self._assumed_pods, keys)
+        return detail.brief_diagnoses(self._explainer, keys)
 
     def queue_report(self, name: str) -> QueueReport:
         self._hierarchy.rebuild()
@@ -290,12 +283,7 @@ class Scheduler:
         """Takes a LocalQueue's usage from before a restart. After the first call, only a newer one counts."""
         local_queue = self._cache.local_queue(key)
         if not local_queue.restored or updated_at > (local_queue.sampled_at or 0.0):
-            local_queue.consumed, local_queue.sampled_at, local_queue.restored = (
-                dict(consumed),
-                updated_at,
-                True,
-            )
-            local_queue.update_share()
+            local_queue.set_history(dict(consumed), updated_at)
             self._config.share_changed(local_queue)
 
     def local_queue_share(self, key: Key) -> float:

@@ -242,6 +242,15 @@ class AdmissionInfo:
     queue: str
     assignments: tuple[PodSetAssignmentInfo, ...]
 
+    def usage(self) -> dict[FlavorResource, int]:
+        usage: dict[FlavorResource, int] = {}
+        for assignment in self.assignments:
+            for resource, flavor in assignment.flavors.items():
+                if amount := assignment.usage.get(resource):
+                    key = FlavorResource(flavor, resource)
+                    usage[key] = usage.get(key, 0) + amount
+        return usage
+
 
 class PlannedPod(NamedTuple):
     """Room on a node that is kept for a pod which is not bound yet, and may not exist yet."""

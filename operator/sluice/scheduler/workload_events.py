@@ -1,9 +1,8 @@
 """Handles a workload that arrives, gets quota, changes or leaves."""
 
-from sluice.scheduler.cache.cache import usage_of
 from sluice.scheduler.cache.hierarchy import Hierarchy
-from sluice.scheduler.cache.records import NO_PREEMPTORS, AdmittedWorkload, PendingWorkload
-from sluice.scheduler.context import SchedulerContext
+from sluice.scheduler.cache.records import AdmittedWorkload, PendingWorkload
+from sluice.scheduler.cycle import SchedulerContext
 from sluice.scheduler.queue.manager import QueueEvent
 from sluice.scheduler.types import Key, Reservation, WorkloadInfo
 
@@ -25,8 +24,9 @@ class WorkloadEvents:
         in_window = was_admitted and same and root and same.preemption in root.preemptions.recent
         self._withdraw(old)
         self._assumed_pods.release(workload.key)
-        history = same.preempted_by if same and same.workload.priority == workload.priority else NO_PREEMPTORS
-        entry = self._queues.add(workload, self._hierarchy.queue(workload.queue), history)
+        entry = self._queues.add(workload, self._hierarchy.queue(workload.queue))
+        if same and same.workload.priority == workload.priority:
+            entry.preempted_by = same.preempted_by
         if isinstance(same, PendingWorkload):
             entry.reported = same.reported
         if in_window and root and root is entry.queue.root:
@@ -70,10 +70,8 @@ class WorkloadEvents:
         if eq_class is None or root is None:
             return
         self._backfill.review(root)
-        if (
-            queue.spec.preemption.within_queue == "LowerOrNewerEqualPriority"
-            and eq_class.entries.first() is entry
-        ):
+        preempts_newer = queue.spec.preemption.within_queue == "LowerOrNewerEqualPriority"
+        if preempts_newer and eq_class.entries.first() is entry:
             # It is older than the rest of its class, so it may preempt where they could not.
             self._queues.set_inadmissible(queue, eq_class, False)
         if queue.nested or queue.order.is_due(eq_class):
@@ -126,9 +124,10 @@ class WorkloadEvents:
         still_victim = isinstance(same, AdmittedWorkload) and same.queue is queue and reservation.evicting
         if old is not None and (reservation.stuck or not still_victim):
             self._cancel_preemption(old)
-        preemption, history = old.preemption if old else None, same.preempted_by if same else NO_PREEMPTORS
+        preemption = old.preemption if old else None
         self._withdraw(old)
-        admitted = self._cache.add_admitted(workload, reservation, queue, history)
+        admitted = self._cache.add_admitted(workload, reservation, queue)
+        admitted.preempted_by = same.preempted_by if same else ()
         admitted.set_entry_penalty(has_entry_penalty)
         if preemption is not None and queue.root is not None:
             self._preemptions.add_victim(queue.root, preemption, admitted)
@@ -146,10 +145,7 @@ class WorkloadEvents:
 
 def _has_same_charge(admitted: AdmittedWorkload, workload: WorkloadInfo, reservation: Reservation) -> bool:
     old, admission = admitted.workload, reservation.admission
-    if (old.uid, old.local_queue, admitted.queue.name) != (
-        workload.uid,
-        workload.local_queue,
-        admission.queue,
-    ):
+    same_queues = old.local_queue == workload.local_queue and admitted.queue.name == admission.queue
+    if old.uid != workload.uid or not same_queues:
         return False
-    return admission == admitted.reservation.admission or usage_of(admission) == admitted.usage
+    return admission == admitted.reservation.admission or admission.usage() == admitted.usage

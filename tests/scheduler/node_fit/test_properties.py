@@ -1,8 +1,9 @@
 """What must hold for any quota tree on any nodes, however late victims and their pods leave."""
 
 from dataclasses import replace
+from random import Random
 
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 
 from sluice.scheduler.decisions import Admit, Preempt, PreemptPods
 from sluice.scheduler.nodes.node_info import PodInfo
@@ -17,7 +18,9 @@ from tests.scheduler.nodes.builders import contents, node, term
 from tests.scheduler.scenarios import QUEUES, exceeded, randoms
 
 # A scenario is one seed, so shrinking would only cost time.
-quick = settings(max_examples=30, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
+quick = settings(
+    max_examples=30, derandomize=True, deadline=None, database=None, phases=[Phase.explicit, Phase.generate]
+)
 NODES = ("n0", "n1", "n2", "n3")
 
 
@@ -115,6 +118,19 @@ class Play(scenarios.RandomPlay, NodeHarness):
             return False
         return True
 
+    def admission_of(self, name):
+        """Lets victims go until the workload gets quota. That may be before its `Admit` is sent."""
+        while name not in self.running:
+            wake_at = self.scheduler.wake_at
+            if self.scheduler.busy:
+                self.step(1)
+            elif wake_at is not None and wake_at <= self.now + self.patience:
+                self.now = max(self.now, wake_at)
+                self.step(1)
+            else:
+                assert self.release_one(), f"{name} preempted for nothing"
+        return self.reservations[name].admission
+
     def setup_calls(self, rebuilt):
         calls = [(rebuilt.set_flavor, flavor) for flavor in self.flavors]
         for state in map(self.node_cache.node_info, NODES):
@@ -169,6 +185,7 @@ def test_when_idle_no_gang_waits_that_the_nodes_could_hold(rng):
 
 @quick
 @given(randoms(300))
+@example(Random(5))  # the preemptor is itself preempted before its admission is sent
 def test_each_victim_was_needed_and_the_preemptor_starts(rng):
     play = Play(rng, SchedulerSettings(), plain=True)
     for _ in range(20):
@@ -177,11 +194,10 @@ def test_each_victim_was_needed_and_the_preemptor_starts(rng):
         decisions = [d for d in play.log[start:] if isinstance(d, Admit | Preempt)]
         victims = [d.key.name for d in decisions if isinstance(d, Preempt) and d.preemptor.name == name]
         room = {v: [*before[v].pods, *planned_pods(node_cache, v)] for v in victims if v in before}
-        start = len(play.log)
+        admission = play.admission_of(name) if victims and len(victims) == len(decisions) else None
         play.drain()
-        if not victims or len(victims) != len(decisions):
+        if admission is None:
             continue
-        admission = next(d.admission for d in play.log[start:] if isinstance(d, Admit) and d.key.name == name)
         for spared in victims:
             others = [r.admission for other, r in before.items() if other == spared or other not in victims]
             view = node_cache.without(each for victim in victims if victim != spared for each in room[victim])

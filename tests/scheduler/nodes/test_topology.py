@@ -98,9 +98,7 @@ def running(cache, demands):
     return plan.nodes
 
 
-@pytest.mark.parametrize(
-    ("topology", "cancel_pod_preemption"), [(required("rack"), None), (preferred("rack"), "a2-0")]
-)
+@pytest.mark.parametrize(("topology", "spare"), [(required("rack"), None), (preferred("rack"), "a2-0")])
 def test_a_failed_node_is_replaced_in_its_domain(topology, spare):
     cache, demands = datacentre(a1=[2, 2, 2], a2=[3], b1=[2]), [pods(4, topology=topology)]
     nodes = running(cache, demands)

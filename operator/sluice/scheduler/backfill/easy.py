@@ -114,10 +114,8 @@ class Backfill:
             found = self.reservation(queue, before=entry) if queue.root else None
             if found is None or (limit is not None and now + limit <= found.start < math.inf):
                 continue
-            is_ahead = (
-                queue is not entry.queue and entry.queue in self.queues and entry.rank < found.head.rank
-            )
-            if not (is_ahead and self.reservation(entry.queue, entry) is None):
+            competes = queue is not entry.queue and entry.queue in self.queues
+            if not competes or entry.rank >= found.head.rank or self.reservation(entry.queue, entry):
                 yield found
 
     def _blocker(self, assignment: Assignment, reservations: list[HeadReservation]) -> HeadReservation | None:
@@ -139,9 +137,8 @@ class Backfill:
             if reservation.head.queue.root is entry.queue.root:
                 then = reservation.usage().add(reservation.assignment.charge)
                 for quota in entry.queue.quotas.values():
-                    taken[quota] = max(
-                        taken.get(quota, 0), quota.available() - max(0, then[quota].available())
-                    )
+                    shrinks_by = quota.available() - max(0, then[quota].available())
+                    taken[quota] = max(taken.get(quota, 0), shrinks_by)
         return self._reserver.fit(entry, UsageOverlay().add(taken), nodes, resume=True)
 
     def _first_contender(self, queue: ClusterQueueNode) -> PendingWorkload | None:

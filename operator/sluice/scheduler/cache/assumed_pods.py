@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 from sluice.scheduler.budget import WorkBudget
@@ -239,9 +240,7 @@ class AssumedPods:
         return min((time for time in times if time > self._now), default=math.inf)
 
     def _terminating(self) -> Iterator[Hashable]:
-        return (
-            key for keys in self.node_cache.map_nodes("terminating", _terminating).values() for key in keys
-        )
+        return chain.from_iterable(self.node_cache.map_nodes("terminating", _terminating).values())
 
     def _is_running(self, key: Hashable) -> bool:
         pod = self.node_cache.pod_info(key)

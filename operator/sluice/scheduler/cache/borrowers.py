@@ -32,9 +32,7 @@ Q = TypeVar("Q", bound=LeafNode)
 @dataclass(slots=True, eq=False, repr=False)
 class Borrowers(Generic[Q]):
     queues: dict[Q, None] = field(default_factory=dict)
-    uniform: set[ResourceNode] = field(
-        default_factory=set
-    )  # any victim would lower their share; see `by_share`
+    uniform: set[ResourceNode] = field(default_factory=set)  # queues whose share any victim would lower
     _changed: dict[Q, None] = field(default_factory=dict)
     _by_victim: SortedItems[Q] = field(default_factory=SortedItems)
     _by_share: dict[ResourceNode, SortedItems[ResourceNode]] = field(default_factory=dict)

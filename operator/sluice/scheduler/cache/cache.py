@@ -5,37 +5,14 @@ from operator import attrgetter
 
 from sluice.scheduler.cache import resource_node
 from sluice.scheduler.cache.local_queue import LocalQueueUsage, accumulate
-from sluice.scheduler.cache.records import (
-    AdmittedWorkload,
-    ClusterQueueNode,
-    PendingWorkload,
-    Preemptors,
-    RootCohort,
-)
+from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode, PendingWorkload, RootCohort
 from sluice.scheduler.cache.user_limits import UserLimits
 from sluice.scheduler.decisions import Changes
 from sluice.scheduler.heap import SortedItems
 from sluice.scheduler.selectors import Labels, selects
-from sluice.scheduler.types import (
-    AdmissionInfo,
-    FlavorResource,
-    Key,
-    Reservation,
-    SchedulerSettings,
-    WorkloadInfo,
-)
+from sluice.scheduler.types import Key, Reservation, SchedulerSettings, WorkloadInfo
 
 _rank = attrgetter("rank")
-
-
-def usage_of(admission: AdmissionInfo) -> dict[FlavorResource, int]:
-    usage: dict[FlavorResource, int] = {}
-    for assignment in admission.assignments:
-        for resource, flavor in assignment.flavors.items():
-            if amount := assignment.usage.get(resource):
-                key = FlavorResource(flavor, resource)
-                usage[key] = usage.get(key, 0) + amount
-    return usage
 
 
 class Cache:
@@ -83,12 +60,10 @@ class Cache:
         for local_queue in local_queues:
             changes.local_queues.add(local_queue.key)
 
-    def add_pending(
-        self, workload: WorkloadInfo, queue: ClusterQueueNode, preempted_by: Preemptors
-    ) -> PendingWorkload:
+    def add_pending(self, workload: WorkloadInfo, queue: ClusterQueueNode) -> PendingWorkload:
         local_queue = self.local_queue(Key(workload.key.namespace, workload.local_queue))
         rank = -workload.priority, workload.queued_at, workload.sequence, workload.uid
-        entry = self.pending[workload.key] = PendingWorkload(workload, local_queue, rank, queue, preempted_by)
+        entry = self.pending[workload.key] = PendingWorkload(workload, local_queue, rank, queue)
         queue.pending[entry] = None
         self._count_pending(entry, 1)
         return entry
@@ -98,15 +73,11 @@ class Cache:
         self._count_pending(entry, -1)
 
     def add_admitted(
-        self,
-        workload: WorkloadInfo,
-        reservation: Reservation,
-        queue: ClusterQueueNode,
-        preempted_by: Preemptors,
+        self, workload: WorkloadInfo, reservation: Reservation, queue: ClusterQueueNode
     ) -> AdmittedWorkload:
         local_queue = self.local_queue(Key(workload.key.namespace, workload.local_queue))
-        usage = usage_of(reservation.admission)
-        admitted = AdmittedWorkload(workload, reservation, queue, local_queue, usage, preempted_by)
+        usage = reservation.admission.usage()
+        admitted = AdmittedWorkload(workload, reservation, queue, local_queue, usage)
         self.admitted[workload.key] = admitted
         self.version += 1
         self._count_reserving(admitted, 1)
@@ -123,10 +94,8 @@ class Cache:
         """Applies a change that leaves the workload's queues and usage as they are."""
         self.version += 1
         old, root = admitted.reservation, admitted.queue.root
-        recount = (
-            old.ready != reservation.ready
-            or admitted.workload.application_policy != workload.application_policy
-        )
+        new_policy = admitted.workload.application_policy != workload.application_policy
+        recount = new_policy or old.ready != reservation.ready
         if recount:
             self._count_reserving(admitted, -1)
         elif old.admitted != reservation.admitted:
@@ -198,9 +167,7 @@ def admitted_by_end(root: RootCohort) -> list[AdmittedWorkload]:
     """Returns the root cohort's admitted workloads, soonest to end first. The first call builds the index."""
     if root.by_end is None:
         root.by_end = SortedItems()
-        for admitted in sorted(
-            (a for queue in root.queues for a in queue.admitted), key=attrgetter("end_rank")
-        ):
+        for admitted in sorted((a for q in root.queues for a in q.admitted), key=attrgetter("end_rank")):
             root.by_end.put(admitted, admitted.end_rank)
     return root.by_end.items
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from sluice.scheduler.cache.cache import Cache
 from sluice.scheduler.cache.local_queue import Counters, accumulate
 from sluice.scheduler.cache.pending_queue import PendingQueue
-from sluice.scheduler.cache.records import ClusterQueueNode, CohortNode, RootCohort
+from sluice.scheduler.cache.records import ClusterQueueNode, CohortNode, PendingWorkload, RootCohort
 from sluice.scheduler.cache.requests import FlavorOption
 from sluice.scheduler.cache.resource_node import ResourceNode, flavor_resource
 from sluice.scheduler.types import BUILT_IN_QUEUES, ClusterQueueInfo, CohortInfo, FlavorInfo, Inactive
@@ -39,13 +39,9 @@ class Hierarchy:
         queue = self.queues.get(name)
         if queue is None:
             spec, counters = self.spec_of(name), Counters()
-            queue = self.queues[name] = ClusterQueueNode(
-                name,
-                spec=spec,
-                exists=name in BUILT_IN_QUEUES,
-                counters=counters,
-                order=PendingQueue(counters),
-            )
+            order: PendingQueue[PendingWorkload] = PendingQueue(counters)
+            queue = self.queues[name] = ClusterQueueNode(name, spec=spec, counters=counters, order=order)
+            queue.exists = name in BUILT_IN_QUEUES
             self.detached[queue] = None
             if spec.preempts_by_pod_priority:
                 self.pod_preemptors.append(queue)
@@ -183,9 +179,8 @@ class Hierarchy:
 
     def _options(self, queue: ClusterQueueNode) -> list[list[FlavorOption]]:
         def option(name: str, resources: tuple[str, ...]) -> FlavorOption:
-            return FlavorOption(
-                self.flavors[name], {r: queue.quota(flavor_resource(name, r)) for r in resources}
-            )
+            quotas = {resource: queue.quota(flavor_resource(name, resource)) for resource in resources}
+            return FlavorOption(self.flavors[name], quotas)
 
         return [[option(name, group.resources) for name in group.flavors] for group in queue.spec.groups]
 

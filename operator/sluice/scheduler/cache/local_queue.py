@@ -30,9 +30,8 @@ class Counters:
 
     def report(self, active: bool) -> QueueUsage:
         inadmissible = self.inadmissible if active else self.pending
-        return QueueUsage(
-            self.pending, inadmissible, self.reserving, self.admitted, dict(self.reserved), dict(self.used)
-        )
+        reserved, used = dict(self.reserved), dict(self.used)
+        return QueueUsage(self.pending, inadmissible, self.reserving, self.admitted, reserved, used)
 
 
 @dataclass(slots=True, eq=False)
@@ -49,6 +48,10 @@ class LocalQueueUsage:
     # Quota that is reserved but not yet admitted. Counting it at once keeps a burst from outrunning the samples.
     penalized: dict[FlavorResource, int] = field(default_factory=dict)
     share: float = 0.0  # lower goes first
+
+    def set_history(self, consumed: dict[str, float], sampled_at: float | None) -> None:
+        self.consumed, self.sampled_at, self.restored = consumed, sampled_at, sampled_at is not None
+        self.update_share()
 
     def add_entry_penalty(self, usage: Mapping[FlavorResource, int], sign: int) -> None:
         accumulate(self.penalized, usage, sign)

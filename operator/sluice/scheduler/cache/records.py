@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from types import MappingProxyType
 from typing import NamedTuple
 
+from sluice.scheduler import types
 from sluice.scheduler.budget import CohortCost
 from sluice.scheduler.cache.borrowers import Borrowers, LeafNode
 from sluice.scheduler.cache.local_queue import Counters, LocalQueueUsage
@@ -16,21 +16,10 @@ from sluice.scheduler.cache.requests import FlavorOption, GroupRequest, Slot
 from sluice.scheduler.cache.resource_node import Charge, ResourceNode
 from sluice.scheduler.decisions import WaitReason
 from sluice.scheduler.heap import Rank, SortedItems
-from sluice.scheduler.types import (
-    AdmissionInfo,
-    ClusterQueueInfo,
-    CohortInfo,
-    FairStrategy,
-    FlavorResource,
-    Inactive,
-    PodSetAssignmentInfo,
-    Reservation,
-    WorkloadInfo,
-)
+from sluice.scheduler.types import AdmissionInfo, FlavorResource, Inactive, Reservation, WorkloadInfo
 
-# The workloads that preempted one, directly or through others: UID -> (their queue, both queues' epochs then).
-Preemptors = Mapping[str, tuple["ClusterQueueNode", int]]
-NO_PREEMPTORS: Preemptors = MappingProxyType({})
+# The workloads that preempted one, directly or through others: UID, queue, and both queues' epochs then.
+Preemptors = tuple[tuple[str, "ClusterQueueNode", int], ...]
 
 PendingClass = EquivalenceClass["PendingWorkload"]
 
@@ -39,7 +28,7 @@ PendingClass = EquivalenceClass["PendingWorkload"]
 class CohortNode(ResourceNode):
     """A cohort. Without a spec it is implicit, and lasts as long as something names it."""
 
-    spec: CohortInfo | None = None
+    spec: types.CohortInfo | None = None
     root: RootCohort | None = None
     children: dict[CohortNode, None] = field(default_factory=dict)
     queues: dict[ClusterQueueNode, None] = field(default_factory=dict)
@@ -51,8 +40,8 @@ class CohortNode(ResourceNode):
 class ClusterQueueNode(LeafNode):
     """A ClusterQueue. The record outlives the object for as long as workloads name it."""
 
-    spec: ClusterQueueInfo
-    exists: bool
+    spec: types.ClusterQueueInfo
+    exists: bool = False
     counters: Counters
     order: PendingQueue[PendingWorkload]
     pending: dict[PendingWorkload, None] = field(default_factory=dict)
@@ -83,7 +72,7 @@ class PendingWorkload(QueueItem):
     """A workload that waits for quota. Variables call it an entry, as in Kueue's scheduler."""
 
     queue: ClusterQueueNode
-    preempted_by: Preemptors
+    preempted_by: Preemptors = ()
     preemption: PendingPreemption | None = None  # its own, while it waits for its victims
     has_preempted: bool = False
     interrupted: bool = False  # an edit of the cohort cancelled its preemption, so its next turn comes first
@@ -112,7 +101,7 @@ class PendingWorkload(QueueItem):
 
 
 def _current(preemptors: Preemptors, queue: ClusterQueueNode) -> dict[str, ClusterQueueNode]:
-    return {uid: theirs for uid, (theirs, then) in preemptors.items() if theirs.epoch + queue.epoch == then}
+    return {uid: theirs for uid, theirs, then in preemptors if theirs.epoch + queue.epoch == then}
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -124,7 +113,7 @@ class AdmittedWorkload:
     queue: ClusterQueueNode
     local_queue: LocalQueueUsage
     usage: dict[FlavorResource, int]
-    preempted_by: Preemptors
+    preempted_by: Preemptors = ()
     charge: Charge = field(default_factory=dict)
     rank: tuple[bool, int, float, str] = (True, 0, 0.0, "")  # lower is preempted first
     preemption: PendingPreemption | None = None  # the one that it is a victim of
@@ -160,7 +149,7 @@ class AdmittedWorkload:
 
     def add_preemptors(self, preemptors: dict[str, ClusterQueueNode]) -> None:
         known = _current(self.preempted_by, self.queue) | preemptors
-        self.preempted_by = {uid: (queue, queue.epoch + self.queue.epoch) for uid, queue in known.items()}
+        self.preempted_by = tuple((uid, q, q.epoch + self.queue.epoch) for uid, q in known.items())
 
 
 class Victim(NamedTuple):
@@ -221,7 +210,7 @@ class Assignment:
                 flavors[index][resource] = option.flavor.name
                 usage[index][resource] = amount
         names = [pod_set.name for pod_set in workload.pod_sets]
-        assignments = list(map(PodSetAssignmentInfo, names, self.counts, flavors, usage))
+        assignments = list(map(types.PodSetAssignmentInfo, names, self.counts, flavors, usage))
         for index, (nodes, unjudged) in (self.placement or {}).items():
             assignments[index] = replace(assignments[index], nodes=nodes, unmodeled=unjudged)
         return AdmissionInfo(workload.queue, tuple(assignments))
@@ -281,7 +270,7 @@ class RootCohort:
 
     queues: list[ClusterQueueNode]
     cohorts: list[CohortNode]  # parents first
-    fair_strategies: tuple[FairStrategy, ...]
+    fair_strategies: tuple[types.FairStrategy, ...]
     # `Cache` keeps these indexes up to date. The second exists only once backfill has asked for it.
     borrowers: Borrowers[ClusterQueueNode] = field(default_factory=Borrowers)
     by_end: SortedItems[AdmittedWorkload] | None = None

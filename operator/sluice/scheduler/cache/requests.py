@@ -1,6 +1,6 @@
 """A workload's requests, matched with the resource groups of its ClusterQueue."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -49,5 +49,5 @@ class WorkloadRequests:
     # The rest is filled in on first use. Answers about the nodes come with the version that they hold for.
     wait_reason: WaitReason | None = None  # as far as it follows from the queue's spec
     unresolvable: tuple[int, bool] | None = None
-    fit_errors: tuple[Hashable, str] | None = None
+    fit_errors: tuple[object, str] | None = None
     least: list[list[list[tuple[FlavorQuota, int]]]] | None = None  # by need and flavor, at the fewest pods

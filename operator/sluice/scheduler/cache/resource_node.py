@@ -121,9 +121,7 @@ class ResourceNode:
     weight: float = 1.0
     height: int = 0  # the number of levels down to its farthest leaf
     quotas: dict[FlavorResource, FlavorQuota] = field(default_factory=dict)
-    lendable: dict[str, int] = field(
-        default_factory=dict
-    )  # by resource, the most that its children can borrow
+    lendable: dict[str, int] = field(default_factory=dict)  # by resource, the most that a child can borrow
 
     def reset(self, parent: "ResourceNode | None", weight: float) -> None:
         self.parent, self.weight, self.height, self.quotas, self.lendable = parent, weight, 0, {}, {}

@@ -40,16 +40,15 @@ class UserLimits:
 
     def refusal(self, workload: WorkloadInfo, preemptors: Iterable[WorkloadInfo] = ()) -> WaitReason | None:
         """Returns why a limit refuses the workload, counting the `preemptors` that are about to hold quota."""
-        if workload.application_policy is None or not workload.application_policy.limits:
+        if (policy := workload.application_policy) is None or not policy.limits:
             return None
         others = [other for other in preemptors if other is not workload]
         needed = _requests(workload)
-        for limit in workload.application_policy.limits:
+        for limit in policy.limits:
             if lacks := _lacks(limit, needed, {}):
-                return WaitReason(
-                    "ExceedsMaxQuota", f"can never fit in the limit of {limit.name}: {lacks}", never=True
-                )
-        for limit in workload.application_policy.limits:
+                message = f"can never fit in the limit of {limit.name}: {lacks}"
+                return WaitReason("ExceedsMaxQuota", message, never=True)
+        for limit in policy.limits:
             meter = self._meters.get(limit.name, _Meter())
             used, running = dict(meter.used), meter.applications.keys() | set()
             for other in others:
@@ -58,10 +57,7 @@ class UserLimits:
                     running.add(other.application_policy.application)
             if lacks := _lacks(limit, needed, used):
                 return WaitReason("WaitingForQuota", f"must wait under the limit of {limit.name}: {lacks}")
-            if (
-                0 < limit.applications <= len(running)
-                and workload.application_policy.application not in running
-            ):
+            if 0 < limit.applications <= len(running) and policy.application not in running:
                 counted = f"{len(running)} of its {limit.applications} applications are running"
                 return WaitReason("WaitingForQuota", f"must wait under the limit of {limit.name}: {counted}")
         return None

@@ -5,11 +5,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from sluice.scheduler.backfill.easy import Backfill
-from sluice.scheduler.cache.assumed_pods import AssumedPods
-from sluice.scheduler.cache.cache import Cache
 from sluice.scheduler.cache.records import PendingWorkload
 from sluice.scheduler.cache.requests import GroupRequest
-from sluice.scheduler.diagnosis.reasons import explain
+from sluice.scheduler.diagnosis.reasons import Explainer
 from sluice.scheduler.flavorassigner.node_feasibility import why_never, why_not_now
 from sluice.scheduler.flavorassigner.requests import requests_of
 from sluice.scheduler.types import FlavorResource, Key, Resources
@@ -55,35 +53,30 @@ class Diagnosis:
     borrowers: tuple[str, ...] = ()  # the other queues of its root cohort that borrow
 
 
-def brief_diagnoses(cache: Cache, assumed_pods: AssumedPods, keys: Collection[Key]) -> dict[Key, Diagnosis]:
+def brief_diagnoses(explainer: Explainer, keys: Collection[Key]) -> dict[Key, Diagnosis]:
     """Sorts each queue once, so that it is cheap enough for all the workloads of a long queue."""
+    pending = explainer.cache.pending
     return {
-        entry.workload.key: _brief(cache, assumed_pods, entry, position)
-        for queue in {cache.pending[key].queue for key in keys if key in cache.pending}
+        entry.workload.key: _brief(explainer, entry, position)
+        for queue in {pending[key].queue for key in keys if key in pending}
         for position, entry in enumerate(sorted(queue.pending, key=queue.order.sort_key))
         if entry.workload.key in keys
     }
 
 
-def _brief(cache: Cache, assumed_pods: AssumedPods, entry: PendingWorkload, position: int) -> Diagnosis:
-    found = explain(cache, assumed_pods, entry)
-    return Diagnosis(
-        found.reason, found.message, found.never, position, len(entry.queue.pending), entry.boost
-    )
+def _brief(explainer: Explainer, entry: PendingWorkload, position: int) -> Diagnosis:
+    reason, message, never, _ = explainer.explain(entry)
+    return Diagnosis(reason, message, never, position, len(entry.queue.pending), entry.boost)
 
 
-def diagnose(
-    cache: Cache, assumed_pods: AssumedPods, backfill: Backfill, entry: PendingWorkload
-) -> Diagnosis:
+def diagnose(explainer: Explainer, backfill: Backfill, entry: PendingWorkload) -> Diagnosis:
     queue, own = entry.queue, entry.queue.order.sort_key(entry)
-    found = _brief(
-        cache, assumed_pods, entry, sum(key < own for key in map(queue.order.sort_key, queue.pending))
-    )
+    found = _brief(explainer, entry, sum(key < own for key in map(queue.order.sort_key, queue.pending)))
     needs = [] if queue.inactive else requests_of(entry).needs
     never_placed = nodes = ""
     if entry.may_be_placed and not queue.inactive:
-        never_placed = why_never(assumed_pods, entry)
-        nodes = never_placed or why_not_now(assumed_pods, entry)
+        never_placed = why_never(explainer.assumed_pods, entry)
+        nodes = never_placed or why_not_now(explainer.assumed_pods, entry)
     reservation = backfill.reservation(queue) if queue in backfill.queues else None
     borrowers = queue.root.borrowers.queues if queue.root else ()
     return replace(

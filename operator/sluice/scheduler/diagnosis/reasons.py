@@ -1,6 +1,7 @@
 """Why a workload waits, as a reason code and in plain words."""
 
 from collections import Counter
+from dataclasses import dataclass
 
 from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.cache import Cache
@@ -17,35 +18,54 @@ _NAMED = 5  # how many victims, or queues of victims, a message names
 _MOST_CHOICES = 1000
 
 
-def explain(cache: Cache, assumed_pods: AssumedPods, entry: PendingWorkload) -> WaitReason:
-    if entry.preemption is not None:
-        return WaitReason("WaitingForPreemptedWorkloads", _awaited(entry.preemption))
-    return class_reason(cache, assumed_pods, entry, figures=True)
+@dataclass(slots=True)
+class Explainer:
+    cache: Cache
+    assumed_pods: AssumedPods
 
+    def explain(self, entry: PendingWorkload) -> WaitReason:
+        if entry.preemption is not None:
+            return WaitReason("WaitingForPreemptedWorkloads", _awaited(entry.preemption))
+        return self.class_reason(entry, figures=True)
 
-def class_reason(
-    cache: Cache, assumed_pods: AssumedPods, entry: PendingWorkload, figures: bool
-) -> WaitReason:
-    """Returns the reason of the workload's whole class. Without `figures`, it does not depend on what runs."""
-    queue = entry.queue
-    if queue.inactive and not queue.exists:
-        return WaitReason("Misconfigured", queue.inactive.message)
-    if queue.inactive:
-        return WaitReason("Suspended", f"ClusterQueue {queue.name} is inactive: {queue.inactive.message}")
-    if cache.is_excluded(entry):
-        message = f"the namespaceSelector of ClusterQueue {queue.name} excludes this namespace"
-        return WaitReason("Misconfigured", message)
-    requests = requests_of(entry)
-    fixed = requests.wait_reason = requests.wait_reason or _unsuited(entry, requests) or _among_many(entry)
-    if fixed.never:
-        return fixed
-    if limited := cache.limits.refusal(entry.workload):
-        return limited if figures or limited.never else fixed
-    if entry.may_be_placed and (causes := why_never(assumed_pods, entry)):
-        return WaitReason(
-            "TopologyPlacementFailed", f"can never fit on the present nodes: {causes}", never=True
+    def class_reason(self, entry: PendingWorkload, figures: bool) -> WaitReason:
+        """Returns the reason of the workload's whole class. Without `figures`, it does not depend on what runs."""
+        queue = entry.queue
+        if queue.inactive and not queue.exists:
+            return WaitReason("Misconfigured", queue.inactive.message)
+        if queue.inactive:
+            return WaitReason("Suspended", f"ClusterQueue {queue.name} is inactive: {queue.inactive.message}")
+        if self.cache.is_excluded(entry):
+            message = f"the namespaceSelector of ClusterQueue {queue.name} excludes this namespace"
+            return WaitReason("Misconfigured", message)
+        requests = requests_of(entry)
+        fixed = requests.wait_reason = (
+            requests.wait_reason or _unsuited(entry, requests) or _among_many(entry)
         )
-    return _lacking(cache, assumed_pods, entry, requests.needs) if figures else fixed
+        if fixed.never:
+            return fixed
+        if limited := self.cache.limits.refusal(entry.workload):
+            return limited if figures or limited.never else fixed
+        if entry.may_be_placed and (causes := why_never(self.assumed_pods, entry)):
+            message = f"can never fit on the present nodes: {causes}"
+            return WaitReason("TopologyPlacementFailed", message, never=True)
+        return self._lacking(entry, requests.needs) if figures else fixed
+
+    def _lacking(self, entry: PendingWorkload, needs: list[GroupRequest]) -> WaitReason:
+        name = entry.queue.name
+        if causes := _rejections(entry, needs, FlavorQuota.available):
+            return WaitReason("WaitingForQuota", f"must wait for quota in ClusterQueue {name}: {causes}")
+        if entry.may_be_placed and (causes := why_not_now(self.assumed_pods, entry)):
+            return _for_room(f": {causes}")
+        if entry.eq_class is not None and entry.eq_class.held_for:
+            return WaitReason("WaitingForQuota", _held(entry, entry.eq_class.held_for))
+        if not entry.queue.spec.has_quota:
+            return _for_room(": other workloads go first")
+        if self.cache.blocked:
+            message = "must wait until the pods of all admitted workloads are ready"
+            return WaitReason("WaitingForPodsReady", message)
+        message = f"must wait its turn in ClusterQueue {name}: other workloads go first"
+        return WaitReason("WaitingForQuota", message)
 
 
 def _unsuited(entry: PendingWorkload, requests: WorkloadRequests) -> WaitReason | None:
@@ -62,9 +82,8 @@ def _unsuited(entry: PendingWorkload, requests: WorkloadRequests) -> WaitReason 
         unmatched = [need for need in needs if all(mismatch for _, mismatch in need.options)]
         causes = _rejections(entry, unmatched or needs, potential)
         if not (unmatched or (requests.may_clash and not _could_ever_fit(entry, needs, by_quota=False))):
-            return WaitReason(
-                "ExceedsMaxQuota", f"can never fit in ClusterQueue {name}: {causes}", never=True
-            )
+            message = f"can never fit in ClusterQueue {name}: {causes}"
+            return WaitReason("ExceedsMaxQuota", message, never=True)
         message = f"no flavor of ClusterQueue {name} suits it: {causes}"
     return WaitReason("NoMatchingFlavor", message, never=True)
 
@@ -83,26 +102,6 @@ def _among_many(entry: PendingWorkload) -> WaitReason:
     wanted = "quota and nodes" if entry.may_be_placed else "quota"
     message = f"must wait for {wanted} in ClusterQueue {entry.queue.name}, among many others"
     return WaitReason("WaitingForQuota", f"{message}: needs {needs}" if needs else message)
-
-
-def _lacking(
-    cache: Cache, assumed_pods: AssumedPods, entry: PendingWorkload, needs: list[GroupRequest]
-) -> WaitReason:
-    name = entry.queue.name
-    if causes := _rejections(entry, needs, FlavorQuota.available):
-        return WaitReason("WaitingForQuota", f"must wait for quota in ClusterQueue {name}: {causes}")
-    if entry.may_be_placed and (causes := why_not_now(assumed_pods, entry)):
-        return _for_room(f": {causes}")
-    if entry.eq_class is not None and entry.eq_class.held_for:
-        return WaitReason("WaitingForQuota", _held(entry, entry.eq_class.held_for))
-    if not entry.queue.spec.has_quota:
-        return _for_room(": other workloads go first")
-    if cache.blocked:
-        message = "must wait until the pods of all admitted workloads are ready"
-        return WaitReason("WaitingForPodsReady", message)
-    return WaitReason(
-        "WaitingForQuota", f"must wait its turn in ClusterQueue {name}: other workloads go first"
-    )
 
 
 def _held(entry: PendingWorkload, queue: str) -> str:

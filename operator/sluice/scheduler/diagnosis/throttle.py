@@ -5,11 +5,9 @@ messages depend on nothing that runs, so a restarted operator finds them as it w
 """
 
 from sluice.scheduler.budget import WorkBudget
-from sluice.scheduler.cache.assumed_pods import AssumedPods
-from sluice.scheduler.cache.cache import Cache
 from sluice.scheduler.cache.records import ClusterQueueNode, CohortError, PendingClass, PendingWorkload
 from sluice.scheduler.decisions import Decision, Wait, WaitReason
-from sluice.scheduler.diagnosis.reasons import class_reason, explain
+from sluice.scheduler.diagnosis.reasons import Explainer
 from sluice.scheduler.heap import Timers
 
 FRONT = 3  # how many workloads at the head of a queue have their figures kept up to date
@@ -18,8 +16,8 @@ _REFRESH_SECONDS = 1.0  # between two refreshes of one queue
 
 
 class WaitReporter:
-    def __init__(self, cache: Cache, assumed_pods: AssumedPods) -> None:
-        self._cache, self._assumed_pods = cache, assumed_pods
+    def __init__(self, explainer: Explainer) -> None:
+        self.explainer = explainer
         self._entries: dict[PendingWorkload, bool] = {}  # True if a new message alone is worth a `Wait`
         self._classes: dict[PendingClass, None] = {}
         self._queues: dict[ClusterQueueNode, bool] = {}  # True if its refresh had been put off
@@ -86,21 +84,22 @@ class WaitReporter:
             else:  # it may well start before the figures could be written
                 self._put_off.set(queue, now + _REFRESH_SECONDS)
             entry.seen_at_front = True
-        if self._cache.settings.block_until_ready and not deep:  # whether they fit decides their reason
+        if (
+            self.explainer.cache.settings.block_until_ready and not deep
+        ):  # whether they fit decides their reason
             self._classes.update(dict.fromkeys(queue.order.classes.values()))
 
     def _report_entry(self, decisions: list[Decision], entry: PendingWorkload, refresh: bool) -> None:
         if entry.preemption is not None:
-            found = explain(self._cache, self._assumed_pods, entry)
+            found = self.explainer.explain(entry)
         elif entry.eq_class is not None:
             found = self._check(entry.eq_class, entry)
             if refresh:
                 found = self._shared_reason(entry.eq_class, entry, figures=True)
         else:
             return
-        if entry.reported != found and (
-            refresh or entry.reported is None or entry.reported.kind != found.kind
-        ):
+        is_news = refresh or entry.reported is None or entry.reported.kind != found.kind
+        if is_news and entry.reported != found:
             entry.reported = found
             decisions.append(Wait(entry.workload.key, found.reason, found.message))
 
@@ -116,9 +115,7 @@ class WaitReporter:
     def _shared_reason(self, eq_class: PendingClass, entry: PendingWorkload, figures: bool) -> WaitReason:
         if (eq_class, figures) not in self._reasons:
             try:
-                self._reasons[eq_class, figures] = class_reason(
-                    self._cache, self._assumed_pods, entry, figures
-                )
+                self._reasons[eq_class, figures] = self.explainer.class_reason(entry, figures)
             except Exception as error:
                 assert entry.queue.root is not None
                 raise CohortError(entry.queue.root) from error

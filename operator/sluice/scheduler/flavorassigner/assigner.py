@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from sluice.scheduler.cache.records import Assignment, PendingWorkload, RootCohort, Victim
-from sluice.scheduler.cache.requests import FlavorOption, GroupRequest, Slot, WorkloadRequests
+from sluice.scheduler.cache.requests import FlavorOption, GroupRequest, Slot
 from sluice.scheduler.cache.resource_node import Charge, FlavorQuota, UsageOverlay, without
 from sluice.scheduler.flavorassigner.requests import clash, requests_of
 from sluice.scheduler.preemption import classical, fair
@@ -42,9 +42,7 @@ class FlavorAssigner:
     root: RootCohort
     entry: PendingWorkload
     may_preempt: bool = True
-    earlier: Assignment | None = (
-        None  # its victims went to another preemptor; the search keeps to its flavors
-    )
+    earlier: Assignment | None = None  # it lost its victims to another preemptor; its flavors are kept
     usage: UsageOverlay | None = None  # replaces the live usage, in a search that does not preempt
     resumes: bool = True  # the search goes on at the flavors where the workload's last one stopped
     banned: frozenset[Ban] = frozenset()
@@ -60,9 +58,8 @@ class FlavorAssigner:
         low, high = 1, total
         while low <= high:  # finds the fewest pods to give up
             cut = (low + high) // 2
-            partial = self._with_counts(
-                [s.count - n * cut // total for s, n in zip(pod_sets, spare, strict=True)]
-            )
+            counts = [s.count - n * cut // total for s, n in zip(pod_sets, spare, strict=True)]
+            partial = self._with_counts(counts)
             if partial.fits or partial.preempts:
                 best, high = partial, cut - 1
             else:
@@ -93,7 +90,7 @@ class FlavorAssigner:
         if not 0 < met < len(requests.needs) or all(len(need.options) == 1 for need in requests.needs[:met]):
             return False
         alone = Assignment(self.entry, assignment.counts)
-        return self._choose(alone, requests.needs[met], self.entry.queue.spec.fungibility, requests)
+        return self._choose(alone, requests.needs[met], self.entry.queue.spec.fungibility, may_clash=False)
 
     def _attempt(self, counts: list[int]) -> Assignment:
         policy = self.entry.queue.spec.fungibility
@@ -109,26 +106,25 @@ class FlavorAssigner:
         requests = requests_of(self.entry)
         assignment = Assignment(self.entry, counts, not (requests.uncovered or requests.without_topology))
         for need in requests.needs:
-            assignment.possible = assignment.possible and self._choose(assignment, need, policy, requests)
+            if assignment.possible:
+                assignment.possible = self._choose(assignment, need, policy, requests.may_clash)
         return assignment
 
     def _choose(
-        self, assignment: Assignment, need: GroupRequest, policy: Fungibility, requests: WorkloadRequests
+        self, assignment: Assignment, need: GroupRequest, policy: Fungibility, may_clash: bool
     ) -> bool:
         """Searches the flavors in order, until one is good enough for the queue's fungibility policy."""
         slot, options = need.slot, need.options
         amounts = need.amounts(assignment.counts[slot[0]])
-        start = (
-            self.entry.resume.get(slot, 0) if self.entry.resume and self.resumes and not self.earlier else 0
-        )
+        resume = self.entry.resume if self.resumes and not self.earlier else None
         best: tuple[_Rating, FlavorOption] | None = None
-        for index in range(start, len(options)):
+        for index in range(resume.get(slot, 0) if resume else 0, len(options)):
             option, mismatch = options[index]
             if mismatch or (self.earlier and (slot, option.flavor.name) not in self.earlier.choice):
                 continue
             if self.banned and (slot, option.flavor.name) in self.banned:
                 continue
-            if requests.may_clash and clash(need, option, assignment.chosen):
+            if may_clash and clash(need, option, assignment.chosen):
                 continue
             rating = self._rate(option, amounts, assignment.charge)
             if rating is None:

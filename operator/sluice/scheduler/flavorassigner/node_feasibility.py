@@ -37,9 +37,8 @@ def can_never_fit(nodes: NodeCache, entry: PendingWorkload) -> bool:
 
 def why_never(assumed_pods: AssumedPods, entry: PendingWorkload) -> str:
     """Returns an empty string if the workload could fit."""
-    return (
-        _fit_errors(assumed_pods, entry, potential) if can_never_fit(assumed_pods.node_cache, entry) else ""
-    )
+    never = can_never_fit(assumed_pods.node_cache, entry)
+    return _fit_errors(assumed_pods, entry, potential) if never else ""
 
 
 def why_not_now(assumed_pods: AssumedPods, entry: PendingWorkload) -> str:
@@ -58,14 +57,11 @@ def _choices(
     def has_quota(*chosen: tuple[GroupRequest, FlavorOption]) -> bool:
         charge: Charge = {}
         for need, option in chosen:
-            accumulate(
-                charge, {option.quotas[r]: n for r, n in need.amounts(counts[need.slot[0]]).items()}, 1
-            )
+            amounts = need.amounts(counts[need.slot[0]])
+            accumulate(charge, {option.quotas[resource]: n for resource, n in amounts.items()}, 1)
         return all(amount <= room(quota) for quota, amount in charge.items())
 
-    suitable = [
-        [(n, o) for o, mismatch in n.options if not mismatch and has_quota((n, o))] for n in requests.needs
-    ]
+    suitable = [[(n, o) for o, why in n.options if not why and has_quota((n, o))] for n in requests.needs]
     for chosen in islice(product(*suitable), MAX_CHOICES):
         if not (requests.may_clash and any(clash(*pair, chosen) for pair in chosen)) and has_quota(*chosen):
             names = tuple(dict.fromkeys(option.flavor.name for _, option in chosen))
@@ -77,10 +73,7 @@ def _fit_errors(assumed_pods: AssumedPods, entry: PendingWorkload, room: Room) -
     choices = list(_choices(view, entry, room))
     # The answer is cached, since explaining visits every node and each new member of the class asks again.
     watching = any(shape.depends_on_other_pods for shape in entry.workload.shapes())
-    key = (
-        fit_generation(assumed_pods.node_cache, watches_others=watching),
-        tuple(names for names, _ in choices),
-    )
+    key = fit_generation(assumed_pods.node_cache, watches_others=watching), [names for names, _ in choices]
     if requests.fit_errors is None or requests.fit_errors[0] != key:
         assumed_pods.count_search(len(choices))
         if not all(request.demands and request.find(view, ()) is None for _, request in choices):

@@ -14,8 +14,8 @@ from sluice.scheduler.nodes.filters.node import NodeFilter
 from sluice.scheduler.nodes.filters.pod_affinity import anti_affinity_against
 from sluice.scheduler.nodes.placement.node_replacement import unfit_pods
 from sluice.scheduler.nodes.placement.node_victims import NodeVictims, RemovedPods
-from sluice.scheduler.preemption.node_simulation import NodePreemptionSimulation
 from sluice.scheduler.preemption.pod_priority import Candidates
+from sluice.scheduler.preemption.simulation import NodePreemptionSimulation
 
 
 class NodeFitAssigner(FlavorAssigner):
@@ -159,9 +159,7 @@ class NodeFitAssigner(FlavorAssigner):
         leaving: list[RemovedPods],
         taken: list[Hashable],
     ) -> None:
-        needed = [
-            key for evicted in reversed(leaving) if not node_victims.reprieve(evicted) for key in evicted
-        ]
+        needed = [key for pods in reversed(leaving) if not node_victims.reprieve(pods) for key in pods]
         assignment.awaited = [*taken, *needed]
         assignment.placement = request.placement(node_victims.plan())
 
@@ -199,10 +197,4 @@ def _nodes_are_independent(view: NodeCache, request: PlacementRequest) -> bool:
     """Returns whether each node can be judged by itself."""
     if request.shortfall(view) or anti_affinity_against(view, request.workload.shapes()):
         return False
-    return not any(
-        d.shape.depends_on_other_pods
-        or d.shape.claims
-        or d.shape.volumes
-        or NodeFilter.of(view, d).dra_backed
-        for d in request.demands
-    )
+    return all(d.shape.is_self_contained and not NodeFilter.of(view, d).dra_backed for d in request.demands)

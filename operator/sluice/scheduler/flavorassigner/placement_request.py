@@ -92,12 +92,8 @@ class PlacementRequest:
         for (index, ranks), names, unchecked in zip(self.parts, plan.nodes, plan.unjudged, strict=True):
             nodes.setdefault(index, {}).update(zip(ranks, names, strict=True))
             unjudged.setdefault(index, {}).update(dict.fromkeys(unchecked))
-        return {
-            index: PodSetPlacement(
-                tuple(by_rank[rank] for rank in range(len(by_rank))), tuple(unjudged[index])
-            )
-            for index, by_rank in nodes.items()
-        }
+        ordered = {index: tuple(by_rank[r] for r in range(len(by_rank))) for index, by_rank in nodes.items()}
+        return {index: PodSetPlacement(ordered[index], tuple(unjudged[index])) for index in nodes}
 
     def nodes_of(self, placement: PodSetPlacements) -> list[list[str]]:
         """Returns the nodes of each demand. This is the inverse of `placement`."""

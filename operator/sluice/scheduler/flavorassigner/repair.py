@@ -54,17 +54,11 @@ class PlacementRepair:
         """`pods` are the keys of the workload's bound pods."""
         if self._is_intact():
             return self._admission
-        node_cache, request = self._assumed_pods.node_cache, self._request
+        cache, request = self._assumed_pods.node_cache, self._request
         planned = [assumed for movable in self._movable for assumed in movable.values()]
-        stranded = [
-            key
-            for key in pods
-            if (pod := node_cache.pod_info(key)) and not node_cache.node_info(pod.node).ready
-        ]
-        view = node_cache.without([*planned, *stranded, *self._workload.bookings])
-        current = [
-            [nodes[at] for at in movable] for nodes, movable in zip(self._nodes, self._movable, strict=True)
-        ]
+        stranded = [k for k in pods if (pod := cache.pod_info(k)) and not cache.node_info(pod.node).ready]
+        view = cache.without([*planned, *stranded, *self._workload.bookings])
+        current = [[nodes[at] for at in each] for nodes, each in zip(self._nodes, self._movable, strict=True)]
         # A preemptor's nominated pods overlap its victims, and take nothing from pods that were there first.
         bad = unfit_pods(view.without(self._assumed_pods.nominated()), request.demands, current)
         if not bad:
@@ -77,25 +71,21 @@ class PlacementRepair:
 
     def _is_intact(self) -> bool:
         """Returns whether each movable pod is on a node that suits it and is not overfull. It needs no snapshot."""
-        node_cache = self._assumed_pods.node_cache
+        cache = self._assumed_pods.node_cache
         for demand, nodes, movable in zip(self._request.demands, self._nodes, self._movable, strict=True):
             for at, assumed in movable.items():
-                if (pod := node_cache.pod_info(assumed)) is None or pod.node != nodes[at]:
+                if (pod := cache.pod_info(assumed)) is None or pod.node != nodes[at]:
                     return False
-            needs = NodeFilter.of(node_cache, demand)
+            needs = NodeFilter.of(cache, demand)
             resources = ["pods", *(resource for resource, _ in needs.requests)]
-            for state in map(node_cache.node_info, {nodes[at] for at in movable}):
-                if needs.rejection(state) or any(
-                    state.requested.get(resource, 0) > state.allocatable.get(resource, 0)
-                    for resource in resources
-                ):
+            for node in map(cache.node_info, {nodes[at] for at in movable}):
+                overfull = any(node.requested.get(r, 0) > node.allocatable.get(r, 0) for r in resources)
+                if overfull or needs.rejection(node):
                     return False
         return True
 
     def _start_over(self, view: NodeCache) -> AdmissionInfo | str:
-        request = PlacementRequest(
-            replace(self._workload, min_resources={}), self._request.demands, self._request.parts
-        )
+        request = replace(self._request, workload=replace(self._workload, min_resources={}))
         if (placement := request.find(view, self._assumed_pods.booked_nodes(self._workload))) is not None:
             return self._with(placement)
         outcome = place(view, request.demands)
@@ -114,19 +104,16 @@ class PlacementRepair:
         outcome = replace_nodes(view, request.demands, self._nodes, {""})
         if isinstance(outcome, FitError):
             return request.message(outcome)
-        return self._with(
-            {
-                index: PodSetPlacement(nodes, tuple(dict.fromkeys(self._before[index].unjudged + unjudged)))
-                for index, (nodes, unjudged) in request.placement(outcome).items()
-            }
-        )
+        placement = dict(request.placement(outcome))
+        for index, (nodes, unjudged) in placement.items():
+            merged = dict.fromkeys(self._before[index].unjudged + unjudged)
+            placement[index] = PodSetPlacement(nodes, tuple(merged))
+        return self._with(placement)
 
     def _with(self, placement: PodSetPlacements) -> AdmissionInfo:
         by_name = {self._workload.pod_sets[index].name: placed for index, placed in placement.items()}
         assignments = (
-            replace(each, nodes=new.nodes, unmodeled=new.unjudged)
-            if (new := by_name.get(each.name))
-            else each
-            for each in self._admission.assignments
+            replace(a, nodes=p.nodes, unmodeled=p.unjudged) if (p := by_name.get(a.name)) else a
+            for a in self._admission.assignments
         )
         return replace(self._admission, assignments=tuple(assignments))

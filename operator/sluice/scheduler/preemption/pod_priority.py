@@ -236,7 +236,7 @@ class Candidates:
 def _is_local(view: NodeCache, gang: WorkloadInfo, demands: list[PodSetDemand]) -> bool:
     """Returns whether an eviction can help only on a node that the gang then uses."""
     shapes = [(demand.shape, demand.count) for demand in demands]
-    if any(shape.depends_on_other_pods or shape.claims or shape.volumes for shape, _ in shapes):
+    if not all(shape.is_self_contained for shape, _ in shapes):
         return False
     for resource, amount in gang.min_resources.items():
         asked = sum(count * {**dict(shape.requests), "pods": 1}.get(resource, 0) for shape, count in shapes)
@@ -250,10 +250,7 @@ def _priorities(info: NodeInfo) -> tuple[int, ...]:
 
 
 def _gang(pod: PodInfo) -> Key | None:
-    shape = pod.shape
-    return next(
-        (Key(shape.namespace, name) for key, name in shape.labels if key == GANG_LABEL and name), None
-    )
+    return Key(pod.shape.namespace, name) if (name := dict(pod.shape.labels).get(GANG_LABEL)) else None
 
 
 def _gangs(info: NodeInfo) -> list[tuple[Key, Hashable]]:

@@ -1,17 +1,21 @@
 """The what-if behind every preemption: would the workload fit if these victims were gone?"""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from itertools import chain
 from typing import Self
 
 from sluice.scheduler.cache import resource_node
+from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.records import (
     AdmittedWorkload,
+    Assignment,
     ClusterQueueNode,
     PendingWorkload,
     RootCohort,
     Victim,
 )
 from sluice.scheduler.heap import Rank
+from sluice.scheduler.nodes.placement.node_victims import NodeVictims, RemovedPods
 from sluice.scheduler.types import FlavorResource
 
 
@@ -104,7 +108,7 @@ class PreemptionSimulation:
         return iter(sorted(allowed, key=_heaviest_first)) if queue.order.usage_based else allowed
 
     def _allowed(self, queue: ClusterQueueNode, policy: str) -> Iterator[AdmittedWorkload]:
-        mine = self.entry.workload
+        mine, min_run = self.entry.workload, queue.spec.timing.min_run
         ceiling = mine.priority - (policy == "LowerPriority")
         for admitted in queue.admitted:
             theirs, taken_by = admitted.workload, admitted.preemption
@@ -120,10 +124,7 @@ class PreemptionSimulation:
                 continue
             if admitted.reservation.stuck or theirs.uid in self.immune or not self._is_in_the_way(admitted):
                 continue
-            if not (
-                self._is_shielded(admitted)
-                or (queue.spec.timing.min_run and self.root.min_run.protects(admitted))
-            ):
+            if not (self._is_shielded(admitted) or (min_run and self.root.min_run.protects(admitted))):
                 yield admitted
 
     def _is_in_the_way(self, admitted: AdmittedWorkload) -> bool:
@@ -138,6 +139,57 @@ class PreemptionSimulation:
             return False
         inside = (admitted.queue.name, *(cohort.name for cohort in admitted.queue.cohorts), "")
         return theirs.priority > mine.priority or mine.application_policy.fence not in inside
+
+
+class NodePreemptionSimulation(PreemptionSimulation):
+    """Takes each victim off a snapshot of the nodes too, where the minimal victims stay removed."""
+
+    node_victims: NodeVictims  # costly to make, so the caller sets it only if there are candidates
+
+    def __init__(
+        self, assumed_pods: AssumedPods, root: RootCohort, assignment: Assignment, skip_targeted: bool
+    ) -> None:
+        # If only nodes are short, any borrower of the quota that the preemptor asks for may have to yield.
+        short = assignment.short or {quota.key for quota in assignment.charge}
+        super().__init__(root, assignment.entry, assignment.charge, short, skip_targeted)
+        self._assumed_pods = assumed_pods
+        self._pods: dict[AdmittedWorkload, RemovedPods] = {}
+
+    def has_candidates(self) -> bool:
+        return any(any(self.candidates(queue)) for queue in chain([self.queue], self.borrowers()))
+
+    def fits(self) -> bool:
+        return super().fits() and self.node_victims.fits()
+
+    def add_victim(self, admitted: AdmittedWorkload, reason: str) -> None:
+        super().add_victim(admitted, reason)
+        self._assumed_pods.budget.extra += 1
+        self._pods[admitted] = self.node_victims.remove_pods(self._assumed_pods.keys_of(admitted))
+
+    def reset(self) -> None:
+        while self._pods:
+            self.node_victims.add_pods(self._pods.popitem()[1])
+        super().reset()
+
+    def minimal_victims(self) -> list[Victim]:
+        needed = []
+        for victim in reversed(self._victims):
+            self._restore(victim.admitted)
+            if not (super().fits() and self.node_victims.reprieve(self._pods[victim.admitted])):
+                self._remove(victim.admitted)
+                needed.append(victim)
+        self._restore_usage()
+        return needed[::-1]
+
+    def pods_of(self, victims: list[Victim]) -> list[Hashable]:
+        return [key for victim in victims for key in self._pods[victim.admitted]]
+
+    def _is_in_the_way(self, admitted: AdmittedWorkload) -> bool:
+        """In the preemptor's own queue, a workload may hold the nodes without holding the quota that is short."""
+        if super()._is_in_the_way(admitted):
+            return True
+        reservation = admitted.reservation
+        return admitted.queue is self.queue and bool(reservation.planned_pods or reservation.pods)
 
 
 def _heaviest_first(admitted: AdmittedWorkload) -> Rank:

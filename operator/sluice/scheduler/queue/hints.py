@@ -13,7 +13,7 @@ from sluice.scheduler.cache.records import ClusterQueueNode, PendingClass, Pendi
 from sluice.scheduler.nodes.placement.gang import fit_generation
 from sluice.scheduler.types import PreemptionPolicy
 
-_Waiter = PendingClass | PendingPreemption
+Waiter = PendingClass | PendingPreemption
 
 
 class _Hint(NamedTuple):
@@ -27,7 +27,7 @@ class _Hint(NamedTuple):
 @dataclass(slots=True)
 class _HintGroup:
     version: tuple[int, int]
-    waiters: dict[_Waiter, ClusterQueueNode] = field(default_factory=dict)
+    waiters: dict[Waiter, ClusterQueueNode] = field(default_factory=dict)
     queues: set[ClusterQueueNode] = field(default_factory=set)
 
 
@@ -38,12 +38,11 @@ class QueueingHints:
         self.backoff_until = 0.0  # zero when there is no backoff
         self._backoff_seconds = 0.0
 
-    def add(self, waiter: _Waiter, entry: PendingWorkload, crowded: bool) -> None:
+    def add(self, waiter: Waiter, entry: PendingWorkload, crowded: bool) -> None:
         """Unless the nodes were `crowded`, all that matters is whether they could ever hold the workload."""
         workload, spec = entry.workload, entry.queue.spec
-        preempts = (
-            workload.preempts_pods if spec.preempts_by_pod_priority else spec.preemption != PreemptionPolicy()
-        )
+        has_policy = spec.preemption != PreemptionPolicy()
+        preempts = workload.preempts_pods if spec.preempts_by_pod_priority else has_policy
         arrivals = any(shape.depends_on_other_pods for shape in workload.shapes())
         hint = _Hint(crowded, crowded and arrivals, crowded and preempts)
         self._prune()
@@ -73,12 +72,12 @@ class QueueingHints:
     def any_due(self, queues: list[ClusterQueueNode]) -> bool:
         return any(not self._groups[hint].queues.isdisjoint(queues) for hint in self._due())
 
-    def take_due(self, now: float) -> dict[_Waiter, ClusterQueueNode]:
+    def take_due(self, now: float) -> dict[Waiter, ClusterQueueNode]:
         # The upper bound ends the backoff if the clock jumps back.
         if self.backoff_until and now < self.backoff_until <= now + self._backoff_seconds:
             return {}
         self.backoff_until = 0.0
-        due: dict[_Waiter, ClusterQueueNode] = {}
+        due: dict[Waiter, ClusterQueueNode] = {}
         for hint in self._due() if self._groups else ():
             due.update((w, queue) for w, queue in self._groups.pop(hint).waiters.items() if _still_waits(w))
         if due:
@@ -96,11 +95,9 @@ class QueueingHints:
 
     def _version(self, hint: _Hint) -> tuple[int, int]:
         nodes = self._assumed_pods.node_cache
-        room = (
-            fit_generation(nodes, watches_others=hint.arrivals)
-            if hint.departures
-            else nodes.layout_generation
-        )
+        room = nodes.layout_generation
+        if hint.departures:
+            room = fit_generation(nodes, watches_others=hint.arrivals)
         return room, self._assumed_pods.version if hint.victims else 0
 
     def _prune(self) -> None:
@@ -113,7 +110,7 @@ class QueueingHints:
                 del self._groups[hint]
 
 
-def _still_waits(waiter: _Waiter) -> bool:
-    return (
-        waiter.entry.preemption is waiter if isinstance(waiter, PendingPreemption) else bool(waiter.entries)
-    )
+def _still_waits(waiter: Waiter) -> bool:
+    if isinstance(waiter, PendingPreemption):
+        return waiter.entry.preemption is waiter
+    return bool(waiter.entries)

@@ -9,18 +9,13 @@ from sluice.scheduler.backfill.easy import Backfill
 from sluice.scheduler.budget import WorkBudget
 from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.cache import Cache
-from sluice.scheduler.cache.records import (
-    ClusterQueueNode,
-    PendingClass,
-    PendingPreemption,
-    PendingWorkload,
-    Preemptors,
-    RootCohort,
-)
+from sluice.scheduler.cache.pending_queue import EquivalenceClass
+from sluice.scheduler.cache.records import ClusterQueueNode, PendingClass, PendingWorkload, RootCohort
 from sluice.scheduler.cache.user_limits import ApplicationQueue
+from sluice.scheduler.diagnosis.reasons import Explainer
 from sluice.scheduler.diagnosis.throttle import WaitReporter
 from sluice.scheduler.heap import Rank, Timers
-from sluice.scheduler.queue.hints import QueueingHints
+from sluice.scheduler.queue.hints import QueueingHints, Waiter
 from sluice.scheduler.types import PodSetInfo, WorkloadInfo
 
 
@@ -55,15 +50,10 @@ class _QueueScan:
 
 
 class QueueManager:
-    def __init__(
-        self, cache: Cache, assumed_pods: AssumedPods, reporter: WaitReporter, backfill: Backfill
-    ) -> None:
-        self._cache, self._assumed_pods, self._reporter, self._backfill = (
-            cache,
-            assumed_pods,
-            reporter,
-            backfill,
-        )
+    def __init__(self, cache: Cache, assumed_pods: AssumedPods) -> None:
+        self._cache, self._assumed_pods = cache, assumed_pods
+        self.reporter = WaitReporter(Explainer(cache, assumed_pods))
+        self.backfill = Backfill(cache, assumed_pods)
         self.hints = QueueingHints(assumed_pods)
         self.active: dict[RootCohort, None] = {}  # these need a pass, in this order
         self.delayed: Timers[RootCohort] = Timers()  # until a backoff or a preemption window ends
@@ -79,7 +69,7 @@ class QueueManager:
     def busy(self) -> bool:
         if self.active or self._scans or self._ageing_to is not None or self.hints.busy:
             return True
-        return bool(self._backfill.released() or (self.blocked and not self._cache.blocked))
+        return bool(self.backfill.released() or (self.blocked and not self._cache.blocked))
 
     @property
     def wake_times(self) -> list[float | None]:
@@ -87,7 +77,7 @@ class QueueManager:
 
     def is_unfinished(self, root: RootCohort) -> bool:
         """Returns whether the next call will go on deciding in this root cohort, even if no event comes."""
-        if root in self.active or root in self._backfill.released():
+        if root in self.active or root in self.backfill.released():
             return True
         return self.hints.busy and self.hints.any_due(root.queues)
 
@@ -118,7 +108,7 @@ class QueueManager:
             self.set_inadmissible(queue, eq_class, False)
         queue.order.wake()
         root.queueing.inadmissible[queue] = root.queueing.waking[queue] = None
-        self._reporter.recheck_all(queue)
+        self.reporter.recheck_all(queue)
         self.requeue(QueueEvent.HEAD_CHANGED, queue)
 
     def forget_root(self, root: RootCohort) -> None:
@@ -126,15 +116,13 @@ class QueueManager:
         self.delayed.discard(root)
         self.protected.discard(root)
         self.blocked.pop(root, None)
-        self._backfill.forget_root(root)
+        self.backfill.forget_root(root)
 
     # Pending workloads
 
-    def add(
-        self, workload: WorkloadInfo, queue: ClusterQueueNode, preempted_by: Preemptors
-    ) -> PendingWorkload:
+    def add(self, workload: WorkloadInfo, queue: ClusterQueueNode) -> PendingWorkload:
         """Counts the workload as pending. It takes part in scheduling after `push`."""
-        entry = self._cache.add_pending(workload, queue, preempted_by)
+        entry = self._cache.add_pending(workload, queue)
         self.start_ageing(entry)
         _note_pending_change(queue)
         return entry
@@ -143,7 +131,7 @@ class QueueManager:
         entry.queue.order.discard(entry)
         self._cache.drop_pending(entry)
         self._ageing.discard(entry)
-        self._reporter.forget(entry)
+        self.reporter.forget(entry)
         self._assumed_pods.drop_nomination(entry)
         _note_pending_change(entry.queue)
 
@@ -152,10 +140,8 @@ class QueueManager:
         queue, policy, cache = entry.queue, entry.workload.application_policy, self._cache
         queue.order.discard(entry)
         application = ApplicationQueue(cache.limits, policy) if policy and policy.fair_scale else None
-        group, excluded = (
-            entry.local_queue if queue.order.usage_based else application,
-            cache.is_excluded(entry),
-        )
+        group = entry.local_queue if queue.order.usage_based else application
+        excluded = cache.is_excluded(entry)
         queue.order.add(entry, _equivalence_key(entry, group, excluded), group, excluded)
         cache.mark_changed(queue, entry.local_queue)
         if queue.root is not None:
@@ -163,7 +149,7 @@ class QueueManager:
 
     def push_and_report(self, entry: PendingWorkload) -> None:
         self.push(entry)
-        self._reporter.mark(entry)
+        self.reporter.mark(entry)
 
     def set_inadmissible(self, queue: ClusterQueueNode, eq_class: PendingClass, inadmissible: bool) -> None:
         if queue.order.set_inadmissible(eq_class, inadmissible):
@@ -217,7 +203,7 @@ class QueueManager:
                 self._ageing.set(entry, since + (steps + 1) * ageing.interval)
         if boost != entry.boost:
             entry.queue.order.set_boost(entry, boost)
-            self._reporter.refresh(entry.queue)
+            self.reporter.refresh(entry.queue)
             self.requeue(QueueEvent.HEAD_CHANGED, entry.queue)
 
     # Events that nobody announces: time, room on the nodes, and pods that became ready
@@ -225,8 +211,8 @@ class QueueManager:
     def requeue_due(self, now: float) -> None:
         while root := self.delayed.take(now):
             self.active[root] = None
-        for root in self._backfill.released():
-            self._backfill.forget_held(root)
+        for root in self.backfill.released():
+            self.backfill.forget_held(root)
             self.requeue(QueueEvent.QUOTA_FREED, root.queues[0])
         while root := self.protected.take(now):
             root.min_run.retry_at = math.inf
@@ -239,16 +225,16 @@ class QueueManager:
             self.blocked.clear()
             self._sort_active()
 
-    def _requeue_for_nodes(self, due: dict[PendingClass | PendingPreemption, ClusterQueueNode]) -> None:
+    def _requeue_for_nodes(self, due: dict[Waiter, ClusterQueueNode]) -> None:
         layout = self._assumed_pods.node_cache.layout_generation
         for waiter, queue in due.items():
-            if isinstance(waiter, PendingPreemption):
-                self.requeue(QueueEvent.PREEMPTOR_UNBLOCKED, queue)
-            else:
+            if isinstance(waiter, EquivalenceClass):
                 self.set_inadmissible(queue, waiter, False)
                 self.requeue(QueueEvent.HEAD_CHANGED, queue)
+            else:
+                self.requeue(QueueEvent.PREEMPTOR_UNBLOCKED, queue)
             if queue.spec.strict_fifo and self._layout != layout:
-                self._reporter.recheck_all(queue)  # those behind the head get no try that would update them
+                self.reporter.recheck_all(queue)  # those behind the head get no try that would update them
         self._layout = layout
         self._sort_active()
         self._woken_by_nodes = list(self.active)
@@ -282,7 +268,7 @@ def _equivalence_key(entry: PendingWorkload, share_group: Hashable, excluded: bo
         workload.priority,
         share_group,
         excluded,
-        frozenset(entry.preempted_by) if entry.preempted_by else None,
+        frozenset(uid for uid, _, _ in entry.preempted_by) if entry.preempted_by else None,
         entry.split_by_limit and (workload.run_limit,),
         workload.application_policy and workload.application_policy.equivalence_key,
         *map(_pod_set_key, workload.pod_sets),

@@ -13,7 +13,6 @@ from sluice.scheduler.cache import resource_node
 from sluice.scheduler.cache.cache import Cache
 from sluice.scheduler.cache.local_queue import accumulate
 from sluice.scheduler.cache.records import AdmittedWorkload, PendingPreemption, PendingWorkload, RootCohort
-from sluice.scheduler.diagnosis.throttle import WaitReporter
 from sluice.scheduler.queue.manager import QueueManager
 
 _WINDOW_SECONDS = 2.0
@@ -23,7 +22,6 @@ _WINDOW_SECONDS = 2.0
 class PendingPreemptions:
     _cache: Cache
     _queues: QueueManager
-    _reporter: WaitReporter
 
     def open(self, root: RootCohort, preemption: PendingPreemption) -> None:
         entry = preemption.entry
@@ -32,7 +30,7 @@ class PendingPreemptions:
             victim.preemption = preemption
         root.preemptions.recent[preemption] = None
         entry.queue.order.sticky = {entry: None}
-        self._reporter.mark(entry)
+        self._queues.reporter.mark(entry)
 
     def close(self, root: RootCohort, preemption: PendingPreemption) -> None:
         """Stops keeping the quota. A preemptor that is still pending is the next that its queue tries."""
@@ -57,7 +55,7 @@ class PendingPreemptions:
         self._push_returned(root)
 
     def victim_left(self, root: RootCohort, preemption: PendingPreemption) -> None:
-        self._reporter.mark(preemption.entry, refresh=True)
+        self._queues.reporter.mark(preemption.entry, refresh=True)
         if preemption in root.preemptions.nominated:
             self.set_nominated(root, preemption, False)
             self._free_gone_victims(root, preemption)

@@ -41,9 +41,7 @@ class Forecaster:
         events = islice(self._driver.play(), _MOST_EVENTS)
         while len(self._starts) < len(self._victims) and (event := next(events, None)):
             self._note(event)
-        return {
-            key: Forecast(self._starts.get(key), tuple(victims)) for key, victims in self._victims.items()
-        }
+        return {key: Forecast(self._starts.get(key), tuple(each)) for key, each in self._victims.items()}
 
     def _note(self, event: Started | Stopped) -> None:
         if isinstance(event, Started):

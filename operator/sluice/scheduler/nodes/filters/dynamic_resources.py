@@ -124,9 +124,7 @@ class Allocator:
     def reachable(self, info: NodeInfo) -> bool:
         """Returns whether the node can use the devices that the pod's claims already have."""
         keys = (Key(self._shape.namespace, ref.claim) for ref in self._shape.claims)
-        return all(
-            matches_terms(terms, info.labels) for key in keys for terms in self._allocated.get(key, ())
-        )
+        return all(matches_terms(each, info.labels) for key in keys for each in self._allocated.get(key, ()))
 
     def capacity(self, info: NodeInfo, limit: int) -> int:
         """Returns an upper bound, at most `limit`, on the pods that the node's free devices can serve."""

@@ -41,9 +41,7 @@ class NodeFilter(NamedTuple):
     host_ports: tuple[HostPort, ...]
     volume_affinity: tuple[NodeTerms, ...]
     levels: tuple[str, ...]
-    dra_backed: tuple[
-        str, ...
-    ]  # requested resources that devices provide where a node does not advertise them
+    dra_backed: tuple[str, ...]  # requested resources that devices provide if a node does not advertise them
 
     @staticmethod
     def of(cache: NodeCache, demand: PodSetDemand) -> "NodeFilter":

@@ -35,9 +35,7 @@ class PodSetFilter:
             or self._volumes.blocker
         )
         self.interdependent = shape.depends_on_other_pods or self.allocator is not None
-        self.ruled_out: Counter[str] = (
-            Counter()
-        )  # nodes that passed `node_filter` and failed later, by reason
+        self.ruled_out: Counter[str] = Counter()  # by reason, nodes that failed after passing `node_filter`
         self.candidates = {} if self.blocker else self._candidates(scope)  # devices are not checked yet
 
     @property

@@ -58,9 +58,7 @@ class NodeVictims:
         self._minimum = minimum or {}
         self._bounds = [_CapacityBound(cache, demand) for demand in self._gang.demands]
         self._found: PartialPlacement | None = None  # by the last search that succeeded
-        self._found_requests: dict[str, Counter[str]] | None = (
-            None  # by node; None if pods are interdependent
-        )
+        self._found_requests: dict[str, Counter[str]] | None = None  # by node, if pods are independent
         self._searched_generation, self._fitted = -1, False
 
     def remove_pods(self, keys: Iterable[Hashable]) -> RemovedPods:

@@ -253,11 +253,9 @@ class GangSearch:
     @cached_property
     def _node_filter_suffices(self) -> bool:
         shapes = [demand.shape for demand in self._demands]
-        return not (
-            any(shape.claims or shape.depends_on_other_pods or shape.volumes for shape in shapes)
-            or any(node_filter.dra_backed for node_filter in self._filters)
-            or existing_anti_affinity(self._cache)
-        )
+        dra_backed = any(node_filter.dra_backed for node_filter in self._filters)
+        self_contained = all(shape.is_self_contained for shape in shapes)
+        return self_contained and not (dra_backed or existing_anti_affinity(self._cache))
 
     @cached_property
     def _cost_of_a_step(self) -> int:
