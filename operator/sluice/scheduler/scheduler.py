@@ -30,7 +30,7 @@ class Scheduler:
         self.settings = settings
         self._context = context = SchedulerContext(settings)
         self._cache, self._assumed_pods = context.cache, context.assumed_pods
-        self._explainer = context.reporter.explainer
+        self._reasons = context.reporter.reasons
         self._loop = SchedulingLoop(context)
         self._config = ConfigEvents(context, self._loop)
         self._hierarchy, self._workloads = self._config.hierarchy, self._config.workload_events
@@ -211,18 +211,18 @@ class Scheduler:
         """Returns the current reason and message of a pending workload."""
         self._hierarchy.rebuild()
         entry = self._cache.pending.get(key)
-        return self._explainer.explain(entry)[:2] if entry else None
+        return self._reasons.explain(entry)[:2] if entry else None
 
     def diagnose(self, key: Key) -> detail.Diagnosis | None:
         """Returns None unless the workload is pending."""
         self._hierarchy.rebuild()
         entry = self._cache.pending.get(key)
-        return detail.diagnose(self._explainer, self._context.backfill, entry) if entry else None
+        return detail.diagnose(self._reasons, self._context.backfill, entry) if entry else None
 
     def diagnose_briefly(self, keys: Collection[Key]) -> dict[Key, detail.Diagnosis]:
         """Returns the reasons and positions of those workloads that are pending."""
         self._hierarchy.rebuild()
-        return detail.brief_diagnoses(self._explainer, keys)
+        return detail.brief_diagnoses(self._reasons, keys)
 
     def queue_report(self, name: str) -> QueueReport:
         self._hierarchy.rebuild()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sluice.scheduler.backfill.easy import Backfill
 from sluice.scheduler.cache.records import PendingWorkload
 from sluice.scheduler.cache.requests import GroupRequest
-from sluice.scheduler.diagnosis.reasons import Explainer
+from sluice.scheduler.diagnosis.reasons import ReasonFinder
 from sluice.scheduler.flavorassigner.node_feasibility import why_never, why_not_now
 from sluice.scheduler.flavorassigner.requests import requests_of
 from sluice.scheduler.types import FlavorResource, Key, Resources
@@ -53,30 +53,30 @@ class Diagnosis:
     borrowers: tuple[str, ...] = ()  # the other queues of its root cohort that borrow
 
 
-def brief_diagnoses(explainer: Explainer, keys: Collection[Key]) -> dict[Key, Diagnosis]:
+def brief_diagnoses(reasons: ReasonFinder, keys: Collection[Key]) -> dict[Key, Diagnosis]:
     """Sorts each queue once, so that it is cheap enough for all the workloads of a long queue."""
-    pending = explainer.cache.pending
+    pending = reasons.cache.pending
     return {
-        entry.workload.key: _brief(explainer, entry, position)
+        entry.workload.key: _brief(reasons, entry, position)
         for queue in {pending[key].queue for key in keys if key in pending}
         for position, entry in enumerate(sorted(queue.pending, key=queue.order.sort_key))
         if entry.workload.key in keys
     }
 
 
-def _brief(explainer: Explainer, entry: PendingWorkload, position: int) -> Diagnosis:
-    reason, message, never, _ = explainer.explain(entry)
+def _brief(reasons: ReasonFinder, entry: PendingWorkload, position: int) -> Diagnosis:
+    reason, message, never, _ = reasons.explain(entry)
     return Diagnosis(reason, message, never, position, len(entry.queue.pending), entry.boost)
 
 
-def diagnose(explainer: Explainer, backfill: Backfill, entry: PendingWorkload) -> Diagnosis:
+def diagnose(reasons: ReasonFinder, backfill: Backfill, entry: PendingWorkload) -> Diagnosis:
     queue, own = entry.queue, entry.queue.order.sort_key(entry)
-    found = _brief(explainer, entry, sum(key < own for key in map(queue.order.sort_key, queue.pending)))
+    found = _brief(reasons, entry, sum(key < own for key in map(queue.order.sort_key, queue.pending)))
     needs = [] if queue.inactive else requests_of(entry).needs
     never_placed = nodes = ""
     if entry.may_be_placed and not queue.inactive:
-        never_placed = why_never(explainer.assumed_pods, entry)
-        nodes = never_placed or why_not_now(explainer.assumed_pods, entry)
+        never_placed = why_never(reasons.assumed_pods, entry)
+        nodes = never_placed or why_not_now(reasons.assumed_pods, entry)
     reservation = backfill.reservation(queue) if queue in backfill.queues else None
     borrowers = queue.root.borrowers.queues if queue.root else ()
     return replace(

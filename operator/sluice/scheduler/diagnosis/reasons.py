@@ -19,7 +19,7 @@ _MOST_CHOICES = 1000
 
 
 @dataclass(slots=True)
-class Explainer:
+class ReasonFinder:
     cache: Cache
     assumed_pods: AssumedPods
 
@@ -39,9 +39,8 @@ class Explainer:
             message = f"the namespaceSelector of ClusterQueue {queue.name} excludes this namespace"
             return WaitReason("Misconfigured", message)
         requests = requests_of(entry)
-        fixed = requests.wait_reason = (
-            requests.wait_reason or _unsuited(entry, requests) or _among_many(entry)
-        )
+        fixed = requests.wait_reason or _unsuited(entry, requests) or _among_many(entry)
+        requests.wait_reason = fixed
         if fixed.never:
             return fixed
         if limited := self.cache.limits.refusal(entry.workload):

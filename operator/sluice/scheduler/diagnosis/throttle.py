@@ -7,7 +7,7 @@ messages depend on nothing that runs, so a restarted operator finds them as it w
 from sluice.scheduler.budget import WorkBudget
 from sluice.scheduler.cache.records import ClusterQueueNode, CohortError, PendingClass, PendingWorkload
 from sluice.scheduler.decisions import Decision, Wait, WaitReason
-from sluice.scheduler.diagnosis.reasons import Explainer
+from sluice.scheduler.diagnosis.reasons import ReasonFinder
 from sluice.scheduler.heap import Timers
 
 FRONT = 3  # how many workloads at the head of a queue have their figures kept up to date
@@ -16,13 +16,13 @@ _REFRESH_SECONDS = 1.0  # between two refreshes of one queue
 
 
 class WaitReporter:
-    def __init__(self, explainer: Explainer) -> None:
-        self.explainer = explainer
+    def __init__(self, reasons: ReasonFinder) -> None:
+        self.reasons = reasons
         self._entries: dict[PendingWorkload, bool] = {}  # True if a new message alone is worth a `Wait`
         self._classes: dict[PendingClass, None] = {}
         self._queues: dict[ClusterQueueNode, bool] = {}  # True if its refresh had been put off
         self._put_off: Timers[ClusterQueueNode] = Timers()
-        self._reasons: dict[tuple[PendingClass, bool], WaitReason] = {}  # valid within one `report`
+        self._shared: dict[tuple[PendingClass, bool], WaitReason] = {}  # valid within one `report`
 
     @property
     def busy(self) -> bool:
@@ -57,7 +57,7 @@ class WaitReporter:
             self._queues[queue] = True
 
     def report(self, decisions: list[Decision], now: float, budget: WorkBudget) -> None:
-        self._reasons.clear()
+        self._shared.clear()
         while budget.left > 0:
             if self._queues:  # first, or the workloads at the front would be reported twice
                 self._refresh_front(now, *self._queues.popitem())
@@ -85,13 +85,13 @@ class WaitReporter:
                 self._put_off.set(queue, now + _REFRESH_SECONDS)
             entry.seen_at_front = True
         if (
-            self.explainer.cache.settings.block_until_ready and not deep
+            self.reasons.cache.settings.block_until_ready and not deep
         ):  # whether they fit decides their reason
             self._classes.update(dict.fromkeys(queue.order.classes.values()))
 
     def _report_entry(self, decisions: list[Decision], entry: PendingWorkload, refresh: bool) -> None:
         if entry.preemption is not None:
-            found = self.explainer.explain(entry)
+            found = self.reasons.explain(entry)
         elif entry.eq_class is not None:
             found = self._check(entry.eq_class, entry)
             if refresh:
@@ -113,10 +113,10 @@ class WaitReporter:
         return found
 
     def _shared_reason(self, eq_class: PendingClass, entry: PendingWorkload, figures: bool) -> WaitReason:
-        if (eq_class, figures) not in self._reasons:
+        if (eq_class, figures) not in self._shared:
             try:
-                self._reasons[eq_class, figures] = self.explainer.class_reason(entry, figures)
+                self._shared[eq_class, figures] = self.reasons.class_reason(entry, figures)
             except Exception as error:
                 assert entry.queue.root is not None
                 raise CohortError(entry.queue.root) from error
-        return self._reasons[eq_class, figures]
+        return self._shared[eq_class, figures]

@@ -12,7 +12,7 @@ from sluice.scheduler.cache.cache import Cache
 from sluice.scheduler.cache.pending_queue import EquivalenceClass
 from sluice.scheduler.cache.records import ClusterQueueNode, PendingClass, PendingWorkload, RootCohort
 from sluice.scheduler.cache.user_limits import ApplicationQueue
-from sluice.scheduler.diagnosis.reasons import Explainer
+from sluice.scheduler.diagnosis.reasons import ReasonFinder
 from sluice.scheduler.diagnosis.throttle import WaitReporter
 from sluice.scheduler.heap import Rank, Timers
 from sluice.scheduler.queue.hints import QueueingHints, Waiter
@@ -52,7 +52,7 @@ class _QueueScan:
 class QueueManager:
     def __init__(self, cache: Cache, assumed_pods: AssumedPods) -> None:
         self._cache, self._assumed_pods = cache, assumed_pods
-        self.reporter = WaitReporter(Explainer(cache, assumed_pods))
+        self.reporter = WaitReporter(ReasonFinder(cache, assumed_pods))
         self.backfill = Backfill(cache, assumed_pods)
         self.hints = QueueingHints(assumed_pods)
         self.active: dict[RootCohort, None] = {}  # these need a pass, in this order

@@ -9,6 +9,7 @@ from sluice.scheduler.simulation.driver import SimulationDriver, Started, Stoppe
 from sluice.scheduler.types import Key
 
 _MOST_EVENTS = 200_000
+_MAX_BACKOFF_SECONDS = 3.0  # a root cohort's backoff, and then the nodes'
 
 
 class Forecast(NamedTuple):
@@ -32,10 +33,11 @@ class Forecaster:
         while True:
             for event in self._driver.schedule_now():
                 self._note(event._replace(at=now))
-            # Work that only waits out the scheduler's backoff, of a second or two at most, counts as starting now.
-            if not self.snapshot.is_backing_off or (wake_at := self.snapshot.wake_at) is None:
+            # Work that only waits out the scheduler's backoff counts as starting now.
+            wake_at = self.snapshot.wake_at if self.snapshot.is_backing_off else None
+            if wake_at is None or wake_at > now + _MAX_BACKOFF_SECONDS:
                 break
-            self._driver.now = wake_at
+            self._driver.now = max(self._driver.now, wake_at)
 
     def run(self) -> dict[Key, Forecast]:
         events = islice(self._driver.play(), _MOST_EVENTS)
