@@ -179,7 +179,7 @@ def check_one_gang(world):
     plan = place(
         world.feed.cache, [PodSetDemand(shape(each), world.dice.randint(2, 4)) for each in templates]
     )
-    if not isinstance(plan, Placement) or any(plan.unjudged):
+    if not isinstance(plan, Placement) or any(plan.unmodeled):
         return False
     pods = [pinned(each, node) for each, nodes in zip(templates, plan.nodes, strict=True) for node in nodes]
     world.dice.shuffle(pods)

@@ -180,15 +180,15 @@ def test_what_blocks_a_pod(objects, spec, message):
     ],
 )
 def test_what_counting_cannot_decide_is_placed_and_named(objects, named):
-    [[unjudged]] = placed(cluster(*objects), **T).unjudged
-    assert named in unjudged
+    [[unmodeled]] = placed(cluster(*objects), **T).unmodeled
+    assert named in unmodeled
 
 
 def test_a_pod_that_could_be_given_anothers_device_is_kept_apart_or_reported():
     updater = cluster(template("t", request()), template("big", request(BIG)))
     choosy = demand(**uses(templates=["big"]))
     assert place(updater.cache, [demand(3, **T), choosy]) == Placement((("b",) * 3, ("a",)), ((), ()))
-    assert place(updater.cache, [demand(4, **T), choosy]).unjudged[1]
+    assert place(updater.cache, [demand(4, **T), choosy]).unmodeled[1]
 
 
 def test_devices_count_against_quota():

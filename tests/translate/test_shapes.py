@@ -62,7 +62,7 @@ def test_only_hard_spreads_count():
 
 def test_volumes_that_cannot_be_judged_are_named():
     volumes = [{"name": "tmp", "emptyDir": {}}, {"name": "scratch", "ephemeral": {"volumeClaimTemplate": {}}}]
-    assert shape(volumes=volumes).unjudged == ("the ephemeral volume scratch",)
+    assert shape(volumes=volumes).unmodeled == ("the ephemeral volume scratch",)
 
 
 @pytest.mark.parametrize(
@@ -102,6 +102,6 @@ def test_a_rule_on_a_label_that_is_not_known_in_advance_is_left_unjudged(term, j
     template = {"spec": {"containers": [], "affinity": {"podAffinity": rules}}}
     shape = expected_shape("team", template, {"job": "train", "index": None}, ())
     assert dict(shape.labels)["job"] == "train"
-    assert (len(shape.affinity), shape.unjudged) == (
+    assert (len(shape.affinity), shape.unmodeled) == (
         (1, ()) if judged else (0, ("a rule on the pod label index",))
     )

@@ -71,7 +71,7 @@ class PodShape:
     spread: tuple[Spread, ...] = ()
     volumes: tuple[str, ...] = ()  # names of PersistentVolumeClaims
     claims: tuple[ClaimRef, ...] = ()
-    unjudged: tuple[str, ...] = ()  # hard constraints that none of the above expresses, in plain words
+    unmodeled: tuple[str, ...] = ()  # hard constraints that none of the above expresses, in plain words
 
     @property
     def depends_on_other_pods(self) -> bool:

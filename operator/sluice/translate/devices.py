@@ -57,7 +57,7 @@ def resource_slice(obj: Obj) -> dra.ResourceSlice:
                 node_selector=_node_selector(location),
                 taints=_device_taints(device.get("taints")),
                 shareable=bool(device.get("allowMultipleAllocations")),
-                unjudged=" and ".join(words for key, words in _UNJUDGED_DEVICES.items() if device.get(key)),
+                unmodeled=" and ".join(words for key, words in _UNJUDGED_DEVICES.items() if device.get(key)),
             )
         )
     generation, slice_count = pool.get("generation", 0), pool.get("resourceSliceCount", 1)
@@ -66,7 +66,7 @@ def resource_slice(obj: Obj) -> dra.ResourceSlice:
 
 def _claim_spec(spec: Obj) -> dra.ClaimSpec:
     devices = spec.get("devices") or {}
-    unjudged = [
+    unmodeled = [
         f"the device constraint {key} {constraint[key]}"
         for constraint in devices.get("constraints") or ()
         for key in sorted(constraint)
@@ -77,8 +77,8 @@ def _claim_spec(spec: Obj) -> dra.ClaimSpec:
         options = request.get("firstAvailable") or [request.get("exactly") or request]
         requests.append(tuple(map(_request, options)))
         if any(option.get("capacity") for option in options):
-            unjudged.append(f"the capacity that device request {request['name']} asks for")
-    return dra.ClaimSpec(tuple(requests), tuple(unjudged))
+            unmodeled.append(f"the capacity that device request {request['name']} asks for")
+    return dra.ClaimSpec(tuple(requests), tuple(unmodeled))
 
 
 def _request(option: Obj) -> dra.DeviceRequest:

@@ -48,7 +48,7 @@ def pod_shape(namespace: str, template: Obj) -> PodShape:
     labels = pairs(section(template, "metadata", ""), "labels", "metadata")
     affinity = section(spec, "affinity", "spec")
     requests = pod_requests(spec, section(template, "status", ""))
-    volumes, unjudged = _volumes(spec)
+    volumes, unmodeled = _volumes(spec)
     shape = PodShape(
         requests=_intern(tuple(sorted(item for item in requests.items() if item[1]))),
         node_selector=_intern(pairs(spec, "nodeSelector", "spec")),
@@ -63,12 +63,12 @@ def pod_shape(namespace: str, template: Obj) -> PodShape:
         spread=_intern(tuple(_spread(spec, dict(labels)))),
         volumes=volumes,
         claims=tuple(_claims(spec, {})),
-        unjudged=unjudged,
+        unmodeled=unmodeled,
     )
     return _intern(shape)
 
 
-def expected_shape(namespace: str, template: Obj, added: AddedLabels, unjudged: tuple[str, ...]) -> PodShape:
+def expected_shape(namespace: str, template: Obj, added: AddedLabels, unmodeled: tuple[str, ...]) -> PodShape:
     """Returns the shape of the pods that a controller will make from this template. Raises ValueError.
 
     A rule that selects pods by a label whose value is unknown cannot be judged, and is left to kube-scheduler.
@@ -86,7 +86,11 @@ def expected_shape(namespace: str, template: Obj, added: AddedLabels, unjudged: 
         affinity=tuple(filter(judged, shape.affinity)),
         anti_affinity=tuple(filter(judged, shape.anti_affinity)),
         spread=tuple(filter(judged, shape.spread)),
-        unjudged=(*shape.unjudged, *unjudged, *(f"a rule on the pod label {key}" for key in sorted(unknown))),
+        unmodeled=(
+            *shape.unmodeled,
+            *unmodeled,
+            *(f"a rule on the pod label {key}" for key in sorted(unknown)),
+        ),
     )
 
 
@@ -177,15 +181,15 @@ def _spread(spec: Obj, labels: Labels) -> Iterator[Spread]:
 
 def _volumes(spec: Obj) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Returns the names of the PersistentVolumeClaims, and the volumes that Sluice cannot judge."""
-    names, unjudged = set(), []
+    names, unmodeled = set(), []
     for index, volume in enumerate(entries(spec, "volumes", "spec")):
         at = f"spec.volumes[{index}]"
         if source := section(volume, "persistentVolumeClaim", at):
             names.add(text(source, "claimName", f"{at}.persistentVolumeClaim"))
         for kind in ("ephemeral", *_INLINE_DISKS):
             if volume.get(kind):
-                unjudged.append(f"the {kind} volume {text(volume, 'name', at)}")
-    return tuple(sorted(names)), tuple(unjudged)
+                unmodeled.append(f"the {kind} volume {text(volume, 'name', at)}")
+    return tuple(sorted(names)), tuple(unmodeled)
 
 
 def _claims(spec: Obj, status: Obj) -> Iterator[ClaimRef]:

@@ -184,7 +184,7 @@ def test_members_that_differ_only_in_an_index_keep_their_slices():
 
 def test_what_cannot_be_judged_is_reported():
     harness = NodeHarness(queue("q", 9), node("a"))
-    harness.start("w", "q", pods(1, unjudged=("the iscsi volume data",)))
+    harness.start("w", "q", pods(1, unmodeled=("the iscsi volume data",)))
     assert harness.assignments("w")[0].unmodeled == ("the iscsi volume data",)
 
 

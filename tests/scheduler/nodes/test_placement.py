@@ -141,8 +141,8 @@ def test_volumes():
         cache.set_delayed_binding("local", delayed)
         assert where(cache, demand) == "PersistentVolumeClaim data is not bound to a volume"
     cache.set_delayed_binding("local", True)
-    [[unjudged]] = place(cache, [demand]).unjudged
-    assert unjudged == "PersistentVolumeClaim data, which is bound once its pod has a node"
+    [[unmodeled]] = place(cache, [demand]).unmodeled
+    assert unmodeled == "PersistentVolumeClaim data, which is bound once its pod has a node"
     cache.set_volume_claim(Key("ns", "data"), VolumeClaim("pv", exclusive=True))
     cache.set_volume("pv", Volume((((Requirement("host", "In", ("n1",)),),),)))
     assert place(cache, [demand]) == Placement((("n1",),), ((),))
@@ -175,10 +175,10 @@ def test_gangs_are_retried_only_when_that_may_help(change, grows, changes):
     put(cache, "old", "n0", 2)
     gangs = [pods(1)], [pods(1, affinity=term("host", "db"))], [pods(1, spread=spread("host", "db"))]
     watching = [demand.shape.depends_on_other_pods for [demand] in gangs]
-    before = [fit_generation(cache, watches_others=each) for each in watching]
+    before = [fit_generation(cache, depends_on_pods=each) for each in watching]
     change(cache)
     assert [
-        fit_generation(cache, watches_others=each) != old for each, old in zip(watching, before, strict=True)
+        fit_generation(cache, depends_on_pods=each) != old for each, old in zip(watching, before, strict=True)
     ] == [
         grows,
         changes,

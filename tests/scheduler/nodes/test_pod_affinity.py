@@ -67,7 +67,7 @@ def test_a_leader_goes_where_its_followers_fit():
 def test_a_pod_that_could_draw_the_others_away_stays_with_them():
     cache = zoned(a=[2], b=[16])
     plan = place(cache, [pods(14, app="w", affinity=term("zone", "w")), pods(1, 2, app="w")])
-    assert ({name for ranks in plan.nodes for name in ranks}, plan.unjudged) == ({"b0"}, ((), ()))
+    assert ({name for ranks in plan.nodes for name in ranks}, plan.unmodeled) == ({"b0"}, ((), ()))
 
 
 def test_spread_evens_out_the_domains():
@@ -104,8 +104,8 @@ def test_an_empty_spread_selector_counts_nothing():
 
 def test_min_domains_is_planned_so_that_a_pin_keeps_it_or_is_reported():
     demand = pods(4, app="w", spread=spread("zone", "w", min_domains=2))
-    assert place(zoned(a=[8, 8], b=[8, 8]), [demand]).unjudged == ((),)
-    assert place(zoned(a=[8], b=[8]), [demand]).unjudged == (
+    assert place(zoned(a=[8, 8], b=[8, 8]), [demand]).unmodeled == ((),)
+    assert place(zoned(a=[8], b=[8]), [demand]).unmodeled == (
         ("minDomains over zone, which a pin would break",),
     )
 
@@ -115,4 +115,4 @@ def test_a_spread_that_another_pod_set_could_upset_is_reported():
         1, app="w", spread=spread("zone", "w", honor_affinity=False), node_selector=(("zone", "a"),)
     )
     plan = place(zoned(a=[8], b=[8]), [careful, pods(2, app="w", node_selector=(("zone", "a"),))])
-    assert plan.unjudged == (("topology spread over zone that depends on the order of binding",), ())
+    assert plan.unmodeled == (("topology spread over zone that depends on the order of binding",), ())

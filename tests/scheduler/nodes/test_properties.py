@@ -121,10 +121,10 @@ def test_incremental_equals_rebuilt(cache, history, demands):
     for event in history:
         refused, version = (
             find_placement(cache, demands) is None,
-            fit_generation(cache, watches_others=watching),
+            fit_generation(cache, depends_on_pods=watching),
         )
         apply(cache, [event])
-        if refused and fit_generation(cache, watches_others=watching) == version and len(demands) == 1:
+        if refused and fit_generation(cache, depends_on_pods=watching) == version and len(demands) == 1:
             assert find_placement(cache, demands) is None
     assert contents(cache) == contents(rebuilt(cache))
     assert place(cache, demands) == place(rebuilt(cache), demands)

@@ -29,10 +29,10 @@ def record(status: StatusBuilder, admission: AdmissionInfo) -> None:
         return
     _write(status, admission)
     message = "Its pods are not bound yet"
-    if unjudged := [f"{e.name}: {', '.join(e.unmodeled)}" for e in admission.assignments if e.unmodeled]:
-        message = f"Not pinned to nodes, since Sluice cannot judge all that they need: {'; '.join(unjudged)}"
+    if unmodeled := [f"{e.name}: {', '.join(e.unmodeled)}" for e in admission.assignments if e.unmodeled]:
+        message = f"Not pinned to nodes, since Sluice cannot judge all that they need: {'; '.join(unmodeled)}"
         status.warn("UnjudgedConstraint", message)
-    status.put(PODS_SCHEDULED, False, "UnjudgedConstraint" if unjudged else "Planned", message)
+    status.put(PODS_SCHEDULED, False, "UnjudgedConstraint" if unmodeled else "Planned", message)
 
 
 def _mark_delayed(status: StatusBuilder, admission: AdmissionInfo) -> None:

@@ -159,7 +159,7 @@ class Victim(NamedTuple):
 
 class PodSetPlacement(NamedTuple):
     nodes: tuple[str, ...]  # by rank
-    unjudged: tuple[str, ...]
+    unmodeled: tuple[str, ...]
 
 
 PodSetPlacements = Mapping[int, PodSetPlacement]  # by the index of the pod set
@@ -211,8 +211,8 @@ class Assignment:
                 usage[index][resource] = amount
         names = [pod_set.name for pod_set in workload.pod_sets]
         assignments = list(map(types.PodSetAssignmentInfo, names, self.counts, flavors, usage))
-        for index, (nodes, unjudged) in (self.placement or {}).items():
-            assignments[index] = replace(assignments[index], nodes=nodes, unmodeled=unjudged)
+        for index, (nodes, unmodeled) in (self.placement or {}).items():
+            assignments[index] = replace(assignments[index], nodes=nodes, unmodeled=unmodeled)
         return AdmissionInfo(workload.queue, tuple(assignments))
 
 

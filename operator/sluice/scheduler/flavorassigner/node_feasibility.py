@@ -73,7 +73,7 @@ def _fit_errors(assumed_pods: AssumedPods, entry: PendingWorkload, room: Room) -
     choices = list(_choices(view, entry, room))
     # The answer is cached, since explaining visits every node and each new member of the class asks again.
     watching = any(shape.depends_on_other_pods for shape in entry.workload.shapes())
-    key = fit_generation(assumed_pods.node_cache, watches_others=watching), [names for names, _ in choices]
+    key = fit_generation(assumed_pods.node_cache, depends_on_pods=watching), [names for names, _ in choices]
     if requests.fit_errors is None or requests.fit_errors[0] != key:
         assumed_pods.count_search(len(choices))
         if not all(request.demands and request.find(view, ()) is None for _, request in choices):

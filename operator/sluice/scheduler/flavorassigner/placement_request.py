@@ -76,24 +76,24 @@ class PlacementRequest:
         tolerations = tuple(toleration for flavor in flavors for toleration in flavor.tolerations)
         topology = _topology(next((f.levels for f in flavors if f.levels), ()), pod_set.topology_request)
         kinds = _kinds(pod_set, count, label_keys)
-        unjudged: tuple[str, ...] = ()
+        unmodeled: tuple[str, ...] = ()
         if len(kinds) > 1 and topology and topology.constrains:
             if topology.slices:
-                unjudged = ("topology slices of pods that differ in their volumes, claims or labels",)
+                unmodeled = ("topology slices of pods that differ in their volumes, claims or labels",)
             topology = replace(topology, slices=(), group=topology.group or f"pod set {pod_set.name}")
         for shape, ranks in kinds.items():
-            judged = replace(shape, unjudged=shape.unjudged + unjudged) if unjudged else shape
+            judged = replace(shape, unmodeled=shape.unmodeled + unmodeled) if unmodeled else shape
             self.demands.append(PodSetDemand(judged, len(ranks), labels, tolerations, topology))
             self.parts.append(Part(index, ranks))
 
     def placement(self, plan: Placement) -> PodSetPlacements:
         nodes: dict[int, dict[int, str]] = {}
-        unjudged: dict[int, dict[str, None]] = {}
-        for (index, ranks), names, unchecked in zip(self.parts, plan.nodes, plan.unjudged, strict=True):
+        unmodeled: dict[int, dict[str, None]] = {}
+        for (index, ranks), names, unchecked in zip(self.parts, plan.nodes, plan.unmodeled, strict=True):
             nodes.setdefault(index, {}).update(zip(ranks, names, strict=True))
-            unjudged.setdefault(index, {}).update(dict.fromkeys(unchecked))
+            unmodeled.setdefault(index, {}).update(dict.fromkeys(unchecked))
         ordered = {index: tuple(by_rank[r] for r in range(len(by_rank))) for index, by_rank in nodes.items()}
-        return {index: PodSetPlacement(ordered[index], tuple(unjudged[index])) for index in nodes}
+        return {index: PodSetPlacement(ordered[index], tuple(unmodeled[index])) for index in nodes}
 
     def nodes_of(self, placement: PodSetPlacements) -> list[list[str]]:
         """Returns the nodes of each demand. This is the inverse of `placement`."""

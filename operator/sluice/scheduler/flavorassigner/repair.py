@@ -105,15 +105,15 @@ class PlacementRepair:
         if isinstance(outcome, FitError):
             return request.message(outcome)
         placement = dict(request.placement(outcome))
-        for index, (nodes, unjudged) in placement.items():
-            merged = dict.fromkeys(self._before[index].unjudged + unjudged)
+        for index, (nodes, unmodeled) in placement.items():
+            merged = dict.fromkeys(self._before[index].unmodeled + unmodeled)
             placement[index] = PodSetPlacement(nodes, tuple(merged))
         return self._with(placement)
 
     def _with(self, placement: PodSetPlacements) -> AdmissionInfo:
         by_name = {self._workload.pod_sets[index].name: placed for index, placed in placement.items()}
         assignments = (
-            replace(a, nodes=p.nodes, unmodeled=p.unjudged) if (p := by_name.get(a.name)) else a
+            replace(a, nodes=p.nodes, unmodeled=p.unmodeled) if (p := by_name.get(a.name)) else a
             for a in self._admission.assignments
         )
         return replace(self._admission, assignments=tuple(assignments))

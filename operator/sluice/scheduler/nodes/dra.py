@@ -24,7 +24,7 @@ class Device:
     node_selector: NodeTerms | None = None
     taints: tuple[TaintInfo, ...] = ()
     shareable: bool = False  # allowMultipleAllocations: an allocation does not use it up
-    unjudged: str = ""  # a feature of the device that counting cannot judge, in plain words
+    unmodeled: str = ""  # a feature of the device that counting cannot judge, in plain words
 
 
 # A selector is hashable and pure. It returns None where it cannot be evaluated.
@@ -55,7 +55,7 @@ class DeviceRequest:
 
 class ClaimSpec(NamedTuple):
     requests: tuple[tuple[DeviceRequest, ...], ...]  # each request's firstAvailable alternatives, best first
-    unjudged: tuple[str, ...] = ()
+    unmodeled: tuple[str, ...] = ()
 
 
 class ResourceClaim(NamedTuple):
@@ -71,7 +71,7 @@ class MatchingDevices(NamedTuple):
 
     usable: tuple[Device, ...]
     complete: bool  # no other device could match, so allocationMode All can be met
-    unjudged: frozenset[str]
+    unmodeled: frozenset[str]
 
 
 class DeviceIndex:
@@ -112,7 +112,7 @@ class DeviceIndex:
         self, devices: list[Device], selectors: tuple[DeviceSelector, ...], request: DeviceRequest
     ) -> MatchingDevices:
         usable, complete = [], True
-        unjudged: set[str] = set()
+        unmodeled: set[str] = set()
         for device in devices:
             if device.id[:2] in self._incomplete_pools:
                 complete = False
@@ -129,5 +129,5 @@ class DeviceIndex:
                     complete = False
                     continue
                 usable.append(device)
-                unjudged.update(filter(None, (*failed, device.unjudged)))
-        return MatchingDevices(tuple(usable), complete, frozenset(unjudged))
+                unmodeled.update(filter(None, (*failed, device.unmodeled)))
+        return MatchingDevices(tuple(usable), complete, frozenset(unmodeled))

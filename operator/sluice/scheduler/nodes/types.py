@@ -77,7 +77,7 @@ class Placement:
     """
 
     nodes: tuple[tuple[str, ...], ...]  # the node of each pod, by rank
-    unjudged: tuple[tuple[str, ...], ...]  # those constraints, in plain words
+    unmodeled: tuple[tuple[str, ...], ...]  # those constraints, in plain words
 
 
 @dataclass(frozen=True, slots=True)

@@ -97,7 +97,7 @@ class QueueingHints:
         nodes = self._assumed_pods.node_cache
         room = nodes.layout_generation
         if hint.departures:
-            room = fit_generation(nodes, watches_others=hint.arrivals)
+            room = fit_generation(nodes, depends_on_pods=hint.arrivals)
         return room, self._assumed_pods.version if hint.victims else 0
 
     def _prune(self) -> None:

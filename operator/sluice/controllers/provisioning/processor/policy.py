@@ -138,8 +138,8 @@ def check_capacity(
     if isinstance(found, Placement):
         add_placed_pods(snapshot, demands, found.nodes)
         message = FOUND.message
-        if unjudged := sorted({rule for rules in found.unjudged for rule in rules}):
-            message += f", leaving aside {', '.join(unjudged)}"
+        if unmodeled := sorted({rule for rules in found.unmodeled for rule in rules}):
+            message += f", leaving aside {', '.join(unmodeled)}"
         return FOUND._replace(message=message), found
     message = f"No room for PodTemplate {request.spec.pod_sets[found.demand].pod_template_ref.name}: {found.message}"
     if request.spec.parameters.get("noRetry") == "true":

@@ -59,7 +59,7 @@ class Allocator:
             if cache.holds_devices(claim):
                 self._used.update(claim.allocated or ())
                 self._allocated[key] = [claim.node_selector]
-        self.unjudged: set[str] = set()
+        self.unmodeled: set[str] = set()
         # How many devices the placed pods take from each set of interchangeable devices.
         self.taken: Counter[frozenset[DeviceId]] = Counter()
         self._allocate_for_existing_pods()
@@ -148,7 +148,7 @@ class Allocator:
         chosen = self._allocate(claims, info)
         for choice in chosen or ():
             matching = self._matching(choice.request, info)
-            self.unjudged.update(matching.unjudged, claims[choice.claim].spec.unjudged)
+            self.unmodeled.update(matching.unmodeled, claims[choice.claim].spec.unmodeled)
             if not choice.request.admin:
                 self.taken[frozenset(d.id for d in matching.usable if not d.shareable)] += choice.needed
         return chosen is not None

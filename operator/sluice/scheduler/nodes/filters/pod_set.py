@@ -39,9 +39,9 @@ class PodSetFilter:
         self.candidates = {} if self.blocker else self._candidates(scope)  # devices are not checked yet
 
     @property
-    def unjudged(self) -> list[str]:
-        devices = sorted(self.allocator.unjudged) if self.allocator else []
-        return [*self.shape.unjudged, *self._volumes.unjudged, *devices]
+    def unmodeled(self) -> list[str]:
+        devices = sorted(self.allocator.unmodeled) if self.allocator else []
+        return [*self.shape.unmodeled, *self._volumes.unmodeled, *devices]
 
     def _candidates(self, scope: Collection[str] | None) -> dict[str, NodeCapacity]:
         known = self.node_filter.capacities(self.cache)

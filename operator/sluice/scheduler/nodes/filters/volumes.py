@@ -18,7 +18,7 @@ class VolumeFilter:
     def __init__(self, cache: NodeCache, shape: PodShape, count: int) -> None:
         self._cache = cache
         self.blocker: str | None = None  # what keeps the pods off every node
-        self.unjudged: list[str] = []
+        self.unmodeled: list[str] = []
         self.attachments = {(v.driver, v.handle) for v in bound_volumes(cache, shape) if v.driver}
         for name in shape.volumes:
             key = Key(shape.namespace, name)
@@ -29,7 +29,7 @@ class VolumeFilter:
             elif claim.exclusive and (users := count + self._pods_using(key)) > 1:
                 self.blocker = f"PersistentVolumeClaim {name} is ReadWriteOncePod, and {users} pods want it"
             elif not claim.volume and cache.delayed_binding.get(claim.storage_class):
-                self.unjudged.append(f"PersistentVolumeClaim {name}, which is bound once its pod has a node")
+                self.unmodeled.append(f"PersistentVolumeClaim {name}, which is bound once its pod has a node")
             elif cache.volumes.get(claim.volume) is None:
                 self.blocker = f"PersistentVolumeClaim {name} is not bound to a volume"
 

@@ -50,10 +50,10 @@ def precompute_capacities(cache: NodeCache, demand: PodSetDemand) -> None:
     NodeFilter.of(cache, demand).capacities(cache)
 
 
-def fit_generation(cache: NodeCache, *, watches_others: bool) -> int:
+def fit_generation(cache: NodeCache, *, depends_on_pods: bool) -> int:
     """A gang that did not fit need not be tried again until this number changes."""
     # A new or relabelled pod can meet an affinity, lift an anti-affinity or even out a spread.
-    return cache.generation if watches_others else cache.freed_generation
+    return cache.generation if depends_on_pods else cache.freed_generation
 
 
 class MergedDemands:
@@ -82,17 +82,17 @@ class MergedDemands:
         constraints: list[list[str]] = [[] for _ in self.demands]
         for step in found.steps:
             placed[step.demand] += step.nodes
-            constraints[step.demand] += step.filter.unjudged
+            constraints[step.demand] += step.filter.unmodeled
         for merged, hazard in found.hazards:
             constraints[merged].append(hazard)
         nodes: list[tuple[str, ...]] = [()] * len(self._original)
-        unjudged = nodes.copy()
+        unmodeled = nodes.copy()
         for merged, demand in enumerate(self.demands):
             ranked = iter(_in_rank_order(cache, demand, placed[merged]))
             for index in self.members[merged]:
                 nodes[index] = tuple(islice(ranked, self._original[index].count))
-                unjudged[index] = tuple(dict.fromkeys(constraints[merged]))
-        return Placement(tuple(nodes), tuple(unjudged))
+                unmodeled[index] = tuple(dict.fromkeys(constraints[merged]))
+        return Placement(tuple(nodes), tuple(unmodeled))
 
 
 def _in_rank_order(cache: NodeCache, demand: PodSetDemand, nodes: list[str]) -> list[str]:

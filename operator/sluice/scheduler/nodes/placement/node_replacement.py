@@ -46,7 +46,7 @@ def replace_nodes(
     """
     snapshot, elsewhere = cache.snapshot(), Requirement(NODE_NAME, "NotIn", tuple(sorted(failed)))
     kept: list[NodesByRank] = [[None if node in failed else node for node in ranks] for ranks in nodes]
-    unjudged: list[dict[str, None]] = [{} for _ in demands]
+    unmodeled: list[dict[str, None]] = [{} for _ in demands]
     for index, demand in enumerate(demands):
         request = demand.topology or TopologyRequest(())
         if problem := request.problem():
@@ -66,11 +66,11 @@ def replace_nodes(
                 where = ", ".join(f"{key}={value}" for key, value in attempt.node_labels.items())
                 message = f"on nodes with {where}: {outcome.message}" if where else outcome.message
                 return FitError(index, message)
-            unjudged[index].update(dict.fromkeys(outcome.unjudged[0]))
+            unmodeled[index].update(dict.fromkeys(outcome.unmodeled[0]))
             snapshot.add_simulated_pods(demand.effective_shape(), outcome.nodes[0])
             for rank, node in zip(lost, outcome.nodes[0], strict=True):
                 kept[index][rank] = node
-    return Placement(tuple(tuple(filter(None, ranks)) for ranks in kept), tuple(map(tuple, unjudged)))
+    return Placement(tuple(tuple(filter(None, ranks)) for ranks in kept), tuple(map(tuple, unmodeled)))
 
 
 def _lost_ranks_by_slice(ranks: NodesByRank, request: TopologyRequest) -> list[list[int]]:
