@@ -53,7 +53,7 @@ def test_a_late_reply_does_not_bring_back_what_was_deleted(store):
 
 def test_a_namesake_is_a_deletion_and_a_creation_whichever_is_heard_first(store):
     heard = []
-    store.listen(NODES, lambda _, old, new, __: heard.append((old and old.uid, new and new.uid)))
+    store.listen(NODES, lambda c: heard.append((c.old and c.old.uid, c.new and c.new.uid)))
     store.observe(NODES, node("a", 1, "old"))
     store.observe(NODES, node("a", 3, "new"))
     store.forget(NODES, Key("", "a"), "old")
@@ -76,7 +76,7 @@ def test_a_whole_listing_drops_what_it_lacks_but_not_what_is_newer(store):
 def test_a_failing_listener_hides_nothing_from_the_others(store):
     heard = []
     store.listen(NODES, lambda *_: 1 / 0)
-    store.listen(NODES, lambda key, *_: heard.append(key.name))
+    store.listen(NODES, lambda change: heard.append(change.key.name))
     replace(store, page(2, node("a", 1), node("b", 2)))
     assert heard == ["a", "b"]
 
@@ -130,7 +130,7 @@ def test_an_unreadable_version_is_reported_once_and_counts_as_seen(store):
 def test_a_kind_is_added_with_all_its_objects_and_disturbs_no_other(store):
     heard = []
     replace(store, page(10, node("a", 5)))
-    store.listen_all(lambda resource, key, *_: heard.append((resource, key.name)))
+    store.on_change.append(lambda change: heard.append((change.resource, change.key.name)))
     store.on_kind_added.append(lambda resource: heard.append(len(store.all(resource))))
     store.add_kind(POD_GROUPS, ObjectRecord, [node("x", 11), node("y", 12)])
     assert heard == [(POD_GROUPS, "x"), (POD_GROUPS, "y"), 2]

@@ -18,7 +18,7 @@ from tests.controllers.workload.harness import NOW, Scene, admitted, having, hel
 
 WRITES = {
     Transition.RESERVE: lambda status: status.reserve(AdmissionInfo("cq", ())),
-    Transition.ADOPT: lambda status: status.reserve(AdmissionInfo("cq", ()), "Imported", Transition.ADOPT),
+    Transition.ADOPT: lambda status: status.reserve(AdmissionInfo("cq", ()), adopted=True),
     Transition.ADMIT: lambda status: status.admit(),
     Transition.EVICT: lambda status: status.evict(EvictionReason.DEACTIVATED, ""),
     Transition.RELEASE: lambda status: status.release("Pending", ""),

@@ -9,9 +9,10 @@ from sluice.api.resources import JOBS
 from sluice.api.writes import Update
 from sluice.controllers.driver import Action, Reconciler
 from sluice.kube.cached_client import CachedClient
+from sluice.kube.store import Change
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
-from sluice.translate.records import ObjectRecord, annotations_of
+from sluice.translate.records import annotations_of
 
 
 class JobResumer(Reconciler[Key, Action]):
@@ -20,9 +21,9 @@ class JobResumer(Reconciler[Key, Action]):
         self._store = state.store
         state.store.listen(JOBS, self._on_job)
 
-    def _on_job(self, key: Key, old: ObjectRecord | None, new: ObjectRecord | None, obj: Obj | None) -> None:
-        if obj and keys.RESTARTING in annotations_of(obj):
-            self.queue.add(key)
+    def _on_job(self, change: Change) -> None:
+        if change.obj and keys.RESTARTING in annotations_of(change.obj):
+            self.queue.add(change.key)
 
     async def plan(self, key: Key) -> Action:
         record = self._store.get(JOBS, key)

@@ -4,15 +4,17 @@ import logging
 from dataclasses import dataclass
 
 from sluice.api import keys
+from sluice.api.base import Obj
 from sluice.api.conditions import timestamp
 from sluice.api.resources import PODS
 from sluice.api.writes import Delete, Event, Update
+from sluice.jobs.interface import Cause
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.workqueue import Priority, WorkQueue
 from sluice.scheduler.decisions import PreemptPods
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
-from sluice.translate.records import labels_of
+from sluice.translate.records import find_condition, labels_of
 
 logger = logging.getLogger(__name__)
 
@@ -64,29 +66,22 @@ class PodPreemptor:
             self._scheduler.cancel_pod_preemption([victim.uid])
             self._state.wake()
             return True
-        by = (
-            f"Workload {preemptor.name}"
-            if preemptor.namespace == key.namespace
-            else "a gang in another namespace"
-        )
-        message = f"Preempted by {by}, whose pods have a higher priority"
-        present = pod.get("status", {}).get("conditions") or ()
-        others = [c for c in present if c["type"] != keys.DISRUPTION_TARGET]
-        condition = {
-            "type": keys.DISRUPTION_TARGET,
-            "status": "True",
-            "reason": "PreemptionByScheduler",
-            "message": message,
-        }
-        if not any(condition.items() <= c.items() for c in present):  # An earlier try may have set it.
-            conditions = [*others, condition | {"lastTransitionTime": timestamp(self._clock.now())}]
-            if not await self._client.write(
-                [Update(PODS, pod, {"status": {"conditions": conditions}}, "status")]
-            ):
+        named = preemptor.namespace == key.namespace
+        by = f"Workload {preemptor.name}" if named else "a gang in another namespace"
+        cause = Cause("PreemptionByScheduler", f"Preempted by {by}, whose pods have a higher priority")
+        stored = find_condition(pod, keys.DISRUPTION_TARGET)  # An earlier try may have set it.
+        if (stored.get("status"), stored.get("reason"), stored.get("message")) != ("True", *cause):
+            update = set_pod_condition(pod, keys.DISRUPTION_TARGET, cause, self._clock.now())
+            if not await self._client.write([update]):
                 return False
-        done = await self._client.write(
-            [Delete(PODS, pod)], [Event(pod, "Preempted", message, routine=False)]
-        )
+        event = Event(pod, "Preempted", cause.message, routine=False)
+        done = await self._client.write([Delete(PODS, pod)], [event])
         if done and gang.name:
             victim.broken_gangs.add(gang)
         return done
+
+
+def set_pod_condition(pod: Obj, kind: str, cause: Cause, now: float) -> Update:
+    others = [c for c in pod.get("status", {}).get("conditions") or () if c["type"] != kind]
+    condition = {"type": kind, "status": "True", "lastTransitionTime": timestamp(now), **cause._asdict()}
+    return Update(PODS, pod, {"status": {"conditions": [*others, condition]}}, "status")

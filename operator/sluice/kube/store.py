@@ -7,7 +7,7 @@ import asyncio
 import logging
 from collections import OrderedDict, defaultdict
 from collections.abc import AsyncIterable, Callable, Collection, Iterable, Mapping
-from functools import partial
+from typing import NamedTuple
 
 from sluice.api.base import Obj
 from sluice.api.resources import Resource
@@ -17,12 +17,20 @@ from sluice.translate.records import ObjectRecord, key_of
 
 logger = logging.getLogger(__name__)
 
-# A listener is given the key, the record before, the record after, and the object behind the latter.
-Listener = Callable[[Key, ObjectRecord | None, ObjectRecord | None, Obj | None], None]
-ListenerOfAllKinds = Callable[[Resource, Key, ObjectRecord | None, ObjectRecord | None, Obj | None], None]
 Reader = Callable[[Obj], ObjectRecord]
 
 _TOMBSTONE_SECONDS = 600.0  # longer than any reply or listing that could bring a deleted object back
+
+
+class Change(NamedTuple):
+    resource: Resource
+    key: Key
+    old: ObjectRecord | None  # None if the object is new
+    new: ObjectRecord | None  # None if it was deleted
+    obj: Obj | None  # the whole object behind `new`
+
+
+Listener = Callable[[Change], None]
 
 
 class Store:
@@ -42,7 +50,9 @@ class Store:
         self._tombstones: OrderedDict[str, float] = OrderedDict()  # when each UID was deleted
         self._unreadable: dict[str, tuple[int, str]] = {}  # by UID, the version that cannot be read, and why
         self._listeners: dict[Resource, list[Listener]] = defaultdict(list)
-        self._listeners_of_all: list[ListenerOfAllKinds] = []
+        self.on_change: list[
+            Listener
+        ] = []  # These listen to every kind, including those that are added later.
         # These are given the record that stays in force, the object, and the cause.
         self.on_unreadable: list[Callable[[ObjectRecord | None, Obj, str], None]] = []
         # These are called once a kind whose CRD came late is in `resources`, with all its objects.
@@ -57,12 +67,6 @@ class Store:
     def listen(self, resource: Resource, listener: Listener) -> None:
         """The kind need not be in the store yet."""
         self._listeners[resource].append(listener)
-
-    def listen_all(self, listener: ListenerOfAllKinds) -> None:
-        """Listens to every kind, including those that are added later."""
-        self._listeners_of_all.append(listener)
-        for resource in self.resources:
-            self.listen(resource, partial(listener, resource))
 
     def get(self, resource: Resource, key: Key) -> ObjectRecord | None:
         return self._records[resource].get(key)
@@ -118,7 +122,7 @@ class Store:
         self._unreadable.pop(uid, None)
         if old:
             new.sequence = old.sequence
-        self._notify(resource, key, old, new, obj)
+        self._notify(Change(resource, key, old, new, obj))
 
     def forget(self, resource: Resource, key: Key, uid: str) -> None:
         now = self._clock.monotonic()
@@ -129,7 +133,7 @@ class Store:
         old = self.get(resource, key)
         if old and old.uid == uid:
             del self._records[resource][key]
-            self._notify(resource, key, old, None, None)
+            self._notify(Change(resource, key, old, None, None))
 
     async def replace(self, resource: Resource, pages: AsyncIterable[Obj]) -> None:
         """Takes in a listing, and drops what it lacks. Its first request must not have been sent yet."""
@@ -172,27 +176,18 @@ class Store:
     def add_kind(self, resource: Resource, reader: Reader, objects: Collection[Obj]) -> None:
         """Adds a kind together with a whole listing, so that no object of it seems missing meanwhile."""
         self.readers[resource], self._records[resource] = reader, {}
-        for listener in self._listeners_of_all:
-            self.listen(resource, partial(listener, resource))
         for obj in objects:
             self.observe(resource, obj)
         self.listed(resource, {obj["metadata"]["uid"] for obj in objects})
         for callback in self.on_kind_added:
             callback(resource)
 
-    def _notify(
-        self,
-        resource: Resource,
-        key: Key,
-        old: ObjectRecord | None,
-        new: ObjectRecord | None,
-        obj: Obj | None,
-    ) -> None:
-        for listener in self._listeners[resource]:
+    def _notify(self, change: Change) -> None:
+        for listener in (*self.on_change, *self._listeners[change.resource]):
             try:
-                listener(key, old, new, obj)
-            except Exception as error:  # one bad object must not hide the rest of a listing
-                self._report(resource, key, new, obj, error)
+                listener(change)
+            except Exception as error:  # One bad object must not hide the rest of a listing.
+                self._report(change.resource, change.key, change.new, change.obj, error)
 
     def _report(
         self, resource: Resource, key: Key, record: ObjectRecord | None, obj: Obj | None, error: Exception

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 
 from sluice.api.config import Configuration
+from sluice.api.queues import LocalQueue
+from sluice.api.resources import LOCAL_QUEUES
 from sluice.clock import Clock
-from sluice.kube.store import Store
+from sluice.kube.store import Change, Store
 from sluice.scheduler.scheduler import Scheduler
 from sluice.state.listers import Dependents, Listers
 from sluice.state.node_sync import NodeSync
@@ -39,6 +41,16 @@ class ClusterState:
         )
         self.workload_sync = WorkloadSync(self.listers, self.wake)
         self.pending_counts = self.workload_sync.counts
+        if scheduler.settings.usage_decay:
+            store.listen(LOCAL_QUEUES, self._restore_usage_history)
+
+    def _restore_usage_history(self, change: Change) -> None:
+        """Copies the history that the leader stores. On the leader itself, the scheduler's is newer."""
+        queue = (
+            LocalQueue.model_validate(change.obj) if change.obj and not self.workload_sync.leading else None
+        )
+        if queue and (history := queues.stored_consumption(queue)):
+            self.scheduler.restore_consumed(change.key, *history)
 
     def wake(self) -> None:
         for listener in self.listeners:

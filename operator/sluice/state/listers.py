@@ -38,7 +38,7 @@ class Dependents:
         """Follows every change to a kind that QueueSync does not announce, such as a TrainJob's runtime."""
         if resource not in self._watched:
             self._watched.add(resource)
-            self._store.listen(resource, lambda key, *_: self._notify((resource, key)))
+            self._store.listen(resource, lambda change: self._notify((resource, change.key)))
 
     def _on_kind_added(self, resource: Resource) -> None:
         for ref in [ref for ref in self._keys if ref[0] is resource]:

@@ -1,19 +1,16 @@
 """Syncs nodes, pods, volumes and devices from the store into the scheduler's node cache."""
 
 from collections.abc import Callable
-from functools import partial
 
 from sluice.api import keys
 from sluice.api import resources as kinds
-from sluice.api.base import Obj
-from sluice.api.resources import Resource
-from sluice.kube.store import Store
+from sluice.kube.store import Change, Store
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.selectors import Labels
 from sluice.scheduler.types import Key
 from sluice.state.queue_sync import QueueSync
 from sluice.translate.nodes import NodeCacheUpdater
-from sluice.translate.records import ObjectRecord, labels_of
+from sluice.translate.records import labels_of
 
 # The node cache keeps what it needs of these, so the store keeps no bodies.
 RESOURCES = (
@@ -35,16 +32,12 @@ class NodeSync:
     def __init__(
         self, store: Store, queue_sync: QueueSync, cache: NodeCache, wake: Callable[[], None]
     ) -> None:
-        self._cache, self._updater, self._queue_sync, self._wake = (
-            cache,
-            NodeCacheUpdater(cache),
-            queue_sync,
-            wake,
-        )
+        self._cache, self._queue_sync, self._wake = cache, queue_sync, wake
+        self._updater = NodeCacheUpdater(cache)
         # Node names and creation times, by hostname label. A replacement may register before the old Node has gone.
         self._names: dict[str, dict[str, float]] = {}
         for resource in (*RESOURCES, kinds.PODS, kinds.NAMESPACES):
-            store.listen(resource, partial(self._on_change, resource))
+            store.listen(resource, self._on_change)
 
     def labels(self, name: str) -> Labels | None:
         node = self._cache.node_info(name).node
@@ -68,41 +61,34 @@ class NodeSync:
 
         return max(created, key=preference) if len(created) > 1 else next(iter(created), hostname)
 
-    def _on_change(
-        self,
-        resource: Resource,
-        key: Key,
-        old: ObjectRecord | None,
-        new: ObjectRecord | None,
-        obj: Obj | None,
-    ) -> None:
-        version = self._cache.generation
-        if resource is kinds.NODES:
-            self._on_node(key, old, new, obj)
-        else:
-            self._update_cache(resource, key, old, obj)
-        if resource in (kinds.RESOURCE_CLAIMS, kinds.CLAIM_TEMPLATES) and not (old and obj):
-            self._queue_sync.publish((resource, key))  # Only these matter, since their specs never change.
-        if self._cache.generation != version:
+    def _on_change(self, change: Change) -> None:
+        generation = self._cache.generation
+        (self._on_node if change.resource is kinds.NODES else self._update_cache)(change)
+        # The specs of claims never change, so only their creation and deletion matter.
+        if change.resource in (kinds.RESOURCE_CLAIMS, kinds.CLAIM_TEMPLATES) and not (
+            change.old and change.obj
+        ):
+            self._queue_sync.publish((change.resource, change.key))
+        if self._cache.generation != generation:
             self._wake()
 
-    def _update_cache(self, resource: Resource, key: Key, old: ObjectRecord | None, obj: Obj | None) -> None:
-        if obj:
-            self._updater.apply(obj)
-        elif old:
-            metadata = {"namespace": key.namespace, "name": key.name, "uid": old.uid}
-            self._updater.delete({"kind": resource.kind, "metadata": metadata})
+    def _update_cache(self, change: Change) -> None:
+        if change.obj:
+            self._updater.apply(change.obj)
+        elif change.old:
+            metadata = change.key._asdict() | {"uid": change.old.uid}
+            self._updater.delete({"kind": change.resource.kind, "metadata": metadata})
 
-    def _on_node(self, key: Key, old: ObjectRecord | None, new: ObjectRecord | None, obj: Obj | None) -> None:
-        name, was_healthy = key.name, self.healthy(key.name)
-        before, after = self.hostname(name), labels_of(obj or {}).get(keys.HOSTNAME, name)
+    def _on_node(self, change: Change) -> None:
+        name, was_healthy = change.key.name, self.healthy(change.key.name)
+        before, after = self.hostname(name), labels_of(change.obj or {}).get(keys.HOSTNAME, name)
         named_before = {hostname: self.named(hostname) for hostname in (before, after)}
         self._names.get(before, {}).pop(name, None)
         if not self._names.get(before):
             self._names.pop(before, None)
-        self._update_cache(kinds.NODES, key, old, obj)
-        if new:
-            self._names.setdefault(after, {})[name] = new.created
+        self._update_cache(change)
+        if change.new:
+            self._names.setdefault(after, {})[name] = change.new.created
         changed = {hostname for hostname, node in named_before.items() if self.named(hostname) != node}
         for changed_name in changed | ({name} if was_healthy != self.healthy(name) else set()):
             self._queue_sync.publish((kinds.NODES, Key("", changed_name)))

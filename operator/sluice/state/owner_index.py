@@ -7,7 +7,7 @@ from sluice.api.base import Obj
 from sluice.api.resources import PODS, WORKLOADS, Resource
 from sluice.jobs import registry
 from sluice.kube.client import FIELD_MANAGER
-from sluice.kube.store import Store
+from sluice.kube.store import Change, Store
 from sluice.scheduler.types import Key
 from sluice.translate.records import ObjectRecord, PodRecord
 
@@ -40,7 +40,7 @@ class OwnerIndex:
         # Kueue may have given a Workload another name than Sluice would, such as a shortened one.
         self._actual_names: dict[Key, str] = {}
         self._usual_names: dict[Key, str] = {}
-        store.listen_all(self._on_change)  # The records of other kinds than jobs and pods name no Workload.
+        store.on_change.append(self._on_change)  # Only the records of jobs and pods name Workloads.
         store.listen(WORKLOADS, self._on_workload)
         store.on_kind_added.append(self._on_kind_added)
         store.on_unreadable.append(self._on_unreadable)
@@ -63,9 +63,8 @@ class OwnerIndex:
         for listener in self.listeners:
             listener(key)
 
-    def _on_change(
-        self, resource: Resource, key: Key, old: ObjectRecord | None, new: ObjectRecord | None, _: Obj | None
-    ) -> None:
+    def _on_change(self, change: Change) -> None:
+        resource, key, old, new = change.resource, change.key, change.old, change.new
         if old:
             self._drop(old)
         if new:
@@ -98,9 +97,8 @@ class OwnerIndex:
             self._index.setdefault(key, {})[record.uid] = (resource, record)
             self._notify(key)
 
-    def _on_workload(
-        self, key: Key, old: ObjectRecord | None, _: ObjectRecord | None, obj: Obj | None
-    ) -> None:
+    def _on_workload(self, change: Change) -> None:
+        key, old, obj = change.key, change.old, change.obj
         self._notify(key)
         if obj is None:
             usual = Key(key.namespace, self._usual_names.pop(key, ""))

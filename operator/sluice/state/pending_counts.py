@@ -22,17 +22,19 @@ class PendingCounts:
 
     def __init__(self) -> None:
         self._counts: dict[str | Key, Counter[Counted]] = {}
-        self.changed: set[str | Key] = set()  # the queues whose `held` may have changed
+        self.changed: set[str | Key] = (
+            set()
+        )  # the queues whose count of inadmissible Workloads may have changed
 
     def move(self, old: Counted | None, new: Counted | None) -> None:
-        for group, step in ((old, -1), (new, 1)) if old != new else ():
-            for queue in (group.cluster_queue, group.local_queue) if group else ():
-                assert group
-                counts = self._counts.setdefault(queue, Counter())
-                counts[group] += step
-                if not counts[group]:
-                    del counts[group]
-                if not counts:
+        for group, step in ((old, -1), (new, 1)):
+            if group is None or old == new:
+                continue
+            for queue in (group.cluster_queue, group.local_queue):
+                self._counts.setdefault(queue, Counter())[group] += step
+                if not self._counts[queue][group]:
+                    del self._counts[queue][group]
+                if not self._counts[queue]:
                     del self._counts[queue]
                 if group.pending_in is not PendingIn.NEITHER:
                     self.changed.add(queue)

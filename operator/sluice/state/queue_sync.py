@@ -4,7 +4,6 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Generic, TypeVar
 
 from pydantic import ValidationError
@@ -15,22 +14,24 @@ from sluice.api.base import Obj, Object
 from sluice.api.checks import AdmissionCheck
 from sluice.api.flavor import ResourceFlavor, Topology
 from sluice.api.provisioning import CHECK_CONTROLLER
-from sluice.api.queues import ClusterQueue, Cohort, LocalQueue
+from sluice.api.queues import AdmissionCheckStrategyRule, ClusterQueue, Cohort, LocalQueue
 from sluice.api.resources import Resource
 from sluice.api.validation import problems
-from sluice.kube.store import Store
+from sluice.kube.store import Change, Store
 from sluice.scheduler import types
 from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.selectors import Labels, Selector, selects
 from sluice.scheduler.types import Inactive, Key
 from sluice.translate import queues
-from sluice.translate.records import ObjectRecord, labels_of
+from sluice.translate.records import labels_of
 from sluice.translate.yunikorn.application_policy import ApplicationInfo
 
 logger = logging.getLogger(__name__)
 
 ObjectRef = tuple[Resource, Key]
 M = TypeVar("M", bound=Object)
+K = TypeVar("K")
+V = TypeVar("V")
 
 _MODELS: dict[Resource, type[Object]] = {
     kinds.FLAVORS: ResourceFlavor,
@@ -70,7 +71,7 @@ class QueueSync:
         self._revisions: dict[ObjectRef, object] = {}
         self._subscribers: list[tuple[Callable[[ObjectRef], None], bool]] = []
         for resource in RESOURCES:
-            store.listen(resource, partial(self._on_change, resource))
+            store.listen(resource, self._on_change)
 
     def subscribe(self, subscriber: Callable[[ObjectRef], None], *, quotas: bool = True) -> None:
         """With `quotas` off, the subscriber is not told of changes to a ClusterQueue that only the scheduler reads."""
@@ -136,7 +137,7 @@ class QueueSync:
             if after.get(ref) == before.get(ref):
                 continue
             if self._store.get(*ref) is None:
-                self._on_change(*ref, None, None, None)
+                self._on_change(Change(*ref, None, None, None))
             elif ref not in before:
                 logger.warning("%s %s takes the place of YuniKorn's queue of that name", ref[0].kind, ref[1])
 
@@ -147,49 +148,46 @@ class QueueSync:
 
     def set_application(self, application: Key, info: ApplicationInfo | None) -> None:
         if self.applications.get(application) != info:
-            _put(self.applications, application, info)
+            put_or_remove(self.applications, application, info)
             self.publish((kinds.BATCH_APPLICATIONS, application))
 
-    def _stored_or_declared(self, kind: type[M], ref: ObjectRef, obj: Obj | None) -> Parsed[M] | None:
-        if obj is None and ref in self._declared:
-            return Parsed(kind.model_validate(self._declared[ref]), "")
-        return _parse(kind, obj)
+    def _parse(self, kind: type[M], ref: ObjectRef, obj: Obj | None) -> Parsed[M] | None:
+        if obj is None:
+            return Parsed(kind.model_validate(self._declared[ref]), "") if ref in self._declared else None
+        if problem := "; ".join(problems(obj)):
+            logger.warning("%s %s is invalid: %s", obj["kind"], obj["metadata"]["name"], problem)
+        try:
+            return Parsed(kind.model_validate(obj), problem)
+        except ValidationError:  # It becomes inactive. Its last readable version does not stay in force.
+            return Parsed(kind.model_validate({"metadata": obj["metadata"]}), problem)
 
-    def _on_change(
-        self,
-        resource: Resource,
-        key: Key,
-        old: ObjectRecord | None,
-        new: ObjectRecord | None,
-        obj: Obj | None,
-    ) -> None:
+    def _on_change(self, change: Change) -> None:
+        resource, key, obj = change.resource, change.key, change.obj
         if resource in _MODELS and not self._spec_changed(resource, key, obj):
             return
         ref, only_quotas = (resource, key), False
         match resource:
             case kinds.FLAVORS:
-                self._sync_flavor(key.name, self._stored_or_declared(ResourceFlavor, ref, obj))
+                self._sync_flavor(key.name, self._parse(ResourceFlavor, ref, obj))
             case kinds.CLUSTER_QUEUES:
-                only_quotas = self._on_cluster_queue(
-                    key.name, self._stored_or_declared(ClusterQueue, ref, obj)
-                )
+                only_quotas = self._on_cluster_queue(key.name, self._parse(ClusterQueue, ref, obj))
             case kinds.LOCAL_QUEUES:
-                self._sync_local_queue(key, _parse(LocalQueue, obj))
+                self._sync_local_queue(key, self._parse(LocalQueue, ref, obj))
             case kinds.COHORTS:
-                self._sync_cohort(key.name, self._stored_or_declared(Cohort, ref, obj))
+                self._sync_cohort(key.name, self._parse(Cohort, ref, obj))
             case kinds.ADMISSION_CHECKS:
-                _put(self.checks, key.name, _parse(AdmissionCheck, obj))
+                put_or_remove(self.checks, key.name, self._parse(AdmissionCheck, ref, obj))
                 for queue in self.queues_using(resource, key.name):
                     self._sync_cluster_queue(queue)
             case kinds.TOPOLOGIES:
-                _put(self.topologies, key.name, _parse(Topology, obj))
+                put_or_remove(self.topologies, key.name, self._parse(Topology, ref, obj))
                 for name in self.flavors_using(key.name):
                     self._sync_flavor(name, self.flavors[name])
             case kinds.NAMESPACES:
                 if not self._sync_namespace(key.name, obj):
                     return
             case kinds.LIMIT_RANGES:
-                _put(self.limit_ranges[key.namespace], key.name, obj)
+                put_or_remove(self.limit_ranges[key.namespace], key.name, obj)
                 if not self.limit_ranges[key.namespace]:
                     del self.limit_ranges[key.namespace]
                 ref = (kinds.NAMESPACES, Key("", key.namespace))
@@ -215,7 +213,7 @@ class QueueSync:
         return before != revision
 
     def _sync_flavor(self, name: str, entry: Parsed[ResourceFlavor] | None) -> None:
-        _put(self.flavors, name, entry)
+        put_or_remove(self.flavors, name, entry)
         if entry:
             self._scheduler.set_flavor(queues.resource_flavor(entry.obj, self.levels(name)))
         else:
@@ -226,25 +224,24 @@ class QueueSync:
     def _on_cluster_queue(self, name: str, entry: Parsed[ClusterQueue] | None) -> bool:
         """Returns whether only its quotas, or how it shares them, have changed."""
         before = self.cluster_queues.get(name)
-        _put(self.cluster_queues, name, entry)
+        put_or_remove(self.cluster_queues, name, entry)
         self._sync_cluster_queue(name)
         return bool(before and entry and _workload_inputs(before) == _workload_inputs(entry))
 
     def _sync_local_queue(self, key: Key, entry: Parsed[LocalQueue] | None) -> None:
-        _put(self.local_queues, key, entry)
+        put_or_remove(self.local_queues, key, entry)
         if entry and not entry.problem:
             self._scheduler.set_local_queue(queues.local_queue(entry.obj))
         else:
             self._scheduler.remove_local_queue(key)
 
     def _sync_cohort(self, name: str, entry: Parsed[Cohort] | None) -> None:
-        _put(self.cohorts, name, entry)
+        put_or_remove(self.cohorts, name, entry)
         if entry is None:
             self._scheduler.remove_cohort(name)
         elif entry.problem:
-            self._scheduler.set_cohort(
-                types.CohortInfo(name)
-            )  # It lends nothing of its own and has no parent.
+            # An invalid cohort lends nothing of its own and has no parent.
+            self._scheduler.set_cohort(types.CohortInfo(name))
         else:
             self._scheduler.set_cohort(queues.cohort(entry.obj))
 
@@ -252,7 +249,7 @@ class QueueSync:
         labels = labels_of(obj) if obj else None
         if labels == self.namespaces.get(name):
             return False
-        _put(self.namespaces, name, labels)
+        put_or_remove(self.namespaces, name, labels)
         if labels is None:
             self._scheduler.remove_namespace(name)
         else:
@@ -282,10 +279,9 @@ class QueueSync:
 
     def _provisioned_flavors(self, queue: ClusterQueue) -> frozenset[str]:
         """Returns the flavors whose nodes are requested only after their quota is reserved."""
-        strategy = queue.spec.admission_checks_strategy
         return frozenset(
             flavor
-            for rule in (strategy.admission_checks if strategy else ())
+            for rule in check_rules(queue)
             if (check := self.checks.get(rule.name)) and check.obj.spec.controller_name == CHECK_CONTROLLER
             for flavor in rule.on_flavors or flavors_of(queue)
         )
@@ -318,9 +314,13 @@ def flavors_of(queue: ClusterQueue) -> list[str]:
     return [flavor.name for group in queue.spec.resource_groups for flavor in group.flavors]
 
 
-def checks_of(queue: ClusterQueue) -> list[str]:
+def check_rules(queue: ClusterQueue) -> list[AdmissionCheckStrategyRule]:
     strategy = queue.spec.admission_checks_strategy
-    return [rule.name for rule in strategy.admission_checks] if strategy else []
+    return strategy.admission_checks if strategy else []
+
+
+def checks_of(queue: ClusterQueue) -> list[str]:
+    return [rule.name for rule in check_rules(queue)]
 
 
 def _workload_inputs(entry: Parsed[ClusterQueue]) -> object:
@@ -332,22 +332,7 @@ def _workload_inputs(entry: Parsed[ClusterQueue]) -> object:
     return entry.problem, metadata.uid, metadata.deletion_timestamp, annotations, groups, rest
 
 
-def _parse(kind: type[M], obj: Obj | None) -> Parsed[M] | None:
-    if obj is None:
-        return None
-    if problem := "; ".join(problems(obj)):
-        logger.warning("%s %s is invalid: %s", obj["kind"], obj["metadata"]["name"], problem)
-    try:
-        return Parsed(kind.model_validate(obj), problem)
-    except ValidationError:  # It becomes inactive. Its last readable version does not stay in force.
-        return Parsed(kind.model_validate({"metadata": obj["metadata"]}), problem)
-
-
-K = TypeVar("K")
-V = TypeVar("V")
-
-
-def _put(into: dict[K, V], key: K, value: V | None) -> None:
+def put_or_remove(into: dict[K, V], key: K, value: V | None) -> None:
     if value is None:
         into.pop(key, None)
     else:

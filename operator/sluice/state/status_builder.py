@@ -28,6 +28,8 @@ from sluice.state.workload_view import WorkloadView
 from sluice.translate import admissions
 from sluice.translate.records import PodRecord
 
+IMPORTED = "Imported"  # the reason of an admission that was written for pods which ran already
+
 
 class StatusBuilder:
     """`draft` and `state` are what will be written. The view keeps what is stored."""
@@ -35,9 +37,8 @@ class StatusBuilder:
     def __init__(self, view: WorkloadView, workload: Workload, tracked: WorkloadState, now: float) -> None:
         self.view, self.now = view, now
         self.state = tracked if view.state is WorkloadState.PENDING and tracked in IN_MEMORY else view.state
-        self.draft = WorkloadStatus.model_validate(
-            view.obj.get("status") or {}
-        )  # This is quicker than a deep copy.
+        # Parsing the status again is quicker than a deep copy.
+        self.draft = WorkloadStatus.model_validate(view.obj.get("status") or {})
         self.workload = workload.model_copy(update={"status": self.draft})
         self._stored = workload.status
         self.events: list[Event] = []
@@ -95,22 +96,13 @@ class StatusBuilder:
         for job in (False, True):
             self.add_event(reason, message, warning=True, routine=routine, job=job)
 
-    def adopt(self, admission: AdmissionInfo) -> None:
-        self.reserve(admission, "Imported", Transition.ADOPT)
-        self.admit("Imported")
-
-    def reserve(
-        self,
-        admission: AdmissionInfo,
-        reason: str = QUOTA_RESERVED,
-        transition: Transition = Transition.RESERVE,
-    ) -> None:
-        self.state = next_state(self.state, transition)
+    def reserve(self, admission: AdmissionInfo, *, adopted: bool = False) -> None:
+        self.state = next_state(self.state, Transition.ADOPT if adopted else Transition.RESERVE)
         self.draft.admission = admissions.api_admission(admission)
         if self.draft.resource_requests:
             self.draft.resource_requests = []
         message = f"Quota reserved in ClusterQueue {admission.queue}"
-        self.put(QUOTA_RESERVED, True, reason, message)
+        self.put(QUOTA_RESERVED, True, IMPORTED if adopted else QUOTA_RESERVED, message)
         for kind in (EVICTED, PREEMPTED):
             if earlier := self.find_true(kind):
                 self.put(kind, False, QUOTA_RESERVED, f"Earlier: {earlier.message}")

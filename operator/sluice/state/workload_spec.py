@@ -10,6 +10,7 @@ from sluice.api.writes import merge_patch
 from sluice.jobs.interface import ComposeError, GenericJob
 from sluice.jobs.new_workload import PRIORITY_CLASS_VALUE, WorkloadPriority, execution_limit
 from sluice.jobs.protocols import JobWithoutFinalizer, JobWithPriorityClass
+from sluice.state.queue_sync import put_or_remove
 from sluice.state.workload_view import WorkloadView
 from sluice.translate.records import annotations_of, labels_of
 
@@ -54,7 +55,7 @@ def spec_patch(view: WorkloadView, workload: Workload) -> Obj:
         if not view.job.prebuilt:
             _follow_job(view, view.job, workload, wanted)
     if view.prebuilt and workload.status.admission is None:
-        _put(wanted["spec"], _LIMIT, capped_time_limit(view, workload))
+        put_or_remove(wanted["spec"], _LIMIT, capped_time_limit(view, workload))
     _follow_class(view, wanted)
     if view.find_true(conditions.DEACTIVATION_TARGET):
         wanted["spec"]["active"] = False
@@ -120,12 +121,12 @@ def _follow_owners(job: GenericJob, workload: Workload, metadata: Obj) -> None:
 def _follow_job(view: WorkloadView, job: GenericJob, workload: Workload, wanted: Obj) -> None:
     spec, annotations = wanted["spec"], wanted["metadata"]["annotations"]
     reserved = workload.status.admission is not None
-    _put(annotations, keys.ADMISSION_GATED_BY, annotations_of(job.obj).get(keys.ADMISSION_GATED_BY))
+    put_or_remove(annotations, keys.ADMISSION_GATED_BY, annotations_of(job.obj).get(keys.ADMISSION_GATED_BY))
     if not view.find_true(conditions.ADMITTED):
-        _put(spec, _LIMIT, time_limit(view, job.queue, execution_limit(job.obj)))
+        put_or_remove(spec, _LIMIT, time_limit(view, job.queue, execution_limit(job.obj)))
     pod_sets = workload.spec.pod_sets
     if not reserved:
-        _put(spec, "queueName", job.queue or None)
+        put_or_remove(spec, "queueName", job.queue or None)
         if not job.matches(workload):
             try:
                 pod_sets = job.pod_sets() or pod_sets
@@ -139,8 +140,10 @@ def _follow_job(view: WorkloadView, job: GenericJob, workload: Workload, wanted:
             priority.workload_class and reference and reference["kind"] == WORKLOAD_PRIORITY_CLASSES.kind
         )
         if renamed or not reserved:
-            _put(spec, "priorityClassRef", priority.reference)
-            _put(annotations, PRIORITY_CLASS_VALUE, str(priority.value) if priority.workload_class else None)
+            put_or_remove(spec, "priorityClassRef", priority.reference)
+            put_or_remove(
+                annotations, PRIORITY_CLASS_VALUE, str(priority.value) if priority.workload_class else None
+            )
             spec["priority"] = priority.value
 
 
@@ -153,10 +156,3 @@ def _follow_class(view: WorkloadView, wanted: Obj) -> None:
         if annotations.get(PRIORITY_CLASS_VALUE, str(found["value"])) != str(found["value"]):
             spec["priority"] = found["value"]
         annotations[PRIORITY_CLASS_VALUE] = str(found["value"])
-
-
-def _put(into: Obj, name: str, value: object) -> None:
-    if value is None:
-        into.pop(name, None)
-    else:
-        into[name] = value

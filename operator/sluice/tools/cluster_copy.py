@@ -9,12 +9,10 @@ from typing import Self
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.api.keys import USUAL_NAMESPACE
-from sluice.api.queues import LocalQueue
-from sluice.api.resources import BATCH_APPLICATIONS, CONFIG_MAPS, LOCAL_QUEUES, PODS, WORKLOADS, Resource
+from sluice.api.resources import BATCH_APPLICATIONS, CONFIG_MAPS, PODS, WORKLOADS, Resource
 from sluice.clock import REAL_CLOCK
 from sluice.controllers.application.config_watcher import ConfigWatcher
 from sluice.controllers.application.queue_tree import QueueTreeSync
-from sluice.controllers.core.status import stored_consumption
 from sluice.controllers.provisioning.processor.cache import RequestCache
 from sluice.jobs.registry import pod_record
 from sluice.kube.client import ApiError, Client, if_allowed
@@ -41,7 +39,6 @@ class ClusterCopy(ClusterState):
         self._requests = RequestCache(self)
         applications = configuration.sluice.applications.enabled and BATCH_APPLICATIONS in store.resources
         self._queue_tree = QueueTreeSync(self) if applications else None
-        store.listen(LOCAL_QUEUES, self._restore_usage_history)
         self._versions = count(2**62)  # later than any that a cluster has given out
 
     @classmethod
@@ -112,9 +109,3 @@ class ClusterCopy(ClusterState):
     def view(self, key: Key) -> WorkloadView:
         """Unlike WorkloadSync.view, this leaves the scheduler alone."""
         return WorkloadView(self.listers, key)
-
-    def _restore_usage_history(
-        self, key: Key, _: ObjectRecord | None, __: ObjectRecord | None, obj: Obj | None
-    ) -> None:
-        if obj and (history := stored_consumption(LocalQueue.model_validate(obj))):
-            self.scheduler.restore_consumed(key, *history)

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from sluice.api import config, flavor, keys, queues
+from sluice.api import conditions, config, flavor, keys, queues
 from sluice.api.quantity import parse_amount, parse_quantity
 from sluice.api.queue_annotations import read_timing
+from sluice.api.queues import LocalQueue
 from sluice.api.scalars import parse_flag
 from sluice.scheduler import types
 from sluice.translate import selectors
@@ -109,3 +110,15 @@ def _quota(wire: queues.ResourceQuota) -> types.Quota:
         for limit in (wire.borrowing_limit, wire.lending_limit)
     )
     return types.Quota(parse_amount(wire.name, wire.nominal_quota), borrowing, lending)
+
+
+def stored_consumption(queue: LocalQueue) -> tuple[dict[str, float], float] | None:
+    """Returns the stored usage history of admission fair sharing, in the scheduler's units, and its time."""
+    stored = queue.status.fair_sharing and queue.status.fair_sharing.admission_fair_sharing_status
+    if not stored:
+        return None
+    consumed = {
+        name: float(parse_quantity(value)) * (1000 if name == "cpu" else 1)
+        for name, value in stored.consumed_resources.items()
+    }
+    return consumed, conditions.seconds(stored.last_update)

@@ -11,6 +11,7 @@ from sluice.api.base import Obj
 from sluice.api.queues_yaml import in_scheduler_units
 from sluice.api.resources import BATCH_APPLICATIONS, NAMESPACES, PODS
 from sluice.jobs.kinds.yunikorn import TaskPod
+from sluice.kube.store import Change
 from sluice.kube.time_slices import time_sliced
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
@@ -76,24 +77,30 @@ class QueueTreeSync:
             self.draining = {path: queue for path, queue in self.draining.items() if path in used}
             self._rebuild()
 
-    def _on_pod(self, key: Key, old: object, new: object, _: object) -> None:
-        if old is None and isinstance(new, TaskPod) and new.unfinished:
-            self._cover(new.requests)
+    def _on_pod(self, change: Change) -> None:
+        if change.old is None and isinstance(change.new, TaskPod) and change.new.unfinished:
+            self._cover(change.new.requests)
 
     def _cover(self, requests: dict[str, int]) -> None:
         if fresh := charge(requests, self._configuration.resources).keys() - self._resources:
             self._resources |= fresh
             self._rebuild()
 
-    def _on_namespace(self, key: Key, _old: object, _new: object, obj: Obj | None) -> None:
-        before, now = self._namespaces.pop(key.name, NamespaceSettings()), namespace_settings(obj)
+    def _on_namespace(self, change: Change) -> None:
+        before, now = (
+            self._namespaces.pop(change.key.name, NamespaceSettings()),
+            namespace_settings(change.obj),
+        )
         if now != NamespaceSettings():
-            self._namespaces[key.name] = now
+            self._namespaces[change.key.name] = now
         if now != before:
-            for path in [path for path, by_namespace in self._by_queue.items() if key.name in by_namespace]:
+            for path in [
+                path for path, by_namespace in self._by_queue.items() if change.key.name in by_namespace
+            ]:
                 self._resync(path)
 
-    def _on_application(self, key: Key, _old: object, _new: object, obj: Obj | None) -> None:
+    def _on_application(self, change: Change) -> None:
+        key, obj = change.key, change.obj
         application = _if_unfinished(obj) if obj else None
         if (before := self._unfinished.get(key)) == application:
             return

@@ -4,7 +4,6 @@ import asyncio
 from operator import attrgetter
 
 from sluice.api.application import SCHEDULER
-from sluice.api.base import Obj
 from sluice.api.resources import BATCH_APPLICATIONS, PODS, WORKLOADS
 from sluice.api.writes import Event
 from sluice.controllers.application import plan
@@ -13,6 +12,7 @@ from sluice.controllers.application.queue_tree import QueueTreeSync
 from sluice.controllers.driver import Action, Reconciler
 from sluice.jobs.kinds.yunikorn import TaskPod
 from sluice.kube.cached_client import CachedClient
+from sluice.kube.store import Change
 from sluice.kube.workqueue import Priority
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
@@ -47,7 +47,8 @@ class ApplicationReconciler(Reconciler[Key, Action]):
             tasks.create_task(self.queue.run())
             tasks.create_task(self._warner.run())
 
-    def _on_pod(self, key: Key, old: ObjectRecord | None, new: ObjectRecord | None, _: Obj | None) -> None:
+    def _on_pod(self, change: Change) -> None:
+        key, old, new = change.key, change.old, change.new
         if isinstance(old, TaskPod):
             application = Key(key.namespace, old.application)
             del self._pods[application][old.uid]
@@ -62,13 +63,14 @@ class ApplicationReconciler(Reconciler[Key, Action]):
             else:
                 self._add_debounced(application)
 
-    def _on_application(self, key: Key, old: object, new: object, _: object) -> None:
-        if old and new:
-            self._add_debounced(key)
+    def _on_application(self, change: Change) -> None:
+        if change.old and change.new:
+            self._add_debounced(change.key)
         else:
-            self.queue.add(key)
+            self.queue.add(change.key)
 
-    def _on_workload(self, key: Key, old: ObjectRecord | None, _: object, obj: Obj | None) -> None:
+    def _on_workload(self, change: Change) -> None:
+        key, old, obj = change.key, change.old, change.obj
         if old and obj is None:
             obj = old.load()
         if obj and (owner := controller_of(obj)) and owner["kind"] == BATCH_APPLICATIONS.kind:
@@ -110,7 +112,8 @@ class UnschedulablePodWarner(Reconciler[tuple[Key, str], Action]):
         self._store, self._queue_sync = state.store, state.queue_sync
         self._store.listen(PODS, self._on_pod)
 
-    def _on_pod(self, key: Key, old: ObjectRecord | None, new: ObjectRecord | None, obj: Obj | None) -> None:
+    def _on_pod(self, change: Change) -> None:
+        key, old, new, obj = change.key, change.old, change.new, change.obj
         if old is None and obj and obj["spec"].get("schedulerName") == SCHEDULER and _unbound(new):
             self.queue.add((key, obj["metadata"]["uid"]), Priority.REPORTS)
 

@@ -2,15 +2,13 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
 
 from sluice.api import keys
 from sluice.api import resources as kinds
 from sluice.api.base import Obj
-from sluice.api.queues import LocalQueue
 from sluice.api.resources import CLUSTER_QUEUES, COHORTS, LOCAL_QUEUES, Resource
 from sluice.api.writes import Event, Update, Write, merge_patch, with_finalizer
-from sluice.controllers.core.status import QueueStatuses, stored_consumption
+from sluice.controllers.core.status import QueueStatuses
 from sluice.controllers.driver import Action, Reconciler, Then
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.workqueue import Priority, TokenBucket
@@ -52,12 +50,7 @@ class QueueReconciler(Reconciler[ObjectRef, Action]):
         state.after_schedule.append(self._after_schedule)
         self._queue_sync.subscribe(self._on_config)
         for resource in _KINDS:
-            self._store.listen(resource, partial(self._on_object, resource))
-        if self._settings.usage_decay:
-            self._store.listen(LOCAL_QUEUES, self._restore_history)
-
-    def _on_object(self, resource: Resource, key: Key, *_: object) -> None:
-        self._add_debounced((resource, key))
+            self._store.listen(resource, lambda change: self._add_debounced((change.resource, change.key)))
 
     def _add_debounced(self, ref: ObjectRef) -> None:
         within_budget = self._budget.spare(self.clock.monotonic())
@@ -81,11 +74,6 @@ class QueueReconciler(Reconciler[ObjectRef, Action]):
                 for record in self._store.all(kind):
                     if record.deleting:
                         self.queue.add((kind, record.key))
-
-    def _restore_history(self, key: Key, _old: object, _new: object, obj: Obj | None) -> None:
-        """A standby copies the usage history that the leader stores. On the leader, the scheduler's is newer."""
-        if obj and not self._running and (history := stored_consumption(LocalQueue.model_validate(obj))):
-            self._scheduler.restore_consumed(key, *history)
 
     def _begin_history(self, key: Key) -> None:
         """A new LocalQueue shows that it has consumed nothing, without waiting minutes for the next sample."""

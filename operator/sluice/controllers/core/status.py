@@ -6,8 +6,6 @@ from functools import partial
 
 from sluice.api import conditions
 from sluice.api.base import Condition, Obj
-from sluice.api.quantity import parse_quantity
-from sluice.api.queues import LocalQueue
 from sluice.scheduler.decisions import QueueUsage
 from sluice.scheduler.quantity import format_amount
 from sluice.scheduler.types import FlavorResource, Inactive, Key, Quota
@@ -65,18 +63,6 @@ class QueueStatuses:
         if not self._settings.fair_strategies:
             return {}
         return {"fairSharing": {"weightedShare": _whole_share(self._scheduler.cohort_report(name).share)}}
-
-
-def stored_consumption(queue: LocalQueue) -> tuple[dict[str, float], float] | None:
-    """Returns the stored usage history of admission fair sharing, in the scheduler's units, and its time."""
-    stored = queue.status.fair_sharing and queue.status.fair_sharing.admission_fair_sharing_status
-    if not stored:
-        return None
-    consumed = {
-        name: float(parse_quantity(value)) * (1000 if name == "cpu" else 1)
-        for name, value in stored.consumed_resources.items()
-    }
-    return consumed, conditions.seconds(stored.last_update)
 
 
 def _thousandths(resource: str, amount: float) -> str:

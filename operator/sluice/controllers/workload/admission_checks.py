@@ -5,7 +5,7 @@ from sluice.api.conditions import ADMITTED, DEACTIVATION_TARGET
 from sluice.api.workload import AdmissionCheckState
 from sluice.controllers.workload import topology_assignment
 from sluice.state.lifecycle import EvictionReason
-from sluice.state.queue_sync import flavors_of
+from sluice.state.queue_sync import check_rules, flavors_of
 from sluice.state.status_builder import StatusBuilder
 
 
@@ -59,8 +59,7 @@ def _list_checks(status: StatusBuilder) -> None:
     queue, admission = status.view.cluster_queue(status.view.queue.name), status.draft.admission
     if queue is None:
         return
-    strategy = queue.spec.admission_checks_strategy
-    rules = strategy.admission_checks if strategy else []
+    rules = check_rules(queue)
     if admission:
         used = {flavor for entry in admission.pod_set_assignments for flavor in entry.flavors.values()}
         names = [rule.name for rule in rules if not rule.on_flavors or used.intersection(rule.on_flavors)]

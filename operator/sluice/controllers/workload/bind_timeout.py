@@ -30,7 +30,8 @@ def track(status: StatusBuilder, job: GenericJob) -> None:
         return
     replacing = condition.reason in (_REPLACING, _REPLACEMENT_STRANDED)
     was_bound = replacing or condition.status == "True"
-    short = _bound(pods) < sum(reserved_counts(status.workload).values())
+    bound = sum(bool(pod.node) and pod.may_be_running for pod in pods)
+    short = bound < sum(reserved_counts(status.workload).values())
     obstacle = status.no_room or (_lost_pod(view) if was_bound else "")
     # A replacement that has found room is still missing until it is bound.
     missing = bool(obstacle) or (replacing and short)
@@ -42,23 +43,19 @@ def track(status: StatusBuilder, job: GenericJob) -> None:
         return [pod for pod in unbound if status.due(max(pod.released_at, status.since(ADMITTED)) + seconds)]
 
     if late := [pod for pod in unbound_for(timeout) if not pod.foreign_gates]:
-        message = f"Not bound within {timeout:g} s: {_names(late)}" + f". {obstacle}" * bool(obstacle)
+        message = f"Not bound within {timeout:g} s: {_describe(late, obstacle)}"
         _time_out(status, job, late, message, was_bound=was_bound)
     elif was_bound and (slow := unbound if missing else unbound_for(_USUAL_BINDING)):
-        message = f"Waiting for a node: {_names(slow)}" + f". {obstacle}" * bool(obstacle)
-        status.put(PODS_SCHEDULED, False, _REPLACING, message)
+        status.put(PODS_SCHEDULED, False, _REPLACING, f"Waiting for a node: {_describe(slow, obstacle)}")
     elif was_bound or not (unbound or short):
         # The message keeps naming the constraints that could not be judged.
         kept = condition.reason in ("UnjudgedConstraint", "Bound")
         status.put(PODS_SCHEDULED, True, "Bound", condition.message if kept else "All its pods are bound")
 
 
-def _bound(pods: Sequence[PodRecord]) -> int:
-    return sum(bool(pod.node) and pod.may_be_running for pod in pods)
-
-
-def _names(pods: Sequence[PodRecord]) -> str:
-    return abbreviated([pod.key.name for pod in pods], 3)
+def _describe(pods: Sequence[PodRecord], obstacle: str) -> str:
+    names = abbreviated([pod.key.name for pod in pods], 3)
+    return f"{names}. {obstacle}" if obstacle else names
 
 
 def _lost_pod(view: WorkloadView) -> str:
@@ -72,17 +69,11 @@ def _lost_pod(view: WorkloadView) -> str:
 def _time_out(
     status: StatusBuilder, job: GenericJob, late: Sequence[PodRecord], message: str, *, was_bound: bool
 ) -> None:
-    view = status.view
-    if not isinstance(job, IncrementalJob) and was_bound and view.queue_annotation(ON_NODE_LOSS) == REQUEUE:
+    view, all_or_nothing = status.view, not isinstance(job, IncrementalJob)
+    if all_or_nothing and was_bound and view.queue_annotation(ON_NODE_LOSS) == REQUEUE:
         status.evict(EvictionReason.NODE_FAILURES, message)
         return
-    running = [pod for pod in view.work.pods if pod.may_be_running]
-    expendable = view.configuration.sluice.pod_groups.delete_stranded_pods
-    if (
-        not isinstance(job, IncrementalJob)
-        and not was_bound
-        and (expendable or _restartable(view, job, running))
-    ):
+    if all_or_nothing and not was_bound and _restartable(view, job):
         give_up(status, message)
         return
     status.stranded = [pod for pod in late if pod.may_be_running and _expendable(view, pod)]
@@ -92,12 +83,13 @@ def _time_out(
         status.warn(_STRANDED, message)
 
 
-def _restartable(view: WorkloadView, job: GenericJob, pods: Sequence[PodRecord]) -> bool:
-    """Whether stopping it loses nothing. A Job is suspended for a gang of its pods, but not for a single one."""
+def _restartable(view: WorkloadView, job: GenericJob) -> bool:
+    """Whether it may be stopped. A Job is suspended for a gang of its pods, but not for a single one."""
+    if view.suspendable or view.configuration.sluice.pod_groups.delete_stranded_pods:
+        return True
     by_job = job.record not in view.work.pods or len(view.work.pods) > 1
-    return view.suspendable or all(
-        _owner_kind(pod) in _RECREATING or (by_job and _job_of(view, pod)) for pod in pods
-    )
+    running = (pod for pod in view.work.pods if pod.may_be_running)
+    return all(_owner_kind(pod) in _RECREATING or (by_job and _job_of(view, pod)) for pod in running)
 
 
 def _expendable(view: WorkloadView, pod: PodRecord) -> bool:

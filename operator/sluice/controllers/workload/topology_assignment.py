@@ -43,9 +43,7 @@ def _mark_delayed(status: StatusBuilder, admission: AdmissionInfo) -> None:
     unplanned = {entry.name for entry in admission.assignments if entry.count and not entry.nodes}
     for entry in stored.pod_set_assignments:
         flavors = filter(None, map(view.flavor, entry.flavors.values()))
-        if entry.name in unplanned and (
-            (isinstance(view.job, JobWithNodeFit)) or any(map(node_fit, flavors))
-        ):
+        if entry.name in unplanned and (isinstance(view.job, JobWithNodeFit) or any(map(node_fit, flavors))):
             entry.delayed_topology_request = "Pending"
 
 
@@ -129,36 +127,26 @@ def pin(view: WorkloadView, workload: Workload, injections: Mapping[str, Injecti
 def repair(status: StatusBuilder) -> None:
     """Moves ranks whose node has failed, and checks the others just before pods are pinned to them."""
     view, job = status.view, status.view.job
-    by_pod_set = {
-        name: ranks for name, ranks in ranks_by_pod_set(view, status.workload).items() if ranks.nodes
-    }
-    if job is None or not by_pod_set:
+    placed = {name: ranks for name, ranks in ranks_by_pod_set(view, status.workload).items() if ranks.nodes}
+    if job is None or not placed:
         return
-    used = {name: [*s.ungated, *s.vacant] for name, s in by_pod_set.items()}
-    failed = {
-        node
-        for name, s in by_pod_set.items()
-        for node in (s.nodes[r] for r in used[name])
-        if not view.node_healthy(node)
-    }
+    used = {name: [*ranks.ungated, *ranks.vacant] for name, ranks in placed.items()}
+    nodes = {placed[name].nodes[rank] for name in used for rank in used[name]}
+    failed = {node for node in nodes if not view.node_healthy(node)}
     # Nothing would replace a lone pod that runs.
     lone = job.record in view.work.pods and len(view.work.pods) == 1 and view.work.active
     if failed and not lone:
-        lost = {
-            name: [rank for rank in used[name] if s.nodes[rank] in failed] for name, s in by_pod_set.items()
-        }
-        if _move(status, by_pod_set, lost, failed):
+        lost = {name: [rank for rank in used[name] if placed[name].nodes[rank] in failed] for name in used}
+        if _move(status, placed, lost, failed):
             return
     elif status.draft.unhealthy_nodes:
         status.draft.unhealthy_nodes = []
     if job.is_held:
         # Until the first pod is ungated, the whole gang must still fit.
-        movable = {
-            name: list(s.next_pods) if any(p.may_be_running for p in view.work.pods) else s.vacant
-            for name, s in by_pod_set.items()
-        }
+        running = any(pod.may_be_running for pod in view.work.pods)
+        movable = {name: list(ranks.next_pods) if running else ranks.vacant for name, ranks in placed.items()}
         if any(movable.values()):
-            _move(status, by_pod_set, movable, set())
+            _move(status, placed, movable, set())
 
 
 def _move(

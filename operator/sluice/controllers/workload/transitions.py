@@ -17,7 +17,7 @@ from sluice.scheduler.types import Key, PodSetInfo
 from sluice.state import unadmitted_pods, usage
 from sluice.state.lifecycle import BACKOFF_FINISHED, OUT_OF_TIME, EvictionCause, EvictionReason, WorkloadState
 from sluice.state.queue_sync import stopped
-from sluice.state.status_builder import StatusBuilder
+from sluice.state.status_builder import IMPORTED, StatusBuilder
 from sluice.state.tracked_workload import AssumedPreemption, TrackedWorkload
 from sluice.state.workload_view import WorkloadView
 from sluice.translate.admissions import quantities
@@ -233,7 +233,8 @@ def _obey_stop_policy(status: StatusBuilder) -> bool:
 def _without_quota(status: StatusBuilder, tracked: TrackedWorkload) -> None:
     view, job = status.view, status.view.job
     if view.adoptable and (admission := unadmitted_pods.adopted(view, status.workload)):
-        status.adopt(admission)
+        status.reserve(admission, adopted=True)
+        status.admit(IMPORTED)
         if not status.workload.spec.active:
             status.evict(EvictionReason.DEACTIVATED, _INACTIVE)
     elif tracked.admission:

@@ -1,18 +1,18 @@
 """A cluster's queues, nodes and work in one file, and the jobs in such a file."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 from sluice.api import conditions, keys
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
-from sluice.api.resources import PODS, WORKLOADS, Resource
+from sluice.api.resources import PODS, WORKLOADS
 from sluice.api.workload import Workload
 from sluice.errors import UserError
 from sluice.jobs.protocols import JobWithNodeFit
 from sluice.kube.client import Client
-from sluice.scheduler.types import UNQUEUED, Key
+from sluice.kube.store import Change
+from sluice.scheduler.types import UNQUEUED
 from sluice.state.lifecycle import Inadmissible
 from sluice.state.workload_info import base_info, requested_info
 from sluice.state.workload_spec import active_deadline
@@ -20,7 +20,7 @@ from sluice.state.workload_view import WorkloadView
 from sluice.tools.cluster_copy import FILE_KINDS, ClusterCopy
 from sluice.tools.simulator import manifests
 from sluice.tools.simulator.trace import Trace, TraceJob
-from sluice.translate.records import ObjectRecord, PodRecord, annotations_of
+from sluice.translate.records import PodRecord, annotations_of
 
 _TAKEN_AT = "sluice.dev/snapshot-time"  # on each Workload
 # What may be secret or large, and has no bearing on admission.
@@ -37,9 +37,8 @@ async def take(client: Client, configuration: Configuration, now: float) -> Obj:
     cluster = await ClusterCopy.for_cluster(configuration, client)
     items: list[Obj] = []
 
-    def keep(
-        resource: Resource, _: Key, __: ObjectRecord | None, record: ObjectRecord | None, obj: Obj | None
-    ) -> None:
+    def keep(change: Change) -> None:
+        resource, record, obj = change.resource, change.new, change.obj
         foreign = (
             isinstance(record, PodRecord) and record.node and not (record.workload_names or record.ended)
         )
@@ -47,7 +46,7 @@ async def take(client: Client, configuration: Configuration, now: float) -> Obj:
             items.append(_slim(obj))
 
     for resource in FILE_KINDS.values():
-        cluster.store.listen(resource, partial(keep, resource))
+        cluster.store.listen(resource, keep)
     if forbidden := await cluster.list_all(client):
         kinds = ", ".join(resource.plural for resource in forbidden)
         raise UserError(f"a snapshot needs the right to list these in the whole cluster: {kinds}")

@@ -15,11 +15,12 @@ from sluice.controllers.provisioning.check.plan import CheckConfig, CheckPlanner
 from sluice.controllers.provisioning.check.request_builder import PodDefaults, workload_name_of
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.client import ApiError
+from sluice.kube.store import Change
 from sluice.kube.workqueue import Priority
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
 from sluice.state.queue_sync import ObjectRef
-from sluice.translate.records import ObjectRecord, key_of, labels_of
+from sluice.translate.records import key_of, labels_of
 
 _NO_CRD = (
     f"the cluster has no ProvisioningRequest CRD that serves {PROVISIONING_REQUESTS.version}; install it. "
@@ -44,7 +45,7 @@ class CheckReconciler(Reconciler[ObjectRef, Action]):
             lambda ref: self._on_config() if ref[0] in (ADMISSION_CHECKS, kinds.FLAVORS) else None
         )
         for resource in (PROVISIONING_REQUESTS, POD_TEMPLATES):
-            self._store.listen(resource, partial(self._on_owned, resource))
+            self._store.listen(resource, self._on_owned)
 
     @property
     def _served(self) -> bool:
@@ -54,7 +55,8 @@ class CheckReconciler(Reconciler[ObjectRef, Action]):
     def _for_gangs(self) -> bool:
         return self._settings.pod_groups.request_capacity and self._served
 
-    def _on_workload(self, key: Key, _old: object, _new: object, obj: Obj | None) -> None:
+    def _on_workload(self, change: Change) -> None:
+        key, obj = change.key, change.obj
         status = (obj or {}).get("status") or {}
         self._with_checks.discard(key)
         self._lacking_nodes.discard(key)
@@ -65,9 +67,8 @@ class CheckReconciler(Reconciler[ObjectRef, Action]):
         if key in self._with_checks or key in self._owned or key in self._lacking_nodes:
             self.queue.add((WORKLOADS, key))
 
-    def _on_owned(
-        self, resource: Resource, key: Key, old: ObjectRecord | None, _: object, obj: Obj | None
-    ) -> None:
+    def _on_owned(self, change: Change) -> None:
+        resource, key, old, obj = change.resource, change.key, change.old, change.obj
         if old and (name := workload_name_of(old.load())):
             workload = Key(key.namespace, name)
             self._owned[workload].discard((resource, key))

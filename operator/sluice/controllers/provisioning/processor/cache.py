@@ -4,14 +4,13 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from sluice.api.base import Obj
 from sluice.api.resources import POD_TEMPLATES, PODS, PROVISIONING_REQUESTS, RUNTIME_CLASSES
 from sluice.controllers.provisioning.processor.pod_index import Consumer, PodIndex
 from sluice.controllers.provisioning.processor.policy import ProcessorPolicy
+from sluice.kube.store import Change
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
 from sluice.state.request_info import RequestedPods, RequestInfo, requested_pods
-from sluice.translate.records import ObjectRecord
 
 
 @dataclass(slots=True)
@@ -36,7 +35,8 @@ class RequestCache:
         self._store.listen(PROVISIONING_REQUESTS, self._on_request)
         self._store.listen(PODS, self.pods.on_pod)
 
-    def _on_request(self, key: Key, old: ObjectRecord | None, _: object, obj: Obj | None) -> None:
+    def _on_request(self, change: Change) -> None:
+        key, old, obj = change.key, change.old, change.obj
         request = RequestInfo(obj) if obj else None
         self.active.pop(key, None)
         if request and self.policy.handles(request):

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from sluice.api import provisioning
 from sluice.api.base import Obj
 from sluice.controllers.provisioning.processor.pending_pods import PendingPods
+from sluice.kube.store import Change
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.types import Key
 from sluice.translate.nodes import nominated_node
 from sluice.translate.records import (
-    ObjectRecord,
     PodRecord,
     annotations_of,
     labels_of,
@@ -77,7 +77,8 @@ class PodIndex:
         self._request_of: dict[str, Key] = {}
         self.pending = PendingPods()
 
-    def on_pod(self, key: Key, old: ObjectRecord | None, new: ObjectRecord | None, obj: Obj | None) -> None:
+    def on_pod(self, change: Change) -> None:
+        old, new, obj = change.old, change.new, change.obj
         uid = old.uid if old else new.uid if new else ""
         self.pending.discard(uid)
         waited = False

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Iterable
 from itertools import islice
 
-from sluice.api.base import Obj
 from sluice.api.provisioning import BOOKING_EXPIRED, PLACEHOLDER_FOR, PLACEHOLDER_MARKS, PROVISIONED
 from sluice.api.resources import NODES, PODS, PROVISIONING_REQUESTS
 from sluice.api.writes import Create, Update, Write
@@ -16,6 +15,7 @@ from sluice.controllers.provisioning.processor.capacity_check import CapacityChe
 from sluice.controllers.provisioning.processor.policy import failure, snapshot_with_pending
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.client import ApiError
+from sluice.kube.store import Change
 from sluice.kube.time_slices import time_sliced
 from sluice.kube.workqueue import Priority
 from sluice.scheduler.nodes.node_info import Node
@@ -90,11 +90,11 @@ class ProcessorReconciler(Reconciler[Key, Action]):
         """Wakes the scheduler, and the Workloads that consume this request."""
         self._queue_sync.publish((PROVISIONING_REQUESTS, key))
 
-    def _on_node(self, key: Key, _old: object, _new: object, obj: Obj | None) -> None:
-        before = self._nodes.pop(key.name, None)
-        if obj:
+    def _on_node(self, change: Change) -> None:
+        before = self._nodes.pop(change.key.name, None)
+        if change.obj:
             # A new node becomes useful in steps: it turns ready, loses its taints, reports its GPUs.
-            self._nodes[key.name] = node = nodes.node(obj)
+            self._nodes[change.key.name] = node = nodes.node(change.obj)
             if self._running and node != before and node.ready and not node.cordoned:
                 self._policy.skip_backoff(entry.request for entry in self._cache.active.values())
                 asyncio.get_running_loop().call_later(_DEBOUNCE, self._capacity_check.wake.set)
