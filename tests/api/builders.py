@@ -14,14 +14,14 @@ def manifest(kind, api_version=KUEUE_V1BETA2, **fields):
 
 def edit(obj, path, value):
     """A copy with the value at a dotted path set, or removed if ABSENT. Numbers index lists."""
-    obj = holder = copy.deepcopy(obj)
+    obj = parent = copy.deepcopy(obj)
     *parents, last = (int(step) if step.isdigit() else step for step in path.split("."))
     for step in parents:
-        holder = holder[step] if isinstance(step, int) else holder.setdefault(step, {})
+        parent = parent[step] if isinstance(step, int) else parent.setdefault(step, {})
     if value is ABSENT:
-        del holder[last]
+        del parent[last]
     else:
-        holder[last] = value
+        parent[last] = value
     return obj
 
 

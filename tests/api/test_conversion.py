@@ -48,13 +48,15 @@ def values(schema):
     return simple.get(schema.get("type"), WORDS)
 
 
-def strays(obj, schema):
+def unknown_fields(obj, schema):
     """The fields that the server would prune."""
     if isinstance(obj, list):
-        return [stray for item in obj for stray in strays(item, schema["items"])]
+        return [field for item in obj for field in unknown_fields(item, schema["items"])]
     known = schema.get("properties")
     return (
-        [s for key in obj for s in (strays(obj[key], known[key]) if key in known else [key])] if known else []
+        [s for key in obj for s in (unknown_fields(obj[key], known[key]) if key in known else [key])]
+        if known
+        else []
     )
 
 
@@ -71,7 +73,7 @@ def test_any_object_survives_the_other_version(kind, version):
         before = copy.deepcopy(obj)
         there = convert(obj, other)
         assert obj == before
-        assert strays(there, SCHEMAS[kind, other]) == []
+        assert unknown_fields(there, SCHEMAS[kind, other]) == []
         assert convert(there, version) == obj
 
     round_trip()
@@ -203,7 +205,7 @@ def test_the_fragments_of_server_side_apply_convert(obj, hole):
     # A list that has no keys is owned whole, so a fragment has all of it or none.
     for path in paths(obj):
         if path not in ("apiVersion", "kind") and ".domains." not in path:
-            assert strays(convert(edit(obj, path, hole), other), SCHEMAS[obj["kind"], other]) == []
+            assert unknown_fields(convert(edit(obj, path, hole), other), SCHEMAS[obj["kind"], other]) == []
 
 
 def test_a_provisioning_request_only_changes_its_version():

@@ -15,8 +15,8 @@ from sluice.api.resources import Resource
 from sluice.config_file import parse_configuration
 from sluice.errors import UserError
 from sluice.jobs import registry
-from sluice.jobs.framework import FrameworkIntegration
-from sluice.jobs.framework_adapter import FrameworkAdapter, condition, describe
+from sluice.jobs.framework import FrameworkIntegration, condition, describe
+from sluice.jobs.framework_adapter import FrameworkAdapter
 from sluice.jobs.interface import ComposeError
 from sluice.webhooks import manifests, policies
 from sluice.webhooks.defaulter import Defaulter

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from sluice.api.base import Model, Obj, Object, empty, optional
-from sluice.api.schema import IMMUTABLE, Count, Int64, Positive, Quantity, Schema, Timestamp
+from sluice.api.field_types import Count, Int64, Positive, Quantity, Timestamp
+from sluice.api.schema import IMMUTABLE, Schema
 
 SCHEDULER = "yunikorn"
 YUNIKORN = "yunikorn.apache.org/"

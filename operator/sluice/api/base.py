@@ -6,17 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
-from sluice.api.schema import (
-    ATOMIC,
-    REQUIRED,
-    Int64,
-    LabelKey,
-    LabelValue,
-    Schema,
-    Timestamp,
-    ValidationRule,
-    keyed,
-)
+from sluice.api.field_types import Int64, LabelKey, LabelValue, Timestamp
+from sluice.api.schema import ATOMIC, REQUIRED, Schema, ValidationRule, keyed
 
 Obj = dict[str, Any]
 

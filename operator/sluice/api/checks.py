@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from sluice.api.base import Conditions, Model, Object, empty, optional
+from sluice.api.field_types import DnsLabel, LabelKey, Name
 from sluice.api.provisioning import Parameters
-from sluice.api.schema import IMMUTABLE, REQUIRED, SET, DnsLabel, LabelKey, Name, Schema, keyed
+from sluice.api.schema import IMMUTABLE, REQUIRED, SET, Schema, keyed
 
 
 class AdmissionCheckParametersReference(Model):

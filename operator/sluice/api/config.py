@@ -5,17 +5,10 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from sluice.api import keys
-from sluice.api.base import LabelSelector, Model, Obj, empty, optional
+from sluice.api.base import LabelSelector, Model, Obj, empty
 from sluice.api.frameworks import Framework
 from sluice.api.labels import selector_problems
 from sluice.api.parse_errors import matching
@@ -89,31 +82,25 @@ _BOTH_STRATEGIES: list[PreemptionStrategy] = ["LessThanOrEqualToFinalShare", "Le
 
 
 class ControllerWebhook(Model):
-    port: Annotated[_Count, Field(le=65535)] = Field(9443, description="The port that serves the webhooks.")
-    host: str = Field("", description="The address to listen on. Empty means all.")
+    port: Annotated[_Count, Field(le=65535)] = 9443  # The port that serves the webhooks.
+    host: str = ""  # The address to listen on. Empty means all.
 
 
 class LocalQueueMetrics(Model):
-    enable: bool = Field(True, description="Whether each LocalQueue gets series of its own.")
-    local_queue_selector: _Selector | None = optional("Which LocalQueues do. Unset means all.")
+    enable: bool = True  # Whether each LocalQueue gets series of its own.
+    local_queue_selector: _Selector | None = None  # Which LocalQueues do. Unset means all.
 
 
 class ControllerMetrics(Model):
-    bind_address: _Address = Field(":8443", description='Where metrics are served, as host:port. "0" is off.')
-    enable_cluster_queue_resources: bool = Field(False, description="Report quota and usage by resource.")
+    bind_address: _Address = ":8443"  # Where metrics are served, as host:port. "0" is off.
+    enable_cluster_queue_resources: bool = False  # Report quota and usage by resource.
     local_queue_metrics: LocalQueueMetrics = empty(LocalQueueMetrics, "Series by LocalQueue.")
 
 
 class ControllerHealth(Model):
-    health_probe_bind_address: _Address = Field(
-        ":8081", description='Where the probes are served, as host:port. "0" is off.'
-    )
-    readiness_endpoint_name: str = Field(
-        "readyz", description="The readiness path, without its leading slash."
-    )
-    liveness_endpoint_name: str = Field(
-        "healthz", description="The liveness path, without its leading slash."
-    )
+    health_probe_bind_address: _Address = ":8081"  # Where the probes are served, as host:port. "0" is off.
+    readiness_endpoint_name: str = "readyz"  # The readiness path, without its leading slash.
+    liveness_endpoint_name: str = "healthz"  # The liveness path, without its leading slash.
 
     @field_validator("readiness_endpoint_name", "liveness_endpoint_name")
     @classmethod
@@ -124,14 +111,11 @@ class ControllerHealth(Model):
 
 
 class LeaderElection(Model):
-    lease_duration: _Period = Field(15.0, description="How long a standby waits for a silent leader.")
-    renew_deadline: _Period = Field(
-        10.0, description="A leader that cannot renew for this long stops writing."
-    )
-    retry_period: _Period = Field(2.0, description="How often the leader renews.")
-    resource_name: Annotated[str, Field(pattern=r"^[a-z0-9.-]{0,253}$")] = Field(
-        "", description="Kueue's Lease, if not named as by default. Sluice decides nothing while it is held."
-    )
+    lease_duration: _Period = 15.0  # How long a standby waits for a silent leader.
+    renew_deadline: _Period = 10.0  # A leader that cannot renew for this long stops writing.
+    retry_period: _Period = 2.0  # How often the leader renews.
+    # Kueue's Lease, if not named as by default. Sluice decides nothing while it is held.
+    resource_name: Annotated[str, Field(pattern=r"^[a-z0-9.-]{0,253}$")] = ""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -148,22 +132,18 @@ class Integrations(Model):
 
 
 class RequeuingStrategy(Model):
-    timestamp: Literal["Eviction", "Creation"] = Field(
-        "Eviction", description="The time by which a workload that timed out is ordered in its queue."
-    )
-    backoff_limit_count: _Count | None = optional("Requeues before deactivation. Unset: no limit.")
-    backoff_base_seconds: _Count = Field(60, description="The first delay. It doubles each time.")
-    backoff_max_seconds: _Count = Field(3600, description="The longest delay.")
+    # The time by which a workload that timed out is ordered in its queue.
+    timestamp: Literal["Eviction", "Creation"] = "Eviction"
+    backoff_limit_count: _Count | None = None  # Requeues before deactivation. Unset: no limit.
+    backoff_base_seconds: _Count = 60  # The first delay. It doubles each time.
+    backoff_max_seconds: _Count = 3600  # The longest delay.
 
 
 class WaitForPodsReady(Model):
-    timeout: Duration = Field(
-        1800.0, description="How long an admitted workload's pods have to become ready."
-    )
-    recovery_timeout: Duration = Field(
-        0.0, description="How long they have to become ready again. Unset follows timeout; 0 means no limit."
-    )
-    block_admission: bool = Field(False, description="Admit nothing while an admitted workload is not ready.")
+    timeout: Duration = 1800.0  # How long an admitted workload's pods have to become ready.
+    # How long they have to become ready again. Unset follows timeout; 0 means no limit.
+    recovery_timeout: Duration = 0.0
+    block_admission: bool = False  # Admit nothing while an admitted workload is not ready.
     requeuing_strategy: RequeuingStrategy = empty(RequeuingStrategy, "What follows a timeout.")
 
     @model_validator(mode="after")
@@ -188,8 +168,8 @@ class FairSharingConfig(Model):
 
 
 class AdmissionFairSharing(Model):
-    usage_half_life_time: Duration = Field(0.0, description="The time in which past usage fades to a half.")
-    usage_sampling_interval: Duration = Field(300.0, description="How often usage is sampled. Never 0.")
+    usage_half_life_time: Duration = 0.0  # The time in which past usage fades to a half.
+    usage_sampling_interval: Duration = 300.0  # How often usage is sampled. Never 0.
     resource_weights: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = empty(
         dict, "What a unit of each resource counts for. Those not listed count 1."
     )
@@ -201,17 +181,15 @@ class AdmissionFairSharing(Model):
 
 
 class ResourceTransformation(Model):
-    input: str = Field(description="The resource that pods request.")
-    strategy: Literal["Retain", "Replace"] = Field(
-        "Retain", description="Whether the input is still charged."
-    )
-    multiply_by: str | None = optional("A resource whose amount multiplies the input's first.")
+    input: str  # The resource that pods request.
+    strategy: Literal["Retain", "Replace"] = "Retain"  # Whether the input is still charged.
+    multiply_by: str | None = None  # A resource whose amount multiplies the input's first.
     outputs: dict[str, _Amount] = empty(dict, "What is charged for each unit of the input.")
 
 
 class DeviceClassMapping(Model):
-    name: str = Field(description="The resource that quotas use for these devices.")
-    device_class_names: list[str] = Field(description="The DeviceClasses that count as that resource.")
+    name: str  # The resource that quotas use for these devices.
+    device_class_names: list[str]  # The DeviceClasses that count as that resource.
 
 
 class Resources(Model):
@@ -219,9 +197,8 @@ class Resources(Model):
         list, "Resources that start with one of these cost no quota."
     )
     transformations: list[ResourceTransformation] = empty(list, "Charge some resources as others.")
-    quota_check_strategy: Literal["BlockUndeclared", "IgnoreUndeclared"] = Field(
-        "BlockUndeclared", description="What to do with a request that the ClusterQueue has no quota for."
-    )
+    # What to do with a request that the ClusterQueue has no quota for.
+    quota_check_strategy: Literal["BlockUndeclared", "IgnoreUndeclared"] = "BlockUndeclared"
     device_class_mappings: list[DeviceClassMapping] = empty(list, "Charge DRA devices as resources.")
 
     @model_validator(mode="after")
@@ -240,10 +217,9 @@ class Resources(Model):
 
 
 class WorkloadRetentionPolicy(Model):
-    after_finished: Duration | None = optional("When to delete a finished Workload. Unset: never.")
-    after_deactivated_by_kueue: Duration | None = optional(
-        "When to delete the job of a Workload that Sluice deactivated. Unset: never."
-    )
+    after_finished: Duration | None = None  # When to delete a finished Workload. Unset: never.
+    # When to delete the job of a Workload that Sluice deactivated. Unset: never.
+    after_deactivated_by_kueue: Duration | None = None
 
 
 class ObjectRetentionPolicies(Model):
@@ -251,38 +227,30 @@ class ObjectRetentionPolicies(Model):
 
 
 class PodGroups(Model):
-    enabled: bool = Field(True, description="Whether PodGroups are started as gangs.")
-    default_timeout: _Period = Field(
-        60.0, description="How long a released gang has to bind, unless its PodGroup says."
-    )
-    backoff: Duration = Field(0.0, description="How long a gang that timed out waits before its next try.")
+    enabled: bool = True  # Whether PodGroups are started as gangs.
+    default_timeout: _Period = 60.0  # How long a released gang has to bind, unless its PodGroup says.
+    backoff: Duration = 0.0  # How long a gang that timed out waits before its next try.
     scheduler_names: list[str] = empty(list, "Scheduler names to rewrite to default-scheduler.")
-    delete_stranded_pods: bool = Field(
-        False, description="Delete the pods of a half-bound gang even though nothing would recreate them."
-    )
-    request_capacity: bool = Field(
-        False, description="Ask the autoscaler for nodes when a gang fits nowhere."
-    )
+    # Delete the pods of a half-bound gang even though nothing would recreate them.
+    delete_stranded_pods: bool = False
+    request_capacity: bool = False  # Ask the autoscaler for nodes when a gang fits nowhere.
 
 
 class Provisioning(Model):
-    enabled: bool = Field(True, description="Whether Sluice answers ProvisioningRequests.")
-    processor_instance: str = Field("", description="Answer only the requests addressed to this instance.")
-    initial_backoff: _Period = Field(
-        60.0, description="The wait after a first refusal. It doubles each time."
-    )
-    max_backoff: _Period = Field(600.0, description="The longest such wait.")
-    scale_up_timeout: _Period = Field(900.0, description="How long one try waits for its new nodes.")
-    booking_time: _Period = Field(600.0, description="How long provisioned room is held for its pods.")
-    expiration_time: _Period = Field(_WEEK, description="A request that is still unmet at this age fails.")
-    retention_time: _Period = Field(_WEEK, description="How long a request is kept after its answer.")
-    batch_processing: bool = Field(False, description="Check several requests in one simulation.")
-    max_batch_size: Annotated[_Count, Field(ge=1)] = Field(10, description="The most requests in a batch.")
-    batch_timebox: _Period = Field(10.0, description="A batch takes on no more requests after this long.")
-    max_pods: Annotated[_Count, Field(ge=1)] = Field(5000, description="A request for more pods fails.")
-    placeholder_image: Annotated[str, Field(pattern=r"^\S+$")] = Field(
-        "registry.k8s.io/pause:3.10", description="The pause image that placeholder pods run."
-    )
+    enabled: bool = True  # Whether Sluice answers ProvisioningRequests.
+    processor_instance: str = ""  # Answer only the requests addressed to this instance.
+    initial_backoff: _Period = 60.0  # The wait after a first refusal. It doubles each time.
+    max_backoff: _Period = 600.0  # The longest such wait.
+    scale_up_timeout: _Period = 900.0  # How long one try waits for its new nodes.
+    booking_time: _Period = 600.0  # How long provisioned room is held for its pods.
+    expiration_time: _Period = _WEEK  # A request that is still unmet at this age fails.
+    retention_time: _Period = _WEEK  # How long a request is kept after its answer.
+    batch_processing: bool = False  # Check several requests in one simulation.
+    max_batch_size: Annotated[_Count, Field(ge=1)] = 10  # The most requests in a batch.
+    batch_timebox: _Period = 10.0  # A batch takes on no more requests after this long.
+    max_pods: Annotated[_Count, Field(ge=1)] = 5000  # A request for more pods fails.
+    # The pause image that placeholder pods run.
+    placeholder_image: Annotated[str, Field(pattern=r"^\S+$")] = "registry.k8s.io/pause:3.10"
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -296,24 +264,20 @@ class Provisioning(Model):
 
 
 class Applications(Model):
-    enabled: bool = Field(False, description="Whether Sluice runs YuniKorn's pods and queues.")
-    config_namespace: _Namespace | None = optional(
-        "Where YuniKorn's ConfigMaps are. Unset means Sluice's own namespace."
-    )
-    namespace_selector: _Selector | None = optional(
-        "Namespaces whose pods are all taken, marked for YuniKorn or not. Unset means none."
-    )
-    unique_ids: bool = Field(False, description="Each pod without an application id gets one of its own.")
+    enabled: bool = False  # Whether Sluice runs YuniKorn's pods and queues.
+    # Where YuniKorn's ConfigMaps are. Unset means Sluice's own namespace.
+    config_namespace: _Namespace | None = None
+    # Namespaces whose pods are all taken, marked for YuniKorn or not. Unset means none.
+    namespace_selector: _Selector | None = None
+    unique_ids: bool = False  # Each pod without an application id gets one of its own.
     trusted_users: list[str] = empty(list, "Users who may submit on behalf of others.")
-    node_fit: bool = Field(True, description="Let a task go only when a node has room for it.")
-    retention_time: Duration = Field(3 * 24 * 3600.0, description="How long a finished application is kept.")
+    node_fit: bool = True  # Ungate a task only when a node has room for it.
+    retention_time: Duration = 3 * 24 * 3600.0  # How long a finished application is kept.
 
 
 class Sluice(Model):
-    audit_interval: _Period = Field(600.0, description="How often to compare what is known with the cluster.")
-    stuck_terminating_after: _Period = Field(
-        30.0, description="How long past a victim's grace period a preemptor waits for it."
-    )
+    audit_interval: _Period = 600.0  # How often to compare what is known with the cluster.
+    stuck_terminating_after: _Period = 30.0  # How long past a victim's grace period a preemptor waits for it.
     pod_groups: PodGroups = empty(PodGroups, "Gang scheduling.")
     provisioning: Provisioning = empty(Provisioning, "Answering ProvisioningRequests.")
     applications: Applications = empty(Applications, "YuniKorn's applications.")
@@ -335,19 +299,18 @@ class Sluice(Model):
 
 
 class Configuration(Model):
-    namespace: _Namespace | None = optional("Sluice's own namespace. Unset means the one that it runs in.")
-    manage_jobs_without_queue_name: bool = Field(False, description="Hold work that names no queue too.")
-    managed_jobs_namespace_selector: _Selector | None = optional(
-        "The namespaces whose work is queued. Unset means all but kube-system and Sluice's."
-    )
+    namespace: _Namespace | None = None  # Sluice's own namespace. Unset means the one that it runs in.
+    manage_jobs_without_queue_name: bool = False  # Hold work that names no queue too.
+    # The namespaces whose work is queued. Unset means all but kube-system and Sluice's.
+    managed_jobs_namespace_selector: _Selector | None = None
     webhook: ControllerWebhook = empty(ControllerWebhook, "The webhook server.")
     metrics: ControllerMetrics = empty(ControllerMetrics, "Prometheus metrics.")
     health: ControllerHealth = empty(ControllerHealth, "Liveness and readiness probes.")
     leader_election: LeaderElection = empty(LeaderElection, "Which replica decides.")
     integrations: Integrations = empty(Integrations, "The kinds of work to queue.")
-    wait_for_pods_ready: WaitForPodsReady | None = optional("Evict work that does not come up.")
-    fair_sharing: FairSharingConfig | None = optional("Share borrowed quota by weight.")
-    admission_fair_sharing: AdmissionFairSharing | None = optional("Order by recent usage.")
+    wait_for_pods_ready: WaitForPodsReady | None = None  # Evict work that does not come up.
+    fair_sharing: FairSharingConfig | None = None  # Share borrowed quota by weight.
+    admission_fair_sharing: AdmissionFairSharing | None = None  # Order by recent usage.
     resources: Resources = empty(Resources, "How requests become charges against quota.")
     object_retention_policies: ObjectRetentionPolicies = empty(ObjectRetentionPolicies, "Cleaning up.")
     sluice: Sluice = empty(Sluice, "Settings that Kueue does not have.")

@@ -5,18 +5,9 @@ from typing import Annotated
 from pydantic import Field
 
 from sluice.api.base import Model, Object, empty, optional
+from sluice.api.field_types import Int64, LabelKey, LabelValue, Name, Timestamp
 from sluice.api.keys import HOSTNAME
-from sluice.api.schema import (
-    ATOMIC,
-    LABEL_KEY,
-    Int64,
-    LabelKey,
-    LabelValue,
-    Name,
-    Schema,
-    Timestamp,
-    ValidationRule,
-)
+from sluice.api.schema import ATOMIC, LABEL_KEY, Schema, ValidationRule
 
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from sluice.api.base import Model, Obj, empty, optional
+from sluice.api.base import Model, Obj, empty
 from sluice.api.parse_errors import matching
 from sluice.api.resources import Resource
 
@@ -48,8 +48,8 @@ def put_at(obj: Obj, path: str, value: object) -> None:
 class StatusMatcher(Model):
     """Matches a condition or a field in an object's status."""
 
-    condition: str = Field("", description="The type of an entry of status.conditions that is True.")
-    path: _Paths | None = optional("A field that has one of `values`.")
+    condition: str = ""  # The type of an entry of status.conditions that is True.
+    path: _Paths | None = None  # A field that has one of `values`.
     values: list[str] = empty(list, "Unset means anything but empty, false or 0.")
 
     @model_validator(mode="after")
@@ -72,24 +72,21 @@ class StatusMatcher(Model):
 class PodSetPaths(Model):
     """Locates one pod set, or with `each` one for each item of a list or a map. Paths then start at the item."""
 
-    each: _Path | None = optional("A list or a map whose items are pod sets.")
-    name: str = Field("main", description="The pod set's name. With `each`, a map's keys are the names.")
-    name_from: _Path = Field("name", description="Where an item of a list has its name.")
+    each: _Path | None = None  # A list or a map whose items are pod sets.
+    name: str = "main"  # The pod set's name. With `each`, a map's keys are the names.
+    name_from: _Path = "name"  # Where an item of a list has its name.
     order: list[str] = empty(list, "Names that come first, in this order.")
-    template: _Path = Field(description="The pod template.")
-    count: _Path | None = optional("The number of pods. Where it is missing, 1.")
+    template: _Path  # The pod template.
+    count: _Path | None = None  # The number of pods. Where it is missing, 1.
 
 
 class Framework(Model):
-    api_version: _ApiVersion = Field(description="The group and version.")
-    kind: _KindName = Field(description="The kind, which must be namespaced.")
-    plural: _Plural = Field(description="Its name in URLs and in RBAC rules.")
-    suspend: Annotated[_Path, matching(r"spec\..*", "under spec")] = Field(
-        "spec.suspend", description="The flag that keeps it from having pods."
-    )
-    pod_sets: Annotated[list[PodSetPaths], Field(min_length=1)] = Field(
-        description="Where its pods are described."
-    )
+    api_version: _ApiVersion  # The group and version.
+    kind: _KindName  # The kind, which must be namespaced.
+    plural: _Plural  # Its name in URLs and in RBAC rules.
+    # The flag that keeps it from having pods.
+    suspend: Annotated[_Path, matching(r"spec\..*", "under spec")] = "spec.suspend"
+    pod_sets: Annotated[list[PodSetPaths], Field(min_length=1)]  # Where its pods are described.
     succeeded: list[StatusMatcher] = empty(list, "Any of these means that it has succeeded.")
     failed: list[StatusMatcher] = empty(list, "Any of these means that it has failed for good.")
     active: list[StatusMatcher] = empty(
@@ -98,8 +95,8 @@ class Framework(Model):
     ready: list[StatusMatcher] = empty(
         list, "Any of these means that its pods are ready. Unset: they are counted."
     )
-    message: _Path | None = optional("Where it says why it ended, if no condition does.")
-    priority_class: _Path | None = optional("A PriorityClass that outranks its templates'.")
+    message: _Path | None = None  # Where it says why it ended, if no condition does.
+    priority_class: _Path | None = None  # A PriorityClass that outranks its templates'.
 
     @cached_property
     def resource(self) -> Resource:

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from sluice.api.base import Model, Object, empty, optional
-from sluice.api.schema import Positive, Quantity, Timestamp
+from sluice.api.field_types import Positive, Quantity, Timestamp
 
 
 class PodGroupSpec(Model):

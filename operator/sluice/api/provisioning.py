@@ -7,7 +7,8 @@ from typing import Annotated
 from pydantic import Field
 
 from sluice.api.base import Condition, Model, Object, empty
-from sluice.api.schema import IMMUTABLE, REQUIRED, Name, Positive, Schema, keyed
+from sluice.api.field_types import Name, Positive
+from sluice.api.schema import IMMUTABLE, REQUIRED, Schema, keyed
 
 CHECK_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
 

@@ -5,20 +5,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from sluice.api.base import Conditions, Model, Object, Selector, empty, optional
-from sluice.api.schema import (
-    IMMUTABLE,
-    REQUIRED,
-    SET,
-    Int64,
-    LabelKey,
-    Name,
-    NonNegativeQuantity,
-    Quantity,
-    Schema,
-    Timestamp,
-    ValidationRule,
-    keyed,
-)
+from sluice.api.field_types import Int64, LabelKey, Name, NonNegativeQuantity, Quantity, Timestamp
+from sluice.api.schema import IMMUTABLE, REQUIRED, SET, Schema, ValidationRule, keyed
 
 StopPolicy = Literal["None", "Hold", "HoldAndDrain"]
 CheckName = Annotated[str, Schema(minLength=1, maxLength=316)]

@@ -6,7 +6,8 @@ from typing import Annotated
 from pydantic import Field
 
 from sluice.api.base import Model, optional
-from sluice.api.schema import Positive, Schema
+from sluice.api.field_types import Positive
+from sluice.api.schema import Schema
 
 # A label value for each level, and the number of pods there.
 Domain = tuple[tuple[str, ...], int]

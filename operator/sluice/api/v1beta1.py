@@ -7,10 +7,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from sluice.api.base import Model, Obj, empty, optional
+from sluice.api.field_types import Int64, Name, Positive, Timestamp
 from sluice.api.flavor import Taint
 from sluice.api.openapi import schema_of
 from sluice.api.queues import CheckName, LocalQueueFairSharingStatus
-from sluice.api.schema import SET, Int64, Name, Positive, Schema, Timestamp, keyed
+from sluice.api.schema import SET, Schema, keyed
 from sluice.api.topology_assignment import Levels
 
 RETRY_DELAY_MINUTES = 15

@@ -9,20 +9,10 @@ from pydantic import Field
 
 from sluice.api.base import Conditions, Model, Obj, Object, empty, optional
 from sluice.api.conditions import find_true
+from sluice.api.field_types import Count, DnsLabel, Name, Positive, Quantity, Timestamp
 from sluice.api.flavor import Toleration
 from sluice.api.queues import CheckName
-from sluice.api.schema import (
-    ATOMIC,
-    REQUIRED,
-    Count,
-    DnsLabel,
-    Name,
-    Positive,
-    Quantity,
-    Schema,
-    Timestamp,
-    keyed,
-)
+from sluice.api.schema import ATOMIC, REQUIRED, Schema, keyed
 from sluice.api.topology_assignment import TopologyAssignment
 
 MAX_POD_SETS = 18

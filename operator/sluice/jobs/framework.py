@@ -4,33 +4,38 @@ import contextlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
-from sluice.api.frameworks import Framework, put_at, value_at
+from sluice.api.frameworks import Framework, PodSetPaths, StatusMatcher, put_at, value_at
 from sluice.api.limits import check_pod_count
 from sluice.api.resources import Resource
 from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Write, merge_patch
 from sluice.jobs import child_jobs
 from sluice.jobs.framework_adapter import FrameworkAdapter, PodSetTemplate
-from sluice.jobs.gated_pods import all_ready, free_places, stays_gated_event
+from sluice.jobs.gated_pods import stays_gated_event
 from sluice.jobs.gates import ungate
 from sluice.jobs.injection import Injection, remove_admission_marks, restore
 from sluice.jobs.integration import JobIntegration, JobRecord, Lookup
 from sluice.jobs.interface import (
-    SCHEDULING_FIELDS,
     Cause,
     ComposeError,
     GenericJob,
     JobWrites,
-    active_pods,
-    requests_fit,
-    same_fields,
     started_event,
     stopped_event,
     terminate_pods,
+)
+from sluice.jobs.pod_checks import (
+    SCHEDULING_FIELDS,
+    active_pods,
+    all_ready,
+    free_places,
+    requests_fit,
+    same_fields,
 )
 from sluice.jobs.protocols import (
     JobWithPodChanges,
@@ -39,8 +44,22 @@ from sluice.jobs.protocols import (
     SuspendableJob,
 )
 from sluice.translate.pod_sets import pod_set, topology_request
-from sluice.translate.records import ObjectRecord, PodRecord, annotations_of, controller_of, labels_of
+from sluice.translate.records import PodRecord, annotations_of, controller_of, labels_of
 from sluice.translate.shapes import AddedLabels
+
+
+def describe(api_version: str, kind: str, *pod_sets: PodSetPaths, **fields: Any) -> Framework:
+    """Describes a built-in framework, with the fields of an entry of `sluice.customFrameworks`."""
+    plural = f"{kind.lower()}s"
+    return Framework(api_version=api_version, kind=kind, plural=plural, pod_sets=list(pod_sets), **fields)
+
+
+def condition(kind: str) -> list[StatusMatcher]:
+    return [StatusMatcher(condition=kind)]
+
+
+def field(path: str, *values: str) -> list[StatusMatcher]:
+    return [StatusMatcher(path=path, values=list(values))]
 
 
 class FrameworkIntegration(JobIntegration):
@@ -99,7 +118,7 @@ class CustomIntegration(FrameworkIntegration):
 
 
 class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, JobWithPriorityClass):
-    def __init__(self, record: ObjectRecord, pods: Sequence[PodRecord], adapter: FrameworkAdapter) -> None:
+    def __init__(self, record: JobRecord, pods: Sequence[PodRecord], adapter: FrameworkAdapter) -> None:
         super().__init__(record, pods)
         self._adapter, self._framework, self.resource = adapter, adapter.framework, adapter.framework.resource
         self._suspended = value_at(self.obj, self._framework.suspend) is True

@@ -35,20 +35,6 @@ class PodSetTemplate:
         return self.template | {"spec": spec | {"containers": [*spec["containers"], *self.sidecars]}}
 
 
-def describe(api_version: str, kind: str, *pod_sets: PodSetPaths, **fields: Any) -> Framework:
-    """Describes a built-in framework, with the fields of an entry of `sluice.customFrameworks`."""
-    plural = f"{kind.lower()}s"
-    return Framework(api_version=api_version, kind=kind, plural=plural, pod_sets=list(pod_sets), **fields)
-
-
-def condition(kind: str) -> list[StatusMatcher]:
-    return [StatusMatcher(condition=kind)]
-
-
-def field(path: str, *values: str) -> list[StatusMatcher]:
-    return [StatusMatcher(path=path, values=list(values))]
-
-
 def whole_number(obj: Obj, path: str, default: int = 1) -> int:
     value = value_at(obj, path, default)
     if type(value) is not int or not 0 <= value <= LARGEST_INT32:

@@ -1,16 +1,16 @@
 """The base of the jobs whose pods are gated one by one, and share one Workload."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from sluice.api.base import Obj
 from sluice.api.workload import Workload
 from sluice.api.writes import Event, Write
 from sluice.jobs.gates import ungate
 from sluice.jobs.injection import Injection
-from sluice.jobs.interface import JobWrites, requests_fit, started_event
+from sluice.jobs.interface import JobWrites, started_event
+from sluice.jobs.pod_checks import all_ready, free_places, requests_fit
 from sluice.jobs.protocols import AdoptableJob, JobWithNodeFit
-from sluice.translate.admissions import reserved_counts
 from sluice.translate.records import ObjectRecord, PodRecord
 
 
@@ -47,24 +47,6 @@ class GatedPods(AdoptableJob):
 
     def pods_ready(self, workload: Workload) -> bool:
         return all_ready(self.pods, workload)
-
-
-def all_ready(pods: Sequence[PodRecord], workload: Workload) -> bool:
-    """Whether as many pods are ready, or have succeeded, as the Workload counts."""
-    ready = sum(pod.phase == "Succeeded" or (pod.ready and pod.may_be_running) for pod in pods)
-    return ready >= workload.spec.pod_count
-
-
-def free_places(workload: Workload, occupying: Iterable[PodRecord]) -> Counter[str]:
-    """Returns, by pod set, how many more pods the reservation has room for. A count may be negative."""
-    free = Counter(reserved_counts(workload))
-    free.subtract(pod.pod_set for pod in occupying)
-    return free
-
-
-def newest_pod(pods: Sequence[PodRecord]) -> Obj | None:
-    """Returns the newest pod that has not ended. Unlike a template, it shows what webhooks and defaults add."""
-    return next((pod.load() for pod in reversed(pods) if not (pod.ended or pod.deleting)), None)
 
 
 def stays_gated_event(pod: Obj, workload: Workload) -> Event:

@@ -15,17 +15,13 @@ from sluice.api.resources import PODS, Resource
 from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Delete, Event, Update, Write, with_finalizer
 from sluice.jobs.injection import Injection
+from sluice.jobs.pod_checks import is_termination_target
 from sluice.translate.records import (
     ObjectRecord,
     PodRecord,
     annotation_or_label,
-    is_condition_true,
     labels_of,
 )
-from sluice.translate.requests import pod_requests, with_defaults
-
-# Besides its requests, these fields of a pod decide its flavors and its place in the queue.
-SCHEDULING_FIELDS = ("nodeSelector", "affinity", "tolerations", "priorityClassName")
 
 
 class Cause(NamedTuple):
@@ -149,42 +145,9 @@ def owner_reference(resource: Resource, record: ObjectRecord) -> Obj:
     }
 
 
-def requests_fit(spec: Obj, limit: Obj) -> bool:
-    """Whether a pod spec requests no more of any resource than `limit`, another pod spec, does."""
-    if len(spec.get("resourceClaims") or ()) > len(limit.get("resourceClaims") or ()):
-        return False
-    if same_fields(spec, limit, ("containers", "initContainers", "resources", "overhead")):
-        return True
-    try:
-        asked, allowed = (pod_requests(with_defaults(s, (), None)) for s in (spec, limit))
-    except ValueError:
-        return False
-    return all(amount <= allowed.get(resource, 0) for resource, amount in asked.items())
-
-
-def same_fields(spec: Obj, other: Obj, names: Sequence[str]) -> bool:
-    return all(spec.get(name) == other.get(name) for name in names)
-
-
-def same_scheduling(spec: Obj, other: Obj) -> bool:
-    """Whether two pod specs would get the same quota, flavors and place in the queue."""
-    same_size = requests_fit(spec, other) and requests_fit(other, spec)
-    return same_size and same_fields(spec, other, SCHEDULING_FIELDS)
-
-
-def active_pods(pods: Iterable[PodRecord]) -> list[PodRecord]:
-    """Returns the pods that may be running and are not being deleted."""
-    return [pod for pod in pods if pod.may_be_running and not pod.deleting]
-
-
 def remove_finalizers(pods: Iterable[PodRecord]) -> list[Write]:
     objects = (pod.load() for pod in pods if pod.finalizer)
     return [write for obj in objects for write in with_finalizer(PODS, obj, keys.MANAGED, False)]
-
-
-def is_termination_target(pod: Obj) -> bool:
-    """Whether it was Sluice that set out to delete this pod."""
-    return is_condition_true(pod, keys.TERMINATION_TARGET)
 
 
 def terminate_pods(pods: Iterable[PodRecord], cause: Cause, now: float) -> JobWrites:

@@ -140,9 +140,8 @@ def pod_reader(resources: Collection[Resource]) -> Callable[[Obj], PodRecord]:
     return read
 
 
-def pod_record(obj: Obj) -> PodRecord:
-    """Reads a pod as if neither PodGroups nor YuniKorn's applications were on."""
-    return pod.read_pod(obj)
+# This reads a pod as if neither PodGroups nor YuniKorn's applications were on.
+pod_record = pod.read_pod
 
 
 def work_of(

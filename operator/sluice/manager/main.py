@@ -111,7 +111,7 @@ class Manager:
             new_registrar = partial(
                 Registrar,
                 configuration=self._configuration,
-                identity=self._certificates,
+                certificates=self._certificates,
                 namespace=options.namespace,
                 url=await self._serve_webhooks(stack),
                 store=self._store,

@@ -7,30 +7,18 @@ administrators, the garbage collector, and a Kueue that takes over again.
 import json
 from collections.abc import Sequence
 
-from sluice.api import keys
+from sluice.api import cel, keys
 from sluice.api import resources as kinds
 from sluice.api.application import TASK, TASK_GROUP_NAME, USER_INFO
 from sluice.api.base import Obj
-from sluice.api.cel import (
-    Rule,
-    annotation,
-    any_violated,
-    flag,
-    has_label,
-    label,
-    may,
-    policy,
-    resource_rules,
-    same_annotation,
-    same_label,
-)
+from sluice.api.cel import Rule, annotation, has_label, label, policy, resource_rules, same_label
 from sluice.api.provisioning import PLACEHOLDER_FOR
 from sluice.api.resources import Resource
 from sluice.jobs.registry import INTERMEDIATE_KINDS
 
-_MAY_ADMIT = may("patch", kinds.WORKLOADS, "status")
-_IS_JOB_CONTROLLER = may("update", kinds.JOBS, "status")
-_IS_STATEFUL_SET_CONTROLLER = may("update", kinds.STATEFUL_SETS, "status")
+_MAY_ADMIT = cel.may("patch", kinds.WORKLOADS, "status")
+_IS_JOB_CONTROLLER = cel.may("update", kinds.JOBS, "status")
+_IS_STATEFUL_SET_CONTROLLER = cel.may("update", kinds.STATEFUL_SETS, "status")
 _CHILD = has_label("object", keys.CHILD)  # The webhook takes this label off whatever is not a child.
 
 _ADMISSION_MARKS = (keys.POD_SET, keys.CLUSTER_QUEUE, keys.LOCAL_QUEUE)
@@ -127,7 +115,7 @@ def _new_pods() -> list[Obj]:
         (f"!{has_label('object', PLACEHOLDER_FOR)}", f"the label {PLACEHOLDER_FOR} is Sluice's to set"),
     ]
     match = {"resourceRules": resource_rules([kinds.PODS], "CREATE")}
-    when = f"{any_violated(rules)} && !{_MAY_ADMIT}"
+    when = f"{cel.any_violated(rules)} && !{_MAY_ADMIT}"
     return policy("sluice-guard-new-pods", match, rules, when=when, labels=(keys.MANAGED, *_MARKS))
 
 
@@ -151,7 +139,7 @@ def _changed_pods() -> list[Obj]:
         "sluice-guard-pods",
         {"resourceRules": resource_rules([kinds.PODS], "UPDATE")},
         rules,
-        when=f"!{_MAY_ADMIT} || !({same_label(keys.MANAGED)}) || ({grouped}) && {any_violated(member)}",
+        when=f"!{_MAY_ADMIT} || !({same_label(keys.MANAGED)}) || ({grouped}) && {cel.any_violated(member)}",
         labels=(keys.MANAGED, *_ADMISSION_MARKS, keys.QUEUE, TASK),
     )
 
@@ -161,7 +149,7 @@ def _group_member() -> list[Rule]:
     retriable = (annotation(obj, keys.GROUP_RETRIABLE) for obj in ("oldObject", "object"))
     rules = [
         (same_label(keys.GROUP_NAME), f"the label {keys.GROUP_NAME}"),
-        *((same_annotation(key), f"the annotation {key}") for key in fixed),
+        *((cel.same_annotation(key), f"the annotation {key}") for key in fixed),
         ("{} != 'false' || {} == 'false'".format(*retriable), f"{keys.GROUP_RETRIABLE}: false"),
     ]
     advice = "cannot change on a pod in a group: create another pod instead"
@@ -205,7 +193,7 @@ def _pod() -> list[Rule]:
 
 
 def _suspendable(kind: str, suspend: str) -> list[Rule]:
-    was_held, held = (flag(obj, suspend) for obj in ("oldObject", "object"))
+    was_held, held = (cel.flag(obj, suspend) for obj in ("oldObject", "object"))
     return [
         _label_stays(keys.QUEUE),
         (f"{held} || !{was_held}", f"only Sluice resumes a queued {kind}, once it is admitted"),
@@ -234,8 +222,8 @@ def framework(resource: Resource, suspend: str, controller_subresource: str) -> 
     same_pods = _same_fields("spec", (*_MUTABLE_FIELDS, "runPolicy"))
     same_pods += f" && {_same_fields('spec.runPolicy', _MUTABLE_FIELDS)}"
     fixed = (
-        f"{flag('object', suspend)} || object.spec == oldObject.spec || {same_pods} "
-        f"|| {may('update', resource, controller_subresource)}",
+        f"{cel.flag('object', suspend)} || object.spec == oldObject.spec || {same_pods} "
+        f"|| {cel.may('update', resource, controller_subresource)}",
         f"the spec of a queued {resource.kind} can change only while it is suspended, and it then queues again",
     )
     name, rules = f"{resource.plural}.{resource.group}", [*_suspendable(resource.kind, suspend), fixed]
@@ -243,7 +231,7 @@ def framework(resource: Resource, suspend: str, controller_subresource: str) -> 
 
 
 def _job() -> list[Rule]:
-    held = flag("object", "spec.suspend")
+    held = cel.flag("object", "spec.suspend")
     was_started, started = (
         f"{obj}.spec.template.?metadata.?annotations[?'{keys.WORKLOAD}']" for obj in ("oldObject", "object")
     )
@@ -307,7 +295,7 @@ def _templates() -> list[Obj]:
         ),
     ]
     match = {"resourceRules": resource_rules(kinds.WITH_POD_TEMPLATES, "CREATE", "UPDATE")}
-    return policy("sluice-guard-templates", match, rules, when=f"{any_violated(rules)} && !{_MAY_ADMIT}")
+    return policy("sluice-guard-templates", match, rules, when=f"{cel.any_violated(rules)} && !{_MAY_ADMIT}")
 
 
 def _queue_required() -> list[Obj]:

@@ -36,15 +36,15 @@ class Registrar:
         client: Client,
         *,
         configuration: Configuration,
-        identity: CertRotator,
+        certificates: CertRotator,
         namespace: str,
         url: str | None,
         store: Store,
     ) -> None:
-        self._client, self._configuration, self._certificates = client, configuration, identity
+        self._client, self._configuration, self._certificates = client, configuration, certificates
         self._namespace, self._url = namespace, url
         self._changed = asyncio.Event()
-        identity.listeners.append(self._changed.set)
+        certificates.listeners.append(self._changed.set)
         self._store, self._user = store, ""
         self._requests = False  # Whether the hook for ProvisioningRequests was last written.
         # The namespaces whose default LocalQueue the webhooks are known to serve.

@@ -13,20 +13,12 @@ from sluice.api.writes import Event, Write, merge_patch
 from sluice.jobs.gates import ungate
 from sluice.jobs.injection import Injection, remove_admission_marks, restore
 from sluice.jobs.integration import JobIntegration, JobRecord, Lookup
-from sluice.jobs.interface import (
-    Cause,
-    GenericJob,
-    JobWrites,
-    active_pods,
-    requests_fit,
-    started_event,
-    stopped_event,
-)
+from sluice.jobs.interface import Cause, GenericJob, JobWrites, started_event, stopped_event
+from sluice.jobs.pod_checks import active_pods, requests_fit
 from sluice.jobs.protocols import JobWithPodChanges, JobWithReclaimablePods, SuspendableJob
 from sluice.translate.admissions import reserved_counts
 from sluice.translate.pod_sets import pod_set, topology_request
 from sluice.translate.records import (
-    ObjectRecord,
     PodRecord,
     annotations_of,
     controller_of,
@@ -103,7 +95,7 @@ def _index_count(ranges: str) -> int:
 class BatchJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods):
     resource = JOBS
 
-    def __init__(self, record: ObjectRecord, pods: Sequence[PodRecord]) -> None:
+    def __init__(self, record: JobRecord, pods: Sequence[PodRecord]) -> None:
         super().__init__(record, pods)
         self._spec, self._status = self.obj["spec"], self.obj.get("status", {})
         self._conditions = {each["type"]: each for each in self._status.get("conditions") or ()}

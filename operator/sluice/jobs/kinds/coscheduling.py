@@ -14,19 +14,12 @@ from sluice.api.quantity import parse_amount
 from sluice.api.resources import POD_GROUPS, PODS, WORKLOADS
 from sluice.api.workload import MAX_POD_SETS, PodSet, Workload
 from sluice.api.writes import Delete, Update, Write, merge_patch
-from sluice.jobs.gated_pods import GatedPods, free_places
+from sluice.jobs.gated_pods import GatedPods
 from sluice.jobs.gates import role_hash
 from sluice.jobs.integration import JobRecord, Lookup, PodClaimingIntegration
-from sluice.jobs.interface import (
-    Cause,
-    ComposeError,
-    GenericJob,
-    JobWrites,
-    Work,
-    active_pods,
-    terminate_pods,
-)
+from sluice.jobs.interface import Cause, ComposeError, GenericJob, JobWrites, Work, terminate_pods
 from sluice.jobs.kinds.pod import LonePod, admitted_pod_set, is_lone, is_managed, read_pod
+from sluice.jobs.pod_checks import active_pods, free_places
 from sluice.jobs.protocols import (
     ComposableJob,
     JobWithNodeFit,
@@ -38,7 +31,6 @@ from sluice.scheduler.types import Resources
 from sluice.translate.admissions import reserved_counts
 from sluice.translate.pod_sets import pod_set_of_pod
 from sluice.translate.records import (
-    ObjectRecord,
     PodRecord,
     annotation_or_label,
     annotations_of,
@@ -123,7 +115,7 @@ class Gang(
 ):
     resource = POD_GROUPS
 
-    def __init__(self, record: ObjectRecord, pods: Sequence[PodRecord], others: Sequence[PodRecord]) -> None:
+    def __init__(self, record: JobRecord, pods: Sequence[PodRecord], others: Sequence[PodRecord]) -> None:
         """`others` are the followers, and the members that Sluice does not gate."""
         super().__init__(record, pods)
         self._others = others

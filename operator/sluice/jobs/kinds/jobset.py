@@ -7,15 +7,8 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.frameworks import PodSetPaths, put_at, value_at, values_at
 from sluice.api.resources import WORKLOADS, Resource
-from sluice.jobs.framework import FrameworkIntegration
-from sluice.jobs.framework_adapter import (
-    FrameworkAdapter,
-    PodSetTemplate,
-    condition,
-    describe,
-    field,
-    whole_number,
-)
+from sluice.jobs.framework import FrameworkIntegration, condition, describe, field
+from sluice.jobs.framework_adapter import FrameworkAdapter, PodSetTemplate, whole_number
 from sluice.jobs.injection import restore
 from sluice.jobs.interface import ComposeError
 from sluice.translate.records import annotations_of, controller_of, labels_of

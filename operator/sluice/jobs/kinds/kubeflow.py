@@ -7,15 +7,8 @@ from sluice.api.base import Obj
 from sluice.api.frameworks import PodSetPaths, value_at
 from sluice.api.resources import JOBS
 from sluice.api.writes import Update, Write
-from sluice.jobs.framework import FrameworkIntegration
-from sluice.jobs.framework_adapter import (
-    FrameworkAdapter,
-    PodSetTemplate,
-    condition,
-    describe,
-    field,
-    whole_number,
-)
+from sluice.jobs.framework import FrameworkIntegration, condition, describe, field
+from sluice.jobs.framework_adapter import FrameworkAdapter, PodSetTemplate, whole_number
 from sluice.translate.records import controller_of, is_condition_true
 from sluice.translate.shapes import AddedLabels
 

@@ -12,10 +12,11 @@ from sluice.api.resources import Resource
 from sluice.api.scalars import parse_count
 from sluice.api.workload import PodSet, Workload
 from sluice.jobs.framework_adapter import whole_number
-from sluice.jobs.gated_pods import GatedPods, newest_pod
+from sluice.jobs.gated_pods import GatedPods
 from sluice.jobs.integration import AsyncLookup, JobIntegration, JobRecord, Lookup
-from sluice.jobs.interface import ComposeError, GenericJob, requests_fit, same_scheduling
+from sluice.jobs.interface import ComposeError, GenericJob
 from sluice.jobs.kinds.serving import mark_pods, suspending_parent
+from sluice.jobs.pod_checks import newest_pod, requests_fit, same_scheduling
 from sluice.jobs.protocols import IncrementalJob, JobWithPodChanges, JobWithPriorityClass
 from sluice.translate.pod_sets import POD_SET_GROUP, pod_set_of_pod, topology_request
 from sluice.translate.records import PodRecord, annotations_of, labels_of

@@ -9,8 +9,9 @@ from sluice.api.workload import PodSet, Workload
 from sluice.jobs.gates import role_hash, ungate
 from sluice.jobs.injection import Injection
 from sluice.jobs.integration import Integration
-from sluice.jobs.interface import Cause, GenericJob, JobWrites, requests_fit, same_fields, started_event
+from sluice.jobs.interface import Cause, GenericJob, JobWrites, started_event
 from sluice.jobs.kinds import pod_group, serving
+from sluice.jobs.pod_checks import requests_fit, same_fields
 from sluice.jobs.protocols import AdoptableJob, JobWithOnHold, JobWithoutFinalizer
 from sluice.translate.pod_sets import pod_set_of_pod
 from sluice.translate.records import PodRecord, annotation_or_label, annotations_of, is_gated, labels_of

@@ -18,12 +18,11 @@ from sluice.jobs.interface import (
     Cause,
     ComposeError,
     JobWrites,
-    is_termination_target,
     owner_reference,
     remove_finalizers,
-    requests_fit,
     terminate_pods,
 )
+from sluice.jobs.pod_checks import is_termination_target, requests_fit
 from sluice.jobs.protocols import ComposableJob, JobWithCustomDelete, JobWithReclaimablePods
 from sluice.translate.pod_sets import pod_set_of_pod
 from sluice.translate.records import PodRecord, annotation_or_label, annotations_of, labels_of

@@ -6,14 +6,8 @@ from typing import ClassVar
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.frameworks import PodSetPaths, value_at, values_at
-from sluice.jobs.framework import FrameworkIntegration
-from sluice.jobs.framework_adapter import (
-    FrameworkAdapter,
-    PodSetTemplate,
-    describe,
-    field,
-    whole_number,
-)
+from sluice.jobs.framework import FrameworkIntegration, describe, field
+from sluice.jobs.framework_adapter import FrameworkAdapter, PodSetTemplate, whole_number
 from sluice.jobs.injection import remove_admission_marks
 from sluice.jobs.interface import Cause, ComposeError
 from sluice.translate.records import labels_of

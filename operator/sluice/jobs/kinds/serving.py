@@ -9,13 +9,14 @@ from sluice.api.limits import check_pod_count
 from sluice.api.resources import DEPLOYMENTS, PODS, STATEFUL_SETS
 from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Delete, Event
-from sluice.jobs.gated_pods import GatedPods, newest_pod
+from sluice.jobs.gated_pods import GatedPods
 from sluice.jobs.injection import Injection
 from sluice.jobs.integration import AsyncLookup, Integration, JobIntegration, JobRecord, Lookup
-from sluice.jobs.interface import Cause, GenericJob, JobWrites, owner_reference, same_scheduling
+from sluice.jobs.interface import Cause, GenericJob, JobWrites, owner_reference
+from sluice.jobs.pod_checks import newest_pod, same_scheduling
 from sluice.jobs.protocols import IncrementalJob, JobWithOnHold
 from sluice.translate.pod_sets import pod_set_of_pod
-from sluice.translate.records import ObjectRecord, PodRecord, annotations_of, controller_of, labels_of
+from sluice.translate.records import PodRecord, annotations_of, controller_of, labels_of
 
 _REVISION = "controller-revision-hash"
 
@@ -102,7 +103,7 @@ def shared_workload_name(pod: Obj) -> str | None:
 class StatefulSet(GatedPods, IncrementalJob, JobWithOnHold):
     resource = STATEFUL_SETS
 
-    def __init__(self, record: ObjectRecord, pods: Sequence[PodRecord]) -> None:
+    def __init__(self, record: JobRecord, pods: Sequence[PodRecord]) -> None:
         super().__init__(record, pods)
         self._replicas: int = self.obj["spec"].get("replicas", 1)
 

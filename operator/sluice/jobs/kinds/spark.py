@@ -8,14 +8,8 @@ from collections.abc import Iterator, Sequence
 from sluice.api.base import Obj
 from sluice.api.frameworks import PodSetPaths, put_at, value_at, values_at
 from sluice.api.scalars import parse_count
-from sluice.jobs.framework import FrameworkIntegration
-from sluice.jobs.framework_adapter import (
-    FrameworkAdapter,
-    PodSetTemplate,
-    describe,
-    field,
-    whole_number,
-)
+from sluice.jobs.framework import FrameworkIntegration, describe, field
+from sluice.jobs.framework_adapter import FrameworkAdapter, PodSetTemplate, whole_number
 from sluice.jobs.interface import Cause, ComposeError
 from sluice.translate.shapes import AddedLabels
 

@@ -16,14 +16,15 @@ from sluice.api.resources import BATCH_APPLICATIONS, PODS
 from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Update
 from sluice.jobs import gates
-from sluice.jobs.gated_pods import GatedPods, free_places
+from sluice.jobs.gated_pods import GatedPods
 from sluice.jobs.integration import JobRecord, Lookup, PodClaimingIntegration
-from sluice.jobs.interface import Cause, GenericJob, JobWrites, Work, active_pods
+from sluice.jobs.interface import Cause, GenericJob, JobWrites, Work
 from sluice.jobs.kinds.pod import LonePod, own_workload_name
+from sluice.jobs.pod_checks import active_pods, free_places
 from sluice.jobs.protocols import ApplicationJob, IncrementalJob, JobWithoutFinalizer, JobWithReclaimablePods
 from sluice.translate.admissions import reserved_counts
 from sluice.translate.pod_sets import pod_set
-from sluice.translate.records import ObjectRecord, PodRecord, annotations_of, controller_of, labels_of
+from sluice.translate.records import PodRecord, annotations_of, controller_of, labels_of
 from sluice.translate.requests import pod_requests
 from sluice.translate.yunikorn import pod_metadata
 from sluice.translate.yunikorn.quotas import dns_label, object_name
@@ -120,7 +121,7 @@ class TaskGroups(GatedPods, ApplicationJob, IncrementalJob, JobWithReclaimablePo
 
     resource = BATCH_APPLICATIONS
 
-    def __init__(self, record: ObjectRecord, pods: Sequence[PodRecord]) -> None:
+    def __init__(self, record: JobRecord, pods: Sequence[PodRecord]) -> None:
         super().__init__(record, pods)
         application = BatchApplication.model_validate(self.obj)
         self._spec, self._status = application.spec, application.status
