@@ -94,7 +94,7 @@ def test_an_admission_that_nobody_could_preempt_is_sent_in_the_middle_of_a_pass(
 @pytest.mark.parametrize(("kind", "examples"), [(plain.Play, 100), (placed.Play, 20)])
 def test_nothing_is_admitted_that_waiting_work_would_at_once_preempt(kind, examples):
     @settings(placed.quick, max_examples=examples)
-    @given(randoms)
+    @given(randoms(10 * examples))
     def check(rng):
         assert not random_play(kind, rng)
 
