@@ -4,11 +4,9 @@ import logging
 from dataclasses import dataclass
 
 from sluice.api import keys
-from sluice.api.base import Obj
-from sluice.api.conditions import timestamp
 from sluice.api.resources import PODS
-from sluice.api.writes import Delete, Event, Update
-from sluice.jobs.interface import Cause
+from sluice.api.writes import Delete, Event
+from sluice.jobs.interface import Cause, set_pod_condition
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.workqueue import Priority, WorkQueue
 from sluice.scheduler.decisions import PreemptPods
@@ -79,9 +77,3 @@ class PodPreemptor:
         if done and gang.name:
             victim.broken_gangs.add(gang)
         return done
-
-
-def set_pod_condition(pod: Obj, kind: str, cause: Cause, now: float) -> Update:
-    others = [c for c in pod.get("status", {}).get("conditions") or () if c["type"] != kind]
-    condition = {"type": kind, "status": "True", "lastTransitionTime": timestamp(now), **cause._asdict()}
-    return Update(PODS, pod, {"status": {"conditions": [*others, condition]}}, "status")

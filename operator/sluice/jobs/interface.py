@@ -159,9 +159,11 @@ def terminate_pods(pods: Iterable[PodRecord], cause: Cause, now: float) -> JobWr
             writes.append(Delete(PODS, obj))
             events.append(stopped_event(obj, cause))
         else:
-            stored = obj.get("status", {}).get("conditions") or ()
-            conditions = [c for c in stored if c["type"] != keys.TERMINATION_TARGET]
-            target = {"type": keys.TERMINATION_TARGET, "status": "True", "lastTransitionTime": timestamp(now)}
-            patch = {"status": {"conditions": [*conditions, target | cause._asdict()]}}
-            writes.append(Update(PODS, obj, patch, "status"))
+            writes.append(set_pod_condition(obj, keys.TERMINATION_TARGET, cause, now))
     return JobWrites(writes, events)
+
+
+def set_pod_condition(pod: Obj, kind: str, cause: Cause, now: float) -> Update:
+    others = [c for c in pod.get("status", {}).get("conditions") or () if c["type"] != kind]
+    condition = {"type": kind, "status": "True", "lastTransitionTime": timestamp(now), **cause._asdict()}
+    return Update(PODS, pod, {"status": {"conditions": [*others, condition]}}, "status")

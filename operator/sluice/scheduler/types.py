@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from sluice.scheduler.pod_shape import PodShape
-from sluice.scheduler.selectors import Labels, Selector, TaintInfo, TolerationInfo
+from sluice.scheduler.selectors import Labels, Selector, TaintInfo, TolerationInfo, untolerated
 
 Resources = Mapping[str, int]
 Amounts = tuple[tuple[str, int], ...]
@@ -38,6 +38,22 @@ class FlavorInfo:
     tolerations: tuple[TolerationInfo, ...] = ()
     node_fit: bool = False  # admit only what the nodes can hold now
     levels: tuple[str, ...] = ()  # its Topology's node labels, widest first; implies `node_fit`
+
+    def mismatch(self, shape: PodShape) -> str | None:
+        """Returns why the pod cannot run on the flavor's nodes. Only label keys that the flavor sets are judged."""
+        if taint := untolerated(self.taints, shape.tolerations + self.tolerations):
+            value = f"={taint.value}" if taint.value else ""
+            return f"has the taint {taint.key}{value}:{taint.effect}, which the pods do not tolerate"
+        labels = self.node_labels
+        for key, value in shape.node_selector:
+            if labels.get(key, value) != value:
+                return f"has {key}={labels[key]}, but the pods select {key}={value}"
+        if shape.node_affinity and not any(
+            all(requirement.matches(labels) for requirement in term if requirement.key in labels)
+            for term in shape.node_affinity
+        ):
+            return "has labels that the pods' node affinity rules out"
+        return None
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,9 +5,7 @@ from collections.abc import Iterable
 from sluice.scheduler.cache.records import ClusterQueueNode, PendingWorkload, RootCohort
 from sluice.scheduler.cache.requests import FlavorOption, GroupRequest, WorkloadRequests
 from sluice.scheduler.cache.resource_node import FlavorQuota, UsageOverlay
-from sluice.scheduler.pod_shape import PodShape
-from sluice.scheduler.selectors import untolerated
-from sluice.scheduler.types import FlavorInfo, PodSetInfo
+from sluice.scheduler.types import PodSetInfo
 
 
 def requests_of(entry: PendingWorkload) -> WorkloadRequests:
@@ -33,7 +31,7 @@ def _add_needs(requests: WorkloadRequests, queue: ClusterQueueNode, index: int, 
     left = {**dict.fromkeys(pod_set.shared, 0), **pod_set.requests, "pods": 1}
     for position, (group, options) in enumerate(zip(queue.spec.groups, queue.options, strict=True)):
         if per_pod := {resource: left.pop(resource) for resource in group.resources if resource in left}:
-            judged = [(option, mismatch(option.flavor, pod_set.shape)) for option in options]
+            judged = [(option, option.flavor.mismatch(pod_set.shape)) for option in options]
             requests.needs.append(GroupRequest((index, position), per_pod, judged, pod_set.shared))
     left.pop("pods", None)
     requests.uncovered += tuple(
@@ -62,23 +60,6 @@ def clash(
         for key, value in flavor.node_labels.items() if other.slot[0] == need.slot[0] else ():
             if labels.get(key, value) != value:
                 return f"has {key}={labels[key]}, but flavor {flavor.name} has {key}={value}"
-    return None
-
-
-def mismatch(flavor: FlavorInfo, shape: PodShape) -> str | None:
-    """Returns why the pod cannot run on the flavor's nodes. Only label keys that the flavor sets are judged."""
-    if taint := untolerated(flavor.taints, shape.tolerations + flavor.tolerations):
-        value = f"={taint.value}" if taint.value else ""
-        return f"has the taint {taint.key}{value}:{taint.effect}, which the pods do not tolerate"
-    labels = flavor.node_labels
-    for key, value in shape.node_selector:
-        if labels.get(key, value) != value:
-            return f"has {key}={labels[key]}, but the pods select {key}={value}"
-    if shape.node_affinity and not any(
-        all(requirement.matches(labels) for requirement in term if requirement.key in labels)
-        for term in shape.node_affinity
-    ):
-        return "has labels that the pods' node affinity rules out"
     return None
 
 

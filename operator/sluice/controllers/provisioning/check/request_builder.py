@@ -16,7 +16,6 @@ from sluice.api.queues import ClusterQueue
 from sluice.api.resources import POD_TEMPLATES, PROVISIONING_REQUESTS, WORKLOADS, Resource
 from sluice.api.workload import Admission, PodSetAssignment, Workload
 from sluice.jobs.injection import Injection, injections
-from sluice.scheduler.flavorassigner.requests import mismatch
 from sluice.translate.queues import resource_flavor
 from sluice.translate.records import annotations_of, controller_of, labels_of
 from sluice.translate.requests import containers, pod_requests, with_defaults
@@ -68,7 +67,7 @@ def with_likely_admission(
         shape, chosen = pod_shape(workload.metadata.namespace, pod_set.template), dict[str, str]()
         for group in queue.spec.resource_groups if queue else ():
             known = (flavors[entry.name] for entry in group.flavors if entry.name in flavors)
-            if suitable := next((f for f in known if not mismatch(resource_flavor(f), shape)), None):
+            if suitable := next((f for f in known if not resource_flavor(f).mismatch(shape)), None):
                 used = {"pods", *dict(shape.requests)}.intersection(group.covered_resources)
                 chosen |= dict.fromkeys(sorted(used), suitable.metadata.name)
         assignments.append(PodSetAssignment(name=pod_set.name, count=pod_set.count, flavors=chosen))
