@@ -63,13 +63,13 @@ def _on_policy(found: Diagnosis, workload: WorkloadInfo, queue_sync: QueueSync) 
     if entry is None:
         return
     policy = entry.obj.spec.preemption
-    own = [holding for holding in found.quota_users if holding.queue == workload.queue]
-    if policy.within_cluster_queue == "Never" and any(h.priority < workload.priority for h in own):
+    own = [user for user in found.quota_users if user.queue == workload.queue]
+    if policy.within_cluster_queue == "Never" and any(user.priority < workload.priority for user in own):
         yield "Work of lower priority holds quota, but the ClusterQueue's withinClusterQueue is Never."
     if policy.reclaim_within_cohort == "Never" and found.borrowers:
         borrowers = ", ".join(found.borrowers[:5])
         yield f"Others borrow in its cohort ({borrowers}), but the ClusterQueue's reclaimWithinCohort is Never."
-    if any(holding.ends_at == math.inf for holding in found.quota_users):
+    if any(user.ends_at == math.inf for user in found.quota_users):
         yield f"The annotation {queue_annotations.DEFAULT_RUN_TIME} on a ClusterQueue gives all new work a time limit."
 
 

@@ -129,11 +129,11 @@ class ProcessorReconciler(Reconciler[Key, Action]):
     def _next_writes(self, key: Key, entry: RequestState | None) -> Iterable[Write]:
         now = self.clock.now()
         # Only a request that is scaling up or provisioned keeps placeholders or a booking.
-        holding = entry.request.uid if entry and (entry.request.scaling or entry.request.booked) else None
+        owner_uid = entry.request.uid if entry and (entry.request.scaling or entry.request.booked) else None
         present = self._cache.pods.placeholders.get(key, {}).values()
-        if orphans := [pod for pod in present if pod.request_uid != holding]:
+        if orphans := [pod for pod in present if pod.request_uid != owner_uid]:
             return deletions(orphans)
-        if not holding and not (entry and entry.answering) and key in self._bookings:
+        if not owner_uid and not (entry and entry.answering) and key in self._bookings:
             self._bookings.release(key)
             self._capacity_changed(key)
         if entry is None or (timeout := self._policy.next_timeout(entry.request, now)) is None:
@@ -142,7 +142,7 @@ class ProcessorReconciler(Reconciler[Key, Action]):
         if timeout[0] <= now:
             return [timeout[1]]
         self.queue.add_after(key, timeout[0] - now)
-        if not holding:
+        if not owner_uid:
             return []
         try:
             requested = self._cache.restore(entry)
