@@ -16,12 +16,7 @@ from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Delete, Event, Update, Write, with_finalizer
 from sluice.jobs.injection import Injection
 from sluice.jobs.pod_checks import is_termination_target
-from sluice.translate.records import (
-    ObjectRecord,
-    PodRecord,
-    annotation_or_label,
-    labels_of,
-)
+from sluice.translate.records import ObjectRecord, PodRecord, annotation_or_label, labels_of
 
 
 class Cause(NamedTuple):

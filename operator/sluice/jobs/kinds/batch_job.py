@@ -18,13 +18,7 @@ from sluice.jobs.pod_checks import active_pods, requests_fit
 from sluice.jobs.protocols import JobWithPodChanges, JobWithReclaimablePods, SuspendableJob
 from sluice.translate.admissions import reserved_counts
 from sluice.translate.pod_sets import pod_set, topology_request
-from sluice.translate.records import (
-    PodRecord,
-    annotations_of,
-    controller_of,
-    is_condition_true,
-    labels_of,
-)
+from sluice.translate.records import PodRecord, annotations_of, controller_of, is_condition_true, labels_of
 from sluice.translate.shapes import AddedLabels
 
 _JOB_CONTROLLER = "kubernetes.io/job-controller"

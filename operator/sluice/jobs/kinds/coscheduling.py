@@ -30,13 +30,7 @@ from sluice.jobs.protocols import (
 from sluice.scheduler.types import Resources
 from sluice.translate.admissions import reserved_counts
 from sluice.translate.pod_sets import pod_set_of_pod
-from sluice.translate.records import (
-    PodRecord,
-    annotation_or_label,
-    annotations_of,
-    is_gated,
-    labels_of,
-)
+from sluice.translate.records import PodRecord, annotation_or_label, annotations_of, is_gated, labels_of
 
 _INHERITED = (keys.QUEUE, keys.PRIORITY_CLASS, keys.MAX_EXECUTION_TIME)
 

@@ -10,12 +10,7 @@ from sluice.kube.store import Change
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.types import Key
 from sluice.translate.nodes import nominated_node
-from sluice.translate.records import (
-    PodRecord,
-    annotations_of,
-    labels_of,
-    placeholder_request_name,
-)
+from sluice.translate.records import PodRecord, annotations_of, labels_of, placeholder_request_name
 from sluice.translate.shapes import pod_shape
 
 
