@@ -60,9 +60,8 @@ def parse_configuration(text: str, source: str) -> tuple[Configuration, list[str
     built_in = [each.name for each in registry.INTEGRATIONS if each.name]
     try:
         settings, warnings = _read(text, built_in)
-        return Configuration.model_validate(settings, context=built_in), [
-            f"{source}: {each}" for each in warnings
-        ]
+        configuration = Configuration.model_validate(settings, context=built_in)
+        return configuration, [f"{source}: {each}" for each in warnings]
     except ValidationError as error:
         cause = "; ".join(describe(error))
     except ValueError as error:

@@ -6,11 +6,15 @@ from itertools import islice
 import pytest
 
 from e2e.support import builders
+from sluice.api import provisioning
 from sluice.scheduler import cycle
 from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.decisions import Admit, Failure, Preempt, PreemptPods
+from sluice.scheduler.nodes.types import PodSetDemand
 from sluice.scheduler.types import Key
 from sluice.state.lifecycle import WorkloadState
+from sluice.tools.sandbox.nodes import cpu_node
+from sluice.translate.shapes import pod_shape
 from tests.controllers.workload.harness import NAMESPACE, Scene, admitted, held_job, started
 
 PREEMPTING = builders.cluster_queue(cpu=1, spec={"preemption": {"withinClusterQueue": "LowerPriority"}})
@@ -192,3 +196,21 @@ def test_no_quantity_is_too_large_for_fair_sharing(huge, caplog):
     assert leader.decided(Admit) == ["a"]
     assert 0 < leader.scene.scheduler.queue_report("cq").share < math.inf
     assert not caplog.records
+
+
+@pytest.mark.parametrize(("booked", "evicts"), [(False, True), (True, False)])
+def test_nobody_is_evicted_for_a_preemptor_whose_capacity_was_booked_since_its_sync(booked, evicts):
+    consumer = bare("high", priority=10)
+    annotations = {
+        provisioning.CONSUMES: "request",
+        provisioning.CLASS_NAME: "check-capacity.autoscaling.x-k8s.io",
+    }
+    template = consumer["spec"]["podSets"][0]["template"]
+    template["metadata"] = {"annotations": annotations}
+    node_fit = builders.flavor(annotations={"sluice.dev/node-fit": "true"})
+    leader = Leader(node_fit, cpu_node(0), PREEMPTING, *running_job(), consumer)
+    if booked:
+        demand = PodSetDemand(pod_shape(NAMESPACE, template), 1)
+        leader.scene.scheduler.bookings.book(Key(NAMESPACE, "request"), [demand])
+    leader.scene.show(consumer)
+    assert bool(leader.decided(Preempt)) == evicts

@@ -182,6 +182,11 @@ class Scheduler:
         record = self._cache.find(key)
         return record.workload if record else None
 
+    def bookings_changed(self, key: Key) -> bool:
+        """Whether the room that is booked for a workload has changed since the scheduler was given it."""
+        workload = self.workload(key)
+        return workload is not None and workload.bookings != self._with_bookings(workload).bookings
+
     def _with_bookings(self, workload: WorkloadInfo) -> WorkloadInfo:
         """Returns the workload with the room that its ProvisioningRequests have booked by now."""
         if not workload.provisioning_requests:

@@ -14,7 +14,7 @@ from sluice.api.resources import WORKLOADS
 from sluice.api.workload import Admission, Workload
 from sluice.jobs.interface import Cause
 from sluice.scheduler.decisions import Admit, Decision, Failure, Preempt, PreemptPods, Wait
-from sluice.scheduler.types import Key
+from sluice.scheduler.types import Key, WorkloadInfo
 from sluice.state import unadmitted_pods, unreadable, usage
 from sluice.state.dirty_set import CreationOrder, Dirty, DirtySet
 from sluice.state.lifecycle import Inadmissible, PendingIn, WorkloadState
@@ -142,14 +142,13 @@ class WorkloadSync:
         if isinstance(info, Inadmissible):
             self._remove(view.key, tracked, WorkloadState.INADMISSIBLE, info)
             return _counted(view, tracked.state, info.reason or "PendingEvaluation", info.pending_in)
-        if tracked.state is not WorkloadState.ASSUMED or info != tracked.info:
+        if tracked.state is not WorkloadState.ASSUMED or not self._is_current(view.key, info):
             wait = tracked.wait  # The scheduler does not repeat a reason that still holds.
             tracked.observe(WorkloadState.PENDING)
             tracked.info, tracked.wait, tracked.preemption = info, wait, None
             self._scheduler.enqueue(info)
-        return _counted(
-            view, WorkloadState.PENDING, tracked.wait.reason if tracked.wait else "PendingEvaluation"
-        )
+        reason = tracked.wait.reason if tracked.wait else "PendingEvaluation"
+        return _counted(view, WorkloadState.PENDING, reason)
 
     def _remove(
         self, key: Key, tracked: TrackedWorkload, state: WorkloadState, why: Inadmissible | None = None
@@ -237,9 +236,12 @@ class WorkloadSync:
         """Whether a pending Workload still asks for what the scheduler was given. This changes nothing."""
         try:
             view = WorkloadView(self._listers, key)
-            return view.workload is not None and pending_info(view, view.workload) == self.get(key).info
+            return view.workload is not None and self._is_current(key, pending_info(view, view.workload))
         except Exception:
             return False  # It is synced next, which logs the cause.
+
+    def _is_current(self, key: Key, info: WorkloadInfo | Inadmissible) -> bool:
+        return info == self.get(key).info and not self._scheduler.bookings_changed(key)
 
     def assume(self, decision: Admit | Preempt | Wait) -> None:
         tracked = self.tracked[decision.key]
@@ -292,9 +294,8 @@ def _from_former_leader(view: WorkloadView, workload: Workload, tracked: Tracked
         by_operator and was_waiting and view.job and stored and reserved and reserved.reason == reserved.type
     ):
         return False
-    return tracked.admission is None or _charges(admissions.api_admission(tracked.admission)) != _charges(
-        stored
-    )
+    assumed = tracked.admission
+    return assumed is None or _charges(admissions.api_admission(assumed)) != _charges(stored)
 
 
 def _charges(admission: Admission) -> object:
@@ -305,6 +306,5 @@ def _counted(
     view: WorkloadView, state: WorkloadState, reason: str = "", pending_in: PendingIn = PendingIn.NEITHER
 ) -> Counted:
     assert view.workload
-    return Counted(
-        view.queue.name, Key(view.key.namespace, view.workload.spec.queue_name), state, reason, pending_in
-    )
+    local_queue = Key(view.key.namespace, view.workload.spec.queue_name)
+    return Counted(view.queue.name, local_queue, state, reason, pending_in)

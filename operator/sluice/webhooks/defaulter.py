@@ -26,10 +26,10 @@ class Defaulter:
     def __init__(self, configuration: Configuration, store: Store, client: Client) -> None:
         self._configuration, self._store, self._client = configuration, store, client
         self._enabled, self._reviews = registry.integrations(configuration), Reviews(client)
-        self._by_kind = {
-            (i.resource.group, i.resource.kind): i for i in (*registry.INTEGRATIONS, *self._enabled)
-        }
-        self._pod_integration = self._by_kind[PODS.group, PODS.kind]
+        # Gangs and replicas are gated even if plain pods are not queued.
+        self._pod_integration = next(each for each in registry.INTEGRATIONS if each.resource is PODS)
+        held = (self._pod_integration, *self._enabled)
+        self._by_kind = {(each.resource.group, each.resource.kind): each for each in held}
         self._queues_plain_pods = self._pod_integration in self._enabled
         self._ancestors = Ancestors(configuration, store, client, self._reviews)
 
@@ -113,8 +113,8 @@ class Defaulter:
             self._pod_integration.hold(pod, None)
 
     def _is_gang_member(self, pod: Obj) -> bool:
-        labels, watched = labels_of(pod), self._store.resources
-        return any(labels.get(each.gang_label) and each.resource in watched for each in registry.POD_CLAIMERS)
+        labels = (each.gang_label for each in registry.POD_CLAIMERS if each.resource in self._store.resources)
+        return any(label and labels_of(pod).get(label) for label in labels)
 
     async def _is_mirror_pod(self, pod: Obj, user: Obj) -> bool:
         """Whether the pod stands for a static pod, which its kubelet runs whatever the API server says."""

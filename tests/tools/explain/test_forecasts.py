@@ -3,6 +3,7 @@
 import pytest
 
 from e2e.support import builders as make
+from sluice.api import provisioning
 from sluice.api.conditions import timestamp
 from sluice.api.config import Configuration
 from sluice.api.resources import PROVISIONING_REQUESTS
@@ -102,3 +103,17 @@ def test_a_request_for_capacity_is_explained_by_its_conditions(conditions, state
     explainer = Explainer(ClusterCopy.of_objects(Configuration(), []), [], NOW)
     [found] = explainer.about([Subject("provisioningrequest/r", PROVISIONING_REQUESTS, request)])
     assert (found.state, found.reason) == (state, reason)
+
+
+def test_a_forecast_works_while_a_provisioning_request_has_placeholder_pods():
+    labels = {provisioning.PLACEHOLDER_FOR: "uid", provisioning.PLACEHOLDER_SET: "0"}
+    annotations = {provisioning.PLACEHOLDER_REQUEST: "request"}
+    spec = {"priorityClassName": provisioning.PLACEHOLDER_CLASS}
+    placeholder = make.pod("p", queue=None, namespace="ns", labels=labels, annotations=annotations, spec=spec)
+    owner = {"apiVersion": PROVISIONING_REQUESTS.api_version, "kind": PROVISIONING_REQUESTS.kind}
+    placeholder["metadata"]["creationTimestamp"] = timestamp(NOW)
+    placeholder["metadata"]["ownerReferences"] = [
+        owner | {"name": "request", "uid": "uid", "controller": True}
+    ]
+    mine = pending("mine", cpu=1)
+    assert answer(mine, placeholder) == answer(mine)

@@ -80,7 +80,7 @@ class BookedCapacity:
         self._repaired_generation = (-1, -1)
         self._bookings: dict[Key, _Booking] = {}
         self._assumed: dict[Key, tuple[Sequence[Key], set[Hashable]]] = {}  # by workload: requests, pods
-        self.placeholders: dict[Key, Collection[str]] = {}  # by request, the UIDs of its placeholder pods
+        self._placeholders: dict[Key, set[str]] = {}  # by request, the UIDs of its placeholder pods
 
     def __contains__(self, request: object) -> bool:
         return request in self._bookings
@@ -127,12 +127,18 @@ class BookedCapacity:
                 if pod := self._cache.pod_info(key):
                     self.consume(first_booked, key, pod.shape, pod.node)
 
+    def set_placeholder(self, request: Key, uid: str, *, exists: bool) -> None:
+        uids = self._placeholders.setdefault(request, set())
+        (uids.add if exists else uids.discard)(uid)
+        if not uids:
+            del self._placeholders[request]
+
     def pod_keys(self, request: Key) -> list[Hashable]:
         """Returns the stand-ins and placeholders that give way to consumers. Moving a booking changes none."""
         booking = self._bookings.get(request)
         demands = enumerate(booking.consumed.demands if booking else ())
         booked = [BookedPod(request, index, n) for index, demand in demands for n in range(demand.count)]
-        return [*booked, *sorted(self.placeholders.get(request, ()))]
+        return [*booked, *sorted(self._placeholders.get(request, ()))]
 
     def nodes(self) -> set[str]:
         """Returns the nodes that have booked capacity."""

@@ -53,10 +53,8 @@ class RequestCache:
         self._changed(key, True)
 
     def _on_pod(self, key: Key, uid: str) -> None:
-        if present := self.pods.placeholders.get(key):
-            self._bookings.placeholders[key] = present.keys()
-        else:
-            self._bookings.placeholders.pop(key, None)
+        present = self.pods.placeholders.get(key, ())
+        self._bookings.set_placeholder(key, uid, exists=uid in present)
         if (entry := self.active.get(key)) and (consumer := self.pods.consumers.get(key, {}).get(uid)):
             self._record_bound(entry, consumer)
         if present or key in self.entries:
