@@ -19,7 +19,7 @@ from tests.kube.faulty_server import DOWN, HANG, FaultyServer, running
 
 
 @contextlib.asynccontextmanager
-async def watching(fault=lambda _: None, external=()):
+async def watching(fault=lambda _: None, kopf_kinds=()):
     """A second into watching three Nodes, which come in pages of two, and one PodGroup."""
     server, store = (
         FaultyServer(page_size=2),
@@ -29,7 +29,7 @@ async def watching(fault=lambda _: None, external=()):
         server.put(NODES, name)
     server.put(POD_GROUPS, "gang")
     server.fault = fault
-    informers = Informers(server.client(), store, LoopClock(), external=external)
+    informers = Informers(server.client(), store, LoopClock(), kopf_kinds=kopf_kinds)
     async with running(informers.run()):
         await asyncio.sleep(1)
         yield SimpleNamespace(
@@ -148,14 +148,14 @@ async def test_the_objects_of_an_uninstalled_crd_go_and_nothing_waits_for_them()
 
 @in_virtual_time
 async def test_a_kind_that_kopf_watches_is_only_listed_and_compared():
-    async with watching(external=[NODES]) as scene:
+    async with watching(kopf_kinds=[NODES]) as scene:
         scene.server.delete_silently(NODES, "c")
         scene.informers.relist(NODES)
         await asyncio.sleep(1)
         assert (scene.nodes(), scene.requests("WATCH")) == ("ab", [])
-        assert not scene.informers.restart_external.is_set()
+        assert not scene.informers.restart_kopf.is_set()
         scene.informers.restart(NODES)
-        assert scene.informers.restart_external.is_set()
+        assert scene.informers.restart_kopf.is_set()
 
 
 @contextlib.asynccontextmanager

@@ -58,7 +58,9 @@ async def restart_and_signal(delay):
             server=f"http://127.0.0.1:{port}", tls=False, proxy=None, sign=lambda request, send: send(request)
         )
         async with Client(credentials) as client:
-            informers = Informers(client, Store(dict.fromkeys(KINDS, ObjectRecord)), Clock(), external=KINDS)
+            informers = Informers(
+                client, Store(dict.fromkeys(KINDS, ObjectRecord)), Clock(), kopf_kinds=KINDS
+            )
             running = asyncio.create_task(kopf_runner.KopfRunner(informers, start=start, stop=stop).run())
             for _ in range(3):
                 await failures.get()

@@ -46,7 +46,7 @@ class Replica:
     def __init__(self, server):
         self.server, self.registry = server, CollectorRegistry()
         self.store = Store(watched_kinds.readers(CONFIGURATION, [NODES]), LoopClock())
-        self.informers = Informers(server.client(), self.store, LoopClock(), external=())
+        self.informers = Informers(server.client(), self.store, LoopClock(), kopf_kinds=())
         self.runner = leader.LeaderRunner(
             CONFIGURATION, OPTIONS, self.informers, self._registrar, self.registry
         )

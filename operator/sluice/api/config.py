@@ -228,7 +228,7 @@ class ObjectRetentionPolicies(Model):
 
 class PodGroups(Model):
     enabled: bool = True  # Whether PodGroups are started as gangs.
-    default_timeout: _Period = 60.0  # How long a released gang has to bind, unless its PodGroup says.
+    default_timeout: _Period = 60.0  # How long ungated pods may stay unbound, unless their PodGroup says.
     backoff: Duration = 0.0  # How long a gang that timed out waits before its next try.
     scheduler_names: list[str] = empty(list, "Scheduler names to rewrite to default-scheduler.")
     # Delete the pods of a half-bound gang even though nothing would recreate them.

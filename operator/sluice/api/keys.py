@@ -49,9 +49,9 @@ TOPOLOGY_GATE = _KUEUE + "topology"
 FOLLOWER = "sluice.dev/gang-follower"  # Marks a member of a gang that is admitted on its own.
 CHARGED_TO = "sluice.dev/charged-to"  # Names the Workload of the Job that pays for a gang's member.
 CHILD = "sluice.dev/child"  # Labels what was made for a framework's queued object, which pays for it.
-UNVERIFIED = (
-    "unverified"  # CHILD has this value on a pod that only claims so. It waits for room in its pod set.
-)
+# CHILD has this value on a pod that names a framework's Workload but was not created by the framework's
+# controller, such as a Spark executor. It stays gated until its pod set has room.
+UNVERIFIED = "unverified"
 PODS_PER_JOB = "sluice.dev/pods-per-job"  # Ranks the pods of a placed pod set that has several Jobs.
 TEMPLATE_ENTRIES = "sluice.dev/template-entries"  # Lists a template's entries. See jobs/child_jobs.py.
 PLANNED_NODE = "sluice.dev/planned-node"

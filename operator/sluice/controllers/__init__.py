@@ -1,1 +1,4 @@
-"""The running operator: watches, the store, reconcilers, webhooks and metrics."""
+"""The reconcilers of Workloads, queues, ProvisioningRequests and YuniKorn applications.
+
+Read driver.py first, for the loop that they share, and then workload/.
+"""

@@ -38,7 +38,7 @@ from sluice.jobs.pod_checks import (
     same_fields,
 )
 from sluice.jobs.protocols import (
-    JobWithPodChanges,
+    JobWithAddedLabels,
     JobWithPriorityClass,
     JobWithReclaimablePods,
     SuspendableJob,
@@ -117,7 +117,7 @@ class CustomIntegration(FrameworkIntegration):
     controller_subresource = "status"
 
 
-class FrameworkJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods, JobWithPriorityClass):
+class FrameworkJob(SuspendableJob, JobWithAddedLabels, JobWithReclaimablePods, JobWithPriorityClass):
     def __init__(self, record: JobRecord, pods: Sequence[PodRecord], adapter: FrameworkAdapter) -> None:
         super().__init__(record, pods)
         self._adapter, self._framework, self.resource = adapter, adapter.framework, adapter.framework.resource

@@ -22,7 +22,7 @@ class SuspendableJob(GenericJob):
         return self.stop(workload, cause, now)
 
 
-class JobWithPodChanges(GenericJob):
+class JobWithAddedLabels(GenericJob):
     """Its controller adds things to the pods that their template does not show, and placement must know."""
 
     @abstractmethod

@@ -46,11 +46,13 @@ class WatchHealth:
 
 
 class Informers:
-    def __init__(self, client: Client, store: Store, clock: Clock, *, external: Collection[Resource]) -> None:
-        """The `external` kinds are only listed here. Someone else watches them, and calls `on_event`."""
-        self.client, self.store, self.clock, self.external = client, store, clock, external
+    def __init__(
+        self, client: Client, store: Store, clock: Clock, *, kopf_kinds: Collection[Resource]
+    ) -> None:
+        """The `kopf_kinds` are only listed here. Kopf watches them, and calls `on_event`."""
+        self.client, self.store, self.clock, self.kopf_kinds = client, store, clock, kopf_kinds
         self.health = WatchHealth(clock)
-        self.restart_external = asyncio.Event()  # set when those watches must start over
+        self.restart_kopf = asyncio.Event()  # set when its watches must start over
         self._reflectors = {resource: _StoreReflector(self, resource) for resource in store.resources}
         self._tasks = asyncio.TaskGroup()
 
@@ -76,8 +78,8 @@ class Informers:
     def restart(self, resource: Resource) -> None:
         """Lists a kind again and replaces its watch, which can no longer be trusted."""
         self.relist(resource)
-        if resource in self.external:
-            self.restart_external.set()
+        if resource in self.kopf_kinds:
+            self.restart_kopf.set()
 
     async def catch_up(self) -> None:
         """Makes the store at least as new as the cluster is now, however far the watches lag."""
@@ -111,7 +113,7 @@ class _StoreReflector(Reflector):
         self.listed.set()
 
     async def watch(self) -> None:
-        if self.resource in self._informers.external:
+        if self.resource in self._informers.kopf_kinds:
             await asyncio.Event().wait()  # until `relist` cancels it
         await super().watch()
 

@@ -70,7 +70,7 @@ class WorkQueue(Generic[K]):
         self._timers[key, priority] = loop.call_later(delay, self._timer_fired, key, priority)
 
     def clear_dirty(self, key: K) -> None:
-        """Lets the running reconcile, which is about to read the current state, answer for later adds too."""
+        """Drops the adds since this reconcile began, as it is about to read the state. A retry has their priority."""
         self._processing[key] = min(self._processing[key], self._dirty.pop(key, Priority.REPORTS))
 
     def cancel_timer(self, key: K) -> None:

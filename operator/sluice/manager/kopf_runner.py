@@ -40,7 +40,7 @@ class KopfRunner:
 
     @property
     def _kinds(self) -> list[Resource]:
-        return [kind for kind in self._informers.external if kind in self._informers.store.resources]
+        return [kind for kind in self._informers.kopf_kinds if kind in self._informers.store.resources]
 
     async def run(self) -> None:
         """Returns after SIGTERM or SIGINT."""
@@ -48,7 +48,7 @@ class KopfRunner:
         logging.getLogger("kopf").setLevel(logging.CRITICAL)
         logging.getLogger("kopf.objects").setLevel(logging.WARNING)
         while not self._signalled.is_set():
-            self._informers.restart_external.clear()
+            self._informers.restart_kopf.clear()
             self._requested, self._requesters = set(), set()
             async with self._client.session(self._observe) as session:
                 await self._run_once(session)
@@ -59,7 +59,7 @@ class KopfRunner:
         roots = await kopf.spawn_tasks(
             registry=registry, settings=_settings(), standalone=True, clusterwide=True
         )
-        endings = (self._signalled.wait(), self._informers.restart_external.wait(), self._await_missed_kind())
+        endings = (self._signalled.wait(), self._informers.restart_kopf.wait(), self._await_missed_kind())
         tasks = [*roots, *map(asyncio.create_task, endings)]
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -125,7 +125,7 @@ class KopfRunner:
         health.report(kind, None if error and error.status == 410 else error)
         if "watch" in request.url.query:
             if error and not can_resume(error):
-                self._informers.restart_external.set()
+                self._informers.restart_kopf.set()
         elif not error and "continue" not in request.url.query:
             # The first page fixes the version from which Kopf will watch, and this listing is no older.
             self._informers.relist(kind)

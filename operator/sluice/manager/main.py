@@ -49,7 +49,7 @@ async def run(configuration: Configuration, options: Options) -> None:
         # Within a cluster, CPU is scarcer than bandwidth.
         async with Client(Credentials(clock=clock), compress=False) as client, asyncio.TaskGroup() as tasks:
             store = await _wait_out_outage(options, partial(new_store, configuration, client, clock))
-            informers = Informers(client, store, clock, external=KOPF_KINDS)
+            informers = Informers(client, store, clock, kopf_kinds=KOPF_KINDS)
             manager = Manager(configuration, options, informers, tasks)
             await KopfRunner(informers, start=manager.start, stop=manager.stop).run()
             await manager.stop()  # Kopf runs no cleanup handler for a signal that comes while it starts

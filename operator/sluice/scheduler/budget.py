@@ -1,6 +1,6 @@
 """Bounds the scheduler's work: how long one call takes, and how often fruitless tries are repeated.
 
-Other modules only report what they have looked at. All the rates and limits are here.
+Other modules report what they have looked at, and this one turns that into steps and seconds of backoff.
 """
 
 from dataclasses import dataclass

@@ -22,7 +22,7 @@ from sluice.scheduler.cache.resource_node import Charge, ResourceNode, has_room,
 from sluice.scheduler.decisions import Admit, Decision, Preempt, PreemptPods
 from sluice.scheduler.flavorassigner.assigner import FlavorAssigner
 from sluice.scheduler.flavorassigner.node_fit import NodeFitAssigner, has_lost_nodes, placed_now
-from sluice.scheduler.heap import Rank
+from sluice.scheduler.heap import SortKey
 from sluice.scheduler.nodes.filters.pod_affinity import anti_affinity_against
 from sluice.scheduler.queue.manager import QueueManager
 from sluice.scheduler.queue.pending_preemptions import PendingPreemptions
@@ -57,7 +57,8 @@ class SchedulingCycle:
     def run(self, futile: bool) -> Iterator[None]:
         """Yields after each step. Events may come between steps, so each turn checks its fit again.
 
-        In a `futile` cycle nobody can start, so the heads that a refusal would leave active are skipped.
+        `futile` says that no workload of the root cohort can start. The head of a StrictFIFO queue is then not tried,
+        since it stays the head anyway. A head that may need nodes is tried, since it may turn out never to fit.
         """
         root, ready = self._root, self._root.queueing.ready
         turns = FairSharingIterator() if root.fair_strategies and len(ready) > 1 else ClassicalIterator()
@@ -141,7 +142,9 @@ class SchedulingCycle:
         return not (assignment.placement and has_lost_nodes(self._assumed_pods, assignment))
 
     def _assignment_now(self, preemption: PendingPreemption) -> Assignment | None:
-        """Returns the preemptor's own room if that is free, or else other room unless it would rather preempt."""
+        """Returns the assignment that it preempted for, if that fits now. Otherwise returns another that fits
+        without preemption, unless the queue's flavorFungibility would still choose to preempt.
+        """
         entry = preemption.entry
         if entry.queue.spec.strict_fifo and entry.queue.order.head() is not entry:
             return None
@@ -362,7 +365,7 @@ class ClassicalIterator:
         self._assignments.append(assignment)
 
     def __iter__(self) -> Iterator[Assignment]:
-        return iter(sorted(self._assignments, key=lambda each: (each.borrowing, each.entry.rank)))
+        return iter(sorted(self._assignments, key=lambda each: (each.borrowing, each.entry.sort_key)))
 
 
 class FairSharingIterator:
@@ -373,7 +376,7 @@ class FairSharingIterator:
 
     def __init__(self) -> None:
         # The key None stands above the root cohort.
-        self._contests: dict[ResourceNode | None, list[tuple[Rank, Assignment]]] = {}
+        self._contests: dict[ResourceNode | None, list[tuple[SortKey, Assignment]]] = {}
 
     def add(self, assignment: Assignment) -> None:
         self._enter(assignment.entry.queue, assignment)
@@ -396,9 +399,9 @@ class FairSharingIterator:
             self._enter(cohort, contest[0][1])
 
     def _enter(self, node: ResourceNode, assignment: Assignment) -> None:
-        rank: Rank = ()
+        sort_key: SortKey = ()
         if node.parent is not None:
             with resource_node.Charged(assignment.charge):
                 borrows = node.borrows_any({quota.key for quota in assignment.charge})
-                rank = (borrows, node.share(), assignment.entry.rank, assignment.entry.queue.name)
-        heapq.heappush(self._contests.setdefault(node.parent, []), (rank, assignment))
+                sort_key = (borrows, node.share(), assignment.entry.sort_key, assignment.entry.queue.name)
+        heapq.heappush(self._contests.setdefault(node.parent, []), (sort_key, assignment))

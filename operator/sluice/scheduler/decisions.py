@@ -9,7 +9,10 @@ from sluice.scheduler.types import AdmissionInfo, FlavorResource, Inactive, Key
 
 @dataclass(frozen=True, slots=True)
 class Admit:
-    """The scheduler already counts this admission. If it cannot be written, enqueue or remove the workload."""
+    """Reserves quota: the Workload gets QuotaReserved, and Admitted only once its admission checks have passed.
+
+    The scheduler already counts this quota. If it cannot be written, enqueue or remove the workload.
+    """
 
     key: Key
     admission: AdmissionInfo
@@ -54,7 +57,9 @@ class WaitReason(NamedTuple):
 
     @property
     def kind(self) -> str:
-        """Quota and nodes take turns at being short. That is no news to workloads far down a deep queue."""
+        """Counts waiting for room on the nodes as WaitingForQuota. A busy cluster alternates between the two, and
+        each change of kind costs a status write for every workload of the equivalence class.
+        """
         return "WaitingForQuota" if self.for_room else self.reason
 
 

@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
-Rank = tuple[Any, ...]
+SortKey = tuple[Any, ...]
 
 _serials = count()  # keeps items themselves from being compared
 
@@ -18,8 +18,8 @@ class LazyHeap(Generic[T]):
     __slots__ = ("_heap", "_live")
 
     def __init__(self) -> None:
-        self._heap: list[tuple[Rank, int, T]] = []
-        self._live: dict[T, tuple[Rank, int, T]] = {}
+        self._heap: list[tuple[SortKey, int, T]] = []
+        self._live: dict[T, tuple[SortKey, int, T]] = {}
 
     def __len__(self) -> int:
         return len(self._live)
@@ -30,11 +30,11 @@ class LazyHeap(Generic[T]):
     def __contains__(self, item: T) -> bool:
         return item in self._live
 
-    def rank(self, item: T) -> Rank:
+    def sort_key(self, item: T) -> SortKey:
         return self._live[item][0]
 
-    def put(self, item: T, rank: Rank) -> None:
-        self._live[item] = element = (rank, next(_serials), item)
+    def put(self, item: T, sort_key: SortKey) -> None:
+        self._live[item] = element = (sort_key, next(_serials), item)
         heapq.heappush(self._heap, element)
         if len(self._heap) > 2 * len(self._live) + 8:
             self._compact()
@@ -53,7 +53,7 @@ class LazyHeap(Generic[T]):
         heap, live = self._heap, self._live
         if len(live) <= limit:
             return list(live)
-        found: list[tuple[Rank, int, T]] = []
+        found: list[tuple[SortKey, int, T]] = []
         while len(found) < limit:
             element = heapq.heappop(heap)
             if live.get(element[2]) is element:
@@ -64,7 +64,7 @@ class LazyHeap(Generic[T]):
 
     def fill_from(self, other: "LazyHeap[T]", copy: Callable[[T], T], skip: T) -> None:
         """Makes this heap hold copies of the other's items in the same order, except copies that are `skip`."""
-        live = ((rank, serial, copy(item)) for rank, serial, item in other._live.values())
+        live = ((sort_key, serial, copy(item)) for sort_key, serial, item in other._live.values())
         self._live = {element[2]: element for element in live if element[2] is not skip}
         self._compact()
 
@@ -83,11 +83,11 @@ class Timers(LazyHeap[T]):
 
     @property
     def earliest(self) -> float | None:
-        return self.rank(self.first())[0] if self._live else None
+        return self.sort_key(self.first())[0] if self._live else None
 
     def take(self, now: float) -> T | None:
         """Removes and returns the earliest item, if it is due."""
-        if not self._live or self.rank(item := self.first())[0] > now:
+        if not self._live or self.sort_key(item := self.first())[0] > now:
             return None
         self.discard(item)
         return item
@@ -96,27 +96,27 @@ class Timers(LazyHeap[T]):
 class SortedItems(Generic[T]):
     """A sorted list, for items that are read in order again and again. A change moves memory, which is quick."""
 
-    __slots__ = ("_rank_of", "items", "ranks")
+    __slots__ = ("_sort_key_of", "items", "sort_keys")
 
     def __init__(self) -> None:
         self.items: list[T] = []
-        self.ranks: list[Rank] = []
-        self._rank_of: dict[T, Rank] = {}
+        self.sort_keys: list[SortKey] = []
+        self._sort_key_of: dict[T, SortKey] = {}
 
-    def put(self, item: T, rank: Rank) -> int:
+    def put(self, item: T, sort_key: SortKey) -> int:
         """Returns the first position that has changed."""
         vacated = self.discard(item)
-        position = bisect_left(self.ranks, rank)
+        position = bisect_left(self.sort_keys, sort_key)
         self.items.insert(position, item)
-        self.ranks.insert(position, rank)
-        self._rank_of[item] = rank
+        self.sort_keys.insert(position, sort_key)
+        self._sort_key_of[item] = sort_key
         return min(vacated, position)
 
     def discard(self, item: T) -> int:
         """Returns the first position that has changed."""
-        rank = self._rank_of.pop(item, None)
-        if rank is None:
+        sort_key = self._sort_key_of.pop(item, None)
+        if sort_key is None:
             return len(self.items)
-        position = self.items.index(item, bisect_left(self.ranks, rank))
-        del self.items[position], self.ranks[position]
+        position = self.items.index(item, bisect_left(self.sort_keys, sort_key))
+        del self.items[position], self.sort_keys[position]
         return position

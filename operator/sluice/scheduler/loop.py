@@ -90,8 +90,8 @@ class _CohortPass:
     def _run(self) -> Iterator[None]:
         context, root = self._context, self._root
         queues, state, preemptions, cost = context.queues, root.queueing, root.preemptions, root.cost
-        # New workloads wait out both kinds of backoff too. They would take room ahead of those who waited for it,
-        # or cost a try of every head that never becomes inadmissible.
+        # A new workload does not end a backoff. During the nodes' backoff it would take room ahead of those who
+        # waited for it. During the cohort's it would cause another try of every StrictFIFO head and preemptor.
         if queues.hints.backoff_until and queues.hints.any_due(root.queues):
             queues.delayed.set(root, queues.hints.backoff_until)
             return
@@ -198,7 +198,10 @@ class _CohortPass:
         return True
 
     def _skip_sure_refusals(self) -> Iterator[None]:
-        """Saves the turns that must end in a refusal which affects nobody else. Activates due share groups."""
+        """Skips the flavor search for woken workloads that surely lack quota, in BestEffortFIFO queues that have
+        no cohort and never preempt. In a queue that is ordered by usage it makes the other woken classes active,
+        since `PendingQueue.head` compares only active ones by usage.
+        """
         context, root = self._context, self._root
         for queue in list(root.queueing.waking):
             order, spec = queue.order, queue.spec

@@ -1,4 +1,4 @@
-"""The only way into the scheduler. Every call is idempotent, and objects may arrive in any order."""
+"""The way to the scheduler's queues and quota. Giving it an object twice is harmless, and any order will do."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace

@@ -138,7 +138,8 @@ class ClusterQueueInfo:
     usage_based_order: bool = False  # admission fair sharing between its LocalQueues
     inactive: Inactive | None = None  # a cause that only the caller can know, such as a stop policy
     timing: Timing = Timing()
-    deferred: frozenset[str] = frozenset()  # flavors whose quota is reserved first, and placed later
+    # Work on these flavors gets its nodes only after its quota, as with Kueue's delayedTopologyRequest.
+    delayed_flavors: frozenset[str] = frozenset()
     has_quota: bool = True  # if not, its work needs only room on the nodes, and ignores waitForPodsReady
     preempts_by_pod_priority: bool = False  # as kube-scheduler does, in place of `preemption`
 

@@ -38,9 +38,9 @@ class UnsentAdmissions:
                 relieved.add(decision.preemptor)
             elif not (relieved and isinstance(decision, Wait) and decision.key in relieved):
                 others.append(decision)
-        return [*self._release(now), *others] if self.admissions else others
+        return [*self._take_sendable(now), *others] if self.admissions else others
 
-    def _release(self, now: float) -> list[Admit]:
+    def _take_sendable(self, now: float) -> list[Admit]:
         released = []
         reclaims: dict[RootCohort, bool] = {}
         for key, (admitted, admit, made_at) in list(self.admissions.items()):

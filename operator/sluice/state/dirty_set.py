@@ -9,7 +9,8 @@ from itertools import chain, islice
 from sluice.scheduler.types import Key
 
 _DEFERRED_PER_PASS = 100  # Each takes about a millisecond to sync.
-_MAX_LATE_KEYS = 500  # keys that change during a drain, and may still delay the scheduler's next pass
+# After this many keys have changed while `due` runs, further ones wait for its next call.
+_MAX_LATE_KEYS = 500
 _CREATION_TIMEOUT = 1.0  # seconds that later Workloads wait for an earlier one to be created
 
 

@@ -10,7 +10,9 @@ from sluice.api.workload import WorkloadStatus
 
 class WorkloadState(enum.Enum):
     ABSENT = enum.auto()  # A job names the Workload, but it has not been created.
-    INADMISSIBLE = enum.auto()  # It is kept out of its queue, for example because that is stopped.
+    # The scheduler is not given it, for example because its LocalQueue is stopped. One that the scheduler has
+    # tried and refused is PENDING here, although the scheduler calls that inadmissible, as Kueue's queues do.
+    INADMISSIBLE = enum.auto()
     PENDING = enum.auto()  # It waits in the scheduler's queue.
     ASSUMED = enum.auto()  # The scheduler counts its admission, which is not known to be stored yet.
     UNADMITTED = enum.auto()  # Pods run although it has no admission. They are charged all the same.
@@ -83,7 +85,7 @@ class PendingIn(enum.Enum):
 
 @dataclass(frozen=True, slots=True)
 class Inadmissible:
-    """Why a Workload is kept out of its queue. With no reason, a write that is already due will end that."""
+    """Why a Workload is kept out of its queue. An empty reason means that no waiting reason is written for it."""
 
     reason: str = ""
     message: str = ""

@@ -63,6 +63,8 @@ class Dependents:
 
 @dataclass(frozen=True, slots=True)
 class Listers:
+    """What a WorkloadView reads from. Unlike client-go's listers, it includes the scheduler and the clock."""
+
     configuration: Configuration
     clock: Clock
     store: Store

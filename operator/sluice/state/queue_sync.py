@@ -275,7 +275,7 @@ class QueueSync:
             self._scheduler.set_queue(types.ClusterQueueInfo(name, cohort=cohort, inactive=inactive))
         else:
             queue = queues.cluster_queue(entry.obj, self._inactive(entry.obj))
-            self._scheduler.set_queue(replace(queue, deferred=self._provisioned_flavors(entry.obj)))
+            self._scheduler.set_queue(replace(queue, delayed_flavors=self._provisioned_flavors(entry.obj)))
 
     def _provisioned_flavors(self, queue: ClusterQueue) -> frozenset[str]:
         """Returns the flavors whose nodes are requested only after their quota is reserved."""

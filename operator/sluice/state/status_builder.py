@@ -1,4 +1,4 @@
-"""Builds a Workload's next status. Each transition of lifecycle.py sets its conditions and its Events here."""
+"""Builds a Workload's next status. Each stored transition of lifecycle.py sets its conditions and Events here."""
 
 from collections.abc import Sequence
 

@@ -29,7 +29,8 @@ class TrackedWorkload:
     sent_at_version: int | None = None
     preemption: AssumedPreemption | None = None  # until the Evicted condition is stored
     revoked: Cause | None = None  # why a reservation that has started nothing must be released
-    unpinned: Unpinned = field(default_factory=dict)  # Only a guess, so it is not worth storing.
+    # By pod set, the nodes chosen for pods that are not pinned. A restart may lose this guess.
+    unpinned: Unpinned = field(default_factory=dict)
 
     unreadable: str = ""  # why it or its job cannot be read
     refusal: str = ""  # why the API server refused its admission or its start, until the backoff is over

@@ -60,15 +60,15 @@ def with_surplus(view: WorkloadView, held: AdmissionInfo) -> AdmissionInfo:
     measured = not view.suspendable
     if view.job is None or (measured and len(running) <= sum(entry.count for entry in held.assignments)):
         return held
-    placed, surplus = _in_places(held, running)
-    assignments = tuple(_grown(view, entry, placed[entry.name]) for entry in held.assignments)
+    covered, surplus = _split_surplus(held, running)
+    assignments = tuple(_grown(view, entry, covered[entry.name]) for entry in held.assignments)
     found = _assignments(view, surplus) if surplus else None
     return AdmissionInfo(
         held.queue, assignments + (found.assignments if found and found.queue == held.queue else ())
     )
 
 
-def _in_places(
+def _split_surplus(
     held: AdmissionInfo, pods: Sequence[PodRecord]
 ) -> tuple[dict[str, list[PodRecord]], list[PodRecord]]:
     """Returns the pods that each pod set has room for, and the rest.
@@ -76,16 +76,16 @@ def _in_places(
     A pod that its PodGroup has ungated is not labelled with its Job's pod set, and takes any place that is free.
     """
     counts = {entry.name: entry.count for entry in held.assignments}
-    placed: dict[str, list[PodRecord]] = {name: [] for name in counts}
+    covered: dict[str, list[PodRecord]] = {name: [] for name in counts}
     surplus: list[PodRecord] = []
     for pod in sorted(pods, key=lambda pod: pod.pod_set not in counts):
         free = (
             name
             for name in ([pod.pod_set] if pod.pod_set in counts else counts)
-            if len(placed[name]) < counts[name]
+            if len(covered[name]) < counts[name]
         )
-        placed.get(next(free, ""), surplus).append(pod)
-    return placed, surplus
+        covered.get(next(free, ""), surplus).append(pod)
+    return covered, surplus
 
 
 def _grown(

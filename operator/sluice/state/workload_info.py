@@ -16,9 +16,9 @@ from sluice.jobs.interface import ComposeError, GenericJob
 from sluice.jobs.new_workload import WorkloadPriority
 from sluice.jobs.protocols import (
     ComposableJob,
+    JobWithAddedLabels,
     JobWithNodeFit,
     JobWithoutFinalizer,
-    JobWithPodChanges,
     JobWithReclaimablePods,
 )
 from sluice.scheduler.pod_shape import PodShape
@@ -182,7 +182,7 @@ def _without_uncovered(view: WorkloadView, pod_set: PodSet, requests: dict[str, 
 def _shape(view: WorkloadView, pod_set: PodSet, spec: Obj) -> PodShape:
     template, job = pod_set.template | {"spec": spec}, view.job
     if (
-        isinstance(job, JobWithPodChanges)
+        isinstance(job, JobWithAddedLabels)
         and view.may_be_placed
         and (added := job.added_labels(pod_set.name))
     ):

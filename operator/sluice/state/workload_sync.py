@@ -202,7 +202,7 @@ class WorkloadSync:
     # Deciding
 
     def schedule(self) -> list[Decision]:
-        """Runs one pass of the scheduler, and returns the decisions to assume.
+        """Calls `Scheduler.schedule` once, and returns the decisions to assume.
 
         Pending Workloads may be stale in the scheduler. That starts nothing, since an admission is checked against
         a current view before it is written. It stops nothing either, since each preemptor is checked here.

@@ -70,7 +70,7 @@ class WorkloadView(Lookups):
 
     @property
     def prebuilt(self) -> bool:
-        """Whether someone other than Sluice wrote the Workload, so that it does not follow its job."""
+        """Whether its spec follows no job: either it has no job, or the job names it as its prebuilt Workload."""
         return self.job is None or self.job.prebuilt
 
     @property

@@ -213,7 +213,8 @@ class PodRecord(ObjectRecord):
         self.deadline: int | None = spec.get("activeDeadlineSeconds")
         self.finalizer = keys.MANAGED in metadata.get("finalizers", ())
         self.grace_ends_at = seconds(metadata.get("deletionTimestamp")) or math.inf
-        # The pod is past its grace period or was never bound, so only finalizers keep the object.
+        # The pod was never bound, or its grace period has been set to zero, so only finalizers keep the object.
+        # A bound pod that has merely outlasted its grace period is not gone, and stays charged.
         self.gone = self.deleting and not (self.node and metadata.get("deletionGracePeriodSeconds"))
 
     def _dump(self, obj: Obj) -> bytes:

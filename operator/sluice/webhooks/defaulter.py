@@ -47,7 +47,8 @@ class Defaulter:
         named = keys.QUEUE in labels_of(obj)
         if old is None or named:
             integration.hold(obj, old if old and keys.QUEUE in labels_of(old) else None)
-        # By this label the policies guard the object, and the store knows that its owner does not pay for it.
+        # The admission policies select on this label when there is no queue label. It also tells `registry._job_reader`
+        # that the object needs a Workload of its own, although a framework owns it.
         if integration.suspend_path and (not named or self._ancestors.has_framework_owner(obj)):
             obj["metadata"]["labels"] = labels_of(obj) | {keys.MANAGED: "true"}
 

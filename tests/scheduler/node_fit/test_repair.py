@@ -94,7 +94,7 @@ def test_a_rank_is_not_moved_without_its_flavor():
 
 
 def test_a_deferred_flavor_reserves_quota_first_and_is_placed_on_its_booking():
-    harness = planned(pods(2, 2), deferred=frozenset({"default"}))
+    harness = planned(pods(2, 2), delayed_flavors=frozenset({"default"}))
     assert (harness.nodes("w"), replan(harness, 0, 1)) == ([], "the cluster has no nodes")
     harness.apply(node("new", 8), node("tight", 4))
     harness.node_cache.add_pod("booking", PodInfo("new", shape(8)))

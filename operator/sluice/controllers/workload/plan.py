@@ -1,7 +1,7 @@
 """Chooses the next write that a Workload, its job and its pods need. It performs no I/O.
 
-The reconciler asks again after each write. A pod takes three: `_create` makes its Workload, `_advance` writes the
-admission that the scheduler has decided, and `_start` removes the gate.
+The reconciler asks again after each write. A pod takes three: `_create` returns the write of its Workload, `_advance`
+that of its admission (see transitions.py), and `_start` the one that removes the gate. reconciler.py sends them.
 """
 
 import math

@@ -15,7 +15,7 @@ from sluice.jobs.injection import Injection, remove_admission_marks, restore
 from sluice.jobs.integration import JobIntegration, JobRecord, Lookup
 from sluice.jobs.interface import Cause, GenericJob, JobWrites, started_event, stopped_event
 from sluice.jobs.pod_checks import active_pods, requests_fit
-from sluice.jobs.protocols import JobWithPodChanges, JobWithReclaimablePods, SuspendableJob
+from sluice.jobs.protocols import JobWithAddedLabels, JobWithReclaimablePods, SuspendableJob
 from sluice.translate.admissions import reserved_counts
 from sluice.translate.pod_sets import pod_set, topology_request
 from sluice.translate.records import PodRecord, annotations_of, controller_of, is_condition_true, labels_of
@@ -86,7 +86,7 @@ def _index_count(ranges: str) -> int:
     return sum(int(pair[-1]) - int(pair[0]) + 1 for pair in bounds)
 
 
-class BatchJob(SuspendableJob, JobWithPodChanges, JobWithReclaimablePods):
+class BatchJob(SuspendableJob, JobWithAddedLabels, JobWithReclaimablePods):
     resource = JOBS
 
     def __init__(self, record: JobRecord, pods: Sequence[PodRecord]) -> None:

@@ -17,7 +17,7 @@ from sluice.jobs.integration import AsyncLookup, JobIntegration, JobRecord, Look
 from sluice.jobs.interface import ComposeError, GenericJob
 from sluice.jobs.kinds.serving import mark_pods, suspending_parent
 from sluice.jobs.pod_checks import newest_pod, requests_fit, same_scheduling
-from sluice.jobs.protocols import IncrementalJob, JobWithPodChanges, JobWithPriorityClass
+from sluice.jobs.protocols import IncrementalJob, JobWithAddedLabels, JobWithPriorityClass
 from sluice.translate.pod_sets import POD_SET_GROUP, pod_set_of_pod, topology_request
 from sluice.translate.records import PodRecord, annotations_of, labels_of
 from sluice.translate.shapes import AddedLabels
@@ -122,7 +122,7 @@ def _join_group(pod: Obj, owner: Obj) -> None:
     }
 
 
-class LeaderWorkerGroup(GatedPods, IncrementalJob, JobWithPodChanges, JobWithPriorityClass):
+class LeaderWorkerGroup(GatedPods, IncrementalJob, JobWithAddedLabels, JobWithPriorityClass):
     """One group. It is incremental because a leader may have to run before its workers are created."""
 
     resource = LEADER_WORKER_SETS

@@ -21,7 +21,7 @@ class PodIntegration(Integration):
     name, resource = "pod", PODS
 
     def hold(self, obj: Obj, old: Obj | None) -> None:
-        """The webhook has gated the pod already, since other integrations may put a gated pod in a group."""
+        """Only prepares a group's member. The webhook gates first, so that others can add the pod to a group."""
         pod_group.prepare(obj)
 
 

@@ -1,7 +1,8 @@
-"""EASY backfill: the head of a backfilling queue has a reservation, and nobody may start who would delay it.
+"""EASY backfill: the head of a backfilling queue gets a start time, and nobody may start who would delay it.
 
-A reservation binds its own queue, the rest of its root cohort, and whoever is placed on the same nodes. Two things
-outrank it: the reservation of a head that is further ahead, and a queue's own quota if the head would borrow.
+This `HeadReservation` holds no quota, unlike a `Reservation`. It applies to its own queue, the rest of its root
+cohort, and whoever is placed on the same nodes. Two things outrank it: that of a head which is further ahead, and
+a queue's own quota if the head would borrow.
 """
 
 import math
@@ -115,7 +116,7 @@ class Backfill:
             if found is None or (limit is not None and now + limit <= found.start < math.inf):
                 continue
             competes = queue is not entry.queue and entry.queue in self.queues
-            if not competes or entry.rank >= found.head.rank or self.reservation(entry.queue, entry):
+            if not competes or entry.sort_key >= found.head.sort_key or self.reservation(entry.queue, entry):
                 yield found
 
     def _blocker(self, assignment: Assignment, reservations: list[HeadReservation]) -> HeadReservation | None:

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
 from sluice.scheduler.cache.resource_node import Charge, ResourceNode
-from sluice.scheduler.heap import Rank, SortedItems
+from sluice.scheduler.heap import SortedItems, SortKey
 
 _MOST_COMPARED = 64  # admitted workloads of one queue
 
 
 class Preemptible(Protocol):
-    rank: tuple[bool, int, float, str]
+    sort_key: tuple[bool, int, float, str]
     charge: Charge
 
 
@@ -23,7 +23,7 @@ class Preemptible(Protocol):
 class LeafNode(ResourceNode):
     """The part of a ClusterQueue that `Borrowers` reads."""
 
-    admitted: Sequence[Preemptible] = ()  # sorted by rank
+    admitted: Sequence[Preemptible] = ()  # sorted by sort key
 
 
 Q = TypeVar("Q", bound=LeafNode)
@@ -55,34 +55,34 @@ class Borrowers(Generic[Q]):
         while self._changed:
             queue, _ = self._changed.popitem()
             if queue in self.queues and queue.admitted:
-                self._by_victim.put(queue, queue.admitted[0].rank)
+                self._by_victim.put(queue, queue.admitted[0].sort_key)
             else:
                 self._by_victim.discard(queue)
         return iter(self._by_victim.items)
 
     def by_share(self) -> dict[ResourceNode, SortedItems[ResourceNode]]:
-        """Returns each cohort's borrowing children by `share_rank`. No what-if may be applied to the usage."""
+        """Returns each cohort's borrowing children by `share_key`. No what-if may be applied to the usage."""
         cohorts: dict[ResourceNode, None] = {}
         while self._changed:
             queue, _ = self._changed.popitem()
             cohorts.update(dict.fromkeys(queue.ancestors()))
-            self._rank(queue, bool(queue.admitted) and queue.borrows(), next(iter(queue.admitted), None))
+            self._sort_key(queue, bool(queue.admitted) and queue.borrows(), next(iter(queue.admitted), None))
             if _is_uniform(queue):
                 self.uniform.add(queue)
             else:
                 self.uniform.discard(queue)
         for cohort in cohorts:
-            self._rank(cohort, cohort.borrows(), None)
+            self._sort_key(cohort, cohort.borrows(), None)
         return self._by_share
 
-    def _rank(self, node: ResourceNode, borrows: bool, first: Preemptible | None) -> None:
+    def _sort_key(self, node: ResourceNode, borrows: bool, first: Preemptible | None) -> None:
         if node.parent is None:
             return
         siblings = self._by_share.get(node.parent)
         if siblings is None:
             siblings = self._by_share[node.parent] = SortedItems()
         if borrows:
-            siblings.put(node, share_rank(node, first, ours=False))
+            siblings.put(node, share_key(node, first, ours=False))
         else:
             siblings.discard(node)
 
@@ -94,8 +94,8 @@ def _is_uniform(queue: LeafNode) -> bool:
     return all(borrowed <= admitted.charge.keys() for admitted in queue.admitted)
 
 
-def share_rank(node: ResourceNode, victim: Preemptible | None, ours: bool) -> Rank:
+def share_key(node: ResourceNode, victim: Preemptible | None, ours: bool) -> SortKey:
     """The highest share goes first. Then cohorts go before queues, and queues go by their next victim."""
     infinite, share = node.share()
-    tie_break = (0, ours, node.name) if victim is None else (1, victim.rank[0], ours, victim.rank)
+    tie_break = (0, ours, node.name) if victim is None else (1, victim.sort_key[0], ours, victim.sort_key)
     return not infinite, -share, tie_break

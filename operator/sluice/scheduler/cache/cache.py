@@ -12,7 +12,7 @@ from sluice.scheduler.heap import SortedItems
 from sluice.scheduler.selectors import Labels, selects
 from sluice.scheduler.types import Key, Reservation, SchedulerSettings, WorkloadInfo
 
-_rank = attrgetter("rank")
+_sort_key = attrgetter("sort_key")
 
 
 class Cache:
@@ -62,8 +62,8 @@ class Cache:
 
     def add_pending(self, workload: WorkloadInfo, queue: ClusterQueueNode) -> PendingWorkload:
         local_queue = self.local_queue(Key(workload.key.namespace, workload.local_queue))
-        rank = -workload.priority, workload.queued_at, workload.sequence, workload.uid
-        entry = self.pending[workload.key] = PendingWorkload(workload, local_queue, rank, queue)
+        sort_key = -workload.priority, workload.queued_at, workload.sequence, workload.uid
+        entry = self.pending[workload.key] = PendingWorkload(workload, local_queue, sort_key, queue)
         queue.pending[entry] = None
         self._count_pending(entry, 1)
         return entry
@@ -101,13 +101,13 @@ class Cache:
         elif old.admitted != reservation.admitted:
             self._count_admitted(admitted, 1 if reservation.admitted else -1)
         admitted.workload, admitted.reservation = workload, reservation
-        if _victim_rank(workload, reservation) != admitted.rank:
+        if _victim_key(workload, reservation) != admitted.sort_key:
             _unindex(admitted)
             _index(admitted)
             if root is not None:
                 root.borrowers.update(admitted.queue)
         elif root is not None and root.by_end is not None:
-            root.by_end.put(admitted, admitted.end_rank)
+            root.by_end.put(admitted, admitted.end_key)
         if recount:
             self._count_reserving(admitted, 1)
 
@@ -167,24 +167,24 @@ def admitted_by_end(root: RootCohort) -> list[AdmittedWorkload]:
     """Returns the root cohort's admitted workloads, soonest to end first. The first call builds the index."""
     if root.by_end is None:
         root.by_end = SortedItems()
-        for admitted in sorted((a for q in root.queues for a in q.admitted), key=attrgetter("end_rank")):
-            root.by_end.put(admitted, admitted.end_rank)
+        for admitted in sorted((a for q in root.queues for a in q.admitted), key=attrgetter("end_key")):
+            root.by_end.put(admitted, admitted.end_key)
     return root.by_end.items
 
 
 def _index(admitted: AdmittedWorkload) -> None:
-    admitted.rank = _victim_rank(admitted.workload, admitted.reservation)
-    insort(admitted.queue.admitted, admitted, key=_rank)
+    admitted.sort_key = _victim_key(admitted.workload, admitted.reservation)
+    insort(admitted.queue.admitted, admitted, key=_sort_key)
     if (root := admitted.queue.root) is not None and root.by_end is not None:
-        root.by_end.put(admitted, admitted.end_rank)
+        root.by_end.put(admitted, admitted.end_key)
 
 
 def _unindex(admitted: AdmittedWorkload) -> None:
     workloads = admitted.queue.admitted
-    del workloads[workloads.index(admitted, bisect_left(workloads, admitted.rank, key=_rank))]
+    del workloads[workloads.index(admitted, bisect_left(workloads, admitted.sort_key, key=_sort_key))]
     if (root := admitted.queue.root) is not None and root.by_end is not None:
         root.by_end.discard(admitted)
 
 
-def _victim_rank(workload: WorkloadInfo, reservation: Reservation) -> tuple[bool, int, float, str]:
+def _victim_key(workload: WorkloadInfo, reservation: Reservation) -> tuple[bool, int, float, str]:
     return not reservation.evicting, workload.priority, -reservation.reserved_at, workload.uid

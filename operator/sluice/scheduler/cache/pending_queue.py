@@ -9,7 +9,7 @@ from typing import Generic, Self, TypeVar
 from sluice.scheduler.cache.local_queue import Counters, LocalQueueUsage
 from sluice.scheduler.cache.requests import WorkloadRequests
 from sluice.scheduler.cache.user_limits import ApplicationQueue
-from sluice.scheduler.heap import LazyHeap, Rank, SortedItems
+from sluice.scheduler.heap import LazyHeap, SortedItems, SortKey
 from sluice.scheduler.types import WorkloadInfo
 
 # Where usage decides the order, the workloads of one LocalQueue or of one application move together.
@@ -22,7 +22,7 @@ class QueueItem:
 
     workload: WorkloadInfo
     local_queue: LocalQueueUsage
-    rank: tuple[int, float, int, str]  # lower goes first
+    sort_key: tuple[int, float, int, str]  # lower goes first
     eq_class: "EquivalenceClass[Self] | None" = field(default=None, kw_only=True)  # None outside the order
 
 
@@ -100,7 +100,7 @@ class PendingQueue(Generic[W]):
             eq_class = self.classes[key] = EquivalenceClass(key, share_group, excluded, inadmissible=excluded)
             self._count_class(eq_class, entry.workload, 1)
         entry.eq_class = eq_class
-        eq_class.entries.put(entry, entry.rank)
+        eq_class.entries.put(entry, entry.sort_key)
         eq_class.local_queues[entry.local_queue] = eq_class.local_queues.get(entry.local_queue, 0) + 1
         if eq_class.inadmissible:
             self._count_inadmissible(entry.local_queue, 1)
@@ -128,15 +128,15 @@ class PendingQueue(Generic[W]):
 
     def set_boost(self, entry: W, boost: int) -> None:
         """Ranks the entry as if its priority were `boost` higher."""
-        entry.rank = (-entry.workload.priority - boost, *entry.rank[1:])
+        entry.sort_key = (-entry.workload.priority - boost, *entry.sort_key[1:])
         if entry.eq_class is not None:
-            entry.eq_class.entries.put(entry, entry.rank)
+            entry.eq_class.entries.put(entry, entry.sort_key)
             self._list(entry.eq_class)
 
-    def sort_key(self, entry: W) -> Rank:
+    def sort_key(self, entry: W) -> SortKey:
         if entry.eq_class and isinstance(application := entry.eq_class.share_group, ApplicationQueue):
-            return -entry.workload.priority, application.share, entry.rank
-        return 0, entry.local_queue.share if self.usage_based else 0.0, entry.rank
+            return -entry.workload.priority, application.share, entry.sort_key
+        return 0, entry.local_queue.share if self.usage_based else 0.0, entry.sort_key
 
     def first_of_each_class(self) -> Iterator[W]:
         """Yields them in order, inadmissible or not. The early ones are cheap."""
@@ -167,7 +167,7 @@ class PendingQueue(Generic[W]):
             return head
         if (classes := self.active.get(None)) is not None:
             first = classes.first().entries.first()
-            return first if head is None or first.rank < head.rank else head
+            return first if head is None or first.sort_key < head.sort_key else head
         return min((classes.first().entries.first() for classes in self.active.values()), key=self.sort_key)
 
     def front(self, limit: int) -> list[W]:
@@ -180,8 +180,10 @@ class PendingQueue(Generic[W]):
 
     def top_priority(self) -> int:
         """Returns a priority that no entry exceeds. The queue must not be empty."""
-        ranks = self.inadmissible.ranks[:1] + [heap.rank(heap.first()) for heap in self.active.values()]
-        return int(-min(ranks)[0])
+        sort_keys = self.inadmissible.sort_keys[:1] + [
+            heap.sort_key(heap.first()) for heap in self.active.values()
+        ]
+        return int(-min(sort_keys)[0])
 
     def wake(self) -> None:
         """Makes the inadmissible classes due, except those that are excluded or unresolvable."""
@@ -234,14 +236,14 @@ class PendingQueue(Generic[W]):
         local_queue.counters.inadmissible += count
 
     def _list(self, eq_class: EquivalenceClass[W]) -> None:
-        rank = eq_class.entries.first().rank
+        sort_key = eq_class.entries.first().sort_key
         if eq_class.inadmissible:
-            self._rewind(self.inadmissible.put(eq_class, rank))
+            self._rewind(self.inadmissible.put(eq_class, sort_key))
             return
         heap = self.active.get(eq_class.share_group)
         if heap is None:
             heap = self.active[eq_class.share_group] = LazyHeap()
-        heap.put(eq_class, rank)
+        heap.put(eq_class, sort_key)
 
     def _unlist(self, eq_class: EquivalenceClass[W]) -> None:
         if eq_class.inadmissible:
@@ -259,5 +261,5 @@ class PendingQueue(Generic[W]):
 
 def _overrules(first: QueueItem, preemptor: QueueItem) -> bool:
     """Ignores ageing and usage. Otherwise `first` would take the room and be preempted for it again and again."""
-    theirs, ours = ((-entry.workload.priority, *entry.rank[1:]) for entry in (first, preemptor))
+    theirs, ours = ((-entry.workload.priority, *entry.sort_key[1:]) for entry in (first, preemptor))
     return theirs < ours

@@ -15,10 +15,11 @@ from sluice.scheduler.cache.pending_queue import EquivalenceClass, PendingQueue,
 from sluice.scheduler.cache.requests import FlavorOption, GroupRequest, Slot
 from sluice.scheduler.cache.resource_node import Charge, ResourceNode
 from sluice.scheduler.decisions import WaitReason
-from sluice.scheduler.heap import Rank, SortedItems
+from sluice.scheduler.heap import SortedItems, SortKey
 from sluice.scheduler.types import AdmissionInfo, FlavorResource, Inactive, Reservation, WorkloadInfo
 
-# The workloads that preempted one, directly or through others: UID, queue, and both queues' epochs then.
+# The workloads that preempted this one, directly or through others. Each item has the preemptor's UID, its queue,
+# and the sum of the two queues' `epoch` at that time. The item no longer counts once that sum has changed.
 Preemptors = tuple[tuple[str, "ClusterQueueNode", int], ...]
 
 PendingClass = EquivalenceClass["PendingWorkload"]
@@ -46,7 +47,7 @@ class ClusterQueueNode(LeafNode):
     order: PendingQueue[PendingWorkload]
     pending: dict[PendingWorkload, None] = field(default_factory=dict)
     pending_requests: dict[str, int] = field(default_factory=dict)
-    admitted: list[AdmittedWorkload] = field(default_factory=list)  # sorted by rank
+    admitted: list[AdmittedWorkload] = field(default_factory=list)  # sorted by sort key
     epoch: int = 0  # counts the changes that preemption did not cause
     reported_at: float = -math.inf  # when the wait messages at its front were last refreshed
 
@@ -86,7 +87,7 @@ class PendingWorkload(QueueItem):
     @property
     def boost(self) -> int:
         """What ageing has added to its priority."""
-        return -self.rank[0] - self.workload.priority
+        return -self.sort_key[0] - self.workload.priority
 
     @property
     def may_be_placed(self) -> bool:
@@ -115,7 +116,7 @@ class AdmittedWorkload:
     usage: dict[FlavorResource, int]
     preempted_by: Preemptors = ()
     charge: Charge = field(default_factory=dict)
-    rank: tuple[bool, int, float, str] = (True, 0, 0.0, "")  # lower is preempted first
+    sort_key: tuple[bool, int, float, str] = (True, 0, 0.0, "")  # lower is preempted first
     preemption: PendingPreemption | None = None  # the one that it is a victim of
     has_entry_penalty: bool = False  # which is not yet part of its LocalQueue's usage history
     gone: bool = False  # it was removed, but its quota may still be kept for a preemptor
@@ -133,8 +134,8 @@ class AdmittedWorkload:
         return math.inf if limit is None else self.started_at + limit
 
     @property
-    def end_rank(self) -> Rank:
-        return self.ends_at, self.reservation.reserved_at, self.queue.name, self.rank
+    def end_key(self) -> SortKey:
+        return self.ends_at, self.reservation.reserved_at, self.queue.name, self.sort_key
 
     @property
     def protected_until(self) -> float:
@@ -240,7 +241,7 @@ class MinRunTimer:
 
 @dataclass(slots=True, repr=False)
 class QueueingState:
-    """What a root cohort's next pass has to try. `queue/` sets these fields, and the pass clears them."""
+    """What a root cohort's next pass has to try. Events set these fields, and the pass both sets and clears them."""
 
     ready: dict[ClusterQueueNode, None] = field(default_factory=dict)  # these may have a head to try
     inadmissible: dict[ClusterQueueNode, None] = field(default_factory=dict)  # may have classes to wake
@@ -255,7 +256,7 @@ class QueueingState:
 
 @dataclass(slots=True, repr=False)
 class PreemptionState:
-    """A root cohort's preemptions that are under way. Only `PendingPreemptions` writes it, and explains it."""
+    """A root cohort's preemptions that are under way. Only queue/pending_preemptions.py changes it; read that."""
 
     recent: dict[PendingPreemption, None] = field(default_factory=dict)
     window_ends_at: float | None = None

@@ -1,7 +1,7 @@
 """Decides when a workload gets a `Wait`: once, again when its reason changes, and regularly near the head.
 
-Each `Wait` costs the operator a write. So in a deep queue only the workloads at the front get figures. The others'
-messages depend on nothing that runs, so a restarted operator finds them as it would write them.
+Each `Wait` costs the operator a write. So in a long queue only the first few messages say how much is free. The
+others do not depend on current usage, so a restarted operator need not write them again.
 """
 
 from sluice.scheduler.budget import WorkBudget

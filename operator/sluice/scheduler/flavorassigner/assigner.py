@@ -11,7 +11,7 @@ from sluice.scheduler.preemption import classical, fair
 from sluice.scheduler.preemption.simulation import PreemptionSimulation
 from sluice.scheduler.types import FlavorResource, Fungibility, Resources
 
-Ban = tuple[Slot, str]  # a need, and a flavor that it must not take
+Ban = tuple[Slot, str]  # The indexes of a pod set and a resource group, and a flavor that they must not get.
 MAX_CHOICES = 64  # combinations of flavors that are tried for one workload
 
 
@@ -30,7 +30,7 @@ _FITS, _RECLAIMS, _PREEMPTS, _NO_VICTIMS, _NO_FIT = FitMode  # a member is slow 
 
 @dataclass(slots=True)
 class _Rating:
-    rank: tuple[bool, int, int]  # of its worst resource; lower is better
+    sort_key: tuple[bool, int, int]  # of its worst resource; lower is better
     mode: FitMode  # of that resource
     height: int  # of the subtree that lends that resource; 0 is no borrowing
     borrowing: int  # the greatest height of any resource
@@ -134,7 +134,7 @@ class FlavorAssigner:
                 if index + 1 < len(options):
                     assignment.resume[slot] = index + 1
                 break
-            if best is None or rating.rank < best[0].rank:
+            if best is None or rating.sort_key < best[0].sort_key:
                 best = rating, option
         if best is None:
             for other in [other for other in assignment.resume if other[0] == slot[0]]:
@@ -173,9 +173,9 @@ class FlavorAssigner:
             elif not height:
                 continue
             no_victims = mode is _NO_VICTIMS
-            rank = (no_victims, height, mode) if avoid_borrowing else (no_victims, mode, height)
-            if rank > worst:
-                worst, worst_mode, worst_height = rank, mode, height
+            sort_key = (no_victims, height, mode) if avoid_borrowing else (no_victims, mode, height)
+            if sort_key > worst:
+                worst, worst_mode, worst_height = sort_key, mode, height
             if height > borrowing:
                 borrowing = height
         return _Rating(worst, worst_mode, worst_height, borrowing, short)

@@ -66,7 +66,7 @@ class PlacementRequest:
             index: (counts[index], flavors[index])
             for index, pod_set in enumerate(workload.pod_sets)
             if is_placed(queue, workload, pod_set, flavors[index])
-            and not any(flavor.name in queue.deferred for flavor in flavors[index])
+            and not any(flavor.name in queue.delayed_flavors for flavor in flavors[index])
         }
         return PlacementRequest.of(node_cache, workload, sets)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode, Victim
 from sluice.scheduler.cache.resource_node import ResourceNode, fits_without_borrowing
-from sluice.scheduler.heap import Rank
+from sluice.scheduler.heap import SortKey
 from sluice.scheduler.preemption.simulation import PreemptionSimulation
 
 # The kinds of queue, in the order that victims are taken: those that use quota which is more the preemptor's
@@ -15,7 +15,7 @@ _RECLAIMABLE, _PEER, _OWN = range(3)
 
 # A queue that may have candidates: its kind, the queue, and its path up to the cohort shared with the preemptor.
 _Source = tuple[int, ClusterQueueNode, list[ResourceNode]]
-_Offer = tuple[Rank, Victim, list[ResourceNode]]
+_Offer = tuple[SortKey, Victim, list[ResourceNode]]
 
 
 def find_victims(simulation: PreemptionSimulation) -> list[Victim]:
@@ -35,7 +35,7 @@ def _borrowers(simulation: PreemptionSimulation, kinds: dict[ResourceNode, int])
     """Yields the borrowing queues by their first victims, and only as far as any of those may be taken."""
     ceiling = simulation.entry.workload.priority if simulation.policy.reclaim != "Any" else math.inf
     for queue in simulation.root.borrowers.by_victim() if kinds else ():
-        staying, priority, *_ = queue.admitted[0].rank
+        staying, priority, *_ = queue.admitted[0].sort_key
         if staying and priority >= ceiling:
             return
         if simulation.is_borrower(queue):
@@ -56,7 +56,7 @@ def _in_order(simulation: PreemptionSimulation, kinds: dict[ResourceNode, int]) 
         if offer := next(offers, None):
             heapq.heappush(heap, (offer, offers))
 
-    def before(bound: Rank | None) -> Iterator[_Offer]:
+    def before(bound: SortKey | None) -> Iterator[_Offer]:
         while heap and (bound is None or heap[0][0][0] < bound):
             offer, offers = heapq.heappop(heap)
             yield offer
@@ -66,7 +66,7 @@ def _in_order(simulation: PreemptionSimulation, kinds: dict[ResourceNode, int]) 
     best = min(kinds.values(), default=_PEER)
     if best == _RECLAIMABLE or not simulation.may_borrow or simulation.policy.while_borrowing != "Never":
         for source in _borrowers(simulation, kinds):
-            first = source[1].admitted[0].rank
+            first = source[1].admitted[0].sort_key
             yield from before((first[0], best, first))
             push(_offers(simulation, source))
     yield from before(None)
@@ -113,7 +113,7 @@ def _offers(simulation: PreemptionSimulation, source: _Source) -> Iterator[_Offe
             return  # the rest have no lower priority
         if not _borrowing(simulation, side):
             return
-        yield (admitted.rank[0], kind, admitted.rank, queue.name), Victim(admitted, reason), side
+        yield (admitted.sort_key[0], kind, admitted.sort_key, queue.name), Victim(admitted, reason), side
 
 
 def _borrowing(simulation: PreemptionSimulation, side: list[ResourceNode]) -> bool:

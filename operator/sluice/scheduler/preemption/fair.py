@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from sluice.scheduler.cache import resource_node
-from sluice.scheduler.cache.borrowers import share_rank
+from sluice.scheduler.cache.borrowers import share_key
 from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode, Victim
 from sluice.scheduler.cache.resource_node import ResourceNode, Share
 from sluice.scheduler.heap import LazyHeap, SortedItems
@@ -118,17 +118,17 @@ class _Targets:
 
     def _rank_upwards(self, node: ResourceNode) -> None:
         while (parent := node.parent) is not None:
-            self._rank(node, parent)
+            self._sort_key(node, parent)
             self._open(parent)
             node = parent
 
-    def _rank(self, node: ResourceNode, parent: ResourceNode) -> None:
+    def _sort_key(self, node: ResourceNode, parent: ResourceNode) -> None:
         siblings = self._children.get(parent)
         if siblings is None:
             siblings = self._children[parent] = LazyHeap()
         ours = node in self._path
         if (node in self._next or self._children.get(node)) and (ours or node.borrows()):
-            siblings.put(node, share_rank(node, self._next.get(node), ours))
+            siblings.put(node, share_key(node, self._next.get(node), ours))
         else:
             siblings.discard(node)
 
@@ -142,10 +142,10 @@ class _Targets:
         skips_ties = cohort is queue.parent and not self.entitled and queue not in self._next
         uniform = self.simulation.root.borrowers.uniform if skips_ties else ()
         for position in range(self._opened.get(cohort, 0), len(unopened.items)):
-            child, bound = unopened.items[position], unopened.ranks[position]
+            child, bound = unopened.items[position], unopened.sort_keys[position]
             opened = self._children.get(cohort)
             share = not bound[0], -bound[1]
-            if share < lowest or (opened and opened.rank(opened.first()) < bound):
+            if share < lowest or (opened and opened.sort_key(opened.first()) < bound):
                 return
             self._opened[cohort] = position + 1
             if child in self._path or (share == lowest and child in uniform):
@@ -155,7 +155,7 @@ class _Targets:
             elif self.simulation.is_borrower(child):
                 self._rest[child] = self.simulation.candidates(child)
                 self.pop(child)
-            self._rank(child, cohort)
+            self._sort_key(child, cohort)
 
     def _lowest_share(self, cohort: ResourceNode) -> Share:
         """Returns the share below which no child loses a victim. A second pass may lower our cohort's share."""

@@ -29,7 +29,7 @@ class VictimGroup:
     workloads: dict[AdmittedWorkload, None] = field(default_factory=dict)
     disruptions: dict[Key, int] = field(default_factory=dict)  # by PodDisruptionBudget
 
-    def rank(self) -> tuple[int, int, str, str]:
+    def sort_key(self) -> tuple[int, int, str, str]:
         """Groups of the lowest priority and the fewest pods go first. Then nodes are emptied one after another."""
         pods = self.pods
         node, key = min((pod.node, str(key)) for key, pod in pods.items())
@@ -86,7 +86,7 @@ class Candidates:
             yield group
 
     def _in_order(self) -> Iterator[VictimGroup]:
-        """Yields groups by priority. Within a priority, lone pods come first, and the others follow by rank."""
+        """Yields groups by priority. Within a priority, lone pods come first, and the others follow by sort key."""
         seen: set[Hashable] = set()
         later: list[VictimGroup] = []
         for priority in sorted(self._nodes):
@@ -98,8 +98,8 @@ class Candidates:
                         yield group
                     elif group:
                         later.append(group)
-            later.sort(key=VictimGroup.rank, reverse=True)
-            while later and later[-1].rank()[0] <= priority:
+            later.sort(key=VictimGroup.sort_key, reverse=True)
+            while later and later[-1].sort_key()[0] <= priority:
                 yield later.pop()
         yield from reversed(later)
 

@@ -14,7 +14,7 @@ from sluice.scheduler.cache.records import (
     RootCohort,
     Victim,
 )
-from sluice.scheduler.heap import Rank
+from sluice.scheduler.heap import SortKey
 from sluice.scheduler.nodes.placement.node_victims import NodeVictims, RemovedPods
 from sluice.scheduler.types import FlavorResource
 
@@ -192,5 +192,5 @@ class NodePreemptionSimulation(PreemptionSimulation):
         return admitted.queue is self.queue and bool(reservation.planned_pods or reservation.pods)
 
 
-def _heaviest_first(admitted: AdmittedWorkload) -> Rank:
-    return admitted.rank[0], -admitted.local_queue.share, admitted.rank
+def _heaviest_first(admitted: AdmittedWorkload) -> SortKey:
+    return admitted.sort_key[0], -admitted.local_queue.share, admitted.sort_key

@@ -14,7 +14,7 @@ from sluice.scheduler.cache.records import ClusterQueueNode, PendingClass, Pendi
 from sluice.scheduler.cache.user_limits import ApplicationQueue
 from sluice.scheduler.diagnosis.reasons import ReasonFinder
 from sluice.scheduler.diagnosis.throttle import WaitReporter
-from sluice.scheduler.heap import Rank, Timers
+from sluice.scheduler.heap import SortKey, Timers
 from sluice.scheduler.queue.hints import QueueingHints, Waiter
 from sluice.scheduler.types import PodSetInfo, WorkloadInfo
 
@@ -246,13 +246,15 @@ class QueueManager:
             self._woken_by_nodes = [root for root in self._woken_by_nodes if root in self.active]
 
     def _sort_active(self) -> None:
-        """Root cohorts that compete for nodes, or for the one admission that is allowed, go by their heads."""
+        """Sorts the root cohorts by their best head. The order matters when they compete for nodes, or when
+        waitForPodsReady's blockAdmission lets only one workload start.
+        """
         self.active = dict.fromkeys(sorted(self.active, key=_best_head))
 
 
-def _best_head(root: RootCohort) -> Rank:
+def _best_head(root: RootCohort) -> SortKey:
     heads = [*(p.entry for p in root.preemptions.nominated), *(q.order.head() for q in root.queueing.ready)]
-    return min((head.rank for head in heads if head is not None), default=())
+    return min((head.sort_key for head in heads if head is not None), default=())
 
 
 def _note_pending_change(queue: ClusterQueueNode) -> None:
