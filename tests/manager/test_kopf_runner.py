@@ -1,6 +1,7 @@
-"""What restarts of Kopf leave behind. Its API server here ends every watch on LocalQueues with an error."""
+"""How Kopf is restarted and stopped when its requests fail or are slow."""
 
 import asyncio
+import contextlib
 import signal
 from types import SimpleNamespace
 
@@ -15,6 +16,7 @@ from sluice.kube.store import Store
 from sluice.manager import kopf_runner
 from sluice.manager.servers import serve
 from sluice.translate.records import ObjectRecord
+from tests.clocks import in_virtual_time
 
 KINDS = (CLUSTER_QUEUES, LOCAL_QUEUES)
 VERSION = {"version": CLUSTER_QUEUES.version}
@@ -33,23 +35,20 @@ DISCOVERY = {
 }
 
 
-async def restart_and_signal(delay):
-    """Sends SIGTERM `delay` seconds after the third failure. Returns the stops, and the tasks left over."""
-    failures, stops, ended = asyncio.Queue(), [], asyncio.Event()
+def unwatched(request):
+    return web.json_response(DISCOVERY.get(request.path, {"metadata": {"resourceVersion": "1"}}))
 
-    async def answer(request):
-        if "watch" not in request.query:
-            return web.json_response(DISCOVERY.get(request.path, {"metadata": {"resourceVersion": "1"}}))
-        if request.path == CLUSTER_QUEUES.path():
-            await ended.wait()
-        failures.put_nowait(None)
-        return web.json_response({"type": "ERROR", "object": {"code": 500}})
+
+@contextlib.asynccontextmanager
+async def kopf_against(answer):
+    """Runs Kopf until the block ends, and then sends SIGTERM. Yields the calls of its two hooks."""
+    calls = []
 
     async def start():
-        pass
+        calls.append("start")
 
     async def stop():
-        stops.append(None)
+        calls.append("stop")
 
     app = web.Application()
     app.router.add_get("/{path:.*}", answer)
@@ -58,21 +57,74 @@ async def restart_and_signal(delay):
             server=f"http://127.0.0.1:{port}", tls=False, proxy=None, sign=lambda request, send: send(request)
         )
         async with Client(credentials) as client:
-            informers = Informers(
-                client, Store(dict.fromkeys(KINDS, ObjectRecord)), Clock(), kopf_kinds=KINDS
-            )
+            store = Store(dict.fromkeys(KINDS, ObjectRecord))
+            informers = Informers(client, store, Clock(), kopf_kinds=KINDS)
             running = asyncio.create_task(kopf_runner.KopfRunner(informers, start=start, stop=stop).run())
-            for _ in range(3):
-                await failures.get()
-            await asyncio.sleep(delay)
-            assert stops == []
+            yield calls
             signal.raise_signal(signal.SIGTERM)
             await running
-        ended.set()
-    return len(stops), asyncio.all_tasks() - {asyncio.current_task()}
+
+
+async def hang(request):
+    while request.transport:  # noqa: ASYNC110
+        await asyncio.sleep(0.01)
+    return web.Response()
+
+
+async def restart_and_signal(delay):
+    """Sends SIGTERM `delay` seconds after the third failure. Returns the stops, and the tasks left over."""
+    failures = asyncio.Queue()
+
+    async def answer(request):
+        if "watch" not in request.query:
+            return unwatched(request)
+        if request.path == CLUSTER_QUEUES.path():
+            return await hang(request)
+        failures.put_nowait(None)
+        return web.json_response({"type": "ERROR", "object": {"code": 500}})
+
+    async with kopf_against(answer) as calls:
+        for _ in range(3):
+            await failures.get()
+        await asyncio.sleep(delay)
+        assert "stop" not in calls
+    return calls.count("stop"), asyncio.all_tasks() - {asyncio.current_task()}
 
 
 @pytest.mark.parametrize("delay", [0, 0.05], ids=["as Kopf fails", "in the pause"])
 def test_restarts_leak_no_task_stop_nothing_else_and_lose_no_signal(delay, monkeypatch):
     monkeypatch.setattr(kopf_runner, "_RESTART_PAUSE", 0.3)
     assert asyncio.run(restart_and_signal(delay)) == (1, set())
+
+
+def test_a_slow_discovery_is_not_taken_for_one_that_found_nothing(monkeypatch):
+    monkeypatch.setattr(kopf_runner, "_QUIET_AFTER_DISCOVERY", 1)
+    watched = asyncio.Event()
+
+    async def answer(request):
+        if "watch" in request.query:
+            watched.set()
+            return await hang(request)
+        if request.path == "/apis":
+            await asyncio.sleep(3.5)
+        return unwatched(request)
+
+    async def run():
+        async with kopf_against(answer) as calls:
+            await watched.wait()
+        return calls
+
+    assert asyncio.run(run()) == ["start", "stop"]
+
+
+@in_virtual_time
+async def test_a_task_that_swallows_its_cancellation_does_not_hold_up_the_shutdown():
+    async def stubborn():
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        await asyncio.Event().wait()
+
+    task = asyncio.create_task(stubborn())
+    await asyncio.sleep(0)
+    await asyncio.wait_for(kopf_runner._cancel([task]), 10)
+    assert task.cancelled()

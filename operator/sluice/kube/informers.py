@@ -39,6 +39,10 @@ class WatchHealth:
                 logger.info("Following the cluster again, after %.0f s", now - self._failing_since)
             self.failing.discard(resource)
 
+    def forget(self, resource: Resource) -> None:
+        self.report(resource, None)
+        del self._reported_at[resource]
+
     def stuck(self) -> list[str]:
         """Returns the kinds whose requests neither succeed nor fail. In an outage they keep failing."""
         long_ago = self._clock.monotonic() - _STUCK_AFTER

@@ -9,8 +9,8 @@ watching every CRD in the cluster. In each of these cases Kopf alone is restarte
 
 import asyncio
 import contextlib
-import itertools
 import logging
+import math
 import signal
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -26,7 +26,7 @@ from sluice.manager import handlers
 
 logger = logging.getLogger(__name__)
 
-_RESTART_PAUSE, _DISCOVERY_TIME = 1, 5  # seconds
+_RESTART_PAUSE, _QUIET_AFTER_DISCOVERY, _CANCEL_AGAIN = 1, 5, 3  # seconds
 
 
 class KopfRunner:
@@ -37,6 +37,10 @@ class KopfRunner:
         self._signalled = asyncio.Event()
         self._requested: set[Resource] = set()  # the kinds that this run of Kopf has asked for
         self._requesters: set[asyncio.Task[Any]] = set()  # its tasks that have sent a request
+        self._unanswered, self._answered_at = (
+            0,
+            math.inf,
+        )  # its requests under way, and when the last one ended
 
     @property
     def _kinds(self) -> list[Resource]:
@@ -49,7 +53,7 @@ class KopfRunner:
         logging.getLogger("kopf.objects").setLevel(logging.WARNING)
         while not self._signalled.is_set():
             self._informers.restart_kopf.clear()
-            self._requested, self._requesters = set(), set()
+            self._requested, self._requesters, self._answered_at = set(), set(), math.inf
             async with self._client.session(self._observe) as session:
                 await self._run_once(session)
 
@@ -84,15 +88,17 @@ class KopfRunner:
 
     async def _await_missed_kind(self) -> None:
         """Returns when the cluster serves a kind that it did not when Kopf ran its discovery."""
-        for seconds in itertools.count(1):
+        while True:
             await asyncio.sleep(1)
-            # Kopf asks for all its kinds at once when its discovery ends, unless that found none.
-            discovered = self._requested or seconds > _DISCOVERY_TIME
+            # Kopf asks for all its kinds at once when its discovery ends. If that found none, it falls silent.
+            quiet = self._informers.clock.monotonic() - self._answered_at > _QUIET_AFTER_DISCOVERY
+            discovered = self._requested or (quiet and not self._unanswered)
             for kind in [kind for kind in self._kinds if discovered and kind not in self._requested]:
                 with contextlib.suppress(ApiError):
-                    if await self._client.serves(kind):
+                    if not await self._client.serves(kind):
+                        self._informers.relist(kind)  # its CRD has gone, and this drops its objects
+                    elif kind not in self._requested:
                         return
-                    self._informers.relist(kind)  # its CRD has gone, and this drops its objects
 
     async def _observe(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
@@ -103,12 +109,16 @@ class KopfRunner:
         kind = next((kind for kind in self._kinds if request.url.path.endswith(kind.path())), None)
         if kind:
             self._requested.add(kind)
+        self._unanswered += 1
         try:
             response = await send(request)
             error = None if response.status == 200 else refusal(response, await response.read())
         except (aiohttp.ClientError, TimeoutError) as cause:
             self._report(kind, request, self._client.unreachable(cause))
             raise
+        finally:
+            self._unanswered -= 1
+            self._answered_at = self._informers.clock.monotonic()
         self._report(kind, request, error)
         if response.status == 401:
             # Kopf would give up its session for good. The session reads a new token by itself.
@@ -119,8 +129,8 @@ class KopfRunner:
         health = self._informers.health
         if kind is None:
             # Until its discovery succeeds, Kopf watches nothing. A 404 is an answer there.
-            for each in self._kinds if error and error.status != 404 else ():
-                health.report(each, error)
+            for each in self._kinds:
+                health.report(each, None if error and error.status == 404 else error)
             return
         health.report(kind, None if error and error.status == 410 else error)
         if "watch" in request.url.query:
@@ -137,8 +147,9 @@ def _took_signal(roots: Collection[asyncio.Task[Any]]) -> bool:
 
 
 async def _cancel(tasks: Collection[asyncio.Task[Any]]) -> list[object]:
-    for task in tasks:
-        task.cancel()
+    """Cancels until they end, since Kopf swallows a cancellation that comes while it closes a watch."""
+    while running := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(running, timeout=_CANCEL_AGAIN)
     return list(await asyncio.gather(*tasks, return_exceptions=True))
 
 

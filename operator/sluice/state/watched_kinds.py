@@ -1,7 +1,6 @@
 """Chooses the kinds that the store holds, and the function that reads each object into a record."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Container
 
@@ -67,19 +66,20 @@ async def new_store(configuration: Configuration, client: Client, clock: Clock =
 
 async def add_late_kinds(configuration: Configuration, informers: Informers) -> None:
     """Adds each awaited kind to the store when its CRD appears, and leaves the others alone. Never returns."""
-    store, health = informers.store, informers.health
     while True:
         await asyncio.sleep(_POLL_FOR_CRDS)
-        for kind in [kind for kind in awaited_kinds(configuration) if kind not in store.resources]:
-            with contextlib.suppress(ApiError):  # the watches report an outage
-                if kind in health.failing or await informers.client.serves(kind):
-                    await _add_kind(configuration, informers, kind)
+        for kind in awaited_kinds(configuration):
+            if kind not in informers.store.resources:
+                await _add_if_served(configuration, informers, kind)
 
 
-async def _add_kind(configuration: Configuration, informers: Informers, kind: Resource) -> None:
-    store = informers.store
-    chosen = readers(configuration, {*store.resources, kind})
+async def _add_if_served(configuration: Configuration, informers: Informers, kind: Resource) -> None:
+    store, health, served = informers.store, informers.health, False
+    half_added = kind in health.failing  # This is undone if the CRD has gone again.
     try:
+        if not (served := await informers.client.serves(kind)) and not half_added:
+            return
+        chosen = readers(configuration, {*store.resources, kind} if served else store.resources)
         if label := registry.pod_label(kind):
             # The reader is replaced first, so that pods which change during the listing are read with it too.
             store.readers[PODS] = chosen[PODS]
@@ -88,6 +88,10 @@ async def _add_kind(configuration: Configuration, informers: Informers, kind: Re
         for resource in [resource for resource in chosen if resource not in store.resources]:
             await informers.add(resource, chosen[resource])
     except ApiError as error:
-        informers.health.report(kind, error)
-    else:
+        if served or half_added:  # Otherwise the watches report the outage.
+            health.report(kind, error)
+        return
+    if served:
         logger.info("The cluster now has %s, and Sluice follows it", kind.kind)
+    else:
+        health.forget(kind)
