@@ -88,4 +88,4 @@ def policy(
 
 
 def _manifest(kind: Resource, name: str, spec: Obj) -> Obj:
-    return {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": name}, "spec": spec}
+    return {**kind.type_meta, "metadata": {"name": name}, "spec": spec}

@@ -159,8 +159,7 @@ def _definition(kind: _Kind) -> Obj:
     stored = _stored_version(kind)
     spec["versions"] = [stored] if resource.version == "v1alpha1" else [stored, _v1beta1(resource, stored)]
     return {
-        "apiVersion": resources.CRDS.api_version,
-        "kind": resources.CRDS.kind,
+        **resources.CRDS.type_meta,
         "metadata": {"name": kind.name, "labels": {"app.kubernetes.io/name": "sluice"}},
         "spec": spec,
     }

@@ -33,6 +33,13 @@ class Resource:
         return f"{self.group}/{self.version}" if self.group else self.version
 
     @property
+    def type_meta(self) -> dict[str, str]:
+        return {"apiVersion": self.api_version, "kind": self.kind}
+
+    def owner_reference(self, name: str, uid: str, **flags: bool) -> dict[str, object]:
+        return {**self.type_meta, "name": name, "uid": uid, **flags}
+
+    @property
     def foreign(self) -> bool:
         """Whether its CRD is another project's, and may come and go with that project."""
         return "." in self.group and self.group not in (KUEUE_GROUP, "sluice.dev", *_KUBERNETES_GROUPS)

@@ -44,9 +44,8 @@ def gate(pod: Obj) -> None:
         annotations_of(pod).pop(keys.ROLE_HASH, None)
     already_gated = is_gated(spec) and labels_of(pod).get(keys.MANAGED) == "true"
     metadata["labels"] = labels_of(pod) | {keys.MANAGED: "true"}
-    metadata["annotations"] = ({} if already_gated else {keys.ROLE_HASH: role_hash(spec)}) | annotations_of(
-        pod
-    )
+    computed = {} if already_gated else {keys.ROLE_HASH: role_hash(spec)}
+    metadata["annotations"] = computed | annotations_of(pod)
     gates = spec.setdefault("schedulingGates", [])
     if all(entry["name"] != keys.ADMISSION_GATE for entry in gates):
         gates.append({"name": keys.ADMISSION_GATE})

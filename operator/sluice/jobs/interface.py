@@ -110,8 +110,8 @@ class GenericJob(Work, ABC):
 
     def owner_references(self) -> list[Obj]:
         """Returns the ownerReferences of its Workload."""
-        reference = owner_reference(self.resource, self.record)
-        return [reference | {"controller": True, "blockOwnerDeletion": True}]
+        name, uid = self.record.key.name, self.record.uid
+        return [self.resource.owner_reference(name, uid, controller=True, blockOwnerDeletion=True)]
 
     def patch(self, patch: Obj, subresource: str = "") -> list[Write]:
         """Returns the write that applies a merge patch to the job's own object."""
@@ -129,15 +129,6 @@ def started_event(job: GenericJob, workload: Workload) -> Event:
 
 def stopped_event(obj: Obj, cause: Cause) -> Event:
     return Event(obj, "Stopped", cause.message, routine=False)
-
-
-def owner_reference(resource: Resource, record: ObjectRecord) -> Obj:
-    return {
-        "apiVersion": resource.api_version,
-        "kind": resource.kind,
-        "name": record.key.name,
-        "uid": record.uid,
-    }
 
 
 def remove_finalizers(pods: Iterable[PodRecord]) -> list[Write]:

@@ -135,8 +135,7 @@ class Client:
         """Returns one page of a listing. The API server leaves the kind out of a built-in list's items."""
         query = {"limit": str(PAGE_SIZE), **params}
         page = await self.request("GET", resource.path(namespace), params=query, **how)
-        kind = {"apiVersion": resource.api_version, "kind": resource.kind}
-        return page | {"items": [kind | item for item in page.get("items") or ()]}
+        return page | {"items": [resource.type_meta | item for item in page.get("items") or ()]}
 
     async def pages(
         self, resource: Resource, namespace: str = "", *, accept: str = "application/json", **params: str
@@ -179,7 +178,7 @@ class Client:
             )
 
     async def create(self, resource: Resource, obj: Obj, *, dry_run: bool = False) -> Obj:
-        body = {"apiVersion": resource.api_version, "kind": resource.kind, **obj}
+        body = {**resource.type_meta, **obj}
         path = resource.path(obj.get("metadata", {}).get("namespace", ""))
         params = _WRITING | {"dryRun": "All"} if dry_run else _WRITING
         return await self.request("POST", path, body, params=params)

@@ -50,9 +50,7 @@ class Store:
         self._tombstones: OrderedDict[str, float] = OrderedDict()  # when each UID was deleted
         self._unreadable: dict[str, tuple[int, str]] = {}  # by UID, the version that cannot be read, and why
         self._listeners: dict[Resource, list[Listener]] = defaultdict(list)
-        self.on_change: list[
-            Listener
-        ] = []  # These listen to every kind, including those that are added later.
+        self.on_change: list[Listener] = []  # These listen to every kind, even one that is added later.
         # These are given the record that stays in force, the object, and the cause.
         self.on_unreadable: list[Callable[[ObjectRecord | None, Obj, str], None]] = []
         # These are called once a kind whose CRD came late is in `resources`, with all its objects.

@@ -37,10 +37,8 @@ class KopfRunner:
         self._signalled = asyncio.Event()
         self._requested: set[Resource] = set()  # the kinds that this run of Kopf has asked for
         self._requesters: set[asyncio.Task[Any]] = set()  # its tasks that have sent a request
-        self._unanswered, self._answered_at = (
-            0,
-            math.inf,
-        )  # its requests under way, and when the last one ended
+        self._unanswered = 0  # its requests that are under way
+        self._answered_at = math.inf  # when the last one ended
 
     @property
     def _kinds(self) -> list[Resource]:

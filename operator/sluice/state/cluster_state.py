@@ -23,15 +23,12 @@ class ClusterState:
     def __init__(self, configuration: Configuration, store: Store, clock: Clock, *, namespace: str) -> None:
         self.configuration, self.store, self.clock = configuration, store, clock
         self.namespace = namespace  # Sluice's own
-        self.listeners: list[
-            Callable[[], None]
-        ] = []  # called when there may be something to sync or schedule
+        self.listeners: list[Callable[[], None]] = []  # called when there may be work to sync or schedule
         self.after_schedule: list[Callable[[], None]] = []  # called after each pass of the scheduler
 
         self.scheduler = scheduler = Scheduler(queues.settings(configuration))
-        self.queue_sync = QueueSync(
-            store, scheduler, label_selector(configuration.managed_namespaces(namespace))
-        )
+        managed = label_selector(configuration.managed_namespaces(namespace))
+        self.queue_sync = QueueSync(store, scheduler, managed)
         self.queue_sync.subscribe(lambda _: self.wake())
         self.node_sync = NodeSync(store, self.queue_sync, scheduler.nodes, self.wake)
         self.owner_index = OwnerIndex(store)
@@ -46,10 +43,9 @@ class ClusterState:
 
     def _restore_usage_history(self, change: Change) -> None:
         """Copies the history that the leader stores. On the leader itself, the scheduler's is newer."""
-        queue = (
-            LocalQueue.model_validate(change.obj) if change.obj and not self.workload_sync.leading else None
-        )
-        if queue and (history := queues.stored_consumption(queue)):
+        if not change.obj or self.workload_sync.leading:
+            return
+        if history := queues.stored_consumption(LocalQueue.model_validate(change.obj)):
             self.scheduler.restore_consumed(change.key, *history)
 
     def wake(self) -> None:

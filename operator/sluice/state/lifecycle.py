@@ -113,9 +113,8 @@ class EvictionPolicy(NamedTuple):
     # The reason and message of Requeued=True, once the cause has passed. None requeues the Workload at once.
     requeued: tuple[str, str] | None = BACKOFF_FINISHED
     loses_place: bool = False  # Its place in the queue counts from the eviction, not from its creation.
-    restarts_owners: bool = (
-        False  # A gang's pods are stopped by suspending their Jobs, which count no failure.
-    )
+    # A gang's pods are stopped by suspending their Jobs, which count no failure.
+    restarts_owners: bool = False
 
 
 _POLICIES: dict[str, EvictionPolicy] = {

@@ -65,9 +65,8 @@ class NodeSync:
         generation = self._cache.generation
         (self._on_node if change.resource is kinds.NODES else self._update_cache)(change)
         # The specs of claims never change, so only their creation and deletion matter.
-        if change.resource in (kinds.RESOURCE_CLAIMS, kinds.CLAIM_TEMPLATES) and not (
-            change.old and change.obj
-        ):
+        is_claim = change.resource in (kinds.RESOURCE_CLAIMS, kinds.CLAIM_TEMPLATES)
+        if is_claim and not (change.old and change.obj):
             self._queue_sync.publish((change.resource, change.key))
         if self._cache.generation != generation:
             self._wake()

@@ -11,11 +11,8 @@ from sluice.kube.store import Change, Store
 from sluice.scheduler.types import Key
 from sluice.translate.records import ObjectRecord, PodRecord
 
-_OPERATORS = (
-    FIELD_MANAGER,
-    "kueue",
-    "kueue-admission",
-)  # the field managers with which they write admissions
+# The field managers with which Sluice and Kueue write admissions.
+_OPERATORS = (FIELD_MANAGER, "kueue", "kueue-admission")
 
 
 class WorkloadRecord(ObjectRecord):
@@ -79,10 +76,8 @@ class OwnerIndex:
     def _on_kind_added(self, resource: Resource) -> None:
         """From now on, a Workload whose owner of this kind is missing counts as orphaned."""
         for record in self._store.all(WORKLOADS):
-            if any(
-                owner["kind"] == resource.kind
-                for owner in record.load()["metadata"].get("ownerReferences", ())
-            ):
+            owners = record.load()["metadata"].get("ownerReferences", ())
+            if any(owner["kind"] == resource.kind for owner in owners):
                 self._notify(record.key)
 
     def _drop(self, record: ObjectRecord) -> None:
@@ -110,12 +105,10 @@ class OwnerIndex:
     def _redirect(self, usual: Key, key: Key, workload: Obj) -> None:
         """Points a job at this Workload. Of several, one that holds quota wins, and otherwise the first seen."""
         current = Key(key.namespace, self._actual_names.get(usual, usual.name))
-        in_use = keys.IN_USE in workload["metadata"].get(
-            "finalizers", ()
-        )  # Kueue removes it when the job ends.
-        if self._store.get(WORKLOADS, current) and not (
-            in_use and workload.get("status", {}).get("admission")
-        ):
+        # Kueue removes the finalizer when the job ends.
+        in_use = keys.IN_USE in workload["metadata"].get("finalizers", ())
+        holds_quota = in_use and workload.get("status", {}).get("admission")
+        if self._store.get(WORKLOADS, current) and not holds_quota:
             return
         self._actual_names[usual], self._usual_names[key] = key.name, usual.name
         for resource, record in list(self._index.get(current, {}).values()):

@@ -22,9 +22,7 @@ class PendingCounts:
 
     def __init__(self) -> None:
         self._counts: dict[str | Key, Counter[Counted]] = {}
-        self.changed: set[str | Key] = (
-            set()
-        )  # the queues whose count of inadmissible Workloads may have changed
+        self.changed: set[str | Key] = set()  # queues whose count of inadmissible Workloads may have changed
 
     def move(self, old: Counted | None, new: Counted | None) -> None:
         for group, step in ((old, -1), (new, 1)):

@@ -33,11 +33,8 @@ def defaulted_spec(view: WorkloadView, pod_set: PodSet) -> Obj:
 def effective_spec(view: WorkloadView, pod_set: PodSet) -> Obj:
     """Returns the defaulted spec with the changes that a dry run of the pod has shown. Raises ValueError."""
     spec, workload = defaulted_spec(view, pod_set), view.workload
-    if (
-        workload
-        and keys.POD_CHANGES in workload.metadata.annotations
-        and not (view.job and view.job.prebuilt)
-    ):
+    prebuilt = view.job and view.job.prebuilt
+    if workload and keys.POD_CHANGES in workload.metadata.annotations and not prebuilt:
         return spec | stored_changes(workload).get(pod_set.name, {})
     return spec
 

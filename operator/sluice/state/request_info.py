@@ -39,9 +39,8 @@ class RequestInfo:
         self.verdict = conditions.find(found, PROVISIONED)
         self.failed = conditions.find_true(found, FAILED) is not None
         self.deleting = wire.metadata.deletion_timestamp is not None
-        self.finished = (
-            self.failed or self.deleting or conditions.find_true(found, BOOKING_EXPIRED) is not None
-        )
+        expired = conditions.find_true(found, BOOKING_EXPIRED) is not None
+        self.finished = self.failed or self.deleting or expired
         verdict = None if self.finished else self.verdict
         self.booked = bool(verdict and verdict.status == "True")
         unmet = verdict if verdict and verdict.status == "False" else None

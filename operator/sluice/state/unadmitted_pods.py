@@ -38,9 +38,8 @@ def adopted(view: WorkloadView, workload: Workload) -> AdmissionInfo | None:
     """Returns an admission for just the pods that are ungated, on the flavors where they run."""
     sets = workload.spec.pod_sets
     by_role = {pod.pod_set: pod for pod in sorted(view.work.pods, key=lambda pod: pod.may_be_running)}
-    samples = (
-        [by_role.get(s.name) for s in sets] if len(by_role) > 1 or len(sets) > 1 else [*by_role.values()]
-    )
+    several = len(by_role) > 1 or len(sets) > 1
+    samples = [by_role.get(s.name) for s in sets] if several else [*by_role.values()]
     if None in samples or (found := _assignments(view, [pod for pod in samples if pod])) is None:
         return None
     there = Counter(pod.pod_set for pod in view.work.pods if not pod.gated)
@@ -79,11 +78,8 @@ def _split_surplus(
     covered: dict[str, list[PodRecord]] = {name: [] for name in counts}
     surplus: list[PodRecord] = []
     for pod in sorted(pods, key=lambda pod: pod.pod_set not in counts):
-        free = (
-            name
-            for name in ([pod.pod_set] if pod.pod_set in counts else counts)
-            if len(covered[name]) < counts[name]
-        )
+        names = [pod.pod_set] if pod.pod_set in counts else counts
+        free = (name for name in names if len(covered[name]) < counts[name])
         covered.get(next(free, ""), surplus).append(pod)
     return covered, surplus
 
@@ -100,9 +96,8 @@ def _grown(
         if cost.keys() - flavors.keys() and (found := _assignments(view, [samples[requests]])):
             flavors = {name: f for name, f in found.assignments[0].flavors.items() if name in cost} | flavors
         for name in cost.keys() & flavors.keys():
-            usage[name] = (
-                usage.get(name, 0) + max(0, cost[name] - entry.usage.get(name, 0) // entry.count) * count
-            )
+            surplus = max(0, cost[name] - entry.usage.get(name, 0) // entry.count)
+            usage[name] = usage.get(name, 0) + surplus * count
     return entry if usage == entry.usage else replace(entry, flavors=flavors, usage=usage)
 
 

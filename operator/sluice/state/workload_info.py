@@ -124,9 +124,8 @@ def _consumed_requests(view: WorkloadView, workload: Workload) -> tuple[Key, ...
     def names() -> Iterator[str]:
         for pod_set in workload.spec.pod_sets:
             yield consumed_request(annotations_of(pod_set.template))
-        for pod in {
-            pod.pod_set: pod for pod in view.work.pods if pod.is_waiting or pod.may_be_running
-        }.values():
+        samples = {pod.pod_set: pod for pod in view.work.pods if pod.is_waiting or pod.may_be_running}
+        for pod in samples.values():
             yield consumed_request(annotations_of(pod.load()))
         for check in workload.status.admission_checks:
             yield from (consumed_request(update.annotations) for update in check.pod_set_updates)

@@ -136,14 +136,12 @@ def _follow_job(view: WorkloadView, job: GenericJob, workload: Workload, wanted:
                 spec["podSets"] = [pod_set.wire() for pod_set in pod_sets]
     priority, reference = priority_of(view, job, pod_sets), spec.get("priorityClassRef")
     if isinstance(priority, WorkloadPriority) and priority.reference != reference:
-        renamed = (
-            priority.workload_class and reference and reference["kind"] == WORKLOAD_PRIORITY_CLASSES.kind
-        )
+        had_class = reference and reference["kind"] == WORKLOAD_PRIORITY_CLASSES.kind
+        renamed = priority.workload_class and had_class
         if renamed or not reserved:
             put_or_remove(spec, "priorityClassRef", priority.reference)
-            put_or_remove(
-                annotations, PRIORITY_CLASS_VALUE, str(priority.value) if priority.workload_class else None
-            )
+            value = str(priority.value) if priority.workload_class else None
+            put_or_remove(annotations, PRIORITY_CLASS_VALUE, value)
             spec["priority"] = priority.value
 
 

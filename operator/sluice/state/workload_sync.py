@@ -43,9 +43,7 @@ class WorkloadSync:
         self.dirty, self.creation_order = DirtySet(), CreationOrder(self._mark_stale)
         self.counts = PendingCounts()
         self.leading = False  # From then on, every admission should be this replica's own.
-        self._views: OrderedDict[Key, WorkloadView] = (
-            OrderedDict()
-        )  # the latest few, until their key is dirty
+        self._views: OrderedDict[Key, WorkloadView] = OrderedDict()  # the latest few that are not dirty
         listers.owner_index.listeners.append(lambda key: self._mark(key, Dirty.CHANGED))
         listers.dependents.listeners.append(self._mark_stale)
 
@@ -290,9 +288,8 @@ def _from_former_leader(view: WorkloadView, workload: Workload, tracked: Tracked
     by_operator = isinstance(view.record, WorkloadRecord) and view.record.admitted_by_operator
     was_waiting = tracked.info or tracked.inadmissible
     # The importer writes as Sluice too, but with a reason of its own.
-    if not (
-        by_operator and was_waiting and view.job and stored and reserved and reserved.reason == reserved.type
-    ):
+    by_scheduler = by_operator and reserved and reserved.reason == reserved.type
+    if not (by_scheduler and was_waiting and view.job and stored):
         return False
     assumed = tracked.admission
     return assumed is None or _charges(admissions.api_admission(assumed)) != _charges(stored)

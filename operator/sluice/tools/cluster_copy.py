@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import count
 from typing import Self
 
@@ -17,7 +17,7 @@ from sluice.controllers.provisioning.processor.cache import RequestCache
 from sluice.jobs.registry import pod_record
 from sluice.kube.client import ApiError, Client, if_allowed
 from sluice.kube.event_recorder import EventRecorder
-from sluice.kube.store import Store
+from sluice.kube.store import Reader, Store
 from sluice.scheduler.types import Key
 from sluice.state import node_sync, queue_sync
 from sluice.state.cluster_state import ClusterState
@@ -44,9 +44,7 @@ class ClusterCopy(ClusterState):
     @classmethod
     def of_objects(cls, configuration: Configuration, objects: Iterable[Obj]) -> Self:
         """The objects must be valid, and of the `FILE_KINDS`."""
-        readers: dict[Resource, Callable[[Obj], ObjectRecord]] = dict.fromkeys(
-            FILE_KINDS.values(), ObjectRecord
-        )
+        readers: dict[Resource, Reader] = dict.fromkeys(FILE_KINDS.values(), ObjectRecord)
         readers |= dict.fromkeys(node_sync.RESOURCES, MetadataRecord)
         copy = cls(configuration, Store(readers | {PODS: pod_record}))
         for obj in objects:
@@ -95,8 +93,7 @@ class ClusterCopy(ClusterState):
         name = f"{resource.kind}/{obj['metadata'].get('namespace')}/{obj['metadata']['name']}"
         metadata = {"uid": str(uuid.uuid5(uuid.NAMESPACE_URL, name)), **obj["metadata"]}
         metadata["resourceVersion"] = str(next(self._versions))
-        kind = {"apiVersion": resource.api_version, "kind": resource.kind}
-        self.store.observe(resource, obj | kind | {"metadata": metadata})
+        self.store.observe(resource, obj | resource.type_meta | {"metadata": metadata})
 
     def unsynced(self) -> list[Key]:
         """Returns the Workloads that the scheduler has not been given yet, oldest first."""

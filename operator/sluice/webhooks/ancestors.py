@@ -96,12 +96,8 @@ class Ancestors:
     async def check_scale(self, integration: Integration, scale: Obj, old: Obj, user: Obj) -> None:
         """Refuses to scale running work, with ValueError. The policies cannot see whose Scale this is."""
         resource, (namespace, name) = integration.resource, key_of(scale)
-        obj = (
-            await self._client.get(resource, namespace, name)
-            if scale.get("spec") != old.get("spec")
-            else None
-        )
-        if not obj:
+        resized = scale.get("spec") != old.get("spec")
+        if not (resized and (obj := await self._client.get(resource, namespace, name))):
             return
         queued = registry.owner_record(resource, obj, self._configuration).workload
         runs = queued and not value_at(obj, integration.suspend_path)

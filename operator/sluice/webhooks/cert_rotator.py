@@ -95,9 +95,8 @@ class CertRotator:
             authority, since = self._published
             ready = authority == staged.authority and self._clock.monotonic() - since > _PROPAGATION_TIME
             return promoted | _secret_data(staged, _CURRENT) if ready else {}
-        return (
-            {} if current.serves(self._hosts, until=now + _RENEW_BEFORE) else self._stage_successor(current)
-        )
+        lasts = current.serves(self._hosts, until=now + _RENEW_BEFORE)
+        return {} if lasts else self._stage_successor(current)
 
     def _stage_successor(self, current: Certificate) -> dict[str, bytes]:
         return _secret_data(self._successor(current), _NEXT)

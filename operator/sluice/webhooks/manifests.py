@@ -74,10 +74,8 @@ def mutating(
     configuration: Configuration, endpoint: Endpoint, defaulted: Sequence[str], own_user: str, *, gangs: bool
 ) -> list[Obj]:
     """Returns the mutating hooks in the order of their calls. `defaulted` are the namespaces with a default queue."""
-    namespaces, resources = (
-        configuration.managed_namespaces(endpoint.namespace),
-        registry.enabled(configuration),
-    )
+    namespaces = configuration.managed_namespaces(endpoint.namespace)
+    resources = registry.enabled(configuration)
     marking = [each.resource for each in registry.integrations(configuration) if each.marks_templates]
     created, updated = cel.resource_rules(resources, "CREATE"), cel.resource_rules(marking, "UPDATE")
     marked_pods = _NEW_PODS if marking and kinds.PODS not in resources else []

@@ -60,8 +60,7 @@ def for_framework(resource: Resource, suspend: str, controller_subresource: str)
 
 def _placeholder_class() -> Obj:
     return {
-        "apiVersion": kinds.PRIORITY_CLASSES.api_version,
-        "kind": kinds.PRIORITY_CLASSES.kind,
+        **kinds.PRIORITY_CLASSES.type_meta,
         "metadata": {"name": PLACEHOLDER_CLASS},
         "value": PLACEHOLDER_PRIORITY,
         "preemptionPolicy": "Never",
@@ -221,10 +220,7 @@ def _stateful_set_scale() -> list[Obj]:
         "sluice-statefulset-scale", kinds.STATEFUL_SETS, keys.QUEUE, rules, subresources=("scale",)
     )
     selector = binding["spec"].pop("matchResources")["objectSelector"]
-    scale["spec"]["paramKind"] = {
-        "apiVersion": kinds.STATEFUL_SETS.api_version,
-        "kind": kinds.STATEFUL_SETS.kind,
-    }
+    scale["spec"]["paramKind"] = kinds.STATEFUL_SETS.type_meta
     # This policy sees unqueued StatefulSets too, and must never block those.
     scale["spec"]["failurePolicy"] = "Ignore"
     binding["spec"]["paramRef"] = {"selector": selector, "parameterNotFoundAction": "Allow"}

@@ -119,11 +119,8 @@ class Registrar:
         """Writes the configurations. Returns a probe token that only this very version of them answers to."""
         if not self._user:
             self._user = (await self._client.create(kinds.SELF_REVIEWS, {}))["status"]["userInfo"]["username"]
-        configuration, endpoint, gangs = (
-            self._configuration,
-            self._endpoint,
-            kinds.POD_GROUPS in self._store.resources,
-        )
+        configuration, endpoint = self._configuration, self._endpoint
+        gangs = kinds.POD_GROUPS in self._store.resources
         mutating = manifests.mutating(configuration, endpoint, defaulted, self._user, gangs=gangs)
         self._requests = self._may_have_requests()
         validating = manifests.validating(configuration, endpoint, self._user, requests=self._requests)

@@ -129,11 +129,8 @@ class ConfigWatcher:
             about, where = settings.source or about, f"{settings.key}: "
             follows, self._hot_refresh = self._hot_refresh, settings.hot_refresh
             if not (follows or settings.hot_refresh or settings.saved or settings.text == self._text):
-                self._report(
-                    about,
-                    "QueuesNotReloaded",
-                    "Hot refresh is off: restart Sluice, or use `sluice queues save`",
-                )
+                message = "Hot refresh is off: restart Sluice, or use `sluice queues save`"
+                self._report(about, "QueuesNotReloaded", message)
                 return
             text = settings.text if settings.text.strip() else validation.DEFAULT_FILE
             tree, warnings = await _parse(text)
@@ -168,16 +165,8 @@ class ConfigWatcher:
         content = {_FILE: self._text, _DRAINING: draining, _PROBLEM: self.problem}
         if content == self._saved:
             return
-        await self._client.apply(
-            CONFIG_MAPS,
-            {
-                "apiVersion": CONFIG_MAPS.api_version,
-                "kind": CONFIG_MAPS.kind,
-                "metadata": {"namespace": self._own_namespace, "name": _SAVED_MAP},
-                "data": {_PROBLEM: self.problem},
-                "binaryData": {
-                    f"{key}.gz": configmaps.compressed(content[key]) for key in (_FILE, _DRAINING)
-                },
-            },
-        )
+        metadata = {"namespace": self._own_namespace, "name": _SAVED_MAP}
+        files = {f"{key}.gz": configmaps.compressed(content[key]) for key in (_FILE, _DRAINING)}
+        body = {"metadata": metadata, "data": {_PROBLEM: self.problem}, "binaryData": files}
+        await self._client.apply(CONFIG_MAPS, {**CONFIG_MAPS.type_meta, **body})
         self._saved = content

@@ -87,16 +87,12 @@ class QueueTreeSync:
             self._rebuild()
 
     def _on_namespace(self, change: Change) -> None:
-        before, now = (
-            self._namespaces.pop(change.key.name, NamespaceSettings()),
-            namespace_settings(change.obj),
-        )
+        name, now = change.key.name, namespace_settings(change.obj)
+        before = self._namespaces.pop(name, NamespaceSettings())
         if now != NamespaceSettings():
-            self._namespaces[change.key.name] = now
+            self._namespaces[name] = now
         if now != before:
-            for path in [
-                path for path, by_namespace in self._by_queue.items() if change.key.name in by_namespace
-            ]:
+            for path in [path for path, by_namespace in self._by_queue.items() if name in by_namespace]:
                 self._resync(path)
 
     def _on_application(self, change: Change) -> None:

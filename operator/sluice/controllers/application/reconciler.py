@@ -122,7 +122,7 @@ class UnschedulablePodWarner(Reconciler[tuple[Key, str], Action]):
         pod = self._store.get(PODS, key)
         if not (pod and pod.uid == uid and _unbound(pod) and self._queue_sync.manages(key.namespace)):
             return Action()
-        about = {"apiVersion": PODS.api_version, "kind": PODS.kind, "metadata": {**key._asdict(), "uid": uid}}
+        about = {**PODS.type_meta, "metadata": {**key._asdict(), "uid": uid}}
         return Action(events=[Event(about, "NoScheduler", _UNBOUND, warning=True, routine=False)])
 
 

@@ -36,6 +36,7 @@ from sluice.state.tracked_workload import TrackedWorkload
 from sluice.state.workload_spec import priority_of, spec_patch, time_limit
 from sluice.state.workload_view import WorkloadView
 
+_STRANDED = Cause("Stranded", "Its planned node had no room")
 _INCOMPLETE_AFTER = 5.0  # seconds after its latest pod until an incomplete group is worth a warning
 
 
@@ -82,11 +83,7 @@ class WorkloadPlanner:
                 or self._update_pod_changes(workload)
                 or self._advance(status)
                 or self._of_job(view.work.clean_up(workload))
-                or self._of_job(
-                    terminate_pods(
-                        status.stranded, Cause("Stranded", "Its planned node had no room"), self._now
-                    )
-                )
+                or self._of_job(terminate_pods(status.stranded, _STRANDED, self._now))
                 or self._start(status)
                 or self._retire(status)
                 or self._report(status)
@@ -111,17 +108,14 @@ class WorkloadPlanner:
     ) -> WorkloadAction | None:
         self.warnings += [event for event in actions.events if event.warning]
         events = [event for event in actions.events if not event.warning]
-        return (
-            self._action(actions.writes, events, confirm=confirm, starts=starts) if actions.writes else None
-        )
+        if not actions.writes:
+            return None
+        return self._action(actions.writes, events, confirm=confirm, starts=starts)
 
     def _of_status(self, status: StatusBuilder, low_priority: bool = False) -> WorkloadAction | None:
-        update = status.update()
-        return (
-            self._action([update], status.events, status=status, low_priority=low_priority)
-            if update
-            else None
-        )
+        if not (update := status.update()):
+            return None
+        return self._action([update], status.events, status=status, low_priority=low_priority)
 
     def _warn(self, job: GenericJob, message: str) -> None:
         self.warnings.append(Event(job.obj, "ErrWorkloadCompose", message, warning=True, routine=False))
@@ -139,10 +133,8 @@ class WorkloadPlanner:
         if job is None or not view.namespace_managed():
             return None
         if job.finished(None):
-            late, message = (
-                (pod.load() for pod in job.pods if pod.is_waiting),
-                warnings.already_finished(view),
-            )
+            late = (pod.load() for pod in job.pods if pod.is_waiting)
+            message = warnings.already_finished(view)
             self.warnings += [Event(pod, "WorkloadNameConflict", message, warning=True) for pod in late]
             return None
         if view.suspendable and job.started:
@@ -232,15 +224,13 @@ class WorkloadPlanner:
         reserved = workload.status.admission is not None
         if reserved and (evicted := view.find_true(EVICTED)):
             cause = Cause(f"WorkloadEvictedDueTo{evicted.reason}", evicted.message)
-            by_owners = (
-                job and not view.suspendable and view.eviction and view.eviction.policy.restarts_owners
-            )
+            restarts_owners = view.eviction and view.eviction.policy.restarts_owners
+            by_owners = job and not view.suspendable and restarts_owners
             if by_owners and (writes := bind_timeout.suspend_owners(view)) is not None:
                 return self._of_job(JobWrites(writes))
-            stop = (
-                job.fail if isinstance(job, SuspendableJob) and timeouts.must_fail(view) else view.work.stop
-            )
-            return self._of_job(stop(workload, cause, self._now))
+            if isinstance(job, SuspendableJob) and timeouts.must_fail(view):
+                return self._of_job(job.fail(workload, cause, self._now))
+            return self._of_job(view.work.stop(workload, cause, self._now))
         if job and view.suspendable and view.state is WorkloadState.FINISHED and job.finished(workload):
             if view.keeps_pods:
                 return self._preempt_unadmitted(workload)
@@ -271,9 +261,8 @@ class WorkloadPlanner:
         view, job = self._view, self._view.job
         if job and not isinstance(job, JobWithoutFinalizer):
             stop = job.stop_for_deleted_workload if isinstance(job, JobWithCustomDelete) else job.stop
-            if action := self._of_job(
-                stop(workload, Cause("WorkloadDeleted", "Its Workload was deleted"), self._now)
-            ):
+            cause = Cause("WorkloadDeleted", "Its Workload was deleted")
+            if action := self._of_job(stop(workload, cause, self._now)):
                 return action
         if action := self._of_job(view.work.clean_up(workload)):
             return action
@@ -298,29 +287,22 @@ class WorkloadPlanner:
 
     def _retire(self, status: StatusBuilder) -> WorkloadAction | None:
         """Applies the retention policies, once nothing runs."""
-        view, job, retention = (
-            self._view,
-            self._view.job,
-            self._view.configuration.object_retention_policies.workloads,
-        )
+        view, job = self._view, self._view.job
+        retention = view.configuration.object_retention_policies.workloads
         if finished := view.find_true(FINISHED):
             if view.work.active:
                 return None
             if writes := self._remove_finalizer():
                 return self._action(writes)
-            if (
-                job
-                and (view.suspendable or finished.reason not in ("Succeeded", "Failed"))
-                and not job.finished(None)
-            ):
+            may_go_on = view.suspendable or finished.reason not in ("Succeeded", "Failed")
+            if job and may_go_on and not job.finished(None):
                 return None  # The Workload would be made again, and start or fail again.
             kept = retention.after_finished
             expired = kept is not None and self._due(status.since(FINISHED) + kept)
             return self._action([Delete(WORKLOADS, view.obj)]) if expired else None
         kept = retention.after_deactivated_by_kueue
-        deactivated = (
-            view.eviction and view.eviction.deactivated_by_sluice and not status.workload.spec.active
-        )
+        by_sluice = view.eviction and view.eviction.deactivated_by_sluice
+        deactivated = by_sluice and not status.workload.spec.active
         if not deactivated or kept is None or view.work.active or not self._due(status.since(EVICTED) + kept):
             return None
         resource, obj = (job.resource, job.obj) if job else (WORKLOADS, view.obj)

@@ -23,10 +23,8 @@ _STANDBY_DELAY = 0.2  # seconds over which a standby gathers changes
 class SchedulerRunner:
     def __init__(self, state: ClusterState, client: CachedClient, metrics: WorkloadMetrics) -> None:
         self._state, self._sync, self._clock, self._metrics = state, state.workload_sync, state.clock, metrics
-        self._reconciler, self._pod_preemptor = (
-            WorkloadReconciler(state, client, metrics),
-            PodPreemptor(state, client),
-        )
+        self._reconciler = WorkloadReconciler(state, client, metrics)
+        self._pod_preemptor = PodPreemptor(state, client)
         self._queue, self._woken = self._reconciler.queue, asyncio.Event()
         state.listeners.append(self.wake)
 

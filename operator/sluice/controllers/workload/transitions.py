@@ -75,11 +75,8 @@ def _request(pod_set: PodSetInfo) -> PodSetRequest:
 def _deactivate(status: StatusBuilder) -> None:
     if status.workload.spec.active:
         return
-    target, eviction, requeued = (
-        status.find_true(DEACTIVATION_TARGET),
-        status.view.eviction,
-        status.find_true(REQUEUED),
-    )
+    target, requeued = status.find_true(DEACTIVATION_TARGET), status.find_true(REQUEUED)
+    eviction = status.view.eviction
     reactivated = not status.draft.admission and requeued and requeued.reason == "Reactivated"
     if target:
         conditions.remove(status.draft.conditions, DEACTIVATION_TARGET)
@@ -205,9 +202,8 @@ def _obey_stop_policy(status: StatusBuilder) -> bool:
     """HoldAndDrain evicts. Any other stop, and a deleted queue, release only quota that has started nothing."""
     view, admitted = status.view, status.find(ADMITTED)
     # As in Kueue, a reservation that another controller wrote first gets its chance to be admitted.
-    if not view.queue.obeys_stop_policy or (
-        view.external and (not admitted or admitted.reason == "NoReservation")
-    ):
+    just_reserved = view.external and (not admitted or admitted.reason == "NoReservation")
+    if not view.queue.obeys_stop_policy or just_reserved:
         return False
     local = view.local_queue(status.workload.spec.queue_name)
     for kind, name, queue in (
@@ -285,9 +281,8 @@ def _only_leftovers_run(status: StatusBuilder) -> bool:
         return status.state is WorkloadState.FINISHED
     # This is halfway to being stuck, so that a preemptor gets this quota before it looks for other victims.
     overdue_at = (view.grace_ends_at + view.stuck_at) / 2
-    return (
-        overdue_at < math.inf and (usage.is_leaving(view) or usage.is_ending(view)) and status.due(overdue_at)
-    )
+    stopping = overdue_at < math.inf and (usage.is_leaving(view) or usage.is_ending(view))
+    return stopping and status.due(overdue_at)
 
 
 def _not_running(status: StatusBuilder) -> dict[str, int]:

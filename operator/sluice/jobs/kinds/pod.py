@@ -67,11 +67,9 @@ def new_job(
     """Returns the job of a managed pod, or None if that would be a StatefulSet which is gone."""
     if serving.shared_workload_name(obj):
         return None
-    return (
-        pod_group.KueuePodGroup(members, workload)
-        if annotation_or_label(obj, keys.GROUP_NAME)
-        else LonePod(pod)
-    )
+    if annotation_or_label(obj, keys.GROUP_NAME):
+        return pod_group.KueuePodGroup(members, workload)
+    return LonePod(pod)
 
 
 class LonePod(AdoptableJob, JobWithOnHold, JobWithoutFinalizer):

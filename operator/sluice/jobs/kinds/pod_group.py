@@ -18,7 +18,6 @@ from sluice.jobs.interface import (
     Cause,
     ComposeError,
     JobWrites,
-    owner_reference,
     remove_finalizers,
     terminate_pods,
 )
@@ -112,7 +111,7 @@ class KueuePodGroup(GatedPods, ComposableJob, JobWithReclaimablePods, JobWithCus
         return [pod for pod in pods if _fills_place(pod) and not (self._serving and pod.ended)]
 
     def owner_references(self) -> list[Obj]:
-        return [owner_reference(PODS, pod) for pod in self.pods if not pod.deleting]
+        return [PODS.owner_reference(pod.key.name, pod.uid) for pod in self.pods if not pod.deleting]
 
     def workload_metadata(self) -> Obj:
         return {"annotations": {keys.IS_GROUP: "true"}}

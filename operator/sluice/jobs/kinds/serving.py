@@ -12,7 +12,7 @@ from sluice.api.writes import Delete, Event
 from sluice.jobs.gated_pods import GatedPods
 from sluice.jobs.injection import Injection
 from sluice.jobs.integration import AsyncLookup, Integration, JobIntegration, JobRecord, Lookup
-from sluice.jobs.interface import Cause, GenericJob, JobWrites, owner_reference
+from sluice.jobs.interface import Cause, GenericJob, JobWrites
 from sluice.jobs.pod_checks import newest_pod, same_scheduling
 from sluice.jobs.protocols import IncrementalJob, JobWithOnHold
 from sluice.translate.pod_sets import pod_set_of_pod
@@ -108,7 +108,7 @@ class StatefulSet(GatedPods, IncrementalJob, JobWithOnHold):
         self._replicas: int = self.obj["spec"].get("replicas", 1)
 
     def owner_references(self) -> list[Obj]:
-        return [owner_reference(self.resource, self.record)]
+        return [self.resource.owner_reference(self.record.key.name, self.record.uid)]
 
     def workload_metadata(self) -> Obj:
         annotations = {keys.OWNER_KIND: "apps/v1, Kind=StatefulSet", keys.OWNER_NAME: self.record.key.name}

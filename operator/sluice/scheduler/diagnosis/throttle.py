@@ -84,9 +84,8 @@ class WaitReporter:
             else:  # it may well start before the figures could be written
                 self._put_off.set(queue, now + _REFRESH_SECONDS)
             entry.seen_at_front = True
-        if (
-            self.reasons.cache.settings.block_until_ready and not deep
-        ):  # whether they fit decides their reason
+        # With blockAdmission, their reason depends on whether they fit.
+        if self.reasons.cache.settings.block_until_ready and not deep:
             self._classes.update(dict.fromkeys(queue.order.classes.values()))
 
     def _report_entry(self, decisions: list[Decision], entry: PendingWorkload, refresh: bool) -> None:

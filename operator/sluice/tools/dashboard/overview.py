@@ -61,9 +61,8 @@ def build_overview(
     """Fills an empty ClusterCopy. `detailed` are explained in full; with None, no work is listed."""
     now, store = time.time(), cluster.store
     for resource in store.resources:
-        kind = {"apiVersion": resource.api_version, "kind": resource.kind}
         for packed in stored.get(resource, ()):
-            store.observe(resource, kind | orjson.loads(packed))
+            store.observe(resource, resource.type_meta | orjson.loads(packed))
     records = () if detailed is None else store.all(WORKLOADS)
     explainer = Explainer(cluster, [each for each in forbidden if each is not EVENTS], now)
     explainer.sync(keys := {record.key for record in records}, cache)

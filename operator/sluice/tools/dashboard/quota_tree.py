@@ -100,10 +100,8 @@ def reported(cluster: ClusterCopy) -> list[QuotaTreeNode]:
     """Builds the trees from the ClusterQueues' status, for a caller who cannot see all work."""
     queues = []
     for entry in cluster.queue_sync.cluster_queues.values():
-        queue, status = (
-            _node("ClusterQueue", entry.obj, entry.obj.spec.cohort_name, entry.problem),
-            entry.obj.status,
-        )
+        queue = _node("ClusterQueue", entry.obj, entry.obj.spec.cohort_name, entry.problem)
+        status = entry.obj.status
         active = conditions.find(status.conditions, conditions.ACTIVE)
         queue.problem = active.message if active and active.status != "True" else ""
         queue.waiting, queue.admitted = status.pending_workloads or 0, status.admitted_workloads or 0
@@ -121,9 +119,8 @@ def _node(
     for group in () if problem else wire.spec.resource_groups:
         for flavor in group.flavors:
             for quota in flavor.resources:
-                node.quota[FlavorResource(flavor.name, quota.name)] = parse_amount(
-                    quota.name, quota.nominal_quota
-                )
+                amount = parse_amount(quota.name, quota.nominal_quota)
+                node.quota[FlavorResource(flavor.name, quota.name)] = amount
     return node
 
 

@@ -54,12 +54,9 @@ async def find(client: Client, webhooks: Sequence[Obj]) -> list[Finding]:
 def asks_to_be_held(pod: Obj, *, queues: bool, gangs: bool, tasks: bool) -> bool:
     """Returns whether the pod names a queue, a PodGroup or a YuniKorn application, for a feature that is on."""
     labels, scheduler = labels_of(pod), pod["spec"].get("schedulerName", pod_metadata.DEFAULT_SCHEDULER)
-    for_yunikorn = scheduler in (pod_metadata.DEFAULT_SCHEDULER, SCHEDULER) and any(
-        key in (pod["metadata"].get(part) or {}) for part, key in pod_metadata.OPT_IN_KEYS
-    )
-    return (
-        (queues and keys.QUEUE in labels) or (gangs and keys.POD_GROUP in labels) or (tasks and for_yunikorn)
-    )
+    opted_in = any(key in (pod["metadata"].get(part) or {}) for part, key in pod_metadata.OPT_IN_KEYS)
+    is_task = tasks and scheduler in (pod_metadata.DEFAULT_SCHEDULER, SCHEDULER) and opted_in
+    return (queues and keys.QUEUE in labels) or (gangs and keys.POD_GROUP in labels) or is_task
 
 
 def of_pods(pods: Sequence[Obj], workloads: Sequence[Obj]) -> Iterator[Finding]:

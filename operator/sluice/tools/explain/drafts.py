@@ -12,7 +12,6 @@ from sluice.api.resources import DEPLOYMENTS, JOBS, POD_GROUPS, PODS, STATEFUL_S
 from sluice.api.writes import Create
 from sluice.controllers.workload.plan import WorkloadPlanner
 from sluice.errors import UserError, as_user_error
-from sluice.jobs.interface import owner_reference
 from sluice.jobs.registry import enabled
 from sluice.kube.client import ApiError, Client
 from sluice.scheduler.types import Key
@@ -71,7 +70,9 @@ async def add_draft(
     pod = await dry_run(client, PODS, draft)
     record = resource is STATEFUL_SETS and resource in cluster.store.resources
     if record and (owner := cluster.store.get(resource, Key(metadata["namespace"], metadata["name"]))):
-        pod["metadata"]["ownerReferences"] = [owner_reference(resource, owner) | {"controller": True}]
+        pod["metadata"]["ownerReferences"] = [
+            resource.owner_reference(owner.key.name, owner.uid, controller=True)
+        ]
     for index in range(obj["spec"]["replicas"]):
         own = {"name": f"{metadata['name']}-{index}", "uid": str(uuid.uuid4()), "creationTimestamp": created}
         pod = pod | {"metadata": pod["metadata"] | own}

@@ -42,10 +42,8 @@ class MappingRule(Model):
     skip: bool = False
 
     def matches(self, pod: Obj) -> bool:
-        labels = labels_of(pod)
-        return self.match.priority_class_name in ("", pod["spec"].get("priorityClassName")) and all(
-            labels.get(key, "") == value for key, value in self.match.labels.items()
-        )
+        labelled = all(labels_of(pod).get(key, "") == value for key, value in self.match.labels.items())
+        return labelled and self.match.priority_class_name in ("", pod["spec"].get("priorityClassName"))
 
 
 def first_match(rules: Sequence[MappingRule], pod: Obj) -> MappingRule | None:

@@ -126,7 +126,7 @@ class ImportPlanner:
         workload = new_workload(
             job, job.pod_sets() or [], self._priority(job.obj), copied, execution_limit(job.obj)
         )
-        kind = {"apiVersion": resources.WORKLOADS.api_version, "kind": resources.WORKLOADS.kind}
+        kind = resources.WORKLOADS.type_meta
         found += uncovered + [f"the Workload would be invalid: {p}" for p in problems(kind | workload)]
         return Unimportable(found) if found else ImportPlan(labels, self._extra_labels, workload, admission)
 

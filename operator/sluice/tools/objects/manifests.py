@@ -21,7 +21,7 @@ _QUOTA_FLAGS = {
 def manifest(resource: Resource, name: str, spec: Obj, namespace: str = "") -> Obj:
     """Raises UserError unless the operator would accept the object."""
     metadata = {"name": name} | ({"namespace": namespace} if resource.namespaced else {})
-    obj = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, "spec": spec}
+    obj = {**resource.type_meta, "metadata": metadata, "spec": spec}
     if len(name) > 253 or not re.fullmatch(SUBDOMAIN, name):
         raise UserError(f"{name!r} is not a valid name: use lower-case letters, digits, '-' and '.'")
     if found := problems(obj):

@@ -196,7 +196,7 @@ class CheckPlanner:
         writes = []
         for request in self._kept:
             metadata = request["metadata"]
-            owner = request_builder.controlled_by(PROVISIONING_REQUESTS, metadata["name"], metadata["uid"])
+            owner = PROVISIONING_REQUESTS.owner_reference(metadata["name"], metadata["uid"], controller=True)
             for name in _template_names(request):
                 template = self._view.templates.get(name)
                 if template and _controller_kind(template) == WORKLOADS.kind:
@@ -208,9 +208,8 @@ def lacks_nodes(workload: Obj) -> bool:
     """Whether an unfinished Workload waits only because its pods fit on no nodes."""
     found = {c["type"]: c for c in (workload.get("status") or {}).get("conditions") or ()}
     finished = found.get(conditions.FINISHED, {}).get("status") == "True"
-    return (
-        not finished and found.get(conditions.QUOTA_RESERVED, {}).get("reason") == "TopologyPlacementFailed"
-    )
+    reason = found.get(conditions.QUOTA_RESERVED, {}).get("reason")
+    return not finished and reason == "TopologyPlacementFailed"
 
 
 def with_checks(workload: Obj, changes: Mapping[str, Obj]) -> Update:

@@ -120,10 +120,8 @@ class CheckReconciler(Reconciler[ObjectRef, Action]):
 
     def _plan_check(self, name: str) -> Action:
         obj = self._queue_sync.load(ADMISSION_CHECKS, name)
-        if (
-            obj is None
-            or (check := AdmissionCheck.model_validate(obj)).spec.controller_name != CHECK_CONTROLLER
-        ):
+        check = AdmissionCheck.model_validate(obj) if obj else None
+        if not (obj and check and check.spec.controller_name == CHECK_CONTROLLER):
             return Action()
         active = True, "Active", "It asks for nodes with ProvisioningRequests"
         if isinstance(problem := self._config(check), str):

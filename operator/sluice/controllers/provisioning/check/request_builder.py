@@ -173,11 +173,6 @@ class RequestBuilder:
             "name": name,
             "labels": {keys.MANAGED: "true"},
             "annotations": {_FOR_WORKLOAD: owner.name, _STAMP: self._stamp},
-            "ownerReferences": [controlled_by(WORKLOADS, owner.name, owner.uid)],
+            "ownerReferences": [WORKLOADS.owner_reference(owner.name, owner.uid, controller=True)],
         }
-        return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata}
-
-
-def controlled_by(resource: Resource, name: str, uid: str) -> Obj:
-    kind = {"apiVersion": resource.api_version, "kind": resource.kind}
-    return kind | {"name": name, "uid": uid, "controller": True}
+        return {**resource.type_meta, "metadata": metadata}

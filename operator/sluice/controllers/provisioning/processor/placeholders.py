@@ -17,7 +17,6 @@ from sluice.api.base import Obj
 from sluice.api.keys import HOSTNAME
 from sluice.api.provisioning import PLACEHOLDER_FOR, PLACEHOLDER_MARKS, PLACEHOLDER_SET
 from sluice.api.resources import PODS, PROVISIONING_REQUESTS
-from sluice.controllers.provisioning.check.request_builder import controlled_by
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.pod_affinity import PodMatcher, count_matching_pods
 from sluice.scheduler.nodes.node_info import NodeInfo
@@ -66,10 +65,8 @@ class PlaceholderBuilder:
         excluded = (*self._excluding_domains(shape), *self._excluding_nodes(by_name))
         spec = self._spec(self._specs[pod_set], shape, excluded, self._anti_affinity(shape, by_marker))
         pod = self._pod(pod_set, name, spec)
-        if booked & avoided:
-            pod["metadata"]["annotations"][provisioning.PLACEHOLDER_AVOIDS] = " ".join(
-                sorted(booked & avoided)
-            )
+        if kept_off := booked & avoided:
+            pod["metadata"]["annotations"][provisioning.PLACEHOLDER_AVOIDS] = " ".join(sorted(kept_off))
         return pod
 
     def marker(self, name: str, node: str) -> Obj:
@@ -90,14 +87,15 @@ class PlaceholderBuilder:
 
     def _pod(self, pod_set: int, name: str, spec: Obj) -> Obj:
         request = self._request
+        owner = PROVISIONING_REQUESTS.owner_reference(request.key.name, request.uid, controller=True)
         metadata = {
             "namespace": request.key.namespace,
             "name": name,
             "labels": {PLACEHOLDER_FOR: request.uid, PLACEHOLDER_SET: str(pod_set)},
             "annotations": {provisioning.PLACEHOLDER_REQUEST: request.key.name, **_NO_SCALE_DOWN},
-            "ownerReferences": [controlled_by(PROVISIONING_REQUESTS, request.key.name, request.uid)],
+            "ownerReferences": [owner],
         }
-        return {"apiVersion": PODS.api_version, "kind": PODS.kind, "metadata": metadata, "spec": spec}
+        return {**PODS.type_meta, "metadata": metadata, "spec": spec}
 
     def _spec(self, original: Obj, shape: PodShape, excluded: Selector, apart: Iterable[PodTerm]) -> Obj:
         image = self._image
