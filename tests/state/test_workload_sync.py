@@ -1,6 +1,8 @@
 """An edit that concerns a deep queue holds up no other work, and no decision on a stale Workload is carried out."""
 
+import gc
 import math
+import weakref
 from itertools import islice
 
 import pytest
@@ -13,6 +15,7 @@ from sluice.scheduler.decisions import Admit, Failure, Preempt, PreemptPods
 from sluice.scheduler.nodes.types import PodSetDemand
 from sluice.scheduler.types import Key
 from sluice.state.lifecycle import WorkloadState
+from sluice.state.workload_view import WorkloadView
 from sluice.tools.sandbox.nodes import cpu_node
 from sluice.translate.shapes import pod_shape
 from tests.controllers.workload.harness import NAMESPACE, Scene, admitted, held_job, started
@@ -214,3 +217,14 @@ def test_nobody_is_evicted_for_a_preemptor_whose_capacity_was_booked_since_its_s
         leader.scene.scheduler.bookings.book(Key(NAMESPACE, "request"), [demand])
     leader.scene.show(consumer)
     assert bool(leader.decided(Preempt)) == evicts
+
+
+def test_a_view_is_freed_without_a_garbage_collection():
+    """The operator collects rarely, so views that were part of a cycle would pile up in a burst."""
+    scene = Scene().show(*running_job())
+    gc.disable()
+    try:
+        view = weakref.ref(WorkloadView(scene.state.listers, scene.key))
+        assert view() is None
+    finally:
+        gc.enable()

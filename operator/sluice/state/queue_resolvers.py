@@ -22,16 +22,16 @@ class QueueResolver:
     changes_at: float | None = None  # when time alone changes what `complete` returns
     queue_of_pods = ""  # where pods that run with no admission are charged, if not where their labels say
 
-    def __init__(self, lookups: Lookups, name: str) -> None:
-        self._lookups = lookups
+    def __init__(self, name: str) -> None:
+        """It keeps no `Lookups`: that is its own view, and the cycle would keep both until a garbage collection."""
         self.name = name  # the ClusterQueue that it holds quota in or waits for; empty if there is none
 
-    def inadmissible(self, workload: Workload) -> Inadmissible | None:
+    def inadmissible(self, lookups: Lookups, workload: Workload) -> Inadmissible | None:
         """Returns why the Workload cannot join that queue, if it cannot."""
-        name, namespace = workload.spec.queue_name, self._lookups.key.namespace
+        name, namespace = workload.spec.queue_name, lookups.key.namespace
         if not name:
             return Inadmissible("Misconfigured", f"It names no queue: add the label {keys.QUEUE}")
-        entry = self._lookups.local_queue(name)
+        entry = lookups.local_queue(name)
         if entry is None:
             return Inadmissible("Misconfigured", f"LocalQueue {name} does not exist in namespace {namespace}")
         if entry.problem:
@@ -40,12 +40,12 @@ class QueueResolver:
             )
         if stopped(entry.obj):
             return Inadmissible("Suspended", f"LocalQueue {name} is stopped", PendingIn.LOCAL_QUEUE)
-        if self._lookups.only_declared(self.name):
+        if lookups.only_declared(self.name):
             message = f"LocalQueue {name} points to a queue that takes only YuniKorn's applications"
             return Inadmissible("Misconfigured", message)
         return None
 
-    def complete(self, info: WorkloadInfo, workload: Workload) -> WorkloadInfo:
+    def complete(self, lookups: Lookups, info: WorkloadInfo, workload: Workload) -> WorkloadInfo:
         """Adds what this kind of queue changes about the Workload's order and its right to preempt."""
         return info
 
@@ -55,10 +55,10 @@ class _UnqueuedResolver(QueueResolver):
 
     obeys_stop_policy = False
 
-    def inadmissible(self, workload: Workload) -> None:
+    def inadmissible(self, lookups: Lookups, workload: Workload) -> None:
         return None
 
-    def complete(self, info: WorkloadInfo, workload: Workload) -> WorkloadInfo:
+    def complete(self, lookups: Lookups, info: WorkloadInfo, workload: Workload) -> WorkloadInfo:
         return replace(info, preempts_pods=_may_preempt(workload))
 
 
@@ -69,14 +69,14 @@ class _ApplicationResolver(QueueResolver):
         self._application = info = lookups.application(application)
         self._job = job if isinstance(job, ApplicationJob) else None
         self.queue_of_pods, self.obeys_stop_policy = info.queue if info else "", self._job is None
-        super().__init__(lookups, name or (self.queue_of_pods if self._job else ""))
+        super().__init__(name or (self.queue_of_pods if self._job else ""))
         if job and info and info.preemption_delay:
             delay_ends_at = job.record.created + info.preemption_delay + 1  # Timestamps are rounded down.
             self.changes_at = delay_ends_at if delay_ends_at > lookups.made_at else None
 
-    def inadmissible(self, workload: Workload) -> Inadmissible | None:
+    def inadmissible(self, lookups: Lookups, workload: Workload) -> Inadmissible | None:
         if self._job is None:
-            return super().inadmissible(workload)
+            return super().inadmissible(lookups, workload)
         if self._application is None:
             return Inadmissible()  # The application is about to get its queue, or tells the pod why not.
         if self._application.reserving and self._job.resource is PODS:
@@ -84,12 +84,12 @@ class _ApplicationResolver(QueueResolver):
             return Inadmissible("PendingEvaluation", message)
         return None
 
-    def complete(self, info: WorkloadInfo, workload: Workload) -> WorkloadInfo:
+    def complete(self, lookups: Lookups, info: WorkloadInfo, workload: Workload) -> WorkloadInfo:
         if (application := self._application) is None:
             return info
         policy, allowed = application.policy, self._job.preemptible if self._job else None
         if allowed is None and (reference := workload.spec.priority_class_ref):
-            allowed = preemptible(self._lookups.load(PRIORITY_CLASSES, reference.name) or {})
+            allowed = preemptible(lookups.load(PRIORITY_CLASSES, reference.name) or {})
         policy = replace(
             policy,
             preemptible=policy.preemptible and allowed is not False,
@@ -123,4 +123,4 @@ def resolve_queue(lookups: Lookups, work: Work, workload: Workload | None) -> Qu
     member = job if isinstance(job, ApplicationJob) else next(iter(work.pods), None)
     if isinstance(member, ApplicationJob | TaskPod):
         return _ApplicationResolver(lookups, name, member.application, job)
-    return (_UnqueuedResolver if name == UNQUEUED else QueueResolver)(lookups, name)
+    return (_UnqueuedResolver if name == UNQUEUED else QueueResolver)(name)

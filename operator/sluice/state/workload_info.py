@@ -37,7 +37,7 @@ from sluice.translate.shapes import expected_shape, pod_shape
 
 def pending_info(view: WorkloadView, workload: Workload) -> WorkloadInfo | Inadmissible:
     """For a Workload that holds no quota."""
-    why = _withdrawn(view, workload) or view.queue.inadmissible(workload) or _not_ready(view, workload)
+    why = _withdrawn(view, workload) or view.queue.inadmissible(view, workload) or _not_ready(view, workload)
     if why or (view.job and (why := _out_of_sync(view, view.job, workload))):
         return why
     if view.prebuilt and (found := problems(view.obj)):
@@ -107,7 +107,7 @@ def base_info(view: WorkloadView, workload: Workload, pod_sets: tuple[PodSetInfo
         provisioning_requests=_consumed_requests(view, workload) if placed else (),
         min_resources=job.min_resources if isinstance(job, JobWithNodeFit) else {},
     )
-    info = view.queue.complete(info, workload)
+    info = view.queue.complete(view, info, workload)
     return replace(info, queued_at=info.waiting_since) if info.waiting_since and _lost_place(view) else info
 
 
