@@ -71,7 +71,7 @@ def test_a_tenant_sets_the_time_to_live_while_it_runs(cluster, tenant):
     application = cluster.create(b.queues(**QUOTA), example("SparkApplication"))
     pods = [pod["metadata"]["uid"] for pod in await_running(cluster, 3)]
     tenant.patch(application, {"spec": {"timeToLiveSeconds": 600}})
-    holds(lambda: [pod["metadata"]["uid"] for pod in life_cycle.may_be_running(cluster)], pods, seconds=2)
+    holds(lambda: [pod["metadata"]["uid"] for pod in life_cycle.may_run(cluster)], pods, seconds=2)
 
 
 def test_the_plan_keeps_to_anti_affinity_on_a_label_that_spark_adds(cluster, nodes):
