@@ -128,7 +128,10 @@ def test_fair_sharing_splits_a_cohort_by_weight(cluster, operator):
 
     cluster.create(pod(f"product-{n}", queue="product", cpu=2) for n in range(4))
     eventually(shares, [250, 250])
-    assert (cpu_usage(cluster, "product"), cpu_usage(cluster, "interns")) == (("6", "6"), ("2", "2"))
+    # A share counts reserved quota, so a status can show it before the last admission is written.
+    eventually(
+        lambda: [cpu_usage(cluster, name) for name in ("product", "interns")], [("6", "6"), ("2", "2")]
+    )
     assert operator.metric("kueue_cluster_queue_weighted_share", cluster_queue="product") == 250
     assert operator.metric("kueue_preempted_workloads_total", reason="InCohortFairSharing") == 3
     assert cluster.get("Cohort/pool")["status"]["fairSharing"] == {"weightedShare": 0}
