@@ -191,8 +191,7 @@ class BookedCapacity:
 
 
 def _can_keep_booking(info: NodeInfo) -> bool:
-    schedulable = info.node is not None and info.node.ready and not info.node.cordoned
-    return schedulable and all(n <= info.allocatable.get(name, n) for name, n in info.requested.items())
+    return info.schedulable and all(n <= info.allocatable.get(name, n) for name, n in info.requested.items())
 
 
 def place_most(cache: NodeCache, demands: Sequence[PodSetDemand]) -> Sequence[Sequence[str]]:

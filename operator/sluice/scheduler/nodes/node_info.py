@@ -79,6 +79,10 @@ class NodeInfo(NamedTuple):
     def ready(self) -> bool:
         return self.node is not None and self.node.ready
 
+    @property
+    def schedulable(self) -> bool:
+        return self.node is not None and self.node.ready and not self.node.cordoned
+
     def free(self, resource: str) -> int:
         return max(0, self.allocatable.get(resource, 0) - self.requested.get(resource, 0))
 

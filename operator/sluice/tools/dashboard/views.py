@@ -118,7 +118,7 @@ def node_map(states: Sequence[NodeInfo], resource: str) -> Obj:
     """Shows fragmentation: how many pods of each size fit, and how many would if the free capacity were on one node."""
     unit = 1000 if resource == "cpu" else 1 if "/" in resource else 2**30
     states = [state for state in states if state.allocatable.get(resource)]
-    frees = [state.free(resource) for state in states if _schedulable(state)]
+    frees = [state.free(resource) for state in states if state.schedulable]
     largest = max((state.allocatable[resource] for state in states), default=0)
     sizes = [unit << power for power in range((largest // unit).bit_length())][-4:]
     return {
@@ -136,13 +136,9 @@ def node_map(states: Sequence[NodeInfo], resource: str) -> Obj:
     }
 
 
-def _schedulable(state: NodeInfo) -> bool:
-    return state.node is not None and state.node.ready and not state.node.cordoned
-
-
 def _tile(state: NodeInfo, resource: str) -> Obj:
     total, free = state.allocatable[resource], state.free(resource)
-    if _schedulable(state):
+    if state.schedulable:
         fill = "empty" if free == total else "partial" if free else "full"
         text = f"{readable(resource, free)} of {readable(resource, total)} free"
     else:
