@@ -107,6 +107,8 @@ def test_incremental_state_equals_a_rebuild(rng):
 @quick
 @given(randoms(600))
 @example(Random(304))  # work of higher priority reclaims the room before the preemptor's admission is sent
+@example(Random(236))
+@example(Random(3996))
 def test_each_victim_was_needed(rng):
     play = Play(rng)
     for _ in range(25):
