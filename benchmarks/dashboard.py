@@ -9,6 +9,8 @@ import time
 from contextlib import contextmanager
 
 import orjson
+from sluice.tools.explain.drafts import make_workloads
+from sluice.tools.explain.explainer import Explainer
 
 from e2e.support import builders as make
 from sluice.api import conditions, keys
@@ -20,8 +22,6 @@ from sluice.tools.dashboard.overview import build_overview
 from sluice.tools.dashboard.usage import UsageHistory
 from sluice.tools.dashboard.views import Views
 from sluice.tools.explain.cache import ExplanationCache
-from sluice.tools.explain.drafts import make_workloads
-from sluice.tools.explain.explainer import Explainer
 
 QUEUES = 10
 

@@ -147,7 +147,7 @@ rules:
     resources: [workloads]
     verbs: [create, patch, delete]
 
-  # Whether a pod comes from the Job controller, and who reads the metrics.
+  # Whether a pod comes from the Job controller, and who reads the metrics or the read API.
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
@@ -209,6 +209,32 @@ rules:
       - workloads.kueue.x-k8s.io
     verbs: [patch]
 ---
+# Source: sluice/templates/rbac-operator.yaml
+# The operator makes this role the owner of its APIServices, so that they are deleted with it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sluice-visibility
+  labels:
+    app.kubernetes.io/name: sluice
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [apiregistration.k8s.io] # They are applied, which unlike a plain create has a name.
+    resources: [apiservices]
+    resourceNames:
+      - v1alpha1.visibility.sluice.dev
+      - v1beta1.visibility.kueue.x-k8s.io
+      - v1beta2.visibility.kueue.x-k8s.io
+    verbs: [get, create, patch, delete]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [sluice-visibility]
+    verbs: [get]
+  - apiGroups: [""] # how to recognise the API server's front proxy
+    resources: [configmaps]
+    resourceNames: [extension-apiserver-authentication]
+    verbs: [get]
+---
 # Source: sluice/templates/rbac-people.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -225,6 +251,12 @@ rules:
   - apiGroups: [visibility.kueue.x-k8s.io] # kueuectl asks for the positions of waiting Workloads
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
+  - apiGroups: [visibility.sluice.dev]
+    resources: [explanations, estimates, queuetrees, nodeusages, preemptions]
+    verbs: [get, list]
+  - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
+    resources: [dryruns]
+    verbs: [create]
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [get, list, watch]
@@ -257,6 +289,12 @@ rules:
   - apiGroups: [visibility.kueue.x-k8s.io] # kueuectl asks for the positions of waiting Workloads
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
+  - apiGroups: [visibility.sluice.dev]
+    resources: [explanations, estimates, queuetrees, nodeusages, preemptions]
+    verbs: [get, list]
+  - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
+    resources: [dryruns]
+    verbs: [create]
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [get, list, watch]
@@ -301,6 +339,12 @@ rules:
   - apiGroups: [visibility.kueue.x-k8s.io] # kueuectl asks for the positions of waiting Workloads
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
+  - apiGroups: [visibility.sluice.dev]
+    resources: [explanations, estimates, queuetrees, nodeusages, preemptions]
+    verbs: [get, list]
+  - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
+    resources: [dryruns]
+    verbs: [create]
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [get, list, watch]
@@ -324,7 +368,8 @@ rules:
     verbs: [create, update, patch, delete]
 ---
 # Source: sluice/templates/rbac-people.yaml
-# kueuectl asks the ClusterQueue for positions, which no RoleBinding can reach. This opens nothing else.
+# kueuectl asks the ClusterQueue for positions, which no RoleBinding can reach.
+# The answer leaves out the namespaces that the caller may not read, so this can be bound to everyone.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -338,7 +383,7 @@ rules:
     verbs: [get]
 ---
 # Source: sluice/templates/rbac-people.yaml
-# Bound in the whole cluster, it gives `sluice explain` its full answer and allows `sluice snapshot`.
+# Bound in the whole cluster, it shows all namespaces' work and all nodes, and allows `sluice snapshot`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -353,6 +398,12 @@ rules:
   - apiGroups: [visibility.kueue.x-k8s.io] # kueuectl asks for the positions of waiting Workloads
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
+  - apiGroups: [visibility.sluice.dev]
+    resources: [explanations, estimates, queuetrees, nodeusages, preemptions]
+    verbs: [get, list]
+  - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
+    resources: [dryruns]
+    verbs: [create]
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [get, list, watch]
@@ -391,6 +442,18 @@ metadata:
     app.kubernetes.io/name: sluice
     app.kubernetes.io/version: "0.1.0"
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sluice }
+subjects:
+  - { kind: ServiceAccount, name: sluice, namespace: "sluice-system" }
+---
+# Source: sluice/templates/rbac-operator.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sluice-visibility
+  labels:
+    app.kubernetes.io/name: sluice
+    app.kubernetes.io/version: "0.1.0"
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sluice-visibility }
 subjects:
   - { kind: ServiceAccount, name: sluice, namespace: "sluice-system" }
 ---
@@ -461,6 +524,7 @@ spec:
     app.kubernetes.io/component: operator
   ports:
     - { name: https, port: 443, targetPort: webhook, protocol: TCP }
+    - { name: visibility, port: 8082, targetPort: visibility, protocol: TCP }
 ---
 # Source: sluice/templates/operator.yaml
 apiVersion: apps/v1
@@ -524,11 +588,13 @@ spec:
             - --health-port=8081
             - --metrics-port=8080
             - --webhook-port=9443
+            - --visibility-port=8082
             - --log-format=text
           ports:
             - { name: health, containerPort: 8081, protocol: TCP }
             - { name: metrics, containerPort: 8080, protocol: TCP }
             - { name: webhook, containerPort: 9443, protocol: TCP }
+            - { name: visibility, containerPort: 8082, protocol: TCP }
           resources:
             limits:
               memory: 2Gi

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from prometheus_client.parser import text_string_to_metric_families
 
 from sluice.api import keys
+from sluice.api.visibility import API_SERVICE_NAMES
 from sluice.tools.sandbox import local
 from sluice.tools.sandbox.binaries import executable
 from sluice.tools.sandbox.controlplane import NAMESPACE
@@ -64,11 +65,12 @@ class LocalOperator:
         self.start(config)
 
     def uninstall(self):
-        """Leave the cluster with neither the operator nor its webhooks."""
+        """Leave the cluster with neither the operator, nor its webhooks and APIServices."""
         self.kill()
         if self._registered:
             kinds = "mutatingwebhookconfigurations,validatingwebhookconfigurations"
             self._plane.kubectl("delete", kinds, "sluice", keys.LAST_WEBHOOKS, "--ignore-not-found")
+            self._plane.kubectl("delete", "apiservices", *API_SERVICE_NAMES, "--ignore-not-found")
             self._registered = False
 
     def samples(self, name, /, **labels):

@@ -27,6 +27,7 @@ _NOT_FROM_THE_CHART = {
     ("create", "selfsubjectreviews"),
     ("create", "mutatingwebhookconfigurations"),
     ("create", "validatingwebhookconfigurations"),
+    *((verb, "services") for verb in ("get", "patch", "delete")),
     *(("patch", resource.plural) for resource in policies.KINDS.values()),
 }
 

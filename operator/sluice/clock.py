@@ -12,5 +12,9 @@ class Clock:
         """Seconds since an arbitrary moment, for timeouts. Setting the system's time does not move it."""
         return time.monotonic()
 
+    def cpu_time(self) -> float:
+        """Seconds for which this thread has run."""
+        return time.thread_time()
+
 
 REAL_CLOCK = Clock()

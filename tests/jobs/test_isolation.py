@@ -16,7 +16,8 @@ EXCEPTIONS = {
         "yunikorn",
     ): "YuniKorn's pods opt in by other means, so they have a route of their own.",
     ("tools/importer/planner.py", "pod"): "The importer adopts plain pods and nothing else.",
-    ("tools/explain", "leader_worker_set"): "It must choose among the many Workloads of a LeaderWorkerSet.",
+    ("visibility/targets.py", "leader_worker_set"): "It chooses among the Workloads of a LeaderWorkerSet.",
+    ("tools/explain", "leader_worker_set"): "It must list a LeaderWorkerSet's Workloads for that choice.",
     (
         "tools/migrate/rollback.py",
         "leader_worker_set",

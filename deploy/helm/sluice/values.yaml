@@ -23,6 +23,12 @@ ports:
   metrics: 8080
   health: 8081
 
+# The read API, which gives tenants their positions and estimates. While it is registered and no replica is ready,
+# no namespace can be deleted. The API server must be able to reach this port of the pods.
+visibility:
+  enabled: true
+  port: 8082
+
 metrics:
   # Over TLS, to accounts that are bound to the ClusterRole sluice-metrics-reader.
   secure: false

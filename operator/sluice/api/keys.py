@@ -32,6 +32,8 @@ HOSTNAME = "kubernetes.io/hostname"
 NAMESPACE_NAME = "kubernetes.io/metadata.name"  # Every Namespace has this label.
 REQUIRE_QUEUE = "sluice.dev/require-queue"  # A label on a Namespace.
 NODE_FIT = "sluice.dev/node-fit"  # An annotation on a ResourceFlavor.
+# `sluice list workloads -o json` adds these annotations to what it prints. They are never stored.
+POSITION, STARTS_IN_SECONDS = "sluice.dev/position", "sluice.dev/starts-in-seconds"
 
 # Set by Sluice on pods and templates.
 MANAGED = _KUEUE + "managed"  # A label, and also the finalizer of a pod group's members.

@@ -14,6 +14,7 @@ MIB = 2**20
 MAX_SETTINGS_BYTES = 4 * MIB  # The Configuration, a queues.yaml, or the importer's mapping.
 MAX_CONFIG_MAP_BYTES = 16 * MIB  # All the gzipped keys of one ConfigMap together.
 MAX_MANIFEST_BYTES = 64 * MIB  # Objects in YAML, which is slow to read.
+MAX_DRY_RUN_BYTES = 8 * MIB  # The work of one namespace that the read API is asked about, as JSON.
 MAX_TRACE_BYTES = 512 * MIB  # A trace, a table of nodes, or objects in JSON.
 MAX_TRACE_LINES = 5_000_000
 MAX_NODES = 100_000  # In the simulator's table of nodes.

@@ -10,6 +10,7 @@ _KUBERNETES_GROUPS = tuple(
     for name in (
         "admissionregistration",
         "apiextensions",
+        "apiregistration",
         "authentication",
         "coordination",
         "node",
@@ -108,6 +109,9 @@ CLAIM_TEMPLATES = Resource("resource.k8s.io", "v1", "ResourceClaimTemplate", "re
 SERVICE_ACCOUNTS = Resource("", "v1", "ServiceAccount", "serviceaccounts")
 LEASES = Resource("coordination.k8s.io", "v1", "Lease", "leases")
 CRDS = Resource("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions", False)
+SERVICES = Resource("", "v1", "Service", "services")
+API_SERVICES = Resource("apiregistration.k8s.io", "v1", "APIService", "apiservices", False)
+CLUSTER_ROLES = Resource("rbac.authorization.k8s.io", "v1", "ClusterRole", "clusterroles", False)
 SELF_REVIEWS = Resource("authentication.k8s.io", "v1", "SelfSubjectReview", "selfsubjectreviews", False)
 
 WITH_POD_TEMPLATES = (

@@ -1,4 +1,4 @@
-"""Self-signed serving certificates."""
+"""Self-signed certificates."""
 
 import ipaddress
 import ssl
@@ -44,8 +44,9 @@ class Certificate:
             context.load_cert_chain(file.name)
 
 
-def issue(hosts: Sequence[str]) -> Certificate:
-    """Makes a new authority, and under it a certificate for these DNS names and addresses."""
+def issue(hosts: Sequence[str], *, client_name: str = "") -> Certificate:
+    """Makes a new authority, and under it a certificate for a server at these hosts, or for a client of this name."""
+    purpose = ExtendedKeyUsageOID.CLIENT_AUTH if client_name else ExtendedKeyUsageOID.SERVER_AUTH
     signer, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
     usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)  # signs certificates
     authority = (
@@ -54,9 +55,9 @@ def issue(hosts: Sequence[str]) -> Certificate:
         .add_extension(usage, critical=True)
     )
     leaf = (
-        _builder("sluice", key, signer)
+        _builder(client_name or "sluice", key, signer)
         .add_extension(x509.SubjectAlternativeName([_name(host) for host in hosts]), critical=False)
-        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(x509.ExtendedKeyUsage([purpose]), critical=False)
     )
     pem = serialization.Encoding.PEM
     return Certificate(

@@ -11,8 +11,7 @@ from sluice.kube.client import Client
 
 _TOKENS = Resource("authentication.k8s.io", "v1", "TokenReview", "tokenreviews", False)
 _ACCESS = Resource("authorization.k8s.io", "v1", "SubjectAccessReview", "subjectaccessreviews", False)
-# A denial is never cached, so a new grant works at once.
-_CACHE_SECONDS, _CACHE_SIZE = 60.0, 4096
+_CACHE_SECONDS, _CACHE_SIZE = 60.0, 16_384
 
 
 def action(verb: str, resource: Resource, subresource: str = "", namespace: str = "", name: str = "") -> Obj:
@@ -25,27 +24,32 @@ class Reviews:
 
     def __init__(self, client: Client, clock: Clock = REAL_CLOCK) -> None:
         self._client, self._clock = client, clock
-        self._granted: OrderedDict[bytes, tuple[float, Obj]] = OrderedDict()
+        self._cache: OrderedDict[bytes, tuple[float, Obj | None]] = OrderedDict()
 
     async def bearer(self, token: str) -> Obj | None:
         """Returns the UserInfo of a bearer token, or None if the cluster does not accept it."""
         status = await self._review(_TOKENS, {"token": token}, "authenticated")
         return status["user"] if status else None
 
-    async def allows(self, user: Obj, attributes: Obj) -> bool:
-        """`user` is a UserInfo, and `attributes` the rest of a SubjectAccessReview's spec."""
-        subject = {"user": user.get("username"), **{k: user.get(k) for k in ("uid", "groups", "extra")}}
-        return await self._review(_ACCESS, subject | attributes, "allowed") is not None
+    async def allows(self, user: Obj, attributes: Obj, *, denial_seconds: float = 0.0) -> bool:
+        """`user` is a UserInfo, and `attributes` the rest of a SubjectAccessReview's spec.
 
-    async def _review(self, resource: Resource, spec: Obj, verdict: str) -> Obj | None:
+        A denial is cached for `denial_seconds`. Without those, a new grant works at once.
+        """
+        subject = {"user": user.get("username"), **{k: user.get(k) for k in ("uid", "groups", "extra")}}
+        return await self._review(_ACCESS, subject | attributes, "allowed", denial_seconds) is not None
+
+    async def _review(
+        self, resource: Resource, spec: Obj, verdict: str, denial_seconds: float = 0.0
+    ) -> Obj | None:
         key, now = orjson.dumps(spec), self._clock.monotonic()
-        if (known := self._granted.get(key)) and now < known[0]:
+        if (known := self._cache.get(key)) and now < known[0] and (known[1] or denial_seconds):
             return known[1]
         status: Obj = (await self._client.create(resource, {"spec": spec})).get("status", {})
-        self._granted.pop(key, None)
-        if not status.get(verdict):
-            return None
-        self._granted[key] = now + _CACHE_SECONDS, status
-        if len(self._granted) > _CACHE_SIZE:
-            self._granted.popitem(last=False)
-        return status
+        granted = status if status.get(verdict) else None
+        self._cache.pop(key, None)
+        if granted or denial_seconds:
+            self._cache[key] = now + (_CACHE_SECONDS if granted else denial_seconds), granted
+        if len(self._cache) > _CACHE_SIZE:
+            self._cache.popitem(last=False)
+        return granted

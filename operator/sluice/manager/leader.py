@@ -25,6 +25,9 @@ from sluice.manager.setup import Controllers
 from sluice.metrics.process import ReplicaMetrics
 from sluice.state.cluster_state import ClusterState
 from sluice.state.watched_kinds import add_late_kinds
+from sluice.visibility.explainer_cache import ExplainerCache
+from sluice.visibility.preemptions import PreemptionHistory
+from sluice.visibility.registration import ApiServices
 from sluice.webhooks.registrar import Registrar
 
 logger = logging.getLogger(__name__)
@@ -67,6 +70,8 @@ class LeaderRunner:
         self._metrics.blocked.set_function(self._kueue.present.is_set)
         self._metrics.failing.set_function(lambda: len(informers.health.failing))
         self._registered = False
+        self.api_services: ApiServices | None = None  # None if the read API is off
+        self._preemptions = PreemptionHistory()
         self.controllers = self._new_controllers()
 
     def _may_write(self) -> bool:
@@ -76,12 +81,19 @@ class LeaderRunner:
     def _new_controllers(self) -> Controllers:
         clock, namespace = self._informers.clock, self._options.namespace
         state = ClusterState(self._configuration, self._store, clock, namespace=namespace)
+        self._explainers = ExplainerCache(state, self._preemptions) if self._options.visibility else None
         return Controllers(state, self._client, self._registrar, self._role)
+
+    def explainers(self) -> ExplainerCache | None:
+        """Returns None until the scheduler has been given all that the cluster holds."""
+        return self._explainers if self.controllers.warm else None
 
     def obstacle(self) -> str:
         """Returns why this replica does not admit work, or "" if it does."""
         if not self.controllers.running:
             return self._kueue.obstacle or "the cluster is not listed yet"
+        if self.api_services and not self.api_services.settled:
+            return "the read API is not registered yet"
         return "the webhooks are not called yet" if self._registrar.covered is None else ""
 
     @property
@@ -186,5 +198,7 @@ class LeaderRunner:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.controllers.run())
                 tasks.create_task(upgrade_crds(self._client, self._options.upgraded_crds))
+                if self.api_services:
+                    tasks.create_task(self.api_services.maintain())
         finally:
             self._registry.unregister(self.controllers.metrics)

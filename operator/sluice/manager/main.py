@@ -25,6 +25,7 @@ from sluice.manager.handlers import KOPF_KINDS
 from sluice.manager.kopf_runner import KopfRunner
 from sluice.manager.leader import LeaderRunner, first_completed
 from sluice.manager.options import LOOPBACK, Options
+from sluice.manager.read_api import EXTERNAL_HOST, serve_read_api
 from sluice.metrics.authz import authorized
 from sluice.state.watched_kinds import new_store
 from sluice.webhooks import policies, server
@@ -83,7 +84,8 @@ class Manager:
         host = LOOPBACK if options.local else f"{SERVICE}.{options.namespace}.svc"
         if options.webhook_url:
             host = str(urlsplit(options.webhook_url).hostname)
-        self._certificates = CertRotator(self._client, options.namespace, [host], informers.clock)
+        hosts = [host, EXTERNAL_HOST] if options.local else [host]
+        self._certificates = CertRotator(self._client, options.namespace, hosts, informers.clock)
         self._tasks = tasks
         self._task: asyncio.Task[None] | None = None
         self._started, self._stopping = asyncio.Event(), asyncio.Event()
@@ -118,6 +120,9 @@ class Manager:
             )
             self._leader = LeaderRunner(
                 self._configuration, options, self._informers, new_registrar, registry
+            )
+            self._leader.api_services = await serve_read_api(
+                stack, options, self._informers, self._certificates, self._leader.explainers
             )
             if address := options.health:
                 probes = servers.health(self._configuration.health, self._not_ready, self._not_live)

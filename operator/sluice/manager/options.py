@@ -24,6 +24,8 @@ class Options:
         metrics_port: int | None,
         webhook_port: int | None,
         webhook_url: str | None,
+        visibility: bool,
+        visibility_port: int | None,
         secure_metrics: bool,
         upgraded_crds: Sequence[str],
     ) -> None:
@@ -41,6 +43,9 @@ class Options:
         self.health = _address(configuration.health.health_probe_bind_address, health_port, host)
         self.metrics = _address(configuration.metrics.bind_address, metrics_port, host)
         self.webhook: Address = (host or configuration.webhook.host or None, webhook_port)
+        # In a cluster the read API needs objects and rights from the chart, which then gives it a port.
+        served = visibility and (local or visibility_port is not None)
+        self.visibility: Address | None = (self.webhook[0], visibility_port or 0) if served else None
         self.webhook_url = webhook_url and webhook_url.rstrip("/")
         self.local, self.secure_metrics, self.upgraded_crds = local, secure_metrics, upgraded_crds
 

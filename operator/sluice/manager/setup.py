@@ -37,6 +37,7 @@ class Controllers:
         self._applications = ApplicationReconciler(state, cached) if applications else None
         self._queues = QueueReconciler(state, cached, lambda name: name in (registrar.covered or ()))
         self._gauges = QueueCollector(state, role)
+        self.warm = False  # The scheduler has been given all that the store held when it was first synced.
         self.running = False
 
     async def read_gauges(self) -> None:
@@ -44,8 +45,14 @@ class Controllers:
             await self._gauges.read()
 
     async def stand_by(self) -> None:
+        """Keeps the scheduler as the leader has it, so that the read API gives the same answers."""
         await self._state.store.synced.wait()
-        await self._workloads.follow()
+        async with asyncio.TaskGroup() as tasks:
+            if self._applications:
+                await self._applications.follow(tasks)
+            async for _ in self._workloads.follow():
+                self._processor.restore_bookings()
+                self.warm = True
 
     async def run(self) -> None:
         """The store must be synced."""
@@ -53,6 +60,7 @@ class Controllers:
             await self._applications.load()
         await self._workloads.load()
         await self._processor.load()
+        self.warm = True
         self.metrics.register(self._gauges)
         async with asyncio.TaskGroup() as tasks:
             for each in (self._workloads, self._queues, self._job_resumer, self._checks, self._processor):

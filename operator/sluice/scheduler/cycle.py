@@ -23,6 +23,7 @@ from sluice.scheduler.decisions import Admit, Decision, Preempt, PreemptPods
 from sluice.scheduler.flavorassigner.assigner import FlavorAssigner
 from sluice.scheduler.flavorassigner.node_fit import NodeFitAssigner, has_lost_nodes, placed_now
 from sluice.scheduler.heap import SortKey
+from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.pod_affinity import anti_affinity_against
 from sluice.scheduler.queue.manager import QueueManager
 from sluice.scheduler.queue.pending_preemptions import PendingPreemptions
@@ -32,10 +33,10 @@ from sluice.scheduler.types import Key, PlannedPod, Reservation, SchedulerSettin
 class SchedulerContext:
     """The components that the cycles, the loop and the event handlers share."""
 
-    def __init__(self, settings: SchedulerSettings) -> None:
+    def __init__(self, settings: SchedulerSettings, nodes: NodeCache) -> None:
         self.budget = WorkBudget()
         self.cache = Cache(settings)
-        self.assumed_pods = AssumedPods(settings.stuck_after, self.budget)
+        self.assumed_pods = AssumedPods(nodes, settings.stuck_after, self.budget)
         self.queues = QueueManager(self.cache, self.assumed_pods)
         self.reporter, self.backfill = self.queues.reporter, self.queues.backfill
         self.preemptions = PendingPreemptions(self.cache, self.queues)

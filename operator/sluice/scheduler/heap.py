@@ -2,7 +2,7 @@
 
 import heapq
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import count
 from typing import Any, Generic, TypeVar
 
@@ -61,12 +61,6 @@ class LazyHeap(Generic[T]):
         for element in found:
             heapq.heappush(heap, element)
         return [element[2] for element in found]
-
-    def fill_from(self, other: "LazyHeap[T]", copy: Callable[[T], T], skip: T) -> None:
-        """Makes this heap hold copies of the other's items in the same order, except copies that are `skip`."""
-        live = ((sort_key, serial, copy(item)) for sort_key, serial, item in other._live.values())
-        self._live = {element[2]: element for element in live if element[2] is not skip}
-        self._compact()
 
     def _compact(self) -> None:
         self._heap = list(self._live.values())

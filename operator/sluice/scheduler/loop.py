@@ -48,11 +48,6 @@ class SchedulingLoop:
     def cancel_pass(self, root: RootCohort) -> None:
         self._suspended.pop(root, None)
 
-    def restart_passes(self) -> None:
-        """A suspended pass cannot be copied, so a snapshot starts its unfinished passes again."""
-        while self._suspended:
-            self._suspended.popitem()[0].queueing.recheck_nominated = True
-
     def _advance(self, root: RootCohort) -> None:
         """Runs the root cohort's pass until it ends or the budget does. An unfinished pass goes to the back."""
         context = self._context

@@ -1,11 +1,12 @@
 """The way to the scheduler's queues and quota. Giving it an object twice is harmless, and any order will do."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import chain
+from typing import Self
 
 from sluice.scheduler import types
-from sluice.scheduler.cache.assumed_pods import AssumedPod
+from sluice.scheduler.budget import WorkBudget
 from sluice.scheduler.cache.hierarchy import absent
 from sluice.scheduler.cache.local_queue import Counters
 from sluice.scheduler.cache.records import CohortError
@@ -15,10 +16,14 @@ from sluice.scheduler.decisions import Admit, Changes, CohortReport, Decision, Q
 from sluice.scheduler.diagnosis import detail
 from sluice.scheduler.failures import Failures
 from sluice.scheduler.flavorassigner.repair import PlacementRepair
+from sluice.scheduler.heap import SortKey
 from sluice.scheduler.loop import SchedulingLoop
 from sluice.scheduler.nodes.booked_capacity import BookedCapacity
+from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.nodes.node_info import AssumedPod
 from sluice.scheduler.selectors import Labels
-from sluice.scheduler.snapshot import copy_records
+from sluice.scheduler.snapshot import Snapshot
+from sluice.scheduler.steps import Steps
 from sluice.scheduler.types import BUILT_IN_QUEUES, AdmissionInfo, Key, Reservation, WorkloadInfo
 from sluice.scheduler.unsent_admissions import UnsentAdmissions
 
@@ -26,9 +31,9 @@ from sluice.scheduler.unsent_admissions import UnsentAdmissions
 class Scheduler:
     """Give it objects, then call `schedule`. Call that again while it is `busy`, and when `wake_at` has come."""
 
-    def __init__(self, settings: types.SchedulerSettings) -> None:
+    def __init__(self, settings: types.SchedulerSettings, nodes: NodeCache | None = None) -> None:
         self.settings = settings
-        self._context = context = SchedulerContext(settings)
+        self._context = context = SchedulerContext(settings, nodes or NodeCache())
         self._cache, self._assumed_pods = context.cache, context.assumed_pods
         self._reasons = context.reporter.reasons
         self._loop = SchedulingLoop(context)
@@ -41,29 +46,38 @@ class Scheduler:
         self.nodes = context.assumed_pods.node_cache
         self.bookings = BookedCapacity(self.nodes)
 
-    def snapshot(self, queues: Collection[str] | None = None) -> "Scheduler":
-        """Returns an independent copy, for forecasts and other what-ifs. Use both on one thread.
+    def snapshot(self) -> Snapshot:
+        """It can be taken between any two calls, and costs half a microsecond for each workload."""
+        self._hierarchy.rebuild()
+        return Snapshot.take(self._cache, self._hierarchy, self._assumed_pods, self.bookings)
 
-        With `queues`, the copy may lack the root cohorts that cannot affect those ClusterQueues. A snapshot can
-        be taken between any two calls. It starts an unfinished pass again, from the decisions made so far.
-        """
-        snapshot = copy_records(self, () if queues is None else self._unrelated_to(queues))
-        snapshot._loop.restart_passes()
-        return snapshot
-
-    def _unrelated_to(self, names: Collection[str]) -> Iterator[object]:
-        """Yields the records of other root cohorts, unless nodes or waitForPodsReady tie those to these queues."""
-        hierarchy, queues = self._hierarchy, self._hierarchy.queues
-        wanted = {queues[name].root for name in names if name in queues}
-        if hierarchy.detached or hierarchy.rootless or self.settings.block_until_ready:
-            return
-        for queue in queues.values():
-            if queue.root in wanted and (queue.checks_nodes or any(e.may_be_placed for e in queue.pending)):
-                return
-        for root in filter(None, {queue.root for queue in queues.values()} - wanted):
-            yield from (root, *root.cohorts, *root.queues)
-            for queue in root.queues:
-                yield from queue.order.classes.values()
+    @classmethod
+    def restore(cls, snapshot: Snapshot, queues: Collection[str]) -> Steps[Self]:
+        """Returns a new scheduler with these ClusterQueues and their admitted work. The caller enqueues the rest."""
+        scheduler = cls(snapshot.settings, snapshot.nodes.snapshot())
+        scheduler.bookings = snapshot.bookings.copy(scheduler.nodes)
+        scheduler._cache.namespaces.update(snapshot.namespaces)
+        for flavor in snapshot.flavors.values():
+            scheduler.set_flavor(flavor)
+        for cohort in snapshot.cohorts:
+            scheduler.set_cohort(cohort)
+            yield
+        # The order of the queues settles ties, so it must not depend on the order of a set.
+        chosen = [queue for name, queue in snapshot.queues.items() if name in queues]
+        for spec in filter(None, (queue.spec for queue in chosen)):
+            scheduler.set_queue(spec)
+            yield
+        for local_queue, consumed, sampled_at in snapshot.local_queues:
+            if local_queue.queue in queues:
+                scheduler.set_local_queue(local_queue)
+                if sampled_at is not None:
+                    scheduler.restore_consumed(local_queue.key, consumed, sampled_at)
+                yield
+        for workload, reservation in chain.from_iterable(queue.admitted for queue in chosen):
+            scheduler.reserve(workload, reservation)
+            yield
+        scheduler._hierarchy.rebuild()
+        return scheduler
 
     # Decisions
 
@@ -80,6 +94,17 @@ class Scheduler:
             if isinstance(decision, Admit):
                 self._draw_bookings(decision.key)
         return decisions
+
+    def catch_up(self, now: float) -> Steps[None]:
+        """Brings the order of the queues up to date, as `schedule` would, but decides nothing."""
+        self._hierarchy.rebuild()
+        while not self._context.queues.catch_up(now, WorkBudget(left=100)):
+            yield
+
+    @property
+    def unsent_admissions(self) -> Collection[Key]:
+        """The workloads that it has admitted, but that `schedule` has not returned yet."""
+        return self._unsent.admissions.keys()
 
     @property
     def busy(self) -> bool:
@@ -218,16 +243,19 @@ class Scheduler:
         entry = self._cache.pending.get(key)
         return self._reasons.explain(entry)[:2] if entry else None
 
-    def diagnose(self, key: Key) -> detail.Diagnosis | None:
+    def diagnose(self, key: Key, *, brief: bool = False) -> detail.Diagnosis | None:
         """Returns None unless the workload is pending."""
         self._hierarchy.rebuild()
-        entry = self._cache.pending.get(key)
-        return detail.diagnose(self._reasons, self._context.backfill, entry) if entry else None
+        if (entry := self._cache.pending.get(key)) is None:
+            return None
+        if brief:
+            return detail.diagnose_briefly(self._reasons, entry)
+        return detail.diagnose(self._reasons, self._context.backfill, entry)
 
-    def diagnose_briefly(self, keys: Collection[Key]) -> dict[Key, detail.Diagnosis]:
-        """Returns the reasons and positions of those workloads that are pending."""
-        self._hierarchy.rebuild()
-        return detail.brief_diagnoses(self._reasons, keys)
+    def sort_key(self, key: Key) -> SortKey | None:
+        """Returns what orders a pending workload in its queue. Lower goes first."""
+        entry = self._cache.pending.get(key)
+        return entry.queue.order.sort_key(entry) if entry else None
 
     def queue_report(self, name: str) -> QueueReport:
         self._hierarchy.rebuild()

@@ -1,93 +1,164 @@
-"""Copies the scheduler's records for `Scheduler.snapshot`.
+"""The scheduler's inputs at one moment, from which `Scheduler.restore` builds another scheduler.
 
-This is `copy.deepcopy` made fit for a large scheduler. It shares everything that is immutable, forks the
-copy-on-write node cache, does not recurse from record to record, and can leave out whole root cohorts. It finds
-fields by itself, so a new field needs no code here. A frozen dataclass or a frozenset is shared, and therefore
-must never refer to a mutable record.
+The inputs are immutable, so taking a snapshot only copies references, and all the real work can be done later, in
+steps. A restored scheduler knows what a restarted operator would: it lacks backoffs, and the claims of preemptors
+whose victims are still leaving. A new kind of input must be added both here and to `Scheduler.restore`.
 """
 
-from collections.abc import Iterable
-from enum import Enum
-from functools import cache
-from types import GeneratorType, MappingProxyType, MemberDescriptorType, MethodType, NoneType
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import itemgetter
+from typing import NamedTuple, Self
 
-from sluice.scheduler.heap import LazyHeap
+from sluice.scheduler import types
+from sluice.scheduler.cache.assumed_pods import AssumedPods
+from sluice.scheduler.cache.cache import Cache
+from sluice.scheduler.cache.hierarchy import Hierarchy
+from sluice.scheduler.cache.records import ClusterQueueNode
+from sluice.scheduler.heap import SortKey
+from sluice.scheduler.nodes.booked_capacity import BookedCapacity
 from sluice.scheduler.nodes.cache import NodeCache
-from sluice.scheduler.types import FlavorResource, Key
-
-T = TypeVar("T")
-
-_IMMUTABLE = (NoneType, int, float, str, frozenset, range, Enum, MappingProxyType, Key, FlavorResource)
-_LEFT_OUT: Any = object()
+from sluice.scheduler.selectors import Labels
+from sluice.scheduler.types import Key, Reservation, WorkloadInfo
 
 
-def copy_records(top: T, left_out: Iterable[object] = ()) -> T:
-    """Returns a copy of `top` and of all that it refers to. A suspended generator becomes None.
+class QueueOrder:
+    """The pending workloads of one ClusterQueue. They are sorted when they are first read."""
 
-    The collections of the copy lack the records in `left_out`, and every record whose `queue` is among those.
-    """
-    copier = _Copier(left_out)
-    result: T = copier.copy(top)
-    while copier.unfilled:
-        copier.fill(*copier.unfilled.pop())
-    return result
+    def __init__(self, entries: list[tuple[SortKey, int, WorkloadInfo]]) -> None:
+        """Each entry has a number that is the same for all of one equivalence class."""
+        self._entries = entries
 
+    def __len__(self) -> int:
+        return len(self._entries)
 
-class _Copier:
-    def __init__(self, left_out: Iterable[object]) -> None:
-        self._copies: dict[int, Any] = dict.fromkeys(map(id, left_out), _LEFT_OUT)  # by the original's id
-        self.unfilled: list[tuple[Any, Any]] = []  # records, each with a copy that has no fields yet
+    @cached_property
+    def _sorted(self) -> list[tuple[SortKey, int, WorkloadInfo]]:
+        return sorted(self._entries, key=itemgetter(0))
 
-    def copy(self, value: Any) -> Any:
-        kind: type = type(value)
-        if _is_immutable(kind):
-            return value
-        found = self._copies.get(id(value))
-        if found is None:
-            found = self._copies[id(value)] = self._create(value, kind)
+    @cached_property
+    def workloads(self) -> Sequence[WorkloadInfo]:
+        return list(map(itemgetter(2), self._sorted))
+
+    @cached_property
+    def sort_keys(self) -> Sequence[SortKey]:
+        return list(map(itemgetter(0), self._sorted))
+
+    @cached_property
+    def class_numbers(self) -> Sequence[int]:
+        return list(map(itemgetter(1), self._sorted))
+
+    @cached_property
+    def positions(self) -> Mapping[Key, int]:
+        return {workload.key: position for position, workload in enumerate(self.workloads)}
+
+    @cached_property
+    def classes(self) -> Mapping[int, Sequence[WorkloadInfo]]:
+        """The members of each equivalence class, in order."""
+        found: dict[int, list[WorkloadInfo]] = {}
+        for _, number, workload in self._sorted:
+            found.setdefault(number, []).append(workload)
         return found
 
-    def _create(self, value: Any, kind: Any) -> Any:
-        if isinstance(value, tuple):
-            if all(map(_is_immutable, map(type, value))):
-                return value
-            items = list(map(self.copy, value))
-            return _LEFT_OUT if _LEFT_OUT in items else tuple.__new__(kind, items)
-        if isinstance(value, dict):
-            pairs = zip(map(self.copy, value), map(self.copy, value.values()), strict=True)
-            kept = {key: item for key, item in pairs if key is not _LEFT_OUT and item is not _LEFT_OUT}
-            return kept if kind is dict else kind(kept)
-        if isinstance(value, (list, set)):
-            return kind(item for item in map(self.copy, value) if item is not _LEFT_OUT)
-        if kind is NodeCache:
-            return value.snapshot()
-        if kind is MethodType:
-            return MethodType(value.__func__, self.copy(value.__self__))
-        if kind is GeneratorType:
-            return None
-        if self._copies.get(id(getattr(value, "queue", None))) is _LEFT_OUT:
-            return _LEFT_OUT
-        # This raises TypeError for a built-in type that no case above handles.
-        record = object.__new__(kind)
-        self.unfilled.append((value, record))
-        return record
 
-    def fill(self, original: Any, record: Any) -> None:
-        if isinstance(original, LazyHeap):
-            record.fill_from(original, self.copy, skip=_LEFT_OUT)
-            return
-        kind: type = type(original)
-        for name in _slots(kind) or vars(original):
-            setattr(record, name, self.copy(getattr(original, name)))
+class QueueSnapshot(NamedTuple):
+    spec: types.ClusterQueueInfo | None  # None if workloads name a queue that does not exist
+    admitted: Sequence[tuple[WorkloadInfo, Reservation]]
+    pending: QueueOrder
+    root: frozenset[str]  # the queues of its root cohort, itself included
+    needs_nodes: bool  # some of its work is admitted only if the nodes can hold it
 
 
-@cache
-def _is_immutable(kind: type) -> bool:
-    parameters = getattr(kind, "__dataclass_params__", None)
-    return parameters.frozen if parameters else issubclass(kind, _IMMUTABLE)
+class LocalQueueSnapshot(NamedTuple):
+    spec: types.LocalQueueInfo
+    consumed: Mapping[str, float]
+    sampled_at: float | None
 
 
-@cache
-def _slots(kind: type) -> list[str]:
-    return [name for name in dir(kind) if isinstance(getattr(kind, name), MemberDescriptorType)]
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """Change none of its parts. Use it on the scheduler's own thread."""
+
+    settings: types.SchedulerSettings
+    flavors: Mapping[str, types.FlavorInfo]
+    cohorts: Sequence[types.CohortInfo]
+    queues: Mapping[str, QueueSnapshot]
+    local_queues: Sequence[LocalQueueSnapshot]
+    namespaces: Mapping[str, Labels]
+    nodes: NodeCache
+    bookings: BookedCapacity
+
+    @classmethod
+    def take(
+        cls, cache: Cache, hierarchy: Hierarchy, assumed_pods: AssumedPods, bookings: BookedCapacity
+    ) -> Self:
+        """The hierarchy must have been rebuilt."""
+        nodes = assumed_pods.node_cache.with_own_memo()
+        for key in assumed_pods.nominated():
+            nodes.remove_pod(key)
+        roots = {
+            root: frozenset(queue.name for queue in root.queues)
+            for root in {queue.root for queue in hierarchy.queues.values() if queue.root}
+        }
+        by_limit = any(queue.spec.timing.backfill for queue in hierarchy.queues.values())
+        queues = {
+            name: QueueSnapshot(
+                hierarchy.effective_spec(queue),
+                [(each.workload, each.reservation) for each in queue.admitted if not each.gone],
+                _order(queue, by_limit),
+                roots[queue.root] if queue.root else frozenset([name]),
+                queue.checks_nodes
+                or any(each.entries.first().may_be_placed for each in queue.order.classes.values()),
+            )
+            for name, queue in hierarchy.queues.items()
+        }
+        return cls(
+            cache.settings,
+            dict(hierarchy.flavors),
+            [cohort.spec for cohort in hierarchy.cohorts.values() if cohort.spec],
+            queues,
+            [
+                LocalQueueSnapshot(each.spec, dict(each.consumed), each.sampled_at)
+                for each in cache.local_queues.values()
+                if each.spec
+            ],
+            dict(cache.namespaces),
+            nodes,
+            bookings.copy(nodes),
+        )
+
+    def queue(self, name: str) -> QueueSnapshot:
+        return self.queues.get(name) or QueueSnapshot(None, (), QueueOrder([]), frozenset([name]), False)
+
+    def related(self, workloads: Iterable[WorkloadInfo]) -> frozenset[str]:
+        """Returns the ClusterQueues whose work can affect these: their root cohorts', unless more ties them."""
+        named = {(workload.queue, workload.node_fit) for workload in workloads}
+        names = frozenset().union(*(self.queue(name).root for name, _ in named))
+        # All root cohorts compete for the nodes, and under blockAdmission they take turns.
+        needs_nodes = any(fit for _, fit in named) or any(self.queue(name).needs_nodes for name in names)
+        return names.union(self.queues) if needs_nodes or self.settings.block_until_ready else names
+
+    def emptied(self) -> Self:
+        """Returns the same queues and nodes with no work at all."""
+        queues = {name: q._replace(admitted=(), pending=QueueOrder([])) for name, q in self.queues.items()}
+        nodes = self.nodes.emptied()
+        return replace(self, queues=queues, nodes=nodes, bookings=BookedCapacity(nodes))
+
+
+def _order(queue: ClusterQueueNode, by_limit: bool) -> QueueOrder:
+    """Backfill splits a class by run limit only once it has refused it, so `by_limit` does that beforehand."""
+    sort_key, entries = queue.order.sort_key, queue.pending
+    if not by_limit:
+        return QueueOrder([(sort_key(e), id(e.eq_class or e), e.workload) for e in entries])
+    numbers: dict[object, int] = {}
+    return QueueOrder(
+        [
+            (
+                sort_key(e),
+                numbers.setdefault((e.eq_class or e, e.workload.run_limit), len(numbers)),
+                e.workload,
+            )
+            for e in entries
+        ]
+    )

@@ -52,6 +52,11 @@ class OwnerIndex:
             [record for _, record in found if isinstance(record, PodRecord)],
         )
 
+    def any_owner(self, key: Key) -> tuple[Resource, ObjectRecord] | None:
+        """Returns one of the Workload's jobs, or one of its pods if it has no job."""
+        found = self._index.get(key, {}).values()
+        return next((pair for pair in found if pair[0] is not PODS), next(iter(found), None))
+
     def first_seen(self, key: Key) -> tuple[float, int]:
         """A sort key that orders Workloads by when their work was submitted."""
         return min(((r.created, r.sequence) for _, r in self._index.get(key, {}).values()), default=(0.0, 0))

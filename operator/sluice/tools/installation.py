@@ -8,7 +8,8 @@ from sluice.api.base import Obj
 from sluice.api.conditions import seconds
 from sluice.api.config import Configuration
 from sluice.api.keys import USUAL_NAMESPACE
-from sluice.api.resources import CONFIG_MAPS, KUEUE_GROUP, Resource
+from sluice.api.resources import API_SERVICES, CONFIG_MAPS, KUEUE_GROUP, Resource
+from sluice.api.visibility import KUEUE_VISIBILITY_GROUP, is_sluices
 from sluice.config_file import parse_configuration
 from sluice.kube.client import Client, if_allowed, list_all
 from sluice.tools.objects.metadata import name_of, owners_of
@@ -16,7 +17,6 @@ from sluice.translate.records import labels_of
 
 SLUICE = "sluice"  # the name of Sluice's Deployment, Lease and webhook configurations
 CERTIFICATE = "sluice-webhook-cert"  # a Secret
-API_SERVICES = Resource("apiregistration.k8s.io", "v1", "APIService", "apiservices", False)
 WEBHOOKS = (kinds.MUTATING_WEBHOOKS, kinds.VALIDATING_WEBHOOKS)
 LIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed"  # a field selector
 
@@ -49,7 +49,11 @@ async def find_kueue(client: Client) -> KueueInstallation:
     return KueueInstallation(
         deployments,
         [(kind, obj) for kind, obj in webhooks if _calls_kueue(obj)],
-        [service for service in services if service["spec"].get("group") == f"visibility.{KUEUE_GROUP}"],
+        [
+            each
+            for each in services
+            if each["spec"].get("group") == KUEUE_VISIBILITY_GROUP and not is_sluices(each)
+        ],
         [lease for lease in leases if lease["metadata"]["name"].endswith(f".{KUEUE_GROUP}")],
         [text for text in texts if f"config.{KUEUE_GROUP}/" in text],
     )

@@ -36,6 +36,10 @@ class CertRotator:
         self.listeners: list[Callable[[], None]] = []  # These are called when the authorities change.
 
     @property
+    def served(self) -> Certificate:
+        return self._served
+
+    @property
     def authority(self) -> bytes:
         return self._served.authority
 

@@ -1,11 +1,11 @@
 import pytest
+from sluice.tools.explain.explainer import Explainer
 
 from e2e.support import builders as make
 from sluice.api.config import Configuration
 from sluice.api.resources import WORKLOADS
 from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.dashboard import quota_tree
-from sluice.tools.explain.explainer import Explainer
 
 
 def cluster(*objects):

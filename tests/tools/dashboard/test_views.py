@@ -1,12 +1,13 @@
 from collections import Counter
 
+from sluice.tools.dashboard.quota_tree import QuotaTreeNode
+from sluice.tools.explain.explanation import Explanation
+
 from sluice.scheduler.nodes.node_info import Node, NodeInfo
 from sluice.scheduler.types import FlavorResource, Key
 from sluice.tools.dashboard.overview import ExplainedWorkload, Overview
-from sluice.tools.dashboard.quota_tree import QuotaTreeNode
 from sluice.tools.dashboard.usage import UsageHistory
 from sluice.tools.dashboard.views import PAGE, Views, node_map
-from sluice.tools.explain.explanation import Explanation
 from sluice.translate.records import ObjectRecord
 
 GPU = "nvidia.com/gpu"

@@ -1,6 +1,7 @@
 """Answers about hand-written Workloads in a ClusterCopy."""
 
 import pytest
+from sluice.tools.explain.explainer import Explainer, Subject
 
 from e2e.support import builders as make
 from sluice.api import provisioning
@@ -9,7 +10,6 @@ from sluice.api.config import Configuration
 from sluice.api.resources import PROVISIONING_REQUESTS
 from sluice.scheduler.types import Key
 from sluice.tools.cluster_copy import ClusterCopy
-from sluice.tools.explain.explainer import Explainer, Subject
 from sluice.tools.explain.text import as_text
 
 NOW = 1_800_000_000

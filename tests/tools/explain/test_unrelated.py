@@ -1,11 +1,11 @@
 import pytest
+from sluice.tools.explain.explainer import Explainer
 
 from e2e.support import builders as make
 from sluice.api.config import Configuration
 from sluice.api.resources import WORKLOADS
 from sluice.scheduler.types import Key
 from sluice.tools.cluster_copy import ClusterCopy
-from sluice.tools.explain.explainer import Explainer
 from sluice.tools.explain.unrelated import unrelated_workloads
 
 COHORTS = {"mine": "team", "sibling": "team", "cousin": "other-team", "stranger": "elsewhere", "loner": None}

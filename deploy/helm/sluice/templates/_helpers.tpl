@@ -43,6 +43,12 @@ labels: {{- include "sluice.labels" $root | nindent 2 }}
 {{- if $answer }}true{{ end -}}
 {{- end }}
 
+{{/* The read API's port, or nothing if it is off. An upgrade with --reuse-values may lack the whole section. */}}
+{{- define "sluice.visibilityPort" -}}
+{{- $settings := .Values.visibility | default dict -}}
+{{- if dig "enabled" true $settings }}{{ dig "port" 8082 $settings }}{{ end -}}
+{{- end }}
+
 {{/* Takes the root context and a CRD. Gives who keeps it up to date: "helm", "operator" or nobody.
 Helm refuses objects that a release did not create, so the operator upgrades those. */}}
 {{- define "sluice.crdKeeper" -}}

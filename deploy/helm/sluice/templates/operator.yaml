@@ -54,6 +54,9 @@ spec:
             - --health-port={{ .Values.ports.health }}
             - --metrics-port={{ .Values.ports.metrics }}
             - --webhook-port={{ .Values.ports.webhook }}
+            {{- with include "sluice.visibilityPort" . }}
+            - --visibility-port={{ . }}
+            {{- end }}
             - --log-format={{ .Values.logFormat }}
             {{- range $path, $_ := .Files.Glob "generated/crds/*.yaml" }}
             {{- $crd := $.Files.Get $path | fromYaml }}
@@ -70,6 +73,9 @@ spec:
           ports:
             {{- range $name, $port := .Values.ports }}
             - { name: {{ $name }}, containerPort: {{ $port }}, protocol: TCP }
+            {{- end }}
+            {{- with include "sluice.visibilityPort" . }}
+            - { name: visibility, containerPort: {{ . }}, protocol: TCP }
             {{- end }}
           resources: {{- toYaml .Values.resources | nindent 12 }}
           startupProbe:

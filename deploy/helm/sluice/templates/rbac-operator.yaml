@@ -100,7 +100,7 @@ rules:
     resources: [workloads]
     verbs: [create, patch, delete]
 
-  # Whether a pod comes from the Job controller, and who reads the metrics.
+  # Whether a pod comes from the Job controller, and who reads the metrics or the read API.
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
@@ -184,6 +184,40 @@ rules:
     verbs: [patch]
 ---
 {{ include "sluice.binding" (list . "sluice" "ClusterRole") }}
+{{- if include "sluice.visibilityPort" . }}
+---
+# The operator makes this role the owner of its APIServices, so that they are deleted with it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sluice-visibility
+  labels: {{- include "sluice.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [apiregistration.k8s.io] # They are applied, which unlike a plain create has a name.
+    resources: [apiservices]
+    resourceNames:
+      - v1alpha1.visibility.sluice.dev
+      - v1beta1.visibility.kueue.x-k8s.io
+      - v1beta2.visibility.kueue.x-k8s.io
+    verbs: [get, create, patch, delete]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [sluice-visibility]
+    verbs: [get]
+  - apiGroups: [""] # how to recognise the API server's front proxy
+    resources: [configmaps]
+    resourceNames: [extension-apiserver-authentication]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sluice-visibility
+  labels: {{- include "sluice.labels" . | nindent 4 }}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sluice-visibility }
+subjects:
+  - { kind: ServiceAccount, name: sluice, namespace: {{ .Release.Namespace | quote }} }
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -9,6 +9,12 @@ that follows those can recreate a role while it is being uninstalled, which bloc
 - apiGroups: [visibility.kueue.x-k8s.io] # kueuectl asks for the positions of waiting Workloads
   resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
   verbs: [get]
+- apiGroups: [visibility.sluice.dev]
+  resources: [explanations, estimates, queuetrees, nodeusages, preemptions]
+  verbs: [get, list]
+- apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
+  resources: [dryruns]
+  verbs: [create]
 - apiGroups: [scheduling.x-k8s.io]
   resources: [podgroups]
   verbs: [get, list, watch]
@@ -67,7 +73,8 @@ rules: {{- include "sluice.reading" . | nindent 2 }}
     resources: [provisioningrequests]
     verbs: [create, update, patch, delete]
 ---
-# kueuectl asks the ClusterQueue for positions, which no RoleBinding can reach. This opens nothing else.
+# kueuectl asks the ClusterQueue for positions, which no RoleBinding can reach.
+# The answer leaves out the namespaces that the caller may not read, so this can be bound to everyone.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -78,7 +85,7 @@ rules:
     resources: [clusterqueues/pendingworkloads]
     verbs: [get]
 ---
-# Bound in the whole cluster, it gives `sluice explain` its full answer and allows `sluice snapshot`.
+# Bound in the whole cluster, it shows all namespaces' work and all nodes, and allows `sluice snapshot`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

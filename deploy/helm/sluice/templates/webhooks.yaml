@@ -5,6 +5,9 @@ spec:
   selector: {{- include "sluice.selector" . | nindent 4 }}
   ports:
     - { name: https, port: 443, targetPort: webhook, protocol: TCP }
+    {{- if include "sluice.visibilityPort" . }}
+    - { name: visibility, port: 8082, targetPort: visibility, protocol: TCP }
+    {{- end }}
 ---
 # The operator writes its certificate here. Having no `data`, an upgrade leaves that alone.
 apiVersion: v1

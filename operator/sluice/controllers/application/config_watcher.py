@@ -4,6 +4,7 @@ The two ConfigMaps are watched and read by name, outside the store, so Sluice ne
 """
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import AsyncIterator, Callable
 
@@ -72,6 +73,13 @@ class ConfigWatcher:
             await self._restore(saved)
             await retry_transient(self.refresh)
 
+    async def load_until_allowed(self) -> None:
+        """A standby must not end over a missing right, since it serves the webhooks. The leader reports that."""
+        while True:
+            with contextlib.suppress(ApiError):
+                return await self.load()
+            await asyncio.sleep(_PAUSE)
+
     async def _restore(self, saved: Obj | None) -> None:
         try:
             entries = configmaps.entries(saved or {})
@@ -85,7 +93,7 @@ class ConfigWatcher:
         except ValueError as error:
             logger.warning("Cannot use the queues kept in the ConfigMap %s: %s", _SAVED_MAP, error)
 
-    async def run(self) -> None:
+    async def run(self, *, save: bool = True) -> None:
         async with asyncio.TaskGroup() as tasks:
             for name in configmaps.NAMES:
                 reflector = _ConfigMapReflector(self._client, self._namespace, name, self._changed)
@@ -93,6 +101,8 @@ class ConfigWatcher:
             while True:
                 try:
                     await self._sync()
+                    if save:
+                        await self._save()
                 except ApiError as error:
                     logger.warning("Cannot follow the queues: %s", error)
                     await asyncio.sleep(_PAUSE)
@@ -107,7 +117,6 @@ class ConfigWatcher:
         else:
             self._changed.clear()
             await self.refresh()
-        await self._save()
 
     async def refresh(self) -> None:
         """Makes the queues at least as new as the ConfigMaps are now. Concurrent callers share one read."""

@@ -12,6 +12,7 @@ from sluice.controllers.application.queue_tree import QueueTreeSync
 from sluice.controllers.driver import Action, Reconciler
 from sluice.jobs.kinds.yunikorn import TaskPod
 from sluice.kube.cached_client import CachedClient
+from sluice.kube.event_recorder import EventRecorder
 from sluice.kube.store import Change
 from sluice.kube.workqueue import Priority
 from sluice.scheduler.types import Key
@@ -30,12 +31,19 @@ class ApplicationReconciler(Reconciler[Key, Action]):
         self._store, self._queue_sync = state.store, state.queue_sync
         self._tree_sync = QueueTreeSync(state)
         self._config_watcher = ConfigWatcher(state, client.api, client.events, self._tree_sync)
+        # A standby's recorder is never run, so that it reports nothing when it takes over.
+        self._standby_watcher = ConfigWatcher(state, client.api, EventRecorder(client.api), self._tree_sync)
         self._warner = UnschedulablePodWarner(state, client)
         self._pods: dict[Key, dict[str, TaskPod]] = {}  # by application, then by UID
         self._store.listen(PODS, self._on_pod)
         self._store.listen(BATCH_APPLICATIONS, self._on_application)
         self._store.listen(WORKLOADS, self._on_workload)
         self._config_watcher.listeners.append(self._on_config)
+
+    async def follow(self, tasks: asyncio.TaskGroup) -> None:
+        """Reads the queues for a standby, and adds a task that keeps them current. It writes nothing."""
+        await self._standby_watcher.load_until_allowed()
+        tasks.create_task(self._standby_watcher.run(save=False))
 
     async def load(self) -> None:
         """Reads the queues. Call this before any Workload is synced, since running tasks are charged to them."""

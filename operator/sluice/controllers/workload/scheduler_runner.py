@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import AsyncIterator
 
 from sluice.controllers.pod_preemption import PodPreemptor
 from sluice.controllers.workload.reconciler import WorkloadReconciler
@@ -18,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 _REFRESH_DELAY = 1.0  # seconds over which new figures for the same waiting reason are gathered
 _STANDBY_DELAY = 0.2  # seconds over which a standby gathers changes
+_STANDBY_AGEING = 1.0  # seconds between two looks at whether time alone has changed the order
 
 
 class SchedulerRunner:
@@ -31,12 +33,16 @@ class SchedulerRunner:
     def wake(self) -> None:
         self._woken.set()
 
-    async def follow(self) -> None:
-        """Keeps a standby's scheduler current, so that it has little to do when it takes over."""
+    async def follow(self) -> AsyncIterator[None]:
+        """Keeps a standby's scheduler current, so that it has little to do when it takes over. Yields each time."""
         while True:
             self._woken.clear()
             await self._sync_dirty()
-            await self._woken.wait()
+            async for _ in time_sliced(self._state.scheduler.catch_up(self._clock.now()), self._clock):
+                pass
+            yield
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._woken.wait(), _STANDBY_AGEING)
             await asyncio.sleep(_STANDBY_DELAY)
 
     async def load(self) -> None:

@@ -4,33 +4,22 @@ import math
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import NamedTuple
 
 from sluice.scheduler.budget import WorkBudget
 from sluice.scheduler.cache.records import (
     AdmittedWorkload,
     Assignment,
-    ClusterQueueNode,
     MinRunTimer,
     PendingWorkload,
     RootCohort,
 )
 from sluice.scheduler.decisions import PreemptPods
 from sluice.scheduler.nodes.cache import NodeCache
-from sluice.scheduler.nodes.node_info import NodeInfo, PodInfo
+from sluice.scheduler.nodes.node_info import AssumedPod, NodeInfo, PodInfo
 from sluice.scheduler.types import Key, PlannedPod, WorkloadInfo
 
 # A pod that did not begin to terminate in time is not chosen as a victim again for this long.
 EXEMPTION_SECONDS = 600.0
-
-
-class AssumedPod(NamedTuple):
-    """The node cache's key for a pod that is planned, but not bound."""
-
-    workload: Key
-    pod_set: str
-    rank: int
-    nominated: bool = False  # it is a preemptor's, so it may overlap the pods that are leaving
 
 
 @dataclass(slots=True, eq=False)
@@ -40,18 +29,13 @@ class _PlacedWorkload:
     planned: set[PlannedPod] = field(default_factory=set)
     bound: frozenset[str] = frozenset()
 
-    @property
-    def queue(self) -> ClusterQueueNode:
-        """A snapshot leaves this record out together with its queue."""
-        return self.admitted.queue
-
     def pod_keys(self) -> list[Hashable]:
         return [*(AssumedPod(self.workload.key, name, rank) for name, rank, _ in self.planned), *self.bound]
 
 
 class AssumedPods:
-    def __init__(self, stuck_after: float, budget: WorkBudget) -> None:
-        self.node_cache, self.budget, self._stuck_after = NodeCache(), budget, stuck_after
+    def __init__(self, node_cache: NodeCache, stuck_after: float, budget: WorkBudget) -> None:
+        self.node_cache, self.budget, self._stuck_after = node_cache, budget, stuck_after
         self.version = 0  # changes when a preemptor may find other victims than before
         self.min_run = MinRunTimer()
         self.nominations: dict[PendingWorkload, list[AssumedPod]] = {}

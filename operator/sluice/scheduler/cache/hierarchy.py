@@ -5,6 +5,7 @@ a thousand queues builds their cohort once.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from sluice.scheduler.cache.cache import Cache
 from sluice.scheduler.cache.local_queue import Counters, accumulate
@@ -33,6 +34,12 @@ class Hierarchy:
     def spec_of(self, name: str) -> ClusterQueueInfo:
         queue = self.queues.get(name)
         return queue.spec if queue else BUILT_IN_QUEUES.get(name) or ClusterQueueInfo(name)
+
+    def effective_spec(self, queue: ClusterQueueNode) -> ClusterQueueInfo | None:
+        """Returns the spec of a queue that exists. It is inactive while its scheduling has failed."""
+        if (failure := self._failures.get(queue.name)) and queue.exists and not queue.spec.inactive:
+            return replace(queue.spec, inactive=failure)
+        return queue.spec if queue.exists else None
 
     def queue(self, name: str) -> ClusterQueueNode:
         """Returns the queue's record, which is created if there is none."""

@@ -1,6 +1,6 @@
 """All that the scheduler knows about why one workload waits."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -41,53 +41,37 @@ class Diagnosis:
     reason: str
     message: str
     never: bool  # no amount of waiting helps
-    position: int  # from 0
-    pending: int  # in its queue, itself included
     boost: int  # what ageing adds to its priority
     # A brief diagnosis leaves out the rest.
     rejections: tuple[FlavorRejection, ...] = ()
     nodes: str = ""  # why the nodes cannot hold it
-    quota_users: tuple[QuotaUser, ...] = ()  # in its root cohort, soonest to end first
+    quota_users: tuple[QuotaUser, ...] = ()  # of what it lacks, in its root cohort, soonest to end first
     has_head_reservation: bool = False  # it is the head that its backfilling queue reserves room for
     head_starts_at: float | None = None  # if its queue reserves room for any workload
-    borrowers: tuple[str, ...] = ()  # the other queues of its root cohort that borrow
 
 
-def brief_diagnoses(reasons: ReasonFinder, keys: Collection[Key]) -> dict[Key, Diagnosis]:
-    """Sorts each queue once, so that it is cheap enough for all the workloads of a long queue."""
-    pending = reasons.cache.pending
-    return {
-        entry.workload.key: _brief(reasons, entry, position)
-        for queue in {pending[key].queue for key in keys if key in pending}
-        for position, entry in enumerate(sorted(queue.pending, key=queue.order.sort_key))
-        if entry.workload.key in keys
-    }
-
-
-def _brief(reasons: ReasonFinder, entry: PendingWorkload, position: int) -> Diagnosis:
+def diagnose_briefly(reasons: ReasonFinder, entry: PendingWorkload) -> Diagnosis:
     reason, message, never, _ = reasons.explain(entry)
-    return Diagnosis(reason, message, never, position, len(entry.queue.pending), entry.boost)
+    return Diagnosis(reason, message, never, entry.boost)
 
 
 def diagnose(reasons: ReasonFinder, backfill: Backfill, entry: PendingWorkload) -> Diagnosis:
-    queue, own = entry.queue, entry.queue.order.sort_key(entry)
-    found = _brief(reasons, entry, sum(key < own for key in map(queue.order.sort_key, queue.pending)))
+    queue, found = entry.queue, diagnose_briefly(reasons, entry)
     needs = [] if queue.inactive else requests_of(entry).needs
     never_placed = nodes = ""
     if entry.may_be_placed and not queue.inactive:
         never_placed = why_never(reasons.assumed_pods, entry)
         nodes = never_placed or why_not_now(reasons.assumed_pods, entry)
     reservation = backfill.reservation(queue) if queue in backfill.queues else None
-    borrowers = queue.root.borrowers.queues if queue.root else ()
+    rejections = tuple(rejection for need in needs for rejection in _rejections(entry, need))
     return replace(
         found,
         never=found.never or bool(never_placed),
-        rejections=tuple(rejection for need in needs for rejection in _rejections(entry, need)),
+        rejections=rejections,
         nodes=nodes,
-        quota_users=_quota_users(entry, needs),
+        quota_users=_quota_users(entry, needs, rejections),
         has_head_reservation=reservation is not None and reservation.head is entry,
         head_starts_at=reservation.start if reservation else None,
-        borrowers=tuple(other.name for other in borrowers if other is not queue),
     )
 
 
@@ -103,16 +87,19 @@ def _rejections(entry: PendingWorkload, need: GroupRequest) -> Iterator[FlavorRe
             yield FlavorRejection(pod_set.name, flavor.name, mismatch or "", shortfalls)
 
 
-def _quota_users(entry: PendingWorkload, needs: list[GroupRequest]) -> tuple[QuotaUser, ...]:
+def _quota_users(
+    entry: PendingWorkload, needs: list[GroupRequest], rejections: tuple[FlavorRejection, ...]
+) -> tuple[QuotaUser, ...]:
     suitable = ((option.flavor.name, need) for need in needs for option, why in need.options if not why)
     wanted = {FlavorResource(flavor, resource) for flavor, need in suitable for resource in need.per_pod}
+    short = {FlavorResource(each.flavor, lack.resource) for each in rejections for lack in each.shortfalls}
     users = []
     for queue in entry.queue.root.queues if entry.queue.root else ():
         for admitted in queue.admitted:
             usage: dict[str, int] = {}
             for key in wanted & admitted.usage.keys():
                 usage[key.resource] = usage.get(key.resource, 0) + admitted.usage[key]
-            if usage and not admitted.gone:
+            if not (admitted.gone or (short or wanted).isdisjoint(admitted.usage)):
                 workload, times = admitted.workload, (admitted.ends_at, admitted.protected_until)
                 users.append(QuotaUser(workload.key, queue.name, workload.priority, usage, *times))
     return tuple(sorted(users, key=lambda user: (user.ends_at, user.key)))

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 
-from sluice.scheduler.cache.assumed_pods import AssumedPod, AssumedPods
+from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.hierarchy import Hierarchy
 from sluice.scheduler.cache.records import PodSetPlacement, PodSetPlacements
 from sluice.scheduler.flavorassigner.placement_request import PlacementRequest, is_placed
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.node import NodeFilter
-from sluice.scheduler.nodes.node_info import PodInfo
+from sluice.scheduler.nodes.node_info import AssumedPod, PodInfo
 from sluice.scheduler.nodes.placement.gang import place
 from sluice.scheduler.nodes.placement.node_replacement import replace_nodes, unfit_pods
 from sluice.scheduler.nodes.types import FitError

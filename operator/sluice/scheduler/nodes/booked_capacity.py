@@ -38,6 +38,11 @@ class ConsumedPods:
         for consumer, shape in consumers:
             self.add(consumer, shape)
 
+    def copy(self) -> "ConsumedPods":
+        other = ConsumedPods(self.demands)
+        other._pod_set_of, other._consumed = self._pod_set_of.copy(), self._consumed.copy()
+        return other
+
     def remaining(self, index: int) -> int:
         return max(0, self.demands[index].count - self._consumed[index])
 
@@ -81,6 +86,16 @@ class BookedCapacity:
         self._bookings: dict[Key, _Booking] = {}
         self._assumed: dict[Key, tuple[Sequence[Key], set[Hashable]]] = {}  # by workload: requests, pods
         self._placeholders: dict[Key, set[str]] = {}  # by request, the UIDs of its placeholder pods
+
+    def copy(self, cache: NodeCache) -> "BookedCapacity":
+        """Returns the same bookings for a snapshot of their node cache."""
+        other = BookedCapacity(cache)
+        for request, booking in self._bookings.items():
+            pods = [booked.copy() for booked in booking.pods]
+            other._bookings[request] = replace(booking, consumed=booking.consumed.copy(), pods=pods)
+        other._assumed = self._assumed.copy()
+        other._placeholders = {request: uids.copy() for request, uids in self._placeholders.items()}
+        return other
 
     def __contains__(self, request: object) -> bool:
         return request in self._bookings

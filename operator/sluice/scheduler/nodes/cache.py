@@ -74,6 +74,12 @@ class NodeCache:
             setattr(other, name, value.copy() if isinstance(value, (CopyOnWriteDict, list)) else value)
         return other
 
+    def with_own_memo(self) -> "NodeCache":
+        """Returns a snapshot that can be changed a lot without making this cache compute its results again."""
+        other = self.snapshot()
+        other._memo, other._empty_nodes = NodeMemo(), _Lazy()
+        return other
+
     def without(self, keys: Iterable[Hashable]) -> "NodeCache":
         """Returns a snapshot from which these pods are evicted."""
         other = self.snapshot()

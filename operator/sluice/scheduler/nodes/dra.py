@@ -96,6 +96,10 @@ class DeviceIndex:
                 else:
                     self._remote.setdefault(device.node_selector, []).append(device)
 
+    def on_node(self, name: str) -> list[Device]:
+        """Returns the devices that only this node can use."""
+        return self._local.get(name, [])
+
     def matching(self, info: NodeInfo, device_class: DeviceClass, request: DeviceRequest) -> MatchingDevices:
         if len(self._memo) > _MAX_MEMOIZED_REQUESTS:
             self._memo.clear()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sluice.scheduler.pod_shape import NODE_NAME, HostPort, PodShape
 from sluice.scheduler.selectors import Labels, Selector, TaintInfo, selects
+from sluice.scheduler.types import Key
 
 # The terms of a node selector, of which one must match. Where it is optional, None matches every node.
 NodeTerms = tuple[Selector, ...]
@@ -36,6 +37,15 @@ class PodInfo(NamedTuple):
     name: str = ""  # empty if it cannot be preempted: a static pod, or one that is not bound
     priority: int = 0
     grace_ends_at: float = math.inf  # finite only for a terminating pod
+
+
+class AssumedPod(NamedTuple):
+    """The node cache's key for a pod that is planned, but not bound."""
+
+    workload: Key
+    pod_set: str
+    rank: int
+    nominated: bool = False  # it is a preemptor's, so it may overlap the pods that are leaving
 
 
 class DisruptionBudget(NamedTuple):

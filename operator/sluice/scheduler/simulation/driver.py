@@ -35,9 +35,14 @@ class SimulationDriver:
     """Work that holds quota in the scheduler already runs to its limit."""
 
     def __init__(
-        self, scheduler: Scheduler, now: float, duration: Callable[[WorkloadInfo], float | None]
+        self,
+        scheduler: Scheduler,
+        now: float,
+        duration: Callable[[WorkloadInfo], float | None],
+        budget: int = 250,
     ) -> None:
-        self._scheduler, self._duration, self.now = scheduler, duration, now
+        """`budget` is the number of steps in each call of the scheduler."""
+        self._scheduler, self._duration, self.now, self._budget = scheduler, duration, now, budget
         self._runs: dict[Key, _Run] = {}
         self._endings: LazyHeap[Key] = LazyHeap()
         self._order = count()
@@ -48,6 +53,10 @@ class SimulationDriver:
 
     def play(self, arrivals: Iterable[WorkloadInfo] = ()) -> Iterator[Started | Stopped]:
         """Plays until nothing more can happen. `arrivals` must be in the order of their `queued_at`."""
+        return filter(None, self.steps(arrivals))
+
+    def steps(self, arrivals: Iterable[WorkloadInfo] = ()) -> Iterator[Started | Stopped | None]:
+        """Like `play`, but it also yields None after each call of the scheduler, for a caller that must pause."""
         coming = deque(arrivals)
         while True:
             while self._next_ending() <= self.now:
@@ -71,11 +80,15 @@ class SimulationDriver:
     def _next_ending(self) -> float:
         return self._runs[self._endings.first()].ends_at if self._endings else math.inf
 
-    def schedule_now(self) -> Iterator[Started | Stopped]:
-        """Carries out the decisions that are due now."""
+    def stop_next(self) -> Stopped | None:
+        """Ends the run that is next to end, without moving the time on. Of runs with no limit, that is the oldest."""
+        return self._stop(self._endings.first(), None) if self._endings else None
+
+    def schedule_now(self) -> Iterator[Started | Stopped | None]:
+        """Carries out the decisions that are due now, and yields None after each call of the scheduler."""
         scheduler, busy = self._scheduler, True
         while busy:
-            for decision in scheduler.schedule(self.now):
+            for decision in scheduler.schedule(self.now, self._budget):
                 if isinstance(decision, Admit):
                     yield self._start(decision)
                 elif isinstance(decision, Preempt):
@@ -85,6 +98,7 @@ class SimulationDriver:
                         scheduler.nodes.remove_pod(uid)
                 elif isinstance(decision, Failure):  # a result with a cohort missing would be wrong
                     raise decision.error
+            yield None
             busy = scheduler.busy
 
     def _start(self, decision: Admit) -> Started:

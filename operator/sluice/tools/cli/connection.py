@@ -18,6 +18,7 @@ from sluice.tools.cli.printing import print_warning
 if TYPE_CHECKING:
     from sluice.api.config import Configuration
     from sluice.kube.client import Client
+    from sluice.tools.explain.inquiry import Inquiry
 
 Kubeconfig = Annotated[Path | None, typer.Option("--kubeconfig", help="Instead of $KUBECONFIG.")]
 Context = Annotated[str | None, typer.Option("--context", help="Instead of the kubeconfig's current one.")]
@@ -55,6 +56,18 @@ class Session:
         from sluice.tools.installation import sluice_configuration
 
         return read_configuration(path) if path else await sluice_configuration(self.client)
+
+    def inquiry(self, config: Path | None) -> "Inquiry":
+        from sluice.tools.explain.inquiry import Inquiry
+
+        given = (
+            read_configuration(config) if config else None
+        )  # A bad file is an error even if it is not needed.
+
+        async def configuration() -> "Configuration":
+            return given or await self.configuration(None)
+
+        return Inquiry(self.client, configuration)
 
 
 def read_configuration(path: Path | None, warn: Callable[[str], None] = print_warning) -> "Configuration":

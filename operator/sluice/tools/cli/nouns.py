@@ -19,6 +19,7 @@ _SHORT = {
     kinds.FLAVORS: ("rf", "flavor", "flavors"),
     kinds.WORKLOADS: ("wl", "kwl", "kueueworkload", "kueueworkloads"),
     kinds.PODS: ("po",),
+    kinds.NODES: ("no",),
 }
 _SPELLINGS = {word: r for r, short in _SHORT.items() for word in (r.kind.lower(), r.plural, *short)}
 KUEUE_KINDS = (kinds.CLUSTER_QUEUES, kinds.LOCAL_QUEUES, kinds.FLAVORS, kinds.WORKLOADS)
@@ -63,6 +64,27 @@ async def get_or_list(
     if names:
         return [await fetch(client, resource, namespace, name) for name in dict.fromkeys(names)]
     return await list_all(client, resource, namespace, labelSelector=labels, fieldSelector=fields)
+
+
+async def require_queue(session: Session, resource: Resource, name: str, namespace: str) -> None:
+    """Raises UserError if a queue is named that does not exist, as far as the caller's rights can tell."""
+    from sluice.api.parse_errors import closest
+    from sluice.kube.client import if_allowed, list_all
+
+    if not name:
+        return
+    cause = f"{resource.kind} {name} does not exist" + f" in namespace {namespace}" * bool(namespace)
+    if (queues := await if_allowed(list_all(session.client, resource, namespace))) is not None:
+        known = [queue["metadata"]["name"] for queue in queues]
+    elif resource is kinds.CLUSTER_QUEUES and (
+        own := await if_allowed(list_all(session.client, kinds.LOCAL_QUEUES, session.namespace))
+    ):
+        known = [queue["spec"].get("clusterQueue", "") for queue in own]
+        cause = f"no LocalQueue of namespace {session.namespace} leads to a ClusterQueue named {name}"
+    else:
+        return
+    if name not in known:
+        raise UserError(f"{cause}; did you mean {close}?" if (close := closest(name, known)) else cause)
 
 
 def names_of(resource: Resource) -> Any:

@@ -84,6 +84,10 @@ def reference(obj: "Obj") -> str:
     return f"{obj['kind'].lower()}{'.' * bool(group)}{group}/{obj['metadata']['name']}"
 
 
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2))
+
+
 def print_warning(warning: str) -> None:
     print(f"warning: {warning}", file=sys.stderr)
 
@@ -95,7 +99,7 @@ def print_objects(objects: Sequence["Obj"], output: ObjectFormat, *, single: boo
         obj["metadata"].pop("managedFields", None)
     document = objects[0] if single else {"apiVersion": "v1", "kind": "List", "items": list(objects)}
     if output is ObjectFormat.JSON:
-        print(json.dumps(document, indent=2))
+        print_json(document)
     elif output is ObjectFormat.YAML:
         print(yaml.safe_dump(document), end="")
     else:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator
 from typing import Self
 
 from sluice.api.config import Configuration
@@ -10,12 +10,11 @@ from sluice.api.resources import CONFIG_MAPS, EVENTS
 from sluice.errors import UserError
 from sluice.kube.client import Client
 from sluice.kube.store import Store
-from sluice.scheduler.types import Key
 from sluice.state.watched_kinds import new_store
 from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.dashboard.feed import Feed
 from sluice.tools.dashboard.overview import Overview, build_overview
-from sluice.tools.explain.cache import ExplanationCache
+from sluice.tools.explain.cache import SyncCache
 
 _TIMEOUT = 30.0  # seconds
 # Seconds between two overviews. Estimates age even if nothing happens, so the pause has a limit.
@@ -25,8 +24,7 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 15.0
 class Refresher:
     def __init__(self, client: Client, configuration: Configuration, store: Store, feed: Feed) -> None:
         self._client, self._configuration, self._store, self.feed = client, configuration, store, feed
-        self._failure, self._cache = "", ExplanationCache()
-        self.detailed: Collection[Key] | None = None  # the workloads to explain in full; None lists no work
+        self._failure, self._cache = "", SyncCache()
 
     @classmethod
     async def open(cls, client: Client, configuration: Configuration, namespace: str) -> Self:
@@ -37,18 +35,14 @@ class Refresher:
 
     async def take(self) -> Overview:
         self.feed.changed.clear()
-        self._store.reset()
-        cluster = ClusterCopy(self._configuration, self._store)
+        cluster = ClusterCopy(self._configuration, Store(self._store.readers))
         try:
             async with asyncio.timeout(_TIMEOUT):
                 hidden = [] if await cluster.read_yunikorn_queues(self._client) else [CONFIG_MAPS]
         except TimeoutError:
             raise UserError("the API server does not answer") from None
         forbidden = [*self.feed.forbidden, *hidden]
-        detailed = None if self.detailed is None else set(self.detailed)
-        return await asyncio.to_thread(
-            build_overview, cluster, self.feed.copy(), forbidden, detailed, self._cache
-        )
+        return await asyncio.to_thread(build_overview, cluster, self.feed.copy(), forbidden, self._cache)
 
     async def overviews(self, overview: Overview) -> AsyncIterator[Overview]:
         """Yields the overviews after this one, and repeats the last during an outage. The feed must be running."""

@@ -4,15 +4,16 @@ import asyncio
 import os
 import re
 import socket
-from collections import deque
 from importlib import resources
 
 import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from sluice.api.resources import WORKLOADS
 from sluice.errors import UserError
 from sluice.kube.client import Client
+from sluice.scheduler.steps import finish
 from sluice.scheduler.types import Key
 from sluice.tools.dashboard.overview import Overview
 from sluice.tools.dashboard.refresher import Refresher
@@ -33,7 +34,6 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _MEDIA = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
-_MOST_DETAILED = 8
 
 
 def listen(port: int) -> socket.socket:
@@ -45,7 +45,6 @@ def listen(port: int) -> socket.socket:
 
 
 async def serve(listener: socket.socket, client: Client, refresher: Refresher) -> None:
-    refresher.detailed = ()
     routes = _DataRoutes(client, refresher, first := await refresher.take())
     app = web.Application(middlewares=[_guard])
     app.on_response_prepare.append(_secure)
@@ -95,13 +94,12 @@ def _json(value: object) -> web.Response:
 class _DataRoutes:
     def __init__(self, client: Client, refresher: Refresher, overview: Overview) -> None:
         self._client, self._refresher, self._usage = client, refresher, UsageHistory()
-        refresher.detailed = self._detailed = deque[Key](maxlen=_MOST_DETAILED)
         self.update(overview)
 
     def update(self, overview: Overview) -> None:
         self._overview, self._views = overview, Views(overview, self._usage)
         if not self._refresher.problem:
-            self._usage.record(overview)
+            self._usage.record(overview.at, overview.tree)
 
     async def view(self, request: web.Request) -> web.Response:
         connection = {"server": self._client.credentials.server, "problem": self._refresher.problem}
@@ -110,10 +108,7 @@ class _DataRoutes:
     async def workload(self, request: web.Request) -> web.Response:
         namespace, _, name = request.query.get("key", "").partition("/")
         overview = self._overview
-        if (work := overview.work.get(key := Key(namespace, name))) is None:
+        if (record := overview.cluster.store.get(WORKLOADS, key := Key(namespace, name))) is None:
             return _json(None)
-        if work.answer.state == "Waiting" and key not in self._detailed:
-            self._detailed.append(key)
-            self._refresher.feed.changed.set()
-        obj = work.record.load()
-        return _json(detail(work, obj, await history(self._client, obj), overview.at))
+        answer = finish(overview.explainer.explain(WORKLOADS, key))
+        return _json(detail(answer, await history(self._client, record.load()), overview.at))

@@ -1,12 +1,11 @@
 """Samples the queues' usage from the dashboard's start onwards."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from sluice.api.base import Obj
-from sluice.tools.dashboard.overview import Overview
-from sluice.tools.dashboard.quota_tree import walk
+from sluice.api.visibility import QueueTreeNode, walk
 
 _MOST_SAMPLES = 300
 _MOST_SERIES = 5
@@ -25,13 +24,13 @@ class UsageHistory:
         self._samples: list[_Sample] = []
         self._step = 1.0  # seconds
 
-    def record(self, overview: Overview) -> None:
-        sample, samples = _Sample(overview.at, {}, {}), self._samples
-        for _, queue in walk(overview.tree):
+    def record(self, at: float, tree: Sequence[QueueTreeNode]) -> None:
+        sample, samples = _Sample(at, {}, {}), self._samples
+        for _, queue in walk(tree):
             if queue.kind == "ClusterQueue":
                 sample.waiting[queue.name] = queue.waiting
-                for (_, resource), amount in (+queue.used).items():
-                    sample.used.setdefault(resource, Counter())[queue.name] += amount
+                for use in (use for use in queue.resources if use.used):
+                    sample.used.setdefault(use.resource, Counter())[queue.name] += use.used
         if len(samples) > 1 and samples[-1].at - samples[-2].at < self._step:
             samples.pop()
         samples.append(sample)

@@ -1,22 +1,38 @@
 """Builds the JSON that the page shows. Searching and paging happen here, so that the page holds few rows."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from sluice.api.base import Obj
-from sluice.scheduler.nodes.node_info import NodeInfo
-from sluice.tools.dashboard.overview import ExplainedWorkload, Overview
-from sluice.tools.dashboard.quota_tree import Bar, QuotaTreeNode, readable, walk
+from sluice.api.visibility import (
+    Estimate,
+    EstimateQuery,
+    Explanation,
+    KueuectlStatus,
+    NodeUsage,
+    NodeUsageList,
+    QueueTreeNode,
+    QuotaUse,
+    walk,
+)
+from sluice.scheduler.steps import finish
+from sluice.tools.dashboard import bars
+from sluice.tools.dashboard.overview import Overview
 from sluice.tools.dashboard.usage import UsageHistory
+from sluice.tools.objects.amounts import readable
 from sluice.tools.objects.history import HistoryEntry
-from sluice.tools.objects.metadata import owners_of
+from sluice.visibility.nodes import is_device, resource_totals
 
 PAGE = 50
 _MOST_CELLS = 16  # a node with more units than this is drawn as a bar
-_GROUPS = {"Admitted": "admitted", "Finished": "finished"}  # every other state counts as waiting
+_TABS: dict[str, tuple[KueuectlStatus, ...]] = {
+    "waiting": ("Pending", "QuotaReserved", "Deactivated"),
+    "admitted": ("Admitted",),
+    "finished": ("Finished",),
+    "all": (),
+}
 
-_TREE_FIELDS = ("kind", "name", "title", "problem", "waiting", "admitted")
+_TREE_FIELDS = {"kind", "name", "problem", "waiting", "admitted"}
 _ROW_FIELDS = {"state", "reason", "message", "position", "priority", "local_queue", "cluster_queue"}
 
 
@@ -31,7 +47,7 @@ class Views:
         resource = query["resource"] if query.get("resource") in resources else resources[0]
         roots = [node for _, node in self._tree_nodes if node.name == name][:1] if name else overview.tree
         queues = {name, *(node.name for _, node in walk(roots))} if name else None
-        quotas = [bar.quota for root in roots for bar in root.bars() if bar.resource == resource]
+        quotas = [use.quota for root in roots for use in root.resources if use.resource == resource]
         if resource not in self._maps:
             self._maps[resource] = node_map(overview.nodes, resource)
         return {
@@ -43,110 +59,100 @@ class Views:
             "usage": self._usage.series(resource, queues)
             | {"quota": None if None in quotas else float(sum(filter(None, quotas)))},
             "nodes": self._maps[resource],
-            "work": self._work(query, queues),
-            "preemptions": [each._asdict() for each in overview.preemptions],
+            "work": self._work(query, name, bool(name and roots and roots[0].kind == "Cohort")),
+            "preemptions": [each.model_dump() for each in overview.preemptions],
         }
 
     @cached_property
     def _resources(self) -> list[str]:
         """Accelerators come first, since they are what people wait for."""
-        named = {bar.resource for _, node in self._tree_nodes for bar in node.bars()}
-        for node in self._overview.nodes:
-            named |= {name for name, amount in node.allocatable.items() if amount and "/" in name}
-        return sorted(named | {"cpu", "memory"}, key=lambda name: ("gpu" not in name, "/" not in name, name))
+        named = {use.resource for _, node in self._tree_nodes for use in node.resources}
+        named |= {each.resource for each in self._overview.nodes.totals}
+        return sorted(
+            named | {"cpu", "memory"}, key=lambda name: ("gpu" not in name, not is_device(name), name)
+        )
 
     @cached_property
     def _tree(self) -> list[Obj]:
         return [
-            {"depth": depth, "bars": [_bar(node, bar) for bar in node.bars()]}
-            | {field: getattr(node, field) for field in _TREE_FIELDS}
+            {"depth": depth, "title": bars.title(node), "bars": [_bar(node, use) for use in node.resources]}
+            | node.model_dump(include=_TREE_FIELDS)
             for depth, node in self._tree_nodes
         ]
 
-    @cached_property
-    def _searchable(self) -> list[tuple[str, ExplainedWorkload]]:
-        def words(work: ExplainedWorkload) -> str:
-            answer = work.answer
-            queues = f"{answer.local_queue or ''} {answer.cluster_queue or ''}"
-            return f"{work.record.key} {queues} {answer.reason} {answer.message}"
-
-        return [(words(work).lower(), work) for work in self._overview.work.values()]
-
-    def _work(self, query: Mapping[str, str], queues: Collection[str] | None) -> Obj:
-        found = self._searchable
-        for word in query.get("q", "").lower().split():
-            found = [each for each in found if word in each[0]]
-        matches = [work for _, work in found if queues is None or work.answer.cluster_queue in queues]
-        counts = Counter(_GROUPS.get(work.answer.state, "waiting") for work in matches)
-        counts["all"] = len(matches)
-        state = query["state"] if query.get("state") in ("admitted", "finished", "all") else "waiting"
-        matches = [work for work in matches if state in ("all", _GROUPS.get(work.answer.state, "waiting"))]
-        pages, asked = max(1, -(-len(matches) // PAGE)), query.get("page", "")[:9]
+    def _work(self, query: Mapping[str, str], queue: str, is_cohort: bool) -> Obj:
+        state, asked = query["state"] if query.get("state") in _TABS else "waiting", query.get("page", "")[:9]
+        wanted = EstimateQuery(
+            status=_TABS[state],
+            search=query.get("q", "")[:1000],
+            cohort=queue if is_cohort else "",
+            cluster_queue="" if is_cohort else queue,
+            limit=0,
+        )
+        pages = max(1, -(-finish(self._overview.explainer.estimates(wanted)).total // PAGE))
         page = min(max(1, int(asked)), pages) if asked.isdecimal() else 1
-        rows = [_row(work, self._overview.at) for work in matches[(page - 1) * PAGE : page * PAGE]]
-        return {"state": state, "counts": dict(counts), "page": page, "pages": pages, "rows": rows}
+        wanted = wanted.model_copy(update={"offset": (page - 1) * PAGE, "limit": PAGE})
+        found = finish(self._overview.explainer.estimates(wanted))
+        counts = {
+            tab: sum(n for status, n in found.counts.items() if not each or status in each)
+            for tab, each in _TABS.items()
+        }
+        rows = [_row(answer, self._overview.at) for answer in found.items]
+        return {"state": state, "counts": counts, "page": page, "pages": pages, "rows": rows}
 
 
-def _bar(node: QuotaTreeNode, bar: Bar) -> Obj:
-    whole = max(bar.used, bar.quota or 0)
-    own = 0 if bar.quota is None else (bar.used - bar.excess) / whole
-    shares = {"own": own, "borrowed": bar.excess / whole}
-    return {"label": bar.label, "figures": bar.figures, "remark": node.remark(bar), **shares}
-
-
-def _row(work: ExplainedWorkload, now: float) -> Obj:
-    answer = work.answer
+def _bar(node: QueueTreeNode, use: QuotaUse) -> Obj:
+    whole = max(use.used, use.quota or 0)
+    own = 0 if use.quota is None else (use.used - use.excess) / whole
+    shares = {"own": own, "borrowed": use.excess / whole}
     return {
-        "key": str(work.record.key),
-        "created": work.record.created,
+        "label": bars.label(use),
+        "figures": bars.figures(use),
+        "remark": bars.remark(node, use),
+        **shares,
+    }
+
+
+def _row(answer: Estimate, now: float) -> Obj:
+    return {
+        "key": f"{answer.namespace}/{answer.workload}",
+        "created": answer.created,
         "startsAt": None if answer.starts_in_seconds is None else now + answer.starts_in_seconds,
         **answer.model_dump(by_alias=True, include=_ROW_FIELDS | {"can_never_fit", "estimate"}),
     }
 
 
-def detail(work: ExplainedWorkload, obj: Obj, entries: Sequence[HistoryEntry], now: float) -> Obj:
+def detail(answer: Explanation, entries: Sequence[HistoryEntry], now: float) -> Obj:
     return {
-        **work.answer.model_dump(by_alias=True),
-        **_row(work, now),
-        "owners": [f"{each['kind']}/{each['name']}" for each in owners_of(obj)[:10]],
-        "podSets": [f"{each.get('name')}: {each.get('count')}" for each in obj["spec"].get("podSets", ())],
+        **answer.model_dump(by_alias=True),
+        **_row(answer, now),
+        "podSets": [f"{each.name}: {each.count}" for each in answer.pod_sets],
         "history": [entry._asdict() for entry in entries],
     }
 
 
-def node_map(states: Sequence[NodeInfo], resource: str) -> Obj:
+def node_map(nodes: NodeUsageList, resource: str) -> Obj:
     """Shows fragmentation: how many pods of each size fit, and how many would if the free capacity were on one node."""
-    unit = 1000 if resource == "cpu" else 1 if "/" in resource else 2**30
-    states = [state for state in states if state.allocatable.get(resource)]
-    frees = [state.free(resource) for state in states if state.schedulable]
-    largest = max((state.allocatable[resource] for state in states), default=0)
-    sizes = [unit << power for power in range((largest // unit).bit_length())][-4:]
+    totals = resource_totals(nodes.items, resource)
     return {
-        "free": readable(resource, sum(frees)),
-        "largest": readable(resource, max(frees, default=0)),
-        "fits": [
-            {
-                "size": readable(resource, size),
-                "pods": sum(free // size for free in frees),
-                "unbroken": sum(frees) // size,
-            }
-            for size in sizes
-        ],
-        "nodes": [_tile(state, resource) for state in states],
+        "free": readable(resource, totals.free),
+        "largest": readable(resource, totals.largest),
+        "fits": [each.model_dump() | {"size": readable(resource, each.size)} for each in totals.fits],
+        "nodes": [_tile(node, resource) for node in nodes.items if resource in node.allocatable],
     }
 
 
-def _tile(state: NodeInfo, resource: str) -> Obj:
-    total, free = state.allocatable[resource], state.free(resource)
-    if state.schedulable:
+def _tile(node: NodeUsage, resource: str) -> Obj:
+    total, free = node.allocatable[resource], node.free[resource]
+    if node.schedulable:
         fill = "empty" if free == total else "partial" if free else "full"
         text = f"{readable(resource, free)} of {readable(resource, total)} free"
     else:
-        fill, text = "closed", "cordoned" if state.ready else "not ready"
+        fill, text = "closed", "cordoned" if node.ready else "not ready"
     return {
-        "name": state.name,
+        "name": node.name,
         "fill": fill,
         "share": 1 - free / total,
-        "cells": total if "/" in resource and total <= _MOST_CELLS else 0,
+        "cells": total if is_device(resource) and total <= _MOST_CELLS else 0,
         "text": text,
     }

@@ -1,5 +1,5 @@
-"""Says why work waits and when it will start, for `sluice explain`, `sluice list` and the dashboard.
+"""Gets the answers of `sluice explain`, `list`, `describe` and `tree`.
 
-Read inquiry.py first, which reads the cluster, and then explainer.py. An explanation starts from the Workload's
-conditions (stored.py), and a snapshot of the scheduler adds its position and estimate (forecasts.py).
+Read inquiry.py first. It asks the operator's read API, or where there is none, runs the same Explainer on a copy of
+as much of the cluster as the caller may list (local.py).
 """

@@ -1,4 +1,4 @@
-"""Keeps, from one of the dashboard's refreshes to the next, what was worked out about unchanged pending Workloads.
+"""Keeps, from one refresh of the dashboard to the next, the scheduler's view of unchanged pending Workloads.
 
 In a deep queue that is nearly all of it, and most of the cost of an overview.
 """
@@ -10,7 +10,6 @@ from sluice.scheduler.types import Key, WorkloadInfo
 from sluice.state import queue_sync
 from sluice.state.workload_view import WorkloadView
 from sluice.tools.cluster_copy import ClusterCopy
-from sluice.tools.explain.explanation import Explanation
 
 _METADATA = ("namespace", "name", "uid", "labels", "annotations", "deletionTimestamp")
 
@@ -18,10 +17,9 @@ _METADATA = ("namespace", "name", "uid", "labels", "annotations", "deletionTimes
 class _CacheEntry(NamedTuple):
     versions: tuple[int, ...]
     info: WorkloadInfo
-    answer: Explanation | None
 
 
-class ExplanationCache:
+class SyncCache:
     def __init__(self) -> None:
         self._inputs: object = None
         self._earlier: dict[Key, _CacheEntry] = {}
@@ -37,27 +35,22 @@ class ExplanationCache:
         self._earlier, self._kept = self._kept if inputs == self._inputs else {}, {}
         self._inputs = inputs
 
-    def get(self, cluster: ClusterCopy, key: Key) -> tuple[WorkloadInfo, Explanation | None] | None:
+    def get(self, cluster: ClusterCopy, key: Key) -> WorkloadInfo | None:
         entry = self._earlier.pop(key, None)
         if entry is None or entry.versions != _versions(cluster, key):
             return None
         self._kept[key] = entry
-        return entry.info, _copy(entry.answer)
+        return entry.info
 
-    def put(self, cluster: ClusterCopy, view: WorkloadView, answer: Explanation | None) -> None:
+    def put(self, cluster: ClusterCopy, view: WorkloadView) -> None:
         """Caches only a pending Workload that depends on nothing but its own objects and those that `begin` checks."""
         info = cluster.workload_sync.get(view.key).info
         only_queues = all(resource in queue_sync.RESOURCES for resource, _ in view.dependencies)
         if info and only_queues and not view.may_be_placed:
-            self._kept[view.key] = _CacheEntry(_versions(cluster, view.key), info, _copy(answer))
+            self._kept[view.key] = _CacheEntry(_versions(cluster, view.key), info)
 
 
 def _versions(cluster: ClusterCopy, key: Key) -> tuple[int, ...]:
     owners, pods = cluster.owner_index.of(key)
     records = (cluster.store.get(WORKLOADS, key), *(record for _, record in owners), *pods)
     return tuple(record.version for record in records if record)
-
-
-def _copy(answer: Explanation | None) -> Explanation | None:
-    """Completing an answer adds to its notes, and replaces its other fields."""
-    return answer and answer.model_copy(update={"notes": [*answer.notes]})

@@ -1,12 +1,13 @@
 """Formats an explanation for a terminal."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from sluice.api.scalars import format_span
-from sluice.text import printable
-from sluice.tools.explain.explanation import AdmittedNeighbour, Explanation
+from sluice.api.visibility import AdmittedNeighbour, Explanation, HiddenHolders, PodSetSummary
+from sluice.text import abbreviated, counted, printable
 
-_MOST_HOLDERS = 10
+_MOST_HOLDERS, _MOST_NODES = 10, 5
 _STATES = {
     "Waiting": "waits",
     "Reserved": "holds quota",
@@ -29,12 +30,13 @@ def as_text(answer: Explanation) -> str:
     holders = [_holder(holder) for holder in answer.holders[:_MOST_HOLDERS]]
     if rest := len(answer.holders) - len(holders):
         holders.append(f"and {rest} more")
+    holders += map(_hidden_holders, answer.hidden_holders)
     flavors = [f"{r.flavor}{f' (pod set {r.pod_set})' * several}: {r.message}" for r in answer.flavors]
     for title, items in (
         ("Flavors", flavors),
         ("Nodes", [answer.nodes] * bool(answer.nodes)),
         ("Quota is held by", holders),
-        ("It preempts", answer.preempts),
+        ("It preempts", [name + f" ({n} times)" * (n > 1) for name, n in Counter(answer.preempts).items()]),
         ("What would help", answer.advice),
     ):
         lines += ["", f"{title}:", *(f"  {item}" for item in items)] if items else []
@@ -46,6 +48,8 @@ def _fields(answer: Explanation) -> Iterator[tuple[str, str | None]]:
     queues = {"LocalQueue": answer.local_queue, "ClusterQueue": answer.cluster_queue}
     yield "Workload", answer.workload
     yield "Queue", ", ".join(f"{kind} {name}" for kind, name in queues.items() if name)
+    for pod_set in answer.pod_sets:
+        yield "Pods", f"{pod_set.name}: " * (len(answer.pod_sets) > 1) + _pod_set(pod_set)
     if answer.position is not None:
         yield "Position", f"{answer.position} ahead of it, of {answer.pending} waiting"
     if answer.priority or answer.ageing_boost:
@@ -69,3 +73,18 @@ def _holder(holder: AdmittedNeighbour) -> str:
     left = holder.ends_in_seconds
     ends = "no time limit" if left is None else f"ends within {format_span(left)}"
     return f"{holder.workload}: {usage} in {holder.cluster_queue}, priority {holder.priority}, {ends}"
+
+
+def _hidden_holders(holders: HiddenHolders) -> str:
+    usage = ", ".join(f"{amount} {resource}" for resource, amount in holders.usage.items())
+    return f"{counted(holders.workloads, 'workload')} of other namespaces: {usage} in {holders.cluster_queue}"
+
+
+def _pod_set(pod_set: PodSetSummary) -> str:
+    size = ", ".join(f"{amount} {resource}" for resource, amount in pod_set.requests.items())
+    parts = [
+        str(pod_set.count) + f" with {size}{' each' * (pod_set.count > 1)}" * bool(size),
+        f"flavor {', '.join(pod_set.flavors)}" * bool(pod_set.flavors),
+        f"on {abbreviated(list(pod_set.nodes), _MOST_NODES)}" * bool(pod_set.nodes),
+    ]
+    return "; ".join(filter(None, parts))

@@ -19,7 +19,7 @@ from sluice.api.writes import merge_patch
 from sluice.errors import UserError
 from sluice.kube.client import ApiError, Client, list_all
 from sluice.tools import installation
-from sluice.tools.installation import API_SERVICES, LIVE_PODS, SLUICE, KueueInstallation
+from sluice.tools.installation import LIVE_PODS, SLUICE, KueueInstallation
 from sluice.tools.migrate import helm, unsupported
 from sluice.tools.objects.metadata import name_of
 from sluice.tools.objects.waiter import poll
@@ -190,7 +190,10 @@ class Migration:
 
     def _clear(self) -> Iterator[MigrationStep]:
         kueue = self.kueue
-        for resource, obj in (*kueue.webhooks, *((API_SERVICES, service) for service in kueue.api_services)):
+        for resource, obj in (
+            *kueue.webhooks,
+            *((kinds.API_SERVICES, service) for service in kueue.api_services),
+        ):
             yield MigrationStep(f"Delete the {resource.kind} {name_of(obj)}", self._delete, resource, obj)
         if any(_conversion_patch(crd, self.address) for crd in self.definitions):
             yield MigrationStep("Point the CRDs' conversion at Sluice", self._point_conversion)

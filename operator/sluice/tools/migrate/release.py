@@ -12,6 +12,7 @@ from sluice.api.config import Configuration
 from sluice.api.frameworks import put_at, value_at
 from sluice.api.provisioning import PLACEHOLDER_FOR
 from sluice.api.resources import Resource
+from sluice.api.visibility import is_sluices
 from sluice.api.writes import Delete, Update, Write, with_finalizer
 from sluice.jobs.registry import INTEGRATIONS, integrations
 from sluice.kube.client import FIELD_MANAGER, ApiError, Client, list_all, perform
@@ -99,6 +100,9 @@ class Release:
             for name in crds.CONVERTED:
                 if (crd := await self._client.get(kinds.CRDS, "", name)) and _calls_sluice(crd):
                     await self._stop_converting(crd)
+        if not namespaces:
+            services = [each for each in await self._list(kinds.API_SERVICES, "") if is_sluices(each)]
+            await self._free(kinds.API_SERVICES, services, _delete_api_service)
         for namespace in namespaces or [""]:
             workloads = await self._list(kinds.WORKLOADS, namespace)
             self.report.remarks += unknown_owners(workloads, self._configuration)
@@ -191,6 +195,11 @@ def _delete_placeholder(resource: Resource, pod: Obj) -> tuple[str, Write] | Non
     if PLACEHOLDER_FOR not in labels_of(pod) or "deletionTimestamp" in pod["metadata"]:
         return None
     return "placeholder pods deleted", Delete(resource, pod)
+
+
+def _delete_api_service(resource: Resource, obj: Obj) -> tuple[str, Write] | None:
+    """An operator outside the cluster leaves them behind if it is killed."""
+    return "APIServices of the read API deleted", Delete(resource, obj)
 
 
 def _ungate(resource: Resource, pod: Obj) -> tuple[str, Write] | None:

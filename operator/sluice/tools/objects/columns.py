@@ -1,49 +1,45 @@
 """The rows that `sluice list` prints: kueuectl's columns, and more for `-o wide`."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 
 from sluice.api.base import Obj
 from sluice.api.conditions import seconds
 from sluice.api.scalars import format_span
-from sluice.scheduler.types import Key
-from sluice.state.lifecycle import EvictionCause
-from sluice.tools.explain.explanation import Explanation
-from sluice.tools.objects.metadata import owners_of
-from sluice.translate.records import find_condition, is_condition_true, key_of, true_condition
+from sluice.api.visibility import Estimate
+from sluice.translate.records import find_condition, is_condition_true
 
 Row = dict[str, object]
 # The columns before AGE, and those that `-o wide` adds after it.
 _Columns = tuple[Row, Row]
 
 
-def rows(
-    objects: Iterable[Obj], answers: Mapping[Key, Explanation], *, wide: bool, namespaces: bool
-) -> list[Row]:
-    """`answers` must explain every Workload among the objects."""
-    now, found = time.time(), []
+def rows(objects: Iterable[Obj], *, wide: bool, namespaces: bool) -> list[Row]:
     by_kind: dict[str, Callable[[Obj], _Columns]] = {
         "ClusterQueue": _cluster_queue,
         "LocalQueue": _local_queue,
         "ResourceFlavor": _flavor,
         "Pod": _pod,
-        "Workload": lambda obj: _workload(obj, answers[key_of(obj)], now),
     }
+    found = []
     for obj in objects:
-        metadata, (usual, more) = obj["metadata"], by_kind[obj["kind"]](obj)
-        row = {key: metadata[key] for key in (("namespace", "name") if namespaces else ("name",))} | usual
-        row["age"] = format_span(max(0, now - seconds(metadata.get("creationTimestamp"))))
-        found.append(row | more if wide else row)
+        metadata = obj["metadata"]
+        names = {key: metadata[key] for key in (("namespace", "name") if namespaces else ("name",))}
+        found.append(_row(names, by_kind[obj["kind"]](obj), seconds(metadata.get("creationTimestamp")), wide))
     return found
 
 
-def workload_status(workload: Obj) -> str:
-    """Returns kueuectl's status, or Deactivated if Sluice took the Workload out of its queue, as at a time limit."""
-    if reached := true_condition(workload, "Finished", "Admitted", "QuotaReserved"):
-        return str(reached["type"])
-    cause = EvictionCause.decode(true_condition(workload, "Evicted").get("reason", ""))
-    inactive = workload["spec"].get("active") is False
-    return "Deactivated" if inactive and cause.deactivated_by_sluice else "Pending"
+def workload_rows(answers: Iterable[Estimate], *, wide: bool, namespaces: bool) -> list[Row]:
+    found = []
+    for answer in answers:
+        names: Row = ({"namespace": answer.namespace} if namespaces else {}) | {"name": answer.workload or ""}
+        found.append(_row(names, _workload(answer), answer.created or 0.0, wide))
+    return found
+
+
+def _row(names: Row, columns: _Columns, created: float, wide: bool) -> Row:
+    usual, more = columns
+    return names | usual | {"age": format_span(max(0, time.time() - created))} | (more if wide else {})
 
 
 def is_active(queue: Obj) -> str:
@@ -90,33 +86,26 @@ def _pod(obj: Obj) -> _Columns:
     return row, {"ip": status.get("podIP"), "node": spec.get("nodeName")}
 
 
-def _workload(obj: Obj, answer: Explanation, now: float) -> _Columns:
-    names = [owner["name"] for owner in owners_of(obj)]
+def _workload(answer: Estimate) -> _Columns:
+    owners = [owner.split("/", 1) for owner in answer.owners]
+    admitted = "Unschedulable" if answer.unschedulable_pods else None
     row: Row = {
-        "job type": ",".join(dict.fromkeys(owner["kind"].lower() for owner in owners_of(obj))),
-        "job name": f"{names[0]}+{len(names) - 1}" if len(names) > 1 else "".join(names),
+        "job type": ",".join(dict.fromkeys(kind.lower() for kind, _ in owners)),
+        "job name": owners[0][1] + f"+{answer.owner_count - 1}" * (answer.owner_count > 1) if owners else "",
         "localqueue": answer.local_queue,
         "clusterqueue": answer.cluster_queue,
-        "status": workload_status(obj).upper(),
+        "status": (answer.status or "").upper(),
         "position": answer.position,
-        "reason": None if answer.state == "Admitted" else answer.reason,
+        "reason": admitted if answer.state == "Admitted" else answer.reason,
         "starts in": _starts_in(answer),
-        "exec time": _execution_time(obj, now),
+        "exec time": "" if answer.execution_seconds is None else format_span(answer.execution_seconds),
     }
     return row, {"priority": answer.priority, "message": answer.message}
 
 
-def _starts_in(answer: Explanation) -> str:
+def _starts_in(answer: Estimate) -> str:
     if answer.state != "Waiting":
         return ""
     if answer.starts_in_seconds is None:
         return "never" if answer.can_never_fit else "unknown"
     return format_span(answer.starts_in_seconds) if answer.starts_in_seconds else "now"
-
-
-def _execution_time(obj: Obj, now: float) -> str:
-    past = obj.get("status", {}).get("accumulatedPastExecutionTimeSeconds") or 0
-    if not (admitted := true_condition(obj, "Admitted")):
-        return format_span(past) if past else ""
-    end = seconds(finished["lastTransitionTime"]) if (finished := true_condition(obj, "Finished")) else now
-    return format_span(past + max(0, end - seconds(admitted["lastTransitionTime"])))

@@ -26,6 +26,18 @@ async def fetch(client: Client, resource: Resource, namespace: str, name: str) -
     return obj
 
 
+def pod_groups_named_in(part: object) -> list[str]:
+    """Returns the PodGroups that a pod, or any pod template within an object, joins by its label."""
+    if isinstance(part, list):
+        return list(dict.fromkeys(name for item in part for name in pod_groups_named_in(item)))
+    if not isinstance(part, dict):
+        return []
+    labels = part.get("labels")
+    if isinstance(labels, dict) and isinstance(name := labels.get(keys.POD_GROUP), str):
+        return [name]
+    return pod_groups_named_in(list(part.values()))
+
+
 class OwnerResolver:
     def __init__(self, client: Client) -> None:
         self._client, self._discovery = client, Discovery(client)
@@ -104,17 +116,20 @@ class OwnerResolver:
         return [pod for pod in among if roots & await self._ancestors(pod)]
 
     async def workloads(self, obj: Obj, among: Sequence[Obj]) -> list[Obj]:
-        """Returns the object's own Workloads, else its ancestors', else its descendants', such as a Deployment's."""
+        """Returns the object's own Workloads, else its ancestors', its PodGroups' or its descendants'."""
         uid, prebuilt = obj["metadata"]["uid"], annotation_or_label(obj, keys.PREBUILT_WORKLOAD)
         if obj["kind"] == WORKLOADS.kind:
             return [each for each in among if each["metadata"]["uid"] == uid]
         for uids in ({uid}, await self._ancestors(obj)):
             if found := [each for each in among if uids & owner_uids([each])]:
                 return found
+        suspendable = "suspend" in obj.get("spec", {}) and keys.QUEUE in labels_of(obj)
+        if not (prebuilt or suspendable) and (found := _of_pod_groups(pod_groups_named_in(obj), among)):
+            return found
         if prebuilt or obj["kind"] == PODS.kind:
             name = prebuilt or annotation_or_label(obj, keys.WORKLOAD)
             return [each for each in among if each["metadata"]["name"] == name]
-        if "suspend" in obj.get("spec", {}) and keys.QUEUE in labels_of(obj):
+        if suspendable:
             # It is about to get a Workload of its own.
             return []
         return [each for each in among if uid in await self._ancestors(each)]
@@ -130,3 +145,12 @@ class OwnerResolver:
                     self._ancestors_by_uid[uid] = await self._ancestors(owner[1])
             uids |= self._ancestors_by_uid[uid]
         return uids
+
+
+def _of_pod_groups(names: Sequence[str], workloads: Sequence[Obj]) -> list[Obj]:
+    wanted = {(POD_GROUPS.kind, name) for name in names}
+    return [
+        each
+        for each in workloads
+        if any((owner["kind"], owner["name"]) in wanted for owner in owners_of(each))
+    ]

@@ -10,10 +10,10 @@ from sluice.api.base import Obj
 from sluice.api.resources import CLUSTER_QUEUES, KUEUE_GROUP, LOCAL_QUEUES, WORKLOADS, Resource
 from sluice.errors import UserError
 from sluice.kube.client import ApiError, Client, list_all
-from sluice.tools.objects.columns import workload_status
 from sluice.tools.objects.metadata import owner_uids
 from sluice.tools.objects.ownership import OwnerResolver
 from sluice.translate.records import find_condition, is_condition_true, phase_of, true_condition
+from sluice.visibility.stored import kueuectl_status
 
 STATES = ("quotareserved", "admitted", "podsready", "evicted", "finished", "succeeded", "active")
 _CONDITIONS = {"quotareserved": "QuotaReserved", "podsready": "PodsReady"}
@@ -53,7 +53,7 @@ def reached(obj: Obj, state: str) -> bool:
         met = is_condition_true(obj, _CONDITIONS.get(state, state.capitalize())) and not leaving
     if end and not met:
         raise UserError(f"it has finished ({end['reason']}): {end['message']}")
-    if not (met or end) and workload_status(obj) == "Deactivated":
+    if not (met or end) and kueuectl_status(obj) == "Deactivated":
         raise UserError(f"it will not run again by itself: {find_condition(obj, 'Evicted')['message']}")
     return met
 

@@ -20,6 +20,7 @@ NAMESPACE = keys.USUAL_NAMESPACE
 
 # etcd has no passwords, so it listens on sockets in the private directory where every child runs.
 _ETCD, _ETCD_PEER = "unix://etcd:2379", "unix://etcd:2380"
+_FRONT_PROXY = "front-proxy-client"
 
 # The node lifecycle controller is left out: simulated nodes send no heartbeats, so it would evict their pods.
 _CONTROLLERS = (
@@ -55,6 +56,10 @@ class ControlPlane:
         supervisor.write("tls.crt", serving.certificate)
         supervisor.write("tls.key", serving.key)
         supervisor.write("accounts.key", certificates.issue([LOOPBACK]).key)
+        # The API server shows this certificate to aggregated APIs, and thereby vouches for their callers.
+        front_proxy = certificates.issue([LOOPBACK], client_name=_FRONT_PROXY)
+        supervisor.write("front-proxy-ca.crt", front_proxy.authority)
+        self.front_proxy = supervisor.write("front-proxy.pem", front_proxy.certificate + front_proxy.key)
         tokens = {user: secrets.token_urlsafe(32) for user in ("admin", "sluice", "control-plane")}
         # As in a real cluster, Sluice trusts this name to create pods on behalf of others.
         names = {"control-plane": "system:kube-controller-manager"}
@@ -125,6 +130,13 @@ class ControlPlane:
             "service-account-key-file": "accounts.key",
             "service-account-signing-key-file": "accounts.key",
             "service-account-issuer": self.url,
+            "requestheader-client-ca-file": "front-proxy-ca.crt",
+            "requestheader-allowed-names": _FRONT_PROXY,
+            "requestheader-username-headers": "X-Remote-User",
+            "requestheader-group-headers": "X-Remote-Group",
+            "requestheader-extra-headers-prefix": "X-Remote-Extra-",
+            "proxy-client-cert-file": self.front_proxy.name,
+            "proxy-client-key-file": self.front_proxy.name,
             "allow-privileged": "true",
             "feature-gates": "WatchList=false",  # with etcd 3.4, it fails every watch that names no version
             "disable-admission-plugins": "TaintNodesByCondition",  # nothing would lift its not-ready taint

@@ -46,6 +46,10 @@ class ProcessorReconciler(Reconciler[Key, Action]):
         self._running = False
         self._store.listen(NODES, self._on_node)
 
+    def restore_bookings(self) -> None:
+        """A standby calls this, since it answers no request and so books nothing itself."""
+        self._cache.restore_all()
+
     async def load(self) -> None:
         """Books the capacity of provisioned requests again. The scheduler must not run before this returns."""
         async for key in time_sliced(list(self._cache.active), self.clock):

@@ -8,7 +8,7 @@ import typer
 from sluice.api.resources import CLUSTER_QUEUES
 from sluice.errors import UserError
 from sluice.tools.cli.connection import OperatorConfig, Session, on_cluster
-from sluice.tools.cli.printing import slow_read_notice
+from sluice.tools.cli.printing import ReportFormat, ReportOutput, print_json, slow_read_notice
 
 if TYPE_CHECKING:
     from sluice.tools.dashboard.refresher import Refresher
@@ -32,18 +32,36 @@ async def tree(
     session: Session,
     root: Annotated[str, typer.Argument(metavar="NAME", help="Only this cohort or ClusterQueue.")] = "",
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date.")] = False,
+    output: ReportOutput = ReportFormat.TEXT,
     config: OperatorConfig = None,
 ) -> None:
     """Show cohorts and queues, with usage, borrowing and waiting work."""
-    from sluice.tools.dashboard import terminal_tree
+    import asyncio
 
-    with slow_read_notice():
-        refresher = await _open_refresher(session, config)
-        first = await refresher.take()
-    if CLUSTER_QUEUES in refresher.feed.forbidden:
-        raise UserError("you may not list ClusterQueues; `sluice list localqueues` shows your own queues")
+    from sluice.tools.dashboard import terminal_tree, trees
+
+    if watch and output is ReportFormat.JSON:
+        raise UserError("--watch cannot be combined with -o json")
+    refresher = None
+    if found := await session.inquiry(config).queue_trees(session.namespace):
+        first = trees.of_read_api(found)
+        later = trees.polled(session.client, session.namespace, first)
+    else:
+        with slow_read_notice():
+            refresher = await _open_refresher(session, config)
+            overview = await refresher.take()
+        if CLUSTER_QUEUES in refresher.feed.forbidden:
+            raise UserError("you may not list ClusterQueues; `sluice list localqueues` shows your own queues")
+        first, later = trees.of_overview(overview), trees.followed(refresher, overview)
     if watch:
-        await terminal_tree.watch(refresher, first, root)
+        async with asyncio.TaskGroup() as tasks:
+            if refresher:
+                tasks.create_task(refresher.feed.follow())
+            await terminal_tree.watch(first, later, root)
+    elif root and not first.under(root):
+        raise UserError(f"no cohort or ClusterQueue is named {root!r}" + f". {first.note}" * bool(first.note))
+    elif output is ReportFormat.JSON:
+        print_json([node.model_dump(by_alias=True) for node in first.under(root)])
     else:
         terminal_tree.show(first, root)
 

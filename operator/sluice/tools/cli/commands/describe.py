@@ -9,10 +9,11 @@ from sluice.errors import UserError
 from sluice.text import printable
 from sluice.tools.cli import nouns
 from sluice.tools.cli.connection import AllNamespaces, OperatorConfig, Selector, Session, on_cluster
-from sluice.tools.cli.printing import slow_read_notice, table
+from sluice.tools.cli.printing import ReportFormat, ReportOutput, print_json, slow_read_notice, table
 
 if TYPE_CHECKING:
     from sluice.api.base import Obj
+    from sluice.api.visibility import Explanation
     from sluice.tools.objects.history import HistoryEntry
 
 app = nouns.verb("Show a queue, a flavor or a workload in full, with its history.")
@@ -28,11 +29,11 @@ def _add(resource: Resource) -> None:
         names: Annotated[list[str] | None, nouns.names_of(resource)] = None,
         all_namespaces: AllNamespaces = False,
         selector: Selector = "",
+        output: ReportOutput = ReportFormat.TEXT,
         config: OperatorConfig = None,
     ) -> None:
         from sluice.tools.explain.text import as_text
         from sluice.tools.objects.history import history
-        from sluice.tools.objects.workload_positions import explain
         from sluice.translate.records import key_of
 
         found = await nouns.get_or_list(session, resource, names, selector, all_namespaces)
@@ -40,15 +41,26 @@ def _add(resource: Resource) -> None:
             raise UserError(f"no {resource.plural} found")
         answers = {}
         if resource is WORKLOADS:
-            configuration = await session.configuration(config)
             with slow_read_notice():
-                answers = await explain(session.client, configuration, found, detailed=True)
+                answers = await session.inquiry(config).explanations(found)
+        if output is ReportFormat.JSON:
+            reports = [
+                _report(obj, await history(session.client, obj), answers.get(key_of(obj))) for obj in found
+            ]
+            print_json(reports[0] if len(names or ()) == len(reports) == 1 else reports)
+            return
         pages = []
         for obj in found:
             answer = answers.get(key_of(obj))
             page = "\n".join(map(printable, _lines(obj, await history(session.client, obj))))
             pages.append(f"{page}\n\n{as_text(answer)}" if answer else page)
         print(*pages, sep="\n\n\n")
+
+
+def _report(obj: "Obj", entries: list["HistoryEntry"], answer: "Explanation | None") -> "Obj":
+    obj["metadata"].pop("managedFields", None)
+    report = {"object": obj, "history": [entry._asdict() for entry in entries]}
+    return report | {"explanation": answer.model_dump(by_alias=True)} if answer else report
 
 
 def _lines(obj: "Obj", entries: list["HistoryEntry"]) -> Iterator[str]:

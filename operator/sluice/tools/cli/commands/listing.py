@@ -1,7 +1,7 @@
 """`sluice list`, which is also `sluice get`."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,18 +10,32 @@ import typer
 from sluice.api import resources as kinds
 from sluice.api.resources import Resource
 from sluice.errors import UserError
+from sluice.text import printable
 from sluice.tools.cli import nouns
 from sluice.tools.cli.connection import AllNamespaces, OperatorConfig, Selector, Session, on_cluster
-from sluice.tools.cli.printing import ObjectFormat, ObjectOutput, print_objects, slow_read_notice, table
+from sluice.tools.cli.printing import (
+    ObjectFormat,
+    ObjectOutput,
+    print_json,
+    print_objects,
+    slow_read_notice,
+    table,
+)
 
 if TYPE_CHECKING:
     from sluice.api.base import Obj
-    from sluice.scheduler.types import Key
-    from sluice.tools.explain.explanation import Explanation
+    from sluice.api.visibility import Estimate, KueuectlStatus
+    from sluice.tools.objects.columns import Row
 
-app = nouns.verb("List queues, flavors, workloads or a job's pods.")
+app = nouns.verb("List queues, flavors, workloads, nodes or a job's pods.")
 
-_STATUSES = ("all", "pending", "quotareserved", "admitted", "deactivated", "finished")
+_STATUSES: dict[str, "KueuectlStatus"] = {
+    "pending": "Pending",
+    "quotareserved": "QuotaReserved",
+    "admitted": "Admitted",
+    "deactivated": "Deactivated",
+    "finished": "Finished",
+}
 _Names = list[str] | None
 _ClusterQueue = Annotated[
     str, nouns.queue_option(kinds.CLUSTER_QUEUES, "-c", "Only those of this ClusterQueue.")
@@ -62,14 +76,22 @@ class _Listing:
             self.session, self.resource, self.names, labels, self.all_namespaces, fields
         )
 
-    def show(self, objects: Sequence["Obj"], answers: "Mapping[Key, Explanation] | None" = None) -> None:
+    def show(self, objects: Sequence["Obj"]) -> None:
         from sluice.tools.objects.columns import rows
 
         output = self.flags.output
         if output and not self.flags.tabular:
             print_objects(objects, output, single=len(self.names or ()) == len(objects) == 1)
-        elif objects:
-            cells = rows(objects, answers or {}, wide=bool(output), namespaces=self.all_namespaces)
+        else:
+            self._show_table(rows(objects, wide=bool(output), namespaces=self.all_namespaces))
+
+    def show_workloads(self, answers: Sequence["Estimate"]) -> None:
+        from sluice.tools.objects.columns import workload_rows
+
+        self._show_table(workload_rows(answers, wide=bool(self.flags.output), namespaces=self.all_namespaces))
+
+    def _show_table(self, cells: Sequence["Row"]) -> None:
+        if cells:
             print(*table(cells, headers=not self.flags.no_headers), sep="\n")
         else:
             where = f" in namespace {self.namespace}" if self.namespace else ""
@@ -106,8 +128,12 @@ async def localqueue(
 ) -> None:
     """List LocalQueues."""
     listing = _Listing(session, flags, kinds.LOCAL_QUEUES, names, all_namespaces)
-    found = await listing.fetch()
-    listing.show([obj for obj in found if clusterqueue in ("", obj.get("spec", {}).get("clusterQueue"))])
+    found = [
+        obj for obj in await listing.fetch() if clusterqueue in ("", obj.get("spec", {}).get("clusterQueue"))
+    ]
+    if not found:
+        await nouns.require_queue(session, kinds.CLUSTER_QUEUES, clusterqueue, "")
+    listing.show(found)
 
 
 @app.command()
@@ -128,38 +154,96 @@ async def workload(
     names: Annotated[_Names, nouns.names_of(kinds.WORKLOADS)] = None,
     clusterqueue: _ClusterQueue = "",
     localqueue: _LocalQueue = "",
-    status: Annotated[_Names, typer.Option(metavar=f"[{'|'.join(_STATUSES)}]", help="Repeatable.")] = None,
+    status: Annotated[
+        _Names, typer.Option(metavar=f"[all|{'|'.join(_STATUSES)}]", help="Repeatable.")
+    ] = None,
     target: _For = "",
     all_namespaces: AllNamespaces = False,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="Only this many, in the order of the table.")
+    ] = None,
+    offset: Annotated[int, typer.Option(min=0, help="Leave out this many at the start.")] = 0,
     config: OperatorConfig = None,
 ) -> None:
     """List Workloads, with the position, reason and estimated start of those that wait."""
-    from sluice.tools.explain.explanation import NO_RIGHTS, order_of
-    from sluice.tools.objects import columns, manifests, workload_positions
-    from sluice.tools.objects.ownership import OwnerResolver
-    from sluice.translate.records import key_of
+    from sluice.api.visibility import MAX_ITEMS, NO_RIGHTS, EstimateQuery
+    from sluice.tools.explain.workload_list import WorkloadList, annotated
+    from sluice.tools.objects import manifests
 
-    statuses = {each.lower() for each in manifests.items(status)} or {"all"}
-    if unknown := statuses.difference(_STATUSES):
-        raise UserError(f"--status must be one of {', '.join(_STATUSES)}, not {min(unknown)!r}")
-    client, listing = session.client, _Listing(session, flags, kinds.WORKLOADS, names, all_namespaces)
-    found = [obj for obj in await listing.fetch() if statuses & {"all", columns.workload_status(obj).lower()}]
-    found = [obj for obj in found if localqueue in ("", obj["spec"].get("queueName"))]
-    if target:
-        resolver = OwnerResolver(client)
-        found = await resolver.related(target, listing.namespace, found, resolver.workloads)
-    queues = await workload_positions.cluster_queues(client, found, listing.namespace)
-    found = [obj for obj in found if clusterqueue in ("", queues[key_of(obj)])]
-    answers = {}
+    statuses = {each.lower() for each in manifests.items(status)}
+    if unknown := statuses.difference(["all"], _STATUSES):
+        raise UserError(f"--status must be one of all, {', '.join(_STATUSES)}, not {min(unknown)!r}")
+    listing = _Listing(session, flags, kinds.WORKLOADS, names, all_namespaces)
+    query = EstimateQuery(
+        namespace=listing.namespace,
+        status=() if "all" in statuses else tuple(_STATUSES[each] for each in sorted(statuses)),
+        local_queue=localqueue,
+        cluster_queue=clusterqueue,
+        offset=offset,
+        limit=limit or MAX_ITEMS,
+    )
+    found = WorkloadList(session.client, session.inquiry(config), query)
+    paged, narrowed = bool(limit or offset), bool(names or target or flags.selector or flags.field_selector)
+    with slow_read_notice():
+        if narrowed or not ((paged or flags.tabular) and await found.ask_read_api(objects=not flags.tabular)):
+            await found.choose(await listing.fetch(), target)
+            if paged or flags.tabular or flags.output is ObjectFormat.JSON:
+                await found.estimate(ordered=paged or flags.tabular)
+    if not found.total:
+        await nouns.require_queue(session, kinds.CLUSTER_QUEUES, clusterqueue, "")
+        await nouns.require_queue(session, kinds.LOCAL_QUEUES, localqueue, listing.namespace)
+    if any(answer.estimate == NO_RIGHTS for answer in found.answers):
+        print(
+            "Positions and estimates need the read API, or the right to list the whole cluster.",
+            file=sys.stderr,
+        )
     if flags.tabular:
-        with slow_read_notice():
-            answers = await workload_positions.explain(client, await session.configuration(config), found)
-        for key, answer in answers.items():
-            answer.cluster_queue = queues[key] or answer.cluster_queue
-        found.sort(key=lambda obj: order_of(answers[key_of(obj)]))
-        if any(answer.estimate == NO_RIGHTS for answer in answers.values()):
-            print("Positions and estimates need the right to list the whole cluster.", file=sys.stderr)
-    listing.show(found, answers)
+        listing.show_workloads(found.answers)
+    else:
+        listing.show(
+            annotated(found.objects, found.answers) if flags.output is ObjectFormat.JSON else found.objects
+        )
+    if flags.tabular and (rest := found.total - offset - query.limit) > 0:
+        print(f"{rest} more: go on with --offset {offset + query.limit}.", file=sys.stderr)
+
+
+@app.command()
+@on_cluster
+async def node(
+    session: Session,
+    names: Annotated[_Names, nouns.names_of(kinds.NODES)] = None,
+    output: ObjectOutput = None,
+    no_headers: Annotated[
+        bool, typer.Option("--no-headers", help="Leave out the first line and the totals.")
+    ] = False,
+    config: OperatorConfig = None,
+) -> None:
+    """List nodes, with their free devices and the work on each."""
+    import yaml
+
+    from sluice.tools.objects.node_rows import node_rows, total_lines
+
+    with slow_read_notice():
+        found = await session.inquiry(config).nodes(session.namespace, names or ())
+    if missing := set(names or ()).difference(each.name for each in found.items):
+        raise UserError(
+            "you may not list nodes" if found.only_totals else f"Node {min(missing)} does not exist"
+        )
+    if output is ObjectFormat.JSON:
+        print_json(found.model_dump(by_alias=True))
+    elif output is ObjectFormat.YAML:
+        print(yaml.safe_dump(found.model_dump(by_alias=True)), end="")
+    elif output is ObjectFormat.NAME:
+        sys.stdout.writelines(f"node/{each.name}\n" for each in found.items)
+    else:
+        lines = table(node_rows(found, wide=bool(output)), headers=not no_headers)
+        if found.only_totals or not (no_headers or names):
+            lines += [""] * bool(lines) + [printable(line) for line in total_lines(found, wide=bool(output))]
+        sys.stdout.writelines(f"{line}\n" for line in lines)
+    if found.only_totals:
+        print("You may not list nodes, so these are only the totals.", file=sys.stderr)
+    elif not found.items:
+        print("No nodes found.", file=sys.stderr)
 
 
 @app.command()

@@ -29,6 +29,12 @@ def run(
     webhook_url: Annotated[
         str | None, typer.Option(help="Where the API server reaches the webhooks, if not by their Service.")
     ] = None,
+    visibility: Annotated[
+        bool, typer.Option(help="Serve the read API. In a cluster it also needs --visibility-port.")
+    ] = True,
+    visibility_port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="Serves the read API.")
+    ] = None,
     upgrade_crd: Annotated[
         list[str] | None,
         typer.Option(help="Bring this CRD up to date, if it is Sluice's or Kueue's. Repeatable."),
@@ -53,6 +59,8 @@ def run(
         secure_metrics=metrics_secure,
         webhook_port=webhook_port,
         webhook_url=webhook_url,
+        visibility=visibility,
+        visibility_port=visibility_port,
         upgraded_crds=upgrade_crd or (),
     )
     uvloop.run(run_operator(configuration, options))

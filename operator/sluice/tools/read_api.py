@@ -1,0 +1,84 @@
+"""A client of the operator's read API."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from urllib.parse import urlencode
+
+from sluice.api import visibility as api
+from sluice.api.base import Obj
+from sluice.api.resources import Resource
+from sluice.errors import UserError
+from sluice.kube.client import ApiError, Client
+from sluice.text import printable
+
+_TRIES = 2  # The second may reach the other replica, if the first is still listing the cluster.
+
+
+class UnavailableError(UserError):
+    """The cluster has no read API, it does not answer, or the caller may not use it. `cause.status` tells which."""
+
+    def __init__(self, cause: ApiError) -> None:
+        super().__init__(f"the read API does not answer: {cause}")
+        self.cause = cause
+
+    def warn(self) -> None:
+        """An API that is absent or forbidden is nothing unusual."""
+        if self.cause.status not in (403, 404):
+            print(printable(f"warning: {self}; reading the cluster instead"), file=sys.stderr)
+
+
+class ReadApi:
+    """Its methods raise UnavailableError, or ApiError if the API server itself cannot be used."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    async def _request(self, path: str, params: Mapping[str, object], body: Obj | None = None) -> Obj:
+        url = f"{path}?{urlencode(params, doseq=True)}" if params else path
+        try:
+            return await self._client.request("POST" if body else "GET", url, body, tries=_TRIES)
+        except ApiError as error:
+            if error.status in (0, 400, 401):
+                raise
+            raise UnavailableError(error) from error
+
+    async def _widest(self, resource: Resource, namespace: str, params: Mapping[str, object]) -> Obj:
+        """Lists in the whole cluster, or else in this namespace."""
+        try:
+            return await self._request(resource.path(), params)
+        except UnavailableError as error:
+            if error.cause.status != 403:
+                raise
+        return await self._request(resource.path(namespace), params)
+
+    async def explanation(self, kind: str, namespace: str, name: str, version: str = "") -> api.Explanation:
+        """`kind` is as for kubectl. With the object's resourceVersion, the answer is about that one or a later one."""
+        params = {"kind": kind} | ({"resourceVersion": version} if version else {})
+        return api.Explanation.model_validate(
+            await self._request(api.EXPLANATIONS.path(namespace, name), params)
+        )
+
+    async def dry_run(self, namespace: str, request: api.DryRunRequest) -> list[api.Explanation]:
+        body = api.DRY_RUNS.type_meta | request.model_dump(by_alias=True)
+        found = await self._request(api.DRY_RUNS.path(namespace), {}, body)
+        return [api.Explanation.model_validate(item) for item in found["items"]]
+
+    async def estimates(self, query: api.EstimateQuery) -> api.EstimateList:
+        params = query.model_dump(by_alias=True, exclude_defaults=True, exclude={"namespace"})
+        return api.EstimateList.model_validate(
+            await self._request(api.ESTIMATES.path(query.namespace), params)
+        )
+
+    async def queue_trees(self, namespace: str) -> api.QueueTrees:
+        found = await self._widest(api.QUEUE_TREES, namespace, {})
+        return api.QueueTrees.model_validate(found | {"roots": [item["root"] for item in found["items"]]})
+
+    async def nodes(
+        self, namespace: str, names: Sequence[str] = (), *, work: bool = True
+    ) -> api.NodeUsageList:
+        params = {"name": names, "work": str(work).lower()}
+        return api.NodeUsageList.model_validate(await self._widest(api.NODE_USAGES, namespace, params))
+
+    async def preemptions(self, namespace: str) -> list[api.RecentPreemption]:
+        found = await self._widest(api.PREEMPTIONS, namespace, {})
+        return [api.RecentPreemption.model_validate(item) for item in found["items"]]
