@@ -35,6 +35,9 @@ NODE_FIT = "sluice.dev/node-fit"  # An annotation on a ResourceFlavor.
 # `sluice list workloads -o json` adds these annotations to what it prints. They are never stored.
 POSITION, STARTS_IN_SECONDS = "sluice.dev/position", "sluice.dev/starts-in-seconds"
 
+# Set by the webhook on queued work and its templates, and copied to its Workload. See webhooks/submitter.py.
+SUBMITTER = "sluice.dev/submitter"
+
 # Set by Sluice on pods and templates.
 MANAGED = _KUEUE + "managed"  # A label, and also the finalizer of a pod group's members.
 ROLE_HASH = _KUEUE + "role-hash"

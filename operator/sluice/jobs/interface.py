@@ -16,7 +16,7 @@ from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Delete, Event, Update, Write, with_finalizer
 from sluice.jobs.injection import Injection
 from sluice.jobs.pod_checks import is_termination_target
-from sluice.translate.records import ObjectRecord, PodRecord, annotation_or_label, labels_of
+from sluice.translate.records import ObjectRecord, PodRecord, annotation_or_label, labels_of, submitter_of
 
 
 class Cause(NamedTuple):
@@ -46,6 +46,11 @@ class Work:
     def active(self) -> bool:
         """Whether something may be running. Quota stays reserved for as long as this is true."""
         return any(pod.may_be_running for pod in self.pods)
+
+    @property
+    def submitter(self) -> str:
+        """The user whose work this is, or an empty string."""
+        return submitter_of(self.pods[0].load()) if self.pods else ""
 
     def stop(self, workload: Workload | None, cause: Cause, now: float) -> JobWrites:
         """Returns the next writes that stop the work, or none once it is sure to stop by itself."""
@@ -93,6 +98,10 @@ class GenericJob(Work, ABC):
     def exceeds_reservation(self, workload: Workload) -> bool:
         """Whether it would now use more than its reservation. If so, the Workload is evicted."""
         return False
+
+    @property
+    def submitter(self) -> str:
+        return submitter_of(self.obj)
 
     @property
     def started(self) -> bool:

@@ -50,6 +50,8 @@ def new_workload(
         for key, value in annotations_of(job.obj).items()
         if key.startswith(keys.PROVISIONING_PREFIX) or key == keys.ADMISSION_GATED_BY
     }
+    if submitter := job.submitter:
+        annotations[keys.SUBMITTER] = submitter
     if priority.workload_class:
         annotations[PRIORITY_CLASS_VALUE] = str(priority.value)
     spec = {

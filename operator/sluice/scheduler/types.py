@@ -229,6 +229,7 @@ class WorkloadInfo:
     run_limit: float | None = None  # seconds from its start until something is sure to stop it
     waiting_since: float | None = None  # if an eviction has made that later than `queued_at`
     application_policy: ApplicationPolicy | None = None  # if it belongs to an application
+    submitter: str = ""  # the user whose work it is; empty if that is not known
 
     @property
     def priority_of_pods(self) -> int:

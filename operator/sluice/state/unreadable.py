@@ -6,7 +6,13 @@ from sluice.api.quantity import parse_amount
 from sluice.api.resources import WORKLOADS
 from sluice.api.writes import Update, Write
 from sluice.scheduler.types import AdmissionInfo, PodSetAssignmentInfo, Reservation, WorkloadInfo
-from sluice.translate.records import ObjectRecord, conditions_of, find_condition, is_condition_true
+from sluice.translate.records import (
+    ObjectRecord,
+    conditions_of,
+    find_condition,
+    is_condition_true,
+    submitter_of,
+)
 
 UNREADABLE = "Unreadable"
 _MOST = 2**63  # what an amount that cannot be read is charged as
@@ -23,7 +29,9 @@ def stored_reservation(record: ObjectRecord, *, evicting: bool) -> tuple[Workloa
     queue = admission["clusterQueue"]
     assignments = tuple(map(_assignment, admission.get("podSetAssignments") or ()))
     local_queue, priority = spec.get("queueName", ""), spec.get("priority") or 0
-    info = WorkloadInfo(record.key, record.uid, queue, local_queue, (), priority, record.created)
+    info = WorkloadInfo(
+        record.key, record.uid, queue, local_queue, (), priority, record.created, submitter=submitter_of(obj)
+    )
     evicting = evicting or is_condition_true(obj, conditions.EVICTED)
     return info, Reservation(AdmissionInfo(queue, assignments), record.created, evicting=evicting)
 

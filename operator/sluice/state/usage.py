@@ -67,8 +67,9 @@ def of_unadmitted(
         # Its priority is unknown until its Workload is back, and a guess must not get it preempted. If it is
         # leaving anyway it ranks last, so that nobody else is preempted for the quota that it is about to return.
         priority = -(2**31) - 1 if evicting else 2**31
+        local_queue, submitter = unadmitted_pods.local_queue_name(view), view.work.submitter
         info = WorkloadInfo(
-            view.key, oldest.uid, admission.queue, unadmitted_pods.local_queue_name(view), (), priority
+            view.key, oldest.uid, admission.queue, local_queue, (), priority, submitter=submitter
         )
     stuck = evicting and view.stuck_at <= view.made_at
     return info, Reservation(

@@ -30,7 +30,7 @@ from sluice.state.workload_spec import capped_time_limit, pod_priority, priority
 from sluice.state.workload_view import WorkloadView
 from sluice.translate.admissions import needed_counts
 from sluice.translate.pod_sets import topology_request, topology_request_info
-from sluice.translate.records import PodRecord, annotations_of, labels_of
+from sluice.translate.records import PodRecord, annotations_of, labels_of, submitter_of
 from sluice.translate.requests import charge, pod_requests, with_defaults
 from sluice.translate.shapes import expected_shape, pod_shape
 
@@ -106,6 +106,7 @@ def base_info(view: WorkloadView, workload: Workload, pod_sets: tuple[PodSetInfo
         node_fit=isinstance(job, JobWithNodeFit),
         provisioning_requests=_consumed_requests(view, workload) if placed else (),
         min_resources=job.min_resources if isinstance(job, JobWithNodeFit) else {},
+        submitter=submitter_of(view.obj),
     )
     info = view.queue.complete(view, info, workload)
     return replace(info, queued_at=info.waiting_since) if info.waiting_since and _lost_place(view) else info

@@ -127,6 +127,8 @@ def _follow_job(view: WorkloadView, job: GenericJob, workload: Workload, wanted:
     pod_sets = workload.spec.pod_sets
     if not reserved:
         put_or_remove(spec, "queueName", job.queue or None)
+        if submitter := job.submitter:  # Another user's pods may have taken the places of a group's.
+            annotations[keys.SUBMITTER] = submitter
         if not job.matches(workload):
             try:
                 pod_sets = job.pod_sets() or pod_sets

@@ -43,6 +43,11 @@ def annotation_or_label(obj: Obj, key: str) -> str:
     return annotations_of(obj).get(key) or labels_of(obj).get(key, "")
 
 
+def submitter_of(obj: Obj) -> str:
+    """Returns the user whose work this is, or an empty string if none was recorded."""
+    return annotations_of(obj).get(keys.SUBMITTER, "")
+
+
 def controller_of(obj: Obj) -> Obj | None:
     owners: list[Obj] = obj["metadata"].get("ownerReferences") or []
     return next((owner for owner in owners if owner.get("controller")), None)

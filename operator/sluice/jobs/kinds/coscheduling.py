@@ -30,7 +30,14 @@ from sluice.jobs.protocols import (
 from sluice.scheduler.types import Resources
 from sluice.translate.admissions import reserved_counts
 from sluice.translate.pod_sets import pod_set_of_pod
-from sluice.translate.records import PodRecord, annotation_or_label, annotations_of, is_gated, labels_of
+from sluice.translate.records import (
+    PodRecord,
+    annotation_or_label,
+    annotations_of,
+    is_gated,
+    labels_of,
+    submitter_of,
+)
 
 _INHERITED = (keys.QUEUE, keys.PRIORITY_CLASS, keys.MAX_EXECUTION_TIME)
 
@@ -118,7 +125,13 @@ class Gang(
         self._minimum: int = self._spec.get("minMember") or 1
         self._waiting = [pod for pod in pods if pod.is_waiting and not pod.foreign_gates]
         first = next(iter(self._waiting or pods), None)
-        _relabel(self, _queue_labels(first.load() if first else {}, self.obj))
+        self._first_member = first.load() if first else {}
+        _relabel(self, _queue_labels(self._first_member, self.obj))
+
+    @property
+    def submitter(self) -> str:
+        """The webhook sees the members, and not the PodGroup."""
+        return submitter_of(self._first_member)
 
     @property
     def adoptable(self) -> bool:

@@ -132,6 +132,11 @@ class TaskGroups(GatedPods, ApplicationJob, IncrementalJob, JobWithReclaimablePo
         self.application, self.preemptible = record.key.name, self._spec.preemptible
 
     @property
+    def submitter(self) -> str:
+        """Sluice creates the BatchApplication, so only the pods say whose it is."""
+        return Work(self.pods).submitter
+
+    @property
     def adoptable(self) -> bool:
         return False
 
