@@ -21,7 +21,7 @@ def test_a_request_that_is_cut_short_logs_no_error(caplog):
             finally:
                 left.set()
 
-        app = server.application(Unused(), None)
+        app = server.application(Unused(), None, None)
         app.middlewares.insert(0, witness)
         runner = web.AppRunner(app)
         await runner.setup()

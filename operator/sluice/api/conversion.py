@@ -21,7 +21,7 @@ from sluice.api.topology_assignment import TopologyAssignment, decode, encode
 from sluice.api.v1beta1 import RETRY_DELAY_MINUTES
 
 # Each annotation holds, on an object of the other version, the fields that its own version had.
-_NOTES = {KUEUE_V1BETA1: "sluice.dev/v1beta1-fields", KUEUE_V1BETA2: "sluice.dev/v1beta2-fields"}
+NOTES = {KUEUE_V1BETA1: "sluice.dev/v1beta1-fields", KUEUE_V1BETA2: "sluice.dev/v1beta2-fields"}
 # The server refuses an object whose annotations exceed 256 KiB, and that would fail every list it is in.
 _ANNOTATION_BYTES = 256 * 1024
 
@@ -51,7 +51,7 @@ class _Version:
     def lossy_pattern(self) -> re.Pattern[bytes]:
         """Matches the JSON of any object that has one of those fields, or notes."""
         names = [key for field in self.lossy for key in field.rpartition(".")[2].split("+")]
-        return re.compile("|".join(map(re.escape, [*names, *_NOTES.values()])).encode())
+        return re.compile("|".join(map(re.escape, [*names, *NOTES.values()])).encode())
 
 
 def convert(obj: Obj, api_version: str) -> Obj:
@@ -73,15 +73,15 @@ def convert(obj: Obj, api_version: str) -> Obj:
         target.convert_from_other(converted)
         return converted | {"apiVersion": api_version}
     converted = _translate(obj, current, target) | {"apiVersion": api_version}
-    notes = _take_annotation(converted, _NOTES[api_version])
-    _take_annotation(converted, _NOTES[source])
+    notes = _take_annotation(converted, NOTES[api_version])
+    _take_annotation(converted, NOTES[source])
     round_trip = _translate(converted, target, current)
     for label, fields in _read_notes(notes).items():
         candidate = _copy(converted)
         restored = _restore(candidate, target, label, fields)
         if restored and _translates_to(round_trip, candidate, target, current):
             converted = candidate
-    _write_notes(converted, _NOTES[source], _lost_fields(obj, round_trip, current))
+    _write_notes(converted, NOTES[source], _lost_fields(obj, round_trip, current))
     return converted
 
 

@@ -6,6 +6,7 @@ import copy
 import random
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from email.utils import unquote
 from typing import Any, Self, TypeVar
 
 import aiohttp
@@ -72,6 +73,9 @@ class Client:
             self._headers["Accept-Encoding"] = "identity"
         self._http = self.session()
         self._may_write: Callable[[], bool] = lambda: True
+        self.on_warning: Callable[[str], None] | None = (
+            None  # It is given the warnings that kubectl would print.
+        )
 
     def guarded(self, may_write: Callable[[], bool]) -> Self:
         """Returns a client on the same connections that asks `may_write` just before each try at a write."""
@@ -120,6 +124,9 @@ class Client:
             if reply.status != 429 or not tries_left:
                 break
             await asyncio.sleep(_retry_after(reply))
+        if self.on_warning:
+            for header in reply.headers.getall("Warning", ()):  # 299 - "text"
+                self.on_warning(unquote(header.split(" ", 2)[-1]))
         if reply.status >= 400 or (answer := _parse(raw)) is None:
             raise refusal(reply, raw)
         return answer

@@ -24,6 +24,7 @@ from sluice.manager.options import Options
 from sluice.manager.setup import Controllers
 from sluice.metrics.process import ReplicaMetrics
 from sluice.state.cluster_state import ClusterState
+from sluice.state.queue_warnings import QueueWarnings
 from sluice.state.watched_kinds import add_late_kinds
 from sluice.visibility.explainer_cache import ExplainerCache
 from sluice.visibility.preemptions import PreemptionHistory
@@ -81,6 +82,7 @@ class LeaderRunner:
     def _new_controllers(self) -> Controllers:
         clock, namespace = self._informers.clock, self._options.namespace
         state = ClusterState(self._configuration, self._store, clock, namespace=namespace)
+        self.queue_warnings = QueueWarnings(state)
         self._explainers = ExplainerCache(state, self._preemptions) if self._options.visibility else None
         return Controllers(state, self._client, self._registrar, self._role)
 

@@ -165,6 +165,7 @@ class Manager:
         app = server.application(
             Defaulter(self._configuration, self._store, self._client),
             PlaceholderEvictor(self._store, self._client),
+            lambda obj: self._leader.queue_warnings.once_listed(obj),
         )
         app.on_response_prepare.append(self._hang_up_when_stopping)
         port = await stack.enter_async_context(

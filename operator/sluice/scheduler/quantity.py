@@ -10,13 +10,23 @@ def format_amount(resource: str, amount: int) -> str:
         if amount % 1000:
             return f"{amount}m"
         amount //= 1000
-    elif _counts_bytes(resource) and amount % 1024 == 0:
+    elif counts_bytes(resource) and amount % 1024 == 0:
         # A round decimal size such as 128G is a multiple of 1024 too, so the shorter form wins.
         return min(_scaled(amount, 1024, _BINARY), _scaled(amount, 1000, _DECIMAL), key=len)
     return _scaled(amount, 1000, _DECIMAL)
 
 
-def _counts_bytes(resource: str) -> bool:
+def rounded_down(resource: str, amount: int) -> int:
+    """Rounds bytes down to whole Gi or Mi, where that loses little."""
+    units = (2**30, 2**20) if counts_bytes(resource) else ()
+    return amount - amount % next((unit for unit in units if amount > 16 * unit), 1)
+
+
+def format_rounded(resource: str, amount: int) -> str:
+    return format_amount(resource, rounded_down(resource, amount))
+
+
+def counts_bytes(resource: str) -> bool:
     return resource in ("memory", "storage", "ephemeral-storage") or resource.startswith("hugepages-")
 
 

@@ -32,6 +32,11 @@ def node_fit(wire: flavor.ResourceFlavor) -> bool:
     return bool(parse_flag(wire.metadata.annotations.get(keys.NODE_FIT, "")) or wire.spec.topology_name)
 
 
+def autoscaled(wire: flavor.ResourceFlavor) -> bool:
+    """Returns whether node fit is turned off in so many words, which says that the flavor's nodes come and go."""
+    return parse_flag(wire.metadata.annotations.get(keys.NODE_FIT, "")) is False
+
+
 def resource_flavor(wire: flavor.ResourceFlavor, levels: Sequence[str] = ()) -> types.FlavorInfo:
     return types.FlavorInfo(
         name=wire.metadata.name,

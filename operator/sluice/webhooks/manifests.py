@@ -251,7 +251,7 @@ def validating(
     changed = (
         "oldObject == null || request.?subResource.orValue('') == 'status' "
         "|| object.?spec != oldObject.?spec "
-        "|| (request.kind.kind == 'ClusterQueue' "
+        "|| (request.kind.kind != 'Workload' "
         "&& object.metadata.?annotations != oldObject.metadata.?annotations)"
     )
     # This is one expression, since the API server would evaluate a second one for Sluice's own writes too.

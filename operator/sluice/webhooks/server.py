@@ -15,6 +15,7 @@ from sluice.api.conversion import convert
 from sluice.api.validation import problems
 from sluice.kube.client import ApiError
 from sluice.kube.time_slices import time_sliced
+from sluice.state.queue_warnings import QueueWarning
 from sluice.webhooks.defaulter import Defaulter
 from sluice.webhooks.placeholder_eviction import PlaceholderEvictor
 
@@ -22,12 +23,14 @@ PROBE = "sluice.dev/probe"
 PROBE_ANSWER = "Sluice's webhooks answer"
 
 _MAX_BODY_BYTES = 256 * 2**20  # A conversion may carry a whole list.
+_MOST_WARNINGS = 10  # The API server passes on about 4,000 characters of them.
 
 # It changes the object of an AdmissionRequest, or raises ValueError to refuse it.
 _AdmissionHandler = Callable[[Obj], Awaitable[None]]
+_Warner = Callable[[Obj], list[QueueWarning]]
 
 
-def application(defaulter: Defaulter, evictor: PlaceholderEvictor) -> web.Application:
+def application(defaulter: Defaulter, evictor: PlaceholderEvictor, warner: _Warner) -> web.Application:
     handlers: dict[str, _AdmissionHandler] = {
         "/mutate": defaulter.hold,
         "/mutate/check": partial(_check_held, defaulter.hold),
@@ -41,7 +44,9 @@ def application(defaulter: Defaulter, evictor: PlaceholderEvictor) -> web.Applic
     }
     app = web.Application(client_max_size=_MAX_BODY_BYTES, middlewares=[_read_body])
     app.add_routes([web.post(path, partial(_mutate, handler)) for path, handler in handlers.items()])
-    app.add_routes([web.post("/validate", _validate), web.post("/probe/validate", _refuse_probe)])
+    app.add_routes(
+        [web.post("/validate", partial(_validate, warner)), web.post("/probe/validate", _refuse_probe)]
+    )
     app.add_routes([web.post("/make-room", partial(_make_room, evictor)), web.post("/convert", _convert)])
     return app
 
@@ -99,10 +104,19 @@ async def _make_room(evictor: PlaceholderEvictor, request: web.Request) -> web.R
     return _allow(review, [])
 
 
-async def _validate(request: web.Request) -> web.Response:
+async def _validate(warner: _Warner, request: web.Request) -> web.Response:
     review = _review(await request.read())
     found = problems(review["request"]["object"], review["request"].get("oldObject"))
-    return _refuse(review, 422, "; ".join(found)) if found else _allow(review, [])
+    if found:
+        return _refuse(review, 422, "; ".join(found))
+    obj = review["request"]["object"]
+    # kubectl does not say which object of a file a warning is about.
+    warnings = [f"{obj['kind']} {obj['metadata']['name']}: {problem}; {fix}" for problem, fix in warner(obj)]
+    if len(warnings) > _MOST_WARNINGS:
+        warnings[_MOST_WARNINGS:] = [
+            f"and {len(warnings) - _MOST_WARNINGS} more, which `sluice doctor` lists"
+        ]
+    return _answer(review, {"allowed": True} | ({"warnings": warnings} if warnings else {}))
 
 
 async def _convert(request: web.Request) -> web.Response:

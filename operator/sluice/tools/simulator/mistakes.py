@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from sluice.api import keys, queue_annotations, v1beta1
+from sluice.api import known_annotations, v1beta1
 from sluice.api.base import KUEUE_V1BETA1, Obj, ObjectMeta
 from sluice.api.crds import MODELS
 from sluice.api.openapi import kind_schema
@@ -22,10 +22,6 @@ _METADATA = [
     *(field.alias for field in ObjectMeta.model_fields.values()),
     *("generateName", "selfLink", "deletionGracePeriodSeconds", "managedFields"),
 ]
-# The kind that each annotation is read from.
-_ANNOTATIONS = dict.fromkeys((*queue_annotations.ANNOTATIONS, *queue_annotations.CHOICES), "ClusterQueue") | {
-    keys.NODE_FIT: "ResourceFlavor"
-}
 _NEARLY_EQUAL = 0.85  # as difflib rates two words
 _MOST_NAMED = 10
 
@@ -68,11 +64,10 @@ def without_effect(objects: Sequence[Obj]) -> list[str]:
     counts = Counter(map(title, queues))
     notes = [f"{name} is given {n} times, and the last counts" for name, n in counts.items() if n > 1]
     for obj in queues:
-        for key in obj["metadata"].get("annotations") or ():
-            meant = closest(key, _ANNOTATIONS, _NEARLY_EQUAL)
-            if meant and _ANNOTATIONS.get(key) != obj["kind"]:
-                hint = f"did you mean {meant} on a {_ANNOTATIONS[meant]}?"
-                notes.append(f"{key} on {title(obj)} has no effect; {hint}")
+        for key, hint in known_annotations.without_effect(
+            obj["kind"], obj["metadata"].get("annotations") or ()
+        ):
+            notes.append(f"{key} on {title(obj)} has no effect; {hint}")
     return notes
 
 

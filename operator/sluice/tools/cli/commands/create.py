@@ -113,6 +113,7 @@ async def _create(session: Session, resource: Resource, name: str, spec: "Obj", 
     obj = manifests.manifest(resource, name, spec, session.namespace)
     if flags.dry_run is not DryRun.CLIENT:
         await session.client.require(resource)
+        session.client.on_warning = printing.print_warning
         obj = await session.client.create(resource, obj, dry_run=flags.dry_run is DryRun.SERVER)
     printing.print_written(obj, "created", flags)
 
