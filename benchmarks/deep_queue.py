@@ -8,7 +8,6 @@ import sys
 import time
 import timeit
 import tracemalloc
-from functools import partial
 
 from benchmarks.scheduler_load import (
     LONGEST_CALL_MS,
@@ -131,13 +130,9 @@ def memory(targets, depth=3000):
 
 def snapshot(_targets):
     load = filled("30 kinds", WAITING)
-    load.add_queue("apart", QUOTA)
     load.schedule()
-    print(f"\nMilliseconds for a snapshot with {WAITING:,} waiting")
-    for title, queues in (("of everything", None), ("of another root cohort", ["apart"])):
-        take = partial(load.scheduler.snapshot, queues)
-        seconds = min(timeit.repeat(take, timer=time.process_time, number=1, repeat=5))
-        print(f"{title:<28}{seconds * 1000:>8.0f}", flush=True)
+    seconds = min(timeit.repeat(load.scheduler.snapshot, timer=time.process_time, number=1, repeat=5))
+    print(f"\nMilliseconds for a snapshot with {WAITING:,} waiting: {seconds * 1000:.0f}", flush=True)
 
 
 def main():

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from sluice.scheduler.decisions import Admit, Failure, Preempt, Wait
 from sluice.scheduler.scheduler import Scheduler
+from sluice.scheduler.simulation.forecast import Forecaster, Moment
+from sluice.scheduler.steps import finish
 from sluice.scheduler.types import (
     ClusterQueueInfo,
     CohortInfo,
@@ -153,3 +155,22 @@ class Harness:
 
     def reason(self, name):
         return self.waits(name)[-1][0]
+
+
+def restored(snapshot, queues=None):
+    """A scheduler with all that the snapshot has of these queues."""
+    queues = snapshot.queues if queues is None else queues
+    scheduler = finish(Scheduler.restore(snapshot, queues))
+    for name in queues:
+        for workload in snapshot.queue(name).pending.workloads:
+            scheduler.enqueue(workload)
+    return scheduler
+
+
+def forecast_start(scheduler, name, now):
+    """When the workload starts and whom it preempts, or None if that depends on work without a limit."""
+    snapshot = scheduler.snapshot()
+    forecaster = Forecaster(snapshot, snapshot.related([scheduler.workload(key(name))]), now)
+    finish(forecaster.begin())
+    start = finish(forecaster.play(key(name), Moment(0, math.inf)))
+    return start and (start.moment.at, [victim.key.name for victim in start.victims])

@@ -10,10 +10,9 @@ from sluice.scheduler.cache.resource_node import FlavorQuota
 from sluice.scheduler.decisions import Failure
 from sluice.scheduler.diagnosis import reasons
 from sluice.scheduler.failures import FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS
-from sluice.scheduler.simulation.forecast import Forecaster
 from sluice.scheduler.types import SchedulerSettings
 from tests.scheduler import test_properties as plain
-from tests.scheduler.builders import Harness, key, queue
+from tests.scheduler.builders import Harness, forecast_start, queue
 from tests.scheduler.node_fit import test_properties as placed
 from tests.scheduler.scenarios import QUEUES, exceeded, randoms
 
@@ -86,7 +85,7 @@ def test_a_forecast_hides_no_failure(monkeypatch):
     break_for(monkeypatch, "bad")
     harness.submit("bad", "a", schedule=False)
     with pytest.raises(BugError):
-        Forecaster(harness.scheduler, [key("bad")], harness.now)
+        forecast_start(harness.scheduler, "bad", harness.now)
 
 
 @pytest.mark.parametrize("base", [plain.Play, placed.Play])

@@ -2,9 +2,8 @@
 
 import pytest
 
-from sluice.scheduler.simulation.forecast import Forecaster
 from sluice.scheduler.types import Ageing, Timing
-from tests.scheduler.builders import Harness, key, queue
+from tests.scheduler.builders import Harness, forecast_start, key, queue
 
 
 def pass_time(harness, until):
@@ -83,10 +82,10 @@ def test_an_estimate_plays_the_queue_forward(running, ahead, after):
     harness.submit("ahead", "q", 4, run_limit=ahead)
     harness.submit("mine", "q", 2)
     found = harness.scheduler.diagnose(key("mine"))
-    assert (found.position, found.never, [h.key.name for h in found.quota_users]) == (1, False, ["running"])
+    assert (found.never, [h.key.name for h in found.quota_users]) == (False, ["running"])
+    assert harness.scheduler.snapshot().queue("q").pending.positions[key("mine")] == 1
     assert found.rejections[0].shortfalls == (("cpu", 2000, 1000, 4000),)
-    forecast = Forecaster(harness.scheduler, [key("mine")], harness.now).run()[key("mine")]
-    assert forecast.starts_at == (after and began + after)
+    assert forecast_start(harness.scheduler, "mine", harness.now) == (after and (began + after, []))
 
 
 def test_an_estimate_counts_the_minimum_run_time_and_names_the_victim():
@@ -94,16 +93,14 @@ def test_an_estimate_counts_the_minimum_run_time_and_names_the_victim():
     harness.submit("low", "q")
     began = harness.now
     harness.submit("high", "q", priority=5, schedule=False)
-    forecasts = Forecaster(harness.scheduler, [key("high")], harness.now).run()
-    assert forecasts == {key("high"): (began + 300, (key("low"),))}
+    assert forecast_start(harness.scheduler, "high", harness.now) == (began + 300, ["low"])
 
 
 def test_an_estimate_is_not_delayed_by_backoff():
     harness = Harness(queue("q", 200, "c"))
     for size in range(101, 201):
         harness.submit(str(size), "q", size, run_limit=1, schedule=False)
-    forecast = Forecaster(harness.scheduler, [key("200")], 1000).run()[key("200")]
-    assert forecast.starts_at == 1099
+    assert forecast_start(harness.scheduler, "200", 1000) == (1099, [])
 
 
 def test_work_that_only_waits_out_a_backoff_is_estimated_to_start_now():
@@ -116,8 +113,7 @@ def test_work_that_only_waits_out_a_backoff_is_estimated_to_start_now():
     harness.scheduler.remove(key("w1"))
     harness.run_until_idle(0)
     assert harness.scheduler.is_backing_off and "w51" not in harness.running
-    forecast = Forecaster(harness.scheduler, [key("w51")], harness.now).run()[key("w51")]
-    assert forecast.starts_at == harness.now
+    assert forecast_start(harness.scheduler, "w51", harness.now) == (harness.now, [])
 
 
 def test_an_aged_victim_does_not_overtake_its_preemptor_in_a_strict_queue():

@@ -1,11 +1,12 @@
 import pytest
-from sluice.tools.explain.explainer import Explainer
 
 from e2e.support import builders as make
 from sluice.api.config import Configuration
 from sluice.api.resources import WORKLOADS
+from sluice.scheduler.steps import finish
 from sluice.scheduler.types import Key
 from sluice.tools.cluster_copy import ClusterCopy
+from sluice.tools.explain.local import local_explainer
 from sluice.tools.explain.unrelated import unrelated_workloads
 
 COHORTS = {"mine": "team", "sibling": "team", "cousin": "other-team", "stranger": "elsewhere", "loner": None}
@@ -44,6 +45,10 @@ def test_only_other_trees_are_passed_over_and_only_without_node_fit(asked, annot
 
 def test_an_answer_is_the_same_without_them():
     keys = {record.key for record in cluster().store.all(WORKLOADS)}
-    together = Explainer(cluster(), [], 0.0).about_workloads(keys, keys)
-    assert together == {key: Explainer(cluster(), [], 0.0).about_workloads({key}, [key])[key] for key in keys}
+
+    def explain(key, only):
+        return finish(local_explainer(cluster(), [], 0.0, only=only).explain(WORKLOADS, key))
+
+    together = {key: explain(key, None) for key in keys}
+    assert together == {key: explain(key, {key}) for key in keys}
     assert any(answer.starts_in_seconds for answer in together.values())

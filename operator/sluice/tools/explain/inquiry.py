@@ -133,7 +133,7 @@ class Inquiry:
 
     async def _explain(self, resource: Resource, obj: Obj) -> Explanation:
         if resource is PROVISIONING_REQUESTS:
-            return _request_for_capacity(obj)
+            return request_for_capacity(obj)
         return await self._ask_about(resource, obj) or await self._explain_here(resource, obj)
 
     async def _ask_about(self, resource: Resource, obj: Obj) -> Explanation | None:
@@ -288,7 +288,7 @@ class Inquiry:
         )
 
 
-def _request_for_capacity(obj: Obj) -> Explanation:
+def request_for_capacity(obj: Obj) -> Explanation:
     answer = not_queued(PROVISIONING_REQUESTS, key_of(obj))
     final = true_condition(obj, "Failed", "BookingExpired")
     last = final or find_condition(obj, "Provisioned") or find_condition(obj, "Accepted")

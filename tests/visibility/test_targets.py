@@ -3,7 +3,7 @@ import pytest
 from e2e.support.frameworks import CONFIG
 from sluice.api.config import Configuration
 from sluice.errors import UserError
-from sluice.tools.explain.targets import parse_target
+from sluice.visibility.targets import parse_target
 
 OWN_JOB = CONFIG["sluice"]["customFrameworks"][0] | {"kind": "Job", "plural": "jobs"}
 
