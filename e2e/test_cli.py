@@ -3,20 +3,20 @@
 import json
 import re
 import signal
+from functools import partial
 from pathlib import Path
 
 import pytest
 import yaml
-from typer.testing import CliRunner
 
 from e2e.support import builders as make
 from e2e.support.admission import await_active
 from e2e.support.background import background
 from e2e.support.cluster import is_true
+from e2e.support.command import rows, run
 from e2e.support.tenant import await_right
 from e2e.support.waits import eventually
 from sluice.errors import UserError
-from sluice.tools.cli.main import app
 from sluice.tools.sandbox import examples
 from sluice.tools.sandbox import nodes as simulated
 
@@ -25,18 +25,7 @@ HOUR = {"kueue.x-k8s.io/max-exec-time-seconds": "3600"}
 
 @pytest.fixture
 def sluice(cluster):
-    def run(line, stdin="", status=0, kubeconfig=cluster.api.kubeconfig):
-        args = ["-n", cluster.namespace, f"--kubeconfig={kubeconfig}", *line.split()]
-        result = CliRunner().invoke(app, args, input=stdin, catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        return result.output
-
-    return run
-
-
-def rows(printed):
-    head, *lines = (re.split(" {3,}", line) for line in printed.splitlines())
-    return [dict(zip(head, line, strict=True)) for line in lines]
+    return partial(run, cluster)
 
 
 def test_queues_are_created_stopped_resumed_and_deleted(cluster, sluice):
@@ -141,7 +130,7 @@ def test_a_tenant_sees_reasons_but_no_positions(cluster, sluice, tmp_path):
     (kubeconfig := tmp_path / "kubeconfig").write_text(json.dumps(config))
 
     printed = sluice("list wl --status pending --context tenant", kubeconfig=kubeconfig)
-    table, notes = re.subn("Positions and estimates need the right.*\n", "", printed)
+    table, notes = re.subn("Positions and estimates need the read API.*\n", "", printed)
     assert notes == 1
     assert [(row["POSITION"], row["REASON"], row["CLUSTERQUEUE"]) for row in rows(table)] == [
         ("-", "WaitingForQuota", "cq")

@@ -16,6 +16,7 @@ from e2e.support.admission import refusal, released
 from e2e.support.api import Api
 from e2e.support.cluster import Cluster, condition, is_true
 from e2e.support.gangs import members, pod_group
+from e2e.support.read_api import SLUICE_API, ask_replica
 from e2e.support.waits import eventually, holds
 from sluice.api import crds
 from sluice.api.resources import CRDS
@@ -107,6 +108,36 @@ def no_pod_refused(cluster):
 
 def served(replica):
     return ssl.get_server_certificate((LOOPBACK, replica.webhook_port))
+
+
+def test_a_standby_gives_the_leaders_answers(rig, cluster):
+    """Only the leader schedules, and yet ageing must have reordered the standby's queue too."""
+    ageing = {
+        "sluice.dev/ageing-interval": "1s",
+        "sluice.dev/ageing-step": "5",
+        "sluice.dev/ageing-cap": "10",
+    }
+    cluster.patch(f"ClusterQueue/{cluster.namespace}", {"metadata": {"annotations": ageing}})
+    cluster.create(make.pod("runs", spec={"activeDeadlineSeconds": 600}))
+    await_released(cluster, "runs")
+    cluster.create(make.pod("old", spec={"activeDeadlineSeconds": 900}))
+    cluster.workload("Pod/old")
+    cluster.create(make.workload("new", spec={"priority": -1}))
+    path = f"{SLUICE_API}/namespaces/{cluster.namespace}/explanations"
+
+    def answers(replica):
+        found = (
+            ask_replica(replica.visibility_port, rig.plane.front_proxy, f"{path}/{name}")
+            for name in ("old?kind=pod", "new")
+        )
+        return [
+            (each.get("position"), each.get("ageingBoost"), (each.get("startsInSeconds") or 0) // 300)
+            for _, each in found
+        ]
+
+    eventually(
+        lambda: [answers(replica) for replica in rig.replicas], [[(0, 10, 1), (1, 10, 4)]] * 2, seconds=90
+    )
 
 
 def test_a_rolling_upgrade_and_a_new_certificate_refuse_no_pod(rig, cluster):

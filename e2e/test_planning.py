@@ -7,7 +7,8 @@ import yaml
 
 from e2e.support import builders as make
 from e2e.support.admission import await_waiting, released
-from e2e.support.tenant import RBAC, await_right, chart_rules, tenant_of
+from e2e.support.command import as_json
+from e2e.support.tenant import await_right, bind_everywhere, chart_rules, grant, signed_in, tenant_of
 from e2e.support.waits import eventually
 from sluice.kube.client import ApiError
 
@@ -21,21 +22,8 @@ def queues(spec=None, **annotations):
     return [make.flavor(), make.cluster_queue(cpu=4, annotations=named, spec=spec), make.local_queue()]
 
 
-def explain(cluster, *args, stdin=""):
-    return json.loads(
-        cluster.sluice("explain", *args, "-n", cluster.namespace, "-o", "json", stdin=stdin).stdout
-    )
-
-
-def make_planner(cluster, account):
-    name, version = f"planner-{cluster.namespace}", f"{RBAC}/v1"
-    subjects = [{"kind": "ServiceAccount", "name": account, "namespace": cluster.namespace}]
-    role = {"apiGroup": RBAC, "kind": "ClusterRole", "name": name}
-    cluster.create(
-        make.manifest(version, "ClusterRole", name, rules=chart_rules("sluice-planner")),
-        make.manifest(version, "ClusterRoleBinding", name, subjects=subjects, roleRef=role),
-    )
-    await_right(cluster, account, "list", "", "nodes")
+def explain(cluster, target):
+    return as_json(cluster, f"explain {target}")
 
 
 def test_a_blocked_head_is_reserved_for_explained_and_recorded(cluster, tmp_path):
@@ -56,17 +44,34 @@ def test_a_blocked_head_is_reserved_for_explained_and_recorded(cluster, tmp_path
     assert [holder["usage"] for holder in big["holders"]] == [{"cpu": "1"}, {"cpu": "3"}]
 
     drafts = [make.job("later", pods=2, cpu=2), make.pod("big", cpu=5), make.pod("free", queue=None)]
-    later, huge, free = explain(cluster, "-f", "-", stdin=yaml.safe_dump_all(drafts))
+    piped = cluster.sluice(
+        "explain", "-f-", f"-n{cluster.namespace}", "-ojson", stdin=yaml.safe_dump_all(drafts)
+    )
+    later, huge, free = json.loads(piped.stdout)
     assert later["position"] == 2 and 2200 < later["startsInSeconds"] <= 2500
     assert (huge["reason"], huge["canNeverFit"], huge["startsInSeconds"]) == ("ExceedsMaxQuota", True, None)
     assert free["state"] == "NotQueued" and cluster.list("Job") == [] and len(cluster.list("Workload")) == 4
 
+    cluster.create(make.manifest("v1", "ServiceAccount", "reader"))
+    without_read_api = [
+        rule for rule in chart_rules("sluice-viewer") if "visibility" not in rule["apiGroups"][0]
+    ]
+    grant(
+        cluster,
+        "reader",
+        "reader",
+        [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}, *without_read_api],
+    )
+    with signed_in(cluster, "reader", tmp_path) as reader:
+        blind = explain(reader, "pod/big")
     with tenant_of(cluster, tmp_path) as tenant:
         own = explain(tenant, "pod/big")
-        make_planner(cluster, "tenant")
+        bind_everywhere(cluster, "tenant", "sluice-planner")
+        await_right(cluster, "tenant", "list", "", "nodes")
         tenant.sluice("snapshot", "-o", str(snapshot := tmp_path / "snapshot.json"))
-    assert (own["reason"], own["position"], own["holders"]) == ("WaitingForQuota", None, [])
-    assert "only what its own namespace holds" in own["notes"][0]
+    assert (own["reason"], own["position"], len(own["holders"])) == ("WaitingForQuota", 0, 2)
+    assert (blind["reason"], blind["position"], blind["holders"]) == ("WaitingForQuota", None, [])
+    assert "only what its own namespace holds" in blind["notes"][0]
 
     more = tmp_path / "more.yaml"
     more.write_text(yaml.safe_dump(make.cluster_queue(cpu=9)))

@@ -68,11 +68,12 @@ class Replica:
 
     def start(self, *flags):
         """Returns once it is ready, which puts it in the Service."""
-        self._health, self._metrics, self.webhook_port = free_ports(3)
+        self._health, self._metrics, self.webhook_port, self.visibility_port = free_ports(4)
         config = self._supervisor.write(f"{self.name}.yaml", json.dumps(_HEADER | self._rig.config))
         argv = [*SLUICE, "run", f"--namespace={NAMESPACE}", f"--config={config}", *flags]
         argv += [f"--health-port={self._health}", f"--metrics-port={self._metrics}"]
         argv += [f"--webhook-port={self.webhook_port}", f"--webhook-url={self._rig.service.url}"]
+        argv.append(f"--visibility-port={self.visibility_port}")
         child = self._supervisor.start(
             self.name, argv, self._rig.env | {"KUBECONFIG": str(self._kubeconfig())}
         )

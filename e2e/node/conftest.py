@@ -8,6 +8,7 @@ import pytest
 from e2e.node.installation import PATIENCE, await_two_replicas, helm, replicas
 from e2e.support.builders import manifest
 from e2e.support.cluster import Cluster
+from e2e.support.read_api import registered
 from e2e.support.waits import eventually
 from sluice.kube.client import ApiError
 from sluice.tools.sandbox.controlplane import NAMESPACE
@@ -34,6 +35,7 @@ def _installed(_api, tmp_path_factory):
 @pytest.fixture
 def cluster(cluster, _session_operator):
     """As in e2e/, but its containers have ended before the next test needs their room."""
+    eventually(lambda: registered(cluster), [True] * 3, seconds=PATIENCE)
     yield cluster
     for kind in ("Deployment", "StatefulSet", "Job"):
         for owner in cluster.list(kind):

@@ -6,6 +6,8 @@ from e2e.node.containers import await_ready, state, tell_to_exit, until_told
 from e2e.node.installation import PATIENCE, await_two_replicas, helm, replicas
 from e2e.support import builders as b
 from e2e.support.cluster import is_true
+from e2e.support.read_api import SLUICE_API, registered
+from e2e.support.tenant import tenant_of
 from e2e.support.waits import eventually
 from e2e.support.workloads import reaches
 from sluice.kube.client import ApiError
@@ -23,6 +25,41 @@ def test_the_image_runs_unprivileged_and_doctor_finds_nothing_wrong(cluster):
     assert cluster.get("ClusterQueue/cq")["spec"]["cohortName"] == "all"
 
 
+def while_running(task):
+    """Yields ten times a second until the task has ended."""
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(task)
+        while wait([running], timeout=0.1).not_done:
+            yield
+        running.result()
+
+
+def test_the_read_api_answers_a_tenant_while_the_leader_is_deleted(cluster, tmp_path):
+    cluster.create(
+        b.queues(cpu="100m"), b.workload("holds", cpu="100m", spec={"maximumExecutionTimeSeconds": 900})
+    )
+    reaches(cluster, "Workload/holds", "Admitted", True)
+    cluster.create(b.workload("waits", cpu="100m"))
+    reaches(cluster, "Workload/waits", "QuotaReserved", False, "WaitingForQuota")
+
+    def holder():
+        return cluster.get("Lease/sluice", namespace=NAMESPACE)["spec"].get("holderIdentity") or ""
+
+    def delete_the_leader():
+        [leader] = [pod for pod in replicas(cluster) if holder().startswith(pod["metadata"]["name"])]
+        cluster.delete(leader)
+        eventually(lambda: holder() and not holder().startswith(leader["metadata"]["name"]), seconds=PATIENCE)
+        await_two_replicas(cluster)
+
+    with tenant_of(cluster, tmp_path) as tenant:
+        for _ in while_running(delete_the_leader):
+            answer = tenant.api.request(
+                "GET", f"{SLUICE_API}/namespaces/{cluster.namespace}/explanations/waits"
+            )
+            assert answer["position"] == 0 and 0 < answer["startsInSeconds"] <= 900
+            assert registered(cluster) == [True] * 3
+
+
 def test_an_upgrade_refuses_no_pod_and_its_importer_restarts_none(cluster):
     cluster.create(
         b.queues(cpu="100m"), until_told(b.pod("old", queue=None, labels={"team": "a"}, cpu="100m"))
@@ -36,11 +73,9 @@ def test_an_upgrade_refuses_no_pod_and_its_importer_restarts_none(cluster):
         helm(cluster, "upgrade", logFormat="json", importer=importer)
         await_two_replicas(cluster)
 
-    with ThreadPoolExecutor() as pool:
-        upgrading = pool.submit(upgrade)
-        while wait([upgrading], timeout=0.1).not_done:
-            assert cluster.create(b.pod("probe"), dry_run=True)["spec"]["schedulingGates"]
-        upgrading.result()
+    for _ in while_running(upgrade):
+        assert cluster.create(b.pod("probe"), dry_run=True)["spec"]["schedulingGates"]
+        assert registered(cluster) == [True] * 3
     assert before.isdisjoint(pod["metadata"]["name"] for pod in replicas(cluster))
 
     eventually(lambda: is_true(cluster.list("Job", namespace=NAMESPACE)[0], "Complete"), seconds=PATIENCE)
@@ -57,6 +92,7 @@ def test_work_is_released_after_an_uninstall_and_held_as_soon_as_a_reinstall_ret
 
     helm(cluster, "uninstall")
     try:
+        eventually(lambda: registered(cluster), [], seconds=PATIENCE)
         cluster.sluice("release", "--apply")
         await_ready(cluster, "waiting")
         assert [

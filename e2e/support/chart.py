@@ -34,6 +34,7 @@ class Release:
         argv, env = self.command("Deployment/sluice")
         health, metrics, webhook = free_ports(3)
         argv += [f"--health-port={health}", f"--metrics-port={metrics}", f"--webhook-port={webhook}"]
+        argv += ["--visibility-port=0"] * any(arg.startswith("--visibility-port") for arg in argv)
         child = self._plane.supervisor.start(
             "sluice", [*argv, f"--webhook-url=https://{LOOPBACK}:{webhook}"], env
         )

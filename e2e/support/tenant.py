@@ -38,6 +38,17 @@ def grant(cluster, account, name, rules):
     await_right(cluster, account, rules[0]["verbs"][0], rules[0]["apiGroups"][0], rules[0]["resources"][0])
 
 
+def bind_everywhere(cluster, account, role):
+    """Binds a copy of one of the chart's roles in the whole cluster."""
+    name, version = f"{role}-{cluster.namespace}", f"{RBAC}/v1"
+    subjects = [{"kind": "ServiceAccount", "name": account, "namespace": cluster.namespace}]
+    reference = {"apiGroup": RBAC, "kind": "ClusterRole", "name": name}
+    cluster.create(
+        manifest(version, "ClusterRole", name, rules=chart_rules(role)),
+        manifest(version, "ClusterRoleBinding", name, subjects=subjects, roleRef=reference),
+    )
+
+
 def await_right(cluster, account, verb, group, resource):
     attributes = {"namespace": cluster.namespace, "verb": verb, "group": group, "resource": resource}
     spec = {"user": f"system:serviceaccount:{cluster.namespace}:{account}", "resourceAttributes": attributes}

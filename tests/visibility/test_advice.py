@@ -1,8 +1,11 @@
 """Advice is given only if following it would help."""
 
+import re
+
 import pytest
 
 from e2e.support import builders as make
+from sluice.api import keys
 from tests.visibility.builders import bound_pod, explain, pending, queues, running
 
 GPU, NOW = "nvidia.com/gpu", ": it would then start now"
@@ -91,19 +94,19 @@ def test_preemption_in_the_queue_is_advised_only_if_it_would_free_enough(low_cpu
             600,
             {"priority": 3},
             {"high": 5},
-            "high with the label kueue.x-k8s.io/priority-class: it would then start in 8m20s.",
+            "high: in 8m20s.",
         ),
         (
             None,
             {"priority": 3},
             {"high": 5},
-            "high with the label kueue.x-k8s.io/priority-class: it would then start sooner.",
+            "high: sooner.",
         ),
         (
             600,
             {"priority": 7},
             {"high": 5, "top": 9},
-            "top with the label kueue.x-k8s.io/priority-class: it would then start in 8m20s.",
+            "top: in 8m20s.",
         ),
         (600, {"priority": 7}, {"high": 5}, None),
         (600, {"priority": 3}, {}, None),
@@ -118,7 +121,6 @@ def test_preemption_in_the_queue_is_advised_only_if_it_would_free_enough(low_cpu
 def test_a_priority_class_is_named_only_if_it_starts_the_work_sooner(limit, ahead, classes, outcome):
     work = running(cpu=1, limit=limit), pending("ahead", age=9, limit=limit, **ahead), pending("mine")
     found = explain(*queues(cpu=1), *(make.priority_class(*each) for each in classes.items()), *work)
-    named = [
-        each.removeprefix("Name the priority class ") for each in found.advice if "priority class" in each
-    ]
+    pattern = f"Name the priority class (.*) with the label {keys.PRIORITY_CLASS}: it would then start (.*)"
+    named = [": ".join(match.groups()) for each in found.advice if (match := re.fullmatch(pattern, each))]
     assert named == ([outcome] if outcome else [])

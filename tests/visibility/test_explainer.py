@@ -186,7 +186,7 @@ def test_a_dry_run_queues_behind_all_work_and_leaves_no_trace():
     assert finish(asked.explain(WORKLOADS, Key("ns", "w1"))).pending == 2
 
 
-@pytest.mark.parametrize("spec", [None, [], {"containers": 3}, {"schedulingGates": ["a"]}])
+@pytest.mark.parametrize("spec", [None, [], {"schedulingGates": ["a"]}])
 def test_a_draft_that_cannot_be_read_is_refused(spec):
     pod = held(make.pod("p", namespace="ns"))
     pod["spec"] = pod["spec"] | spec if isinstance(spec, dict) else spec

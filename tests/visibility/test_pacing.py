@@ -3,21 +3,21 @@
 import asyncio
 import itertools
 
-import looptime
 import pytest
 
 from sluice.kube.client import ApiError
 from sluice.visibility.explainer_cache import ExplainerCache
 from sluice.visibility.pacing import Pacer
 from sluice.visibility.preemptions import PreemptionHistory
+from tests.clocks import run_in_virtual_time
 from tests.visibility.builders import NOW, cluster
 
 
 class BusyClock:
-    """Other work takes `load` of the time that the loop sleeps, and `work` takes all of its own."""
+    """Other work takes `load` of all time, whenever the loop lets it. `work` takes all of its own."""
 
     def __init__(self, load):
-        self.load, self.worked = load, 0.0
+        self.load, self.worked, self._worked_at_pause = load, 0.0, 0.0
 
     def now(self):
         return NOW
@@ -26,21 +26,18 @@ class BusyClock:
         return asyncio.get_running_loop().time() + self.worked
 
     def cpu_time(self):
-        return self.load * asyncio.get_running_loop().time() + self.worked
+        return self.load * (asyncio.get_running_loop().time() + self._worked_at_pause) + self.worked
 
     def work(self, seconds, result=None):
         for _ in range(round(seconds * 1000)):
             self.worked += 0.001
+            asyncio.get_running_loop().call_soon(setattr, self, "_worked_at_pause", self.worked)
             yield
         return result
 
 
 def run(scenario):
-    with (
-        asyncio.Runner(loop_factory=looptime.new_event_loop) as runner,
-        looptime.enabled(loop=runner.get_loop()),
-    ):
-        return runner.run(scenario())
+    return run_in_virtual_time(scenario())
 
 
 @pytest.mark.parametrize(("load", "least", "most"), [(0.0, 0.99, 1.0), (0.6, 0.05, 0.08)])

@@ -71,7 +71,7 @@ class LeaderRunner:
         self._metrics.blocked.set_function(self._kueue.present.is_set)
         self._metrics.failing.set_function(lambda: len(informers.health.failing))
         self._registered = False
-        self.api_services: ApiServices | None = None  # None if the read API is off
+        self.api_services: ApiServices | None = None  # None unless it registers the read API
         self._preemptions = PreemptionHistory()
         self.controllers = self._new_controllers()
 

@@ -38,7 +38,7 @@ async def serve_read_api(
     certificates: CertRotator,
     cache: server.CacheGetter,
 ) -> ApiServices | None:
-    """Serves it until the stack is closed. Returns what the leader must maintain, or None if the API is off."""
+    """Serves it until the stack is closed. Returns what the leader must maintain, if anything."""
     if options.visibility is None:
         return None
     front_proxy = FrontProxy(informers.client, certificates)
@@ -52,6 +52,8 @@ async def serve_read_api(
     if options.local:
         host = urlsplit(options.webhook_url or "").hostname or "localhost"
         backend = Backend(EXTERNAL_NAMESPACE, EXTERNAL_SERVICE, port, host)
+    elif options.webhook_url:
+        return None  # The Service does not lead to this replica, so whoever gave the URL must register it.
     services = ApiServices(informers.client, certificates, front_proxy, backend, informers.clock)
     if options.local:
         stack.push_async_callback(_withdraw, services)

@@ -69,9 +69,8 @@ class Scheduler:
             yield
         for local_queue, consumed, sampled_at in snapshot.local_queues:
             if local_queue.queue in queues:
+                scheduler._cache.local_queue(local_queue.key).set_history(dict(consumed), sampled_at)
                 scheduler.set_local_queue(local_queue)
-                if sampled_at is not None:
-                    scheduler.restore_consumed(local_queue.key, consumed, sampled_at)
                 yield
         for workload, reservation in chain.from_iterable(queue.admitted for queue in chosen):
             scheduler.reserve(workload, reservation)
@@ -98,8 +97,9 @@ class Scheduler:
     def catch_up(self, now: float) -> Steps[None]:
         """Brings the order of the queues up to date, as `schedule` would, but decides nothing."""
         self._hierarchy.rebuild()
-        while not self._context.queues.catch_up(now, WorkBudget(left=100)):
-            yield
+        for _ in range(2):  # The first round may only finish ageing to an earlier time.
+            while not self._context.queues.catch_up(now, WorkBudget(left=100)):
+                yield
 
     @property
     def unsent_admissions(self) -> Collection[Key]:

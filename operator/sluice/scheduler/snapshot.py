@@ -119,7 +119,7 @@ class Snapshot:
             [cohort.spec for cohort in hierarchy.cohorts.values() if cohort.spec],
             queues,
             [
-                LocalQueueSnapshot(each.spec, dict(each.consumed), each.sampled_at)
+                LocalQueueSnapshot(each.spec, each.consumed_with_penalties(), each.sampled_at)
                 for each in cache.local_queues.values()
                 if each.spec
             ],

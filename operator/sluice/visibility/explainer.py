@@ -262,7 +262,7 @@ class Explainer:
             and (shared := self._forecasts.get(used.queues))
             and shared.allowance.left <= 0
         ):
-            forecast = yield from shared.extrapolated(workload.queue, place[0])
+            forecast = yield from shared.extrapolated(workload, place[0])
         forecasts.estimate(answer, found, forecast, self.made_at, self.now)
         answer.preempts = [str(victim) for victim in forecast.victims]
         if found:

@@ -64,13 +64,15 @@ class Forecasts:
             future = yield from self._play(workload.key, _WITHIN_LIMITS)
             start = future.starts.get(workload.key)
             if start is None and not future.finished and future.moment <= _WITHIN_LIMITS:
-                return (yield from self.extrapolated(workload.queue, position))
+                return (yield from self.extrapolated(workload, position))
         if start is None or start.moment > _WITHIN_LIMITS:
             return Forecast(None)
         return Forecast(start.moment.at, tuple(victim.key for victim in start.victims))
 
-    def extrapolated(self, queue: str, position: int) -> Steps[Forecast]:
-        """It is for a position that the forecast did not reach within its allowance."""
+    def extrapolated(self, workload: WorkloadInfo, position: int) -> Steps[Forecast]:
+        """It is for a workload that the forecast did not reach. `position` is for one that the snapshot lacks."""
+        queue = workload.queue
+        position = self.snapshot.queue(queue).pending.positions.get(workload.key, position)
         if queue not in self._extrapolated:
             starts = self._future.starts if self._future else {}
             self._extrapolated[queue] = yield from extrapolate(self.snapshot, self.queues, queue, starts)

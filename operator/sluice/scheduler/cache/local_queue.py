@@ -72,9 +72,13 @@ class LocalQueueUsage:
         self.sampled_at = now
         self.update_share()
 
-    def update_share(self) -> None:
+    def consumed_with_penalties(self) -> dict[str, float]:
         amounts = dict(self.consumed)
         self._add(amounts, self.penalized, self._entry_rate())
+        return amounts
+
+    def update_share(self) -> None:
+        amounts = self.consumed_with_penalties()
         weights = self.decay.resource_weights if self.decay else {}
         total = sum(
             weights.get(resource, 1.0) * (amount / 1000 if resource == "cpu" else amount)

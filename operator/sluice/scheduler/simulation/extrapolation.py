@@ -42,7 +42,8 @@ def extrapolate(
     done = sum(work for at, work in started if at < last)
     if not 0 < done < math.inf:
         return []
-    return [last + work * (last - first) / done for work in ahead]
+    under_way = sum(work for at, work in started if at == last)
+    return [last + (under_way + work) * (last - first) / done for work in ahead]
 
 
 def _total_quota(snapshot: Snapshot, queues: Collection[str]) -> Counter[str]:
