@@ -6,6 +6,7 @@ from datetime import datetime
 from sluice.api.base import Condition
 
 ACTIVE = "Active"
+QUOTA_SHARE = "sluice.dev/QuotaShare"
 QUOTA_RESERVED = "QuotaReserved"
 ADMITTED = "Admitted"
 EVICTED = "Evicted"

@@ -13,6 +13,7 @@ MIN_RUN_TIME = "sluice.dev/min-run-time"
 AGEING_INTERVAL = "sluice.dev/ageing-interval"
 AGEING_STEP = "sluice.dev/ageing-step"
 AGEING_CAP = "sluice.dev/ageing-cap"
+QUOTA_SHARE = "sluice.dev/quota-share"
 ANNOTATIONS = (
     BACKFILL,
     DEFAULT_RUN_TIME,
@@ -21,6 +22,7 @@ ANNOTATIONS = (
     AGEING_INTERVAL,
     AGEING_STEP,
     AGEING_CAP,
+    QUOTA_SHARE,
 )
 
 ON_TIME_LIMIT = "sluice.dev/on-time-limit"

@@ -18,6 +18,7 @@ from sluice.api.podgroup import PodGroup
 from sluice.api.quantity import parse_quantity, quantity_problems
 from sluice.api.queue_annotations import policy_problems, read_timing
 from sluice.api.queues import ClusterQueue, Cohort, FairSharing, LocalQueue, ResourceGroup, ResourceQuota
+from sluice.api.quota_share import share_problems
 from sluice.api.workload_validation import workload_problems, workload_update_problems
 
 _MAX_NAMES = 256
@@ -82,6 +83,7 @@ def _cluster_queue(queue: ClusterQueue) -> Iterator[str]:
     yield from policy_problems(queue.metadata.annotations)
     yield from _resource_groups(spec.resource_groups)
     yield from _size(spec.resource_groups)
+    yield from share_problems(queue.metadata.annotations)
     for path, quota in _quotas(spec.resource_groups):
         yield from _quota(quota, path, "" if spec.cohort_name else "cohortName")
         yield from _lending(quota, path)

@@ -179,6 +179,7 @@ class QueueTreeNode(Model):
     name: str
     parent: str = ""
     problem: str = ""  # why it is inactive
+    quota_share: str = ""  # such as 25%, if its quota is that part of the nodes
     waiting: int = 0
     admitted: int = 0
     resources: list[QuotaUse] = Field(default_factory=list)

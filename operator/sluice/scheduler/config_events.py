@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+from sluice.scheduler.cache import retained_quota
 from sluice.scheduler.cache.hierarchy import Hierarchy
 from sluice.scheduler.cache.local_queue import LocalQueueUsage
 from sluice.scheduler.cache.records import ClusterQueueNode, RootCohort
@@ -28,6 +29,7 @@ class ConfigEvents:
             return
         queue = self.hierarchy.queue(name)
         ordering, ageing = _ordering(queue), queue.spec.timing.ageing
+        self._cache.retain(queue, retained_quota.after_edit(queue, spec))
         self.hierarchy.set_queue(queue, spec)
         self._queue_changed(queue)
         if ordering != _ordering(queue):

@@ -97,6 +97,7 @@ class QueueReport:
     pending_requests: Mapping[str, int]
     share: float  # fair-sharing share in thousandths, divided by weight; may be infinite
     path: tuple[str, ...]  # its cohorts, nearest first
+    retained: Mapping[FlavorResource, int]  # usage up to this is not borrowed, though its quota share shrank
 
 
 @dataclass(frozen=True, slots=True)

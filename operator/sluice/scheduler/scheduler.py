@@ -64,9 +64,11 @@ class Scheduler:
             yield
         # The order of the queues settles ties, so it must not depend on the order of a set.
         chosen = [queue for name, queue in snapshot.queues.items() if name in queues]
-        for spec in filter(None, (queue.spec for queue in chosen)):
-            scheduler.set_queue(spec)
-            yield
+        for queue in chosen:
+            if queue.spec:
+                scheduler.set_queue(queue.spec)
+                scheduler.restore_retained(queue.spec.name, queue.retained)
+                yield
         for local_queue, consumed, sampled_at in snapshot.local_queues:
             if local_queue.queue in queues:
                 scheduler._cache.local_queue(local_queue.key).set_history(dict(consumed), sampled_at)
@@ -83,6 +85,7 @@ class Scheduler:
     def schedule(self, now: float, budget: int = 250) -> list[Decision]:
         """Takes about `budget` steps at most. A step is about one try of one workload."""
         self._failures.retry(now)
+        self._cache.trim_retained()
         self._hierarchy.rebuild()
         try:
             self._loop.run(now, budget)
@@ -162,6 +165,11 @@ class Scheduler:
 
     def remove_queue(self, name: str) -> None:
         self._config.set_queue(name, None)
+
+    def restore_retained(self, name: str, amounts: Mapping[types.FlavorResource, int]) -> None:
+        """Takes what a queue with a quota share held without borrowing, before a restart."""
+        if (queue := self._hierarchy.queues.get(name)) and queue.spec.quota_share is not None:
+            self._cache.retain(queue, amounts)
 
     def timing(self, queue: str) -> types.Timing:
         return self._hierarchy.spec_of(queue).timing
@@ -261,10 +269,11 @@ class Scheduler:
         self._hierarchy.rebuild()
         queue = self._hierarchy.queues.get(name)
         if queue is None or name in BUILT_IN_QUEUES:
-            return QueueReport(absent(name), Counters().report(False), {}, 0.0, ())
+            return QueueReport(absent(name), Counters().report(False), {}, 0.0, (), {})
         usage = queue.counters.report(active=queue.inactive is None)
         path = tuple(cohort.name for cohort in queue.cohorts) or tuple(filter(None, [queue.spec.cohort]))
-        return QueueReport(queue.inactive, usage, dict(queue.pending_requests), queue.weighted_share(), path)
+        requests, share = dict(queue.pending_requests), queue.weighted_share()
+        return QueueReport(queue.inactive, usage, requests, share, path, queue.retained)
 
     def local_queue_usage(self, key: Key) -> QueueUsage:
         self._hierarchy.rebuild()

@@ -68,6 +68,7 @@ class QueueSnapshot(NamedTuple):
     pending: QueueOrder
     root: frozenset[str]  # the queues of its root cohort, itself included
     needs_nodes: bool  # some of its work is admitted only if the nodes can hold it
+    retained: Mapping[types.FlavorResource, int]
 
 
 class LocalQueueSnapshot(NamedTuple):
@@ -110,6 +111,7 @@ class Snapshot:
                 roots[queue.root] if queue.root else frozenset([name]),
                 queue.checks_nodes
                 or any(each.entries.first().may_be_placed for each in queue.order.classes.values()),
+                queue.retained,
             )
             for name, queue in hierarchy.queues.items()
         }
@@ -129,7 +131,7 @@ class Snapshot:
         )
 
     def queue(self, name: str) -> QueueSnapshot:
-        return self.queues.get(name) or QueueSnapshot(None, (), QueueOrder([]), frozenset([name]), False)
+        return self.queues.get(name) or QueueSnapshot(None, (), QueueOrder([]), frozenset([name]), False, {})
 
     def related(self, workloads: Iterable[WorkloadInfo]) -> frozenset[str]:
         """Returns the ClusterQueues whose work can affect these: their root cohorts', unless more ties them."""

@@ -5,6 +5,7 @@ Amounts are exact integers: millicores for cpu, whole units for the rest. Times 
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Literal, NamedTuple
 
 from sluice.scheduler.pod_shape import PodShape
@@ -142,6 +143,15 @@ class ClusterQueueInfo:
     delayed_flavors: frozenset[str] = frozenset()
     has_quota: bool = True  # if not, its work needs only room on the nodes, and ignores waitForPodsReady
     preempts_by_pod_priority: bool = False  # as kube-scheduler does, in place of `preemption`
+    quota_share: Fraction | None = None  # the part of the nodes that the caller keeps its nominal quotas at
+
+    def quotas(self) -> dict[FlavorResource, Quota]:
+        return {
+            FlavorResource(flavor, resource): quota
+            for group in self.groups
+            for flavor, quotas in group.flavors.items()
+            for resource, quota in quotas.items()
+        }
 
 
 # The queues that exist without an object, and cannot be edited.

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from sluice.api.config import Configuration
-from sluice.api.queues import LocalQueue
-from sluice.api.resources import LOCAL_QUEUES
+from sluice.api.queues import ClusterQueue, LocalQueue
+from sluice.api.resources import CLUSTER_QUEUES, LOCAL_QUEUES
 from sluice.clock import Clock
 from sluice.kube.store import Change, Store
 from sluice.scheduler.scheduler import Scheduler
@@ -12,6 +12,7 @@ from sluice.state.listers import Dependents, Listers
 from sluice.state.node_sync import NodeSync
 from sluice.state.owner_index import OwnerIndex
 from sluice.state.queue_sync import QueueSync
+from sluice.state.quota_shares import QuotaShares
 from sluice.state.workload_sync import WorkloadSync
 from sluice.translate import queues
 from sluice.translate.selectors import label_selector
@@ -28,7 +29,8 @@ class ClusterState:
 
         self.scheduler = scheduler = Scheduler(queues.settings(configuration))
         managed = label_selector(configuration.managed_namespaces(namespace))
-        self.queue_sync = QueueSync(store, scheduler, managed)
+        self.quota_shares = QuotaShares(scheduler, configuration.resources, clock)
+        self.queue_sync = QueueSync(store, scheduler, self.quota_shares, managed)
         self.queue_sync.subscribe(lambda _: self.wake())
         self.node_sync = NodeSync(store, self.queue_sync, scheduler.nodes, self.wake)
         self.owner_index = OwnerIndex(store)
@@ -38,6 +40,7 @@ class ClusterState:
         )
         self.workload_sync = WorkloadSync(self.listers, self.wake)
         self.pending_counts = self.workload_sync.counts
+        store.listen(CLUSTER_QUEUES, self._restore_retained)
         if scheduler.settings.usage_decay:
             store.listen(LOCAL_QUEUES, self._restore_usage_history)
 
@@ -47,6 +50,12 @@ class ClusterState:
             return
         if history := queues.stored_consumption(LocalQueue.model_validate(change.obj)):
             self.scheduler.restore_consumed(change.key, *history)
+
+    def _restore_retained(self, change: Change) -> None:
+        """Likewise for what a queue held before its quota share shrank."""
+        if change.obj and not self.workload_sync.leading and self.quota_shares.in_force(change.key.name):
+            held = queues.stored_unborrowed(ClusterQueue.model_validate(change.obj))
+            self.scheduler.restore_retained(change.key.name, held)
 
     def wake(self) -> None:
         for listener in self.listeners:

@@ -26,6 +26,7 @@ RESOURCES = (
     kinds.RESOURCE_CLAIMS,
     kinds.CLAIM_TEMPLATES,
 )
+_DEVICES = (kinds.DEVICE_CLASSES, kinds.RESOURCE_SLICES, kinds.DEVICE_TAINT_RULES)
 
 
 class NodeSync:
@@ -69,6 +70,10 @@ class NodeSync:
         if is_claim and not (change.old and change.obj):
             self._queue_sync.publish((change.resource, change.key))
         if self._cache.generation != generation:
+            if change.resource is kinds.NODES:
+                self._queue_sync.shares.allocatable.node_changed(change.key.name)
+            elif change.resource in _DEVICES:
+                self._queue_sync.shares.allocatable.devices_changed()
             self._wake()
 
     def _update_cache(self, change: Change) -> None:

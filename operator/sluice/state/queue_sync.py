@@ -14,6 +14,7 @@ from sluice.api.base import Obj, Object
 from sluice.api.checks import AdmissionCheck
 from sluice.api.flavor import ResourceFlavor, Topology
 from sluice.api.provisioning import CHECK_CONTROLLER
+from sluice.api.queue_annotations import QUOTA_SHARE
 from sluice.api.queues import AdmissionCheckStrategyRule, ClusterQueue, Cohort, LocalQueue
 from sluice.api.resources import Resource
 from sluice.api.validation import problems
@@ -22,6 +23,7 @@ from sluice.scheduler import types
 from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.selectors import Labels, Selector, selects
 from sluice.scheduler.types import Inactive, Key
+from sluice.state.quota_shares import QuotaShares
 from sluice.translate import queues
 from sluice.translate.records import labels_of
 from sluice.translate.yunikorn.application_policy import ApplicationInfo
@@ -55,7 +57,10 @@ class Parsed(Generic[M]):
 
 
 class QueueSync:
-    def __init__(self, store: Store, scheduler: Scheduler, managed_namespaces: Selector) -> None:
+    def __init__(
+        self, store: Store, scheduler: Scheduler, shares: QuotaShares, managed_namespaces: Selector
+    ) -> None:
+        self.shares = shares
         self._store, self._scheduler, self._managed_namespaces = store, scheduler, managed_namespaces
         self.flavors: dict[str, Parsed[ResourceFlavor]] = {}
         self.cluster_queues: dict[str, Parsed[ClusterQueue]] = {}
@@ -88,7 +93,9 @@ class QueueSync:
         return sorted(key.namespace for key in self.local_queues if key.name == keys.DEFAULT)
 
     def quotas(self, cluster_queue: str) -> dict[types.FlavorResource, types.Quota]:
-        """Returns none for a ClusterQueue that is missing or invalid."""
+        """Returns the quotas in force, and none for a ClusterQueue that is missing or invalid."""
+        if spec := self.shares.in_force(cluster_queue):
+            return spec.quotas()
         entry = self.cluster_queues.get(cluster_queue)
         return queues.quotas(entry.obj) if entry and not entry.problem else {}
 
@@ -214,8 +221,10 @@ class QueueSync:
 
     def _sync_flavor(self, name: str, entry: Parsed[ResourceFlavor] | None) -> None:
         put_or_remove(self.flavors, name, entry)
-        if entry:
-            self._scheduler.set_flavor(queues.resource_flavor(entry.obj, self.levels(name)))
+        flavor = queues.resource_flavor(entry.obj, self.levels(name)) if entry else None
+        self.shares.set_flavor(name, flavor)
+        if flavor:
+            self._scheduler.set_flavor(flavor)
         else:
             self._scheduler.remove_flavor(name)
         for queue in self.queues_using(kinds.FLAVORS, name):
@@ -268,14 +277,14 @@ class QueueSync:
     def _sync_cluster_queue(self, name: str) -> None:
         entry = self.cluster_queues.get(name)
         if entry is None:
-            self._scheduler.remove_queue(name)
+            self.shares.remove_queue(name)
         elif entry.problem:
             # It stays in its cohort with no quota of its own, so that nobody is lent what its work still uses.
             cohort, inactive = entry.obj.spec.cohort_name, Inactive("Unknown", entry.problem)
-            self._scheduler.set_queue(types.ClusterQueueInfo(name, cohort=cohort, inactive=inactive))
+            self.shares.set_queue(types.ClusterQueueInfo(name, cohort=cohort, inactive=inactive))
         else:
             queue = queues.cluster_queue(entry.obj, self._inactive(entry.obj))
-            self._scheduler.set_queue(replace(queue, delayed_flavors=self._provisioned_flavors(entry.obj)))
+            self.shares.set_queue(replace(queue, delayed_flavors=self._provisioned_flavors(entry.obj)))
 
     def _provisioned_flavors(self, queue: ClusterQueue) -> frozenset[str]:
         """Returns the flavors whose nodes are requested only after their quota is reserved."""
@@ -328,7 +337,9 @@ def _workload_inputs(entry: Parsed[ClusterQueue]) -> object:
     metadata, spec = entry.obj.metadata, entry.obj.spec
     groups = [(g.covered_resources, [flavor.name for flavor in g.flavors]) for g in spec.resource_groups]
     rest = spec.model_dump(exclude={"resource_groups", "preemption", "fair_sharing", "queueing_strategy"})
-    annotations = {key: value for key, value in metadata.annotations.items() if key != _LAST_APPLIED}
+    annotations = {
+        key: value for key, value in metadata.annotations.items() if key not in (_LAST_APPLIED, QUOTA_SHARE)
+    }
     return entry.problem, metadata.uid, metadata.deletion_timestamp, annotations, groups, rest
 
 

@@ -49,6 +49,7 @@ class ClusterCopy(ClusterState):
         copy = cls(configuration, Store(readers | {PODS: pod_record}))
         for obj in objects:
             copy.add(FILE_KINDS[obj["kind"]], obj)
+        copy.quota_shares.sync(at_once=True)
         return copy
 
     @classmethod

@@ -6,6 +6,7 @@ from sluice.api import conditions, config, flavor, keys, queues
 from sluice.api.quantity import parse_amount, parse_quantity
 from sluice.api.queue_annotations import read_timing
 from sluice.api.queues import LocalQueue
+from sluice.api.quota_share import read_share
 from sluice.api.scalars import parse_flag
 from sluice.scheduler import types
 from sluice.translate import selectors
@@ -73,6 +74,7 @@ def cluster_queue(
         usage_based_order=bool(scope and scope.admission_mode == "UsageBasedAdmissionFairSharing"),
         inactive=inactive,
         timing=timing,
+        quota_share=read_share(wire.metadata.annotations),
     )
 
 
@@ -127,3 +129,13 @@ def stored_consumption(queue: LocalQueue) -> tuple[dict[str, float], float] | No
         for name, value in stored.consumed_resources.items()
     }
     return consumed, conditions.seconds(stored.last_update)
+
+
+def stored_unborrowed(queue: queues.ClusterQueue) -> dict[types.FlavorResource, int]:
+    """Returns what its status says that it holds without borrowing."""
+    return {
+        types.FlavorResource(entry.name, each.name): parse_amount(each.name, each.total or 0)
+        - parse_amount(each.name, each.borrowed or 0)
+        for entry in queue.status.flavors_reservation
+        for each in entry.resources
+    }

@@ -11,6 +11,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from sluice.api import keys
+from sluice.api.queue_annotations import QUOTA_SHARE
+from sluice.api.quota_share import format_share
 from sluice.api.scalars import format_span
 from sluice.scheduler.diagnosis.detail import Diagnosis, FlavorRejection
 from sluice.scheduler.nodes.filters.node import NodeFilter
@@ -222,6 +224,11 @@ class Advisor:
         if (yield from self._starts_now(self._workload, _setting(_with_more_quota(spec, flavor, more)))):
             if self._in_file:
                 what = f"the max of queue {spec.name}, or of one above it, raised by {_amounts(more)} in queues.yaml"
+            elif spec.quota_share is not None:
+                what = (
+                    f"the {QUOTA_SHARE} of ClusterQueue {spec.name} raised above {format_share(spec.quota_share)}, "
+                    f"or nodes added to flavor {flavor}, to give it {_amounts(more)} more"
+                )
             else:
                 what = f"the quota of flavor {flavor} in ClusterQueue {spec.name} raised by {_amounts(more)}"
             self.advice.append(f"Have {what}: {self._outcome}.")

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from sluice.api.base import Obj
 from sluice.api.resources import (
+    NODES,
     PODS,
     PRIORITY_CLASSES,
     STATEFUL_SETS,
@@ -111,7 +112,8 @@ class Explainer:
 
     def queue_trees(self) -> Steps[list[QueueTreeNode]]:
         if self._trees is None:
-            self._trees = yield from queue_trees(self._state, from_status=not sees_queues(self._forbidden))
+            from_status, sees_nodes = not sees_queues(self._forbidden), NODES not in self._forbidden
+            self._trees = yield from queue_trees(self._state, from_status=from_status, sees_nodes=sees_nodes)
         return self._trees
 
     def nodes(self) -> Steps[NodeUsageList]:
@@ -322,7 +324,8 @@ class Explainer:
         return made
 
     def _is_blind(self, may_be_placed: bool) -> bool:
-        return bool(self._forbidden) and (may_be_placed or not sees_queues(self._forbidden))
+        needs_nodes = may_be_placed or bool(self._state.quota_shares)
+        return bool(self._forbidden) and (needs_nodes or not sees_queues(self._forbidden))
 
     def _not_in_line(self, answer: Estimate, why: Inadmissible | None) -> None:
         answer.estimate = _NOT_IN_LINE

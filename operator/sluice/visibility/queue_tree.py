@@ -7,6 +7,7 @@ from typing import Literal
 from sluice.api import conditions
 from sluice.api.quantity import parse_amount
 from sluice.api.queues import ClusterQueue, Cohort
+from sluice.api.quota_share import format_share, read_in_force
 from sluice.api.visibility import QueueTreeNode, QuotaUse, walk
 from sluice.scheduler.steps import Steps
 from sluice.scheduler.types import FlavorResource
@@ -17,7 +18,9 @@ from sluice.translate.yunikorn.quotas import UNLIMITED
 _Amounts = dict[tuple[str, str], Counter[FlavorResource]]  # by the kind and name of a node
 
 
-def queue_trees(state: ClusterState, *, from_status: bool) -> Steps[list[QueueTreeNode]]:
+def queue_trees(
+    state: ClusterState, *, from_status: bool, sees_nodes: bool = True
+) -> Steps[list[QueueTreeNode]]:
     """The scheduler must know all work, unless the figures come `from_status` of the ClusterQueues."""
     quota: _Amounts = defaultdict(Counter)
     used: _Amounts = defaultdict(Counter)
@@ -25,6 +28,13 @@ def queue_trees(state: ClusterState, *, from_status: bool) -> Steps[list[QueueTr
     for name, entry in list(state.queue_sync.cluster_queues.items()):
         queue = _node("ClusterQueue", entry, entry.obj.spec.cohort_name, quota)
         used[queue.kind, name] = _reported(queue, entry.obj) if from_status else _counted(queue, state)
+        if (spec := state.quota_shares.in_force(name)) and spec.quota_share is not None:
+            queue.quota_share = format_share(spec.quota_share)
+            stored = conditions.find(entry.obj.status.conditions, conditions.QUOTA_SHARE)
+            if stored and not sees_nodes:
+                quota[queue.kind, name] = Counter(read_in_force(stored.message))
+            else:
+                quota[queue.kind, name] = Counter({pair: q.nominal for pair, q in spec.quotas().items()})
         queues.append(queue)
         yield
     for name, cohort in list(state.queue_sync.cohorts.items()):

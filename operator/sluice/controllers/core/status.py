@@ -6,6 +6,7 @@ from functools import partial
 
 from sluice.api import conditions
 from sluice.api.base import Condition, Obj
+from sluice.api.quota_share import describe_in_force
 from sluice.scheduler.decisions import QueueUsage
 from sluice.scheduler.quantity import format_amount
 from sluice.scheduler.types import FlavorResource, Inactive, Key, Quota
@@ -25,9 +26,17 @@ class QueueStatuses:
         name = obj["metadata"]["name"]
         report, entry = self._scheduler.queue_report(name), self._queue_sync.cluster_queues[name]
         quotas = self._queue_sync.quotas(name)
-        borrowed = partial(_borrowed, quotas, bool(entry.obj.spec.cohort_name))
+        borrowed = partial(_borrowed, quotas, report.retained, bool(entry.obj.spec.cohort_name))
+        found = _active(obj, report.inactive, now)
+        if spec := self._queue_sync.shares.in_force(name):
+            message, generation = describe_in_force(spec), obj["metadata"].get("generation")
+            conditions.put(
+                found, conditions.QUOTA_SHARE, True, "FollowsNodes", message, now=now, generation=generation
+            )
+        else:
+            conditions.remove(found, conditions.QUOTA_SHARE)
         status = {
-            "conditions": _active(obj, report.inactive, now),
+            "conditions": [condition.wire() for condition in found],
             **_counters(report.usage, self._pending_counts.inadmissible(name)),
             "flavorsReservation": _by_flavor(quotas, report.usage.reserved, borrowed),
             "flavorsUsage": _by_flavor(quotas, report.usage.used, borrowed),
@@ -39,8 +48,9 @@ class QueueStatuses:
     def local_queue(self, obj: Obj, key: Key, now: float) -> Obj:
         usage, wire = self._scheduler.local_queue_usage(key), self._queue_sync.local_queues[key].obj
         quotas = self._queue_sync.quotas(wire.spec.cluster_queue)
+        found = _active(obj, self._queue_sync.local_queue_inactive(key), now)
         status = {
-            "conditions": _active(obj, self._queue_sync.local_queue_inactive(key), now),
+            "conditions": [condition.wire() for condition in found],
             **_counters(usage, self._pending_counts.inadmissible(key)),
             "flavorsReservation": _by_flavor(quotas, usage.reserved),
             "flavorsUsage": _by_flavor(quotas, usage.used),
@@ -74,14 +84,14 @@ def _whole_share(share: float) -> int:
     return _LARGEST_SHARE if share >= _LARGEST_SHARE else math.ceil(share)
 
 
-def _active(obj: Obj, inactive: Inactive | None, now: float) -> list[Obj]:
+def _active(obj: Obj, inactive: Inactive | None, now: float) -> list[Condition]:
     found = [Condition.model_validate(item) for item in obj.get("status", {}).get("conditions") or ()]
     reason, message = (inactive.reason, inactive.message) if inactive else ("Ready", "It takes new workloads")
     generation = obj["metadata"].get("generation")
     conditions.put(
         found, conditions.ACTIVE, inactive is None, reason, message, now=now, generation=generation
     )
-    return [condition.wire() for condition in found]
+    return found
 
 
 def _counters(usage: QueueUsage, held: int) -> Obj:
@@ -93,11 +103,18 @@ def _counters(usage: QueueUsage, held: int) -> Obj:
 
 
 def _borrowed(
-    quotas: Mapping[FlavorResource, Quota], in_cohort: bool, pair: FlavorResource, used: int
+    quotas: Mapping[FlavorResource, Quota],
+    retained: Mapping[FlavorResource, int],
+    in_cohort: bool,
+    pair: FlavorResource,
+    used: int,
 ) -> int:
-    """Outside a cohort nothing is borrowed, even if the quota was lowered below what is in use."""
+    """Outside a cohort nothing is borrowed, even if the quota was lowered below what is in use.
+
+    Nor is what a queue retains from a larger quota share. The next leader learns that amount from this figure.
+    """
     nominal = quotas[pair].nominal if pair in quotas else 0
-    return max(0, used - nominal) if in_cohort else 0
+    return max(0, used - max(nominal, retained.get(pair, 0))) if in_cohort else 0
 
 
 def _by_flavor(

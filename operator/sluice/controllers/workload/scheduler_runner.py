@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 from collections.abc import AsyncIterator
 
 from sluice.controllers.pod_preemption import PodPreemptor
@@ -38,6 +39,7 @@ class SchedulerRunner:
         while True:
             self._woken.clear()
             await self._sync_dirty()
+            self._state.quota_shares.sync()
             async for _ in time_sliced(self._state.scheduler.catch_up(self._clock.now()), self._clock):
                 pass
             yield
@@ -48,6 +50,7 @@ class SchedulerRunner:
     async def load(self) -> None:
         """Gives the scheduler all that the store holds. Nothing is decided or written before this returns."""
         await self._sync_dirty()
+        self._state.quota_shares.sync(at_once=True)
         for key in sorted(self._sync.tracked, key=self._state.owner_index.first_seen):
             self._queue.add(key, self._priority_if_unchanged(key))
         self._sync.leading = True
@@ -60,6 +63,7 @@ class SchedulerRunner:
                 # Nothing is awaited between these two, so one reconcile covers both a change and its decision.
                 await self._sync_dirty()
                 self._woken.clear()
+                self._state.quota_shares.sync()
                 self._schedule()
                 for listener in self._state.after_schedule:
                     listener()
@@ -70,8 +74,9 @@ class SchedulerRunner:
             await asyncio.sleep(0)
             return
         due = self._state.scheduler.wake_at
+        delay = min(math.inf if due is None else due - self._clock.now(), self._state.quota_shares.due_in)
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(None if due is None else due - self._clock.now()):
+            async with asyncio.timeout(None if delay == math.inf else delay):
                 await self._woken.wait()
 
     async def _sync_dirty(self) -> None:

@@ -1,16 +1,17 @@
 """The pending and the admitted workloads, with every counter and index that follows from them."""
 
 from bisect import bisect_left, insort
+from collections.abc import Mapping
 from operator import attrgetter
 
-from sluice.scheduler.cache import resource_node
+from sluice.scheduler.cache import resource_node, retained_quota
 from sluice.scheduler.cache.local_queue import LocalQueueUsage, accumulate
 from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode, PendingWorkload, RootCohort
 from sluice.scheduler.cache.user_limits import UserLimits
 from sluice.scheduler.decisions import Changes
 from sluice.scheduler.heap import SortedItems
 from sluice.scheduler.selectors import Labels, selects
-from sluice.scheduler.types import Key, Reservation, SchedulerSettings, WorkloadInfo
+from sluice.scheduler.types import FlavorResource, Key, Reservation, SchedulerSettings, WorkloadInfo
 
 _sort_key = attrgetter("sort_key")
 
@@ -26,6 +27,7 @@ class Cache:
         self.changes = Changes()
         self.version = 0  # changes with the usage and the admitted workloads
         self._unready = 0
+        self._retaining: set[ClusterQueueNode] = set()  # those that may retain more than they hold
 
     @property
     def blocked(self) -> bool:
@@ -121,10 +123,23 @@ class Cache:
     def free_quota(self, admitted: AdmittedWorkload) -> None:
         self.version += 1
         _unindex(admitted)
+        if admitted.queue.retained:
+            self._retaining.add(admitted.queue)
         if (root := admitted.queue.root) is not None:
             resource_node.add(admitted.charge, -1)
             root.borrowers.update(admitted.queue)
             self.mark_changed(admitted.queue)
+
+    def retain(self, queue: ClusterQueueNode, amounts: Mapping[FlavorResource, int]) -> None:
+        queue.retained = dict(amounts)
+        if amounts:
+            self._retaining.add(queue)
+
+    def trim_retained(self) -> None:
+        """This waits for a pass, since before one the caller may not have given all of a queue's work yet."""
+        while self._retaining:
+            queue = self._retaining.pop()
+            queue.retained = retained_quota.still_held(queue)
 
     def _count_pending(self, entry: PendingWorkload, sign: int) -> None:
         queue = entry.queue

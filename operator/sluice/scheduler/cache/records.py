@@ -50,6 +50,7 @@ class ClusterQueueNode(LeafNode):
     admitted: list[AdmittedWorkload] = field(default_factory=list)  # sorted by sort key
     epoch: int = 0  # counts the changes that preemption did not cause
     reported_at: float = -math.inf  # when the wait messages at its front were last refreshed
+    retained: dict[types.FlavorResource, int] = field(default_factory=dict)  # see retained_quota.py
 
     # The rest is set when its root cohort is rebuilt.
     root: RootCohort | None = None  # None from an edit until then

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 from itertools import chain
 from typing import Self
 
-from sluice.scheduler.cache import resource_node
+from sluice.scheduler.cache import resource_node, retained_quota
 from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.records import (
     AdmittedWorkload,
@@ -105,7 +105,11 @@ class PreemptionSimulation:
         if policy == "Never":
             return iter(())
         allowed = self._allowed(queue, policy)
-        return iter(sorted(allowed, key=_heaviest_first)) if queue.order.usage_based else allowed
+        if queue.order.usage_based:
+            allowed = iter(sorted(allowed, key=_heaviest_first))
+        if queue.retained and queue is not self.queue:
+            return retained_quota.borrowers(queue, allowed, self.short)
+        return allowed
 
     def _allowed(self, queue: ClusterQueueNode, policy: str) -> Iterator[AdmittedWorkload]:
         mine, min_run = self.entry.workload, queue.spec.timing.min_run

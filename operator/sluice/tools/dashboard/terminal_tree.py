@@ -61,6 +61,7 @@ def _page(tree: ShownTree, root: str) -> Text:
 def _rows(node: QueueTreeNode, lead: str, indent: str) -> Iterator[tuple[Text, Text | None]]:
     """Yields each line as its left part and the bar, if any, that is aligned to the right of it."""
     kind = " (cohort)" if node.kind == "Cohort" else ""
+    kind += f" ({node.quota_share} of the nodes)" if node.quota_share else ""
     waiting = (f"{node.waiting} waiting", "yellow" if node.waiting else "")
     problem = (printable(f"  inactive: {node.problem}") if node.problem else "", "red")
     title = Text.assemble(

@@ -31,6 +31,7 @@ def local_explainer(
     if cache is None and sees_queues(forbidden):
         add_missing_workloads(cluster, now)
     cluster.restore_bookings()
+    cluster.quota_shares.sync(at_once=True)
     for key in unrelated_workloads(cluster, only) if only else ():
         cluster.workload_sync.dirty.discard(key)
     if cache:

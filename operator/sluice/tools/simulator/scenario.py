@@ -76,7 +76,10 @@ class Scenario:
         self._fits_nodes = bool(fitted)
         if fitted and not self._on_nodes:
             raise UserError(f"{self.name}: {FLAVORS.kind} {fitted[0]} needs nodes to fit on: give --nodes")
-        if self._on_nodes and not fitted and not self._trace.recorded:
+        shared = [name for name in self._queues if self._copy.quota_shares.in_force(name)]
+        if shared and not self._on_nodes:
+            raise UserError(f"{self.name}: ClusterQueue {shared[0]} has a share of the nodes: give --nodes")
+        if self._on_nodes and not (fitted or shared) and not self._trace.recorded:
             self.notes.append('The nodes have no effect, since no flavor has sluice.dev/node-fit: "true"')
         for name in {job.namespace for job in self._trace.jobs} - self._queue_sync.namespaces.keys() - {""}:
             self._copy.add(NAMESPACES, {"metadata": {"name": name}})
@@ -88,8 +91,8 @@ class Scenario:
     def capacity(self) -> dict[str, int]:
         """Returns the most of each resource that work can hold at once, for the resources that have a limit."""
         nominal, ceiling = Counter[str](), Counter[str]()
-        for queue in self._queues.values():
-            for (_, resource), quota in queues.quotas(queue).items():
+        for name in self._queues:
+            for (_, resource), quota in self._queue_sync.quotas(name).items():
                 nominal[resource] += quota.nominal
                 borrowable = _UNLIMITED if quota.borrowing_limit is None else quota.borrowing_limit
                 ceiling[resource] += quota.nominal + borrowable
