@@ -171,7 +171,8 @@ def test_what_init_prints_runs_the_first_jobs(cluster, nodes, sluice):
     nodes(simulated.cpu_node(0), simulated.gpu_node(0), simulated.gpu_node(1))
     first, second = examples.load("first-jobs.yaml")
     cluster.apply(sluice("init"), first)
-    sluice("wait job/first --timeout 30s")
+    [waited] = json.loads(sluice("wait job/first --timeout 30s -o json"))["items"]
+    assert (waited["subject"], waited["result"]) == ("job.batch/first", "Reached")
     cluster.workload(cluster.create(second))
     eventually(lambda: {pod["spec"].get("nodeName") for pod in cluster.list("Pod")}, {"gpu-0", "gpu-1"})
     assert json.loads(sluice("explain job/second -o json"))["startsInSeconds"] > 600

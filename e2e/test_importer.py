@@ -41,7 +41,10 @@ def test_imported_pods_hold_their_quota_once_the_operator_starts(cluster, operat
     await_running(cluster, 2)
     specs = [pod["spec"] for pod in cluster.list("Pod")]
 
-    assert "ClusterQueue cq: 2 pods, using 4 cpu in default" in run_import(cluster, *BY_TEAM).stdout
+    planned = run_import(cluster, *BY_TEAM, "-o", "json")
+    assert "ClusterQueue cq: 2 pods, using 4 cpu in default" in planned.stderr
+    used = [{"flavor": "default", "resource": "cpu", "amount": "4"}]
+    assert json.loads(planned.stdout)["clusterQueues"] == [{"name": "cq", "pods": 2, "usage": used}]
     assert cluster.list("Workload") == cluster.list("Pod", labels=MANAGED) == []
 
     # As if a run had been interrupted after its first write.
@@ -69,7 +72,12 @@ def test_every_problem_is_listed_and_nothing_is_imported(cluster):
     cluster.create(old_pod("fine"), old_pod("big", cpu=1, memory="1Gi"), old_pod("stranger", "other"))
     cluster.create(old_pod("x", "speech"), old_pod("y", "speech"), old_pod("z", "text"))
     await_running(cluster, 6)
-    flags = ["--queuemapping", "speech=missing,text=lost", "-n=no-such-namespace", "--dry-run=false"]
+    flags = [
+        "--queuemapping",
+        "speech=missing,text=lost,idle=typo",
+        "-n=no-such-namespace",
+        "--dry-run=false",
+    ]
 
     done = run_import(cluster, *BY_TEAM, *flags, check=False)
 
@@ -82,6 +90,7 @@ def test_every_problem_is_listed_and_nothing_is_imported(cluster):
         f"    1 pod: {here}/z",
         f"- LocalQueue {here}/missing does not exist",
         f"    2 pods: {here}/x, {here}/y",
+        "- a rule names LocalQueue typo, which does not exist in any namespace",
         "- namespace no-such-namespace does not exist",
         "- no rule matches",
         f"    1 pod: {here}/stranger",

@@ -78,8 +78,10 @@ def migrate(cluster, release, backups):
     refused = cluster.sluice(*flags, "--apply", check=False)
     assert (refused.returncode, "Sluice is not installed" in refused.stderr) == (1, True)
     release.helm("install", {"replicas": 1})
-    plan = cluster.sluice(*flags).stdout
-    assert all(words in plan for words in ("ray.io/rayservice", "Delete the APIService", "dry run"))
+    planned = cluster.sluice(*flags, "-o", "json")
+    assert all(words in planned.stderr for words in ("ray.io/rayservice", "Delete the APIService", "dry run"))
+    plan = json.loads(planned.stdout)
+    assert plan["dryRun"] and any("Delete the APIService" in step for step in plan["steps"])
     assert not backups.exists()
     assert "Kueue is running" in findings(cluster)
 
@@ -131,7 +133,7 @@ def leave(plane, cluster, release):
     assert plane.supervisor.stop("sluice") == 0
     assert "they do not answer" in findings(cluster)
     release.helm("uninstall")
-    assert "pods ungated: 1" in cluster.sluice("release").stdout
+    assert json.loads(cluster.sluice("release", "-o", "json").stdout)["changes"]["pods ungated"] == 1
     assert cluster.gated("a-third")
     cluster.sluice("release", "--apply")
     eventually(lambda: cluster.phase("a-third"), "Running")

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import yaml
 from typer.testing import CliRunner
@@ -17,6 +19,14 @@ def test_check_reads_a_config_map():
     result = run("check", examples.DIRECTORY / "yunikorn-queues.yaml")
     assert result.stdout.endswith("is valid. Queues: 3, leaves: 1, placement rules: 2.\n")
     assert result.stderr == ""
+
+
+def test_both_commands_print_json():
+    file = examples.DIRECTORY / "yunikorn-queues.yaml"
+    checked = {"file": str(file), "queues": 3, "leaves": 1, "placementRules": 2, "warnings": []}
+    assert json.loads(run("check", file, "-o", "json").stdout) == checked
+    converted = list(yaml.safe_load_all(run("convert", file).stdout))
+    assert json.loads(run("convert", file, "-o", "json").stdout)["items"] == converted
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -14,7 +14,7 @@ def parse(monkeypatch, tmp_path):
     """The options that a command line comes to. Nothing is contacted."""
     seen = []
 
-    async def note(credentials, options, qps, burst):
+    async def note(credentials, options, qps, burst, result):
         seen.append(options)
 
     def parse(line):

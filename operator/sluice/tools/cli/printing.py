@@ -4,13 +4,14 @@ import json
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sluice.errors import UserError
 from sluice.text import printable
 
 if TYPE_CHECKING:
@@ -88,6 +89,25 @@ def print_json(document: object) -> None:
     print(json.dumps(document, indent=2))
 
 
+@contextmanager
+def json_report(output: ReportFormat, **fields: object) -> Iterator["Obj"]:
+    """For a command that prints as it goes. It fills in the report, which `-o json` prints even after a failure.
+
+    The running text then goes to standard error.
+    """
+    report: Obj = fields
+    if output is not ReportFormat.JSON:
+        yield report
+        return
+    try:
+        with redirect_stdout(sys.stderr):
+            yield report
+    except UserError as error:
+        print_json(report | {"error": str(error)})
+        raise
+    print_json(report)
+
+
 def print_warning(warning: str) -> None:
     print(f"warning: {warning}", file=sys.stderr)
 
@@ -105,6 +125,22 @@ def print_objects(objects: Sequence["Obj"], output: ObjectFormat, *, single: boo
     else:
         for obj in objects:
             print(reference(obj))
+
+
+def print_manifests(
+    objects: Sequence["Obj"], output: ObjectFormat | None, remarks: Sequence[str] = ()
+) -> None:
+    """Prints objects for `kubectl apply`: by default as YAML documents, under the remarks as comments."""
+    import yaml
+
+    if output is ObjectFormat.JSON or output is ObjectFormat.NAME:
+        print_objects(objects, output)
+        sys.stderr.writelines(f"{remark}\n" for remark in remarks)
+        return
+    comments = "".join(f"# {remark}\n" for remark in remarks)
+    print(comments + yaml.safe_dump_all(objects, sort_keys=False), end="", flush=True)
+    if not sys.stdout.isatty():  # Nobody reads what is piped to kubectl.
+        sys.stderr.write(comments)
 
 
 def print_written(obj: "Obj", done: str, flags: WriteFlags) -> None:

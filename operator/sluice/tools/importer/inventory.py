@@ -1,6 +1,6 @@
 """Reads everything that the importer needs, before it decides anything."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from sluice.api import resources
@@ -8,7 +8,7 @@ from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.api.resources import CLUSTER_QUEUES, FLAVORS, LOCAL_QUEUES, WORKLOADS, Resource
 from sluice.jobs import registry
-from sluice.kube.client import Client
+from sluice.kube.client import Client, if_allowed, list_all
 from sluice.scheduler.types import Key
 from sluice.translate.records import ObjectRecord, key_of, labels_of
 
@@ -22,6 +22,7 @@ class Inventory:
     node_labels: dict[str, dict[str, str]] = field(default_factory=dict)
     queued_jobs: set[str] = field(default_factory=set)  # UIDs
     missing_namespaces: list[str] = field(default_factory=list)
+    unknown_queues: list[str] = field(default_factory=list)  # LocalQueues that only the rules know
 
     def get(self, resource: Resource, name: str, namespace: str = "") -> Obj | None:
         record = self.objects.get((resource, Key(namespace, name)))
@@ -47,3 +48,9 @@ async def read(client: Client, namespaces: Sequence[str], configuration: Configu
             if registry.owner_record(resources.JOBS, job, configuration).workload:
                 inventory.queued_jobs.add(job["metadata"]["uid"])
     return inventory
+
+
+async def unknown_queues(client: Client, names: Collection[str]) -> list[str]:
+    """Looks in all namespaces, since one set of rules may serve several runs that each import a few of them."""
+    queues = await if_allowed(list_all(client, LOCAL_QUEUES))
+    return [] if queues is None else sorted(set(names) - {queue["metadata"]["name"] for queue in queues})

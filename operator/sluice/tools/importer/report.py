@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from sluice.api.base import Obj
 from sluice.scheduler.quantity import format_amount
 from sluice.scheduler.types import Key
 from sluice.text import counted
@@ -34,6 +35,25 @@ class ImportReport:
                 for entry in admission.assignments:
                     for resource, amount in entry.usage.items():
                         self._usage[admission.queue][entry.flavors[resource], resource] += amount
+
+    def as_json(self) -> Obj:
+        def usage(queue: str) -> list[Obj]:
+            return [
+                {"flavor": flavor, "resource": resource, "amount": format_amount(resource, amount)}
+                for (flavor, resource), amount in sorted(self._usage[queue].items())
+            ]
+
+        return {
+            "pods": self.planned,
+            "clusterQueues": [
+                {"name": q, "pods": n, "usage": usage(q)} for q, n in sorted(self._planned.items())
+            ],
+            "skipped": [{"reason": reason.value, "pods": count} for reason, count in self.skipped.items()],
+            "problems": [
+                {"problem": problem, "pods": list(map(str, sorted(keys)))}
+                for problem, keys in sorted(self.problems.items())
+            ],
+        }
 
     def summary(self, verb: str) -> Iterator[str]:
         yield f"{verb} {counted(self.planned, 'pod')}"

@@ -45,9 +45,13 @@ class Importer:
         self._client, self._options, self._inventory = client, options, found
         self._planner = ImportPlanner(found, options.rules, options.extra_labels, options.configuration)
 
-    async def run(self) -> None:
-        """Raises UserError, after listing the problems, unless every pod is imported or skipped."""
+    async def run(self, result: Obj) -> None:
+        """Raises UserError, after listing the problems, unless every pod is imported or skipped.
+
+        Either way, `result` gets the report as JSON.
+        """
         checked, due = self._check()
+        result.update(checked.as_json())
         if checked.problems:
             self._print_problems(checked)
             raise UserError("nothing was imported: fix the problems above, or add rules that skip their pods")
@@ -60,6 +64,7 @@ class Importer:
         try:
             await self._write(due, done)
         finally:
+            result.update(done.as_json())
             print(*done.summary("Imported"), sep="\n", flush=True)
             self._print_problems(done)
         if missed := len(self._inventory.pods) - done.planned - done.skipped.total():
@@ -78,6 +83,10 @@ class Importer:
                     logger.info("%s: goes to ClusterQueue %s", record.key, verdict.admission.queue)
                 elif isinstance(verdict, SkipReason):
                     logger.info("%s: %s", record.key, verdict.value)
+        for name in self._inventory.unknown_queues:
+            # If a pod goes to that queue, its own problem says so already.
+            if not any(problem.endswith(f"/{name} does not exist") for problem in report.problems):
+                report.problems[f"a rule names LocalQueue {name}, which does not exist in any namespace"] = []
         return report, due
 
     def _objects(self, record: ObjectRecord) -> tuple[Obj, Obj | None]:
@@ -118,10 +127,12 @@ class _ThrottledClient(Client):
         return await super().request(*args, **options)
 
 
-async def run(credentials: Credentials, options: ImportOptions, qps: float, burst: int) -> None:
+async def run(credentials: Credentials, options: ImportOptions, qps: float, burst: int, result: Obj) -> None:
     async with _ThrottledClient(credentials, TokenBucket(qps, burst)) as client:
         found = await inventory.read(client, options.namespaces, options.configuration)
-        await Importer(client, options, found).run()
+        named = {rule.to_local_queue for rule in options.rules if not rule.skip}
+        found.unknown_queues = await inventory.unknown_queues(client, named)
+        await Importer(client, options, found).run(result)
 
 
 def _progress() -> Progress:

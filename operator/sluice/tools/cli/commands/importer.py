@@ -12,6 +12,7 @@ from typer.core import TyperCommand
 from sluice.errors import UserError
 from sluice.tools.cli import logs
 from sluice.tools.cli.connection import Context, Kubeconfig, read_configuration, split_short_flag
+from sluice.tools.cli.printing import ReportFormat, ReportOutput, json_report
 
 logger = logging.getLogger(__name__)
 
@@ -68,6 +69,7 @@ def import_pods(
     verbose: Annotated[
         int, typer.Option("--verbose", "-v", count=True, help="Log each pod; twice, each write.")
     ] = 0,
+    output: ReportOutput = ReportFormat.TEXT,
 ) -> None:
     """Charge running pods to queues, without disturbing them."""
     import uvloop
@@ -95,4 +97,6 @@ def import_pods(
         verbose=verbose > 0,
     )
     options.configuration.resources.exclude_resource_prefixes += items(exclude_resource_prefixes)
-    uvloop.run(run.run(Credentials(kubeconfig, context), options, qps if qps > 0 else math.inf, burst))
+    credentials, rate = Credentials(kubeconfig, context), qps if qps > 0 else math.inf
+    with json_report(output, dryRun=options.dry_run) as report:
+        uvloop.run(run.run(credentials, options, rate, burst, report))

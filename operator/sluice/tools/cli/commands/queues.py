@@ -9,7 +9,14 @@ import typer
 from sluice.api.keys import USUAL_NAMESPACE
 from sluice.errors import as_user_error
 from sluice.tools.cli.connection import Session, on_whole_cluster
-from sluice.tools.cli.printing import print_warning
+from sluice.tools.cli.printing import (
+    ObjectOutput,
+    ReportFormat,
+    ReportOutput,
+    print_json,
+    print_manifests,
+    print_warning,
+)
 
 if TYPE_CHECKING:
     from sluice.translate.yunikorn.tree import QueueTree
@@ -20,23 +27,25 @@ _File = Annotated[Path, typer.Argument(metavar="FILE", help="A queues.yaml, or a
 
 
 @app.command()
-def check(file: _File) -> None:
+def check(file: _File, output: ReportOutput = ReportFormat.TEXT) -> None:
     """Validate a queues.yaml. Needs no cluster."""
-    _, tree = _read(file)
+    _, tree, warnings = _read(file)
     leaves = sum(not queue.parent for queue in tree.queues.values())
+    if output is ReportFormat.JSON:
+        numbers = {"queues": len(tree.queues), "leaves": leaves, "placementRules": len(tree.rules)}
+        print_json({"file": str(file), **numbers, "warnings": warnings})
+        return
     counts = f"Queues: {len(tree.queues)}, leaves: {leaves}, placement rules: {len(tree.rules)}"
     print(f"{file} is valid. {counts}.")
 
 
 @app.command()
-def convert(file: _File) -> None:
+def convert(file: _File, output: ObjectOutput = None) -> None:
     """Print a queues.yaml as Cohorts and ClusterQueues, and list what has no equivalent."""
-    import yaml
-
     from sluice.translate.yunikorn import quotas
 
-    _, tree = _read(file)
-    print(yaml.safe_dump_all(quotas.to_kueue_objects(tree), sort_keys=False), end="")
+    _, tree, _ = _read(file)
+    print_manifests(quotas.to_kueue_objects(tree), output)
     for note in quotas.conversion_losses(tree):
         print(f"no equivalent: {note}", file=sys.stderr)
 
@@ -56,7 +65,7 @@ async def save(
     from sluice.kube.client import perform
     from sluice.translate.yunikorn import configmaps
 
-    client, (text, _) = session.client, _read(file)
+    client, (text, _, _) = session.client, _read(file)
     maps = [found for name in configmaps.NAMES if (found := await client.get(CONFIG_MAPS, namespace, name))]
     with as_user_error(f"cannot save in namespace {namespace}"):
         target, patch = configmaps.save_patch(maps, text)
@@ -64,10 +73,10 @@ async def save(
     print(f"Saved {file} to the ConfigMap {namespace}/{configmaps.CONFIGS}.")
 
 
-def _read(file: Path) -> "tuple[str, QueueTree]":
+def _read(file: Path) -> "tuple[str, QueueTree, list[str]]":
     from sluice.translate.yunikorn.configmaps import read_file
 
     text, tree, warnings = read_file(file)
     for warning in warnings:
         print_warning(warning)
-    return text, tree
+    return text, tree, warnings

@@ -83,14 +83,18 @@ def simulate(
 @on_whole_cluster
 async def snapshot(
     session: Session,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Instead of standard output.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="A file. `json` prints it."),
+    ] = None,
     config: OperatorConfig = None,
 ) -> None:
     """Save a cluster's queues, nodes and work for `sluice simulate`."""
     from sluice.tools.simulator.snapshot import take
 
     text = json.dumps(await take(session.client, await session.configuration(config), time.time()), indent=1)
-    if output:
+    # Every other command takes `-o json`, and a snapshot is JSON already.
+    if output and output != Path("json"):
         _write(output, text + "\n")
     else:
         print(text)
