@@ -19,7 +19,11 @@ OLD_VERSION = "kueue.x-k8s.io/v1beta1"
 def test_the_image_runs_unprivileged_and_doctor_finds_nothing_wrong(cluster):
     ids = cluster.kubectl("exec", "deployment/sluice", f"--namespace={NAMESPACE}", "--", "id").stdout
     assert ids == "uid=65532(sluice) gid=65532(sluice) groups=65532(sluice)\n"
-    assert {line.split()[0] for line in cluster.sluice("doctor").stdout.splitlines()} == {"ok"}
+
+    def levels():
+        return {line.split()[0] for line in cluster.sluice("doctor", check=False).stdout.splitlines()}
+
+    eventually(levels, {"ok"})  # The read API is registered a moment after the replicas are ready.
 
     cluster.create(b.cluster_queue(spec={"cohort": "all"}, cpu=1) | {"apiVersion": OLD_VERSION})
     assert cluster.get("ClusterQueue/cq")["spec"]["cohortName"] == "all"

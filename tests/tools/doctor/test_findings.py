@@ -10,6 +10,7 @@ from sluice.api import crds, keys
 from sluice.api.application import TASK_GROUP_NAME
 from sluice.api.conditions import timestamp
 from sluice.api.resources import MUTATING_WEBHOOKS
+from sluice.api.visibility import API_SERVICE_LABELS, API_SERVICE_NAMES
 from sluice.jobs.kinds import yunikorn
 from sluice.kube import certificates
 from sluice.tools.doctor import findings, unqueued
@@ -174,3 +175,29 @@ def test_only_sluices_finalizers_count():
     assert said(findings.of_finalizers(objects, before=150)) == [
         "warning: deleted, but held by Sluice's finalizer: n/ours"
     ]
+
+
+def test_the_read_api_must_be_available_and_registered_if_it_is_on():
+    def service(name, status, labels=API_SERVICE_LABELS):
+        available = {
+            "type": "Available",
+            "status": status,
+            "reason": "MissingEndpoints",
+            "message": "no addresses",
+        }
+        return {"metadata": {"name": name, "labels": labels}, "status": {"conditions": [available]}}
+
+    def judged(services, *args):
+        deployment = {"spec": {"template": {"spec": {"containers": [{"args": ["run", *args]}]}}}}
+        return said(
+            findings.of_api_services("n", dict(zip(API_SERVICE_NAMES, services, strict=True)), deployment)
+        )
+
+    own, kueues, older = API_SERVICE_NAMES
+    assert judged([service(name, "True") for name in API_SERVICE_NAMES], "--visibility-port=8082") == []
+    assert judged([service(own, "False"), service(kueues, "False", {}), service(older, "True")]) == [
+        f"error: APIService {own} is not Available, so no namespace can be deleted: no addresses"
+    ]
+    assert judged([None] * 3) == []
+    [hint] = judged([None] * 3, "--visibility-port=8082")
+    assert hint.startswith("warning: it is on but not registered")

@@ -7,16 +7,23 @@ from dataclasses import dataclass
 from sluice.api import crds, keys
 from sluice.api import resources as kinds
 from sluice.api.base import Obj
+from sluice.api.config import Configuration
+from sluice.api.visibility import API_SERVICE_NAMES
+from sluice.errors import UserError
 from sluice.kube.client import ApiError, Client, list_all
 from sluice.kube.reviews import Reviews, action
+from sluice.state import node_sync, queue_warnings
 from sluice.tools import installation
+from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.doctor import findings, unqueued
 from sluice.tools.doctor.findings import REINSTALL, Finding, about
 from sluice.tools.installation import SLUICE
 from sluice.tools.objects.metadata import name_of
+from sluice.visibility.admitted import unschedulable_message
 from sluice.webhooks import policies
 
 _YUNIKORN_WEBHOOK = "yunikorn-admission-controller-mutations"
+_UNBOUND_PODS = "spec.nodeName=,status.phase=Pending"  # a field selector
 _WORK = (kinds.PODS, kinds.JOBS, kinds.WORKLOADS)
 # The verb, resource and subresource of each right that the operator cannot do without.
 _PERMISSIONS = (
@@ -28,32 +35,38 @@ _PERMISSIONS = (
 )
 
 
-async def examine(client: Client, namespace: str | None, stuck_after: float) -> dict[str, list[Finding]]:
+async def examine(
+    client: Client, namespace: str | None, stuck_after: float, configuration: Configuration | None
+) -> dict[str, list[Finding]]:
     """Returns the findings of each check. An object is stuck once it has not moved for `stuck_after` seconds."""
     address = await installation.conversion_address(client)
     namespace = namespace or installation.namespace_at(address) or keys.USUAL_NAMESPACE
     deployment = await client.get(kinds.DEPLOYMENTS, namespace, SLUICE)
-    return await _Checks(client, namespace, address, deployment, stuck_after).run()
+    return await _Checks(client, namespace, address, deployment, stuck_after, configuration).run()
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Checks:
     client: Client
     namespace: str
     address: Obj | None  # of the conversion webhook
     deployment: Obj | None
     stuck_after: float
+    configuration: Configuration | None  # None if the cluster is to show it
+    _copy: ClusterCopy | None = None
 
     async def run(self) -> dict[str, list[Finding]]:
         checks: dict[str, Callable[[], Awaitable[Iterable[Finding]]]] = {
             "CRDs": self._crds,
             "operator": self._operator,
             "webhooks": self._webhooks,
+            "read API": self._read_api,
             "policies": self._policies,
             "certificates": self._certificates,
             "permissions": self._permissions,
             "rival controllers": self._other_controllers,
             "queues": self._queues,
+            "admitted work": self._admitted,
             "stuck objects": self._stuck,
             "unqueued work": self._unqueued,
         }
@@ -61,8 +74,8 @@ class _Checks:
         for name, check in checks.items():
             try:
                 results[name] = list(await check())
-            except ApiError as error:
-                forbidden = error.status == 403
+            except UserError as error:
+                forbidden = isinstance(error, ApiError) and error.status == 403
                 fix = "run this as a cluster administrator" if forbidden else "mend the other findings first"
                 results[name] = [Finding("error", f"cannot be checked: {error}", fix)]
         return results
@@ -110,6 +123,10 @@ class _Checks:
                 return error
         return None
 
+    async def _read_api(self) -> Iterable[Finding]:
+        stored = {name: await self.client.get(kinds.API_SERVICES, "", name) for name in API_SERVICE_NAMES}
+        return findings.of_api_services(self.namespace, stored, self.deployment)
+
     async def _policies(self) -> Iterable[Finding]:
         present = {
             (kind, name_of(obj))
@@ -144,11 +161,29 @@ class _Checks:
         return [*findings.of_kueue(kueue), *findings.of_yunikorn(yunikorn)]
 
     async def _queues(self) -> Iterable[Finding]:
-        return [
-            finding
-            for resource in (kinds.CLUSTER_QUEUES, kinds.LOCAL_QUEUES)
-            for finding in findings.of_queues(resource, await list_all(self.client, resource))
-        ]
+        state, found = await self._queues_and_nodes(), list[Finding]()
+        stored = {kind: [each.load() for each in state.store.all(kind)] for kind in queue_warnings.RESOURCES}
+        for resource in (kinds.CLUSTER_QUEUES, kinds.LOCAL_QUEUES):
+            found += findings.of_queues(resource, stored[resource])
+        objects = [obj for each in stored.values() for obj in each]
+        return [*found, *findings.of_queue_warnings(queue_warnings.QueueWarnings(state), objects)]
+
+    async def _admitted(self) -> Iterable[Finding]:
+        pending = self.client.list(kinds.PODS, fieldSelector=_UNBOUND_PODS)
+        # Most of these are gated, and there may be tens of thousands.
+        pods = [pod async for pod in pending if unschedulable_message(pod)]
+        workloads = await list_all(self.client, kinds.WORKLOADS) if pods else []
+        return findings.of_unschedulable_pods(pods, workloads, await self._queues_and_nodes()) if pods else []
+
+    async def _queues_and_nodes(self) -> ClusterCopy:
+        """Returns the operator's state without any work."""
+        if self._copy is None:
+            objects = [obj for kind in queue_warnings.RESOURCES for obj in await list_all(self.client, kind)]
+            for resource in node_sync.RESOURCES:
+                objects += await list_all(self.client, resource) if await self.client.serves(resource) else ()
+            configuration = self.configuration or await installation.sluice_configuration(self.client)
+            self._copy = ClusterCopy.of_objects(configuration, objects)
+        return self._copy
 
     async def _unqueued(self) -> Iterable[Finding]:
         configuration = await self.client.get(kinds.MUTATING_WEBHOOKS, "", SLUICE) or {}

@@ -11,11 +11,17 @@ from sluice.api import conditions, crds, keys
 from sluice.api.base import Obj
 from sluice.api.queue_annotations import ON_NODE_LOSS
 from sluice.api.resources import KUEUE_GROUP, Resource
+from sluice.api.visibility import is_sluices
 from sluice.jobs.registry import job_kinds, pod_reader
+from sluice.scheduler.types import Key
+from sluice.state.cluster_state import ClusterState
+from sluice.state.queue_warnings import QueueWarning, QueueWarnings
 from sluice.tools import installation
 from sluice.tools.installation import CERTIFICATE, SLUICE, KueueInstallation
 from sluice.tools.objects.metadata import listed, name_of, owner_uids
-from sluice.translate.records import find_condition, is_condition_true, is_gated, true_condition
+from sluice.translate.queues import autoscaled, node_fit
+from sluice.translate.records import find_condition, is_condition_true, is_gated, key_of, true_condition
+from sluice.visibility import admitted
 
 REINSTALL = "run `helm upgrade` on Sluice's release, or apply deploy/manifests/ again"
 
@@ -101,6 +107,32 @@ def of_certificate(namespace: str, address: Obj, now: float) -> Iterator[Finding
         yield Finding("error" if left < 0 else "warning", problem, fix)
 
 
+def of_api_services(
+    namespace: str, stored: Mapping[str, Obj | None], deployment: Obj | None
+) -> Iterator[Finding]:
+    """`stored` holds the read API's APIServices by name. Those of Kueue are another check's concern."""
+    unavailable: dict[str, list[Obj]] = defaultdict(list)
+    for service in stored.values():
+        if service and is_sluices(service) and not is_condition_true(service, "Available"):
+            unavailable[find_condition(service, "Available").get("reason", "not checked yet")].append(service)
+    reach = "let the API server reach the read API's port (firewall, NetworkPolicy)"
+    for reason, found in unavailable.items():
+        cause = find_condition(found[0], "Available").get("message", reason)
+        problem = f"APIService {listed(found)} is not Available, so no namespace can be deleted: {cause}"
+        delete = f"kubectl delete apiservice {' '.join(map(name_of, found))}"
+        yield Finding("error", problem, f"start Sluice, and {reach}; without an operator, {delete}")
+    containers = deployment["spec"]["template"]["spec"]["containers"] if deployment else ()
+    turned_on = any(
+        arg.startswith("--visibility-port") for each in containers for arg in each.get("args", ())
+    )
+    if turned_on and (missing := [name for name, service in stored.items() if service is None]):
+        problem = (
+            f"it is on but not registered, so tenants get no positions or estimates: {', '.join(missing)}"
+        )
+        fix = f"Sluice withdraws it while it is unreachable, so {reach}; then {restart(namespace)}"
+        yield Finding("warning", problem, f"{fix}; or set the chart's `visibility.enabled` to false")
+
+
 def of_kueue(kueue: KueueInstallation) -> Iterator[Finding]:
     fix = "run `sluice migrate`"
     running = [each for each in kueue.deployments if each["spec"].get("replicas", 1)]
@@ -126,6 +158,51 @@ def of_queues(resource: Resource, queues: Sequence[Obj]) -> Iterator[Finding]:
     fix = "create or mend what is named there, or set a stopped queue's spec.stopPolicy to None"
     for cause, found in inactive.items():
         yield Finding("warning", f"{resource.kind} {listed(found)} admits nothing: {cause}", fix)
+
+
+def of_queue_warnings(warnings: QueueWarnings, objects: Sequence[Obj]) -> Iterator[Finding]:
+    """Reports what applying each queue or flavor would warn of."""
+    sharing: dict[QueueWarning, dict[str, list[Obj]]] = defaultdict(lambda: defaultdict(list))
+    for obj in objects:
+        for warning in warnings.of(obj):
+            sharing[warning][obj["kind"]].append(obj)
+    for (problem, fix), by_kind in sharing.items():
+        names = " and ".join(f"{kind} {listed(found)}" for kind, found in by_kind.items())
+        yield Finding("warning", f"{names}: {problem}", fix)
+
+
+def of_unschedulable_pods(
+    pods: Sequence[Obj], workloads: Sequence[Obj], state: ClusterState
+) -> Iterator[Finding]:
+    """Finds admitted Workloads with a pod that kube-scheduler has tried, and found no node for."""
+    unreported = {
+        key_of(workload): workload
+        for workload in workloads
+        if is_condition_true(workload, conditions.ADMITTED)
+        and not true_condition(workload, conditions.FINISHED, conditions.EVICTED)
+    }
+    sharing: dict[tuple[str, str], list[Obj]] = defaultdict(list)
+    for pod in pods:
+        record, cause = read_pod(pod), admitted.unschedulable_message(pod)
+        if not cause or record.deleting:
+            continue
+        for name in record.workload_names:
+            if workload := unreported.pop(Key(record.key.namespace, name), None):
+                decided = _node_fit_is_decided(workload, state)
+                remedies = admitted.remedies(record, state.scheduler.nodes, node_fit=decided)
+                sharing[cause, " ".join(remedies)].append(workload)
+    for (cause, fix), found in sharing.items():
+        problem = f"Workload {listed(found)} holds quota, but kube-scheduler finds no node for a pod: {cause}"
+        yield Finding("warning", problem, fix)
+
+
+def _node_fit_is_decided(workload: Obj, state: ClusterState) -> bool:
+    """Whether it is placed already, or its flavors are marked as autoscaled. Then node fit is no remedy."""
+    assignments = workload["status"].get("admission", {}).get("podSetAssignments", ())
+    names = {name for each in assignments for name in each.get("flavors", {}).values()}
+    flavors = [entry.obj for name in names if (entry := state.queue_sync.flavors.get(name))]
+    placed = any("topologyAssignment" in each for each in assignments)
+    return placed or any(node_fit(flavor) or autoscaled(flavor) for flavor in flavors)
 
 
 def of_held_work(
