@@ -11,6 +11,7 @@ from sluice.api.base import Obj
 from sluice.api.resources import Resource
 from sluice.jobs import registry
 from sluice.jobs.integration import Integration
+from sluice.tools.sandbox import tenant
 from sluice.tools.sandbox.binaries import executable
 from sluice.webhooks import policies
 
@@ -76,26 +77,29 @@ def chart_files() -> dict[str, str]:
     } | {f"crds/{name}": crd for name, crd in crds.files().items()}
 
 
+def _render(*flags: str) -> str:
+    argv = [executable("helm"), "template", "sluice", CHART, f"--namespace={NAMESPACE}", *flags]
+    return subprocess.run(argv, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def sandbox_files() -> dict[str, str]:
+    """The chart's roles for people. The wheel has no chart, and the sandbox may have no Helm."""
+    return {tenant.ROLES.name: _HEADER + _render("--show-only=templates/rbac-people.yaml")}
+
+
 def manifest_files() -> dict[str, str]:
     """The chart with its defaults. The CRDs stay in crds/, so that deleting these deletes no queue."""
-    argv = [
-        executable("helm"),
-        "template",
-        "sluice",
-        CHART,
-        f"--namespace={NAMESPACE}",
-        "--set=crds.install=false",
-    ]
-    rendered = subprocess.run(argv, stdout=subprocess.PIPE, text=True, check=True).stdout
+    rendered = _render("--set=crds.install=false")
     namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}
     return {"sluice.yaml": _HEADER + yaml.safe_dump(namespace) + rendered}
 
 
-# In order: the manifests are rendered from the chart.
+# In order: the manifests and the sandbox's roles are rendered from the chart.
 OUTPUTS = {
     ROOT / "crds": crds.files,
     CHART / "generated": chart_files,
     ROOT / "deploy/manifests": manifest_files,
+    tenant.ROLES.parent: sandbox_files,
 }
 
 

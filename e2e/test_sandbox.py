@@ -76,6 +76,12 @@ def test_the_printed_commands_get_a_job_admitted_and_ctrl_c_removes_everything(s
         shell(*commands)
         eventually(lambda: "gpu-0" in shell(*exports, "kubectl get pods -o wide"))
         assert shell(*exports, "command -v sluice")
+        as_tenant = [*exports, re.search("As a tenant: +(.*)", printed)[1]]
+        rights = (
+            f"kubectl auth can-i create jobs -n {name} || true" for name in ("default", "sluice-system")
+        )
+        assert shell(*as_tenant, *rights).split() == ["yes", "no"]
+        assert "job-train-" in shell(*as_tenant, "kubectl get workloads")
         assert answers(re.search(r"Dashboard: +(\S+)", printed)[1])
         kubeconfig = yaml.safe_load(Path(shell(*exports, 'printf %s "$KUBECONFIG"')).read_text())
         server = urlsplit(kubeconfig["clusters"][0]["cluster"]["server"])

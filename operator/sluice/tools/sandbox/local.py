@@ -40,7 +40,7 @@ def start_autoscaler(plane: ControlPlane, most_nodes: int) -> None:
     plane.supervisor.start("autoscaler", argv, {"KUBECONFIG": str(plane.kubeconfig)})
 
 
-def instructions(plane: ControlPlane, metrics: str, dashboard: str) -> str:
+def instructions(plane: ControlPlane, metrics: str, dashboard: str, tenant: Path) -> str:
     def quoted(path: Path | str) -> str:
         return shlex.quote(str(path))
 
@@ -52,6 +52,9 @@ In another terminal:
   kubectl apply -f {quoted(examples.DIRECTORY / "queues.yaml")}
   kubectl apply -f {quoted(examples.DIRECTORY / "jobs.yaml")}
   kubectl get workloads --watch
+
+That is an administrator. A tenant has the role sluice-user in the namespace default, and sees nothing else.
+As a tenant:  export KUBECONFIG={quoted(tenant)}
 
 Dashboard:    {dashboard}
 Sluice's log: {plane.supervisor.children[NAME].log}

@@ -21,7 +21,7 @@ def sandbox(
     """Try Sluice on a real control plane with simulated nodes. Containers are not run."""
     from sluice.api import crds
     from sluice.config_file import load_configuration
-    from sluice.tools.sandbox import local, nodes
+    from sluice.tools.sandbox import local, nodes, tenant
     from sluice.tools.sandbox.controlplane import ControlPlane
     from sluice.tools.sandbox.demo import run_demo
     from sluice.tools.sandbox.processes import Supervisor
@@ -38,6 +38,7 @@ def sandbox(
             plane = ControlPlane(supervisor)
             plane.start(crds.definitions())
             plane.create(*map(nodes.cpu_node, range(cpu_nodes)), *map(nodes.gpu_node, range(gpu_nodes)))
+            tenant.install_roles(plane)
             if autoscale:
                 local.start_autoscaler(plane, autoscale)
             typer.echo(f"Starting Sluice, with {cpu_nodes} CPU nodes and {gpu_nodes} GPU nodes.")
@@ -46,7 +47,8 @@ def sandbox(
             if demo:
                 run_demo(plane)
             else:
-                typer.echo(local.instructions(plane, metrics, local.start_dashboard(plane, config)))
+                dashboard = local.start_dashboard(plane, config)
+                typer.echo(local.instructions(plane, metrics, dashboard, tenant.create(plane)))
                 supervisor.watch()
     except KeyboardInterrupt:
         typer.echo("\nThe sandbox is stopped and removed.")
