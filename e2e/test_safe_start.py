@@ -4,6 +4,7 @@ import json
 import re
 
 from e2e.support import builders as make
+from e2e.support.cluster import condition
 from e2e.support.waits import eventually
 from sluice.tools.sandbox import nodes as simulated
 
@@ -24,3 +25,39 @@ def test_applying_a_mistake_warns_and_refuses_nothing(cluster, nodes):
     assert "did you mean sluice.dev/node-fit" in annotated.stderr
     created = cluster.sluice("create", "rf", "spot", "--node-labels=pool=spot", "--dry-run=server")
     assert created.stderr.startswith("warning: ResourceFlavor spot: flavor spot matches no node")
+
+
+def test_the_doctor_finds_the_same_and_admitted_work_without_a_node(cluster, nodes):
+    nodes(make.node("small", gpu=8))
+    cluster.create(make.queues(gpu=32), make.job("wide", gpu=16))
+    eventually(
+        lambda: [condition(pod, "PodScheduled").get("reason") for pod in cluster.list("Pod")],
+        ["Unschedulable"],
+    )
+    found = json.loads(cluster.sluice("doctor", "-o", "json", check=False).stdout)["findings"]
+    by_check = {each["check"]: f"{each['problem']}; {each['fix']}" for each in found}
+    assert "ClusterQueue cq: the quota is 32 nvidia.com/gpu of flavor default" in by_check["queues"]
+    assert re.search(
+        "job-wide-.*Insufficient nvidia.com/gpu.*at most 8 nvidia.com/gpu", by_check["admitted work"]
+    )
+    assert "read API" not in by_check
+
+
+def test_teams_from_init_borrow_reclaim_and_start_whole_jobs_only(cluster, nodes):
+    nodes(simulated.cpu_node(0), simulated.gpu_node(0), simulated.gpu_node(1))
+    vision, nlp = cluster.namespace, cluster.create_namespace()
+    printed = cluster.sluice("init", f"--team={vision}=50%", f"--team={nlp}=4")
+    assert "Node fit is on" in printed.stderr
+    cluster.apply(printed.stdout)
+
+    def running(namespace):
+        return len(cluster.list("Pod", namespace=namespace, fields="status.phase=Running"))
+
+    # The cohort has the quota for it, but no node has the room.
+    cluster.create(make.job("wide", queue="main", cpu=1, gpu=6))
+    wide = cluster.workload("Job/wide")
+    eventually(lambda: condition(cluster.get(wide), "QuotaReserved").get("reason"), "TopologyPlacementFailed")
+    cluster.create(make.job("borrower", queue="main", priority="high", pods=2, cpu=1, gpu=4))
+    eventually(lambda: running(vision), 2)
+    cluster.create(make.job("owner", queue="main", priority="low", namespace=nlp, cpu=1, gpu=4))
+    eventually(lambda: (running(vision), running(nlp)), (0, 1))

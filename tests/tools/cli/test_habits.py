@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from sluice.errors import UserError
 from sluice.tools.cli.main import app
-from sluice.tools.cli.printing import table
+from sluice.tools.cli.printing import ReportFormat, json_report, table
 
 
 @pytest.fixture
@@ -115,3 +115,17 @@ def test_help_imports_no_machinery():
 def test_completion():
     assert python("main.plugin_completion()", "stop", "lo") == "localqueue\n:4\n"
     assert "_SLUICE_COMPLETE=complete_bash" in python("main.main()", "completion", "bash")
+
+
+def test_the_version_as_json(sluice):
+    assert f"sluice {json.loads(sluice('version -o json').stdout)['version']}\n" == sluice("version").stdout
+
+
+def test_a_json_report_is_printed_alone_even_after_a_failure(capsys):
+    with pytest.raises(UserError), json_report(ReportFormat.JSON, dryRun=True) as report:
+        print("1. A step")
+        report["steps"] = ["A step"]
+        raise UserError("an obstacle")
+    printed = capsys.readouterr()
+    assert json.loads(printed.out) == {"dryRun": True, "steps": ["A step"], "error": "an obstacle"}
+    assert printed.err == "1. A step\n"

@@ -15,6 +15,7 @@ from sluice.tools.cli.commands import (
     doctor,
     explain,
     importer,
+    init,
     kubectl,
     listing,
     migrate,
@@ -25,11 +26,12 @@ from sluice.tools.cli.commands import (
     wait,
 )
 from sluice.tools.cli.connection import FlagsAnywhere
+from sluice.tools.cli.printing import ReportFormat, ReportOutput, print_json
 
 app = typer.Typer(
     cls=FlagsAnywhere, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-app.command()(create.init)
+app.command()(init.init)
 app.command()(dashboard.tree)
 app.command()(explain.explain)
 app.command()(wait.wait)
@@ -56,9 +58,13 @@ app.add_typer(queues.app, name="queues")
 
 
 @app.command()
-def version() -> None:
+def version(output: ReportOutput = ReportFormat.TEXT) -> None:
     """Print the version."""
-    print(f"sluice {metadata.version('sluice-operator')}")
+    number = metadata.version("sluice-operator")
+    if output is ReportFormat.JSON:
+        print_json({"version": number})
+    else:
+        print(f"sluice {number}")
 
 
 def _print_version(wanted: bool) -> None:

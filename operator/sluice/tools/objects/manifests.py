@@ -18,9 +18,12 @@ _QUOTA_FLAGS = {
 }
 
 
-def manifest(resource: Resource, name: str, spec: Obj, namespace: str = "") -> Obj:
+def manifest(
+    resource: Resource, name: str, spec: Obj, namespace: str = "", *, annotations: Obj | None = None
+) -> Obj:
     """Raises UserError unless the operator would accept the object."""
     metadata = {"name": name} | ({"namespace": namespace} if resource.namespaced else {})
+    metadata |= without_empty({"annotations": annotations})
     obj = {**resource.type_meta, "metadata": metadata, "spec": spec}
     if len(name) > 253 or not re.fullmatch(SUBDOMAIN, name):
         raise UserError(f"{name!r} is not a valid name: use lower-case letters, digits, '-' and '.'")

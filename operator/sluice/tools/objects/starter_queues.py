@@ -1,193 +1,149 @@
-"""Proposes a first set of flavors and queues for the nodes that a cluster has, for `sluice init`."""
+"""Proposes first queues on the proposed flavors, for `sluice init`: one for everyone, or a cohort of teams."""
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from sluice.api import keys
+from sluice.api import keys, queue_annotations
+from sluice.api import resources as kinds
 from sluice.api.base import Obj
-from sluice.api.quantity import parse_amount
-from sluice.api.resources import CLUSTER_QUEUES, FLAVORS, LOCAL_QUEUES, NODES, PODS
+from sluice.api.resources import Resource
 from sluice.errors import UserError
 from sluice.kube.client import Client, if_allowed, list_all
-from sluice.scheduler.quantity import format_amount
-from sluice.tools.objects.manifests import manifest, without_empty
-from sluice.translate.records import annotations_of, controller_of, is_condition_true, labels_of
-from sluice.translate.shapes import pod_shape
+from sluice.scheduler.quantity import format_rounded
+from sluice.scheduler.types import FlavorResource
+from sluice.text import abbreviated, counted
+from sluice.tools.objects import team_quotas
+from sluice.tools.objects.manifests import manifest
+from sluice.tools.objects.starter_flavors import Flavors
+from sluice.tools.objects.team_quotas import Amounts, Team
 
-# Nodes that differ in accelerator model, pricing or processor are not interchangeable.
-_HARDWARE = (
-    "nvidia.com/gpu.product",
-    "cloud.google.com/gke-accelerator",
-    "k8s.amazonaws.com/accelerator",
-    "cloud.google.com/gke-spot",
-    "karpenter.sh/capacity-type",
-    "eks.amazonaws.com/capacityType",
-    "kubernetes.azure.com/scalesetpriority",
-    "kubernetes.io/arch",
-    "kubernetes.io/os",
-)
-_POOLS = (
-    "cloud.google.com/gke-nodepool",
-    "eks.amazonaws.com/nodegroup",
-    "karpenter.sh/nodepool",
-    "kubernetes.azure.com/agentpool",
-    "node.kubernetes.io/instance-type",
-)
-_CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
-_MOST_FLAVORS = 64
-_Pool = tuple[dict[str, str], list[Obj]]  # the labels that select it, and its nodes
+# Work that names no class has priority 0, and so counts as normal.
+_PRIORITY_CLASSES = {
+    "low": (-100, "Work that may be evicted for any other work of its team."),
+    "normal": (0, "The same as naming no class."),
+    "high": (100, "Work that goes first, and evicts its own team's work of lower priority."),
+}
+_ANNOTATIONS = {
+    queue_annotations.ON_TIME_LIMIT: queue_annotations.FAIL,
+    queue_annotations.ON_NODE_LOSS: queue_annotations.REQUEUE,
+}
+_NAMES_SHOWN = 10
 
 
-async def read_nodes(client: Client, selector: str) -> tuple[list[Obj], list[Obj] | None]:
-    """Returns the nodes, and the DaemonSet and static pods, which are None if the caller may not list pods."""
-
-    async def daemons() -> list[Obj]:
-        return [pod async for pod in client.list(PODS) if _is_daemon(pod)]
-
-    return await list_all(client, NODES, labelSelector=selector), await if_allowed(daemons())
+class Proposal(NamedTuple):
+    manifests: list[Obj]  # in an order in which they can be applied
+    remarks: list[str]
 
 
-def _is_daemon(pod: Obj) -> bool:
-    owner = controller_of(pod)
-    tied = keys.STATIC_POD in annotations_of(pod) or (owner is not None and owner["kind"] == "DaemonSet")
-    return tied and pod.get("status", {}).get("phase") not in ("Succeeded", "Failed")
+def for_everyone(flavors: Flavors, name: str, namespace: str) -> Proposal:
+    spec = {"namespaceSelector": {}, "resourceGroups": _resource_groups(flavors.capacity, flavors.capacity)}
+    queues = [
+        manifest(kinds.CLUSTER_QUEUES, name, spec),
+        manifest(kinds.LOCAL_QUEUES, name, {"clusterQueue": name}, namespace),
+    ]
+    usage = f"To queue a Job in namespace {namespace}, label it {keys.QUEUE}: {name}"
+    return Proposal([*flavors.manifests, *queues], [*flavors.remarks, usage])
 
 
-def propose(
-    nodes: Sequence[Obj], daemons: Sequence[Obj] | None, name: str, namespace: str
-) -> tuple[list[Obj], list[str]]:
-    """Returns the manifests, and remarks on how they were chosen."""
-    usable = [node for node in nodes if _usable(node)]
-    if not usable:
-        raise UserError(
-            f"none of the {len(nodes)} nodes found is ready for work, so there is nothing to give quota for"
-        )
-    remarks = [f"Quota is what {len(usable)} nodes can allocate, less what DaemonSets request."]
-    if daemons is None:
-        remarks.insert(0, "You may not list pods, so the quota includes what DaemonSets use.")
-    if len(usable) < len(nodes):
-        remarks.append(
-            f"Left out: {len(nodes) - len(usable)} that are cordoned, not ready or for the control plane."
-        )
-    pools = sorted(_pools(usable), key=lambda pool: (bool(_devices(pool[1][0])), sorted(pool[0].items())))
-    flavors, capacity = [], dict[str, Counter[str]]()
-    for labels, members in pools:
-        flavor = _flavor_name(labels, capacity)
-        capacity[flavor] = _capacity(members, daemons or ())
-        flavors.append(manifest(FLAVORS, flavor, _flavor_spec(labels, members)))
-        remarks.append(f"Flavor {flavor} has {len(members)} of them.")
-        if len(set(map(_hardware, members))) > 1:
-            remarks.append("Its nodes differ, but no label tells them apart: label them and run this again.")
-    # All resources share one group, so that a pod's CPUs and accelerators always come from the same nodes.
+async def read_existing(client: Client) -> dict[Resource, set[str]]:
+    """Returns the names of the namespaces and priority classes, or none of a kind that the caller may not list."""
+    existing = {}
+    for resource in (kinds.NAMESPACES, kinds.WORKLOAD_PRIORITY_CLASSES):
+        found = await if_allowed(list_all(client, resource)) if await client.serves(resource) else ()
+        existing[resource] = {obj["metadata"]["name"] for obj in found or ()}
+    return existing
+
+
+def for_teams(
+    flavors: Flavors,
+    name: str,
+    teams: Sequence[Team],
+    existing: Mapping[Resource, Collection[str]],
+    gpu_resource: str = "",
+) -> Proposal:
+    """`name` is that of the cohort and of each team's LocalQueue."""
+    capacity: Amounts = flavors.capacity
+    gpus = team_quotas.gpus_in(capacity, gpu_resource)
+    if gpu_resource and not gpus:
+        raise UserError(f"--gpu-resource: no node has {gpu_resource}")
+    if all(key.flavor in flavors.autoscaled for key in gpus):
+        capacity = team_quotas.grown(capacity, gpus, teams)
+        gpus = team_quotas.gpus_in(capacity, gpu_resource)
+    quotas = team_quotas.divide(capacity, gpus, teams)
+    rest = {
+        f: amounts - sum((q[f] for q in quotas.values()), Counter[str]()) for f, amounts in capacity.items()
+    }
+
+    # Applying these over ones that exist would change them, and deleting the file's objects would delete them.
+    shared: list[tuple[Resource, str, Obj]] = [(kinds.NAMESPACES, team.name, {}) for team in teams]
+    shared += [
+        (kinds.WORKLOAD_PRIORITY_CLASSES, title, {"value": value, "description": description})
+        for title, (value, description) in _PRIORITY_CLASSES.items()
+    ]
+    manifests, kept = [], []
+    for resource, title, fields in shared:
+        if title in existing.get(resource, ()):
+            kept.append(f"{resource.kind} {title}")
+        else:
+            manifests.append({**resource.type_meta, "metadata": {"name": title}, **fields})
+    manifests += flavors.manifests
+    manifests.append(manifest(kinds.COHORTS, name, {"resourceGroups": _resource_groups(rest, capacity)}))
+    for team, quota in quotas.items():
+        spec = _team_spec(team, name, several_models=len({key.flavor for key in gpus}) > 1)
+        spec["resourceGroups"] = _resource_groups(quota, capacity)
+        manifests.append(manifest(kinds.CLUSTER_QUEUES, team, spec, annotations=dict(_ANNOTATIONS)))
+        manifests.append(manifest(kinds.LOCAL_QUEUES, name, {"clusterQueue": team}, team))
+
+    remarks = [*flavors.remarks, *_team_remarks(name, quotas, rest, gpus)]
+    if capacity is not flavors.capacity:
+        remarks.append(f"The quota is for the GPU pools once they have grown to {sum(gpus.values())} GPUs.")
+    if kept:
+        remarks.append(f"These exist, and are left as they are: {abbreviated(kept, _NAMES_SHOWN)}.")
+    return Proposal(manifests, remarks)
+
+
+def _team_spec(team: str, cohort: str, *, several_models: bool) -> Obj:
+    spec = {
+        "cohortName": cohort,
+        "namespaceSelector": {"matchLabels": {keys.NAMESPACE_NAME: team}},
+        "preemption": {"reclaimWithinCohort": "Any", "withinClusterQueue": "LowerPriority"},
+    }
+    # Otherwise a team would borrow the first model, and be evicted from it, while its own GPUs of the next are idle.
+    return spec | {"flavorFungibility": {"whenCanBorrow": "TryNextFlavor"}} if several_models else spec
+
+
+def _team_remarks(
+    name: str, quotas: Mapping[str, Amounts], rest: Amounts, gpus: Mapping[FlavorResource, int]
+) -> Iterator[str]:
+    def described(quota: Amounts) -> str:
+        own = {key: count for key in gpus if (count := quota[key.flavor][key.resource])}
+        models = ", ".join(f"{count} {key.flavor}" for key, count in own.items())
+        cpu, memory = (format_rounded(r, sum(each[r] for each in quota.values())) for r in ("cpu", "memory"))
+        devices = counted(sum(own.values()), "GPU") + f" ({models})" * (len(gpus) > 1 and bool(own)) + ", "
+        return f"{devices if gpus else ''}{cpu} cpu and {memory} memory"
+
+    for team, quota in quotas.items():
+        yield f"Team {team} has {described(quota)}."
+    yield f"Cohort {name} holds the rest for any team to borrow: {described(rest)}."
+    yield "A team borrows what is idle. Its borrowing work is evicted when the owner needs the quota back."
+    yield "Work fails at its time limit. Placed work that loses a node, and finds no other, is queued again whole."
+    yield f"To queue a Job in its team's namespace, label it {keys.QUEUE}: {name}"
+    yield f"To rank it within the team, label it {keys.PRIORITY_CLASS}: {' or '.join(_PRIORITY_CLASSES)}"
+    yield "To let a team in: kubectl -n TEAM create rolebinding sluice-user --clusterrole=sluice-user --group=GROUP"
+
+
+def _resource_groups(quota: Amounts, capacity: Amounts) -> list[Obj]:
+    """All resources share one group, so that a pod's CPUs and accelerators always come from the same nodes."""
     covered = sorted(
         {resource for amounts in capacity.values() for resource in amounts},
-        key=lambda r: (r not in ("cpu", "memory"), r),
+        key=lambda resource: (resource not in ("cpu", "memory"), resource),
     )
-    quotas = [
-        {"name": flavor, "resources": [{"name": r, "nominalQuota": _rounded(r, amounts[r])} for r in covered]}
-        for flavor, amounts in capacity.items()
+    flavors = [
+        {
+            "name": flavor,
+            "resources": [{"name": r, "nominalQuota": format_rounded(r, own[r])} for r in covered],
+        }
+        for flavor, own in quota.items()
     ]
-    spec = {"namespaceSelector": {}, "resourceGroups": [{"coveredResources": covered, "flavors": quotas}]}
-    remarks.append(f"To queue a Job in namespace {namespace}, label it {keys.QUEUE}: {name}")
-    queues = [
-        manifest(CLUSTER_QUEUES, name, spec),
-        manifest(LOCAL_QUEUES, name, {"clusterQueue": name}, namespace),
-    ]
-    return [*flavors, *queues], remarks
-
-
-def _usable(node: Obj) -> bool:
-    reserved = any(key in _CONTROL_PLANE for key, _, _ in _taints(node))
-    return is_condition_true(node, "Ready") and not reserved and not node.get("spec", {}).get("unschedulable")
-
-
-def _taints(node: Obj) -> frozenset[tuple[str, str, str]]:
-    """Returns the taints that keep pods out, except those that Kubernetes sets for a passing node condition."""
-    return frozenset(
-        (taint["key"], taint.get("value", ""), taint["effect"])
-        for taint in node.get("spec", {}).get("taints") or ()
-        if taint["effect"] != "PreferNoSchedule" and not taint["key"].startswith("node.kubernetes.io/")
-    )
-
-
-def _allocatable(node: Obj) -> dict[str, int]:
-    listed = node["status"].get("allocatable", {}).items()
-    amounts = {
-        r: parse_amount(r, v) for r, v in listed if r != "pods" and not r.startswith("attachable-volumes-")
-    }
-    return without_empty(amounts)
-
-
-def _devices(node: Obj) -> frozenset[str]:
-    return frozenset(resource for resource in _allocatable(node) if "/" in resource)
-
-
-def _hardware(node: Obj) -> Hashable:
-    return _devices(node), _taints(node), tuple(map(labels_of(node).get, _HARDWARE))
-
-
-def _pools(nodes: Sequence[Obj]) -> list[_Pool]:
-    """Groups nodes by a few labels, each time adding the label that best separates unlike hardware."""
-    hardware = [_hardware(node) for node in nodes]
-    labels = [labels_of(node) for node in nodes]
-
-    def rank(chosen: list[str]) -> tuple[int, bool, bool, int, str]:
-        values = [tuple(map(own.get, chosen)) for own in labels]
-        count, last = len(set(values)), chosen[-1] if chosen else ""
-        mixed = len(set(zip(values, hardware, strict=True))) - count
-        # A label that some nodes lack ranks lower, since no node selector can keep pods on those nodes.
-        partial = any(last not in own for own in labels)
-        unusual = last not in (*_HARDWARE, *_POOLS)
-        return mixed if count <= _MOST_FLAVORS else len(nodes), partial, unusual, count, last
-
-    chosen: list[str] = []
-    candidates = {key for own in labels for key in own} - {keys.HOSTNAME}
-    while candidates and (best := min(rank([*chosen, key]) for key in candidates))[0] < rank(chosen)[0]:
-        chosen.append(best[-1])
-    pools: dict[tuple[tuple[str, str], ...], list[Obj]] = defaultdict(list)
-    for node, own in zip(nodes, labels, strict=True):
-        pools[tuple((key, own[key]) for key in chosen if key in own)].append(node)
-    return [(dict(selector), members) for selector, members in pools.items()]
-
-
-def _flavor_name(labels: dict[str, str], taken: dict[str, Counter[str]]) -> str:
-    words = (key.rpartition("/")[2] if value in ("", "true") else value for key, value in labels.items())
-    base = re.sub("[^a-z0-9]+", "-", "-".join(words).lower())[:60].strip("-") or "standard"
-    names = (base, *(f"{base}-{n}" for n in range(2, len(taken) + 2)))
-    return next(name for name in names if name not in taken)
-
-
-def _flavor_spec(labels: dict[str, str], nodes: Sequence[Obj]) -> Obj:
-    """The flavor adds a toleration for an accelerator's taint. Work must tolerate any other taint itself."""
-    devices = frozenset[str]().union(*map(_devices, nodes))
-    of_devices = {(key, effect) for node in nodes for key, _, effect in _taints(node) if key in devices}
-    shared = frozenset.intersection(*map(_taints, nodes))
-    spec = {
-        "nodeLabels": labels,
-        "nodeTaints": [
-            without_empty({"key": k, "value": v, "effect": e})
-            for k, v, e in sorted(shared)
-            if k not in devices
-        ],
-        "tolerations": [
-            {"key": key, "operator": "Exists", "effect": effect} for key, effect in sorted(of_devices)
-        ],
-    }
-    return without_empty(spec)
-
-
-def _capacity(nodes: Sequence[Obj], daemons: Sequence[Obj]) -> Counter[str]:
-    capacity, names = Counter[str](), {node["metadata"]["name"] for node in nodes}
-    for node in nodes:
-        capacity.update(_allocatable(node))
-    for pod in daemons:
-        if pod["spec"].get("nodeName") in names:
-            capacity.subtract(dict(pod_shape(pod["metadata"]["namespace"], pod).requests))
-    return +capacity
-
-
-def _rounded(resource: str, amount: int) -> str:
-    """Rounds memory and storage down to whole Gi, where that loses little."""
-    coarse = resource in ("memory", "ephemeral-storage") and amount > 2**34
-    return format_amount(resource, amount - amount % 2**30 if coarse else amount)
+    return [{"coveredResources": covered, "flavors": flavors}]

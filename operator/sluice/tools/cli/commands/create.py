@@ -1,6 +1,5 @@
-"""`sluice create` and `sluice init`."""
+"""`sluice create`."""
 
-import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -9,8 +8,8 @@ from sluice.api import resources as kinds
 from sluice.api.resources import Resource
 from sluice.errors import UserError
 from sluice.tools.cli import nouns, printing
-from sluice.tools.cli.connection import Selector, Session, on_cluster
-from sluice.tools.cli.printing import DryRun, ObjectFormat, ObjectOutput, WriteFlags
+from sluice.tools.cli.connection import Session, on_cluster
+from sluice.tools.cli.printing import DryRun, WriteFlags
 
 if TYPE_CHECKING:
     from sluice.api.base import Obj
@@ -116,25 +115,3 @@ async def _create(session: Session, resource: Resource, name: str, spec: "Obj", 
         session.client.on_warning = printing.print_warning
         obj = await session.client.create(resource, obj, dry_run=flags.dry_run is DryRun.SERVER)
     printing.print_written(obj, "created", flags)
-
-
-@on_cluster
-async def init(
-    session: Session,
-    name: Annotated[str, typer.Option(help="Of the ClusterQueue and the LocalQueue.")] = "main",
-    selector: Selector = "",
-    output: ObjectOutput = None,
-) -> None:
-    """Print first flavors and queues that suit the nodes. Pipe it to `kubectl apply -f -`."""
-    import yaml
-
-    from sluice.tools.objects import starter_queues
-
-    nodes, daemons = await starter_queues.read_nodes(session.client, selector)
-    objects, remarks = starter_queues.propose(nodes, daemons, name, session.namespace)
-    if output in (ObjectFormat.JSON, ObjectFormat.NAME):
-        printing.print_objects(objects, output)
-        print(*remarks, sep="\n", file=sys.stderr)
-    else:
-        print(*(f"# {note}" for note in remarks), sep="\n")
-        print(yaml.safe_dump_all(objects, sort_keys=False), end="")
