@@ -125,7 +125,9 @@ class _Checks:
 
     async def _read_api(self) -> Iterable[Finding]:
         stored = {name: await self.client.get(kinds.API_SERVICES, "", name) for name in API_SERVICE_NAMES}
-        return findings.of_api_services(self.namespace, stored, self.deployment)
+        # An operator that is reached by a URL, and not through its Service, does not register the read API.
+        deployment = self.deployment if installation.namespace_at(self.address) else None
+        return findings.of_api_services(self.namespace, stored, deployment)
 
     async def _policies(self) -> Iterable[Finding]:
         present = {
