@@ -117,14 +117,14 @@ def test_a_list_is_filtered_and_paged(query, names, total):
 
 
 class SteppingClock:
-    """Each look at the CPU time finds that a millisecond has gone."""
+    """Each look at the time finds that a millisecond has gone."""
 
     spent = 0.0
 
     def now(self):
         return NOW
 
-    def cpu_time(self):
+    def monotonic(self):
         self.spent += 0.001
         return self.spent
 

@@ -93,8 +93,8 @@ def test_one_who_asks_a_lot_does_not_keep_another_waiting():
     [
         (0, 0.3, 0.5, True),
         (0, 0.3, 2, False),
-        (0.6, 0.3, 9, True),
-        (0.6, 0.3, 16, False),
+        (0.6, 0.5, 5, True),
+        (0.6, 0.5, 9, False),
         (0.6, 0.004, 1, False),
     ],
 )

@@ -47,7 +47,7 @@ class Scheduler:
         self.bookings = BookedCapacity(self.nodes)
 
     def snapshot(self) -> Snapshot:
-        """It can be taken between any two calls, and costs half a microsecond for each workload."""
+        """It can be taken between any two calls, and only copies references."""
         self._hierarchy.rebuild()
         return Snapshot.take(self._cache, self._hierarchy, self._assumed_pods, self.bookings)
 

@@ -5,16 +5,19 @@ steps. A restored scheduler knows what a restarted operator would: it lacks back
 whose victims are still leaving. A new kind of input must be added both here and to `Scheduler.restore`.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from operator import itemgetter
+from itertools import count
+from operator import attrgetter
 from typing import NamedTuple, Self
 
 from sluice.scheduler import types
 from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.cache import Cache
 from sluice.scheduler.cache.hierarchy import Hierarchy
+from sluice.scheduler.cache.pending_queue import ungrouped_sort_key
 from sluice.scheduler.cache.records import ClusterQueueNode
 from sluice.scheduler.heap import SortKey
 from sluice.scheduler.nodes.booked_capacity import BookedCapacity
@@ -26,39 +29,50 @@ from sluice.scheduler.types import Key, Reservation, WorkloadInfo
 class QueueOrder:
     """The pending workloads of one ClusterQueue. They are sorted when they are first read."""
 
-    def __init__(self, entries: list[tuple[SortKey, int, WorkloadInfo]]) -> None:
-        """Each entry has a number that is the same for all of one equivalence class."""
-        self._entries = entries
+    def __init__(self, queue: ClusterQueueNode | None = None, *, by_limit: bool = False) -> None:
+        """Backfill splits a class by run limit only once it has refused it, so `by_limit` does that beforehand."""
+        entries = queue.pending if queue else ()
+        # This runs without a pause, so it only copies references, and makes no object for each workload.
+        self._workloads: list[WorkloadInfo] = list(map(attrgetter("workload"), entries))
+        self._classes: list[Hashable] = list(map(attrgetter("eq_class"), entries))  # compared, never read
+        self._grouped, self._by_limit = bool(queue and queue.order.grouped), by_limit
+        sort_key = queue.order.sort_key if queue and self._grouped else attrgetter("sort_key")
+        self._sort_keys: list[SortKey] = list(map(sort_key, entries))
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self._workloads)
 
     @cached_property
-    def _sorted(self) -> list[tuple[SortKey, int, WorkloadInfo]]:
-        return sorted(self._entries, key=itemgetter(0))
+    def _indexes(self) -> list[int]:
+        return sorted(range(len(self)), key=self._sort_keys.__getitem__)
 
     @cached_property
     def workloads(self) -> Sequence[WorkloadInfo]:
-        return list(map(itemgetter(2), self._sorted))
-
-    @cached_property
-    def sort_keys(self) -> Sequence[SortKey]:
-        return list(map(itemgetter(0), self._sorted))
-
-    @cached_property
-    def class_numbers(self) -> Sequence[int]:
-        return list(map(itemgetter(1), self._sorted))
+        return list(map(self._workloads.__getitem__, self._indexes))
 
     @cached_property
     def positions(self) -> Mapping[Key, int]:
-        return {workload.key: position for position, workload in enumerate(self.workloads)}
+        return dict(zip(map(attrgetter("key"), self.workloads), count(), strict=False))
+
+    def sort_key(self, position: int) -> SortKey:
+        """It compares with `Scheduler.sort_key`."""
+        found = self._sort_keys[self._indexes[position]]
+        return found if self._grouped else ungrouped_sort_key(found)
 
     @cached_property
-    def classes(self) -> Mapping[int, Sequence[WorkloadInfo]]:
-        """The members of each equivalence class, in order."""
-        found: dict[int, list[WorkloadInfo]] = {}
-        for _, number, workload in self._sorted:
-            found.setdefault(number, []).append(workload)
+    def class_keys(self) -> Sequence[Hashable]:
+        """By position, something that is equal for all of one equivalence class."""
+        # A victim that is about to return to the order has no class yet.
+        keys = [self._classes[index] or index for index in self._indexes]
+        limits = map(attrgetter("run_limit"), self.workloads)
+        return list(zip(keys, limits, strict=True)) if self._by_limit else keys
+
+    @cached_property
+    def classes(self) -> Mapping[Hashable, Sequence[int]]:
+        """The positions of each class's members."""
+        found = defaultdict(list)
+        for position, key in enumerate(self.class_keys):
+            found[key].append(position)
         return found
 
 
@@ -107,7 +121,7 @@ class Snapshot:
             name: QueueSnapshot(
                 hierarchy.effective_spec(queue),
                 [(each.workload, each.reservation) for each in queue.admitted if not each.gone],
-                _order(queue, by_limit),
+                QueueOrder(queue, by_limit=by_limit),
                 roots[queue.root] if queue.root else frozenset([name]),
                 queue.checks_nodes
                 or any(each.entries.first().may_be_placed for each in queue.order.classes.values()),
@@ -131,7 +145,7 @@ class Snapshot:
         )
 
     def queue(self, name: str) -> QueueSnapshot:
-        return self.queues.get(name) or QueueSnapshot(None, (), QueueOrder([]), frozenset([name]), False, {})
+        return self.queues.get(name) or QueueSnapshot(None, (), QueueOrder(), frozenset([name]), False, {})
 
     def related(self, workloads: Iterable[WorkloadInfo]) -> frozenset[str]:
         """Returns the ClusterQueues whose work can affect these: their root cohorts', unless more ties them."""
@@ -143,24 +157,6 @@ class Snapshot:
 
     def emptied(self) -> Self:
         """Returns the same queues and nodes with no work at all."""
-        queues = {name: q._replace(admitted=(), pending=QueueOrder([])) for name, q in self.queues.items()}
+        queues = {name: q._replace(admitted=(), pending=QueueOrder()) for name, q in self.queues.items()}
         nodes = self.nodes.emptied()
         return replace(self, queues=queues, nodes=nodes, bookings=BookedCapacity(nodes))
-
-
-def _order(queue: ClusterQueueNode, by_limit: bool) -> QueueOrder:
-    """Backfill splits a class by run limit only once it has refused it, so `by_limit` does that beforehand."""
-    sort_key, entries = queue.order.sort_key, queue.pending
-    if not by_limit:
-        return QueueOrder([(sort_key(e), id(e.eq_class or e), e.workload) for e in entries])
-    numbers: dict[object, int] = {}
-    return QueueOrder(
-        [
-            (
-                sort_key(e),
-                numbers.setdefault((e.eq_class or e, e.workload.run_limit), len(numbers)),
-                e.workload,
-            )
-            for e in entries
-        ]
-    )

@@ -44,7 +44,7 @@ from sluice.visibility.drafts import Drafts
 from sluice.visibility.forecasts import Forecast, Forecasts
 from sluice.visibility.listing import Row, WorkloadIndex
 from sluice.visibility.nodes import node_usages
-from sluice.visibility.pacing import CpuAllowance
+from sluice.visibility.pacing import Allowance
 from sluice.visibility.preemptions import PreemptionHistory
 from sluice.visibility.queue_tree import queue_trees
 
@@ -65,7 +65,7 @@ Draft = tuple[Resource, Obj, Obj | None]
 
 @dataclass(frozen=True)
 class Effort:
-    """Seconds of CPU time. Beyond the first a start is extrapolated, and beyond the second no more advice is tried."""
+    """Seconds of work. Beyond the first a start is extrapolated, and beyond the second no more advice is tried."""
 
     forecast: float
     advice: float
@@ -273,7 +273,7 @@ class Explainer:
             in_file = self._state.queue_sync.only_declared(workload.queue)
             classes = self._priority_classes(by_pods=in_file or workload.queue == UNQUEUED)
             advisor = Advisor(used, workload, found, classes, in_file=in_file)
-            yield from CpuAllowance(self._state.clock, self._effort.advice).spend(advisor.run())
+            yield from Allowance(self._state.clock, self._effort.advice).spend(advisor.run())
             answer.advice = advisor.advice
 
     def _priority_classes(self, *, by_pods: bool) -> list[PriorityChoice]:
@@ -305,7 +305,7 @@ class Explainer:
         queues = self._related[asked] = self._related.get(asked) or self.snapshot.related([workload])
         if queues not in self._forecasts:
             made = Forecasts(
-                self.snapshot, queues, self.made_at, CpuAllowance(self._state.clock, self._effort.forecast)
+                self.snapshot, queues, self.made_at, Allowance(self._state.clock, self._effort.forecast)
             )
             yield from made.begin()
             self._forecasts[queues] = made
@@ -318,7 +318,7 @@ class Explainer:
             shared = yield from self._shared(last)
             if not (yield from shared.forecast(ahead[-1], len(ahead) - 1)).played:
                 seconds *= _AFTER_SHARED
-        allowance = CpuAllowance(self._state.clock, seconds)
+        allowance = Allowance(self._state.clock, seconds)
         made = Forecasts(self.snapshot, self.snapshot.related(added), self.made_at, allowance, added)
         yield from made.begin()
         return made

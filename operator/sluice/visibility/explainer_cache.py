@@ -16,8 +16,9 @@ from sluice.visibility.preemptions import PreemptionHistory
 T = TypeVar("T")
 
 _EFFORT = Effort(forecast=0.25, advice=0.25)
-# A snapshot is kept for this many times the CPU time of its costliest answer, and never beyond so many seconds.
-_KEPT_WHEN_IDLE, _KEPT_WHEN_BUSY, _MAX_AGE = 3, 60, 15.0
+# A snapshot is kept for this many times the CPU time of its costliest answer, and then until the pacer has time to
+# spare, but never beyond so many seconds.
+_KEPT_FOR, _MAX_AGE = 3, 20.0
 _LONGEST_WAIT = 20.0  # seconds for a turn
 
 
@@ -55,9 +56,8 @@ class ExplainerCache:
             self._explainer,
             None,
         )  # An answer that breaks off may leave it half updated.
-        if explainer is None or age > min(
-            _MAX_AGE, self._cost * (_KEPT_WHEN_BUSY if self._pacer.busy else _KEPT_WHEN_IDLE)
-        ):
+        outdated = age > _MAX_AGE or (age > _KEPT_FOR * self._cost and self._pacer.has_time_to_spare)
+        if explainer is None or outdated:
             explainer = Explainer(self.state, self.history, _EFFORT, self._clock.now(), texts=self._texts)
             self._made_at, self._cost = self._clock.monotonic(), 0.0
         explainer.now = self._clock.now()

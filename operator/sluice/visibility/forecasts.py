@@ -15,7 +15,7 @@ from sluice.scheduler.snapshot import Snapshot
 from sluice.scheduler.steps import Steps
 from sluice.scheduler.types import UNQUEUED, Key, WorkloadInfo
 from sluice.text import counted
-from sluice.visibility.pacing import CpuAllowance
+from sluice.visibility.pacing import Allowance
 
 _WITHIN_LIMITS = Moment(0, math.inf)  # the part of a forecast in which time tells something
 _ASSUMPTIONS = "if running work uses its whole time limit, and nothing more urgent arrives"
@@ -37,7 +37,7 @@ class Forecasts:
         snapshot: Snapshot,
         queues: frozenset[str],
         now: float,
-        allowance: CpuAllowance,
+        allowance: Allowance,
         added: Sequence[WorkloadInfo] = (),
     ) -> None:
         """The future is played only as far as someone asks, and for no longer than the `allowance`."""

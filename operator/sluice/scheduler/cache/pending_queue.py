@@ -259,6 +259,11 @@ class PendingQueue(Generic[W]):
             self._next = position
 
 
+def ungrouped_sort_key(own: SortKey) -> SortKey:
+    """Returns `PendingQueue.sort_key` for an entry with this `sort_key` and no share group."""
+    return 0, 0.0, own
+
+
 def _overrules(first: QueueItem, preemptor: QueueItem) -> bool:
     """Ignores ageing and usage. Otherwise `first` would take the room and be preempted for it again and again."""
     theirs, ours = ((-entry.workload.priority, *entry.sort_key[1:]) for entry in (first, preemptor))

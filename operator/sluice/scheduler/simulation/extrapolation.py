@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from itertools import chain
 
 from sluice.scheduler.simulation.forecast import Start
@@ -23,13 +23,13 @@ def extrapolate(
     at the pace at which this queue has started work so far. Behind work without a limit, a start is infinite.
     """
     order, quota = snapshot.queue(name).pending, _total_quota(snapshot, queues)
-    sizes: dict[int, float] = {}  # by equivalence class
+    sizes: dict[Hashable, float] = {}  # by equivalence class
     started: list[tuple[float, float]] = []  # each time with its work
     ahead = [0.0]  # by position, the work ahead that has not started
-    for position, (number, workload) in enumerate(zip(order.class_numbers, order.workloads, strict=True)):
-        if number not in sizes:
-            sizes[number] = _size(workload, quota)
-        work, start = sizes[number] * (workload.run_limit or math.inf), starts.get(workload.key)
+    for position, (own_class, workload) in enumerate(zip(order.class_keys, order.workloads, strict=True)):
+        if own_class not in sizes:
+            sizes[own_class] = _size(workload, quota)
+        work, start = sizes[own_class] * (workload.run_limit or math.inf), starts.get(workload.key)
         if start and not start.moment.unlimited_endings:
             started.append((start.moment.at, work))
             work = 0.0

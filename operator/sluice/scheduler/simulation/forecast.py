@@ -5,14 +5,14 @@ each, and one more for each that it admits. Its cost then follows how far it is 
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from itertools import islice, takewhile
 from typing import NamedTuple
 
 from sluice.scheduler.diagnosis.detail import Diagnosis
 from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.simulation.driver import SimulationDriver, Started, Stopped
-from sluice.scheduler.snapshot import Snapshot
+from sluice.scheduler.snapshot import QueueOrder, Snapshot
 from sluice.scheduler.steps import Steps
 from sluice.scheduler.types import AdmissionInfo, Key, WorkloadInfo
 
@@ -45,11 +45,12 @@ class Forecaster:
         self._added = {workload.key: workload for workload in added}
         self.starts: dict[Key, Start] = {}
         self.finished = False  # nothing more can happen
-        self._given: set[Key] = set(self._added)
-        self._rest_of_class: dict[Key, Iterator[WorkloadInfo]] = {}  # by each given member not yet admitted
+        self._given: dict[Key, int | None] = dict.fromkeys(self._added)  # with the position in the snapshot
+        # By each given member of a class that is not admitted yet, the positions of those that are not given.
+        self._rest_of_class: dict[Key, tuple[QueueOrder, Iterator[int]]] = {}
         self._victims: dict[Key, list[WorkloadInfo]] = {}
         self._left_order: dict[str, list[int]] = {}  # by queue, the sorted positions that no longer wait
-        self._class_diagnoses: dict[tuple[str, int], Diagnosis | None] = {}
+        self._class_diagnoses: dict[tuple[str, Hashable], Diagnosis | None] = {}
         self._unlimited_endings = 0
         self._events: Iterator[Started | Stopped | None] | None = None
 
@@ -61,24 +62,29 @@ class Forecaster:
         for name, queue in self._snapshot.queues.items():
             if name in self._queues and queue.pending:
                 for members in queue.pending.classes.values():
-                    self._give_next(iter(members), _GIVEN_OF_A_CLASS)
+                    self._give_next(queue.pending, iter(members), _GIVEN_OF_A_CLASS)
                     yield
         for workload in self._added.values():
             scheduler.enqueue(workload)
-            self._leave_order(workload)
+            self._leave_order(workload, self._order_of(workload).positions.get(workload.key))
             yield
         self._driver = SimulationDriver(scheduler, self._now, _run_limit, _STEPS_PER_CALL)
         yield from self._settle()
 
-    def _give_next(self, rest: Iterator[WorkloadInfo], count: int) -> None:
-        for workload in islice((each for each in rest if each.key not in self._given), count):
-            self._given.add(workload.key)
-            self._rest_of_class[workload.key] = rest
+    def _order_of(self, workload: WorkloadInfo) -> QueueOrder:
+        return self._snapshot.queue(workload.queue).pending
+
+    def _give_next(self, order: QueueOrder, rest: Iterator[int], count: int) -> None:
+        for position in islice(
+            (each for each in rest if order.workloads[each].key not in self._given), count
+        ):
+            workload = order.workloads[position]
+            self._given[workload.key], self._rest_of_class[workload.key] = position, (order, rest)
             self._scheduler.enqueue(workload)
 
     def _replace(self, admitted: Key) -> None:
         if rest := self._rest_of_class.pop(admitted, None):
-            self._give_next(rest, 1)
+            self._give_next(*rest, 1)
 
     def _settle(self) -> Steps[None]:
         """Work that only waits out the scheduler's backoff counts as starting now."""
@@ -103,11 +109,10 @@ class Forecaster:
             moment = Moment(self._unlimited_endings, at)
             self.starts[key] = Start(moment, event.admission, tuple(self._victims.pop(key, ())))
             self._replace(key)
-            if key not in self._added:
-                self._leave_order(event.workload)
+            self._leave_order(event.workload, self._given.get(key))
 
-    def _leave_order(self, workload: WorkloadInfo) -> None:
-        if (position := self._snapshot.queue(workload.queue).pending.positions.get(workload.key)) is not None:
+    def _leave_order(self, workload: WorkloadInfo, position: int | None) -> None:
+        if position is not None:
             insort(self._left_order.setdefault(workload.queue, []), position)
 
     # The present. Ask these only before `play`.
@@ -115,7 +120,8 @@ class Forecaster:
     def diagnose(self, workload: WorkloadInfo) -> Steps[Diagnosis | None]:
         """Returns None if the workload starts now."""
         if workload.key not in self._given:
-            self._give_next(iter([workload]), 1)
+            order = self._order_of(workload)
+            self._give_next(order, iter([order.positions[workload.key]]), 1)
             yield from self._settle()
         return self._scheduler.diagnose(workload.key)
 
@@ -123,22 +129,23 @@ class Forecaster:
         """One that the scheduler has not been given waits for the same reason as the last of its class that it has."""
         if workload.key in self._given:
             return self._scheduler.diagnose(workload.key, brief=True)
-        order = self._snapshot.queue(workload.queue).pending
-        number = order.class_numbers[order.positions[workload.key]]
-        if (workload.queue, number) not in self._class_diagnoses:
-            *_, last = takewhile(lambda member: member.key in self._given, order.classes[number])
-            self._class_diagnoses[workload.queue, number] = self._scheduler.diagnose(last.key, brief=True)
-        return self._class_diagnoses[workload.queue, number]
+        order = self._order_of(workload)
+        own_class = order.class_keys[order.positions[workload.key]]
+        if (cached := (workload.queue, own_class)) not in self._class_diagnoses:
+            members = (order.workloads[position].key for position in order.classes[own_class])
+            *_, last = takewhile(self._given.__contains__, members)
+            self._class_diagnoses[cached] = self._scheduler.diagnose(last, brief=True)
+        return self._class_diagnoses[cached]
 
     def position(self, workload: WorkloadInfo) -> tuple[int, int]:
         """Returns how many wait ahead of the workload, and how many wait in its queue."""
-        order, left = self._snapshot.queue(workload.queue).pending, self._left_order.get(workload.queue, ())
+        order, left = self._order_of(workload), self._left_order.get(workload.queue, ())
         sort_key = self._scheduler.sort_key
         own, index = sort_key(workload.key), order.positions.get(workload.key)
         if workload.key in self._added or index is None:
-            index = bisect_left(order.sort_keys, own) if own else 0
+            index = bisect_left(range(len(order)), own, key=order.sort_key) if own else 0
         elif own is None:
-            own = order.sort_keys[index]
+            own = order.sort_key(index)
         added = [k for w in self._added.values() if w.queue == workload.queue and (k := sort_key(w.key))]
         ahead = index - bisect_left(left, index) + sum(own is not None and key < own for key in added)
         return ahead, len(order) - len(left) + len(added)
