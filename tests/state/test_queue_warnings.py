@@ -177,3 +177,15 @@ def test_a_replica_that_has_not_listed_the_cluster_gives_none():
 def test_every_annotation_of_a_queue_is_in_the_table():
     texts = (value for value in vars(queue_annotations).values() if isinstance(value, str))
     assert {text for text in texts if text.startswith(keys.OWN_PREFIX)} <= known_annotations.KINDS.keys()
+
+
+def test_shares_over_the_whole_draw_a_warning_and_the_written_quota_none():
+    def sharing(name, share):
+        return make.cluster_queue(name, annotations={queue_annotations.QUOTA_SHARE: share}, gpu=1000)
+
+    others = NODE, make.flavor(), sharing("a", "60%"), sharing("b", "40%")
+    assert said(sharing("b", "40%"), *others) == []
+    [warning] = said(sharing("c", "12.5%"), *others)
+    assert warning.startswith("the quota shares of flavor default add up to 112.5%, which is over 100%")
+    [warning] = said(sharing("a", "50%"), NODE, make.flavor(annotations={keys.NODE_FIT: "false"}))
+    assert "autoscaler" in warning

@@ -5,6 +5,7 @@ The validating webhook returns these as warnings, and `sluice doctor` as finding
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from fractions import Fraction
 from typing import NamedTuple
 
 from sluice.api import keys, known_annotations
@@ -14,6 +15,7 @@ from sluice.api.flavor import ResourceFlavor
 from sluice.api.parse_errors import closest
 from sluice.api.quantity import parse_quantity
 from sluice.api.queues import ClusterQueue, Cohort, ResourceQuota
+from sluice.api.quota_share import format_share, read_share
 from sluice.api.scalars import parse_flag
 from sluice.kube.store import Change
 from sluice.scheduler.nodes.node_info import Node
@@ -103,6 +105,8 @@ class QueueWarnings:
         stored = self._members.get((resource, Key("", queue.metadata.name)), _NO_MEMBER)
         member = _member(queue)
         yield from self._of_cohort_names(queue, member, stored)
+        if isinstance(queue, ClusterQueue):
+            yield from self._of_share(queue)
         for entry in (entry for group in queue.spec.resource_groups for entry in group.flavors):
             for quota in entry.resources:
                 yield from _of_units(quota)
@@ -117,6 +121,23 @@ class QueueWarnings:
                     yield from self._of_quota(
                         FlavorResource(entry.name, quota.name), on_nodes, member, stored
                     )
+
+    def _of_share(self, queue: ClusterQueue) -> Iterator[QueueWarning]:
+        if (share := read_share(queue.metadata.annotations)) is None:
+            return
+        totals: dict[str, Fraction] = {}  # by flavor, of its most shared resource
+        for key in queues.quotas(queue):
+            total = share + self._queue_sync.shares.of_others(queue.metadata.name, key)
+            totals[key.flavor] = max(total, totals.get(key.flavor, total))
+        for flavor, total in totals.items():
+            if share and total > 1:
+                problem = (
+                    f"the quota shares of flavor {flavor} add up to {format_share(total)}, which is over 100%"
+                )
+                yield QueueWarning(problem, "lower some, or more work is admitted than its nodes can hold")
+            if (known := self._queue_sync.flavors.get(flavor)) and queues.autoscaled(known.obj):
+                problem = f"a quota share of flavor {flavor} admits no work that would make its autoscaler add nodes"
+                yield QueueWarning(problem, "give the queue a nominalQuota instead")
 
     def _of_cohort_names(
         self, queue: ClusterQueue | Cohort, member: _Member, stored: _Member
@@ -209,6 +230,8 @@ class QueueWarnings:
 
 def _member(queue: ClusterQueue | Cohort) -> _Member:
     cohort = queue.spec.parent_name if isinstance(queue, Cohort) else queue.spec.cohort_name
+    if isinstance(queue, ClusterQueue) and read_share(queue.metadata.annotations) is not None:
+        return _Member(cohort or "", {})  # Its written quota is ignored.
     return _Member(cohort or "", {key: quota.nominal for key, quota in queues.quotas(queue).items()})
 
 

@@ -26,6 +26,7 @@ class QuotaShares:
         self._specs: dict[str, ClusterQueueInfo] = {}  # as they are written
         self._in_force: dict[str, ClusterQueueInfo] = {}
         self._shares: dict[FlavorResource, dict[str, Fraction]] = {}  # then by queue
+        self._sums: dict[FlavorResource, Fraction] = {}
         self._rounded_up: dict[FlavorResource, set[str]] = {}
         self._edited: set[FlavorResource] = set()
         self._next_count = -math.inf
@@ -36,6 +37,10 @@ class QuotaShares:
     def in_force(self, queue: str) -> ClusterQueueInfo | None:
         """Returns None unless the queue has a share."""
         return self._in_force.get(queue)
+
+    def of_others(self, queue: str, pair: FlavorResource) -> Fraction:
+        """Returns the sum of the other queues' shares."""
+        return self._sums.get(pair, Fraction()) - self._shares.get(pair, {}).get(queue, 0)
 
     def set_flavor(self, name: str, flavor: FlavorInfo | None) -> None:
         self._flavors.pop(name, None)
@@ -52,6 +57,7 @@ class QuotaShares:
         self._specs[spec.name] = spec
         for pair in spec.quotas():
             self._shares.setdefault(pair, {})[spec.name] = spec.quota_share
+            self._sums[pair] = self._sums.get(pair, 0) + spec.quota_share
             self._edited.add(pair)
         self._apply(spec)
 
@@ -64,9 +70,9 @@ class QuotaShares:
             return
         del self._in_force[name]
         for pair in spec.quotas():
-            del self._shares[pair][name]
+            self._sums[pair] -= self._shares[pair].pop(name)
             if not self._shares[pair]:
-                del self._shares[pair]
+                del self._shares[pair], self._sums[pair]
             self._edited.add(pair)
 
     @property
