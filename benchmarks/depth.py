@@ -48,14 +48,14 @@ def audits(run):
 
 async def idle(run):
     """Lasts until an audit has ended. That comes every ten minutes, so it counts for at least its share."""
-    writes, cpu, start, before = await run.writes(), run.cpu(), time.monotonic(), audits(run)
+    writes, cpu, start, before = await run.writes(usage=False), run.cpu(), time.monotonic(), audits(run)
     while audits(run) == before:  # noqa: ASYNC110
         await asyncio.sleep(30)
     lasted = time.monotonic() - start
     return {
         "s idle": lasted,
         "% of a core idle": (run.cpu() - cpu) * 100 / lasted,
-        "writes idle": await run.writes() - writes,
+        "writes idle": await run.writes(usage=False) - writes,
     }
 
 

@@ -113,20 +113,24 @@ class Rig:
     def megabytes(self):
         return self.process().memory_info().rss / 2**20
 
-    async def writes(self):
-        """All that the API server has served, but for the load's own and the Leases'."""
+    async def writes(self, *, usage=True):
+        """All that the API server has served, but for the load's own and the Leases'.
+
+        The totals of `usage` are written every few seconds for as long as anything runs.
+        """
         text = await asyncio.to_thread(self.plane.kubectl, "get", "--raw", "/metrics")
         lines = "\n".join(line for line in text.splitlines() if line.startswith("apiserver_request_total"))
         served = samples(lines, "apiserver_request_total")
-        counted = (s for s in served if s.labels["verb"] in _WRITES and s.labels["resource"] != "leases")
+        ignored = ("leases",) if usage else ("leases", "usagetotals")
+        counted = (s for s in served if s.labels["verb"] in _WRITES and s.labels["resource"] not in ignored)
         return sum(sample.value for sample in counted) - self._own_writes
 
     async def settled_writes(self):
         before = None
-        while (now := await self.writes()) != before:
+        while (now := await self.writes(usage=False)) != before:
             before = now
             await asyncio.sleep(5)
-        return now
+        return await self.writes()
 
 
 @contextlib.asynccontextmanager

@@ -53,7 +53,7 @@ def test_the_files_apply(cluster):
             cluster.kubectl("patch", "crd", name, "--type=merge", f"--patch={json.dumps(patch)}")
     directory = Path(__file__).parents[1] / "crds"
     done = cluster.kubectl("apply", "--server-side", "--force-conflicts", "--dry-run=server", "-f", directory)
-    assert (len(done.stdout.splitlines()), done.stderr) == (12, "")
+    assert (len(done.stdout.splitlines()), done.stderr) == (len(crds.definitions()), "")
 
 
 def test_defaults(cluster):

@@ -185,6 +185,11 @@ rules:
     resources: [resourcequotas]
     verbs: [list]
 
+  # Totals of usage.
+  - apiGroups: [sluice.dev]
+    resources: [usagetotals]
+    verbs: [get, list, watch, create, patch, delete]
+
   # Whether a Kueue is running.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -252,7 +257,7 @@ rules:
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
   - apiGroups: [visibility.sluice.dev]
-    resources: [explanations, estimates, queuetrees, nodeusages, preemptions]
+    resources: [explanations, estimates, queuetrees, nodeusages, preemptions, usages]
     verbs: [get, list]
   - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
     resources: [dryruns]
@@ -290,7 +295,7 @@ rules:
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
   - apiGroups: [visibility.sluice.dev]
-    resources: [explanations, estimates, queuetrees, nodeusages, preemptions]
+    resources: [explanations, estimates, queuetrees, nodeusages, preemptions, usages]
     verbs: [get, list]
   - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
     resources: [dryruns]
@@ -340,7 +345,7 @@ rules:
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
   - apiGroups: [visibility.sluice.dev]
-    resources: [explanations, estimates, queuetrees, nodeusages, preemptions]
+    resources: [explanations, estimates, queuetrees, nodeusages, preemptions, usages]
     verbs: [get, list]
   - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
     resources: [dryruns]
@@ -366,6 +371,9 @@ rules:
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
     verbs: [create, update, patch, delete]
+  - apiGroups: [sluice.dev]
+    resources: [usagetotals]
+    verbs: [get, list, watch, delete]
 ---
 # Source: sluice/templates/rbac-people.yaml
 # kueuectl asks the ClusterQueue for positions, which no RoleBinding can reach.
@@ -399,7 +407,7 @@ rules:
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
   - apiGroups: [visibility.sluice.dev]
-    resources: [explanations, estimates, queuetrees, nodeusages, preemptions]
+    resources: [explanations, estimates, queuetrees, nodeusages, preemptions, usages]
     verbs: [get, list]
   - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
     resources: [dryruns]
@@ -430,6 +438,9 @@ rules:
     verbs: [list]
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, devicetaintrules, resourceslices, resourceclaims, resourceclaimtemplates]
+    verbs: [list]
+  - apiGroups: [sluice.dev]
+    resources: [usagetotals]
     verbs: [list]
 
 ---

@@ -12,6 +12,7 @@ from sluice.api.base import LabelSelector, Model, Obj, empty
 from sluice.api.frameworks import Framework
 from sluice.api.labels import selector_problems
 from sluice.api.parse_errors import matching
+from sluice.api.periods import time_zone
 from sluice.api.quantity import parse_quantity
 from sluice.api.schema import DNS_LABEL
 
@@ -275,12 +276,24 @@ class Applications(Model):
     retention_time: Duration = 3 * 24 * 3600.0  # How long a finished application is kept.
 
 
+def _check_time_zone(name: str) -> str:
+    time_zone(name)
+    return name
+
+
+class Usage(Model):
+    time_zone: Annotated[str, AfterValidator(_check_time_zone)] = "UTC"  # Where a day of usage begins.
+    daily_months: Annotated[_Count, Field(ge=2, le=1200)] = 2  # Months kept day by day, this one included.
+    retention_months: Annotated[_Count, Field(ge=1, le=1200)] = 13  # Whole months kept before this one.
+
+
 class Sluice(Model):
     audit_interval: _Period = 600.0  # How often to compare what is known with the cluster.
     stuck_terminating_after: _Period = 30.0  # How long past a victim's grace period a preemptor waits for it.
     pod_groups: PodGroups = empty(PodGroups, "Gang scheduling.")
     provisioning: Provisioning = empty(Provisioning, "Answering ProvisioningRequests.")
     applications: Applications = empty(Applications, "YuniKorn's applications.")
+    usage: Usage = empty(Usage, "Totals of who used what.")
     custom_frameworks: list[Framework] = empty(list, "More kinds of work that can be suspended.")
 
     @field_validator("custom_frameworks")

@@ -17,6 +17,7 @@ from sluice.api.openapi import kind_schema
 from sluice.api.podgroup import PodGroup
 from sluice.api.provisioning import ProvisioningRequest
 from sluice.api.queues import ClusterQueue, Cohort, LocalQueue
+from sluice.api.usage import UsageTotal
 from sluice.api.workload import Workload, WorkloadPriorityClass
 
 WEBHOOK_SERVICE = "sluice-webhook"
@@ -121,6 +122,12 @@ _KINDS = (
             _column("Message", ".status.message", wide=True),
             _AGE,
         ],
+    ),
+    _Kind(
+        resources.USAGE_TOTALS,
+        UsageTotal,
+        ["ut"],
+        [_column("Start", ".spec.start"), _column("Counted until", ".spec.countedUntil"), _AGE],
     ),
 )
 

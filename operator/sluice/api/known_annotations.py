@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator
 from sluice.api import conversion, keys, queue_annotations
 from sluice.api.parse_errors import closest
 from sluice.api.resources import CLUSTER_QUEUES, FLAVORS
+from sluice.api.usage import PRICES
 
 # The kind that each annotation is read from.
 KINDS = {
     **dict.fromkeys((*queue_annotations.ANNOTATIONS, *queue_annotations.CHOICES), CLUSTER_QUEUES.kind),
     keys.NODE_FIT: FLAVORS.kind,
+    PRICES: FLAVORS.kind,
 }
 
 _BY_NAME = {key.removeprefix(keys.OWN_PREFIX): key for key in KINDS}

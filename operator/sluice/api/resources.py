@@ -46,6 +46,11 @@ class Resource:
         return "." in self.group and self.group not in (KUEUE_GROUP, "sluice.dev", *_KUBERNETES_GROUPS)
 
     @property
+    def optional(self) -> bool:
+        """Whether Sluice runs without its CRD, which may be installed or deleted at any time."""
+        return self.foreign or (self.group == "sluice.dev" and self.kind != "BatchApplication")
+
+    @property
     def root(self) -> str:
         return f"/apis/{self.api_version}" if self.group else f"/api/{self.version}"
 
@@ -77,6 +82,7 @@ TOPOLOGIES = _kueue("Topology", "topologies")
 POD_GROUPS = Resource("scheduling.x-k8s.io", "v1alpha1", "PodGroup", "podgroups")
 PROVISIONING_REQUESTS = Resource("autoscaling.x-k8s.io", "v1", "ProvisioningRequest", "provisioningrequests")
 BATCH_APPLICATIONS = Resource("sluice.dev", "v1alpha1", "BatchApplication", "batchapplications")
+USAGE_TOTALS = Resource("sluice.dev", "v1alpha1", "UsageTotal", "usagetotals", False)
 
 PODS = Resource("", "v1", "Pod", "pods")
 POD_TEMPLATES = Resource("", "v1", "PodTemplate", "podtemplates")

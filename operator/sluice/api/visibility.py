@@ -19,6 +19,7 @@ DRY_RUNS = Resource(GROUP, VERSION, "DryRun", "dryruns")
 QUEUE_TREES = Resource(GROUP, VERSION, "QueueTree", "queuetrees")
 NODE_USAGES = Resource(GROUP, VERSION, "NodeUsage", "nodeusages")
 PREEMPTIONS = Resource(GROUP, VERSION, "Preemption", "preemptions")
+USAGES = Resource(GROUP, VERSION, "Usage", "usages")
 
 KUEUE_VISIBILITY_GROUP, KUEUE_VISIBILITY_VERSIONS = f"visibility.{KUEUE_GROUP}", ("v1beta2", "v1beta1")
 # The names of the APIServices. Only those with the label are Sluice's, since Kueue registers the same names.
@@ -251,3 +252,48 @@ class RecentPreemption(Model):
     victim: str  # a Workload, as NAMESPACE/NAME
     preemptor: str | None = None  # None if it is unknown, or the caller may not read its namespace
     message: str
+
+
+UsageKey = Literal["clusterQueue", "namespace", "user", "flavor", "day", "month"]
+
+
+class UsageQuery(Model):
+    """The parameters of a list of usages, as the flags of `sluice usage` have them. The tuples may be repeated."""
+
+    model_config = ConfigDict(frozen=True)
+
+    by: tuple[UsageKey, ...] = ("clusterQueue",)
+    since: str = ""
+    until: str = ""
+    month: str = ""
+    time_zone: str = ""
+    cluster_queue: tuple[str, ...] = ()
+    user: tuple[str, ...] = ()
+    resource: tuple[str, ...] = ()
+
+
+class UsageRow(Model):
+    """It has only the keys that were asked for."""
+
+    cluster_queue: str | None = None
+    namespace: str | None = None
+    user: str | None = None  # empty if the submitter is not known
+    flavor: str | None = None
+    day: str | None = None  # such as 2026-03-14, or 2026-03 for a month whose days were folded
+    month: str | None = None
+    resource: str
+    unit: str = ""  # of which `hours` are: core for cpu, GiB for bytes, and otherwise empty
+    hours: float
+    borrowed_hours: float = 0.0
+    preempted_hours: float = 0.0
+    cost: float | None = None  # None if it has no price
+
+
+class UsageList(Model):
+    items: list[UsageRow]  # sorted by their keys
+    since: str  # the time that is really covered, in RFC 3339
+    until: str
+    time_zone: str  # in which the days begin
+    priced: bool = False  # Some row has a cost.
+    notes: list[str] = Field(default_factory=list)  # on what is not exact or not complete
+    only_namespaces: list[str] | None = None  # set unless it covers the whole cluster

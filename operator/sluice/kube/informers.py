@@ -109,8 +109,8 @@ class _StoreReflector(Reflector):
         try:
             await self._informers.store.replace(self.resource, pages)
         except ApiError as error:
-            # Another project's CRD may be uninstalled, and its objects go with it.
-            if error.status == 404 and self.resource.foreign:
+            # Such a CRD may be uninstalled, and its objects go with it.
+            if error.status == 404 and self.resource.optional:
                 self._informers.store.listed(self.resource, ())
                 self.listed.set()
             raise

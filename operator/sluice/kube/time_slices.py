@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterable
 from typing import TypeVar
 
 from sluice.clock import REAL_CLOCK, Clock
+from sluice.scheduler.steps import Steps
 
 T = TypeVar("T")
 
@@ -22,3 +23,14 @@ async def time_sliced(items: Iterable[T], clock: Clock = REAL_CLOCK) -> AsyncIte
         if clock.monotonic() > pause_at:
             await asyncio.sleep(0)
             pause_at = clock.monotonic() + _SLICE
+
+
+async def run_sliced(steps: Steps[T], clock: Clock = REAL_CLOCK) -> T:
+    result: list[T] = []
+
+    def take() -> Steps[None]:
+        result.append((yield from steps))
+
+    async for _ in time_sliced(take(), clock):
+        pass
+    return result[0]

@@ -5,6 +5,7 @@ import asyncio
 from prometheus_client import CollectorRegistry
 
 from sluice.api import keys
+from sluice.controllers.accounting.writer import UsageWriter
 from sluice.controllers.application.reconciler import ApplicationReconciler
 from sluice.controllers.core.reconciler import QueueReconciler
 from sluice.controllers.job_resume import JobResumer
@@ -15,6 +16,7 @@ from sluice.kube.cached_client import CachedClient
 from sluice.kube.client import Client
 from sluice.kube.event_recorder import EventRecorder
 from sluice.metrics.collectors import QueueCollector
+from sluice.metrics.usage import UsageMetrics
 from sluice.metrics.workload import WorkloadMetrics
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
@@ -36,6 +38,7 @@ class Controllers:
         applications = state.configuration.sluice.applications.enabled
         self._applications = ApplicationReconciler(state, cached) if applications else None
         self._queues = QueueReconciler(state, cached, lambda name: name in (registrar.covered or ()))
+        self._usage = UsageWriter(state, cached, UsageMetrics(state, self.metrics))
         self._gauges = QueueCollector(state, role)
         self.warm = False  # The scheduler has been given all that the store held when it was first synced.
         self.running = False
@@ -52,6 +55,7 @@ class Controllers:
                 await self._applications.follow(tasks)
             async for _ in self._workloads.follow():
                 self._processor.restore_bookings()
+                self._state.usage.shed()
                 self.warm = True
 
     async def run(self) -> None:
@@ -67,6 +71,7 @@ class Controllers:
                 tasks.create_task(each.run())
             if self._applications:
                 tasks.create_task(self._applications.run())
+            tasks.create_task(self._usage.run())
             tasks.create_task(self._client.events.run(self._client.loaded))
             tasks.create_task(self._registrar.maintain(self._state.queue_sync, self._namespace_covered))
             tasks.create_task(self._queues.sample_usage(self._workloads.wake))

@@ -211,6 +211,10 @@ class Scheduler:
         admitted = self._cache.admitted.get(key)
         return admitted.reservation if admitted else None
 
+    def charged(self, key: Key) -> tuple[WorkloadInfo, Reservation] | None:
+        admitted = self._cache.admitted.get(key)
+        return (admitted.workload, admitted.reservation) if admitted else None
+
     def workload(self, key: Key) -> WorkloadInfo | None:
         record = self._cache.find(key)
         return record.workload if record else None
@@ -274,6 +278,12 @@ class Scheduler:
         path = tuple(cohort.name for cohort in queue.cohorts) or tuple(filter(None, [queue.spec.cohort]))
         requests, share = dict(queue.pending_requests), queue.weighted_share()
         return QueueReport(queue.inactive, usage, requests, share, path, queue.retained)
+
+    def quota_before_borrowing(self, name: str) -> dict[types.FlavorResource, int] | None:
+        """Returns a ClusterQueue's nominal quota, or None if it has no cohort to borrow from."""
+        self._hierarchy.rebuild()
+        queue = self._hierarchy.queues.get(name)
+        return {key: quota.total for key, quota in queue.quotas.items()} if queue and queue.parent else None
 
     def local_queue_usage(self, key: Key) -> QueueUsage:
         self._hierarchy.rebuild()

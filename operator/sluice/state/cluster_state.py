@@ -3,11 +3,14 @@
 from collections.abc import Callable
 
 from sluice.api.config import Configuration
+from sluice.api.periods import Calendar
 from sluice.api.queues import ClusterQueue, LocalQueue
 from sluice.api.resources import CLUSTER_QUEUES, LOCAL_QUEUES
 from sluice.clock import Clock
 from sluice.kube.store import Change, Store
 from sluice.scheduler.scheduler import Scheduler
+from sluice.state.accounting.meter import Meter
+from sluice.state.accounting.totals import UsageTotals
 from sluice.state.listers import Dependents, Listers
 from sluice.state.node_sync import NodeSync
 from sluice.state.owner_index import OwnerIndex
@@ -38,7 +41,9 @@ class ClusterState:
         self.listers = Listers(
             configuration, clock, store, scheduler, self.queue_sync, self.node_sync, *indexes
         )
-        self.workload_sync = WorkloadSync(self.listers, self.wake)
+        calendar = Calendar(configuration.sluice.usage.time_zone)
+        self.usage = UsageTotals(store, clock, calendar, scheduler.quota_before_borrowing)
+        self.workload_sync = WorkloadSync(self.listers, Meter(self.usage, clock), self.wake)
         self.pending_counts = self.workload_sync.counts
         store.listen(CLUSTER_QUEUES, self._restore_retained)
         if scheduler.settings.usage_decay:

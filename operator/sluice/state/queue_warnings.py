@@ -17,6 +17,7 @@ from sluice.api.quantity import parse_quantity
 from sluice.api.queues import ClusterQueue, Cohort, ResourceQuota
 from sluice.api.quota_share import format_share, read_share
 from sluice.api.scalars import parse_flag
+from sluice.api.usage import PRICES, parse_prices
 from sluice.kube.store import Change
 from sluice.scheduler.nodes.node_info import Node
 from sluice.scheduler.quantity import counts_bytes, format_rounded
@@ -245,6 +246,10 @@ def _of_annotations(obj: Obj) -> Iterator[QueueWarning]:
     if obj["kind"] == kinds.FLAVORS.kind and parse_flag(annotations.get(keys.NODE_FIT, "true")) is None:
         problem = f"the annotation {keys.NODE_FIT} is neither true nor false, so it has no effect"
         yield QueueWarning(problem, 'set it to "true" or "false"')
+    try:
+        parse_prices(annotations.get(PRICES, "") if obj["kind"] == kinds.FLAVORS.kind else "")
+    except ValueError as error:
+        yield QueueWarning(f"the annotation {PRICES} cannot be read, so it has no effect", str(error))
 
 
 def _of_units(quota: ResourceQuota) -> Iterator[QueueWarning]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sluice.jobs.interface import Cause
 from sluice.scheduler.decisions import Wait
 from sluice.scheduler.types import AdmissionInfo, Key, WorkloadInfo
+from sluice.state.accounting.meter import Run
 from sluice.state.lifecycle import Inadmissible, Transition, WorkloadState, next_state
 from sluice.state.pending_counts import Counted
 from sluice.state.queue_sync import ObjectRef
@@ -39,6 +40,7 @@ class TrackedWorkload:
 
     dependencies: tuple[ObjectRef, ...] = ()
     counted: Counted | None = None
+    run: Run | None = None  # what its account is charged for, or was last
 
     def observe(self, state: WorkloadState, inadmissible: Inadmissible | None = None) -> None:
         """Takes the state that a sync has found. That confirms or outdates an assumed admission."""

@@ -11,6 +11,7 @@ from sluice.api.resources import (
     PODS,
     PROVISIONING_CONFIGS,
     PROVISIONING_REQUESTS,
+    USAGE_TOTALS,
     WORKLOADS,
     Resource,
 )
@@ -20,6 +21,7 @@ from sluice.kube.client import ApiError, Client
 from sluice.kube.informers import Informers
 from sluice.kube.store import Reader, Store
 from sluice.state import node_sync, queue_sync
+from sluice.state.accounting.shards import ShardRecord
 from sluice.state.owner_index import WorkloadRecord
 from sluice.translate.records import MetadataRecord, ObjectRecord
 
@@ -27,11 +29,14 @@ logger = logging.getLogger(__name__)
 
 _POLL_FOR_CRDS = 2.0  # seconds
 _ALWAYS = (*queue_sync.RESOURCES, WORKLOADS, PROVISIONING_CONFIGS)
+# Sluice's own kinds whose CRDs an upgrade may bring after the operator.
+_OPTIONAL: dict[Resource, Reader] = {USAGE_TOTALS: ShardRecord}
 
 
 def awaited_kinds(configuration: Configuration) -> list[Resource]:
-    """Returns other projects' kinds, which are watched as soon as the cluster has their CRDs."""
-    return [PROVISIONING_REQUESTS, *(each for each in registry.watched(configuration) if each.foreign)]
+    """Returns the kinds that are watched as soon as the cluster has their CRDs."""
+    foreign = (each for each in registry.watched(configuration) if each.foreign)
+    return [PROVISIONING_REQUESTS, *foreign, *_OPTIONAL]
 
 
 def optional_kinds(configuration: Configuration) -> list[Resource]:
@@ -44,6 +49,7 @@ def readers(configuration: Configuration, served: Container[Resource]) -> dict[R
     chosen: dict[Resource, Reader] = dict.fromkeys(_ALWAYS, ObjectRecord)
     chosen |= {resource: MetadataRecord for resource in node_sync.RESOURCES if resource in served}
     chosen[WORKLOADS] = WorkloadRecord
+    chosen |= {resource: reader for resource, reader in _OPTIONAL.items() if resource in served}
     if PROVISIONING_REQUESTS in served:
         # The templates come first, since requests refer to them.
         chosen |= dict.fromkeys((POD_TEMPLATES, PROVISIONING_REQUESTS), ObjectRecord)

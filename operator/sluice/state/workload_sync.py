@@ -10,12 +10,14 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 
 from sluice.api import conditions
-from sluice.api.resources import WORKLOADS
+from sluice.api.resources import PODS, WORKLOADS
 from sluice.api.workload import Admission, Workload
 from sluice.jobs.interface import Cause
+from sluice.kube.store import Change
 from sluice.scheduler.decisions import Admit, Decision, Failure, Preempt, PreemptPods, Wait
 from sluice.scheduler.types import Key, WorkloadInfo
 from sluice.state import unadmitted_pods, unreadable, usage
+from sluice.state.accounting.meter import Meter
 from sluice.state.dirty_set import CreationOrder, Dirty, DirtySet
 from sluice.state.lifecycle import Inadmissible, PendingIn, WorkloadState
 from sluice.state.listers import Listers
@@ -26,6 +28,7 @@ from sluice.state.tracked_workload import AssumedPreemption, TrackedWorkload
 from sluice.state.workload_info import pending_info
 from sluice.state.workload_view import WorkloadView
 from sluice.translate import admissions
+from sluice.translate.records import PodRecord
 
 logger = logging.getLogger(__name__)
 
@@ -33,12 +36,15 @@ logger = logging.getLogger(__name__)
 _FIRST_BACKOFF, _MAX_BACKOFF = 10.0, 300.0
 _START_TIMEOUT = 3.0  # seconds of refusals until a Workload that cannot start gives its quota back
 _CACHED_VIEWS = 256
+# In these states, an admission in the scheduler's cache is only assumed, and may be taken back.
+_UNCHARGED = (WorkloadState.PENDING, WorkloadState.ASSUMED)
 
 
 class WorkloadSync:
-    def __init__(self, listers: Listers, wake: Callable[[], None]) -> None:
+    def __init__(self, listers: Listers, meter: Meter, wake: Callable[[], None]) -> None:
         """`wake` is called when there is something to sync, or to schedule."""
         self._listers, self._scheduler, self._wake = listers, listers.scheduler, wake
+        self._meter = meter
         self.tracked: dict[Key, TrackedWorkload] = {}
         self.dirty, self.creation_order = DirtySet(), CreationOrder(self._mark_stale)
         self.counts = PendingCounts()
@@ -46,6 +52,7 @@ class WorkloadSync:
         self._views: OrderedDict[Key, WorkloadView] = OrderedDict()  # the latest few that are not dirty
         listers.owner_index.listeners.append(lambda key: self._mark(key, Dirty.CHANGED))
         listers.dependents.listeners.append(self._mark_stale)
+        listers.store.listen(PODS, self._on_pod)
 
     def get(self, key: Key) -> TrackedWorkload:
         return self.tracked.get(key) or TrackedWorkload()
@@ -103,6 +110,7 @@ class WorkloadSync:
             try:
                 self._count(tracked, self._sync_state(view, tracked))
                 tracked.unreadable = view.unreadable
+                self._meter_usage(key, tracked, view)
             except Exception as error:
                 self._sync_unreadable(key, tracked, error)
             self._set_dependencies(key, tracked, view.dependencies)
@@ -192,6 +200,17 @@ class WorkloadSync:
         elif tracked.info or not self._scheduler.reservation(key):
             # This also takes back an assumed admission. Pods that run without one keep their charge.
             self._remove(key, tracked, WorkloadState.INADMISSIBLE, Inadmissible("Misconfigured", problem))
+        self._meter_usage(key, tracked, None)
+
+    def _meter_usage(self, key: Key, tracked: TrackedWorkload, view: WorkloadView | None) -> None:
+        charged = None if tracked.state in _UNCHARGED else self._scheduler.charged(key)
+        tracked.run = self._meter.observe(tracked.run, charged, view, leading=self.leading)
+
+    def _on_pod(self, change: Change) -> None:
+        if change.new is None and isinstance(pod := change.old, PodRecord):
+            for name in pod.workload_names:
+                if run := self.get(Key(pod.key.namespace, name)).run:
+                    self._meter.pod_deleted(run, pod)
 
     def _count(self, tracked: TrackedWorkload, counted: Counted | None) -> None:
         self.counts.move(tracked.counted, counted)

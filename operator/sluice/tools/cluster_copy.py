@@ -9,7 +9,7 @@ from typing import Self
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.api.keys import USUAL_NAMESPACE
-from sluice.api.resources import BATCH_APPLICATIONS, CONFIG_MAPS, PODS, WORKLOADS, Resource
+from sluice.api.resources import BATCH_APPLICATIONS, CONFIG_MAPS, PODS, USAGE_TOTALS, WORKLOADS, Resource
 from sluice.clock import REAL_CLOCK
 from sluice.controllers.application.config_watcher import ConfigWatcher
 from sluice.controllers.application.queue_tree import QueueTreeSync
@@ -69,6 +69,7 @@ class ClusterCopy(ClusterState):
 
         listed = await asyncio.gather(*(if_allowed(list_one(resource)) for resource in kinds))
         forbidden = [resource for resource, allowed in zip(kinds, listed, strict=True) if not allowed]
+        forbidden = [resource for resource in forbidden if resource is not USAGE_TOTALS]  # It hides no work.
         return forbidden if await self.read_yunikorn_queues(client) else [*forbidden, CONFIG_MAPS]
 
     async def read_yunikorn_queues(self, client: Client) -> bool:

@@ -82,3 +82,11 @@ class ReadApi:
     async def preemptions(self, namespace: str) -> list[api.RecentPreemption]:
         found = await self._widest(api.PREEMPTIONS, namespace, {})
         return [api.RecentPreemption.model_validate(item) for item in found["items"]]
+
+    async def usage(self, query: api.UsageQuery, namespace: str, *, only: bool = False) -> api.UsageList:
+        """Covers `only` this namespace, or else all that the caller may read."""
+        params = query.model_dump(by_alias=True, exclude_defaults=True)
+        if only:
+            return api.UsageList.model_validate(await self._request(api.USAGES.path(namespace), params))
+        found = await self._widest(api.USAGES, namespace, params | {"allNamespaces": "true"})
+        return api.UsageList.model_validate(found)

@@ -123,6 +123,13 @@ def _seconds_or_zero(text: str | None) -> float:
         return 0.0
 
 
+def _finished_at(pod: Obj) -> float:
+    status = pod.get("status", {})
+    containers = (*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ()))
+    ends = (((each.get("state") or {}).get("terminated") or {}).get("finishedAt") for each in containers)
+    return max(map(_seconds_or_zero, ends), default=0.0)
+
+
 class ObjectRecord:
     """A few fields of an object, and the whole as JSON bytes, which take a fifth of the memory of dicts."""
 
@@ -172,6 +179,7 @@ class PodRecord(ObjectRecord):
         "_shape",
         "charged_to",
         "deadline",
+        "ended_at",
         "finalizer",
         "foreign_gates",
         "gang",
@@ -221,6 +229,8 @@ class PodRecord(ObjectRecord):
         # The pod was never bound, or its grace period has been set to zero, so only finalizers keep the object.
         # A bound pod that has merely outlasted its grace period is not gone, and stays charged.
         self.gone = self.deleting and not (self.node and metadata.get("deletionGracePeriodSeconds"))
+        # It is 0 unless the pod says when.
+        self.ended_at = (self.ended and _finished_at(obj)) or (self.grace_ends_at if self.gone else 0.0)
 
     def _dump(self, obj: Obj) -> bytes:
         return super()._dump(obj) if self.workload or self.gang else b""

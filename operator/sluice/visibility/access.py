@@ -15,7 +15,7 @@ from sluice.scheduler.quantity import format_amount
 from sluice.scheduler.steps import Steps
 
 # Each namespace costs a review, so a tenant's denials are kept for a moment, and the rest beyond so many are hidden.
-_DENIAL_SECONDS, _MOST_NAMESPACES, _REVIEWS_AT_ONCE = 10.0, 100, 4
+_DENIAL_SECONDS, MOST_NAMESPACES, _REVIEWS_AT_ONCE = 10.0, 100, 4
 
 
 class Access:
@@ -39,7 +39,7 @@ class Access:
         attributes = action("list", resource, namespace=namespace)
         return await self._reviews.allows(self._user, attributes, denial_seconds=_DENIAL_SECONDS)
 
-    async def readable(self, namespaces: Iterable[str], *, most: int | None = _MOST_NAMESPACES) -> set[str]:
+    async def readable(self, namespaces: Iterable[str], *, most: int | None = MOST_NAMESPACES) -> set[str]:
         """Returns those that the caller may read. Pass the likeliest first."""
         distinct = dict.fromkeys(namespaces)
         if not distinct or await self.may_list(WORKLOADS):

@@ -14,11 +14,13 @@ from sluice.api import visibility as api
 from sluice.api.base import Model, Obj
 from sluice.api.conditions import timestamp
 from sluice.api.parse_errors import describe
-from sluice.api.resources import CLUSTER_QUEUES, NODES, WORKLOADS, Resource
+from sluice.api.resources import CLUSTER_QUEUES, FLAVORS, NODES, USAGE_TOTALS, WORKLOADS, Resource
 from sluice.errors import UserError
 from sluice.kube.client import ApiError
 from sluice.scheduler.steps import Steps
 from sluice.scheduler.types import Key, WorkloadInfo
+from sluice.state.accounting.report import Report
+from sluice.translate.records import annotations_of
 from sluice.visibility import access, pending_workloads, queue_tree, targets
 from sluice.visibility.access import Access
 from sluice.visibility.explainer import Draft, Explainer
@@ -207,6 +209,36 @@ async def preemptions(q: Question) -> bytes:
     return await q.list_of(items)
 
 
+async def usages(q: Question) -> bytes:
+    """With `allNamespaces`, a list in one namespace also covers the others that the caller may read."""
+    await q.require_workloads()
+    state, given = q.cache.state, q.request.query
+    repeated = {
+        name: given.getall(name) for name in ("by", "clusterQueue", "user", "resource") if name in given
+    }
+    flavors = {record.key.name: annotations_of(record.load()) for record in state.store.all(FLAVORS)}
+    namespaces, notes = {q.namespace} if q.namespace else None, []
+    try:
+        report = Report(
+            state.usage.snapshot(state.clock.now()), api.UsageQuery.model_validate({**given, **repeated})
+        )
+        if namespaces and given.get("allNamespaces") == "true":
+            others = await q.run(report.namespaces(q.caller.username))
+            namespaces |= await q.caller.readable(others)
+            if len(others) > access.MOST_NAMESPACES and not namespaces.issuperset(others):
+                notes.append("Namespaces in which you submitted nothing may be missing: ask for each by name")
+        answer = await q.run(report.answer(namespaces, flavors))
+    except ValueError as error:
+        raise _invalid(error) from None
+    if USAGE_TOTALS not in state.store.resources:
+        notes.append("Usage is not stored, and a restart loses it: install the CRD of UsageTotal")
+    answer["notes"] += notes
+    rows = enumerate(answer.pop("items"))
+    return await q.list_of(
+        (q.resource.type_meta | {"metadata": {"name": str(n)}} | row for n, row in rows), **answer
+    )
+
+
 async def pending_in_cluster_queue(q: Question) -> bytes:
     if q.name not in q.cache.state.queue_sync.cluster_queues:
         raise ApiError(404, "NotFound", f"ClusterQueue {q.name} does not exist")
@@ -251,6 +283,7 @@ ROUTES = [
     Route("list", api.QUEUE_TREES, queue_trees),
     Route("list", api.NODE_USAGES, node_usages),
     Route("list", api.PREEMPTIONS, preemptions),
+    Route("list", api.USAGES, usages),
     *(
         Route(
             "get",

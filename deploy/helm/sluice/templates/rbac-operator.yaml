@@ -154,6 +154,11 @@ rules:
     verbs: [update]
   {{- end }}
 
+  # Totals of usage.
+  - apiGroups: [sluice.dev]
+    resources: [usagetotals]
+    verbs: [get, list, watch, create, patch, delete]
+
   # Whether a Kueue is running.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -10,7 +10,7 @@ that follows those can recreate a role while it is being uninstalled, which bloc
   resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
   verbs: [get]
 - apiGroups: [visibility.sluice.dev]
-  resources: [explanations, estimates, queuetrees, nodeusages, preemptions]
+  resources: [explanations, estimates, queuetrees, nodeusages, preemptions, usages]
   verbs: [get, list]
 - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
   resources: [dryruns]
@@ -72,6 +72,9 @@ rules: {{- include "sluice.reading" . | nindent 2 }}
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
     verbs: [create, update, patch, delete]
+  - apiGroups: [sluice.dev]
+    resources: [usagetotals]
+    verbs: [get, list, watch, delete]
 ---
 # kueuectl asks the ClusterQueue for positions, which no RoleBinding can reach.
 # The answer leaves out the namespaces that the caller may not read, so this can be bound to everyone.
@@ -103,4 +106,7 @@ rules: {{- include "sluice.reading" . | nindent 2 }}
     verbs: [list]
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, devicetaintrules, resourceslices, resourceclaims, resourceclaimtemplates]
+    verbs: [list]
+  - apiGroups: [sluice.dev]
+    resources: [usagetotals]
     verbs: [list]

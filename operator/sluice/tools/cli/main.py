@@ -23,6 +23,7 @@ from sluice.tools.cli.commands import (
     run,
     sandbox,
     simulate,
+    usage,
     wait,
 )
 from sluice.tools.cli.connection import FlagsAnywhere
@@ -35,6 +36,7 @@ app.command()(init.init)
 app.command()(dashboard.tree)
 app.command()(explain.explain)
 app.command()(wait.wait)
+app.command()(usage.usage)
 app.command()(dashboard.dashboard)
 app.command()(run.run)
 app.command()(simulate.simulate)

@@ -1,9 +1,11 @@
 """Prints tables, objects and confirmations in kubectl's formats, and defines the flags that choose among them."""
 
+import csv
 import json
+import re
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from enum import StrEnum
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from sluice.api.base import Obj
 
 _QUIET_SECONDS = 3
+_FORMULA = re.compile(r'(^|;)(?=[ "]*[=+@-])')
 
 
 class ObjectFormat(StrEnum):
@@ -34,6 +37,14 @@ class ReportFormat(StrEnum):
 
     TEXT = "text"
     JSON = "json"
+
+
+class TableFormat(StrEnum):
+    """How a command prints rows that a spreadsheet can take."""
+
+    TEXT = "text"
+    JSON = "json"
+    CSV = "csv"
 
 
 class DryRun(StrEnum):
@@ -106,6 +117,19 @@ def json_report(output: ReportFormat, **fields: object) -> Iterator["Obj"]:
         print_json(report | {"error": str(error)})
         raise
     print_json(report)
+
+
+def print_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([_csv_cell(row[column]) for column in columns] for row in rows)
+
+
+def _csv_cell(value: object) -> object:
+    """An apostrophe keeps a spreadsheet from taking text for a formula, even where it splits cells at a semicolon."""
+    if isinstance(value, float):
+        return f"{value:.6f}".rstrip("0").rstrip(".")
+    return _FORMULA.sub(r"\1'", printable(value)) if isinstance(value, str) else value
 
 
 def print_warning(warning: str) -> None:

@@ -17,7 +17,7 @@ rules:
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
   - apiGroups: [visibility.sluice.dev]
-    resources: [explanations, estimates, queuetrees, nodeusages, preemptions]
+    resources: [explanations, estimates, queuetrees, nodeusages, preemptions, usages]
     verbs: [get, list]
   - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
     resources: [dryruns]
@@ -55,7 +55,7 @@ rules:
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
   - apiGroups: [visibility.sluice.dev]
-    resources: [explanations, estimates, queuetrees, nodeusages, preemptions]
+    resources: [explanations, estimates, queuetrees, nodeusages, preemptions, usages]
     verbs: [get, list]
   - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
     resources: [dryruns]
@@ -105,7 +105,7 @@ rules:
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
   - apiGroups: [visibility.sluice.dev]
-    resources: [explanations, estimates, queuetrees, nodeusages, preemptions]
+    resources: [explanations, estimates, queuetrees, nodeusages, preemptions, usages]
     verbs: [get, list]
   - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
     resources: [dryruns]
@@ -131,6 +131,9 @@ rules:
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
     verbs: [create, update, patch, delete]
+  - apiGroups: [sluice.dev]
+    resources: [usagetotals]
+    verbs: [get, list, watch, delete]
 ---
 # Source: sluice/templates/rbac-people.yaml
 # kueuectl asks the ClusterQueue for positions, which no RoleBinding can reach.
@@ -164,7 +167,7 @@ rules:
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
   - apiGroups: [visibility.sluice.dev]
-    resources: [explanations, estimates, queuetrees, nodeusages, preemptions]
+    resources: [explanations, estimates, queuetrees, nodeusages, preemptions, usages]
     verbs: [get, list]
   - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
     resources: [dryruns]
@@ -195,4 +198,7 @@ rules:
     verbs: [list]
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, devicetaintrules, resourceslices, resourceclaims, resourceclaimtemplates]
+    verbs: [list]
+  - apiGroups: [sluice.dev]
+    resources: [usagetotals]
     verbs: [list]
