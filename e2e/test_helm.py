@@ -438,7 +438,8 @@ def test_the_plain_manifests_apply_and_their_roles_keep_quota_from_users(plane, 
             {"sluice-user", "sluice-admin", "admin"},
         )
     assert allowed("create", kueue, "localqueues") == {"sluice-admin"}
-    assert allowed("patch", kueue, "workloads") == {"sluice-admin", operator}
+    assert allowed("patch", kueue, "workloads") == {"sluice-user", "sluice-admin", "admin", operator}
+    assert allowed("update", kueue, "workloads") - {operator} == {"sluice-admin"}
     assert allowed("patch", kueue, "workloads", "status") == {"sluice-admin", operator}
     assert allowed("create", "batch", "jobs") == {"sluice-user", "admin"}
     assert allowed("create", "", "pods") == {"sluice-user", "admin", operator}  # its placeholders

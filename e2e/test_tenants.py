@@ -45,12 +45,6 @@ def annotations(values):
     return {"metadata": {"annotations": values}}
 
 
-def owned_by(obj, owner):
-    reference = {key: owner[key] for key in ("apiVersion", "kind")} | {"controller": True}
-    reference |= {key: owner["metadata"][key] for key in ("name", "uid")}
-    return obj | {"metadata": obj["metadata"] | {"ownerReferences": [reference]}}
-
-
 def serving(kind, name, *, replicas=1, queue="lq", pod_labels=None):
     own = {"app": name}
     template = {
@@ -139,7 +133,7 @@ def test_forged_marks_and_owners_are_refused_or_queued(cluster, tenant):
 
     premarked = {"labels": FORGED | {keys.MANAGED: "true"}, "annotations": paid}
     tenant.create(
-        owned_by(make.pod("owned", **premarked), job),
+        make.owned_by(make.pod("owned", **premarked), job),
         make.pod("premarked", spec=GATED, **premarked),
         make.pod("follower", spec=GATED, labels={keys.MANAGED: "true"}, annotations={keys.FOLLOWER: "true"}),
         pod_group("gang", 1),
@@ -240,11 +234,11 @@ def test_workloads_are_read_only_even_for_someone_who_may_edit_them(cluster, ten
     tenant.create(make.job("waiting"))
     running, waiting = cluster.workload("Job/running"), cluster.workload("Job/waiting")
     admission = {"status": {"admission": running["status"]["admission"]}}
-    assert "forbidden" in refusal(tenant.patch, waiting, {"spec": {"priority": 9}})
+    assert "only `active`" in refusal(tenant.patch, waiting, {"spec": {"priority": 9}})
     assert "forbidden" in refusal(tenant.delete, running)
     assert "forbidden" in refusal(tenant.create, make.workload("mine"))
 
-    rules = [{"apiGroups": ["kueue.x-k8s.io"], "resources": ["workloads"], "verbs": ["patch"]}]
+    rules = [{"apiGroups": ["kueue.x-k8s.io"], "resources": ["workloads"], "verbs": ["update", "patch"]}]
     grant(cluster, "tenant", "editor", rules)
     assert "forbidden" in refusal(tenant.patch, waiting, admission, subresource="status")
     for workload, patch, cause in [
@@ -258,6 +252,8 @@ def test_workloads_are_read_only_even_for_someone_who_may_edit_them(cluster, ten
     cluster.patch(waiting, {"spec": {"priority": 9}})
     tenant.patch(running, {"spec": {"active": False}})
     await_admitted(cluster, "Job/waiting")
+    cluster.patch(running, {"spec": {"active": False}})
+    tenant.patch(running, {"spec": {"active": True}})  # an editor may undo anyone's stop
 
 
 def test_the_job_controller_needs_no_more_than_its_own_role(cluster, tenant, tmp_path):
@@ -270,7 +266,7 @@ def test_the_job_controller_needs_no_more_than_its_own_role(cluster, tenant, tmp
     template = cluster.get(job)["spec"]["template"]
     metadata = template["metadata"] | {"name": "pod", "finalizers": ["batch.kubernetes.io/job-tracking"]}
     metadata["labels"] |= {keys.QUEUE: "lq"}
-    pod = owned_by(make.pod("pod") | {"metadata": metadata}, job)
+    pod = make.owned_by(make.pod("pod") | {"metadata": metadata}, job)
     with signed_in(cluster, "jobs", tmp_path) as controller:
         assert "schedulingGates" not in controller.create(pod)["spec"]
         controller.patch(pod, {"metadata": {"finalizers": None, "ownerReferences": None}})
@@ -314,4 +310,4 @@ def test_a_job_that_is_held_without_a_queue_name_stays_held(cluster, tenant):
     job = tenant.create(make.job("job", queue=None))
     assert "only Sluice resumes" in refusal(tenant.patch, job, {"spec": {"suspend": False}})
     assert "cannot change" in refusal(relabel, tenant, job, {keys.MANAGED: None})
-    assert tenant.create(owned_by(make.pod("pod", queue=None), job))["spec"]["schedulingGates"]
+    assert tenant.create(make.owned_by(make.pod("pod", queue=None), job))["spec"]["schedulingGates"]

@@ -139,6 +139,12 @@ def node(name, *, labels=None, taints=(), **capacity):
     return nodes.node(name, amounts(**({"cpu": 8, "memory": "32Gi"} | capacity)), labels, taints)
 
 
+def owned_by(obj, owner):
+    reference = {key: owner[key] for key in ("apiVersion", "kind")} | {"controller": True}
+    reference |= {key: owner["metadata"][key] for key in ("name", "uid")}
+    return obj | {"metadata": obj["metadata"] | {"ownerReferences": [reference]}}
+
+
 def _labels(queue, priority, others):
     return _present({QUEUE_LABEL: queue, PRIORITY_LABEL: priority}) | (others or {})
 

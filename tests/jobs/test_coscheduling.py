@@ -47,3 +47,19 @@ def test_a_pod_that_must_pay_goes_on_alone(paid, queue, manage_all, placed):
     followers = [write.obj["metadata"]["name"] for write in gang.clean_up(workload).writes]
     candidates = [pod.key.name for pod in gang.ungatable_pods(workload)]
     assert (candidates, followers) == ((["g-1"], []) if placed else ([], ["g-1"]))
+
+
+@pytest.mark.parametrize(("active", "goes_on"), [(True, True), (False, False)])
+def test_lowering_the_minimum_does_not_undo_a_stop(active, goes_on):
+    done, waiting = members("g", 2)
+    gates.gate(done)
+    gates.gate(waiting)
+    record = registry.owner_record(POD_GROUPS, stored(pod_group("g", 1)), Configuration())
+    done["metadata"]["annotations"][keys.WORKLOAD] = record.workload
+    done["metadata"]["annotations"][keys.FOLLOWER] = "true"
+    done, waiting = (
+        registry.pod_reader([POD_GROUPS])(stored(pod)) for pod in (ran(done, "Succeeded"), waiting)
+    )
+    pod_sets = [{"name": waiting.pod_set, "count": 1, "template": {"spec": waiting.load()["spec"]}}]
+    workload = Workload.model_validate({"spec": {"active": active, "podSets": pod_sets}})
+    assert bool(Gang(record, [waiting], [done]).clean_up(workload).writes) is goes_on

@@ -53,6 +53,7 @@ def annotated(key, value="1"):
             "flavor default matches no node, since none has pool=gpus",
         ),
         (make.flavor(annotations={keys.NODE_FIT: "ture"}), "neither true nor false"),
+        (annotated("sluice.dev/max-per-user", "gpu=1,pods=2"), "limits gpu, which the queue does not count"),
         (annotated("sluice.dev/backfil"), "did you mean sluice.dev/backfill on a ClusterQueue?"),
         (annotated("sluice.io/backfill"), "did you mean sluice.dev/backfill on a ClusterQueue?"),
         (annotated(keys.NODE_FIT), "did you mean sluice.dev/node-fit on a ResourceFlavor?"),

@@ -124,3 +124,20 @@ def test_a_priority_class_is_named_only_if_it_starts_the_work_sooner(limit, ahea
     pattern = f"Name the priority class (.*) with the label {keys.PRIORITY_CLASS}: it would then start (.*)"
     named = [": ".join(match.groups()) for each in found.advice if (match := re.fullmatch(pattern, each))]
     assert named == ([outcome] if outcome else [])
+
+
+def test_a_class_that_the_queue_does_not_allow_is_not_advised():
+    preempting = {"preemption": {"withinClusterQueue": "LowerPriority"}}
+    limited = queues(preempting, {"sluice.dev/priority-classes": "high"}, cpu=1)
+    classes = (make.priority_class(*each) for each in (("low", 1), ("high", 5), ("top", 9)))
+    found = explain(*limited, *classes, running(cpu=1), pending("mine"))
+    assert [each.split()[4] for each in found.advice if each.startswith("Name the")] == ["high"]
+
+
+def test_a_user_at_the_limit_is_told_when_and_what_would_help():
+    work = running(cpu=1, limit=600), pending("mine")
+    for each in work:
+        each["metadata"]["annotations"] = {keys.SUBMITTER: "ann"}
+    found = explain(*queues(annotations={"sluice.dev/max-per-user": "cpu=1"}, cpu=8), *work)
+    assert (found.submitter, found.starts_in_seconds) == ("ann", 500)
+    assert found.advice == [f"Have sluice.dev/max-per-user of ClusterQueue cq raised{NOW}."]

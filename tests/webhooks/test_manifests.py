@@ -35,6 +35,8 @@ def test_only_work_that_opted_in_reaches_a_webhook(settings, namespace, plural, 
         hook["failurePolicy"]
         for hook in hooks
         if any(plural in rule["resources"] and "CREATE" in rule["operations"] for rule in hook["rules"])
+        # These select by CEL, which e2e/test_users.py checks.
+        and hook["clientConfig"]["service"]["path"] != "/users"
         and selects(label_selector(hook["namespaceSelector"]), {"kubernetes.io/metadata.name": namespace})
         and selects(label_selector(hook["objectSelector"]), {keys.QUEUE: "lq"} if labelled else {})
     ]

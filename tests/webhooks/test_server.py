@@ -6,7 +6,7 @@ from sluice.webhooks import server
 
 
 class Unused:
-    hold = label_child = hold_task = check_scale = None
+    hold = label_child = hold_task = check_scale = record_user = None
 
 
 def test_a_request_that_is_cut_short_logs_no_error(caplog):

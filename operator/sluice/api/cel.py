@@ -1,5 +1,6 @@
 """Builds CEL expressions and ValidatingAdmissionPolicies. `obj` is "object" or "oldObject"."""
 
+import json
 from collections.abc import Sequence
 
 from sluice.api.base import Obj
@@ -31,6 +32,15 @@ def same_annotation(key: str) -> str:
 
 def same_label(key: str) -> str:
     return f"{label('object', key)} == {label('oldObject', key)}"
+
+
+def same_entries(path: str, but: Sequence[str]) -> str:
+    """Tests whether the map at this path is unchanged, apart from the fields in `but`."""
+    new, old = (f"{obj}.?{path.replace('.', '.?')}" for obj in ("object", "oldObject"))
+    return " && ".join(
+        f"{one}.orValue({{}}).all(field, field in {json.dumps(but)} || {other}[?field] == {one}[?field])"
+        for one, other in ((new, old), (old, new))
+    )
 
 
 def any_violated(rules: Sequence[Rule]) -> str:

@@ -73,6 +73,7 @@ IS_GROUP = _KUEUE + "is-group-workload"
 OWNER_KIND = _KUEUE + "job-owner-gvk"
 OWNER_NAME = _KUEUE + "job-owner-name"
 POD_CHANGES = "sluice.dev/pod-changes"  # Records, by pod set, what admission plugins and webhooks change.
+STOPPED_BY = "sluice.dev/stopped-by"  # Names the user who deactivated it. See webhooks/stops.py.
 IN_USE = _KUEUE + "resource-in-use"
 
 STATIC_POD = "kubernetes.io/config.mirror"  # The kubelet's annotation on a mirror pod.

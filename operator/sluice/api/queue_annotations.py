@@ -14,6 +14,8 @@ AGEING_INTERVAL = "sluice.dev/ageing-interval"
 AGEING_STEP = "sluice.dev/ageing-step"
 AGEING_CAP = "sluice.dev/ageing-cap"
 QUOTA_SHARE = "sluice.dev/quota-share"
+MAX_PER_USER = "sluice.dev/max-per-user"  # user_annotations.py reads this and the next.
+ALLOWED_PRIORITY_CLASSES = "sluice.dev/priority-classes"
 ANNOTATIONS = (
     BACKFILL,
     DEFAULT_RUN_TIME,
@@ -23,6 +25,8 @@ ANNOTATIONS = (
     AGEING_STEP,
     AGEING_CAP,
     QUOTA_SHARE,
+    MAX_PER_USER,
+    ALLOWED_PRIORITY_CLASSES,
 )
 
 ON_TIME_LIMIT = "sluice.dev/on-time-limit"

@@ -19,6 +19,7 @@ from sluice.api.quantity import parse_quantity, quantity_problems
 from sluice.api.queue_annotations import policy_problems, read_timing
 from sluice.api.queues import ClusterQueue, Cohort, FairSharing, LocalQueue, ResourceGroup, ResourceQuota
 from sluice.api.quota_share import share_problems
+from sluice.api.user_annotations import user_problems
 from sluice.api.workload_validation import workload_problems, workload_update_problems
 
 _MAX_NAMES = 256
@@ -81,6 +82,7 @@ def _cluster_queue(queue: ClusterQueue) -> Iterator[str]:
     spec = queue.spec
     yield from read_timing(queue.metadata.annotations)[1]
     yield from policy_problems(queue.metadata.annotations)
+    yield from user_problems(queue.metadata.annotations)
     yield from _resource_groups(spec.resource_groups)
     yield from _size(spec.resource_groups)
     yield from share_problems(queue.metadata.annotations)

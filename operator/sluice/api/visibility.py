@@ -65,6 +65,7 @@ class Estimate(Model):
     execution_seconds: float | None = None  # over all its admissions
     owners: list[str] = Field(default_factory=list)  # the first few, as Kind/NAME
     owner_count: int = 0
+    submitter: str | None = None
 
 
 class ResourceShortfall(Model):

@@ -106,7 +106,8 @@ class ConfigEvents:
 
 
 def _ordering(queue: ClusterQueueNode) -> Hashable:
-    return queue.order.usage_based, queue.spec.namespace_selector, queue.spec.strict_fifo
+    spec = queue.spec
+    return queue.order.usage_based, spec.namespace_selector, spec.strict_fifo, bool(spec.max_per_user)
 
 
 def _flavor_order(spec: ClusterQueueInfo | None) -> list[str]:

@@ -19,6 +19,7 @@ from sluice.scheduler.cache.records import (
     RootCohort,
 )
 from sluice.scheduler.cache.resource_node import Charge, ResourceNode, has_room, without
+from sluice.scheduler.cache.user_limits import exceeds, limits_of
 from sluice.scheduler.decisions import Admit, Decision, Preempt, PreemptPods
 from sluice.scheduler.flavorassigner.assigner import FlavorAssigner
 from sluice.scheduler.flavorassigner.node_fit import NodeFitAssigner, has_lost_nodes, placed_now
@@ -27,7 +28,7 @@ from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.pod_affinity import anti_affinity_against
 from sluice.scheduler.queue.manager import QueueManager
 from sluice.scheduler.queue.pending_preemptions import PendingPreemptions
-from sluice.scheduler.types import Key, PlannedPod, Reservation, SchedulerSettings
+from sluice.scheduler.types import Key, PlannedPod, Reservation, Resources, SchedulerSettings
 
 
 class SchedulerContext:
@@ -101,18 +102,27 @@ class SchedulingCycle:
     def _assign(
         self, entry: PendingWorkload, may_preempt: bool = True, earlier: Assignment | None = None
     ) -> Assignment:
-        if self._over_limit(entry):
-            return Assignment(entry, [], possible=False)
+        workload, spec, limits = entry.workload, entry.queue.spec, self._cache.limits
+        headroom: Resources = {}
+        if limits_of(workload, spec):
+            preemptors = self._root.preemptions.preemptors
+            if limits.refusal(workload, spec, preemptors):
+                return Assignment(entry, [], possible=False, limited=True)
+            headroom = limits.headroom(workload, spec, preemptors)
         if entry.may_be_placed:
-            return NodeFitAssigner(self._assumed_pods, self._root, entry, may_preempt, earlier).assign()
-        return FlavorAssigner(self._root, entry, may_preempt, earlier).assign()
+            return NodeFitAssigner(
+                self._assumed_pods, self._root, entry, may_preempt, earlier, headroom
+            ).assign()
+        return FlavorAssigner(self._root, entry, may_preempt, earlier, headroom=headroom).assign()
 
-    def _over_limit(self, entry: PendingWorkload) -> bool:
-        if entry.workload.application_policy is None:
+    def _over_limit(self, assignment: Assignment) -> bool:
+        workload, spec, limits = assignment.entry.workload, assignment.entry.queue.spec, self._cache.limits
+        if not limits_of(workload, spec):
             return False
-        state = self._root.preemptions
-        preemptors = (preemption.entry.workload for preemption in chain(state.recent, state.nominated))
-        return self._cache.limits.refusal(entry.workload, preemptors) is not None
+        preemptors = self._root.preemptions.preemptors
+        if limits.refusal(workload, spec, preemptors):
+            return True
+        return exceeds(limits.headroom(workload, spec, preemptors), workload, assignment.counts)
 
     def recheck_nominated(self) -> Iterator[None]:
         """Admits the nominated preemptors that now have room, wherever it came from."""
@@ -149,7 +159,7 @@ class SchedulingCycle:
         entry = preemption.entry
         if entry.queue.spec.strict_fifo and entry.queue.order.head() is not entry:
             return None
-        if has_room(preemption.assignment.charge) and not self._over_limit(entry):
+        if has_room(preemption.assignment.charge) and not self._over_limit(preemption.assignment):
             if not preemption.assignment.placement:
                 return preemption.assignment
             if placed := placed_now(self._assumed_pods, preemption.assignment):
@@ -163,7 +173,7 @@ class SchedulingCycle:
     def _take_turn(self, assignment: Assignment) -> None:
         """Assigns again if earlier turns or events have outdated the assignment, and then carries it out."""
         entry, backfill = assignment.entry, self._context.backfill
-        if entry.workload.application_policy and (not assignment.counts or self._over_limit(entry)):
+        if assignment.limited or (assignment.possible and self._over_limit(assignment)):
             with without(self._set_aside):  # its user limits may have filled or emptied since
                 assignment = self._assign(entry)
         moved = assignment.nodes_version not in (None, self._assumed_pods.nodes_version)
@@ -269,7 +279,7 @@ class SchedulingCycle:
         if eq_class.unresolvable != assignment.unresolvable:
             eq_class.unresolvable = assignment.unresolvable
             self._context.reporter.recheck(eq_class)
-        if queue.spec.strict_fifo and not eq_class.unresolvable:
+        if queue.spec.strict_fifo and not (eq_class.unresolvable or assignment.limited):
             return
         # A workload that came in ahead of it since the cycle began may have more right to preempt.
         if eq_class.entries.first() is entry or entry in queue.order.sticky:

@@ -144,6 +144,7 @@ class ClusterQueueInfo:
     has_quota: bool = True  # if not, its work needs only room on the nodes, and ignores waitForPodsReady
     preempts_by_pod_priority: bool = False  # as kube-scheduler does, in place of `preemption`
     quota_share: Fraction | None = None  # the part of the nodes that the caller keeps its nominal quotas at
+    max_per_user: Amounts = ()  # the most that one submitter may hold at once
 
     def quotas(self) -> dict[FlavorResource, Quota]:
         return {
@@ -152,6 +153,11 @@ class ClusterQueueInfo:
             for flavor, quotas in group.flavors.items()
             for resource, quota in quotas.items()
         }
+
+    @property
+    def head_blocks(self) -> bool:
+        """Whether nothing can start before the head. Under a limit for each user, the head may be passed over."""
+        return self.strict_fifo and not self.max_per_user
 
 
 # The queues that exist without an object, and cannot be edited.

@@ -75,7 +75,7 @@ class WorkloadEvents:
             # It is older than the rest of its class, so it may preempt where they could not.
             self._queues.set_inadmissible(queue, eq_class, False)
         if queue.nested or queue.order.is_due(eq_class):
-            behind = queue.spec.strict_fifo and queue.order.head() is not entry
+            behind = queue.spec.head_blocks and queue.order.head() is not entry
             if queue.nested or root.queueing.quota_freed or not behind:
                 self._queues.requeue(event, queue)
 
@@ -91,6 +91,7 @@ class WorkloadEvents:
                 self._queues.requeue(QueueEvent.HEAD_CHANGED, old.queue)
         elif old is not None:
             self._cache.drop_admitted(old)
+            self._queues.retry_submitter(old.queue, old.workload.submitter)
             if old.queue.root is None or old.preemption is None:
                 self._cache.free_quota(old)
             else:
@@ -107,11 +108,12 @@ class WorkloadEvents:
         reranked = (old.priority, old.queued_at) != (workload.priority, workload.queued_at)
         changed_as_victim = reranked or old_reservation.evicting != reservation.evicting
         now_stuck = reservation.stuck and not old_reservation.stuck
+        recounted = admitted.counts_differently(workload, reservation)
         self._cache.update_admitted(admitted, workload, reservation)
         if now_stuck or (changed_as_victim and not reservation.evicting):
             self._cancel_preemption(admitted)
         admitted.queue.epoch += reranked
-        if now_stuck or changed_as_victim or old.application_policy != workload.application_policy:
+        if now_stuck or changed_as_victim or recounted:
             self._queues.requeue(QueueEvent.QUOTA_FREED, admitted.queue)
 
     def _replace(

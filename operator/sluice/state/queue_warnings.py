@@ -14,10 +14,12 @@ from sluice.api.base import Obj
 from sluice.api.flavor import ResourceFlavor
 from sluice.api.parse_errors import closest
 from sluice.api.quantity import parse_quantity
+from sluice.api.queue_annotations import MAX_PER_USER
 from sluice.api.queues import ClusterQueue, Cohort, ResourceQuota
 from sluice.api.quota_share import format_share, read_share
 from sluice.api.scalars import parse_flag
 from sluice.api.usage import PRICES, parse_prices
+from sluice.api.user_annotations import max_per_user
 from sluice.kube.store import Change
 from sluice.scheduler.nodes.node_info import Node
 from sluice.scheduler.quantity import counts_bytes, format_rounded
@@ -86,7 +88,8 @@ class QueueWarnings:
                 case kinds.FLAVORS.kind:
                     found += self._of_flavor(ResourceFlavor.model_validate(obj))
                 case kinds.CLUSTER_QUEUES.kind:
-                    found += self._of_queue(ClusterQueue.model_validate(obj))
+                    queue = ClusterQueue.model_validate(obj)
+                    found += (*self._of_queue(queue), *_of_user_limits(queue))
                 case kinds.COHORTS.kind:
                     found += self._of_queue(Cohort.model_validate(obj))
         except ValueError:
@@ -250,6 +253,14 @@ def _of_annotations(obj: Obj) -> Iterator[QueueWarning]:
         parse_prices(annotations.get(PRICES, "") if obj["kind"] == kinds.FLAVORS.kind else "")
     except ValueError as error:
         yield QueueWarning(f"the annotation {PRICES} cannot be read, so it has no effect", str(error))
+
+
+def _of_user_limits(queue: ClusterQueue) -> Iterator[QueueWarning]:
+    covered = {"pods", *(name for group in queue.spec.resource_groups for name in group.covered_resources)}
+    for name, _ in max_per_user(queue.metadata.annotations):
+        if name not in covered:
+            problem = f"{MAX_PER_USER} limits {name}, which the queue does not count"
+            yield QueueWarning(problem, f"name one of {', '.join(sorted(covered))}")
 
 
 def _of_units(quota: ResourceQuota) -> Iterator[QueueWarning]:

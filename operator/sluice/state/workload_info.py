@@ -23,6 +23,7 @@ from sluice.jobs.protocols import (
 )
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.types import Key, PodSetInfo, TopologyRequestInfo, WorkloadInfo
+from sluice.state import priority_classes
 from sluice.state.lifecycle import EvictionReason, Inadmissible, PendingIn
 from sluice.state.pod_specs import defaulted_spec, device_charges, effective_spec
 from sluice.state.ranks import Ranks, by_rank, gated_pods
@@ -42,6 +43,8 @@ def pending_info(view: WorkloadView, workload: Workload) -> WorkloadInfo | Inadm
         return why
     if view.prebuilt and (found := problems(view.obj)):
         return Inadmissible("Misconfigured", "; ".join(found))
+    if refusal := priority_classes.of_workload(view, workload):
+        return Inadmissible("Misconfigured", refusal)
     if view.job is None and capped_time_limit(view, workload) != workload.spec.maximum_execution_time_seconds:
         return Inadmissible()
     return requested_info(view, workload)

@@ -10,6 +10,7 @@ from sluice.api.writes import merge_patch
 from sluice.jobs.interface import ComposeError, GenericJob
 from sluice.jobs.new_workload import PRIORITY_CLASS_VALUE, WorkloadPriority, execution_limit
 from sluice.jobs.protocols import JobWithoutFinalizer, JobWithPriorityClass
+from sluice.state import priority_classes
 from sluice.state.queue_sync import put_or_remove
 from sluice.state.workload_view import WorkloadView
 from sluice.translate.records import annotations_of, labels_of
@@ -59,6 +60,9 @@ def spec_patch(view: WorkloadView, workload: Workload) -> Obj:
     _follow_class(view, wanted)
     if view.find_true(conditions.DEACTIVATION_TARGET):
         wanted["spec"]["active"] = False
+    if workload.spec.active or view.find_true(conditions.DEACTIVATION_TARGET):
+        # The user that it names could undo the next stop.
+        wanted["metadata"]["annotations"].pop(keys.STOPPED_BY, None)
     current = {"metadata": metadata | {"annotations": workload.metadata.annotations}, "spec": spec}
     return merge_patch(current, wanted)
 
@@ -140,7 +144,7 @@ def _follow_job(view: WorkloadView, job: GenericJob, workload: Workload, wanted:
     if isinstance(priority, WorkloadPriority) and priority.reference != reference:
         had_class = reference and reference["kind"] == WORKLOAD_PRIORITY_CLASSES.kind
         renamed = priority.workload_class and had_class
-        if renamed or not reserved:
+        if (renamed or not reserved) and not priority_classes.of_new_label(view, workload):
             put_or_remove(spec, "priorityClassRef", priority.reference)
             value = str(priority.value) if priority.workload_class else None
             put_or_remove(annotations, PRIORITY_CLASS_VALUE, value)

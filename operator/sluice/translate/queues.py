@@ -8,6 +8,7 @@ from sluice.api.queue_annotations import read_timing
 from sluice.api.queues import LocalQueue
 from sluice.api.quota_share import read_share
 from sluice.api.scalars import parse_flag
+from sluice.api.user_annotations import max_per_user
 from sluice.scheduler import types
 from sluice.translate import selectors
 
@@ -75,6 +76,7 @@ def cluster_queue(
         inactive=inactive,
         timing=timing,
         quota_share=read_share(wire.metadata.annotations),
+        max_per_user=max_per_user(wire.metadata.annotations),
     )
 
 

@@ -48,6 +48,15 @@ def submitter_of(obj: Obj) -> str:
     return annotations_of(obj).get(keys.SUBMITTER, "")
 
 
+def set_submitter(obj: Obj, submitter: str) -> None:
+    """An empty `submitter` removes the annotation."""
+    if submitter:
+        annotations = annotations_of(obj) | {keys.SUBMITTER: submitter}
+        obj["metadata"] = (obj.get("metadata") or {}) | {"annotations": annotations}
+    else:
+        annotations_of(obj).pop(keys.SUBMITTER, None)
+
+
 def controller_of(obj: Obj) -> Obj | None:
     owners: list[Obj] = obj["metadata"].get("ownerReferences") or []
     return next((owner for owner in owners if owner.get("controller")), None)
@@ -192,6 +201,7 @@ class PodRecord(ObjectRecord):
         "phase",
         "planned_node",
         "pod_set",
+        "priority_class",
         "rank",
         "ready",
         "released_at",
@@ -220,6 +230,7 @@ class PodRecord(ObjectRecord):
         self.rank = _rank(obj) if workload else None
         self._shape: PodShape | None = None
         self.node: str = sys.intern(spec.get("nodeName", ""))
+        self.priority_class: str = sys.intern(spec.get("priorityClassName", ""))
         self.interrupted = interrupted(obj)
         self.phase = sys.intern(_phase(obj, self.interrupted))
         self.ready = is_condition_true(obj, "Ready")

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from sluice.api import keys
-from sluice.api.queue_annotations import QUOTA_SHARE
+from sluice.api.queue_annotations import MAX_PER_USER, QUOTA_SHARE
 from sluice.api.quota_share import format_share
 from sluice.api.scalars import format_span
 from sluice.scheduler.diagnosis.detail import Diagnosis, FlavorRejection
@@ -72,6 +72,7 @@ class Advisor:
             yield from self._fewer_pods()
             yield from self._smaller_pods()
             yield from self._more_quota(spec)
+            yield from self._higher_user_limit(spec)
             yield from self._more_nodes()
             if not found.never:
                 yield from self._higher_priority()
@@ -232,6 +233,11 @@ class Advisor:
             else:
                 what = f"the quota of flavor {flavor} in ClusterQueue {spec.name} raised by {_amounts(more)}"
             self.advice.append(f"Have {what}: {self._outcome}.")
+
+    def _higher_user_limit(self, spec: ClusterQueueInfo) -> Steps[None]:
+        applies, unlimited = spec.max_per_user and self._workload.submitter, replace(spec, max_per_user=())
+        if applies and (yield from self._starts_now(self._workload, _setting(unlimited))):
+            self.advice.append(f"Have {MAX_PER_USER} of ClusterQueue {spec.name} raised: {self._outcome}.")
 
     def _more_nodes(self) -> Steps[None]:
         requests = self._largest.shape.requests

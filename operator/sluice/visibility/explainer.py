@@ -18,6 +18,7 @@ from sluice.api.resources import (
     WORKLOADS,
     Resource,
 )
+from sluice.api.user_annotations import priority_classes
 from sluice.api.visibility import (
     NO_RIGHTS,
     Estimate,
@@ -271,14 +272,17 @@ class Explainer:
             yield from forecasts.add_details(answer, found, forecast, self.now)
         if found and answer.starts_in_seconds != 0:
             in_file = self._state.queue_sync.only_declared(workload.queue)
-            classes = self._priority_classes(by_pods=in_file or workload.queue == UNQUEUED)
+            classes = self._priority_classes(workload.queue, by_pods=in_file or workload.queue == UNQUEUED)
             advisor = Advisor(used, workload, found, classes, in_file=in_file)
             yield from Allowance(self._state.clock, self._effort.advice).spend(advisor.run())
             answer.advice = advisor.advice
 
-    def _priority_classes(self, *, by_pods: bool) -> list[PriorityChoice]:
+    def _priority_classes(self, queue: str, *, by_pods: bool) -> list[PriorityChoice]:
         records = self._state.store.all(PRIORITY_CLASSES if by_pods else WORKLOAD_PRIORITY_CLASSES)
         usable = (record for record in records if not (by_pods and record.key.name.startswith("system-")))
+        entry = self._state.queue_sync.cluster_queues.get(queue)
+        if entry and (allowed := priority_classes(entry.obj.metadata.annotations)) is not None:
+            usable = (record for record in usable if record.key.name in allowed)
         return [PriorityChoice(record.load().get("value", 0), record.key.name) for record in usable]
 
     def _absent(self, view: WorkloadView) -> Explanation:

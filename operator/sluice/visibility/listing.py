@@ -12,7 +12,7 @@ from sluice.scheduler.steps import Steps
 from sluice.scheduler.types import Key, WorkloadInfo
 from sluice.state.cluster_state import ClusterState
 from sluice.state.lifecycle import WorkloadState
-from sluice.translate.records import ObjectRecord, find_condition
+from sluice.translate.records import ObjectRecord, find_condition, submitter_of
 from sluice.visibility.admitted import pod_owners
 from sluice.visibility.stored import kueuectl_status
 
@@ -137,7 +137,7 @@ class WorkloadIndex:
                 owners += pod_owners(self._state.owner_index.of(key)[1])
             namespaced = [f"{key.namespace}/{owner.partition('/')[2]}" for owner in owners]
             waiting = find_condition(obj, QUOTA_RESERVED)
-            words = [f"workload/{key.name}", str(key), *owners, *namespaced, row[3]]
+            words = [f"workload/{key.name}", str(key), *owners, *namespaced, row[3], submitter_of(obj)]
             self._texts[record] = " ".join(
                 [*words, waiting.get("reason", ""), waiting.get("message", "")]
             ).lower()

@@ -20,7 +20,7 @@ from sluice.kube.client import ApiError
 from sluice.scheduler.steps import Steps
 from sluice.scheduler.types import Key, WorkloadInfo
 from sluice.state.accounting.report import Report
-from sluice.translate.records import annotations_of
+from sluice.translate.records import annotations_of, set_submitter
 from sluice.visibility import access, pending_workloads, queue_tree, targets
 from sluice.visibility.access import Access
 from sluice.visibility.explainer import Draft, Explainer
@@ -114,7 +114,7 @@ async def dry_run(q: Question) -> bytes:
     kinds = {(each.api_version, each.kind): each for each in targets.draft_kinds(q.cache.state.configuration)}
     try:
         request = api.DryRunRequest.model_validate_json(await q.request.read())
-        drafts = [_draft(obj, request.pods, kinds, q.namespace) for obj in request.objects]
+        drafts = [_draft(obj, request.pods, kinds, q.namespace, q.caller.username) for obj in request.objects]
         answers = await q.ask(lambda explainer: explainer.dry_run(drafts))
     except ValueError as error:
         raise _invalid(error) from None
@@ -124,16 +124,22 @@ async def dry_run(q: Question) -> bytes:
 
 
 def _draft(
-    obj: Obj, pods: Mapping[str, Obj], kinds: Mapping[tuple[str, str], Resource], namespace: str
+    obj: Obj, pods: Mapping[str, Obj], kinds: Mapping[tuple[str, str], Resource], namespace: str, user: str
 ) -> Draft:
-    """Raises ValueError. The namespace is the request's, whatever the object says."""
+    """Raises ValueError. The namespace and the submitter are the request's, whatever the object says."""
     resource, metadata = kinds.get((str(obj.get("apiVersion")), str(obj.get("kind")))), obj.get("metadata")
     if resource is None:
         raise ValueError(f"Sluice does not queue the kind {obj.get('kind')} of {obj.get('apiVersion')}")
     if not (isinstance(metadata, dict) and isinstance(metadata.get("name"), str)):
         raise ValueError(f"a {resource.kind} has no name")
     metadata["namespace"] = namespace
-    return resource, obj, pods.get(f"{resource.kind}/{metadata['name']}")
+    pod = pods.get(f"{resource.kind}/{metadata['name']}")
+    for each in filter(None, (obj, pod)):
+        try:
+            set_submitter(each, user)
+        except (AttributeError, TypeError):
+            raise ValueError(f"{resource.kind} {metadata['name']} has malformed metadata") from None
+    return resource, obj, pod
 
 
 async def estimates(q: Question) -> bytes:

@@ -7,7 +7,7 @@ from sluice.api.base import Obj
 from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED, seconds
 from sluice.api.visibility import Estimate, Eviction, Explanation, KueuectlStatus
 from sluice.state.lifecycle import EvictionCause
-from sluice.translate.records import find_condition, true_condition
+from sluice.translate.records import find_condition, submitter_of, true_condition
 
 E = TypeVar("E", bound=Estimate)
 
@@ -43,6 +43,7 @@ def from_conditions(workload: Obj, now: float, model: type[E]) -> E:
         execution_seconds=_execution_seconds(workload, now),
         owners=[f"{owner['kind']}/{owner['name']}" for owner in owners[:_MOST_OWNERS]],
         owner_count=len(owners),
+        submitter=submitter_of(workload) or None,
     )
     if found := true_condition(workload, FINISHED):
         answer.state = "Finished"

@@ -71,6 +71,7 @@ class Ancestors:
             # The pod keeps this label only if its gang gated it in an earlier call.
             labels.pop(keys.MANAGED, None)
         pod["metadata"]["labels"] = labels | {keys.CHILD: proof}
+        annotations_of(pod).pop(keys.SUBMITTER, None)  # Nothing checks it in a framework's templates.
         return True
 
     async def label_child(self, namespace: str, obj: Obj, old: Obj | None, user: Obj) -> bool:

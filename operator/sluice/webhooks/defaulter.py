@@ -7,7 +7,7 @@ from sluice.api import keys
 from sluice.api.application import TASK
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
-from sluice.api.resources import LOCAL_QUEUES, NODES, PODS, WORKLOAD_PRIORITY_CLASSES, Resource
+from sluice.api.resources import LOCAL_QUEUES, NODES, PODS, WORKLOAD_PRIORITY_CLASSES, WORKLOADS, Resource
 from sluice.api.schema import SUBDOMAIN
 from sluice.jobs import gates, registry
 from sluice.jobs.new_workload import execution_limit
@@ -16,8 +16,9 @@ from sluice.kube.reviews import Reviews, action
 from sluice.kube.store import Store
 from sluice.scheduler.types import Key
 from sluice.translate.records import annotations_of, controller_of, is_gated, labels_of
-from sluice.webhooks import tasks
+from sluice.webhooks import stops, tasks
 from sluice.webhooks.ancestors import Ancestors
+from sluice.webhooks.submitter import Submitters
 
 
 class Defaulter:
@@ -32,6 +33,7 @@ class Defaulter:
         self._by_kind = {(each.resource.group, each.resource.kind): each for each in held}
         self._queues_plain_pods = self._pod_integration in self._enabled
         self._ancestors = Ancestors(configuration, store, client, self._reviews)
+        self._submitters = Submitters(configuration, self._reviews)
 
     async def hold(self, request: Obj) -> None:
         """Makes queued work wait for its admission."""
@@ -39,6 +41,8 @@ class Defaulter:
         integration = self._by_kind[request["kind"]["group"], request["kind"]["kind"]]
         if integration is self._pod_integration:
             await self._hold_pod(namespace, obj, request["userInfo"])
+            if not labels_of(obj).keys().isdisjoint((keys.QUEUE, keys.MANAGED)):
+                await self._submitters.record(request)
             return
         if (paid := integration.paid_elsewhere(obj, self._configuration)) is None:
             paid = await self._ancestors.label_child(namespace, obj, old, request["userInfo"])
@@ -51,6 +55,14 @@ class Defaulter:
         # that the object needs a Workload of its own, although a framework owns it.
         if integration.suspend_path and (not named or self._ancestors.has_framework_owner(obj)):
             obj["metadata"]["labels"] = labels_of(obj) | {keys.MANAGED: "true"}
+        if old is None:  # This saves the call of `record_user`.
+            await self._submitters.record(request)
+
+    async def record_user(self, request: Obj) -> None:
+        """Records who submitted the work, and who stopped a Workload."""
+        await self._submitters.record(request)
+        if request["kind"]["kind"] == WORKLOADS.kind and request.get("oldObject"):
+            stops.record(request)
 
     async def label_child(self, request: Obj) -> None:
         """Gives the child label to what a queued framework made, and takes it off anything else."""
@@ -77,6 +89,7 @@ class Defaulter:
         tasks.take_from_yunikorn(pod)
         if not await self._charged_otherwise(request["namespace"], pod, request["userInfo"]):
             tasks.gate(request, settings)
+            await self._submitters.record(request)
 
     async def _charged_otherwise(self, namespace: str, pod: Obj, user: Obj) -> bool:
         queued = keys.QUEUE in labels_of(pod)

@@ -15,8 +15,10 @@ from sluice.api.cel import Rule, annotation, has_label, label, policy, resource_
 from sluice.api.provisioning import PLACEHOLDER_FOR
 from sluice.api.resources import Resource
 from sluice.jobs.registry import INTERMEDIATE_KINDS
+from sluice.webhooks import stops
 
 _MAY_ADMIT = cel.may("patch", kinds.WORKLOADS, "status")
+_MAY_EDIT_WORKLOADS = cel.may("update", kinds.WORKLOADS, "")
 _IS_JOB_CONTROLLER = cel.may("update", kinds.JOBS, "status")
 _IS_STATEFUL_SET_CONTROLLER = cel.may("update", kinds.STATEFUL_SETS, "status")
 _CHILD = has_label("object", keys.CHILD)  # The webhook takes this label off whatever is not a child.
@@ -88,10 +90,11 @@ def _label_stays(key: str) -> Rule:
     )
 
 
-def _immutable(part: str, names: Sequence[str]) -> Rule:
+def _immutable(part: str, names: Sequence[str], but: Sequence[str] = ()) -> Rule:
     """Freezes these labels or annotations, as `part` says, and all those under Sluice's own prefix."""
     new, old = (f"{obj}.metadata.?{part}.orValue({{}})" for obj in ("object", "oldObject"))
     fixed = f"(key in {json.dumps(names)} || key.startsWith('{keys.OWN_PREFIX}'))"
+    fixed = f"({fixed} && !(key in {json.dumps(but)}))" if but else fixed
     both_ways = (f"{a}.all(key, !{fixed} || {b}[?key] == {a}[?key])" for a, b in ((new, old), (old, new)))
     message = (
         f"Sluice accounts by these {part}, so they cannot change: {', '.join(names)}, {keys.OWN_PREFIX}*"
@@ -204,23 +207,15 @@ def _suspendable(kind: str, suspend: str) -> list[Rule]:
             f"a queued {kind} cannot be given another controller",
         ),
         _immutable("labels", (keys.MANAGED, keys.PREBUILT_WORKLOAD)),
-        _immutable("annotations", (keys.PREBUILT_WORKLOAD,)),
+        # The webhook keeps the submitter, and adds it to an object that is labelled into a queue.
+        _immutable("annotations", (keys.PREBUILT_WORKLOAD,), but=(keys.SUBMITTER,)),
     ]
-
-
-def _same_fields(path: str, but: Sequence[str]) -> str:
-    """Tests whether the map at this path is unchanged, apart from the fields in `but`."""
-    new, old = (f"{obj}.?{path.replace('.', '.?')}" for obj in ("object", "oldObject"))
-    return " && ".join(
-        f"{one}.orValue({{}}).all(field, field in {json.dumps(but)} || {other}[?field] == {one}[?field])"
-        for one, other in ((new, old), (old, new))
-    )
 
 
 def framework(resource: Resource, suspend: str, controller_subresource: str) -> list[Obj]:
     """Guards a kind with a suspend flag at this path. Its controller is known by its right to that subresource."""
-    same_pods = _same_fields("spec", (*_MUTABLE_FIELDS, "runPolicy"))
-    same_pods += f" && {_same_fields('spec.runPolicy', _MUTABLE_FIELDS)}"
+    same_pods = cel.same_entries("spec", (*_MUTABLE_FIELDS, "runPolicy"))
+    same_pods += f" && {cel.same_entries('spec.runPolicy', _MUTABLE_FIELDS)}"
     fixed = (
         f"{cel.flag('object', suspend)} || object.spec == oldObject.spec || {same_pods} "
         f"|| {cel.may('update', resource, controller_subresource)}",
@@ -254,14 +249,14 @@ def _job() -> list[Rule]:
 
 
 def _workload() -> list[Rule]:
-    """These rules are for clusters that let users edit Workloads. The chart's roles do not."""
+    """The chart's users may only patch Workloads. Roles that also allow `update` are bound by fewer rules."""
     in_use = "oldObject.metadata.?ownerReferences.hasValue() || oldObject.?status.?admission.hasValue()"
     held = " == ".join(
         f"('{keys.IN_USE}' in {obj}.metadata.?finalizers.orValue([]))" for obj in ("object", "oldObject")
     )
     return [
         (
-            f"!({in_use}) || {_same_fields('spec', ['active'])}",
+            f"{cel.same_entries('spec', ['active'])} || !({in_use}) && {_MAY_EDIT_WORKLOADS}",
             "of this Workload's spec only `active` can change: edit its Job or pod",
         ),
         (
@@ -269,7 +264,8 @@ def _workload() -> list[Rule]:
             f"a Workload's owners and its finalizer {keys.IN_USE} are Sluice's to change",
         ),
         _immutable("labels", (keys.JOB_UID,)),
-        _immutable("annotations", (keys.IS_GROUP,)),
+        _immutable("annotations", (keys.IS_GROUP,), but=(keys.STOPPED_BY,)),
+        *((f"{test} || {_MAY_EDIT_WORKLOADS}", message) for test, message in stops.rules()),
     ]
 
 

@@ -13,7 +13,7 @@ from sluice.api.config import Configuration
 from sluice.api.provisioning import ATOMIC_SCALE_UP, CONSUMER_ANNOTATIONS, PLACEHOLDER_FOR
 from sluice.jobs import registry
 from sluice.translate.yunikorn import pod_metadata
-from sluice.webhooks import placeholder_eviction
+from sluice.webhooks import placeholder_eviction, stops, submitter
 from sluice.webhooks.server import PROBE
 from sluice.webhooks.tasks import TEMPLATE_PATHS
 
@@ -25,6 +25,7 @@ _CHECK_ROUTES = {
     "tasks": "/tasks/check",
     "all-tasks": "/tasks/check",
 }
+_NEW_SUBMITTERS = "submitter-of-new"  # The names of the hooks that record the submitter of new work start so.
 _REINVOKED = {"reinvocationPolicy": "IfNeeded"}  # The hook is called again if a later one changes the object.
 _STATEFUL_SET_POD = "statefulset.kubernetes.io/pod-name"  # Every pod of a StatefulSet has this label.
 _NEW_PODS = cel.resource_rules([kinds.PODS], "CREATE")
@@ -96,6 +97,8 @@ def mutating(
         where = _requiring(namespaces, keys.NAMESPACE_NAME, "In", *defaulted)
         hooks.append(hold("unlabelled", created, "DoesNotExist", where, exempt))
     hooks += _child_hooks(configuration, endpoint, namespaces)
+    hooks += _submitter_hooks(configuration, endpoint, namespaces, defaulted)
+    hooks += _workload_hooks(endpoint, own_user)
     # This fails open, since the controller adds a finalizer that is missing.
     protected = cel.resource_rules([kinds.FLAVORS, kinds.CLUSTER_QUEUES], "CREATE")
     hooks.append(_failing_open(endpoint.hook("finalizer", "/finalizer", protected)))
@@ -108,7 +111,10 @@ def called_last(configuration: Configuration, hooks: Sequence[Obj]) -> list[Obj]
     A webhook that did not match in the first round is not reinvoked, so this takes hooks of its own. They fail
     open, since `held_checks` refuse what they miss.
     """
-    return [hook | {"failurePolicy": "Ignore"} for hook in _for_work_not_held(configuration, hooks)]
+    recording = [hook for hook in hooks if hook["name"].startswith(_NEW_SUBMITTERS)]
+    return [
+        hook | {"failurePolicy": "Ignore"} for hook in (*_for_work_not_held(configuration, hooks), *recording)
+    ]
 
 
 def held_checks(configuration: Configuration, endpoint: Endpoint, hooks: Sequence[Obj]) -> list[Obj]:
@@ -173,6 +179,55 @@ def _child_hooks(configuration: Configuration, endpoint: Endpoint, namespaces: O
             hook("owned", owners, f"({changed}) && {owned}", _requiring({}, keys.CHILD, "DoesNotExist"))
         ),
         hook("marked", _NEW_PODS, f"!{cel.may('update', kinds.JOBS, 'status')}", marked_pods),
+    ]
+
+
+def _submitter_hooks(
+    configuration: Configuration, endpoint: Endpoint, namespaces: Obj, defaulted: Sequence[str]
+) -> list[Obj]:
+    """A new pod needs none of these, since the call that gates it records its submitter."""
+
+    def hook(
+        name: str, rules: list[Obj], when: str, label: str = keys.CHILD, has: str = "DoesNotExist"
+    ) -> Obj:
+        selectors = {"objectSelector": _requiring({}, label, has), "namespaceSelector": namespaces}
+        return endpoint.hook(name, "/users", rules, ("applies", when), **selectors)
+
+    hooks = []
+    foreign = [resource for resource in registry.enabled(configuration) if resource.foreign]
+    for name, resources, templates in (
+        ("owners", kinds.WITH_POD_TEMPLATES, True),
+        ("frameworks", foreign, False),
+    ):
+        if resources:
+            new = submitter.new_object_test(configuration, defaulted, templates=templates)
+            edited = submitter.edit_test(configuration, templates=templates)
+            hooks.append(hook(f"{_NEW_SUBMITTERS}-{name}", cel.resource_rules(resources, "CREATE"), new))
+            hooks.append(hook(f"submitter-of-{name}", cel.resource_rules(resources, "UPDATE"), edited))
+    # The status of Kubernetes' own kinds is written together with their annotations.
+    pods = cel.resource_rules([kinds.PODS], "UPDATE", subresources=("", "status"))
+    statuses = cel.resource_rules([kinds.JOBS, kinds.STATEFUL_SETS], "UPDATE", subresources=("status",))
+    return [
+        *hooks,
+        hook("submitter-of-pods", pods, submitter.pod_edit_test(), keys.MANAGED, "Exists"),
+        hook(
+            "submitter-in-status", statuses, f"!({cel.same_annotation(keys.SUBMITTER)})", keys.QUEUE, "Exists"
+        ),
+    ]
+
+
+def _workload_hooks(endpoint: Endpoint, own_user: str) -> list[Obj]:
+    """While Sluice is down, administrators can still write Workloads, and the policies bind other users' edits."""
+    is_own = f"request.userInfo.username == {json.dumps(own_user)}"
+    may_admit = f"({is_own} || {cel.may('patch', kinds.WORKLOADS, 'status')})"
+    # The importer, Kueue and other controllers make Workloads for work that is not theirs.
+    for_work = f"{cel.has_label('object', keys.JOB_UID)} || {cel.annotation('object', keys.IS_GROUP)} != ''"
+    edited = f"!({is_own}) && (!({cel.same_annotation(keys.SUBMITTER)}) || {stops.edit_test()})"
+    by_others = ("applies", f"oldObject == null ? !({for_work}) && {may_admit} : {edited}")
+    created, written = (cel.resource_rules([kinds.WORKLOADS], "CREATE", *more) for more in ((), ("UPDATE",)))
+    return [
+        endpoint.hook("users-workloads", "/users", created, ("applies", f"!{may_admit}")),
+        _failing_open(endpoint.hook("workloads", "/users", written, by_others)),
     ]
 
 

@@ -37,6 +37,7 @@ def application(defaulter: Defaulter, evictor: PlaceholderEvictor, warner: _Warn
         "/tasks": defaulter.hold_task,
         "/tasks/check": partial(_check_held, defaulter.hold_task),
         "/children": defaulter.label_child,
+        "/users": defaulter.record_user,
         "/scale": defaulter.check_scale,
         "/finalizer": _add_finalizer,
         "/reschedule": _use_default_scheduler,

@@ -800,10 +800,11 @@ spec:
       || key.startsWith('sluice.dev/')) || object.metadata.?labels.orValue({})[?key] == oldObject.metadata.?labels.orValue({})[?key])
     message: 'Sluice accounts by these labels, so they cannot change: kueue.x-k8s.io/managed, kueue.x-k8s.io/prebuilt-workload-name,
       sluice.dev/*'
-  - expression: object.metadata.?annotations.orValue({}).all(key, !(key in ["kueue.x-k8s.io/prebuilt-workload-name"]
-      || key.startsWith('sluice.dev/')) || oldObject.metadata.?annotations.orValue({})[?key] == object.metadata.?annotations.orValue({})[?key])
-      && oldObject.metadata.?annotations.orValue({}).all(key, !(key in ["kueue.x-k8s.io/prebuilt-workload-name"]
-      || key.startsWith('sluice.dev/')) || object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])
+  - expression: object.metadata.?annotations.orValue({}).all(key, !((key in ["kueue.x-k8s.io/prebuilt-workload-name"]
+      || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/submitter"])) || oldObject.metadata.?annotations.orValue({})[?key]
+      == object.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).all(key,
+      !((key in ["kueue.x-k8s.io/prebuilt-workload-name"] || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/submitter"]))
+      || object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])
     message: 'Sluice accounts by these annotations, so they cannot change: kueue.x-k8s.io/prebuilt-workload-name,
       sluice.dev/*'
   - expression: object.?spec.?suspend.orValue(false) || object.spec.?parallelism.orValue(0) <= oldObject.spec.?parallelism.orValue(0)
@@ -903,9 +904,9 @@ spec:
   - name: applies
     expression: '!authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(''patch'').allowed()'
   validations:
-  - expression: '!(oldObject.metadata.?ownerReferences.hasValue() || oldObject.?status.?admission.hasValue()) ||
-      object.?spec.orValue({}).all(field, field in ["active"] || oldObject.?spec[?field] == object.?spec[?field])
-      && oldObject.?spec.orValue({}).all(field, field in ["active"] || object.?spec[?field] == oldObject.?spec[?field])'
+  - expression: object.?spec.orValue({}).all(field, field in ["active"] || oldObject.?spec[?field] == object.?spec[?field])
+      && oldObject.?spec.orValue({}).all(field, field in ["active"] || object.?spec[?field] == oldObject.?spec[?field])
+      || !(oldObject.metadata.?ownerReferences.hasValue() || oldObject.?status.?admission.hasValue()) && authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('').namespace(request.namespace).check('update').allowed()
     message: 'of this Workload''s spec only `active` can change: edit its Job or pod'
   - expression: ('kueue.x-k8s.io/resource-in-use' in object.metadata.?finalizers.orValue([])) == ('kueue.x-k8s.io/resource-in-use'
       in oldObject.metadata.?finalizers.orValue([])) && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
@@ -915,11 +916,33 @@ spec:
       !(key in ["kueue.x-k8s.io/job-uid"] || key.startsWith('sluice.dev/')) || object.metadata.?labels.orValue({})[?key]
       == oldObject.metadata.?labels.orValue({})[?key])
     message: 'Sluice accounts by these labels, so they cannot change: kueue.x-k8s.io/job-uid, sluice.dev/*'
-  - expression: object.metadata.?annotations.orValue({}).all(key, !(key in ["kueue.x-k8s.io/is-group-workload"]
-      || key.startsWith('sluice.dev/')) || oldObject.metadata.?annotations.orValue({})[?key] == object.metadata.?annotations.orValue({})[?key])
-      && oldObject.metadata.?annotations.orValue({}).all(key, !(key in ["kueue.x-k8s.io/is-group-workload"] || key.startsWith('sluice.dev/'))
+  - expression: object.metadata.?annotations.orValue({}).all(key, !((key in ["kueue.x-k8s.io/is-group-workload"]
+      || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/stopped-by"])) || oldObject.metadata.?annotations.orValue({})[?key]
+      == object.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).all(key,
+      !((key in ["kueue.x-k8s.io/is-group-workload"] || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/stopped-by"]))
       || object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])
     message: 'Sluice accounts by these annotations, so they cannot change: kueue.x-k8s.io/is-group-workload, sluice.dev/*'
+  - expression: oldObject.metadata.?annotations[?'sluice.dev/submitter'].orValue('') == request.userInfo.username
+      || authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('').namespace(request.namespace).check('update').allowed()
+    message: only the user in its annotation sluice.dev/submitter, or an administrator, can stop or resume this
+      Workload
+  - expression: object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?finalizers == oldObject.metadata.?finalizers
+      && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences && object.metadata.?generateName
+      == oldObject.metadata.?generateName && object.?metadata.?annotations.orValue({}).all(field, field in ["sluice.dev/stopped-by"]
+      || oldObject.?metadata.?annotations[?field] == object.?metadata.?annotations[?field]) && oldObject.?metadata.?annotations.orValue({}).all(field,
+      field in ["sluice.dev/stopped-by"] || object.?metadata.?annotations[?field] == oldObject.?metadata.?annotations[?field])
+      && dyn(object.metadata).?managedFields.orValue([]).filter(e, e.?subresource.hasValue()).map(e, e.?manager)
+      == dyn(oldObject.metadata).?managedFields.orValue([]).filter(e, e.?subresource.hasValue()).map(e, e.?manager)
+      || authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('').namespace(request.namespace).check('update').allowed()
+    message: 'you can only stop or resume this Workload: its metadata cannot change'
+  - expression: oldObject.?spec.?active.orValue(true) || !object.?spec.?active.orValue(true) || oldObject.metadata.?annotations[?'sluice.dev/stopped-by'].orValue('')
+      == request.userInfo.username || authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('').namespace(request.namespace).check('update').allowed()
+    message: an administrator or a limit stopped this Workload, so only an administrator can resume it
+  - expression: 'object.?spec.?active.orValue(true) ? object.metadata.?annotations[?''sluice.dev/stopped-by''].orValue('''')
+      in ['''', oldObject.metadata.?annotations[?''sluice.dev/stopped-by''].orValue('''')] : object.metadata.?annotations[?''sluice.dev/stopped-by''].orValue('''')
+      == (oldObject.?spec.?active.orValue(true) ? request.userInfo.username : oldObject.metadata.?annotations[?''sluice.dev/stopped-by''].orValue(''''))
+      || authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource('''').namespace(request.namespace).check(''update'').allowed()'
+    message: 'Sluice is not running, so it cannot record this in sluice.dev/stopped-by: try again later'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

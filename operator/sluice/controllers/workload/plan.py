@@ -29,7 +29,7 @@ from sluice.jobs.protocols import (
     SuspendableJob,
 )
 from sluice.scheduler.types import Key
-from sluice.state import unreadable
+from sluice.state import priority_classes, unreadable
 from sluice.state.lifecycle import WorkloadState
 from sluice.state.status_builder import StatusBuilder
 from sluice.state.tracked_workload import TrackedWorkload
@@ -77,6 +77,7 @@ class WorkloadPlanner:
             action = self._when_orphaned(status)
         else:
             self.warnings += warnings.name_conflicts(view, workload)
+            self.warnings += warnings.refused_priority(view, workload)
             action = (
                 self._stop(workload)
                 or self._update_spec(workload)
@@ -207,6 +208,9 @@ class WorkloadPlanner:
         flavors = {name: flavor for name in names if (flavor := view.flavor(name))}
         if missing := names - flavors.keys():
             self._warn(job, f"No more pods can start until ResourceFlavor {min(missing)} exists again")
+            return None
+        if refusal := priority_classes.of_new_pods(view, workload):
+            self._warn(job, f"No more pods can start until one is replaced. {refusal}")
             return None
         try:
             added = injections(workload, flavors)

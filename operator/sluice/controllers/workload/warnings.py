@@ -8,6 +8,7 @@ from sluice.api.conditions import FINISHED
 from sluice.api.workload import Workload
 from sluice.api.writes import Event
 from sluice.jobs.protocols import JobWithNodeFit
+from sluice.state import priority_classes
 from sluice.state.workload_view import WorkloadView
 from sluice.translate.records import labels_of
 
@@ -68,3 +69,10 @@ def name_conflicts(view: WorkloadView, workload: Workload) -> Iterator[Event]:
 
 def already_finished(view: WorkloadView) -> str:
     return f"Workload {view.key.name} has finished: delete its pods, or use another name"
+
+
+def refused_priority(view: WorkloadView, workload: Workload) -> list[Event]:
+    if not (view.job and (refusal := priority_classes.of_new_label(view, workload))):
+        return []
+    message = f"It keeps its priority, and cannot be admitted again. {refusal}"
+    return [Event(view.job.obj, "PriorityClassNotAllowed", message, warning=True, routine=False)]

@@ -242,7 +242,8 @@ class Gang(
         # What an earlier reservation started is no part of the next.
         ungated = [pod for pod in self.pods if not (pod.gated or pod.deleting)]
         earlier = ungated if self._waiting else active_pods(ungated)
-        if earlier or self._still_needed > 0:
+        # Lowering minMember must not let the members of a stopped gang go on as followers.
+        if earlier or self._still_needed > 0 or (workload and not workload.spec.active):
             return JobWrites(self._make_followers(earlier) or self._recall_followers())
         return JobWrites(self._make_followers(self._waiting) or ([_deletion(workload)] if workload else []))
 

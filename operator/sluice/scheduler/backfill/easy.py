@@ -67,7 +67,7 @@ class Backfill:
         version = self._cache.version, self._assumed_pods.nodes_version
         if version != self._reserved_for:
             self._reservations, self._reserved_for = {}, version
-        for contender in islice(_contenders(queue), _MAX_CONTENDERS):
+        for contender in islice(self._contenders(queue), _MAX_CONTENDERS):
             if contender is before:
                 return None
             if contender not in self._reservations:
@@ -143,13 +143,15 @@ class Backfill:
         return self._reserver.fit(entry, UsageOverlay().add(taken), nodes, resume=True)
 
     def _first_contender(self, queue: ClusterQueueNode) -> PendingWorkload | None:
-        return next(_contenders(queue), None) if queue in self.queues else None
+        return next(self._contenders(queue), None) if queue in self.queues else None
 
-
-def _contenders(queue: ClusterQueueNode) -> Iterator[PendingWorkload]:
-    """Skips work that can never fit, which must hold nobody up, and preemptors, whose room is kept already."""
-    for entry in queue.order.first_of_each_class():
-        eq_class = entry.eq_class
-        unfit = eq_class is None or eq_class.excluded or eq_class.unresolvable or entry.preemption is not None
-        if not unfit and could_ever_have_quota(entry):
-            yield entry
+    def _contenders(self, queue: ClusterQueueNode) -> Iterator[PendingWorkload]:
+        """Skips work that can never fit or that a user limit refuses, which must hold nobody up, and preemptors,
+        whose room is kept already.
+        """
+        for entry in queue.order.first_of_each_class():
+            eq_class = entry.eq_class
+            if eq_class is None or eq_class.excluded or eq_class.unresolvable or entry.preemption is not None:
+                continue
+            if could_ever_have_quota(entry) and not self._cache.limits.refusal(entry.workload, queue.spec):
+                yield entry

@@ -101,10 +101,13 @@ class HeadReserver:
         assert root is not None
         if not may_have_quota(entry, usage):
             return None
+        headroom = self._cache.limits.headroom(entry.workload, entry.queue.spec, root.preemptions.preemptors)
         if nodes is None:
-            found = FlavorAssigner(root, entry, may_preempt=False, usage=usage, resumes=resume).assign()
+            found = FlavorAssigner(
+                root, entry, may_preempt=False, usage=usage, resumes=resume, headroom=headroom
+            ).assign()
         else:
-            assigner = NodeFitAssigner(self._assumed_pods, root, entry, may_preempt=False)
+            assigner = NodeFitAssigner(self._assumed_pods, root, entry, may_preempt=False, headroom=headroom)
             found = assigner.assign_on(nodes, usage, resume)
         return found if found.fits else None
 

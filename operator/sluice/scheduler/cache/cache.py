@@ -96,8 +96,7 @@ class Cache:
         """Applies a change that leaves the workload's queues and usage as they are."""
         self.version += 1
         old, root = admitted.reservation, admitted.queue.root
-        new_policy = admitted.workload.application_policy != workload.application_policy
-        recount = new_policy or old.ready != reservation.ready
+        recount = admitted.counts_differently(workload, reservation) or old.ready != reservation.ready
         if recount:
             self._count_reserving(admitted, -1)
         elif old.admitted != reservation.admitted:
@@ -159,8 +158,7 @@ class Cache:
             accumulate(counters.reserved, usage, sign)
         for cohort in queue.cohorts if queue.root else ():
             accumulate(cohort.counters.reserved, usage, sign)
-        if admitted.workload.application_policy is not None:
-            self.limits.count(admitted.workload.application_policy, usage, sign)
+        self.limits.count(admitted.workload, admitted.reservation.admission, sign)
         if not admitted.reservation.ready and queue.spec.has_quota:
             self._unready += sign
         if admitted.reservation.admitted:

@@ -144,6 +144,18 @@ class AdmittedWorkload:
         minimum = self.queue.spec.timing.min_run
         return self.started_at + minimum if minimum and not self.reservation.evicting else -math.inf
 
+    def counts_differently(self, workload: WorkloadInfo, reservation: Reservation) -> bool:
+        """Returns whether this update changes what the user limits count."""
+        old, new = (
+            (
+                info.application_policy,
+                info.submitter,
+                [(each.count, each.usage) for each in held.admission.assignments],
+            )
+            for info, held in ((self.workload, self.reservation), (workload, reservation))
+        )
+        return old != new
+
     def set_entry_penalty(self, applies: bool) -> None:
         if self.has_entry_penalty != applies:
             self.has_entry_penalty = applies
@@ -180,6 +192,7 @@ class Assignment:
     chosen: list[tuple[GroupRequest, FlavorOption]] = field(default_factory=list)
     resume: dict[Slot, int] = field(default_factory=dict)
     victims: list[Victim] = field(default_factory=list)
+    limited: bool = False  # a user limit refused it, so it holds up no other workload
 
     # The rest is for a workload that may be placed on nodes. Pods are keys of the node cache.
     nodes_version: Hashable = None
@@ -264,6 +277,10 @@ class PreemptionState:
     returned: list[PendingWorkload] = field(default_factory=list)  # victims that have left during the window
     nominated: dict[PendingPreemption, None] = field(default_factory=dict)
     nominated_usage: Charge = field(default_factory=dict)  # the counted usage, less the real usage
+
+    @property
+    def preemptors(self) -> list[WorkloadInfo]:
+        return [preemption.entry.workload for preemption in (*self.recent, *self.nominated)]
 
 
 @dataclass(slots=True, eq=False, repr=False)

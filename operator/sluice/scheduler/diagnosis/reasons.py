@@ -43,7 +43,7 @@ class ReasonFinder:
         requests.wait_reason = fixed
         if fixed.never:
             return fixed
-        if limited := self.cache.limits.refusal(entry.workload):
+        if limited := self.cache.limits.refusal(entry.workload, queue.spec):
             return limited if figures or limited.never else fixed
         if entry.may_be_placed and (causes := why_never(self.assumed_pods, entry)):
             message = f"can never fit on the present nodes: {causes}"
@@ -100,7 +100,10 @@ def _among_many(entry: PendingWorkload) -> WaitReason:
     needs = " and ".join([f"{format_amount(r, amount)} {r}" for r, amount in sorted(total.items())])
     wanted = "quota and nodes" if entry.may_be_placed else "quota"
     message = f"must wait for {wanted} in ClusterQueue {entry.queue.name}, among many others"
-    return WaitReason("WaitingForQuota", f"{message}: needs {needs}" if needs else message)
+    message += f": needs {needs}" * bool(needs)
+    if entry.workload.submitter and (most := entry.queue.spec.max_per_user):
+        message += f", and a user may hold {' and '.join(f'{format_amount(r, n)} {r}' for r, n in most)}"
+    return WaitReason("WaitingForQuota", message)
 
 
 def _held(entry: PendingWorkload, queue: str) -> str:

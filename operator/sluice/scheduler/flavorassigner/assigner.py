@@ -1,11 +1,12 @@
 """Finds the best way to admit one workload now: its flavors, its pod counts and its victims."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 from sluice.scheduler.cache.records import Assignment, PendingWorkload, RootCohort, Victim
 from sluice.scheduler.cache.requests import FlavorOption, GroupRequest, Slot
 from sluice.scheduler.cache.resource_node import Charge, FlavorQuota, UsageOverlay, without
+from sluice.scheduler.cache.user_limits import exceeds
 from sluice.scheduler.flavorassigner.requests import clash, requests_of
 from sluice.scheduler.preemption import classical, fair
 from sluice.scheduler.preemption.simulation import PreemptionSimulation
@@ -46,11 +47,12 @@ class FlavorAssigner:
     usage: UsageOverlay | None = None  # replaces the live usage, in a search that does not preempt
     resumes: bool = True  # the search goes on at the flavors where the workload's last one stopped
     banned: frozenset[Ban] = frozenset()
+    headroom: Resources = field(default_factory=dict)  # what its user limits leave
 
     def assign(self) -> Assignment:
         """Tries all pods first, and then as many as partial admission allows."""
         pod_sets = self.entry.workload.pod_sets
-        full = self._with_counts([pod_set.count for pod_set in pod_sets])
+        full = self._within_limits([pod_set.count for pod_set in pod_sets])
         if full.fits or full.preempts or (len(pod_sets) == 1 and pod_sets[0].min_count is None):
             return full
         spare = [0 if s.min_count is None else max(0, s.count - s.min_count) for s in pod_sets]
@@ -59,12 +61,17 @@ class FlavorAssigner:
         while low <= high:  # finds the fewest pods to give up
             cut = (low + high) // 2
             counts = [s.count - n * cut // total for s, n in zip(pod_sets, spare, strict=True)]
-            partial = self._with_counts(counts)
+            partial = self._within_limits(counts)
             if partial.fits or partial.preempts:
                 best, high = partial, cut - 1
             else:
                 low = cut + 1
         return best
+
+    def _within_limits(self, counts: list[int]) -> Assignment:
+        if self.headroom and exceeds(self.headroom, self.entry.workload, counts):
+            return Assignment(self.entry, counts, possible=False)
+        return self._with_counts(counts)
 
     def _with_counts(self, counts: list[int]) -> Assignment:
         """Tries other flavors if the choice for one need has left none for a later need."""

@@ -16,6 +16,7 @@ from sluice.scheduler.nodes.placement.node_replacement import unfit_pods
 from sluice.scheduler.nodes.placement.node_victims import NodeVictims, RemovedPods
 from sluice.scheduler.preemption.pod_priority import Candidates
 from sluice.scheduler.preemption.simulation import NodePreemptionSimulation
+from sluice.scheduler.types import Resources
 
 
 class NodeFitAssigner(FlavorAssigner):
@@ -28,8 +29,9 @@ class NodeFitAssigner(FlavorAssigner):
         entry: PendingWorkload,
         may_preempt: bool = True,
         earlier: Assignment | None = None,
+        headroom: Resources | None = None,
     ) -> None:
-        super().__init__(root, entry, may_preempt, earlier)
+        super().__init__(root, entry, may_preempt, earlier, headroom=headroom or {})
         self._assumed_pods = assumed_pods
         self._view = assumed_pods.view(entry)
         self._crowded = False

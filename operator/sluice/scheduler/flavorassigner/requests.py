@@ -109,7 +109,7 @@ def may_admit_any(root: RootCohort, queue: ClusterQueueNode) -> bool:
     reclaims = policy.reclaim != "Never" and root.borrowers.any_besides(queue)
     if reclaims and (root.fair_strategies or policy.while_borrowing != "Never" or len(queue.cohorts) > 1):
         return True
-    if queue.spec.strict_fifo and not reclaims:
+    if queue.spec.head_blocks and not reclaims:
         head = queue.order.head()
         return head is not None and (head.may_be_placed or may_have_quota(head))
     return _min_requests_fit(queue, reclaims)

@@ -111,6 +111,18 @@ class QueueManager:
         self.reporter.recheck_all(queue)
         self.requeue(QueueEvent.HEAD_CHANGED, queue)
 
+    def retry_submitter(self, queue: ClusterQueueNode, submitter: str) -> None:
+        """Gives a user's workloads their places in a StrictFIFO queue back, since that user now holds less.
+
+        A wake would come too late: freed quota goes first to the head, which may be a newer workload.
+        """
+        if not (queue.spec.strict_fifo and queue.spec.max_per_user):
+            return
+        for eq_class in list(queue.order.inadmissible.items):
+            if not eq_class.unresolvable and eq_class.entries.first().workload.submitter == submitter:
+                self.set_inadmissible(queue, eq_class, False)
+                self.requeue(QueueEvent.HEAD_CHANGED, queue)
+
     def forget_root(self, root: RootCohort) -> None:
         self.active.pop(root, None)
         self.delayed.discard(root)
@@ -273,6 +285,7 @@ def _equivalence_key(entry: PendingWorkload, share_group: Hashable, excluded: bo
         frozenset(uid for uid, _, _ in entry.preempted_by) if entry.preempted_by else None,
         entry.split_by_limit and (workload.run_limit,),
         workload.application_policy and workload.application_policy.equivalence_key,
+        workload.submitter if entry.queue.spec.max_per_user else None,
         *map(_pod_set_key, workload.pod_sets),
         entry.may_be_placed and _placement_key(entry),
     )

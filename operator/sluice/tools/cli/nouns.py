@@ -1,6 +1,7 @@
 """The kinds that kueuectl's verbs take as nouns: their short forms, and how objects are chosen by name."""
 
 from collections.abc import Callable
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -39,10 +40,31 @@ class _Nouns(FlagsAnywhere):
         return super().resolve_command(ctx, [*args[0].split("/", 1), *args[1:]])
 
 
-def verb(summary: str) -> typer.Typer:
-    """Returns a command group whose subcommands are nouns. It accepts both NOUN NAME and NOUN/NAME."""
+class _NounsAndWork(_Nouns):
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        kind, slash, _ = args[0].partition("/")
+        if self.get_command(ctx, kind) is None and not kind.startswith("-"):
+            if slash:
+                args = [noun(kinds.WORKLOADS), *args]
+            elif names := list(takewhile(lambda word: not word.startswith("-"), args[1:])):
+                args = [noun(kinds.WORKLOADS), *(f"{kind}/{name}" for name in names), *args[1 + len(names) :]]
+        return super().resolve_command(ctx, args)
+
+
+def verb(summary: str, *, of_work: bool = False) -> typer.Typer:
+    """Returns a command group whose subcommands are nouns. It accepts both NOUN NAME and NOUN/NAME.
+
+    With `of_work`, any other kind goes to the noun `workload`, as KIND/NAME.
+    """
     epilog = "Plurals work too, and the short forms cq, lq, rf and wl."
-    return typer.Typer(cls=_Nouns, no_args_is_help=True, rich_markup_mode=None, help=summary, epilog=epilog)
+    epilog += " Work can also be named as KIND/NAME, such as job/train." * of_work
+    return typer.Typer(
+        cls=_NounsAndWork if of_work else _Nouns,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        help=summary,
+        epilog=epilog,
+    )
 
 
 async def get_or_list(

@@ -47,6 +47,7 @@ def as_text(answer: Explanation) -> str:
 def _fields(answer: Explanation) -> Iterator[tuple[str, str | None]]:
     queues = {"LocalQueue": answer.local_queue, "ClusterQueue": answer.cluster_queue}
     yield "Workload", answer.workload
+    yield "Submitter", answer.submitter
     yield "Queue", ", ".join(f"{kind} {name}" for kind, name in queues.items() if name)
     for pod_set in answer.pod_sets:
         yield "Pods", f"{pod_set.name}: " * (len(answer.pod_sets) > 1) + _pod_set(pod_set)

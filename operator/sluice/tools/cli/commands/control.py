@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sluice.api.resources import CLUSTER_QUEUES, LOCAL_QUEUES, WORKLOADS, Resource
+from sluice.api import keys
+from sluice.api.resources import CLUSTER_QUEUES, DEPLOYMENTS, LOCAL_QUEUES, REPLICA_SETS, WORKLOADS, Resource
 from sluice.errors import UserError
 from sluice.tools.cli import nouns
 from sluice.tools.cli.connection import AllNamespaces, Selector, Session, on_cluster
@@ -14,8 +15,8 @@ from sluice.tools.cli.printing import DryRun, DryRunOption, WriteFlags, print_wr
 if TYPE_CHECKING:
     from sluice.api.base import Obj
 
-stop = nouns.verb("Stop a queue or a workload.")
-resume = nouns.verb("Let a stopped queue or workload go on.")
+stop = nouns.verb("Stop a queue or a workload.", of_work=True)
+resume = nouns.verb("Let a stopped queue or workload go on.", of_work=True)
 delete = nouns.verb("Delete a queue, a flavor, or a workload with its job.")
 
 
@@ -46,15 +47,59 @@ def _add_stop_queue(resource: Resource) -> None:
 async def _patch_spec(
     session: Session, resource: Resource, names: list[str], spec: "Obj", done: str, flags: WriteFlags
 ) -> None:
-    for obj in await nouns.get_or_list(session, resource, names):
+    of_work = resource is WORKLOADS
+    for obj in await (_workloads(session, names) if of_work else nouns.get_or_list(session, resource, names)):
         changed = obj | {"spec": obj.get("spec", {}) | spec}
         if flags.dry_run is not DryRun.CLIENT:
             patch = {"metadata": {"uid": obj["metadata"]["uid"]}, "spec": spec}
-            params = {"dryRun": "All"} if flags.dry_run is DryRun.SERVER else {}
-            changed = await session.client.request(
-                "PATCH", _path(resource, obj), patch, params=params, media="application/merge-patch+json"
-            )
+            if of_work and keys.STOPPED_BY in obj["metadata"].get("annotations", ()):
+                # The webhook sets it anew. If that is down, an administrator's stop must still replace a user's.
+                patch["metadata"]["annotations"] = {keys.STOPPED_BY: None}
+            changed = await _send_patch(session, resource, obj, patch, flags)
         print_written(changed, done, flags)
+
+
+async def _send_patch(
+    session: Session, resource: Resource, obj: "Obj", patch: "Obj", flags: WriteFlags
+) -> "Obj":
+    from sluice.kube.client import ApiError
+
+    params = {"dryRun": "All"} if flags.dry_run is DryRun.SERVER else {}
+    try:
+        return await session.client.request(
+            "PATCH", _path(resource, obj), patch, params=params, media="application/merge-patch+json"
+        )
+    except ApiError as error:
+        # The API server puts the names of the policy and its binding before the cause.
+        _, denied, cause = str(error).partition(" denied request: ")
+        if denied:
+            raise UserError(f"{reference(obj)}: {cause}") from None
+        raise
+
+
+async def _workloads(session: Session, names: list[str]) -> list["Obj"]:
+    """Returns the Workloads that are named, or that belong to work which is named as KIND/NAME."""
+    from sluice.api.conditions import FINISHED
+    from sluice.tools.objects.ownership import OwnerResolver
+    from sluice.translate.records import is_condition_true
+
+    plain, targets = [name for name in names if "/" not in name], [name for name in names if "/" in name]
+    found = await nouns.get_or_list(session, WORKLOADS, plain) if plain else []
+    among = await nouns.get_or_list(session, WORKLOADS, None) if targets else []
+    resolver = OwnerResolver(session.client)
+    for target in targets:
+        resource, obj = await resolver.find(target, session.namespace)
+        if (resource.group, resource.kind) in [
+            (each.group, each.kind) for each in (DEPLOYMENTS, REPLICA_SETS)
+        ]:
+            raise UserError(f"{target} replaces every pod that is stopped: use kubectl scale instead")
+        own = await resolver.workloads(obj, among)
+        if not (unfinished := [each for each in own if not is_condition_true(each, FINISHED)]):
+            raise UserError(
+                f"{target} has " + ("finished" if own else "no Workload: it is not queued, or not yet")
+            )
+        found += unfinished
+    return list({obj["metadata"]["uid"]: obj for obj in found}.values())
 
 
 def _add_delete(resource: Resource) -> None:

@@ -84,6 +84,9 @@ rules:
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [create, update, patch, delete]
+  - apiGroups: [kueue.x-k8s.io] # a policy keeps this to stopping and resuming one's own
+    resources: [workloads]
+    verbs: [patch]
   - apiGroups: [sluice.dev] # whoever could write one could choose any queue and user
     resources: [batchapplications]
     verbs: [delete]
