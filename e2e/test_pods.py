@@ -52,7 +52,7 @@ def test_other_gates_stay_and_a_pod_that_arrives_gated_is_taken_as_it_is(cluster
     foreign, own = {"name": "example.com/hold"}, {"name": keys.ADMISSION_GATE}
     cluster.create(make.queues(cpu=3), make.pod("a", spec={"schedulingGates": [foreign]}))
     ready_made = make.pod("b" * 253, labels={keys.MANAGED: "true"}, spec={"schedulingGates": [own]})
-    assert "annotations" not in cluster.create(ready_made)["metadata"]
+    assert cluster.create(ready_made)["metadata"]["annotations"].keys() == {keys.SUBMITTER}
     assert "schedulingGates" not in cluster.create(make.pod("plain", queue=None))["spec"]
 
     eventually(lambda: cluster.get("Pod/a")["spec"]["schedulingGates"], [foreign])
