@@ -39,7 +39,7 @@ class LocalOperator:
     def process(self):
         return self._supervisor.children[local.NAME].process
 
-    def start(self, config=None):
+    def start(self, config=None, flags=()):
         """Start it and wait until it is ready. Without `config` it keeps the test's."""
         assert not self.running
         self._config = self._config if config is None else config
@@ -47,7 +47,7 @@ class LocalOperator:
         self._registered = True
         path = self._supervisor.write("config.yaml", json.dumps(_HEADER | self._config))
         try:
-            self._metrics_url = local.start_operator(self._plane, path, "--verbose")
+            self._metrics_url = local.start_operator(self._plane, path, "--verbose", *flags)
         except BaseException:
             self.kill()
             raise

@@ -221,3 +221,14 @@ def test_the_frameworks_of_the_config_get_their_rights_and_their_policies(defaul
         assert not verbs(defaults, framework.resource)
     for policy in policies.manifests(configuration):
         assert objects[f"{policy['kind']}/{policy['metadata']['name']}"] == policy
+
+
+def test_the_history_needs_only_a_mounted_secret_which_may_come_later(defaults):
+    objects = render(history={"secretName": "db", "secretKey": "url", "retentionDays": 30})
+    pod = objects["Deployment/sluice"]["spec"]["template"]["spec"]
+    [container] = pod["containers"]
+    assert {"name": "history", "secret": {"secretName": "db", "optional": True}} in pod["volumes"]
+    [mount] = [each["mountPath"] for each in container["volumeMounts"] if each["name"] == "history"]
+    assert {f"--history-url-file={mount}/url", "--history-days=30"} <= set(container["args"])
+    assert [name for name in objects if objects[name] != defaults[name]] == ["Deployment/sluice"]
+    assert render(history=None) == defaults  # as after an upgrade with --reuse-values

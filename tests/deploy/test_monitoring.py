@@ -42,6 +42,16 @@ CASES = {
         {LAG(1): ZERO, LAG(2.5): RISING, LAG("+Inf"): RISING},
         [{LAG(1): RISING}],
     ),
+    "SluiceHistoryFailing": (
+        {},
+        {"sluice_history_failing": ONE},
+        [{"sluice_history_failing": ZERO, "sluice_history_buffered_records": ONE}],
+    ),
+    "SluiceHistoryLost": (
+        {},
+        {"sluice_history_lost_records_total": "0+0x20 1+0x20"},
+        [{"sluice_history_lost_records_total": ONE}],
+    ),
     "SluiceQueueInactive": (QUEUE, {INACTIVE: ONE, WAITING: ONE}, [{INACTIVE: ZERO}, {WAITING: ZERO}]),
     "SluiceQueueStalled": (
         QUEUE,

@@ -29,6 +29,14 @@ visibility:
   enabled: true
   port: 8082
 
+# A record of each Workload, for `sluice history`. It is off until a Secret in this namespace is named here.
+history:
+  secretName: ""
+  # The key that holds a URL such as postgresql://sluice:PASSWORD@db.example.com/sluice.
+  secretKey: uri
+  # How long a record is kept after its Workload's end.
+  retentionDays: 400
+
 metrics:
   # Over TLS, to accounts that are bound to the ClusterRole sluice-metrics-reader.
   secure: false

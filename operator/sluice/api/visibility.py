@@ -20,6 +20,7 @@ QUEUE_TREES = Resource(GROUP, VERSION, "QueueTree", "queuetrees")
 NODE_USAGES = Resource(GROUP, VERSION, "NodeUsage", "nodeusages")
 PREEMPTIONS = Resource(GROUP, VERSION, "Preemption", "preemptions")
 USAGES = Resource(GROUP, VERSION, "Usage", "usages")
+HISTORY_RECORDS = Resource(GROUP, VERSION, "HistoryRecord", "historyrecords")  # See history.py.
 
 KUEUE_VISIBILITY_GROUP, KUEUE_VISIBILITY_VERSIONS = f"visibility.{KUEUE_GROUP}", ("v1beta2", "v1beta1")
 # The names of the APIServices. Only those with the label are Sluice's, since Kueue registers the same names.

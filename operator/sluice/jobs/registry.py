@@ -186,6 +186,15 @@ def _work_of_pods(
     return pod.new_job(first, obj, managed, workload) or Work(pods)
 
 
+def is_serving(workload: Obj) -> bool:
+    """Whether a Workload's pods never end by themselves, as a Deployment's do not."""
+    owners = {owner["kind"] for owner in workload["metadata"].get("ownerReferences") or ()}
+    # Their templates may leave the policy to its default. Kinds that do end fill in another one.
+    default = "Always" if owners & {"LeaderWorkerSet", ray.RAY_CLUSTER.resource.kind} else None
+    specs = [(each.get("template") or {}).get("spec") for each in workload["spec"].get("podSets") or ()]
+    return all(isinstance(spec, dict) and spec.get("restartPolicy", default) == "Always" for spec in specs)
+
+
 def usual_name(workload: Obj) -> str | None:
     """Returns the name that Sluice would have given a Workload that was made for one object."""
     uid = labels_of(workload).get(keys.JOB_UID)

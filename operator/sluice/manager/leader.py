@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from prometheus_client import CollectorRegistry
 
 from sluice.api.config import Configuration
+from sluice.history.recorder import Recorder
 from sluice.kube.client import ApiError, Client, retry_transient
 from sluice.kube.drift_check import DriftCheck
 from sluice.kube.informers import Informers
@@ -56,6 +57,7 @@ class LeaderRunner:
         informers: Informers,
         new_registrar: Callable[[Client], Registrar],
         registry: CollectorRegistry,
+        recorder: Recorder | None = None,
     ) -> None:
         """Make it before the informers run, since the controllers learn of objects by listening."""
         self._configuration, self._options, self._registry = configuration, options, registry
@@ -73,6 +75,7 @@ class LeaderRunner:
         self._registered = False
         self.api_services: ApiServices | None = None  # None unless it registers the read API
         self._preemptions = PreemptionHistory()
+        self._recorder = recorder
         self.controllers = self._new_controllers()
 
     def _may_write(self) -> bool:
@@ -84,6 +87,8 @@ class LeaderRunner:
         state = ClusterState(self._configuration, self._store, clock, namespace=namespace)
         self.queue_warnings = QueueWarnings(state)
         self._explainers = ExplainerCache(state, self._preemptions) if self._options.visibility else None
+        if self._recorder:
+            self._recorder.follow(state)
         return Controllers(state, self._client, self._registrar, self._role)
 
     def explainers(self) -> ExplainerCache | None:

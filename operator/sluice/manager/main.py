@@ -22,6 +22,7 @@ from sluice.kube.reviews import Reviews
 from sluice.kube.time_slices import GC_THRESHOLDS
 from sluice.manager import servers
 from sluice.manager.handlers import KOPF_KINDS
+from sluice.manager.history import keep_history
 from sluice.manager.kopf_runner import KopfRunner
 from sluice.manager.leader import LeaderRunner, first_completed
 from sluice.manager.options import LOOPBACK, Options
@@ -118,11 +119,12 @@ class Manager:
                 url=await self._serve_webhooks(stack),
                 store=self._store,
             )
+            recorder, history = keep_history(stack, options, self._informers, registry)
             self._leader = LeaderRunner(
-                self._configuration, options, self._informers, new_registrar, registry
+                self._configuration, options, self._informers, new_registrar, registry, recorder
             )
             self._leader.api_services = await serve_read_api(
-                stack, options, self._informers, self._certificates, self._leader.explainers
+                stack, options, self._informers, self._certificates, self._leader.explainers, history
             )
             if address := options.health:
                 probes = servers.health(self._configuration.health, self._not_ready, self._not_live)

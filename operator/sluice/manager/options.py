@@ -1,6 +1,7 @@
 """Where the operator runs and listens: flags first, then the configuration file."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from sluice.api import keys
@@ -28,6 +29,8 @@ class Options:
         visibility_port: int | None,
         secure_metrics: bool,
         upgraded_crds: Sequence[str],
+        history_url_file: Path | None,
+        history_days: int,
     ) -> None:
         host = LOOPBACK if local else None
         if webhook_url:
@@ -47,6 +50,7 @@ class Options:
         served = visibility and (local or visibility_port is not None)
         self.visibility: Address | None = (self.webhook[0], visibility_port or 0) if served else None
         self.webhook_url = webhook_url and webhook_url.rstrip("/")
+        self.history_url_file, self.history_retention = history_url_file, history_days * 86400.0
         self.local, self.secure_metrics, self.upgraded_crds = local, secure_metrics, upgraded_crds
 
 

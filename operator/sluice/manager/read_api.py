@@ -6,6 +6,7 @@ import logging
 from urllib.parse import urlsplit
 
 from sluice.errors import UserError
+from sluice.history.database_thread import DatabaseThread
 from sluice.kube.informers import Informers
 from sluice.kube.reviews import Reviews
 from sluice.manager import servers
@@ -37,12 +38,13 @@ async def serve_read_api(
     informers: Informers,
     certificates: CertRotator,
     cache: server.CacheGetter,
+    history: DatabaseThread | None,
 ) -> ApiServices | None:
     """Serves it until the stack is closed. Returns what the leader must maintain, if anything."""
     if options.visibility is None:
         return None
     front_proxy = FrontProxy(informers.client, certificates)
-    app = server.application(front_proxy, Reviews(informers.client, informers.clock), cache)
+    app = server.application(front_proxy, Reviews(informers.client, informers.clock), cache, history)
     loaded = await _load(front_proxy)
     port = await stack.enter_async_context(
         servers.serve("the read API", app, options.visibility, front_proxy.context)

@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 
 from sluice.api import visibility as api
 from sluice.api.base import Obj
+from sluice.api.history import PAGE_SIZE, HistoryList, HistoryQuery
 from sluice.api.resources import Resource
 from sluice.errors import UserError
 from sluice.kube.client import ApiError, Client
@@ -90,3 +91,19 @@ class ReadApi:
             return api.UsageList.model_validate(await self._request(api.USAGES.path(namespace), params))
         found = await self._widest(api.USAGES, namespace, params | {"allNamespaces": "true"})
         return api.UsageList.model_validate(found)
+
+    async def history(self, query: HistoryQuery, most: int | None = None) -> HistoryList:
+        """Returns all that matches, or the `most` that were submitted last, oldest first."""
+        params = query.model_dump(by_alias=True, exclude_defaults=True, exclude={"namespace"})
+        whole = HistoryList(items=[], since=query.since, until=query.until)
+        while most is None or len(whole.items) < most:
+            params["limit"] = PAGE_SIZE if most is None else min(PAGE_SIZE, most - len(whole.items))
+            found = await self._request(api.HISTORY_RECORDS.path(query.namespace), params)
+            page = HistoryList.model_validate(found)
+            whole.items += page.items
+            whole.gaps, whole.as_of = page.gaps, page.as_of
+            if not (following := found["metadata"].get("continue")):
+                break
+            params["continue"] = following
+        whole.items.reverse()
+        return whole

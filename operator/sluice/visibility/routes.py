@@ -13,15 +13,17 @@ from pydantic import ValidationError
 from sluice.api import visibility as api
 from sluice.api.base import Model, Obj
 from sluice.api.conditions import timestamp
+from sluice.api.history import HistoryRecord
 from sluice.api.parse_errors import describe
 from sluice.api.resources import CLUSTER_QUEUES, FLAVORS, NODES, USAGE_TOTALS, WORKLOADS, Resource
 from sluice.errors import UserError
+from sluice.history.database_thread import DatabaseThread
 from sluice.kube.client import ApiError
 from sluice.scheduler.steps import Steps
 from sluice.scheduler.types import Key, WorkloadInfo
 from sluice.state.accounting.report import Report
 from sluice.translate.records import annotations_of, set_submitter
-from sluice.visibility import access, pending_workloads, queue_tree, targets
+from sluice.visibility import access, history_records, pending_workloads, queue_tree, targets
 from sluice.visibility.access import Access
 from sluice.visibility.explainer import Draft, Explainer
 from sluice.visibility.explainer_cache import ExplainerCache
@@ -45,6 +47,7 @@ class Question:
     name: str
     caller: Access
     cache: ExplainerCache
+    database: DatabaseThread | None = None  # the history's, unless that is off
 
     async def ask(self, question: Callable[[Explainer], Steps[T]]) -> T:
         return await self.cache.ask(self.caller.username, question)
@@ -245,6 +248,22 @@ async def usages(q: Question) -> bytes:
     )
 
 
+async def history(q: Question) -> bytes:
+    await q.require_workloads()
+    try:
+        query = history_records.query_of(q.request.query, q.namespace)
+    except ValidationError as error:
+        raise _invalid(error) from None
+    page = await history_records.read(q.database, query, q.caller.username)
+    records = map(HistoryRecord.model_validate_json, page.records)
+    return await q.list_of(
+        (q.item(each, each.workload, each.namespace, each.submitted) for each in records),
+        metadata={"continue": page.following} if page.following else {},
+        gaps=[gap.wire() for gap in page.gaps],
+        asOf=int(q.cache.state.clock.now()),
+    )
+
+
 async def pending_in_cluster_queue(q: Question) -> bytes:
     if q.name not in q.cache.state.queue_sync.cluster_queues:
         raise ApiError(404, "NotFound", f"ClusterQueue {q.name} does not exist")
@@ -290,6 +309,7 @@ ROUTES = [
     Route("list", api.NODE_USAGES, node_usages),
     Route("list", api.PREEMPTIONS, preemptions),
     Route("list", api.USAGES, usages),
+    Route("list", api.HISTORY_RECORDS, history),
     *(
         Route(
             "get",

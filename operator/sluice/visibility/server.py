@@ -11,6 +11,7 @@ from aiohttp.typedefs import Handler
 
 from sluice.api.base import Obj
 from sluice.api.limits import MAX_DRY_RUN_BYTES, too_large_message
+from sluice.history.database_thread import DatabaseThread
 from sluice.kube.client import ApiError
 from sluice.kube.reviews import Reviews
 from sluice.visibility.access import Access
@@ -31,7 +32,9 @@ _OPENAPI = {
 CacheGetter = Callable[[], ExplainerCache | None]
 
 
-def application(front_proxy: FrontProxy, reviews: Reviews, cache: CacheGetter) -> web.Application:
+def application(
+    front_proxy: FrontProxy, reviews: Reviews, cache: CacheGetter, history: DatabaseThread | None = None
+) -> web.Application:
     @web.middleware
     async def authenticate(request: web.Request, handler: Handler) -> web.StreamResponse:
         response: web.StreamResponse
@@ -65,7 +68,7 @@ def application(front_proxy: FrontProxy, reviews: Reviews, cache: CacheGetter) -
     for route in ROUTES:
         for path in _paths(route):
             method = "POST" if route.verb == "create" else "GET"
-            app.router.add_route(method, path, partial(_serve, route, reviews, cache))
+            app.router.add_route(method, path, partial(_serve, route, reviews, cache, history))
     return app
 
 
@@ -96,13 +99,15 @@ async def _constant(body: bytes, _: web.Request) -> web.Response:
     return web.Response(body=body, content_type="application/json")
 
 
-async def _serve(route: Route, reviews: Reviews, cache: CacheGetter, request: web.Request) -> web.Response:
+async def _serve(
+    route: Route, reviews: Reviews, cache: CacheGetter, history: DatabaseThread | None, request: web.Request
+) -> web.Response:
     if request.query.get("watch") in ("true", "1"):
         raise ApiError(405, "MethodNotAllowed", f"{route.resource.plural} cannot be watched")
     namespace, name = request.match_info.get("namespace", ""), request.match_info.get("name", "")
     caller = Access(reviews, request[_USER])
     await caller.require(route.verb, route.resource, namespace, name, route.subresource)
-    question = Question(request, route.resource, namespace, name, caller, await _when_listed(cache))
+    question = Question(request, route.resource, namespace, name, caller, await _when_listed(cache), history)
     return await _constant(await route.handler(question), request)
 
 

@@ -37,6 +37,17 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Webhook calls to {{ $labels.instance }} wait for more than a second.
+      - alert: SluiceHistoryFailing
+        expr: max(sluice_history_failing) == 1 or max(sluice_history_buffered_records) > 5000
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The history's database is down or slow, so records wait in memory.
+      - alert: SluiceHistoryLost
+        expr: max(increase(sluice_history_lost_records_total[1h])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Sluice has dropped records of Workloads.
       - alert: SluiceQueueInactive
         expr: |
           max by (cluster_queue) (kueue_cluster_queue_status{status="pending"}) == 1

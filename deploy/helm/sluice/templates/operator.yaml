@@ -1,3 +1,4 @@
+{{- $history := .Values.history | default dict -}}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "sluice.metadata" (list . "sluice-config") | nindent 2 }}
@@ -47,6 +48,9 @@ spec:
       containers:
         - name: sluice
           {{- include "sluice.container" . | nindent 10 }}
+            {{- if $history.secretName }}
+            - { name: history, mountPath: /etc/sluice-history, readOnly: true }
+            {{- end }}
           args:
             - run
             - --namespace={{ .Release.Namespace }}
@@ -56,6 +60,10 @@ spec:
             - --webhook-port={{ .Values.ports.webhook }}
             {{- with include "sluice.visibilityPort" . }}
             - --visibility-port={{ . }}
+            {{- end }}
+            {{- if $history.secretName }}
+            - --history-url-file=/etc/sluice-history/{{ $history.secretKey | default "uri" }}
+            - --history-days={{ $history.retentionDays | default 400 }}
             {{- end }}
             - --log-format={{ .Values.logFormat }}
             {{- range $path, $_ := .Files.Glob "generated/crds/*.yaml" }}
@@ -98,6 +106,11 @@ spec:
             preStop:
               sleep: { seconds: 5 }
       volumes: {{- include "sluice.volumes" "sluice-config" | nindent 8 }}
+        {{- with $history.secretName }}
+        # Optional, since admission must not wait for a Secret that a database's operator has yet to make.
+        - name: history
+          secret: { secretName: {{ quote . }}, optional: true }
+        {{- end }}
 ---
 apiVersion: v1
 kind: Service

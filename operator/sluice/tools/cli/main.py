@@ -14,6 +14,7 @@ from sluice.tools.cli.commands import (
     describe,
     doctor,
     explain,
+    history,
     importer,
     init,
     kubectl,
@@ -37,6 +38,7 @@ app.command()(dashboard.tree)
 app.command()(explain.explain)
 app.command()(wait.wait)
 app.command()(usage.usage)
+app.command()(history.history)
 app.command()(dashboard.dashboard)
 app.command()(run.run)
 app.command()(simulate.simulate)

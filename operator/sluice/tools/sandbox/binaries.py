@@ -54,12 +54,14 @@ def _package_of(program: str) -> Package:
             return Package("etcd", "3.4.16", builds)
         case "helm":
             return Package("kubernetes-helm", "4.2.0", _ALL_BUILDS)
+        case "initdb" | "postgres":  # for the tests of the history
+            return Package("postgresql", "18.6", _ALL_BUILDS)
         case "actionlint":
             return Package("actionlint", "1.7.12", _ALL_BUILDS)
     raise UserError(f"{program} is not one of the programs that the sandbox fetches")
 
 
-def executable(program: str) -> Path:
+def executable(program: str, cache: Path | None = None) -> Path:
     """Returns the path of the program, after fetching it if need be."""
     if found := shutil.which(program, path=os.environ.get(OVERRIDE, "")):
         return Path(found).absolute()
@@ -70,7 +72,7 @@ def executable(program: str) -> Path:
             f"conda-forge has no {package.name} {package.version} for {host}: "
             f"install {program} yourself and set {OVERRIDE} to its directory"
         )
-    prefix = cache_directory() / f"{package.name}-{package.version}-{package.builds[host]}"
+    prefix = (cache or cache_directory()) / f"{package.name}-{package.version}-{package.builds[host]}"
     try:
         _ensure_installed(package, package.builds[host], prefix)
     except OSError as error:

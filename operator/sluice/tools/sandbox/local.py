@@ -20,7 +20,9 @@ def start_operator(plane: ControlPlane, config: Path | None, *flags: str) -> str
     argv += [f"--health-port={health}", f"--metrics-port={metrics}"]
     if config:
         argv.append(f"--config={config.absolute()}")
-    child = plane.supervisor.start(NAME, argv, {"KUBECONFIG": str(plane.operator_kubeconfig)})
+    # The history's file goes into the sandbox's directory, and is removed with it.
+    env = {"KUBECONFIG": str(plane.operator_kubeconfig), "XDG_STATE_HOME": str(plane.supervisor.directory)}
+    child = plane.supervisor.start(NAME, argv, env)
     plane.supervisor.wait_for(child, lambda: answers(f"http://{LOOPBACK}:{health}/readyz"))
     return f"http://{LOOPBACK}:{metrics}/metrics"
 

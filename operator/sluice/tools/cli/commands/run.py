@@ -39,6 +39,15 @@ def run(
         list[str] | None,
         typer.Option(help="Bring this CRD up to date, if it is Sluice's or Kueue's. Repeatable."),
     ] = None,
+    history_url_file: Annotated[
+        Path | None,
+        typer.Option(
+            help="A file with the URL of a PostgreSQL for the history. --local uses SQLite without."
+        ),
+    ] = None,
+    history_days: Annotated[
+        int, typer.Option(min=1, max=36500, help="How long a Workload's record is kept after its end.")
+    ] = 400,
     log_format: Annotated[logs.LogFormat, typer.Option(help="How log lines look.")] = logs.LogFormat.TEXT,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log every write.")] = False,
 ) -> None:
@@ -62,5 +71,7 @@ def run(
         visibility=visibility,
         visibility_port=visibility_port,
         upgraded_crds=upgrade_crd or (),
+        history_url_file=history_url_file,
+        history_days=history_days,
     )
     uvloop.run(run_operator(configuration, options))
