@@ -77,6 +77,7 @@ def test_a_mistake_gets_one_warning(obj, words):
         make.cluster_queue(memory="1181116006400m"),
         make.cluster_queue(cpu="500m", memory="16Mi", gpu=0),
         make.cluster_queue(memory=0),
+        make.cluster_queue(annotations={"sluice.dev/quota-share": "25%"}, cpu=999, memory=1),
         make.cluster_queue(memory="much"),  # Validation reports this.
         make.flavor(nodeLabels={"pool": "gpu"}),
         make.flavor(nodeLabels={"pool": "spot"}, annotations={keys.NODE_FIT: "false"}),

@@ -113,7 +113,8 @@ class QueueWarnings:
             yield from self._of_share(queue)
         for entry in (entry for group in queue.spec.resource_groups for entry in group.flavors):
             for quota in entry.resources:
-                yield from _of_units(quota)
+                # A queue with a quota share has no nominal quota of its own here.
+                yield from _of_units(quota, nominal_counts=bool(member.nominal))
             # A flavor that is applied along with the queue may not have arrived. It can have no more than all nodes.
             known = self._queue_sync.flavors.get(entry.name)
             if known and queues.autoscaled(known.obj):
@@ -263,8 +264,8 @@ def _of_user_limits(queue: ClusterQueue) -> Iterator[QueueWarning]:
             yield QueueWarning(problem, f"name one of {', '.join(sorted(covered))}")
 
 
-def _of_units(quota: ResourceQuota) -> Iterator[QueueWarning]:
-    amounts = quota.nominal_quota, quota.borrowing_limit, quota.lending_limit
+def _of_units(quota: ResourceQuota, *, nominal_counts: bool) -> Iterator[QueueWarning]:
+    amounts = quota.nominal_quota if nominal_counts else None, quota.borrowing_limit, quota.lending_limit
     for text in (str(amount) for amount in amounts if amount is not None and counts_bytes(quota.name)):
         # A large amount in millibytes is right: it is how Go's clients write 1.1Gi.
         if not 0 < parse_quantity(text) < _FEW_BYTES:

@@ -9,10 +9,13 @@ from e2e.support import builders as make
 from sluice.api import crds, keys
 from sluice.api.application import TASK_GROUP_NAME
 from sluice.api.conditions import timestamp
+from sluice.api.config import Configuration
 from sluice.api.resources import MUTATING_WEBHOOKS
 from sluice.api.visibility import API_SERVICE_LABELS, API_SERVICE_NAMES
 from sluice.jobs.kinds import yunikorn
 from sluice.kube import certificates
+from sluice.state.queue_warnings import QueueWarnings
+from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.doctor import findings, unqueued
 from sluice.tools.installation import KueueInstallation
 
@@ -201,3 +204,15 @@ def test_the_read_api_must_be_available_and_registered_if_it_is_on():
     assert judged([None] * 3) == []
     [hint] = judged([None] * 3, "--visibility-port=8082")
     assert hint.startswith("warning: it is on but not registered")
+
+
+def test_queues_that_share_a_mistake_share_a_finding():
+    objects = [
+        make.flavor(nodeLabels={"pool": "x"}),
+        make.cluster_queue("a", cpu=1),
+        make.cluster_queue("b", cpu=1),
+    ]
+    warnings = QueueWarnings(ClusterCopy.of_objects(Configuration(), objects))
+    assert said(findings.of_queue_warnings(warnings, objects)) == [
+        "warning: ResourceFlavor default and ClusterQueue a, b: flavor default matches no node, since none has pool=x"
+    ]

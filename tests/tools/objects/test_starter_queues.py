@@ -130,6 +130,7 @@ def test_teams_get_a_whole_cohort_that_draws_no_warning():
     }
     assert vision["metadata"]["annotations"]["sluice.dev/on-time-limit"] == "Fail"
     assert vision["metadata"]["annotations"]["sluice.dev/on-node-loss"] == "Requeue"
+    assert vision["metadata"]["annotations"]["sluice.dev/priority-classes"] == "low,normal,high"
     assert vision["spec"]["preemption"] == {
         "reclaimWithinCohort": "Any",
         "withinClusterQueue": "LowerPriority",

@@ -27,6 +27,8 @@ _PRIORITY_CLASSES = {
 _ANNOTATIONS = {
     queue_annotations.ON_TIME_LIMIT: queue_annotations.FAIL,
     queue_annotations.ON_NODE_LOSS: queue_annotations.REQUEUE,
+    # With a pod's PriorityClass, a team could have kube-scheduler evict another's pods.
+    queue_annotations.ALLOWED_PRIORITY_CLASSES: ",".join(_PRIORITY_CLASSES),
 }
 _NAMES_SHOWN = 10
 
@@ -129,7 +131,8 @@ def _team_remarks(
     yield "A team borrows what is idle. Its borrowing work is evicted when the owner needs the quota back."
     yield "Work fails at its time limit. Placed work that loses a node, and finds no other, is queued again whole."
     yield f"To queue a Job in its team's namespace, label it {keys.QUEUE}: {name}"
-    yield f"To rank it within the team, label it {keys.PRIORITY_CLASS}: {' or '.join(_PRIORITY_CLASSES)}"
+    yield f"To rank it within the team, label it {keys.PRIORITY_CLASS}: {'|'.join(_PRIORITY_CLASSES)}"
+    yield f"Work may name no other class, unless you add it to {queue_annotations.ALLOWED_PRIORITY_CLASSES}."
     yield "To let a team in: kubectl -n TEAM create rolebinding sluice-user --clusterrole=sluice-user --group=GROUP"
 
 

@@ -133,5 +133,6 @@ def _apportion(count: int, available: Mapping[FlavorResource, int]) -> Counter[F
 
 
 def _rounded(resource: str, exact: Fraction) -> int:
+    """Rounds down, and to whole CPUs, Gi or Mi unless the amount is small."""
     amount = math.floor(exact)
-    return amount - amount % 1000 if resource == "cpu" and amount > 16_000 else rounded_down(resource, amount)
+    return amount - amount % 1000 if resource == "cpu" and amount > 4_000 else rounded_down(resource, amount)
