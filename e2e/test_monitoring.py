@@ -24,7 +24,9 @@ def queries():
 
 @pytest.mark.config(TUNED)
 def test_every_query_names_series_and_labels_that_are_exported(cluster, operator):
-    cluster.create(make.queues(**{"cpu": 1, "example.com/credits": 9}), make.pod("evicted"))
+    cluster.create(
+        make.queues(**{"cpu": 1, "example.com/credits": 9}), make.budget(cpu="100h"), make.pod("evicted")
+    )
     await_admitted(cluster, "Pod/evicted")
     cluster.patch(cluster.workload("Pod/evicted"), {"spec": {"active": False}})
     cluster.create(make.pod("large", cpu=2))

@@ -190,6 +190,14 @@ rules:
     resources: [usagetotals]
     verbs: [get, list, watch, create, patch, delete]
 
+  # Budgets.
+  - apiGroups: [sluice.dev]
+    resources: [budgets]
+    verbs: [get, list, watch]
+  - apiGroups: [sluice.dev]
+    resources: [budgets/status]
+    verbs: [patch]
+
   # Whether a Kueue is running.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -257,7 +265,7 @@ rules:
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
   - apiGroups: [visibility.sluice.dev]
-    resources: [explanations, estimates, queuetrees, nodeusages, preemptions, usages, historyrecords]
+    resources: [explanations, estimates, queuetrees, nodeusages, budgets, preemptions, usages, historyrecords]
     verbs: [get, list]
   - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
     resources: [dryruns]
@@ -295,7 +303,7 @@ rules:
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
   - apiGroups: [visibility.sluice.dev]
-    resources: [explanations, estimates, queuetrees, nodeusages, preemptions, usages, historyrecords]
+    resources: [explanations, estimates, queuetrees, nodeusages, budgets, preemptions, usages, historyrecords]
     verbs: [get, list]
   - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
     resources: [dryruns]
@@ -348,7 +356,7 @@ rules:
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
   - apiGroups: [visibility.sluice.dev]
-    resources: [explanations, estimates, queuetrees, nodeusages, preemptions, usages, historyrecords]
+    resources: [explanations, estimates, queuetrees, nodeusages, budgets, preemptions, usages, historyrecords]
     verbs: [get, list]
   - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
     resources: [dryruns]
@@ -377,6 +385,9 @@ rules:
   - apiGroups: [sluice.dev]
     resources: [usagetotals]
     verbs: [get, list, watch, delete]
+  - apiGroups: [sluice.dev]
+    resources: [budgets]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
 # Source: sluice/templates/rbac-people.yaml
 # kueuectl asks the ClusterQueue for positions, which no RoleBinding can reach.
@@ -410,7 +421,7 @@ rules:
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
   - apiGroups: [visibility.sluice.dev]
-    resources: [explanations, estimates, queuetrees, nodeusages, preemptions, usages, historyrecords]
+    resources: [explanations, estimates, queuetrees, nodeusages, budgets, preemptions, usages, historyrecords]
     verbs: [get, list]
   - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
     resources: [dryruns]
@@ -443,7 +454,7 @@ rules:
     resources: [deviceclasses, devicetaintrules, resourceslices, resourceclaims, resourceclaimtemplates]
     verbs: [list]
   - apiGroups: [sluice.dev]
-    resources: [usagetotals]
+    resources: [budgets, usagetotals]
     verbs: [list]
 
 ---

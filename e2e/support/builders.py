@@ -130,6 +130,12 @@ def queues(spec=None, **quotas):
     return [flavor(), cluster_queue(spec=spec, **quotas), local_queue()]
 
 
+def budget(name="team", *, spec=None, **limits):
+    """For the ClusterQueue `cq`, unless `spec` is given. Limits are durations, as in `cpu="40s"`."""
+    spec = {"limits": amounts(**limits)} | ({"clusterQueue": "cq"} if spec is None else spec)
+    return manifest("sluice.dev/v1alpha1", "Budget", name, spec=spec)
+
+
 def priority_class(name, value):
     return manifest(KUEUE, "WorkloadPriorityClass", name, value=value)
 

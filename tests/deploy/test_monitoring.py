@@ -21,6 +21,11 @@ FOLLOWER, LEADER = (f'sluice_replica_info{{replica_role="{role}"}}' for role in 
 EVICTED = 'kueue_evicted_workloads_total{{cluster_queue="q",reason="{}"}}'.format
 LAG = 'sluice_event_loop_lag_seconds_bucket{{instance="a",le="{}"}}'.format
 UP = 'up{{job="sluice-metrics",instance="{}"}}'.format
+BUDGET = {"budget": "b", "resource": "cpu"}
+USED, LIMIT, SPENT = (
+    f'sluice_budget_{name}{{budget="b",resource="cpu"}}'
+    for name in ("used_seconds", "limit_seconds", "exhausted")
+)
 
 # By alert: its labels, series that raise it, and changes to them of which each must keep it quiet.
 CASES = {
@@ -62,6 +67,12 @@ CASES = {
             {'kueue_reserving_active_workloads{cluster_queue="q"}': ONE},
         ],
     ),
+    "SluiceBudgetNearlyExhausted": (
+        BUDGET,
+        {USED: "80+0x40", LIMIT: "100+0x40", SPENT: ZERO},
+        [{USED: "79+0x40"}, {USED: "100+0x40", SPENT: ONE}],
+    ),
+    "SluiceBudgetExhausted": (BUDGET, {SPENT: ONE}, [{SPENT: "1+0x38 0 0"}]),
     "SluiceWorkFailsToStart": (
         QUEUE | {"reason": "PlacementFailed"},
         {EVICTED("PlacementFailed"): "0+1x40", EVICTED("Preempted"): RISING},

@@ -6,6 +6,7 @@ from datetime import datetime
 from sluice.api.base import Condition
 
 ACTIVE = "Active"
+EXHAUSTED = "Exhausted"
 QUOTA_SHARE = "sluice.dev/QuotaShare"
 QUOTA_RESERVED = "QuotaReserved"
 ADMITTED = "Admitted"

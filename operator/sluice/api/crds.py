@@ -11,6 +11,7 @@ import yaml
 from sluice.api import keys, resources, v1beta1
 from sluice.api.application import BatchApplication
 from sluice.api.base import Obj, Object
+from sluice.api.budget import Budget
 from sluice.api.checks import AdmissionCheck, ProvisioningRequestConfig
 from sluice.api.flavor import ResourceFlavor, Topology
 from sluice.api.openapi import kind_schema
@@ -128,6 +129,22 @@ _KINDS = (
         UsageTotal,
         ["ut"],
         [_column("Start", ".spec.start"), _column("Counted until", ".spec.countedUntil"), _AGE],
+    ),
+    _Kind(
+        resources.BUDGETS,
+        Budget,
+        ["bud"],
+        [
+            _column("ClusterQueue", ".spec.clusterQueue"),
+            _column("Cohort", ".spec.cohort"),
+            _column("In namespace", ".spec.namespace"),
+            _column("User", ".spec.user"),
+            _column("Period", ".spec.period"),
+            _column("Percent used", ".status.usedPercent", "integer"),
+            _column("Exhausted", ".status.conditions[?(@.type=='Exhausted')].status"),
+            _column("Renews", ".status.renewsAt", wide=True),
+            _column("Message", ".status.conditions[?(@.type=='Exhausted')].message", wide=True),
+        ],
     ),
 )
 

@@ -83,6 +83,7 @@ POD_GROUPS = Resource("scheduling.x-k8s.io", "v1alpha1", "PodGroup", "podgroups"
 PROVISIONING_REQUESTS = Resource("autoscaling.x-k8s.io", "v1", "ProvisioningRequest", "provisioningrequests")
 BATCH_APPLICATIONS = Resource("sluice.dev", "v1alpha1", "BatchApplication", "batchapplications")
 USAGE_TOTALS = Resource("sluice.dev", "v1alpha1", "UsageTotal", "usagetotals", False)
+BUDGETS = Resource("sluice.dev", "v1alpha1", "Budget", "budgets", False)
 
 PODS = Resource("", "v1", "Pod", "pods")
 POD_TEMPLATES = Resource("", "v1", "PodTemplate", "podtemplates")

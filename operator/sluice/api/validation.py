@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from sluice.api import labels
 from sluice.api.base import Obj, Object
+from sluice.api.budget import budget_problems
 from sluice.api.crds import MODELS
 from sluice.api.flavor import ResourceFlavor, Topology
 from sluice.api.parse_errors import describe
@@ -205,6 +206,7 @@ _RULES: dict[str, Callable[[Any], Iterator[str]]] = {
     "LocalQueue": _local_queue,
     "Workload": workload_problems,
     "PodGroup": _pod_group,
+    "Budget": budget_problems,
 }
 _UPDATE_RULES: dict[str, Callable[[Any, Any], Iterator[str]]] = {
     "ResourceFlavor": _flavor_update,

@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import ConfigDict, Field
 
 from sluice.api.base import Model, Obj
+from sluice.api.budget import BudgetPeriod
 from sluice.api.resources import KUEUE_GROUP, Resource
 
 GROUP, VERSION = "visibility.sluice.dev", "v1alpha1"
@@ -21,6 +22,7 @@ NODE_USAGES = Resource(GROUP, VERSION, "NodeUsage", "nodeusages")
 PREEMPTIONS = Resource(GROUP, VERSION, "Preemption", "preemptions")
 USAGES = Resource(GROUP, VERSION, "Usage", "usages")
 HISTORY_RECORDS = Resource(GROUP, VERSION, "HistoryRecord", "historyrecords")  # See history.py.
+BUDGET_USAGES = Resource(GROUP, VERSION, "BudgetUsage", "budgets")
 
 KUEUE_VISIBILITY_GROUP, KUEUE_VISIBILITY_VERSIONS = f"visibility.{KUEUE_GROUP}", ("v1beta2", "v1beta1")
 # The names of the APIServices. Only those with the label are Sluice's, since Kueue registers the same names.
@@ -299,3 +301,39 @@ class UsageList(Model):
     priced: bool = False  # Some row has a cost.
     notes: list[str] = Field(default_factory=list)  # on what is not exact or not complete
     only_namespaces: list[str] | None = None  # set unless it covers the whole cluster
+
+
+class BudgetPoint(Model):
+    at: float
+    used_hours: float  # from the start of the period until then
+
+
+class BudgetLimit(Model):
+    resource: str
+    unit: str = ""  # of which the hours are: core for cpu, GiB for bytes, and otherwise empty
+    limit_hours: float
+    used_hours: float
+    committed_hours: float  # what work that holds quota will still use if it runs to its time limit
+    running: float  # the units in use now, and so the hours that each hour adds
+    runs_out_at: float | None = None  # at that pace, if it is within the period
+    history: list[BudgetPoint]  # at the period's start, at the end of each day or old month with use, and now
+
+
+class BudgetUsage(Model):
+    name: str
+    cluster_queue: str | None = None
+    cohort: str | None = None
+    namespace: str | None = None
+    user: str | None = None
+    period: BudgetPeriod
+    when_exhausted: str
+    time_zone: str
+    start: float
+    renews_at: float | None = None
+    exhausted: bool
+    limits: list[BudgetLimit]
+
+
+class BudgetUsageList(Model):
+    items: list[BudgetUsage]
+    only_namespace: str | None = None  # set if it has only those that apply to the caller in this namespace

@@ -7,6 +7,7 @@ from prometheus_client import CollectorRegistry
 from sluice.api import keys
 from sluice.controllers.accounting.writer import UsageWriter
 from sluice.controllers.application.reconciler import ApplicationReconciler
+from sluice.controllers.core.budgets import BudgetReconciler
 from sluice.controllers.core.reconciler import QueueReconciler
 from sluice.controllers.job_resume import JobResumer
 from sluice.controllers.provisioning.check.reconciler import CheckReconciler
@@ -15,6 +16,7 @@ from sluice.controllers.workload.scheduler_runner import SchedulerRunner
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.client import Client
 from sluice.kube.event_recorder import EventRecorder
+from sluice.metrics.budgets import BudgetCollector
 from sluice.metrics.collectors import QueueCollector
 from sluice.metrics.usage import UsageMetrics
 from sluice.metrics.workload import WorkloadMetrics
@@ -39,6 +41,7 @@ class Controllers:
         self._applications = ApplicationReconciler(state, cached) if applications else None
         self._queues = QueueReconciler(state, cached, lambda name: name in (registrar.covered or ()))
         self._usage = UsageWriter(state, cached, UsageMetrics(state, self.metrics))
+        self._budgets, self._budget_gauges = BudgetReconciler(state, cached), BudgetCollector(state)
         self._gauges = QueueCollector(state, role)
         self.warm = False  # The scheduler has been given all that the store held when it was first synced.
         self.running = False
@@ -46,6 +49,7 @@ class Controllers:
     async def read_gauges(self) -> None:
         if self.running:
             await self._gauges.read()
+            await self._budget_gauges.read()
 
     async def stand_by(self) -> None:
         """Keeps the scheduler as the leader has it, so that the read API gives the same answers."""
@@ -66,12 +70,14 @@ class Controllers:
         await self._processor.load()
         self.warm = True
         self.metrics.register(self._gauges)
+        self.metrics.register(self._budget_gauges)
         async with asyncio.TaskGroup() as tasks:
             for each in (self._workloads, self._queues, self._job_resumer, self._checks, self._processor):
                 tasks.create_task(each.run())
             if self._applications:
                 tasks.create_task(self._applications.run())
             tasks.create_task(self._usage.run())
+            tasks.create_task(self._budgets.run())
             tasks.create_task(self._client.events.run(self._client.loaded))
             tasks.create_task(self._registrar.maintain(self._state.queue_sync, self._namespace_covered))
             tasks.create_task(self._queues.sample_usage(self._workloads.wake))

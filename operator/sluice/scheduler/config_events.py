@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+from sluice.scheduler.budget_review import BudgetReview
 from sluice.scheduler.cache import retained_quota
 from sluice.scheduler.cache.hierarchy import Hierarchy
 from sluice.scheduler.cache.local_queue import LocalQueueUsage
@@ -19,6 +20,7 @@ class ConfigEvents:
         self._context, self._cache, self._queues, self._loop = context, context.cache, context.queues, loop
         self.hierarchy = Hierarchy(context.cache, self._on_invalidate, self._on_rebuild)
         self.workload_events = WorkloadEvents(context, self.hierarchy)
+        self.budget_review = BudgetReview(context.cache, context.queues, self.hierarchy, self.workload_events)
         self._local_queues_of: dict[str, dict[LocalQueueUsage, None]] = {}  # by ClusterQueue
 
     def set_queue(self, name: str, spec: ClusterQueueInfo | None) -> None:
@@ -50,6 +52,7 @@ class ConfigEvents:
     def _on_rebuild(self, root: RootCohort) -> None:
         for queue in root.queues:
             queue.epoch += 1
+            self.budget_review.queue_rebuilt(queue)
             self._queue_changed(queue)
             flavors = (option.flavor for options in queue.options for option in options)
             checks_nodes = not queue.spec.has_quota or any(f.node_fit or f.levels for f in flavors)

@@ -1,7 +1,7 @@
 """One scheduling cycle: the head of each queue is assigned flavors against the same usage, then they take turns."""
 
 import heapq
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 
@@ -64,7 +64,7 @@ class SchedulingCycle:
         """
         root, ready = self._root, self._root.queueing.ready
         turns = FairSharingIterator() if root.fair_strategies and len(ready) > 1 else ClassicalIterator()
-        interrupted = ClassicalIterator()
+        interrupted, deprioritized = ClassicalIterator(), ClassicalIterator()
         for queue in list(ready):
             entry = None if queue.inactive else queue.order.head()
             if entry is None or entry.preemption is not None:
@@ -78,12 +78,13 @@ class SchedulingCycle:
             self.heads.append(entry)
             if entry.resume:
                 self.searches_before.append(_search(entry))
-            (interrupted if entry.interrupted else turns).add(self._assign(entry))
+            group = deprioritized if entry.deprioritized else interrupted if entry.interrupted else turns
+            group.add(self._assign(entry))
             entry.interrupted = False
             yield
         for preemption in root.preemptions.recent:
             self._keep(preemption.assignment.charge)
-        for assignment in chain(interrupted, turns):
+        for assignment in chain(interrupted, turns, self._once_idle(deprioritized)):
             if assignment.entry.eq_class is not None:
                 self._context.reporter.refresh(assignment.entry.queue)
                 self._take_turn(assignment)
@@ -95,6 +96,11 @@ class SchedulingCycle:
                 entry.split_by_limit = True
                 self._queues.push(entry)
                 yield
+
+    def _once_idle(self, assignments: Iterable[Assignment]) -> Iterator[Assignment]:
+        """These heads wait for a cycle in which the other queues have nothing more to try."""
+        if not self.progressed:
+            yield from assignments
 
     def searches_after(self) -> list[Hashable]:
         return [_search(entry) for entry in self.heads if entry.resume]
@@ -109,13 +115,25 @@ class SchedulingCycle:
             if limits.refusal(workload, spec, preemptors):
                 return Assignment(entry, [], possible=False, limited=True)
             headroom = limits.headroom(workload, spec, preemptors)
+        if entry.budgets:
+            if (refusal := self._cache.budgets.refusal(entry)) and refusal.holds:
+                return Assignment(entry, [], possible=False, limited=True)
+            may_preempt, headroom = may_preempt and not refusal, self._cache.budgets.headroom(entry, headroom)
         if entry.may_be_placed:
             return NodeFitAssigner(
                 self._assumed_pods, self._root, entry, may_preempt, earlier, headroom
             ).assign()
         return FlavorAssigner(self._root, entry, may_preempt, earlier, headroom=headroom).assign()
 
+    def _over_budget(self, assignment: Assignment) -> bool:
+        entry, budgets = assignment.entry, self._cache.budgets
+        if (refusal := budgets.refusal(entry)) and (refusal.holds or assignment.preempts):
+            return True
+        return exceeds(budgets.headroom(entry, {}), entry.workload, assignment.counts)
+
     def _over_limit(self, assignment: Assignment) -> bool:
+        if assignment.entry.budgets and self._over_budget(assignment):
+            return True
         workload, spec, limits = assignment.entry.workload, assignment.entry.queue.spec, self._cache.limits
         if not limits_of(workload, spec):
             return False
@@ -276,6 +294,8 @@ class SchedulingCycle:
         if assignment.nodes_version is not None:
             self._queues.hints.add(eq_class, entry, assignment.crowded and not assignment.unresolvable)
         eq_class.held_for = held_for
+        if assignment.limited and entry.budgets:
+            self._queues.judge_by_budgets(eq_class, queue)
         if eq_class.unresolvable != assignment.unresolvable:
             eq_class.unresolvable = assignment.unresolvable
             self._context.reporter.recheck(eq_class)
@@ -341,6 +361,7 @@ class SchedulingCycle:
         victims = [victim.admitted for victim in assignment.victims]
         self._context.preemptions.open(self._root, PendingPreemption(assignment.entry, assignment, victims))
         self._assumed_pods.nominate(assignment)
+        self._cache.budgets.add_preemptor(assignment.entry)
         self._keep(assignment.charge)
         self.progressed = True
 

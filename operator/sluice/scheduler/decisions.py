@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
-from sluice.scheduler.types import AdmissionInfo, FlavorResource, Inactive, Key
+from sluice.scheduler.types import AdmissionInfo, BudgetInfo, FlavorResource, Inactive, Key, Resources
+
+BUDGET_EXHAUSTED = "BudgetExhausted"  # a waiting reason
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,14 @@ class PreemptPods:
     pods: tuple[Key, ...]
     uids: tuple[str, ...]
     preemptor: Key
+
+
+@dataclass(frozen=True, slots=True)
+class Drain:
+    """A spent budget asks that this workload be stopped. `Scheduler.drained_by` says whether that still holds."""
+
+    key: Key
+    budget: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +85,7 @@ class Failure:
     retry_in: float  # seconds
 
 
-Decision = Admit | Preempt | PreemptPods | Wait | Failure
+Decision = Admit | Preempt | PreemptPods | Drain | Wait | Failure
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +118,31 @@ class CohortReport:
     reserved: Mapping[FlavorResource, int]
     admitted: int
     share: float
+
+
+@dataclass(frozen=True, slots=True)
+class BudgetReport:
+    """Uses are amounts times milliseconds, and moments are milliseconds. Each map has the limited resources."""
+
+    spec: BudgetInfo
+    start: int
+    end: int | None
+    at: int
+    used: Resources
+    committed: Resources  # what work that holds quota will still use if it runs to its time limit
+    running: Resources  # the amounts that are in use
+
+    @property
+    def spent(self) -> list[str]:
+        return [resource for resource, limit in self.spec.limits.items() if self.used[resource] >= limit]
+
+    def left(self, resource: str) -> int:
+        """Returns what new work with a time limit may still cost."""
+        return max(0, self.spec.limits[resource] - self.used[resource] - self.committed[resource])
+
+    @property
+    def renewal(self) -> str:
+        return "does not renew" if self.end is None else f"renews at {self.spec.periods.describe(self.end)}"
 
 
 @dataclass(slots=True)

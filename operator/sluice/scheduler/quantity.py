@@ -36,3 +36,15 @@ def _scaled(amount: int, base: int, suffixes: tuple[str, ...]) -> str:
         amount //= base
         power += 1
     return f"{amount}{suffixes[power]}"
+
+
+def hourly_unit(resource: str) -> tuple[str, int]:
+    """Returns the name and the amount of what one hour of a resource is an hour of. Most have no name."""
+    return ("core", 1000) if resource == "cpu" else ("GiB", 2**30) if counts_bytes(resource) else ("", 1)
+
+
+def format_use(resource: str, use: int) -> str:
+    """Formats an amount times milliseconds as a budget's limit is written, such as 12.5h."""
+    seconds = use / (1000 * hourly_unit(resource)[1])
+    size, unit = (3600, "h") if seconds >= 3600 else (60, "m") if seconds >= 600 else (1, "s")
+    return f"{seconds / size:.2f}".rstrip("0").removesuffix(".") + unit

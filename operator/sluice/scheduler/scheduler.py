@@ -7,12 +7,21 @@ from typing import Self
 
 from sluice.scheduler import types
 from sluice.scheduler.budget import WorkBudget
+from sluice.scheduler.cache.budgets.meter import millis
 from sluice.scheduler.cache.hierarchy import absent
 from sluice.scheduler.cache.local_queue import Counters
 from sluice.scheduler.cache.records import CohortError
 from sluice.scheduler.config_events import ConfigEvents
 from sluice.scheduler.cycle import SchedulerContext
-from sluice.scheduler.decisions import Admit, Changes, CohortReport, Decision, QueueReport, QueueUsage
+from sluice.scheduler.decisions import (
+    Admit,
+    BudgetReport,
+    Changes,
+    CohortReport,
+    Decision,
+    QueueReport,
+    QueueUsage,
+)
 from sluice.scheduler.diagnosis import detail
 from sluice.scheduler.failures import Failures
 from sluice.scheduler.flavorassigner.repair import PlacementRepair
@@ -39,6 +48,7 @@ class Scheduler:
         self._loop = SchedulingLoop(context)
         self._config = ConfigEvents(context, self._loop)
         self._hierarchy, self._workloads = self._config.hierarchy, self._config.workload_events
+        self._budget_review = self._config.budget_review
         self._failures = Failures(context, self._hierarchy)
         self._unsent = UnsentAdmissions(context, self._hierarchy, self._workloads)
         self._consumers: set[Key] = set()  # the admitted workloads that consume ProvisioningRequests
@@ -78,6 +88,8 @@ class Scheduler:
             scheduler.reserve(workload, reservation)
             yield
         scheduler._hierarchy.rebuild()
+        for budget in snapshot.budgets:
+            scheduler.set_budget(budget.spec, budget.use)
         return scheduler
 
     # Decisions
@@ -87,6 +99,7 @@ class Scheduler:
         self._failures.retry(now)
         self._cache.trim_retained()
         self._hierarchy.rebuild()
+        self._budget_review.run(now)
         try:
             self._loop.run(now, budget)
         except CohortError as error:
@@ -95,11 +108,12 @@ class Scheduler:
         for decision in decisions:
             if isinstance(decision, Admit):
                 self._draw_bookings(decision.key)
-        return decisions
+        return decisions + self._budget_review.take_drains()
 
     def catch_up(self, now: float) -> Steps[None]:
         """Brings the order of the queues up to date, as `schedule` would, but decides nothing."""
         self._hierarchy.rebuild()
+        self._budget_review.run(now)
         for _ in range(2):  # The first round may only finish ageing to an earlier time.
             while not self._context.queues.catch_up(now, WorkBudget(left=100)):
                 yield
@@ -112,13 +126,14 @@ class Scheduler:
     @property
     def busy(self) -> bool:
         """Whether `schedule` has more to do right now."""
-        has_work = self._context.reporter.busy or self._context.queues.busy
+        has_work = self._context.reporter.busy or self._context.queues.busy or self._budget_review.busy
         return bool(has_work or self._hierarchy.detached or self._unsent.admissions)
 
     @property
     def wake_at(self) -> float | None:
         """When `schedule` will have more to do, even if nothing changes."""
-        times = *self._context.queues.wake_times, self._context.reporter.wake_at, self._failures.wake_at
+        timers = self._context.reporter, self._failures, self._budget_review
+        times = *self._context.queues.wake_times, *(each.wake_at for each in timers)
         return min((time for time in times if time is not None), default=None)
 
     @property
@@ -315,6 +330,31 @@ class Scheduler:
             changes.queues.difference_update(BUILT_IN_QUEUES)
             changes.local_queues = {key for key in changes.local_queues if key.name}
         return changes
+
+    # Budgets
+
+    def set_budget(self, spec: types.BudgetInfo, use: types.BudgetUse | None = None) -> None:
+        """From `use` on, or from nothing, the scheduler counts what the admitted work uses."""
+        self._cache.budgets.set(spec, use)
+
+    def remove_budget(self, name: str) -> None:
+        self._cache.budgets.remove(name)
+
+    def budgets_due(self, moment: float) -> list[str]:
+        """Returns those that are about to run out or renew, so that the caller can correct their use first."""
+        return self._budget_review.due_by(moment)
+
+    def budget_report(self, name: str, now: float) -> BudgetReport | None:
+        if (meter := self._cache.budgets.meters.get(name)) is None:
+            return None
+        meter.advance(millis(now))
+        return meter.report()
+
+    def drained_by(self, key: Key) -> str | None:
+        """Returns why a budget asks that this workload give its quota back, if one does."""
+        admitted = self._cache.admitted.get(key)
+        refusal = self._cache.budgets.draining(admitted) if admitted else None
+        return refusal.wait_reason().message if refusal else None
 
     # Admission fair sharing
 

@@ -15,6 +15,7 @@ from typing import NamedTuple, Self
 
 from sluice.scheduler import types
 from sluice.scheduler.cache.assumed_pods import AssumedPods
+from sluice.scheduler.cache.budgets.meter import BudgetMeter
 from sluice.scheduler.cache.cache import Cache
 from sluice.scheduler.cache.hierarchy import Hierarchy
 from sluice.scheduler.cache.pending_queue import ungrouped_sort_key
@@ -91,6 +92,12 @@ class LocalQueueSnapshot(NamedTuple):
     sampled_at: float | None
 
 
+class BudgetSnapshot(NamedTuple):
+    spec: types.BudgetInfo
+    use: types.BudgetUse
+    queues: frozenset[str]  # that have work under it, if it may span root cohorts
+
+
 @dataclass(frozen=True, slots=True)
 class Snapshot:
     """Change none of its parts. Use it on the scheduler's own thread."""
@@ -103,6 +110,7 @@ class Snapshot:
     namespaces: Mapping[str, Labels]
     nodes: NodeCache
     bookings: BookedCapacity
+    budgets: Sequence[BudgetSnapshot]
 
     @classmethod
     def take(
@@ -116,6 +124,8 @@ class Snapshot:
             root: frozenset(queue.name for queue in root.queues)
             for root in {queue.root for queue in hierarchy.queues.values() if queue.root}
         }
+        for meter in cache.budgets.meters.values():
+            meter.advance(cache.budgets.now)
         by_limit = any(queue.spec.timing.backfill for queue in hierarchy.queues.values())
         queues = {
             name: QueueSnapshot(
@@ -142,6 +152,7 @@ class Snapshot:
             dict(cache.namespaces),
             nodes,
             bookings.copy(nodes),
+            list(map(_budget, cache.budgets.meters.values())),
         )
 
     def queue(self, name: str) -> QueueSnapshot:
@@ -149,14 +160,35 @@ class Snapshot:
 
     def related(self, workloads: Iterable[WorkloadInfo]) -> frozenset[str]:
         """Returns the ClusterQueues whose work can affect these: their root cohorts', unless more ties them."""
+        workloads = list(workloads)
         named = {(workload.queue, workload.node_fit) for workload in workloads}
         names = frozenset().union(*(self.queue(name).root for name, _ in named))
+        names = self._tied_by_budgets(names, workloads)
         # All root cohorts compete for the nodes, and under blockAdmission they take turns.
         needs_nodes = any(fit for _, fit in named) or any(self.queue(name).needs_nodes for name in names)
         return names.union(self.queues) if needs_nodes or self.settings.block_until_ready else names
+
+    def _tied_by_budgets(self, names: frozenset[str], workloads: Sequence[WorkloadInfo]) -> frozenset[str]:
+        def is_tied(budget: BudgetSnapshot) -> bool:
+            spec = budget.spec
+            applies = (
+                spec.namespace in ("", w.key.namespace) and spec.user in ("", w.submitter) for w in workloads
+            )
+            return not budget.queues <= names and (not budget.queues.isdisjoint(names) or any(applies))
+
+        while tied := {name for budget in filter(is_tied, self.budgets) for name in budget.queues}:
+            names = names.union(*(self.queue(name).root for name in tied))
+        return names
 
     def emptied(self) -> Self:
         """Returns the same queues and nodes with no work at all."""
         queues = {name: q._replace(admitted=(), pending=QueueOrder()) for name, q in self.queues.items()}
         nodes = self.nodes.emptied()
         return replace(self, queues=queues, nodes=nodes, bookings=BookedCapacity(nodes))
+
+
+def _budget(meter: BudgetMeter) -> BudgetSnapshot:
+    spec, queues = meter.spec, set[str]()
+    if not (spec.queue or spec.cohort):
+        queues = {each.queue.name for each in meter.runs} | {queue.name for queue in meter.classes.values()}
+    return BudgetSnapshot(spec, types.BudgetUse(meter.at / 1000, dict(meter.used)), frozenset(queues))

@@ -6,7 +6,7 @@ Amounts are exact integers: millicores for cpu, whole units for the rest. Times 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.selectors import Labels, Selector, TaintInfo, TolerationInfo, untolerated
@@ -307,6 +307,39 @@ class Reservation:
     pods: tuple[str, ...] = ()  # the UIDs of its bound pods, which are their keys in the node cache
     started_at: float | None = None  # if admission checks have made that later than `reserved_at`
     stuck: bool = False  # evicting, and so far past its grace period that nobody counts on its room
+
+
+WhenExhausted = Literal["Hold", "Deprioritize", "HoldAndDrain"]
+
+
+class BudgetPeriods(Protocol):
+    """The calendar of a budget. Moments are whole milliseconds since the epoch."""
+
+    def around(self, moment: int) -> tuple[int, int | None]:
+        """Returns the start of this moment's period, and its end unless it has none."""
+
+    def describe(self, moment: int) -> str: ...
+
+
+@dataclass(frozen=True, slots=True)
+class BudgetInfo:
+    """It applies to the work that matches all four parts of its scope. An empty one matches everything."""
+
+    name: str
+    limits: Resources  # amounts times milliseconds
+    periods: BudgetPeriods
+    when_exhausted: WhenExhausted = "Hold"
+    queue: str = ""
+    cohort: str = ""  # at any level above the queue
+    namespace: str = ""
+    user: str = ""
+
+
+class BudgetUse(NamedTuple):
+    """What has been used of a budget from the start of a period until a moment in it."""
+
+    at: float
+    used: Resources  # amounts times milliseconds
 
 
 FairStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]

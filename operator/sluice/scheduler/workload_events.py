@@ -62,6 +62,15 @@ class WorkloadEvents:
             self._cancel_preemption(entry)
             self._arrive(entry, QueueEvent.WORKLOAD_ADDED)
 
+    def recheck_budgets(self, entry: PendingWorkload) -> None:
+        """Requeues the workload if other budgets apply to it now."""
+        if self._cache.budgets.names_for(entry) == entry.budgets:
+            self._queues.join_budgets(entry)
+        else:
+            self._cancel_preemption(entry)
+            self._arrive(entry, QueueEvent.WORKLOAD_ADDED)
+            self._queues.requeue(QueueEvent.HEAD_CHANGED, entry.queue)
+
     def _arrive(self, entry: PendingWorkload, event: QueueEvent) -> None:
         queue, root = entry.queue, entry.queue.root
         self._queues.push_and_report(entry)

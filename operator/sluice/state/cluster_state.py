@@ -11,6 +11,7 @@ from sluice.kube.store import Change, Store
 from sluice.scheduler.scheduler import Scheduler
 from sluice.state.accounting.meter import Meter
 from sluice.state.accounting.totals import UsageTotals
+from sluice.state.budget_sync import BudgetSync
 from sluice.state.listers import Dependents, Listers
 from sluice.state.node_sync import NodeSync
 from sluice.state.owner_index import OwnerIndex
@@ -44,6 +45,7 @@ class ClusterState:
         calendar = Calendar(configuration.sluice.usage.time_zone)
         self.usage = UsageTotals(store, clock, calendar, scheduler.quota_before_borrowing)
         self.workload_sync = WorkloadSync(self.listers, Meter(self.usage, clock), self.wake)
+        self.budgets = BudgetSync(store, scheduler, self.queue_sync, self.usage, clock, self.wake)
         self.pending_counts = self.workload_sync.counts
         store.listen(CLUSTER_QUEUES, self._restore_retained)
         if scheduler.settings.usage_decay:

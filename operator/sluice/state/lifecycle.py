@@ -103,6 +103,7 @@ class EvictionReason(enum.StrEnum):
     ADMISSION_CHECK = "AdmissionCheck"
     CLUSTER_QUEUE_STOPPED = "ClusterQueueStopped"
     LOCAL_QUEUE_STOPPED = "LocalQueueStopped"
+    BUDGET_EXHAUSTED = "BudgetExhausted"
     DEACTIVATED = "Deactivated"
 
 
@@ -119,6 +120,7 @@ class EvictionPolicy(NamedTuple):
 
 _POLICIES: dict[str, EvictionPolicy] = {
     EvictionReason.PREEMPTED: EvictionPolicy(None),
+    EvictionReason.BUDGET_EXHAUSTED: EvictionPolicy(None),
     EvictionReason.NO_MATCHING_WORKLOAD: EvictionPolicy(None),
     EvictionReason.NODE_FAILURES: EvictionPolicy(None, restarts_owners=True),
     EvictionReason.PLACEMENT_FAILED: EvictionPolicy(None, restarts_owners=True),

@@ -6,6 +6,7 @@ from collections.abc import Container
 
 from sluice.api.config import Configuration
 from sluice.api.resources import (
+    BUDGETS,
     KUEUE_GROUP,
     POD_TEMPLATES,
     PODS,
@@ -30,7 +31,7 @@ logger = logging.getLogger(__name__)
 _POLL_FOR_CRDS = 2.0  # seconds
 _ALWAYS = (*queue_sync.RESOURCES, WORKLOADS, PROVISIONING_CONFIGS)
 # Sluice's own kinds whose CRDs an upgrade may bring after the operator.
-_OPTIONAL: dict[Resource, Reader] = {USAGE_TOTALS: ShardRecord}
+_OPTIONAL: dict[Resource, Reader] = {USAGE_TOTALS: ShardRecord, BUDGETS: ObjectRecord}
 
 
 def awaited_kinds(configuration: Configuration) -> list[Resource]:

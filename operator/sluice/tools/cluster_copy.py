@@ -9,7 +9,15 @@ from typing import Self
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.api.keys import USUAL_NAMESPACE
-from sluice.api.resources import BATCH_APPLICATIONS, CONFIG_MAPS, PODS, USAGE_TOTALS, WORKLOADS, Resource
+from sluice.api.resources import (
+    BATCH_APPLICATIONS,
+    BUDGETS,
+    CONFIG_MAPS,
+    PODS,
+    USAGE_TOTALS,
+    WORKLOADS,
+    Resource,
+)
 from sluice.clock import REAL_CLOCK
 from sluice.controllers.application.config_watcher import ConfigWatcher
 from sluice.controllers.application.queue_tree import QueueTreeSync
@@ -27,7 +35,8 @@ from sluice.translate.records import MetadataRecord, ObjectRecord
 from sluice.translate.yunikorn.tree import QueueTree
 
 FILE_KINDS = {
-    resource.kind: resource for resource in (*queue_sync.RESOURCES, *node_sync.RESOURCES, PODS, WORKLOADS)
+    resource.kind: resource
+    for resource in (*queue_sync.RESOURCES, *node_sync.RESOURCES, PODS, WORKLOADS, BUDGETS)
 }
 
 
@@ -50,6 +59,7 @@ class ClusterCopy(ClusterState):
         for obj in objects:
             copy.add(FILE_KINDS[obj["kind"]], obj)
         copy.quota_shares.sync(at_once=True)
+        copy.budgets.give_unused()
         return copy
 
     @classmethod
@@ -69,7 +79,7 @@ class ClusterCopy(ClusterState):
 
         listed = await asyncio.gather(*(if_allowed(list_one(resource)) for resource in kinds))
         forbidden = [resource for resource, allowed in zip(kinds, listed, strict=True) if not allowed]
-        forbidden = [resource for resource in forbidden if resource is not USAGE_TOTALS]  # It hides no work.
+        forbidden = [each for each in forbidden if each not in (USAGE_TOTALS, BUDGETS)]  # They hide no work.
         return forbidden if await self.read_yunikorn_queues(client) else [*forbidden, CONFIG_MAPS]
 
     async def read_yunikorn_queues(self, client: Client) -> bool:

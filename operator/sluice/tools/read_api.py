@@ -107,3 +107,6 @@ class ReadApi:
             params["continue"] = following
         whole.items.reverse()
         return whole
+
+    async def budgets(self, namespace: str) -> api.BudgetUsageList:
+        return api.BudgetUsageList.model_validate(await self._widest(api.BUDGET_USAGES, namespace, {}))

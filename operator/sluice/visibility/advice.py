@@ -14,11 +14,12 @@ from sluice.api import keys
 from sluice.api.queue_annotations import MAX_PER_USER, QUOTA_SHARE
 from sluice.api.quota_share import format_share
 from sluice.api.scalars import format_span
-from sluice.scheduler.diagnosis.detail import Diagnosis, FlavorRejection
+from sluice.scheduler.decisions import BUDGET_EXHAUSTED
+from sluice.scheduler.diagnosis.detail import BudgetShortfall, Diagnosis, FlavorRejection
 from sluice.scheduler.nodes.filters.node import NodeFilter
 from sluice.scheduler.nodes.node_info import NodeInfo
 from sluice.scheduler.nodes.types import PodSetDemand
-from sluice.scheduler.quantity import format_amount
+from sluice.scheduler.quantity import format_amount, format_use
 from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.simulation.forecast import Forecaster, Moment, Start
 from sluice.scheduler.steps import Steps
@@ -63,6 +64,8 @@ class Advisor:
             self.advice.append(
                 f"Use another queue, or ask an administrator about ClusterQueue {self._workload.queue}."
             )
+        elif found.reason == BUDGET_EXHAUSTED and found.budget:
+            yield from self._within_budget(found.budget)
         elif found.reason == "NoMatchingFlavor":
             self.advice.append(
                 "Change its requests, node selector or tolerations to suit a flavor, or use another queue."
@@ -155,6 +158,18 @@ class Advisor:
             self.advice.append(
                 f"Give it a time limit under {format_span(gap)} (the label {label}) to backfill."
             )
+
+    def _within_budget(self, shortfall: BudgetShortfall) -> Steps[None]:
+        (report, resource, cost), workload = shortfall, self._workload
+        # A tenth is kept back, since running work may use some of what is left meanwhile.
+        seconds = math.floor(0.9 * (workload.run_limit or 0) * report.left(resource) / cost) if cost else 0
+        if seconds and (yield from self._starts_now(replace(workload, run_limit=seconds))):
+            label = keys.MAX_EXECUTION_TIME
+            self.advice.append(f"Give it a time limit of {seconds} s (the label {label}): {self._outcome}.")
+        needed = report.used[resource] + (report.committed[resource] + cost if cost else 0)
+        self.advice.append(
+            f"Have the limit on {resource} in Budget {report.spec.name} raised above {format_use(resource, needed)}."
+        )
 
     def _fewer_pods(self) -> Steps[None]:
         pod_set = self._largest

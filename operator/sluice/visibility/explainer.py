@@ -29,6 +29,7 @@ from sluice.api.visibility import (
     QueueTreeNode,
 )
 from sluice.controllers.workload.plan import WorkloadPlanner
+from sluice.scheduler.decisions import BUDGET_EXHAUSTED
 from sluice.scheduler.steps import Steps
 from sluice.scheduler.types import UNQUEUED, Key, WorkloadInfo
 from sluice.state import node_sync
@@ -340,6 +341,9 @@ class Explainer:
         """Whether the stored reason stands against the one worked out here, which is None if the work fits."""
         if reason is None and answer.reason == "Misconfigured":
             answer.estimate = _NOT_IN_LINE  # Only the leader knows that the API server refuses its admission.
+            return True
+        if answer.reason == BUDGET_EXHAUSTED and self._is_copy and not self._state.budgets.specs:
+            answer.estimate = NO_RIGHTS
             return True
         if not (self._is_copy and answer.reason in _QUEUED and reason in _NOT_QUEUEABLE):
             return False

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from sluice.api import queue_annotations
 from sluice.api.scalars import format_span
 from sluice.api.visibility import AdmittedNeighbour, Estimate, Explanation, FlavorRefusal, ResourceShortfall
-from sluice.scheduler.diagnosis.detail import Diagnosis, FlavorRejection
-from sluice.scheduler.quantity import format_amount
+from sluice.scheduler.decisions import BUDGET_EXHAUSTED
+from sluice.scheduler.diagnosis.detail import BudgetShortfall, Diagnosis, FlavorRejection
+from sluice.scheduler.quantity import format_amount, format_use
 from sluice.scheduler.simulation.extrapolation import extrapolate
 from sluice.scheduler.simulation.forecast import Forecaster, Moment
 from sluice.scheduler.snapshot import Snapshot
@@ -127,6 +128,8 @@ def _why_unknown(found: Diagnosis | None) -> str:
         return "waiting does not help"
     if found and found.reason in ("Misconfigured", "Suspended"):
         return "its queue does not admit it"
+    if found and found.reason == BUDGET_EXHAUSTED:
+        return "it waits for its Budget"
     return "the work that is in its way, running or waiting, has no time limit"
 
 
@@ -144,6 +147,8 @@ def add_details(answer: Explanation, found: Diagnosis, forecast: Forecast, now: 
             )
         )
         yield
+    if found.budget:
+        answer.notes.append(_budget_note(found.budget, now))
     if found.has_head_reservation:
         answer.notes.append("Its queue reserves room for it: others pass only if they cannot delay it.")
     until = max((u.protected_until for u in found.quota_users if u.key in forecast.victims), default=now)
@@ -154,6 +159,25 @@ def add_details(answer: Explanation, found: Diagnosis, forecast: Forecast, now: 
     if forecast.starts_at is None and any(each.ends_in_seconds is None for each in answer.holders):
         annotation = queue_annotations.DEFAULT_RUN_TIME
         answer.notes.append(f"The annotation {annotation} on a ClusterQueue gives all new work a time limit.")
+
+
+def _budget_note(shortfall: BudgetShortfall, now: float) -> str:
+    report, resource, cost = shortfall
+    uses = (
+        report.used[resource],
+        report.spec.limits[resource],
+        report.committed[resource],
+        report.left(resource),
+        cost,
+    )
+    used, limit, committed, left, costs = (format_use(resource, use) for use in uses)
+    note = f"Budget {report.spec.name} has used {used} of its {limit} of {resource}."
+    if cost and resource not in report.spent:
+        note += f" Running work may use {committed} more, which leaves {left}, and this would cost {costs}."
+    if report.spec.when_exhausted == "Deprioritize":
+        note += " So this goes last, and preempts nothing."
+    wait = "" if report.end is None else f", in {format_span(report.end / 1000 - now)}"
+    return f"{note} The budget {report.renewal}{wait}."
 
 
 def _refusal(rejection: FlavorRejection) -> FlavorRefusal:

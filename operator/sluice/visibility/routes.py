@@ -15,7 +15,7 @@ from sluice.api.base import Model, Obj
 from sluice.api.conditions import timestamp
 from sluice.api.history import HistoryRecord
 from sluice.api.parse_errors import describe
-from sluice.api.resources import CLUSTER_QUEUES, FLAVORS, NODES, USAGE_TOTALS, WORKLOADS, Resource
+from sluice.api.resources import BUDGETS, CLUSTER_QUEUES, FLAVORS, NODES, USAGE_TOTALS, WORKLOADS, Resource
 from sluice.errors import UserError
 from sluice.history.database_thread import DatabaseThread
 from sluice.kube.client import ApiError
@@ -23,7 +23,7 @@ from sluice.scheduler.steps import Steps
 from sluice.scheduler.types import Key, WorkloadInfo
 from sluice.state.accounting.report import Report
 from sluice.translate.records import annotations_of, set_submitter
-from sluice.visibility import access, history_records, pending_workloads, queue_tree, targets
+from sluice.visibility import access, budgets, history_records, pending_workloads, queue_tree, targets
 from sluice.visibility.access import Access
 from sluice.visibility.explainer import Draft, Explainer
 from sluice.visibility.explainer_cache import ExplainerCache
@@ -264,6 +264,19 @@ async def history(q: Question) -> bytes:
     )
 
 
+async def budget_usages(q: Question) -> bytes:
+    """Those who may not list Budgets see the ones that apply to their own work."""
+    state, whole = q.cache.state, await q.caller.may_list(BUDGETS)
+    if not whole:
+        await (q.require_workloads() if q.namespace else q.caller.require("list", BUDGETS, ""))
+        whole = not q.namespace
+    shown = None if whole else budgets.applying_to(state, q.namespace, q.caller.username)
+    found = await q.run(budgets.budget_usages(state, shown))
+    return await q.list_of(
+        (q.item(each, each.name) for each in found), onlyNamespace=None if whole else q.namespace
+    )
+
+
 async def pending_in_cluster_queue(q: Question) -> bytes:
     if q.name not in q.cache.state.queue_sync.cluster_queues:
         raise ApiError(404, "NotFound", f"ClusterQueue {q.name} does not exist")
@@ -308,6 +321,7 @@ ROUTES = [
     Route("list", api.QUEUE_TREES, queue_trees),
     Route("list", api.NODE_USAGES, node_usages),
     Route("list", api.PREEMPTIONS, preemptions),
+    Route("list", api.BUDGET_USAGES, budget_usages),
     Route("list", api.USAGES, usages),
     Route("list", api.HISTORY_RECORDS, history),
     *(

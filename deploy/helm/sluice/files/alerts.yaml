@@ -73,3 +73,15 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Work admitted by {{ $labels.cluster_queue }} keeps being evicted ({{ $labels.reason }}).
+      - alert: SluiceBudgetNearlyExhausted
+        expr: |
+          max by (budget, resource) (sluice_budget_used_seconds / sluice_budget_limit_seconds) >= 0.8
+          unless max by (budget, resource) (sluice_budget_exhausted) == 1
+        labels: { severity: warning }
+        annotations:
+          summary: Budget {{ $labels.budget }} has used 80% of its {{ $labels.resource }}.
+      - alert: SluiceBudgetExhausted
+        expr: max by (budget, resource) (sluice_budget_exhausted) == 1
+        labels: { severity: warning }
+        annotations:
+          summary: Budget {{ $labels.budget }} has spent its {{ $labels.resource }}.

@@ -159,6 +159,14 @@ rules:
     resources: [usagetotals]
     verbs: [get, list, watch, create, patch, delete]
 
+  # Budgets.
+  - apiGroups: [sluice.dev]
+    resources: [budgets]
+    verbs: [get, list, watch]
+  - apiGroups: [sluice.dev]
+    resources: [budgets/status]
+    verbs: [patch]
+
   # Whether a Kueue is running.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -10,7 +10,7 @@ that follows those can recreate a role while it is being uninstalled, which bloc
   resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
   verbs: [get]
 - apiGroups: [visibility.sluice.dev]
-  resources: [explanations, estimates, queuetrees, nodeusages, preemptions, usages, historyrecords]
+  resources: [explanations, estimates, queuetrees, nodeusages, budgets, preemptions, usages, historyrecords]
   verbs: [get, list]
 - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
   resources: [dryruns]
@@ -78,6 +78,9 @@ rules: {{- include "sluice.reading" . | nindent 2 }}
   - apiGroups: [sluice.dev]
     resources: [usagetotals]
     verbs: [get, list, watch, delete]
+  - apiGroups: [sluice.dev]
+    resources: [budgets]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
 # kueuectl asks the ClusterQueue for positions, which no RoleBinding can reach.
 # The answer leaves out the namespaces that the caller may not read, so this can be bound to everyone.
@@ -111,5 +114,5 @@ rules: {{- include "sluice.reading" . | nindent 2 }}
     resources: [deviceclasses, devicetaintrules, resourceslices, resourceclaims, resourceclaimtemplates]
     verbs: [list]
   - apiGroups: [sluice.dev]
-    resources: [usagetotals]
+    resources: [budgets, usagetotals]
     verbs: [list]

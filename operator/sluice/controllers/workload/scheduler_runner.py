@@ -9,10 +9,10 @@ from collections.abc import AsyncIterator
 from sluice.controllers.pod_preemption import PodPreemptor
 from sluice.controllers.workload.reconciler import WorkloadReconciler
 from sluice.kube.cached_client import CachedClient
-from sluice.kube.time_slices import time_sliced
+from sluice.kube.time_slices import run_sliced, time_sliced
 from sluice.kube.workqueue import Priority
 from sluice.metrics.workload import WorkloadMetrics
-from sluice.scheduler.decisions import Admit, Failure, Preempt, PreemptPods, Wait
+from sluice.scheduler.decisions import Admit, Drain, Failure, Preempt, PreemptPods, Wait
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
 
@@ -39,6 +39,7 @@ class SchedulerRunner:
         while True:
             self._woken.clear()
             await self._sync_dirty()
+            await self._sync_budgets()
             self._state.quota_shares.sync()
             async for _ in time_sliced(self._state.scheduler.catch_up(self._clock.now()), self._clock):
                 pass
@@ -50,6 +51,7 @@ class SchedulerRunner:
     async def load(self) -> None:
         """Gives the scheduler all that the store holds. Nothing is decided or written before this returns."""
         await self._sync_dirty()
+        await self._sync_budgets(at_once=True)
         self._state.quota_shares.sync(at_once=True)
         for key in sorted(self._sync.tracked, key=self._state.owner_index.first_seen):
             self._queue.add(key, self._priority_if_unchanged(key))
@@ -60,6 +62,7 @@ class SchedulerRunner:
             tasks.create_task(self._reconciler.run())
             tasks.create_task(self._pod_preemptor.run())
             while True:
+                await self._sync_budgets()
                 # Nothing is awaited between these two, so one reconcile covers both a change and its decision.
                 await self._sync_dirty()
                 self._woken.clear()
@@ -74,7 +77,8 @@ class SchedulerRunner:
             await asyncio.sleep(0)
             return
         due = self._state.scheduler.wake_at
-        delay = min(math.inf if due is None else due - self._clock.now(), self._state.quota_shares.due_in)
+        delay = math.inf if due is None else due - self._clock.now()
+        delay = min(delay, self._state.quota_shares.due_in, self._state.budgets.due_in)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(None if delay == math.inf else delay):
                 await self._woken.wait()
@@ -83,6 +87,10 @@ class SchedulerRunner:
         async for key, changed in time_sliced(self._sync.sync_dirty(), self._clock):
             if self._sync.leading and key not in self._sync.creation_order:
                 self._queue.add(key, Priority.CHANGES if changed else self._priority_if_unchanged(key))
+
+    async def _sync_budgets(self, *, at_once: bool = False) -> None:
+        if self._state.budgets.due_in < math.inf:
+            await run_sliced(self._state.budgets.sync(at_once=at_once), self._clock)
 
     def _priority_if_unchanged(self, key: Key) -> Priority:
         """A pending Workload needs only its waiting reason, unless a timer must end its preemption delay."""
@@ -108,6 +116,8 @@ class SchedulerRunner:
                         self._queue.add_after(decision.key, _REFRESH_DELAY, Priority.REPORTS)
                     else:
                         self._queue.add(decision.key, Priority.REPORTS)
+                case Drain():
+                    self._queue.add(decision.key, Priority.DECISIONS)
                 case PreemptPods():
                     self._pod_preemptor.add(decision)
                 case Failure():

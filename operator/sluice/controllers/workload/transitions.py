@@ -149,6 +149,8 @@ def _evict_if_due(status: StatusBuilder, tracked: TrackedWorkload) -> None:
     elif job and (job.exceeds_reservation(status.workload) or _changed_queue(status, job)):
         message = f"The {job.resource.kind} has changed since its quota was reserved"
         status.evict(EvictionReason.NO_MATCHING_WORKLOAD, message)
+    elif spent := view.scheduler.drained_by(view.key):
+        status.evict(EvictionReason.BUDGET_EXHAUSTED, spent)
     elif not admission_checks.react(status) and not _obey_stop_policy(status):
         if status.state is WorkloadState.ADMITTED:
             timeouts.enforce(status)

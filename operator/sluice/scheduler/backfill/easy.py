@@ -146,12 +146,14 @@ class Backfill:
         return next(self._contenders(queue), None) if queue in self.queues else None
 
     def _contenders(self, queue: ClusterQueueNode) -> Iterator[PendingWorkload]:
-        """Skips work that can never fit or that a user limit refuses, which must hold nobody up, and preemptors,
-        whose room is kept already.
+        """Skips work that can never fit or that a user limit or a budget refuses, which must hold nobody up, and
+        preemptors, whose room is kept already.
         """
         for entry in queue.order.first_of_each_class():
             eq_class = entry.eq_class
             if eq_class is None or eq_class.excluded or eq_class.unresolvable or entry.preemption is not None:
+                continue
+            if eq_class.over_budget:
                 continue
             if could_ever_have_quota(entry) and not self._cache.limits.refusal(entry.workload, queue.spec):
                 yield entry

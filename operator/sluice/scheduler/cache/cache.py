@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from operator import attrgetter
 
 from sluice.scheduler.cache import resource_node, retained_quota
+from sluice.scheduler.cache.budgets.registry import Budgets
 from sluice.scheduler.cache.local_queue import LocalQueueUsage, accumulate
 from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode, PendingWorkload, RootCohort
 from sluice.scheduler.cache.user_limits import UserLimits
@@ -24,6 +25,7 @@ class Cache:
         self.local_queues: dict[Key, LocalQueueUsage] = {}
         self.namespaces: dict[str, Labels] = {}
         self.limits = UserLimits()
+        self.budgets = Budgets()
         self.changes = Changes()
         self.version = 0  # changes with the usage and the admitted workloads
         self._unready = 0
@@ -83,6 +85,7 @@ class Cache:
         self.admitted[workload.key] = admitted
         self.version += 1
         self._count_reserving(admitted, 1)
+        self.budgets.count(admitted)
         _index(admitted)
         if queue.root is not None:
             admitted.charge = {queue.quota(key): amount for key, amount in usage.items()}
@@ -102,6 +105,7 @@ class Cache:
         elif old.admitted != reservation.admitted:
             self._count_admitted(admitted, 1 if reservation.admitted else -1)
         admitted.workload, admitted.reservation = workload, reservation
+        self.budgets.count(admitted)
         if _victim_key(workload, reservation) != admitted.sort_key:
             _unindex(admitted)
             _index(admitted)
@@ -116,6 +120,7 @@ class Cache:
         """Stops counting the workload. Its quota stays taken until `free_quota`."""
         del self.admitted[admitted.workload.key]
         admitted.gone = True
+        self.budgets.count(admitted)
         self._count_reserving(admitted, -1)
         admitted.set_entry_penalty(False)
 

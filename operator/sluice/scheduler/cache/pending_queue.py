@@ -4,13 +4,15 @@ import heapq
 from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Generic, Self, TypeVar
+from typing import Generic, Literal, Self, TypeVar
 
 from sluice.scheduler.cache.local_queue import Counters, LocalQueueUsage
 from sluice.scheduler.cache.requests import WorkloadRequests
 from sluice.scheduler.cache.user_limits import ApplicationQueue
 from sluice.scheduler.heap import LazyHeap, SortedItems, SortKey
 from sluice.scheduler.types import WorkloadInfo
+
+_DEPRIORITIZED = 2**34  # more than any priority and ageing can make up for
 
 # Where usage decides the order, the workloads of one LocalQueue or of one application move together.
 ShareGroup = LocalQueueUsage | ApplicationQueue | None
@@ -24,6 +26,12 @@ class QueueItem:
     local_queue: LocalQueueUsage
     sort_key: tuple[int, float, int, str]  # lower goes first
     eq_class: "EquivalenceClass[Self] | None" = field(default=None, kw_only=True)  # None outside the order
+    deprioritized: bool = field(default=False, kw_only=True)  # by a budget
+
+    @property
+    def base_priority(self) -> int:
+        """Its rank in the queue before ageing."""
+        return self.workload.priority - _DEPRIORITIZED if self.deprioritized else self.workload.priority
 
 
 W = TypeVar("W", bound=QueueItem)
@@ -39,6 +47,7 @@ class EquivalenceClass(Generic[W]):
     inadmissible: bool
     tried_at_wake: int = 0  # how often the queue had been woken when the class was last tried
     unresolvable: bool = False  # it could not fit on the present nodes even if they were empty
+    over_budget: Literal["", "Held", "Deprioritized"] = ""  # while it is held, it stays inadmissible
     held_for: str = ""  # the ClusterQueue whose head reservation last refused it
     entries: LazyHeap[W] = field(default_factory=LazyHeap)
     local_queues: dict[LocalQueueUsage, int] = field(default_factory=dict)  # with their numbers of entries
@@ -128,15 +137,23 @@ class PendingQueue(Generic[W]):
 
     def set_boost(self, entry: W, boost: int) -> None:
         """Ranks the entry as if its priority were `boost` higher."""
-        entry.sort_key = (-entry.workload.priority - boost, *entry.sort_key[1:])
+        entry.sort_key = (-entry.base_priority - boost, *entry.sort_key[1:])
         if entry.eq_class is not None:
             entry.eq_class.entries.put(entry, entry.sort_key)
             self._list(entry.eq_class)
 
+    def set_deprioritized(self, entry: W, deprioritized: bool) -> None:
+        if entry.deprioritized != deprioritized:
+            boost = -entry.sort_key[0] - entry.base_priority
+            entry.deprioritized = deprioritized
+            self.set_boost(entry, boost)
+
     def sort_key(self, entry: W) -> SortKey:
         if entry.eq_class and isinstance(application := entry.eq_class.share_group, ApplicationQueue):
-            return -entry.workload.priority, application.share, entry.sort_key
-        return 0, entry.local_queue.share if self.usage_based else 0.0, entry.sort_key
+            return -entry.base_priority, application.share, entry.sort_key
+        if self.usage_based:
+            return int(entry.deprioritized), entry.local_queue.share, entry.sort_key
+        return ungrouped_sort_key(entry.sort_key)
 
     def first_of_each_class(self) -> Iterator[W]:
         """Yields them in order, inadmissible or not. The early ones are cheap."""
@@ -199,7 +216,7 @@ class PendingQueue(Generic[W]):
         if not eq_class.inadmissible:
             return True
         is_woken = self._next is not None and eq_class.tried_at_wake != self._wakes
-        return is_woken and not (eq_class.excluded or eq_class.unresolvable)
+        return is_woken and not (eq_class.excluded or eq_class.unresolvable or eq_class.over_budget == "Held")
 
     def first_due(self) -> EquivalenceClass[W] | None:
         """Returns the first inadmissible class that is due."""
@@ -217,6 +234,8 @@ class PendingQueue(Generic[W]):
         """Returns whether the counters have changed."""
         eq_class.tried_at_wake = self._wakes
         if eq_class.inadmissible == inadmissible or eq_class.excluded:
+            return False
+        if eq_class.over_budget == "Held" and not inadmissible:
             return False
         self._unlist(eq_class)
         eq_class.inadmissible = inadmissible
@@ -266,5 +285,5 @@ def ungrouped_sort_key(own: SortKey) -> SortKey:
 
 def _overrules(first: QueueItem, preemptor: QueueItem) -> bool:
     """Ignores ageing and usage. Otherwise `first` would take the room and be preempted for it again and again."""
-    theirs, ours = ((-entry.workload.priority, *entry.sort_key[1:]) for entry in (first, preemptor))
+    theirs, ours = ((-entry.base_priority, *entry.sort_key[1:]) for entry in (first, preemptor))
     return theirs < ours

@@ -61,6 +61,9 @@ class ClusterQueueNode(LeafNode):
     checks_nodes: bool = False  # it admits some work only if the nodes can hold it
     nested: bool = False  # it is under a declared cohort that is not the root
 
+    def covers(self, resource: str) -> bool:
+        return any(resource in group.resources for group in self.spec.groups)
+
     def preemption_ceiling(self) -> float:
         """Returns a priority above which no pending workload can preempt within this queue."""
         policy = self.spec.preemption.within_queue
@@ -79,6 +82,7 @@ class PendingWorkload(QueueItem):
     has_preempted: bool = False
     interrupted: bool = False  # an edit of the cohort cancelled its preemption, so its next turn comes first
     resume: dict[Slot, int] | None = None  # the index of the flavor at which each search goes on
+    budgets: tuple[str, ...] = ()  # those that apply to it
     seen_at_front: bool = False
     reported: WaitReason | None = None
     # These two split its equivalence class, once it has turned out that they matter.
@@ -88,7 +92,7 @@ class PendingWorkload(QueueItem):
     @property
     def boost(self) -> int:
         """What ageing has added to its priority."""
-        return -self.sort_key[0] - self.workload.priority
+        return -self.sort_key[0] - self.base_priority
 
     @property
     def may_be_placed(self) -> bool:

@@ -57,7 +57,7 @@ class UserLimits:
         """Returns why a limit refuses even its fewest pods, counting the `preemptors` that are about to hold quota."""
         if not (limits := limits_of(workload, queue)):
             return None
-        needed = _requests(workload, (pod_set.min_pods for pod_set in workload.pod_sets))
+        needed = requests(workload, (pod_set.min_pods for pod_set in workload.pod_sets))
         for limit in limits:
             if lacks := _lacks(limit, needed, {}):
                 message = f"can never fit in the limit of {limit.name}: {lacks}"
@@ -90,7 +90,7 @@ class UserLimits:
             meter = _Meter(dict(stored.used), dict(stored.applications))
             for other in preemptors:
                 if other is not workload and _counts_under(other, limit):
-                    accumulate(meter.used, _requests(other, (each.count for each in other.pod_sets)), 1)
+                    accumulate(meter.used, requests(other, (each.count for each in other.pod_sets)), 1)
                     meter.applications[_application(other)] = 1
             yield limit, meter
 
@@ -116,7 +116,7 @@ def limits_of(workload: WorkloadInfo, queue: ClusterQueueInfo) -> tuple[UserLimi
 
 def exceeds(headroom: Resources, workload: WorkloadInfo, counts: Iterable[int]) -> bool:
     """Returns whether so many pods of each pod set need more than the headroom."""
-    needed = _requests(workload, counts) if headroom else {}
+    needed = requests(workload, counts) if headroom else {}
     return any(needed.get(resource, 0) > max(0, left) for resource, left in headroom.items())
 
 
@@ -135,7 +135,7 @@ def _application(workload: WorkloadInfo) -> str:
     return workload.application_policy.application if workload.application_policy else ""
 
 
-def _requests(workload: WorkloadInfo, counts: Iterable[int]) -> dict[str, int]:
+def requests(workload: WorkloadInfo, counts: Iterable[int]) -> dict[str, int]:
     total: dict[str, int] = {}
     for pod_set, count in zip(workload.pod_sets, counts, strict=True):
         accumulate(total, {**pod_set.requests, "pods": 1}, count)

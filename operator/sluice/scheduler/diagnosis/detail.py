@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sluice.scheduler.backfill.easy import Backfill
 from sluice.scheduler.cache.records import PendingWorkload
 from sluice.scheduler.cache.requests import GroupRequest
+from sluice.scheduler.decisions import BudgetReport
 from sluice.scheduler.diagnosis.reasons import ReasonFinder
 from sluice.scheduler.flavorassigner.node_feasibility import why_never, why_not_now
 from sluice.scheduler.flavorassigner.requests import requests_of
@@ -25,6 +26,12 @@ class FlavorRejection(NamedTuple):
     flavor: str
     mismatch: str  # why the pods cannot run there; if empty, there are shortfalls
     shortfalls: tuple[Shortfall, ...]
+
+
+class BudgetShortfall(NamedTuple):
+    report: BudgetReport
+    resource: str
+    cost: int  # until its time limit, or 0 without one
 
 
 class QuotaUser(NamedTuple):
@@ -48,6 +55,7 @@ class Diagnosis:
     quota_users: tuple[QuotaUser, ...] = ()  # of what it lacks, in its root cohort, soonest to end first
     has_head_reservation: bool = False  # it is the head that its backfilling queue reserves room for
     head_starts_at: float | None = None  # if its queue reserves room for any workload
+    budget: BudgetShortfall | None = None  # that holds or deprioritizes it
 
 
 def diagnose_briefly(reasons: ReasonFinder, entry: PendingWorkload) -> Diagnosis:
@@ -64,8 +72,10 @@ def diagnose(reasons: ReasonFinder, backfill: Backfill, entry: PendingWorkload) 
         nodes = never_placed or why_not_now(reasons.assumed_pods, entry)
     reservation = backfill.reservation(queue) if queue in backfill.queues else None
     rejections = tuple(rejection for need in needs for rejection in _rejections(entry, need))
+    refusal = reasons.cache.budgets.refusal(entry, for_class=True)
     return replace(
         found,
+        budget=refusal and BudgetShortfall(refusal.meter.report(), refusal.resource, refusal.cost),
         never=found.never or bool(never_placed),
         rejections=rejections,
         nodes=nodes,

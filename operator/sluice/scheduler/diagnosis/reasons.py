@@ -43,6 +43,8 @@ class ReasonFinder:
         requests.wait_reason = fixed
         if fixed.never:
             return fixed
+        if entry.budgets and (refusal := self.cache.budgets.refusal(entry, for_class=True)) and refusal.holds:
+            return refusal.wait_reason()
         if limited := self.cache.limits.refusal(entry.workload, queue.spec):
             return limited if figures or limited.never else fixed
         if entry.may_be_placed and (causes := why_never(self.assumed_pods, entry)):

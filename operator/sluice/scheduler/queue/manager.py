@@ -8,6 +8,7 @@ from enum import Enum, auto
 from sluice.scheduler.backfill.easy import Backfill
 from sluice.scheduler.budget import WorkBudget
 from sluice.scheduler.cache.assumed_pods import AssumedPods
+from sluice.scheduler.cache.budgets.registry import cost_of
 from sluice.scheduler.cache.cache import Cache
 from sluice.scheduler.cache.pending_queue import EquivalenceClass
 from sluice.scheduler.cache.records import ClusterQueueNode, PendingClass, PendingWorkload, RootCohort
@@ -154,10 +155,40 @@ class QueueManager:
         application = ApplicationQueue(cache.limits, policy) if policy and policy.fair_scale else None
         group = entry.local_queue if queue.order.usage_based else application
         excluded = cache.is_excluded(entry)
+        entry.budgets = cache.budgets.names_for(entry) if cache.budgets.meters else ()
         queue.order.add(entry, _equivalence_key(entry, group, excluded), group, excluded)
+        if entry.budgets or entry.deprioritized:
+            self.join_budgets(entry)
         cache.mark_changed(queue, entry.local_queue)
         if queue.root is not None:
             queue.root.queueing.ready[queue] = None
+
+    def join_budgets(self, entry: PendingWorkload) -> None:
+        """Has the workload's budgets review its class from now on, and gives it that class's standing."""
+        budgets, eq_class = self._cache.budgets, entry.eq_class
+        if eq_class is None:
+            return
+        if new := [meter for meter in budgets.of(entry) if eq_class not in meter.classes]:
+            self.judge_by_budgets(eq_class, entry.queue)
+            for meter in new:
+                meter.classes[eq_class], budgets.changed[meter] = entry.queue, None
+                meter.note_cost(cost_of(entry))
+        entry.queue.order.set_deprioritized(entry, eq_class.over_budget == "Deprioritized")
+
+    def judge_by_budgets(self, eq_class: PendingClass, queue: ClusterQueueNode) -> None:
+        refusal = self._cache.budgets.refusal(eq_class.entries.first(), for_class=True)
+        before = eq_class.over_budget
+        eq_class.over_budget = "" if refusal is None else "Held" if refusal.holds else "Deprioritized"
+        if eq_class.over_budget == before:
+            return
+        if "Deprioritized" in (before, eq_class.over_budget):
+            for entry in list(eq_class.entries):
+                queue.order.set_deprioritized(entry, before != "Deprioritized")
+        self.set_inadmissible(queue, eq_class, eq_class.over_budget == "Held")
+        self.backfill.review(queue.root)
+        self.reporter.recheck(eq_class)
+        self.reporter.refresh(queue)
+        self.requeue(QueueEvent.HEAD_CHANGED, queue)
 
     def push_and_report(self, entry: PendingWorkload) -> None:
         self.push(entry)
@@ -286,6 +317,7 @@ def _equivalence_key(entry: PendingWorkload, share_group: Hashable, excluded: bo
         entry.split_by_limit and (workload.run_limit,),
         workload.application_policy and workload.application_policy.equivalence_key,
         workload.submitter if entry.queue.spec.max_per_user else None,
+        entry.budgets and (entry.budgets, workload.run_limit),
         *map(_pod_set_key, workload.pod_sets),
         entry.may_be_placed and _placement_key(entry),
     )

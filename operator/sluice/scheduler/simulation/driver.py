@@ -1,16 +1,19 @@
 """Drives a scheduler in virtual time, in the controllers' place. Work starts and stops at once."""
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
-from sluice.scheduler.decisions import Admit, Failure, Preempt, PreemptPods
+from sluice.scheduler.decisions import Admit, Drain, Failure, Preempt, PreemptPods
 from sluice.scheduler.heap import LazyHeap
 from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import AdmissionInfo, Key, WorkloadInfo
+
+# Each attempt starts from the beginning, so work that outlasts its budget would be drained for ever.
+_MOST_DRAINS = 3
 
 
 class Started(NamedTuple):
@@ -22,7 +25,7 @@ class Started(NamedTuple):
 class Stopped(NamedTuple):
     at: float
     workload: WorkloadInfo
-    preemptor: Key | None  # None if it came to its end
+    preemptor: Key | None  # None if it came to its end, and a name without a namespace if a budget drained it
 
 
 class _Run(NamedTuple):
@@ -45,7 +48,7 @@ class SimulationDriver:
         self._scheduler, self._duration, self.now, self._budget = scheduler, duration, now, budget
         self._runs: dict[Key, _Run] = {}
         self._endings: LazyHeap[Key] = LazyHeap()
-        self._order = count()
+        self._order, self._drains = count(), Counter[Key]()
         self._sample_at = now if scheduler.settings.usage_decay else math.inf
         for workload, ends_at in scheduler.end_times():
             # It cannot return to its queue, since a reservation does not say what it would ask for.
@@ -93,6 +96,8 @@ class SimulationDriver:
                     yield self._start(decision)
                 elif isinstance(decision, Preempt):
                     yield self._stop(decision.key, decision.preemptor)
+                elif isinstance(decision, Drain):
+                    yield self._drain(decision)
                 elif isinstance(decision, PreemptPods):
                     for uid in decision.uids:
                         scheduler.nodes.remove_pod(uid)
@@ -113,6 +118,12 @@ class SimulationDriver:
     def _begin(self, run: _Run) -> None:
         self._runs[run.workload.key] = run
         self._endings.put(run.workload.key, (run.ends_at, next(self._order)))
+
+    def _drain(self, decision: Drain) -> Stopped:
+        self._drains[key := decision.key] += 1
+        if self._drains[key] >= _MOST_DRAINS:
+            self._runs[key] = self._runs[key]._replace(returns=False)
+        return self._stop(key, Key("", decision.budget))
 
     def _stop(self, key: Key, preemptor: Key | None) -> Stopped:
         scheduler, run = self._scheduler, self._runs.pop(key)

@@ -44,6 +44,7 @@ def local_explainer(
             view = cluster.workload_sync.sync(key)
             if cache:
                 cache.put(cluster, view)
+    finish(cluster.budgets.sync(at_once=True))
     finish(cluster.scheduler.catch_up(now))
     if history is None:
         history = PreemptionHistory()

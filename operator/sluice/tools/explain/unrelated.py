@@ -13,6 +13,8 @@ def unrelated_workloads(cluster: ClusterCopy, asked: Set[Key]) -> list[Key]:
     """Returns the Workloads under other root cohorts. Cohorts compete for nodes, so under node fit there are none."""
     if POD_GROUPS in cluster.store.resources and cluster.store.all(POD_GROUPS):
         return []  # A gang is placed on nodes whatever its flavor.
+    if cluster.budgets.specs:
+        return []  # A budget may span root cohorts, and counts what their work uses.
     queue_sync, others = cluster.queue_sync, [key for key in cluster.unsynced() if key not in asked]
     own = {_queue(cluster, key) for key in asked} if others else set()
     if not own or "" in own:

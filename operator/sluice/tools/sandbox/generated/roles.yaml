@@ -17,7 +17,7 @@ rules:
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
   - apiGroups: [visibility.sluice.dev]
-    resources: [explanations, estimates, queuetrees, nodeusages, preemptions, usages, historyrecords]
+    resources: [explanations, estimates, queuetrees, nodeusages, budgets, preemptions, usages, historyrecords]
     verbs: [get, list]
   - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
     resources: [dryruns]
@@ -55,7 +55,7 @@ rules:
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
   - apiGroups: [visibility.sluice.dev]
-    resources: [explanations, estimates, queuetrees, nodeusages, preemptions, usages, historyrecords]
+    resources: [explanations, estimates, queuetrees, nodeusages, budgets, preemptions, usages, historyrecords]
     verbs: [get, list]
   - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
     resources: [dryruns]
@@ -108,7 +108,7 @@ rules:
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
   - apiGroups: [visibility.sluice.dev]
-    resources: [explanations, estimates, queuetrees, nodeusages, preemptions, usages, historyrecords]
+    resources: [explanations, estimates, queuetrees, nodeusages, budgets, preemptions, usages, historyrecords]
     verbs: [get, list]
   - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
     resources: [dryruns]
@@ -137,6 +137,9 @@ rules:
   - apiGroups: [sluice.dev]
     resources: [usagetotals]
     verbs: [get, list, watch, delete]
+  - apiGroups: [sluice.dev]
+    resources: [budgets]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
 # Source: sluice/templates/rbac-people.yaml
 # kueuectl asks the ClusterQueue for positions, which no RoleBinding can reach.
@@ -170,7 +173,7 @@ rules:
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
   - apiGroups: [visibility.sluice.dev]
-    resources: [explanations, estimates, queuetrees, nodeusages, preemptions, usages, historyrecords]
+    resources: [explanations, estimates, queuetrees, nodeusages, budgets, preemptions, usages, historyrecords]
     verbs: [get, list]
   - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
     resources: [dryruns]
@@ -203,5 +206,5 @@ rules:
     resources: [deviceclasses, devicetaintrules, resourceslices, resourceclaims, resourceclaimtemplates]
     verbs: [list]
   - apiGroups: [sluice.dev]
-    resources: [usagetotals]
+    resources: [budgets, usagetotals]
     verbs: [list]
