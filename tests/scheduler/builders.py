@@ -113,8 +113,8 @@ class Harness:
             self.step()
         raise AssertionError("the scheduler never becomes idle")
 
-    def step(self, budget=500):
-        decisions = self.scheduler.schedule(self.now, budget)
+    def step(self, steps=500):
+        decisions = self.scheduler.schedule(self.now, steps)
         self.log += decisions
         for decision in decisions:
             self.carry_out(decision)

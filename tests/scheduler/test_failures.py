@@ -93,7 +93,7 @@ def test_a_forecast_hides_no_failure(monkeypatch):
 @given(rng=randoms(300))
 def test_failures_anywhere_in_a_pass_leave_the_usage_right(base, rng):
     class Play(Surviving, base):
-        def step(self, budget=500):
+        def step(self, steps=500):
             calls, failing, available = count(), rng.randrange(30) if buggy else -1, FlavorQuota.available
 
             def broken(quota):
@@ -103,7 +103,7 @@ def test_failures_anywhere_in_a_pass_leave_the_usage_right(base, rng):
 
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr(FlavorQuota, "available", broken)
-                return super().step(budget)
+                return super().step(steps)
 
     buggy = False
     play, buggy = Play(rng, SchedulerSettings()), True

@@ -14,11 +14,11 @@ from tests.scheduler.node_fit import test_properties as placed
 from tests.scheduler.scenarios import QUEUES, randoms
 
 
-def admitted_in_vain(harness, budget):
+def admitted_in_vain(harness, steps):
     """Those that are admitted and preempted while no time passes and no victim leaves."""
     admitted, in_vain = set(), []
     while harness.scheduler.busy:
-        for decision in harness.step(budget):
+        for decision in harness.step(steps):
             if isinstance(decision, Admit):
                 admitted.add(decision.key)
             elif isinstance(decision, Preempt) and decision.key in admitted:
@@ -26,9 +26,9 @@ def admitted_in_vain(harness, budget):
     return in_vain
 
 
-@pytest.mark.parametrize("budget", [1, 500])
+@pytest.mark.parametrize("steps", [1, 500])
 @pytest.mark.parametrize("others", [0, 40])  # enough tries to make the cohort back off
-def test_a_backfilled_head_is_not_started_for_the_work_that_it_held_back_to_preempt(budget, others):
+def test_a_backfilled_head_is_not_started_for_the_work_that_it_held_back_to_preempt(steps, others):
     harness = Harness(
         queue("lender", 8, "c"),
         queue("big", 0, "c", timing=Timing(backfill=True)),
@@ -44,7 +44,7 @@ def test_a_backfilled_head_is_not_started_for_the_work_that_it_held_back_to_pree
 
     harness.scheduler.remove(harness.workloads.pop("first").key)
     harness.now += 1
-    assert admitted_in_vain(harness, budget) == []
+    assert admitted_in_vain(harness, steps) == []
     harness.run_until_idle()
     assert (harness.admissions, harness.victims) == (["first", "held"], [])
 

@@ -155,7 +155,7 @@ def test_a_small_budget_splits_the_work_and_changes_nothing():
     for index in range(30):
         harness.submit(f"w{index}", "q", schedule=False)
     while harness.scheduler.busy:
-        assert len(harness.step(budget=4)) <= 4
+        assert len(harness.step(steps=4)) <= 4
     assert harness.admissions == [f"w{index}" for index in range(20)]
 
 

@@ -131,5 +131,5 @@ def test_ageing_that_is_always_due_does_not_hold_up_admission():
         harness.submit(f"w{index}", "q", schedule=False)
     for _ in range(20):
         harness.now += 1
-        harness.step(budget=3)
+        harness.step(steps=3)
     assert harness.running == {"w0"}

@@ -1,4 +1,4 @@
-"""Kubernetes Events, on a budget: a quiet cluster gets all of them, and a burst loses the routine ones."""
+"""Kubernetes Events, at a limited rate: a quiet cluster gets all of them, and a burst loses the routine ones."""
 
 import asyncio
 import logging
@@ -39,7 +39,7 @@ class EventRecorder:
         self._routine: deque[_QueuedEvent] = deque()
         self._important: deque[_QueuedEvent] = deque(maxlen=_BACKLOG)
         self._warned: OrderedDict[tuple[str, str, str], float] = OrderedDict()
-        self._budget = TokenBucket(_PER_SECOND, _BURST)
+        self._tokens = TokenBucket(_PER_SECOND, _BURST)
         self._wake = asyncio.Event()
 
     def record(self, event: Event) -> None:
@@ -49,7 +49,7 @@ class EventRecorder:
             _reference(event.about), event.reason, event.message, event.warning, self._clock.now()
         )
         (self._routine if event.routine else self._important).append(queued)
-        while len(self._routine) > self._budget.spare(self._clock.monotonic()) + _ROUTINE_BACKLOG:
+        while len(self._routine) > self._tokens.spare(self._clock.monotonic()) + _ROUTINE_BACKLOG:
             self._routine.popleft()
         self._wake.set()
 
@@ -72,7 +72,7 @@ class EventRecorder:
                     await asyncio.sleep(1)
             elif not self._routine:
                 await self._wake.wait()
-            elif not loaded() and self._budget.take(self._clock.monotonic()):
+            elif not loaded() and self._tokens.take(self._clock.monotonic()):
                 await self._post(self._routine.popleft())
             else:
                 await asyncio.sleep(1 / _PER_SECOND)

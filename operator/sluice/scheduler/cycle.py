@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 
+from sluice.scheduler.allowance import StepAllowance
 from sluice.scheduler.backfill.head_reservation import HeadReservation
-from sluice.scheduler.budget import WorkBudget
 from sluice.scheduler.cache import resource_node
 from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.cache import Cache
@@ -35,9 +35,9 @@ class SchedulerContext:
     """The components that the cycles, the loop and the event handlers share."""
 
     def __init__(self, settings: SchedulerSettings, nodes: NodeCache) -> None:
-        self.budget = WorkBudget()
+        self.allowance = StepAllowance()
         self.cache = Cache(settings)
-        self.assumed_pods = AssumedPods(nodes, settings.stuck_after, self.budget)
+        self.assumed_pods = AssumedPods(nodes, settings.stuck_after, self.allowance)
         self.queues = QueueManager(self.cache, self.assumed_pods)
         self.reporter, self.backfill = self.queues.reporter, self.queues.backfill
         self.preemptions = PendingPreemptions(self.cache, self.queues)

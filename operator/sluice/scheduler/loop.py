@@ -1,4 +1,4 @@
-"""Gives each root cohort that needs one a scheduling pass, within the budget of one call.
+"""Gives each root cohort that needs one a scheduling pass, within the allowance of one call.
 
 A pass runs cycles until they change nothing. Freed quota goes first to the heads that never became inadmissible:
 preemptors, their victims and the heads of StrictFIFO queues. Then the inadmissible workloads are woken.
@@ -8,7 +8,7 @@ import math
 from collections.abc import Hashable, Iterator
 from itertools import islice
 
-from sluice.scheduler.budget import FREE_TRIES, VISITS_PER_STEP
+from sluice.scheduler.allowance import FREE_TRIES, VISITS_PER_STEP
 from sluice.scheduler.cache import resource_node
 from sluice.scheduler.cache.records import ClusterQueueNode, CohortError, RootCohort
 from sluice.scheduler.cycle import SchedulerContext, SchedulingCycle
@@ -26,22 +26,22 @@ class SchedulingLoop:
     def run(self, now: float, steps: int) -> None:
         """Leaves its decisions in the context."""
         context = self._context
-        queues, budget = context.queues, context.budget
-        context.now, context.decisions, budget.left = now, [], max(steps, 1)
-        if not queues.catch_up(now, budget):
+        queues, allowance = context.queues, context.allowance
+        context.now, context.decisions, allowance.left = now, [], max(steps, 1)
+        if not queues.catch_up(now, allowance):
             return
         context.assumed_pods.tick(now)
         context.reporter.tick(now)
         queues.requeue_due(now)
-        for root in list(islice(queues.active, budget.left)):
+        for root in list(islice(queues.active, allowance.left)):
             try:
                 self._advance(root)
             except Exception as error:
                 raise CohortError(root) from error
-            if budget.left <= 0:
+            if allowance.left <= 0:
                 break
         if not queues.active:
-            context.reporter.report(context.decisions, now, budget)
+            context.reporter.report(context.decisions, now, allowance)
         queues.extend_node_backoff(now)
         context.assumed_pods.tick(now)
 
@@ -49,27 +49,27 @@ class SchedulingLoop:
         self._suspended.pop(root, None)
 
     def _advance(self, root: RootCohort) -> None:
-        """Runs the root cohort's pass until it ends or the budget does. An unfinished pass goes to the back."""
+        """Runs the root cohort's pass until it ends or the allowance does. An unfinished pass goes to the back."""
         context = self._context
-        queues, budget = context.queues, context.budget
+        queues, allowance = context.queues, context.allowance
         del queues.active[root]
         current = self._suspended.pop(root, None)
         if current is None:
             queues.delayed.discard(root)
             current = _CohortPass(context, root)
-        root.min_run.now, left = context.now, budget.left
+        root.min_run.now, left = context.now, allowance.left
         context.backfill.review(root)
         # Quota that a cycle sets aside counts only while the cycle runs, so that events and reports never see it.
         resource_node.add(current.set_aside)
         try:
             for _ in current.steps:
-                budget.spend_step(root.cost)
-                if budget.left <= 0:
+                allowance.spend_step(root.cost)
+                if allowance.left <= 0:
                     self._suspended[root], queues.active[root] = current, None
                     return
         finally:
             resource_node.add(current.set_aside, -1)
-        budget.left = min(budget.left, left - 1)
+        allowance.left = min(allowance.left, left - 1)
         if root.min_run.retry_at < math.inf:
             queues.protected.set(root, root.min_run.retry_at)
 

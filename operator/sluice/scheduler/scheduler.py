@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Self
 
 from sluice.scheduler import types
-from sluice.scheduler.budget import WorkBudget
+from sluice.scheduler.allowance import StepAllowance
 from sluice.scheduler.cache.budgets.meter import millis
 from sluice.scheduler.cache.hierarchy import absent
 from sluice.scheduler.cache.local_queue import Counters
@@ -94,14 +94,14 @@ class Scheduler:
 
     # Decisions
 
-    def schedule(self, now: float, budget: int = 250) -> list[Decision]:
-        """Takes about `budget` steps at most. A step is about one try of one workload."""
+    def schedule(self, now: float, steps: int = 250) -> list[Decision]:
+        """Takes about so many `steps` at most. A step is about one try of one workload."""
         self._failures.retry(now)
         self._cache.trim_retained()
         self._hierarchy.rebuild()
         self._budget_review.run(now)
         try:
-            self._loop.run(now, budget)
+            self._loop.run(now, steps)
         except CohortError as error:
             self._context.decisions.append(self._failures.stop(error.root, error.__cause__ or error, now))
         decisions = self._unsent.filter(self._context.decisions, now)
@@ -115,7 +115,7 @@ class Scheduler:
         self._hierarchy.rebuild()
         self._budget_review.run(now)
         for _ in range(2):  # The first round may only finish ageing to an earlier time.
-            while not self._context.queues.catch_up(now, WorkBudget(left=100)):
+            while not self._context.queues.catch_up(now, StepAllowance(left=100)):
                 yield
 
     @property

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from sluice.api.periods import HOUR
 from sluice.api.visibility import BudgetLimit, BudgetPoint, BudgetUsage
-from sluice.scheduler.cache.budgets.index import BudgetIndex
+from sluice.scheduler.budget_index import BudgetIndex
 from sluice.scheduler.decisions import BudgetReport
 from sluice.scheduler.quantity import hourly_unit
 from sluice.scheduler.steps import Steps

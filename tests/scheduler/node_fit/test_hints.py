@@ -132,7 +132,7 @@ def test_churn_does_not_keep_the_end_of_a_long_queue_from_its_turn():
     harness.node_cache.remove_pod("other")
     for _ in range(200):
         harness.now += 0.01
-        harness.step(budget=10)
+        harness.step(steps=10)
         harness.foreign("brief", "a", 0)
         harness.node_cache.remove_pod("brief")
     assert harness.running == {"last"}

@@ -78,8 +78,8 @@ class Play(scenarios.RandomPlay, NodeHarness):
             shape = PodShape((("cpu", 1),), namespace="ns")
             self.node_cache.add_pod(name, PodInfo(on, shape, name=name, priority=self.rng.randint(0, 3)))
 
-    def step(self, budget=500):
-        decisions = super().step(budget)
+    def step(self, steps=500):
+        decisions = super().step(steps)
         self.going += [uid for d in decisions if isinstance(d, PreemptPods) for uid in d.uids]
         return decisions
 

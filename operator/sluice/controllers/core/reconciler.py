@@ -42,7 +42,7 @@ class QueueReconciler(Reconciler[ObjectRef, Action]):
         self._defaults_to = defaults_to
         self.statuses = QueueStatuses(state)
         self._delays: dict[ObjectRef, float] = {}
-        self._budget = TokenBucket(_PER_SECOND, _BURST)
+        self._tokens = TokenBucket(_PER_SECOND, _BURST)
         self._inactive: dict[str, Inactive | None] = {}  # by ClusterQueue, as its LocalQueues last showed it
         self._local_queues_of: dict[str, list[Key]] | None = None  # by ClusterQueue; None while it is stale
         self._reconfigured = False  # since the scheduler's last pass
@@ -53,8 +53,8 @@ class QueueReconciler(Reconciler[ObjectRef, Action]):
             self._store.listen(resource, lambda change: self._add_debounced((change.resource, change.key)))
 
     def _add_debounced(self, ref: ObjectRef) -> None:
-        within_budget = self._budget.spare(self.clock.monotonic())
-        delay = self._delays.get(ref, _FIRST_DELAY) if within_budget else _MAX_DELAY
+        within_rate = self._tokens.spare(self.clock.monotonic())
+        delay = self._delays.get(ref, _FIRST_DELAY) if within_rate else _MAX_DELAY
         self.queue.add_after(ref, delay, Priority.REPORTS)
 
     def _on_config(self, ref: ObjectRef) -> None:
@@ -137,7 +137,7 @@ class QueueReconciler(Reconciler[ObjectRef, Action]):
         """A status never counts as load. It is not `low_priority`, since after an edit it must be written at once."""
         is_status = action.then is Then.STOP
         if is_status and priority is Priority.REPORTS:
-            self._budget.take(self.clock.monotonic())
+            self._tokens.take(self.clock.monotonic())
         return await self.client.write(action.writes, action.events, report=is_status)
 
     def _queue_local_queues(self, name: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 
-from sluice.scheduler.budget import WorkBudget
+from sluice.scheduler.allowance import StepAllowance
 from sluice.scheduler.cache.records import (
     AdmittedWorkload,
     Assignment,
@@ -34,8 +34,8 @@ class _PlacedWorkload:
 
 
 class AssumedPods:
-    def __init__(self, node_cache: NodeCache, stuck_after: float, budget: WorkBudget) -> None:
-        self.node_cache, self.budget, self._stuck_after = node_cache, budget, stuck_after
+    def __init__(self, node_cache: NodeCache, stuck_after: float, allowance: StepAllowance) -> None:
+        self.node_cache, self.allowance, self._stuck_after = node_cache, allowance, stuck_after
         self.version = 0  # changes when a preemptor may find other victims than before
         self.min_run = MinRunTimer()
         self.nominations: dict[PendingWorkload, list[AssumedPod]] = {}
@@ -54,7 +54,7 @@ class AssumedPods:
         return self.node_cache.generation, self.version
 
     def count_search(self, times: int = 1) -> None:
-        self.budget.add_node_search(self.node_cache.size, times)
+        self.allowance.add_node_search(self.node_cache.size, times)
 
     # Admitted workloads
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from sluice.scheduler import types
-from sluice.scheduler.budget import CohortCost
+from sluice.scheduler.allowance import CohortCost
 from sluice.scheduler.cache.borrowers import Borrowers, LeafNode
 from sluice.scheduler.cache.local_queue import Counters, LocalQueueUsage
 from sluice.scheduler.cache.pending_queue import EquivalenceClass, PendingQueue, QueueItem

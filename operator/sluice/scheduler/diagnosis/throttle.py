@@ -4,7 +4,7 @@ Each `Wait` costs the operator a write. So in a long queue only the first few me
 others do not depend on current usage, so a restarted operator need not write them again.
 """
 
-from sluice.scheduler.budget import WorkBudget
+from sluice.scheduler.allowance import StepAllowance
 from sluice.scheduler.cache.records import ClusterQueueNode, CohortError, PendingClass, PendingWorkload
 from sluice.scheduler.decisions import Decision, Wait, WaitReason
 from sluice.scheduler.diagnosis.reasons import ReasonFinder
@@ -56,9 +56,9 @@ class WaitReporter:
         while queue := self._put_off.take(now):
             self._queues[queue] = True
 
-    def report(self, decisions: list[Decision], now: float, budget: WorkBudget) -> None:
+    def report(self, decisions: list[Decision], now: float, allowance: StepAllowance) -> None:
         self._shared.clear()
-        while budget.left > 0:
+        while allowance.left > 0:
             if self._queues:  # first, or the workloads at the front would be reported twice
                 self._refresh_front(now, *self._queues.popitem())
             elif self._entries:
@@ -69,7 +69,7 @@ class WaitReporter:
                     self._check(eq_class, eq_class.entries.first())
             else:
                 break
-            budget.spend_step()
+            allowance.spend_step()
 
     def _refresh_front(self, now: float, queue: ClusterQueueNode, changes_often: bool) -> None:
         if not queue.pending:

@@ -150,7 +150,7 @@ class NodeFitAssigner(FlavorAssigner):
         node_victims = NodeVictims(self._view, request.demands, self.entry.workload.min_resources)
         leaving = [node_victims.remove_pods([key]) for key in self._assumed_pods.leaving()]
         self._assumed_pods.count_search()
-        self._assumed_pods.budget.extra += len(leaving)
+        self._assumed_pods.allowance.extra += len(leaving)
         return node_victims, leaving
 
     @staticmethod

@@ -74,7 +74,7 @@ class Candidates:
         for looked_at, node in enumerate(dict.fromkeys(chain(*self._nodes.values(), leaving))):
             if count <= 0:
                 break
-            self._assumed_pods.budget.extra += not looked_at % _NODES_PER_STEP
+            self._assumed_pods.allowance.extra += not looked_at % _NODES_PER_STEP
             if cleared := needs.capacity(self._cleared(self._view.node_info(node))):
                 count -= cleared.pods - (rooms[node].pods if node in rooms else 0)
         return count <= 0
@@ -133,7 +133,7 @@ class Candidates:
             return None
         group = self._group_of(first)
         seen.update(group.pods)
-        assumed_pods.budget.extra += len(group.pods)
+        assumed_pods.allowance.extra += len(group.pods)
         if any(map(assumed_pods.min_run.protects, group.workloads)):
             return None
         if any(o.priority >= self._priority or assumed_pods.is_exempt(k) for k, o in group.pods.items()):

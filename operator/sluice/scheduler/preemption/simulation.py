@@ -167,7 +167,7 @@ class NodePreemptionSimulation(PreemptionSimulation):
 
     def add_victim(self, admitted: AdmittedWorkload, reason: str) -> None:
         super().add_victim(admitted, reason)
-        self._assumed_pods.budget.extra += 1
+        self._assumed_pods.allowance.extra += 1
         self._pods[admitted] = self.node_victims.remove_pods(self._assumed_pods.keys_of(admitted))
 
     def reset(self) -> None:

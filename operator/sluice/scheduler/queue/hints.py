@@ -7,7 +7,7 @@ version, so a change costs nothing until the scheduler asks.
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sluice.scheduler.budget import node_backoff_seconds
+from sluice.scheduler.allowance import node_backoff_seconds
 from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.records import ClusterQueueNode, PendingClass, PendingPreemption, PendingWorkload
 from sluice.scheduler.nodes.placement.gang import fit_generation

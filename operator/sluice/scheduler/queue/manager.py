@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from sluice.scheduler.allowance import StepAllowance
 from sluice.scheduler.backfill.easy import Backfill
-from sluice.scheduler.budget import WorkBudget
 from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.budgets.registry import cost_of
 from sluice.scheduler.cache.cache import Cache
@@ -211,26 +211,26 @@ class QueueManager:
         if entry.queue.spec.timing.ageing or entry.boost:
             self._ageing.set(entry, 0.0)
 
-    def catch_up(self, now: float, budget: WorkBudget) -> bool:
+    def catch_up(self, now: float, allowance: StepAllowance) -> bool:
         """Works on scans and ageing. Returns whether they are done, so that scheduling may go on."""
         # Ageing that is due again as soon as it ends must not starve scheduling.
         was_ageing = self._ageing_to is not None
-        self._age_due(budget)
-        while self._scans and budget.left > 0:
+        self._age_due(allowance)
+        while self._scans and allowance.left > 0:
             if self._scans[0].step():
-                budget.left -= 1
+                allowance.left -= 1
             else:
                 del self._scans[0]
         if self._ageing and not (self._scans or was_ageing):
             self._ageing_to = now
-            self._age_due(budget)
+            self._age_due(allowance)
         return not self._scans and self._ageing_to is None
 
-    def _age_due(self, budget: WorkBudget) -> None:
-        while self._ageing_to is not None and budget.left > 0:
+    def _age_due(self, allowance: StepAllowance) -> None:
+        while self._ageing_to is not None and allowance.left > 0:
             if entry := self._ageing.take(self._ageing_to):
                 self._age(entry, self._ageing_to)
-                budget.left -= 1
+                allowance.left -= 1
             else:
                 self._ageing_to = None
 

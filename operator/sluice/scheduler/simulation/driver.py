@@ -42,10 +42,10 @@ class SimulationDriver:
         scheduler: Scheduler,
         now: float,
         duration: Callable[[WorkloadInfo], float | None],
-        budget: int = 250,
+        steps: int = 250,
     ) -> None:
-        """`budget` is the number of steps in each call of the scheduler."""
-        self._scheduler, self._duration, self.now, self._budget = scheduler, duration, now, budget
+        """Each call of the scheduler takes about so many `steps`."""
+        self._scheduler, self._duration, self.now, self._steps = scheduler, duration, now, steps
         self._runs: dict[Key, _Run] = {}
         self._endings: LazyHeap[Key] = LazyHeap()
         self._order, self._drains = count(), Counter[Key]()
@@ -91,7 +91,7 @@ class SimulationDriver:
         """Carries out the decisions that are due now, and yields None after each call of the scheduler."""
         scheduler, busy = self._scheduler, True
         while busy:
-            for decision in scheduler.schedule(self.now, self._budget):
+            for decision in scheduler.schedule(self.now, self._steps):
                 if isinstance(decision, Admit):
                     yield self._start(decision)
                 elif isinstance(decision, Preempt):

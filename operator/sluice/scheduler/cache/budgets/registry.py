@@ -6,7 +6,7 @@ A budget is a user limit that also counts time, and that may span root cohorts.
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from sluice.scheduler.cache.budgets.index import BudgetIndex
+from sluice.scheduler.budget_index import BudgetIndex
 from sluice.scheduler.cache.budgets.meter import BudgetMeter, millis
 from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode, PendingWorkload
 from sluice.scheduler.cache.user_limits import requests

@@ -26,7 +26,7 @@ from sluice.scheduler.types import Key
 _MAX_ORDERS = 4
 _MAX_DOMAINS_TRIED = 128  # of each level
 _MAX_PODS_FOR_BACKTRACKING = 12
-_BACKTRACKING_BUDGET = 30_000  # in nodes looked at
+_BACKTRACKING_ALLOWANCE = 30_000  # in nodes looked at
 
 Group = tuple[int, ...]  # indexes of demands
 Scope = Collection[str] | None  # names of nodes; None is all of them
@@ -45,7 +45,7 @@ class GangSearch:
         self._cache, self._demands = cache, demands
         self._filters = [NodeFilter.of(cache, demand) for demand in demands]
         self._colocations = self._find_colocations()
-        self._budget = _BACKTRACKING_BUDGET
+        self._allowance = _BACKTRACKING_ALLOWANCE
         self.failed_demand = 0  # the index of the demand that the first attempt could not place
 
     def run(self) -> PartialPlacement | None:
@@ -226,25 +226,25 @@ class GangSearch:
     def _backtrack(
         self, partial: PartialPlacement, pods: tuple[int, ...], seen: set[Hashable]
     ) -> Iterator[PartialPlacement]:
-        """Yields every way to place these pods, each given as its demand's index, while the budget lasts."""
+        """Yields every way to place these pods, each given as its demand's index, while the allowance lasts."""
         if not pods:
             yield partial
             return
         index, cache = pods[0], partial.cache
         demand = replace(self._demands[index], count=1)
         capacities = sorted(PodSetFilter(cache, demand).capacities.values())
-        self._budget -= len(capacities)
+        self._allowance -= len(capacities)
         placed = [(step.demand, step.nodes[0]) for step in partial.steps]
         tried = set()
         for capacity in capacities:
-            if self._budget <= 0:
+            if self._allowance <= 0:
                 return
             node_class = self._equivalence_class(cache, capacity.node)
             arrangement = tuple(sorted([*placed, (index, capacity.node)]))
             if node_class in tried or arrangement in seen:
                 continue
             tried.add(node_class)
-            self._budget -= self._cost_of_a_step
+            self._allowance -= self._cost_of_a_step
             trial = PodSetFilter(cache, demand, (capacity.node,))
             if nodes := trial.fill((capacity,), 1):
                 seen.add(arrangement)

@@ -28,7 +28,7 @@ def node_backoff_seconds(tries: int, nodes: int) -> float:
 class CohortCost:
     """What scheduling one root cohort has cost lately, and the backoff that follows from it."""
 
-    visits: int = 0  # queues and victims that were looked at, and not yet charged to a budget
+    visits: int = 0  # queues and victims that were looked at, and not yet charged to an allowance
     failed_tries: int = 0  # since the pass began, or since inadmissible workloads were last woken
     backoff_until: float = 0.0
     urgent: bool = False  # suspends the backoff until inadmissible workloads have been woken
@@ -43,7 +43,7 @@ class CohortCost:
 
 
 @dataclass(slots=True)
-class WorkBudget:
+class StepAllowance:
     """The steps left to the current call of `schedule`. A step is about one try of one workload."""
 
     left: int = 0
