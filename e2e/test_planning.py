@@ -79,6 +79,7 @@ def test_a_blocked_head_is_reserved_for_explained_and_recorded(cluster, tmp_path
     now, raised = json.loads(cluster.sluice("simulate", *compared).stdout)["results"]
     assert (now["jobs"], raised["wait"]["longest"]) == (4, 0) and now["wait"]["longest"] > 1000
     assert "hunter2" not in snapshot.read_text()
+    assert json.loads(snapshot.read_text())["configuration"]["kind"] == "Configuration"
 
     cluster.finish("short")
     cluster.finish("running")

@@ -69,6 +69,12 @@ def parse_configuration(text: str, source: str) -> tuple[Configuration, list[str
     raise UserError(" ".join(f"{source}: {cause}".splitlines()))
 
 
+def document_of(configuration: Configuration) -> Obj:
+    """Returns what a file would hold to give this configuration."""
+    settings = configuration.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
+    return {"apiVersion": _V1BETA2, "kind": "Configuration", **settings}
+
+
 def _read(text: str, built_in: list[str]) -> tuple[Obj, list[str]]:
     settings = _parse(text)
     kind = settings.pop("kind", "Configuration")

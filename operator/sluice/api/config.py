@@ -5,7 +5,15 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from sluice.api import keys
 from sluice.api.base import LabelSelector, Model, Obj, empty
@@ -67,7 +75,11 @@ def _check_unique(what: str, names: Iterable[str]) -> None:
 
 
 # In seconds. The file uses Go's notation, such as "1h30m".
-Duration = Annotated[float, BeforeValidator(parse_duration)]
+Duration = Annotated[
+    float,
+    BeforeValidator(parse_duration),
+    PlainSerializer(lambda seconds: f"{seconds:.9f}".rstrip("0").rstrip(".") + "s", when_used="json"),
+]
 _Period = Annotated[Duration, Field(gt=0)]  # A duration that must not be zero.
 _WEEK = 7 * 24 * 3600.0
 _Amount = Annotated[str | int, BeforeValidator(_check_amount)]

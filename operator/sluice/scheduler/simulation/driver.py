@@ -1,5 +1,6 @@
 """Drives a scheduler in virtual time, in the controllers' place. Work starts and stops at once."""
 
+import heapq
 import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
@@ -49,10 +50,15 @@ class SimulationDriver:
         self._runs: dict[Key, _Run] = {}
         self._endings: LazyHeap[Key] = LazyHeap()
         self._order, self._drains = count(), Counter[Key]()
+        self._timers: list[tuple[float, int, Callable[[], None]]] = []  # a heap
         self._sample_at = now if scheduler.settings.usage_decay else math.inf
         for workload, ends_at in scheduler.end_times():
             # It cannot return to its queue, since a reservation does not say what it would ask for.
             self._begin(_Run(workload, max(now, ends_at), returns=False))
+
+    def call_at(self, moment: float, callback: Callable[[], None]) -> None:
+        """The callback may change the scheduler. It is called after the decisions of that moment."""
+        heapq.heappush(self._timers, (moment, next(self._order), callback))
 
     def play(self, arrivals: Iterable[WorkloadInfo] = ()) -> Iterator[Started | Stopped]:
         """Plays until nothing more can happen. `arrivals` must be in the order of their `queued_at`."""
@@ -70,10 +76,14 @@ class SimulationDriver:
                 self._scheduler.sample_usage(self.now)
                 self._sample_at = self.now + decay.sampling_interval
             yield from self.schedule_now()
+            while self._timers and self._timers[0][0] <= self.now:
+                heapq.heappop(self._timers)[2]()
+                yield from self.schedule_now()
             wake_at = self._scheduler.wake_at
             upcoming = min(
                 self._next_ending(),
                 coming[0].queued_at if coming else math.inf,
+                self._timers[0][0] if self._timers else math.inf,
                 math.inf if wake_at is None else wake_at,
             )
             if upcoming == math.inf:

@@ -1,12 +1,15 @@
 """Reads jobs and nodes from delimited text, including the output of Slurm's `sacct -P`."""
 
+import math
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from sluice.api import keys
 from sluice.api.base import Obj
-from sluice.api.limits import MAX_NODES
+from sluice.api.limits import MAX_NODES, MAX_PODS
+from sluice.api.scalars import parse_count
 from sluice.scheduler.quantity import format_amount
 from sluice.tools.simulator import cells
 from sluice.tools.simulator.tables import RESOURCE_NAMES, CsvTable, is_resource
@@ -18,9 +21,11 @@ _JOB_NAMES = {
     "creation_time creationtime created created_at",
     "runtime": "runtime run_time duration elapsed elapsedraw",
     "start": "start start_time starttime started started_at scheduled_time scheduledtime",
-    "end": "end end_time endtime finish finish_time finished finished_at deletion_time deletiontime",
+    "end": "end end_time endtime ended finish finish_time finished finished_at deletion_time deletiontime",
     "limit": "limit time_limit timelimit walltime requested_time",
-    "queue": "queue queue_name partition",
+    "queue": "queue queue_name partition local_queue",
+    "user": "user username user_name submitter",
+    "team": "team account project",
     "namespace": "namespace",
     "priority": "priority",
     "pods": "pods count replicas parallelism workers",
@@ -47,11 +52,15 @@ def read_jobs(path: Path, text: str, columns: Mapping[str, str]) -> Trace:
         raise table.lacks("the run time: name it with --column runtime=HEADER, or end=HEADER")
     if not any(map(is_resource, table.columns)):
         raise table.lacks("any resource: name one with --column cpu=HEADER")
-    trace = Trace()
+    trace = Trace(history=table.find("total_run_seconds") is not None)
     sacct = _SacctReader(table)
     for _ in table:
         if not sacct.is_step():
-            trace.add(_job(table, sacct))
+            job = _job(table, sacct)
+            if trace.history and isinstance(job, TraceJob):
+                job = _from_history(table, job)
+                trace.ends_at = max(trace.ends_at or job.submit, _last_seen(table, job))
+            trace.add(job)
     table.check_timestamps()
     trace.notes.append(table.summary("unused"))
     if sacct.steps:
@@ -83,7 +92,34 @@ def _job(table: CsvTable, sacct: "_SacctReader") -> TraceJob | str:
         queue="" if cells.is_unknown(queue) else queue,
         namespace=table.text("namespace"),
         priority=_integer(table, "priority") or 0,
+        user=table.text("user"),
+        team=table.text("team"),
     )
+
+
+def _from_history(table: CsvTable, job: TraceJob) -> TraceJob:
+    """Adds what only `sluice history -o csv` says. Its amounts are of all pods together."""
+    ended, (total,) = table.read("end", cells.timestamp), job.pod_sets
+    count = parse_count(table.cell(table.find("pod_count")), MAX_PODS) or 1
+    run_time = job.run_time
+    if ended is None or run_time is None:
+        wanted_for = math.inf if ended is None else max(0.0, ended - job.submit)
+        run_time = (
+            wanted_for if table.cell(table.find("serving")).lower() == "true" else job.limit or run_time
+        )
+    return replace(
+        job,
+        run_time=run_time,
+        pod_sets=pods(count, {resource: -(-amount // count) for resource, amount in total.requests.items()}),
+        cluster_queue=table.cell(table.find("cluster_queue")),
+        withdrawn_at=ended if job.run_time is None else None,
+    )
+
+
+def _last_seen(table: CsvTable, job: TraceJob) -> float:
+    """Returns the end of a row of the history or, if it has none, when the history was read."""
+    spans = (cells.number(table.cell(table.find(name))) for name in ("wait_seconds", "total_run_seconds"))
+    return job.submit + sum(float(span or 0) for span in spans)
 
 
 def read_nodes(path: Path, text: str, columns: Mapping[str, str]) -> tuple[list[Obj], str]:

@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import orjson
+import yaml
 
 from sluice.api import limits, yaml_file
 from sluice.api.base import KUEUE_V1BETA2, Obj
+from sluice.api.config import Configuration
 from sluice.api.conversion import convert
 from sluice.api.frameworks import values_at
 from sluice.api.limits import MAX_MANIFEST_BYTES, MAX_TRACE_BYTES
 from sluice.api.quantity import quantity_problems
 from sluice.api.resources import KUEUE_GROUP
 from sluice.api.validation import problems
+from sluice.config_file import parse_configuration
 from sluice.errors import UserError, as_user_error
 from sluice.tools.cluster_copy import FILE_KINDS
 from sluice.translate.yunikorn import quotas
@@ -44,6 +47,8 @@ def _unpacked(found: list[Any]) -> Iterator[Any]:
     for each in found:
         if isinstance(each, dict) and isinstance(each.get("items"), list):
             yield from each["items"]
+            if "configuration" in each:  # a snapshot's
+                yield each["configuration"]
         else:
             yield each
 
@@ -64,6 +69,13 @@ def objects(path: Path, found: list[Any]) -> list[Obj]:
         except (ValueError, orjson.JSONEncodeError) as error:
             raise UserError(f"{path}: {obj['kind']} {metadata['name']}: {error}") from None
     return checked
+
+
+def configuration(path: Path, found: list[Obj]) -> Configuration | None:
+    """Returns the Configuration among documents that have passed `objects`. Of several, the last counts."""
+    given = (obj for obj in reversed(found) if obj["kind"] == "Configuration")
+    document = next((obj for obj in given if KUEUE_GROUP in str(obj.get("apiVersion", KUEUE_GROUP))), None)
+    return parse_configuration(yaml.safe_dump(document), str(path))[0] if document else None
 
 
 def title(obj: Obj) -> str:

@@ -1,12 +1,24 @@
 """Renders a report as one HTML page, which loads nothing and runs no script."""
 
-import re
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from html import escape
 
+from sluice.api.scalars import format_span
+from sluice.text import counted
 from sluice.tools.simulator import plots
-from sluice.tools.simulator.results import Curves, SimulationReport
-from sluice.tools.simulator.summary import remarks, sections
+from sluice.tools.simulator.curves import Curves
+from sluice.tools.simulator.results import GroupResult, SimulationReport, WaitStats
+from sluice.tools.simulator.summary import (
+    IN_PERIOD,
+    hours_name,
+    hours_text,
+    outlasts_period,
+    remarks,
+    sections,
+    shows_teams,
+    team_noun,
+)
 
 _STYLE = """
 :root { color-scheme: light dark; --ink: #1c2330; --soft: #5b6575; --rule: #dde1e8; --paper: #fff }
@@ -27,6 +39,7 @@ th[scope=rowgroup] { padding-top: .9rem }
 .s3 { --c: #cc79a7 } .s4 { --c: #d55e00 } .s5 { --c: #56b4e9 }
 """
 _QUANTILES = 200
+_MOST_TEAMS = 20  # in a plot
 
 
 def as_html(report: SimulationReport, curves: Sequence[Curves], source: str) -> str:
@@ -43,7 +56,8 @@ def as_html(report: SimulationReport, curves: Sequence[Curves], source: str) -> 
         '<!doctype html><html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>Simulation of {escape(source)}</title><style>{_STYLE}</style></head><body>"
-        f"<h1>{report.jobs:,} jobs from {escape(source)}</h1><p>{''.join(keys)}</p>"
+        f"<h1>{report.jobs:,} jobs from {escape(source)}, over {format_span(report.replay_seconds)}</h1>"
+        f"<p>{''.join(keys)}</p>"
         f'<div class="plots">{figures}</div><div class="table">{_table(report, keys)}</div>'
         f"{f'<h2>Notes</h2><ul>{notes}</ul>' * bool(notes)}</body></html>\n"
     )
@@ -51,7 +65,7 @@ def as_html(report: SimulationReport, curves: Sequence[Curves], source: str) -> 
 
 def _table(report: SimulationReport, keys: list[str]) -> str:
     html = ["<table><thead><tr><td></td>", *(f'<th scope="col">{key}</th>' for key in keys), "</tr></thead>"]
-    for title, rows in sections(report):
+    for title, rows in (section for section in sections(report) if section.rows):
         html.append(f'<tbody><tr><th scope="rowgroup" colspan="{len(keys) + 1}">{escape(title)}</th></tr>')
         for label, *cells in rows:
             data = "".join(f"<td>{escape(cell)}</td>" for cell in cells)
@@ -61,6 +75,8 @@ def _table(report: SimulationReport, keys: list[str]) -> str:
 
 
 def _plots(report: SimulationReport, curves: Sequence[Curves]) -> Iterator[tuple[str, str]]:
+    if shows_teams(report):
+        yield from _team_plots(report)
     clock, since = plots.times(max(each.in_use[-1][0] for each in curves)), "time since the first submission"
     for title, series in (
         (f"{report.size_resource} in use", [each.in_use for each in curves]),
@@ -68,24 +84,57 @@ def _plots(report: SimulationReport, curves: Sequence[Curves]) -> Iterator[tuple
     ):
         top = max(level for points in series for _, level in points)
         yield title, plots.lines(series, clock, plots.amounts(round(top, 6)), since)
-    waits = plots.log_times(max((each.waits[-1] for each in curves if each.waits), default=0))
-    shares = [_distribution(each.waits) for each in curves]
-    yield "Jobs that waited no longer than", plots.lines(shares, waits, plots.amounts(100, "%"), "wait")
-    groups = [
-        (_short(size), [w.mean if (w := each.wait_by_size.get(size)) else None for each in report.results])
-        for size in report.size_classes
+    longest = max((wait for each in curves for wait in each.waits if wait < math.inf), default=0)
+    waits = plots.log_times(longest)
+    shares = [_distribution(each.waits, max(longest, waits.ticks[-1][0])) for each in curves]
+    yield "Jobs that started within", plots.lines(shares, waits, plots.amounts(100, "%"), "wait")
+    sizes = [
+        (size, [_wait_bar(r.wait_by_size.get(size)) for r in report.results]) for size in report.size_classes
     ]
-    top = max((mean or 0 for _, means in groups for mean in means), default=0)
-    yield "Mean wait by size", plots.bars(groups, plots.times(top), report.size_resource)
+    yield f"Mean wait by size in {report.size_resource}", plots.bars(sizes)
 
 
-def _distribution(waits: list[float]) -> list[plots.Point]:
-    ranks = sorted({len(waits) * step // _QUANTILES for step in range(_QUANTILES + 1)} - {0})
+def _team_plots(report: SimulationReport) -> Iterator[tuple[str, str]]:
+    sized, unit = report.size_resource, hours_name(report.size_resource)
+    which = f" (the first {_MOST_TEAMS} of {len(report.teams):,})" * (len(report.teams) > _MOST_TEAMS)
+
+    def plot(title: str, bar: Callable[[GroupResult], plots.Bar | None]) -> tuple[str, str]:
+        groups = [
+            (name, [bar(team) if (team := result.by_team.get(name)) else None for result in report.results])
+            for name in report.teams[:_MOST_TEAMS]
+        ]
+        return f"{title} by {team_noun(report)}{which}", plots.bars(groups)
+
+    def lost(team: GroupResult) -> plots.Bar:
+        hours = team.lost_hours.get(sized, 0)
+        return plots.Bar(hours, f"{hours_text(hours)}, in {counted(team.preemptions, 'preemption')}")
+
+    def used(team: GroupResult) -> plots.Bar:
+        hours = team.hours_in_period.get(sized, 0)
+        return plots.Bar(hours, hours_text(hours) + _never(team.wait))
+
+    yield plot(f"{unit} {IN_PERIOD}" if outlasts_period(report) else unit, used)
+    yield plot("Mean wait", lambda team: _wait_bar(team.wait))
+    if any(result.preemptions for result in report.results):
+        yield plot(f"Lost {unit}", lost)
+
+
+def _never(waits: WaitStats) -> str:
+    return f", {waits.never_started:,} of {waits.jobs:,} never" * bool(waits.never_started)
+
+
+def _wait_bar(waits: WaitStats | None) -> plots.Bar | None:
+    if waits is None:
+        return None
+    return plots.Bar(
+        waits.mean, "\u2265 " * bool(waits.never_started) + format_span(waits.mean) + _never(waits)
+    )
+
+
+def _distribution(waits: list[float], until: float) -> list[plots.Point]:
+    """Where jobs never started, the line stays below 100%."""
+    started = sum(wait < math.inf for wait in waits)
+    ranks = sorted({started * step // _QUANTILES for step in range(_QUANTILES + 1)} - {0})
     steps = zip([0, *ranks], ranks, strict=False)
-    return [
-        (waits[rank - 1], 100 * reached / len(waits)) for before, rank in steps for reached in (before, rank)
-    ]
-
-
-def _short(size: str) -> str:
-    return re.sub(r".*up to ", "\u2264 ", size).replace("over ", "> ")
+    points = [(waits[rank - 1], reached) for before, rank in steps for reached in (before, rank)]
+    return [(wait, 100 * reached / len(waits)) for wait, reached in [(0.0, 0), *points, (until, started)]]

@@ -10,7 +10,14 @@ from sluice.api.scalars import format_span
 Point = tuple[float, float]
 COLOURS = 6
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 560, 280, 56, 24, 12, 44
+_BAR, _NAMES, _VALUES = 15, 150, 170  # a bar's height, and the room on its two sides
+_LONGEST_NAME = 21  # characters
 _SPANS = (1, 10, 60, 600, 3600, 21600, 86400, 864000, 8640000)
+
+
+class Bar(NamedTuple):
+    value: float
+    text: str
 
 
 class Axis(NamedTuple):
@@ -45,17 +52,26 @@ def lines(series: Sequence[Sequence[Point]], x: Axis, y: Axis, x_title: str) -> 
     return _frame(marks, y, x_title)
 
 
-def bars(groups: Sequence[tuple[str, Sequence[float | None]]], y: Axis, x_title: str) -> str:
-    marks = []
-    for at, (label, values) in enumerate(groups):
-        marks.append(_label(_x((at + 0.5) / len(groups)), label))
-        width = (_x(1) - _x(0)) * 0.8 / len(groups) / len(values)
-        for index, value in enumerate(values):
-            if value is not None:
-                left, top = _x((at + 0.1) / len(groups)) + index * width, _y(y.share(value))
-                box = f'x="{left:.1f}" y="{top:.1f}" width="{width * 0.9:.1f}" height="{_y(0) - top:.1f}"'
-                marks.append(f'<rect class="s{index % COLOURS}" {box}><title>{value:,.0f} s</title></rect>')
-    return _frame(marks, y, x_title)
+def bars(groups: Sequence[tuple[str, Sequence[Bar | None]]]) -> str:
+    """Lying bars, which leave room for long names. Each has its value beside it, so they need no axis."""
+    longest = max((bar.value for _, each in groups for bar in each if bar), default=0) or 1
+    marks, top = [], float(_TOP)
+    for name, each in groups:
+        short = name if len(name) <= _LONGEST_NAME else f"\u2026{name[1 - _LONGEST_NAME :]}"
+        place = f'x="{_NAMES - 8}" y="{top + _BAR * len(each) / 2 + 3:.1f}" text-anchor="end"'
+        marks.append(f"<text {place}><title>{escape(name)}</title>{escape(short)}</text>")
+        for index, bar in enumerate(each):
+            if bar:
+                # Zero shows its colour too.
+                width = max(1.5, bar.value / longest * (_WIDTH - _NAMES - _VALUES))
+                box = f'x="{_NAMES}" y="{top:.1f}" width="{width:.1f}" height="{_BAR - 2}"'
+                marks.append(f'<rect class="s{index % COLOURS}" {box}/>')
+                marks.append(
+                    f'<text x="{_NAMES + width + 5:.1f}" y="{top + 11:.1f}">{escape(bar.text)}</text>'
+                )
+            top += _BAR
+        top += _BAR / 2
+    return f'<svg viewBox="0 0 {_WIDTH} {top:.0f}" role="img">{"".join(marks)}</svg>'
 
 
 def _frame(marks: list[str], y: Axis, x_title: str) -> str:

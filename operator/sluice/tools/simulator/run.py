@@ -1,8 +1,10 @@
 """Plays a scenario, and records what became of each job."""
 
+import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from sluice.scheduler.simulation.driver import SimulationDriver, Started
@@ -22,44 +24,87 @@ class Attempt(NamedTuple):
 @dataclass(slots=True)
 class JobOutcome:
     job: TraceJob
-    workload: WorkloadInfo
+    workload: WorkloadInfo | None  # None if the scenario has no queue for it
     attempts: list[Attempt] = field(default_factory=list)
     still_pending: tuple[str, str] | None = None  # the reason and message, if it never ended
+    waited_until: float = math.inf  # when such a job was withdrawn, or the replay ended
+
+    @property
+    def waits(self) -> list[tuple[float, float]]:
+        """From when to when it was in the queue, including after preemptions."""
+        spans = [(attempt.queued, attempt.start) for attempt in self.attempts]
+        return [*spans, (self.last_queued, self.waited_until)] if self.still_pending else spans
+
+    @property
+    def last_queued(self) -> float:
+        return self.attempts[-1].end if self.attempts else self.job.submit
 
     @property
     def wait(self) -> float:
-        """The job's whole time in the queue, including after preemptions."""
-        return sum(attempt.start - attempt.queued for attempt in self.attempts)
+        """For a job that never started, this is only as long as the replay shows."""
+        return sum(max(0.0, end - start) for start, end in self.waits)
 
     @property
     def duration(self) -> float:
         """How long an attempt runs if it is not preempted. Each attempt starts from the beginning."""
-        assert self.job.run_time is not None
+        assert self.job.run_time is not None and self.workload
         return min(self.job.run_time, self.workload.run_limit or self.job.run_time)
 
 
 def play(scenario: Scenario, progress: Callable[[int, int], None]) -> list[JobOutcome]:
-    """`progress` is called with the number of jobs that have ended, and the total."""
-    outcomes = {workload.key: JobOutcome(job, workload) for workload, job in scenario.workloads()}
-    arrivals = sorted((each.workload for each in outcomes.values()), key=lambda w: w.queued_at)
-    driver = SimulationDriver(scenario.scheduler, arrivals[0].queued_at, lambda w: outcomes[w.key].duration)
+    """`progress` is called with the number of jobs that have ended, and the total. Call `end_replay` afterwards."""
+    found, scheduler = scenario.workloads(), scenario.scheduler
+    outcomes = {workload.key: JobOutcome(job, workload) for workload, job in found}
+    arrivals = sorted((workload for workload, _ in found), key=lambda w: w.queued_at)
+    driver = SimulationDriver(scheduler, arrivals[0].queued_at, lambda w: outcomes[w.key].duration)
     running: dict[Key, Started] = {}
+
+    def withdraw(key: Key) -> None:
+        if key not in running and (why := scheduler.pending_reason(key)):
+            outcomes[key].still_pending, outcomes[key].waited_until = why, driver.now
+            scheduler.remove(key)
+
+    def stop(key: Key, at: float, preempted: bool) -> None:
+        began, outcome = running.pop(key), outcomes[key]
+        usage = _usage(began.workload, began.admission)
+        outcome.attempts.append(Attempt(outcome.last_queued, began.at, at, usage, preempted))
+
+    for workload, job in found:
+        if job.withdrawn_at is not None:
+            driver.call_at(max(job.submit, job.withdrawn_at), partial(withdraw, workload.key))
     ended = 0
     for event in driver.play(arrivals):
-        key = event.workload.key
         if isinstance(event, Started):
-            running[key] = event
+            running[event.workload.key] = event
             continue
-        began, attempts = running.pop(key), outcomes[key].attempts
-        queued = attempts[-1].end if attempts else event.workload.queued_at
-        usage = _usage(event.workload, began.admission)
-        attempts.append(Attempt(queued, began.at, event.at, usage, event.preemptor is not None))
+        stop(event.workload.key, event.at, event.preemptor is not None)
         if event.preemptor is None:
             ended += 1
             progress(ended, len(outcomes))
+    for key in list(running):
+        stop(key, math.inf, False)
     for key, outcome in outcomes.items():
-        outcome.still_pending = scenario.scheduler.pending_reason(key)
-    return list(outcomes.values())
+        outcome.still_pending = outcome.still_pending or scheduler.pending_reason(key)
+    lost = (JobOutcome(job, None, still_pending=("NoQueue", "")) for job in scenario.without_queue)
+    return [*outcomes.values(), *lost]
+
+
+def end_replay(runs: Sequence[Sequence[JobOutcome]], at_least: float | None) -> tuple[float, float]:
+    """Ends serving work and hopeless waits. Returns when the replay began and ended.
+
+    All scenarios end together. Otherwise the one that starts least would end first, and show the shortest waits.
+    """
+    everything = [outcome for outcomes in runs for outcome in outcomes]
+    moments = [outcome.job.submit for outcome in everything]
+    began = min(moments)
+    moments += (at for each in everything for attempt in each.attempts for at in (attempt.start, attempt.end))
+    moments += (each.waited_until for each in everything)
+    end = max(at for at in (*moments, at_least or began) if at < math.inf)
+    for outcome in everything:
+        outcome.waited_until = min(outcome.waited_until, end)
+        if outcome.attempts and outcome.attempts[-1].end > end:
+            outcome.attempts[-1] = outcome.attempts[-1]._replace(end=end)
+    return began, end
 
 
 def _usage(workload: WorkloadInfo, admission: AdmissionInfo) -> Counter[str]:

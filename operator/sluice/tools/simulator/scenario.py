@@ -7,9 +7,11 @@ from dataclasses import replace
 
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
+from sluice.api.queue_annotations import MAX_PER_USER
 from sluice.api.resources import FLAVORS, NAMESPACES
 from sluice.errors import UserError
 from sluice.scheduler.types import UNQUEUED, Key, LocalQueueInfo, PodSetInfo, WorkloadInfo
+from sluice.text import counted
 from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.simulator.trace import Trace, TraceJob
 from sluice.translate import queues
@@ -17,6 +19,11 @@ from sluice.translate.requests import charge
 from sluice.translate.yunikorn.quotas import OWN_NAME
 
 _UNLIMITED = 10**17  # a quota that stands for no limit at all
+
+
+def route_names(job: TraceJob) -> tuple[str, ...]:
+    """Returns the names by which --queue-map can mean this job, the most particular first."""
+    return f"{job.namespace}/{job.queue}", job.queue, job.team, job.namespace
 
 
 class Scenario:
@@ -27,8 +34,14 @@ class Scenario:
         configuration: Configuration,
         trace: Trace,
         routes: Mapping[str, str],
+        *,
+        of_cluster: bool,
     ) -> None:
-        """`routes` maps the trace's queue names to the configuration's, and `*` the rest."""
+        """`routes` maps the trace's queue names to the configuration's, and `*` the rest.
+
+        `of_cluster` says that the objects come from a snapshot, where a broken queue is a fact and no mistake.
+        """
+        self._of_cluster = of_cluster
         self.name, self._configuration, self._trace, self._routes = name, configuration, trace, routes
         self.notes: list[str] = []
         self._copy = ClusterCopy.of_objects(configuration, map(self._adapted, objects))
@@ -47,9 +60,10 @@ class Scenario:
             for name, queue in self._queues.items()
             if (limited := {key.resource for key in queues.quotas(queue) if key.flavor == OWN_NAME})
         }
-        self._resolved: dict[tuple[str, str], tuple[Key, str] | None] = {}
+        self._resolved: dict[tuple[object, ...], tuple[Key, str] | None] = {}
         self._ignored: set[str] = set()
         self.skipped = Counter[str]()
+        self.without_queue: list[TraceJob] = []
 
     def _adapted(self, obj: Obj) -> Obj:
         if obj["kind"] == "LocalQueue":
@@ -69,7 +83,7 @@ class Scenario:
         for name in self._queues:
             if (inactive := self.scheduler.queue_report(name).inactive) is None:
                 continue
-            if not self._trace.recorded and inactive.reason != "Stopped":
+            if not self._of_cluster and inactive.reason != "Stopped":
                 raise UserError(f"{self.name}: ClusterQueue {name} admits nothing: {inactive.message}")
             self.notes.append(f"ClusterQueue {name} admits nothing: {inactive.message}")
         fitted = [name for name, entry in self._queue_sync.flavors.items() if queues.node_fit(entry.obj)]
@@ -79,7 +93,7 @@ class Scenario:
         shared = [name for name in self._queues if self._copy.quota_shares.in_force(name)]
         if shared and not self._on_nodes:
             raise UserError(f"{self.name}: ClusterQueue {shared[0]} has a share of the nodes: give --nodes")
-        if self._on_nodes and not (fitted or shared) and not self._trace.recorded:
+        if self._on_nodes and not (fitted or shared) and not self._of_cluster:
             self.notes.append('The nodes have no effect, since no flavor has sluice.dev/node-fit: "true"')
         for name in {job.namespace for job in self._trace.jobs} - self._queue_sync.namespaces.keys() - {""}:
             self._copy.add(NAMESPACES, {"metadata": {"name": name}})
@@ -117,13 +131,17 @@ class Scenario:
         backfills = any(self.scheduler.timing(name).backfill for name in self._queues)
         if backfills and not any(workload.run_limit for workload, _ in found):
             self.notes.append("No job has a time limit, so little can be backfilled: try --runtime-as-limit")
+        capped = any(MAX_PER_USER in queue.metadata.annotations for queue in self._queues.values())
+        if capped and (nameless := sum(not job.user for _, job in found)):
+            self.notes.append(f"{MAX_PER_USER} does not limit the {counted(nameless, 'job')} with no user")
         return found
 
     def _workload(self, index: int, job: TraceJob) -> WorkloadInfo | None:
-        if (job.queue, job.namespace) not in self._resolved:
-            self._resolved[job.queue, job.namespace] = self._resolve(job)
-        resolved = self._resolved[job.queue, job.namespace]
-        if resolved is None:
+        names = job.queue, job.namespace, job.team, job.cluster_queue, job.node_fit
+        if names not in self._resolved:
+            self._resolved[names] = self._resolve(job)
+        if (resolved := self._resolved[names]) is None:
+            self.without_queue.append(job)
             self.skipped[f"no queue {job.queue!r}" if job.queue else "no queue"] += 1
             return None
         (namespace, local_queue), queue = resolved
@@ -133,35 +151,41 @@ class Scenario:
             f"{index:09}",
             queue,
             local_queue,
-            tuple(self._charged(pod_set, queue) for pod_set in job.pod_sets),
+            tuple(self._charged(pod_set, queue, job.charged) for pod_set in job.pod_sets),
             job.priority,
             job.submit,
             index,
-            node_fit=job.node_fit,
+            node_fit=job.node_fit and (self._trace.recorded or bool(self._on_nodes)),
             run_limit=self.scheduler.timing(queue).limit(own),
+            submitter=job.user,
         )
 
-    def _charged(self, pod_set: PodSetInfo, queue: str) -> PodSetInfo:
+    def _charged(self, pod_set: PodSetInfo, queue: str, charged: bool) -> PodSetInfo:
         """Drops the resources that a trace records but that the queues and nodes do not have."""
         if self._trace.recorded:
             if (limited := self._yunikorn_limits.get(queue)) is None:
                 return pod_set
             return replace(pod_set, requests={r: n for r, n in pod_set.requests.items() if r in limited})
-        asked = charge(pod_set.requests, self._configuration.resources)
+        asked = pod_set.requests if charged else charge(pod_set.requests, self._configuration.resources)
         self._ignored.update(asked.keys() - self._covered)
-        requests = {resource: amount for resource, amount in asked.items() if resource in self._covered}
+        covered = self._yunikorn_limits.get(queue, self._covered) if self._trace.history else self._covered
+        requests = {
+            resource: amount
+            for resource, amount in asked.items()
+            if resource in covered and queue != UNQUEUED
+        }
         known = tuple(item for item in pod_set.shape.requests if item[0] in self._on_nodes or "/" in item[0])
         return replace(pod_set, requests=requests, shape=replace(pod_set.shape, requests=known))
 
     def _resolve(self, job: TraceJob) -> tuple[Key, str] | None:
-        if job.queue in self._routes:
-            return self._find(self._routes[job.queue], job.namespace)
-        if self._trace.recorded and not job.queue and job.node_fit:
-            return Key(job.namespace, ""), UNQUEUED
-        if found := self._find(job.queue, job.namespace):
-            return found
+        if route := next((name for name in route_names(job) if name in self._routes), None):
+            return self._find(self._routes[route], job.namespace)
+        if job.cluster_queue == UNQUEUED or (self._trace.recorded and not job.queue and job.node_fit):
+            return (Key(job.namespace, ""), UNQUEUED) if self._on_nodes or self._trace.recorded else None
         only = next(iter(self._queues)) if len(self._queues) == 1 and not self._trace.recorded else ""
-        return self._find(self._routes.get("*", only), job.namespace)
+        guesses = () if self._trace.recorded else (job.team, job.namespace)
+        names = filter(None, (job.queue, job.cluster_queue, self._routes.get("*", only), *guesses))
+        return next(filter(None, (self._find(name, job.namespace) for name in names)), None)
 
     def _find(self, name: str, namespace: str) -> tuple[Key, str] | None:
         """Returns the LocalQueue and ClusterQueue for a LocalQueue's NAME or NAMESPACE/NAME, or a ClusterQueue's."""

@@ -1,5 +1,6 @@
 """A cluster's queues, nodes and work in one file, and the jobs in such a file."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,8 +9,10 @@ from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.api.resources import PODS, WORKLOADS
 from sluice.api.workload import Workload
+from sluice.config_file import document_of
 from sluice.errors import UserError
 from sluice.jobs.protocols import JobWithNodeFit
+from sluice.jobs.registry import is_serving
 from sluice.kube.client import Client
 from sluice.kube.store import Change
 from sluice.scheduler.types import UNQUEUED
@@ -20,9 +23,10 @@ from sluice.state.workload_view import WorkloadView
 from sluice.tools.cluster_copy import FILE_KINDS, ClusterCopy
 from sluice.tools.simulator import manifests
 from sluice.tools.simulator.trace import Trace, TraceJob
-from sluice.translate.records import PodRecord, annotations_of
+from sluice.translate.records import PodRecord, annotations_of, submitter_of
 
 _TAKEN_AT = "sluice.dev/snapshot-time"  # on each Workload
+_SERVING = "sluice.dev/serving"  # on a Workload, since its owner may be all that says so
 # What may be secret or large, and has no bearing on admission.
 _DROPPED = frozenset(
     {"env", "envFrom", "command", "args", "image", "images", "lifecycle", "managedFields"}
@@ -56,7 +60,8 @@ async def take(client: Client, configuration: Configuration, now: float) -> Obj:
         items[:0] = manifests.of_yunikorn(tree, node_fit=configuration.sluice.applications.node_fit)
     views = sorted((cluster.view(record.key) for record in cluster.store.all(WORKLOADS)), key=_arrival)
     items += [_workload(view, now) for view in views]
-    return {"apiVersion": "v1", "kind": "List", "items": items}
+    # It is not among the items, which programs expect to be objects with metadata.
+    return {"apiVersion": "v1", "kind": "List", "configuration": document_of(configuration), "items": items}
 
 
 def _arrival(view: WorkloadView) -> tuple[float, bool, int]:
@@ -72,8 +77,12 @@ def _workload(view: WorkloadView, now: float) -> Obj:
     job = view.job
     metadata, spec = obj["metadata"], obj["spec"]
     metadata.pop("ownerReferences", None)
-    kept = {key: value for key, value in annotations_of(obj).items() if key == keys.POD_CHANGES}
+    kept = {
+        key: value for key, value in annotations_of(obj).items() if key in (keys.POD_CHANGES, keys.SUBMITTER)
+    }
     metadata["annotations"] = kept | {_TAKEN_AT: conditions.timestamp(now)}
+    if is_serving(view.obj):
+        metadata["annotations"][_SERVING] = "true"
     if isinstance(job, JobWithNodeFit):
         metadata["annotations"][keys.NODE_FIT] = "true"
     if not spec.get("queueName") and view.queue.name not in ("", UNQUEUED):  # a YuniKorn task
@@ -101,11 +110,12 @@ def _slim(value: Any) -> Any:
 def read_snapshot(objects: list[Obj], configuration: Configuration) -> Trace:
     cluster, trace = ClusterCopy.of_objects(configuration, objects), Trace(recorded=True)
     for job in _jobs(cluster):
-        if isinstance(job, str):
-            trace.skipped[job] += 1
-        else:
-            trace.jobs.append(job)
-    trace.notes.append("Work that had not finished runs to its limit; without one, for as long as it had run")
+        trace.add(job)
+    taken_at = next(filter(None, (annotations_of(obj).get(_TAKEN_AT) for obj in reversed(objects))), None)
+    trace.ends_at = conditions.seconds(taken_at) or None
+    trace.notes.append(
+        "Batch work that had not finished runs to its limit; without one, for as long as it had run"
+    )
     return trace
 
 
@@ -122,20 +132,22 @@ def _jobs(cluster: ClusterCopy) -> Iterator[TraceJob | str]:
         elif not spec.active:
             yield "deactivated"
         else:
+            serving = _SERVING in annotations or is_serving(view.obj)
             yield TraceJob(
                 record.key.name,
                 record.created,
-                _run_time(view.workload, conditions.seconds(annotations.get(_TAKEN_AT))),
+                _run_time(view.workload, conditions.seconds(annotations.get(_TAKEN_AT)), serving),
                 wanted.pod_sets,
                 limit=spec.maximum_execution_time_seconds,
                 queue=spec.queue_name,
                 namespace=record.key.namespace,
                 priority=wanted.priority,
                 node_fit=keys.NODE_FIT in annotations,
+                user=submitter_of(view.obj),
             )
 
 
-def _run_time(workload: Workload, now: float) -> float | None:
+def _run_time(workload: Workload, now: float, serving: bool) -> float | None:
     admitted, finished = (
         conditions.find_true(workload.status.conditions, kind)
         for kind in (conditions.ADMITTED, conditions.FINISHED)
@@ -143,4 +155,6 @@ def _run_time(workload: Workload, now: float) -> float | None:
     began = conditions.seconds(admitted.last_transition_time) if admitted else None
     if finished:
         return None if began is None else max(0.0, conditions.seconds(finished.last_transition_time) - began)
+    if serving:
+        return math.inf
     return workload.spec.maximum_execution_time_seconds or (None if began is None else max(0.0, now - began))

@@ -4,9 +4,12 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from sluice.api.scalars import format_span
-from sluice.tools.simulator.results import ScenarioResult, SimulationReport, WaitStats
+from sluice.text import printable
+from sluice.tools.simulator.results import HOUR, GroupResult, ScenarioResult, SimulationReport, WaitStats
 
+IN_PERIOD = "until the history's end"
 _NONE = "-"
+_WAITS = "mean / p95 / longest"
 
 
 class Section(NamedTuple):
@@ -30,23 +33,88 @@ def sections(report: SimulationReport) -> list[Section]:
     for resource in sorted({resource for result in results for resource in result.utilization}):
         shares = (result.utilization.get(resource) for result in results)
         overall.append([f"Utilization of {resource}", *(_NONE if s is None else f"{s:.1%}" for s in shares)])
-    overall.append(row("Preemptions", lambda r: f"{r.preemptions:,}"))
-    sized = report.size_resource
-    overall.append(row(f"Lost work ({sized} hours)", lambda r: f"{r.lost_work.get(sized, 0) / 3600:,.1f}"))
+    sized, unit = report.size_resource, hours_name(report.size_resource)
+    first = results[0].hours.get(sized, 0)
+    overall += [
+        row(unit, lambda r: _compared(r.hours.get(sized, 0), first)),
+        row("Preemptions", lambda r: f"{r.preemptions:,}"),
+        row(f"Lost {unit}", lambda r: hours_text(r.lost_work.get(sized, 0) / HOUR)),
+    ]
     queues = sorted({queue for result in results for queue in result.wait_by_queue})
     by_queue = [[queue, *(_waits(r.wait_by_queue.get(queue)) for r in results)] for queue in queues]
     by_size = [[size, *(_waits(r.wait_by_size.get(size)) for r in results)] for size in report.size_classes]
     return [
         Section("Overall", overall),
-        Section("Wait in seconds: mean / p95 / longest", [row("All jobs", lambda r: _waits(r.wait))]),
-        Section("By queue", by_queue),
-        Section(f"By size in {sized}", by_size),
+        Section(f"Wait: {_WAITS}", [row("All jobs", lambda r: _waits(r.wait))]),
+        *(_team_sections(report) if shows_teams(report) else ()),
+        Section(
+            "Wait by ClusterQueue", [] if report.teams_by == "clusterQueue" and len(queues) > 1 else by_queue
+        ),
+        Section(f"Wait by size in {sized}", by_size),
     ]
+
+
+def _team_sections(report: SimulationReport) -> Iterator[Section]:
+    sized, unit, results = report.size_resource, hours_name(report.size_resource), report.results
+
+    def section(title: str, cell: Callable[[GroupResult, GroupResult], str]) -> Section:
+        """`cell` is also given the team's result in the first scenario that has it."""
+        rows = []
+        for name in report.teams:
+            teams = [result.by_team.get(name) for result in results]
+            first = next(filter(None, teams))
+            rows.append([name, *(cell(team, first) if team else _NONE for team in teams)])
+        return Section(f"{title} by {team_noun(report)}", rows)
+
+    if outlasts_period(report):
+        yield section(
+            f"{unit} {IN_PERIOD}", lambda *teams: _compared(*(t.hours_in_period.get(sized, 0) for t in teams))
+        )
+    yield section(unit, lambda *teams: _compared(*(team.hours.get(sized, 0) for team in teams)))
+    yield section("Wait", lambda team, _: _waits(team.wait))
+    if any(result.preemptions for result in results):
+        yield section(
+            f"Preemptions / lost {unit}",
+            lambda team, _: f"{team.preemptions:,} / {hours_text(team.lost_hours.get(sized, 0))}",
+        )
+
+
+def shows_teams(report: SimulationReport) -> bool:
+    return len(report.teams) > 1 or outlasts_period(report)
+
+
+def outlasts_period(report: SimulationReport) -> bool:
+    """Work that is only put off gets all its hours in the end. Then the hours within the period show who loses."""
+    return any(team.hours != team.hours_in_period for r in report.results for team in r.by_team.values())
+
+
+def team_noun(report: SimulationReport) -> str:
+    return "ClusterQueue" if report.teams_by == "clusterQueue" else report.teams_by
+
+
+def hours_name(resource: str) -> str:
+    kind = resource.rpartition("/")[2]
+    return f"{kind.upper()}-hours" if kind in ("cpu", "gpu", "tpu") else f"{resource} hours"
+
+
+def hours_text(hours: float) -> str:
+    return f"{hours:,.0f}" if hours >= 100 or not hours else f"{hours:.1f}" if hours >= 1 else f"{hours:.2g}"
+
+
+def _compared(hours: float, first: float) -> str:
+    change = round(100 * (hours / first - 1)) if first else 0
+    return hours_text(hours) + f" ({change:+,}%)" * bool(change)
 
 
 def remarks(report: SimulationReport) -> Iterator[str]:
     yield from report.notes
     yield from _skipped(report.skipped)
+    if any(team.never_started for result in report.results for team in result.by_team.values()):
+        length = format_span(report.replay_seconds)
+        yield (
+            f"A job that never started counts as waiting until it is deleted or the replay ends, after {length}. "
+            "Waits with >= include such jobs"
+        )
     for result in report.results:
         pending = result.never_started
         never = (f"{s.jobs:,} never started ({s.reason}), such as {s.example}" for s in pending)
@@ -68,7 +136,7 @@ def as_text(report: SimulationReport) -> str:
     for section in parts:
         lines += [section.title, *map(line, section.rows)] if section.rows else []
     notes = list(remarks(report))
-    return "\n".join([*lines, *[""] * bool(notes), *notes])
+    return "\n".join(map(printable, [*lines, *[""] * bool(notes), *notes]))
 
 
 def _skipped(counts: Mapping[str, int]) -> Iterator[str]:
@@ -76,4 +144,7 @@ def _skipped(counts: Mapping[str, int]) -> Iterator[str]:
 
 
 def _waits(waits: WaitStats | None) -> str:
-    return f"{waits.mean:,.0f} / {waits.p95:,.0f} / {waits.longest:,.0f}" if waits else _NONE
+    if waits is None:
+        return _NONE
+    spans = " / ".join(map(format_span, (waits.mean, waits.p95, waits.longest)))
+    return f"{waits.never_started:,} of {waits.jobs:,} never; >= {spans}" if waits.never_started else spans

@@ -52,8 +52,13 @@ def _job(values: list[float], grouping: int) -> TraceJob | str:
         values[_RUN_TIME] if values[_RUN_TIME] >= 0 else None,
         pods(processors, {"cpu": 1000, "memory": max(0, math.ceil(values[_MEMORY] * 1024))}),
         limit=values[_LIMIT] if values[_LIMIT] > 0 else None,
-        queue=f"{values[grouping]:.0f}" if values[grouping] >= 0 else "",
+        queue=_name(values[grouping]),
+        user=_name(values[_GROUPINGS["user"]]),
     )
+
+
+def _name(number: float) -> str:
+    return f"{number:.0f}" if number >= 0 else ""
 
 
 def _number(word: str) -> float:

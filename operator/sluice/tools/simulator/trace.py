@@ -14,7 +14,7 @@ GPU = "nvidia.com/gpu"
 class TraceJob:
     name: str
     submit: float
-    run_time: float | None  # None if it is unknown
+    run_time: float | None  # None if it is unknown, and infinite for serving work
     pod_sets: tuple[PodSetInfo, ...]
     limit: float | None = None
     queue: str = ""  # as the trace names it
@@ -22,6 +22,12 @@ class TraceJob:
     priority: int = 0
     # True for a gang that is placed on nodes, and so needs no queue.
     node_fit: bool = False
+    user: str = ""
+    team: str = ""
+    cluster_queue: str = ""  # the one that it had, for a configuration that lacks its LocalQueue
+    # True if its requests are quota already, with exclusions and transformations applied.
+    charged: bool = False
+    withdrawn_at: float | None = None  # when its owner gave up waiting for it
 
 
 @dataclass(slots=True)
@@ -31,6 +37,8 @@ class Trace:
     notes: list[str] = field(default_factory=list)
     # True for a snapshot, whose queues, namespaces and charges are a real cluster's.
     recorded: bool = False
+    history: bool = False  # It is from `sluice history`.
+    ends_at: float | None = None  # The replay lasts at least until then.
 
     def add(self, job: TraceJob | str) -> None:
         """Adds a job, or counts one that was skipped for the given cause."""

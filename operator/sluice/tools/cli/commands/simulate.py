@@ -14,7 +14,7 @@ import typer
 
 from sluice.errors import UserError, as_user_error
 from sluice.tools.cli.connection import OperatorConfig, Session, on_whole_cluster, read_configuration
-from sluice.tools.cli.printing import OUTPUT
+from sluice.tools.cli.printing import OUTPUT, print_warning
 
 _QUIET_SECONDS = 2.0  # before a run shows its progress
 _LOG_SECONDS = 5.0  # between progress lines when stderr is not a terminal
@@ -30,9 +30,15 @@ def _many(metavar: str, help: str) -> Any:
 
 
 def simulate(
-    jobs: Annotated[Path, typer.Option(help="A trace in SWF or CSV, or a file from `sluice snapshot`.")],
+    jobs: Annotated[
+        Path, typer.Option(help="A trace in SWF or CSV, or from `sluice history` or `snapshot`.")
+    ],
     queues: Annotated[
         list[Path] | None, _many("PATH", "Manifests or a queues.yaml, to try or compare.")
+    ] = None,
+    cluster: Annotated[
+        Path | None,
+        typer.Option(help="A snapshot, to play a trace on its queues and nodes. --queues changes it."),
     ] = None,
     nodes: Annotated[Path | None, typer.Option(help="Node manifests, or a CSV.")] = None,
     config: Annotated[
@@ -47,17 +53,21 @@ def simulate(
     default_runtime: Annotated[
         str | None, typer.Option(metavar="DURATION", help="For jobs with none, which are otherwise skipped.")
     ] = None,
+    by: Annotated[
+        str, typer.Option(metavar="KEY", help="What a team is: team, queue, namespace, user or clusterQueue.")
+    ] = "",
     sizes: Annotated[str, typer.Option(metavar="N,N,...", help="Where each size class ends.")] = "",
     output: Annotated[SimulationFormat, OUTPUT] = SimulationFormat.TABLE,
     html: Annotated[Path | None, typer.Option(help="Also write a page with plots to this file.")] = None,
 ) -> None:
     """Play a trace of jobs through queues in virtual time. Needs no cluster."""
-    from sluice.tools.simulator import inputs, page, results, run, summary
+    from sluice.tools.simulator import curves, groups, inputs, page, results, run, summary
 
     given = inputs.SimulationInputs(
         jobs,
         queues or [],
-        [read_configuration(path) for path in config] if config else [read_configuration(None)],
+        [read_configuration(path) for path in config or ()],
+        cluster,
         nodes,
         _pairs("--column", column, fields=True),
         _pairs("--node-column", node_column, fields=True),
@@ -65,19 +75,23 @@ def simulate(
         runtime_as_limit,
         _duration(default_runtime),
     )
-    if html and any(html.resolve() == path.resolve() for path in (jobs, *given.queues, nodes) if path):
+    read = (jobs, *given.queues, *(config or ()), cluster, nodes)
+    if html and any(html.resolve() == path.resolve() for path in read if path):
         raise UserError(f"--html would overwrite {html}, which is an input")
     trace, scenarios = inputs.load(given)
-    classes = results.SizeClasses(trace.jobs, scenarios[0].capacity(), _edges(sizes))
+    teams = groups.Teams(trace, by)
+    classes = groups.SizeClasses(trace.jobs, scenarios[0].capacity(), _edges(sizes))
     # The trace lives until the end, so the garbage collector need not walk it again and again.
     gc.freeze()
-    runs = [(scenario, run.play(scenario, _progress(scenario.name))) for scenario in scenarios]
-    report = results.report(trace, classes, [results.summarize(s, outcomes, classes) for s, outcomes in runs])
+    runs = [run.play(scenario, _progress(scenario.name)) for scenario in scenarios]
+    began, ended = run.end_replay(runs, trace.ends_at)
+    figures = [results.summarize(trace, *each, classes, teams) for each in zip(scenarios, runs, strict=True)]
+    report = results.report(trace, classes, teams, ended - began, figures)
     as_json = output is SimulationFormat.JSON
     print(report.model_dump_json(by_alias=True, indent=2) if as_json else summary.as_text(report))
     if html:
-        curves = [results.curves(outcomes, classes.resource) for _, outcomes in runs]
-        _write(html, page.as_html(report, curves, jobs.name))
+        series = [curves.curves(outcomes, classes.resource, began, ended) for outcomes in runs]
+        _write(html, page.as_html(report, series, jobs.name))
 
 
 @on_whole_cluster
@@ -89,10 +103,15 @@ async def snapshot(
     ] = None,
     config: OperatorConfig = None,
 ) -> None:
-    """Save a cluster's queues, nodes and work for `sluice simulate`."""
+    """Save a cluster's Configuration, queues, nodes and work for `sluice simulate`."""
     from sluice.tools.simulator.snapshot import take
 
-    text = json.dumps(await take(session.client, await session.configuration(config), time.time()), indent=1)
+    configuration = await session.configuration(config)
+    if not (config or configuration.model_fields_set):
+        print_warning(
+            "the cluster shows no Configuration, so the snapshot has the defaults: give yours with --config"
+        )
+    text = json.dumps(await take(session.client, configuration, time.time()), indent=1)
     # Every other command takes `-o json`, and a snapshot is JSON already.
     if output and output != Path("json"):
         _write(output, text + "\n")
