@@ -83,7 +83,7 @@ class SchedulingCycle:
             entry.interrupted = False
             yield
         for preemption in root.preemptions.recent:
-            self._keep(preemption.assignment.charge)
+            self._keep(preemption.charge)
         for assignment in chain(interrupted, turns, self._once_idle(deprioritized)):
             if assignment.entry.eq_class is not None:
                 self._context.reporter.refresh(assignment.entry.queue)
@@ -359,8 +359,9 @@ class SchedulingCycle:
 
     def _await_victims(self, assignment: Assignment) -> None:
         victims = [victim.admitted for victim in assignment.victims]
-        self._context.preemptions.open(self._root, PendingPreemption(assignment.entry, assignment, victims))
-        self._assumed_pods.nominate(assignment)
+        preemption = PendingPreemption(assignment.entry, assignment, assignment.booking(), victims)
+        self._context.preemptions.open(self._root, preemption)
+        self._assumed_pods.nominate(preemption)
         self._cache.budgets.add_preemptor(assignment.entry)
         self._keep(assignment.charge)
         self.progressed = True

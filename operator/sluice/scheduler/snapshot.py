@@ -1,7 +1,7 @@
 """The scheduler's inputs at one moment, from which `Scheduler.restore` builds another scheduler.
 
 The inputs are immutable, so taking a snapshot only copies references, and all the real work can be done later, in
-steps. A restored scheduler knows what a restarted operator would: it lacks backoffs, and the claims of preemptors
+steps. A restored scheduler knows what a restarted operator would: it lacks backoffs, and the bookings of preemptors
 whose victims are still leaving. A new kind of input must be added both here and to `Scheduler.restore`.
 """
 
@@ -118,8 +118,8 @@ class Snapshot:
     ) -> Self:
         """The hierarchy must have been rebuilt."""
         nodes = assumed_pods.node_cache.with_own_memo()
-        for key in assumed_pods.nominated():
-            nodes.remove_pod(key)
+        for booking in assumed_pods.nominations.values():
+            nodes.release(booking.owner)
         roots = {
             root: frozenset(queue.name for queue in root.queues)
             for root in {queue.root for queue in hierarchy.queues.values() if queue.root}

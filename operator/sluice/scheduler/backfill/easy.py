@@ -1,16 +1,15 @@
 """EASY backfill: the head of a backfilling queue gets a start time, and nobody may start who would delay it.
 
-This `HeadReservation` holds no quota, unlike a `Reservation`. It applies to its own queue, the rest of its root
+The head's `Booking` binds only work that would outlast its start. It applies to its own queue, the rest of its root
 cohort, and whoever is placed on the same nodes. Two things outrank it: that of a head which is further ahead, and
 a queue's own quota if the head would borrow.
 """
 
-import math
 from collections.abc import Hashable, Iterator
 from itertools import islice
 
 from sluice.scheduler.backfill.head_reservation import HeadReservation, HeadReserver
-from sluice.scheduler.cache.assumed_pods import AssumedPods, add_nominated_pods
+from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.cache import Cache
 from sluice.scheduler.cache.records import Assignment, ClusterQueueNode, PendingWorkload, RootCohort
 from sluice.scheduler.cache.resource_node import Charge, UsageOverlay
@@ -113,7 +112,7 @@ class Backfill:
         limit = entry.workload.run_limit
         for queue in self.queues if entry.may_be_placed else self._queues_in(root):
             found = self.reservation(queue, before=entry) if queue.root else None
-            if found is None or (limit is not None and now + limit <= found.start < math.inf):
+            if found is None or not found.booking.overlaps(now, limit):
                 continue
             competes = queue is not entry.queue and entry.queue in self.queues
             if not competes or entry.sort_key >= found.head.sort_key or self.reservation(entry.queue, entry):
@@ -134,9 +133,9 @@ class Backfill:
         nodes = self._assumed_pods.view(entry).snapshot() if entry.may_be_placed else None
         for reservation in reservations:
             if nodes is not None:
-                add_nominated_pods(nodes, reservation.assignment)
+                nodes.book(reservation.booking)
             if reservation.head.queue.root is entry.queue.root:
-                then = reservation.usage().add(reservation.assignment.charge)
+                then = reservation.usage().add(reservation.charge)
                 for quota in entry.queue.quotas.values():
                     shrinks_by = quota.available() - max(0, then[quota].available())
                     taken[quota] = max(taken.get(quota, 0), shrinks_by)

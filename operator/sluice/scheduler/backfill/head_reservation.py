@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
-from sluice.scheduler.cache.assumed_pods import AssumedPods, add_nominated_pods
+from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.cache import Cache, admitted_by_end
 from sluice.scheduler.cache.local_queue import accumulate
 from sluice.scheduler.cache.records import Assignment, PendingWorkload, RootCohort
@@ -17,6 +17,7 @@ from sluice.scheduler.cache.resource_node import Charge, UsageOverlay
 from sluice.scheduler.flavorassigner.assigner import FlavorAssigner
 from sluice.scheduler.flavorassigner.node_fit import NodeFitAssigner
 from sluice.scheduler.flavorassigner.requests import may_have_quota
+from sluice.scheduler.nodes.booking import Booking
 from sluice.scheduler.nodes.cache import NodeCache
 
 
@@ -31,7 +32,9 @@ class _Ending(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class HeadReservation:
-    start: float  # infinite if the head needs the room of work that has no run limit
+    """The booking of a head, with the quota and the nodes around it at its start."""
+
+    booking: Booking
     assignment: Assignment  # the head's, at its start
     released: Charge  # the quota that is freed by then
     nodes: NodeCache | None  # as they will be then, if the head may be placed
@@ -39,6 +42,10 @@ class HeadReservation:
     @property
     def head(self) -> PendingWorkload:
         return self.assignment.entry
+
+    @property
+    def charge(self) -> Charge:
+        return self.head.queue.charge_for(self.booking)
 
     def usage(self) -> UsageOverlay:
         return UsageOverlay().add(self.released, -1)
@@ -82,13 +89,13 @@ class HeadReserver:
         head, nodes, usage = reservation.head, reservation.nodes, reservation.usage()
         if nodes is not None and other.placement:
             nodes = nodes.without(other.awaited)
-            add_nominated_pods(nodes, other)
+            nodes.book(other.booking())
         if other.entry.queue.root is head.queue.root:
             usage.add(other.charge)
             for victim, _ in other.victims:
-                if victim.ends_at > reservation.start:
+                if victim.ends_at > reservation.booking.start:
                     usage.add(victim.charge, -1)
-        charge = reservation.assignment.charge
+        charge = reservation.charge
         if nodes is reservation.nodes and all(n <= usage[quota].available() for quota, n in charge.items()):
             return True
         return self.fit(head, usage, nodes) is not None
@@ -128,7 +135,7 @@ class HeadReserver:
             root.cost.visits += 1
             yield _Ending(admitted.ends_at, admitted.reservation.reserved_at, charge, pods)
         for preemption in nominated:
-            yield _Ending(math.inf, math.inf, preemption.assignment.charge, [])
+            yield _Ending(math.inf, math.inf, preemption.charge, [])
 
     def _elsewhere(self, root: RootCohort) -> Iterator[_Ending]:
         for admitted in self._cache.admitted.values():
@@ -148,4 +155,4 @@ class HeadReserver:
         pods = (key for ending in endings[:count] for key in ending.pods)
         nodes = self._assumed_pods.view(head).without(pods) if head.may_be_placed else None
         assignment = self.fit(head, UsageOverlay().add(released, -1), nodes)
-        return HeadReservation(start, assignment, released, nodes) if assignment else None
+        return HeadReservation(assignment.booking(start), assignment, released, nodes) if assignment else None

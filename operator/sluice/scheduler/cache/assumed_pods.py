@@ -8,12 +8,13 @@ from itertools import chain
 from sluice.scheduler.allowance import StepAllowance
 from sluice.scheduler.cache.records import (
     AdmittedWorkload,
-    Assignment,
     MinRunTimer,
+    PendingPreemption,
     PendingWorkload,
     RootCohort,
 )
 from sluice.scheduler.decisions import PreemptPods
+from sluice.scheduler.nodes.booking import Booking, Owner
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.node_info import AssumedPod, NodeInfo, PodInfo
 from sluice.scheduler.types import Key, PlannedPod, WorkloadInfo
@@ -38,7 +39,7 @@ class AssumedPods:
         self.node_cache, self.allowance, self._stuck_after = node_cache, allowance, stuck_after
         self.version = 0  # changes when a preemptor may find other victims than before
         self.min_run = MinRunTimer()
-        self.nominations: dict[PendingWorkload, list[AssumedPod]] = {}
+        self.nominations: dict[PendingWorkload, Booking] = {}  # the preemptors' that have nodes
         self._placed: dict[Key, _PlacedWorkload] = {}
         self._owners: dict[Hashable, _PlacedWorkload] = {}  # of bound pods
         self._evicting: dict[_PlacedWorkload, None] = {}
@@ -121,27 +122,29 @@ class AssumedPods:
 
     # Preemptors
 
-    def nominate(self, assignment: Assignment) -> None:
+    def nominate(self, preemption: PendingPreemption) -> None:
         """Keeps the preemptor's room on the nodes from everybody else."""
-        self.drop_nomination(assignment.entry)
-        if keys := add_nominated_pods(self.node_cache, assignment):
-            self.nominations[assignment.entry] = keys
+        self.drop_nomination(preemption.entry)
+        if preemption.booking.pods:
+            self.node_cache.book(preemption.booking)
+            self.nominations[preemption.entry] = preemption.booking
 
     def drop_nomination(self, entry: PendingWorkload) -> None:
-        for key in self.nominations.pop(entry, ()):
-            self.node_cache.remove_pod(key)
+        if booking := self.nominations.pop(entry, None):
+            self.node_cache.release(booking.owner)
 
     def drop_stale_nominations(self, root: RootCohort) -> None:
         """A nomination outlasts its preemption until the pass ends, or else another cohort could take the room."""
         for entry in [e for e in self.nominations if e.preemption is None and e.queue.root is root]:
             self.drop_nomination(entry)
 
-    def nominated(self) -> Iterator[AssumedPod]:
-        return (key for keys in self.nominations.values() for key in keys)
+    def nominated(self) -> Iterator[Hashable]:
+        return (key for booking in self.nominations.values() for key in booking.pods)
 
     def view(self, entry: PendingWorkload) -> NodeCache:
-        """Returns the nodes as this workload finds them: its own nominated or booked room is free."""
-        own = [*self.nominations.get(entry, ()), *entry.workload.bookings]
+        """Returns the nodes as this workload finds them: the room that is booked for it is free."""
+        booking = self.node_cache.bookings.get(Owner("Workload", entry.workload.key))
+        own = [*(booking.pods if booking else ()), *entry.workload.bookings]
         return self.node_cache.without(own) if own else self.node_cache
 
     def booked_nodes(self, workload: WorkloadInfo) -> set[str]:
@@ -229,16 +232,6 @@ class AssumedPods:
     def _is_running(self, key: Hashable) -> bool:
         pod = self.node_cache.pod_info(key)
         return pod is not None and not pod.terminating
-
-
-def add_nominated_pods(nodes: NodeCache, assignment: Assignment) -> list[AssumedPod]:
-    workload, keys = assignment.entry.workload, []
-    for index, placed in (assignment.placement or {}).items():
-        pod_set = workload.pod_sets[index]
-        for rank, node in enumerate(placed.nodes):
-            keys.append(AssumedPod(workload.key, pod_set.name, rank, nominated=True))
-            nodes.add_pod(keys[-1], PodInfo(node, pod_set.shape_of(rank), priority=workload.priority_of_pods))
-    return keys
 
 
 def _terminating(node: NodeInfo) -> list[Hashable]:

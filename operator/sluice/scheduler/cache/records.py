@@ -16,6 +16,8 @@ from sluice.scheduler.cache.requests import FlavorOption, GroupRequest, Slot
 from sluice.scheduler.cache.resource_node import Charge, ResourceNode
 from sluice.scheduler.decisions import WaitReason
 from sluice.scheduler.heap import SortedItems, SortKey
+from sluice.scheduler.nodes.booking import Booking, Owner
+from sluice.scheduler.nodes.node_info import AssumedPod, PodInfo
 from sluice.scheduler.types import AdmissionInfo, FlavorResource, Inactive, Reservation, WorkloadInfo
 
 # The workloads that preempted this one, directly or through others. Each item has the preemptor's UID, its queue,
@@ -63,6 +65,9 @@ class ClusterQueueNode(LeafNode):
 
     def covers(self, resource: str) -> bool:
         return any(resource in group.resources for group in self.spec.groups)
+
+    def charge_for(self, booking: Booking) -> Charge:
+        return {self.quota(key): amount for key, amount in booking.quota.items()}
 
     def preemption_ceiling(self) -> float:
         """Returns a priority above which no pending workload can preempt within this queue."""
@@ -219,6 +224,18 @@ class Assignment:
     def choice(self) -> tuple[tuple[Slot, str], ...]:
         return tuple((need.slot, option.flavor.name) for need, option in self.chosen)
 
+    def booking(self, start: float = -math.inf) -> Booking:
+        """Returns what must be kept for the workload, so that it can start in this way."""
+        workload = self.entry.workload
+        pods: dict[Hashable, PodInfo] = {}
+        for index, placed in (self.placement or {}).items():
+            pod_set = workload.pod_sets[index]
+            for rank, node in enumerate(placed.nodes):
+                key = AssumedPod(workload.key, pod_set.name, rank, nominated=True)
+                pods[key] = PodInfo(node, pod_set.shape_of(rank), priority=workload.priority_of_pods)
+        quota = {each.key: amount for each, amount in self.charge.items()}
+        return Booking(Owner("Workload", workload.key), quota, pods, start)
+
     def admission(self) -> AdmissionInfo:
         workload = self.entry.workload
         flavors: list[dict[str, str]] = [{} for _ in self.counts]
@@ -237,11 +254,16 @@ class Assignment:
 
 @dataclass(slots=True, eq=False, repr=False)
 class PendingPreemption:
-    """Quota that is kept for a preemptor, and the victims that must leave first."""
+    """The booking of a preemptor, and the victims that must leave first."""
 
     entry: PendingWorkload
     assignment: Assignment
+    booking: Booking
     victims: list[AdmittedWorkload]
+
+    @property
+    def charge(self) -> Charge:
+        return self.entry.queue.charge_for(self.booking)
 
 
 @dataclass(slots=True)

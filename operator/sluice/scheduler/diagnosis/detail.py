@@ -81,7 +81,7 @@ def diagnose(reasons: ReasonFinder, backfill: Backfill, entry: PendingWorkload) 
         nodes=nodes,
         quota_users=_quota_users(entry, needs, rejections),
         has_head_reservation=reservation is not None and reservation.head is entry,
-        head_starts_at=reservation.start if reservation else None,
+        head_starts_at=reservation.booking.start if reservation else None,
     )
 
 

@@ -1,8 +1,7 @@
 """Holds capacity for a ProvisioningRequest until its pods arrive.
 
-A booking is a set of stand-in pods in the node cache, so every other placement sees that capacity as taken. Each
-pod that consumes the request replaces one stand-in. kube-scheduler knows nothing of bookings and may bind other
-pods to their nodes, so `repair` moves a booking whose nodes are overcommitted or gone.
+Each pod that consumes the request replaces one stand-in of its `Booking`. kube-scheduler knows nothing of bookings and
+may bind other pods to their nodes, so `repair` moves a booking whose nodes are overcommitted or gone.
 """
 
 from collections import Counter
@@ -10,6 +9,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from sluice.scheduler.nodes.booking import Booking, Owner
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.node_info import NodeInfo, PodInfo
 from sluice.scheduler.nodes.placement.gang import find_placement
@@ -69,11 +69,15 @@ class ConsumedPods:
 
 
 @dataclass(slots=True)
-class _Booking:
+class _BookedRequest:
     request: Key
     consumed: ConsumedPods
-    pods: list[dict[Hashable, str]]  # for each pod set, the node of each stand-in by its key
+    pods: list[dict[Hashable, str]]  # for each pod set, the node of each remaining stand-in by its key
     tried_at: int = -1  # the cache's `freed_generation` when it was last placed
+
+    @property
+    def owner(self) -> Owner:
+        return Owner("ProvisioningRequest", self.request)
 
 
 class BookedCapacity:
@@ -83,40 +87,42 @@ class BookedCapacity:
         self._cache = cache
         self._edits = 0  # counts the changes to bookings that the cache's generation may not show
         self._repaired_generation = (-1, -1)
-        self._bookings: dict[Key, _Booking] = {}
+        self._requests: dict[Key, _BookedRequest] = {}
         self._assumed: dict[Key, tuple[Sequence[Key], set[Hashable]]] = {}  # by workload: requests, pods
         self._placeholders: dict[Key, set[str]] = {}  # by request, the UIDs of its placeholder pods
 
     def copy(self, cache: NodeCache) -> "BookedCapacity":
         """Returns the same bookings for a snapshot of their node cache."""
         other = BookedCapacity(cache)
-        for request, booking in self._bookings.items():
+        for request, booking in self._requests.items():
             pods = [booked.copy() for booked in booking.pods]
-            other._bookings[request] = replace(booking, consumed=booking.consumed.copy(), pods=pods)
+            other._requests[request] = replace(booking, consumed=booking.consumed.copy(), pods=pods)
         other._assumed = self._assumed.copy()
         other._placeholders = {request: uids.copy() for request, uids in self._placeholders.items()}
         return other
 
     def __contains__(self, request: object) -> bool:
-        return request in self._bookings
+        return request in self._requests
 
     def book(self, request: Key, demands: Sequence[PodSetDemand], plan: Placement | None = None) -> None:
         """Replaces the request's booking. Without a placement, the next `repair` finds its nodes."""
         self.release(request)
         self._edits += 1
-        self._bookings[request] = booking = _Booking(request, ConsumedPods(demands), [{} for _ in demands])
+        self._requests[request] = booking = _BookedRequest(
+            request, ConsumedPods(demands), [{} for _ in demands]
+        )
         self._add_pods(booking, plan.nodes if plan else ())
         for workload, (requests, pods) in list(self._assumed.items()):
             if request in requests:
                 self.plan(workload, requests, pods)
 
     def release(self, request: Key) -> None:
-        if booking := self._bookings.pop(request, None):
+        if booking := self._requests.pop(request, None):
             self._remove_pods(booking)
 
     def consume(self, request: Key, consumer: Hashable, shape: PodShape, node: str) -> None:
         """Removes a stand-in, from this node if it can, because a consumer is now bound or assumed there."""
-        if (booking := self._bookings.get(request)) is None:
+        if (booking := self._requests.get(request)) is None:
             return
         index = booking.consumed.add(consumer, shape)
         booked = booking.pods[index]
@@ -130,14 +136,14 @@ class BookedCapacity:
         """Sets the assumed pods of a workload that consumes these requests. Its earlier pods are booked again."""
         old_requests, old_pods = self._assumed.pop(workload, ((), set()))
         for request in old_requests:
-            if booking := self._bookings.get(request):
+            if booking := self._requests.get(request):
                 for key in old_pods.difference(pods) if request in requests else old_pods:
                     booking.consumed.remove(key)
                     booking.tried_at = -1
                     self._edits += 1
         if pods:
             self._assumed[workload] = requests, set(pods)
-        if first_booked := next((request for request in requests if request in self._bookings), None):
+        if first_booked := next((request for request in requests if request in self._requests), None):
             for key in pods:
                 if pod := self._cache.pod_info(key):
                     self.consume(first_booked, key, pod.shape, pod.node)
@@ -150,14 +156,14 @@ class BookedCapacity:
 
     def pod_keys(self, request: Key) -> list[Hashable]:
         """Returns the stand-ins and placeholders that give way to consumers. Moving a booking changes none."""
-        booking = self._bookings.get(request)
+        booking = self._requests.get(request)
         demands = enumerate(booking.consumed.demands if booking else ())
         booked = [BookedPod(request, index, n) for index, demand in demands for n in range(demand.count)]
         return [*booked, *sorted(self._placeholders.get(request, ()))]
 
     def nodes(self) -> set[str]:
         """Returns the nodes that have booked capacity."""
-        return {node for b in self._bookings.values() for booked in b.pods for node in booked.values()}
+        return {node for b in self._requests.values() for booked in b.pods for node in booked.values()}
 
     def repair(self) -> None:
         """Finds new nodes for the bookings that have lost some."""
@@ -169,8 +175,8 @@ class BookedCapacity:
         if self._repaired_generation == self._generation:
             return
         undisturbed = True
-        for booking in list(self._bookings.values()):
-            if self._bookings.get(booking.request) is booking:
+        for booking in list(self._requests.values()):
+            if self._requests.get(booking.request) is booking:
                 self._repair(booking)
             generation = self._generation
             yield
@@ -182,7 +188,7 @@ class BookedCapacity:
     def _generation(self) -> tuple[int, int]:
         return self._cache.generation, self._edits
 
-    def _repair(self, booking: _Booking) -> None:
+    def _repair(self, booking: _BookedRequest) -> None:
         wanted, usable = booking.consumed.unclaimed(), self._cache.map_nodes("usable", _can_keep_booking)
         short = any(len(booked) < d.count for booked, d in zip(booking.pods, wanted, strict=True))
         lost = any(not usable.keys() >= set(booked.values()) for booked in booking.pods)
@@ -191,17 +197,18 @@ class BookedCapacity:
             self._add_pods(booking, place_most(self._cache, wanted))
             booking.tried_at = self._cache.freed_generation
 
-    def _add_pods(self, booking: _Booking, nodes: Sequence[Sequence[str]]) -> None:
+    def _add_pods(self, booking: _BookedRequest, nodes: Sequence[Sequence[str]]) -> None:
+        stand_ins: dict[Hashable, PodInfo] = {}
         for index, ranks in enumerate(nodes):
             for number, node in enumerate(ranks):
                 key = BookedPod(booking.request, index, number)
                 booking.pods[index][key] = node
-                self._cache.add_pod(key, PodInfo(node, booking.consumed.demands[index].shape))
+                stand_ins[key] = PodInfo(node, booking.consumed.demands[index].shape)
+        self._cache.book(Booking(booking.owner, pods=stand_ins))
 
-    def _remove_pods(self, booking: _Booking) -> None:
+    def _remove_pods(self, booking: _BookedRequest) -> None:
+        self._cache.release(booking.owner)
         for booked in booking.pods:
-            for key in booked:
-                self._cache.remove_pod(key)
             booked.clear()
 
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Generic, TypeVar
 
+from sluice.scheduler.nodes.booking import Booking, Owner
 from sluice.scheduler.nodes.cow_dict import CopyOnWriteDict
 from sluice.scheduler.nodes.dra import ClaimSpec, DeviceClass, DeviceIndex, ResourceClaim, ResourceSlice
 from sluice.scheduler.nodes.memo import NodeMemo
@@ -53,6 +54,7 @@ class NodeCache:
         self.claims = CopyOnWriteDict[Key, ResourceClaim]()
         self.claim_templates = CopyOnWriteDict[Key, ClaimSpec]()
         self.budgets = CopyOnWriteDict[Key, DisruptionBudget]()
+        self.bookings = CopyOnWriteDict[Owner, Booking]()
         self._pods = CopyOnWriteDict[Hashable, PodInfo]()
         self._evicted = CopyOnWriteDict[Hashable, bool]()  # only pods that have ResourceClaims
         self._all_evicted = False
@@ -96,7 +98,7 @@ class NodeCache:
         other, empty = self.snapshot(), self._empty_nodes.value.snapshot()
         other._slots, other._infos, other._generations = empty._slots, empty._infos, empty._generations
         other._pods, other._unused_slots, other._memo = empty._pods, [], empty._memo
-        other._all_evicted = True
+        other.bookings, other._all_evicted = empty.bookings, True
         return other
 
     # Nodes and pods
@@ -184,6 +186,21 @@ class NodeCache:
             info = _UNUSED_SLOT
         self._infos[slot] = info
         self._generations[slot] = self.generation = _next_generation()
+
+    # Bookings
+
+    def book(self, booking: Booking) -> None:
+        """Replaces its owner's booking. Remove a stand-in when a real pod takes its place."""
+        self.release(booking.owner)
+        self.bookings.put(booking.owner, booking)
+        for key, pod in booking.pods.items():
+            self.add_pod(key, pod)
+
+    def release(self, owner: Owner) -> None:
+        if booking := self.bookings.get(owner):
+            self.bookings.put(owner, None)
+            for key in booking.pods:
+                self.remove_pod(key)
 
     # Namespaces, volumes, devices and PodDisruptionBudgets
 

@@ -1,4 +1,4 @@
-"""Keeps quota for a preemptor from the moment that its victims are chosen until it starts.
+"""Keeps the quota of a preemptor's `Booking` from the moment that its victims are chosen until it starts.
 
 A preemption is *recent* at first. For a short window the root cohort counts all victims as still running, and then
 lets all that have stopped leave at once. So the outcome does not depend on which of them was quickest.
@@ -100,8 +100,8 @@ class PendingPreemptions:
     def set_nominated(self, root: RootCohort, preemption: PendingPreemption, is_nominated: bool) -> None:
         self._cache.version += 1
         state, sign = root.preemptions, 1 if is_nominated else -1
-        resource_node.add(preemption.assignment.charge, sign)
-        accumulate(state.nominated_usage, preemption.assignment.charge, sign)
+        resource_node.add(preemption.charge, sign)
+        accumulate(state.nominated_usage, preemption.charge, sign)
         for victim in preemption.victims:
             resource_node.add(victim.charge, -sign)
             accumulate(state.nominated_usage, victim.charge, -sign)
