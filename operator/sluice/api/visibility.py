@@ -148,6 +148,7 @@ class EstimateQuery(Model):
     cluster_queue: str = ""
     cohort: str = ""  # at any level above the ClusterQueue
     search: str = Field("", max_length=1000)  # words, all of which must occur
+    unschedulable: bool = False  # only admitted work with pods for which kube-scheduler finds no node
     offset: int = Field(0, ge=0)
     limit: int = Field(MAX_ITEMS, ge=0)
 

@@ -28,9 +28,18 @@ def unschedulable_message(pod: Obj) -> str:
     return str(scheduled.get("message") or "Unschedulable").partition(" preemption: ")[0].rstrip(" .,")
 
 
+def has_unschedulable(pods: Sequence[PodRecord]) -> bool:
+    unbound = [pod for pod in _live(pods) if not pod.node]
+    return any(unschedulable_message(pod.load()) for pod in unbound[:_MOST_READ])
+
+
+def _live(pods: Sequence[PodRecord]) -> list[PodRecord]:
+    return [pod for pod in pods if pod.may_be_running and not pod.deleting]
+
+
 def note_unschedulable(answer: Estimate, pods: Sequence[PodRecord]) -> PodRecord | None:
     """Puts kube-scheduler's reason in the message of admitted work. Returns a pod that it applies to."""
-    live = [pod for pod in pods if pod.may_be_running and not pod.deleting]
+    live = _live(pods)
     unbound = [pod for pod in live if not pod.node]
     for pod in unbound[:_MOST_READ]:
         if message := unschedulable_message(pod.load()):

@@ -235,7 +235,7 @@ class Explainer:
             each for each in admitted.pod_owners(view.work.pods) if each not in answer.owners
         ]
         if answer.eviction:
-            answer.eviction.preemptor = self.history.preemptor_in(answer.eviction.message)
+            answer.eviction.preemptor = self.history.preemptor_in(answer.eviction.message, answer.namespace)
         if answer.state == "Admitted" and (pod := admitted.note_unschedulable(answer, view.work.pods)):
             nodes = None if self._forbidden else self.snapshot.nodes
             answer.advice = list(admitted.remedies(pod, nodes, node_fit=view.may_be_placed))

@@ -13,7 +13,7 @@ from sluice.scheduler.types import Key, WorkloadInfo
 from sluice.state.cluster_state import ClusterState
 from sluice.state.lifecycle import WorkloadState
 from sluice.translate.records import ObjectRecord, find_condition, submitter_of
-from sluice.visibility.admitted import pod_owners
+from sluice.visibility.admitted import has_unschedulable, pod_owners
 from sluice.visibility.stored import kueuectl_status
 
 _PER_STEP = 500  # Workloads
@@ -107,6 +107,8 @@ class WorkloadIndex:
                 and (not local_queue or row[3] == local_queue)
                 and (queues is None or row[2] in queues)
             ]
+            if query.unschedulable:
+                found = yield from self._unschedulable(found)
             if words:
                 texts = []
                 for row in found:
@@ -117,6 +119,14 @@ class WorkloadIndex:
             matches += [row for row in found if row[1] in query.status] if query.status else found
             yield
         return Matches(matches, dict(counts))
+
+    def _unschedulable(self, rows: list[Row]) -> Steps[list[Row]]:
+        found = []
+        for row in (row for row in rows if row[1] == "Admitted"):
+            if has_unschedulable(self._state.owner_index.of(row[0])[1]):
+                found.append(row)
+            yield
+        return found
 
     def _queues(self, query: EstimateQuery) -> Collection[str] | None:
         if not query.cohort:

@@ -24,10 +24,11 @@ class PreemptionHistory:
         self._preemptions: OrderedDict[tuple[str, float], tuple[Key, str]] = OrderedDict()  # by UID and time
 
     def follow(self, store: Store) -> None:
-        """Call it again after a reset of the store."""
-        earlier, self._present = self._present, {record.uid: record.key for record in store.all(WORKLOADS)}
-        for uid, key in earlier.items():
-            self._remember(uid, key)
+        """Call it again after a reset of the store, or with the store that replaces it."""
+        present = {record.uid: record.key for record in store.all(WORKLOADS)}
+        for uid in self._present.keys() - present.keys():
+            self._remember(uid, self._present[uid])
+        self._present = present
         store.listen(WORKLOADS, self._on_change)
 
     def _on_change(self, change: Change) -> None:
@@ -48,8 +49,13 @@ class PreemptionHistory:
         if len(self._deleted) > _MOST_DELETED:
             self._deleted.popitem(last=False)
 
-    def preemptor_in(self, message: str) -> str | None:
-        """Returns NAMESPACE/NAME for the Workload whose UID an eviction's message has."""
+    def preemptor_in(self, message: str, namespace: str = "") -> str | None:
+        """Returns NAMESPACE/NAME for the Workload whose UID an eviction's message has.
+
+        With the victim's `namespace`, a preemptor that shared it is known from the message alone.
+        """
+        if namespace and (named := re.match(r"Preempted by Workload ([\w.-]+)", message)):
+            return str(Key(namespace, named[1]))
         uid = re.search(r"UID ([\w-]+)", message)
         key = uid and (self._present.get(uid[1]) or self._deleted.get(uid[1]))
         return str(key) if key else None
@@ -60,6 +66,8 @@ class PreemptionHistory:
             (at, *each) for (_, at), each in self._preemptions.items() if namespace in ("", each[0].namespace)
         ]
         return [
-            RecentPreemption(at=at, victim=str(key), preemptor=self.preemptor_in(message), message=message)
+            RecentPreemption(
+                at=at, victim=str(key), preemptor=self.preemptor_in(message, key.namespace), message=message
+            )
             for at, key, message in sorted(found, reverse=True)[:most]
         ]
