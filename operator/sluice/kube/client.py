@@ -87,7 +87,15 @@ class Client:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
         await self._http.close()
+
+    async def reconnect(self) -> None:
+        """Drops all connections, which a network may have cut without a word. Cancel what was using them."""
+        old, self._http = self._http, self.session()
+        await old.close()
 
     def session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(

@@ -16,6 +16,7 @@ from sluice.clock import REAL_CLOCK, Clock
 from sluice.errors import UserError
 
 MOUNTED_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_MOUNTED_AUTHORITY = MOUNTED_NAMESPACE.with_name("ca.crt")
 _TOKEN_LIFE = 60.0  # seconds before the token is read again; ServiceAccount tokens rotate on disk
 _LOAD_ERRORS = (config.ConfigException, yaml.YAMLError, OSError, ValueError, TypeError, AttributeError)
 
@@ -80,8 +81,33 @@ class Credentials:
             if self._token == outdated and self._read_at < asked_at:
                 # A file is being replaced, or a plugin has failed: the old token may still do.
                 with contextlib.suppress(UserError):
-                    self._token = _token(await asyncio.to_thread(self._load)) or self._token
+                    loaded = await asyncio.to_thread(self._load)
+                    self._token = _token(loaded) or self._token
+                    if loaded.cert_file:  # It may have been renewed. `Client.reconnect` takes it up.
+                        self.tls = _tls(loaded)
                 self._read_at = self._clock.monotonic()
+
+
+class BearerCredentials(Credentials):
+    """Someone else's token. Only the API server's address and authority come from the kubeconfig or the pod."""
+
+    def __init__(self, token: str, kubeconfig: Path | None = None, context: str | None = None) -> None:
+        self._bearer = token
+        super().__init__(kubeconfig, context)
+
+    def _load(self) -> client.Configuration:
+        if self._in_cluster:  # The library would insist on a ServiceAccount's token.
+            host = os.environ["KUBERNETES_SERVICE_HOST"]
+            port = os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+            loaded = client.Configuration()
+            loaded.host = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+            loaded.ssl_ca_cert = str(_MOUNTED_AUTHORITY)
+        else:
+            loaded = super()._load()
+            # The API server would prefer a certificate to the token.
+            loaded.cert_file = loaded.key_file = None
+        loaded.api_key = {"authorization": f"Bearer {self._bearer}"}
+        return loaded
 
 
 def _signed(request: aiohttp.ClientRequest, token: str | None) -> aiohttp.ClientRequest:
@@ -108,7 +134,7 @@ def _tls(loaded: client.Configuration) -> ssl.SSLContext:
         if loaded.cert_file:
             context.load_cert_chain(loaded.cert_file, loaded.key_file)
     except OSError as error:
-        raise UserError(f"cannot use the kubeconfig's certificates: {error}") from error
+        raise UserError(f"cannot use the cluster's certificates: {error}") from error
     # Python 3.13 turns this on, and many clusters' authorities lack the extensions that it wants.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if not loaded.verify_ssl:

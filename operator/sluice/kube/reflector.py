@@ -68,6 +68,10 @@ class Reflector(abc.ABC):
     def relist(self) -> None:
         """Starts over. No page or event of an earlier request is delivered after this call."""
         self.version = None
+        self.rewatch()
+
+    def rewatch(self) -> None:
+        """Gives up the request that is under way, and goes on from the last version."""
         if self._task:
             self._task.cancel()
 

@@ -7,16 +7,30 @@ import orjson
 from sluice.api.base import Obj
 from sluice.api.resources import Resource
 from sluice.clock import REAL_CLOCK, Clock
-from sluice.kube.client import Client
+from sluice.kube.client import Client, if_allowed
 
 _TOKENS = Resource("authentication.k8s.io", "v1", "TokenReview", "tokenreviews", False)
 _ACCESS = Resource("authorization.k8s.io", "v1", "SubjectAccessReview", "subjectaccessreviews", False)
+_OWN_ACCESS = Resource(_ACCESS.group, "v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", False)
+_OWN_RULES = Resource(_ACCESS.group, "v1", "SelfSubjectRulesReview", "selfsubjectrulesreviews", False)
 _CACHE_SECONDS, _CACHE_SIZE = 60.0, 16_384
 
 
 def action(verb: str, resource: Resource, subresource: str = "", namespace: str = "", name: str = "") -> Obj:
     where = {"group": resource.group, "resource": resource.plural, "subresource": subresource}
     return {"resourceAttributes": {"verb": verb, **where, "namespace": namespace, "name": name}}
+
+
+async def may_list(client: Client, resource: Resource, namespace: str = "") -> bool:
+    """Whether the client itself may. One that is not even allowed to ask is left to try."""
+    review = await if_allowed(client.create(_OWN_ACCESS, {"spec": action("list", resource, "", namespace)}))
+    return review is None or bool(review["status"].get("allowed"))
+
+
+async def own_rules(client: Client, namespace: str) -> list[bytes]:
+    """Returns the client's RBAC rules in a namespace, in a form that is only good for noticing a change."""
+    review = await if_allowed(client.create(_OWN_RULES, {"spec": {"namespace": namespace}}))
+    return sorted(map(orjson.dumps, (review and review["status"].get("resourceRules")) or ()))
 
 
 class Reviews:
