@@ -1,4 +1,4 @@
-"""What `explain`, `list` and the dashboard cost over a deep queue, without a cluster.
+"""What `explain`, `list` and the dashboard cost over a deep queue where there is no read API. It needs no cluster.
 
 python -m benchmarks.dashboard [PODS]
 """
@@ -9,19 +9,20 @@ import time
 from contextlib import contextmanager
 
 import orjson
-from sluice.tools.explain.drafts import make_workloads
-from sluice.tools.explain.explainer import Explainer
 
 from e2e.support import builders as make
 from sluice.api import conditions, keys
 from sluice.api.config import Configuration
 from sluice.api.resources import WORKLOADS
+from sluice.api.visibility import EstimateQuery
+from sluice.scheduler.steps import finish
 from sluice.tools.cli.connection import YOUNG_OBJECTS
 from sluice.tools.cluster_copy import FILE_KINDS, ClusterCopy
+from sluice.tools.dashboard import work_views
 from sluice.tools.dashboard.overview import build_overview
-from sluice.tools.dashboard.usage import UsageHistory
-from sluice.tools.dashboard.views import Views
-from sluice.tools.explain.cache import ExplanationCache
+from sluice.tools.explain.cache import SyncCache
+from sluice.tools.explain.local import FOR_ONE, add_missing_workloads, local_explainer
+from sluice.visibility.preemptions import PreemptionHistory
 
 QUEUES = 10
 
@@ -44,7 +45,7 @@ def cluster(pods):
 def as_stored(pods):
     """By kind, as JSON. Each pod has the Workload that the operator would make."""
     copy = ClusterCopy.of_objects(Configuration(), cluster(pods))
-    make_workloads(copy, time.time())
+    add_missing_workloads(copy, time.time())
     return {kind: [orjson.dumps(r.load()) for r in copy.store.all(kind)] for kind in FILE_KINDS.values()}
 
 
@@ -64,16 +65,25 @@ def main(pods):
             objects = (orjson.loads(packed) for found in stored.values() for packed in found)
             copy = ClusterCopy.of_objects(Configuration(), objects)
             key = [record.key for record in copy.store.all(WORKLOADS)][place]
-            answer = Explainer(copy, [], time.time()).about_workloads({key}, [key])[key]
+            answer = finish(
+                local_explainer(copy, [], time.time(), FOR_ONE, only={key}).explain(WORKLOADS, key)
+            )
         assert answer.starts_in_seconds is not None, answer
-    cache = ExplanationCache()
-    for title in ("the first overview, or a list of them all", "a later overview"):
+    cache, history = SyncCache(), PreemptionHistory()
+    for title in ("the first overview", "a later overview"):
         with timed(title):
-            overview = build_overview(ClusterCopy.of_objects(Configuration(), []), stored, [], (), cache)
-    views = Views(overview, UsageHistory())
-    for title, query in (("first page", {}), ("later page", {"page": "100"}), ("search", {"q": "p99 q9"})):
+            overview = build_overview(ClusterCopy.of_objects(Configuration(), []), stored, [], cache, history)
+    last = max(1, pods // work_views.PAGE)
+    for title, search, page in (
+        ("first page", "", 1),
+        ("last page", "", last),
+        ("search", "p98 q9", 1),
+    ):
         with timed(title):
-            orjson.dumps(views.page(query))
+            query = work_views.page_query(EstimateQuery(search=search), "waiting", page)
+            found = finish(overview.explainer.estimates(query))
+            orjson.dumps(work_views.rows(found, page, time.time()))
+        assert found.items, title
 
 
 if __name__ == "__main__":

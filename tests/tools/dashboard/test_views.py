@@ -1,69 +1,75 @@
-from collections import Counter
+import pytest
 
-from sluice.tools.dashboard.quota_tree import QuotaTreeNode
-from sluice.tools.explain.explanation import Explanation
-
-from sluice.scheduler.nodes.node_info import Node, NodeInfo
-from sluice.scheduler.types import FlavorResource, Key
-from sluice.tools.dashboard.overview import ExplainedWorkload, Overview
+from sluice.api.visibility import EstimateQuery, NodeUsage, NodeUsageList, QueueTreeNode, QuotaUse
+from sluice.tools.dashboard import node_views, quota_views, work_views
+from sluice.tools.dashboard.quota_views import Chosen
 from sluice.tools.dashboard.usage import UsageHistory
-from sluice.tools.dashboard.views import PAGE, Views, node_map
-from sluice.translate.records import ObjectRecord
 
 GPU = "nvidia.com/gpu"
 
 
-def work(name, queue):
-    record = ObjectRecord({"metadata": {"namespace": "n", "name": name, "uid": name, "resourceVersion": "1"}})
-    return ExplainedWorkload(
-        record,
-        Explanation(
-            subject="",
-            namespace="n",
-            workload=name,
-            cluster_queue=queue,
-            state="Waiting",
-            reason="R",
-            message="",
-        ),
-    )
+def queue(name, used, quota=None, kind="ClusterQueue", **fields):
+    use = QuotaUse(flavor="f", resource=GPU, used=used, quota=quota)
+    return QueueTreeNode(kind=kind, name=name, resources=[use], **fields)
 
 
-def test_the_page_gets_few_rows_of_ten_thousand():
-    tree = [QuotaTreeNode("Cohort", "top", children=[QuotaTreeNode("ClusterQueue", "q1", "top")])]
-    overview = Overview(
-        0, tree, [], [], {Key("n", f"w{i}"): work(f"w{i}", f"q{i % 2}") for i in range(10_000)}
-    )
-    views = Views(overview, UsageHistory())
+def node(name, free, cordoned=False):
+    return NodeUsage(name=name, ready=True, cordoned=cordoned, allocatable={GPU: 4}, free={GPU: free})
 
-    def listed(**query):
-        found = views.page(query)["work"]
-        return found["counts"]["all"], found["page"], len(found["rows"])
 
-    assert listed() == listed(page="-1") == listed(page="²") == (10_000, 1, PAGE)
-    assert listed(queue="top", page="9" * 5000) == (5000, 100, PAGE)
-    assert listed(q="Q1 w999") == (6, 1, 6)
+@pytest.mark.parametrize(
+    ("query", "tab", "offset"),
+    [
+        ({}, "waiting", 0),
+        ({"page": "-1", "state": "other"}, "waiting", 0),
+        ({"page": "²", "q": " "}, "waiting", 0),
+        ({"q": "job/third"}, "all", 0),
+        ({"q": "job/third", "state": "finished", "page": "3"}, "finished", 100),
+    ],
+)
+def test_a_search_covers_all_tabs_unless_one_is_chosen(query, tab, offset):
+    chosen = work_views.tab_and_page(query)
+    assert (chosen[0], work_views.page_query(EstimateQuery(), *chosen).offset) == (tab, offset)
+
+
+@pytest.mark.parametrize(
+    ("query", "series", "quota"),
+    [
+        ({}, ["inner", "lab"], 14),
+        ({"cohort": "lab"}, ["inner"], 8),
+        ({"queue": "lab"}, ["lab"], 6),
+        ({"queue": "deep"}, ["inner"], 8),  # as links to a cohort used to be
+        ({"queue": "gone"}, [], 0),
+    ],
+)
+def test_a_cohort_and_a_queue_may_share_a_name(query, series, quota):
+    deep = queue("deep", 1, 8, "Cohort", children=[queue("inner", 1, 8)])
+    roots, history = [queue("lab", 1, 8, "Cohort", children=[deep]), queue("lab", 2, 6)], UsageHistory()
+    history.record(0, roots)
+    found = quota_views.usage(history, roots, Chosen.of(query, roots), GPU)
+    assert ([each["name"] for each in found["series"]], found["quota"]) == (series, quota)
 
 
 def test_the_map_counts_what_fragmentation_costs():
-    def state(name, used, **flags):
-        return NodeInfo(name, Node(name, {GPU: 4}, **flags), {}, {}, {GPU: used}, ())
-
-    found = node_map([state("a", 1), state("b", 3), state("c", 4), state("d", 0, cordoned=True)], GPU)
+    nodes = [node("a", 3), node("b", 1), node("c", 0), node("d", 4, cordoned=True)]
+    found = node_views.node_map(NodeUsageList(items=nodes, totals=[]), GPU)
     assert (found["free"], found["largest"]) == ("4", "3")
-    assert [(each["size"], each["pods"], each["unbroken"]) for each in found["fits"]] == [
-        ("1", 4, 4),
-        ("2", 1, 2),
-        ("4", 0, 1),
-    ]
+    fits = [(each["size"], each["pods"], each["unbroken"]) for each in found["fits"]]
+    assert fits == [("1", 4, 4), ("2", 1, 2), ("4", 0, 1)]
     assert [each["fill"] for each in found["nodes"]] == ["partial", "partial", "full", "closed"]
+
+
+@pytest.mark.parametrize(("text", "shown", "total"), [("", 0, 0), ("GPU", 20, 30), ("node/gpu-2 9", 1, 1)])
+def test_a_search_says_how_many_nodes_it_leaves_out(text, shown, total):
+    nodes = NodeUsageList(items=[node(f"gpu-{n}", 0) for n in range(30)], totals=[])
+    found = node_views.search(nodes, text)
+    assert (len(found["names"]), found["total"]) == (shown, total)
 
 
 def test_usage_stays_small_and_keeps_both_ends():
     usage = UsageHistory()
     for second in range(3000):
-        used = Counter({FlavorResource("f", GPU): second})
-        usage.record(Overview(second, [QuotaTreeNode("ClusterQueue", "q", used=used)], [], []))
+        usage.record(second, [queue("q", second)])
     found = usage.series(GPU, None)
     assert 100 < len(found["times"]) <= 300
     assert (found["times"][0], found["times"][-1], found["series"][0]["values"][-1]) == (0, 2999, 2999)

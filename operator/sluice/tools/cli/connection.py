@@ -43,10 +43,7 @@ class Session:
 
     @cached_property
     def namespace(self) -> str:
-        name = self.given_namespace or self.client.credentials.namespace()
-        if not is_path_segment(name):
-            raise UserError(f"{name!r} cannot be the name of a namespace")
-        return name
+        return checked_namespace(self.given_namespace or self.client.credentials.namespace())
 
     def scope(self, all_namespaces: bool) -> str:
         return "" if all_namespaces else self.namespace
@@ -68,6 +65,12 @@ class Session:
             return given or await self.configuration(None)
 
         return Inquiry(self.client, configuration)
+
+
+def checked_namespace(name: str) -> str:
+    if not is_path_segment(name):
+        raise UserError(f"{name!r} cannot be the name of a namespace")
+    return name
 
 
 def read_configuration(path: Path | None, warn: Callable[[str], None] = print_warning) -> "Configuration":

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import orjson
 
 from sluice.api.base import Obj
-from sluice.api.resources import EVENTS, PODS, Resource
+from sluice.api.resources import EVENTS, PODS, USAGE_TOTALS, Resource
 from sluice.api.visibility import NodeUsageList, QueueTreeNode, RecentPreemption
 from sluice.scheduler.steps import finish
 from sluice.scheduler.types import Key
@@ -24,7 +24,6 @@ _MOST_PREEMPTIONS = 50
 
 @dataclass
 class Overview:
-    at: float
     cluster: ClusterCopy
     explainer: Explainer
     tree: list[QueueTreeNode]
@@ -33,8 +32,16 @@ class Overview:
     preemptions: list[RecentPreemption]  # newest first
 
     @property
+    def unseen(self) -> list[Resource]:
+        return _hiding_work(self.forbidden)
+
+    @property
     def note(self) -> str:
-        return f"{describe_forbidden(self.forbidden)}, so this is a partial view." if self.forbidden else ""
+        return f"{describe_forbidden(self.unseen)}, so this is a partial view." if self.unseen else ""
+
+
+def _hiding_work(forbidden: Iterable[Resource]) -> list[Resource]:
+    return [each for each in forbidden if each not in (EVENTS, USAGE_TOTALS)]
 
 
 def build_overview(
@@ -42,16 +49,18 @@ def build_overview(
     stored: Mapping[Resource, Iterable[bytes]],
     forbidden: list[Resource],
     cache: SyncCache,
+    history: PreemptionHistory,
 ) -> Overview:
-    """Fills an empty ClusterCopy."""
+    """Fills an empty ClusterCopy. The cache and the history pass from each overview to the next."""
     now, store = time.time(), cluster.store
     for resource in store.resources:
         for packed in stored.get(resource, ()):
             store.observe(resource, resource.type_meta | orjson.loads(packed))
-    explainer = local_explainer(cluster, [each for each in forbidden if each is not EVENTS], now, cache=cache)
+    history.follow(store)
+    explainer = local_explainer(cluster, _hiding_work(forbidden), now, cache=cache, history=history)
     nodes = NodeUsageList(items=[], totals=[]) if PODS in forbidden else finish(explainer.nodes())
-    preemptions = _preemptions(map(orjson.loads, stored.get(EVENTS, ())), explainer.history)
-    return Overview(now, cluster, explainer, finish(explainer.queue_trees()), nodes, forbidden, preemptions)
+    preemptions = _preemptions(map(orjson.loads, stored.get(EVENTS, ())), history)
+    return Overview(cluster, explainer, finish(explainer.queue_trees()), nodes, forbidden, preemptions)
 
 
 def _preemptions(events: Iterable[Obj], history: PreemptionHistory) -> list[RecentPreemption]:
@@ -59,8 +68,7 @@ def _preemptions(events: Iterable[Obj], history: PreemptionHistory) -> list[Rece
     found = []
     for event in heapq.nlargest(_MOST_PREEMPTIONS, events, key=lambda event: event_entry(event).at):
         about, (at, _, message) = event["involvedObject"], event_entry(event)
-        victim = str(Key(about.get("namespace", ""), about.get("name", "")))
-        found.append(
-            RecentPreemption(at=at, victim=victim, preemptor=history.preemptor_in(message), message=message)
-        )
+        victim = Key(about.get("namespace", ""), about.get("name", ""))
+        preemptor = history.preemptor_in(message, victim.namespace)
+        found.append(RecentPreemption(at=at, victim=str(victim), preemptor=preemptor, message=message))
     return found

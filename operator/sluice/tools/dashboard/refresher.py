@@ -2,66 +2,70 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator
-from typing import Self
 
 from sluice.api.config import Configuration
-from sluice.api.resources import CONFIG_MAPS, EVENTS
+from sluice.api.resources import CONFIG_MAPS
 from sluice.errors import UserError
 from sluice.kube.client import Client
 from sluice.kube.store import Store
-from sluice.state.watched_kinds import new_store
 from sluice.tools.cluster_copy import ClusterCopy
+from sluice.tools.dashboard.answers import in_words
 from sluice.tools.dashboard.feed import Feed
 from sluice.tools.dashboard.overview import Overview, build_overview
 from sluice.tools.explain.cache import SyncCache
+from sluice.visibility.preemptions import PreemptionHistory
 
-_TIMEOUT = 30.0  # seconds
 # Seconds between two overviews. Estimates age even if nothing happens, so the pause has a limit.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 15.0
 
 
 class Refresher:
     def __init__(self, client: Client, configuration: Configuration, store: Store, feed: Feed) -> None:
-        self._client, self._configuration, self._store, self.feed = client, configuration, store, feed
-        self._failure, self._cache = "", SyncCache()
+        self._client, self._configuration, self._store, self._feed = client, configuration, store, feed
+        self._failure, self._cache, self._history = "", SyncCache(), PreemptionHistory()
+        self._behind_since: float | None = None  # the oldest change that is being worked into an overview
 
-    @classmethod
-    async def open(cls, client: Client, configuration: Configuration, namespace: str) -> Self:
-        store = await new_store(configuration, client)
-        feed = Feed(client, (*store.resources, EVENTS), namespace)
-        await feed.fill()
-        return cls(client, configuration, store, feed)
-
-    async def take(self) -> Overview:
-        self.feed.changed.clear()
+    async def _take(self) -> Overview:
+        self._behind_since = self.current_at
+        self._feed.changed.clear()
         cluster = ClusterCopy(self._configuration, Store(self._store.readers))
-        try:
-            async with asyncio.timeout(_TIMEOUT):
-                hidden = [] if await cluster.read_yunikorn_queues(self._client) else [CONFIG_MAPS]
-        except TimeoutError:
-            raise UserError("the API server does not answer") from None
-        forbidden = [*self.feed.forbidden, *hidden]
-        return await asyncio.to_thread(build_overview, cluster, self.feed.copy(), forbidden, self._cache)
+        hidden = [] if await cluster.read_yunikorn_queues(self._client) else [CONFIG_MAPS]
+        stored, forbidden = self._feed.copy(), [*self._feed.forbidden, *hidden]
+        overview = await asyncio.to_thread(
+            build_overview, cluster, stored, forbidden, self._cache, self._history
+        )
+        self._behind_since = None
+        return overview
 
-    async def overviews(self, overview: Overview) -> AsyncIterator[Overview]:
-        """Yields the overviews after this one, and repeats the last during an outage. The feed must be running."""
+    async def overviews(self) -> AsyncIterator[Overview]:
+        """Yields the first at once, and none during an outage. The feed must be running."""
+        yield await self._take()
         took, loop = 0.0, asyncio.get_running_loop()
         while True:
             await asyncio.sleep(max(_SHORTEST_PAUSE, took))
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self.feed.changed.wait(), max(_LONGEST_PAUSE, 10 * took))
-            started = loop.time()
-            if not self.feed.problem:
-                try:
-                    overview, self._failure = await self.take(), ""
-                except UserError as error:
-                    self._failure = str(error)
-                    self.feed.changed.set()
-            took = 0 if self.problem else loop.time() - started
-            yield overview
+                async with asyncio.timeout(max(_LONGEST_PAUSE, 10 * took)):
+                    await self._feed.changed.wait()
+            started, took = loop.time(), 0.0
+            if self._feed.problem:
+                continue
+            try:
+                overview = await self._take()
+            except UserError as error:
+                self._failure = in_words(error)
+                self._feed.mark_changed()
+            else:
+                self._failure, took = "", loop.time() - started
+                yield overview
+
+    @property
+    def current_at(self) -> float:
+        """When the last overview still had all that the feed had seen."""
+        return self._behind_since or (self._feed.changed_at if self._feed.changed.is_set() else time.time())
 
     @property
     def problem(self) -> str:
         """Why the last overview may be out of date."""
-        return self.feed.problem or self._failure
+        return self._feed.problem or self._failure

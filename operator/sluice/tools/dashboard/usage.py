@@ -1,4 +1,4 @@
-"""Samples the queues' usage from the dashboard's start onwards."""
+"""Samples the queues' usage from a viewer's first question onwards."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -25,7 +25,9 @@ class UsageHistory:
         self._step = 1.0  # seconds
 
     def record(self, at: float, tree: Sequence[QueueTreeNode]) -> None:
-        sample, samples = _Sample(at, {}, {}), self._samples
+        samples = self._samples
+        # A copy may lag behind the read API.
+        sample = _Sample(max(at, samples[-1].at) if samples else at, {}, {})
         for _, queue in walk(tree):
             if queue.kind == "ClusterQueue":
                 sample.waiting[queue.name] = queue.waiting

@@ -271,10 +271,6 @@ class Inquiry:
 
     # Queues and nodes
 
-    async def queue_trees(self, namespace: str) -> api.QueueTrees | None:
-        """Returns None without the read API."""
-        return await self._from_api(lambda remote: remote.queue_trees(namespace))
-
     async def nodes(self, namespace: str, names: Sequence[str]) -> api.NodeUsageList:
         if found := await self._from_api(lambda remote: remote.nodes(namespace, names)):
             return found

@@ -61,12 +61,33 @@ export function address(changes) {
 export const link = (changes, text, current = false) =>
   html("a", { href: address(changes), "aria-current": current && "true" }, text);
 
+// Each opens the side panel.
+const opener = (kind) => (name) =>
+  html("a", { href: address({ workload: "", node: "", holders: "", [kind]: name }), "data-key": name }, name);
+export const workloadLink = opener("workload");
+export const nodeLink = opener("node");
+
 export const heading = (title, ...controls) =>
   html("div", { class: "heading" }, html("h2", {}, title), controls);
 
 export const quiet = (...children) => html("span", { class: "quiet" }, children);
 
 export const empty = (text) => html("p", { class: "empty" }, text);
+
+export const caveat = (text) => text && html("p", { class: "caveat" }, text);
+
+export const listing = (title, items, tag = "ul") =>
+  items.length > 0 && [html("h3", {}, title), html(tag, {}, items.map((item) => html("li", {}, item)))];
+
+export const fields = (entries) =>
+  html("dl", {}, entries.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]));
+
+export const joined = (items) => items.map((item, index) => [index > 0 && ", ", item]);
+
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+export const amounts = (byResource) =>
+  Object.entries(byResource).map(([resource, amount]) => `${amount} ${resource}`).join(", ");
 
 export function table(columns, rows) {
   const head = html("tr", {}, columns.map((name) => html("th", { scope: "col" }, name)));

@@ -1,57 +1,84 @@
 // Polls the server for the view that the URL's fragment names, and handles the controls.
 
-import { address, chosen, clock, show } from "./dom.js";
-import { nodes, tree, usage } from "./quota.js";
+import { ask, report, showStatus } from "./connection.js";
+import { address, chosen, empty, heading, html, quiet, show } from "./dom.js";
+import { nodeDetail, nodes } from "./nodes.js";
+import { tree, usage } from "./quota.js";
 import { detail, preemptions, work } from "./work.js";
 
 const POLL_MS = 1500;
-const TIMEOUT_MS = 15000;
-const PANELS = { tree, usage, nodes, work, preemptions };
+const TYPING_MS = 250;
+const PANELS = {
+  tree: ["Quota", tree],
+  usage: ["Usage", usage],
+  nodes: ["Nodes", nodes],
+  work: ["Workloads", work],
+  preemptions: ["Recent preemptions", preemptions],
+};
+// By the name in the address: the route, its parameter, and what draws the answer.
+const DETAILS = { workload: ["api/workload", "key", detail], node: ["api/node", "name", nodeDetail] };
 
-const [search, dialog, status] = ["search", "dialog", "status"].map((id) => document.getElementById(id));
+const [search, dialog, scope, namespace] =
+  ["search", "dialog", "scope", "namespace"].map((id) => document.getElementById(id));
 let latestRequest = 0;
 let timer;
-let goodAt;
 
-async function ask(path) {
-  const reply = await fetch(path, { signal: AbortSignal.timeout(TIMEOUT_MS) });
-  if (!reply.ok) throw new Error(`it answered ${reply.status}`);
-  return reply.json();
-}
-
-function report(problem) {
-  const age = goodAt ? ` This is the state at ${clock(goodAt)}.` : "";
-  show("alert", problem && `Connection lost: ${problem}.${age} Retrying.`);
-  status.textContent = problem ? "Offline" : "Live";
-  document.body.classList.toggle("offline", Boolean(problem));
-}
+const opened = () => [...chosen()].find(([kind, name]) => Object.hasOwn(DETAILS, kind) && name);
 
 async function refresh() {
   clearTimeout(timer);
+  if (document.hidden) return;
   const mine = ++latestRequest;
-  const key = chosen().get("workload");
-  const [view, found] = await Promise.allSettled([
-    ask(`api/view?${chosen()}`),
-    key && ask(`api/workload?${new URLSearchParams({ key })}`),
+  const where = { namespace: chosen().get("namespace") ?? localStorage.getItem("namespace") ?? "" };
+  const [kind, name] = opened() ?? [];
+  const [route, parameter] = DETAILS[kind] ?? [];
+  const replies = await Promise.all([
+    ask("api/view", { ...Object.fromEntries(chosen()), ...where }),
+    ...(kind ? [ask(route, { [parameter]: name, ...where })] : []),
   ]);
   if (mine !== latestRequest) return;
-  if (!document.hidden) timer = setTimeout(refresh, POLL_MS);
-  if (view.status === "rejected") return report("sluice dashboard does not answer");
-  if (!view.value.problem) goodAt = view.value.at;
-  report(view.value.problem);
-  show("server", view.value.server);
-  show("note", view.value.note);
-  for (const [id, panel] of Object.entries(PANELS)) show(id, panel(view.value));
-  if (key && found.status === "fulfilled") show("detail", detail(key, found.value));
+  timer = setTimeout(refresh, POLL_MS);
+  report(replies);
+  showView(replies[0]);
+  if (kind) showDetail(kind, name, replies[1]);
 }
 
+function showView({ value: view, signedOut, mistaken }) {
+  if (mistaken) scope.hidden = false;
+  if (signedOut) for (const id of ["note", ...Object.keys(PANELS)]) show(id);
+  if (!view) return;
+  show("server", view.server, view.source === "copy" && quiet(" (without the read API)"));
+  show("note", view.note);
+  scope.hidden = view.namespace === null;
+  // On one's own machine, the next start may name another namespace.
+  if (view.viewerTokens && view.namespace && view.work) localStorage.setItem("namespace", view.namespace);
+  if (document.activeElement !== namespace) namespace.value = view.namespace ?? "";
+  for (const [id, [title, panel]] of Object.entries(PANELS)) {
+    // The plot is of the queues in the tree.
+    const [value, hidden] = id === "usage" ? [view.tree, view.hidden.tree] : [view[id], view.hidden[id]];
+    const unread = view.problem ? "This could not be read." : "Loading.";
+    show(id, value ? panel(view) : [heading(title), empty(hidden || unread)]);
+  }
+}
+
+function showDetail(kind, name, { value, problem, signedOut }) {
+  const instead = (text) => show("detail", html("h2", {}, name), empty(text));
+  if (value === null) instead("It does not exist any more, or you may not see it.");
+  else if (value?.hidden) instead(value.hidden);
+  else if (value) show("detail", DETAILS[kind][2](name, value));
+  else if (signedOut || document.querySelector("#detail .empty")) instead(problem ? "This could not be read." : "Loading.");
+}
+
+let shownName;
+
 function navigate() {
-  const key = chosen().get("workload");
+  const [, name] = opened() ?? [];
   search.value = chosen().get("q") ?? "";
-  document.title = key ? `${key} - Sluice` : "Sluice";
-  show("detail");
-  if (key && !dialog.open) dialog.showModal();
-  if (!key) dialog.close();
+  document.title = name ? `${name} - Sluice` : "Sluice";
+  if (name !== shownName) show("detail", name && [html("h2", {}, name), empty("Loading.")]);
+  shownName = name;
+  if (name && !dialog.open) dialog.showModal();
+  if (!name) dialog.close();
   refresh();
 }
 
@@ -65,10 +92,11 @@ function toggleTheme() {
 
 function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || dialog.open) return;
-  const links = [...document.querySelectorAll("#work tbody a")];
+  const links = [...document.querySelectorAll("#work .found a, #work tbody a")];
   const at = links.indexOf(event.target);
   let next;
   if (event.target === search) next = ["ArrowDown", "Enter"].includes(event.key) && links[0];
+  else if (event.target === namespace) return;
   else if (event.key === "/") next = search;
   else if (event.key === "j" || (event.key === "ArrowDown" && at >= 0)) next = links[at + 1];
   else if (event.key === "k" || (event.key === "ArrowUp" && at >= 0)) next = links[at - 1];
@@ -79,16 +107,27 @@ function onKey(event) {
 }
 
 search.addEventListener("input", () => {
-  history.replaceState(null, "", address({ q: search.value, page: "" }));
+  history.replaceState(null, "", address({ q: search.value, page: "", state: "" }));
+  latestRequest++;
+  clearTimeout(timer);
+  timer = setTimeout(refresh, TYPING_MS);
+});
+namespace.addEventListener("change", () => {
+  const name = namespace.value.trim().toLowerCase();
+  history.replaceState(null, "", address({ namespace: name, page: "" }));
   refresh();
 });
 dialog.addEventListener("close", () => {
-  if (!dialog.open && chosen().has("workload")) location.hash = address({ workload: "" });
+  if (!dialog.open && opened()) location.hash = address({ workload: "", node: "", holders: "" });
 });
 document.getElementById("close").addEventListener("click", () => dialog.close());
 document.getElementById("theme").addEventListener("click", toggleTheme);
 document.addEventListener("keydown", onKey);
-document.addEventListener("visibilitychange", refresh);
+document.addEventListener("visibilitychange", () => {
+  showStatus();
+  refresh();
+});
+setInterval(showStatus, 1000);
 addEventListener("hashchange", navigate);
 document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "";
 navigate();

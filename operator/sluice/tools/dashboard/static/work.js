@@ -1,13 +1,16 @@
 // The list of workloads, one workload in full, and recent preemptions.
 
-import { address, ago, chosen, clock, duration, empty, heading, html, link, quiet, table } from "./dom.js";
+import {
+  ago, amounts, caveat, chosen, clock, counted, duration, empty, fields, heading, html, joined, link, listing, nodeLink,
+  quiet, table, workloadLink,
+} from "./dom.js";
 
 const STATES = ["waiting", "admitted", "finished", "all"];
+const FIRST_HOLDERS = 10;
 
-const workloadLink = (key) => html("a", { href: address({ workload: key }), "data-key": key }, key);
-
-const badge = ({ state, reason, canNeverFit }) =>
-  html("span", { class: `tag ${canNeverFit ? "never" : state.toLowerCase()}` }, reason);
+const badge = ({ state, reason, canNeverFit, unschedulablePods }) => unschedulablePods
+  ? html("span", { class: "tag never" }, "Unschedulable")
+  : html("span", { class: `tag ${canNeverFit ? "never" : state.toLowerCase()}` }, reason);
 
 function start({ state, startsAt, canNeverFit }) {
   if (state !== "Waiting") return "";
@@ -16,10 +19,19 @@ function start({ state, startsAt, canNeverFit }) {
   return left < 1 ? "now" : `in ${duration(left)}`;
 }
 
-export function work({ work: { state, counts, page, pages, rows } }) {
-  const queue = chosen().get("queue");
-  const tabs = STATES.map((name) =>
-    link({ state: name, page: "" }, `${name} ${(counts[name] ?? 0).toLocaleString("en")}`, name === state));
+function foundNodes({ names, total }) {
+  const rest = total > names.length && ` and ${total - names.length} more`;
+  return total > 0 && html("p", { class: "found" }, quiet("Nodes that match: "), joined(names.map(nodeLink)), rest);
+}
+
+function noRows(state, counts, filtered) {
+  const elsewhere = filtered && counts.all > 0 && [" ", link({ state: "all", page: "" }, `${counts.all} in other tabs`)];
+  return empty([`No ${state === "all" ? "" : `${state} `}workloads${filtered ? " match" : ""}.`, elsewhere]);
+}
+
+export function work({ work: { state, counts, page, pages, rows }, foundNodes: found, chosen: { queue, cohort } }) {
+  const tab = (name) => link({ state: name, page: "" }, `${name} ${counts[name].toLocaleString("en")}`, name === state);
+  const stuck = (counts.unschedulable > 0 || state === "unschedulable") && html("span", { class: "alarm" }, tab("unschedulable"));
   const cells = rows.map((row) => [
     row.position,
     workloadLink(row.key),
@@ -29,58 +41,74 @@ export function work({ work: { state, counts, page, pages, rows } }) {
     html("span", { title: row.estimate }, start(row)),
     ago(row.created),
   ]);
-  const filtered = queue || chosen().get("q");
+  const narrowed = cohort ? `cohort ${cohort}` : queue;
   const turn = (to, text) => (to >= 1 && to <= pages ? link({ page: to }, text) : quiet(text));
   return [
     heading("Workloads",
-      queue && html("span", { class: "tag" }, `in ${queue} `, link({ queue: "", page: "" }, "clear")),
-      html("nav", { "aria-label": "State" }, tabs)),
+      narrowed && html("span", { class: "tag" }, `in ${narrowed} `, link({ queue: "", cohort: "", page: "" }, "clear")),
+      html("nav", { "aria-label": "State" }, stuck, STATES.map(tab))),
+    foundNodes(found),
     rows.length
       ? html("div", { class: "scroll" }, table(["Ahead", "Workload", "Queue", "Priority", "Reason", "Starts", "Age"], cells))
-      : empty(`No ${state === "all" ? "" : `${state} `}workloads${filtered ? " match" : ""}.`),
+      : noRows(state, counts, narrowed || chosen().get("q")),
     pages > 1 && html("nav", { class: "pages", "aria-label": "Pages" },
       turn(page - 1, "Previous"), quiet(`Page ${page} of ${pages}`), turn(page + 1, "Next")),
   ];
 }
 
-export function preemptions({ preemptions: all }) {
+export function preemptions({ preemptions: all, hidden }) {
   const items = all.map(({ at, victim, preemptor, message }) =>
     html("li", {}, workloadLink(victim), " ", quiet(`${ago(at)} ago`),
       preemptor && html("p", {}, "for ", workloadLink(preemptor)), html("p", { class: "quiet" }, message)));
-  return [heading("Recent preemptions"), all.length ? html("ul", {}, items) : empty("None lately.")];
+  return [heading("Recent preemptions"), caveat(hidden.preemptions), all.length ? html("ul", {}, items) : empty("None lately.")];
 }
 
-const listing = (title, items, tag = "ul") =>
-  items.length > 0 && [html("h3", {}, title), html(tag, {}, items.map((item) => html("li", {}, item)))];
-
-function quotaUser({ workload, usage, endsInSeconds }) {
-  const amounts = Object.entries(usage).map(([resource, amount]) => `${amount} ${resource}`).join(", ");
+function holder({ workload, usage, endsInSeconds }) {
   const ends = endsInSeconds === null ? "no time limit" : `ends within ${duration(endsInSeconds)}`;
-  return [workloadLink(workload), " ", quiet(`${amounts}; ${ends}`)];
+  return [workloadLink(workload), " ", quiet(`${amounts(usage)}; ${ends}`)];
+}
+
+function holders({ holders: named, hiddenHolders }) {
+  const shown = chosen().has("holders") ? named : named.slice(0, FIRST_HOLDERS);
+  const rest = named.length - shown.length;
+  const hidden = hiddenHolders.map(({ workloads, usage, clusterQueue }) =>
+    [`${counted(workloads, "workload")} of other namespaces `, quiet(`${amounts(usage)} in ${clusterQueue}`)]);
+  return [...shown.map(holder), ...(rest ? [link({ holders: "all" }, `and ${rest} more`)] : []), ...hidden];
+}
+
+function podSet({ name, count, requests, flavors, nodes }) {
+  const size = amounts(requests);
+  const places = Object.entries(nodes).map(([node, pods]) => [nodeLink(node), pods > 1 && ` (${pods})`]);
+  return [
+    `${name}: ${counted(count, "pod")}`, size && ` with ${size}${count > 1 ? " each" : ""}`,
+    flavors.length > 0 && `; flavor ${flavors.join(", ")}`, places.length > 0 && ["; on ", joined(places)],
+  ];
 }
 
 export function detail(key, found) {
-  if (!found) return [html("h2", {}, key), empty("It does not exist any more, or you may not see it.")];
-  const fields = Object.entries({
-    Owner: found.owners.join(", "),
+  const { eviction } = found;
+  const facts = Object.entries({
+    Owner: [...found.owners, ...found.podOwners].join(", "),
     LocalQueue: found.localQueue,
     ClusterQueue: found.clusterQueue,
-    Pods: found.podSets.join(", "),
     Priority: found.priority,
     Position: found.position === null ? null : `${found.position} ahead of it, of ${found.pending} waiting`,
     Starts: [start(found), found.estimate].filter(Boolean).join(": "),
     "Time limit": found.timeLimitSeconds && duration(found.timeLimitSeconds),
+    Evicted: eviction && eviction.message,
+    Preemptor: eviction?.preemptor ? workloadLink(eviction.preemptor) : null,
   }).filter(([, value]) => value !== null && value !== "");
   const entries = found.history.map(({ at, reason, message }) =>
     [html("time", { title: new Date(at * 1000).toString() }, clock(at)), " ", html("strong", {}, reason), " ", quiet(message)]);
   return [
     html("h2", {}, key),
     html("p", {}, badge(found), " ", found.message),
-    html("dl", {}, fields.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)])),
+    fields(facts),
+    listing("Pods", found.podSetDetails.map(podSet)),
     listing("Flavors", found.flavors.map(({ flavor, message }) => `${flavor}: ${message}`)),
     listing("Nodes", found.nodes ? [found.nodes] : []),
-    listing("Quota is held by", found.holders.slice(0, 10).map(quotaUser)),
-    listing("It preempts", found.preempts.map(workloadLink)),
+    listing("Quota is held by", holders(found)),
+    listing("It preempts", found.preempts.map((name) => (name.includes("/") ? workloadLink(name) : name))),
     listing("What would help", found.advice),
     listing("History", entries, "ol"),
     found.notes.map((note) => html("p", { class: "quiet" }, note)),
