@@ -1,6 +1,7 @@
 """What the chart renders. e2e/test_helm.py installs it."""
 
 import json
+import shutil
 import subprocess
 from importlib import metadata
 
@@ -159,6 +160,36 @@ def test_the_importer_is_off_by_default_and_then_a_dry_run(defaults):
     [container] = render(importer=importer)["Job/sluice-importer-1"]["spec"]["template"]["spec"]["containers"]
     wanted = ["--namespace=a", "--namespace=b", "--queuelabel=team", "--queuemapping=x=lq", "--dry-run=true"]
     assert container["args"][:6] == ["import", *wanted]
+
+
+def test_the_dashboard_has_no_rights_and_nothing_of_the_operators_selects_it():
+    monitored = {"metrics": {"serviceMonitor": True}}
+    objects, without = render(dashboard={"enabled": True}, **monitored), render(**monitored)
+    added = {f"{kind}/sluice-dashboard" for kind in ("ServiceAccount", "Deployment", "Service")}
+    assert {name: obj for name, obj in objects.items() if name not in added} == without
+    pod = objects["Deployment/sluice-dashboard"]["spec"]["template"]
+    assert pod["spec"]["automountServiceAccountToken"] is False
+    assert "--viewer-tokens" in pod["spec"]["containers"][0]["args"]
+
+    def selecting(labels):
+        selectors = {name: obj.get("spec", {}).get("selector") for name, obj in objects.items()}
+        return {
+            name for name, s in selectors.items() if s and s.get("matchLabels", s).items() <= labels.items()
+        }
+
+    own = {"Deployment/sluice-dashboard", "Service/sluice-dashboard"}
+    assert selecting(pod["metadata"]["labels"]) == own
+    assert selecting(objects["Service/sluice-dashboard"]["metadata"]["labels"]) == own
+
+
+def test_the_dashboard_renders_with_the_values_of_a_release_that_lacked_it(tmp_path):
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    values = yaml.safe_load((chart / "values.yaml").read_text())
+    del values["dashboard"]
+    (chart / "values.yaml").write_text(json.dumps(values))
+    name, enabled = "Deployment/sluice-dashboard", {"enabled": True}
+    assert name not in render(chart)
+    assert render(chart, dashboard=enabled)[name] == render(dashboard=enabled)[name]
 
 
 @pytest.mark.parametrize(

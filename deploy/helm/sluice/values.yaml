@@ -37,6 +37,17 @@ history:
   # How long a record is kept after its Workload's end.
   retentionDays: 400
 
+# The dashboard, as the Service sluice-dashboard. It has no rights of its own, and acts with each viewer's bearer token,
+# so put an authenticating proxy in front of it.
+dashboard:
+  enabled: false
+  resources:
+    requests:
+      cpu: 50m
+      memory: 256Mi
+    limits:
+      memory: 1Gi
+
 metrics:
   # Over TLS, to accounts that are bound to the ClusterRole sluice-metrics-reader.
   secure: false

@@ -81,7 +81,7 @@ operator
 {{- toJson $found -}}
 {{- end }}
 
-{{/* What the operator's and the importer's pods share. */}}
+{{/* What all of the chart's pods share. */}}
 {{- define "sluice.pod" -}}
 enableServiceLinks: false
 securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
