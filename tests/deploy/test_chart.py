@@ -227,10 +227,11 @@ def test_rights_to_config_maps_come_with_applications_and_only_by_name(defaults)
             if "configmaps" in rule.get("resources", ())
         }
 
-    assert rights(defaults) == {}
+    front_proxy = {(None, "extension-apiserver-authentication"): ["get"]}
+    assert rights(defaults) == front_proxy
     assert rights(
         render(config={"sluice": {"applications": {"enabled": True, "configNamespace": "yk"}}})
-    ) == {
+    ) == front_proxy | {
         ("batch", "sluice-queues"): ["get", "create", "patch"],
         ("yk", "yunikorn-defaults", "yunikorn-configs"): ["get", "watch"],
     }
