@@ -38,6 +38,7 @@ FILE_KINDS = {
     resource.kind: resource
     for resource in (*queue_sync.RESOURCES, *node_sync.RESOURCES, PODS, WORKLOADS, BUDGETS)
 }
+ACCOUNTING_KINDS = (USAGE_TOTALS, BUDGETS)  # Someone who may not list these still sees all work.
 
 
 class ClusterCopy(ClusterState):
@@ -79,7 +80,7 @@ class ClusterCopy(ClusterState):
 
         listed = await asyncio.gather(*(if_allowed(list_one(resource)) for resource in kinds))
         forbidden = [resource for resource, allowed in zip(kinds, listed, strict=True) if not allowed]
-        forbidden = [each for each in forbidden if each not in (USAGE_TOTALS, BUDGETS)]  # They hide no work.
+        forbidden = [each for each in forbidden if each not in ACCOUNTING_KINDS]
         return forbidden if await self.read_yunikorn_queues(client) else [*forbidden, CONFIG_MAPS]
 
     async def read_yunikorn_queues(self, client: Client) -> bool:

@@ -5,7 +5,7 @@ import pytest
 
 from e2e.support import builders as make
 from sluice.api.config import Configuration
-from sluice.api.resources import CLUSTER_QUEUES, EVENTS, PODS, USAGE_TOTALS, WORKLOADS
+from sluice.api.resources import BUDGETS, CLUSTER_QUEUES, EVENTS, PODS, USAGE_TOTALS, WORKLOADS
 from sluice.api.visibility import EstimateQuery, walk
 from sluice.scheduler.steps import finish
 from sluice.scheduler.types import Key
@@ -77,7 +77,7 @@ def test_without_the_work_cohorts_add_up_what_their_queues_report():
 
 
 def test_kinds_that_hide_no_work_cost_no_positions():
-    found = overview(busy_cluster(), forbidden=[EVENTS, USAGE_TOTALS])
+    found = overview(busy_cluster(), forbidden=[EVENTS, USAGE_TOTALS, BUDGETS])
     last = finish(found.explainer.estimates(EstimateQuery())).items[-1]
     assert (found.note, last.starts_in_seconds) == ("", 500)
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import orjson
 
 from sluice.api.base import Obj
-from sluice.api.resources import EVENTS, PODS, USAGE_TOTALS, Resource
+from sluice.api.resources import EVENTS, PODS, Resource
 from sluice.api.visibility import NodeUsageList, QueueTreeNode, RecentPreemption
 from sluice.scheduler.steps import finish
 from sluice.scheduler.types import Key
-from sluice.tools.cluster_copy import ClusterCopy
+from sluice.tools.cluster_copy import ACCOUNTING_KINDS, ClusterCopy
 from sluice.tools.explain.cache import SyncCache
 from sluice.tools.explain.local import local_explainer
 from sluice.tools.objects.history import event_entry
@@ -41,7 +41,7 @@ class Overview:
 
 
 def _hiding_work(forbidden: Iterable[Resource]) -> list[Resource]:
-    return [each for each in forbidden if each not in (EVENTS, USAGE_TOTALS)]
+    return [each for each in forbidden if each not in (EVENTS, *ACCOUNTING_KINDS)]
 
 
 def build_overview(
