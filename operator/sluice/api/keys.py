@@ -17,6 +17,7 @@ ADMISSION_GATED_BY = _KUEUE + "admission-gated-by"
 MIN_PARALLELISM = _KUEUE + "job-min-parallelism"
 COMPLETIONS_EQUAL_PARALLELISM = _KUEUE + "job-completions-equal-parallelism"
 PROVISIONING_PREFIX = "provreq.kueue.x-k8s.io/"
+LAST_CHECKPOINT = "sluice.dev/last-checkpoint"  # Running work updates this annotation itself.
 
 GROUP_NAME = _KUEUE + "pod-group-name"
 GROUP_TOTAL = _KUEUE + "pod-group-total-count"

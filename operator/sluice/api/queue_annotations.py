@@ -31,9 +31,14 @@ ANNOTATIONS = (
 
 ON_TIME_LIMIT = "sluice.dev/on-time-limit"
 ON_NODE_LOSS = "sluice.dev/on-node-loss"
-FAIL, REQUEUE = "Fail", "Requeue"
+VICTIM_ORDER = "sluice.dev/victim-order"
+FAIL, REQUEUE, LEAST_LOST_WORK = "Fail", "Requeue", "LeastLostWork"
 # The first choice of each is its default.
-CHOICES = {ON_TIME_LIMIT: ("Deactivate", FAIL), ON_NODE_LOSS: ("Wait", REQUEUE)}
+CHOICES = {
+    ON_TIME_LIMIT: ("Deactivate", FAIL),
+    ON_NODE_LOSS: ("Wait", REQUEUE),
+    VICTIM_ORDER: ("LatestAdmitted", LEAST_LOST_WORK),
+}
 
 T = TypeVar("T")
 

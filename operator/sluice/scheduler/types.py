@@ -3,7 +3,8 @@
 Amounts are exact integers: millicores for cpu, whole units for the rest. Times are seconds since the epoch.
 """
 
-from collections.abc import Hashable, Mapping
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Literal, NamedTuple, Protocol
@@ -84,6 +85,7 @@ class PreemptionPolicy:
     reclaim: Literal["Never", "LowerPriority", "Any"] = "Never"
     while_borrowing: Literal["Never", "LowerPriority"] = "Never"
     max_priority_threshold: int | None = None
+    least_lost_work: bool = False  # of victims of equal priority, in place of the latest admitted
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,6 +160,14 @@ class ClusterQueueInfo:
     def head_blocks(self) -> bool:
         """Whether nothing can start before the head. Under a limit for each user, the head may be passed over."""
         return self.strict_fifo and not self.max_per_user
+
+
+def total_quota(specs: Iterable[ClusterQueueInfo | CohortInfo]) -> Resources:
+    """Adds up the nominal quota of each resource, over all flavors."""
+    total = Counter[str]()
+    for quotas in (each for spec in specs for group in spec.groups for each in group.flavors.values()):
+        total.update({resource: quota.nominal for resource, quota in quotas.items()})
+    return total
 
 
 # The queues that exist without an object, and cannot be edited.
@@ -307,6 +317,7 @@ class Reservation:
     pods: tuple[str, ...] = ()  # the UIDs of its bound pods, which are their keys in the node cache
     started_at: float | None = None  # if admission checks have made that later than `reserved_at`
     stuck: bool = False  # evicting, and so far past its grace period that nobody counts on its room
+    checkpointed_at: float = 0.0  # when its work says that it last saved its state
 
 
 WhenExhausted = Literal["Hold", "Deprioritize", "HoldAndDrain"]

@@ -54,6 +54,7 @@ def of_admitted(
         started_at=conditions.seconds(admitted.last_transition_time) if admitted else None,
         pods=_bound_pods(view),
         stuck=evicting and view.stuck_at <= view.made_at,
+        checkpointed_at=max((at for _, at in view.checkpoints() if at), default=0.0),
     )
 
 

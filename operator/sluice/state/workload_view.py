@@ -1,6 +1,7 @@
 """One Workload, its job and its pods, as the store has them at one moment."""
 
 import math
+from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from itertools import chain
 
@@ -18,7 +19,7 @@ from sluice.state.listers import Listers, Lookups
 from sluice.state.queue_resolvers import resolve_queue
 from sluice.state.queue_sync import flavors_of
 from sluice.translate.queues import node_fit
-from sluice.translate.records import ObjectRecord
+from sluice.translate.records import ObjectRecord, PodRecord, last_checkpoint
 
 
 @lru_cache(maxsize=256)
@@ -101,6 +102,18 @@ class WorkloadView(Lookups):
     def stuck_at(self) -> float:
         """When its terminating pods count as stuck, so that no preemptor waits for them any longer."""
         return self.grace_ends_at + self.configuration.sluice.stuck_terminating_after
+
+    def checkpoints(self) -> Iterator[tuple[ObjectRecord, float | None]]:
+        """Yields those of its job and running pods that give a last checkpoint, each with the time or None."""
+        if (
+            self.job
+            and not isinstance(self.job.record, PodRecord)
+            and (at := last_checkpoint(self.job.obj)) != 0
+        ):
+            yield self.job.record, at
+        for pod in self.work.pods:
+            if pod.checkpointed_at != 0 and pod.may_be_running:
+                yield pod, pod.checkpointed_at
 
     @property
     def unreadable(self) -> str:

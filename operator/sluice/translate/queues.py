@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sluice.api import conditions, config, flavor, keys, queues
 from sluice.api.quantity import parse_amount, parse_quantity
-from sluice.api.queue_annotations import read_timing
+from sluice.api.queue_annotations import LEAST_LOST_WORK, VICTIM_ORDER, read_timing
 from sluice.api.queues import LocalQueue
 from sluice.api.quota_share import read_share
 from sluice.api.scalars import parse_flag
@@ -67,6 +67,7 @@ def cluster_queue(
             preemption.reclaim_within_cohort,
             preemption.borrow_within_cohort.policy,
             preemption.borrow_within_cohort.max_priority_threshold,
+            least_lost_work=wire.metadata.annotations.get(VICTIM_ORDER) == LEAST_LOST_WORK,
         ),
         fungibility=types.Fungibility(
             fungibility.when_can_borrow, fungibility.when_can_preempt, fungibility.preference

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from datetime import datetime
 
 import orjson
 
@@ -55,6 +56,17 @@ def set_submitter(obj: Obj, submitter: str) -> None:
         obj["metadata"] = (obj.get("metadata") or {}) | {"annotations": annotations}
     else:
         annotations_of(obj).pop(keys.SUBMITTER, None)
+
+
+def last_checkpoint(obj: Obj) -> float | None:
+    """Returns when the work says that it last saved its state: 0 if it does not say, and None if that is no time."""
+    if not (text := annotations_of(obj).get(keys.LAST_CHECKPOINT)):
+        return 0.0
+    try:
+        moment = datetime.fromisoformat(text.strip())
+    except ValueError:
+        return None
+    return moment.timestamp() if moment.tzinfo else None
 
 
 def controller_of(obj: Obj) -> Obj | None:
@@ -187,6 +199,7 @@ class PodRecord(ObjectRecord):
     __slots__ = (
         "_shape",
         "charged_to",
+        "checkpointed_at",
         "deadline",
         "ended_at",
         "finalizer",
@@ -225,6 +238,7 @@ class PodRecord(ObjectRecord):
         self.gated = len(gates) > len(self.foreign_gates)
         annotations = annotations_of(obj)
         self.charged_to = annotations.get(keys.CHARGED_TO) if gang else None
+        self.checkpointed_at = last_checkpoint(obj)
         self.planned_node = sys.intern(annotations.get(keys.PLANNED_NODE, ""))
         self.released_at = _seconds_or_zero(annotations.get(keys.PLANNED_AT)) or self.created
         self.rank = _rank(obj) if workload else None

@@ -78,6 +78,7 @@ class WorkloadPlanner:
         else:
             self.warnings += warnings.name_conflicts(view, workload)
             self.warnings += warnings.refused_priority(view, workload)
+            self.warnings += warnings.ignored_checkpoint(view, self._now)
             action = (
                 self._stop(workload)
                 or self._update_spec(workload)

@@ -8,6 +8,7 @@ from sluice.api.conditions import FINISHED
 from sluice.api.workload import Workload
 from sluice.api.writes import Event
 from sluice.jobs.protocols import JobWithNodeFit
+from sluice.scheduler.lost_work import MAX_CLOCK_SKEW
 from sluice.state import priority_classes
 from sluice.state.workload_view import WorkloadView
 from sluice.translate.records import labels_of
@@ -43,6 +44,16 @@ def of_pods(view: WorkloadView) -> Iterator[tuple[float, Event]]:
         )
         event = Event(view.obj or pod.load(), "StuckTerminating", message, warning=True, routine=False)
         yield view.stuck_at, event
+
+
+def ignored_checkpoint(view: WorkloadView, now: float) -> list[Event]:
+    """The message leaves out the value, so that work which keeps writing bad ones is not warned each time."""
+    for record, at in view.checkpoints():
+        if at is None or at > now + MAX_CLOCK_SKEW:
+            cause = "is in the future" if at else "is not a time with a zone, such as 2026-03-01T14:30:00Z"
+            message = f"The annotation {keys.LAST_CHECKPOINT} is ignored, since it {cause}"
+            return [Event(record.load(), "CheckpointIgnored", message, warning=True)]
+    return []
 
 
 def missing_pod_group(view: WorkloadView) -> Iterator[Event]:

@@ -324,6 +324,15 @@ class RootCohort:
     preemptions: PreemptionState = field(default_factory=PreemptionState)
     min_run: MinRunTimer = field(default_factory=MinRunTimer)
     cost: CohortCost = field(default_factory=CohortCost)
+    _total_quota: types.Resources | None = None
+
+    @property
+    def total_quota(self) -> types.Resources:
+        """The nominal quota of all its queues and cohorts."""
+        if self._total_quota is None:
+            cohorts = (cohort.spec for cohort in self.cohorts if cohort.spec)
+            self._total_quota = types.total_quota([*(queue.spec for queue in self.queues), *cohorts])
+        return self._total_quota
 
 
 class CohortError(Exception):

@@ -8,7 +8,7 @@ from sluice.scheduler.cache.requests import FlavorOption, GroupRequest, Slot
 from sluice.scheduler.cache.resource_node import Charge, FlavorQuota, UsageOverlay, without
 from sluice.scheduler.cache.user_limits import exceeds
 from sluice.scheduler.flavorassigner.requests import clash, requests_of
-from sluice.scheduler.preemption import classical, fair
+from sluice.scheduler.preemption import classical, fair, least_lost_work
 from sluice.scheduler.preemption.simulation import PreemptionSimulation
 from sluice.scheduler.types import FlavorResource, Fungibility, Resources
 
@@ -216,4 +216,6 @@ class FlavorAssigner:
     def _simulate(self, simulation: PreemptionSimulation) -> list[Victim]:
         with simulation:
             find_victims = fair.find_victims if self.root.fair_strategies else classical.find_victims
+            if simulation.policy.least_lost_work:
+                return least_lost_work.cheapest_victims(simulation, find_victims)
             return find_victims(simulation)

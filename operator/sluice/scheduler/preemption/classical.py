@@ -66,7 +66,7 @@ def _in_order(simulation: PreemptionSimulation, kinds: dict[ResourceNode, int]) 
     best = min(kinds.values(), default=_PEER)
     if best == _RECLAIMABLE or not simulation.may_borrow or simulation.policy.while_borrowing != "Never":
         for source in _borrowers(simulation, kinds):
-            first = source[1].admitted[0].sort_key
+            first = simulation.lowest_sort_key(source[1])
             yield from before((first[0], best, first))
             push(_offers(simulation, source))
     yield from before(None)
@@ -113,7 +113,8 @@ def _offers(simulation: PreemptionSimulation, source: _Source) -> Iterator[_Offe
             return  # the rest have no lower priority
         if not _borrowing(simulation, side):
             return
-        yield (admitted.sort_key[0], kind, admitted.sort_key, queue.name), Victim(admitted, reason), side
+        sort_key = simulation.sort_key(admitted)
+        yield (sort_key[0], kind, sort_key, queue.name), Victim(admitted, reason), side
 
 
 def _borrowing(simulation: PreemptionSimulation, side: list[ResourceNode]) -> bool:

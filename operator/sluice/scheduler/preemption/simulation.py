@@ -1,7 +1,7 @@
 """The what-if behind every preemption: would the workload fit if these victims were gone?"""
 
-from collections.abc import Hashable, Iterator
-from itertools import chain
+from collections.abc import Callable, Hashable, Iterator
+from itertools import chain, groupby
 from typing import Self
 
 from sluice.scheduler.cache import resource_node, retained_quota
@@ -17,6 +17,8 @@ from sluice.scheduler.cache.records import (
 from sluice.scheduler.heap import SortKey
 from sluice.scheduler.nodes.placement.node_victims import NodeVictims, RemovedPods
 from sluice.scheduler.types import FlavorResource
+
+Cost = Callable[[AdmittedWorkload], float]
 
 
 class PreemptionSimulation:
@@ -36,6 +38,7 @@ class PreemptionSimulation:
         self.skip_targeted = skip_targeted  # the victims of recent preemptions are out of the usage already
         self.immune = set(entry.preemptors())  # UIDs
         self.may_borrow = True
+        self.cost: Cost | None = None  # if set, it orders victims of equal priority
         self._victims: list[Victim] = []
         self._removed: set[AdmittedWorkload] = set()
 
@@ -106,10 +109,26 @@ class PreemptionSimulation:
             return iter(())
         allowed = self._allowed(queue, policy)
         if queue.order.usage_based:
-            allowed = iter(sorted(allowed, key=_heaviest_first))
+            allowed = iter(sorted(allowed, key=self._heaviest_first))
+        elif self.cost:
+            tiers = groupby(allowed, key=lambda admitted: admitted.sort_key[:2])
+            allowed = chain.from_iterable(sorted(tier, key=self.sort_key) for _, tier in tiers)
         if queue.retained and queue is not self.queue:
             return retained_quota.borrowers(queue, allowed, self.short)
         return allowed
+
+    def sort_key(self, admitted: AdmittedWorkload) -> SortKey:
+        """Lower is preempted first."""
+        own = admitted.sort_key
+        return own if self.cost is None else (*own[:2], self.cost(admitted), own)
+
+    def lowest_sort_key(self, queue: ClusterQueueNode) -> SortKey:
+        """Returns a bound for the queue's workloads, without looking at them all."""
+        first = queue.admitted[0].sort_key
+        return first if self.cost is None else first[:2]
+
+    def _heaviest_first(self, admitted: AdmittedWorkload) -> SortKey:
+        return admitted.sort_key[0], -admitted.local_queue.share, self.sort_key(admitted)
 
     def _allowed(self, queue: ClusterQueueNode, policy: str) -> Iterator[AdmittedWorkload]:
         mine, min_run = self.entry.workload, queue.spec.timing.min_run
@@ -194,7 +213,3 @@ class NodePreemptionSimulation(PreemptionSimulation):
             return True
         reservation = admitted.reservation
         return admitted.queue is self.queue and bool(reservation.planned_pods or reservation.pods)
-
-
-def _heaviest_first(admitted: AdmittedWorkload) -> SortKey:
-    return admitted.sort_key[0], -admitted.local_queue.share, admitted.sort_key

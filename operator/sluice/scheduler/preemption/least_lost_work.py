@@ -1,0 +1,41 @@
+"""Chooses, among victims of equal priority, those that lose least work.
+
+No one order finds them. Taking the cheapest first may stop eight small workloads where one large one would have lost
+less, and taking the latest saved first may stop a large one where a small one would have done. So both are tried.
+"""
+
+from collections.abc import Callable
+from functools import cache
+
+from sluice.scheduler.cache.records import AdmittedWorkload, Victim
+from sluice.scheduler.lost_work import lost_work, unsaved_seconds
+from sluice.scheduler.preemption.simulation import Cost, PreemptionSimulation
+
+_WEIGHED_PER_VISIT = 4  # candidates that take about as long to weigh as one victim takes to try
+
+
+def cheapest_victims(
+    simulation: PreemptionSimulation, find_victims: Callable[[PreemptionSimulation], list[Victim]]
+) -> list[Victim]:
+    root, immune = simulation.root, frozenset(simulation.immune)
+    now, totals = root.min_run.now, root.total_quota
+
+    @cache
+    def lost(admitted: AdmittedWorkload) -> float:
+        return lost_work(admitted, now, totals)
+
+    def search(cost: Cost) -> list[Victim]:
+        simulation.reset()
+        simulation.cost, simulation.immune = cost, set(immune)
+        return find_victims(simulation)
+
+    def total(victims: list[Victim]) -> float:
+        return sum(lost(victim.admitted) for victim in victims)
+
+    cheapest = search(lost)
+    root.cost.visits += lost.cache_info().currsize // _WEIGHED_PER_VISIT
+    if len(cheapest) < 2:  # the cheaper candidates did not suffice even together
+        return cheapest
+    latest = search(lambda admitted: unsaved_seconds(admitted, now))
+    # The simulation must be left as the search that won leaves it.
+    return latest if latest and total(latest) <= total(cheapest) else search(lost)
