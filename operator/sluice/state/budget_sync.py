@@ -135,6 +135,26 @@ class BudgetSync:
                     self._members[cohort].append(queue)
         return [queue for queue in self._members.get(spec.cohort, ()) if spec.queue in ("", queue)]
 
+    def mistake(self, spec: BudgetInfo) -> str:
+        """Returns why a part of it can have no effect, such as a misspelt name."""
+        known, names = self._queue_sync.cluster_queues, self.queues_of(spec)
+        if spec.queue and spec.queue not in known:
+            return f"ClusterQueue {spec.queue} does not exist"
+        if spec.cohort and not names:
+            subject = f"ClusterQueue {spec.queue} is not" if spec.queue else "No ClusterQueue is"
+            return f"{subject} under cohort {spec.cohort}"
+        if spec.namespace and spec.namespace not in self._queue_sync.namespaces:
+            return f"Namespace {spec.namespace} does not exist"
+        for resource in spec.limits:
+            groups = (
+                g
+                for name in (known if names is None else names)
+                for g in known[name].obj.spec.resource_groups
+            )
+            if not any(resource in group.covered_resources for group in groups):
+                return f"No ClusterQueue in its scope has quota for {resource}, so none of that is counted"
+        return ""
+
     def give_unused(self) -> None:
         """For a simulation, in which nothing has been used yet and the scheduler does all the counting."""
         for spec in self.specs.values():

@@ -1,4 +1,4 @@
-"""Who gains and who loses, under quotas, shares and caps."""
+"""Who gains and who loses, under quotas, shares, caps and budgets."""
 
 import json
 
@@ -83,6 +83,54 @@ def test_a_share_follows_the_nodes(runs):
         )
     with pytest.raises(UserError, match="has a share of the nodes: give --nodes"):
         runs.text(text, queues=[queue])
+
+
+def test_a_budget_holds_work_until_it_renews_by_the_configurations_calendar(runs):
+    text = "submit,runtime,gpu,user\n2026-03-31 00:00,2h,4,ann\n2026-03-31 03:00,1h,4,ann\n2026-03-31 03:00,1h,4,bob\n"
+    objects = [*one_queue(gpu=8), make.budget(spec={"user": "ann"}, gpu="8h")]
+    in_tokyo = {"kind": "Configuration", "sluice": {"usage": {"timeZone": "Asia/Tokyo"}}}
+    results = runs.report(text, "--by=user", queues=[objects, [*objects, in_tokyo]])["results"]
+    waits = [{name: team["wait"]["longest"] / 3600 for name, team in r["byTeam"].items()} for r in results]
+    assert waits == [{"ann": 21, "bob": 0}, {"ann": 12, "bob": 0}]
+
+
+@pytest.mark.parametrize(
+    ("limit", "spec", "hours", "drains"),
+    [("5h", {}, {}, 0), ("", {"whenExhausted": "HoldAndDrain", "period": "Daily"}, {"cpu": 6}, 3)],
+)
+def test_work_that_a_budget_never_lets_finish_does_not_count_as_run(runs, limit, spec, hours, drains):
+    objects = [*one_queue(), make.budget(spec=spec, cpu="2h")]
+    result = runs.result(f"submit,runtime,limit,cpu\n0,5h,{limit},1\n", queues=[objects])
+    assert (result["jobs"], result["lostWork"].keys(), result["preemptions"]) == (0, hours.keys(), drains)
+    assert (result["hours"], [each["reason"] for each in result["neverStarted"]]) == (hours, ["BudgetExhausted"])
+
+
+@pytest.mark.parametrize(
+    ("spec", "notes"),
+    [
+        ({"namespace": "default", "user": "ann"}, []),
+        ({"user": "anne"}, ["Budget team: no job has the user anne"]),
+        ({"namespace": "lab"}, ["Budget team: no job is in the namespace lab"]),
+        ({"clusterQueue": "qc"}, ["Budget team: ClusterQueue qc does not exist"]),
+    ],
+)
+def test_a_budget_that_limits_nothing_has_a_note(runs, spec, notes):
+    objects = [*one_queue(), make.budget(spec=spec, cpu="2h")]
+    assert runs.result("submit,runtime,cpu,user\n0,1,1,ann\n", queues=[objects])["notes"] == notes
+
+
+@pytest.mark.parametrize(
+    ("submit", "budget", "message"),
+    [
+        (0, make.budget(spec={"queue": "cq"}, cpu="2h"), "spec.queue: unknown field"),
+        (0, make.budget(cpu="2h") | {"kind": "Budgets"}, "did you mean Budget"),
+        (0, make.budget(cpu="2"), "must be a duration with a unit"),
+        (10**13, make.budget(cpu="2h"), "a Budget needs submit times"),
+    ],
+)
+def test_a_budget_that_cannot_be_applied_is_refused(runs, submit, budget, message):
+    with pytest.raises(UserError, match=message):
+        runs.text(f"submit_s,runtime,cpu\n{submit},1,1\n", queues=[[*one_queue(), budget]])
 
 
 def snapshot(*work, **fields):

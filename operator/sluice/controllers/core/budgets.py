@@ -32,8 +32,7 @@ _CONSEQUENCES = {
 class BudgetReconciler(Reconciler[Key, Action]):
     def __init__(self, state: ClusterState, client: CachedClient) -> None:
         super().__init__(client, state.clock, workers=2, report_workers=2, loaded=client.loaded)
-        self._store, self._scheduler, self._queue_sync = state.store, state.scheduler, state.queue_sync
-        self._budgets = state.budgets
+        self._store, self._scheduler, self._budgets = state.store, state.scheduler, state.budgets
         self._written_at: dict[Key, float] = {}  # by the monotonic clock
         self._store.listen(BUDGETS, self._on_change)
 
@@ -100,29 +99,9 @@ class BudgetReconciler(Reconciler[Key, Action]):
                 BUDGET_EXHAUSTED,
                 f"It has spent its {_limits(spec, report.spent)}, so {consequence}. It {report.renewal}",
             )
-        if mistake := self._mistake(spec):
+        if mistake := self._budgets.mistake(spec):
             return "Misconfigured", mistake
         return "WithinLimits", f"It allows {_limits(spec, list(spec.limits))}, and {report.renewal}"
-
-    def _mistake(self, spec: BudgetInfo) -> str:
-        """Returns why a part of it can have no effect, such as a misspelt name."""
-        known, names = self._queue_sync.cluster_queues, self._budgets.queues_of(spec)
-        if spec.queue and spec.queue not in known:
-            return f"ClusterQueue {spec.queue} does not exist"
-        if spec.cohort and not names:
-            subject = f"ClusterQueue {spec.queue} is not" if spec.queue else "No ClusterQueue is"
-            return f"{subject} under cohort {spec.cohort}"
-        if spec.namespace and spec.namespace not in self._queue_sync.namespaces:
-            return f"Namespace {spec.namespace} does not exist"
-        for resource in spec.limits:
-            groups = (
-                g
-                for name in (known if names is None else names)
-                for g in known[name].obj.spec.resource_groups
-            )
-            if not any(resource in group.covered_resources for group in groups):
-                return f"No ClusterQueue in its scope has quota for {resource}, so none of that is counted"
-        return ""
 
 
 def _limits(spec: BudgetInfo, resources: list[str]) -> str:

@@ -11,13 +11,14 @@ from sluice.api.base import KUEUE_V1BETA1, Obj, ObjectMeta
 from sluice.api.crds import MODELS
 from sluice.api.openapi import kind_schema
 from sluice.api.parse_errors import closest, field_path, suggestion
-from sluice.api.resources import KUEUE_GROUP
+from sluice.api.resources import BUDGETS, KUEUE_GROUP
 from sluice.errors import UserError
 from sluice.text import abbreviated
 from sluice.tools.cluster_copy import FILE_KINDS
 from sluice.tools.simulator.manifests import title
 
-_KINDS = [kind for kind, r in FILE_KINDS.items() if r.group == KUEUE_GROUP and kind != "Workload"]
+_GROUPS = (KUEUE_GROUP, BUDGETS.group)
+_KINDS = [kind for kind, r in FILE_KINDS.items() if r.group in _GROUPS and kind != "Workload"]
 _METADATA = [
     *(field.alias for field in ObjectMeta.model_fields.values()),
     *("generateName", "selfLink", "deletionGracePeriodSeconds", "managedFields"),
@@ -33,7 +34,7 @@ def refuse_misspelt(path: Path, documents: Sequence[Obj]) -> None:
         if kind in _KINDS:
             if found := [*_unknown_fields(obj, _schema(kind, version == KUEUE_V1BETA1), ())]:
                 raise UserError(f"{path}: {kind} {obj['metadata']['name']}: {'; '.join(found)}")
-        elif version.startswith(KUEUE_GROUP) and (meant := closest(kind, _KINDS, _NEARLY_EQUAL)):
+        elif version.startswith(_GROUPS) and (meant := closest(kind, _KINDS, _NEARLY_EQUAL)):
             raise UserError(f"{path}: document {number}: there is no kind {kind}; did you mean {meant}?")
 
 
@@ -76,6 +77,8 @@ def unmatched(changed: Sequence[Obj], recorded: Sequence[Obj]) -> list[str]:
     if not changed:
         return ["It holds no queue, flavor or node, so the snapshot is played unchanged"]
     known = set(map(title, recorded))
-    added = [title(obj) for obj in changed if obj["kind"] in _KINDS and title(obj) not in known]
+    # A Budget needs nothing to refer to it.
+    queues = (title(obj) for obj in changed if obj["kind"] in _KINDS and obj["kind"] != BUDGETS.kind)
+    added = [name for name in queues if name not in known]
     named = abbreviated(added, _MOST_NAMED)
     return [f"Added, since the snapshot has nothing of that name to replace: {named}"] if added else []

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+from sluice.scheduler.decisions import BUDGET_EXHAUSTED
 from sluice.scheduler.simulation.driver import SimulationDriver, Started
 from sluice.scheduler.types import AdmissionInfo, Key, WorkloadInfo
 from sluice.tools.simulator.scenario import Scenario
@@ -78,6 +79,9 @@ def play(scenario: Scenario, progress: Callable[[int, int], None]) -> list[JobOu
             running[event.workload.key] = event
             continue
         stop(event.workload.key, event.at, event.preemptor is not None)
+        if event.preemptor and not scheduler.workload(event.workload.key):
+            why = f"Budget {event.preemptor.name} drained it each time before it could finish"
+            outcomes[event.workload.key].still_pending = BUDGET_EXHAUSTED, why
         if event.preemptor is None:
             ended += 1
             progress(ended, len(outcomes))

@@ -19,6 +19,7 @@ from sluice.translate.requests import charge
 from sluice.translate.yunikorn.quotas import OWN_NAME
 
 _UNLIMITED = 10**17  # a quota that stands for no limit at all
+_LAST_DATE = 10**11  # in seconds, and well within the years that a calendar has
 
 
 def route_names(job: TraceJob) -> tuple[str, ...]:
@@ -126,6 +127,7 @@ class Scenario:
                 f"{self.name}: no job has a queue: the first names {queue!r}, and there are {self._choices()}; "
                 f"say where they go with --queue-map '{queue or '*'}=QUEUE'"
             )
+        self._check_budgets([workload for workload, _ in found])
         if self._ignored:
             self.notes.append(f"No quota is charged for {', '.join(sorted(self._ignored))}: none is set")
         backfills = any(self.scheduler.timing(name).backfill for name in self._queues)
@@ -135,6 +137,21 @@ class Scenario:
         if capped and (nameless := sum(not job.user for _, job in found)):
             self.notes.append(f"{MAX_PER_USER} does not limit the {counted(nameless, 'job')} with no user")
         return found
+
+    def _check_budgets(self, workloads: Sequence[WorkloadInfo]) -> None:
+        budgets = self._copy.budgets
+        if not budgets.specs:
+            return
+        if not all(0 <= workload.queued_at < _LAST_DATE for workload in workloads):
+            raise UserError(f"{self.name}: a Budget needs submit times from 1970 on, as dates or in seconds")
+        users, namespaces = {w.submitter for w in workloads}, {w.key.namespace for w in workloads}
+        for name, spec in budgets.specs.items():
+            if spec.user and spec.user not in users:
+                self.notes.append(f"Budget {name}: no job has the user {spec.user}")
+            elif spec.namespace and spec.namespace not in namespaces:
+                self.notes.append(f"Budget {name}: no job is in the namespace {spec.namespace}")
+            elif mistake := budgets.mistake(replace(spec, namespace="")):
+                self.notes.append(f"Budget {name}: {mistake}")
 
     def _workload(self, index: int, job: TraceJob) -> WorkloadInfo | None:
         names = job.queue, job.namespace, job.team, job.cluster_queue, job.node_fit
