@@ -38,7 +38,10 @@ def test_queues_are_created_stopped_resumed_and_deleted(cluster, sluice):
     assert sluice("wait lq/lq --for active --timeout 30s") == "localqueue.kueue.x-k8s.io/lq active\n"
     await_active(cluster, "ClusterQueue/cq")
     assert [(row["NAME"], row["COHORT"]) for row in rows(sluice("list cq --active true"))] == [("cq", "all")]
-    assert "No localqueues found" in sluice("list localqueues -c other")
+    assert "No workloads found" in sluice("list workloads -c cq -q lq")
+    for line in ("list localqueues -c cp", "list workloads -c cp"):
+        with pytest.raises(UserError, match=r"ClusterQueue cp does not exist"):
+            sluice(line)
     assert yaml.safe_load(sluice("get lq/lq -o=yaml"))["spec"]["clusterQueue"] == "cq"
     assert "nominalQuota: 1Gi" in sluice("describe cq cq")
 
