@@ -7,6 +7,7 @@ import os
 import platform
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -130,7 +131,9 @@ def _fetch(package: Package, build: str, prefix: Path) -> None:
         await rattler.install(records, prefix, downloads / "packages", platform=subdir, show_progress=False)
 
     try:
-        asyncio.run(install())
+        # The caller's thread may already run an event loop, as a benchmark's does.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(asyncio.run, install()).result()
     except Exception as error:  # rattler's errors share no base class
         cause = " ".join(str(error).split())
         raise UserError(f"cannot fetch {package.name} {package.version} from conda-forge: {cause}") from error
