@@ -22,14 +22,14 @@ from sluice.tools.sandbox.processes import LOOPBACK, answers, free_ports
 VARIABLE = "SLUICE_E2E_PROGRAMS"
 
 
-def folder_of(name):
-    """Skips the test unless the program is there."""
+def folder_of(name, program=None):
+    """Skips the test unless the program is there. It has its folder's name unless another is given."""
     __tracebackhide__ = True
     if not (root := os.environ.get(VARIABLE)):
         pytest.skip(f"{VARIABLE} names no folder of programs")
     folder = Path(root).absolute() / name
-    if not (folder / name).is_file():
-        pytest.skip(f"{folder / name} is missing")
+    if not (path := folder / (program or name)).is_file():
+        pytest.skip(f"{path} is missing")
     return folder
 
 
