@@ -27,6 +27,9 @@ from sluice.tools.sandbox.controlplane import NAMESPACE
 POOL = {"pool": "a"}
 PODS, WORKLOADS = 9, 6  # of one `every_kind_of_work`. Each pod takes one CPU
 
+# A simulated pod has no address, so the API server would find the read API unavailable. test_kueuectl.py has it.
+VALUES = {"replicas": 1, "podAnnotations": STOPS_WITH_PROCESS, "visibility": {"enabled": False}}
+
 
 @pytest.fixture
 def cluster(plane, tmp_path):
@@ -180,7 +183,7 @@ def join_the_line(cluster, name):
 
 
 def install_sluice(sluice, kueue):
-    sluice.helm("install", {"replicas": 1, "config": kueue.config, "podAnnotations": STOPS_WITH_PROCESS})
+    sluice.helm("install", VALUES | {"config": kueue.config})
     eventually(lambda: sluice.get("Secret/sluice-webhook-cert")["data"], seconds=PATIENCE)
 
 
@@ -329,9 +332,9 @@ def test_no_pod_of_a_framework_restarts_either_way(cluster, frameworks, kueue, s
 
 
 def test_kueuectl_works_with_the_charts_roles(cluster, sluice, tmp_path, monkeypatch):
-    program = folder_of("kueue") / "kueuectl"
+    program = folder_of("kueue", "kueuectl") / "kueuectl"
     monkeypatch.setenv("PATH", str(executable("kubectl").parent), prepend=os.pathsep)  # `describe` runs it
-    sluice.helm("install", {"replicas": 1, "podAnnotations": STOPS_WITH_PROCESS})
+    sluice.helm("install", VALUES)
     eventually(lambda: cluster.get("MutatingWebhookConfiguration/sluice")["webhooks"], seconds=PATIENCE)
     for role in ("admin", "user", "viewer"):
         cluster.create(make.manifest("v1", "ServiceAccount", role))
@@ -370,7 +373,7 @@ def test_kueuectl_works_with_the_charts_roles(cluster, sluice, tmp_path, monkeyp
     for role in ("admin", "viewer"):
         assert "cq" in kueuectl(role, "list clusterqueue").stdout
         assert "default" in kueuectl(role, "list resourceflavor").stdout
-    assert "forbidden" in kueuectl("user", f"stop workload {admitted}", check=False).stderr
+    assert "only the user in" in kueuectl("user", f"stop workload {admitted}", check=False).stderr
 
     kueuectl("admin", f"stop workload {admitted}")
     await_pods(cluster, second, 1)

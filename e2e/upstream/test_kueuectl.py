@@ -18,7 +18,7 @@ def test_kueuectl_shows_positions_to_an_administrator_and_to_a_tenant(cluster, t
         await_waiting(cluster, f"Pod/{name}", "WaitingForQuota")
 
     def positions(user):
-        printed = user.run([kueuectl, "list", "workloads", f"--namespace={cluster.namespace}"]).stdout
+        printed = user.run([kueuectl, "list", "workload", f"--namespace={cluster.namespace}"]).stdout
         return re.findall(r"(\w+) +lq +cq +PENDING +(\d+)", printed)
 
     assert positions(cluster) == [("first", "0"), ("second", "1")]
