@@ -58,7 +58,8 @@ def explain_and_replay(cluster, directory):
     assert answer["advice"] == [
         "Have the max of queue root.a, or of one above it, raised by 1 cpu in queues.yaml."
     ]
-    cluster.sluice("snapshot", f"--config={config}", f"--output={snapshot}")
+    cluster.sluice("snapshot", f"--output={snapshot}")
+    assert json.loads(snapshot.read_text())["configuration"]["sluice"]["applications"]["enabled"]
     replay = cluster.sluice("simulate", f"--jobs={snapshot}", "--default-runtime=1m", "-o", "json")
     [result] = json.loads(replay.stdout)["results"]
     assert result["waitByQueue"]["root.a"]["jobs"] == 2

@@ -8,7 +8,7 @@ import pytest
 
 from e2e.support import builders as make
 from e2e.support.admission import await_admitted, await_waiting
-from e2e.support.tenant import tenant_of
+from e2e.support.tenant import RBAC, chart_rules, tenant_of
 from e2e.support.waits import eventually
 from sluice.api.visibility import HISTORY_RECORDS
 from sluice.kube.client import ApiError
@@ -27,11 +27,23 @@ def states(cluster):
     return {job: each["state"] for job, each in records(cluster).items()}
 
 
+def let_tenant_into(cluster, namespace):
+    role = {"apiGroup": RBAC, "kind": "Role", "name": "user"}
+    subjects = [{"kind": "ServiceAccount", "name": "tenant", "namespace": cluster.namespace}]
+    cluster.create(
+        make.manifest(f"{RBAC}/v1", "Role", "user", namespace=namespace, rules=chart_rules("sluice-user")),
+        make.manifest(
+            f"{RBAC}/v1", "RoleBinding", "user", namespace=namespace, roleRef=role, subjects=subjects
+        ),
+    )
+
+
 def test_a_tenant_sees_what_became_of_their_deleted_work(cluster, tmp_path):
-    other = cluster.create_namespace()
+    other, second = cluster.create_namespace(), cluster.create_namespace()
     preemption = {"preemption": {"withinClusterQueue": "LowerPriority"}}
     cluster.create(make.queues(preemption, cpu=2), make.priority_class("high", 9))
-    cluster.create(make.pod("private", namespace=other))
+    cluster.create(make.pod("private", namespace=other), make.pod("shared", namespace=second))
+    let_tenant_into(cluster, second)
     with tenant_of(cluster, tmp_path) as tenant:
         user = f"system:serviceaccount:{cluster.namespace}:tenant"
         tenant.create(make.job("low", pods=2), make.job("huge", cpu=9))
@@ -64,7 +76,8 @@ def test_a_tenant_sees_what_became_of_their_deleted_work(cluster, tmp_path):
         )
         [urgent] = csv.DictReader(tenant.sluice(*here, "job/urgent", "-o", "csv").stdout.splitlines())
         assert (urgent["priority"], urgent["cpu"], [urgent["nodes"]]) == ("9", "2", low["nodes"])
-        assert "leave out -A" in tenant.sluice("history", "-A", check=False).stderr
+        everywhere = tenant.sluice(*here, "-A").stdout
+        assert "pod/shared" in everywhere and "pod/private" not in everywhere
         with pytest.raises(ApiError, match="forbidden"):
             tenant.api.request("GET", HISTORY_RECORDS.path(other))
         path = HISTORY_RECORDS.path(cluster.namespace)

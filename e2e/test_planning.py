@@ -68,7 +68,8 @@ def test_a_blocked_head_is_reserved_for_explained_and_recorded(cluster, tmp_path
         own = explain(tenant, "pod/big")
         bind_everywhere(cluster, "tenant", "sluice-planner")
         await_right(cluster, "tenant", "list", "", "nodes")
-        tenant.sluice("snapshot", "-o", str(snapshot := tmp_path / "snapshot.json"))
+        snapshot = tmp_path / "snapshot.json"
+        assert not tenant.sluice("snapshot", "-o", str(snapshot)).stderr
     assert (own["reason"], own["position"], len(own["holders"])) == ("WaitingForQuota", 0, 2)
     assert (blind["reason"], blind["position"], blind["holders"]) == ("WaitingForQuota", None, [])
     assert "only what its own namespace holds" in blind["notes"][0]

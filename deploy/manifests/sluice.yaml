@@ -456,6 +456,9 @@ rules:
   - apiGroups: [sluice.dev]
     resources: [budgets, usagetotals]
     verbs: [list]
+  - apiGroups: [visibility.sluice.dev]
+    resources: [configurations]
+    verbs: [list]
 
 ---
 # Source: sluice/templates/rbac-operator.yaml

@@ -66,6 +66,14 @@ def test_each_filter_selects_its_records_and_takes_text_as_text(database):
     assert stored(database)["b"].submitter == odd
 
 
+def test_a_tenants_namespaces_are_found_their_own_first(database):
+    owners = {"a": "bob", "b": "ann", "c": "bob"}
+    database.write([row(name, namespace=name, submitter=user) for name, user in owners.items()])
+    assert database.namespaces(HistoryQuery(after="1/x"), "ann") == ["b", "a", "c"]
+    assert database.namespaces(HistoryQuery(user=("bob",)), "ann") == ["a", "c"]
+    assert [len(database.read(HistoryQuery(), some).records) for some in ({"a", "b"}, set())] == [2, 0]
+
+
 def test_pages_hold_each_record_once_although_many_share_a_second(database):
     database.write([row(f"w{index}", submitted=100 + index // 4) for index in range(10)])
     found, after = [], ""
@@ -161,6 +169,29 @@ def test_an_outage_loses_only_what_the_buffer_cannot_hold_and_says_so(postgresql
     asyncio.run(story())
     assert "Cannot write the history" in caplog.text
     assert "has lost 2 records" in caplog.text
+
+
+def test_records_keep_coming_while_the_database_hangs(on_postgresql):
+    thread = DatabaseThread(lambda: on_postgresql)
+    writer = Writer(thread, NOW, FakeClock(), CollectorRegistry())
+
+    async def story():
+        assert await writer.flush(list)
+        with psycopg.connect(on_postgresql.path.read_text().strip()) as blocker:
+            blocker.execute("LOCK TABLE sluice_records")
+            writer.add(row("a"), last_chance=False)
+            flush = asyncio.create_task(writer.flush(list))
+            while not blocker.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchone():
+                assert not (await asyncio.wait([flush], timeout=0.01))[0]
+            writer.add(row("a", 2, state="Succeeded", ended=200), last_chance=True)
+            writer.add(row("b"), last_chance=False)
+        assert await flush and await writer.flush(list)
+        return await thread.call(stored)
+
+    assert {name: each.state for name, each in asyncio.run(story()).items()} == {
+        "a": "Succeeded",
+        "b": "Pending",
+    }
 
 
 def test_a_rotated_password_is_taken_up_and_no_error_shows_one(on_postgresql):

@@ -22,6 +22,7 @@ NODE_USAGES = Resource(GROUP, VERSION, "NodeUsage", "nodeusages")
 PREEMPTIONS = Resource(GROUP, VERSION, "Preemption", "preemptions")
 USAGES = Resource(GROUP, VERSION, "Usage", "usages")
 HISTORY_RECORDS = Resource(GROUP, VERSION, "HistoryRecord", "historyrecords")  # See history.py.
+CONFIGURATIONS = Resource(GROUP, VERSION, "Configuration", "configurations")
 BUDGET_USAGES = Resource(GROUP, VERSION, "BudgetUsage", "budgets")
 
 KUEUE_VISIBILITY_GROUP, KUEUE_VISIBILITY_VERSIONS = f"visibility.{KUEUE_GROUP}", ("v1beta2", "v1beta1")

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from peewee import EXCLUDED, Table, Tuple, chunked, fn
+from peewee import EXCLUDED, Case, Table, Tuple, chunked, fn
 
 from sluice.api.history import HistoryGap, HistoryQuery
 from sluice.history.connection import Connection
@@ -64,8 +64,20 @@ class Database:
             _RECORDS.delete().where(_RECORDS.uid.in_(old.limit(_DELETED_AT_ONCE))).execute(db)
             _GAPS.delete().where(_GAPS.until < keep_since).execute(db)
 
-    def read(self, query: HistoryQuery) -> Page:
+    def namespaces(self, query: HistoryQuery, user: str) -> list[str]:
+        """Returns those with matching records on any page. Those in which the user submitted some come first."""
+        select = _RECORDS.select(_RECORDS.namespace).group_by(_RECORDS.namespace)
+        for condition in _conditions(query.model_copy(update={"after": ""})):
+            select = select.where(condition)
+        own = fn.MAX(Case(None, [(_RECORDS.submitter == printable(user), 1)], 0))
+        with self._connection.transaction(write=False) as db:
+            return [name for (name,) in select.order_by(own.desc(), _RECORDS.namespace).tuples().execute(db)]
+
+    def read(self, query: HistoryQuery, namespaces: Collection[str] | None = None) -> Page:
+        """`namespaces` narrows the query further."""
         select = _RECORDS.select(_RECORDS.submitted, _RECORDS.uid, _RECORDS.record)
+        if namespaces is not None:
+            select = select.where(_RECORDS.namespace.in_(list(namespaces)))
         for condition in _conditions(query):
             select = select.where(condition)
         select = select.order_by(_RECORDS.submitted.desc(), _RECORDS.uid.desc()).limit(query.limit + 1)

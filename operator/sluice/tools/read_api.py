@@ -92,13 +92,26 @@ class ReadApi:
         found = await self._widest(api.USAGES, namespace, params | {"allNamespaces": "true"})
         return api.UsageList.model_validate(found)
 
-    async def history(self, query: HistoryQuery, most: int | None = None) -> HistoryList:
-        """Returns all that matches, or the `most` that were submitted last, oldest first."""
+    async def configuration(self) -> Obj:
+        """Returns the operator's settings, as a file would hold them."""
+        document: Obj = (await self._request(api.CONFIGURATIONS.path(), {}))["items"][0]["document"]
+        return document
+
+    async def history(self, query: HistoryQuery, most: int | None, *, only: bool) -> HistoryList:
+        """Returns all that matches, or the `most` that were submitted last, oldest first.
+
+        It covers `only` the query's namespace, or else all that the caller may read.
+        """
         params = query.model_dump(by_alias=True, exclude_defaults=True, exclude={"namespace"})
         whole = HistoryList(items=[], since=query.since, until=query.until)
         while most is None or len(whole.items) < most:
             params["limit"] = PAGE_SIZE if most is None else min(PAGE_SIZE, most - len(whole.items))
-            found = await self._request(api.HISTORY_RECORDS.path(query.namespace), params)
+            if only:
+                found = await self._request(api.HISTORY_RECORDS.path(query.namespace), params)
+            else:
+                found = await self._widest(
+                    api.HISTORY_RECORDS, query.namespace, params | {"allNamespaces": "true"}
+                )
             page = HistoryList.model_validate(found)
             whole.items += page.items
             whole.gaps, whole.as_of = page.gaps, page.as_of

@@ -1,8 +1,9 @@
-"""Reads a page of the history for the read API."""
+"""Reads the history for the read API."""
 
 import asyncio
 import logging
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakValueDictionary
 
 from sluice.api.history import PAGE_SIZE, HistoryQuery
@@ -13,10 +14,11 @@ from sluice.kube.client import ApiError
 if TYPE_CHECKING:
     from multidict import MultiMapping
 
-    from sluice.history.database import Page
+    from sluice.history.database import Database
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
 _REPEATED = ("name", "user", "localQueue", "clusterQueue", "state", "node")
 _MOST_VALUES = 100  # of each of those
 _LONGEST_WAIT = 20.0  # seconds
@@ -34,14 +36,14 @@ def query_of(given: "MultiMapping[str]", namespace: str) -> HistoryQuery:
     return query.model_copy(update={"limit": min(query.limit, PAGE_SIZE)})
 
 
-async def read(thread: DatabaseThread | None, query: HistoryQuery, user: str) -> "Page":
+async def ask(thread: DatabaseThread | None, user: str, question: "Callable[[Database], T]") -> T:
     """Raises ApiError."""
     if thread is None:
         message = "Sluice keeps no history here: the chart's value history.secretName gives it a database"
         raise ApiError(501, "NotImplemented", message)
     try:
         async with asyncio.timeout(_LONGEST_WAIT), _TURNS.setdefault(user, asyncio.Lock()):
-            return await thread.call(lambda database: database.read(query))
+            return await thread.call(question)
     except (UserError, TimeoutError) as error:
         # The cause names the database's host and user, which are no tenant's business.
         logger.warning("Cannot read the history: %s", str(error) or "the database takes too long")

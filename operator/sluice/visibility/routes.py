@@ -16,6 +16,7 @@ from sluice.api.conditions import timestamp
 from sluice.api.history import HistoryRecord
 from sluice.api.parse_errors import describe
 from sluice.api.resources import BUDGETS, CLUSTER_QUEUES, FLAVORS, NODES, USAGE_TOTALS, WORKLOADS, Resource
+from sluice.config_file import document_of
 from sluice.errors import UserError
 from sluice.history.database_thread import DatabaseThread
 from sluice.kube.client import ApiError
@@ -249,12 +250,18 @@ async def usages(q: Question) -> bytes:
 
 
 async def history(q: Question) -> bytes:
+    """`allNamespaces` is as for `usages`."""
     await q.require_workloads()
     try:
         query = history_records.query_of(q.request.query, q.namespace)
     except ValidationError as error:
         raise _invalid(error) from None
-    page = await history_records.read(q.database, query, q.caller.username)
+    user, namespaces = q.caller.username, None
+    if q.namespace and q.request.query.get("allNamespaces") == "true":
+        query = query.model_copy(update={"namespace": ""})
+        others = await history_records.ask(q.database, user, lambda db: db.namespaces(query, user))
+        namespaces = {q.namespace} | await q.caller.readable(others)
+    page = await history_records.ask(q.database, user, lambda db: db.read(query, namespaces))
     records = map(HistoryRecord.model_validate_json, page.records)
     return await q.list_of(
         (q.item(each, each.workload, each.namespace, each.submitted) for each in records),
@@ -262,6 +269,12 @@ async def history(q: Question) -> bytes:
         gaps=[gap.wire() for gap in page.gaps],
         asOf=int(q.cache.state.clock.now()),
     )
+
+
+async def configurations(q: Question) -> bytes:
+    await q.caller.require("list", CLUSTER_QUEUES, "")
+    settings = document_of(q.cache.state.configuration)
+    return await q.list_of([q.resource.type_meta | {"metadata": {"name": "sluice"}, "document": settings}])
 
 
 async def budget_usages(q: Question) -> bytes:
@@ -324,6 +337,7 @@ ROUTES = [
     Route("list", api.BUDGET_USAGES, budget_usages),
     Route("list", api.USAGES, usages),
     Route("list", api.HISTORY_RECORDS, history),
+    Route("list", api.CONFIGURATIONS, configurations),
     *(
         Route(
             "get",

@@ -102,7 +102,10 @@ def test_work_that_a_budget_never_lets_finish_does_not_count_as_run(runs, limit,
     objects = [*one_queue(), make.budget(spec=spec, cpu="2h")]
     result = runs.result(f"submit,runtime,limit,cpu\n0,5h,{limit},1\n", queues=[objects])
     assert (result["jobs"], result["lostWork"].keys(), result["preemptions"]) == (0, hours.keys(), drains)
-    assert (result["hours"], [each["reason"] for each in result["neverStarted"]]) == (hours, ["BudgetExhausted"])
+    assert (result["hours"], [each["reason"] for each in result["neverStarted"]]) == (
+        hours,
+        ["BudgetExhausted"],
+    )
 
 
 @pytest.mark.parametrize(

@@ -116,3 +116,6 @@ rules: {{- include "sluice.reading" . | nindent 2 }}
   - apiGroups: [sluice.dev]
     resources: [budgets, usagetotals]
     verbs: [list]
+  - apiGroups: [visibility.sluice.dev]
+    resources: [configurations]
+    verbs: [list]

@@ -39,6 +39,7 @@ _NODE_NAMES = {
 }
 _PODS_PER_NODE = 110  # the kubelet's default
 
+_HISTORY_NOTE = "A history in CSV has no node selectors or tolerations, and `sluice history -o json` has"
 _NAMED_STEPS = ("batch", "extern", "interactive")
 # sacct's suffixes are powers of 1024. Older versions add whether the amount is for each CPU or each node.
 _REQ_MEM = re.compile(r"([0-9.]+)([KMGT]?)([cn?]?)")
@@ -62,7 +63,7 @@ def read_jobs(path: Path, text: str, columns: Mapping[str, str]) -> Trace:
                 trace.ends_at = max(trace.ends_at or job.submit, _last_seen(table, job))
             trace.add(job)
     table.check_timestamps()
-    trace.notes.append(table.summary("unused"))
+    trace.notes.append(_HISTORY_NOTE if trace.history else table.summary("unused"))
     if sacct.steps:
         trace.notes.append(f"{path.name}: rows left out as steps of a job, such as 1.batch: {sacct.steps:,}")
     return trace
@@ -109,6 +110,7 @@ def _from_history(table: CsvTable, job: TraceJob) -> TraceJob:
         )
     return replace(
         job,
+        name=f"{job.namespace}/{job.name.rpartition('/')[2]}",
         run_time=run_time,
         pod_sets=pods(count, {resource: -(-amount // count) for resource, amount in total.requests.items()}),
         cluster_queue=table.cell(table.find("cluster_queue")),

@@ -134,7 +134,10 @@ def _fill_in_run_times(trace: Trace, inputs: SimulationInputs) -> None:
             trace.add(replace(job, run_time=run_time, limit=limit))
     if not trace.jobs:
         causes = "; ".join(f"{count} with {cause}" for cause, count in trace.skipped.items())
-        raise UserError(f"{inputs.jobs}: holds no job to simulate" + f": skipped {causes}" * bool(causes))
+        hint = ": try `sluice history` with -A, or for another time" * trace.history
+        raise UserError(
+            f"{inputs.jobs}: holds no job to simulate" + (f": skipped {causes}" if causes else hint)
+        )
 
 
 def _nodes(path: Path, columns: Mapping[str, str], trace: Trace) -> list[Obj]:

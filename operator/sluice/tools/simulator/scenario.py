@@ -19,6 +19,7 @@ from sluice.translate.requests import charge
 from sluice.translate.yunikorn.quotas import OWN_NAME
 
 _UNLIMITED = 10**17  # a quota that stands for no limit at all
+_GIVE_NODES = "give --nodes, or a snapshot with --cluster"
 _LAST_DATE = 10**11  # in seconds, and well within the years that a calendar has
 
 
@@ -90,10 +91,10 @@ class Scenario:
         fitted = [name for name, entry in self._queue_sync.flavors.items() if queues.node_fit(entry.obj)]
         self._fits_nodes = bool(fitted)
         if fitted and not self._on_nodes:
-            raise UserError(f"{self.name}: {FLAVORS.kind} {fitted[0]} needs nodes to fit on: give --nodes")
+            raise UserError(f"{self.name}: {FLAVORS.kind} {fitted[0]} needs nodes to fit on: {_GIVE_NODES}")
         shared = [name for name in self._queues if self._copy.quota_shares.in_force(name)]
         if shared and not self._on_nodes:
-            raise UserError(f"{self.name}: ClusterQueue {shared[0]} has a share of the nodes: give --nodes")
+            raise UserError(f"{self.name}: ClusterQueue {shared[0]} has a share of the nodes: {_GIVE_NODES}")
         if self._on_nodes and not (fitted or shared) and not self._of_cluster:
             self.notes.append('The nodes have no effect, since no flavor has sluice.dev/node-fit: "true"')
         for name in {job.namespace for job in self._trace.jobs} - self._queue_sync.namespaces.keys() - {""}:

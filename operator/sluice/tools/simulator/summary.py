@@ -1,5 +1,6 @@
 """Lays a report out as rows of text, with a column for each configuration, for the terminal and the page."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -43,13 +44,13 @@ def sections(report: SimulationReport) -> list[Section]:
     queues = sorted({queue for result in results for queue in result.wait_by_queue})
     by_queue = [[queue, *(_waits(r.wait_by_queue.get(queue)) for r in results)] for queue in queues]
     by_size = [[size, *(_waits(r.wait_by_size.get(size)) for r in results)] for size in report.size_classes]
+    by_team = list(_team_sections(report)) if shows_teams(report) else []
+    repeated = any(sorted(section.rows) == by_queue for section in by_team)
     return [
         Section("Overall", overall),
         Section(f"Wait: {_WAITS}", [row("All jobs", lambda r: _waits(r.wait))]),
-        *(_team_sections(report) if shows_teams(report) else ()),
-        Section(
-            "Wait by ClusterQueue", [] if report.teams_by == "clusterQueue" and len(queues) > 1 else by_queue
-        ),
+        *by_team,
+        Section("Wait by ClusterQueue", [] if repeated else by_queue),
         Section(f"Wait by size in {sized}", by_size),
     ]
 
@@ -115,11 +116,13 @@ def remarks(report: SimulationReport) -> Iterator[str]:
             f"A job that never started counts as waiting until it is deleted or the replay ends, after {length}. "
             "Waits with >= include such jobs"
         )
+    scenarios = defaultdict[str, list[str]](list)  # by remark
     for result in report.results:
         pending = result.never_started
         never = (f"{s.jobs:,} never started ({s.reason}), such as {s.example}" for s in pending)
         for remark in (*result.notes, *_skipped(result.skipped), *never):
-            yield f"{result.name}: {remark}"
+            scenarios[remark].append(result.name)
+    yield from (f"{', '.join(names)}: {remark}" for remark, names in scenarios.items())
 
 
 def as_text(report: SimulationReport) -> str:

@@ -102,7 +102,7 @@ async def history(
     if usual := since is None and until is None and not names:
         since = int(now) - _USUAL_DAYS * 86400
     query = HistoryQuery(
-        namespace=session.scope(all_namespaces),
+        namespace=session.namespace,
         name=tuple(names or ()),
         user=_split(filters.user),
         local_queue=_split(filters.localqueue),
@@ -112,7 +112,7 @@ async def history(
         since=since,
         until=until,
     )
-    found = await _fetch(session, query, limit)
+    found = await _fetch(session, query, limit, only=not all_namespaces)
     now = found.as_of or now
     if output is HistoryFormat.JSON:
         print(found.model_dump_json(by_alias=True, indent=2))
@@ -123,7 +123,7 @@ async def history(
         rows = [table_row(each, now, zone, wide=wide, namespaces=all_namespaces) for each in found.items]
         print(*table(rows, headers=not no_headers), sep="\n")
     else:
-        where = f" in namespace {query.namespace}" if query.namespace else ""
+        where = "" if all_namespaces else f" in namespace {query.namespace}"
         when = f" in the last {_USUAL_DAYS} days; --since looks further back" if usual else ""
         print(f"No work found{where}{when}.", file=sys.stderr)
     for gap in found.gaps:
@@ -144,17 +144,15 @@ def _state(text: str) -> Any:
     raise UserError(f"--state: {text!r} is none of {', '.join(states)}")
 
 
-async def _fetch(session: Session, query: "HistoryQuery", most: int | None) -> "HistoryList":
+async def _fetch(session: Session, query: "HistoryQuery", most: int | None, *, only: bool) -> "HistoryList":
     from sluice.tools.read_api import ReadApi, UnavailableError
 
     try:
-        return await ReadApi(session.client).history(query, most)
+        return await ReadApi(session.client).history(query, most, only=only)
     except UnavailableError as error:
         if error.cause.status == 404:
             raise UserError(
                 "the history needs Sluice's read API, which is off here, or of an older release"
             ) from None
-        hint = "; leave out -A to see your own namespace" * (
-            error.cause.status == 403 and not query.namespace
-        )
+        hint = "; name a namespace of yours with -n" * (error.cause.status == 403)
         raise UserError(f"cannot read the history: {error.cause}{hint}") from None

@@ -1,5 +1,6 @@
 """`sluice simulate` and `sluice snapshot`."""
 
+import contextlib
 import gc
 import json
 import math
@@ -8,13 +9,16 @@ import time
 from collections.abc import Callable, Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from sluice.errors import UserError, as_user_error
 from sluice.tools.cli.connection import OperatorConfig, Session, on_whole_cluster, read_configuration
 from sluice.tools.cli.printing import OUTPUT, print_warning
+
+if TYPE_CHECKING:
+    from sluice.api.config import Configuration
 
 _QUIET_SECONDS = 2.0  # before a run shows its progress
 _LOG_SECONDS = 5.0  # between progress lines when stderr is not a terminal
@@ -106,17 +110,29 @@ async def snapshot(
     """Save a cluster's Configuration, queues, nodes and work for `sluice simulate`."""
     from sluice.tools.simulator.snapshot import take
 
-    configuration = await session.configuration(config)
-    if not (config or configuration.model_fields_set):
-        print_warning(
-            "the cluster shows no Configuration, so the snapshot has the defaults: give yours with --config"
-        )
+    configuration = read_configuration(config) if config else await _operators_configuration(session)
     text = json.dumps(await take(session.client, configuration, time.time()), indent=1)
     # Every other command takes `-o json`, and a snapshot is JSON already.
     if output and output != Path("json"):
         _write(output, text + "\n")
     else:
         print(text)
+
+
+async def _operators_configuration(session: Session) -> "Configuration":
+    """The operator knows best: a planner may not read its ConfigMap, and under --local there is none."""
+    from sluice.config_file import parse_configuration
+    from sluice.tools.read_api import ReadApi, UnavailableError
+
+    with contextlib.suppress(UnavailableError):
+        document = await ReadApi(session.client).configuration()
+        return parse_configuration(json.dumps(document), "the operator's Configuration")[0]
+    configuration = await session.configuration(None)
+    if not configuration.model_fields_set:
+        print_warning(
+            "the cluster shows no Configuration, so the snapshot has the defaults: give yours with --config"
+        )
+    return configuration
 
 
 def _pairs(option: str, given: Sequence[str] | None, *, fields: bool) -> dict[str, str]:

@@ -208,3 +208,6 @@ rules:
   - apiGroups: [sluice.dev]
     resources: [budgets, usagetotals]
     verbs: [list]
+  - apiGroups: [visibility.sluice.dev]
+    resources: [configurations]
+    verbs: [list]
