@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -19,11 +20,15 @@ from e2e.support.background import background
 from e2e.support.cluster import is_true
 from e2e.support.relay import relayed
 from e2e.support.tenant import RBAC, binding, chart_rules, grant, signed_in, token_of
+from e2e.support.usage_totals import usage_total
 from e2e.support.waits import eventually
+from sluice.api.periods import Calendar, millis
+from sluice.api.usage import PRICES
 from sluice.api.visibility import GROUP as READ_API
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 HOUR = {"kueue.x-k8s.io/max-exec-time-seconds": "3600"}
+TPU = "example.com/tpu"
 LONG = "a" + "-very" * 45 + "-long-name"
 BROWSERS = ("chromium", "google-chrome", "google-chrome-stable", "chrome", "chromium-browser")
 PATIENCE_MS = 60_000
@@ -87,9 +92,9 @@ def admitted(cluster, job):
 def test_the_dashboard(cluster, nodes, page, tmp_path):
     nodes(make.node("left", gpu=4), make.node("right", gpu=4), make.node("plain"))
     policy = {"cohortName": "all", "preemption": {"withinClusterQueue": "LowerPriority"}}
-    cluster.create(
-        make.queues(policy, gpu=4), make.cluster_queue("lender", spec={"cohortName": "all"}, gpu=2)
-    )
+    share = {"sluice.dev/quota-share": "25%"}
+    lender = make.cluster_queue("lender", spec={"cohortName": "all"}, annotations=share, gpu=0)
+    cluster.create(make.queues(policy, gpu=4), lender)
     admitted(cluster, make.job("running", pods=2, gpu=3, labels=HOUR))
     waiting = cluster.workload(cluster.create(make.job("waiting", gpu=2)))
     # A ClusterQueue with the cohort's name, whose quota is held by twelve, one of which fits on no node.
@@ -143,6 +148,7 @@ def check_refusals(url):
 
 
 def check_overview(page):
+    expect(page.locator("#tree li", has_text="lender")).to_contain_text(re.compile("25% of the nodes.*0 / 2"))
     expect(page.locator("#tree li", has_text="cq")).to_contain_text(re.compile("1 waiting.*6 / 4borrows 2"))
     expect(page.locator("#work tbody tr", has_text="job-waiting")).to_have_text(
         re.compile(r"0.*job-waiting.*WaitingForQuota.*in (1h|5\dm)")
@@ -263,6 +269,10 @@ def test_a_tenant_through_changing_rights_outages_and_an_expired_token(cluster, 
         expect(page.locator("#tree")).to_contain_text("You may not list ClusterQueues")
         expect(page.locator("#usage")).to_contain_text("Usage cannot be shown")
         expect(page.locator("#nodes")).to_contain_text("You may not list nodes")
+        page.get_by_role("link", name="Usage").click()
+        expect(page.locator("#hours")).to_contain_text("You may not list UsageTotals")
+        expect(page.locator("#budgets")).to_contain_text("You may not list Budgets")
+        page.go_back()
 
         expired = replace_token(cluster, tenant.api.kubeconfig)
         relay.drop()
@@ -320,6 +330,7 @@ def test_behind_a_proxy_each_viewer_sees_what_their_own_token_shows(cluster, pag
     grant(cluster, "tenant", "viewer", chart_rules("sluice-viewer"))
     secret = admitted(cluster, make.job("secret", namespace=theirs))
     cluster.workload(cluster.create(make.job("mine")))
+    month = store_usage(cluster, theirs)
     [admin], tenant = yaml.safe_load(cluster.api.kubeconfig.read_text())["users"], token_of(cluster, "tenant")
     admin = admin["user"]["token"]
     paths = [f"/api/view?state=all&namespace={name}" for name in (mine, theirs)]
@@ -338,6 +349,10 @@ def test_behind_a_proxy_each_viewer_sees_what_their_own_token_shows(cluster, pag
         assert ask(url, "/api/view", Authorization=f"Bearer {tenant}\0")[0] == 400
         assert ask(url, "/healthz")[0] == 200
 
+        page.set_extra_http_headers({"Authorization": f"Bearer {admin}"})
+        check_the_usage_page(page, url, month)
+        page.goto("about:blank")
+
         page.set_extra_http_headers({"X-Forwarded-Access-Token": tenant, "Authorization": "Basic dTo="})
         page.goto(url)
         expect(page.locator("#note")).to_contain_text("Type your namespace")
@@ -349,6 +364,7 @@ def test_behind_a_proxy_each_viewer_sees_what_their_own_token_shows(cluster, pag
         page.locator("#usage").get_by_role("link", name="cpu").click()
         expect(page.get_by_role("img", name="1 cpu in use, 1 waiting")).to_be_visible()
         expect(page.locator("#nodes")).to_contain_text(re.compile("999 cpu free.*only their totals"))
+        check_a_tenants_usage(page, url, month, mine, theirs)
         page.goto(url)  # The browser remembers the namespace.
         page.get_by_role("link", name="job-mine").click()
         expect(page.get_by_role("dialog")).to_contain_text("1 workload of other namespaces")
@@ -358,12 +374,68 @@ def test_behind_a_proxy_each_viewer_sees_what_their_own_token_shows(cluster, pag
         page.set_extra_http_headers({"Authorization": "Bearer expired"})
         set_hidden(page, False)
         expect(page.locator("#status")).to_have_text("Signed out")
-        expect(page.locator("main")).to_have_text("")
+        expect(page.locator("main")).to_have_text(["", ""])
         expect(page.get_by_role("dialog")).not_to_contain_text("other namespaces")
 
         process.terminate()
         assert process.wait(30) == 0
         assert not [token for token in (admin, tenant) if token[:20] in printed()]
+
+
+def store_usage(cluster, theirs):
+    """Adds a day of last month, for a resource that no other test uses, and three budgets. Returns that month."""
+    calendar = Calendar()
+    moment = calendar.month(millis(time.time()), back=1).middle
+    hours = {("cq", cluster.namespace, MARKUP): 300, ("secret-queue", theirs, "secret-user"): 1200}
+    cluster.create(make.flavor("priced", annotations={PRICES: f"{TPU}=2"}))
+    cluster.create(usage_total(moment, {(*key, "priced", TPU): n for key, n in hours.items()}))
+    cluster.create(
+        make.budget("ours", spec={"namespace": cluster.namespace}, cpu="40h"),
+        make.budget("secret-spent", spec={"namespace": theirs, "whenExhausted": "Deprioritize"}, cpu="0s"),
+        make.budget("secret-running", spec={"namespace": theirs, "period": "Once"}, cpu="10h"),
+    )
+    eventually(lambda: is_true(cluster.get("Budget/secret-spent"), "Exhausted"))
+    eventually(lambda: cluster.get("Budget/secret-running").get("status"))
+    return f"{calendar.local(moment):%Y-%m}"
+
+
+def check_the_usage_page(page, url, month):
+    plot, budgets = page.locator("#hours"), page.locator("#budgets li")
+    page.goto(url)
+    page.get_by_role("link", name="Usage").click()
+    expect(budgets).to_have_text(
+        [
+            re.compile("secret-spent.*Exhausted: new work goes last"),
+            re.compile("secret-running.*of 10 core-hours of cpu left.*it runs out on.*never renews"),
+            re.compile("ours.*40 of 40 core-hours of cpu left.*It renews on"),
+        ]
+    )
+    plot.get_by_role("link", name="12 months").click()
+    plot.get_by_role("link", name=TPU).click()
+    expect(plot).to_contain_text(f"1,500 hours of {TPU}, costing 3,000")
+    plot.locator("svg text", has_text=month).click()
+    expect(plot.locator(".chart rect")).to_have_text(
+        [re.compile(f"{month}-.., cq: 300 hours"), re.compile(f"{month}-.., secret-queue: 1,200 hours")]
+    )
+    lower, upper = (each.bounding_box() for each in plot.locator(".chart rect").all())
+    assert (upper["y"] + upper["height"], upper["height"]) == pytest.approx(
+        (lower["y"], 4 * lower["height"]), abs=1
+    )
+    expect(page.locator("#users tbody td:first-child")).to_have_text(["secret-user", MARKUP])
+    plot.get_by_role("link", name="by user").click()
+    expect(plot.locator(".legend")).to_contain_text(MARKUP)
+    expect(page.locator("main img, main b")).to_have_count(0)
+    page.get_by_label("Search budgets").fill("ours")
+    expect(budgets).to_have_count(1)
+    assert page.locator("html").evaluate("each => each.scrollWidth <= each.clientWidth")
+    expect(page.locator("body")).not_to_contain_text(PYTHON)
+
+
+def check_a_tenants_usage(page, url, month, mine, theirs):
+    page.goto(f"{url}#view=usage&period={month}&resource={TPU}")
+    expect(page.locator("#hours")).to_contain_text(re.compile(f"300 hours.*usage of namespace {mine} only"))
+    expect(page.locator("#budgets")).to_contain_text(re.compile(f"your work in namespace {mine}.*ours"))
+    expect(page.locator("body")).not_to_contain_text(re.compile(f"secret|{theirs}"))
 
 
 def set_hidden(page, hidden):

@@ -3,7 +3,7 @@ import pytest
 from sluice.api.visibility import EstimateQuery, NodeUsage, NodeUsageList, QueueTreeNode, QuotaUse
 from sluice.tools.dashboard import node_views, quota_views, work_views
 from sluice.tools.dashboard.quota_views import Chosen
-from sluice.tools.dashboard.usage import UsageHistory
+from sluice.tools.dashboard.recent_usage import UsageHistory
 
 GPU = "nvidia.com/gpu"
 

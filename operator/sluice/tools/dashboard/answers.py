@@ -64,7 +64,7 @@ class SharedAnswer(Generic[T]):
             if not isinstance(error, UserError) and self.latest.problem != OWN_FAULT:
                 logger.exception("The dashboard could not work out an answer")
             self.latest, self.error = replace(self.latest, problem=in_words(error)), error
-        kept = min(_LONGEST, max(seconds, _TIMES_ITS_COST * (loop.time() - began)))
+        kept = max(seconds, min(_LONGEST, _TIMES_ITS_COST * (loop.time() - began)))
         self.due_at = loop.time() + (_AFTER_FAILURE if self.latest.problem else kept)
 
     async def within(self, seconds: float | None) -> Answer[T]:

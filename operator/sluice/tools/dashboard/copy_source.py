@@ -7,14 +7,17 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from sluice.api.config import Configuration
-from sluice.api.resources import CLUSTER_QUEUES, EVENTS, NODES, PODS, WORKLOADS
+from sluice.api.resources import BUDGETS, CLUSTER_QUEUES, EVENTS, NODES, PODS, USAGE_TOTALS, WORKLOADS
 from sluice.api.visibility import (
+    BudgetUsage,
     EstimateList,
     EstimateQuery,
     Explanation,
     NodeUsageList,
     QueueTreeNode,
     RecentPreemption,
+    UsageList,
+    UsageQuery,
 )
 from sluice.kube.client import ApiError, Client
 from sluice.scheduler.steps import Steps, finish
@@ -24,7 +27,8 @@ from sluice.tools.dashboard.answers import Answer
 from sluice.tools.dashboard.feed import Feed, SizeLimit
 from sluice.tools.dashboard.overview import Overview
 from sluice.tools.dashboard.refresher import Refresher
-from sluice.visibility.explainer import Explainer, sees_queues
+from sluice.visibility.budgets import budget_usages
+from sluice.visibility.explainer import sees_queues
 
 T = TypeVar("T")
 
@@ -46,7 +50,7 @@ class CopySource:
         self.settled = asyncio.Event()
         self._feed: Feed | None = None
         self._state: tuple[Refresher, Overview] | Exception = ApiError(0, "", "nothing has been listed")
-        self._explaining = asyncio.Lock()
+        self._computing = asyncio.Lock()
         self._closed = False
         self._task = asyncio.create_task(self._run())
 
@@ -94,14 +98,14 @@ class CopySource:
         refresher, _ = self._current()
         return Answer(value, hidden, refresher.current_at, refresher.problem)
 
-    async def _explain(self, question: Callable[[Explainer], Steps[T]]) -> T:
+    async def _compute(self, question: Callable[[Overview], Steps[T]]) -> T:
         """A forecast can take seconds, so it runs in a thread. One that is given up must still end before the next."""
 
         async def alone() -> T:
-            async with self._explaining:
-                explainer = self._current()[1].explainer
-                explainer.now = time.time()
-                return await asyncio.to_thread(finish, question(explainer))
+            async with self._computing:
+                _, overview = self._current()
+                overview.explainer.now = time.time()
+                return await asyncio.to_thread(finish, question(overview))
 
         return await asyncio.shield(alone())
 
@@ -119,18 +123,30 @@ class CopySource:
         return self._answer(overview.nodes.model_copy(update={"items": items}))
 
     async def estimates(self, query: EstimateQuery) -> Answer[EstimateList]:
-        found = await self._explain(lambda explainer: explainer.estimates(query))
+        found = await self._compute(lambda overview: overview.explainer.estimates(query))
         return self._answer(found, self._current()[1].note)
 
     async def explanation(self, key: Key, version: str) -> Answer[Explanation]:
         if self._current()[1].cluster.store.get(WORKLOADS, key) is None:
             return self._answer(None, f"It is too new, or is not in namespace {self._namespace}, {_NO_API}.")
-        return self._answer(await self._explain(lambda explainer: explainer.explain(WORKLOADS, key)))
+        return self._answer(await self._compute(lambda overview: overview.explainer.explain(WORKLOADS, key)))
 
     async def preemptions(self) -> Answer[list[RecentPreemption]]:
         _, overview = self._current()
         hidden = "You may not list Events in the whole cluster, so some may be missing."
         return self._answer(overview.preemptions, hidden * (EVENTS in overview.forbidden))
+
+    async def usage(self, query: UsageQuery) -> Answer[UsageList]:
+        _, overview = self._current()
+        if USAGE_TOTALS in overview.forbidden:
+            return self._answer(None, f"You may not list UsageTotals, {_NO_API}.")
+        return self._answer(await self._compute(lambda overview: overview.usage(query)))
+
+    async def budgets(self) -> Answer[list[BudgetUsage]]:
+        _, overview = self._current()
+        if {BUDGETS, USAGE_TOTALS}.intersection(overview.forbidden) or not sees_queues(overview.unseen):
+            return self._answer(None, f"You may not list Budgets with all that they count, {_NO_API}.")
+        return self._answer(await self._compute(lambda overview: budget_usages(overview.cluster)))
 
 
 def _first(error: Exception) -> Exception:

@@ -8,14 +8,16 @@ from dataclasses import dataclass
 import orjson
 
 from sluice.api.base import Obj
-from sluice.api.resources import EVENTS, PODS, Resource
-from sluice.api.visibility import NodeUsageList, QueueTreeNode, RecentPreemption
-from sluice.scheduler.steps import finish
+from sluice.api.resources import EVENTS, FLAVORS, PODS, USAGE_TOTALS, Resource
+from sluice.api.visibility import NodeUsageList, QueueTreeNode, RecentPreemption, UsageList, UsageQuery
+from sluice.scheduler.steps import Steps, finish
 from sluice.scheduler.types import Key
+from sluice.state.accounting.report import Report
 from sluice.tools.cluster_copy import ACCOUNTING_KINDS, ClusterCopy
 from sluice.tools.explain.cache import SyncCache
 from sluice.tools.explain.local import local_explainer
 from sluice.tools.objects.history import event_entry
+from sluice.translate.records import annotations_of
 from sluice.visibility.explainer import Explainer, describe_forbidden
 from sluice.visibility.preemptions import PreemptionHistory
 
@@ -38,6 +40,17 @@ class Overview:
     @property
     def note(self) -> str:
         return f"{describe_forbidden(self.unseen)}, so this is a partial view." if self.unseen else ""
+
+    def usage(self, query: UsageQuery) -> Steps[UsageList]:
+        store = self.cluster.store
+        flavors = {record.key.name: annotations_of(record.load()) for record in store.all(FLAVORS)}
+        report = Report(self.cluster.usage.snapshot(time.time()), query)
+        found = UsageList.model_validate((yield from report.answer(None, flavors)))
+        if USAGE_TOTALS not in store.resources:
+            found.notes.append("Usage is not stored, so ended work is missing: install the CRD of UsageTotal")
+        if FLAVORS in self.forbidden:
+            found.notes.append("Costs need the right to list ResourceFlavors")
+        return found
 
 
 def _hiding_work(forbidden: Iterable[Resource]) -> list[Resource]:

@@ -1,15 +1,15 @@
 """The JSON of the quota tree and of the plot of its use."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from sluice.api.base import Obj
 from sluice.api.visibility import NodeUsageList, QueueTreeNode, QuotaUse, walk
 from sluice.tools.dashboard import bars
-from sluice.tools.dashboard.usage import UsageHistory
+from sluice.tools.dashboard.recent_usage import UsageHistory
 from sluice.visibility.nodes import is_device
 
-_TREE_FIELDS = {"kind", "name", "problem", "waiting", "admitted"}
+_TREE_FIELDS = {"kind", "name", "problem", "quota_share", "waiting", "admitted"}
 
 
 class Chosen(NamedTuple):
@@ -32,16 +32,20 @@ class Chosen(NamedTuple):
 
 
 def resource_names(roots: Sequence[QueueTreeNode], nodes: NodeUsageList | None) -> list[str]:
-    """Accelerators come first, since they are what people wait for."""
     named = {use.resource for _, node in walk(roots) for use in node.resources}
     named |= {each.resource for each in (nodes.totals if nodes else ())}
-    return sorted(named | {"cpu", "memory"}, key=lambda name: ("gpu" not in name, not is_device(name), name))
+    return accelerators_first(named | {"cpu", "memory"})
+
+
+def accelerators_first(resources: Iterable[str]) -> list[str]:
+    """They are what people wait for."""
+    return sorted(resources, key=lambda name: ("gpu" not in name, not is_device(name), name))
 
 
 def tree_rows(roots: Sequence[QueueTreeNode]) -> list[Obj]:
     return [
         {"depth": depth, "title": bars.title(node), "bars": [_bar(node, use) for use in node.resources]}
-        | node.model_dump(include=_TREE_FIELDS)
+        | node.model_dump(by_alias=True, include=_TREE_FIELDS)
         for depth, node in walk(roots)
     ]
 

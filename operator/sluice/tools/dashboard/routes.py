@@ -8,11 +8,12 @@ import orjson
 from aiohttp import web
 
 from sluice.api.base import Obj
-from sluice.api.visibility import EstimateQuery, NodeUsageList, QueueTreeNode, RecentPreemption
+from sluice.api.visibility import BudgetUsage, EstimateQuery, NodeUsageList, QueueTreeNode, RecentPreemption
 from sluice.scheduler.types import Key
-from sluice.tools.dashboard import node_views, quota_views, work_views
+from sluice.tools.dashboard import budget_views, node_views, quota_views, work_views
 from sluice.tools.dashboard.answers import Answer
-from sluice.tools.dashboard.viewer import Reading, Rights, Viewer
+from sluice.tools.dashboard.usage_views import UsageChoice
+from sluice.tools.dashboard.viewer import USAGE_EVERY, Reading, Rights, Viewer
 from sluice.tools.dashboard.viewers import Viewers, bearer_token
 
 Query = Mapping[str, str]
@@ -55,9 +56,7 @@ def _unauthorized(problem: str) -> web.Response:
 
 async def view(viewer: Viewer, reading: Reading, query: Query) -> Obj:
     """A panel is None if nothing has been read for it, and then `hidden` has the reason if rights are missing."""
-    rights = (await reading.get(viewer.rights())).value or Rights(True, True, True)
-    # What is sure to be forbidden is not asked, since a refusal by the read API starts a copy of the cluster.
-    no_work = f"You may not list Workloads in the whole cluster or in namespace {viewer.namespace}."
+    rights, no_work = await _rights(viewer, reading), _no_work(viewer)
     trees: Answer[list[QueueTreeNode]] = Answer(hidden="You may not list ClusterQueues.")
     nodes: Answer[NodeUsageList] = Answer(hidden="You may not see the nodes.")
     preemptions: Answer[list[RecentPreemption]] = Answer(hidden=no_work)
@@ -67,15 +66,13 @@ async def view(viewer: Viewer, reading: Reading, query: Query) -> Obj:
         trees, nodes = await reading.get(asked[0]), await reading.get(asked[1])
     chosen = quota_views.Chosen.of(query, trees.value or [])
     if rights.own_work:
-        recent = viewer.preemptions()
-        work, preemptions = await _work(viewer, reading, query, chosen), await reading.get(recent)
+        started = viewer.preemptions()
+        work, preemptions = await _work(viewer, reading, query, chosen), await reading.get(started)
     resources = quota_views.resource_names(trees.value or [], nodes.value)
     resource = query["resource"] if query.get("resource") in resources else resources[0]
-    usage = quota_views.usage(viewer.usage, trees.value, chosen, resource) if trees.value else None
-    return {
-        "server": viewer.client.server,
-        "source": "copy" if viewer.has_copy else "readApi",
-        "namespace": None if rights.all_work else viewer.namespace,
+    usage = quota_views.usage(viewer.recent_usage, trees.value, chosen, resource) if trees.value else None
+    recent = preemptions.value
+    return _header(viewer, rights) | {
         "note": _note(rights, viewer.namespace, work.hidden),
         "hidden": {"tree": trees.hidden, "nodes": nodes.hidden, "preemptions": preemptions.hidden}
         | {"work": "" if work.value else work.hidden},
@@ -87,7 +84,42 @@ async def view(viewer: Viewer, reading: Reading, query: Query) -> Obj:
         "nodes": nodes.value and node_views.node_map(nodes.value, resource),
         "foundNodes": node_views.search(nodes.value, query.get("q", "")),
         "work": work.value,
-        "preemptions": preemptions.value and [each.model_dump() for each in preemptions.value],
+        "preemptions": None if recent is None else [each.model_dump() for each in recent],
+    }
+
+
+async def usage_page(viewer: Viewer, reading: Reading, query: Query) -> Obj:
+    rights, no_work, choice = await _rights(viewer, reading), _no_work(viewer), UsageChoice.of(query)
+    hours: Answer[Obj] = Answer(hidden=no_work)
+    budgets: Answer[list[BudgetUsage]] = Answer(hidden=no_work)
+    if rights.own_work:
+        asked = viewer.usage(choice), viewer.budgets()
+        hours, budgets = await reading.get(asked[0]), await reading.get(asked[1])
+    search, page = query.get("q", ""), work_views.page_number(query)
+    return _header(viewer, rights) | {
+        "note": "" if rights.own_work else _note(rights, viewer.namespace, no_work),
+        "hidden": {"hours": hours.hidden, "budgets": budgets.hidden},
+        "sharedFor": USAGE_EVERY,
+        "choice": choice._asdict(),
+        "hours": hours.value,
+        "budgets": None if budgets.value is None else budget_views.page_of(budgets.value, search, page),
+    }
+
+
+async def _rights(viewer: Viewer, reading: Reading) -> Rights:
+    """What is sure to be forbidden is not asked, since a refusal by the read API starts a copy of the cluster."""
+    return (await reading.get(viewer.rights())).value or Rights(True, True, True)
+
+
+def _no_work(viewer: Viewer) -> str:
+    return f"You may not list Workloads in the whole cluster or in namespace {viewer.namespace}."
+
+
+def _header(viewer: Viewer, rights: Rights) -> Obj:
+    return {
+        "server": viewer.client.server,
+        "source": "copy" if viewer.has_copy else "readApi",
+        "namespace": None if rights.all_work else viewer.namespace,
     }
 
 
@@ -138,4 +170,9 @@ async def node(viewer: Viewer, reading: Reading, query: Query) -> Obj | None:
     return node_views.detail(found.value.items[0])
 
 
-ROUTES: dict[str, Route] = {"/api/view": view, "/api/workload": workload, "/api/node": node}
+ROUTES: dict[str, Route] = {
+    "/api/view": view,
+    "/api/usage": usage_page,
+    "/api/workload": workload,
+    "/api/node": node,
+}

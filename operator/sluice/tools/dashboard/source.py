@@ -5,12 +5,15 @@ from typing import Protocol
 from sluice.api.base import Obj
 from sluice.api.resources import WORKLOADS
 from sluice.api.visibility import (
+    BudgetUsage,
     EstimateList,
     EstimateQuery,
     Explanation,
     NodeUsageList,
     QueueTreeNode,
     RecentPreemption,
+    UsageList,
+    UsageQuery,
 )
 from sluice.kube.client import Client, if_allowed, list_all
 from sluice.scheduler.types import Key
@@ -32,6 +35,10 @@ class Source(Protocol):
         """`version` is a resourceVersion that the Workload has had."""
 
     async def preemptions(self) -> Answer[list[RecentPreemption]]: ...
+
+    async def usage(self, query: UsageQuery) -> Answer[UsageList]: ...
+
+    async def budgets(self) -> Answer[list[BudgetUsage]]: ...
 
 
 async def find_workload(client: Client, key: Key) -> Obj | None:
@@ -79,3 +86,13 @@ class ApiSource:
 
     async def preemptions(self) -> Answer[list[RecentPreemption]]:
         return Answer(await self._api.preemptions(self._namespace))
+
+    async def usage(self, query: UsageQuery) -> Answer[UsageList]:
+        return Answer(await self._api.usage(query, self._namespace))
+
+    async def budgets(self) -> Answer[list[BudgetUsage]]:
+        found = await self._api.budgets(self._namespace)
+        if not (namespace := found.only_namespace):
+            return Answer(found.items)
+        rest = f"so these are only the ones that apply to your work in namespace {namespace}"
+        return Answer(found.items, f"You may not list Budgets, {rest}.")

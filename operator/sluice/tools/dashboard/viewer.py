@@ -5,29 +5,35 @@ import re
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
+from sluice.api.base import Obj
 from sluice.api.resources import CLUSTER_QUEUES, WORKLOADS
 from sluice.api.visibility import (
+    BudgetUsage,
     EstimateList,
     EstimateQuery,
     Explanation,
     NodeUsageList,
     QueueTreeNode,
     RecentPreemption,
+    UsageList,
+    UsageQuery,
 )
 from sluice.kube.client import ApiError, Client, if_allowed
 from sluice.kube.reviews import may_list
 from sluice.scheduler.types import Key
+from sluice.tools.dashboard import usage_views
 from sluice.tools.dashboard.answers import NO_ANSWER, Answer, Answers, SharedAnswer
 from sluice.tools.dashboard.copy_source import CopySettings
 from sluice.tools.dashboard.fallback import Fallback
+from sluice.tools.dashboard.recent_usage import UsageHistory
 from sluice.tools.dashboard.source import Source, find_workload
-from sluice.tools.dashboard.usage import UsageHistory
 from sluice.tools.objects.history import HistoryEntry, history
 
 T = TypeVar("T")
 
 # Seconds for which an answer is shared. The operator pays for all but the first kind.
 _LINK_EVERY, _OFTEN, _SELDOM = 1.0, 2.5, 5.5
+USAGE_EVERY = 30.0  # Each list of usage reads all totals of its period.
 # Seconds that the API server has to answer. It doubles after each miss, so that a slow link still works.
 _FIRST_TIMEOUT, _LAST_TIMEOUT = 4.0, 8.0
 # Seconds that a page waits for new answers before it gets the earlier ones.
@@ -51,7 +57,7 @@ class Viewer:
 
     def __init__(self, client: Client, namespace: str, settings: CopySettings) -> None:
         self.client, self.namespace = client, namespace
-        self.usage = UsageHistory()
+        self.recent_usage = UsageHistory()
         self._answers = Answers()
         self._sources = Fallback(client, namespace, settings, self._answers.expire)
         self._timeout, self._tree_hidden = _FIRST_TIMEOUT, ""
@@ -101,9 +107,9 @@ class Viewer:
         async def ask() -> Answer[list[QueueTreeNode]]:
             answer = await self._sources.ask(lambda source: source.queue_trees())
             if answer.hidden != self._tree_hidden:  # Queues that were hidden would seem to have been idle.
-                self.usage, self._tree_hidden = UsageHistory(), answer.hidden
+                self.recent_usage, self._tree_hidden = UsageHistory(), answer.hidden
             if answer.value is not None and not answer.problem:
-                self.usage.record(answer.at, answer.value)
+                self.recent_usage.record(answer.at, answer.value)
             return answer
 
         return self._answers.to("trees", ask, _OFTEN)
@@ -116,6 +122,17 @@ class Viewer:
     def preemptions(self) -> SharedAnswer[list[RecentPreemption]]:
         return self._answers.to(
             "preemptions", lambda: self._sources.ask(lambda source: source.preemptions()), _SELDOM
+        )
+
+    def usage(self, choice: usage_views.UsageChoice) -> SharedAnswer[Obj]:
+        async def ask(query: UsageQuery) -> Answer[UsageList]:
+            return await self._sources.ask(lambda source: source.usage(query))
+
+        return self._answers.to(("usage", choice), lambda: usage_views.read(ask, choice), USAGE_EVERY)
+
+    def budgets(self) -> SharedAnswer[list[BudgetUsage]]:
+        return self._answers.to(
+            "budgets", lambda: self._sources.ask(lambda source: source.budgets()), USAGE_EVERY
         )
 
     def estimates(self, query: EstimateQuery) -> SharedAnswer[EstimateList]:

@@ -22,10 +22,15 @@ _ROW_FIELDS = {
 
 def tab_and_page(query: Mapping[str, str]) -> tuple[str, int]:
     """A search covers all tabs unless one is chosen."""
-    tab, page = query.get("state", ""), query.get("page", "")[:9]
+    tab = query.get("state", "")
     if tab not in (*_TABS, UNSCHEDULABLE):
         tab = "all" if query.get("q", "").strip() else "waiting"
-    return tab, max(1, int(page)) if page.isdecimal() else 1
+    return tab, page_number(query)
+
+
+def page_number(query: Mapping[str, str]) -> int:
+    page = query.get("page", "")[:9]
+    return max(1, int(page)) if page.isdecimal() else 1
 
 
 def page_query(every: EstimateQuery, tab: str, page: int) -> EstimateQuery:

@@ -8,6 +8,7 @@ const DELAYED_AFTER_MS = 15000;
 const status = document.getElementById("status");
 let latest = { problem: "", complete: false };
 let goodAt;
+let sharedFor = 0; // seconds for which the server keeps this page's answers on purpose
 
 // Resolves to { value } or { problem }. `signedOut` means that nothing which was read may stay on the page.
 export async function ask(path, parameters) {
@@ -30,7 +31,7 @@ export function report(replies) {
   const failed = states.find(({ problem }) => problem);
   latest = { ...failed, complete: states.every(({ complete }) => complete) };
   const ages = states.map(({ age }) => age).filter((age) => age !== undefined);
-  if (replies[0].value) goodAt = Date.now() - 1000 * Math.max(...ages);
+  if (replies[0].value) [goodAt, sharedFor] = [Date.now() - 1000 * Math.max(...ages), replies[0].value.sharedFor ?? 0];
   else if (latest.signedOut) goodAt = undefined;
   showStatus();
 }
@@ -43,7 +44,9 @@ export function showStatus() {
   if (signedOut) [word, alert] = ["Signed out", `You are not signed in: ${problem}.`];
   else if (mistaken) [word, alert] = ["Stopped", `${problem}.`];
   else if (problem) [word, alert] = ["Offline", `Connection lost: ${problem}.${state} Retrying.`];
-  else if (Date.now() - goodAt > DELAYED_AFTER_MS) [word, alert] = ["Delayed", `Waiting for newer data.${state}`];
+  else if (Date.now() - goodAt > DELAYED_AFTER_MS + 1000 * sharedFor) {
+    [word, alert] = ["Delayed", `Waiting for newer data.${state}`];
+  }
   status.textContent = word;
   document.body.dataset.status = word;
   show("alert", alert);

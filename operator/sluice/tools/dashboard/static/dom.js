@@ -89,6 +89,20 @@ export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${
 export const amounts = (byResource) =>
   Object.entries(byResource).map(([resource, amount]) => `${amount} ${resource}`).join(", ");
 
+export const figure = (number) => (number > 0 && number < 0.005 ? "<0.01"
+  : number.toLocaleString("en", { maximumFractionDigits: number < 100 ? 2 : 0 }));
+
+// For the axis of a plot, where there is little room.
+export const shortFigure = (number) => number.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+export const hoursOf = (resource, unit) => `${unit && `${unit}-`}hours of ${resource}`;
+
+export function pager(page, pages) {
+  const turn = (to, text) => (to >= 1 && to <= pages ? link({ page: to }, text) : quiet(text));
+  return pages > 1 && html("nav", { class: "pages", "aria-label": "Pages" },
+    turn(page - 1, "Previous"), quiet(`Page ${page} of ${pages}`), turn(page + 1, "Next"));
+}
+
 export function table(columns, rows) {
   const head = html("tr", {}, columns.map((name) => html("th", { scope: "col" }, name)));
   const body = rows.map((cells) => html("tr", {}, cells.map((cell) => html("td", {}, cell))));

@@ -1,19 +1,40 @@
 // Polls the server for the view that the URL's fragment names, and handles the controls.
 
+import { budgets } from "./budgets.js";
 import { ask, report, showStatus } from "./connection.js";
-import { address, chosen, empty, heading, html, quiet, show } from "./dom.js";
+import { address, chosen, empty, heading, html, link, quiet, show } from "./dom.js";
 import { nodeDetail, nodes } from "./nodes.js";
-import { tree, usage } from "./quota.js";
+import { recentUsage, tree } from "./quota.js";
+import { hours, topQueues, topUsers } from "./usage.js";
 import { detail, preemptions, work } from "./work.js";
 
 const POLL_MS = 1500;
 const TYPING_MS = 250;
-const PANELS = {
-  tree: ["Quota", tree],
-  usage: ["Usage", usage],
-  nodes: ["Nodes", nodes],
-  work: ["Workloads", work],
-  preemptions: ["Recent preemptions", preemptions],
+// A panel has its element's id, its title, what draws it, and the part of the answer that it needs if not its id.
+const VIEWS = {
+  overview: {
+    title: "Overview",
+    route: "api/view",
+    searches: "workloads and nodes",
+    panels: [
+      ["tree", "Quota", tree],
+      ["usage", "Recent usage", recentUsage, "tree"],
+      ["nodes", "Nodes", nodes],
+      ["work", "Workloads", work],
+      ["preemptions", "Recent preemptions", preemptions],
+    ],
+  },
+  usage: {
+    title: "Usage",
+    route: "api/usage",
+    searches: "budgets",
+    panels: [
+      ["hours", "Usage", hours],
+      ["users", "Top users", topUsers, "hours"],
+      ["queues", "Top ClusterQueues", topQueues, "hours"],
+      ["budgets", "Budgets", budgets],
+    ],
+  },
 };
 // By the name in the address: the route, its parameter, and what draws the answer.
 const DETAILS = { workload: ["api/workload", "key", detail], node: ["api/node", "name", nodeDetail] };
@@ -23,6 +44,7 @@ const [search, dialog, scope, namespace] =
 let latestRequest = 0;
 let timer;
 
+const viewName = () => (chosen().get("view") === "usage" ? "usage" : "overview");
 const opened = () => [...chosen()].find(([kind, name]) => Object.hasOwn(DETAILS, kind) && name);
 
 async function refresh() {
@@ -33,7 +55,7 @@ async function refresh() {
   const [kind, name] = opened() ?? [];
   const [route, parameter] = DETAILS[kind] ?? [];
   const replies = await Promise.all([
-    ask("api/view", { ...Object.fromEntries(chosen()), ...where }),
+    ask(VIEWS[viewName()].route, { ...Object.fromEntries(chosen()), ...where }),
     ...(kind ? [ask(route, { [parameter]: name, ...where })] : []),
   ]);
   if (mine !== latestRequest) return;
@@ -45,19 +67,17 @@ async function refresh() {
 
 function showView({ value: view, signedOut, mistaken }) {
   if (mistaken) scope.hidden = false;
-  if (signedOut) for (const id of ["note", ...Object.keys(PANELS)]) show(id);
+  if (signedOut) for (const [id] of [["note"], ...Object.values(VIEWS).flatMap(({ panels }) => panels)]) show(id);
   if (!view) return;
   show("server", view.server, view.source === "copy" && quiet(" (without the read API)"));
   show("note", view.note);
   scope.hidden = view.namespace === null;
   // On one's own machine, the next start may name another namespace.
-  if (view.viewerTokens && view.namespace && view.work) localStorage.setItem("namespace", view.namespace);
+  if (view.viewerTokens && view.namespace && (view.work || view.hours)) localStorage.setItem("namespace", view.namespace);
   if (document.activeElement !== namespace) namespace.value = view.namespace ?? "";
-  for (const [id, [title, panel]] of Object.entries(PANELS)) {
-    // The plot is of the queues in the tree.
-    const [value, hidden] = id === "usage" ? [view.tree, view.hidden.tree] : [view[id], view.hidden[id]];
+  for (const [id, title, panel, needs = id] of VIEWS[viewName()].panels) {
     const unread = view.problem ? "This could not be read." : "Loading.";
-    show(id, value ? panel(view) : [heading(title), empty(hidden || unread)]);
+    show(id, view[needs] ? panel(view) : [heading(title), empty(view.hidden[needs] || unread)]);
   }
 }
 
@@ -69,10 +89,25 @@ function showDetail(kind, name, { value, problem, signedOut }) {
   else if (signedOut || document.querySelector("#detail .empty")) instead(problem ? "This could not be read." : "Loading.");
 }
 
+function showViews() {
+  const current = viewName();
+  show("views", Object.entries(VIEWS).map(([name, { title }]) =>
+    link({ view: name === "overview" ? "" : name, q: "", page: "" }, title, name === current)));
+  for (const [name, { panels }] of Object.entries(VIEWS)) {
+    const main = document.getElementById(`${name}-view`);
+    // What it had when it was last shown may be hours old.
+    if (main.hidden && name === current) for (const [id, title] of panels) show(id, heading(title), empty("Loading."));
+    main.hidden = name !== current;
+  }
+  search.ariaLabel = `Search ${VIEWS[current].searches}`;
+  search.placeholder = `${search.ariaLabel}  ( / )`;
+}
+
 let shownName;
 
 function navigate() {
   const [, name] = opened() ?? [];
+  showViews();
   search.value = chosen().get("q") ?? "";
   document.title = name ? `${name} - Sluice` : "Sluice";
   if (name !== shownName) show("detail", name && [html("h2", {}, name), empty("Loading.")]);
@@ -115,7 +150,7 @@ search.addEventListener("input", () => {
 namespace.addEventListener("change", () => {
   const name = namespace.value.trim().toLowerCase();
   history.replaceState(null, "", address({ namespace: name, page: "" }));
-  refresh();
+  navigate();
 });
 dialog.addEventListener("close", () => {
   if (!dialog.open && opened()) location.hash = address({ workload: "", node: "", holders: "" });

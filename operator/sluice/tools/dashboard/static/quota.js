@@ -12,12 +12,13 @@ export function tree({ tree: treeNodes, hidden, chosen }) {
   return [heading("Quota", legend), caveat(hidden.tree), html("ul", {}, treeNodes.map((node) => treeNode(node, chosen)))];
 }
 
-function treeNode({ kind, name, title, depth, bars, waiting, admitted, problem }, chosen) {
+function treeNode({ kind, name, title, depth, bars, waiting, admitted, problem, quotaShare }, chosen) {
   const filter = kind === "Cohort" ? "cohort" : "queue";
   const current = chosen[filter] === name;
   const line = html("div", { class: "line" },
     link({ queue: "", cohort: "", [filter]: current ? "" : name, page: "" }, title, current),
     kind === "Cohort" && html("span", { class: "tag" }, "cohort"),
+    quotaShare && html("span", { class: "tag", title: "Its quota follows the nodes" }, `${quotaShare} of the nodes`),
     html("span", { class: "counts" },
       quiet(`${admitted} admitted`), " ", html("span", { class: waiting ? "tag waiting" : "quiet" }, `${waiting} waiting`)));
   const rows = bars.map((bar) => html("div", { class: "bar" },
@@ -36,10 +37,10 @@ function amount(resource, value) {
   return `${short(value / 1024 ** power)}${"KMGTPE"[power - 1]}i`;
 }
 
-export function usage({ usage: plot, resource, resources, hidden, chosen }) {
+export function recentUsage({ usage: plot, resource, resources, hidden, chosen }) {
   const narrowed = chosen.cohort ? `cohort ${chosen.cohort}` : chosen.queue;
   const choices = resources.map((name) => link({ resource: name }, name, name === resource));
-  const title = heading(narrowed ? `Usage of ${narrowed}` : "Usage", html("nav", { "aria-label": "Resource" }, choices));
+  const title = heading(narrowed ? `Recent usage of ${narrowed}` : "Recent usage", html("nav", { "aria-label": "Resource" }, choices));
   if (!plot?.times.length) return [title, empty(hidden.tree ? `Usage cannot be shown. ${hidden.tree}` : "Nothing to plot yet.")];
   const { times, series, waiting, quota } = plot;
   const { width, height, left, top, bottom, waitingTop, waitingBottom } = CHART;

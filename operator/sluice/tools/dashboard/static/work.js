@@ -2,7 +2,7 @@
 
 import {
   ago, amounts, caveat, chosen, clock, counted, duration, empty, fields, heading, html, joined, link, listing, nodeLink,
-  quiet, table, workloadLink,
+  pager, quiet, table, workloadLink,
 } from "./dom.js";
 
 const STATES = ["waiting", "admitted", "finished", "all"];
@@ -42,7 +42,6 @@ export function work({ work: { state, counts, page, pages, rows }, foundNodes: f
     ago(row.created),
   ]);
   const narrowed = cohort ? `cohort ${cohort}` : queue;
-  const turn = (to, text) => (to >= 1 && to <= pages ? link({ page: to }, text) : quiet(text));
   return [
     heading("Workloads",
       narrowed && html("span", { class: "tag" }, `in ${narrowed} `, link({ queue: "", cohort: "", page: "" }, "clear")),
@@ -51,8 +50,7 @@ export function work({ work: { state, counts, page, pages, rows }, foundNodes: f
     rows.length
       ? html("div", { class: "scroll" }, table(["Ahead", "Workload", "Queue", "Priority", "Reason", "Starts", "Age"], cells))
       : noRows(state, counts, narrowed || chosen().get("q")),
-    pages > 1 && html("nav", { class: "pages", "aria-label": "Pages" },
-      turn(page - 1, "Previous"), quiet(`Page ${page} of ${pages}`), turn(page + 1, "Next")),
+    pager(page, pages),
   ];
 }
 

@@ -8,7 +8,7 @@ from sluice.api.base import Obj
 from sluice.api.visibility import QueueTreeNode, walk
 
 _MOST_SAMPLES = 300
-_MOST_SERIES = 5
+MOST_SERIES = 5  # that have a colour of their own
 
 
 class _Sample(NamedTuple):
@@ -50,7 +50,7 @@ class UsageHistory:
         totals = Counter[str]()
         for amounts in used:
             totals.update(amounts)
-        named = sorted(name for name, _ in totals.most_common(_MOST_SERIES))
+        named = sorted(name for name, _ in totals.most_common(MOST_SERIES))
         series = [{"name": name, "values": [float(each.get(name, 0)) for each in used]} for name in named]
         if len(totals) > len(named):
             rest = [float(sum(amount for name, amount in each.items() if name not in named)) for each in used]
