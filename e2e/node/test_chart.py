@@ -42,7 +42,7 @@ def test_the_read_api_answers_a_tenant_while_the_leader_is_deleted(cluster, tmp_
     cluster.create(
         b.queues(cpu="100m"), b.workload("holds", cpu="100m", spec={"maximumExecutionTimeSeconds": 900})
     )
-    reaches(cluster, "Workload/holds", "Admitted", True)
+    reaches(cluster, "Workload/holds", "Admitted", True, "Admitted")
     cluster.create(b.workload("waits", cpu="100m"))
     reaches(cluster, "Workload/waits", "QuotaReserved", False, "WaitingForQuota")
 
