@@ -56,7 +56,7 @@ def explain_and_replay(cluster, directory):
     answer = json.loads(cluster.sluice("explain", "pod/two-driver", *options).stdout)
     assert (answer["reason"], answer["clusterQueue"], answer["position"]) == ("WaitingForQuota", "root.a", 0)
     assert answer["advice"] == [
-        "Have the max of queue root.a, or of one above it, raised by 1 cpu in queues.yaml."
+        "Have the max of queue root.a, or of one above it, raised by 3 cpu in queues.yaml: it would then start now."
     ]
     cluster.sluice("snapshot", f"--output={snapshot}")
     assert json.loads(snapshot.read_text())["configuration"]["sluice"]["applications"]["enabled"]

@@ -237,6 +237,10 @@ class Advisor:
         if not (more and self._nearest):
             return
         flavor = self._nearest.flavor
+        # The pod sets start together, so those that the flavor also refuses need room too.
+        for other in self._found.rejections:
+            for each in other.shortfalls if other.flavor == flavor and other is not self._nearest else ():
+                more[each.resource] = more.get(each.resource, 0) + each.needs
         if (yield from self._starts_now(self._workload, _setting(_with_more_quota(spec, flavor, more)))):
             if self._in_file:
                 what = f"the max of queue {spec.name}, or of one above it, raised by {_amounts(more)} in queues.yaml"
