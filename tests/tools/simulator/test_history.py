@@ -86,8 +86,18 @@ def test_a_team_that_is_put_off_has_fewer_hours_within_the_period(replay):
     records = [job(f"{team}{n}", 0, (0, 10), namespace=team) for team in "ab" for n in range(2)]
     apart = [make.flavor(), make.cluster_queue("a", cpu=6), make.cluster_queue("b", cpu=2)]
     teams = replay(records, queues=[apart])["byTeam"]
-    figures = {name: (team["hours"]["cpu"], team["hoursInPeriod"]["cpu"]) for name, team in teams.items()}
+    figures = {
+        name: (team["hours"]["cpu"], team["usefulHoursInPeriod"]["cpu"]) for name, team in teams.items()
+    }
     assert figures == {"a": (40, 40), "b": (40, 20)}
+
+
+def test_a_csv_that_went_through_a_spreadsheet_keeps_its_pod_counts(runs):
+    text = as_csv(job("a", 0, (0, 1)))
+    queues = [one_queue(cpu=4, pods=1)]
+    assert runs.result(text.replace("false,2,", "false,2.0,"), queues=queues)["jobs"] == 0
+    with pytest.raises(UserError, match="line 2: pod_count is not a whole number"):
+        runs.text(text.replace("false,2,", "false,two,"))
 
 
 def test_submitters_are_capped(replay):

@@ -52,6 +52,10 @@ def test_preemptions_and_lost_work_go_to_the_victims_team(runs):
     figures = {name: (t["hours"], t["preemptions"], t["lostHours"]) for name, t in result["byTeam"].items()}
     assert figures == {"ann": ({GPU: 10}, 1, {GPU: 2}), "bob": ({GPU: 4}, 0, {})}
     assert result["byQueue"]["cq"]["lostHours"] == {GPU: 2}
+    rows = [
+        line.split() for line in runs.text(text, "--by=user", queues=[one_queue(gpu=4), queue]).splitlines()
+    ]
+    assert ["ann", "8.0", "8.0"] in rows  # Running twice is no gain.
 
 
 @pytest.mark.parametrize(("by", "message"), [("colour", "--by takes one of"), ("user", "no job has a user")])

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from sluice.api import keys
 from sluice.api.base import Obj
-from sluice.api.limits import MAX_NODES, MAX_PODS
-from sluice.api.scalars import parse_count
+from sluice.api.limits import MAX_NODES, check_pod_count
 from sluice.scheduler.quantity import format_amount
 from sluice.tools.simulator import cells
 from sluice.tools.simulator.tables import RESOURCE_NAMES, CsvTable, is_resource
@@ -101,7 +100,11 @@ def _job(table: CsvTable, sacct: "_SacctReader") -> TraceJob | str:
 def _from_history(table: CsvTable, job: TraceJob) -> TraceJob:
     """Adds what only `sluice history -o csv` says. Its amounts are of all pods together."""
     ended, (total,) = table.read("end", cells.timestamp), job.pod_sets
-    count = parse_count(table.cell(table.find("pod_count")), MAX_PODS) or 1
+    try:
+        count = max(1, cells.integer(table.cell(table.find("pod_count"))) or 1)
+        check_pod_count("says that it", count)
+    except ValueError as error:
+        raise table.error(f"pod_count {error}") from None
     run_time = job.run_time
     if ended is None or run_time is None:
         wanted_for = math.inf if ended is None else max(0.0, ended - job.submit)

@@ -110,10 +110,10 @@ def _team_plots(report: SimulationReport) -> Iterator[tuple[str, str]]:
         return plots.Bar(hours, f"{hours_text(hours)}, in {counted(team.preemptions, 'preemption')}")
 
     def used(team: GroupResult) -> plots.Bar:
-        hours = team.hours_in_period.get(sized, 0)
+        hours = team.useful_hours_in_period.get(sized, 0)
         return plots.Bar(hours, hours_text(hours) + _never(team.wait))
 
-    yield plot(f"{unit} {IN_PERIOD}" if outlasts_period(report) else unit, used)
+    yield plot(f"Useful {unit} {IN_PERIOD}" if outlasts_period(report) else f"Useful {unit}", used)
     yield plot("Mean wait", lambda team: _wait_bar(team.wait))
     if any(result.preemptions for result in report.results):
         yield plot(f"Lost {unit}", lost)

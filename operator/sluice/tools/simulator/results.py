@@ -38,7 +38,8 @@ class GroupResult(Model):
     never_started: int
     wait: WaitStats
     hours: dict[str, float]  # by resource, including what was lost
-    hours_in_period: dict[str, float]  # those before a history's end; for any other trace, all
+    useful_hours: dict[str, float]
+    useful_hours_in_period: dict[str, float]  # those before a history's end; for any other trace, all
     preemptions: int
     lost_hours: dict[str, float]
 
@@ -52,6 +53,7 @@ class ScenarioResult(Model):
     makespan: float
     utilization: dict[str, float]
     hours: dict[str, float]
+    useful_hours: dict[str, float]
     wait: WaitStats
     wait_by_queue: dict[str, WaitStats]
     wait_by_size: dict[str, WaitStats]
@@ -96,6 +98,7 @@ def summarize(
         makespan=makespan,
         utilization={r: work[r] / available[r] for r in work if available.get(r)},
         hours=_work(attempts, HOUR),
+        useful_hours=_work((attempt for attempt in attempts if not attempt.preempted), HOUR),
         wait=_waits(outcomes),
         wait_by_queue={name: group.wait for name, group in by_queue.items()},
         wait_by_size={name: group.wait for name, group in by_size.items()},
@@ -170,12 +173,14 @@ def _grouped(
 def _group(outcomes: Sequence[JobOutcome], until: float) -> GroupResult:
     attempts, wait = [attempt for outcome in outcomes for attempt in outcome.attempts], _waits(outcomes)
     preempted = [attempt for attempt in attempts if attempt.preempted]
+    useful = [attempt for attempt in attempts if not attempt.preempted]
     return GroupResult(
         jobs=wait.jobs,
         never_started=wait.never_started,
         wait=wait,
         hours=_work(attempts, HOUR),
-        hours_in_period=_work(attempts, HOUR, until),
+        useful_hours=_work(useful, HOUR),
+        useful_hours_in_period=_work(useful, HOUR, until),
         preemptions=len(preempted),
         lost_hours=_work(preempted, HOUR),
     )

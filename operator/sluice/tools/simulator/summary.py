@@ -35,9 +35,9 @@ def sections(report: SimulationReport) -> list[Section]:
         shares = (result.utilization.get(resource) for result in results)
         overall.append([f"Utilization of {resource}", *(_NONE if s is None else f"{s:.1%}" for s in shares)])
     sized, unit = report.size_resource, hours_name(report.size_resource)
-    first = results[0].hours.get(sized, 0)
+    first = results[0].useful_hours.get(sized, 0)
     overall += [
-        row(unit, lambda r: _compared(r.hours.get(sized, 0), first)),
+        row(f"Useful {unit}", lambda r: _compared(r.useful_hours.get(sized, 0), first)),
         row("Preemptions", lambda r: f"{r.preemptions:,}"),
         row(f"Lost {unit}", lambda r: hours_text(r.lost_work.get(sized, 0) / HOUR)),
     ]
@@ -56,6 +56,7 @@ def sections(report: SimulationReport) -> list[Section]:
 
 
 def _team_sections(report: SimulationReport) -> Iterator[Section]:
+    """Hours leave out lost work, or a team that is preempted more would seem to gain."""
     sized, unit, results = report.size_resource, hours_name(report.size_resource), report.results
 
     def section(title: str, cell: Callable[[GroupResult, GroupResult], str]) -> Section:
@@ -67,11 +68,12 @@ def _team_sections(report: SimulationReport) -> Iterator[Section]:
             rows.append([name, *(cell(team, first) if team else _NONE for team in teams)])
         return Section(f"{title} by {team_noun(report)}", rows)
 
+    def hours(title: str, of: Callable[[GroupResult], Mapping[str, float]]) -> Section:
+        return section(title, lambda team, first: _compared(of(team).get(sized, 0), of(first).get(sized, 0)))
+
     if outlasts_period(report):
-        yield section(
-            f"{unit} {IN_PERIOD}", lambda *teams: _compared(*(t.hours_in_period.get(sized, 0) for t in teams))
-        )
-    yield section(unit, lambda *teams: _compared(*(team.hours.get(sized, 0) for team in teams)))
+        yield hours(f"Useful {unit} {IN_PERIOD}", lambda team: team.useful_hours_in_period)
+    yield hours(f"Useful {unit}", lambda team: team.useful_hours)
     yield section("Wait", lambda team, _: _waits(team.wait))
     if any(result.preemptions for result in results):
         yield section(
@@ -86,7 +88,11 @@ def shows_teams(report: SimulationReport) -> bool:
 
 def outlasts_period(report: SimulationReport) -> bool:
     """Work that is only put off gets all its hours in the end. Then the hours within the period show who loses."""
-    return any(team.hours != team.hours_in_period for r in report.results for team in r.by_team.values())
+    return any(
+        team.useful_hours != team.useful_hours_in_period
+        for r in report.results
+        for team in r.by_team.values()
+    )
 
 
 def team_noun(report: SimulationReport) -> str:
