@@ -227,7 +227,6 @@ def test_used_adds_stored_and_running_work_since_a_day(replica, filters, hours):
     replica.flush()
     replica.clock.time += HOUR
     assert replica.totals.used(MIDNIGHT + DAY, **filters)["gpu"] == 2 * hours * HOUR * 1000
-    assert replica.totals.held(**filters)["gpu"] == hours
     assert (
         Replica(replica.clock, replica.objects).totals.used(0, **filters)["gpu"] == 25 * hours * HOUR * 1000
     )

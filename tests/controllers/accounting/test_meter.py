@@ -65,6 +65,14 @@ def test_a_pod_is_charged_from_its_stored_admission_until_it_ends():
     assert (scene.totals(), scene.accounts) == ((10.25, 0), {("cq", NAMESPACE, "alice")})
 
 
+def test_a_slow_write_of_the_admission_is_not_charged():
+    scene = Metered(leading=True).at(-5, POD, WORKLOAD)
+    [decision] = scene.workload_sync.schedule()
+    scene.workload_sync.assume(decision)
+    scene.at(0, admitted(WORKLOAD, since=5)).at(1, ran(POD)).at(10, ended(POD, -10))
+    assert scene.totals() == (10, 0)
+
+
 def test_quota_that_waits_for_admission_checks_is_not_charged():
     waiting = having(admitted(WORKLOAD), "Admitted", "UnsatisfiedChecks", holds=False)
     assert Metered().at(0, POD, waiting).totals() == (0, 0)

@@ -83,7 +83,9 @@ class Meter:
         if run is None or run.ended:
             if started_at is None and view and not leading:
                 started_at = _start_of_pods(view)
-            began = min(now, millis(started_at) + _PRECISION) if started_at else now
+            # The timestamp is from before the write, which may have been slow, and nothing starts until the leader
+            # has seen that succeed.
+            began = min(now, millis(started_at) + _PRECISION) if started_at and not leading else now
             began = max(began, run.last_seen) if run else began
             run = Run(account, admission, admission.usage(), began, now)
             self._totals.record(account, ChargeChange(began, run.usage, 1))

@@ -9,7 +9,7 @@ from sluice.api.base import Obj
 from sluice.api.periods import HOUR, Calendar, Period
 from sluice.api.usage import PRICES, Span, parse_prices
 from sluice.api.visibility import MAX_ITEMS, UsageQuery
-from sluice.scheduler.quantity import counts_bytes
+from sluice.scheduler.quantity import hourly_unit
 from sluice.scheduler.steps import Steps
 from sluice.state.accounting.rows import Row
 from sluice.state.accounting.snapshot import UsageSnapshot
@@ -173,9 +173,7 @@ def _prices(annotations: Mapping[str, Mapping[str, str]], notes: list[str]) -> _
 
 
 def _figures(resource: str, sums: list[int], costs: list[Decimal]) -> Obj:
-    unit, size = (
-        ("core", 1000) if resource == "cpu" else ("GiB", 2**30) if counts_bytes(resource) else ("", 1)
-    )
+    unit, size = hourly_unit(resource)
     hours, borrowed, preempted = (round(each / (size * HOUR), _DIGITS) for each in sums)
     figures = {
         "resource": resource,

@@ -117,20 +117,6 @@ class UsageTotals:
                     total[key.resource] += amount
         return +total
 
-    def held(
-        self,
-        *,
-        cluster_queues: Collection[str] | None = None,
-        namespace: str | None = None,
-        user: str | None = None,
-    ) -> Counter[str]:
-        """Returns by resource the amounts that are in use now. `used` grows by as much each millisecond."""
-        total = Counter[str]()
-        for account in self._matching(cluster_queues, namespace, user):
-            for key, amount in self._charges.held.get(account, {}).items():
-                total[key.resource] += amount
-        return total
-
     def load(self, since: float) -> Steps[_StoredSince]:
         """Reads the shards that `used` needs and has not read yet, one in each step."""
         start = millis(since)
