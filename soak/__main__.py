@@ -18,6 +18,7 @@ import uvloop
 from e2e.support.injector import Injector
 from sluice.api import crds
 from sluice.tools.sandbox.controlplane import ControlPlane
+from sluice.tools.sandbox.local import SLUICE
 from sluice.tools.sandbox.processes import Supervisor
 from soak import checker, faults, traffic
 from soak.history import History, Workload
@@ -58,7 +59,31 @@ class Soak:
             task.cancel()
         found = [(checker.STUCK, stall) for task in done if (stall := task.result())]
         found += checker.violations(self._history, traffic.QUOTAS, self._traffic.excused)
+        if working in done:
+            found += await self._check_usage()
         return found + self._report()
+
+    async def _check_usage(self):
+        """Waits until a leader has stored all use up to now. No read API answers here, so the totals are read."""
+        ended = time.monotonic()
+
+        def stored():
+            leader = self._rig.leader()
+            return leader and 0 < leader.metric("sluice_usage_lag_seconds") < time.monotonic() - ended
+
+        async with asyncio.timeout(self._options.patience):
+            while not await asyncio.to_thread(stored):  # noqa: ASYNC110
+                await asyncio.sleep(0.5)
+        argv = [*SLUICE, "usage", f"--kubeconfig={self._rig.plane.kubeconfig}", "--since=7d", "--output=json"]
+        done = await asyncio.to_thread(subprocess.run, argv, capture_output=True, check=True)
+        reported = Counter({row["clusterQueue"]: row["hours"] * 3600 for row in json.loads(done.stdout)})
+        counted = checker.usage(self._history)
+        figures = {queue: (reported[queue], seconds) for queue, seconds in counted.cpu_seconds.items()}
+        figures["all"] = reported.total(), counted.cpu_seconds.total()
+        print("CPU-seconds by `sluice usage`, and by the checker:")
+        for queue, (theirs, ours) in figures.items():
+            print(f"  {queue}: {theirs:.0f}, {ours:.0f} ({theirs / ours - 1:+.2%})")
+        return list(checker.miscounted(counted, reported))
 
     async def _await_webhooks(self):
         """Until the API server calls them, Sluice is not installed."""
@@ -69,8 +94,11 @@ class Soak:
                 await asyncio.sleep(0.2)
 
     async def _work(self):
-        await asyncio.gather(self._traffic.run(self._options.workloads), asyncio.to_thread(self._inject))
-        await asyncio.gather(*map(asyncio.wrap_future, self._faults.pending))
+        async def churn():
+            await asyncio.gather(self._traffic.run(self._options.workloads), asyncio.to_thread(self._inject))
+            await asyncio.gather(*map(asyncio.wrap_future, self._faults.pending))
+
+        await self._traffic.hold_steady(churn)
         while self._history.leftovers() or await self._charged():  # noqa: ASYNC110
             await asyncio.sleep(0.5)
 

@@ -11,10 +11,15 @@ OVERRUN, HALF_STARTED, NO_CAUSE, STUCK = (
     "eviction without cause",
     "stuck",
 )
+MISCOUNTED = "usage miscounted"
+STEADY = "steady"  # a queue outside the cohort, whose one pod runs through all the faults
+
+_USAGE_TOLERANCE = 0.01
+_WATCH_LAG = 0.5  # seconds by which two watchers may differ on how long a run took, on average
 
 
 class Quota(NamedTuple):
-    """CPUs. All queues are in one cohort."""
+    """CPUs. All queues that have one are in one cohort."""
 
     nominal: int
     borrowing: int
@@ -40,10 +45,10 @@ def violations(history, quotas, excused):
 
 def _overruns(changes, quotas, unseen):
     running, used, suspended, known = {}, Counter(), {}, {}
-    for version, uid, state, gone in changes:
+    for version, uid, state, gone, _ in changes:
         if isinstance(state, Job) and (state.item in suspended or not state.suspended):
             suspended[state.item] = state.suspended
-        if not isinstance(state, Pod):
+        if not isinstance(state, Pod) or state.queue == STEADY:
             continue
         # The Job controller may create a pod just after a Job was suspended again. It then deletes it itself.
         late = known.setdefault(uid, bool(suspended.get(state.item)))
@@ -62,7 +67,7 @@ def _overruns(changes, quotas, unseen):
 
 def _half_started(changes, stopped, unseen):
     members, started, sizes, unsure = defaultdict(set), defaultdict(set), {}, set()
-    for version, uid, state, _ in changes:
+    for version, uid, state, *_ in changes:
         if isinstance(state, Pod) and state.gang_size:
             sizes[state.item] = state.gang_size
             members[state.item].add(uid)
@@ -80,7 +85,7 @@ def _half_started(changes, stopped, unseen):
 def _wrongly_evicted(changes, quotas):
     workloads = {change.uid: change.state for change in changes if isinstance(change.state, Workload)}
     judged = set()
-    for _, uid, victim, _ in changes:
+    for _, uid, victim, *_ in changes:
         if not isinstance(victim, Workload) or not victim.evictions or (uid, victim) in judged:
             continue
         judged.add((uid, victim))
@@ -95,7 +100,7 @@ def _wrongly_evicted(changes, quotas):
 
 def _wrongly_deleted(changes, stopped, unseen):
     judged = set()
-    for version, uid, state, gone in changes:
+    for version, uid, state, gone, _ in changes:
         if isinstance(state, Pod) and uid not in judged and (gone or state.deleting or state.ended):
             judged.add(uid)
             if not state.ended and state.item not in stopped and not unseen(version):
@@ -103,3 +108,48 @@ def _wrongly_deleted(changes, stopped, unseen):
                     NO_CAUSE,
                     f"a pod of {state.item} is deleted at {version}, and its Workload never evicted",
                 )
+
+
+class Usage(NamedTuple):
+    """Both are by queue."""
+
+    cpu_seconds: Counter
+    cpus_started: Counter
+
+
+def usage(history):
+    """What the work has used, by the times at which the watches brought its changes."""
+    live, held, seconds, started = defaultdict(dict), {}, Counter(), Counter()
+    for change in history.changes:
+        item, states = change.state.item, live[change.state.item]
+        queue, before, since = held.get(item, ("", 0, 0.0))
+        seconds[queue] += before * (change.seen_at - since)
+        states[change.uid] = change.state
+        if change.gone:
+            del states[change.uid]
+        queue, cpu = getattr(change.state, "queue", "") or queue, _cpu_in_use(states.values())
+        started[queue] += max(0, cpu - before)
+        held[item] = queue, cpu, change.seen_at
+    return Usage(+seconds, +started)
+
+
+def _cpu_in_use(states):
+    """Its running pods' CPUs, or those of its admission if that has more and its work is not over."""
+    pods = [
+        pod for pod in states if isinstance(pod, Pod) and not pod.ended and (pod.bound or not pod.deleting)
+    ]
+    running = sum(pod.cpu for pod in pods if not pod.gated)
+    to_come = pods or any(isinstance(job, Job) and not job.ended for job in states)
+    admitted = (w.cpu for w in states if isinstance(w, Workload) and (running or (to_come and not w.evicted)))
+    return max(running, sum(admitted))
+
+
+def miscounted(counted, reported):
+    """`reported` is CPU-seconds by queue. Most runs are so short that in one queue, the lag of a watch exceeds 1%."""
+    seconds = counted.cpu_seconds
+    if abs(reported.total() - seconds.total()) > _USAGE_TOLERANCE * seconds.total():
+        yield MISCOUNTED, f"sluice usage has {reported.total():.0f} CPU-seconds, not {seconds.total():.0f}"
+    for queue in seconds | reported:
+        allowed = max(_USAGE_TOLERANCE * seconds[queue], _WATCH_LAG * counted.cpus_started[queue])
+        if abs(reported[queue] - seconds[queue]) > allowed:
+            yield MISCOUNTED, f"queue {queue} has {reported[queue]:.0f} CPU-seconds, not {seconds[queue]:.0f}"

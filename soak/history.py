@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import time
 from typing import NamedTuple
 
 import aiohttp
@@ -24,6 +25,7 @@ class Pod(NamedTuple):
     gated: bool = False
     ended: bool = False
     deleting: bool = False
+    bound: bool = False  # and not deleted by force
 
 
 class Job(NamedTuple):
@@ -38,6 +40,8 @@ class Workload(NamedTuple):
     priority: int = 0
     evictions: tuple = ()  # every reason that it was ever evicted for
     preemptor: str = ""  # a UID, while it is being preempted
+    cpu: int = 0  # that it holds while it is admitted and not finished
+    evicted: bool = False
 
 
 class Change(NamedTuple):
@@ -45,6 +49,7 @@ class Change(NamedTuple):
     uid: str
     state: Pod | Job | Workload
     gone: bool = False
+    seen_at: float = 0.0  # by the monotonic clock
 
 
 def _state(kind, item, obj):
@@ -59,6 +64,7 @@ def _state(kind, item, obj):
             bool(spec.get("schedulingGates")),
             status.get("phase") in ("Succeeded", "Failed"),
             "deletionTimestamp" in metadata,
+            bool(spec.get("nodeName") and metadata.get("deletionGracePeriodSeconds", 1)),
         )
     if kind == "Job":
         return Job(item, spec["suspend"], "Complete" in holding or "Failed" in holding)
@@ -68,8 +74,17 @@ def _state(kind, item, obj):
         reasons.add(evicted["reason"])
         named = re.search(r"UID ([0-9a-f-]{36})", evicted["message"])
         preemptor = named[1] if named else ""
-    return Workload(
-        item, spec.get("queueName", ""), spec.get("priority", 0), tuple(sorted(reasons)), preemptor
+    cpu = _admitted_cpu(status) if "Admitted" in holding and "Finished" not in holding else 0
+    queue, priority = spec.get("queueName", ""), spec.get("priority", 0)
+    return Workload(item, queue, priority, tuple(sorted(reasons)), preemptor, cpu, bool(evicted))
+
+
+def _admitted_cpu(status):
+    done = {entry["name"]: entry["count"] for entry in status.get("reclaimablePods", ())}
+    return sum(
+        int(each["resourceUsage"]["cpu"]) * (each["count"] - done.get(each["name"], 0)) // each["count"]
+        for each in status["admission"]["podSetAssignments"]
+        if each["count"]
     )
 
 
@@ -127,7 +142,7 @@ class History:
 
     def note(self, kind, change):
         if change.gone or self._live[kind].get(change.uid) != change.state:
-            self.changes.append(change)
+            self.changes.append(change._replace(seen_at=time.monotonic()))
             self._live[kind][change.uid] = change.state
             if change.gone:
                 del self._live[kind][change.uid]

@@ -9,13 +9,13 @@ import aiohttp
 
 from e2e.support import builders as make
 from e2e.support.injector import LATE_QUEUE, SIDECAR
-from soak.checker import Quota
+from soak.checker import STEADY, Quota
 from soak.history import QUEUE_LABEL, SIZE_LABEL, Job, Pod, Workload
 
 NAMESPACE = "soak"
 QUOTAS = {"a": Quota(16, 8), "b": Quota(16, 8), "c": Quota(12, 0)}
 REFUSED_LABEL = "soak/refused"
-_AT_ONCE, _NODES = 60, 4
+_AT_ONCE, _NODES, _STEADY_CPU = 60, 4, 1024
 # A cancelled pod is never bound: its user deletes it once it is let go. That costs the API server a third as much.
 _MIX = {"cancelled pod": 86, "pod": 6, "job": 2, "podgroup": 4, "group": 2}
 _NOBODY = "nobody"
@@ -53,6 +53,8 @@ def fixtures():
             for name, quota in QUOTAS.items()
         ),
         *_namespace(NAMESPACE),
+        make.cluster_queue(STEADY, cpu=_STEADY_CPU),
+        make.local_queue(STEADY, STEADY, namespace=NAMESPACE),
         *refusing_policy(),
     ]
 
@@ -148,6 +150,18 @@ class Traffic:
 
         await self._crowd()
         await asyncio.gather(*(user() for _ in range(_AT_ONCE)))
+
+    async def hold_steady(self, meanwhile):
+        """A long run, which must be charged once for every second of the faults. It needs no node."""
+        item, labels, spec = "w700000", {QUEUE_LABEL: STEADY}, {"schedulerName": _NOBODY}
+        pod = make.pod(item, queue=STEADY, namespace=NAMESPACE, labels=labels, cpu=_STEADY_CPU, spec=spec)
+
+        async def once_started():
+            while (await self._get(pod))["spec"].get("schedulingGates"):  # noqa: ASYNC110
+                await asyncio.sleep(0.1)
+            await meanwhile()
+
+        await self._see_through(item, [pod], once_started)
 
     async def _crowd(self):
         """Twice what one queue holds, and slow to leave, so that even a short run puts quota to the test."""

@@ -1,10 +1,11 @@
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
 from deploy.generate import ROOT
-from soak.checker import HALF_STARTED, NO_CAUSE, OVERRUN, STUCK, Quota, violations
+from soak.checker import HALF_STARTED, NO_CAUSE, OVERRUN, STUCK, Quota, Usage, miscounted, usage, violations
 from soak.history import Change, History, Job, Pod, Workload
 
 QUOTAS = {"a": Quota(2, 1), "b": Quota(2, 1), "c": Quota(1, 0)}
@@ -62,6 +63,39 @@ def test_what_is_left_is_stuck():
     history = History()
     history.note("Workload", Change(1, "x", Workload("x", "a")))
     assert [rule for rule, _ in violations(history, QUOTAS, set())] == [STUCK]
+
+
+@pytest.mark.parametrize(
+    ("states", "seconds"),
+    [
+        # From the admission to the pod's end, although the Workload finishes later.
+        ([("p", Pod("x", "a", 2, gated=True)), ("w", Workload("x", "a", cpu=2)), ("p", Pod("x", "a", 2))], 4),
+        # An evicted pod counts while it stops, unless it never had a node.
+        ([("p", Pod("x", "a", 2, bound=True)), ("p", Pod("x", "a", 2, deleting=True, bound=True))], 4),
+        ([("p", Pod("x", "a", 2)), ("p", Pod("x", "a", 2, deleting=True))], 2),
+    ],
+)
+def test_usage_is_added_up(states, seconds):
+    """The changes are a second apart."""
+    history, ending = History(), [("p", Pod("x", "a", 2, ended=True)), ("w", Workload("x", "a"))]
+    history.changes = [Change(at, *state, seen_at=at) for at, state in enumerate(states + ending)]
+    assert usage(history) == ({"a": seconds}, {"a": 2})
+
+
+@pytest.mark.parametrize(
+    ("long", "short", "count"),
+    [
+        (99_100, 100, 0),
+        (100_900, 100, 0),
+        (98_900, 100, 2),
+        (101_100, 100, 2),
+        (100_000, 124, 0),
+        (100_000, 126, 1),
+    ],
+)
+def test_usage_may_differ_by_one_percent_and_for_short_runs_by_the_lag_of_a_watch(long, short, count):
+    counted = Usage(Counter(long=100_000, short=100), Counter(long=10, short=50))
+    assert len(list(miscounted(counted, Counter(long=long, short=short)))) == count
 
 
 def test_the_checker_shares_no_code_with_sluice():
