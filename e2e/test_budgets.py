@@ -38,6 +38,7 @@ def test_a_budget_counts_earlier_use_holds_drains_and_releases(cluster, operator
     await_waiting(cluster, "Pod/second", "BudgetExhausted", "Budget team has spent its 2s of cpu")
     answer = json.loads(cluster.sluice("explain", "pod/second", "-n", cluster.namespace, "-o", "json").stdout)
     assert (answer["reason"], answer["startsInSeconds"] > 0) == ("BudgetExhausted", True)
+    assert not answer["holders"]
     assert any(note.startswith("Budget team has used") for note in answer["notes"])
     assert condition(cluster.workload("Job/first"), "Admitted")["status"] == "True"
 
@@ -51,6 +52,8 @@ def test_a_budget_counts_earlier_use_holds_drains_and_releases(cluster, operator
     with tenant_of(cluster, tmp_path) as tenant:
         [shown] = tenant.api.request("GET", f"{SLUICE_API}/namespaces/{cluster.namespace}/budgets")["items"]
         assert (shown["name"], shown["exhausted"], shown["limits"][0]["running"]) == ("team", True, 4)
+        _, line = tenant.sluice("list", "budgets", "-n", cluster.namespace).stdout.splitlines()
+        assert {"team", f"namespace={cluster.namespace}", "cpu", "Hold", "spent"} <= set(line.split())
         assert refusal(tenant.api.request, "GET", f"{SLUICE_API}/budgets")
 
     edit(whenExhausted="HoldAndDrain")

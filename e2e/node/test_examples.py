@@ -85,7 +85,7 @@ def test_every_example_is_run():
     # The tutorial needs the sandbox's two GPU nodes, and the others are not for kubectl alone.
     elsewhere = ("config", "frameworks", "simulation", "tutorial")
     names = {str(path.relative_to(examples.DIRECTORY)) for path in examples.DIRECTORY.rglob("*.yaml")}
-    below = {"first-jobs.yaml", "lifecycle/drain.yaml", "approval-check.yaml"}
+    below = {"first-jobs.yaml", "lifecycle/drain.yaml", "approval-check.yaml", "budgets.yaml"}
     run = {*OUTCOMES, *(first for first, _ in OUTCOMES.values()), *QUEUES, *below}
     assert {name for name in names if not name.startswith(elsewhere)} <= run
 
@@ -109,6 +109,13 @@ def test_the_first_jobs_take_turns_in_the_queue_that_init_prints(cluster, node):
     apply(cluster, "first-jobs.yaml")
     await_pods(cluster, {"Ready": 2})
     assert [job["spec"]["suspend"] for job in cluster.list("Job")] == [False, True]
+
+
+def test_the_budgets_fit_their_queue(cluster):
+    apply(cluster, "queues.yaml", "budgets.yaml")
+    eventually(
+        lambda: {condition(b, "Exhausted")["reason"] for b in cluster.list("Budget")}, {"WithinLimits"}
+    )
 
 
 def test_draining_stops_what_runs(cluster):

@@ -17,6 +17,7 @@ from sluice.scheduler.types import Key
 from sluice.state.accounting import rows
 from sluice.state.accounting.shards import ShardId
 from sluice.tools.cluster_copy import ClusterCopy
+from sluice.tools.doctor.findings import of_budgets
 from sluice.translate.budgets import budget
 from sluice.visibility.budgets import applying_to, budget_usages
 from tests.clocks import NOW
@@ -132,9 +133,13 @@ def test_each_warning_is_given_once_and_a_spent_budget_stays_spent_without_its_t
     ],
 )
 def test_the_condition_names_a_mistake(obj, reason, words):
-    [condition] = Cluster(obj).report()[0]["status"]["conditions"]
+    stored, events = Cluster(obj).report()
+    [condition] = stored["status"]["conditions"]
     assert (condition["status"], condition["reason"]) == ("False", reason)
     assert words in condition["message"]
+    mistaken = reason != "WithinLimits"
+    assert events == [reason] * mistaken
+    assert [words in finding.problem for finding in of_budgets([stored])] == [True] * mistaken
 
 
 def test_a_tenant_is_shown_what_applies_to_their_own_work():

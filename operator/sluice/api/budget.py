@@ -14,6 +14,8 @@ from sluice.scheduler.types import WhenExhausted
 
 BudgetPeriod = Literal["Daily", "Weekly", "Monthly", "Once"]
 
+MISTAKES = ("Invalid", "Misconfigured")  # reasons of the condition Exhausted
+
 _MOST_LIMITS = 16
 # A bare number is refused: it would be seconds elsewhere, but its author means hours.
 _DURATION = "^" + "".join(f"([0-9]{{1,12}}([.][0-9]+)?{unit})?" for unit in "dhms") + "$"

@@ -141,7 +141,7 @@ _KINDS = (
             _column("User", ".spec.user"),
             _column("Period", ".spec.period"),
             _column("Percent used", ".status.usedPercent", "integer"),
-            _column("Exhausted", ".status.conditions[?(@.type=='Exhausted')].status"),
+            _column("Status", ".status.conditions[?(@.type=='Exhausted')].reason"),
             _column("Renews", ".status.renewsAt", wide=True),
             _column("Message", ".status.conditions[?(@.type=='Exhausted')].message", wide=True),
         ],

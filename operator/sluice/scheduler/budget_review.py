@@ -65,6 +65,8 @@ class BudgetReview:
             self._changed_at, self._version = budgets.now, self._cache.version
         while meter := self._timers.take(budgets.now):
             budgets.changed[meter] = None
+        # A standby never takes these.
+        self._to_drain = {each: None for each in self._to_drain if not each.gone}
         changed, budgets.changed = budgets.changed, {}
         for meter in changed:
             self._timers.discard(meter)

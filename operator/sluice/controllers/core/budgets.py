@@ -1,10 +1,10 @@
-"""Writes the status of each Budget, and warns when one is nearly spent and when it is spent."""
+"""Writes the status of each Budget, and warns when one has a mistake, is nearly spent or is spent."""
 
 import math
 
 from sluice.api import conditions
 from sluice.api.base import Obj
-from sluice.api.budget import BudgetStatus
+from sluice.api.budget import MISTAKES, BudgetStatus
 from sluice.api.resources import BUDGETS
 from sluice.api.scalars import LARGEST_INT32
 from sluice.api.writes import Event, Update, merge_patch
@@ -52,7 +52,8 @@ class BudgetReconciler(Reconciler[Key, Action]):
                 return Action(requeue_at=now + 0.1)  # The scheduler has not been given this version yet.
         status = self._status(obj, before, report, now)
         patch = merge_patch(obj.get("status") or {}, status.wire())
-        events = _warnings(obj, before, status, report) if report else []
+        events = _mistake_warning(obj, before, status)
+        events += _warnings(obj, before, status, report) if report else []
         age = self.clock.monotonic() - self._written_at.get(key, -math.inf)
         only_figures = patch.keys() <= {"used", "usedPercent"} and not events
         if not patch or (only_figures and age < max(_FIGURES_INTERVAL, count / _FIGURES_PER_SECOND)):
@@ -106,6 +107,12 @@ class BudgetReconciler(Reconciler[Key, Action]):
 
 def _limits(spec: BudgetInfo, resources: list[str]) -> str:
     return " and ".join(f"{format_use(name, spec.limits[name])} of {name}" for name in resources)
+
+
+def _mistake_warning(obj: Obj, before: BudgetStatus, status: BudgetStatus) -> list[Event]:
+    known = {each.message for each in before.conditions}
+    new = (each for each in status.conditions if each.reason in MISTAKES and each.message not in known)
+    return [Event(obj, each.reason, each.message, warning=True, routine=False) for each in new]
 
 
 def _warnings(obj: Obj, before: BudgetStatus, status: BudgetStatus, report: BudgetReport) -> list[Event]:

@@ -73,13 +73,14 @@ def diagnose(reasons: ReasonFinder, backfill: Backfill, entry: PendingWorkload) 
     reservation = backfill.reservation(queue) if queue in backfill.queues else None
     rejections = tuple(rejection for need in needs for rejection in _rejections(entry, need))
     refusal = reasons.cache.budgets.refusal(entry, for_class=True)
+    lacks_quota = not (refusal and refusal.holds) or any(each.shortfalls for each in rejections)
     return replace(
         found,
         budget=refusal and BudgetShortfall(refusal.meter.report(), refusal.resource, refusal.cost),
         never=found.never or bool(never_placed),
         rejections=rejections,
         nodes=nodes,
-        quota_users=_quota_users(entry, needs, rejections),
+        quota_users=_quota_users(entry, needs, rejections) if lacks_quota else (),
         has_head_reservation=reservation is not None and reservation.head is entry,
         head_starts_at=reservation.booking.start if reservation else None,
     )

@@ -21,6 +21,7 @@ _SHORT = {
     kinds.WORKLOADS: ("wl", "kwl", "kueueworkload", "kueueworkloads"),
     kinds.PODS: ("po",),
     kinds.NODES: ("no",),
+    kinds.BUDGETS: (),
 }
 _SPELLINGS = {word: r for r, short in _SHORT.items() for word in (r.kind.lower(), r.plural, *short)}
 KUEUE_KINDS = (kinds.CLUSTER_QUEUES, kinds.LOCAL_QUEUES, kinds.FLAVORS, kinds.WORKLOADS)

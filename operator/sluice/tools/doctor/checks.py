@@ -66,6 +66,7 @@ class _Checks:
             "permissions": self._permissions,
             "rival controllers": self._other_controllers,
             "queues": self._queues,
+            "budgets": self._budgets,
             "admitted work": self._admitted,
             "stuck objects": self._stuck,
             "unqueued work": self._unqueued,
@@ -169,6 +170,10 @@ class _Checks:
             found += findings.of_queues(resource, stored[resource])
         objects = [obj for each in stored.values() for obj in each]
         return [*found, *findings.of_queue_warnings(queue_warnings.QueueWarnings(state), objects)]
+
+    async def _budgets(self) -> Iterable[Finding]:
+        served = await self.client.serves(kinds.BUDGETS)
+        return findings.of_budgets(await list_all(self.client, kinds.BUDGETS) if served else [])
 
     async def _admitted(self) -> Iterable[Finding]:
         pending = self.client.list(kinds.PODS, fieldSelector=_UNBOUND_PODS)

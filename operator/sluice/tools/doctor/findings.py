@@ -9,6 +9,7 @@ from cryptography import x509
 
 from sluice.api import conditions, crds, keys
 from sluice.api.base import Obj
+from sluice.api.budget import MISTAKES
 from sluice.api.queue_annotations import ON_NODE_LOSS
 from sluice.api.resources import KUEUE_GROUP, Resource
 from sluice.api.visibility import is_sluices
@@ -20,7 +21,14 @@ from sluice.tools import installation
 from sluice.tools.installation import CERTIFICATE, SLUICE, KueueInstallation
 from sluice.tools.objects.metadata import listed, name_of, owner_uids
 from sluice.translate.queues import autoscaled, node_fit
-from sluice.translate.records import find_condition, is_condition_true, is_gated, key_of, true_condition
+from sluice.translate.records import (
+    conditions_of,
+    find_condition,
+    is_condition_true,
+    is_gated,
+    key_of,
+    true_condition,
+)
 from sluice.visibility import admitted
 
 REINSTALL = "run `helm upgrade` on Sluice's release, or apply deploy/manifests/ again"
@@ -169,6 +177,15 @@ def of_queue_warnings(warnings: QueueWarnings, objects: Sequence[Obj]) -> Iterat
     for (problem, fix), by_kind in sharing.items():
         names = " and ".join(f"{kind} {listed(found)}" for kind, found in by_kind.items())
         yield Finding("warning", f"{names}: {problem}", fix)
+
+
+def of_budgets(budgets: Sequence[Obj]) -> Iterator[Finding]:
+    for budget in budgets:
+        name = name_of(budget)
+        for condition in conditions_of(budget):
+            if condition.get("reason") in MISTAKES:
+                problem = f"Budget {name}: {condition['message']}"
+                yield Finding("warning", problem, f"kubectl edit budgets.sluice.dev {name}")
 
 
 def of_unschedulable_pods(

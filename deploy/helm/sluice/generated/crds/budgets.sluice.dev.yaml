@@ -38,9 +38,9 @@ spec:
     - name: Percent used
       type: integer
       jsonPath: .status.usedPercent
-    - name: Exhausted
+    - name: Status
       type: string
-      jsonPath: .status.conditions[?(@.type=='Exhausted')].status
+      jsonPath: .status.conditions[?(@.type=='Exhausted')].reason
     - name: Renews
       type: string
       jsonPath: .status.renewsAt

@@ -14,8 +14,10 @@ from sluice.text import printable
 from sluice.tools.cli import nouns
 from sluice.tools.cli.connection import AllNamespaces, OperatorConfig, Selector, Session, on_cluster
 from sluice.tools.cli.printing import (
+    OUTPUT,
     ObjectFormat,
     ObjectOutput,
+    ReportFormat,
     print_json,
     print_objects,
     slow_read_notice,
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
     from sluice.api.visibility import Estimate, KueuectlStatus
     from sluice.tools.objects.columns import Row
 
-app = nouns.verb("List queues, flavors, workloads, nodes or a job's pods.")
+app = nouns.verb("List queues, flavors, workloads, nodes, budgets or a job's pods.")
 
 _STATUSES: dict[str, "KueuectlStatus"] = {
     "pending": "Pending",
@@ -244,6 +246,26 @@ async def node(
         print("You may not list nodes, so these are only the totals.", file=sys.stderr)
     elif not found.items:
         print("No nodes found.", file=sys.stderr)
+
+
+@app.command()
+@on_cluster
+async def budget(session: Session, output: Annotated[ReportFormat, OUTPUT] = ReportFormat.TEXT) -> None:
+    """List Budgets with their use: all of them, or those that apply to your work in the namespace."""
+    from sluice.tools.objects.budget_rows import budget_rows
+    from sluice.tools.read_api import ReadApi, UnavailableError
+
+    try:
+        found = await ReadApi(session.client).budgets(session.namespace)
+    except UnavailableError as error:
+        raise UserError(f"{error}. Name a namespace of yours with -n, or try `kubectl get budgets`") from None
+    if output is ReportFormat.JSON:
+        print_json(found.model_dump(by_alias=True))
+    elif found.items:
+        print(*table(budget_rows(found.items)), sep="\n")
+    else:
+        where = f" that apply to you in namespace {found.only_namespace}" * bool(found.only_namespace)
+        print(f"No budgets found{where}.", file=sys.stderr)
 
 
 @app.command()
