@@ -1,6 +1,6 @@
 """Pieces of the messages that people read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 def printable(text: str) -> str:
@@ -16,3 +16,8 @@ def abbreviated(names: Sequence[str], most: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def comma_separated(values: Iterable[str] | None) -> tuple[str, ...]:
+    """Returns the parts of a flag that may be repeated, and that may hold several values."""
+    return tuple(part.strip() for value in values or () for part in value.split(",") if part.strip())

@@ -47,6 +47,11 @@ CASES = {
         {LAG(1): ZERO, LAG(2.5): RISING, LAG("+Inf"): RISING},
         [{LAG(1): RISING}],
     ),
+    "SluiceUsageNotStored": (
+        {},
+        {"sluice_usage_lag_seconds": "0+60x40"},
+        [{"sluice_usage_lag_seconds": "25+0x40"}],
+    ),
     "SluiceHistoryFailing": (
         {},
         {"sluice_history_failing": ONE},

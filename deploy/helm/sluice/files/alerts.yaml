@@ -37,6 +37,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Webhook calls to {{ $labels.instance }} wait for more than a second.
+      - alert: SluiceUsageNotStored
+        expr: min(sluice_usage_lag_seconds) > 300
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Usage is counted only in memory, so a restart would lose some.
       - alert: SluiceHistoryFailing
         expr: max(sluice_history_failing) == 1 or max(sluice_history_buffered_records) > 5000
         for: 10m

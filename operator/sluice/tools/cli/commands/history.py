@@ -2,7 +2,6 @@
 
 import sys
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 from enum import StrEnum
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 import typer
 
 from sluice.errors import UserError, as_user_error
-from sluice.text import counted
+from sluice.text import comma_separated, counted
 from sluice.tools.cli.connection import AllNamespaces, Session, on_cluster
 from sluice.tools.cli.printing import OUTPUT, print_csv, print_warning, table
 
@@ -104,11 +103,11 @@ async def history(
     query = HistoryQuery(
         namespace=session.namespace,
         name=tuple(names or ()),
-        user=_split(filters.user),
-        local_queue=_split(filters.localqueue),
-        cluster_queue=_split(filters.clusterqueue),
-        state=tuple(map(_state, _split(filters.state))),
-        node=_split(filters.node),
+        user=comma_separated(filters.user),
+        local_queue=comma_separated(filters.localqueue),
+        cluster_queue=comma_separated(filters.clusterqueue),
+        state=tuple(map(_state, comma_separated(filters.state))),
+        node=comma_separated(filters.node),
         since=since,
         until=until,
     )
@@ -129,10 +128,6 @@ async def history(
     for gap in found.gaps:
         between = " and ".join(local_time(moment, zone) for moment in (gap.since, gap.until))
         print_warning(f"up to {counted(gap.records, 'record')} of the cluster got lost between {between}")
-
-
-def _split(values: Sequence[str] | None) -> tuple[str, ...]:
-    return tuple(part.strip() for value in values or () for part in value.split(",") if part.strip())
 
 
 def _state(text: str) -> Any:

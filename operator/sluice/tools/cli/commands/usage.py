@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sluice.errors import UserError
-from sluice.text import printable
+from sluice.text import comma_separated, printable
 from sluice.tools.cli.connection import AllNamespaces, Session, on_cluster
 from sluice.tools.cli.printing import OUTPUT, TableFormat, print_csv, print_json, print_warning, table
 
@@ -41,10 +41,10 @@ async def usage(
         ),
     ] = "",
     clusterqueue: Annotated[
-        list[str] | None, typer.Option("--clusterqueue", "-c", help="Only this one.")
+        list[str] | None, typer.Option("--clusterqueue", "-c", help="Only these, with commas.")
     ] = None,
-    user: Annotated[list[str] | None, typer.Option(help="Only this submitter.")] = None,
-    resource: Annotated[list[str] | None, typer.Option(help="Only this one, such as nvidia.com/gpu.")] = None,
+    user: Annotated[list[str] | None, typer.Option(help="Only these submitters.")] = None,
+    resource: Annotated[list[str] | None, typer.Option(help="Only these, such as nvidia.com/gpu.")] = None,
     all_namespaces: AllNamespaces = False,
     output: Annotated[TableFormat, OUTPUT] = TableFormat.TEXT,
 ) -> None:
@@ -54,7 +54,11 @@ async def usage(
 
     keys = _keys(by or ["clusterQueue"])
     times = {"since": since, "until": until, "month": month, "timeZone": time_zone}
-    filters = {"clusterQueue": clusterqueue, "user": user, "resource": resource}
+    filters = {
+        "clusterQueue": comma_separated(clusterqueue),
+        "user": (*comma_separated(user), *(name for name in user or () if "," in name)),  # as in LDAP's names
+        "resource": comma_separated(resource),
+    }
     query = UsageQuery.model_validate({"by": keys, **times, **filters})
     only = bool(session.given_namespace) and not all_namespaces
     found = await read_usage(session.client, query, session.namespace, only=only)
@@ -72,10 +76,11 @@ async def usage(
 
 
 def _keys(given: list[str]) -> list[str]:
-    words = [word.strip() for each in given for word in each.split(",")]
+    words = [word for word in comma_separated(given) if word.lower() != "resource"]  # Every row has that.
+    if not words:
+        raise UserError("--by: name a key beside the resource, such as month for the totals of each")
     if unknown := [word for word in words if word.lower() not in _SPELLINGS]:
-        always = " Each resource has its own rows anyway." * (unknown[0].lower() == "resource")
-        raise UserError(f"--by: {unknown[0]!r} is not one of {', '.join(_KEYS)}.{always}")
+        raise UserError(f"--by: {unknown[0]!r} is not one of {', '.join(_KEYS)}")
     return list(dict.fromkeys(_SPELLINGS[word.lower()] for word in words))
 
 
