@@ -203,6 +203,16 @@ def test_draining_names_each_workload_once_and_ends_with_a_raise():
     )
 
 
+def test_a_standby_that_takes_over_drains_and_holds_what_is_due():
+    h = Budgeted(queue("q", 2)).limit(budget(100, "HoldAndDrain"))
+    for name in ("gone", "running", "waiting"):
+        h.submit(name, "q")
+    finish(h.scheduler.catch_up(h.now + 60))
+    h.now += 60
+    h.finish("gone")
+    assert (h.drained, h.running, h.reason("waiting")) == (["running"], {"running"}, "BudgetExhausted")
+
+
 def test_a_forecast_knows_of_the_renewal_and_of_work_in_other_cohorts():
     h = Budgeted(queue("q", 8), queue("other", 8)).limit(budget(500, namespace="ns"))
     h.submit("elsewhere", "other", run_limit=400)
