@@ -190,12 +190,12 @@ rules:
     resources: [usagetotals]
     verbs: [get, list, watch, create, patch, delete]
 
-  # Budgets.
+  # Budgets and NodeReservations.
   - apiGroups: [sluice.dev]
-    resources: [budgets]
+    resources: [budgets, nodereservations]
     verbs: [get, list, watch]
   - apiGroups: [sluice.dev]
-    resources: [budgets/status]
+    resources: [budgets/status, nodereservations/status]
     verbs: [patch]
 
   # Whether a Kueue is running.
@@ -386,7 +386,7 @@ rules:
     resources: [usagetotals]
     verbs: [get, list, watch, delete]
   - apiGroups: [sluice.dev]
-    resources: [budgets]
+    resources: [budgets, nodereservations]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
 # Source: sluice/templates/rbac-people.yaml
@@ -454,7 +454,7 @@ rules:
     resources: [deviceclasses, devicetaintrules, resourceslices, resourceclaims, resourceclaimtemplates]
     verbs: [list]
   - apiGroups: [sluice.dev]
-    resources: [budgets, usagetotals]
+    resources: [budgets, nodereservations, usagetotals]
     verbs: [list]
   - apiGroups: [visibility.sluice.dev]
     resources: [configurations]

@@ -3,6 +3,7 @@
 Keyword amounts are resources: `cpu=2`, `memory="1Gi"`, and `gpu=1` for nvidia.com/gpu.
 """
 
+from sluice.api.conditions import timestamp
 from sluice.tools.sandbox import nodes
 
 KUEUE = "kueue.x-k8s.io/v1beta2"
@@ -134,6 +135,12 @@ def budget(name="team", *, spec=None, **limits):
     """For the ClusterQueue `cq`, unless `spec` is given. Limits are durations, as in `cpu="40s"`."""
     spec = {"limits": amounts(**limits)} | ({"clusterQueue": "cq"} if spec is None else spec)
     return manifest("sluice.dev/v1alpha1", "Budget", name, spec=spec)
+
+
+def node_reservation(name, start, end, **spec):
+    """The times are seconds since the epoch."""
+    spec = {"start": timestamp(start), "end": timestamp(end), **spec}
+    return manifest("sluice.dev/v1alpha1", "NodeReservation", name, spec=spec)
 
 
 def priority_class(name, value):

@@ -9,7 +9,7 @@ from pydantic import Field
 from sluice.api import labels
 from sluice.api.base import Conditions, Model, Object, empty, optional
 from sluice.api.field_types import Count, DnsLabel, Name, Timestamp
-from sluice.api.schema import REQUIRED, Schema, ValidationRule
+from sluice.api.schema import DURATION, REQUIRED, Schema, ValidationRule
 from sluice.scheduler.types import WhenExhausted
 
 BudgetPeriod = Literal["Daily", "Weekly", "Monthly", "Once"]
@@ -17,14 +17,12 @@ BudgetPeriod = Literal["Daily", "Weekly", "Monthly", "Once"]
 MISTAKES = ("Invalid", "Misconfigured")  # reasons of the condition Exhausted
 
 _MOST_LIMITS = 16
-# A bare number is refused: it would be seconds elsewhere, but its author means hours.
-_DURATION = "^" + "".join(f"([0-9]{{1,12}}([.][0-9]+)?{unit})?" for unit in "dhms") + "$"
 _NOT_A_DURATION = "must be a duration with a unit, such as 1000h, 12.5h or 90m"
 
 Limit = Annotated[
     str,
     Schema(minLength=1, maxLength=32),
-    ValidationRule(f"self.matches('{_DURATION}')", _NOT_A_DURATION),
+    ValidationRule(f"self.matches('{DURATION}')", _NOT_A_DURATION),
 ]
 
 
@@ -74,5 +72,5 @@ def budget_problems(budget: Budget) -> Iterator[str]:
         yield "spec.limits: at least one resource is required"
     for resource, limit in budget.spec.limits.items():
         yield from labels.key_problems(resource, "spec.limits")
-        if not (limit and re.fullmatch(_DURATION, limit)):
+        if not (limit and re.fullmatch(DURATION, limit)):
             yield f"spec.limits[{resource}]: {_NOT_A_DURATION}, not {limit!r}"

@@ -7,6 +7,7 @@ from sluice.api.base import Condition
 
 ACTIVE = "Active"
 EXHAUSTED = "Exhausted"
+ACCEPTED, CLEAR = "Accepted", "Clear"
 QUOTA_SHARE = "sluice.dev/QuotaShare"
 QUOTA_RESERVED = "QuotaReserved"
 ADMITTED = "Admitted"

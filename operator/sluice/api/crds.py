@@ -14,6 +14,7 @@ from sluice.api.base import Obj, Object
 from sluice.api.budget import Budget
 from sluice.api.checks import AdmissionCheck, ProvisioningRequestConfig
 from sluice.api.flavor import ResourceFlavor, Topology
+from sluice.api.node_reservation import NodeReservation
 from sluice.api.openapi import kind_schema
 from sluice.api.podgroup import PodGroup
 from sluice.api.provisioning import ProvisioningRequest
@@ -144,6 +145,20 @@ _KINDS = (
             _column("Status", ".status.conditions[?(@.type=='Exhausted')].reason"),
             _column("Renews", ".status.renewsAt", wide=True),
             _column("Message", ".status.conditions[?(@.type=='Exhausted')].message", wide=True),
+        ],
+    ),
+    _Kind(
+        resources.NODE_RESERVATIONS,
+        NodeReservation,
+        ["nres"],
+        [
+            _column("Start", ".spec.start"),
+            _column("End", ".spec.end"),
+            _column("Nodes", ".status.nodeCount", "integer"),
+            _column("ClusterQueues", ".spec.clusterQueues"),
+            _column("Phase", ".status.phase"),
+            _column("Clear", ".status.conditions[?(@.type=='Clear')].status"),
+            _column("Message", ".status.conditions[?(@.type=='Clear')].message", wide=True),
         ],
     ),
 )

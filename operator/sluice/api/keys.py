@@ -16,6 +16,7 @@ PREBUILT_WORKLOAD = _KUEUE + "prebuilt-workload-name"
 ADMISSION_GATED_BY = _KUEUE + "admission-gated-by"
 MIN_PARALLELISM = _KUEUE + "job-min-parallelism"
 COMPLETIONS_EQUAL_PARALLELISM = _KUEUE + "job-completions-equal-parallelism"
+NODE_RESERVATION = "sluice.dev/node-reservation"
 PROVISIONING_PREFIX = "provreq.kueue.x-k8s.io/"
 LAST_CHECKPOINT = "sluice.dev/last-checkpoint"  # Running work updates this annotation itself.
 
@@ -60,6 +61,9 @@ CHILD = "sluice.dev/child"  # Labels what was made for a framework's queued obje
 UNVERIFIED = "unverified"
 PODS_PER_JOB = "sluice.dev/pods-per-job"  # Ranks the pods of a placed pod set that has several Jobs.
 TEMPLATE_ENTRIES = "sluice.dev/template-entries"  # Lists a template's entries. See jobs/child_jobs.py.
+UNPLACED = (
+    "sluice.dev/unplaced"  # Marks a template whose pods are gated only to keep them off reserved nodes.
+)
 PLANNED_NODE = "sluice.dev/planned-node"
 PLANNED_AT = "sluice.dev/planned-at"
 RESTARTING = "sluice.dev/restarting"  # Marks a Job that is suspended only until its pods have gone.

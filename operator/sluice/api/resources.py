@@ -84,6 +84,7 @@ PROVISIONING_REQUESTS = Resource("autoscaling.x-k8s.io", "v1", "ProvisioningRequ
 BATCH_APPLICATIONS = Resource("sluice.dev", "v1alpha1", "BatchApplication", "batchapplications")
 USAGE_TOTALS = Resource("sluice.dev", "v1alpha1", "UsageTotal", "usagetotals", False)
 BUDGETS = Resource("sluice.dev", "v1alpha1", "Budget", "budgets", False)
+NODE_RESERVATIONS = Resource("sluice.dev", "v1alpha1", "NodeReservation", "nodereservations", False)
 
 PODS = Resource("", "v1", "Pod", "pods")
 POD_TEMPLATES = Resource("", "v1", "PodTemplate", "podtemplates")

@@ -41,3 +41,5 @@ SUBDOMAIN = rf"{DNS_WORD}(\.{DNS_WORD})*"
 _LABEL_WORD = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 LABEL_KEY = f"({SUBDOMAIN}/)?{_LABEL_WORD}"
 LABEL_VALUE = f"({_LABEL_WORD})?"
+# A bare number is refused: it would be seconds elsewhere, but its author may mean hours.
+DURATION = "^" + "".join(f"([0-9]{{1,12}}([.][0-9]+)?{unit})?" for unit in "dhms") + "$"

@@ -14,6 +14,7 @@ from sluice.api.base import Obj, Object
 from sluice.api.budget import budget_problems
 from sluice.api.crds import MODELS
 from sluice.api.flavor import ResourceFlavor, Topology
+from sluice.api.node_reservation import node_reservation_problems
 from sluice.api.parse_errors import describe
 from sluice.api.podgroup import PodGroup
 from sluice.api.quantity import parse_quantity, quantity_problems
@@ -207,6 +208,7 @@ _RULES: dict[str, Callable[[Any], Iterator[str]]] = {
     "Workload": workload_problems,
     "PodGroup": _pod_group,
     "Budget": budget_problems,
+    "NodeReservation": node_reservation_problems,
 }
 _UPDATE_RULES: dict[str, Callable[[Any, Any], Iterator[str]]] = {
     "ResourceFlavor": _flavor_update,

@@ -247,9 +247,23 @@ class ResourceTotals(Model):
     fits: list[SizeFit]
 
 
+class ReservedPeriod(Model):
+    """A NodeReservation that is accepted and has not ended."""
+
+    name: str
+    lead_start: float
+    start: float
+    end: float
+    cluster_queues: list[str]  # none for a maintenance window
+    evict: bool
+    nodes: list[str]
+    in_the_way: int  # how many workloads and other pods are, or may be at the start
+
+
 class NodeUsageList(Model):
     items: list[NodeUsage]
     totals: list[ResourceTotals]
+    reservations: list[ReservedPeriod] = Field(default_factory=list)  # soonest first
     only_totals: bool = False  # the caller may not list nodes
 
 

@@ -54,9 +54,7 @@ def gate(pod: Obj) -> None:
 def ungate(pod: PodRecord, injection: Injection) -> Update:
     """Returns the write that applies an admission and removes only Sluice's gates. Raises ConflictError."""
     old, new = pod.load(), pod.load()
-    injection.apply(new)
-    if injection.pins:
-        injection.pins[pod.uid].apply(new)
+    injection.apply_to_pod(new, pod.uid)
     if pod.managed:
         new["metadata"]["labels"][keys.MANAGED] = "true"
     own = (keys.ADMISSION_GATE, keys.TOPOLOGY_GATE)

@@ -36,14 +36,20 @@ class NodePin(NamedTuple):
         _merge("node selector", spec.setdefault("nodeSelector", {}), self.selector)
         pod["metadata"]["annotations"] |= {keys.PLANNED_AT: self.at, keys.PLANNED_NODE: self.node}
         if self.node and keys.HOSTNAME not in self.selector:
-            affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
-            required = affinity.setdefault(
-                "requiredDuringSchedulingIgnoredDuringExecution", {"nodeSelectorTerms": [{}]}
+            _narrow(
+                spec, {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [self.node]}]}
             )
-            for term in required["nodeSelectorTerms"]:
-                term.setdefault("matchFields", []).append(
-                    {"key": "metadata.name", "operator": "In", "values": [self.node]}
-                )
+
+
+def _narrow(spec: Obj, addition: Obj) -> None:
+    """Adds these requirements to each term of a gated pod's required node affinity."""
+    affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
+    required = affinity.setdefault(
+        "requiredDuringSchedulingIgnoredDuringExecution", {"nodeSelectorTerms": [{}]}
+    )
+    for term in required["nodeSelectorTerms"]:
+        for part, requirements in addition.items():
+            term.setdefault(part, []).extend(requirements)
 
 
 @dataclass(slots=True)
@@ -54,6 +60,8 @@ class Injection:
     node_selector: dict[str, str] = field(default_factory=dict)
     tolerations: list[Obj] = field(default_factory=list)
     pins: dict[str, NodePin] | None = None  # By pod UID. It is None unless the pod set is placed on nodes.
+    # What keeps a pod that is not pinned off reserved nodes. It is None unless a NodeReservation may concern it.
+    node_term: Obj | None = None
 
     def may_ungate(self, uid: str) -> bool:
         return self.pins is None or uid in self.pins
@@ -71,11 +79,21 @@ class Injection:
             if without_defaults(toleration) not in map(without_defaults, spec.get("tolerations") or ()):
                 spec["tolerations"] = [*(spec.get("tolerations") or ()), toleration]
 
+    def apply_to_pod(self, pod: Obj, uid: str) -> None:
+        """Like `apply`, and it also narrows the nodes on which this gated pod may run."""
+        self.apply(pod)
+        if pin := self.pins[uid] if self.pins else None:
+            pin.apply(pod)
+        if self.node_term and not (pin and pin.node):
+            _narrow(pod["spec"], self.node_term)
+
     def apply_to_template(self, template: Obj) -> None:
-        """Like `apply`. If the pod set is placed, its pods also start gated, to be pinned as they appear."""
+        """Like `apply`. If its pods may have to be narrowed as they appear, they also start gated."""
         self.apply(template)
-        if self.pins is not None:
+        if self.pins is not None or self.node_term is not None:
             add_topology_gate(template["spec"])
+            if self.pins is None:
+                template["metadata"]["annotations"][keys.UNPLACED] = "true"
 
 
 def add_topology_gate(spec: Obj) -> None:
@@ -124,7 +142,7 @@ def injections(workload: Workload, flavors: Mapping[str, ResourceFlavor]) -> dic
 def remove_admission_marks(metadata: Obj) -> None:
     for label in ADMISSION_LABELS:
         (metadata.get("labels") or {}).pop(label, None)
-    for annotation in (keys.WORKLOAD, keys.TEMPLATE_ENTRIES):
+    for annotation in (keys.WORKLOAD, keys.TEMPLATE_ENTRIES, keys.UNPLACED):
         (metadata.get("annotations") or {}).pop(annotation, None)
 
 

@@ -8,6 +8,7 @@ from sluice.api import keys
 from sluice.controllers.accounting.writer import UsageWriter
 from sluice.controllers.application.reconciler import ApplicationReconciler
 from sluice.controllers.core.budgets import BudgetReconciler
+from sluice.controllers.core.node_reservations import NodeReservationReconciler
 from sluice.controllers.core.reconciler import QueueReconciler
 from sluice.controllers.job_resume import JobResumer
 from sluice.controllers.provisioning.check.reconciler import CheckReconciler
@@ -42,6 +43,7 @@ class Controllers:
         self._queues = QueueReconciler(state, cached, lambda name: name in (registrar.covered or ()))
         self._usage = UsageWriter(state, cached, UsageMetrics(state, self.metrics))
         self._budgets, self._budget_gauges = BudgetReconciler(state, cached), BudgetCollector(state)
+        self._node_reservations = NodeReservationReconciler(state, cached)
         self._gauges = QueueCollector(state, role)
         self.warm = False  # The scheduler has been given all that the store held when it was first synced.
         self.running = False
@@ -78,6 +80,7 @@ class Controllers:
                 tasks.create_task(self._applications.run())
             tasks.create_task(self._usage.run())
             tasks.create_task(self._budgets.run())
+            tasks.create_task(self._node_reservations.run())
             tasks.create_task(self._client.events.run(self._client.loaded))
             tasks.create_task(self._registrar.maintain(self._state.queue_sync, self._namespace_covered))
             tasks.create_task(self._queues.sample_usage(self._workloads.wake))

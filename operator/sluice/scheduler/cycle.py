@@ -22,7 +22,7 @@ from sluice.scheduler.cache.resource_node import Charge, ResourceNode, has_room,
 from sluice.scheduler.cache.user_limits import exceeds, limits_of
 from sluice.scheduler.decisions import Admit, Decision, Preempt, PreemptPods
 from sluice.scheduler.flavorassigner.assigner import FlavorAssigner
-from sluice.scheduler.flavorassigner.node_fit import NodeFitAssigner, has_lost_nodes, placed_now
+from sluice.scheduler.flavorassigner.node_fit import NodeFitAssigner, has_lost_nodes, is_too_late, placed_now
 from sluice.scheduler.heap import SortKey
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.pod_affinity import anti_affinity_against
@@ -110,6 +110,8 @@ class SchedulingCycle:
     ) -> Assignment:
         workload, spec, limits = entry.workload, entry.queue.spec, self._cache.limits
         headroom: Resources = {}
+        if workload.node_reservation and self._assumed_pods.reservations.refusal(workload):
+            return Assignment(entry, [], possible=False, limited=True)
         if limits_of(workload, spec):
             preemptors = self._root.preemptions.preemptors
             if limits.refusal(workload, spec, preemptors):
@@ -135,6 +137,8 @@ class SchedulingCycle:
         if assignment.entry.budgets and self._over_budget(assignment):
             return True
         workload, spec, limits = assignment.entry.workload, assignment.entry.queue.spec, self._cache.limits
+        if workload.node_reservation and self._assumed_pods.reservations.refusal(workload):
+            return True
         if not limits_of(workload, spec):
             return False
         preemptors = self._root.preemptions.preemptors
@@ -197,6 +201,8 @@ class SchedulingCycle:
         moved = assignment.nodes_version not in (None, self._assumed_pods.nodes_version)
         # Victims by pod priority may be in other root cohorts, whose events do not reach this one.
         moved = moved or any(victim.gone for victim in assignment.priority_victims)
+        if assignment.placement and self._assumed_pods.reservations.accepted:
+            moved = moved or is_too_late(self._assumed_pods, assignment)
         if moved or (assignment.victims and self._root.queueing.changed):
             borrowing = assignment.borrowing
             with without(self._set_aside):
@@ -299,7 +305,11 @@ class SchedulingCycle:
         if eq_class.unresolvable != assignment.unresolvable:
             eq_class.unresolvable = assignment.unresolvable
             self._context.reporter.recheck(eq_class)
-        if queue.spec.strict_fifo and not (eq_class.unresolvable or assignment.limited):
+        # The rest of the queue uses other nodes than the work in a reservation.
+        passable = (
+            eq_class.unresolvable or assignment.limited or (entry.in_reservation and assignment.crowded)
+        )
+        if queue.spec.strict_fifo and not passable:
             return
         # A workload that came in ahead of it since the cycle began may have more right to preempt.
         if eq_class.entries.first() is entry or entry in queue.order.sticky:

@@ -4,9 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
-from sluice.scheduler.types import AdmissionInfo, BudgetInfo, FlavorResource, Inactive, Key, Resources
+from sluice.scheduler.types import (
+    AdmissionInfo,
+    BudgetInfo,
+    FlavorResource,
+    Inactive,
+    Key,
+    NodeReservationInfo,
+    Resources,
+)
 
-BUDGET_EXHAUSTED = "BudgetExhausted"  # a waiting reason
+# Waiting reasons that Kueue does not have.
+BUDGET_EXHAUSTED = "BudgetExhausted"
+WAITING_FOR_NODE_RESERVATION = "WaitingForNodeReservation"
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,10 +54,13 @@ class PreemptPods:
 
 @dataclass(frozen=True, slots=True)
 class Drain:
-    """A spent budget asks that this workload be stopped. `Scheduler.drained_by` says whether that still holds."""
+    """A spent Budget or a NodeReservation asks that this workload be stopped.
+
+    `Scheduler.drained_by` and `Scheduler.evicting_reservation` say whether that still holds.
+    """
 
     key: Key
-    budget: str
+    by: str  # the name of either
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +156,18 @@ class BudgetReport:
     @property
     def renewal(self) -> str:
         return "does not renew" if self.end is None else f"renews at {self.spec.periods.describe(self.end)}"
+
+
+@dataclass(frozen=True, slots=True)
+class NodeReservationReport:
+    spec: NodeReservationInfo
+    at: float
+    refusal: Inactive | None = None
+    nodes: tuple[str, ...] = ()  # none once it has ended
+    failed: tuple[str, ...] = ()  # those of its nodes that cannot be used
+    # What is on its nodes and should not be, or before its start, what is not sure to have gone by then.
+    workloads: tuple[Key, ...] = ()
+    pods: tuple[Key, ...] = ()  # that belong to no workload
 
 
 @dataclass(slots=True)

@@ -8,6 +8,7 @@ from sluice.scheduler.selectors import Requirement, Selector, TolerationInfo
 
 # Stands for the field `metadata.name` in node selector terms. No label can have this key.
 NODE_NAME = "@name"
+HOSTNAME = "kubernetes.io/hostname"
 
 
 class HostPort(NamedTuple):

@@ -19,6 +19,7 @@ from sluice.scheduler.decisions import (
     Changes,
     CohortReport,
     Decision,
+    NodeReservationReport,
     QueueReport,
     QueueUsage,
 )
@@ -28,8 +29,10 @@ from sluice.scheduler.flavorassigner.repair import PlacementRepair
 from sluice.scheduler.heap import SortKey
 from sluice.scheduler.loop import SchedulingLoop
 from sluice.scheduler.nodes.booked_capacity import BookedCapacity
+from sluice.scheduler.nodes.booking import ReservedNodes
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.node_info import AssumedPod
+from sluice.scheduler.reservation_review import ReservationReview
 from sluice.scheduler.selectors import Labels
 from sluice.scheduler.snapshot import Snapshot
 from sluice.scheduler.steps import Steps
@@ -49,6 +52,7 @@ class Scheduler:
         self._config = ConfigEvents(context, self._loop)
         self._hierarchy, self._workloads = self._config.hierarchy, self._config.workload_events
         self._budget_review = self._config.budget_review
+        self._reservation_review = ReservationReview(context.assumed_pods, context.queues, self._hierarchy)
         self._failures = Failures(context, self._hierarchy)
         self._unsent = UnsentAdmissions(context, self._hierarchy, self._workloads)
         self._consumers: set[Key] = set()  # the admitted workloads that consume ProvisioningRequests
@@ -59,7 +63,9 @@ class Scheduler:
     def snapshot(self) -> Snapshot:
         """It can be taken between any two calls, and only copies references."""
         self._hierarchy.rebuild()
-        return Snapshot.take(self._cache, self._hierarchy, self._assumed_pods, self.bookings)
+        return Snapshot.take(
+            self._cache, self._hierarchy, self._assumed_pods, self.bookings, self._reservation_review.specs()
+        )
 
     @classmethod
     def restore(cls, snapshot: Snapshot, queues: Collection[str]) -> Steps[Self]:
@@ -90,6 +96,8 @@ class Scheduler:
         scheduler._hierarchy.rebuild()
         for budget in snapshot.budgets:
             scheduler.set_budget(budget.spec, budget.use)
+        for spec in snapshot.node_reservations:
+            scheduler.set_node_reservation(spec)
         return scheduler
 
     # Decisions
@@ -98,6 +106,7 @@ class Scheduler:
         """Takes about so many `steps` at most. A step is about one try of one workload."""
         self._failures.retry(now)
         self._cache.trim_retained()
+        self._reservation_review.run(now)
         self._hierarchy.rebuild()
         self._budget_review.run(now)
         try:
@@ -108,10 +117,11 @@ class Scheduler:
         for decision in decisions:
             if isinstance(decision, Admit):
                 self._draw_bookings(decision.key)
-        return decisions + self._budget_review.take_drains()
+        return decisions + self._budget_review.take_drains() + self._reservation_review.take_drains()
 
     def catch_up(self, now: float) -> Steps[None]:
         """Brings the order of the queues up to date, as `schedule` would, but decides nothing."""
+        self._reservation_review.run(now)
         self._hierarchy.rebuild()
         self._budget_review.run(now)
         for _ in range(2):  # The first round may only finish ageing to an earlier time.
@@ -127,12 +137,13 @@ class Scheduler:
     def busy(self) -> bool:
         """Whether `schedule` has more to do right now."""
         has_work = self._context.reporter.busy or self._context.queues.busy or self._budget_review.busy
+        has_work = has_work or self._reservation_review.busy
         return bool(has_work or self._hierarchy.detached or self._unsent.admissions)
 
     @property
     def wake_at(self) -> float | None:
         """When `schedule` will have more to do, even if nothing changes."""
-        timers = self._context.reporter, self._failures, self._budget_review
+        timers = self._context.reporter, self._failures, self._budget_review, self._reservation_review
         times = *self._context.queues.wake_times, *(each.wake_at for each in timers)
         return min((time for time in times if time is not None), default=None)
 
@@ -158,7 +169,14 @@ class Scheduler:
         `movable` has, by pod set, the ranks that no pod is pinned to or whose node has failed.
         """
         reservation, workload = self.reservation(workload.key), self._with_bookings(workload)
-        repair = PlacementRepair(self._assumed_pods, self._hierarchy, workload, admission, movable)
+        repair = PlacementRepair(
+            self._assumed_pods,
+            self._hierarchy,
+            workload,
+            admission,
+            movable,
+            self.reserved_from(workload.key),
+        )
         return repair.run(reservation.pods if reservation else ())
 
     # Configuration
@@ -355,6 +373,39 @@ class Scheduler:
         admitted = self._cache.admitted.get(key)
         refusal = self._cache.budgets.draining(admitted) if admitted else None
         return refusal.wait_reason().message if refusal else None
+
+    # NodeReservations
+
+    def set_node_reservation(self, spec: types.NodeReservationInfo) -> None:
+        self._reservation_review.set(spec)
+
+    def remove_node_reservation(self, name: str) -> None:
+        self._reservation_review.remove(name)
+
+    def node_reservation_report(self, name: str) -> NodeReservationReport | None:
+        """Returns None until `schedule` or `catch_up` has seen the latest changes to the reservations."""
+        return self._reservation_review.report(name)
+
+    def evicting_reservation(self, key: Key) -> str | None:
+        """Returns the name of a reservation that asks for this workload to be evicted, if one does."""
+        admitted = self._cache.admitted.get(key)
+        spec = self._reservation_review.evicting(admitted) if admitted else None
+        return spec.name if spec else None
+
+    def reserved_from(self, key: Key) -> ReservedNodes | None:
+        """Returns the nodes that further pods of an admitted workload may not use."""
+        admitted = self._cache.admitted.get(key)
+        return self._assumed_pods.reserved_from(admitted) if admitted else self.nodes.reserved
+
+    def may_meet_reservation(self, key: Key) -> bool:
+        """Returns whether an admitted workload could still be running when any reservation starts."""
+        admitted, accepted = self._cache.admitted.get(key), self._assumed_pods.reservations.accepted
+        return admitted is not None and any(admitted.ends_at > each.spec.start for each in accepted.values())
+
+    def has_node_fit(self, flavor: str) -> bool:
+        """A flavor has it by its own annotation or topology, or while some of its nodes are reserved."""
+        found = self._hierarchy.flavors.get(flavor)
+        return found is not None and bool(found.node_fit or found.levels)
 
     # Admission fair sharing
 

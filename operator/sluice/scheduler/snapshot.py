@@ -111,10 +111,16 @@ class Snapshot:
     nodes: NodeCache
     bookings: BookedCapacity
     budgets: Sequence[BudgetSnapshot]
+    node_reservations: Sequence[types.NodeReservationInfo]
 
     @classmethod
     def take(
-        cls, cache: Cache, hierarchy: Hierarchy, assumed_pods: AssumedPods, bookings: BookedCapacity
+        cls,
+        cache: Cache,
+        hierarchy: Hierarchy,
+        assumed_pods: AssumedPods,
+        bookings: BookedCapacity,
+        node_reservations: Sequence[types.NodeReservationInfo],
     ) -> Self:
         """The hierarchy must have been rebuilt."""
         nodes = assumed_pods.node_cache.with_own_memo()
@@ -127,6 +133,7 @@ class Snapshot:
         for meter in cache.budgets.meters.values():
             meter.advance(cache.budgets.now)
         by_limit = any(queue.spec.timing.backfill for queue in hierarchy.queues.values())
+        by_limit = by_limit or bool(assumed_pods.reservations.accepted)
         queues = {
             name: QueueSnapshot(
                 hierarchy.effective_spec(queue),
@@ -141,7 +148,7 @@ class Snapshot:
         }
         return cls(
             cache.settings,
-            dict(hierarchy.flavors),
+            dict(hierarchy.declared_flavors),
             [cohort.spec for cohort in hierarchy.cohorts.values() if cohort.spec],
             queues,
             [
@@ -153,6 +160,7 @@ class Snapshot:
             nodes,
             bookings.copy(nodes),
             list(map(_budget, cache.budgets.meters.values())),
+            node_reservations,
         )
 
     def queue(self, name: str) -> QueueSnapshot:
@@ -166,6 +174,7 @@ class Snapshot:
         names = self._tied_by_budgets(names, workloads)
         # All root cohorts compete for the nodes, and under blockAdmission they take turns.
         needs_nodes = any(fit for _, fit in named) or any(self.queue(name).needs_nodes for name in names)
+        needs_nodes = needs_nodes or any(each.recorded for each in self.node_reservations)
         return names.union(self.queues) if needs_nodes or self.settings.block_until_ready else names
 
     def _tied_by_budgets(self, names: frozenset[str], workloads: Sequence[WorkloadInfo]) -> frozenset[str]:
@@ -181,10 +190,10 @@ class Snapshot:
         return names
 
     def emptied(self) -> Self:
-        """Returns the same queues and nodes with no work at all."""
+        """Returns the same queues and nodes with no work and no reservations."""
         queues = {name: q._replace(admitted=(), pending=QueueOrder()) for name, q in self.queues.items()}
         nodes = self.nodes.emptied()
-        return replace(self, queues=queues, nodes=nodes, bookings=BookedCapacity(nodes))
+        return replace(self, queues=queues, nodes=nodes, bookings=BookedCapacity(nodes), node_reservations=())
 
 
 def _budget(meter: BudgetMeter) -> BudgetSnapshot:

@@ -40,6 +40,7 @@ class FlavorInfo:
     tolerations: tuple[TolerationInfo, ...] = ()
     node_fit: bool = False  # admit only what the nodes can hold now
     levels: tuple[str, ...] = ()  # its Topology's node labels, widest first; implies `node_fit`
+    autoscaled: bool = False  # it must never have node fit, since an autoscaler has to see unschedulable pods
 
     def mismatch(self, shape: PodShape) -> str | None:
         """Returns why the pod cannot run on the flavor's nodes. Only label keys that the flavor sets are judged."""
@@ -256,6 +257,7 @@ class WorkloadInfo:
     waiting_since: float | None = None  # if an eviction has made that later than `queued_at`
     application_policy: ApplicationPolicy | None = None  # if it belongs to an application
     submitter: str = ""  # the user whose work it is; empty if that is not known
+    node_reservation: str = ""  # the NodeReservation that it asks to run in; it must then have `node_fit`
 
     @property
     def priority_of_pods(self) -> int:
@@ -318,6 +320,32 @@ class Reservation:
     started_at: float | None = None  # if admission checks have made that later than `reserved_at`
     stuck: bool = False  # evicting, and so far past its grace period that nobody counts on its room
     checkpointed_at: float = 0.0  # when its work says that it last saved its state
+
+
+@dataclass(frozen=True, slots=True)
+class NodeReservationInfo:
+    """Whole nodes that are set aside for a time."""
+
+    name: str
+    start: float
+    end: float
+    node_selector: Labels = field(default_factory=dict)
+    node_count: int | None = None  # None is all that match
+    queues: tuple[str, ...] = ()  # whose work may join it; with none it is a maintenance window
+    lead_time: float = 86_400.0  # seconds before the start from which other work must end in time
+    evict: bool = False
+    period: str = ""  # its start and end, in words
+    created_at: float = 0.0
+    recorded: tuple[str, ...] | None = None  # the nodes in its status, if that says that it is accepted
+    edited: bool = False  # since that status was written
+
+    @property
+    def terms(self) -> Hashable:
+        """All that decides whether it can be accepted."""
+        return self.start, self.end, frozenset(self.node_selector.items()), self.node_count
+
+    def admits(self, workload: WorkloadInfo) -> bool:
+        return workload.node_reservation == self.name and workload.queue in self.queues
 
 
 WhenExhausted = Literal["Hold", "Deprioritize", "HoldAndDrain"]

@@ -13,6 +13,7 @@ from sluice.state.accounting.meter import Meter
 from sluice.state.accounting.totals import UsageTotals
 from sluice.state.budget_sync import BudgetSync
 from sluice.state.listers import Dependents, Listers
+from sluice.state.node_reservation_sync import NodeReservationSync
 from sluice.state.node_sync import NodeSync
 from sluice.state.owner_index import OwnerIndex
 from sluice.state.queue_sync import QueueSync
@@ -46,6 +47,8 @@ class ClusterState:
         self.usage = UsageTotals(store, clock, calendar, scheduler.quota_before_borrowing)
         self.workload_sync = WorkloadSync(self.listers, Meter(self.usage, clock), self.wake)
         self.budgets = BudgetSync(store, scheduler, self.queue_sync, self.usage, clock, self.wake)
+        self.node_reservations = NodeReservationSync(store, scheduler, self.queue_sync, calendar, self.wake)
+        self.after_schedule.append(self.node_reservations.announce_node_fit)
         self.pending_counts = self.workload_sync.counts
         store.listen(CLUSTER_QUEUES, self._restore_retained)
         if scheduler.settings.usage_decay:

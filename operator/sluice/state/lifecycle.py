@@ -104,6 +104,7 @@ class EvictionReason(enum.StrEnum):
     CLUSTER_QUEUE_STOPPED = "ClusterQueueStopped"
     LOCAL_QUEUE_STOPPED = "LocalQueueStopped"
     BUDGET_EXHAUSTED = "BudgetExhausted"
+    NODE_RESERVED = "NodeReserved"
     DEACTIVATED = "Deactivated"
 
 
@@ -122,6 +123,7 @@ _POLICIES: dict[str, EvictionPolicy] = {
     EvictionReason.PREEMPTED: EvictionPolicy(None),
     EvictionReason.BUDGET_EXHAUSTED: EvictionPolicy(None),
     EvictionReason.NO_MATCHING_WORKLOAD: EvictionPolicy(None),
+    EvictionReason.NODE_RESERVED: EvictionPolicy(None, restarts_owners=True),
     EvictionReason.NODE_FAILURES: EvictionPolicy(None, restarts_owners=True),
     EvictionReason.PLACEMENT_FAILED: EvictionPolicy(None, restarts_owners=True),
     EvictionReason.PODS_READY_TIMEOUT: EvictionPolicy(loses_place=True),

@@ -8,6 +8,7 @@ from sluice.api.config import Configuration
 from sluice.api.resources import (
     BUDGETS,
     KUEUE_GROUP,
+    NODE_RESERVATIONS,
     POD_TEMPLATES,
     PODS,
     PROVISIONING_CONFIGS,
@@ -31,7 +32,11 @@ logger = logging.getLogger(__name__)
 _POLL_FOR_CRDS = 2.0  # seconds
 _ALWAYS = (*queue_sync.RESOURCES, WORKLOADS, PROVISIONING_CONFIGS)
 # Sluice's own kinds whose CRDs an upgrade may bring after the operator.
-_OPTIONAL: dict[Resource, Reader] = {USAGE_TOTALS: ShardRecord, BUDGETS: ObjectRecord}
+_OPTIONAL: dict[Resource, Reader] = {
+    USAGE_TOTALS: ShardRecord,
+    BUDGETS: ObjectRecord,
+    NODE_RESERVATIONS: ObjectRecord,
+}
 
 
 def awaited_kinds(configuration: Configuration) -> list[Resource]:

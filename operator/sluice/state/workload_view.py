@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from itertools import chain
 
-from sluice.api import conditions
+from sluice.api import conditions, keys
 from sluice.api.base import Condition, Obj
 from sluice.api.flavor import ResourceFlavor
 from sluice.api.resources import WORKLOADS, Resource
@@ -19,7 +19,7 @@ from sluice.state.listers import Listers, Lookups
 from sluice.state.queue_resolvers import resolve_queue
 from sluice.state.queue_sync import flavors_of
 from sluice.translate.queues import node_fit
-from sluice.translate.records import ObjectRecord, PodRecord, last_checkpoint
+from sluice.translate.records import ObjectRecord, PodRecord, labels_of, last_checkpoint
 
 
 @lru_cache(maxsize=256)
@@ -87,7 +87,26 @@ class WorkloadView(Lookups):
     @cached_property
     def may_be_placed(self) -> bool:
         """Whether the scheduler may have to choose nodes for it."""
-        return isinstance(self.job, JobWithNodeFit) or any(map(node_fit, self.queue_flavors))
+        return self.always_placed or any(map(self.has_node_fit, self.queue_flavors))
+
+    @property
+    def always_placed(self) -> bool:
+        """Whether it gets nodes whatever its flavors say."""
+        return isinstance(self.job, JobWithNodeFit) or bool(self.node_reservation)
+
+    def has_node_fit(self, flavor: ResourceFlavor) -> bool:
+        if self.scheduler.nodes.reserved:
+            return self.scheduler.has_node_fit(flavor.metadata.name)
+        return node_fit(flavor)
+
+    @cached_property
+    def node_reservation(self) -> str:
+        """The NodeReservation that its job names, or else the Workload itself or one of its pod templates."""
+        templates = [pod_set.template for pod_set in self.workload.spec.pod_sets] if self.workload else []
+        for obj in (self.job.obj if self.job else {}, self.obj, *templates):
+            if name := labels_of(obj).get(keys.NODE_RESERVATION):
+                return name
+        return ""
 
     def queue_annotation(self, key: str) -> str | None:
         queue = self.cluster_queue(self.queue.name)

@@ -13,6 +13,7 @@ from sluice.api.resources import (
     BATCH_APPLICATIONS,
     BUDGETS,
     CONFIG_MAPS,
+    NODE_RESERVATIONS,
     PODS,
     USAGE_TOTALS,
     WORKLOADS,
@@ -38,7 +39,8 @@ FILE_KINDS = {
     resource.kind: resource
     for resource in (*queue_sync.RESOURCES, *node_sync.RESOURCES, PODS, WORKLOADS, BUDGETS)
 }
-ACCOUNTING_KINDS = (USAGE_TOTALS, BUDGETS)  # Someone who may not list these still sees all work.
+# Someone who may not list these still sees all work.
+ACCOUNTING_KINDS = (USAGE_TOTALS, BUDGETS, NODE_RESERVATIONS)
 
 
 class ClusterCopy(ClusterState):

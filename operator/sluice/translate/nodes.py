@@ -15,7 +15,13 @@ from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.node_info import DisruptionBudget, Node, NodeTerms, PodInfo, Volume, VolumeClaim
 from sluice.scheduler.selectors import Requirement
 from sluice.translate import devices
-from sluice.translate.records import annotations_of, key_of, labels_of, placeholder_request_name
+from sluice.translate.records import (
+    annotations_of,
+    controller_of,
+    key_of,
+    labels_of,
+    placeholder_request_name,
+)
 from sluice.translate.selectors import label_selector, node_terms, taints
 from sluice.translate.shapes import bound_pod_shape
 
@@ -188,6 +194,7 @@ def _pod_info(pod: Obj) -> PodInfo:
         name="" if protected else metadata["name"],
         priority=spec.get("priority") or 0,
         grace_ends_at=seconds(metadata.get("deletionTimestamp")) or math.inf,
+        daemon=(controller_of(pod) or {}).get("kind") == "DaemonSet",
     )
 
 

@@ -47,6 +47,7 @@ def resource_flavor(wire: flavor.ResourceFlavor, levels: Sequence[str] = ()) -> 
         tolerations=selectors.tolerations([toleration.wire() for toleration in wire.spec.tolerations]),
         node_fit=node_fit(wire),
         levels=tuple(levels),
+        autoscaled=autoscaled(wire),
     )
 
 

@@ -14,7 +14,7 @@ from sluice.api import keys
 from sluice.api.queue_annotations import MAX_PER_USER, QUOTA_SHARE
 from sluice.api.quota_share import format_share
 from sluice.api.scalars import format_span
-from sluice.scheduler.decisions import BUDGET_EXHAUSTED
+from sluice.scheduler.decisions import BUDGET_EXHAUSTED, WAITING_FOR_NODE_RESERVATION
 from sluice.scheduler.diagnosis.detail import BudgetShortfall, Diagnosis, FlavorRejection
 from sluice.scheduler.nodes.filters.node import NodeFilter
 from sluice.scheduler.nodes.node_info import NodeInfo
@@ -50,7 +50,8 @@ class Advisor:
         in_file: bool,
     ) -> None:
         """`in_file` says that the queue is one of YuniKorn's, and so is no Kubernetes object."""
-        self._forecasts, self._workload, self._found = forecasts, workload, found
+        self._forecasts, self._found = forecasts, found
+        self._workload = replace(workload, node_reservation="") if found.never else workload
         self._classes, self._in_file = classes, in_file
         # For work that can never fit, it is enough that it then could: that it would start if nothing else ran.
         self._snapshot = forecasts.snapshot.emptied() if found.never else forecasts.snapshot
@@ -66,12 +67,16 @@ class Advisor:
             )
         elif found.reason == BUDGET_EXHAUSTED and found.budget:
             yield from self._within_budget(found.budget)
+        elif found.reason == WAITING_FOR_NODE_RESERVATION:
+            yield from self._without_reservation()
         elif found.reason == "NoMatchingFlavor":
             self.advice.append(
                 "Change its requests, node selector or tolerations to suit a flavor, or use another queue."
             )
         elif any(pod_set.count for pod_set in self._workload.pod_sets):
             yield from self._shorter_limit()
+            yield from self._with_reservations()
+            yield from self._without_reservation()
             yield from self._fewer_pods()
             yield from self._smaller_pods()
             yield from self._more_quota(spec)
@@ -158,6 +163,28 @@ class Advisor:
             self.advice.append(
                 f"Give it a time limit under {format_span(gap)} (the label {label}) to backfill."
             )
+
+    def _with_reservations(self) -> Steps[None]:
+        workload = self._workload
+        for spec in self._found.kept_off:
+            gap = spec.start - self._forecasts.now
+            if gap >= 2 and (yield from self._starts_now(replace(workload, run_limit=gap - 1))):
+                self.advice.append(
+                    f"Give it a time limit under {format_span(gap)} (the label {keys.MAX_EXECUTION_TIME}), so that "
+                    f"it ends before NodeReservation {spec.name} starts: {self._outcome}."
+                )
+                return
+            joined = replace(workload, node_reservation=spec.name, node_fit=True)
+            if spec.admits(joined) and (yield from self._starts_now(joined)):
+                self.advice.append(f"Label it {keys.NODE_RESERVATION}={spec.name}: {self._outcome}.")
+                return
+
+    def _without_reservation(self) -> Steps[None]:
+        workload = self._workload
+        if workload.node_reservation and (
+            yield from self._starts_now(replace(workload, node_reservation=""))
+        ):
+            self.advice.append(f"Remove its label {keys.NODE_RESERVATION}: {self._outcome}.")
 
     def _within_budget(self, shortfall: BudgetShortfall) -> Steps[None]:
         (report, resource, cost), workload = shortfall, self._workload

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from sluice.api.base import Obj
 from sluice.api.resources import (
+    NODE_RESERVATIONS,
     NODES,
     PODS,
     PRIORITY_CLASSES,
@@ -29,7 +30,7 @@ from sluice.api.visibility import (
     QueueTreeNode,
 )
 from sluice.controllers.workload.plan import WorkloadPlanner
-from sluice.scheduler.decisions import BUDGET_EXHAUSTED
+from sluice.scheduler.decisions import BUDGET_EXHAUSTED, WAITING_FOR_NODE_RESERVATION
 from sluice.scheduler.steps import Steps
 from sluice.scheduler.types import UNQUEUED, Key, WorkloadInfo
 from sluice.state import node_sync
@@ -344,6 +345,10 @@ class Explainer:
             return True
         if answer.reason == BUDGET_EXHAUSTED and self._is_copy and not self._state.budgets.specs:
             answer.estimate = NO_RIGHTS
+            return True
+        reserved = answer.reason == WAITING_FOR_NODE_RESERVATION or NODE_RESERVATIONS.kind in answer.message
+        if reserved and self._is_copy and not self._state.node_reservations.specs:
+            answer.estimate = "it waits for a NodeReservation that is missing, or that you may not list"
             return True
         if not (self._is_copy and answer.reason in _QUEUED and reason in _NOT_QUEUEABLE):
             return False

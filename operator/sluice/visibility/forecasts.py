@@ -7,14 +7,14 @@ from typing import NamedTuple
 from sluice.api import queue_annotations
 from sluice.api.scalars import format_span
 from sluice.api.visibility import AdmittedNeighbour, Estimate, Explanation, FlavorRefusal, ResourceShortfall
-from sluice.scheduler.decisions import BUDGET_EXHAUSTED
+from sluice.scheduler.decisions import BUDGET_EXHAUSTED, WAITING_FOR_NODE_RESERVATION
 from sluice.scheduler.diagnosis.detail import BudgetShortfall, Diagnosis, FlavorRejection
 from sluice.scheduler.quantity import format_amount, format_use
 from sluice.scheduler.simulation.extrapolation import extrapolate
 from sluice.scheduler.simulation.forecast import Forecaster, Moment
 from sluice.scheduler.snapshot import Snapshot
 from sluice.scheduler.steps import Steps
-from sluice.scheduler.types import UNQUEUED, Key, WorkloadInfo
+from sluice.scheduler.types import UNQUEUED, Key, NodeReservationInfo, WorkloadInfo
 from sluice.text import counted
 from sluice.visibility.pacing import Allowance
 
@@ -130,6 +130,8 @@ def _why_unknown(found: Diagnosis | None) -> str:
         return "its queue does not admit it"
     if found and found.reason == BUDGET_EXHAUSTED:
         return "it waits for its Budget"
+    if found and found.reason == WAITING_FOR_NODE_RESERVATION:
+        return "it waits for its NodeReservation"
     return "the work that is in its way, running or waiting, has no time limit"
 
 
@@ -149,6 +151,7 @@ def add_details(answer: Explanation, found: Diagnosis, forecast: Forecast, now: 
         yield
     if found.budget:
         answer.notes.append(_budget_note(found.budget, now))
+    answer.notes += [_reservation_note(each, now) for each in found.kept_off]
     if found.has_head_reservation:
         answer.notes.append("Its queue reserves room for it: others pass only if they cannot delay it.")
     until = max((u.protected_until for u in found.quota_users if u.key in forecast.victims), default=now)
@@ -159,6 +162,14 @@ def add_details(answer: Explanation, found: Diagnosis, forecast: Forecast, now: 
     if forecast.starts_at is None and any(each.ends_in_seconds is None for each in answer.holders):
         annotation = queue_annotations.DEFAULT_RUN_TIME
         answer.notes.append(f"The annotation {annotation} on a ClusterQueue gives all new work a time limit.")
+
+
+def _reservation_note(spec: NodeReservationInfo, now: float) -> str:
+    purpose = "for the work that names it" if spec.queues else "for maintenance"
+    note = f"NodeReservation {spec.name} keeps nodes that would suit it {purpose}, {spec.period}."
+    if now < spec.start:
+        return f"{note} Until then they take only work whose time limit ends within {format_span(spec.start - now)}."
+    return f"{note} That ends in {format_span(spec.end - now)}."
 
 
 def _budget_note(shortfall: BudgetShortfall, now: float) -> str:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from sluice.api.resources import PODS
-from sluice.api.visibility import NodeUsage, NodeUsageList, NodeWork, ResourceTotals, SizeFit
+from sluice.api.visibility import NodeUsage, NodeUsageList, NodeWork, ReservedPeriod, ResourceTotals, SizeFit
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.dra import DeviceId
 from sluice.scheduler.nodes.node_info import AssumedPod, NodeInfo
@@ -59,7 +59,27 @@ def node_usages(state: ClusterState, nodes: NodeCache) -> Steps[NodeUsageList]:
     for name in sorted(names, key=lambda name: ("gpu" not in name, not is_device(name), name)):
         totals.append(resource_totals(items, name))
         yield
-    return NodeUsageList(items=items, totals=totals)
+    return NodeUsageList(items=items, totals=totals, reservations=(yield from _reserved_periods(state)))
+
+
+def _reserved_periods(state: ClusterState) -> Steps[list[ReservedPeriod]]:
+    periods = []
+    for spec in sorted(state.node_reservations.specs.values(), key=lambda spec: (spec.start, spec.name)):
+        if (report := state.scheduler.node_reservation_report(spec.name)) and report.nodes:
+            periods.append(
+                ReservedPeriod(
+                    name=spec.name,
+                    lead_start=spec.start - spec.lead_time,
+                    start=spec.start,
+                    end=spec.end,
+                    cluster_queues=list(spec.queues),
+                    evict=spec.evict,
+                    nodes=sorted(report.nodes, key=_natural_order),
+                    in_the_way=len(report.workloads) + len(report.pods),
+                )
+            )
+        yield
+    return periods
 
 
 def _natural_order(name: str) -> tuple[str, int, str]:

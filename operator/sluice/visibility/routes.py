@@ -201,7 +201,9 @@ async def node_usages(q: Question) -> bytes:
         present = [each.namespace for node in nodes for each in node.work]
         readable = await q.caller.readable(filter(None, [q.namespace, *present]))
         nodes = (access.redacted_node(node, readable) for node in nodes)
-    return await q.list_of((q.item(node, node.name) for node in nodes), totals=totals, onlyTotals=False)
+    reservations = [each.model_dump(by_alias=True) for each in found.reservations]
+    items = (q.item(node, node.name) for node in nodes)
+    return await q.list_of(items, totals=totals, reservations=reservations, onlyTotals=False)
 
 
 async def preemptions(q: Question) -> bytes:

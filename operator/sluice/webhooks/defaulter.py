@@ -111,7 +111,8 @@ class Defaulter:
         payer = await self._ancestors.payer(namespace, pod, user)
         if await self._ancestors.label_pod(namespace, pod, payer) or payer:
             # A gang still places the pods that a Job has paid for, unless the Job was placed and pins them itself.
-            if payer and in_gang and (held or not is_gated(pod["spec"])):
+            pinned = is_gated(pod["spec"]) and not held and keys.UNPLACED not in annotations_of(pod)
+            if payer and in_gang and not pinned:
                 gates.gate(pod)
                 pod["metadata"]["annotations"][keys.CHARGED_TO] = payer.workload
             return
@@ -162,7 +163,7 @@ class Defaulter:
 
 def _validate_labels(obj: Obj) -> None:
     labels = labels_of(obj)
-    for key in (keys.QUEUE, keys.PRIORITY_CLASS, keys.PREBUILT_WORKLOAD):
+    for key in (keys.QUEUE, keys.PRIORITY_CLASS, keys.PREBUILT_WORKLOAD, keys.NODE_RESERVATION):
         if key in labels and not re.fullmatch(SUBDOMAIN, labels[key]):
             raise ValueError(
                 f"the label {key} names an object, so {labels[key]!r} must be lower case letters, digits, - or ."

@@ -159,12 +159,12 @@ rules:
     resources: [usagetotals]
     verbs: [get, list, watch, create, patch, delete]
 
-  # Budgets.
+  # Budgets and NodeReservations.
   - apiGroups: [sluice.dev]
-    resources: [budgets]
+    resources: [budgets, nodereservations]
     verbs: [get, list, watch]
   - apiGroups: [sluice.dev]
-    resources: [budgets/status]
+    resources: [budgets/status, nodereservations/status]
     verbs: [patch]
 
   # Whether a Kueue is running.

@@ -79,7 +79,7 @@ rules: {{- include "sluice.reading" . | nindent 2 }}
     resources: [usagetotals]
     verbs: [get, list, watch, delete]
   - apiGroups: [sluice.dev]
-    resources: [budgets]
+    resources: [budgets, nodereservations]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
 # kueuectl asks the ClusterQueue for positions, which no RoleBinding can reach.
@@ -114,7 +114,7 @@ rules: {{- include "sluice.reading" . | nindent 2 }}
     resources: [deviceclasses, devicetaintrules, resourceslices, resourceclaims, resourceclaimtemplates]
     verbs: [list]
   - apiGroups: [sluice.dev]
-    resources: [budgets, usagetotals]
+    resources: [budgets, nodereservations, usagetotals]
     verbs: [list]
   - apiGroups: [visibility.sluice.dev]
     resources: [configurations]

@@ -16,7 +16,14 @@ from sluice.api.resources import WORKLOADS, Resource
 from sluice.api.workload import Workload
 from sluice.api.writes import Create, Delete, Event, Update, Write, with_finalizer
 from sluice.controllers.driver import Action, Then
-from sluice.controllers.workload import bind_timeout, timeouts, topology_assignment, transitions, warnings
+from sluice.controllers.workload import (
+    bind_timeout,
+    reserved_nodes,
+    timeouts,
+    topology_assignment,
+    transitions,
+    warnings,
+)
 from sluice.controllers.workload.dry_runs import DryRuns
 from sluice.jobs.injection import ConflictError, injections
 from sluice.jobs.interface import Cause, ComposeError, GenericJob, JobWrites, terminate_pods
@@ -216,6 +223,7 @@ class WorkloadPlanner:
         try:
             added = injections(workload, flavors)
             topology_assignment.pin(view, workload, added, self._now)
+            reserved_nodes.keep_off(view, added)
             return None if status.no_room else self._of_job(job.start(workload, added), starts=True)
         except ConflictError as error:
             if job.active:

@@ -54,6 +54,10 @@ class SchedulerRunner:
         await self._sync_dirty()
         await self._sync_budgets(at_once=True)
         self._state.quota_shares.sync(at_once=True)
+        if (
+            self._state.node_reservations.specs
+        ):  # Work that was admitted earlier may start before the first pass.
+            await run_sliced(self._state.scheduler.catch_up(self._clock.now()), self._clock)
         for key in sorted(self._sync.tracked, key=self._state.owner_index.first_seen):
             self._queue.add(key, self._priority_if_unchanged(key))
         self._sync.leading = True

@@ -9,7 +9,6 @@ from sluice.api.conditions import PODS_SCHEDULED
 from sluice.api.topology_assignment import TopologyAssignment, encode
 from sluice.api.workload import PodSet, UnhealthyNode, Workload
 from sluice.jobs.injection import Injection, NodePin
-from sluice.jobs.protocols import JobWithNodeFit
 from sluice.scheduler.types import AdmissionInfo, PodSetAssignmentInfo
 from sluice.state.lifecycle import EvictionReason
 from sluice.state.ranks import Ranks, ranks_by_pod_set
@@ -17,7 +16,6 @@ from sluice.state.status_builder import StatusBuilder
 from sluice.state.workload_info import placed_info
 from sluice.state.workload_view import WorkloadView
 from sluice.translate import admissions
-from sluice.translate.queues import node_fit
 
 _RETRY_EVERY = 3.0  # seconds between tries to find room for ranks that have lost theirs
 
@@ -43,7 +41,7 @@ def _mark_delayed(status: StatusBuilder, admission: AdmissionInfo) -> None:
     unplanned = {entry.name for entry in admission.assignments if entry.count and not entry.nodes}
     for entry in stored.pod_set_assignments:
         flavors = filter(None, map(view.flavor, entry.flavors.values()))
-        if entry.name in unplanned and (isinstance(view.job, JobWithNodeFit) or any(map(node_fit, flavors))):
+        if entry.name in unplanned and (view.always_placed or any(map(view.has_node_fit, flavors))):
             entry.delayed_topology_request = "Pending"
 
 

@@ -151,6 +151,8 @@ def _evict_if_due(status: StatusBuilder, tracked: TrackedWorkload) -> None:
         status.evict(EvictionReason.NO_MATCHING_WORKLOAD, message)
     elif spent := view.scheduler.drained_by(view.key):
         status.evict(EvictionReason.BUDGET_EXHAUSTED, spent)
+    elif name := view.scheduler.evicting_reservation(view.key):
+        status.evict(EvictionReason.NODE_RESERVED, f"NodeReservation {name} has started, and needs its nodes")
     elif not admission_checks.react(status) and not _obey_stop_policy(status):
         if status.state is WorkloadState.ADMITTED:
             timeouts.enforce(status)

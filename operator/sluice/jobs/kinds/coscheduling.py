@@ -39,7 +39,7 @@ from sluice.translate.records import (
     submitter_of,
 )
 
-_INHERITED = (keys.QUEUE, keys.PRIORITY_CLASS, keys.MAX_EXECUTION_TIME)
+_INHERITED = (keys.QUEUE, keys.PRIORITY_CLASS, keys.MAX_EXECUTION_TIME, keys.NODE_RESERVATION)
 
 
 class PodGroupRecord(JobRecord):
@@ -92,8 +92,10 @@ def _inherited(obj: Obj) -> dict[str, str]:
 def _queue_labels(member: Obj, pod_group: Obj | None = None) -> dict[str, str]:
     """Returns a gang's queue labels. It has no queue or class if it names no queue, or if its Job has paid."""
     labels = _inherited(member) | _inherited(pod_group or {})
-    if keys.CHARGED_TO in annotations_of(member) or keys.QUEUE not in labels:
+    if keys.CHARGED_TO in annotations_of(member):
         return {key: value for key, value in labels.items() if key == keys.MAX_EXECUTION_TIME}
+    if keys.QUEUE not in labels:
+        labels.pop(keys.PRIORITY_CLASS, None)
     return labels
 
 

@@ -54,7 +54,7 @@ class LeaderWorkerSetIntegration(JobIntegration):
         for name, count, template in templates:
             before = _template(old or {}, name)
             topology_request(annotations_of(template), count)
-            mark_pods(template, labels_of(obj), (keys.QUEUE,), self.name, before)
+            mark_pods(template, labels_of(obj), (keys.QUEUE, keys.NODE_RESERVATION), self.name, before)
             # Kueue adds these at any edit, so a template without them would roll once Kueue has taken over again.
             added = {keys.GROUP_SERVING: "true"}
             if name == "worker" and POD_SET_GROUP not in annotations_of(template):

@@ -63,8 +63,9 @@ def suspending_parent(pod_or_template: Obj) -> str | None:
 
 def mark_template(owner: Obj, old: Obj | None = None) -> None:
     """Makes the pods of a Deployment or a StatefulSet join its queue. Raises ValueError."""
-    # A StatefulSet's Workload reads the priority class from the set, since a change of template would restart pods.
-    wanted = (keys.QUEUE,) if owner["kind"] == STATEFUL_SETS.kind else (keys.QUEUE, keys.PRIORITY_CLASS)
+    # A StatefulSet's Workload reads the other labels from the set, since a change of template would restart pods.
+    copied = (keys.QUEUE, keys.PRIORITY_CLASS, keys.NODE_RESERVATION)
+    wanted = (keys.QUEUE,) if owner["kind"] == STATEFUL_SETS.kind else copied
     check_pod_count(f"the {owner['kind']}", owner["spec"].get("replicas", 1))
     before = old["spec"]["template"] if old else {}
     mark_pods(owner["spec"]["template"], labels_of(owner), wanted, owner["kind"].lower(), before)

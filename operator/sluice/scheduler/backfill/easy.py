@@ -114,6 +114,8 @@ class Backfill:
             found = self.reservation(queue, before=entry) if queue.root else None
             if found is None or not found.booking.overlaps(now, limit):
                 continue
+            if entry.in_reservation and not found.head.in_reservation:  # its nodes are kept for it
+                continue
             competes = queue is not entry.queue and entry.queue in self.queues
             if not competes or entry.sort_key >= found.head.sort_key or self.reservation(entry.queue, entry):
                 yield found
@@ -145,14 +147,14 @@ class Backfill:
         return next(self._contenders(queue), None) if queue in self.queues else None
 
     def _contenders(self, queue: ClusterQueueNode) -> Iterator[PendingWorkload]:
-        """Skips work that can never fit or that a user limit or a budget refuses, which must hold nobody up, and
-        preemptors, whose room is kept already.
+        """Skips work that can never fit or that a user limit, a budget or its NodeReservation refuses, which must
+        hold nobody up, and preemptors, whose room is kept already.
         """
         for entry in queue.order.first_of_each_class():
             eq_class = entry.eq_class
             if eq_class is None or eq_class.excluded or eq_class.unresolvable or entry.preemption is not None:
                 continue
-            if eq_class.over_budget:
+            if eq_class.over_budget or self._assumed_pods.reservations.refusal(entry.workload):
                 continue
             if could_ever_have_quota(entry) and not self._cache.limits.refusal(entry.workload, queue.spec):
                 yield entry

@@ -143,6 +143,8 @@ class HeadReserver:
                 yield _Ending(admitted.ends_at, admitted.reservation.reserved_at, {}, pods)
         yield _Ending(-math.inf, 0.0, {}, self._assumed_pods.leaving())
         yield _Ending(math.inf, math.inf, {}, list(self._assumed_pods.nominated()))
+        for _, booking in self._assumed_pods.reservations.accepted.values():
+            yield _Ending(booking.end, 0.0, {}, [])
 
     def _after(self, head: PendingWorkload, endings: list[_Ending], count: int) -> HeadReservation | None:
         """Work with no run limit is taken to end oldest first, so that new work cannot keep the head out."""
@@ -153,6 +155,8 @@ class HeadReserver:
         for ending in endings[:count]:
             accumulate(released, ending.charge, 1)
         pods = (key for ending in endings[:count] for key in ending.pods)
-        nodes = self._assumed_pods.view(head).without(pods) if head.may_be_placed else None
+        # A head that goes first only because of its NodeReservation must not book other nodes for after its end.
+        at = -math.inf if head.in_reservation else start
+        nodes = self._assumed_pods.view(head, at).without(pods) if head.may_be_placed else None
         assignment = self.fit(head, UsageOverlay().add(released, -1), nodes)
         return HeadReservation(assignment.booking(start), assignment, released, nodes) if assignment else None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from sluice.scheduler.allowance import StepAllowance
+from sluice.scheduler.cache.node_reservations import NodeReservations
 from sluice.scheduler.cache.records import (
     AdmittedWorkload,
     MinRunTimer,
@@ -14,7 +15,7 @@ from sluice.scheduler.cache.records import (
     RootCohort,
 )
 from sluice.scheduler.decisions import PreemptPods
-from sluice.scheduler.nodes.booking import Booking, Owner
+from sluice.scheduler.nodes.booking import Booking, Owner, ReservedNodes
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.node_info import AssumedPod, NodeInfo, PodInfo
 from sluice.scheduler.types import Key, PlannedPod, WorkloadInfo
@@ -38,7 +39,7 @@ class AssumedPods:
     def __init__(self, node_cache: NodeCache, stuck_after: float, allowance: StepAllowance) -> None:
         self.node_cache, self.allowance, self._stuck_after = node_cache, allowance, stuck_after
         self.version = 0  # changes when a preemptor may find other victims than before
-        self.min_run = MinRunTimer()
+        self.min_run, self.reservations = MinRunTimer(), NodeReservations()
         self.nominations: dict[PendingWorkload, Booking] = {}  # the preemptors' that have nodes
         self._placed: dict[Key, _PlacedWorkload] = {}
         self._owners: dict[Hashable, _PlacedWorkload] = {}  # of bound pods
@@ -120,6 +121,17 @@ class AssumedPods:
             placed = self._owners.get(key)
         return placed.admitted if placed else None
 
+    def occupants(self, node: str) -> Iterator[tuple[PodInfo, AdmittedWorkload | None]]:
+        """Yields the node's pods with their workloads, except stand-ins and the pods that belong on every node."""
+        for key, pod in self.node_cache.node_info(node).pods.items():
+            if (owner := self.owner(key)) or (pod.name and not pod.daemon):
+                yield pod, owner
+
+    def reserved_from(self, admitted: AdmittedWorkload) -> ReservedNodes | None:
+        """Returns the nodes that further pods of this workload may not use."""
+        now = self.reservations.now
+        return self.reservations.seen_by(admitted.workload, now, admitted.ends_at - now)
+
     # Preemptors
 
     def nominate(self, preemption: PendingPreemption) -> None:
@@ -141,11 +153,18 @@ class AssumedPods:
     def nominated(self) -> Iterator[Hashable]:
         return (key for booking in self.nominations.values() for key in booking.pods)
 
-    def view(self, entry: PendingWorkload) -> NodeCache:
-        """Returns the nodes as this workload finds them: the room that is booked for it is free."""
+    def view(self, entry: PendingWorkload, start: float = -math.inf, delay: float = 0.0) -> NodeCache:
+        """Returns the nodes as this workload finds them: the room that is booked for it is free.
+
+        Reserved nodes are open to it if they would be at `start`, which is now at the earliest, and `delay` later.
+        """
         booking = self.node_cache.bookings.get(Owner("Workload", entry.workload.key))
         own = [*(booking.pods if booking else ()), *entry.workload.bookings]
-        return self.node_cache.without(own) if own else self.node_cache
+        view = self.node_cache.without(own) if own else self.node_cache
+        if not self.reservations.accepted:
+            return view
+        workload, start = entry.workload, max(start, self.reservations.now)
+        return view.with_reserved(self.reservations.seen_by(workload, start, workload.run_limit, delay))
 
     def booked_nodes(self, workload: WorkloadInfo) -> set[str]:
         return {pod.node for key in workload.bookings if (pod := self.node_cache.pod_info(key))}

@@ -4,7 +4,7 @@ An edit only invalidates the root cohorts that it touches. They are rebuilt when
 a thousand queues builds their cohort once.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from sluice.scheduler.cache.cache import Cache
@@ -13,6 +13,7 @@ from sluice.scheduler.cache.pending_queue import PendingQueue
 from sluice.scheduler.cache.records import ClusterQueueNode, CohortNode, PendingWorkload, RootCohort
 from sluice.scheduler.cache.requests import FlavorOption
 from sluice.scheduler.cache.resource_node import ResourceNode, flavor_resource
+from sluice.scheduler.selectors import Labels
 from sluice.scheduler.types import BUILT_IN_QUEUES, ClusterQueueInfo, CohortInfo, FlavorInfo, Inactive
 
 _MAX_DEPTH = 64  # cohorts above a queue
@@ -22,7 +23,9 @@ _Listener = Callable[[RootCohort], None]
 
 class Hierarchy:
     def __init__(self, cache: Cache, on_invalidate: _Listener, on_rebuild: _Listener) -> None:
-        self.flavors: dict[str, FlavorInfo] = {}
+        self.declared_flavors: dict[str, FlavorInfo] = {}
+        self.flavors: dict[str, FlavorInfo] = {}  # the same, with node fit for those that have reserved nodes
+        self._reserved: Sequence[Labels] = ()
         self.queues: dict[str, ClusterQueueNode] = {}
         self.cohorts: dict[str, CohortNode] = {}
         self.pod_preemptors: list[ClusterQueueNode] = []  # the queues that preempt by pod priority
@@ -54,7 +57,19 @@ class Hierarchy:
                 self.pod_preemptors.append(queue)
         return queue
 
+    def set_reserved(self, nodes: Sequence[Labels]) -> None:
+        """Takes the labels of each node that work has to keep off."""
+        self._reserved = nodes
+        for name, flavor in self.declared_flavors.items():
+            self.set_flavor(name, flavor)
+
     def set_flavor(self, name: str, flavor: FlavorInfo | None) -> None:
+        if flavor is None:
+            self.declared_flavors.pop(name, None)
+        else:
+            self.declared_flavors[name], wanted = flavor, flavor.node_labels.items()
+            if not flavor.autoscaled and any(wanted <= labels.items() for labels in self._reserved):
+                flavor = replace(flavor, node_fit=True)
         if self.flavors.get(name) == flavor:
             return
         if flavor is None:

@@ -12,7 +12,7 @@ from sluice.scheduler.cache.user_limits import ApplicationQueue
 from sluice.scheduler.heap import LazyHeap, SortedItems, SortKey
 from sluice.scheduler.types import WorkloadInfo
 
-_DEPRIORITIZED = 2**34  # more than any priority and ageing can make up for
+_FAR = 2**34  # more than any priority and ageing can make up for
 
 # Where usage decides the order, the workloads of one LocalQueue or of one application move together.
 ShareGroup = LocalQueueUsage | ApplicationQueue | None
@@ -27,11 +27,13 @@ class QueueItem:
     sort_key: tuple[int, float, int, str]  # lower goes first
     eq_class: "EquivalenceClass[Self] | None" = field(default=None, kw_only=True)  # None outside the order
     deprioritized: bool = field(default=False, kw_only=True)  # by a budget
+    # It goes first while its NodeReservation lasts, or else a head that cannot use those nodes could keep them idle.
+    in_reservation: bool = field(default=False, kw_only=True)
 
     @property
     def base_priority(self) -> int:
         """Its rank in the queue before ageing."""
-        return self.workload.priority - _DEPRIORITIZED if self.deprioritized else self.workload.priority
+        return self.workload.priority + _FAR * (self.in_reservation - self.deprioritized)
 
 
 W = TypeVar("W", bound=QueueItem)
@@ -148,11 +150,17 @@ class PendingQueue(Generic[W]):
             entry.deprioritized = deprioritized
             self.set_boost(entry, boost)
 
+    def set_in_reservation(self, entry: W, in_reservation: bool) -> None:
+        if entry.in_reservation != in_reservation:
+            boost = -entry.sort_key[0] - entry.base_priority
+            entry.in_reservation = in_reservation
+            self.set_boost(entry, boost)
+
     def sort_key(self, entry: W) -> SortKey:
         if entry.eq_class and isinstance(application := entry.eq_class.share_group, ApplicationQueue):
             return -entry.base_priority, application.share, entry.sort_key
         if self.usage_based:
-            return int(entry.deprioritized), entry.local_queue.share, entry.sort_key
+            return entry.deprioritized - entry.in_reservation, entry.local_queue.share, entry.sort_key
         return ungrouped_sort_key(entry.sort_key)
 
     def first_of_each_class(self) -> Iterator[W]:

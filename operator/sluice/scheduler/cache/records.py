@@ -201,7 +201,9 @@ class Assignment:
     chosen: list[tuple[GroupRequest, FlavorOption]] = field(default_factory=list)
     resume: dict[Slot, int] = field(default_factory=dict)
     victims: list[Victim] = field(default_factory=list)
-    limited: bool = False  # a user limit refused it, so it holds up no other workload
+    limited: bool = (
+        False  # a user limit, a budget or its NodeReservation refused it, so it holds up no other workload
+    )
 
     # The rest is for a workload that may be placed on nodes. Pods are keys of the node cache.
     nodes_version: Hashable = None

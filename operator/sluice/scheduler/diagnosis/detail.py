@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from sluice.scheduler.backfill.easy import Backfill
+from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.records import PendingWorkload
 from sluice.scheduler.cache.requests import GroupRequest
 from sluice.scheduler.decisions import BudgetReport
 from sluice.scheduler.diagnosis.reasons import ReasonFinder
-from sluice.scheduler.flavorassigner.node_feasibility import why_never, why_not_now
+from sluice.scheduler.flavorassigner.node_feasibility import suitable_nodes, why_never, why_not_now
 from sluice.scheduler.flavorassigner.requests import requests_of
-from sluice.scheduler.types import FlavorResource, Key, Resources
+from sluice.scheduler.types import FlavorResource, Key, NodeReservationInfo, Resources
 
 
 class Shortfall(NamedTuple):
@@ -56,6 +57,7 @@ class Diagnosis:
     has_head_reservation: bool = False  # it is the head that its backfilling queue reserves room for
     head_starts_at: float | None = None  # if its queue reserves room for any workload
     budget: BudgetShortfall | None = None  # that holds or deprioritizes it
+    kept_off: tuple[NodeReservationInfo, ...] = ()  # the reservations that rule out nodes which would suit it
 
 
 def diagnose_briefly(reasons: ReasonFinder, entry: PendingWorkload) -> Diagnosis:
@@ -81,9 +83,17 @@ def diagnose(reasons: ReasonFinder, backfill: Backfill, entry: PendingWorkload) 
         rejections=rejections,
         nodes=nodes,
         quota_users=_quota_users(entry, needs, rejections) if lacks_quota else (),
+        kept_off=_kept_off(reasons.assumed_pods, entry) if nodes and not never_placed else (),
         has_head_reservation=reservation is not None and reservation.head is entry,
         head_starts_at=reservation.booking.start if reservation else None,
     )
+
+
+def _kept_off(assumed_pods: AssumedPods, entry: PendingWorkload) -> tuple[NodeReservationInfo, ...]:
+    reserved, accepted = assumed_pods.view(entry).reserved, assumed_pods.reservations.accepted
+    closed = reserved.closed if reserved else ()
+    suitable = suitable_nodes(assumed_pods.node_cache, entry) if closed else set()
+    return tuple(accepted[each.owner.key.name].spec for each in closed if not each.nodes.isdisjoint(suitable))
 
 
 def _rejections(entry: PendingWorkload, need: GroupRequest) -> Iterator[FlavorRejection]:

@@ -12,6 +12,7 @@ from sluice.scheduler.flavorassigner.assigner import MAX_CHOICES
 from sluice.scheduler.flavorassigner.placement_request import PlacementRequest
 from sluice.scheduler.flavorassigner.requests import clash, requests_of
 from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.nodes.filters.node import NodeFilter
 from sluice.scheduler.nodes.placement.gang import fit_generation, fits_when_empty, place
 from sluice.scheduler.nodes.types import FitError
 from sluice.scheduler.quantity import format_amount
@@ -46,6 +47,13 @@ def why_not_now(assumed_pods: AssumedPods, entry: PendingWorkload) -> str:
     return _fit_errors(assumed_pods, entry, FlavorQuota.available)
 
 
+def suitable_nodes(nodes: NodeCache, entry: PendingWorkload) -> set[str]:
+    """Returns the nodes that could take one of its pods if they were empty and not reserved."""
+    empty = nodes.emptied()
+    demands = [demand for _, request in _choices(nodes, entry, potential) for demand in request.demands]
+    return {node for demand in demands for node in NodeFilter.of(empty, demand).capacities(empty)}
+
+
 def _choices(
     nodes: NodeCache, entry: PendingWorkload, room: Room
 ) -> Iterator[tuple[tuple[str, ...], PlacementRequest]]:
@@ -73,7 +81,11 @@ def _fit_errors(assumed_pods: AssumedPods, entry: PendingWorkload, room: Room) -
     choices = list(_choices(view, entry, room))
     # The answer is cached, since explaining visits every node and each new member of the class asks again.
     watching = any(shape.depends_on_other_pods for shape in entry.workload.shapes())
-    key = fit_generation(assumed_pods.node_cache, depends_on_pods=watching), [names for names, _ in choices]
+    key = (
+        fit_generation(assumed_pods.node_cache, depends_on_pods=watching),
+        view.reserved,
+        [names for names, _ in choices],
+    )
     if requests.fit_errors is None or requests.fit_errors[0] != key:
         assumed_pods.count_search(len(choices))
         if not all(request.demands and request.find(view, ()) is None for _, request in choices):

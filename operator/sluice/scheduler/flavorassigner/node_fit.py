@@ -18,6 +18,9 @@ from sluice.scheduler.preemption.pod_priority import Candidates
 from sluice.scheduler.preemption.simulation import NodePreemptionSimulation
 from sluice.scheduler.types import Resources
 
+# Seconds that a preemptor allows for its victims to leave, when it asks whether it would end before a reservation.
+_PREEMPTION_DELAY = 120.0
+
 
 class NodeFitAssigner(FlavorAssigner):
     """Chooses flavors by quota, and chooses again without those whose nodes cannot hold the pods."""
@@ -131,7 +134,9 @@ class NodeFitAssigner(FlavorAssigner):
 
     def _preempt_by_priority(self, assignment: Assignment, request: PlacementRequest) -> bool:
         assumed_pods = self._assumed_pods
-        candidates = Candidates(assumed_pods, self._view, self.entry.workload, request.demands)
+        candidates = Candidates(
+            assumed_pods, self._view_after_victims(), self.entry.workload, request.demands
+        )
         if not (self.entry.has_preempted or candidates.may_suffice()):
             return False
         node_victims, leaving = self._node_victims(request)
@@ -145,9 +150,17 @@ class NodeFitAssigner(FlavorAssigner):
         self._finish(assignment, request, node_victims, leaving, keys)
         return True
 
+    def _view_after_victims(self) -> NodeCache:
+        """Nobody must be preempted for nodes that will be reserved by the time that they are free."""
+        if self.entry.has_preempted or not self._assumed_pods.reservations.accepted:
+            return self._view
+        return self._assumed_pods.view(self.entry, delay=_PREEMPTION_DELAY)
+
     def _node_victims(self, request: PlacementRequest) -> tuple[NodeVictims, list[RemovedPods]]:
         """Removes the pods that are leaving anyway, so that no other pod is preempted in their place."""
-        node_victims = NodeVictims(self._view, request.demands, self.entry.workload.min_resources)
+        node_victims = NodeVictims(
+            self._view_after_victims(), request.demands, self.entry.workload.min_resources
+        )
         leaving = [node_victims.remove_pods([key]) for key in self._assumed_pods.leaving()]
         self._assumed_pods.count_search()
         self._assumed_pods.allowance.extra += len(leaving)
@@ -186,6 +199,14 @@ def placed_now(assumed_pods: AssumedPods, assignment: Assignment) -> Assignment 
             return None
         placement = assignment.placement
     return replace(assignment, placement=placement, short=set(), victims=[], awaited=())
+
+
+def is_too_late(assumed_pods: AssumedPods, assignment: Assignment) -> bool:
+    """Returns whether so much time has passed since it was placed that it would now outlast a reservation's start."""
+    reservations, workload = assumed_pods.reservations, assignment.entry.workload
+    reserved = reservations.seen_by(workload, reservations.now, workload.run_limit)
+    nodes = (node for placed in (assignment.placement or {}).values() for node in placed.nodes)
+    return reserved is not None and any(map(reserved.rejection, nodes))
 
 
 def has_lost_nodes(assumed_pods: AssumedPods, assignment: Assignment) -> bool:

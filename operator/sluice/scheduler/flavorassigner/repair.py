@@ -7,6 +7,7 @@ from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.hierarchy import Hierarchy
 from sluice.scheduler.cache.records import PodSetPlacement, PodSetPlacements
 from sluice.scheduler.flavorassigner.placement_request import PlacementRequest, is_placed
+from sluice.scheduler.nodes.booking import ReservedNodes
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.node import NodeFilter
 from sluice.scheduler.nodes.node_info import AssumedPod, PodInfo
@@ -24,7 +25,9 @@ class PlacementRepair:
         workload: WorkloadInfo,
         admission: AdmissionInfo,
         movable: Mapping[str, Collection[int]],
+        reserved: ReservedNodes | None,
     ) -> None:
+        self._cache = assumed_pods.node_cache.with_reserved(reserved)
         self._assumed_pods, self._workload, self._admission = assumed_pods, workload, admission
         self._missing: set[str] = set()
         self._before: dict[int, PodSetPlacement] = {}  # a rank without a node has an empty name
@@ -54,7 +57,7 @@ class PlacementRepair:
         """`pods` are the keys of the workload's bound pods."""
         if self._is_intact():
             return self._admission
-        cache, request = self._assumed_pods.node_cache, self._request
+        cache, request = self._cache, self._request
         planned = [assumed for movable in self._movable for assumed in movable.values()]
         stranded = [k for k in pods if (pod := cache.pod_info(k)) and not cache.node_info(pod.node).ready]
         view = cache.without([*planned, *stranded, *self._workload.bookings])
@@ -70,8 +73,8 @@ class PlacementRepair:
         return self._move(view, bad)
 
     def _is_intact(self) -> bool:
-        """Returns whether each movable pod is on a node that suits it and is not overfull. It needs no snapshot."""
-        cache = self._assumed_pods.node_cache
+        """Returns whether each movable pod is on a node that suits it and is not overfull."""
+        cache = self._cache
         for demand, nodes, movable in zip(self._request.demands, self._nodes, self._movable, strict=True):
             for at, assumed in movable.items():
                 if (pod := cache.pod_info(assumed)) is None or pod.node != nodes[at]:

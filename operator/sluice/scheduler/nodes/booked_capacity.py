@@ -1,7 +1,7 @@
 """Holds capacity for a ProvisioningRequest until its pods arrive.
 
 Each pod that consumes the request replaces one stand-in of its `Booking`. kube-scheduler knows nothing of bookings and
-may bind other pods to their nodes, so `repair` moves a booking whose nodes are overcommitted or gone.
+may bind other pods to their nodes, so `repair` moves a booking whose nodes are overcommitted, reserved or gone.
 """
 
 from collections import Counter
@@ -191,7 +191,8 @@ class BookedCapacity:
     def _repair(self, booking: _BookedRequest) -> None:
         wanted, usable = booking.consumed.unclaimed(), self._cache.map_nodes("usable", _can_keep_booking)
         short = any(len(booked) < d.count for booked, d in zip(booking.pods, wanted, strict=True))
-        lost = any(not usable.keys() >= set(booked.values()) for booked in booking.pods)
+        nodes, reserved = {node for booked in booking.pods for node in booked.values()}, self._cache.reserved
+        lost = not usable.keys() >= nodes or (reserved and any(map(reserved.rejection, nodes)))
         if (short and booking.tried_at != self._cache.freed_generation) or lost:
             self._remove_pods(booking)
             self._add_pods(booking, place_most(self._cache, wanted))

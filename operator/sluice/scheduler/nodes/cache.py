@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Generic, TypeVar
 
-from sluice.scheduler.nodes.booking import Booking, Owner
+from sluice.scheduler.nodes.booking import Booking, Owner, ReservedNodes
 from sluice.scheduler.nodes.cow_dict import CopyOnWriteDict
 from sluice.scheduler.nodes.dra import ClaimSpec, DeviceClass, DeviceIndex, ResourceClaim, ResourceSlice
 from sluice.scheduler.nodes.memo import NodeMemo
@@ -55,6 +55,9 @@ class NodeCache:
         self.claim_templates = CopyOnWriteDict[Key, ClaimSpec]()
         self.budgets = CopyOnWriteDict[Key, DisruptionBudget]()
         self.bookings = CopyOnWriteDict[Owner, Booking]()
+        self.reserved: ReservedNodes | None = (
+            None  # as work without a run limit finds them, unless this is a view
+        )
         self._pods = CopyOnWriteDict[Hashable, PodInfo]()
         self._evicted = CopyOnWriteDict[Hashable, bool]()  # only pods that have ResourceClaims
         self._all_evicted = False
@@ -68,6 +71,7 @@ class NodeCache:
         self.generation = 0  # advances with every change
         self.freed_generation = 0  # advances whenever capacity may have been freed or added
         self.layout_generation = 0  # advances with nodes, volumes and devices, but not with pods
+        self.nodes_generation = 0  # advances with the nodes alone
 
     def snapshot(self) -> "NodeCache":
         """Returns a cheap, independent copy: no change to either reaches the other."""
@@ -90,7 +94,7 @@ class NodeCache:
         return other
 
     def emptied(self) -> "NodeCache":
-        """Returns a snapshot with no pods and no device in use."""
+        """Returns a snapshot with no pods, no bookings and no device in use."""
         if self._empty_nodes.value is None:
             self._empty_nodes.value = NodeCache()
             for info in self.node_infos():
@@ -98,7 +102,7 @@ class NodeCache:
         other, empty = self.snapshot(), self._empty_nodes.value.snapshot()
         other._slots, other._infos, other._generations = empty._slots, empty._infos, empty._generations
         other._pods, other._unused_slots, other._memo = empty._pods, [], empty._memo
-        other.bookings, other._all_evicted = empty.bookings, True
+        other.bookings, other.reserved, other._all_evicted = empty.bookings, None, True
         return other
 
     # Nodes and pods
@@ -108,7 +112,7 @@ class NodeCache:
         if info.node != node:
             self._store(info.with_node(node))
             self._empty_nodes = _Lazy()
-            self.layout_generation = self.freed_generation = self.generation
+            self.nodes_generation = self.layout_generation = self.freed_generation = self.generation
 
     def add_pod(self, key: Hashable, pod: PodInfo) -> None:
         """Replaces any pod with this key. Nothing is checked, so the node may be unknown or full."""
@@ -201,6 +205,19 @@ class NodeCache:
             self.bookings.put(owner, None)
             for key in booking.pods:
                 self.remove_pod(key)
+
+    def set_reserved(self, reserved: ReservedNodes | None) -> None:
+        if reserved != self.reserved:
+            self.reserved = reserved
+            self.layout_generation = self.freed_generation = self.generation = _next_generation()
+
+    def with_reserved(self, reserved: ReservedNodes | None) -> "NodeCache":
+        """Returns this cache if it rules out the same nodes already, and otherwise a snapshot."""
+        if reserved == self.reserved:
+            return self
+        other = self.snapshot()
+        other.reserved = reserved
+        return other
 
     # Namespaces, volumes, devices and PodDisruptionBudgets
 

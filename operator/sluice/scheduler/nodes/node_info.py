@@ -37,6 +37,7 @@ class PodInfo(NamedTuple):
     name: str = ""  # empty if it cannot be preempted: a static pod, or one that is not bound
     priority: int = 0
     grace_ends_at: float = math.inf  # finite only for a terminating pod
+    daemon: bool = False  # a DaemonSet's, so that it belongs on its node whatever else runs there
 
 
 class AssumedPod(NamedTuple):

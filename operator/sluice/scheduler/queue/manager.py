@@ -156,7 +156,11 @@ class QueueManager:
         group = entry.local_queue if queue.order.usage_based else application
         excluded = cache.is_excluded(entry)
         entry.budgets = cache.budgets.names_for(entry) if cache.budgets.meters else ()
-        queue.order.add(entry, _equivalence_key(entry, group, excluded), group, excluded)
+        key, reservations = _equivalence_key(entry, group, excluded), self._assumed_pods.reservations
+        if (name := entry.workload.node_reservation) or (reservations.accepted and entry.may_be_placed):
+            queue.order.set_in_reservation(entry, reservations.standing(entry.workload) == "Inside")
+            key = key, name, entry.in_reservation, entry.workload.run_limit
+        queue.order.add(entry, key, group, excluded)
         if entry.budgets or entry.deprioritized:
             self.join_budgets(entry)
         cache.mark_changed(queue, entry.local_queue)

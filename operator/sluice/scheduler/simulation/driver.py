@@ -26,7 +26,7 @@ class Started(NamedTuple):
 class Stopped(NamedTuple):
     at: float
     workload: WorkloadInfo
-    preemptor: Key | None  # None if it came to its end, and a name without a namespace if a budget drained it
+    preemptor: Key | None  # None if it came to its end, and a name without a namespace after a `Drain`
 
 
 class _Run(NamedTuple):
@@ -133,7 +133,7 @@ class SimulationDriver:
         self._drains[key := decision.key] += 1
         if self._drains[key] >= _MOST_DRAINS:
             self._runs[key] = self._runs[key]._replace(returns=False)
-        return self._stop(key, Key("", decision.budget))
+        return self._stop(key, Key("", decision.by))
 
     def _stop(self, key: Key, preemptor: Key | None) -> Stopped:
         scheduler, run = self._scheduler, self._runs.pop(key)

@@ -21,6 +21,7 @@ from sluice.tools.cli.commands import (
     listing,
     migrate,
     queues,
+    reserve,
     run,
     sandbox,
     simulate,
@@ -37,6 +38,7 @@ app.command()(init.init)
 app.command()(dashboard.tree)
 app.command()(explain.explain)
 app.command()(wait.wait)
+app.command()(reserve.reserve)
 app.command()(usage.usage)
 app.command()(history.history)
 app.command()(dashboard.dashboard)

@@ -34,6 +34,8 @@ def local_explainer(
     cluster.quota_shares.sync(at_once=True)
     for key in unrelated_workloads(cluster, only) if only else ():
         cluster.workload_sync.dirty.discard(key)
+    if cluster.node_reservations.specs:  # They decide which Workloads are placed.
+        finish(cluster.scheduler.catch_up(now))
     if cache:
         cache.begin(cluster)
     for key in cluster.unsynced() if sees_queues(forbidden) else ():

@@ -15,6 +15,8 @@ def unrelated_workloads(cluster: ClusterCopy, asked: Set[Key]) -> list[Key]:
         return []  # A gang is placed on nodes whatever its flavor.
     if cluster.budgets.specs:
         return []  # A budget may span root cohorts, and counts what their work uses.
+    if cluster.node_reservations.specs:
+        return []  # A reservation turns node fit on.
     queue_sync, others = cluster.queue_sync, [key for key in cluster.unsynced() if key not in asked]
     own = {_queue(cluster, key) for key in asked} if others else set()
     if not own or "" in own:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from sluice.scheduler.nodes.booking import ReservedNodes
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.dynamic_resources import dra_backed_resources
 from sluice.scheduler.nodes.filters.volumes import bound_volumes
@@ -42,6 +43,7 @@ class NodeFilter(NamedTuple):
     volume_affinity: tuple[NodeTerms, ...]
     levels: tuple[str, ...]
     dra_backed: tuple[str, ...]  # requested resources that devices provide if a node does not advertise them
+    reserved: ReservedNodes | None
 
     @staticmethod
     def of(cache: NodeCache, demand: PodSetDemand) -> "NodeFilter":
@@ -56,6 +58,7 @@ class NodeFilter(NamedTuple):
             tuple(terms for volume in bound_volumes(cache, shape) for terms in volume.node_affinity),
             demand.topology.levels if demand.topology else (),
             tuple(resource for resource, _ in shape.requests if resource in dra_backed),
+            cache.reserved,
         )
 
     def rejection(self, info: NodeInfo) -> str | None:
@@ -80,7 +83,7 @@ class NodeFilter(NamedTuple):
         for port in self.host_ports:
             if any(map(port.conflicts, info.ports)):
                 return f"host port {port.port}"
-        return None
+        return self.reserved.rejection(node.name) if self.reserved else None
 
     def capacity(self, info: NodeInfo) -> NodeCapacity | None:
         """Returns None if no pod fits. A pod with extended resources ranks nodes by those alone."""

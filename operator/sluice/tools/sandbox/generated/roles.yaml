@@ -138,7 +138,7 @@ rules:
     resources: [usagetotals]
     verbs: [get, list, watch, delete]
   - apiGroups: [sluice.dev]
-    resources: [budgets]
+    resources: [budgets, nodereservations]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
 # Source: sluice/templates/rbac-people.yaml
@@ -206,7 +206,7 @@ rules:
     resources: [deviceclasses, devicetaintrules, resourceslices, resourceclaims, resourceclaimtemplates]
     verbs: [list]
   - apiGroups: [sluice.dev]
-    resources: [budgets, usagetotals]
+    resources: [budgets, nodereservations, usagetotals]
     verbs: [list]
   - apiGroups: [visibility.sluice.dev]
     resources: [configurations]

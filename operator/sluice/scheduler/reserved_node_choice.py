@@ -1,0 +1,103 @@
+"""Gives each NodeReservation its nodes, or refuses it. No node is given to two whose times overlap.
+
+A reservation that has been accepted keeps its nodes for as long as they work. If it loses some and finds no others, it
+holds the rest. Only a new one, or one whose times or nodes were edited, can be refused.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sluice.scheduler.cache.assumed_pods import AssumedPods
+from sluice.scheduler.nodes.placement.closest_nodes import Occupancy, closest_nodes
+from sluice.scheduler.pod_shape import HOSTNAME
+from sluice.scheduler.types import FlavorInfo, Inactive, NodeReservationInfo
+
+_ZONES = ("topology.kubernetes.io/zone",)  # the levels of nodes whose flavor has no topology
+
+
+class Request(NamedTuple):
+    spec: NodeReservationInfo
+    earlier: Sequence[str]  # the nodes that it has had
+    settled: bool  # it was accepted as it is now
+
+
+@dataclass(slots=True)
+class ReservedNodeChoice:
+    _assumed_pods: AssumedPods
+    _flavors: Mapping[str, FlavorInfo]
+    _now: float
+
+    def choose(self, requests: Iterable[Request]) -> dict[str, Sequence[str] | Inactive]:
+        """The edited go first, so that an edit loses no node to another's replacement. The new go last."""
+        ordered = sorted(requests, key=lambda r: (not r.earlier, r.settled, r.spec.created_at, r.spec.name))
+        held = {each.spec.name: (each.spec, each.earlier) for each in ordered if each.settled}
+        outcomes: dict[str, Sequence[str] | Inactive] = {}
+        for request in ordered:
+            spec = request.spec
+            held.pop(spec.name, None)
+            overlapping = (
+                (o, nodes) for o, nodes in held.values() if o.start < spec.end and spec.start < o.end
+            )
+            taken = {node: other for other, nodes in overlapping for node in nodes}
+            outcomes[spec.name] = outcome = self._nodes_for(request, taken)
+            if not isinstance(outcome, Inactive):
+                held[spec.name] = spec, outcome
+        return outcomes
+
+    def _nodes_for(self, request: Request, taken: Mapping[str, NodeReservationInfo]) -> list[str] | Inactive:
+        (spec, earlier, settled), cache = request, self._assumed_pods.node_cache
+        wanted = frozenset(spec.node_selector.items())
+        matching = set(cache.map_nodes(("labelled", wanted), lambda info: info.labels.items() >= wanted))
+        if not (matching or settled):
+            return Inactive("NoMatchingNodes", "No node matches its nodeSelector")
+        free = matching - taken.keys()
+        if spec.node_count is None:
+            return sorted(free) if settled or free == matching else _overlap(matching, taken)
+        still = [node for node in earlier if node in free]
+        kept = [node for node in still if not self.has_failed(spec, node)][: spec.node_count]
+        usable = {node for node in matching if cache.node_info(node).schedulable}.difference(kept)
+        missing, spare = spec.node_count - len(kept), usable & free
+        if len(usable) < missing and not settled:
+            have = f"{len(usable) + len(kept)} of the {len(matching)} that match its nodeSelector"
+            return Inactive(
+                "TooFewNodes", f"It asks for {spec.node_count}, but {have} are ready and uncordoned"
+            )
+        if len(spare) < missing and not settled:
+            return _overlap(usable, taken)
+        if missing and spare:
+            candidates = {node: self._occupancy(node) for node in spare}
+            needed_at = max(spec.start, self._now)
+            kept += closest_nodes(cache, candidates, missing, needed_at, kept, self._levels(min(spare)))
+        # A failed node that nothing replaces stays reserved, since it may come back.
+        return sorted(list(dict.fromkeys(kept + still))[: spec.node_count])
+
+    def has_failed(self, spec: NodeReservationInfo, node: str) -> bool:
+        """Maintenance is expected to cordon its nodes, and to shut them down once it has started."""
+        info = self._assumed_pods.node_cache.node_info(node)
+        return not (info.schedulable if spec.queues else info.ready or spec.start <= self._now)
+
+    def _occupancy(self, node: str) -> Occupancy:
+        ends = [
+            owner.ends_at if owner else -math.inf if pod.terminating else math.inf
+            for pod, owner in self._assumed_pods.occupants(node)
+        ]
+        return Occupancy(max(ends, default=-math.inf), len(ends))
+
+    def _levels(self, node: str) -> Sequence[str]:
+        labels = self._assumed_pods.node_cache.node_info(node).labels
+        for _, flavor in sorted(self._flavors.items()):
+            if flavor.levels and flavor.node_labels.items() <= labels.items():
+                return [level for level in flavor.levels if level != HOSTNAME]
+        return _ZONES
+
+
+def _overlap(wanted: set[str], taken: Mapping[str, NodeReservationInfo]) -> Inactive:
+    node = min(shared := wanted & taken.keys())
+    other = taken[node]
+    more = f" and {len(shared) - 1} more are" if len(shared) > 1 else " is"
+    return Inactive(
+        "Overlapping",
+        f"Of the nodes that it needs, {node}{more} reserved already: NodeReservation {other.name} lasts {other.period}",
+    )
