@@ -6,7 +6,7 @@ both. A placement looks at every node that has room, so these costs are expected
 
 import time
 
-from benchmarks.scheduler_load import LONGEST_CALL_MS, Load, collect_as_the_operator_does
+from benchmarks.scheduler_load import GI, LONGEST_CALL_MS, Load, collect_as_the_operator_does
 from benchmarks.targets import Targets
 from sluice.scheduler.decisions import Admit, Preempt, PreemptPods
 from sluice.scheduler.nodes.node_info import Node, PodInfo
@@ -21,6 +21,7 @@ from sluice.scheduler.types import (
     ResourceGroupInfo,
 )
 
+GPU = "nvidia.com/gpu"
 NODES = 5000
 POOL = 100  # nodes that the queue's workloads select, and fill
 WAITING = 2000
@@ -95,6 +96,32 @@ class Cluster(Load):
         return count, (time.process_time() - start) / count * 1000, self.longest_call * 1000
 
 
+class GpuCluster(Cluster):
+    """Nodes of 8 GPUs, which pods of 40 shapes have half filled. No two nodes have the same memory."""
+
+    def __init__(self, size):
+        super().__init__(0)
+        for number in range(size):
+            name = f"n{number}"
+            allocatable = {"cpu": 96_000, "memory": 768 * GI - number, GPU: 8, "pods": 110}
+            self.scheduler.nodes.set_node(name, Node(name, allocatable))
+            for index in range(3):
+                self.scheduler.nodes.add_pod((name, index), PodInfo(name, self.any_shape()))
+
+    def any_shape(self):
+        kind = self.dice.randrange(40)
+        return PodShape((("cpu", 4000 + 500 * kind), ("memory", 32 * GI), (GPU, 1 + (kind % 4 == 0))))
+
+    def admit_anywhere(self):
+        for _ in range(EVENTS):
+            self.submit(UNQUEUED, (PodSetInfo("main", 1, {}, self.any_shape()),))
+        return len(self.decide(Admit))
+
+
+GPU_ROWS = {
+    "Admissions of 40 new shapes with GPUs": GpuCluster.admit_anywhere,
+    "Admissions of the same shapes again": GpuCluster.admit_anywhere,
+}
 ROWS = {
     "Admissions to a pool of 100 nodes": Cluster.admit,
     "Admissions to any node": Cluster.admit_anywhere,
@@ -109,12 +136,17 @@ ROWS = {
 
 def main():
     collect_as_the_operator_does()
-    small, large = Cluster(NODES // 10), Cluster(NODES)
     title = f"On {NODES:,} nodes"
     print(
         f"{title:<38}{'Count':>7}{'ms each':>9}{'A tenth':>9}{'Ratio':>7}{'Longest call':>14} (aim: {LONGEST_CALL_MS})"
     )
-    for title, run in ROWS.items():
+    report(Cluster, ROWS)
+    report(GpuCluster, GPU_ROWS)
+
+
+def report(kind, rows):
+    small, large = kind(NODES // 10), kind(NODES)
+    for title, run in rows.items():
         (_, tenth, _), (count, each, longest) = small.measure(run), large.measure(run)
         verdict = Targets.aim(longest <= LONGEST_CALL_MS)
         print(

@@ -16,11 +16,13 @@ from typing import Generic, TypeVar
 from sluice.scheduler.nodes.booking import Booking, Owner, ReservedNodes
 from sluice.scheduler.nodes.cow_dict import CopyOnWriteDict
 from sluice.scheduler.nodes.dra import ClaimSpec, DeviceClass, DeviceIndex, ResourceClaim, ResourceSlice
+from sluice.scheduler.nodes.fragmentation import PodMix, fewest_devices, mix_of
 from sluice.scheduler.nodes.memo import NodeMemo
 from sluice.scheduler.nodes.node_info import DisruptionBudget, Node, NodeInfo, PodInfo, Volume, VolumeClaim
+from sluice.scheduler.nodes.room import room_of
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.selectors import Labels
-from sluice.scheduler.types import Key
+from sluice.scheduler.types import Amounts, Key
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
@@ -61,6 +63,10 @@ class NodeCache:
         self._pods = CopyOnWriteDict[Hashable, PodInfo]()
         self._evicted = CopyOnWriteDict[Hashable, bool]()  # only pods that have ResourceClaims
         self._all_evicted = False
+        self._device_pods = CopyOnWriteDict[Amounts, int]()  # how many pods with devices have these requests
+        self._mix: _Lazy[PodMix] = _Lazy()
+        self._pod_count = 0
+        self._sorted_names: _Lazy[list[str]] = _Lazy()
         self._slots = CopyOnWriteDict[str, int]()  # each node's index in the next two lists; see memo.py
         self._infos: list[NodeInfo] = []
         self._generations: list[int] = []
@@ -98,11 +104,13 @@ class NodeCache:
         if self._empty_nodes.value is None:
             self._empty_nodes.value = NodeCache()
             for info in self.node_infos():
-                self._empty_nodes.value._store(NodeInfo(info.name, info.node, info.labels, {}, {}, ()))
+                room = info.room and room_of(info.allocatable, {})
+                self._empty_nodes.value._store(NodeInfo(info.name, info.node, info.labels, {}, {}, (), room))
         other, empty = self.snapshot(), self._empty_nodes.value.snapshot()
         other._slots, other._infos, other._generations = empty._slots, empty._infos, empty._generations
         other._pods, other._unused_slots, other._memo = empty._pods, [], empty._memo
         other.bookings, other.reserved, other._all_evicted = empty.bookings, None, True
+        other._device_pods, other._mix, other._pod_count = empty._device_pods, empty._mix, 0
         return other
 
     # Nodes and pods
@@ -111,7 +119,7 @@ class NodeCache:
         info = self.node_info(name)
         if info.node != node:
             self._store(info.with_node(node))
-            self._empty_nodes = _Lazy()
+            self._empty_nodes, self._sorted_names = _Lazy(), _Lazy()
             self.nodes_generation = self.layout_generation = self.freed_generation = self.generation
 
     def add_pod(self, key: Hashable, pod: PodInfo) -> None:
@@ -121,7 +129,9 @@ class NodeCache:
             return
         if old is not None:
             self._store(self.node_info(old.node).without_pod(key))
+            self._count(old, -1)
         self._store(self.node_info(pod.node).with_pod(key, pod))
+        self._count(pod, 1)
         self._pods.put(key, pod)
         self._evicted.put(key, None)
         if old is not None and _footprint(old) != _footprint(pod):
@@ -137,6 +147,7 @@ class NodeCache:
         if old is not None:
             self._pods.put(key, None)
             self._store(self.node_info(old.node).without_pod(key))
+            self._count(old, -1)
             self.freed_generation = self.generation
         return old
 
@@ -174,6 +185,27 @@ class NodeCache:
         with the same key, on any snapshot, changes the returned mapping in place.
         """
         return self._memo.read(key, compute, self._infos, self._generations)
+
+    def mix(self) -> PodMix:
+        """Returns the mix of the pods that have devices."""
+        if self._mix.value is None:
+            self._mix.value = mix_of(self._device_pods.items())
+        return self._mix.value
+
+    def sample(self, stride: int) -> list[str]:
+        """Returns the name of one node in every `stride`. Each new pod moves the sample on to other nodes."""
+        if self._sorted_names.value is None:
+            self._sorted_names.value = sorted(info.name for info in self.node_infos())
+        return self._sorted_names.value[self._pod_count % stride :: stride]
+
+    def _count(self, pod: PodInfo, sign: int) -> None:
+        requests = pod.shape.requests
+        self._pod_count += sign
+        if fewest_devices(requests):
+            before = self._device_pods.get(requests) or 0
+            self._device_pods.put(requests, before + sign or None)
+            if before.bit_length() != (before + sign).bit_length():
+                self._mix = _Lazy()
 
     def _store(self, info: NodeInfo) -> None:
         slot = self._slots.get(info.name)

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from sluice.scheduler.nodes.room import Room, room_after, room_of
 from sluice.scheduler.pod_shape import NODE_NAME, HostPort, PodShape
 from sluice.scheduler.selectors import Labels, Selector, TaintInfo, selects
 from sluice.scheduler.types import Key
@@ -77,6 +78,7 @@ class NodeInfo(NamedTuple):
     pods: Mapping[Hashable, PodInfo]
     requested: Mapping[str, int]  # includes `pods`
     ports: tuple[HostPort, ...]
+    room: Room | None = None  # None if it has no devices
 
     @staticmethod
     def unknown(name: str) -> "NodeInfo":
@@ -98,18 +100,23 @@ class NodeInfo(NamedTuple):
         return max(0, self.allocatable.get(resource, 0) - self.requested.get(resource, 0))
 
     def with_node(self, node: Node | None) -> "NodeInfo":
-        return self._replace(node=node, labels={**node.labels, NODE_NAME: node.name} if node else {})
+        if node is None:
+            return self._replace(node=None, labels={}, room=None)
+        labels, room = {**node.labels, NODE_NAME: node.name}, room_of(node.allocatable, self.requested)
+        return self._replace(node=node, labels=labels, room=room)
 
     def with_pod(self, key: Hashable, pod: PodInfo) -> "NodeInfo":
         pods, ports = {**self.pods, key: pod}, self.ports + pod.shape.host_ports
-        return NodeInfo(self.name, self.node, self.labels, pods, self._requested_plus(pod, 1), ports)
+        room = self.room and room_after(self.room, pod.shape.requests, 1)
+        return NodeInfo(self.name, self.node, self.labels, pods, self._requested_plus(pod, 1), ports, room)
 
     def without_pod(self, key: Hashable) -> "NodeInfo":
         pods, ports = dict(self.pods), self.ports
         pod = pods.pop(key)
         if pod.shape.host_ports:
             ports = tuple(port for other in pods.values() for port in other.shape.host_ports)
-        return NodeInfo(self.name, self.node, self.labels, pods, self._requested_plus(pod, -1), ports)
+        room = self.room and room_after(self.room, pod.shape.requests, -1)
+        return NodeInfo(self.name, self.node, self.labels, pods, self._requested_plus(pod, -1), ports, room)
 
     def _requested_plus(self, pod: PodInfo, sign: int) -> dict[str, int]:
         requested = dict(self.requested)

@@ -8,6 +8,7 @@ from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.dynamic_resources import dra_backed_resources
 from sluice.scheduler.nodes.filters.volumes import bound_volumes
 from sluice.scheduler.nodes.node_info import NodeInfo, NodeTerms, matches_terms
+from sluice.scheduler.nodes.room import Room
 from sluice.scheduler.nodes.types import PodSetDemand
 from sluice.scheduler.pod_shape import HostPort
 from sluice.scheduler.selectors import Labels, TaintInfo, TolerationInfo, untolerated
@@ -16,12 +17,13 @@ _CORDON = (TaintInfo("node.kubernetes.io/unschedulable"),)
 
 
 class NodeCapacity(NamedTuple):
-    """How many pods of one shape fit on a node. These sort so that the node to fill first comes first."""
+    """How many pods of one shape fit on a node. These sort by best fit, which settles ties in packing.py."""
 
     wastes_accelerators: bool  # the node has extended resources, and the pod uses none
     free_share: float  # of the resources that the pod requests, so that used nodes fill before empty ones
     pods: int
     node: str
+    room: Room | None
 
 
 def selects_node(selector: tuple[tuple[str, str], ...], affinity: NodeTerms | None, labels: Labels) -> bool:
@@ -109,9 +111,9 @@ class NodeFilter(NamedTuple):
         if self.host_ports:
             pods = 1
         if extended:
-            return NodeCapacity(False, extended_shares / extended, pods, info.name)
-        wastes = any(total and "/" in resource for resource, total in allocatable.items())
-        return NodeCapacity(wastes, shares / (len(self.requests) or 1), pods, info.name)
+            return NodeCapacity(False, extended_shares / extended, pods, info.name, info.room)
+        wastes = info.room is not None
+        return NodeCapacity(wastes, shares / (len(self.requests) or 1), pods, info.name, info.room)
 
     def capacities(self, cache: NodeCache) -> Mapping[str, NodeCapacity]:
         return cache.map_nodes(self, self.capacity)

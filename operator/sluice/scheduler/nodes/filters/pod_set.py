@@ -6,6 +6,7 @@ what fits on other nodes. Such pods are placed one at a time, with the filters u
 """
 
 import heapq
+import math
 from collections import Counter, deque
 from collections.abc import Collection, Iterable
 from functools import cached_property
@@ -13,6 +14,7 @@ from functools import cached_property
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.dynamic_resources import Allocator
 from sluice.scheduler.nodes.filters.node import NodeCapacity, NodeFilter
+from sluice.scheduler.nodes.filters.packing import Packing
 from sluice.scheduler.nodes.filters.pod_affinity import PodAffinityFilter
 from sluice.scheduler.nodes.filters.volumes import VolumeFilter
 from sluice.scheduler.nodes.node_info import NodeInfo
@@ -56,7 +58,9 @@ class PodSetFilter:
             elif self._volumes.attachments and not self._volumes.attachable(info):
                 self.ruled_out["the limit on attached volumes"] += 1
             elif capacity.pods > 1 and self.affinity.allows_only_one(info.labels):
-                feasible[node] = NodeCapacity(capacity.wastes_accelerators, capacity.free_share, 1, node)
+                feasible[node] = NodeCapacity(
+                    capacity.wastes_accelerators, capacity.free_share, 1, node, capacity.room
+                )
             else:
                 feasible[node] = capacity
         return feasible
@@ -78,19 +82,27 @@ class PodSetFilter:
         return feasible
 
     def fill(self, capacities: Iterable[NodeCapacity], count: int, *, evenly: bool = False) -> list[str]:
-        """Returns a node for each pod that fits, up to `count`. It packs tightly, or takes the nodes in turn."""
+        """Returns a node for each pod that fits, up to `count`. It goes by best fit, or takes the nodes in turn."""
         if self.interdependent or evenly:
-            return self._fill_one_by_one(capacities, count, evenly)
+            order = (lambda c: (c.wastes_accelerators, -c.pods, c.node)) if evenly else None
+            return self._fill_one_by_one(sorted(capacities, key=order), count, evenly)
         nodes: list[str] = []
         for capacity in heapq.nsmallest(count, capacities):
             nodes += [capacity.node] * min(capacity.pods, count - len(nodes))
         return nodes
 
+    def pack(self, packing: Packing, count: int) -> list[str]:
+        """Does what `fill` does with the candidates, but first takes those whose devices stay most usable."""
+        if not self.interdependent:
+            return packing.fill(self.candidates)
+        scores, order = packing.scores(self.candidates), sorted(self.candidates.values())
+        order.sort(key=lambda capacity: scores.get(capacity.node, math.inf))
+        return self._fill_one_by_one(order, count, evenly=False)
+
     def _fill_one_by_one(self, capacities: Iterable[NodeCapacity], count: int, evenly: bool) -> list[str]:
         # Nodes in the same spread domains share a queue. Spread allows all of them or none, so only its head is asked.
         queues: dict[tuple[str, ...], deque[tuple[NodeInfo, int]]] = {}
-        order = (lambda c: (c.wastes_accelerators, -c.pods, c.node)) if evenly else None
-        for capacity in sorted(capacities, key=order):
+        for capacity in capacities:
             info = self.cache.node_info(capacity.node)
             domains = tuple(info.labels[spread.topology_key] for spread in self.shape.spread)
             queues.setdefault(domains, deque()).append((info, capacity.pods))

@@ -2,9 +2,11 @@
 
 The levels of a Topology, such as block and rack, make a tree whose leaves are nodes. Counts of the pods that
 fit are summed from the leaves up. The pod set takes the tightest domain that holds it, to keep large domains
-free for large gangs, and then uses as few children as it can at each level on the way down.
+free for large gangs, and then uses as few children as it can at each level on the way down. Between
+equally tight domains, it takes the one whose devices stay more usable.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -42,25 +44,35 @@ class Domain:
     unsliced_pods: int = 0  # how many would fit without slices
     children: list["Domain"] = field(default_factory=list)
     leaf: NodeCapacity | None = None
+    score: float = math.inf  # the best of its nodes' scores from packing.py
 
-    def tightness(self) -> tuple[int, int, DomainPath]:
-        return self.pods, self.unsliced_pods, self.path
+    def tightness(self) -> tuple[int, int, float, DomainPath]:
+        return self.pods, self.unsliced_pods, self.score, self.path
 
     def capacities(self) -> list[NodeCapacity]:
         return [self.leaf] if self.leaf else [leaf for child in self.children for leaf in child.capacities()]
 
 
 class DomainTree:
-    def __init__(self, cache: NodeCache, request: TopologyRequest, leaves: Iterable[NodeCapacity]) -> None:
+    def __init__(
+        self,
+        cache: NodeCache,
+        request: TopologyRequest,
+        leaves: Iterable[NodeCapacity],
+        scores: Mapping[str, float] | None = None,
+    ) -> None:
         self._request = request
         paths = _node_paths(cache, request.levels)
-        layer = [Domain(paths[leaf.node], leaf.pods, leaf.pods, leaf=leaf) for leaf in leaves]
+        score = (scores or {}).get
+        layer = [Domain(paths[c.node], c.pods, c.pods, [], c, score(c.node, math.inf)) for c in leaves]
         self._layers = [layer]  # by depth; depth 0 is the whole topology
         for depth in reversed(range(len(request.levels) + 1)):
             parents: dict[DomainPath, Domain] = {}
             for child in layer:
                 path = child.path[:depth]
-                parent = parents.get(path) or parents.setdefault(path, Domain(path))
+                parent = parents.get(path) or parents.setdefault(path, Domain(path, score=child.score))
+                if child.score < parent.score:
+                    parent.score = child.score
                 parent.children.append(child)
                 parent.pods += child.pods
                 parent.unsliced_pods += child.unsliced_pods

@@ -1,9 +1,10 @@
 """Searches for nodes for several pod sets at once.
 
 Demands that may have to share a domain form a group. The search places one group after another, greedily, the
-most constrained first. If that fails, it tries a few other orders, then spreads the pods evenly instead of
-packing them, and for a small gang finally backtracks pod by pod. Packing is NP-hard, so each stage is bounded,
-and a tight gang of many shapes may be refused although some arrangement exists.
+most constrained first, where they leave most devices usable. If that fails, it goes by best fit and tries a few
+other orders, then spreads the pods evenly instead of packing them, and for a small gang finally backtracks pod by
+pod. Packing is NP-hard, so each stage is bounded, and a tight gang of many shapes may be refused although some
+arrangement exists.
 """
 
 from collections import Counter
@@ -14,8 +15,10 @@ from itertools import islice
 
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.nodes.filters.node import NodeFilter
+from sluice.scheduler.nodes.filters.packing import Packing
 from sluice.scheduler.nodes.filters.pod_affinity import PodMatcher, existing_anti_affinity
 from sluice.scheduler.nodes.filters.pod_set import PodSetFilter
+from sluice.scheduler.nodes.fragmentation import PodMix
 from sluice.scheduler.nodes.node_info import POD_SLOT
 from sluice.scheduler.nodes.placement.domains import DomainTree, nodes_by_domain
 from sluice.scheduler.nodes.placement.partial import PartialPlacement
@@ -46,6 +49,7 @@ class GangSearch:
         self._filters = [NodeFilter.of(cache, demand) for demand in demands]
         self._colocations = self._find_colocations()
         self._allowance = _BACKTRACKING_ALLOWANCE
+        self._mix: PodMix | None = cache.mix()  # None once best fit has taken over
         self.failed_demand = 0  # the index of the demand that the first attempt could not place
 
     def run(self) -> PartialPlacement | None:
@@ -70,6 +74,9 @@ class GangSearch:
             self.failed_demand = self._blame(outcome)
             if not self._worth_more_attempts():
                 return
+        if self._mix:  # keeping devices usable must never keep out a gang that fits
+            self._mix = None
+            yield (outcome := self._place_groups(groups, evenly=False))
         order = list(groups)
         for _ in range(min(_MAX_ORDERS, len(groups) - 1)):
             # Move the group that failed to the front. If the last attempt only had hazards, move its last group.
@@ -204,11 +211,16 @@ class GangSearch:
     ) -> PartialPlacement | None:
         cache, demand = partial.cache, self._demands[index]
         pod_set_filter = PodSetFilter(cache, demand, scope)
+        packing = Packing(cache, self._mix, demand.shape.requests, demand.count) if self._mix else None
         if (request := demand.constraining_topology) is None:
-            feasible = pod_set_filter.capacities if evenly else pod_set_filter.candidates
-            nodes = pod_set_filter.fill(feasible.values(), demand.count, evenly=evenly)
+            if packing:
+                nodes = pod_set_filter.pack(packing, demand.count)
+            else:
+                feasible = pod_set_filter.capacities if evenly else pod_set_filter.candidates
+                nodes = pod_set_filter.fill(feasible.values(), demand.count, evenly=evenly)
             return partial.with_pods(index, pod_set_filter, nodes) if len(nodes) == demand.count else None
-        tree = DomainTree(cache, request, pod_set_filter.capacities.values())
+        scores = packing.scores(pod_set_filter.capacities) if packing else None
+        tree = DomainTree(cache, request, pod_set_filter.capacities.values(), scores)
         for domain in (d for level in tree.candidates(demand.count) for d in level[:_MAX_DOMAINS_TRIED]):
             choices = [tree.distribute(domain, demand.count)]
             # The counts of interdependent pods are only upper bounds, so offer them the whole domain as well.
