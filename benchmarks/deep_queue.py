@@ -1,4 +1,4 @@
-"""The scheduler with one deep queue: its longest call, a steady drain, its memory and a snapshot.
+"""The scheduler with one deep queue: its longest call, a steady drain, WFP, its memory and a snapshot.
 
 Run it as `python -m benchmarks.deep_queue`. Exits 1 if the drain is slower in the deeper queue.
 """
@@ -60,6 +60,7 @@ def longest_calls(targets):
         "Ageing is turned on": lambda: edit(
             namespace_selector=SELECTOR, timing=Timing(ageing=Ageing(1, 1, 1))
         ),
+        "WFP is turned on": lambda: edit(namespace_selector=SELECTOR, wfp=True),
     }
     print(
         f"{f'With {WAITING:,} waiting':<36}{'Waits':>8}{'ms in all':>11}{'Longest call':>14} (aim: {LONGEST_CALL_MS})"
@@ -114,6 +115,36 @@ def drains(targets):
         )
 
 
+def wfp(targets):
+    """The work arrives at the rate of the drain, so the first has waited ten minutes. Then a minute is timed."""
+    print(f"\nPercent of a core for a drain with {WAITING:,} waiting")
+    print(f"{'':<28}{'FIFO':>8}{'WFP':>8}{'Longest call':>14} (aim: {LONGEST_CALL_MS})")
+    for work in WORK:
+        (fifo, _), (used, longest) = (drain_in_order(work, wfp) for wfp in (False, True))
+        verdict = targets.aim(longest <= LONGEST_CALL_MS)
+        print(f"{work:<28}{fifo:>8.1f}{used:>8.1f}{longest:>14.0f} {verdict}", flush=True)
+
+
+def drain_in_order(work, wfp, seconds=60):
+    load = Load()
+    load.add_queue("q", QUOTA, wfp=wfp)
+
+    def submit(n):
+        load.now += 1 / DRAIN_RATE
+        load.submit("q", *WORK[work](n), run_limit=load.dice.randrange(60, 86_400))
+
+    for n in range(WAITING):
+        submit(n)
+    load.schedule()
+    start = time.process_time()
+    for n in range(WAITING, WAITING + seconds * DRAIN_RATE):
+        if load.started:
+            load.finish_one()
+        submit(n)
+        load.schedule(timed=True)
+    return (time.process_time() - start) / seconds * 100, load.longest_call * 1000
+
+
 def memory(targets, depth=3000):
     print(f"\nBytes for each waiting workload, beyond the Workload itself (aim: {MOST_BYTES:,})")
     for work, nth in WORK.items():
@@ -138,7 +169,7 @@ def snapshot(_targets):
 def main():
     collect_as_the_operator_does()
     targets = Targets()
-    for part in (longest_calls, drains, memory, snapshot):
+    for part in (longest_calls, drains, wfp, memory, snapshot):
         part(targets)
     return int(targets.missed)
 

@@ -25,6 +25,8 @@ def test_every_annotation_is_read():
     ("given", "problem"),
     [
         ({"backfill": "yes"}, "backfill]: must be true or false, not 'yes'"),
+        ({"order": "wfp"}, "order]: must be FIFO or WFP, not 'wfp'"),
+        ({"victim_order": "Cheapest"}, "victim-order]: must be LatestAdmitted or LeastLostWork, not"),
         ({"max_run_time": "1 week"}, "max-run-time]: '1 week' is not a duration"),
         ({"max_run_time": "0"}, "max-run-time]: must be from 1 to"),
         ({"min_run_time": "-5m"}, "min-run-time]: '-5m' is not a duration"),

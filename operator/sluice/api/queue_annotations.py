@@ -32,11 +32,13 @@ ANNOTATIONS = (
 ON_TIME_LIMIT = "sluice.dev/on-time-limit"
 ON_NODE_LOSS = "sluice.dev/on-node-loss"
 VICTIM_ORDER = "sluice.dev/victim-order"
-FAIL, REQUEUE, LEAST_LOST_WORK = "Fail", "Requeue", "LeastLostWork"
+ORDER = "sluice.dev/order"
+FAIL, REQUEUE, LEAST_LOST_WORK, WFP = "Fail", "Requeue", "LeastLostWork", "WFP"
 # The first choice of each is its default.
 CHOICES = {
     ON_TIME_LIMIT: ("Deactivate", FAIL),
     ON_NODE_LOSS: ("Wait", REQUEUE),
+    ORDER: ("FIFO", WFP),
     VICTIM_ORDER: ("LatestAdmitted", LEAST_LOST_WORK),
 }
 

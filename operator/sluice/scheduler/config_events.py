@@ -59,6 +59,9 @@ class ConfigEvents:
             if checks_nodes != queue.checks_nodes:  # workloads that are alike for quota may differ for nodes
                 queue.checks_nodes = checks_nodes
                 self._queues.scan(queue, self._queues.push_and_report)
+            if (totals := root.total_quota if queue.spec.wfp else None) != queue.scored_against:
+                queue.scored_against = totals
+                self._queues.scan(queue, self._queues.start_ageing)
             if queue.pending:
                 self._queues.retry_all(root, queue)
 
@@ -110,7 +113,8 @@ class ConfigEvents:
 
 def _ordering(queue: ClusterQueueNode) -> Hashable:
     spec = queue.spec
-    return queue.order.usage_based, spec.namespace_selector, spec.strict_fifo, bool(spec.max_per_user)
+    splits = bool(spec.max_per_user), spec.splits_by_limit
+    return queue.order.usage_based, spec.namespace_selector, spec.strict_fifo, splits
 
 
 def _flavor_order(spec: ClusterQueueInfo | None) -> list[str]:

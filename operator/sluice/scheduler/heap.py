@@ -108,9 +108,14 @@ class SortedItems(Generic[T]):
 
     def discard(self, item: T) -> int:
         """Returns the first position that has changed."""
-        sort_key = self._sort_key_of.pop(item, None)
+        position = self.position(item)
+        if position < len(self.items):
+            del self.items[position], self.sort_keys[position], self._sort_key_of[item]
+        return position
+
+    def position(self, item: T) -> int:
+        """Returns the length of the list for an item that is not in it."""
+        sort_key = self._sort_key_of.get(item)
         if sort_key is None:
             return len(self.items)
-        position = self.items.index(item, bisect_left(self.sort_keys, sort_key))
-        del self.items[position], self.sort_keys[position]
-        return position
+        return self.items.index(item, bisect_left(self.sort_keys, sort_key))

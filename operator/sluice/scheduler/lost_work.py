@@ -1,6 +1,5 @@
 """The size of a workload, and the work that is lost if it is stopped."""
 
-from collections import Counter
 from collections.abc import Iterable
 
 from sluice.scheduler.cache.records import AdmittedWorkload
@@ -17,10 +16,10 @@ def dominant_share(amounts: Iterable[tuple[str, int]], totals: Resources) -> flo
 
 
 def requested_size(workload: WorkloadInfo, totals: Resources) -> float:
-    needs = Counter[str]()
+    needs: dict[str, int] = {}
     for pod_set in workload.pod_sets:
         for name, amount in (*pod_set.requests.items(), ("pods", 1)):
-            needs[name] += amount * pod_set.count
+            needs[name] = needs.get(name, 0) + amount * pod_set.count
     return dominant_share(needs.items(), totals)
 
 

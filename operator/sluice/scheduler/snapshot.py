@@ -31,13 +31,17 @@ class QueueOrder:
     """The pending workloads of one ClusterQueue. They are sorted when they are first read."""
 
     def __init__(self, queue: ClusterQueueNode | None = None, *, by_limit: bool = False) -> None:
-        """Backfill splits a class by run limit only once it has refused it, so `by_limit` does that beforehand."""
+        """Backfill splits a class by run limit only once it has refused it, so `by_limit` does that beforehand.
+
+        Under WFP it also keeps the order within each class from changing with time.
+        """
         entries = queue.pending if queue else ()
         # This runs without a pause, so it only copies references, and makes no object for each workload.
         self._workloads: list[WorkloadInfo] = list(map(attrgetter("workload"), entries))
         self._classes: list[Hashable] = list(map(attrgetter("eq_class"), entries))  # compared, never read
         self._grouped, self._by_limit = bool(queue and queue.order.grouped), by_limit
-        sort_key = queue.order.sort_key if queue and self._grouped else attrgetter("sort_key")
+        own = attrgetter("order_key" if queue and queue.spec.wfp else "sort_key")  # the second is quicker
+        sort_key = queue.order.sort_key if queue and self._grouped else own
         self._sort_keys: list[SortKey] = list(map(sort_key, entries))
 
     def __len__(self) -> int:
@@ -138,7 +142,7 @@ class Snapshot:
             name: QueueSnapshot(
                 hierarchy.effective_spec(queue),
                 [(each.workload, each.reservation) for each in queue.admitted if not each.gone],
-                QueueOrder(queue, by_limit=by_limit),
+                QueueOrder(queue, by_limit=by_limit or queue.spec.wfp),
                 roots[queue.root] if queue.root else frozenset([name]),
                 queue.checks_nodes
                 or any(each.entries.first().may_be_placed for each in queue.order.classes.values()),

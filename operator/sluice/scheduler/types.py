@@ -139,6 +139,7 @@ class ClusterQueueInfo:
     preemption: PreemptionPolicy = PreemptionPolicy()
     fungibility: Fungibility = Fungibility()
     weight: float = 1.0
+    wfp: bool = False  # work of equal priority is ordered by queue/wfp.py, and not by arrival
     usage_based_order: bool = False  # admission fair sharing between its LocalQueues
     inactive: Inactive | None = None  # a cause that only the caller can know, such as a stop policy
     timing: Timing = Timing()
@@ -161,6 +162,11 @@ class ClusterQueueInfo:
     def head_blocks(self) -> bool:
         """Whether nothing can start before the head. Under a limit for each user, the head may be passed over."""
         return self.strict_fifo and not self.max_per_user
+
+    @property
+    def splits_by_limit(self) -> bool:
+        """Whether workloads with different limits must be tried apart: the first may have less right to preempt."""
+        return self.wfp and self.preemption.within_queue == "LowerOrNewerEqualPriority"
 
 
 def total_quota(specs: Iterable[ClusterQueueInfo | CohortInfo]) -> Resources:

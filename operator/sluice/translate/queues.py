@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sluice.api import conditions, config, flavor, keys, queues
 from sluice.api.quantity import parse_amount, parse_quantity
-from sluice.api.queue_annotations import LEAST_LOST_WORK, VICTIM_ORDER, read_timing
+from sluice.api.queue_annotations import LEAST_LOST_WORK, ORDER, VICTIM_ORDER, WFP, read_timing
 from sluice.api.queues import LocalQueue
 from sluice.api.quota_share import read_share
 from sluice.api.scalars import parse_flag
@@ -74,6 +74,7 @@ def cluster_queue(
             fungibility.when_can_borrow, fungibility.when_can_preempt, fungibility.preference
         ),
         weight=_weight(spec.fair_sharing),
+        wfp=wire.metadata.annotations.get(ORDER) == WFP,
         usage_based_order=bool(scope and scope.admission_mode == "UsageBasedAdmissionFairSharing"),
         inactive=inactive,
         timing=timing,

@@ -24,7 +24,8 @@ class QueueItem:
 
     workload: WorkloadInfo
     local_queue: LocalQueueUsage
-    sort_key: tuple[int, float, int, str]  # lower goes first
+    sort_key: tuple[int, float, int, str]  # lower goes first; it also compares between queues
+    score: float = field(default=0.0, kw_only=True)  # in a queue that is ordered by WFP; higher goes first
     eq_class: "EquivalenceClass[Self] | None" = field(default=None, kw_only=True)  # None outside the order
     deprioritized: bool = field(default=False, kw_only=True)  # by a budget
     # It goes first while its NodeReservation lasts, or else a head that cannot use those nodes could keep them idle.
@@ -34,6 +35,11 @@ class QueueItem:
     def base_priority(self) -> int:
         """Its rank in the queue before ageing."""
         return self.workload.priority + _FAR * (self.in_reservation - self.deprioritized)
+
+    @property
+    def order_key(self) -> SortKey:
+        """What orders it within its queue, or its share group there. Lower goes first."""
+        return (self.sort_key[0], -self.score, self.sort_key) if self.score else self.sort_key
 
 
 W = TypeVar("W", bound=QueueItem)
@@ -111,7 +117,7 @@ class PendingQueue(Generic[W]):
             eq_class = self.classes[key] = EquivalenceClass(key, share_group, excluded, inadmissible=excluded)
             self._count_class(eq_class, entry.workload, 1)
         entry.eq_class = eq_class
-        eq_class.entries.put(entry, entry.sort_key)
+        eq_class.entries.put(entry, entry.order_key)
         eq_class.local_queues[entry.local_queue] = eq_class.local_queues.get(entry.local_queue, 0) + 1
         if eq_class.inadmissible:
             self._count_inadmissible(entry.local_queue, 1)
@@ -137,31 +143,41 @@ class PendingQueue(Generic[W]):
         elif was_first:
             self._list(eq_class)
 
-    def set_boost(self, entry: W, boost: int) -> None:
-        """Ranks the entry as if its priority were `boost` higher."""
-        entry.sort_key = (-entry.base_priority - boost, *entry.sort_key[1:])
-        if entry.eq_class is not None:
-            entry.eq_class.entries.put(entry, entry.sort_key)
-            self._list(entry.eq_class)
+    def rerank(self, entry: W, boost: int, score: float) -> bool:
+        """Ranks the entry as if its priority were `boost` higher, and then by `score`.
+
+        Returns False if each class surely keeps its first entry and its place.
+        """
+        entry.sort_key, entry.score = (-entry.base_priority - boost, *entry.sort_key[1:]), score
+        if (eq_class := entry.eq_class) is None:
+            return False
+        first = eq_class.entries.first()
+        eq_class.entries.put(entry, entry.order_key)
+        if first is not entry and eq_class.entries.first() is first:
+            return False
+        place = self.inadmissible.position(eq_class)
+        self._list(eq_class)
+        same = eq_class.entries.first() is first and self.inadmissible.position(eq_class) == place
+        return not (same and eq_class.inadmissible and not self.active)
 
     def set_deprioritized(self, entry: W, deprioritized: bool) -> None:
         if entry.deprioritized != deprioritized:
             boost = -entry.sort_key[0] - entry.base_priority
             entry.deprioritized = deprioritized
-            self.set_boost(entry, boost)
+            self.rerank(entry, boost, entry.score)
 
     def set_in_reservation(self, entry: W, in_reservation: bool) -> None:
         if entry.in_reservation != in_reservation:
             boost = -entry.sort_key[0] - entry.base_priority
             entry.in_reservation = in_reservation
-            self.set_boost(entry, boost)
+            self.rerank(entry, boost, entry.score)
 
     def sort_key(self, entry: W) -> SortKey:
         if entry.eq_class and isinstance(application := entry.eq_class.share_group, ApplicationQueue):
-            return -entry.base_priority, application.share, entry.sort_key
+            return -entry.base_priority, application.share, entry.order_key
         if self.usage_based:
-            return entry.deprioritized - entry.in_reservation, entry.local_queue.share, entry.sort_key
-        return ungrouped_sort_key(entry.sort_key)
+            return entry.deprioritized - entry.in_reservation, entry.local_queue.share, entry.order_key
+        return ungrouped_sort_key(entry.order_key)
 
     def first_of_each_class(self) -> Iterator[W]:
         """Yields them in order, inadmissible or not. The early ones are cheap."""
@@ -192,7 +208,7 @@ class PendingQueue(Generic[W]):
             return head
         if (classes := self.active.get(None)) is not None:
             first = classes.first().entries.first()
-            return first if head is None or first.sort_key < head.sort_key else head
+            return first if head is None or first.order_key < head.order_key else head
         return min((classes.first().entries.first() for classes in self.active.values()), key=self.sort_key)
 
     def front(self, limit: int) -> list[W]:
@@ -263,7 +279,7 @@ class PendingQueue(Generic[W]):
         local_queue.counters.inadmissible += count
 
     def _list(self, eq_class: EquivalenceClass[W]) -> None:
-        sort_key = eq_class.entries.first().sort_key
+        sort_key = eq_class.entries.first().order_key
         if eq_class.inadmissible:
             self._rewind(self.inadmissible.put(eq_class, sort_key))
             return
@@ -287,11 +303,11 @@ class PendingQueue(Generic[W]):
 
 
 def ungrouped_sort_key(own: SortKey) -> SortKey:
-    """Returns `PendingQueue.sort_key` for an entry with this `sort_key` and no share group."""
+    """Returns `PendingQueue.sort_key` for an entry with this `order_key` and no share group."""
     return 0, 0.0, own
 
 
 def _overrules(first: QueueItem, preemptor: QueueItem) -> bool:
-    """Ignores ageing and usage. Otherwise `first` would take the room and be preempted for it again and again."""
+    """Ignores ageing, WFP and usage. Otherwise `first` would take the room and be preempted for it again and again."""
     theirs, ours = ((-entry.base_priority, *entry.sort_key[1:]) for entry in (first, preemptor))
     return theirs < ours

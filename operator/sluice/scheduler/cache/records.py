@@ -61,6 +61,7 @@ class ClusterQueueNode(LeafNode):
     inactive: Inactive | None = None
     ignores_undeclared: bool = False  # resources that it does not cover are free
     checks_nodes: bool = False  # it admits some work only if the nodes can hold it
+    scored_against: types.Resources | None = None  # its root cohort's total quota, under WFP
     nested: bool = False  # it is under a declared cohort that is not the root
 
     def covers(self, resource: str) -> bool:

@@ -16,6 +16,7 @@ from sluice.scheduler.cache.user_limits import ApplicationQueue
 from sluice.scheduler.diagnosis.reasons import ReasonFinder
 from sluice.scheduler.diagnosis.throttle import WaitReporter
 from sluice.scheduler.heap import SortKey, Timers
+from sluice.scheduler.queue import wfp
 from sluice.scheduler.queue.hints import QueueingHints, Waiter
 from sluice.scheduler.types import PodSetInfo, WorkloadInfo
 
@@ -212,7 +213,7 @@ class QueueManager:
             self._scans.append(_QueueScan(queue, action, arguments))
 
     def start_ageing(self, entry: PendingWorkload) -> None:
-        if entry.queue.spec.timing.ageing or entry.boost:
+        if entry.queue.spec.timing.ageing or entry.boost or entry.queue.spec.wfp or entry.score:
             self._ageing.set(entry, 0.0)
 
     def catch_up(self, now: float, allowance: StepAllowance) -> bool:
@@ -239,19 +240,25 @@ class QueueManager:
                 self._ageing_to = None
 
     def _age(self, entry: PendingWorkload, now: float) -> None:
-        """Moves the workload up its queue. Its right to preempt stays as it is."""
-        workload, ageing, boost = entry.workload, entry.queue.spec.timing.ageing, 0
+        """Moves the workload up its queue, by ageing and by WFP. Its right to preempt stays as it is."""
+        workload, queue, ageing = entry.workload, entry.queue, entry.queue.spec.timing.ageing
+        boost, score, due = 0, 0.0, math.inf
+        if queue.scored_against is not None:
+            score, due = wfp.review(workload, queue.scored_against, now)
         if ageing:
             since = workload.queued_at if workload.waiting_since is None else workload.waiting_since
             steps = max(0, int((now - since) // ageing.interval))
             steps += since + (steps + 1) * ageing.interval <= now  # the division may have rounded down
             boost = min(steps * ageing.step, ageing.cap)
             if boost < ageing.cap:
-                self._ageing.set(entry, since + (steps + 1) * ageing.interval)
-        if boost != entry.boost:
-            entry.queue.order.set_boost(entry, boost)
-            self.reporter.refresh(entry.queue)
-            self.requeue(QueueEvent.HEAD_CHANGED, entry.queue)
+                due = min(due, since + (steps + 1) * ageing.interval)
+        if due < math.inf:
+            self._ageing.set(entry, due)
+        boosted = boost != entry.boost  # which also counts against the heads of other queues
+        moved = (boosted or score != entry.score) and queue.order.rerank(entry, boost, score)
+        if boosted or moved:
+            self.reporter.refresh(queue)
+            self.requeue(QueueEvent.HEAD_CHANGED, queue)
 
     # Events that nobody announces: time, room on the nodes, and pods that became ready
 
@@ -318,7 +325,7 @@ def _equivalence_key(entry: PendingWorkload, share_group: Hashable, excluded: bo
         share_group,
         excluded,
         frozenset(uid for uid, _, _ in entry.preempted_by) if entry.preempted_by else None,
-        entry.split_by_limit and (workload.run_limit,),
+        (entry.split_by_limit or entry.queue.spec.splits_by_limit) and (workload.run_limit,),
         workload.application_policy and workload.application_policy.equivalence_key,
         workload.submitter if entry.queue.spec.max_per_user else None,
         entry.budgets and (entry.budgets, workload.run_limit),
