@@ -1181,16 +1181,17 @@ spec:
     message: 'Sluice accounts by these labels, so they cannot change: kueue.x-k8s.io/managed, scheduling.x-k8s.io/pod-group,
       kueue.x-k8s.io/podset, kueue.x-k8s.io/cluster-queue-name, kueue.x-k8s.io/local-queue-name, kueue.x-k8s.io/pod-group-name,
       kueue.x-k8s.io/prebuilt-workload-name, sluice.dev/*'
-  - expression: object.metadata.?annotations.orValue({}).all(key, !(key in ["kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/prebuilt-workload-name",
+  - expression: object.metadata.?annotations.orValue({}).all(key, !((key in ["kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/prebuilt-workload-name",
       "kueue.x-k8s.io/workload", "kueue.x-k8s.io/role-hash", "kueue.x-k8s.io/pod-suspending-parent", "kueue.x-k8s.io/pod-group-total-count",
       "kueue.x-k8s.io/pod-group-fast-admission", "kueue.x-k8s.io/pod-group-serving", "yunikorn.apache.org/user.info",
-      "yunikorn.apache.org/task-group-name"] || key.startsWith('sluice.dev/')) || oldObject.metadata.?annotations.orValue({})[?key]
-      == object.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).all(key,
-      !(key in ["kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/prebuilt-workload-name", "kueue.x-k8s.io/workload",
-      "kueue.x-k8s.io/role-hash", "kueue.x-k8s.io/pod-suspending-parent", "kueue.x-k8s.io/pod-group-total-count",
+      "yunikorn.apache.org/task-group-name"] || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/last-checkpoint"]))
+      || oldObject.metadata.?annotations.orValue({})[?key] == object.metadata.?annotations.orValue({})[?key]) &&
+      oldObject.metadata.?annotations.orValue({}).all(key, !((key in ["kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/prebuilt-workload-name",
+      "kueue.x-k8s.io/workload", "kueue.x-k8s.io/role-hash", "kueue.x-k8s.io/pod-suspending-parent", "kueue.x-k8s.io/pod-group-total-count",
       "kueue.x-k8s.io/pod-group-fast-admission", "kueue.x-k8s.io/pod-group-serving", "yunikorn.apache.org/user.info",
-      "yunikorn.apache.org/task-group-name"] || key.startsWith('sluice.dev/')) || object.metadata.?annotations.orValue({})[?key]
-      == oldObject.metadata.?annotations.orValue({})[?key]) || authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed()
+      "yunikorn.apache.org/task-group-name"] || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/last-checkpoint"]))
+      || object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) ||
+      authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed()
     message: 'Sluice accounts by these annotations, so they cannot change: kueue.x-k8s.io/pod-group-name, kueue.x-k8s.io/prebuilt-workload-name,
       kueue.x-k8s.io/workload, kueue.x-k8s.io/role-hash, kueue.x-k8s.io/pod-suspending-parent, kueue.x-k8s.io/pod-group-total-count,
       kueue.x-k8s.io/pod-group-fast-admission, kueue.x-k8s.io/pod-group-serving, yunikorn.apache.org/user.info,
@@ -1246,10 +1247,10 @@ spec:
     message: 'Sluice accounts by these labels, so they cannot change: kueue.x-k8s.io/managed, kueue.x-k8s.io/prebuilt-workload-name,
       sluice.dev/*'
   - expression: object.metadata.?annotations.orValue({}).all(key, !((key in ["kueue.x-k8s.io/prebuilt-workload-name"]
-      || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/submitter"])) || oldObject.metadata.?annotations.orValue({})[?key]
-      == object.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).all(key,
-      !((key in ["kueue.x-k8s.io/prebuilt-workload-name"] || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/submitter"]))
-      || object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])
+      || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/submitter", "sluice.dev/last-checkpoint"])) ||
+      oldObject.metadata.?annotations.orValue({})[?key] == object.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).all(key,
+      !((key in ["kueue.x-k8s.io/prebuilt-workload-name"] || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/submitter",
+      "sluice.dev/last-checkpoint"])) || object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])
     message: 'Sluice accounts by these annotations, so they cannot change: kueue.x-k8s.io/prebuilt-workload-name,
       sluice.dev/*'
   - expression: object.?spec.?suspend.orValue(false) || object.spec.?parallelism.orValue(0) <= oldObject.spec.?parallelism.orValue(0)

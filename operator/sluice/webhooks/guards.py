@@ -183,7 +183,7 @@ def _pod() -> list[Rule]:
             f"the label {keys.MAX_EXECUTION_TIME} can change only while the pod waits",
         ),
         _immutable("labels", _POD_LABELS),
-        _immutable("annotations", _POD_ANNOTATIONS),
+        _immutable("annotations", _POD_ANNOTATIONS, but=(keys.LAST_CHECKPOINT,)),
         (
             f"!{of_job} || {' && '.join(map(same_label, keys.JOB_UID_LABELS))} && {same_owner} || {_IS_JOB_CONTROLLER}",
             "this pod runs on its Job's quota, and cannot be taken from the Job",
@@ -208,7 +208,7 @@ def _suspendable(kind: str, suspend: str) -> list[Rule]:
         ),
         _immutable("labels", (keys.MANAGED, keys.PREBUILT_WORKLOAD)),
         # The webhook keeps the submitter, and adds it to an object that is labelled into a queue.
-        _immutable("annotations", (keys.PREBUILT_WORKLOAD,), but=(keys.SUBMITTER,)),
+        _immutable("annotations", (keys.PREBUILT_WORKLOAD,), but=(keys.SUBMITTER, keys.LAST_CHECKPOINT)),
     ]
 
 
