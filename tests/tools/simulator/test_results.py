@@ -62,6 +62,17 @@ def test_preemption_loses_work_and_a_minimum_run_time_puts_it_off(runs):
     assert figures == [(1, {"cpu": 40}, 160, 25), (1, {"cpu": 120}, 180, 35)]
 
 
+def test_only_work_since_a_checkpoint_is_lost_and_a_queue_can_preempt_by_that(runs):
+    text = "submit,runtime,cpu,priority\n0,1000,2,0\n150,500,2,0\n210,100,2,9\n"
+    spec = {"preemption": {"withinClusterQueue": "LowerPriority"}}
+    queues = [one_queue(spec=spec), one_queue({"sluice.dev/victim-order": "LeastLostWork"}, spec)]
+    figures = [
+        (r["preemptions"], r["lostWork"], r["makespan"], r["wait"]["longest"])
+        for r in runs.report(text, "--checkpoint-every", "100", queues=queues)["results"]
+    ]
+    assert figures == [(1, {"cpu": 120}, 1000, 100), (1, {"cpu": 20}, 1110, 100)]
+
+
 def test_limits_stop_jobs_and_what_never_starts_is_reported(runs):
     text = "name,submit,runtime,cpu\nlong,0,500,1\nhuge,0,5,9\n"
     result = runs.result(text, queues=[one_queue({"sluice.dev/max-run-time": "100"})])

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -29,6 +29,7 @@ class JobOutcome:
     attempts: list[Attempt] = field(default_factory=list)
     still_pending: tuple[str, str] | None = None  # the reason and message, if it never ended
     waited_until: float = math.inf  # when such a job was withdrawn, or the replay ended
+    saved: float = 0.0  # the seconds of work that its checkpoints have kept from earlier attempts
 
     @property
     def waits(self) -> list[tuple[float, float]]:
@@ -47,18 +48,37 @@ class JobOutcome:
 
     @property
     def duration(self) -> float:
-        """How long an attempt runs if it is not preempted. Each attempt starts from the beginning."""
+        """How long it runs if it is not preempted."""
         assert self.job.run_time is not None and self.workload
         return min(self.job.run_time, self.workload.run_limit or self.job.run_time)
 
+    @property
+    def remaining(self) -> float:
+        return self.duration - self.saved
 
-def play(scenario: Scenario, progress: Callable[[int, int], None]) -> list[JobOutcome]:
+
+def play(
+    scenario: Scenario, progress: Callable[[int, int], None], checkpoint_every: float = math.inf
+) -> list[JobOutcome]:
     """`progress` is called with the number of jobs that have ended, and the total. Call `end_replay` afterwards."""
     found, scheduler = scenario.workloads(), scenario.scheduler
     outcomes = {workload.key: JobOutcome(job, workload) for workload, job in found}
     arrivals = sorted((workload for workload, _ in found), key=lambda w: w.queued_at)
-    driver = SimulationDriver(scheduler, arrivals[0].queued_at, lambda w: outcomes[w.key].duration)
+    driver = SimulationDriver(scheduler, arrivals[0].queued_at, lambda w: outcomes[w.key].remaining)
     running: dict[Key, Started] = {}
+    checkpoints: dict[Key, float] = {}  # of the attempts that are running
+
+    def plan_checkpoint(began: Started) -> None:
+        due = driver.now + checkpoint_every
+        if due < began.at + outcomes[began.workload.key].remaining < math.inf:
+            driver.call_at(due, partial(checkpoint, began))
+
+    def checkpoint(began: Started) -> None:
+        key = began.workload.key
+        if running.get(key) is began and (held := scheduler.reservation(key)):
+            checkpoints[key] = driver.now
+            scheduler.reserve(began.workload, replace(held, checkpointed_at=driver.now))
+            plan_checkpoint(began)
 
     def withdraw(key: Key) -> None:
         if key not in running and (why := scheduler.pending_reason(key)):
@@ -68,6 +88,11 @@ def play(scenario: Scenario, progress: Callable[[int, int], None]) -> list[JobOu
     def stop(key: Key, at: float, preempted: bool) -> None:
         began, outcome = running.pop(key), outcomes[key]
         usage = _usage(began.workload, began.admission)
+        if (saved_at := checkpoints.pop(key, None)) is not None and preempted:
+            # The part up to its last checkpoint counts as an attempt that was not lost.
+            outcome.attempts.append(Attempt(outcome.last_queued, began.at, saved_at, usage, False))
+            outcome.saved += saved_at - began.at
+            began = began._replace(at=saved_at)
         outcome.attempts.append(Attempt(outcome.last_queued, began.at, at, usage, preempted))
 
     for workload, job in found:
@@ -77,6 +102,7 @@ def play(scenario: Scenario, progress: Callable[[int, int], None]) -> list[JobOu
     for event in driver.play(arrivals):
         if isinstance(event, Started):
             running[event.workload.key] = event
+            plan_checkpoint(event)
             continue
         stop(event.workload.key, event.at, event.preemptor is not None)
         if event.preemptor and not scheduler.workload(event.workload.key):

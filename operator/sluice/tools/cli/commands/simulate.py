@@ -57,6 +57,9 @@ def simulate(
     default_runtime: Annotated[
         str | None, typer.Option(metavar="DURATION", help="For jobs with none, which are otherwise skipped.")
     ] = None,
+    checkpoint_every: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="How often jobs save their state, and report that.")
+    ] = None,
     by: Annotated[
         str, typer.Option(metavar="KEY", help="What a team is: team, queue, namespace, user or clusterQueue.")
     ] = "",
@@ -79,6 +82,7 @@ def simulate(
         runtime_as_limit,
         _duration(default_runtime),
     )
+    interval = _checkpoint_interval(checkpoint_every)
     read = (jobs, *given.queues, *(config or ()), cluster, nodes)
     if html and any(html.resolve() == path.resolve() for path in read if path):
         raise UserError(f"--html would overwrite {html}, which is an input")
@@ -87,7 +91,7 @@ def simulate(
     classes = groups.SizeClasses(trace.jobs, scenarios[0].capacity(), _edges(sizes))
     # The trace lives until the end, so the garbage collector need not walk it again and again.
     gc.freeze()
-    runs = [run.play(scenario, _progress(scenario.name)) for scenario in scenarios]
+    runs = [run.play(scenario, _progress(scenario.name), interval) for scenario in scenarios]
     began, ended = run.end_replay(runs, trace.ends_at)
     figures = [results.summarize(trace, *each, classes, teams) for each in zip(scenarios, runs, strict=True)]
     report = results.report(trace, classes, teams, ended - began, figures)
@@ -150,6 +154,15 @@ def _duration(text: str | None) -> float | None:
 
     with as_user_error("--default-runtime"):
         return None if text is None else parse_span(text)
+
+
+def _checkpoint_interval(text: str | None) -> float:
+    from sluice.api.scalars import parse_span
+
+    with as_user_error("--checkpoint-every"):
+        if (seconds := math.inf if text is None else parse_span(text)) < 60:
+            raise ValueError(f"must be at least 1m, not {text!r}")
+    return seconds
 
 
 def _edges(text: str) -> list[float]:
