@@ -34,6 +34,9 @@ _CONFIG = {
     "sluice": {"auditInterval": "30s"},
 }
 _MOST_GROWTH = 20  # MB from the second quarter of a run to the last
+_FULL_RUN = (
+    5000  # workloads. A shorter run cuts the long work short, so that the lag of a watch may exceed 1%
+)
 _RULES = (checker.OVERRUN, checker.HALF_STARTED, checker.NO_CAUSE, checker.STUCK)
 
 
@@ -83,7 +86,7 @@ class Soak:
         print("CPU-seconds by `sluice usage`, and by the checker:")
         for queue, (theirs, ours) in figures.items():
             print(f"  {queue}: {theirs:.0f}, {ours:.0f} ({theirs / ours - 1:+.2%})")
-        return list(checker.miscounted(counted, reported))
+        return list(checker.miscounted(counted, reported, judge_total=self._options.workloads >= _FULL_RUN))
 
     async def _await_webhooks(self):
         """Until the API server calls them, Sluice is not installed."""
@@ -94,11 +97,14 @@ class Soak:
                 await asyncio.sleep(0.2)
 
     async def _work(self):
+        ended = asyncio.Event()
+
         async def churn():
             await asyncio.gather(self._traffic.run(self._options.workloads), asyncio.to_thread(self._inject))
             await asyncio.gather(*map(asyncio.wrap_future, self._faults.pending))
+            ended.set()
 
-        await self._traffic.hold_steady(churn)
+        await asyncio.gather(churn(), self._traffic.run_long_work(ended))
         while self._history.leftovers() or await self._charged():  # noqa: ASYNC110
             await asyncio.sleep(0.5)
 

@@ -12,7 +12,7 @@ OVERRUN, HALF_STARTED, NO_CAUSE, STUCK = (
     "stuck",
 )
 MISCOUNTED = "usage miscounted"
-STEADY = "steady"  # a queue outside the cohort, whose one pod runs through all the faults
+LONG = "long"  # a queue outside the cohort, whose work runs for about a minute
 
 _USAGE_TOLERANCE = 0.01
 _WATCH_LAG = 0.5  # seconds by which two watchers may differ on how long a run took, on average
@@ -48,7 +48,7 @@ def _overruns(changes, quotas, unseen):
     for version, uid, state, gone, _ in changes:
         if isinstance(state, Job) and (state.item in suspended or not state.suspended):
             suspended[state.item] = state.suspended
-        if not isinstance(state, Pod) or state.queue == STEADY:
+        if not isinstance(state, Pod) or state.queue == LONG:
             continue
         # The Job controller may create a pod just after a Job was suspended again. It then deletes it itself.
         late = known.setdefault(uid, bool(suspended.get(state.item)))
@@ -144,10 +144,10 @@ def _cpu_in_use(states):
     return max(running, sum(admitted))
 
 
-def miscounted(counted, reported):
+def miscounted(counted, reported, *, judge_total):
     """`reported` is CPU-seconds by queue. Most runs are so short that in one queue, the lag of a watch exceeds 1%."""
     seconds = counted.cpu_seconds
-    if abs(reported.total() - seconds.total()) > _USAGE_TOLERANCE * seconds.total():
+    if judge_total and abs(reported.total() - seconds.total()) > _USAGE_TOLERANCE * seconds.total():
         yield MISCOUNTED, f"sluice usage has {reported.total():.0f} CPU-seconds, not {seconds.total():.0f}"
     for queue in seconds | reported:
         allowed = max(_USAGE_TOLERANCE * seconds[queue], _WATCH_LAG * counted.cpus_started[queue])

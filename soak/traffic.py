@@ -1,21 +1,24 @@
 """The users: they submit a seeded mix of work, wait for each piece to end, and delete it."""
 
 import asyncio
+import contextlib
 import itertools
 import random
 from collections import Counter, deque
+from functools import partial
 
 import aiohttp
 
 from e2e.support import builders as make
 from e2e.support.injector import LATE_QUEUE, SIDECAR
-from soak.checker import STEADY, Quota
+from soak.checker import LONG, Quota
 from soak.history import QUEUE_LABEL, SIZE_LABEL, Job, Pod, Workload
 
 NAMESPACE = "soak"
 QUOTAS = {"a": Quota(16, 8), "b": Quota(16, 8), "c": Quota(12, 0)}
 REFUSED_LABEL = "soak/refused"
-_AT_ONCE, _NODES, _STEADY_CPU = 60, 4, 1024
+_AT_ONCE, _NODES = 60, 4
+_LONG_AT_ONCE, _LONG_CPU = 16, 32
 # A cancelled pod is never bound: its user deletes it once it is let go. That costs the API server a third as much.
 _MIX = {"cancelled pod": 86, "pod": 6, "job": 2, "podgroup": 4, "group": 2}
 _NOBODY = "nobody"
@@ -53,8 +56,8 @@ def fixtures():
             for name, quota in QUOTAS.items()
         ),
         *_namespace(NAMESPACE),
-        make.cluster_queue(STEADY, cpu=_STEADY_CPU),
-        make.local_queue(STEADY, STEADY, namespace=NAMESPACE),
+        make.cluster_queue(LONG, cpu=_LONG_AT_ONCE * _LONG_CPU),
+        make.local_queue(LONG, LONG, namespace=NAMESPACE),
         *refusing_policy(),
     ]
 
@@ -151,17 +154,25 @@ class Traffic:
         await self._crowd()
         await asyncio.gather(*(user() for _ in range(_AT_ONCE)))
 
-    async def hold_steady(self, meanwhile):
-        """A long run, which must be charged once for every second of the faults. It needs no node."""
-        item, labels, spec = "w700000", {QUEUE_LABEL: STEADY}, {"schedulerName": _NOBODY}
-        pod = make.pod(item, queue=STEADY, namespace=NAMESPACE, labels=labels, cpu=_STEADY_CPU, spec=spec)
+    async def run_long_work(self, ended):
+        """Runs of about a minute, which begin and end during the faults, until that event. They need no node."""
+        numbers = itertools.count(700_000)
+        common = {"queue": LONG, "namespace": NAMESPACE, "cpu": _LONG_CPU}
 
-        async def once_started():
+        async def run_for(pod, seconds):
             while (await self._get(pod))["spec"].get("schedulingGates"):  # noqa: ASYNC110
-                await asyncio.sleep(0.1)
-            await meanwhile()
+                await asyncio.sleep(0.5)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(ended.wait(), seconds)
 
-        await self._see_through(item, [pod], once_started)
+        async def user():
+            while not ended.is_set():
+                item = f"w{next(numbers)}"
+                pod = make.pod(item, labels={QUEUE_LABEL: LONG}, spec={"schedulerName": _NOBODY}, **common)
+                seconds = random.Random(f"{self._seed}/{item}").uniform(20, 100)
+                await self._see_through(item, [pod], partial(run_for, pod, seconds))
+
+        await asyncio.gather(*(user() for _ in range(_LONG_AT_ONCE)))
 
     async def _crowd(self):
         """Twice what one queue holds, and slow to leave, so that even a short run puts quota to the test."""

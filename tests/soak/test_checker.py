@@ -95,7 +95,7 @@ def test_usage_is_added_up(states, seconds):
 )
 def test_usage_may_differ_by_one_percent_and_for_short_runs_by_the_lag_of_a_watch(long, short, count):
     counted = Usage(Counter(long=100_000, short=100), Counter(long=10, short=50))
-    assert len(list(miscounted(counted, Counter(long=long, short=short)))) == count
+    assert len(list(miscounted(counted, Counter(long=long, short=short), judge_total=True))) == count
 
 
 def test_the_checker_shares_no_code_with_sluice():
