@@ -33,6 +33,9 @@ _OPERATOR = pytest.StashKey()
 
 def pytest_configure():
     """A mistyped version fails once, not in every test."""
+    # The control planes' programs inherit these. They trade memory for CPU time, which bounds a whole run.
+    os.environ.setdefault("GOGC", "400")
+    os.environ.setdefault("GOMEMLIMIT", "1GiB")
     try:
         kubernetes_version()
     except UserError as error:

@@ -145,7 +145,7 @@ def test_pods_that_change_between_the_check_and_the_import(cluster, capsys):
         async with Client(Credentials(cluster.api.kubeconfig)) as client:
             found = await inventory.read(client, options.namespaces, options.configuration)
             await asyncio.to_thread(meanwhile)
-            await run.Importer(client, options, found).run()
+            await run.Importer(client, options, found).run({})
 
     asyncio.run(scenario())
 

@@ -1,5 +1,8 @@
 """The operator's one source of time, passed to whatever needs it so that tests can set it."""
 
+import asyncio
+import contextlib
+import math
 import time
 
 
@@ -18,3 +21,13 @@ class Clock:
 
 
 REAL_CLOCK = Clock()
+
+
+async def wait_until_set(event: asyncio.Event, seconds: float | None) -> None:
+    """Returns after that long at the latest.
+
+    In Python 3.11, `asyncio.wait_for` swallows a cancellation that comes just as the event is set.
+    """
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(None if seconds == math.inf else seconds):
+            await event.wait()

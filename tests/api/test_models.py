@@ -7,7 +7,8 @@ from sluice.api.workload import PodSet, Workload, WorkloadSpec
 from tests.api.builders import NOW, admitted, cluster_queue, group, manifest, workload
 
 
-@pytest.mark.parametrize("kind", MODELS)
+# A UsageTotal means nothing without its period, so one that lacks it is reported and left out.
+@pytest.mark.parametrize("kind", [kind for kind in MODELS if kind != "UsageTotal"])
 def test_a_bare_object_parses_with_no_none_for_spec_or_status(kind):
     metadata = {"name": "x", "creationTimestamp": None, "labels": None, "managedFields": []}
     parsed = MODELS[kind].model_validate({"metadata": metadata, "spec": None, "value": 1, "newField": 1})

@@ -21,7 +21,7 @@ from tests.kube.faulty_server import DOWN, HANG, FaultyServer, running
 
 CONFIGURATION = Configuration()
 ELECTION = CONFIGURATION.leader_election
-OPTIONS = SimpleNamespace(local=False, namespace="sluice-system", upgraded_crds=())
+OPTIONS = SimpleNamespace(local=False, namespace="sluice-system", upgraded_crds=(), visibility=None)
 
 
 @pytest.fixture(autouse=True)

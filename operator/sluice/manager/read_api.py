@@ -78,7 +78,8 @@ async def _follow(front_proxy: FrontProxy, loaded: bool) -> None:
 
 async def _withdraw(services: ApiServices) -> None:
     try:
-        await asyncio.wait_for(services.withdraw(), _WITHDRAW_TIMEOUT)
+        async with asyncio.timeout(_WITHDRAW_TIMEOUT):
+            await services.withdraw()
     except (UserError, TimeoutError) as error:
         cause = str(error) or "the API server does not answer"
         logger.warning(

@@ -7,14 +7,13 @@ they belong to a ClusterRole of the chart, so that they go with it, even if no o
 
 import asyncio
 import base64
-import contextlib
 import logging
 from typing import NamedTuple
 
 from sluice.api.base import Obj
 from sluice.api.resources import API_SERVICES, CLUSTER_ROLES, SERVICES
 from sluice.api.visibility import API_SERVICE_LABELS, API_SERVICE_NAMES, is_sluices
-from sluice.clock import Clock
+from sluice.clock import Clock, wait_until_set
 from sluice.errors import UserError
 from sluice.kube.client import ApiError, Client
 from sluice.translate.records import find_condition
@@ -81,8 +80,7 @@ class ApiServices:
                 if not (isinstance(error, ApiError) and error.transient):
                     self._warn(f"Cannot register the read API: {error}")
             pause = min(2 * pause, _RESYNC) if unavailable else _RESYNC
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), pause)
+            await wait_until_set(self._changed, pause)
             if not unavailable:
                 good_at = self._clock.monotonic()
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import contextlib
 import hashlib
 import logging
 from collections.abc import Callable, Sequence
@@ -14,6 +13,7 @@ from sluice.api import resources as kinds
 from sluice.api.config import Configuration
 from sluice.api.crds import CONVERTED, restored_versions
 from sluice.api.resources import Resource
+from sluice.clock import wait_until_set
 from sluice.kube.client import ApiError, Client
 from sluice.kube.store import Store
 from sluice.scheduler.types import Key
@@ -102,8 +102,7 @@ class Registrar:
             added, self.covered = set(defaulted).difference(self.covered or ()), defaulted
             for namespace in added:
                 covered(namespace)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), _RESYNC_INTERVAL)
+            await wait_until_set(changed, _RESYNC_INTERVAL)
 
     async def _register_conversion(self) -> None:
         wanted = self._endpoint.client_config("/convert")

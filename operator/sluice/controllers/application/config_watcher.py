@@ -110,7 +110,8 @@ class ConfigWatcher:
 
     async def _sync(self) -> None:
         try:
-            await asyncio.wait_for(self._changed.wait(), _PAUSE)
+            async with asyncio.timeout(_PAUSE):
+                await self._changed.wait()
         except TimeoutError:
             # This waits after an edit, since an application may be on its way into a queue that it removed.
             self._queue_tree.drop_drained()

@@ -1,11 +1,11 @@
 """Runs the scheduler whenever something has changed, and queues its decisions to be written."""
 
 import asyncio
-import contextlib
 import logging
 import math
 from collections.abc import AsyncIterator
 
+from sluice.clock import wait_until_set
 from sluice.controllers.pod_preemption import PodPreemptor
 from sluice.controllers.workload.reconciler import WorkloadReconciler
 from sluice.kube.cached_client import CachedClient
@@ -45,8 +45,7 @@ class SchedulerRunner:
             async for _ in time_sliced(self._state.scheduler.catch_up(self._clock.now()), self._clock):
                 pass
             yield
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._woken.wait(), _STANDBY_AGEING)
+            await wait_until_set(self._woken, _STANDBY_AGEING)
             await asyncio.sleep(_STANDBY_DELAY)
 
     async def load(self) -> None:
@@ -84,9 +83,7 @@ class SchedulerRunner:
         due = self._state.scheduler.wake_at
         delay = math.inf if due is None else due - self._clock.now()
         delay = min(delay, self._state.quota_shares.due_in, self._state.budgets.due_in)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(None if delay == math.inf else delay):
-                await self._woken.wait()
+        await wait_until_set(self._woken, delay)
 
     async def _sync_dirty(self) -> None:
         async for key, changed in time_sliced(self._sync.sync_dirty(), self._clock):

@@ -11,6 +11,7 @@ from sluice.api.base import Obj
 from sluice.api.provisioning import FAILED, PLACEHOLDER_CLASS
 from sluice.api.resources import POD_TEMPLATES, RESOURCE_QUOTAS
 from sluice.api.writes import Event, Update
+from sluice.clock import wait_until_set
 from sluice.controllers.provisioning.processor import policy
 from sluice.controllers.provisioning.processor.atomic_scale_up import placeholder_counts, progress
 from sluice.controllers.provisioning.processor.cache import RequestCache, RequestState
@@ -61,8 +62,7 @@ class CapacityCheck:
                 continue
             due = ((self._policy.due_at(entry.request), entry.not_before) for entry in entries.values())
             soonest = min((max(at, floor) - now for at, floor in due if at is not None), default=None)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self.wake.wait(), soonest)
+            await wait_until_set(self.wake, soonest)
 
     async def _process(self, entries: Sequence[RequestState]) -> None:
         async def prepare(entry: RequestState) -> bool:
