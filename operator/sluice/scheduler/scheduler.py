@@ -128,6 +128,10 @@ class Scheduler:
             while not self._context.queues.catch_up(now, StepAllowance(left=100)):
                 yield
 
+    def review_wfp_lazily(self) -> None:
+        """From now on, `wake_at` leaves out the times at which nothing but the WFP order may change."""
+        self._context.queues.wakes_for_reviews = False
+
     @property
     def unsent_admissions(self) -> Collection[Key]:
         """The workloads that it has admitted, but that `schedule` has not returned yet."""

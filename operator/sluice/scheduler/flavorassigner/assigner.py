@@ -195,7 +195,7 @@ class FlavorAssigner:
             return _FITS, lender.node.height
         if not (self.may_preempt and (amount <= quota.total or lender.parent or self._preempts_to_borrow())):
             return _NO_FIT, 0
-        victims = self._victims({quota: amount}, {quota.key})
+        victims = self._victims({quota: amount}, {quota.key}, rating=True)
         if not victims:
             return _NO_VICTIMS, lender.node.height
         with without(*(victim.admitted.charge for victim in victims)):
@@ -207,15 +207,17 @@ class FlavorAssigner:
         policy, is_fair = self.entry.queue.spec.preemption, bool(self.root.fair_strategies)
         return policy.while_borrowing != "Never" or (is_fair and policy.reclaim != "Never")
 
-    def _victims(self, charge: Charge, short: set[FlavorResource]) -> list[Victim]:
+    def _victims(self, charge: Charge, short: set[FlavorResource], *, rating: bool = False) -> list[Victim]:
         policy = self.entry.queue.spec.preemption
         if policy.within_queue == "Never" and (policy.reclaim == "Never" or not self.root.borrowers.queues):
             return []
-        return self._simulate(PreemptionSimulation(self.root, self.entry, charge, short, bool(self.earlier)))
+        simulation = PreemptionSimulation(self.root, self.entry, charge, short, bool(self.earlier))
+        return self._simulate(simulation, rating=rating)
 
-    def _simulate(self, simulation: PreemptionSimulation) -> list[Victim]:
+    def _simulate(self, simulation: PreemptionSimulation, *, rating: bool = False) -> list[Victim]:
+        """For `rating` a flavor, any victims will do, and the cheapest take long to find."""
         with simulation:
             find_victims = fair.find_victims if self.root.fair_strategies else classical.find_victims
-            if simulation.policy.least_lost_work:
+            if simulation.policy.least_lost_work and not rating:
                 return least_lost_work.cheapest_victims(simulation, find_victims)
             return find_victims(simulation)

@@ -9,7 +9,7 @@ from functools import cache
 
 from sluice.scheduler.cache.records import AdmittedWorkload, Victim
 from sluice.scheduler.lost_work import lost_work, unsaved_seconds
-from sluice.scheduler.preemption.simulation import Cost, PreemptionSimulation
+from sluice.scheduler.preemption.simulation import Cost, NodePreemptionSimulation, PreemptionSimulation
 
 _WEIGHED_PER_VISIT = 4  # candidates that take about as long to weigh as one victim takes to try
 
@@ -37,5 +37,7 @@ def cheapest_victims(
     if len(cheapest) < 2:  # the cheaper candidates did not suffice even together
         return cheapest
     latest = search(lambda admitted: unsaved_seconds(admitted, now))
-    # The simulation must be left as the search that won leaves it.
-    return latest if latest and total(latest) <= total(cheapest) else search(lost)
+    if latest and total(latest) <= total(cheapest):
+        return latest
+    # The victims of the last search stay removed from the nodes, so that must be the one that won.
+    return search(lost) if isinstance(simulation, NodePreemptionSimulation) else cheapest

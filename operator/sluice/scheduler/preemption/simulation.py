@@ -110,9 +110,9 @@ class PreemptionSimulation:
         allowed = self._allowed(queue, policy)
         if queue.order.usage_based:
             allowed = iter(sorted(allowed, key=self._heaviest_first))
-        elif self.cost:
+        elif cost := self.cost:
             tiers = groupby(allowed, key=lambda admitted: admitted.sort_key[:2])
-            allowed = chain.from_iterable(sorted(tier, key=self.sort_key) for _, tier in tiers)
+            allowed = chain.from_iterable(sorted(tier, key=cost) for _, tier in tiers)
         if queue.retained and queue is not self.queue:
             return retained_quota.borrowers(queue, allowed, self.short)
         return allowed

@@ -63,6 +63,8 @@ class QueueManager:
         self.blocked: dict[RootCohort, None] = {}  # until the pods of an admitted workload are ready
         self._scans: list[_QueueScan] = []
         self._ageing: Timers[PendingWorkload] = Timers()
+        self._reviews: Timers[PendingWorkload] = Timers()  # of WFP scores
+        self.wakes_for_reviews = True
         self._ageing_to: float | None = None  # the time that workloads are being aged to
         self._woken_by_nodes: list[RootCohort] = []  # and still active
         self._layout = 0  # the node cache's, when workloads were last woken for it
@@ -75,7 +77,8 @@ class QueueManager:
 
     @property
     def wake_times(self) -> list[float | None]:
-        return [self.hints.wake_at, self._ageing.earliest, self.delayed.earliest, self.protected.earliest]
+        timers = self._ageing.earliest, self.delayed.earliest, self.protected.earliest
+        return [self.hints.wake_at, *timers, self._reviews.earliest if self.wakes_for_reviews else None]
 
     def is_unfinished(self, root: RootCohort) -> bool:
         """Returns whether the next call will go on deciding in this root cohort, even if no event comes."""
@@ -145,6 +148,7 @@ class QueueManager:
         entry.queue.order.discard(entry)
         self._cache.drop_pending(entry)
         self._ageing.discard(entry)
+        self._reviews.discard(entry)
         self.reporter.forget(entry)
         self._assumed_pods.drop_nomination(entry)
         _note_pending_change(entry.queue)
@@ -226,14 +230,14 @@ class QueueManager:
                 allowance.left -= 1
             else:
                 del self._scans[0]
-        if self._ageing and not (self._scans or was_ageing):
+        if (self._ageing or self._reviews) and not (self._scans or was_ageing):
             self._ageing_to = now
             self._age_due(allowance)
         return not self._scans and self._ageing_to is None
 
     def _age_due(self, allowance: StepAllowance) -> None:
         while self._ageing_to is not None and allowance.left > 0:
-            if entry := self._ageing.take(self._ageing_to):
+            if entry := self._ageing.take(self._ageing_to) or self._reviews.take(self._ageing_to):
                 self._age(entry, self._ageing_to)
                 allowance.left -= 1
             else:
@@ -242,18 +246,18 @@ class QueueManager:
     def _age(self, entry: PendingWorkload, now: float) -> None:
         """Moves the workload up its queue, by ageing and by WFP. Its right to preempt stays as it is."""
         workload, queue, ageing = entry.workload, entry.queue, entry.queue.spec.timing.ageing
-        boost, score, due = 0, 0.0, math.inf
+        boost, score = 0, 0.0
         if queue.scored_against is not None:
             score, due = wfp.review(workload, queue.scored_against, now)
+            if due < math.inf:
+                self._reviews.set(entry, due)
         if ageing:
             since = workload.queued_at if workload.waiting_since is None else workload.waiting_since
             steps = max(0, int((now - since) // ageing.interval))
             steps += since + (steps + 1) * ageing.interval <= now  # the division may have rounded down
             boost = min(steps * ageing.step, ageing.cap)
             if boost < ageing.cap:
-                due = min(due, since + (steps + 1) * ageing.interval)
-        if due < math.inf:
-            self._ageing.set(entry, due)
+                self._ageing.set(entry, since + (steps + 1) * ageing.interval)
         boosted = boost != entry.boost  # which also counts against the heads of other queues
         moved = (boosted or score != entry.score) and queue.order.rerank(entry, boost, score)
         if boosted or moved:

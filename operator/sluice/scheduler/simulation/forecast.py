@@ -57,6 +57,7 @@ class Forecaster:
     def begin(self, change: Callable[[Scheduler], None] | None = None) -> Steps[None]:
         """Restores the scheduler, lets `change` edit it, and makes the decisions that are due now."""
         self._scheduler = scheduler = yield from Scheduler.restore(self._snapshot, self._queues)
+        scheduler.review_wfp_lazily()  # or else reviews would take most of a forecast's time
         if change:
             change(scheduler)
         for name, queue in self._snapshot.queues.items():
