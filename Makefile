@@ -1,5 +1,5 @@
 PYTHON ?= python3
-WORKERS ?= 2
+WORKERS ?= 3
 IMAGE ?= sluice-operator:dev
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
@@ -20,6 +20,8 @@ sandbox: .venv/.installed ## Keep such a control plane up
 	@$(BIN)/sluice sandbox
 
 test: .venv/.installed-dev ## Run tests/ and e2e/ (KUBERNETES=1.30 picks the version)
+	@# The tests start Sluice hundreds of times, perhaps where Python may not cache its bytecode.
+	$(BIN)/python -m compileall -q operator
 	$(BIN)/pytest --numprocesses $(WORKERS) --maxschedchunk 4
 
 soak: .venv/.installed ## Run 5,000 workloads through 100 faults, after proving the checker on a broken build
