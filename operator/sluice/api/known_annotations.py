@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from sluice.api import conversion, keys, queue_annotations
+from sluice.api import conversion, defragmentation, keys, queue_annotations
 from sluice.api.parse_errors import closest
 from sluice.api.resources import CLUSTER_QUEUES, FLAVORS
 from sluice.api.usage import PRICES
@@ -12,6 +12,9 @@ KINDS = {
     **dict.fromkeys((*queue_annotations.ANNOTATIONS, *queue_annotations.CHOICES), CLUSTER_QUEUES.kind),
     keys.NODE_FIT: FLAVORS.kind,
     PRICES: FLAVORS.kind,
+    defragmentation.DEFRAGMENT: FLAVORS.kind,
+    defragmentation.MAX_MOVES: FLAVORS.kind,
+    defragmentation.MOVABLE: CLUSTER_QUEUES.kind,
 }
 
 _BY_NAME = {key.removeprefix(keys.OWN_PREFIX): key for key in KINDS}
@@ -21,7 +24,7 @@ _NEARLY_EQUAL = 0.85  # as difflib rates two words
 def without_effect(kind: str, annotations: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Yields each key that seems meant for Sluice but is not read from this kind, with a hint."""
     for key in annotations:
-        if KINDS.get(key) == kind or key in conversion.NOTES.values():
+        if KINDS.get(key) == kind or key in conversion.NOTES.values() or key == defragmentation.MOVES:
             continue
         prefix, _, name = key.rpartition("/")
         if key.startswith(keys.OWN_PREFIX):

@@ -57,6 +57,14 @@ class WorkloadMetrics:
         self._define_metrics()
         text = "Exceptions that stopped a cohort's scheduling."
         self.failures = Counter("sluice_scheduling_failures", text, registry=registry)
+        text = "Workloads that were moved to make room, by flavor."
+        self._moves = Counter("sluice_moves", text, ["flavor"], registry=registry)
+        text = (
+            "The work that moves undid: cores, bytes or devices, times the seconds since the last checkpoint."
+        )
+        self._lost = Counter(
+            "sluice_moves_lost_resource_seconds", text, ["flavor", "resource"], registry=registry
+        )
         state.queue_sync.subscribe(self._drop_deleted)
 
     def _define_metrics(self) -> None:
@@ -181,6 +189,11 @@ class WorkloadMetrics:
             if status.find_true(PODS_READY):
                 ready_for = status.now - status.since(PODS_READY)
                 self._add("pods_ready_to_evicted_time_seconds", queue, *cause, value=ready_for)
+        if status.move:
+            self._moves.labels(status.move.flavor).inc()
+            for (flavor, resource), amount in status.move.info.admission.usage().items():
+                units = amount / 1000 if resource == "cpu" else amount
+                self._lost.labels(flavor, resource).inc(units * status.move.unsaved_seconds)
         preempted = status.find_true(PREEMPTED)
         if preempted and status.preempting_queue in self._queue_sync.cluster_queues:
             self._add("preempted_workloads", status.preempting_queue, preempted.reason)

@@ -54,7 +54,8 @@ class ConfigEvents:
             queue.epoch += 1
             self.budget_review.queue_rebuilt(queue)
             self._queue_changed(queue)
-            flavors = (option.flavor for options in queue.options for option in options)
+            flavors = [option.flavor for options in queue.options for option in options]
+            queue.defragments = any(flavor.moves_per_hour for flavor in flavors)
             checks_nodes = not queue.spec.has_quota or any(f.node_fit or f.levels for f in flavors)
             if checks_nodes != queue.checks_nodes:  # workloads that are alike for quota may differ for nodes
                 queue.checks_nodes = checks_nodes

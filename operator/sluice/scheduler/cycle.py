@@ -21,6 +21,8 @@ from sluice.scheduler.cache.records import (
 from sluice.scheduler.cache.resource_node import Charge, ResourceNode, has_room, without
 from sluice.scheduler.cache.user_limits import exceeds, limits_of
 from sluice.scheduler.decisions import Admit, Decision, Preempt, PreemptPods
+from sluice.scheduler.defragmentation.moves import Moves
+from sluice.scheduler.defragmentation.search import MoveAssigner, may_move_for
 from sluice.scheduler.flavorassigner.assigner import FlavorAssigner
 from sluice.scheduler.flavorassigner.node_fit import NodeFitAssigner, has_lost_nodes, is_too_late, placed_now
 from sluice.scheduler.heap import SortKey
@@ -41,6 +43,7 @@ class SchedulerContext:
         self.queues = QueueManager(self.cache, self.assumed_pods)
         self.reporter, self.backfill = self.queues.reporter, self.queues.backfill
         self.preemptions = PendingPreemptions(self.cache, self.queues)
+        self.moves = Moves(self.cache, self.assumed_pods)
         # A cycle may span several calls of `schedule`, each of which sets these two anew.
         self.decisions: list[Decision] = []
         self.now = 0.0
@@ -85,7 +88,7 @@ class SchedulingCycle:
         for preemption in root.preemptions.recent:
             self._keep(preemption.charge)
         for assignment in chain(interrupted, turns, self._once_idle(deprioritized)):
-            if assignment.entry.eq_class is not None:
+            if assignment.entry.eq_class is not None and assignment.entry.preemption is None:
                 self._context.reporter.refresh(assignment.entry.queue)
                 self._take_turn(assignment)
                 yield
@@ -121,11 +124,25 @@ class SchedulingCycle:
             if (refusal := self._cache.budgets.refusal(entry)) and refusal.holds:
                 return Assignment(entry, [], possible=False, limited=True)
             may_preempt, headroom = may_preempt and not refusal, self._cache.budgets.headroom(entry, headroom)
-        if entry.may_be_placed:
-            return NodeFitAssigner(
-                self._assumed_pods, self._root, entry, may_preempt, earlier, headroom
-            ).assign()
-        return FlavorAssigner(self._root, entry, may_preempt, earlier, headroom=headroom).assign()
+        if not entry.may_be_placed:
+            return FlavorAssigner(self._root, entry, may_preempt, earlier, headroom=headroom).assign()
+        pods, moves = self._assumed_pods, self._context.moves
+        may_preempt = may_preempt and not (moves.plans and moves.has_place(entry))
+        found = NodeFitAssigner(pods, self._root, entry, may_preempt, earlier, headroom).assign()
+        if entry.queue.defragments and pods.movable and may_preempt and not earlier and may_move_for(found):
+            by_moves = MoveAssigner(moves, self._context.backfill, pods, self._root, entry, headroom).assign()
+            return by_moves if by_moves.plan else found
+        return found
+
+    def resume(self, entry: PendingWorkload) -> None:
+        """Gives a turn, outside any cycle, to a workload for which pods are leaving already. It preempts no more."""
+        entry.has_preempted, entry.resume = True, None
+        assignment = self._assign(entry)
+        if assignment.fits or (assignment.awaited and not assignment.victims):
+            for preemption in self._root.preemptions.recent:
+                self._keep(preemption.charge)
+            self._carry_out(assignment)
+            resource_node.add(self._set_aside, -1)
 
     def _over_budget(self, assignment: Assignment) -> bool:
         entry, budgets = assignment.entry, self._cache.budgets
@@ -155,7 +172,7 @@ class SchedulingCycle:
             preemptions.set_nominated(root, preemption, False)
             entry, assignment = preemption.entry, self._assignment_now(preemption)
             if assignment and self._fits_now(assignment.charge) and not self._blocked(entry):
-                self._admit(assignment)
+                self.admit(assignment)
                 preemptions.close(root, preemption)
                 root.queueing.ready[entry.queue] = None
                 root.queueing.quota_freed |= assignment is not preemption.assignment
@@ -245,7 +262,7 @@ class SchedulingCycle:
             entry.resume = None
             self._keep(assignment.charge)
         else:
-            self._admit(assignment)
+            self.admit(assignment)
 
     def _leaving(self) -> list[Charge]:
         return [victim.charge for recent in self._root.preemptions.recent for victim in recent.victims]
@@ -326,7 +343,7 @@ class SchedulingCycle:
         self._queues.push(entry)
         return True
 
-    def _admit(self, assignment: Assignment) -> None:
+    def admit(self, assignment: Assignment, *, moved: bool = False) -> None:
         entry, admission, context = assignment.entry, assignment.admission(), self._context
         planned = _planned_pods(assignment) if assignment.placement else ()
         ready = not self._cache.settings.block_until_ready
@@ -336,12 +353,12 @@ class SchedulingCycle:
         self._queues.delete(entry)
         admitted = self._cache.add_admitted(entry.workload, reservation, entry.queue)
         admitted.preempted_by = entry.preempted_by
-        admitted.set_entry_penalty(entry.queue.order.usage_based)
+        admitted.set_entry_penalty(entry.queue.order.usage_based and not moved)
         self._assumed_pods.sync(admitted)
         if planned:  # whoever waits for nodes finds this victim now, and not only once its pods are bound
             self._assumed_pods.version += 1
         context.reporter.refresh(entry.queue)
-        context.decisions.append(Admit(entry.workload.key, admission))
+        context.decisions.append(Admit(entry.workload.key, admission, moved))
         self.progressed = True
 
     def _preempt(self, assignment: Assignment) -> None:
@@ -355,6 +372,8 @@ class SchedulingCycle:
                 self._context.preemptions.open_window(self._root, self._context.now)
         for victim in assignment.priority_victims:
             self._evict(victim, entry, "ByPodPriority")
+        if assignment.plan:
+            self._context.decisions += self._context.moves.begin(assignment.plan)
         if uids := assignment.pod_victims:
             found = filter(None, map(self._assumed_pods.node_cache.pod_info, uids))
             pods = tuple(Key(pod.shape.namespace, pod.name) for pod in found)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
+from sluice.scheduler.move_log import MoveInfo
 from sluice.scheduler.types import (
     AdmissionInfo,
     BudgetInfo,
@@ -28,6 +29,7 @@ class Admit:
 
     key: Key
     admission: AdmissionInfo
+    moved: bool = False  # it takes the place that a `Move` has held for it
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +52,27 @@ class PreemptPods:
     pods: tuple[Key, ...]
     uids: tuple[str, ...]
     preemptor: Key
+
+
+@dataclass(frozen=True, slots=True)
+class StoreMoves:
+    """A flavor's `Scheduler.move_log` has changed."""
+
+    flavor: str
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """Stop this workload once the flavor's log is stored. `Scheduler.due_move` says whether that still holds.
+
+    Its quota and its new nodes are kept for it, and it is admitted as soon as it is enqueued again.
+    """
+
+    key: Key
+    preemptor: Key  # that the room is made for
+    flavor: str
+    info: MoveInfo
+    unsaved_seconds: float  # of its run, which are lost
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +121,7 @@ class Failure:
     retry_in: float  # seconds
 
 
-Decision = Admit | Preempt | PreemptPods | Drain | Wait | Failure
+Decision = Admit | Preempt | PreemptPods | StoreMoves | Move | Drain | Wait | Failure
 
 
 @dataclass(frozen=True, slots=True)

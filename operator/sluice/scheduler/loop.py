@@ -13,6 +13,7 @@ from sluice.scheduler.cache import resource_node
 from sluice.scheduler.cache.records import ClusterQueueNode, CohortError, RootCohort
 from sluice.scheduler.cycle import SchedulerContext, SchedulingCycle
 from sluice.scheduler.flavorassigner.requests import may_admit_any, may_have_quota
+from sluice.scheduler.move_review import MoveReview
 
 # The longest that a pass which never ends can put off waking the inadmissible workloads.
 _MAX_WAKE_DELAY_SECONDS = 2.0
@@ -23,7 +24,7 @@ class SchedulingLoop:
         self._context = context
         self._suspended: dict[RootCohort, _CohortPass] = {}
 
-    def run(self, now: float, steps: int) -> None:
+    def run(self, now: float, steps: int, moves: MoveReview) -> None:
         """Leaves its decisions in the context."""
         context = self._context
         queues, allowance = context.queues, context.allowance
@@ -32,16 +33,18 @@ class SchedulingLoop:
             return
         context.assumed_pods.tick(now)
         context.reporter.tick(now)
+        moves.run()
         queues.requeue_due(now)
-        for root in list(islice(queues.active, allowance.left)):
-            try:
-                self._advance(root)
-            except Exception as error:
-                raise CohortError(root) from error
-            if allowance.left <= 0:
-                break
-        if not queues.active:
-            context.reporter.report(context.decisions, now, allowance)
+        with moves.kept_quota():
+            for root in list(islice(queues.active, allowance.left)):
+                try:
+                    self._advance(root)
+                except Exception as error:
+                    raise CohortError(root) from error
+                if allowance.left <= 0:
+                    break
+            if not queues.active:
+                context.reporter.report(context.decisions, now, allowance)
         queues.extend_node_backoff(now)
         context.assumed_pods.tick(now)
 

@@ -20,6 +20,7 @@ from sluice.scheduler.decisions import (
     CohortReport,
     Decision,
     NodeReservationReport,
+    Move,
     QueueReport,
     QueueUsage,
 )
@@ -28,6 +29,8 @@ from sluice.scheduler.failures import Failures
 from sluice.scheduler.flavorassigner.repair import PlacementRepair
 from sluice.scheduler.heap import SortKey
 from sluice.scheduler.loop import SchedulingLoop
+from sluice.scheduler.move_log import MoveLog
+from sluice.scheduler.move_review import MoveReview
 from sluice.scheduler.nodes.booked_capacity import BookedCapacity
 from sluice.scheduler.nodes.booking import ReservedNodes
 from sluice.scheduler.nodes.cache import NodeCache
@@ -53,6 +56,7 @@ class Scheduler:
         self._hierarchy, self._workloads = self._config.hierarchy, self._config.workload_events
         self._budget_review = self._config.budget_review
         self._reservation_review = ReservationReview(context.assumed_pods, context.queues, self._hierarchy)
+        self._moves, self._move_review = context.moves, MoveReview(context, self._hierarchy)
         self._failures = Failures(context, self._hierarchy)
         self._unsent = UnsentAdmissions(context, self._hierarchy, self._workloads)
         self._consumers: set[Key] = set()  # the admitted workloads that consume ProvisioningRequests
@@ -75,6 +79,8 @@ class Scheduler:
         scheduler._cache.namespaces.update(snapshot.namespaces)
         for flavor in snapshot.flavors.values():
             scheduler.set_flavor(flavor)
+        for name, log in snapshot.move_logs.items():
+            scheduler.restore_moves(name, log)
         for cohort in snapshot.cohorts:
             scheduler.set_cohort(cohort)
             yield
@@ -110,7 +116,7 @@ class Scheduler:
         self._hierarchy.rebuild()
         self._budget_review.run(now)
         try:
-            self._loop.run(now, steps)
+            self._loop.run(now, steps, self._move_review)
         except CohortError as error:
             self._context.decisions.append(self._failures.stop(error.root, error.__cause__ or error, now))
         decisions = self._unsent.filter(self._context.decisions, now)
@@ -141,13 +147,14 @@ class Scheduler:
     def busy(self) -> bool:
         """Whether `schedule` has more to do right now."""
         has_work = self._context.reporter.busy or self._context.queues.busy or self._budget_review.busy
-        has_work = has_work or self._reservation_review.busy
+        has_work = has_work or self._reservation_review.busy or self._move_review.busy
         return bool(has_work or self._hierarchy.detached or self._unsent.admissions)
 
     @property
     def wake_at(self) -> float | None:
         """When `schedule` will have more to do, even if nothing changes."""
-        timers = self._context.reporter, self._failures, self._budget_review, self._reservation_review
+        reviews = self._budget_review, self._reservation_review, self._move_review
+        timers = self._context.reporter, self._failures, *reviews
         times = *self._context.queues.wake_times, *(each.wake_at for each in timers)
         return min((time for time in times if time is not None), default=None)
 
@@ -231,12 +238,14 @@ class Scheduler:
         if not self._unsent.has(workload):  # the caller cannot know of that admission yet
             self._unsent.forget(workload.key)
             self._workloads.set_pending(workload)
+            self._moves.note(workload)
             self._draw_bookings(workload.key)
 
     def reserve(self, workload: WorkloadInfo, reservation: Reservation) -> None:
         """Charges the workload this quota, whether or not there is room. This also confirms an `Admit`."""
         self._unsent.forget(workload.key)
         self._workloads.set_admitted(self._with_bookings(workload), reservation)
+        self._moves.note(workload)
         self._draw_bookings(workload.key)
 
     def remove(self, key: Key) -> None:
@@ -410,6 +419,19 @@ class Scheduler:
         """A flavor has it by its own annotation or topology, or while some of its nodes are reserved."""
         found = self._hierarchy.flavors.get(flavor)
         return found is not None and bool(found.node_fit or found.levels)
+
+    # Defragmentation
+
+    def move_log(self, flavor: str) -> MoveLog:
+        return self._moves.log(flavor)
+
+    def restore_moves(self, flavor: str, log: MoveLog) -> None:
+        """Takes a log from before a restart. Its plan goes on at the next call of `schedule`."""
+        self._moves.restore(flavor, log)
+
+    def due_move(self, key: Key) -> Move | None:
+        """Returns the move that this workload is to be stopped for, until it is reserved as evicting."""
+        return self._moves.due(key)
 
     # Admission fair sharing
 

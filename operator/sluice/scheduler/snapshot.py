@@ -21,6 +21,7 @@ from sluice.scheduler.cache.hierarchy import Hierarchy
 from sluice.scheduler.cache.pending_queue import ungrouped_sort_key
 from sluice.scheduler.cache.records import ClusterQueueNode
 from sluice.scheduler.heap import SortKey
+from sluice.scheduler.move_log import MoveLog
 from sluice.scheduler.nodes.booked_capacity import BookedCapacity
 from sluice.scheduler.nodes.cache import NodeCache
 from sluice.scheduler.selectors import Labels
@@ -116,6 +117,7 @@ class Snapshot:
     bookings: BookedCapacity
     budgets: Sequence[BudgetSnapshot]
     node_reservations: Sequence[types.NodeReservationInfo]
+    move_logs: Mapping[str, MoveLog]
 
     @classmethod
     def take(
@@ -128,7 +130,7 @@ class Snapshot:
     ) -> Self:
         """The hierarchy must have been rebuilt."""
         nodes = assumed_pods.node_cache.with_own_memo()
-        for booking in assumed_pods.nominations.values():
+        for booking in (*assumed_pods.nominations.values(), *assumed_pods.move_bookings.values()):
             nodes.release(booking.owner)
         roots = {
             root: frozenset(queue.name for queue in root.queues)
@@ -165,6 +167,7 @@ class Snapshot:
             bookings.copy(nodes),
             list(map(_budget, cache.budgets.meters.values())),
             node_reservations,
+            dict(cache.move_logs),
         )
 
     def queue(self, name: str) -> QueueSnapshot:
@@ -197,7 +200,7 @@ class Snapshot:
         """Returns the same queues and nodes with no work and no reservations."""
         queues = {name: q._replace(admitted=(), pending=QueueOrder()) for name, q in self.queues.items()}
         nodes = self.nodes.emptied()
-        return replace(self, queues=queues, nodes=nodes, bookings=BookedCapacity(nodes), node_reservations=())
+        return replace(self, queues=queues, nodes=nodes, bookings=BookedCapacity(nodes), node_reservations=(), move_logs={})
 
 
 def _budget(meter: BudgetMeter) -> BudgetSnapshot:

@@ -41,6 +41,7 @@ class FlavorInfo:
     node_fit: bool = False  # admit only what the nodes can hold now
     levels: tuple[str, ...] = ()  # its Topology's node labels, widest first; implies `node_fit`
     autoscaled: bool = False  # it must never have node fit, since an autoscaler has to see unschedulable pods
+    moves_per_hour: int = 0  # the most workloads that are moved to make room on its nodes
 
     def mismatch(self, shape: PodShape) -> str | None:
         """Returns why the pod cannot run on the flavor's nodes. Only label keys that the flavor sets are judged."""
@@ -264,6 +265,8 @@ class WorkloadInfo:
     application_policy: ApplicationPolicy | None = None  # if it belongs to an application
     submitter: str = ""  # the user whose work it is; empty if that is not known
     node_reservation: str = ""  # the NodeReservation that it asks to run in; it must then have `node_fit`
+    # Empty unless it may be moved. Then it is its own UID, or that of the controller which replaces it with another.
+    returns_as: str = ""
 
     @property
     def priority_of_pods(self) -> int:

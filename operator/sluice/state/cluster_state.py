@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from sluice.api.config import Configuration
+from sluice.api.defragmentation import stored_log
 from sluice.api.periods import Calendar
 from sluice.api.queues import ClusterQueue, LocalQueue
-from sluice.api.resources import CLUSTER_QUEUES, LOCAL_QUEUES
+from sluice.api.resources import CLUSTER_QUEUES, FLAVORS, LOCAL_QUEUES
 from sluice.clock import Clock
 from sluice.kube.store import Change, Store
 from sluice.scheduler.scheduler import Scheduler
@@ -20,6 +21,7 @@ from sluice.state.queue_sync import QueueSync
 from sluice.state.quota_shares import QuotaShares
 from sluice.state.workload_sync import WorkloadSync
 from sluice.translate import queues
+from sluice.translate.records import annotations_of
 from sluice.translate.selectors import label_selector
 
 
@@ -51,6 +53,7 @@ class ClusterState:
         self.after_schedule.append(self.node_reservations.announce_node_fit)
         self.pending_counts = self.workload_sync.counts
         store.listen(CLUSTER_QUEUES, self._restore_retained)
+        store.listen(FLAVORS, self._restore_moves)
         if scheduler.settings.usage_decay:
             store.listen(LOCAL_QUEUES, self._restore_usage_history)
 
@@ -66,6 +69,12 @@ class ClusterState:
         if change.obj and not self.workload_sync.leading and self.quota_shares.in_force(change.key.name):
             held = queues.stored_unborrowed(ClusterQueue.model_validate(change.obj))
             self.scheduler.restore_retained(change.key.name, held)
+
+    def _restore_moves(self, change: Change) -> None:
+        """Likewise for a flavor's moves."""
+        if change.obj and not self.workload_sync.leading:
+            name = change.key.name
+            self.scheduler.restore_moves(name, stored_log(name, annotations_of(change.obj)))
 
     def wake(self) -> None:
         for listener in self.listeners:

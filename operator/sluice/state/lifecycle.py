@@ -105,6 +105,7 @@ class EvictionReason(enum.StrEnum):
     LOCAL_QUEUE_STOPPED = "LocalQueueStopped"
     BUDGET_EXHAUSTED = "BudgetExhausted"
     NODE_RESERVED = "NodeReserved"
+    DEFRAGMENTATION = "Defragmentation"
     DEACTIVATED = "Deactivated"
 
 
@@ -126,6 +127,7 @@ _POLICIES: dict[str, EvictionPolicy] = {
     EvictionReason.NODE_RESERVED: EvictionPolicy(None, restarts_owners=True),
     EvictionReason.NODE_FAILURES: EvictionPolicy(None, restarts_owners=True),
     EvictionReason.PLACEMENT_FAILED: EvictionPolicy(None, restarts_owners=True),
+    EvictionReason.DEFRAGMENTATION: EvictionPolicy(None, restarts_owners=True),
     EvictionReason.PODS_READY_TIMEOUT: EvictionPolicy(loses_place=True),
     EvictionReason.ADMISSION_CHECK: EvictionPolicy(loses_place=True),
     EvictionReason.CLUSTER_QUEUE_STOPPED: EvictionPolicy(

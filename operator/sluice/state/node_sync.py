@@ -75,6 +75,8 @@ class NodeSync:
             elif change.resource in _DEVICES:
                 self._queue_sync.shares.allocatable.devices_changed()
             self._wake()
+        elif change.resource is kinds.DISRUPTION_BUDGETS:  # It may now let work be moved.
+            self._wake()
 
     def _update_cache(self, change: Change) -> None:
         if change.obj:

@@ -12,6 +12,7 @@ from sluice.api import conditions, keys
 from sluice.api import resources as kinds
 from sluice.api.base import Obj, Object
 from sluice.api.checks import AdmissionCheck
+from sluice.api.defragmentation import MOVES
 from sluice.api.flavor import ResourceFlavor, Topology
 from sluice.api.provisioning import CHECK_CONTROLLER
 from sluice.api.queue_annotations import QUOTA_SHARE
@@ -25,7 +26,7 @@ from sluice.scheduler.selectors import Labels, Selector, selects
 from sluice.scheduler.types import Inactive, Key
 from sluice.state.quota_shares import QuotaShares
 from sluice.translate import queues
-from sluice.translate.records import labels_of
+from sluice.translate.records import annotations_of, labels_of
 from sluice.translate.yunikorn.application_policy import ApplicationInfo
 
 logger = logging.getLogger(__name__)
@@ -212,8 +213,9 @@ class QueueSync:
         if obj is None:
             self._revisions.pop((resource, key), None)
             return True
-        parts = ("uid", "generation", "deletionTimestamp", "annotations", "labels")
+        parts = ("uid", "generation", "deletionTimestamp", "labels")
         revision = [obj["metadata"].get(part) for part in parts]
+        revision.append({key: text for key, text in annotations_of(obj).items() if key != MOVES})
         if resource is kinds.ADMISSION_CHECKS:
             revision.append(obj.get("status"))
         before, self._revisions[resource, key] = self._revisions.get((resource, key)), revision

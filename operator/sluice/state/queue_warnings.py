@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from typing import NamedTuple
 
-from sluice.api import keys, known_annotations
+from sluice.api import defragmentation, keys, known_annotations
 from sluice.api import resources as kinds
 from sluice.api.base import Obj
 from sluice.api.flavor import ResourceFlavor
@@ -250,6 +250,8 @@ def _of_annotations(obj: Obj) -> Iterator[QueueWarning]:
     if obj["kind"] == kinds.FLAVORS.kind and parse_flag(annotations.get(keys.NODE_FIT, "true")) is None:
         problem = f"the annotation {keys.NODE_FIT} is neither true nor false, so it has no effect"
         yield QueueWarning(problem, 'set it to "true" or "false"')
+    read = {key: text for key, text in annotations.items() if known_annotations.KINDS.get(key) == obj["kind"]}
+    yield from (QueueWarning(*mistake) for mistake in defragmentation.mistakes(read))
     try:
         parse_prices(annotations.get(PRICES, "") if obj["kind"] == kinds.FLAVORS.kind else "")
     except ValueError as error:

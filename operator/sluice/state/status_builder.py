@@ -15,6 +15,7 @@ from sluice.api.workload import (
 )
 from sluice.api.writes import Event, Update, merge_patch
 from sluice.jobs.interface import Cause
+from sluice.scheduler.decisions import Move
 from sluice.scheduler.types import AdmissionInfo
 from sluice.state.lifecycle import (
     IN_MEMORY,
@@ -45,6 +46,7 @@ class StatusBuilder:
         self.reached: list[str] = []  # the conditions that this change makes True
         self.eviction: WorkloadSchedulingStatsEviction | None = None
         self.preempting_queue = ""
+        self.move: Move | None = None  # that it is evicted for
         self.wake_at: float | None = None
         self.no_room = ""  # why its gated pods cannot be pinned just now
         self.stranded: Sequence[PodRecord] = ()  # unbound pods to delete, so that they are created again
@@ -125,7 +127,9 @@ class StatusBuilder:
     def release(self, reason: str, message: str) -> None:
         """Gives the quota back. Nothing may be running."""
         self.state = next_state(self.state, Transition.RELEASE)
-        if self.find_true(ADMITTED):
+        # A move undoes the work of this run, which must not use up its time limit.
+        evicted = self.find_true(EVICTED)
+        if self.find_true(ADMITTED) and not (evicted and evicted.reason == EvictionReason.DEFRAGMENTATION):
             past = self.draft.accumulated_past_execution_time_seconds or 0
             self.draft.accumulated_past_execution_time_seconds = past + int(self.now - self.since(ADMITTED))
         self.draft.admission = None

@@ -26,6 +26,7 @@ class TrackedWorkload:
     info: WorkloadInfo | None = None  # what the scheduler was given, while it is PENDING or ASSUMED
     wait: Wait | None = None  # why the scheduler does not admit it, while it is PENDING
     admission: AdmissionInfo | None = None  # while it is ASSUMED
+    moved: bool = False  # whether that admission completes a move
     # The Workload's version when the admission was sent. Until the version moves on, that write may still land.
     sent_at_version: int | None = None
     preemption: AssumedPreemption | None = None  # until the Evicted condition is stored

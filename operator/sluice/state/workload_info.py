@@ -23,7 +23,7 @@ from sluice.jobs.protocols import (
 )
 from sluice.scheduler.pod_shape import PodShape
 from sluice.scheduler.types import Key, PodSetInfo, TopologyRequestInfo, WorkloadInfo
-from sluice.state import priority_classes
+from sluice.state import movable, priority_classes
 from sluice.state.lifecycle import EvictionReason, Inadmissible, PendingIn
 from sluice.state.pod_specs import defaulted_spec, device_charges, effective_spec
 from sluice.state.ranks import Ranks, by_rank, gated_pods
@@ -77,6 +77,10 @@ def placed_info(view: WorkloadView, workload: Workload, ranks: Mapping[str, Rank
         shape, placed = _shape(view, pod_set, spec), ranks.get(pod_set.name)
         count = len(placed.domains) if placed else pod_set.count
         members = _members(placed.next_pods, count, shape) if placed else ()
+        if placed and shape.volumes and not view.suspendable and not placed.next_pods:
+            # Each pod of a StatefulSet has volumes of its own, which a move must be able to take along.
+            volumes = {rank: pod.shape.volumes for rank, pod in placed.ungated.items()}
+            members = tuple(replace(shape, volumes=volumes.get(rank, shape.volumes)) for rank in range(count))
         topology = topology_request_info(pod_set.topology_request)
         pod_sets.append(
             PodSetInfo(pod_set.name, count, {}, shape, topology_request=topology, members=members)
@@ -111,6 +115,7 @@ def base_info(view: WorkloadView, workload: Workload, pod_sets: tuple[PodSetInfo
         provisioning_requests=_consumed_requests(view, workload) if placed else (),
         min_resources=job.min_resources if isinstance(job, JobWithNodeFit) else {},
         submitter=submitter_of(view.obj),
+        returns_as=movable.returns_as(view, workload) if placed else "",
     )
     info = view.queue.complete(view, info, workload)
     return replace(info, queued_at=info.waiting_since) if info.waiting_since and _lost_place(view) else info

@@ -14,7 +14,7 @@ from sluice.api.resources import PODS, WORKLOADS
 from sluice.api.workload import Admission, Workload
 from sluice.jobs.interface import Cause
 from sluice.kube.store import Change
-from sluice.scheduler.decisions import Admit, Decision, Failure, Preempt, PreemptPods, Wait
+from sluice.scheduler.decisions import Admit, Decision, Failure, Move, Preempt, PreemptPods, Wait
 from sluice.scheduler.types import Key, WorkloadInfo
 from sluice.state import unadmitted_pods, unreadable, usage
 from sluice.state.accounting.meter import Meter
@@ -231,6 +231,10 @@ class WorkloadSync:
             for key in [key for key in self.tracked if self._queue_of(key) in failed]:
                 self._mark_stale(key)
             outdated |= {key for key in preemptors if self._queue_of(key) in failed}
+        for key in {d.preemptor for d in decisions if isinstance(d, Move) and d.preemptor in self.dirty}:
+            self._mark(
+                key, Dirty.STALE
+            )  # It is synced, and a needless move called off, before anything stops.
         valid: list[Decision] = []
         for decision in decisions:
             if not (isinstance(decision, Preempt | PreemptPods) and decision.preemptor in outdated):
@@ -265,6 +269,7 @@ class WorkloadSync:
         match decision:
             case Admit():
                 tracked.assume(decision.admission)
+                tracked.moved = decision.moved
             case Preempt():
                 counted = self.get(decision.preemptor).counted
                 queue = counted.cluster_queue if counted else ""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sluice.api import conditions, config, flavor, keys, queues
+from sluice.api import conditions, config, defragmentation, flavor, keys, queues
 from sluice.api.quantity import parse_amount, parse_quantity
 from sluice.api.queue_annotations import LEAST_LOST_WORK, ORDER, VICTIM_ORDER, WFP, read_timing
 from sluice.api.queues import LocalQueue
@@ -31,7 +31,9 @@ def _usage_decay(wire: config.AdmissionFairSharing) -> types.UsageDecay:
 
 def node_fit(wire: flavor.ResourceFlavor) -> bool:
     """Returns whether work in this flavor is admitted only when its pods fit on nodes."""
-    return bool(parse_flag(wire.metadata.annotations.get(keys.NODE_FIT, "")) or wire.spec.topology_name)
+    annotations = wire.metadata.annotations
+    asked = parse_flag(annotations.get(keys.NODE_FIT, "")) or defragmentation.is_on(annotations)
+    return bool(asked or wire.spec.topology_name)
 
 
 def autoscaled(wire: flavor.ResourceFlavor) -> bool:
@@ -40,6 +42,7 @@ def autoscaled(wire: flavor.ResourceFlavor) -> bool:
 
 
 def resource_flavor(wire: flavor.ResourceFlavor, levels: Sequence[str] = ()) -> types.FlavorInfo:
+    annotations = wire.metadata.annotations
     return types.FlavorInfo(
         name=wire.metadata.name,
         node_labels=wire.spec.node_labels,
@@ -48,6 +51,7 @@ def resource_flavor(wire: flavor.ResourceFlavor, levels: Sequence[str] = ()) -> 
         node_fit=node_fit(wire),
         levels=tuple(levels),
         autoscaled=autoscaled(wire),
+        moves_per_hour=defragmentation.max_moves(annotations) if defragmentation.is_on(annotations) else 0,
     )
 
 

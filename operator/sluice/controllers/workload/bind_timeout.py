@@ -11,13 +11,13 @@ from sluice.controllers.workload.topology_assignment import give_up
 from sluice.jobs.interface import GenericJob
 from sluice.jobs.protocols import IncrementalJob, JobWithNodeFit
 from sluice.state.lifecycle import EvictionReason
+from sluice.state.pod_owners import RECREATING, are_recreated, job_of, owner_kind
 from sluice.state.status_builder import StatusBuilder
 from sluice.state.workload_view import WorkloadView
 from sluice.text import abbreviated
 from sluice.translate.admissions import reserved_counts
-from sluice.translate.records import ObjectRecord, PodRecord, controller_of
+from sluice.translate.records import PodRecord
 
-_RECREATING = ("ReplicaSet", "ReplicationController", "StatefulSet")
 _STRANDED, _REPLACEMENT_STRANDED = "Stranded", "ReplacementStranded"
 _REPLACING = "ReplacementPending"
 _USUAL_BINDING = 5.0  # seconds that a replacement pod may take to be bound before that is reported
@@ -84,39 +84,24 @@ def _time_out(
 
 
 def _restartable(view: WorkloadView, job: GenericJob) -> bool:
-    """Whether it may be stopped. A Job is suspended for a gang of its pods, but not for a single one."""
-    if view.suspendable or view.configuration.sluice.pod_groups.delete_stranded_pods:
-        return True
-    by_job = job.record not in view.work.pods or len(view.work.pods) > 1
     running = (pod for pod in view.work.pods if pod.may_be_running)
-    return all(_owner_kind(pod) in _RECREATING or (by_job and _job_of(view, pod)) for pod in running)
+    return view.configuration.sluice.pod_groups.delete_stranded_pods or are_recreated(view, job, running)
 
 
 def _expendable(view: WorkloadView, pod: PodRecord) -> bool:
     """Whether deleting this unbound pod makes way for a better placed one. A Job would count it as a failure."""
-    if view.configuration.sluice.pod_groups.delete_stranded_pods or _owner_kind(pod) in _RECREATING:
+    if view.configuration.sluice.pod_groups.delete_stranded_pods or owner_kind(pod) in RECREATING:
         return True
     return (
-        _owner_kind(pod) == JOBS.kind
+        owner_kind(pod) == JOBS.kind
         and bool(pod.planned_node)
         and view.nodes.labels(pod.planned_node) is None
     )
 
 
-def _owner_kind(pod: PodRecord) -> str:
-    owner = controller_of(pod.load())
-    return str(owner["kind"]) if owner else ""
-
-
-def _job_of(view: WorkloadView, pod: PodRecord) -> ObjectRecord | None:
-    owner = controller_of(pod.load())
-    record = view.get(JOBS, owner["name"]) if owner and owner["kind"] == JOBS.kind else None
-    return record if owner and record and record.uid == owner["uid"] else None
-
-
 def suspend_owners(view: WorkloadView) -> list[Write] | None:
     """Suspends the Jobs behind a gang, so that they delete its pods. Returns None once no Job has a pod left."""
-    owners = [_job_of(view, pod) for pod in view.work.pods if pod.may_be_running and not pod.deleting]
+    owners = [job_of(view, pod) for pod in view.work.pods if pod.may_be_running and not pod.deleting]
     jobs = [record.load() for record in {record.uid: record for record in owners if record}.values()]
     if not jobs:
         return None

@@ -7,12 +7,13 @@ from collections.abc import AsyncIterator
 
 from sluice.clock import wait_until_set
 from sluice.controllers.pod_preemption import PodPreemptor
+from sluice.controllers.workload.moves import MoveLogWriter
 from sluice.controllers.workload.reconciler import WorkloadReconciler
 from sluice.kube.cached_client import CachedClient
 from sluice.kube.time_slices import run_sliced, time_sliced
 from sluice.kube.workqueue import Priority
 from sluice.metrics.workload import WorkloadMetrics
-from sluice.scheduler.decisions import Admit, Drain, Failure, Preempt, PreemptPods, Wait
+from sluice.scheduler.decisions import Admit, Drain, Failure, Move, Preempt, PreemptPods, StoreMoves, Wait
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
 
@@ -29,6 +30,7 @@ class SchedulerRunner:
         self._reconciler = WorkloadReconciler(state, client, metrics)
         self._pod_preemptor = PodPreemptor(state, client)
         self._queue, self._woken = self._reconciler.queue, asyncio.Event()
+        self._move_logs = MoveLogWriter(state, client, lambda key: self._queue.add(key, Priority.DECISIONS))
         state.listeners.append(self.wake)
 
     def wake(self) -> None:
@@ -65,6 +67,7 @@ class SchedulerRunner:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._reconciler.run())
             tasks.create_task(self._pod_preemptor.run())
+            tasks.create_task(self._move_logs.run())
             while True:
                 await self._sync_budgets()
                 # Nothing is awaited between these two, so one reconcile covers both a change and its decision.
@@ -120,6 +123,10 @@ class SchedulerRunner:
                         self._queue.add(decision.key, Priority.REPORTS)
                 case Drain():
                     self._queue.add(decision.key, Priority.DECISIONS)
+                case StoreMoves():
+                    self._move_logs.queue.add(decision.flavor)
+                case Move():
+                    self._move_logs.add(decision)
                 case PreemptPods():
                     self._pod_preemptor.add(decision)
                 case Failure():

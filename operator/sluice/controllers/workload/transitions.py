@@ -10,7 +10,7 @@ from sluice.api.conditions import ADMITTED, DEACTIVATION_TARGET, EVICTED, PREEMP
 from sluice.api.resources import WORKLOADS
 from sluice.api.workload import PodSetRequest, ReclaimablePod
 from sluice.api.writes import Event
-from sluice.controllers.workload import admission_checks, bind_timeout, timeouts, topology_assignment
+from sluice.controllers.workload import admission_checks, bind_timeout, moves, timeouts, topology_assignment
 from sluice.jobs.interface import Cause, GenericJob
 from sluice.jobs.protocols import ComposableJob, JobWithNodeFit, JobWithReclaimablePods
 from sluice.scheduler.types import Key, PodSetInfo
@@ -156,6 +156,10 @@ def _evict_if_due(status: StatusBuilder, tracked: TrackedWorkload) -> None:
     elif not admission_checks.react(status) and not _obey_stop_policy(status):
         if status.state is WorkloadState.ADMITTED:
             timeouts.enforce(status)
+        may_move = status.state is WorkloadState.ADMITTED and not status.find_true(DEACTIVATION_TARGET)
+        if may_move and (move := moves.stored_move(view)):
+            moves.evict(status, move, _describe)
+            return
         if job and not view.started and (missing := _missing_flavor(status)):
             status.release(
                 "Misconfigured", f"ResourceFlavor {missing} was deleted before the work could start"
@@ -239,6 +243,8 @@ def _without_quota(status: StatusBuilder, tracked: TrackedWorkload) -> None:
             status.evict(EvictionReason.DEACTIVATED, _INACTIVE)
     elif tracked.admission:
         status.reserve(tracked.admission)
+        if tracked.moved:
+            moves.mark_moved(status)
         topology_assignment.record(status, tracked.admission)
         admission_checks.admit_when_ready(status)
     elif job and job.prebuilt and not job.started and not job.matches(status.workload):

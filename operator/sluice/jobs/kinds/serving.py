@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
+from sluice.api.defragmentation import MOVABLE
 from sluice.api.limits import check_pod_count
 from sluice.api.resources import DEPLOYMENTS, PODS, STATEFUL_SETS
 from sluice.api.workload import PodSet, Workload
@@ -26,6 +27,12 @@ class DeploymentIntegration(Integration):
 
     def hold(self, obj: Obj, old: Obj | None) -> None:
         mark_template(obj, old)
+        # Sluice sees only its pods, so its consent to moves must reach them.
+        of_pods = obj["spec"]["template"]["metadata"]["annotations"]
+        if MOVABLE in annotations_of(obj):
+            of_pods[MOVABLE] = annotations_of(obj)[MOVABLE]
+        elif old and MOVABLE in annotations_of(old):
+            of_pods.pop(MOVABLE, None)
 
 
 class StatefulSetIntegration(JobIntegration):

@@ -41,6 +41,8 @@ class AssumedPods:
         self.version = 0  # changes when a preemptor may find other victims than before
         self.min_run, self.reservations = MinRunTimer(), NodeReservations()
         self.nominations: dict[PendingWorkload, Booking] = {}  # the preemptors' that have nodes
+        self.move_bookings: dict[Owner, Booking] = {}
+        self.movable: set[Key] = set()
         self._placed: dict[Key, _PlacedWorkload] = {}
         self._owners: dict[Hashable, _PlacedWorkload] = {}  # of bound pods
         self._evicting: dict[_PlacedWorkload, None] = {}
@@ -71,6 +73,11 @@ class AssumedPods:
         placed.admitted = admitted
         self._set_planned(placed, set(reservation.planned_pods))
         self._set_bound(placed, frozenset(reservation.pods))
+        if not admitted.is_movable:
+            self.movable.discard(workload.key)
+        elif workload.key not in self.movable:
+            self.movable.add(workload.key)
+            self.version += 1
         leaving = reservation.evicting and not reservation.stuck
         if leaving != (placed in self._evicting):
             self.version += 1
@@ -83,6 +90,7 @@ class AssumedPods:
         placed = self._placed.pop(key, None)
         if placed is None:
             return
+        self.movable.discard(key)
         if placed in self._evicting:
             del self._evicting[placed]
             self.expect_to_go(sorted(placed.bound))
@@ -150,8 +158,18 @@ class AssumedPods:
         for entry in [e for e in self.nominations if e.preemption is None and e.queue.root is root]:
             self.drop_nomination(entry)
 
+    def book_move(self, booking: Booking) -> None:
+        self.node_cache.book(booking)
+        self.move_bookings[booking.owner] = booking
+
+    def release_move(self, booking: Booking) -> None:
+        self.node_cache.release(booking.owner)
+        del self.move_bookings[booking.owner]
+
     def nominated(self) -> Iterator[Hashable]:
-        return (key for booking in self.nominations.values() for key in booking.pods)
+        """Yields the stand-ins that may overlap pods which are leaving."""
+        bookings = chain(self.nominations.values(), self.move_bookings.values())
+        return (key for booking in bookings for key in booking.pods)
 
     def view(self, entry: PendingWorkload, start: float = -math.inf, delay: float = 0.0) -> NodeCache:
         """Returns the nodes as this workload finds them: the room that is booked for it is free.

@@ -11,6 +11,7 @@ from sluice.scheduler.cache.records import AdmittedWorkload, ClusterQueueNode, P
 from sluice.scheduler.cache.user_limits import UserLimits
 from sluice.scheduler.decisions import Changes
 from sluice.scheduler.heap import SortedItems
+from sluice.scheduler.move_log import MoveLog
 from sluice.scheduler.selectors import Labels, selects
 from sluice.scheduler.types import FlavorResource, Key, Reservation, SchedulerSettings, WorkloadInfo
 
@@ -26,6 +27,7 @@ class Cache:
         self.namespaces: dict[str, Labels] = {}
         self.limits = UserLimits()
         self.budgets = Budgets()
+        self.move_logs: dict[str, MoveLog] = {}  # by flavor
         self.changes = Changes()
         self.version = 0  # changes with the usage and the admitted workloads
         self._unready = 0

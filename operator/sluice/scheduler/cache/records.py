@@ -16,6 +16,7 @@ from sluice.scheduler.cache.requests import FlavorOption, GroupRequest, Slot
 from sluice.scheduler.cache.resource_node import Charge, ResourceNode
 from sluice.scheduler.decisions import WaitReason
 from sluice.scheduler.heap import SortedItems, SortKey
+from sluice.scheduler.move_log import MovePlan
 from sluice.scheduler.nodes.booking import Booking, Owner
 from sluice.scheduler.nodes.node_info import AssumedPod, PodInfo
 from sluice.scheduler.types import AdmissionInfo, FlavorResource, Inactive, Reservation, WorkloadInfo
@@ -62,6 +63,7 @@ class ClusterQueueNode(LeafNode):
     ignores_undeclared: bool = False  # resources that it does not cover are free
     checks_nodes: bool = False  # it admits some work only if the nodes can hold it
     scored_against: types.Resources | None = None  # its root cohort's total quota, under WFP
+    defragments: bool = False  # one of its flavors moves work to make room
     nested: bool = False  # it is under a declared cohort that is not the root
 
     def covers(self, resource: str) -> bool:
@@ -154,6 +156,10 @@ class AdmittedWorkload:
         minimum = self.queue.spec.timing.min_run
         return self.started_at + minimum if minimum and not self.reservation.evicting else -math.inf
 
+    @property
+    def is_movable(self) -> bool:
+        return bool(self.workload.returns_as) and self.reservation.admitted and not self.reservation.evicting
+
     def counts_differently(self, workload: WorkloadInfo, reservation: Reservation) -> bool:
         """Returns whether this update changes what the user limits count."""
         old, new = (
@@ -212,6 +218,7 @@ class Assignment:
     awaited: Sequence[Hashable] = ()  # the pods that must leave first
     priority_victims: Sequence[AdmittedWorkload] = ()  # chosen by pod priority, from any cohort
     pod_victims: Sequence[Hashable] = ()  # chosen likewise, of the pods that belong to no workload
+    plan: MovePlan | None = None  # the moves that make those pods leave
     crowded: bool = False  # it was refused, and more room on the nodes might change that
     unresolvable: bool = False  # it was refused, and only other nodes could change that
 
@@ -278,8 +285,11 @@ class MinRunTimer:
 
     def protects(self, admitted: AdmittedWorkload) -> bool:
         if (until := admitted.protected_until) > self.now:
-            self.retry_at = min(self.retry_at, until)
+            self.retry_by(until)
         return until > self.now
+
+    def retry_by(self, moment: float) -> None:
+        self.retry_at = min(self.retry_at, moment)
 
 
 @dataclass(slots=True, repr=False)

@@ -187,6 +187,8 @@ def _shortfall(charge: Charge, taken: Charge, room: Room) -> str:
 
 def _awaited(preemption: PendingPreemption) -> str:
     """Names the victims in the preemptor's namespace, and only counts the others."""
+    if preemption.assignment.plan:
+        return "waiting for other work to be moved off its nodes"
     namespace = preemption.entry.workload.key.namespace
     victims = [victim for victim in preemption.victims if not victim.gone]
     near = sorted(v.workload.key.name for v in victims if v.workload.key.namespace == namespace)

@@ -3,6 +3,7 @@
 | Owner | What is kept | From | Made in |
 |---|---|---|---|
 | A preemptor | Its quota, and room on its nodes | Now | `queue/pending_preemptions.py` |
+| Work that is being moved | Its quota, and room on its new nodes | Now | `defragmentation/moves.py` |
 | A ProvisioningRequest | Room for its pods | Now | `nodes/booked_capacity.py` |
 | The head of a backfilling queue | Its quota, and room on its nodes | Its start | `backfill/head_reservation.py` |
 | A NodeReservation | Whole nodes | Its start | `reservation_review.py` |
@@ -22,7 +23,7 @@ from sluice.scheduler.types import FlavorResource, Key
 
 
 class Owner(NamedTuple):
-    kind: Literal["Workload", "ProvisioningRequest", "NodeReservation"]
+    kind: Literal["Workload", "Move", "ProvisioningRequest", "NodeReservation"]
     key: Key
 
 

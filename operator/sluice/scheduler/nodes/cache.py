@@ -76,6 +76,7 @@ class NodeCache:
         self._empty_nodes: _Lazy[NodeCache] = _Lazy()
         self.generation = 0  # advances with every change
         self.freed_generation = 0  # advances whenever capacity may have been freed or added
+        self.budgets_generation = 0  # advances with PodDisruptionBudgets
         self.layout_generation = 0  # advances with nodes, volumes and devices, but not with pods
         self.nodes_generation = 0  # advances with the nodes alone
 
@@ -282,8 +283,8 @@ class NodeCache:
         self._set(self.claim_templates, key, spec)
 
     def set_budget(self, key: Key, budget: DisruptionBudget | None) -> None:
-        """Advances no generation, since budgets only affect the order of victims."""
-        self.budgets.put(key, budget)
+        """Advances only its own generation, since budgets change no placement."""
+        self.budgets_generation += self.budgets.put(key, budget)
 
     def _set(self, objects: CopyOnWriteDict[K, T], key: K, value: T | None) -> bool:
         if changed := objects.put(key, value):

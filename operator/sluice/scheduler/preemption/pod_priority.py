@@ -6,15 +6,14 @@ from dataclasses import dataclass, field
 from itertools import chain, starmap
 
 from sluice.scheduler.cache.assumed_pods import AssumedPods
-from sluice.scheduler.cache.local_queue import accumulate
 from sluice.scheduler.cache.records import AdmittedWorkload
 from sluice.scheduler.nodes.cache import NodeCache
+from sluice.scheduler.nodes.disruption_budgets import DisruptionBudgets
 from sluice.scheduler.nodes.filters.node import NodeFilter
 from sluice.scheduler.nodes.filters.pod_affinity import anti_affinity_against
 from sluice.scheduler.nodes.node_info import NodeInfo, PodInfo
 from sluice.scheduler.nodes.placement.node_victims import NodeVictims
 from sluice.scheduler.nodes.types import PodSetDemand
-from sluice.scheduler.selectors import selects
 from sluice.scheduler.types import Key, WorkloadInfo
 
 GANG_LABEL = "scheduling.x-k8s.io/pod-group"
@@ -44,9 +43,7 @@ class Candidates:
     ) -> None:
         self._assumed_pods, self._view, self._priority = assumed_pods, view, gang.priority_of_pods
         self._gangs: dict[Key, list[Hashable]] | None = None
-        self._budgets: dict[str, list[Key]] = {}
-        for budget, _ in view.budgets.items():
-            self._budgets.setdefault(budget.namespace, []).append(budget)
+        self._budgets = DisruptionBudgets(view)
         self._nodes: dict[int, list[str]] = {}  # for each lower priority, the nodes that have such pods
         for node, priorities in view.map_nodes("priorities", _priorities).items():
             for priority in priorities:
@@ -138,8 +135,7 @@ class Candidates:
             return None
         if any(o.priority >= self._priority or assumed_pods.is_exempt(k) for k, o in group.pods.items()):
             return None
-        for each in group.pods.values():
-            accumulate(group.disruptions, dict.fromkeys(self._budgets_of(each), 1), 1)
+        group.disruptions = self._budgets.disruptions(group.pods.values())
         return group
 
     def _group_of(self, first: Hashable) -> VictimGroup:
@@ -169,13 +165,6 @@ class Candidates:
                 for name, key in on_node:
                     self._gangs.setdefault(name, []).append(key)
         return self._gangs.get(gang, [])
-
-    def _budgets_of(self, pod: PodInfo) -> Iterable[Key]:
-        shape = pod.shape
-        for key in self._budgets.get(shape.namespace, ()) if pod.name else ():
-            budget = self._view.budgets.get(key)
-            if budget and pod.name not in budget.disrupted and selects(budget.selector, dict(shape.labels)):
-                yield key
 
     def choose(self, node_victims: NodeVictims) -> list[VictimGroup] | None:
         """Returns the victims, which stay removed from `node_victims`.
@@ -213,21 +202,19 @@ class Candidates:
         chosen = node_victims.select_victims(map(offer, groups))
         return None if chosen is None else [offered[index] for index in chosen]
 
-    def _allowed(self, key: Key) -> int:
-        budget = self._view.budgets.get(key)
-        return budget.allowed if budget else 0
-
     def _excess(self, groups: Iterable[VictimGroup]) -> int:
         total: Counter[Key] = Counter()
         for group in groups:
             total.update(group.disruptions)
-        return sum(max(0, count - self._allowed(key)) for key, count in total.items())
+        return self._budgets.excess(total)
 
     def _within_budgets_first(self, groups: Iterable[VictimGroup]) -> list[VictimGroup]:
         spent: Counter[Key] = Counter()
         within = set()
         for group in dict.fromkeys(groups):
-            if all(spent[key] + count <= self._allowed(key) for key, count in group.disruptions.items()):
+            if all(
+                spent[key] + count <= self._budgets.allowed(key) for key, count in group.disruptions.items()
+            ):
                 spent.update(group.disruptions)
                 within.add(group)
         return sorted(self._groups(), key=lambda group: group not in within)

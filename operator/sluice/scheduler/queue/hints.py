@@ -41,7 +41,7 @@ class QueueingHints:
     def add(self, waiter: Waiter, entry: PendingWorkload, crowded: bool) -> None:
         """Unless the nodes were `crowded`, all that matters is whether they could ever hold the workload."""
         workload, spec = entry.workload, entry.queue.spec
-        has_policy = spec.preemption != PreemptionPolicy()
+        has_policy = spec.preemption != PreemptionPolicy() or entry.queue.defragments
         preempts = workload.preempts_pods if spec.preempts_by_pod_priority else has_policy
         arrivals = any(shape.depends_on_other_pods for shape in workload.shapes())
         hint = _Hint(crowded, crowded and arrivals, crowded and preempts)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
-from sluice.scheduler.decisions import Admit, Drain, Failure, Preempt, PreemptPods
+from sluice.scheduler.decisions import Admit, Drain, Failure, Move, Preempt, PreemptPods
 from sluice.scheduler.heap import LazyHeap
 from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.types import AdmissionInfo, Key, WorkloadInfo
@@ -27,6 +27,7 @@ class Stopped(NamedTuple):
     at: float
     workload: WorkloadInfo
     preemptor: Key | None  # None if it came to its end, and a name without a namespace after a `Drain`
+    move: Move | None = None  # if it starts again at once, on other nodes
 
 
 class _Run(NamedTuple):
@@ -104,10 +105,12 @@ class SimulationDriver:
             for decision in scheduler.schedule(self.now, self._steps):
                 if isinstance(decision, Admit):
                     yield self._start(decision)
-                elif isinstance(decision, Preempt):
+                elif isinstance(decision, Preempt) and decision.key in self._runs:
                     yield self._stop(decision.key, decision.preemptor)
                 elif isinstance(decision, Drain):
                     yield self._drain(decision)
+                elif isinstance(decision, Move):
+                    yield from self._move(decision)
                 elif isinstance(decision, PreemptPods):
                     for uid in decision.uids:
                         scheduler.nodes.remove_pod(uid)
@@ -135,6 +138,12 @@ class SimulationDriver:
             self._runs[key] = self._runs[key]._replace(returns=False)
         return self._stop(key, Key("", decision.by))
 
+    def _move(self, decision: Move) -> Iterator[Stopped]:
+        if run := self._runs.get(decision.key):  # a preemption of the same call may have stopped it
+            workload = run.workload if run.returns else _asking_for(run.workload, decision.info.admission)
+            self._runs[decision.key] = _Run(replace(workload, returns_as=""), run.ends_at, returns=True)
+            yield self._stop(decision.key, decision.preemptor)._replace(move=decision)
+
     def _stop(self, key: Key, preemptor: Key | None) -> Stopped:
         scheduler, run = self._scheduler, self._runs.pop(key)
         self._endings.discard(key)
@@ -146,3 +155,13 @@ class SimulationDriver:
         else:
             scheduler.remove(key)
         return Stopped(self.now, run.workload, preemptor)
+
+
+def _asking_for(workload: WorkloadInfo, admission: AdmissionInfo) -> WorkloadInfo:
+    """Returns the workload with the requests that its admission pays for."""
+    held, pod_sets = {each.name: each for each in admission.assignments}, []
+    for pod_set in workload.pod_sets:
+        if (each := held.get(pod_set.name)) and each.count:
+            requests = {name: amount // each.count for name, amount in each.usage.items() if name != "pods"}
+            pod_sets.append(replace(pod_set, count=each.count, min_count=None, requests=requests, shared={}))
+    return replace(workload, pod_sets=tuple(pod_sets))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from itertools import islice, takewhile
 from typing import NamedTuple
 
+from sluice.scheduler.decisions import Move
 from sluice.scheduler.diagnosis.detail import Diagnosis
 from sluice.scheduler.scheduler import Scheduler
 from sluice.scheduler.simulation.driver import SimulationDriver, Started, Stopped
@@ -32,6 +33,7 @@ class Start(NamedTuple):
     moment: Moment
     admission: AdmissionInfo
     victims: tuple[WorkloadInfo, ...]  # that it preempts
+    moves: tuple[Move, ...] = ()  # that make room for it
 
 
 class Forecaster:
@@ -49,6 +51,7 @@ class Forecaster:
         # By each given member of a class that is not admitted yet, the positions of those that are not given.
         self._rest_of_class: dict[Key, tuple[QueueOrder, Iterator[int]]] = {}
         self._victims: dict[Key, list[WorkloadInfo]] = {}
+        self._moves: dict[Key, list[Move]] = {}
         self._left_order: dict[str, list[int]] = {}  # by queue, the sorted positions that no longer wait
         self._class_diagnoses: dict[tuple[str, Hashable], Diagnosis | None] = {}
         self._unlimited_endings = 0
@@ -104,11 +107,14 @@ class Forecaster:
             for key in [key for key in self._scheduler.unsent_admissions if key in self._rest_of_class]:
                 self._replace(key)
         elif isinstance(event, Stopped):
-            if event.preemptor and event.preemptor not in self.starts:
+            if event.move:
+                self._moves.setdefault(event.move.preemptor, []).append(event.move)
+            elif event.preemptor and event.preemptor not in self.starts:
                 self._victims.setdefault(event.preemptor, []).append(event.workload)
         elif (key := event.workload.key) not in self.starts:
             moment = Moment(self._unlimited_endings, at)
-            self.starts[key] = Start(moment, event.admission, tuple(self._victims.pop(key, ())))
+            victims, moves = tuple(self._victims.pop(key, ())), tuple(self._moves.pop(key, ()))
+            self.starts[key] = Start(moment, event.admission, victims, moves)
             self._replace(key)
             self._leave_order(event.workload, self._given.get(key))
 

@@ -125,7 +125,7 @@ class Meter:
         So a successor finds it before the moment up to which the totals are stored, if they include it.
         """
         evicted = view.find_true(EVICTED) if view and not run.preempted else None
-        if evicted and evicted.reason == EvictionReason.PREEMPTED:
+        if evicted and evicted.reason in (EvictionReason.PREEMPTED, EvictionReason.DEFRAGMENTATION):
             at = now if leading else _moment(evicted.last_transition_time)
             run.preempted = True
             self._totals.record(run.account, ChargeChange(at, run.usage, 0, max(0, at - run.began)))

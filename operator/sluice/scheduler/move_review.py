@@ -1,0 +1,231 @@
+"""Carries on the moves that are under way, before anything else is decided. Read defragmentation/moves.py first."""
+
+import math
+from collections.abc import Hashable, Iterator
+
+from sluice.scheduler.cache.hierarchy import Hierarchy
+from sluice.scheduler.cache.local_queue import accumulate
+from sluice.scheduler.cache.records import AdmittedWorkload, Assignment, CohortError, PendingWorkload
+from sluice.scheduler.cache.resource_node import Charge, Charged
+from sluice.scheduler.cycle import SchedulerContext, SchedulingCycle
+from sluice.scheduler.defragmentation.movable import Movable
+from sluice.scheduler.defragmentation.moves import OpenMove, OpenPlan
+from sluice.scheduler.flavorassigner.node_fit import has_lost_nodes
+from sluice.scheduler.flavorassigner.placement_request import PlacementRequest
+from sluice.scheduler.flavorassigner.requests import requests_of
+from sluice.scheduler.nodes.disruption_budgets import DisruptionBudgets
+from sluice.scheduler.nodes.node_info import PodInfo
+from sluice.scheduler.queue.manager import QueueEvent
+
+RETURN_SECONDS = 60.0  # for which a place is held once the pods have gone. The work may have been deleted
+_MOST_RESUMPTIONS = 20  # of one preemptor, so that nothing can keep a plan open for ever
+
+
+class MoveReview:
+    def __init__(self, context: SchedulerContext, hierarchy: Hierarchy) -> None:
+        self._hierarchy = hierarchy
+        self._reviewed: Hashable = None  # the version of the caches that the plans were last checked against
+        self._context, self._moves, self._assumed_pods = context, context.moves, context.assumed_pods
+
+    @property
+    def busy(self) -> bool:
+        moves = self._moves
+        if moves.unopened or moves.budgets_generation not in (None, self._budgets_generation):
+            return True
+        if self._reviewed != self._version and any(
+            m.is_running for p in moves.plans.values() for m in p.moves
+        ):
+            return True
+        return any(plan.is_wanted and not self._is_waiting(plan) for plan in moves.plans.values())
+
+    @property
+    def wake_at(self) -> float | None:
+        moves = (move for plan in self._moves.plans.values() for move in plan.moves)
+        gone_since = min((move.gone_since for move in moves), default=math.inf)
+        return gone_since + RETURN_SECONDS if gone_since < math.inf else None
+
+    @property
+    def _budgets_generation(self) -> int:
+        return self._assumed_pods.node_cache.budgets_generation
+
+    @property
+    def _version(self) -> Hashable:
+        return self._assumed_pods.nodes_version, self._context.cache.version, self._budgets_generation
+
+    def _is_waiting(self, plan: OpenPlan) -> bool:
+        entry = self._moves.preemptor(plan)
+        return entry is not None and entry.preemption is not None
+
+    def kept_quota(self) -> Charged:
+        """Charges the quota of work that has stopped and not returned yet, for the length of a `with` block."""
+        charges = (
+            queue.charge_for(move.booking)
+            for plan in self._moves.plans.values()
+            for move in plan.moves
+            if self._moves.admitted(plan, move.info.uid) is None
+            and (queue := self._hierarchy.queues.get(move.info.admission.queue))
+            and queue.root
+        )
+        return Charged(*charges)
+
+    def run(self) -> None:
+        context, moves = self._context, self._moves
+        if moves.budgets_generation not in (None, self._budgets_generation):
+            moves.budgets_generation = None
+            self._assumed_pods.version += 1
+        while moves.unopened:
+            self._open(moves.unopened.popitem()[0])
+        for plan in list(moves.plans.values()):
+            self._follow(plan)
+            with self.kept_quota():
+                self._resume(plan)
+            called_off = self._called_off(plan)
+            for move in list(plan.moves):
+                if move in called_off or self._is_over(plan, move):
+                    moves.close(plan, move)
+                    if queue := self._hierarchy.queues.get(move.info.admission.queue):
+                        context.queues.requeue(QueueEvent.QUOTA_FREED, queue)
+            if called_off and (entry := moves.preemptor(plan)):
+                self._cancel_preemption(entry)
+            if called_off or not (plan.moves or plan.is_wanted):
+                context.decisions.append(moves.store(plan))
+        self._reviewed = self._version
+
+    def _open(self, flavor: str) -> None:
+        if old := self._moves.plans.pop(flavor, None):
+            for move in list(old.moves):
+                self._moves.close(old, move)
+        if info := self._moves.log(flavor).plan:
+            self._context.decisions += self._moves.open(info)
+
+    def _follow(self, plan: OpenPlan) -> None:
+        """The cache replaces a workload's record when its charge changes, as it does while its pods stop."""
+        for move in plan.moves:
+            old, new = move.admitted, self._moves.admitted(plan, move.info.uid)
+            if (
+                old
+                and new
+                and new.reservation.reserved_at <= plan.info.at + 1
+                and move.gone_since == math.inf
+            ):
+                move.admitted = new
+            elif move.gone_since == math.inf:
+                move.gone_since = self._context.now
+                self._assumed_pods.expect_to_stay(
+                    move.pods
+                )  # planned pods of its next run have the same keys
+
+    # The preemptor
+
+    def _resume(self, plan: OpenPlan) -> None:
+        """A restart, or an edit of the preemptor or its cohort, ends its preemption. It gets its room again."""
+        if not plan.is_wanted or self._is_waiting(plan):
+            return
+        entry, plan.resumptions = self._moves.preemptor(plan), plan.resumptions + 1
+        if entry and self._may_start(entry) and plan.resumptions <= _MOST_RESUMPTIONS:
+            assert entry.queue.root
+            try:
+                SchedulingCycle(self._context, entry.queue.root, {}).resume(entry)
+            except Exception as error:
+                raise CohortError(entry.queue.root) from error
+            self._context.queues.requeue(QueueEvent.HEAD_CHANGED, entry.queue)
+        plan.is_wanted = self._is_waiting(plan)
+        if entry and entry.preemption:
+            entry.preemption.assignment.plan = plan.info
+
+    def _cancel_preemption(self, entry: PendingWorkload) -> None:
+        if entry.preemption and entry.queue.root:
+            self._context.preemptions.close(entry.queue.root, entry.preemption)
+            self._context.queues.requeue(QueueEvent.QUOTA_FREED, entry.queue)
+
+    def _may_start(self, entry: PendingWorkload) -> bool:
+        return bool(entry.queue.root and not (entry.queue.inactive or self._context.cache.is_excluded(entry)))
+
+    # The moved work
+
+    def _called_off(self, plan: OpenPlan) -> list[OpenMove]:
+        """Returns the moves that have not begun, if one of them is no longer needed, allowed or possible."""
+        running = [move for move in plan.moves if move.is_running]
+        if not running:
+            return []
+        entry, flavor = self._moves.preemptor(plan), self._hierarchy.flavors.get(plan.info.flavor)
+        if not (entry and entry.preemption and flavor and flavor.moves_per_hour):
+            return running
+        if has_lost_nodes(self._assumed_pods, entry.preemption.assignment):
+            return running
+        awaited, nodes = set(entry.preemption.assignment.awaited), self._assumed_pods.node_cache
+        view, budgets = nodes.without(self._assumed_pods.nominated()), DisruptionBudgets(nodes)
+        pods: list[PodInfo] = []
+        for move in running:
+            movable = move.admitted and Movable.of(self._assumed_pods, move.admitted, flavor.name)
+            if not movable or awaited.isdisjoint(move.pods) or not movable.still_fits(view, move.info):
+                return running
+            if not all(map(self._assumed_pods.is_leaving, movable.pods)):
+                return running
+            pods += movable.pods.values()
+        return running if budgets.excess(budgets.disruptions(pods)) else []
+
+    def _is_over(self, plan: OpenPlan, move: OpenMove) -> bool:
+        """Admits the workload if it has returned. Work that loses its place waits in its queue like any other."""
+        old, cache = move.admitted, self._context.cache
+        if old and (old.preemption or old.reservation.stuck):  # a preemptor has counted on its quota
+            return True
+        for record in () if move.is_running else self._returned(plan, move):
+            if isinstance(record, PendingWorkload):
+                if move.gone_since == math.inf:
+                    continue
+                if not self._readmit(record, move) and any(m.gone_since == math.inf for m in plan.moves):
+                    return False  # others of the plan may still count twice on its nodes
+            if record.workload.key in cache.admitted:
+                plan.returned.add(record.workload.key)
+            return True
+        return move.gone_since + RETURN_SECONDS <= self._context.now
+
+    def _returned(self, plan: OpenPlan, move: OpenMove) -> Iterator[PendingWorkload | AdmittedWorkload]:
+        """Yields the workload's next run. For a pod that a controller replaces, any of its new pods will do."""
+        others = {each.uid for each in plan.info.moves} - {move.info.uid} | {plan.info.preemptor}
+        for key in [key for key in plan.keys[move.info.returns_as] if key not in plan.returned]:
+            record = self._context.cache.find(key)
+            if record is None or record is move.admitted or record.workload.uid in others:
+                continue
+            if isinstance(record, PendingWorkload):
+                if record.preemption is None:
+                    yield record
+            elif record.workload.uid == move.info.uid or record.reservation.reserved_at > plan.info.at:
+                yield record
+
+    def _readmit(self, entry: PendingWorkload, move: OpenMove) -> bool:
+        """It never gave its quota up, so neither its turn nor a limit is judged again."""
+        assignment = _as_before(entry, move) if self._may_start(entry) else None
+        if assignment is None or entry.queue.root is None:
+            return False
+        view = self._assumed_pods.view(entry).without(move.booking.pods)
+        request = PlacementRequest.for_admission(view, entry, assignment.counts, assignment.chosen)
+        assignment.placement = request.find(view, set(move.info.destination))
+        if assignment.placement is None:
+            return False
+        SchedulingCycle(self._context, entry.queue.root, {}).admit(assignment, moved=True)
+        return True
+
+
+def _as_before(entry: PendingWorkload, move: OpenMove) -> Assignment | None:
+    """Returns the flavors and pod counts that the workload had, unless it now asks for more or for others."""
+    held, requests = {each.name: each for each in move.info.admission.assignments}, requests_of(entry)
+    pod_sets = entry.workload.pod_sets
+    if entry.queue.name != move.info.admission.queue or requests.uncovered or requests.without_topology:
+        return None
+    if any(each.name not in held or each.min_pods > held[each.name].count for each in pod_sets):
+        return None
+    assignment = Assignment(entry, [min(each.count, held[each.name].count) for each in pod_sets])
+    for need in requests.needs:
+        flavors = held[pod_sets[need.slot[0]].name].flavors
+        before = {flavors.get(resource) for resource in need.per_pod}
+        option = next((each for each, why in need.options if not why and each.flavor.name in before), None)
+        if option is None:
+            return None
+        assignment.chosen.append((need, option))
+        amounts = need.amounts(assignment.counts[need.slot[0]])
+        charge: Charge = {option.quotas[resource]: amount for resource, amount in amounts.items()}
+        accumulate(assignment.charge, charge, 1)
+    kept = move.booking.quota
+    return assignment if all(n <= kept.get(quota.key, 0) for quota, n in assignment.charge.items()) else None

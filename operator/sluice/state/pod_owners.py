@@ -1,0 +1,29 @@
+"""Says whether something creates a Workload's pods again after Sluice has stopped them."""
+
+from collections.abc import Iterable
+
+from sluice.api.resources import JOBS
+from sluice.jobs.interface import GenericJob
+from sluice.state.workload_view import WorkloadView
+from sluice.translate.records import ObjectRecord, PodRecord, controller_of
+
+RECREATING = ("ReplicaSet", "ReplicationController", "StatefulSet")
+
+
+def are_recreated(view: WorkloadView, job: GenericJob, pods: Iterable[PodRecord]) -> bool:
+    """A Job is suspended for a gang of its pods, but not for a single one, whose loss it would count as a failure."""
+    by_job = job.record not in view.work.pods or len(view.work.pods) > 1
+    return view.suspendable or all(
+        owner_kind(pod) in RECREATING or (by_job and job_of(view, pod)) for pod in pods
+    )
+
+
+def owner_kind(pod: PodRecord) -> str:
+    owner = controller_of(pod.load())
+    return str(owner["kind"]) if owner else ""
+
+
+def job_of(view: WorkloadView, pod: PodRecord) -> ObjectRecord | None:
+    owner = controller_of(pod.load())
+    record = view.get(JOBS, owner["name"]) if owner and owner["kind"] == JOBS.kind else None
+    return record if owner and record and record.uid == owner["uid"] else None
