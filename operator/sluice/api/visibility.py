@@ -20,6 +20,7 @@ DRY_RUNS = Resource(GROUP, VERSION, "DryRun", "dryruns")
 QUEUE_TREES = Resource(GROUP, VERSION, "QueueTree", "queuetrees")
 NODE_USAGES = Resource(GROUP, VERSION, "NodeUsage", "nodeusages")
 PREEMPTIONS = Resource(GROUP, VERSION, "Preemption", "preemptions")
+DEFRAGMENTATIONS = Resource(GROUP, VERSION, "Defragmentation", "defragmentations")
 USAGES = Resource(GROUP, VERSION, "Usage", "usages")
 HISTORY_RECORDS = Resource(GROUP, VERSION, "HistoryRecord", "historyrecords")  # See history.py.
 CONFIGURATIONS = Resource(GROUP, VERSION, "Configuration", "configurations")
@@ -106,7 +107,7 @@ class Eviction(Model):
     reason: str
     message: str
     rule: str | None = None  # of a preemption
-    preemptor: str | None = None
+    preemptor: str | None = None  # for a move, the Workload that room was made for
 
 
 class PodSetSummary(Model):
@@ -120,6 +121,7 @@ class PodSetSummary(Model):
 class Explanation(Estimate):
     ageing_boost: int = 0
     preempts: list[str] = Field(default_factory=list)
+    moves: list[str] = Field(default_factory=list)  # the Workloads that are moved to make room for it
     flavors: list[FlavorRefusal] = Field(default_factory=list)
     nodes: str = ""
     holders: list[AdmittedNeighbour] = Field(default_factory=list)
@@ -272,6 +274,36 @@ class RecentPreemption(Model):
     victim: str  # a Workload, as NAMESPACE/NAME
     preemptor: str | None = None  # None if it is unknown, or the caller may not read its namespace
     message: str
+
+
+class MovedWorkload(Model):
+    workload: str  # as NAMESPACE/NAME. If that is HIDDEN, its owner and its nodes are empty
+    owner: str  # as Kind/NAME
+    usage: dict[str, str]
+    from_nodes: list[str]
+    to_nodes: list[str]
+    lost_seconds: int  # since its start or its last checkpoint
+    lost_hours: dict[str, float]  # by resource: of cores for cpu, of GiB for bytes
+
+
+class Defragmentation(Model):
+    """A waiting Workload, and the moves that would let it start now."""
+
+    workload: str  # as in MovedWorkload
+    owner: str
+    cluster_queue: str
+    flavor: str
+    enabled: bool  # The flavor is annotated, so Sluice makes these moves by itself.
+    usage: dict[str, str]
+    nodes: list[str]
+    otherwise_starts_in_seconds: int | None = None
+    moves: list[MovedWorkload]
+
+
+class DefragmentationList(Model):
+    items: list[Defragmentation]
+    movable: int  # how many admitted Workloads may be moved
+    notes: list[str] = Field(default_factory=list)
 
 
 UsageKey = Literal["clusterQueue", "namespace", "user", "flavor", "day", "month"]

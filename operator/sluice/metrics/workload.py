@@ -10,6 +10,7 @@ from sluice.api.conditions import ADMITTED, EVICTED, FINISHED, PODS_READY, PREEM
 from sluice.api.config import ControllerMetrics
 from sluice.api.resources import CLUSTER_QUEUES, COHORTS, LOCAL_QUEUES, PODS
 from sluice.api.writes import Create, Update, Write
+from sluice.scheduler.quantity import hourly_unit
 from sluice.scheduler.selectors import selects
 from sluice.scheduler.types import Key
 from sluice.state.cluster_state import ClusterState
@@ -60,7 +61,7 @@ class WorkloadMetrics:
         text = "Workloads that were moved to make room, by flavor."
         self._moves = Counter("sluice_moves", text, ["flavor"], registry=registry)
         text = (
-            "The work that moves undid: cores, bytes or devices, times the seconds since the last checkpoint."
+            "The work that moves undid: cores, GiB or devices, times the seconds since the last checkpoint."
         )
         self._lost = Counter(
             "sluice_moves_lost_resource_seconds", text, ["flavor", "resource"], registry=registry
@@ -192,7 +193,7 @@ class WorkloadMetrics:
         if status.move:
             self._moves.labels(status.move.flavor).inc()
             for (flavor, resource), amount in status.move.info.admission.usage().items():
-                units = amount / 1000 if resource == "cpu" else amount
+                units = amount / hourly_unit(resource)[1]
                 self._lost.labels(flavor, resource).inc(units * status.move.unsaved_seconds)
         preempted = status.find_true(PREEMPTED)
         if preempted and status.preempting_queue in self._queue_sync.cluster_queues:

@@ -1,7 +1,7 @@
 """Carries on the moves that are under way, before anything else is decided. Read defragmentation/moves.py first."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 
 from sluice.scheduler.cache.hierarchy import Hierarchy
 from sluice.scheduler.cache.local_queue import accumulate
@@ -16,6 +16,7 @@ from sluice.scheduler.flavorassigner.requests import requests_of
 from sluice.scheduler.nodes.disruption_budgets import DisruptionBudgets
 from sluice.scheduler.nodes.node_info import PodInfo
 from sluice.scheduler.queue.manager import QueueEvent
+from sluice.scheduler.types import Key
 
 RETURN_SECONDS = 60.0  # for which a place is held once the pods have gone. The work may have been deleted
 _MOST_RESUMPTIONS = 20  # of one preemptor, so that nothing can keep a plan open for ever
@@ -76,18 +77,17 @@ class MoveReview:
         while moves.unopened:
             self._open(moves.unopened.popitem()[0])
         for plan in list(moves.plans.values()):
+            before = len(plan.moves)
             self._follow(plan)
+            self._close(plan, [move for move in plan.moves if self._is_over(plan, move)])
             with self.kept_quota():
                 self._resume(plan)
-            called_off = self._called_off(plan)
+            if called_off := self._called_off(plan):
+                self._close(plan, called_off)
+                self._cancel_preemption(plan)
             for move in list(plan.moves):
-                if move in called_off or self._is_over(plan, move):
-                    moves.close(plan, move)
-                    if queue := self._hierarchy.queues.get(move.info.admission.queue):
-                        context.queues.requeue(QueueEvent.QUOTA_FREED, queue)
-            if called_off and (entry := moves.preemptor(plan)):
-                self._cancel_preemption(entry)
-            if called_off or not (plan.moves or plan.is_wanted):
+                self._take_back(plan, move)
+            if len(plan.moves) != before or not (plan.moves or plan.is_wanted):
                 context.decisions.append(moves.store(plan))
         self._reviewed = self._version
 
@@ -97,6 +97,12 @@ class MoveReview:
                 self._moves.close(old, move)
         if info := self._moves.log(flavor).plan:
             self._context.decisions += self._moves.open(info)
+
+    def _close(self, plan: OpenPlan, moves: list[OpenMove]) -> None:
+        for move in moves:
+            self._moves.close(plan, move)
+            if queue := self._hierarchy.queues.get(move.info.admission.queue):
+                self._context.queues.requeue(QueueEvent.QUOTA_FREED, queue)
 
     def _follow(self, plan: OpenPlan) -> None:
         """The cache replaces a workload's record when its charge changes, as it does while its pods stop."""
@@ -133,12 +139,15 @@ class MoveReview:
         if entry and entry.preemption:
             entry.preemption.assignment.plan = plan.info
 
-    def _cancel_preemption(self, entry: PendingWorkload) -> None:
-        if entry.preemption and entry.queue.root:
+    def _cancel_preemption(self, plan: OpenPlan) -> None:
+        entry = self._moves.preemptor(plan)
+        if entry and entry.preemption and entry.queue.root:
             self._context.preemptions.close(entry.queue.root, entry.preemption)
             self._context.queues.requeue(QueueEvent.QUOTA_FREED, entry.queue)
 
     def _may_start(self, entry: PendingWorkload) -> bool:
+        if self._assumed_pods.reservations.refusal(entry.workload):
+            return False
         return bool(entry.queue.root and not (entry.queue.inactive or self._context.cache.is_excluded(entry)))
 
     # The moved work
@@ -158,7 +167,13 @@ class MoveReview:
         pods: list[PodInfo] = []
         for move in running:
             movable = move.admitted and Movable.of(self._assumed_pods, move.admitted, flavor.name)
-            if not movable or awaited.isdisjoint(move.pods) or not movable.still_fits(view, move.info):
+            if not movable or awaited.isdisjoint(move.pods):
+                return running
+            workload = movable.admitted.workload
+            reserved = self._assumed_pods.reservations.seen_by(
+                workload, self._context.now, workload.run_limit
+            )
+            if not movable.still_fits(view.with_reserved(reserved), move.info):
                 return running
             if not all(map(self._assumed_pods.is_leaving, movable.pods)):
                 return running
@@ -166,33 +181,42 @@ class MoveReview:
         return running if budgets.excess(budgets.disruptions(pods)) else []
 
     def _is_over(self, plan: OpenPlan, move: OpenMove) -> bool:
-        """Admits the workload if it has returned. Work that loses its place waits in its queue like any other."""
-        old, cache = move.admitted, self._context.cache
+        """Work that loses its place waits in its queue like any other."""
+        old = move.admitted
         if old and (old.preemption or old.reservation.stuck):  # a preemptor has counted on its quota
             return True
-        for record in () if move.is_running else self._returned(plan, move):
-            if isinstance(record, PendingWorkload):
-                if move.gone_since == math.inf:
-                    continue
-                if not self._readmit(record, move) and any(m.gone_since == math.inf for m in plan.moves):
-                    return False  # others of the plan may still count twice on its nodes
-            if record.workload.key in cache.admitted:
-                plan.returned.add(record.workload.key)
-            return True
+        for key in self._keys_of_next_run(plan, move):
+            admitted = self._context.cache.admitted.get(key)
+            if admitted and admitted is not old and self._is_next_run(admitted, plan, move):
+                plan.returned.add(key)
+                return True
         return move.gone_since + RETURN_SECONDS <= self._context.now
 
-    def _returned(self, plan: OpenPlan, move: OpenMove) -> Iterator[PendingWorkload | AdmittedWorkload]:
-        """Yields the workload's next run. For a pod that a controller replaces, any of its new pods will do."""
-        others = {each.uid for each in plan.info.moves} - {move.info.uid} | {plan.info.preemptor}
-        for key in [key for key in plan.keys[move.info.returns_as] if key not in plan.returned]:
-            record = self._context.cache.find(key)
-            if record is None or record is move.admitted or record.workload.uid in others:
-                continue
-            if isinstance(record, PendingWorkload):
-                if record.preemption is None:
-                    yield record
-            elif record.workload.uid == move.info.uid or record.reservation.reserved_at > plan.info.at:
-                yield record
+    def _keys_of_next_run(self, plan: OpenPlan, move: OpenMove) -> list[Key]:
+        """For a pod that a controller replaces, any other of that controller's pods will do."""
+        if move.is_running:
+            return []
+        uids = {plan.info.preemptor, *(each.uid for each in plan.info.moves)} - {move.info.uid}
+        taken = plan.returned.union(*(plan.keys[uid] for uid in uids))
+        return [key for key in plan.keys[move.info.returns_as] if key not in taken]
+
+    def _is_next_run(self, admitted: AdmittedWorkload, plan: OpenPlan, move: OpenMove) -> bool:
+        reserved_at = admitted.reservation.reserved_at
+        if admitted.workload.uid == move.info.uid or reserved_at > plan.info.at:
+            return True
+        return admitted.workload.moved and reserved_at > plan.info.at - 1  # stored times are whole seconds
+
+    def _take_back(self, plan: OpenPlan, move: OpenMove) -> None:
+        """Admits the work to its place if it has stopped and is pending again."""
+        keys = self._keys_of_next_run(plan, move) if move.gone_since < math.inf else ()
+        entries = filter(None, map(self._context.cache.pending.get, keys))
+        if (entry := next((each for each in entries if each.preemption is None), None)) is None:
+            return
+        if self._readmit(entry, move):
+            plan.returned.add(entry.workload.key)
+        elif any(each.gone_since == math.inf for each in plan.moves):
+            return  # their pods and their stand-ins may both count on its nodes
+        self._close(plan, [move])
 
     def _readmit(self, entry: PendingWorkload, move: OpenMove) -> bool:
         """It never gave its quota up, so neither its turn nor a limit is judged again."""

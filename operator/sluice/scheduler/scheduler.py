@@ -19,8 +19,8 @@ from sluice.scheduler.decisions import (
     Changes,
     CohortReport,
     Decision,
-    NodeReservationReport,
     Move,
+    NodeReservationReport,
     QueueReport,
     QueueUsage,
 )

@@ -200,7 +200,14 @@ class Snapshot:
         """Returns the same queues and nodes with no work and no reservations."""
         queues = {name: q._replace(admitted=(), pending=QueueOrder()) for name, q in self.queues.items()}
         nodes = self.nodes.emptied()
-        return replace(self, queues=queues, nodes=nodes, bookings=BookedCapacity(nodes), node_reservations=(), move_logs={})
+        return replace(
+            self,
+            queues=queues,
+            nodes=nodes,
+            bookings=BookedCapacity(nodes),
+            node_reservations=(),
+            move_logs={},
+        )
 
 
 def _budget(meter: BudgetMeter) -> BudgetSnapshot:

@@ -265,8 +265,9 @@ class WorkloadInfo:
     application_policy: ApplicationPolicy | None = None  # if it belongs to an application
     submitter: str = ""  # the user whose work it is; empty if that is not known
     node_reservation: str = ""  # the NodeReservation that it asks to run in; it must then have `node_fit`
-    # Empty unless it may be moved. Then it is its own UID, or that of the controller which replaces it with another.
+    # Empty unless it consents to a move. Then it is its own UID, or that of the controller which would replace it.
     returns_as: str = ""
+    moved: bool = False  # once is enough, so that no work goes back and forth
 
     @property
     def priority_of_pods(self) -> int:

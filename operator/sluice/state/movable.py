@@ -12,17 +12,31 @@ from sluice.translate.records import annotations_of, controller_of
 
 
 def returns_as(view: WorkloadView, workload: Workload) -> str:
-    """Returns WorkloadInfo's field of this name. An admission check might refuse the work a second start."""
-    job = view.job
-    if job is None or not _consents(view, workload) or not view.may_be_placed:
+    """Returns WorkloadInfo's field of this name."""
+    if (consents := own_consent(view, workload)) is None:
+        consents = parse_flag(view.queue_annotation(MOVABLE) or "")
+    if not (consents and view.may_be_placed and would_return(view, workload)):
         return ""
-    if workload.status.admission_checks or was_moved(workload) or job.finished(workload):
+    if view.job and view.job.finished(workload):
         return ""
-    pods = [pod for pod in view.work.pods if not pod.ended]
-    if not ((pods or view.suspendable) and are_recreated(view, job, pods)):
-        return ""
-    owner = controller_of(job.obj) if isinstance(job, LonePod) else None
+    owner = controller_of(view.job.obj) if isinstance(view.job, LonePod) else None
     return str(owner["uid"]) if owner else workload.metadata.uid or ""
+
+
+def own_consent(view: WorkloadView, workload: Workload) -> bool | None:
+    """Returns None if that is left to its queue. The job's word goes before its templates', and only true consents."""
+    of_job = annotations_of(view.job.obj).get(MOVABLE) if view.job else None
+    of_templates = (annotations_of(pod_set.template).get(MOVABLE) for pod_set in workload.spec.pod_sets)
+    said = [word for word in of_templates if word is not None] if of_job is None else [of_job]
+    return all(map(parse_flag, said)) if said else None
+
+
+def would_return(view: WorkloadView, workload: Workload) -> bool:
+    """Whether it is sure to start again after an eviction. An admission check might refuse it a second time."""
+    job, pods = view.job, [pod for pod in view.work.pods if not pod.ended]
+    if job is None or workload.status.admission_checks or not (pods or view.suspendable):
+        return False
+    return are_recreated(view, job, pods)
 
 
 def was_moved(workload: Workload) -> bool:
@@ -32,12 +46,3 @@ def was_moved(workload: Workload) -> bool:
         each.reason == EvictionReason.DEFRAGMENTATION for each in (stats.evictions if stats else ())
     )
     return evicted or bool(conditions.find_true(workload.status.conditions, conditions.MOVED))
-
-
-def _consents(view: WorkloadView, workload: Workload) -> bool:
-    """The job's word goes before its templates', and theirs before the queue's. Anything but true is a refusal."""
-    said = [annotations_of(view.job.obj).get(MOVABLE) if view.job else None]
-    if said == [None]:
-        said = [annotations_of(pod_set.template).get(MOVABLE) for pod_set in workload.spec.pod_sets]
-    default = view.queue_annotation(MOVABLE) or ""
-    return all(parse_flag(default if word is None else word) for word in said)

@@ -7,7 +7,6 @@ from sluice.api import conditions
 from sluice.api.workload import Workload
 from sluice.scheduler.types import AdmissionInfo, PlannedPod, Reservation, WorkloadInfo
 from sluice.state import movable, unadmitted_pods
-from sluice.state.lifecycle import EvictionReason
 from sluice.state.ranks import Ranks, ranks_by_pod_set
 from sluice.state.workload_info import base_info, placed_info
 from sluice.state.workload_view import WorkloadView
@@ -45,8 +44,7 @@ def of_admitted(
     awaited = view.configuration.wait_for_pods_ready and not (evicting or view.find_true(conditions.FINISHED))
     ranks = ranks_by_pod_set(view, workload)
     planned = tuple(_planned_pods(view, ranks, unpinned))
-    moving = view.eviction and view.eviction.reason == EvictionReason.DEFRAGMENTATION
-    with_shapes = planned or moving or movable.returns_as(view, workload)
+    with_shapes = planned or movable.returns_as(view, workload)
     return placed_info(view, workload, ranks) if with_shapes else base_info(view, workload), Reservation(
         unadmitted_pods.with_surplus(view, admissions.admission_info(workload, workload.status.admission)),
         reserved_at,

@@ -116,6 +116,7 @@ def base_info(view: WorkloadView, workload: Workload, pod_sets: tuple[PodSetInfo
         min_resources=job.min_resources if isinstance(job, JobWithNodeFit) else {},
         submitter=submitter_of(view.obj),
         returns_as=movable.returns_as(view, workload) if placed else "",
+        moved=placed and movable.was_moved(workload),
     )
     info = view.queue.complete(view, info, workload)
     return replace(info, queued_at=info.waiting_since) if info.waiting_since and _lost_place(view) else info

@@ -84,6 +84,9 @@ class ReadApi:
         found = await self._widest(api.PREEMPTIONS, namespace, {})
         return [api.RecentPreemption.model_validate(item) for item in found["items"]]
 
+    async def defragmentations(self, namespace: str) -> api.DefragmentationList:
+        return api.DefragmentationList.model_validate(await self._widest(api.DEFRAGMENTATIONS, namespace, {}))
+
     async def usage(self, query: api.UsageQuery, namespace: str, *, only: bool = False) -> api.UsageList:
         """Covers `only` this namespace, or else all that the caller may read."""
         params = query.model_dump(by_alias=True, exclude_defaults=True)

@@ -64,6 +64,7 @@ def namespaces_in(answer: Explanation) -> list[str]:
     names = [
         *([preemptor] if preemptor else []),
         *answer.preempts,
+        *answer.moves,
         *(each.workload for each in answer.holders),
     ]
     return [answer.namespace, *map(namespace_of, names)]
@@ -78,6 +79,7 @@ def redact(answer: Explanation, readable: Container[str]) -> Steps[None]:
     ):
         answer.eviction.preemptor = None
     answer.preempts = [name if namespace_of(name) in readable else HIDDEN for name in answer.preempts]
+    answer.moves = [name if namespace_of(name) in readable else HIDDEN for name in answer.moves]
     shown, counts, usage = [], Counter[str](), defaultdict[str, Counter[str]](Counter)
     for holder in answer.holders:
         if namespace_of(holder.workload) in readable:

@@ -22,6 +22,7 @@ from sluice.api.resources import (
 from sluice.api.user_annotations import priority_classes
 from sluice.api.visibility import (
     NO_RIGHTS,
+    DefragmentationList,
     Estimate,
     EstimateList,
     EstimateQuery,
@@ -41,7 +42,7 @@ from sluice.state.workload_info import pending_info
 from sluice.state.workload_view import WorkloadView
 from sluice.text import abbreviated
 from sluice.translate.records import ObjectRecord, key_of
-from sluice.visibility import admitted, forecasts, stored, targets
+from sluice.visibility import admitted, defragmentation, forecasts, stored, targets
 from sluice.visibility.advice import Advisor, PriorityChoice
 from sluice.visibility.drafts import Drafts
 from sluice.visibility.forecasts import Forecast, Forecasts
@@ -61,6 +62,7 @@ _NOT_QUEUEABLE = ("Misconfigured", "NoMatchingFlavor", "ExceedsMaxQuota")
 _NOT_IN_LINE = "it is not in line"
 # Once a shared forecast has run out of time, one for a single workload gets this part of the usual time.
 _AFTER_SHARED = 0.1
+_WHOLE_CLUSTER = 20  # times the usual time, for a forecast that has to restore every queue first
 
 # A draft's kind, the draft, and for a Deployment or a StatefulSet one of its pods.
 Draft = tuple[Resource, Obj, Obj | None]
@@ -108,6 +110,7 @@ class Explainer:
         self._related: dict[tuple[str, bool], frozenset[str]] = {}
         self._trees: list[QueueTreeNode] | None = None
         self._nodes: NodeUsageList | None = None
+        self._defragmentations: DefragmentationList | None = None
 
     def order(self, queue: str) -> Steps[Sequence[WorkloadInfo]]:
         yield  # Taking the snapshot and sorting it are the two longest steps.
@@ -123,6 +126,13 @@ class Explainer:
         if self._nodes is None:
             self._nodes = yield from node_usages(self._state, self.snapshot.nodes)
         return self._nodes
+
+    def defragmentations(self) -> Steps[DefragmentationList]:
+        if self._defragmentations is None:
+            seconds = self._effort.forecast * _WHOLE_CLUSTER
+            found = defragmentation.preview(self._state, self.snapshot, self.made_at, seconds)
+            self._defragmentations = yield from found
+        return self._defragmentations
 
     # Lists
 
@@ -270,6 +280,7 @@ class Explainer:
             forecast = yield from shared.extrapolated(workload, place[0])
         forecasts.estimate(answer, found, forecast, self.made_at, self.now)
         answer.preempts = [str(victim) for victim in forecast.victims]
+        answer.moves = [str(moved) for moved in forecast.moved]
         if found:
             yield from forecasts.add_details(answer, found, forecast, self.now)
         if found and answer.starts_in_seconds != 0:

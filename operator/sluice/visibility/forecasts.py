@@ -28,6 +28,7 @@ class Forecast(NamedTuple):
     played: bool = (
         True  # if not, the forecast ran out of time before it got there, and the start is extrapolated
     )
+    moved: tuple[Key, ...] = ()  # to make room for it
 
 
 class Forecasts:
@@ -68,7 +69,8 @@ class Forecasts:
                 return (yield from self.extrapolated(workload, position))
         if start is None or start.moment > _WITHIN_LIMITS:
             return Forecast(None)
-        return Forecast(start.moment.at, tuple(victim.key for victim in start.victims))
+        victims, moved = (tuple(each.key for each in stopped) for stopped in (start.victims, start.moves))
+        return Forecast(start.moment.at, victims, moved=moved)
 
     def extrapolated(self, workload: WorkloadInfo, position: int) -> Steps[Forecast]:
         """It is for a workload that the forecast did not reach. `position` is for one that the snapshot lacks."""
@@ -118,6 +120,10 @@ def estimate(
         if forecast.victims:
             answer.reason = "WaitingForPreemptedWorkloads"
             answer.message = f"fits by preempting {counted(len(forecast.victims), 'workload')}"
+            answer.estimate = "once they have stopped"
+        elif forecast.moved:
+            answer.reason = "WaitingForPreemptedWorkloads"
+            answer.message = f"fits by moving {counted(len(forecast.moved), 'workload')} to other nodes"
             answer.estimate = "once they have stopped"
         elif found:
             answer.estimate = "once work that is stopping, or past its limit, has gone"

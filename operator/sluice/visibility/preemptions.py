@@ -54,7 +54,9 @@ class PreemptionHistory:
 
         With the victim's `namespace`, a preemptor that shared it is known from the message alone.
         """
-        if namespace and (named := re.match(r"Preempted by Workload ([\w.-]+)", message)):
+        if namespace and (
+            named := re.match(r"(?:Preempted by|Moved to make room for) Workload ([\w.-]+)", message)
+        ):
             return str(Key(namespace, named[1]))
         uid = re.search(r"UID ([\w-]+)", message)
         key = uid and (self._present.get(uid[1]) or self._deleted.get(uid[1]))

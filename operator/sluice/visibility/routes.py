@@ -24,7 +24,15 @@ from sluice.scheduler.steps import Steps
 from sluice.scheduler.types import Key, WorkloadInfo
 from sluice.state.accounting.report import Report
 from sluice.translate.records import annotations_of, set_submitter
-from sluice.visibility import access, budgets, history_records, pending_workloads, queue_tree, targets
+from sluice.visibility import (
+    access,
+    budgets,
+    defragmentation,
+    history_records,
+    pending_workloads,
+    queue_tree,
+    targets,
+)
 from sluice.visibility.access import Access
 from sluice.visibility.explainer import Draft, Explainer
 from sluice.visibility.explainer_cache import ExplainerCache
@@ -221,6 +229,15 @@ async def preemptions(q: Question) -> bytes:
     return await q.list_of(items)
 
 
+async def defragmentations(q: Question) -> bytes:
+    await q.require_workloads()
+    found = await q.ask(Explainer.defragmentations)
+    present = [name for item in found.items for name in defragmentation.namespaces_in(item)]
+    shown = defragmentation.redacted(found, await q.caller.readable(filter(None, [q.namespace, *present])))
+    items = (q.item(each, str(index)) for index, each in enumerate(shown))
+    return await q.list_of(items, movable=found.movable, notes=found.notes)
+
+
 async def usages(q: Question) -> bytes:
     """With `allNamespaces`, a list in one namespace also covers the others that the caller may read."""
     await q.require_workloads()
@@ -336,6 +353,7 @@ ROUTES = [
     Route("list", api.QUEUE_TREES, queue_trees),
     Route("list", api.NODE_USAGES, node_usages),
     Route("list", api.PREEMPTIONS, preemptions),
+    Route("list", api.DEFRAGMENTATIONS, defragmentations),
     Route("list", api.BUDGET_USAGES, budget_usages),
     Route("list", api.USAGES, usages),
     Route("list", api.HISTORY_RECORDS, history),

@@ -74,6 +74,8 @@ def _add_details(answer: Explanation, workload: Obj) -> None:
     if evicted := true_condition(workload, EVICTED):
         rule = true_condition(workload, PREEMPTED).get("reason")
         answer.eviction = Eviction(reason=evicted["reason"], message=evicted["message"], rule=rule)
+    if moved := true_condition(workload, conditions.MOVED):
+        answer.notes.append(f"{moved['message']} at {moved['lastTransitionTime']}, and is not moved again.")
     bound = find_condition(workload, conditions.PODS_SCHEDULED)
     if answer.state == "Admitted" and bound and bound["status"] != "True":
         answer.nodes = bound["message"]

@@ -12,6 +12,7 @@ from sluice.api import resources as kinds
 from sluice.api.application import TASK, TASK_GROUP_NAME, USER_INFO
 from sluice.api.base import Obj
 from sluice.api.cel import Rule, annotation, has_label, label, policy, resource_rules, same_label
+from sluice.api.defragmentation import MOVABLE
 from sluice.api.provisioning import PLACEHOLDER_FOR
 from sluice.api.resources import Resource
 from sluice.jobs.registry import INTERMEDIATE_KINDS
@@ -38,6 +39,7 @@ _POD_ANNOTATIONS = (
     USER_INFO,
     TASK_GROUP_NAME,
 )
+_USERS_OWN = (keys.LAST_CHECKPOINT, MOVABLE)  # annotations that users may change while their work runs
 # A framework's controller reads these fields of the spec or runPolicy as it runs, and they change no pod.
 _MUTABLE_FIELDS = (
     "activeDeadlineSeconds",
@@ -183,7 +185,7 @@ def _pod() -> list[Rule]:
             f"the label {keys.MAX_EXECUTION_TIME} can change only while the pod waits",
         ),
         _immutable("labels", _POD_LABELS),
-        _immutable("annotations", _POD_ANNOTATIONS, but=(keys.LAST_CHECKPOINT,)),
+        _immutable("annotations", _POD_ANNOTATIONS, but=_USERS_OWN),
         (
             f"!{of_job} || {' && '.join(map(same_label, keys.JOB_UID_LABELS))} && {same_owner} || {_IS_JOB_CONTROLLER}",
             "this pod runs on its Job's quota, and cannot be taken from the Job",
@@ -208,7 +210,7 @@ def _suspendable(kind: str, suspend: str) -> list[Rule]:
         ),
         _immutable("labels", (keys.MANAGED, keys.PREBUILT_WORKLOAD)),
         # The webhook keeps the submitter, and adds it to an object that is labelled into a queue.
-        _immutable("annotations", (keys.PREBUILT_WORKLOAD,), but=(keys.SUBMITTER, keys.LAST_CHECKPOINT)),
+        _immutable("annotations", (keys.PREBUILT_WORKLOAD,), but=(keys.SUBMITTER, *_USERS_OWN)),
     ]
 
 

@@ -11,7 +11,7 @@ from sluice.scheduler.move_review import RETURN_SECONDS
 from sluice.scheduler.nodes.node_info import DisruptionBudget
 from sluice.scheduler.simulation.forecast import Forecaster
 from sluice.scheduler.steps import finish
-from sluice.scheduler.types import Timing, TopologyRequestInfo
+from sluice.scheduler.types import NodeReservationInfo, Timing, TopologyRequestInfo
 from tests.scheduler.builders import key, queue
 from tests.scheduler.node_fit.builders import FIT, pods
 from tests.scheduler.node_fit.moving import DEFRAGMENTING, MoveHarness
@@ -144,7 +144,13 @@ def test_the_hourly_limit(restart):
     assert {"wide", "second"} <= harness.running
 
 
-def test_work_is_not_moved_back():
+def test_work_is_moved_only_once():
+    harness = scattered({"a": [-1], "b": []})
+    harness.running_on("b", "b0", pods(1, 2), moved=True)
+    assert wide(harness).moved == []
+
+
+def test_the_log_alone_keeps_work_from_being_moved_back():
     harness = wide(scattered({"a": [-1], "b": [2]}))
     harness.finish("wide", "a0")
     harness.running_on("b", "b1", pods(1, 1), movable=False)
@@ -202,6 +208,17 @@ def test_the_replacement_of_a_pod_takes_its_place_ahead_of_others():
     assert harness.running == {"a0", "wide", "new"}
 
 
+def test_a_replacement_of_the_same_second_is_known_after_a_restart():
+    harness = scattered({"a": [-6], "b": []}, quota=16)
+    harness.running_on("b", "old", pods(1, 2), returns_as="replica set")
+    harness.obeys, harness.now = False, harness.now + 0.5
+    wide(harness).vanish("old")
+    harness.running_on("a", "new", pods(1, 2), returns_as="replica set", moved=True)
+    harness.update("new", reserved_at=harness.stored.plan.at // 1)
+    harness.restart()
+    assert (harness.running, harness.stored.plan) == ({"a0", "wide", "new"}, None)
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -233,6 +250,18 @@ def test_a_move_does_not_delay_the_head_of_a_backfilling_queue():
     harness.apply(node("a", labels={"kind": "head"}))
     harness.start("head", "first", pods(1, 8, node_selector=(("kind", "head"),)))
     assert wide(harness).moved == []
+
+
+@pytest.mark.parametrize(
+    ("reserved", "limit", "moved"), [("a", None, []), ("b", None, []), ("a", 1000, ["b0"]), ("a", 3590, [])]
+)
+def test_moves_keep_off_reserved_nodes(reserved, limit, moved):
+    harness = scattered({"a": [-4], "b": []})
+    harness.running_on("b", "b0", pods(1, 2), run_limit=limit)
+    harness.scheduler.set_node_reservation(
+        NodeReservationInfo("soon", harness.now + HOUR, harness.now + 2 * HOUR, {"host": reserved})
+    )
+    assert wide(harness).moved == moved
 
 
 def test_a_forecast_makes_the_same_moves_and_changes_nothing():

@@ -85,7 +85,7 @@ class Play(MoveHarness):
             else:
                 name = self.stopping.pop(self.rng.randrange(len(self.stopping)))
                 if any(name == moved for _, moved, _ in self.moves):
-                    self.workloads[name] = replace(self.workloads[name], returns_as="")
+                    self.workloads[name] = replace(self.workloads[name], moved=True)
                 self.stop(name)
                 self.scheduler.enqueue(self.workloads[name])
                 self.run_until_idle()

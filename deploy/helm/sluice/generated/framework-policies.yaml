@@ -79,10 +79,11 @@ spec:
     message: 'Sluice accounts by these labels, so they cannot change: kueue.x-k8s.io/managed, kueue.x-k8s.io/prebuilt-workload-name,
       sluice.dev/*'
   - expression: object.metadata.?annotations.orValue({}).all(key, !((key in ["kueue.x-k8s.io/prebuilt-workload-name"]
-      || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/submitter", "sluice.dev/last-checkpoint"])) ||
-      oldObject.metadata.?annotations.orValue({})[?key] == object.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).all(key,
-      !((key in ["kueue.x-k8s.io/prebuilt-workload-name"] || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/submitter",
-      "sluice.dev/last-checkpoint"])) || object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])
+      || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/submitter", "sluice.dev/last-checkpoint", "sluice.dev/movable"]))
+      || oldObject.metadata.?annotations.orValue({})[?key] == object.metadata.?annotations.orValue({})[?key]) &&
+      oldObject.metadata.?annotations.orValue({}).all(key, !((key in ["kueue.x-k8s.io/prebuilt-workload-name"] ||
+      key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/submitter", "sluice.dev/last-checkpoint", "sluice.dev/movable"]))
+      || object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])
     message: 'Sluice accounts by these annotations, so they cannot change: kueue.x-k8s.io/prebuilt-workload-name,
       sluice.dev/*'
   - expression: object.?__SUSPEND__.orValue(false) || object.spec == oldObject.spec || object.?spec.orValue({}).all(field,

@@ -626,14 +626,14 @@ spec:
   - expression: object.metadata.?annotations.orValue({}).all(key, !((key in ["kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/prebuilt-workload-name",
       "kueue.x-k8s.io/workload", "kueue.x-k8s.io/role-hash", "kueue.x-k8s.io/pod-suspending-parent", "kueue.x-k8s.io/pod-group-total-count",
       "kueue.x-k8s.io/pod-group-fast-admission", "kueue.x-k8s.io/pod-group-serving", "yunikorn.apache.org/user.info",
-      "yunikorn.apache.org/task-group-name"] || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/last-checkpoint"]))
-      || oldObject.metadata.?annotations.orValue({})[?key] == object.metadata.?annotations.orValue({})[?key]) &&
-      oldObject.metadata.?annotations.orValue({}).all(key, !((key in ["kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/prebuilt-workload-name",
+      "yunikorn.apache.org/task-group-name"] || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/last-checkpoint",
+      "sluice.dev/movable"])) || oldObject.metadata.?annotations.orValue({})[?key] == object.metadata.?annotations.orValue({})[?key])
+      && oldObject.metadata.?annotations.orValue({}).all(key, !((key in ["kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/prebuilt-workload-name",
       "kueue.x-k8s.io/workload", "kueue.x-k8s.io/role-hash", "kueue.x-k8s.io/pod-suspending-parent", "kueue.x-k8s.io/pod-group-total-count",
       "kueue.x-k8s.io/pod-group-fast-admission", "kueue.x-k8s.io/pod-group-serving", "yunikorn.apache.org/user.info",
-      "yunikorn.apache.org/task-group-name"] || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/last-checkpoint"]))
-      || object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) ||
-      authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed()
+      "yunikorn.apache.org/task-group-name"] || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/last-checkpoint",
+      "sluice.dev/movable"])) || object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])
+      || authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed()
     message: 'Sluice accounts by these annotations, so they cannot change: kueue.x-k8s.io/pod-group-name, kueue.x-k8s.io/prebuilt-workload-name,
       kueue.x-k8s.io/workload, kueue.x-k8s.io/role-hash, kueue.x-k8s.io/pod-suspending-parent, kueue.x-k8s.io/pod-group-total-count,
       kueue.x-k8s.io/pod-group-fast-admission, kueue.x-k8s.io/pod-group-serving, yunikorn.apache.org/user.info,
@@ -802,10 +802,11 @@ spec:
     message: 'Sluice accounts by these labels, so they cannot change: kueue.x-k8s.io/managed, kueue.x-k8s.io/prebuilt-workload-name,
       sluice.dev/*'
   - expression: object.metadata.?annotations.orValue({}).all(key, !((key in ["kueue.x-k8s.io/prebuilt-workload-name"]
-      || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/submitter", "sluice.dev/last-checkpoint"])) ||
-      oldObject.metadata.?annotations.orValue({})[?key] == object.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).all(key,
-      !((key in ["kueue.x-k8s.io/prebuilt-workload-name"] || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/submitter",
-      "sluice.dev/last-checkpoint"])) || object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])
+      || key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/submitter", "sluice.dev/last-checkpoint", "sluice.dev/movable"]))
+      || oldObject.metadata.?annotations.orValue({})[?key] == object.metadata.?annotations.orValue({})[?key]) &&
+      oldObject.metadata.?annotations.orValue({}).all(key, !((key in ["kueue.x-k8s.io/prebuilt-workload-name"] ||
+      key.startsWith('sluice.dev/')) && !(key in ["sluice.dev/submitter", "sluice.dev/last-checkpoint", "sluice.dev/movable"]))
+      || object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])
     message: 'Sluice accounts by these annotations, so they cannot change: kueue.x-k8s.io/prebuilt-workload-name,
       sluice.dev/*'
   - expression: object.?spec.?suspend.orValue(false) || object.spec.?parallelism.orValue(0) <= oldObject.spec.?parallelism.orValue(0)

@@ -10,7 +10,7 @@ that follows those can recreate a role while it is being uninstalled, which bloc
   resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
   verbs: [get]
 - apiGroups: [visibility.sluice.dev]
-  resources: [explanations, estimates, queuetrees, nodeusages, budgets, preemptions, usages, historyrecords]
+  resources: [explanations, estimates, queuetrees, nodeusages, budgets, preemptions, defragmentations, usages, historyrecords]
   verbs: [get, list]
 - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
   resources: [dryruns]

@@ -158,7 +158,12 @@ class AdmittedWorkload:
 
     @property
     def is_movable(self) -> bool:
-        return bool(self.workload.returns_as) and self.reservation.admitted and not self.reservation.evicting
+        workload, reservation = self.workload, self.reservation
+        return (
+            bool(workload.returns_as)
+            and reservation.admitted
+            and not (workload.moved or reservation.evicting)
+        )
 
     def counts_differently(self, workload: WorkloadInfo, reservation: Reservation) -> bool:
         """Returns whether this update changes what the user limits count."""

@@ -39,6 +39,8 @@ class Movable:
         reservation, queue = admitted.reservation, admitted.queue
         if not admitted.is_movable or queue.inactive or admitted.workload.provisioning_requests:
             return None
+        if assumed_pods.reservations.refusal(admitted.workload):
+            return None
         used = [each for each in reservation.admission.assignments if each.count]
         if flavor in queue.spec.delayed_flavors or not all(flavor in each.flavors.values() for each in used):
             return None

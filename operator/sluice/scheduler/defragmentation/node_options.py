@@ -66,17 +66,26 @@ class NodeOptions:
     def _promising(self, needs: NodeFilter, count: int) -> Iterator[NodeInfo]:
         """Yields the nodes on which one more pod would fit without the work that consents, the nearest first."""
         gaps = self._view.map_nodes(("gap", needs), partial(_gap, needs))
-        owner, allowance, seen = self._assumed_pods.owner, self._assumed_pods.allowance, 0
+        seen = 0
         for _, name in sorted(zip(gaps.values(), gaps, strict=True)):
             info = self._view.node_info(name)
             steps, seen = divmod(seen + len(info.pods), _PODS_PER_STEP)
-            allowance.extra += steps
-            if pods := [pod for key, pod in info.pods.items() if (of := owner(key)) and of.is_movable]:
-                lacking = _lacking(info, needs, min(count, _fitting(info, needs) + 1))
-                for pod in pods:
-                    lacking = _less(lacking, dict((*pod.shape.requests, POD_SLOT)))
-                if not lacking:
-                    yield info
+            self._assumed_pods.allowance.extra += steps
+            if self._could_be_cleared(info, needs, count):
+                yield info
+
+    def _could_be_cleared(self, info: NodeInfo, needs: NodeFilter, count: int) -> bool:
+        owner = self._assumed_pods.owner
+        staying = [pod for key, pod in info.pods.items() if not ((of := owner(key)) and of.is_movable)]
+        if len(staying) == len(info.pods):
+            return False
+        pods = 1 if count == 1 else min(count, _fitting(info, needs) + 1)
+        spare = {resource: info.allocatable[resource] - n * pods for resource, n in _amounts(info, needs)}
+        for pod in staying:
+            for resource, amount in (*pod.shape.requests, POD_SLOT):
+                if resource in spare:
+                    spare[resource] -= amount
+        return min(spare.values()) >= 0
 
     def _candidates_on(self, info: NodeInfo) -> list[Freed]:
         """Returns the cheapest first."""

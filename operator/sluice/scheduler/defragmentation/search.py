@@ -17,7 +17,7 @@ from sluice.scheduler.cache.records import AdmittedWorkload, Assignment, Pending
 from sluice.scheduler.defragmentation.movable import Movable, booking_of
 from sluice.scheduler.defragmentation.moves import Moves
 from sluice.scheduler.defragmentation.node_options import Candidate, NodeOptions, Option
-from sluice.scheduler.flavorassigner.node_fit import NodeFitAssigner
+from sluice.scheduler.flavorassigner.node_fit import PREEMPTION_DELAY, NodeFitAssigner
 from sluice.scheduler.flavorassigner.placement_request import PlacementRequest
 from sluice.scheduler.lost_work import lost_work
 from sluice.scheduler.move_log import HOUR, MoveInfo, MovePlan
@@ -69,7 +69,7 @@ class MoveAssigner(NodeFitAssigner):
         recent = self._moves.log(flavor.name).last_hour(self._now)
         most = flavor.moves_per_hour - len(recent)
         leaving = self._assumed_pods.leaving()
-        future = self._view.without(leaving)
+        future = self._assumed_pods.view(self.entry, delay=PREEMPTION_DELAY).without(leaving)
         if not _is_free_in_pieces(future, request):
             return False
         if recent:
@@ -183,9 +183,11 @@ class _Candidates:
         return self._undone_by_others(view, request, own.pods, found) or tuple(found.values())
 
     def _seen_by(self, movable: Movable, view: NodeCache) -> NodeCache:
-        seen = view.snapshot()
+        workload, seen = movable.admitted.workload, view.snapshot()
+        reservations = self._assumed_pods.reservations
+        seen.reserved = reservations.seen_by(workload, self._now, workload.run_limit, PREEMPTION_DELAY)
         for head in self._heads:
-            if head.overlaps(self._now, movable.admitted.workload.run_limit):
+            if head.overlaps(self._now, workload.run_limit):
                 seen.book(head)
         return seen
 

@@ -19,7 +19,7 @@ from sluice.scheduler.preemption.simulation import NodePreemptionSimulation
 from sluice.scheduler.types import Resources
 
 # Seconds that a preemptor allows for its victims to leave, when it asks whether it would end before a reservation.
-_PREEMPTION_DELAY = 120.0
+PREEMPTION_DELAY = 120.0
 
 
 class NodeFitAssigner(FlavorAssigner):
@@ -154,7 +154,7 @@ class NodeFitAssigner(FlavorAssigner):
         """Nobody must be preempted for nodes that will be reserved by the time that they are free."""
         if self.entry.has_preempted or not self._assumed_pods.reservations.accepted:
             return self._view
-        return self._assumed_pods.view(self.entry, delay=_PREEMPTION_DELAY)
+        return self._assumed_pods.view(self.entry, delay=PREEMPTION_DELAY)
 
     def _node_victims(self, request: PlacementRequest) -> tuple[NodeVictims, list[RemovedPods]]:
         """Removes the pods that are leaving anyway, so that no other pod is preempted in their place."""

@@ -141,7 +141,7 @@ class SimulationDriver:
     def _move(self, decision: Move) -> Iterator[Stopped]:
         if run := self._runs.get(decision.key):  # a preemption of the same call may have stopped it
             workload = run.workload if run.returns else _asking_for(run.workload, decision.info.admission)
-            self._runs[decision.key] = _Run(replace(workload, returns_as=""), run.ends_at, returns=True)
+            self._runs[decision.key] = _Run(replace(workload, moved=True), run.ends_at, returns=True)
             yield self._stop(decision.key, decision.preemptor)._replace(move=decision)
 
     def _stop(self, key: Key, preemptor: Key | None) -> Stopped:

@@ -11,6 +11,7 @@ from sluice.tools.cli.commands import (
     control,
     create,
     dashboard,
+    defragment,
     describe,
     doctor,
     explain,
@@ -37,6 +38,7 @@ app = typer.Typer(
 app.command()(init.init)
 app.command()(dashboard.tree)
 app.command()(explain.explain)
+app.command()(defragment.defragment)
 app.command()(wait.wait)
 app.command()(reserve.reserve)
 app.command()(usage.usage)

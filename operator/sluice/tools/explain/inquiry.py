@@ -33,7 +33,7 @@ from sluice.tools.objects.ownership import pod_groups_named_in
 from sluice.tools.read_api import ReadApi, UnavailableError
 from sluice.translate.records import ObjectRecord, find_condition, key_of, true_condition
 from sluice.visibility import stored
-from sluice.visibility.explainer import Draft, Effort, Explainer, not_queued
+from sluice.visibility.explainer import Draft, Effort, Explainer, describe_forbidden, not_queued
 from sluice.visibility.targets import parse_target, workload_key
 
 T = TypeVar("T")
@@ -282,6 +282,13 @@ class Inquiry:
         return found.model_copy(
             update={"items": [node for node in found.items if not names or node.name in names]}
         )
+
+    async def defragmentations(self, namespace: str) -> api.DefragmentationList:
+        if found := await self._from_api(lambda remote: remote.defragmentations(namespace)):
+            return found
+        if forbidden := await self._list():
+            raise UserError(f"{describe_forbidden(forbidden)}, and there is no read API for you")
+        return finish((await self._explainer(FOR_ONE)).defragmentations())
 
 
 def request_for_capacity(obj: Obj) -> Explanation:

@@ -37,6 +37,7 @@ def as_text(answer: Explanation) -> str:
         ("Nodes", [answer.nodes] * bool(answer.nodes)),
         ("Quota is held by", holders),
         ("It preempts", [name + f" ({n} times)" * (n > 1) for name, n in Counter(answer.preempts).items()]),
+        ("It moves", [name + f" ({n} times)" * (n > 1) for name, n in Counter(answer.moves).items()]),
         ("What would help", answer.advice),
     ):
         lines += ["", f"{title}:", *(f"  {item}" for item in items)] if items else []
@@ -65,7 +66,7 @@ def _fields(answer: Explanation) -> Iterator[tuple[str, str | None]]:
         yield "Starts", f"{'never' if answer.can_never_fit else 'unknown'}: {answer.estimate}"
     if eviction := answer.eviction:
         yield "Evicted", eviction.message if eviction.message != answer.message else None
-        yield "Preemptor", eviction.preemptor
+        yield "Moved for" if eviction.reason == "Defragmentation" else "Preemptor", eviction.preemptor
         yield "Rule", eviction.rule
 
 

@@ -107,7 +107,8 @@ def _team_plots(report: SimulationReport) -> Iterator[tuple[str, str]]:
 
     def lost(team: GroupResult) -> plots.Bar:
         hours = team.lost_hours.get(sized, 0)
-        return plots.Bar(hours, f"{hours_text(hours)}, in {counted(team.preemptions, 'preemption')}")
+        moves = f" and {counted(team.moves, 'move')}" if team.moves else ""
+        return plots.Bar(hours, f"{hours_text(hours)}, in {counted(team.preemptions, 'preemption')}{moves}")
 
     def used(team: GroupResult) -> plots.Bar:
         hours = team.useful_hours_in_period.get(sized, 0)
@@ -115,7 +116,7 @@ def _team_plots(report: SimulationReport) -> Iterator[tuple[str, str]]:
 
     yield plot(f"Useful {unit} {IN_PERIOD}" if outlasts_period(report) else f"Useful {unit}", used)
     yield plot("Mean wait", lambda team: _wait_bar(team.wait))
-    if any(result.preemptions for result in report.results):
+    if any(result.preemptions or result.moves for result in report.results):
         yield plot(f"Lost {unit}", lost)
 
 

@@ -41,6 +41,7 @@ class GroupResult(Model):
     useful_hours: dict[str, float]
     useful_hours_in_period: dict[str, float]  # those before a history's end; for any other trace, all
     preemptions: int
+    moves: int
     lost_hours: dict[str, float]
 
 
@@ -58,6 +59,7 @@ class ScenarioResult(Model):
     wait_by_queue: dict[str, WaitStats]
     wait_by_size: dict[str, WaitStats]
     preemptions: int
+    moves: int
     lost_work: dict[str, float]  # amount times seconds
     by_team: dict[str, GroupResult]  # Here a job that the scenario has no queue for counts as never started.
     by_queue: dict[str, GroupResult]
@@ -102,7 +104,8 @@ def summarize(
         wait=_waits(outcomes),
         wait_by_queue={name: group.wait for name, group in by_queue.items()},
         wait_by_size={name: group.wait for name, group in by_size.items()},
-        preemptions=sum(attempt.preempted for attempt in attempts),
+        preemptions=sum(attempt.preempted and not attempt.moved for attempt in attempts),
+        moves=sum(attempt.moved for attempt in attempts),
         lost_work=_work(attempt for attempt in attempts if attempt.preempted),
         by_team=_grouped(everything, teams.of, until),
         by_queue=by_queue,
@@ -181,6 +184,7 @@ def _group(outcomes: Sequence[JobOutcome], until: float) -> GroupResult:
         hours=_work(attempts, HOUR),
         useful_hours=_work(useful, HOUR),
         useful_hours_in_period=_work(useful, HOUR, until),
-        preemptions=len(preempted),
+        preemptions=sum(not attempt.moved for attempt in preempted),
+        moves=sum(attempt.moved for attempt in preempted),
         lost_hours=_work(preempted, HOUR),
     )

@@ -19,7 +19,8 @@ class Attempt(NamedTuple):
     start: float
     end: float
     usage: Counter[str]
-    preempted: bool
+    preempted: bool  # or drained or moved: its work was lost
+    moved: bool = False
 
 
 @dataclass(slots=True)
@@ -85,7 +86,7 @@ def play(
             outcomes[key].still_pending, outcomes[key].waited_until = why, driver.now
             scheduler.remove(key)
 
-    def stop(key: Key, at: float, preempted: bool) -> None:
+    def stop(key: Key, at: float, preempted: bool, moved: bool = False) -> None:
         began, outcome = running.pop(key), outcomes[key]
         usage = _usage(began.workload, began.admission)
         if (saved_at := checkpoints.pop(key, None)) is not None and preempted:
@@ -93,7 +94,7 @@ def play(
             outcome.attempts.append(Attempt(outcome.last_queued, began.at, saved_at, usage, False))
             outcome.saved += saved_at - began.at
             began = began._replace(at=saved_at)
-        outcome.attempts.append(Attempt(outcome.last_queued, began.at, at, usage, preempted))
+        outcome.attempts.append(Attempt(outcome.last_queued, began.at, at, usage, preempted, moved))
 
     for workload, job in found:
         if job.withdrawn_at is not None:
@@ -104,7 +105,7 @@ def play(
             running[event.workload.key] = event
             plan_checkpoint(event)
             continue
-        stop(event.workload.key, event.at, event.preemptor is not None)
+        stop(event.workload.key, event.at, event.preemptor is not None, event.move is not None)
         if event.preemptor and not scheduler.workload(event.workload.key):
             why = f"Budget {event.preemptor.name} drained it each time before it could finish"
             outcomes[event.workload.key].still_pending = BUDGET_EXHAUSTED, why

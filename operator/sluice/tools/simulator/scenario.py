@@ -7,14 +7,17 @@ from dataclasses import replace
 
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
+from sluice.api.defragmentation import MOVABLE, MOVES, is_on
 from sluice.api.queue_annotations import MAX_PER_USER
 from sluice.api.resources import FLAVORS, NAMESPACES
+from sluice.api.scalars import parse_flag
 from sluice.errors import UserError
 from sluice.scheduler.types import UNQUEUED, Key, LocalQueueInfo, PodSetInfo, WorkloadInfo
 from sluice.text import counted
 from sluice.tools.cluster_copy import ClusterCopy
 from sluice.tools.simulator.trace import Trace, TraceJob
 from sluice.translate import queues
+from sluice.translate.records import annotations_of
 from sluice.translate.requests import charge
 from sluice.translate.yunikorn.quotas import OWN_NAME
 
@@ -71,6 +74,8 @@ class Scenario:
         if obj["kind"] == "LocalQueue":
             # Its usage history comes from the jobs that are played.
             return obj | {"status": {}}
+        if obj["kind"] == FLAVORS.kind and MOVES in annotations_of(obj):  # So do its moves.
+            return obj | {"metadata": obj["metadata"] | {"annotations": annotations_of(obj) | {MOVES: "{}"}}}
         if obj["kind"] != "ClusterQueue":
             return obj
         spec = dict(obj.get("spec") or {})
@@ -134,6 +139,9 @@ class Scenario:
         backfills = any(self.scheduler.timing(name).backfill for name in self._queues)
         if backfills and not any(workload.run_limit for workload, _ in found):
             self.notes.append("No job has a time limit, so little can be backfilled: try --runtime-as-limit")
+        flavors = (entry.obj.metadata.annotations for entry in self._queue_sync.flavors.values())
+        if any(map(is_on, flavors)) and not any(workload.returns_as for workload, _ in found):
+            self.notes.append(f'No job may be moved: annotate a ClusterQueue with {MOVABLE}: "true"')
         capped = any(MAX_PER_USER in queue.metadata.annotations for queue in self._queues.values())
         if capped and (nameless := sum(not job.user for _, job in found)):
             self.notes.append(f"{MAX_PER_USER} does not limit the {counted(nameless, 'job')} with no user")
@@ -176,7 +184,13 @@ class Scenario:
             node_fit=job.node_fit and (self._trace.recorded or bool(self._on_nodes)),
             run_limit=self.scheduler.timing(queue).limit(own),
             submitter=job.user,
+            returns_as=f"{index:09}" if self._consents(job, queue) else "",
         )
+
+    def _consents(self, job: TraceJob, queue: str) -> bool:
+        if job.movable is not None or queue not in self._queues:
+            return bool(job.movable)
+        return bool(parse_flag(self._queues[queue].metadata.annotations.get(MOVABLE, "")))
 
     def _charged(self, pod_set: PodSetInfo, queue: str, charged: bool) -> PodSetInfo:
         """Drops the resources that a trace records but that the queues and nodes do not have."""

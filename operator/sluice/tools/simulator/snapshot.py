@@ -7,7 +7,9 @@ from typing import Any
 from sluice.api import conditions, keys
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
+from sluice.api.defragmentation import MOVABLE
 from sluice.api.resources import PODS, WORKLOADS
+from sluice.api.scalars import parse_flag
 from sluice.api.workload import Workload
 from sluice.config_file import document_of
 from sluice.errors import UserError
@@ -16,6 +18,7 @@ from sluice.jobs.registry import is_serving
 from sluice.kube.client import Client
 from sluice.kube.store import Change
 from sluice.scheduler.types import UNQUEUED
+from sluice.state import movable
 from sluice.state.lifecycle import Inadmissible
 from sluice.state.workload_info import base_info, requested_info
 from sluice.state.workload_spec import active_deadline
@@ -85,6 +88,9 @@ def _workload(view: WorkloadView, now: float) -> Obj:
         metadata["annotations"][_SERVING] = "true"
     if isinstance(job, JobWithNodeFit):
         metadata["annotations"][keys.NODE_FIT] = "true"
+    if view.workload:
+        consent = movable.would_return(view, view.workload) and movable.own_consent(view, view.workload)
+        metadata["annotations"] |= {} if consent is None else {MOVABLE: str(consent).lower()}
     if not spec.get("queueName") and view.queue.name not in ("", UNQUEUED):  # a YuniKorn task
         spec["queueName"] = view.queue.name
     if job and job.queued_at is not None:
@@ -144,6 +150,7 @@ def _jobs(cluster: ClusterCopy) -> Iterator[TraceJob | str]:
                 priority=wanted.priority,
                 node_fit=keys.NODE_FIT in annotations,
                 user=submitter_of(view.obj),
+                movable=parse_flag(annotations.get(MOVABLE, "")),
             )
 
 

@@ -39,6 +39,7 @@ def sections(report: SimulationReport) -> list[Section]:
     overall += [
         row(f"Useful {unit}", lambda r: _compared(r.useful_hours.get(sized, 0), first)),
         row("Preemptions", lambda r: f"{r.preemptions:,}"),
+        *([row("Moves", lambda r: f"{r.moves:,}")] if any(result.moves for result in results) else []),
         row(f"Lost {unit}", lambda r: hours_text(r.lost_work.get(sized, 0) / HOUR)),
     ]
     queues = sorted({queue for result in results for queue in result.wait_by_queue})
@@ -75,10 +76,13 @@ def _team_sections(report: SimulationReport) -> Iterator[Section]:
         yield hours(f"Useful {unit} {IN_PERIOD}", lambda team: team.useful_hours_in_period)
     yield hours(f"Useful {unit}", lambda team: team.useful_hours)
     yield section("Wait", lambda team, _: _waits(team.wait))
-    if any(result.preemptions for result in results):
+    moves = any(result.moves for result in results)
+    if moves or any(result.preemptions for result in results):
         yield section(
-            f"Preemptions / lost {unit}",
-            lambda team, _: f"{team.preemptions:,} / {hours_text(team.lost_hours.get(sized, 0))}",
+            f"Preemptions{' and moves' * moves} / lost {unit}",
+            lambda team, _: (
+                f"{team.preemptions + team.moves:,} / {hours_text(team.lost_hours.get(sized, 0))}"
+            ),
         )
 
 

@@ -27,6 +27,7 @@ class TraceJob:
     cluster_queue: str = ""  # the one that it had, for a configuration that lacks its LocalQueue
     # True if its requests are quota already, with exclusions and transformations applied.
     charged: bool = False
+    movable: bool | None = None  # None leaves it to its ClusterQueue
     withdrawn_at: float | None = None  # when its owner gave up waiting for it
 
 

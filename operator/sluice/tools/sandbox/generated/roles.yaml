@@ -17,7 +17,7 @@ rules:
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
   - apiGroups: [visibility.sluice.dev]
-    resources: [explanations, estimates, queuetrees, nodeusages, budgets, preemptions, usages, historyrecords]
+    resources: [explanations, estimates, queuetrees, nodeusages, budgets, preemptions, defragmentations, usages, historyrecords]
     verbs: [get, list]
   - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
     resources: [dryruns]
@@ -55,7 +55,7 @@ rules:
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
   - apiGroups: [visibility.sluice.dev]
-    resources: [explanations, estimates, queuetrees, nodeusages, budgets, preemptions, usages, historyrecords]
+    resources: [explanations, estimates, queuetrees, nodeusages, budgets, preemptions, defragmentations, usages, historyrecords]
     verbs: [get, list]
   - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
     resources: [dryruns]
@@ -108,7 +108,7 @@ rules:
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
   - apiGroups: [visibility.sluice.dev]
-    resources: [explanations, estimates, queuetrees, nodeusages, budgets, preemptions, usages, historyrecords]
+    resources: [explanations, estimates, queuetrees, nodeusages, budgets, preemptions, defragmentations, usages, historyrecords]
     verbs: [get, list]
   - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
     resources: [dryruns]
@@ -173,7 +173,7 @@ rules:
     resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads]
     verbs: [get]
   - apiGroups: [visibility.sluice.dev]
-    resources: [explanations, estimates, queuetrees, nodeusages, budgets, preemptions, usages, historyrecords]
+    resources: [explanations, estimates, queuetrees, nodeusages, budgets, preemptions, defragmentations, usages, historyrecords]
     verbs: [get, list]
   - apiGroups: [visibility.sluice.dev] # A dry run stores nothing.
     resources: [dryruns]
