@@ -24,7 +24,7 @@ def cheapest_victims(
     def lost(admitted: AdmittedWorkload) -> float:
         return lost_work(admitted, now, totals)
 
-    def search(cost: Cost) -> list[Victim]:
+    def search(cost: Cost | None) -> list[Victim]:
         simulation.reset()
         simulation.cost, simulation.immune = cost, set(immune)
         return find_victims(simulation)
@@ -34,6 +34,8 @@ def cheapest_victims(
 
     cheapest = search(lost)
     root.cost.visits += lost.cache_info().currsize // _WEIGHED_PER_VISIT
+    if not cheapest and root.fair_strategies:  # shares move with each victim, so another order may succeed
+        return search(None)
     if len(cheapest) < 2:  # the cheaper candidates did not suffice even together
         return cheapest
     latest = search(lambda admitted: unsaved_seconds(admitted, now))
