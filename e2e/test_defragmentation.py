@@ -60,6 +60,7 @@ def test_a_job_and_a_replica_move_across_a_restart(cluster, nodes, operator, ten
     assert [(move["owner"], move["toNodes"]) for move in offline["items"][0]["moves"]] == [
         ("Job/train", ["n1"])
     ]
+    assert offline["items"][0]["underWay"] and not preview["underWay"]
     operator.start()
     cluster.create(b.priority_class("high", 9))
     cluster.create(b.pod("urgent", priority="high"))

@@ -294,9 +294,10 @@ class Defragmentation(Model):
     cluster_queue: str
     flavor: str
     enabled: bool  # The flavor is annotated, so Sluice makes these moves by itself.
+    under_way: bool  # It has begun to. The moves that are done are left out.
     usage: dict[str, str]
     nodes: list[str]
-    otherwise_starts_in_seconds: int | None = None
+    otherwise_starts_in_seconds: int | None = None  # None if that is unknown, or the moves are under way
     moves: list[MovedWorkload]
 
 

@@ -47,7 +47,7 @@ def preview(
     yield from without.begin()
     for key, start in starts.items():
         item, order = _item(state, snapshot, key, start), snapshot.queue(start.admission.queue).pending
-        if (position := order.positions.get(key)) is not None:
+        if not item.under_way and (position := order.positions.get(key)) is not None:
             forecast = yield from without.forecast(order.workloads[position], position)
             if forecast.starts_at is not None:
                 item.otherwise_starts_in_seconds = math.ceil(max(0, forecast.starts_at - now))
@@ -64,12 +64,14 @@ def _defragmenting(state: ClusterState, flavor: FlavorInfo) -> FlavorInfo:
 
 def _item(state: ClusterState, snapshot: Snapshot, key: Key, start: Start) -> Defragmentation:
     flavor = start.moves[0].flavor
+    plan = snapshot.move_logs[flavor].plan if flavor in snapshot.move_logs else None
     return Defragmentation(
         workload=str(key),
         owner=_owner(state, key),
         cluster_queue=start.admission.queue,
         flavor=flavor,
         enabled=bool(snapshot.flavors[flavor].moves_per_hour),
+        under_way=plan is not None and start.moves[0].info in plan.moves,
         usage=_quantities(start.admission),
         nodes=sorted({node for each in start.admission.assignments for node in each.nodes}),
         moves=[_moved(state, move) for move in start.moves],

@@ -117,7 +117,8 @@ class Moves:
                 each, booking_of(each, admitted.workload if admitted else None), admitted, list(pods)
             )
             if admitted:
-                lost = unsaved_seconds(admitted, info.at)
+                running = replace(admitted, reservation=replace(admitted.reservation, evicting=False))
+                lost = unsaved_seconds(running, info.at)
                 move.decision = Move(admitted.workload.key, preemptor, info.flavor, each, lost)
             plan.moves.append(move)
             self._assumed_pods.book_move(move.booking)

@@ -32,7 +32,12 @@ def _item(item: Defragmentation) -> Iterator[str]:
         f" on {abbreviated(item.nodes, _MOST_NODES)}" * bool(item.nodes),
     )
     otherwise = "nobody can tell when" if wait is None else f"in {format_span(wait)}"
-    yield f"{_name(item)} ({_amounts(item.usage)}) would start{where} now, and otherwise {otherwise}:"
+    when = (
+        "once these moves, which have begun, are done"
+        if item.under_way
+        else f"now, and otherwise {otherwise}"
+    )
+    yield f"{_name(item)} ({_amounts(item.usage)}) would start{where} {when}:"
     for move in item.moves:
         origin, destination = (abbreviated(nodes, _MOST_NODES) for nodes in (move.from_nodes, move.to_nodes))
         way = f" from {origin} to {destination}" * bool(origin)
