@@ -98,6 +98,7 @@ def test_a_standby_and_a_restarted_operator_take_the_recorded_nodes():
         (reservation(nodeCount=2), "False", "TooFewNodes", "It asks for 2, but 1 of the 1"),
         (reservation(nodeSelector={"rack": "x"}), "False", "NoMatchingNodes", "No node matches"),
         (reservation(leadTime="24"), "False", "Invalid", "must be a duration with a unit"),
+        (builders.node_reservation("r", NOW, 253402300799), "True", "Reserved", "until the year 9999"),
         (reservation(-2 * HOUR), "False", "Ended", "It has ended"),
     ],
 )
@@ -111,7 +112,7 @@ def test_accepted_gives_the_cause(obj, holds, reason, words):
     ("spec", "words"),
     [
         ({"start": "2027-01-15T09:00:00"}, "spec.start: must be a time with its zone"),
-        ({"end": "9999-12-31T23:59:59Z"}, "spec.end: must be a time"),
+        ({"start": "0001-01-01T00:00:00Z"}, "from 1970 on"),
         ({"end": "2027-01-15T10:00:00+01:00"}, "spec.end: must be later than the start"),
         ({"nodeCount": 0}, "spec.nodeCount"),
         ({"nodeSelector": {"a b": "c"}}, "spec.nodeSelector"),

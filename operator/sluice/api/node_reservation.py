@@ -17,7 +17,6 @@ Phase = Literal["Scheduled", "LeadTime", "Active", "Ended", "Refused"]
 _NOT_A_DURATION = "must be a duration with a unit, such as 24h, 90m or 0s"
 _NOT_AFTER_START = "must be later than the start"
 _LONGEST_NAME = 63  # of a label value
-_YEARS = range(1971, 9999)  # which every time zone can show
 
 LeadTime = Annotated[
     str, Schema(minLength=1, maxLength=32), ValidationRule(f"self.matches('{DURATION}')", _NOT_A_DURATION)
@@ -70,7 +69,7 @@ def node_reservation_problems(reservation: NodeReservation) -> Iterator[str]:
     start, end = _moment(spec.start), _moment(spec.end)
     for name, text, moment in (("start", spec.start, start), ("end", spec.end, end)):
         if moment is None:
-            yield f"spec.{name}: must be a time with its zone, such as 2027-01-05T08:00:00Z, not {text!r}"
+            yield f"spec.{name}: must be a time with its zone, from 1970 on, such as 2027-01-05T08:00:00Z, not {text!r}"
     if start and end and end <= start:
         yield f"spec.end: {_NOT_AFTER_START}"
     if not (spec.lead_time and re.fullmatch(DURATION, spec.lead_time)):
@@ -87,4 +86,4 @@ def _moment(text: str) -> datetime | None:
         moment = datetime.fromisoformat(text.upper())
     except ValueError:
         return None
-    return moment if moment.tzinfo and moment.year in _YEARS else None
+    return moment if moment.tzinfo and moment.year >= 1970 else None

@@ -37,7 +37,7 @@ from sluice.translate.yunikorn.tree import QueueTree
 
 FILE_KINDS = {
     resource.kind: resource
-    for resource in (*queue_sync.RESOURCES, *node_sync.RESOURCES, PODS, WORKLOADS, BUDGETS)
+    for resource in (*queue_sync.RESOURCES, *node_sync.RESOURCES, PODS, WORKLOADS, BUDGETS, NODE_RESERVATIONS)
 }
 # Someone who may not list these still sees all work.
 ACCOUNTING_KINDS = (USAGE_TOTALS, BUDGETS, NODE_RESERVATIONS)

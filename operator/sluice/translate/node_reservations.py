@@ -6,6 +6,8 @@ from sluice.api.periods import Calendar, millis
 from sluice.api.scalars import parse_span
 from sluice.scheduler.types import NodeReservationInfo
 
+_LAST_YEAR = conditions.seconds("9999-01-01T00:00:00Z")  # Not every time zone can show its end.
+
 
 def node_reservation(wire: NodeReservation, calendar: Calendar) -> NodeReservationInfo:
     """The NodeReservation must be valid."""
@@ -20,15 +22,14 @@ def node_reservation(wire: NodeReservation, calendar: Calendar) -> NodeReservati
         tuple(spec.cluster_queues),
         parse_span(spec.lead_time),
         spec.evict,
-        period=describe_period(start, end, calendar),
+        period=f"from {_described(start, calendar)} until {_described(end, calendar)} {calendar.name}",
         created_at=conditions.seconds(wire.metadata.creation_timestamp),
         recorded=tuple(wire.status.nodes) if accepted else None,
         edited=accepted is not None and accepted.observed_generation != wire.metadata.generation,
     )
 
 
-def describe_period(start: float, end: float, calendar: Calendar) -> str:
-    first, last = (
-        f"{calendar.local(millis(at)):%a %Y-%m-%d %H:%M:%S}".removesuffix(":00") for at in (start, end)
-    )
-    return f"from {first} until {last} {calendar.name}"
+def _described(moment: float, calendar: Calendar) -> str:
+    if moment >= _LAST_YEAR:
+        return "the year 9999"
+    return f"{calendar.local(millis(moment)):%a %Y-%m-%d %H:%M:%S}".removesuffix(":00")

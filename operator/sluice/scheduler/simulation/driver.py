@@ -107,7 +107,7 @@ class SimulationDriver:
                     yield self._start(decision)
                 elif isinstance(decision, Preempt) and decision.key in self._runs:
                     yield self._stop(decision.key, decision.preemptor)
-                elif isinstance(decision, Drain):
+                elif isinstance(decision, Drain) and decision.key in self._runs:  # two may ask for one
                     yield self._drain(decision)
                 elif isinstance(decision, Move):
                     yield from self._move(decision)
@@ -133,7 +133,8 @@ class SimulationDriver:
         self._endings.put(run.workload.key, (run.ends_at, next(self._order)))
 
     def _drain(self, decision: Drain) -> Stopped:
-        self._drains[key := decision.key] += 1
+        key = decision.key
+        self._drains[key] += self._scheduler.evicting_reservation(key) != decision.by
         if self._drains[key] >= _MOST_DRAINS:
             self._runs[key] = self._runs[key]._replace(returns=False)
         return self._stop(key, Key("", decision.by))

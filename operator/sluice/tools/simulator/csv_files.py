@@ -27,6 +27,7 @@ _JOB_NAMES = {
     "team": "team account project",
     "namespace": "namespace",
     "priority": "priority",
+    "reservation": "reservation node_reservation",
     "pods": "pods count replicas parallelism workers",
     **RESOURCE_NAMES,
 }
@@ -94,6 +95,7 @@ def _job(table: CsvTable, sacct: "_SacctReader") -> TraceJob | str:
         priority=_integer(table, "priority") or 0,
         user=table.text("user"),
         team=table.text("team"),
+        node_reservation=table.text("reservation").lower(),
     )
 
 

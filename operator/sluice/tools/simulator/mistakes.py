@@ -77,8 +77,12 @@ def unmatched(changed: Sequence[Obj], recorded: Sequence[Obj]) -> list[str]:
     if not changed:
         return ["It holds no queue, flavor or node, so the snapshot is played unchanged"]
     known = set(map(title, recorded))
-    # A Budget needs nothing to refer to it.
-    queues = (title(obj) for obj in changed if obj["kind"] in _KINDS and obj["kind"] != BUDGETS.kind)
+    # Sluice's own kinds need nothing to refer to them.
+    queues = (
+        title(obj)
+        for obj in changed
+        if obj["kind"] in _KINDS and FILE_KINDS[obj["kind"]].group == KUEUE_GROUP
+    )
     added = [name for name in queues if name not in known]
     named = abbreviated(added, _MOST_NAMED)
     return [f"Added, since the snapshot has nothing of that name to replace: {named}"] if added else []

@@ -12,6 +12,7 @@ from sluice.api.queue_annotations import MAX_PER_USER
 from sluice.api.resources import FLAVORS, NAMESPACES
 from sluice.api.scalars import parse_flag
 from sluice.errors import UserError
+from sluice.scheduler.steps import finish
 from sluice.scheduler.types import UNQUEUED, Key, LocalQueueInfo, PodSetInfo, WorkloadInfo
 from sluice.text import counted
 from sluice.tools.cluster_copy import ClusterCopy
@@ -100,7 +101,9 @@ class Scenario:
         shared = [name for name in self._queues if self._copy.quota_shares.in_force(name)]
         if shared and not self._on_nodes:
             raise UserError(f"{self.name}: ClusterQueue {shared[0]} has a share of the nodes: {_GIVE_NODES}")
-        if self._on_nodes and not (fitted or shared) and not self._of_cluster:
+        if (reserved := list(self._copy.node_reservations.specs)) and not self._on_nodes:
+            raise UserError(f"{self.name}: NodeReservation {reserved[0]} needs nodes: {_GIVE_NODES}")
+        if self._on_nodes and not (fitted or shared or reserved) and not self._of_cluster:
             self.notes.append('The nodes have no effect, since no flavor has sluice.dev/node-fit: "true"')
         for name in {job.namespace for job in self._trace.jobs} - self._queue_sync.namespaces.keys() - {""}:
             self._copy.add(NAMESPACES, {"metadata": {"name": name}})
@@ -134,6 +137,7 @@ class Scenario:
                 f"say where they go with --queue-map '{queue or '*'}=QUEUE'"
             )
         self._check_budgets([workload for workload, _ in found])
+        self._check_reservations(found)
         if self._ignored:
             self.notes.append(f"No quota is charged for {', '.join(sorted(self._ignored))}: none is set")
         backfills = any(self.scheduler.timing(name).backfill for name in self._queues)
@@ -162,6 +166,28 @@ class Scenario:
             elif mistake := budgets.mistake(replace(spec, namespace="")):
                 self.notes.append(f"Budget {name}: {mistake}")
 
+    def _check_reservations(self, found: Sequence[tuple[WorkloadInfo, TraceJob]]) -> None:
+        specs, submitted = self._copy.node_reservations.specs, [workload.queued_at for workload, _ in found]
+        if unknown := sum(job.node_reservation != workload.node_reservation for workload, job in found):
+            self.notes.append(
+                f"Played as ordinary work, since the reservation is not given: {counted(unknown, 'job')}"
+            )
+        if not specs:
+            return
+        if not self._fits_nodes:
+            self.notes.append(
+                "No flavor has node fit, so work from before a lead time is never in a reservation's way"
+            )
+        finish(self.scheduler.catch_up(min(submitted)))
+        for name, spec in specs.items():
+            report = self.scheduler.node_reservation_report(name)
+            if report and report.refusal:
+                self.notes.append(f"NodeReservation {name} is refused: {report.refusal.message}")
+            elif spec.end <= min(submitted) or max(submitted) < spec.start - spec.lead_time:
+                self.notes.append(
+                    f"NodeReservation {name} lies outside the jobs' submit times: it lasts {spec.period}"
+                )
+
     def _workload(self, index: int, job: TraceJob) -> WorkloadInfo | None:
         names = job.queue, job.namespace, job.team, job.cluster_queue, job.node_fit
         if names not in self._resolved:
@@ -172,6 +198,7 @@ class Scenario:
             return None
         (namespace, local_queue), queue = resolved
         own = None if job.limit is None else max(1, math.ceil(job.limit))
+        joins = job.node_reservation in self._copy.node_reservations.specs
         return WorkloadInfo(
             Key(namespace, str(index)),  # names in a trace need not be unique
             f"{index:09}",
@@ -181,7 +208,8 @@ class Scenario:
             job.priority,
             job.submit,
             index,
-            node_fit=job.node_fit and (self._trace.recorded or bool(self._on_nodes)),
+            node_fit=joins or (job.node_fit and (self._trace.recorded or bool(self._on_nodes))),
+            node_reservation=job.node_reservation if joins else "",
             run_limit=self.scheduler.timing(queue).limit(own),
             submitter=job.user,
             returns_as=f"{index:09}" if self._consents(job, queue) else "",

@@ -91,6 +91,8 @@ def _workload(view: WorkloadView, now: float) -> Obj:
     if view.workload:
         consent = movable.would_return(view, view.workload) and movable.own_consent(view, view.workload)
         metadata["annotations"] |= {} if consent is None else {MOVABLE: str(consent).lower()}
+    if view.node_reservation:
+        metadata.setdefault("labels", {})[keys.NODE_RESERVATION] = view.node_reservation
     if not spec.get("queueName") and view.queue.name not in ("", UNQUEUED):  # a YuniKorn task
         spec["queueName"] = view.queue.name
     if job and job.queued_at is not None:
@@ -151,6 +153,7 @@ def _jobs(cluster: ClusterCopy) -> Iterator[TraceJob | str]:
                 node_fit=keys.NODE_FIT in annotations,
                 user=submitter_of(view.obj),
                 movable=parse_flag(annotations.get(MOVABLE, "")),
+                node_reservation=view.node_reservation,
             )
 
 

@@ -28,6 +28,7 @@ class TraceJob:
     # True if its requests are quota already, with exclusions and transformations applied.
     charged: bool = False
     movable: bool | None = None  # None leaves it to its ClusterQueue
+    node_reservation: str = ""
     withdrawn_at: float | None = None  # when its owner gave up waiting for it
 
 
