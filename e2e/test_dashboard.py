@@ -111,6 +111,7 @@ def test_the_dashboard(cluster, nodes, page, tmp_path):
         check_a_cohort_and_a_queue_of_one_name(page)
         check_unschedulable_work(page)
         check_nodes_and_search(page, cluster.namespace)
+        check_the_timeline(page, cluster)
         check_keyboard_and_links(page, waiting)
         check_markup_stays_text(page, cluster, waiting)
 
@@ -196,6 +197,26 @@ def check_unschedulable_work(page):
     page.locator("#work tbody a").click()
     expect(page.get_by_role("dialog")).to_contain_text(re.compile("What would help.*ask for at most 8 cpu"))
     page.keyboard.press("Escape")
+
+
+def check_the_timeline(page, cluster):
+    def reserve(name, node, hours, **spec):
+        start, end = (time.time() + each * 3600 for each in hours)
+        selector = {"kubernetes.io/hostname": node}
+        cluster.create(make.node_reservation(name, start, end, nodeSelector=selector, leadTime="1h", **spec))
+
+    rows = page.locator("#nodes .timeline li")
+    expect(rows).to_have_count(0)
+    reserve("deadline", "left", (6, 8), clusterQueues=["cq"])
+    reserve("repair", "plain", (2, 4))
+    expect(rows).to_have_text(
+        [re.compile("repair.*maintenance.*starts in.*1 node: plain"), re.compile("deadline.*for cq.*1 node: left")]
+    )
+    bars = (rows.first.locator(".partial"), rows.first.locator(".closed"), rows.last.locator(".borrowed"))
+    eighths = [[round(float(bar.get_attribute(n)[:-1]) * 0.08) for n in ("x", "width")] for bar in bars]
+    assert eighths == [[1, 1], [2, 2], [6, 2]]
+    cluster.kubectl("delete", "nodereservations", "--all")
+    expect(rows).to_have_count(0)
 
 
 def check_nodes_and_search(page, namespace):

@@ -9,6 +9,7 @@ from sluice.visibility.nodes import is_device, resource_totals
 
 _MOST_CELLS = 16  # a node with more units than this is drawn as a bar
 _MOST_FOUND = 20
+_MOST_NAMED = 8  # of the nodes of a reservation
 
 
 def node_map(nodes: NodeUsageList, resource: str) -> Obj:
@@ -20,6 +21,10 @@ def node_map(nodes: NodeUsageList, resource: str) -> Obj:
         "largest": readable(resource, totals.largest),
         "fits": [each.model_dump() | {"size": readable(resource, each.size)} for each in totals.fits],
         "nodes": [_tile(node, resource) for node in nodes.items if resource in node.allocatable],
+        "reservations": [
+            each.model_dump(by_alias=True) | {"nodes": each.nodes[:_MOST_NAMED], "nodeCount": len(each.nodes)}
+            for each in nodes.reservations
+        ],
     }
 
 

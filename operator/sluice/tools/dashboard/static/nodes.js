@@ -4,10 +4,11 @@ import {
   address, amounts, caveat, counted, empty, fields, heading, html, listing, quiet, svg, workloadLink,
 } from "./dom.js";
 import { key, meter, part, percent } from "./meters.js";
+import { timeline } from "./reservations.js";
 
 const MOST_LABELLED_NODES = 48;
 
-export function nodes({ nodes: { nodes: all, free, largest, fits }, resource, hidden }) {
+export function nodes({ nodes: { nodes: all, free, largest, fits, reservations }, resource, hidden }) {
   if (!all.length && !hidden.nodes) return [heading("Nodes"), empty(`No node has ${resource}.`)];
   const labelled = all.length <= MOST_LABELLED_NODES;
   const sizes = fits.map(({ size, pods, unbroken }) =>
@@ -21,6 +22,7 @@ export function nodes({ nodes: { nodes: all, free, largest, fits }, resource, hi
     caveat(hidden.nodes),
     html("ul", { class: labelled ? "map" : "map dense", "aria-label": "Map of the nodes" },
       all.map((node) => tile(node, labelled))),
+    timeline(reservations),
   ];
 }
 
