@@ -210,7 +210,10 @@ def check_the_timeline(page, cluster):
     reserve("deadline", "left", (6, 8), clusterQueues=["cq"])
     reserve("repair", "plain", (2, 4))
     expect(rows).to_have_text(
-        [re.compile("repair.*maintenance.*starts in.*1 node: plain"), re.compile("deadline.*for cq.*1 node: left")]
+        [
+            re.compile("repair.*maintenance.*starts in.*1 node: plain"),
+            re.compile("deadline.*for cq.*1 node: left"),
+        ]
     )
     bars = (rows.first.locator(".partial"), rows.first.locator(".closed"), rows.last.locator(".borrowed"))
     eighths = [[round(float(bar.get_attribute(n)[:-1]) * 0.08) for n in ("x", "width")] for bar in bars]

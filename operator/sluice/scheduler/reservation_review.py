@@ -97,7 +97,7 @@ class ReservationReview:
         self._apply(now)
 
     def _choice(self) -> ReservedNodeChoice:
-        return ReservedNodeChoice(self._assumed_pods, self._hierarchy.flavors, self._reservations.now)
+        return ReservedNodeChoice(self._assumed_pods, self._hierarchy, self._reservations.now)
 
     def _earlier(self, spec: NodeReservationInfo) -> Sequence[str]:
         outcome = self._outcomes.get(spec.name)

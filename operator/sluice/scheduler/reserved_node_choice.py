@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sluice.scheduler.cache.assumed_pods import AssumedPods
+from sluice.scheduler.cache.hierarchy import Hierarchy
 from sluice.scheduler.nodes.placement.closest_nodes import Occupancy, closest_nodes
 from sluice.scheduler.pod_shape import HOSTNAME
-from sluice.scheduler.types import FlavorInfo, Inactive, NodeReservationInfo
+from sluice.scheduler.types import Inactive, NodeReservationInfo, ResourceGroupInfo
 
+_CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 _ZONES = ("topology.kubernetes.io/zone",)  # the levels of nodes whose flavor has no topology
 
 
@@ -26,7 +28,7 @@ class Request(NamedTuple):
 @dataclass(slots=True)
 class ReservedNodeChoice:
     _assumed_pods: AssumedPods
-    _flavors: Mapping[str, FlavorInfo]
+    _hierarchy: Hierarchy
     _now: float
 
     def choose(self, requests: Iterable[Request]) -> dict[str, Sequence[str] | Inactive]:
@@ -67,6 +69,8 @@ class ReservedNodeChoice:
         if len(spare) < missing and not settled:
             return _overlap(usable, taken)
         if missing and spare:
+            if len(suitable := {node for node in spare if self._suits(spec, node)}) >= missing:
+                spare = suitable
             candidates = {node: self._occupancy(node) for node in spare}
             needed_at = max(spec.start, self._now)
             kept += closest_nodes(cache, candidates, missing, needed_at, kept, self._levels(min(spare)))
@@ -78,6 +82,18 @@ class ReservedNodeChoice:
         info = self._assumed_pods.node_cache.node_info(node)
         return not (info.schedulable if spec.queues else info.ready or spec.start <= self._now)
 
+    def _suits(self, spec: NodeReservationInfo, node: str) -> bool:
+        """Nodes that its queues cannot use are often the idlest, and must not be chosen for that."""
+        labels, flavors = self._assumed_pods.node_cache.node_info(node).labels, self._hierarchy.flavors
+
+        def covers(group: ResourceGroupInfo) -> bool:
+            known = (flavors[name] for name in group.flavors if name in flavors)
+            return any(flavor.node_labels.items() <= labels.items() for flavor in known)
+
+        queues = [self._hierarchy.spec_of(name).groups for name in spec.queues]
+        in_a_flavor = not queues or any(groups and all(map(covers, groups)) for groups in queues)
+        return in_a_flavor and _CONTROL_PLANE not in labels
+
     def _occupancy(self, node: str) -> Occupancy:
         ends = [
             owner.ends_at if owner else -math.inf if pod.terminating else math.inf
@@ -87,7 +103,7 @@ class ReservedNodeChoice:
 
     def _levels(self, node: str) -> Sequence[str]:
         labels = self._assumed_pods.node_cache.node_info(node).labels
-        for _, flavor in sorted(self._flavors.items()):
+        for _, flavor in sorted(self._hierarchy.flavors.items()):
             if flavor.levels and flavor.node_labels.items() <= labels.items():
                 return [level for level in flavor.levels if level != HOSTNAME]
         return _ZONES

@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import replace
+from random import Random
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 
 from sluice.scheduler.decisions import Admit, Drain
 from sluice.scheduler.nodes.node_info import PodInfo
@@ -251,6 +252,15 @@ def test_the_nodes_that_are_free_soonest_and_closest_are_chosen(limits, count, e
     assert cluster.reserve(on="", node_count=count) == expected.split()
 
 
+@pytest.mark.parametrize(("queues", "expected"), [(("q",), ["c"]), ((), ["b"]), (("typo",), ["a"])])
+def test_idle_nodes_that_the_queues_cannot_use_are_passed_over(queues, expected):
+    control = node("a", labels={"node-role.kubernetes.io/control-plane": "", "pool": "gpu"})
+    nodes = [control, node("b"), node("c", labels={"pool": "gpu"})]
+    cluster = Cluster(FlavorInfo("default", {"pool": "gpu"}, node_fit=True), nodes=nodes)
+    occupy(cluster, c=None)
+    assert cluster.reserve(on="", node_count=1, queues=queues) == expected
+
+
 def test_a_failed_node_is_replaced_nearby_and_the_choice_survives_a_restart():
     cluster = racks(x=2, y=4)
     occupy(cluster, x0=None, x1=None)
@@ -363,6 +373,7 @@ def test_no_reserved_node_is_given_to_work_that_outlasts_the_start():
 
     @settings(quick, max_examples=25)
     @given(randoms(600))
+    @example(Random(34))  # The time runs out between an assignment and its turn.
     def play(rng):
         def random_queue(name):
             timing, strict = Timing(backfill=rng.random() < 0.4), rng.random() < 0.3
