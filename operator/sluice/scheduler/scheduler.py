@@ -102,6 +102,7 @@ class Scheduler:
         scheduler._hierarchy.rebuild()
         for budget in snapshot.budgets:
             scheduler.set_budget(budget.spec, budget.use)
+        scheduler.nodes.set_reserved(None)  # Its first pass works them out again.
         for spec in snapshot.node_reservations:
             scheduler.set_node_reservation(spec)
         return scheduler

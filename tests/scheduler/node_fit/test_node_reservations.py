@@ -82,6 +82,9 @@ def test_nodes_are_busy_until_the_start_and_then_only_the_owners():
     assert cluster.places == {"first": "a", "short": "b"}
     assert cluster.reason("owner") == WAITING
     assert "1 by NodeReservation r" in cluster.message("long")
+    early, kept_off = (cluster.scheduler.diagnose(key(name)) for name in ("owner", "long"))
+    assert (early.nodes, early.quota_users, early.kept_off) == ("", (), ())
+    assert [spec.name for spec in kept_off.kept_off] == ["r"]
     assert forecast_start(cluster.scheduler, "owner", cluster.now) == (START, [])
     cluster.finish("short")
     cluster.until(START - 1)
@@ -165,6 +168,14 @@ def test_nobody_is_preempted_for_nodes_that_would_close_meanwhile(limit, victims
     cluster.reserve()
     cluster.run("high", limit, priority=1)
     assert cluster.victims == victims
+
+
+def test_a_snapshot_taken_just_after_a_deletion_has_the_nodes_free():
+    cluster = Cluster(nodes=[node("b")])
+    cluster.reserve()
+    cluster.run("endless")
+    cluster.scheduler.remove_node_reservation("r")
+    assert forecast_start(cluster.scheduler, "endless", cluster.now) == (cluster.now, [])
 
 
 def test_a_flavor_has_node_fit_while_its_nodes_are_reserved():

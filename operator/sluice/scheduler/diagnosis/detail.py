@@ -8,7 +8,7 @@ from sluice.scheduler.backfill.easy import Backfill
 from sluice.scheduler.cache.assumed_pods import AssumedPods
 from sluice.scheduler.cache.records import PendingWorkload
 from sluice.scheduler.cache.requests import GroupRequest
-from sluice.scheduler.decisions import BudgetReport
+from sluice.scheduler.decisions import WAITING_FOR_NODE_RESERVATION, BudgetReport
 from sluice.scheduler.diagnosis.reasons import ReasonFinder
 from sluice.scheduler.flavorassigner.node_feasibility import suitable_nodes, why_never, why_not_now
 from sluice.scheduler.flavorassigner.requests import requests_of
@@ -69,13 +69,14 @@ def diagnose(reasons: ReasonFinder, backfill: Backfill, entry: PendingWorkload) 
     queue, found = entry.queue, diagnose_briefly(reasons, entry)
     needs = [] if queue.inactive else requests_of(entry).needs
     never_placed = nodes = ""
+    early = found.reason == WAITING_FOR_NODE_RESERVATION  # what is free now does not matter to it
     if entry.may_be_placed and not queue.inactive:
         never_placed = why_never(reasons.assumed_pods, entry)
-        nodes = never_placed or why_not_now(reasons.assumed_pods, entry)
+        nodes = never_placed or ("" if early else why_not_now(reasons.assumed_pods, entry))
     reservation = backfill.reservation(queue) if queue in backfill.queues else None
     rejections = tuple(rejection for need in needs for rejection in _rejections(entry, need))
     refusal = reasons.cache.budgets.refusal(entry, for_class=True)
-    lacks_quota = not (refusal and refusal.holds) or any(each.shortfalls for each in rejections)
+    lacks_quota = not (early or (refusal and refusal.holds)) or any(each.shortfalls for each in rejections)
     return replace(
         found,
         budget=refusal and BudgetShortfall(refusal.meter.report(), refusal.resource, refusal.cost),

@@ -57,9 +57,8 @@ class NodeCache:
         self.claim_templates = CopyOnWriteDict[Key, ClaimSpec]()
         self.budgets = CopyOnWriteDict[Key, DisruptionBudget]()
         self.bookings = CopyOnWriteDict[Owner, Booking]()
-        self.reserved: ReservedNodes | None = (
-            None  # as work without a run limit finds them, unless this is a view
-        )
+        # As work without a run limit finds them, unless this is another workload's view.
+        self.reserved: ReservedNodes | None = None
         self._pods = CopyOnWriteDict[Hashable, PodInfo]()
         self._evicted = CopyOnWriteDict[Hashable, bool]()  # only pods that have ResourceClaims
         self._all_evicted = False
