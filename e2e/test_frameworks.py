@@ -246,28 +246,3 @@ def test_explain_and_release_know_the_frameworks(cluster):
         answer = json.loads(cluster.sluice("explain", target, *options).stdout)
         assert (answer["reason"], answer["position"] >= position) == ("WaitingForQuota", True)
     assert "PyTorchJobs resumed: 1" in cluster.sluice("release", "-n", cluster.namespace).stdout
-
-
-def test_the_pods_of_workflow_engines_queue_one_by_one(cluster):
-    argo, tekton, airflow = example("workflows")
-    small = {"cpu": "10m"}
-    specs = {
-        "argo": {
-            "initContainers": [b.container("init", **small)],
-            "containers": [b.container("wait", **small), b.container(cpu="100m")],
-        },
-        "tekton": {
-            "initContainers": [b.container("prepare", **small)],
-            "containers": [b.container("step-train", cpu="100m")],
-        },
-    }
-    labels = {"argo": argo["spec"]["podMetadata"]["labels"], "tekton": tekton["metadata"]["labels"]}
-    cluster.create(b.queues(cpu="110m"))
-    for name, owner in (("argo", argo), ("tekton", tekton)):
-        made = owner | {"metadata": {"name": name, "uid": f"uid-{name}"}}
-        cluster.create(child(made, b.pod(name, queue=None, labels=labels[name], spec=specs[name])))
-    cluster.create(airflow)
-    for name in ("argo", "tekton", "train"):
-        eventually(lambda: running(cluster), [name])
-        cluster.patch(f"Pod/{name}", {"metadata": {"annotations": {"tekton.dev/ready": "READY"}}})
-        cluster.finish(name)

@@ -79,7 +79,9 @@ def migrate(cluster, release, backups):
     assert (refused.returncode, "Sluice is not installed" in refused.stderr) == (1, True)
     release.helm("install", {"replicas": 1})
     planned = cluster.sluice(*flags, "-o", "json")
-    assert all(words in planned.stderr for words in ("ray.io/rayservice", "Delete the APIService", "dry run"))
+    assert all(
+        words in planned.stderr for words in ("kubeflow.org/mxjob", "Delete the APIService", "dry run")
+    )
     plan = json.loads(planned.stdout)
     assert plan["dryRun"] and any("Delete the APIService" in step for step in plan["steps"])
     assert not backups.exists()

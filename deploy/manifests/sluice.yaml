@@ -845,16 +845,59 @@ spec:
       - jobs
   matchConditions:
   - name: applies
-    expression: (!(oldObject.?spec.?suspend.orValue(false) || object.?spec.?suspend.orValue(false) || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
-      == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')) || !(oldObject.?spec.?suspend.orValue(false)
-      || object.?spec.?suspend.orValue(false) || object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'].orValue('')
-      == oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'].orValue('')) || !(object.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('')
-      != '' || !(oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('') != '')) || !(oldObject.?spec.?suspend.orValue(false)
-      || object.?spec.?suspend.orValue(false) || oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('')
-      != '' || !(object.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('') != '')) || !(oldObject.?spec.?suspend.orValue(false)
-      || object.?spec.?suspend.orValue(false) || oldObject.metadata.?annotations[?'kueue.x-k8s.io/job-min-parallelism'].orValue('')
-      == '' || object.spec.?parallelism == oldObject.spec.?parallelism))
+    expression: '(!((object.spec.template.?metadata.?annotations[?''kueue.x-k8s.io/pod-suspending-parent''].orValue('''')
+      == ''batch/job'' && object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue())
+      == (oldObject.spec.template.?metadata.?annotations[?''kueue.x-k8s.io/pod-suspending-parent''].orValue('''')
+      == ''batch/job'' && oldObject.spec.template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() &&
+      oldObject.spec.template.?metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
+      ? (object.metadata.?annotations[?''sluice.dev/independent-pods''].orValue('''').lowerAscii() == ''true'')
+      == (oldObject.metadata.?annotations[?''sluice.dev/independent-pods''].orValue('''').lowerAscii() == ''true'')
+      : !(object.metadata.?annotations[?''sluice.dev/independent-pods''].orValue('''').lowerAscii() == ''true'')))
+      || !(!(oldObject.spec.template.?metadata.?annotations[?''kueue.x-k8s.io/pod-suspending-parent''].orValue('''')
+      == ''batch/job'' && oldObject.spec.template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() &&
+      oldObject.spec.template.?metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()) || !oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
+      || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      && object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].orValue('''') == oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''].orValue('''')
+      && object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''].orValue('''') == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''].orValue('''')
+      && object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''] == oldObject.spec.template.?metadata.?labels[?''kueue.x-k8s.io/queue-name'']
+      && object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/priority-class''] == oldObject.spec.template.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']
+      && object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] == oldObject.spec.template.?metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''])
+      || !(oldObject.?spec.?suspend.orValue(false) || object.?spec.?suspend.orValue(false) || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')) || !(oldObject.?spec.?suspend.orValue(false)
+      || object.?spec.?suspend.orValue(false) || object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''].orValue('''')
+      == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''].orValue('''')) || !(object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].orValue('''')
+      != '''' || !(oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''].orValue('''') != '''')) || !(oldObject.?spec.?suspend.orValue(false)
+      || object.?spec.?suspend.orValue(false) || oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''].orValue('''')
+      != '''' || !(object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].orValue('''') != '''')) || !(object.metadata.?annotations[?''kueue.x-k8s.io/admission-gated-by''].orValue('''')
+      == oldObject.metadata.?annotations[?''kueue.x-k8s.io/admission-gated-by''].orValue('''') || object.metadata.?annotations[?''kueue.x-k8s.io/admission-gated-by''].orValue('''')
+      == '''' || oldObject.metadata.?annotations[?''kueue.x-k8s.io/admission-gated-by''].orValue('''') != '''' &&
+      object.metadata.?annotations[?''kueue.x-k8s.io/admission-gated-by''].orValue('''').split('','').all(gate,
+      oldObject.metadata.?annotations[?''kueue.x-k8s.io/admission-gated-by''].orValue('''').split('','').exists(was,
+      was.trim() == gate.trim()))) || !(oldObject.?spec.?suspend.orValue(false) || object.?spec.?suspend.orValue(false)
+      || oldObject.metadata.?annotations[?''kueue.x-k8s.io/job-min-parallelism''].orValue('''') == '''' || object.spec.?parallelism
+      == oldObject.spec.?parallelism))'
   validations:
+  - expression: '(object.spec.template.?metadata.?annotations[?''kueue.x-k8s.io/pod-suspending-parent''].orValue('''')
+      == ''batch/job'' && object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() && object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue())
+      == (oldObject.spec.template.?metadata.?annotations[?''kueue.x-k8s.io/pod-suspending-parent''].orValue('''')
+      == ''batch/job'' && oldObject.spec.template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() &&
+      oldObject.spec.template.?metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()) && (oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
+      ? (object.metadata.?annotations[?''sluice.dev/independent-pods''].orValue('''').lowerAscii() == ''true'')
+      == (oldObject.metadata.?annotations[?''sluice.dev/independent-pods''].orValue('''').lowerAscii() == ''true'')
+      : !(object.metadata.?annotations[?''sluice.dev/independent-pods''].orValue('''').lowerAscii() == ''true''))'
+    message: 'sluice.dev/independent-pods takes effect only when a Job is created in a queue, and cannot change:
+      create another Job'
+  - expression: '!(oldObject.spec.template.?metadata.?annotations[?''kueue.x-k8s.io/pod-suspending-parent''].orValue('''')
+      == ''batch/job'' && oldObject.spec.template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue() &&
+      oldObject.spec.template.?metadata.?labels[?''kueue.x-k8s.io/managed''].hasValue()) || !oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].hasValue()
+      || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') == oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      && object.metadata.?labels[?''kueue.x-k8s.io/priority-class''].orValue('''') == oldObject.metadata.?labels[?''kueue.x-k8s.io/priority-class''].orValue('''')
+      && object.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''].orValue('''') == oldObject.metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''].orValue('''')
+      && object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/queue-name''] == oldObject.spec.template.?metadata.?labels[?''kueue.x-k8s.io/queue-name'']
+      && object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/priority-class''] == oldObject.spec.template.?metadata.?labels[?''kueue.x-k8s.io/priority-class'']
+      && object.spec.template.?metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds''] == oldObject.spec.template.?metadata.?labels[?''kueue.x-k8s.io/max-exec-time-seconds'']'
+    message: 'a sweep''s pods inherit these labels, so they cannot change: kueue.x-k8s.io/queue-name, kueue.x-k8s.io/priority-class,
+      kueue.x-k8s.io/max-exec-time-seconds'
   - expression: oldObject.?spec.?suspend.orValue(false) || object.?spec.?suspend.orValue(false) || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
     message: the label kueue.x-k8s.io/queue-name can change only while the Job is suspended
@@ -867,6 +910,12 @@ spec:
   - expression: oldObject.?spec.?suspend.orValue(false) || object.?spec.?suspend.orValue(false) || oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('')
       != '' || !(object.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('') != '')
     message: the label kueue.x-k8s.io/priority-class can be added only while the Job is suspended
+  - expression: object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('') == oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('')
+      || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('') == '' || oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('')
+      != '' && object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('').split(',').all(gate,
+      oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('').split(',').exists(was, was.trim()
+      == gate.trim()))
+    message: names can be removed from kueue.x-k8s.io/admission-gated-by, but not added once the work is created
   - expression: oldObject.?spec.?suspend.orValue(false) || object.?spec.?suspend.orValue(false) || oldObject.metadata.?annotations[?'kueue.x-k8s.io/job-min-parallelism'].orValue('')
       == '' || object.spec.?parallelism == oldObject.spec.?parallelism
     message: with kueue.x-k8s.io/job-min-parallelism, parallelism can change only while the Job is suspended
@@ -894,6 +943,12 @@ spec:
   - expression: oldObject.?status.?readyReplicas.orValue(0) == 0 || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
     message: the label kueue.x-k8s.io/queue-name can change only while the Deployment has no ready replicas
+  - expression: object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('') == oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('')
+      || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('') == '' || oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('')
+      != '' && object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('').split(',').all(gate,
+      oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('').split(',').exists(was, was.trim()
+      == gate.trim()))
+    message: names can be removed from kueue.x-k8s.io/admission-gated-by, but not added once the work is created
 ---
 # Source: sluice/templates/policies.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -922,6 +977,12 @@ spec:
   - expression: oldObject.?status.?readyReplicas.orValue(0) == 0 || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
     message: the label kueue.x-k8s.io/queue-name can change only while the StatefulSet has no ready replicas
+  - expression: object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('') == oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('')
+      || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('') == '' || oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('')
+      != '' && object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('').split(',').all(gate,
+      oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('').split(',').exists(was, was.trim()
+      == gate.trim()))
+    message: names can be removed from kueue.x-k8s.io/admission-gated-by, but not added once the work is created
   - expression: object.?spec.?replicas.orValue(0) == oldObject.?spec.?replicas.orValue(0) || object.?spec.?replicas.orValue(0)
       == 0 || oldObject.?spec.?replicas.orValue(0) == 0 || oldObject.?status.?readyReplicas.orValue(0) == 0
     message: 'a queued StatefulSet is admitted as a whole: scale it to 0 first, then to the new size'
@@ -1018,6 +1079,12 @@ spec:
   - expression: oldObject.?status.?readyReplicas.orValue(0) == 0 || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
     message: the label kueue.x-k8s.io/queue-name can change only while the LeaderWorkerSet has no ready replicas
+  - expression: object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('') == oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('')
+      || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('') == '' || oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('')
+      != '' && object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('').split(',').all(gate,
+      oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('').split(',').exists(was, was.trim()
+      == gate.trim()))
+    message: names can be removed from kueue.x-k8s.io/admission-gated-by, but not added once the work is created
 ---
 # Source: sluice/templates/policies.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -1170,6 +1237,12 @@ spec:
   - expression: object.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'].orValue('') == oldObject.metadata.?labels[?'kueue.x-k8s.io/max-exec-time-seconds'].orValue('')
       || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/admission') || authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed()
     message: the label kueue.x-k8s.io/max-exec-time-seconds can change only while the pod waits
+  - expression: object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('') == oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('')
+      || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('') == '' || oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('')
+      != '' && object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('').split(',').all(gate,
+      oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('').split(',').exists(was, was.trim()
+      == gate.trim())) || authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').namespace(request.namespace).check('patch').allowed()
+    message: names can be removed from kueue.x-k8s.io/admission-gated-by, but not added once the work is created
   - expression: object.metadata.?labels.orValue({}).all(key, !(key in ["kueue.x-k8s.io/managed", "scheduling.x-k8s.io/pod-group",
       "kueue.x-k8s.io/podset", "kueue.x-k8s.io/cluster-queue-name", "kueue.x-k8s.io/local-queue-name", "kueue.x-k8s.io/pod-group-name",
       "kueue.x-k8s.io/prebuilt-workload-name"] || key.startsWith('sluice.dev/')) || oldObject.metadata.?labels.orValue({})[?key]
@@ -1234,7 +1307,9 @@ spec:
   - expression: oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') == '' || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       != ''
     message: the label kueue.x-k8s.io/queue-name ties this to a queue, and cannot be removed
-  - expression: object.?spec.?suspend.orValue(false) || !oldObject.?spec.?suspend.orValue(false)
+  - expression: (object.?spec.?suspend.orValue(false) || (object.spec.template.?metadata.?annotations[?'kueue.x-k8s.io/pod-suspending-parent'].orValue('')
+      == 'batch/job' && object.spec.template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue() && object.spec.template.?metadata.?labels[?'kueue.x-k8s.io/managed'].hasValue()))
+      || !oldObject.?spec.?suspend.orValue(false)
     message: only Sluice resumes a queued Job, once it is admitted
   - expression: oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].hasValue() || size(object.metadata.?ownerReferences.orValue([]).filter(o,
       o.?controller.orValue(false))) == 0 || object.metadata.?ownerReferences.orValue([]).filter(o, o.?controller.orValue(false))
@@ -1254,10 +1329,14 @@ spec:
       || object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])
     message: 'Sluice accounts by these annotations, so they cannot change: kueue.x-k8s.io/prebuilt-workload-name,
       sluice.dev/*'
-  - expression: object.?spec.?suspend.orValue(false) || object.spec.?parallelism.orValue(0) <= oldObject.spec.?parallelism.orValue(0)
-      && object.spec.?completions.orValue(0) <= oldObject.spec.?completions.orValue(0)
+  - expression: (object.?spec.?suspend.orValue(false) || (object.spec.template.?metadata.?annotations[?'kueue.x-k8s.io/pod-suspending-parent'].orValue('')
+      == 'batch/job' && object.spec.template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue() && object.spec.template.?metadata.?labels[?'kueue.x-k8s.io/managed'].hasValue()))
+      || object.spec.?parallelism.orValue(0) <= oldObject.spec.?parallelism.orValue(0) && object.spec.?completions.orValue(0)
+      <= oldObject.spec.?completions.orValue(0)
     message: a queued Job can grow only while it is suspended, and then queues again
-  - expression: object.?spec.?suspend.orValue(false) || object.spec.?podReplacementPolicy == oldObject.spec.?podReplacementPolicy
+  - expression: (object.?spec.?suspend.orValue(false) || (object.spec.template.?metadata.?annotations[?'kueue.x-k8s.io/pod-suspending-parent'].orValue('')
+      == 'batch/job' && object.spec.template.?metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue() && object.spec.template.?metadata.?labels[?'kueue.x-k8s.io/managed'].hasValue()))
+      || object.spec.?podReplacementPolicy == oldObject.spec.?podReplacementPolicy
     message: the podReplacementPolicy of a queued Job can change only while it is suspended
   - expression: 'oldObject.spec.template.?metadata.?annotations[?''kueue.x-k8s.io/workload''].hasValue() ? object.spec.template
       == oldObject.spec.template : !object.spec.template.?metadata.?annotations[?''kueue.x-k8s.io/workload''].hasValue()'

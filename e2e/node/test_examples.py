@@ -28,6 +28,7 @@ OUTCOMES = {
     "lifecycle/partial-admission.yaml": ("queues.yaml", {"Ready": 3}),
     "lifecycle/priority.yaml": ("queues.yaml", {"Ready": 1}),
     "lifecycle/reclaimable-pods.yaml": ("queues.yaml", {"Ready": 2}),
+    "lifecycle/sweep.yaml": ("queues.yaml", {"Ready": 3, "Gated": 3}),
 }
 QUEUES = [
     "backfill.yaml",

@@ -76,6 +76,22 @@ STORIES = {
     "RayCluster": Story(
         {"head": 1, "small-group": 2}, "500m", {"state": "ready"}, {"state": "suspended"}, None, None
     ),
+    "RayService": Story(
+        {"head": 1, "small-group": 2},
+        "500m",
+        {"activeServiceStatus": {"rayClusterName": "serve-abcde"}},
+        {"activeServiceStatus": {"rayClusterName": ""}},
+        None,
+        None,
+    ),
+    "AppWrapper": Story(
+        {"train-0": 1, "train-1": 2},
+        "300m",
+        {"phase": "Running", **_true("QuotaReserved")},
+        {"phase": "Suspended", "conditions": []},
+        {"phase": "Succeeded"},
+        {"phase": "Failed"},
+    ),
     "SparkApplication": Story(
         {"driver": 1, "executor": 2},
         "300m",

@@ -11,7 +11,7 @@ NAMESPACE = "kueue-system"
 LEASE = "c1f6bfd2.kueue.x-k8s.io"
 CONFIGURATION = """apiVersion: config.kueue.x-k8s.io/v1beta1
 kind: Configuration
-integrations: {frameworks: [batch/job, pod, ray.io/rayservice]}
+integrations: {frameworks: [batch/job, pod, kubeflow.org/mxjob]}
 """
 POOL = {"pool": "a"}
 

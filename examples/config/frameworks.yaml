@@ -1,4 +1,4 @@
-# Queues every framework that Sluice knows, and a kind of your own. Their CRDs may be installed later.
+# Queues every framework that Sluice knows, and kinds of your own. Their CRDs may be installed later.
 apiVersion: config.kueue.x-k8s.io/v1beta2
 kind: Configuration
 integrations:
@@ -17,8 +17,11 @@ integrations:
     - trainer.kubeflow.org/trainjob
     - ray.io/raycluster
     - ray.io/rayjob
+    - ray.io/rayservice
     - leaderworkerset.x-k8s.io/leaderworkerset
     - sparkoperator.k8s.io/sparkapplication
+    - workload.codeflare.dev/appwrapper
+  externalFrameworks: [Render.v1.example.com] # its own controller makes its Workloads
 sluice:
   customFrameworks:
     - apiVersion: example.com/v1

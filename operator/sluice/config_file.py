@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from sluice.api import yaml_file
+from sluice.api import feature_gates, yaml_file
 from sluice.api.base import Model, Obj
 from sluice.api.config import Configuration
 from sluice.api.parse_errors import describe, field_path, suggestion
@@ -18,14 +18,13 @@ _V1BETA1 = "config.kueue.x-k8s.io/v1beta1"
 _V1BETA2 = "config.kueue.x-k8s.io/v1beta2"
 
 # Kueue has integrations for these, and Sluice has none.
-_UNSUPPORTED_FRAMEWORKS = ("kubeflow.org/mxjob", "ray.io/rayservice", "workload.codeflare.dev/appwrapper")
+_UNSUPPORTED_FRAMEWORKS = ("kubeflow.org/mxjob",)
 
 # Kueue's fields that have no effect here, by section. Each lists its own keys, where those are fixed.
 _IGNORED_FIELDS: dict[str, dict[str, str]] = {
     "": {
         "clientConnection": "qps burst",
         "controller": "groupKindConcurrency cacheSyncTimeout",
-        "featureGates": "",
         "internalCertManagement": "enable webhookServiceName webhookSecretName",
         "multiKueue": "gcInterval origin workerLostTimeout dispatcherName externalFrameworks clusterProfile "
         "incrementalDispatcherConfig",
@@ -37,7 +36,7 @@ _IGNORED_FIELDS: dict[str, dict[str, str]] = {
     "leaderElection": {"leaderElect": "", "resourceLock": "", "resourceNamespace": ""},
     "webhook": {"certDir": ""},
     "metrics": {"customLabels": ""},
-    "integrations": {"externalFrameworks": "", "podOptions": "namespaceSelector podSelector"},
+    "integrations": {"podOptions": "namespaceSelector podSelector"},
     "resources.deviceClassMappings": {"sources": ""},
 }
 
@@ -61,6 +60,8 @@ def parse_configuration(text: str, source: str) -> tuple[Configuration, list[str
     try:
         settings, warnings = _read(text, built_in)
         configuration = Configuration.model_validate(settings, context=built_in)
+        _refuse_queued_twice(configuration)
+        warnings += feature_gates.without_effect(configuration.feature_gates)
         return configuration, [f"{source}: {each}" for each in warnings]
     except ValidationError as error:
         cause = "; ".join(describe(error))
@@ -159,6 +160,15 @@ def _refuse_unknown(section: Obj, known: Collection[str], steps: _Steps) -> None
         if key not in known:
             raise ValueError(
                 f"{field_path((*steps, str(key)))}: unknown field; {suggestion(str(key), known)}"
+            )
+
+
+def _refuse_queued_twice(configuration: Configuration) -> None:
+    own = {(each.group, each.kind) for each in registry.enabled(configuration)}
+    for each in configuration.integrations.external_kinds:
+        if (each.group, each.kind) in own:
+            raise ValueError(
+                f"integrations.externalFrameworks: Sluice is set to queue {each.kind} itself; list it only once"
             )
 
 

@@ -95,19 +95,19 @@ def test_fractional_outputs_stay_exact(load):
 def test_kueues_other_fields_warn(load):
     config, warnings = load(
         "leaderElection: {leaderElect: true}\nfeatureGates: {Anything: true}\nwebhook: {certDir: /c}\n"
-        "integrations: {frameworks: [pod, ray.io/rayservice]}"
+        "integrations: {frameworks: [pod, kubeflow.org/mxjob]}"
     )
     assert config.integrations.frameworks == ["pod"]
     assert [warning.split(": ", 1)[1] for warning in warnings] == [
         "leaderElection.leaderElect: has no effect in Sluice",
-        "featureGates: has no effect in Sluice",
         "webhook.certDir: has no effect in Sluice",
-        "integrations.frameworks: not supported yet, and so not queued: ray.io/rayservice",
+        "integrations.frameworks: not supported yet, and so not queued: kubeflow.org/mxjob",
+        "featureGates.Anything: has no effect in Sluice",
     ]
 
 
 def test_listing_only_unsupported_frameworks_does_not_turn_the_others_on(load):
-    assert load("integrations: {frameworks: [ray.io/rayservice]}")[0].integrations.frameworks == []
+    assert load("integrations: {frameworks: [kubeflow.org/mxjob]}")[0].integrations.frameworks == []
 
 
 @pytest.mark.parametrize(

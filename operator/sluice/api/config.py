@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from fractions import Fraction
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -17,11 +18,13 @@ from pydantic import (
 
 from sluice.api import keys
 from sluice.api.base import LabelSelector, Model, Obj, empty
-from sluice.api.frameworks import Framework
+from sluice.api.feature_gates import DEFAULTS as GATE_DEFAULTS
+from sluice.api.frameworks import ExternalKind, Framework, external_resource
 from sluice.api.labels import selector_problems
 from sluice.api.parse_errors import matching
 from sluice.api.periods import time_zone
 from sluice.api.quantity import parse_quantity
+from sluice.api.resources import Resource
 from sluice.api.schema import DNS_LABEL
 
 _SECONDS = {
@@ -142,6 +145,21 @@ class Integrations(Model):
         ["batch/job", "pod", "deployment", "statefulset"], description="The kinds to queue."
     )
     label_keys_to_copy: list[str] = empty(list, "Labels to copy from a job or pod to its Workload.")
+    external_frameworks: list[ExternalKind] = empty(
+        list, "Kinds that another controller makes Workloads for."
+    )
+
+    @cached_property
+    def external_kinds(self) -> list[Resource]:
+        return list(map(external_resource, self.external_frameworks))
+
+    @model_validator(mode="after")
+    def _other_projects(self) -> Self:
+        _check_unique("external framework", self.external_frameworks)
+        for name in self.external_frameworks:
+            if not external_resource(name).foreign:
+                raise ValueError(f"{name} is Kubernetes' or Sluice's own, and not an external framework")
+        return self
 
 
 class RequeuingStrategy(Model):
@@ -339,6 +357,23 @@ class Configuration(Model):
     resources: Resources = empty(Resources, "How requests become charges against quota.")
     object_retention_policies: ObjectRetentionPolicies = empty(ObjectRetentionPolicies, "Cleaning up.")
     sluice: Sluice = empty(Sluice, "Settings that Kueue does not have.")
+    feature_gates: dict[str, bool] = empty(dict, "Kueue's switches. See feature_gates.py.")
+
+    def enabled(self, gate: str) -> bool:
+        return self.feature_gates.get(gate, GATE_DEFAULTS[gate])
+
+    @model_validator(mode="after")
+    def _apply_feature_gates(self) -> Self:
+        """A gate that only overrides a setting is applied here, so that no other code needs to know of it."""
+        if self.enabled("DisableWaitForPodsReady"):
+            self.wait_for_pods_ready = None
+        if not self.enabled("AdmissionFairSharing"):
+            self.admission_fair_sharing = None
+        if not self.enabled("LocalQueueMetrics"):
+            self.metrics.local_queue_metrics.enable = False
+        if not self.enabled("QuotaCheckStrategy"):
+            self.resources.quota_check_strategy = "BlockUndeclared"
+        return self
 
     def managed_namespaces(self, own_namespace: str) -> Obj:
         """Returns a label selector without kube-system and Sluice's namespace, which must work while it is down."""

@@ -21,6 +21,24 @@ _KindName = Annotated[str, matching("[A-Z][A-Za-z0-9]*", "a kind, such as Simula
 _Plural = Annotated[str, matching("[a-z][a-z0-9]*", "a plural in lower case, such as simulations")]
 
 
+ExternalKind = Annotated[
+    str,
+    matching(
+        rf"[A-Z][A-Za-z0-9]*\.v[a-z0-9]+\.{_GROUP}", "Kind.version.group, such as Simulation.v1.example.com"
+    ),
+]
+
+
+def external_resource(name: str) -> Resource:
+    """Kueue's notation lacks the plural, so this guesses it as Kubernetes' own tools do. So does the chart."""
+    kind, version, group = name.split(".", 2)
+    lower = kind.lower()
+    plural = (
+        f"{lower}es" if lower.endswith("s") else f"{lower[:-1]}ies" if lower.endswith("y") else f"{lower}s"
+    )
+    return Resource(group, version, kind, plural)
+
+
 def values_at(obj: Any, path: str) -> Iterator[Any]:
     """Yields the values at a dotted path, in which `*` stands for each item of a list or a map."""
     step, _, rest = path.partition(".")

@@ -18,6 +18,7 @@ MIN_PARALLELISM = _KUEUE + "job-min-parallelism"
 COMPLETIONS_EQUAL_PARALLELISM = _KUEUE + "job-completions-equal-parallelism"
 NODE_RESERVATION = "sluice.dev/node-reservation"
 PROVISIONING_PREFIX = "provreq.kueue.x-k8s.io/"
+INDEPENDENT_PODS = "sluice.dev/independent-pods"  # Makes a Job a sweep. See jobs/sweeps.py.
 LAST_CHECKPOINT = "sluice.dev/last-checkpoint"  # Running work updates this annotation itself.
 
 GROUP_NAME = _KUEUE + "pod-group-name"

@@ -118,6 +118,15 @@ class PodSetSummary(Model):
     nodes: dict[str, int]  # how many of its pods each node has
 
 
+class SweepCounts(Model):
+    """The pods of a Job whose pods are admitted one by one. Those that are admitted count as running."""
+
+    running: int
+    waiting: int
+    succeeded: int
+    failed: int
+
+
 class Explanation(Estimate):
     ageing_boost: int = 0
     preempts: list[str] = Field(default_factory=list)
@@ -131,6 +140,7 @@ class Explanation(Estimate):
     notes: list[str] = Field(default_factory=list)
     pod_sets: list[PodSetSummary] = Field(default_factory=list)
     pod_owners: list[str] = Field(default_factory=list)  # such as the Job whose pods are a PodGroup's
+    sweep: SweepCounts | None = None
 
 
 def order_of(answer: Estimate) -> tuple[int, bool, int]:

@@ -79,8 +79,11 @@ class FrameworkIntegration(JobIntegration):
         self.creates, self.watches, self.patches_status = creates, watches, patches_status
         self._framework, self._adapter = framework, adapter
 
+    def adapter(self, lookup: Lookup) -> FrameworkAdapter:
+        return self._adapter(self._framework, lookup)
+
     def hold(self, obj: Obj, old: Obj | None) -> None:
-        adapter, kind = self._adapter(self._framework, lambda *_: None), self.resource.kind
+        adapter, kind = self.adapter(lambda *_: None), self.resource.kind
         try:
             # The object that holds its templates may be created after it.
             pod_sets = [] if adapter.templates_elsewhere else adapter.templates(obj)
@@ -95,7 +98,8 @@ class FrameworkIntegration(JobIntegration):
                 remove_admission_marks(each.template.get("metadata") or {})
                 labels_of(each.template).pop(keys.MANAGED, None)
             adapter.write_templates(obj, pod_sets)
-        put_at(obj, self.suspend_path, True)
+        for path in (self.suspend_path, *self.other_suspend_paths):
+            put_at(obj, path, True)
 
     def paid_elsewhere(self, obj: Obj, configuration: Configuration) -> bool | None:
         return self._adapter.runs_on_other_quota(obj) or None
@@ -108,7 +112,7 @@ class FrameworkIntegration(JobIntegration):
         return None if self._adapter.runs_on_other_quota(obj) else super().workload_name(obj)
 
     def new_job(self, record: JobRecord, name: str, pods: Sequence[PodRecord], lookup: Lookup) -> GenericJob:
-        return FrameworkJob(record, pods, self._adapter(self._framework, lookup))
+        return FrameworkJob(record, pods, self.adapter(lookup))
 
 
 class CustomIntegration(FrameworkIntegration):

@@ -21,6 +21,7 @@ class Integration:
     resource: Resource
     name = ""  # Its entry in `integrations.frameworks`. It is empty if another setting turns the kind on.
     suspend_path = ""  # The flag that keeps an object from having pods, such as "spec.suspend".
+    other_suspend_paths: Sequence[str] = ()  # More flags that `hold` sets, and `sluice release` must clear.
     marks_templates = False  # It cannot be suspended, so the webhook labels its templates and gates its pods.
     creates: Sequence[Resource] = ()  # Other projects' kinds that stand between it and its pods.
     watches: Sequence[Resource] = ()  # Other projects' kinds that its job reads through a `Lookup`.

@@ -14,6 +14,7 @@ from sluice.api.conditions import timestamp
 from sluice.api.resources import PODS, Resource
 from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Delete, Event, Update, Write, with_finalizer
+from sluice.jobs import sweeps
 from sluice.jobs.injection import Injection
 from sluice.jobs.pod_checks import is_termination_target
 from sluice.translate.records import ObjectRecord, PodRecord, annotation_or_label, labels_of, submitter_of
@@ -146,15 +147,17 @@ def remove_finalizers(pods: Iterable[PodRecord]) -> list[Write]:
 
 
 def terminate_pods(pods: Iterable[PodRecord], cause: Cause, now: float) -> JobWrites:
-    """Deletes pods in two calls. The first sets a condition that tells each pod's owner why."""
+    """Deletes pods in two calls, or a sweep's in three. The first sets a condition that tells each pod's owner why."""
     writes: list[Write] = []
     events = []
     for obj in (pod.load() for pod in pods if not pod.deleting):
-        if is_termination_target(obj):
+        if not is_termination_target(obj):
+            writes.append(set_pod_condition(obj, keys.TERMINATION_TARGET, cause, now))
+        elif release := sweeps.release_from_job(obj, cause.reason):
+            writes.append(release)
+        else:
             writes.append(Delete(PODS, obj))
             events.append(stopped_event(obj, cause))
-        else:
-            writes.append(set_pod_condition(obj, keys.TERMINATION_TARGET, cause, now))
     return JobWrites(writes, events)
 
 

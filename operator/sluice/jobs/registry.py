@@ -11,6 +11,7 @@ from sluice.jobs.framework import CustomIntegration
 from sluice.jobs.integration import Integration, JobIntegration, JobRecord, Lookup, PodClaimingIntegration
 from sluice.jobs.interface import GenericJob, Work
 from sluice.jobs.kinds import (
+    appwrapper,
     batch_job,
     coscheduling,
     jobset,
@@ -18,6 +19,7 @@ from sluice.jobs.kinds import (
     leader_worker_set,
     pod,
     ray,
+    ray_service,
     serving,
     spark,
     yunikorn,
@@ -34,7 +36,9 @@ INTEGRATIONS: list[Integration] = [
     jobset.TRAIN_JOB,
     ray.RAY_JOB,
     ray.RAY_CLUSTER,
+    ray_service.RAY_SERVICE,
     spark.SPARK_APPLICATION,
+    appwrapper.APP_WRAPPER,
     leader_worker_set.LeaderWorkerSetIntegration(),
     # Of these two, the first to recognise a pod takes it.
     yunikorn.ApplicationIntegration(),
@@ -84,10 +88,16 @@ def pod_label(resource: Resource) -> str | None:
 
 
 def framework_kinds(configuration: Configuration) -> list[Resource]:
-    """Returns the enabled frameworks' kinds, and the kinds that those create, even if they are not enabled."""
+    """Returns the enabled and the external frameworks' kinds, and the kinds that the former create."""
     found = frameworks(configuration)
     created = (resource for each in found for resource in each.creates)
-    return list(dict.fromkeys((*(each.resource for each in found), *created)))
+    return list(dict.fromkeys((*(each.resource for each in found), *created, *external_kinds(configuration))))
+
+
+def external_kinds(configuration: Configuration) -> list[Resource]:
+    """Returns the kinds that another controller makes Workloads for. They pay for what they create, too."""
+    built_in = {(each.resource.api_version, each.resource.kind): each.resource for each in INTEGRATIONS}
+    return [built_in.get((r.api_version, r.kind), r) for r in configuration.integrations.external_kinds]
 
 
 def controller_subresource(resource: Resource) -> str:
@@ -190,7 +200,7 @@ def is_serving(workload: Obj) -> bool:
     """Whether a Workload's pods never end by themselves, as a Deployment's do not."""
     owners = {owner["kind"] for owner in workload["metadata"].get("ownerReferences") or ()}
     # Their templates may leave the policy to its default. Kinds that do end fill in another one.
-    default = "Always" if owners & {"LeaderWorkerSet", ray.RAY_CLUSTER.resource.kind} else None
+    default = "Always" if owners & {"LeaderWorkerSet", "RayCluster", "RayService"} else None
     specs = [(each.get("template") or {}).get("spec") for each in workload["spec"].get("podSets") or ()]
     return all(isinstance(spec, dict) and spec.get("restartPolicy", default) == "Always" for spec in specs)
 

@@ -3,19 +3,23 @@
 from collections.abc import Iterable
 
 from sluice.api.resources import JOBS
+from sluice.jobs import sweeps
 from sluice.jobs.interface import GenericJob
 from sluice.state.workload_view import WorkloadView
 from sluice.translate.records import ObjectRecord, PodRecord, controller_of
 
-RECREATING = ("ReplicaSet", "ReplicationController", "StatefulSet")
+_RECREATING = ("ReplicaSet", "ReplicationController", "StatefulSet")
 
 
 def are_recreated(view: WorkloadView, job: GenericJob, pods: Iterable[PodRecord]) -> bool:
     """A Job is suspended for a gang of its pods, but not for a single one, whose loss it would count as a failure."""
     by_job = job.record not in view.work.pods or len(view.work.pods) > 1
-    return view.suspendable or all(
-        owner_kind(pod) in RECREATING or (by_job and job_of(view, pod)) for pod in pods
-    )
+    return view.suspendable or all(is_replaced(pod) or (by_job and job_of(view, pod)) for pod in pods)
+
+
+def is_replaced(pod: PodRecord) -> bool:
+    """Whether its owner makes another if Sluice deletes it, and counts no failure."""
+    return owner_kind(pod) in _RECREATING or sweeps.is_member(pod.load())
 
 
 def owner_kind(pod: PodRecord) -> str:
@@ -24,6 +28,7 @@ def owner_kind(pod: PodRecord) -> str:
 
 
 def job_of(view: WorkloadView, pod: PodRecord) -> ObjectRecord | None:
-    owner = controller_of(pod.load())
+    """Returns the Job to suspend for this pod. A sweep's other pods are not stopped for one of them."""
+    owner = None if sweeps.is_member(obj := pod.load()) else controller_of(obj)
     record = view.get(JOBS, owner["name"]) if owner and owner["kind"] == JOBS.kind else None
     return record if owner and record and record.uid == owner["uid"] else None

@@ -160,6 +160,7 @@ def _pod_set(view: WorkloadView, workload: Workload, pod_set: PodSet, count: int
         per_pod, shared = device_charges(view, members or (shape,))
         requests = dict(Counter(requests) + per_pod)
     min_count = pod_set.min_count if pod_set.min_count and pod_set.min_count < count else None
+    min_count = min_count if view.configuration.enabled("PartialAdmission") else None
     topology = topology_request_info(pod_set.topology_request)
     if members or shared:
         return PodSetInfo(pod_set.name, count, requests, shape, min_count, dict(shared), topology, members)
@@ -215,7 +216,8 @@ def _withdrawn(view: WorkloadView, workload: Workload) -> Inadmissible | None:
     if not workload.spec.active or view.find_true(conditions.DEACTIVATION_TARGET):
         message = "The workload is deactivated: set spec.active to true to queue it"
         return Inadmissible("Deactivated", message, PendingIn.NEITHER)
-    if gates := workload.metadata.annotations.get(keys.ADMISSION_GATED_BY):
+    gates = workload.metadata.annotations.get(keys.ADMISSION_GATED_BY)
+    if gates and view.configuration.enabled("AdmissionGatedBy"):
         message = f"Held until {gates} removes {keys.ADMISSION_GATED_BY}"
         return Inadmissible("AdmissionGated", message, PendingIn.NEITHER)
     if cause := view.on_hold:

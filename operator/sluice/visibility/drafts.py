@@ -13,6 +13,7 @@ from sluice.api.limits import check_pod_count
 from sluice.api.resources import PODS, STATEFUL_SETS, WORKLOADS, Resource
 from sluice.api.writes import Create
 from sluice.controllers.workload.plan import WorkloadPlanner
+from sluice.jobs import sweeps
 from sluice.kube.store import Store
 from sluice.scheduler.steps import Steps
 from sluice.scheduler.types import Key
@@ -69,8 +70,9 @@ class Drafts:
         return stored
 
     def add_replicas(self, resource: Resource, owner: Obj, pod: Obj) -> Steps[Obj | None]:
-        """Adds the pods of a Deployment or StatefulSet that has been added. Returns the last."""
+        """Adds the pods of a Deployment, StatefulSet or sweep that has been added. Returns the last."""
         metadata, replicas, last = owner["metadata"], owner["spec"].get("replicas") or 0, None
+        replicas = sweeps.pods_at_once(owner) if sweeps.is_sweep(owner) else replicas
         check_pod_count("it", replicas)
         own: Obj = {"namespace": metadata["namespace"]}
         if resource is STATEFUL_SETS:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from sluice.api.base import Obj
 from sluice.api.resources import (
+    JOBS,
     NODE_RESERVATIONS,
     NODES,
     PODS,
@@ -31,6 +32,7 @@ from sluice.api.visibility import (
     QueueTreeNode,
 )
 from sluice.controllers.workload.plan import WorkloadPlanner
+from sluice.jobs.sweeps import is_sweep
 from sluice.scheduler.decisions import BUDGET_EXHAUSTED, WAITING_FOR_NODE_RESERVATION
 from sluice.scheduler.steps import Steps
 from sluice.scheduler.types import UNQUEUED, Key, WorkloadInfo
@@ -42,7 +44,7 @@ from sluice.state.workload_info import pending_info
 from sluice.state.workload_view import WorkloadView
 from sluice.text import abbreviated
 from sluice.translate.records import ObjectRecord, key_of
-from sluice.visibility import admitted, defragmentation, forecasts, stored, targets
+from sluice.visibility import admitted, defragmentation, forecasts, stored, sweeps, targets
 from sluice.visibility.advice import Advisor, PriorityChoice
 from sluice.visibility.drafts import Drafts
 from sluice.visibility.forecasts import Forecast, Forecasts
@@ -173,6 +175,13 @@ class Explainer:
 
     def explain(self, resource: Resource, key: Key) -> Steps[Explanation]:
         """The store must have seen the object, if it holds that kind."""
+        store = self._state.store
+        record = store.get(JOBS, key) if resource is JOBS and JOBS in store.resources else None
+        if record and is_sweep(job := record.load()):
+            sweep = sweeps.Sweep(job, (yield from sweeps.stored_pods(store, job)))
+            return sweep.explanation(
+                (yield from self.explain(PODS, key_of(sweep.pod))) if sweep.pod else None
+            )
         drafts = Drafts(self._state.listers, self.now)
         workload = targets.workload_key(drafts.store, resource, key)
         if workload and sees_queues(self._forbidden):

@@ -37,6 +37,7 @@ class Ancestors:
         self._configuration, self._store, self._client = configuration, store, client
         self._reviews = reviews
         self._framework_kinds = registry.framework_kinds(configuration)
+        self._external = registry.external_kinds(configuration)
         self._owners = {
             (r.api_version, r.kind): r for r in (*registry.INTERMEDIATE_KINDS, *self._framework_kinds)
         }
@@ -130,7 +131,10 @@ class Ancestors:
         if not (self._framework_kinds and name and keys.POD_SET in labels_of(pod)):
             return False
         workload = await self.find(namespace, WORKLOADS, name)
-        return workload is not None and self.has_framework_owner(workload)
+        # Sluice has no job for an external framework's Workload, so nothing would ungate the pod.
+        if workload is None or registry.is_controlled_by(workload, self._external):
+            return False
+        return self.has_framework_owner(workload)
 
     def _cached(self, resource: Resource, namespace: str, name: str) -> ObjectRecord | None:
         return self._store.get(resource, Key(namespace, name)) if resource in self._store.resources else None
@@ -159,8 +163,15 @@ class Ancestors:
             if can_pay and (name := registry.owner_record(resource, obj, self._configuration).workload):
                 return QueuedAncestor(resource, name)
             if keys.CHILD not in labels_of(obj):
-                return None
+                return self._external_payer(resource, obj)
         return None
+
+    def _external_payer(self, resource: Resource, obj: Obj) -> QueuedAncestor | None:
+        queued = keys.QUEUE in labels_of(obj) or self._configuration.manage_jobs_without_queue_name
+        if not (queued and resource in self._external):
+            return None
+        name, uid = obj["metadata"]["name"], obj["metadata"]["uid"]
+        return QueuedAncestor(resource, keys.workload_name(resource.kind, resource.group, name, uid))
 
 
 def _default_job(obj: Obj, old: Obj | None, *, paid: bool) -> None:

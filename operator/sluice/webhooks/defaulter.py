@@ -3,7 +3,7 @@
 import re
 from functools import partial
 
-from sluice.api import keys
+from sluice.api import admission_gates, keys
 from sluice.api.application import TASK
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
@@ -141,10 +141,9 @@ class Defaulter:
     async def _apply_queue_labels(self, namespace: str, obj: Obj, old: Obj | None) -> bool:
         """Returns whether the object is queued. If so, its labels are validated, and a new one gets the defaults."""
         labels = labels_of(obj)
-        defaults = (
-            (keys.QUEUE, LOCAL_QUEUES, namespace),
-            (keys.PRIORITY_CLASS, WORKLOAD_PRIORITY_CLASSES, ""),
-        )
+        defaults = [(keys.QUEUE, LOCAL_QUEUES, namespace)]
+        if self._configuration.enabled("WorkloadPriorityClassDefaulting"):
+            defaults.append((keys.PRIORITY_CLASS, WORKLOAD_PRIORITY_CLASSES, ""))
         for label, resource, where in defaults if old is None else ():
             if label not in labels and await self._exists(resource, Key(where, keys.DEFAULT)):
                 labels = labels | {label: keys.DEFAULT}
@@ -153,6 +152,8 @@ class Defaulter:
         obj["metadata"]["labels"] = labels
         if old is None or labels_of(old) != labels:
             _validate_labels(obj)
+        if old is None and self._configuration.enabled("AdmissionGatedBy"):
+            admission_gates.validate(annotations_of(obj).get(keys.ADMISSION_GATED_BY, ""))
         return True
 
     async def _exists(self, resource: Resource, key: Key) -> bool:

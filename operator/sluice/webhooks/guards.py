@@ -7,7 +7,7 @@ administrators, the garbage collector, and a Kueue that takes over again.
 import json
 from collections.abc import Sequence
 
-from sluice.api import cel, keys
+from sluice.api import admission_gates, cel, keys
 from sluice.api import resources as kinds
 from sluice.api.application import TASK, TASK_GROUP_NAME, USER_INFO
 from sluice.api.base import Obj
@@ -16,7 +16,7 @@ from sluice.api.defragmentation import MOVABLE
 from sluice.api.provisioning import PLACEHOLDER_FOR
 from sluice.api.resources import Resource
 from sluice.jobs.registry import INTERMEDIATE_KINDS
-from sluice.webhooks import stops
+from sluice.webhooks import stops, sweep_rules
 
 _MAY_ADMIT = cel.may("patch", kinds.WORKLOADS, "status")
 _MAY_EDIT_WORKLOADS = cel.may("update", kinds.WORKLOADS, "")
@@ -46,6 +46,7 @@ _MUTABLE_FIELDS = (
     "backoffLimit",
     "cleanPodPolicy",
     "jobId",
+    "serveConfigV2",
     "timeToLiveSeconds",
     "ttlSecondsAfterFinished",
 )
@@ -184,6 +185,7 @@ def _pod() -> list[Rule]:
             f"{same_label(keys.MAX_EXECUTION_TIME)} || {_gated('oldObject')}",
             f"the label {keys.MAX_EXECUTION_TIME} can change only while the pod waits",
         ),
+        admission_gates.only_removed(),
         _immutable("labels", _POD_LABELS),
         _immutable("annotations", _POD_ANNOTATIONS, but=_USERS_OWN),
         (
@@ -197,8 +199,9 @@ def _pod() -> list[Rule]:
     ]
 
 
-def _suspendable(kind: str, suspend: str) -> list[Rule]:
-    was_held, held = (cel.flag(obj, suspend) for obj in ("oldObject", "object"))
+def _suspendable(kind: str, suspend: str, held: str = "") -> list[Rule]:
+    """`held` tests that the edited object can start no pod without admission. By default it must be suspended."""
+    was_held, held = cel.flag("oldObject", suspend), held or cel.flag("object", suspend)
     return [
         _label_stays(keys.QUEUE),
         (f"{held} || !{was_held}", f"only Sluice resumes a queued {kind}, once it is admitted"),
@@ -228,7 +231,8 @@ def framework(resource: Resource, suspend: str, controller_subresource: str) -> 
 
 
 def _job() -> list[Rule]:
-    held = cel.flag("object", "spec.suspend")
+    # A sweep's pods are gated, so its user may resume and resize it.
+    held = f"({cel.flag('object', 'spec.suspend')} || {sweep_rules.is_sweep('object')})"
     was_started, started = (
         f"{obj}.spec.template.?metadata.?annotations[?'{keys.WORKLOAD}']" for obj in ("oldObject", "object")
     )
@@ -237,7 +241,7 @@ def _job() -> list[Rule]:
         for field in ("parallelism", "completions")
     )
     return [
-        *_suspendable(kinds.JOBS.kind, "spec.suspend"),
+        *_suspendable(kinds.JOBS.kind, "spec.suspend", held),
         (f"{held} || {no_larger}", "a queued Job can grow only while it is suspended, and then queues again"),
         (
             f"{held} || object.spec.?podReplacementPolicy == oldObject.spec.?podReplacementPolicy",

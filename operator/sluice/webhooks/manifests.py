@@ -11,7 +11,7 @@ from sluice.api.application import SCHEDULER, TASK, USER_INFO
 from sluice.api.base import Obj
 from sluice.api.config import Configuration
 from sluice.api.provisioning import ATOMIC_SCALE_UP, CONSUMER_ANNOTATIONS, PLACEHOLDER_FOR
-from sluice.jobs import registry
+from sluice.jobs import registry, sweeps
 from sluice.translate.yunikorn import pod_metadata
 from sluice.webhooks import placeholder_eviction, stops, submitter
 from sluice.webhooks.server import PROBE
@@ -90,6 +90,8 @@ def mutating(
     hooks.append(hold("queued", created + marked_pods + updated, "Exists", namespaces))
     if kinds.STATEFUL_SETS in resources:
         hooks.append(_stateful_set_pod_hook(endpoint, namespaces))
+    if kinds.JOBS in resources and not (marked_pods or kinds.PODS in resources):
+        hooks.append(_sweep_pod_hook(endpoint, namespaces))
     exempt = _not_a_placeholder(own_user)
     if configuration.manage_jobs_without_queue_name:
         hooks.append(hold("unlabelled", created + marked_pods, "DoesNotExist", namespaces, exempt))
@@ -149,6 +151,13 @@ def _stateful_set_pod_hook(endpoint: Endpoint, namespaces: Obj) -> Obj:
     return endpoint.hook(
         "replicas", "/mutate", _NEW_PODS, marked, objectSelector=pods, namespaceSelector=namespaces
     )
+
+
+def _sweep_pod_hook(endpoint: Endpoint, namespaces: Obj) -> Obj:
+    """A sweep's pods are gated even if no other pods are."""
+    marked = ("queued", f"{cel.annotation('object', keys.SUSPENDING_PARENT)} == '{sweeps.PARENT}'")
+    selectors = {"objectSelector": _requiring({}, keys.MANAGED, "Exists"), "namespaceSelector": namespaces}
+    return endpoint.hook("sweeps", "/mutate", _NEW_PODS, marked, **selectors, **_REINVOKED)
 
 
 def _child_hooks(configuration: Configuration, endpoint: Endpoint, namespaces: Obj) -> list[Obj]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sluice.api import keys
+from sluice.api import admission_gates, keys
 from sluice.api import resources as kinds
 from sluice.api.base import Obj
 from sluice.api.cel import Rule, annotation, any_violated, flag, label, policy, resource_rules, same_label
@@ -10,7 +10,7 @@ from sluice.api.config import Configuration
 from sluice.api.provisioning import PLACEHOLDER_CLASS, PLACEHOLDER_FOR, PLACEHOLDER_PRIORITY, PLACEHOLDER_SET
 from sluice.api.resources import Resource
 from sluice.jobs import registry
-from sluice.webhooks import guards
+from sluice.webhooks import guards, sweep_rules
 
 KINDS = {
     resource.kind: resource for resource in (kinds.POLICIES, kinds.POLICY_BINDINGS, kinds.PRIORITY_CLASSES)
@@ -110,12 +110,14 @@ def _queue_labels(kind: str, suspend: str) -> list[Rule]:
             for key in (keys.QUEUE, keys.MAX_EXECUTION_TIME)
         ),
         *_priority(suspended, when),
+        admission_gates.only_removed(),
     ]
 
 
 def _job() -> list[Rule]:
     suspended = _suspended("spec.suspend")
     return [
+        *sweep_rules.rules(),
         *_queue_labels(kinds.JOBS.kind, "spec.suspend"),
         (
             # Applying its manifest again would undo a partial admission, and so evict it.
@@ -147,6 +149,7 @@ def _for_serving(resource: Resource) -> list[Obj]:
             f"oldObject.?status.?readyReplicas.orValue(0) == 0 || {same_label(keys.QUEUE)}",
             f"the label {keys.QUEUE} can change only while the {kind} has no ready replicas",
         ),
+        admission_gates.only_removed(),
     ]
     if resource is not kinds.STATEFUL_SETS:
         return _policy(name, resource, keys.QUEUE, rules)

@@ -57,11 +57,12 @@ def test_only_unsupported_features_that_are_in_use_are_named():
     objects = {
         "Workload": [
             owned("job", "batch/v1", "Job"),
-            owned("ray", "ray.io/v1", "RayService"),
+            owned("mx", "kubeflow.org/v1", "MXJob"),
             owned("over", "jobset.x-k8s.io/v1alpha2", "JobSet", "Finished"),
             owned("elastic", "batch/v1", "Job"),
             owned("gang", "scheduling.x-k8s.io/v1alpha1", "PodGroup"),
             owned("custom", "example.com/v1", "Simulation"),
+            owned("external", "example.com/v1", "Render"),
         ],
         "AdmissionCheck": [
             make.manifest(
@@ -74,7 +75,7 @@ def test_only_unsupported_features_that_are_in_use_are_named():
     objects["Workload"][3]["metadata"]["annotations"] = {"kueue.x-k8s.io/elastic-job": "true"}
     assert unsupported.in_use(objects, Configuration.model_validate(CONFIG)) == [
         "MultiKueue (AdmissionCheck): multikueue",
-        "Workloads of a RayService (ray.io/v1), which nothing would start or stop: team/ray",
+        "Workloads of a MXJob (kubeflow.org/v1), which nothing would start or stop: team/mx",
         "Workloads of elastic jobs: team/elastic",
     ]
 

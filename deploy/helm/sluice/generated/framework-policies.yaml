@@ -28,6 +28,12 @@ spec:
   - expression: oldObject.?__SUSPEND__.orValue(false) || object.?__SUSPEND__.orValue(false) || oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('')
       != '' || !(object.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('') != '')
     message: the label kueue.x-k8s.io/priority-class can be added only while the __KIND__ is suspended
+  - expression: object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('') == oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('')
+      || object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('') == '' || oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('')
+      != '' && object.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('').split(',').all(gate,
+      oldObject.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('').split(',').exists(was, was.trim()
+      == gate.trim()))
+    message: names can be removed from kueue.x-k8s.io/admission-gated-by, but not added once the work is created
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -87,14 +93,14 @@ spec:
     message: 'Sluice accounts by these annotations, so they cannot change: kueue.x-k8s.io/prebuilt-workload-name,
       sluice.dev/*'
   - expression: object.?__SUSPEND__.orValue(false) || object.spec == oldObject.spec || object.?spec.orValue({}).all(field,
-      field in ["activeDeadlineSeconds", "backoffLimit", "cleanPodPolicy", "jobId", "timeToLiveSeconds", "ttlSecondsAfterFinished",
-      "runPolicy"] || oldObject.?spec[?field] == object.?spec[?field]) && oldObject.?spec.orValue({}).all(field,
-      field in ["activeDeadlineSeconds", "backoffLimit", "cleanPodPolicy", "jobId", "timeToLiveSeconds", "ttlSecondsAfterFinished",
-      "runPolicy"] || object.?spec[?field] == oldObject.?spec[?field]) && object.?spec.?runPolicy.orValue({}).all(field,
-      field in ["activeDeadlineSeconds", "backoffLimit", "cleanPodPolicy", "jobId", "timeToLiveSeconds", "ttlSecondsAfterFinished"]
-      || oldObject.?spec.?runPolicy[?field] == object.?spec.?runPolicy[?field]) && oldObject.?spec.?runPolicy.orValue({}).all(field,
-      field in ["activeDeadlineSeconds", "backoffLimit", "cleanPodPolicy", "jobId", "timeToLiveSeconds", "ttlSecondsAfterFinished"]
-      || object.?spec.?runPolicy[?field] == oldObject.?spec.?runPolicy[?field]) || authorizer.group('__GROUP__').resource('__PLURAL__').subresource('__SUBRESOURCE__').namespace(request.namespace).check('update').allowed()
+      field in ["activeDeadlineSeconds", "backoffLimit", "cleanPodPolicy", "jobId", "serveConfigV2", "timeToLiveSeconds",
+      "ttlSecondsAfterFinished", "runPolicy"] || oldObject.?spec[?field] == object.?spec[?field]) && oldObject.?spec.orValue({}).all(field,
+      field in ["activeDeadlineSeconds", "backoffLimit", "cleanPodPolicy", "jobId", "serveConfigV2", "timeToLiveSeconds",
+      "ttlSecondsAfterFinished", "runPolicy"] || object.?spec[?field] == oldObject.?spec[?field]) && object.?spec.?runPolicy.orValue({}).all(field,
+      field in ["activeDeadlineSeconds", "backoffLimit", "cleanPodPolicy", "jobId", "serveConfigV2", "timeToLiveSeconds",
+      "ttlSecondsAfterFinished"] || oldObject.?spec.?runPolicy[?field] == object.?spec.?runPolicy[?field]) && oldObject.?spec.?runPolicy.orValue({}).all(field,
+      field in ["activeDeadlineSeconds", "backoffLimit", "cleanPodPolicy", "jobId", "serveConfigV2", "timeToLiveSeconds",
+      "ttlSecondsAfterFinished"] || object.?spec.?runPolicy[?field] == oldObject.?spec.?runPolicy[?field]) || authorizer.group('__GROUP__').resource('__PLURAL__').subresource('__SUBRESOURCE__').namespace(request.namespace).check('update').allowed()
     message: the spec of a queued __KIND__ can change only while it is suspended, and it then queues again
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -30,6 +30,33 @@ ray.io/rayjob:
   - rayjobs/status
   verbs:
   - patch
+ray.io/rayservice:
+- apiGroups:
+  - ray.io
+  resources:
+  - rayclusters
+  verbs:
+  - get
+workload.codeflare.dev/appwrapper:
+- apiGroups:
+  - jobset.x-k8s.io
+  resources:
+  - jobsets
+  verbs:
+  - get
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - pytorchjobs
+  verbs:
+  - get
+- apiGroups:
+  - ray.io
+  resources:
+  - rayclusters
+  - rayjobs
+  verbs:
+  - get
 leaderworkerset.x-k8s.io/leaderworkerset:
 - apiGroups:
   - leaderworkerset.x-k8s.io

@@ -59,9 +59,21 @@ ray.io/raycluster:
   plural: rayclusters
   suspend: spec.suspend
   controllerSubresource: finalizers
+ray.io/rayservice:
+  apiVersion: ray.io/v1
+  kind: RayService
+  plural: rayservices
+  suspend: spec.suspend
+  controllerSubresource: finalizers
 sparkoperator.k8s.io/sparkapplication:
   apiVersion: sparkoperator.k8s.io/v1beta2
   kind: SparkApplication
   plural: sparkapplications
+  suspend: spec.suspend
+  controllerSubresource: finalizers
+workload.codeflare.dev/appwrapper:
+  apiVersion: workload.codeflare.dev/v1beta2
+  kind: AppWrapper
+  plural: appwrappers
   suspend: spec.suspend
   controllerSubresource: finalizers

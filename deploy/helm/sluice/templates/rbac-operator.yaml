@@ -69,6 +69,18 @@ rules:
     resources: [deployments, replicasets]
     verbs: [get]
   {{- end }}
+  {{- with (.Values.config.integrations | default dict).externalFrameworks }}
+  # External frameworks are only read, to see whether they pay for what they create.
+  {{- range . }}
+  {{- $parts := splitn "." 3 . }}
+  - apiGroups: [{{ required "each of config.integrations.externalFrameworks must be Kind.version.group" $parts._2 | quote }}]
+    resources: [{{ regexReplaceAll "y$" (regexReplaceAll "s$" (lower $parts._0) "se") "ie" }}s]
+    verbs: [get]
+  {{- end }}
+  - apiGroups: [apps]
+    resources: [deployments, replicasets]
+    verbs: [get]
+  {{- end }}
   {{- $named := (.Values.config.integrations | default dict).frameworks | default list }}
   {{- range $name, $rules := .Files.Get "generated/framework-rules.yaml" | fromYaml }}
   {{- if has $name $named }}

@@ -11,7 +11,7 @@ from sluice.controllers.workload.topology_assignment import give_up
 from sluice.jobs.interface import GenericJob
 from sluice.jobs.protocols import IncrementalJob, JobWithNodeFit
 from sluice.state.lifecycle import EvictionReason
-from sluice.state.pod_owners import RECREATING, are_recreated, job_of, owner_kind
+from sluice.state.pod_owners import are_recreated, is_replaced, job_of, owner_kind
 from sluice.state.status_builder import StatusBuilder
 from sluice.state.workload_view import WorkloadView
 from sluice.text import abbreviated
@@ -90,7 +90,7 @@ def _restartable(view: WorkloadView, job: GenericJob) -> bool:
 
 def _expendable(view: WorkloadView, pod: PodRecord) -> bool:
     """Whether deleting this unbound pod makes way for a better placed one. A Job would count it as a failure."""
-    if view.configuration.sluice.pod_groups.delete_stranded_pods or owner_kind(pod) in RECREATING:
+    if view.configuration.sluice.pod_groups.delete_stranded_pods or is_replaced(pod):
         return True
     return (
         owner_kind(pod) == JOBS.kind

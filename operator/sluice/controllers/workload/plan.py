@@ -35,6 +35,7 @@ from sluice.jobs.protocols import (
     JobWithStatus,
     SuspendableJob,
 )
+from sluice.jobs.registry import external_kinds, is_controlled_by
 from sluice.scheduler.types import Key
 from sluice.state import priority_classes, unreadable
 from sluice.state.lifecycle import WorkloadState
@@ -236,6 +237,8 @@ class WorkloadPlanner:
         view, job, tracked = self._view, self._view.job, self._tracked
         reserved = workload.status.admission is not None
         if reserved and (evicted := view.find_true(EVICTED)):
+            if view.external and is_controlled_by(view.obj, external_kinds(view.configuration)):
+                return None  # Its controller suspends it. A pod that was deleted first could make it fail.
             cause = Cause(f"WorkloadEvictedDueTo{evicted.reason}", evicted.message)
             restarts_owners = view.eviction and view.eviction.policy.restarts_owners
             by_owners = job and not view.suspendable and restarts_owners

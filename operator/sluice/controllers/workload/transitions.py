@@ -314,7 +314,10 @@ def _reclaim(status: StatusBuilder, counted: Mapping[str, int]) -> None:
 
 
 def _count_pods(status: StatusBuilder, job: GenericJob) -> None:
-    _reclaim(status, job.reclaimable_pods(status.workload) if isinstance(job, JobWithReclaimablePods) else {})
+    if isinstance(job, JobWithReclaimablePods) and status.view.configuration.enabled("ReclaimablePods"):
+        _reclaim(status, job.reclaimable_pods(status.workload))
+    else:
+        _reclaim(status, {})
     kind, evicted = conditions.WAITING_FOR_REPLACEMENTS, status.find_true(EVICTED)
     if not (isinstance(job, ComposableJob) and job.missing_pod_count(status.workload)):
         if status.find(kind):

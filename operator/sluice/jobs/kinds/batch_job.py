@@ -10,10 +10,12 @@ from sluice.api.resources import JOBS
 from sluice.api.scalars import parse_count, parse_flag
 from sluice.api.workload import PodSet, Workload
 from sluice.api.writes import Event, Write, merge_patch
+from sluice.jobs import sweeps
 from sluice.jobs.gates import ungate
 from sluice.jobs.injection import Injection, remove_admission_marks, restore
 from sluice.jobs.integration import JobIntegration, JobRecord, Lookup
 from sluice.jobs.interface import Cause, GenericJob, JobWrites, started_event, stopped_event
+from sluice.jobs.kinds.serving import mark_pods
 from sluice.jobs.pod_checks import active_pods, requests_fit
 from sluice.jobs.protocols import JobWithAddedLabels, JobWithReclaimablePods, SuspendableJob
 from sluice.translate.admissions import reserved_counts
@@ -28,17 +30,35 @@ class BatchJobIntegration(JobIntegration):
     name, resource, suspend_path = "batch/job", JOBS, "spec.suspend"
 
     def hold(self, obj: Obj, old: Obj | None) -> None:
+        if sweeps.requested(obj):
+            _mark_sweep(obj)
+            return
         _validate(obj)
         spec = obj["spec"]
         spec["suspend"] = True
         remove_admission_marks(spec["template"].get("metadata") or {})
         labels_of(spec["template"]).pop(keys.MANAGED, None)
+        annotations_of(spec["template"]).pop(keys.SUSPENDING_PARENT, None)  # It may be a copy of a sweep.
+
+    def workload_name(self, obj: Obj) -> str | None:
+        return None if sweeps.is_sweep(obj) else super().workload_name(obj)
 
     def has_ended(self, obj: Obj) -> bool:
         return is_condition_true(obj, "Complete") or is_condition_true(obj, "Failed")
 
     def new_job(self, record: JobRecord, name: str, pods: Sequence[PodRecord], lookup: Lookup) -> GenericJob:
         return BatchJob(record, pods)
+
+
+def _mark_sweep(job: Obj) -> None:
+    template = job["spec"]["template"]
+    check_pod_count("the Job", _count(job["spec"]))
+    topology_request(annotations_of(template))
+    remove_admission_marks(template.get("metadata") or {})
+    labels = labels_of(job) | {keys.MANAGED: "true"}
+    wanted = (*sweeps.QUEUE_LABELS, keys.MANAGED, *sweeps.handed_down(labels))
+    mark_pods(template, labels, wanted, sweeps.PARENT, {})
+    template["metadata"]["annotations"] |= sweeps.handed_down(annotations_of(job))
 
 
 def _validate(job: Obj) -> None:

@@ -21,6 +21,7 @@ from sluice.api.resources import (
 from sluice.api.visibility import NO_RIGHTS, Estimate, EstimateQuery, Eviction, Explanation
 from sluice.errors import UserError, as_user_error
 from sluice.jobs.kinds.leader_worker_set import LEADER_WORKER_SETS
+from sluice.jobs.sweeps import is_sweep
 from sluice.kube.client import Client, if_allowed, list_all
 from sluice.scheduler.steps import finish
 from sluice.scheduler.types import Key
@@ -32,7 +33,7 @@ from sluice.tools.objects.metadata import owner_uids
 from sluice.tools.objects.ownership import pod_groups_named_in
 from sluice.tools.read_api import ReadApi, UnavailableError
 from sluice.translate.records import ObjectRecord, find_condition, key_of, true_condition
-from sluice.visibility import stored
+from sluice.visibility import stored, sweeps
 from sluice.visibility.explainer import Draft, Effort, Explainer, describe_forbidden, not_queued
 from sluice.visibility.targets import parse_target, workload_key
 
@@ -96,6 +97,8 @@ class Inquiry:
         subject = f"{resource.kind.lower()}/{name}"
         if (obj := await self._client.get(resource, namespace, name)) is None:
             return await self._from_last_event(subject, resource, Key(namespace, name))
+        if is_sweep(obj):
+            return await self._about_sweep(obj)
         resource, obj, note = await representative(self._client, resource, obj)
         answer = await self._explain(resource, obj)
         if answer.state in ("NotQueued", "Admitted") and resource not in (PODS, POD_GROUPS, WORKLOADS):
@@ -103,6 +106,14 @@ class Inquiry:
         answer.subject = subject
         answer.notes += [note] * bool(note)
         return answer
+
+    async def _about_sweep(self, job: Obj) -> Explanation:
+        """Its pods are listed here, so that the counts are current and need no read API."""
+        own = f"{sweeps.JOB_UID}={job['metadata']['uid']}"
+        sweep = sweeps.Sweep(
+            job, await list_all(self._client, PODS, key_of(job).namespace, labelSelector=own)
+        )
+        return sweep.explanation(await self._explain(PODS, sweep.pod) if sweep.pod else None)
 
     async def _through_pod_group(self, obj: Obj, own: Explanation) -> Explanation:
         """Pods that are in a PodGroup wait for its Workload, whether or not their job has one of its own."""

@@ -10,6 +10,7 @@ from sluice.api.conversion import convert
 from sluice.api.limits import MAX_MANIFEST_BYTES
 from sluice.api.resources import DEPLOYMENTS, PODS, STATEFUL_SETS, WORKLOADS, Resource
 from sluice.errors import UserError, as_user_error
+from sluice.jobs.sweeps import is_sweep
 from sluice.kube.client import ApiError, Client
 from sluice.visibility.explainer import Draft
 from sluice.visibility.targets import draft_kinds
@@ -39,7 +40,7 @@ async def accepted(client: Client, resource: Resource, obj: Obj) -> Draft:
     """Raises UserError if the API server would refuse it, or its pods."""
     obj = await _dry_run(client, resource, obj)
     obj["metadata"].pop("managedFields", None)
-    if resource not in (DEPLOYMENTS, STATEFUL_SETS) or not obj["spec"].get("replicas"):
+    if not (is_sweep(obj) or (resource in (DEPLOYMENTS, STATEFUL_SETS) and obj["spec"].get("replicas"))):
         return resource, obj, None
     template, metadata = obj["spec"]["template"], obj["metadata"]
     own = {"generateName": f"{metadata['name']}-", "namespace": metadata["namespace"]}

@@ -15,6 +15,7 @@ from sluice.api.resources import Resource
 from sluice.api.visibility import is_sluices
 from sluice.api.writes import Delete, Update, Write, with_finalizer
 from sluice.jobs.registry import INTEGRATIONS, integrations
+from sluice.jobs.sweeps import is_sweep
 from sluice.kube.client import FIELD_MANAGER, ApiError, Client, list_all, perform
 from sluice.tools import installation
 from sluice.tools.migrate.unsupported import known_kinds
@@ -146,6 +147,8 @@ class Release:
             if not queued or self._suspendable[resource].has_ended(job):
                 continue
             title = f"{resource.kind} {name_of(job)}"
+            if is_sweep(job):
+                continue  # Only its user suspends it, and its pods are ungated like any others.
             if job["metadata"]["uid"] in inactive:
                 remark(f"{title} stays suspended: its Workload is deactivated")
                 continue
@@ -156,12 +159,12 @@ class Release:
         return held
 
     def _resume(self, resource: Resource, job: Obj) -> tuple[str, Write] | None:
-        flag = self._suspendable[resource].suspend_path
-        if not value_at(job, flag):
-            return None
+        integration = self._suspendable[resource]
         patch: Obj = {}
-        put_at(patch, flag, False)
-        return f"{resource.kind}s resumed", Update(resource, job, patch)
+        for flag in (integration.suspend_path, *integration.other_suspend_paths):
+            if value_at(job, flag):
+                put_at(patch, flag, False)
+        return (f"{resource.kind}s resumed", Update(resource, job, patch)) if patch else None
 
     async def _free(self, resource: Resource, objects: Sequence[Obj], *remedies: Remedy) -> None:
         for obj in objects:

@@ -16,6 +16,7 @@ from sluice.api.conditions import ADMITTED, FINISHED, PODS_READY
 from sluice.api.resources import POD_GROUPS, PODS, STATEFUL_SETS, WORKLOADS, Resource
 from sluice.api.schema import LABEL_VALUE
 from sluice.api.workload import WorkloadStatus
+from sluice.jobs import sweeps
 from sluice.jobs.kinds.leader_worker_set import LEADER_WORKER_SETS
 from sluice.jobs.registry import pod_record
 from sluice.kube.client import Client, list_all
@@ -49,6 +50,8 @@ class Rollback:
             yield f"Workloads of PodGroups: {listed(gangs)}"
         if tasks := [pod for pod in self.pods if TASK in labels_of(pod)]:
             yield f"pods of YuniKorn applications: {listed(tasks)}"
+        if members := [pod for pod in self.pods if sweeps.is_member(pod)]:
+            yield f"pods of Jobs with {keys.INDEPENDENT_PODS}: {listed(members)}"
 
     def steps(self) -> list[MigrationStep]:
         groups = {key_of(w): w for w in self.workloads if _owned_by(w, STATEFUL_SETS, LEADER_WORKER_SETS)}

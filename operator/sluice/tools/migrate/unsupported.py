@@ -23,7 +23,8 @@ def known_kinds(configuration: Configuration) -> set[tuple[str, str]]:
 
 def in_use(objects: Mapping[str, Sequence[Obj]], configuration: Configuration) -> list[str]:
     """`objects` holds Kueue's objects by kind, and `configuration` is Sluice's."""
-    supported = known_kinds(configuration)
+    external = {(each.api_version, each.kind) for each in configuration.integrations.external_kinds}
+    supported = known_kinds(configuration) | external
     users: dict[str, list[Obj]] = defaultdict(list)
     for kind, found in objects.items():
         for obj in found:

@@ -7,6 +7,7 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.resources import POD_GROUPS, PODS, WORKLOADS, Resource, is_path_segment
 from sluice.errors import UserError
+from sluice.jobs.sweeps import is_sweep
 from sluice.kube.client import Client, if_allowed
 from sluice.kube.discovery import Discovery
 from sluice.tools.objects.metadata import owner_uids, owners_of
@@ -123,7 +124,7 @@ class OwnerResolver:
         for uids in ({uid}, await self._ancestors(obj)):
             if found := [each for each in among if uids & owner_uids([each])]:
                 return found
-        suspendable = "suspend" in obj.get("spec", {}) and keys.QUEUE in labels_of(obj)
+        suspendable = "suspend" in obj.get("spec", {}) and keys.QUEUE in labels_of(obj) and not is_sweep(obj)
         if not (prebuilt or suspendable) and (found := _of_pod_groups(pod_groups_named_in(obj), among)):
             return found
         if prebuilt or obj["kind"] == PODS.kind:

@@ -1,6 +1,7 @@
 """Polls the API server until work reaches a state, for `sluice wait`."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -9,6 +10,7 @@ from sluice.api import keys
 from sluice.api.base import Obj
 from sluice.api.resources import CLUSTER_QUEUES, KUEUE_GROUP, LOCAL_QUEUES, WORKLOADS, Resource
 from sluice.errors import UserError
+from sluice.jobs.sweeps import is_sweep
 from sluice.kube.client import ApiError, Client, list_all
 from sluice.tools.objects.metadata import owner_uids
 from sluice.tools.objects.ownership import OwnerResolver
@@ -89,20 +91,48 @@ class Waiter:
             raise TimeoutError(str(error) or self._last_message) from None
 
     async def _check(self) -> bool | None:
+        if is_sweep(self._obj):
+            return await self._check_sweep() or None
         found = await self._read()
         if behind := [obj for obj in found if not reached(obj, self._state)]:
             cause = find_condition(behind[0], "Active") or find_condition(behind[0], "QuotaReserved")
             self._last_message = cause.get("message", "Sluice has not looked at it yet")
         return True if found and not behind else None
 
+    async def _check_sweep(self) -> bool:
+        """A sweep ends when its Job does. It is in any other state as soon as one of its pods is."""
+        job = await self._current()
+        if ended := _as_workload(job):
+            return reached(ended[0], self._state)
+        if job["spec"].get("suspend"):
+            if self._state == "evicted":
+                return True
+            raise UserError("it will not run again by itself: it is suspended")
+        self._last_message = f"{job.get('status', {}).get('succeeded', 0)} of its pods have succeeded"
+        if self._state in ("finished", "succeeded"):
+            return False
+        among = await list_all(self._client, WORKLOADS, job["metadata"]["namespace"])
+        for workload in await self._resolver.workloads(job, among):
+            with contextlib.suppress(UserError):  # One pod never will, but another may.
+                if reached(workload, self._state):
+                    return True
+                cause = find_condition(workload, "QuotaReserved")
+                self._last_message = cause.get("message", "Sluice has not looked at it yet")
+        return False
+
+    async def _current(self) -> Obj:
+        metadata = self._obj["metadata"]
+        obj = await self._client.get(self._resource, metadata.get("namespace", ""), metadata["name"])
+        if obj is None or obj["metadata"]["uid"] != metadata["uid"]:
+            raise UserError("it has been deleted")
+        return obj
+
     async def _read(self) -> list[Obj]:
         metadata = self._obj["metadata"]
         namespace = metadata.get("namespace", "")
         if self._workload and (workload := await self._client.get(WORKLOADS, namespace, self._workload)):
             return [workload]
-        obj = await self._client.get(self._resource, namespace, metadata["name"])
-        if obj is None or obj["metadata"]["uid"] != metadata["uid"]:
-            raise UserError("it has been deleted")
+        obj = await self._current()
         if self._is_kueue_kind:
             return [obj]
         # Most work has a Workload with this label, which spares reading all of a deep queue.

@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sluice.api import keys
-from sluice.api.resources import CLUSTER_QUEUES, DEPLOYMENTS, LOCAL_QUEUES, REPLICA_SETS, WORKLOADS, Resource
+from sluice.api.resources import (
+    CLUSTER_QUEUES,
+    DEPLOYMENTS,
+    JOBS,
+    LOCAL_QUEUES,
+    REPLICA_SETS,
+    WORKLOADS,
+    Resource,
+)
 from sluice.errors import UserError
 from sluice.tools.cli import nouns
 from sluice.tools.cli.connection import AllNamespaces, Selector, Session, on_cluster
@@ -49,13 +57,17 @@ async def _patch_spec(
 ) -> None:
     of_work = resource is WORKLOADS
     for obj in await (_workloads(session, names) if of_work else nouns.get_or_list(session, resource, names)):
-        changed = obj | {"spec": obj.get("spec", {}) | spec}
+        # A sweep would replace each pod that is stopped, so it is suspended instead.
+        kind, fields = (
+            (JOBS, {"suspend": not spec["active"]}) if obj["kind"] == JOBS.kind else (resource, spec)
+        )
+        changed = obj | {"spec": obj.get("spec", {}) | fields}
         if flags.dry_run is not DryRun.CLIENT:
-            patch = {"metadata": {"uid": obj["metadata"]["uid"]}, "spec": spec}
+            patch: Obj = {"metadata": {"uid": obj["metadata"]["uid"]}, "spec": fields}
             if of_work and keys.STOPPED_BY in obj["metadata"].get("annotations", ()):
                 # The webhook sets it anew. If that is down, an administrator's stop must still replace a user's.
                 patch["metadata"]["annotations"] = {keys.STOPPED_BY: None}
-            changed = await _send_patch(session, resource, obj, patch, flags)
+            changed = await _send_patch(session, kind, obj, patch, flags)
         print_written(changed, done, flags)
 
 
@@ -78,10 +90,14 @@ async def _send_patch(
 
 
 async def _workloads(session: Session, names: list[str]) -> list["Obj"]:
-    """Returns the Workloads that are named, or that belong to work which is named as KIND/NAME."""
+    """Returns the Workloads that are named, or that belong to work which is named as KIND/NAME.
+
+    A sweep stands for itself.
+    """
     from sluice.api.conditions import FINISHED
+    from sluice.jobs.sweeps import is_sweep
     from sluice.tools.objects.ownership import OwnerResolver
-    from sluice.translate.records import is_condition_true
+    from sluice.translate.records import is_condition_true, true_condition
 
     plain, targets = [name for name in names if "/" not in name], [name for name in names if "/" in name]
     found = await nouns.get_or_list(session, WORKLOADS, plain) if plain else []
@@ -93,6 +109,11 @@ async def _workloads(session: Session, names: list[str]) -> list["Obj"]:
             (each.group, each.kind) for each in (DEPLOYMENTS, REPLICA_SETS)
         ]:
             raise UserError(f"{target} replaces every pod that is stopped: use kubectl scale instead")
+        if is_sweep(obj):
+            if true_condition(obj, "Complete", "Failed"):
+                raise UserError(f"{target} has finished")
+            found.append(obj)
+            continue
         own = await resolver.workloads(obj, among)
         if not (unfinished := [each for each in own if not is_condition_true(each, FINISHED)]):
             raise UserError(

@@ -1,0 +1,48 @@
+"""KubeRay's RayService, which keeps a RayCluster running."""
+
+from collections.abc import Sequence
+
+from sluice.api.base import Obj
+from sluice.api.frameworks import PodSetPaths
+from sluice.jobs.framework import FrameworkIntegration, condition, describe, field
+from sluice.jobs.framework_adapter import PodSetTemplate
+from sluice.jobs.kinds.ray import RAY_CLUSTER, RayClusterAdapter
+from sluice.translate.shapes import AddedLabels
+
+_CLUSTER = "spec.rayClusterConfig"
+
+
+class RayServiceAdapter(RayClusterAdapter):
+    _cluster_spec = _CLUSTER
+
+    def write_templates(self, obj: Obj, pod_sets: Sequence[PodSetTemplate]) -> None:
+        """Clears the cluster's own flag, which would leave it suspended when the service is resumed."""
+        obj["spec"]["rayClusterConfig"].pop("suspend", None)
+
+    def added_labels(self, obj: Obj, pod_set: str) -> AddedLabels:
+        # Each of its clusters has a new name.
+        return {**super().added_labels(obj, pod_set), "ray.io/cluster": None, "ray.io/serve": None}
+
+
+class RayServiceIntegration(FrameworkIntegration):
+    # Kueue holds a service by this flag alone, but KubeRay does not pass it on to a cluster that exists. Setting it
+    # too keeps a new service from running under a KubeRay whose CRD would drop `spec.suspend`.
+    other_suspend_paths = (f"{_CLUSTER}.suspend",)
+
+
+RAY_SERVICE = RayServiceIntegration(
+    describe(
+        "ray.io/v1",
+        "RayService",
+        PodSetPaths(name="head", template=f"{_CLUSTER}.headGroupSpec.template"),
+        PodSetPaths(each=f"{_CLUSTER}.workerGroupSpecs", name_from="groupName", template="template"),
+        active=[
+            *condition("Suspending"),
+            *field("status.activeServiceStatus.rayClusterName"),
+            *field("status.pendingServiceStatus.rayClusterName"),
+        ],
+        ready=condition("Ready"),
+    ),
+    RayServiceAdapter,
+    creates=[RAY_CLUSTER.resource],
+)
